@@ -1,0 +1,28 @@
+name: napari-ufcmil
+display_name: UFC-MIL
+visibility: public
+categories: ["Image Processing", "Visualization", "IO"]
+contributions:
+  commands:
+    - id: napari-ufcmil.read
+      python_name: napari_ufcmil.plugin.reader:get_reader
+      title: Open a slide or a UFC-MIL result
+    - id: napari-ufcmil.sample
+      python_name: napari_ufcmil.plugin.sample_data:generated_slide
+      title: Open a generated slide
+    - id: napari-ufcmil.panel
+      python_name: napari_ufcmil.plugin.panel:AnalysisPanel
+      title: Analyse a slide
+  readers:
+    - command: napari-ufcmil.read
+      accepts_directories: true
+      filename_patterns:
+        ["*.svs", "*.ndpi", "*.mrxs", "*.scn", "*.bif", "*.vms", "*.vmu", "*.svslide",
+         "*.tif", "*.tiff", "*.btf", "*.qptiff", "*.jpg", "*.jpeg", "*.png"]
+  sample_data:
+    - command: napari-ufcmil.sample
+      key: generated-slide
+      display_name: Generated H&E-like slide
+  widgets:
+    - command: napari-ufcmil.panel
+      display_name: Analyse slide

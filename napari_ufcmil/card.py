@@ -1,0 +1,48 @@
+"""What a model is, apart from its weights."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .errors import UfcmilError
+from .settings import Classes, NetworkSettings, Pipeline
+from .uncertainty.conformal import Calibration
+from .uncertainty.probability import softmax
+
+GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """`fitted_on` holds content digests of the training and validation slides, never their ids."""
+
+    classes: Classes
+    pipeline: Pipeline
+    network: NetworkSettings
+    temperature: float = 1.0
+    calibration: Calibration | None = None
+    generated_tissue: bool = False
+    seed: int = 0
+    fitted_on: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        classes = len(self.classes.names)
+        consistent = (
+            self.network.classes == classes
+            and self.network.levels == len(self.pipeline.tiling.mpps)
+            and (self.calibration is None or len(self.calibration.class_scores) == classes)
+            and 0 < self.temperature < math.inf
+        )
+        if not consistent:
+            raise UfcmilError("The model's classes, levels and calibration do not agree.")
+
+    def slide_probabilities(self, level_logits: np.ndarray) -> np.ndarray:
+        """`[..., levels, C]` to `[..., C]`: the mean log-odds, at the fitted temperature."""
+        return softmax(level_logits.astype(np.float64).mean(axis=-2) / self.temperature)
+
+    def at_alpha(self, alpha: float | None) -> "ModelCard":
+        """The same model with thresholds for another α; None keeps its own."""
+        if alpha is None or self.calibration is None:
+            return self
+        return replace(self, calibration=replace(self.calibration, alpha=alpha))

@@ -1,0 +1,105 @@
+"""How both commands talk: messages and progress on standard error, errors without a traceback."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+import rich.progress
+import typer
+from rich.console import Console
+
+from .errors import UfcmilError
+from .progress import Progress
+
+SOME_FAILED, UNUSABLE = 1, 2
+_LOG_EVERY_SECONDS = 20
+
+DeviceOption = Annotated[str, typer.Option(help="auto (CUDA, MPS, then CPU), cuda, mps or cpu.")]
+MppOption = Annotated[
+    float | None, typer.Option(help="The slides' µm/px, where the files' is missing or wrong.")
+]
+StoreOption = Annotated[
+    Path | None, typer.Option(help="The feature store. Default: in your cache folder.")
+]
+EncoderWeightsOption = Annotated[
+    Path | None, typer.Option(help="A local copy of the encoder's weights, instead of a download.")
+]
+
+# Markup stays off: file names and labels are users' text.
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _console.print(message)
+
+
+def warn(message: str) -> None:
+    _console.print(f"Warning: {message}", style="yellow")
+
+
+def complain(error: UfcmilError) -> None:
+    _console.print(f"Error: {error}", style="red")
+
+
+def new_app(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=f"{description} For research; not a medical device.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+
+
+def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
+    """The one place where a command's errors are shown."""
+    logger = logging.getLogger("ufcmil")
+    logger.handlers, logger.propagate = [_Messages()], False
+    logger.setLevel(logging.INFO)
+    try:
+        app(arguments)
+    except UfcmilError as error:
+        complain(error)
+        sys.exit(UNUSABLE)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """A bar with the time left for each stage; in a log file, a line now and then."""
+    bars = rich.progress.Progress(
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TaskProgressColumn(),
+        rich.progress.TimeRemainingColumn(),
+        rich.progress.TextColumn("left"),
+        console=_console,
+        transient=True,
+        disable=not _console.is_terminal,
+        redirect_stdout=False,
+        speed_estimate_period=120,
+    )
+    task = bars.add_task("", total=None)
+    current, logged_at = "", time.monotonic()
+
+    def update(stage: str, done: float, total: float) -> None:
+        nonlocal task, current, logged_at
+        if stage != current:
+            bars.remove_task(task)
+            task, current = bars.add_task(stage, total=total or None), stage
+        bars.update(task, completed=done)
+        if bars.disable and time.monotonic() - logged_at > _LOG_EVERY_SECONDS:
+            logged_at = time.monotonic()
+            if (left := bars.tasks[0].time_remaining) is not None:
+                say(f"{stage}: {done / total:.0%}, {timedelta(seconds=left)} left")
+
+    with bars:
+        yield update
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        (warn if record.levelno >= logging.WARNING else say)(record.getMessage())

@@ -1,0 +1,86 @@
+"""The one container for stored data: safetensors arrays, a versioned header, a checksum."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import TypeAdapter, ValidationError
+
+from .errors import UfcmilError
+from .files import write_bytes
+
+Header = TypeVar("Header")
+Arrays = dict[str, np.ndarray]
+
+# safetensors orders several metadata keys at random; one key keeps files byte-identical.
+_METADATA_KEY = "ufcmil"
+
+
+@dataclass(frozen=True)
+class Format(Generic[Header]):
+    """A kind of stored file, whose header is a dataclass."""
+
+    kind: str
+    version: int
+    header_type: type[Header]
+    way_out: str
+
+    def write(self, path: Path, header: Header, arrays: Arrays) -> None:
+        arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        content = TypeAdapter(self.header_type).dump_python(header, mode="json")
+        envelope = {
+            "kind": self.kind,
+            "version": self.version,
+            "sha256": _checksum(content, arrays),
+            "content": content,
+        }
+        write_bytes(path, safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(envelope)}))
+
+    def read(self, path: Path) -> tuple[Header, Arrays]:
+        if not path.is_file():
+            raise UfcmilError(f"{path}: there is no such {self.kind} file. {self.way_out}")
+        try:
+            with safetensors.safe_open(path, "np") as file:
+                envelope = json.loads(file.metadata()[_METADATA_KEY])
+                self._check_kind_and_version(path, envelope)
+                arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+            content, checksum = envelope["content"], envelope["sha256"]
+        except OSError as error:
+            raise UfcmilError(f"{path}: cannot be read ({error}). {self.way_out}") from error
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise self.damaged(path, "it is cut short, or another kind of file") from error
+        if _checksum(content, arrays) != checksum:
+            raise self.damaged(path, "its content does not match its checksum")
+        try:
+            return TypeAdapter(self.header_type).validate_python(content), arrays
+        except (ValidationError, UfcmilError) as error:
+            raise self.damaged(path, "its settings are not valid") from error
+
+    def damaged(self, path: Path, cause: str) -> UfcmilError:
+        return UfcmilError(f"{path}: not a usable {self.kind} file: {cause}. {self.way_out}")
+
+    def _check_kind_and_version(self, path: Path, envelope: dict[str, Any]) -> None:
+        if envelope["kind"] != self.kind:
+            raise self.damaged(path, f"it is a {envelope['kind']} file")
+        if envelope["version"] > self.version:
+            raise NewerFormatError(
+                f"{path}: this {self.kind} file has format version {envelope['version']}, and "
+                f"this release reads up to {self.version}. Upgrade napari-ufcmil."
+            )
+
+
+class NewerFormatError(UfcmilError):
+    """The file is sound, and must not be replaced as if it were damaged."""
+
+
+def _checksum(content: object, arrays: Arrays) -> str:
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}:{array.dtype.str}:{array.shape}".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

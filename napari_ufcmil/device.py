@@ -1,0 +1,53 @@
+"""Where tensors live, and at what precision."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from .errors import UfcmilError
+from .settings import Precision
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """`auto` takes CUDA, then Apple's MPS, then the CPU."""
+    if name == "auto":
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    if not re.fullmatch(r"cpu|mps|cuda(:(0|[1-9]\d?))?", name):
+        raise UfcmilError(f"Unknown device {name!r}. Use auto, cpu, mps, cuda or cuda:N.")
+    device = torch.device(name)
+    absent = (device.type == "mps" and not torch.backends.mps.is_available()) or (
+        device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    )
+    if absent:
+        raise UfcmilError(f"Device {name} is not available here. Use --device auto or cpu.")
+    return device
+
+
+def fastest_precision(device: torch.device) -> Precision:
+    """Mixed precision on CUDA, full precision elsewhere."""
+    if device.type != "cuda":
+        return "fp32"
+    return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
+
+
+def usable_precision(wanted: Precision, device: torch.device) -> Precision:
+    """The precision that a model was calibrated at, if this device has it; else fp32."""
+    fastest = fastest_precision(device)
+    return wanted if wanted == fastest or (wanted, fastest) == ("fp16", "bf16") else "fp32"
+
+
+@contextmanager
+def computing_at(precision: Precision, device: torch.device) -> Iterator[None]:
+    with ExitStack() as stack:
+        if precision != "fp32":
+            stack.enter_context(torch.autocast(device.type, _DTYPES[precision]))
+        elif device.type == "cuda":
+            # By default cuDNN rounds fp32 convolutions to TF32, which the CPU does not.
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
+        yield

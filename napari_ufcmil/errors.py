@@ -1,0 +1,35 @@
+"""Errors for users: worded where the cause is known, shown without a traceback."""
+
+from collections.abc import Sequence
+
+
+class UfcmilError(Exception):
+    """The message names the file or setting, the cause and the way out."""
+
+
+class SlideError(UfcmilError):
+    """One slide cannot be used. A batch goes on without it."""
+
+    status = "unreadable"
+
+
+class MissingSlideError(SlideError):
+    status = "missing"
+
+
+class ScaleError(SlideError):
+    status = "bad_scale"
+
+
+class NoTissueError(SlideError):
+    status = "no_tissue"
+
+
+class EncoderError(UfcmilError):
+    """The encoder or its weights cannot be had."""
+
+
+def some_of(items: Sequence[str], most: int = 12) -> str:
+    """A list short enough for a message."""
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest

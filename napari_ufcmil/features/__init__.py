@@ -1,0 +1,1 @@
+"""From patches to features: encoders, bags and the feature store."""

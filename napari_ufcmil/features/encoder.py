@@ -1,0 +1,96 @@
+"""A pretrained timm network that turns patches into features."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
+from torch import nn
+from torch.nn import functional
+
+from ..device import computing_at
+from ..errors import EncoderError
+from ..settings import EncoderSpec, Precision
+from .weights import StateDict, locate_weights, read_weights
+
+
+class Encoder(nn.Module):
+    """`[B, H, W, 3]` uint8 patches to `[B, D]` features. Weights are random until loaded."""
+
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.backbone: Any = _build_backbone(spec)
+        self.register_buffer("mean", 255 * torch.tensor(spec.mean).view(3, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(spec.std).view(3, 1, 1))
+        self.eval()
+
+    def forward(self, patches: torch.Tensor) -> torch.Tensor:
+        images = (patches.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        if self.spec.input_px not in (None, images.shape[-1]):
+            images = functional.interpolate(
+                images, self.spec.input_px, mode="bilinear", antialias=True
+            )
+        if self.spec.pooling == "stages":
+            # Middle stages keep the texture that the last one, tuned to ImageNet's objects, drops.
+            stages = self.backbone.forward_intermediates(images, 3, intermediates_only=True)
+            return torch.cat([stage.mean((2, 3)) for stage in stages], 1)
+        if self.spec.pooling == "token+mean":
+            tokens = self.backbone.forward_features(images)
+            patch_tokens = tokens[:, self.backbone.num_prefix_tokens :]
+            return torch.cat([tokens[:, 0], patch_tokens.mean(1)], 1)
+        return self.backbone(images)
+
+    def encode(self, patches: np.ndarray, precision: Precision) -> np.ndarray:
+        """Features as the store keeps them, so that fresh and stored ones are identical."""
+        device = self.mean.device
+        with torch.inference_mode(), computing_at(precision, device):
+            return self(torch.from_numpy(patches).to(device)).half().cpu().numpy()
+
+
+def load_encoder(
+    spec: EncoderSpec, device: torch.device, weights_file: Path | None = None
+) -> Encoder:
+    path = locate_weights(spec, weights_file)
+    weights = read_weights(path)
+    # Random initial weights must not use up the random numbers of a seeded caller.
+    with torch.random.fork_rng(devices=[]):
+        encoder = Encoder(spec)
+    try:
+        _fill(encoder.backbone, weights)
+    except (RuntimeError, KeyError, ValueError, AttributeError) as error:
+        raise EncoderError(
+            f"{path}: these weights do not fit the architecture {spec.architecture}. "
+            "Name the encoder that they belong to with --encoder."
+        ) from error
+    return encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _build_backbone(spec: EncoderSpec) -> nn.Module:
+    arguments: dict[str, Any] = dict(spec.arguments)
+    if spec.swiglu:
+        arguments |= {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU}
+    try:
+        # Unlike timm.create_model, an entry point reads no path or hub id from its arguments.
+        build = timm.models.model_entrypoint(spec.architecture)
+        return build(pretrained=False, num_classes=0, **arguments)
+    except (RuntimeError, KeyError, TypeError, ValueError, AssertionError) as error:
+        raise EncoderError(
+            f"timm {timm.__version__} cannot build the encoder {spec.name} ({error}). "
+            "Upgrade timm, or train with another encoder."
+        ) from error
+
+
+def _fill(backbone: Any, weights: StateDict) -> None:
+    """Every tensor must find its place, but for a classifier, which is not used."""
+    if isinstance(backbone, VisionTransformer):
+        weights = checkpoint_filter_fn(weights, backbone)  # resizes the position embedding
+    classifier = backbone.pretrained_cfg.get("classifier") or ()
+    names = [classifier] if isinstance(classifier, str) else classifier
+    unused = tuple(f"{name}." for name in names)
+    backbone.load_state_dict({k: v for k, v in weights.items() if not k.startswith(unused)})

@@ -1,0 +1,96 @@
+"""The feature store: one file per slide content, scale and pipeline."""
+
+import hashlib
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..container import Format, NewerFormatError
+from ..errors import SlideError, UfcmilError
+from ..files import cache_dir, change_stamp, text_digest, write_text
+from ..progress import Progress, silent
+from ..settings import Pipeline
+from ..slide.formats import files_of
+from ..slide.tree import tree_from_arrays, tree_to_arrays
+from .bag import Bag
+
+# Raise this when reading, tissue detection or encoding gives other features for equal settings.
+_METHOD_VERSION = 1
+_CHUNK_BYTES = 2**23
+_MIN_REMEMBERED_BYTES = 2**24
+# A file written this recently could change again within its file system's clock tick.
+_SETTLED_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class BagKey:
+    fingerprint: str
+    slide_mpp: float
+    pipeline: Pipeline
+
+
+BAG_FORMAT = Format("feature", 1, BagKey, "Run `ufcmil-train extract` again.")
+
+
+class FeatureStore:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or cache_dir() / "features"
+
+    def path(self, key: BagKey) -> Path:
+        tiling, encoder = key.pipeline.tiling, key.pipeline.encoder
+        # Spelled out, so that an encoder's name or origin does not split the store.
+        pipeline = text_digest(
+            _METHOD_VERSION,
+            [float(mpp) for mpp in tiling.mpps],
+            (tiling.patch_px, float(tiling.min_tissue_share), float(tiling.min_stain)),
+            (encoder.weights_sha256, encoder.architecture, sorted(encoder.arguments.items())),
+            (encoder.swiglu, encoder.pooling, encoder.input_px, encoder.mean, encoder.std),
+            key.pipeline.precision,
+        )
+        slide = text_digest(key.fingerprint, float(key.slide_mpp))
+        return self.folder / pipeline / f"{slide}.safetensors"
+
+    def save(self, key: BagKey, bag: Bag) -> None:
+        features = {f"{level}/features": array for level, array in enumerate(bag.features)}
+        BAG_FORMAT.write(self.path(key), key, tree_to_arrays(bag.tree) | features)
+
+    def find(self, key: BagKey) -> Bag | None:
+        """The stored bag; None if it is absent or damaged, and so has to be encoded."""
+        try:
+            return read_bag(self.path(key))
+        except NewerFormatError:
+            raise
+        except UfcmilError:
+            return None
+
+    def fingerprint(self, slide_path: Path, progress: Progress = silent) -> str:
+        """A digest of every byte of a slide. A large file is read only once while unchanged."""
+        try:
+            parts = files_of(slide_path)
+            stats = [part.stat() for part in parts]
+            size = sum(stat.st_size for stat in stats)
+            memo = self.folder / "fingerprints" / text_digest(*map(change_stamp, parts))
+            if memo.is_file():
+                return memo.read_text("ascii")
+            settled = all(time.time() - stat.st_mtime > _SETTLED_SECONDS for stat in stats)
+            digest, done = hashlib.sha256(), 0
+            for part in parts:
+                with part.open("rb") as file:
+                    while chunk := file.read(_CHUNK_BYTES):
+                        progress("Reading the slide", done, size)
+                        digest.update(chunk)
+                        done += len(chunk)
+        except OSError as error:
+            raise SlideError(
+                f"{slide_path}: cannot be read ({error.strerror}). Check the file and its disk."
+            ) from error
+        if settled and size >= _MIN_REMEMBERED_BYTES:
+            write_text(memo, digest.hexdigest())
+        return digest.hexdigest()
+
+
+def read_bag(path: Path) -> Bag:
+    key, arrays = BAG_FORMAT.read(path)
+    levels = len(key.pipeline.tiling.mpps)
+    features = tuple(arrays[f"{level}/features"] for level in range(levels))
+    return Bag(tree_from_arrays(arrays, levels), features)

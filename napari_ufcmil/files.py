@@ -1,0 +1,80 @@
+"""Atomic writes, file digests and the cache folder."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+
+from .errors import UfcmilError
+
+
+def cache_dir() -> Path:
+    """Where everything that can be computed again is kept."""
+    chosen = os.environ.get("UFCMIL_CACHE")
+    return Path(chosen) if chosen else platformdirs.user_cache_path("napari-ufcmil", False)
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A temporary path that becomes `path` only if the block completes."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise _cannot_write(path, error) from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(data)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode("utf-8", "replace"))
+
+
+def require_writable(folder: Path) -> None:
+    """Fail now rather than after hours of work."""
+    probe = folder / f".{uuid.uuid4().hex}.part"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise _cannot_write(folder, error) from error
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def text_digest(*parts: object) -> str:
+    """A short name that changes whenever one of the parts does."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+def change_stamp(path: Path) -> str:
+    """Changes when the file is rewritten or replaced; costs no read."""
+    stat = path.stat()
+    return text_digest(
+        str(path.resolve()), stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns
+    )
+
+
+def _cannot_write(path: Path, error: OSError) -> UfcmilError:
+    return UfcmilError(
+        f"{path}: cannot be written ({error.strerror or error}). "
+        "Choose a folder that you may write to, on a disk with free space."
+    )

@@ -1,0 +1,71 @@
+"""Nyström attention (Xiong et al., 2021), linear in the number of patches.
+
+With landmarks q̃ and k̃, the means of m runs of queries and keys, and S(a, b) = softmax(a bᵀ / √d):
+
+    S(q, k) v  ≈  S(q, k̃) · S(q̃, k̃)⁺ · S(q̃, k) v
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+
+def segment_means(sequence: Tensor, segments: int) -> Tensor:
+    """`[..., N, d]` to `[..., segments, d]`. The first N mod segments runs are one longer."""
+    short, longer_runs = divmod(sequence.shape[-2], segments)
+    split = longer_runs * (short + 1)
+    head = sequence[..., :split, :].unflatten(-2, (longer_runs, short + 1))
+    tail = sequence[..., split:, :].unflatten(-2, (segments - longer_runs, short))
+    return torch.cat([head.mean(-2), tail.mean(-2)], -2)
+
+
+def pseudo_inverse(matrix: Tensor, iterations: int = 6) -> Tensor:
+    """The Moore-Penrose inverse of `[..., m, m]` by a cubic iteration.
+
+    Stopping early leaves tiny singular values uninverted, which keeps gradients tame.
+    """
+    magnitude = matrix.abs()
+    bound = magnitude.sum(-1).amax(-1) * magnitude.sum(-2).amax(-1)
+    inverse = matrix.mT / bound[..., None, None]
+    identity = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+    for _ in range(iterations):
+        product = matrix @ inverse
+        series = 13 * identity - product @ (15 * identity - product @ (7 * identity - product))
+        inverse = inverse @ series / 4
+    return inverse
+
+
+def nystrom_attention(query: Tensor, key: Tensor, value: Tensor, landmarks: int) -> Tensor:
+    """All `[1, heads, N, d]`. Exact for sequences no longer than `landmarks`."""
+    if key.shape[-2] <= landmarks:
+        return scaled_dot_product_attention(query, key, value)
+    query_marks, key_marks = segment_means(query, landmarks), segment_means(key, landmarks)
+    summary = scaled_dot_product_attention(query_marks, key, value)
+    # The iteration loses its accuracy in half precision.
+    with torch.autocast("cuda" if query.is_cuda else "cpu", enabled=False):
+        scores = query_marks.float() @ key_marks.float().mT / query.shape[-1] ** 0.5
+        summary = pseudo_inverse(scores.softmax(-1)) @ summary.float()
+    return scaled_dot_product_attention(query, key_marks, summary.to(query.dtype))
+
+
+class Attention(nn.Module):
+    """A pre-norm residual block: `queries` `[N, d]` attend to `context` `[N, d]`."""
+
+    def __init__(self, width: int, heads: int, landmarks: int) -> None:
+        super().__init__()
+        self.heads, self.landmarks = heads, landmarks
+        self.norm = nn.LayerNorm(width)
+        self.query = nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
+        self.out = nn.Linear(width, width)
+
+    def forward(self, queries: Tensor, context: Tensor) -> Tensor:
+        asking = self.norm(queries)
+        answering = asking if context is queries else self.norm(context)
+        query, key, value = (
+            projected.unflatten(-1, (self.heads, -1)).transpose(0, 1)[None]
+            for projected in (self.query(asking), self.key(answering), self.value(answering))
+        )
+        attended = nystrom_attention(query, key, value, self.landmarks)
+        return queries + self.out(attended[0].transpose(0, 1).flatten(1))

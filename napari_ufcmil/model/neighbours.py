@@ -1,0 +1,39 @@
+"""TNAM, the topological neighbour attention module (Eq. 5 and 6).
+
+    score(k) = wᵀ (tanh(A_t z_k) ⊙ σ(A_s z_k))
+    z_n ← z_n + Σ_k softmax_k(score(k)) z_k,   k over patch n and its 8 grid neighbours
+"""
+
+import torch
+from torch import Tensor, nn
+
+
+class GatedScore(nn.Module):
+    """`[N, d]` to one attention score per patch, `[N]`."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.content = nn.Linear(width, width, bias=False)
+        self.gate = nn.Linear(width, width, bias=False)
+        self.weight = nn.Linear(width, 1, bias=False)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return self.weight(self.content(patches).tanh() * self.gate(patches).sigmoid())[:, 0]
+
+
+class NeighbourAttention(nn.Module):
+    """`patches` is `[N, d]`; `neighbours` is `[N, 9]`, with -1 where there is no patch."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.score = GatedScore(width)
+
+    def forward(self, patches: Tensor, neighbours: Tensor) -> Tensor:
+        index = neighbours.clamp(min=0)
+        scores = self.score(patches).index_select(0, index.flatten()).view_as(index)
+        weights = scores.masked_fill(neighbours < 0, -torch.inf).softmax(1)
+        result = patches
+        # One neighbour at a time: an [N, 9, d] tensor would be the model's largest by far.
+        for column in range(index.shape[1]):
+            result = result + weights[:, column, None] * patches.index_select(0, index[:, column])
+        return result

@@ -1,0 +1,94 @@
+"""UFC-MIL (Hong et al.): each level looks again where the level above it was in doubt."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..settings import NetworkSettings
+from .attention import Attention
+from .heads import LocalHead, shared_head
+from .mask import fuse, patch_entropy, uncertainty_mask
+from .neighbours import NeighbourAttention
+
+
+class LevelInput(NamedTuple):
+    features: Tensor  # [N, D]
+    neighbours: Tensor  # [N, 9], -1 where there is none
+    parent: Tensor  # [N], into the previous level
+
+
+class LevelOutput(NamedTuple):
+    token_logits: Tensor  # [C], the shared head on the class token
+    shared_logits: Tensor  # [N, C], the shared head on every patch
+    patch_logits: Tensor  # [N, C], for maps and the mask: the local head's, if there is one
+    pooled_log_p: Tensor | None  # [C], the local head's view of the slide
+
+    @property
+    def slide_logits(self) -> Tensor:
+        if self.pooled_log_p is None:
+            return self.token_logits
+        return (self.token_logits + self.pooled_log_p) / 2
+
+
+class _Coarser(NamedTuple):
+    patches: Tensor
+    mask: Tensor
+
+
+class LevelBlock(nn.Module):
+    """Projection, class token, self-attention, TNAM and, below the top, masked cross-attention."""
+
+    def __init__(self, settings: NetworkSettings, coarsest: bool) -> None:
+        super().__init__()
+        sizes = (settings.width, settings.heads, settings.landmarks)
+        self.project = nn.Sequential(nn.Linear(settings.feature_dim, settings.width), nn.ELU())
+        self.class_token = nn.Parameter(0.02 * torch.randn(1, settings.width))
+        self.self_attention = Attention(*sizes)
+        self.neighbour_attention = NeighbourAttention(settings.width)
+        self.cross_attention = None if coarsest else Attention(*sizes)
+
+    def forward(self, features: Tensor, level: LevelInput, coarser: _Coarser | None) -> Tensor:
+        """`[N, D]` to `[1 + N, d]`, the class token first."""
+        tokens = torch.cat([self.class_token, self.project(features)])
+        tokens = self.self_attention(tokens, tokens)
+        token, patches = tokens[:1], self.neighbour_attention(tokens[1:], level.neighbours)
+        tokens = torch.cat([token, patches])
+        if self.cross_attention is None or coarser is None:
+            return tokens
+        fused = fuse(patches, coarser.patches, coarser.mask, level.parent)
+        return self.cross_attention(torch.cat([token, fused]), tokens)
+
+
+class UfcMil(nn.Module):
+    feature_mean: Tensor
+    feature_std: Tensor
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        levels = range(settings.levels)
+        self.register_buffer("feature_mean", torch.zeros(settings.levels, settings.feature_dim))
+        self.register_buffer("feature_std", torch.ones(settings.levels, settings.feature_dim))
+        self.blocks = nn.ModuleList(LevelBlock(settings, level == 0) for level in levels)
+        self.head = shared_head(settings.width, settings.classes)
+        self.local_heads = nn.ModuleList(
+            LocalHead(settings.feature_dim, settings.width, settings.classes)
+            for _ in (levels if settings.local_head else ())
+        )
+
+    def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
+        """No level reads a finer one, so the coarsest levels alone give their final outputs."""
+        outputs = []
+        coarser = None
+        for n, level in enumerate(levels):
+            features = (level.features.float() - self.feature_mean[n]).div_(self.feature_std[n])
+            tokens = self.blocks[n](features, level, coarser)
+            logits = self.head(tokens).float()
+            patch_logits, pooled = (
+                self.local_heads[n](features) if self.local_heads else (logits[1:], None)
+            )
+            outputs.append(LevelOutput(logits[0], logits[1:], patch_logits, pooled))
+            mask = uncertainty_mask(patch_entropy(patch_logits), self.training)
+            coarser = _Coarser(tokens[1:], mask)
+        return outputs

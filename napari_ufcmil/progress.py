@@ -1,0 +1,23 @@
+"""How long work reports its progress, whoever is listening."""
+
+from collections.abc import Callable
+
+# Called with (stage, done, total); a total of 0 means unknown. It may raise to stop the work.
+Progress = Callable[[str, float, float], None]
+
+# The stage that takes nearly all of a slide's time.
+ENCODING = "Encoding patches"
+
+
+def silent(stage: str, done: float, total: float) -> None:
+    """A listener for callers that show no progress."""
+
+
+def one_of_many(progress: Progress, stage: str, index: int, count: int) -> Progress:
+    """Report one slide's work as part of a batch, so that the time left is the batch's."""
+    progress(stage, index, count)
+
+    def report(inner_stage: str, done: float, total: float) -> None:
+        progress(stage, index + (done / total if inner_stage == ENCODING else 0), count)
+
+    return report

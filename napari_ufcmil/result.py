@@ -1,0 +1,135 @@
+"""What an analysis found; saving and loading it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from .card import ModelCard
+from .container import Format
+from .slide.tree import PatchTree, tree_from_arrays, tree_to_arrays
+from .uncertainty.conformal import Calibration
+from .uncertainty.probability import entropy, lesion_probability, softmax
+
+RESULT_NAME = "result.safetensors"
+
+
+@dataclass(frozen=True)
+class SlideRecord:
+    """The slide that was analysed. Sizes and positions are (x, y) in base pixels."""
+
+    path: str
+    fingerprint: str
+    size: tuple[int, int]
+    mpp: float
+    bounds_origin: tuple[int, int] = (0, 0)
+
+
+@dataclass(frozen=True)
+class ResultHeader:
+    slide: SlideRecord
+    card: ModelCard
+    warnings: tuple[str, ...]
+
+
+RESULT_FORMAT = Format("result", 1, ResultHeader, "Run `ufcmil predict` on the slide again.")
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """Only logits are kept; probabilities, sets and flags follow from them and the card.
+
+    Patch arrays have one row per tissue patch of their level. A provisional result covers only
+    the coarsest levels, and has neither verdict nor flags.
+    """
+
+    slide: SlideRecord
+    card: ModelCard
+    tree: PatchTree
+    level_logits: np.ndarray
+    patch_logits: tuple[np.ndarray, ...]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def complete(self) -> bool:
+        return len(self.patch_logits) == len(self.tree)
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """Thresholds hold only for the scores of the whole pipeline."""
+        return self.card.calibration if self.complete else None
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return self.card.slide_probabilities(self.level_logits)
+
+    @property
+    def prediction(self) -> int:
+        """The most probable class, which can differ from the verdict."""
+        return int(self.probabilities.argmax())
+
+    @property
+    def prediction_set(self) -> np.ndarray:
+        """`[C]` booleans. Without a calibration no class is excluded."""
+        if self.calibration is None:
+            return np.ones(len(self.card.classes.names), bool)
+        return self.calibration.prediction_sets(self.probabilities)
+
+    @property
+    def verdict(self) -> int | None:
+        """The set's one class; None, for "needs review", if it has several or none."""
+        members = np.flatnonzero(self.prediction_set)
+        return int(members[0]) if len(members) == 1 else None
+
+    @property
+    def patches_encoded(self) -> int:
+        return sum(map(len, self.patch_logits))
+
+    def patch_probabilities(self, level: int) -> np.ndarray:
+        return softmax(self.patch_logits[level])
+
+    def patch_entropy(self, level: int) -> np.ndarray:
+        return entropy(self.patch_probabilities(level))
+
+    def lesion_probability(self, level: int) -> np.ndarray | None:
+        """None for a model without a negative class."""
+        negative = self.card.classes.negative
+        if negative is None:
+            return None
+        return lesion_probability(self.patch_probabilities(level), negative)
+
+    def flagged(self) -> np.ndarray | None:
+        """Booleans for the finest level; None where the rule does not apply."""
+        lesion = self.lesion_probability(-1)
+        if self.calibration is None or lesion is None:
+            return None
+        return lesion > self.calibration.flag_threshold
+
+    def transferred_sets(self) -> np.ndarray | None:
+        """`[N, C]` for the finest level: the slide thresholds on patches, with no guarantee."""
+        if self.calibration is None:
+            return None
+        return self.calibration.prediction_sets(self.patch_probabilities(-1))
+
+    def save(self, folder: Path) -> None:
+        arrays = tree_to_arrays(self.tree) | {"level_logits": self.level_logits}
+        arrays |= {f"{level}/logits": logits for level, logits in enumerate(self.patch_logits)}
+        header = ResultHeader(self.slide, replace(self.card, fitted_on=()), self.warnings)
+        RESULT_FORMAT.write(folder / RESULT_NAME, header, arrays)
+
+
+def is_result_folder(path: Path) -> bool:
+    return (path / RESULT_NAME).is_file()
+
+
+def load_result(folder: Path) -> Result:
+    path = folder / RESULT_NAME
+    header, arrays = RESULT_FORMAT.read(path)
+    levels = header.card.network.levels
+    try:
+        tree = tree_from_arrays(arrays, levels)
+        logits = tuple(arrays[f"{level}/logits"] for level in range(levels))
+        level_logits = arrays["level_logits"]
+    except (KeyError, ValueError) as error:
+        raise RESULT_FORMAT.damaged(path, "some of its arrays are missing") from error
+    return Result(header.slide, header.card, tree, level_logits, logits, header.warnings)

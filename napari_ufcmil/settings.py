@@ -1,0 +1,102 @@
+"""Settings that training, the commands and the viewer must share. They live in the model file."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal
+
+from .errors import UfcmilError
+
+Precision = Literal["fp32", "bf16", "fp16"]
+Pooling = Literal["default", "stages", "token+mean"]
+Rgb = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a slide is cut into patches. `mpps` has each level's µm/px, coarsest first."""
+
+    mpps: tuple[float, ...] = (2.0, 1.0, 0.5)
+    patch_px: int = 256
+    min_tissue_share: float = 0.05
+    min_stain: float = 8.0
+
+    def __post_init__(self) -> None:
+        if not self.mpps or not all(0 < mpp < math.inf for mpp in self.mpps):
+            raise UfcmilError("Levels need one or more positive µm/px, as in --mpps 2,1,0.5.")
+        for coarse, fine in pairwise(self.mpps):
+            ratio = coarse / fine
+            if not 2 <= round(ratio) <= 64 or abs(ratio / round(ratio) - 1) > 0.01:
+                raise UfcmilError(
+                    f"Levels {coarse:g} and {fine:g} µm/px do not nest. List them coarse to fine, "
+                    "each a whole number of times (2 to 64) finer, as in --mpps 2,1,0.5."
+                )
+        if not 16 <= self.patch_px <= 2048:
+            raise UfcmilError(f"A patch size of {self.patch_px} px is outside 16 to 2048.")
+
+    @property
+    def ratios(self) -> tuple[int, ...]:
+        """Children along one side of a patch, for each level but the finest."""
+        return tuple(round(coarse / fine) for coarse, fine in pairwise(self.mpps))
+
+    def span(self, level: int) -> int:
+        """Finest patches along one side of a patch of this level."""
+        return math.prod(self.ratios[level:])
+
+    def mpp(self, level: int) -> float:
+        """Derived from the finest level, so that levels nest exactly even if typed rounded."""
+        return self.mpps[-1] * self.span(level)
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """All that is needed to build an encoder again. `input_px` None means patches keep their size."""
+
+    name: str
+    architecture: str
+    repository: str | None
+    input_px: int | None
+    mean: Rgb = (0.485, 0.456, 0.406)
+    std: Rgb = (0.229, 0.224, 0.225)
+    pooling: Pooling = "default"
+    arguments: dict[str, bool | int | float | str | list[int]] = field(default_factory=dict)
+    swiglu: bool = False
+    revision: str | None = None
+    weights_sha256: str | None = None
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Everything between a slide's pixels and its features. Thresholds hold for one pipeline."""
+
+    tiling: Tiling
+    encoder: EncoderSpec
+    precision: Precision = "fp32"
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    feature_dim: int
+    levels: int
+    classes: int
+    local_head: bool = True
+    width: int = 128
+    heads: int = 4
+    landmarks: int = 128
+
+    def __post_init__(self) -> None:
+        sizes = (self.feature_dim, self.levels, self.classes, self.width, self.heads, self.landmarks)
+        if min(sizes) < 1 or self.width % self.heads:
+            raise UfcmilError("Network sizes must be positive, and heads must divide the width.")
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Class names in model order. `negative` is the index of the class that holds no lesion."""
+
+    names: tuple[str, ...]
+    negative: int | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.names) < 2 or self.negative not in (None, *range(len(self.names))):
+            raise UfcmilError("A model needs two or more classes, the negative one among them.")

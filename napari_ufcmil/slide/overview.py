@@ -1,0 +1,75 @@
+"""Extra coarse levels for showing a slide whose pyramid is shallow or missing."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import tifffile
+
+from ..files import atomic_path, cache_dir, change_stamp
+from ..progress import Progress, silent
+from .formats import open_slide
+from .slide import Slide
+
+_STEP = 4
+_MAX_COARSEST_PX = 4096
+_TILE_PX = 512
+
+
+class Overview:
+    """Levels that continue a slide's pyramid, each a tiled TIFF in the cache."""
+
+    def __init__(self, slide: Slide) -> None:
+        self._slide = slide
+        self._folder = cache_dir() / "overviews" / change_stamp(slide.path)
+        self._built: list[Slide] = []
+        self.level_sizes: list[tuple[int, int]] = []
+        width, height = slide.source.info.level_sizes[-1]
+        while max(width, height) > _MAX_COARSEST_PX:
+            width, height = math.ceil(width / _STEP), math.ceil(height / _STEP)
+            self.level_sizes.append((width, height))
+
+    @property
+    def ready(self) -> bool:
+        return len(self._built) == len(self.level_sizes)
+
+    def build(self, progress: Progress = silent) -> None:
+        """Stream the slide's coarsest level once; later calls find the levels in the cache."""
+        for level in range(len(self._built), len(self.level_sizes)):
+            path = self._folder / f"{level}.tiff"
+            if not path.exists():
+                finer = self._built[-1] if self._built else self._slide
+                _write_level(path, finer, self.level_sizes[level], progress)
+            self._built.append(open_slide(path))
+
+    def read_level(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
+        """Grey until the level is built, so that it is not mistaken for glass."""
+        if level >= len(self._built):
+            return np.full((height, width, 3), 128, np.uint8)
+        return self._built[level].read_level(0, x, y, width, height)
+
+
+def _write_level(path: Path, finer: Slide, size: tuple[int, int], progress: Progress) -> None:
+    width, height = size
+    downsample = max(finer.size) / max(size)
+
+    def tiles() -> Iterator[np.ndarray]:
+        for top in range(0, height, _TILE_PX):
+            for left in range(0, width, _TILE_PX):
+                progress("Building the overview", top, height)
+                x, y = left * downsample, top * downsample
+                yield finer.read_downsampled(x, y, downsample, (_TILE_PX, _TILE_PX))
+
+    with atomic_path(path) as partial:
+        tifffile.imwrite(
+            partial,
+            tiles(),
+            shape=(height, width, 3),
+            dtype=np.uint8,
+            tile=(_TILE_PX, _TILE_PX),
+            photometric="rgb",
+            compression="jpeg",
+            bigtiff=True,
+            maxworkers=1,
+        )

@@ -1,0 +1,60 @@
+"""A slide's µm/px: where it comes from, and when it cannot be believed."""
+
+from dataclasses import dataclass
+
+from ..errors import UfcmilError
+from .source import SourceInfo
+
+MIN_MPP, MAX_MPP = 0.05, 20.0
+
+
+@dataclass(frozen=True)
+class Scale:
+    """`note` says why the scale is unknown, or why it is doubtful."""
+
+    mpp: float | None
+    origin: str
+    note: str | None = None
+
+
+def is_plausible(mpp: float) -> bool:
+    return MIN_MPP <= mpp <= MAX_MPP
+
+
+def require_plausible(mpp: float | None) -> None:
+    if mpp is not None and not is_plausible(mpp):
+        raise UfcmilError(
+            f"{mpp:g} µm/px is not a plausible scale. Give one from {MIN_MPP:g} to {MAX_MPP:g}: "
+            "about 0.5 for a 20x scan, 0.25 for 40x."
+        )
+
+
+def resolve_scale(info: SourceInfo, given_mpp: float | None) -> Scale:
+    """The user's value, then the file's, then objective power with a warning."""
+    require_plausible(given_mpp)
+    stated = _stated_scale(info)
+    if given_mpp is not None:
+        note = None
+        if stated.mpp and abs(given_mpp / stated.mpp - 1) > 0.05:
+            note = f"The given scale, {given_mpp:g} µm/px, overrides the file's {stated.mpp:.4g}."
+        return Scale(given_mpp, "given", note)
+    power = info.objective_power
+    if stated.origin == "unknown" and power and is_plausible(10 / power):
+        return Scale(
+            10 / power,
+            "objective",
+            f"The scale is estimated as {10 / power:.3g} µm/px from the {power:g}x objective, "
+            f"because {stated.note}.",
+        )
+    return stated if stated.mpp else Scale(None, "unknown", stated.note)
+
+
+def _stated_scale(info: SourceInfo) -> Scale:
+    if info.mpp_xy is None:
+        return Scale(None, "unknown", "the file states no µm/px")
+    x, y = info.mpp_xy
+    if not (is_plausible(x) and is_plausible(y)):
+        return Scale(None, "unknown", f"the file's {x:.4g} µm/px is not plausible")
+    if abs(x / y - 1) > 0.02:
+        return Scale(None, "file", f"its pixels are not square ({x:.4g} by {y:.4g} µm)")
+    return Scale((x + y) / 2, "file")

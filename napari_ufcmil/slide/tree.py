@@ -1,0 +1,103 @@
+"""The patch tree: nested grids, coarse to fine."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from ..settings import Tiling
+
+
+@dataclass(frozen=True, eq=False)
+class PatchLevel:
+    """One level's patches, in canonical order.
+
+    `cells` is `[N, 2]` (row, column) on a grid of `grid_shape` that starts at the slide's corner.
+    `parent` indexes the previous level, and is -1 on the coarsest. `tissue` is False for bare
+    glass, which stays in the tree but is not encoded, scored or painted.
+    """
+
+    mpp: float
+    size_base_px: float
+    grid_shape: tuple[int, int]
+    cells: np.ndarray
+    parent: np.ndarray
+    tissue: np.ndarray
+
+    def boxes(self) -> np.ndarray:
+        """`[N, 4]` left, top, right, bottom in base pixels, each rounded once from the grid."""
+        corners = self.cells[:, ::-1]
+        return np.rint(np.hstack([corners, corners + 1]) * self.size_base_px).astype(np.int64)
+
+    def to_grid(self, values: np.ndarray, elsewhere: float) -> np.ndarray:
+        """A map with one pixel per patch, from one value per tissue patch."""
+        grid = np.full(self.grid_shape, elsewhere, values.dtype)
+        grid[tuple(self.cells[self.tissue].T)] = values
+        return grid
+
+    def neighbours(self) -> np.ndarray:
+        """`[T, 9]`: each tissue patch's 3 x 3 block as indices among them; -1 where absent."""
+        rows, columns = self.cells[self.tissue].T
+        index = np.pad(self.to_grid(np.arange(len(rows)), -1), 1, constant_values=-1)
+        return np.stack([index[rows + i, columns + j] for i, j in product(range(3), repeat=2)], 1)
+
+
+PatchTree = tuple[PatchLevel, ...]
+
+
+def build_tree(finest_tissue: np.ndarray, tiling: Tiling, slide_mpp: float) -> PatchTree:
+    """Keep each coarsest patch that has tissue anywhere below it, with all its descendants."""
+    padding = [(0, -side % tiling.span(0)) for side in finest_tissue.shape]
+    finest_tissue = np.pad(finest_tissue, padding)
+    levels: list[PatchLevel] = []
+    for level in range(len(tiling.mpps)):
+        span = tiling.span(level)
+        rows, columns = (side // span for side in finest_tissue.shape)
+        tissue = finest_tissue.reshape(rows, span, columns, span).any(axis=(1, 3))
+        if level == 0:
+            cells = _z_ordered(np.argwhere(tissue))
+            parent = np.full(len(cells), -1)
+        else:
+            ratio, above = tiling.ratios[level - 1], levels[-1].cells
+            offsets = _z_ordered(np.argwhere(np.ones((ratio, ratio))))
+            cells = (above[:, None] * ratio + offsets).reshape(-1, 2)
+            parent = np.repeat(np.arange(len(above)), ratio**2)
+        mpp = tiling.mpp(level)
+        size_base_px = tiling.patch_px * mpp / slide_mpp
+        in_tissue = tissue[tuple(cells.T)]
+        levels.append(PatchLevel(mpp, size_base_px, (rows, columns), cells, parent, in_tissue))
+    return tuple(levels)
+
+
+def tissue_parents(tree: PatchTree, level: int) -> np.ndarray:
+    """For each tissue patch of a level, its parent's index among the tissue patches above."""
+    parents = tree[level].parent[tree[level].tissue]
+    return parents if level == 0 else (np.cumsum(tree[level - 1].tissue) - 1)[parents]
+
+
+def tree_to_arrays(tree: PatchTree) -> dict[str, np.ndarray]:
+    arrays = {}
+    for n, level in enumerate(tree):
+        arrays[f"{n}/geometry"] = np.array([level.mpp, level.size_base_px, *level.grid_shape])
+        arrays[f"{n}/cells"] = level.cells.astype(np.int32)
+        arrays[f"{n}/parent"] = level.parent.astype(np.int32)
+        arrays[f"{n}/tissue"] = level.tissue
+    return arrays
+
+
+def tree_from_arrays(arrays: dict[str, np.ndarray], levels: int) -> PatchTree:
+    tree = []
+    for n in range(levels):
+        mpp, size_base_px, rows, columns = arrays[f"{n}/geometry"].tolist()
+        cells, parent = (arrays[f"{n}/{name}"].astype(np.int64) for name in ("cells", "parent"))
+        shape = (int(rows), int(columns))
+        tree.append(PatchLevel(mpp, size_base_px, shape, cells, parent, arrays[f"{n}/tissue"]))
+    return tuple(tree)
+
+
+def _z_ordered(cells: np.ndarray) -> np.ndarray:
+    # Nyström landmarks are means of runs of patches, so runs must be compact on the slide.
+    codes = np.zeros(len(cells), np.int64)
+    for bit in range(24):
+        codes |= (cells[:, 0] >> bit & 1) << (2 * bit + 1) | (cells[:, 1] >> bit & 1) << (2 * bit)
+    return cells[np.argsort(codes)]

@@ -1,0 +1,1 @@
+"""Entropy, conformal rules and the wording of their promises. numpy only."""

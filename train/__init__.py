@@ -1,0 +1,1 @@
+"""Fitting and calibrating UFC-MIL on a lab's own slides: the `ufcmil-train` command."""

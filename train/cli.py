@@ -1,0 +1,181 @@
+"""The `ufcmil-train` command. torch is imported only once there is work to do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from napari_ufcmil.console import (
+    SOME_FAILED,
+    DeviceOption,
+    EncoderWeightsOption,
+    MppOption,
+    StoreOption,
+    new_app,
+    progress_bars,
+    run_app,
+    warn,
+)
+from napari_ufcmil.errors import UfcmilError, some_of
+from napari_ufcmil.features.catalogue import DEFAULT_ENCODER, ENCODERS
+from napari_ufcmil.settings import Tiling
+
+from .recipe import Inputs, Recipe
+
+if TYPE_CHECKING:
+    from .steps import Run
+
+app = new_app("Fit and calibrate UFC-MIL on your own labelled slides.")
+
+
+class Preset(StrEnum):
+    default = "default"
+    paper = "paper"
+
+
+class PrecisionChoice(StrEnum):
+    auto = "auto"
+    fp32 = "fp32"
+
+
+def _listed(numbers: tuple[float, ...]) -> str:
+    return ",".join(f"{number:g}" for number in numbers)
+
+
+_MPPS, _SHARES = _listed(Tiling.mpps), _listed(Recipe.shares)
+
+Labels = Annotated[Path, typer.Option(help="CSV, TSV or xlsx: slide_id, patient_id, label, mpp.")]
+Slides = Annotated[Path, typer.Option(help="The folder that holds the slides.")]
+Out = Annotated[Path, typer.Option(help="The run's folder.")]
+Mpps = Annotated[str, typer.Option(help="Each level's µm/px, coarse to fine.")]
+PatchSize = Annotated[int, typer.Option(help="The side of a patch in pixels.")]
+EncoderName = Annotated[
+    str, typer.Option(help=f"{', '.join(ENCODERS)}; a timm name or hub id; or local weights.")
+]
+Negative = Annotated[
+    str | None,
+    typer.Option(help="The class that holds no lesion, or 'none'. Default: from names like normal."),
+]
+PrecisionOption = Annotated[
+    PrecisionChoice,
+    typer.Option(help="auto is mixed on CUDA. Choose fp32 for a model that will run on CPUs."),
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**32, help="Fixes the splits and the training.")]
+Split = Annotated[str, typer.Option(help="Patient shares: train, validation, calibration, test.")]
+PresetOption = Annotated[Preset, typer.Option(help="paper leaves out the local head.")]
+Epochs = Annotated[int, typer.Option(min=1, help="The most epochs before SRLS.")]
+Alpha = Annotated[
+    float | None,
+    typer.Option(help="The error rate. Default: the smallest supported of 0.05, 0.1 and 0.2."),
+]
+
+
+@app.command()
+def run(
+    labels: Labels,
+    slides: Slides,
+    out: Out,
+    mpps: Mpps = _MPPS,
+    patch_size: PatchSize = Tiling.patch_px,
+    encoder: EncoderName = DEFAULT_ENCODER,
+    encoder_weights: EncoderWeightsOption = None,
+    mpp: MppOption = None,
+    negative: Negative = None,
+    store: StoreOption = None,
+    precision: PrecisionOption = PrecisionChoice.auto,
+    seed: Seed = Recipe.seed,
+    split: Split = _SHARES,
+    preset: PresetOption = Preset.default,
+    epochs: Epochs = Recipe.epochs,
+    alpha: Alpha = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Extract, fit, calibrate and evaluate."""
+    tiling, mixed = Tiling(_numbers("--mpps", mpps), patch_size), precision == "auto"
+    inputs = Inputs(labels, slides, tiling, encoder, encoder_weights, mpp, negative, store, mixed)
+    recipe = _recipe(seed, split, preset, epochs)
+    with _open_run(out, device) as steps:
+        _exit_if_some(steps.all_steps(inputs, recipe, alpha).left_out)
+
+
+@app.command()
+def extract(
+    labels: Labels,
+    slides: Slides,
+    out: Out,
+    mpps: Mpps = _MPPS,
+    patch_size: PatchSize = Tiling.patch_px,
+    encoder: EncoderName = DEFAULT_ENCODER,
+    encoder_weights: EncoderWeightsOption = None,
+    mpp: MppOption = None,
+    negative: Negative = None,
+    store: StoreOption = None,
+    precision: PrecisionOption = PrecisionChoice.auto,
+    device: DeviceOption = "auto",
+) -> None:
+    """Encode the slides into the feature store. Run again, it carries on."""
+    tiling, mixed = Tiling(_numbers("--mpps", mpps), patch_size), precision == "auto"
+    inputs = Inputs(labels, slides, tiling, encoder, encoder_weights, mpp, negative, store, mixed)
+    with _open_run(out, device) as steps:
+        _exit_if_some(steps.extract(inputs).left_out)
+
+
+@app.command()
+def fit(
+    out: Out,
+    seed: Seed = Recipe.seed,
+    split: Split = _SHARES,
+    preset: PresetOption = Preset.default,
+    epochs: Epochs = Recipe.epochs,
+    device: DeviceOption = "auto",
+) -> None:
+    """Split the extracted cohort by patient, train, and fit the temperature."""
+    recipe = _recipe(seed, split, preset, epochs)
+    with _open_run(out, device) as steps:
+        steps.fit(recipe)
+
+
+@app.command()
+def calibrate(out: Out, alpha: Alpha = None, device: DeviceOption = "auto") -> None:
+    """Set the conformal thresholds on the calibration split."""
+    with _open_run(out, device) as steps:
+        steps.calibrate(alpha)
+
+
+@app.command()
+def evaluate(out: Out, device: DeviceOption = "auto") -> None:
+    """Measure the model on the test split and write metrics.json."""
+    with _open_run(out, device) as steps:
+        steps.evaluate()
+
+
+def main(arguments: list[str] | None = None) -> None:
+    run_app(app, arguments)
+
+
+@contextmanager
+def _open_run(folder: Path, device: str) -> Iterator["Run"]:
+    from .steps import Run
+
+    with progress_bars() as progress:
+        yield Run(folder, device, progress)
+
+
+def _recipe(seed: int, split: str, preset: Preset, epochs: int) -> Recipe:
+    return Recipe(seed, _numbers("--split", split), preset != Preset.paper, epochs)
+
+
+def _numbers(flag: str, text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(part) for part in text.split(","))
+    except ValueError as error:
+        raise UfcmilError(f"{flag} takes numbers joined by commas, not “{text}”.") from error
+
+
+def _exit_if_some(left_out: tuple[str, ...]) -> None:
+    if left_out:
+        warn(f"Slides left out, for the reasons above: {some_of(left_out)}.")
+        raise typer.Exit(SOME_FAILED)

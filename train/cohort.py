@@ -1,0 +1,135 @@
+"""A cohort: labelled slides matched to their files, then to their stored features."""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from napari_ufcmil.container import Format
+from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError, some_of
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.features.extractor import Extractor, require_fine_enough
+from napari_ufcmil.features.store import BagKey, FeatureStore, read_bag
+from napari_ufcmil.progress import Progress, one_of_many
+from napari_ufcmil.settings import Classes, Pipeline, Tiling
+from napari_ufcmil.slide.formats import find_slides, open_slide, slide_id
+
+from .labels import LabelRow
+
+_log = logging.getLogger("ufcmil")
+
+
+@dataclass(frozen=True)
+class LabelledSlide:
+    slide_id: str
+    patient_id: str
+    label: int
+    path: Path
+    given_mpp: float | None
+
+
+@dataclass(frozen=True)
+class Member:
+    """A slide whose features are in the store."""
+
+    slide_id: str
+    patient_id: str
+    label: int
+    fingerprint: str
+    slide_mpp: float
+
+
+@dataclass(frozen=True)
+class Cohort:
+    classes: Classes
+    pipeline: Pipeline
+    store: str
+    members: tuple[Member, ...]
+    left_out: tuple[str, ...] = ()
+    generated_tissue: bool = False
+
+    def bag(self, member: Member) -> Bag:
+        key = BagKey(member.fingerprint, member.slide_mpp, self.pipeline)
+        return read_bag(FeatureStore(Path(self.store)).path(key))
+
+
+COHORT_FORMAT = Format("cohort", 1, Cohort, "Run `ufcmil-train extract` with this --out first.")
+
+
+def match_slides(
+    table: Path, rows: list[LabelRow], classes: Classes, folder: Path, mpp: float | None
+) -> list[LabelledSlide]:
+    """Pair each row with exactly one file. `mpp` overrides the table's and the files' own."""
+    by_name = defaultdict(list)
+    for path in find_slides(folder):
+        relative = path.relative_to(folder).as_posix()
+        for name in {path.name, slide_id(path.name), relative, slide_id(relative)}:
+            by_name[name].append(path)
+    if missing := [f"{row.slide} (row {row.number})" for row in rows if row.slide not in by_name]:
+        raise UfcmilError(
+            f"{table}: {len(missing)} of {len(rows)} ids match no slide in {folder}: "
+            f"{some_of(missing)}. Correct them (a spreadsheet may have dropped leading zeros), "
+            "or delete their rows."
+        )
+    slides: dict[str, LabelledSlide] = {}
+    for row in rows:
+        where, (path, *others) = f"{table}, row {row.number}", by_name[row.slide]
+        if others:
+            raise UfcmilError(
+                f"{where}: {row.slide} matches both {path} and {others[0]}. "
+                "Give the file's whole name, or rename one."
+            )
+        name = slide_id(path.name)
+        if name in slides:
+            raise UfcmilError(f"{where}: the slide id {name} is listed twice. Keep one row.")
+        label = classes.names.index(row.label)
+        slides[name] = LabelledSlide(name, row.patient or name, label, path, mpp or row.mpp)
+    return [slides[name] for name in sorted(slides)]
+
+
+def check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress) -> None:
+    """Stop now for a scale that would otherwise stop a slide hours into the extraction."""
+    problems = {}
+    for index, labelled in enumerate(slides):
+        progress("Checking slides", index, len(slides))
+        try:
+            with open_slide(labelled.path, labelled.given_mpp) as slide:
+                require_fine_enough(slide, tiling)
+                if slide.scale.note:
+                    _log.warning(f"{slide.path}: {slide.scale.note}")
+        except ScaleError as error:
+            problems[labelled.slide_id] = error
+        except SlideError:
+            continue  # extraction reports it, and goes on without it
+    if problems:
+        first, *others = problems
+        also = f" Other slides without a usable scale: {some_of(others)}." if others else ""
+        raise UfcmilError(f"{problems[first]}{also}")
+
+
+def encode_slides(
+    slides: list[LabelledSlide], extractor: Extractor, progress: Progress
+) -> tuple[tuple[Member, ...], tuple[str, ...]]:
+    """The slides now in the store, and the ids of those that could not be used."""
+    members: dict[str, Member] = {}
+    left_out = []
+    for index, labelled in enumerate(slides):
+        report = one_of_many(progress, "Encoding slides", index, len(slides))
+        try:
+            with open_slide(labelled.path, labelled.given_mpp) as slide:
+                key = extractor.key(slide, report)
+                for _ in extractor.bags(slide, key, report):
+                    pass
+        except SlideError as error:
+            _log.warning(f"Left out: {error}")
+            left_out.append(labelled.slide_id)
+            continue
+        if twin := members.get(key.fingerprint):
+            raise UfcmilError(
+                f"{labelled.path} is an exact copy of slide {twin.slide_id}, and could land on "
+                "both sides of a split. Delete one of their rows from the label table."
+            )
+        members[key.fingerprint] = Member(
+            labelled.slide_id, labelled.patient_id, labelled.label, key.fingerprint, key.slide_mpp
+        )
+    return tuple(members.values()), tuple(left_out)

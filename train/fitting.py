@@ -1,0 +1,192 @@
+"""Fitting UFC-MIL: the main epochs, SRLS, then a temperature."""
+
+import copy
+import logging
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.special import log_softmax
+
+from napari_ufcmil.bundle import Bundle, network_input
+from napari_ufcmil.card import ModelCard
+from napari_ufcmil.device import computing_at, usable_precision
+from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.model.ufcmil import UfcMil
+from napari_ufcmil.progress import Progress, silent
+from napari_ufcmil.settings import NetworkSettings
+from napari_ufcmil.uncertainty.probability import entropy, softmax
+
+from .cohort import Cohort, Member
+from .losses import local_head_loss, patch_wise_loss, soft_cross_entropy
+from .recipe import Recipe
+from .srls import smoothing_factors
+from .temperature import fit_temperature
+
+_log = logging.getLogger("ufcmil")
+_KEPT_BYTES = 4 * 2**30
+
+
+def fit_model(
+    cohort: Cohort,
+    train: Sequence[Member],
+    validation: Sequence[Member],
+    recipe: Recipe,
+    device: torch.device,
+    progress: Progress = silent,
+) -> Bundle:
+    """A model with a temperature and no thresholds. It sees no other split."""
+    with _reproducible(recipe.seed, device):
+        fit = _Fit(cohort, train, validation, recipe, device, progress)
+        fit.main_epochs()
+        fit.srls_epochs()
+    temperature = fit_temperature(*fit.validation_logits())
+    fitted_on = tuple(sorted(member.fingerprint for member in (*train, *validation)))
+    card = replace(fit.bundle.card, temperature=temperature, fitted_on=fitted_on)
+    return Bundle(card, fit.bundle.network)
+
+
+class _Fit:
+    def __init__(
+        self,
+        cohort: Cohort,
+        train: Sequence[Member],
+        validation: Sequence[Member],
+        recipe: Recipe,
+        device: torch.device,
+        progress: Progress,
+    ) -> None:
+        self._cohort, self._train, self._validation = cohort, train, validation
+        self._recipe, self._device, self._progress = recipe, device, progress
+        self._kept: dict[Member, Bag] = {}
+        self._kept_bytes = 0
+        self._random = np.random.default_rng(recipe.seed)
+        self._precision = usable_precision(cohort.pipeline.precision, device)
+        self.bundle = self._untrained()
+        self._optimiser = torch.optim.Adam(
+            self.bundle.network.parameters(), recipe.learning_rate, fused=device.type != "mps"
+        )
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self._precision == "fp16")
+
+    def main_epochs(self) -> None:
+        """Keep the weights of the epoch with the lowest validation loss."""
+        network = self.bundle.network
+        best_loss, best_epoch, best_weights = math.inf, 0, network.state_dict()
+        for epoch in range(self._recipe.epochs):
+            self._epoch(epoch, None)
+            logits, labels = self.validation_logits()
+            loss = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels].mean()
+            if loss < best_loss:
+                best_loss, best_epoch = loss, epoch
+                best_weights = copy.deepcopy(network.state_dict())
+            if epoch - best_epoch >= self._recipe.patience:
+                break
+        network.load_state_dict(best_weights)
+        _log.info(f"Kept epoch {best_epoch + 1}, with validation log loss {best_loss:.3f}.")
+
+    def srls_epochs(self) -> None:
+        scores = (self.bundle.score(self._bag(member)) for member in self._train)
+        entropies = ([entropy(softmax(level)) for level in s.patch_logits] for s in scores)
+        epsilon = smoothing_factors(entropies, self._recipe.smoothing)
+        for epoch in range(self._recipe.srls_epochs):
+            self._epoch(self._recipe.epochs + epoch, epsilon)
+
+    def validation_logits(self) -> tuple[np.ndarray, np.ndarray]:
+        logits = [self.bundle.score(self._bag(m)).level_logits.mean(0) for m in self._validation]
+        return np.array(logits, np.float64), np.array([m.label for m in self._validation])
+
+    def _epoch(self, epoch: int, epsilon: np.ndarray | None) -> None:
+        self.bundle.network.train()
+        steps = (self._recipe.epochs + self._recipe.srls_epochs) * len(self._train)
+        order = self._random.permutation(len(self._train))
+        for step, index in enumerate(order, epoch * len(self._train)):
+            self._progress("Training", step, steps)
+            cosine = (1 + math.cos(math.pi * step / steps)) / 2
+            self._optimiser.param_groups[0]["lr"] = self._recipe.learning_rate * cosine
+            loss = self._loss(self._train[index], None if epsilon is None else epsilon[index])
+            self._optimiser.zero_grad()
+            self._scaler.scale(loss).backward()
+            self._scaler.step(self._optimiser)
+            self._scaler.update()
+
+    def _loss(self, member: Member, epsilon: np.ndarray | None) -> torch.Tensor:
+        """Eq. 4; or, given SRLS's ε for each level, smoothed cross-entropy without Eq. 3."""
+        label, negative = member.label, self._cohort.classes.negative
+        with computing_at(self._precision, self._device):
+            outputs = self.bundle.network(network_input(self._bag(member), self._device))
+        loss = torch.zeros((), device=self._device)
+        for level, output in enumerate(outputs):
+            if epsilon is None:
+                loss += soft_cross_entropy(output.token_logits, label)
+                loss += patch_wise_loss(output.shared_logits, label, negative, self._recipe.delta)
+            else:
+                loss += soft_cross_entropy(output.token_logits, label, float(epsilon[level]))
+            loss += local_head_loss(output, label, negative)
+        if not loss.isfinite():
+            raise UfcmilError(
+                f"The loss is not a finite number on slide {member.slide_id}. "
+                "Run again with --precision fp32, or without that slide."
+            )
+        return loss
+
+    def _untrained(self) -> Bundle:
+        mean, std = self._feature_statistics()
+        cohort, (levels, feature_dim) = self._cohort, mean.shape
+        classes = len(cohort.classes.names)
+        settings = NetworkSettings(feature_dim, levels, classes, self._recipe.local_head)
+        network = UfcMil(settings)
+        network.feature_mean.copy_(torch.from_numpy(mean))
+        network.feature_std.copy_(torch.from_numpy(std))
+        card = ModelCard(
+            cohort.classes,
+            cohort.pipeline,
+            settings,
+            generated_tissue=cohort.generated_tissue,
+            seed=self._recipe.seed,
+        )
+        return Bundle(card, network.to(self._device))
+
+    def _feature_statistics(self) -> tuple[np.ndarray, np.ndarray]:
+        """Mean and standard deviation, `[levels, D]`, over the training patches."""
+        counts, sums, squares = np.zeros((3, 1, 1))
+        for index, member in enumerate(self._train):
+            self._progress("Reading features", index, len(self._train))
+            levels = [features.astype(np.float64) for features in self._bag(member).features]
+            counts = counts + np.array([[len(features)] for features in levels])
+            sums = sums + np.array([features.sum(0) for features in levels])
+            squares = squares + np.array([np.square(features).sum(0) for features in levels])
+        mean = sums / counts
+        std = np.sqrt(np.maximum(squares / counts - mean**2, 0))
+        # A channel that is all but silent in training must not explode on a slide that wakes it.
+        return mean, np.maximum(std, 0.1 * std.mean(axis=1, keepdims=True) + 1e-6)
+
+    def _bag(self, member: Member) -> Bag:
+        """From memory while the cohort fits there, else from the store."""
+        if member in self._kept:
+            return self._kept[member]
+        bag = self._cohort.bag(member)
+        if self._kept_bytes < _KEPT_BYTES:
+            self._kept[member] = bag
+            self._kept_bytes += sum(features.nbytes for features in bag.features)
+        return bag
+
+
+@contextmanager
+def _reproducible(seed: int, device: torch.device) -> Iterator[None]:
+    torch.manual_seed(seed)
+    if device.type != "cuda":
+        yield
+        return
+    # CUDA's default kernels add in no fixed order.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before)

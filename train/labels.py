@@ -1,0 +1,151 @@
+"""The label table: one row per slide. Ids stay text, as typed."""
+
+import logging
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from napari_ufcmil.errors import UfcmilError, some_of
+from napari_ufcmil.settings import Classes
+from napari_ufcmil.slide.scale import MAX_MPP, MIN_MPP, is_plausible
+
+from .spreadsheet import Rows, readings
+
+_log = logging.getLogger("ufcmil")
+
+# In order of preference.
+_COLUMNS = {
+    "slide": ("slide_id", "slide", "wsi", "filename", "file_name", "image"),
+    "patient": ("patient_id", "case_id", "patient", "case"),
+    "label": ("label", "class", "diagnosis"),
+    "mpp": ("mpp",),
+}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
+# Not "negative" or "0": an ER-negative slide is full of tumour.
+_NO_LESION = {"normal", "benign", "healthy", "notumor", "notumour", "nontumor", "nontumour"}
+
+
+@dataclass(frozen=True)
+class LabelRow:
+    number: int
+    slide: str
+    patient: str | None
+    label: str
+    mpp: float | None
+
+
+def read_labels(path: Path) -> list[LabelRow]:
+    for rows in readings(path):
+        for position, (_, cells) in enumerate(rows):
+            columns = _find_columns(path, cells)
+            if "slide" in columns and "label" in columns:
+                return _parse(path, cells, columns, rows[position + 1 :])
+    raise UfcmilError(
+        f"{path}: no header row names a slide column ({', '.join(_COLUMNS['slide'])}) and a label "
+        f"column ({', '.join(_COLUMNS['label'])}). Add one, such as: slide_id,patient_id,label"
+    )
+
+
+def classes_of(path: Path, rows: list[LabelRow], negative: str | None) -> Classes:
+    """The negative class first, then alphabetical: never the order of the rows.
+
+    `negative` is a class name, "none", or None to infer it from the names.
+    """
+    names = sorted({row.label for row in rows}, key=str.casefold)
+    if len(names) < 2:
+        raise UfcmilError(f"{path}: every slide is labelled “{names[0]}”. Add a second class.")
+    if negative is None:
+        matches = [name for name in names if _letters(name) in _NO_LESION]
+    else:
+        matches = [name for name in names if name.casefold() == negative.casefold()]
+        if not matches and negative.casefold() != "none":
+            raise UfcmilError(
+                f"{path}: has no class “{negative}”. Give --negative one of {some_of(names)}."
+            )
+    if len(matches) != 1:
+        _log.info(
+            "No class is taken as negative (free of lesion), so no patches will be flagged. "
+            "If there is one, name it with --negative."
+        )
+        return Classes(tuple(names))
+    _log.info(f"“{matches[0]}” is taken as the negative class: slides that hold no lesion.")
+    names.remove(matches[0])
+    return Classes((matches[0], *names), negative=0)
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.casefold())
+
+
+def _find_columns(path: Path, header: list[str]) -> dict[str, int]:
+    titles = [_letters(cell) for cell in header]
+    columns = {}
+    for role, names in _COLUMNS.items():
+        if name := next((name for name in names if _letters(name) in titles), None):
+            if titles.count(_letters(name)) > 1:
+                raise UfcmilError(f"{path}: two columns are headed {name}. Rename one.")
+            columns[role] = titles.index(_letters(name))
+    return columns
+
+
+def _parse(path: Path, header: list[str], columns: dict[str, int], body: Rows) -> list[LabelRow]:
+    rows = [
+        _parse_row(f"{path}, row {number}", number, cells, len(header), columns)
+        for number, cells in body
+        if cells != header
+    ]
+    if not rows:
+        raise UfcmilError(f"{path}: has no rows below its header. Add one per slide.")
+    if "patient" not in columns:
+        _log.warning(
+            f"{path} has no patient_id column, so each slide counts as its own patient. If a "
+            "patient has several slides, add it: without it the figures and guarantees are void."
+        )
+    labels = _usual_spellings([row.label for row in rows])
+    patients = _usual_spellings([row.patient for row in rows if row.patient])
+    return [
+        replace(row, label=labels[row.label], patient=row.patient and patients[row.patient])
+        for row in rows
+    ]
+
+
+def _parse_row(
+    where: str, number: int, cells: list[str], width: int, columns: dict[str, int]
+) -> LabelRow:
+    if any(cells[width:]):
+        raise UfcmilError(
+            f"{where}: has more cells than the header. Put quotes around values with a delimiter."
+        )
+    values = {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
+    for role, value in values.items():
+        if role != "mpp" and value.casefold() in _MISSING:
+            raise UfcmilError(
+                f"{where}: the {role} is missing (“{value}”). Fill it in, or delete the row."
+            )
+        if "\n" in value or "\r" in value:
+            raise UfcmilError(f"{where}: the {role} spans several lines. Check its quotes.")
+    if ";" in values["label"]:
+        raise UfcmilError(f"{where}: the label “{values['label']}” holds a “;”. Give one label.")
+    mpp = _parse_mpp(where, values.get("mpp", ""))
+    return LabelRow(number, values["slide"], values.get("patient"), values["label"], mpp)
+
+
+def _parse_mpp(where: str, text: str) -> float | None:
+    if text.casefold() in _MISSING:
+        return None
+    number = text.replace(",", ".")
+    if re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", number) and is_plausible(float(number)):
+        return float(number)
+    raise UfcmilError(
+        f"{where}: mpp “{text}” is not a number from {MIN_MPP:g} to {MAX_MPP:g}. "
+        "Give µm per pixel, or leave it empty to use the file's own."
+    )
+
+
+def _usual_spellings(values: list[str]) -> dict[str, str]:
+    """Map values that differ only in case or spacing to the commonest of them."""
+    counts = Counter(values)
+    usual: dict[str, str] = {}
+    ranked = sorted(counts, key=lambda value: (-counts[value], value))
+    return {value: usual.setdefault(" ".join(value.casefold().split()), value) for value in ranked}

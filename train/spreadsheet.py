@@ -1,0 +1,73 @@
+"""A table file as rows of text, however it was saved."""
+
+import codecs
+import csv
+import io
+from collections.abc import Iterator
+from pathlib import Path
+
+import openpyxl
+
+from napari_ufcmil.errors import UfcmilError
+
+# (row number as a spreadsheet shows it, cells)
+Rows = list[tuple[int, list[str]]]
+
+
+def readings(path: Path) -> Iterator[Rows]:
+    """Each way to read the file: by sheet, or by delimiter. The caller knows a right one's header."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UfcmilError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    if data.startswith(b"PK\x03\x04"):
+        yield from _sheets(path, data)
+        return
+    text = _decode(path, data)
+    failure = None
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = _without_blanks([(reader.line_num, row) for row in reader])
+        except csv.Error as error:
+            failure = error
+        else:
+            yield rows
+    if failure:
+        raise UfcmilError(f"{path}: not a readable table ({failure}). Save it as CSV or xlsx.")
+
+
+def _decode(path: Path, data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif b"\0" in data[:2]:
+        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            return data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+    raise UfcmilError(f"{path}: not a text table or an xlsx file. Save it as CSV (UTF-8) or xlsx.")
+
+
+def _sheets(path: Path, data: bytes) -> list[Rows]:
+    try:
+        workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+        return [
+            _without_blanks(
+                [
+                    (number, ["" if cell is None else str(cell) for cell in row])
+                    for number, row in enumerate(sheet.iter_rows(values_only=True), 1)
+                ]
+            )
+            for sheet in workbook.worksheets
+        ]
+    except Exception as error:  # openpyxl passes on zip and XML errors of many kinds
+        raise UfcmilError(f"{path}: not a readable xlsx file. Save it again, or as CSV.") from error
+
+
+def _without_blanks(rows: Rows) -> Rows:
+    stripped = ((number, [cell.strip() for cell in cells]) for number, cells in rows)
+    return [(number, cells) for number, cells in stripped if any(cells)]

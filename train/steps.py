@@ -1,0 +1,214 @@
+"""The steps of a run. Each reads what the one before it left in the run's folder."""
+
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from napari_ufcmil.bundle import Bundle, load_bundle
+from napari_ufcmil.card import GENERATED_TISSUE
+from napari_ufcmil.device import choose_device, fastest_precision, usable_precision
+from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.features.catalogue import LICENCE_NOTES
+from napari_ufcmil.features.extractor import Extractor
+from napari_ufcmil.features.resolve import resolve_encoder
+from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.files import require_writable, write_text
+from napari_ufcmil.progress import Progress, silent
+from napari_ufcmil.settings import Classes, Pipeline
+from napari_ufcmil.slide.scale import require_plausible
+from napari_ufcmil.uncertainty.conformal import default_alpha, patients_needed, require_alpha
+from napari_ufcmil.uncertainty.promises import (
+    NOT_CALIBRATED,
+    flag_promise,
+    shortfall,
+    slide_promise,
+)
+
+from .calibration import calibrate_on, score_slides
+from .cohort import (
+    COHORT_FORMAT,
+    Cohort,
+    LabelledSlide,
+    Member,
+    check_scales,
+    encode_slides,
+    match_slides,
+)
+from .fitting import fit_model
+from .labels import classes_of, read_labels
+from .metrics import evaluate_slides
+from .recipe import Inputs, Recipe
+from .splits import patients_per_class, read_splits, split_by_patient, write_splits
+
+_log = logging.getLogger("ufcmil")
+_METRICS_VERSION = 1
+
+
+class Run:
+    def __init__(self, folder: Path, device: str = "auto", progress: Progress = silent) -> None:
+        self.folder = folder
+        self.model_file = folder / "model.ufcmil"
+        self.metrics_file = folder / "metrics.json"
+        self._cohort_file = folder / "cohort.safetensors"
+        self._splits_file = folder / "splits.csv"
+        self._device = choose_device(device)
+        self._progress = progress
+
+    def all_steps(self, inputs: Inputs, recipe: Recipe, alpha: float | None) -> Cohort:
+        require_alpha(alpha)
+        cohort = self.extract(inputs, (recipe, alpha))
+        self.fit(recipe)
+        self.calibrate(alpha)
+        self.evaluate()
+        return cohort
+
+    def extract(self, inputs: Inputs, plan: tuple[Recipe, float | None] | None = None) -> Cohort:
+        """Encode every slide. Given the `plan` for later steps, first say what it will support."""
+        require_plausible(inputs.mpp)
+        rows = read_labels(inputs.labels)
+        classes = classes_of(inputs.labels, rows, inputs.negative)
+        slides = match_slides(inputs.labels, rows, classes, inputs.slides, inputs.mpp)
+        check_scales(slides, inputs.tiling, self._progress)
+        if plan:
+            _foresee(slides, classes, *plan)
+        store = FeatureStore(inputs.store)
+        for folder in (self.folder, store.folder):
+            require_writable(folder)
+
+        self._progress("Getting the encoder", 0, 0)
+        encoder = resolve_encoder(inputs.encoder, inputs.encoder_weights)
+        if encoder.name in LICENCE_NOTES:
+            _log.info(LICENCE_NOTES[encoder.name])
+        precision = fastest_precision(self._device) if inputs.mixed_precision else "fp32"
+        pipeline = Pipeline(inputs.tiling, encoder, precision)
+        _log.info(
+            f"Encoding {len(slides)} slides with {encoder.name} on {self._device} at {precision}. "
+            f"Features are kept in {store.folder}."
+        )
+        extractor = Extractor(pipeline, self._device, store, inputs.encoder_weights)
+        members, left_out = encode_slides(slides, extractor, self._progress)
+        if not members:
+            raise UfcmilError(f"{inputs.slides}: none of its slides could be used; see above.")
+        cohort = Cohort(
+            classes, pipeline, str(store.folder.resolve()), members, left_out, inputs.generated_tissue
+        )
+        COHORT_FORMAT.write(self._cohort_file, cohort, {})
+        return cohort
+
+    def fit(self, recipe: Recipe) -> None:
+        cohort = self._cohort()
+        require_writable(self.folder)
+        splits = split_by_patient(cohort.members, cohort.classes, recipe.shares, recipe.seed)
+        for name, members in splits.items():
+            counts = zip(cohort.classes.names, patients_per_class(members, cohort.classes), strict=True)
+            patients = ", ".join(f"{count} “{label}”" for label, count in counts)
+            _log.info(f"{name}: {len(members)} slides; patients: {patients}")
+        bundle = fit_model(
+            cohort, splits["train"], splits["validation"], recipe, self._device, self._progress
+        )
+        write_splits(self._splits_file, splits)
+        self._save(bundle)
+        _log.info(f"Fitted, with temperature {bundle.card.temperature:.2f}: {self.model_file}")
+
+    def calibrate(self, alpha: float | None) -> None:
+        require_alpha(alpha)
+        cohort, bundle, members = self._unseen("calibration")
+        scored = score_slides(bundle, cohort, members, self._progress)
+        calibration = calibrate_on(scored, cohort.classes, alpha, bundle.card.seed)
+        self._save(Bundle(replace(bundle.card, calibration=calibration), bundle.network))
+        promise = slide_promise(calibration, cohort.classes)
+        if calibration.abstains:
+            _log.warning(promise)
+        else:
+            _log.info(f"Calibrated at α = {calibration.alpha:g}. {promise}")
+        _log.info(flag_promise(calibration, cohort.classes))
+
+    def evaluate(self) -> dict[str, Any]:
+        cohort, bundle, members = self._unseen("test")
+        card = bundle.card
+        if card.calibration is None:
+            raise UfcmilError(f"{self.model_file}: {NOT_CALIBRATED}")
+        scored = score_slides(bundle, cohort, members, self._progress)
+        test = evaluate_slides(scored, card.classes, card.calibration, card.seed)
+        negative = card.classes.negative
+        metrics = {
+            "version": _METRICS_VERSION,
+            "generated_tissue": card.generated_tissue,
+            "classes": card.classes.names,
+            "negative_class": None if negative is None else card.classes.names[negative],
+            "seed": card.seed,
+            "temperature": card.temperature,
+            "alpha": card.calibration.alpha,
+            "abstains": card.calibration.abstains,
+            "calibration_patients": dict(zip(card.classes.names, card.calibration.patients, strict=True)),
+            "left_out": cohort.left_out,
+            "test": test,
+        }
+        write_text(self.metrics_file, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
+        _log.info(f"{_test_summary(test)} All figures: {self.metrics_file}")
+        if card.generated_tissue:
+            _log.info(GENERATED_TISSUE)
+        return metrics
+
+    def _cohort(self) -> Cohort:
+        cohort, _ = COHORT_FORMAT.read(self._cohort_file)
+        return cohort
+
+    def _save(self, bundle: Bundle) -> None:
+        # Figures for an earlier model must not stand beside this one.
+        require_writable(self.folder)
+        self.metrics_file.unlink(missing_ok=True)
+        bundle.save(self.model_file)
+
+    def _unseen(self, split: str) -> tuple[Cohort, Bundle, list[Member]]:
+        """A held-out split, checked to be new to the model and made by the model's pipeline."""
+        cohort = self._cohort()
+        if not self.model_file.exists():
+            raise UfcmilError(f"{self.model_file}: not there yet. Run `ufcmil-train fit` first.")
+        bundle = load_bundle(self.model_file, self._device)
+        splits = read_splits(self._splits_file, cohort.members)
+        card = bundle.card
+        fitted_on = {member.fingerprint for member in splits["train"] + splits["validation"]}
+        expected = (cohort.pipeline, cohort.classes, fitted_on)
+        if (card.pipeline, card.classes, set(card.fitted_on)) != expected:
+            raise UfcmilError(
+                f"{self.model_file}: was fitted on other slides or settings than those now in "
+                f"{self.folder}. Run `ufcmil-train fit` again."
+            )
+        _require_precision(self.model_file, bundle, self._device)
+        return cohort, bundle, splits[split]
+
+
+def _require_precision(path: Path, bundle: Bundle, device: torch.device) -> None:
+    precision = bundle.card.pipeline.precision
+    if usable_precision(precision, device) != precision:
+        raise UfcmilError(
+            f"{path}: its thresholds must be set and tested at {precision}, which {device} lacks. "
+            "Use a GPU like the one that extracted the features, or extract with --precision fp32."
+        )
+
+
+def _foresee(
+    slides: list[LabelledSlide], classes: Classes, recipe: Recipe, alpha: float | None
+) -> None:
+    splits = split_by_patient(slides, classes, recipe.shares, recipe.seed)
+    patients = patients_per_class(splits["calibration"], classes)
+    chosen = alpha or default_alpha(min(patients))
+    if min(patients) < patients_needed(chosen):
+        _log.warning(f"The model will abstain. {shortfall(patients, chosen, classes)}")
+    elif alpha is None:
+        _log.info(f"α = {chosen:g} is the smallest of 0.05, 0.1 and 0.2 that this cohort supports.")
+
+
+def _test_summary(test: dict[str, Any]) -> str:
+    auc = "not defined" if test["auc"] is None else f"{test['auc']:.3f}"
+    return (
+        f"On {test['slides']} test slides of {test['patients']} patients: AUC {auc}, accuracy "
+        f"{test['accuracy']:.3f}, ECE {test['ece']:.3f} (noise floor {test['ece_noise_floor']:.3f}), "
+        f"Brier {test['brier']:.3f}, coverage {test['coverage']:.3f}, "
+        f"{test['needs_review']:.0%} need review."
+    )

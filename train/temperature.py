@@ -1,0 +1,21 @@
+"""Temperature scaling (Guo et al., 2017)."""
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The T that minimises the log loss of softmax(logits / T); `logits` is `[slides, C]`.
+
+    Targets follow the rule of succession, (n + 1) / (n + C) for the true class. With hard
+    targets, a small validation split without a mistake would drive T to 0 and every confidence
+    to 100%.
+    """
+    slides, classes = logits.shape
+    targets = (slides * np.eye(classes)[labels] + 1) / (slides + classes)
+
+    def loss(log_temperature: float) -> float:
+        return float(-(targets * log_softmax(logits / np.exp(log_temperature), axis=1)).sum())
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-3, 4), method="bounded").x))
