@@ -18,6 +18,9 @@ from .progress import Progress
 
 SOME_FAILED, UNUSABLE = 1, 2
 _LOG_EVERY_SECONDS = 20
+_LEVELS = {logging.WARNING: ("Warning: ", "yellow"), logging.ERROR: ("Error: ", "red")}
+
+_log = logging.getLogger("ufcmil")
 
 DeviceOption = Annotated[str, typer.Option(help="auto (CUDA, MPS, then CPU), cuda, mps or cpu.")]
 MppOption = Annotated[
@@ -34,18 +37,6 @@ EncoderWeightsOption = Annotated[
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def say(message: str) -> None:
-    _console.print(message)
-
-
-def warn(message: str) -> None:
-    _console.print(f"Warning: {message}", style="yellow")
-
-
-def complain(error: UfcmilError) -> None:
-    _console.print(f"Error: {error}", style="red")
-
-
 def new_app(description: str) -> typer.Typer:
     return typer.Typer(
         help=f"{description} For research; not a medical device.",
@@ -57,13 +48,12 @@ def new_app(description: str) -> typer.Typer:
 
 def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
     """The one place where a command's errors are shown."""
-    logger = logging.getLogger("ufcmil")
-    logger.handlers, logger.propagate = [_Messages()], False
-    logger.setLevel(logging.INFO)
+    _log.handlers, _log.propagate = [_Messages()], False
+    _log.setLevel(logging.INFO)
     try:
         app(arguments)
     except UfcmilError as error:
-        complain(error)
+        _log.error(error)
         sys.exit(UNUSABLE)
 
 
@@ -94,7 +84,7 @@ def progress_bars() -> Iterator[Progress]:
         if bars.disable and time.monotonic() - logged_at > _LOG_EVERY_SECONDS:
             logged_at = time.monotonic()
             if (left := bars.tasks[0].time_remaining) is not None:
-                say(f"{stage}: {done / total:.0%}, {timedelta(seconds=left)} left")
+                _log.info(f"{stage}: {done / total:.0%}, {timedelta(seconds=left)} left")
 
     with bars:
         yield update
@@ -102,4 +92,5 @@ def progress_bars() -> Iterator[Progress]:
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
+        prefix, style = _LEVELS.get(record.levelno, ("", None))
+        _console.print(prefix + record.getMessage(), style=style)

@@ -1,7 +1,7 @@
 """Generated H&E-like slides with known lesions, for the demo, the sample data and tests.
 
-Lesions are nests of large nuclei with coarse chromatin. Benign nests have nuclei of the same size
-and mean colour, but smooth: alike at low power, distinct at high power.
+Lesions are nests of nuclei with coarse chromatin. Benign nests have smooth nuclei of the same mean
+colour, only a little smaller: alike at low power, distinct at high power.
 """
 
 from dataclasses import dataclass
@@ -60,7 +60,10 @@ def generate_slide(seed: int, lesions: int, size: tuple[int, int] = SIZE) -> Gen
             lesion |= area
 
     stromal = _nuclei(random, tissue & ~nests, spacing=30, radius=3.2, elongation=1.9)
-    epithelial = _nuclei(random, nests, spacing=19, radius=6.5, elongation=1.15)
+    epithelial = np.maximum(
+        _nuclei(random, nests & ~lesion, spacing=19, radius=6.0, elongation=1.15),
+        _nuclei(random, lesion, spacing=19, radius=7.4, elongation=1.15),
+    )
     chromatin = np.where(lesion, 0.6 * _noise(random, size, 2.2).clip(-1.3, 1.3), 0)
     haematoxylin = 0.07 + 1.5 * stromal + 0.22 * nests + epithelial * (1.05 + chromatin)
     fibres = 0.16 * _noise(random, size, 14) + 0.07 * _noise(random, size, 4)
@@ -101,5 +104,7 @@ def _nuclei(
     ellipse = radius * (elongation * np.cos(turns) + 1j * np.sin(turns) / elongation**0.5)
     poses = random.uniform(0.8, 1.2, len(points)) * np.exp(1j * random.uniform(0, 7, len(points)))
     for shape in points[:, None] + poses[:, None] * ellipse:
-        draw.polygon(list(zip(shape.real, shape.imag, strict=True)), fill=int(random.integers(190, 256)))
+        draw.polygon(
+            list(zip(shape.real, shape.imag, strict=True)), fill=int(random.integers(190, 256))
+        )
     return np.asarray(canvas, np.float32) / 255

@@ -50,7 +50,7 @@ class Tiling:
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """All that is needed to build an encoder again. `input_px` None means patches keep their size."""
+    """Enough to build an encoder again. With `input_px` None, patches keep their size."""
 
     name: str
     architecture: str
@@ -85,7 +85,14 @@ class NetworkSettings:
     landmarks: int = 128
 
     def __post_init__(self) -> None:
-        sizes = (self.feature_dim, self.levels, self.classes, self.width, self.heads, self.landmarks)
+        sizes = (
+            self.feature_dim,
+            self.levels,
+            self.classes,
+            self.width,
+            self.heads,
+            self.landmarks,
+        )
         if min(sizes) < 1 or self.width % self.heads:
             raise UfcmilError("Network sizes must be positive, and heads must divide the width.")
 

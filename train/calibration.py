@@ -44,7 +44,7 @@ def score_slides(
 def calibrate_on(
     slides: Sequence[Scored], classes: Classes, alpha: float | None, seed: int
 ) -> Calibration:
-    """Draw one slide per patient and class: a patient's slides are not exchangeable with others'."""
+    """Draw one slide per patient and class: only patients are exchangeable."""
     by_case = defaultdict(list)
     for slide in slides:
         by_case[slide.patient_id, slide.label].append(slide)

@@ -1,5 +1,6 @@
 """The `ufcmil-train` command. torch is imported only once there is work to do."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -17,7 +18,6 @@ from napari_ufcmil.console import (
     new_app,
     progress_bars,
     run_app,
-    warn,
 )
 from napari_ufcmil.errors import UfcmilError, some_of
 from napari_ufcmil.features.catalogue import DEFAULT_ENCODER, ENCODERS
@@ -57,7 +57,9 @@ EncoderName = Annotated[
 ]
 Negative = Annotated[
     str | None,
-    typer.Option(help="The class that holds no lesion, or 'none'. Default: from names like normal."),
+    typer.Option(
+        help="The class that holds no lesion, or 'none'. Default: from names like normal."
+    ),
 ]
 PrecisionOption = Annotated[
     PrecisionChoice,
@@ -177,5 +179,7 @@ def _numbers(flag: str, text: str) -> tuple[float, ...]:
 
 def _exit_if_some(left_out: tuple[str, ...]) -> None:
     if left_out:
-        warn(f"Slides left out, for the reasons above: {some_of(left_out)}.")
+        logging.getLogger("ufcmil").warning(
+            f"Slides left out, for the reasons above: {some_of(left_out)}."
+        )
         raise typer.Exit(SOME_FAILED)

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import log_softmax
 
 from napari_ufcmil.bundle import Bundle, network_input
 from napari_ufcmil.card import ModelCard
@@ -26,10 +25,11 @@ from .cohort import Cohort, Member
 from .losses import local_head_loss, patch_wise_loss, soft_cross_entropy
 from .recipe import Recipe
 from .srls import smoothing_factors
-from .temperature import fit_temperature
+from .temperature import fit_temperature, tempered_log_loss
 
 _log = logging.getLogger("ufcmil")
 _KEPT_BYTES = 4 * 2**30
+_NEAR_LOWEST = 0.02
 
 
 def fit_model(
@@ -74,20 +74,22 @@ class _Fit:
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._precision == "fp16")
 
     def main_epochs(self) -> None:
-        """Keep the weights of the epoch with the lowest validation loss."""
+        """Keep the last epoch whose validation loss is near the lowest.
+
+        Patch scores go on improving after the slide loss has levelled off, hence the last.
+        """
         network = self.bundle.network
-        best_loss, best_epoch, best_weights = math.inf, 0, network.state_dict()
+        lowest, kept_epoch, kept_weights = math.inf, 0, network.state_dict()
         for epoch in range(self._recipe.epochs):
             self._epoch(epoch, None)
-            logits, labels = self.validation_logits()
-            loss = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels].mean()
-            if loss < best_loss:
-                best_loss, best_epoch = loss, epoch
-                best_weights = copy.deepcopy(network.state_dict())
-            if epoch - best_epoch >= self._recipe.patience:
+            loss = tempered_log_loss(*self.validation_logits())
+            lowest = min(lowest, loss)
+            if loss <= lowest + _NEAR_LOWEST:
+                kept_epoch, kept_weights = epoch, copy.deepcopy(network.state_dict())
+            elif epoch - kept_epoch >= self._recipe.patience:
                 break
-        network.load_state_dict(best_weights)
-        _log.info(f"Kept epoch {best_epoch + 1}, with validation log loss {best_loss:.3f}.")
+        network.load_state_dict(kept_weights)
+        _log.info(f"Kept epoch {kept_epoch + 1}; the lowest validation log loss was {lowest:.3f}.")
 
     def srls_epochs(self) -> None:
         scores = (self.bundle.score(self._bag(member)) for member in self._train)

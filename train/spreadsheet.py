@@ -15,7 +15,7 @@ Rows = list[tuple[int, list[str]]]
 
 
 def readings(path: Path) -> Iterator[Rows]:
-    """Each way to read the file: by sheet, or by delimiter. The caller knows a right one's header."""
+    """Each way to read the file: by sheet, or by delimiter. The header shows which is right."""
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -26,7 +26,9 @@ def readings(path: Path) -> Iterator[Rows]:
     text = _decode(path, data)
     failure = None
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
         try:
             rows = _without_blanks([(reader.line_num, row) for row in reader])
         except csv.Error as error:

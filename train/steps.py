@@ -94,7 +94,12 @@ class Run:
         if not members:
             raise UfcmilError(f"{inputs.slides}: none of its slides could be used; see above.")
         cohort = Cohort(
-            classes, pipeline, str(store.folder.resolve()), members, left_out, inputs.generated_tissue
+            classes,
+            pipeline,
+            str(store.folder.resolve()),
+            members,
+            left_out,
+            inputs.generated_tissue,
         )
         COHORT_FORMAT.write(self._cohort_file, cohort, {})
         return cohort
@@ -104,7 +109,9 @@ class Run:
         require_writable(self.folder)
         splits = split_by_patient(cohort.members, cohort.classes, recipe.shares, recipe.seed)
         for name, members in splits.items():
-            counts = zip(cohort.classes.names, patients_per_class(members, cohort.classes), strict=True)
+            counts = zip(
+                cohort.classes.names, patients_per_class(members, cohort.classes), strict=True
+            )
             patients = ", ".join(f"{count} “{label}”" for label, count in counts)
             _log.info(f"{name}: {len(members)} slides; patients: {patients}")
         bundle = fit_model(
@@ -144,7 +151,9 @@ class Run:
             "temperature": card.temperature,
             "alpha": card.calibration.alpha,
             "abstains": card.calibration.abstains,
-            "calibration_patients": dict(zip(card.classes.names, card.calibration.patients, strict=True)),
+            "calibration_patients": dict(
+                zip(card.classes.names, card.calibration.patients, strict=True)
+            ),
             "left_out": cohort.left_out,
             "test": test,
         }
@@ -208,7 +217,7 @@ def _test_summary(test: dict[str, Any]) -> str:
     auc = "not defined" if test["auc"] is None else f"{test['auc']:.3f}"
     return (
         f"On {test['slides']} test slides of {test['patients']} patients: AUC {auc}, accuracy "
-        f"{test['accuracy']:.3f}, ECE {test['ece']:.3f} (noise floor {test['ece_noise_floor']:.3f}), "
-        f"Brier {test['brier']:.3f}, coverage {test['coverage']:.3f}, "
-        f"{test['needs_review']:.0%} need review."
+        f"{test['accuracy']:.3f}, ECE {test['ece']:.3f} "
+        f"(noise floor {test['ece_noise_floor']:.3f}), Brier {test['brier']:.3f}, "
+        f"coverage {test['coverage']:.3f}, {test['needs_review']:.0%} need review."
     )

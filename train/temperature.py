@@ -19,3 +19,9 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
         return float(-(targets * log_softmax(logits / np.exp(log_temperature), axis=1)).sum())
 
     return float(np.exp(minimize_scalar(loss, bounds=(-3, 4), method="bounded").x))
+
+
+def tempered_log_loss(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The log loss that remains once a temperature has removed mere overconfidence."""
+    log_p = log_softmax(logits / fit_temperature(logits, labels), axis=1)
+    return float(-log_p[np.arange(len(labels)), labels].mean())

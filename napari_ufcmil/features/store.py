@@ -14,8 +14,6 @@ from ..slide.formats import files_of
 from ..slide.tree import tree_from_arrays, tree_to_arrays
 from .bag import Bag
 
-# Raise this when reading, tissue detection or encoding gives other features for equal settings.
-_METHOD_VERSION = 1
 _CHUNK_BYTES = 2**23
 _MIN_REMEMBERED_BYTES = 2**24
 # A file written this recently could change again within its file system's clock tick.
@@ -38,9 +36,9 @@ class FeatureStore:
 
     def path(self, key: BagKey) -> Path:
         tiling, encoder = key.pipeline.tiling, key.pipeline.encoder
-        # Spelled out, so that an encoder's name or origin does not split the store.
+        # Spelled out, so that an encoder's name or origin does not split the store. Any change
+        # to how features are made needs a setting, both here and for the models that rely on it.
         pipeline = text_digest(
-            _METHOD_VERSION,
             [float(mpp) for mpp in tiling.mpps],
             (tiling.patch_px, float(tiling.min_tissue_share), float(tiling.min_stain)),
             (encoder.weights_sha256, encoder.architecture, sorted(encoder.arguments.items())),

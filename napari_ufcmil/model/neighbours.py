@@ -1,7 +1,7 @@
 """TNAM, the topological neighbour attention module (Eq. 5 and 6).
 
-    score(k) = wᵀ (tanh(A_t z_k) ⊙ σ(A_s z_k))
-    z_n ← z_n + Σ_k softmax_k(score(k)) z_k,   k over patch n and its 8 grid neighbours
+score(k) = wᵀ (tanh(A_t z_k) ⊙ σ(A_s z_k))
+z_n ← z_n + Σ_k softmax_k(score(k)) z_k,   k over patch n and its 8 grid neighbours
 """
 
 import torch

@@ -32,6 +32,9 @@ class Slide:
     @property
     def mpp(self) -> float:
         """µm per base pixel; an error if unknown."""
+        return self.require_scale()
+
+    def require_scale(self) -> float:
         if self.scale.mpp is None:
             raise ScaleError(
                 f"{self.path}: the scale is unknown: {self.scale.note}. Give its µm/px: with "

@@ -53,7 +53,7 @@ def build_tree(finest_tissue: np.ndarray, tiling: Tiling, slide_mpp: float) -> P
     for level in range(len(tiling.mpps)):
         span = tiling.span(level)
         rows, columns = (side // span for side in finest_tissue.shape)
-        tissue = finest_tissue.reshape(rows, span, columns, span).any(axis=(1, 3))
+        tissue = finest_tissue.reshape(rows, span, columns, span).max(axis=(1, 3))
         if level == 0:
             cells = _z_ordered(np.argwhere(tissue))
             parent = np.full(len(cells), -1)

@@ -80,6 +80,10 @@ class Calibration:
         """Patches whose lesion probability is strictly above this are flagged."""
         return conformal_threshold(self.negative_maxima, self.alpha)
 
+    @property
+    def can_flag(self) -> bool:
+        return math.isfinite(self.flag_threshold)
+
 
 def _exact(alpha: float) -> Fraction:
     # In floating point 10 * (1 - 0.7) exceeds 3, and the rank would come out one too high.

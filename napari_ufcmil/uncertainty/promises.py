@@ -1,7 +1,5 @@
 """Each guarantee in one plain sentence, for the viewer, the exports and the commands."""
 
-import math
-
 from ..settings import Classes
 from .conformal import Calibration, patients_needed, smallest_alpha
 
@@ -34,7 +32,7 @@ def flag_promise(calibration: Calibration, classes: Classes) -> str:
     if classes.negative is None:
         return NO_NEGATIVE_CLASS
     negative = classes.names[classes.negative]
-    if math.isinf(calibration.flag_threshold):
+    if not calibration.can_flag:
         return (
             f"No patch can be flagged: α = {calibration.alpha:g} needs "
             f"{patients_needed(calibration.alpha)} “{negative}” calibration patients, and there "

@@ -1,0 +1,105 @@
+"""Set up napari-ufcmil in .venv, with nothing but Python, and then run it.
+
+python bootstrap.py demo [OPTIONS]   train on generated slides and open the viewer
+python bootstrap.py test [OPTIONS]   lint, types, import rules and tests (options go to pytest)
+python bootstrap.py install          only set up
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+
+QT_LIBRARIES = [
+    *("libgl1", "libgl1-mesa-dri", "libglx-mesa0", "libegl1", "libxkbcommon-x11-0"),
+    *("libdbus-1-3", "libfontconfig1", "libglib2.0-bin", "libxcb-cursor0", "libxcb-icccm4"),
+    *("libxcb-image0", "libxcb-keysyms1", "libxcb-randr0", "libxcb-render-util0"),
+    *("libxcb-shape0", "libxcb-xfixes0", "libxcb-xinerama0"),
+]
+VIRTUAL_SCREEN = ["xvfb", "xauth"]
+
+
+def run(*command: object, **environment: str) -> None:
+    words = [str(word) for word in command]
+    if status := subprocess.run(words, env=os.environ | environment, check=False).returncode:
+        print(f"Failed: {' '.join(words)}", file=sys.stderr)
+        sys.exit(status)
+
+
+def install_debian_packages(packages: list[str]) -> None:
+    if not (shutil.which("apt-get") and shutil.which("dpkg-query")):
+        return
+    query = ["dpkg-query", "--show", "--showformat=${Package}:${db:Status-Status} ", *packages]
+    states = subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()
+    missing = [package for package in packages if f"{package}:installed" not in states]
+    if not missing:
+        return
+    if os.geteuid() != 0 and not shutil.which("sudo"):
+        sys.exit(f"As root, run: apt-get install {' '.join(missing)}")
+    print(f"Installing system packages: {' '.join(missing)}", flush=True)
+    apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    sudo = [] if os.geteuid() == 0 else ["sudo"]
+    run(*sudo, *apt, "update")
+    run(*sudo, *apt, "install", "--yes", "--no-install-recommends", *missing)
+
+
+def install(extras: str) -> None:
+    """Install once for each state of pyproject.toml."""
+    stamp = VENV / f"installed-{extras}"
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    if not shutil.which("pip", path=BIN):
+        if not find_spec("ensurepip"):
+            install_debian_packages(["python3-venv"])
+        run(sys.executable, "-m", "venv", VENV)
+    print(f"Installing into {VENV}. PyTorch is large: this takes some minutes, once.", flush=True)
+    run(BIN / "python", "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[{extras}]")
+    stamp.write_text(wanted)
+
+
+def set_up_viewer() -> None:
+    if os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        install_debian_packages(QT_LIBRARIES)
+    install("pyqt5")
+
+
+def test(options: list[str]) -> None:
+    install_debian_packages(QT_LIBRARIES + VIRTUAL_SCREEN)
+    install("pyqt5,pyqt6,dev")
+    os.chdir(ROOT)
+    run(BIN / "ruff", "check")
+    run(BIN / "ruff", "format", "--check")
+    run(BIN / "mypy")
+    run(BIN / "lint-imports", "--no-cache")
+    screen = ["xvfb-run", "-a", "-s", "-screen 0 1600x1000x24"] if shutil.which("xvfb-run") else []
+    if not options:
+        run(*screen, BIN / "pytest", "tests/viewer", QT_API="pyqt6", PYTEST_QT_API="pyqt6")
+    run(*screen, BIN / "pytest", *options, QT_API="pyqt5", PYTEST_QT_API="pyqt5")
+
+
+def main(arguments: list[str]) -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036 (this script is what an older Python meets first)
+        sys.exit("napari-ufcmil needs Python 3.11 or newer.")
+    command, *options = arguments or [""]
+    if command == "test":
+        test(options)
+    elif command == "demo":
+        set_up_viewer()
+        run(BIN / "ufcmil", "demo", *options)
+    elif command == "install":
+        set_up_viewer()
+        print(f"The commands ufcmil and ufcmil-train are in {BIN}.")
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,138 @@
+"""The `ufcmil` command. Each subcommand imports only what it needs, so that help is instant."""
+
+import json
+import logging
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .console import (
+    SOME_FAILED,
+    UNUSABLE,
+    DeviceOption,
+    EncoderWeightsOption,
+    MppOption,
+    StoreOption,
+    new_app,
+    progress_bars,
+    run_app,
+)
+from .display import why_no_window
+from .errors import UfcmilError
+from .files import cache_dir
+
+app = new_app("See where UFC-MIL is in doubt on a whole-slide image.")
+_log = logging.getLogger("ufcmil")
+
+
+class Zoom(StrEnum):
+    full = "full"
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, typer.Option(help="Default: in your cache folder.")] = None,
+    view: Annotated[bool, typer.Option(help="Open the viewer; else only save a picture.")] = True,
+    device: DeviceOption = "auto",
+) -> None:
+    """Train on generated slides, then show an unseen one with its maps."""
+    from ufcmil_train.demo import Demo
+
+    files = Demo(out or cache_dir() / "demo")
+    if not files.ready:
+        with progress_bars() as progress:
+            files.build(device, progress)
+    _log.info(files.describe())
+    if view and (reason := why_no_window()):
+        _log.info(f"The picture shows the maps. {reason}")
+    elif view:
+        _launch(files.result, files.model, None, device)
+
+
+@app.command()
+def view(
+    path: Annotated[
+        Path | None, typer.Argument(help="A slide, a folder of slides, or a result folder.")
+    ] = None,
+    model: Annotated[Path | None, typer.Option(help="A model.ufcmil file.")] = None,
+    mpp: MppOption = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Open the viewer."""
+    _launch(path, model, mpp, device)
+
+
+@app.command()
+def info(
+    slide: Path,
+    mpp: MppOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show a slide's size, scale and pyramid."""
+    from .slide.formats import open_slide
+
+    with open_slide(slide, mpp) as opened:
+        source, scale, (width, height) = opened.source.info, opened.scale, opened.size
+    if as_json:
+        facts = {
+            "width": width,
+            "height": height,
+            "mpp": scale.mpp,
+            "mpp_origin": scale.origin,
+            "mpp_note": scale.note,
+            "levels": len(source.level_sizes),
+            "level_sizes": source.level_sizes,
+            "format": source.format,
+        }
+        print(json.dumps(facts))
+        return
+    stated = (
+        f"{scale.mpp:.4g} µm/px" if scale.mpp else f"unknown: {scale.note}. Give it with --mpp."
+    )
+    print(f"Format: {source.format}\nSize:   {width} x {height} px\nScale:  {stated}")
+    print("Levels:", ", ".join(f"{w} x {h}" for w, h in source.level_sizes))
+    if scale.mpp and scale.note:
+        _log.warning(scale.note)
+
+
+@app.command()
+def predict(
+    slides: Annotated[list[Path], typer.Argument(help="Slides, or folders of slides.")],
+    model: Annotated[Path, typer.Option(help="A model.ufcmil file.")],
+    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    mpp: MppOption = None,
+    alpha: Annotated[float | None, typer.Option(help="Default: the model's own.")] = None,
+    zoom: Annotated[Zoom, typer.Option(help="full encodes every tissue patch.")] = Zoom.full,
+    device: DeviceOption = "auto",
+    store: StoreOption = None,
+    encoder_weights: EncoderWeightsOption = None,
+) -> None:
+    """Write a verdict, patch scores and flagged regions for each slide."""
+    from .analysis import Analyser
+    from .batch import predict_slides, slides_by_id
+
+    found = slides_by_id(slides)
+    analyser = Analyser(
+        model, device=device, alpha=alpha, store=store, encoder_weights=encoder_weights
+    )
+    with progress_bars() as progress:
+        failed = predict_slides(analyser, found, out, mpp, progress)
+    if failed:
+        raise typer.Exit(UNUSABLE if failed == len(found) else SOME_FAILED)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    run_app(app, arguments)
+
+
+def _launch(path: Path | None, model: Path | None, mpp: float | None, device: str) -> None:
+    for given in (path, model):
+        if given and not given.exists():
+            raise UfcmilError(f"{given}: there is no such file or folder. Check the path.")
+    if reason := why_no_window():
+        raise UfcmilError(reason)
+    from .plugin.launch import run_viewer
+
+    run_viewer(path, model, mpp, device)

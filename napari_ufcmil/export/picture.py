@@ -1,0 +1,59 @@
+"""A slide and its maps as one picture, for computers without a display."""
+
+import math
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from ..files import atomic_path
+from ..maps import PatchMap, Ramp, patch_maps
+from ..result import Result
+from ..slide.slide import Slide
+from ..summary import summarise
+
+_THUMBNAIL_PX = 800
+_COLUMNS = 3
+
+
+def write_picture(path: Path, slide: Slide, result: Result) -> None:
+    width, height = slide.size
+    downsample = max(1, max(slide.size) / _THUMBNAIL_PX)
+    size = (math.ceil(width / downsample), math.ceil(height / downsample))
+    thumbnail = slide.read_downsampled(0, 0, downsample, size)
+    maps = patch_maps(result)
+    rows = math.ceil(len(maps) / _COLUMNS)
+    figure = Figure((14, 1.2 + 4.4 * rows), layout="constrained")
+    for position, patch_map in enumerate(maps, 1):
+        axes = figure.add_subplot(rows, _COLUMNS, position)
+        axes.imshow(thumbnail, extent=(0, size[0] * downsample, size[1] * downsample, 0))
+        _draw_map(axes, patch_map)
+        axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
+    summary = summarise(result)
+    lines = (f"Verdict: {summary.verdict}. {summary.confidence}", summary.promise, summary.flags)
+    text = "\n".join(textwrap.fill(line, 170) for line in (*result.warnings, *lines))
+    figure.suptitle(text, x=0.01, ha="left", fontsize=11, parse_math=False)
+    with atomic_path(path) as partial:
+        figure.savefig(partial, format="png", dpi=100)
+
+
+def _draw_map(axes: Axes, patch_map: PatchMap) -> None:
+    bottom, right = np.array(patch_map.grid.shape) * patch_map.level.size_base_px
+    axes.imshow(patch_map.rgba(), extent=(0, right, bottom, 0), interpolation="nearest")
+    axes.set_title(patch_map.name, fontsize=11, parse_math=False)
+    legend = patch_map.legend
+    if isinstance(legend, Ramp):
+        scale = ScalarMappable(Normalize(0, 1), ListedColormap(legend.colours))
+        place = axes.inset_axes((0.15, -0.07, 0.7, 0.04))
+        bar = axes.figure.colorbar(scale, place, orientation="horizontal")
+        bar.set_ticks([0, 1], labels=[legend.low, legend.high])
+    else:
+        handles = [Patch(color=colour, label=name.replace("$", r"\$")) for name, colour in legend]
+        axes.legend(
+            handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False
+        )

@@ -1,0 +1,78 @@
+"""`predictions.csv` and `patches.csv`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import SlideError
+from ..result import Result
+from ..settings import Classes
+from ..summary import verdict_name
+from .csv_file import write_csv
+
+Row = dict[str, object]
+
+
+def prediction_row(slide_id: str, result: Result) -> Row:
+    classes, probabilities = result.card.classes, result.probabilities.tolist()
+    return {
+        "slide_id": slide_id,
+        "status": "ok",
+        "prediction": classes.names[result.prediction],
+        "confidence": probabilities[result.prediction],
+        **dict(zip(_probability_columns(classes), probabilities, strict=True)),
+        "prediction_set": _joined(classes, result.prediction_set),
+        "verdict": verdict_name(result),
+        "unfamiliar": "not checked",
+        "patches_encoded": result.patches_encoded,
+        "alpha": result.calibration.alpha if result.calibration else "",
+        "note": " ".join(result.warnings),
+    }
+
+
+def failure_row(slide_id: str, error: SlideError) -> Row:
+    return {"slide_id": slide_id, "status": error.status, "note": str(error)}
+
+
+def write_predictions(path: Path, classes: Classes, rows: Sequence[Row]) -> None:
+    header = [
+        *("slide_id", "status", "prediction", "confidence", *_probability_columns(classes)),
+        *("prediction_set", "verdict", "unfamiliar", "patches_encoded", "alpha", "note"),
+    ]
+    write_csv(path, header, ([row.get(column, "") for column in header] for row in rows))
+
+
+def write_patches(path: Path, result: Result) -> None:
+    header = [
+        *("level", "mpp", "x", "y", "size", *_probability_columns(result.card.classes), "entropy"),
+        *("prediction_set", "flagged", "cannot_rule_out", "encoded", "transfer_set_no_guarantee"),
+    ]
+    levels = range(len(result.tree))
+    write_csv(path, header, (row for level in levels for row in _patch_rows(result, level)))
+
+
+def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
+    level, classes = result.tree[index], result.card.classes
+    finest = index == len(result.tree) - 1
+    flagged = result.flagged() if finest else None
+    transferred = result.transferred_sets() if finest else None
+    probabilities = result.patch_probabilities(index).tolist()
+    entropies = result.patch_entropy(index).tolist()
+    for n, (x, y, _, _) in enumerate(level.boxes()[level.tissue].tolist()):
+        sets: list[object] = ["", "", ""]
+        if flagged is not None:
+            # Without annotations no lesion class is ever ruled out.
+            members = [c != classes.negative or not flagged[n] for c in range(len(classes.names))]
+            sets = [_joined(classes, members), bool(flagged[n]), True]
+        transfer = "" if transferred is None else _joined(classes, transferred[n])
+        place = [index, level.mpp, x, y, round(level.size_base_px)]
+        yield [*place, *probabilities[n], entropies[n], *sets, True, transfer]
+
+
+def _probability_columns(classes: Classes) -> list[str]:
+    return [f"p_{name}" for name in classes.names]
+
+
+def _joined(classes: Classes, members: Sequence[bool] | np.ndarray) -> str:
+    return ";".join(name for name, member in zip(classes.names, members, strict=True) if member)

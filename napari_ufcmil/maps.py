@@ -1,0 +1,142 @@
+"""A result as maps with one pixel per patch. Colour scales are absolute, never by percentile."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import colormaps
+
+from .result import Result
+from .slide.tree import PatchLevel
+from .uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
+
+Rgba = tuple[float, float, float, float]
+
+# From the Okabe-Ito palette, which stays distinct with any kind of colour blindness.
+_YELLOW, _BLUE, _GREEN, _ORANGE, _SKY, _VERMILION = (
+    (0.94, 0.89, 0.26),
+    (0.0, 0.45, 0.70),
+    (0.0, 0.62, 0.45),
+    (0.90, 0.62, 0.0),
+    (0.34, 0.71, 0.91),
+    (0.84, 0.37, 0.0),
+)
+_FLAGGED = (*_YELLOW, 0.7)
+_UNFLAGGED = (*_BLUE, 0.15)
+_SEVERAL = (*_GREEN, 0.55)
+_EMPTY = (0.1, 0.1, 0.1, 0.55)
+_LESION_COLOURS = (_YELLOW, _VERMILION, _SKY, _ORANGE)
+_UNPAINTED = "Unpainted areas were taken as glass and not assessed."
+
+
+@dataclass(frozen=True, eq=False)
+class Ramp:
+    """`colours` is `[K, 4]` RGBA, evenly spaced from 0 to 1."""
+
+    name: str
+    colours: np.ndarray
+    low: str
+    high: str
+
+
+@dataclass(frozen=True, eq=False)
+class PatchMap:
+    """With a `Ramp`, `grid` holds 0 to 1, and NaN where nothing was assessed.
+
+    With categories (name, colour), it holds their 1-based index, and 0 where nothing was assessed.
+    """
+
+    name: str
+    description: str
+    level: PatchLevel
+    grid: np.ndarray
+    legend: Ramp | tuple[tuple[str, Rgba], ...]
+
+    def rgba(self) -> np.ndarray:
+        if not isinstance(self.legend, Ramp):
+            return np.array([(0, 0, 0, 0), *(colour for _, colour in self.legend)])[self.grid]
+        steps = np.rint(np.nan_to_num(self.grid) * (len(self.legend.colours) - 1)).astype(int)
+        return self.legend.colours[steps] * np.isfinite(self.grid)[..., None]
+
+
+def _ramp(name: str, colour_map: str, low: str, high: str) -> Ramp:
+    steps = np.linspace(0, 1, 64)
+    colours = colormaps[colour_map](steps)
+    # Low values fade so that the tissue stays readable, but never to the nothing of "not assessed".
+    colours[:, 3] = 0.18 + 0.55 * steps
+    return Ramp(name, colours, low, high)
+
+
+_ENTROPY = _ramp("ufcmil entropy", "viridis", "0 sure", "1 in doubt")
+_PROBABILITY = _ramp("ufcmil probability", "cividis", "0", "1")
+
+
+def patch_maps(result: Result) -> list[PatchMap]:
+    """Entropy for each level so far; once complete, also probability and the conformal sets."""
+    maps = [_entropy_map(result, level) for level in range(len(result.patch_logits))]
+    if result.complete:
+        maps += [_probability_map(result), *_flag_map(result), *_transfer_map(result)]
+    return maps
+
+
+def _entropy_map(result: Result, index: int) -> PatchMap:
+    level = result.tree[index]
+    return PatchMap(
+        f"Entropy at {level.mpp:.3g} µm/px",
+        f"Where the model is in doubt at this magnification. {_UNPAINTED}",
+        level,
+        level.to_grid(result.patch_entropy(index).astype(np.float32), np.nan),
+        _ENTROPY,
+    )
+
+
+def _probability_map(result: Result) -> PatchMap:
+    name, note, values = "Lesion probability", "", result.lesion_probability(-1)
+    if values is None:
+        name = f"Probability of {result.card.classes.names[result.prediction]}"
+        note, values = f" {NO_NEGATIVE_CLASS}", result.patch_probabilities(-1)[:, result.prediction]
+    level = result.tree[-1]
+    return PatchMap(
+        name,
+        f"Each finest patch's score; unlike the slide's, it is not calibrated.{note} {_UNPAINTED}",
+        level,
+        level.to_grid(values.astype(np.float32), np.nan),
+        _PROBABILITY,
+    )
+
+
+def _flag_map(result: Result) -> list[PatchMap]:
+    flagged = result.flagged()
+    if flagged is None:
+        return []
+    level = result.tree[-1]
+    grid = level.to_grid(np.where(flagged, 1, 2).astype(np.uint8), 0)
+    legend = (("flagged", _FLAGGED), ("not flagged, not ruled out", _UNFLAGGED))
+    description = f"Patches that score above the threshold set on negative slides. {_UNPAINTED}"
+    return [PatchMap("Conformal sets: flagged", description, level, grid, legend)]
+
+
+def _transfer_map(result: Result) -> list[PatchMap]:
+    sets, classes = result.transferred_sets(), result.card.classes
+    if sets is None:
+        return []
+    lesions = [name for index, name in enumerate(classes.names) if index != classes.negative]
+    colours = {
+        name: (*_LESION_COLOURS[n % len(_LESION_COLOURS)], 0.7) for n, name in enumerate(lesions)
+    }
+    legend = (
+        *((f"only {name}", colours.get(name, _UNFLAGGED)) for name in classes.names),
+        ("several classes", _SEVERAL),
+        ("no class", _EMPTY),
+    )
+    sizes, count = sets.sum(1), len(classes.names)
+    states = np.select([sizes == 1, sizes > 1], [sets.argmax(1) + 1, count + 1], count + 2)
+    level = result.tree[-1]
+    return [
+        PatchMap(
+            f"Threshold transfer ({NO_PATCH_GUARANTEE})",
+            f"The slide's thresholds applied to patches; they may cover far fewer. {_UNPAINTED}",
+            level,
+            level.to_grid(states.astype(np.uint16), 0),
+            legend,
+        )
+    ]

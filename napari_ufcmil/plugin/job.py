@@ -1,0 +1,72 @@
+"""Work on a background thread, with progress and cancelling."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from qtpy.QtCore import QCoreApplication, QObject, Qt, Signal
+
+from ..errors import UfcmilError
+from ..progress import Progress
+
+_REPORT_EVERY_SECONDS = 0.1
+
+
+class _CancelledError(BaseException):
+    """Not an Exception, so that no decoder's error handling takes it for its own."""
+
+
+class Job(QObject):
+    """Signals arrive on the interface's thread, and none arrives after `cancel`."""
+
+    progressed = Signal(str, float, float)
+    yielded = Signal(object)
+    failed = Signal(object)
+    finished = Signal()
+    _posted = Signal(str, tuple)
+
+    def __init__(self, work: Callable[[Progress], Iterable[object] | None]) -> None:
+        super().__init__()
+        self._work = work
+        self._cancelled = threading.Event()
+        self._reported = ("", 0.0)
+        self._thread = threading.Thread(target=self._run, name="ufcmil-job")
+        self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+        QCoreApplication.instance().aboutToQuit.connect(self.cancel)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def _run(self) -> None:
+        try:
+            for item in self._work(self._report) or ():
+                self._post("yielded", item)
+        except _CancelledError:
+            return
+        except UfcmilError as error:
+            self._post("failed", error)
+        except Exception as error:
+            logging.getLogger("ufcmil").exception("Unexpected error")
+            self._post("failed", UfcmilError(f"Unexpected {type(error).__name__}: {error}"))
+        self._post("finished")
+
+    def _report(self, stage: str, done: float, total: float) -> None:
+        if self._cancelled.is_set() or not threading.main_thread().is_alive():
+            raise _CancelledError
+        last_stage, last_time = self._reported
+        if stage != last_stage or time.monotonic() - last_time > _REPORT_EVERY_SECONDS:
+            self._reported = (stage, time.monotonic())
+            self._post("progressed", stage, float(done), float(total))
+
+    def _post(self, signal: str, *arguments: object) -> None:
+        with suppress(RuntimeError):  # Qt has already destroyed this object at exit
+            self._posted.emit(signal, arguments)
+
+    def _deliver(self, signal: str, arguments: tuple[object, ...]) -> None:
+        if not self._cancelled.is_set():
+            getattr(self, signal).emit(*arguments)

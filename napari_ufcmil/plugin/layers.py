@@ -1,0 +1,173 @@
+"""Slides and maps as napari layers. Plain functions on a viewer model, with no Qt in them.
+
+World coordinates are µm (pixels while the scale is unknown), with the centre of the slide's first
+pixel at the origin.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from napari.components import ViewerModel
+from napari.layers import Layer
+from napari.utils.colormaps import Colormap, DirectLabelColormap
+
+from ..maps import PatchMap, Ramp, patch_maps
+from ..result import Result
+from ..slide.formats import slide_id
+from ..slide.overview import Overview
+from ..slide.slide import Slide
+from .lazy_level import LazyLevel
+
+LayerData = tuple[Any, dict[str, Any], str]
+
+_KEY = "ufcmil"
+
+
+@dataclass(eq=False)
+class ViewedSlide:
+    """What a slide's layer knows. Its maps' layers point back to it."""
+
+    slide: Slide
+    overview: Overview
+    result: Result | None = None
+
+    def __deepcopy__(self, memo: object) -> "ViewedSlide":
+        # napari copies metadata when a layer is duplicated, and an open file cannot be copied.
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class ShownMap:
+    owner: ViewedSlide
+    patch_map: PatchMap
+
+
+def slide_layers(slide: Slide, result: Result | None = None) -> list[LayerData]:
+    """A lazy multiscale layer for the slide, and a layer for each map of its result."""
+    viewed = ViewedSlide(slide, Overview(slide), result)
+    levels = [
+        LazyLevel(partial(reader.read_level, level), size)
+        for reader, sizes in (
+            (slide, slide.source.info.level_sizes),
+            (viewed.overview, viewed.overview.level_sizes),
+        )
+        for level, size in enumerate(sizes)
+    ]
+    options = {
+        "name": slide_id(slide.path.name),
+        "rgb": True,
+        "multiscale": True,
+        "contrast_limits": (0, 255),
+        "interpolation2d": "linear",
+        "metadata": {_KEY: viewed},
+        **_slide_placement(slide),
+    }
+    maps = _map_layers(viewed, result) if result else []
+    return [(levels, options, "image"), *maps]
+
+
+def add_layers(viewer: ViewerModel, layers: list[LayerData]) -> list[Layer]:
+    show_scale_bar(viewer)
+    return [getattr(viewer, f"add_{kind}")(data, **options) for data, options, kind in layers]
+
+
+def show_scale_bar(viewer: ViewerModel) -> None:
+    viewer.canvas.overlays.scale_bar.visible = True
+
+
+def slide_in(metadata: dict[str, Any]) -> ViewedSlide | None:
+    held = metadata.get(_KEY)
+    return held if isinstance(held, ViewedSlide) else None
+
+
+def map_of(layer: Layer) -> ShownMap | None:
+    held = layer.metadata.get(_KEY)
+    return held if isinstance(held, ShownMap) else None
+
+
+def open_slides(viewer: ViewerModel) -> dict[ViewedSlide, Layer]:
+    return {viewed: layer for layer in viewer.layers if (viewed := slide_in(layer.metadata))}
+
+
+def open_maps(viewer: ViewerModel, viewed: ViewedSlide | None) -> list[tuple[PatchMap, Layer]]:
+    found = ((map_of(layer), layer) for layer in viewer.layers)
+    return [(shown.patch_map, layer) for shown, layer in found if shown and shown.owner is viewed]
+
+
+def show_result(viewer: ViewerModel, viewed: ViewedSlide, result: Result | None) -> None:
+    """Replace a slide's maps; None only removes them."""
+    viewed.result = result
+    for _, layer in open_maps(viewer, viewed):
+        viewer.layers.remove(layer)
+    if result:
+        add_layers(viewer, _map_layers(viewed, result))
+        # A selected Labels layer would take the mouse and keys for painting.
+        viewer.layers.selection.active = open_slides(viewer)[viewed]
+
+
+def show_only_map(viewer: ViewerModel, viewed: ViewedSlide, name: str | None) -> None:
+    for patch_map, layer in open_maps(viewer, viewed):
+        layer.visible = patch_map.name == name
+
+
+def show_only_slide(viewer: ViewerModel, viewed: ViewedSlide) -> None:
+    """Slides all start at the origin, so another's maps would lie on this one's tissue."""
+    for other, layer in open_slides(viewer).items():
+        layer.visible = other is viewed
+        if other is not viewed:
+            show_only_map(viewer, other, None)
+
+
+def set_scale(viewer: ViewerModel, viewed: ViewedSlide, mpp: float | None) -> None:
+    """Maps made at another scale were made from other patches, so they go."""
+    slide = viewed.slide.with_mpp(mpp)
+    if slide.scale.mpp == viewed.slide.scale.mpp:
+        return
+    show_result(viewer, viewed, None)
+    viewed.slide = slide
+    layer = open_slides(viewer)[viewed]
+    for name, value in _slide_placement(slide).items():
+        setattr(layer, name, value)
+    viewer.reset_view()
+
+
+def _slide_placement(slide: Slide) -> dict[str, Any]:
+    mpp = slide.scale.mpp
+    return {"scale": (mpp or 1,) * 2, "units": ("um" if mpp else "pixel",) * 2}
+
+
+def _map_layers(viewed: ViewedSlide, result: Result) -> list[LayerData]:
+    maps = patch_maps(result)
+    finest_entropy = maps[len(result.patch_logits) - 1]
+    return [_map_layer(viewed, result, each, each is finest_entropy) for each in maps]
+
+
+def _map_layer(
+    viewed: ViewedSlide, result: Result, patch_map: PatchMap, visible: bool
+) -> LayerData:
+    mpp = result.slide.mpp
+    patch_um = patch_map.level.size_base_px * mpp
+    options = {
+        "name": patch_map.name + (" (demo model)" if result.card.generated_tissue else ""),
+        "scale": (patch_um,) * 2,
+        # napari puts pixel centres, not corners, at whole coordinates.
+        "translate": ((patch_um - mpp) / 2,) * 2,
+        "units": ("um",) * 2,
+        "opacity": 1.0,
+        "blending": "translucent_no_depth",
+        "visible": visible,
+        "metadata": {_KEY: ShownMap(viewed, patch_map)},
+    }
+    legend = patch_map.legend
+    if isinstance(legend, Ramp):
+        options |= {
+            "colormap": Colormap(legend.colours, name=legend.name, nan_color="transparent"),
+            "contrast_limits": (0, 1),
+            "interpolation2d": "nearest",
+        }
+        return patch_map.grid, options, "image"
+    colours = {index: colour for index, (_, colour) in enumerate(legend, 1)}
+    options["colormap"] = DirectLabelColormap(color_dict=colours | {None: "transparent"})
+    options["features"] = {"index": list(colours), "set": [name for name, _ in legend]}
+    return patch_map.grid, options, "labels"

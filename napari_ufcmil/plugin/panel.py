@@ -1,0 +1,234 @@
+"""The dock widget. It wires the viewer, the form and the analysis together."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from napari.utils.events import Event
+from napari.viewer import Viewer
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QPushButton, QScrollArea, QWidget
+
+from ..errors import EncoderError, UfcmilError
+from ..progress import Progress
+from ..result import Result, is_result_folder
+from ..slide.formats import SUFFIXES, find_slides
+from . import layers
+from .form import Form
+from .job import Job
+from .layers import ViewedSlide
+from .overviews import build_overviews
+from .reader import read_layers
+from .widgets import ERROR_STYLE, Legend, ProgressView, Text, VerdictCard, stack
+
+_NO_MAP = "No map"
+
+
+class AnalysisPanel(QScrollArea):
+    def __init__(self, napari_viewer: Viewer) -> None:
+        super().__init__()
+        # napari hands plugins a proxy that wraps each object anew, which would break identity.
+        self._viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self._viewed: ViewedSlide | None = None
+        self._folder: list[Path] = []
+        self._folder_mpp: float | None = None
+        self._choices: list[ViewedSlide | Path] = []
+        self._job: Job | None = None
+
+        self.form = Form()
+        self.open_button = QPushButton("Open slide…")
+        self.run_button = QPushButton("Run")
+        self.cancel_button = QPushButton("Cancel")
+        self.progress = ProgressView()
+        self.error = Text(ERROR_STYLE)
+        self.card = VerdictCard()
+        self.map_choice = QComboBox()
+        self.legend = Legend()
+        self._lay_out()
+
+        self.open_button.clicked.connect(self._ask_for_slide)
+        self.run_button.clicked.connect(self.run)
+        self.cancel_button.clicked.connect(self.cancel)
+        self.form.slide.activated.connect(self._choose_slide)
+        self.form.scale.editingFinished.connect(self._scale_edited)
+        self.map_choice.activated.connect(self._choose_map)
+        self._viewer.layers.events.inserted.connect(self._layer_added)
+        self._viewer.layers.events.removed.connect(self._layer_removed)
+        for layer in self._viewer.layers:
+            layer.events.visible.connect(self._refresh_maps)
+        self._select(next(reversed(layers.open_slides(self._viewer)), None))
+
+    @property
+    def running(self) -> bool:
+        return self._job is not None
+
+    def open(self, path: Path, mpp: float | None = None) -> None:
+        """Show a slide, a result folder, or the first of a folder of slides, alone."""
+        with self._showing_errors():
+            if path.is_dir() and not is_result_folder(path):
+                self._folder, self._folder_mpp = find_slides(path), mpp
+                path = self._folder[0]
+            added = read_layers(path, mpp)
+            for layer in layers.open_slides(self._viewer).values():
+                self._viewer.layers.remove(layer)
+            slide_layer, *_ = layers.add_layers(self._viewer, added)
+            self._viewer.layers.selection.active = slide_layer
+            self._viewer.reset_view()
+            build_overviews(self._viewer, added)
+        self._refresh()
+
+    def run(self) -> None:
+        with self._showing_errors():
+            viewed = self._viewed
+            if viewed is None:
+                raise UfcmilError("Open a slide first, with “Open slide…”.")
+            model, weights = self.form.model_file, self.form.encoder_weights_file
+            layers.set_scale(self._viewer, viewed, self.form.given_mpp)
+            slide, device = viewed.slide, self.form.device.value
+            slide.require_scale()
+
+            def analyse(progress: Progress) -> Iterator[Result]:
+                # Importing torch takes seconds, so it happens here, off the interface's thread.
+                from ..analysis import Analyser
+
+                analyser = Analyser(model, device=device, encoder_weights=weights)
+                yield from analyser.stream(slide, progress)
+
+            self.cancel()
+            layers.show_result(self._viewer, viewed, None)
+            self._job = job = Job(analyse)
+            job.progressed.connect(self.progress.report)
+            job.yielded.connect(self._show_result)
+            job.failed.connect(self._show_error)
+            job.finished.connect(self.cancel)
+            self.destroyed.connect(job.cancel)
+            self.progress.report("Loading the model", 0, 0)
+            job.start()
+        self._refresh()
+
+    def cancel(self) -> None:
+        """Stop waiting at once; the worker ends at its next batch."""
+        if self._job:
+            self._job.cancel()
+        self._job = None
+        self.progress.hide()
+        self._refresh()
+
+    def _lay_out(self) -> None:
+        buttons = QWidget()
+        row = QHBoxLayout(buttons)
+        row.setContentsMargins(0, 0, 0, 0)
+        for button in (self.open_button, self.run_button, self.cancel_button):
+            row.addWidget(button)
+        notice = Text("font-size: 10px;")
+        content = QWidget()
+        parts = (self.progress, self.error, self.card, self.map_choice, self.legend)
+        column = stack(content, self.form, buttons, *parts)
+        column.setContentsMargins(6, 6, 6, 6)
+        column.addStretch()
+        column.addWidget(notice)
+        notice.say("For research; not a medical device.")
+        self.map_choice.setSizeAdjustPolicy(self.form.slide.sizeAdjustPolicy())
+        self.setWidget(content)
+        self.setWidgetResizable(True)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setMinimumWidth(360)
+
+    @contextmanager
+    def _showing_errors(self) -> Iterator[None]:
+        self.error.say("")
+        try:
+            yield
+        except UfcmilError as error:
+            self._show_error(error)
+
+    def _show_error(self, error: UfcmilError) -> None:
+        message = str(error)
+        if isinstance(error, EncoderError):
+            self.form.offer_encoder_weights()
+            message = message.replace("with --encoder-weights", "in the Weights field")
+        self.error.say(message)
+
+    def _show_result(self, result: Result) -> None:
+        if self._viewed:
+            layers.show_result(self._viewer, self._viewed, result)
+        self._refresh()
+
+    def _ask_for_slide(self) -> None:
+        patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
+        start = str(self._viewed.slide.path.parent) if self._viewed else ""
+        path, _ = QFileDialog.getOpenFileName(
+            self, "Open a slide", start, f"Slides ({patterns});;All files (*)"
+        )
+        if path:
+            self.open(Path(path))
+
+    def _choose_slide(self, index: int) -> None:
+        choice = self._choices[index]
+        if isinstance(choice, Path):
+            self.open(choice, self._folder_mpp)
+        elif choice is not self._viewed:
+            self._select(choice)
+
+    def _choose_map(self, index: int) -> None:
+        if self._viewed:
+            layers.show_only_map(self._viewer, self._viewed, self.map_choice.itemText(index))
+
+    def _scale_edited(self) -> None:
+        if self._viewed and self.form.scale.isModified():
+            self.form.scale.setModified(False)
+            with self._showing_errors():
+                layers.set_scale(self._viewer, self._viewed, self.form.given_mpp)
+            self._refresh()
+
+    def _layer_added(self, event: Event) -> None:
+        layer = event.value
+        layer.events.visible.connect(self._refresh_maps)
+        if viewed := layers.slide_in(layer.metadata):
+            self._select(viewed)
+        else:
+            self._refresh_maps()
+
+    def _layer_removed(self, event: Event) -> None:
+        viewed = layers.slide_in(event.value.metadata)
+        remaining = layers.open_slides(self._viewer)
+        if viewed and viewed not in remaining:
+            layers.show_result(self._viewer, viewed, None)
+            if viewed is self._viewed:
+                self._select(next(reversed(remaining), None))
+        self._refresh()
+
+    def _select(self, viewed: ViewedSlide | None) -> None:
+        """A run belongs to one slide, and ends when another is chosen."""
+        self._viewed = viewed
+        self.error.say("")
+        self.form.show_scale(viewed.slide if viewed else None)
+        if viewed:
+            layers.show_only_slide(self._viewer, viewed)
+        self.cancel()
+
+    def _refresh(self) -> None:
+        viewed, shown = self._viewed, layers.open_slides(self._viewer)
+        by_path = {each.slide.path: each for each in shown}
+        self._choices = [by_path.get(path, path) for path in self._folder]
+        self._choices += [each for each in shown if each not in self._choices]
+        self.form.slide.clear()
+        self.form.slide.addItems(
+            [(each if isinstance(each, Path) else each.slide.path).name for each in self._choices]
+        )
+        self.form.slide.setCurrentIndex(self._choices.index(viewed) if viewed in shown else -1)
+        self.form.setEnabled(not self.running)
+        self.run_button.setEnabled(not self.running)
+        self.cancel_button.setEnabled(self.running)
+        self.card.show_result(viewed.result if viewed else None)
+        self._refresh_maps()
+
+    def _refresh_maps(self) -> None:
+        """The list and the legend follow the layers, however those were shown or hidden."""
+        maps = layers.open_maps(self._viewer, self._viewed)
+        top = next((patch_map for patch_map, layer in reversed(maps) if layer.visible), None)
+        self.map_choice.clear()
+        self.map_choice.addItems([*(patch_map.name for patch_map, _ in maps), _NO_MAP])
+        self.map_choice.setCurrentText(top.name if top else _NO_MAP)
+        self.map_choice.setVisible(bool(maps))
+        self.legend.show_map(top)

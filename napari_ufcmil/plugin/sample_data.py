@@ -1,0 +1,14 @@
+"""napari's sample data hook."""
+
+from ..files import cache_dir
+from ..generated import generate_slide
+from .layers import LayerData
+from .reader import read_for_napari
+
+
+def generated_slide() -> list[LayerData]:
+    """A slide with two lesions that the demo model has never seen."""
+    path = cache_dir() / "samples" / "generated-sample.ome.tiff"
+    if not path.exists():
+        generate_slide(seed=2000, lesions=2).save(path)
+    return read_for_napari(str(path))

@@ -1,0 +1,143 @@
+"""Small slides, cohorts and results for tests."""
+
+import csv
+
+import numpy as np
+import tifffile
+import torch
+from PIL import Image
+
+from napari_ufcmil import cli
+from napari_ufcmil.card import ModelCard
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.result import Result, SlideRecord
+from napari_ufcmil.settings import Classes, EncoderSpec, NetworkSettings, Pipeline, Tiling
+from napari_ufcmil.slide.tree import build_tree
+from napari_ufcmil.uncertainty.conformal import Calibration
+from ufcmil_train import cli as train_cli
+
+CPU = torch.device("cpu")
+TINY_ENCODER = "test_resnet"
+TILING = Tiling((2.0, 1.0, 0.5), 32)
+GLASS, PINK = (242, 241, 243), (225, 150, 200)
+LESION_COLOURS = {"tumour": (90, 40, 140), "other": (200, 60, 60)}
+# left, top, right, bottom
+TISSUE_BOX, LESION_BOX = (0, 0, 352, 256), (128, 64, 256, 192)
+FIT_ARGUMENTS = ["--epochs", 25, "--split", "8,2,4,2"]
+
+
+def slide_pixels(label="normal", seed=0):
+    """512 x 384 px of glass, with a block of tissue and, unless normal, a lesion in it."""
+    random = np.random.default_rng(seed)
+    pixels = np.full((384, 512, 3), GLASS, np.uint8)
+    for box, colour in ((TISSUE_BOX, PINK), (LESION_BOX, LESION_COLOURS.get(label))):
+        if colour:
+            area = pixels[box[1] : box[3], box[0] : box[2]]
+            area[:] = random.normal(colour, 12, area.shape).clip(0, 255)
+    return pixels
+
+
+def write_tiff(path, pixels, mpp=0.5, reductions=(), **options):
+    """A pyramid whose levels are pages of their own, as OpenSlide's generic reader expects."""
+    options = {"tile": (128, 128), "photometric": "rgb", "metadata": None} | options
+    if mpp:
+        options |= {"resolution": (1e4 / mpp, 1e4 / mpp), "resolutionunit": "CENTIMETER"}
+    with tifffile.TiffWriter(path) as writer:
+        writer.write(pixels, **options)
+        for factor in reductions:
+            size = (int(pixels.shape[1] / factor), int(pixels.shape[0] / factor))
+            reduced = Image.fromarray(pixels).resize(size, Image.Resampling.BOX)
+            writer.write(np.asarray(reduced), subfiletype=1, **options)
+    return path
+
+
+def write_huge_tiff(path, size, mpp, marks):
+    """One sparse level: glass, but for 256 px tiles of tissue at the given (row, column)."""
+    tile = np.full((256, 256, 3), PINK, np.uint8)
+    rows, columns = -(-size[1] // 256), -(-size[0] // 256)
+    stored = {(0, 0): np.full_like(tile, 255)} | dict.fromkeys(marks, tile)
+    tiles = (stored.get(cell) for cell in np.ndindex(rows, columns))
+    tifffile.imwrite(
+        path,
+        tiles,
+        shape=(size[1], size[0], 3),
+        dtype=np.uint8,
+        tile=(256, 256),
+        photometric="rgb",
+        resolution=(1e4 / mpp, 1e4 / mpp),
+        resolutionunit="CENTIMETER",
+    )
+    return path
+
+
+def make_cohort(folder, labels):
+    (folder / "slides").mkdir()
+    lines = ["slide_id,patient_id,label"]
+    for index, label in enumerate(labels):
+        write_tiff(folder / "slides" / f"{index:03}.tiff", slide_pixels(label, index))
+        lines.append(f"{index:03},patient-{index},{label}")
+    (folder / "labels.csv").write_text("\n".join(lines))
+    return folder
+
+
+def extract_arguments(cohort, weights):
+    return [
+        *("--labels", cohort / "labels.csv", "--slides", cohort / "slides", "--patch-size", 32),
+        *("--encoder", TINY_ENCODER, "--encoder-weights", weights, "--device", "cpu"),
+    ]
+
+
+def train_arguments(cohort, weights):
+    return [*extract_arguments(cohort, weights), *FIT_ARGUMENTS]
+
+
+def _status(main, arguments):
+    try:
+        main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code
+    raise AssertionError("the command returned without an exit status")
+
+
+def ufcmil(*arguments):
+    return _status(cli.main, arguments)
+
+
+def ufcmil_train(*arguments):
+    return _status(train_cli.main, arguments)
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def random_bag(rows, columns, feature_dim, seed=0, tiling=TILING):
+    """A bag over a grid of finest patches, all tissue."""
+    tree = build_tree(np.ones((rows, columns), bool), tiling, 0.5)
+    random = np.random.default_rng(seed)
+    shapes = [(level.tissue.sum(), feature_dim) for level in tree]
+    return Bag(
+        tree, tuple(random.standard_normal(s, np.float32).astype(np.float16) for s in shapes)
+    )
+
+
+def hand_made_result(lesion, slide_p=0.9, slide=None, tiling=TILING, names=("normal", "tumour")):
+    """A result from a grid of finest lesion probabilities, NaN for glass.
+
+    At its α of 0.2 both class thresholds are 0.4, and the flag threshold is 0.7.
+    """
+    slide = slide or SlideRecord("slide.tiff", "0" * 64, (512, 384), 0.5)
+    tree = build_tree(np.isfinite(lesion), tiling, slide.mpp)
+    finest = lesion[tuple(tree[-1].cells[tree[-1].tissue].T)]
+    per_level = [*(np.full(level.tissue.sum(), 0.5) for level in tree[:-1]), finest]
+    scores = (0.1, 0.2, 0.3, 0.4)
+    card = ModelCard(
+        Classes(names, 0),
+        Pipeline(tiling, EncoderSpec("none", "none", None, None)),
+        NetworkSettings(8, len(tree), 2),
+        calibration=Calibration(0.2, (scores, scores), (0.4, 0.5, 0.6, 0.7)),
+    )
+    level_logits = np.log([[1 - slide_p, slide_p]] * len(tree))
+    patch_logits = tuple(np.log(np.stack([1 - p, p], 1)) for p in per_level)
+    return Result(slide, card, tree, level_logits, patch_logits)

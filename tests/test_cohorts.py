@@ -1,0 +1,159 @@
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.settings import Classes
+from ufcmil_train.cohort import Member, match_slides
+from ufcmil_train.labels import LabelRow, classes_of, read_labels
+from ufcmil_train.splits import SPLITS, read_splits, split_by_patient, write_splits
+
+CLEAN = (
+    "slide_id,patient_id,label,mpp\n007,Zoë,tumour,0.25\n1e5,p2,normal,\nA.DX1.9f,p2,tumour,0.5\n"
+)
+EXPECTED = [
+    ("007", "Zoë", "tumour", 0.25),
+    ("1e5", "p2", "normal", None),
+    ("A.DX1.9f", "p2", "tumour", 0.5),
+]
+CLASSES = Classes(("normal", "tumour"), 0)
+SHARES = (50, 15, 15, 20)
+
+
+def read(tmp_path, data):
+    (tmp_path / "labels.csv").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return [(r.slide, r.patient, r.label, r.mpp) for r in read_labels(tmp_path / "labels.csv")]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN,
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace(",", ";").replace("0.", "0,").replace("\n", "\r\n").encode("cp1252"),
+        "Cohort 2026\n\n" + CLEAN.replace("\n", "\n,,,\n"),
+        CLEAN.replace("slide_id,patient_id,label", " WSI , Case ID,Label "),
+        CLEAN.replace("p2,tumour", "p2, tumour "),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, data):
+    assert read(tmp_path, data) == EXPECTED
+
+
+def test_xlsx(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["notes"])
+    sheet = workbook.create_sheet()
+    for row in [("slide_id", "patient_id", "label", "mpp"), *EXPECTED]:
+        sheet.append(row)
+    workbook.save(tmp_path / "book.xlsx")
+    assert read(tmp_path, (tmp_path / "book.xlsx").read_bytes()) == EXPECTED
+
+
+def test_case_does_not_split_a_class_or_a_patient(tmp_path):
+    assert read(tmp_path, CLEAN + "x,P2,Tumour,\n")[-1] == ("x", "p2", "tumour", None)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("", "no header row"),
+        ("slide_id,label\n", "no rows"),
+        ("slide_id,label,label\na,b,c", "two columns"),
+        (CLEAN + "x,p3,,\n", "row 5: the label is missing"),
+        (CLEAN + "x,p3,NA,\n", "row 5: the label is missing"),
+        (CLEAN + "x,,normal,\n", "row 5: the patient is missing"),
+        (CLEAN + "x,p3,normal,0,5\n", "row 5: has more cells"),
+        (CLEAN + "x,p3,normal,352.8\n", "row 5: mpp “352.8”"),
+        (CLEAN + 'x,p3,"normal,\ny,p4,normal,\n', "spans several lines"),
+        (b"PK\x03\x04 cut short", "not a readable xlsx"),
+    ],
+)
+def test_bad_tables_name_the_file_and_cause(tmp_path, data, message):
+    with pytest.raises(UfcmilError, match=f"labels.csv.*{message}"):
+        read(tmp_path, data)
+
+
+def rows_of(*pairs):
+    return [LabelRow(n, slide, None, label, 0.25) for n, (slide, label) in enumerate(pairs, 2)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "negative", "expected"),
+    [
+        (["cancer", "Normal"], None, Classes(("Normal", "cancer"), 0)),
+        (["positive", "negative"], None, Classes(("negative", "positive"))),
+        (["1", "0"], "0", Classes(("0", "1"), 0)),
+        (["tumour", "normal"], "none", Classes(("normal", "tumour"))),
+        (["normal", "benign", "x"], None, Classes(("benign", "normal", "x"))),
+    ],
+)
+def test_class_order_and_the_negative_class(labels, negative, expected):
+    for order in (labels, labels[::-1]):
+        assert classes_of(Path("t"), rows_of(*(("s", x) for x in order)), negative) == expected
+
+
+def test_matching_ids_to_files(tmp_path):
+    for name in ("007.svs", "7.svs", "A.DX1.ome.tiff", "twice.svs", "twice.tif"):
+        (tmp_path / name).touch()
+
+    def match(*ids, mpp=None):
+        rows = rows_of(*((name, "normal") for name in ids))
+        return match_slides(Path("t.csv"), rows, CLASSES, tmp_path, mpp)
+
+    found = match("7.svs", "007", "A.DX1", "twice.tif")
+    assert [s.path.name for s in found] == ["007.svs", "7.svs", "A.DX1.ome.tiff", "twice.tif"]
+    assert (match("7")[0].given_mpp, match("7", mpp=0.5)[0].given_mpp) == (0.25, 0.5)
+    for ids, message in [(["07"], r"07 \(row 2\)"), (["twice"], "both"), (["7", "7.svs"], "twice")]:
+        with pytest.raises(UfcmilError, match=message):
+            match(*ids)
+
+
+def members(labels_by_patient):
+    return [
+        Member(f"={patient}-{n}", f"p{patient}", label, "", 0.5)
+        for patient, labels in enumerate(labels_by_patient)
+        for n, label in enumerate(labels)
+    ]
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=4), max_size=40), st.integers(0, 99)
+)
+def test_no_patient_is_in_two_splits_and_every_split_has_every_class(extra, seed):
+    slides = members([[0], [1]] * 4 + extra)
+    splits = split_by_patient(slides, CLASSES, SHARES, seed)
+    assert Counter(s for part in splits.values() for s in part) == Counter(slides)
+    patients = [{s.patient_id for s in part} for part in splits.values()]
+    assert sum(map(len, patients)) == len(set().union(*patients))
+    assert all({s.label for s in part} == {0, 1} for part in splits.values())
+    reordered = split_by_patient(slides[::-1], CLASSES, SHARES, seed)
+    assert {k: set(v) for k, v in reordered.items()} == {k: set(v) for k, v in splits.items()}
+
+
+def test_splits_follow_their_shares_and_the_seed():
+    slides = members([[0]] * 20 + [[1]] * 100)
+    splits = split_by_patient(slides, CLASSES, SHARES, 0)
+    counts = [np.bincount([s.label for s in splits[name]]).tolist() for name in SPLITS]
+    assert counts == [[10, 50], [3, 15], [3, 15], [4, 20]]
+    assert split_by_patient(slides, CLASSES, SHARES, 1) != splits
+
+
+def test_a_class_with_too_few_patients_is_refused():
+    with pytest.raises(UfcmilError, match="“tumour” has 3 usable patients"):
+        split_by_patient(members([[0]] * 9 + [[1, 1]] * 3), CLASSES, SHARES, 0)
+
+
+def test_splits_survive_their_file_and_stay_text_in_it(tmp_path):
+    slides = members([[0], [1]] * 5)
+    splits = split_by_patient(slides, CLASSES, SHARES, 0)
+    write_splits(tmp_path / "splits.csv", splits)
+    assert read_splits(tmp_path / "splits.csv", slides) == splits
+    assert "\n'=0-0,p0," in (tmp_path / "splits.csv").read_text()

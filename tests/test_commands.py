@@ -1,0 +1,167 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import CPU, GLASS, LESION_BOX, read_csv, slide_pixels, ufcmil, write_tiff
+
+from napari_ufcmil.analysis import Analyser
+from napari_ufcmil.bundle import load_bundle
+from napari_ufcmil.result import load_result
+from napari_ufcmil.slide.formats import open_slide
+from ufcmil_train import demo
+
+
+@pytest.fixture
+def slide_file(tmp_path):
+    return write_tiff(tmp_path / "new.tiff", slide_pixels("tumour", 100), reductions=(4,))
+
+
+def test_info(slide_file, tmp_path, capsys):
+    assert ufcmil("info", slide_file, "--json") == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert [facts[key] for key in ("width", "height", "mpp", "levels")] == [512, 384, 0.5, 2]
+    Image.fromarray(slide_pixels()).save(tmp_path / "a.jpg", dpi=(72, 72))
+    for options, mpp in (([], None), (["--mpp", 0.25], 0.25)):
+        assert ufcmil("info", tmp_path / "a.jpg", "--json", *options) == 0
+        assert json.loads(capsys.readouterr().out)["mpp"] == mpp
+    assert ufcmil("info", tmp_path / "a.jpg") == 0
+    assert "352.8 µm/px is not plausible" in capsys.readouterr().out
+
+
+def test_predict_finds_the_lesion_where_it_is(model_file, slide_file, tmp_path):
+    assert ufcmil("predict", slide_file, "--model", model_file, "--out", tmp_path) == 0
+    (row,) = read_csv(tmp_path / "predictions.csv")
+    assert list(row)[:10] == [
+        *("slide_id", "status", "prediction", "confidence", "p_normal", "p_tumour"),
+        *("prediction_set", "verdict", "unfamiliar", "patches_encoded"),
+    ]
+    assert (row["status"], row["prediction"], row["patches_encoded"]) == ("ok", "tumour", "118")
+    finest = [p for p in read_csv(tmp_path / "new" / "patches.csv") if p["level"] == "2"]
+    top = sorted(finest, key=lambda patch: -float(patch["p_tumour"]))[:16]
+    left, upper, right, lower = LESION_BOX
+    assert all(left <= int(p["x"]) < right and upper <= int(p["y"]) < lower for p in top)
+    assert all((p["flagged"], p["prediction_set"]) == ("True", "tumour") for p in top)
+
+
+def test_results_arrive_coarse_to_fine_and_only_the_last_has_a_verdict(
+    model_file, slide_file, tmp_path
+):
+    with open_slide(slide_file) as slide:
+        *early, last = Analyser(model_file, store=tmp_path).stream(slide)
+    assert [len(result.patch_logits) for result in (*early, last)] == [1, 2, 3]
+    assert all(result.verdict is None and result.flagged() is None for result in early)
+    np.testing.assert_array_equal(early[0].patch_logits[0], last.patch_logits[0])
+
+
+def test_a_failed_slide_keeps_its_row_and_the_rest_are_written(model_file, tmp_path, capsys):
+    slides, out = tmp_path / "slides", tmp_path / "out"
+    slides.mkdir()
+    write_tiff(slides / "a [red].tiff", np.full((256, 256, 3), GLASS, np.uint8))
+    write_tiff(slides / "b.tiff", slide_pixels(), None)
+    (slides / "c.svs").write_text("not a slide")
+    write_tiff(slides / "=d.tiff", slide_pixels())
+    assert ufcmil("predict", slides, tmp_path / "e.svs", "--model", model_file, "--out", out) == 1
+    assert {row["slide_id"]: row["status"] for row in read_csv(out / "predictions.csv")} == {
+        "a [red]": "no_tissue",
+        "b": "bad_scale",
+        "c": "unreadable",
+        "'=d": "ok",
+        "e": "missing",
+    }
+    errors = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Error")]
+    assert len(errors) == 4
+    assert "a [red].tiff: no tissue" in errors[0]
+
+
+def test_two_slides_with_one_id_are_refused(model_file, slide_file, tmp_path, capsys):
+    Image.fromarray(slide_pixels()).save(tmp_path / "new.png")
+    assert ufcmil("predict", tmp_path, "--model", model_file, "--out", tmp_path / "out") == 2
+    assert "share the id new" in capsys.readouterr().err
+
+
+def test_alpha_can_change_without_the_calibration_slides(model_file, slide_file, tmp_path, capsys):
+    options = ["--model", model_file, "--out", tmp_path, "--alpha", 0.05]
+    assert ufcmil("predict", slide_file, *options) == 0
+    (row,) = read_csv(tmp_path / "predictions.csv")
+    assert (row["verdict"], row["prediction_set"]) == ("needs review", "normal;tumour")
+    assert load_result(tmp_path / "new").calibration.alpha == 0.05
+    assert "abstains" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--alpha", 5], "between 0 and 1"),
+        (["--device", "tpu"], "Unknown device"),
+        (["--device", "cuda:99"], "not available"),
+        (["--mpp", 500], "not a plausible scale"),
+        (["--model", "nowhere.ufcmil"], "nowhere.ufcmil: there is no such model file"),
+        (["--model", __file__], "not a usable model file"),
+        (["--out", f"{__file__}/out"], "cannot be written"),
+    ],
+)
+def test_a_bad_call_is_one_line_and_status_2(
+    model_file, slide_file, tmp_path, capsys, options, message
+):
+    assert ufcmil("predict", slide_file, "--model", model_file, "--out", tmp_path, *options) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_training_slide_and_another_precision_are_warned_of(
+    model_file, trained, cohort, tmp_path
+):
+    bundle = load_bundle(model_file, CPU)
+    card = replace(bundle.card, pipeline=replace(bundle.card.pipeline, precision="bf16"))
+    replace(bundle, card=card).save(tmp_path / "gpu.ufcmil")
+    name = next(r["slide_id"] for r in read_csv(trained / "splits.csv") if r["split"] == "train")
+    with open_slide(cohort / "slides" / f"{name}.tiff") as slide:
+        precision, seen = Analyser(tmp_path / "gpu.ufcmil", device="cpu").analyse(slide).warnings
+    assert "calibrated at bf16 precision and runs here at fp32" in precision
+    assert "fitted on this very slide" in seen
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can be without a display")
+def test_the_demo_without_a_display_saves_a_picture_and_is_built_once(
+    tmp_path, tiny_weights, monkeypatch, capsys
+):
+    config = {
+        "architecture": "test_resnet",
+        "input_size": [64],
+        "mean": [0.5] * 3,
+        "std": [0.5] * 3,
+    }
+    (tiny_weights.parent / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr(demo, "ENCODER", str(tiny_weights))
+    monkeypatch.setattr(demo, "SLIDES", 8)
+    monkeypatch.setattr(demo, "RECIPE", replace(demo.RECIPE, epochs=1))
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    assert ufcmil("demo", "--out", tmp_path) == 0
+    assert "no display" in capsys.readouterr().err
+    assert np.asarray(Image.open(tmp_path / "demo.png")).std() > 20
+    assert json.loads((tmp_path / "metrics.json").read_text())["generated_tissue"]
+
+    built = (tmp_path / "model.ufcmil").stat().st_mtime_ns
+    assert ufcmil("demo", "--out", tmp_path, "--no-view") == 0
+    assert (tmp_path / "model.ufcmil").stat().st_mtime_ns == built
+    assert "generated tissue" in capsys.readouterr().err
+    slide, model = tmp_path / "generated-unseen.ome.tiff", tmp_path / "model.ufcmil"
+    assert ufcmil("predict", slide, "--model", model, "--out", tmp_path / "out") == 0
+    assert "generated tissue" in read_csv(tmp_path / "out" / "predictions.csv")[0]["note"]
+    assert ufcmil("view", slide) == 2
+
+
+def test_the_demo_never_replaces_a_real_model(trained, capsys):
+    assert ufcmil("demo", "--out", trained, "--no-view") == 2
+    assert "would replace it" in capsys.readouterr().err
+
+
+def test_help_and_plugin_discovery_import_no_torch():
+    modules = "napari_ufcmil.cli, ufcmil_train.cli, napari_ufcmil.plugin.reader"
+    script = f"import sys, {modules}; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

@@ -1,0 +1,105 @@
+"""Stored files. Those in formats/ were written by format version 1 and must open for good."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import CPU
+
+from napari_ufcmil.bundle import MODEL_FORMAT, load_bundle
+from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.features.store import BAG_FORMAT, FeatureStore, read_bag
+from napari_ufcmil.files import atomic_path
+from napari_ufcmil.result import load_result
+from ufcmil_train.cohort import COHORT_FORMAT
+
+V1 = Path(__file__).parent / "formats" / "v1"
+EXPECTED = json.loads((V1 / "expected.json").read_text())
+
+
+def test_a_version_1_model_scores_version_1_features_as_it_did():
+    bundle = load_bundle(V1 / "model.ufcmil", CPU)
+    scores = bundle.score(read_bag(V1 / "bag.safetensors"))
+    assert bundle.card.slide_probabilities(scores.level_logits) == pytest.approx(
+        EXPECTED["p"], abs=1e-5
+    )
+    for now, then in zip(scores.patch_logits, load_result(V1).patch_logits, strict=True):
+        np.testing.assert_allclose(now, then, atol=1e-4)
+
+
+def test_a_version_1_result_has_the_verdict_and_flags_it_had():
+    result = load_result(V1)
+    assert result.probabilities == pytest.approx(EXPECTED["p"])
+    assert result.prediction_set.tolist() == EXPECTED["set"]
+    assert np.flatnonzero(result.flagged()).tolist() == EXPECTED["flagged"]
+
+
+def test_a_version_1_cohort_still_finds_its_features():
+    cohort, _ = COHORT_FORMAT.read(V1 / "cohort.safetensors")
+    key, _ = BAG_FORMAT.read(V1 / "bag.safetensors")
+    assert (cohort.members[0].fingerprint, cohort.pipeline) == (key.fingerprint, key.pipeline)
+    assert FeatureStore(Path("store")).path(key).as_posix() == EXPECTED["store_path"]
+
+
+def test_a_newer_version_is_refused_and_not_overwritten(tmp_path):
+    key, arrays = BAG_FORMAT.read(V1 / "bag.safetensors")
+    store = FeatureStore(tmp_path)
+    replace(BAG_FORMAT, version=2).write(store.path(key), key, arrays)
+    with pytest.raises(UfcmilError, match=r"format version 2.*Upgrade"):
+        store.find(key)
+
+
+def test_another_kind_of_file_is_named_as_such():
+    with pytest.raises(UfcmilError, match="it is a result file"):
+        load_bundle(V1 / "result.safetensors", CPU)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.floats(0, 0.999), st.integers(0, 255))
+def test_any_damage_to_a_model_is_a_clear_error_or_harmless(tmp_path_factory, place, flip):
+    data = bytearray((V1 / "model.ufcmil").read_bytes())
+    at = int(place * len(data))
+    if flip:
+        data[at] ^= flip
+    path = tmp_path_factory.getbasetemp() / "damaged.ufcmil"
+    path.write_bytes(data if flip else data[:at])
+    message, loaded = None, None
+    try:
+        loaded = load_bundle(path, CPU)
+    except UfcmilError as error:
+        message = str(error)
+    if loaded:
+        original = load_bundle(V1 / "model.ufcmil", CPU)
+        assert loaded.card == original.card
+        torch.testing.assert_close(loaded.network.state_dict(), original.network.state_dict())
+    else:
+        assert message.startswith(str(path))
+
+
+def test_weights_that_do_not_fit_or_are_not_finite_are_refused(tmp_path):
+    card, weights = MODEL_FORMAT.read(V1 / "model.ufcmil")
+    huge = replace(card, network=replace(card.network, width=2**20))
+    broken = weights | {"feature_std": weights["feature_std"] * np.nan}
+    for content, cause in (((huge, weights), "do not fit"), ((card, broken), "finite")):
+        MODEL_FORMAT.write(tmp_path / "m.ufcmil", *content)
+        with pytest.raises(UfcmilError, match=cause):
+            load_bundle(tmp_path / "m.ufcmil", CPU)
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    target = tmp_path / "kept.txt"
+    target.write_text("old")
+
+    def write_until_the_disk_is_full():
+        with atomic_path(target) as partial:
+            partial.write_text("ne")
+            raise OSError(28, "No space left on device")
+
+    with pytest.raises(UfcmilError, match=r"kept\.txt: cannot be written \(No space"):
+        write_until_the_disk_is_full()
+    assert (list(tmp_path.iterdir()), target.read_text()) == ([target], "old")

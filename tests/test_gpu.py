@@ -1,0 +1,90 @@
+"""Each GPU must give what the CPU gives. Run alone with: pytest -m gpu"""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import CPU, random_bag, slide_pixels, train_arguments, ufcmil_train, write_tiff
+
+from napari_ufcmil.analysis import Analyser
+from napari_ufcmil.bundle import load_bundle
+from napari_ufcmil.device import choose_device, fastest_precision, usable_precision
+from napari_ufcmil.features.encoder import load_encoder
+from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.uncertainty.probability import softmax
+
+AVAILABLE = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+
+
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.gpu) for name in AVAILABLE])
+def gpu(request):
+    if not AVAILABLE[request.param]:
+        pytest.skip(f"no {request.param} device")
+    return torch.device(request.param)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "expected"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
+)
+def test_auto_takes_cuda_then_mps_then_the_cpu(monkeypatch, cuda, mps, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert choose_device("auto").type == expected
+
+
+@pytest.mark.parametrize(
+    ("device", "capability", "expected"),
+    [
+        ("cuda", 8, ["fp32", "bf16", "fp16"]),
+        ("cuda", 7, ["fp32", "fp32", "fp16"]),
+        ("mps", 0, ["fp32"] * 3),
+    ],
+)
+def test_a_model_runs_at_its_own_precision_where_it_can(monkeypatch, device, capability, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (capability, 0))
+    assert [usable_precision(p, torch.device(device)) for p in ("fp32", "bf16", "fp16")] == expected
+
+
+def test_the_encoder_matches_the_cpu(gpu, tiny_encoder):
+    patches = slide_pixels("tumour")[:256, :256].reshape(4, 64, 256, 3)[:, :, 100:164].copy()
+    for spec in (tiny_encoder, replace(tiny_encoder, input_px=48)):
+        expected = load_encoder(spec, CPU).encode(patches, "fp32").astype(np.float32)
+        for precision, tolerance in (("fp32", 0.002), (fastest_precision(gpu), 0.05)):
+            actual = load_encoder(spec, gpu).encode(patches, precision)
+            assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_a_long_bag_matches_the_cpu(gpu, model_file):
+    on_cpu, on_gpu = load_bundle(model_file, CPU), load_bundle(model_file, gpu)
+    for bundle in (on_cpu, on_gpu):
+        bundle.network.feature_mean.zero_()
+        bundle.network.feature_std.fill_(1)
+    bag = random_bag(60, 60, on_cpu.card.network.feature_dim)
+    expected = softmax(on_cpu.score(bag).level_logits)
+    np.testing.assert_allclose(softmax(on_gpu.score(bag).level_logits), expected, atol=2e-3)
+    pipeline = replace(on_gpu.card.pipeline, precision=fastest_precision(gpu))
+    mixed = replace(on_gpu, card=replace(on_gpu.card, pipeline=pipeline))
+    np.testing.assert_allclose(softmax(mixed.score(bag).level_logits), expected, atol=0.05)
+
+
+def test_an_analysis_matches_the_cpu(gpu, model_file, tmp_path):
+    with open_slide(write_tiff(tmp_path / "a.tiff", slide_pixels("tumour", 100))) as slide:
+        expected, actual = (
+            Analyser(model_file, device=name, store=tmp_path / name).analyse(slide)
+            for name in ("cpu", gpu.type)
+        )
+    np.testing.assert_allclose(actual.probabilities, expected.probabilities, atol=0.005)
+    np.testing.assert_allclose(actual.patch_entropy(-1), expected.patch_entropy(-1), atol=0.02)
+
+
+def test_training_learns_and_on_cuda_repeats_exactly(gpu, cohort, tiny_weights, tmp_path):
+    for name in ("first", "second"):
+        options = ["--device", gpu.type, "--out", tmp_path / name, "--store", tmp_path / "store"]
+        assert ufcmil_train("run", *train_arguments(cohort, tiny_weights), *options) == 0
+    first, second = tmp_path / "first" / "model.ufcmil", tmp_path / "second" / "model.ufcmil"
+    assert json.loads(first.with_name("metrics.json").read_text())["test"]["auc"] == 1
+    assert load_bundle(first, CPU).card.pipeline.precision == fastest_precision(gpu)
+    if gpu.type == "cuda":
+        assert first.read_bytes() == second.read_bytes()

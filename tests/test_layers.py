@@ -1,0 +1,118 @@
+"""What the viewer shows, tested on napari's model without a window."""
+
+import shutil
+
+import npe2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from napari.components import ViewerModel
+from support import hand_made_result, slide_pixels, ufcmil, write_huge_tiff, write_tiff
+
+from napari_ufcmil.errors import SlideError, UfcmilError
+from napari_ufcmil.plugin import layers
+from napari_ufcmil.plugin.lazy_level import LazyLevel
+from napari_ufcmil.plugin.reader import get_reader, read_layers
+from napari_ufcmil.result import SlideRecord
+from napari_ufcmil.settings import Tiling
+from napari_ufcmil.slide.formats import SUFFIXES, open_slide
+from napari_ufcmil.slide.tiff_source import TiffSource
+
+PIXELS = slide_pixels("tumour")
+INDEX = st.integers(-384, 383) | st.slices(384)
+
+
+def test_the_manifest_is_found_and_every_command_imports():
+    manifest = npe2.PluginManifest.from_distribution("napari-ufcmil")
+    manifest.validate_imports()
+    (reader,) = manifest.contributions.readers
+    assert set(reader.filename_patterns) == {f"*.{s.rpartition('.')[2]}" for s in SUFFIXES}
+
+
+def test_the_reader_takes_only_slides_and_results(tmp_path):
+    assert get_reader("a.SVS")
+    assert not any(get_reader(path) for path in ("a.csv", str(tmp_path), ["a.svs", "b.npy"]))
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.tuples(INDEX) | st.tuples(INDEX, INDEX) | st.tuples(INDEX, st.just(...), st.integers(0, 2))
+)
+def test_a_lazy_level_indexes_like_an_array(key):
+    level = LazyLevel(lambda x, y, w, h: PIXELS[y : y + h, x : x + w], (512, 384))
+    np.testing.assert_array_equal(level[key], PIXELS[key])
+
+
+def test_an_unreadable_tile_is_grey_and_the_rest_shows():
+    def read(x, y, width, height):
+        if x <= 1500 < x + width:
+            raise SlideError("bad tile")
+        return np.zeros((height, width, 3), np.uint8)
+
+    row = LazyLevel(read, (2048, 100))[:50][0, :, 0]
+    assert np.flatnonzero(row).tolist() == list(range(1024, 1536))
+
+
+@pytest.fixture(scope="module")
+def huge_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("huge") / "huge.tiff"
+    return write_huge_tiff(path, (100_000, 80_000), 0.2431, ())
+
+
+def test_a_huge_flat_slide_opens_without_being_decoded(huge_file, monkeypatch):
+    monkeypatch.setattr(TiffSource, "read", lambda *_: pytest.fail("decoded on opening"))
+    viewer = ViewerModel()
+    (layer,) = layers.add_layers(viewer, read_layers(huge_file))
+    assert [level.shape[1] for level in layer.data] == [100_000, 25_000, 6250, 1563]
+    assert [str(unit) for unit in layer.units] == ["micrometer"] * 2
+
+
+def test_every_map_lines_up_at_the_far_corner_of_a_huge_slide(huge_file):
+    lesion = np.full((151, 189), np.nan)
+    lesion[-1, -1] = 0.9
+    with open_slide(huge_file) as slide:
+        record = SlideRecord("", "", slide.size, slide.mpp)
+        result = hand_made_result(lesion, slide=record, tiling=Tiling())
+        slide_layer, *maps = layers.add_layers(ViewerModel(), layers.slide_layers(slide, result))
+    assert len(maps) == 6
+    for layer, span in zip(maps, (4, 2, 1, 1, 1, 1), strict=True):
+        (cell,) = np.argwhere(np.nan_to_num(layer.data) > 0)
+        corner = slide_layer.world_to_data(layer.data_to_world(cell - 0.5)) + 0.5
+        expected = np.array([150, 188]) // span * span * 128 / 0.2431
+        assert corner == pytest.approx(expected, abs=0.1)
+        assert layer.units == slide_layer.units
+
+
+def test_a_new_scale_moves_the_slide_to_microns_and_drops_its_maps(tmp_path):
+    viewer = ViewerModel()
+    (layer,) = layers.add_layers(viewer, read_layers(write_tiff(tmp_path / "a.tiff", PIXELS, None)))
+    (viewed,) = layers.open_slides(viewer)
+    assert str(layer.units[0]) == "pixel"
+    layers.set_scale(viewer, viewed, 0.5)
+    layers.show_result(viewer, viewed, hand_made_result(np.full((4, 4), 0.5)))
+    assert (str(layer.units[0]), tuple(layer.scale), len(viewer.layers)) == (
+        "micrometer",
+        (0.5, 0.5),
+        7,
+    )
+    layers.set_scale(viewer, viewed, 0.25)
+    assert (list(viewer.layers), viewed.result) == ([layer], None)
+
+
+def test_a_result_folder_opens_only_on_the_slide_it_was_made_from(model_file, tmp_path):
+    slide = write_tiff(tmp_path / "a.tiff", PIXELS, None)
+    assert (
+        ufcmil("predict", slide, "--mpp", 0.5, "--model", model_file, "--out", tmp_path / "out")
+        == 0
+    )
+    folder = tmp_path / "out" / "a"
+    assert len(get_reader(str(folder))(str(folder))) == 7
+    shutil.move(slide, tmp_path / "kept.tiff")
+    with pytest.raises(UfcmilError, match="no longer at"):
+        read_layers(folder)
+    write_tiff(slide, slide_pixels("normal"), None)
+    with pytest.raises(UfcmilError, match="has changed"):
+        read_layers(folder)
+    shutil.move(tmp_path / "kept.tiff", tmp_path / "out" / "a.tiff")
+    assert read_layers(folder)[0][1]["scale"] == (0.5, 0.5)

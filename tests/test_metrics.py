@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from napari_ufcmil.settings import Classes
+from napari_ufcmil.uncertainty.conformal import Calibration
+from ufcmil_train.calibration import Scored
+from ufcmil_train.metrics import (
+    auc,
+    calibration_error,
+    ece_noise_floor,
+    evaluate_slides,
+    recall_of_most_confident,
+)
+
+
+def binary(*positive):
+    return np.array([[1 - p, p] for p in positive])
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_agrees_with_scikit_learn(count):
+    random = np.random.default_rng(0)
+    p = random.dirichlet(np.ones(count), 80)
+    y = random.multinomial(1, p).argmax(1)
+    slides = [Scored(str(n // 2), y[n], p[n], None) for n in range(80)]
+    calibration = Calibration(0.2, ((0.5,) * 4,) * count)
+    ours = evaluate_slides(slides, Classes(tuple("abc"[:count])), calibration, 0)
+    scores = p[:, 1] if count == 2 else p
+    assert ours["auc"] == pytest.approx(metrics.roc_auc_score(y, scores, multi_class="ovr"))
+    assert ours["brier"] == pytest.approx(metrics.brier_score_loss(y, scores))
+    assert ours["log_loss"] == pytest.approx(metrics.log_loss(y, p))
+    assert ours["accuracy"] == pytest.approx(metrics.accuracy_score(y, p.argmax(1)))
+    assert ours["ece_interval"][0] < ours["ece_interval"][1]
+    assert ours["negative_slides_flagged"] is None
+
+
+def test_coverage_by_hand():
+    p = binary(0.1, 0.1, 0.5, 0.2, 0.9)
+    cases = zip("aaabc", (0, 0, 0, 0, 1), p, (0.1, 0.2, 0.3, 0.9, 0.9), strict=True)
+    calibration = Calibration(0.2, ((0.3,) * 4,) * 2, (0.5,) * 4)
+    ours = evaluate_slides(
+        [Scored(*case) for case in cases], Classes(("n", "t"), 0), calibration, 0
+    )
+    assert (ours["coverage"], ours["needs_review"]) == (0.8, 0.2)
+    assert ours["coverage_by_class"] == pytest.approx({"n": (2 / 3 + 1) / 2, "t": 1})
+    assert ours["negative_slides_flagged"] == 0.5
+
+
+def test_ece_by_hand():
+    confidence, right = np.array([0.55, 0.6, 0.95, 1.0]), np.array([True, False, True, True])
+    assert calibration_error(confidence, right) == pytest.approx((0.075 + 0.025) / 2)
+
+
+def test_noise_floor_is_the_mean_deviation_of_a_binomial_share():
+    floor = ece_noise_floor(np.full(100, 0.8), np.random.default_rng(0))
+    assert floor == pytest.approx(np.sqrt(2 / np.pi * 0.8 * 0.2 / 100), rel=0.1)
+
+
+def test_recall_of_the_most_confident_by_hand():
+    p = binary(0.01, 0.98, 0.03, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6)
+    y = np.array([0, 1, 1, 1, 1, 1, 1, 1, 1, 1])
+    assert recall_of_most_confident(p, y, 0, 10) is None
+    assert recall_of_most_confident(p, y, 0, 30) == 0.5
+    assert recall_of_most_confident(p, y, None, 30) == 0.75
+
+
+def test_no_auc_without_every_class():
+    assert auc(binary(0.2, 0.7), np.array([1, 1])) is None

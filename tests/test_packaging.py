@@ -1,0 +1,28 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_holds_every_module_and_a_manifest_that_napari_finds(tmp_path):
+    skipped = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build", "run", "results")
+    source = shutil.copytree(ROOT, tmp_path / "source", ignore=skipped)
+    # Without --wheel, the wheel is built from the sdist, which tests both.
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source]
+    subprocess.run(build, check=True, capture_output=True, cwd=tmp_path)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        names = set(wheel.namelist())
+    modules = {p.relative_to(ROOT).as_posix() for p in (ROOT / "napari_ufcmil").rglob("*.py")}
+    modules |= {f"ufcmil_train/{path.name}" for path in (ROOT / "train").glob("*.py")}
+    assert modules <= names
+    script = (
+        "import npe2; print(npe2.PluginManifest.from_distribution('napari-ufcmil')._source_file)"
+    )
+    found = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path / "site", text=True
+    )
+    assert Path(found.strip()).is_relative_to(tmp_path / "site")

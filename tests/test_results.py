@@ -1,0 +1,112 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from shapely.geometry import box, shape
+from support import hand_made_result, read_csv
+
+from napari_ufcmil.export.folder import write_result_folder
+from napari_ufcmil.maps import patch_maps
+from napari_ufcmil.result import SlideRecord, load_result
+from napari_ufcmil.settings import Classes
+from napari_ufcmil.summary import percent, summarise
+from napari_ufcmil.uncertainty.conformal import Calibration
+
+LESION = np.array([[0.1, 0.5, 0.65, 0.9], [np.nan, 0.1, 0.1, 0.1]])
+
+
+@pytest.mark.parametrize(
+    ("slide_p", "verdict", "confidence"),
+    [
+        (0.9, "tumour", "“tumour”: 90%."),
+        (0.2, "normal", "“normal”: 80%."),
+        (0.55, "needs review", "“tumour”: 55%. No class fits well."),
+    ],
+)
+def test_verdicts(slide_p, verdict, confidence):
+    summary = summarise(hand_made_result(LESION, slide_p))
+    assert summary.verdict == verdict
+    assert summary.confidence.endswith(confidence)
+    assert summary.flags.startswith("1 of 7 finest patches are flagged.")
+
+
+def test_a_verdict_shows_its_own_probability_even_if_another_class_has_more():
+    result = hand_made_result(LESION, slide_p=0.3)
+    calibration = Calibration(0.2, ((0.1,) * 4, (0.8,) * 4))
+    summary = summarise(replace(result, card=replace(result.card, calibration=calibration)))
+    assert summary.verdict == "tumour"
+    assert "“tumour”: 30%. Another class is more probable" in summary.confidence
+
+
+def test_the_slide_probability_is_the_mean_log_odds_at_the_temperature():
+    card = replace(hand_made_result(LESION).card, temperature=2)
+    odds = np.log([[1, 2], [1, 9], [1, 40.5]])  # their geometric mean is 9, and its root 3
+    assert card.slide_probabilities(odds) == pytest.approx([0.25, 0.75])
+
+
+def test_certainty_is_never_shown():
+    assert [percent(p) for p in (0, 0.5, 0.996)] == ["under 1%", "50%", "over 99%"]
+
+
+def test_maps_by_hand():
+    *_, entropy, probability, flags, transfer = patch_maps(hand_made_result(LESION))
+    assert entropy.grid[0, :2] == pytest.approx([0.468996, 1], abs=1e-5)
+    np.testing.assert_allclose(probability.grid[:2], LESION, rtol=1e-6)
+    assert flags.grid[:2].tolist() == [[2, 2, 2, 1], [0, 2, 2, 2]]
+    states = [transfer.legend[state - 1][0] for state in transfer.grid[0]]
+    assert states == ["only normal", "no class", "only tumour", "only tumour"]
+    assert "no patch-level guarantee" in transfer.name
+    for patch_map in (entropy, probability, flags, transfer):
+        assert (patch_map.rgba()[:2, :, 3] > 0).tolist() == np.isfinite(LESION).tolist()
+
+
+def test_colours_do_not_depend_on_the_rest_of_the_slide():
+    clean, mixed = (patch_maps(hand_made_result(np.array([[0.1, p]]))) for p in (0.01, 0.6))
+    for a, b in zip(clean, mixed, strict=True):
+        np.testing.assert_array_equal(a.rgba()[0, 0], b.rgba()[0, 0])
+
+
+def test_without_a_negative_class_nothing_is_flagged_and_the_maps_say_so():
+    result = hand_made_result(LESION)
+    result = replace(result, card=replace(result.card, classes=Classes(("a", "b"))))
+    *_, probability, _ = patch_maps(result)
+    assert result.flagged() is None
+    assert probability.name == "Probability of b"
+    assert "no guarantee" in probability.description
+
+
+def test_patch_table_by_hand(tmp_path):
+    write_result_folder(tmp_path, hand_made_result(LESION))
+    rows = read_csv(tmp_path / "patches.csv")
+    assert [row["level"] for row in rows] == list("0" + "11" + "2222222")
+    assert (rows[0]["size"], rows[0]["flagged"], rows[0]["prediction_set"]) == ("128", "", "")
+    by_place = {(row["x"], row["y"]): row for row in rows[3:]}
+    columns = ("p_tumour", "prediction_set", "flagged", "cannot_rule_out")
+    assert [by_place["96", "0"][c] for c in columns] == ["0.9", "tumour", "True", "True"]
+    assert [by_place["0", "0"][c] for c in columns] == ["0.1", "normal;tumour", "False", "True"]
+
+
+def test_regions_are_valid_outlines_counted_from_the_scanned_bounds(tmp_path):
+    lesion = np.full((4, 4), 0.1)
+    lesion[:3, :3], lesion[1, 1], lesion[3, 3] = 0.9, 0.1, 0.8
+    slide = SlideRecord("a.mrxs", "", (120, 128), 0.5, bounds_origin=(10, 20))
+    write_result_folder(tmp_path, hand_made_result(lesion, slide=slide))
+    ring, corner = json.loads((tmp_path / "regions.geojson").read_text())["features"]
+    assert shape(ring["geometry"]).equals(box(-10, -20, 86, 76) - box(22, 12, 54, 44))
+    assert shape(corner["geometry"]).equals(box(86, 76, 110, 108))
+    assert ring["properties"]["measurements"]["Area mm^2"] == pytest.approx(8 * 0.016**2)
+
+
+def test_a_saved_result_is_the_same_result(tmp_path):
+    result = hand_made_result(LESION)
+    result.save(tmp_path)
+    loaded = load_result(tmp_path)
+    assert (loaded.card, loaded.slide, summarise(loaded)) == (
+        result.card,
+        result.slide,
+        summarise(result),
+    )
+    np.testing.assert_equal(
+        [m.grid for m in patch_maps(loaded)], [m.grid for m in patch_maps(result)]
+    )

@@ -1,0 +1,224 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openslide
+import pytest
+import tifffile
+from PIL import Image
+from support import PINK, slide_pixels, write_huge_tiff, write_tiff
+
+from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError
+from napari_ufcmil.slide.formats import files_of, find_slides, open_slide, slide_id
+from napari_ufcmil.slide.overview import Overview
+from napari_ufcmil.slide.scale import resolve_scale
+from napari_ufcmil.slide.source import SourceInfo
+
+NOISE = np.random.default_rng(0).integers(0, 256, (300, 421, 3), np.uint8)
+
+
+def write_aperio(path, pixels, **options):
+    description = "Aperio Image Library\n|AppMag = 20|MPP = 0.5"
+    return write_tiff(path, pixels, None, description=description, **options)
+
+
+def write_ome(path, pixels):
+    metadata = {"PhysicalSizeX": 500, "PhysicalSizeY": 500}
+    metadata |= {"PhysicalSizeXUnit": "nm", "PhysicalSizeYUnit": "nm"}
+    tifffile.imwrite(path, pixels, ome=True, tile=(64, 64), photometric="rgb", metadata=metadata)
+
+
+WRITERS = {
+    "tiled.tiff": write_tiff,
+    "strips.TIF": lambda path, pixels: write_tiff(path, pixels, tile=None, rowsperstrip=7),
+    "one strip ü.tif": lambda path, pixels: write_tiff(path, pixels, tile=None, compression="lzw"),
+    "planar.tiff": lambda path, pixels: write_tiff(
+        path, np.moveaxis(pixels, -1, 0), planarconfig="separate"
+    ),
+    "image.ome.tiff": write_ome,
+    "imagej.tif": lambda path, pixels: tifffile.imwrite(
+        path, pixels, imagej=True, resolution=(2, 2), metadata={"unit": "um"}
+    ),
+    "aperio.svs": write_aperio,
+    "plain.png": lambda path, pixels: Image.fromarray(pixels).save(path, dpi=(50800, 50800)),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_pixels_and_scale(tmp_path, name):
+    WRITERS[name](tmp_path / name, NOISE)
+    padded = np.pad(NOISE, ((50, 200), (50, 200), (0, 0)), constant_values=255)
+    corners = np.random.default_rng(1).integers(-50, 300, (20, 2)).tolist()
+    with open_slide(tmp_path / name) as slide, ThreadPoolExecutor(4) as pool:
+        assert slide.size == (421, 300)
+        assert slide.mpp == pytest.approx(0.5)
+        regions = pool.map(lambda xy: slide.read_region(*xy, slide.mpp, (150, 90)), corners)
+        for (x, y), region in zip(corners, regions, strict=True):
+            np.testing.assert_array_equal(region, padded[y + 50 : y + 140, x + 50 : x + 200])
+
+
+@pytest.mark.parametrize("write", [write_tiff, write_aperio])
+@pytest.mark.parametrize("mpp", [0.5, 0.73, 1.0, 2.0, 3.1])
+def test_a_region_lies_where_asked_whatever_the_pyramid_level(tmp_path, write, mpp):
+    # Red rises along x and green along y, so each pixel tells where it came from.
+    y, x = np.mgrid[:1003, :1019]
+    ramp = np.stack([x / 4, y / 4, np.zeros_like(x)], -1).round().astype(np.uint8)
+    with open_slide(write(tmp_path / "ramp.svs", ramp, reductions=(2, 4))) as slide:
+        assert len(slide.source.info.level_sizes) == 3
+        region = slide.read_region(701, 655, mpp, (40, 40)).astype(float)
+    centre = 20 * mpp / 0.5 - 0.5
+    assert 4 * region[..., 0].mean() == pytest.approx(701 + centre, abs=2)
+    assert 4 * region[..., 1].mean() == pytest.approx(655 + centre, abs=2)
+
+
+@pytest.mark.parametrize(("mpp", "level"), [(1.8, 0), (1.95, 1), (2.0, 1), (7.0, 1), (8.0, 2)])
+def test_reads_the_nearest_level_that_is_finer_or_at_most_5_percent_coarser(tmp_path, mpp, level):
+    path = tmp_path / "levels.tiff"
+    with tifffile.TiffWriter(path) as writer:
+        for n, side in enumerate((1024, 256, 64)):
+            pixels = np.full((side, side, 3), n, np.uint8)
+            writer.write(pixels, tile=(64, 64), photometric="rgb", subfiletype=int(n > 0))
+    with open_slide(path, 0.5) as slide:
+        assert (slide.read_region(0, 0, mpp, (16, 16)) == level).all()
+
+
+@pytest.mark.parametrize("name", ["clear.png", "clear.tiff"])
+def test_transparent_areas_are_white(tmp_path, name):
+    pixels = np.zeros((64, 64, 4), np.uint8)
+    pixels[:32] = (*PINK, 255)
+    Image.fromarray(pixels).save(tmp_path / name)
+    with open_slide(tmp_path / name, 1) as slide:
+        region = slide.read_region(0, 0, 1, (64, 64))
+    assert (region[:32] == PINK).all()
+    assert (region[32:] == 255).all()
+
+
+@pytest.mark.parametrize(
+    ("stated", "power", "given", "expected", "origin", "warns"),
+    [
+        ((0.25, 0.25), 20, None, 0.25, "file", False),
+        ((0.25, 0.25), 20, 0.5, 0.5, "given", True),
+        (None, None, 0.5, 0.5, "given", False),
+        (None, 40, None, 0.25, "objective", True),
+        ((1000, 1000), 20, None, 0.5, "objective", True),
+        ((352.8, 352.8), None, None, None, "unknown", True),
+        ((0.005, 0.005), None, None, None, "unknown", True),
+        ((0.25, 0.5), 20, None, None, "unknown", True),
+    ],
+)
+def test_scale_order(stated, power, given, expected, origin, warns):
+    scale = resolve_scale(SourceInfo("test", ((1, 1),), stated, power), given)
+    assert (scale.mpp, scale.origin, bool(scale.note)) == (expected, origin, warns)
+
+
+def test_an_unknown_scale_allows_viewing_but_not_reading_by_mpp(tmp_path):
+    with open_slide(write_tiff(tmp_path / "bare.tiff", NOISE, None)) as slide:
+        np.testing.assert_array_equal(slide.read_level(0, 0, 0, 421, 300), NOISE)
+        with pytest.raises(ScaleError, match=r"bare\.tiff.*unknown.*--mpp"):
+            slide.read_region(0, 0, 1, (8, 8))
+
+
+@pytest.mark.parametrize("mpp", [0, -1, 352.8, float("nan")])
+def test_an_implausible_given_scale_is_refused(tmp_path, mpp):
+    with pytest.raises(UfcmilError, match="not a plausible scale"):
+        open_slide(write_tiff(tmp_path / "a.tiff", NOISE), mpp)
+
+
+@pytest.mark.parametrize("pixels", [NOISE[..., 0], NOISE.astype(np.uint16), np.stack([NOISE] * 2)])
+def test_other_kinds_of_image_are_refused(tmp_path, pixels):
+    tifffile.imwrite(tmp_path / "other.tiff", pixels)
+    with pytest.raises(SlideError, match=r"other\.tiff: not an 8-bit RGB"):
+        open_slide(tmp_path / "other.tiff")
+
+
+@pytest.mark.parametrize("name", ["tiled.tiff", "aperio.svs", "plain.png"])
+@pytest.mark.parametrize("kept", [0, 0.001, 0.6])
+def test_a_truncated_file_is_an_error_that_names_it(tmp_path, name, kept):
+    path = tmp_path / name
+    WRITERS[name](path, NOISE)
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(SlideError, match=name), open_slide(path) as slide:
+        slide.read_level(0, 0, 0, *slide.size)
+
+
+def test_openslide_reads_on_after_a_corrupt_tile(tmp_path):
+    path = write_aperio(tmp_path / "a.svs", slide_pixels(), compression="jpeg")
+    with tifffile.TiffFile(path) as tiff:
+        offset = tiff.pages[0].dataoffsets[-1]
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(200))
+    with open_slide(path) as slide:
+        with pytest.raises(SlideError, match="cannot be decoded"):
+            slide.read_level(0, 400, 300, 8, 8)
+        assert slide.read_level(0, 0, 0, 64, 64).mean((0, 1)) == pytest.approx(PINK, abs=3)
+
+
+def test_a_flat_slide_gets_coarse_levels_once(tmp_path):
+    path = write_huge_tiff(tmp_path / "flat.tiff", (17000, 1024), 0.5, {(2, 60)})
+    with open_slide(path) as slide:
+        overview = Overview(slide)
+        assert overview.level_sizes == [(4250, 256), (1063, 64)]
+        overview.build()
+        again, steps = Overview(slide), []
+        again.build(lambda *step: steps.append(step))
+    assert not steps
+    stained = np.argwhere(again.read_level(1, 0, 0, 1063, 64)[..., 1] < 200)
+    assert stained.mean(0) == pytest.approx((39.5, 967.5), abs=0.6)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("007.svs", "007"), ("a.OME.TIFF", "a"), ("T.DX1.90f6.svs", "T.DX1.90f6"), ("1e5", "1e5")],
+)
+def test_slide_ids(name, expected):
+    assert slide_id(name) == expected
+
+
+def test_finding_slides_skips_other_and_hidden_files(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in ("b.SVS", "sub/a.ndpi", "._b.SVS", "notes.txt"):
+        (tmp_path / name).touch()
+    assert find_slides(tmp_path) == [tmp_path / "b.SVS", tmp_path / "sub/a.ndpi"]
+
+
+def test_a_mirax_slide_includes_its_folder(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a" / "Data0000.dat").touch()
+    assert files_of(tmp_path / "a.mrxs") == [tmp_path / "a.mrxs", tmp_path / "a" / "Data0000.dat"]
+
+
+@pytest.mark.parametrize("name", ["CMU-1-Small-Region.svs", "cmu-jpeg.tiff", "cmu-webp.tiff"])
+def test_real_copies_of_one_slide_agree_with_openslide(public_data, name):
+    with openslide.OpenSlide(public_data / "slides" / "CMU-1-Small-Region.svs") as reference:
+        whole = reference.read_region((1000, 1200), 0, (512, 512)).convert("RGB")
+    with open_slide(public_data / "slides" / name, 0.499) as slide:
+        region = slide.read_region(1000, 1200, 4 * 0.499, (128, 128))
+    assert np.abs(region - np.asarray(whole.reduce(4), float)).mean() < 8  # lossy copies
+
+
+@pytest.mark.parametrize(
+    ("name", "mpp"),
+    [
+        ("CMU-1-Small-Region.svs", 0.499),
+        ("half-mpp.tiff", 0.5),
+        ("cmu-webp.tiff", None),
+        ("bioformats-jpeg.ome.tiff", None),
+        ("bioformats-lzw.ome.tiff", None),
+    ],
+)
+def test_real_scales(public_data, name, mpp):
+    with open_slide(public_data / "slides" / name) as slide:
+        assert slide.scale.mpp == mpp
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("fluorescence.qptiff", "Fluorescence"),
+        ("unopenable.tiff", "compression"),
+        ("unreadable.svs", "cannot be decoded"),
+    ],
+)
+def test_real_bad_files_name_their_cause(public_data, name, cause):
+    with pytest.raises(SlideError, match=cause), open_slide(public_data / "slides" / name) as slide:
+        slide.read_level(0, 0, 0, *slide.size)

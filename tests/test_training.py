@@ -1,0 +1,181 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from support import (
+    CPU,
+    FIT_ARGUMENTS,
+    GLASS,
+    extract_arguments,
+    make_cohort,
+    read_csv,
+    slide_pixels,
+    train_arguments,
+    ufcmil,
+    ufcmil_train,
+    write_tiff,
+)
+
+from napari_ufcmil.bundle import load_bundle
+from ufcmil_train import fitting
+from ufcmil_train.cohort import COHORT_FORMAT
+from ufcmil_train.recipe import Recipe
+
+
+@pytest.fixture
+def run_copy(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run")
+
+
+@pytest.fixture
+def small_cohort(tmp_path):
+    return make_cohort(tmp_path, ["normal", "tumour"] * 5)
+
+
+def test_a_run_learns_and_writes_its_three_files(trained):
+    metrics = json.loads((trained / "metrics.json").read_text())
+    assert (metrics["test"]["auc"], metrics["test"]["accuracy"]) == (1, 1)
+    assert {"ece", "brier", "coverage", "r_at_10", "r_at_30"} <= set(metrics["test"])
+    assert (metrics["alpha"], metrics["calibration_patients"]) == (0.2, {"normal": 4, "tumour": 4})
+    splits = read_csv(trained / "splits.csv")
+    assert list(splits[0]) == ["slide_id", "patient_id", "split"]
+    assert [row["slide_id"] for row in splits] == [f"{n:03}" for n in range(32)]
+    assert b"patient-" not in (trained / "model.ufcmil").read_bytes()
+
+
+def test_the_steps_one_at_a_time_give_the_same_bytes(trained, cohort, tiny_weights, tmp_path):
+    inputs = [*extract_arguments(cohort, tiny_weights), "--store", tmp_path / "fresh"]
+    assert ufcmil_train("extract", *inputs, "--out", tmp_path) == 0
+    for step in (["fit", *FIT_ARGUMENTS], ["calibrate"], ["evaluate"]):
+        assert ufcmil_train(*step, "--out", tmp_path, "--device", "cpu") == 0
+    for name in ("model.ufcmil", "metrics.json", "splits.csv"):
+        assert (tmp_path / name).read_bytes() == (trained / name).read_bytes()
+
+
+def test_calibration_scores_are_those_that_prediction_gives(trained, cohort, tmp_path):
+    held_out = [
+        r["slide_id"] for r in read_csv(trained / "splits.csv") if r["split"] == "calibration"
+    ]
+    normal = [name for name in held_out if int(name) % 2 == 0]
+    slides = [cohort / "slides" / f"{name}.tiff" for name in normal]
+    model = trained / "model.ufcmil"
+    assert ufcmil("predict", *slides, "--model", model, "--out", tmp_path, "--device", "cpu") == 0
+    scores = [float(row["p_tumour"]) for row in read_csv(tmp_path / "predictions.csv")]
+    patches = [read_csv(tmp_path / name / "patches.csv") for name in normal]
+    maxima = [max(float(p["p_tumour"]) for p in rows if p["level"] == "2") for rows in patches]
+    calibration = load_bundle(model, CPU).card.calibration
+    assert calibration.class_scores[0] == pytest.approx(sorted(scores))
+    assert calibration.negative_maxima == pytest.approx(sorted(maxima))
+    assert not any(patch["flagged"] == "True" for rows in patches for patch in rows)
+
+
+def test_fitting_reads_only_its_own_splits_and_ends_with_srls(trained, monkeypatch):
+    cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
+    train, validation = cohort.members[:6], cohort.members[6:8]
+    read, calls = [], []
+    bag, cross_entropy, patch_wise = cohort.bag, fitting.soft_cross_entropy, fitting.patch_wise_loss
+    monkeypatch.setattr(type(cohort), "bag", lambda _, member: read.append(member) or bag(member))
+    monkeypatch.setattr(
+        fitting, "soft_cross_entropy", lambda *a: calls.append((*a, 0)[2]) or cross_entropy(*a)
+    )
+    monkeypatch.setattr(fitting, "patch_wise_loss", lambda *a: calls.append("pw") or patch_wise(*a))
+    bundle = fitting.fit_model(cohort, train, validation, Recipe(epochs=1, srls_epochs=1), CPU)
+    assert read == [*train, *validation]
+    main, srls = calls[:36], calls[36:]
+    assert main == [0, "pw"] * 18
+    assert len(srls) == 18
+    assert 0 <= min(srls) < max(srls) <= 0.1
+    coarse = np.concatenate([bag(member).features[0] for member in train]).astype(np.float32)
+    np.testing.assert_allclose(bundle.network.feature_mean[0], coarse.mean(0), atol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_the_training_loop_works_under_mixed_precision(trained, monkeypatch, precision):
+    cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
+    arguments = (
+        cohort,
+        cohort.members[:6],
+        cohort.members[6:8],
+        Recipe(epochs=1, srls_epochs=0),
+        CPU,
+    )
+    full = fitting.fit_model(*arguments).score(cohort.bag(cohort.members[9])).level_logits
+    monkeypatch.setattr(fitting, "usable_precision", lambda *_: precision)
+    mixed = fitting.fit_model(*arguments).score(cohort.bag(cohort.members[9])).level_logits
+    assert 0 < np.abs(mixed - full).max() < 0.2
+
+
+def test_another_seed_and_the_paper_preset(run_copy, trained):
+    options = ["--seed", 1, "--preset", "paper", "--epochs", 1, "--split", "8,2,4,2"]
+    assert ufcmil_train("fit", "--out", run_copy, *options) == 0
+    assert read_csv(run_copy / "splits.csv") != read_csv(trained / "splits.csv")
+    assert not load_bundle(run_copy / "model.ufcmil", CPU).network.local_heads
+    assert not (run_copy / "metrics.json").exists()
+    assert ufcmil_train("evaluate", "--out", run_copy) == 2
+
+
+def test_an_alpha_beyond_the_cohort_abstains(run_copy, capsys):
+    assert ufcmil_train("calibrate", "--out", run_copy, "--alpha", 0.05, "--device", "cpu") == 0
+    assert "15 more “normal”" in capsys.readouterr().err
+    assert ufcmil_train("evaluate", "--out", run_copy) == 0
+    metrics = json.loads((run_copy / "metrics.json").read_text())
+    assert (metrics["abstains"], metrics["test"]["needs_review"]) == (True, 1)
+
+
+def test_calibrating_on_training_slides_is_refused(run_copy, capsys):
+    splits = run_copy / "splits.csv"
+    splits.write_text(splits.read_text().replace(",train", ",calibration", 1))
+    assert ufcmil_train("calibrate", "--out", run_copy) == 2
+    assert "fitted on other slides" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("step", "first"), [("fit", "extract"), ("calibrate", "extract")])
+def test_a_step_out_of_order_names_the_one_before(tmp_path, capsys, step, first):
+    assert ufcmil_train(step, "--out", tmp_path) == 2
+    assert f"ufcmil-train {first}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("negative", "flags"), [("normal", {"True", "False"}), ("none", {""})])
+def test_three_classes_at_one_level(tmp_path, tiny_weights, negative, flags):
+    cohort = make_cohort(tmp_path, ["normal", "tumour", "other"] * 8)
+    options = ["--mpps", 0.5, "--negative", negative, "--alpha", 0.5, "--out", tmp_path]
+    assert ufcmil_train("run", *train_arguments(cohort, tiny_weights), *options) == 0
+    assert json.loads((tmp_path / "metrics.json").read_text())["test"]["auc"] == 1
+    slide = write_tiff(tmp_path / "new.tiff", slide_pixels("other", 99))
+    assert ufcmil("predict", slide, "--model", tmp_path / "model.ufcmil", "--out", tmp_path) == 0
+    assert read_csv(tmp_path / "predictions.csv")[0]["prediction"] == "other"
+    assert {row["flagged"] for row in read_csv(tmp_path / "new" / "patches.csv")} == flags
+
+
+def test_a_slide_without_tissue_is_left_out_and_the_rest_train(small_cohort, tiny_weights, capsys):
+    write_tiff(small_cohort / "slides" / "003.tiff", np.full((256, 256, 3), GLASS, np.uint8))
+    arguments = [*extract_arguments(small_cohort, tiny_weights), "--epochs", 1]
+    assert ufcmil_train("run", *arguments, "--out", small_cohort) == 1
+    messages = capsys.readouterr().err
+    assert "003.tiff: no tissue" in messages
+    assert messages.index("will abstain") < messages.index("Encoding 10 slides")
+    assert json.loads((small_cohort / "metrics.json").read_text())["left_out"] == ["003"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.unlink(), "003 (row 5)"),
+        (lambda path: write_tiff(path, slide_pixels(), None), "003.tiff: the scale is unknown"),
+        (lambda path: shutil.copy(path.with_stem("001"), path), "exact copy of slide 001"),
+    ],
+)
+def test_a_flawed_cohort_stops_with_one_message(small_cohort, tiny_weights, capsys, spoil, message):
+    spoil(small_cohort / "slides" / "003.tiff")
+    arguments = extract_arguments(small_cohort, tiny_weights)
+    assert ufcmil_train("run", *arguments, "--out", small_cohort) == 2
+    (error,) = [line for line in capsys.readouterr().err.splitlines() if "Error" in line]
+    assert message in error
+
+
+def test_a_non_finite_loss_names_the_slide(run_copy, monkeypatch, capsys):
+    monkeypatch.setattr(fitting, "patch_wise_loss", lambda *_: torch.tensor(torch.nan))
+    assert ufcmil_train("fit", "--out", run_copy) == 2
+    assert "not a finite number on slide 0" in capsys.readouterr().err

@@ -1,0 +1,277 @@
+"""The plugin in a real napari window."""
+
+import threading
+
+import napari
+import napari.settings
+import numpy as np
+import pytest
+from qtpy.QtCore import Qt
+from support import (
+    GLASS,
+    PINK,
+    hand_made_result,
+    read_csv,
+    slide_pixels,
+    ufcmil,
+    write_huge_tiff,
+    write_tiff,
+)
+
+from napari_ufcmil.display import why_no_window
+from napari_ufcmil.features.encoder import Encoder
+from napari_ufcmil.features.weights import remember_weights
+from napari_ufcmil.plugin import layers
+from napari_ufcmil.result import SlideRecord
+from napari_ufcmil.settings import Tiling
+
+pytestmark = pytest.mark.skipif(bool(why_no_window()), reason=str(why_no_window()))
+
+PATIENCE_MS = 60_000
+
+
+@pytest.fixture
+def viewer(qtbot, tmp_path, monkeypatch):
+    monkeypatch.setenv("UFCMIL_CACHE", str(tmp_path / "cache"))
+    # Settings that are never saved, so that the developer's own napari is left as it was.
+    monkeypatch.setattr(napari.settings, "_SETTINGS", napari.settings.NapariSettings(None))
+    window = napari.Viewer()
+    window.window.resize(1366, 768)
+    yield window
+    window.close()
+    qtbot.waitUntil(no_worker_is_left, timeout=PATIENCE_MS)
+
+
+@pytest.fixture
+def panel(viewer, model_file, tiny_weights):
+    _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
+    panel.form.fill(model_file, "cpu")
+    remember_weights(tiny_weights)
+    return panel
+
+
+@pytest.fixture
+def slide_file(tmp_path):
+    return write_tiff(tmp_path / "new.tiff", slide_pixels("tumour", 100), reductions=(4,))
+
+
+@pytest.fixture
+def held_encoder(monkeypatch):
+    """Holds the worker inside its second batch until released."""
+    entered, release, encode, batches = threading.Event(), threading.Event(), Encoder.encode, []
+
+    def held(self, patches, precision):
+        batches.append(threading.current_thread())
+        if len(batches) == 2:
+            entered.set()
+            release.wait(PATIENCE_MS / 1000)
+        return encode(self, patches, precision)
+
+    monkeypatch.setattr(Encoder, "encode", held)
+    yield entered, release, batches
+    release.set()
+
+
+def no_worker_is_left():
+    return not any(thread.name.startswith("ufcmil") for thread in threading.enumerate())
+
+
+def click(qtbot, button):
+    qtbot.mouseClick(button, Qt.MouseButton.LeftButton)
+
+
+def run(qtbot, panel):
+    click(qtbot, panel.run_button)
+    qtbot.waitUntil(lambda: not panel.running, timeout=PATIENCE_MS)
+
+
+def choose(box, text):
+    index = box.findText(text, Qt.MatchFlag.MatchStartsWith)
+    box.setCurrentIndex(index)
+    box.activated.emit(index)
+
+
+def shown(viewer):
+    return [layer.name for layer in viewer.layers if layer.visible]
+
+
+def test_the_viewer_and_the_command_agree(qtbot, viewer, panel, slide_file, model_file, tmp_path):
+    viewer.open(slide_file, plugin="napari-ufcmil")
+    assert viewer.layers[0].multiscale
+    assert viewer.canvas.overlays.scale_bar.visible
+    run(qtbot, panel)
+    # A store of its own, so that the command encodes the slide itself.
+    options = ["--out", tmp_path, "--store", tmp_path / "other", "--device", "cpu"]
+    assert ufcmil("predict", slide_file, "--model", model_file, *options) == 0
+
+    (row,) = read_csv(tmp_path / "predictions.csv")
+    assert panel.card.verdict.text() == f"Verdict: {row['verdict']}"
+    assert f"{float(row['p_tumour']):.0%}" in panel.card.confidence.text()
+    assert "at most 20 in 100" in panel.card.promise.text()
+    *entropies, probability, flags, transfer = viewer.layers[1:]
+    for layer in viewer.layers:
+        layer.visible = True  # napari reads no value from a hidden layer
+    patches = read_csv(tmp_path / "new" / "patches.csv")
+    assert sum(np.isfinite(layer.data).sum() for layer in entropies) == len(patches)
+    for patch in patches:
+        centre_um = [(int(patch[axis]) + int(patch["size"]) / 2) * 0.5 for axis in "yx"]
+        value = entropies[int(patch["level"])].get_value(centre_um, world=True)
+        assert value == pytest.approx(float(patch["entropy"]), abs=1e-6)
+        if patch["level"] == "2":
+            lesion = probability.get_value(centre_um, world=True)
+            assert lesion == pytest.approx(float(patch["p_tumour"]), abs=1e-6)
+            assert str(flags.get_value(centre_um, world=True) == 1) == patch["flagged"]
+    assert "no patch-level guarantee" in transfer.name
+
+
+@pytest.mark.parametrize("zoom", [0.4, 3])
+def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, panel, tmp_path, zoom):
+    pixels = np.full((4096, 4096, 3), 255, np.uint8)
+    pixels[3072:3584, 2560:3072] = PINK
+    panel.open(write_tiff(tmp_path / "a.tiff", pixels, 0.25, reductions=(4, 16)))
+    lesion = np.full((32, 32), np.nan)
+    lesion[24:28, 20:24] = 0.9
+    record = SlideRecord("", "", (4096, 4096), 0.25)
+    (viewed,) = layers.open_slides(viewer)
+    layers.show_result(viewer, viewed, hand_made_result(lesion, 0.9, record, Tiling(patch_px=64)))
+    viewer.canvas.overlays.scale_bar.visible = False
+    viewer.scene.camera.center, viewer.scene.camera.zoom = (832, 704), zoom
+
+    def screenshot(name):
+        layers.show_only_map(viewer, viewed, name)
+        qtbot.wait(50)
+        return viewer.screenshot(flash=False)[..., :3].astype(int)
+
+    def bounds(mask):
+        return np.array([np.argwhere(mask).min(0), np.argwhere(mask).max(0)])
+
+    bare = screenshot(None)
+    tissue = bounds(bare[..., 0] - bare[..., 1] > (PINK[0] - PINK[1]) / 2)
+    assert np.diff(tissue, axis=0)[0] == pytest.approx([128 * zoom] * 2, abs=3)
+    for patch_map, _ in layers.open_maps(viewer, viewed):
+        painted = np.abs(screenshot(patch_map.name) - bare).sum(-1) > 10
+        assert np.abs(bounds(painted) - tissue).max() <= 1
+
+
+def test_cancelling_keeps_the_window_alive_and_gives_no_verdict(
+    qtbot, viewer, panel, slide_file, held_encoder
+):
+    entered, release, batches = held_encoder
+    panel.open(slide_file)
+    click(qtbot, panel.run_button)
+    qtbot.waitUntil(lambda: entered.is_set() and len(viewer.layers) == 2, timeout=PATIENCE_MS)
+    assert panel.progress.isVisible()
+    assert not panel.run_button.isEnabled()
+    click(qtbot, panel.cancel_button)
+    assert panel.run_button.isEnabled()
+    release.set()
+    qtbot.waitUntil(no_worker_is_left, timeout=PATIENCE_MS)
+    qtbot.wait(50)
+    assert len(batches) == 2
+    assert threading.main_thread() not in batches
+    assert (len(viewer.layers), panel.card.verdict.text()) == (2, "No verdict yet")
+    run(qtbot, panel)
+    assert len(viewer.layers) == 7
+
+
+def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, slide_file, held_encoder):
+    entered, release, _ = held_encoder
+    panel.open(slide_file)
+    click(qtbot, panel.run_button)
+    qtbot.waitUntil(entered.is_set, timeout=PATIENCE_MS)
+    panel.open(write_tiff(slide_file.with_name("other.tiff"), slide_pixels()))
+    release.set()
+    qtbot.waitUntil(no_worker_is_left, timeout=PATIENCE_MS)
+    qtbot.wait(50)
+    assert [layer.name for layer in viewer.layers] == ["other"]
+    assert not panel.card.isVisible()
+
+
+def test_the_map_list_and_legend_follow_the_layers(qtbot, viewer, panel, slide_file):
+    panel.open(slide_file)
+    run(qtbot, panel)
+    assert shown(viewer) == ["new", "Entropy at 0.5 µm/px"]
+    choose(panel.map_choice, "Conformal")
+    assert shown(viewer) == ["new", "Conformal sets: flagged"]
+    viewer.layers["Conformal sets: flagged"].visible = False
+    assert (panel.map_choice.currentText(), panel.legend.isVisible()) == ("No map", False)
+    viewer.open(
+        write_tiff(slide_file.with_name("other.tiff"), slide_pixels()), plugin="napari-ufcmil"
+    )
+    assert (shown(viewer), panel.card.isVisible()) == (["other"], False)
+    choose(panel.form.slide, "new")
+    assert (shown(viewer), panel.card.isVisible()) == (["new"], True)
+    viewer.layers.clear()
+    assert (len(viewer.layers), panel.form.slide.count()) == (0, 0)
+
+
+def test_an_unknown_scale_is_asked_for(qtbot, viewer, panel, tmp_path):
+    panel.open(write_tiff(tmp_path / "bare.tiff", slide_pixels("tumour"), None))
+    run(qtbot, panel)
+    assert "bare.tiff: the scale is unknown" in panel.error.text()
+    qtbot.keyClicks(panel.form.scale, "0,5")
+    run(qtbot, panel)
+    assert not panel.error.isVisible()
+    assert [str(layer.units[0]) for layer in viewer.layers] == ["micrometer"] * 7
+
+
+def test_errors_are_shown_in_the_panel_as_plain_text(qtbot, panel, model_file, tmp_path):
+    def message_after_running():
+        run(qtbot, panel)
+        assert panel.error.isVisible()
+        return panel.error.text()
+
+    assert "Open a slide first" in message_after_running()
+    panel.open(tmp_path / "absent.svs")
+    assert "absent.svs: there is no such file" in panel.error.text()
+    panel.open(write_tiff(tmp_path / "glass.tiff", np.full((256, 256, 3), GLASS, np.uint8)))
+    assert "glass.tiff: no tissue" in message_after_running()
+    (tmp_path / "cut.ufcmil").write_bytes(model_file.read_bytes()[:5000])
+    panel.form.model.value = tmp_path / "cut.ufcmil"
+    assert "cut.ufcmil: not a usable model file" in message_after_running()
+    panel.form.model.line_edit.value = ""
+    assert "Choose a model file" in message_after_running()
+    assert panel.error.textFormat() == Qt.TextFormat.PlainText
+
+
+def test_missing_encoder_weights_can_be_chosen_in_the_panel(qtbot, panel, slide_file, model_file):
+    panel.open(slide_file)
+    panel.form.encoder_weights.value = model_file
+    assert not panel.form.encoder_weights.native.isVisible()
+    run(qtbot, panel)
+    assert "in the Weights field" in panel.error.text()
+    qtbot.waitUntil(panel.form.encoder_weights.native.isVisible)
+
+
+def test_a_folder_lists_its_slides(viewer, panel, cohort):
+    panel.open(cohort / "slides")
+    assert (panel.form.slide.count(), shown(viewer)) == (32, ["000"])
+    choose(panel.form.slide, "007")
+    assert ([layer.name for layer in viewer.layers], panel.form.slide.currentIndex()) == (
+        ["007"],
+        7,
+    )
+
+
+def test_a_result_folder_opens_with_its_verdict(viewer, panel, slide_file, model_file, tmp_path):
+    assert ufcmil("predict", slide_file, "--model", model_file, "--out", tmp_path) == 0
+    viewer.open(tmp_path / "new", plugin="napari-ufcmil")
+    (row,) = read_csv(tmp_path / "predictions.csv")
+    assert (len(viewer.layers), panel.card.verdict.text()) == (7, f"Verdict: {row['verdict']}")
+
+
+def test_a_flat_slides_overview_fills_in_behind_it(qtbot, viewer, tmp_path):
+    path = write_huge_tiff(tmp_path / "flat.tiff", (17000, 4096), 0.5, {(8, 60)})
+    viewer.open(path, plugin="napari-ufcmil")
+
+    def tissue_is_on_screen():
+        return bool(
+            (np.abs(viewer.screenshot(flash=False)[..., :3] - np.array(PINK)).sum(-1) < 20).any()
+        )
+
+    qtbot.waitUntil(tissue_is_on_screen, timeout=PATIENCE_MS)
+
+
+def test_sample_data(viewer):
+    (layer,) = viewer.open_sample("napari-ufcmil", "generated-slide")
+    assert (layer.data[0].shape, len(layer.data), layer.scale[0]) == ((1536, 2048, 3), 3, 0.5)

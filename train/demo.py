@@ -1,0 +1,90 @@
+"""The demo: generate a cohort, really train and calibrate on it, then analyse an unseen slide."""
+
+import logging
+from pathlib import Path
+
+from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.export.csv_file import write_csv
+from napari_ufcmil.export.folder import write_result_folder
+from napari_ufcmil.generated import generate_slide
+from napari_ufcmil.progress import Progress
+from napari_ufcmil.result import load_result
+from napari_ufcmil.settings import Tiling
+from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.summary import summarise
+
+from .recipe import Inputs, Recipe
+
+_log = logging.getLogger("ufcmil")
+
+# 24 patients a class leave 9 for calibration, the fewest that support α = 0.1.
+SLIDES = 48
+RECIPE = Recipe(shares=(9, 3, 9, 3), epochs=15, learning_rate=3e-4)
+TILING = Tiling(patch_px=64)
+ENCODER = "resnet18"
+UNSEEN_SEED, UNSEEN_LESIONS = 1000, 2
+
+
+class Demo:
+    """The demo's files in one folder. An interrupted build carries on where it stopped."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.model = folder / "model.ufcmil"
+        self.slide = folder / "generated-unseen.ome.tiff"
+        self.result = folder / "generated-unseen"
+        self.picture = folder / "demo.png"
+        self._labels = folder / "generated-labels.csv"
+
+    @property
+    def ready(self) -> bool:
+        try:
+            load_result(self.result)
+        except UfcmilError:
+            return False
+        return all(path.exists() for path in (self.model, self.slide, self.picture))
+
+    def build(self, device: str, progress: Progress) -> None:
+        # Imported here so that a finished demo opens without waiting for torch.
+        from napari_ufcmil.analysis import Analyser
+        from napari_ufcmil.export.picture import write_picture
+
+        from .steps import Run
+
+        if self.model.exists() and not self._labels.exists():
+            raise UfcmilError(f"{self.model}: the demo would replace it. Choose another --out.")
+        run = Run(self.folder, device, progress)
+        _log.info(f"Building the demo in {self.folder}. This takes a few minutes, once.")
+        slides = self._generate_cohort(progress)
+        inputs = Inputs(
+            self._labels, slides, TILING, ENCODER, mixed_precision=False, generated_tissue=True
+        )
+        run.all_steps(inputs, RECIPE, alpha=None)
+        generate_slide(UNSEEN_SEED, UNSEEN_LESIONS).save(self.slide)
+        with open_slide(self.slide) as slide:
+            result = Analyser(self.model, device=device).analyse(slide, progress)
+            write_picture(self.picture, slide, result)
+        write_result_folder(self.result, result)
+
+    def describe(self) -> str:
+        result = load_result(self.result)
+        summary = summarise(result)
+        return "\n".join(
+            [
+                *result.warnings,
+                f"Verdict on an unseen slide with lesions: {summary.verdict}. {summary.confidence}",
+                f"Model:   {self.model}",
+                f"Picture: {self.picture}",
+            ]
+        )
+
+    def _generate_cohort(self, progress: Progress) -> Path:
+        folder, rows = self.folder / "generated-slides", []
+        for index in range(SLIDES):
+            progress("Generating slides", index, SLIDES)
+            name, lesions = f"generated-{index:02}", (0, 1, 0, 2)[index % 4]
+            if not (path := folder / f"{name}.ome.tiff").exists():
+                generate_slide(index, lesions).save(path)
+            rows.append((name, name, "lesion" if lesions else "normal"))
+        write_csv(self._labels, ("slide_id", "patient_id", "label"), rows)
+        return folder
