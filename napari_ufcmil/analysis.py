@@ -12,8 +12,9 @@ from .device import choose_device, usable_precision
 from .errors import SlideError
 from .features.extractor import Extractor
 from .features.store import FeatureStore
+from .files import file_sha256
 from .progress import Progress, silent
-from .result import Result, SlideRecord
+from .result import ModelRecord, Result, SlideRecord
 from .slide.slide import Slide
 
 _NOTICEABLE_ENLARGEMENT = 1.1
@@ -32,6 +33,7 @@ class Analyser:
         encoder_weights: Path | None = None,
     ) -> None:
         self._bundle = load_bundle(model_file, choose_device(device))
+        self._model = ModelRecord(str(model_file.absolute()), file_sha256(model_file))
         self.card = self._bundle.card.at_alpha(alpha)
         precision = usable_precision(self.card.pipeline.precision, self._bundle.device)
         pipeline = replace(self.card.pipeline, precision=precision)
@@ -66,7 +68,7 @@ class Analyser:
                     f"{slide.path}: the model's scores are not finite numbers. "
                     "Try --device cpu, or train the model again."
                 )
-            yield Result(record, self.card, bag.tree, *scores, warnings)
+            yield Result(record, self._model, self.card, bag.tree, *scores, warnings)
 
     def analyse(self, slide: Slide, progress: Progress = silent) -> Result:
         *_, result = self.stream(slide, progress)

@@ -1,5 +1,6 @@
 """How both commands talk: messages and progress on standard error, errors without a traceback."""
 
+import io
 import logging
 import sys
 import time
@@ -50,10 +51,15 @@ def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
     """The one place where a command's errors are shown."""
     _log.handlers, _log.propagate = [_Messages()], False
     _log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has µ and α
     try:
         app(arguments)
     except UfcmilError as error:
         _log.error(error)
+        sys.exit(UNUSABLE)
+    except OSError as error:
+        _log.error(f"{error}. Check the path, its permissions and its disk.")
         sys.exit(UNUSABLE)
 
 

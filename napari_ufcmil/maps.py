@@ -50,6 +50,7 @@ class PatchMap:
     level: PatchLevel
     grid: np.ndarray
     legend: Ramp | tuple[tuple[str, Rgba], ...]
+    shown_first: bool = False
 
     def rgba(self) -> np.ndarray:
         if not isinstance(self.legend, Ramp):
@@ -86,6 +87,7 @@ def _entropy_map(result: Result, index: int) -> PatchMap:
         level,
         level.to_grid(result.patch_entropy(index).astype(np.float32), np.nan),
         _ENTROPY,
+        shown_first=index == len(result.patch_logits) - 1,
     )
 
 
@@ -134,7 +136,8 @@ def _transfer_map(result: Result) -> list[PatchMap]:
     return [
         PatchMap(
             f"Threshold transfer ({NO_PATCH_GUARANTEE})",
-            f"The slide's thresholds applied to patches; they may cover far fewer. {_UNPAINTED}",
+            f"The slide's thresholds applied to patches, with {NO_PATCH_GUARANTEE}: a patch's set "
+            f"can miss its true class far more often than a slide's. {_UNPAINTED}",
             level,
             level.to_grid(states.astype(np.uint16), 0),
             legend,

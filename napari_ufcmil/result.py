@@ -26,8 +26,17 @@ class SlideRecord:
 
 
 @dataclass(frozen=True)
+class ModelRecord:
+    """The model file that was used."""
+
+    path: str
+    sha256: str
+
+
+@dataclass(frozen=True)
 class ResultHeader:
     slide: SlideRecord
+    model: ModelRecord
     card: ModelCard
     warnings: tuple[str, ...]
 
@@ -44,6 +53,7 @@ class Result:
     """
 
     slide: SlideRecord
+    model: ModelRecord
     card: ModelCard
     tree: PatchTree
     level_logits: np.ndarray
@@ -114,7 +124,9 @@ class Result:
     def save(self, folder: Path) -> None:
         arrays = tree_to_arrays(self.tree) | {"level_logits": self.level_logits}
         arrays |= {f"{level}/logits": logits for level, logits in enumerate(self.patch_logits)}
-        header = ResultHeader(self.slide, replace(self.card, fitted_on=()), self.warnings)
+        header = ResultHeader(
+            self.slide, self.model, replace(self.card, fitted_on=()), self.warnings
+        )
         RESULT_FORMAT.write(folder / RESULT_NAME, header, arrays)
 
 
@@ -132,4 +144,6 @@ def load_result(folder: Path) -> Result:
         level_logits = arrays["level_logits"]
     except (KeyError, ValueError) as error:
         raise RESULT_FORMAT.damaged(path, "some of its arrays are missing") from error
-    return Result(header.slide, header.card, tree, level_logits, logits, header.warnings)
+    return Result(
+        header.slide, header.model, header.card, tree, level_logits, logits, header.warnings
+    )

@@ -10,7 +10,7 @@ from PIL import Image
 from napari_ufcmil import cli
 from napari_ufcmil.card import ModelCard
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.result import Result, SlideRecord
+from napari_ufcmil.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.settings import Classes, EncoderSpec, NetworkSettings, Pipeline, Tiling
 from napari_ufcmil.slide.tree import build_tree
 from napari_ufcmil.uncertainty.conformal import Calibration
@@ -140,4 +140,6 @@ def hand_made_result(lesion, slide_p=0.9, slide=None, tiling=TILING, names=("nor
     )
     level_logits = np.log([[1 - slide_p, slide_p]] * len(tree))
     patch_logits = tuple(np.log(np.stack([1 - p, p], 1)) for p in per_level)
-    return Result(slide, card, tree, level_logits, patch_logits)
+    return Result(
+        slide, ModelRecord("model.ufcmil", "0" * 64), card, tree, level_logits, patch_logits
+    )

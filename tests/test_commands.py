@@ -102,6 +102,7 @@ def test_alpha_can_change_without_the_calibration_slides(model_file, slide_file,
         (["--model", "nowhere.ufcmil"], "nowhere.ufcmil: there is no such model file"),
         (["--model", __file__], "not a usable model file"),
         (["--out", f"{__file__}/out"], "cannot be written"),
+        (["--model", "m" * 5000], "m" * 100),
     ],
 )
 def test_a_bad_call_is_one_line_and_status_2(

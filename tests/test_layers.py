@@ -90,7 +90,7 @@ def test_a_new_scale_moves_the_slide_to_microns_and_drops_its_maps(tmp_path):
     (viewed,) = layers.open_slides(viewer)
     assert str(layer.units[0]) == "pixel"
     layers.set_scale(viewer, viewed, 0.5)
-    layers.show_result(viewer, viewed, hand_made_result(np.full((4, 4), 0.5)))
+    layers.extend_maps(viewer, viewed, hand_made_result(np.full((4, 4), 0.5)))
     assert (str(layer.units[0]), tuple(layer.scale), len(viewer.layers)) == (
         "micrometer",
         (0.5, 0.5),

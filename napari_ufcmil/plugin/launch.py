@@ -1,8 +1,6 @@
 """A napari window with the panel docked: what `ufcmil view` opens."""
 
-import importlib
 import os
-import sys
 from pathlib import Path
 
 _LAYOUT_MS = 200
@@ -11,9 +9,6 @@ _LAYOUT_MS = 200
 def run_viewer(path: Path | None, model: Path | None, mpp: float | None, device: str) -> None:
     # Tiles then decode off the interface's thread. napari reads this as it starts.
     os.environ.setdefault("NAPARI_ASYNC", "1")
-    if sys.platform == "win32":
-        # There torch can fail to load its DLLs once PyQt5 has loaded its own.
-        importlib.import_module("torch")
     import napari
     from qtpy.QtCore import QTimer
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from napari.components import ViewerModel
 from napari.layers import Layer
-from napari.utils.colormaps import Colormap, DirectLabelColormap
+from napari.utils.colormaps import Colormap
 
 from ..maps import PatchMap, Ramp, patch_maps
 from ..result import Result
@@ -63,13 +63,13 @@ def slide_layers(slide: Slide, result: Result | None = None) -> list[LayerData]:
         "metadata": {_KEY: viewed},
         **_slide_placement(slide),
     }
-    maps = _map_layers(viewed, result) if result else []
+    maps = [_map_layer(viewed, result, each) for each in patch_maps(result)] if result else []
     return [(levels, options, "image"), *maps]
 
 
 def add_layers(viewer: ViewerModel, layers: list[LayerData]) -> list[Layer]:
     show_scale_bar(viewer)
-    return [getattr(viewer, f"add_{kind}")(data, **options) for data, options, kind in layers]
+    return [viewer.add_image(data, **options) for data, options, _ in layers]
 
 
 def show_scale_bar(viewer: ViewerModel) -> None:
@@ -95,20 +95,27 @@ def open_maps(viewer: ViewerModel, viewed: ViewedSlide | None) -> list[tuple[Pat
     return [(shown.patch_map, layer) for shown, layer in found if shown and shown.owner is viewed]
 
 
-def show_result(viewer: ViewerModel, viewed: ViewedSlide, result: Result | None) -> None:
-    """Replace a slide's maps; None only removes them."""
+def extend_maps(viewer: ViewerModel, viewed: ViewedSlide, result: Result) -> None:
+    """Show the next, finer result of a run. Its coarser maps are final, so their layers stay."""
     viewed.result = result
+    present = {patch_map.name for patch_map, _ in open_maps(viewer, viewed)}
+    maps = patch_maps(result)
+    add_layers(viewer, [_map_layer(viewed, result, m) for m in maps if m.name not in present])
+    show_only_map(viewer, viewed, next(m.name for m in maps if m.shown_first))
+
+
+def remove_maps(viewer: ViewerModel, viewed: ViewedSlide) -> None:
+    viewed.result = None
     for _, layer in open_maps(viewer, viewed):
         viewer.layers.remove(layer)
-    if result:
-        add_layers(viewer, _map_layers(viewed, result))
-        # A selected Labels layer would take the mouse and keys for painting.
-        viewer.layers.selection.active = open_slides(viewer)[viewed]
 
 
 def show_only_map(viewer: ViewerModel, viewed: ViewedSlide, name: str | None) -> None:
     for patch_map, layer in open_maps(viewer, viewed):
         layer.visible = patch_map.name == name
+        if layer.visible:
+            # napari's opacity slider and read-out follow the selection.
+            viewer.layers.selection.active = layer
 
 
 def show_only_slide(viewer: ViewerModel, viewed: ViewedSlide) -> None:
@@ -124,7 +131,7 @@ def set_scale(viewer: ViewerModel, viewed: ViewedSlide, mpp: float | None) -> No
     slide = viewed.slide.with_mpp(mpp)
     if slide.scale.mpp == viewed.slide.scale.mpp:
         return
-    show_result(viewer, viewed, None)
+    remove_maps(viewer, viewed)
     viewed.slide = slide
     layer = open_slides(viewer)[viewed]
     for name, value in _slide_placement(slide).items():
@@ -137,15 +144,7 @@ def _slide_placement(slide: Slide) -> dict[str, Any]:
     return {"scale": (mpp or 1,) * 2, "units": ("um" if mpp else "pixel",) * 2}
 
 
-def _map_layers(viewed: ViewedSlide, result: Result) -> list[LayerData]:
-    maps = patch_maps(result)
-    finest_entropy = maps[len(result.patch_logits) - 1]
-    return [_map_layer(viewed, result, each, each is finest_entropy) for each in maps]
-
-
-def _map_layer(
-    viewed: ViewedSlide, result: Result, patch_map: PatchMap, visible: bool
-) -> LayerData:
+def _map_layer(viewed: ViewedSlide, result: Result, patch_map: PatchMap) -> LayerData:
     mpp = result.slide.mpp
     patch_um = patch_map.level.size_base_px * mpp
     options = {
@@ -154,20 +153,17 @@ def _map_layer(
         # napari puts pixel centres, not corners, at whole coordinates.
         "translate": ((patch_um - mpp) / 2,) * 2,
         "units": ("um",) * 2,
-        "opacity": 1.0,
+        "interpolation2d": "nearest",
         "blending": "translucent_no_depth",
-        "visible": visible,
+        "visible": patch_map.shown_first,
         "metadata": {_KEY: ShownMap(viewed, patch_map)},
     }
     legend = patch_map.legend
     if isinstance(legend, Ramp):
-        options |= {
-            "colormap": Colormap(legend.colours, name=legend.name, nan_color="transparent"),
-            "contrast_limits": (0, 1),
-            "interpolation2d": "nearest",
-        }
-        return patch_map.grid, options, "image"
-    colours = {index: colour for index, (_, colour) in enumerate(legend, 1)}
-    options["colormap"] = DirectLabelColormap(color_dict=colours | {None: "transparent"})
-    options["features"] = {"index": list(colours), "set": [name for name, _ in legend]}
-    return patch_map.grid, options, "labels"
+        colours = Colormap(legend.colours, name=legend.name, nan_color="transparent")
+        return patch_map.grid, options | {"colormap": colours, "contrast_limits": (0, 1)}, "image"
+    # An image with one step of colour per set: a Labels layer could be painted over.
+    steps = [(0, 0, 0, 0), *(colour for _, colour in legend)]
+    colours = Colormap(steps, name="ufcmil sets", interpolation="zero")
+    options |= {"colormap": colours, "contrast_limits": (-0.5, len(legend) + 0.5)}
+    return patch_map.grid.astype("float32"), options, "image"

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from napari.utils.events import Event
 from napari.viewer import Viewer
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QCoreApplication, QEvent, Qt
 from qtpy.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QPushButton, QScrollArea, QWidget
 
 from ..errors import EncoderError, UfcmilError
-from ..progress import Progress
 from ..result import Result, is_result_folder
 from ..slide.formats import SUFFIXES, find_slides
 from . import layers
+from .analysis_process import AnalysisProcess
 from .form import Form
 from .job import Job
 from .layers import ViewedSlide
 from .overviews import build_overviews
 from .reader import read_layers
-from .widgets import ERROR_STYLE, Legend, ProgressView, Text, VerdictCard, stack
+from .widgets import ERROR_STYLE, SMALL_PRINT, Legend, ProgressView, Text, VerdictCard, stack
 
 _NO_MAP = "No map"
 
@@ -34,6 +35,7 @@ class AnalysisPanel(QScrollArea):
         self._folder_mpp: float | None = None
         self._choices: list[ViewedSlide | Path] = []
         self._job: Job | None = None
+        self._process: AnalysisProcess | None = None
 
         self.form = Form()
         self.open_button = QPushButton("Open slide…")
@@ -51,6 +53,7 @@ class AnalysisPanel(QScrollArea):
         self.cancel_button.clicked.connect(self.cancel)
         self.form.slide.activated.connect(self._choose_slide)
         self.form.scale.editingFinished.connect(self._scale_edited)
+        QCoreApplication.instance().aboutToQuit.connect(self.cancel)
         self.map_choice.activated.connect(self._choose_map)
         self._viewer.layers.events.inserted.connect(self._layer_added)
         self._viewer.layers.events.removed.connect(self._layer_removed)
@@ -71,8 +74,7 @@ class AnalysisPanel(QScrollArea):
             added = read_layers(path, mpp)
             for layer in layers.open_slides(self._viewer).values():
                 self._viewer.layers.remove(layer)
-            slide_layer, *_ = layers.add_layers(self._viewer, added)
-            self._viewer.layers.selection.active = slide_layer
+            layers.add_layers(self._viewer, added)
             self._viewer.reset_view()
             build_overviews(self._viewer, added)
         self._refresh()
@@ -84,32 +86,41 @@ class AnalysisPanel(QScrollArea):
                 raise UfcmilError("Open a slide first, with “Open slide…”.")
             model, weights = self.form.model_file, self.form.encoder_weights_file
             layers.set_scale(self._viewer, viewed, self.form.given_mpp)
-            slide, device = viewed.slide, self.form.device.value
-            slide.require_scale()
-
-            def analyse(progress: Progress) -> Iterator[Result]:
-                # Importing torch takes seconds, so it happens here, off the interface's thread.
-                from ..analysis import Analyser
-
-                analyser = Analyser(model, device=device, encoder_weights=weights)
-                yield from analyser.stream(slide, progress)
-
+            viewed.slide.require_scale()
             self.cancel()
-            layers.show_result(self._viewer, viewed, None)
-            self._job = job = Job(analyse)
-            job.progressed.connect(self.progress.report)
-            job.yielded.connect(self._show_result)
-            job.failed.connect(self._show_error)
-            job.finished.connect(self.cancel)
-            self.destroyed.connect(job.cancel)
-            self.progress.report("Loading the model", 0, 0)
-            job.start()
+            layers.remove_maps(self._viewer, viewed)
+            if not (self._process and self._process.alive):
+                self._process = AnalysisProcess()
+                self.destroyed.connect(self._process.stop)
+            device = self.form.device.value
+            self._start(Job(partial(self._process.stream, viewed.slide, model, device, weights)))
         self._refresh()
 
     def cancel(self) -> None:
-        """Stop waiting at once; the worker ends at its next batch."""
-        if self._job:
+        if self._job and self._process:
             self._job.cancel()
+            self._process.stop()
+        self._idle()
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        # napari closes a dock by taking its widget out, without destroying it.
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            self.cancel()
+            if self._process:
+                self._process.stop()
+
+    def _start(self, job: Job) -> None:
+        self._job = job
+        job.progressed.connect(self.progress.report)
+        job.yielded.connect(self._show_result)
+        job.failed.connect(self._show_error)
+        job.finished.connect(self._idle)
+        self.destroyed.connect(job.cancel)
+        self.progress.report("Loading the model", 0, 0)
+        job.start()
+
+    def _idle(self) -> None:
         self._job = None
         self.progress.hide()
         self._refresh()
@@ -120,14 +131,17 @@ class AnalysisPanel(QScrollArea):
         row.setContentsMargins(0, 0, 0, 0)
         for button in (self.open_button, self.run_button, self.cancel_button):
             row.addWidget(button)
-        notice = Text("font-size: 10px;")
+        notice = Text(SMALL_PRINT)
         content = QWidget()
         parts = (self.progress, self.error, self.card, self.map_choice, self.legend)
         column = stack(content, self.form, buttons, *parts)
         column.setContentsMargins(6, 6, 6, 6)
         column.addStretch()
         column.addWidget(notice)
-        notice.say("For research; not a medical device.")
+        notice.say(
+            "For research; not a medical device. "
+            "Whether a slide is like those the model was calibrated on is not checked."
+        )
         self.map_choice.setSizeAdjustPolicy(self.form.slide.sizeAdjustPolicy())
         self.setWidget(content)
         self.setWidgetResizable(True)
@@ -151,7 +165,7 @@ class AnalysisPanel(QScrollArea):
 
     def _show_result(self, result: Result) -> None:
         if self._viewed:
-            layers.show_result(self._viewer, self._viewed, result)
+            layers.extend_maps(self._viewer, self._viewed, result)
         self._refresh()
 
     def _ask_for_slide(self) -> None:
@@ -193,7 +207,7 @@ class AnalysisPanel(QScrollArea):
         viewed = layers.slide_in(event.value.metadata)
         remaining = layers.open_slides(self._viewer)
         if viewed and viewed not in remaining:
-            layers.show_result(self._viewer, viewed, None)
+            layers.remove_maps(self._viewer, viewed)
             if viewed is self._viewed:
                 self._select(next(reversed(remaining), None))
         self._refresh()

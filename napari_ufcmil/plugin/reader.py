@@ -1,7 +1,7 @@
 """napari's reader hook: slides, and result folders as the slide with its maps."""
 
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import napari
 
@@ -48,7 +48,7 @@ def _as_list(path: Paths) -> list[Path]:
 def _analysed_slide(folder: Path, result: Result) -> Slide:
     """The very slide that a result was made from: where it was then, or beside the folder."""
     recorded = Path(result.slide.path)
-    name = result.slide.path.replace("\\", "/").rpartition("/")[2]
+    name = PureWindowsPath(result.slide.path).name  # splits at either kind of slash
     for path in (recorded, folder.absolute().parent / name):
         if path.is_file() and FeatureStore().fingerprint(path) == result.slide.fingerprint:
             return open_slide(path, result.slide.mpp)

@@ -1,6 +1,7 @@
 """The panel's small parts: they show what they are given, and decide nothing."""
 
 import time
+from pathlib import PureWindowsPath
 
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import (
@@ -45,6 +46,7 @@ def banner(background: str, ink: str) -> str:
 
 
 WARNING_STYLE = banner(_AMBER, "black")
+SMALL_PRINT = "font-size: 10px;"
 ERROR_STYLE = banner("#a31515", "white")
 
 
@@ -80,13 +82,19 @@ class VerdictCard(QWidget):
         self.confidence = Text("font-weight: bold;")
         self.warnings = Text(WARNING_STYLE)
         self.promise, self.flags = Text(), Text()
-        stack(self, self.verdict, self.confidence, self.warnings, self.promise, self.flags)
+        self.model = Text(SMALL_PRINT)
+        stack(
+            self, self.verdict, self.confidence, self.warnings, self.promise, self.flags, self.model
+        )
 
     def show_result(self, result: Result | None) -> None:
         self.setVisible(result is not None)
         if result is None:
             return
         self.warnings.say("\n".join(result.warnings))
+        # The Model field may hold another file by now.
+        name = "/".join(PureWindowsPath(result.model.path).parts[-2:])
+        self.model.say(f"Analysed with {name} ({result.model.sha256[:8]})")
         if not result.complete:
             self._headline("No verdict yet", "#555", "white")
             self.confidence.say("Only the coarser levels have been analysed.")

@@ -1,10 +1,15 @@
 """The plugin in a real napari window."""
 
+import hashlib
+import os
+import subprocess
+import sys
 import threading
 
 import napari
 import napari.settings
 import numpy as np
+import psutil
 import pytest
 from qtpy.QtCore import Qt
 from support import (
@@ -19,7 +24,6 @@ from support import (
 )
 
 from napari_ufcmil.display import why_no_window
-from napari_ufcmil.features.encoder import Encoder
 from napari_ufcmil.features.weights import remember_weights
 from napari_ufcmil.plugin import layers
 from napari_ufcmil.result import SlideRecord
@@ -53,23 +57,6 @@ def panel(viewer, model_file, tiny_weights):
 @pytest.fixture
 def slide_file(tmp_path):
     return write_tiff(tmp_path / "new.tiff", slide_pixels("tumour", 100), reductions=(4,))
-
-
-@pytest.fixture
-def held_encoder(monkeypatch):
-    """Holds the worker inside its second batch until released."""
-    entered, release, encode, batches = threading.Event(), threading.Event(), Encoder.encode, []
-
-    def held(self, patches, precision):
-        batches.append(threading.current_thread())
-        if len(batches) == 2:
-            entered.set()
-            release.wait(PATIENCE_MS / 1000)
-        return encode(self, patches, precision)
-
-    monkeypatch.setattr(Encoder, "encode", held)
-    yield entered, release, batches
-    release.set()
 
 
 def no_worker_is_left():
@@ -107,6 +94,7 @@ def test_the_viewer_and_the_command_agree(qtbot, viewer, panel, slide_file, mode
     (row,) = read_csv(tmp_path / "predictions.csv")
     assert panel.card.verdict.text() == f"Verdict: {row['verdict']}"
     assert f"{float(row['p_tumour']):.0%}" in panel.card.confidence.text()
+    assert hashlib.sha256(model_file.read_bytes()).hexdigest()[:8] in panel.card.model.text()
     assert "at most 20 in 100" in panel.card.promise.text()
     *entropies, probability, flags, transfer = viewer.layers[1:]
     for layer in viewer.layers:
@@ -133,7 +121,7 @@ def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, pan
     lesion[24:28, 20:24] = 0.9
     record = SlideRecord("", "", (4096, 4096), 0.25)
     (viewed,) = layers.open_slides(viewer)
-    layers.show_result(viewer, viewed, hand_made_result(lesion, 0.9, record, Tiling(patch_px=64)))
+    layers.extend_maps(viewer, viewed, hand_made_result(lesion, 0.9, record, Tiling(patch_px=64)))
     viewer.canvas.overlays.scale_bar.visible = False
     viewer.scene.camera.center, viewer.scene.camera.zoom = (832, 704), zoom
 
@@ -149,42 +137,97 @@ def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, pan
     tissue = bounds(bare[..., 0] - bare[..., 1] > (PINK[0] - PINK[1]) / 2)
     assert np.diff(tissue, axis=0)[0] == pytest.approx([128 * zoom] * 2, abs=3)
     for patch_map, _ in layers.open_maps(viewer, viewed):
-        painted = np.abs(screenshot(patch_map.name) - bare).sum(-1) > 10
-        assert np.abs(bounds(painted) - tissue).max() <= 1
+        picture = screenshot(patch_map.name)
+        assert np.abs(bounds(np.abs(picture - bare).sum(-1) > 10) - tissue).max() <= 1
+        *ink, alpha = patch_map.rgba()[tuple(patch_map.level.cells[0])]
+        expected = 255 * alpha * np.array(ink) + (1 - alpha) * np.array(PINK)
+        assert picture[tuple(tissue.sum(0) // 2)] == pytest.approx(expected, abs=5)
 
 
-def test_cancelling_keeps_the_window_alive_and_gives_no_verdict(
-    qtbot, viewer, panel, slide_file, held_encoder
-):
-    entered, release, batches = held_encoder
-    panel.open(slide_file)
-    click(qtbot, panel.run_button)
-    qtbot.waitUntil(lambda: entered.is_set() and len(viewer.layers) == 2, timeout=PATIENCE_MS)
-    assert panel.progress.isVisible()
-    assert not panel.run_button.isEnabled()
-    click(qtbot, panel.cancel_button)
-    assert panel.run_button.isEnabled()
-    release.set()
+def run_until_the_first_map(qtbot, panel, then):
+    """Interrupt from within the first result's delivery, before any later one can arrive."""
+    show = panel.card.show_result
+
+    def interrupt(result):
+        show(result)
+        if result is not None:
+            panel.card.show_result = show
+            assert panel.progress.isVisible()
+            assert not panel.run_button.isEnabled()
+            then()
+
+    panel.card.show_result = interrupt
+    run(qtbot, panel)
     qtbot.waitUntil(no_worker_is_left, timeout=PATIENCE_MS)
     qtbot.wait(50)
-    assert len(batches) == 2
-    assert threading.main_thread() not in batches
+
+
+def analysis_processes():
+    return [p for p in psutil.Process().children() if "napari_ufcmil.worker" in p.cmdline()]
+
+
+def test_cancelling_ends_the_work_and_gives_no_verdict(qtbot, viewer, panel, slide_file):
+    before = analysis_processes()
+    panel.open(slide_file)
+    run_until_the_first_map(qtbot, panel, lambda: click(qtbot, panel.cancel_button))
+    assert set(analysis_processes()) <= set(before)
     assert (len(viewer.layers), panel.card.verdict.text()) == (2, "No verdict yet")
+    assert not panel.error.isVisible()
     run(qtbot, panel)
     assert len(viewer.layers) == 7
 
 
-def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, slide_file, held_encoder):
-    entered, release, _ = held_encoder
+def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, slide_file):
+    other = write_tiff(slide_file.with_name("other.tiff"), slide_pixels())
     panel.open(slide_file)
-    click(qtbot, panel.run_button)
-    qtbot.waitUntil(entered.is_set, timeout=PATIENCE_MS)
-    panel.open(write_tiff(slide_file.with_name("other.tiff"), slide_pixels()))
-    release.set()
-    qtbot.waitUntil(no_worker_is_left, timeout=PATIENCE_MS)
-    qtbot.wait(50)
+    run_until_the_first_map(qtbot, panel, lambda: panel.open(other))
     assert [layer.name for layer in viewer.layers] == ["other"]
     assert not panel.card.isVisible()
+
+
+def test_a_killed_analysis_is_reported_and_the_window_lives(qtbot, panel, slide_file):
+    before = analysis_processes()
+    panel.open(slide_file)
+    click(qtbot, panel.run_button)
+    (process,) = set(analysis_processes()) - set(before)
+    process.kill()
+    qtbot.waitUntil(lambda: not panel.running, timeout=PATIENCE_MS)
+    assert "new.tiff: the analysis stopped unexpectedly" in panel.error.text()
+
+
+def test_closing_the_panel_in_mid_run_ends_the_work(qtbot, viewer, panel, slide_file):
+    before = analysis_processes()
+    panel.open(slide_file)
+    click(qtbot, panel.run_button)
+    viewer.window.remove_dock_widget(panel)
+    assert set(analysis_processes()) <= set(before)
+    assert not panel.running
+
+
+def test_ufcmil_view_analyses_and_exits_without_loading_torch(model_file, slide_file):
+    # In a fresh process: here torch was loaded before Qt, which hides the crash of the reverse.
+    script = """
+import sys, napari
+from qtpy.QtCore import QTimer
+from napari_ufcmil.cli import main
+def use():
+    viewer = napari.current_viewer()
+    (panel,) = viewer.window.dock_widgets.values()
+    if panel.card.verdict.text().startswith("Verdict") or panel.error.text():
+        print(len(viewer.layers), "torch" in sys.modules, panel.error.text())
+        timer.stop()
+        viewer.close()
+    elif viewer.layers and not panel.running:
+        panel.run()
+event_loop, timer = napari.run, QTimer()
+timer.timeout.connect(use)
+napari.run = lambda: (timer.start(100), event_loop())
+main()
+"""
+    command = [sys.executable, "-c", script, "view", slide_file, "--model", model_file]
+    environment = os.environ | {"NAPARI_CONFIG": ""}
+    output = subprocess.check_output(command, env=environment, text=True, timeout=180)
+    assert output.split() == ["7", "False"]
 
 
 def test_the_map_list_and_legend_follow_the_layers(qtbot, viewer, panel, slide_file):
