@@ -168,6 +168,15 @@ def test_real_resnet18_agrees_with_timms_own_loader():
     np.testing.assert_allclose(by_timm_name, ours[:, -512:], rtol=2e-3, atol=1e-3)
 
 
+def test_real_dinov2_agrees_with_the_transformers_library():
+    # At its native 518 px, where neither library resizes the position embedding.
+    spec = replace(downloaded("dinov2-small"), input_px=518, arguments={})
+    patch = np.pad(slide_pixels("tumour"), ((0, 134), (0, 6), (0, 0)))
+    features = load_encoder(spec, CPU).encode(patch[None], "fp32")[0]
+    from_dinov2_model = [-0.293, -0.021, -1.098, -4.715, -1.455, 2.085]
+    assert features[:6].tolist() == pytest.approx(from_dinov2_model, abs=0.01)
+
+
 def test_a_folder_saved_by_timm_is_an_encoder(tmp_path, tiny_weights, tiny_encoder):
     shutil.copy(tiny_weights, tmp_path / "model.safetensors")
     preprocessing = {"input_size": [3, 64, 64], "mean": tiny_encoder.mean, "std": tiny_encoder.std}

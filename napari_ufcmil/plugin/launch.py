@@ -12,9 +12,11 @@ def run_viewer(path: Path | None, model: Path | None, mpp: float | None, device:
     import napari
     from qtpy.QtCore import QTimer
 
-    viewer = napari.Viewer(title="UFC-MIL")
+    viewer = napari.Viewer(title="UFC-MIL", show=False)
     _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
-    panel.window().showMaximized()
+    screen = panel.screen().availableSize()
+    viewer.window.resize(int(0.95 * screen.width()), int(0.9 * screen.height()))
+    viewer.show()
     panel.form.fill(model, device)
     if path:
         # Once the window has its size, so that the slide is fitted to what the panel leaves.

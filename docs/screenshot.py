@@ -1,0 +1,19 @@
+"""Make the README's picture: python docs/screenshot.py DEMO_FOLDER, after `ufcmil demo --out`."""
+
+import sys
+from pathlib import Path
+
+import napari
+from qtpy.QtTest import QTest
+
+demo = Path(sys.argv[1])
+viewer = napari.Viewer()
+viewer.window.resize(1440, 780)
+_, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
+QTest.qWait(500)
+panel.form.fill(Path("model.ufcmil"), "auto")
+panel.open(demo / "generated-unseen")
+panel.map_choice.activated.emit(1)
+QTest.qWait(500)
+viewer.screenshot(str(Path(__file__).with_name("viewer.png")), canvas_only=False, flash=False)
+viewer.close()
