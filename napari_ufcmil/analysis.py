@@ -75,8 +75,7 @@ class Analyser:
         return result
 
     def _slide_warnings(self, slide: Slide, fingerprint: str) -> Iterator[str]:
-        if slide.scale.note:
-            yield slide.scale.note
+        yield from slide.warnings
         finest = self.card.pipeline.tiling.mpps[-1]
         if slide.mpp > finest * _NOTICEABLE_ENLARGEMENT:
             yield (

@@ -10,6 +10,7 @@ from .export.folder import write_result_folder
 from .export.tables import Row, failure_row, prediction_row, write_predictions
 from .files import require_writable
 from .progress import Progress, one_of_many
+from .result import is_result_folder
 from .slide.formats import find_slides, open_slide, slide_id
 from .summary import summarise
 
@@ -50,6 +51,8 @@ def predict_slides(
                 with open_slide(path, mpp) as slide:
                     result = analyser.analyse(slide, report)
             except SlideError as error:
+                if is_result_folder(out / name):
+                    error = type(error)(f"{error} {out / name} still holds an earlier result.")
                 _log.error(error)
                 rows.append(failure_row(name, error))
                 continue

@@ -15,7 +15,10 @@ GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing abo
 
 @dataclass(frozen=True)
 class ModelCard:
-    """`fitted_on` holds content digests of the training and validation slides, never their ids."""
+    """`fitted_on` holds content digests of the training and validation slides, never their ids.
+
+    `fitted_digest` is one digest of those slides together with their labels and scales.
+    """
 
     classes: Classes
     pipeline: Pipeline
@@ -25,6 +28,7 @@ class ModelCard:
     generated_tissue: bool = False
     seed: int = 0
     fitted_on: tuple[str, ...] = ()
+    fitted_digest: str = ""
 
     def __post_init__(self) -> None:
         classes = len(self.classes.names)

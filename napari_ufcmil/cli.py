@@ -93,8 +93,8 @@ def info(
     )
     print(f"Format: {source.format}\nSize:   {width} x {height} px\nScale:  {stated}")
     print("Levels:", ", ".join(f"{w} x {h}" for w, h in source.level_sizes))
-    if scale.mpp and scale.note:
-        _log.warning(scale.note)
+    for warning in opened.warnings:
+        _log.warning(warning)
 
 
 @app.command()

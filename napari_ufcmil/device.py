@@ -50,4 +50,10 @@ def computing_at(precision: Precision, device: torch.device) -> Iterator[None]:
         elif device.type == "cuda":
             # By default cuDNN rounds fp32 convolutions to TF32, which the CPU does not.
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
-        yield
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            raise UfcmilError(
+                f"The device {device} ran out of memory. Close other programs that use it, "
+                "or choose the device cpu."
+            ) from error

@@ -119,7 +119,10 @@ class Result:
         """`[N, C]` for the finest level: the slide thresholds on patches, with no guarantee."""
         if self.calibration is None:
             return None
-        return self.calibration.prediction_sets(self.patch_probabilities(-1))
+        # The thresholds were set on scores at the model's temperature.
+        return self.calibration.prediction_sets(
+            softmax(self.patch_logits[-1] / self.card.temperature)
+        )
 
     def save(self, folder: Path) -> None:
         arrays = tree_to_arrays(self.tree) | {"level_logits": self.level_logits}

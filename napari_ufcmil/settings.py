@@ -22,8 +22,8 @@ class Tiling:
     min_stain: float = 8.0
 
     def __post_init__(self) -> None:
-        if not self.mpps or not all(0 < mpp < math.inf for mpp in self.mpps):
-            raise UfcmilError("Levels need one or more positive µm/px, as in --mpps 2,1,0.5.")
+        if not self.mpps or not all(0.05 <= mpp <= 100 for mpp in self.mpps):
+            raise UfcmilError("Levels need µm/px from 0.05 to 100, as in --mpps 2,1,0.5.")
         for coarse, fine in pairwise(self.mpps):
             ratio = coarse / fine
             if not 2 <= round(ratio) <= 64 or abs(ratio / round(ratio) - 1) > 0.01:

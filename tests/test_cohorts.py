@@ -56,6 +56,11 @@ def test_xlsx(tmp_path):
     assert read(tmp_path, (tmp_path / "book.xlsx").read_bytes()) == EXPECTED
 
 
+def test_a_patient_column_outranks_a_case_column(tmp_path):
+    rows = read(tmp_path, "slide,case_id,patient,label\na,S1,P1,x\nb,S2,P1,y")
+    assert [row[1] for row in rows] == ["P1", "P1"]
+
+
 def test_case_does_not_split_a_class_or_a_patient(tmp_path):
     assert read(tmp_path, CLEAN + "x,P2,Tumour,\n")[-1] == ("x", "p2", "tumour", None)
 

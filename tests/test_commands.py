@@ -77,6 +77,15 @@ def test_a_failed_slide_keeps_its_row_and_the_rest_are_written(model_file, tmp_p
     assert "a [red].tiff: no tissue" in errors[0]
 
 
+def test_an_earlier_result_of_a_failed_slide_is_kept_and_named(model_file, slide_file, tmp_path):
+    arguments = ["predict", slide_file, "--model", model_file, "--out", tmp_path]
+    assert ufcmil(*arguments) == 0
+    slide_file.unlink()
+    assert ufcmil(*arguments) == 2
+    assert "still holds an earlier result" in read_csv(tmp_path / "predictions.csv")[0]["note"]
+    assert load_result(tmp_path / "new").complete
+
+
 def test_two_slides_with_one_id_are_refused(model_file, slide_file, tmp_path, capsys):
     Image.fromarray(slide_pixels()).save(tmp_path / "new.png")
     assert ufcmil("predict", tmp_path, "--model", model_file, "--out", tmp_path / "out") == 2

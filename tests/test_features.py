@@ -11,7 +11,7 @@ import timm
 import torch
 from support import CPU, TILING, TINY_ENCODER, slide_pixels, write_tiff
 
-from napari_ufcmil.errors import EncoderError, ScaleError, SlideError
+from napari_ufcmil.errors import EncoderError, ScaleError, SlideError, UfcmilError
 from napari_ufcmil.features import store as store_module
 from napari_ufcmil.features.catalogue import ENCODERS
 from napari_ufcmil.features.encoder import Encoder, load_encoder
@@ -164,8 +164,11 @@ def test_real_resnet18_agrees_with_timms_own_loader():
     stages = reference(images.permute(0, 3, 1, 2))[-3:]
     expected = torch.cat([stage.mean((2, 3)) for stage in stages], 1).detach()
     np.testing.assert_allclose(ours, expected, rtol=2e-3, atol=1e-3)
-    by_timm_name = load_encoder(downloaded("resnet18.a1_in1k"), CPU).encode(PATCHES, "fp32")
-    np.testing.assert_allclose(by_timm_name, ours[:, -512:], rtol=2e-3, atol=1e-3)
+    assert (
+        downloaded("resnet18.a1_in1k")
+        == downloaded("hf-hub:timm/resnet18.a1_in1k")
+        == downloaded("resnet18")
+    )
 
 
 def test_real_dinov2_agrees_with_the_transformers_library():
@@ -215,6 +218,18 @@ def test_other_or_partial_weights_are_never_used(tmp_path, tiny_weights, tiny_en
         load_encoder(tiny_encoder, CPU, tmp_path / "partial.safetensors")
     with pytest.raises(EncoderError, match="do not fit"):
         load_encoder(resolve_encoder(TINY_ENCODER, tmp_path / "partial.safetensors"), CPU)
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"), [(torch.OutOfMemoryError, "out of memory"), (RuntimeError, "64 px")]
+)
+def test_a_failing_encoder_is_a_clear_error(tiny_encoder, monkeypatch, failure, message):
+    def fail(*_):
+        raise failure
+
+    monkeypatch.setattr(Encoder, "forward", fail)
+    with pytest.raises(UfcmilError, match=message):
+        load_encoder(tiny_encoder, CPU).encode(PATCHES, "fp32")
 
 
 def test_code_in_a_weights_file_is_not_run(tmp_path):

@@ -61,6 +61,13 @@ def test_maps_by_hand():
         assert (patch_map.rgba()[:2, :, 3] > 0).tolist() == np.isfinite(LESION).tolist()
 
 
+def test_transferred_thresholds_meet_patches_at_the_slides_temperature():
+    result = hand_made_result(np.array([[0.65, 0.9]]))
+    tempered = replace(result, card=replace(result.card, temperature=2))
+    # At T = 2, 0.65 becomes 0.577 and falls below the 0.6 that the class needs.
+    assert tempered.transferred_sets()[:, 1].tolist() == [False, True]
+
+
 def test_colours_do_not_depend_on_the_rest_of_the_slide():
     clean, mixed = (patch_maps(hand_made_result(np.array([[0.1, p]]))) for p in (0.01, 0.6))
     for a, b in zip(clean, mixed, strict=True):

@@ -63,7 +63,7 @@ def test_a_region_lies_where_asked_whatever_the_pyramid_level(tmp_path, write, m
     y, x = np.mgrid[:1003, :1019]
     ramp = np.stack([x / 4, y / 4, np.zeros_like(x)], -1).round().astype(np.uint8)
     with open_slide(write(tmp_path / "ramp.svs", ramp, reductions=(2, 4))) as slide:
-        assert len(slide.source.info.level_sizes) == 3
+        assert (len(slide.source.info.level_sizes), slide.warnings) == (3, [])
         region = slide.read_region(701, 655, mpp, (40, 40)).astype(float)
     centre = 20 * mpp / 0.5 - 0.5
     assert 4 * region[..., 0].mean() == pytest.approx(701 + centre, abs=2)
@@ -153,6 +153,32 @@ def test_openslide_reads_on_after_a_corrupt_tile(tmp_path):
         assert slide.read_level(0, 0, 0, 64, 64).mean((0, 1)) == pytest.approx(PINK, abs=3)
 
 
+@pytest.mark.parametrize(("name", "warned"), [("scene 2", True), ("macro image", False)])
+def test_a_second_scene_is_not_passed_over_in_silence(tmp_path, name, warned):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tiff") as writer:
+        writer.write(NOISE, metadata={"Name": "scene 1"})
+        writer.write(NOISE[:200], metadata={"Name": name})
+    with open_slide(tmp_path / "a.ome.tiff", 0.5) as slide:
+        assert ["largest of the file's 2 images" in w for w in slide.warnings] == [True] * warned
+
+
+def test_a_plain_image_too_large_to_decode_names_the_way_out(tmp_path, monkeypatch):
+    Image.fromarray(NOISE).save(tmp_path / "a.png")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    with pytest.raises(SlideError, match="tiled TIFF"):
+        open_slide(tmp_path / "a.png")
+
+
+def test_a_bad_tile_greys_only_its_part_of_the_overview(tmp_path):
+    path = write_huge_tiff(tmp_path / "flat.tiff", (8192, 256), 0.5, {(0, 1), (0, 31)})
+    path.write_bytes(path.read_bytes()[:-100])
+    with open_slide(path) as slide:
+        overview = Overview(slide)
+        overview.build()
+    row = overview.read_level(0, 0, 32, 2048, 1)[0]
+    assert row[[96, 1000, 2000], 1] == pytest.approx([PINK[1], 255, 128], abs=3)
+
+
 def test_a_flat_slide_gets_coarse_levels_once(tmp_path):
     path = write_huge_tiff(tmp_path / "flat.tiff", (17000, 1024), 0.5, {(2, 60)})
     with open_slide(path) as slide:
@@ -179,6 +205,16 @@ def test_finding_slides_skips_other_and_hidden_files(tmp_path):
     for name in ("b.SVS", "sub/a.ndpi", "._b.SVS", "notes.txt"):
         (tmp_path / name).touch()
     assert find_slides(tmp_path) == [tmp_path / "b.SVS", tmp_path / "sub/a.ndpi"]
+
+
+def test_finding_slides_follows_links_once_and_skips_hidden_folders(tmp_path):
+    slides = tmp_path / "slides"
+    for name in ("slides/.Trash/deleted.svs", "elsewhere/a.svs"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    (slides / "batch").symlink_to(tmp_path / "elsewhere")
+    (slides / "loop").symlink_to(slides)
+    assert find_slides(slides) == [slides / "batch" / "a.svs"]
 
 
 def test_a_mirax_slide_includes_its_folder(tmp_path):

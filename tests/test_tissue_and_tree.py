@@ -107,7 +107,9 @@ def test_positions_do_not_drift_across_a_large_slide():
     assert finest.boxes()[finest.tissue][0, :2].tolist() == [99515, 78453]
 
 
-@pytest.mark.parametrize("mpps", [(), (0.5, 1), (2, 0.75), (1, 1), (0,), (float("nan"),)])
+@pytest.mark.parametrize(
+    "mpps", [(), (0.5, 1), (2, 0.75), (1, 1), (0,), (1000, 500), (float("nan"),)]
+)
 def test_levels_that_do_not_nest_are_refused(mpps):
     with pytest.raises(UfcmilError, match="--mpps"):
         Tiling(mpps)

@@ -131,6 +131,17 @@ def test_calibrating_on_training_slides_is_refused(run_copy, capsys):
     assert "fitted on other slides" in capsys.readouterr().err
 
 
+def test_a_model_fitted_on_since_corrected_labels_is_refused(
+    run_copy, cohort, tiny_weights, capsys
+):
+    table = (cohort / "labels.csv").read_text().replace("normal", "x").replace("tumour", "normal")
+    (run_copy / "swapped.csv").write_text(table.replace(",x", ",tumour"))
+    arguments = [*extract_arguments(cohort, tiny_weights), "--labels", run_copy / "swapped.csv"]
+    assert ufcmil_train("extract", *arguments, "--out", run_copy) == 0
+    assert ufcmil_train("evaluate", "--out", run_copy) == 2
+    assert "other slides, labels or settings" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("step", "first"), [("fit", "extract"), ("calibrate", "extract")])
 def test_a_step_out_of_order_names_the_one_before(tmp_path, capsys, step, first):
     assert ufcmil_train(step, "--out", tmp_path) == 2

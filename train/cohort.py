@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError, some_of
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.features.extractor import Extractor, require_fine_enough
 from napari_ufcmil.features.store import BagKey, FeatureStore, read_bag
+from napari_ufcmil.files import text_digest
 from napari_ufcmil.progress import Progress, one_of_many
 from napari_ufcmil.settings import Classes, Pipeline, Tiling
 from napari_ufcmil.slide.formats import find_slides, open_slide, slide_id
@@ -56,6 +58,11 @@ class Cohort:
 COHORT_FORMAT = Format("cohort", 1, Cohort, "Run `ufcmil-train extract` with this --out first.")
 
 
+def digest_of(members: Iterable[Member]) -> str:
+    """Changes with anything about these slides that a fit learns from."""
+    return text_digest(sorted((m.fingerprint, m.label, float(m.slide_mpp)) for m in members))
+
+
 def match_slides(
     table: Path, rows: list[LabelRow], classes: Classes, folder: Path, mpp: float | None
 ) -> list[LabelledSlide]:
@@ -95,8 +102,8 @@ def check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress
         try:
             with open_slide(labelled.path, labelled.given_mpp) as slide:
                 require_fine_enough(slide, tiling)
-                if slide.scale.note:
-                    _log.warning(f"{slide.path}: {slide.scale.note}")
+                for warning in slide.warnings:
+                    _log.warning(f"{slide.path}: {warning}")
         except ScaleError as error:
             problems[labelled.slide_id] = error
         except SlideError:

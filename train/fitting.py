@@ -21,7 +21,7 @@ from napari_ufcmil.progress import Progress, silent
 from napari_ufcmil.settings import NetworkSettings
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
-from .cohort import Cohort, Member
+from .cohort import Cohort, Member, digest_of
 from .losses import local_head_loss, patch_wise_loss, soft_cross_entropy
 from .recipe import Recipe
 from .srls import smoothing_factors
@@ -46,8 +46,13 @@ def fit_model(
         fit.main_epochs()
         fit.srls_epochs()
     temperature = fit_temperature(*fit.validation_logits())
-    fitted_on = tuple(sorted(member.fingerprint for member in (*train, *validation)))
-    card = replace(fit.bundle.card, temperature=temperature, fitted_on=fitted_on)
+    seen = (*train, *validation)
+    card = replace(
+        fit.bundle.card,
+        temperature=temperature,
+        fitted_on=tuple(sorted(member.fingerprint for member in seen)),
+        fitted_digest=digest_of(seen),
+    )
     return Bundle(card, fit.bundle.network)
 
 
@@ -112,7 +117,8 @@ class _Fit:
             self._optimiser.param_groups[0]["lr"] = self._recipe.learning_rate * cosine
             loss = self._loss(self._train[index], None if epsilon is None else epsilon[index])
             self._optimiser.zero_grad()
-            self._scaler.scale(loss).backward()
+            with computing_at("fp32", self._device):
+                self._scaler.scale(loss).backward()
             self._scaler.step(self._optimiser)
             self._scaler.update()
 

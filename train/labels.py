@@ -17,7 +17,7 @@ _log = logging.getLogger("ufcmil")
 # In order of preference.
 _COLUMNS = {
     "slide": ("slide_id", "slide", "wsi", "filename", "file_name", "image"),
-    "patient": ("patient_id", "case_id", "patient", "case"),
+    "patient": ("patient_id", "patient", "case_id", "case"),
     "label": ("label", "class", "diagnosis"),
     "mpp": ("mpp",),
 }
@@ -97,6 +97,8 @@ def _parse(path: Path, header: list[str], columns: dict[str, int], body: Rows) -
     ]
     if not rows:
         raise UfcmilError(f"{path}: has no rows below its header. Add one per slide.")
+    used = ", ".join(f"{role} from “{header[index]}”" for role, index in columns.items())
+    _log.info(f"{path}: {len(rows)} rows; {used}.")
     if "patient" not in columns:
         _log.warning(
             f"{path} has no patient_id column, so each slide counts as its own patient. If a "

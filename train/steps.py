@@ -35,6 +35,7 @@ from .cohort import (
     LabelledSlide,
     Member,
     check_scales,
+    digest_of,
     encode_slides,
     match_slides,
 )
@@ -85,8 +86,10 @@ class Run:
             _log.info(LICENCE_NOTES[encoder.name])
         precision = fastest_precision(self._device) if inputs.mixed_precision else "fp32"
         pipeline = Pipeline(inputs.tiling, encoder, precision)
+        levels = ", ".join(f"{mpp:g}" for mpp in inputs.tiling.mpps)
         _log.info(
-            f"Encoding {len(slides)} slides with {encoder.name} on {self._device} at {precision}. "
+            f"Encoding {len(slides)} slides with {encoder.name} on {self._device} at {precision}, "
+            f"in {inputs.tiling.patch_px} px patches at {levels} µm/px. "
             f"Features are kept in {store.folder}."
         )
         extractor = Extractor(pipeline, self._device, store, inputs.encoder_weights)
@@ -181,11 +184,11 @@ class Run:
         bundle = load_bundle(self.model_file, self._device)
         splits = read_splits(self._splits_file, cohort.members)
         card = bundle.card
-        fitted_on = {member.fingerprint for member in splits["train"] + splits["validation"]}
-        expected = (cohort.pipeline, cohort.classes, fitted_on)
-        if (card.pipeline, card.classes, set(card.fitted_on)) != expected:
+        seen = digest_of(splits["train"] + splits["validation"])
+        expected = (cohort.pipeline, cohort.classes, seen)
+        if (card.pipeline, card.classes, card.fitted_digest) != expected:
             raise UfcmilError(
-                f"{self.model_file}: was fitted on other slides or settings than those now in "
+                f"{self.model_file}: was fitted on other slides, labels or settings than those in "
                 f"{self.folder}. Run `ufcmil-train fit` again."
             )
         _require_precision(self.model_file, bundle, self._device)

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from ..device import computing_at
-from ..errors import EncoderError
+from ..errors import EncoderError, UfcmilError
 from ..settings import EncoderSpec, Precision
 from .weights import StateDict, locate_weights, read_weights
 
@@ -49,8 +49,14 @@ class Encoder(nn.Module):
     def encode(self, patches: np.ndarray, precision: Precision) -> np.ndarray:
         """Features as the store keeps them, so that fresh and stored ones are identical."""
         device = self.mean.device
-        with torch.inference_mode(), computing_at(precision, device):
-            return self(torch.from_numpy(patches).to(device)).half().cpu().numpy()
+        try:
+            with torch.inference_mode(), computing_at(precision, device):
+                return self(torch.from_numpy(patches).to(device)).half().cpu().numpy()
+        except (RuntimeError, AssertionError) as error:
+            raise UfcmilError(
+                f"The encoder {self.spec.name} failed on {patches.shape[1]} px patches on {device} "
+                f"({error}). Try the device cpu, or train with another patch size or encoder."
+            ) from error
 
 
 def load_encoder(

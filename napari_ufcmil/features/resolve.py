@@ -24,8 +24,9 @@ def resolve_encoder(name: str, weights_file: Path | None = None) -> EncoderSpec:
     """
     local = Path(name)
     repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
-    by_repository = {str(spec.repository).lower(): spec for spec in ENCODERS.values()}
-    if known := ENCODERS.get(name.lower()) or by_repository.get(repository.lower()):
+    # timm's names are its hub ids without the owner.
+    by_id = {str(spec.repository).lower().removeprefix("timm/"): spec for spec in ENCODERS.values()}
+    if known := ENCODERS.get(name.lower()) or by_id.get(repository.lower().removeprefix("timm/")):
         spec = known
     elif local.exists():
         folder = local if local.is_dir() else local.parent

@@ -14,9 +14,9 @@ def run_viewer(path: Path | None, model: Path | None, mpp: float | None, device:
 
     viewer = napari.Viewer(title="UFC-MIL", show=False)
     _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
-    screen = panel.screen().availableSize()
-    viewer.window.resize(int(0.95 * screen.width()), int(0.9 * screen.height()))
-    viewer.show()
+    # Sized first, because napari places its first notices before the window is maximised.
+    panel.window().resize(panel.screen().availableSize())
+    panel.window().showMaximized()
     panel.form.fill(model, device)
     if path:
         # Once the window has its size, so that the slide is fitted to what the panel leaves.

@@ -86,6 +86,12 @@ def map_of(layer: Layer) -> ShownMap | None:
     return held if isinstance(held, ShownMap) else None
 
 
+def owner_of(layer: Layer) -> ViewedSlide | None:
+    """The slide that a layer shows, or shows a map of."""
+    shown = map_of(layer)
+    return shown.owner if shown else slide_in(layer.metadata)
+
+
 def open_slides(viewer: ViewerModel) -> dict[ViewedSlide, Layer]:
     return {viewed: layer for layer in viewer.layers if (viewed := slide_in(layer.metadata))}
 

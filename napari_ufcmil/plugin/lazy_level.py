@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import SlideError
+from ..slide.overview import grey
 
 ReadBox = Callable[[int, int, int, int], np.ndarray]
 
 _RETRY_PX = 512
-_UNREADABLE_GREY = 128
 
 
 class LazyLevel:
@@ -43,6 +43,9 @@ class LazyLevel:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[0 : self.shape[0]], dtype)
 
+    def __deepcopy__(self, memo: object) -> "LazyLevel":
+        return self  # read-only, and an open file cannot be copied
+
     def _read_or_grey(self, x: int, y: int, width: int, height: int) -> np.ndarray:
         """A tile that cannot be decoded is drawn grey; the rest of the view still shows."""
         try:
@@ -52,7 +55,7 @@ class LazyLevel:
                 self._reported = True
                 logging.getLogger("ufcmil").warning(f"{error} It is drawn grey.")
         if max(width, height) <= _RETRY_PX:
-            return np.full((height, width, 3), _UNREADABLE_GREY, np.uint8)
+            return grey(width, height)
         if width > height:
             half = width // 2
             parts = [(x, y, half, height), (x + half, y, width - half, height)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from napari.utils.events import Event
 from napari.viewer import Viewer
-from qtpy.QtCore import QCoreApplication, QEvent, Qt
+from qtpy.QtCore import QCoreApplication, QEvent, Qt, QTimer
 from qtpy.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QPushButton, QScrollArea, QWidget
 
 from ..errors import EncoderError, UfcmilError
@@ -58,7 +58,7 @@ class AnalysisPanel(QScrollArea):
         self._viewer.layers.events.inserted.connect(self._layer_added)
         self._viewer.layers.events.removed.connect(self._layer_removed)
         for layer in self._viewer.layers:
-            layer.events.visible.connect(self._refresh_maps)
+            layer.events.visible.connect(self._visibility_changed)
         self._select(next(reversed(layers.open_slides(self._viewer)), None))
 
     @property
@@ -72,7 +72,8 @@ class AnalysisPanel(QScrollArea):
                 self._folder, self._folder_mpp = find_slides(path), mpp
                 path = self._folder[0]
             added = read_layers(path, mpp)
-            for layer in layers.open_slides(self._viewer).values():
+            for viewed, layer in layers.open_slides(self._viewer).items():
+                layers.remove_maps(self._viewer, viewed)
                 self._viewer.layers.remove(layer)
             layers.add_layers(self._viewer, added)
             self._viewer.reset_view()
@@ -197,7 +198,7 @@ class AnalysisPanel(QScrollArea):
 
     def _layer_added(self, event: Event) -> None:
         layer = event.value
-        layer.events.visible.connect(self._refresh_maps)
+        layer.events.visible.connect(self._visibility_changed)
         if viewed := layers.slide_in(layer.metadata):
             self._select(viewed)
         else:
@@ -207,10 +208,18 @@ class AnalysisPanel(QScrollArea):
         viewed = layers.slide_in(event.value.metadata)
         remaining = layers.open_slides(self._viewer)
         if viewed and viewed not in remaining:
-            layers.remove_maps(self._viewer, viewed)
+            # Later, because napari may be in the middle of removing those same layers.
+            QTimer.singleShot(0, partial(layers.remove_maps, self._viewer, viewed))
             if viewed is self._viewed:
                 self._select(next(reversed(remaining), None))
         self._refresh()
+
+    def _visibility_changed(self, event: Event) -> None:
+        """Showing anything of another slide turns to that slide, so maps stay on their own."""
+        owner = layers.owner_of(event.source)
+        if event.source.visible and owner and owner is not self._viewed:
+            self._select(owner)
+        self._refresh_maps()
 
     def _select(self, viewed: ViewedSlide | None) -> None:
         """A run belongs to one slide, and ends when another is chosen."""

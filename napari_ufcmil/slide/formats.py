@@ -1,5 +1,7 @@
 """Which files are slides, what they are called, and which back end opens each."""
 
+import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -53,13 +55,20 @@ def find_slides(folder: Path) -> list[Path]:
     """The slides in a folder and below it, sorted."""
     if not folder.is_dir():
         raise UfcmilError(f"{folder}: there is no such folder. Check the path.")
-    found = sorted(path for path in folder.rglob("*") if is_slide_name(path.name))
-    found = [path for path in found if not path.is_dir()]
+    found: list[Path] = []
+    visited = set()
+    for parent, subfolders, names in os.walk(folder, onerror=_unlistable, followlinks=True):
+        if (real := Path(parent).resolve()) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        found += [Path(parent, name) for name in names if is_slide_name(name)]
     if not found:
         raise UfcmilError(
             f"{folder}: holds no slides. Choose a folder with {', '.join(SUFFIXES[3:])} files."
         )
-    return found
+    return sorted(found)
 
 
 def files_of(path: Path) -> list[Path]:
@@ -71,6 +80,10 @@ def files_of(path: Path) -> list[Path]:
         named = {value.strip() for value in values}
         return [path, *sorted(part for part in path.parent.iterdir() if part.name in named)]
     return [path]
+
+
+def _unlistable(error: OSError) -> None:
+    logging.getLogger("ufcmil").warning(f"{error.filename}: not searched ({error.strerror}).")
 
 
 def _back_end(path: Path) -> Callable[[Path], PixelSource]:

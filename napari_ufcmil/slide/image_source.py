@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ..errors import SlideError
 from .source import SourceInfo, not_brightfield, on_white
 
 
@@ -36,4 +37,9 @@ class ImageSource:
         self._pixels = None
 
     def _open(self) -> Image.Image:
-        return Image.open(self._path, formats=("JPEG", "PNG"))
+        try:
+            return Image.open(self._path, formats=("JPEG", "PNG"))
+        except Image.DecompressionBombError as error:
+            raise SlideError(
+                f"{self._path}: too large to decode in one piece. Export it as a tiled TIFF."
+            ) from error

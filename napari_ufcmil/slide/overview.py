@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
+from ..errors import SlideError
 from ..files import atomic_path, cache_dir, change_stamp
 from ..progress import Progress, silent
 from .formats import open_slide
@@ -44,10 +45,15 @@ class Overview:
             self._built.append(open_slide(path))
 
     def read_level(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        """Grey until the level is built, so that it is not mistaken for glass."""
+        """Grey until the level is built."""
         if level >= len(self._built):
-            return np.full((height, width, 3), 128, np.uint8)
+            return grey(width, height)
         return self._built[level].read_level(0, x, y, width, height)
+
+
+def grey(width: int, height: int) -> np.ndarray:
+    """Stands in for pixels that cannot be shown. White would pass for glass."""
+    return np.full((height, width, 3), 128, np.uint8)
 
 
 def _write_level(path: Path, finer: Slide, size: tuple[int, int], progress: Progress) -> None:
@@ -59,7 +65,10 @@ def _write_level(path: Path, finer: Slide, size: tuple[int, int], progress: Prog
             for left in range(0, width, _TILE_PX):
                 progress("Building the overview", top, height)
                 x, y = left * downsample, top * downsample
-                yield finer.read_downsampled(x, y, downsample, (_TILE_PX, _TILE_PX))
+                try:
+                    yield finer.read_downsampled(x, y, downsample, (_TILE_PX, _TILE_PX))
+                except SlideError:
+                    yield grey(_TILE_PX, _TILE_PX)
 
     with atomic_path(path) as partial:
         tifffile.imwrite(

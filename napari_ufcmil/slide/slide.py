@@ -42,6 +42,17 @@ class Slide:
             )
         return self.scale.mpp
 
+    @property
+    def warnings(self) -> list[str]:
+        """What anyone who analyses this slide should be told."""
+        warnings = [self.scale.note] if self.scale.mpp and self.scale.note else []
+        if unread := self.source.info.unread_images:
+            warnings.append(
+                f"Only the largest of the file's {unread + 1} images is assessed. "
+                "If the others hold tissue, export each as a file of its own."
+            )
+        return warnings
+
     def with_mpp(self, mpp: float | None) -> "Slide":
         """The same open file at a given scale; None returns to the file's own."""
         return Slide(self.path, self.source, resolve_scale(self.source.info, mpp))

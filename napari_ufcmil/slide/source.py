@@ -18,6 +18,7 @@ class SourceInfo:
     mpp_xy: tuple[float, float] | None = None
     objective_power: float | None = None
     bounds_origin: tuple[int, int] = (0, 0)
+    unread_images: int = 0
 
 
 class PixelSource(Protocol):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import threading
 from functools import lru_cache
 from itertools import product
@@ -33,6 +34,7 @@ class TiffSource:
                 format="ome-tiff" if self._file.is_ome else "tiff",
                 level_sizes=tuple((page.imagewidth, page.imagelength) for page in self._pages),
                 mpp_xy=_stated_mpp(self._file, self._pages[0]),
+                unread_images=_count_other_scenes(self._file, self._pages),
             )
             # tifffile builds a decoder on first use, reading the file without a lock.
             self._decoders = [page.decode for page in self._pages]
@@ -104,6 +106,17 @@ def _pyramid(path: Path, file: tifffile.TiffFile) -> list[tifffile.TiffPage]:
         # Some writers store the reduced levels as images of their own.
         pages += [s.keyframe for s in file.series if _is_reduced_copy(s.keyframe, base)]
     return sorted(pages, key=lambda page: -page.imagewidth)
+
+
+def _count_other_scenes(file: tifffile.TiffFile, pyramid: list[tifffile.TiffPage]) -> int:
+    """Images that may hold more tissue: all but the pyramid and those named as by-products."""
+    read = {page.offset for page in pyramid}
+    return sum(
+        series.keyframe.offset not in read
+        and not series.keyframe.is_reduced
+        and not re.search("label|macro|thumbnail|overview|preview", series.name, re.IGNORECASE)
+        for series in file.series
+    )
 
 
 def _is_reduced_copy(page: tifffile.TiffPage, base: tifffile.TiffPage) -> bool:

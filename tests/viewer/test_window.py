@@ -1,5 +1,6 @@
 """The plugin in a real napari window."""
 
+import copy
 import hashlib
 import os
 import subprocess
@@ -244,7 +245,13 @@ def test_the_map_list_and_legend_follow_the_layers(qtbot, viewer, panel, slide_f
     assert (shown(viewer), panel.card.isVisible()) == (["other"], False)
     choose(panel.form.slide, "new")
     assert (shown(viewer), panel.card.isVisible()) == (["new"], True)
-    viewer.layers.clear()
+    viewer.layers["Lesion probability"].visible = True
+    viewer.layers["other"].visible = True
+    assert (shown(viewer), panel.card.isVisible()) == (["other"], False)
+    viewer.layers["Lesion probability"].visible = True
+    assert (shown(viewer), panel.card.isVisible()) == (["new", "Lesion probability"], True)
+    viewer.layers.select_all()
+    viewer.layers.remove_selected()
     assert (len(viewer.layers), panel.form.slide.count()) == (0, 0)
 
 
@@ -296,11 +303,16 @@ def test_a_folder_lists_its_slides(viewer, panel, cohort):
     )
 
 
-def test_a_result_folder_opens_with_its_verdict(viewer, panel, slide_file, model_file, tmp_path):
+def test_a_result_folder_opens_with_its_verdict(
+    qtbot, viewer, panel, slide_file, model_file, tmp_path
+):
     assert ufcmil("predict", slide_file, "--model", model_file, "--out", tmp_path) == 0
     viewer.open(tmp_path / "new", plugin="napari-ufcmil")
     (row,) = read_csv(tmp_path / "predictions.csv")
     assert (len(viewer.layers), panel.card.verdict.text()) == (7, f"Verdict: {row['verdict']}")
+    copy.deepcopy(viewer.layers[0].as_layer_data_tuple())  # what "Duplicate layer" does
+    viewer.layers.remove("new")
+    qtbot.waitUntil(lambda: not viewer.layers)
 
 
 def test_a_flat_slides_overview_fills_in_behind_it(qtbot, viewer, tmp_path):
