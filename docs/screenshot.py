@@ -4,14 +4,16 @@ import sys
 from pathlib import Path
 
 import napari
+from napari.utils.notifications import notification_manager
 from qtpy.QtTest import QTest
 
 demo = Path(sys.argv[1])
-viewer = napari.Viewer()
+with notification_manager.notification_ready.blocker():
+    viewer = napari.Viewer()
 viewer.window.resize(1440, 780)
 _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
 QTest.qWait(500)
-panel.form.fill(Path("model.ufcmil"), "auto")
+panel.form.model.line_edit.value = "demo/model.ufcmil"
 panel.open(demo / "generated-unseen")
 panel.map_choice.activated.emit(1)
 QTest.qWait(500)

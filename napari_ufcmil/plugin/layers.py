@@ -69,7 +69,10 @@ def slide_layers(slide: Slide, result: Result | None = None) -> list[LayerData]:
 
 def add_layers(viewer: ViewerModel, layers: list[LayerData]) -> list[Layer]:
     show_scale_bar(viewer)
-    return [viewer.add_image(data, **options) for data, options, _ in layers]
+    added = [viewer.add_image(data, **options) for data, options, _ in layers]
+    if visible := [layer for layer in added if layer.visible]:
+        viewer.layers.selection.active = visible[-1]
+    return added
 
 
 def show_scale_bar(viewer: ViewerModel) -> None:
