@@ -45,6 +45,10 @@ class ModelCard:
         """`[..., levels, C]` to `[..., C]`: the mean log-odds, at the fitted temperature."""
         return softmax(level_logits.astype(np.float64).mean(axis=-2) / self.temperature)
 
+    def mark_if_demo(self, name: str) -> str:
+        """For the name of anything that is seen apart from the result's warnings."""
+        return f"{name} (demo model)" if self.generated_tissue else name
+
     def at_alpha(self, alpha: float | None) -> "ModelCard":
         """The same model with thresholds for another α; None keeps its own."""
         if alpha is None or self.calibration is None:

@@ -52,11 +52,18 @@ class PatchMap:
     legend: Ramp | tuple[tuple[str, Rgba], ...]
     shown_first: bool = False
 
+    @property
+    def palette(self) -> np.ndarray:
+        """`[K, 4]` RGBA: a ramp's steps, or one row for each value that `grid` can hold."""
+        if isinstance(self.legend, Ramp):
+            return self.legend.colours
+        return np.array([(0, 0, 0, 0), *(colour for _, colour in self.legend)])
+
     def rgba(self) -> np.ndarray:
         if not isinstance(self.legend, Ramp):
-            return np.array([(0, 0, 0, 0), *(colour for _, colour in self.legend)])[self.grid]
-        steps = np.rint(np.nan_to_num(self.grid) * (len(self.legend.colours) - 1)).astype(int)
-        return self.legend.colours[steps] * np.isfinite(self.grid)[..., None]
+            return self.palette[self.grid]
+        steps = np.rint(np.nan_to_num(self.grid) * (len(self.palette) - 1)).astype(int)
+        return self.palette[steps] * np.isfinite(self.grid)[..., None]
 
 
 def _ramp(name: str, colour_map: str, low: str, high: str) -> Ramp:

@@ -105,6 +105,15 @@ def test_regions_are_valid_outlines_counted_from_the_scanned_bounds(tmp_path):
     assert ring["properties"]["measurements"]["Area mm^2"] == pytest.approx(8 * 0.016**2)
 
 
+@pytest.mark.parametrize(("generated", "mark"), [(False, ""), (True, " (demo model)")])
+def test_a_demo_models_regions_are_marked(tmp_path, generated, mark):
+    result = hand_made_result(LESION)
+    result = replace(result, card=replace(result.card, generated_tissue=generated))
+    write_result_folder(tmp_path, result)
+    (region,) = json.loads((tmp_path / "regions.geojson").read_text())["features"]
+    assert region["properties"]["classification"]["name"] == f"UFC-MIL flagged{mark}"
+
+
 def test_a_saved_result_is_the_same_result(tmp_path):
     result = hand_made_result(LESION)
     result.save(tmp_path)

@@ -27,7 +27,7 @@ def _flagged_regions(result: Result) -> list[dict[str, Any]]:
     region_of = regions[tuple(level.cells[level.tissue].T)]
     # QuPath crops a slide to its scanned bounds, and counts from their corner.
     boxes = np.minimum(level.boxes()[level.tissue], slide.size * 2) - slide.bounds_origin * 2
-    name = "UFC-MIL flagged" + (" (demo model)" if result.card.generated_tissue else "")
+    name = result.card.mark_if_demo("UFC-MIL flagged")
     features = []
     for region in range(1, count + 1):
         inside = region_of == region

@@ -157,7 +157,7 @@ def _map_layer(viewed: ViewedSlide, result: Result, patch_map: PatchMap) -> Laye
     mpp = result.slide.mpp
     patch_um = patch_map.level.size_base_px * mpp
     options = {
-        "name": patch_map.name + (" (demo model)" if result.card.generated_tissue else ""),
+        "name": result.card.mark_if_demo(patch_map.name),
         "scale": (patch_um,) * 2,
         # napari puts pixel centres, not corners, at whole coordinates.
         "translate": ((patch_um - mpp) / 2,) * 2,
@@ -169,10 +169,9 @@ def _map_layer(viewed: ViewedSlide, result: Result, patch_map: PatchMap) -> Laye
     }
     legend = patch_map.legend
     if isinstance(legend, Ramp):
-        colours = Colormap(legend.colours, name=legend.name, nan_color="transparent")
+        colours = Colormap(patch_map.palette, name=legend.name, nan_color="transparent")
         return patch_map.grid, options | {"colormap": colours, "contrast_limits": (0, 1)}, "image"
     # An image with one step of colour per set: a Labels layer could be painted over.
-    steps = [(0, 0, 0, 0), *(colour for _, colour in legend)]
-    colours = Colormap(steps, name="ufcmil sets", interpolation="zero")
+    colours = Colormap(patch_map.palette, name="ufcmil sets", interpolation="zero")
     options |= {"colormap": colours, "contrast_limits": (-0.5, len(legend) + 0.5)}
     return patch_map.grid.astype("float32"), options, "image"

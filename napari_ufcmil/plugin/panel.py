@@ -206,8 +206,11 @@ class AnalysisPanel(QScrollArea):
 
     def _layer_removed(self, event: Event) -> None:
         viewed = layers.slide_in(event.value.metadata)
+        if viewed is None:
+            self._refresh_maps()
+            return
         remaining = layers.open_slides(self._viewer)
-        if viewed and viewed not in remaining:
+        if viewed not in remaining:
             # Later, because napari may be in the middle of removing those same layers.
             QTimer.singleShot(0, partial(layers.remove_maps, self._viewer, viewed))
             if viewed is self._viewed:
