@@ -1,78 +1,83 @@
-"""Accuracy and coverage on the OCELOT regions, over several splits by patient.
+"""How well regions are classified and lesions found on OCELOT, 5-fold by patient.
 
-python benchmarks/ocelot.py DATA [--seeds 0 1 2 3 4] [--preset paper] [--on validation]
-
-DATA holds labels.csv, slides/<id>.jpg and masks/<id>.png (2 is cancer, 255 unknown).
-Make choices with --on validation; the test split is for reporting only.
+Make choices with --development, which never reads the other 35 patients.
 """
 
 import argparse
-import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from cohorts import development_patients, fit, folds, ocelot
 from sklearn.metrics import roc_auc_score
 
-from napari_ufcmil.bundle import Bundle, load_bundle
-from napari_ufcmil.device import choose_device
-from napari_ufcmil.settings import Tiling
-from napari_ufcmil.uncertainty.probability import softmax
-from ufcmil_train.calibration import score_slides
+from napari_ufcmil.settings import Classes
+from ufcmil_train.annotations.grid import PatchShares
+from ufcmil_train.calibration import Scored, score_slides
 from ufcmil_train.cohort import Cohort, Member
-from ufcmil_train.metrics import evaluate_slides
-from ufcmil_train.recipe import Inputs, Recipe
-from ufcmil_train.splits import read_splits
-from ufcmil_train.steps import Run
-
-FIGURES = ("auc", "accuracy", "brier", "ece", "ece_noise_floor", "coverage", "needs_review")
+from ufcmil_train.metrics import auc, brier_score
+from ufcmil_train.patch_metrics import evaluate_maps, is_clean, is_lesion
+from ufcmil_train.recipe import Recipe
 
 
-def patch_auc(bundle: Bundle, cohort: Cohort, members: list[Member], masks: Path) -> float:
-    """Finest patches of positive regions only: over 25% cancer against none."""
-    shares, scores = [], []
-    for member in (member for member in members if member.label != cohort.classes.negative):
-        bag, mask = cohort.bag(member), np.asarray(Image.open(masks / f"{member.slide_id}.png"))
-        finest, lesion = bag.tree[-1], softmax(bundle.score(bag).patch_logits[-1])[:, 1]
-        for (x0, y0, x1, y1), score in zip(finest.boxes()[finest.tissue], lesion, strict=True):
-            patch = mask[y0:y1, x0:x1]
-            share = (patch == 2).mean()
-            if share > 0.25 or (share == 0 and (patch == 255).mean() < 0.5):
-                shares.append(share)
-                scores.append(score)
-    return float(roc_auc_score(np.array(shares) > 0, scores))
+def patch_auc_with_glass(cohort: Cohort, slides: dict[Member, Scored]) -> float:
+    """Over all 64 patches of each positive region: one taken as glass scores 0."""
+    labels, scores = [], []
+    for member, slide in slides.items():
+        if grid := cohort.lesion_grid(member):
+            shares = PatchShares(grid.lesion, grid.clean)
+            judged = is_lesion(shares) | is_clean(shares)
+            labels += is_lesion(shares)[judged].tolist()
+            scores += cohort.bag(member).tree[-1].to_grid(slide.lesion, 0)[judged].tolist()
+    return float(roc_auc_score(labels, scores))
+
+
+def figures(cohort: Cohort, slides: dict[Member, Scored], classes: Classes) -> dict[str, float]:
+    scored = list(slides.values())
+    probabilities = np.array([slide.probabilities for slide in scored])
+    labels = np.array([slide.label for slide in scored])
+    maps = evaluate_maps(scored, classes)
+    return {
+        "region AUC": auc(probabilities, labels),
+        "Brier": brier_score(probabilities, labels),
+        "patch AUC, with glass": patch_auc_with_glass(cohort, slides),
+        "patch AUC, tissue only": maps.pop("auc"),
+        **maps,
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("data", type=Path, help="holds labels.csv, slides/ and masks/")
+    parser.add_argument("--masks", action="store_true", help="train on the masks too")
+    parser.add_argument("--encoder", default="resnet18")
     parser.add_argument("--preset", choices=("default", "paper"), default="default")
-    parser.add_argument("--on", choices=("test", "validation"), default="test")
+    parser.add_argument("--without", nargs="+", choices=("pseudo-labels", "smoothing"), default=())
+    parser.add_argument("--development", action="store_true")
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
-    tiling = Tiling((3.112, 1.556, 0.778), 128)
-    inputs = Inputs(options.data / "labels.csv", options.data / "slides", tiling, "resnet18")
-    print("seed", *FIGURES, "covered:normal", "covered:tumour", "normal_flagged", "patch_auc")
-    table = []
-    with tempfile.TemporaryDirectory() as folder:
-        run = Run(Path(folder))
-        cohort = run.extract(inputs)
-        for seed in options.seeds:
-            run.fit(Recipe(seed, local_head=options.preset == "default"))
-            run.calibrate(0.2)
-            bundle = load_bundle(run.model_file, choose_device())
-            members = read_splits(run.folder / "splits.csv", cohort.members)[options.on]
-            scored = score_slides(bundle, cohort, members)
-            assert bundle.card.calibration
-            figures = evaluate_slides(scored, cohort.classes, bundle.card.calibration, seed)
-            row = [figures[name] for name in FIGURES]
-            row += [*figures["coverage_by_class"].values(), figures["negative_slides_flagged"]]
-            table.append([*row, patch_auc(bundle, cohort, members, options.data / "masks")])
-            print(seed, *(f"{value:.3f}" for value in table[-1]), flush=True)
-    print("mean", *(f"{value:.3f}" for value in np.mean(table, axis=0)))
-    if len(table) > 1:
-        print("sd", *(f"{value:.3f}" for value in np.std(table, axis=0, ddof=1)))
+    cohort = ocelot(options.data, options.encoder)
+    development = development_patients(cohort)
+    members = [m for m in cohort.members if m.patient_id in development or not options.development]
+    recipe = Recipe(
+        options.seed,
+        local_head=options.preset == "default",
+        pseudo_labels="pseudo-labels" not in options.without,
+        neighbour_smoothing=0 if "smoothing" in options.without else Recipe.neighbour_smoothing,
+    )
+    by_fold, untouched = [], {}
+    for test in folds(members, 5, options.seed):
+        bundle = fit(cohort, [m for m in members if m not in test], recipe, options.masks)
+        slides = dict(zip(test, score_slides(bundle, cohort, test), strict=True))
+        by_fold.append(figures(cohort, slides, cohort.classes))
+        untouched |= {m: s for m, s in slides.items() if m.patient_id not in development}
+
+    pooled = figures(cohort, untouched, cohort.classes) if untouched else {}
+    print(f"{'':24}mean ± sd over folds | the 35 other patients, pooled")
+    for name in by_fold[0]:
+        values = np.array([fold[name] for fold in by_fold])
+        spread = f"{values.mean(0).round(3)} ± {values.std(0, ddof=1).round(3)}"
+        print(f"{name:24}{spread} | {np.round(pooled.get(name, np.nan), 3)}")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ from .files import file_sha256
 from .progress import Progress, silent
 from .result import ModelRecord, Result, SlideRecord
 from .slide.slide import Slide
+from .uncertainty.promises import UNFAMILIAR
+from .uncertainty.rules import SlideRule
 
 _NOTICEABLE_ENLARGEMENT = 1.1
 
@@ -29,12 +31,13 @@ class Analyser:
         *,
         device: str = "auto",
         alpha: float | None = None,
+        rule: SlideRule | None = None,
         store: Path | None = None,
         encoder_weights: Path | None = None,
     ) -> None:
         self._bundle = load_bundle(model_file, choose_device(device))
         self._model = ModelRecord(str(model_file.absolute()), file_sha256(model_file))
-        self.card = self._bundle.card.at_alpha(alpha)
+        self.card = self._bundle.card.at_alpha(alpha, rule)
         precision = usable_precision(self.card.pipeline.precision, self._bundle.device)
         pipeline = replace(self.card.pipeline, precision=precision)
         self._extractor = Extractor(
@@ -68,7 +71,9 @@ class Analyser:
                     f"{slide.path}: the model's scores are not finite numbers. "
                     "Try --device cpu, or train the model again."
                 )
-            yield Result(record, self._model, self.card, bag.tree, *scores, warnings)
+            distance = self._bundle.distance(bag)
+            result = Result(record, self._model, self.card, bag.tree, *scores, warnings, distance)
+            yield replace(result, warnings=(*warnings, UNFAMILIAR)) if result.unfamiliar else result
 
     def analyse(self, slide: Slide, progress: Progress = silent) -> Result:
         *_, result = self.stream(slide, progress)

@@ -13,6 +13,7 @@ from .progress import Progress, one_of_many
 from .result import is_result_folder
 from .slide.formats import find_slides, open_slide, slide_id
 from .summary import summarise
+from .uncertainty.promises import all_promises
 
 _log = logging.getLogger("ufcmil")
 _PREDICTIONS = "predictions.csv"
@@ -43,7 +44,6 @@ def predict_slides(
     for warning in analyser.warnings:
         _log.warning(warning)
     rows: list[Row] = []
-    promise = None
     try:
         for index, (name, path) in enumerate(slides.items()):
             report = one_of_many(progress, "Analysing slides", index, len(slides))
@@ -59,7 +59,6 @@ def predict_slides(
             write_result_folder(out / name, result)
             rows.append(prediction_row(name, result))
             summary = summarise(result)
-            promise = summary.promise
             _log.info(f"{name}: {summary.verdict}. {summary.confidence}")
             for warning in result.warnings[len(analyser.warnings) :]:
                 _log.warning(f"{name}: {warning}")
@@ -67,6 +66,8 @@ def predict_slides(
         # An interrupted batch keeps the rows that it has.
         if rows:
             write_predictions(out / _PREDICTIONS, analyser.card.classes, rows)
-    if promise:
-        _log.info(f"{promise}\nResults are in {out}.")
-    return sum(row["status"] != "ok" for row in rows)
+    failed, card = sum(row["status"] != "ok" for row in rows), analyser.card
+    if failed < len(rows):
+        promises = all_promises(card.calibration, card.classes)
+        _log.info("\n".join([*promises, f"Results are in {out}."]))
+    return failed

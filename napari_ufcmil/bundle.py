@@ -8,15 +8,17 @@ import numpy as np
 import torch
 
 from .card import ModelCard
-from .container import Format
+from .container import Arrays, Format
 from .device import computing_at, usable_precision
 from .features.bag import Bag
 from .model.ufcmil import LevelInput, UfcMil
 from .slide.tree import tissue_parents
+from .uncertainty.familiarity import Reference
 
 MODEL_FORMAT = Format(
-    "model", 1, ModelCard, "Choose the model.ufcmil that ufcmil-train wrote, or copy it again."
+    "model", 2, ModelCard, "Choose the model.ufcmil that ufcmil-train wrote, or copy it again."
 )
+_REFERENCE_ARRAYS = ("reference.mean", "reference.whitening")
 
 
 class Scores(NamedTuple):
@@ -28,6 +30,7 @@ class Scores(NamedTuple):
 class Bundle:
     card: ModelCard
     network: UfcMil
+    reference: Reference | None = None
 
     @property
     def device(self) -> torch.device:
@@ -43,8 +46,16 @@ class Bundle:
             tuple(output.patch_logits.cpu().numpy() for output in outputs),
         )
 
+    def distance(self, bag: Bag) -> float | None:
+        """How unlike the training slides a whole bag is; None for a model of format version 1."""
+        if self.reference is None or not bag.complete:
+            return None
+        return self.reference.distance(bag.features[-1])
+
     def save(self, path: Path) -> None:
         weights = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
+        if self.reference:
+            weights |= dict(zip(_REFERENCE_ARRAYS, self.reference, strict=True))
         MODEL_FORMAT.write(path, self.card, weights)
 
 
@@ -52,6 +63,7 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
     card, arrays = MODEL_FORMAT.read(path)
     if not all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()):
         raise MODEL_FORMAT.damaged(path, "its weights are not all finite numbers")
+    reference = _take_reference(path, card, arrays)
     # Nothing is allocated for the sizes that the card claims until the weights bear them out.
     with torch.device("meta"):
         network = UfcMil(card.network)
@@ -60,7 +72,17 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
         network.load_state_dict(weights, assign=True)
     except RuntimeError as error:
         raise MODEL_FORMAT.damaged(path, "its weights do not fit its settings") from error
-    return Bundle(card, network.to(device))
+    return Bundle(card, network.to(device), reference)
+
+
+def _take_reference(path: Path, card: ModelCard, arrays: Arrays) -> Reference | None:
+    if not all(name in arrays for name in _REFERENCE_ARRAYS):
+        return None
+    mean, whitening = (arrays.pop(name) for name in _REFERENCE_ARRAYS)
+    fits = mean.ndim == 1 and mean.size <= card.network.feature_dim
+    if not fits or whitening.shape != mean.shape * 2:
+        raise MODEL_FORMAT.damaged(path, "its weights do not fit its settings")
+    return Reference(mean, whitening)
 
 
 def network_input(bag: Bag, device: torch.device) -> list[LevelInput]:

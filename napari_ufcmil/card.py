@@ -9,6 +9,7 @@ from .errors import UfcmilError
 from .settings import Classes, NetworkSettings, Pipeline
 from .uncertainty.conformal import Calibration
 from .uncertainty.probability import softmax
+from .uncertainty.rules import SlideRule
 
 GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
 
@@ -35,7 +36,7 @@ class ModelCard:
         consistent = (
             self.network.classes == classes
             and self.network.levels == len(self.pipeline.tiling.mpps)
-            and (self.calibration is None or len(self.calibration.class_scores) == classes)
+            and (self.calibration is None or self._fits(self.calibration))
             and 0 < self.temperature < math.inf
         )
         if not consistent:
@@ -49,8 +50,18 @@ class ModelCard:
         """For the name of anything that is seen apart from the result's warnings."""
         return f"{name} (demo model)" if self.generated_tissue else name
 
-    def at_alpha(self, alpha: float | None) -> "ModelCard":
-        """The same model with thresholds for another α; None keeps its own."""
-        if alpha is None or self.calibration is None:
+    def at_alpha(self, alpha: float | None, rule: SlideRule | None = None) -> "ModelCard":
+        """The same model with thresholds for another α or slide rule; None keeps its own."""
+        own = self.calibration
+        if own is None:
             return self
-        return replace(self, calibration=replace(self.calibration, alpha=alpha))
+        alpha = own.alpha if alpha is None else alpha
+        return replace(self, calibration=replace(own, alpha=alpha, rule=rule or own.rule))
+
+    def _fits(self, calibration: Calibration) -> bool:
+        classes = len(self.classes.names)
+        return (
+            len(calibration.class_scores) == classes
+            and len(calibration.one_vs_rest_scores) in (0, classes)
+            and calibration.negative in (None, self.classes.negative)
+        )

@@ -14,6 +14,7 @@ from .console import (
     DeviceOption,
     EncoderWeightsOption,
     MppOption,
+    RuleOption,
     StoreOption,
     new_app,
     progress_bars,
@@ -104,6 +105,7 @@ def predict(
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
     mpp: MppOption = None,
     alpha: Annotated[float | None, typer.Option(help="Default: the model's own.")] = None,
+    rule: RuleOption = None,
     zoom: Annotated[Zoom, typer.Option(help="full encodes every tissue patch.")] = Zoom.full,
     device: DeviceOption = "auto",
     store: StoreOption = None,
@@ -115,7 +117,7 @@ def predict(
 
     found = slides_by_id(slides)
     analyser = Analyser(
-        model, device=device, alpha=alpha, store=store, encoder_weights=encoder_weights
+        model, device=device, alpha=alpha, rule=rule, store=store, encoder_weights=encoder_weights
     )
     with progress_bars() as progress:
         failed = predict_slides(analyser, found, out, mpp, progress)

@@ -16,6 +16,7 @@ from rich.console import Console
 
 from .errors import UfcmilError
 from .progress import Progress
+from .uncertainty.rules import SlideRule
 
 SOME_FAILED, UNUSABLE = 1, 2
 _LOG_EVERY_SECONDS = 20
@@ -26,6 +27,10 @@ _log = logging.getLogger("ufcmil")
 DeviceOption = Annotated[str, typer.Option(help="auto (CUDA, MPS, then CPU), cuda, mps or cpu.")]
 MppOption = Annotated[
     float | None, typer.Option(help="The slides' µm/px, where the files' is missing or wrong.")
+]
+RuleOption = Annotated[
+    SlideRule | None,
+    typer.Option(help="What the verdict promises. Default: the model's own, or class-conditional."),
 ]
 StoreOption = Annotated[
     Path | None, typer.Option(help="The feature store. Default: in your cache folder.")

@@ -1,5 +1,6 @@
 """A result as maps with one pixel per patch. Colour scales are absolute, never by percentile."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,9 @@ from matplotlib import colormaps
 
 from .result import Result
 from .slide.tree import PatchLevel
+from .summary import describe_marks
 from .uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
+from .uncertainty.rules import PatchRule
 
 Rgba = tuple[float, float, float, float]
 
@@ -22,6 +25,8 @@ _YELLOW, _BLUE, _GREEN, _ORANGE, _SKY, _VERMILION = (
 )
 _FLAGGED = (*_YELLOW, 0.7)
 _UNFLAGGED = (*_BLUE, 0.15)
+_EITHER = (*_GREEN, 0.35)
+_FAINT = (0.4, 0.4, 0.4, 0.15)
 _SEVERAL = (*_GREEN, 0.55)
 _EMPTY = (0.1, 0.1, 0.1, 0.55)
 _LESION_COLOURS = (_YELLOW, _VERMILION, _SKY, _ORANGE)
@@ -82,7 +87,8 @@ def patch_maps(result: Result) -> list[PatchMap]:
     """Entropy for each level so far; once complete, also probability and the conformal sets."""
     maps = [_entropy_map(result, level) for level in range(len(result.patch_logits))]
     if result.complete:
-        maps += [_probability_map(result), *_flag_map(result), *_transfer_map(result)]
+        maps += [_probability_map(result), *_set_map(result), *_mark_maps(result)]
+        maps += _transfer_map(result)
     return maps
 
 
@@ -113,15 +119,36 @@ def _probability_map(result: Result) -> PatchMap:
     )
 
 
-def _flag_map(result: Result) -> list[PatchMap]:
-    flagged = result.flagged()
-    if flagged is None:
+def _set_map(result: Result) -> list[PatchMap]:
+    flagged, possible = result.flagged(), result.marks(PatchRule.CANNOT_RULE_OUT)
+    if flagged is None or possible is None:
         return []
+    legend = (
+        ("lesion: flagged, not ruled out", _FLAGGED),
+        ("either: not flagged, not ruled out", _EITHER),
+        ("no lesion: not flagged, ruled out", _UNFLAGGED),
+        ("neither: flagged, yet ruled out", _EMPTY),
+    )
+    states = np.select([flagged & possible, possible, ~flagged], [1, 2, 3], 4)
     level = result.tree[-1]
-    grid = level.to_grid(np.where(flagged, 1, 2).astype(np.uint8), 0)
-    legend = (("flagged", _FLAGGED), ("not flagged, not ruled out", _UNFLAGGED))
-    description = f"Patches that score above the threshold set on negative slides. {_UNPAINTED}"
-    return [PatchMap("Conformal sets: flagged", description, level, grid, legend)]
+    description = f"Each finest patch's set, under the two promises on patches. {_UNPAINTED}"
+    grid = level.to_grid(states.astype(np.uint8), 0)
+    return [PatchMap("Conformal sets", description, level, grid, legend)]
+
+
+def _mark_maps(result: Result) -> Iterator[PatchMap]:
+    calibration, level = result.calibration, result.tree[-1]
+    for rule, name, picked, colour in (
+        (PatchRule.LOOK_HERE, "Look here", "highlighted", _SKY),
+        (PatchRule.FLAGGED_AREA, "Flagged area", "marked", _ORANGE),
+    ):
+        marks = result.marks(rule)
+        if calibration and marks is not None and calibration.patch_threshold(rule) is not None:
+            legend = ((picked, (*colour, 0.7)), (f"not {picked}, which rules nothing out", _FAINT))
+            grid = level.to_grid(np.where(marks, 1, 2).astype(np.uint8), 0)
+            yield PatchMap(
+                name, f"{describe_marks(result, rule)} {_UNPAINTED}", level, grid, legend
+            )
 
 
 def _transfer_map(result: Result) -> list[PatchMap]:

@@ -9,7 +9,9 @@ from .card import ModelCard
 from .container import Format
 from .slide.tree import PatchTree, tree_from_arrays, tree_to_arrays
 from .uncertainty.conformal import Calibration
+from .uncertainty.familiarity import is_unfamiliar
 from .uncertainty.probability import entropy, lesion_probability, softmax
+from .uncertainty.rules import PatchRule
 
 RESULT_NAME = "result.safetensors"
 
@@ -39,9 +41,10 @@ class ResultHeader:
     model: ModelRecord
     card: ModelCard
     warnings: tuple[str, ...]
+    distance: float | None = None
 
 
-RESULT_FORMAT = Format("result", 1, ResultHeader, "Run `ufcmil predict` on the slide again.")
+RESULT_FORMAT = Format("result", 2, ResultHeader, "Run `ufcmil predict` on the slide again.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +52,8 @@ class Result:
     """Only logits are kept; probabilities, sets and flags follow from them and the card.
 
     Patch arrays have one row per tissue patch of their level. A provisional result covers only
-    the coarsest levels, and has neither verdict nor flags.
+    the coarsest levels, and has neither verdict nor flags. `distance` is from the training
+    slides.
     """
 
     slide: SlideRecord
@@ -59,6 +63,7 @@ class Result:
     level_logits: np.ndarray
     patch_logits: tuple[np.ndarray, ...]
     warnings: tuple[str, ...] = ()
+    distance: float | None = None
 
     @property
     def complete(self) -> bool:
@@ -92,6 +97,13 @@ class Result:
         return int(members[0]) if len(members) == 1 else None
 
     @property
+    def unfamiliar(self) -> bool | None:
+        """None for "not checked"."""
+        if self.calibration is None or self.distance is None:
+            return None
+        return is_unfamiliar(self.distance, self.calibration.distances)
+
+    @property
     def patches_encoded(self) -> int:
         return sum(map(len, self.patch_logits))
 
@@ -108,12 +120,15 @@ class Result:
             return None
         return lesion_probability(self.patch_probabilities(level), negative)
 
-    def flagged(self) -> np.ndarray | None:
-        """Booleans for the finest level; None where the rule does not apply."""
+    def marks(self, rule: PatchRule) -> np.ndarray | None:
+        """Booleans for the finest level; None where patch rules do not apply."""
         lesion = self.lesion_probability(-1)
         if self.calibration is None or lesion is None:
             return None
-        return lesion > self.calibration.flag_threshold
+        return self.calibration.marks(rule, lesion)
+
+    def flagged(self) -> np.ndarray | None:
+        return self.marks(PatchRule.FLAGGED)
 
     def transferred_sets(self) -> np.ndarray | None:
         """`[N, C]` for the finest level: the slide thresholds on patches, with no guarantee."""
@@ -128,7 +143,7 @@ class Result:
         arrays = tree_to_arrays(self.tree) | {"level_logits": self.level_logits}
         arrays |= {f"{level}/logits": logits for level, logits in enumerate(self.patch_logits)}
         header = ResultHeader(
-            self.slide, self.model, replace(self.card, fitted_on=()), self.warnings
+            self.slide, self.model, replace(self.card, fitted_on=()), self.warnings, self.distance
         )
         RESULT_FORMAT.write(folder / RESULT_NAME, header, arrays)
 
@@ -147,6 +162,7 @@ def load_result(folder: Path) -> Result:
         level_logits = arrays["level_logits"]
     except (KeyError, ValueError) as error:
         raise RESULT_FORMAT.damaged(path, "some of its arrays are missing") from error
+    scores = (tree, level_logits, logits)
     return Result(
-        header.slide, header.model, header.card, tree, level_logits, logits, header.warnings
+        header.slide, header.model, header.card, *scores, header.warnings, header.distance
     )

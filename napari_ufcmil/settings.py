@@ -9,6 +9,7 @@ from .errors import UfcmilError
 
 Precision = Literal["fp32", "bf16", "fp16"]
 Pooling = Literal["default", "stages", "token+mean"]
+SlidePooling = Literal["conjunctive", "attention", "additive"]
 Rgb = tuple[float, float, float]
 
 
@@ -76,6 +77,11 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class NetworkSettings:
+    """The last three shape the local head; their defaults are those of format version 1.
+
+    `smoothing` is the τ of neighbour smoothing, or 0 for none.
+    """
+
     feature_dim: int
     levels: int
     classes: int
@@ -83,6 +89,9 @@ class NetworkSettings:
     width: int = 128
     heads: int = 4
     landmarks: int = 128
+    pooling: SlidePooling = "conjunctive"
+    activation: Literal["elu", "relu"] = "elu"
+    smoothing: float = 0.0
 
     def __post_init__(self) -> None:
         sizes = (
@@ -95,6 +104,8 @@ class NetworkSettings:
         )
         if min(sizes) < 1 or self.width % self.heads:
             raise UfcmilError("Network sizes must be positive, and heads must divide the width.")
+        if not 0 <= self.smoothing < math.inf:
+            raise UfcmilError("Neighbour smoothing must be a finite number, 0 or more.")
 
 
 @dataclass(frozen=True)

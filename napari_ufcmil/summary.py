@@ -3,9 +3,21 @@
 from dataclasses import dataclass
 
 from .result import Result
-from .uncertainty.promises import NOT_CALIBRATED, flag_promise, slide_promise
+from .uncertainty.promises import (
+    NOT_CALIBRATED,
+    familiarity_promise,
+    patch_promise,
+    slide_promise,
+)
+from .uncertainty.rules import PatchRule
 
 NEEDS_REVIEW = "needs review"
+_PICKED = {
+    PatchRule.FLAGGED: "flagged",
+    PatchRule.CANNOT_RULE_OUT: "ruled out",
+    PatchRule.FLAGGED_AREA: "marked",
+    PatchRule.LOOK_HERE: "highlighted",
+}
 
 
 @dataclass(frozen=True)
@@ -14,6 +26,8 @@ class Summary:
     confidence: str
     promise: str
     flags: str
+    ruled_out: str = ""
+    familiarity: str = ""
 
 
 def summarise(result: Result) -> Summary:
@@ -28,14 +42,29 @@ def summarise(result: Result) -> Summary:
         several = result.prediction_set.any()
         confidence += " Several classes remain possible." if several else " No class fits well."
     elif result.verdict is not None and result.verdict != result.prediction:
-        confidence += " Another class is more probable, but falls below its own threshold."
+        confidence += " Another class is more probable, but the thresholds exclude it."
 
-    flags = flag_promise(calibration, classes)
-    if (flagged := result.flagged()) is not None and flagged.any():
-        flags = f"{flagged.sum()} of {len(flagged)} finest patches are flagged. {flags}"
-    elif flagged is not None and calibration.can_flag:
-        flags = f"No patch is flagged. {flags}"
-    return Summary(verdict_name(result), confidence, slide_promise(calibration, classes), flags)
+    return Summary(
+        verdict_name(result),
+        confidence,
+        slide_promise(calibration, classes),
+        describe_marks(result, PatchRule.FLAGGED),
+        "" if classes.negative is None else describe_marks(result, PatchRule.CANNOT_RULE_OUT),
+        familiarity_promise(calibration),
+    )
+
+
+def describe_marks(result: Result, rule: PatchRule) -> str:
+    """How many finest patches a rule picks, and its promise."""
+    calibration, marks = result.calibration, result.marks(rule)
+    if calibration is None:
+        return NOT_CALIBRATED
+    promise = patch_promise(rule, calibration, result.card.classes)
+    if marks is None or calibration.patch_threshold(rule) is None:
+        return promise
+    picked = (~marks if rule == PatchRule.CANNOT_RULE_OUT else marks).sum()
+    count = f"{picked} of {len(marks)} finest patches are" if picked else "No patch is"
+    return f"{count} {_PICKED[rule]}. {promise}"
 
 
 def verdict_name(result: Result) -> str:

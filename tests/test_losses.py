@@ -5,8 +5,11 @@ import pytest
 import torch
 from scipy.special import softmax
 
+from napari_ufcmil.model.heads import LocalOutput
 from napari_ufcmil.model.ufcmil import LevelOutput
+from ufcmil_train.annotations.grid import PatchShares
 from ufcmil_train.losses import local_head_loss, patch_wise_loss, soft_cross_entropy
+from ufcmil_train.pseudo_labels import pseudo_labels
 from ufcmil_train.srls import smoothing_factors
 from ufcmil_train.temperature import fit_temperature, tempered_log_loss
 
@@ -50,6 +53,21 @@ def test_local_head_loss_by_hand():
     assert local_head_loss(output, 1, 0) == pytest.approx(-log(0.6))
     assert local_head_loss(output, 0, 0) == pytest.approx(-log(0.4) - (log(0.5) + log(0.25)) / 2)
     assert local_head_loss(output, 0, None) == pytest.approx(-log(0.4))
+
+
+def test_annotated_patches_count_by_their_shares():
+    output = LocalOutput(logits((0.5, 0.5), (0.25, 0.75)), logits(0.4, 0.6))
+    shares = PatchShares(np.array([0, 0.5]), np.array([0, 0.25]))
+    on_patches = (0.5 * log(0.75) + 0.25 * log(0.25)) / 2
+    assert local_head_loss(output, 1, 0, shares, 3) == pytest.approx(-log(0.6) - 3 * on_patches)
+    assert local_head_loss(output, 1, None, shares) == pytest.approx(-log(0.6) - log(0.75) / 4)
+
+
+def test_pseudo_labels_by_hand():
+    first, second = pseudo_labels([np.array([-9.0, -8, -2, -1, 1, 2]), np.array([-7.0, -3, 3, 4])])
+    assert (np.flatnonzero(first.clean).tolist(), first.lesion.any()) == ([0, 1], False)
+    assert (second.clean.tolist(), second.lesion.tolist()) == ([1, 0, 0, 0], [0, 0, 1, 1])
+    assert not pseudo_labels([np.array([-2.0, -1])])[0].lesion.any()
 
 
 def test_srls_by_hand():

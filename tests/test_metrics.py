@@ -4,7 +4,8 @@ from sklearn import metrics
 
 from napari_ufcmil.settings import Classes
 from napari_ufcmil.uncertainty.conformal import Calibration
-from ufcmil_train.calibration import Scored
+from ufcmil_train.annotations.grid import PatchShares
+from ufcmil_train.calibration import Scored, Truth
 from ufcmil_train.metrics import (
     auc,
     calibration_error,
@@ -12,6 +13,7 @@ from ufcmil_train.metrics import (
     evaluate_slides,
     recall_of_most_confident,
 )
+from ufcmil_train.patch_metrics import evaluate_maps
 
 
 def binary(*positive):
@@ -45,6 +47,28 @@ def test_coverage_by_hand():
     assert (ours["coverage"], ours["needs_review"]) == (0.8, 0.2)
     assert ours["coverage_by_class"] == pytest.approx({"n": (2 / 3 + 1) / 2, "t": 1})
     assert ours["negative_slides_flagged"] == 0.5
+
+
+def test_map_figures_by_hand():
+    # The last two patches are a sliver of lesion and mostly unknown, and so are not judged.
+    lesion = np.array([0.99, 0.5, 0.75, 0.01, 0.99, 0.99])
+    shares = PatchShares(np.array([1, 0.3, 0, 0, 0.2, 0]), np.array([0, 0.7, 1, 1, 0.8, 0.4]))
+    logits = (np.zeros((1, 2)), np.log(binary(*lesion)))
+    slide = Scored("a", 1, binary(0.9)[0], 0.99, lesion, Truth(shares, 1.5), None, logits)
+    ours = evaluate_maps([slide], Classes(("n", "t"), 0))
+    assert ours.pop("in_doubt_by_level") == [1, 2 / 6]
+    assert ours.pop("entropy_by_level") == pytest.approx([1, (4 * 0.08079 + 1.81128) / 6], abs=1e-4)
+    assert ours == pytest.approx(
+        {
+            "auc": 0.75,
+            "accuracy": 0.5,
+            "entropy_when_right": 0.08079,
+            "entropy_when_wrong": 1.81128 / 2,
+            "entropy_auc_for_errors": 1,
+            "between_5_and_95": 0.5,
+        },
+        abs=1e-4,
+    )
 
 
 def test_ece_by_hand():

@@ -21,6 +21,7 @@ from napari_ufcmil.model.attention import (
 from napari_ufcmil.model.heads import LocalHead
 from napari_ufcmil.model.mask import fuse, patch_entropy, uncertainty_mask
 from napari_ufcmil.model.neighbours import NeighbourAttention
+from napari_ufcmil.model.smoothing import smooth
 from napari_ufcmil.model.ufcmil import UfcMil
 from napari_ufcmil.settings import NetworkSettings, Tiling
 
@@ -178,6 +179,28 @@ def test_the_local_head_pools_conjunctively_and_scores_patches_alone():
     torch.testing.assert_close(head(features[:5])[0], logits[:5])
 
 
+@pytest.mark.parametrize("pooling", ["attention", "additive"])
+def test_the_other_poolings_follow_their_equations(pooling):
+    head, features = LocalHead(8, 16, 3, pooling).eval(), torch.randn(20, 8)
+    hidden = head.embed(features)
+    terms = [a * h for a, h in zip(head.attend(hidden).softmax(0), hidden, strict=True)]
+    expected = (
+        head.classify(sum(terms)) if pooling == "attention" else sum(map(head.classify, terms))
+    )
+    torch.testing.assert_close(head(features).pooled_log_p, expected.log_softmax(0))
+
+
+def test_smoothing_agrees_with_a_dense_reference():
+    bag = random_bag(25, 25, 8)
+    cells, level = bag.tree[-1].cells[bag.tree[-1].tissue], network_input(bag, CPU)[-1]
+    features, logits = level.features.float(), torch.randn(625, 3)
+    unit = torch.nn.functional.normalize(features).numpy()
+    near = np.abs(cells[:, None] - cells).max(-1) <= 1
+    weights = softmax(np.where(near, unit @ unit.T / 0.5, -np.inf), 1)
+    smoothed = smooth(logits, features, level.neighbours, 0.5)
+    np.testing.assert_allclose(smoothed, weights @ logits.numpy(), atol=1e-5)
+
+
 def test_coarse_outputs_do_not_wait_for_fine_levels():
     network, levels = small_network().eval(), network_input(random_bag(8, 8, 8), CPU)
     torch.testing.assert_close(network(levels[:2]), network(levels)[:2], atol=0, rtol=0)
@@ -226,7 +249,7 @@ from napari_ufcmil.model.ufcmil import UfcMil
 from napari_ufcmil.settings import NetworkSettings
 with torch.inference_mode():
     levels = network_input(random_bag(250, 400, 1536), CPU)
-    outputs = UfcMil(NetworkSettings(1536, 3, 2)).eval()(levels)
+    outputs = UfcMil(NetworkSettings(1536, 3, 2, smoothing=0.5)).eval()(levels)
 assert outputs[-1].patch_logits.shape == (100_000, 2) and outputs[-1].slide_logits.isfinite().all()
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """

@@ -12,6 +12,7 @@ from napari_ufcmil.result import SlideRecord, load_result
 from napari_ufcmil.settings import Classes
 from napari_ufcmil.summary import percent, summarise
 from napari_ufcmil.uncertainty.conformal import Calibration
+from napari_ufcmil.uncertainty.risk import LossCurve
 
 LESION = np.array([[0.1, 0.5, 0.65, 0.9], [np.nan, 0.1, 0.1, 0.1]])
 
@@ -59,6 +60,22 @@ def test_maps_by_hand():
     assert "no patch-level guarantee" in transfer.name
     for patch_map in (entropy, probability, flags, transfer):
         assert (patch_map.rgba()[:2, :, 3] > 0).tolist() == np.isfinite(LESION).tolist()
+
+
+def test_the_four_patch_sets_look_different_and_reach_the_table(tmp_path):
+    result, seen = hand_made_result(LESION), {}
+    for threshold in (0.6, 0.95):
+        calibration = replace(result.calibration, missed_lesion=LossCurve(4, (threshold,), (0,)))
+        result = replace(result, card=replace(result.card, calibration=calibration))
+        (sets,) = (each for each in patch_maps(result) if each.name == "Conformal sets")
+        write_result_folder(tmp_path, result)
+        for row in read_csv(tmp_path / "patches.csv")[3:]:
+            name, colour = sets.legend[sets.grid[int(row["y"]) // 32, int(row["x"]) // 32] - 1]
+            seen[row["prediction_set"], name.partition(":")[0]] = colour
+    names = {("normal", "no lesion"), ("normal;tumour", "either"), ("tumour", "lesion")}
+    assert set(seen) == names | {("", "neither")}
+    assert len(set(seen.values())) == 4
+    assert summarise(result).ruled_out.startswith("7 of 7 finest patches are ruled out. On truly")
 
 
 def test_transferred_thresholds_meet_patches_at_the_slides_temperature():

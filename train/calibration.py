@@ -1,28 +1,49 @@
 """Conformal calibration, with the patient as the unit."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from napari_ufcmil.bundle import Bundle
 from napari_ufcmil.progress import Progress, silent
 from napari_ufcmil.settings import Classes
-from napari_ufcmil.uncertainty.conformal import Calibration, default_alpha
+from napari_ufcmil.uncertainty.conformal import Calibration, Scores
 from napari_ufcmil.uncertainty.probability import lesion_probability, softmax
+from napari_ufcmil.uncertainty.ranks import default_alpha
+from napari_ufcmil.uncertainty.risk import Stakes, loss_above, loss_below
+from napari_ufcmil.uncertainty.rules import SlideRule
 
+from .annotations.grid import PatchShares
 from .cohort import Cohort, Member
+
+
+class Truth(NamedTuple):
+    """An exhaustive annotation. `lesion_area` is in finest patches, those of glass included."""
+
+    finest: PatchShares
+    lesion_area: float
+
+    @property
+    def lesion_weights(self) -> np.ndarray:
+        """Each finest tissue patch's share of the slide's lesion."""
+        return self.finest.lesion.astype(np.float64) / self.lesion_area
 
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """`highest_lesion` is the top lesion probability of a finest patch, given a negative class."""
+    """`lesion` holds the finest patches' lesion probabilities, given a negative class."""
 
     patient_id: str
     label: int
     probabilities: np.ndarray
     highest_lesion: float | None
+    lesion: np.ndarray | None = None
+    truth: Truth | None = None
+    distance: float | None = None
+    patch_logits: tuple[np.ndarray, ...] = ()
 
 
 def score_slides(
@@ -32,31 +53,92 @@ def score_slides(
     scored = []
     for index, member in enumerate(members):
         progress("Scoring slides", index, len(members))
-        level_logits, patch_logits = bundle.score(cohort.bag(member))
-        highest = None
+        bag = cohort.bag(member)
+        level_logits, patch_logits = bundle.score(bag)
+        lesion = highest = truth = None
         if negative is not None:
-            highest = float(lesion_probability(softmax(patch_logits[-1]), negative).max())
-        probabilities = bundle.card.slide_probabilities(level_logits)
-        scored.append(Scored(member.patient_id, member.label, probabilities, highest))
+            lesion = lesion_probability(softmax(patch_logits[-1]), negative)
+            highest = float(lesion.max())
+            if member.exhaustive and (grid := cohort.lesion_grid(member)):
+                shares = grid.shares(bag.tree, -1)
+                truth = Truth(shares, float(grid.lesion.sum(dtype=np.float64)))
+        slide = (member.patient_id, member.label, bundle.card.slide_probabilities(level_logits))
+        scored.append(Scored(*slide, highest, lesion, truth, bundle.distance(bag), patch_logits))
     return scored
 
 
 def calibrate_on(
-    slides: Sequence[Scored], classes: Classes, alpha: float | None, seed: int
+    slides: Sequence[Scored],
+    classes: Classes,
+    alpha: float | None,
+    seed: int,
+    rule: SlideRule = SlideRule.CLASS_CONDITIONAL,
 ) -> Calibration:
-    """Draw one slide per patient and class: only patients are exchangeable."""
-    by_case = defaultdict(list)
+    """Only patients are exchangeable: scores are drawn, and losses averaged, within each."""
+    random, negative = np.random.default_rng(seed), classes.negative
+    labels = range(len(classes.names))
+
+    def one_each(cases: Iterable[list[Scored]]) -> list[Scored]:
+        return [case[random.integers(len(case))] for case in cases]
+
+    by_class = one_each(_grouped(slides, lambda slide: (slide.patient_id, slide.label)))
+    everyone = one_each(by_patient(slides))
+    calibration = Calibration(
+        alpha or 0.5,
+        tuple(_sorted(1 - s.probabilities[c] for s in by_class if s.label == c) for c in labels),
+        _sorted(s.highest_lesion for s in by_class if s.label == negative),
+        rule,
+        negative,
+        marginal_scores=_sorted(1 - s.probabilities[s.label] for s in everyone),
+        one_vs_rest_scores=tuple(
+            _sorted(abs((s.label == c) - s.probabilities[c]) for s in everyone) for c in labels
+        ),
+        distances=_sorted(s.distance for s in everyone),
+    )
+    if negative is not None:
+        clean = [s for s in slides if s.label == negative and s.lesion is not None]
+        positive = [s for s in slides if s.label != negative]
+        annotated = [s for s in positive if s.truth]
+        calibration = replace(
+            calibration,
+            positive_maxima=_sorted(s.highest_lesion for s in one_each(by_patient(positive))),
+            missed_slides=loss_below(_stakes(positive, lambda s: _whole_slide(s, negative))),
+            flagged_area=loss_above(_stakes(clean, _tissue_area)),
+            missed_lesion=loss_below(_stakes(annotated, _lesion_area)),
+        )
+    return replace(calibration, alpha=alpha or default_alpha(*calibration.support))
+
+
+def by_patient(slides: Iterable[Scored]) -> list[list[Scored]]:
+    return _grouped(slides, lambda slide: (slide.patient_id,))
+
+
+def _grouped(slides: Iterable[Scored], key: Callable[[Scored], tuple]) -> list[list[Scored]]:
+    groups = defaultdict(list)
     for slide in slides:
-        by_case[slide.patient_id, slide.label].append(slide)
-    random = np.random.default_rng(seed)
-    drawn = [case[random.integers(len(case))] for _, case in sorted(by_case.items())]
-    class_scores = tuple(
-        tuple(sorted(float(1 - s.probabilities[label]) for s in drawn if s.label == label))
-        for label in range(len(classes.names))
-    )
-    maxima = [s.highest_lesion for s in drawn if s.label == classes.negative]
-    return Calibration(
-        alpha or default_alpha(min(map(len, class_scores))),
-        class_scores,
-        tuple(sorted(value for value in maxima if value is not None)),
-    )
+        groups[key(slide)].append(slide)
+    return [groups[name] for name in sorted(groups)]
+
+
+def _sorted(values: Iterable[float | None]) -> Scores:
+    return tuple(sorted(float(value) for value in values if value is not None))
+
+
+def _stakes(slides: Iterable[Scored], of: Callable[[Scored], Stakes]) -> list[list[Stakes]]:
+    return [[of(slide) for slide in patient] for patient in by_patient(slides)]
+
+
+def _whole_slide(slide: Scored, negative: int) -> Stakes:
+    return Stakes(lesion_probability(slide.probabilities[None], negative), np.ones(1))
+
+
+def _tissue_area(slide: Scored) -> Stakes:
+    assert slide.lesion is not None
+    return Stakes(slide.lesion, np.full(len(slide.lesion), 1 / len(slide.lesion)))
+
+
+def _lesion_area(slide: Scored) -> Stakes:
+    assert slide.lesion is not None
+    assert slide.truth
+    weights = slide.truth.lesion_weights
+    return Stakes(slide.lesion[weights > 0], weights[weights > 0])

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +15,7 @@ from napari_ufcmil.console import (
     DeviceOption,
     EncoderWeightsOption,
     MppOption,
+    RuleOption,
     StoreOption,
     new_app,
     progress_bars,
@@ -22,8 +24,9 @@ from napari_ufcmil.console import (
 from napari_ufcmil.errors import UfcmilError, some_of
 from napari_ufcmil.features.catalogue import DEFAULT_ENCODER, ENCODERS
 from napari_ufcmil.settings import Tiling
+from napari_ufcmil.uncertainty.rules import SlideRule
 
-from .recipe import Inputs, Recipe
+from .recipe import Inputs, Masks, Recipe, Sources
 
 if TYPE_CHECKING:
     from .steps import Run
@@ -34,6 +37,12 @@ app = new_app("Fit and calibrate UFC-MIL on your own labelled slides.")
 class Preset(StrEnum):
     default = "default"
     paper = "paper"
+
+
+class PoolingChoice(StrEnum):
+    conjunctive = "conjunctive"
+    attention = "attention"
+    additive = "additive"
 
 
 class PrecisionChoice(StrEnum):
@@ -68,6 +77,15 @@ PrecisionOption = Annotated[
 Seed = Annotated[int, typer.Option(min=0, max=2**32, help="Fixes the splits and the training.")]
 Split = Annotated[str, typer.Option(help="Patient shares: train, validation, calibration, test.")]
 PresetOption = Annotated[Preset, typer.Option(help="paper leaves out the local head.")]
+PoolingOption = Annotated[PoolingChoice, typer.Option(help="How the local head pools its patches.")]
+MasksOption = Annotated[
+    Path | None,
+    typer.Option(help="Annotations named after the slides: label images, GeoJSON or ASAP XML."),
+]
+MaskLesion = Annotated[
+    str, typer.Option(help="The pixel values or outline names that are lesion, joined by commas.")
+]
+MaskIgnore = Annotated[str, typer.Option(help="Likewise, those that are unknown, or 'none'.")]
 Epochs = Annotated[int, typer.Option(min=1, help="The most epochs before SRLS.")]
 Alpha = Annotated[
     float | None,
@@ -80,6 +98,9 @@ def run(
     labels: Labels,
     slides: Slides,
     out: Out,
+    masks: MasksOption = None,
+    mask_lesion: MaskLesion = "",
+    mask_ignore: MaskIgnore = "",
     mpps: Mpps = _MPPS,
     patch_size: PatchSize = Tiling.patch_px,
     encoder: EncoderName = DEFAULT_ENCODER,
@@ -91,16 +112,21 @@ def run(
     seed: Seed = Recipe.seed,
     split: Split = _SHARES,
     preset: PresetOption = Preset.default,
+    pooling: PoolingOption = PoolingChoice.conjunctive,
     epochs: Epochs = Recipe.epochs,
     alpha: Alpha = None,
+    rule: RuleOption = None,
     device: DeviceOption = "auto",
 ) -> None:
     """Extract, fit, calibrate and evaluate."""
     tiling, mixed = Tiling(_numbers("--mpps", mpps), patch_size), precision == "auto"
     inputs = Inputs(labels, slides, tiling, encoder, encoder_weights, mpp, negative, store, mixed)
-    recipe = _recipe(seed, split, preset, epochs)
+    inputs = replace(inputs, masks=_masks(masks, mask_lesion, mask_ignore))
+    recipe = _recipe(seed, split, preset, pooling, epochs)
     with _open_run(out, device) as steps:
-        _exit_if_some(steps.all_steps(inputs, recipe, alpha).left_out)
+        _exit_if_some(
+            steps.all_steps(inputs, recipe, alpha, rule or SlideRule.CLASS_CONDITIONAL).left_out
+        )
 
 
 @app.command()
@@ -108,6 +134,9 @@ def extract(
     labels: Labels,
     slides: Slides,
     out: Out,
+    masks: MasksOption = None,
+    mask_lesion: MaskLesion = "",
+    mask_ignore: MaskIgnore = "",
     mpps: Mpps = _MPPS,
     patch_size: PatchSize = Tiling.patch_px,
     encoder: EncoderName = DEFAULT_ENCODER,
@@ -121,6 +150,7 @@ def extract(
     """Encode the slides into the feature store. Run again, it carries on."""
     tiling, mixed = Tiling(_numbers("--mpps", mpps), patch_size), precision == "auto"
     inputs = Inputs(labels, slides, tiling, encoder, encoder_weights, mpp, negative, store, mixed)
+    inputs = replace(inputs, masks=_masks(masks, mask_lesion, mask_ignore))
     with _open_run(out, device) as steps:
         _exit_if_some(steps.extract(inputs).left_out)
 
@@ -131,20 +161,53 @@ def fit(
     seed: Seed = Recipe.seed,
     split: Split = _SHARES,
     preset: PresetOption = Preset.default,
+    pooling: PoolingOption = PoolingChoice.conjunctive,
     epochs: Epochs = Recipe.epochs,
     device: DeviceOption = "auto",
 ) -> None:
     """Split the extracted cohort by patient, train, and fit the temperature."""
-    recipe = _recipe(seed, split, preset, epochs)
+    recipe = _recipe(seed, split, preset, pooling, epochs)
     with _open_run(out, device) as steps:
         steps.fit(recipe)
 
 
 @app.command()
-def calibrate(out: Out, alpha: Alpha = None, device: DeviceOption = "auto") -> None:
-    """Set the conformal thresholds on the calibration split."""
-    with _open_run(out, device) as steps:
-        steps.calibrate(alpha)
+def calibrate(
+    out: Annotated[Path, typer.Option(help="The run's folder; with --model, a new folder.")],
+    alpha: Alpha = None,
+    rule: RuleOption = None,
+    model: Annotated[
+        Path | None, typer.Option(help="Recalibrate this model on --labels and --slides.")
+    ] = None,
+    labels: Annotated[Path | None, typer.Option(help="With --model: the label table.")] = None,
+    slides: Annotated[Path | None, typer.Option(help="With --model: the slides' folder.")] = None,
+    masks: MasksOption = None,
+    mask_lesion: MaskLesion = "",
+    mask_ignore: MaskIgnore = "",
+    encoder_weights: EncoderWeightsOption = None,
+    mpp: MppOption = None,
+    store: StoreOption = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Set the conformal thresholds: on a run's calibration split, or on another lab's slides."""
+    annotations = _masks(masks, mask_lesion, mask_ignore)
+    if model and labels and slides:
+        from napari_ufcmil.device import choose_device
+
+        from .recalibration import recalibrate
+
+        sources = Sources(labels, slides, encoder_weights, mpp, store, annotations)
+        with progress_bars() as progress:
+            chosen = choose_device(device)
+            _exit_if_some(recalibrate(model, sources, out, alpha, rule, chosen, progress))
+    elif any((model, labels, slides, masks, encoder_weights, mpp, store)):
+        raise UfcmilError(
+            "To recalibrate a model on other slides, give all of --model, --labels and --slides. "
+            "To calibrate a run, give only --out, --alpha and --rule; its --masks go to `extract`."
+        )
+    else:
+        with _open_run(out, device) as steps:
+            steps.calibrate(alpha, rule or SlideRule.CLASS_CONDITIONAL)
 
 
 @app.command()
@@ -166,8 +229,16 @@ def _open_run(folder: Path, device: str) -> Iterator["Run"]:
         yield Run(folder, device, progress)
 
 
-def _recipe(seed: int, split: str, preset: Preset, epochs: int) -> Recipe:
-    return Recipe(seed, _numbers("--split", split), preset != Preset.paper, epochs)
+def _recipe(seed: int, split: str, preset: Preset, pooling: PoolingChoice, epochs: int) -> Recipe:
+    shares = _numbers("--split", split)
+    return Recipe(seed, shares, preset != Preset.paper, epochs, pooling=pooling.value)
+
+
+def _masks(folder: Path | None, lesion: str, ignore: str) -> Masks | None:
+    if folder is None and (lesion or ignore):
+        raise UfcmilError("--mask-lesion and --mask-ignore describe annotations. Add --masks.")
+    words = (tuple(filter(None, map(str.strip, text.split(",")))) for text in (lesion, ignore))
+    return Masks(folder, *words) if folder else None
 
 
 def _numbers(flag: str, text: str) -> tuple[float, ...]:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from napari_ufcmil.container import Format
 from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError, some_of
 from napari_ufcmil.features.bag import Bag
@@ -16,7 +18,9 @@ from napari_ufcmil.progress import Progress, one_of_many
 from napari_ufcmil.settings import Classes, Pipeline, Tiling
 from napari_ufcmil.slide.formats import find_slides, open_slide, slide_id
 
+from .annotations.grid import LesionGrid, read_grid
 from .labels import LabelRow
+from .recipe import Sources
 
 _log = logging.getLogger("ufcmil")
 
@@ -28,17 +32,24 @@ class LabelledSlide:
     label: int
     path: Path
     given_mpp: float | None
+    annotation: str = ""
+    exhaustive: bool = True
 
 
 @dataclass(frozen=True)
 class Member:
-    """A slide whose features are in the store."""
+    """A slide whose features are in the store, as is its `annotation`, if it names one.
+
+    `exhaustive` says that all of its lesion is annotated.
+    """
 
     slide_id: str
     patient_id: str
     label: int
     fingerprint: str
     slide_mpp: float
+    annotation: str = ""
+    exhaustive: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,12 +65,15 @@ class Cohort:
         key = BagKey(member.fingerprint, member.slide_mpp, self.pipeline)
         return read_bag(FeatureStore(Path(self.store)).path(key))
 
+    def lesion_grid(self, member: Member) -> LesionGrid | None:
+        return read_grid(Path(self.store), member.annotation) if member.annotation else None
 
-COHORT_FORMAT = Format("cohort", 1, Cohort, "Run `ufcmil-train extract` with this --out first.")
+
+COHORT_FORMAT = Format("cohort", 2, Cohort, "Run `ufcmil-train extract` with this --out first.")
 
 
 def digest_of(members: Iterable[Member]) -> str:
-    """Changes with anything about these slides that a fit learns from."""
+    """Changes with these slides' pixels, labels or scales. Masks may be added after a fit."""
     return text_digest(sorted((m.fingerprint, m.label, float(m.slide_mpp)) for m in members))
 
 
@@ -90,7 +104,9 @@ def match_slides(
         if name in slides:
             raise UfcmilError(f"{where}: the slide id {name} is listed twice. Keep one row.")
         label = classes.names.index(row.label)
-        slides[name] = LabelledSlide(name, row.patient or name, label, path, mpp or row.mpp)
+        slides[name] = LabelledSlide(
+            name, row.patient or name, label, path, mpp or row.mpp, exhaustive=row.exhaustive
+        )
     return [slides[name] for name in sorted(slides)]
 
 
@@ -112,6 +128,28 @@ def check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress
         first, *others = problems
         also = f" Other slides without a usable scale: {some_of(others)}." if others else ""
         raise UfcmilError(f"{problems[first]}{also}")
+
+
+def encode_cohort(
+    slides: list[LabelledSlide],
+    classes: Classes,
+    sources: Sources,
+    pipeline: Pipeline,
+    device: torch.device,
+    progress: Progress,
+) -> Cohort:
+    store = FeatureStore(sources.store)
+    levels = ", ".join(f"{mpp:g}" for mpp in pipeline.tiling.mpps)
+    _log.info(
+        f"Encoding {len(slides)} slides with {pipeline.encoder.name} on {device} at "
+        f"{pipeline.precision}, in {pipeline.tiling.patch_px} px patches at {levels} µm/px. "
+        f"Features are kept in {store.folder}."
+    )
+    extractor = Extractor(pipeline, device, store, sources.encoder_weights)
+    members, left_out = encode_slides(slides, extractor, progress)
+    if not members:
+        raise UfcmilError(f"{sources.slides}: none of its slides could be used; see above.")
+    return Cohort(classes, pipeline, str(store.folder.resolve()), members, left_out)
 
 
 def encode_slides(
@@ -137,6 +175,12 @@ def encode_slides(
                 "both sides of a split. Delete one of their rows from the label table."
             )
         members[key.fingerprint] = Member(
-            labelled.slide_id, labelled.patient_id, labelled.label, key.fingerprint, key.slide_mpp
+            labelled.slide_id,
+            labelled.patient_id,
+            labelled.label,
+            key.fingerprint,
+            key.slide_mpp,
+            labelled.annotation,
+            labelled.exhaustive,
         )
     return tuple(members.values()), tuple(left_out)

@@ -1,4 +1,4 @@
-"""Fitting UFC-MIL: the main epochs, SRLS, then a temperature."""
+"""Fitting UFC-MIL: the local heads, the main epochs, SRLS, then a temperature."""
 
 import copy
 import logging
@@ -14,21 +14,22 @@ import torch
 from napari_ufcmil.bundle import Bundle, network_input
 from napari_ufcmil.card import ModelCard
 from napari_ufcmil.device import computing_at, usable_precision
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.ufcmil import UfcMil
 from napari_ufcmil.progress import Progress, silent
 from napari_ufcmil.settings import NetworkSettings
+from napari_ufcmil.uncertainty.familiarity import Reference, fit_reference, telling_channels
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
+from .bags import Bags
 from .cohort import Cohort, Member, digest_of
-from .losses import local_head_loss, patch_wise_loss, soft_cross_entropy
+from .descent import Descent
+from .local_fitting import fit_local_heads
+from .losses import patch_wise_loss, soft_cross_entropy
 from .recipe import Recipe
 from .srls import smoothing_factors
 from .temperature import fit_temperature, tempered_log_loss
 
 _log = logging.getLogger("ufcmil")
-_KEPT_BYTES = 4 * 2**30
 _NEAR_LOWEST = 0.02
 
 
@@ -43,6 +44,8 @@ def fit_model(
     """A model with a temperature and no thresholds. It sees no other split."""
     with _reproducible(recipe.seed, device):
         fit = _Fit(cohort, train, validation, recipe, device, progress)
+        reference = fit.reference()
+        fit.local_epochs()
         fit.main_epochs()
         fit.srls_epochs()
     temperature = fit_temperature(*fit.validation_logits())
@@ -53,7 +56,7 @@ def fit_model(
         fitted_on=tuple(sorted(member.fingerprint for member in seen)),
         fitted_digest=digest_of(seen),
     )
-    return Bundle(card, fit.bundle.network)
+    return Bundle(card, fit.bundle.network, reference)
 
 
 class _Fit:
@@ -68,21 +71,30 @@ class _Fit:
     ) -> None:
         self._cohort, self._train, self._validation = cohort, train, validation
         self._recipe, self._device, self._progress = recipe, device, progress
-        self._kept: dict[Member, Bag] = {}
-        self._kept_bytes = 0
+        self._bags = Bags(cohort)
         self._random = np.random.default_rng(recipe.seed)
         self._precision = usable_precision(cohort.pipeline.precision, device)
         self.bundle = self._untrained()
-        self._optimiser = torch.optim.Adam(
-            self.bundle.network.parameters(), recipe.learning_rate, fused=device.type != "mps"
-        )
-        self._scaler = torch.amp.GradScaler(device.type, enabled=self._precision == "fp16")
+        steps = (recipe.epochs + recipe.srls_epochs) * len(train)
+        self._descent = Descent(self.bundle.network, recipe.learning_rate, steps, self._precision)
+
+    def reference(self) -> Reference:
+        finest = (self._bags[member].features[-1] for member in self._train)
+        card = self.bundle.card
+        channels = telling_channels(card.pipeline.encoder, card.network.feature_dim)
+        return fit_reference(finest, channels)
+
+    def local_epochs(self) -> None:
+        """First and alone: stopping early by the slide loss would leave the maps unfinished."""
+        network = self.bundle.network
+        if network.local_heads:
+            fit_local_heads(
+                self.bundle, self._bags, self._train, self._recipe, self._precision, self._progress
+            )
+            network.local_heads.requires_grad_(False)
 
     def main_epochs(self) -> None:
-        """Keep the last epoch whose validation loss is near the lowest.
-
-        Patch scores go on improving after the slide loss has levelled off, hence the last.
-        """
+        """Keep the last epoch whose validation loss is near the lowest."""
         network = self.bundle.network
         lowest, kept_epoch, kept_weights = math.inf, 0, network.state_dict()
         for epoch in range(self._recipe.epochs):
@@ -97,36 +109,30 @@ class _Fit:
         _log.info(f"Kept epoch {kept_epoch + 1}; the lowest validation log loss was {lowest:.3f}.")
 
     def srls_epochs(self) -> None:
-        scores = (self.bundle.score(self._bag(member)) for member in self._train)
+        scores = (self.bundle.score(self._bags[member]) for member in self._train)
         entropies = ([entropy(softmax(level)) for level in s.patch_logits] for s in scores)
         epsilon = smoothing_factors(entropies, self._recipe.smoothing)
         for epoch in range(self._recipe.srls_epochs):
             self._epoch(self._recipe.epochs + epoch, epsilon)
 
     def validation_logits(self) -> tuple[np.ndarray, np.ndarray]:
-        logits = [self.bundle.score(self._bag(m)).level_logits.mean(0) for m in self._validation]
+        logits = [self.bundle.score(self._bags[m]).level_logits.mean(0) for m in self._validation]
         return np.array(logits, np.float64), np.array([m.label for m in self._validation])
 
     def _epoch(self, epoch: int, epsilon: np.ndarray | None) -> None:
-        self.bundle.network.train()
-        steps = (self._recipe.epochs + self._recipe.srls_epochs) * len(self._train)
+        self.bundle.network.train().local_heads.eval()
         order = self._random.permutation(len(self._train))
         for step, index in enumerate(order, epoch * len(self._train)):
-            self._progress("Training", step, steps)
-            cosine = (1 + math.cos(math.pi * step / steps)) / 2
-            self._optimiser.param_groups[0]["lr"] = self._recipe.learning_rate * cosine
-            loss = self._loss(self._train[index], None if epsilon is None else epsilon[index])
-            self._optimiser.zero_grad()
-            with computing_at("fp32", self._device):
-                self._scaler.scale(loss).backward()
-            self._scaler.step(self._optimiser)
-            self._scaler.update()
+            self._progress("Training", step, self._descent.steps)
+            member = self._train[index]
+            loss = self._loss(member, None if epsilon is None else epsilon[index])
+            self._descent.take(step, loss, member.slide_id)
 
     def _loss(self, member: Member, epsilon: np.ndarray | None) -> torch.Tensor:
         """Eq. 4; or, given SRLS's ε for each level, smoothed cross-entropy without Eq. 3."""
         label, negative = member.label, self._cohort.classes.negative
         with computing_at(self._precision, self._device):
-            outputs = self.bundle.network(network_input(self._bag(member), self._device))
+            outputs = self.bundle.network(network_input(self._bags[member], self._device))
         loss = torch.zeros((), device=self._device)
         for level, output in enumerate(outputs):
             if epsilon is None:
@@ -134,19 +140,21 @@ class _Fit:
                 loss += patch_wise_loss(output.shared_logits, label, negative, self._recipe.delta)
             else:
                 loss += soft_cross_entropy(output.token_logits, label, float(epsilon[level]))
-            loss += local_head_loss(output, label, negative)
-        if not loss.isfinite():
-            raise UfcmilError(
-                f"The loss is not a finite number on slide {member.slide_id}. "
-                "Run again with --precision fp32, or without that slide."
-            )
         return loss
 
     def _untrained(self) -> Bundle:
         mean, std = self._feature_statistics()
         cohort, (levels, feature_dim) = self._cohort, mean.shape
         classes = len(cohort.classes.names)
-        settings = NetworkSettings(feature_dim, levels, classes, self._recipe.local_head)
+        settings = NetworkSettings(
+            feature_dim,
+            levels,
+            classes,
+            self._recipe.local_head,
+            pooling=self._recipe.pooling,
+            activation="relu",
+            smoothing=self._recipe.neighbour_smoothing,
+        )
         network = UfcMil(settings)
         network.feature_mean.copy_(torch.from_numpy(mean))
         network.feature_std.copy_(torch.from_numpy(std))
@@ -164,7 +172,7 @@ class _Fit:
         counts, sums, squares = np.zeros((3, 1, 1))
         for index, member in enumerate(self._train):
             self._progress("Reading features", index, len(self._train))
-            levels = [features.astype(np.float64) for features in self._bag(member).features]
+            levels = [features.astype(np.float64) for features in self._bags[member].features]
             counts = counts + np.array([[len(features)] for features in levels])
             sums = sums + np.array([features.sum(0) for features in levels])
             squares = squares + np.array([np.square(features).sum(0) for features in levels])
@@ -172,16 +180,6 @@ class _Fit:
         std = np.sqrt(np.maximum(squares / counts - mean**2, 0))
         # A channel that is all but silent in training must not explode on a slide that wakes it.
         return mean, np.maximum(std, 0.1 * std.mean(axis=1, keepdims=True) + 1e-6)
-
-    def _bag(self, member: Member) -> Bag:
-        """From memory while the cohort fits there, else from the store."""
-        if member in self._kept:
-            return self._kept[member]
-        bag = self._cohort.bag(member)
-        if self._kept_bytes < _KEPT_BYTES:
-            self._kept[member] = bag
-            self._kept_bytes += sum(features.nbytes for features in bag.features)
-        return bag
 
 
 @contextmanager

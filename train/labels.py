@@ -20,7 +20,10 @@ _COLUMNS = {
     "patient": ("patient_id", "patient", "case_id", "case"),
     "label": ("label", "class", "diagnosis"),
     "mpp": ("mpp",),
+    "exhaustive": ("exhaustive",),
 }
+_OPTIONAL = ("mpp", "exhaustive")
+_YES, _NO = {"yes", "y", "true", "1", ""}, {"no", "n", "false", "0"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 # Not "negative" or "0": an ER-negative slide is full of tumour.
 _NO_LESION = {"normal", "benign", "healthy", "notumor", "notumour", "nontumor", "nontumour"}
@@ -33,6 +36,7 @@ class LabelRow:
     patient: str | None
     label: str
     mpp: float | None
+    exhaustive: bool = True
 
 
 def read_labels(path: Path) -> list[LabelRow]:
@@ -72,6 +76,22 @@ def classes_of(path: Path, rows: list[LabelRow], negative: str | None) -> Classe
     _log.info(f"“{matches[0]}” is taken as the negative class: slides that hold no lesion.")
     names.remove(matches[0])
     return Classes((matches[0], *names), negative=0)
+
+
+def in_classes(path: Path, rows: list[LabelRow], classes: Classes) -> list[LabelRow]:
+    """The rows, with their labels spelled as an existing model spells its classes."""
+    names = {_plain(name): name for name in classes.names}
+    for row in rows:
+        if _plain(row.label) not in names:
+            raise UfcmilError(
+                f"{path}, row {row.number}: the model has no class “{row.label}”. "
+                f"Use its own names: {some_of(classes.names)}."
+            )
+    return [replace(row, label=names[_plain(row.label)]) for row in rows]
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def _letters(text: str) -> str:
@@ -121,7 +141,7 @@ def _parse_row(
         )
     values = {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
     for role, value in values.items():
-        if role != "mpp" and value.casefold() in _MISSING:
+        if role not in _OPTIONAL and value.casefold() in _MISSING:
             raise UfcmilError(
                 f"{where}: the {role} is missing (“{value}”). Fill it in, or delete the row."
             )
@@ -130,7 +150,14 @@ def _parse_row(
     if ";" in values["label"]:
         raise UfcmilError(f"{where}: the label “{values['label']}” holds a “;”. Give one label.")
     mpp = _parse_mpp(where, values.get("mpp", ""))
-    return LabelRow(number, values["slide"], values.get("patient"), values["label"], mpp)
+    answer = values.get("exhaustive", "").casefold()
+    if answer not in _YES | _NO | _MISSING:
+        raise UfcmilError(
+            f"{where}: exhaustive is “{values['exhaustive']}”. Write yes if all of the slide's "
+            "lesion is annotated, or else no."
+        )
+    slide, patient, label = values["slide"], values.get("patient"), values["label"]
+    return LabelRow(number, slide, patient, label, mpp, answer in _YES)
 
 
 def _parse_mpp(where: str, text: str) -> float | None:
@@ -150,4 +177,4 @@ def _usual_spellings(values: list[str]) -> dict[str, str]:
     counts = Counter(values)
     usual: dict[str, str] = {}
     ranked = sorted(counts, key=lambda value: (-counts[value], value))
-    return {value: usual.setdefault(" ".join(value.casefold().split()), value) for value in ranked}
+    return {value: usual.setdefault(_plain(value), value) for value in ranked}

@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
+from napari_ufcmil.model.heads import LocalOutput
 from napari_ufcmil.model.ufcmil import LevelOutput
+
+from .annotations.grid import PatchShares
 
 
 def soft_cross_entropy(logits: Tensor, label: int, epsilon: float = 0.0) -> Tensor:
@@ -27,11 +30,26 @@ def patch_wise_loss(logits: Tensor, label: int, negative: int | None, delta: flo
     return torch.stack(terms).sum()
 
 
-def local_head_loss(output: LevelOutput, label: int, negative: int | None) -> Tensor | float:
-    """Cross-entropy through conjunctive pooling, and on every patch of a negative slide."""
+def local_head_loss(
+    output: LocalOutput | LevelOutput,
+    label: int,
+    negative: int | None,
+    shares: PatchShares | None = None,
+    patch_weight: float = 1.0,
+) -> Tensor | float:
+    """Cross-entropy through the pooling, and on the patches as far as their classes are known.
+
+    All patches of a negative slide are clean. On other slides, `shares` says what is known.
+    """
     if output.pooled_log_p is None:
         return 0.0
-    loss = -output.pooled_log_p[label]
+    targets = torch.zeros(output.patch_logits.shape)
     if label == negative:
-        loss = loss - output.patch_logits.log_softmax(-1)[:, label].mean()
-    return loss
+        targets[:, label] = 1
+    elif shares:
+        targets[:, label] = torch.from_numpy(shares.lesion)
+        if negative is not None:
+            targets[:, negative] = torch.from_numpy(shares.clean)
+    log_p = output.patch_logits.log_softmax(-1)
+    on_patches = (targets.to(log_p.device) * log_p).sum(-1).mean()
+    return -output.pooled_log_p[label] - patch_weight * on_patches

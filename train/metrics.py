@@ -11,6 +11,7 @@ from napari_ufcmil.settings import Classes
 from napari_ufcmil.uncertainty.conformal import Calibration
 
 from .calibration import Scored
+from .observed import observe_patches, observe_slides
 
 _BINS = 10
 _DRAWS = 1000
@@ -26,11 +27,6 @@ def evaluate_slides(
     sets = calibration.prediction_sets(probabilities)
     true_class = (np.arange(len(labels)), labels)
     covered = sets[true_class]
-    flagged = np.array([(s.highest_lesion or 0) > calibration.flag_threshold for s in slides])
-
-    def by_patient(values: np.ndarray, label: int | None) -> float | None:
-        return _mean_over_patients(values[labels == label], patients[labels == label])
-
     random = np.random.default_rng(seed)
     return {
         "slides": len(slides),
@@ -45,11 +41,9 @@ def evaluate_slides(
         "r_at_10": recall_of_most_confident(probabilities, labels, classes.negative, 10),
         "r_at_30": recall_of_most_confident(probabilities, labels, classes.negative, 30),
         "coverage": float(covered.mean()),
-        "coverage_by_class": {
-            name: by_patient(covered, label) for label, name in enumerate(classes.names)
-        },
         "needs_review": float((sets.sum(1) != 1).mean()),
-        "negative_slides_flagged": by_patient(flagged, classes.negative),
+        **observe_slides(slides, classes, calibration),
+        **observe_patches(slides, classes, calibration),
     }
 
 
@@ -90,11 +84,6 @@ def recall_of_most_confident(
     truth, predicted = labels[top], probabilities[top].argmax(1)
     recalls = [(predicted[truth == c] == c).mean() for c in set(truth) - {negative}]
     return float(np.mean(recalls)) if recalls else None
-
-
-def _mean_over_patients(values: np.ndarray, patients: np.ndarray) -> float | None:
-    means = [values[patients == patient].mean() for patient in np.unique(patients)]
-    return float(np.mean(means)) if means else None
 
 
 def _ece_interval(

@@ -6,44 +6,42 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from napari_ufcmil.bundle import Bundle, load_bundle
 from napari_ufcmil.card import GENERATED_TISSUE
-from napari_ufcmil.device import choose_device, fastest_precision, usable_precision
+from napari_ufcmil.device import choose_device, fastest_precision
 from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.features.catalogue import LICENCE_NOTES
-from napari_ufcmil.features.extractor import Extractor
 from napari_ufcmil.features.resolve import resolve_encoder
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.files import require_writable, write_text
 from napari_ufcmil.progress import Progress, silent
-from napari_ufcmil.settings import Classes, Pipeline
+from napari_ufcmil.settings import Pipeline
 from napari_ufcmil.slide.scale import require_plausible
-from napari_ufcmil.uncertainty.conformal import default_alpha, patients_needed, require_alpha
-from napari_ufcmil.uncertainty.promises import (
-    NOT_CALIBRATED,
-    flag_promise,
-    shortfall,
-    slide_promise,
-)
+from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED, all_promises
+from napari_ufcmil.uncertainty.ranks import require_alpha
+from napari_ufcmil.uncertainty.rules import SlideRule, require_rule
 
-from .calibration import calibrate_on, score_slides
+from .annotations.folder import annotate
+from .calibration import score_slides
 from .cohort import (
     COHORT_FORMAT,
     Cohort,
-    LabelledSlide,
     Member,
     check_scales,
     digest_of,
-    encode_slides,
+    encode_cohort,
     match_slides,
 )
 from .fitting import fit_model
 from .labels import classes_of, read_labels
 from .metrics import evaluate_slides
+from .observed import observe_transfer
+from .patch_metrics import evaluate_maps
 from .recipe import Inputs, Recipe
 from .splits import patients_per_class, read_splits, split_by_patient, write_splits
+from .thresholds import calibrated, foresee_alpha, require_precision
+
+MODEL_NAME, COHORT_NAME = "model.ufcmil", "cohort.safetensors"
 
 _log = logging.getLogger("ufcmil")
 _METRICS_VERSION = 1
@@ -52,33 +50,49 @@ _METRICS_VERSION = 1
 class Run:
     def __init__(self, folder: Path, device: str = "auto", progress: Progress = silent) -> None:
         self.folder = folder
-        self.model_file = folder / "model.ufcmil"
+        self.model_file = folder / MODEL_NAME
         self.metrics_file = folder / "metrics.json"
-        self._cohort_file = folder / "cohort.safetensors"
+        self._cohort_file = folder / COHORT_NAME
         self._splits_file = folder / "splits.csv"
         self._device = choose_device(device)
         self._progress = progress
 
-    def all_steps(self, inputs: Inputs, recipe: Recipe, alpha: float | None) -> Cohort:
+    def all_steps(
+        self,
+        inputs: Inputs,
+        recipe: Recipe,
+        alpha: float | None,
+        rule: SlideRule = SlideRule.CLASS_CONDITIONAL,
+    ) -> Cohort:
         require_alpha(alpha)
-        cohort = self.extract(inputs, (recipe, alpha))
+        cohort = self.extract(inputs, (recipe, alpha), rule)
         self.fit(recipe)
-        self.calibrate(alpha)
+        self.calibrate(alpha, rule)
         self.evaluate()
         return cohort
 
-    def extract(self, inputs: Inputs, plan: tuple[Recipe, float | None] | None = None) -> Cohort:
+    def extract(
+        self,
+        inputs: Inputs,
+        plan: tuple[Recipe, float | None] | None = None,
+        rule: SlideRule = SlideRule.CLASS_CONDITIONAL,
+    ) -> Cohort:
         """Encode every slide. Given the `plan` for later steps, first say what it will support."""
         require_plausible(inputs.mpp)
         rows = read_labels(inputs.labels)
         classes = classes_of(inputs.labels, rows, inputs.negative)
+        require_rule(rule, classes.negative)
         slides = match_slides(inputs.labels, rows, classes, inputs.slides, inputs.mpp)
         check_scales(slides, inputs.tiling, self._progress)
-        if plan:
-            _foresee(slides, classes, *plan)
-        store = FeatureStore(inputs.store)
-        for folder in (self.folder, store.folder):
+        store = FeatureStore(inputs.store).folder
+        for folder in (self.folder, store):
             require_writable(folder)
+        if inputs.masks:
+            slides = annotate(slides, inputs.masks, classes, inputs.tiling, store, self._progress)
+        if plan:
+            recipe, alpha = plan
+            splits = split_by_patient(slides, classes, recipe.shares, recipe.seed)
+            foresee_alpha(splits["calibration"], classes, alpha, rule)
 
         self._progress("Getting the encoder", 0, 0)
         encoder = resolve_encoder(inputs.encoder, inputs.encoder_weights)
@@ -86,24 +100,10 @@ class Run:
             _log.info(LICENCE_NOTES[encoder.name])
         precision = fastest_precision(self._device) if inputs.mixed_precision else "fp32"
         pipeline = Pipeline(inputs.tiling, encoder, precision)
-        levels = ", ".join(f"{mpp:g}" for mpp in inputs.tiling.mpps)
-        _log.info(
-            f"Encoding {len(slides)} slides with {encoder.name} on {self._device} at {precision}, "
-            f"in {inputs.tiling.patch_px} px patches at {levels} µm/px. "
-            f"Features are kept in {store.folder}."
+        cohort = encode_cohort(
+            slides, classes, inputs.sources, pipeline, self._device, self._progress
         )
-        extractor = Extractor(pipeline, self._device, store, inputs.encoder_weights)
-        members, left_out = encode_slides(slides, extractor, self._progress)
-        if not members:
-            raise UfcmilError(f"{inputs.slides}: none of its slides could be used; see above.")
-        cohort = Cohort(
-            classes,
-            pipeline,
-            str(store.folder.resolve()),
-            members,
-            left_out,
-            inputs.generated_tissue,
-        )
+        cohort = replace(cohort, generated_tissue=inputs.generated_tissue)
         COHORT_FORMAT.write(self._cohort_file, cohort, {})
         return cohort
 
@@ -124,18 +124,11 @@ class Run:
         self._save(bundle)
         _log.info(f"Fitted, with temperature {bundle.card.temperature:.2f}: {self.model_file}")
 
-    def calibrate(self, alpha: float | None) -> None:
+    def calibrate(self, alpha: float | None, rule: SlideRule = SlideRule.CLASS_CONDITIONAL) -> None:
         require_alpha(alpha)
         cohort, bundle, members = self._unseen("calibration")
-        scored = score_slides(bundle, cohort, members, self._progress)
-        calibration = calibrate_on(scored, cohort.classes, alpha, bundle.card.seed)
-        self._save(Bundle(replace(bundle.card, calibration=calibration), bundle.network))
-        promise = slide_promise(calibration, cohort.classes)
-        if calibration.abstains:
-            _log.warning(promise)
-        else:
-            _log.info(f"Calibrated at α = {calibration.alpha:g}. {promise}")
-        _log.info(flag_promise(calibration, cohort.classes))
+        require_rule(rule, cohort.classes.negative)
+        self._save(calibrated(bundle, cohort, members, alpha, rule, self._progress))
 
     def evaluate(self) -> dict[str, Any]:
         cohort, bundle, members = self._unseen("test")
@@ -144,6 +137,10 @@ class Run:
             raise UfcmilError(f"{self.model_file}: {NOT_CALIBRATED}")
         scored = score_slides(bundle, cohort, members, self._progress)
         test = evaluate_slides(scored, card.classes, card.calibration, card.seed)
+        test["maps"] = evaluate_maps(scored, card.classes)
+        test["transfer"] = observe_transfer(
+            scored, card.classes, card.calibration, card.temperature
+        )
         negative = card.classes.negative
         metrics = {
             "version": _METRICS_VERSION,
@@ -153,10 +150,12 @@ class Run:
             "seed": card.seed,
             "temperature": card.temperature,
             "alpha": card.calibration.alpha,
+            "rule": card.calibration.rule,
             "abstains": card.calibration.abstains,
             "calibration_patients": dict(
                 zip(card.classes.names, card.calibration.patients, strict=True)
             ),
+            "promises": all_promises(card.calibration, card.classes),
             "left_out": cohort.left_out,
             "test": test,
         }
@@ -191,36 +190,17 @@ class Run:
                 f"{self.model_file}: was fitted on other slides, labels or settings than those in "
                 f"{self.folder}. Run `ufcmil-train fit` again."
             )
-        _require_precision(self.model_file, bundle, self._device)
+        require_precision(self.model_file, bundle, self._device)
         return cohort, bundle, splits[split]
-
-
-def _require_precision(path: Path, bundle: Bundle, device: torch.device) -> None:
-    precision = bundle.card.pipeline.precision
-    if usable_precision(precision, device) != precision:
-        raise UfcmilError(
-            f"{path}: its thresholds must be set and tested at {precision}, which {device} lacks. "
-            "Use a GPU like the one that extracted the features, or extract with --precision fp32."
-        )
-
-
-def _foresee(
-    slides: list[LabelledSlide], classes: Classes, recipe: Recipe, alpha: float | None
-) -> None:
-    splits = split_by_patient(slides, classes, recipe.shares, recipe.seed)
-    patients = patients_per_class(splits["calibration"], classes)
-    chosen = alpha or default_alpha(min(patients))
-    if min(patients) < patients_needed(chosen):
-        _log.warning(f"The model will abstain. {shortfall(patients, chosen, classes)}")
-    elif alpha is None:
-        _log.info(f"α = {chosen:g} is the smallest of 0.05, 0.1 and 0.2 that this cohort supports.")
 
 
 def _test_summary(test: dict[str, Any]) -> str:
     auc = "not defined" if test["auc"] is None else f"{test['auc']:.3f}"
+    maps = test["maps"]["auc"]
+    found = "" if maps is None else f" Patch AUC within annotated slides {maps:.3f}."
     return (
         f"On {test['slides']} test slides of {test['patients']} patients: AUC {auc}, accuracy "
         f"{test['accuracy']:.3f}, ECE {test['ece']:.3f} "
         f"(noise floor {test['ece_noise_floor']:.3f}), Brier {test['brier']:.3f}, "
-        f"coverage {test['coverage']:.3f}, {test['needs_review']:.0%} need review."
+        f"coverage {test['coverage']:.3f}, {test['needs_review']:.0%} need review.{found}"
     )

@@ -35,7 +35,8 @@ def write_picture(path: Path, slide: Slide, result: Result) -> None:
         _draw_map(axes, patch_map)
         axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
     summary = summarise(result)
-    lines = (f"Verdict: {summary.verdict}. {summary.confidence}", summary.promise, summary.flags)
+    verdict = f"Verdict: {summary.verdict}. {summary.confidence}"
+    lines = (verdict, summary.promise, summary.flags, summary.ruled_out, summary.familiarity)
     text = "\n".join(textwrap.fill(line, 170) for line in (*result.warnings, *lines))
     figure.suptitle(text, x=0.01, ha="left", fontsize=11, parse_math=False)
     with atomic_path(path) as partial:

@@ -9,6 +9,7 @@ from ..errors import SlideError
 from ..result import Result
 from ..settings import Classes
 from ..summary import verdict_name
+from ..uncertainty.rules import PatchRule
 from .csv_file import write_csv
 
 Row = dict[str, object]
@@ -24,10 +25,11 @@ def prediction_row(slide_id: str, result: Result) -> Row:
         **dict(zip(_probability_columns(classes), probabilities, strict=True)),
         "prediction_set": _joined(classes, result.prediction_set),
         "verdict": verdict_name(result),
-        "unfamiliar": "not checked",
+        "unfamiliar": "not checked" if result.unfamiliar is None else result.unfamiliar,
         "patches_encoded": result.patches_encoded,
         "alpha": result.calibration.alpha if result.calibration else "",
         "note": " ".join(result.warnings),
+        "rule": result.calibration.rule if result.calibration else "",
     }
 
 
@@ -39,6 +41,7 @@ def write_predictions(path: Path, classes: Classes, rows: Sequence[Row]) -> None
     header = [
         *("slide_id", "status", "prediction", "confidence", *_probability_columns(classes)),
         *("prediction_set", "verdict", "unfamiliar", "patches_encoded", "alpha", "note"),
+        "rule",
     ]
     write_csv(path, header, ([row.get(column, "") for column in header] for row in rows))
 
@@ -47,6 +50,7 @@ def write_patches(path: Path, result: Result) -> None:
     header = [
         *("level", "mpp", "x", "y", "size", *_probability_columns(result.card.classes), "entropy"),
         *("prediction_set", "flagged", "cannot_rule_out", "encoded", "transfer_set_no_guarantee"),
+        *("flagged_area", "look_here"),
     ]
     levels = range(len(result.tree))
     write_csv(path, header, (row for level in levels for row in _patch_rows(result, level)))
@@ -55,19 +59,23 @@ def write_patches(path: Path, result: Result) -> None:
 def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
     level, classes = result.tree[index], result.card.classes
     finest = index == len(result.tree) - 1
-    flagged = result.flagged() if finest else None
+    marks = {rule: result.marks(rule) if finest else None for rule in PatchRule}
     transferred = result.transferred_sets() if finest else None
     probabilities = result.patch_probabilities(index).tolist()
     entropies = result.patch_entropy(index).tolist()
+    is_negative = np.arange(len(classes.names)) == classes.negative
     for n, (x, y, _, _) in enumerate(level.boxes()[level.tissue].tolist()):
-        sets: list[object] = ["", "", ""]
-        if flagged is not None:
-            # Without annotations no lesion class is ever ruled out.
-            members = [c != classes.negative or not flagged[n] for c in range(len(classes.names))]
-            sets = [_joined(classes, members), bool(flagged[n]), True]
+        marked = {rule: "" if each is None else bool(each[n]) for rule, each in marks.items()}
+        flagged, possible = marked[PatchRule.FLAGGED], marked[PatchRule.CANNOT_RULE_OUT]
+        members = (
+            "" if flagged == "" else _joined(classes, np.where(is_negative, not flagged, possible))
+        )
         transfer = "" if transferred is None else _joined(classes, transferred[n])
-        place = [index, level.mpp, x, y, round(level.size_base_px)]
-        yield [*place, *probabilities[n], entropies[n], *sets, True, transfer]
+        yield [
+            *(index, level.mpp, x, y, round(level.size_base_px), *probabilities[n], entropies[n]),
+            *(members, flagged, possible, True, transfer),
+            *(marked[PatchRule.FLAGGED_AREA], marked[PatchRule.LOOK_HERE]),
+        ]
 
 
 def _probability_columns(classes: Classes) -> list[str]:

@@ -1,7 +1,10 @@
 """From features to class scores."""
 
+from typing import NamedTuple
+
 from torch import Tensor, nn
 
+from ..settings import SlidePooling
 from .neighbours import GatedScore
 
 
@@ -12,22 +15,52 @@ def shared_head(width: int, classes: int) -> nn.Sequential:
     )
 
 
+class LocalOutput(NamedTuple):
+    patch_logits: Tensor  # [N, C]
+    pooled_log_p: Tensor  # [C], the slide's log-probabilities
+
+
 class LocalHead(nn.Module):
-    """Scores each patch from its own encoder feature, and pools conjunctively: slide = Σ aᵢ pᵢ.
+    """Scores each patch from its own encoder feature, and pools them with attention weights aᵢ.
 
     The shared head reads features that attention has mixed across the slide, so it can paint
     every patch with the slide's label. This one cannot.
+
+    conjunctive: Σ aᵢ softmax f(hᵢ)     attention: f(Σ aᵢ hᵢ)     additive: Σ f(aᵢ hᵢ)
     """
 
-    def __init__(self, feature_dim: int, width: int, classes: int) -> None:
+    def __init__(
+        self,
+        feature_dim: int,
+        width: int,
+        classes: int,
+        pooling: SlidePooling = "conjunctive",
+        activation: str = "elu",
+    ) -> None:
         super().__init__()
-        self.embed = nn.Sequential(nn.Linear(feature_dim, width), nn.ELU(), nn.Dropout(0.5))
-        self.classify = nn.Linear(width, classes)
+        self.pooling = pooling
+        bend = nn.ELU() if activation == "elu" else nn.ReLU()
+        self.embed = nn.Sequential(nn.Linear(feature_dim, width), bend, nn.Dropout(0.5))
+        self.classify = (
+            nn.Linear(width, classes) if pooling == "conjunctive" else _two_layers(width, classes)
+        )
         self.attend = GatedScore(width)
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """`[N, D]` to patch logits `[N, C]` and the slide's log-probabilities `[C]`."""
+    def forward(self, features: Tensor) -> LocalOutput:
+        """`features` is `[N, D]`."""
         hidden = self.embed(features)
         logits = self.classify(hidden).float()
-        log_attention = self.attend(hidden).float().log_softmax(0)
-        return logits, (log_attention[:, None] + logits.log_softmax(1)).logsumexp(0)
+        log_attention = self.attend(hidden).float().log_softmax(0)[:, None]
+        if self.pooling == "conjunctive":
+            return LocalOutput(logits, (log_attention + logits.log_softmax(1)).logsumexp(0))
+        weighted = log_attention.exp() * hidden
+        if self.pooling == "attention":
+            weighted = weighted.sum(0, keepdim=True)
+        return LocalOutput(logits, self.classify(weighted).float().sum(0).log_softmax(0))
+
+
+def _two_layers(width: int, classes: int) -> nn.Sequential:
+    # With one layer the two poolings would be the same, and a bias would add up over the patches.
+    return nn.Sequential(
+        nn.Linear(width, width, bias=False), nn.ReLU(), nn.Linear(width, classes, bias=False)
+    )

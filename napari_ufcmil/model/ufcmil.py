@@ -11,6 +11,7 @@ from .attention import Attention
 from .heads import LocalHead, shared_head
 from .mask import fuse, patch_entropy, uncertainty_mask
 from .neighbours import NeighbourAttention
+from .smoothing import smooth
 
 
 class LevelInput(NamedTuple):
@@ -72,23 +73,35 @@ class UfcMil(nn.Module):
         self.register_buffer("feature_std", torch.ones(settings.levels, settings.feature_dim))
         self.blocks = nn.ModuleList(LevelBlock(settings, level == 0) for level in levels)
         self.head = shared_head(settings.width, settings.classes)
+        sizes = (settings.feature_dim, settings.width, settings.classes)
         self.local_heads = nn.ModuleList(
-            LocalHead(settings.feature_dim, settings.width, settings.classes)
+            LocalHead(*sizes, settings.pooling, settings.activation)
             for _ in (levels if settings.local_head else ())
         )
+        self.smoothing = settings.smoothing
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         """No level reads a finer one, so the coarsest levels alone give their final outputs."""
         outputs = []
         coarser = None
         for n, level in enumerate(levels):
-            features = (level.features.float() - self.feature_mean[n]).div_(self.feature_std[n])
+            features = self.standardised(n, level)
             tokens = self.blocks[n](features, level, coarser)
             logits = self.head(tokens).float()
             patch_logits, pooled = (
-                self.local_heads[n](features) if self.local_heads else (logits[1:], None)
+                self.local_scores(n, features, level) if self.local_heads else (logits[1:], None)
             )
             outputs.append(LevelOutput(logits[0], logits[1:], patch_logits, pooled))
             mask = uncertainty_mask(patch_entropy(patch_logits), self.training)
             coarser = _Coarser(tokens[1:], mask)
         return outputs
+
+    def standardised(self, n: int, level: LevelInput) -> Tensor:
+        return (level.features.float() - self.feature_mean[n]).div_(self.feature_std[n])
+
+    def local_scores(self, n: int, features: Tensor, level: LevelInput) -> tuple[Tensor, Tensor]:
+        """Level n's map, `[N, C]` logits, and the slide's log-probabilities from its local head."""
+        logits, pooled = self.local_heads[n](features)
+        if self.smoothing:
+            logits = smooth(logits, features, level.neighbours, self.smoothing)
+        return logits, pooled

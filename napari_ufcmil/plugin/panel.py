@@ -139,10 +139,7 @@ class AnalysisPanel(QScrollArea):
         column.setContentsMargins(6, 6, 6, 6)
         column.addStretch()
         column.addWidget(notice)
-        notice.say(
-            "For research; not a medical device. "
-            "Whether a slide is like those the model was calibrated on is not checked."
-        )
+        notice.say("For research; not a medical device.")
         self.map_choice.setSizeAdjustPolicy(self.form.slide.sizeAdjustPolicy())
         self.setWidget(content)
         self.setWidgetResizable(True)

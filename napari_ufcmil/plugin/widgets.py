@@ -81,11 +81,10 @@ class VerdictCard(QWidget):
         self.verdict = Text()
         self.confidence = Text("font-weight: bold;")
         self.warnings = Text(WARNING_STYLE)
-        self.promise, self.flags = Text(), Text()
-        self.model = Text(SMALL_PRINT)
-        stack(
-            self, self.verdict, self.confidence, self.warnings, self.promise, self.flags, self.model
-        )
+        self.promise, self.flags, self.ruled_out = Text(), Text(), Text()
+        self.familiarity, self.model = Text(SMALL_PRINT), Text(SMALL_PRINT)
+        self._promises = (self.promise, self.flags, self.ruled_out, self.familiarity)
+        stack(self, self.verdict, self.confidence, self.warnings, *self._promises, self.model)
 
     def show_result(self, result: Result | None) -> None:
         self.setVisible(result is not None)
@@ -98,8 +97,8 @@ class VerdictCard(QWidget):
         if not result.complete:
             self._headline("No verdict yet", "#555", "white")
             self.confidence.say("Only the coarser levels have been analysed.")
-            self.promise.say("")
-            self.flags.say("")
+            for promise in self._promises:
+                promise.say("")
             return
         summary = summarise(result)
         if result.verdict is None:
@@ -113,6 +112,8 @@ class VerdictCard(QWidget):
         self.confidence.say(summary.confidence)
         self.promise.say(summary.promise)
         self.flags.say(summary.flags)
+        self.ruled_out.say(summary.ruled_out)
+        self.familiarity.say(summary.familiarity)
 
     def _headline(self, text: str, background: str, ink: str) -> None:
         self.verdict.setStyleSheet(banner(background, ink) + "font-size: 18px; font-weight: bold;")

@@ -1,79 +1,101 @@
-"""Split conformal rules. Every score stands for one calibration patient."""
+"""Every conformal rule, worked out from what the calibration patients left behind."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..errors import UfcmilError
+from .probability import lesion_probability
+from .ranks import (
+    conformal_threshold,
+    default_alpha,
+    exact,
+    lower_threshold,
+    patients_needed,
+    require_alpha,
+    smallest_alpha,
+)
+from .risk import LossCurve
+from .rules import PatchRule, SlideRule, Support, require_rule, rule_support
 
-USUAL_ALPHAS = (0.05, 0.1, 0.2)
+# The functions among these are at home in ranks.py.
+__all__ = [
+    "Calibration",
+    "conformal_threshold",
+    "default_alpha",
+    "patients_needed",
+    "require_alpha",
+    "smallest_alpha",
+]
 
-
-def require_alpha(alpha: float | None) -> None:
-    if alpha is not None and not 0 < alpha < 1:
-        raise UfcmilError(f"α must lie between 0 and 1, as in --alpha 0.05; got {alpha:g}.")
-
-
-def conformal_threshold(scores: Sequence[float], alpha: float) -> float:
-    """The ⌈(n+1)(1-α)⌉-th smallest score; infinite, never clipped, if there are too few."""
-    rank = math.ceil((len(scores) + 1) * (1 - _exact(alpha)))
-    return sorted(scores)[rank - 1] if rank <= len(scores) else math.inf
-
-
-def patients_needed(alpha: float) -> int:
-    """The fewest scores that give a finite threshold."""
-    return math.ceil(1 / _exact(alpha)) - 1
-
-
-def smallest_alpha(patients: int) -> float | None:
-    """The smallest α that so many patients support, rounded up to three decimals."""
-    return math.ceil(Fraction(1000, patients + 1)) / 1000 if patients else None
-
-
-def default_alpha(patients: int) -> float:
-    """The smallest usual α that so many patients support, or else the largest."""
-    supported = (alpha for alpha in USUAL_ALPHAS if patients >= patients_needed(alpha))
-    return next(supported, USUAL_ALPHAS[-1])
+Scores = tuple[float, ...]
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Scores are kept, sorted and without ids, so that α can change without the slides.
+    """Scores are kept, sorted and without ids, so that α and the rule can change without slides.
 
-    `class_scores[c]` holds 1 - p(c) for one slide of class c per patient. `negative_maxima` holds
-    the highest lesion probability among the finest patches of one negative slide per patient.
+    Format version 1 has only the first three fields.
     """
 
     alpha: float
-    class_scores: tuple[tuple[float, ...], ...]
-    negative_maxima: tuple[float, ...] = ()
+    # For each class, 1 - p(class) of one slide per patient.
+    class_scores: tuple[Scores, ...]
+    # The highest lesion probability of a finest patch, for one negative slide per patient.
+    negative_maxima: Scores = ()
+    rule: SlideRule = SlideRule.CLASS_CONDITIONAL
+    negative: int | None = None
+    # 1 - p(true class), and for each class 1 - p(true side of "it or the rest"), per patient.
+    marginal_scores: Scores = ()
+    one_vs_rest_scores: tuple[Scores, ...] = ()
+    positive_maxima: Scores = ()
+    missed_slides: LossCurve = field(default_factory=LossCurve)
+    flagged_area: LossCurve = field(default_factory=LossCurve)
+    missed_lesion: LossCurve = field(default_factory=LossCurve)
+    # From the training slides, for one slide per patient.
+    distances: Scores = ()
 
     def __post_init__(self) -> None:
         require_alpha(self.alpha)
+        if self.rule != SlideRule.CLASS_CONDITIONAL and not self.one_vs_rest_scores:
+            raise UfcmilError(
+                f"The model was calibrated by an earlier release, without the rule {self.rule}. "
+                "Run `ufcmil-train calibrate` again, or leave out --rule."
+            )
+        require_rule(self.rule, self.negative)
 
     @property
     def patients(self) -> tuple[int, ...]:
         return tuple(map(len, self.class_scores))
 
     @property
+    def support(self) -> Support:
+        everyone, positive = len(self.marginal_scores), self.missed_slides.patients
+        return rule_support(self.rule, self.patients, everyone, positive)
+
+    @property
     def abstains(self) -> bool:
-        """Whether some class has too few patients for α."""
-        return min(self.patients) < patients_needed(self.alpha)
+        """Whether the slide rule has too few patients for α."""
+        return self.support.patients < self.support.needed(self.alpha)
 
     def prediction_sets(self, probabilities: np.ndarray) -> np.ndarray:
-        """`[..., C]` booleans: the classes that cannot be excluded, each by its own threshold.
+        """`[..., C]` booleans: the classes that the slide rule cannot exclude.
 
-        On a slide's probabilities this is the class-conditional set. On patches' it is threshold
-        transfer, which carries no guarantee.
+        On patches' probabilities this is threshold transfer, which carries no guarantee.
         """
         # A class that can never be excluded would make itself the only possible verdict.
         if self.abstains:
             return np.ones(probabilities.shape, bool)
-        thresholds = [conformal_threshold(scores, self.alpha) for scores in self.class_scores]
-        return 1 - probabilities <= np.array(thresholds)
+        if self.rule == SlideRule.FALSE_NEGATIVE:
+            return self._positive_or_negative(probabilities)
+        scores = {
+            SlideRule.CLASS_CONDITIONAL: self.class_scores,
+            SlideRule.MARGINAL: (self.marginal_scores,),
+            SlideRule.ONE_VS_REST: self.one_vs_rest_scores,
+        }[self.rule]
+        alpha = exact(self.alpha) / self.support.tests
+        return 1 - probabilities <= np.array([conformal_threshold(each, alpha) for each in scores])
 
     @property
     def flag_threshold(self) -> float:
@@ -84,7 +106,38 @@ class Calibration:
     def can_flag(self) -> bool:
         return math.isfinite(self.flag_threshold)
 
+    def patch_threshold(self, rule: PatchRule) -> float | None:
+        """None where the calibration cannot support the rule at α."""
+        if rule == PatchRule.FLAGGED_AREA:
+            return self.flagged_area.threshold(self.alpha)
+        if rule == PatchRule.CANNOT_RULE_OUT:
+            return self.missed_lesion.threshold(self.alpha)
+        flagging = rule == PatchRule.FLAGGED
+        value = (
+            self.flag_threshold if flagging else lower_threshold(self.positive_maxima, self.alpha)
+        )
+        return value if math.isfinite(value) else None
 
-def _exact(alpha: float) -> Fraction:
-    # In floating point 10 * (1 - 0.7) exceeds 3, and the rank would come out one too high.
-    return Fraction(str(float(alpha)))
+    def patch_patients(self, rule: PatchRule) -> int:
+        return {
+            PatchRule.FLAGGED: len(self.negative_maxima),
+            PatchRule.FLAGGED_AREA: self.flagged_area.patients,
+            PatchRule.LOOK_HERE: len(self.positive_maxima),
+            PatchRule.CANNOT_RULE_OUT: self.missed_lesion.patients,
+        }[rule]
+
+    def marks(self, rule: PatchRule, lesion: np.ndarray) -> np.ndarray:
+        """Booleans for finest patches. Without a threshold none is flagged and none ruled out."""
+        threshold = self.patch_threshold(rule)
+        if rule in (PatchRule.FLAGGED, PatchRule.FLAGGED_AREA):
+            return lesion > (math.inf if threshold is None else threshold)
+        return lesion >= (-math.inf if threshold is None else threshold)
+
+    def _positive_or_negative(self, probabilities: np.ndarray) -> np.ndarray:
+        """Negative below the threshold; else the most probable lesion class."""
+        threshold = self.missed_slides.threshold(self.alpha)
+        assert self.negative is not None
+        classes = np.arange(probabilities.shape[-1])
+        likeliest = np.where(classes == self.negative, -1, probabilities).argmax(-1)
+        positive = lesion_probability(probabilities, self.negative) >= (threshold or 0)
+        return np.where(positive, likeliest, self.negative)[..., None] == classes

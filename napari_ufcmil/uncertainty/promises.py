@@ -1,69 +1,174 @@
 """Each guarantee in one plain sentence, for the viewer, the exports and the commands."""
 
 from ..settings import Classes
-from .conformal import Calibration, patients_needed, smallest_alpha
+from .conformal import Calibration
+from .familiarity import WARNING_LEVEL
+from .ranks import patients_needed, smallest_alpha
+from .rules import PatchRule, SlideRule, Support
 
 NO_PATCH_GUARANTEE = "no patch-level guarantee"
 NOT_CALIBRATED = (
     "This model is not calibrated, so it gives no verdict. Run `ufcmil-train calibrate` on it."
 )
 NO_NEGATIVE_CLASS = "The model has no negative class: its maps carry no guarantee."
+UNFAMILIAR = (
+    "This slide is unlike those the model was trained on (another stain, scanner or organ, or "
+    "blur), so its guarantees may not hold."
+)
+
+_LIKE = "like those it was calibrated on, on average at most"
+_SLIDE_PROMISES = {
+    SlideRule.CLASS_CONDITIONAL: (
+        "Of cases of any one class, {like} {rate} are called another class."
+    ),
+    SlideRule.MARGINAL: (
+        "Of all cases {like} {rate} are called a wrong class; a rare class may fare worse."
+    ),
+    SlideRule.FALSE_NEGATIVE: (
+        "Of truly {positive} cases {like} {rate} are called {negative}; nothing bounds other "
+        "mistakes."
+    ),
+}
+# Bonferroni's correction makes one-vs-rest a marginal rule.
+_SLIDE_PROMISES[SlideRule.ONE_VS_REST] = _SLIDE_PROMISES[SlideRule.MARGINAL]
+_BOTH_WAYS = (
+    "Of truly {positive} cases {like} {rate} are called {negative}; likewise the other way round."
+)
+_PATCH_PROMISES = {
+    PatchRule.FLAGGED: (
+        "Of truly {negative} slides {like} {rate} show any flag; nothing bounds false flags on "
+        "other slides."
+    ),
+    PatchRule.FLAGGED_AREA: (
+        "On truly {negative} slides {like} {share} of the tissue is marked; nothing bounds false "
+        "marks on other slides."
+    ),
+    PatchRule.LOOK_HERE: (
+        "Of truly {positive} slides {like} {rate} show no highlight; a highlight need not be on "
+        "the lesion."
+    ),
+    PatchRule.CANNOT_RULE_OUT: (
+        "On truly {positive} slides {like} {share} of a slide's lesion lies in what is ruled out "
+        "or not assessed; on one slide it can be all of it."
+    ),
+}
+# What happens without a threshold, and whose patients are lacking.
+_UNSUPPORTED = {
+    PatchRule.FLAGGED: ("No patch can be flagged", "{negative}"),
+    PatchRule.FLAGGED_AREA: ("No area can be marked", "{negative}"),
+    PatchRule.LOOK_HERE: ("Every patch is highlighted", "{positive}"),
+    PatchRule.CANNOT_RULE_OUT: ("No tissue is ruled out", "fully annotated {positive}"),
+}
+
+
+def all_promises(calibration: Calibration | None, classes: Classes) -> list[str]:
+    """One line for each rule, under its name."""
+    if calibration is None:
+        return [NOT_CALIBRATED]
+    patches = [
+        f"{rule.replace('_', ' ').capitalize()}: {patch_promise(rule, calibration, classes)}"
+        for rule in PatchRule
+    ]
+    return [
+        f"Verdict: {slide_promise(calibration, classes)}",
+        *([NO_NEGATIVE_CLASS] if classes.negative is None else patches),
+        familiarity_promise(calibration),
+    ]
 
 
 def slide_promise(calibration: Calibration, classes: Classes) -> str:
     if calibration.abstains:
-        return _abstention(calibration, classes)
-    rate = _in_100(calibration.alpha)
-    if len(classes.names) == 2 and classes.negative is not None:
-        negative, positive = classes.names[classes.negative], classes.names[1 - classes.negative]
-        promise = (
-            f"Of truly “{positive}” cases like those it was calibrated on, on average at most "
-            f"{rate} are called “{negative}”; likewise the other way round."
+        reason = rule_shortfall(
+            calibration.rule, calibration.support, calibration.patients, calibration.alpha, classes
         )
-    else:
-        promise = (
-            "Of cases of any one class, like those it was calibrated on, on average at most "
-            f"{rate} are called another class."
-        )
+        return f"The model abstains on every slide. {reason}"
+    two_sided = len(classes.names) == 2 and classes.negative is not None
+    both_ways = two_sided and calibration.rule == SlideRule.CLASS_CONDITIONAL
+    template = _BOTH_WAYS if both_ways else _SLIDE_PROMISES[calibration.rule]
+    promise = _filled(template, calibration, classes)
     return f"{promise} This is not the chance that this verdict is right."
 
 
-def flag_promise(calibration: Calibration, classes: Classes) -> str:
+def patch_promise(rule: PatchRule, calibration: Calibration, classes: Classes) -> str:
+    """The rule's guarantee, or why there is none."""
     if classes.negative is None:
         return NO_NEGATIVE_CLASS
-    negative = classes.names[classes.negative]
-    if not calibration.can_flag:
+    if calibration.patch_threshold(rule) is not None:
+        return _filled(_PATCH_PROMISES[rule], calibration, classes)
+    (outcome, whose), alpha = _UNSUPPORTED[rule], calibration.alpha
+    patients, needed = calibration.patch_patients(rule), patients_needed(alpha)
+    if patients >= needed:
+        lost = 100 * calibration.missed_lesion.unavoidable
         return (
-            f"No patch can be flagged: α = {calibration.alpha:g} needs "
-            f"{patients_needed(calibration.alpha)} “{negative}” calibration patients, and there "
-            f"are {len(calibration.negative_maxima)}."
+            f"{outcome}: {lost:.3g}% of the annotated lesion lay on what was taken as glass, too "
+            f"much for α = {alpha:g} with {patients} patients."
         )
     return (
-        f"Of truly “{negative}” slides like those it was calibrated on, on average at most "
-        f"{_in_100(calibration.alpha)} show any flag. Nothing bounds false flags on other slides, "
-        "and unflagged tissue is not ruled out."
+        f"{outcome}: α = {alpha:g} needs {needed} {_filled(whose, calibration, classes)} "
+        f"calibration patients, and there are {patients}."
     )
 
 
+def flag_promise(calibration: Calibration, classes: Classes) -> str:
+    return patch_promise(PatchRule.FLAGGED, calibration, classes)
+
+
+def familiarity_promise(calibration: Calibration) -> str:
+    patients, needed = len(calibration.distances), patients_needed(WARNING_LEVEL)
+    if patients >= needed:
+        return (
+            f"The unfamiliar-slide warning is false for at most {_in_100(WARNING_LEVEL)} ordinary "
+            "slides on average; its absence does not prove that a slide is ordinary."
+        )
+    reason = (
+        f"that takes {needed} calibration patients, and there are {patients}"
+        if patients
+        else "the model was trained by an earlier release"
+    )
+    return f"Whether a slide is unlike the training slides is not checked: {reason}."
+
+
 def shortfall(patients: tuple[int, ...], alpha: float, classes: Classes) -> str:
-    """How many more calibration patients α needs, and which α the present ones support."""
+    """How many more patients class-conditional sets need, and which α the present ones support."""
     needed = patients_needed(alpha)
     missing = ", ".join(
         f"{needed - count} more “{name}”"
         for name, count in zip(classes.names, patients, strict=True)
         if count < needed
     )
-    supported = smallest_alpha(min(patients))
-    support = f"α = {supported:g} or more" if supported else "no α"
     return (
         f"α = {alpha:g} needs {needed} calibration patients per class: {missing}. "
-        f"The present ones support {support}."
+        f"{_supported(Support(min(patients)))}"
     )
 
 
-def _abstention(calibration: Calibration, classes: Classes) -> str:
-    reason = shortfall(calibration.patients, calibration.alpha, classes)
-    return f"The model abstains on every slide. {reason}"
+def rule_shortfall(
+    rule: SlideRule, support: Support, per_class: tuple[int, ...], alpha: float, classes: Classes
+) -> str:
+    if rule == SlideRule.CLASS_CONDITIONAL:
+        return shortfall(per_class, alpha, classes)
+    needed, whose = support.needed(alpha), "positive " * (rule == SlideRule.FALSE_NEGATIVE)
+    return (
+        f"α = {alpha:g} needs {needed} {whose}calibration patients for the rule {rule}: "
+        f"{needed - support.patients} more. {_supported(support)}"
+    )
+
+
+def _supported(support: Support) -> str:
+    alpha = smallest_alpha(*support)
+    return f"The present ones support {f'α = {alpha:g} or more' if alpha else 'no α'}."
+
+
+def _filled(template: str, calibration: Calibration, classes: Classes) -> str:
+    quoted = [f"“{name}”" for name in classes.names]
+    negative = "" if classes.negative is None else quoted.pop(classes.negative)
+    return template.format(
+        like=_LIKE,
+        rate=_in_100(calibration.alpha),
+        share=f"{100 * calibration.alpha:g}%",
+        negative=negative,
+        positive=quoted[0] if len(quoted) == 1 else "positive",
+    )
 
 
 def _in_100(alpha: float) -> str:

@@ -175,7 +175,7 @@ def test_cancelling_ends_the_work_and_gives_no_verdict(qtbot, viewer, panel, sli
     assert (len(viewer.layers), panel.card.verdict.text()) == (2, "No verdict yet")
     assert not panel.error.isVisible()
     run(qtbot, panel)
-    assert len(viewer.layers) == 7
+    assert len(viewer.layers) == 9
 
 
 def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, slide_file):
@@ -228,7 +228,7 @@ main()
     command = [sys.executable, "-c", script, "view", slide_file, "--model", model_file]
     environment = os.environ | {"NAPARI_CONFIG": ""}
     output = subprocess.check_output(command, env=environment, text=True, timeout=180)
-    assert output.split() == ["7", "False"]
+    assert output.split() == ["9", "False"]
 
 
 def test_the_map_list_and_legend_follow_the_layers(qtbot, viewer, panel, slide_file):
@@ -236,8 +236,8 @@ def test_the_map_list_and_legend_follow_the_layers(qtbot, viewer, panel, slide_f
     run(qtbot, panel)
     assert shown(viewer) == ["new", "Entropy at 0.5 µm/px"]
     choose(panel.map_choice, "Conformal")
-    assert shown(viewer) == ["new", "Conformal sets: flagged"]
-    viewer.layers["Conformal sets: flagged"].visible = False
+    assert shown(viewer) == ["new", "Conformal sets"]
+    viewer.layers["Conformal sets"].visible = False
     assert (panel.map_choice.currentText(), panel.legend.isVisible()) == ("No map", False)
     viewer.open(
         write_tiff(slide_file.with_name("other.tiff"), slide_pixels()), plugin="napari-ufcmil"
@@ -309,7 +309,7 @@ def test_a_result_folder_opens_with_its_verdict(
     assert ufcmil("predict", slide_file, "--model", model_file, "--out", tmp_path) == 0
     viewer.open(tmp_path / "new", plugin="napari-ufcmil")
     (row,) = read_csv(tmp_path / "predictions.csv")
-    assert (len(viewer.layers), panel.card.verdict.text()) == (7, f"Verdict: {row['verdict']}")
+    assert (len(viewer.layers), panel.card.verdict.text()) == (9, f"Verdict: {row['verdict']}")
     copy.deepcopy(viewer.layers[0].as_layer_data_tuple())  # what "Duplicate layer" does
     viewer.layers.remove("new")
     qtbot.waitUntil(lambda: not viewer.layers)

@@ -1,0 +1,88 @@
+"""The public data as cohorts, and what the benchmarks do with any cohort."""
+
+import csv
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from napari_ufcmil.bundle import Bundle
+from napari_ufcmil.device import choose_device
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.settings import Classes, EncoderSpec, Pipeline, Tiling
+from napari_ufcmil.slide.tree import build_tree
+from ufcmil_train.cohort import Cohort, Member
+from ufcmil_train.fitting import fit_model
+from ufcmil_train.recipe import Inputs, Masks, Recipe
+from ufcmil_train.steps import Run
+
+OCELOT_TILING = Tiling((3.112, 1.556, 0.778), 128)
+
+
+def extract(labels: Path, slides: Path, encoder: str, masks: Masks | None = None) -> Cohort:
+    with tempfile.TemporaryDirectory() as folder:
+        return Run(Path(folder)).extract(
+            Inputs(labels, slides, OCELOT_TILING, encoder, masks=masks)
+        )
+
+
+def ocelot(data: Path, encoder: str) -> Cohort:
+    """`data` holds labels.csv, slides/<id>.jpg and masks/<id>.png."""
+    return extract(data / "labels.csv", data / "slides", encoder, Masks(data / "masks"))
+
+
+def development_patients(cohort: Cohort) -> set[str]:
+    """The 52 of OCELOT's 87 patients on which every choice is made."""
+    return set(np.random.default_rng(2026).permutation(patients_of(cohort.members))[:52])
+
+
+@dataclass(frozen=True)
+class ImportedCohort(Cohort):
+    bags: dict[str, Bag] = field(default_factory=dict)
+
+    def bag(self, member: Member) -> Bag:
+        return self.bags[member.slide_id]
+
+
+def kidney(data: Path) -> Cohort:
+    """`data` holds labels.csv and pt_files/<id>.pt: one level, without coordinates."""
+    rows = read_rows(data / "labels.csv")
+    classes, tiling = Classes(tuple(sorted({row["label"] for row in rows}))), Tiling((0.5,))
+    members, bags = [], {}
+    for row in rows:
+        name = row["slide_id"].removesuffix(".svs")
+        features = torch.load(data / "pt_files" / f"{name}.pt", weights_only=True).half().numpy()
+        apart = np.arange(2 * len(features))[None] % 2 == 0  # no patch has a neighbour
+        bags[name] = Bag(build_tree(apart, tiling, 0.5), (features,))
+        members.append(Member(name, row["case_id"], classes.names.index(row["label"]), name, 0.5))
+    pipeline = Pipeline(tiling, EncoderSpec("imported", "imported", None, None))
+    return ImportedCohort(classes, pipeline, "", tuple(members), bags=bags)
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def patients_of(members: Sequence[Member]) -> list[str]:
+    return sorted({member.patient_id for member in members})
+
+
+def folds(members: Sequence[Member], count: int, seed: int) -> list[list[Member]]:
+    """Whole patients, dealt out so that each combination of classes is spread evenly."""
+    shuffled = np.random.default_rng(seed).permutation(patients_of(members)).tolist()
+    shuffled.sort(key=lambda patient: sorted({m.label for m in members if m.patient_id == patient}))
+    fold_of = {patient: place % count for place, patient in enumerate(shuffled)}
+    return [[m for m in members if fold_of[m.patient_id] == fold] for fold in range(count)]
+
+
+def fit(cohort: Cohort, members: Sequence[Member], recipe: Recipe, masks: bool) -> Bundle:
+    """A sixth of the patients serve for validation."""
+    if not masks:
+        members = [replace(member, annotation="") for member in members]
+    validation, *rest = folds(members, 6, recipe.seed)
+    train = [member for fold in rest for member in fold]
+    return fit_model(cohort, train, validation, recipe, choose_device())

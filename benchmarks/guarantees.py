@@ -1,0 +1,127 @@
+"""Promised against observed for every rule, over many calibration and test splits by patient.
+
+Half of the patients train a model. The other half are split at random, again and again, three
+quarters for calibration and the rest for testing. Then the halves change places. The error shown
+is the standard error over those splits.
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from cohorts import fit, folds, kidney, ocelot
+from mosaics import mosaics
+
+from napari_ufcmil.card import ModelCard
+from napari_ufcmil.uncertainty.rules import SlideRule
+from ufcmil_train.calibration import Scored, by_patient, calibrate_on, score_slides
+from ufcmil_train.metrics import auc
+from ufcmil_train.observed import observe_patches, observe_slides, observe_transfer
+from ufcmil_train.patch_metrics import evaluate_maps
+from ufcmil_train.recipe import Recipe
+
+# Tiles along a side: 16,384 finest patches, and for training 1,024, which is quicker.
+MOSAIC_SIDE, TRAINING_SIDE = 32, 8
+PATCH_PROMISES = {
+    "negative_slides_flagged",
+    "negative_area_flagged",
+    "positive_slides_without_highlight",
+    "lesion_left_outside",
+}
+
+# (name, whether α bounds it, value)
+Figure = tuple[str, bool, float | None]
+
+
+def one_split(
+    calibrating: list[Scored], test: list[Scored], card: ModelCard, alphas: list[float], seed: int
+) -> Iterator[tuple[float, Figure]]:
+    stored = calibrate_on(calibrating, card.classes, None, seed)
+    has_negative = card.classes.negative is not None
+    rules = [rule for rule in SlideRule if has_negative or rule != SlideRule.FALSE_NEGATIVE]
+    for alpha in alphas:
+        for rule in rules:
+            model = replace(card, calibration=replace(stored, alpha=alpha, rule=rule))
+            yield from ((alpha, figure) for figure in slide_figures(test, model))
+        if has_negative:
+            observed = observe_patches(test, card.classes, replace(stored, alpha=alpha))
+            yield from ((alpha, (k, k in PATCH_PROMISES, v)) for k, v in observed.items())
+
+
+def slide_figures(test: list[Scored], card: ModelCard) -> Iterator[Figure]:
+    calibration, rule = card.calibration, card.calibration.rule
+    observed = observe_slides(test, card.classes, calibration)
+    if rule == SlideRule.CLASS_CONDITIONAL:
+        for name, coverage in observed["coverage_by_class"].items():
+            yield f"{rule}: {name} not covered", True, None if coverage is None else 1 - coverage
+    elif rule == SlideRule.FALSE_NEGATIVE:
+        yield f"{rule}: positive called negative", True, observed["false_negative_rate"]
+        cleared = observed["coverage_by_class"][card.classes.names[card.classes.negative]]
+        yield f"{rule}: negative called positive", False, None if cleared is None else 1 - cleared
+    else:
+        yield f"{rule}: not covered", True, 1 - observed["coverage_by_patient"]
+    sets = calibration.prediction_sets(np.array([slide.probabilities for slide in test]))
+    yield f"{rule}: needs review", False, (sets.sum(1) != 1).mean()
+    yield f"{rule}: abstains", False, calibration.abstains
+    if rule in (SlideRule.MARGINAL, SlideRule.FALSE_NEGATIVE):
+        transfer = observe_transfer(test, card.classes, calibration, card.temperature) or {}
+        kind = "coverage" if rule == SlideRule.MARGINAL else "false_negative"
+        yield from ((f"{rule}, transfer: {k}", False, v) for k, v in transfer.items() if kind in k)
+
+
+def scored_halves(options: argparse.Namespace) -> Iterator[tuple[ModelCard, list[Scored]]]:
+    cohort = (
+        kidney(options.data) if options.kind == "kidney" else ocelot(options.data, options.encoder)
+    )
+    halves = folds(cohort.members, 2, 0)
+    for seen, unseen in (halves, halves[::-1]):
+        training = pool = cohort
+        if options.kind == "mosaics":
+            training = mosaics(cohort, seen, TRAINING_SIDE, 0)
+            pool = mosaics(cohort, unseen, MOSAIC_SIDE, 1)
+            seen, unseen = training.members, pool.members
+        bundle = fit(training, seen, Recipe(pooling=options.pooling), options.masks)
+        yield bundle.card, score_slides(bundle, pool, unseen)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=("ocelot", "mosaics", "kidney"))
+    parser.add_argument("data", type=Path, help="OCELOT's folder, or that of the kidney bags")
+    parser.add_argument("--masks", action="store_true", help="train on masks, not only calibrate")
+    parser.add_argument("--encoder", default="resnet18")
+    parser.add_argument("--pooling", default=Recipe.pooling)
+    parser.add_argument("--alphas", type=float, nargs="+", default=[0.1, 0.2])
+    parser.add_argument("--resplits", type=int, default=250, help="for each half")
+    options = parser.parse_args()
+
+    random, table = np.random.default_rng(0), defaultdict(list)
+    for card, slides in scored_halves(options):
+        patients = by_patient(slides)
+        slide_auc = auc(
+            np.array([s.probabilities for s in slides]), np.array([s.label for s in slides])
+        )
+        patch_auc = evaluate_maps(slides, card.classes)["auc"] or np.nan
+        print(
+            f"{len(slides)} slides of {len(patients)} patients: "
+            f"slide AUC {slide_auc:.3f}, patch AUC {patch_auc:.3f}"
+        )
+        for resplit in range(options.resplits):
+            parts = np.split(random.permutation(len(patients)), [round(0.75 * len(patients))])
+            calibrating, test = ([s for index in part for s in patients[index]] for part in parts)
+            for alpha, figure in one_split(calibrating, test, card, options.alphas, resplit):
+                name, promised, value = figure
+                if value is not None:
+                    table[alpha, name, promised].append(value)
+
+    for (alpha, name, promised), values in table.items():
+        mean, error = np.mean(values), np.std(values, ddof=1) / np.sqrt(len(values))
+        verdict = "kept" if mean <= alpha + 2 * error else "BROKEN"
+        print(f"α = {alpha:g}  {name:56}{mean:6.3f} ± {error:.3f}  {verdict if promised else ''}")
+
+
+if __name__ == "__main__":
+    main()

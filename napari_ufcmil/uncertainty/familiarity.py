@@ -1,0 +1,59 @@
+"""How unlike the training slides a slide is, and whether that deserves a warning."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..settings import EncoderSpec
+from .ranks import patients_needed
+
+WARNING_LEVEL = 0.05
+_SHRINKAGE = 0.01
+_PATCHES_PER_SLIDE = 512
+
+
+class Reference(NamedTuple):
+    """The training patches' mean, `[K]`, and whitening, `[K, K]`, over their first K features."""
+
+    mean: np.ndarray
+    whitening: np.ndarray
+
+    def distance(self, features: np.ndarray) -> float:
+        """The Mahalanobis distance of a slide's mean patch, from its `[N, D]` features."""
+        centre = features[:, : len(self.mean)].mean(0, np.float64)
+        return float(np.linalg.norm((centre - self.mean) @ self.whitening))
+
+
+def telling_channels(encoder: EncoderSpec, feature_dim: int) -> int:
+    """How many leading features the distance reads.
+
+    A ResNet's earliest stage, a seventh of its features, is what blur and colour change most.
+    """
+    return feature_dim // 7 if encoder.pooling == "stages" else feature_dim
+
+
+def fit_reference(slides: Iterable[np.ndarray], channels: int) -> Reference:
+    """From each training slide's `[N, D]` features. Slides count alike, whatever their size."""
+    count, sums, products = 0, np.zeros(channels), np.zeros((channels, channels))
+    for features in slides:
+        sample = features[:: -(-len(features) // _PATCHES_PER_SLIDE), :channels].astype(np.float64)
+        count += 1
+        sums += sample.mean(0)
+        products += sample.T @ sample / len(sample)
+    mean = sums / count
+    covariance = products / count - np.outer(mean, mean)
+    variance = np.diag(covariance).clip(0)
+    # Directions that hardly vary in training must not count without bound.
+    covariance += np.diag(_SHRINKAGE * np.maximum(variance, 0.01 * variance.mean()) + 1e-12)
+    whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
+    return Reference(mean.astype(np.float32), whitening.astype(np.float32))
+
+
+def is_unfamiliar(distance: float, calibration_distances: Sequence[float]) -> bool | None:
+    """Whether p = (1 + #{dᵢ ≥ d}) / (n + 1) is at most 0.05; None if it never can be."""
+    patients = len(calibration_distances)
+    if patients < patients_needed(WARNING_LEVEL):
+        return None
+    as_far = sum(other >= distance for other in calibration_distances)
+    return (1 + as_far) / (patients + 1) <= WARNING_LEVEL

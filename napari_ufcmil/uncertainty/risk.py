@@ -1,0 +1,70 @@
+"""Conformal risk control: the most useful λ with (Σ losses + 1) / (n + 1) ≤ α."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import UfcmilError
+from .ranks import exact
+
+_MOST_STEPS = 1000
+_ROUNDING = 1e-9
+
+
+class Stakes(NamedTuple):
+    """What one slide can lose: each score's weight. What they leave of 1 is lost at any λ."""
+
+    scores: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class LossCurve:
+    """The patients' summed loss at each candidate λ, from the safest λ to the most useful."""
+
+    patients: int = 0
+    thresholds: tuple[float, ...] = ()
+    losses: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.thresholds) != len(self.losses):
+            raise UfcmilError("A loss curve needs one loss for each threshold.")
+
+    def threshold(self, alpha: float) -> float | None:
+        """None if no λ meets α."""
+        budget = float(exact(alpha) * (self.patients + 1) - 1)
+        within = bisect_right(self.losses, budget + _ROUNDING)
+        return self.thresholds[within - 1] if within else None
+
+    @property
+    def unavoidable(self) -> float:
+        """The mean loss at the safest λ."""
+        return self.losses[0] / self.patients if self.losses else 1.0
+
+
+def loss_below(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
+    """Scores strictly below λ are lost. A patient's loss is the mean over their slides."""
+    if not patients:
+        return LossCurve()
+    scores = np.concatenate([slide.scores for slides in patients for slide in slides])
+    weights = np.concatenate(
+        [slide.weights.astype(np.float64) / len(slides) for slides in patients for slide in slides]
+    )
+    thresholds, place = np.unique(scores, return_inverse=True)
+    at_or_above = np.cumsum(np.bincount(place, weights)[::-1])[::-1]
+    losses = np.maximum(len(patients) - at_or_above, 0)
+    if len(losses) > _MOST_STEPS:
+        # Dropping candidates errs only on the safe side, by at most 0.001 of risk.
+        step = np.ceil((losses - losses[0]) * _MOST_STEPS / len(patients))
+        kept = np.append(np.diff(step) > 0, True)
+        thresholds, losses = thresholds[kept], losses[kept]
+    return LossCurve(len(patients), tuple(thresholds.tolist()), tuple(losses.tolist()))
+
+
+def loss_above(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
+    """Scores strictly above λ are lost."""
+    mirrored = loss_below([[Stakes(-s.scores, s.weights) for s in slides] for slides in patients])
+    return replace(mirrored, thresholds=tuple(-value for value in mirrored.thresholds))

@@ -1,0 +1,284 @@
+"""Every conformal rule: by hand, against MAPIE, and over repeated draws."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mapie.classification import SplitConformalClassifier
+from scipy.spatial.distance import mahalanobis
+from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
+
+from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.settings import Classes
+from napari_ufcmil.uncertainty.conformal import Calibration
+from napari_ufcmil.uncertainty.familiarity import fit_reference, is_unfamiliar
+from napari_ufcmil.uncertainty.promises import all_promises, patch_promise, slide_promise
+from napari_ufcmil.uncertainty.ranks import lower_threshold
+from napari_ufcmil.uncertainty.risk import Stakes, loss_above, loss_below
+from napari_ufcmil.uncertainty.rules import PatchRule, SlideRule
+from ufcmil_train.annotations.grid import PatchShares
+from ufcmil_train.calibration import Scored, Truth, calibrate_on
+from ufcmil_train.observed import observe_patches, observe_slides, observe_transfer
+
+BINARY = Classes(("normal", "tumour"), 0)
+THREE = Classes(("normal", "a", "b"), 0)
+
+
+def slide(patient, label, p, scores=(0.5,), lesion=None, on_glass=0.0):
+    """A two-class slide with probability p and these patch scores; `lesion` annotates them."""
+    scores, truth = np.array(scores), None
+    if lesion is not None:
+        lesion = np.array(lesion, float)
+        truth = Truth(PatchShares(lesion, 1 - lesion), lesion.sum() + on_glass)
+    logits = (np.log(np.stack([1 - scores, scores], 1)),)
+    return Scored(str(patient), label, np.array([1 - p, p]), scores.max(), scores, truth, p, logits)
+
+
+def simulated_patient(random, name, label, rounding=12):
+    """Slides and patches of one patient are alike, and patients with more slides are harder."""
+    count = random.integers(1, 4)
+    offset = random.normal() + (1 - 2 * label) * 0.5 * count
+    slides = []
+    for _ in range(count):
+        shape = 3 + random.integers(12)
+        lesion = label * np.r_[1, random.random(shape - 1) * (random.random(shape - 1) < 0.3)]
+        margins = offset - 2 + 4 * lesion + random.normal(size=shape)
+        p = expit(np.round(offset + 3 * label - 1.5 + 0.3 * random.normal(), rounding))
+        scores = expit(margins.round(rounding))
+        slides.append(slide(name, label, p, scores, lesion if label else None, 0.02 * lesion.sum()))
+    return slides
+
+
+def error_rates(rounding, draws):
+    random, rates = np.random.default_rng(0), []
+    pool = [simulated_patient(random, n, n % 2, rounding) for n in range(1200)]
+    for draw in range(draws):
+        # 29 of each class, so that α (n + 1) is a whole number and the ranks waste nothing.
+        negative, positive = (2 * random.permutation(600)[:49] + label for label in (0, 1))
+        seen = [s for n in (*negative[:29], *positive[:29]) for s in pool[n]]
+        new = [s for n in (*negative[29:], *positive[29:]) for s in pool[n]]
+        calibration = calibrate_on(seen, BINARY, 0.2, draw)
+        missing = replace(calibration, rule=SlideRule.FALSE_NEGATIVE)
+        patches = observe_patches(new, BINARY, calibration)
+        rates.append(
+            {
+                "false negatives": observe_slides(new, BINARY, missing)["false_negative_rate"],
+                "flagged": patches["negative_slides_flagged"],
+                "flagged area": patches["negative_area_flagged"],
+                "look here": patches["positive_slides_without_highlight"],
+                "cannot rule out": patches["lesion_left_outside"],
+            }
+        )
+    return {name: np.mean([rate[name] for rate in rates]) for name in rates[0]}
+
+
+def test_each_risk_meets_alpha_and_is_not_needlessly_cautious():
+    rates = error_rates(12, 400)
+    for name in ("flagged", "look here"):
+        assert rates.pop(name) == pytest.approx(0.2, abs=0.016), name
+    # Risk control gives away up to 1 / (n + 1), and a little more where losses come in steps.
+    for name, rate in rates.items():
+        assert 0.2 - 1 / 30 - 0.02 < rate < 0.2, name
+
+
+def test_each_risk_meets_alpha_when_most_scores_tie():
+    assert 0.05 < min(error_rates(0, 100).values()) <= max(error_rates(0, 100).values()) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("rule", "lowest"), [(SlideRule.MARGINAL, 0.135), (SlideRule.ONE_VS_REST, 0.15 / 3 - 0.01)]
+)
+def test_marginal_rules_meet_alpha_for_three_unequal_classes(rule, lowest):
+    random, missed = np.random.default_rng(0), []
+    for draw in range(400):
+        labels = random.choice(3, 159, p=(0.7, 0.2, 0.1))
+        p = softmax(random.normal(1.5 * np.eye(3)[labels]), 1)
+        seen = [Scored(str(n), labels[n], p[n], None) for n in range(59)]
+        sets = calibrate_on(seen, Classes(("a", "b", "c")), 0.15, draw, rule).prediction_sets(
+            p[59:]
+        )
+        missed.append(~sets[np.arange(100), labels[59:]])
+    assert lowest < np.mean(missed) < 0.158
+
+
+@pytest.mark.parametrize("alpha", [0.06, 0.15, 0.3])
+def test_marginal_and_one_vs_rest_sets_agree_with_mapie(alpha):
+    random = np.random.default_rng(0)
+    y = random.integers(3, size=800)
+    x = random.normal(np.eye(3)[y])
+    model = LogisticRegression().fit(x[:300], y[:300])
+    held_out, labels, new = x[300:499], y[300:499], x[499:]
+    seen = [Scored(str(n), labels[n], p, None) for n, p in enumerate(model.predict_proba(held_out))]
+
+    def ours(rule):
+        calibration = calibrate_on(seen, Classes(("a", "b", "c")), alpha, 0, rule)
+        return calibration.prediction_sets(model.predict_proba(new))
+
+    def theirs(estimator, level, inputs, truth, new_inputs):
+        mapie = SplitConformalClassifier(estimator, 1 - level, "lac", prefit=True)
+        return mapie.conformalize(inputs, truth).predict_set(new_inputs)[1][..., 0]
+
+    np.testing.assert_array_equal(
+        ours(SlideRule.MARGINAL), theirs(model, alpha, held_out, labels, new)
+    )
+    # A two-class model that turns the log-odds of one class back into its probability.
+    binary = LogisticRegression().fit([[-1], [1]], [0, 1])
+    binary.coef_[:], binary.intercept_[:] = 1, 0
+    for c in range(3):
+        old, fresh = (
+            np.log(p / (1 - p))[:, [c]] for p in map(model.predict_proba, (held_out, new))
+        )
+        expected = theirs(binary, round(alpha / 3, 9), old, (labels == c).astype(int), fresh)[:, 1]
+        np.testing.assert_array_equal(ours(SlideRule.ONE_VS_REST)[:, c], expected)
+
+
+@pytest.mark.parametrize(("n", "supported"), [(0, False), (8, False), (9, True)])
+def test_every_rule_starts_at_exactly_the_fewest_patients(n, supported):
+    seen = [
+        slide(k, c, 0.1 + 0.8 * c, (0.2, 0.6), (0, 1) if c else None)
+        for k in range(n)
+        for c in (0, 1)
+    ]
+    calibration = calibrate_on(seen, BINARY, 0.1, 0)
+    for rule, alpha in zip(SlideRule, (0.1, 0.1, 0.1, 0.2), strict=True):
+        ruled = replace(calibration, rule=rule, alpha=alpha)
+        assert ruled.prediction_sets(np.array([0.95, 0.05])).tolist() == [True, not supported]
+        assert (f"{9 - n} more" in slide_promise(ruled, BINARY)) != supported
+    scores = np.array([0.1, 0.6, 0.7])
+    marks = [calibration.marks(rule, scores).tolist() for rule in PatchRule]
+    # A tie with a threshold is never flagged, and never ruled out.
+    flags, kept = [False, False, supported], [not supported, True, True]
+    assert marks == [flags, kept, flags, kept]
+    for rule in PatchRule:
+        assert (f"there are {n}." in patch_promise(rule, calibration, BINARY)) != supported
+
+
+@pytest.mark.parametrize(
+    ("n", "alpha", "rank"), [(8, 0.1, None), (9, 0.1, 1), (29, 0.1, 3), (9, 0.7, 7)]
+)
+def test_the_look_here_rank_by_hand(n, alpha, rank):
+    assert lower_threshold(range(1, n + 1), alpha) == (rank or -math.inf)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(
+    st.lists(
+        st.lists(st.lists(st.integers(0, 6), min_size=1, max_size=4), min_size=1, max_size=2),
+        max_size=12,
+    ),
+    st.sampled_from([0.1, 0.25, 0.3, 0.5, 0.9]),
+)
+def test_risk_control_agrees_with_trying_every_threshold(patients, alpha):
+    stakes = [
+        [Stakes(np.array(s, float), np.full(len(s), 1 / len(s))) for s in p] for p in patients
+    ]
+    candidates = {score for p in patients for s in p for score in s}
+
+    def allowed(lost):
+        def total(limit):
+            return sum(np.mean([np.mean(lost(np.array(s), limit)) for s in p]) for p in patients)
+
+        return [c for c in candidates if (total(c) + 1) / (len(patients) + 1) <= alpha + 1e-12]
+
+    assert loss_below(stakes).threshold(alpha) == max(allowed(np.less), default=None)
+    assert loss_above(stakes).threshold(alpha) == min(allowed(np.greater), default=None)
+
+
+def test_a_long_loss_curve_is_thinned_to_the_safe_side_and_barely():
+    scores = np.random.default_rng(0).random((40, 2000))
+    curve = loss_below([[Stakes(row, np.full(2000, 1 / 2000))] for row in scores])
+    assert len(curve.thresholds) <= 1001
+    for alpha in (0.03, 0.1, 0.37):
+        risk = ((scores < curve.threshold(alpha)).mean(1).sum() + 1) / 41
+        assert alpha - 0.0011 < risk <= alpha
+
+
+def test_lesion_on_glass_counts_as_left_outside_and_can_forbid_ruling_out():
+    seen = [slide(n, 1, 0.9, (0.3, 0.8), (0.1, 0.7), on_glass=0.2) for n in range(9)]
+    calibration = calibrate_on(seen, BINARY, 0.2, 0)
+    # (9 x 0.2 + 1) / 10 is lost whatever λ is, and (9 x 0.3 + 1) / 10 once λ passes 0.3.
+    at = [replace(calibration, alpha=alpha) for alpha in (0.27, 0.28, 0.36, 0.37)]
+    assert [c.patch_threshold(PatchRule.CANNOT_RULE_OUT) for c in at] == [None, 0.3, 0.3, 0.8]
+    promise = patch_promise(PatchRule.CANNOT_RULE_OUT, calibration, BINARY)
+    assert promise.startswith("No tissue is ruled out: 20% of the annotated lesion lay on")
+
+
+def test_the_false_negative_rule_names_the_likeliest_lesion_class_above_its_threshold():
+    seen = [Scored(str(n), 1 + n % 2, np.array([0.75, 0.125, 0.125]), None) for n in range(4)]
+    calibration = calibrate_on(seen, THREE, None, 0, SlideRule.FALSE_NEGATIVE)
+    sets = calibration.prediction_sets(np.array([[0.8, 0.1, 0.1], [0.75, 0.0625, 0.1875]]))
+    assert sets.tolist() == [[True, False, False], [False, False, True]]
+    assert "Of truly positive cases" in slide_promise(calibration, THREE)
+
+
+def test_rules_that_a_model_cannot_have_are_refused():
+    with pytest.raises(UfcmilError, match="needs a negative class"):
+        calibrate_on([slide(0, 1, 0.5)], Classes(("a", "b")), 0.2, 0, SlideRule.FALSE_NEGATIVE)
+    with pytest.raises(UfcmilError, match="earlier release"):
+        Calibration(0.2, ((0.1,), (0.1,)), rule=SlideRule.MARGINAL)
+
+
+def test_class_names_stay_text_in_every_promise():
+    classes = Classes(("{rate}", "<b>{0}"), 0)
+    seen = [slide(n, n % 2, 0.5, lesion=(1,) if n % 2 else None) for n in range(20)]
+    verdict, flagged, ruled_out, *_ = all_promises(calibrate_on(seen, classes, 0.1, 0), classes)
+    assert "“<b>{0}” cases" in verdict
+    assert (
+        "“{rate}” slides like those it was calibrated on, on average at most 10 in 100" in flagged
+    )
+    assert "at most 10% of a slide's lesion" in ruled_out
+
+
+def test_the_transfer_gap_by_hand():
+    calibration = Calibration(0.2, ((0.4,) * 4,) * 2)
+    new = [
+        slide("a", 1, 0.9, (0.9, 0.1, 0.5, 0.1, 0.9), (1, 1, 1, 0, 0.1)),
+        slide("b", 0, 0.1, (0.1, 0.1, 0.1, 0.9)),
+        slide("unannotated", 1, 0.1),
+    ]
+    assert observe_transfer(new, BINARY, calibration, 1) == pytest.approx(
+        {
+            "slide_coverage": 1,
+            "patch_coverage": (2 / 4 + 3 / 4) / 2,
+            "coverage_gap": 3 / 8,
+            "slide_false_negative_rate": 0,
+            "patch_false_negative_rate": 2 / 3,
+            "false_negative_rate_gap": -2 / 3,
+        }
+    )
+
+
+def test_the_price_of_ruling_out_by_hand():
+    calibration = calibrate_on([slide(n, 1, 0.9, (0.6,), (1,)) for n in range(4)], BINARY, 0.2, 0)
+    new = [
+        slide("a", 1, 0.9, (0.9, 0.1, 0.1, 0.7), (1, 0.5, 0, 0), 0.5),
+        slide("b", 0, 0.1, (0.1,)),
+    ]
+    observed = observe_patches(new, BINARY, calibration)
+    assert (observed["lesion_left_outside"], observed["clean_ruled_out"]) == (0.5, 0.75)
+
+
+def test_the_distance_is_mahalanobis_with_a_little_shrinkage():
+    random = np.random.default_rng(0)
+    slides = random.normal(size=(30, 40, 6)) @ random.normal(size=(6, 6))
+    patches, new = slides.reshape(-1, 6)[:, :4], random.normal(size=(9, 6))
+    covariance = np.cov(patches.T, bias=True)
+    inverse = np.linalg.inv(covariance + 0.01 * np.diag(np.diag(covariance)))
+    expected = mahalanobis(new.mean(0)[:4], patches.mean(0), inverse)
+    assert fit_reference(slides, 4).distance(new) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_warning_needs_19_patients_and_a_tie_does_not_fire():
+    assert [is_unfamiliar(99, range(n)) for n in (0, 18, 19)] == [None, None, True]
+    assert [is_unfamiliar(d, range(39)) for d in (36.5, 37, 37.5)] == [False, False, True]
+
+
+def test_the_warning_fires_on_one_ordinary_slide_in_twenty():
+    draws = np.random.default_rng(0).random((6000, 40)).tolist()
+    assert np.mean([is_unfamiliar(new, old) for new, *old in draws]) == pytest.approx(
+        0.05, abs=0.008
+    )

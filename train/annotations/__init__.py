@@ -1,0 +1,1 @@
+"""Annotations, from their files to the share of lesion in each patch."""

@@ -1,0 +1,82 @@
+"""An annotation as shares of each patch, whatever file it came from."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_ufcmil.container import Format
+from napari_ufcmil.slide.tree import PatchTree
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A slide's (width, height), the side of its finest patches, and its scanned bounds' corner."""
+
+    size: tuple[int, int]
+    patch_base_px: float
+    bounds_origin: tuple[int, int] = (0, 0)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(rows, columns) of finest patches."""
+        columns, rows = (math.ceil(side / self.patch_base_px) for side in self.size)
+        return rows, columns
+
+
+class PatchShares(NamedTuple):
+    """For each tissue patch of a level, the share of its area that is lesion, and that is clean."""
+
+    lesion: np.ndarray
+    clean: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class LesionGrid:
+    """`[rows, columns]` of the finest level, glass included. The rest of a patch is unknown."""
+
+    lesion: np.ndarray
+    clean: np.ndarray
+
+    def by_level(self, tree: PatchTree) -> tuple[PatchShares, ...]:
+        return tuple(self.shares(tree, level) for level in range(len(tree)))
+
+    def shares(self, tree: PatchTree, level: int) -> PatchShares:
+        rows, columns = tree[level].grid_shape
+        span = tree[-1].grid_shape[0] // rows
+        cells = tuple(tree[level].cells[tree[level].tissue].T)
+
+        def of_patches(grid: np.ndarray) -> np.ndarray:
+            padding = [(0, rows * span - grid.shape[0]), (0, columns * span - grid.shape[1])]
+            return np.pad(grid, padding).reshape(rows, span, columns, span).mean((1, 3))[cells]
+
+        return PatchShares(of_patches(self.lesion), of_patches(self.clean))
+
+
+@dataclass(frozen=True)
+class GridHeader:
+    """Empty: the cohort says whose grid it is."""
+
+
+GRID_FORMAT = Format("annotation", 1, GridHeader, "Run `ufcmil-train extract` with --masks again.")
+
+
+def store_grid(store: Path, grid: LesionGrid) -> str:
+    """Keep a grid beside the features, under a name that follows from its content."""
+    arrays = {"lesion": grid.lesion.astype(np.float32), "clean": grid.clean.astype(np.float32)}
+    content = b"".join([str(grid.lesion.shape).encode(), *(a.tobytes() for a in arrays.values())])
+    name = hashlib.sha256(content).hexdigest()[:32]
+    GRID_FORMAT.write(_path(store, name), GridHeader(), arrays)
+    return name
+
+
+def read_grid(store: Path, name: str) -> LesionGrid:
+    _, arrays = GRID_FORMAT.read(_path(store, name))
+    return LesionGrid(arrays["lesion"], arrays["clean"])
+
+
+def _path(store: Path, name: str) -> Path:
+    return store / "annotations" / f"{name}.safetensors"

@@ -1,0 +1,146 @@
+"""Label images: one value for each pixel of the slide, at its full size or reduced."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from napari_ufcmil.errors import UfcmilError, some_of
+
+from ..recipe import Masks
+from .grid import Frame, LesionGrid
+
+_MAX_PIXELS = 2**28
+_MAX_VALUES = 32
+_COLOUR = 1 << 24  # marks a packed RGB value, so that no colour passes for a number
+
+
+@dataclass(frozen=True)
+class Coding:
+    lesion: frozenset[int]
+    ignored: frozenset[int]
+
+    def __str__(self) -> str:
+        ignored = f", {_listed(self.ignored)} is ignored" if self.ignored else ""
+        return f"{_listed(self.lesion) or 'no value'} is lesion{ignored}, the rest is not lesion"
+
+
+def read_values(path: Path) -> np.ndarray:
+    """`[height, width]` whole numbers. Of a pyramid, the finest level that fits in memory."""
+    try:
+        pixels = _read_png(path) if path.suffix.lower() == ".png" else _read_tiff(path)
+    except UfcmilError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise _too_large(path) from error
+    except Exception as error:  # each decoder has exceptions of its own
+        raise UfcmilError(
+            f"{path}: cannot be read as a label image ({error}). Export it again as PNG or TIFF."
+        ) from error
+    if pixels.ndim == 3 and pixels.shape[-1] in (3, 4) and pixels.dtype == np.uint8:
+        return _from_colours(pixels)
+    if pixels.ndim != 2 or (pixels.dtype.kind == "f" and (pixels % 1 != 0).any()):
+        raise UfcmilError(
+            f"{path}: not a label image, with one whole number for each pixel. "
+            "Export one plane with 0 for the background and 1 for lesion."
+        )
+    return pixels.astype({"b": np.uint8, "f": np.int32}.get(pixels.dtype.kind, pixels.dtype))
+
+
+def values_in(path: Path) -> set[int]:
+    values = np.unique(read_values(path))
+    if len(values) > _MAX_VALUES:
+        raise UfcmilError(
+            f"{path}: has {len(values)} different values, too many for labels. Export it with "
+            "one value for each class, without smoothing or lossy compression."
+        )
+    return set(values.tolist())
+
+
+def choose_coding(masks: Masks, values: set[int]) -> Coding:
+    """From the values of all the images together: a clean slide's highest is not lesion."""
+    lesion, ignored = (_given(names) & values for names in (masks.lesion, masks.ignore))
+    if not masks.ignore and len(values - {0}) > 1:
+        ignored = {255} & values - lesion
+    if masks.lesion and not lesion:
+        raise UfcmilError(
+            f"{masks.folder}: no label image has a value that --mask-lesion names. "
+            f"Choose from {_listed(values)}."
+        )
+    if not masks.lesion:
+        candidates = values - {0} - ignored
+        if len(candidates) > 1 and max(candidates) >= 255:
+            raise UfcmilError(
+                f"{masks.folder}: its label images have the values {_listed(values)}. "
+                "Say which are lesion with --mask-lesion."
+            )
+        lesion = {max(candidates)} if candidates else set()
+    return Coding(frozenset(lesion), frozenset(ignored))
+
+
+def image_grid(path: Path, coding: Coding, frame: Frame) -> LesionGrid:
+    values = read_values(path)
+    (height, width), (slide_width, slide_height) = values.shape, frame.size
+    # Each side of a reduced image may have been rounded by a pixel.
+    if abs(width * slide_height - height * slide_width) > slide_width + slide_height:
+        raise UfcmilError(
+            f"{path}: at {width} x {height} px it does not have the shape of its slide, "
+            f"{slide_width} x {slide_height} px. Export the whole slide's labels, at any size."
+        )
+    side_x, side_y = frame.patch_base_px * np.array([width, height]) / frame.size
+    lesion, clean = np.zeros((2, *frame.shape), np.float32)
+    for row in range(frame.shape[0]):
+        top, bottom = row * side_y, min((row + 1) * side_y, height)
+        lines = np.arange(math.floor(top), math.ceil(bottom))
+        overlap = np.minimum(lines + 1, bottom) - np.maximum(lines, top)
+        is_lesion = np.isin(values[lines], list(coding.lesion))
+        is_ignored = np.isin(values[lines], list(coding.ignored))
+        for shares, inside in ((lesion, is_lesion), (clean, ~is_lesion & ~is_ignored)):
+            running = np.r_[0, np.cumsum(overlap @ inside)]
+            at_edges = np.interp(np.arange(frame.shape[1] + 1) * side_x, range(width + 1), running)
+            shares[row] = np.diff(at_edges) / (side_x * side_y)
+    return LesionGrid(lesion, clean)
+
+
+def _read_png(path: Path) -> np.ndarray:
+    with Image.open(path, formats=("PNG",)) as image:
+        return np.asarray(image.convert("RGBA") if image.mode == "LA" else image)
+
+
+def _read_tiff(path: Path) -> np.ndarray:
+    with tifffile.TiffFile(path) as file:
+        fitting = (level for level in file.series[0].levels if level.size <= _MAX_PIXELS)
+        if (level := next(fitting, None)) is None:
+            raise _too_large(path)
+        return level.asarray()
+
+
+def _from_colours(pixels: np.ndarray) -> np.ndarray:
+    """Greys are their own value, and what is transparent is 0."""
+    red, green, blue = (pixels[..., channel].astype(np.int32) for channel in range(3))
+    values = np.where((red == green) & (red == blue), red, _COLOUR | red << 16 | green << 8 | blue)
+    return values * (pixels[..., 3] > 0) if pixels.shape[-1] == 4 else values
+
+
+def _given(names: Iterable[str]) -> set[int]:
+    """The numbers and #rrggbb colours among the user's words. The others name outlines."""
+    values = set()
+    for name in names:
+        with suppress(ValueError):
+            values.add(_COLOUR | int(name[1:], 16) if name.startswith("#") else int(name))
+    return values
+
+
+def _listed(values: Iterable[int]) -> str:
+    return some_of([f"#{v ^ _COLOUR:06x}" if v >= _COLOUR else str(v) for v in sorted(values)])
+
+
+def _too_large(path: Path) -> UfcmilError:
+    return UfcmilError(
+        f"{path}: too large to read in one piece. Export it reduced, or as a pyramidal TIFF."
+    )

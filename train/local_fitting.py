@@ -1,0 +1,90 @@
+"""Fitting the local heads, which draw the maps: from slide labels, masks and pseudo-labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from napari_ufcmil.bundle import Bundle, network_input
+from napari_ufcmil.device import computing_at
+from napari_ufcmil.progress import Progress
+from napari_ufcmil.settings import Precision
+
+from .annotations.grid import PatchShares
+from .bags import Bags
+from .cohort import Member
+from .descent import Descent
+from .losses import local_head_loss
+from .pseudo_labels import pseudo_labels
+from .recipe import Recipe
+
+_RATE_FACTOR = 3
+_PATCH_WEIGHT = 5
+_WARM_UP_SHARE = 0.2
+
+
+def fit_local_heads(
+    bundle: Bundle,
+    bags: Bags,
+    train: Sequence[Member],
+    recipe: Recipe,
+    precision: Precision,
+    progress: Progress,
+) -> None:
+    heads, steps = bundle.network.local_heads, recipe.epochs * len(train)
+    descent = Descent(heads, _RATE_FACTOR * recipe.learning_rate, steps, precision)
+    lessons = _Lessons(bundle, bags, train, precision)
+    random = np.random.default_rng(recipe.seed)
+    for epoch in range(recipe.epochs):
+        if recipe.pseudo_labels and epoch >= _WARM_UP_SHARE * recipe.epochs:
+            heads.eval()
+            lessons.renew_pseudo_labels()
+        heads.train()
+        for step, index in enumerate(random.permutation(len(train)), epoch * len(train)):
+            progress("Training the maps", step, steps)
+            descent.take(step, lessons.loss(train[index]), train[index].slide_id)
+
+
+class _Lessons:
+    """What is known of each training slide's patches, level by level, and the loss against it."""
+
+    def __init__(
+        self, bundle: Bundle, bags: Bags, train: Sequence[Member], precision: Precision
+    ) -> None:
+        self._bundle, self._bags, self._precision = bundle, bags, precision
+        self._negative = bundle.card.classes.negative
+        positive = [member for member in train if member.label != self._negative]
+        self._labels = {member: known for member in positive if (known := self._annotated(member))}
+        self._unannotated = [member for member in positive if member not in self._labels]
+
+    def loss(self, member: Member) -> torch.Tensor:
+        network, device = self._bundle.network, self._bundle.device
+        loss = torch.zeros((), device=device)
+        for n, level in enumerate(network_input(self._bags[member], device)):
+            with computing_at(self._precision, device):
+                output = network.local_heads[n](network.standardised(n, level))
+            shares = self._labels[member][n] if member in self._labels else None
+            loss += local_head_loss(output, member.label, self._negative, shares, _PATCH_WEIGHT)
+        return loss
+
+    def renew_pseudo_labels(self) -> None:
+        if self._negative is None:
+            return
+        for label in {member.label for member in self._unannotated}:
+            members = [member for member in self._unannotated if member.label == label]
+            by_level = zip(*map(self._lesion_log_odds, members), strict=True)
+            by_slide = zip(*map(pseudo_labels, by_level), strict=True)
+            self._labels.update(zip(members, by_slide, strict=True))
+
+    def _annotated(self, member: Member) -> tuple[PatchShares, ...] | None:
+        grid = self._bags.cohort.lesion_grid(member)
+        return grid.by_level(self._bags[member].tree) if grid else None
+
+    def _lesion_log_odds(self, member: Member) -> list[np.ndarray]:
+        network, device = self._bundle.network, self._bundle.device
+        odds = []
+        with torch.inference_mode(), computing_at(self._precision, device):
+            for n, level in enumerate(network_input(self._bags[member], device)):
+                logits, _ = network.local_scores(n, network.standardised(n, level), level)
+                odds.append((logits[:, member.label] - logits[:, self._negative]).cpu().numpy())
+        return odds

@@ -1,0 +1,79 @@
+"""How well the maps find annotated lesion, and what their entropy is worth."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from napari_ufcmil.settings import Classes
+from napari_ufcmil.uncertainty.probability import entropy, softmax
+
+from .annotations.grid import PatchShares
+from .calibration import Scored
+
+_LESION_SHARE = 0.25
+_KNOWN_SHARE = 0.5
+
+
+def is_lesion(shares: PatchShares) -> np.ndarray:
+    return shares.lesion > _LESION_SHARE
+
+
+def is_clean(shares: PatchShares) -> np.ndarray:
+    return (shares.lesion == 0) & (shares.clean > _KNOWN_SHARE)
+
+
+def lesion_patches(slide: Scored) -> np.ndarray:
+    """Booleans for the finest level: over a quarter lesion."""
+    return is_lesion(slide.truth.finest) if slide.truth else _everywhere(slide, False)
+
+
+def clean_patches(slide: Scored, classes: Classes) -> np.ndarray:
+    """Booleans for the finest level: known to hold no lesion."""
+    if slide.truth:
+        return is_clean(slide.truth.finest)
+    return _everywhere(slide, slide.label == classes.negative)
+
+
+def evaluate_maps(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
+    """Entropy by level is over all the slides.
+
+    The rest is within annotated positive slides only, lesion patches against clean ones: with
+    negative slides in, painting a whole slide with its label would score well.
+    """
+    by_level = zip(*(slide.patch_logits for slide in slides), strict=True)
+    entropies = [entropy(softmax(np.concatenate(level))) for level in by_level]
+    figures: dict[str, Any] = {
+        "entropy_by_level": [float(level.mean()) for level in entropies],
+        "in_doubt_by_level": [float((level > 0.5).mean()) for level in entropies],
+    }
+    labels, scores, doubts = [], [], []
+    for slide in slides:
+        if slide.truth and slide.lesion is not None:
+            judged = lesion_patches(slide) | clean_patches(slide, classes)
+            labels += lesion_patches(slide)[judged].tolist()
+            scores += slide.lesion[judged].tolist()
+            doubts += entropy(softmax(slide.patch_logits[-1][judged])).tolist()
+    truth, lesion, doubt = np.array(labels, bool), np.array(scores), np.array(doubts)
+    wrong = (lesion > 0.5) != truth
+    return figures | {
+        "auc": _auc(truth, lesion),
+        "accuracy": _mean(~wrong),
+        "entropy_when_right": _mean(doubt[~wrong]),
+        "entropy_when_wrong": _mean(doubt[wrong]),
+        "entropy_auc_for_errors": _auc(wrong, doubt),
+        "between_5_and_95": _mean((lesion > 0.05) & (lesion < 0.95)),
+    }
+
+
+def _everywhere(slide: Scored, value: bool) -> np.ndarray:
+    return np.full(0 if slide.lesion is None else len(slide.lesion), value)
+
+
+def _auc(truth: np.ndarray, scores: np.ndarray) -> float | None:
+    return float(roc_auc_score(truth, scores)) if 0 < truth.sum() < len(truth) else None
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if values.size else None

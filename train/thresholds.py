@@ -1,0 +1,66 @@
+"""Giving a model its thresholds, and telling the user what they will and do promise."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from napari_ufcmil.bundle import Bundle
+from napari_ufcmil.device import usable_precision
+from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.progress import Progress
+from napari_ufcmil.settings import Classes
+from napari_ufcmil.uncertainty.promises import all_promises, rule_shortfall
+from napari_ufcmil.uncertainty.ranks import default_alpha
+from napari_ufcmil.uncertainty.rules import SlideRule, rule_support
+
+from .calibration import calibrate_on, score_slides
+from .cohort import Cohort, Member
+from .splits import Labelled, patients_per_class
+
+_log = logging.getLogger("ufcmil")
+
+
+def foresee_alpha(
+    slides: Sequence[Labelled], classes: Classes, alpha: float | None, rule: SlideRule
+) -> None:
+    """Say, before anything is encoded, what these calibration slides will support."""
+    per_class = patients_per_class(slides, classes)
+    everyone = {slide.patient_id for slide in slides}
+    positive = {slide.patient_id for slide in slides if slide.label != classes.negative}
+    support = rule_support(rule, per_class, len(everyone), len(positive))
+    chosen = alpha or default_alpha(*support)
+    if support.patients < support.needed(chosen):
+        reason = rule_shortfall(rule, support, per_class, chosen, classes)
+        _log.warning(f"The model will abstain. {reason}")
+    elif alpha is None:
+        _log.info(f"α = {chosen:g} is the smallest of 0.05, 0.1 and 0.2 that this cohort supports.")
+
+
+def calibrated(
+    bundle: Bundle,
+    cohort: Cohort,
+    members: Sequence[Member],
+    alpha: float | None,
+    rule: SlideRule,
+    progress: Progress,
+) -> Bundle:
+    scored = score_slides(bundle, cohort, members, progress)
+    calibration = calibrate_on(scored, cohort.classes, alpha, bundle.card.seed, rule)
+    verdict, *others = all_promises(calibration, cohort.classes)
+    patients = len(calibration.marginal_scores)
+    _log.info(f"Calibrated on {patients} patients at α = {calibration.alpha:g}.")
+    _log.log(logging.WARNING if calibration.abstains else logging.INFO, verdict)
+    _log.info("\n".join(others))
+    return replace(bundle, card=replace(bundle.card, calibration=calibration))
+
+
+def require_precision(path: Path, bundle: Bundle, device: torch.device) -> None:
+    precision = bundle.card.pipeline.precision
+    if usable_precision(precision, device) != precision:
+        raise UfcmilError(
+            f"{path}: its thresholds must be set and tested at {precision}, which {device} lacks. "
+            "Use a GPU like the one that extracted the features, or extract with --precision fp32."
+        )
