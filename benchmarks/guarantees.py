@@ -82,7 +82,7 @@ def scored_halves(options: argparse.Namespace) -> Iterator[tuple[ModelCard, list
         if options.kind == "mosaics":
             training = mosaics(cohort, seen, TRAINING_SIDE, 0)
             pool = mosaics(cohort, unseen, MOSAIC_SIDE, 1)
-            seen, unseen = training.members, pool.members
+            seen, unseen = [*seen, *training.members], pool.members
         bundle = fit(training, seen, Recipe(pooling=options.pooling), options.masks)
         yield bundle.card, score_slides(bundle, pool, unseen)
 

@@ -28,9 +28,13 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class MosaicCohort(Cohort):
+    """Mosaics, together with the regions that they were made from."""
+
     layouts: dict[str, list[list[Tile]]] = field(default_factory=dict)
 
     def bag(self, member: Member) -> Bag:
+        if member.slide_id not in self.layouts:
+            return super().bag(member)
         layout = self.layouts[member.slide_id]
         tree = build_tree(_joined(layout, "tissue"), self.pipeline.tiling, member.slide_mpp)
         by_level = zip(
@@ -39,9 +43,9 @@ class MosaicCohort(Cohort):
         return Bag(tree, tuple(map(np.concatenate, by_level)))
 
     def lesion_grid(self, member: Member) -> LesionGrid | None:
-        layout = self.layouts[member.slide_id]
-        if not member.annotation:
-            return None
+        layout = self.layouts.get(member.slide_id)
+        if not layout or not member.annotation:
+            return super().lesion_grid(member)
         return LesionGrid(_joined(layout, "lesion"), _joined(layout, "clean"))
 
 
@@ -61,7 +65,9 @@ def mosaics(regions: Cohort, members: Sequence[Member], side: int, seed: int) ->
             name = f"{patient}-{label}"
             layouts[name] = [chosen[row * side : (row + 1) * side] for row in range(side)]
             made.append(Member(name, patient, label, name, own[0].slide_mpp, name * label))
-    return MosaicCohort(regions.classes, regions.pipeline, "", tuple(made), layouts=layouts)
+    return MosaicCohort(
+        regions.classes, regions.pipeline, regions.store, tuple(made), layouts=layouts
+    )
 
 
 def _tiles(regions: Cohort, member: Member) -> list[Tile]:

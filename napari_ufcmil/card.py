@@ -42,9 +42,13 @@ class ModelCard:
         if not consistent:
             raise UfcmilError("The model's classes, levels and calibration do not agree.")
 
+    def slide_logits(self, level_logits: np.ndarray) -> np.ndarray:
+        """`[..., levels, C]` to `[..., C]`: the mean log-odds, each level by its heads' votes."""
+        votes = 1 + np.array(self.network.local_votes[: level_logits.shape[-2]])
+        return np.average(level_logits.astype(np.float64), axis=-2, weights=votes)
+
     def slide_probabilities(self, level_logits: np.ndarray) -> np.ndarray:
-        """`[..., levels, C]` to `[..., C]`: the mean log-odds, at the fitted temperature."""
-        return softmax(level_logits.astype(np.float64).mean(axis=-2) / self.temperature)
+        return softmax(self.slide_logits(level_logits) / self.temperature)
 
     def mark_if_demo(self, name: str) -> str:
         """For the name of anything that is seen apart from the result's warnings."""

@@ -39,6 +39,10 @@ class GeneratedSlide:
             for factor in (2, 4):
                 writer.write(np.asarray(image.reduce(factor)), subfiletype=1, **options)
 
+    def save_mask(self, path: Path) -> None:
+        with atomic_path(path) as partial:
+            Image.fromarray(self.lesion).save(partial, "PNG")
+
 
 def generate_slide(seed: int, lesions: int, size: tuple[int, int] = SIZE) -> GeneratedSlide:
     random = np.random.default_rng(seed)

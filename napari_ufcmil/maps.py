@@ -124,10 +124,10 @@ def _set_map(result: Result) -> list[PatchMap]:
     if flagged is None or possible is None:
         return []
     legend = (
-        ("lesion: flagged, not ruled out", _FLAGGED),
-        ("either: not flagged, not ruled out", _EITHER),
-        ("no lesion: not flagged, ruled out", _UNFLAGGED),
-        ("neither: flagged, yet ruled out", _EMPTY),
+        ("flagged", _FLAGGED),
+        ("not flagged, not ruled out", _EITHER),
+        ("ruled out", _UNFLAGGED),
+        ("flagged, yet ruled out: the rules disagree", _EMPTY),
     )
     states = np.select([flagged & possible, possible, ~flagged], [1, 2, 3], 4)
     level = result.tree[-1]

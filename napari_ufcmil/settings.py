@@ -77,9 +77,10 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    """The last three shape the local head; their defaults are those of format version 1.
+    """The last four shape the local head; their defaults are those of format version 1.
 
-    `smoothing` is the τ of neighbour smoothing, or 0 for none.
+    `smoothing` is the τ of neighbour smoothing, or 0 for none. `local_vote` names the levels
+    whose local head takes part in the slide's score.
     """
 
     feature_dim: int
@@ -92,6 +93,7 @@ class NetworkSettings:
     pooling: SlidePooling = "conjunctive"
     activation: Literal["elu", "relu"] = "elu"
     smoothing: float = 0.0
+    local_vote: Literal["all", "finest"] = "all"
 
     def __post_init__(self) -> None:
         sizes = (
@@ -106,6 +108,15 @@ class NetworkSettings:
             raise UfcmilError("Network sizes must be positive, and heads must divide the width.")
         if not 0 <= self.smoothing < math.inf:
             raise UfcmilError("Neighbour smoothing must be a finite number, 0 or more.")
+
+    @property
+    def local_votes(self) -> tuple[int, ...]:
+        """Each level's class token has one vote. The local heads have as many in all."""
+        if not self.local_head:
+            return (0,) * self.levels
+        if self.local_vote == "all":
+            return (1,) * self.levels
+        return (*(0,) * (self.levels - 1), self.levels)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import torch
 from scipy.special import expit, softmax
 from scipy.stats import logistic
-from support import CPU, random_bag
+from support import CPU, hand_made_result, random_bag
 
 from napari_ufcmil.bundle import network_input
 from napari_ufcmil.device import computing_at
@@ -199,6 +200,15 @@ def test_smoothing_agrees_with_a_dense_reference():
     weights = softmax(np.where(near, unit @ unit.T / 0.5, -np.inf), 1)
     smoothed = smooth(logits, features, level.neighbours, 0.5)
     np.testing.assert_allclose(smoothed, weights @ logits.numpy(), atol=1e-5)
+
+
+def test_the_finest_local_head_weighs_as_much_as_all_class_tokens():
+    settings = NetworkSettings(8, 3, 2, True, 16, 2, local_vote="finest")
+    outputs = UfcMil(settings).eval()(network_input(random_bag(8, 8, 8), CPU))
+    card = replace(hand_made_result(np.array([[0.5]])).card, network=settings)
+    level_logits = torch.stack([output.slide_logits for output in outputs]).detach().numpy()
+    expected = (sum(output.token_logits for output in outputs) / 3 + outputs[2].pooled_log_p) / 2
+    np.testing.assert_allclose(card.slide_logits(level_logits), expected.detach(), atol=1e-6)
 
 
 def test_coarse_outputs_do_not_wait_for_fine_levels():

@@ -72,8 +72,12 @@ def test_the_four_patch_sets_look_different_and_reach_the_table(tmp_path):
         for row in read_csv(tmp_path / "patches.csv")[3:]:
             name, colour = sets.legend[sets.grid[int(row["y"]) // 32, int(row["x"]) // 32] - 1]
             seen[row["prediction_set"], name.partition(":")[0]] = colour
-    names = {("normal", "no lesion"), ("normal;tumour", "either"), ("tumour", "lesion")}
-    assert set(seen) == names | {("", "neither")}
+    assert set(seen) == {
+        ("normal", "ruled out"),
+        ("normal;tumour", "not flagged, not ruled out"),
+        ("tumour", "flagged"),
+        ("", "flagged, yet ruled out"),
+    }
     assert len(set(seen.values())) == 4
     assert summarise(result).ruled_out.startswith("7 of 7 finest patches are ruled out. On truly")
 

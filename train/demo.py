@@ -1,6 +1,7 @@
 """The demo: generate a cohort, really train and calibrate on it, then analyse an unseen slide."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from napari_ufcmil.errors import UfcmilError
@@ -13,13 +14,13 @@ from napari_ufcmil.settings import Tiling
 from napari_ufcmil.slide.formats import open_slide
 from napari_ufcmil.summary import summarise
 
-from .recipe import Inputs, Recipe
+from .recipe import Inputs, Masks, Recipe
 
 _log = logging.getLogger("ufcmil")
 
-# 24 patients a class leave 9 for calibration, the fewest that support α = 0.1.
-SLIDES = 48
-RECIPE = Recipe(shares=(9, 3, 9, 3), epochs=15, learning_rate=3e-4)
+# 25 patients a class leave 10 for calibration: enough for α = 0.1 and the unfamiliar-slide warning.
+SLIDES = 50
+RECIPE = Recipe(shares=(9, 3, 10, 3), epochs=15, learning_rate=3e-4)
 TILING = Tiling(patch_px=64)
 ENCODER = "resnet18"
 UNSEEN_SEED, UNSEEN_LESIONS = 1000, 2
@@ -35,6 +36,7 @@ class Demo:
         self.result = folder / "generated-unseen"
         self.picture = folder / "demo.png"
         self._labels = folder / "generated-labels.csv"
+        self._masks = folder / "generated-masks"
 
     @property
     def ready(self) -> bool:
@@ -59,7 +61,7 @@ class Demo:
         inputs = Inputs(
             self._labels, slides, TILING, ENCODER, mixed_precision=False, generated_tissue=True
         )
-        run.all_steps(inputs, RECIPE, alpha=None)
+        run.all_steps(replace(inputs, masks=Masks(self._masks)), RECIPE, alpha=None)
         generate_slide(UNSEEN_SEED, UNSEEN_LESIONS).save(self.slide)
         with open_slide(self.slide) as slide:
             result = Analyser(self.model, device=device).analyse(slide, progress)
@@ -83,8 +85,11 @@ class Demo:
         for index in range(SLIDES):
             progress("Generating slides", index, SLIDES)
             name, lesions = f"generated-{index:02}", (0, 1, 0, 2)[index % 4]
-            if not (path := folder / f"{name}.ome.tiff").exists():
-                generate_slide(index, lesions).save(path)
+            path, mask = folder / f"{name}.ome.tiff", self._masks / f"{name}.png"
+            if not (path.exists() and mask.exists()):
+                generated = generate_slide(index, lesions)
+                generated.save(path)
+                generated.save_mask(mask)
             rows.append((name, name, "lesion" if lesions else "normal"))
         write_csv(self._labels, ("slide_id", "patient_id", "label"), rows)
         return folder

@@ -116,8 +116,9 @@ class _Fit:
             self._epoch(self._recipe.epochs + epoch, epsilon)
 
     def validation_logits(self) -> tuple[np.ndarray, np.ndarray]:
-        logits = [self.bundle.score(self._bags[m]).level_logits.mean(0) for m in self._validation]
-        return np.array(logits, np.float64), np.array([m.label for m in self._validation])
+        by_level = [self.bundle.score(self._bags[m]).level_logits for m in self._validation]
+        labels = np.array([member.label for member in self._validation])
+        return self.bundle.card.slide_logits(np.array(by_level)), labels
 
     def _epoch(self, epoch: int, epsilon: np.ndarray | None) -> None:
         self.bundle.network.train().local_heads.eval()
@@ -154,6 +155,7 @@ class _Fit:
             pooling=self._recipe.pooling,
             activation="relu",
             smoothing=self._recipe.neighbour_smoothing,
+            local_vote="finest",
         )
         network = UfcMil(settings)
         network.feature_mean.copy_(torch.from_numpy(mean))

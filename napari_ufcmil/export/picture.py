@@ -28,7 +28,7 @@ def write_picture(path: Path, slide: Slide, result: Result) -> None:
     thumbnail = slide.read_downsampled(0, 0, downsample, size)
     maps = patch_maps(result)
     rows = math.ceil(len(maps) / _COLUMNS)
-    figure = Figure((14, 1.2 + 4.4 * rows), layout="constrained")
+    figure = Figure((14, 1.8 + 4.2 * rows), layout="constrained")
     for position, patch_map in enumerate(maps, 1):
         axes = figure.add_subplot(rows, _COLUMNS, position)
         axes.imshow(thumbnail, extent=(0, size[0] * downsample, size[1] * downsample, 0))
@@ -55,6 +55,4 @@ def _draw_map(axes: Axes, patch_map: PatchMap) -> None:
         bar.set_ticks([0, 1], labels=[legend.low, legend.high])
     else:
         handles = [Patch(color=colour, label=name.replace("$", r"\$")) for name, colour in legend]
-        axes.legend(
-            handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False
-        )
+        axes.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), frameon=False)

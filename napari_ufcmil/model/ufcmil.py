@@ -25,12 +25,13 @@ class LevelOutput(NamedTuple):
     shared_logits: Tensor  # [N, C], the shared head on every patch
     patch_logits: Tensor  # [N, C], for maps and the mask: the local head's, if there is one
     pooled_log_p: Tensor | None  # [C], the local head's view of the slide
+    local_votes: int = 1
 
     @property
     def slide_logits(self) -> Tensor:
         if self.pooled_log_p is None:
             return self.token_logits
-        return (self.token_logits + self.pooled_log_p) / 2
+        return (self.token_logits + self.local_votes * self.pooled_log_p) / (1 + self.local_votes)
 
 
 class _Coarser(NamedTuple):
@@ -78,7 +79,7 @@ class UfcMil(nn.Module):
             LocalHead(*sizes, settings.pooling, settings.activation)
             for _ in (levels if settings.local_head else ())
         )
-        self.smoothing = settings.smoothing
+        self.smoothing, self.local_votes = settings.smoothing, settings.local_votes
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         """No level reads a finer one, so the coarsest levels alone give their final outputs."""
@@ -91,7 +92,9 @@ class UfcMil(nn.Module):
             patch_logits, pooled = (
                 self.local_scores(n, features, level) if self.local_heads else (logits[1:], None)
             )
-            outputs.append(LevelOutput(logits[0], logits[1:], patch_logits, pooled))
+            outputs.append(
+                LevelOutput(logits[0], logits[1:], patch_logits, pooled, self.local_votes[n])
+            )
             mask = uncertainty_mask(patch_entropy(patch_logits), self.training)
             coarser = _Coarser(tokens[1:], mask)
         return outputs
