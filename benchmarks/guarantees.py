@@ -2,7 +2,8 @@
 
 Half of the patients train a model. The other half are split at random, again and again, three
 quarters for calibration and the rest for testing. Then the halves change places. The error shown
-is the standard error over those splits.
+is the standard error over those splits. A rule that abstains makes no error, so each has a row that
+says how often it does. Mosaics need the masks to be built, and so are always trained with them.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from cohorts import fit, folds, kidney, ocelot
 from mosaics import mosaics
 
 from napari_ufcmil.card import ModelCard
-from napari_ufcmil.uncertainty.rules import SlideRule
+from napari_ufcmil.uncertainty.rules import PatchRule, SlideRule
 from ufcmil_train.calibration import Scored, by_patient, calibrate_on, score_slides
 from ufcmil_train.metrics import auc
 from ufcmil_train.observed import observe_patches, observe_slides, observe_transfer
@@ -26,10 +27,10 @@ from ufcmil_train.recipe import Recipe
 # Tiles along a side: 16,384 finest patches, and for training 1,024, which is quicker.
 MOSAIC_SIDE, TRAINING_SIDE = 32, 8
 PATCH_PROMISES = {
-    "negative_slides_flagged",
-    "negative_area_flagged",
-    "positive_slides_without_highlight",
-    "lesion_left_outside",
+    PatchRule.FLAGGED: "negative_slides_flagged",
+    PatchRule.FLAGGED_AREA: "negative_area_flagged",
+    PatchRule.LOOK_HERE: "positive_slides_without_highlight",
+    PatchRule.CANNOT_RULE_OUT: "lesion_left_outside",
 }
 
 # (name, whether α bounds it, value)
@@ -47,8 +48,16 @@ def one_split(
             model = replace(card, calibration=replace(stored, alpha=alpha, rule=rule))
             yield from ((alpha, figure) for figure in slide_figures(test, model))
         if has_negative:
-            observed = observe_patches(test, card.classes, replace(stored, alpha=alpha))
-            yield from ((alpha, (k, k in PATCH_PROMISES, v)) for k, v in observed.items())
+            model = replace(card, calibration=replace(stored, alpha=alpha))
+            yield from ((alpha, figure) for figure in patch_figures(test, model))
+
+
+def patch_figures(test: list[Scored], card: ModelCard) -> Iterator[Figure]:
+    observed = observe_patches(test, card.classes, card.calibration)
+    for rule, name in PATCH_PROMISES.items():
+        yield f"{rule}: {name}", True, observed.pop(name)
+        yield f"{rule}: abstains", False, card.calibration.patch_threshold(rule) is None
+    yield from ((name, False, value) for name, value in observed.items())
 
 
 def slide_figures(test: list[Scored], card: ModelCard) -> Iterator[Figure]:
@@ -76,6 +85,7 @@ def scored_halves(options: argparse.Namespace) -> Iterator[tuple[ModelCard, list
     cohort = (
         kidney(options.data) if options.kind == "kidney" else ocelot(options.data, options.encoder)
     )
+    masks = options.masks or options.kind == "mosaics"
     halves = folds(cohort.members, 2, 0)
     for seen, unseen in (halves, halves[::-1]):
         training = pool = cohort
@@ -83,7 +93,7 @@ def scored_halves(options: argparse.Namespace) -> Iterator[tuple[ModelCard, list
             training = mosaics(cohort, seen, TRAINING_SIDE, 0)
             pool = mosaics(cohort, unseen, MOSAIC_SIDE, 1)
             seen, unseen = [*seen, *training.members], pool.members
-        bundle = fit(training, seen, Recipe(pooling=options.pooling), options.masks)
+        bundle = fit(training, seen, Recipe(pooling=options.pooling), masks)
         yield bundle.card, score_slides(bundle, pool, unseen)
 
 

@@ -131,7 +131,7 @@ def _set_map(result: Result) -> list[PatchMap]:
     )
     states = np.select([flagged & possible, possible, ~flagged], [1, 2, 3], 4)
     level = result.tree[-1]
-    description = f"Each finest patch's set, under the two promises on patches. {_UNPAINTED}"
+    description = f"Which finest patches are flagged, and which ruled out. {_UNPAINTED}"
     grid = level.to_grid(states.astype(np.uint8), 0)
     return [PatchMap("Conformal sets", description, level, grid, legend)]
 

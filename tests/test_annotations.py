@@ -26,6 +26,7 @@ from ufcmil_train.recipe import Masks
 
 CLASSES = Classes(("normal", "melanoma"), 0)
 OUTER, HOLE = shapely.box(16, 32, 96, 96), shapely.box(64, 64, 80, 96)
+CORNER = shapely.box(0, 0, 32, 32)
 # The top left corner of a grid of 32 px patches, for OUTER without HOLE.
 EXPECTED = [[0, 0, 0, 0], [0.5, 1, 1, 0], [0.5, 1, 0.5, 0]]
 
@@ -97,6 +98,12 @@ SAME_LESION = {
     "unclassified": {"a.json": geojson((None, OUTER - HOLE), (None, shapely.Point(1, 1)))},
     "derived": {"a.json": geojson((None, OUTER - HOLE), classification={"names": ["Tumor", "G3"]})},
     "inside normal": {"a.json": geojson(("Tumor", OUTER - HOLE), ("Normal", OUTER.buffer(9)))},
+    "stroma": {"a.json": geojson(("Tumor", OUTER), ("Stroma", HOLE), ("Region*", OUTER))},
+    "collection": {
+        "a.json": geojson(
+            ("Tumor", shapely.GeometryCollection([OUTER - HOLE, shapely.Point(1, 1)]))
+        )
+    },
     "camelyon": {"a.xml": asap(("_0", OUTER), ("_2", HOLE))},
     "commas": {"a.xml": asap(("Tumor", OUTER), ("Exclusion", HOLE)).replace(".", ",")},
 }
@@ -128,9 +135,27 @@ def test_outside_a_partial_annotation_nothing_is_clean(read):
 
 
 def test_the_user_names_the_lesion(read):
-    files = {"a.json": geojson(("DCIS", OUTER - HOLE), ("Tumor", HOLE), ("Fold", HOLE))}
+    files = {
+        "a.json": geojson(("DCIS", OUTER), ("Tumor", CORNER), ("Fold", HOLE), ("Ignore*", CORNER))
+    }
     grid = read(files, lesion=("dcis",), ignore=("Fold",))
-    assert (grid.lesion[:3, :4].tolist(), grid.clean[2, 2]) == (EXPECTED, 0)
+    assert (grid.lesion[:3, :4].tolist(), grid.clean[2, 2], grid.clean[0, 0]) == (EXPECTED, 0, 0)
+
+
+def test_a_pixel_value_leaves_the_outlines_names_alone(read):
+    files = {"a.json": geojson(("Tumor", OUTER - HOLE))}
+    assert read(files, lesion=("1",)).lesion.sum() == 4.5
+
+
+def test_a_palette_is_read_by_index_unless_its_zero_looks_painted(tmp_path):
+    image = Image.fromarray(pixels())
+    image.putpalette([255, 255, 255, 255, 0, 0])
+    image.save(tmp_path / "a.png")
+    np.testing.assert_array_equal(label_images.read_values(tmp_path / "a.png"), pixels())
+    image.putpalette([255, 0, 0, 255, 255, 255])
+    image.save(tmp_path / "a.png")
+    with pytest.raises(UfcmilError, match="gives the value 0 a colour"):
+        label_images.read_values(tmp_path / "a.png")
 
 
 @pytest.mark.parametrize(
@@ -142,11 +167,14 @@ def test_the_user_names_the_lesion(read):
         ({0, 1, 2, 255}, {"lesion": ("1", "2", "Tumor")}, {1, 2}, {255}),
         ({0, 128, 255}, {"lesion": ("255",)}, {255}, set()),
         ({0, 1, 2, 255}, {"lesion": ("1",), "ignore": ("none",)}, {1}, set()),
+        ({0, 1, 255}, {"lesion": ("Tumor",), "ignore": ("Fold",)}, {1}, {255}),
         ({0, 1, 2}, {"ignore": ("2",)}, {1}, {2}),
     ],
 )
 def test_label_values(tmp_path, values, words, lesion, ignored):
-    assert choose_coding(Masks(tmp_path, **words), values) == Coding(lesion, ignored)
+    assert choose_coding(Masks(tmp_path, **words), dict.fromkeys(values, 9)) == Coding(
+        lesion, ignored
+    )
 
 
 def test_a_colour_can_be_named(read):
@@ -161,7 +189,12 @@ FLAWED = {
     "no file marks any lesion": {"a.png": pixels(0)},
     "does not have the shape": {"a.png": pixels()[:, :384]},
     "too many for labels": {"a.png": slide_pixels()[..., 0]},
-    "Say which are lesion": {"a.png": pixels((255, 0, 0), (0, 9, 0))},
+    "without smoothing": {"a.png": np.asarray(Image.fromarray(pixels(255)).resize((128, 96)))},
+    "b.json: it is unclear": {
+        "a.json": geojson(("Tumor", OUTER)),
+        "b.json": geojson((None, OUTER)),
+    },
+    "unclear which are lesion": {"a.png": pixels((255, 0, 0), (0, 9, 0))},
     "one whole number": {"a.tif": pixels() / 2},
     "cannot be read as a label image": {"a.png": "text"},
     "called DCIS are lesion": {"a.json": geojson(("DCIS", OUTER), ("Tumor", HOLE))},
@@ -184,7 +217,7 @@ def test_a_flawed_annotation_is_a_clear_error(read, message):
 
 def test_qupath_counts_from_the_scanned_bounds(tmp_path):
     (tmp_path / "a.json").write_text(geojson(("Tumor", OUTER)))
-    (outline,) = read_qupath(tmp_path / "a.json", Frame((512, 384), 32, (100, 7)))
+    (outline,) = read_qupath(tmp_path / "a.json", (100, 7))
     assert outline.shape.bounds == (116, 39, 196, 103)
 
 

@@ -153,7 +153,13 @@ def test_masks_added_after_the_fit_calibrate_and_evaluate_the_maps(
     run = shutil.copytree(trained, tmp_path / "run")
     masks = write_masks(tmp_path / "masks", [f"{n:03}" for n in range(1, 32, 2)])
     inputs = [*extract_arguments(cohort, tiny_weights), "--masks", masks]
-    for step in (["extract", *inputs], ["calibrate", "--rule", "marginal"], ["evaluate"]):
+    # Calibrating again keeps the rule.
+    for step in (
+        ["extract", *inputs],
+        ["calibrate", "--rule=marginal"],
+        ["calibrate"],
+        ["evaluate"],
+    ):
         assert ufcmil_train(*step, "--out", run) == 0
     metrics = json.loads((run / "metrics.json").read_text())
     test = metrics["test"]

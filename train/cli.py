@@ -207,7 +207,7 @@ def calibrate(
         )
     else:
         with _open_run(out, device) as steps:
-            steps.calibrate(alpha, rule or SlideRule.CLASS_CONDITIONAL)
+            steps.calibrate(alpha, rule)
 
 
 @app.command()

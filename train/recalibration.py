@@ -15,14 +15,14 @@ from napari_ufcmil.files import require_writable
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.uncertainty.ranks import require_alpha
-from napari_ufcmil.uncertainty.rules import SlideRule, require_rule
+from napari_ufcmil.uncertainty.rules import SlideRule
 
 from .annotations.folder import annotate
 from .cohort import LabelledSlide, check_scales, encode_cohort, match_slides
 from .labels import in_classes, read_labels
 from .recipe import Sources
 from .steps import COHORT_NAME, MODEL_NAME
-from .thresholds import calibrated, foresee_alpha, require_precision
+from .thresholds import calibrated, choose_rule, foresee_alpha, require_precision
 
 _log = logging.getLogger("ufcmil")
 
@@ -41,8 +41,7 @@ def recalibrate(
     require_plausible(sources.mpp)
     bundle = load_bundle(model_file, device)
     card, classes = bundle.card, bundle.card.classes
-    rule = rule or (card.calibration.rule if card.calibration else SlideRule.CLASS_CONDITIONAL)
-    require_rule(rule, classes.negative)
+    rule = choose_rule(card, rule)
     require_precision(model_file, bundle, device)
     _require_own_folder(out, model_file, card)
 
@@ -62,8 +61,9 @@ def recalibrate(
     bundle = calibrated(bundle, cohort, cohort.members, alpha, rule, progress)
     bundle.save(out / MODEL_NAME)
     _log.info(
-        "The weights are unchanged, and so are the probabilities, which may be less exact for "
-        f"these slides than the guarantees are. The recalibrated model: {out / MODEL_NAME}"
+        "The probabilities are unchanged, and still calibrated for the training lab. The "
+        "unfamiliar-slide warning still measures from that lab's slides, and so will not tell them "
+        f"from these.\nThe recalibrated model: {out / MODEL_NAME}"
     )
     return cohort.left_out
 

@@ -16,6 +16,11 @@ class Masks:
     lesion: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
 
+    @property
+    def usual_ignores(self) -> bool:
+        """Whether 255 and names such as Ignore* are ignored, besides what the user named."""
+        return "none" not in map(str.casefold, self.ignore)
+
 
 @dataclass(frozen=True)
 class Sources:

@@ -39,7 +39,7 @@ from .observed import observe_transfer
 from .patch_metrics import evaluate_maps
 from .recipe import Inputs, Recipe
 from .splits import patients_per_class, read_splits, split_by_patient, write_splits
-from .thresholds import calibrated, foresee_alpha, require_precision
+from .thresholds import calibrated, choose_rule, foresee_alpha, require_precision
 
 MODEL_NAME, COHORT_NAME = "model.ufcmil", "cohort.safetensors"
 
@@ -124,10 +124,10 @@ class Run:
         self._save(bundle)
         _log.info(f"Fitted, with temperature {bundle.card.temperature:.2f}: {self.model_file}")
 
-    def calibrate(self, alpha: float | None, rule: SlideRule = SlideRule.CLASS_CONDITIONAL) -> None:
+    def calibrate(self, alpha: float | None, rule: SlideRule | None = None) -> None:
         require_alpha(alpha)
         cohort, bundle, members = self._unseen("calibration")
-        require_rule(rule, cohort.classes.negative)
+        rule = choose_rule(bundle.card, rule)
         self._save(calibrated(bundle, cohort, members, alpha, rule, self._progress))
 
     def evaluate(self) -> dict[str, Any]:

@@ -8,19 +8,26 @@ from pathlib import Path
 import torch
 
 from napari_ufcmil.bundle import Bundle
+from napari_ufcmil.card import ModelCard
 from napari_ufcmil.device import usable_precision
 from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Classes
 from napari_ufcmil.uncertainty.promises import all_promises, rule_shortfall
 from napari_ufcmil.uncertainty.ranks import default_alpha
-from napari_ufcmil.uncertainty.rules import SlideRule, rule_support
+from napari_ufcmil.uncertainty.rules import SlideRule, require_rule, rule_support
 
 from .calibration import calibrate_on, score_slides
 from .cohort import Cohort, Member
 from .splits import Labelled, patients_per_class
 
 _log = logging.getLogger("ufcmil")
+
+
+def choose_rule(card: ModelCard, given: SlideRule | None) -> SlideRule:
+    rule = given or (card.calibration.rule if card.calibration else SlideRule.CLASS_CONDITIONAL)
+    require_rule(rule, card.classes.negative)
+    return rule
 
 
 def foresee_alpha(

@@ -58,12 +58,17 @@ class Calibration:
 
     def __post_init__(self) -> None:
         require_alpha(self.alpha)
-        if self.rule != SlideRule.CLASS_CONDITIONAL and not self.one_vs_rest_scores:
+        if self.rule != SlideRule.CLASS_CONDITIONAL and not self.has_every_rule:
             raise UfcmilError(
                 f"The model was calibrated by an earlier release, without the rule {self.rule}. "
                 "Run `ufcmil-train calibrate` again, or leave out --rule."
             )
         require_rule(self.rule, self.negative)
+
+    @property
+    def has_every_rule(self) -> bool:
+        """False for format version 1, which has only class-conditional sets and flags."""
+        return bool(self.one_vs_rest_scores)
 
     @property
     def patients(self) -> tuple[int, ...]:

@@ -96,6 +96,8 @@ def patch_promise(rule: PatchRule, calibration: Calibration, classes: Classes) -
     if calibration.patch_threshold(rule) is not None:
         return _filled(_PATCH_PROMISES[rule], calibration, classes)
     (outcome, whose), alpha = _UNSUPPORTED[rule], calibration.alpha
+    if rule != PatchRule.FLAGGED and not calibration.has_every_rule:
+        return f"{outcome}: the model predates this rule. Run `ufcmil-train calibrate` again."
     patients, needed = calibration.patch_patients(rule), patients_needed(alpha)
     if patients >= needed:
         lost = 100 * calibration.missed_lesion.unavoidable

@@ -1,7 +1,7 @@
 """The `--masks` folder: each slide's file, read and checked before anything is encoded."""
 
 import logging
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from ..recipe import Masks
 from .asap import read_asap
 from .grid import Frame, LesionGrid, store_grid
 from .label_images import choose_coding, image_grid, values_in
-from .outlines import Role, outline_grid, roles_of
+from .outlines import Outline, Role, areas, outline_grid, roles_of
 from .qupath import read_qupath
 
 _log = logging.getLogger("ufcmil")
@@ -77,40 +77,42 @@ def annotate(
 
 
 class _Reader:
-    """Reads any kind of file, and remembers what it took the values and names to mean."""
+    """Reads any kind of file, after a first look at all of them to see what their labels mean."""
 
     def __init__(
         self, masks: Masks, classes: Classes, paths: Sequence[Path], progress: Progress
     ) -> None:
-        self._masks, self._classes = masks, classes
-        self._names: dict[Role, set[str]] = defaultdict(set)
-        images, values = [path for path in paths if _is_image(path)], set()
-        for index, path in enumerate(images):
-            progress("Reading label images", index, len(images))
-            values |= values_in(path)
-        self._coding = choose_coding(masks, values) if images else None
+        pixels: Counter[int] = Counter()
+        found: dict[str, Path] = {}
+        for index, path in enumerate(paths):
+            progress("Looking through annotations", index, len(paths))
+            if _is_image(path):
+                pixels += values_in(path)
+                continue
+            drawn = _read_outlines(path, (0, 0))
+            found = {outline.name: path for outline in drawn if areas(outline)} | found
+            if skipped := sum(not areas(outline) for outline in drawn):
+                _log.warning(f"{path}: {skipped} points or lines have no area, and are skipped.")
+        self._coding = choose_coding(masks, pixels) if pixels else None
+        self._roles = roles_of(found, masks, classes)
 
     @property
     def meaning(self) -> str:
         parts = [f"in label images {self._coding}"] if self._coding else []
-        parts += [
-            f"outlines called {some_of(sorted(self._names[role]))} are {role.value}"
-            for role in Role
-            if self._names[role]
-        ]
+        for role in Role:
+            if names := sorted(name for name in self._roles if self._roles[name] == role):
+                parts.append(f"outlines called {some_of(names)} are {role.value}")
         return "; ".join(parts) or "there are no outlines"
 
     def read(self, path: Path, frame: Frame) -> LesionGrid:
         if self._coding and _is_image(path):
             return image_grid(path, self._coding, frame)
-        drawn = read_asap(path) if path.suffix.lower() == ".xml" else read_qupath(path, frame)
-        outlines = [outline for outline in drawn if "Polygon" in outline.shape.geom_type]
-        if skipped := len(drawn) - len(outlines):
-            _log.warning(f"{path}: {skipped} points or lines have no area, and are skipped.")
-        roles = roles_of(path, {outline.name for outline in outlines}, self._masks, self._classes)
-        for name, role in roles.items():
-            self._names[role].add(name)
-        return outline_grid(path, outlines, roles, frame)
+        outlines = [a for drawn in _read_outlines(path, frame.bounds_origin) for a in areas(drawn)]
+        return outline_grid(path, outlines, self._roles, frame)
+
+
+def _read_outlines(path: Path, bounds_origin: tuple[int, int]) -> list[Outline]:
+    return read_asap(path) if path.suffix.lower() == ".xml" else read_qupath(path, bounds_origin)
 
 
 def _is_image(path: Path) -> bool:

@@ -1,8 +1,9 @@
 """Label images: one value for each pixel of the slide, at its full size or reduced."""
 
 import math
-from collections.abc import Iterable
-from contextlib import suppress
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from .grid import Frame, LesionGrid
 
 _MAX_PIXELS = 2**28
 _MAX_VALUES = 32
+_EXPORT_PLAINLY = "Export with one value for each class, without smoothing or lossy compression"
 _COLOUR = 1 << 24  # marks a packed RGB value, so that no colour passes for a number
 
 
@@ -52,34 +54,38 @@ def read_values(path: Path) -> np.ndarray:
     return pixels.astype({"b": np.uint8, "f": np.int32}.get(pixels.dtype.kind, pixels.dtype))
 
 
-def values_in(path: Path) -> set[int]:
-    values = np.unique(read_values(path))
+def values_in(path: Path) -> Counter[int]:
+    """How many pixels have each value."""
+    values, counts = np.unique(read_values(path), return_counts=True)
     if len(values) > _MAX_VALUES:
         raise UfcmilError(
-            f"{path}: has {len(values)} different values, too many for labels. Export it with "
-            "one value for each class, without smoothing or lossy compression."
+            f"{path}: has {len(values)} different values, too many for labels. {_EXPORT_PLAINLY}."
         )
-    return set(values.tolist())
+    return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
-def choose_coding(masks: Masks, values: set[int]) -> Coding:
+def choose_coding(masks: Masks, pixels: Mapping[int, int]) -> Coding:
     """From the values of all the images together: a clean slide's highest is not lesion."""
-    lesion, ignored = (_given(names) & values for names in (masks.lesion, masks.ignore))
-    if not masks.ignore and len(values - {0}) > 1:
-        ignored = {255} & values - lesion
-    if masks.lesion and not lesion:
+    values = set(pixels)
+    named, lesion, ignored = _given(masks.lesion), set(), _given(masks.ignore) & values
+    if named and not (lesion := named & values):
         raise UfcmilError(
             f"{masks.folder}: no label image has a value that --mask-lesion names. "
             f"Choose from {_listed(values)}."
         )
-    if not masks.lesion:
-        candidates = values - {0} - ignored
-        if len(candidates) > 1 and max(candidates) >= 255:
+    if masks.usual_ignores and len(values - {0} - ignored) > 1:
+        ignored |= {255} & values - lesion
+    if not named and (candidates := values - {0} - ignored):
+        highest = max(candidates)
+        # Lesion may have been drawn in 255, with a rim of greys from smoothing, or stray pixels.
+        too_little = pixels.get(255, 0) * (1 if len(candidates) > 3 else 0.01)
+        rim = 255 in ignored and pixels[highest] < too_little
+        if rim or (len(candidates) > 1 and highest >= 255):
             raise UfcmilError(
-                f"{masks.folder}: its label images have the values {_listed(values)}. "
-                "Say which are lesion with --mask-lesion."
+                f"{masks.folder}: its label images have the values {_listed(values)}, and it is "
+                f"unclear which are lesion. {_EXPORT_PLAINLY}, or name them with --mask-lesion."
             )
-        lesion = {max(candidates)} if candidates else set()
+        lesion = {highest}
     return Coding(frozenset(lesion), frozenset(ignored))
 
 
@@ -109,7 +115,24 @@ def image_grid(path: Path, coding: Coding, frame: Frame) -> LesionGrid:
 
 def _read_png(path: Path) -> np.ndarray:
     with Image.open(path, formats=("PNG",)) as image:
+        if image.mode == "P" and _is_painted(image):
+            raise UfcmilError(
+                f"{path}: its palette gives the value 0 a colour, so that may or may not be the "
+                "background. Export it as greyscale, with 0 for the background."
+            )
         return np.asarray(image.convert("RGBA") if image.mode == "LA" else image)
+
+
+def _is_painted(image: Image.Image) -> bool:
+    """Whether a palette looks made for a picture: a coloured 0 beside white or black."""
+    first, *others = np.reshape(image.getpalette() or (0, 0, 0), (-1, 3)).tolist()
+    used = {index for _, index in image.getcolors() or ()}
+    plain = ([0, 0, 0], [255, 255, 255])
+    return (
+        0 in used
+        and first not in plain
+        and any(n in used and c in plain for n, c in enumerate(others, 1))
+    )
 
 
 def _read_tiff(path: Path) -> np.ndarray:
@@ -127,12 +150,18 @@ def _from_colours(pixels: np.ndarray) -> np.ndarray:
     return values * (pixels[..., 3] > 0) if pixels.shape[-1] == 4 else values
 
 
-def _given(names: Iterable[str]) -> set[int]:
-    """The numbers and #rrggbb colours among the user's words. The others name outlines."""
+def is_value(word: str) -> bool:
+    """Whether a user's word is a number or a #rrggbb colour, rather than a name of outlines."""
+    return bool(re.fullmatch(r"[0-9]+|#[0-9a-fA-F]{6}", word))
+
+
+def _given(words: Iterable[str]) -> set[int]:
     values = set()
-    for name in names:
-        with suppress(ValueError):
-            values.add(_COLOUR | int(name[1:], 16) if name.startswith("#") else int(name))
+    for word in filter(is_value, words):
+        if word.startswith("#"):
+            values.add(int(_from_colours(np.array(list(bytes.fromhex(word[1:]))))))
+        else:
+            values.add(int(word))
     return values
 
 

@@ -1,7 +1,7 @@
 """Drawn outlines: which of them are lesion, and how much of each patch they cover."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -15,14 +15,15 @@ from napari_ufcmil.settings import Classes
 
 from ..recipe import Masks
 from .grid import Frame, LesionGrid
+from .label_images import is_value
 
 UNCLASSIFIED = "unclassified"
 
 _LESION = {"tumor", "tumour", "lesion", "cancer", "carcinoma", "metastasis", "metastases"}
 _LESION |= {"_0", "_1"}  # CAMELYON16
-_CUT_OUT = {"_2", "exclusion", "normal"}
+_CUT_OUT = {"_2", "exclusion", "normal", "stroma", "immune cells", "necrosis"}
 _UNKNOWN = {"ignore", "ignore*", "unknown"}
-_OTHER = {"stroma", "immune cells", "necrosis", "other", "region*", "tissue"}
+_OTHER = {"other", "region*", "tissue"}
 
 
 @dataclass(frozen=True)
@@ -37,37 +38,49 @@ class Role(Enum):
     LESION = "lesion"
     CUT_OUT = "cut out of lesion"
     UNKNOWN = "ignored"
-    OTHER = "not lesion"
+    OTHER = "skipped"
 
 
-def roles_of(path: Path, names: set[str], masks: Masks, classes: Classes) -> dict[str, Role]:
-    """What each class of outline in one file means. A name that could mean either is an error."""
+def roles_of(found: Mapping[str, Path], masks: Masks, classes: Classes) -> dict[str, Role]:
+    """What each class of outline means, given a file that has it. An unclear one is an error.
+
+    All files decide together: where others say Tumor, an outline without a class may be anything.
+    """
     own = [name.casefold() for name in classes.names]
     negative = set() if classes.negative is None else {own[classes.negative]}
+    # A number among the user's words may be meant for label images alone.
+    named = {word.casefold() for word in masks.lesion if word in found or not is_value(word)}
     meanings = (
-        (Role.LESION, {name.casefold() for name in masks.lesion}),
-        (Role.UNKNOWN, {name.casefold() for name in masks.ignore} or _UNKNOWN),
+        (Role.LESION, named),
+        (Role.UNKNOWN, {word.casefold() for word in masks.ignore}),
+        (Role.UNKNOWN, _UNKNOWN if masks.usual_ignores else set()),
         (Role.CUT_OUT, negative),
-        (Role.LESION, set() if masks.lesion else _LESION | set(own)),
+        (Role.LESION, set() if named else _LESION | set(own)),
         (Role.CUT_OUT, _CUT_OUT),
-        (Role.OTHER, _OTHER),
+        (Role.OTHER, _OTHER | _UNKNOWN),
     )
     roles = {}
-    for name in names:
+    for name in found:
         # QuPath's "Tumor: Positive" is a kind of "Tumor".
         spellings = {name.casefold(), name.casefold().partition(":")[0].strip()}
         if role := next((role for role, known in meanings if spellings & known), None):
             roles[name] = role
-        elif masks.lesion:
+        elif named:
             roles[name] = Role.OTHER
-    if UNCLASSIFIED in names and set(roles.values()) <= {Role.CUT_OUT, Role.UNKNOWN}:
+    if UNCLASSIFIED in found and Role.LESION not in roles.values():
         roles.setdefault(UNCLASSIFIED, Role.LESION)
-    if unclear := sorted(names - set(roles)):
+    if unclear := sorted(set(found) - set(roles)):
         raise UfcmilError(
-            f"{path}: it is unclear whether the outlines called {some_of(unclear)} are lesion. "
-            f"Name all that are with --mask-lesion; this file has {some_of(sorted(names))}."
+            f"{found[unclear[0]]}: it is unclear whether the outlines called {unclear[0]} are "
+            f"lesion. Name all that are with --mask-lesion, from: {some_of(sorted(found))}."
         )
     return roles
+
+
+def areas(outline: Outline) -> list[Outline]:
+    """The outline's polygons, one by one: none for a point or a line."""
+    parts = shapely.get_parts(shapely.get_parts(outline.shape))
+    return [Outline(outline.name, part) for part in parts if part.geom_type == "Polygon"]
 
 
 def outline_grid(
@@ -76,8 +89,8 @@ def outline_grid(
     def shapes(role: Role) -> list[BaseGeometry]:
         return [_mended(outline.shape) for outline in outlines if roles[outline.name] == role]
 
-    # An island of lesion drawn inside a cut-out stays.
-    cut_outs = shapely.STRtree(shapes(Role.CUT_OUT))
+    # An island of lesion drawn inside a cut-out, or an ignored area, stays.
+    cut_outs = shapely.STRtree(shapes(Role.CUT_OUT) + shapes(Role.UNKNOWN))
     parts = []
     for shape in shapes(Role.LESION):
         cuts = cut_outs.geometries[cut_outs.query(shape)]

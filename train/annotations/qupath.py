@@ -12,16 +12,17 @@ from shapely.geometry import shape
 
 from napari_ufcmil.errors import UfcmilError
 
-from .grid import Frame
 from .outlines import UNCLASSIFIED, Outline
 
 
-def read_qupath(path: Path, frame: Frame) -> list[Outline]:
+def read_qupath(path: Path, bounds_origin: tuple[int, int]) -> list[Outline]:
     """Annotations only: detections, such as cells, do not outline a lesion."""
     try:
         content = json.loads(path.read_bytes())
         features = content if isinstance(content, list) else content.get("features", [content])
-        outlines = [_outline(feature, frame) for feature in features if _is_annotation(feature)]
+        outlines = [
+            _outline(feature, bounds_origin) for feature in features if _is_annotation(feature)
+        ]
     except (ValueError, KeyError, TypeError, AttributeError, IndexError, ShapelyError) as error:
         raise UfcmilError(
             f"{path}: not GeoJSON with outlines ({type(error).__name__}: {error}). "
@@ -39,7 +40,7 @@ def _is_annotation(feature: dict[str, Any]) -> bool:
     return kind in (None, "annotation") and not old_detection
 
 
-def _outline(feature: dict[str, Any], frame: Frame) -> Outline:
+def _outline(feature: dict[str, Any], bounds_origin: tuple[int, int]) -> Outline:
     given = (feature.get("properties") or {}).get("classification") or {}
     name = (
         given if isinstance(given, str) else given.get("name") or ": ".join(given.get("names", ()))
@@ -49,4 +50,4 @@ def _outline(feature: dict[str, Any], frame: Frame) -> Outline:
     if not (np.abs(shapely.get_coordinates(drawn)) < 1e9).all():
         raise ValueError("a coordinate is not a position in pixels")
     # QuPath crops a slide to its scanned bounds, and counts from their corner.
-    return Outline(name.strip() or UNCLASSIFIED, translate(drawn, *frame.bounds_origin))
+    return Outline(name.strip() or UNCLASSIFIED, translate(drawn, *bounds_origin))
