@@ -77,10 +77,11 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    """The last four shape the local head; their defaults are those of format version 1.
+    """The last five shape the local head; their defaults are those of format version 1.
 
     `smoothing` is the τ of neighbour smoothing, or 0 for none. `local_vote` names the levels
-    whose local head takes part in the slide's score.
+    whose local head takes part in the slide's score. With `rescaled_maps`, its patch logits have a
+    scale and a shift of their own.
     """
 
     feature_dim: int
@@ -94,6 +95,7 @@ class NetworkSettings:
     activation: Literal["elu", "relu"] = "elu"
     smoothing: float = 0.0
     local_vote: Literal["all", "finest"] = "all"
+    rescaled_maps: bool = False
 
     def __post_init__(self) -> None:
         sizes = (

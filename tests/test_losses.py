@@ -9,7 +9,7 @@ from napari_ufcmil.model.heads import LocalOutput
 from napari_ufcmil.model.ufcmil import LevelOutput
 from ufcmil_train.annotations.grid import PatchShares
 from ufcmil_train.losses import local_head_loss, patch_wise_loss, soft_cross_entropy
-from ufcmil_train.pseudo_labels import pseudo_labels
+from ufcmil_train.pseudo_labels import pseudo_labels, undo_bias
 from ufcmil_train.srls import smoothing_factors
 from ufcmil_train.temperature import fit_temperature, tempered_log_loss
 
@@ -68,6 +68,16 @@ def test_pseudo_labels_by_hand():
     assert (np.flatnonzero(first.clean).tolist(), first.lesion.any()) == ([0, 1], False)
     assert (second.clean.tolist(), second.lesion.tolist()) == ([1, 0, 0, 0], [0, 0, 1, 1])
     assert not pseudo_labels([np.array([-2.0, -1])])[0].lesion.any()
+
+
+def test_slide_labels_alone_recover_the_scale_and_half_the_shift_of_biased_scores():
+    random = np.random.default_rng(0)
+    lesion = (np.arange(1000) >= 300)[:, None] & (random.random((1000, 30)) < 0.5)
+    share = lesion.mean()
+    # For N(±1, 1) the true log-odds are 2 x plus the prior's.
+    true = 2 * random.normal(2.0 * lesion - 1) + log(share / (1 - share))
+    biased = (true - 3) / 0.4
+    assert undo_bias(biased[:300], biased[300:]) == pytest.approx((0.4, 1.5), rel=0.15)
 
 
 def test_srls_by_hand():

@@ -156,6 +156,7 @@ class _Fit:
             activation="relu",
             smoothing=self._recipe.neighbour_smoothing,
             local_vote="finest",
+            rescaled_maps=self._recipe.local_head,
         )
         network = UfcMil(settings)
         network.feature_mean.copy_(torch.from_numpy(mean))

@@ -15,7 +15,7 @@ from .bags import Bags
 from .cohort import Member
 from .descent import Descent
 from .losses import local_head_loss
-from .pseudo_labels import pseudo_labels
+from .pseudo_labels import pseudo_labels, undo_bias
 from .recipe import Recipe
 
 _RATE_FACTOR = 3
@@ -43,6 +43,9 @@ def fit_local_heads(
         for step, index in enumerate(random.permutation(len(train)), epoch * len(train)):
             progress("Training the maps", step, steps)
             descent.take(step, lessons.loss(train[index]), train[index].slide_id)
+    heads.eval()
+    if recipe.pseudo_labels:
+        lessons.rescale_maps()
 
 
 class _Lessons:
@@ -53,6 +56,7 @@ class _Lessons:
     ) -> None:
         self._bundle, self._bags, self._precision = bundle, bags, precision
         self._negative = bundle.card.classes.negative
+        self._clean = [member for member in train if member.label == self._negative]
         positive = [member for member in train if member.label != self._negative]
         self._labels = {member: known for member in positive if (known := self._annotated(member))}
         self._unannotated = [member for member in positive if member not in self._labels]
@@ -76,6 +80,18 @@ class _Lessons:
             by_slide = zip(*map(pseudo_labels, by_level), strict=True)
             self._labels.update(zip(members, by_slide, strict=True))
 
+    def rescale_maps(self) -> None:
+        network = self._bundle.network
+        if network.map_scale is None or not (self._clean and self._unannotated):
+            return
+        negative, positive = (
+            zip(*map(self._lesion_log_odds, members), strict=True)
+            for members in (self._clean, self._unannotated)
+        )
+        for n, level in enumerate(zip(negative, positive, strict=True)):
+            scale, shift = undo_bias(*level)
+            network.map_scale[n], network.map_shift[n, self._negative] = scale, -shift
+
     def _annotated(self, member: Member) -> tuple[PatchShares, ...] | None:
         grid = self._bags.cohort.lesion_grid(member)
         return grid.by_level(self._bags[member].tree) if grid else None
@@ -86,5 +102,6 @@ class _Lessons:
         with torch.inference_mode(), computing_at(self._precision, device):
             for n, level in enumerate(network_input(self._bags[member], device)):
                 logits, _ = network.local_scores(n, network.standardised(n, level), level)
-                odds.append((logits[:, member.label] - logits[:, self._negative]).cpu().numpy())
+                lesion = logits[:, np.arange(logits.shape[1]) != self._negative].logsumexp(1)
+                odds.append((lesion - logits[:, self._negative]).cpu().numpy())
         return odds

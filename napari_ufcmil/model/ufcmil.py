@@ -66,12 +66,17 @@ class LevelBlock(nn.Module):
 class UfcMil(nn.Module):
     feature_mean: Tensor
     feature_std: Tensor
+    map_scale: Tensor | None
+    map_shift: Tensor
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         levels = range(settings.levels)
         self.register_buffer("feature_mean", torch.zeros(settings.levels, settings.feature_dim))
         self.register_buffer("feature_std", torch.ones(settings.levels, settings.feature_dim))
+        rescaled, shape = settings.rescaled_maps, (settings.levels, settings.classes)
+        self.register_buffer("map_scale", torch.ones(settings.levels) if rescaled else None)
+        self.register_buffer("map_shift", torch.zeros(shape) if rescaled else None)
         self.blocks = nn.ModuleList(LevelBlock(settings, level == 0) for level in levels)
         self.head = shared_head(settings.width, settings.classes)
         sizes = (settings.feature_dim, settings.width, settings.classes)
@@ -107,4 +112,6 @@ class UfcMil(nn.Module):
         logits, pooled = self.local_heads[n](features)
         if self.smoothing:
             logits = smooth(logits, features, level.neighbours, self.smoothing)
+        if self.map_scale is not None:
+            logits = self.map_scale[n] * logits + self.map_shift[n]
         return logits, pooled
