@@ -1,4 +1,4 @@
-"""Stored files. Those in formats/ were written by format version 1 and must open for good."""
+"""Stored files. Those in formats/ were written by earlier releases and must open for good."""
 
 import json
 from dataclasses import replace
@@ -16,9 +16,12 @@ from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.features.store import BAG_FORMAT, FeatureStore, read_bag
 from napari_ufcmil.files import atomic_path
 from napari_ufcmil.result import load_result
+from napari_ufcmil.uncertainty.promises import all_promises
+from napari_ufcmil.uncertainty.rules import PatchRule, SlideRule
 from ufcmil_train.cohort import COHORT_FORMAT
 
 V1 = Path(__file__).parent / "formats" / "v1"
+V2 = V1.with_name("v2")
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -44,6 +47,38 @@ def test_a_version_1_cohort_still_finds_its_features():
     key, _ = BAG_FORMAT.read(V1 / "bag.safetensors")
     assert (cohort.members[0].fingerprint, cohort.pipeline) == (key.fingerprint, key.pipeline)
     assert FeatureStore(Path("store")).path(key).as_posix() == EXPECTED["store_path"]
+
+
+def test_a_version_1_model_says_which_rules_it_predates():
+    result = load_result(V1)
+    assert (result.unfamiliar, result.marks(PatchRule.CANNOT_RULE_OUT).all()) == (None, True)
+    _, flagged, *newer, familiarity = all_promises(result.calibration, result.card.classes)
+    assert "show any flag" in flagged
+    assert ["predates this rule" in promise for promise in newer] == [True] * 3
+    assert "not checked" in familiarity
+
+
+def test_a_version_2_model_and_result_give_what_they_gave():
+    expected, result = json.loads((V2 / "expected.json").read_text()), load_result(V2)
+    bundle, bag = load_bundle(V2 / "model.ufcmil", CPU), read_bag(V1 / "bag.safetensors")
+    scores = bundle.score(bag)
+    np.testing.assert_allclose(scores.level_logits, result.level_logits, atol=1e-4)
+    np.testing.assert_allclose(scores.patch_logits[-1], result.patch_logits[-1], atol=1e-4)
+    assert bundle.distance(bag) == pytest.approx(result.distance)
+    assert result.probabilities == pytest.approx(expected["p"])
+    assert (result.calibration.rule, result.unfamiliar) == ("marginal", expected["unfamiliar"])
+    for rule in SlideRule:
+        ruled = replace(result, card=bundle.card.at_alpha(None, rule))
+        assert ruled.prediction_set.tolist() == expected["sets"][rule]
+    for rule in PatchRule:
+        assert np.flatnonzero(result.marks(rule)).tolist() == expected["marks"][rule]
+
+
+def test_a_version_2_cohort_still_finds_its_annotations():
+    cohort, _ = COHORT_FORMAT.read(V2 / "cohort.safetensors")
+    (member,) = cohort.members
+    grid = replace(cohort, store=str(V2)).lesion_grid(member)
+    assert (grid.lesion.sum(), grid.clean.sum(), member.exhaustive) == (4.5, 25.5, False)
 
 
 def test_a_newer_version_is_refused_and_not_overwritten(tmp_path):
