@@ -85,6 +85,14 @@ def read(tmp_path):
     return run
 
 
+@pytest.fixture
+def said(caplog, monkeypatch):
+    # The commands keep their messages from the root logger.
+    monkeypatch.setattr(logging.getLogger("ufcmil"), "handlers", [caplog.handler])
+    caplog.set_level(logging.INFO, "ufcmil")
+    return caplog
+
+
 SAME_LESION = {
     "ones": {"a.png": pixels()},
     "white": {"a_mask.PNG": pixels(255)},
@@ -116,17 +124,13 @@ def test_every_format_gives_the_same_lesion(read, files):
     np.testing.assert_allclose(grid.lesion + grid.clean, np.ones((12, 16)))
 
 
-def test_what_is_ignored_is_neither_lesion_nor_clean_and_the_choice_is_said(read, caplog):
+def test_what_is_ignored_is_neither_lesion_nor_clean_and_the_choice_is_said(read, said):
     values = pixels(2, 1)
     values[:16, :32] = 255
-    logger = logging.getLogger("ufcmil")
-    logger.addHandler(caplog.handler)
-    with caplog.at_level(logging.INFO, "ufcmil"):
-        grid = read({"a.png": values, "stray.png": values})
-    logger.removeHandler(caplog.handler)
+    grid = read({"a.png": values, "stray.png": values})
     assert (grid.lesion[0, 0], grid.clean[0, 0]) == (0, 0.5)
-    assert "2 is lesion, 255 is ignored" in caplog.text
-    assert "stray.png" in caplog.text
+    assert "2 is lesion, 255 is ignored" in said.text
+    assert "stray.png" in said.text
 
 
 def test_outside_a_partial_annotation_nothing_is_clean(read):
@@ -140,6 +144,12 @@ def test_the_user_names_the_lesion(read):
     }
     grid = read(files, lesion=("dcis",), ignore=("Fold",))
     assert (grid.lesion[:3, :4].tolist(), grid.clean[2, 2], grid.clean[0, 0]) == (EXPECTED, 0, 0)
+
+
+def test_spacing_in_a_name_does_not_matter_and_a_misspelling_is_said(read, said):
+    files = {"a.json": geojson(("In\N{NO-BREAK SPACE}situ", OUTER - HOLE), ("Invasive", CORNER))}
+    assert read(files, lesion=("in situ", "Invasiv")).lesion.sum() == 4.5
+    assert "no outline is called invasiv." in said.text
 
 
 def test_a_pixel_value_leaves_the_outlines_names_alone(read):

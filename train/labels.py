@@ -80,17 +80,18 @@ def classes_of(path: Path, rows: list[LabelRow], negative: str | None) -> Classe
 
 def in_classes(path: Path, rows: list[LabelRow], classes: Classes) -> list[LabelRow]:
     """The rows, with their labels spelled as an existing model spells its classes."""
-    names = {_plain(name): name for name in classes.names}
+    names = {plain(name): name for name in classes.names}
     for row in rows:
-        if _plain(row.label) not in names:
+        if plain(row.label) not in names:
             raise UfcmilError(
                 f"{path}, row {row.number}: the model has no class “{row.label}”. "
                 f"Use its own names: {some_of(classes.names)}."
             )
-    return [replace(row, label=names[_plain(row.label)]) for row in rows]
+    return [replace(row, label=names[plain(row.label)]) for row in rows]
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
+    """The same for names that differ only in case or spacing."""
     return " ".join(text.casefold().split())
 
 
@@ -177,4 +178,4 @@ def _usual_spellings(values: list[str]) -> dict[str, str]:
     counts = Counter(values)
     usual: dict[str, str] = {}
     ranked = sorted(counts, key=lambda value: (-counts[value], value))
-    return {value: usual.setdefault(_plain(value), value) for value in ranked}
+    return {value: usual.setdefault(plain(value), value) for value in ranked}

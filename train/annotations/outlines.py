@@ -1,5 +1,6 @@
 """Drawn outlines: which of them are lesion, and how much of each patch they cover."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from shapely.geometry.base import BaseGeometry
 from napari_ufcmil.errors import UfcmilError, some_of
 from napari_ufcmil.settings import Classes
 
+from ..labels import plain
 from ..recipe import Masks
 from .grid import Frame, LesionGrid
 from .label_images import is_value
@@ -46,24 +48,27 @@ def roles_of(found: Mapping[str, Path], masks: Masks, classes: Classes) -> dict[
 
     All files decide together: where others say Tumor, an outline without a class may be anything.
     """
-    own = [name.casefold() for name in classes.names]
+    own = [plain(name) for name in classes.names]
     negative = set() if classes.negative is None else {own[classes.negative]}
     # A number among the user's words may be meant for label images alone.
-    named = {word.casefold() for word in masks.lesion if word in found or not is_value(word)}
+    named = {plain(word) for word in masks.lesion if word in found or not is_value(word)}
     meanings = (
         (Role.LESION, named),
-        (Role.UNKNOWN, {word.casefold() for word in masks.ignore}),
+        (Role.UNKNOWN, {plain(word) for word in masks.ignore}),
         (Role.UNKNOWN, _UNKNOWN if masks.usual_ignores else set()),
         (Role.CUT_OUT, negative),
         (Role.LESION, set() if named else _LESION | set(own)),
         (Role.CUT_OUT, _CUT_OUT),
         (Role.OTHER, _OTHER | _UNKNOWN),
     )
+    if found and (absent := named.difference(*map(_spellings, found))):
+        logging.getLogger("ufcmil").warning(
+            f"{masks.folder}: no outline is called {some_of(sorted(absent))}. "
+            f"Check --mask-lesion against {some_of(sorted(found))}."
+        )
     roles = {}
     for name in found:
-        # QuPath's "Tumor: Positive" is a kind of "Tumor".
-        spellings = {name.casefold(), name.casefold().partition(":")[0].strip()}
-        if role := next((role for role, known in meanings if spellings & known), None):
+        if role := next((role for role, known in meanings if _spellings(name) & known), None):
             roles[name] = role
         elif named:
             roles[name] = Role.OTHER
@@ -103,6 +108,11 @@ def outline_grid(
         )
     clean = image - lesion - shapely.union_all(shapes(Role.UNKNOWN))
     return LesionGrid(_coverage(lesion & image, frame), _coverage(clean, frame))
+
+
+def _spellings(name: str) -> set[str]:
+    # QuPath's "Tumor: Positive" is a kind of "Tumor".
+    return {plain(name), plain(name.partition(":")[0])}
 
 
 def _mended(shape: BaseGeometry) -> BaseGeometry:
