@@ -3,13 +3,14 @@ from math import log
 import numpy as np
 import pytest
 import torch
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from napari_ufcmil.model.heads import LocalOutput
 from napari_ufcmil.model.ufcmil import LevelOutput
 from ufcmil_train.annotations.grid import PatchShares
 from ufcmil_train.losses import local_head_loss, patch_wise_loss, soft_cross_entropy
-from ufcmil_train.pseudo_labels import pseudo_labels, undo_bias
+from ufcmil_train.pseudo_labels import pseudo_labels
+from ufcmil_train.rescaling import follow, undo_bias
 from ufcmil_train.srls import smoothing_factors
 from ufcmil_train.temperature import fit_temperature, tempered_log_loss
 
@@ -78,6 +79,11 @@ def test_slide_labels_alone_recover_the_scale_and_half_the_shift_of_biased_score
     true = 2 * random.normal(2.0 * lesion - 1) + log(share / (1 - share))
     biased = (true - 3) / 0.4
     assert undo_bias(biased[:300], biased[300:]) == pytest.approx((0.4, 1.5), rel=0.15)
+
+
+def test_a_coarse_level_is_rescaled_to_the_probabilities_below_it():
+    scores = np.random.default_rng(0).normal(0, 5, (6, 3000))
+    assert follow(scores, expit(0.3 * scores + 1)) == pytest.approx((0.3, 1), abs=1e-3)
 
 
 def test_srls_by_hand():

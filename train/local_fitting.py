@@ -4,19 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy.special import expit
 
 from napari_ufcmil.bundle import Bundle, network_input
 from napari_ufcmil.device import computing_at
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Precision
+from napari_ufcmil.slide.tree import tissue_parents
 
 from .annotations.grid import PatchShares
 from .bags import Bags
 from .cohort import Member
 from .descent import Descent
 from .losses import local_head_loss
-from .pseudo_labels import pseudo_labels, undo_bias
+from .pseudo_labels import pseudo_labels
 from .recipe import Recipe
+from .rescaling import follow, undo_bias
 
 _RATE_FACTOR = 3
 _PATCH_WEIGHT = 5
@@ -84,12 +87,19 @@ class _Lessons:
         network = self._bundle.network
         if network.map_scale is None or not (self._clean and self._unannotated):
             return
-        negative, positive = (
-            zip(*map(self._lesion_log_odds, members), strict=True)
-            for members in (self._clean, self._unannotated)
-        )
-        for n, level in enumerate(zip(negative, positive, strict=True)):
-            scale, shift = undo_bias(*level)
+        members, clean = (*self._clean, *self._unannotated), len(self._clean)
+        *coarser, finest = zip(*map(self._lesion_log_odds, members), strict=True)
+        scale, shift = undo_bias(finest[:clean], finest[clean:])
+        fits, below = [(scale, shift)], [expit(scale * odds + shift) for odds in finest]
+        trees = [self._bags[member].tree for member in members]
+        for n in reversed(range(len(coarser))):
+            parents = (tissue_parents(tree, n + 1) for tree in trees)
+            below = [
+                np.bincount(parent, lesion) / np.bincount(parent)
+                for parent, lesion in zip(parents, below, strict=True)
+            ]
+            fits.insert(0, follow(coarser[n], below))
+        for n, (scale, shift) in enumerate(fits):
             network.map_scale[n], network.map_shift[n, self._negative] = scale, -shift
 
     def _annotated(self, member: Member) -> tuple[PatchShares, ...] | None:
