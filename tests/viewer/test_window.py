@@ -97,7 +97,7 @@ def test_the_viewer_and_the_command_agree(qtbot, viewer, panel, slide_file, mode
     assert f"{float(row['p_tumour']):.0%}" in panel.card.confidence.text()
     assert hashlib.sha256(model_file.read_bytes()).hexdigest()[:8] in panel.card.model.text()
     assert "at most 20 in 100" in panel.card.promise.text()
-    *entropies, probability, flags, transfer = viewer.layers[1:]
+    *entropies, probability, sets, look_here, area, transfer = viewer.layers[1:]
     for layer in viewer.layers:
         layer.visible = True  # napari reads no value from a hidden layer
     patches = read_csv(tmp_path / "new" / "patches.csv")
@@ -109,7 +109,11 @@ def test_the_viewer_and_the_command_agree(qtbot, viewer, panel, slide_file, mode
         if patch["level"] == "2":
             lesion = probability.get_value(centre_um, world=True)
             assert lesion == pytest.approx(float(patch["p_tumour"]), abs=1e-6)
-            assert str(flags.get_value(centre_um, world=True) == 1) == patch["flagged"]
+            state = sets.get_value(centre_um, world=True)
+            assert str(state in (1, 4)) == patch["flagged"]
+            assert str(state in (1, 2)) == patch["cannot_rule_out"]
+            for layer, column in ((look_here, "look_here"), (area, "flagged_area")):
+                assert str(layer.get_value(centre_um, world=True) == 1) == patch[column]
     assert "no patch-level guarantee" in transfer.name
 
 
@@ -262,7 +266,7 @@ def test_an_unknown_scale_is_asked_for(qtbot, viewer, panel, tmp_path):
     qtbot.keyClicks(panel.form.scale, "0,5")
     run(qtbot, panel)
     assert not panel.error.isVisible()
-    assert [str(layer.units[0]) for layer in viewer.layers] == ["micrometer"] * 7
+    assert [str(layer.units[0]) for layer in viewer.layers] == ["micrometer"] * 9
 
 
 def test_errors_are_shown_in_the_panel_as_plain_text(qtbot, panel, model_file, tmp_path):
