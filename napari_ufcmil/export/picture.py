@@ -19,6 +19,8 @@ from ..summary import summarise
 
 _THUMBNAIL_PX = 800
 _COLUMNS = 3
+# Inches
+_MAP_WIDTH, _KEY_LINE, _TEXT_LINE = 4.6, 0.22, 0.2
 
 
 def write_picture(path: Path, slide: Slide, result: Result) -> None:
@@ -26,19 +28,27 @@ def write_picture(path: Path, slide: Slide, result: Result) -> None:
     downsample = max(1, max(slide.size) / _THUMBNAIL_PX)
     size = (math.ceil(width / downsample), math.ceil(height / downsample))
     thumbnail = slide.read_downsampled(0, 0, downsample, size)
-    maps = patch_maps(result)
-    rows = math.ceil(len(maps) / _COLUMNS)
-    figure = Figure((14, 1.8 + 4.2 * rows), layout="constrained")
-    for position, patch_map in enumerate(maps, 1):
-        axes = figure.add_subplot(rows, _COLUMNS, position)
-        axes.imshow(thumbnail, extent=(0, size[0] * downsample, size[1] * downsample, 0))
-        _draw_map(axes, patch_map)
-        axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
     summary = summarise(result)
     verdict = f"Verdict: {summary.verdict}. {summary.confidence}"
     lines = (verdict, summary.promise, summary.flags, summary.ruled_out, summary.familiarity)
     text = "\n".join(textwrap.fill(line, 170) for line in (*result.warnings, *lines))
-    figure.suptitle(text, x=0.01, ha="left", fontsize=11, parse_math=False)
+    maps = patch_maps(result)
+    key_lines = max(3 if isinstance(m.legend, Ramp) else len(m.legend) + 1 for m in maps)
+    row = [0.3 + _MAP_WIDTH * min(height / width, 1.5), _KEY_LINE * key_lines]
+    heights = [_TEXT_LINE * (text.count("\n") + 2), *row * math.ceil(len(maps) / _COLUMNS)]
+    figure = Figure((_MAP_WIDTH * _COLUMNS + 0.2, sum(heights)))
+    # Rows of fixed height: automatic layout lets keys run into the maps below them.
+    grid = figure.add_gridspec(
+        len(heights), _COLUMNS, height_ratios=heights, left=0.01, right=0.99, top=1, bottom=0
+    )
+    grid.update(hspace=0, wspace=0.03)
+    figure.text(0.01, 0.995, text, va="top", fontsize=11, parse_math=False)
+    for position, patch_map in enumerate(maps):
+        line, column = divmod(position, _COLUMNS)
+        axes = figure.add_subplot(grid[1 + 2 * line, column], anchor="S")
+        axes.imshow(thumbnail, extent=(0, size[0] * downsample, size[1] * downsample, 0))
+        _draw_map(axes, patch_map)
+        axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
     with atomic_path(path) as partial:
         figure.savefig(partial, format="png", dpi=100)
 
