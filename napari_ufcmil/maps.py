@@ -8,7 +8,7 @@ from matplotlib import colormaps
 
 from .result import Result
 from .slide.tree import PatchLevel
-from .summary import describe_marks
+from .summary import PICKED, describe_marks
 from .uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
 from .uncertainty.rules import PatchRule
 
@@ -138,11 +138,11 @@ def _set_map(result: Result) -> list[PatchMap]:
 
 def _mark_maps(result: Result) -> Iterator[PatchMap]:
     calibration, level = result.calibration, result.tree[-1]
-    for rule, name, picked, colour in (
-        (PatchRule.LOOK_HERE, "Look here", "highlighted", _SKY),
-        (PatchRule.FLAGGED_AREA, "Flagged area", "marked", _ORANGE),
+    for rule, name, colour in (
+        (PatchRule.LOOK_HERE, "Look here", _SKY),
+        (PatchRule.FLAGGED_AREA, "Flagged area", _ORANGE),
     ):
-        marks = result.marks(rule)
+        marks, picked = result.marks(rule), PICKED[rule]
         if calibration and marks is not None and calibration.patch_threshold(rule) is not None:
             legend = ((picked, (*colour, 0.7)), (f"not {picked}, which rules nothing out", _FAINT))
             grid = level.to_grid(np.where(marks, 1, 2).astype(np.uint8), 0)

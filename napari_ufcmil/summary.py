@@ -12,7 +12,7 @@ from .uncertainty.promises import (
 from .uncertainty.rules import PatchRule
 
 NEEDS_REVIEW = "needs review"
-_PICKED = {
+PICKED = {
     PatchRule.FLAGGED: "flagged",
     PatchRule.CANNOT_RULE_OUT: "ruled out",
     PatchRule.FLAGGED_AREA: "marked",
@@ -64,7 +64,7 @@ def describe_marks(result: Result, rule: PatchRule) -> str:
         return promise
     picked = (~marks if rule == PatchRule.CANNOT_RULE_OUT else marks).sum()
     count = f"{picked} of {len(marks)} finest patches are" if picked else "No patch is"
-    return f"{count} {_PICKED[rule]}. {promise}"
+    return f"{count} {PICKED[rule]}. {promise}"
 
 
 def verdict_name(result: Result) -> str:

@@ -1,12 +1,13 @@
 """How unlike the training slides a slide is, and whether that deserves a warning."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..settings import EncoderSpec
-from .ranks import patients_needed
+from .ranks import conformal_threshold
 
 WARNING_LEVEL = 0.05
 _SHRINKAGE = 0.01
@@ -52,8 +53,5 @@ def fit_reference(slides: Iterable[np.ndarray], channels: int) -> Reference:
 
 def is_unfamiliar(distance: float, calibration_distances: Sequence[float]) -> bool | None:
     """Whether p = (1 + #{dᵢ ≥ d}) / (n + 1) is at most 0.05; None if it never can be."""
-    patients = len(calibration_distances)
-    if patients < patients_needed(WARNING_LEVEL):
-        return None
-    as_far = sum(other >= distance for other in calibration_distances)
-    return (1 + as_far) / (patients + 1) <= WARNING_LEVEL
+    threshold = conformal_threshold(calibration_distances, WARNING_LEVEL)
+    return bool(distance > threshold) if math.isfinite(threshold) else None

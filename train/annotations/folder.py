@@ -90,8 +90,9 @@ class _Reader:
                 pixels += values_in(path)
                 continue
             drawn = _read_outlines(path, (0, 0))
-            found = {outline.name: path for outline in drawn if areas(outline)} | found
-            if skipped := sum(not areas(outline) for outline in drawn):
+            with_area = [outline for outline in drawn if areas(outline)]
+            found = {outline.name: path for outline in with_area} | found
+            if skipped := len(drawn) - len(with_area):
                 _log.warning(f"{path}: {skipped} points or lines have no area, and are skipped.")
         self._coding = choose_coding(masks, pixels) if pixels else None
         self._roles = roles_of(found, masks, classes)

@@ -100,6 +100,7 @@ def image_grid(path: Path, coding: Coding, frame: Frame) -> LesionGrid:
         )
     side_x, side_y = frame.patch_base_px * np.array([width, height]) / frame.size
     lesion, clean = np.zeros((2, *frame.shape), np.float32)
+    patch_edges, pixel_edges = np.arange(frame.shape[1] + 1) * side_x, np.arange(width + 1)
     for row in range(frame.shape[0]):
         top, bottom = row * side_y, min((row + 1) * side_y, height)
         lines = np.arange(math.floor(top), math.ceil(bottom))
@@ -108,8 +109,7 @@ def image_grid(path: Path, coding: Coding, frame: Frame) -> LesionGrid:
         is_ignored = np.isin(values[lines], list(coding.ignored))
         for shares, inside in ((lesion, is_lesion), (clean, ~is_lesion & ~is_ignored)):
             running = np.r_[0, np.cumsum(overlap @ inside)]
-            at_edges = np.interp(np.arange(frame.shape[1] + 1) * side_x, range(width + 1), running)
-            shares[row] = np.diff(at_edges) / (side_x * side_y)
+            shares[row] = np.diff(np.interp(patch_edges, pixel_edges, running)) / (side_x * side_y)
     return LesionGrid(lesion, clean)
 
 
