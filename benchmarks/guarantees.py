@@ -40,15 +40,15 @@ Figure = tuple[str, bool, float | None]
 def one_split(
     calibrating: list[Scored], test: list[Scored], card: ModelCard, alphas: list[float], seed: int
 ) -> Iterator[tuple[float, Figure]]:
-    stored = calibrate_on(calibrating, card.classes, None, seed)
+    card = replace(card, calibration=calibrate_on(calibrating, card.classes, None, seed))
     has_negative = card.classes.negative is not None
     rules = [rule for rule in SlideRule if has_negative or rule != SlideRule.FALSE_NEGATIVE]
     for alpha in alphas:
         for rule in rules:
-            model = replace(card, calibration=replace(stored, alpha=alpha, rule=rule))
+            model = card.at_alpha(alpha, rule)
             yield from ((alpha, figure) for figure in slide_figures(test, model))
         if has_negative:
-            model = replace(card, calibration=replace(stored, alpha=alpha))
+            model = card.at_alpha(alpha)
             yield from ((alpha, figure) for figure in patch_figures(test, model))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from cohorts import patients_of
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.slide.tree import build_tree
+from napari_ufcmil.slide.tree import build_tree, tissue_parents
 from ufcmil_train.annotations.grid import LesionGrid
 from ufcmil_train.cohort import Cohort, Member
 
@@ -75,16 +75,12 @@ def _tiles(regions: Cohort, member: Member) -> list[Tile]:
     finest, span = bag.tree[-1], tiling.span(0)
     tissue = finest.to_grid(np.ones(finest.tissue.sum(), bool), False)
     grid = regions.lesion_grid(member) or LesionGrid(np.zeros(tissue.shape), np.ones(tissue.shape))
+    tile_of = [np.arange(len(bag.tree[0].cells))]
+    for level in range(1, len(bag.tree)):
+        tile_of.append(tile_of[-1][tissue_parents(bag.tree, level)])
     tiles = []
     for index, (row, column) in enumerate(bag.tree[0].cells):
-        features = tuple(
-            rows[
-                (np.arange(len(level.cells)) // (span // tiling.span(n)) ** 2 == index)[
-                    level.tissue
-                ]
-            ]
-            for n, (level, rows) in enumerate(zip(bag.tree, bag.features, strict=True))
-        )
+        features = tuple(rows[of == index] for rows, of in zip(bag.features, tile_of, strict=True))
         window = np.s_[row * span : (row + 1) * span, column * span : (column + 1) * span]
         tiles.append(Tile(features, tissue[window], grid.lesion[window], grid.clean[window]))
     return tiles

@@ -10,7 +10,6 @@ import numpy as np
 from cohorts import development_patients, fit, folds, ocelot
 from sklearn.metrics import roc_auc_score
 
-from napari_ufcmil.settings import Classes
 from ufcmil_train.annotations.grid import PatchShares
 from ufcmil_train.calibration import Scored, score_slides
 from ufcmil_train.cohort import Cohort, Member
@@ -31,11 +30,11 @@ def patch_auc_with_glass(cohort: Cohort, slides: dict[Member, Scored]) -> float:
     return float(roc_auc_score(labels, scores))
 
 
-def figures(cohort: Cohort, slides: dict[Member, Scored], classes: Classes) -> dict[str, float]:
+def figures(cohort: Cohort, slides: dict[Member, Scored]) -> dict[str, float]:
     scored = list(slides.values())
     probabilities = np.array([slide.probabilities for slide in scored])
     labels = np.array([slide.label for slide in scored])
-    maps = evaluate_maps(scored, classes)
+    maps = evaluate_maps(scored, cohort.classes)
     return {
         "region AUC": auc(probabilities, labels),
         "Brier": brier_score(probabilities, labels),
@@ -69,10 +68,10 @@ def main() -> None:
     for test in folds(members, 5, options.seed):
         bundle = fit(cohort, [m for m in members if m not in test], recipe, options.masks)
         slides = dict(zip(test, score_slides(bundle, cohort, test), strict=True))
-        by_fold.append(figures(cohort, slides, cohort.classes))
+        by_fold.append(figures(cohort, slides))
         untouched |= {m: s for m, s in slides.items() if m.patient_id not in development}
 
-    pooled = figures(cohort, untouched, cohort.classes) if untouched else {}
+    pooled = figures(cohort, untouched) if untouched else {}
     print(f"{'':24}mean ± sd over folds | the 35 other patients, pooled")
     for name in by_fold[0]:
         values = np.array([fold[name] for fold in by_fold])
