@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mapie.classification import SplitConformalClassifier
+from mapie_reference import mapie_sets, three_class_model
 from scipy.stats import entropy as scipy_entropy
-from sklearn.linear_model import LogisticRegression
 
 from napari_ufcmil.settings import Classes
 from napari_ufcmil.uncertainty.conformal import (
@@ -54,10 +53,7 @@ def test_each_class_has_its_own_threshold_and_a_tie_is_inside():
 @pytest.mark.filterwarnings("ignore:.*less labels than your training")
 @pytest.mark.parametrize("alpha", [0.05, 0.1, 0.2])
 def test_class_conditional_sets_agree_with_mapie_run_on_each_class(alpha):
-    random = np.random.default_rng(0)
-    y = random.integers(3, size=900)
-    x = random.normal(np.eye(3)[y])
-    model = LogisticRegression().fit(x[:300], y[:300])
+    model, x, y = three_class_model(900)
     new, held_out = x[600:], [x[300:600][y[300:600] == c][:79] for c in range(3)]
     slides = [
         Scored(f"{c}-{n}", c, p, None)
@@ -67,8 +63,7 @@ def test_class_conditional_sets_agree_with_mapie_run_on_each_class(alpha):
     calibration = calibrate_on(slides, Classes(("a", "b", "c")), alpha, 0)
     ours = calibration.prediction_sets(model.predict_proba(new))
     for c in range(3):
-        mapie = SplitConformalClassifier(model, 1 - alpha, "lac", prefit=True)
-        theirs = mapie.conformalize(held_out[c], np.full(79, c)).predict_set(new)[1][:, c, 0]
+        theirs = mapie_sets(model, alpha, held_out[c], np.full(79, c), new)[:, c]
         np.testing.assert_array_equal(ours[:, c], theirs)
 
 

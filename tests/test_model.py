@@ -246,7 +246,7 @@ def test_no_tensor_is_made_on_another_device_than_the_inputs():
     meta = torch.device("meta")
     outputs = small_network().to(meta).train()(network_input(random_bag(8, 8, 8), meta))
     outputs[-1].slide_logits.sum().backward()
-    assert {part.device for output in outputs for part in output if torch.is_tensor(part)} == {meta}
+    assert {tensor.device for *tensors, _votes in outputs for tensor in tensors} == {meta}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mapie.classification import SplitConformalClassifier
+from mapie_reference import mapie_sets, three_class_model
 from scipy.spatial.distance import mahalanobis
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
@@ -86,7 +86,8 @@ def test_each_risk_meets_alpha_and_is_not_needlessly_cautious():
 
 
 def test_each_risk_meets_alpha_when_most_scores_tie():
-    assert 0.05 < min(error_rates(0, 100).values()) <= max(error_rates(0, 100).values()) < 0.2
+    rates = error_rates(0, 100).values()
+    assert 0.05 < min(rates) <= max(rates) < 0.2
 
 
 @pytest.mark.parametrize(
@@ -107,10 +108,7 @@ def test_marginal_rules_meet_alpha_for_three_unequal_classes(rule, lowest):
 
 @pytest.mark.parametrize("alpha", [0.06, 0.15, 0.3])
 def test_marginal_and_one_vs_rest_sets_agree_with_mapie(alpha):
-    random = np.random.default_rng(0)
-    y = random.integers(3, size=800)
-    x = random.normal(np.eye(3)[y])
-    model = LogisticRegression().fit(x[:300], y[:300])
+    model, x, y = three_class_model(800)
     held_out, labels, new = x[300:499], y[300:499], x[499:]
     seen = [Scored(str(n), labels[n], p, None) for n, p in enumerate(model.predict_proba(held_out))]
 
@@ -118,12 +116,8 @@ def test_marginal_and_one_vs_rest_sets_agree_with_mapie(alpha):
         calibration = calibrate_on(seen, Classes(("a", "b", "c")), alpha, 0, rule)
         return calibration.prediction_sets(model.predict_proba(new))
 
-    def theirs(estimator, level, inputs, truth, new_inputs):
-        mapie = SplitConformalClassifier(estimator, 1 - level, "lac", prefit=True)
-        return mapie.conformalize(inputs, truth).predict_set(new_inputs)[1][..., 0]
-
     np.testing.assert_array_equal(
-        ours(SlideRule.MARGINAL), theirs(model, alpha, held_out, labels, new)
+        ours(SlideRule.MARGINAL), mapie_sets(model, alpha, held_out, labels, new)
     )
     # A two-class model that turns the log-odds of one class back into its probability.
     binary = LogisticRegression().fit([[-1], [1]], [0, 1])
@@ -132,8 +126,8 @@ def test_marginal_and_one_vs_rest_sets_agree_with_mapie(alpha):
         old, fresh = (
             np.log(p / (1 - p))[:, [c]] for p in map(model.predict_proba, (held_out, new))
         )
-        expected = theirs(binary, round(alpha / 3, 9), old, (labels == c).astype(int), fresh)[:, 1]
-        np.testing.assert_array_equal(ours(SlideRule.ONE_VS_REST)[:, c], expected)
+        expected = mapie_sets(binary, round(alpha / 3, 9), old, (labels == c).astype(int), fresh)
+        np.testing.assert_array_equal(ours(SlideRule.ONE_VS_REST)[:, c], expected[:, 1])
 
 
 @pytest.mark.parametrize(("n", "supported"), [(0, False), (8, False), (9, True)])
