@@ -15,7 +15,10 @@ from .features.store import FeatureStore
 from .files import file_sha256
 from .progress import Progress, silent
 from .result import ModelRecord, Result, SlideRecord
+from .slide.pictures import Pictures
 from .slide.slide import Slide
+from .slide.tree import PatchLevel
+from .slide.unassessed import PICTURE_PX, unassessed_warning
 from .uncertainty.promises import UNFAMILIAR
 from .uncertainty.rules import SlideRule
 
@@ -71,6 +74,8 @@ class Analyser:
                     f"{slide.path}: the model's scores are not finite numbers. "
                     "Try --device cpu, or train the model again."
                 )
+            if bag.complete and (missed := _unassessed(slide, bag.tree[-1], progress)):
+                warnings = (*warnings, missed)
             distance = self._bundle.distance(bag)
             result = Result(record, self._model, self.card, bag.tree, *scores, warnings, distance)
             yield replace(result, warnings=(*warnings, UNFAMILIAR)) if result.unfamiliar else result
@@ -89,3 +94,11 @@ class Analyser:
             )
         if fingerprint in self.card.fitted_on:
             yield "The model was fitted on this very slide, so its guarantees do not apply to it."
+
+
+def _unassessed(slide: Slide, finest: PatchLevel, progress: Progress) -> str | None:
+    try:
+        picture = Pictures(slide).raw((0, 0, *slide.size), PICTURE_PX, progress)
+    except SlideError:
+        return "Whether any tissue was not assessed is unknown: the overview cannot be decoded."
+    return unassessed_warning(picture, slide.size, slide.mpp, finest)

@@ -7,8 +7,10 @@ from pathlib import Path
 from .analysis import Analyser
 from .errors import SlideError, UfcmilError
 from .export.folder import write_result_folder
+from .export.report import REPORT_NAME, write_report
 from .export.tables import Row, failure_row, prediction_row, write_predictions
 from .files import require_writable
+from .places import remember_result
 from .progress import Progress, one_of_many
 from .result import is_result_folder
 from .slide.formats import find_slides, open_slide, slide_id
@@ -50,6 +52,7 @@ def predict_slides(
             try:
                 with open_slide(path, mpp) as slide:
                     result = analyser.analyse(slide, report)
+                    write_report(out / name / REPORT_NAME, slide, result)
             except SlideError as error:
                 if is_result_folder(out / name):
                     error = type(error)(f"{error} {out / name} still holds an earlier result.")
@@ -57,6 +60,7 @@ def predict_slides(
                 rows.append(failure_row(name, error))
                 continue
             write_result_folder(out / name, result)
+            remember_result(path, out / name)
             rows.append(prediction_row(name, result))
             summary = summarise(result)
             _log.info(f"{name}: {summary.verdict}. {summary.confidence}")

@@ -7,17 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .card import ModelCard
-from .container import Arrays, Format
+from .card import MODEL_FORMAT, ModelCard
+from .container import Arrays
 from .device import computing_at, usable_precision
 from .features.bag import Bag
 from .model.ufcmil import LevelInput, UfcMil
 from .slide.tree import tissue_parents
 from .uncertainty.familiarity import Reference
 
-MODEL_FORMAT = Format(
-    "model", 2, ModelCard, "Choose the model.ufcmil that ufcmil-train wrote, or copy it again."
-)
 _REFERENCE_ARRAYS = ("reference.mean", "reference.whitening")
 
 

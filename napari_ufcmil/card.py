@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .container import Format
 from .errors import UfcmilError
 from .settings import Classes, NetworkSettings, Pipeline
 from .uncertainty.conformal import Calibration
@@ -69,3 +70,8 @@ class ModelCard:
             and len(calibration.one_vs_rest_scores) in (0, classes)
             and calibration.negative in (None, self.classes.negative)
         )
+
+
+MODEL_FORMAT = Format(
+    "model", 2, ModelCard, "Choose the model.ufcmil that ufcmil-train wrote, or copy it again."
+)

@@ -67,15 +67,19 @@ class Format(Generic[Header]):
     def _check_kind_and_version(self, path: Path, envelope: dict[str, Any]) -> None:
         if envelope["kind"] != self.kind:
             raise self.damaged(path, f"it is a {envelope['kind']} file")
-        if envelope["version"] > self.version:
-            raise NewerFormatError(
-                f"{path}: this {self.kind} file has format version {envelope['version']}, and "
-                f"this release reads up to {self.version}. Upgrade napari-ufcmil."
-            )
+        require_readable_version(path, self.kind, envelope["version"], self.version)
 
 
 class NewerFormatError(UfcmilError):
     """The file is sound, and must not be replaced as if it were damaged."""
+
+
+def require_readable_version(path: Path, kind: str, found: int, newest: int) -> None:
+    if found > newest:
+        raise NewerFormatError(
+            f"{path}: this {kind} file has format version {found}, and this release reads up to "
+            f"{newest}. Upgrade napari-ufcmil."
+        )
 
 
 def _checksum(content: object, arrays: Arrays) -> str:

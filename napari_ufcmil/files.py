@@ -1,4 +1,4 @@
-"""Atomic writes, file digests and the cache folder."""
+"""Atomic writes, file digests, and the cache and data folders."""
 
 import hashlib
 import os
@@ -11,11 +11,19 @@ import platformdirs
 
 from .errors import UfcmilError
 
+_SAMPLES, _SAMPLE_BYTES = 16, 2**16
+
 
 def cache_dir() -> Path:
     """Where everything that can be computed again is kept."""
     chosen = os.environ.get("UFCMIL_CACHE")
     return Path(chosen) if chosen else platformdirs.user_cache_path("napari-ufcmil", False)
+
+
+def data_dir() -> Path:
+    """Where the user's own work is kept if it cannot lie beside the slides."""
+    chosen = os.environ.get("UFCMIL_DATA")
+    return Path(chosen) if chosen else platformdirs.user_data_path("napari-ufcmil", False)
 
 
 @contextmanager
@@ -58,6 +66,22 @@ def require_writable(folder: Path) -> None:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def sample_digest(path: Path) -> str:
+    """Tells scans apart at once, by their size and 1 MB of them. Stored reviews are named by it."""
+    try:
+        with path.open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            digest = hashlib.sha256(str(size).encode())
+            for sample in range(_SAMPLES):
+                file.seek(size * sample // _SAMPLES)
+                digest.update(file.read(_SAMPLE_BYTES))
+    except OSError as error:
+        raise UfcmilError(
+            f"{path}: cannot be read ({error.strerror}). Check the file and its disk."
+        ) from error
+    return digest.hexdigest()
 
 
 def text_digest(*parts: object) -> str:

@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from .result import Result
 from .slide.tree import PatchLevel
 from .summary import PICKED, describe_marks
+from .uncertainty.probability import IN_DOUBT
 from .uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
 from .uncertainty.rules import PatchRule
 
@@ -23,14 +24,16 @@ _YELLOW, _BLUE, _GREEN, _ORANGE, _SKY, _VERMILION = (
     (0.34, 0.71, 0.91),
     (0.84, 0.37, 0.0),
 )
-_FLAGGED = (*_YELLOW, 0.7)
-_UNFLAGGED = (*_BLUE, 0.15)
-_EITHER = (*_GREEN, 0.5)
+_FLAGGED = (*_YELLOW, 0.6)
+_UNFLAGGED = (1.0, 1.0, 1.0, 0.12)
+_EITHER = (*_BLUE, 0.45)
 _FAINT = (0.4, 0.4, 0.4, 0.15)
 _SEVERAL = (*_GREEN, 0.55)
 _EMPTY = (0.1, 0.1, 0.1, 0.55)
+_TYPICAL_TISSUE = (0.89, 0.62, 0.80)
 _LESION_COLOURS = (_YELLOW, _VERMILION, _SKY, _ORANGE)
-_UNPAINTED = "Unpainted areas were taken as glass and not assessed."
+
+UNCERTAINTY, PROBABILITY, SETS = "Uncertainty", "Probability", "Conformal sets"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,7 @@ class PatchMap:
     """With a `Ramp`, `grid` holds 0 to 1, and NaN where nothing was assessed.
 
     With categories (name, colour), it holds their 1-based index, and 0 where nothing was assessed.
+    `index` is that of `level` in the result's tree, or -1 for the maps of the conformal rules.
     """
 
     name: str
@@ -56,6 +60,7 @@ class PatchMap:
     grid: np.ndarray
     legend: Ramp | tuple[tuple[str, Rgba], ...]
     shown_first: bool = False
+    index: int = -1
 
     @property
     def palette(self) -> np.ndarray:
@@ -70,12 +75,23 @@ class PatchMap:
         steps = np.rint(np.nan_to_num(self.grid) * (len(self.palette) - 1)).astype(int)
         return self.palette[steps] * np.isfinite(self.grid)[..., None]
 
+    def pixels(self) -> np.ndarray:
+        """`rgba` as bytes."""
+        return np.rint(255 * self.rgba()).astype(np.uint8)
+
+
+def on_tissue(colour: Rgba) -> str:
+    """Maps are translucent, so legends show their colours as they look on H&E."""
+    *ink, alpha = colour
+    mixed = (alpha * a + (1 - alpha) * b for a, b in zip(ink, _TYPICAL_TISSUE, strict=True))
+    return "#" + "".join(f"{round(255 * channel):02x}" for channel in mixed)
+
 
 def _ramp(name: str, colour_map: str, low: str, high: str) -> Ramp:
     steps = np.linspace(0, 1, 64)
     colours = colormaps[colour_map](steps)
     # Low values fade so that the tissue stays readable, but never to the nothing of "not assessed".
-    colours[:, 3] = 0.18 + 0.55 * steps
+    colours[:, 3] = 0.06 + 0.56 * steps
     return Ramp(name, colours, low, high)
 
 
@@ -87,35 +103,63 @@ def patch_maps(result: Result) -> list[PatchMap]:
     """Entropy for each level so far; once complete, also probability and the conformal sets."""
     maps = [_entropy_map(result, level) for level in range(len(result.patch_logits))]
     if result.complete:
-        maps += [_probability_map(result), *_set_map(result), *_mark_maps(result)]
+        maps += [
+            _probability_map(result, len(result.tree) - 1),
+            *_set_map(result),
+            *_mark_maps(result),
+        ]
         maps += _transfer_map(result)
     return maps
+
+
+def maps_by_kind(result: Result) -> dict[str, list[PatchMap]]:
+    """Each kind's maps, coarse to fine. Those of the conformal rules have only the finest."""
+    levels = range(len(result.patch_logits))
+    by_rule = [*_set_map(result), *_mark_maps(result), *_transfer_map(result)]
+    return {
+        UNCERTAINTY: [_entropy_map(result, level) for level in levels],
+        PROBABILITY: [_probability_map(result, level) for level in levels],
+    } | {patch_map.name: [patch_map] for patch_map in by_rule}
+
+
+def looked_into(result: Result, index: int) -> tuple[PatchLevel, np.ndarray] | None:
+    """The grid of patches whose doubt the model took into a finer level.
+
+    For the finest level they are those of the level above. A model with one level has none,
+    and neither has index -1.
+    """
+    index = min(index, len(result.tree) - 2)
+    if index < 0:
+        return None
+    level = result.tree[index]
+    return level, level.to_grid(result.patch_entropy(index) > IN_DOUBT, False)
 
 
 def _entropy_map(result: Result, index: int) -> PatchMap:
     level = result.tree[index]
     return PatchMap(
         f"Entropy at {level.mpp:.3g} µm/px",
-        f"Where the model is in doubt at this magnification. {_UNPAINTED}",
+        "Entropy: how much the model doubts each patch.",
         level,
         level.to_grid(result.patch_entropy(index).astype(np.float32), np.nan),
         _ENTROPY,
         shown_first=index == len(result.patch_logits) - 1,
+        index=index,
     )
 
 
-def _probability_map(result: Result) -> PatchMap:
-    name, note, values = "Lesion probability", "", result.lesion_probability(-1)
-    if values is None:
-        name = f"Probability of {result.card.classes.names[result.prediction]}"
-        note, values = f" {NO_NEGATIVE_CLASS}", result.patch_probabilities(-1)[:, result.prediction]
-    level = result.tree[-1]
+def _probability_map(result: Result, index: int) -> PatchMap:
+    name, note, classes = "Lesion probability", "", result.card.classes
+    if classes.negative is None:
+        name, note = f"Probability of {classes.names[result.prediction]}", f" {NO_NEGATIVE_CLASS}"
+    level = result.tree[index]
     return PatchMap(
-        name,
-        f"Each finest patch's score; unlike the slide's, it is not calibrated.{note} {_UNPAINTED}",
+        name if level is result.tree[-1] else f"{name} at {level.mpp:.3g} µm/px",
+        f"Each patch's score; unlike the slide's, it is not calibrated.{note}",
         level,
-        level.to_grid(values.astype(np.float32), np.nan),
+        level.to_grid(result.patch_scores(index).astype(np.float32), np.nan),
         _PROBABILITY,
+        index=index,
     )
 
 
@@ -131,9 +175,9 @@ def _set_map(result: Result) -> list[PatchMap]:
     )
     states = np.select([flagged & possible, possible, ~flagged], [1, 2, 3], 4)
     level = result.tree[-1]
-    description = f"Which finest patches are flagged, and which ruled out. {_UNPAINTED}"
+    description = "Which finest patches are flagged, and which ruled out."
     grid = level.to_grid(states.astype(np.uint8), 0)
-    return [PatchMap("Conformal sets", description, level, grid, legend)]
+    return [PatchMap(SETS, description, level, grid, legend)]
 
 
 def _mark_maps(result: Result) -> Iterator[PatchMap]:
@@ -146,9 +190,7 @@ def _mark_maps(result: Result) -> Iterator[PatchMap]:
         if calibration and marks is not None and calibration.patch_threshold(rule) is not None:
             legend = ((picked, (*colour, 0.7)), (f"not {picked}, which rules nothing out", _FAINT))
             grid = level.to_grid(np.where(marks, 1, 2).astype(np.uint8), 0)
-            yield PatchMap(
-                name, f"{describe_marks(result, rule)} {_UNPAINTED}", level, grid, legend
-            )
+            yield PatchMap(name, describe_marks(result, rule), level, grid, legend)
 
 
 def _transfer_map(result: Result) -> list[PatchMap]:
@@ -171,7 +213,7 @@ def _transfer_map(result: Result) -> list[PatchMap]:
         PatchMap(
             f"Threshold transfer ({NO_PATCH_GUARANTEE})",
             f"The slide's thresholds applied to patches, with {NO_PATCH_GUARANTEE}: a patch's set "
-            f"can miss its true class far more often than a slide's. {_UNPAINTED}",
+            "can miss its true class far more often than a slide's.",
             level,
             level.to_grid(states.astype(np.uint16), 0),
             legend,

@@ -42,9 +42,10 @@ class ResultHeader:
     card: ModelCard
     warnings: tuple[str, ...]
     distance: float | None = None
+    first_alpha: float | None = None
 
 
-RESULT_FORMAT = Format("result", 2, ResultHeader, "Run `ufcmil predict` on the slide again.")
+RESULT_FORMAT = Format("result", 3, ResultHeader, "Run `ufcmil predict` on the slide again.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Result:
 
     Patch arrays have one row per tissue patch of their level. A provisional result covers only
     the coarsest levels, and has neither verdict nor flags. `distance` is from the training
-    slides.
+    slides. `first_alpha` is the α of the analysis, if another was chosen afterwards.
     """
 
     slide: SlideRecord
@@ -64,6 +65,7 @@ class Result:
     patch_logits: tuple[np.ndarray, ...]
     warnings: tuple[str, ...] = ()
     distance: float | None = None
+    first_alpha: float | None = None
 
     @property
     def complete(self) -> bool:
@@ -77,6 +79,11 @@ class Result:
     @property
     def probabilities(self) -> np.ndarray:
         return self.card.slide_probabilities(self.level_logits)
+
+    @property
+    def level_probabilities(self) -> np.ndarray:
+        """`[levels, C]` at the model's temperature, which was fitted for their mean alone."""
+        return softmax(self.level_logits / self.card.temperature)
 
     @property
     def prediction(self) -> int:
@@ -107,6 +114,14 @@ class Result:
     def patches_encoded(self) -> int:
         return sum(map(len, self.patch_logits))
 
+    def at_alpha(self, alpha: float) -> "Result":
+        """The same scores with the sets and verdict of another α, and a record of the change."""
+        if self.card.calibration is None:
+            return self
+        first = self.first_alpha or self.card.calibration.alpha
+        card = self.card.at_alpha(alpha)
+        return replace(self, card=card, first_alpha=None if alpha == first else first)
+
     def patch_probabilities(self, level: int) -> np.ndarray:
         return softmax(self.patch_logits[level])
 
@@ -119,6 +134,11 @@ class Result:
         if negative is None:
             return None
         return lesion_probability(self.patch_probabilities(level), negative)
+
+    def patch_scores(self, level: int) -> np.ndarray:
+        """The lesion probability; without a negative class, that of the slide's likeliest class."""
+        lesion = self.lesion_probability(level)
+        return self.patch_probabilities(level)[:, self.prediction] if lesion is None else lesion
 
     def marks(self, rule: PatchRule) -> np.ndarray | None:
         """Booleans for the finest level; None where patch rules do not apply."""
@@ -142,8 +162,9 @@ class Result:
     def save(self, folder: Path) -> None:
         arrays = tree_to_arrays(self.tree) | {"level_logits": self.level_logits}
         arrays |= {f"{level}/logits": logits for level, logits in enumerate(self.patch_logits)}
+        card = replace(self.card, fitted_on=())
         header = ResultHeader(
-            self.slide, self.model, replace(self.card, fitted_on=()), self.warnings, self.distance
+            self.slide, self.model, card, self.warnings, self.distance, self.first_alpha
         )
         RESULT_FORMAT.write(folder / RESULT_NAME, header, arrays)
 
@@ -163,6 +184,5 @@ def load_result(folder: Path) -> Result:
     except (KeyError, ValueError) as error:
         raise RESULT_FORMAT.damaged(path, "some of its arrays are missing") from error
     scores = (tree, level_logits, logits)
-    return Result(
-        header.slide, header.model, header.card, *scores, header.warnings, header.distance
-    )
+    notes = (header.warnings, header.distance, header.first_alpha)
+    return Result(header.slide, header.model, header.card, *scores, *notes)

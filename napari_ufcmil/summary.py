@@ -1,8 +1,15 @@
 """A result in words, the same in the viewer, in pictures and on the command line."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from pathlib import PureWindowsPath
 
+import numpy as np
+
+from .card import ModelCard
 from .result import Result
+from .uncertainty.probability import entropy, lesion_probability, softmax
 from .uncertainty.promises import (
     NOT_CALIBRATED,
     familiarity_promise,
@@ -10,6 +17,7 @@ from .uncertainty.promises import (
     slide_promise,
 )
 from .uncertainty.rules import PatchRule
+from .units import power, score
 
 NEEDS_REVIEW = "needs review"
 PICKED = {
@@ -17,6 +25,20 @@ PICKED = {
     PatchRule.CANNOT_RULE_OUT: "ruled out",
     PatchRule.FLAGGED_AREA: "marked",
     PatchRule.LOOK_HERE: "highlighted",
+}
+
+
+class Outcome(StrEnum):
+    NEEDS_REVIEW = NEEDS_REVIEW
+    POSITIVE = "positive"
+    NEGATIVE = "negative"
+
+
+# Background and ink, the same on screen and on paper.
+OUTCOME_COLOURS = {
+    Outcome.NEEDS_REVIEW: ("#f0c53d", "black"),
+    Outcome.POSITIVE: ("#b84a00", "white"),
+    Outcome.NEGATIVE: ("#0072b2", "white"),
 }
 
 
@@ -32,8 +54,7 @@ class Summary:
 
 def summarise(result: Result) -> Summary:
     classes, calibration = result.card.classes, result.calibration
-    # The verdict can differ from the most probable class: show the verdict's own probability.
-    shown = result.prediction if result.verdict is None else result.verdict
+    shown = shown_class(result)
     probability = percent(result.probabilities[shown])
     confidence = f"Calibrated probability of “{classes.names[shown]}”: {probability}."
     if calibration is None:
@@ -52,6 +73,88 @@ def summarise(result: Result) -> Summary:
         "" if classes.negative is None else describe_marks(result, PatchRule.CANNOT_RULE_OUT),
         familiarity_promise(calibration),
     )
+
+
+def headline(result: Result) -> tuple[str, Outcome]:
+    classes, verdict = result.card.classes, result.verdict
+    if verdict is None:
+        return "Needs review", Outcome.NEEDS_REVIEW
+    if classes.negative is None:
+        return f"Verdict: {classes.names[verdict]}", Outcome.POSITIVE
+    outcome = Outcome.NEGATIVE if verdict == classes.negative else Outcome.POSITIVE
+    return f"{outcome.capitalize()}: {classes.names[verdict]}", outcome
+
+
+def shown_class(result: Result) -> int:
+    """The verdict can differ from the most probable class, and shows its own probability."""
+    return result.prediction if result.verdict is None else result.verdict
+
+
+def describe_levels(result: Result) -> str:
+    """What each resolution predicts by itself."""
+    tiling, names = result.card.pipeline.tiling, result.card.classes.names
+    return " · ".join(
+        f"{power(tiling.mpp(level))} {names[each.argmax()]} {percent(each.max())}"
+        for level, each in enumerate(result.level_probabilities)
+    )
+
+
+def all_warnings(result: Result) -> list[str]:
+    if result.first_alpha is None or result.calibration is None:
+        return list(result.warnings)
+    changed = (
+        f"α was changed from {result.first_alpha:g} to {result.calibration.alpha:g}. The promises "
+        "do not hold for an α picked to suit a verdict."
+    )
+    return [*result.warnings, changed]
+
+
+def describe_model(result: Result) -> str:
+    name = "/".join(PureWindowsPath(result.model.path).parts[-2:])  # splits at either slash
+    return f"{name} ({result.model.sha256[:8]})"
+
+
+def model_facts(card: ModelCard) -> list[tuple[str, str]]:
+    """The model's card, as headings and their text."""
+    classes, calibration, tiling = card.classes, card.calibration, card.pipeline.tiling
+    names = [
+        f"{name} (negative)" if index == classes.negative else name
+        for index, name in enumerate(classes.names)
+    ]
+    levels = ", ".join(f"{power(mpp)} ({mpp:.3g} µm/px)" for mpp in tiling.mpps)
+    calibrated = "none"
+    if calibration:
+        counts = zip(calibration.patients, classes.names, strict=True)
+        patients = ", ".join(f"{count} “{name}”" for count, name in counts)
+        calibrated = f"{calibration.rule} at α = {calibration.alpha:g}; patients: {patients}"
+    return [
+        ("Classes", ", ".join(names)),
+        ("Levels", f"{levels}; {tiling.patch_px} px patches"),
+        ("Encoder", f"{card.pipeline.encoder.name}, {card.pipeline.precision}"),
+        ("Calibration", calibrated),
+    ]
+
+
+def describe_patch(result: Result, index: int, x: float, y: float) -> str:
+    """The numbers of one level's patch at a point in base pixels."""
+    level = result.tree[index]
+    cell = (y // level.size_base_px, x // level.size_base_px)
+    rows = np.flatnonzero((level.cells[level.tissue] == cell).all(1))
+    if not rows.size:
+        return "Not assessed: taken as glass"
+    probabilities, classes = softmax(result.patch_logits[index][rows[0]]), result.card.classes
+    scores = [
+        f"{name} {score(probabilities[n])}"
+        for n, name in enumerate(classes.names)
+        if n != classes.negative
+    ]
+    parts = [f"{power(level.mpp)} patch", f"entropy {entropy(probabilities):.2f}", *scores]
+    if index == len(result.tree) - 1 and result.calibration and classes.negative is not None:
+        lesion = lesion_probability(probabilities, classes.negative)
+        marks = partial(result.calibration.marks, lesion=lesion)
+        parts.append("flagged" if marks(PatchRule.FLAGGED) else "not flagged")
+        parts.append("not ruled out" if marks(PatchRule.CANNOT_RULE_OUT) else "ruled out")
+    return " · ".join(parts)
 
 
 def describe_marks(result: Result, rule: PatchRule) -> str:

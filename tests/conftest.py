@@ -14,6 +14,7 @@ from napari_ufcmil.features.resolve import resolve_encoder
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UFCMIL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("UFCMIL_DATA", str(tmp_path_factory.mktemp("data")))
         yield
 
 

@@ -5,7 +5,7 @@ import csv
 import numpy as np
 import tifffile
 import torch
-from PIL import Image
+from PIL import Image, ImageCms
 
 from napari_ufcmil import cli
 from napari_ufcmil.card import ModelCard
@@ -24,6 +24,14 @@ LESION_COLOURS = {"tumour": (90, 40, 140), "other": (200, 60, 60)}
 # left, top, right, bottom
 TISSUE_BOX, LESION_BOX = (0, 0, 352, 256), (128, 64, 256, 192)
 FIT_ARGUMENTS = ["--epochs", 25, "--split", "8,2,4,2"]
+# sRGB with the tags of its red and blue primaries exchanged.
+SWAPPED_RED_AND_BLUE = (
+    ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
+    .tobytes()
+    .replace(b"rXYZ", b"????")
+    .replace(b"bXYZ", b"rXYZ")
+    .replace(b"????", b"bXYZ")
+)
 
 
 def slide_pixels(label="normal", seed=0):

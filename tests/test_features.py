@@ -61,6 +61,26 @@ def test_nothing_is_encoded_twice_even_under_another_name(extract, slide_file, t
     np.testing.assert_array_equal(second.tree[-1].boxes(), first.tree[-1].boxes())
 
 
+def test_an_interrupted_slide_carries_on_where_it_stopped(
+    extract, slide_file, tiny_encoder, tmp_path
+):
+    extractor = Extractor(Pipeline(TILING, tiny_encoder), CPU, FeatureStore(tmp_path / "other"))
+    seen = []
+
+    def stop_once(stage, done, total):
+        seen.append(done if stage == "Encoding patches" else stage)
+        if done == 30 and seen.count(30) == 1:
+            raise InterruptedError
+
+    with open_slide(slide_file) as slide:
+        key = extractor.key(slide)
+        with pytest.raises(InterruptedError):
+            list(extractor.bags(slide, key, stop_once))
+        *_, bag = extractor.bags(slide, key, stop_once)
+    assert seen[-4:] == [0, 6, 30, 30]
+    np.testing.assert_equal(bag.features, extract(slide_file)[0].features)
+
+
 def test_every_part_of_the_pipeline_is_in_the_key(tiny_encoder):
     base = Pipeline(TILING, tiny_encoder)
     tilings = [{"mpps": (1.0, 0.5)}, {"patch_px": 64}, {"min_tissue_share": 0.5}, {"min_stain": 3}]

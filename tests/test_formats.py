@@ -16,12 +16,13 @@ from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.features.store import BAG_FORMAT, FeatureStore, read_bag
 from napari_ufcmil.files import atomic_path
 from napari_ufcmil.result import load_result
+from napari_ufcmil.review import ReviewFile
 from napari_ufcmil.uncertainty.promises import all_promises
 from napari_ufcmil.uncertainty.rules import PatchRule, SlideRule
 from ufcmil_train.cohort import COHORT_FORMAT
 
 V1 = Path(__file__).parent / "formats" / "v1"
-V2 = V1.with_name("v2")
+V2, V3 = V1.with_name("v2"), V1.with_name("v3")
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -79,6 +80,25 @@ def test_a_version_2_cohort_still_finds_its_annotations():
     (member,) = cohort.members
     grid = replace(cohort, store=str(V2)).lesion_grid(member)
     assert (grid.lesion.sum(), grid.clean.sum(), member.exhaustive) == (4.5, 25.5, False)
+
+
+def test_a_version_3_result_keeps_its_changed_alpha():
+    result, before = load_result(V3), load_result(V2)
+    assert (result.calibration.alpha, result.first_alpha) == (0.4, before.calibration.alpha)
+    assert before.first_alpha is None
+    assert result.probabilities == pytest.approx(before.probabilities)
+
+
+def test_a_version_1_review_is_still_found_beside_its_slide():
+    review = ReviewFile(V1 / "reviewed" / "slide.png").review
+    assert (review.verdict, review.classes.negative, review.unsure) == ("tumour", 0, False)
+    assert (review.note, review.patient, review.mpp) == ("0.3 mm – µ\nsecond line", "007", 0.5)
+    assert [(each.outline.area, review.decision(each)) for each in review.decided_regions()] == [
+        (32, "confirmed"),
+        (4, "rejected"),
+    ]
+    assert review.visited == (review.decided_regions()[0].key,)
+    assert review.rulers == ((0, 0, 3, 4),)
 
 
 def test_a_newer_version_is_refused_and_not_overwritten(tmp_path):

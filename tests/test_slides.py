@@ -5,11 +5,13 @@ import openslide
 import pytest
 import tifffile
 from PIL import Image
-from support import PINK, slide_pixels, write_huge_tiff, write_tiff
+from support import PINK, SWAPPED_RED_AND_BLUE, slide_pixels, write_huge_tiff, write_tiff
 
 from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError
+from napari_ufcmil.slide.colour import describe_colour
 from napari_ufcmil.slide.formats import files_of, find_slides, open_slide, slide_id
 from napari_ufcmil.slide.overview import Overview
+from napari_ufcmil.slide.pictures import Pictures
 from napari_ufcmil.slide.scale import resolve_scale
 from napari_ufcmil.slide.source import SourceInfo
 
@@ -258,3 +260,27 @@ def test_real_scales(public_data, name, mpp):
 def test_real_bad_files_name_their_cause(public_data, name, cause):
     with pytest.raises(SlideError, match=cause), open_slide(public_data / "slides" / name) as slide:
         slide.read_level(0, 0, 0, *slide.size)
+
+
+@pytest.mark.parametrize("name", ["a.svs", "a.tiff", "a.png"])
+@pytest.mark.parametrize("usable", [True, False])
+def test_pictures_follow_a_usable_colour_profile(tmp_path, name, usable):
+    path, profile = tmp_path / name, SWAPPED_RED_AND_BLUE if usable else b"no profile" * 20
+    if name == "a.png":
+        Image.fromarray(NOISE).save(path, icc_profile=profile)
+    else:
+        (write_aperio if name == "a.svs" else write_tiff)(path, NOISE, iccprofile=profile)
+    with open_slide(path) as slide:
+        expected = NOISE[..., ::-1] if usable else NOISE
+        np.testing.assert_allclose(Pictures(slide).whole(421), expected, atol=1)
+        assert ("unusable" in describe_colour(slide.source.info)) != usable
+
+
+def test_a_picture_of_a_flat_slide_comes_from_its_overview(tmp_path, monkeypatch):
+    with open_slide(write_huge_tiff(tmp_path / "a.tiff", (8192, 2048), 0.5, {(4, 24)})) as slide:
+        Pictures(slide).whole(64)
+        monkeypatch.setattr(slide.source, "read", lambda *_: pytest.fail("read in full again"))
+        picture = Pictures(slide).raw((4096, 0, 8192, 2048), 64)
+    assert np.argwhere(picture[..., 1] < 200).tolist() == [
+        [16 + i, 32 + j] for i, j in np.ndindex(4, 4)
+    ]

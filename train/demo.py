@@ -50,6 +50,7 @@ class Demo:
         # Imported here so that a finished demo opens without waiting for torch.
         from napari_ufcmil.analysis import Analyser
         from napari_ufcmil.export.picture import write_picture
+        from napari_ufcmil.export.report import REPORT_NAME, write_report
 
         from .steps import Run
 
@@ -66,6 +67,7 @@ class Demo:
         with open_slide(self.slide) as slide:
             result = Analyser(self.model, device=device).analyse(slide, progress)
             write_picture(self.picture, slide, result)
+            write_report(self.result / REPORT_NAME, slide, result)
         write_result_folder(self.result, result)
 
     def describe(self) -> str:

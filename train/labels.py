@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from napari_ufcmil.errors import UfcmilError, some_of
+from napari_ufcmil.export.csv_file import from_text
 from napari_ufcmil.settings import Classes
 from napari_ufcmil.slide.scale import MAX_MPP, MIN_MPP, is_plausible
 
@@ -157,8 +158,10 @@ def _parse_row(
             f"{where}: exhaustive is “{values['exhaustive']}”. Write yes if all of the slide's "
             "lesion is annotated, or else no."
         )
-    slide, patient, label = values["slide"], values.get("patient"), values["label"]
-    return LabelRow(number, slide, patient, label, mpp, answer in _YES)
+    slide, patient, label = (
+        from_text(values.get(role, "")) for role in ("slide", "patient", "label")
+    )
+    return LabelRow(number, slide, patient or None, label, mpp, answer in _YES)
 
 
 def _parse_mpp(where: str, text: str) -> float | None:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from napari_ufcmil.settings import Classes
-from napari_ufcmil.uncertainty.probability import entropy, softmax
+from napari_ufcmil.uncertainty.probability import IN_DOUBT, entropy, softmax
 
 from .annotations.grid import PatchShares
 from .calibration import Scored
@@ -46,7 +46,7 @@ def evaluate_maps(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
     entropies = [entropy(softmax(np.concatenate(level))) for level in by_level]
     figures: dict[str, Any] = {
         "entropy_by_level": [float(level.mean()) for level in entropies],
-        "in_doubt_by_level": [float((level > 0.5).mean()) for level in entropies],
+        "in_doubt_by_level": [float((level > IN_DOUBT).mean()) for level in entropies],
     }
     labels, scores, doubts = [], [], []
     for slide in slides:

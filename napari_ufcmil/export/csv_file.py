@@ -6,10 +6,17 @@ from pathlib import Path
 
 from ..files import atomic_path
 
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
 
 def as_text(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from reading users' text as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+
+
+def from_text(cell: str) -> str:
+    """Undoes `as_text`."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,44 +1,58 @@
-"""Outlines of the flagged regions, for QuPath."""
+"""Outlines for QuPath: the flagged regions, and those that a review decided on."""
 
 import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import shapely
-from scipy import ndimage
+from shapely.affinity import translate
 from shapely.geometry import mapping
 
 from ..files import write_text
+from ..regions import Region, flagged_regions
 from ..result import Result
+from ..review import Review
+
+Feature = dict[str, Any]
+
+_FLAGGED_COLOUR = (240, 228, 66)
+# Names that `ufcmil-train --masks` takes for lesion, and for what is cut out of it.
+_DECIDED = {"confirmed": ("Lesion", (213, 94, 0)), "rejected": ("Normal", (0, 114, 178))}
 
 
-def write_regions(path: Path, result: Result) -> None:
-    collection = {"type": "FeatureCollection", "features": _flagged_regions(result)}
-    write_text(path, json.dumps(collection))
-
-
-def _flagged_regions(result: Result) -> list[dict[str, Any]]:
-    flagged, lesion = result.flagged(), result.lesion_probability(-1)
-    if flagged is None or lesion is None:
-        return []
-    level, slide = result.tree[-1], result.slide
-    regions, count = ndimage.label(level.to_grid(flagged, False))
-    region_of = regions[tuple(level.cells[level.tissue].T)]
-    # QuPath crops a slide to its scanned bounds, and counts from their corner.
-    boxes = np.minimum(level.boxes()[level.tissue], slide.size * 2) - slide.bounds_origin * 2
-    name = result.card.mark_if_demo("UFC-MIL flagged")
+def write_regions(path: Path, result: Result, review: Review | None = None) -> None:
+    slide, name = result.slide, result.card.mark_if_demo("UFC-MIL flagged")
     features = []
-    for region in range(1, count + 1):
-        inside = region_of == region
-        outline = shapely.union_all(shapely.box(*boxes[inside].T)).simplify(0)
-        properties = {
-            "objectType": "annotation",
-            "classification": {"name": name, "color": [240, 228, 66]},
+    for number, region in enumerate(flagged_regions(result), 1):
+        feature = _feature(region, slide.bounds_origin, name, _FLAGGED_COLOUR)
+        decision = review.decision(region) if review else ""
+        feature["properties"] |= {
+            "name": f"Region {number}, {decision}" if decision else f"Region {number}",
             "measurements": {
-                "Highest lesion probability": float(lesion[inside].max()),
-                "Area mm^2": outline.area * (slide.mpp / 1000) ** 2,
+                "Highest lesion probability": region.score,
+                "Area mm^2": region.area_mm2(slide.mpp),
+                "Extent mm": region.extent_um(slide.mpp) / 1000,
             },
         }
-        features.append({"type": "Feature", "geometry": mapping(outline), "properties": properties})
-    return features
+        features.append(feature)
+    _write(path, features)
+
+
+def write_decisions(path: Path, review: Review, bounds_origin: tuple[int, int]) -> None:
+    features = [
+        _feature(region, bounds_origin, *_DECIDED[review.decision(region)])
+        for region in review.decided_regions()
+    ]
+    _write(path, features)
+
+
+def _feature(
+    region: Region, bounds_origin: tuple[int, int], name: str, colour: tuple[int, int, int]
+) -> Feature:
+    # QuPath crops a slide to its scanned bounds, and counts from their corner.
+    outline = translate(region.outline, -bounds_origin[0], -bounds_origin[1])
+    properties = {"objectType": "annotation", "classification": {"name": name, "color": colour}}
+    return {"type": "Feature", "geometry": mapping(outline), "properties": properties}
+
+
+def _write(path: Path, features: list[Feature]) -> None:
+    write_text(path, json.dumps({"type": "FeatureCollection", "features": features}))

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import SlideError
 from ..result import Result
 from ..settings import Classes
-from ..summary import verdict_name
+from ..summary import all_warnings, verdict_name
 from ..uncertainty.rules import PatchRule
 from .csv_file import write_csv
 
@@ -22,13 +22,13 @@ def prediction_row(slide_id: str, result: Result) -> Row:
         "status": "ok",
         "prediction": classes.names[result.prediction],
         "confidence": probabilities[result.prediction],
-        **dict(zip(_probability_columns(classes), probabilities, strict=True)),
+        **dict(zip(_probability_columns(classes.names), probabilities, strict=True)),
         "prediction_set": _joined(classes, result.prediction_set),
         "verdict": verdict_name(result),
         "unfamiliar": "not checked" if result.unfamiliar is None else result.unfamiliar,
         "patches_encoded": result.patches_encoded,
         "alpha": result.calibration.alpha if result.calibration else "",
-        "note": " ".join(result.warnings),
+        "note": " ".join(all_warnings(result)),
         "rule": result.calibration.rule if result.calibration else "",
     }
 
@@ -38,19 +38,26 @@ def failure_row(slide_id: str, error: SlideError) -> Row:
 
 
 def write_predictions(path: Path, classes: Classes, rows: Sequence[Row]) -> None:
-    header = [
-        *("slide_id", "status", "prediction", "confidence", *_probability_columns(classes)),
+    write_rows(path, prediction_columns(classes.names), rows)
+
+
+def prediction_columns(class_names: Sequence[str]) -> list[str]:
+    return [
+        *("slide_id", "status", "prediction", "confidence", *_probability_columns(class_names)),
         *("prediction_set", "verdict", "unfamiliar", "patches_encoded", "alpha", "note"),
         "rule",
     ]
+
+
+def write_rows(path: Path, header: Sequence[str], rows: Sequence[Row]) -> None:
     write_csv(path, header, ([row.get(column, "") for column in header] for row in rows))
 
 
 def write_patches(path: Path, result: Result) -> None:
     header = [
-        *("level", "mpp", "x", "y", "size", *_probability_columns(result.card.classes), "entropy"),
-        *("prediction_set", "flagged", "cannot_rule_out", "encoded", "transfer_set_no_guarantee"),
-        *("flagged_area", "look_here"),
+        *("level", "mpp", "x", "y", "size", *_probability_columns(result.card.classes.names)),
+        *("entropy", "prediction_set", "flagged", "cannot_rule_out", "encoded"),
+        *("transfer_set_no_guarantee", "flagged_area", "look_here"),
     ]
     levels = range(len(result.tree))
     write_csv(path, header, (row for level in levels for row in _patch_rows(result, level)))
@@ -78,8 +85,8 @@ def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
         ]
 
 
-def _probability_columns(classes: Classes) -> list[str]:
-    return [f"p_{name}" for name in classes.names]
+def _probability_columns(class_names: Sequence[str]) -> list[str]:
+    return [f"p_{name}" for name in class_names]
 
 
 def _joined(classes: Classes, members: Sequence[bool] | np.ndarray) -> str:

@@ -4,16 +4,18 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ..errors import NoTissueError, ScaleError, SlideError
+from ..files import change_stamp, text_digest
 from ..progress import ENCODING, Progress, silent
 from ..settings import Pipeline, Tiling
 from ..slide.slide import Slide
 from ..slide.tissue import find_tissue
-from ..slide.tree import PatchLevel, build_tree
+from ..slide.tree import PatchLevel, PatchTree, build_tree
 from .bag import Bag
 from .encoder import Encoder, load_encoder
 from .store import BagKey, FeatureStore
@@ -21,10 +23,19 @@ from .store import BagKey, FeatureStore
 MAX_ENLARGEMENT = 1.5
 _CPU_BATCH_PIXELS = 8 * 256**2
 _GPU_BATCH_PIXELS = 64 * 256**2
+_MOST_UNFINISHED = 6
+
+
+class _Unfinished(NamedTuple):
+    tree: PatchTree
+    batches: list[list[np.ndarray]]  # for each level, the features so far
 
 
 class Extractor:
-    """Loads its encoder only when a slide is not in the store."""
+    """Loads its encoder only when a slide is not in the store.
+
+    A slide that was interrupted carries on where it stopped, if it is among the last few.
+    """
 
     def __init__(
         self,
@@ -38,6 +49,7 @@ class Extractor:
         self._store = store
         self._weights_file = weights_file
         self._encoder: Encoder | None = None
+        self._unfinished: dict[str, _Unfinished] = {}
 
     def key(self, slide: Slide, progress: Progress = silent) -> BagKey:
         require_fine_enough(slide, self.pipeline.tiling)
@@ -48,22 +60,19 @@ class Extractor:
         if stored := self._store.find(key):
             yield stored
             return
-        tiling = self.pipeline.tiling
-        tree = build_tree(find_tissue(slide, tiling, progress), tiling, slide.mpp)
-        if not len(tree[0].cells):
-            raise NoTissueError(
-                f"{slide.path}: no tissue was found; nothing in the image is stained. "
-                "Check that it is a stained brightfield slide and that its scale is right."
-            )
+        # By the file as it is now: what was read from one that has changed since is void.
+        name = text_digest(self._store.path(key), change_stamp(slide.path))
+        tree, encoded = work = self._unfinished.pop(name, None) or self._start(slide, progress)
+        self._unfinished = dict([*self._unfinished.items(), (name, work)][-_MOST_UNFINISHED:])
         if self._encoder is None:
             progress("Loading the encoder", 0, 0)
             self._encoder = load_encoder(self.pipeline.encoder, self._device, self._weights_file)
 
         features: list[np.ndarray] = []
-        done, total = 0, sum(int(level.tissue.sum()) for level in tree)
-        for level in tree:
-            batches = []
-            for patches in self._read_batches(slide, level):
+        done = sum(len(batch) for batches in encoded for batch in batches)
+        total = sum(int(level.tissue.sum()) for level in tree)
+        for level, batches in zip(tree, encoded, strict=True):
+            for patches in self._read_batches(slide, level, sum(map(len, batches))):
                 progress(ENCODING, done, total)
                 batches.append(self._encoder.encode(patches, self.pipeline.precision))
                 done += len(patches)
@@ -75,15 +84,26 @@ class Extractor:
                 )
             bag = Bag(tree, tuple(features))
             if bag.complete:
+                del self._unfinished[name]
                 self._keep(slide, key, bag)
             yield bag
+
+    def _start(self, slide: Slide, progress: Progress) -> _Unfinished:
+        tiling = self.pipeline.tiling
+        tree = build_tree(find_tissue(slide, tiling, progress), tiling, slide.mpp)
+        if not len(tree[0].cells):
+            raise NoTissueError(
+                f"{slide.path}: no tissue was found; nothing in the image is stained. "
+                "Check that it is a stained brightfield slide and that its scale is right."
+            )
+        return _Unfinished(tree, [[] for _ in tree])
 
     def _keep(self, slide: Slide, key: BagKey, bag: Bag) -> None:
         if self._store.fingerprint(slide.path) != key.fingerprint:
             raise SlideError(f"{slide.path}: the file changed while it was read. Run it again.")
         self._store.save(key, bag)
 
-    def _read_batches(self, slide: Slide, level: PatchLevel) -> Iterator[np.ndarray]:
+    def _read_batches(self, slide: Slide, level: PatchLevel, first: int) -> Iterator[np.ndarray]:
         """Tissue patches in order, decoded a few batches ahead of the encoder."""
         patch_px = self.pipeline.tiling.patch_px
         on_cpu = self._device.type == "cpu"
@@ -99,7 +119,7 @@ class Extractor:
         readers = 1 if on_cpu else 8
         pending: deque[Future[np.ndarray]] = deque()
         with ThreadPoolExecutor(readers, "ufcmil-reader") as pool:
-            for start in range(0, len(corners), size):
+            for start in range(first, len(corners), size):
                 pending.append(pool.submit(read, start))
                 if len(pending) > readers:
                     yield pending.popleft().result()

@@ -23,6 +23,7 @@ class ImageSource:
                 format=str(image.format).lower(),
                 level_sizes=(image.size,),
                 mpp_xy=(25400 / dpi_x, 25400 / dpi_y) if dpi_x and dpi_y else None,
+                icc_profile=image.info.get("icc_profile"),
             )
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:

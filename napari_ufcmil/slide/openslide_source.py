@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import openslide
+from PIL.ImageCms import PyCMSError
 
 from .source import SourceInfo, on_white
 
@@ -20,6 +21,7 @@ class OpenSlideSource:
             mpp_xy=(mpp_x, mpp_y or mpp_x) if mpp_x else None,
             objective_power=self._number("objective-power"),
             bounds_origin=(int(self._number("bounds-x") or 0), int(self._number("bounds-y") or 0)),
+            icc_profile=self._icc_profile(),
         )
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
@@ -34,6 +36,13 @@ class OpenSlideSource:
 
     def close(self) -> None:
         self._handle.close()
+
+    def _icc_profile(self) -> bytes | None:
+        try:
+            profile = self._handle.color_profile
+        except PyCMSError:  # no reason to refuse the slide
+            return b"unusable"
+        return profile.tobytes() if profile else None
 
     def _number(self, name: str) -> float | None:
         try:

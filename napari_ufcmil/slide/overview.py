@@ -1,8 +1,10 @@
 """Extra coarse levels for showing a slide whose pyramid is shallow or missing."""
 
 import math
+import threading
 from collections.abc import Iterator
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 import tifffile
@@ -16,6 +18,9 @@ from .slide import Slide
 _STEP = 4
 _MAX_COARSEST_PX = 4096
 _TILE_PX = 512
+
+# The viewer asks for one slide's overview from several threads.
+_building: "WeakValueDictionary[Path, threading.Lock]" = WeakValueDictionary()
 
 
 class Overview:
@@ -37,12 +42,21 @@ class Overview:
 
     def build(self, progress: Progress = silent) -> None:
         """Stream the slide's coarsest level once; later calls find the levels in the cache."""
-        for level in range(len(self._built), len(self.level_sizes)):
-            path = self._folder / f"{level}.tiff"
-            if not path.exists():
-                finer = self._built[-1] if self._built else self._slide
-                _write_level(path, finer, self.level_sizes[level], progress)
-            self._built.append(open_slide(path))
+        with _building.setdefault(self._folder, threading.Lock()):
+            for level in range(len(self._built), len(self.level_sizes)):
+                path = self._folder / f"{level}.tiff"
+                if not path.exists():
+                    finer = self._built[-1] if self._built else self._slide
+                    _write_level(path, finer, self.level_sizes[level], progress)
+                self._built.append(open_slide(path))
+
+    def coarsest_for(self, downsample: float, progress: Progress = silent) -> Slide:
+        """The slide, or one of these levels if it is fine enough, which is then built."""
+        usable = sum(max(self._slide.size) / max(size) <= downsample for size in self.level_sizes)
+        if not usable:
+            return self._slide
+        self.build(progress)
+        return self._built[usable - 1]
 
     def read_level(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         """Grey until the level is built."""

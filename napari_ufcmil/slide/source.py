@@ -1,6 +1,6 @@
 """What a slide format must provide."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -19,6 +19,7 @@ class SourceInfo:
     objective_power: float | None = None
     bounds_origin: tuple[int, int] = (0, 0)
     unread_images: int = 0
+    icc_profile: bytes | None = field(default=None, repr=False)
 
 
 class PixelSource(Protocol):

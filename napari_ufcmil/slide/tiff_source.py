@@ -35,6 +35,7 @@ class TiffSource:
                 level_sizes=tuple((page.imagewidth, page.imagelength) for page in self._pages),
                 mpp_xy=_stated_mpp(self._file, self._pages[0]),
                 unread_images=_count_other_scenes(self._file, self._pages),
+                icc_profile=_icc_profile(self._pages[0]),
             )
             # tifffile builds a decoder on first use, reading the file without a lock.
             self._decoders = [page.decode for page in self._pages]
@@ -128,6 +129,11 @@ def _is_reduced_copy(page: tifffile.TiffPage, base: tifffile.TiffPage) -> bool:
         and (page.samplesperpixel, page.dtype) == (base.samplesperpixel, base.dtype)
         and abs(page.imagelength - expected_height) <= 2
     )
+
+
+def _icc_profile(page: tifffile.TiffPage) -> bytes | None:
+    profile = page.iccprofile
+    return profile if isinstance(profile, bytes) else None
 
 
 def _stated_mpp(file: tifffile.TiffFile, page: tifffile.TiffPage) -> tuple[float, float] | None:

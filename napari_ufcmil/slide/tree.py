@@ -24,6 +24,11 @@ class PatchLevel:
     parent: np.ndarray
     tissue: np.ndarray
 
+    @property
+    def assessed(self) -> np.ndarray:
+        """The grid, True for tissue."""
+        return self.to_grid(self.tissue[self.tissue], False)
+
     def boxes(self) -> np.ndarray:
         """`[N, 4]` left, top, right, bottom in base pixels, each rounded once from the grid."""
         corners = self.cells[:, ::-1]
@@ -34,6 +39,16 @@ class PatchLevel:
         grid = np.full(self.grid_shape, elsewhere, values.dtype)
         grid[tuple(self.cells[self.tissue].T)] = values
         return grid
+
+    def to_picture(
+        self, grid: np.ndarray, shape: tuple[int, ...], slide_size: tuple[int, int]
+    ) -> np.ndarray:
+        """A grid's value under each pixel of a picture of the whole slide, `shape` rows first."""
+        rows, columns = (
+            ((np.arange(pixels) + 0.5) * side / pixels / self.size_base_px).astype(int)
+            for pixels, side in zip(shape, slide_size[::-1], strict=True)
+        )
+        return grid.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
 
     def neighbours(self) -> np.ndarray:
         """`[T, 9]`: each tissue patch's 3 x 3 block as indices among them; -1 where absent."""
@@ -73,6 +88,13 @@ def tissue_parents(tree: PatchTree, level: int) -> np.ndarray:
     """For each tissue patch of a level, its parent's index among the tissue patches above."""
     parents = tree[level].parent[tree[level].tissue]
     return parents if level == 0 else (np.cumsum(tree[level - 1].tissue) - 1)[parents]
+
+
+def row_runs(grid: np.ndarray) -> np.ndarray:
+    """`[N, 4]` left, top, right, bottom, in cells, of each unbroken run of True in a row."""
+    steps = np.diff(np.pad(grid, ((0, 0), (1, 1))).astype(np.int8))
+    (rows, starts), (_, ends) = np.nonzero(steps == 1), np.nonzero(steps == -1)
+    return np.stack([starts, rows, ends, rows + 1], 1)
 
 
 def tree_to_arrays(tree: PatchTree) -> dict[str, np.ndarray]:

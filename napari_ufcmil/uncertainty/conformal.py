@@ -31,6 +31,8 @@ __all__ = [
 
 Scores = tuple[float, ...]
 
+_ROUND_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -82,7 +84,16 @@ class Calibration:
     @property
     def abstains(self) -> bool:
         """Whether the slide rule has too few patients for α."""
-        return self.support.patients < self.support.needed(self.alpha)
+        return not self.supports(self.alpha)
+
+    @property
+    def offered_alphas(self) -> list[float]:
+        """The smallest α that the slide rule supports, and the round values above it."""
+        choices = {*_ROUND_ALPHAS, self.alpha, smallest_alpha(*self.support) or self.alpha}
+        return sorted(alpha for alpha in choices if alpha < 1 and self.supports(alpha))
+
+    def supports(self, alpha: float) -> bool:
+        return self.support.patients >= self.support.needed(alpha)
 
     def prediction_sets(self, probabilities: np.ndarray) -> np.ndarray:
         """`[..., C]` booleans: the classes that the slide rule cannot exclude.

@@ -1,0 +1,43 @@
+"""Where a slide's reviews and results are kept."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from .errors import UfcmilError
+from .files import cache_dir, data_dir, text_digest, write_text
+
+REVIEWS, RESULTS = "ufcmil-reviews", "ufcmil-results"
+
+
+def folders_for(slide: Path, kind: str) -> tuple[Path, Path]:
+    """Beside the slide; and in the user's data folder, for when that cannot be written."""
+    parent = slide.parent.resolve()
+    return slide.parent / kind, data_dir() / kind / f"{parent.name}-{text_digest(str(parent))[:8]}"
+
+
+def write_to_first(paths: Sequence[Path], write: Callable[[Path], None]) -> Path:
+    """The first path that could be written; if none could, the last one's error."""
+    for path in paths[:-1]:
+        with suppress(UfcmilError):
+            write(path)
+            return path
+    write(paths[-1])
+    return paths[-1]
+
+
+def remember_result(slide: Path, folder: Path) -> None:
+    """Let the viewer find a result that lies far from its slide."""
+    with suppress(UfcmilError):  # only a shortcut: the folder can be opened by hand
+        write_text(_pointer(slide), str(folder.absolute()))
+
+
+def remembered_result(slide: Path) -> Path | None:
+    try:
+        return Path(_pointer(slide).read_text("utf-8"))
+    except (OSError, ValueError):
+        return None
+
+
+def _pointer(slide: Path) -> Path:
+    return cache_dir() / "results" / text_digest(str(slide.resolve()))

@@ -1,0 +1,145 @@
+"""The parts of a slide that are worth a look, ranked, each with the model's path to it."""
+
+import hashlib
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+import shapely
+from scipy import ndimage
+from scipy.spatial.distance import pdist
+from shapely.geometry.base import BaseGeometry
+
+from .result import Result
+from .slide.pictures import Box
+from .slide.tree import row_runs
+from .uncertainty.probability import IN_DOUBT
+from .uncertainty.rules import PatchRule
+
+FLAGGED = "flagged"
+_PROBABLE = 0.5
+
+
+class Ranking(StrEnum):
+    SUSPICION = "suspicion"
+    DOUBT = "doubt"
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """`outline` is in base pixels. `score` is that of its top patch, the one at the end of `path`.
+
+    `path` has that patch's box at each level, coarse to fine.
+    """
+
+    outline: BaseGeometry
+    kind: str
+    score: float | None = None
+    path: tuple[Box, ...] = ()
+
+    @cached_property
+    def wkt(self) -> str:
+        """The same text for the same outline, whichever run found it."""
+        return shapely.to_wkt(self.outline.normalize())
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(self.wkt.encode()).hexdigest()[:16]
+
+    @property
+    def square(self) -> Box:
+        """A square around the outline, with a margin."""
+        left, top, right, bottom = self.outline.bounds
+        x, y, half = (left + right) / 2, (top + bottom) / 2, 0.6 * max(right - left, bottom - top)
+        return (x - half, y - half, x + half, y + half)
+
+    def area_mm2(self, mpp: float) -> float:
+        return self.outline.area * (mpp / 1000) ** 2
+
+    def extent_um(self, mpp: float) -> float:
+        """The greatest distance between two of its points."""
+        return float(pdist(shapely.get_coordinates(self.outline.convex_hull)).max()) * mpp
+
+
+def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
+    """Flagged patches that share a side, the highest lesion probability first."""
+    flagged = result.flagged()
+    if flagged is None:
+        return []
+    groups, _ = ndimage.label(result.tree[-1].to_grid(flagged, False))
+    return _regions(result, groups, _suspicion(result), FLAGGED, most)
+
+
+def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
+    """None until the result is complete. By suspicion there is always one."""
+    if not result.complete:
+        return []
+    if ranking == Ranking.DOUBT:
+        return _doubtful_regions(result, most)
+    flagged = flagged_regions(result, most)
+    return flagged + _unflagged_regions(result, most - len(flagged))
+
+
+def _suspicion(result: Result) -> np.ndarray:
+    return result.tree[-1].to_grid(result.patch_scores(-1), 0.0)
+
+
+def _unflagged_regions(result: Result, most: int) -> list[Region]:
+    """Patches that are probable, highlighted or the slide's highest, apart from any flag."""
+    level, scores, calibration = result.tree[-1], result.patch_scores(-1), result.calibration
+    chosen = scores > _PROBABLE
+    chosen[scores.argmax()] = True
+    if calibration and calibration.patch_threshold(PatchRule.LOOK_HERE) is not None:
+        chosen |= calibration.marks(PatchRule.LOOK_HERE, scores)
+    groups, _ = ndimage.label(level.to_grid(chosen, False))
+    flagged = result.flagged()
+    if flagged is not None:
+        groups[np.isin(groups, groups[level.to_grid(flagged, False)])] = 0
+    kind = "no guarantee" if flagged is None else "not flagged"
+    return _regions(result, groups, _suspicion(result), kind, most)
+
+
+def _doubtful_regions(result: Result, most: int) -> list[Region]:
+    """Doubt is too widespread to group by contact: each coarsest patch makes one region."""
+    level, span = result.tree[-1], result.card.pipeline.tiling.span(0)
+    entropy = level.to_grid(result.patch_entropy(-1), 0.0)
+    rows, columns = np.indices(level.grid_shape) // span
+    groups = (1 + rows * result.tree[0].grid_shape[1] + columns) * (entropy > IN_DOUBT)
+    return _regions(result, groups, entropy, "in doubt", most, by_sum=True)
+
+
+def _regions(
+    result: Result,
+    groups: np.ndarray,
+    scores: np.ndarray,
+    kind: str,
+    most: int | None,
+    by_sum: bool = False,
+) -> list[Region]:
+    """From grids of the finest level: a number for each group, or 0, and each patch's score."""
+    numbers = np.unique(groups[groups > 0])
+    if not numbers.size:
+        return []
+    weights = (ndimage.sum_labels if by_sum else ndimage.maximum)(scores, groups, numbers)
+    places, regions = ndimage.find_objects(groups), []
+    for number in numbers[np.argsort(-weights, kind="stable")][:most]:
+        place = places[number - 1]
+        inside, corner = groups[place] == number, (place[1].start, place[0].start)
+        row, column = np.unravel_index(np.where(inside, scores[place], -1).argmax(), inside.shape)
+        boxes = _in_base_px(result, row_runs(inside) + corner * 2)
+        outline = shapely.union_all(shapely.box(*boxes.T)).simplify(0)
+        path = _path(result, np.add((column, row), corner))
+        regions.append(Region(outline, kind, float(scores[place][row, column]), path))
+    return regions
+
+
+def _path(result: Result, cell_xy: np.ndarray) -> tuple[Box, ...]:
+    spans = map(result.card.pipeline.tiling.span, range(len(result.tree)))
+    cells = np.array([np.hstack([cell_xy // span, cell_xy // span + 1]) * span for span in spans])
+    return tuple(map(tuple, _in_base_px(result, cells).tolist()))
+
+
+def _in_base_px(result: Result, cells: np.ndarray) -> np.ndarray:
+    """`[N, 4]` boxes on the finest grid, cut off at the slide's edge."""
+    return np.minimum(np.rint(cells * result.tree[-1].size_base_px), result.slide.size * 2)

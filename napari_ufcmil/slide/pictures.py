@@ -1,0 +1,44 @@
+"""Small pictures of the scan itself. A file's label and macro images are never read."""
+
+import math
+
+import numpy as np
+
+from ..errors import SlideError
+from ..progress import Progress, silent
+from .colour import for_display
+from .overview import Overview, grey
+from .slide import Slide
+
+# left, top, right, bottom in base pixels
+Box = tuple[float, float, float, float]
+
+
+class Pictures:
+    """Any part of a slide at any size, from the overview's levels where the pyramid ends."""
+
+    def __init__(self, slide: Slide, overview: Overview | None = None) -> None:
+        self._slide = slide
+        self._overview = overview or Overview(slide)
+
+    def raw(self, box: Box, longest_px: int, progress: Progress = silent) -> np.ndarray:
+        """The box in the file's own colours, with its longer side `longest_px` long."""
+        left, top, right, bottom = box
+        downsample = max(right - left, bottom - top) / longest_px
+        width, height = (max(1, round(side / downsample)) for side in (right - left, bottom - top))
+        reader = self._overview.coarsest_for(downsample, progress)
+        shrunk = max(self._slide.size) / max(reader.size)
+        return reader.read_downsampled(
+            left / shrunk, top / shrunk, downsample / shrunk, (width, height)
+        )
+
+    def shown(self, box: Box, longest_px: int, progress: Progress = silent) -> np.ndarray:
+        """`raw` in display colours, or grey if it cannot be decoded."""
+        try:
+            return for_display(self.raw(box, longest_px, progress), self._slide.source.info)
+        except SlideError:
+            sides = np.subtract(box[2:], box[:2])
+            return grey(*(math.ceil(side) for side in sides * longest_px / sides.max()))
+
+    def whole(self, longest_px: int, progress: Progress = silent) -> np.ndarray:
+        return self.shown((0, 0, *self._slide.size), longest_px, progress)

@@ -1,0 +1,1 @@
+"""The slides of a sitting, with their results and reviews. No Qt and no torch."""

@@ -1,0 +1,181 @@
+"""The worklist: which slides are on it, in what order, and which needs the model next."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..card import MODEL_FORMAT, ModelCard
+from ..errors import UfcmilError
+from ..files import file_sha256
+from ..result import Result, load_result
+from ..review import ReviewState
+from ..slide.formats import find_slides, slide_id
+from ..summary import Outcome
+from .case import Case, Held
+from .stored import result_folders, slide_of
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    sha256: str
+    card: ModelCard
+
+    @classmethod
+    def read(cls, path: Path) -> "Model":
+        card, _ = MODEL_FORMAT.read(path)
+        return cls(path, file_sha256(path), card)
+
+
+def outcome_of(case: Case) -> Outcome | None:
+    return case.held.standing.outcome if case.held else None
+
+
+def _doubt(case: Case) -> tuple[int, float]:
+    """Needs review, then failed, then unfamiliar, then the rest; the least confident first."""
+    if case.held is None:
+        return (1 if case.error else 4, 0)
+    standing = case.held.standing
+    group = 0 if standing.outcome == Outcome.NEEDS_REVIEW else 2 if standing.unfamiliar else 3
+    return group, standing.confidence
+
+
+_OUTCOMES = (Outcome.POSITIVE, Outcome.NEEDS_REVIEW, Outcome.NEGATIVE, None)
+ORDERS: dict[str, Callable[[Case], tuple[float, ...]]] = {
+    "Doubtful first": _doubt,
+    "Positive first": lambda case: (_OUTCOMES.index(outcome_of(case)),),
+    "By name": lambda case: (),
+}
+FILTERS: dict[str, Callable[[Case], bool]] = {
+    "All": lambda case: True,
+    "Needs review": lambda case: outcome_of(case) == Outcome.NEEDS_REVIEW,
+    "Positive": lambda case: outcome_of(case) == Outcome.POSITIVE,
+    "Negative": lambda case: outcome_of(case) == Outcome.NEGATIVE,
+    "No result": lambda case: case.result is None,
+    "Not reviewed": lambda case: case.review.state != ReviewState.REVIEWED,
+    "Reviewed": lambda case: case.review.state == ReviewState.REVIEWED,
+}
+
+
+class Worklist:
+    def __init__(self) -> None:
+        self.cases: list[Case] = []
+        self.current: Case | None = None
+        self.model: Model | None = None
+        self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
+
+    def replace(self, cases: list[Case]) -> None:
+        self.cases, self.current = cases, None
+        self._name_cases()
+        cases.sort(key=lambda case: case.name.casefold())
+
+    def add(self, slide: Path) -> Case:
+        """The slide's case, which is new unless the slide is listed."""
+        real = slide.resolve()
+        case = next((case for case in self.cases if case.path.resolve() == real), None)
+        if case is None:
+            self.cases.append(case := Case(slide, ""))
+            self._name_cases()
+        return case
+
+    def ordered(self) -> list[Case]:
+        return sorted(self.cases, key=lambda case: (ORDERS[self.order](case), case.name.casefold()))
+
+    def rows(self) -> list[Case]:
+        """The open slide is always among them, so that "next" has somewhere to start."""
+        wanted, text = FILTERS[self.filter], self.search.casefold()
+        return [
+            case
+            for case in self.ordered()
+            if case is self.current or (wanted(case) and text in case.name.casefold())
+        ]
+
+    def neighbour(self, step: int) -> Case | None:
+        """Round and round, since rows move up past the open one as their results come in."""
+        rows = self.rows()
+        if self.current not in rows:
+            return next(iter(rows), None)
+        return rows[(rows.index(self.current) + step) % len(rows)]
+
+    def first(self, needs: Callable[[Case], bool]) -> Case | None:
+        """The open slide before all others."""
+        return next((case for case in (self.current, *self.cases) if case and needs(case)), None)
+
+    def is_outdated(self, case: Case) -> bool:
+        """Whether its result is another model's than the chosen one."""
+        return bool(self.model and case.result and case.result.model.sha256 != self.model.sha256)
+
+    def needs_analysis(self, case: Case) -> bool:
+        lacking = case.result is None or (self.is_outdated(case) and not case.chosen)
+        return lacking and case.error is None
+
+    def set_alpha(self, alpha: float, model_sha256: str) -> None:
+        """For all of a model's slides at once: an α chosen slide by slide promises nothing."""
+        for case in self.cases:
+            if not (case.held and (brief := case.held.brief).calibration):
+                continue
+            fits = brief.calibration.alpha != alpha and brief.calibration.supports(alpha)
+            if fits and brief.model.sha256 == model_sha256:
+                case.held = replace(case.held, brief=brief.at_alpha(alpha))
+                case.needs_saving = True
+
+    def at_listed_alpha(self, result: Result) -> Result:
+        """A new result at the α that was chosen for the model's other slides."""
+        for other in (case.result for case in self.cases):
+            if other and other.first_alpha and other.model.sha256 == result.model.sha256:
+                own, chosen = result.card.calibration, other.card.calibration
+                if own and chosen and own.supports(chosen.alpha):
+                    return result.at_alpha(chosen.alpha)
+        return result
+
+    def take(self, case: Case, result: Result) -> None:
+        case.held, case.needs_saving = Held.of(self.at_listed_alpha(result)), True
+        case.chosen, case.notice, case.error = None, "", None
+
+    def _name_cases(self) -> None:
+        """The slide's id, or as much of its path as tells it from the others."""
+        ids = Counter(slide_id(case.path.name) for case in self.cases)
+        files = Counter(case.path.name for case in self.cases)
+        for case in self.cases:
+            file = case.path.name
+            in_folder = file if files[file] == 1 else f"{case.path.parent.name}/{file}"
+            case.name = slide_id(file) if ids[slide_id(file)] == 1 else in_folder
+
+
+def cases_in(folder: Path, mpp: float | None = None) -> tuple[list[Case], list[str]]:
+    """A folder's slides, or else its results' slides; and what had to be left out."""
+    results = result_folders(folder)
+    try:
+        cases = [Case(path, "", mpp) for path in find_slides(folder)]
+    except UfcmilError:
+        if not results:
+            raise
+        return _cases_of(results)
+    offer_results(cases, results)
+    return cases, []
+
+
+def offer_results(cases: list[Case], folders: list[Path]) -> list[Case]:
+    """Give each case the folders named after its slide. Returns the cases that got some."""
+    by_name = defaultdict(list)
+    for folder in folders:
+        by_name[folder.name].append(folder)
+    offered = []
+    for case in cases:
+        if named := by_name[slide_id(case.path.name)] + by_name[case.path.name]:
+            case.candidates = named + case.candidates
+            offered.append(case)
+    return offered
+
+
+def _cases_of(results: list[Path]) -> tuple[list[Case], list[str]]:
+    cases, problems = [], []
+    for folder in results:
+        try:
+            cases.append(Case(slide_of(folder, load_result(folder)), "", chosen=folder))
+        except UfcmilError as error:
+            problems.append(str(error))
+    if not cases:
+        raise UfcmilError(problems[0])
+    return cases, problems

@@ -1,0 +1,130 @@
+"""Finding the results that a slide already has, and saving new or changed ones."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+from ..container import NewerFormatError
+from ..errors import SlideError, UfcmilError
+from ..export.folder import write_result_folder
+from ..export.report import REPORT_NAME, write_report
+from ..features.store import FeatureStore
+from ..places import RESULTS, folders_for, remembered_result, write_to_first
+from ..progress import Progress, silent
+from ..result import RESULT_NAME, Result, is_result_folder, load_result
+from ..slide.formats import open_slide
+from .case import Case, Held, open_review
+
+
+def result_folders(folder: Path) -> list[Path]:
+    """Those in a folder and below it."""
+    return sorted(Path(parent) for parent, _, names in os.walk(folder) if RESULT_NAME in names)
+
+
+def slide_of(folder: Path, result: Result) -> Path:
+    """Where the slide of a result is: where it was, or else near the result's folder."""
+    places = _slide_places(folder, result)
+    return next((path for path in places if path.is_file()), places[0])
+
+
+def verified_slide_of(folder: Path, result: Result) -> Path:
+    """The very file that a result was made from. This can take a read of all of it."""
+    recorded, beside, _ = places = _slide_places(folder, result)
+    for path in places:
+        if path.is_file() and FeatureStore().fingerprint(path) == result.slide.fingerprint:
+            return path
+    if recorded.is_file():
+        raise SlideError(
+            f"{recorded}: has changed since the result in {folder} was made. Analyse it again."
+        )
+    raise UfcmilError(
+        f"{folder}: its slide is no longer at {recorded}. "
+        f"Put {beside.name} there, or beside this folder."
+    )
+
+
+def look_up(case: Case, model_sha256: str | None, progress: Progress = silent) -> Case:
+    """A copy of the case with its stored review and result, and the scale that they give it."""
+    case = replace(case, looked_up=True)
+    case.review_file, case.review_error = open_review(case.path)
+    case.mpp = None if case.chosen else case.mpp or case.review.mpp
+    others = (*case.candidates, *_own_folders(case.path), remembered_result(case.path))
+    folders = [case.chosen] if case.chosen else [folder for folder in others if folder]
+    try:
+        with open_slide(case.path) as slide:
+            found = _find_result(case.path, folders, case.mpp, model_sha256, progress)
+            case.held, case.notice = found
+            if case.result is None:
+                case.mpp = case.mpp or case.review.mpp
+                slide.with_mpp(case.mpp).require_scale()
+            elif case.result.slide.mpp != slide.scale.mpp:
+                case.mpp = case.result.slide.mpp
+    except SlideError as error:
+        case.error = error.with_traceback(None)
+    return case
+
+
+def save_result(slide: Path, held: Held) -> Path:
+    """Into the folder that it came from; if it is new or that fails, into the viewer's own."""
+    result = held.whole()
+
+    def write(folder: Path) -> None:
+        _refuse_newer(folder)
+        # `ufcmil predict` leaves more than the result, and none of it may keep the old α.
+        if (folder / REPORT_NAME).exists():
+            with open_slide(slide, result.slide.mpp) as opened:
+                write_report(folder / REPORT_NAME, opened, result)
+        if (folder / "patches.csv").exists():
+            write_result_folder(folder, result)
+        else:
+            result.save(folder)
+
+    return write_to_first([*([held.folder] if held.folder else []), *_own_folders(slide)], write)
+
+
+def _find_result(
+    slide: Path,
+    folders: Sequence[Path],
+    mpp: float | None,
+    model_sha256: str | None,
+    progress: Progress,
+) -> tuple[Held | None, str]:
+    """The newest result made from this very file at this scale; by this model, if there is one."""
+    notice, fingerprint, fitting = "", "", []
+    for folder in filter(is_result_folder, dict.fromkeys(folders)):
+        try:
+            result = load_result(folder)
+        except UfcmilError as error:
+            notice = str(error)
+            continue
+        fingerprint = fingerprint or FeatureStore().fingerprint(slide, progress)
+        if result.slide.fingerprint != fingerprint:
+            notice = f"{folder}: made from another file than {slide.name}, so it is not shown."
+        elif mpp not in (None, result.slide.mpp):
+            notice = f"{folder}: made at {result.slide.mpp:.4g} µm/px, so it is not shown."
+        else:
+            written = (folder / RESULT_NAME).stat().st_mtime_ns
+            fitting.append(
+                ((result.model.sha256 == model_sha256, written), Held.of(result, folder))
+            )
+    return (max(fitting, key=lambda each: each[0])[1], "") if fitting else (None, notice)
+
+
+def _own_folders(slide: Path) -> list[Path]:
+    return [folder / slide.name for folder in folders_for(slide, RESULTS)]
+
+
+def _slide_places(folder: Path, result: Result) -> tuple[Path, Path, Path]:
+    name = PureWindowsPath(result.slide.path).name  # splits at either kind of slash
+    parent = folder.absolute().parent
+    return Path(result.slide.path), parent / name, parent.parent / name
+
+
+def _refuse_newer(folder: Path) -> None:
+    try:
+        load_result(folder)
+    except NewerFormatError:
+        raise
+    except UfcmilError:
+        return  # absent or damaged, and so ours to write

@@ -1,0 +1,132 @@
+"""Regions, the numbers of a patch, and what was not assessed."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from shapely import box, contains_xy
+from skimage import measure
+from support import GLASS, PINK, hand_made_result
+
+from napari_ufcmil import units
+from napari_ufcmil.maps import looked_into
+from napari_ufcmil.regions import Ranking, flagged_regions, ranked_regions
+from napari_ufcmil.result import load_result
+from napari_ufcmil.settings import Classes
+from napari_ufcmil.slide.unassessed import unassessed_warning
+from napari_ufcmil.summary import all_warnings, describe_levels, describe_patch, headline
+from napari_ufcmil.uncertainty.conformal import Calibration
+
+
+def test_regions_by_hand():
+    lesion = np.full((8, 8), 0.01)
+    lesion[:3, :4], lesion[2, 3], lesion[3, 3] = 0.8, 0.85, 0.6  # 0.6 only adjoins the flags
+    lesion[7, 7], lesion[5, 0] = 0.95, 0.55
+    small, large, unflagged = ranked_regions(hand_made_result(lesion), Ranking.SUSPICION, 9)
+    assert [each.kind for each in (small, large, unflagged)] == [*["flagged"] * 2, "not flagged"]
+    assert small.outline.equals(box(224, 224, 256, 256))
+    assert unflagged.outline.equals(box(0, 160, 32, 192))
+    # 4 by 3 patches of 16 µm
+    assert (large.area_mm2(0.5), large.extent_um(0.5)) == pytest.approx((12 * 0.016**2, 80))
+    assert large.score == pytest.approx(0.85)
+    assert large.path == ((0, 0, 128, 128), (64, 64, 128, 128), (96, 64, 128, 96))
+    assert len(ranked_regions(hand_made_result(lesion), Ranking.SUSPICION, 2)) == 2
+
+
+def test_doubt_is_ranked_by_how_much_of_it_a_coarsest_patch_holds():
+    lesion = np.full((4, 12), 0.01)
+    lesion[0, 0], lesion[0, 4:6], lesion[0, 8] = 0.5, 0.3, 0.1  # entropies 1, 0.88 and 0.47
+    wide, sharp = ranked_regions(hand_made_result(lesion), Ranking.DOUBT, 9)
+    assert (wide.outline.bounds, sharp.outline.bounds) == ((128, 0, 192, 32), (0, 0, 32, 32))
+
+
+def test_a_clean_slide_offers_its_highest_patch_and_a_provisional_result_nothing():
+    result = hand_made_result(np.array([[0.01, 0.03, 0.02]]))
+    (region,) = ranked_regions(result, Ranking.SUSPICION, 9)
+    assert (region.kind, region.outline.bounds) == ("not flagged", (32, 0, 64, 32))
+    assert ranked_regions(result, Ranking.DOUBT, 9) == []
+    provisional = replace(result, patch_logits=result.patch_logits[:1])
+    assert ranked_regions(provisional, Ranking.SUSPICION, 9) == []
+
+
+def test_without_a_negative_class_regions_claim_no_guarantee():
+    result = hand_made_result(np.array([[0.1, 0.9]]))
+    result = replace(result, card=replace(result.card, classes=Classes(("a", "b"))))
+    assert [r.kind for r in ranked_regions(result, Ranking.SUSPICION, 9)] == ["no guarantee"]
+    assert headline(result)[0] == "Verdict: b"
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(arrays(bool, (12, 16), fill=st.nothing()))
+def test_flagged_regions_are_valid_and_match_scikit_image(flagged):
+    regions = flagged_regions(hand_made_result(np.where(flagged, 0.9, 0.1)))
+    labels = measure.label(flagged, connectivity=1)
+    y, x = (np.indices(flagged.shape) + 0.5) * 32
+    assert {contains_xy(each.outline, x, y).tobytes() for each in regions} == {
+        (labels == number).tobytes() for number in range(1, labels.max() + 1)
+    }
+    assert all(each.outline.is_valid for each in regions)
+
+
+def test_a_patchs_numbers():
+    result = hand_made_result(np.array([[0.1, 0.9, np.nan]]))
+    assert describe_patch(result, 2, 40, 31) == (
+        "20x patch · entropy 0.47 · tumour 0.90 · flagged · not ruled out"
+    )
+    assert describe_patch(result, 0, 40, 31) == "5x patch · entropy 1.00 · tumour 0.50"
+    assert describe_patch(result, 2, 64, 0).startswith("Not assessed")
+
+
+def test_each_resolution_has_its_own_prediction():
+    result = hand_made_result(np.array([[0.5]]))
+    result = replace(result, level_logits=np.log([[0.7, 0.3], [0.4, 0.6], [0.1, 0.9]]))
+    assert describe_levels(result) == "5x normal 70% · 10x tumour 60% · 20x tumour 90%"
+
+
+def test_what_was_looked_into_is_what_the_models_mask_passes_on():
+    result = hand_made_result(np.full((2, 4), 0.5))
+    middle = np.log([[0.9, 0.1], [0.88, 0.12]])  # entropies 0.47 and 0.53
+    result = replace(result, patch_logits=(result.patch_logits[0], middle, result.patch_logits[2]))
+    for index in (1, 2):
+        level, grid = looked_into(result, index)
+        assert (level.mpp, grid[0].tolist()) == (1, [False, True])
+
+
+def test_only_supported_alphas_are_offered():
+    def offered(patients, alpha):
+        return Calibration(alpha, ((0.5,) * patients, (0.5,) * 99)).offered_alphas
+
+    assert offered(5, 0.05) == [0.167, 0.2, 0.25, 0.3]
+    assert offered(19, 0.07) == [0.05, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3]
+    assert offered(0, 0.2) == []
+
+
+def test_a_changed_alpha_is_recorded_until_it_is_changed_back(tmp_path):
+    result = hand_made_result(np.array([[0.65]]), slide_p=0.65)
+    result.at_alpha(0.3).at_alpha(0.4).save(tmp_path)
+    changed = load_result(tmp_path)
+    # At 0.4 the class thresholds fall to 0.3 and the flag threshold to 0.6.
+    assert (result.verdict, changed.verdict) == (1, None)
+    assert (result.flagged()[0], changed.flagged()[0]) == (False, True)
+    assert all_warnings(changed)[0].startswith("α was changed from 0.2 to 0.4.")
+    assert all_warnings(changed.at_alpha(0.2)) == []
+
+
+@pytest.mark.parametrize(
+    ("colour", "warned"), [((150, 150, 150), True), (GLASS, False), ((0, 0, 0), False)]
+)
+def test_grey_matter_outside_the_patches_is_warned_of(colour, warned):
+    lesion = np.full((12, 16), np.nan)
+    lesion[:, :4] = 0.1
+    picture = np.full((96, 128, 3), GLASS, np.uint8)
+    picture[:, :32], picture[:, 64:] = PINK, colour
+    warning = unassessed_warning(picture, (512, 384), 0.5, hand_made_result(lesion).tree[-1])
+    assert (warning or "").startswith("About 0.025 mm² ") == warned
+
+
+def test_lengths_keep_the_side_of_the_staging_limits():
+    lengths = [units.length(microns) for microns in (3.14, 199.4, 201, 999.7, 1996, 2004)]
+    assert lengths == ["3.1 µm", "199 µm", "201 µm", "1.000 mm", "1.996 mm", "2.004 mm"]

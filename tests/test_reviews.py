@@ -1,0 +1,140 @@
+"""Reviews: saved at once, never lost, never on another slide."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from shapely import box
+from support import slide_pixels, write_tiff
+
+from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.regions import Region
+from napari_ufcmil.review import Review, ReviewFile, read_review
+
+REGION = Region(box(0, 0, 32, 32), "flagged")
+
+
+@pytest.fixture
+def slide(tmp_path, monkeypatch):
+    monkeypatch.setenv("UFCMIL_DATA", str(tmp_path / "data"))
+    (tmp_path / "slides").mkdir()
+    return write_tiff(tmp_path / "slides" / "a[1].tiff", slide_pixels())
+
+
+def noting(text):
+    return lambda review: replace(review, note=text)
+
+
+def test_a_review_moves_through_its_states(slide):
+    file = ReviewFile(slide)
+    assert (file.review.state, file.path) == ("not reviewed", None)
+    file.update(lambda review: review.visiting(REGION).deciding(REGION, False))
+    assert ReviewFile(slide).review.decision(REGION) == "rejected"
+    assert ReviewFile(slide).review.state == "started"
+    file.update(lambda review: replace(review.deciding(REGION, None), unsure=True))
+    assert (ReviewFile(slide).review.state, file.review.regions) == ("reviewed", {})
+    assert (file.path.parent, file.elsewhere) == (slide.with_name("ufcmil-reviews"), False)
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.text(st.characters()))
+def test_any_note_comes_back_as_typed(tmp_path_factory, note):
+    slide = tmp_path_factory.getbasetemp() / "noted.svs"
+    slide.write_bytes(b"any content")
+    ReviewFile(slide).update(noting(note))
+    assert ReviewFile(slide).review.note == note
+
+
+def test_a_kill_in_mid_save_loses_nothing_that_was_saved(slide):
+    script = """
+import itertools, sys
+from dataclasses import replace
+from pathlib import Path
+from napari_ufcmil.review import ReviewFile
+file = ReviewFile(Path(sys.argv[1]))
+for number in itertools.count():
+    file.update(lambda review: replace(review, note=str(number), patient="x" * 10**6))
+    print(number, flush=True)
+"""
+    with subprocess.Popen([sys.executable, "-c", script, slide], stdout=subprocess.PIPE) as process:
+        last = [int(process.stdout.readline()) for _ in range(10)][-1]
+        process.kill()
+    assert int(ReviewFile(slide).review.note) >= last
+
+
+def test_two_windows_keep_each_others_changes(slide):
+    one, other = ReviewFile(slide), ReviewFile(slide)
+    one.update(noting("from one"))
+    other.update(lambda review: review.deciding(REGION, True))
+    review = ReviewFile(slide).review
+    assert (review.note, review.decision(REGION)) == ("from one", "confirmed")
+
+
+def test_a_folder_that_cannot_be_written_sends_the_review_elsewhere_and_back(slide, tmp_path):
+    obstacle = slide.with_name("ufcmil-reviews")
+    obstacle.touch()  # permissions would not stop root
+    file = ReviewFile(slide)
+    file.update(noting("kept"))
+    assert file.elsewhere
+    assert file.path.is_relative_to(tmp_path / "data")
+    obstacle.unlink()
+    file = ReviewFile(slide)
+    file.update(lambda review: replace(review, unsure=True))
+    again = ReviewFile(slide)
+    assert (again.elsewhere, again.review.note, again.review.unsure) == (False, "kept", True)
+
+
+def test_what_could_not_be_saved_is_saved_with_the_next_change(slide, tmp_path):
+    obstacles = (slide.with_name("ufcmil-reviews"), tmp_path / "data")
+    for obstacle in obstacles:
+        obstacle.touch()
+    file = ReviewFile(slide)
+    with pytest.raises(UfcmilError, match="cannot be written"):
+        file.update(noting("precious"))
+    assert (file.unsaved, file.review.note) == (True, "precious")
+    obstacles[0].unlink()
+    file.update(lambda review: replace(review, unsure=True))
+    assert (file.unsaved, ReviewFile(slide).review.note) == (False, "precious")
+
+
+def test_a_review_follows_a_renamed_slide_but_not_a_copy_or_a_replacement(slide):
+    first = ReviewFile(slide)
+    first.update(noting("of the first scan"))
+    copy = slide.with_name("copy.tiff")
+    copy.write_bytes(slide.read_bytes())
+    assert ReviewFile(copy).review == Review()
+    slide.unlink()
+    assert ReviewFile(copy).review.note == "of the first scan"
+    second = ReviewFile(write_tiff(slide, slide_pixels(seed=1)))
+    assert (second.review, second.of_replaced_slide) == (Review(), first.path)
+    second.update(noting("of the second scan"))
+    assert read_review(first.path).note == "of the first scan"
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda content: "{", "damaged"),
+        (lambda content: "[]", "damaged"),
+        (lambda content: json.dumps(content | {"version": 2}), "Upgrade"),
+        (lambda content: json.dumps(content | {"review": {"note": 3}}), "damaged"),
+        (lambda content: json.dumps(content | {"review": {"notes": "typo"}}), "damaged"),
+        (lambda content: json.dumps(content | {"review": {"regions": {"?": True}}}), "damaged"),
+        (lambda c: json.dumps(c | {"review": {"regions": {"POINT (1 1)": True}}}), "no area"),
+        (lambda c: json.dumps(c | {"review": {"rulers": [[0, 0, 1, float("nan")]]}}), "damaged"),
+        (lambda content: json.dumps(content | {"review": {"mpp": 500}}), "scale"),
+    ],
+)
+def test_an_unreadable_review_is_named_and_never_overwritten(slide, damage, cause):
+    file = ReviewFile(slide)
+    file.update(noting("first"))
+    file.path.write_text(text := damage(json.loads(file.path.read_text())))
+    for attempt in (lambda: ReviewFile(slide), lambda: file.update(noting("second"))):
+        with pytest.raises(UfcmilError, match=cause) as caught:
+            attempt()
+        assert str(caught.value).startswith(str(file.path))
+    assert file.path.read_text() == text

@@ -1,0 +1,266 @@
+"""The worklist without a window: order, stored results and exports."""
+
+import base64
+import io
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import openslide
+import pytest
+import safetensors.numpy
+import tifffile
+from PIL import Image
+from shapely import box
+from support import (
+    TILING,
+    hand_made_result,
+    read_csv,
+    slide_pixels,
+    ufcmil,
+    write_tiff,
+)
+
+from napari_ufcmil.errors import NoTissueError, UfcmilError
+from napari_ufcmil.export.report import write_report
+from napari_ufcmil.progress import silent
+from napari_ufcmil.regions import Region
+from napari_ufcmil.result import RESULT_FORMAT, RESULT_NAME, load_result
+from napari_ufcmil.review import Review
+from napari_ufcmil.settings import Classes
+from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.worklist.case import Case, Held
+from napari_ufcmil.worklist.cases import Model, Worklist, cases_in
+from napari_ufcmil.worklist.exports import write_training_set, write_worklist
+from napari_ufcmil.worklist.stored import look_up, save_result
+from ufcmil_train.annotations.folder import annotate
+from ufcmil_train.cohort import match_slides
+from ufcmil_train.labels import classes_of, read_labels
+from ufcmil_train.recipe import Masks
+
+CLASSES = Classes(("normal", "tumour"), 0)
+LESION = np.array([[0.1, 0.9]])
+
+
+@pytest.fixture
+def worklist(tmp_path):
+    worklist = Worklist()
+    for name, slide_p in {"sure": 0.99, "fair": 0.2, "near": 0.58, "toss-up": 0.5}.items():
+        worklist.take(worklist.add(tmp_path / f"{name}.svs"), hand_made_result(LESION, slide_p))
+    worklist.add(tmp_path / "waits.svs")
+    worklist.add(tmp_path / "glass.svs").error = NoTissueError("no tissue")
+    return worklist
+
+
+def names(cases):
+    return [case.name for case in cases]
+
+
+def test_doubtful_slides_come_first(worklist):
+    assert names(worklist.rows()) == ["toss-up", "near", "glass", "fair", "sure", "waits"]
+    worklist.order = "Positive first"
+    assert names(worklist.rows())[:4] == ["sure", "near", "toss-up", "fair"]
+
+
+def test_filters_keep_the_open_slide_and_next_goes_round(worklist):
+    worklist.filter, worklist.current = "Needs review", worklist.cases[0]
+    assert names(worklist.rows()) == ["toss-up", "near", "sure"]
+    assert names(worklist.neighbour(step) for step in (1, -1)) == ["toss-up", "near"]
+    worklist.search = "EAR"
+    assert names(worklist.rows()) == ["near", "sure"]
+
+
+def test_the_open_slide_is_analysed_first(worklist, tmp_path):
+    late = worklist.add(tmp_path / "late.svs")
+    assert worklist.first(worklist.needs_analysis).name == "waits"
+    worklist.current = late
+    assert worklist.first(worklist.needs_analysis) is late
+
+
+def test_alpha_applies_to_all_of_a_models_slides_and_to_later_ones(worklist):
+    worklist.set_alpha(0.1, "0" * 64)  # four patients cannot support it
+    worklist.set_alpha(0.4, "another model")
+    assert {case.result.first_alpha for case in worklist.cases[:4]} == {None}
+    worklist.set_alpha(0.4, "0" * 64)
+    worklist.take(worklist.cases[4], hand_made_result(LESION))
+    assert {case.held.whole().calibration.alpha for case in worklist.cases[:5]} == {0.4}
+
+
+def test_slides_that_share_an_id_are_told_apart(tmp_path):
+    worklist = Worklist()
+    for name in ("a.svs", "a.tiff", "x/b.svs", "y/b.svs", "c.1.svs", "c.1.svs"):
+        worklist.add(tmp_path / name)
+    assert names(worklist.cases) == ["a.svs", "a.tiff", "x/b.svs", "y/b.svs", "c.1"]
+
+
+@pytest.fixture
+def predicted(tmp_path, model_file):
+    (tmp_path / "slides").mkdir()
+    slide = write_tiff(tmp_path / "slides" / "a.tiff", slide_pixels("tumour", 50), None)
+    options = ["--mpp", 0.5, "--model", model_file, "--out", tmp_path / "out"]
+    assert ufcmil("predict", slide, *options) == 0
+    return slide, tmp_path / "out" / "a"
+
+
+def test_predicts_results_are_found_from_either_folder(predicted, tmp_path, monkeypatch):
+    slide, folder = predicted
+    for opened in (slide.parent, folder.parent, tmp_path):
+        (case,), _ = cases_in(opened)
+        case = look_up(case, None)
+        assert (case.path, case.held.folder, case.mpp) == (slide, folder, 0.5)
+        # The later two must not need the note that `predict` leaves in the cache.
+        monkeypatch.setenv("UFCMIL_CACHE", str(tmp_path / "empty"))
+
+
+def test_a_result_of_another_file_scale_or_model_is_not_taken_for_this_one(predicted, model_file):
+    slide, _ = predicted
+    assert "made at 0.5 µm/px" in look_up(Case(slide, "a", mpp=0.25), None).notice
+    worklist, case = Worklist(), look_up(Case(slide, "a"), None)
+    worklist.model = Model.read(model_file)
+    assert not worklist.needs_analysis(case)
+    worklist.model = replace(worklist.model, sha256="other")
+    assert worklist.needs_analysis(case)
+    write_tiff(slide, slide_pixels("normal"))
+    case = look_up(Case(slide, "a"), None)
+    assert case.held is None
+    assert "made from another file" in case.notice
+
+
+def test_a_changed_alpha_reaches_every_file_of_a_result_folder(predicted):
+    slide, folder = predicted
+    changed = load_result(folder).at_alpha(0.6)
+    assert save_result(slide, Held.of(changed, folder)) == folder
+    assert load_result(folder).calibration.alpha == 0.6
+    assert "at most 60 in 100" in (folder / "report.html").read_text("utf-8")
+    finest = [row for row in read_csv(folder / "patches.csv") if row["level"] == "2"]
+    assert [row["look_here"] == "True" for row in finest] == changed.marks("look_here").tolist()
+
+
+def test_a_new_result_replaces_neither_predicts_nor_a_newer_releases(predicted):
+    slide, folder = predicted
+    before = (folder / RESULT_NAME).read_bytes()
+    own = save_result(slide, Held.of(load_result(folder).at_alpha(0.6)))
+    assert (own.parent.name, (folder / RESULT_NAME).read_bytes()) == ("ufcmil-results", before)
+    replace(RESULT_FORMAT, version=99).write(
+        own / RESULT_NAME, *RESULT_FORMAT.read(own / RESULT_NAME)
+    )
+    assert save_result(slide, Held.of(load_result(folder))) != own
+    with pytest.raises(UfcmilError, match="version 99"):
+        load_result(own)
+
+
+def test_results_whose_slide_is_gone_are_listed_as_missing(predicted):
+    slide, folder = predicted
+    shutil.rmtree(slide.parent)
+    (case,), _ = cases_in(folder.parent)
+    assert look_up(case, None).error.status == "missing"
+
+
+def reviewed(folder, name, review):
+    case = Case(write_tiff(folder / f"{name}.tiff", slide_pixels(), None), name, mpp=0.5)
+    case.read_review()
+    case.review_file.update(lambda _: replace(review, classes=CLASSES))
+    return case
+
+
+def test_the_worklist_as_a_table(worklist, tmp_path):
+    case = reviewed(tmp_path, "x", Review("tumour", note="=1+1\nnext line"))
+    write_worklist(tmp_path / "list.csv", [*worklist.ordered(), case])
+    rows = {row["slide_id"]: row for row in read_csv(tmp_path / "list.csv")}
+    columns = ("status", "verdict", "p_tumour", "patches_encoded", "review_state")
+    assert [rows["fair"][c] for c in columns] == ["ok", "normal", "0.2", "4", "not reviewed"]
+    assert (rows["glass"]["status"], rows["waits"]["status"]) == ("no_tissue", "not_analysed")
+    assert (rows["x"]["review_verdict"], rows["x"]["review_note"]) == ("tumour", "'=1+1\nnext line")
+
+
+def test_exported_reviews_are_read_by_training(tmp_path):
+    lesion, hole = Region(box(64, 32, 160, 96), ""), Region(box(64, 32, 96, 64), "")
+    reviews = {
+        "-007": Review("tumour", patient="p1").deciding(lesion, True).deciding(hole, False),
+        "clean": Review("normal", patient="p2").deciding(lesion, False),
+        "contradicts": Review("normal").deciding(lesion, True),
+        "unsure": Review(unsure=True),
+        "unread": Review(note="later"),
+    }
+    cases = [reviewed(tmp_path, *each) for each in reviews.items()]
+    folder, notes = write_training_set(tmp_path, cases)
+    assert [note.rpartition(" ")[2] for note in notes[1:]] == ["unsure.", "contradicts."]
+    assert write_training_set(tmp_path, cases)[0] != folder
+
+    table = folder / "labels.csv"
+    rows = read_labels(table)
+    assert classes_of(table, rows, None) == CLASSES
+    slides = match_slides(table, rows, CLASSES, tmp_path, None)
+    assert [(s.slide_id, s.patient_id, s.label, s.given_mpp, s.exhaustive) for s in slides] == [
+        ("-007", "p1", 1, 0.5, False),
+        ("clean", "p2", 0, 0.5, False),
+    ]
+    store = tmp_path / "store"
+    annotate(slides, Masks(folder / "annotations"), CLASSES, TILING, store, silent)
+    (grid,) = store.rglob("*.safetensors")
+    lesion_share = safetensors.numpy.load_file(grid)["lesion"]
+    assert np.argwhere(lesion_share == 1).tolist() == [[1, 3], [1, 4], [2, 2], [2, 3], [2, 4]]
+
+
+def test_a_missing_patient_stops_training_and_is_not_made_up(tmp_path):
+    cases = [reviewed(tmp_path, name, Review("normal", patient=name[1:])) for name in ("a", "b1")]
+    folder, notes = write_training_set(tmp_path, cases)
+    assert "(1 missing)" in notes[-1]
+    with pytest.raises(UfcmilError, match="row 2: the patient is missing"):
+        read_labels(folder / "labels.csv")
+    with pytest.raises(UfcmilError, match="No slide has a verdict"):
+        write_training_set(tmp_path, [reviewed(tmp_path, "c", Review())])
+
+
+def pictures_in(page):
+    found = re.findall(r'src="data:image/jpeg;base64,([^"]+)"', page)
+    return [np.asarray(Image.open(io.BytesIO(base64.b64decode(data)))) for data in found]
+
+
+def test_the_report_keeps_users_text_as_text_and_needs_no_other_file(tmp_path):
+    attack = '"><script>x</script>'
+    result = hand_made_result(LESION, names=("normal", attack))
+    review = Review(attack, note=attack, rulers=((0, 0, 300, 400),))
+    with open_slide(write_tiff(tmp_path / "a&b.tiff", slide_pixels())) as slide:
+        write_report(tmp_path / "r.html", slide, replace(result, warnings=(attack,)), review)
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "<script" not in page
+    assert not re.search(r'(src|href)="(?!data:)|url\(', page)
+    for text in (
+        "a&amp;b",
+        "Positive: &#34;&gt;",
+        "20 in 100",
+        "250 µm",
+        "model.ufcmil (00000000)",
+    ):
+        assert text in page
+    assert len(pictures_in(page)) == 2 + 3 + 1
+
+
+def test_no_export_holds_the_label_or_the_macro_image(tmp_path, model_file):
+    pixels, green = slide_pixels("tumour"), np.full((192, 256, 3), (0, 255, 0), np.uint8)
+    with tifffile.TiffWriter(tmp_path / "a.svs") as writer:
+        options = {"photometric": "rgb", "metadata": None}
+        text = "Aperio Image Library\n512x384|MPP = 0.5|Patient = SECRET"
+        writer.write(pixels, tile=(128, 128), description=text, **options)
+        writer.write(pixels[::4, ::4], description="Aperio Image Library\nthumbnail", **options)
+        for kind, name in ((1, "label"), (9, "macro")):
+            writer.write(green, subfiletype=kind, description=f"Aperio\n{name} 256x192", **options)
+    assert set(openslide.OpenSlide(tmp_path / "a.svs").associated_images) > {"label", "macro"}
+    out = tmp_path / "out"
+    assert ufcmil("predict", tmp_path / "a.svs", "--model", model_file, "--out", out) == 0
+    files = {path.name: path.read_bytes() for path in out.rglob("*.*")}
+    assert set(files) == {
+        "predictions.csv",
+        "patches.csv",
+        "regions.geojson",
+        "report.html",
+        RESULT_NAME,
+    }
+    assert not any(b"SECRET" in content for content in files.values())
+    pictures = pictures_in(files["report.html"].decode())
+    assert len(pictures) >= 6
+    assert not any((np.abs(each - np.array((0, 255, 0))).sum(-1) < 90).any() for each in pictures)
+    assert json.loads(files["regions.geojson"])["features"][0]["properties"]["name"] == "Region 1"
