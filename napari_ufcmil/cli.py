@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -55,7 +56,8 @@ def demo(
 @app.command()
 def view(
     path: Annotated[
-        Path | None, typer.Argument(help="A slide, a folder of slides, or a result folder.")
+        Path | None,
+        typer.Argument(help="A slide, a folder of slides, or results. Default: the last folder."),
     ] = None,
     model: Annotated[Path | None, typer.Option(help="A model.ufcmil file.")] = None,
     mpp: MppOption = None,
@@ -111,7 +113,7 @@ def predict(
     store: StoreOption = None,
     encoder_weights: EncoderWeightsOption = None,
 ) -> None:
-    """Write a verdict, patch scores and flagged regions for each slide."""
+    """Write a verdict, patch scores, flagged regions and a report for each slide."""
     from .analysis import Analyser
     from .batch import predict_slides, slides_by_id
 
@@ -127,6 +129,11 @@ def predict(
 
 def main(arguments: list[str] | None = None) -> None:
     run_app(app, arguments)
+
+
+def viewer() -> None:
+    """`ufcmil view` for a desktop shortcut: on Windows it opens no terminal."""
+    main(["view", *sys.argv[1:]])
 
 
 def _launch(path: Path | None, model: Path | None, mpp: float | None, device: str) -> None:

@@ -1,6 +1,7 @@
 """The viewer's analysis process: requests on standard input, messages on standard output.
 
-Both pipes join two processes of this program; nothing that crosses them is stored.
+Both pipes join two processes of this program; nothing that crosses them is stored. The viewer
+answers each progress message: True to go on, False to drop the slide and say no more of it.
 """
 
 import os
@@ -18,7 +19,13 @@ from .files import change_stamp
 from .slide.formats import open_slide
 
 
+class _DroppedError(BaseException):
+    """Not an Exception, so that no library's error handling takes it for its own."""
+
+
 def serve() -> None:
+    if hasattr(os, "nice"):
+        os.nice(10)  # the window comes first
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the viewer decides when this process ends
     messages = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     # Whatever a library prints must not land among the messages.
@@ -35,6 +42,8 @@ def serve() -> None:
         while True:
             try:
                 _analyse(send, *pickle.load(sys.stdin.buffer))
+            except _DroppedError:
+                continue
             except UfcmilError as error:
                 send("error", error)
             else:
@@ -49,10 +58,19 @@ def _analyse(
     device: str,
     encoder_weights: Path | None,
 ) -> None:
+    def progress(*step: object) -> None:
+        send("progress", step)
+        try:
+            go_on = pickle.load(sys.stdin.buffer)
+        except EOFError:  # the viewer is gone
+            os._exit(0)
+        if not go_on:
+            raise _DroppedError
+
     stamp = change_stamp(model_file) if model_file.is_file() else None
     analyser = _analyser(model_file, stamp, device, encoder_weights)
     with open_slide(slide_file, mpp) as slide:
-        for result in analyser.stream(slide, lambda *step: send("progress", step)):
+        for result in analyser.stream(slide, progress):
             send("result", result)
 
 

@@ -8,12 +8,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from napari.components import ViewerModel
-from support import hand_made_result, slide_pixels, ufcmil, write_huge_tiff, write_tiff
+from support import (
+    SWAPPED_RED_AND_BLUE,
+    hand_made_result,
+    slide_pixels,
+    ufcmil,
+    write_huge_tiff,
+    write_tiff,
+)
 
 from napari_ufcmil.errors import SlideError, UfcmilError
 from napari_ufcmil.plugin import layers
+from napari_ufcmil.plugin.canvas.view import View
 from napari_ufcmil.plugin.lazy_level import LazyLevel
 from napari_ufcmil.plugin.reader import get_reader, read_layers
+from napari_ufcmil.plugin.tour import stops_to
+from napari_ufcmil.regions import Ranking, ranked_regions
 from napari_ufcmil.result import SlideRecord
 from napari_ufcmil.settings import Tiling
 from napari_ufcmil.slide.formats import SUFFIXES, open_slide
@@ -94,7 +104,7 @@ def test_a_new_scale_moves_the_slide_to_microns_and_drops_its_maps(tmp_path):
     assert (str(layer.units[0]), tuple(layer.scale), len(viewer.layers)) == (
         "micrometer",
         (0.5, 0.5),
-        7,
+        2,
     )
     layers.set_scale(viewer, viewed, 0.25)
     assert (list(viewer.layers), viewed.result) == ([layer], None)
@@ -116,3 +126,57 @@ def test_a_result_folder_opens_only_on_the_slide_it_was_made_from(model_file, tm
         read_layers(folder)
     shutil.move(tmp_path / "kept.tiff", tmp_path / "out" / "a.tiff")
     assert read_layers(folder)[0][1]["scale"] == (0.5, 0.5)
+
+
+@pytest.fixture
+def view(tmp_path):
+    viewer = ViewerModel()
+    (layer,) = layers.add_layers(viewer, read_layers(write_tiff(tmp_path / "a.tiff", PIXELS)))
+    (viewed,) = layers.open_slides(viewer)
+    lesion = np.full((12, 16), 0.1)
+    lesion[5, 10] = 0.9
+    layers.extend_maps(viewer, viewed, hand_made_result(lesion))
+    return View(viewer, layer, viewed)
+
+
+def map_at(view, power, **choices):
+    vars(view.viewed.choice).update(choices)
+    view.viewer.scene.camera.zoom = power / 10
+    layers.follow_choice(view.viewer, view.viewed)
+    return [layer.name for layer in view.viewer.layers[1:] if layer.visible]
+
+
+def test_the_map_follows_the_zoom_unless_it_is_pinned(view):
+    names = [map_at(view, power)[0] for power in (0.5, 5, 8, 10, 17, 20, 80)]
+    assert [name.split()[2] for name in names] == ["2", "2", "2", "1", "1", "0.5", "0.5"]
+    assert map_at(view, 40, pinned=0) == ["Entropy at 2 µm/px"]
+    assert map_at(view, 2, pinned=1, kind="Probability") == ["Lesion probability at 1 µm/px"]
+    assert map_at(view, 2, kind="Conformal sets") == ["Conformal sets"]
+    assert map_at(view, 2, kind="Look here") == ["Entropy at 1 µm/px"]  # this model has none
+    assert map_at(view, 2, hidden=True) == []
+
+
+def test_a_point_on_the_slide_has_its_place_on_screen_however_napari_is_turned(view):
+    view.go((100, 50), 2)
+    assert view.centre == pytest.approx((100, 50))
+    assert view.field((400, 200)) == pytest.approx((0, 0, 200, 100))
+    assert view.to_screen((400, 200)) @ (110, 55, 1) == pytest.approx((220, 110, 1))
+    view.viewer.scene.camera.orientation2d = ("up", "left")
+    assert view.to_screen((400, 200)) @ (110, 55, 1) == pytest.approx((180, 90, 1))
+    view.viewer.scene.camera.orientation2d = ("down", "right")
+    view.viewer.dims.transpose()
+    view.go((100, 50), 2)
+    assert view.to_screen((400, 200)) @ (110, 55, 1) == pytest.approx((210, 120, 1))
+
+
+def test_a_flight_goes_coarse_to_fine_through_the_top_patchs_parents(view):
+    (region,) = ranked_regions(view.viewed.result, Ranking.SUSPICION, 5)
+    assert stops_to(region, view) == [((336, 176), 0.25), ((352, 160), 0.5), ((336, 176), 1)]
+
+
+def test_the_screen_gets_the_profiles_colours_and_the_model_the_files(tmp_path):
+    path = write_tiff(tmp_path / "a.tiff", PIXELS, iccprofile=SWAPPED_RED_AND_BLUE)
+    ((levels, _, _),) = read_layers(path)
+    np.testing.assert_allclose(levels[0][:384], PIXELS[..., ::-1], atol=1)
+    with open_slide(path) as slide:
+        np.testing.assert_array_equal(slide.read_region(0, 0, 0.5, slide.size), PIXELS)

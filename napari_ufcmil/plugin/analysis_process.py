@@ -7,12 +7,13 @@ Windows. Even in a thread, the import would freeze the window.
 import pickle
 import subprocess
 import sys
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ..errors import UfcmilError
+from ..errors import SlideError
 from ..progress import Progress
 from ..result import Result
 from ..slide.slide import Slide
@@ -30,6 +31,7 @@ class AnalysisProcess:
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
         self._end = weakref.finalize(self, _end, self._process)
+        self._turn = threading.Lock()
 
     @property
     def alive(self) -> bool:
@@ -42,31 +44,46 @@ class AnalysisProcess:
     def stream(
         self, slide: Slide, model: Path, device: str, weights: Path | None, progress: Progress
     ) -> Iterator[Result]:
-        """`Analyser.stream`, from the other process. It blocks, so call it from a job."""
-        requests, messages = self._process.stdin, self._process.stdout
-        assert requests is not None
-        assert messages is not None
+        """`Analyser.stream`, from the other process. It blocks, so call it from a job.
+
+        If `progress` raises, the process drops the slide and is free for the next.
+        """
         mpp = slide.scale.mpp if slide.scale.origin == "given" else None
         model, weights = model.absolute(), weights and weights.absolute()
-        try:
-            pickle.dump((slide.path.absolute(), mpp, model, device, weights), requests)
-            requests.flush()
-            while True:
-                kind, content = pickle.load(messages)
-                if kind == "progress":
+        with self._turn:
+            progress("Loading the model", 0, 0)
+            try:
+                self._send((slide.path.absolute(), mpp, model, device, weights))
+                yield from self._receive(progress)
+            except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
+                self.stop()
+                raise SlideError(
+                    f"{slide.path}: the analysis stopped unexpectedly; memory may have run out. "
+                    "Run it again, with the device set to cpu if it was on a GPU."
+                ) from error
+
+    def _send(self, message: object) -> None:
+        assert self._process.stdin is not None
+        pickle.dump(message, self._process.stdin)
+        self._process.stdin.flush()
+
+    def _receive(self, progress: Progress) -> Iterator[Result]:
+        assert self._process.stdout is not None
+        while True:
+            kind, content = pickle.load(self._process.stdout)
+            if kind == "progress":
+                go_on = False
+                try:
                     progress(*content)
-                elif kind == "result":
-                    yield content
-                elif kind == "error":
-                    raise content
-                else:
-                    return
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
-            self.stop()
-            raise UfcmilError(
-                f"{slide.path}: the analysis stopped unexpectedly; memory may have run out. "
-                "Run it again, with the device set to cpu if it was on a GPU."
-            ) from error
+                    go_on = True
+                finally:
+                    self._send(go_on)
+            elif kind == "result":
+                yield content
+            elif kind == "error":
+                raise content
+            else:
+                return
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import Any
 
 from qtpy.QtCore import QCoreApplication, QObject, Qt, Signal
 
@@ -42,6 +43,9 @@ class Job(QObject):
     def cancel(self) -> None:
         self._cancelled.set()
 
+    def wait(self) -> None:
+        self._thread.join()
+
     def _run(self) -> None:
         try:
             for item in self._work(self._report) or ():
@@ -70,3 +74,47 @@ class Job(QObject):
     def _deliver(self, signal: str, arguments: tuple[object, ...]) -> None:
         if not self._cancelled.is_set():
             getattr(self, signal).emit(*arguments)
+
+
+class Lane:
+    """One job at a time. `then` is called whenever one has ended, well or badly."""
+
+    def __init__(self, then: Callable[[], None] | None = None) -> None:
+        self._then = then
+        self._job: Job | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._job is not None
+
+    def start(
+        self,
+        work: Callable[[Progress], Iterable[Any]],
+        yielded: Callable[[Any], None],
+        failed: Callable[[UfcmilError], None] | None = None,
+        progressed: Progress | None = None,
+    ) -> None:
+        """In place of the job that is running."""
+        self.stop()
+        job = self._job = Job(work)
+        for signal, slot in (
+            (job.yielded, yielded),
+            (job.failed, failed),
+            (job.progressed, progressed),
+        ):
+            if slot:
+                signal.connect(slot)
+        job.finished.connect(self._finished)
+        job.start()
+
+    def stop(self, wait: bool = False) -> None:
+        job, self._job = self._job, None
+        if job:
+            job.cancel()
+            if wait:
+                job.wait()
+
+    def _finished(self) -> None:
+        self._job = None
+        if self._then:
+            self._then()

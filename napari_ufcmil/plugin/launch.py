@@ -3,23 +3,19 @@
 import os
 from pathlib import Path
 
-_LAYOUT_MS = 200
-
 
 def run_viewer(path: Path | None, model: Path | None, mpp: float | None, device: str) -> None:
     # Tiles then decode off the interface's thread. napari reads this as it starts.
     os.environ.setdefault("NAPARI_ASYNC", "1")
     import napari
     from napari.utils.notifications import notification_manager
-    from qtpy.QtCore import QTimer
 
-    viewer = napari.Viewer(title="UFC-MIL", show=False)
+    viewer = napari.Viewer(title="UFC-MIL", show=False, show_welcome_screen=False)
     _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
     # napari's notice that PyQt5 is deprecated would be drawn before the layout, over the slide.
     with notification_manager.notification_ready.blocker():
         panel.window().showMaximized()
     panel.form.fill(model, device)
     if path:
-        # Once the window has its size, so that the slide is fitted to what the panel leaves.
-        QTimer.singleShot(_LAYOUT_MS, lambda: panel.open(path, mpp))
+        panel.open_soon(path, mpp)
     napari.run()

@@ -1,23 +1,29 @@
 """Slides and maps as napari layers. Plain functions on a viewer model, with no Qt in them.
 
 World coordinates are µm (pixels while the scale is unknown), with the centre of the slide's first
-pixel at the origin.
+pixel at the origin. napari's reader gets a layer for each map. The panel has one, repainted as the
+zoom and the choice of map change, because a layer takes a tenth of a second to add.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 from napari.utils.colormaps import Colormap
 
-from ..maps import PatchMap, Ramp, patch_maps
+from ..maps import PatchMap, Ramp, maps_by_kind, patch_maps
 from ..result import Result
+from ..slide.colour import for_display
 from ..slide.formats import slide_id
 from ..slide.overview import Overview
 from ..slide.slide import Slide
+from ..slide.tree import PatchLevel
 from .lazy_level import LazyLevel
+from .map_choice import MapChoice
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -26,11 +32,18 @@ _KEY = "ufcmil"
 
 @dataclass(eq=False)
 class ViewedSlide:
-    """What a slide's layer knows. Its maps' layers point back to it."""
+    """What a slide's layer knows. Its maps' layers point back to it.
+
+    `folder` is the result folder that it was opened from. `shown` is the map on the panel's layer.
+    """
 
     slide: Slide
     overview: Overview
     result: Result | None = None
+    folder: Path | None = None
+    maps: dict[str, list[PatchMap]] = field(default_factory=dict)
+    choice: MapChoice = field(default_factory=MapChoice)
+    shown: PatchMap | None = None
 
     def __deepcopy__(self, memo: object) -> "ViewedSlide":
         # napari copies metadata when a layer is duplicated, and an open file cannot be copied.
@@ -43,11 +56,17 @@ class ShownMap:
     patch_map: PatchMap
 
 
-def slide_layers(slide: Slide, result: Result | None = None) -> list[LayerData]:
+def slide_layers(
+    slide: Slide, result: Result | None = None, folder: Path | None = None
+) -> list[LayerData]:
     """A lazy multiscale layer for the slide, and a layer for each map of its result."""
-    viewed = ViewedSlide(slide, Overview(slide), result)
+    viewed = ViewedSlide(slide, Overview(slide), result, folder)
+
+    def read(reader: Slide | Overview, *place: int) -> np.ndarray:
+        return for_display(reader.read_level(*place), slide.source.info)
+
     levels = [
-        LazyLevel(partial(reader.read_level, level), size)
+        LazyLevel(partial(read, reader, level), size)
         for reader, sizes in (
             (slide, slide.source.info.level_sizes),
             (viewed.overview, viewed.overview.level_sizes),
@@ -105,34 +124,39 @@ def open_maps(viewer: ViewerModel, viewed: ViewedSlide | None) -> list[tuple[Pat
 
 
 def extend_maps(viewer: ViewerModel, viewed: ViewedSlide, result: Result) -> None:
-    """Show the next, finer result of a run. Its coarser maps are final, so their layers stay."""
-    viewed.result = result
-    present = {patch_map.name for patch_map, _ in open_maps(viewer, viewed)}
-    maps = patch_maps(result)
-    add_layers(viewer, [_map_layer(viewed, result, m) for m in maps if m.name not in present])
-    show_only_map(viewer, viewed, next(m.name for m in maps if m.shown_first))
+    """Show a slide's first result, a finer one, or the same at another α."""
+    viewed.result, viewed.maps = result, maps_by_kind(result)
+    follow_choice(viewer, viewed)
+
+
+def follow_choice(viewer: ViewerModel, viewed: ViewedSlide) -> None:
+    """Show the map that the choice and the zoom ask for. Cheap while that stays the same."""
+    chosen = viewed.choice.pick(viewed.maps, 1 / viewer.scene.camera.zoom)
+    show_only_map(viewer, viewed, chosen.name if chosen and not viewed.choice.hidden else None)
+    for _, layer in open_maps(viewer, viewed):
+        if layer.opacity != viewed.choice.opacity:
+            layer.opacity = viewed.choice.opacity
 
 
 def remove_maps(viewer: ViewerModel, viewed: ViewedSlide) -> None:
-    viewed.result = None
-    for _, layer in open_maps(viewer, viewed):
-        viewer.layers.remove(layer)
+    viewed.result, viewed.maps, viewed.shown = None, {}, None
+    _remove(viewer, [layer for _, layer in open_maps(viewer, viewed)])
 
 
 def show_only_map(viewer: ViewerModel, viewed: ViewedSlide, name: str | None) -> None:
-    for patch_map, layer in open_maps(viewer, viewed):
-        layer.visible = patch_map.name == name
-        if layer.visible:
-            # napari's opacity slider and read-out follow the selection.
-            viewer.layers.selection.active = layer
+    maps = (each for kind in viewed.maps.values() for each in kind)
+    wanted = next((each for each in maps if each.name == name), None)
+    if wanted and viewed.result and (wanted is not viewed.shown or not open_maps(viewer, viewed)):
+        _paint(viewer, viewed, viewed.result, wanted)
+    viewed.shown = wanted
+    for _, layer in open_maps(viewer, viewed):
+        if layer.visible != bool(wanted):
+            layer.visible = bool(wanted)
 
 
-def show_only_slide(viewer: ViewerModel, viewed: ViewedSlide) -> None:
+def show_only_slide(viewer: ViewerModel, viewed: ViewedSlide | None) -> None:
     """Slides all start at the origin, so another's maps would lie on this one's tissue."""
-    for other, layer in open_slides(viewer).items():
-        layer.visible = other is viewed
-        if other is not viewed:
-            show_only_map(viewer, other, None)
+    _remove(viewer, [layer for layer in viewer.layers if owner_of(layer) not in (None, viewed)])
 
 
 def set_scale(viewer: ViewerModel, viewed: ViewedSlide, mpp: float | None) -> None:
@@ -148,15 +172,46 @@ def set_scale(viewer: ViewerModel, viewed: ViewedSlide, mpp: float | None) -> No
     viewer.reset_view()
 
 
+def _remove(viewer: ViewerModel, layers: list[Layer]) -> None:
+    if layers:
+        with viewer.layers.batched_update():  # else napari collects garbage after each
+            for layer in layers:
+                viewer.layers.remove(layer)
+
+
+def _paint(viewer: ViewerModel, viewed: ViewedSlide, result: Result, patch_map: PatchMap) -> None:
+    # Always on the finest grid: napari moves a layer at once, but loads its data later.
+    span = result.card.pipeline.tiling.span(patch_map.index % len(result.tree))
+    pixels = patch_map.pixels().repeat(span, 0).repeat(span, 1)
+    columns, rows = np.ceil(np.divide(result.slide.size, result.tree[-1].size_base_px)).astype(int)
+    pixels = pixels[:rows, :columns]
+    options = _map_options(viewed, result, patch_map, result.tree[-1])
+    present = [layer for _, layer in open_maps(viewer, viewed)]
+    if (
+        len(present) == 1
+        and present[0].data.shape == pixels.shape
+        and (tuple(present[0].scale) == options["scale"])
+    ):
+        layer = present[0]
+        layer.data, layer.name, layer.metadata = pixels, options["name"], options["metadata"]
+        return
+    _remove(viewer, present)
+    viewer.add_image(pixels, rgb=True, contrast_limits=(0, 255), **options)
+    # With a layer selected, a stray key could hide it or drag it off the tissue.
+    viewer.layers.selection.clear()
+
+
 def _slide_placement(slide: Slide) -> dict[str, Any]:
     mpp = slide.scale.mpp
     return {"scale": (mpp or 1,) * 2, "units": ("um" if mpp else "pixel",) * 2}
 
 
-def _map_layer(viewed: ViewedSlide, result: Result, patch_map: PatchMap) -> LayerData:
+def _map_options(
+    viewed: ViewedSlide, result: Result, patch_map: PatchMap, grid: PatchLevel
+) -> dict[str, Any]:
     mpp = result.slide.mpp
-    patch_um = patch_map.level.size_base_px * mpp
-    options = {
+    patch_um = grid.size_base_px * mpp
+    return {
         "name": result.card.mark_if_demo(patch_map.name),
         "scale": (patch_um,) * 2,
         # napari puts pixel centres, not corners, at whole coordinates.
@@ -164,9 +219,13 @@ def _map_layer(viewed: ViewedSlide, result: Result, patch_map: PatchMap) -> Laye
         "units": ("um",) * 2,
         "interpolation2d": "nearest",
         "blending": "translucent_no_depth",
-        "visible": patch_map.shown_first,
         "metadata": {_KEY: ShownMap(viewed, patch_map)},
     }
+
+
+def _map_layer(viewed: ViewedSlide, result: Result, patch_map: PatchMap) -> LayerData:
+    options = _map_options(viewed, result, patch_map, patch_map.level)
+    options["visible"] = patch_map.shown_first
     legend = patch_map.legend
     if isinstance(legend, Ramp):
         colours = Colormap(patch_map.palette, name=legend.name, nan_color="transparent")

@@ -1,0 +1,193 @@
+"""The work behind a worklist, always for the open slide first."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from qtpy.QtCore import QObject, Signal
+
+from ..errors import SlideError, UfcmilError
+from ..progress import Progress
+from ..result import Result
+from ..slide.formats import open_slide
+from ..slide.overview import grey
+from ..slide.pictures import Pictures
+from ..worklist.case import Case, Held
+from ..worklist.cases import Worklist
+from ..worklist.stored import look_up, save_result
+from .analysis_process import AnalysisProcess
+from .job import Lane
+
+_THUMBNAIL_PX = 160
+
+
+class Background(QObject):
+    """Four lanes, so that no kind of work waits for another. Only one of them writes results."""
+
+    changed = Signal(object)  # a case, or None for the state of the work
+    progressed = Signal(str, float, float)
+    halted = Signal(object)  # an error that would strike every slide
+
+    def __init__(self, worklist: Worklist) -> None:
+        super().__init__()
+        self._worklist = worklist
+        self._lookups, self._thumbnails, self._analyses, self._saves = (
+            Lane(self.advance) for _ in range(4)
+        )
+        self._process: AnalysisProcess | None = None
+        self._analysed: Case | None = None
+        self._provisional: Result | None = None
+        self.device = "auto"
+        self.encoder_weights: Path | None = None
+        self.paused = False
+
+    @property
+    def analysing(self) -> Case | None:
+        return self._analysed if self._analyses.busy else None
+
+    @property
+    def busy(self) -> bool:
+        return self._lookups.busy or self._analyses.busy or self._saves.busy
+
+    def provisional(self, case: Case) -> Result | None:
+        return self._provisional if case is self._analysed else None
+
+    def advance(self) -> None:
+        """Give each idle lane its next case."""
+        first = self._worklist.first
+        if not self._lookups.busy and (case := first(lambda each: not each.looked_up)):
+            self._look_up(case)
+        if not self._saves.busy and (case := first(lambda each: each.needs_saving)):
+            self._save(case)
+        if not self._thumbnails.busy and (case := first(lambda each: each.thumbnail is None)):
+            self._draw(case)
+        case = first(lambda each: not each.looked_up or self._worklist.needs_analysis(each))
+        urgent = case is self._worklist.current and case is not self.analysing
+        if case and case.looked_up and not self.paused and (urgent or not self._analyses.busy):
+            self._analyse(case)
+        self.changed.emit(None)
+
+    def restart(self, case: Case | None = None) -> None:
+        """Drop the work that began before a case, or with None anything else, was changed."""
+        self._lookups.stop()
+        if case in (None, self._analysed):
+            self._analyses.stop()
+            self._analysed = self._provisional = None
+
+    def pause(self) -> None:
+        """End the analysis at once, whatever it is doing, and start no other."""
+        self.paused = True
+        self._end_process()
+        self.changed.emit(None)
+
+    def finish(self) -> None:
+        """Stop everything, and save what is not yet saved."""
+        self._end_process()
+        self.leave_list()
+
+    def leave_list(self) -> None:
+        self.restart()
+        self._thumbnails.stop()
+        self._saves.stop(wait=True)
+        for case in self._worklist.cases:
+            if case.needs_saving and case.held:
+                try:
+                    self._saved(case, case.held, save_result(case.path, case.held))
+                except UfcmilError as error:
+                    self._not_saved(case, error)
+
+    def _end_process(self) -> None:
+        self._analyses.stop()
+        if self._process:
+            self._process.stop()
+
+    def _look_up(self, case: Case) -> None:
+        case.notice_new_file()
+        model, copy = self._worklist.model, replace(case)
+
+        def found(known: Case) -> None:
+            case.held, case.notice, case.error = known.held, known.notice, known.error
+            case.mpp, case.looked_up = known.mpp, True
+            if case.review_file is None:
+                case.review_file, case.review_error = known.review_file, known.review_error
+            self.changed.emit(case)
+
+        def failed(error: UfcmilError) -> None:
+            case.notice, case.looked_up = str(error), True
+            self.changed.emit(case)
+
+        sha256 = model.sha256 if model else None
+        self._lookups.start(lambda progress: [look_up(copy, sha256, progress)], found, failed)
+
+    def _draw(self, case: Case) -> None:
+        def work(progress: Progress) -> Iterator[np.ndarray]:
+            with open_slide(case.path) as slide:
+                yield Pictures(slide).whole(_THUMBNAIL_PX, progress)
+
+        def drawn(thumbnail: np.ndarray) -> None:
+            case.thumbnail = thumbnail
+            self.changed.emit(case)
+
+        self._thumbnails.start(work, drawn, lambda _: drawn(grey(4, 3)))
+
+    def _analyse(self, case: Case) -> None:
+        model = self._worklist.model
+        if model is None:
+            return
+        if not (self._process and self._process.alive):
+            self._process = AnalysisProcess()
+        stream, mpp, settings = self._process.stream, case.mpp, (self.device, self.encoder_weights)
+
+        def work(progress: Progress) -> Iterator[Result]:
+            with open_slide(case.path, mpp) as slide:
+                yield from stream(slide, model.path, *settings, progress)
+
+        self._analysed, self._provisional = case, None
+        got, failed = partial(self._got, case), partial(self._failed, case)
+        self._analyses.start(work, got, failed, self.progressed.emit)
+        self.progressed.emit("Loading the model", 0, 0)
+
+    def _got(self, case: Case, result: Result) -> None:
+        model = self._worklist.model
+        if case.notice_new_file():
+            self.restart(case)
+            self.advance()
+        elif model and result.model.sha256 != model.sha256:
+            self._halt(UfcmilError(f"{model.path}: the file has changed. Press Analyse to use it."))
+        elif result.complete:
+            self._provisional = None
+            self._worklist.take(case, result)
+        else:
+            self._provisional = result
+        self.changed.emit(case)
+
+    def _failed(self, case: Case, error: UfcmilError) -> None:
+        if isinstance(error, SlideError):
+            case.error, self._provisional = type(error)(*error.args), None  # without its frames
+            self.changed.emit(case)
+        else:
+            self._halt(error)
+
+    def _halt(self, error: UfcmilError) -> None:
+        self.paused = True
+        self._analyses.stop()
+        self.halted.emit(error)
+        self.advance()
+
+    def _save(self, case: Case) -> None:
+        held = case.held
+        assert held is not None
+        saved, failed = partial(self._saved, case, held), partial(self._not_saved, case)
+        self._saves.start(lambda _: [save_result(case.path, held)], saved, failed)
+
+    def _saved(self, case: Case, held: Held, folder: Path) -> None:
+        if case.held is held:  # else it changed meanwhile, and is saved again
+            case.held, case.needs_saving = replace(held, folder=folder, unsaved=None), False
+            case.chosen = case.chosen and folder
+            self.changed.emit(case)
+
+    def _not_saved(self, case: Case, error: UfcmilError) -> None:
+        case.needs_saving, case.notice = False, f"The result is not saved. {error}"
+        self.changed.emit(case)

@@ -1,0 +1,1 @@
+"""What is drawn on and around the slide, over napari's canvas."""

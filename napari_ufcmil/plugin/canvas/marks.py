@@ -1,0 +1,123 @@
+"""Lines over the slide: hatching, outlines and rulers, equally thin at any zoom."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
+import shapely
+from qtpy.QtCore import QLineF, QPointF, QRectF, Qt
+from qtpy.QtGui import QBrush, QColor, QPainter, QPainterPath, QPen, QPolygonF, QTransform
+
+from ... import units
+from ...maps import looked_into
+from ...regions import Region
+from ...result import Result
+from ...review import Review, Ruler
+from ...slide.tree import PatchLevel, row_runs
+
+HATCH = QBrush(QColor(70, 70, 70, 90), Qt.BrushStyle.BDiagPattern)
+_LOOKED_INTO = "#101010"
+DECISION_COLOURS = {"confirmed": "#d55e00", "rejected": "#0072b2", "": "#101010"}
+_RULER = "#00502f"
+
+
+def as_transform(matrix: np.ndarray) -> QTransform:
+    return QTransform(*matrix[:2].T.ravel().tolist())
+
+
+class MapMarks:
+    """What one result adds to its maps. Painters are in screen pixels."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+        self._unassessed: dict[int, QPainterPath] = {}
+        self._looked_into: dict[int, list[QLineF]] = {}
+
+    def paint(self, painter: QPainter, to_screen: QTransform, index: int) -> None:
+        """`index` is a map's. Those of the conformal rules get the hatching alone."""
+        if index not in self._unassessed:
+            self._trace(index)
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+        painter.setTransform(to_screen, True)
+        painter.setClipPath(self._unassessed[index], Qt.ClipOperation.IntersectClip)
+        painter.resetTransform()  # the stripes keep their spacing at any zoom
+        painter.fillRect(painter.viewport(), HATCH)
+        painter.restore()
+        if lines := self._looked_into[index]:
+            painter.save()
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+            painter.setTransform(to_screen, True)
+            painter.setPen(_pen(_LOOKED_INTO, 1))
+            painter.drawLines(lines)
+            painter.restore()
+
+    def _trace(self, index: int) -> None:
+        level = self.result.tree[index]
+        path = self._unassessed[index] = QPainterPath()
+        for left, top, right, bottom in self._on_slide(row_runs(~level.assessed), level):
+            path.addRect(QRectF(left, top, right - left, bottom - top))
+        edges = []
+        if looked := looked_into(self.result, index):
+            level, grid = looked
+            across = row_runs(np.diff(np.pad(grid, ((1, 1), (0, 0))), axis=0))[:, [0, 1, 2, 1]]
+            down = row_runs(np.diff(np.pad(grid.T, ((1, 1), (0, 0))), axis=0))[:, [1, 0, 1, 2]]
+            edges = self._on_slide(np.vstack([across, down]), level)
+        self._looked_into[index] = [QLineF(*edge) for edge in edges]
+
+    def _on_slide(self, cells: np.ndarray, level: PatchLevel) -> list[list[float]]:
+        return np.minimum(cells * level.size_base_px, self.result.slide.size * 2).tolist()
+
+
+def paint_regions(
+    painter: QPainter, to_screen: QTransform, review: Review, current: Region | None
+) -> None:
+    """Those that were decided on, and more boldly the one that the tour is at."""
+    decided = {wkt: "confirmed" if yes else "rejected" for wkt, yes in review.regions.items()}
+    for wkt, decision in (({current.wkt: ""} if current else {}) | decided).items():
+        width = 3 if current and wkt == current.wkt else 2
+        path = to_screen.map(_outline(wkt))
+        painter.strokePath(path, _pen("white", width + 2))
+        painter.strokePath(path, _pen(DECISION_COLOURS[decision], width))
+
+
+def paint_rulers(
+    painter: QPainter, to_screen: QTransform, rulers: Iterable[Ruler], mpp: float | None
+) -> None:
+    for ruler in rulers:
+        line = to_screen.map(QLineF(*ruler))
+        tick = line.normalVector().unitVector() if line.length() else QLineF()
+        reach = 6 * (tick.p2() - tick.p1())
+        lines = [line, *(QLineF(end - reach, end + reach) for end in (line.p1(), line.p2()))]
+        for colour, width in (("white", 4), (_RULER, 2)):
+            painter.setPen(_pen(colour, width))
+            painter.drawLines(lines)
+        paint_tag(painter, line.center() + QPointF(8, 8), ruler_length(ruler, mpp), _RULER)
+
+
+def ruler_length(ruler: Sequence[float], mpp: float | None) -> str:
+    pixels = math.dist(ruler[:2], ruler[2:])
+    return units.length(pixels * mpp) if mpp else f"{pixels:.0f} px"
+
+
+def paint_tag(painter: QPainter, corner: QPointF, text: str, background: str = "#202020") -> None:
+    metrics = painter.fontMetrics()
+    box = QRectF(corner.x(), corner.y(), metrics.horizontalAdvance(text) + 10, metrics.height() + 4)
+    painter.fillRect(box, QColor(background))
+    painter.setPen(QColor("white"))
+    painter.drawText(box, Qt.AlignmentFlag.AlignCenter, text)
+
+
+@lru_cache(maxsize=64)
+def _outline(wkt: str) -> QPainterPath:
+    path = QPainterPath()
+    for ring in shapely.get_rings(shapely.get_parts(shapely.from_wkt(wkt))):
+        path.addPolygon(QPolygonF([QPointF(*xy) for xy in shapely.get_coordinates(ring).tolist()]))
+    return path
+
+
+def _pen(colour: str, width: int) -> QPen:
+    pen = QPen(QColor(colour), width)
+    pen.setCosmetic(True)
+    return pen

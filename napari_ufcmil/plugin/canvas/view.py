@@ -1,0 +1,96 @@
+"""Where a slide lies on the screen. Points are (x, y): on the slide in base pixels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Layer
+
+from ...slide.pictures import Box
+from ..layers import ViewedSlide
+
+Point = tuple[float, float]
+Size = tuple[float, float]
+
+_FITTED_SHARE = 0.94
+
+
+@dataclass(eq=False)
+class View:
+    viewer: ViewerModel
+    layer: Layer
+    viewed: ViewedSlide
+
+    @property
+    def flat(self) -> bool:
+        """False in napari's 3D and grid modes, where nothing can be drawn over the slide."""
+        dims = self.viewer.dims
+        in_plane = sorted(dims.displayed) == [dims.ndim - 2, dims.ndim - 1]
+        return in_plane and not self.viewer.canvas.grid.enabled
+
+    @property
+    def zoom(self) -> float:
+        """Screen pixels per base pixel."""
+        return float(self.viewer.scene.camera.zoom * self.layer.scale[0])
+
+    @property
+    def centre(self) -> Point:
+        y, x = self.layer.world_to_data(self._in_axis_order(self.viewer.scene.camera.center[-2:]))
+        return x + 0.5, y + 0.5
+
+    @property
+    def size(self) -> Size:
+        height, width = self.viewer.canvas.size
+        return width, height
+
+    def to_screen(self, size: Size) -> np.ndarray:
+        """`[3, 3]`, from (x, y, 1) on the slide to a pane of that size with the view's centre."""
+        camera = self.viewer.scene.camera
+        vertical, horizontal = map(str, camera.orientation2d)
+        signs = (1 if vertical == "down" else -1, 1 if horizontal == "right" else -1)
+        world = np.array([self._in_world(point) for point in ((0, 0), (1, 0), (0, 1))])
+        origin, *units = ((world - camera.center[-2:]) * camera.zoom * signs)[:, ::-1]
+        columns = [units[0] - origin, units[1] - origin, origin + np.divide(size, 2)]
+        return np.vstack([np.transpose(columns), (0, 0, 1)])
+
+    def field(self, size: Size) -> Box:
+        """The part of the slide's plane that such a pane shows."""
+        corners = np.array([(x, y, 1) for x in (0, size[0]) for y in (0, size[1])])
+        points = (corners @ np.linalg.inv(self.to_screen(size)).T)[:, :2]
+        return (*points.min(0), *points.max(0))
+
+    def zoom_to_hold(self, box: Box) -> float:
+        sides = (box[2] - box[0], box[3] - box[1])
+        return _FITTED_SHARE * min(np.divide(self.pane_size, sides))
+
+    @property
+    def pane_grid(self) -> tuple[int, int]:
+        """Columns and rows. Side by side, there is a pane for each level and one more."""
+        result = self.viewed.result
+        panes = len(result.tree) + 1 if result and self.viewed.choice.side_by_side else 1
+        columns = int(np.ceil(np.sqrt(panes)))
+        return columns, -(-panes // columns)
+
+    @property
+    def pane_size(self) -> Size:
+        (width, height), (columns, rows) = self.size, self.pane_grid
+        return max(width / columns, 1), max(height / rows, 1)
+
+    def go(self, centre: Point | None = None, zoom: float | None = None) -> None:
+        camera = self.viewer.scene.camera
+        if centre:
+            camera.center = self._in_world(centre)
+        if zoom:
+            camera.zoom = zoom / self.layer.scale[0]
+
+    def fit(self) -> None:
+        width, height = self.viewed.slide.size
+        self.go((width / 2, height / 2), self.zoom_to_hold((0, 0, width, height)))
+
+    def _in_world(self, point: Point) -> tuple[float, ...]:
+        """Down and across the screen. napari puts pixel centres at whole numbers."""
+        return self._in_axis_order(self.layer.data_to_world((point[1] - 0.5, point[0] - 0.5)))
+
+    def _in_axis_order(self, pair: tuple[float, ...]) -> tuple[float, ...]:
+        first, second = self.viewer.dims.displayed[-2:]
+        return tuple(pair if first < second else pair[::-1])

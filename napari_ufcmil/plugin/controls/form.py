@@ -1,0 +1,72 @@
+"""The model to use, where it runs, and a local copy of its encoder if one is needed."""
+
+import os
+from pathlib import Path
+
+from magicgui import widgets
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QFormLayout, QWidget
+
+from ...errors import UfcmilError
+
+
+class Form(QWidget):
+    model_chosen = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.model = _file_field("UFC-MIL models (*.ufcmil);;All files (*)", "a .ufcmil file")
+        self.encoder_weights = _file_field("All files (*)", "the encoder's file")
+        self.device = widgets.ComboBox(choices=("auto", "cpu", "cuda", "mps"))
+        self._rows = QFormLayout(self)
+        self._rows.setContentsMargins(0, 0, 0, 0)
+        self._rows.setSpacing(3)
+        self._rows.addRow("Model", self.model.native)
+        self._rows.addRow("Device", self.device.native)
+        self.model.changed.connect(self._model_edited)
+
+    @property
+    def chosen_model(self) -> Path | None:
+        """None while the field is empty or half typed."""
+        path = _chosen(self.model)
+        return path if path and os.path.isfile(path) else None  # noqa: PTH113 (never raises)
+
+    @property
+    def model_file(self) -> Path:
+        if path := _chosen(self.model):
+            return path
+        raise UfcmilError(
+            "Choose a model file first. `ufcmil-train run` makes one from your slides, "
+            "and `ufcmil demo` one to try."
+        )
+
+    @property
+    def encoder_weights_file(self) -> Path | None:
+        return _chosen(self.encoder_weights)
+
+    def fill(self, model: Path | None, device: str) -> None:
+        if device not in self.device.choices:
+            self.device.choices = (*self.device.choices, device)
+        self.device.value = device
+        if model:
+            self.model.value = model
+
+    def offer_encoder_weights(self) -> None:
+        if self._rows.indexOf(self.encoder_weights.native) < 0:
+            self._rows.addRow("Weights", self.encoder_weights.native)
+
+    def _model_edited(self) -> None:
+        self.model_chosen.emit()
+
+
+def _file_field(pattern: str, hint: str) -> widgets.FileEdit:
+    field = widgets.FileEdit(filter=pattern)
+    field.line_edit.native.setPlaceholderText(hint)
+    field.line_edit.min_width = 40
+    field.choose_btn.text = "Choose…"
+    return field
+
+
+def _chosen(field: widgets.FileEdit) -> Path | None:
+    text = field.line_edit.value.strip()
+    return Path(os.path.expanduser(text)) if text else None  # noqa: PTH111 (never raises)

@@ -1,0 +1,71 @@
+"""The key to the maps on screen."""
+
+from qtpy.QtWidgets import QFrame, QGridLayout, QWidget
+
+from ...maps import PatchMap, Ramp, on_tissue
+from ..widgets import SMALL_PRINT, Text, plain_label, row, stack
+
+_STRIPES = (
+    "qlineargradient(spread:repeat, x1:0, y1:0, x2:0.12, y2:0.2, "
+    "stop:0 #888, stop:0.25 #888, stop:0.26 white, stop:1 white)"
+)
+_OUTLINED = (
+    "background: qlineargradient(x1:0, y1:0, x2:0, y2:1, stop:0 white, stop:0.4 white, "
+    "stop:0.41 black, stop:0.59 black, stop:0.6 white, stop:1 white);"
+)
+
+
+class Legend(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._key = QWidget()
+        self._shown: tuple[object, ...] = ()
+        stack(self, self._key)
+        self.setStyleSheet(f"QLabel {{ {SMALL_PRINT} }}")
+
+    def show_maps(self, maps: list[PatchMap], outlined: bool) -> None:
+        """`outlined` is whether the regions that the model looked into are drawn."""
+        legends = tuple(dict.fromkeys(patch_map.legend for patch_map in maps))
+        if (*legends, outlined) == self._shown:
+            return
+        self._shown = (*legends, outlined)
+        old, self._key = self._key, QWidget()
+        self.layout().replaceWidget(old, self._key)
+        old.hide()
+        old.deleteLater()
+        grid = QGridLayout(self._key)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setSpacing(0)
+        entries = []
+        for legend in legends:
+            if isinstance(legend, Ramp):
+                grid.addWidget(_ramp(legend), 0, 0, 1, 2)
+            else:
+                entries += [(name, f"background: {on_tissue(ink)};") for name, ink in legend]
+        if outlined:
+            entries.append(("outline: looked into", _OUTLINED))
+        entries.append(("not assessed", f"background: {_STRIPES};"))
+        for place, (name, style) in enumerate(entries):
+            label = Text()
+            grid.addWidget(
+                row(None, _swatch(style), label, stretch=label), 1 + place // 2, place % 2
+            )
+            grid.setColumnStretch(place % 2, 1)
+            label.say(name)
+
+
+def _ramp(ramp: Ramp) -> QWidget:
+    stops = ", ".join(
+        f"stop:{index / (len(ramp.colours) - 1):.3f} {on_tissue(colour)}"
+        for index, colour in enumerate(ramp.colours)
+    )
+    bar = _swatch(f"background: qlineargradient(x1:0, y1:0, x2:1, y2:0, {stops});")
+    return row(None, plain_label(ramp.low), bar, plain_label(ramp.high), stretch=bar)
+
+
+def _swatch(style: str) -> QFrame:
+    swatch = QFrame()
+    swatch.setMinimumWidth(20)
+    swatch.setFixedHeight(12)
+    swatch.setStyleSheet(style)
+    return swatch

@@ -1,0 +1,110 @@
+"""Which map is shown, at which level, and how strongly."""
+
+from functools import partial
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QMenu, QSlider, QWidget
+
+from ... import units
+from ...maps import PROBABILITY, SETS, UNCERTAINTY
+from ...summary import summarise
+from ..session import Session
+from ..widgets import SMALL_PRINT, Choice, Text, button, plain_label, row, stack
+from .legend import Legend
+
+_SWITCH = (UNCERTAINTY, PROBABILITY, SETS)
+_LOOKED_INTO = (
+    "It scores all tissue at every level; outlines show the doubt that it took to the next."
+)
+
+
+class MapBox(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.kinds = {
+            kind: button(kind, partial(self._choose, kind), "U steps through these", checkable=True)
+            for kind in _SWITCH
+        }
+        self.more = button("…", None, "The other conformal maps", checkable=True)
+        self.more.setFixedWidth(30)
+        self.menu = QMenu(self)
+        self.more.clicked.connect(self._offer_more)
+        self.level = Choice()
+        self.side_by_side = button(
+            "Side by side", self.set_side_by_side, "All resolutions (G)", True
+        )
+        self.hide_all = button("Hide", self.set_hidden, "Show the bare tissue (H)", True)
+        self.opacity = QSlider(Qt.Orientation.Horizontal, minimum=10, maximum=100, value=100)
+        self.opacity.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.legend, self.description = Legend(), Text(SMALL_PRINT)
+        stack(
+            self,
+            row(None, *self.kinds.values(), self.more),
+            row(None, self.level, self.side_by_side, self.hide_all, stretch=self.level),
+            row(None, plain_label("Opacity"), self.opacity),
+            self.legend,
+            self.description,
+        )
+        self.level.activated.connect(
+            lambda index: session.choose_map(pinned=index - 1 if index else None)
+        )
+        self.opacity.valueChanged.connect(lambda value: session.choose_map(opacity=value / 100))
+        session.map_changed.connect(self._refresh)
+        self._refresh()
+
+    def next_kind(self) -> None:
+        if viewed := self._session.viewed:
+            kinds = [kind for kind in _SWITCH if kind in viewed.maps] or [UNCERTAINTY]
+            shown = self._session.choice.kind_in(viewed.maps)
+            self._choose(kinds[(kinds.index(shown) + 1) % len(kinds) if shown in kinds else 0])
+
+    def set_hidden(self, hidden: bool) -> None:
+        self._session.choose_map(hidden=hidden)
+
+    def set_side_by_side(self, on: bool) -> None:
+        """The field in view stays the same, so the magnification changes."""
+        view = self._session.view
+        if view and view.viewed.result:
+            before = view.pane_size[0]
+            self._session.choose_map(side_by_side=on, hidden=False)
+            view.go(zoom=view.zoom * view.pane_size[0] / before)
+
+    def _choose(self, kind: str, _checked: bool = True) -> None:
+        self._session.choose_map(kind=kind, hidden=False)
+
+    def _offer_more(self) -> None:
+        self._refresh()  # the click alone chooses nothing
+        self.menu.clear()
+        for kind in self._session.viewed.maps if self._session.viewed else ():
+            if kind not in _SWITCH:
+                self.menu.addAction(kind, partial(self._choose, kind))
+        self.menu.popup(self.more.mapToGlobal(self.more.rect().bottomLeft()))
+
+    def _refresh(self) -> None:
+        viewed, result, choice = self._session.viewed, self._session.result, self._session.choice
+        self.setVisible(result is not None)
+        if viewed is None or result is None or not viewed.maps:
+            return
+        shown = choice.kind_in(viewed.maps)
+        for kind, each in self.kinds.items():
+            each.setEnabled(kind in viewed.maps)
+            each.setChecked(kind == shown)
+        self.more.setEnabled(any(kind not in _SWITCH for kind in viewed.maps))
+        self.more.setChecked(shown not in _SWITCH)
+        self.side_by_side.setChecked(choice.side_by_side)
+        self.hide_all.setChecked(choice.hidden)
+        first = viewed.maps[shown][0]
+        pins = [f"Pinned to {units.power(level.mpp)}" for level in result.tree]
+        pinned = 0 if choice.pinned is None else min(choice.pinned + 1, len(pins))
+        by_level = first.index >= 0
+        self.level.offer(
+            ["Follow the zoom", *pins] if by_level else ["Finest level only"], pinned * by_level
+        )
+        self.level.setEnabled(by_level and not choice.side_by_side)
+        drawn = [first, *(viewed.maps[UNCERTAINTY] if choice.side_by_side and not by_level else ())]
+        outlined = drawn[-1].index >= 0 and len(result.tree) > 1
+        self.legend.show_maps(drawn, outlined)
+        summary = summarise(result) if shown == SETS else None
+        text = f"{summary.flags} {summary.ruled_out}" if summary else first.description
+        self.description.say(f"{text} {_LOOKED_INTO}" if outlined and by_level else text)

@@ -1,0 +1,157 @@
+"""The pathologist's own verdict and note."""
+
+from dataclasses import replace
+from functools import partial
+
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QGridLayout, QLineEdit, QPlainTextEdit, QPushButton, QWidget
+
+from ...review import UNSURE, Review, ReviewFile
+from ...settings import Classes
+from ..session import Session
+from ..widgets import (
+    ERROR_STYLE,
+    SMALL_PRINT,
+    WARNING_STYLE,
+    Text,
+    button,
+    heading,
+    row,
+    stack,
+    tip,
+)
+
+# Typing is saved this soon after a key, and at once on leaving the slide.
+_SAVE_MS = 200
+_COLUMNS = 3
+
+
+class ReviewBox(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._file: ReviewFile | None = None
+        self._offered: tuple[str, ...] = ()
+        self.verdicts: dict[str, QPushButton] = {}
+        self.unsure = button(UNSURE, self._be_unsure, "No verdict: left out of training", True)
+        self.patient = QLineEdit(placeholderText="Patient id (optional)")
+        self.patient.setToolTip("Training needs it, to keep a patient's slides together")
+        self.note = QPlainTextEdit(
+            placeholderText="Note (Esc returns to the slide)", tabChangesFocus=True
+        )
+        self.note.setStyleSheet("QPlainTextEdit { border: 1px solid grey; border-radius: 2px; }")
+        self.note.setFixedHeight(2 * self.note.fontMetrics().lineSpacing() + 16)
+        self.saved = Text(SMALL_PRINT)
+        self.warning, self.error = Text(WARNING_STYLE + SMALL_PRINT), Text(ERROR_STYLE)
+        choices = QWidget()
+        self._choices = QGridLayout(choices)
+        self._choices.setContentsMargins(0, 0, 0, 0)
+        self._choices.setSpacing(3)
+        self._inputs = (choices, self.patient, self.note)
+        title = heading("Your review")
+        stack(
+            self,
+            row(None, title, self.patient, stretch=title),
+            choices,
+            self.note,
+            self.saved,
+            self.warning,
+            self.error,
+        )
+        self._typed = QTimer(self, singleShot=True, interval=_SAVE_MS, timeout=self._save_text)
+        self.note.textChanged.connect(self._save_soon)
+        self.patient.textEdited.connect(self._save_soon)
+        session.typing_ended.connect(self._save_now)
+        session.changed.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        case = self._session.case
+        self.setVisible(case is not None)
+        if case is None:
+            return
+        file, review = case.review_file, case.review
+        for each in self._inputs:
+            each.setEnabled(file is not None)
+        self._offer(self._session.classes, review)
+        if file is not self._file or not self._typed.isActive():
+            self._show_text(review)
+        self._file = file
+        self.error.say(case.review_error if case.path.exists() else "")
+        self._say_where(file)
+
+    def _show_text(self, review: Review) -> None:
+        if self.note.toPlainText() != review.note:
+            self.note.setPlainText(review.note)
+        if self.patient.text() != review.patient:
+            self.patient.setText(review.patient)
+        self._typed.stop()
+
+    def _offer(self, classes: Classes, review: Review) -> None:
+        """A verdict given under another model stays among the choices."""
+        names = tuple(
+            dict.fromkeys((*classes.names, *([review.verdict] if review.verdict else [])))
+        )
+        if names != self._offered:
+            for old in self.verdicts.values():
+                self._choices.removeWidget(old)
+                old.hide()
+                old.deleteLater()
+            self._offered = names
+            self.verdicts = {
+                name: button(name, partial(self._decide, name), name, True) for name in names
+            }
+            for place, each in enumerate((*self.verdicts.values(), self.unsure)):
+                each.setMinimumWidth(40)
+                self._choices.addWidget(each, *divmod(place, _COLUMNS))
+                each.show()
+        for name, each in self.verdicts.items():
+            each.setChecked(name == review.verdict)
+        self.unsure.setChecked(review.unsure)
+
+    def _say_where(self, file: ReviewFile | None) -> None:
+        warnings = []
+        if file and file.path and file.elsewhere:
+            warnings.append(
+                f"The slide's folder cannot be written, so this review is in {file.path.parent}"
+            )
+        if file and file.of_replaced_slide:
+            warnings.append(
+                f"An earlier file of this name has a review, not shown: {file.of_replaced_slide}"
+            )
+        self.warning.say("\n".join(warnings))
+        beside = file and file.path and not (file.elsewhere or file.unsaved)
+        self.saved.say(
+            f"Saved beside the slide, in {file.path.parent.name}"
+            if file and file.path and beside
+            else ""
+        )
+        self.saved.setToolTip(tip(str(file.path)) if file else "")
+
+    def _decide(self, name: str, checked: bool) -> None:
+        verdict, classes = name if checked else None, self._session.classes
+        self._session.edit_review(
+            lambda review: replace(review, verdict=verdict, classes=classes, unsure=False)
+        )
+
+    def _be_unsure(self, checked: bool) -> None:
+        self._session.edit_review(lambda review: replace(review, verdict=None, unsure=checked))
+
+    def _save_soon(self) -> None:
+        if not self._typed.isActive():
+            self._typed.start()
+
+    def _save_now(self) -> None:
+        if self._typed.isActive():
+            self._typed.stop()
+            self._save_text()
+
+    def _save_text(self) -> None:
+        """Only what was changed here, so that another window's changes to the rest stay."""
+        case = self._session.case
+        if case and case.review_file is self._file:
+            typed = {"note": self.note.toPlainText(), "patient": self.patient.text()}
+            if new := {
+                name: text for name, text in typed.items() if text != getattr(case.review, name)
+            }:
+                self._session.edit_review(lambda review: replace(review, **new))

@@ -1,0 +1,145 @@
+"""The bottom dock: a gallery of the tour's regions, and the decision on the current one."""
+
+from functools import partial
+
+from qtpy.QtCore import QModelIndex, QPointF, QRectF, QSize, Qt
+from qtpy.QtGui import QColor, QPainter, QPen
+from qtpy.QtWidgets import QListWidget, QStyledItemDelegate, QStyleOptionViewItem, QWidget
+
+from ... import units
+from ...regions import Ranking, Region
+from ...review import Review
+from ..canvas.marks import DECISION_COLOURS, paint_tag
+from ..session import Session
+from ..tour import MOST_REGIONS, Tour
+from ..widgets import (
+    SELECTED,
+    SMALL_PRINT,
+    Choice,
+    Text,
+    as_image,
+    button,
+    resize_list,
+    row,
+    stack,
+    tip,
+)
+
+_PICTURE_PX = 72
+
+
+class TourBox(QWidget):
+    def __init__(self, session: Session, tour: Tour) -> None:
+        super().__init__()
+        self._session, self._tour = session, tour
+        self.ranking = Choice(tuple(f"By {ranking}" for ranking in Ranking))
+        self.ranking.setMinimumWidth(130)
+        self.next = button("Next region", partial(tour.step, 1), "Fly to the next region (N)")
+        self.details = Text(SMALL_PRINT)
+        self.confirm = button(
+            "Confirm", lambda _: tour.decide(True), "It is lesion (Shift+Y)", True
+        )
+        self.reject = button(
+            "Reject", lambda _: tour.decide(False), "It is not lesion (Shift+X)", True
+        )
+        self.gallery = QListWidget(flow=QListWidget.Flow.LeftToRight, uniformItemSizes=True)
+        self.gallery.setItemDelegate(_RegionPainter(self.gallery, session, tour))
+        self.gallery.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.gallery.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.gallery.setHorizontalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)
+        self.gallery.setStyleSheet("QListView { background: transparent; }")
+        self.gallery.setFixedHeight(_PICTURE_PX + 36)
+        controls = row(
+            None,
+            self.ranking,
+            self.next,
+            self.details,
+            self.confirm,
+            self.reject,
+            stretch=self.details,
+        )
+        controls.setFixedHeight(32)
+        stack(self, controls, self.gallery).setContentsMargins(4, 0, 4, 0)
+        self.setFixedHeight(self.sizeHint().height())
+        self._followed: Region | None = None
+        self.ranking.activated.connect(lambda index: tour.rank_by(list(Ranking)[index]))
+        self.gallery.pressed.connect(lambda index: tour.visit(index.row()))
+        tour.changed.connect(self._refresh)
+        session.changed.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        regions, current, review = self._tour.regions, self._tour.current, self._session.review
+        resize_list(self.gallery, len(regions))
+        for index, region in enumerate(regions):
+            self.gallery.item(index).setText(self._describe(region, review))
+            self.gallery.item(index).setToolTip(tip(self._describe(region, review)))
+        if current in regions and current is not self._followed:
+            self.gallery.scrollToItem(self.gallery.item(regions.index(current)))
+        self._followed = current
+        self.gallery.viewport().update()
+        self.next.setEnabled(bool(regions))
+        for each, decision in ((self.confirm, "confirmed"), (self.reject, "rejected")):
+            each.setEnabled(current is not None)
+            each.setChecked(current is not None and review.decision(current) == decision)
+        self.details.say(self._describe(current, review) if current else self._introduce())
+
+    def _introduce(self) -> str:
+        result, count = self._session.result, len(self._tour.regions)
+        if not count:
+            return "No region is in doubt." if result and result.complete else "No regions yet."
+        counted = (
+            f"The top {MOST_REGIONS} regions"
+            if count >= MOST_REGIONS
+            else f"{count} region{'s' * (count > 1)}"
+        )
+        return f"{counted}. Sizes are those of whole patches: measure a lesion with the ruler."
+
+    def _describe(self, region: Region, review: Review) -> str:
+        viewed = self._session.viewed
+        mpp = viewed.slide.scale.mpp if viewed else None
+        measure = "entropy" if self._tour.ranking == Ranking.DOUBT else "score"
+        parts = [
+            f"{self._tour.regions.index(region) + 1}: {region.kind}",
+            "" if region.score is None else f"top {measure} {units.score(region.score)}",
+            f"{units.area(region.area_mm2(mpp))}, {units.length(region.extent_um(mpp))} across"
+            if mpp
+            else "",
+            review.decision(region) or ("visited" if region.key in review.visited else ""),
+        ]
+        return " · ".join(filter(None, parts))
+
+
+class _RegionPainter(QStyledItemDelegate):
+    def __init__(self, gallery: QListWidget, session: Session, tour: Tour) -> None:
+        super().__init__(gallery)
+        self._session, self._tour = session, tour
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: QModelIndex) -> QSize:
+        return QSize(_PICTURE_PX + 8, _PICTURE_PX + 20)
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex) -> None:
+        region, review = self._tour.regions[index.row()], self._session.review
+        place = QRectF(option.rect.x() + 4, option.rect.y() + 3, _PICTURE_PX, _PICTURE_PX)
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+        painter.fillRect(place, QColor("grey"))
+        if (picture := self._tour.pictures.get(region.key)) is not None:
+            painter.drawImage(place, as_image(picture))
+        font = painter.font()
+        font.setPixelSize(11)
+        painter.setFont(font)
+        ticked = region.key in review.visited
+        paint_tag(painter, place.topLeft(), f"{index.row() + 1}{' ✓' * ticked}")
+        caption, decision = (
+            QRectF(place.bottomLeft(), place.bottomRight() + QPointF(0, 15)),
+            review.decision(region),
+        )
+        if decision:
+            painter.fillRect(caption, QColor(DECISION_COLOURS[decision]))
+        painter.setPen(QColor("white") if decision else option.palette.text().color())
+        painter.drawText(caption, Qt.AlignmentFlag.AlignCenter, decision or region.kind)
+        if region is self._tour.current:
+            painter.setPen(QPen(QColor(SELECTED), 3))
+            painter.drawRect(place.united(caption).adjusted(-1, -1, 1, 0))
+        painter.restore()

@@ -1,0 +1,153 @@
+"""The verdict, what it promises, the α behind it, and the model's card on request."""
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QDialog, QDialogButtonBox, QPlainTextEdit, QWidget
+
+from ...result import Result
+from ...summary import (
+    OUTCOME_COLOURS,
+    all_warnings,
+    describe_levels,
+    describe_model,
+    headline,
+    model_facts,
+    summarise,
+)
+from ...uncertainty.promises import all_promises
+from ..session import Session
+from ..widgets import (
+    SMALL_PRINT,
+    WAITING_COLOURS,
+    WARNING_STYLE,
+    Choice,
+    Text,
+    banner,
+    button,
+    plain_label,
+    row,
+    stack,
+    tip,
+)
+from .rows import state_of
+
+_UNCHECKED = "This model cannot check that the slide is like those cases."
+
+
+class VerdictCard(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._alphas: list[float] = []
+        self.verdict, self.confidence = Text(), Text("font-weight: bold;")
+        self.levels, self.promise = Text(SMALL_PRINT), Text(SMALL_PRINT)
+        self.warnings = Text(WARNING_STYLE + SMALL_PRINT)
+        self.alpha = Choice()
+        self.alpha.setToolTip(
+            tip(
+                "The error rate that the promises allow. A smaller α gives more “needs review”. "
+                "It applies to the whole worklist; choose it before you look at verdicts."
+            )
+        )
+        self.model_button = button("Model card", self.show_model, "The model, and every promise")
+        self._controls = row(
+            None, plain_label("α"), self.alpha, self.model_button, stretch=self.alpha
+        )
+        stack(
+            self,
+            self.verdict,
+            self.confidence,
+            self.levels,
+            self.warnings,
+            self.promise,
+            self._controls,
+        )
+        self.alpha.activated.connect(lambda index: session.set_alpha(self._alphas[index]))
+        session.changed.connect(self._refresh)
+        session.listed.connect(self._show_state)
+        self._refresh()
+
+    def show_model(self) -> QDialog | None:
+        result = self._session.result
+        if result is None:
+            return None
+        dialog = QDialog(self, windowTitle="Model card")
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        text = QPlainTextEdit(readOnly=True)
+        text.setPlainText(_model_card(result))
+        close = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
+        close.rejected.connect(dialog.close)
+        stack(dialog, text, close).setContentsMargins(8, 8, 8, 8)
+        dialog.resize(720, 580)
+        dialog.open()
+        return dialog
+
+    def _refresh(self) -> None:
+        case, result = self._session.case, self._session.result
+        self.setVisible(case is not None)
+        warnings = all_warnings(result) if result else []
+        if case and self._session.worklist.is_outdated(case) and case.result:
+            warnings.append(f"This is the result of another model: {describe_model(case.result)}.")
+        self.warnings.say("\n".join([*warnings, *([case.notice] if case and case.notice else [])]))
+        self.levels.say(
+            f"Each resolution alone (not calibrated):\n{describe_levels(result)}" if result else ""
+        )
+        summary = summarise(result) if result and result.complete else None
+        unchecked = result and result.calibration and result.unfamiliar is None
+        self.promise.say(f"{summary.promise} {_UNCHECKED if unchecked else ''}" if summary else "")
+        self._controls.setVisible(summary is not None)
+        if result and summary:
+            text, outcome = headline(result)
+            self._headline(text, *OUTCOME_COLOURS[outcome])
+            self.confidence.say(summary.confidence)
+            self._offer_alphas(result)
+        self._show_state()
+
+    def _show_state(self) -> None:
+        """What stands in place of a verdict."""
+        case, result = self._session.case, self._session.result
+        if case is None or (result and result.complete):
+            return
+        if result:
+            self._headline("No verdict yet", *WAITING_COLOURS)
+            self.confidence.say("Only the coarser levels have been analysed.")
+            return
+        text, colours = (
+            ("No result", WAITING_COLOURS) if case.held else state_of(case, self._session)
+        )
+        self._headline(text, *colours)
+        needs_model = case.looked_up and not (case.error or self._session.worklist.model)
+        self.confidence.say("Choose a model, on the left." if needs_model else "")
+
+    def _offer_alphas(self, result: Result) -> None:
+        calibration = result.calibration
+        self._alphas = calibration.offered_alphas if calibration else []
+        own = result.first_alpha or (calibration.alpha if calibration else None)
+        if own and calibration and calibration.supports(own):
+            self._alphas = sorted({own, *self._alphas})
+        labels = [
+            f"{alpha:g}" + (" (as analysed)" if alpha == own else "") for alpha in self._alphas
+        ]
+        offered = calibration and calibration.alpha in self._alphas
+        self.alpha.offer(
+            labels, self._alphas.index(calibration.alpha) if calibration and offered else -1
+        )
+        self.alpha.setEnabled(bool(labels))
+
+    def _headline(self, text: str, background: str, ink: str) -> None:
+        style = banner(background, ink) + "font-size: 18px; font-weight: bold;"
+        if style != self.verdict.styleSheet():
+            self.verdict.setStyleSheet(style)
+        self.verdict.say(text)
+
+
+def _model_card(result: Result) -> str:
+    card = result.card
+    facts = [("File", result.model.path), ("SHA-256", result.model.sha256), *model_facts(card)]
+    return "\n\n".join(
+        [
+            "\n".join(f"{name}: {text}" for name, text in facts),
+            *all_warnings(result),
+            "Each promise holds by itself, not jointly with the others.",
+            *all_promises(card.calibration, card.classes),
+        ]
+    )

@@ -1,0 +1,63 @@
+"""The viewer's keys. None is a default of napari's, for any kind of layer."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QKeySequence
+from qtpy.QtWidgets import QGridLayout, QShortcut, QWidget
+
+from .widgets import SMALL_PRINT, plain_label
+
+
+class Key(NamedTuple):
+    label: str
+    sequences: tuple[str, ...]
+
+
+KEYS = {
+    "next_slide": Key("next slide", ("J", "PgDown")),
+    "previous_slide": Key("previous slide", ("K", "PgUp")),
+    "next_region": Key("next region", ("N",)),
+    "previous_region": Key("previous region", ("Shift+N",)),
+    "hide": Key("hide all", ("H",)),
+    "confirm": Key("confirm region", ("Shift+Y",)),
+    "next_map": Key("next map", ("U",)),
+    "reject": Key("reject region", ("Shift+X",)),
+    "side_by_side": Key("side by side", ("G",)),
+    "ruler": Key("ruler", ("Shift+R",)),
+}
+
+
+def bind_keys(window: QWidget, **actions: Callable[[], object]) -> list[QShortcut]:
+    """They work anywhere in the window but in a text field."""
+    shortcuts = []
+    for name, key in KEYS.items():
+        for sequence in key.sequences:
+            # A held key would run through slides faster than they can be drawn.
+            shortcuts.append(QShortcut(QKeySequence(sequence), window, autoRepeat=False))
+            shortcuts[-1].activated.connect(actions[name])
+    return shortcuts
+
+
+def bind_escape(dock: QWidget, action: Callable[[], object]) -> None:
+    """Only inside the dock: on the canvas, napari's drawing tools need the key."""
+    shortcut = QShortcut(QKeySequence("Esc"), dock)
+    shortcut.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
+    shortcut.activated.connect(action)
+
+
+def key_list() -> QWidget:
+    holder = QWidget()
+    holder.setStyleSheet(f"QLabel {{ {SMALL_PRINT} padding: 0; }}")
+    grid = QGridLayout(holder)
+    grid.setContentsMargins(0, 0, 0, 0)
+    grid.setVerticalSpacing(0)
+    for place, key in enumerate(KEYS.values()):
+        line, side = divmod(place, 2)
+        name = plain_label(key.sequences[0])
+        name.setStyleSheet("font-weight: bold;")
+        grid.addWidget(name, line, 2 * side)
+        grid.addWidget(plain_label(key.label), line, 2 * side + 1)
+        grid.setColumnStretch(2 * side + 1, 1)
+    return holder

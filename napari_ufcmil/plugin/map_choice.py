@@ -1,0 +1,32 @@
+"""Which map to show: the user's choice, and the level that the zoom asks for."""
+
+from dataclasses import dataclass
+
+from ..maps import UNCERTAINTY, PatchMap
+
+# A level is shown from just below its own magnification, which a mouse wheel never hits exactly.
+_NEARLY = 0.9
+
+
+@dataclass
+class MapChoice:
+    """It lasts from slide to slide. `pinned` is a level, or None to follow the zoom."""
+
+    kind: str = UNCERTAINTY
+    pinned: int | None = None
+    opacity: float = 1.0
+    hidden: bool = False
+    side_by_side: bool = False
+
+    def kind_in(self, maps: dict[str, list[PatchMap]]) -> str:
+        """Uncertainty stands in for a kind that this result lacks, or lacks so far."""
+        return self.kind if self.kind in maps else UNCERTAINTY
+
+    def pick(self, maps: dict[str, list[PatchMap]], screen_mpp: float) -> PatchMap | None:
+        levels = maps.get(self.kind_in(maps))
+        if not levels:
+            return None
+        if self.pinned is not None:
+            return levels[min(self.pinned, len(levels) - 1)]
+        reached = [each for each in levels if each.level.mpp >= screen_mpp * _NEARLY]
+        return (reached or levels[:1])[-1]

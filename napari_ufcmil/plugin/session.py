@@ -1,0 +1,360 @@
+"""What the viewer has open, and all that the user can do to it. Widgets only call and listen."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from napari.components import ViewerModel
+from napari.utils.events import Event
+from qtpy.QtCore import QObject, QTimer, Signal
+
+from ..errors import UfcmilError
+from ..places import remember_result
+from ..result import Result, is_result_folder, load_result
+from ..review import Change, Review
+from ..settings import Classes
+from ..slide.scale import require_plausible
+from ..worklist.case import Case, Held
+from ..worklist.cases import Model, Worklist, cases_in, offer_results
+from ..worklist.stored import result_folders, slide_of
+from . import layers, recent
+from .background import Background
+from .canvas.view import View
+from .layers import ViewedSlide
+from .map_choice import MapChoice
+from .overviews import build_overviews
+from .reader import read_layers
+
+_CLASSES_WITHOUT_MODEL = Classes(("normal", "lesion"), 0)
+
+
+class Session(QObject):
+    typing_ended = Signal()  # text that is not yet in the review must be put there now
+    leaving = Signal()  # the open slide is about to go
+    changed = Signal()  # the open slide, its result, its review or the messages
+    map_changed = Signal()
+    moved = Signal()
+    listed = Signal()  # any case, or the state of the background work
+
+    def __init__(self, viewer: ViewerModel) -> None:
+        super().__init__()
+        self.viewer = viewer
+        self.worklist = Worklist()
+        self.background = Background(self.worklist)
+        self.choice = MapChoice()
+        self.view: View | None = None
+        self.problem: UfcmilError | None = None
+        self.message = ""
+        self._shown: Result | None = None
+        self._busy_with_layers = False
+        self.background.changed.connect(self._case_changed)
+        self.background.halted.connect(self.report)
+        self.leaving.connect(self.typing_ended)
+        self._adoption = QTimer(self, singleShot=True, interval=0, timeout=self.adopt_layers)
+        for event, slot in self._viewer_events():
+            event.connect(slot)
+
+    @property
+    def case(self) -> Case | None:
+        return self.worklist.current
+
+    @property
+    def viewed(self) -> ViewedSlide | None:
+        return self.view.viewed if self.view else None
+
+    @property
+    def result(self) -> Result | None:
+        """The one on screen, which may be provisional."""
+        return self.viewed.result if self.viewed else None
+
+    @property
+    def review(self) -> Review:
+        return self.case.review if self.case else Review()
+
+    @property
+    def classes(self) -> Classes:
+        source = self.result or self.worklist.model
+        return source.card.classes if source else self.review.classes or _CLASSES_WITHOUT_MODEL
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Around each thing that the user asks for: its error replaces the last one."""
+        self.problem, self.message = None, ""
+        try:
+            yield
+        except UfcmilError as error:
+            self.problem = error.with_traceback(None)
+        except OSError as error:
+            self.problem = UfcmilError(f"{error}. Check the path, its permissions and its disk.")
+        self.changed.emit()
+
+    def report(self, error: UfcmilError) -> None:
+        self.problem, self.message = error, ""
+        self.changed.emit()
+
+    def open(self, path: Path, mpp: float | None = None) -> None:
+        """A folder becomes the worklist. A slide, or one slide's result folder, joins it."""
+        self.open_many([path], mpp)
+
+    def open_many(self, paths: list[Path], mpp: float | None = None) -> None:
+        with self.reporting():
+            require_plausible(mpp)
+            if any(path.is_dir() and not is_result_folder(path) for path in paths) and paths[1:]:
+                raise UfcmilError("Open one folder at a time. Its subfolders are listed with it.")
+            cases = [self._take(path, mpp) for path in paths]
+            self._show(cases[0])
+
+    def load_results(self, folder: Path) -> None:
+        """Those that `ufcmil predict` wrote for the listed slides; with none listed, all."""
+        if not self.worklist.cases:
+            self.open(folder)
+            return
+        with self.reporting():
+            cases = offer_results(self.worklist.cases, result_folders(folder))
+            if not cases:
+                raise UfcmilError(
+                    f"{folder}: holds no result named after a listed slide. "
+                    "Choose the --out folder of `ufcmil predict`."
+                )
+            self._look_again(cases)
+            for case in cases:
+                case.chosen = case.candidates[0]
+                remember_result(case.path, case.chosen)
+            self._show_result()
+            self.background.advance()
+
+    def select(self, case: Case | None) -> None:
+        if case and (case is not self.case or not self.view):
+            with self.reporting():
+                self._show(case)
+
+    def step(self, rows: int) -> None:
+        self.select(self.worklist.neighbour(rows))
+
+    def set_model(self, path: Path | None) -> None:
+        """Its analyses start at once. Raises if it is no model."""
+        old, self.worklist.model = self.worklist.model, None
+        try:
+            self.worklist.model = model = Model.read(path) if path else None
+        finally:
+            if self.worklist.model != old:
+                self.background.restart()
+                self.background.paused = False
+                self._show_result()
+                self.background.advance()
+        if model:
+            recent.remember("model", model.path)
+
+    def analyse(self) -> None:
+        """Carry on, try failed slides again, and replace the results of other models."""
+        self.background.paused = False
+        for case in self.worklist.cases:
+            case.error = None
+            if self.worklist.is_outdated(case):
+                case.chosen = None
+        self.background.advance()
+
+    def set_alpha(self, alpha: float) -> None:
+        if self.result:
+            with self.reporting():
+                self.worklist.set_alpha(alpha, self.result.model.sha256)
+                self._show_result()
+                self.background.advance()
+
+    def set_scale(self, mpp: float | None, cases: list[Case]) -> None:
+        """A scale that the user typed; None returns to the file's. It is kept with the review."""
+        require_plausible(mpp)
+        for case in cases:
+            kept = case is self.case and self._has_scale(mpp)
+            case.mpp, case.chosen = mpp, None
+            if not kept:
+                self.background.restart(case)
+                case.forget_result()
+                case.looked_up = True
+            if case.review_file:
+                with suppress(UfcmilError):  # the next change to the review tries again, and tells
+                    case.review_file.update(lambda review: replace(review, mpp=mpp))
+        self._show_result()
+        self.background.advance()
+
+    def edit_review(self, change: Change) -> None:
+        case = self.case
+        if case is None or case.review_file is None:
+            return
+        try:
+            case.review_file.update(change)
+            case.review_error = ""
+        except UfcmilError as error:
+            case.review_error = f"Not saved. {error}"
+        self.changed.emit()
+        self.listed.emit()
+
+    def choose_map(self, **choices: object) -> None:
+        """Takes the fields of `MapChoice`."""
+        for name, value in choices.items():
+            setattr(self.choice, name, value)
+        if self.viewed:
+            layers.follow_choice(self.viewer, self.viewed)
+        self.map_changed.emit()
+
+    def adopt_layers(self) -> None:
+        """Take on the slides that napari itself has opened, and let go of one that it closed."""
+        present = layers.open_slides(self.viewer)
+        new = [viewed for viewed in present if viewed is not self.viewed]
+        if not new and (self.viewed is None or self.viewed in present):
+            return
+        with self.reporting():
+            case = None
+            for viewed in new:
+                case = self.worklist.add(viewed.slide.path)
+                if viewed.folder and viewed.result:
+                    self._add_result(viewed.folder, case.path)
+                    case.held, case.looked_up = Held.of(viewed.result, viewed.folder), True
+                    case.mpp = viewed.slide.scale.mpp
+            self._show(case, new[-1] if new else None)
+
+    def finish(self) -> None:
+        """Save all, and stop every thread and process, until `resume`."""
+        self.leaving.emit()
+        self._save_reviews()
+        self.background.finish()
+
+    def resume(self) -> None:
+        self.background.advance()
+        self.map_changed.emit()
+
+    def detach(self) -> None:
+        self._adoption.stop()
+        for event, slot in self._viewer_events():
+            event.disconnect(slot)
+
+    def _viewer_events(self) -> list[tuple[Event, object]]:
+        stack, camera = self.viewer.layers.events, self.viewer.scene.camera.events
+        moves = (camera.center, camera.orientation, self.viewer.dims.events.order)
+        modes = (self.viewer.dims.events.ndisplay, self.viewer.canvas.grid.events.enabled)
+        return [
+            (stack.inserted, self._layers_changed),
+            (stack.removed, self._layers_changed),
+            (camera.zoom, self._zoomed),
+            *((event, self._moved) for event in (*moves, *modes)),
+        ]
+
+    def _layers_changed(self, event: Event) -> None:
+        if not self._busy_with_layers and layers.slide_in(event.value.metadata):
+            self._adoption.start()  # later: napari may be adding or removing several
+
+    def _zoomed(self) -> None:
+        if (viewed := self.viewed) and not (self._busy_with_layers or self._adoption.isActive()):
+            before = viewed.shown
+            layers.follow_choice(self.viewer, viewed)
+            if viewed.shown is not before:
+                self.map_changed.emit()
+        self._moved()
+
+    def _moved(self) -> None:
+        self.moved.emit()
+
+    def _take(self, path: Path, mpp: float | None) -> Case:
+        if is_result_folder(path):
+            return self._add_result(path, slide_of(path, load_result(path)))
+        if path.is_dir():
+            return self._open_folder(path, mpp)
+        if not path.is_file():
+            raise UfcmilError(f"{path}: there is no such file or folder. Check the path.")
+        case = self.worklist.add(path)
+        if mpp:
+            self._look_again([case])
+            case.mpp, case.chosen = mpp, None
+        return case
+
+    def _open_folder(self, folder: Path, mpp: float | None) -> Case:
+        """Returns the slide that was open last, or else the first."""
+        cases, problems = cases_in(folder, mpp)
+        self.leaving.emit()
+        self._save_reviews()
+        self.background.leave_list()
+        self.worklist.replace(cases)
+        self.view, self.message = None, " ".join(problems[:3])
+        recent.remember("folder", folder)
+        last = recent.recall("slide")
+        return next((case for case in cases if case.path.absolute() == last), cases[0])
+
+    def _add_result(self, folder: Path, slide: Path) -> Case:
+        case = self.worklist.add(slide)
+        self._look_again([case])
+        case.chosen = folder
+        return case
+
+    def _look_again(self, cases: list[Case]) -> None:
+        self.background.leave_list()
+        for case in cases:
+            case.forget_result()
+
+    def _save_reviews(self) -> None:
+        for case in self.worklist.cases:
+            if case.review_file and case.review_file.unsaved:
+                with suppress(UfcmilError):  # its row and its panel still say so
+                    case.review_file.update(lambda review: review)
+
+    def _has_scale(self, mpp: float | None) -> bool:
+        slide = self.viewed.slide if self.viewed else None
+        return slide is not None and slide.with_mpp(mpp).scale.mpp == slide.scale.mpp
+
+    def _show(self, case: Case | None, viewed: ViewedSlide | None = None) -> None:
+        """`viewed` is the case's slide, if its layer is already there."""
+        self.leaving.emit()
+        self.worklist.current, self.view, self._shown = case, None, None
+        self.choice.hidden = False
+        self._busy_with_layers = True
+        try:
+            layers.show_only_slide(self.viewer, viewed)
+            if case:
+                if case.notice_new_file():
+                    self.background.restart(case)
+                case.read_review()
+                recent.remember("slide", case.path)
+                self._display(case, viewed)
+        finally:
+            self._busy_with_layers = False
+            self.viewer.canvas.overlays.scale_bar.visible = self.view is not None
+            self.background.advance()
+            self.map_changed.emit()
+
+    def _display(self, case: Case, viewed: ViewedSlide | None) -> None:
+        if viewed is None:
+            added = read_layers(case.path, case.mpp or case.review.mpp)
+            layers.add_layers(self.viewer, added)
+            build_overviews(self.viewer, added)
+        ((viewed, layer),) = layers.open_slides(self.viewer).items()
+        self.viewer.layers.selection.clear()
+        viewed.choice, self.view = self.choice, View(self.viewer, layer, viewed)
+        self.view.fit()
+        self._show_result()
+
+    def _case_changed(self, case: Case | None) -> None:
+        if case and case is self.case:
+            try:
+                if self.view and not case.looked_up:  # the file was replaced
+                    self._show(case)
+                self._show_result()
+            except UfcmilError as error:
+                self.problem = error
+            self.changed.emit()
+        self.listed.emit()
+
+    def _show_result(self) -> None:
+        """Put the open case's scale and its newest result on its layers."""
+        case, view = self.case, self.view
+        if case is None or view is None or self._adoption.isActive():
+            return
+        if case.looked_up and not self._has_scale(case.mpp):
+            layers.set_scale(self.viewer, view.viewed, case.mpp)
+            view.fit()
+        newest = case.result or self.background.provisional(case)
+        if newest is None:
+            layers.remove_maps(self.viewer, view.viewed)
+        elif newest is not self._shown or view.viewed.result is None:
+            layers.extend_maps(self.viewer, view.viewed, case.held.whole() if case.held else newest)
+        self._shown = newest
+        self.map_changed.emit()

@@ -1,0 +1,156 @@
+"""The guided tour: the open slide's regions in order, and the flight to each."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from qtpy.QtCore import QObject, QVariantAnimation, Signal
+
+from ..export.drawing import region_picture
+from ..progress import Progress
+from ..regions import Ranking, Region, ranked_regions
+from ..result import Result
+from ..slide.pictures import Box, Pictures
+from .canvas.view import Point, View
+from .job import Lane
+from .session import Session
+
+MOST_REGIONS = 40
+_PICTURE_PX = 144
+_MOVE_MS, _REST_MS = 350, 450
+
+
+class Stop(NamedTuple):
+    centre: Point
+    zoom: float
+
+
+def stops_to(region: Region, view: View) -> list[Stop]:
+    """The whole region, then its top patch at each finer level, as the model saw it."""
+    result, whole = view.viewed.result, view.zoom_to_hold(region.square)
+    if result is None:
+        return [Stop(_middle(region.square), whole)]
+    zooms = [result.slide.mpp / level.mpp for level in result.tree]
+    path = [Stop(_middle(box), zoom) for box, zoom in zip(region.path, zooms, strict=False)]
+    return [Stop(_middle(region.square), min(whole, zooms[0])), *(path[1:] or path)]
+
+
+class Tour(QObject):
+    changed = Signal()
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._result: Result | None = None
+        self._lane = Lane()
+        self._stops: list[Stop] = []
+        self._flight = QVariantAnimation(self)
+        self._flight.valueChanged.connect(self._fly)
+        self.ranking = Ranking.SUSPICION
+        self.regions: list[Region] = []
+        self.pictures: dict[str, np.ndarray] = {}
+        self.current: Region | None = None
+        session.map_changed.connect(self._follow_result)
+        session.leaving.connect(self._leave)
+
+    @property
+    def flying(self) -> bool:
+        return self._flight.state() == QVariantAnimation.State.Running
+
+    def rank_by(self, ranking: Ranking) -> None:
+        self.ranking = ranking
+        self._rank()
+
+    def step(self, places: int) -> None:
+        if self.current in self.regions:
+            self.visit((self.regions.index(self.current) + places) % len(self.regions))
+        elif self.regions:
+            self.visit(0 if places > 0 else -1)
+
+    def visit(self, index: int) -> None:
+        view, region = self._session.view, self.regions[index]
+        if view is None:
+            return
+        self.land()
+        self.current = region
+        self._session.edit_review(lambda review: review.visiting(region))
+        self.changed.emit()
+        stops = [Stop(view.centre, view.zoom), *stops_to(region, view)]
+        duration = (len(stops) - 1) * (_MOVE_MS + _REST_MS) - _REST_MS
+        self._flight.setStartValue(0.0)
+        self._flight.setEndValue(float(duration))
+        self._flight.setDuration(duration)
+        self._stops = stops
+        self._flight.start()
+
+    def land(self) -> None:
+        """End the flight where it is: the user has taken over."""
+        self._flight.stop()
+        self._stops = []
+
+    def decide(self, confirmed: bool) -> None:
+        """The same decision again takes it back."""
+        region, case = self.current, self._session.case
+        if region and case:
+            decision = None if case.review.regions.get(region.wkt) == confirmed else confirmed
+            self._session.edit_review(lambda review: review.deciding(region, decision))
+
+    def _leave(self) -> None:
+        self.land()
+        self._lane.stop()
+        self._result, self.regions, self.pictures, self.current = None, [], {}, None
+        self.changed.emit()
+
+    def _follow_result(self) -> None:
+        if self._session.result is not self._result or not self.regions:
+            self._rank()
+
+    def _rank(self) -> None:
+        viewed, case = self._session.viewed, self._session.case
+        if viewed is None or case is None:
+            return
+        result = self._result = viewed.result
+        ranked = ranked_regions(result, self.ranking, MOST_REGIONS) if result else []
+        # A decision outlasts the run and the α that proposed its region, and can be taken back.
+        keys = {region.key for region in ranked}
+        earlier = [region for region in case.review.decided_regions() if region.key not in keys]
+        self.regions = ranked + earlier
+        at = self.current.key if self.current else None
+        self.current = next((region for region in self.regions if region.key == at), None)
+        self.pictures = {
+            r.key: self.pictures[r.key] for r in self.regions if r.key in self.pictures
+        }
+        pictures = Pictures(viewed.slide, viewed.overview)
+        missing = [region for region in self.regions if region.key not in self.pictures]
+
+        def draw(progress: Progress) -> Iterator[tuple[str, np.ndarray]]:
+            for region in missing:
+                progress("Drawing regions", 0, 0)
+                yield region.key, region_picture(pictures, region, _PICTURE_PX, progress)
+
+        if missing:
+            self._lane.start(draw, self._keep_picture)
+        self.changed.emit()
+
+    def _keep_picture(self, drawn: tuple[str, np.ndarray]) -> None:
+        self.pictures[drawn[0]] = drawn[1]
+        self.changed.emit()
+
+    def _fly(self, elapsed_ms: float) -> None:
+        view = self._session.view
+        if view is None or not self._stops:
+            return
+        leg, within = divmod(elapsed_ms, _MOVE_MS + _REST_MS)
+        start, end = self._stops[int(leg) : int(leg) + 2]
+        eased = (1 - math.cos(math.pi * min(within / _MOVE_MS, 1))) / 2
+        zoom = start.zoom * (end.zoom / start.zoom) ** eased
+        # Most of the way is covered at the lower power, so that tissue does not race past.
+        closer = abs(end.zoom / start.zoom - 1) > 1e-6
+        share = (1 / zoom - 1 / start.zoom) / (1 / end.zoom - 1 / start.zoom) if closer else eased
+        x, y = (a + share * (b - a) for a, b in zip(start.centre, end.centre, strict=True))
+        view.go((x, y), zoom)
+
+
+def _middle(box: Box) -> Point:
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2

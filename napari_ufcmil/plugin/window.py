@@ -1,0 +1,87 @@
+"""The panel's place in napari's window. The only code that reaches into napari's private parts."""
+
+from pathlib import Path
+
+from napari.viewer import Viewer
+from qtpy.QtCore import QEvent, QObject, Qt, Signal
+from qtpy.QtWidgets import QDockWidget, QWidget
+
+from ..slide.formats import is_slide_name
+
+
+class Window(QObject):
+    """It lends the worklist the room of napari's layer docks, until `release`."""
+
+    dropped = Signal(list)
+    closed = Signal()
+    shown = Signal()
+    escaped = Signal()
+
+    def __init__(self, viewer: Viewer) -> None:
+        super().__init__()
+        self.main = viewer.window._qt_window
+        self._qt_viewer = viewer.window._qt_viewer
+        self.canvas = self._qt_viewer.canvas.native
+        layer_docks = (self._qt_viewer.dockLayerControls, self._qt_viewer.dockLayerList)
+        self._displaced = [dock for dock in layer_docks if not dock.isHidden()]
+        self._docks: list[QDockWidget] = []
+        self._corner = (
+            self.main.corner(Qt.Corner.BottomLeftCorner),
+            self.main.corner(Qt.Corner.BottomRightCorner),
+        )
+        self._set_corners(
+            Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.RightDockWidgetArea
+        )
+        for dock in self._displaced:
+            dock.hide()
+        for watched in (self.main, self._qt_viewer, self.canvas):
+            watched.installEventFilter(self)
+
+    def dock(self, widget: QWidget, area: Qt.DockWidgetArea, name: str) -> None:
+        """Fixed, and without a title bar: it comes and goes with the panel."""
+        dock = QDockWidget(name, self.main, objectName=f"ufcmil {name}")
+        dock.setFeatures(QDockWidget.DockWidgetFeature.NoDockWidgetFeatures)
+        dock.setTitleBarWidget(QWidget())
+        dock.setWidget(widget)
+        self.main.addDockWidget(area, dock)
+        self.main.resizeDocks([dock], [widget.minimumWidth() or 1], Qt.Orientation.Horizontal)
+        dock.show()
+        self._docks.append(dock)
+
+    def release(self) -> None:
+        for watched in (self.main, self._qt_viewer, self.canvas):
+            watched.removeEventFilter(self)
+        for dock in self._docks:
+            self.main.removeDockWidget(dock)
+            dock.deleteLater()
+        for dock in self._displaced:
+            dock.show()
+        self._set_corners(*self._corner)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        kind = event.type()
+        if kind == QEvent.Type.Drop:
+            paths = [
+                Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()
+            ]
+            # Taken here, napari neither asks for a reader nor reads a folder as a stack.
+            if paths and all(map(_is_ours, paths)):
+                event.acceptProposedAction()
+                self.dropped.emit(paths)
+                return True
+        elif watched is self.main and kind in (QEvent.Type.Hide, QEvent.Type.Show):
+            if not event.spontaneous():  # minimising is
+                (self.closed if kind == QEvent.Type.Hide else self.shown).emit()
+        elif kind == QEvent.Type.KeyPress and event.key() == Qt.Key.Key_Escape:
+            self.escaped.emit()
+        return False
+
+    def _set_corners(self, left: Qt.DockWidgetArea, right: Qt.DockWidgetArea) -> None:
+        self.main.setCorner(Qt.Corner.BottomLeftCorner, left)
+        self.main.setCorner(Qt.Corner.BottomRightCorner, right)
+
+
+def _is_ours(path: Path) -> bool:
+    if path.is_dir():
+        return path.suffix.lower() != ".zarr"
+    return is_slide_name(path.name) or path.suffix.lower() == ".ufcmil"

@@ -1,0 +1,99 @@
+"""Working the panel as a user does: by mouse and keys."""
+
+import threading
+
+import psutil
+from napari.qt import QtViewer
+from qtpy.QtCore import QEvent, QMimeData, QPoint, QPointF, Qt, QUrl
+from qtpy.QtGui import QDragEnterEvent, QDropEvent, QMouseEvent
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication
+
+PATIENCE_MS = 90_000
+LEFT, NO_BUTTON, PLAIN = (
+    Qt.MouseButton.LeftButton,
+    Qt.MouseButton.NoButton,
+    Qt.KeyboardModifier.NoModifier,
+)
+
+
+def open_panel(qtbot, viewer):
+    _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
+    panel.window().activateWindow()
+    qtbot.waitUntil(panel.window().isActiveWindow)
+    qtbot.wait(50)
+    return panel
+
+
+def no_worker_is_left():
+    return not any(thread.name.startswith("ufcmil") for thread in threading.enumerate())
+
+
+def analysis_processes():
+    return [p for p in psutil.Process().children() if "napari_ufcmil.worker" in p.cmdline()]
+
+
+def settle(qtbot, panel):
+    qtbot.wait(10)
+    qtbot.waitUntil(lambda: not (panel.running or panel.tour.flying), timeout=PATIENCE_MS)
+    panel.worklist.rows.refresh()
+
+
+def click(widget, place=None):
+    assert widget.isVisible()
+    assert widget.isEnabled()
+    QTest.mouseClick(widget, LEFT, PLAIN, place or widget.rect().center())
+
+
+def click_item(view, index):
+    click(view.viewport(), view.visualItemRect(view.item(index)).center())
+
+
+def press(panel, keys):
+    """Sent where a keyboard would send them."""
+    *shift, name = keys.split("+")
+    modifier = Qt.KeyboardModifier.ShiftModifier if shift else PLAIN
+    target = QApplication.focusWidget() or panel.window()
+    QTest.keyClick(target, getattr(Qt.Key, f"Key_{name}"), modifier)
+
+
+def choose(box, text):
+    index = box.findText(text, Qt.MatchFlag.MatchStartsWith)
+    assert index >= 0
+    box.setCurrentIndex(index)
+    box.activated.emit(index)
+
+
+def move(widget, place, held=NO_BUTTON):
+    event = QMouseEvent(QEvent.Type.MouseMove, QPointF(place), NO_BUTTON, held, PLAIN)
+    QApplication.sendEvent(widget, event)
+
+
+def drag(widget, start, end):
+    QTest.mousePress(widget, LEFT, PLAIN, start)
+    move(widget, end, LEFT)
+    QTest.mouseRelease(widget, LEFT, PLAIN, end)
+
+
+def drop(panel, *paths):
+    data, target = QMimeData(), panel.window().centralWidget().findChild(QtViewer)
+    data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
+    how = (Qt.DropAction.CopyAction, data, LEFT, PLAIN)
+    QApplication.sendEvent(target, QDragEnterEvent(QPoint(9, 9), *how))
+    QApplication.sendEvent(target, QDropEvent(QPointF(9, 9), *how))
+
+
+def on_screen(panel, x, y):
+    """Where base pixel (x, y) is on the canvas, or in the first pane."""
+    view = panel.session.view
+    across, down, _ = view.to_screen(view.pane_size) @ (x, y, 1)
+    return QPoint(round(across), round(down))
+
+
+def shown(viewer):
+    return [layer.name for layer in viewer.layers if layer.visible]
+
+
+def rows(panel):
+    listed = panel.worklist.rows
+    return [listed.item(index).text() for index in range(listed.count())]

@@ -1,0 +1,122 @@
+"""Switching, stopping and closing in mid-run; and what is left after many slides."""
+
+import gc
+from collections import Counter
+
+import numpy as np
+import pytest
+from driving import PATIENCE_MS, analysis_processes, click, no_worker_is_left, press, settle, shown
+from napari.layers import Layer
+from qtpy.QtCore import QCoreApplication, QEvent, QObject
+from support import hand_made_result, slide_pixels, write_tiff
+
+from napari_ufcmil.files import file_sha256
+from napari_ufcmil.plugin.job import Job
+from napari_ufcmil.plugin.layers import ViewedSlide
+from napari_ufcmil.result import SlideRecord, load_result
+from napari_ufcmil.slide.tiff_source import TiffSource
+from napari_ufcmil.slide.tree import PatchLevel
+
+
+@pytest.fixture
+def two(panel, tmp_path):
+    (tmp_path / "two").mkdir()
+    paths = [
+        write_tiff(tmp_path / "two" / f"{name}.tiff", slide_pixels(name, 300))
+        for name in ("normal", "tumour")
+    ]
+    panel.open(tmp_path / "two")
+    return paths
+
+
+def at_the_first_map(qtbot, panel, then):
+    """Interrupt from within the first result's delivery, before any later one can arrive."""
+    done = []
+
+    def interrupt():
+        if panel.session.result and not done:
+            done.append(panel.session.result.complete)
+            then()
+
+    panel.session.background.changed.connect(interrupt)
+    qtbot.waitUntil(lambda: bool(done), timeout=PATIENCE_MS)
+    assert done == [False]
+
+
+def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, two, model_file):
+    seen = set()
+
+    def watch():
+        if result := panel.session.result:
+            seen.add((viewer.layers[0].name, result.slide.path))
+
+    panel.session.map_changed.connect(watch)
+    panel.form.model.value = model_file
+    at_the_first_map(qtbot, panel, lambda: press(panel, "J"))
+    assert panel.session.case.name == "tumour"
+    settle(qtbot, panel)
+    assert seen == {(path.stem, str(path)) for path in two}
+    assert len(analysis_processes()) == 1
+    for path in two:
+        saved = load_result(path.parent / "ufcmil-results" / path.name)
+        assert saved.slide.fingerprint == file_sha256(path)
+
+    write_tiff(two[0], slide_pixels("tumour", 301))
+    press(panel, "J")
+    assert (shown(viewer), panel.session.result) == (["normal"], None)
+    settle(qtbot, panel)
+    assert panel.session.result.slide.fingerprint == file_sha256(two[0])
+
+
+def test_stopping_a_crash_and_closing_each_end_the_work(qtbot, viewer, panel, two, model_file):
+    panel.form.model.value = model_file
+    at_the_first_map(qtbot, panel, lambda: click(panel.cancel_button))
+    qtbot.waitUntil(no_worker_is_left, timeout=PATIENCE_MS)
+    assert (analysis_processes(), panel.card.verdict.text()) == ([], "No verdict yet")
+    assert (len(shown(viewer)), panel.error.isVisible()) == (2, False)
+
+    click(panel.run_button)
+    (process,) = analysis_processes()
+    process.kill()
+    qtbot.waitUntil(panel.error.isVisible, timeout=PATIENCE_MS)
+    assert "normal.tiff: the analysis stopped unexpectedly" in panel.error.text()
+    qtbot.waitUntil(lambda: panel.session.background.analysing is panel.session.worklist.cases[1])
+
+    panel.review.note.setPlainText("typed just before closing")
+    viewer.window.remove_dock_widget(panel)
+    assert (analysis_processes(), panel.running) == ([], False)
+    (review,) = (two[0].parent / "ufcmil-reviews").iterdir()
+    assert "typed just before closing" in review.read_text()
+
+
+def test_fifty_slides_leave_nothing_behind(qtbot, panel, tmp_path):
+    (tmp_path / "many").mkdir()
+    for index in range(50):
+        path = write_tiff(tmp_path / "many" / f"{index:02}.tiff", slide_pixels(seed=index))
+        record = SlideRecord(str(path), file_sha256(path), (512, 384), 0.5)
+        hand_made_result(np.full((12, 16), 0.9), slide=record).save(path.with_suffix(""))
+
+    def census():
+        qtbot.waitUntil(no_worker_is_left, timeout=PATIENCE_MS)
+        qtbot.wait(150)
+        QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+        gc.collect()
+        kinds = (ViewedSlide, TiffSource, Job, Layer, PatchLevel)
+        alive = [type(each) for each in gc.get_objects() if issubclass(type(each), kinds)]
+        return Counter(alive), len(panel.window().findChildren(QObject))
+
+    panel.open(tmp_path / "many")
+    settle(qtbot, panel)
+    press(panel, "J")
+    before, visited = census(), set()
+    # napari collects garbage on each change of slide: spare it all that torch has loaded here.
+    gc.freeze()
+    try:
+        for _ in range(50):
+            press(panel, "J")
+            visited.add(panel.session.result.slide.path)
+            qtbot.wait(1)
+    finally:
+        gc.unfreeze()
+    after = census()
+    assert (len(visited), after[0] - before[0], after[1]) == (50, Counter(), before[1])

@@ -1,0 +1,254 @@
+"""A pathologist's morning, from an empty window to the next day."""
+
+import json
+
+import pytest
+from driving import (
+    PATIENCE_MS,
+    choose,
+    click,
+    click_item,
+    drag,
+    move,
+    on_screen,
+    open_panel,
+    press,
+    rows,
+    settle,
+    shown,
+)
+from qtpy.QtCore import QPoint
+from qtpy.QtWidgets import QFileDialog, QPlainTextEdit
+from support import LESION_BOX, read_csv, slide_pixels, ufcmil, write_tiff
+
+from napari_ufcmil.result import load_result
+from napari_ufcmil.review import ReviewFile
+from ufcmil_train.labels import read_labels
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = tmp_path / "nodes"
+    folder.mkdir()
+    for seed, name in enumerate(("a-tumour", "b-normal", "c-tumour"), 200):
+        write_tiff(folder / f"{name}.tiff", slide_pixels(name[2:], seed), reductions=(4,))
+    write_tiff(folder / "d-<b>bare.tiff", slide_pixels("normal", 204), None)
+    (folder / "e-broken.svs").write_bytes(b"not a slide")
+    return folder
+
+
+@pytest.fixture
+def answer(monkeypatch):
+    """Stands in for the system's file dialogs."""
+
+    def answer(path):
+        monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(path))
+        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(path), ""))
+
+    return answer
+
+
+def test_the_morning(qtbot, viewer, panel, folder, model_file, answer, tmp_path):
+    options = ["--out", tmp_path / "command", "--store", tmp_path / "store", "--device", "cpu"]
+    reference = write_tiff(tmp_path / "a.tiff", slide_pixels("tumour", 200), reductions=(4,))
+    assert ufcmil("predict", reference, "--model", model_file, *options) == 0
+
+    open_the_folder(qtbot, viewer, panel, folder, model_file, answer)
+    read_the_verdict(panel, tmp_path / "command")
+    look_at_the_maps(qtbot, viewer, panel, tmp_path / "command")
+    take_the_tour(qtbot, panel)
+    measure_and_review(qtbot, viewer, panel, folder)
+    change_alpha(qtbot, panel, folder)
+    export(qtbot, panel, answer, tmp_path)
+    go_through_the_rest(qtbot, viewer, panel)
+    viewer.window.remove_dock_widget(panel)
+    viewer.layers.clear()
+    come_back_tomorrow(qtbot, viewer, model_file)
+
+
+def open_the_folder(qtbot, viewer, panel, folder, model_file, answer):
+    answer(folder)
+    click(panel.worklist.folder_button)
+    assert shown(viewer) == ["a-tumour"]
+    settle(qtbot, panel)
+    assert panel.card.confidence.text().startswith("Choose a model")
+    click_item(panel.worklist.rows, [row[0] for row in rows(panel)].index("c"))
+    order = []
+    panel.session.background.changed.connect(
+        lambda case: case and case.held and order.append(case.name)
+    )
+    panel.form.model.value = model_file
+    settle(qtbot, panel)
+    assert list(dict.fromkeys(order)) == ["c-tumour", "a-tumour", "b-normal"]
+    assert panel.worklist.counts.text() == "3 of 5 analysed, 0 reviewed"
+    assert all(case.thumbnail is not None for case in panel.session.worklist.cases)
+    choose(panel.worklist.order, "By name")
+    assert [row.split(", ")[1] for row in rows(panel)][3:] == ["Check the scale", "Failed"]
+    press(panel, "K")
+    press(panel, "PageUp")
+    assert shown(viewer)[0] == "a-tumour"
+
+
+def read_the_verdict(panel, command):
+    (row,) = read_csv(command / "predictions.csv")
+    assert row["verdict"] in panel.card.verdict.text().lower()
+    assert f"{float(row['p_tumour']):.0%}" in panel.card.confidence.text()
+    assert [part.split()[0] for part in panel.card.levels.text().split("\n")[1].split(" · ")] == [
+        "5x",
+        "10x",
+        "20x",
+    ]
+    assert "at most 20 in 100" in panel.card.promise.text()
+    click(panel.card.model_button)
+    text = panel.card.findChild(QPlainTextEdit)
+    assert "Encoder: test_resnet" in text.toPlainText()
+    text.window().close()
+    panel.window().activateWindow()
+
+
+def look_at_the_maps(qtbot, viewer, panel, command):
+    qtbot.waitUntil(panel.window().isActiveWindow)
+    tools, canvas = panel.tools, panel.tools.overlay.parentWidget()
+    patches = {(p["level"], p["x"], p["y"]): p for p in read_csv(command / "a" / "patches.csv")}
+    for power, mpp, level in ((2, 2, "0"), (10, 1, "1"), (20, 0.5, "2")):
+        click(tools.bar.powers[power])
+        assert (tools.bar.power.text(), shown(viewer)[1]) == (
+            f"{power}x",
+            f"Entropy at {mpp} µm/px",
+        )
+        move(canvas, on_screen(panel, 144, 144))
+        assert (
+            f"entropy {float(patches[level, '128', '128']['entropy']):.2f}" in tools.readout.text()
+        )
+    move(canvas, on_screen(panel, 480, 340))
+    assert tools.readout.text().startswith("Not assessed")
+    choose(panel.maps.level, "Pinned to 5x")
+    press(panel, "U")
+    assert shown(viewer)[1] == "Lesion probability at 2 µm/px"
+    click(panel.maps.kinds["Conformal sets"])
+    panel.maps.opacity.setValue(40)
+    assert (shown(viewer)[1], viewer.layers[1].opacity) == ("Conformal sets", 0.4)
+    assert "show any flag" in panel.maps.description.text()
+    click(tools.overview, QPoint(33, 33))
+    assert panel.session.view.centre == pytest.approx((128, 128))
+
+    press(panel, "U")
+    press(panel, "G")
+    pane = QPoint(*(round(side) for side in panel.session.view.pane_size))
+    move(tools.overlay, on_screen(panel, 144, 144) + QPoint(pane.x(), 0))
+    assert tools.readout.text().startswith("10x patch")
+    drag(tools.overlay, pane + QPoint(50, 50), pane + QPoint(40, 30))
+    assert panel.session.view.centre == pytest.approx((148, 168))  # at 10x now
+    press(panel, "G")
+    assert tools.bar.power.text() == "20x"
+    choose(panel.maps.level, "Follow")
+
+
+def take_the_tour(qtbot, panel):
+    levels = []
+    panel.session.map_changed.connect(
+        lambda: levels.append(
+            getattr(panel.session.viewed and panel.session.viewed.shown, "index", None)
+        )
+    )
+    press(panel, "N")
+    settle(qtbot, panel)
+    # On a slow computer a flight may skip frames, but it never turns back to a coarser level.
+    descent = levels[levels.index(min(levels)) :] if levels else []
+    assert descent == sorted(descent)
+    (x, y), (left, top, right, bottom) = panel.session.view.centre, LESION_BOX
+    assert (left < x < right, top < y < bottom, panel.tools.bar.power.text()) == (True, True, "20x")
+    assert panel.regions.gallery.item(0).text().endswith("visited")
+    assert "mm²" in panel.regions.details.text()
+    qtbot.waitUntil(lambda: len(panel.tour.pictures) == len(panel.tour.regions))
+    press(panel, "Shift+X")
+    assert panel.regions.reject.isChecked()
+    click(panel.regions.confirm)
+    assert panel.regions.gallery.item(0).text().endswith("confirmed")
+    choose(panel.regions.ranking, "By doubt")
+    assert panel.tour.regions[-1].kind == "decided earlier"
+    choose(panel.regions.ranking, "By suspicion")
+
+
+def measure_and_review(qtbot, viewer, panel, folder):
+    press(panel, "H")
+    assert shown(viewer) == ["a-tumour"]
+    press(panel, "Shift+R")
+    drag(panel.tools.overlay, QPoint(100, 100), QPoint(400, 500))
+    click(panel.review.verdicts["tumour"])
+    panel.review.note.setFocus()
+    qtbot.keyClicks(panel.review.note, "junk <i>")  # none of these may act as a key
+    press(panel, "Escape")
+    press(panel, "H")
+    assert len(shown(viewer)) == 2
+    qtbot.waitUntil(lambda: ReviewFile(folder / "a-tumour.tiff").review.note == "junk <i>")
+    assert "Saved beside the slide" in panel.review.saved.text()
+
+
+def change_alpha(qtbot, panel, folder):
+    offered = [panel.card.alpha.itemText(n) for n in range(panel.card.alpha.count())]
+    assert offered == ["0.2 (as analysed)", "0.25", "0.3"]
+    choose(panel.card.alpha, "0.3")
+    assert "at most 30 in 100" in panel.card.promise.text()
+    assert "α was changed from 0.2 to 0.3" in panel.card.warnings.text()
+    assert panel.session.background.analysing is None
+    settle(qtbot, panel)
+    saved = [load_result(each) for each in (folder / "ufcmil-results").iterdir()]
+    assert [(each.first_alpha, each.calibration.alpha) for each in saved] == [(0.2, 0.3)] * 3
+
+
+def export(qtbot, panel, answer, out):
+    menu = panel.worklist.exports
+    menu.aboutToShow.emit()
+    for action, name in (
+        (menu.report, "r.html"),
+        (menu.regions, "r"),
+        (menu.table, "w.csv"),
+        (menu.training, ""),
+    ):
+        answer(out / name)
+        action.trigger()
+        qtbot.waitUntil(lambda: not menu.lane.busy, timeout=PATIENCE_MS)
+        assert str(out / name) in panel.message.text()
+    report = (out / "r.html").read_text("utf-8")
+    assert all(text in report for text in ("junk &lt;i&gt;", "250 µm", "30 in 100", "confirmed"))
+    first = json.loads((out / "r.geojson").read_text())["features"][0]
+    assert first["properties"]["name"] == "Region 1, confirmed"
+    assert [row["review_verdict"] for row in read_csv(out / "w.csv")] == ["tumour", *[""] * 4]
+    (training,) = out.glob("reviews-*")
+    assert [(row.slide, row.label) for row in read_labels(training / "labels.csv")] == [
+        ("a-tumour.tiff", "tumour")
+    ]
+    assert (training / "annotations" / "a-tumour.geojson").is_file()
+
+
+def go_through_the_rest(qtbot, viewer, panel):
+    choose(panel.worklist.filter, "No result")
+    press(panel, "J")
+    assert (panel.slide.name.text(), panel.review.note.toPlainText()) == ("d-<b>bare", "")
+    assert (panel.slide.prompt.isVisible(), panel.error.isVisible()) == (True, False)
+    qtbot.keyClicks(panel.slide.scale, "0,5\r")
+    settle(qtbot, panel)
+    assert "at most 30 in 100" in panel.card.promise.text()
+    assert [str(layer.units[0]) for layer in viewer.layers] == ["micrometer"] * 2
+    panel.review.note.setPlainText("typed just before leaving")
+    click(panel.slide.next)
+    assert "e-broken.svs: not in a known slide format" in panel.error.text()
+    assert (shown(viewer), panel.review.note.toPlainText()) == ([], "")
+    choose(panel.worklist.filter, "Reviewed")
+    press(panel, "J")
+
+
+def come_back_tomorrow(qtbot, viewer, model_file):
+    panel = open_panel(qtbot, viewer)
+    started = []
+    panel.session.background.progressed.connect(lambda *step: started.append(step))
+    qtbot.waitUntil(lambda: panel.session.result is not None, timeout=PATIENCE_MS)
+    settle(qtbot, panel)
+    assert (panel.form.model_file, started) == (model_file, [])
+    assert panel.worklist.counts.text() == "4 of 5 analysed, 1 reviewed"
+    assert (shown(viewer)[0], panel.review.note.toPlainText()) == ("a-tumour", "junk <i>")
+    assert panel.review.verdicts["tumour"].isChecked()
+    assert panel.card.alpha.currentText() == "0.3"
+    bare = panel.session.worklist.cases[3]
+    assert (bare.mpp, bare.review.note) == (0.5, "typed just before leaving")
