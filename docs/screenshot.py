@@ -1,21 +1,32 @@
 """Make the README's picture: python docs/screenshot.py DEMO_FOLDER, after `ufcmil demo --out`."""
 
+import os
 import sys
+import tempfile
 from pathlib import Path
 
 import napari
 from napari.utils.notifications import notification_manager
 from qtpy.QtTest import QTest
 
-demo = Path(sys.argv[1])
-with notification_manager.notification_ready.blocker():
-    viewer = napari.Viewer()
-viewer.window.resize(1440, 780)
-_, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
-QTest.qWait(500)
-panel.form.model.line_edit.value = "demo/model.ufcmil"
-panel.open(demo / "generated-unseen")
-panel.map_choice.activated.emit(1)
-QTest.qWait(500)
-viewer.screenshot(str(Path(__file__).with_name("viewer.png")), canvas_only=False, flash=False)
-viewer.close()
+from napari_ufcmil.generated import generate_slide
+
+picture = Path(__file__).resolve().with_name("viewer.png")
+os.chdir(sys.argv[1])
+with tempfile.TemporaryDirectory() as folder:
+    os.environ["UFCMIL_CACHE"] = str(Path(folder, ".cache"))
+    for number, lesions in enumerate((2, 0, 1, 0, 0, 1, 0, 2)):
+        generate_slide(1000 + number, lesions).save(Path(folder, f"generated-{number}.ome.tiff"))
+    with notification_manager.notification_ready.blocker():
+        viewer = napari.Viewer()
+    viewer.window.resize(1440, 800)
+    _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
+    QTest.qWait(500)
+    panel.form.model.line_edit.value = "model.ufcmil"
+    panel.open(Path(folder))
+    while panel.running:
+        QTest.qWait(100)
+    panel.session.choose_map(pinned=1)
+    QTest.qWait(500)
+    viewer.screenshot(str(picture), canvas_only=False, flash=False)
+    viewer.close()

@@ -264,3 +264,15 @@ def test_no_export_holds_the_label_or_the_macro_image(tmp_path, model_file):
     assert len(pictures) >= 6
     assert not any((np.abs(each - np.array((0, 255, 0))).sum(-1) < 90).any() for each in pictures)
     assert json.loads(files["regions.geojson"])["features"][0]["properties"]["name"] == "Region 1"
+
+
+def test_predict_warns_of_grey_tissue_that_it_did_not_assess(tmp_path, model_file):
+    pixels = np.concatenate([slide_pixels(), np.full((384, 512, 3), 150, np.uint8)], 1)
+    slides = [
+        write_tiff(tmp_path / "a.tiff", pixels),
+        write_tiff(tmp_path / "b.tiff", pixels[:, :512]),
+    ]
+    assert ufcmil("predict", *slides, "--model", model_file, "--out", tmp_path) == 0
+    notes = [row["note"] for row in read_csv(tmp_path / "predictions.csv")]
+    assert ["About 0.049 mm² that is not blank" in note for note in notes] == [True, False]
+    assert "was not assessed. It may be" in (tmp_path / "a" / "report.html").read_text("utf-8")
