@@ -8,7 +8,7 @@ from .analysis import Analyser
 from .errors import SlideError, UfcmilError
 from .export.folder import write_result_folder
 from .export.report import REPORT_NAME, write_report
-from .export.tables import Row, failure_row, prediction_row, write_predictions
+from .export.tables import PREDICTIONS_NAME, Row, failure_row, prediction_row, write_predictions
 from .files import require_writable
 from .places import remember_result
 from .progress import Progress, one_of_many
@@ -18,7 +18,6 @@ from .summary import summarise
 from .uncertainty.promises import all_promises
 
 _log = logging.getLogger("ufcmil")
-_PREDICTIONS = "predictions.csv"
 
 
 def slides_by_id(paths: Sequence[Path]) -> dict[str, Path]:
@@ -27,7 +26,7 @@ def slides_by_id(paths: Sequence[Path]) -> dict[str, Path]:
     for given in paths:
         for path in find_slides(given) if given.is_dir() else [given]:
             name = slide_id(path.name)
-            if not name.strip(". ") or name.casefold() == _PREDICTIONS:
+            if not name.strip(". ") or name.casefold() == PREDICTIONS_NAME:
                 raise UfcmilError(f"{path}: “{name}” cannot name a result folder. Rename the file.")
             other = slides.setdefault(name.casefold(), path)
             if other.resolve() != path.resolve():
@@ -69,7 +68,7 @@ def predict_slides(
     finally:
         # An interrupted batch keeps the rows that it has.
         if rows:
-            write_predictions(out / _PREDICTIONS, analyser.card.classes, rows)
+            write_predictions(out / PREDICTIONS_NAME, analyser.card.classes, rows)
     failed, card = sum(row["status"] != "ok" for row in rows), analyser.card
     if failed < len(rows):
         promises = all_promises(card.calibration, card.classes)

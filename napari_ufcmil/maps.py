@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 
 from .result import Result
+from .settings import Rgb
 from .slide.tree import PatchLevel
 from .summary import PICKED, describe_marks
 from .uncertainty.probability import IN_DOUBT
@@ -30,7 +31,7 @@ _EITHER = (*_BLUE, 0.45)
 _FAINT = (0.4, 0.4, 0.4, 0.15)
 _SEVERAL = (*_GREEN, 0.55)
 _EMPTY = (0.1, 0.1, 0.1, 0.55)
-_TYPICAL_TISSUE = (0.89, 0.62, 0.80)
+TYPICAL_TISSUE = (0.89, 0.62, 0.80)
 _LESION_COLOURS = (_YELLOW, _VERMILION, _SKY, _ORANGE)
 
 UNCERTAINTY, PROBABILITY, SETS = "Uncertainty", "Probability", "Conformal sets"
@@ -80,10 +81,10 @@ class PatchMap:
         return np.rint(255 * self.rgba()).astype(np.uint8)
 
 
-def on_tissue(colour: Rgba) -> str:
+def on_tissue(colour: Rgba, ground: Rgb = TYPICAL_TISSUE) -> str:
     """Maps are translucent, so legends show their colours as they look on H&E."""
     *ink, alpha = colour
-    mixed = (alpha * a + (1 - alpha) * b for a, b in zip(ink, _TYPICAL_TISSUE, strict=True))
+    mixed = (alpha * a + (1 - alpha) * b for a, b in zip(ink, ground, strict=True))
     return "#" + "".join(f"{round(255 * channel):02x}" for channel in mixed)
 
 
@@ -139,7 +140,7 @@ def _entropy_map(result: Result, index: int) -> PatchMap:
     level = result.tree[index]
     return PatchMap(
         f"Entropy at {level.mpp:.3g} µm/px",
-        "Entropy: how much the model doubts each patch.",
+        "Each patch's entropy.",
         level,
         level.to_grid(result.patch_entropy(index).astype(np.float32), np.nan),
         _ENTROPY,
@@ -155,7 +156,7 @@ def _probability_map(result: Result, index: int) -> PatchMap:
     level = result.tree[index]
     return PatchMap(
         name if level is result.tree[-1] else f"{name} at {level.mpp:.3g} µm/px",
-        f"Each patch's score; unlike the slide's, it is not calibrated.{note}",
+        f"{name}, patch by patch. Unlike the slide's, it is not calibrated.{note}",
         level,
         level.to_grid(result.patch_scores(index).astype(np.float32), np.nan),
         _PROBABILITY,

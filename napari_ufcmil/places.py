@@ -1,5 +1,6 @@
 """Where a slide's reviews and results are kept."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,9 +17,11 @@ def folders_for(slide: Path, kind: str) -> tuple[Path, Path]:
     return slide.parent / kind, data_dir() / kind / f"{parent.name}-{text_digest(str(parent))[:8]}"
 
 
-def write_to_first(paths: Sequence[Path], write: Callable[[Path], None]) -> Path:
+def write_to_first(slide: Path, paths: Sequence[Path], write: Callable[[Path], None]) -> Path:
     """The first path that could be written; if none could, the last one's error."""
     for path in paths[:-1]:
+        if path.is_relative_to(slide.parent) and not os.path.isdir(slide.parent):  # noqa: PTH112
+            continue  # a folder that was moved or unmounted must not be made anew
         with suppress(UfcmilError):
             write(path)
             return path

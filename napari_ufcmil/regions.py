@@ -96,7 +96,7 @@ def _unflagged_regions(result: Result, most: int) -> list[Region]:
     flagged = result.flagged()
     if flagged is not None:
         groups[np.isin(groups, groups[level.to_grid(flagged, False)])] = 0
-    kind = "no guarantee" if flagged is None else "not flagged"
+    kind = "top score" if flagged is None else "not flagged"
     return _regions(result, groups, _suspicion(result), kind, most)
 
 

@@ -34,7 +34,8 @@ class ReviewState(StrEnum):
 
 @dataclass(frozen=True)
 class Review:
-    """`verdict` is one of `classes`, the choices that there were. `mpp` is a scale that was typed.
+    """`verdict` is one of `classes`, the choices that there were. `mpp` is a scale that was typed,
+    and `own_scale` says that one was taken back.
 
     `regions` says of each outline, as WKT in base pixels, whether it was confirmed or rejected.
     Outlines outlast the run that proposed them. `visited` holds regions' keys.
@@ -48,6 +49,7 @@ class Review:
     note: str = ""
     patient: str = ""
     mpp: float | None = None
+    own_scale: bool = False
     regions: dict[str, bool] = field(default_factory=dict)
     visited: tuple[str, ...] = ()
     rulers: tuple[Ruler, ...] = ()
@@ -90,12 +92,13 @@ class ReviewFile:
     """One slide's review. Its name holds a digest of the slide, so it never passes to another."""
 
     def __init__(self, slide: Path) -> None:
-        self._slide = slide
-        self._ending = f".{sample_digest(slide)[:8]}.json"
+        self.slide = slide
+        self._ending = _ending(slide)
         self._folders = folders_for(slide, REVIEWS)
         self._paths = [folder / f"{slide.name}{self._ending}" for folder in self._folders]
         self._unsaved: list[Change] = []
         self.review, self.path = self._read()
+        self._stored = self.review
         others = (
             path
             for folder in self._folders
@@ -113,17 +116,26 @@ class ReviewFile:
     def unsaved(self) -> bool:
         return bool(self._unsaved)
 
+    def slide_was_replaced(self) -> bool:
+        """A slide that cannot be reached may come back, and does not count."""
+        try:
+            return _ending(self.slide) != self._ending
+        except UfcmilError:
+            return False
+
     def update(self, change: Change) -> None:
         """Save at once. What another window saved stays; what cannot be saved is tried again."""
         self.review = change(self.review)
         self._unsaved.append(change)
-        review, _ = self._read()
+        # While a network folder is away, the disk has an older review or none.
+        review = max(self._stored, self._read()[0], key=lambda each: each.saved)
         for each in self._unsaved:
             review = each(review)
         self.review = replace(review, saved=datetime.now(UTC).isoformat(timespec="microseconds"))
-        content = {"kind": "review", "version": REVIEW_VERSION, "slide": self._slide.name}
+        content = {"kind": "review", "version": REVIEW_VERSION, "slide": self.slide.name}
         text = json.dumps(content | {"review": _REVIEW.dump_python(self.review)}, indent=1)
-        self.path = write_to_first(self._paths, lambda path: write_text(path, text))
+        self.path = write_to_first(self.slide, self._paths, lambda path: write_text(path, text))
+        self._stored = self.review
         self._unsaved.clear()
 
     def _read(self) -> tuple[Review, Path | None]:
@@ -140,7 +152,7 @@ class ReviewFile:
             path
             for folder in self._folders
             for path in folder.glob(f"*{self._ending}")
-            if not self._slide.with_name(path.name.removesuffix(self._ending) or "_").exists()
+            if not self.slide.with_name(path.name.removesuffix(self._ending) or "_").exists()
         ]
 
 
@@ -161,6 +173,10 @@ def read_review(path: Path) -> Review:
     if review.mpp is not None and not is_plausible(review.mpp):
         raise _unreadable(path, "its scale is not plausible")
     return review
+
+
+def _ending(slide: Path) -> str:
+    return f".{sample_digest(slide)[:8]}.json"
 
 
 def _unreadable(path: Path, cause: str | None) -> UfcmilError:

@@ -56,7 +56,8 @@ def summarise(result: Result) -> Summary:
     classes, calibration = result.card.classes, result.calibration
     shown = shown_class(result)
     probability = percent(result.probabilities[shown])
-    confidence = f"Calibrated probability of “{classes.names[shown]}”: {probability}."
+    measure = "Probability" if result.card.calibration is None else "Calibrated probability"
+    confidence = f"{measure} of “{classes.names[shown]}”: {probability}."
     if calibration is None:
         return Summary(NEEDS_REVIEW, confidence, NOT_CALIBRATED, "")
     if result.verdict is None and not calibration.abstains:

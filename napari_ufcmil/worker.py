@@ -25,7 +25,7 @@ class _DroppedError(BaseException):
 
 def serve() -> None:
     if hasattr(os, "nice"):
-        os.nice(10)  # the window comes first
+        os.nice(5)  # the window comes first
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the viewer decides when this process ends
     messages = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     # Whatever a library prints must not land among the messages.

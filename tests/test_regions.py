@@ -52,10 +52,10 @@ def test_a_clean_slide_offers_its_highest_patch_and_a_provisional_result_nothing
     assert ranked_regions(provisional, Ranking.SUSPICION, 9) == []
 
 
-def test_without_a_negative_class_regions_claim_no_guarantee():
+def test_without_a_negative_class_no_region_is_called_flagged():
     result = hand_made_result(np.array([[0.1, 0.9]]))
     result = replace(result, card=replace(result.card, classes=Classes(("a", "b"))))
-    assert [r.kind for r in ranked_regions(result, Ranking.SUSPICION, 9)] == ["no guarantee"]
+    assert [r.kind for r in ranked_regions(result, Ranking.SUSPICION, 9)] == ["top score"]
     assert headline(result)[0] == "Verdict: b"
 
 

@@ -101,6 +101,17 @@ def test_what_could_not_be_saved_is_saved_with_the_next_change(slide, tmp_path):
     assert (file.unsaved, ReviewFile(slide).review.note) == (False, "precious")
 
 
+def test_an_edit_while_the_folder_is_away_keeps_all_that_came_before(slide, tmp_path):
+    file = ReviewFile(slide)
+    file.update(noting("before"))
+    slide.parent.rename(tmp_path / "away")
+    file.update(lambda review: review.visiting(REGION))
+    assert (file.elsewhere, slide.parent.exists()) == (True, False)
+    (tmp_path / "away").rename(slide.parent)
+    review = ReviewFile(slide).review
+    assert (review.note, review.visited) == ("before", (REGION.key,))
+
+
 def test_a_review_follows_a_renamed_slide_but_not_a_copy_or_a_replacement(slide):
     first = ReviewFile(slide)
     first.update(noting("of the first scan"))

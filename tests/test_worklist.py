@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import re
 import shutil
 from dataclasses import replace
@@ -24,11 +25,12 @@ from support import (
 )
 
 from napari_ufcmil.errors import NoTissueError, UfcmilError
+from napari_ufcmil.export.geojson import write_regions
 from napari_ufcmil.export.report import write_report
 from napari_ufcmil.progress import silent
-from napari_ufcmil.regions import Region
+from napari_ufcmil.regions import Region, flagged_regions
 from napari_ufcmil.result import RESULT_FORMAT, RESULT_NAME, load_result
-from napari_ufcmil.review import Review
+from napari_ufcmil.review import Review, ReviewFile
 from napari_ufcmil.settings import Classes
 from napari_ufcmil.slide.formats import open_slide
 from napari_ufcmil.worklist.case import Case, Held
@@ -88,6 +90,14 @@ def test_alpha_applies_to_all_of_a_models_slides_and_to_later_ones(worklist):
     assert {case.held.whole().calibration.alpha for case in worklist.cases[:5]} == {0.4}
 
 
+def test_alpha_reaches_a_result_that_is_found_later(worklist):
+    worklist.set_alpha(0.4, "0" * 64)
+    late = worklist.cases[4]
+    late.held = Held.of(hand_made_result(LESION))
+    worklist.apply_alpha(late)
+    assert (late.result.calibration.alpha, late.needs_saving) == (0.4, True)
+
+
 def test_slides_that_share_an_id_are_told_apart(tmp_path):
     worklist = Worklist()
     for name in ("a.svs", "a.tiff", "x/b.svs", "y/b.svs", "c.1.svs", "c.1.svs"):
@@ -134,6 +144,7 @@ def test_a_changed_alpha_reaches_every_file_of_a_result_folder(predicted):
     assert save_result(slide, Held.of(changed, folder)) == folder
     assert load_result(folder).calibration.alpha == 0.6
     assert "at most 60 in 100" in (folder / "report.html").read_text("utf-8")
+    assert [row["alpha"] for row in read_csv(folder.parent / "predictions.csv")] == ["0.6"]
     finest = [row for row in read_csv(folder / "patches.csv") if row["level"] == "2"]
     assert [row["look_here"] == "True" for row in finest] == changed.marks("look_here").tolist()
 
@@ -142,13 +153,67 @@ def test_a_new_result_replaces_neither_predicts_nor_a_newer_releases(predicted):
     slide, folder = predicted
     before = (folder / RESULT_NAME).read_bytes()
     own = save_result(slide, Held.of(load_result(folder).at_alpha(0.6)))
-    assert (own.parent.name, (folder / RESULT_NAME).read_bytes()) == ("ufcmil-results", before)
+    assert (own.parent.parent.name, (folder / RESULT_NAME).read_bytes()) == (
+        "ufcmil-results",
+        before,
+    )
     replace(RESULT_FORMAT, version=99).write(
         own / RESULT_NAME, *RESULT_FORMAT.read(own / RESULT_NAME)
     )
     assert save_result(slide, Held.of(load_result(folder))) != own
     with pytest.raises(UfcmilError, match="version 99"):
         load_result(own)
+
+
+def test_each_model_keeps_its_own_result_and_the_slide_is_listed_once(predicted):
+    slide, folder = predicted
+    result = load_result(folder)
+    for sha256 in ("a" * 64, "b" * 64):
+        save_result(slide, Held.of(replace(result, model=replace(result.model, sha256=sha256))))
+    assert look_up(Case(slide, "a"), "a" * 64).result.model.sha256 == "a" * 64
+    assert [case.path for case in cases_in(slide.with_name("ufcmil-results"))[0]] == [slide]
+
+
+def test_a_chosen_result_of_another_file_does_not_hide_the_slides_own(predicted, tmp_path):
+    slide, folder = predicted
+    hand_made_result(LESION).save(tmp_path / "wrong")
+    case = look_up(Case(slide, "a", chosen=tmp_path / "wrong"), None)
+    assert (case.held.folder, case.chosen) == (folder, None)
+    assert "made from another file" in case.notice
+
+
+def test_a_scale_that_was_taken_back_does_not_return_with_its_result(predicted):
+    slide, _ = predicted
+    ReviewFile(slide).update(lambda review: replace(review, own_scale=True))
+    case = look_up(Case(slide, "a"), None)
+    assert (case.held, case.mpp, case.error.status) == (None, None, "bad_scale")
+
+
+def test_a_new_scan_of_the_same_name_inherits_nothing_but_a_touched_one_keeps_all(tmp_path):
+    case = reviewed(tmp_path, "a", Review("tumour"))
+    case.notice_new_file()
+    os.utime(case.path, (1, 1))
+    assert (case.notice_new_file(), case.mpp, case.review.verdict) == (True, 0.5, "tumour")
+    write_tiff(case.path, slide_pixels(seed=1))
+    with pytest.raises(UfcmilError, match="no longer the file that was reviewed: a"):
+        write_training_set(tmp_path, [case])
+    assert (case.notice_new_file(), case.mpp, case.review.verdict) == (True, None, None)
+
+
+def test_verdicts_under_other_class_names_are_pointed_out(tmp_path):
+    cases = [reviewed(tmp_path, name, Review(name)) for name in ("lesion", "tumour")]
+    cases[0].review_file.update(lambda r: replace(r, classes=Classes(("normal", "lesion"), 0)))
+    assert write_training_set(tmp_path, cases)[1][1].endswith("Check them: lesion, tumour.")
+
+
+def test_qupath_gets_every_decided_region_once(tmp_path):
+    result = hand_made_result(LESION)
+    (flagged,), other = flagged_regions(result), Region(box(0, 0, 8, 8), "")
+    write_regions(tmp_path / "r", result, Review().deciding(flagged, False).deciding(other, True))
+    first, second = (
+        each["properties"] for each in json.loads((tmp_path / "r").read_text())["features"]
+    )
+    assert (first["name"], second["classification"]["name"]) == ("Region 1, rejected", "Lesion")
 
 
 def test_results_whose_slide_is_gone_are_listed_as_missing(predicted):

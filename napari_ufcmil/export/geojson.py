@@ -21,10 +21,10 @@ _DECIDED = {"confirmed": ("Lesion", (213, 94, 0)), "rejected": ("Normal", (0, 11
 
 def write_regions(path: Path, result: Result, review: Review | None = None) -> None:
     slide, name = result.slide, result.card.mark_if_demo("UFC-MIL flagged")
-    features = []
-    for number, region in enumerate(flagged_regions(result), 1):
+    flagged, review, features = flagged_regions(result), review or Review(), []
+    for number, region in enumerate(flagged, 1):
         feature = _feature(region, slide.bounds_origin, name, _FLAGGED_COLOUR)
-        decision = review.decision(region) if review else ""
+        decision = review.decision(region)
         feature["properties"] |= {
             "name": f"Region {number}, {decision}" if decision else f"Region {number}",
             "measurements": {
@@ -34,15 +34,20 @@ def write_regions(path: Path, result: Result, review: Review | None = None) -> N
             },
         }
         features.append(feature)
-    _write(path, features)
+    for region in flagged:
+        review = review.deciding(region, None)
+    _write(path, features + _decided(review, slide.bounds_origin))
 
 
 def write_decisions(path: Path, review: Review, bounds_origin: tuple[int, int]) -> None:
-    features = [
+    _write(path, _decided(review, bounds_origin))
+
+
+def _decided(review: Review, bounds_origin: tuple[int, int]) -> list[Feature]:
+    return [
         _feature(region, bounds_origin, *_DECIDED[review.decision(region)])
         for region in review.decided_regions()
     ]
-    _write(path, features)
 
 
 def _feature(

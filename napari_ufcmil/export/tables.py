@@ -1,5 +1,6 @@
 """`predictions.csv` and `patches.csv`."""
 
+import csv
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from ..result import Result
 from ..settings import Classes
 from ..summary import all_warnings, verdict_name
 from ..uncertainty.rules import PatchRule
-from .csv_file import write_csv
+from .csv_file import as_text, write_csv
 
 Row = dict[str, object]
+
+PREDICTIONS_NAME = "predictions.csv"
 
 
 def prediction_row(slide_id: str, result: Result) -> Row:
@@ -39,6 +42,23 @@ def failure_row(slide_id: str, error: SlideError) -> Row:
 
 def write_predictions(path: Path, classes: Classes, rows: Sequence[Row]) -> None:
     write_rows(path, prediction_columns(classes.names), rows)
+
+
+def update_prediction(path: Path, slide_id: str, result: Result) -> None:
+    """One slide's row, at the result's α. A table that was edited or is absent is left alone."""
+    header = prediction_columns(result.card.classes.names)
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            titles, *lines = csv.reader(file)
+    except (OSError, ValueError, csv.Error):
+        return
+    if titles == header and all(len(line) == len(header) for line in lines):
+        new = prediction_row(slide_id, result)
+        rows: list[Row] = []
+        for line in lines:
+            its_own = line[:2] == [as_text(slide_id), "ok"]
+            rows.append(new if its_own else dict(zip(header, line, strict=True)))
+        write_rows(path, header, rows)
 
 
 def prediction_columns(class_names: Sequence[str]) -> list[str]:

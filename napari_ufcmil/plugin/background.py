@@ -37,11 +37,16 @@ class Background(QObject):
             Lane(self.advance) for _ in range(4)
         )
         self._process: AnalysisProcess | None = None
-        self._analysed: Case | None = None
+        self._cases: dict[Lane, Case | None] = {}  # what each lane last took up
         self._provisional: Result | None = None
         self.device = "auto"
         self.encoder_weights: Path | None = None
         self.paused = False
+        self.halted_by: UfcmilError | None = None
+
+    @property
+    def _analysed(self) -> Case | None:
+        return self._cases.get(self._analyses)
 
     @property
     def analysing(self) -> Case | None:
@@ -57,15 +62,17 @@ class Background(QObject):
     def advance(self) -> None:
         """Give each idle lane its next case."""
         first = self._worklist.first
-        if not self._lookups.busy and (case := first(lambda each: not each.looked_up)):
+        case = first(lambda each: not each.looked_up)
+        if case and self._has_turn(case, self._lookups):
             self._look_up(case)
         if not self._saves.busy and (case := first(lambda each: each.needs_saving)):
             self._save(case)
-        if not self._thumbnails.busy and (case := first(lambda each: each.thumbnail is None)):
+        case = first(lambda each: each.thumbnail is None)
+        if case and self._has_turn(case, self._thumbnails):
             self._draw(case)
         case = first(lambda each: not each.looked_up or self._worklist.needs_analysis(each))
-        urgent = case is self._worklist.current and case is not self.analysing
-        if case and case.looked_up and not self.paused and (urgent or not self._analyses.busy):
+        ready = case and case.looked_up and not self.paused
+        if case and ready and self._has_turn(case, self._analyses):
             self._analyse(case)
         self.changed.emit(None)
 
@@ -74,7 +81,11 @@ class Background(QObject):
         self._lookups.stop()
         if case in (None, self._analysed):
             self._analyses.stop()
-            self._analysed = self._provisional = None
+            self._cases[self._analyses] = self._provisional = None
+
+    def resume(self) -> None:
+        self.paused, self.halted_by = False, None
+        self.advance()
 
     def pause(self) -> None:
         """End the analysis at once, whatever it is doing, and start no other."""
@@ -85,18 +96,23 @@ class Background(QObject):
     def finish(self) -> None:
         """Stop everything, and save what is not yet saved."""
         self._end_process()
-        self.leave_list()
+        self.leave(self._worklist.cases)
 
-    def leave_list(self) -> None:
+    def leave(self, cases: list[Case]) -> None:
+        """Stop every lane until `advance`, and save these cases now."""
         self.restart()
         self._thumbnails.stop()
         self._saves.stop(wait=True)
-        for case in self._worklist.cases:
+        for case in cases:
             if case.needs_saving and case.held:
                 try:
                     self._saved(case, case.held, save_result(case.path, case.held))
                 except UfcmilError as error:
                     self._not_saved(case, error)
+
+    def _has_turn(self, case: Case, lane: Lane) -> bool:
+        """Only the open slide takes a lane from another."""
+        return not lane.busy or (case is self._worklist.current and case is not self._cases[lane])
 
     def _end_process(self) -> None:
         self._analyses.stop()
@@ -109,7 +125,9 @@ class Background(QObject):
 
         def found(known: Case) -> None:
             case.held, case.notice, case.error = known.held, known.notice, known.error
-            case.mpp, case.looked_up = known.mpp, True
+            case.mpp, case.chosen, case.looked_up = known.mpp, known.chosen, True
+            case.needs_saving = False
+            self._worklist.apply_alpha(case)
             if case.review_file is None:
                 case.review_file, case.review_error = known.review_file, known.review_error
             self.changed.emit(case)
@@ -119,6 +137,7 @@ class Background(QObject):
             self.changed.emit(case)
 
         sha256 = model.sha256 if model else None
+        self._cases[self._lookups] = case
         self._lookups.start(lambda progress: [look_up(copy, sha256, progress)], found, failed)
 
     def _draw(self, case: Case) -> None:
@@ -130,6 +149,7 @@ class Background(QObject):
             case.thumbnail = thumbnail
             self.changed.emit(case)
 
+        self._cases[self._thumbnails] = case
         self._thumbnails.start(work, drawn, lambda _: drawn(grey(4, 3)))
 
     def _analyse(self, case: Case) -> None:
@@ -144,7 +164,7 @@ class Background(QObject):
             with open_slide(case.path, mpp) as slide:
                 yield from stream(slide, model.path, *settings, progress)
 
-        self._analysed, self._provisional = case, None
+        self._cases[self._analyses], self._provisional = case, None
         got, failed = partial(self._got, case), partial(self._failed, case)
         self._analyses.start(work, got, failed, self.progressed.emit)
         self.progressed.emit("Loading the model", 0, 0)
@@ -171,7 +191,7 @@ class Background(QObject):
             self._halt(error)
 
     def _halt(self, error: UfcmilError) -> None:
-        self.paused = True
+        self.paused, self.halted_by = True, error.with_traceback(None)
         self._analyses.stop()
         self.halted.emit(error)
         self.advance()

@@ -30,7 +30,7 @@ KEYS = {
 
 
 def bind_keys(window: QWidget, **actions: Callable[[], object]) -> list[QShortcut]:
-    """They work anywhere in the window but in a text field."""
+    """They work anywhere in the window; the letters not in a text field."""
     shortcuts = []
     for name, key in KEYS.items():
         for sequence in key.sequences:

@@ -21,13 +21,13 @@ from ..slide.colour import for_display
 from ..slide.formats import slide_id
 from ..slide.overview import Overview
 from ..slide.slide import Slide
-from ..slide.tree import PatchLevel
 from .lazy_level import LazyLevel
 from .map_choice import MapChoice
 
 LayerData = tuple[Any, dict[str, Any], str]
 
 _KEY = "ufcmil"
+_MAP_LAYER_PX = 512
 
 
 @dataclass(eq=False)
@@ -92,6 +92,12 @@ def add_layers(viewer: ViewerModel, layers: list[LayerData]) -> list[Layer]:
     if visible := [layer for layer in added if layer.visible]:
         viewer.layers.selection.active = visible[-1]
     return added
+
+
+def select_none(viewer: ViewerModel) -> None:
+    """With a layer selected, a stray key could hide it or drag it off the tissue."""
+    viewer.layers.selection.clear()
+    viewer.status = "Ready"
 
 
 def show_scale_bar(viewer: ViewerModel) -> None:
@@ -180,12 +186,15 @@ def _remove(viewer: ViewerModel, layers: list[Layer]) -> None:
 
 
 def _paint(viewer: ViewerModel, viewed: ViewedSlide, result: Result, patch_map: PatchMap) -> None:
-    # Always on the finest grid: napari moves a layer at once, but loads its data later.
-    span = result.card.pipeline.tiling.span(patch_map.index % len(result.tree))
-    pixels = patch_map.pixels().repeat(span, 0).repeat(span, 1)
-    columns, rows = np.ceil(np.divide(result.slide.size, result.tree[-1].size_base_px)).astype(int)
-    pixels = pixels[:rows, :columns]
-    options = _map_options(viewed, result, patch_map, result.tree[-1])
+    # One grid for all of a slide's maps: napari moves a layer at once, but loads its data later.
+    # It is finer than the patches where there is room, so that it can end at the slide's edge.
+    finest = result.tree[-1]
+    parts = max(1, _MAP_LAYER_PX // max(finest.grid_shape))
+    span = parts * result.card.pipeline.tiling.span(patch_map.index % len(result.tree))
+    cell_base_px = finest.size_base_px / parts
+    columns, rows = np.ceil(np.divide(result.slide.size, cell_base_px)).astype(int)
+    pixels = patch_map.pixels().repeat(span, 0).repeat(span, 1)[:rows, :columns]
+    options = _map_options(viewed, result, patch_map, cell_base_px)
     present = [layer for _, layer in open_maps(viewer, viewed)]
     if (
         len(present) == 1
@@ -197,8 +206,7 @@ def _paint(viewer: ViewerModel, viewed: ViewedSlide, result: Result, patch_map: 
         return
     _remove(viewer, present)
     viewer.add_image(pixels, rgb=True, contrast_limits=(0, 255), **options)
-    # With a layer selected, a stray key could hide it or drag it off the tissue.
-    viewer.layers.selection.clear()
+    select_none(viewer)
 
 
 def _slide_placement(slide: Slide) -> dict[str, Any]:
@@ -207,15 +215,15 @@ def _slide_placement(slide: Slide) -> dict[str, Any]:
 
 
 def _map_options(
-    viewed: ViewedSlide, result: Result, patch_map: PatchMap, grid: PatchLevel
+    viewed: ViewedSlide, result: Result, patch_map: PatchMap, cell_base_px: float
 ) -> dict[str, Any]:
     mpp = result.slide.mpp
-    patch_um = grid.size_base_px * mpp
+    cell_um = cell_base_px * mpp
     return {
         "name": result.card.mark_if_demo(patch_map.name),
-        "scale": (patch_um,) * 2,
+        "scale": (cell_um,) * 2,
         # napari puts pixel centres, not corners, at whole coordinates.
-        "translate": ((patch_um - mpp) / 2,) * 2,
+        "translate": ((cell_um - mpp) / 2,) * 2,
         "units": ("um",) * 2,
         "interpolation2d": "nearest",
         "blending": "translucent_no_depth",
@@ -224,7 +232,7 @@ def _map_options(
 
 
 def _map_layer(viewed: ViewedSlide, result: Result, patch_map: PatchMap) -> LayerData:
-    options = _map_options(viewed, result, patch_map, patch_map.level)
+    options = _map_options(viewed, result, patch_map, patch_map.level.size_base_px)
     options["visible"] = patch_map.shown_first
     legend = patch_map.legend
     if isinstance(legend, Ramp):

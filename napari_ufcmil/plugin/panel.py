@@ -7,7 +7,7 @@ from napari.viewer import Viewer
 from qtpy.QtCore import QCoreApplication, QEvent, Qt, QTimer
 from qtpy.QtWidgets import QScrollArea, QWidget
 
-from ..errors import ScaleError
+from ..errors import ScaleError, some_of
 from . import recent
 from .canvas.tools import CanvasTools
 from .controls.map_box import MapBox
@@ -27,6 +27,7 @@ _WELCOME = (
     "Open a folder of slides and choose a model, on the left; or drop them on this window. "
     "The slides are then analysed while you look."
 )
+_KEEP_OPEN = "Keep this window open and free some disk space: it is tried again with each step."
 # The commands' ways out, as the viewer offers them.
 _IN_THE_VIEWER = {
     "with --encoder-weights": "in the Weights field",
@@ -65,7 +66,8 @@ class AnalysisPanel(QScrollArea):
         self.form.fill(recent.recall("model"), "auto")
         session.adopt_layers()
         self._show_messages()
-        self._first: tuple[Path, float | None] | None = None
+        self._first = self._last_folder()
+        session.leaving.connect(self._forget_first)  # something else was opened meanwhile
         QTimer(self, singleShot=True, timeout=self._open_first).start(_LAYOUT_MS)
 
     @property
@@ -94,7 +96,7 @@ class AnalysisPanel(QScrollArea):
         if event.type() == QEvent.Type.ParentChange and self.parent() is None and self._docked:
             self._docked = False
             self._finish()
-            self.session.detach()
+            self.session.stage.detach()
             self.tools.remove()
             self._window.release()
             for shortcut in self._shortcuts:
@@ -140,13 +142,17 @@ class AnalysisPanel(QScrollArea):
 
     def _show_messages(self) -> None:
         session = self.session
-        error = session.problem or (session.case.error if session.case else None)
+        own = session.case.error if session.case else None
+        error = session.problem or session.background.halted_by or own
         prompted = (
             isinstance(error, ScaleError) and session.viewed and not session.viewed.slide.scale.mpp
         )
         text = "" if error is None or prompted else str(error)
         for command, viewer in _IN_THE_VIEWER.items():
             text = text.replace(command, viewer)
+        if session.unsaved:
+            names = some_of(sorted(file.slide.name for file in session.unsaved))
+            text = f"Your review of {names} is not saved. {_KEEP_OPEN}\n{text}".strip()
         if text and text != self.error.text():
             self.verticalScrollBar().setValue(0)
         self.error.say(text)
@@ -166,15 +172,23 @@ class AnalysisPanel(QScrollArea):
         self.tools.overlay.measure(False)
         self._window.canvas.setFocus()
 
+    def _last_folder(self) -> tuple[Path, float | None] | None:
+        """Unless napari already shows something that is not a slide of it."""
+        folder, case = recent.recall("folder"), self.session.case
+        if folder and case:
+            fits = case.path.absolute().is_relative_to(folder) and not case.chosen
+            return (folder, None) if fits else None
+        return (folder, None) if folder and not self.session.viewer.layers else None
+
     def _open_first(self) -> None:
-        in_use = self.session.worklist.cases or self.session.viewer.layers or not self._docked
-        problem, last = self.session.problem, recent.recall("folder")
-        if self._first:
+        problem = self.session.problem  # the model's, which must not be lost
+        if self._first and self._docked:
             self.open(*self._first)
-        elif last and not in_use:
-            self.open(last)
-        if problem and not self.session.problem:  # the model's, which must not be lost
-            self.session.report(problem)
+            if problem and not self.session.problem:
+                self.session.report(problem)
+
+    def _forget_first(self) -> None:
+        self._first = None
 
     def _finish(self) -> None:
         self.session.finish()

@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari.components import ViewerModel
-from napari.utils.events import Event
-from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtCore import QObject, Signal
 
 from ..errors import UfcmilError
 from ..places import remember_result
 from ..result import Result, is_result_folder, load_result
-from ..review import Change, Review
+from ..review import Change, Review, ReviewFile
 from ..settings import Classes
 from ..slide.scale import require_plausible
 from ..worklist.case import Case, Held
@@ -22,9 +21,7 @@ from . import layers, recent
 from .background import Background
 from .canvas.view import View
 from .layers import ViewedSlide
-from .map_choice import MapChoice
-from .overviews import build_overviews
-from .reader import read_layers
+from .stage import Stage
 
 _CLASSES_WITHOUT_MODEL = Classes(("normal", "lesion"), 0)
 
@@ -33,8 +30,6 @@ class Session(QObject):
     typing_ended = Signal()  # text that is not yet in the review must be put there now
     leaving = Signal()  # the open slide is about to go
     changed = Signal()  # the open slide, its result, its review or the messages
-    map_changed = Signal()
-    moved = Signal()
     listed = Signal()  # any case, or the state of the background work
 
     def __init__(self, viewer: ViewerModel) -> None:
@@ -42,22 +37,27 @@ class Session(QObject):
         self.viewer = viewer
         self.worklist = Worklist()
         self.background = Background(self.worklist)
-        self.choice = MapChoice()
-        self.view: View | None = None
+        self.stage = Stage(viewer)
+        # Widgets know only the session.
+        self.choice, self.choose_map = self.stage.choice, self.stage.choose_map
+        self.moved, self.map_changed = self.stage.moved, self.stage.map_changed
         self.problem: UfcmilError | None = None
         self.message = ""
+        self.unsaved: set[ReviewFile] = set()
         self._shown: Result | None = None
-        self._busy_with_layers = False
+        self._shown_stamp: str | None = None
         self.background.changed.connect(self._case_changed)
-        self.background.halted.connect(self.report)
+        self.background.halted.connect(self.changed)
         self.leaving.connect(self.typing_ended)
-        self._adoption = QTimer(self, singleShot=True, interval=0, timeout=self.adopt_layers)
-        for event, slot in self._viewer_events():
-            event.connect(slot)
+        self.stage.disturbed.connect(self.adopt_layers)
 
     @property
     def case(self) -> Case | None:
         return self.worklist.current
+
+    @property
+    def view(self) -> View | None:
+        return self.stage.view
 
     @property
     def viewed(self) -> ViewedSlide | None:
@@ -139,20 +139,28 @@ class Session(QObject):
             self.worklist.model = model = Model.read(path) if path else None
         finally:
             if self.worklist.model != old:
-                self.background.restart()
-                self.background.paused = False
+                self.background.leave(self.worklist.cases)
+                for case in self.worklist.cases:  # this model may have results of its own
+                    case.looked_up = case.looked_up and bool(case.chosen)
                 self._show_result()
-                self.background.advance()
+                self.background.resume()
         if model:
             recent.remember("model", model.path)
 
     def analyse(self) -> None:
         """Carry on, try failed slides again, and replace the results of other models."""
-        self.background.paused = False
         for case in self.worklist.cases:
             case.error = None
             if self.worklist.is_outdated(case):
                 case.chosen = None
+        self.background.resume()
+
+    def notice_new_files(self) -> None:
+        """Before an export, which must not speak for files that have been replaced."""
+        for case in self.worklist.cases:
+            if case.notice_new_file():
+                self.background.restart(case)
+                self._case_changed(case)
         self.background.advance()
 
     def set_alpha(self, alpha: float) -> None:
@@ -163,40 +171,24 @@ class Session(QObject):
                 self.background.advance()
 
     def set_scale(self, mpp: float | None, cases: list[Case]) -> None:
-        """A scale that the user typed; None returns to the file's. It is kept with the review."""
+        """For the open case and maybe others. None returns to the file's. Reviews keep it."""
         require_plausible(mpp)
+        changed = [case for case in cases if not (case is self.case and self.stage.has_scale(mpp))]
+        self._look_again(changed)
         for case in cases:
-            kept = case is self.case and self._has_scale(mpp)
             case.mpp, case.chosen = mpp, None
-            if not kept:
-                self.background.restart(case)
-                case.forget_result()
-                case.looked_up = True
-            if case.review_file:
-                with suppress(UfcmilError):  # the next change to the review tries again, and tells
-                    case.review_file.update(lambda review: replace(review, mpp=mpp))
+            case.read_review()
+            self._edit(case, lambda review: replace(review, mpp=mpp, own_scale=mpp is None))
+        self.stage.show_scale(mpp)
         self._show_result()
         self.background.advance()
 
     def edit_review(self, change: Change) -> None:
-        case = self.case
-        if case is None or case.review_file is None:
-            return
-        try:
-            case.review_file.update(change)
-            case.review_error = ""
-        except UfcmilError as error:
-            case.review_error = f"Not saved. {error}"
-        self.changed.emit()
-        self.listed.emit()
-
-    def choose_map(self, **choices: object) -> None:
-        """Takes the fields of `MapChoice`."""
-        for name, value in choices.items():
-            setattr(self.choice, name, value)
-        if self.viewed:
-            layers.follow_choice(self.viewer, self.viewed)
-        self.map_changed.emit()
+        if self.case:
+            self._edit(self.case, change)
+            self._save_reviews()
+            self.changed.emit()
+            self.listed.emit()
 
     def adopt_layers(self) -> None:
         """Take on the slides that napari itself has opened, and let go of one that it closed."""
@@ -224,37 +216,6 @@ class Session(QObject):
         self.background.advance()
         self.map_changed.emit()
 
-    def detach(self) -> None:
-        self._adoption.stop()
-        for event, slot in self._viewer_events():
-            event.disconnect(slot)
-
-    def _viewer_events(self) -> list[tuple[Event, object]]:
-        stack, camera = self.viewer.layers.events, self.viewer.scene.camera.events
-        moves = (camera.center, camera.orientation, self.viewer.dims.events.order)
-        modes = (self.viewer.dims.events.ndisplay, self.viewer.canvas.grid.events.enabled)
-        return [
-            (stack.inserted, self._layers_changed),
-            (stack.removed, self._layers_changed),
-            (camera.zoom, self._zoomed),
-            *((event, self._moved) for event in (*moves, *modes)),
-        ]
-
-    def _layers_changed(self, event: Event) -> None:
-        if not self._busy_with_layers and layers.slide_in(event.value.metadata):
-            self._adoption.start()  # later: napari may be adding or removing several
-
-    def _zoomed(self) -> None:
-        if (viewed := self.viewed) and not (self._busy_with_layers or self._adoption.isActive()):
-            before = viewed.shown
-            layers.follow_choice(self.viewer, viewed)
-            if viewed.shown is not before:
-                self.map_changed.emit()
-        self._moved()
-
-    def _moved(self) -> None:
-        self.moved.emit()
-
     def _take(self, path: Path, mpp: float | None) -> Case:
         if is_result_folder(path):
             return self._add_result(path, slide_of(path, load_result(path)))
@@ -272,10 +233,9 @@ class Session(QObject):
         """Returns the slide that was open last, or else the first."""
         cases, problems = cases_in(folder, mpp)
         self.leaving.emit()
-        self._save_reviews()
-        self.background.leave_list()
+        self.background.leave(self.worklist.cases)
         self.worklist.replace(cases)
-        self.view, self.message = None, " ".join(problems[:3])
+        self.message = " ".join(problems[:3])
         recent.remember("folder", folder)
         last = recent.recall("slide")
         return next((case for case in cases if case.path.absolute() == last), cases[0])
@@ -287,55 +247,51 @@ class Session(QObject):
         return case
 
     def _look_again(self, cases: list[Case]) -> None:
-        self.background.leave_list()
+        self.background.leave(cases)
         for case in cases:
             case.forget_result()
 
-    def _save_reviews(self) -> None:
-        for case in self.worklist.cases:
-            if case.review_file and case.review_file.unsaved:
-                with suppress(UfcmilError):  # its row and its panel still say so
-                    case.review_file.update(lambda review: review)
+    def _edit(self, case: Case, change: Change) -> None:
+        if case.review_file:
+            try:
+                case.review_file.update(change)
+                case.review_error = ""
+            except UfcmilError as error:
+                case.review_error = f"Not saved. {error}"
+                self.unsaved.add(case.review_file)
 
-    def _has_scale(self, mpp: float | None) -> bool:
-        slide = self.viewed.slide if self.viewed else None
-        return slide is not None and slide.with_mpp(mpp).scale.mpp == slide.scale.mpp
+    def _save_reviews(self) -> None:
+        """Try again those that failed, whether or not their slides are still listed."""
+        for file in self.unsaved:
+            with suppress(UfcmilError):
+                if file.unsaved:
+                    file.update(lambda review: review)
+        self.unsaved = {file for file in self.unsaved if file.unsaved}
 
     def _show(self, case: Case | None, viewed: ViewedSlide | None = None) -> None:
         """`viewed` is the case's slide, if its layer is already there."""
         self.leaving.emit()
-        self.worklist.current, self.view, self._shown = case, None, None
-        self.choice.hidden = False
-        self._busy_with_layers = True
+        self._save_reviews()
+        self.worklist.current = case
         try:
-            layers.show_only_slide(self.viewer, viewed)
-            if case:
-                if case.notice_new_file():
-                    self.background.restart(case)
-                case.read_review()
-                recent.remember("slide", case.path)
-                self._display(case, viewed)
+            if case is None:
+                self.stage.show(None)
+                return
+            if case.notice_new_file():
+                self.background.restart(case)
+            self._shown_stamp = case.stamp
+            case.read_review()
+            recent.remember("slide", case.path)
+            self.stage.show(viewed or case.path, case.mpp or case.review.mpp)
+            self._show_result()
         finally:
-            self._busy_with_layers = False
-            self.viewer.canvas.overlays.scale_bar.visible = self.view is not None
             self.background.advance()
             self.map_changed.emit()
-
-    def _display(self, case: Case, viewed: ViewedSlide | None) -> None:
-        if viewed is None:
-            added = read_layers(case.path, case.mpp or case.review.mpp)
-            layers.add_layers(self.viewer, added)
-            build_overviews(self.viewer, added)
-        ((viewed, layer),) = layers.open_slides(self.viewer).items()
-        self.viewer.layers.selection.clear()
-        viewed.choice, self.view = self.choice, View(self.viewer, layer, viewed)
-        self.view.fit()
-        self._show_result()
 
     def _case_changed(self, case: Case | None) -> None:
         if case and case is self.case:
             try:
-                if self.view and not case.looked_up:  # the file was replaced
+                if case.stamp != self._shown_stamp:  # the file has changed
                     self._show(case)
                 self._show_result()
             except UfcmilError as error:
@@ -345,16 +301,12 @@ class Session(QObject):
 
     def _show_result(self) -> None:
         """Put the open case's scale and its newest result on its layers."""
-        case, view = self.case, self.view
-        if case is None or view is None or self._adoption.isActive():
+        case = self.case
+        if case is None or self.view is None:
             return
-        if case.looked_up and not self._has_scale(case.mpp):
-            layers.set_scale(self.viewer, view.viewed, case.mpp)
-            view.fit()
+        if case.looked_up:
+            self.stage.show_scale(case.mpp)
         newest = case.result or self.background.provisional(case)
-        if newest is None:
-            layers.remove_maps(self.viewer, view.viewed)
-        elif newest is not self._shown or view.viewed.result is None:
-            layers.extend_maps(self.viewer, view.viewed, case.held.whole() if case.held else newest)
-        self._shown = newest
-        self.map_changed.emit()
+        if newest is not self._shown or self.result is None:
+            self.stage.show_result(case.held.whole() if case.held else newest)
+            self._shown = newest

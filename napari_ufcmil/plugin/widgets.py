@@ -114,6 +114,10 @@ def tip(text: str) -> str:
     return f"<p>{html.escape(text)}</p>".replace("\n", "<br>")
 
 
+def checked_style(colour: str) -> str:
+    return f"QPushButton:checked {{ background: {colour}; color: white; }}"
+
+
 def button(
     text: str, action: Callable[..., object] | None, hint: str = "", checkable: bool = False
 ) -> QPushButton:
@@ -123,7 +127,7 @@ def button(
     made.setCheckable(checkable)
     made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
     if checkable:
-        made.setStyleSheet("QPushButton:checked { background: #0072b2; color: white; }")
+        made.setStyleSheet(checked_style("#0072b2"))
     if action:
         made.clicked.connect(lambda checked: action(checked) if checkable else action())
     return made

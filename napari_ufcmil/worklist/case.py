@@ -13,6 +13,8 @@ from ..result import Result, load_result
 from ..review import Review, ReviewFile
 from ..summary import Outcome, headline, shown_class
 
+_MISSING = "missing"
+
 
 class Standing(NamedTuple):
     """What a row shows and is sorted by."""
@@ -90,7 +92,7 @@ class Case:
 
     def read_review(self) -> None:
         """Afresh, since another window may have saved it; but never over unsaved work."""
-        if not (self.review_file and self.review_file.unsaved):
+        if not (self.review_file and (self.review_file.unsaved or self.stamp == _MISSING)):
             self.review_file, self.review_error = open_review(self.path)
 
     def forget_result(self) -> None:
@@ -98,15 +100,17 @@ class Case:
         self.looked_up = self.needs_saving = False
 
     def notice_new_file(self) -> bool:
-        """Whether the file has changed since it was last seen. If so, nothing known of it holds."""
+        """Whether the file has changed since it was last seen. If so, it is looked up again."""
         try:
             stamp = change_stamp(self.path)
         except OSError:
-            stamp = "missing"
+            stamp = _MISSING
         changed, self.stamp = self.stamp not in (None, stamp), stamp
         if changed:
             self.forget_result()
-            self.review_file = self.thumbnail = None
+            self.thumbnail = None
+            if self.review_file is None or self.review_file.slide_was_replaced():
+                self.review_file = self.mpp = self.chosen = None
         return changed
 
 

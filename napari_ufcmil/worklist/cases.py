@@ -13,7 +13,7 @@ from ..review import ReviewState
 from ..slide.formats import find_slides, slide_id
 from ..summary import Outcome
 from .case import Case, Held
-from .stored import result_folders, slide_of
+from .stored import result_folders, slide_of, written_at
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,11 @@ class Worklist:
         self.cases: list[Case] = []
         self.current: Case | None = None
         self.model: Model | None = None
+        self._alphas: dict[str, float] = {}  # as chosen for this list, by the model's SHA-256
         self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
 
     def replace(self, cases: list[Case]) -> None:
-        self.cases, self.current = cases, None
+        self.cases, self.current, self._alphas = cases, None, {}
         self._name_cases()
         cases.sort(key=lambda case: case.name.casefold())
 
@@ -112,26 +113,31 @@ class Worklist:
 
     def set_alpha(self, alpha: float, model_sha256: str) -> None:
         """For all of a model's slides at once: an α chosen slide by slide promises nothing."""
+        self._alphas[model_sha256] = alpha
         for case in self.cases:
-            if not (case.held and (brief := case.held.brief).calibration):
-                continue
-            fits = brief.calibration.alpha != alpha and brief.calibration.supports(alpha)
-            if fits and brief.model.sha256 == model_sha256:
-                case.held = replace(case.held, brief=brief.at_alpha(alpha))
-                case.needs_saving = True
+            self.apply_alpha(case)
 
-    def at_listed_alpha(self, result: Result) -> Result:
-        """A new result at the α that was chosen for the model's other slides."""
-        for other in (case.result for case in self.cases):
-            if other and other.first_alpha and other.model.sha256 == result.model.sha256:
-                own, chosen = result.card.calibration, other.card.calibration
-                if own and chosen and own.supports(chosen.alpha):
-                    return result.at_alpha(chosen.alpha)
-        return result
+    def apply_alpha(self, case: Case, otherwise: float | None = None) -> None:
+        """Bring a case's result to the α that was chosen for its model."""
+        if case.held and (calibration := (brief := case.held.brief).calibration):
+            alpha = self._alphas.get(brief.model.sha256, otherwise)
+            if alpha and alpha != calibration.alpha and calibration.supports(alpha):
+                case.held, case.needs_saving = replace(case.held, brief=brief.at_alpha(alpha)), True
 
     def take(self, case: Case, result: Result) -> None:
-        case.held, case.needs_saving = Held.of(self.at_listed_alpha(result)), True
+        """A new result. It gets the α that the model's others were given on an earlier day."""
+        earlier = (
+            other.calibration.alpha
+            for other in (each.result for each in self.cases)
+            if other
+            and other.first_alpha
+            and other.calibration
+            and other.model.sha256 == result.model.sha256
+        )
+        alpha = next(earlier, None)
+        case.held, case.needs_saving = Held.of(result), True
         case.chosen, case.notice, case.error = None, "", None
+        self.apply_alpha(case, alpha)
 
     def _name_cases(self) -> None:
         """The slide's id, or as much of its path as tells it from the others."""
@@ -170,12 +176,14 @@ def offer_results(cases: list[Case], folders: list[Path]) -> list[Case]:
 
 
 def _cases_of(results: list[Path]) -> tuple[list[Case], list[str]]:
-    cases, problems = [], []
-    for folder in results:
+    """A slide with several results gets the newest."""
+    cases, problems = {}, []
+    for folder in sorted(results, key=written_at):
         try:
-            cases.append(Case(slide_of(folder, load_result(folder)), "", chosen=folder))
+            slide = slide_of(folder, load_result(folder))
+            cases[slide] = Case(slide, "", chosen=folder)
         except UfcmilError as error:
             problems.append(str(error))
     if not cases:
         raise UfcmilError(problems[0])
-    return cases, problems
+    return list(cases.values()), problems

@@ -33,6 +33,7 @@ def write_training_set(parent: Path, cases: Sequence[Case]) -> tuple[Path, list[
     reasons = {
         "unsure": [case for case in cases if case.review.unsure],
         "negative, yet with a confirmed region": [c for c in reviewed if _contradicts(c.review)],
+        "no longer the file that was reviewed": [case for case in reviewed if _is_gone(case)],
         "sharing an id": [case for case in reviewed if ids[slide_id(case.path.name)] > 1],
     }
     notes = [
@@ -53,6 +54,9 @@ def write_training_set(parent: Path, cases: Sequence[Case]) -> tuple[Path, list[
     patients = ["patient_id"] if any(case.review.patient.strip() for case in usable) else []
     header = ["slide_id", *patients, "label", "mpp", "exhaustive"]
     write_rows(folder / "labels.csv", header, [_label_row(case) for case in usable])
+    if len({case.review.classes for case in usable}) > 1:
+        labels = some_of(sorted({case.review.answer for case in usable}))
+        notes.append(f"The verdicts were given under different class names. Check them: {labels}.")
     if lacking := sum(not case.review.patient.strip() for case in usable):
         notes.append(f"Before training, fill in patient_id in labels.csv ({lacking} missing).")
     return folder, [f"Exported {len(usable)} of {len(cases)} slides to {folder}.", *notes]
@@ -89,6 +93,12 @@ def _label_row(case: Case) -> Row:
         # Confirming what the model proposed says nothing about the rest of the slide.
         "exhaustive": "no",
     }
+
+
+def _is_gone(case: Case) -> bool:
+    return not case.path.is_file() or bool(
+        case.review_file and case.review_file.slide_was_replaced()
+    )
 
 
 def _contradicts(review: Review) -> bool:

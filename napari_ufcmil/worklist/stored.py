@@ -9,6 +9,7 @@ from ..container import NewerFormatError
 from ..errors import SlideError, UfcmilError
 from ..export.folder import write_result_folder
 from ..export.report import REPORT_NAME, write_report
+from ..export.tables import PREDICTIONS_NAME, update_prediction
 from ..features.store import FeatureStore
 from ..places import RESULTS, folders_for, remembered_result, write_to_first
 from ..progress import Progress, silent
@@ -22,6 +23,10 @@ def result_folders(folder: Path) -> list[Path]:
     return sorted(Path(parent) for parent, _, names in os.walk(folder) if RESULT_NAME in names)
 
 
+def written_at(folder: Path) -> int:
+    return (folder / RESULT_NAME).stat().st_mtime_ns
+
+
 def slide_of(folder: Path, result: Result) -> Path:
     """Where the slide of a result is: where it was, or else near the result's folder."""
     places = _slide_places(folder, result)
@@ -30,7 +35,7 @@ def slide_of(folder: Path, result: Result) -> Path:
 
 def verified_slide_of(folder: Path, result: Result) -> Path:
     """The very file that a result was made from. This can take a read of all of it."""
-    recorded, beside, _ = places = _slide_places(folder, result)
+    recorded, beside, *_ = places = _slide_places(folder, result)
     for path in places:
         if path.is_file() and FeatureStore().fingerprint(path) == result.slide.fingerprint:
             return path
@@ -46,19 +51,22 @@ def verified_slide_of(folder: Path, result: Result) -> Path:
 
 def look_up(case: Case, model_sha256: str | None, progress: Progress = silent) -> Case:
     """A copy of the case with its stored review and result, and the scale that they give it."""
-    case = replace(case, looked_up=True)
+    case = replace(case, looked_up=True, held=None, error=None)
     case.review_file, case.review_error = open_review(case.path)
-    case.mpp = None if case.chosen else case.mpp or case.review.mpp
-    others = (*case.candidates, *_own_folders(case.path), remembered_result(case.path))
-    folders = [case.chosen] if case.chosen else [folder for folder in others if folder]
+    typed = case.mpp or case.review.mpp
     try:
         with open_slide(case.path) as slide:
-            found = _find_result(case.path, folders, case.mpp, model_sha256, progress)
-            case.held, case.notice = found
+            chosen = [case.chosen] if case.chosen else []
+            case.held, case.notice = _find_result(case.path, chosen, None, None, progress)
+            if case.held is None:
+                # No result has a scale of 0: one made at a scale that was taken back stays away.
+                mpp = typed or ((slide.scale.mpp or 0) if case.review.own_scale else None)
+                found = _find_result(case.path, _places(case), mpp, model_sha256, progress)
+                case.held, case.notice, case.chosen = found[0], case.notice or found[1], None
+            case.mpp = typed
             if case.result is None:
-                case.mpp = case.mpp or case.review.mpp
-                slide.with_mpp(case.mpp).require_scale()
-            elif case.result.slide.mpp != slide.scale.mpp:
+                slide.with_mpp(typed).require_scale()
+            elif typed or case.result.slide.mpp != slide.scale.mpp:
                 case.mpp = case.result.slide.mpp
     except SlideError as error:
         case.error = error.with_traceback(None)
@@ -77,10 +85,18 @@ def save_result(slide: Path, held: Held) -> Path:
                 write_report(folder / REPORT_NAME, opened, result)
         if (folder / "patches.csv").exists():
             write_result_folder(folder, result)
+            update_prediction(folder.parent / PREDICTIONS_NAME, folder.name, result)
         else:
             result.save(folder)
 
-    return write_to_first([*([held.folder] if held.folder else []), *_own_folders(slide)], write)
+    own = [folder / result.model.sha256[:8] for folder in _own_folders(slide)]
+    return write_to_first(slide, [*([held.folder] if held.folder else []), *own], write)
+
+
+def _places(case: Case) -> list[Path]:
+    own = (each for folder in _own_folders(case.path) for each in result_folders(folder))
+    remembered = remembered_result(case.path)
+    return [*case.candidates, *own, *([remembered] if remembered else [])]
 
 
 def _find_result(
@@ -104,7 +120,7 @@ def _find_result(
         elif mpp not in (None, result.slide.mpp):
             notice = f"{folder}: made at {result.slide.mpp:.4g} µm/px, so it is not shown."
         else:
-            written = (folder / RESULT_NAME).stat().st_mtime_ns
+            written = written_at(folder)
             fitting.append(
                 ((result.model.sha256 == model_sha256, written), Held.of(result, folder))
             )
@@ -112,13 +128,13 @@ def _find_result(
 
 
 def _own_folders(slide: Path) -> list[Path]:
+    """Each holds a folder for each model, so that no model's result replaces another's."""
     return [folder / slide.name for folder in folders_for(slide, RESULTS)]
 
 
-def _slide_places(folder: Path, result: Result) -> tuple[Path, Path, Path]:
+def _slide_places(folder: Path, result: Result) -> list[Path]:
     name = PureWindowsPath(result.slide.path).name  # splits at either kind of slash
-    parent = folder.absolute().parent
-    return Path(result.slide.path), parent / name, parent.parent / name
+    return [Path(result.slide.path), *(above / name for above in folder.absolute().parents[:3])]
 
 
 def _refuse_newer(folder: Path) -> None:

@@ -2,18 +2,20 @@
 
 import gc
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from driving import PATIENCE_MS, analysis_processes, click, no_worker_is_left, press, settle, shown
 from napari.layers import Layer
-from qtpy.QtCore import QCoreApplication, QEvent, QObject
+from qtpy.QtCore import QCoreApplication, QEvent, QObject, Qt
 from support import hand_made_result, slide_pixels, write_tiff
 
 from napari_ufcmil.files import file_sha256
 from napari_ufcmil.plugin.job import Job
 from napari_ufcmil.plugin.layers import ViewedSlide
 from napari_ufcmil.result import SlideRecord, load_result
+from napari_ufcmil.review import ReviewFile
 from napari_ufcmil.slide.tiff_source import TiffSource
 from napari_ufcmil.slide.tree import PatchLevel
 
@@ -58,7 +60,7 @@ def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, two, model_
     assert seen == {(path.stem, str(path)) for path in two}
     assert len(analysis_processes()) == 1
     for path in two:
-        saved = load_result(path.parent / "ufcmil-results" / path.name)
+        saved = load_result(*path.parent.glob(f"ufcmil-results/{path.name}/*"))
         assert saved.slide.fingerprint == file_sha256(path)
 
     write_tiff(two[0], slide_pixels("tumour", 301))
@@ -87,6 +89,35 @@ def test_stopping_a_crash_and_closing_each_end_the_work(qtbot, viewer, panel, tw
     assert (analysis_processes(), panel.running) == ([], False)
     (review,) = (two[0].parent / "ufcmil-reviews").iterdir()
     assert "typed just before closing" in review.read_text()
+
+
+def test_nothing_typed_reaches_another_slide_or_is_dropped_unsaid(qtbot, panel, two, tmp_path):
+    qtbot.keyClicks(panel.review.note, "private")
+    panel.review.note.selectAll()
+    qtbot.keyClick(panel.review.note, Qt.Key.Key_Delete)
+    panel.slide.scale.setFocus()
+    qtbot.keyClicks(panel.slide.scale, "2")
+    click(panel.slide.next)
+    panel.review.note.undo()
+    assert (panel.review.note.toPlainText(), panel.session.worklist.cases[0].mpp) == ("", None)
+
+    obstacles = (two[1].with_name("ufcmil-reviews"), tmp_path / "data")
+    for obstacle in obstacles:
+        obstacle.touch()
+    panel.review.note.setPlainText("precious")
+    (tmp_path / "bare").mkdir()
+    bare = [write_tiff(tmp_path / "bare" / f"{n}.tiff", slide_pixels(), None) for n in range(3)]
+    ReviewFile(bare[2]).update(lambda review: replace(review, unsure=True))
+    panel.open(tmp_path / "bare")
+    assert "Your review of tumour.tiff is not saved" in panel.error.text()
+    obstacles[0].unlink()
+    panel.slide.for_all.setChecked(True)
+    qtbot.keyClicks(panel.slide.scale, "0.5\r")  # before the other slides have been looked up
+    settle(qtbot, panel)
+    assert [ReviewFile(path).review.mpp for path in bare] == [0.5] * 3
+    assert panel.worklist.counts.text().endswith("1 reviewed")
+    press(panel, "J")
+    assert (ReviewFile(two[1]).review.note, panel.error.text()) == ("precious", "")
 
 
 def test_fifty_slides_leave_nothing_behind(qtbot, panel, tmp_path):

@@ -62,7 +62,6 @@ def test_the_morning(qtbot, viewer, panel, folder, model_file, answer, tmp_path)
     export(qtbot, panel, answer, tmp_path)
     go_through_the_rest(qtbot, viewer, panel)
     viewer.window.remove_dock_widget(panel)
-    viewer.layers.clear()
     come_back_tomorrow(qtbot, viewer, model_file)
 
 
@@ -146,13 +145,14 @@ def look_at_the_maps(qtbot, viewer, panel, command):
 
 def take_the_tour(qtbot, panel):
     levels = []
-    panel.session.map_changed.connect(
-        lambda: levels.append(
-            getattr(panel.session.viewed and panel.session.viewed.shown, "index", None)
-        )
-    )
+
+    def note_level():
+        levels.append(panel.session.viewed.shown.index)
+
+    panel.session.map_changed.connect(note_level)
     press(panel, "N")
     settle(qtbot, panel)
+    panel.session.map_changed.disconnect(note_level)
     # On a slow computer a flight may skip frames, but it never turns back to a coarser level.
     descent = levels[levels.index(min(levels)) :] if levels else []
     assert descent == sorted(descent)
@@ -193,7 +193,7 @@ def change_alpha(qtbot, panel, folder):
     assert "α was changed from 0.2 to 0.3" in panel.card.warnings.text()
     assert panel.session.background.analysing is None
     settle(qtbot, panel)
-    saved = [load_result(each) for each in (folder / "ufcmil-results").iterdir()]
+    saved = [load_result(each) for each in folder.glob("ufcmil-results/*/*")]
     assert [(each.first_alpha, each.calibration.alpha) for each in saved] == [(0.2, 0.3)] * 3
 
 
@@ -243,7 +243,7 @@ def come_back_tomorrow(qtbot, viewer, model_file):
     panel = open_panel(qtbot, viewer)
     started = []
     panel.session.background.progressed.connect(lambda *step: started.append(step))
-    qtbot.waitUntil(lambda: panel.session.result is not None, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: len(panel.session.worklist.cases) == 5)
     settle(qtbot, panel)
     assert (panel.form.model_file, started) == (model_file, [])
     assert panel.worklist.counts.text() == "4 of 5 analysed, 1 reviewed"

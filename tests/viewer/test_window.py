@@ -217,6 +217,8 @@ def test_errors_are_shown_in_the_panel_as_plain_text(qtbot, panel, model_file, t
     panel.form.encoder_weights.value = model_file
     assert "in the Weights field" in after_running()
     qtbot.waitUntil(panel.form.encoder_weights.native.isVisible)
+    click(panel.slide.next)
+    assert "in the Weights field" in panel.error.text()  # it is why nothing runs
 
 
 def test_she_is_told_where_a_review_went_and_when_it_cannot_be_read(
@@ -256,7 +258,7 @@ main()
     environment = os.environ | {"NAPARI_CONFIG": ""}
     output = subprocess.check_output(command, env=environment, text=True, timeout=180)
     assert output.split() == ["2", "False"]
-    assert load_result(slide_file.parent / "ufcmil-results" / slide_file.name).complete
+    assert load_result(*slide_file.parent.glob("ufcmil-results/new.tiff/*")).complete
 
 
 def test_a_flat_slides_overview_fills_in_behind_it(qtbot, viewer, tmp_path):

@@ -21,7 +21,7 @@ class ExportMenu(QMenu):
         self._session = session
         self.lane = Lane()
         self.report = self.addAction("Case report (HTML)…", self._report)
-        self.regions = self.addAction("Flagged regions for QuPath…", self._regions)
+        self.regions = self.addAction("Regions for QuPath…", self._regions)
         self.table = self.addAction("Worklist (CSV)…", self._table)
         self.training = self.addAction("Reviews for training…", self._training)
         self.aboutToShow.connect(self._enable)
@@ -29,6 +29,7 @@ class ExportMenu(QMenu):
     def _enable(self) -> None:
         session = self._session
         session.typing_ended.emit()
+        session.notice_new_files()
         for action in (self.report, self.regions):
             action.setEnabled(bool(session.result and session.result.complete))
         # Until then, reviews that are on disk would be missing from the export.

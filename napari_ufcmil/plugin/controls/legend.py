@@ -2,7 +2,7 @@
 
 from qtpy.QtWidgets import QFrame, QGridLayout, QWidget
 
-from ...maps import PatchMap, Ramp, on_tissue
+from ...maps import TYPICAL_TISSUE, PatchMap, Ramp, on_tissue
 from ..widgets import SMALL_PRINT, Text, plain_label, row, stack
 
 _STRIPES = (
@@ -55,17 +55,22 @@ class Legend(QWidget):
 
 
 def _ramp(ramp: Ramp) -> QWidget:
-    stops = ", ".join(
-        f"stop:{index / (len(ramp.colours) - 1):.3f} {on_tissue(colour)}"
-        for index, colour in enumerate(ramp.colours)
-    )
-    bar = _swatch(f"background: qlineargradient(x1:0, y1:0, x2:1, y2:0, {stops});")
+    """Above as it looks on glass, and below as on tissue."""
+    bar = QWidget()
+    stripes = []
+    for ground in ((1.0, 1.0, 1.0), TYPICAL_TISSUE):
+        stops = ", ".join(
+            f"stop:{index / (len(ramp.colours) - 1):.3f} {on_tissue(colour, ground)}"
+            for index, colour in enumerate(ramp.colours)
+        )
+        stripes.append(_swatch(f"background: qlineargradient(x1:0, y1:0, x2:1, y2:0, {stops});", 7))
+    stack(bar, *stripes).setSpacing(0)
     return row(None, plain_label(ramp.low), bar, plain_label(ramp.high), stretch=bar)
 
 
-def _swatch(style: str) -> QFrame:
+def _swatch(style: str, height: int = 12) -> QFrame:
     swatch = QFrame()
     swatch.setMinimumWidth(20)
-    swatch.setFixedHeight(12)
+    swatch.setFixedHeight(height)
     swatch.setStyleSheet(style)
     return swatch

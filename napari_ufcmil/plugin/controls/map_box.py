@@ -13,9 +13,7 @@ from ..widgets import SMALL_PRINT, Choice, Text, button, plain_label, row, stack
 from .legend import Legend
 
 _SWITCH = (UNCERTAINTY, PROBABILITY, SETS)
-_LOOKED_INTO = (
-    "It scores all tissue at every level; outlines show the doubt that it took to the next."
-)
+_LOOKED_INTO = "All tissue is scored; outlines show the doubt that went on to the next level."
 
 
 class MapBox(QWidget):
@@ -63,12 +61,8 @@ class MapBox(QWidget):
         self._session.choose_map(hidden=hidden)
 
     def set_side_by_side(self, on: bool) -> None:
-        """The field in view stays the same, so the magnification changes."""
-        view = self._session.view
-        if view and view.viewed.result:
-            before = view.pane_size[0]
+        if self._session.result:
             self._session.choose_map(side_by_side=on, hidden=False)
-            view.go(zoom=view.zoom * view.pane_size[0] / before)
 
     def _choose(self, kind: str, _checked: bool = True) -> None:
         self._session.choose_map(kind=kind, hidden=False)

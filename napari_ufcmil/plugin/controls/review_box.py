@@ -23,7 +23,7 @@ from ..widgets import (
 
 # Typing is saved this soon after a key, and at once on leaving the slide.
 _SAVE_MS = 200
-_COLUMNS = 3
+_LETTERS_PER_LINE = 39
 
 
 class ReviewBox(QWidget):
@@ -74,10 +74,15 @@ class ReviewBox(QWidget):
         for each in self._inputs:
             each.setEnabled(file is not None)
         self._offer(self._session.classes, review)
-        if file is not self._file or not self._typed.isActive():
+        if file is not self._file:
+            # This also empties their undo histories, which hold another slide's text.
+            self.note.setPlainText(review.note)
+            self.patient.setText(review.patient)
+            self._typed.stop()
+        elif not self._typed.isActive():
             self._show_text(review)
         self._file = file
-        self.error.say(case.review_error if case.path.exists() else "")
+        self.error.say(case.review_error if case.path.is_file() or file else "")
         self._say_where(file)
 
     def _show_text(self, review: Review) -> None:
@@ -98,12 +103,13 @@ class ReviewBox(QWidget):
                 old.hide()
                 old.deleteLater()
             self._offered = names
+            columns = min(3, max(1, _LETTERS_PER_LINE // (max(map(len, names)) + 1)))
             self.verdicts = {
                 name: button(name, partial(self._decide, name), name, True) for name in names
             }
             for place, each in enumerate((*self.verdicts.values(), self.unsure)):
                 each.setMinimumWidth(40)
-                self._choices.addWidget(each, *divmod(place, _COLUMNS))
+                self._choices.addWidget(each, *divmod(place, columns))
                 each.show()
         for name, each in self.verdicts.items():
             each.setChecked(name == review.verdict)

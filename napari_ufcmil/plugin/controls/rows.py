@@ -47,13 +47,16 @@ def confidence_of(case: Case) -> str:
 
 
 def remarks_on(case: Case, session: Session) -> str:
-    review = case.review
+    review, result = case.review, case.result
     states = {ReviewState.REVIEWED: f"✓ {review.answer}", ReviewState.STARTED: "review started"}
+    alpha = result.calibration.alpha if result and result.calibration else None
     remarks = {
         "⚠ unfamiliar": case.held and case.held.standing.unfamiliar,
-        "⚠ other model": session.worklist.is_outdated(case),
-        "⚠ review not saved": case.review_file and case.review_file.unsaved,
         states.get(review.state, "not reviewed"): True,
+        "demo": result and result.card.generated_tissue,
+        f"α {alpha}": result and result.first_alpha,
+        "other model": session.worklist.is_outdated(case),
+        "⚠ review not saved": case.review_file and case.review_file.unsaved,
     }
     return " · ".join(remark for remark, holds in remarks.items() if holds)
 
@@ -86,7 +89,9 @@ class Rows(QListWidget):
             self.item(index).setText(
                 ", ".join(filter(None, (*parts, remarks_on(case, self._session))))
             )
-            self.item(index).setToolTip(tip(str(case.error or case.path)))
+            self.item(index).setToolTip(
+                tip(f"{self.item(index).text()}\n{case.error or case.path}")
+            )
         if current in self.cases and follow:
             self.scrollToItem(self.item(self.cases.index(current)))
         self._followed = current

@@ -31,7 +31,8 @@ class SlideBox(QWidget):
         for arrow in (self.previous, self.next):
             arrow.setFixedWidth(30)
         stack(self, title, self.prompt, self.for_all, self._scale_row)
-        self.scale.editingFinished.connect(self._scale_typed)
+        self.scale.returnPressed.connect(self._scale_typed)
+        self.scale.editingFinished.connect(self._drop_typing)
         session.changed.connect(self._refresh)
         self._refresh()
 
@@ -58,6 +59,11 @@ class SlideBox(QWidget):
             self.facts.say(f"µm/px{origin} · {describe_colour(slide.source.info)}")
             self.facts.setToolTip(tip(slide.scale.note) if slide.scale.note else "")
         self._shown = slide
+
+    def _drop_typing(self) -> None:
+        """Only Enter sets a scale. The field must never show one that is not in use."""
+        self._shown = None
+        self._refresh()
 
     def _scale_typed(self) -> None:
         case, text = self._session.case, self.scale.text().strip()

@@ -19,6 +19,7 @@ from ..widgets import (
     Text,
     as_image,
     button,
+    checked_style,
     resize_list,
     row,
     stack,
@@ -42,6 +43,7 @@ class TourBox(QWidget):
         self.reject = button(
             "Reject", lambda _: tour.decide(False), "It is not lesion (Shift+X)", True
         )
+        self.confirm.setStyleSheet(checked_style(DECISION_COLOURS["confirmed"]))
         self.gallery = QListWidget(flow=QListWidget.Flow.LeftToRight, uniformItemSizes=True)
         self.gallery.setItemDelegate(_RegionPainter(self.gallery, session, tour))
         self.gallery.setFocusPolicy(Qt.FocusPolicy.NoFocus)

@@ -89,7 +89,9 @@ class WorklistBox(QWidget):
 
     def _refresh(self) -> None:
         cases, analysing = self._session.worklist.cases, self._session.background.analysing
-        analysed = sum(case.held is not None for case in cases)
+        analysed = sum(
+            bool(case.held) and not self._session.worklist.is_outdated(case) for case in cases
+        )
         reviewed = sum(case.review.state == ReviewState.REVIEWED for case in cases)
         counts = f"{analysed} of {len(cases)} analysed, {reviewed} reviewed"
         self.counts.say(counts if cases else "No slides yet")

@@ -1,0 +1,127 @@
+"""The one slide on napari's canvas, with its map: put there, kept up with the zoom, taken off."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from napari.components import ViewerModel
+from napari.utils.events import Event, EventEmitter
+from qtpy.QtCore import QObject, QTimer, Signal
+
+from ..result import Result
+from . import layers
+from .canvas.view import View
+from .layers import ViewedSlide
+from .map_choice import MapChoice
+from .overviews import build_overviews
+from .reader import read_layers
+
+
+class Stage(QObject):
+    moved = Signal()
+    map_changed = Signal()
+    disturbed = Signal()  # napari itself has opened or closed a slide
+
+    def __init__(self, viewer: ViewerModel) -> None:
+        super().__init__()
+        self.viewer = viewer
+        self.choice = MapChoice()
+        self.view: View | None = None
+        self._changing = False
+        # Later, because napari may be in the middle of adding or removing several layers.
+        self._disturbance = QTimer(self, singleShot=True, interval=0, timeout=self.disturbed)
+        for event, slot in self._events():
+            event.connect(slot)
+
+    @property
+    def _settled(self) -> bool:
+        return not (self._changing or self._disturbance.isActive())
+
+    def show(self, slide: Path | ViewedSlide | None, mpp: float | None = None) -> None:
+        """A file, a slide whose layer is already there, or nothing."""
+        self.view, self.choice.hidden, self._changing = None, False, True
+        self._disturbance.stop()
+        try:
+            layers.show_only_slide(self.viewer, None if isinstance(slide, Path) else slide)
+            if isinstance(slide, Path):
+                added = read_layers(slide, mpp)
+                layers.add_layers(self.viewer, added)
+                build_overviews(self.viewer, added)
+            for viewed, layer in layers.open_slides(self.viewer).items():
+                layers.select_none(self.viewer)
+                viewed.choice, viewed.result = self.choice, None
+                self.view = View(self.viewer, layer, viewed)
+                self.view.fit()
+        finally:
+            self._changing = False
+            self.viewer.canvas.overlays.scale_bar.visible = self.view is not None
+
+    def has_scale(self, mpp: float | None) -> bool:
+        slide = self.view.viewed.slide if self.view else None
+        return slide is not None and slide.with_mpp(mpp).scale.mpp == slide.scale.mpp
+
+    def show_scale(self, mpp: float | None) -> None:
+        if self.view and self._settled and not self.has_scale(mpp):
+            layers.set_scale(self.viewer, self.view.viewed, mpp)
+            self.view.fit()
+
+    def show_result(self, result: Result | None) -> None:
+        if self.view and self._settled:
+            with self._keeping_the_field():
+                if result:
+                    layers.extend_maps(self.viewer, self.view.viewed, result)
+                else:
+                    layers.remove_maps(self.viewer, self.view.viewed)
+            self.map_changed.emit()
+
+    def choose_map(self, **choices: object) -> None:
+        """Takes the fields of `MapChoice`."""
+        with self._keeping_the_field():
+            vars(self.choice).update(choices)
+        self._follow_choice()
+        self.map_changed.emit()
+
+    def detach(self) -> None:
+        self._disturbance.stop()
+        for event, slot in self._events():
+            event.disconnect(slot)
+
+    def _events(self) -> list[tuple[EventEmitter, Callable[..., None]]]:
+        stack, camera = self.viewer.layers.events, self.viewer.scene.camera.events
+        moves = (camera.center, camera.orientation, self.viewer.dims.events.order)
+        modes = (self.viewer.dims.events.ndisplay, self.viewer.canvas.grid.events.enabled)
+        return [
+            (stack.inserted, self._layers_changed),
+            (stack.removed, self._layers_changed),
+            (camera.zoom, self._zoomed),
+            *((event, self._moved) for event in (*moves, *modes)),
+        ]
+
+    @contextmanager
+    def _keeping_the_field(self) -> Iterator[None]:
+        """When panes come or go, each shows what was in view, at another magnification."""
+        view = self.view
+        before = view.pane_size[0] if view else 0
+        yield
+        if view and view.pane_size[0] != before:
+            view.go(zoom=view.zoom * view.pane_size[0] / before)
+
+    def _follow_choice(self) -> bool:
+        """Whether that changed the map."""
+        if not (self.view and self._settled):
+            return False
+        before = self.view.viewed.shown
+        layers.follow_choice(self.viewer, self.view.viewed)
+        return self.view.viewed.shown is not before
+
+    def _layers_changed(self, event: Event) -> None:
+        if not self._changing and layers.slide_in(event.value.metadata):
+            self._disturbance.start()
+
+    def _zoomed(self) -> None:
+        if self._follow_choice():
+            self.map_changed.emit()
+        self._moved()
+
+    def _moved(self) -> None:
+        self.moved.emit()
