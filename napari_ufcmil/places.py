@@ -20,8 +20,8 @@ def folders_for(slide: Path, kind: str) -> tuple[Path, Path]:
 def write_to_first(slide: Path, paths: Sequence[Path], write: Callable[[Path], None]) -> Path:
     """The first path that could be written; if none could, the last one's error."""
     for path in paths[:-1]:
-        if path.is_relative_to(slide.parent) and not os.path.isdir(slide.parent):  # noqa: PTH112
-            continue  # a folder that was moved or unmounted must not be made anew
+        if path.is_relative_to(slide.parent) and not _takes_files(slide.parent):
+            continue
         with suppress(UfcmilError):
             write(path)
             return path
@@ -40,6 +40,15 @@ def remembered_result(slide: Path) -> Path | None:
         return Path(_pointer(slide).read_text("utf-8"))
     except (OSError, ValueError):
         return None
+
+
+def _takes_files(folder: Path) -> bool:
+    """Not if it is marked read-only, even for root; nor if it is gone, and would be made anew."""
+    try:
+        mode = folder.stat().st_mode
+    except OSError:
+        return False
+    return os.name == "nt" or bool(mode & 0o222)  # Windows marks customised folders read-only
 
 
 def _pointer(slide: Path) -> Path:

@@ -76,7 +76,7 @@ def test_two_windows_keep_each_others_changes(slide):
 
 def test_a_folder_that_cannot_be_written_sends_the_review_elsewhere_and_back(slide, tmp_path):
     obstacle = slide.with_name("ufcmil-reviews")
-    obstacle.touch()  # permissions would not stop root
+    obstacle.touch()
     file = ReviewFile(slide)
     file.update(noting("kept"))
     assert file.elsewhere
@@ -86,6 +86,14 @@ def test_a_folder_that_cannot_be_written_sends_the_review_elsewhere_and_back(sli
     file.update(lambda review: replace(review, unsure=True))
     again = ReviewFile(slide)
     assert (again.elsewhere, again.review.note, again.review.unsure) == (False, "kept", True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows ignores a folder's read-only mark")
+def test_a_read_only_folder_stays_untouched_even_for_root(slide):
+    slide.parent.chmod(0o555)
+    file = ReviewFile(slide)
+    file.update(noting("kept"))
+    assert (file.elsewhere, list(slide.parent.iterdir())) == (True, [slide])
 
 
 def test_what_could_not_be_saved_is_saved_with_the_next_change(slide, tmp_path):

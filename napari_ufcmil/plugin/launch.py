@@ -10,7 +10,7 @@ def run_viewer(path: Path | None, model: Path | None, mpp: float | None, device:
     import napari
     from napari.utils.notifications import notification_manager
 
-    viewer = napari.Viewer(title="UFC-MIL", show=False, show_welcome_screen=False)
+    viewer = napari.Viewer(title="UFC-MIL", show=False)
     _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
     # napari's notice that PyQt5 is deprecated would be drawn before the layout, over the slide.
     with notification_manager.notification_ready.blocker():

@@ -32,6 +32,8 @@ class Window(QObject):
         self._set_corners(
             Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.RightDockWidgetArea
         )
+        self._before = (self._qt_viewer.show_welcome_screen, self.main.acceptDrops())
+        self._set_drop_targets(welcome_screen=False, whole_window=True)
         for dock in self._displaced:
             dock.hide()
         for watched in (self.main, self._qt_viewer, self.canvas):
@@ -57,17 +59,19 @@ class Window(QObject):
         for dock in self._displaced:
             dock.show()
         self._set_corners(*self._corner)
+        self._set_drop_targets(*self._before)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         kind = event.type()
-        if kind == QEvent.Type.Drop:
+        if kind in (QEvent.Type.DragEnter, QEvent.Type.Drop):
             paths = [
                 Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()
             ]
             # Taken here, napari neither asks for a reader nor reads a folder as a stack.
             if paths and all(map(_is_ours, paths)):
                 event.acceptProposedAction()
-                self.dropped.emit(paths)
+                if kind == QEvent.Type.Drop:
+                    self.dropped.emit(paths)
                 return True
         elif watched is self.main and kind in (QEvent.Type.Hide, QEvent.Type.Show):
             if not event.spontaneous():  # minimising is
@@ -75,6 +79,11 @@ class Window(QObject):
         elif kind == QEvent.Type.KeyPress and event.key() == Qt.Key.Key_Escape:
             self.escaped.emit()
         return False
+
+    def _set_drop_targets(self, welcome_screen: bool, whole_window: bool) -> None:
+        """napari's welcome screen would take drops for itself."""
+        self._qt_viewer.show_welcome_screen = welcome_screen
+        self.main.setAcceptDrops(whole_window)
 
     def _set_corners(self, left: Qt.DockWidgetArea, right: Qt.DockWidgetArea) -> None:
         self.main.setCorner(Qt.Corner.BottomLeftCorner, left)

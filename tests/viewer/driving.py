@@ -3,7 +3,6 @@
 import threading
 
 import psutil
-from napari.qt import QtViewer
 from qtpy.QtCore import QEvent, QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDragEnterEvent, QDropEvent, QMouseEvent
 from qtpy.QtTest import QTest
@@ -75,8 +74,8 @@ def drag(widget, start, end):
     QTest.mouseRelease(widget, LEFT, PLAIN, end)
 
 
-def drop(panel, *paths):
-    data, target = QMimeData(), panel.window().centralWidget().findChild(QtViewer)
+def drop(target, *paths):
+    data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
     how = (Qt.DropAction.CopyAction, data, LEFT, PLAIN)
     QApplication.sendEvent(target, QDragEnterEvent(QPoint(9, 9), *how))

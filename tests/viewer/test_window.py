@@ -20,6 +20,7 @@ from driving import (
     settle,
     shown,
 )
+from napari.qt import QtViewer
 from napari.utils.shortcuts import default_shortcuts
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtGui import QImage, QKeySequence
@@ -168,7 +169,7 @@ def test_a_result_folder_opens_with_its_maps_with_or_without_the_panel(
     viewer.open(other, plugin="napari-ufcmil")
     qtbot.waitUntil(lambda: shown(viewer) == ["other"])
     assert (panel.session.result, panel.maps.isVisible()) == (None, False)
-    drop(panel, tmp_path / "new")
+    drop(panel.window().findChild(QtViewer), tmp_path / "new")
     settle(qtbot, panel)
     assert (shown(viewer)[0], len(viewer.layers), len(rows(panel))) == ("new", 2, 2)
     viewer.layers.remove("new")
@@ -204,7 +205,7 @@ def test_errors_are_shown_in_the_panel_as_plain_text(qtbot, panel, model_file, t
     qtbot.keyClicks(panel.slide.scale, "500\r")
     assert "not a plausible scale" in panel.error.text()
     (tmp_path / "cut.ufcmil").write_bytes(model_file.read_bytes()[:5000])
-    drop(panel, tmp_path / "cut.ufcmil")
+    drop(panel.window(), tmp_path / "cut.ufcmil")
     assert "cut.ufcmil: not a usable model file" in panel.error.text()
     panel.form.model.value = model_file
     settle(qtbot, panel)
