@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -79,10 +80,33 @@ def test(options: list[str]) -> None:
     run(BIN / "ruff", "format", "--check")
     run(BIN / "mypy")
     run(BIN / "lint-imports", "--no-cache")
-    screen = ["xvfb-run", "-a", "-s", "-screen 0 1600x1000x24"] if shutil.which("xvfb-run") else []
-    if not options:
-        run(*screen, BIN / "pytest", "tests/viewer", QT_API="pyqt6", PYTEST_QT_API="pyqt6")
-    run(*screen, BIN / "pytest", *options, QT_API="pyqt5", PYTEST_QT_API="pyqt5")
+    if options:
+        run_pytest("pyqt5", *options)
+        return
+    # Side by side, on one core each: two processes whose threads share cores crawl.
+    with ThreadPoolExecutor() as pool:
+        runs = [
+            pool.submit(run_pytest, "pyqt5", OMP_NUM_THREADS="1"),
+            pool.submit(
+                run_pytest,
+                "pyqt6",
+                "tests/viewer",
+                "-q",
+                "-p",
+                "no:cacheprovider",
+                OMP_NUM_THREADS="1",
+            ),
+        ]
+    for each in runs:
+        each.result()
+
+
+def run_pytest(binding: str, *options: str, **environment: str) -> None:
+    # Each looks for a free display from a number of its own, so that two never take the same.
+    display = {"pyqt5": 100, "pyqt6": 200}[binding]
+    xvfb = ["xvfb-run", "-n", display, "-a", "-s", "-screen 0 1600x1000x24"]
+    screen = xvfb if shutil.which("xvfb-run") else []
+    run(*screen, BIN / "pytest", *options, QT_API=binding, PYTEST_QT_API=binding, **environment)
 
 
 def main(arguments: list[str]) -> None:
