@@ -43,7 +43,7 @@ class Region:
         """The same text for the same outline, whichever run found it."""
         return shapely.to_wkt(self.outline.normalize())
 
-    @property
+    @cached_property
     def key(self) -> str:
         return hashlib.sha256(self.wkt.encode()).hexdigest()[:16]
 

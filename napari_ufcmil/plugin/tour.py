@@ -14,6 +14,7 @@ from ..result import Result
 from ..slide.pictures import Box, Pictures
 from .canvas.view import Point, View
 from .job import Lane
+from .layers import ViewedSlide
 from .session import Session
 
 MOST_REGIONS = 40
@@ -38,11 +39,12 @@ def stops_to(region: Region, view: View) -> list[Stop]:
 
 class Tour(QObject):
     changed = Signal()
+    pictured = Signal()
 
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
-        self._result: Result | None = None
+        self._ranked_for: tuple[ViewedSlide | None, Result | None] = (None, None)
         self._lane = Lane()
         self._stops: list[Stop] = []
         self._flight = QVariantAnimation(self)
@@ -99,18 +101,20 @@ class Tour(QObject):
     def _leave(self) -> None:
         self.land()
         self._lane.stop()
-        self._result, self.regions, self.pictures, self.current = None, [], {}, None
+        self._ranked_for = (None, None)
+        self.regions, self.pictures, self.current = [], {}, None
         self.changed.emit()
 
     def _follow_result(self) -> None:
-        if self._session.result is not self._result or not self.regions:
+        if (self._session.viewed, self._session.result) != self._ranked_for:
             self._rank()
 
     def _rank(self) -> None:
         viewed, case = self._session.viewed, self._session.case
         if viewed is None or case is None:
             return
-        result = self._result = viewed.result
+        result = viewed.result
+        self._ranked_for = (viewed, result)
         ranked = ranked_regions(result, self.ranking, MOST_REGIONS) if result else []
         # A decision outlasts the run and the α that proposed its region, and can be taken back.
         keys = {region.key for region in ranked}
@@ -135,7 +139,7 @@ class Tour(QObject):
 
     def _keep_picture(self, drawn: tuple[str, np.ndarray]) -> None:
         self.pictures[drawn[0]] = drawn[1]
-        self.changed.emit()
+        self.pictured.emit()
 
     def _fly(self, elapsed_ms: float) -> None:
         view = self._session.view

@@ -9,9 +9,9 @@ from qtpy.QtWidgets import (
     QStyleOptionViewItem,
 )
 
-from ...errors import ScaleError
+from ...errors import MissingSlideError, NoTissueError, ScaleError
 from ...review import ReviewState
-from ...summary import OUTCOME_COLOURS, percent
+from ...summary import OUTCOME_COLOURS, Outcome, percent
 from ...worklist.case import Case
 from ..session import Session
 from ..widgets import FAILED_COLOURS, SELECTED, WAITING_COLOURS, as_image, resize_list, tip
@@ -19,8 +19,8 @@ from ..widgets import FAILED_COLOURS, SELECTED, WAITING_COLOURS, as_image, resiz
 _THUMBNAIL_PX = 56
 _REFRESH_MS = 100
 _FAILURES = {
-    "missing": "File missing",
-    "no_tissue": "No tissue",
+    MissingSlideError.status: "File missing",
+    NoTissueError.status: "No tissue",
     ScaleError.status: "Check the scale",
 }
 
@@ -42,7 +42,7 @@ def confidence_of(case: Case) -> str:
         return ""
     standing = case.held.standing
     # Without a verdict, a bare percentage would not say of what.
-    named = f" {standing.likeliest}" if case.held.brief.verdict is None else ""
+    named = f" {standing.likeliest}" if standing.outcome == Outcome.NEEDS_REVIEW else ""
     return f"{percent(standing.confidence)}{named}"
 
 

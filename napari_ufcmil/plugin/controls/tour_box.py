@@ -67,6 +67,7 @@ class TourBox(QWidget):
         self.ranking.activated.connect(lambda index: tour.rank_by(list(Ranking)[index]))
         self.gallery.pressed.connect(lambda index: tour.visit(index.row()))
         tour.changed.connect(self._refresh)
+        tour.pictured.connect(self.gallery.viewport().update)
         session.changed.connect(self._refresh)
         self._refresh()
 
@@ -74,8 +75,9 @@ class TourBox(QWidget):
         regions, current, review = self._tour.regions, self._tour.current, self._session.review
         resize_list(self.gallery, len(regions))
         for index, region in enumerate(regions):
-            self.gallery.item(index).setText(self._describe(region, review))
-            self.gallery.item(index).setToolTip(tip(self._describe(region, review)))
+            text = self._describe(region, review)
+            self.gallery.item(index).setText(text)
+            self.gallery.item(index).setToolTip(tip(text))
         if current in regions and current is not self._followed:
             self.gallery.scrollToItem(self.gallery.item(regions.index(current)))
         self._followed = current
