@@ -14,7 +14,7 @@ import rich.progress
 import typer
 from rich.console import Console
 
-from .errors import UfcmilError
+from .errors import UfcmilError, unworded
 from .progress import Progress
 from .uncertainty.rules import SlideRule
 
@@ -64,7 +64,7 @@ def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
         _log.error(error)
         sys.exit(UNUSABLE)
     except OSError as error:
-        _log.error(f"{error}. Check the path, its permissions and its disk.")
+        _log.error(unworded(error))
         sys.exit(UNUSABLE)
 
 

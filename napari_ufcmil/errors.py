@@ -29,6 +29,11 @@ class EncoderError(UfcmilError):
     """The encoder or its weights cannot be had."""
 
 
+def unworded(error: OSError) -> UfcmilError:
+    """For a fault of the file system that no caller has put into words."""
+    return UfcmilError(f"{error}. Check the path, its permissions and its disk.")
+
+
 def some_of(items: Sequence[str], most: int = 12) -> str:
     """A list short enough for a message."""
     rest = f" and {len(items) - most} more" if len(items) > most else ""

@@ -7,10 +7,9 @@ import numpy as np
 from matplotlib import colormaps
 
 from .result import Result
-from .settings import Rgb
+from .settings import IN_DOUBT, Rgb
 from .slide.tree import PatchLevel
 from .summary import PICKED, describe_marks
-from .uncertainty.probability import IN_DOUBT
 from .uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
 from .uncertainty.rules import PatchRule
 
@@ -104,23 +103,17 @@ def patch_maps(result: Result) -> list[PatchMap]:
     """Entropy for each level so far; once complete, also probability and the conformal sets."""
     maps = [_entropy_map(result, level) for level in range(len(result.patch_logits))]
     if result.complete:
-        maps += [
-            _probability_map(result, len(result.tree) - 1),
-            *_set_map(result),
-            *_mark_maps(result),
-        ]
-        maps += _transfer_map(result)
+        maps += [_probability_map(result, len(result.tree) - 1), *_rule_maps(result)]
     return maps
 
 
 def maps_by_kind(result: Result) -> dict[str, list[PatchMap]]:
     """Each kind's maps, coarse to fine. Those of the conformal rules have only the finest."""
     levels = range(len(result.patch_logits))
-    by_rule = [*_set_map(result), *_mark_maps(result), *_transfer_map(result)]
     return {
         UNCERTAINTY: [_entropy_map(result, level) for level in levels],
         PROBABILITY: [_probability_map(result, level) for level in levels],
-    } | {patch_map.name: [patch_map] for patch_map in by_rule}
+    } | {patch_map.name: [patch_map] for patch_map in _rule_maps(result)}
 
 
 def looked_into(result: Result, index: int) -> tuple[PatchLevel, np.ndarray] | None:
@@ -162,6 +155,10 @@ def _probability_map(result: Result, index: int) -> PatchMap:
         _PROBABILITY,
         index=index,
     )
+
+
+def _rule_maps(result: Result) -> list[PatchMap]:
+    return [*_set_map(result), *_mark_maps(result), *_transfer_map(result)]
 
 
 def _set_map(result: Result) -> list[PatchMap]:

@@ -12,9 +12,9 @@ from scipy.spatial.distance import pdist
 from shapely.geometry.base import BaseGeometry
 
 from .result import Result
+from .settings import IN_DOUBT
 from .slide.pictures import Box
 from .slide.tree import row_runs
-from .uncertainty.probability import IN_DOUBT
 from .uncertainty.rules import PatchRule
 
 FLAGGED = "flagged"

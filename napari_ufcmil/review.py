@@ -1,6 +1,7 @@
 """What the pathologist decided about a slide. No analysis ever writes to it."""
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -24,6 +25,11 @@ UNSURE = "unsure"
 
 # Both ends, x and y, in base pixels
 Ruler = tuple[float, float, float, float]
+DECISIONS = {True: "confirmed", False: "rejected", None: ""}
+
+
+def ruler_px(ruler: Ruler) -> float:
+    return math.dist(ruler[:2], ruler[2:])
 
 
 class ReviewState(StrEnum):
@@ -68,7 +74,7 @@ class Review:
         return ReviewState.STARTED if started else ReviewState.NOT_REVIEWED
 
     def decision(self, region: Region) -> str:
-        return {True: "confirmed", False: "rejected", None: ""}[self.regions.get(region.wkt)]
+        return DECISIONS[self.regions.get(region.wkt)]
 
     def decided_regions(self) -> list[Region]:
         return [Region(shapely.from_wkt(wkt), "decided earlier") for wkt in self.regions]

@@ -12,6 +12,9 @@ Pooling = Literal["default", "stages", "token+mean"]
 SlidePooling = Literal["conjunctive", "attention", "additive"]
 Rgb = tuple[float, float, float]
 
+# Above this entropy, the model's mask passes a patch on to the next level (Eq. 8).
+IN_DOUBT = 0.5
+
 
 @dataclass(frozen=True)
 class Tiling:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from napari_ufcmil.settings import Classes
-from napari_ufcmil.uncertainty.probability import IN_DOUBT, entropy, softmax
+from napari_ufcmil.settings import IN_DOUBT, Classes
+from napari_ufcmil.uncertainty.probability import entropy, softmax
 
 from .annotations.grid import PatchShares
 from .calibration import Scored

@@ -1,6 +1,7 @@
 """Outlines for QuPath: the flagged regions, and those that a review decided on."""
 
 import json
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -34,19 +35,21 @@ def write_regions(path: Path, result: Result, review: Review | None = None) -> N
             },
         }
         features.append(feature)
-    for region in flagged:
-        review = review.deciding(region, None)
-    _write(path, features + _decided(review, slide.bounds_origin))
+    written = {region.wkt for region in flagged}
+    _write(path, features + _decided(review, slide.bounds_origin, written))
 
 
 def write_decisions(path: Path, review: Review, bounds_origin: tuple[int, int]) -> None:
     _write(path, _decided(review, bounds_origin))
 
 
-def _decided(review: Review, bounds_origin: tuple[int, int]) -> list[Feature]:
+def _decided(
+    review: Review, bounds_origin: tuple[int, int], but: Container[str] = ()
+) -> list[Feature]:
     return [
         _feature(region, bounds_origin, *_DECIDED[review.decision(region)])
         for region in review.decided_regions()
+        if region.wkt not in but
     ]
 
 

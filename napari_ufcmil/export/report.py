@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 from pathlib import Path
 
 import jinja2
@@ -14,7 +13,7 @@ from ..files import write_text
 from ..maps import PROBABILITY, SETS, UNCERTAINTY, Ramp, maps_by_kind, on_tissue
 from ..regions import Ranking, ranked_regions
 from ..result import Result
-from ..review import Review
+from ..review import Review, ruler_px
 from ..slide.formats import slide_id
 from ..slide.pictures import Pictures
 from ..slide.slide import Slide
@@ -68,7 +67,7 @@ def write_report(path: Path, slide: Slide, result: Result, review: Review | None
         doubts=[(each, _embedded(with_map(small, slide.size, each))) for each in maps[UNCERTAINTY]],
         regions=[(each, _embedded(region_picture(pictures, each, _REGION_PX))) for each in regions],
         review=review,
-        rulers=[math.dist(ruler[:2], ruler[2:]) * mpp for ruler in review.rulers],
+        rulers=[ruler_px(ruler) * mpp for ruler in review.rulers],
         model=describe_model(result),
         facts=model_facts(result.card),
     )

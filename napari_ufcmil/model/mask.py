@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from ..settings import IN_DOUBT
+
 _TINY = 1e-7
 _NOISE_SCALE = 0.2
 
@@ -22,7 +24,7 @@ def uncertainty_mask(entropy: Tensor, training: bool) -> Tensor:
     over (log H, log(1 - H)). Each logit draws its own noise: a shared draw would cancel out.
     """
     if not training:
-        return (entropy > 0.5).to(entropy.dtype)
+        return (entropy > IN_DOUBT).to(entropy.dtype)
     logits = torch.stack([entropy, 1 - entropy], -1).clamp(min=_TINY).log()
     gumbel = -(-torch.rand_like(logits).clamp(_TINY, 1 - _TINY).log()).log()
     soft = (logits + _NOISE_SCALE * gumbel).softmax(-1)[:, 0]

@@ -37,7 +37,6 @@ class Background(QObject):
             Lane(self.advance) for _ in range(4)
         )
         self._process: AnalysisProcess | None = None
-        self._cases: dict[Lane, Case | None] = {}  # what each lane last took up
         self._provisional: Result | None = None
         self.device = "auto"
         self.encoder_weights: Path | None = None
@@ -45,19 +44,15 @@ class Background(QObject):
         self.halted_by: UfcmilError | None = None
 
     @property
-    def _analysed(self) -> Case | None:
-        return self._cases.get(self._analyses)
-
-    @property
     def analysing(self) -> Case | None:
-        return self._analysed if self._analyses.busy else None
+        return self._analyses.subject if self._analyses.busy else None
 
     @property
     def busy(self) -> bool:
         return self._lookups.busy or self._analyses.busy or self._saves.busy
 
     def provisional(self, case: Case) -> Result | None:
-        return self._provisional if case is self._analysed else None
+        return self._provisional if case is self._analyses.subject else None
 
     def advance(self) -> None:
         """Give each idle lane its next case."""
@@ -79,9 +74,9 @@ class Background(QObject):
     def restart(self, case: Case | None = None) -> None:
         """Drop the work that began before a case, or with None anything else, was changed."""
         self._lookups.stop()
-        if case in (None, self._analysed):
+        if case in (None, self._analyses.subject):
             self._analyses.stop()
-            self._cases[self._analyses] = self._provisional = None
+            self._analyses.subject = self._provisional = None
 
     def resume(self) -> None:
         self.paused, self.halted_by = False, None
@@ -112,7 +107,7 @@ class Background(QObject):
 
     def _has_turn(self, case: Case, lane: Lane) -> bool:
         """Only the open slide takes a lane from another."""
-        return not lane.busy or (case is self._worklist.current and case is not self._cases[lane])
+        return not lane.busy or (case is self._worklist.current and case is not lane.subject)
 
     def _end_process(self) -> None:
         self._analyses.stop()
@@ -137,7 +132,7 @@ class Background(QObject):
             self.changed.emit(case)
 
         sha256 = model.sha256 if model else None
-        self._cases[self._lookups] = case
+        self._lookups.subject = case
         self._lookups.start(lambda progress: [look_up(copy, sha256, progress)], found, failed)
 
     def _draw(self, case: Case) -> None:
@@ -149,7 +144,7 @@ class Background(QObject):
             case.thumbnail = thumbnail
             self.changed.emit(case)
 
-        self._cases[self._thumbnails] = case
+        self._thumbnails.subject = case
         self._thumbnails.start(work, drawn, lambda _: drawn(grey(4, 3)))
 
     def _analyse(self, case: Case) -> None:
@@ -164,7 +159,7 @@ class Background(QObject):
             with open_slide(case.path, mpp) as slide:
                 yield from stream(slide, model.path, *settings, progress)
 
-        self._cases[self._analyses], self._provisional = case, None
+        self._analyses.subject, self._provisional = case, None
         got, failed = partial(self._got, case), partial(self._failed, case)
         self._analyses.start(work, got, failed, self.progressed.emit)
         self.progressed.emit("Loading the model", 0, 0)

@@ -82,6 +82,7 @@ class Lane:
     def __init__(self, then: Callable[[], None] | None = None) -> None:
         self._then = then
         self._job: Job | None = None
+        self.subject: Any = None  # what its owner last had it work on
 
     @property
     def busy(self) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from napari.components import ViewerModel
 from qtpy.QtCore import QObject, Signal
 
-from ..errors import UfcmilError
+from ..errors import UfcmilError, unworded
 from ..places import remember_result
 from ..result import Result, is_result_folder, load_result
 from ..review import Change, Review, ReviewFile
@@ -86,7 +86,7 @@ class Session(QObject):
         except UfcmilError as error:
             self.problem = error.with_traceback(None)
         except OSError as error:
-            self.problem = UfcmilError(f"{error}. Check the path, its permissions and its disk.")
+            self.problem = unworded(error)
         self.changed.emit()
 
     def report(self, error: UfcmilError) -> None:
@@ -199,11 +199,12 @@ class Session(QObject):
         with self.reporting():
             case = None
             for viewed in new:
-                case = self.worklist.add(viewed.slide.path)
                 if viewed.folder and viewed.result:
-                    self._add_result(viewed.folder, case.path)
+                    case = self._add_result(viewed.folder, viewed.slide.path)
                     case.held, case.looked_up = Held.of(viewed.result, viewed.folder), True
                     case.mpp = viewed.slide.scale.mpp
+                else:
+                    case = self.worklist.add(viewed.slide.path)
             self._show(case, new[-1] if new else None)
 
     def finish(self) -> None:
@@ -282,7 +283,7 @@ class Session(QObject):
             self._shown_stamp = case.stamp
             case.read_review()
             recent.remember("slide", case.path)
-            self.stage.show(viewed or case.path, case.mpp or case.review.mpp)
+            self.stage.show(viewed or case.path, case.given_mpp)
             self._show_result()
         finally:
             self.background.advance()

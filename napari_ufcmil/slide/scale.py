@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..errors import UfcmilError
+from ..units import POWER_AT_1_MPP
 from .source import SourceInfo
 
 MIN_MPP, MAX_MPP = 0.05, 20.0
@@ -39,11 +40,12 @@ def resolve_scale(info: SourceInfo, given_mpp: float | None) -> Scale:
             note = f"The given scale, {given_mpp:g} µm/px, overrides the file's {stated.mpp:.4g}."
         return Scale(given_mpp, "given", note)
     power = info.objective_power
-    if stated.origin == "unknown" and power and is_plausible(10 / power):
+    estimate = POWER_AT_1_MPP / power if power else None
+    if stated.origin == "unknown" and estimate and is_plausible(estimate):
         return Scale(
-            10 / power,
+            estimate,
             "objective",
-            f"The scale is estimated as {10 / power:.3g} µm/px from the {power:g}x objective, "
+            f"The scale is estimated as {estimate:.3g} µm/px from the {power:g}x objective, "
             f"because {stated.note}.",
         )
     return stated if stated.mpp else Scale(None, "unknown", stated.note)

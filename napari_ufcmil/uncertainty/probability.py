@@ -2,9 +2,6 @@
 
 import numpy as np
 
-# Above this entropy, the model's mask passes a patch on to the next level (Eq. 8).
-IN_DOUBT = 0.5
-
 
 def softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits.astype(np.float64) - logits.max(axis=-1, keepdims=True)

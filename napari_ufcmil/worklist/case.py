@@ -90,6 +90,11 @@ class Case:
     def review(self) -> Review:
         return self.review_file.review if self.review_file else Review()
 
+    @property
+    def given_mpp(self) -> float | None:
+        """Given in this sitting, or else kept with the review."""
+        return self.mpp or self.review.mpp
+
     def read_review(self) -> None:
         """Afresh, since another window may have saved it; but never over unsaved work."""
         if not (self.review_file and (self.review_file.unsaved or self.stamp == _MISSING)):

@@ -53,7 +53,7 @@ def look_up(case: Case, model_sha256: str | None, progress: Progress = silent) -
     """A copy of the case with its stored review and result, and the scale that they give it."""
     case = replace(case, looked_up=True, held=None, error=None)
     case.review_file, case.review_error = open_review(case.path)
-    typed = case.mpp or case.review.mpp
+    typed = case.given_mpp
     try:
         with open_slide(case.path) as slide:
             chosen = [case.chosen] if case.chosen else []

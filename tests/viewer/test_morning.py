@@ -124,6 +124,10 @@ def look_at_the_maps(qtbot, viewer, panel, command):
     choose(panel.maps.level, "Pinned to 5x")
     press(panel, "U")
     assert shown(viewer)[1] == "Lesion probability at 2 µm/px"
+    click(panel.maps.more)
+    panel.maps.menu.actions()[-1].trigger()
+    panel.maps.menu.close()
+    assert "no patch-level guarantee" in shown(viewer)[1]
     click(panel.maps.kinds["Conformal sets"])
     panel.maps.opacity.setValue(40)
     assert (shown(viewer)[1], viewer.layers[1].opacity) == ("Conformal sets", 0.4)

@@ -1,7 +1,6 @@
 """Lines over the slide: hatching, outlines and rulers, equally thin at any zoom."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -13,7 +12,7 @@ from ... import units
 from ...maps import looked_into
 from ...regions import Region
 from ...result import Result
-from ...review import Review, Ruler
+from ...review import DECISIONS, Review, Ruler, ruler_px
 from ...slide.tree import PatchLevel, row_runs
 
 HATCH = QBrush(QColor(70, 70, 70, 90), Qt.BrushStyle.BDiagPattern)
@@ -74,7 +73,7 @@ def paint_regions(
     painter: QPainter, to_screen: QTransform, review: Review, current: Region | None
 ) -> None:
     """Those that were decided on, and more boldly the one that the tour is at."""
-    decided = {wkt: "confirmed" if yes else "rejected" for wkt, yes in review.regions.items()}
+    decided = {wkt: DECISIONS[yes] for wkt, yes in review.regions.items()}
     for wkt, decision in (({current.wkt: ""} if current else {}) | decided).items():
         width = 3 if current and wkt == current.wkt else 2
         path = to_screen.map(_outline(wkt))
@@ -96,8 +95,8 @@ def paint_rulers(
         paint_tag(painter, line.center() + QPointF(8, 8), ruler_length(ruler, mpp), _RULER)
 
 
-def ruler_length(ruler: Sequence[float], mpp: float | None) -> str:
-    pixels = math.dist(ruler[:2], ruler[2:])
+def ruler_length(ruler: Ruler, mpp: float | None) -> str:
+    pixels = ruler_px(ruler)
     return units.length(pixels * mpp) if mpp else f"{pixels:.0f} px"
 
 

@@ -1,13 +1,12 @@
 """The sheet over napari's canvas: it draws the marks and the panes, and reads the mouse."""
 
-import math
 from dataclasses import replace
 
 from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QTransform, QWheelEvent
 from qtpy.QtWidgets import QWidget
 
-from ...review import Ruler
+from ...review import Ruler, ruler_px
 from ...summary import describe_patch
 from ..session import Session
 from ..tour import Tour
@@ -100,7 +99,7 @@ class Overlay(QWidget):
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         view, ruler = self._session.view, self._ruler
         self._grabbed = self._ruler = None
-        if view and ruler and math.dist(ruler[:2], ruler[2:]) * view.zoom >= _SHORTEST_RULER_PX:
+        if view and ruler and ruler_px(ruler) * view.zoom >= _SHORTEST_RULER_PX:
             self._session.edit_review(
                 lambda review: replace(review, rulers=(*review.rulers, ruler))
             )

@@ -76,7 +76,6 @@ class FieldPicture:
 
     def stop(self) -> None:
         self._lane.stop()
-        self._asked = None
 
     def _ask(self, ratio: float) -> None:
         field = np.rint(self.view.field(self.view.pane_size))

@@ -31,7 +31,6 @@ class ReviewBox(QWidget):
         super().__init__()
         self._session = session
         self._file: ReviewFile | None = None
-        self._offered: tuple[str, ...] = ()
         self.verdicts: dict[str, QPushButton] = {}
         self.unsure = button(UNSURE, self._be_unsure, "No verdict: left out of training", True)
         self.patient = QLineEdit(placeholderText="Patient id (optional)")
@@ -74,21 +73,17 @@ class ReviewBox(QWidget):
         for each in self._inputs:
             each.setEnabled(file is not None)
         self._offer(self._session.classes, review)
-        if file is not self._file:
-            # This also empties their undo histories, which hold another slide's text.
-            self.note.setPlainText(review.note)
-            self.patient.setText(review.patient)
-            self._typed.stop()
-        elif not self._typed.isActive():
-            self._show_text(review)
+        if file is not self._file or not self._typed.isActive():
+            self._show_text(review, afresh=file is not self._file)
         self._file = file
         self.error.say(case.review_error if case.path.is_file() or file else "")
         self._say_where(file)
 
-    def _show_text(self, review: Review) -> None:
-        if self.note.toPlainText() != review.note:
+    def _show_text(self, review: Review, afresh: bool) -> None:
+        """Setting a text also empties the undo history, which must not outlast its slide."""
+        if afresh or self.note.toPlainText() != review.note:
             self.note.setPlainText(review.note)
-        if self.patient.text() != review.patient:
+        if afresh or self.patient.text() != review.patient:
             self.patient.setText(review.patient)
         self._typed.stop()
 
@@ -97,12 +92,11 @@ class ReviewBox(QWidget):
         names = tuple(
             dict.fromkeys((*classes.names, *([review.verdict] if review.verdict else [])))
         )
-        if names != self._offered:
+        if names != tuple(self.verdicts):
             for old in self.verdicts.values():
                 self._choices.removeWidget(old)
                 old.hide()
                 old.deleteLater()
-            self._offered = names
             columns = min(3, max(1, _LETTERS_PER_LINE // (max(map(len, names)) + 1)))
             self.verdicts = {
                 name: button(name, partial(self._decide, name), name, True) for name in names

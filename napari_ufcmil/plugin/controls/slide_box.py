@@ -89,7 +89,7 @@ class SlideBox(QWidget):
 
 def _lacks_scale(case: Case) -> bool:
     try:
-        with open_slide(case.path, case.mpp or case.review.mpp) as slide:
+        with open_slide(case.path, case.given_mpp) as slide:
             return slide.scale.mpp is None
     except UfcmilError:
         return False

@@ -66,10 +66,10 @@ class VerdictCard(QWidget):
         session.listed.connect(self._show_state)
         self._refresh()
 
-    def show_model(self) -> QDialog | None:
+    def show_model(self) -> None:
         result = self._session.result
         if result is None:
-            return None
+            return
         dialog = QDialog(self, windowTitle="Model card")
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         text = QPlainTextEdit(readOnly=True)
@@ -79,7 +79,6 @@ class VerdictCard(QWidget):
         stack(dialog, text, close).setContentsMargins(8, 8, 8, 8)
         dialog.resize(720, 580)
         dialog.open()
-        return dialog
 
     def _refresh(self) -> None:
         case, result = self._session.case, self._session.result
@@ -119,18 +118,14 @@ class VerdictCard(QWidget):
         self.confidence.say("Choose a model, on the left." if needs_model else "")
 
     def _offer_alphas(self, result: Result) -> None:
-        calibration = result.calibration
-        self._alphas = calibration.offered_alphas if calibration else []
-        own = result.first_alpha or (calibration.alpha if calibration else None)
-        if own and calibration and calibration.supports(own):
-            self._alphas = sorted({own, *self._alphas})
+        self._alphas, current, own = [], None, None
+        if calibration := result.calibration:
+            current, own = calibration.alpha, result.first_alpha or calibration.alpha
+            self._alphas = sorted(filter(calibration.supports, {own, *calibration.offered_alphas}))
         labels = [
             f"{alpha:g}" + (" (as analysed)" if alpha == own else "") for alpha in self._alphas
         ]
-        offered = calibration and calibration.alpha in self._alphas
-        self.alpha.offer(
-            labels, self._alphas.index(calibration.alpha) if calibration and offered else -1
-        )
+        self.alpha.offer(labels, self._alphas.index(current) if current in self._alphas else -1)
         self.alpha.setEnabled(bool(labels))
 
     def _headline(self, text: str, background: str, ink: str) -> None:
