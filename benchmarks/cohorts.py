@@ -12,7 +12,7 @@ import torch
 from napari_ufcmil.bundle import Bundle
 from napari_ufcmil.device import choose_device
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.settings import Classes, EncoderSpec, Pipeline, Tiling
+from napari_ufcmil.settings import Classes, EncoderSpec, Pipeline, Precision, Tiling
 from napari_ufcmil.slide.tree import build_tree
 from ufcmil_train.cohort import Cohort, Member
 from ufcmil_train.fitting import fit_model
@@ -22,16 +22,25 @@ from ufcmil_train.steps import Run
 OCELOT_TILING = Tiling((3.112, 1.556, 0.778), 128)
 
 
-def extract(labels: Path, slides: Path, encoder: str, masks: Masks | None = None) -> Cohort:
+def extract(
+    labels: Path,
+    slides: Path,
+    encoder: str,
+    masks: Masks | None = None,
+    precision: Precision = "fp32",
+    tiling: Tiling = OCELOT_TILING,
+) -> Cohort:
+    inputs = Inputs(labels, slides, tiling, encoder, masks=masks, precision=precision)
     with tempfile.TemporaryDirectory() as folder:
-        return Run(Path(folder)).extract(
-            Inputs(labels, slides, OCELOT_TILING, encoder, masks=masks)
-        )
+        return Run(Path(folder)).extract(inputs)
 
 
-def ocelot(data: Path, encoder: str) -> Cohort:
+def ocelot(
+    data: Path, encoder: str, precision: Precision = "fp32", tiling: Tiling = OCELOT_TILING
+) -> Cohort:
     """`data` holds labels.csv, slides/<id>.jpg and masks/<id>.png."""
-    return extract(data / "labels.csv", data / "slides", encoder, Masks(data / "masks"))
+    masks = Masks(data / "masks")
+    return extract(data / "labels.csv", data / "slides", encoder, masks, precision, tiling)
 
 
 def development_patients(cohort: Cohort) -> set[str]:

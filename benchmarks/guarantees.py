@@ -35,6 +35,8 @@ PATCH_PROMISES = {
 
 # (name, whether α bounds it, value)
 Figure = tuple[str, bool, float | None]
+# By α, name, and whether α bounds it.
+Table = defaultdict[tuple[float, str, bool], list[float]]
 
 
 def one_split(
@@ -81,6 +83,37 @@ def slide_figures(test: list[Scored], card: ModelCard) -> Iterator[Figure]:
         yield from ((f"{rule}, transfer: {k}", False, v) for k, v in transfer.items() if kind in k)
 
 
+def resplit(
+    card: ModelCard,
+    slides: list[Scored],
+    alphas: list[float],
+    times: int,
+    table: Table,
+    random: np.random.Generator | None = None,
+    tested: list[Scored] | None = None,
+) -> None:
+    """Add each split's figures to the table. `tested` are the same slides, scored another way."""
+    random = random or np.random.default_rng(0)
+    pools = (by_patient(slides), by_patient(tested or slides))
+    patients = len(pools[0])
+    for seed in range(times):
+        parts = np.split(random.permutation(patients), [round(0.75 * patients)])
+        calibrating, test = (
+            [slide for index in part for slide in pool[index]]
+            for pool, part in zip(pools, parts, strict=True)
+        )
+        for alpha, (name, promised, value) in one_split(calibrating, test, card, alphas, seed):
+            if value is not None:
+                table[alpha, name, promised].append(value)
+
+
+def print_promises(table: Table) -> None:
+    for (alpha, name, promised), values in table.items():
+        mean, error = np.mean(values), np.std(values, ddof=1) / np.sqrt(len(values))
+        verdict = "kept" if mean <= alpha + 2 * error else "BROKEN"
+        print(f"α = {alpha:g}  {name:56}{mean:6.3f} ± {error:.3f}  {verdict if promised else ''}")
+
+
 def scored_halves(options: argparse.Namespace) -> Iterator[tuple[ModelCard, list[Scored]]]:
     cohort = (
         kidney(options.data) if options.kind == "kidney" else ocelot(options.data, options.encoder)
@@ -119,18 +152,8 @@ def main() -> None:
             f"{len(slides)} slides of {len(patients)} patients: "
             f"slide AUC {slide_auc:.3f}, patch AUC {patch_auc:.3f}"
         )
-        for resplit in range(options.resplits):
-            parts = np.split(random.permutation(len(patients)), [round(0.75 * len(patients))])
-            calibrating, test = ([s for index in part for s in patients[index]] for part in parts)
-            for alpha, figure in one_split(calibrating, test, card, options.alphas, resplit):
-                name, promised, value = figure
-                if value is not None:
-                    table[alpha, name, promised].append(value)
-
-    for (alpha, name, promised), values in table.items():
-        mean, error = np.mean(values), np.std(values, ddof=1) / np.sqrt(len(values))
-        verdict = "kept" if mean <= alpha + 2 * error else "BROKEN"
-        print(f"α = {alpha:g}  {name:56}{mean:6.3f} ± {error:.3f}  {verdict if promised else ''}")
+        resplit(card, slides, options.alphas, options.resplits, table, random)
+    print_promises(table)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ A tile is a coarsest patch with all its descendants, so a mosaic is put together
 features. A patient has only a few cancer-free tiles, which are repeated to fill it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,11 +12,11 @@ import numpy as np
 from cohorts import patients_of
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.slide.tree import build_tree, tissue_parents
+from napari_ufcmil.slide.tree import build_tree, tissue_roots
 from ufcmil_train.annotations.grid import LesionGrid
 from ufcmil_train.cohort import Cohort, Member
 
-_MOST_LESION = 0.02
+_MOST_LESION, _MOST_IN_FOCI = 0.02, 0.05
 
 
 class Tile(NamedTuple):
@@ -49,20 +49,43 @@ class MosaicCohort(Cohort):
         return LesionGrid(_joined(layout, "lesion"), _joined(layout, "clean"))
 
 
-def mosaics(regions: Cohort, members: Sequence[Member], side: int, seed: int) -> MosaicCohort:
-    """A negative and a positive mosaic of side x side tiles for each patient who has the tissue."""
+def scattered(side: int, label: int, random: np.random.Generator) -> np.ndarray:
+    """Where the cancer goes: single tiles, up to 2% of them."""
+    tiles = label * random.integers(1, int(_MOST_LESION * side**2) + 1)
+    return random.choice(side**2, tiles, replace=False)
+
+
+def foci(side: int, label: int, random: np.random.Generator) -> np.ndarray:
+    """One to three squares of tiles, from one tile up to 5% of the mosaic in all."""
+    places, number = np.arange(side**2).reshape(side, side), random.integers(1, 4)
+    widest = max(1, int(side * np.sqrt(_MOST_IN_FOCI / number)))
+    squares = []
+    for width in np.exp(random.uniform(0, np.log(widest + 1), number)).astype(int):
+        row, column = random.integers(side - width + 1, size=2)
+        squares.append(places[row : row + width, column : column + width].ravel())
+    return np.concatenate(squares) if label else np.zeros(0, int)
+
+
+def mosaics(
+    regions: Cohort,
+    members: Sequence[Member],
+    side: int,
+    seed: int,
+    lesions: Callable[[int, int, np.random.Generator], np.ndarray] = scattered,
+    draws: int = 1,
+) -> MosaicCohort:
+    """Negative and positive mosaics of side x side tiles for each patient who has the tissue."""
     random, layouts, made = np.random.default_rng(seed), {}, []
     for patient in patients_of(members):
         own = [member for member in members if member.patient_id == patient]
         tiles = [tile for member in own for tile in _tiles(regions, member)]
         clean = [tile for tile in tiles if not tile.lesion.any() and tile.clean.mean() > 0.8]
         cancer = [tile for tile in tiles if tile.lesion.mean() > 0.1]
-        for label in range(bool(clean) + bool(clean and cancer)):
+        for draw, label in np.ndindex(draws, bool(clean) + bool(clean and cancer)):
             chosen = [clean[index] for index in random.integers(len(clean), size=side**2)]
-            foci = label * random.integers(1, int(_MOST_LESION * side**2) + 1)
-            for place in random.choice(side**2, foci, replace=False):
+            for place in lesions(side, label, random):
                 chosen[place] = cancer[random.integers(len(cancer))]
-            name = f"{patient}-{label}"
+            name = f"{patient}-{label}-{draw}"
             layouts[name] = [chosen[row * side : (row + 1) * side] for row in range(side)]
             made.append(Member(name, patient, label, name, own[0].slide_mpp, name * label))
     return MosaicCohort(
@@ -75,9 +98,7 @@ def _tiles(regions: Cohort, member: Member) -> list[Tile]:
     finest, span = bag.tree[-1], tiling.span(0)
     tissue = finest.to_grid(np.ones(finest.tissue.sum(), bool), False)
     grid = regions.lesion_grid(member) or LesionGrid(np.zeros(tissue.shape), np.ones(tissue.shape))
-    tile_of = [np.arange(len(bag.tree[0].cells))]
-    for level in range(1, len(bag.tree)):
-        tile_of.append(tile_of[-1][tissue_parents(bag.tree, level)])
+    tile_of = [tissue_roots(bag.tree, level) for level in range(len(bag.tree))]
     tiles = []
     for index, (row, column) in enumerate(bag.tree[0].cells):
         features = tuple(rows[of == index] for rows, of in zip(bag.features, tile_of, strict=True))
