@@ -1,8 +1,10 @@
 """`ufcmil predict`: many slides, each failing alone."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from .analysis import Analyser
 from .errors import SlideError, UfcmilError
@@ -11,11 +13,13 @@ from .export.report import REPORT_NAME, write_report
 from .export.tables import PREDICTIONS_NAME, Row, failure_row, prediction_row, write_predictions
 from .files import require_writable
 from .places import remember_result
-from .progress import Progress, one_of_many
-from .result import is_result_folder
+from .progress import Progress
+from .result import RESULT_NAME, is_result_folder
+from .settings import Zoom
 from .slide.formats import find_slides, open_slide, slide_id
-from .summary import summarise
+from .summary import GUIDED, all_warnings, summarise
 from .uncertainty.promises import all_promises
+from .workers import Workers, require_shared
 
 _log = logging.getLogger("ufcmil")
 
@@ -38,39 +42,74 @@ def slides_by_id(paths: Sequence[Path]) -> dict[str, Path]:
 
 
 def predict_slides(
-    analyser: Analyser, slides: dict[str, Path], out: Path, mpp: float | None, progress: Progress
+    workers: Workers,
+    make: Callable[[str], Analyser],
+    slides: dict[str, Path],
+    out: Path,
+    mpp: float | None,
+    progress: Progress,
 ) -> int:
     """Write a folder for each slide and one table for all; return how many failed."""
+    card, general_warnings = workers.ask(make, attrgetter("card", "warnings"))
+    general_warnings += [GUIDED] * (card.zoom == Zoom.GUIDED)
     require_writable(out)
-    for warning in analyser.warnings:
+    for warning in general_warnings:
         _log.warning(warning)
-    rows: list[Row] = []
+    jobs = [_Job(path.absolute(), mpp, out.absolute() / name) for name, path in slides.items()]
+    rows: dict[int, Row] = {}
     try:
-        for index, (name, path) in enumerate(slides.items()):
-            report = one_of_many(progress, "Analysing slides", index, len(slides))
-            try:
-                with open_slide(path, mpp) as slide:
-                    result = analyser.analyse(slide, report)
-                    write_report(out / name / REPORT_NAME, slide, result)
-            except SlideError as error:
-                if is_result_folder(out / name):
-                    error = type(error)(f"{error} {out / name} still holds an earlier result.")
-                _log.error(error)
-                rows.append(failure_row(name, error))
+        for index, done in workers.each(make, _predict, jobs, progress, "Analysing slides"):
+            job = jobs[index]
+            if isinstance(done, SlideError):
+                rows[index] = _failed(job, done)
                 continue
-            write_result_folder(out / name, result)
-            remember_result(path, out / name)
-            rows.append(prediction_row(name, result))
-            summary = summarise(result)
-            _log.info(f"{name}: {summary.verdict}. {summary.confidence}")
-            for warning in result.warnings[len(analyser.warnings) :]:
-                _log.warning(f"{name}: {warning}")
+            require_shared(job.folder / RESULT_NAME, "--out")
+            remember_result(job.path, job.folder)
+            rows[index] = done.row
+            _log.info(f"{job.folder.name}: {done.summary}")
+            for warning in done.warnings:
+                if warning not in general_warnings:
+                    _log.warning(f"{job.folder.name}: {warning}")
     finally:
         # An interrupted batch keeps the rows that it has.
         if rows:
-            write_predictions(out / PREDICTIONS_NAME, analyser.card.classes, rows)
-    failed, card = sum(row["status"] != "ok" for row in rows), analyser.card
+            write_predictions(out / PREDICTIONS_NAME, card.classes, [rows[n] for n in sorted(rows)])
+    failed = sum(row["status"] != "ok" for row in rows.values())
     if failed < len(rows):
         promises = all_promises(card.calibration, card.classes)
         _log.info("\n".join([*promises, f"Results are in {out}."]))
     return failed
+
+
+def make_analyser(model_file: Path, options: dict[str, Any], device: str) -> Analyser:
+    """With its first two arguments bound, a `make` that can be sent to a worker."""
+    return Analyser(model_file, device=device, **options)
+
+
+class _Job(NamedTuple):
+    path: Path
+    mpp: float | None
+    folder: Path
+
+
+class _Done(NamedTuple):
+    row: Row
+    summary: str
+    warnings: list[str]
+
+
+def _predict(analyser: Analyser, job: _Job, progress: Progress) -> _Done:
+    with open_slide(job.path, job.mpp) as slide:
+        result = analyser.analyse(slide, progress)
+        write_report(job.folder / REPORT_NAME, slide, result)
+    write_result_folder(job.folder, result)
+    summary = summarise(result)
+    row = prediction_row(job.folder.name, result)
+    return _Done(row, f"{summary.verdict}. {summary.confidence}", all_warnings(result))
+
+
+def _failed(job: _Job, error: SlideError) -> Row:
+    if is_result_folder(job.folder):
+        error = type(error)(f"{error} {job.folder} still holds an earlier result.")
+    _log.error(error)
+    return failure_row(job.folder.name, error)

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from .container import Format
 from .errors import UfcmilError
-from .settings import Classes, NetworkSettings, Pipeline
+from .settings import Classes, NetworkSettings, Pipeline, Zoom
 from .uncertainty.conformal import Calibration
 from .uncertainty.probability import softmax
 from .uncertainty.rules import SlideRule
@@ -16,10 +17,24 @@ GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing abo
 
 
 @dataclass(frozen=True)
+class GuidedZoom:
+    """Guided zoom is another pipeline, with a temperature and a calibration of its own.
+
+    `share_encoded`, of the patches, is the mean over the validation slides.
+    """
+
+    thresholds: tuple[float, ...]
+    share_encoded: float
+    temperature: float
+    calibration: Calibration | None = None
+
+
+@dataclass(frozen=True)
 class ModelCard:
     """`fitted_on` holds content digests of the training and validation slides, never their ids.
 
     `fitted_digest` is one digest of those slides together with their labels and scales.
+    `temperature` and `calibration` are those of `zoom`, which is full in a model file.
     """
 
     classes: Classes
@@ -31,14 +46,16 @@ class ModelCard:
     seed: int = 0
     fitted_on: tuple[str, ...] = ()
     fitted_digest: str = ""
+    guided: GuidedZoom | None = None
+    zoom: Zoom = Zoom.FULL
 
     def __post_init__(self) -> None:
         classes = len(self.classes.names)
         consistent = (
             self.network.classes == classes
             and self.network.levels == len(self.pipeline.tiling.mpps)
-            and (self.calibration is None or self._fits(self.calibration))
-            and 0 < self.temperature < math.inf
+            and self._fits(self.temperature, self.calibration)
+            and (self.guided is None or self._can_be_guided(self.guided))
         )
         if not consistent:
             raise UfcmilError("The model's classes, levels and calibration do not agree.")
@@ -63,9 +80,45 @@ class ModelCard:
         alpha = own.alpha if alpha is None else alpha
         return replace(self, calibration=replace(own, alpha=alpha, rule=rule or own.rule))
 
-    def _fits(self, calibration: Calibration) -> bool:
-        classes = len(self.classes.names)
+    def at_zoom(self, zoom: Zoom) -> "ModelCard":
+        """From a model file's card."""
+        if zoom == self.zoom:
+            return self
+        assert self.guided
+        temperature, calibration = self.guided.temperature, self.guided.calibration
+        return replace(self, zoom=zoom, temperature=temperature, calibration=calibration)
+
+    def require_zoom(self, zoom: Zoom, path: Path) -> None:
+        if zoom == Zoom.GUIDED and self.guided is None:
+            cause = (
+                "it was trained by an earlier release. Train it again, or use"
+                if self.could_be_guided
+                else "that takes a negative class and two or more levels. Use"
+            )
+            raise UfcmilError(f"{path}: this model has no guided zoom: {cause} full zoom.")
+
+    @property
+    def could_be_guided(self) -> bool:
+        return self.classes.negative is not None and self.network.levels > 1
+
+    def without_calibration(self) -> "ModelCard":
+        guided = self.guided and replace(self.guided, calibration=None)
+        return replace(self, calibration=None, guided=guided)
+
+    def _can_be_guided(self, guided: GuidedZoom) -> bool:
         return (
+            self.could_be_guided
+            and len(guided.thresholds) == self.network.levels - 1
+            and all(map(math.isfinite, guided.thresholds))
+            and 0 < guided.share_encoded <= 1
+            and self._fits(guided.temperature, guided.calibration)
+        )
+
+    def _fits(self, temperature: float, calibration: Calibration | None) -> bool:
+        classes = len(self.classes.names)
+        if not 0 < temperature < math.inf:
+            return False
+        return calibration is None or (
             len(calibration.class_scores) == classes
             and len(calibration.one_vs_rest_scores) in (0, classes)
             and calibration.negative in (None, self.classes.negative)
@@ -73,5 +126,5 @@ class ModelCard:
 
 
 MODEL_FORMAT = Format(
-    "model", 2, ModelCard, "Choose the model.ufcmil that ufcmil-train wrote, or copy it again."
+    "model", 3, ModelCard, "Choose the model.ufcmil that ufcmil-train wrote, or copy it again."
 )

@@ -3,7 +3,7 @@
 import json
 import logging
 import sys
-from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +15,11 @@ from .console import (
     DeviceOption,
     EncoderWeightsOption,
     MppOption,
+    PrecisionChoice,
     RuleOption,
+    SchedulerOption,
     StoreOption,
+    WorkersOption,
     new_app,
     progress_bars,
     run_app,
@@ -24,13 +27,10 @@ from .console import (
 from .display import why_no_window
 from .errors import UfcmilError
 from .files import cache_dir
+from .settings import Zoom
 
 app = new_app("See where UFC-MIL is in doubt on a whole-slide image.")
 _log = logging.getLogger("ufcmil")
-
-
-class Zoom(StrEnum):
-    full = "full"
 
 
 @app.command()
@@ -108,21 +108,37 @@ def predict(
     mpp: MppOption = None,
     alpha: Annotated[float | None, typer.Option(help="Default: the model's own.")] = None,
     rule: RuleOption = None,
-    zoom: Annotated[Zoom, typer.Option(help="full encodes every tissue patch.")] = Zoom.full,
+    zoom: Annotated[
+        Zoom, typer.Option(help="guided is faster than full, and can pass over small lesions.")
+    ] = Zoom.FULL,
     device: DeviceOption = "auto",
     store: StoreOption = None,
     encoder_weights: EncoderWeightsOption = None,
+    precision: Annotated[
+        PrecisionChoice, typer.Option(help="The encoder's. auto is the one it was calibrated at.")
+    ] = PrecisionChoice.auto,
+    workers: WorkersOption = 1,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Write a verdict, patch scores, flagged regions and a report for each slide."""
-    from .analysis import Analyser
-    from .batch import predict_slides, slides_by_id
+    from .batch import make_analyser, predict_slides, slides_by_id
+    from .card import MODEL_FORMAT
+    from .features.store import FeatureStore
+    from .workers import open_workers
 
     found = slides_by_id(slides)
-    analyser = Analyser(
-        model, device=device, alpha=alpha, rule=rule, store=store, encoder_weights=encoder_weights
-    )
-    with progress_bars() as progress:
-        failed = predict_slides(analyser, found, out, mpp, progress)
+    MODEL_FORMAT.read(model)[0].require_zoom(zoom, model)  # before any wait for workers
+    options = {
+        "alpha": alpha,
+        "rule": rule,
+        "store": FeatureStore(store).folder.absolute(),
+        "encoder_weights": encoder_weights and encoder_weights.absolute(),
+        "zoom": zoom,
+        "precision": precision.chosen,
+    }
+    make = partial(make_analyser, model.absolute(), options)
+    with open_workers(device, workers, scheduler) as crew, progress_bars() as progress:
+        failed = predict_slides(crew, make, found, out, mpp, progress)
     if failed:
         raise typer.Exit(UNUSABLE if failed == len(found) else SOME_FAILED)
 

@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import rich.progress
 import typer
@@ -16,6 +17,7 @@ from rich.console import Console
 
 from .errors import UfcmilError, unworded
 from .progress import Progress
+from .settings import Precision
 from .uncertainty.rules import SlideRule
 
 SOME_FAILED, UNUSABLE = 1, 2
@@ -23,6 +25,19 @@ _LOG_EVERY_SECONDS = 20
 _LEVELS = {logging.WARNING: ("Warning: ", "yellow"), logging.ERROR: ("Error: ", "red")}
 
 _log = logging.getLogger("ufcmil")
+
+
+class PrecisionChoice(StrEnum):
+    auto = "auto"
+    fp32 = "fp32"
+    int8 = "int8"
+    bf16 = "bf16"
+    fp16 = "fp16"
+
+    @property
+    def chosen(self) -> Precision | None:
+        return None if self == PrecisionChoice.auto else cast(Precision, self.value)
+
 
 DeviceOption = Annotated[str, typer.Option(help="auto (CUDA, MPS, then CPU), cuda, mps or cpu.")]
 MppOption = Annotated[
@@ -37,6 +52,12 @@ StoreOption = Annotated[
 ]
 EncoderWeightsOption = Annotated[
     Path | None, typer.Option(help="A local copy of the encoder's weights, instead of a download.")
+]
+WorkersOption = Annotated[
+    int, typer.Option(min=1, help="Processes that share the slides. They take the GPUs in turn.")
+]
+SchedulerOption = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this Dask scheduler.")
 ]
 
 # Markup stays off: file names and labels are users' text.

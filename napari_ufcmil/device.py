@@ -1,5 +1,6 @@
 """Where tensors live, and at what precision."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,6 +30,16 @@ def choose_device(name: str = "auto") -> torch.device:
     return device
 
 
+def allowed_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def usable_cores() -> int:
+    """For arithmetic: torch's count, which heeds OMP_NUM_THREADS."""
+    return min(torch.get_num_threads(), allowed_cores())
+
+
 def fastest_precision(device: torch.device) -> Precision:
     """Mixed precision on CUDA, full precision elsewhere."""
     if device.type != "cuda":
@@ -38,21 +49,38 @@ def fastest_precision(device: torch.device) -> Precision:
 
 def usable_precision(wanted: Precision, device: torch.device) -> Precision:
     """The precision that a model was calibrated at, if this device has it; else fp32."""
+    if wanted == "int8":  # that encoder runs on the CPU, whatever the device
+        return wanted
     fastest = fastest_precision(device)
     return wanted if wanted == fastest or (wanted, fastest) == ("fp16", "bf16") else "fp32"
 
 
+def require_precision(wanted: Precision, device: torch.device) -> None:
+    if usable_precision(wanted, device) != wanted:
+        raise UfcmilError(
+            f"The device {device} cannot compute at {wanted}. Choose --precision fp32 or int8."
+        )
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    # Apple's MPS raises a plain RuntimeError.
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+
+
 @contextmanager
 def computing_at(precision: Precision, device: torch.device) -> Iterator[None]:
+    """int8 is for encoders alone: all else then runs at fp32."""
     with ExitStack() as stack:
-        if precision != "fp32":
+        if precision in _DTYPES:
             stack.enter_context(torch.autocast(device.type, _DTYPES[precision]))
         elif device.type == "cuda":
             # By default cuDNN rounds fp32 convolutions to TF32, which the CPU does not.
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
         try:
             yield
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise UfcmilError(
                 f"The device {device} ran out of memory. Close other programs that use it, "
                 "or choose the device cpu."

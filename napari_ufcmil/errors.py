@@ -25,6 +25,10 @@ class NoTissueError(SlideError):
     status = "no_tissue"
 
 
+class CrashError(SlideError):
+    status = "crashed"
+
+
 class EncoderError(UfcmilError):
     """The encoder or its weights cannot be had."""
 

@@ -1,15 +1,15 @@
 """A result as maps with one pixel per patch. Colour scales are absolute, never by percentile."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib import colormaps
 
 from .result import Result
-from .settings import IN_DOUBT, Rgb
+from .settings import IN_DOUBT, Rgb, Zoom
 from .slide.tree import PatchLevel
-from .summary import PICKED, describe_marks
+from .summary import NOT_ZOOMED, PICKED, describe_marks
 from .uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
 from .uncertainty.rules import PatchRule
 
@@ -52,6 +52,7 @@ class PatchMap:
 
     With categories (name, colour), it holds their 1-based index, and 0 where nothing was assessed.
     `index` is that of `level` in the result's tree, or -1 for the maps of the conformal rules.
+    `inherited` is True where a patch was not encoded and has its parent's score; None if nowhere.
     """
 
     name: str
@@ -61,6 +62,7 @@ class PatchMap:
     legend: Ramp | tuple[tuple[str, Rgba], ...]
     shown_first: bool = False
     index: int = -1
+    inherited: np.ndarray | None = None
 
     @property
     def palette(self) -> np.ndarray:
@@ -104,7 +106,7 @@ def patch_maps(result: Result) -> list[PatchMap]:
     maps = [_entropy_map(result, level) for level in range(len(result.patch_logits))]
     if result.complete:
         maps += [_probability_map(result, len(result.tree) - 1), *_rule_maps(result)]
-    return maps
+    return maps + _zoom_map(result)
 
 
 def maps_by_kind(result: Result) -> dict[str, list[PatchMap]]:
@@ -113,7 +115,7 @@ def maps_by_kind(result: Result) -> dict[str, list[PatchMap]]:
     return {
         UNCERTAINTY: [_entropy_map(result, level) for level in levels],
         PROBABILITY: [_probability_map(result, level) for level in levels],
-    } | {patch_map.name: [patch_map] for patch_map in _rule_maps(result)}
+    } | {patch_map.name: [patch_map] for patch_map in (*_rule_maps(result), *_zoom_map(result))}
 
 
 def looked_into(result: Result, index: int) -> tuple[PatchLevel, np.ndarray] | None:
@@ -139,6 +141,7 @@ def _entropy_map(result: Result, index: int) -> PatchMap:
         _ENTROPY,
         shown_first=index == len(result.patch_logits) - 1,
         index=index,
+        inherited=_inherited(result, index),
     )
 
 
@@ -154,11 +157,27 @@ def _probability_map(result: Result, index: int) -> PatchMap:
         level.to_grid(result.patch_scores(index).astype(np.float32), np.nan),
         _PROBABILITY,
         index=index,
+        inherited=_inherited(result, index),
     )
 
 
 def _rule_maps(result: Result) -> list[PatchMap]:
-    return [*_set_map(result), *_mark_maps(result), *_transfer_map(result)]
+    maps = [*_set_map(result), *_mark_maps(result), *_transfer_map(result)]
+    return [replace(each, inherited=_inherited(result, -1)) for each in maps]
+
+
+def _inherited(result: Result, index: int) -> np.ndarray | None:
+    encoded = result.encoded_at(index)
+    return None if encoded.all() else result.tree[index].to_grid(~encoded, False)
+
+
+def _zoom_map(result: Result) -> list[PatchMap]:
+    if not result.complete or result.card.zoom != Zoom.GUIDED:
+        return []
+    level, legend = result.tree[-1], (("zoomed", _UNFLAGGED), (NOT_ZOOMED, _EMPTY))
+    grid = level.to_grid(np.where(result.encoded_at(-1), 1, 2).astype(np.uint8), 0)
+    description = "Which tissue guided zoom analysed at the finest level."
+    return [PatchMap(NOT_ZOOMED.capitalize(), description, level, grid, legend)]
 
 
 def _set_map(result: Result) -> list[PatchMap]:

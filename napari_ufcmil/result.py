@@ -7,7 +7,7 @@ import numpy as np
 
 from .card import ModelCard
 from .container import Format
-from .slide.tree import PatchTree, tree_from_arrays, tree_to_arrays
+from .slide.tree import Chosen, PatchTree, tree_from_arrays, tree_to_arrays
 from .uncertainty.conformal import Calibration
 from .uncertainty.familiarity import is_unfamiliar
 from .uncertainty.probability import entropy, lesion_probability, softmax
@@ -36,6 +36,14 @@ class ModelRecord:
 
 
 @dataclass(frozen=True)
+class Exploration:
+    """How many patches were zoomed by hand, and the highest lesion probability of the finest."""
+
+    patches: int
+    highest: float
+
+
+@dataclass(frozen=True)
 class ResultHeader:
     slide: SlideRecord
     model: ModelRecord
@@ -43,18 +51,22 @@ class ResultHeader:
     warnings: tuple[str, ...]
     distance: float | None = None
     first_alpha: float | None = None
+    exploration: Exploration | None = None
 
 
-RESULT_FORMAT = Format("result", 3, ResultHeader, "Run `ufcmil predict` on the slide again.")
+RESULT_FORMAT = Format("result", 4, ResultHeader, "Run `ufcmil predict` on the slide again.")
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
     """Only logits are kept; probabilities, sets and flags follow from them and the card.
 
-    Patch arrays have one row per tissue patch of their level. A provisional result covers only
+    Patch arrays have one row per tissue patch of their level. A provisional result may cover only
     the coarsest levels, and has neither verdict nor flags. `distance` is from the training
     slides. `first_alpha` is the α of the analysis, if another was chosen afterwards.
+
+    `encoded` is empty if every patch is; one that is not has its parent's logits. After an
+    `exploration`, `calibrated_logits` are the finest level's from before it: the rules read those.
     """
 
     slide: SlideRecord
@@ -66,10 +78,19 @@ class Result:
     warnings: tuple[str, ...] = ()
     distance: float | None = None
     first_alpha: float | None = None
+    exploration: Exploration | None = None
+    encoded: Chosen = ()
+    calibrated_logits: np.ndarray | None = None
+    provisional: bool = False
 
     @property
     def complete(self) -> bool:
-        return len(self.patch_logits) == len(self.tree)
+        return not self.provisional and len(self.patch_logits) == len(self.tree)
+
+    @property
+    def origin(self) -> tuple[object, ...]:
+        """The same for results with the same scores, whatever their α."""
+        return self.slide, self.model, self.card.zoom, self.exploration
 
     @property
     def calibration(self) -> Calibration | None:
@@ -112,7 +133,40 @@ class Result:
 
     @property
     def patches_encoded(self) -> int:
-        return sum(map(len, self.patch_logits))
+        return sum(int(self.encoded_at(level).sum()) for level in range(len(self.patch_logits)))
+
+    def encoded_at(self, level: int) -> np.ndarray:
+        return self.encoded[level] if self.encoded else np.ones(len(self.patch_logits[level]), bool)
+
+    def with_patches_of(self, other: "Result | None") -> "Result":
+        """With None, the verdict alone, which is small."""
+        if other is None:
+            return replace(self, tree=(), patch_logits=(), encoded=(), calibrated_logits=None)
+        return replace(
+            self,
+            tree=other.tree,
+            patch_logits=other.patch_logits,
+            encoded=other.encoded,
+            calibrated_logits=other.calibrated_logits,
+        )
+
+    def explored(self, wider: "Result") -> "Result":
+        """With the maps of a result that has more patches, and its own verdict and flags."""
+        new = wider.patch_scores(-1)[wider.encoded_at(-1) & ~self.encoded_at(-1)]
+        if not new.size:
+            return self
+        before = self.exploration or Exploration(0, 0.0)
+        exploration = Exploration(
+            before.patches + wider.patches_encoded - self.patches_encoded,
+            max(before.highest, float(new.max())),
+        )
+        return replace(
+            self.with_patches_of(wider), exploration=exploration, calibrated_logits=self._ruled_on
+        )
+
+    @property
+    def _ruled_on(self) -> np.ndarray:
+        return self.patch_logits[-1] if self.calibrated_logits is None else self.calibrated_logits
 
     def at_alpha(self, alpha: float) -> "Result":
         """The same scores with the sets and verdict of another α, and a record of the change."""
@@ -142,10 +196,10 @@ class Result:
 
     def marks(self, rule: PatchRule) -> np.ndarray | None:
         """Booleans for the finest level; None where patch rules do not apply."""
-        lesion = self.lesion_probability(-1)
-        if self.calibration is None or lesion is None:
+        negative = self.card.classes.negative
+        if self.calibration is None or negative is None:
             return None
-        return self.calibration.marks(rule, lesion)
+        return self.calibration.marks(rule, lesion_probability(softmax(self._ruled_on), negative))
 
     def flagged(self) -> np.ndarray | None:
         return self.marks(PatchRule.FLAGGED)
@@ -155,17 +209,17 @@ class Result:
         if self.calibration is None:
             return None
         # The thresholds were set on scores at the model's temperature.
-        return self.calibration.prediction_sets(
-            softmax(self.patch_logits[-1] / self.card.temperature)
-        )
+        return self.calibration.prediction_sets(softmax(self._ruled_on / self.card.temperature))
 
     def save(self, folder: Path) -> None:
         arrays = tree_to_arrays(self.tree) | {"level_logits": self.level_logits}
         arrays |= {f"{level}/logits": logits for level, logits in enumerate(self.patch_logits)}
-        card = replace(self.card, fitted_on=())
-        header = ResultHeader(
-            self.slide, self.model, card, self.warnings, self.distance, self.first_alpha
-        )
+        arrays |= {f"{level}/encoded": mask for level, mask in enumerate(self.encoded)}
+        if self.calibrated_logits is not None:
+            arrays["calibrated_logits"] = self.calibrated_logits
+        card = replace(self.card, fitted_on=(), guided=None)
+        notes = (self.warnings, self.distance, self.first_alpha, self.exploration)
+        header = ResultHeader(self.slide, self.model, card, *notes)
         RESULT_FORMAT.write(folder / RESULT_NAME, header, arrays)
 
 
@@ -181,8 +235,11 @@ def load_result(folder: Path) -> Result:
         tree = tree_from_arrays(arrays, levels)
         logits = tuple(arrays[f"{level}/logits"] for level in range(levels))
         level_logits = arrays["level_logits"]
+        encoded = tuple(arrays[f"{n}/encoded"] for n in range(levels) if "0/encoded" in arrays)
+        calibrated_logits = arrays["calibrated_logits"] if header.exploration else None
     except (KeyError, ValueError) as error:
         raise RESULT_FORMAT.damaged(path, "some of its arrays are missing") from error
     scores = (tree, level_logits, logits)
-    notes = (header.warnings, header.distance, header.first_alpha)
-    return Result(header.slide, header.model, header.card, *scores, *notes)
+    notes = (header.warnings, header.distance, header.first_alpha, header.exploration)
+    result = Result(header.slide, header.model, header.card, *scores, *notes)
+    return replace(result, encoded=encoded, calibrated_logits=calibrated_logits)

@@ -2,18 +2,26 @@
 
 import math
 from dataclasses import dataclass, field
+from enum import StrEnum
 from itertools import pairwise
 from typing import Literal
 
 from .errors import UfcmilError
 
-Precision = Literal["fp32", "bf16", "fp16"]
+Precision = Literal["fp32", "bf16", "fp16", "int8"]
 Pooling = Literal["default", "stages", "token+mean"]
 SlidePooling = Literal["conjunctive", "attention", "additive"]
 Rgb = tuple[float, float, float]
 
 # Above this entropy, the model's mask passes a patch on to the next level (Eq. 8).
 IN_DOUBT = 0.5
+
+
+class Zoom(StrEnum):
+    """Full encodes every tissue patch; guided only those below suspicious ones."""
+
+    FULL = "full"
+    GUIDED = "guided"
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,14 @@ class EncoderSpec:
     swiglu: bool = False
     revision: str | None = None
     weights_sha256: str | None = None
+
+    @property
+    def identity(self) -> tuple[object, object]:
+        """All that decides its features, and so neither its name nor its origin."""
+        return (
+            (self.weights_sha256, self.architecture, sorted(self.arguments.items())),
+            (self.swiglu, self.pooling, self.input_px, self.mean, self.std),
+        )
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import partial
 from pathlib import PureWindowsPath
 
 import numpy as np
 
 from .card import ModelCard
 from .result import Result
-from .uncertainty.probability import entropy, lesion_probability, softmax
+from .settings import Zoom
+from .uncertainty.probability import entropy, softmax
 from .uncertainty.promises import (
     NOT_CALIBRATED,
     familiarity_promise,
@@ -19,7 +19,11 @@ from .uncertainty.promises import (
 from .uncertainty.rules import PatchRule
 from .units import power, score
 
-NEEDS_REVIEW = "needs review"
+NEEDS_REVIEW, NOT_ZOOMED = "needs review", "not zoomed"
+GUIDED = (
+    "Guided zoom: tissue that looked clean at low power was not zoomed, so small lesions can be "
+    "passed over. The promises are calibrated with that included."
+)
 PICKED = {
     PatchRule.FLAGGED: "flagged",
     PatchRule.CANNOT_RULE_OUT: "ruled out",
@@ -101,13 +105,25 @@ def describe_levels(result: Result) -> str:
 
 
 def all_warnings(result: Result) -> list[str]:
-    if result.first_alpha is None or result.calibration is None:
-        return list(result.warnings)
-    changed = (
-        f"α was changed from {result.first_alpha:g} to {result.calibration.alpha:g}. The promises "
-        "do not hold for an α picked to suit a verdict."
-    )
-    return [*result.warnings, changed]
+    warnings = list(result.warnings)
+    if result.card.zoom == Zoom.GUIDED:
+        warnings.append(GUIDED)
+    if explored := result.exploration:
+        warnings.append(
+            f"Explored by hand: {explored.patches} more patches, with a lesion probability of up "
+            f"to {score(explored.highest)}. The verdict, flags and sets do not take them in."
+        )
+    if result.first_alpha and result.calibration:
+        warnings.append(
+            f"α was changed from {result.first_alpha:g} to {result.calibration.alpha:g}. The "
+            "promises do not hold for an α picked to suit a verdict."
+        )
+    return warnings
+
+
+def inherited_name(result: Result) -> str:
+    """For patches that show their parent's score."""
+    return "still to come" if result.provisional else NOT_ZOOMED
 
 
 def describe_model(result: Result) -> str:
@@ -132,7 +148,7 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
         ("Classes", ", ".join(names)),
         ("Levels", f"{levels}; {tiling.patch_px} px patches"),
         ("Encoder", f"{card.pipeline.encoder.name}, {card.pipeline.precision}"),
-        ("Calibration", calibrated),
+        ("Calibration", f"{calibrated}; for {card.zoom} zoom" if calibration else calibrated),
     ]
 
 
@@ -150,11 +166,12 @@ def describe_patch(result: Result, index: int, x: float, y: float) -> str:
         if n != classes.negative
     ]
     parts = [f"{power(level.mpp)} patch", f"entropy {entropy(probabilities):.2f}", *scores]
-    if index == len(result.tree) - 1 and result.calibration and classes.negative is not None:
-        lesion = lesion_probability(probabilities, classes.negative)
-        marks = partial(result.calibration.marks, lesion=lesion)
-        parts.append("flagged" if marks(PatchRule.FLAGGED) else "not flagged")
-        parts.append("not ruled out" if marks(PatchRule.CANNOT_RULE_OUT) else "ruled out")
+    if not result.encoded_at(index)[rows[0]]:
+        parts[0] = f"{inherited_name(result).capitalize()}: a coarser patch's score"
+    flagged, possible = result.flagged(), result.marks(PatchRule.CANNOT_RULE_OUT)
+    if index == len(result.tree) - 1 and flagged is not None and possible is not None:
+        parts.append("flagged" if flagged[rows[0]] else "not flagged")
+        parts.append("not ruled out" if possible[rows[0]] else "ruled out")
     return " · ".join(parts)
 
 

@@ -1,7 +1,8 @@
 """The viewer's analysis process: requests on standard input, messages on standard output.
 
 Both pipes join two processes of this program; nothing that crosses them is stored. The viewer
-answers each progress message: True to go on, False to drop the slide and say no more of it.
+answers each progress message with whether to go on, and with the box in view. If not, this process
+drops the slide and says no more of it.
 """
 
 import os
@@ -16,7 +17,10 @@ from pathlib import Path
 from .analysis import Analyser
 from .errors import UfcmilError
 from .files import change_stamp
+from .settings import Zoom
 from .slide.formats import open_slide
+from .slide.pictures import Box
+from .worklist.request import Request
 
 
 class _DroppedError(BaseException):
@@ -41,7 +45,7 @@ def serve() -> None:
     with suppress(EOFError):
         while True:
             try:
-                _analyse(send, *pickle.load(sys.stdin.buffer))
+                _analyse(send, pickle.load(sys.stdin.buffer))
             except _DroppedError:
                 continue
             except UfcmilError as error:
@@ -50,34 +54,35 @@ def serve() -> None:
                 send("done", None)
 
 
-def _analyse(
-    send: Callable[[str, object], None],
-    slide_file: Path,
-    mpp: float | None,
-    model_file: Path,
-    device: str,
-    encoder_weights: Path | None,
-) -> None:
+def _analyse(send: Callable[[str, object], None], request: Request) -> None:
+    in_view: Box | None = None
+
     def progress(*step: object) -> None:
+        nonlocal in_view
         send("progress", step)
         try:
-            go_on = pickle.load(sys.stdin.buffer)
+            go_on, in_view = pickle.load(sys.stdin.buffer)
         except EOFError:  # the viewer is gone
             os._exit(0)
         if not go_on:
             raise _DroppedError
 
-    stamp = change_stamp(model_file) if model_file.is_file() else None
-    analyser = _analyser(model_file, stamp, device, encoder_weights)
-    with open_slide(slide_file, mpp) as slide:
-        for result in analyser.stream(slide, progress):
+    stamp = change_stamp(request.model) if request.model.is_file() else None
+    analyser = _analyser(request.model, stamp, request.device, request.weights, request.zoom)
+    with open_slide(request.slide, request.mpp) as slide:
+        if request.explore:
+            send("result", analyser.explore(slide, *request.explore, progress))
+            return
+        for result in analyser.stream(slide, progress, lambda: in_view):
             send("result", result)
 
 
 @lru_cache(maxsize=1)
-def _analyser(model_file: Path, stamp: str | None, device: str, weights: Path | None) -> Analyser:
+def _analyser(
+    model_file: Path, stamp: str | None, device: str, weights: Path | None, zoom: Zoom
+) -> Analyser:
     """Kept from slide to slide, until the model file or a setting changes."""
-    return Analyser(model_file, device=device, encoder_weights=weights)
+    return Analyser(model_file, device=device, encoder_weights=weights, zoom=zoom)
 
 
 if __name__ == "__main__":

@@ -47,16 +47,6 @@ def test_predict_finds_the_lesion_where_it_is(model_file, slide_file, tmp_path):
     assert all((p["flagged"], p["prediction_set"]) == ("True", "tumour") for p in top)
 
 
-def test_results_arrive_coarse_to_fine_and_only_the_last_has_a_verdict(
-    model_file, slide_file, tmp_path
-):
-    with open_slide(slide_file) as slide:
-        *early, last = Analyser(model_file, store=tmp_path).stream(slide)
-    assert [len(result.patch_logits) for result in (*early, last)] == [1, 2, 3]
-    assert all(result.verdict is None and result.flagged() is None for result in early)
-    np.testing.assert_array_equal(early[0].patch_logits[0], last.patch_logits[0])
-
-
 def test_a_failed_slide_keeps_its_row_and_the_rest_are_written(model_file, tmp_path, capsys):
     slides, out = tmp_path / "slides", tmp_path / "out"
     slides.mkdir()
@@ -171,7 +161,18 @@ def test_the_demo_never_replaces_a_real_model(trained, capsys):
     assert "would replace it" in capsys.readouterr().err
 
 
-def test_help_and_plugin_discovery_import_no_torch():
-    modules = "napari_ufcmil.cli, ufcmil_train.cli, napari_ufcmil.plugin.reader"
-    script = f"import sys, {modules}; print('torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+def test_help_and_plugin_discovery_import_neither_torch_nor_the_model():
+    script = """
+import contextlib, sys, npe2
+import napari_ufcmil.cli, ufcmil_train.cli
+for cli, command in ((napari_ufcmil.cli, "predict"), (ufcmil_train.cli, "run")):
+    with contextlib.suppress(SystemExit):
+        cli.main([command, "--help"])
+for command in npe2.PluginManifest.from_distribution("napari-ufcmil").contributions.commands:
+    if "reader" in command.python_name:
+        __import__(command.python_name.partition(":")[0])
+heavy = ("torch", "timm", "onnxruntime", "distributed", "napari_ufcmil.model")
+print("napari_ufcmil.plugin.reader" in sys.modules, [n for n in heavy if n in sys.modules])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.splitlines()[-1] == "True []"

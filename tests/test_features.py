@@ -61,23 +61,20 @@ def test_nothing_is_encoded_twice_even_under_another_name(extract, slide_file, t
     np.testing.assert_array_equal(second.tree[-1].boxes(), first.tree[-1].boxes())
 
 
-def test_an_interrupted_slide_carries_on_where_it_stopped(
-    extract, slide_file, tiny_encoder, tmp_path
-):
-    extractor = Extractor(Pipeline(TILING, tiny_encoder), CPU, FeatureStore(tmp_path / "other"))
+def test_an_interrupted_slide_carries_on_where_it_stopped(extract, slide_file, tmp_path):
     seen = []
 
     def stop_once(stage, done, total):
-        seen.append(done if stage == "Encoding patches" else stage)
-        if done == 30 and seen.count(30) == 1:
-            raise InterruptedError
+        if stage == "Encoding patches":
+            seen.append(done)
+            if seen == [0, 6]:
+                raise InterruptedError
 
-    with open_slide(slide_file) as slide:
-        key = extractor.key(slide)
-        with pytest.raises(InterruptedError):
-            list(extractor.bags(slide, key, stop_once))
-        *_, bag = extractor.bags(slide, key, stop_once)
-    assert seen[-4:] == [0, 6, 30, 30]
+    with pytest.raises(InterruptedError):
+        extract(slide_file, progress=stop_once)
+    bag, _ = extract(slide_file, progress=stop_once)
+    assert seen == [0, 6, 6]
+    shutil.rmtree(tmp_path / "store")
     np.testing.assert_equal(bag.features, extract(slide_file)[0].features)
 
 

@@ -83,9 +83,9 @@ def test_fitting_reads_only_its_own_splits_and_ends_with_srls(trained, monkeypat
     monkeypatch.setattr(fitting, "patch_wise_loss", lambda *a: calls.append("pw") or patch_wise(*a))
     bundle = fitting.fit_model(cohort, train, validation, Recipe(epochs=1, srls_epochs=1), CPU)
     assert read == [*train, *validation]
-    main, srls = calls[:36], calls[36:]
+    main, srls, guided = calls[:36], calls[36:54], calls[54:]
     assert main == [0, "pw"] * 18
-    assert len(srls) == 18
+    assert (len(srls), len(guided)) == (18, 18 * Recipe.guided_epochs)
     assert 0 <= min(srls) < max(srls) <= 0.1
     coarse = np.concatenate([bag(member).features[0] for member in train]).astype(np.float32)
     np.testing.assert_allclose(bundle.network.feature_mean[0], coarse.mean(0), atol=1e-4)

@@ -53,7 +53,7 @@ def score_slides(
     scored = []
     for index, member in enumerate(members):
         progress("Scoring slides", index, len(members))
-        bag = cohort.bag(member)
+        bag = bundle.seen(cohort.bag(member))
         level_logits, patch_logits = bundle.score(bag)
         lesion = highest = truth = None
         if negative is not None:

@@ -15,8 +15,11 @@ from napari_ufcmil.console import (
     DeviceOption,
     EncoderWeightsOption,
     MppOption,
+    PrecisionChoice,
     RuleOption,
+    SchedulerOption,
     StoreOption,
+    WorkersOption,
     new_app,
     progress_bars,
     run_app,
@@ -45,11 +48,6 @@ class PoolingChoice(StrEnum):
     additive = "additive"
 
 
-class PrecisionChoice(StrEnum):
-    auto = "auto"
-    fp32 = "fp32"
-
-
 def _listed(numbers: tuple[float, ...]) -> str:
     return ",".join(f"{number:g}" for number in numbers)
 
@@ -72,7 +70,7 @@ Negative = Annotated[
 ]
 PrecisionOption = Annotated[
     PrecisionChoice,
-    typer.Option(help="auto is mixed on CUDA. Choose fp32 for a model that will run on CPUs."),
+    typer.Option(help="The encoder's; the model then runs at it. Choose int8 for use on laptops."),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**32, help="Fixes the splits and the training.")]
 Split = Annotated[str, typer.Option(help="Patient shares: train, validation, calibration, test.")]
@@ -117,13 +115,16 @@ def run(
     alpha: Alpha = None,
     rule: RuleOption = None,
     device: DeviceOption = "auto",
+    workers: WorkersOption = 1,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Extract, fit, calibrate and evaluate."""
-    tiling, mixed = Tiling(_numbers("--mpps", mpps), patch_size), precision == "auto"
-    inputs = Inputs(labels, slides, tiling, encoder, encoder_weights, mpp, negative, store, mixed)
-    inputs = replace(inputs, masks=_masks(masks, mask_lesion, mask_ignore))
+    tiling = Tiling(_numbers("--mpps", mpps), patch_size)
+    annotations = _masks(masks, mask_lesion, mask_ignore)
+    inputs = Inputs(labels, slides, tiling, encoder, encoder_weights, mpp, negative, store)
+    inputs = replace(inputs, masks=annotations, precision=precision.chosen)
     recipe = _recipe(seed, split, preset, pooling, epochs)
-    with _open_run(out, device) as steps:
+    with _open_run(out, device, workers, scheduler) as steps:
         _exit_if_some(
             steps.all_steps(inputs, recipe, alpha, rule or SlideRule.CLASS_CONDITIONAL).left_out
         )
@@ -146,12 +147,15 @@ def extract(
     store: StoreOption = None,
     precision: PrecisionOption = PrecisionChoice.auto,
     device: DeviceOption = "auto",
+    workers: WorkersOption = 1,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Encode the slides into the feature store. Run again, it carries on."""
-    tiling, mixed = Tiling(_numbers("--mpps", mpps), patch_size), precision == "auto"
-    inputs = Inputs(labels, slides, tiling, encoder, encoder_weights, mpp, negative, store, mixed)
-    inputs = replace(inputs, masks=_masks(masks, mask_lesion, mask_ignore))
-    with _open_run(out, device) as steps:
+    tiling = Tiling(_numbers("--mpps", mpps), patch_size)
+    annotations = _masks(masks, mask_lesion, mask_ignore)
+    inputs = Inputs(labels, slides, tiling, encoder, encoder_weights, mpp, negative, store)
+    inputs = replace(inputs, masks=annotations, precision=precision.chosen)
+    with _open_run(out, device, workers, scheduler) as steps:
         _exit_if_some(steps.extract(inputs).left_out)
 
 
@@ -222,11 +226,13 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 @contextmanager
-def _open_run(folder: Path, device: str) -> Iterator["Run"]:
+def _open_run(
+    folder: Path, device: str, workers: int = 1, scheduler: str | None = None
+) -> Iterator["Run"]:
     from .steps import Run
 
     with progress_bars() as progress:
-        yield Run(folder, device, progress)
+        yield Run(folder, device, progress, workers, scheduler)
 
 
 def _recipe(seed: int, split: str, preset: Preset, pooling: PoolingChoice, epochs: int) -> Recipe:

@@ -3,20 +3,21 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-import torch
-
 from napari_ufcmil.container import Format
+from napari_ufcmil.device import choose_device, require_precision
 from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError, some_of
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.features.extractor import Extractor, require_fine_enough
 from napari_ufcmil.features.store import BagKey, FeatureStore, read_bag
 from napari_ufcmil.files import text_digest
-from napari_ufcmil.progress import Progress, one_of_many
+from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Classes, Pipeline, Tiling
 from napari_ufcmil.slide.formats import find_slides, open_slide, slide_id
+from napari_ufcmil.workers import Workers, require_shared
 
 from .annotations.grid import LesionGrid, read_grid
 from .labels import LabelRow
@@ -69,7 +70,7 @@ class Cohort:
         return read_grid(Path(self.store), member.annotation) if member.annotation else None
 
 
-COHORT_FORMAT = Format("cohort", 2, Cohort, "Run `ufcmil-train extract` with this --out first.")
+COHORT_FORMAT = Format("cohort", 3, Cohort, "Run `ufcmil-train extract` with this --out first.")
 
 
 def digest_of(members: Iterable[Member]) -> str:
@@ -135,52 +136,63 @@ def encode_cohort(
     classes: Classes,
     sources: Sources,
     pipeline: Pipeline,
-    device: torch.device,
+    workers: Workers,
     progress: Progress,
 ) -> Cohort:
-    store = FeatureStore(sources.store)
+    store = FeatureStore(FeatureStore(sources.store).folder.resolve())
+    device = "cpu" if pipeline.precision == "int8" else workers.ask(choose_device, str)
     levels = ", ".join(f"{mpp:g}" for mpp in pipeline.tiling.mpps)
     _log.info(
         f"Encoding {len(slides)} slides with {pipeline.encoder.name} on {device} at "
         f"{pipeline.precision}, in {pipeline.tiling.patch_px} px patches at {levels} µm/px. "
         f"Features are kept in {store.folder}."
     )
-    extractor = Extractor(pipeline, device, store, sources.encoder_weights)
-    members, left_out = encode_slides(slides, extractor, progress)
+    weights = sources.encoder_weights and sources.encoder_weights.absolute()
+    make = partial(_extractor, pipeline, store, weights)
+    jobs = [replace(slide, path=slide.path.absolute()) for slide in slides]
+    members: dict[str, Member] = {}
+    for index, key in workers.each(make, _encode, jobs, progress, "Encoding slides"):
+        if isinstance(key, SlideError):
+            _log.warning(f"Left out: {key}")
+        else:
+            require_shared(store.path(key), "--store")
+            _join(members, slides[index], key)
     if not members:
         raise UfcmilError(f"{sources.slides}: none of its slides could be used; see above.")
-    return Cohort(classes, pipeline, str(store.folder.resolve()), members, left_out)
+    by_id = {member.slide_id: member for member in members.values()}
+    kept = tuple(by_id[slide.slide_id] for slide in slides if slide.slide_id in by_id)
+    left_out = tuple(slide.slide_id for slide in slides if slide.slide_id not in by_id)
+    return Cohort(classes, pipeline, str(store.folder), kept, left_out)
 
 
-def encode_slides(
-    slides: list[LabelledSlide], extractor: Extractor, progress: Progress
-) -> tuple[tuple[Member, ...], tuple[str, ...]]:
-    """The slides now in the store, and the ids of those that could not be used."""
-    members: dict[str, Member] = {}
-    left_out = []
-    for index, labelled in enumerate(slides):
-        report = one_of_many(progress, "Encoding slides", index, len(slides))
-        try:
-            with open_slide(labelled.path, labelled.given_mpp) as slide:
-                key = extractor.key(slide, report)
-                for _ in extractor.bags(slide, key, report):
-                    pass
-        except SlideError as error:
-            _log.warning(f"Left out: {error}")
-            left_out.append(labelled.slide_id)
-            continue
-        if twin := members.get(key.fingerprint):
-            raise UfcmilError(
-                f"{labelled.path} is an exact copy of slide {twin.slide_id}, and could land on "
-                "both sides of a split. Delete one of their rows from the label table."
-            )
-        members[key.fingerprint] = Member(
-            labelled.slide_id,
-            labelled.patient_id,
-            labelled.label,
-            key.fingerprint,
-            key.slide_mpp,
-            labelled.annotation,
-            labelled.exhaustive,
+def _extractor(
+    pipeline: Pipeline, store: FeatureStore, weights: Path | None, device: str
+) -> Extractor:
+    chosen = choose_device(device)
+    require_precision(pipeline.precision, chosen)  # a cluster's workers may differ
+    return Extractor(pipeline, chosen, store, weights)
+
+
+def _encode(extractor: Extractor, labelled: LabelledSlide, progress: Progress) -> BagKey:
+    with open_slide(labelled.path, labelled.given_mpp) as slide:
+        key = extractor.key(slide, progress)
+        for _ in extractor.bags(slide, key, progress):
+            pass
+    return key
+
+
+def _join(members: dict[str, Member], labelled: LabelledSlide, key: BagKey) -> None:
+    if twin := members.get(key.fingerprint):
+        raise UfcmilError(
+            f"{labelled.path} is an exact copy of slide {twin.slide_id}, and could land on "
+            "both sides of a split. Delete one of their rows from the label table."
         )
-    return tuple(members.values()), tuple(left_out)
+    members[key.fingerprint] = Member(
+        labelled.slide_id,
+        labelled.patient_id,
+        labelled.label,
+        key.fingerprint,
+        key.slide_mpp,
+        labelled.annotation,
+        labelled.exhaustive,
+    )

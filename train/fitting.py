@@ -1,4 +1,4 @@
-"""Fitting UFC-MIL: the local heads, the main epochs, SRLS, then a temperature."""
+"""Fitting UFC-MIL: the local heads, the main epochs, SRLS, a temperature, then guided zoom."""
 
 import copy
 import logging
@@ -12,17 +12,20 @@ import numpy as np
 import torch
 
 from napari_ufcmil.bundle import Bundle, network_input
-from napari_ufcmil.card import ModelCard
+from napari_ufcmil.card import GuidedZoom, ModelCard
 from napari_ufcmil.device import computing_at, usable_precision
+from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.ufcmil import UfcMil
 from napari_ufcmil.progress import Progress, silent
 from napari_ufcmil.settings import NetworkSettings
+from napari_ufcmil.slide.tree import Chosen
 from napari_ufcmil.uncertainty.familiarity import Reference, fit_reference, telling_channels
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
 from .bags import Bags
 from .cohort import Cohort, Member, digest_of
 from .descent import Descent
+from .guide_fitting import fit_guide
 from .local_fitting import fit_local_heads
 from .losses import patch_wise_loss, soft_cross_entropy
 from .recipe import Recipe
@@ -48,15 +51,16 @@ def fit_model(
         fit.local_epochs()
         fit.main_epochs()
         fit.srls_epochs()
-    temperature = fit_temperature(*fit.validation_logits())
-    seen = (*train, *validation)
-    card = replace(
-        fit.bundle.card,
-        temperature=temperature,
-        fitted_on=tuple(sorted(member.fingerprint for member in seen)),
-        fitted_digest=digest_of(seen),
-    )
-    return Bundle(card, fit.bundle.network, reference)
+        seen = (*train, *validation)
+        card = replace(
+            fit.bundle.card,
+            temperature=fit_temperature(*fit.validation_logits()),
+            fitted_on=tuple(sorted(member.fingerprint for member in seen)),
+            fitted_digest=digest_of(seen),
+        )
+        bundle = Bundle(card, fit.bundle.network, reference)
+        has_lesion = any(member.label != card.classes.negative for member in validation)
+        return fit.guided_epochs(bundle) if card.could_be_guided and has_lesion else bundle
 
 
 class _Fit:
@@ -74,12 +78,12 @@ class _Fit:
         self._bags = Bags(cohort)
         self._random = np.random.default_rng(recipe.seed)
         self._precision = usable_precision(cohort.pipeline.precision, device)
+        self._zoomed: dict[Member, Chosen] = {}
         self.bundle = self._untrained()
-        steps = (recipe.epochs + recipe.srls_epochs) * len(train)
-        self._descent = Descent(self.bundle.network, recipe.learning_rate, steps, self._precision)
+        self._descent = self._new_descent(recipe.epochs + recipe.srls_epochs)
 
     def reference(self) -> Reference:
-        finest = (self._bags[member].features[-1] for member in self._train)
+        finest = (bag.features[-1] for bag in self._bags.each(self._train))
         card = self.bundle.card
         channels = telling_channels(card.pipeline.encoder, card.network.feature_dim)
         return fit_reference(finest, channels)
@@ -109,31 +113,64 @@ class _Fit:
         _log.info(f"Kept epoch {kept_epoch + 1}; the lowest validation log loss was {lowest:.3f}.")
 
     def srls_epochs(self) -> None:
-        scores = (self.bundle.score(self._bags[member]) for member in self._train)
-        entropies = ([entropy(softmax(level)) for level in s.patch_logits] for s in scores)
-        epsilon = smoothing_factors(entropies, self._recipe.smoothing)
+        epsilon = self._smoothing_factors()
         for epoch in range(self._recipe.srls_epochs):
             self._epoch(self._recipe.epochs + epoch, epsilon)
 
+    def guided_epochs(self, full: Bundle) -> Bundle:
+        """A copy of the network learns from pruned trees, so that full zoom loses nothing by it."""
+        guide, share, reach = fit_guide(
+            full, self._bags, self._train, self._validation, self._progress
+        )
+        _log.info(
+            f"On the validation slides, guided zoom encodes {share:.0%} of the patches and "
+            f"reaches {reach:.0%} of the lesion."
+        )
+        members = (*self._train, *self._validation)
+        self._zoomed = dict(zip(members, map(guide.choose, self._bags.each(members)), strict=True))
+        self.bundle = replace(full, network=copy.deepcopy(full.network))
+        self._descent = self._new_descent(self._recipe.guided_epochs)
+        epsilon = self._smoothing_factors()
+        for epoch in range(self._recipe.guided_epochs):
+            self._epoch(epoch, epsilon)
+        guided = GuidedZoom(guide.thresholds, share, fit_temperature(*self.validation_logits()))
+        card = replace(full.card, guided=guided)
+        return replace(full, card=card, guide=guide, guided_network=self.bundle.network)
+
     def validation_logits(self) -> tuple[np.ndarray, np.ndarray]:
-        by_level = [self.bundle.score(self._bags[m]).level_logits for m in self._validation]
+        by_level = [self.bundle.score(bag).level_logits for bag in self._seen(self._validation)]
         labels = np.array([member.label for member in self._validation])
         return self.bundle.card.slide_logits(np.array(by_level)), labels
+
+    def _seen(self, members: Sequence[Member]) -> Iterator[Bag]:
+        for member, bag in zip(members, self._bags.each(members), strict=True):
+            yield bag.only(self._zoomed[member]) if self._zoomed else bag
+
+    def _new_descent(self, epochs: int) -> Descent:
+        rate, steps = self._recipe.learning_rate, epochs * len(self._train)
+        return Descent(self.bundle.network, rate, steps, self._precision)
+
+    def _smoothing_factors(self) -> np.ndarray:
+        scores = map(self.bundle.score, self._seen(self._train))
+        entropies = ([entropy(softmax(level)) for level in s.patch_logits] for s in scores)
+        return smoothing_factors(entropies, self._recipe.smoothing)
 
     def _epoch(self, epoch: int, epsilon: np.ndarray | None) -> None:
         self.bundle.network.train().local_heads.eval()
         order = self._random.permutation(len(self._train))
-        for step, index in enumerate(order, epoch * len(self._train)):
-            self._progress("Training", step, self._descent.steps)
+        bags = self._seen([self._train[index] for index in order])
+        stage = "Training guided zoom" if self._zoomed else "Training"
+        for step, (index, bag) in enumerate(zip(order, bags, strict=True), epoch * len(order)):
+            self._progress(stage, step, self._descent.steps)
             member = self._train[index]
-            loss = self._loss(member, None if epsilon is None else epsilon[index])
+            loss = self._loss(bag, member.label, None if epsilon is None else epsilon[index])
             self._descent.take(step, loss, member.slide_id)
 
-    def _loss(self, member: Member, epsilon: np.ndarray | None) -> torch.Tensor:
+    def _loss(self, bag: Bag, label: int, epsilon: np.ndarray | None) -> torch.Tensor:
         """Eq. 4; or, given SRLS's ε for each level, smoothed cross-entropy without Eq. 3."""
-        label, negative = member.label, self._cohort.classes.negative
+        negative = self._cohort.classes.negative
         with computing_at(self._precision, self._device):
-            outputs = self.bundle.network(network_input(self._bags[member], self._device))
+            outputs = self.bundle.network(network_input(bag, self._device))
         loss = torch.zeros((), device=self._device)
         for level, output in enumerate(outputs):
             if epsilon is None:
@@ -173,9 +210,8 @@ class _Fit:
     def _feature_statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """Mean and standard deviation, `[levels, D]`, over the training patches."""
         counts, sums, squares = np.zeros((3, 1, 1))
-        for index, member in enumerate(self._train):
-            self._progress("Reading features", index, len(self._train))
-            levels = [features.astype(np.float64) for features in self._bags[member].features]
+        for bag in self._bags.each(self._train, self._progress, "Reading features"):
+            levels = [features.astype(np.float64) for features in bag.features]
             counts = counts + np.array([[len(features)] for features in levels])
             sums = sums + np.array([features.sum(0) for features in levels])
             squares = squares + np.array([np.square(features).sum(0) for features in levels])

@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from napari_ufcmil.bundle import Bundle, network_input
 from napari_ufcmil.device import computing_at
+from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Precision
 from napari_ufcmil.slide.tree import tissue_parents
@@ -43,9 +44,11 @@ def fit_local_heads(
             heads.eval()
             lessons.renew_pseudo_labels()
         heads.train()
-        for step, index in enumerate(random.permutation(len(train)), epoch * len(train)):
+        order = [train[index] for index in random.permutation(len(train))]
+        slides = zip(order, bags.each(order), strict=True)
+        for step, (member, bag) in enumerate(slides, epoch * len(train)):
             progress("Training the maps", step, steps)
-            descent.take(step, lessons.loss(train[index]), train[index].slide_id)
+            descent.take(step, lessons.loss(member, bag), member.slide_id)
     heads.eval()
     if recipe.pseudo_labels:
         lessons.rescale_maps()
@@ -64,10 +67,10 @@ class _Lessons:
         self._labels = {member: known for member in positive if (known := self._annotated(member))}
         self._unannotated = [member for member in positive if member not in self._labels]
 
-    def loss(self, member: Member) -> torch.Tensor:
+    def loss(self, member: Member, bag: Bag) -> torch.Tensor:
         network, device = self._bundle.network, self._bundle.device
         loss = torch.zeros((), device=device)
-        for n, level in enumerate(network_input(self._bags[member], device)):
+        for n, level in enumerate(network_input(bag, device)):
             with computing_at(self._precision, device):
                 output = network.local_heads[n](network.standardised(n, level))
             shares = self._labels[member][n] if member in self._labels else None
@@ -79,7 +82,7 @@ class _Lessons:
             return
         for label in {member.label for member in self._unannotated}:
             members = [member for member in self._unannotated if member.label == label]
-            by_level = zip(*map(self._lesion_log_odds, members), strict=True)
+            by_level = zip(*map(self._lesion_log_odds, self._bags.each(members)), strict=True)
             by_slide = zip(*map(pseudo_labels, by_level), strict=True)
             self._labels.update(zip(members, by_slide, strict=True))
 
@@ -88,7 +91,7 @@ class _Lessons:
         if network.map_scale is None or not (self._clean and self._unannotated):
             return
         members, clean = (*self._clean, *self._unannotated), len(self._clean)
-        *coarser, finest = zip(*map(self._lesion_log_odds, members), strict=True)
+        *coarser, finest = zip(*map(self._lesion_log_odds, self._bags.each(members)), strict=True)
         scale, shift = undo_bias(finest[:clean], finest[clean:])
         fits, below = [(scale, shift)], [expit(scale * odds + shift) for odds in finest]
         trees = [self._bags[member].tree for member in members]
@@ -106,11 +109,11 @@ class _Lessons:
         grid = self._bags.cohort.lesion_grid(member)
         return grid.by_level(self._bags[member].tree) if grid else None
 
-    def _lesion_log_odds(self, member: Member) -> list[np.ndarray]:
+    def _lesion_log_odds(self, bag: Bag) -> list[np.ndarray]:
         network, device = self._bundle.network, self._bundle.device
         odds = []
         with torch.inference_mode(), computing_at(self._precision, device):
-            for n, level in enumerate(network_input(self._bags[member], device)):
+            for n, level in enumerate(network_input(bag, device)):
                 logits, _ = network.local_scores(n, network.standardised(n, level), level)
                 lesion = logits[:, np.arange(logits.shape[1]) != self._negative].logsumexp(1)
                 odds.append((lesion - logits[:, self._negative]).cpu().numpy())

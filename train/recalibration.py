@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -16,6 +15,7 @@ from napari_ufcmil.progress import Progress
 from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.uncertainty.ranks import require_alpha
 from napari_ufcmil.uncertainty.rules import SlideRule
+from napari_ufcmil.workers import OneProcess
 
 from .annotations.folder import annotate
 from .cohort import LabelledSlide, check_scales, encode_cohort, match_slides
@@ -57,7 +57,8 @@ def recalibrate(
         slides = annotate(slides, sources.masks, classes, tiling, store.folder, progress)
     foresee_alpha(slides, classes, alpha, rule)
 
-    cohort = encode_cohort(slides, classes, sources, card.pipeline, device, progress)
+    workers = OneProcess(str(device))
+    cohort = encode_cohort(slides, classes, sources, card.pipeline, workers, progress)
     bundle = calibrated(bundle, cohort, cohort.members, alpha, rule, progress)
     bundle.save(out / MODEL_NAME)
     _log.info(
@@ -74,7 +75,8 @@ def _require_own_folder(out: Path, model_file: Path, card: ModelCard) -> None:
     taken = (out / COHORT_NAME).exists()
     if target.exists() and not taken:
         other, _ = MODEL_FORMAT.read(target)
-        taken = target.samefile(model_file) or replace(other, calibration=card.calibration) != card
+        same_model = other.without_calibration() == card.without_calibration()
+        taken = target.samefile(model_file) or not same_model
     if taken:
         raise UfcmilError(
             f"{out}: holds a training run, another model, or the model to be recalibrated. "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.settings import SlidePooling, Tiling
+from napari_ufcmil.settings import Precision, SlidePooling, Tiling
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Sources:
 
 @dataclass(frozen=True)
 class Inputs:
-    """What to extract, and how."""
+    """What to extract, and how. Without `precision`: the device's own if mixed, else fp32."""
 
     labels: Path
     slides: Path
@@ -49,6 +49,7 @@ class Inputs:
     mixed_precision: bool = True
     generated_tissue: bool = False
     masks: Masks | None = None
+    precision: Precision | None = None
 
     @property
     def sources(self) -> Sources:
@@ -73,6 +74,7 @@ class Recipe:
     pooling: SlidePooling = "conjunctive"
     pseudo_labels: bool = True
     neighbour_smoothing: float = 0.5
+    guided_epochs: int = 3
 
     def __post_init__(self) -> None:
         if len(self.shares) != 4 or not all(0 < share < math.inf for share in self.shares):

@@ -3,23 +3,26 @@
 import json
 import logging
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from napari_ufcmil.bundle import Bundle, load_bundle
 from napari_ufcmil.card import GENERATED_TISSUE
-from napari_ufcmil.device import choose_device, fastest_precision
+from napari_ufcmil.device import choose_device
 from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.catalogue import LICENCE_NOTES
 from napari_ufcmil.features.resolve import resolve_encoder
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.files import require_writable, write_text
 from napari_ufcmil.progress import Progress, silent
-from napari_ufcmil.settings import Pipeline
+from napari_ufcmil.settings import Pipeline, Zoom
 from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED, all_promises
 from napari_ufcmil.uncertainty.ranks import require_alpha
 from napari_ufcmil.uncertainty.rules import SlideRule, require_rule
+from napari_ufcmil.workers import open_workers, require_one_way
 
 from .annotations.folder import annotate
 from .calibration import score_slides
@@ -33,6 +36,7 @@ from .cohort import (
     match_slides,
 )
 from .fitting import fit_model
+from .guided_metrics import evaluate_zoom
 from .labels import classes_of, read_labels
 from .metrics import evaluate_slides
 from .observed import observe_transfer
@@ -48,13 +52,23 @@ _METRICS_VERSION = 1
 
 
 class Run:
-    def __init__(self, folder: Path, device: str = "auto", progress: Progress = silent) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        device: str = "auto",
+        progress: Progress = silent,
+        workers: int = 1,
+        scheduler: str | None = None,
+    ) -> None:
+        """Only extraction is spread over workers. With a scheduler, `device` is theirs."""
+        require_one_way(workers, scheduler)
         self.folder = folder
         self.model_file = folder / MODEL_NAME
         self.metrics_file = folder / "metrics.json"
         self._cohort_file = folder / COHORT_NAME
         self._splits_file = folder / "splits.csv"
-        self._device = choose_device(device)
+        self._device = choose_device("auto" if scheduler and device != "cpu" else device)
+        self._open_workers = partial(open_workers, device, workers, scheduler)
         self._progress = progress
 
     def all_steps(
@@ -98,11 +112,13 @@ class Run:
         encoder = resolve_encoder(inputs.encoder, inputs.encoder_weights)
         if encoder.name in LICENCE_NOTES:
             _log.info(LICENCE_NOTES[encoder.name])
-        precision = fastest_precision(self._device) if inputs.mixed_precision else "fp32"
-        pipeline = Pipeline(inputs.tiling, encoder, precision)
-        cohort = encode_cohort(
-            slides, classes, inputs.sources, pipeline, self._device, self._progress
-        )
+        wanted = inputs.precision or (None if inputs.mixed_precision else "fp32")
+        with self._open_workers() as workers:
+            precision = workers.ask(choose_device, partial(precision_for, encoder, wanted))
+            pipeline = Pipeline(inputs.tiling, encoder, precision)
+            cohort = encode_cohort(
+                slides, classes, inputs.sources, pipeline, workers, self._progress
+            )
         cohort = replace(cohort, generated_tissue=inputs.generated_tissue)
         COHORT_FORMAT.write(self._cohort_file, cohort, {})
         return cohort
@@ -158,12 +174,25 @@ class Run:
             "promises": all_promises(card.calibration, card.classes),
             "left_out": cohort.left_out,
             "test": test,
+            "guided": self._evaluate_guided(bundle, cohort, members),
         }
         write_text(self.metrics_file, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
         _log.info(f"{_test_summary(test)} All figures: {self.metrics_file}")
         if card.generated_tissue:
             _log.info(GENERATED_TISSUE)
         return metrics
+
+    def _evaluate_guided(
+        self, bundle: Bundle, cohort: Cohort, members: list[Member]
+    ) -> dict[str, Any] | None:
+        if bundle.guide is None:
+            return None
+        guided = bundle.at_zoom(Zoom.GUIDED)
+        card = guided.card
+        assert card.calibration
+        scored = score_slides(guided, cohort, members, self._progress)
+        figures = evaluate_slides(scored, card.classes, card.calibration, card.seed)
+        return figures | evaluate_zoom(bundle.guide, cohort, members)
 
     def _cohort(self) -> Cohort:
         cohort, _ = COHORT_FORMAT.read(self._cohort_file)

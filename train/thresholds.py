@@ -12,7 +12,7 @@ from napari_ufcmil.card import ModelCard
 from napari_ufcmil.device import usable_precision
 from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.progress import Progress
-from napari_ufcmil.settings import Classes
+from napari_ufcmil.settings import Classes, Zoom
 from napari_ufcmil.uncertainty.promises import all_promises, rule_shortfall
 from napari_ufcmil.uncertainty.ranks import default_alpha
 from napari_ufcmil.uncertainty.rules import SlideRule, require_rule, rule_support
@@ -61,7 +61,11 @@ def calibrated(
     _log.info(f"Calibrated on {patients} patients at α = {calibration.alpha:g}.")
     _log.log(logging.WARNING if calibration.abstains else logging.INFO, verdict)
     _log.info("\n".join(others))
-    return replace(bundle, card=replace(bundle.card, calibration=calibration))
+    if guided := bundle.card.guided:
+        scored = score_slides(bundle.at_zoom(Zoom.GUIDED), cohort, members, progress)
+        own = calibrate_on(scored, cohort.classes, calibration.alpha, bundle.card.seed, rule)
+        guided = replace(guided, calibration=own)
+    return replace(bundle, card=replace(bundle.card, calibration=calibration, guided=guided))
 
 
 def require_precision(path: Path, bundle: Bundle, device: torch.device) -> None:

@@ -13,15 +13,22 @@ from ..slide.pictures import Box, Pictures
 
 _HATCH_PX = 16
 _HATCH_GREY = 150
+_DOT_PX, _DOT_GREY = 8, 50
 
 
 def with_map(picture: np.ndarray, slide_size: tuple[int, int], patch_map: PatchMap) -> np.ndarray:
-    """A picture of the whole slide under a map, hatched where nothing was assessed."""
+    """A picture of the whole slide under a map, hatched where nothing was assessed.
+
+    What was not zoomed is dotted.
+    """
     rgba = patch_map.level.to_picture(patch_map.rgba(), picture.shape[:2], slide_size)
     alpha = rgba[..., 3:]
     mixed = np.rint(255 * rgba[..., :3] * alpha + picture * (1 - alpha)).astype(np.uint8)
     stripes = np.indices(picture.shape[:2]).sum(0) % _HATCH_PX == 0
     mixed[stripes & (alpha[..., 0] == 0)] = _HATCH_GREY
+    if patch_map.inherited is not None:
+        inherited = patch_map.level.to_picture(patch_map.inherited, picture.shape[:2], slide_size)
+        mixed[inherited & (np.indices(inherited.shape) % _DOT_PX < 2).all(0)] = _DOT_GREY
     return mixed
 
 

@@ -90,6 +90,7 @@ def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
     transferred = result.transferred_sets() if finest else None
     probabilities = result.patch_probabilities(index).tolist()
     entropies = result.patch_entropy(index).tolist()
+    encoded = result.encoded_at(index).tolist()
     is_negative = np.arange(len(classes.names)) == classes.negative
     for n, (x, y, _, _) in enumerate(level.boxes()[level.tissue].tolist()):
         marked = {rule: "" if each is None else bool(each[n]) for rule, each in marks.items()}
@@ -100,7 +101,7 @@ def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
         transfer = "" if transferred is None else _joined(classes, transferred[n])
         yield [
             *(index, level.mpp, x, y, round(level.size_base_px), *probabilities[n], entropies[n]),
-            *(members, flagged, possible, True, transfer),
+            *(members, flagged, possible, encoded[n], transfer),
             *(marked[PatchRule.FLAGGED_AREA], marked[PatchRule.LOOK_HERE]),
         ]
 

@@ -1,22 +1,58 @@
 """A slide as the model sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..slide.tree import PatchTree
+from ..slide.tree import Chosen, PatchTree, every_patch, tissue_parents
 
 
 @dataclass(frozen=True, eq=False)
 class Bag:
-    """`features[level]` is `[tissue patches, D]`, float16.
+    """`features[level]` is `[tissue patches, D]`, float16. They may end before the finest level.
 
-    While a slide is being encoded, `features` covers only the coarsest levels of `tree`.
+    With `encoded`, only those rows mean anything: the rest are still to come, or were not zoomed.
     """
 
     tree: PatchTree
     features: tuple[np.ndarray, ...]
+    encoded: Chosen | None = None
+
+    @classmethod
+    def blank(cls, tree: PatchTree, width: int, encoded: Chosen) -> "Bag":
+        """With room for every patch. Rows take no memory until they are filled in."""
+        rows = tuple(np.zeros((len(mask), width), np.float16) for mask in encoded)
+        return cls(tree, rows, encoded)
 
     @property
     def complete(self) -> bool:
-        return len(self.features) == len(self.tree)
+        masks = self.encoded or ()
+        return len(self.features) == len(self.tree) and all(mask.all() for mask in masks)
+
+    @property
+    def usable(self) -> Chosen:
+        """The encoded patches whose ancestors are encoded too, down to the last level with any."""
+        masks: list[np.ndarray] = []
+        for level, mask in enumerate(self.encoded or every_patch(self.tree[: len(self.features)])):
+            linked = mask & masks[-1][tissue_parents(self.tree, level)] if masks else mask.copy()
+            if not linked.any():
+                break
+            masks.append(linked)
+        return tuple(masks)
+
+    def only(self, chosen: Chosen) -> "Bag":
+        """As if no other patch had been encoded. The features are shared, not copied."""
+        return replace(self, encoded=chosen)
+
+    def pruned(self) -> "Bag":
+        """A bag of the usable patches alone, in which all others pass for glass."""
+        if self.encoded is None:
+            return self
+        usable = self.usable
+        return Bag(
+            tuple(level.only(mask) for level, mask in zip(self.tree, usable, strict=False)),
+            tuple(
+                rows if mask.all() else rows[mask]
+                for rows, mask in zip(self.features, usable, strict=False)
+            ),
+        )

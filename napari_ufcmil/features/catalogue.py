@@ -71,6 +71,9 @@ _SPECS = (
 
 ENCODERS = {spec.name: spec for spec in _SPECS}
 
+# Those on which int8 was measured to keep the AUC and the guarantees (benchmarks/precision.py).
+INT8_BY_DEFAULT = ("resnet18", "dinov2-small")
+
 LICENCE_NOTES = {
     "lunit-dino": "Lunit's weights are licensed for non-commercial use only.",
 }

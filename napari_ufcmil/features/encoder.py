@@ -1,5 +1,6 @@
 """A pretrained timm network that turns patches into features."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_
 from torch import nn
 from torch.nn import functional
 
-from ..device import computing_at
+from ..device import computing_at, is_out_of_memory
 from ..errors import EncoderError, UfcmilError
 from ..settings import EncoderSpec, Precision
 from .weights import StateDict, locate_weights, read_weights
@@ -28,6 +29,7 @@ class Encoder(nn.Module):
         self.backbone: Any = _build_backbone(spec)
         self.register_buffer("mean", 255 * torch.tensor(spec.mean).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(spec.std).view(3, 1, 1))
+        self._most_at_once = sys.maxsize
         self.eval()
 
     def forward(self, patches: torch.Tensor) -> torch.Tensor:
@@ -36,6 +38,10 @@ class Encoder(nn.Module):
             images = functional.interpolate(
                 images, self.spec.input_px, mode="bilinear", antialias=True
             )
+        return self.embed(images)
+
+    def embed(self, images: torch.Tensor) -> torch.Tensor:
+        """From normalised `[B, 3, H, W]` images of the right size."""
         if self.spec.pooling == "stages":
             # Middle stages keep the texture that the last one, tuned to ImageNet's objects, drops.
             stages = self.backbone.forward_intermediates(images, 3, intermediates_only=True)
@@ -46,17 +52,37 @@ class Encoder(nn.Module):
             return torch.cat([tokens[:, 0], patch_tokens.mean(1)], 1)
         return self.backbone(images)
 
-    def encode(self, patches: np.ndarray, precision: Precision) -> np.ndarray:
+    def staged(self, patches: np.ndarray) -> torch.Tensor:
+        """Still uint8, a quarter the size of floats; for CUDA in pinned memory, to copy faster."""
+        batch = torch.from_numpy(patches)
+        if self.mean.is_cuda:
+            with torch.cuda.device(self.mean.device):  # a new thread would start on the first GPU
+                return batch.pin_memory()
+        return batch
+
+    def encode(self, patches: np.ndarray | torch.Tensor, precision: Precision) -> np.ndarray:
         """Features as the store keeps them, so that fresh and stored ones are identical."""
         device = self.mean.device
         try:
             with torch.inference_mode(), computing_at(precision, device):
-                return self(torch.from_numpy(patches).to(device)).half().cpu().numpy()
+                return self._in_parts_that_fit(torch.as_tensor(patches)).cpu().numpy()
         except (RuntimeError, AssertionError) as error:
             raise UfcmilError(
                 f"The encoder {self.spec.name} failed on {patches.shape[1]} px patches on {device} "
                 f"({error}). Try the device cpu, or train with another patch size or encoder."
             ) from error
+
+    def _in_parts_that_fit(self, patches: torch.Tensor) -> torch.Tensor:
+        """Halves the batch whenever memory runs out, and remembers that for the next."""
+        while True:
+            size = min(self._most_at_once, len(patches))
+            try:
+                parts = (p.to(self.mean.device, non_blocking=True) for p in patches.split(size))
+                return torch.cat([self(part).half() for part in parts])
+            except RuntimeError as error:
+                if size == 1 or not is_out_of_memory(error):
+                    raise
+                self._most_at_once = size // 2
 
 
 def load_encoder(

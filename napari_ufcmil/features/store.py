@@ -2,10 +2,12 @@
 
 import hashlib
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..container import Format, NewerFormatError
+from ..container import Arrays, Format, NewerFormatError
 from ..errors import SlideError, UfcmilError
 from ..files import cache_dir, change_stamp, text_digest, write_text
 from ..progress import Progress, silent
@@ -28,6 +30,7 @@ class BagKey:
 
 
 BAG_FORMAT = Format("feature", 1, BagKey, "Run `ufcmil-train extract` again.")
+PART_FORMAT = Format("partial feature", 1, BagKey, "Delete it.")
 
 
 class FeatureStore:
@@ -35,31 +38,38 @@ class FeatureStore:
         self.folder = folder or cache_dir() / "features"
 
     def path(self, key: BagKey) -> Path:
-        tiling, encoder = key.pipeline.tiling, key.pipeline.encoder
-        # Spelled out, so that an encoder's name or origin does not split the store. Any change
-        # to how features are made needs a setting, both here and for the models that rely on it.
+        tiling = key.pipeline.tiling
+        # Any change to how features are made needs a setting, both here and for the models that
+        # rely on it.
         pipeline = text_digest(
             [float(mpp) for mpp in tiling.mpps],
             (tiling.patch_px, float(tiling.min_tissue_share), float(tiling.min_stain)),
-            (encoder.weights_sha256, encoder.architecture, sorted(encoder.arguments.items())),
-            (encoder.swiglu, encoder.pooling, encoder.input_px, encoder.mean, encoder.std),
+            *key.pipeline.encoder.identity,
             key.pipeline.precision,
         )
         slide = text_digest(key.fingerprint, float(key.slide_mpp))
         return self.folder / pipeline / f"{slide}.safetensors"
 
     def save(self, key: BagKey, bag: Bag) -> None:
-        features = {f"{level}/features": array for level, array in enumerate(bag.features)}
-        BAG_FORMAT.write(self.path(key), key, tree_to_arrays(bag.tree) | features)
+        """A bag that lacks patches has a file of its own, and never replaces a complete one."""
+        arrays = tree_to_arrays(bag.tree)
+        if bag.complete:
+            arrays |= {f"{level}/features": rows for level, rows in enumerate(bag.features)}
+            BAG_FORMAT.write(self.path(key), key, arrays)
+            with suppress(OSError):
+                self._part_path(key).unlink()
+            return
+        for level, (rows, mask) in enumerate(zip(bag.features, bag.encoded or (), strict=True)):
+            arrays |= {f"{level}/features": rows[mask], f"{level}/encoded": mask}
+        PART_FORMAT.write(self._part_path(key), key, arrays)
 
     def find(self, key: BagKey) -> Bag | None:
-        """The stored bag; None if it is absent or damaged, and so has to be encoded."""
-        try:
-            return read_bag(self.path(key))
-        except NewerFormatError:
-            raise
-        except UfcmilError:
-            return None
+        """The complete bag; None if it is absent or damaged, and so has to be encoded."""
+        return _if_sound(read_bag, self.path(key))
+
+    def find_part(self, key: BagKey) -> Bag | None:
+        """What guided zoom or an interrupted run has encoded."""
+        return _if_sound(read_part, self._part_path(key))
 
     def fingerprint(self, slide_path: Path, progress: Progress = silent) -> str:
         """A digest of every byte of a slide. A large file is read only once while unchanged."""
@@ -86,9 +96,34 @@ class FeatureStore:
             write_text(memo, digest.hexdigest())
         return digest.hexdigest()
 
+    def _part_path(self, key: BagKey) -> Path:
+        return self.path(key).with_suffix(".part.safetensors")
+
 
 def read_bag(path: Path) -> Bag:
-    key, arrays = BAG_FORMAT.read(path)
+    return _bag_of(*BAG_FORMAT.read(path))
+
+
+def read_part(path: Path) -> Bag:
+    key, arrays = PART_FORMAT.read(path)
+    stored = _bag_of(key, arrays)
+    encoded = tuple(arrays[f"{level}/encoded"] for level in range(len(stored.tree)))
+    bag = Bag.blank(stored.tree, stored.features[0].shape[1], encoded)
+    for rows, mask, present in zip(bag.features, encoded, stored.features, strict=True):
+        rows[mask] = present
+    return bag
+
+
+def _bag_of(key: BagKey, arrays: Arrays) -> Bag:
     levels = len(key.pipeline.tiling.mpps)
     features = tuple(arrays[f"{level}/features"] for level in range(levels))
     return Bag(tree_from_arrays(arrays, levels), features)
+
+
+def _if_sound(read: Callable[[Path], Bag], path: Path) -> Bag | None:
+    try:
+        return read(path)
+    except NewerFormatError:
+        raise
+    except UfcmilError:
+        return None

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from ..settings import SlidePooling
 from .neighbours import GatedScore
+from .rows import Rows, row_by_row
 
 
 def shared_head(width: int, classes: int) -> nn.Sequential:
@@ -46,9 +47,9 @@ class LocalHead(nn.Module):
         )
         self.attend = GatedScore(width)
 
-    def forward(self, features: Tensor) -> LocalOutput:
+    def forward(self, features: Rows) -> LocalOutput:
         """`features` is `[N, D]`."""
-        hidden = self.embed(features)
+        hidden = row_by_row(self.embed, features)
         logits = self.classify(hidden).float()
         log_attention = self.attend(hidden).float().log_softmax(0)[:, None]
         if self.pooling == "conjunctive":

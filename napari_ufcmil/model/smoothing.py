@@ -7,18 +7,28 @@ A lone patch that looks unlike its surroundings keeps most of its own score.
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-_BLOCK = 512
+from .rows import Rows
+
+_BLOCK = 256
 
 
-def smooth(logits: Tensor, features: Tensor, neighbours: Tensor, tau: float) -> Tensor:
+def smooth(logits: Tensor, features: Rows, neighbours: Tensor, tau: float) -> Tensor:
     """`[N, C]` logits, `[N, D]` standardised features, `[N, 9]` indices with -1 for none."""
     index = neighbours.clamp(min=0)
     with torch.no_grad():
-        # In blocks: [N, 9, D] would be nine times the size of the bag.
-        blocks = zip(features.split(_BLOCK), index.split(_BLOCK), strict=True)
-        products = torch.cat([(features[around] * own[:, None]).sum(-1) for own, around in blocks])
-        lengths = features.norm(dim=1).clamp(min=1e-6)
-        cosines = products / (lengths[:, None] * lengths[index])
+        starts = range(0, len(index), _BLOCK)
+        cosines = torch.cat([_cosines(features, at, index[at : at + _BLOCK]) for at in starts])
         weights = (cosines / tau).masked_fill(neighbours < 0, -torch.inf).softmax(1)
     return (weights[..., None] * logits[index]).sum(1)
+
+
+def _cosines(features: Rows, start: int, around: Tensor) -> Tensor:
+    """Patches in a run share most of their neighbours, so each is read once, not nine times."""
+    distinct, places = around.unique(return_inverse=True)
+    own, others = features[start : start + len(around)], features[distinct]
+    # In half precision a cosine would have only two or three digits.
+    with torch.autocast("cuda" if own.is_cuda else "cpu", enabled=False):
+        products = normalize(own, eps=1e-6) @ normalize(others, eps=1e-6).T
+    return products.gather(1, places)

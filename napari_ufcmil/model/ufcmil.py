@@ -11,6 +11,7 @@ from .attention import Attention
 from .heads import LocalHead, shared_head
 from .mask import fuse, patch_entropy, uncertainty_mask
 from .neighbours import NeighbourAttention
+from .rows import BLOCK, Rows, StandardisedRows, row_by_row
 from .smoothing import smooth
 
 
@@ -51,9 +52,9 @@ class LevelBlock(nn.Module):
         self.neighbour_attention = NeighbourAttention(settings.width)
         self.cross_attention = None if coarsest else Attention(*sizes)
 
-    def forward(self, features: Tensor, level: LevelInput, coarser: _Coarser | None) -> Tensor:
+    def forward(self, features: Rows, level: LevelInput, coarser: _Coarser | None) -> Tensor:
         """`[N, D]` to `[1 + N, d]`, the class token first."""
-        tokens = torch.cat([self.class_token, self.project(features)])
+        tokens = torch.cat([self.class_token, row_by_row(self.project, features)])
         tokens = self.self_attention(tokens, tokens)
         token, patches = tokens[:1], self.neighbour_attention(tokens[1:], level.neighbours)
         tokens = torch.cat([token, patches])
@@ -104,10 +105,12 @@ class UfcMil(nn.Module):
             coarser = _Coarser(tokens[1:], mask)
         return outputs
 
-    def standardised(self, n: int, level: LevelInput) -> Tensor:
-        return (level.features.float() - self.feature_mean[n]).div_(self.feature_std[n])
+    def standardised(self, n: int, level: LevelInput) -> Rows:
+        rows = StandardisedRows(level.features, self.feature_mean[n], self.feature_std[n])
+        # Training keeps every row for the backward pass anyway.
+        return rows[:] if len(rows) <= BLOCK or torch.is_grad_enabled() else rows
 
-    def local_scores(self, n: int, features: Tensor, level: LevelInput) -> tuple[Tensor, Tensor]:
+    def local_scores(self, n: int, features: Rows, level: LevelInput) -> tuple[Tensor, Tensor]:
         """Level n's map, `[N, C]` logits, and the slide's log-probabilities from its local head."""
         logits, pooled = self.local_heads[n](features)
         if self.smoothing:

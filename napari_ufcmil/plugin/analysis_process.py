@@ -9,14 +9,14 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from ..errors import SlideError
 from ..progress import Progress
 from ..result import Result
-from ..slide.slide import Slide
+from ..slide.pictures import Box
+from ..worklist.request import Request
 
 
 class AnalysisProcess:
@@ -42,23 +42,21 @@ class AnalysisProcess:
         self._end()
 
     def stream(
-        self, slide: Slide, model: Path, device: str, weights: Path | None, progress: Progress
+        self, request: Request, progress: Progress, in_view: Callable[[], Box | None]
     ) -> Iterator[Result]:
         """`Analyser.stream`, from the other process. It blocks, so call it from a job.
 
         If `progress` raises, the process drops the slide and is free for the next.
         """
-        mpp = slide.scale.mpp if slide.scale.origin == "given" else None
-        model, weights = model.absolute(), weights and weights.absolute()
         with self._turn:
             progress("Loading the model", 0, 0)
             try:
-                self._send((slide.path.absolute(), mpp, model, device, weights))
-                yield from self._receive(progress)
+                self._send(request)
+                yield from self._receive(progress, in_view)
             except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
                 self.stop()
                 raise SlideError(
-                    f"{slide.path}: the analysis stopped unexpectedly; memory may have run out. "
+                    f"{request.slide}: the analysis stopped unexpectedly; memory may have run out. "
                     "Run it again, with the device set to cpu if it was on a GPU."
                 ) from error
 
@@ -67,7 +65,7 @@ class AnalysisProcess:
         pickle.dump(message, self._process.stdin)
         self._process.stdin.flush()
 
-    def _receive(self, progress: Progress) -> Iterator[Result]:
+    def _receive(self, progress: Progress, in_view: Callable[[], Box | None]) -> Iterator[Result]:
         assert self._process.stdout is not None
         while True:
             kind, content = pickle.load(self._process.stdout)
@@ -77,7 +75,7 @@ class AnalysisProcess:
                     progress(*content)
                     go_on = True
                 finally:
-                    self._send(go_on)
+                    self._send((go_on, in_view()))
             elif kind == "result":
                 yield content
             elif kind == "error":

@@ -1,6 +1,6 @@
 """The work behind a worklist, always for the open slide first."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,11 +11,14 @@ from qtpy.QtCore import QObject, Signal
 from ..errors import SlideError, UfcmilError
 from ..progress import Progress
 from ..result import Result
+from ..settings import Zoom
 from ..slide.formats import open_slide
 from ..slide.overview import grey
-from ..slide.pictures import Pictures
+from ..slide.pictures import Box, Pictures
+from ..summary import describe_model
 from ..worklist.case import Case, Held
-from ..worklist.cases import Worklist
+from ..worklist.cases import Model, Worklist
+from ..worklist.request import Request
 from ..worklist.stored import look_up, save_result
 from .analysis_process import AnalysisProcess
 from .job import Lane
@@ -40,6 +43,7 @@ class Background(QObject):
         self._provisional: Result | None = None
         self.device = "auto"
         self.encoder_weights: Path | None = None
+        self.in_view: Box | None = None  # of the open slide; the analysis goes there first
         self.paused = False
         self.halted_by: UfcmilError | None = None
 
@@ -69,6 +73,19 @@ class Background(QObject):
         ready = case and case.looked_up and not self.paused
         if case and ready and self._has_turn(case, self._analyses):
             self._analyse(case)
+        self.changed.emit(None)
+
+    def explore(self, case: Case, box: Box, failed: Callable[[UfcmilError], None]) -> None:
+        """Analyse a box of a guided result at full resolution, ahead of the other slides."""
+        model, held = self._worklist.model, case.held
+        assert held is not None
+        if model is None or self._worklist.is_outdated(case):
+            raise UfcmilError(
+                f"First choose the model that made this result: {describe_model(held.brief)}."
+            )
+        result = held.whole()
+        request = self._request(case, model, Zoom.GUIDED)._replace(explore=(result, box))
+        self._run(case, request, partial(self._explored, case, result), failed)
         self.changed.emit(None)
 
     def restart(self, case: Case | None = None) -> None:
@@ -148,21 +165,40 @@ class Background(QObject):
         self._thumbnails.start(work, drawn, lambda _: drawn(grey(4, 3)))
 
     def _analyse(self, case: Case) -> None:
-        model = self._worklist.model
-        if model is None:
-            return
+        if model := self._worklist.model:
+            request = self._request(case, model, self._worklist.zoom)
+            self._run(case, request, partial(self._got, case), partial(self._failed, case))
+
+    def _request(self, case: Case, model: Model, zoom: Zoom) -> Request:
+        weights = self.encoder_weights and self.encoder_weights.absolute()
+        slide, model_file = case.path.absolute(), model.path.absolute()
+        return Request(slide, case.mpp, model_file, self.device, weights, zoom)
+
+    def _run(
+        self,
+        case: Case,
+        request: Request,
+        got: Callable[[Result], None],
+        failed: Callable[[UfcmilError], None],
+    ) -> None:
         if not (self._process and self._process.alive):
             self._process = AnalysisProcess()
-        stream, mpp, settings = self._process.stream, case.mpp, (self.device, self.encoder_weights)
 
-        def work(progress: Progress) -> Iterator[Result]:
-            with open_slide(case.path, mpp) as slide:
-                yield from stream(slide, model.path, *settings, progress)
+        def in_view() -> Box | None:
+            return self.in_view if case is self._worklist.current else None
 
+        work = partial(self._process.stream, request, in_view=in_view)
         self._analyses.subject, self._provisional = case, None
-        got, failed = partial(self._got, case), partial(self._failed, case)
         self._analyses.start(work, got, failed, self.progressed.emit)
         self.progressed.emit("Loading the model", 0, 0)
+
+    def _explored(self, case: Case, before: Result, result: Result) -> None:
+        held = case.held
+        if held and held.brief.origin == before.origin:  # else it has been replaced meanwhile
+            # The verdict as it stands, since α may have changed.
+            whole = replace(held.brief.with_patches_of(result), exploration=result.exploration)
+            case.held, case.needs_saving = replace(Held.of(whole), folder=held.folder), True
+            self.changed.emit(case)
 
     def _got(self, case: Case, result: Result) -> None:
         model = self._worklist.model

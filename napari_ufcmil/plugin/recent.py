@@ -1,13 +1,17 @@
 """What the viewer had open last. Losing it costs two clicks, so no fault here is an error."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from ..errors import UfcmilError
 from ..files import cache_dir, write_text
 
 _VERSION = 1
+
+Choice = TypeVar("Choice", bound=str)
 
 
 def recall(name: str) -> Path | None:
@@ -19,7 +23,17 @@ def recall(name: str) -> Path | None:
 
 
 def remember(name: str, path: Path) -> None:
-    content = _read() | {"version": _VERSION, name: str(path.absolute())}
+    remember_choice(name, str(path.absolute()))
+
+
+def recall_choice(name: str, choices: Sequence[Choice]) -> Choice:
+    """The first, unless another was remembered."""
+    value = _read().get(name)
+    return next((choice for choice in choices if choice == value), choices[0])
+
+
+def remember_choice(name: str, value: str) -> None:
+    content = _read() | {"version": _VERSION, name: value}
     with suppress(UfcmilError):
         write_text(cache_dir() / "recent.json", json.dumps(content))
 

@@ -12,7 +12,8 @@ from ..errors import UfcmilError, unworded
 from ..places import remember_result
 from ..result import Result, is_result_folder, load_result
 from ..review import Change, Review, ReviewFile
-from ..settings import Classes
+from ..settings import Classes, Zoom
+from ..slide.pictures import Box
 from ..slide.scale import require_plausible
 from ..worklist.case import Case, Held
 from ..worklist.cases import Model, Worklist, cases_in, offer_results
@@ -49,6 +50,7 @@ class Session(QObject):
         self.background.changed.connect(self._case_changed)
         self.background.halted.connect(self.changed)
         self.leaving.connect(self.typing_ended)
+        self.moved.connect(self._follow_view)
         self.stage.disturbed.connect(self.adopt_layers)
 
     @property
@@ -151,9 +153,31 @@ class Session(QObject):
         """Carry on, try failed slides again, and replace the results of other models."""
         for case in self.worklist.cases:
             case.error = None
-            if self.worklist.is_outdated(case):
+            if self.worklist.would_redo(case):
                 case.chosen = None
         self.background.resume()
+
+    def set_zoom(self, zoom: Zoom) -> None:
+        """For the analyses to come. Full zoom also completes the guided results."""
+        if zoom != self.worklist.zoom:
+            with self.reporting():
+                self.worklist.zoom = zoom
+                recent.remember_choice("zoom", zoom)
+                self.background.restart()
+                self._show_result()
+                if self.background.halted_by:
+                    self.background.resume()
+                self.background.advance()
+
+    def explore_view(self) -> None:
+        """Analyse what is in view at full resolution, where guided zoom passed over it."""
+        case, result, box = self.case, self.result, self._field()
+        if case and case.held and result and box:
+            with self.reporting():
+                if result.encoded_at(-1)[result.tree[-1].touching(box)].all():
+                    self.message = "All tissue in view is already analysed at full resolution."
+                else:
+                    self.background.explore(case, box, self.report)
 
     def notice_new_files(self) -> None:
         """Before an export, which must not speak for files that have been replaced."""
@@ -216,6 +240,13 @@ class Session(QObject):
     def resume(self) -> None:
         self.background.advance()
         self.map_changed.emit()
+
+    def _field(self) -> Box | None:
+        view = self.view
+        return view.field(view.pane_size) if view and view.flat else None
+
+    def _follow_view(self) -> None:
+        self.background.in_view = self._field()
 
     def _take(self, path: Path, mpp: float | None) -> Case:
         if is_result_folder(path):

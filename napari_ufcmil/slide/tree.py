@@ -1,6 +1,6 @@
 """The patch tree: nested grids, coarse to fine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -28,6 +28,17 @@ class PatchLevel:
     def assessed(self) -> np.ndarray:
         """The grid, True for tissue."""
         return self.to_grid(self.tissue[self.tissue], False)
+
+    def only(self, chosen: np.ndarray) -> "PatchLevel":
+        """With all but the chosen tissue patches taken as glass."""
+        tissue = self.tissue.copy()
+        tissue[self.tissue] = chosen
+        return replace(self, tissue=tissue)
+
+    def touching(self, box: tuple[float, float, float, float]) -> np.ndarray:
+        """Booleans for the tissue patches, from left, top, right, bottom in base pixels."""
+        boxes = self.boxes()[self.tissue]
+        return (boxes[:, :2] < box[2:]).all(1) & (boxes[:, 2:] > box[:2]).all(1)
 
     def boxes(self) -> np.ndarray:
         """`[N, 4]` left, top, right, bottom in base pixels, each rounded once from the grid."""
@@ -58,6 +69,8 @@ class PatchLevel:
 
 
 PatchTree = tuple[PatchLevel, ...]
+# For each level, a boolean for each tissue patch.
+Chosen = tuple[np.ndarray, ...]
 
 
 def build_tree(finest_tissue: np.ndarray, tiling: Tiling, slide_mpp: float) -> PatchTree:
@@ -88,6 +101,24 @@ def tissue_parents(tree: PatchTree, level: int) -> np.ndarray:
     """For each tissue patch of a level, its parent's index among the tissue patches above."""
     parents = tree[level].parent[tree[level].tissue]
     return parents if level == 0 else (np.cumsum(tree[level - 1].tissue) - 1)[parents]
+
+
+def tissue_roots(tree: PatchTree, level: int) -> np.ndarray:
+    """For each tissue patch of a level, the index of the coarsest patch that it lies in."""
+    if level == 0:
+        return np.arange(len(tree[0].cells))
+    return tissue_roots(tree, level - 1)[tissue_parents(tree, level)]
+
+
+def every_patch(tree: PatchTree, levels: int | None = None) -> Chosen:
+    """Or only those of the coarsest so many levels."""
+    return tuple(
+        np.full(level.tissue.sum(), levels is None or n < levels) for n, level in enumerate(tree)
+    )
+
+
+def count(chosen: Chosen) -> int:
+    return sum(map(np.count_nonzero, chosen))
 
 
 def row_runs(grid: np.ndarray) -> np.ndarray:

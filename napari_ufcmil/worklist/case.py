@@ -1,6 +1,6 @@
 """One slide of a worklist, and all that is known of it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +40,7 @@ class Held:
 
     @classmethod
     def of(cls, result: Result, folder: Path | None = None) -> "Held":
-        brief = replace(result, tree=(), patch_logits=())
+        brief = result.with_patches_of(None)
         return cls(brief, result.patches_encoded, folder, None if folder else result)
 
     @cached_property
@@ -51,11 +51,11 @@ class Held:
 
     def whole(self) -> Result:
         stored = self.unsaved or load_result(self.folder or Path())
-        if (stored.slide, stored.model) != (self.brief.slide, self.brief.model):
+        if stored.origin != self.brief.origin:
             raise UfcmilError(
                 f"{self.folder}: another program has replaced this result. Open the folder again."
             )
-        return replace(self.brief, tree=stored.tree, patch_logits=stored.patch_logits)
+        return self.brief.with_patches_of(stored)
 
 
 @dataclass(eq=False)

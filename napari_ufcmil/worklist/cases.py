@@ -10,6 +10,7 @@ from ..errors import UfcmilError
 from ..files import file_sha256
 from ..result import Result, load_result
 from ..review import ReviewState
+from ..settings import Zoom
 from ..slide.formats import find_slides, slide_id
 from ..summary import Outcome
 from .case import Case, Held
@@ -63,6 +64,7 @@ class Worklist:
         self.cases: list[Case] = []
         self.current: Case | None = None
         self.model: Model | None = None
+        self.zoom = Zoom.FULL
         self._alphas: dict[str, float] = {}  # as chosen for this list, by the model's SHA-256
         self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
 
@@ -107,8 +109,13 @@ class Worklist:
         """Whether its result is another model's than the chosen one."""
         return bool(self.model and case.result and case.result.model.sha256 != self.model.sha256)
 
+    def would_redo(self, case: Case) -> bool:
+        """Whether its result is another model's, or guided while full zoom is chosen."""
+        guided = case.result is not None and case.result.card.zoom == Zoom.GUIDED
+        return self.is_outdated(case) or bool(self.model and guided and self.zoom == Zoom.FULL)
+
     def needs_analysis(self, case: Case) -> bool:
-        lacking = case.result is None or (self.is_outdated(case) and not case.chosen)
+        lacking = case.result is None or (self.would_redo(case) and not case.chosen)
         return lacking and case.error is None
 
     def set_alpha(self, alpha: float, model_sha256: str) -> None:

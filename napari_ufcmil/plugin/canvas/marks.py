@@ -1,12 +1,12 @@
 """Lines over the slide: hatching, outlines and rulers, equally thin at any zoom."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import shapely
-from qtpy.QtCore import QLineF, QPointF, QRectF, Qt
-from qtpy.QtGui import QBrush, QColor, QPainter, QPainterPath, QPen, QPolygonF, QTransform
+from qtpy.QtCore import QLineF, QPointF, QRect, QRectF, Qt
+from qtpy.QtGui import QBrush, QColor, QImage, QPainter, QPainterPath, QPen, QPolygonF, QTransform
 
 from ... import units
 from ...maps import looked_into
@@ -30,19 +30,21 @@ class MapMarks:
 
     def __init__(self, result: Result) -> None:
         self.result = result
-        self._unassessed: dict[int, QPainterPath] = {}
+        self._shaded: dict[int, list[tuple[QBrush, np.ndarray]]] = {}
         self._looked_into: dict[int, list[QLineF]] = {}
 
     def paint(self, painter: QPainter, to_screen: QTransform, index: int) -> None:
-        """`index` is a map's. Those of the conformal rules get the hatching alone."""
-        if index not in self._unassessed:
+        """`index` is a map's. Those of the conformal rules get no outlines."""
+        if index not in self._shaded:
             self._trace(index)
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
-        painter.setTransform(to_screen, True)
-        painter.setClipPath(self._unassessed[index], Qt.ClipOperation.IntersectClip)
-        painter.resetTransform()  # the stripes keep their spacing at any zoom
-        painter.fillRect(painter.viewport(), HATCH)
+        painter.setPen(Qt.PenStyle.NoPen)
+        for brush, boxes in self._shaded[index]:
+            # In screen pixels, so that the pattern keeps its spacing at any zoom.
+            painter.setBrush(brush)
+            if rectangles := _on_screen(boxes, to_screen, painter.viewport()):
+                painter.drawRects(rectangles)
         painter.restore()
         if lines := self._looked_into[index]:
             painter.save()
@@ -54,19 +56,39 @@ class MapMarks:
 
     def _trace(self, index: int) -> None:
         level = self.result.tree[index]
-        path = self._unassessed[index] = QPainterPath()
-        for left, top, right, bottom in self._on_slide(row_runs(~level.assessed), level):
-            path.addRect(QRectF(left, top, right - left, bottom - top))
+        inherited = level.to_grid(~self.result.encoded_at(index), False)
+        self._shaded[index] = [
+            (brush, self._on_slide(row_runs(grid), level))
+            for brush, grid in ((HATCH, ~level.assessed), (_dots(), inherited))
+        ]
         edges = []
         if looked := looked_into(self.result, index):
             level, grid = looked
             across = row_runs(np.diff(np.pad(grid, ((1, 1), (0, 0))), axis=0))[:, [0, 1, 2, 1]]
             down = row_runs(np.diff(np.pad(grid.T, ((1, 1), (0, 0))), axis=0))[:, [1, 0, 1, 2]]
-            edges = self._on_slide(np.vstack([across, down]), level)
+            edges = self._on_slide(np.vstack([across, down]), level).tolist()
         self._looked_into[index] = [QLineF(*edge) for edge in edges]
 
-    def _on_slide(self, cells: np.ndarray, level: PatchLevel) -> list[list[float]]:
-        return np.minimum(cells * level.size_base_px, self.result.slide.size * 2).tolist()
+    def _on_slide(self, cells: np.ndarray, level: PatchLevel) -> np.ndarray:
+        return np.minimum(cells * level.size_base_px, self.result.slide.size * 2)
+
+
+def _on_screen(boxes: np.ndarray, to_screen: QTransform, screen: QRect) -> list[QRect]:
+    """Those that can be seen, in whole pixels, so that boxes that touch never overlap."""
+    turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
+    corners = boxes.reshape(-1, 2, 2) @ turn + (to_screen.dx(), to_screen.dy())
+    corners = np.rint(corners.clip(0, (screen.width(), screen.height()))).astype(int)
+    sizes = np.ptp(corners, axis=1)
+    return [QRect(*each) for each in np.hstack([corners.min(1), sizes])[sizes.all(1)].tolist()]
+
+
+@cache
+def _dots() -> QBrush:
+    tile = QImage(8, 8, QImage.Format.Format_ARGB32_Premultiplied)
+    tile.fill(0)
+    for x, y in np.ndindex(2, 2):
+        tile.setPixelColor(x, y, QColor(40, 40, 40, 150))
+    return QBrush(tile)
 
 
 def paint_regions(

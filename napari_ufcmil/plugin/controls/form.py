@@ -1,4 +1,4 @@
-"""The model to use, where it runs, and a local copy of its encoder if one is needed."""
+"""The model to use, where and how it runs, and a local copy of its encoder if one is needed."""
 
 import os
 from pathlib import Path
@@ -8,6 +8,8 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFormLayout, QWidget
 
 from ...errors import UfcmilError
+from ...settings import Zoom
+from ..widgets import Choice, plain_label, row, tip
 
 
 class Form(QWidget):
@@ -18,11 +20,18 @@ class Form(QWidget):
         self.model = _file_field("UFC-MIL models (*.ufcmil);;All files (*)", "a .ufcmil file")
         self.encoder_weights = _file_field("All files (*)", "the encoder's file")
         self.device = widgets.ComboBox(choices=("auto", "cpu", "cuda", "mps"))
+        self.zoom = Choice(tuple(map(str, Zoom)))
+        self.zoom.setToolTip(
+            tip(
+                "Full analyses all tissue. Guided is faster: it zooms only where low power looks "
+                "suspicious, and can pass over small lesions."
+            )
+        )
         self._rows = QFormLayout(self)
         self._rows.setContentsMargins(0, 0, 0, 0)
         self._rows.setSpacing(3)
         self._rows.addRow("Model", self.model.native)
-        self._rows.addRow("Device", self.device.native)
+        self._rows.addRow("Device", row(None, self.device.native, plain_label("Zoom"), self.zoom))
         self.model.changed.connect(self._model_edited)
 
     @property

@@ -9,6 +9,7 @@ _STRIPES = (
     "qlineargradient(spread:repeat, x1:0, y1:0, x2:0.12, y2:0.2, "
     "stop:0 #888, stop:0.25 #888, stop:0.26 white, stop:1 white)"
 )
+_DOTS = "background: white; border: 3px dotted #323232;"
 _OUTLINED = (
     "background: qlineargradient(x1:0, y1:0, x2:0, y2:1, stop:0 white, stop:0.4 white, "
     "stop:0.41 black, stop:0.59 black, stop:0.6 white, stop:1 white);"
@@ -23,12 +24,15 @@ class Legend(QWidget):
         stack(self, self._key)
         self.setStyleSheet(f"QLabel {{ {SMALL_PRINT} }}")
 
-    def show_maps(self, maps: list[PatchMap], outlined: bool) -> None:
-        """`outlined` is whether the regions that the model looked into are drawn."""
+    def show_maps(self, maps: list[PatchMap], outlined: bool, dotted: str = "") -> None:
+        """`outlined` is whether the regions that the model looked into are drawn.
+
+        `dotted` names the patches that show their parent's score, if there are any.
+        """
         legends = tuple(dict.fromkeys(patch_map.legend for patch_map in maps))
-        if (*legends, outlined) == self._shown:
+        if (*legends, outlined, dotted) == self._shown:
             return
-        self._shown = (*legends, outlined)
+        self._shown = (*legends, outlined, dotted)
         old, self._key = self._key, QWidget()
         self.layout().replaceWidget(old, self._key)
         old.hide()
@@ -45,6 +49,8 @@ class Legend(QWidget):
         if outlined:
             entries.append(("outline: looked into", _OUTLINED))
         entries.append(("not assessed", f"background: {_STRIPES};"))
+        if dotted:
+            entries.append((dotted, _DOTS))
         for place, (name, style) in enumerate(entries):
             label = Text()
             grid.addWidget(

@@ -7,13 +7,13 @@ from qtpy.QtWidgets import QMenu, QSlider, QWidget
 
 from ... import units
 from ...maps import PROBABILITY, SETS, UNCERTAINTY
-from ...summary import summarise
+from ...summary import inherited_name, summarise
 from ..session import Session
 from ..widgets import SMALL_PRINT, Choice, Text, button, plain_label, row, stack
 from .legend import Legend
 
 _SWITCH = (UNCERTAINTY, PROBABILITY, SETS)
-_LOOKED_INTO = "All tissue is scored; outlines show the doubt that went on to the next level."
+_LOOKED_INTO = "Outlines show the doubt that went on to the next level."
 
 
 class MapBox(QWidget):
@@ -35,12 +35,18 @@ class MapBox(QWidget):
         self.hide_all = button("Hide", self.set_hidden, "Show the bare tissue (H)", True)
         self.opacity = QSlider(Qt.Orientation.Horizontal, minimum=10, maximum=100, value=100)
         self.opacity.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.explore = button(
+            "Analyse this region at full resolution",
+            session.explore_view,
+            "All tissue in view, for the maps. The verdict and the flags stay as they are.",
+        )
         self.legend, self.description = Legend(), Text(SMALL_PRINT)
         stack(
             self,
             row(None, *self.kinds.values(), self.more),
             row(None, self.level, self.side_by_side, self.hide_all, stretch=self.level),
             row(None, plain_label("Opacity"), self.opacity),
+            self.explore,
             self.legend,
             self.description,
         )
@@ -98,7 +104,8 @@ class MapBox(QWidget):
         self.level.setEnabled(by_level and not choice.side_by_side)
         drawn = [first, *(viewed.maps[UNCERTAINTY] if choice.side_by_side and not by_level else ())]
         outlined = drawn[-1].index >= 0 and len(result.tree) > 1
-        self.legend.show_maps(drawn, outlined)
+        self.legend.show_maps(drawn, outlined, inherited_name(result) if result.encoded else "")
+        self.explore.setVisible(result.complete and bool(result.encoded))
         summary = summarise(result) if shown == SETS else None
         text = f"{summary.flags} {summary.ruled_out}" if summary else first.description
         self.description.say(f"{text} {_LOOKED_INTO}" if outlined and by_level else text)

@@ -11,6 +11,7 @@ from qtpy.QtWidgets import (
 
 from ...errors import MissingSlideError, NoTissueError, ScaleError
 from ...review import ReviewState
+from ...settings import Zoom
 from ...summary import OUTCOME_COLOURS, Outcome, percent
 from ...worklist.case import Case
 from ..session import Session
@@ -54,6 +55,7 @@ def remarks_on(case: Case, session: Session) -> str:
         "⚠ unfamiliar": case.held and case.held.standing.unfamiliar,
         states.get(review.state, "not reviewed"): True,
         "demo": result and result.card.generated_tissue,
+        "guided": result and result.card.zoom == Zoom.GUIDED,
         f"α {alpha}": result and result.first_alpha,
         "other model": session.worklist.is_outdated(case),
         "⚠ review not saved": case.review_file and case.review_file.unsaved,

@@ -108,7 +108,7 @@ class VerdictCard(QWidget):
             return
         if result:
             self._headline("No verdict yet", *WAITING_COLOURS)
-            self.confidence.say("Only the coarser levels have been analysed.")
+            self.confidence.say("The maps fill in: first what is in view, then what is in doubt.")
             return
         text, colours = (
             ("No result", WAITING_COLOURS) if case.held else state_of(case, self._session)

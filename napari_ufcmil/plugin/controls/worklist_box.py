@@ -6,6 +6,7 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QWidget
 
 from ...errors import EncoderError, UfcmilError
 from ...review import ReviewState
+from ...settings import Zoom
 from ...slide.formats import SUFFIXES
 from ...worklist.cases import FILTERS, ORDERS
 from .. import recent
@@ -49,6 +50,8 @@ class WorklistBox(QWidget):
 
         self.form.model_chosen.connect(self._model_chosen)
         self.form.device.changed.connect(self._use_settings)
+        self.form.zoom.currentTextChanged.connect(lambda text: session.set_zoom(Zoom(text)))
+        self.form.zoom.setCurrentText(str(recent.recall_choice("zoom", tuple(Zoom))))
         for signal in (
             self.order.currentTextChanged,
             self.filter.currentTextChanged,
@@ -90,7 +93,7 @@ class WorklistBox(QWidget):
     def _refresh(self) -> None:
         cases, analysing = self._session.worklist.cases, self._session.background.analysing
         analysed = sum(
-            bool(case.held) and not self._session.worklist.is_outdated(case) for case in cases
+            bool(case.held) and not self._session.worklist.would_redo(case) for case in cases
         )
         reviewed = sum(case.review.state == ReviewState.REVIEWED for case in cases)
         counts = f"{analysed} of {len(cases)} analysed, {reviewed} reviewed"

@@ -1,0 +1,66 @@
+"""How a pipeline's encoder runs on a device: with which library, batches and threads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..device import allowed_cores, fastest_precision, require_precision, usable_cores
+from ..progress import Progress
+from ..settings import EncoderSpec, Pipeline, Precision
+from .catalogue import INT8_BY_DEFAULT
+
+_CPU_BATCH_PIXELS = 8 * 256**2
+_GPU_BATCH_PIXELS = 128 * 256**2
+_MOST_READERS = 16
+
+
+@dataclass(frozen=True)
+class BackEnd:
+    """Each of `threads` reads a batch of patches and calls `prepare` on it.
+
+    `finish` turns what that gave into features, one batch at a time.
+    """
+
+    prepare: Callable[[np.ndarray], Any]
+    finish: Callable[[Any], np.ndarray]
+    threads: int
+    batch_size: int
+
+
+def precision_for(
+    encoder: EncoderSpec, wanted: Precision | None, device: torch.device
+) -> Precision:
+    """For a new model. By default, the fastest whose effect on the scores is known."""
+    if wanted:
+        require_precision(wanted, device)
+        return wanted
+    if device.type == "cpu" and encoder.name in INT8_BY_DEFAULT:
+        return "int8"
+    return fastest_precision(device)
+
+
+def load_back_end(
+    pipeline: Pipeline, device: torch.device, weights_file: Path | None, progress: Progress
+) -> BackEnd:
+    """Each library is imported only if it is the one that runs."""
+    spec, patch_px = pipeline.encoder, pipeline.tiling.patch_px
+    pixels = max(patch_px, spec.input_px or 0) ** 2
+    cpu_batch, gpu_batch = (max(1, n // pixels) for n in (_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS))
+    if pipeline.precision == "int8":
+        from .int8 import load_int8
+
+        encode = load_int8(spec, patch_px, weights_file, progress).encode
+        return BackEnd(encode, np.asarray, usable_cores(), cpu_batch)
+
+    from .encoder import load_encoder
+
+    encoder = load_encoder(spec, device, weights_file)
+    finish = partial(encoder.encode, precision=pipeline.precision)
+    if device.type == "cpu":
+        return BackEnd(np.asarray, finish, 1, cpu_batch)
+    return BackEnd(encoder.staged, finish, min(allowed_cores(), _MOST_READERS), gpu_batch)

@@ -1,0 +1,115 @@
+"""One slide on its way to a bag: which patches are still to come, and in what order."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from ..errors import SlideError
+from ..progress import ENCODING, Progress
+from ..slide.slide import Slide
+from ..slide.tree import Chosen, count, every_patch, tissue_roots
+from .backends import BackEnd
+from .bag import Bag
+
+# `[N, 3]`: each patch's root, its level, and its index among that level's tissue patches.
+Batch = np.ndarray
+
+
+class Encoding:
+    """`bag` fills in place. `expected` is how many patches the progress counts up to."""
+
+    def __init__(
+        self,
+        slide: Slide,
+        bag: Bag,
+        patch_px: int,
+        back_end: Callable[[], BackEnd],
+        progress: Progress,
+        after_batch: Callable[[], None],
+    ) -> None:
+        self._slide, self._shape, self._back_end = slide, (patch_px, patch_px), back_end
+        self._progress, self._after_batch = progress, after_batch
+        self._encoded = bag.encoded or every_patch(bag.tree)
+        self._corners = [level.cells[level.tissue] * level.size_base_px for level in bag.tree]
+        self._queue: deque[Batch] = deque()
+        self._urgency = np.zeros(len(bag.tree[0].cells))
+        self.bag = bag
+        self.expected = count(every_patch(bag.tree))
+        self.added = 0
+
+    def prefer(self, urgency: np.ndarray) -> None:
+        """From now on, first what lies below the coarsest patches with the highest values."""
+        self._urgency = urgency
+        self._queue = deque(sorted(self._queue, key=lambda batch: -urgency[batch[:, 0]].max()))
+
+    def lacks(self, wanted: Chosen) -> bool:
+        return any(mask.any() for mask in self._missing(wanted))
+
+    def steps(self, wanted: Chosen) -> Iterator[None]:
+        """Encode those of the patches that the bag lacks, pausing after each batch."""
+        missing = self._missing(wanted)
+        if not count(missing):
+            return
+        back_end = self._back_end()
+        self._queue = deque(self._batches(missing, back_end.batch_size))
+        self.prefer(self._urgency)
+        total = max(self.expected, count(self._encoded) + count(missing))
+        done = count(self._encoded)
+        running: deque[tuple[Batch, Future[Any]]] = deque()
+        pool = ThreadPoolExecutor(back_end.threads, "ufcmil-reader")
+        try:
+            while self._queue or running:
+                self._progress(ENCODING, done, total)
+                while self._queue and len(running) < back_end.threads + 2:
+                    batch = self._queue.popleft()
+                    running.append((batch, pool.submit(self._read, batch, back_end)))
+                batch, prepared = running.popleft()
+                self._take(batch, back_end.finish(prepared.result()))
+                done += len(batch)
+                self._after_batch()
+                yield
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def encode(self, wanted: Chosen) -> None:
+        for _ in self.steps(wanted):
+            pass
+
+    def _missing(self, wanted: Chosen) -> Chosen:
+        return tuple(want & ~have for want, have in zip(wanted, self._encoded, strict=True))
+
+    def _batches(self, missing: Chosen, size: int) -> list[Batch]:
+        """All levels below one root together, so that the tiles they share are decoded once.
+
+        What a batch holds does not depend on urgency, and so neither do the features.
+        """
+        parts = []
+        for level, mask in enumerate(missing):
+            rows = np.flatnonzero(mask)
+            roots = tissue_roots(self.bag.tree, level)[rows]
+            parts.append(np.stack([roots, np.full(len(rows), level), rows], 1))
+        patches = np.concatenate(parts)
+        patches = patches[np.argsort(patches[:, 0], kind="stable")]
+        return np.split(patches, range(size, len(patches), size))
+
+    def _read(self, batch: Batch, back_end: BackEnd) -> Any:
+        patches = np.empty((len(batch), *self._shape, 3), np.uint8)
+        for patch, (_, level, row) in zip(patches, batch.tolist(), strict=True):
+            y, x = self._corners[level][row].tolist()
+            patch[:] = self._slide.read_region(x, y, self.bag.tree[level].mpp, self._shape)
+        return back_end.prepare(patches)
+
+    def _take(self, batch: Batch, features: np.ndarray) -> None:
+        if not np.isfinite(features).all():
+            raise SlideError(
+                f"{self._slide.path}: the encoder gave features that are not finite numbers. "
+                "Check its weights, or train with --precision fp32."
+            )
+        if not self.bag.features:  # their width is known only now
+            self.bag = Bag.blank(self.bag.tree, features.shape[1], self._encoded)
+        for (_, level, row), feature in zip(batch.tolist(), features, strict=True):
+            self.bag.features[level][row], self._encoded[level][row] = feature, True
+        self.added += len(batch)

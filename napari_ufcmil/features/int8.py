@@ -1,0 +1,111 @@
+"""An encoder in 8-bit integers on the CPU, through ONNX Runtime."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+from PIL import Image
+
+from ..container import Format
+from ..errors import EncoderError, UfcmilError
+from ..files import cache_dir, text_digest
+from ..progress import Progress, silent
+from ..settings import EncoderSpec
+from .weights import locate_weights
+
+_LEAST_COSINE = 0.95
+_CHECKED_PATTERNS = 4
+_WAY_OUT = "Use --precision fp32."
+
+_building = threading.Lock()  # torch's exporter keeps global state
+
+onnxruntime.disable_telemetry_events()  # Windows has a channel that the variable does not close
+
+
+@dataclass(frozen=True)
+class GraphHeader:
+    """Empty: the file's name says whose graph it is."""
+
+
+GRAPH_FORMAT = Format("int8 encoder", 1, GraphHeader, "Delete it.")
+
+
+class Int8Encoder:
+    """Runs on the thread that calls it, so call it from one thread for each core.
+
+    Patches go through one by one, and so a feature never depends on the rest of its batch.
+    """
+
+    def __init__(self, spec: EncoderSpec, graph: bytes) -> None:
+        self._spec = spec
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        # Else the sums overflow on x86 processors without VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._input = self._session.get_inputs()[0].name
+
+    def encode(self, patches: np.ndarray) -> np.ndarray:
+        """`[B, H, W, 3]` uint8 to `[B, D]` float16."""
+        inputs = ({self._input: normalised(self._spec, patch)[None]} for patch in patches)
+        features = [self._session.run(None, each)[0] for each in inputs]
+        return np.concatenate(features).astype(np.float16)
+
+
+def normalised(spec: EncoderSpec, patch: np.ndarray) -> np.ndarray:
+    """`[H, W, 3]` uint8 to `[3, H, W]` float32, at the encoder's own size."""
+    if spec.input_px and spec.input_px != len(patch):
+        size = (spec.input_px, spec.input_px)
+        patch = np.asarray(Image.fromarray(patch).resize(size, Image.Resampling.BILINEAR))
+    mean, std = 255 * np.array([spec.mean, spec.std], np.float32)[..., None, None]
+    image = patch.transpose(2, 0, 1).astype(np.float32, order="C")
+    image -= mean
+    image /= std
+    return image
+
+
+def load_int8(
+    spec: EncoderSpec, patch_px: int, weights_file: Path | None = None, progress: Progress = silent
+) -> Int8Encoder:
+    """Converted once, and kept in the cache."""
+    side_px = spec.input_px or patch_px
+    path = cache_dir() / "encoders" / f"{text_digest(*spec.identity, side_px)}.int8.safetensors"
+    if weights_file:
+        locate_weights(spec, weights_file)  # a wrong file is an error, needed or not
+    with _building:
+        with suppress(Exception):  # absent, damaged, or made for another ONNX Runtime
+            return Int8Encoder(spec, GRAPH_FORMAT.read(path)[1]["graph"].tobytes())
+        progress("Converting the encoder, once", 0, 0)
+        graph = _convert(spec, side_px, weights_file)
+        with suppress(UfcmilError):  # without a cache it is only slower
+            GRAPH_FORMAT.write(path, GraphHeader(), {"graph": np.frombuffer(graph, np.uint8)})
+        return Int8Encoder(spec, graph)
+
+
+def _convert(spec: EncoderSpec, side_px: int, weights_file: Path | None) -> bytes:
+    # Imported here because timm and the exporter take seconds to load.
+    from .encoder import load_encoder
+    from .quantise import quantised_graph, stain_patterns
+
+    encoder = load_encoder(spec, torch.device("cpu"), weights_file)
+    patterns = stain_patterns(side_px)
+    exact = encoder.encode(patterns[:_CHECKED_PATTERNS], "fp32").astype(np.float64)
+    try:
+        graph = quantised_graph(encoder, np.stack([normalised(spec, each) for each in patterns]))
+        rough = Int8Encoder(spec, graph).encode(patterns[:_CHECKED_PATTERNS]).astype(np.float64)
+    except Exception as error:  # three libraries, each with exceptions of its own
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise EncoderError(
+            f"The encoder {spec.name} cannot be converted to int8 ({cause}). {_WAY_OUT}"
+        ) from error
+    cosine = np.vdot(exact, rough) / (np.linalg.norm(exact) * np.linalg.norm(rough))
+    if not cosine >= _LEAST_COSINE:
+        raise EncoderError(
+            f"The encoder {spec.name} loses too much at int8: the cosine between its features and "
+            f"the exact ones is {cosine:.2f}. {_WAY_OUT}"
+        )
+    return graph

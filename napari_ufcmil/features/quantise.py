@@ -1,0 +1,127 @@
+"""An encoder as an int8 ONNX graph: one normalised `[1, 3, H, W]` image to `[1, D]` features.
+
+It depends on the weights alone, never on a slide, so every computer builds its own. Stored models
+were calibrated on what this module gives: a change to that needs a new `Precision`.
+"""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+from onnxruntime import quantization
+from scipy import ndimage
+from scipy.special import expit
+
+from .encoder import Encoder
+
+INPUT = "images"
+_STEPS = 127
+_PATTERNS = 32
+# Optical densities in red, green and blue.
+_HAEMATOXYLIN, _EOSIN = (0.65, 0.70, 0.29), (0.2, 0.9, 0.35)
+
+
+def quantised_graph(encoder: Encoder, images: np.ndarray) -> bytes:
+    """`images` show how large a convolutional network's activations get."""
+    with tempfile.TemporaryDirectory() as folder, _quiet():
+        target = Path(folder, "int8.onnx")
+        example = (torch.from_numpy(images[:1]),)
+        program = torch.onnx.export(
+            _Embedding(encoder).eval(), example, input_names=[INPUT], dynamo=True, verbose=False
+        )
+        assert program is not None
+        model = program.model_proto
+        del model.graph.value_info[:]  # the quantiser transposes weights, and infers shapes anew
+        if any(node.op_type == "MatMul" for node in model.graph.node):
+            # A transformer's activations have outliers, so each image gets ranges of its own.
+            quantization.quantize_dynamic(model, target, ["MatMul"], per_channel=True)
+        else:
+            _round_kernels(model)
+            quantization.quantize_static(
+                model,
+                target,
+                _Feed(images),
+                op_types_to_quantize=["Conv", "Add", "MaxPool", "Relu"],
+                per_channel=True,
+                activation_type=quantization.QuantType.QUInt8,
+            )
+        return target.read_bytes()
+
+
+def stain_patterns(side_px: int) -> np.ndarray:
+    """`[N, H, W, 3]` uint8 blotches with the colours and contrast of H&E."""
+    random = np.random.RandomState(0)  # the generator whose numbers NumPy never changes
+
+    def noise(sigma: float) -> np.ndarray:
+        white = random.standard_normal((side_px, side_px, 1))
+        smooth = ndimage.gaussian_filter(white, (sigma, sigma, 0), mode="wrap")
+        return (smooth - smooth.mean()) / smooth.std()
+
+    def pattern() -> np.ndarray:
+        nuclei = expit(4 * (noise(2 ** random.uniform(-1, 2.3)) - random.uniform(0, 1.5)))
+        nuclei *= random.uniform(0.8, 2.2) * (1 + 0.3 * noise(0.7))
+        stroma = (1 + 0.5 * noise(random.uniform(0.6, 3)) + 0.3 * noise(8)).clip(0)
+        stroma *= random.uniform(0.3, 1.1)
+        tissue = expit(6 * (noise(2 ** random.uniform(1, 4)) + random.uniform(-0.5, 2)))
+        density = tissue * (nuclei * _HAEMATOXYLIN + stroma * _EOSIN)
+        return (random.uniform(230, 255) * np.exp(-density)).clip(0, 255).astype(np.uint8)
+
+    return np.stack([pattern() for _ in range(_PATTERNS)])
+
+
+def rounded_keeping_sums(values: np.ndarray) -> np.ndarray:
+    """Whole numbers, each within 1 of its value, whose sum along the last axis is within 0.5."""
+    nearest = np.rint(values)
+    errors = values - nearest
+    missing = np.rint(errors.sum(-1, keepdims=True))
+    places = np.argsort(np.argsort(-errors * np.sign(missing), kind="stable"))
+    return nearest + np.sign(missing) * (places < np.abs(missing))
+
+
+def _round_kernels(model: onnx.ModelProto) -> None:
+    """Neighbouring pixels are alike, so rounding errors that cancel within a kernel do little."""
+    names = {node.input[1] for node in model.graph.node if node.op_type == "Conv"}
+    for tensor in model.graph.initializer:
+        if tensor.name in names:
+            weights = numpy_helper.to_array(tensor).astype(np.float64)
+            step = np.abs(weights).max((1, 2, 3), keepdims=True).clip(1e-30) / _STEPS
+            area = weights[0, 0].size
+            kernels = (weights / step).reshape(-1, area if area > 1 else weights.shape[1])
+            steps = rounded_keeping_sums(kernels).reshape(weights.shape).clip(-_STEPS, _STEPS)
+            tensor.CopyFrom(numpy_helper.from_array((steps * step).astype(np.float32), tensor.name))
+
+
+class _Embedding(torch.nn.Module):
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.encoder.embed(images)
+
+
+class _Feed(quantization.CalibrationDataReader):
+    def __init__(self, images: np.ndarray) -> None:
+        self._inputs = ({INPUT: image[None]} for image in images)
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self._inputs, None)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter and the quantiser have advice that is meant for programmers."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

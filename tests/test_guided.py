@@ -1,0 +1,224 @@
+"""Guided zoom: which patches it takes, what it reports, and zooming by hand."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import (
+    CPU,
+    LESION_BOX,
+    TILING,
+    random_bag,
+    read_csv,
+    slide_pixels,
+    ufcmil,
+    write_tiff,
+)
+
+from napari_ufcmil.analysis import Analyser
+from napari_ufcmil.bundle import MODEL_FORMAT, load_bundle
+from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.guide import Guide
+from napari_ufcmil.maps import maps_by_kind
+from napari_ufcmil.result import load_result
+from napari_ufcmil.settings import Tiling, Zoom
+from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.tree import build_tree, every_patch, tissue_parents
+from napari_ufcmil.summary import all_warnings, describe_patch
+from napari_ufcmil.uncertainty.rules import PatchRule
+from ufcmil_train.guide_fitting import highest_below
+from ufcmil_train.guided_metrics import lesions_of
+
+# Each patch's one feature is its guess.
+AS_GIVEN = Guide(np.array([[1, 0]] * 3, np.float32), (0.0, 0.0))
+
+
+def chosen_grids(coarse, middle, finest):
+    tree = build_tree(np.ones(finest.shape, bool), TILING, 0.5)
+    grids = zip(tree, (coarse, middle, finest), strict=True)
+    bag = Bag(tree, tuple(grid[tuple(level.cells.T)][:, None] for level, grid in grids))
+    chosen = zip(tree, AS_GIVEN.choose(bag), strict=True)
+    return [level.to_grid(mask, False) for level, mask in chosen]
+
+
+def bland():
+    return [np.full((side, 4 * side), -5, np.float16) for side in (1, 2, 4)]
+
+
+def test_only_what_is_suspicious_is_zoomed():
+    coarse, middle, finest = bland()
+    coarse[0, 1] = middle[0, 3] = middle[0, 7] = 1  # the last is hidden under a bland patch
+    _, second, third = chosen_grids(coarse, middle, finest)
+    assert np.argwhere(second).tolist() == [[0, 2], [0, 3], [1, 2], [1, 3]]
+    assert np.argwhere(third).tolist() == [[0, 6], [0, 7], [1, 6], [1, 7]]
+
+
+def test_a_lesion_is_followed_to_its_edge_and_no_further():
+    coarse, middle, finest = bland()
+    coarse[0, 0] = middle[0, 0] = 1
+    finest[:2, :10] = 2
+    third = chosen_grids(coarse, middle, finest)[2]
+    assert third[:, :12].all()
+    assert not third[:, 12:].any()
+
+
+def test_a_bland_slide_still_has_its_most_suspicious_patch_zoomed():
+    coarse, middle, finest = bland()
+    coarse[0, 3] = middle[1, 6] = -1
+    third = chosen_grids(coarse, middle, finest)[2]
+    assert np.argwhere(third).tolist() == [[2, 12], [2, 13], [3, 12], [3, 13]]
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.integers(0, 999), st.sampled_from([(2, 0.5), (2, 1, 0.5), (8, 4, 1, 0.5)]))
+def test_the_guide_reads_nothing_that_it_did_not_ask_for(seed, mpps):
+    random = np.random.default_rng(seed)
+    tree = build_tree(random.random((20, 33)) < 0.7, Tiling(mpps, 32), 0.5)
+    whole = Bag(tree, tuple(random.normal(-1, 1, (len(m), 1)) for m in every_patch(tree)))
+    guide = Guide(np.array([[1, 0]] * len(mpps), np.float32), (0.0,) * (len(mpps) - 1))
+    filling = Bag(tree, tuple(np.full_like(rows, 99) for rows in whole.features))
+    for wanted in guide.rounds(lambda: filling):
+        for rows, true, mask in zip(filling.features, whole.features, wanted, strict=True):
+            rows[mask] = true[mask]
+    np.testing.assert_equal(wanted, guide.choose(whole))
+    np.testing.assert_equal(whole.only(wanted).usable, wanted)
+
+
+def test_patches_that_are_not_zoomed_take_no_part_and_keep_their_parents_score(model_file):
+    bundle = load_bundle(model_file, CPU)
+    bag = random_bag(8, 8, bundle.card.network.feature_dim)
+    chosen = (np.ones(4, bool), np.arange(16) < 4, np.arange(64) < 4)
+    scores = bundle.score(bag.only(chosen))
+    spoiled = (np.where(m[:, None], f, np.nan) for f, m in zip(bag.features, chosen, strict=True))
+    np.testing.assert_equal(bundle.score(Bag(bag.tree, tuple(spoiled), chosen)), scores)
+    coarse, middle, finest = scores.patch_logits
+    np.testing.assert_array_equal(finest[4:16], middle[1:4].repeat(4, 0))
+    np.testing.assert_array_equal(finest[16:], coarse[1:].repeat(16, 0))
+    assert not np.array_equal(finest[0], middle[0])
+
+
+def test_highest_below():
+    tree = build_tree(np.ones((4, 8), bool), TILING, 0.5)
+    coarse, middle, _ = highest_below(tree, np.arange(32.0))
+    assert (coarse.tolist(), middle.tolist()) == ([15, 31], list(range(3, 32, 4)))
+    assert tissue_parents(tree, 1).tolist() == [0] * 4 + [1] * 4
+
+
+def test_lesions_are_sized_and_their_reach_is_by_area():
+    level = build_tree(np.ones((4, 24), bool), Tiling(), 0.5)[-1]  # patches of 0.128 mm
+    lesion = np.zeros((4, 24))
+    lesion[0, 0], lesion[2, :2], lesion[0, 4:20] = 0.25, (1, 0.5), 1
+    found = lesions_of(lesion, level, level.cells[:, 1] > 0, Tiling())
+    assert sorted(found) == [
+        ("0.2 to 2 mm", 1.5, 0.5),
+        ("over 2 mm", 16, 16),
+        ("up to 0.2 mm", 0.25, 0),
+    ]
+
+
+@pytest.fixture
+def slide(tmp_path):
+    with open_slide(write_tiff(tmp_path / "new.tiff", slide_pixels("tumour", 100))) as opened:
+        yield opened
+
+
+def test_predict_zooms_into_the_lesion_and_says_what_it_left(model_file, slide, tmp_path):
+    options = ["--model", model_file, "--out", tmp_path, "--store", tmp_path, "--zoom", "guided"]
+    assert ufcmil("predict", slide.path, *options) == 0
+    (row,) = read_csv(tmp_path / "predictions.csv")
+    patches = read_csv(tmp_path / "new" / "patches.csv")
+    encoded = [patch for patch in patches if patch["encoded"] == "True"]
+    assert 6 < len(encoded) == int(row["patches_encoded"]) < len(patches) == 118
+    assert (row["prediction"], row["note"][:11]) == ("tumour", "Guided zoom")
+    left, top, right, bottom = LESION_BOX
+    corners = {(int(p["x"]), int(p["y"])) for p in encoded if p["level"] == "2"}
+    assert corners >= {(x, y) for x in range(left, right, 32) for y in range(top, bottom, 32)}
+    assert "not zoomed" in (tmp_path / "new" / "report.html").read_text("utf-8")
+    result = load_result(tmp_path / "new")
+    assert describe_patch(result, 2, 340, 250).startswith("Not zoomed")
+    assert maps_by_kind(result)["Not zoomed"][0].grid[7, 10] == 2
+
+
+def test_its_thresholds_come_from_what_a_guided_analysis_gives(trained, cohort, tmp_path):
+    splits = read_csv(trained / "splits.csv")
+    names = [r["slide_id"] for r in splits if r["split"] == "calibration"]
+    analyser = Analyser(trained / "model.ufcmil", device="cpu", store=tmp_path, zoom=Zoom.GUIDED)
+    results = []
+    for name in [name for name in names if int(name) % 2 == 0]:
+        with open_slide(cohort / "slides" / f"{name}.tiff") as slide:
+            results.append(analyser.analyse(slide))
+    calibration = results[0].calibration
+    scores = sorted(result.probabilities[1] for result in results)
+    assert calibration.class_scores[0] == pytest.approx(scores, abs=1e-4)
+    maxima = sorted(result.lesion_probability(-1).max() for result in results)
+    assert calibration.negative_maxima == pytest.approx(maxima, abs=1e-3)
+    full = load_bundle(trained / "model.ufcmil", CPU).card.calibration
+    assert full.class_scores[0] != pytest.approx(scores, abs=1e-4)
+    metrics = json.loads((trained / "metrics.json").read_text("utf-8"))["guided"]
+    assert (metrics["auc"], metrics["share_encoded"] < 0.7) == (1, True)
+
+
+def test_no_patch_is_encoded_twice_and_the_store_does_not_change_the_answer(
+    model_file, slide, tmp_path
+):
+    def analyse(zoom):
+        seen = []
+        analyser = Analyser(model_file, store=tmp_path / "store", zoom=zoom)
+        result = analyser.analyse(slide, lambda *step: seen.append(step))
+        return result, [done for stage, done, _ in seen if stage == "Encoding patches"]
+
+    guided, _ = analyse(Zoom.GUIDED)
+    assert analyse(Zoom.GUIDED)[1] == []
+    assert analyse(Zoom.FULL)[1][0] == guided.patches_encoded
+    assert not list((tmp_path / "store").rglob("*.part.*"))
+    again, steps = analyse(Zoom.GUIDED)
+    assert steps == []
+    np.testing.assert_equal(
+        (again.encoded, again.level_logits), (guided.encoded, guided.level_logits)
+    )
+
+
+def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, tmp_path):
+    # A speck of lesion, which low power misses.
+    pixels = slide_pixels("tumour", 100)
+    pixels[224:256, 320:352] = pixels[96:128, 160:192]
+    bundle = load_bundle(model_file, CPU)
+    card = replace(bundle.card, guided=replace(bundle.card.guided, thresholds=(99.0, 99.0)))
+    replace(bundle, card=card).save(tmp_path / "strict.ufcmil")
+    analyser = Analyser(tmp_path / "strict.ufcmil", store=tmp_path, zoom=Zoom.GUIDED)
+    with open_slide(write_tiff(tmp_path / "speck.tiff", pixels)) as slide:
+        before, box = analyser.analyse(slide), (321, 225, 350, 250)
+        speck = before.tree[-1].touching(box)
+        assert before.encoded[-1][speck].tolist() == [False]
+        once = analyser.explore(slide, before, box)
+        assert analyser.explore(slide, once, box) is once
+        analyser.explore(slide, once, (0, 0, 512, 384)).save(tmp_path / "all")
+        with pytest.raises(UfcmilError, match="another file, scale or model"):
+            Analyser(model_file, zoom=Zoom.GUIDED).explore(slide, before, box)
+    assert once.lesion_probability(-1)[speck] > before.lesion_probability(-1)[speck]
+    after = load_result(tmp_path / "all")
+    assert (after.patches_encoded, after.exploration.patches) == (118, 118 - before.patches_encoded)
+    assert after.probabilities.tolist() == before.probabilities.tolist()
+    for rule in PatchRule:
+        np.testing.assert_array_equal(after.marks(rule), before.marks(rule))
+    np.testing.assert_array_equal(after.transferred_sets(), before.transferred_sets())
+    assert all_warnings(after)[-1].startswith("Explored by hand")
+
+
+def test_a_model_without_guided_zoom_says_why(model_file, slide, tmp_path, capsys):
+    old = Path(__file__).parent / "formats" / "v2" / "model.ufcmil"
+    assert ufcmil("predict", slide.path, "--model", old, "--out", tmp_path, "--zoom", "guided") == 2
+    assert "earlier release. Train it again" in capsys.readouterr().err
+    card, arrays = MODEL_FORMAT.read(model_file)
+    subtyping = replace(card.classes, negative=None)
+    with pytest.raises(UfcmilError, match="takes a negative class"):
+        replace(card, classes=subtyping, guided=None, calibration=None).require_zoom("guided", old)
+    del arrays["guide.probes"]
+    MODEL_FORMAT.write(tmp_path / "m.ufcmil", card, arrays)
+    with pytest.raises(UfcmilError, match="do not fit"):
+        load_bundle(tmp_path / "m.ufcmil", CPU)
