@@ -239,7 +239,11 @@ def load_result(folder: Path) -> Result:
         calibrated_logits = arrays["calibrated_logits"] if header.exploration else None
     except (KeyError, ValueError) as error:
         raise RESULT_FORMAT.damaged(path, "some of its arrays are missing") from error
-    scores = (tree, level_logits, logits)
-    notes = (header.warnings, header.distance, header.first_alpha, header.exploration)
-    result = Result(header.slide, header.model, header.card, *scores, *notes)
-    return replace(result, encoded=encoded, calibrated_logits=calibrated_logits)
+    return Result(
+        **vars(header),
+        tree=tree,
+        level_logits=level_logits,
+        patch_logits=logits,
+        encoded=encoded,
+        calibrated_logits=calibrated_logits,
+    )

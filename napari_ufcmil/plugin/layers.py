@@ -23,6 +23,7 @@ from ..slide.overview import Overview
 from ..slide.slide import Slide
 from .lazy_level import LazyLevel
 from .map_choice import MapChoice
+from .tile_cache import TileCache
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -60,16 +61,17 @@ def slide_layers(
     slide: Slide, result: Result | None = None, folder: Path | None = None
 ) -> list[LayerData]:
     """A lazy multiscale layer for the slide, and a layer for each map of its result."""
-    viewed = ViewedSlide(slide, Overview(slide), result, folder)
+    viewed, info = ViewedSlide(slide, Overview(slide), result, folder), slide.source.info
 
     def read(reader: Slide | Overview, *place: int) -> np.ndarray:
-        return for_display(reader.read_level(*place), slide.source.info)
+        return for_display(reader.read_level(*place), info)
 
+    # The overview is not cached, because it is grey until it is built.
     levels = [
-        LazyLevel(partial(read, reader, level), size)
-        for reader, sizes in (
-            (slide, slide.source.info.level_sizes),
-            (viewed.overview, viewed.overview.level_sizes),
+        LazyLevel(partial(read_level, level), size)
+        for read_level, sizes in (
+            (TileCache(partial(read, slide), info.level_sizes).read_level, info.level_sizes),
+            (partial(read, viewed.overview), viewed.overview.level_sizes),
         )
         for level, size in enumerate(sizes)
     ]

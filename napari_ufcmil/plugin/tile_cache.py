@@ -1,0 +1,93 @@
+"""The tiles last seen, and those around the view, ready to draw."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import groupby
+
+import numpy as np
+
+from ..errors import SlideError
+
+# level, x, y, width, height
+ReadLevel = Callable[[int, int, int, int, int], np.ndarray]
+
+_TILE_PX = 256
+_MOST_TILES = 768  # 150 MB
+_MOST_TILES_AHEAD = 3
+
+_reader = ThreadPoolExecutor(1, "ufcmil-prefetch")
+
+
+class TileCache:
+    """Safe to call from several threads. `prefetching` is done once the surroundings are in."""
+
+    def __init__(self, read: ReadLevel, level_sizes: Sequence[tuple[int, int]]) -> None:
+        self._read, self._sizes = read, level_sizes
+        self._tiles: OrderedDict[tuple[int, int, int], np.ndarray] = OrderedDict()
+        self._lock = threading.Lock()
+        self._latest: object = None
+        self.prefetching: Future[None] | None = None
+
+    def read_level(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
+        """A box that lies within the level."""
+        self._latest = request = object()
+        rows, columns = _tiles_over(y, height), _tiles_over(x, width)
+        if not width * height or len(rows) * len(columns) > _MOST_TILES // 2:
+            return self._read(level, x, y, width, height)
+        pixels = np.empty((height, width, 3), np.uint8)
+        try:
+            for row in rows:
+                for column, tile in self._row(level, row, columns).items():
+                    top, left = row * _TILE_PX - y, column * _TILE_PX - x
+                    part = tile[max(-top, 0) : height - top, max(-left, 0) : width - left]
+                    pixels[max(top, 0) :, max(left, 0) :][: len(part), : part.shape[1]] = part
+        except SlideError:  # what cannot be decoded may lie just outside the box
+            return self._read(level, x, y, width, height)
+        self.prefetching = _reader.submit(self._prefetch, request, level, rows, columns)
+        return pixels
+
+    def _prefetch(self, request: object, level: int, rows: range, columns: range) -> None:
+        """Ring by ring, until another box is asked for. Never so much as to push out the view."""
+        across, down = (len(_tiles_over(0, side)) for side in self._sizes[level])
+        for _ in range(_MOST_TILES_AHEAD):
+            rows, columns = _widened(rows, down), _widened(columns, across)
+            if len(rows) * len(columns) > _MOST_TILES:
+                return
+            for row in rows:
+                if self._latest is not request:
+                    return
+                with suppress(SlideError):  # reported if it comes into view
+                    self._row(level, row, columns)
+
+    def _row(self, level: int, row: int, columns: range) -> dict[int, np.ndarray]:
+        """Missing neighbours are read together, since a file's own tiles or strips may be wider."""
+        with self._lock:
+            found = {
+                c: self._tiles[level, row, c] for c in columns if (level, row, c) in self._tiles
+            }
+        (width, height), top = self._sizes[level], row * _TILE_PX
+        for present, group in groupby(columns, set(found).__contains__):
+            if not present:
+                run = list(group)
+                left, right = run[0] * _TILE_PX, min((run[-1] + 1) * _TILE_PX, width)
+                band = self._read(level, left, top, right - left, min(_TILE_PX, height - top))
+                tiles = np.split(band, range(_TILE_PX, right - left, _TILE_PX), axis=1)
+                found.update(zip(run, map(np.copy, tiles), strict=True))
+        with self._lock:
+            for column, tile in found.items():
+                self._tiles[level, row, column] = tile
+                self._tiles.move_to_end((level, row, column))
+            while len(self._tiles) > _MOST_TILES:
+                self._tiles.popitem(last=False)
+        return found
+
+
+def _tiles_over(start_px: int, length_px: int) -> range:
+    return range(start_px // _TILE_PX, -(-(start_px + length_px) // _TILE_PX))
+
+
+def _widened(tiles: range, limit: int) -> range:
+    return range(max(tiles.start - 1, 0), min(tiles.stop + 1, limit))
