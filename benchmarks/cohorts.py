@@ -1,6 +1,5 @@
 """The public data as cohorts, and what the benchmarks do with any cohort."""
 
-import csv
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from rows import read_rows
 
 from napari_ufcmil.bundle import Bundle
 from napari_ufcmil.device import choose_device
@@ -69,11 +69,6 @@ def kidney(data: Path) -> Cohort:
         members.append(Member(name, row["case_id"], classes.names.index(row["label"]), name, 0.5))
     pipeline = Pipeline(tiling, EncoderSpec("imported", "imported", None, None))
     return ImportedCohort(classes, pipeline, "", tuple(members), bags=bags)
-
-
-def read_rows(path: Path) -> list[dict[str, str]]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def patients_of(members: Sequence[Member]) -> list[str]:

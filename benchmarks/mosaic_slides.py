@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from cohorts import read_rows
 from PIL import Image
+from rows import read_rows
 
 REGION_PX, REGION_MPP, TILE_PX = 1024, 0.778, 256
 _GLASS = (243, 242, 244)

@@ -12,12 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-import torch
-from cohorts import read_rows
 from mosaic_slides import REGION_PX, write_mosaic
+from rows import read_rows
 
 from napari_ufcmil.card import MODEL_FORMAT, ModelCard
-from napari_ufcmil.features.encoder import load_encoder
 from napari_ufcmil.result import load_result
 
 
@@ -66,6 +64,10 @@ def mosaic_for(
 
 
 def write_task(card: ModelCard, slide: Path, result_folder: Path, scratch: Path) -> Path:
+    import torch  # here, because the viewer's benchmark imports this file
+
+    from napari_ufcmil.features.encoder import load_encoder
+
     spec, tiling = card.pipeline.encoder, card.pipeline.tiling
     torch.save(
         load_encoder(spec, torch.device("cpu")).backbone.state_dict(), scratch / "weights.pt"

@@ -72,14 +72,20 @@ def make_worklist(folder: Path, picture: Path, model: Model) -> None:
         Result(slide, record, model.card, tree, *scores).save(path.with_suffix(""))
 
 
-def measure(folder: Path) -> None:
+def open_window() -> tuple:
+    """The viewer and its panel, set up as `ufcmil view` does."""
     os.environ |= {"NAPARI_ASYNC": "1", "NAPARI_CONFIG": ""}
     import napari
-    from qtpy.QtTest import QTest
 
     viewer = napari.Viewer()
     viewer.window.resize(1366, 740)
-    _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
+    return viewer, viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")[1]
+
+
+def measure(folder: Path) -> None:
+    from qtpy.QtTest import QTest
+
+    viewer, panel = open_window()
     session = panel.session
 
     def seconds(action: Callable[[], object]) -> float:

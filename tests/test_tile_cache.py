@@ -46,7 +46,7 @@ def test_a_pan_finds_its_tiles_read_and_old_ones_are_let_go():
 
     def look_at(x, y):
         cache.read_level(0, x, y, 16, 16)
-        cache.prefetching.result()
+        cache.prefetching.join()
 
     look_at(0, 0)
     assert (times_read(0, 0), times_read(39, 39), times_read(40, 0)) == (1, 1, 0)
@@ -57,10 +57,11 @@ def test_a_pan_finds_its_tiles_read_and_old_ones_are_let_go():
     assert times_read(0, 0) == 2
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 def test_damage_fails_only_the_boxes_that_hold_it():
     cache, _ = cache_with_log(bad_column=22)
     np.testing.assert_array_equal(cache.read_level(0, 0, 0, 20, 9), LEVELS[0][:9, :20])
     cache.read_level(0, 0, 0, 16, 9)
-    assert cache.prefetching.exception() is None
+    cache.prefetching.join()
     with pytest.raises(SlideError, match="bad tile"):
         cache.read_level(0, 0, 0, 23, 9)

@@ -3,7 +3,6 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import groupby
 
@@ -18,18 +17,16 @@ _TILE_PX = 256
 _MOST_TILES = 768  # 150 MB
 _MOST_TILES_AHEAD = 3
 
-_reader = ThreadPoolExecutor(1, "ufcmil-prefetch")
-
 
 class TileCache:
-    """Safe to call from several threads. `prefetching` is done once the surroundings are in."""
+    """Safe to call from several threads. `prefetching` ends once the surroundings are in."""
 
     def __init__(self, read: ReadLevel, level_sizes: Sequence[tuple[int, int]]) -> None:
         self._read, self._sizes = read, level_sizes
         self._tiles: OrderedDict[tuple[int, int, int], np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
         self._latest: object = None
-        self.prefetching: Future[None] | None = None
+        self.prefetching: threading.Thread | None = None
 
     def read_level(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         """A box that lies within the level."""
@@ -46,7 +43,9 @@ class TileCache:
                     pixels[max(top, 0) :, max(left, 0) :][: len(part), : part.shape[1]] = part
         except SlideError:  # what cannot be decoded may lie just outside the box
             return self._read(level, x, y, width, height)
-        self.prefetching = _reader.submit(self._prefetch, request, level, rows, columns)
+        around = (request, level, rows, columns)
+        self.prefetching = ahead = threading.Thread(None, self._prefetch, "ufcmil-prefetch", around)
+        ahead.start()
         return pixels
 
     def _prefetch(self, request: object, level: int, rows: range, columns: range) -> None:
