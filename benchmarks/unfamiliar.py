@@ -12,8 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from cohorts import development_patients, extract, ocelot, patients_of, read_rows
+from cohorts import development_patients, extract, ocelot, patients_of
 from PIL import Image, ImageFilter
+from rows import read_rows
 from skimage import data as pictures
 from skimage.color import rgb_from_hed
 
