@@ -237,6 +237,14 @@ def test_other_or_partial_weights_are_never_used(tmp_path, tiny_weights, tiny_en
         load_encoder(resolve_encoder(TINY_ENCODER, tmp_path / "partial.safetensors"), CPU)
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_gives_nearly_the_same_features(tiny_encoder, precision):
+    encoder = load_encoder(tiny_encoder, CPU)
+    exact, mixed = (encoder.encode(PATCHES, each) for each in ("fp32", precision))
+    assert mixed.dtype == np.float16
+    assert 0 < np.abs(mixed - exact).max() < 0.05 * np.abs(exact).max()
+
+
 @pytest.mark.parametrize(
     ("failure", "message"), [(torch.OutOfMemoryError, "out of memory"), (RuntimeError, "64 px")]
 )

@@ -16,7 +16,7 @@ from support import CPU, read_csv, slide_pixels, train_arguments, ufcmil, ufcmil
 
 from napari_ufcmil.bundle import load_bundle
 from napari_ufcmil.errors import EncoderError, UfcmilError
-from napari_ufcmil.features import quantise
+from napari_ufcmil.features import int8, quantise
 from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.catalogue import ENCODERS
 from napari_ufcmil.features.encoder import load_encoder
@@ -52,6 +52,12 @@ def test_a_transformer_stays_close_and_no_patch_sways_another(tmp_path, patches)
     assert 0 < relative_error(spec, patches) < 0.03
     encoder = load_int8(spec, 32)
     np.testing.assert_array_equal(encoder.encode(patches)[5:6], encoder.encode(patches[5:6]))
+
+
+def test_processors_whose_sums_overflow_get_the_same_features(tiny_encoder, patches, monkeypatch):
+    own = load_int8(tiny_encoder, 32).encode(patches)
+    monkeypatch.setattr(int8, "sums_are_exact", lambda probe: False)
+    np.testing.assert_array_equal(load_int8(tiny_encoder, 32).encode(patches), own)
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)

@@ -65,7 +65,7 @@ class Encoder(nn.Module):
         device = self.mean.device
         try:
             with torch.inference_mode(), computing_at(precision, device):
-                return self._in_parts_that_fit(torch.as_tensor(patches)).cpu().numpy()
+                return self._in_parts_that_fit(torch.as_tensor(patches)).half().cpu().numpy()
         except (RuntimeError, AssertionError) as error:
             raise UfcmilError(
                 f"The encoder {self.spec.name} failed on {patches.shape[1]} px patches on {device} "
@@ -78,7 +78,7 @@ class Encoder(nn.Module):
             size = min(self._most_at_once, len(patches))
             try:
                 parts = (p.to(self.mean.device, non_blocking=True) for p in patches.split(size))
-                return torch.cat([self(part).half() for part in parts])
+                return torch.cat([self(part) for part in parts])
             except RuntimeError as error:
                 if size == 1 or not is_out_of_memory(error):
                     raise

@@ -4,6 +4,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -19,6 +20,7 @@ from .weights import locate_weights
 
 _LEAST_COSINE = 0.95
 _CHECKED_PATTERNS = 4
+_ON_THE_CPU = ["CPUExecutionProvider"]
 _WAY_OUT = "Use --precision fp32."
 
 _building = threading.Lock()  # torch's exporter keeps global state
@@ -34,19 +36,28 @@ class GraphHeader:
 GRAPH_FORMAT = Format("int8 encoder", 1, GraphHeader, "Delete it.")
 
 
+class Graphs(NamedTuple):
+    """The probe is kept with the encoder because onnx, which builds it, is slow to import."""
+
+    encoder: bytes
+    probe: bytes
+
+
 class Int8Encoder:
     """Runs on the thread that calls it, so call it from one thread for each core.
 
     Patches go through one by one, and so a feature never depends on the rest of its batch.
     """
 
-    def __init__(self, spec: EncoderSpec, graph: bytes) -> None:
+    def __init__(self, spec: EncoderSpec, graphs: Graphs) -> None:
         self._spec = spec
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
-        # Else the sums overflow on x86 processors without VNNI.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        if not sums_are_exact(
+            graphs.probe
+        ):  # the cure halves the speed, even where it is not needed
+            options.add_session_config_entry("session.x64quantprecision", "1")
+        self._session = onnxruntime.InferenceSession(graphs.encoder, options, _ON_THE_CPU)
         self._input = self._session.get_inputs()[0].name
 
     def encode(self, patches: np.ndarray) -> np.ndarray:
@@ -54,6 +65,13 @@ class Int8Encoder:
         inputs = ({self._input: normalised(self._spec, patch)[None]} for patch in patches)
         features = [self._session.run(None, each)[0] for each in inputs]
         return np.concatenate(features).astype(np.float16)
+
+
+def sums_are_exact(probe: bytes) -> bool:
+    """On x86 processors without VNNI, the fast kernels cut sums of large products short."""
+    session = onnxruntime.InferenceSession(probe, None, _ON_THE_CPU)
+    largest = {"a": np.full((8, 8), 255, np.uint8), "b": np.full((8, 8), 127, np.int8)}
+    return bool((session.run(None, largest)[0] == 8 * 255 * 127).all())
 
 
 def normalised(spec: EncoderSpec, patch: np.ndarray) -> np.ndarray:
@@ -78,25 +96,28 @@ def load_int8(
         locate_weights(spec, weights_file)  # a wrong file is an error, needed or not
     with _building:
         with suppress(Exception):  # absent, damaged, or made for another ONNX Runtime
-            return Int8Encoder(spec, GRAPH_FORMAT.read(path)[1]["graph"].tobytes())
+            arrays = GRAPH_FORMAT.read(path)[1]
+            return Int8Encoder(spec, Graphs(*(arrays[name].tobytes() for name in Graphs._fields)))
         progress("Converting the encoder, once", 0, 0)
-        graph = _convert(spec, side_px, weights_file)
+        graphs = _convert(spec, side_px, weights_file)
+        arrays = {name: np.frombuffer(graph, np.uint8) for name, graph in graphs._asdict().items()}
         with suppress(UfcmilError):  # without a cache it is only slower
-            GRAPH_FORMAT.write(path, GraphHeader(), {"graph": np.frombuffer(graph, np.uint8)})
-        return Int8Encoder(spec, graph)
+            GRAPH_FORMAT.write(path, GraphHeader(), arrays)
+        return Int8Encoder(spec, graphs)
 
 
-def _convert(spec: EncoderSpec, side_px: int, weights_file: Path | None) -> bytes:
+def _convert(spec: EncoderSpec, side_px: int, weights_file: Path | None) -> Graphs:
     # Imported here because timm and the exporter take seconds to load.
     from .encoder import load_encoder
-    from .quantise import quantised_graph, stain_patterns
+    from .quantise import product_graph, quantised_graph, stain_patterns
 
     encoder = load_encoder(spec, torch.device("cpu"), weights_file)
     patterns = stain_patterns(side_px)
     exact = encoder.encode(patterns[:_CHECKED_PATTERNS], "fp32").astype(np.float64)
     try:
         graph = quantised_graph(encoder, np.stack([normalised(spec, each) for each in patterns]))
-        rough = Int8Encoder(spec, graph).encode(patterns[:_CHECKED_PATTERNS]).astype(np.float64)
+        graphs = Graphs(graph, product_graph())
+        rough = Int8Encoder(spec, graphs).encode(patterns[:_CHECKED_PATTERNS]).astype(np.float64)
     except Exception as error:  # three libraries, each with exceptions of its own
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise EncoderError(
@@ -108,4 +129,4 @@ def _convert(spec: EncoderSpec, side_px: int, weights_file: Path | None) -> byte
             f"The encoder {spec.name} loses too much at int8: the cosine between its features and "
             f"the exact ones is {cosine:.2f}. {_WAY_OUT}"
         )
-    return graph
+    return graphs

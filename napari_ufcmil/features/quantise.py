@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from onnx import numpy_helper
+from onnx import numpy_helper, parser
 from onnxruntime import quantization
 from scipy import ndimage
 from scipy.special import expit
@@ -53,6 +53,14 @@ def quantised_graph(encoder: Encoder, images: np.ndarray) -> bytes:
                 activation_type=quantization.QuantType.QUInt8,
             )
         return target.read_bytes()
+
+
+def product_graph() -> bytes:
+    """The product of two 8 x 8 matrices, by the kernels that the encoder uses."""
+    return parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 13]>'
+        "product (uint8[8, 8] a, int8[8, 8] b) => (int32[8, 8] c) { c = MatMulInteger(a, b) }"
+    ).SerializeToString()
 
 
 def stain_patterns(side_px: int) -> np.ndarray:
