@@ -47,7 +47,8 @@ class LevelBlock(nn.Module):
         super().__init__()
         sizes = (settings.width, settings.heads, settings.landmarks)
         self.project = nn.Sequential(nn.Linear(settings.feature_dim, settings.width), nn.ELU())
-        self.class_token = nn.Parameter(0.02 * torch.randn(1, settings.width))
+        # On the CPU, since `randn` on the meta device, where models are loaded, imports for 2 s.
+        self.class_token = nn.Parameter(0.02 * torch.randn(1, settings.width, device="cpu"))
         self.self_attention = Attention(*sizes)
         self.neighbour_attention = NeighbourAttention(settings.width)
         self.cross_attention = None if coarsest else Attention(*sizes)
