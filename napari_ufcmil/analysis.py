@@ -9,7 +9,7 @@ import numpy as np
 
 from .bundle import load_bundle
 from .card import GENERATED_TISSUE
-from .device import choose_device, require_precision, usable_precision
+from .device import choose_device, on_one_core, require_precision, usable_precision
 from .errors import SlideError, UfcmilError
 from .features.bag import Bag
 from .features.encoding import Encoding
@@ -182,7 +182,8 @@ class _Previews:
     def _preview(self, wanted: Chosen) -> Result:
         start, bag = time.monotonic(), self._work.bag
         both = zip(wanted, bag.encoded or wanted, strict=True)
-        result = self._score(bag.only(tuple(want & have for want, have in both)))
+        with on_one_core():  # torch's threads would wait for each other behind the encoder's
+            result = self._score(bag.only(tuple(want & have for want, have in both)))
         pause = (time.monotonic() - start) / _PREVIEW_SHARE_OF_TIME
         self._due = start + max(pause, _PREVIEW_EVERY_SECONDS)
         return result

@@ -40,6 +40,16 @@ def usable_cores() -> int:
     return min(torch.get_num_threads(), allowed_cores())
 
 
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def fastest_precision(device: torch.device) -> Precision:
     """Mixed precision on CUDA, full precision elsewhere."""
     if device.type != "cuda":

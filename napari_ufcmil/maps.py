@@ -72,14 +72,18 @@ class PatchMap:
         return np.array([(0, 0, 0, 0), *(colour for _, colour in self.legend)])
 
     def rgba(self) -> np.ndarray:
-        if not isinstance(self.legend, Ramp):
-            return self.palette[self.grid]
-        steps = np.rint(np.nan_to_num(self.grid) * (len(self.palette) - 1)).astype(int)
-        return self.palette[steps] * np.isfinite(self.grid)[..., None]
+        return self._coloured(self.palette)
 
     def pixels(self) -> np.ndarray:
         """`rgba` as bytes."""
-        return np.rint(255 * self.rgba()).astype(np.uint8)
+        return self._coloured(np.rint(255 * self.palette).astype(np.uint8))
+
+    def _coloured(self, palette: np.ndarray) -> np.ndarray:
+        if not isinstance(self.legend, Ramp):
+            return palette.take(self.grid, 0)
+        colours, assessed = np.zeros((*self.grid.shape, 4), palette.dtype), np.isfinite(self.grid)
+        colours[assessed] = palette[np.rint(self.grid[assessed] * (len(palette) - 1)).astype(int)]
+        return colours
 
 
 def on_tissue(colour: Rgba, ground: Rgb = TYPICAL_TISSUE) -> str:

@@ -95,7 +95,7 @@ def _unflagged_regions(result: Result, most: int) -> list[Region]:
     groups, _ = ndimage.label(level.to_grid(chosen, False))
     flagged = result.flagged()
     if flagged is not None:
-        groups[np.isin(groups, groups[level.to_grid(flagged, False)])] = 0
+        groups[np.isin(groups, np.unique(groups[level.to_grid(flagged, False)]))] = 0
     kind = "top score" if flagged is None else "not flagged"
     return _regions(result, groups, _suspicion(result), kind, most)
 
@@ -118,10 +118,12 @@ def _regions(
     by_sum: bool = False,
 ) -> list[Region]:
     """From grids of the finest level: a number for each group, or 0, and each patch's score."""
-    numbers = np.unique(groups[groups > 0])
+    grouped = groups > 0
+    numbers = np.unique(groups[grouped])
     if not numbers.size:
         return []
-    weights = (ndimage.sum_labels if by_sum else ndimage.maximum)(scores, groups, numbers)
+    weigh = ndimage.sum_labels if by_sum else ndimage.maximum
+    weights = weigh(scores[grouped], groups[grouped], numbers)
     places, regions = ndimage.find_objects(groups), []
     for number in numbers[np.argsort(-weights, kind="stable")][:most]:
         place = places[number - 1]

@@ -7,7 +7,7 @@ from support import GLASS, PINK, TILING, slide_pixels, write_tiff
 from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.settings import Tiling
 from napari_ufcmil.slide.formats import open_slide
-from napari_ufcmil.slide.tissue import find_tissue, tissue_mask
+from napari_ufcmil.slide.tissue import _quartiles, find_tissue, tissue_mask
 from napari_ufcmil.slide.tree import build_tree, tissue_parents
 
 
@@ -113,3 +113,10 @@ def test_positions_do_not_drift_across_a_large_slide():
 def test_levels_that_do_not_nest_are_refused(mpps):
     with pytest.raises(UfcmilError, match="--mpps"):
         Tiling(mpps)
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=30))
+def test_quartiles_from_a_histogram_are_numpys(values):
+    from_counts = _quartiles(np.arange(10), np.bincount(values))
+    assert from_counts.tolist() == np.percentile(values, (25, 50, 75)).tolist()
