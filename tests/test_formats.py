@@ -1,6 +1,7 @@
 """Stored files. Those in formats/ were written by earlier releases and must open for good."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,16 +14,17 @@ from support import CPU
 
 from napari_ufcmil.bundle import MODEL_FORMAT, load_bundle
 from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.features.store import BAG_FORMAT, FeatureStore, read_bag
+from napari_ufcmil.features.store import BAG_FORMAT, BagKey, FeatureStore, read_bag
 from napari_ufcmil.files import atomic_path
 from napari_ufcmil.result import load_result
 from napari_ufcmil.review import ReviewFile
+from napari_ufcmil.settings import Zoom
 from napari_ufcmil.uncertainty.promises import all_promises
 from napari_ufcmil.uncertainty.rules import PatchRule, SlideRule
 from ufcmil_train.cohort import COHORT_FORMAT
 
 V1 = Path(__file__).parent / "formats" / "v1"
-V2, V3 = V1.with_name("v2"), V1.with_name("v3")
+V2, V3, V4 = map(V1.with_name, ("v2", "v3", "v4"))
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -87,6 +89,38 @@ def test_a_version_3_result_keeps_its_changed_alpha():
     assert (result.calibration.alpha, result.first_alpha) == (0.4, before.calibration.alpha)
     assert before.first_alpha is None
     assert result.probabilities == pytest.approx(before.probabilities)
+
+
+def test_a_version_3_model_zooms_as_it_did_and_a_version_4_result_stays_explored():
+    expected, result = json.loads((V4 / "expected.json").read_text()), load_result(V4)
+    bundle = load_bundle(V4 / "model.ufcmil", CPU).at_zoom(Zoom.GUIDED)
+    seen = bundle.seen(read_bag(V1 / "bag.safetensors"))
+    assert [np.flatnonzero(mask).tolist() for mask in seen.encoded] == expected["zoomed"]
+    fresh = bundle.card.slide_probabilities(bundle.score(seen).level_logits)
+    for card, probabilities in ((bundle.card, fresh), (result.card, result.probabilities)):
+        assert (card.zoom, card.pipeline.precision) == ("guided", "int8")
+        assert card.calibration.alpha == 0.3
+        assert probabilities == pytest.approx(expected["p"], abs=1e-5)
+    assert result.prediction_set.tolist() == expected["set"]
+    assert np.flatnonzero(result.flagged()).tolist() == expected["flagged"]
+    assert result.exploration.patches == expected["explored"]
+    assert result.patches_encoded == sum(map(len, expected["zoomed"])) + expected["explored"]
+
+
+def test_a_version_3_cohort_still_finds_its_partial_features(tmp_path):
+    expected = json.loads((V4 / "expected.json").read_text())
+    (tmp_path / expected["part_path"]).parent.mkdir()
+    shutil.copy(V4 / "part.safetensors", tmp_path / expected["part_path"])
+    cohort, _ = COHORT_FORMAT.read(V4 / "cohort.safetensors")
+    member = cohort.members[0]
+    part = FeatureStore(tmp_path).find_part(
+        BagKey(member.fingerprint, member.slide_mpp, cohort.pipeline)
+    )
+    whole = read_bag(V1 / "bag.safetensors").features
+    for rows, all_rows, zoomed in zip(
+        part.pruned().features, whole, expected["zoomed"], strict=True
+    ):
+        np.testing.assert_array_equal(rows, all_rows[zoomed])
 
 
 def test_a_version_1_review_is_still_found_beside_its_slide():
