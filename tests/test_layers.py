@@ -1,6 +1,7 @@
 """What the viewer shows, tested on napari's model without a window."""
 
 import shutil
+from dataclasses import replace
 
 import npe2
 import numpy as np
@@ -154,6 +155,12 @@ def test_the_map_follows_the_zoom_unless_it_is_pinned(view):
     assert map_at(view, 2, kind="Conformal sets") == ["Conformal sets"]
     assert map_at(view, 2, kind="Look here") == ["Entropy at 1 µm/px"]  # this model has none
     assert map_at(view, 2, hidden=True) == []
+
+
+def test_during_an_analysis_the_finest_map_shows_at_any_zoom(view):
+    layers.extend_maps(view.viewer, view.viewed, replace(view.viewed.result, provisional=True))
+    assert map_at(view, 0.5) == ["Entropy at 0.5 µm/px"]
+    assert map_at(view, 0.5, pinned=0) == ["Entropy at 2 µm/px"]
 
 
 def test_a_point_on_the_slide_has_its_place_on_screen_however_napari_is_turned(view):

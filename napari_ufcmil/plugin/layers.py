@@ -139,7 +139,9 @@ def extend_maps(viewer: ViewerModel, viewed: ViewedSlide, result: Result) -> Non
 
 def follow_choice(viewer: ViewerModel, viewed: ViewedSlide) -> None:
     """Show the map that the choice and the zoom ask for. Cheap while that stays the same."""
-    chosen = viewed.choice.pick(viewed.maps, 1 / viewer.scene.camera.zoom)
+    # Only the finest map shows how far an analysis has come.
+    filling_in = viewed.result and viewed.result.provisional
+    chosen = viewed.choice.pick(viewed.maps, 0 if filling_in else 1 / viewer.scene.camera.zoom)
     show_only_map(viewer, viewed, chosen.name if chosen and not viewed.choice.hidden else None)
     for _, layer in open_maps(viewer, viewed):
         if layer.opacity != viewed.choice.opacity:

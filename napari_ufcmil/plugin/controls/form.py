@@ -21,6 +21,7 @@ class Form(QWidget):
         self.encoder_weights = _file_field("All files (*)", "the encoder's file")
         self.device = widgets.ComboBox(choices=("auto", "cpu", "cuda", "mps"))
         self.zoom = Choice(tuple(map(str, Zoom)))
+        self.zoom.setMinimumContentsLength(max(map(len, Zoom)))
         self.zoom.setToolTip(
             tip(
                 "Full analyses all tissue. Guided is faster: it zooms only where low power looks "

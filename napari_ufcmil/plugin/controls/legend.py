@@ -9,7 +9,10 @@ _STRIPES = (
     "qlineargradient(spread:repeat, x1:0, y1:0, x2:0.12, y2:0.2, "
     "stop:0 #888, stop:0.25 #888, stop:0.26 white, stop:1 white)"
 )
-_DOTS = "background: white; border: 3px dotted #323232;"
+_DOTS = (
+    "background: qradialgradient(cx:0.5, cy:0.5, fx:0.5, fy:0.5, radius:0.16, "
+    "stop:0 #323232, stop:0.9 #323232, stop:1 white);"
+)
 _OUTLINED = (
     "background: qlineargradient(x1:0, y1:0, x2:0, y2:1, stop:0 white, stop:0.4 white, "
     "stop:0.41 black, stop:0.59 black, stop:0.6 white, stop:1 white);"
