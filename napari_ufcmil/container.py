@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -12,7 +13,7 @@ import safetensors.numpy
 from pydantic import TypeAdapter, ValidationError
 
 from .errors import UfcmilError
-from .files import write_bytes
+from .files import atomic_path
 
 Header = TypeVar("Header")
 Arrays = dict[str, np.ndarray]
@@ -39,7 +40,8 @@ class Format(Generic[Header]):
             "sha256": _checksum(content, arrays),
             "content": content,
         }
-        write_bytes(path, safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(envelope)}))
+        with atomic_path(path) as partial:
+            _save(partial, arrays, {_METADATA_KEY: json.dumps(envelope)})
 
     def read(self, path: Path) -> tuple[Header, Arrays]:
         if not path.is_file():
@@ -80,6 +82,18 @@ def require_readable_version(path: Path, kind: str, found: int, newest: int) -> 
             f"{path}: this {kind} file has format version {found}, and this release reads up to "
             f"{newest}. Upgrade napari-ufcmil."
         )
+
+
+def _save(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
+    """Straight to the file: as bytes, a large bag would be in memory three times over."""
+    path.touch()
+    usual_mode = path.stat().st_mode
+    try:
+        safetensors.numpy.save_file(arrays, path, metadata)
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error).rpartition(": ")[2]) from error
+    with suppress(OSError):  # safetensors makes the file private; some disks have no modes
+        path.chmod(usual_mode)
 
 
 def _checksum(content: object, arrays: Arrays) -> str:

@@ -192,3 +192,21 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(UfcmilError, match=r"kept\.txt: cannot be written \(No space"):
         write_until_the_disk_is_full()
     assert (list(tmp_path.iterdir()), target.read_text()) == ([target], "old")
+
+
+def test_stored_files_can_be_shared_like_any_other(tmp_path):
+    BAG_FORMAT.write(tmp_path / "bag", *BAG_FORMAT.read(V1 / "bag.safetensors"))
+    (tmp_path / "plain").touch()
+    assert (tmp_path / "bag").stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+def test_a_disk_that_takes_no_more_is_a_clear_error(tmp_path):
+    resource, content = pytest.importorskip("resource"), BAG_FORMAT.read(V1 / "bag.safetensors")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(UfcmilError, match=r"bag: cannot be written \(File too large"):
+            BAG_FORMAT.write(tmp_path / "bag", *content)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())

@@ -61,11 +61,17 @@ class Attention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, queries: Tensor, context: Tensor) -> Tensor:
-        asking = self.norm(queries)
-        answering = asking if context is queries else self.norm(context)
+        attended = nystrom_attention(*self._by_head(queries, context), self.landmarks)
+        return queries + self.out(attended[0].transpose(0, 1).flatten(1))
+
+    def _by_head(self, queries: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Query, key and value. A long bag's copies are let go as early as they can be."""
+        normed = self.norm(queries)
+        query = self.query(normed)
+        if context is not queries:
+            normed = self.norm(context)
         query, key, value = (
             projected.unflatten(-1, (self.heads, -1)).transpose(0, 1)[None]
-            for projected in (self.query(asking), self.key(answering), self.value(answering))
+            for projected in (query, self.key(normed), self.value(normed))
         )
-        attended = nystrom_attention(query, key, value, self.landmarks)
-        return queries + self.out(attended[0].transpose(0, 1).flatten(1))
+        return query, key, value

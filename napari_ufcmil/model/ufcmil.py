@@ -57,12 +57,11 @@ class LevelBlock(nn.Module):
         """`[N, D]` to `[1 + N, d]`, the class token first."""
         tokens = torch.cat([self.class_token, row_by_row(self.project, features)])
         tokens = self.self_attention(tokens, tokens)
-        token, patches = tokens[:1], self.neighbour_attention(tokens[1:], level.neighbours)
-        tokens = torch.cat([token, patches])
+        tokens = torch.cat([tokens[:1], self.neighbour_attention(tokens[1:], level.neighbours)])
         if self.cross_attention is None or coarser is None:
             return tokens
-        fused = fuse(patches, coarser.patches, coarser.mask, level.parent)
-        return self.cross_attention(torch.cat([token, fused]), tokens)
+        fused = torch.cat([tokens[:1], fuse(tokens[1:], *coarser, level.parent)])
+        return self.cross_attention(fused, tokens)
 
 
 class UfcMil(nn.Module):
