@@ -105,6 +105,11 @@ class Analyser:
                 f"{slide.path}: its result was made from another file, scale or model. "
                 "Choose the model that made it, or analyse the slide again."
             )
+        if result.precision != key.pipeline.precision:
+            raise UfcmilError(
+                f"{slide.path}: its result was made at {result.precision} precision, and the model "
+                f"runs here at {key.pipeline.precision}. Analyse the slide at full zoom instead."
+            )
         wanted = tuple(
             result.encoded_at(n) | level.touching(box) for n, level in enumerate(result.tree)
         )
@@ -134,7 +139,8 @@ class Analyser:
         )
         warnings = (*self.warnings, *self._slide_warnings(slide, key.fingerprint))
         result = Result(record, self._model, self.card, bag.tree, *scores, warnings)
-        return replace(result, encoded=() if bag.complete else bag.usable, provisional=provisional)
+        encoded, precision = () if bag.complete else bag.usable, key.pipeline.precision
+        return replace(result, encoded=encoded, precision=precision, provisional=provisional)
 
     def _finished(self, slide: Slide, key: BagKey, bag: Bag, progress: Progress) -> Result:
         result = replace(self._scored(slide, key, bag), distance=self._bundle.distance(bag))

@@ -91,7 +91,8 @@ class ModelCard:
     def require_zoom(self, zoom: Zoom, path: Path) -> None:
         if zoom == Zoom.GUIDED and self.guided is None:
             cause = (
-                "it was trained by an earlier release. Train it again, or use"
+                "it was trained by an earlier release, or without a positive validation slide. "
+                "Train it again, or use"
                 if self.could_be_guided
                 else "that takes a negative class and two or more levels. Use"
             )

@@ -167,7 +167,7 @@ def _probability_map(result: Result, index: int) -> PatchMap:
 
 def _rule_maps(result: Result) -> list[PatchMap]:
     maps = [*_set_map(result), *_mark_maps(result), *_transfer_map(result)]
-    return [replace(each, inherited=_inherited(result, -1)) for each in maps]
+    return [replace(each, inherited=_inherited(result.as_ruled, -1)) for each in maps]
 
 
 def _inherited(result: Result, index: int) -> np.ndarray | None:

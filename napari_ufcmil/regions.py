@@ -68,7 +68,7 @@ def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
     if flagged is None:
         return []
     groups, _ = ndimage.label(result.tree[-1].to_grid(flagged, False))
-    return _regions(result, groups, _suspicion(result), FLAGGED, most)
+    return _regions(result, groups, _suspicion(result.as_ruled), FLAGGED, most)
 
 
 def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
@@ -77,8 +77,17 @@ def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
         return []
     if ranking == Ranking.DOUBT:
         return _doubtful_regions(result, most)
-    flagged = flagged_regions(result, most)
-    return flagged + _unflagged_regions(result, most - len(flagged))
+    first = (_found_by_hand(result, most) + flagged_regions(result, most))[:most]
+    return first + _unflagged_regions(result.as_ruled, most - len(first))
+
+
+def _found_by_hand(result: Result, most: int) -> list[Region]:
+    """No rule has seen these scores, so no flag stands for them."""
+    found = result.by_hand & (result.patch_scores(-1) > _PROBABLE)
+    if not found.any():
+        return []
+    groups, _ = ndimage.label(result.tree[-1].to_grid(found, False))
+    return _regions(result, groups, _suspicion(result), "explored", most)
 
 
 def _suspicion(result: Result) -> np.ndarray:

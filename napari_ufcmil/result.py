@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from .card import ModelCard
 from .container import Format
+from .settings import Precision
 from .slide.tree import Chosen, PatchTree, tree_from_arrays, tree_to_arrays
 from .uncertainty.conformal import Calibration
 from .uncertainty.familiarity import is_unfamiliar
@@ -14,6 +16,7 @@ from .uncertainty.probability import entropy, lesion_probability, softmax
 from .uncertainty.rules import PatchRule
 
 RESULT_NAME = "result.safetensors"
+_UNEXPLORED = ("unexplored/logits", "unexplored/encoded")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,11 @@ class Exploration:
     highest: float
 
 
+class Unexplored(NamedTuple):
+    logits: np.ndarray
+    encoded: np.ndarray
+
+
 @dataclass(frozen=True)
 class ResultHeader:
     slide: SlideRecord
@@ -52,6 +60,7 @@ class ResultHeader:
     distance: float | None = None
     first_alpha: float | None = None
     exploration: Exploration | None = None
+    precision: Precision | None = None
 
 
 RESULT_FORMAT = Format("result", 4, ResultHeader, "Run `ufcmil predict` on the slide again.")
@@ -66,7 +75,8 @@ class Result:
     slides. `first_alpha` is the α of the analysis, if another was chosen afterwards.
 
     `encoded` is empty if every patch is; one that is not has its parent's logits. After an
-    `exploration`, `calibrated_logits` are the finest level's from before it: the rules read those.
+    `exploration`, `unexplored` is the finest level from before it, which the rules read.
+    `precision` is the one that the encoder ran at, which may not be the model's.
     """
 
     slide: SlideRecord
@@ -79,8 +89,9 @@ class Result:
     distance: float | None = None
     first_alpha: float | None = None
     exploration: Exploration | None = None
+    precision: Precision | None = None
     encoded: Chosen = ()
-    calibrated_logits: np.ndarray | None = None
+    unexplored: Unexplored | None = None
     provisional: bool = False
 
     @property
@@ -141,13 +152,13 @@ class Result:
     def with_patches_of(self, other: "Result | None") -> "Result":
         """With None, the verdict alone, which is small."""
         if other is None:
-            return replace(self, tree=(), patch_logits=(), encoded=(), calibrated_logits=None)
+            return replace(self, tree=(), patch_logits=(), encoded=(), unexplored=None)
         return replace(
             self,
             tree=other.tree,
             patch_logits=other.patch_logits,
             encoded=other.encoded,
-            calibrated_logits=other.calibrated_logits,
+            unexplored=other.unexplored,
         )
 
     def explored(self, wider: "Result") -> "Result":
@@ -160,13 +171,25 @@ class Result:
             before.patches + wider.patches_encoded - self.patches_encoded,
             max(before.highest, float(new.max())),
         )
+        unexplored = self.unexplored or Unexplored(self.patch_logits[-1], self.encoded_at(-1))
+        return replace(self.with_patches_of(wider), exploration=exploration, unexplored=unexplored)
+
+    @property
+    def as_ruled(self) -> "Result":
+        """With the finest level that the conformal rules read."""
+        if self.unexplored is None:
+            return self
         return replace(
-            self.with_patches_of(wider), exploration=exploration, calibrated_logits=self._ruled_on
+            self,
+            patch_logits=(*self.patch_logits[:-1], self.unexplored.logits),
+            encoded=(*map(self.encoded_at, range(len(self.tree) - 1)), self.unexplored.encoded),
+            unexplored=None,
         )
 
     @property
-    def _ruled_on(self) -> np.ndarray:
-        return self.patch_logits[-1] if self.calibrated_logits is None else self.calibrated_logits
+    def by_hand(self) -> np.ndarray:
+        """The finest patches that only exploring has encoded."""
+        return self.encoded_at(-1) & ~self.as_ruled.encoded_at(-1)
 
     def at_alpha(self, alpha: float) -> "Result":
         """The same scores with the sets and verdict of another α, and a record of the change."""
@@ -196,10 +219,9 @@ class Result:
 
     def marks(self, rule: PatchRule) -> np.ndarray | None:
         """Booleans for the finest level; None where patch rules do not apply."""
-        negative = self.card.classes.negative
-        if self.calibration is None or negative is None:
+        if self.calibration is None or self.card.classes.negative is None:
             return None
-        return self.calibration.marks(rule, lesion_probability(softmax(self._ruled_on), negative))
+        return self.calibration.marks(rule, self.as_ruled.patch_scores(-1))
 
     def flagged(self) -> np.ndarray | None:
         return self.marks(PatchRule.FLAGGED)
@@ -209,16 +231,17 @@ class Result:
         if self.calibration is None:
             return None
         # The thresholds were set on scores at the model's temperature.
-        return self.calibration.prediction_sets(softmax(self._ruled_on / self.card.temperature))
+        logits = self.as_ruled.patch_logits[-1] / self.card.temperature
+        return self.calibration.prediction_sets(softmax(logits))
 
     def save(self, folder: Path) -> None:
         arrays = tree_to_arrays(self.tree) | {"level_logits": self.level_logits}
         arrays |= {f"{level}/logits": logits for level, logits in enumerate(self.patch_logits)}
         arrays |= {f"{level}/encoded": mask for level, mask in enumerate(self.encoded)}
-        if self.calibrated_logits is not None:
-            arrays["calibrated_logits"] = self.calibrated_logits
+        if self.unexplored:
+            arrays |= dict(zip(_UNEXPLORED, self.unexplored, strict=True))
         card = replace(self.card, fitted_on=(), guided=None)
-        notes = (self.warnings, self.distance, self.first_alpha, self.exploration)
+        notes = (self.warnings, self.distance, self.first_alpha, self.exploration, self.precision)
         header = ResultHeader(self.slide, self.model, card, *notes)
         RESULT_FORMAT.write(folder / RESULT_NAME, header, arrays)
 
@@ -236,7 +259,7 @@ def load_result(folder: Path) -> Result:
         logits = tuple(arrays[f"{level}/logits"] for level in range(levels))
         level_logits = arrays["level_logits"]
         encoded = tuple(arrays[f"{n}/encoded"] for n in range(levels) if "0/encoded" in arrays)
-        calibrated_logits = arrays["calibrated_logits"] if header.exploration else None
+        unexplored = Unexplored(*(arrays[n] for n in _UNEXPLORED)) if header.exploration else None
     except (KeyError, ValueError) as error:
         raise RESULT_FORMAT.damaged(path, "some of its arrays are missing") from error
     return Result(
@@ -245,5 +268,5 @@ def load_result(folder: Path) -> Result:
         level_logits=level_logits,
         patch_logits=logits,
         encoded=encoded,
-        calibrated_logits=calibrated_logits,
+        unexplored=unexplored,
     )

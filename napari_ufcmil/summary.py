@@ -169,7 +169,10 @@ def describe_patch(result: Result, index: int, x: float, y: float) -> str:
     if not result.encoded_at(index)[rows[0]]:
         parts[0] = f"{inherited_name(result).capitalize()}: a coarser patch's score"
     flagged, possible = result.flagged(), result.marks(PatchRule.CANNOT_RULE_OUT)
-    if index == len(result.tree) - 1 and flagged is not None and possible is not None:
+    finest = index == len(result.tree) - 1
+    if finest and result.by_hand[rows[0]]:
+        parts.append("explored by hand: no rule has seen this score")
+    elif finest and flagged is not None and possible is not None:
         parts.append("flagged" if flagged[rows[0]] else "not flagged")
         parts.append("not ruled out" if possible[rows[0]] else "ruled out")
     return " · ".join(parts)

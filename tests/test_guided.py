@@ -1,6 +1,7 @@
 """Guided zoom: which patches it takes, what it reports, and zooming by hand."""
 
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from support import (
     CPU,
     LESION_BOX,
     TILING,
+    hand_made_result,
     random_bag,
     read_csv,
     slide_pixels,
@@ -22,15 +24,21 @@ from support import (
 from napari_ufcmil.analysis import Analyser
 from napari_ufcmil.bundle import MODEL_FORMAT, load_bundle
 from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.export.tables import write_patches
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.guide import Guide
 from napari_ufcmil.maps import maps_by_kind
-from napari_ufcmil.result import load_result
+from napari_ufcmil.progress import silent
+from napari_ufcmil.regions import Ranking, ranked_regions
+from napari_ufcmil.result import RESULT_NAME, load_result
 from napari_ufcmil.settings import Tiling, Zoom
 from napari_ufcmil.slide.formats import open_slide
 from napari_ufcmil.slide.tree import build_tree, every_patch, tissue_parents
 from napari_ufcmil.summary import all_warnings, describe_patch
 from napari_ufcmil.uncertainty.rules import PatchRule
+from napari_ufcmil.worklist.case import Case
+from napari_ufcmil.worklist.cases import Worklist
+from napari_ufcmil.worklist.stored import look_up, save_result
 from ufcmil_train.guide_fitting import highest_below
 from ufcmil_train.guided_metrics import lesions_of
 
@@ -200,6 +208,9 @@ def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, t
         analyser.explore(slide, once, (0, 0, 512, 384)).save(tmp_path / "all")
         with pytest.raises(UfcmilError, match="another file, scale or model"):
             Analyser(model_file, zoom=Zoom.GUIDED).explore(slide, before, box)
+        rough = Analyser(tmp_path / "strict.ufcmil", zoom=Zoom.GUIDED, precision="int8")
+        with pytest.raises(UfcmilError, match="made at fp32 precision"):
+            rough.explore(slide, before, box)
     assert once.lesion_probability(-1)[speck] > before.lesion_probability(-1)[speck]
     after = load_result(tmp_path / "all")
     assert (after.patches_encoded, after.exploration.patches) == (118, 118 - before.patches_encoded)
@@ -210,10 +221,45 @@ def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, t
     assert all_warnings(after)[-1].startswith("Explored by hand")
 
 
+def test_what_is_found_by_hand_is_toured_and_never_shown_as_ruled_on(tmp_path):
+    guided = hand_made_result(np.array([[0.8, 0.1, 0.1]]))
+    guided = replace(guided, encoded=(*every_patch(guided.tree)[:2], np.array([1, 1, 0], bool)))
+    explored = guided.explored(hand_made_result(np.array([[0.6, 0.6, 0.9]])))
+    regions = ranked_regions(explored, Ranking.SUSPICION, 9)
+    assert [(each.kind, each.outline.bounds[0]) for each in regions] == [
+        ("explored", 64),
+        ("flagged", 0),
+    ]
+    assert [each.score for each in regions] == pytest.approx([0.9, 0.8])
+    maps = maps_by_kind(explored)
+    assert maps["Probability"][-1].inherited is None
+    assert np.argwhere(maps["Conformal sets"][0].inherited).tolist() == [[0, 2]]
+    assert describe_patch(explored, 2, 70, 9).endswith("no rule has seen this score")
+    write_patches(tmp_path / "patches.csv", explored)
+    by_hand = [row["explored_by_hand"] for row in read_csv(tmp_path / "patches.csv")]
+    assert by_hand[-3:] == ["False", "False", "True"]
+
+
+def test_a_full_result_completes_a_guided_one_under_its_promise_and_outranks_it(
+    model_file, slide, tmp_path
+):
+    options = ["--model", model_file, "--zoom", "guided", "--alpha", 0.3, "--rule", "marginal"]
+    assert ufcmil("predict", slide.path, *options, "--out", tmp_path / "guided") == 0
+    guided, worklist = load_result(tmp_path / "guided" / "new"), Worklist()
+    case = worklist.add(slide.path)
+    for result in (guided, Analyser(model_file).analyse(slide)):
+        worklist.take(case, result)
+    assert (case.result.card.zoom, case.result.first_alpha) == ("full", None)
+    assert (case.result.calibration.alpha, case.result.calibration.rule) == (0.3, "marginal")
+    full = save_result(slide.path, case.held)
+    os.utime(full / RESULT_NAME, (0, 0))
+    assert look_up(Case(slide.path, ""), guided.model.sha256, silent).held.folder == full
+
+
 def test_a_model_without_guided_zoom_says_why(model_file, slide, tmp_path, capsys):
     old = Path(__file__).parent / "formats" / "v2" / "model.ufcmil"
     assert ufcmil("predict", slide.path, "--model", old, "--out", tmp_path, "--zoom", "guided") == 2
-    assert "earlier release. Train it again" in capsys.readouterr().err
+    assert "trained by an earlier release" in capsys.readouterr().err
     card, arrays = MODEL_FORMAT.read(model_file)
     subtyping = replace(card.classes, negative=None)
     with pytest.raises(UfcmilError, match="takes a negative class"):

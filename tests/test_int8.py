@@ -1,6 +1,7 @@
 """The int8 back end, against the same encoder in fp32."""
 
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,11 +13,20 @@ import timm
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import CPU, read_csv, slide_pixels, train_arguments, ufcmil, ufcmil_train, write_tiff
+from support import (
+    CPU,
+    extract_arguments,
+    read_csv,
+    slide_pixels,
+    train_arguments,
+    ufcmil,
+    ufcmil_train,
+    write_tiff,
+)
 
 from napari_ufcmil.bundle import load_bundle
 from napari_ufcmil.errors import EncoderError, UfcmilError
-from napari_ufcmil.features import int8, quantise
+from napari_ufcmil.features import backends, int8, quantise
 from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.catalogue import ENCODERS
 from napari_ufcmil.features.encoder import load_encoder
@@ -24,6 +34,7 @@ from napari_ufcmil.features.int8 import load_int8
 from napari_ufcmil.features.resolve import resolve_encoder
 from napari_ufcmil.files import cache_dir
 from napari_ufcmil.generated import generate_slide
+from ufcmil_train.cohort import COHORT_FORMAT
 
 
 @pytest.fixture(scope="module")
@@ -140,3 +151,20 @@ def test_a_model_runs_at_its_own_precision_and_warns_at_another(cohort, tiny_wei
     assert "precision" not in rows["auto"]["note"]
     assert "calibrated at int8 precision and runs here at fp32" in rows["fp32"]["note"]
     assert 0 < abs(float(rows["auto"]["p_tumour"]) - float(rows["fp32"]["p_tumour"])) < 0.05
+
+
+def test_a_run_keeps_its_precision_when_the_default_changes(
+    trained, cohort, tiny_weights, tiny_encoder, tmp_path, monkeypatch
+):
+    shutil.copy(trained / "cohort.safetensors", tmp_path)
+    monkeypatch.setattr(backends, "INT8_BY_DEFAULT", (tiny_encoder.name,))
+    assert ufcmil_train("extract", *extract_arguments(cohort, tiny_weights), "--out", tmp_path) == 0
+    assert COHORT_FORMAT.read(tmp_path / "cohort.safetensors")[0].pipeline.precision == "fp32"
+
+
+def test_a_run_that_could_not_be_finished_here_stops_before_encoding(
+    cohort, tiny_weights, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(backends, "fastest_precision", lambda workers_device: "bf16")
+    assert ufcmil_train("run", *train_arguments(cohort, tiny_weights), "--out", tmp_path) == 2
+    assert "The workers encode at bf16" in capsys.readouterr().err

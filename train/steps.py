@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from napari_ufcmil.bundle import Bundle, load_bundle
 from napari_ufcmil.card import GENERATED_TISSUE
-from napari_ufcmil.device import choose_device
+from napari_ufcmil.device import choose_device, usable_precision
 from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.catalogue import LICENCE_NOTES
@@ -17,7 +18,7 @@ from napari_ufcmil.features.resolve import resolve_encoder
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.files import require_writable, write_text
 from napari_ufcmil.progress import Progress, silent
-from napari_ufcmil.settings import Pipeline, Zoom
+from napari_ufcmil.settings import EncoderSpec, Pipeline, Precision, Tiling, Zoom
 from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED, all_promises
 from napari_ufcmil.uncertainty.ranks import require_alpha
@@ -114,7 +115,14 @@ class Run:
             _log.info(LICENCE_NOTES[encoder.name])
         wanted = inputs.precision or (None if inputs.mixed_precision else "fp32")
         with self._open_workers() as workers:
+            wanted = wanted or self._earlier_precision(inputs.tiling, encoder)
             precision = workers.ask(choose_device, partial(precision_for, encoder, wanted))
+            if plan and usable_precision(precision, self._device) != precision:
+                raise UfcmilError(
+                    f"The workers encode at {precision}, which the device {self._device} here "
+                    "cannot train at. Run `extract` here and the other steps on a machine like "
+                    "theirs, or choose --precision fp32."
+                )
             pipeline = Pipeline(inputs.tiling, encoder, precision)
             cohort = encode_cohort(
                 slides, classes, inputs.sources, pipeline, workers, self._progress
@@ -193,6 +201,14 @@ class Run:
         scored = score_slides(guided, cohort, members, self._progress)
         figures = evaluate_slides(scored, card.classes, card.calibration, card.seed)
         return figures | evaluate_zoom(bundle.guide, cohort, members)
+
+    def _earlier_precision(self, tiling: Tiling, encoder: EncoderSpec) -> Precision | None:
+        """A run keeps its precision, and so its features and its model, wherever it is resumed."""
+        with suppress(UfcmilError):
+            earlier = self._cohort().pipeline
+            if (earlier.tiling, earlier.encoder) == (tiling, encoder):
+                return earlier.precision
+        return None
 
     def _cohort(self) -> Cohort:
         cohort, _ = COHORT_FORMAT.read(self._cohort_file)

@@ -77,7 +77,7 @@ def write_patches(path: Path, result: Result) -> None:
     header = [
         *("level", "mpp", "x", "y", "size", *_probability_columns(result.card.classes.names)),
         *("entropy", "prediction_set", "flagged", "cannot_rule_out", "encoded"),
-        *("transfer_set_no_guarantee", "flagged_area", "look_here"),
+        *("transfer_set_no_guarantee", "flagged_area", "look_here", "explored_by_hand"),
     ]
     levels = range(len(result.tree))
     write_csv(path, header, (row for level in levels for row in _patch_rows(result, level)))
@@ -91,6 +91,7 @@ def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
     probabilities = result.patch_probabilities(index).tolist()
     entropies = result.patch_entropy(index).tolist()
     encoded = result.encoded_at(index).tolist()
+    by_hand = result.by_hand.tolist() if finest else [""] * len(encoded)
     is_negative = np.arange(len(classes.names)) == classes.negative
     for n, (x, y, _, _) in enumerate(level.boxes()[level.tissue].tolist()):
         marked = {rule: "" if each is None else bool(each[n]) for rule, each in marks.items()}
@@ -102,7 +103,7 @@ def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
         yield [
             *(index, level.mpp, x, y, round(level.size_base_px), *probabilities[n], entropies[n]),
             *(members, flagged, possible, encoded[n], transfer),
-            *(marked[PatchRule.FLAGGED_AREA], marked[PatchRule.LOOK_HERE]),
+            *(marked[PatchRule.FLAGGED_AREA], marked[PatchRule.LOOK_HERE], by_hand[n]),
         ]
 
 

@@ -69,23 +69,21 @@ class Background(QObject):
         case = first(lambda each: each.thumbnail is None)
         if case and self._has_turn(case, self._thumbnails):
             self._draw(case)
-        case = first(lambda each: not each.looked_up or self._worklist.needs_analysis(each))
+        case = first(self._waits_for_the_model)
         ready = case and case.looked_up and not self.paused
         if case and ready and self._has_turn(case, self._analyses):
             self._analyse(case)
         self.changed.emit(None)
 
-    def explore(self, case: Case, box: Box, failed: Callable[[UfcmilError], None]) -> None:
+    def explore(self, case: Case, box: Box) -> None:
         """Analyse a box of a guided result at full resolution, ahead of the other slides."""
-        model, held = self._worklist.model, case.held
-        assert held is not None
-        if model is None or self._worklist.is_outdated(case):
+        assert case.result is not None
+        if self._worklist.model is None or self._worklist.is_outdated(case):
             raise UfcmilError(
-                f"First choose the model that made this result: {describe_model(held.brief)}."
+                f"First choose the model that made this result: {describe_model(case.result)}."
             )
-        result = held.whole()
-        request = self._request(case, model, Zoom.GUIDED)._replace(explore=(result, box))
-        self._run(case, request, partial(self._explored, case, result), failed)
+        case.to_explore.append(box)
+        self._explore(case, self._worklist.model)
         self.changed.emit(None)
 
     def restart(self, case: Case | None = None) -> None:
@@ -121,6 +119,10 @@ class Background(QObject):
                     self._saved(case, case.held, save_result(case.path, case.held))
                 except UfcmilError as error:
                     self._not_saved(case, error)
+
+    def _waits_for_the_model(self, case: Case) -> bool:
+        worklist = self._worklist
+        return not case.looked_up or worklist.needs_analysis(case) or worklist.needs_exploring(case)
 
     def _has_turn(self, case: Case, lane: Lane) -> bool:
         """Only the open slide takes a lane from another."""
@@ -165,9 +167,30 @@ class Background(QObject):
         self._thumbnails.start(work, drawn, lambda _: drawn(grey(4, 3)))
 
     def _analyse(self, case: Case) -> None:
-        if model := self._worklist.model:
+        model = self._worklist.model
+        if model and self._worklist.needs_analysis(case):
             request = self._request(case, model, self._worklist.zoom)
             self._run(case, request, partial(self._got, case), partial(self._failed, case))
+        elif model:
+            self._explore(case, model)
+
+    def _explore(self, case: Case, model: Model) -> None:
+        """The latest box. It stays on the case until done, since another slide may cut in."""
+        box = case.to_explore[-1]
+
+        def failed(error: UfcmilError) -> None:
+            case.to_explore, case.notice = [], f"The region was not analysed. {error}"
+            self.changed.emit(case)
+
+        assert case.held is not None
+        try:
+            before = case.held.whole()
+        except UfcmilError as error:
+            failed(error)
+            self.advance()
+        else:
+            request = self._request(case, model, Zoom.GUIDED)._replace(explore=(before, box))
+            self._run(case, request, partial(self._explored, case, before, box), failed)
 
     def _request(self, case: Case, model: Model, zoom: Zoom) -> Request:
         weights = self.encoder_weights and self.encoder_weights.absolute()
@@ -192,8 +215,8 @@ class Background(QObject):
         self._analyses.start(work, got, failed, self.progressed.emit)
         self.progressed.emit("Loading the model", 0, 0)
 
-    def _explored(self, case: Case, before: Result, result: Result) -> None:
-        held = case.held
+    def _explored(self, case: Case, before: Result, box: Box, result: Result) -> None:
+        held, case.to_explore = case.held, [each for each in case.to_explore if each != box]
         if held and held.brief.origin == before.origin:  # else it has been replaced meanwhile
             # The verdict as it stands, since α may have changed.
             whole = replace(held.brief.with_patches_of(result), exploration=result.exploration)

@@ -177,7 +177,7 @@ class Session(QObject):
                 if result.encoded_at(-1)[result.tree[-1].touching(box)].all():
                     self.message = "All tissue in view is already analysed at full resolution."
                 else:
-                    self.background.explore(case, box, self.report)
+                    self.background.explore(case, box)
 
     def notice_new_files(self) -> None:
         """Before an export, which must not speak for files that have been replaced."""

@@ -11,6 +11,7 @@ from ..errors import SlideError, UfcmilError
 from ..files import change_stamp
 from ..result import Result, load_result
 from ..review import Review, ReviewFile
+from ..slide.pictures import Box
 from ..summary import Outcome, headline, shown_class
 
 _MISSING = "missing"
@@ -64,6 +65,7 @@ class Case:
 
     `chosen` is a result folder that the user opened: it is shown whichever model made it.
     `notice` says why a stored result was passed over, or why one could not be saved.
+    `to_explore` are boxes of a guided result that still wait for full resolution.
     """
 
     path: Path
@@ -77,6 +79,7 @@ class Case:
     needs_saving: bool = False
     error: SlideError | None = None
     notice: str = ""
+    to_explore: list[Box] = field(default_factory=list)
     review_file: ReviewFile | None = None
     review_error: str = ""
     thumbnail: np.ndarray | None = None
@@ -101,7 +104,7 @@ class Case:
             self.review_file, self.review_error = open_review(self.path)
 
     def forget_result(self) -> None:
-        self.held, self.error, self.notice = None, None, ""
+        self.held, self.error, self.notice, self.to_explore = None, None, "", []
         self.looked_up = self.needs_saving = False
 
     def notice_new_file(self) -> bool:

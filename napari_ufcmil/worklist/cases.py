@@ -118,6 +118,9 @@ class Worklist:
         lacking = case.result is None or (self.would_redo(case) and not case.chosen)
         return lacking and case.error is None
 
+    def needs_exploring(self, case: Case) -> bool:
+        return bool(case.to_explore and self.model and not self.is_outdated(case))
+
     def set_alpha(self, alpha: float, model_sha256: str) -> None:
         """For all of a model's slides at once: an α chosen slide by slide promises nothing."""
         self._alphas[model_sha256] = alpha
@@ -141,9 +144,14 @@ class Worklist:
             and other.calibration
             and other.model.sha256 == result.model.sha256
         )
-        alpha = next(earlier, None)
+        alpha, before = next(earlier, None), case.result
+        if before and before.calibration and before.model.sha256 == result.model.sha256:
+            # A guided result is completed under the promise that it was made with.
+            first_alpha = before.first_alpha or before.calibration.alpha
+            card = result.card.at_alpha(first_alpha, before.calibration.rule)
+            result = replace(result, card=card)
         case.held, case.needs_saving = Held.of(result), True
-        case.chosen, case.notice, case.error = None, "", None
+        case.chosen, case.notice, case.error, case.to_explore = None, "", None, []
         self.apply_alpha(case, alpha)
 
     def _name_cases(self) -> None:

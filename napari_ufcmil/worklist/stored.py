@@ -14,6 +14,7 @@ from ..features.store import FeatureStore
 from ..places import RESULTS, folders_for, remembered_result, write_to_first
 from ..progress import Progress, silent
 from ..result import RESULT_NAME, Result, is_result_folder, load_result
+from ..settings import Zoom
 from ..slide.formats import open_slide
 from .case import Case, Held, open_review
 
@@ -106,7 +107,7 @@ def _find_result(
     model_sha256: str | None,
     progress: Progress,
 ) -> tuple[Held | None, str]:
-    """The newest result made from this very file at this scale; by this model, if there is one."""
+    """A result made from this very file at this scale: best by this model, then full, then new."""
     notice, fingerprint, fitting = "", "", []
     for folder in filter(is_result_folder, dict.fromkeys(folders)):
         try:
@@ -120,10 +121,8 @@ def _find_result(
         elif mpp not in (None, result.slide.mpp):
             notice = f"{folder}: made at {result.slide.mpp:.4g} µm/px, so it is not shown."
         else:
-            written = written_at(folder)
-            fitting.append(
-                ((result.model.sha256 == model_sha256, written), Held.of(result, folder))
-            )
+            ours, full = result.model.sha256 == model_sha256, result.card.zoom == Zoom.FULL
+            fitting.append(((ours, full, written_at(folder)), Held.of(result, folder)))
     return (max(fitting, key=lambda each: each[0])[1], "") if fitting else (None, notice)
 
 

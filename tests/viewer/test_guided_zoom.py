@@ -1,6 +1,7 @@
 """Guided zoom in the window, from choosing it to completing its result."""
 
 from driving import choose, click, rows, settle
+from support import slide_pixels, write_tiff
 
 from napari_ufcmil.result import load_result
 
@@ -24,7 +25,13 @@ def test_she_zooms_by_hand_and_later_asks_for_all_of_it(qtbot, panel, slide_file
     assert "already analysed" in panel.message.text()
     session.view.go((340, 240))
     click(panel.maps.explore)
+    # Another slide cuts in, and the region is taken up again after it.
+    first = session.case
+    panel.open(write_tiff(slide_file.with_name("other.tiff"), slide_pixels()))
+    session.background.restart()
+    session.background.advance()
     settle(qtbot, panel)
+    session.select(first)
     (folder,) = slide_file.parent.glob("ufcmil-results/new.tiff/*")
     for explored in (session.result, load_result(folder)):
         assert guided.patches_encoded < explored.patches_encoded < 118
