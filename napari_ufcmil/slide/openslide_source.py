@@ -28,11 +28,15 @@ class OpenSlideSource:
         downsample = self._downsamples[level]
         corner = (round(x * downsample), round(y * downsample))
         try:
-            return on_white(np.asarray(self._handle.read_region(corner, level, (width, height))))
+            image = self._handle.read_region(corner, level, (width, height))
         except openslide.OpenSlideError:
             # One bad tile puts a handle into a permanent error state.
             self._handle = openslide.OpenSlide(self._path)
             raise
+        if image.getchannel("A").getextrema() != (255, 255):
+            return on_white(np.asarray(image))
+        # Pillow drops the fourth byte several times faster than a strided copy does.
+        return np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(height, width, 3)
 
     def close(self) -> None:
         self._handle.close()
