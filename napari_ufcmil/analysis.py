@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from .bundle import load_bundle
-from .card import GENERATED_TISSUE
+from .card import FITTED_ON_IT, GENERATED_TISSUE
 from .device import choose_device, on_one_core, require_precision, usable_precision
 from .errors import SlideError, UfcmilError
 from .features.bag import Bag
 from .features.encoding import Encoding
 from .features.extractor import Extractor
 from .features.store import BagKey, FeatureStore
+from .feature_origin import OTHER_TOOL, FeatureOrigin, for_slides
 from .files import file_sha256
 from .progress import Progress, silent
 from .result import ModelRecord, Result, SlideRecord
@@ -48,8 +49,10 @@ class Analyser:
         encoder_weights: Path | None = None,
         zoom: Zoom = Zoom.FULL,
         precision: Precision | None = None,
+        origin: FeatureOrigin = FeatureOrigin(),  # noqa: B008 (it is immutable)
     ) -> None:
         bundle = load_bundle(model_file, choose_device(device))
+        bundle = replace(bundle, card=for_slides(bundle.card, model_file, origin, encoder_weights))
         bundle.card.require_zoom(zoom, model_file)
         self._bundle = bundle.at_zoom(zoom)
         self._model = ModelRecord(str(model_file.absolute()), file_sha256(model_file))
@@ -57,13 +60,15 @@ class Analyser:
         if precision:
             require_precision(precision, bundle.device)
         precision = precision or usable_precision(self.card.pipeline.precision, bundle.device)
-        pipeline = replace(self.card.pipeline, precision=precision)
+        pipeline = replace(self.card.pipeline, precision=precision, imported=None)
         self._extractor = Extractor(pipeline, bundle.device, FeatureStore(store), encoder_weights)
 
     @property
     def warnings(self) -> list[str]:
         """What holds for every slide that this model analyses here."""
         warnings = [GENERATED_TISSUE] if self.card.generated_tissue else []
+        if self.card.pipeline.imported:
+            warnings.append(OTHER_TOOL)
         calibrated, used = self.card.pipeline.precision, self._extractor.pipeline.precision
         if used != calibrated:
             warnings.append(
@@ -92,6 +97,7 @@ class Analyser:
         with self._extractor.encoding(slide, key, progress) as work:
             for wanted in self._rounds(work):
                 work.encode(wanted)
+                self._require_width(work.bag)
         return self._finished(slide, key, work.bag.only(wanted), progress)
 
     def explore(
@@ -126,7 +132,16 @@ class Analyser:
             return guide.rounds(lambda: work.bag)
         return iter([every_patch(work.bag.tree, levels=1), every_patch(work.bag.tree)])
 
+    def _require_width(self, bag: Bag) -> None:
+        if (width := bag.features[0].shape[1]) != self.card.network.feature_dim:
+            raise UfcmilError(
+                f"{self._model.path}: was trained on {self.card.network.feature_dim} features for "
+                f"each patch, and {self.card.pipeline.encoder.name} gives {width}. Name the encoder "
+                "that made them with --encoder, or give --features."
+            )
+
     def _scored(self, slide: Slide, key: BagKey, bag: Bag, provisional: bool = False) -> Result:
+        self._require_width(bag)
         scores = self._bundle.score(bag)
         if not np.isfinite(scores.level_logits).all():
             raise SlideError(
@@ -156,7 +171,7 @@ class Analyser:
                 f"({finest:.3g} µm/px) and was enlarged."
             )
         if fingerprint in self.card.fitted_on:
-            yield "The model was fitted on this very slide, so its guarantees do not apply to it."
+            yield FITTED_ON_IT
 
 
 class _Previews:

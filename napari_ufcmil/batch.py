@@ -1,20 +1,22 @@
 """`ufcmil predict`: many slides, each failing alone."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .analysis import Analyser
 from .errors import SlideError, UfcmilError
-from .export.folder import write_result_folder
+from .export.folder import PATCHES_NAME, write_result_folder, write_table_only
 from .export.report import REPORT_NAME, write_report
 from .export.tables import PREDICTIONS_NAME, Row, failure_row, prediction_row, write_predictions
+from .feature_analysis import FeatureAnalyser
+from .features.imported.layout import is_feature_file
 from .files import require_writable
 from .places import remember_result
 from .progress import Progress
-from .result import RESULT_NAME, is_result_folder
+from .result import is_result_folder
 from .settings import Zoom
 from .slide.formats import find_slides, open_slide, slide_id
 from .summary import GUIDED, all_warnings, summarise
@@ -25,31 +27,38 @@ _log = logging.getLogger("ufcmil")
 
 
 def slides_by_id(paths: Sequence[Path]) -> dict[str, Path]:
-    """Folders stand for the slides in them. An id names a result folder, so it must be unique."""
-    slides: dict[str, Path] = {}
-    for given in paths:
-        for path in find_slides(given) if given.is_dir() else [given]:
-            name = slide_id(path.name)
-            if not name.strip(". ") or name.casefold() == PREDICTIONS_NAME:
-                raise UfcmilError(f"{path}: “{name}” cannot name a result folder. Rename the file.")
-            other = slides.setdefault(name.casefold(), path)
-            if other.resolve() != path.resolve():
-                raise UfcmilError(
-                    f"{other} and {path} share the id {name}, so one's results would replace the "
-                    "other's. Rename one, or predict them into different folders."
-                )
-    return {slide_id(path.name): path for path in slides.values()}
+    """Folders stand for the slides in them."""
+    found = (path for given in paths for path in (find_slides(given) if given.is_dir() else [given]))
+    return naming_folders((slide_id(path.name), path) for path in found)
+
+
+def naming_folders(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
+    """An id names a result folder, so it must be unique whatever its case."""
+    files: dict[str, tuple[str, Path]] = {}
+    for name, path in named:
+        if not name.strip(". ") or name.casefold() == PREDICTIONS_NAME:
+            raise UfcmilError(f"{path}: “{name}” cannot name a result folder. Rename the file.")
+        _, other = files.setdefault(name.casefold(), (name, path))
+        if other.resolve() != path.resolve():
+            raise UfcmilError(
+                f"{other} and {path} share the id {name}, so one's results would replace the "
+                "other's. Rename one, or predict them into different folders."
+            )
+    return dict(files.values())
 
 
 def predict_slides(
     workers: Workers,
-    make: Callable[[str], Analyser],
+    make: Callable[[str], Analyser | FeatureAnalyser],
     slides: dict[str, Path],
     out: Path,
     mpp: float | None,
     progress: Progress,
 ) -> int:
-    """Write a folder for each slide and one table for all; return how many failed."""
+    """Write a folder for each slide and one table for all; return how many failed.
+
+    For a `FeatureAnalyser`, a slide's path may be that of its features.
+    """
     card, general_warnings = workers.ask(make, attrgetter("card", "warnings"))
     general_warnings += [GUIDED] * (card.zoom == Zoom.GUIDED)
     require_writable(out)
@@ -63,8 +72,9 @@ def predict_slides(
             if isinstance(done, SlideError):
                 rows[index] = _failed(job, done)
                 continue
-            require_shared(job.folder / RESULT_NAME, "--out")
-            remember_result(job.path, job.folder)
+            require_shared(job.folder / PATCHES_NAME, "--out")
+            if not is_feature_file(job.path):
+                remember_result(job.path, job.folder)
             rows[index] = done.row
             _log.info(f"{job.folder.name}: {done.summary}")
             for warning in done.warnings:
@@ -86,6 +96,12 @@ def make_analyser(model_file: Path, options: dict[str, Any], device: str) -> Ana
     return Analyser(model_file, device=device, **options)
 
 
+def make_feature_analyser(
+    model_file: Path, folders: Sequence[Path], options: dict[str, Any], device: str
+) -> FeatureAnalyser:
+    return FeatureAnalyser(model_file, folders, device=device, **options)
+
+
 class _Job(NamedTuple):
     path: Path
     mpp: float | None
@@ -98,11 +114,19 @@ class _Done(NamedTuple):
     warnings: list[str]
 
 
-def _predict(analyser: Analyser, job: _Job, progress: Progress) -> _Done:
-    with open_slide(job.path, job.mpp) as slide:
-        result = analyser.analyse(slide, progress)
-        write_report(job.folder / REPORT_NAME, slide, result)
-    write_result_folder(job.folder, result)
+def _predict(analyser: Analyser | FeatureAnalyser, job: _Job, progress: Progress) -> _Done:
+    if isinstance(analyser, FeatureAnalyser) and is_feature_file(job.path):
+        result = analyser.analyse(job.folder.name, None)
+        write_table_only(job.folder, result)
+    else:
+        with open_slide(job.path, job.mpp) as slide:
+            result = (
+                analyser.analyse(job.folder.name, slide, progress)
+                if isinstance(analyser, FeatureAnalyser)
+                else analyser.analyse(slide, progress)
+            )
+            write_report(job.folder / REPORT_NAME, slide, result)
+        write_result_folder(job.folder, result)
     summary = summarise(result)
     row = prediction_row(job.folder.name, result)
     return _Done(row, f"{summary.verdict}. {summary.confidence}", all_warnings(result))

@@ -12,9 +12,10 @@ from .container import Arrays
 from .device import computing_at, usable_precision
 from .features.bag import Bag
 from .guide import Guide
-from .model.ufcmil import LevelInput, UfcMil
+from .model.catalogue import new_network
+from .model.network import LevelInput, Network
 from .settings import Zoom
-from .slide.tree import tissue_parents
+from .slide.tree import tissue_parents, unplaced_level
 from .uncertainty.familiarity import Reference
 
 _REFERENCE_ARRAYS = ("reference.mean", "reference.whitening")
@@ -32,10 +33,10 @@ class Bundle:
     """`guided_network` is the network after more training on what `guide` leaves of the bags."""
 
     card: ModelCard
-    network: UfcMil
+    network: Network
     reference: Reference | None = None
     guide: Guide | None = None
-    guided_network: UfcMil | None = None
+    guided_network: Network | None = None
 
     @property
     def device(self) -> torch.device:
@@ -58,6 +59,9 @@ class Bundle:
 
         A patch that is not encoded takes no part in it, and gets its parent's logits.
         """
+        if not self.card.pipeline.placed:
+            (features,) = bag.pruned().features
+            bag = Bag((unplaced_level(len(features)),), (features,))
         precision = usable_precision(self.card.pipeline.precision, self.device)
         with torch.inference_mode(), computing_at(precision, self.device):
             outputs = self.network.eval()(network_input(bag, self.device))
@@ -103,14 +107,14 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
     return Bundle(card, _network(path, card, arrays).to(device), reference, guide, guided_network)
 
 
-def _weights_of(network: UfcMil, prefix: str = "") -> Arrays:
+def _weights_of(network: Network, prefix: str = "") -> Arrays:
     return {prefix + name: value.cpu().numpy() for name, value in network.state_dict().items()}
 
 
-def _network(path: Path, card: ModelCard, arrays: Arrays) -> UfcMil:
+def _network(path: Path, card: ModelCard, arrays: Arrays) -> Network:
     # Nothing is allocated for the sizes that the card claims until the weights bear them out.
     with torch.device("meta"):
-        network = UfcMil(card.network)
+        network = new_network(card.network)
     try:
         weights = {name: torch.tensor(array) for name, array in arrays.items()}
         network.load_state_dict(weights, assign=True)
@@ -132,6 +136,7 @@ def _take_reference(path: Path, card: ModelCard, arrays: Arrays) -> Reference | 
 def network_input(bag: Bag, device: torch.device) -> list[LevelInput]:
     bag, levels = bag.pruned(), []
     for n, features in enumerate(bag.features):
-        arrays = (features, bag.tree[n].neighbours(), tissue_parents(bag.tree, n))
+        level = bag.tree[n]
+        arrays = (features, level.neighbours(), tissue_parents(bag.tree, n), level.places)
         levels.append(LevelInput(*(torch.from_numpy(array).to(device) for array in arrays)))
     return levels

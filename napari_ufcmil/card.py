@@ -8,12 +8,13 @@ import numpy as np
 
 from .container import Format
 from .errors import UfcmilError
-from .settings import Classes, NetworkSettings, Pipeline, Zoom
+from .settings import Architecture, Classes, NetworkSettings, Pipeline, Zoom
 from .uncertainty.conformal import Calibration
 from .uncertainty.probability import softmax
 from .uncertainty.rules import SlideRule
 
 GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
+FITTED_ON_IT = "The model was fitted on this very slide, so its guarantees do not apply to it."
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class ModelCard:
         consistent = (
             self.network.classes == classes
             and self.network.levels == len(self.pipeline.tiling.mpps)
+            and (self.pipeline.placed or self.network.levels == 1)
             and self._fits(self.temperature, self.calibration)
             and (self.guided is None or self._can_be_guided(self.guided))
         )
@@ -62,7 +64,7 @@ class ModelCard:
 
     def slide_logits(self, level_logits: np.ndarray) -> np.ndarray:
         """`[..., levels, C]` to `[..., C]`: the mean log-odds, each level by its heads' votes."""
-        votes = 1 + np.array(self.network.local_votes[: level_logits.shape[-2]])
+        votes = self.network.level_votes(level_logits.shape[-2])
         return np.average(level_logits.astype(np.float64), axis=-2, weights=votes)
 
     def slide_probabilities(self, level_logits: np.ndarray) -> np.ndarray:
@@ -91,16 +93,25 @@ class ModelCard:
     def require_zoom(self, zoom: Zoom, path: Path) -> None:
         if zoom == Zoom.GUIDED and self.guided is None:
             cause = (
-                "it was trained by an earlier release, or without a positive validation slide. "
-                "Train it again, or use"
+                "it was trained by an earlier release, by `compare`, or without a positive "
+                "validation slide. Train it again, or use"
                 if self.could_be_guided
-                else "that takes a negative class and two or more levels. Use"
+                else "that takes UFC-MIL trained on slides, a negative class and two or more "
+                "levels. Use"
             )
             raise UfcmilError(f"{path}: this model has no guided zoom: {cause} full zoom.")
 
+    def require_imported(self, path: Path) -> None:
+        if self.pipeline.imported is None:
+            raise UfcmilError(
+                f"{path}: this model encodes slides itself, and its guarantees do not hold for "
+                "another tool's features. Give it slides, or train one with --features."
+            )
+
     @property
     def could_be_guided(self) -> bool:
-        return self.classes.negative is not None and self.network.levels > 1
+        ours = self.network.architecture == Architecture.UFC_MIL and not self.pipeline.imported
+        return ours and self.classes.negative is not None and self.network.levels > 1
 
     def without_calibration(self) -> "ModelCard":
         guided = self.guided and replace(self.guided, calibration=None)
@@ -127,5 +138,5 @@ class ModelCard:
 
 
 MODEL_FORMAT = Format(
-    "model", 3, ModelCard, "Choose the model.ufcmil that ufcmil-train wrote, or copy it again."
+    "model", 4, ModelCard, "Choose the model.ufcmil that ufcmil-train wrote, or copy it again."
 )

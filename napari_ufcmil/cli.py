@@ -3,9 +3,10 @@
 import json
 import logging
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,6 +15,7 @@ from .console import (
     UNUSABLE,
     DeviceOption,
     EncoderWeightsOption,
+    FeaturesOption,
     MppOption,
     PrecisionChoice,
     RuleOption,
@@ -21,6 +23,7 @@ from .console import (
     StoreOption,
     WorkersOption,
     new_app,
+    numbers,
     progress_bars,
     run_app,
 )
@@ -102,9 +105,13 @@ def info(
 
 @app.command()
 def predict(
-    slides: Annotated[list[Path], typer.Argument(help="Slides, or folders of slides.")],
     model: Annotated[Path, typer.Option(help="A model.ufcmil file.")],
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    slides: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Slides, or folders of slides. With --features, they get its maps."),
+    ] = None,
+    features: FeaturesOption = None,
     mpp: MppOption = None,
     alpha: Annotated[float | None, typer.Option(help="Default: the model's own.")] = None,
     rule: RuleOption = None,
@@ -117,26 +124,45 @@ def predict(
     precision: Annotated[
         PrecisionChoice, typer.Option(help="The encoder's. auto is the one it was calibrated at.")
     ] = PrecisionChoice.auto,
+    encoder: Annotated[
+        str | None, typer.Option(help="For slides and a model of imported features: their encoder.")
+    ] = None,
+    mpps: Annotated[str | None, typer.Option(help="Likewise, each level's µm/px.")] = None,
+    patch_size: Annotated[int | None, typer.Option(help="Likewise, the patches' side.")] = None,
     workers: WorkersOption = 1,
     scheduler: SchedulerOption = None,
 ) -> None:
     """Write a verdict, patch scores, flagged regions and a report for each slide."""
-    from .batch import make_analyser, predict_slides, slides_by_id
+    from .batch import (
+        make_analyser,
+        make_feature_analyser,
+        naming_folders,
+        predict_slides,
+        slides_by_id,
+    )
     from .card import MODEL_FORMAT
+    from .feature_origin import FeatureOrigin
+    from .features.imported.importer import Importer
     from .features.store import FeatureStore
     from .workers import open_workers
 
-    found = slides_by_id(slides)
+    if not slides and not features:
+        raise UfcmilError("There is nothing to predict. Give slides, or --features, or both.")
+    origin = FeatureOrigin(encoder, numbers("--mpps", mpps) if mpps else None, patch_size)
+    found = slides_by_id(slides) if slides else naming_folders(Importer(features or ()).files.items())
     MODEL_FORMAT.read(model)[0].require_zoom(zoom, model)  # before any wait for workers
-    options = {
-        "alpha": alpha,
-        "rule": rule,
-        "store": FeatureStore(store).folder.absolute(),
-        "encoder_weights": encoder_weights and encoder_weights.absolute(),
-        "zoom": zoom,
-        "precision": precision.chosen,
-    }
-    make = partial(make_analyser, model.absolute(), options)
+    options = {"alpha": alpha, "rule": rule, "store": FeatureStore(store).folder.absolute()}
+    make: Callable[[str], Any]
+    if features:
+        if any((*origin, encoder_weights, precision.chosen)):
+            raise UfcmilError("With --features nothing is encoded. Leave out the encoder's options.")
+        folders = [folder.absolute() for folder in features]
+        make = partial(make_feature_analyser, model.absolute(), folders, options)
+    else:
+        weights = encoder_weights and encoder_weights.absolute()
+        encoding = {"zoom": zoom, "precision": precision.chosen, "origin": origin}
+        options_for_slides = {**options, **encoding, "encoder_weights": weights}
+        make = partial(make_analyser, model.absolute(), options_for_slides)
     with open_workers(device, workers, scheduler) as crew, progress_bars() as progress:
         failed = predict_slides(crew, make, found, out, mpp, progress)
     if failed:

@@ -43,6 +43,10 @@ DeviceOption = Annotated[str, typer.Option(help="auto (CUDA, MPS, then CPU), cud
 MppOption = Annotated[
     float | None, typer.Option(help="The slides' µm/px, where the files' is missing or wrong.")
 ]
+FeaturesOption = Annotated[
+    list[Path] | None,
+    typer.Option(help="A folder of CLAM or TRIDENT features. Repeat it for several levels."),
+]
 RuleOption = Annotated[
     SlideRule | None,
     typer.Option(help="What the verdict promises. Default: the model's own, or class-conditional."),
@@ -71,6 +75,13 @@ def new_app(description: str) -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
+
+
+def numbers(flag: str, text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(part) for part in text.split(","))
+    except ValueError as error:
+        raise UfcmilError(f"{flag} takes numbers joined by commas, not “{text}”.") from error
 
 
 def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:

@@ -1,6 +1,7 @@
 """Atomic writes, file digests, and the cache and data folders."""
 
 import hashlib
+import json
 import os
 import uuid
 from collections.abc import Iterator
@@ -50,6 +51,10 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode("utf-8", "replace"))
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def require_writable(folder: Path) -> None:

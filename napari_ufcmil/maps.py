@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 
 from .result import Result
-from .settings import IN_DOUBT, Rgb, Zoom
+from .settings import IN_DOUBT, Architecture, Rgb, Zoom
 from .slide.tree import PatchLevel
 from .summary import NOT_ZOOMED, PICKED, describe_marks
 from .uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
@@ -125,11 +125,11 @@ def maps_by_kind(result: Result) -> dict[str, list[PatchMap]]:
 def looked_into(result: Result, index: int) -> tuple[PatchLevel, np.ndarray] | None:
     """The grid of patches whose doubt the model took into a finer level.
 
-    For the finest level they are those of the level above. A model with one level has none,
-    and neither has index -1.
+    For the finest level they are those of the level above. A baseline or a model with one level
+    has none, and neither has index -1.
     """
     index = min(index, len(result.tree) - 2)
-    if index < 0:
+    if index < 0 or result.card.network.architecture != Architecture.UFC_MIL:
         return None
     level = result.tree[index]
     return level, level.to_grid(result.patch_entropy(index) > IN_DOUBT, False)

@@ -14,7 +14,7 @@ from shapely.geometry.base import BaseGeometry
 from .result import Result
 from .settings import IN_DOUBT
 from .slide.pictures import Box
-from .slide.tree import row_runs
+from .slide.tree import row_runs, tissue_roots
 from .uncertainty.rules import PatchRule
 
 FLAGGED = "flagged"
@@ -111,10 +111,10 @@ def _unflagged_regions(result: Result, most: int) -> list[Region]:
 
 def _doubtful_regions(result: Result, most: int) -> list[Region]:
     """Doubt is too widespread to group by contact: each coarsest patch makes one region."""
-    level, span = result.tree[-1], result.card.pipeline.tiling.span(0)
+    level = result.tree[-1]
     entropy = level.to_grid(result.patch_entropy(-1), 0.0)
-    rows, columns = np.indices(level.grid_shape) // span
-    groups = (1 + rows * result.tree[0].grid_shape[1] + columns) * (entropy > IN_DOUBT)
+    roots = tissue_roots(result.tree, len(result.tree) - 1)
+    groups = level.to_grid(1 + roots, 0) * (entropy > IN_DOUBT)
     return _regions(result, groups, entropy, "in doubt", most, by_sum=True)
 
 
@@ -140,15 +140,20 @@ def _regions(
         row, column = np.unravel_index(np.where(inside, scores[place], -1).argmax(), inside.shape)
         boxes = _in_base_px(result, row_runs(inside) + corner * 2)
         outline = shapely.union_all(shapely.box(*boxes.T)).simplify(0)
-        path = _path(result, np.add((column, row), corner))
+        path = _path(result, row + corner[1], column + corner[0])
         regions.append(Region(outline, kind, float(scores[place][row, column]), path))
     return regions
 
 
-def _path(result: Result, cell_xy: np.ndarray) -> tuple[Box, ...]:
-    spans = map(result.card.pipeline.tiling.span, range(len(result.tree)))
-    cells = np.array([np.hstack([cell_xy // span, cell_xy // span + 1]) * span for span in spans])
-    return tuple(map(tuple, _in_base_px(result, cells).tolist()))
+def _path(result: Result, row: float, column: float) -> tuple[Box, ...]:
+    finest, boxes = result.tree[-1], []
+    shown = finest.shown_at(row, column)
+    assert shown is not None
+    index = np.flatnonzero(finest.tissue)[shown]
+    for level in reversed(result.tree):
+        boxes.append(np.minimum(level.boxes([index])[0], result.slide.size * 2).tolist())
+        index = level.parent[index]
+    return tuple(map(tuple, reversed(boxes)))
 
 
 def _in_base_px(result: Result, cells: np.ndarray) -> np.ndarray:

@@ -63,7 +63,7 @@ class ResultHeader:
     precision: Precision | None = None
 
 
-RESULT_FORMAT = Format("result", 4, ResultHeader, "Run `ufcmil predict` on the slide again.")
+RESULT_FORMAT = Format("result", 5, ResultHeader, "Run `ufcmil predict` on the slide again.")
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,34 @@ class Zoom(StrEnum):
     GUIDED = "guided"
 
 
+class Architecture(StrEnum):
+    UFC_MIL = "ufc-mil"
+    MEAN = "mean"
+    MAX = "max"
+    ABMIL = "abmil"
+    ADDITIVE = "additive"
+    CONJUNCTIVE = "conjunctive"
+    TRANSMIL = "transmil"
+    DS_MIL = "ds-mil"
+    HAG_MIL = "hag-mil"
+    GRAPH = "graph"
+
+
+# Their finest level takes in the coarser ones, and alone gives the slide's score.
+_FINEST_DECIDES = (Architecture.DS_MIL, Architecture.HAG_MIL, Architecture.GRAPH)
+
+
+class Position(StrEnum):
+    """How UFC-MIL learns where patches lie."""
+
+    TNAM = "tnam"
+    NONE = "none"
+    SINUSOIDAL = "sinusoidal"
+    LEARNED = "learned"
+    PPEG = "ppeg"
+    ROTARY = "rotary"
+
+
 @dataclass(frozen=True)
 class Tiling:
     """How a slide is cut into patches. `mpps` has each level's µm/px, coarsest first."""
@@ -86,17 +114,44 @@ class EncoderSpec:
 
 
 @dataclass(frozen=True)
+class Imported:
+    """Features that another tool made.
+
+    `placed` ones came with coordinates. Unless `scaled`, their µm/px and patch size are unknown,
+    and the pipeline's tiling gives only the levels' number and ratios. `encoder` is their own word
+    for it, if any.
+    """
+
+    placed: bool
+    scaled: bool
+    encoder: str = ""
+
+
+# In the place of an encoder that nobody has named.
+UNKNOWN_ENCODER = EncoderSpec("unknown", "", None, None)
+
+
+@dataclass(frozen=True)
 class Pipeline:
     """Everything between a slide's pixels and its features. Thresholds hold for one pipeline."""
 
     tiling: Tiling
     encoder: EncoderSpec
     precision: Precision = "fp32"
+    imported: Imported | None = None
+
+    @property
+    def scaled(self) -> bool:
+        return self.imported is None or self.imported.scaled
+
+    @property
+    def placed(self) -> bool:
+        return self.imported is None or self.imported.placed
 
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    """The last five shape the local head; their defaults are those of format version 1.
+    """The defaults are those of format version 1. `pooling` to `rescaled_maps` shape a local head.
 
     `smoothing` is the τ of neighbour smoothing, or 0 for none. `local_vote` names the levels
     whose local head takes part in the slide's score. With `rescaled_maps`, its patch logits have a
@@ -115,6 +170,8 @@ class NetworkSettings:
     smoothing: float = 0.0
     local_vote: Literal["all", "finest"] = "all"
     rescaled_maps: bool = False
+    architecture: Architecture = Architecture.UFC_MIL
+    position: Position = Position.TNAM
 
     def __post_init__(self) -> None:
         sizes = (
@@ -129,6 +186,14 @@ class NetworkSettings:
             raise UfcmilError("Network sizes must be positive, and heads must divide the width.")
         if not 0 <= self.smoothing < math.inf:
             raise UfcmilError("Neighbour smoothing must be a finite number, 0 or more.")
+        if self.local_head and self.architecture != Architecture.UFC_MIL:
+            raise UfcmilError("Only UFC-MIL can have a local head.")
+
+    def level_votes(self, present: int) -> tuple[int, ...]:
+        """Each level's weight in the slide's score, given only the coarsest so many."""
+        if self.architecture in _FINEST_DECIDES:
+            return (*(0,) * (present - 1), 1)
+        return tuple(1 + votes for votes in self.local_votes[:present])
 
     @property
     def local_votes(self) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .card import ModelCard
 from .result import Result
-from .settings import Zoom
+from .settings import Architecture, NetworkSettings, Zoom
 from .uncertainty.probability import entropy, softmax
 from .uncertainty.promises import (
     NOT_CALIBRATED,
@@ -97,9 +97,10 @@ def shown_class(result: Result) -> int:
 
 def describe_levels(result: Result) -> str:
     """What each resolution predicts by itself."""
-    tiling, names = result.card.pipeline.tiling, result.card.classes.names
+    pipeline, names = result.card.pipeline, result.card.classes.names
     return " · ".join(
-        f"{power(tiling.mpp(level))} {names[each.argmax()]} {percent(each.max())}"
+        f"{power(pipeline.tiling.mpp(level)) if pipeline.scaled else f'level {level}:'} "
+        f"{names[each.argmax()]} {percent(each.max())}"
         for level, each in enumerate(result.level_probabilities)
     )
 
@@ -131,6 +132,12 @@ def describe_model(result: Result) -> str:
     return f"{name} ({result.model.sha256[:8]})"
 
 
+def describe_network(network: NetworkSettings) -> str:
+    if network.architecture != Architecture.UFC_MIL:
+        return f"{network.architecture}, a baseline"
+    return "UFC-MIL with a local head" if network.local_head else "UFC-MIL as in its paper"
+
+
 def model_facts(card: ModelCard) -> list[tuple[str, str]]:
     """The model's card, as headings and their text."""
     classes, calibration, tiling = card.classes, card.calibration, card.pipeline.tiling
@@ -139,6 +146,12 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
         for index, name in enumerate(classes.names)
     ]
     levels = ", ".join(f"{power(mpp)} ({mpp:.3g} µm/px)" for mpp in tiling.mpps)
+    levels += f"; {tiling.patch_px} px patches"
+    if not card.pipeline.scaled:
+        levels = f"{len(tiling.mpps)}; the imported features do not state their scale"
+    encoder = f"{card.pipeline.encoder.name}, {card.pipeline.precision}"
+    if imported := card.pipeline.imported:
+        encoder = f"{imported.encoder or card.pipeline.encoder.name}; features from another tool"
     calibrated = "none"
     if calibration:
         counts = zip(calibration.patients, classes.names, strict=True)
@@ -146,8 +159,9 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
         calibrated = f"{calibration.rule} at α = {calibration.alpha:g}; patients: {patients}"
     return [
         ("Classes", ", ".join(names)),
-        ("Levels", f"{levels}; {tiling.patch_px} px patches"),
-        ("Encoder", f"{card.pipeline.encoder.name}, {card.pipeline.precision}"),
+        ("Model", describe_network(card.network)),
+        ("Levels", levels),
+        ("Encoder", encoder),
         ("Calibration", f"{calibrated}; for {card.zoom} zoom" if calibration else calibrated),
     ]
 
@@ -155,26 +169,25 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
 def describe_patch(result: Result, index: int, x: float, y: float) -> str:
     """The numbers of one level's patch at a point in base pixels."""
     level = result.tree[index]
-    cell = (y // level.size_base_px, x // level.size_base_px)
-    rows = np.flatnonzero((level.cells[level.tissue] == cell).all(1))
-    if not rows.size:
+    row = level.shown_at(y // level.size_base_px, x // level.size_base_px)
+    if row is None:
         return "Not assessed: taken as glass"
-    probabilities, classes = softmax(result.patch_logits[index][rows[0]]), result.card.classes
+    probabilities, classes = softmax(result.patch_logits[index][row]), result.card.classes
     scores = [
         f"{name} {score(probabilities[n])}"
         for n, name in enumerate(classes.names)
         if n != classes.negative
     ]
     parts = [f"{power(level.mpp)} patch", f"entropy {entropy(probabilities):.2f}", *scores]
-    if not result.encoded_at(index)[rows[0]]:
+    if not result.encoded_at(index)[row]:
         parts[0] = f"{inherited_name(result).capitalize()}: a coarser patch's score"
     flagged, possible = result.flagged(), result.marks(PatchRule.CANNOT_RULE_OUT)
     finest = index == len(result.tree) - 1
-    if finest and result.by_hand[rows[0]]:
+    if finest and result.by_hand[row]:
         parts.append("explored by hand: no rule has seen this score")
     elif finest and flagged is not None and possible is not None:
-        parts.append("flagged" if flagged[rows[0]] else "not flagged")
-        parts.append("not ruled out" if possible[rows[0]] else "ruled out")
+        parts.append("flagged" if flagged[row] else "not flagged")
+        parts.append("not ruled out" if possible[row] else "ruled out")
     return " · ".join(parts)
 
 

@@ -1,224 +1,199 @@
 """The `ufcmil-train` command. torch is imported only once there is work to do."""
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from napari_ufcmil.console import (
     SOME_FAILED,
+    UNUSABLE,
     DeviceOption,
     EncoderWeightsOption,
-    MppOption,
-    PrecisionChoice,
     RuleOption,
-    SchedulerOption,
-    StoreOption,
-    WorkersOption,
     new_app,
     progress_bars,
     run_app,
 )
 from napari_ufcmil.errors import UfcmilError, some_of
-from napari_ufcmil.features.catalogue import DEFAULT_ENCODER, ENCODERS
-from napari_ufcmil.settings import Tiling
 from napari_ufcmil.uncertainty.rules import SlideRule
 
-from .recipe import Inputs, Masks, Recipe, Sources
+from .compare.plan import MODELS, Plan, Study
+from .options import (
+    CohortOptions,
+    ExternalOptions,
+    FitOptions,
+    MachineOptions,
+    SourceOptions,
+    SplitOptions,
+    TrainingOptions,
+    with_groups,
+)
+from .settings_file import Config, write_settings
 
 if TYPE_CHECKING:
+    from .cohort import Cohort
     from .steps import Run
 
 app = new_app("Fit and calibrate UFC-MIL on your own labelled slides.")
 
-
-class Preset(StrEnum):
-    default = "default"
-    paper = "paper"
-
-
-class PoolingChoice(StrEnum):
-    conjunctive = "conjunctive"
-    attention = "attention"
-    additive = "additive"
-
-
-def _listed(numbers: tuple[float, ...]) -> str:
-    return ",".join(f"{number:g}" for number in numbers)
-
-
-_MPPS, _SHARES = _listed(Tiling.mpps), _listed(Recipe.shares)
-
-Labels = Annotated[Path, typer.Option(help="CSV, TSV or xlsx: slide_id, patient_id, label, mpp.")]
-Slides = Annotated[Path, typer.Option(help="The folder that holds the slides.")]
 Out = Annotated[Path, typer.Option(help="The run's folder.")]
-Mpps = Annotated[str, typer.Option(help="Each level's µm/px, coarse to fine.")]
-PatchSize = Annotated[int, typer.Option(help="The side of a patch in pixels.")]
-EncoderName = Annotated[
-    str, typer.Option(help=f"{', '.join(ENCODERS)}; a timm name or hub id; or local weights.")
-]
-Negative = Annotated[
-    str | None,
-    typer.Option(
-        help="The class that holds no lesion, or 'none'. Default: from names like normal."
-    ),
-]
-PrecisionOption = Annotated[
-    PrecisionChoice,
-    typer.Option(help="The encoder's; the model then runs at it. Choose int8 for use on laptops."),
-]
-Seed = Annotated[int, typer.Option(min=0, max=2**32, help="Fixes the splits and the training.")]
-Split = Annotated[str, typer.Option(help="Patient shares: train, validation, calibration, test.")]
-PresetOption = Annotated[Preset, typer.Option(help="paper leaves out the local head.")]
-PoolingOption = Annotated[PoolingChoice, typer.Option(help="How the local head pools its patches.")]
-MasksOption = Annotated[
-    Path | None,
-    typer.Option(help="Annotations named after the slides: label images, GeoJSON or ASAP XML."),
-]
-MaskLesion = Annotated[
-    str, typer.Option(help="The pixel values or outline names that are lesion, joined by commas.")
-]
-MaskIgnore = Annotated[str, typer.Option(help="Likewise, those that are unknown, or 'none'.")]
-Epochs = Annotated[int, typer.Option(min=1, help="The most epochs before SRLS.")]
-Alpha = Annotated[
-    float | None,
-    typer.Option(help="The error rate. Default: the smallest supported of 0.05, 0.1 and 0.2."),
-]
 
 
 @app.command()
-def run(
-    labels: Labels,
-    slides: Slides,
-    out: Out,
-    masks: MasksOption = None,
-    mask_lesion: MaskLesion = "",
-    mask_ignore: MaskIgnore = "",
-    mpps: Mpps = _MPPS,
-    patch_size: PatchSize = Tiling.patch_px,
-    encoder: EncoderName = DEFAULT_ENCODER,
-    encoder_weights: EncoderWeightsOption = None,
-    mpp: MppOption = None,
-    negative: Negative = None,
-    store: StoreOption = None,
-    precision: PrecisionOption = PrecisionChoice.auto,
-    seed: Seed = Recipe.seed,
-    split: Split = _SHARES,
-    preset: PresetOption = Preset.default,
-    pooling: PoolingOption = PoolingChoice.conjunctive,
-    epochs: Epochs = Recipe.epochs,
-    alpha: Alpha = None,
+@with_groups
+def check(
+    cohort: CohortOptions,
+    splitting: SplitOptions,
     rule: RuleOption = None,
-    device: DeviceOption = "auto",
-    workers: WorkersOption = 1,
-    scheduler: SchedulerOption = None,
+    contact_sheet: Annotated[
+        Path | None, typer.Option(help="Write the tissue masks to this HTML file.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    config: Config = None,
+) -> None:
+    """Find what would stop or spoil a run, before anything is encoded."""
+    from .check.findings import check_cohort
+    from .check.words import describe
+
+    inputs, recipe = cohort.inputs(), splitting.recipe()
+    with progress_bars() as progress:
+        checked = check_cohort(inputs, recipe, splitting.alpha, rule, contact_sheet, progress)
+    print(json.dumps(vars(checked), indent=2) if as_json else describe(checked))
+    if checked.problems:
+        raise typer.Exit(UNUSABLE)
+
+
+@app.command()
+@with_groups
+def run(
+    out: Out,
+    cohort: CohortOptions,
+    fitting: FitOptions,
+    external: ExternalOptions,
+    machine: MachineOptions,
+    rule: RuleOption = None,
+    config: Config = None,
 ) -> None:
     """Extract, fit, calibrate and evaluate."""
-    tiling = Tiling(_numbers("--mpps", mpps), patch_size)
-    annotations = _masks(masks, mask_lesion, mask_ignore)
-    inputs = Inputs(labels, slides, tiling, encoder, encoder_weights, mpp, negative, store)
-    inputs = replace(inputs, masks=annotations, precision=precision.chosen)
-    recipe = _recipe(seed, split, preset, pooling, epochs)
-    with _open_run(out, device, workers, scheduler) as steps:
-        _exit_if_some(
-            steps.all_steps(inputs, recipe, alpha, rule or SlideRule.CLASS_CONDITIONAL).left_out
-        )
-
-
-@app.command()
-def extract(
-    labels: Labels,
-    slides: Slides,
-    out: Out,
-    masks: MasksOption = None,
-    mask_lesion: MaskLesion = "",
-    mask_ignore: MaskIgnore = "",
-    mpps: Mpps = _MPPS,
-    patch_size: PatchSize = Tiling.patch_px,
-    encoder: EncoderName = DEFAULT_ENCODER,
-    encoder_weights: EncoderWeightsOption = None,
-    mpp: MppOption = None,
-    negative: Negative = None,
-    store: StoreOption = None,
-    precision: PrecisionOption = PrecisionChoice.auto,
-    device: DeviceOption = "auto",
-    workers: WorkersOption = 1,
-    scheduler: SchedulerOption = None,
-) -> None:
-    """Encode the slides into the feature store. Run again, it carries on."""
-    tiling = Tiling(_numbers("--mpps", mpps), patch_size)
-    annotations = _masks(masks, mask_lesion, mask_ignore)
-    inputs = Inputs(labels, slides, tiling, encoder, encoder_weights, mpp, negative, store)
-    inputs = replace(inputs, masks=annotations, precision=precision.chosen)
-    with _open_run(out, device, workers, scheduler) as steps:
-        _exit_if_some(steps.extract(inputs).left_out)
-
-
-@app.command()
-def fit(
-    out: Out,
-    seed: Seed = Recipe.seed,
-    split: Split = _SHARES,
-    preset: PresetOption = Preset.default,
-    pooling: PoolingOption = PoolingChoice.conjunctive,
-    epochs: Epochs = Recipe.epochs,
-    device: DeviceOption = "auto",
-) -> None:
-    """Split the extracted cohort by patient, train, and fit the temperature."""
-    recipe = _recipe(seed, split, preset, pooling, epochs)
-    with _open_run(out, device) as steps:
+    inputs, recipe, rule = cohort.inputs(), fitting.recipe(), rule or SlideRule.CLASS_CONDITIONAL
+    others = external.sources(cohort.encoder_weights)
+    with _open_run(out, machine) as steps:
+        extracted = steps.extract(inputs, (recipe, fitting.alpha), rule, others)
         steps.fit(recipe)
+        settings = _resolved(cohort, extracted) | vars(fitting) | vars(external) | {"rule": rule}
+        write_settings(out, settings, afresh=True)
+        steps.calibrate(fitting.alpha, rule)
+        metrics = steps.evaluate(others)
+    _exit_if_some(extracted.left_out + _external_left_out(metrics))
 
 
 @app.command()
+@with_groups
+def extract(
+    out: Out, cohort: CohortOptions, machine: MachineOptions, config: Config = None
+) -> None:
+    """Encode or import the slides into the feature store. Run again, it carries on."""
+    inputs = cohort.inputs()
+    with _open_run(out, machine) as steps:
+        extracted = steps.extract(inputs)
+    write_settings(out, _resolved(cohort, extracted))
+    _exit_if_some(extracted.left_out)
+
+
+@app.command()
+@with_groups
+def fit(
+    out: Out, fitting: FitOptions, device: DeviceOption = "auto", config: Config = None
+) -> None:
+    """Split the extracted cohort by patient, train, and fit the temperature. It can be resumed."""
+    recipe = fitting.recipe()
+    with _open_run(out, MachineOptions(device)) as steps:
+        steps.fit(recipe)
+    write_settings(out, vars(fitting) | {"rule": None})
+
+
+@app.command()
+@with_groups
 def calibrate(
     out: Annotated[Path, typer.Option(help="The run's folder; with --model, a new folder.")],
-    alpha: Alpha = None,
+    others: SourceOptions,
+    alpha: Annotated[
+        float | None,
+        typer.Option(help="The error rate. Default: the smallest supported of 0.05, 0.1 and 0.2."),
+    ] = None,
     rule: RuleOption = None,
     model: Annotated[
-        Path | None, typer.Option(help="Recalibrate this model on --labels and --slides.")
+        Path | None, typer.Option(help="Recalibrate this model on --labels and their slides.")
     ] = None,
-    labels: Annotated[Path | None, typer.Option(help="With --model: the label table.")] = None,
-    slides: Annotated[Path | None, typer.Option(help="With --model: the slides' folder.")] = None,
-    masks: MasksOption = None,
-    mask_lesion: MaskLesion = "",
-    mask_ignore: MaskIgnore = "",
-    encoder_weights: EncoderWeightsOption = None,
-    mpp: MppOption = None,
-    store: StoreOption = None,
     device: DeviceOption = "auto",
+    config: Config = None,
 ) -> None:
     """Set the conformal thresholds: on a run's calibration split, or on another lab's slides."""
-    annotations = _masks(masks, mask_lesion, mask_ignore)
-    if model and labels and slides:
+    if model and others.labels and (others.slides or others.features):
         from napari_ufcmil.device import choose_device
 
         from .recalibration import recalibrate
 
-        sources = Sources(labels, slides, encoder_weights, mpp, store, annotations)
         with progress_bars() as progress:
             chosen = choose_device(device)
-            _exit_if_some(recalibrate(model, sources, out, alpha, rule, chosen, progress))
-    elif any((model, labels, slides, masks, encoder_weights, mpp, store)):
+            _exit_if_some(recalibrate(model, others.sources(), out, alpha, rule, chosen, progress))
+    elif model or (others != SourceOptions() and not config):
         raise UfcmilError(
-            "To recalibrate a model on other slides, give all of --model, --labels and --slides. "
-            "To calibrate a run, give only --out, --alpha and --rule; its --masks go to `extract`."
+            "To recalibrate a model on other slides, give all of --model, --labels and --slides "
+            "(or --features). To calibrate a run, give only --out, --alpha and --rule; its --masks "
+            "go to `extract`."
         )
     else:
-        with _open_run(out, device) as steps:
-            steps.calibrate(alpha, rule)
+        with _open_run(out, MachineOptions(device)) as steps:
+            write_settings(out, steps.calibrate(alpha, rule))
 
 
 @app.command()
-def evaluate(out: Out, device: DeviceOption = "auto") -> None:
-    """Measure the model on the test split and write metrics.json."""
-    with _open_run(out, device) as steps:
-        steps.evaluate()
+@with_groups
+def evaluate(
+    out: Out,
+    external: ExternalOptions,
+    machine: MachineOptions,
+    encoder_weights: EncoderWeightsOption = None,
+    config: Config = None,
+) -> None:
+    """Measure the model on the test split, and write metrics.json and report.html."""
+    others = external.sources(encoder_weights)
+    with _open_run(out, machine) as steps:
+        metrics = steps.evaluate(others)
+    write_settings(out, vars(external))
+    _exit_if_some(_external_left_out(metrics))
+
+
+@app.command()
+@with_groups
+def compare(
+    out: Annotated[Path, typer.Option(help="The comparison's folder.")],
+    cohort: CohortOptions,
+    training: TrainingOptions,
+    machine: MachineOptions,
+    studies: Annotated[str, typer.Option(help=f"all, or some of {', '.join(Study)}.")] = "models",
+    models: Annotated[str, typer.Option(help=f"all, or some of {', '.join(MODELS)}.")] = "",
+    repeats: Annotated[int, typer.Option(min=1, help="Seeds, each with all its folds.")] = 1,
+    config: Config = None,
+) -> None:
+    """Compare models, calibration methods or ablations on the same splits. It can be resumed."""
+    plan = Plan.parse(studies, models, repeats, training.alpha)
+    inputs, recipe = cohort.inputs(), training.recipe()
+    from .compare.command import compare_on, usual_folds
+
+    recipe = replace(recipe, folds=training.folds or usual_folds(inputs))
+    with _open_run(out, machine) as steps:
+        extracted = compare_on(steps, inputs, recipe, plan)
+    own = {"folds": recipe.folds, "studies": studies, "models": models, "repeats": repeats}
+    write_settings(out, _resolved(cohort, extracted) | vars(training) | own, afresh=True)
+    _exit_if_some(extracted.left_out)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -226,32 +201,28 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 @contextmanager
-def _open_run(
-    folder: Path, device: str, workers: int = 1, scheduler: str | None = None
-) -> Iterator["Run"]:
+def _open_run(folder: Path, machine: MachineOptions) -> Iterator["Run"]:
     from .steps import Run
 
     with progress_bars() as progress:
-        yield Run(folder, device, progress, workers, scheduler)
+        yield Run(folder, machine.device, progress, machine.workers, machine.scheduler)
 
 
-def _recipe(seed: int, split: str, preset: Preset, pooling: PoolingChoice, epochs: int) -> Recipe:
-    shares = _numbers("--split", split)
-    return Recipe(seed, shares, preset != Preset.paper, epochs, pooling=pooling.value)
+def _resolved(options: CohortOptions, cohort: "Cohort") -> dict[str, Any]:
+    """With what depended on this machine or on this release's defaults."""
+    pipeline = cohort.pipeline
+    if pipeline.imported:
+        return vars(options)
+    return vars(options) | {
+        "mpps": list(pipeline.tiling.mpps),
+        "patch_size": pipeline.tiling.patch_px,
+        "encoder": options.encoder or pipeline.encoder.name,
+        "precision": pipeline.precision,
+    }
 
 
-def _masks(folder: Path | None, lesion: str, ignore: str) -> Masks | None:
-    if folder is None and (lesion or ignore):
-        raise UfcmilError("--mask-lesion and --mask-ignore describe annotations. Add --masks.")
-    words = (tuple(filter(None, map(str.strip, text.split(",")))) for text in (lesion, ignore))
-    return Masks(folder, *words) if folder else None
-
-
-def _numbers(flag: str, text: str) -> tuple[float, ...]:
-    try:
-        return tuple(float(part) for part in text.split(","))
-    except ValueError as error:
-        raise UfcmilError(f"{flag} takes numbers joined by commas, not “{text}”.") from error
+def _external_left_out(metrics: dict[str, Any]) -> tuple[str, ...]:
+    return metrics["external"]["left_out"] if metrics["external"] else ()
 
 
 def _exit_if_some(left_out: tuple[str, ...]) -> None:

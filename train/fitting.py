@@ -1,12 +1,12 @@
-"""Fitting UFC-MIL: the local heads, the main epochs, SRLS, a temperature, then guided zoom."""
+"""Fitting a model: the local heads, the main epochs, SRLS, a temperature, then guided zoom."""
 
 import copy
 import logging
-import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,22 +15,26 @@ from napari_ufcmil.bundle import Bundle, network_input
 from napari_ufcmil.card import GuidedZoom, ModelCard
 from napari_ufcmil.device import computing_at, usable_precision
 from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.model.catalogue import new_network
 from napari_ufcmil.model.ufcmil import UfcMil
 from napari_ufcmil.progress import Progress, silent
-from napari_ufcmil.settings import NetworkSettings
+from napari_ufcmil.settings import Architecture, NetworkSettings
 from napari_ufcmil.slide.tree import Chosen
 from napari_ufcmil.uncertainty.familiarity import Reference, fit_reference, telling_channels
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
 from .bags import Bags
+from .checkpoints import Journal, Stage
 from .cohort import Cohort, Member, digest_of
-from .descent import Descent
+from .descent import Descent, not_finite
 from .guide_fitting import fit_guide
+from .imbalance import class_weights
 from .local_fitting import fit_local_heads
 from .losses import patch_wise_loss, soft_cross_entropy
 from .recipe import Recipe
 from .srls import smoothing_factors
 from .temperature import fit_temperature, tempered_log_loss
+from .udls import udls_factors
 
 _log = logging.getLogger("ufcmil")
 _NEAR_LOWEST = 0.02
@@ -43,14 +47,17 @@ def fit_model(
     recipe: Recipe,
     device: torch.device,
     progress: Progress = silent,
+    journal: Journal | None = None,
 ) -> Bundle:
     """A model with a temperature and no thresholds. It sees no other split."""
+    if not recipe.train_on_masks:
+        train, validation = ([replace(m, annotation="") for m in ms] for ms in (train, validation))
     with _reproducible(recipe.seed, device):
-        fit = _Fit(cohort, train, validation, recipe, device, progress)
+        fit = _Fit(cohort, train, validation, recipe, device, progress, journal or Journal())
         reference = fit.reference()
         fit.local_epochs()
         fit.main_epochs()
-        fit.srls_epochs()
+        fit.last_epochs()
         seen = (*train, *validation)
         card = replace(
             fit.bundle.card,
@@ -60,7 +67,8 @@ def fit_model(
         )
         bundle = Bundle(card, fit.bundle.network, reference)
         has_lesion = any(member.label != card.classes.negative for member in validation)
-        return fit.guided_epochs(bundle) if card.could_be_guided and has_lesion else bundle
+        guided = card.could_be_guided and has_lesion and recipe.guided_epochs
+        return fit.guided_epochs(bundle) if guided else bundle
 
 
 class _Fit:
@@ -72,13 +80,17 @@ class _Fit:
         recipe: Recipe,
         device: torch.device,
         progress: Progress,
+        journal: Journal,
     ) -> None:
         self._cohort, self._train, self._validation = cohort, train, validation
         self._recipe, self._device, self._progress = recipe, device, progress
+        self._journal = journal
         self._bags = Bags(cohort)
         self._random = np.random.default_rng(recipe.seed)
         self._precision = usable_precision(cohort.pipeline.precision, device)
         self._zoomed: dict[Member, Chosen] = {}
+        labels, classes = [member.label for member in train], len(cohort.classes.names)
+        self._weights = class_weights(labels, classes, recipe.max_imbalance)
         self.bundle = self._untrained()
         self._descent = self._new_descent(recipe.epochs + recipe.srls_epochs)
 
@@ -90,32 +102,40 @@ class _Fit:
 
     def local_epochs(self) -> None:
         """First and alone: stopping early by the slide loss would leave the maps unfinished."""
-        network = self.bundle.network
-        if network.local_heads:
-            fit_local_heads(
-                self.bundle, self._bags, self._train, self._recipe, self._precision, self._progress
-            )
-            network.local_heads.requires_grad_(False)
+        if self._recipe.local_head:
+            new_stage = partial(Stage, self._journal, "maps", self._settings(self._recipe))
+            learning = (self._bags, self._train, self._recipe, self._precision)
+            fit_local_heads(self.bundle, *learning, new_stage, self._progress)
 
     def main_epochs(self) -> None:
         """Keep the last epoch whose validation loss is near the lowest."""
-        network = self.bundle.network
-        lowest, kept_epoch, kept_weights = math.inf, 0, network.state_dict()
-        for epoch in range(self._recipe.epochs):
-            self._epoch(epoch, None)
-            loss = tempered_log_loss(*self.validation_logits())
-            lowest = min(lowest, loss)
-            if loss <= lowest + _NEAR_LOWEST:
-                kept_epoch, kept_weights = epoch, copy.deepcopy(network.state_dict())
-            elif epoch - kept_epoch >= self._recipe.patience:
+        network, recipe = self.bundle.network, self._recipe
+        stage = self._stage("main", recipe.until_last_epochs)
+        standing = stage.standing
+        for epoch in stage.remaining(recipe.epochs):
+            stage.record(self._epoch(epoch, None), loss := self._validation_loss())
+            if loss <= standing.lowest + _NEAR_LOWEST:
+                standing.kept_epoch, stage.kept = epoch, copy.deepcopy(network.state_dict())
+            elif epoch - standing.kept_epoch >= recipe.patience:
                 break
-        network.load_state_dict(kept_weights)
-        _log.info(f"Kept epoch {kept_epoch + 1}; the lowest validation log loss was {lowest:.3f}.")
+            stage.save_now_and_then()
+        if stage.kept:
+            network.load_state_dict(stage.kept)
+        standing.epochs[standing.kept_epoch] = replace(
+            standing.epochs[standing.kept_epoch], kept=True
+        )
+        stage.finish()
 
-    def srls_epochs(self) -> None:
-        epsilon = self._smoothing_factors()
-        for epoch in range(self._recipe.srls_epochs):
-            self._epoch(self._recipe.epochs + epoch, epsilon)
+    def last_epochs(self) -> None:
+        recipe = self._recipe
+        if recipe.last_epochs == "none":
+            return
+        epsilon = (
+            self._smoothing_factors()
+            if recipe.last_epochs == "SRLS"
+            else udls_factors(self.bundle, self._seen(self._train), recipe.smoothing, recipe.seed)
+        )
+        self._smoothed_epochs(recipe.last_epochs, recipe.epochs, recipe.srls_epochs, epsilon)
 
     def guided_epochs(self, full: Bundle) -> Bundle:
         """A copy of the network learns from pruned trees, so that full zoom loses nothing by it."""
@@ -130,9 +150,7 @@ class _Fit:
         self._zoomed = dict(zip(members, map(guide.choose, self._bags.each(members)), strict=True))
         self.bundle = replace(full, network=copy.deepcopy(full.network))
         self._descent = self._new_descent(self._recipe.guided_epochs)
-        epsilon = self._smoothing_factors()
-        for epoch in range(self._recipe.guided_epochs):
-            self._epoch(epoch, epsilon)
+        self._smoothed_epochs("guided", 0, self._recipe.guided_epochs, self._smoothing_factors())
         guided = GuidedZoom(guide.thresholds, share, fit_temperature(*self.validation_logits()))
         card = replace(full.card, guided=guided)
         return replace(full, card=card, guide=guide, guided_network=self.bundle.network)
@@ -141,6 +159,28 @@ class _Fit:
         by_level = [self.bundle.score(bag).level_logits for bag in self._seen(self._validation)]
         labels = np.array([member.label for member in self._validation])
         return self.bundle.card.slide_logits(np.array(by_level)), labels
+
+    def _validation_loss(self) -> float:
+        logits, labels = self.validation_logits()
+        for member, each in zip(self._validation, logits, strict=True):
+            if not np.isfinite(each).all():
+                raise not_finite(member.slide_id)
+        return tempered_log_loss(logits, labels)
+
+    def _settings(self, recipe: Recipe) -> object:
+        data = (self._cohort.classes, self._cohort.pipeline, self._train, self._validation)
+        return (*data, recipe, self._precision, self._device.type)
+
+    def _stage(self, name: str, recipe: Recipe) -> Stage:
+        learning = (self.bundle.network, self._descent, self._random)
+        return Stage(self._journal, name, self._settings(recipe), *learning)
+
+    def _smoothed_epochs(self, name: str, first: int, count: int, epsilon: np.ndarray) -> None:
+        stage = self._stage(name, self._recipe)
+        for epoch in stage.remaining(count):
+            stage.record(self._epoch(first + epoch, epsilon), self._validation_loss())
+            stage.save_now_and_then()
+        stage.finish()
 
     def _seen(self, members: Sequence[Member]) -> Iterator[Bag]:
         for member, bag in zip(members, self._bags.each(members), strict=True):
@@ -153,31 +193,34 @@ class _Fit:
     def _smoothing_factors(self) -> np.ndarray:
         scores = map(self.bundle.score, self._seen(self._train))
         entropies = ([entropy(softmax(level)) for level in s.patch_logits] for s in scores)
-        return smoothing_factors(entropies, self._recipe.smoothing)
+        return smoothing_factors(entropies, self._recipe.smoothing, self._recipe.srls_std)
 
-    def _epoch(self, epoch: int, epsilon: np.ndarray | None) -> None:
-        self.bundle.network.train().local_heads.eval()
+    def _epoch(self, epoch: int, epsilon: np.ndarray | None) -> float:
+        """Returns the mean loss."""
+        network = self.bundle.network.train()
+        if isinstance(network, UfcMil):
+            network.local_heads.eval()
         order = self._random.permutation(len(self._train))
-        bags = self._seen([self._train[index] for index in order])
+        bags, losses = self._seen([self._train[index] for index in order]), []
         stage = "Training guided zoom" if self._zoomed else "Training"
         for step, (index, bag) in enumerate(zip(order, bags, strict=True), epoch * len(order)):
             self._progress(stage, step, self._descent.steps)
             member = self._train[index]
             loss = self._loss(bag, member.label, None if epsilon is None else epsilon[index])
-            self._descent.take(step, loss, member.slide_id)
+            losses.append(self._descent.take(step, loss, member.slide_id))
+        return float(np.mean(losses))
 
     def _loss(self, bag: Bag, label: int, epsilon: np.ndarray | None) -> torch.Tensor:
-        """Eq. 4; or, given SRLS's ε for each level, smoothed cross-entropy without Eq. 3."""
-        negative = self._cohort.classes.negative
+        """Eq. 4; or, for a baseline or given an ε for each level, cross-entropy without Eq. 3."""
+        negative, recipe = self._cohort.classes.negative, self._recipe
         with computing_at(self._precision, self._device):
             outputs = self.bundle.network(network_input(bag, self._device))
         loss = torch.zeros((), device=self._device)
         for level, output in enumerate(outputs):
-            if epsilon is None:
-                loss += soft_cross_entropy(output.token_logits, label)
-                loss += patch_wise_loss(output.shared_logits, label, negative, self._recipe.delta)
-            else:
-                loss += soft_cross_entropy(output.token_logits, label, float(epsilon[level]))
+            smoothing = recipe.label_smoothing if epsilon is None else float(epsilon[level])
+            loss += soft_cross_entropy(output.token_logits, label, smoothing, self._weights)
+            if epsilon is None and recipe.architecture == Architecture.UFC_MIL:
+                loss += patch_wise_loss(output.shared_logits, label, negative, recipe.delta)
         return loss
 
     def _untrained(self) -> Bundle:
@@ -194,8 +237,10 @@ class _Fit:
             smoothing=self._recipe.neighbour_smoothing,
             local_vote="finest",
             rescaled_maps=self._recipe.local_head,
+            architecture=self._recipe.architecture,
+            position=self._recipe.position,
         )
-        network = UfcMil(settings)
+        network = new_network(settings)
         network.feature_mean.copy_(torch.from_numpy(mean))
         network.feature_std.copy_(torch.from_numpy(std))
         card = ModelCard(

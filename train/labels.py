@@ -22,29 +22,54 @@ _COLUMNS = {
     "label": ("label", "class", "diagnosis"),
     "mpp": ("mpp",),
     "exhaustive": ("exhaustive",),
+    "site": ("site", "centre", "center", "hospital", "institution"),
+    "organ": ("organ",),
+    "scanner": ("scanner",),
 }
-_OPTIONAL = ("mpp", "exhaustive")
+GROUPINGS = ("site", "organ", "scanner")
+_OPTIONAL = ("mpp", "exhaustive", *GROUPINGS)
+_SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("calibration", "calib", "cal"), "calibration"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 _YES, _NO = {"yes", "y", "true", "1", ""}, {"no", "n", "false", "0"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 # Not "negative" or "0": an ER-negative slide is full of tumour.
 _NO_LESION = {"normal", "benign", "healthy", "notumor", "notumour", "nontumor", "nontumour"}
 
 
+# Pairs such as ("site", "Leeds"), for the columns that a row has filled in.
+Groups = tuple[tuple[str, str], ...]
+
+
 @dataclass(frozen=True)
 class LabelRow:
+    """`split` is a split's name, a fold's number, or empty if the table has no such column."""
+
     number: int
     slide: str
     patient: str | None
     label: str
     mpp: float | None
     exhaustive: bool = True
+    groups: Groups = ()
+    split: str = ""
 
 
-def read_labels(path: Path) -> list[LabelRow]:
+def read_labels(path: Path, split_column: str | None = None) -> list[LabelRow]:
+    """`split_column` is a heading, "none", or None for a column headed split if there is one."""
+    splits = () if plain(split_column or "") == "none" else (split_column or "split",)
     for rows in readings(path):
         for position, (_, cells) in enumerate(rows):
-            columns = _find_columns(path, cells)
+            columns = _find_columns(path, cells, _COLUMNS | {"split": splits})
             if "slide" in columns and "label" in columns:
+                if split_column and splits and "split" not in columns:
+                    raise UfcmilError(
+                        f"{path}: has no column “{split_column}”. Give --split-column one of "
+                        f"{some_of(cells)}."
+                    )
                 return _parse(path, cells, columns, rows[position + 1 :])
     raise UfcmilError(
         f"{path}: no header row names a slide column ({', '.join(_COLUMNS['slide'])}) and a label "
@@ -100,10 +125,12 @@ def _letters(text: str) -> str:
     return re.sub(r"[\W_]", "", text.casefold())
 
 
-def _find_columns(path: Path, header: list[str]) -> dict[str, int]:
+def _find_columns(
+    path: Path, header: list[str], roles: dict[str, tuple[str, ...]]
+) -> dict[str, int]:
     titles = [_letters(cell) for cell in header]
     columns = {}
-    for role, names in _COLUMNS.items():
+    for role, names in roles.items():
         if name := next((name for name in names if _letters(name) in titles), None):
             if titles.count(_letters(name)) > 1:
                 raise UfcmilError(f"{path}: two columns are headed {name}. Rename one.")
@@ -128,8 +155,14 @@ def _parse(path: Path, header: list[str], columns: dict[str, int], body: Rows) -
         )
     labels = _usual_spellings([row.label for row in rows])
     patients = _usual_spellings([row.patient for row in rows if row.patient])
+    groups = _usual_spellings([name for row in rows for _, name in row.groups])
     return [
-        replace(row, label=labels[row.label], patient=row.patient and patients[row.patient])
+        replace(
+            row,
+            label=labels[row.label],
+            patient=row.patient and patients[row.patient],
+            groups=tuple((grouping, groups[name]) for grouping, name in row.groups),
+        )
         for row in rows
     ]
 
@@ -142,6 +175,7 @@ def _parse_row(
             f"{where}: has more cells than the header. Put quotes around values with a delimiter."
         )
     values = {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
+    split = _parse_split(where, values.pop("split")) if "split" in values else ""
     for role, value in values.items():
         if role not in _OPTIONAL and value.casefold() in _MISSING:
             raise UfcmilError(
@@ -161,7 +195,21 @@ def _parse_row(
     slide, patient, label = (
         from_text(values.get(role, "")) for role in ("slide", "patient", "label")
     )
-    return LabelRow(number, slide, patient or None, label, mpp, answer in _YES)
+    named = ((grouping, from_text(values.get(grouping, ""))) for grouping in GROUPINGS)
+    # NA is a TCGA site.
+    groups = tuple((grouping, name) for grouping, name in named if name not in ("", "-", "?"))
+    return LabelRow(number, slide, patient or None, label, mpp, answer in _YES, groups, split)
+
+
+def _parse_split(where: str, text: str) -> str:
+    if name := _SPLIT_NAMES.get(text.casefold()):
+        return name
+    if fold := re.fullmatch(r"(?:fold[ _-]?)?([0-9]{1,3})(?:[.,]0)?", text.casefold()):
+        return str(int(fold[1]))
+    raise UfcmilError(
+        f"{where}: the split is “{text}”. Write train, validation, calibration, test or a fold's "
+        "number; or ignore the column with --split-column none."
+    )
 
 
 def _parse_mpp(where: str, text: str) -> float | None:

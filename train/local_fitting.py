@@ -1,22 +1,26 @@
 """Fitting the local heads, which draw the maps: from slide labels, masks and pseudo-labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from scipy.special import expit
+from torch import nn
 
 from napari_ufcmil.bundle import Bundle, network_input
 from napari_ufcmil.device import computing_at
 from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.model.ufcmil import UfcMil
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Precision
 from napari_ufcmil.slide.tree import tissue_parents
 
 from .annotations.grid import PatchShares
 from .bags import Bags
+from .checkpoints import Stage
 from .cohort import Member
 from .descent import Descent
+from .imbalance import class_weights
 from .losses import local_head_loss
 from .pseudo_labels import pseudo_labels
 from .recipe import Recipe
@@ -33,22 +37,28 @@ def fit_local_heads(
     train: Sequence[Member],
     recipe: Recipe,
     precision: Precision,
+    new_stage: Callable[[nn.Module, Descent, np.random.Generator], Stage],
     progress: Progress,
 ) -> None:
-    heads, steps = bundle.network.local_heads, recipe.epochs * len(train)
+    lessons = _Lessons(bundle, bags, train, recipe, precision)
+    heads, steps = lessons.network.local_heads, recipe.epochs * len(train)
     descent = Descent(heads, _RATE_FACTOR * recipe.learning_rate, steps, precision)
-    lessons = _Lessons(bundle, bags, train, precision)
     random = np.random.default_rng(recipe.seed)
-    for epoch in range(recipe.epochs):
+    stage = new_stage(heads, descent, random)
+    for epoch in stage.remaining(recipe.epochs):
         if recipe.pseudo_labels and epoch >= _WARM_UP_SHARE * recipe.epochs:
             heads.eval()
             lessons.renew_pseudo_labels()
         heads.train()
         order = [train[index] for index in random.permutation(len(train))]
-        slides = zip(order, bags.each(order), strict=True)
+        slides, losses = zip(order, bags.each(order), strict=True), []
         for step, (member, bag) in enumerate(slides, epoch * len(train)):
             progress("Training the maps", step, steps)
-            descent.take(step, lessons.loss(member, bag), member.slide_id)
+            losses.append(descent.take(step, lessons.loss(member, bag), member.slide_id))
+        stage.record(float(np.mean(losses)))
+        stage.save_now_and_then()
+    stage.finish()
+    heads.requires_grad_(False)
     heads.eval()
     if recipe.pseudo_labels:
         lessons.rescale_maps()
@@ -58,8 +68,17 @@ class _Lessons:
     """What is known of each training slide's patches, level by level, and the loss against it."""
 
     def __init__(
-        self, bundle: Bundle, bags: Bags, train: Sequence[Member], precision: Precision
+        self,
+        bundle: Bundle,
+        bags: Bags,
+        train: Sequence[Member],
+        recipe: Recipe,
+        precision: Precision,
     ) -> None:
+        assert isinstance(bundle.network, UfcMil)
+        self.network = bundle.network
+        labels, classes = [member.label for member in train], bundle.card.network.classes
+        self._weights = class_weights(labels, classes, recipe.max_imbalance)
         self._bundle, self._bags, self._precision = bundle, bags, precision
         self._negative = bundle.card.classes.negative
         self._clean = [member for member in train if member.label == self._negative]
@@ -68,13 +87,15 @@ class _Lessons:
         self._unannotated = [member for member in positive if member not in self._labels]
 
     def loss(self, member: Member, bag: Bag) -> torch.Tensor:
-        network, device = self._bundle.network, self._bundle.device
+        network, device = self.network, self._bundle.device
         loss = torch.zeros((), device=device)
         for n, level in enumerate(network_input(bag, device)):
             with computing_at(self._precision, device):
                 output = network.local_heads[n](network.standardised(n, level))
             shares = self._labels[member][n] if member in self._labels else None
-            loss += local_head_loss(output, member.label, self._negative, shares, _PATCH_WEIGHT)
+            loss += local_head_loss(
+                output, member.label, self._negative, shares, _PATCH_WEIGHT, self._weights
+            )
         return loss
 
     def renew_pseudo_labels(self) -> None:
@@ -87,7 +108,7 @@ class _Lessons:
             self._labels.update(zip(members, by_slide, strict=True))
 
     def rescale_maps(self) -> None:
-        network = self._bundle.network
+        network = self.network
         if network.map_scale is None or not (self._clean and self._unannotated):
             return
         members, clean = (*self._clean, *self._unannotated), len(self._clean)
@@ -110,7 +131,7 @@ class _Lessons:
         return grid.by_level(self._bags[member].tree) if grid else None
 
     def _lesion_log_odds(self, bag: Bag) -> list[np.ndarray]:
-        network, device = self._bundle.network, self._bundle.device
+        network, device = self.network, self._bundle.device
         odds = []
         with torch.inference_mode(), computing_at(self._precision, device):
             for n, level in enumerate(network_input(bag, device)):

@@ -1,18 +1,28 @@
 """The training losses, for one slide at one level."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from napari_ufcmil.model.heads import LocalOutput
-from napari_ufcmil.model.ufcmil import LevelOutput
+from napari_ufcmil.model.network import LevelOutput
 
 from .annotations.grid import PatchShares
 
 
-def soft_cross_entropy(logits: Tensor, label: int, epsilon: float = 0.0) -> Tensor:
-    """Cross-entropy of `[C]` logits with the target (1 - ε) Y + ε / C (Eq. 2 and 10)."""
-    log_p = logits.log_softmax(-1)
-    return -(1 - epsilon) * log_p[label] - epsilon * log_p.mean()
+def soft_cross_entropy(
+    logits: Tensor, label: int, epsilon: float = 0.0, weights: np.ndarray | None = None
+) -> Tensor:
+    """Cross-entropy of `[C]` logits with the target (1 - ε) Y + ε / C (Eq. 2 and 10).
+
+    `weights` are the classes', as `imbalance.py` describes.
+    """
+    if weights is None:
+        log_p = logits.log_softmax(-1)
+        return -(1 - epsilon) * log_p[label] - epsilon * log_p.mean()
+    scale = logits.new_tensor(weights)
+    losses = -scale * (logits + scale.log()).log_softmax(-1)
+    return (1 - epsilon) * losses[label] + epsilon * losses.mean()
 
 
 def patch_wise_loss(logits: Tensor, label: int, negative: int | None, delta: float) -> Tensor:
@@ -36,6 +46,7 @@ def local_head_loss(
     negative: int | None,
     shares: PatchShares | None = None,
     patch_weight: float = 1.0,
+    weights: np.ndarray | None = None,
 ) -> Tensor | float:
     """Cross-entropy through the pooling, and on the patches as far as their classes are known.
 
@@ -52,4 +63,6 @@ def local_head_loss(
             targets[:, negative] = torch.from_numpy(shares.clean)
     log_p = output.patch_logits.log_softmax(-1)
     on_patches = (targets.to(log_p.device) * log_p).sum(-1).mean()
-    return -output.pooled_log_p[label] - patch_weight * on_patches
+    pooled = output.pooled_log_p
+    on_slide = -pooled[label] if weights is None else soft_cross_entropy(pooled, label, 0, weights)
+    return on_slide - patch_weight * on_patches

@@ -5,94 +5,116 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from napari_ufcmil.settings import Classes
 from napari_ufcmil.uncertainty.conformal import Calibration
 
+from . import resampling
 from .calibration import Scored
 from .observed import observe_patches, observe_slides
+from .predictions import Predictions
 
-_BINS = 10
 _DRAWS = 1000
+
+
+def predictions_of(slides: Sequence[Scored], calibration: Calibration) -> Predictions:
+    probabilities = np.array([slide.probabilities for slide in slides])
+    patients, labels = (np.array([getattr(s, a) for s in slides]) for a in ("patient_id", "label"))
+    return Predictions(patients, labels, probabilities, calibration.prediction_sets(probabilities))
 
 
 def evaluate_slides(
     slides: Sequence[Scored], classes: Classes, calibration: Calibration, seed: int
 ) -> dict[str, Any]:
-    probabilities = np.array([slide.probabilities for slide in slides])
-    labels = np.array([slide.label for slide in slides])
-    patients = np.unique([slide.patient_id for slide in slides], return_inverse=True)[1]
-    confidence, right = probabilities.max(1), probabilities.argmax(1) == labels
-    sets = calibration.prediction_sets(probabilities)
-    true_class = (np.arange(len(labels)), labels)
-    covered = sets[true_class]
-    random = np.random.default_rng(seed)
     return {
-        "slides": len(slides),
-        "patients": int(patients.max() + 1),
-        "auc": auc(probabilities, labels),
-        "accuracy": float(right.mean()),
-        "ece": calibration_error(confidence, right),
-        "ece_noise_floor": ece_noise_floor(confidence, random),
-        "ece_interval": _ece_interval(confidence, right, patients, random),
-        "brier": brier_score(probabilities, labels),
-        "log_loss": float(-np.log(np.maximum(probabilities[true_class], 1e-15)).mean()),
-        "r_at_10": recall_of_most_confident(probabilities, labels, classes.negative, 10),
-        "r_at_30": recall_of_most_confident(probabilities, labels, classes.negative, 30),
-        "coverage": float(covered.mean()),
-        "needs_review": float((sets.sum(1) != 1).mean()),
+        **evaluate_predictions(predictions_of(slides, calibration), classes, seed),
         **observe_slides(slides, classes, calibration),
         **observe_patches(slides, classes, calibration),
     }
 
 
+def evaluate_predictions(predictions: Predictions, classes: Classes, seed: int) -> dict[str, Any]:
+    """Intervals are of 95%, by a bootstrap that resamples whole patients."""
+    (draws,) = resampling.patient_draws([predictions.patients], _DRAWS, seed)
+    figures = weighted_figures(predictions, classes, np.vstack([_once(predictions), draws]))
+    return {
+        "slides": len(predictions),
+        "patients": len(set(predictions.patients)),
+        **{name: _one(values) for name, values in figures.items()},
+        "ece_noise_floor": ece_noise_floor(predictions.confidence, np.random.default_rng(seed)),
+        **{f"{name}_interval": interval(figures[name][1:]) for name in ("auc", "accuracy", "ece")},
+    }
+
+
+def weighted_figures(
+    predictions: Predictions, classes: Classes, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Each figure for each row of weights."""
+    p, labels, right = predictions.probabilities, predictions.labels, predictions.right
+    true_class = p[np.arange(len(labels)), labels]
+    return {
+        "auc": resampling.auc(p, labels, weights),
+        "accuracy": resampling.mean(right, weights),
+        "ece": resampling.calibration_error(predictions.confidence, right, weights),
+        "brier": resampling.mean(_squared_errors(p, labels), weights),
+        "log_loss": resampling.mean(-np.log(np.maximum(true_class, 1e-15)), weights),
+        **{
+            f"r_at_{k}": resampling.recall_of_most_confident(p, labels, classes.negative, k, weights)
+            for k in (10, 30)
+        },
+        "coverage": resampling.mean(predictions.covered, weights),
+        "needs_review": resampling.mean(predictions.sets.sum(1) != 1, weights),
+    }
+
+
+def class_coverage(predictions: Predictions, label: int, weights: np.ndarray) -> np.ndarray:
+    """Averaged within each patient first, as the promise is."""
+    own = predictions.labels == label
+    patients = np.unique(predictions.patients, return_inverse=True)[1]
+    shares = own / np.bincount(patients, own).clip(1)[patients]
+    return resampling.mean(predictions.covered, weights * shares)
+
+
+def interval(draws: np.ndarray) -> list[float] | None:
+    usable = draws[np.isfinite(draws)]
+    return np.percentile(usable, (2.5, 97.5)).tolist() if usable.size else None
+
+
 def auc(probabilities: np.ndarray, labels: np.ndarray) -> float | None:
-    """The mean one-against-the-rest AUC, which for two classes is the usual one."""
-    classes = range(probabilities.shape[1])
-    if set(labels) != set(classes):
-        return None
-    scored = classes[1:] if len(classes) == 2 else classes
-    return float(np.mean([roc_auc_score(labels == c, probabilities[:, c]) for c in scored]))
+    return _one(resampling.auc(probabilities, labels, _once(labels)))
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
-    """ECE (Eq. 11) over ten equal bins of confidence, each closed at its top."""
-    bins = np.searchsorted(np.arange(1, _BINS) / _BINS, confidence)
-    return float(np.abs(np.bincount(bins, right - confidence)).sum() / len(confidence))
+    return float(resampling.calibration_error(confidence, right, _once(right))[0])
 
 
 def ece_noise_floor(confidence: np.ndarray, random: np.random.Generator) -> float:
     """The mean ECE of a perfectly calibrated model that gave these same confidences."""
     outcomes = random.random((_DRAWS, len(confidence))) < confidence
-    return float(np.mean([calibration_error(confidence, right) for right in outcomes]))
+    return float(resampling.calibration_error(confidence, outcomes, np.ones(outcomes.shape)).mean())
 
 
 def brier_score(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    """Summed over the classes; halved for two, as is usual."""
-    classes = probabilities.shape[1]
-    squared = np.square(probabilities - np.eye(classes)[labels]).sum(1).mean()
-    return float(squared / 2 if classes == 2 else squared)
+    return float(_squared_errors(probabilities, labels).mean())
 
 
 def recall_of_most_confident(
     probabilities: np.ndarray, labels: np.ndarray, negative: int | None, percent: int
 ) -> float | None:
-    """R@k%: among the most confident predictions, the mean recall of the lesion classes there."""
-    count = math.ceil(len(labels) * percent / 100)
-    top = np.argsort(-probabilities.max(1), kind="stable")[:count]
-    truth, predicted = labels[top], probabilities[top].argmax(1)
-    recalls = [(predicted[truth == c] == c).mean() for c in set(truth) - {negative}]
-    return float(np.mean(recalls)) if recalls else None
+    once = _once(labels)
+    return _one(resampling.recall_of_most_confident(probabilities, labels, negative, percent, once))
 
 
-def _ece_interval(
-    confidence: np.ndarray, right: np.ndarray, patients: np.ndarray, random: np.random.Generator
-) -> list[float]:
-    """A 95% bootstrap interval that resamples whole patients."""
-    groups = [np.flatnonzero(patients == patient) for patient in np.unique(patients)]
-    errors = []
-    for draw in random.integers(len(groups), size=(_DRAWS, len(groups))):
-        sample = np.concatenate([groups[index] for index in draw])
-        errors.append(calibration_error(confidence[sample], right[sample]))
-    return np.percentile(errors, (2.5, 97.5)).tolist()
+def _squared_errors(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Summed over the classes; halved for two, as is usual."""
+    classes = probabilities.shape[1]
+    squared = np.square(probabilities - np.eye(classes)[labels]).sum(1)
+    return squared / 2 if classes == 2 else squared
+
+
+def _once(slides: np.ndarray | Predictions) -> np.ndarray:
+    return np.ones((1, len(slides)))
+
+
+def _one(values: np.ndarray) -> float | None:
+    return float(values[0]) if math.isfinite(values[0]) else None

@@ -1,20 +1,25 @@
 """The settings of a run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.settings import Precision, SlidePooling, Tiling
+from napari_ufcmil.settings import Architecture, Position, Precision, SlidePooling, Tiling
 
 
 @dataclass(frozen=True)
 class Masks:
-    """A folder of annotations, and the user's word on which classes or pixel values mean what."""
+    """A folder of annotations, and the user's word on which classes or pixel values mean what.
+
+    Only files whose names end in `suffix` are looked at.
+    """
 
     folder: Path
     lesion: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    suffix: str = ""
 
     @property
     def usual_ignores(self) -> bool:
@@ -23,23 +28,39 @@ class Masks:
 
 
 @dataclass(frozen=True)
+class Features:
+    """Folders of another tool's features, and the user's word on their scale, if any."""
+
+    folders: tuple[Path, ...]
+    mpps: tuple[float, ...] | None = None
+    patch_px: int | None = None
+
+
+@dataclass(frozen=True)
 class Sources:
-    """Where labelled slides and their features are, whatever the pipeline."""
+    """Where labelled slides or their imported features are, whatever the pipeline."""
 
     labels: Path
-    slides: Path
+    slides: Path | Features
     encoder_weights: Path | None = None
     mpp: float | None = None
     store: Path | None = None
     masks: Masks | None = None
 
+    def __post_init__(self) -> None:
+        if self.masks and isinstance(self.slides, Features):
+            raise UfcmilError("--masks needs the slides, not --features. Leave out one of them.")
+
 
 @dataclass(frozen=True)
 class Inputs:
-    """What to extract, and how. Without `precision`: the device's own if mixed, else fp32."""
+    """What to extract, and how. Without `precision`: the device's own if mixed, else fp32.
+
+    For imported features, `tiling` is not used, and `encoder` is the one that made them, or empty.
+    """
 
     labels: Path
-    slides: Path
+    slides: Path | Features
     tiling: Tiling
     encoder: str
     encoder_weights: Path | None = None
@@ -50,6 +71,7 @@ class Inputs:
     generated_tissue: bool = False
     masks: Masks | None = None
     precision: Precision | None = None
+    split_column: str | None = None
 
     @property
     def sources(self) -> Sources:
@@ -60,7 +82,12 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Recipe:
-    """`shares` are of the patients: train, validation, calibration, test."""
+    """`shares` are of the patients: train, validation, calibration, test.
+
+    With `room_for_alpha`, the calibration split grows until it supports that α, if it can.
+    `label_smoothing` is for the main epochs; `smoothing` scales that of the `srls_epochs` after
+    them. Without `guided_epochs` there is no guided zoom.
+    """
 
     seed: int = 0
     shares: tuple[float, ...] = (50, 15, 15, 20)
@@ -75,8 +102,30 @@ class Recipe:
     pseudo_labels: bool = True
     neighbour_smoothing: float = 0.5
     guided_epochs: int = 3
+    folds: int = 1
+    sites_apart: bool = False
+    room_for_alpha: float | None = None
+    max_imbalance: float = 5.0
+    train_on_masks: bool = True
+    architecture: Architecture = Architecture.UFC_MIL
+    position: Position = Position.TNAM
+    label_smoothing: float = 0.0
+    last_epochs: Literal["SRLS", "UDLS", "none"] = "SRLS"
+    srls_std: bool = True
+
+    def of_baseline(self, architecture: Architecture) -> "Recipe":
+        return replace(self, architecture=architecture, local_head=False, last_epochs="none")
+
+    @property
+    def until_last_epochs(self) -> "Recipe":
+        """The same for recipes that differ only after their main epochs."""
+        return replace(self, last_epochs="none", smoothing=0, srls_std=True, guided_epochs=0)
 
     def __post_init__(self) -> None:
+        if not self.max_imbalance >= 1:
+            raise UfcmilError("--max-imbalance must be 1 or more; inf weights no class.")
+        if not 0 < self.learning_rate < 1:
+            raise UfcmilError("--learning-rate must lie between 0 and 1, as 0.0001 does.")
         if len(self.shares) != 4 or not all(0 < share < math.inf for share in self.shares):
             raise UfcmilError(
                 "--split needs four positive shares, for train, validation, calibration and test, "
@@ -84,6 +133,6 @@ class Recipe:
             )
         if self.pooling != "conjunctive" and not self.local_head:
             raise UfcmilError(
-                "--pooling sets the local head's pooling, and --preset paper has no local head. "
-                "Leave out one of them."
+                "--pooling sets the local head's pooling, and --preset paper and the baselines "
+                "have no local head. Leave out one of them."
             )

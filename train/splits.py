@@ -1,56 +1,191 @@
-"""Splits by patient, stratified by class."""
+"""Splits by patient, stratified by class: at random, by site, or as the label table says."""
 
 import csv
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol, TypeVar
 
 import numpy as np
 
 from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.export.csv_file import as_text, write_csv
 from napari_ufcmil.settings import Classes
+from napari_ufcmil.uncertainty.ranks import patients_needed
+
+from .cohort import Labelled, Slide
+from .recipe import Recipe
+from .sites import deal_sites
 
 SPLITS = ("train", "validation", "calibration", "test")
+OTHER_SITES = (
+    "The test slides are from other sites than the calibration slides, so the guarantees are not "
+    "promised for them: their coverage shows what a new site would get."
+)
+_MOST_FOR_CALIBRATION = 0.3
 
 
-class Labelled(Protocol):
-    @property
-    def slide_id(self) -> str: ...
-    @property
-    def patient_id(self) -> str: ...
-    @property
-    def label(self) -> int: ...
-
-
-Slide = TypeVar("Slide", bound=Labelled)
+def plan_splits(
+    slides: Sequence[Slide], classes: Classes, recipe: Recipe
+) -> list[dict[str, list[Slide]]]:
+    """One division for each fold. With several, each patient is tested exactly once."""
+    _require_patients(slides, classes, max(len(SPLITS) + (recipe.folds > 1), recipe.folds))
+    fixed = _fixed_parts(slides, classes, recipe)
+    for shares in _roomier(recipe):
+        folds = [_completed(slides, parts, classes, recipe, shares) for parts in fixed]
+        fewest = min(min(patients_per_class(each["calibration"], classes)) for each in folds)
+        if recipe.room_for_alpha is None or fewest >= patients_needed(recipe.room_for_alpha):
+            return folds
+    return [_completed(slides, parts, classes, recipe, recipe.shares) for parts in fixed]
 
 
 def split_by_patient(
     slides: Sequence[Slide], classes: Classes, shares: Sequence[float], seed: int
 ) -> dict[str, list[Slide]]:
-    """A patient with slides of several classes is stratified by the rarest of them."""
-    counts = patients_per_class(slides, classes)
-    for name, count in zip(classes.names, counts, strict=True):
-        if count < len(SPLITS):
+    _require_patients(slides, classes, len(SPLITS))
+    return dict(zip(SPLITS, _deal_patients(slides, classes, shares, seed), strict=True))
+
+
+def describe_splits(splits: dict[str, list[Slide]], classes: Classes, recipe: Recipe) -> str:
+    lines = []
+    for name, slides in splits.items():
+        counts = zip(classes.names, patients_per_class(slides, classes), strict=True)
+        patients = ", ".join(f"{count} “{label}”" for label, count in counts)
+        lines.append(f"{name}: {len(slides)} slides; patients: {patients}")
+    if recipe.sites_apart:
+        lines.append(OTHER_SITES)
+        if _sites_shared(splits):
+            lines.append("There are too few sites to keep any but the test split's apart.")
+    return "\n".join(lines)
+
+
+def _sites_shared(splits: dict[str, list[Slide]]) -> bool:
+    sites = [{dict(slide.groups).get("site") for slide in part} for part in splits.values()]
+    return sum(map(len, sites)) > len(set().union(*sites))
+
+
+def _require_patients(slides: Sequence[Labelled], classes: Classes, least: int) -> None:
+    for name, count in zip(classes.names, patients_per_class(slides, classes), strict=True):
+        if count < least:
             raise UfcmilError(
-                f"The class “{name}” has {count} usable patients, and needs one for each of "
-                f"{', '.join(SPLITS)}. Add patients, or check its spelling in the label table."
+                f"The class “{name}” has {count} usable patients, and needs {least}: one for each "
+                f"of {', '.join(SPLITS)}, and for each fold. Add patients, or check its spelling "
+                "in the label table."
             )
-    labels = defaultdict(set)
+
+
+def _roomier(recipe: Recipe) -> list[Sequence[float]]:
+    """The shares; then with ever more of the training patients moved to calibration."""
+    train, validation, calibration, test = recipe.shares
+    point = sum(recipe.shares) / 100
+    moves = np.arange(point, 100.5 * point * _MOST_FOR_CALIBRATION - calibration, point)
+    grown = [(train - m, validation, calibration + m, test) for m in moves.tolist() if m < train]
+    return [recipe.shares, *grown]
+
+
+def _fixed_parts(
+    slides: Sequence[Slide], classes: Classes, recipe: Recipe
+) -> list[dict[str, list[Slide]]]:
+    """For each fold, the splits that do not follow from the shares."""
+    if any(slide.split for slide in slides):
+        return _from_column(slides, recipe)
+    if recipe.folds == 1:
+        return [{}]
+    equal = [1] * recipe.folds
+    if recipe.sites_apart:
+        return [{"test": fold} for fold in _by_site(slides, classes, equal, recipe.seed)]
+    random, fold_of, dealt = np.random.default_rng(recipe.seed), {}, 0
+    for patients in _strata(slides, classes):
+        for patient in random.permutation(patients).tolist():
+            fold_of[patient], dealt = dealt % recipe.folds, dealt + 1
+    folds = range(recipe.folds)
+    return [{"test": [s for s in slides if fold_of[s.patient_id] == fold]} for fold in folds]
+
+
+def _from_column(slides: Sequence[Slide], recipe: Recipe) -> list[dict[str, list[Slide]]]:
+    way_out = "or ignore the column with --split-column none."
+    parts, first = defaultdict(list), dict[str, Slide]()
+    for slide in slides:
+        parts[slide.split].append(slide)
+        if (other := first.setdefault(slide.patient_id, slide)).split != slide.split:
+            raise UfcmilError(
+                f"The label table puts patient {slide.patient_id} in two splits: {other.slide_id} "
+                f"in {other.split} and {slide.slide_id} in {slide.split}. Correct it, {way_out}"
+            )
+    numbers = sorted((name for name in parts if name.isdigit()), key=int)
+    if 0 < len(numbers) < max(2, len(parts)):
+        raise UfcmilError(
+            "The label table's split column must hold either names, or two or more folds' numbers. "
+            f"Correct it, {way_out}"
+        )
+    if recipe.sites_apart or recipe.folds not in (1, len(numbers)):
+        raise UfcmilError(
+            f"The label table already gives the splits. Leave out --folds and --sites-apart, {way_out}"
+        )
+    if numbers:
+        return [{"test": parts[number]} for number in numbers]
+    if "train" not in parts:
+        raise UfcmilError(f"The label table puts no slide in train. Correct it, {way_out}")
+    return [{name: part for name, part in parts.items() if name != "train"}]
+
+
+def _completed(
+    slides: Sequence[Slide],
+    fixed: dict[str, list[Slide]],
+    classes: Classes,
+    recipe: Recipe,
+    all_shares: Sequence[float],
+) -> dict[str, list[Slide]]:
+    """The other patients are dealt to the other splits."""
+    taken = {slide.patient_id for part in fixed.values() for slide in part}
+    rest = [slide for slide in slides if slide.patient_id not in taken]
+    shares = {n: share for n, share in zip(SPLITS, all_shares, strict=True) if n not in fixed}
+    sizes, seed, parts = list(shares.values()), recipe.seed, None
+    if recipe.sites_apart:
+        parts = deal_sites(rest, len(classes.names), sizes, seed)
+        if parts is None and "test" in shares:
+            _, test = _by_site(rest, classes, [sum(sizes[:-1]), sizes[-1]], seed)
+            return _completed(slides, {"test": test}, classes, recipe, all_shares)
+    dealt = dict(zip(shares, parts or _deal_patients(rest, classes, sizes, seed), strict=True))
+    splits = {name: (fixed | dealt)[name] for name in SPLITS}
+    for name, part in splits.items():
+        if not part or (name == "train" and 0 in patients_per_class(part, classes)):
+            raise UfcmilError(
+                f"The split {name} lacks patients of some class. Add patients, or split otherwise."
+            )
+    return splits
+
+
+def _by_site(
+    slides: Sequence[Slide], classes: Classes, shares: Sequence[float], seed: int
+) -> list[list[Slide]]:
+    if (parts := deal_sites(slides, len(classes.names), shares, seed)) is None:
+        raise UfcmilError(
+            f"The sites cannot be dealt into {len(shares)} parts that each have every class. "
+            "Use fewer --folds, or leave out --sites-apart."
+        )
+    return parts
+
+
+def _deal_patients(
+    slides: Sequence[Slide], classes: Classes, shares: Sequence[float], seed: int
+) -> list[list[Slide]]:
+    random, parts = np.random.default_rng(seed), np.arange(len(shares))
+    part_of: dict[str, int] = {}
+    for patients in _strata(slides, classes):
+        places = np.repeat(parts, _sizes(len(patients), shares))
+        part_of.update(zip(patients, random.permutation(places).tolist(), strict=True))
+    return [[slide for slide in slides if part_of[slide.patient_id] == part] for part in parts]
+
+
+def _strata(slides: Sequence[Labelled], classes: Classes) -> list[list[str]]:
+    """A patient with slides of several classes is stratified by the rarest of them."""
+    counts, labels = patients_per_class(slides, classes), defaultdict(set)
     for slide in slides:
         labels[slide.patient_id].add(slide.label)
     strata = defaultdict(list)
     for patient in sorted(labels):
         strata[min(labels[patient], key=lambda label: (counts[label], label))].append(patient)
-
-    random = np.random.default_rng(seed)
-    split_of: dict[str, str] = {}
-    for _, patients in sorted(strata.items()):
-        places = np.repeat(SPLITS, _sizes(len(patients), shares))
-        split_of.update(zip(patients, random.permutation(places).tolist(), strict=True))
-    return {name: [s for s in slides if split_of[s.patient_id] == name] for name in SPLITS}
+    return [strata[label] for label in sorted(strata)]
 
 
 def patients_per_class(slides: Sequence[Labelled], classes: Classes) -> tuple[int, ...]:

@@ -15,11 +15,11 @@ from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Classes, Zoom
 from napari_ufcmil.uncertainty.promises import all_promises, rule_shortfall
 from napari_ufcmil.uncertainty.ranks import default_alpha
-from napari_ufcmil.uncertainty.rules import SlideRule, require_rule, rule_support
+from napari_ufcmil.uncertainty.rules import SlideRule, Support, require_rule, rule_support
 
 from .calibration import calibrate_on, score_slides
-from .cohort import Cohort, Member
-from .splits import Labelled, patients_per_class
+from .cohort import Cohort, Labelled, Member
+from .splits import patients_per_class
 
 _log = logging.getLogger("ufcmil")
 
@@ -30,14 +30,28 @@ def choose_rule(card: ModelCard, given: SlideRule | None) -> SlideRule:
     return rule
 
 
+def support_of(
+    folds: Sequence[Sequence[Labelled]], classes: Classes, rule: SlideRule
+) -> tuple[Support, tuple[int, ...]]:
+    """From each fold's calibration slides: the weakest support, and its patients per class."""
+    supports = []
+    for slides in folds:
+        per_class = patients_per_class(slides, classes)
+        everyone = {slide.patient_id for slide in slides}
+        positive = {slide.patient_id for slide in slides if slide.label != classes.negative}
+        supports.append((rule_support(rule, per_class, len(everyone), len(positive)), per_class))
+    return min(supports)
+
+
+def common_alpha(folds: Sequence[Sequence[Labelled]], classes: Classes, rule: SlideRule) -> float:
+    return default_alpha(*support_of(folds, classes, rule)[0])
+
+
 def foresee_alpha(
-    slides: Sequence[Labelled], classes: Classes, alpha: float | None, rule: SlideRule
+    folds: Sequence[Sequence[Labelled]], classes: Classes, alpha: float | None, rule: SlideRule
 ) -> None:
-    """Say, before anything is encoded, what these calibration slides will support."""
-    per_class = patients_per_class(slides, classes)
-    everyone = {slide.patient_id for slide in slides}
-    positive = {slide.patient_id for slide in slides if slide.label != classes.negative}
-    support = rule_support(rule, per_class, len(everyone), len(positive))
+    """Say, before anything is encoded, what each fold's calibration slides will support."""
+    support, per_class = support_of(folds, classes, rule)
     chosen = alpha or default_alpha(*support)
     if support.patients < support.needed(chosen):
         reason = rule_shortfall(rule, support, per_class, chosen, classes)
@@ -53,14 +67,16 @@ def calibrated(
     alpha: float | None,
     rule: SlideRule,
     progress: Progress,
+    say_promises: bool = True,
 ) -> Bundle:
     scored = score_slides(bundle, cohort, members, progress)
     calibration = calibrate_on(scored, cohort.classes, alpha, bundle.card.seed, rule)
-    verdict, *others = all_promises(calibration, cohort.classes)
-    patients = len(calibration.marginal_scores)
-    _log.info(f"Calibrated on {patients} patients at α = {calibration.alpha:g}.")
-    _log.log(logging.WARNING if calibration.abstains else logging.INFO, verdict)
-    _log.info("\n".join(others))
+    if say_promises:
+        verdict, *others = all_promises(calibration, cohort.classes)
+        patients = len(calibration.marginal_scores)
+        _log.info(f"Calibrated on {patients} patients at α = {calibration.alpha:g}.")
+        _log.log(logging.WARNING if calibration.abstains else logging.INFO, verdict)
+        _log.info("\n".join(others))
     if guided := bundle.card.guided:
         scored = score_slides(bundle.at_zoom(Zoom.GUIDED), cohort, members, progress)
         own = calibrate_on(scored, cohort.classes, calibration.alpha, bundle.card.seed, rule)

@@ -100,8 +100,9 @@ def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
             "" if flagged == "" else _joined(classes, np.where(is_negative, not flagged, possible))
         )
         transfer = "" if transferred is None else _joined(classes, transferred[n])
+        place = (x, y, level.side_base_px) if level.placed else ("", "", "")
         yield [
-            *(index, level.mpp, x, y, round(level.size_base_px), *probabilities[n], entropies[n]),
+            *(index, level.mpp or "", *place, *probabilities[n], entropies[n]),
             *(members, flagged, possible, encoded[n], transfer),
             *(marked[PatchRule.FLAGGED_AREA], marked[PatchRule.LOOK_HERE], by_hand[n]),
         ]

@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from ..container import Arrays, Format, NewerFormatError
@@ -29,7 +29,7 @@ class BagKey:
     pipeline: Pipeline
 
 
-BAG_FORMAT = Format("feature", 1, BagKey, "Run `ufcmil-train extract` again.")
+BAG_FORMAT = Format("feature", 2, BagKey, "Run `ufcmil-train extract` again.")
 PART_FORMAT = Format("partial feature", 1, BagKey, "Delete it.")
 
 
@@ -46,6 +46,7 @@ class FeatureStore:
             (tiling.patch_px, float(tiling.min_tissue_share), float(tiling.min_stain)),
             *key.pipeline.encoder.identity,
             key.pipeline.precision,
+            *(astuple(key.pipeline.imported) if key.pipeline.imported else ()),
         )
         slide = text_digest(key.fingerprint, float(key.slide_mpp))
         return self.folder / pipeline / f"{slide}.safetensors"

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
+from .position import rotated
+
 
 def segment_means(sequence: Tensor, segments: int) -> Tensor:
     """`[..., N, d]` to `[..., segments, d]`. The first N mod segments runs are one longer."""
@@ -60,8 +62,13 @@ class Attention(nn.Module):
         self.value = nn.Linear(width, width, bias=False)
         self.out = nn.Linear(width, width)
 
-    def forward(self, queries: Tensor, context: Tensor) -> Tensor:
-        attended = nystrom_attention(*self._by_head(queries, context), self.landmarks)
+    def forward(self, queries: Tensor, context: Tensor, cells: Tensor | None = None) -> Tensor:
+        """With `cells`, `[N, 2]`, queries and keys get their rotary encoding."""
+        query, key, value = self._by_head(queries, context)
+        if cells is not None:
+            query, key = rotated(query, cells), rotated(key, cells)
+        attended = nystrom_attention(query, key, value, self.landmarks)
+        del query, key, value
         return queries + self.out(attended[0].transpose(0, 1).flatten(1))
 
     def _by_head(self, queries: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -5,34 +5,19 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from ..settings import NetworkSettings
+from ..settings import NetworkSettings, Position
 from .attention import Attention
 from .heads import LocalHead, shared_head
 from .mask import fuse, patch_entropy, uncertainty_mask
 from .neighbours import NeighbourAttention
-from .rows import BLOCK, Rows, StandardisedRows, row_by_row
+from .network import LevelInput, LevelOutput, Network
+from .position import Learned, Ppeg, Sinusoidal, small_random
+from .rows import Rows, row_by_row
 from .smoothing import smooth
 
-
-class LevelInput(NamedTuple):
-    features: Tensor  # [N, D]
-    neighbours: Tensor  # [N, 9], -1 where there is none
-    parent: Tensor  # [N], into the previous level
-
-
-class LevelOutput(NamedTuple):
-    token_logits: Tensor  # [C], the shared head on the class token
-    shared_logits: Tensor  # [N, C], the shared head on every patch
-    patch_logits: Tensor  # [N, C], for maps and the mask: the local head's, if there is one
-    pooled_log_p: Tensor | None  # [C], the local head's view of the slide
-    local_votes: int = 1
-
-    @property
-    def slide_logits(self) -> Tensor:
-        if self.pooled_log_p is None:
-            return self.token_logits
-        return (self.token_logits + self.local_votes * self.pooled_log_p) / (1 + self.local_votes)
+_ADDED = (Position.SINUSOIDAL, Position.LEARNED)
 
 
 class _Coarser(NamedTuple):
@@ -47,34 +32,42 @@ class LevelBlock(nn.Module):
         super().__init__()
         sizes = (settings.width, settings.heads, settings.landmarks)
         self.project = nn.Sequential(nn.Linear(settings.feature_dim, settings.width), nn.ELU())
-        # On the CPU, since `randn` on the meta device, where models are loaded, imports for 2 s.
-        self.class_token = nn.Parameter(0.02 * torch.randn(1, settings.width, device="cpu"))
+        self.class_token = small_random(1, settings.width)
         self.self_attention = Attention(*sizes)
-        self.neighbour_attention = NeighbourAttention(settings.width)
+        self.position = position = settings.position
+        if position == Position.TNAM:
+            self.neighbour_attention = NeighbourAttention(settings.width)
+        elif position == Position.PPEG:
+            self.ppeg = Ppeg(settings.width)
+        elif position in _ADDED:
+            self.placed = Learned(settings.width) if position == Position.LEARNED else Sinusoidal()
         self.cross_attention = None if coarsest else Attention(*sizes)
 
     def forward(self, features: Rows, level: LevelInput, coarser: _Coarser | None) -> Tensor:
         """`[N, D]` to `[1 + N, d]`, the class token first."""
-        tokens = torch.cat([self.class_token, row_by_row(self.project, features)])
-        tokens = self.self_attention(tokens, tokens)
-        tokens = torch.cat([tokens[:1], self.neighbour_attention(tokens[1:], level.neighbours)])
+        tokens = row_by_row(self.project, features)
+        if self.position in _ADDED:
+            tokens = self.placed(tokens, level.cells)
+        tokens = torch.cat([self.class_token, tokens])
+        turned_by = pad(level.cells, (0, 0, 1, 0)) if self.position == Position.ROTARY else None
+        tokens = self.self_attention(tokens, tokens, turned_by)
+        if self.position == Position.TNAM:
+            tokens = torch.cat([tokens[:1], self.neighbour_attention(tokens[1:], level.neighbours)])
+        elif self.position == Position.PPEG:
+            tokens = torch.cat([tokens[:1], self.ppeg(tokens[1:])])
         if self.cross_attention is None or coarser is None:
             return tokens
         fused = torch.cat([tokens[:1], fuse(tokens[1:], *coarser, level.parent)])
         return self.cross_attention(fused, tokens)
 
 
-class UfcMil(nn.Module):
-    feature_mean: Tensor
-    feature_std: Tensor
+class UfcMil(Network):
     map_scale: Tensor | None
     map_shift: Tensor
 
     def __init__(self, settings: NetworkSettings) -> None:
-        super().__init__()
+        super().__init__(settings)
         levels = range(settings.levels)
-        self.register_buffer("feature_mean", torch.zeros(settings.levels, settings.feature_dim))
-        self.register_buffer("feature_std", torch.ones(settings.levels, settings.feature_dim))
         rescaled, shape = settings.rescaled_maps, (settings.levels, settings.classes)
         self.register_buffer("map_scale", torch.ones(settings.levels) if rescaled else None)
         self.register_buffer("map_shift", torch.zeros(shape) if rescaled else None)
@@ -88,7 +81,6 @@ class UfcMil(nn.Module):
         self.smoothing, self.local_votes = settings.smoothing, settings.local_votes
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
-        """No level reads a finer one, so the coarsest levels alone give their final outputs."""
         outputs = []
         coarser = None
         for n, level in enumerate(levels):
@@ -104,11 +96,6 @@ class UfcMil(nn.Module):
             mask = uncertainty_mask(patch_entropy(patch_logits), self.training)
             coarser = _Coarser(tokens[1:], mask)
         return outputs
-
-    def standardised(self, n: int, level: LevelInput) -> Rows:
-        rows = StandardisedRows(level.features, self.feature_mean[n], self.feature_std[n])
-        # Training keeps every row for the backward pass anyway.
-        return rows[:] if len(rows) <= BLOCK or torch.is_grad_enabled() else rows
 
     def local_scores(self, n: int, features: Rows, level: LevelInput) -> tuple[Tensor, Tensor]:
         """Level n's map, `[N, C]` logits, and the slide's log-probabilities from its local head."""

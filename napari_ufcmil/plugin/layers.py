@@ -194,7 +194,7 @@ def _paint(viewer: ViewerModel, viewed: ViewedSlide, result: Result, patch_map: 
     # It is finer than the patches where there is room, so that it can end at the slide's edge.
     finest = result.tree[-1]
     parts = max(1, _MAP_LAYER_PX // max(finest.grid_shape))
-    span = parts * result.card.pipeline.tiling.span(patch_map.index % len(result.tree))
+    span = parts * round(patch_map.level.size_base_px / finest.size_base_px)
     cell_base_px = finest.size_base_px / parts
     columns, rows = np.ceil(np.divide(result.slide.size, cell_base_px)).astype(int)
     pixels = patch_map.pixels().repeat(span, 0).repeat(span, 1)[:rows, :columns]

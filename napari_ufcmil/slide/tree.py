@@ -2,10 +2,23 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from ..settings import Tiling
+
+
+class Placement(NamedTuple):
+    """Where another tool put its patches, which need not lie on one grid.
+
+    `corners` is `[N, 2]` (x, y) in base pixels. The level's grid then serves only for maps, and may
+    be finer than the patches: each fills `reach` cells a side, from its own cell on.
+    """
+
+    corners: np.ndarray
+    side_base_px: int
+    reach: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,7 +27,7 @@ class PatchLevel:
 
     `cells` is `[N, 2]` (row, column) on a grid of `grid_shape` that starts at the slide's corner.
     `parent` indexes the previous level, and is -1 on the coarsest. `tissue` is False for bare
-    glass, which stays in the tree but is not encoded, scored or painted.
+    glass, which stays in the tree but is not encoded, scored or painted. An `mpp` of 0 is unknown.
     """
 
     mpp: float
@@ -23,6 +36,22 @@ class PatchLevel:
     cells: np.ndarray
     parent: np.ndarray
     tissue: np.ndarray
+    placement: Placement | None = None
+
+    @property
+    def placed(self) -> bool:
+        return self.size_base_px > 0
+
+    @property
+    def side_base_px(self) -> int:
+        """Of a patch; `size_base_px` is that of a cell."""
+        return self.placement.side_base_px if self.placement else round(self.size_base_px)
+
+    @property
+    def places(self) -> np.ndarray:
+        """`[T, 2]`: each tissue patch's row and column, counted in patches."""
+        reach = self.placement.reach if self.placement else 1
+        return (self.cells[self.tissue] + reach // 2) // reach
 
     @property
     def assessed(self) -> np.ndarray:
@@ -40,16 +69,28 @@ class PatchLevel:
         boxes = self.boxes()[self.tissue]
         return (boxes[:, :2] < box[2:]).all(1) & (boxes[:, 2:] > box[:2]).all(1)
 
-    def boxes(self) -> np.ndarray:
+    def boxes(self, rows: slice | list[int] = slice(None)) -> np.ndarray:
         """`[N, 4]` left, top, right, bottom in base pixels, each rounded once from the grid."""
-        corners = self.cells[:, ::-1]
+        if self.placement:
+            corners = self.placement.corners[rows]
+            return np.hstack([corners, corners + self.side_base_px])
+        corners = self.cells[rows, ::-1]
         return np.rint(np.hstack([corners, corners + 1]) * self.size_base_px).astype(np.int64)
 
     def to_grid(self, values: np.ndarray, elsewhere: float) -> np.ndarray:
-        """A map with one pixel per patch, from one value per tissue patch."""
+        """A map with one pixel per cell, from one value per tissue patch."""
         grid = np.full(self.grid_shape, elsewhere, values.dtype)
-        grid[tuple(self.cells[self.tissue].T)] = values
+        within = np.arange(self.placement.reach if self.placement else 1)
+        rows, columns = self.cells[self.tissue].T[..., None, None]
+        grid[rows + within[:, None], columns + within] = values[:, None, None]
         return grid
+
+    def shown_at(self, row: float, column: float) -> int | None:
+        """The index, among the tissue patches, of the one whose value `to_grid` puts in a cell."""
+        offsets = (row, column) - self.cells[self.tissue]
+        reach = self.placement.reach if self.placement else 1
+        found = np.flatnonzero(((offsets >= 0) & (offsets < reach)).all(1))
+        return int(found[-1]) if found.size else None
 
     def to_picture(
         self, grid: np.ndarray, shape: tuple[int, ...], slide_size: tuple[int, int]
@@ -63,9 +104,13 @@ class PatchLevel:
 
     def neighbours(self) -> np.ndarray:
         """`[T, 9]`: each tissue patch's 3 x 3 block as indices among them; -1 where absent."""
-        rows, columns = self.cells[self.tissue].T
-        index = np.pad(self.to_grid(np.arange(len(rows)), -1), 1, constant_values=-1)
-        return np.stack([index[rows + i, columns + j] for i, j in product(range(3), repeat=2)], 1)
+        rows, columns = self.places.T
+        own = np.arange(len(rows))
+        index = np.full((rows.max(initial=0) + 3, columns.max(initial=0) + 3), -1)
+        index[rows + 1, columns + 1] = own
+        block = np.stack([index[rows + i, columns + j] for i, j in product(range(3), repeat=2)], 1)
+        block[:, 4] = own  # two placed patches can share a place
+        return block
 
 
 PatchTree = tuple[PatchLevel, ...]
@@ -95,6 +140,12 @@ def build_tree(finest_tissue: np.ndarray, tiling: Tiling, slide_mpp: float) -> P
         in_tissue = tissue[tuple(cells.T)]
         levels.append(PatchLevel(mpp, size_base_px, (rows, columns), cells, parent, in_tissue))
     return tuple(levels)
+
+
+def unplaced_level(patches: int, mpp: float = 0.0) -> PatchLevel:
+    """For features without coordinates: no patch has a size or a neighbour."""
+    cells = np.stack([np.zeros(patches, np.int64), 2 * np.arange(patches)], 1)
+    return PatchLevel(mpp, 0, (1, 2 * patches), cells, np.full(patches, -1), np.ones(patches, bool))
 
 
 def tissue_parents(tree: PatchTree, level: int) -> np.ndarray:
@@ -135,6 +186,9 @@ def tree_to_arrays(tree: PatchTree) -> dict[str, np.ndarray]:
         arrays[f"{n}/cells"] = level.cells.astype(np.int32)
         arrays[f"{n}/parent"] = level.parent.astype(np.int32)
         arrays[f"{n}/tissue"] = level.tissue
+        if level.placement:
+            arrays[f"{n}/corners"] = level.placement.corners.astype(np.int32)
+            arrays[f"{n}/placement"] = np.array(level.placement[1:], np.int32)
     return arrays
 
 
@@ -143,14 +197,21 @@ def tree_from_arrays(arrays: dict[str, np.ndarray], levels: int) -> PatchTree:
     for n in range(levels):
         mpp, size_base_px, rows, columns = arrays[f"{n}/geometry"].tolist()
         cells, parent = (arrays[f"{n}/{name}"].astype(np.int64) for name in ("cells", "parent"))
-        shape = (int(rows), int(columns))
-        tree.append(PatchLevel(mpp, size_base_px, shape, cells, parent, arrays[f"{n}/tissue"]))
+        shape, tissue, placement = (int(rows), int(columns)), arrays[f"{n}/tissue"], None
+        if f"{n}/corners" in arrays:
+            corners = arrays[f"{n}/corners"].astype(np.int64)
+            placement = Placement(corners, *arrays[f"{n}/placement"].tolist())
+        tree.append(PatchLevel(mpp, size_base_px, shape, cells, parent, tissue, placement))
     return tuple(tree)
 
 
-def _z_ordered(cells: np.ndarray) -> np.ndarray:
-    # Nyström landmarks are means of runs of patches, so runs must be compact on the slide.
+def z_codes(cells: np.ndarray) -> np.ndarray:
+    """Nyström landmarks are means of runs of patches, so runs must be compact on the slide."""
     codes = np.zeros(len(cells), np.int64)
     for bit in range(24):
         codes |= (cells[:, 0] >> bit & 1) << (2 * bit + 1) | (cells[:, 1] >> bit & 1) << (2 * bit)
-    return cells[np.argsort(codes)]
+    return codes
+
+
+def _z_ordered(cells: np.ndarray) -> np.ndarray:
+    return cells[np.argsort(z_codes(cells))]

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from ..container import NewerFormatError
 from ..errors import SlideError, UfcmilError
-from ..export.folder import write_result_folder
+from ..export.folder import PATCHES_NAME, write_result_folder
 from ..export.report import REPORT_NAME, write_report
 from ..export.tables import PREDICTIONS_NAME, update_prediction
 from ..features.store import FeatureStore
@@ -84,7 +84,7 @@ def save_result(slide: Path, held: Held) -> Path:
         if (folder / REPORT_NAME).exists():
             with open_slide(slide, result.slide.mpp) as opened:
                 write_report(folder / REPORT_NAME, opened, result)
-        if (folder / "patches.csv").exists():
+        if (folder / PATCHES_NAME).exists():
             write_result_folder(folder, result)
             update_prediction(folder.parent / PREDICTIONS_NAME, folder.name, result)
         else:

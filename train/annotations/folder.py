@@ -37,7 +37,7 @@ def annotate(
     progress: Progress,
 ) -> list[LabelledSlide]:
     """The slides again; those with annotated lesion now name their grid in the store."""
-    files = _match_files(slides, masks.folder)
+    files = _match_files(slides, masks)
     reader = _Reader(masks, classes, list(files.values()), progress)
     stored, empty = {}, []
     for index, (slide, path) in enumerate(files.items()):
@@ -120,7 +120,8 @@ def _is_image(path: Path) -> bool:
     return path.name.lower().endswith(_IMAGES)
 
 
-def _match_files(slides: Sequence[LabelledSlide], folder: Path) -> dict[LabelledSlide, Path]:
+def _match_files(slides: Sequence[LabelledSlide], masks: Masks) -> dict[LabelledSlide, Path]:
+    folder = masks.folder
     if not folder.is_dir():
         raise UfcmilError(f"{folder}: there is no such folder of annotations. Check --masks.")
     by_name = {
@@ -133,7 +134,7 @@ def _match_files(slides: Sequence[LabelledSlide], folder: Path) -> dict[Labelled
     slide_files = {slide.path.resolve() for slide in slides}
     files: dict[LabelledSlide, Path] = {}
     unused = []
-    for path in sorted(folder.rglob("*")):
+    for path in sorted(folder.rglob(f"*{masks.suffix}")):
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if hidden or not path.is_file() or path.resolve() in slide_files:
             continue

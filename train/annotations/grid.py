@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.container import Format
 from napari_ufcmil.slide.tree import PatchTree
@@ -36,10 +38,14 @@ class PatchShares(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LesionGrid:
-    """`[rows, columns]` of the finest level, glass included. The rest of a patch is unknown."""
+    """`[rows, columns]` of the finest level, glass included. The rest of a patch is unknown.
+
+    `outline` is the lesion in base pixels, if it was drawn.
+    """
 
     lesion: np.ndarray
     clean: np.ndarray
+    outline: BaseGeometry | None = None
 
     def by_level(self, tree: PatchTree) -> tuple[PatchShares, ...]:
         return tuple(self.shares(tree, level) for level in range(len(tree)))
@@ -61,12 +67,14 @@ class GridHeader:
     """Empty: the cohort says whose grid it is."""
 
 
-GRID_FORMAT = Format("annotation", 1, GridHeader, "Run `ufcmil-train extract` with --masks again.")
+GRID_FORMAT = Format("annotation", 2, GridHeader, "Run `ufcmil-train extract` with --masks again.")
 
 
 def store_grid(store: Path, grid: LesionGrid) -> str:
     """Keep a grid beside the features, under a name that follows from its content."""
     arrays = {"lesion": grid.lesion.astype(np.float32), "clean": grid.clean.astype(np.float32)}
+    if grid.outline is not None:
+        arrays["outline"] = np.frombuffer(shapely.to_wkb(grid.outline), np.uint8)
     content = b"".join([str(grid.lesion.shape).encode(), *(a.tobytes() for a in arrays.values())])
     name = hashlib.sha256(content).hexdigest()[:32]
     GRID_FORMAT.write(_path(store, name), GridHeader(), arrays)
@@ -75,7 +83,8 @@ def store_grid(store: Path, grid: LesionGrid) -> str:
 
 def read_grid(store: Path, name: str) -> LesionGrid:
     _, arrays = GRID_FORMAT.read(_path(store, name))
-    return LesionGrid(arrays["lesion"], arrays["clean"])
+    outline = shapely.from_wkb(arrays["outline"].tobytes()) if "outline" in arrays else None
+    return LesionGrid(arrays["lesion"], arrays["clean"], outline)
 
 
 def _path(store: Path, name: str) -> Path:

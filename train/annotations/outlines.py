@@ -107,7 +107,7 @@ def outline_grid(
             f"{frame.size[1]} px. Export the outlines from this slide, in full-resolution pixels."
         )
     clean = image - lesion - shapely.union_all(shapes(Role.UNKNOWN))
-    return LesionGrid(_coverage(lesion & image, frame), _coverage(clean, frame))
+    return LesionGrid(_coverage(lesion & image, frame), _coverage(clean, frame), lesion & image)
 
 
 def _spellings(name: str) -> set[str]:

@@ -1,0 +1,171 @@
+"""Folders of features as bags, each checked against what a model or a cohort expects."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from ...errors import MissingSlideError, SlideError, UfcmilError, some_of
+from ...settings import UNKNOWN_ENCODER, Imported, Pipeline, Tiling
+from ...slide.tree import unplaced_level
+from ..bag import Bag
+from .layout import files_by_id, level_folders
+from .nesting import nested, spacing
+from .reading import Patches, read_patches
+
+_log = logging.getLogger("ufcmil")
+_SAME_SCALE = 0.1
+_SURVEYED = 20
+
+
+class ImportedBag(NamedTuple):
+    """`finest` is the finest level as its file has it. `fingerprint` is of what a model sees."""
+
+    bag: Bag
+    fingerprint: str
+    finest: Patches
+
+
+@dataclass(frozen=True)
+class Survey:
+    pipeline: Pipeline
+    feature_dim: int
+
+
+class Importer:
+    def __init__(self, given: Sequence[Path]) -> None:
+        self.folders = level_folders(given)
+        self._files = [files_by_id(folder) for folder in self.folders]
+        self.name = " and ".join(map(str, self.folders))
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """One for each slide that any level has."""
+        return dict(sorted({k: v for files in self._files for k, v in files.items()}.items()))
+
+    def survey(self, mpps: tuple[float, ...] | None = None, patch_px: int | None = None) -> Survey:
+        """What the features are, by the user's word and by the largest file that can be read."""
+        levels = self._example()
+        finest, sides = levels[-1], [_side(level) or 1 for level in levels]
+        if any(not _whole(a / b) or round(a / b) < 2 for a, b in pairwise(sides)):
+            raise UfcmilError(
+                f"{self.name}: patches of {some_of([str(side) for side in sides])} base pixels do "
+                "not nest. Give --features one level, or levels whose sides are whole multiples."
+            )
+        stated = finest.mpp if all(each.patch_px == finest.patch_px for each in levels) else None
+        spans = [round(side / sides[-1]) for side in sides]
+        own = tuple((stated or Tiling.mpps[-1]) * span for span in spans)
+        tiling = Tiling(mpps or own, patch_px or finest.patch_px or Tiling.patch_px)
+        if [tiling.span(level) for level in range(len(tiling.mpps))] != spans:
+            raise UfcmilError(
+                f"{self.name}: holds {len(spans)} levels, in the ratio "
+                f"{' : '.join(map(str, spans))}, and --mpps does not. Correct it, or leave it out."
+            )
+        if finest.corners is not None and not finest.side_base_px:
+            _log.info(
+                f"{self.name}: the files do not state their patch size, so each slide's is taken "
+                "from the spacing of its patches."
+            )
+        imported = Imported(finest.corners is not None, bool(mpps or stated), finest.encoder)
+        return Survey(Pipeline(tiling, UNKNOWN_ENCODER, "fp32", imported), finest.features.shape[1])
+
+    def bag(self, slide_id: str, expected: Survey) -> ImportedBag:
+        """Its levels' µm/px are 0 unless the pipeline is scaled."""
+        levels, pipeline = self._levels(slide_id), expected.pipeline
+        for level in levels:
+            _require_like(level, expected)
+        tiling, finest = pipeline.tiling, levels[-1]
+        _require_scale(finest, pipeline)
+        mpps = [tiling.mpp(n) * pipeline.scaled for n in range(len(levels))]
+        if finest.corners is None:
+            bag = Bag((unplaced_level(len(finest.features), mpps[0]),), (finest.features,))
+        else:
+            # Order changes the scores, and a model without coordinates knew only the files' order.
+            bag = nested(levels, _sides(levels, tiling), mpps, not pipeline.placed)
+        digest = hashlib.sha256()
+        for level, features in zip(bag.tree, bag.features, strict=True):
+            digest.update(features.data)
+            digest.update(level.places.tobytes() if pipeline.placed else b"")
+        return ImportedBag(bag, digest.hexdigest(), finest)
+
+    def require_levels(self, pipeline: Pipeline) -> None:
+        if (wanted := len(pipeline.tiling.mpps)) != len(self.folders):
+            raise UfcmilError(
+                f"{self.name}: the model reads {wanted} levels, and these are {len(self.folders)}. "
+                "Give --features once for each level that it was trained on."
+            )
+
+    def _levels(self, slide_id: str) -> list[Patches]:
+        """Coarse to fine."""
+        levels = []
+        for folder, files in zip(self.folders, self._files, strict=True):
+            if slide_id not in files:
+                raise MissingSlideError(f"{folder}: has no features of {slide_id}. Extract them.")
+            levels.append(read_patches(files[slide_id]))
+        if len(levels) == 1:
+            return levels
+        if bare := [level.path for level in levels if level.corners is None]:
+            raise SlideError(
+                f"{bare[0]}: has no coordinates, which several levels need. Give --features the "
+                ".h5 files, or a single level."
+            )
+        # A level with a single patch has no spacing, and is coarser than any that has.
+        return sorted(levels, key=lambda level: -(_side(level) or float("inf")))
+
+    def _example(self) -> list[Patches]:
+        files, first = self.files, None
+        for slide_id in sorted(files, key=lambda name: -_size(files[name]))[:_SURVEYED]:
+            try:
+                return self._levels(slide_id)
+            except SlideError as error:
+                first = first or error
+        raise UfcmilError(str(first))
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _side(level: Patches) -> int | None:
+    return level.side_base_px or (None if level.corners is None else spacing(level.corners))
+
+
+def _whole(ratio: float) -> bool:
+    return abs(ratio - round(ratio)) <= 0.01 * ratio
+
+
+def _sides(levels: Sequence[Patches], tiling: Tiling) -> list[int]:
+    finest = _side(levels[-1]) or tiling.patch_px
+    sides = [level.side_base_px or finest * tiling.span(n) for n, level in enumerate(levels)]
+    for n, side in enumerate(sides):
+        if abs(side / finest / tiling.span(n) - 1) > 0.01:
+            raise SlideError(
+                f"{levels[n].path}: its patches are {side / finest:.3g} times as wide as the finest, "
+                f"not {tiling.span(n)} times. Extract all slides with the same settings."
+            )
+    return sides
+
+
+def _require_like(level: Patches, expected: Survey) -> None:
+    imported, width = expected.pipeline.imported, level.features.shape[1]
+    encoder = imported.encoder if imported else ""
+    if width != expected.feature_dim:
+        cause = f"has {width} features for each patch, not {expected.feature_dim}"
+    elif level.encoder and encoder and level.encoder != encoder:
+        cause = f"was made by the encoder {level.encoder}, not {encoder}"
+    else:
+        return
+    raise SlideError(f"{level.path}: {cause}. Extract it with the encoder of the training slides.")
+
+
+def _require_scale(finest: Patches, pipeline: Pipeline) -> None:
+    mpp, patch_px = pipeline.tiling.mpps[-1], pipeline.tiling.patch_px
+    same_mpp = abs((finest.mpp or mpp) / mpp - 1) <= _SAME_SCALE
+    if pipeline.scaled and not (same_mpp and finest.patch_px in (None, patch_px)):
+        raise SlideError(
+            f"{finest.path}: has patches of {finest.patch_px} px at {finest.mpp or mpp:.3g} µm/px, "
+            f"not {patch_px} px at {mpp:.3g}. Extract it with the settings of the training slides."
+        )

@@ -1,0 +1,52 @@
+"""Which folders hold a tool's features: one for each level."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...errors import UfcmilError, some_of
+
+_SUFFIXES = (".h5", ".hdf5", ".pt")
+_CLAM = ("h5_files", "pt_files")
+TRIDENT_GRID = re.compile(r"(\d+(?:\.\d+)?)x_(\d+)px_\d+px_overlap")
+
+
+def level_folders(given: Sequence[Path]) -> list[Path]:
+    folders = [folder for each in given for folder in _levels_in(each)]
+    return list({folder.resolve(): folder for folder in folders}.values())
+
+
+def is_feature_file(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
+
+
+def files_by_id(folder: Path) -> dict[str, Path]:
+    """Of a slide's .h5 and .pt the first counts, since it has the coordinates."""
+    ranked = sorted(filter(is_feature_file, folder.iterdir()), key=_rank, reverse=True)
+    return dict(sorted({path.stem: path for path in ranked}.items()))
+
+
+def _rank(path: Path) -> int:
+    return _SUFFIXES.index(path.suffix.lower())
+
+
+def _levels_in(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise UfcmilError(f"{folder}: there is no such folder of features. Check the path.")
+    for own in (*(folder / name for name in _CLAM), folder):
+        if own.is_dir() and files_by_id(own):
+            return [own]
+    candidates = (*folder.glob("features_*"), *folder.glob("*px_overlap/features_*"))
+    found = sorted(each for each in candidates if each.is_dir() and files_by_id(each))
+    if not found:
+        raise UfcmilError(
+            f"{folder}: holds no features. Choose a folder with .h5 or .pt files, with CLAM's "
+            "h5_files or pt_files, or with TRIDENT's 20x_256px_0px_overlap/features_<encoder>."
+        )
+    if len({each.name for each in found}) > 1:
+        choices = some_of([each.relative_to(folder).as_posix() for each in found])
+        raise UfcmilError(
+            f"{folder}: holds features of several encoders: {choices}. Give --features the folder "
+            "of one, and repeat it for each further level."
+        )
+    return found

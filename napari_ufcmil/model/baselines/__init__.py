@@ -1,0 +1,1 @@
+"""The models that UFC-MIL is compared with, all at its width."""

@@ -1,0 +1,11 @@
+"""ABMIL (Ilse et al., 2018), with gated attention: f(Σ aᵢ hᵢ). Its map is f(hᵢ)."""
+
+from torch import nn
+
+from ...settings import NetworkSettings
+from .per_level import PerLevel, pooling_head
+
+
+class Abmil(PerLevel):
+    def new_head(self, settings: NetworkSettings) -> nn.Module:
+        return pooling_head(settings, "attention")

@@ -1,0 +1,11 @@
+"""Conjunctive MIL (Early et al., 2024): Σ aᵢ softmax f(hᵢ). Its map is f(hᵢ)."""
+
+from torch import nn
+
+from ...settings import NetworkSettings
+from .per_level import PerLevel, pooling_head
+
+
+class ConjunctiveMil(PerLevel):
+    def new_head(self, settings: NetworkSettings) -> nn.Module:
+        return pooling_head(settings, "conjunctive")

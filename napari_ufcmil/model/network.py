@@ -1,0 +1,56 @@
+"""What every model is: levels in, and for each level a slide score and a map."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..settings import NetworkSettings
+from .rows import BLOCK, Rows, StandardisedRows
+
+
+class LevelInput(NamedTuple):
+    features: Tensor  # [N, D]
+    neighbours: Tensor  # [N, 9], -1 where there is none
+    parent: Tensor  # [N], into the previous level
+    cells: Tensor  # [N, 2], row and column
+
+
+class LevelOutput(NamedTuple):
+    token_logits: Tensor  # [C], the slide's; in UFC-MIL, the shared head on the class token
+    shared_logits: Tensor  # [N, C], the same head on every patch
+    patch_logits: Tensor  # [N, C], for maps and the mask: the local head's, if there is one
+    pooled_log_p: Tensor | None = None  # [C], the local head's view of the slide
+    local_votes: int = 0
+
+    @classmethod
+    def of(cls, slide_logits: Tensor, patch_logits: Tensor) -> "LevelOutput":
+        """For a model without a local head."""
+        return cls(slide_logits.float(), patch_logits.float(), patch_logits.float())
+
+    @property
+    def slide_logits(self) -> Tensor:
+        if self.pooled_log_p is None:
+            return self.token_logits
+        return (self.token_logits + self.local_votes * self.pooled_log_p) / (1 + self.local_votes)
+
+
+class Network(nn.Module):
+    """No level may read a finer one, so that the coarsest levels alone give their final outputs."""
+
+    feature_mean: Tensor
+    feature_std: Tensor
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.register_buffer("feature_mean", torch.zeros(settings.levels, settings.feature_dim))
+        self.register_buffer("feature_std", torch.ones(settings.levels, settings.feature_dim))
+
+    def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
+        raise NotImplementedError
+
+    def standardised(self, n: int, level: LevelInput) -> Rows:
+        rows = StandardisedRows(level.features, self.feature_mean[n], self.feature_std[n])
+        # Training keeps every row for the backward pass anyway.
+        return rows[:] if len(rows) <= BLOCK or torch.is_grad_enabled() else rows

@@ -1,0 +1,1 @@
+"""`ufcmil-train compare`: models and methods on the same splits and seeds."""

@@ -1,0 +1,78 @@
+"""The second paper's three kinds of bag, with noisy prototypes in the place of its images."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.settings import UNKNOWN_ENCODER, Classes, Imported, Pipeline, Tiling
+from napari_ufcmil.slide.tree import build_tree
+
+from ..annotations.grid import LesionGrid
+from ..cohort import Cohort, Member
+
+KINDS = ("independent", "co-occurrence", "ordered")
+BAGS = 1000
+_SIZES = (10, 21)
+_TYPES, _WIDTH, _POSITION_WIDTH = 10, 32, 16
+# Prototypes then lie about five standard deviations of the noise apart.
+_NOISE = 1.6
+_FIRST, _SECOND, _FILLERS_FROM = 0, 1, 2
+_TILING = Tiling((1.0,))
+
+
+@dataclass(frozen=True)
+class GeneratedCohort(Cohort):
+    """`keys` marks the instances that make a positive bag positive."""
+
+    instances: dict[str, np.ndarray] = field(default_factory=dict)
+    keys: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def bag(self, member: Member) -> Bag:
+        features = self.instances[member.slide_id]
+        return Bag(build_tree(np.ones((1, len(features)), bool), _TILING, 1), (features,))
+
+    def lesion_grid(self, member: Member) -> LesionGrid | None:
+        keys = self.keys[member.slide_id][None].astype(np.float32)
+        return LesionGrid(keys, 1 - keys) if member.annotation else None
+
+
+def generated_cohort(kind: str, seed: int) -> GeneratedCohort:
+    random = np.random.default_rng([seed, KINDS.index(kind)])
+    prototypes = random.standard_normal((_TYPES, _WIDTH))
+    members, instances, keys = [], {}, {}
+    for number in range(BAGS):
+        name, label = f"{kind}-{seed}-{number}", number % 2
+        types = bag_types(kind, bool(label), random)
+        features = prototypes[types] + _NOISE * random.standard_normal((len(types), _WIDTH))
+        if kind == "ordered":
+            features = np.hstack([features, _positions(len(types))])
+        instances[name], keys[name] = features.astype(np.float16), types < _FILLERS_FROM
+        members.append(Member(name, name, label, name, 1, annotation=name * label))
+    pipeline = Pipeline(_TILING, UNKNOWN_ENCODER, imported=Imported(placed=True, scaled=False))
+    classes = Classes(("negative", "positive"), 0)
+    return GeneratedCohort(classes, pipeline, "", tuple(members), (), True, instances, keys)
+
+
+def bag_types(kind: str, positive: bool, random: np.random.Generator) -> np.ndarray:
+    """A positive bag has the first type; both types; or the first type before the second.
+
+    A negative one has neither; at most one of them; or both in the other order.
+    """
+    types = random.integers(_FILLERS_FROM, _TYPES, random.integers(*_SIZES))
+    firsts, seconds = [_FIRST] * random.integers(1, 3), [_SECOND] * random.integers(1, 3)
+    if kind == "independent":
+        wanted = firsts * positive
+    elif kind == "co-occurrence":
+        wanted = firsts + seconds if positive else [firsts, seconds, []][random.integers(3)]
+    else:
+        wanted = firsts + seconds if positive else seconds + firsts
+    places = random.choice(len(types), len(wanted), replace=False)
+    types[np.sort(places) if kind == "ordered" else places] = wanted
+    return types
+
+
+def _positions(count: int) -> np.ndarray:
+    """Vaswani et al.'s sinusoids."""
+    angles = np.arange(count)[:, None] * 100.0 ** (-np.arange(0, 1, 2 / _POSITION_WIDTH))
+    return np.hstack([np.sin(angles), np.cos(angles)])

@@ -1,0 +1,99 @@
+"""What each study asks of one split."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_ufcmil.settings import Architecture, Position
+from napari_ufcmil.uncertainty.probability import softmax
+
+from ..predictions import Epoch, Predictions
+from ..recipe import Recipe
+from .plan import PAPER, recipe_of
+from .trials import DROPOUT_PASSES, Figures, Trials
+
+ENSEMBLE = 10
+POOLINGS = {
+    "conjunctive": Architecture.CONJUNCTIVE,
+    "attention": Architecture.ABMIL,
+    "additive": Architecture.ADDITIVE,
+}
+_LABEL_SMOOTHING = 0.1
+_MEMBER_SEEDS_APART = 1000
+_DELTAS, _SMOOTHINGS = (0.3, 0.4), (0.05, 0.2, 0.4)
+
+
+class Entry(NamedTuple):
+    """One row of a table, on one split. A table's first row is what the others are tested against."""
+
+    table: str
+    name: str
+    predictions: Predictions
+    maps: Figures | None = None
+    curve: tuple[Epoch, ...] = ()
+
+
+def models(trials: Trials, names: Sequence[str], keep: bool) -> Iterator[Entry]:
+    """Each as it would be used, with its temperature."""
+    for name in names:
+        trials.doing = name
+        record, logits = trials.scores(recipe_of(name, trials.recipe), keep)
+        predictions = trials.predictions(softmax(logits / record.temperature))
+        yield Entry("Models", name, predictions, record.figures, record.curve)
+
+
+def calibration(trials: Trials, model: str) -> Iterator[Entry]:
+    """Each method alone, as in the paper; then SRLS as it is used here."""
+    plain = replace(recipe_of(model, trials.recipe), last_epochs="none")
+    srls = replace(plain, last_epochs="SRLS")
+
+    def of(recipe: Recipe, tempered: bool = False) -> np.ndarray:
+        record, logits = trials.scores(recipe)
+        return softmax(logits / (record.temperature if tempered else 1))
+
+    seeds = (plain.seed + _MEMBER_SEEDS_APART * member for member in range(ENSEMBLE))
+    methods = {
+        "none": lambda: of(plain),
+        "temperature": lambda: of(plain, tempered=True),
+        "label smoothing": lambda: of(replace(plain, label_smoothing=_LABEL_SMOOTHING)),
+        f"MC dropout ({DROPOUT_PASSES})": lambda: trials.with_dropout(plain),
+        f"ensemble ({ENSEMBLE})": lambda: np.mean([of(replace(plain, seed=s)) for s in seeds], 0),
+        "UDLS": lambda: of(replace(plain, last_epochs="UDLS")),
+        "SRLS": lambda: of(srls),
+        "SRLS and temperature": lambda: of(srls, tempered=True),
+    }
+    for name, method in methods.items():
+        trials.doing = f"{model}, {name}"
+        yield Entry(f"Calibration of {model}", name, trials.predictions(method()))
+
+
+def ablations(trials: Trials) -> Iterator[Entry]:
+    """Of the paper's model, and without a temperature, which would hide what SRLS does."""
+    whole = recipe_of(PAPER, trials.recipe)
+    parts = {
+        "whole": whole,
+        "without TNAM": replace(whole, position=Position.NONE),
+        "without SRLS": replace(whole, last_epochs="none"),
+        "SRLS without its standard deviation": replace(whole, srls_std=False),
+        **{f"δ = {delta}": replace(whole, delta=delta) for delta in _DELTAS},
+        **{f"smoothing = {each}": replace(whole, smoothing=each) for each in _SMOOTHINGS},
+    }
+    tables = {"Ablations": parts}
+    if trials.cohort.pipeline.placed:
+        tables["Position"] = {each.value: replace(whole, position=each) for each in Position}
+    for table, recipes in tables.items():
+        for name, recipe in recipes.items():
+            trials.doing = f"{table.lower()}, {name}"
+            record, logits = trials.scores(recipe)
+            predictions = trials.predictions(softmax(logits))
+            yield Entry(table, name, predictions, record.figures)
+
+
+def gaps(trials: Trials, alpha: float) -> dict[str, Figures]:
+    figures = {}
+    for pooling, architecture in POOLINGS.items():
+        trials.doing = f"gap, {pooling}"
+        figures[pooling] = trials.gaps(trials.recipe.of_baseline(architecture), alpha)
+    return figures

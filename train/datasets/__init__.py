@@ -1,0 +1,1 @@
+"""The paper's three datasets, each read in its own layout."""

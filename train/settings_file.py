@@ -1,0 +1,116 @@
+"""Options from one TOML file, and the file that each run writes back. Keys are the options' names."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomli_w
+import typer
+
+from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.features.catalogue import ENCODERS
+from napari_ufcmil.files import write_text
+
+SETTINGS_NAME = "settings.toml"
+_VERSION = 1
+# They say where and how fast, not what.
+_NOT_WRITTEN = ("store",)
+
+
+def _load(context: typer.Context, path: Path | None) -> Path | None:
+    """The file's values become the command's defaults. Those of other commands are passed over."""
+    if path is None:
+        return None
+    commands = context.find_root().command.commands.values()  # type: ignore[attr-defined]
+    options = {each.name: each for command in commands for each in command.params}
+    del options["config"]
+    own, defaults = {each.name for each in context.command.params}, {}
+    for key, value in read_settings(path).items():
+        if (option := options.get(key)) is None:
+            near = difflib.get_close_matches(key, options, 1)
+            way_out = f"Is it {near[0]}?" if near else "The keys are the options that --help lists."
+            raise UfcmilError(f"{path}: there is no setting “{key}”. {way_out}")
+        if key in own:
+            defaults[key] = _as_typed(path, option, value)
+            try:
+                option.type_cast_value(context, defaults[key])
+            except typer.BadParameter as error:
+                raise UfcmilError(f"{path}: {key}: {error.message} Correct it.") from error
+    context.default_map = defaults
+    return path
+
+
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        is_eager=True, callback=_load, help="A TOML file of options. Those given here win over it."
+    ),
+]
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    from napari_ufcmil.container import require_readable_version
+
+    from .spreadsheet import read_text
+
+    try:
+        content = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UfcmilError(
+            f"{path}: not TOML ({error}). Write lines such as epochs = 20, and put text and "
+            "paths in single quotes."
+        ) from error
+    version = content.pop("version", _VERSION)
+    if type(version) is not int:
+        raise UfcmilError(f"{path}: its version is not a whole number. Delete that line.")
+    require_readable_version(path, "settings", version, _VERSION)
+    settings = {key.replace("-", "_"): value for key, value in content.items()}
+    if len(settings) < len(content):
+        raise UfcmilError(f"{path}: a setting is given twice, once with - and once with _. Keep one.")
+    return settings
+
+
+def write_settings(folder: Path, settings: Mapping[str, Any], afresh: bool = False) -> None:
+    """Over those of the run's earlier steps. None takes a setting out."""
+    path = folder / SETTINGS_NAME
+    merged = (read_settings(path) if path.exists() and not afresh else {}) | dict(settings)
+    kept = {k: v for k, v in merged.items() if v not in (None, "") and k not in _NOT_WRITTEN}
+    if "encoder" in kept and _is_local(kept["encoder"], Path()):
+        kept["encoder"] = Path(kept["encoder"])
+    content = {"version": _VERSION} | {key: _as_stored(value) for key, value in kept.items()}
+    write_text(path, tomli_w.dumps(content))
+
+
+def _as_stored(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_stored, value))
+    if isinstance(value, Path):
+        return str(value.absolute())
+    return str(value) if isinstance(value, str) else value
+
+
+def _as_typed(path: Path, option: Any, value: Any) -> str | list[str]:
+    """As it would stand on the command line. Paths count from the file's own folder."""
+    values = value if isinstance(value, list) else [value]
+    is_path = option.type.name == "path"
+    listable = option.multiple or option.type.name in ("text", "str")
+    allowed = str if is_path else (str, int, float)
+    if not values or not all(isinstance(each, allowed) for each in values) or not (
+        listable or len(values) == 1
+    ):
+        wanted = "a path in quotes" if is_path else "one value"
+        raise UfcmilError(f"{path}: {option.name} takes {wanted}, not {value}. Correct it.")
+    texts = list(map(str, values))
+    if any(ord(letter) < 32 for text in texts for letter in text):
+        raise UfcmilError(
+            f"{path}: {option.name} holds a control character. Put paths with \\ in single quotes."
+        )
+    if is_path or (option.name == "encoder" and _is_local(texts[0], path.parent)):
+        texts = [str(path.parent / Path(text).expanduser()) for text in texts]
+    return texts if option.multiple else ",".join(texts)
+
+
+def _is_local(encoder: str, folder: Path) -> bool:
+    return encoder.lower() not in ENCODERS and (folder / encoder).exists()
