@@ -11,11 +11,11 @@ from .bundle import load_bundle
 from .card import FITTED_ON_IT, GENERATED_TISSUE
 from .device import choose_device, on_one_core, require_precision, usable_precision
 from .errors import SlideError, UfcmilError
+from .feature_origin import OTHER_TOOL, FeatureOrigin, for_slides
 from .features.bag import Bag
 from .features.encoding import Encoding
 from .features.extractor import Extractor
 from .features.store import BagKey, FeatureStore
-from .feature_origin import OTHER_TOOL, FeatureOrigin, for_slides
 from .files import file_sha256
 from .progress import Progress, silent
 from .result import ModelRecord, Result, SlideRecord
@@ -136,8 +136,8 @@ class Analyser:
         if (width := bag.features[0].shape[1]) != self.card.network.feature_dim:
             raise UfcmilError(
                 f"{self._model.path}: was trained on {self.card.network.feature_dim} features for "
-                f"each patch, and {self.card.pipeline.encoder.name} gives {width}. Name the encoder "
-                "that made them with --encoder, or give --features."
+                f"each patch, and {self.card.pipeline.encoder.name} gives {width}. Name the "
+                "encoder that made them with --encoder, or give --features."
             )
 
     def _scored(self, slide: Slide, key: BagKey, bag: Bag, provisional: bool = False) -> Result:

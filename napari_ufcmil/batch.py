@@ -28,7 +28,9 @@ _log = logging.getLogger("ufcmil")
 
 def slides_by_id(paths: Sequence[Path]) -> dict[str, Path]:
     """Folders stand for the slides in them."""
-    found = (path for given in paths for path in (find_slides(given) if given.is_dir() else [given]))
+    found = (
+        path for given in paths for path in (find_slides(given) if given.is_dir() else [given])
+    )
     return naming_folders((slide_id(path.name), path) for path in found)
 
 

@@ -149,13 +149,17 @@ def predict(
     if not slides and not features:
         raise UfcmilError("There is nothing to predict. Give slides, or --features, or both.")
     origin = FeatureOrigin(encoder, numbers("--mpps", mpps) if mpps else None, patch_size)
-    found = slides_by_id(slides) if slides else naming_folders(Importer(features or ()).files.items())
+    found = (
+        slides_by_id(slides) if slides else naming_folders(Importer(features or ()).files.items())
+    )
     MODEL_FORMAT.read(model)[0].require_zoom(zoom, model)  # before any wait for workers
     options = {"alpha": alpha, "rule": rule, "store": FeatureStore(store).folder.absolute()}
     make: Callable[[str], Any]
     if features:
         if any((*origin, encoder_weights, precision.chosen)):
-            raise UfcmilError("With --features nothing is encoded. Leave out the encoder's options.")
+            raise UfcmilError(
+                "With --features nothing is encoded. Leave out the encoder's options."
+            )
         folders = [folder.absolute() for folder in features]
         make = partial(make_feature_analyser, model.absolute(), folders, options)
     else:

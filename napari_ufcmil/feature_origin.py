@@ -52,4 +52,6 @@ def for_slides(
 
         encoder = resolve_encoder(origin.encoder, weights)
     imported = replace(pipeline.imported, scaled=True)
-    return replace(card, pipeline=replace(pipeline, tiling=tiling, encoder=encoder, imported=imported))
+    return replace(
+        card, pipeline=replace(pipeline, tiling=tiling, encoder=encoder, imported=imported)
+    )

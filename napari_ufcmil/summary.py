@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import PureWindowsPath
 
-import numpy as np
-
 from .card import ModelCard
 from .result import Result
 from .settings import Architecture, NetworkSettings, Zoom

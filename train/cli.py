@@ -30,11 +30,10 @@ from .options import (
     FitOptions,
     MachineOptions,
     SourceOptions,
-    SplitOptions,
     TrainingOptions,
     with_groups,
 )
-from .settings_file import Config, write_settings
+from .settings_file import Config, write_calibration, write_settings
 
 if TYPE_CHECKING:
     from .cohort import Cohort
@@ -49,21 +48,22 @@ Out = Annotated[Path, typer.Option(help="The run's folder.")]
 @with_groups
 def check(
     cohort: CohortOptions,
-    splitting: SplitOptions,
+    training: TrainingOptions,
     rule: RuleOption = None,
     contact_sheet: Annotated[
         Path | None, typer.Option(help="Write the tissue masks to this HTML file.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    device: DeviceOption = "auto",
     config: Config = None,
 ) -> None:
     """Find what would stop or spoil a run, before anything is encoded."""
-    from .check.findings import check_cohort
+    inputs, recipe, rule = cohort.inputs(), training.recipe(), rule or SlideRule.CLASS_CONDITIONAL
+    from .check.findings import Check
     from .check.words import describe
 
-    inputs, recipe = cohort.inputs(), splitting.recipe()
     with progress_bars() as progress:
-        checked = check_cohort(inputs, recipe, splitting.alpha, rule, contact_sheet, progress)
+        checked = Check(inputs, recipe, device, progress).run(training.alpha, rule, contact_sheet)
     print(json.dumps(vars(checked), indent=2) if as_json else describe(checked))
     if checked.problems:
         raise typer.Exit(UNUSABLE)
@@ -151,7 +151,8 @@ def calibrate(
         )
     else:
         with _open_run(out, MachineOptions(device)) as steps:
-            write_settings(out, steps.calibrate(alpha, rule))
+            used = steps.calibrate(alpha, rule)
+        write_calibration(out, alpha, used)
 
 
 @app.command()

@@ -19,7 +19,7 @@ from .calibration import score_slides
 from .cohort import Cohort, Member
 from .froc import evaluate_froc
 from .guided_metrics import evaluate_zoom
-from .metrics import class_coverage, evaluate_predictions, evaluate_slides, predictions_of
+from .metrics import coverage_by_class, evaluate_predictions, evaluate_slides, predictions_of
 from .observed import observe_transfer
 from .patch_metrics import evaluate_maps
 from .predictions import Predictions
@@ -41,6 +41,10 @@ class Tested:
     def calibration(self) -> Calibration:
         assert self.card.calibration
         return self.card.calibration
+
+    @property
+    def promises(self) -> list[str]:
+        return all_promises(self.calibration, self.card.classes)
 
     @property
     def untempered(self) -> np.ndarray:
@@ -99,7 +103,7 @@ class Evaluation:
             "rule": calibration.rule,
             "abstains": calibration.abstains,
             "calibration_patients": dict(zip(classes.names, calibration.patients, strict=True)),
-            "promises": all_promises(calibration, classes),
+            "promises": first.promises,
             "left_out": self.cohort.left_out,
             "test": first.figures,
             "guided": self.guided,
@@ -108,13 +112,12 @@ class Evaluation:
         }
 
     def _cross_validation(self) -> dict[str, Any]:
-        pooled, classes = Predictions.pooled([f.predictions for f in self.folds]), self.cohort.classes
-        once = np.ones((1, len(pooled)))
+        pooled, classes = (
+            Predictions.pooled([f.predictions for f in self.folds]),
+            self.cohort.classes,
+        )
         return evaluate_predictions(pooled, classes, self.folds[0].card.seed) | {
-            "coverage_by_class": {
-                name: float(class_coverage(pooled, label, once)[0])
-                for label, name in enumerate(classes.names)
-            },
+            "coverage_by_class": coverage_by_class(pooled, classes),
             "folds": [{name: fold.figures[name] for name in _BY_FOLD} for fold in self.folds],
         }
 

@@ -100,7 +100,9 @@ def import_cohort(
                 store.save(key, imported.bag)
             yield index, key
 
-    return _gathered(slides, keys(), Cohort(classes, pipeline, str(store.folder), ()), importer.name)
+    return _gathered(
+        slides, keys(), Cohort(classes, pipeline, str(store.folder), ()), importer.name
+    )
 
 
 def _gathered(

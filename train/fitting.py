@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +13,7 @@ import torch
 
 from napari_ufcmil.bundle import Bundle, network_input
 from napari_ufcmil.card import GuidedZoom, ModelCard
-from napari_ufcmil.device import computing_at, usable_precision
+from napari_ufcmil.device import computing_at, on_one_core, usable_precision
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.catalogue import new_network
 from napari_ufcmil.model.ufcmil import UfcMil
@@ -38,6 +38,8 @@ from .udls import udls_factors
 
 _log = logging.getLogger("ufcmil")
 _NEAR_LOWEST = 0.02
+# Threads gain nothing on smaller bags, and on a busy machine they only wait for each other.
+_FEW_PATCHES = 256
 
 
 def fit_model(
@@ -52,8 +54,10 @@ def fit_model(
     """A model with a temperature and no thresholds. It sees no other split."""
     if not recipe.train_on_masks:
         train, validation = ([replace(m, annotation="") for m in ms] for ms in (train, validation))
-    with _reproducible(recipe.seed, device):
+    with _reproducible(recipe.seed, device), ExitStack() as stack:
         fit = _Fit(cohort, train, validation, recipe, device, progress, journal or Journal())
+        if fit.patches_per_slide < _FEW_PATCHES:
+            stack.enter_context(on_one_core())
         reference = fit.reference()
         fit.local_epochs()
         fit.main_epochs()
@@ -91,7 +95,8 @@ class _Fit:
         self._zoomed: dict[Member, Chosen] = {}
         labels, classes = [member.label for member in train], len(cohort.classes.names)
         self._weights = class_weights(labels, classes, recipe.max_imbalance)
-        self.bundle = self._untrained()
+        mean, std, self.patches_per_slide = self._feature_statistics()
+        self.bundle = self._untrained(mean, std)
         self._descent = self._new_descent(recipe.epochs + recipe.srls_epochs)
 
     def reference(self) -> Reference:
@@ -223,8 +228,7 @@ class _Fit:
                 loss += patch_wise_loss(output.shared_logits, label, negative, recipe.delta)
         return loss
 
-    def _untrained(self) -> Bundle:
-        mean, std = self._feature_statistics()
+    def _untrained(self, mean: np.ndarray, std: np.ndarray) -> Bundle:
         cohort, (levels, feature_dim) = self._cohort, mean.shape
         classes = len(cohort.classes.names)
         settings = NetworkSettings(
@@ -252,8 +256,8 @@ class _Fit:
         )
         return Bundle(card, network.to(self._device))
 
-    def _feature_statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        """Mean and standard deviation, `[levels, D]`, over the training patches."""
+    def _feature_statistics(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The training patches' mean and standard deviation, `[levels, D]`; and patches a slide."""
         counts, sums, squares = np.zeros((3, 1, 1))
         for bag in self._bags.each(self._train, self._progress, "Reading features"):
             levels = [features.astype(np.float64) for features in bag.features]
@@ -263,7 +267,8 @@ class _Fit:
         mean = sums / counts
         std = np.sqrt(np.maximum(squares / counts - mean**2, 0))
         # A channel that is all but silent in training must not explode on a slide that wakes it.
-        return mean, np.maximum(std, 0.1 * std.mean(axis=1, keepdims=True) + 1e-6)
+        std = np.maximum(std, 0.1 * std.mean(axis=1, keepdims=True) + 1e-6)
+        return mean, std, counts.sum() / len(self._train)
 
 
 @contextmanager

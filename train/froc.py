@@ -35,7 +35,9 @@ def evaluate_froc(
             outlines[member] = grid.outline
     hits = []
     for member, slide in zip(members, slides, strict=True) if outlines else ():
-        if slide.lesion is not None and (member in outlines or member.label == cohort.classes.negative):
+        if slide.lesion is not None and (
+            member in outlines or member.label == cohort.classes.negative
+        ):
             found = detections(cohort.bag(member).tree[-1], slide.lesion)
             hits.append(hits_of(*found, outlines.get(member), member.slide_mpp))
     return froc(hits)
@@ -49,7 +51,9 @@ def detections(level: PatchLevel, lesion: np.ndarray) -> tuple[np.ndarray, np.nd
     return (cells[peaks, ::-1] + 0.5) * level.size_base_px, lesion[peaks]
 
 
-def hits_of(points: np.ndarray, scores: np.ndarray, outline: BaseGeometry | None, mpp: float) -> Hits:
+def hits_of(
+    points: np.ndarray, scores: np.ndarray, outline: BaseGeometry | None, mpp: float
+) -> Hits:
     """Lesions closer than 75 µm are one. Isolated tumour cells are neither hit nor missed."""
     grown = [] if outline is None else shapely.get_parts(outline.buffer(_MARGIN_UM / mpp))
     filled = shapely.union_all([shapely.Polygon(part.exterior) for part in grown])

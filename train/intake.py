@@ -24,7 +24,6 @@ from .matching import match_slides
 from .recipe import Features, Sources
 
 
-
 @dataclass(frozen=True)
 class Intake:
     sources: Sources

@@ -60,6 +60,16 @@ class LabelRow:
 
 def read_labels(path: Path, split_column: str | None = None) -> list[LabelRow]:
     """`split_column` is a heading, "none", or None for a column headed split if there is one."""
+    return _parse(path, *_header_and_body(path, split_column))
+
+
+def gives_splits(path: Path, split_column: str | None) -> bool:
+    return "split" in _header_and_body(path, split_column)[1]
+
+
+def _header_and_body(
+    path: Path, split_column: str | None
+) -> tuple[list[str], dict[str, int], Rows]:
     splits = () if plain(split_column or "") == "none" else (split_column or "split",)
     for rows in readings(path):
         for position, (_, cells) in enumerate(rows):
@@ -70,7 +80,7 @@ def read_labels(path: Path, split_column: str | None = None) -> list[LabelRow]:
                         f"{path}: has no column “{split_column}”. Give --split-column one of "
                         f"{some_of(cells)}."
                     )
-                return _parse(path, cells, columns, rows[position + 1 :])
+                return cells, columns, rows[position + 1 :]
     raise UfcmilError(
         f"{path}: no header row names a slide column ({', '.join(_COLUMNS['slide'])}) and a label "
         f"column ({', '.join(_COLUMNS['label'])}). Add one, such as: slide_id,patient_id,label"

@@ -15,6 +15,7 @@ from .observed import observe_patches, observe_slides
 from .predictions import Predictions
 
 _DRAWS = 1000
+_Z = 1.959964
 
 
 def predictions_of(slides: Sequence[Scored], calibration: Calibration) -> Predictions:
@@ -59,7 +60,9 @@ def weighted_figures(
         "brier": resampling.mean(_squared_errors(p, labels), weights),
         "log_loss": resampling.mean(-np.log(np.maximum(true_class, 1e-15)), weights),
         **{
-            f"r_at_{k}": resampling.recall_of_most_confident(p, labels, classes.negative, k, weights)
+            f"r_at_{k}": resampling.recall_of_most_confident(
+                p, labels, classes.negative, k, weights
+            )
             for k in (10, 30)
         },
         "coverage": resampling.mean(predictions.covered, weights),
@@ -67,12 +70,27 @@ def weighted_figures(
     }
 
 
-def class_coverage(predictions: Predictions, label: int, weights: np.ndarray) -> np.ndarray:
+def coverage_by_class(predictions: Predictions, classes: Classes) -> dict[str, float | None]:
+    by_patient = (_covered_by_patient(predictions, label) for label in range(len(classes.names)))
+    means = (float(each.mean()) if each.size else None for each in by_patient)
+    return dict(zip(classes.names, means, strict=True))
+
+
+def class_coverage_interval(predictions: Predictions, label: int) -> list[float] | None:
+    """Wilson's, of 95%: a bootstrap would give none where every patient is covered."""
+    covered = _covered_by_patient(predictions, label)
+    if not covered.size:
+        return None
+    share, pull = covered.mean(), _Z**2 / covered.size
+    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return [(share + pull / 2 + side * half) / (1 + pull) for side in (-1, 1)]
+
+
+def _covered_by_patient(predictions: Predictions, label: int) -> np.ndarray:
     """Averaged within each patient first, as the promise is."""
-    own = predictions.labels == label
-    patients = np.unique(predictions.patients, return_inverse=True)[1]
-    shares = own / np.bincount(patients, own).clip(1)[patients]
-    return resampling.mean(predictions.covered, weights * shares)
+    own = predictions[predictions.labels == label]
+    patients = np.unique(own.patients, return_inverse=True)[1]
+    return np.bincount(patients, own.covered) / np.bincount(patients)
 
 
 def interval(draws: np.ndarray) -> list[float] | None:

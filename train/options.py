@@ -125,7 +125,9 @@ class CohortOptions(SourceOptions):
         if isinstance(sources.slides, Features):
             if self.precision.chosen not in (None, "fp32"):
                 raise UfcmilError("With --features nothing is encoded. Leave out --precision.")
-            sources = replace(sources, slides=Features(sources.slides.folders, mpps, self.patch_size))
+            sources = replace(
+                sources, slides=Features(sources.slides.folders, mpps, self.patch_size)
+            )
         return Inputs(
             **vars(sources),
             tiling=Tiling(mpps or Tiling.mpps, patch_px),
@@ -138,7 +140,9 @@ class CohortOptions(SourceOptions):
 
 @dataclass(frozen=True)
 class SplitOptions:
-    seed: Annotated[int, _said("Fixes the splits and the training.", min=0, max=2**32)] = Recipe.seed
+    seed: Annotated[int, _said("Fixes the splits and the training.", min=0, max=2**32)] = (
+        Recipe.seed
+    )
     split: Annotated[
         str | None,
         _said(
@@ -153,15 +157,18 @@ class SplitOptions:
     alpha: Annotated[
         float | None, _said("The error rate. Default: the smallest supported of 0.05, 0.1 and 0.2.")
     ] = None
+    # Written by `calibrate`: the α that the splits were made for, or 0 for none.
+    split_for_alpha: Annotated[float | None, typer.Option(hidden=True, min=0, max=0.999)] = None
 
     def recipe(self) -> Recipe:
         require_alpha(self.alpha)
+        room = self.alpha if self.split_for_alpha is None else self.split_for_alpha or None
         return Recipe(
             self.seed,
             Recipe.shares if self.split is None else numbers("--split", self.split),
             folds=self.folds or 1,
             sites_apart=self.sites_apart,
-            room_for_alpha=self.alpha if self.split is None else None,
+            room_for_alpha=room if self.split is None else None,
         )
 
 
@@ -228,7 +235,9 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
     flat = []
     for name, parameter in own.items():
-        members = inspect.signature(groups[name]).parameters if name in groups else {name: parameter}
+        members = (
+            inspect.signature(groups[name]).parameters if name in groups else {name: parameter}
+        )
         flat += [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in members.values()]
 
     @wraps(command)

@@ -1,4 +1,4 @@
-"""Options from one TOML file, and the file that each run writes back. Keys are the options' names."""
+"""Options from one TOML file, by their own names, and the file that each run writes back."""
 
 import difflib
 import tomllib
@@ -68,7 +68,9 @@ def read_settings(path: Path) -> dict[str, Any]:
     require_readable_version(path, "settings", version, _VERSION)
     settings = {key.replace("-", "_"): value for key, value in content.items()}
     if len(settings) < len(content):
-        raise UfcmilError(f"{path}: a setting is given twice, once with - and once with _. Keep one.")
+        raise UfcmilError(
+            f"{path}: a setting is given twice, once with - and once with _. Keep one."
+        )
     return settings
 
 
@@ -81,6 +83,17 @@ def write_settings(folder: Path, settings: Mapping[str, Any], afresh: bool = Fal
         kept["encoder"] = Path(kept["encoder"])
     content = {"version": _VERSION} | {key: _as_stored(value) for key, value in kept.items()}
     write_text(path, tomli_w.dumps(content))
+
+
+def write_calibration(folder: Path, alpha: float | None, rule: str) -> None:
+    """A run's splits make room for its α, so another α given later must not move them."""
+    path = folder / SETTINGS_NAME
+    earlier = read_settings(path) if path.exists() else {}
+    split_for = earlier.get("split_for_alpha", earlier.get("alpha", 0))
+    same = split_for == (alpha or 0) or "split" in earlier
+    write_settings(
+        folder, {"alpha": alpha, "rule": rule, "split_for_alpha": None if same else split_for}
+    )
 
 
 def _as_stored(value: Any) -> Any:
@@ -97,8 +110,10 @@ def _as_typed(path: Path, option: Any, value: Any) -> str | list[str]:
     is_path = option.type.name == "path"
     listable = option.multiple or option.type.name in ("text", "str")
     allowed = str if is_path else (str, int, float)
-    if not values or not all(isinstance(each, allowed) for each in values) or not (
-        listable or len(values) == 1
+    if (
+        not values
+        or not all(isinstance(each, allowed) for each in values)
+        or not (listable or len(values) == 1)
     ):
         wanted = "a path in quotes" if is_path else "one value"
         raise UfcmilError(f"{path}: {option.name} takes {wanted}, not {value}. Correct it.")

@@ -26,7 +26,9 @@ def deal_sites(
         counts[unit, label] += 1
     counts /= counts.sum(0).clip(1)
     wanted, random = np.array(shares)[:, None] / sum(shares), np.random.default_rng(seed)
-    cost, part_of = min((_climb(counts, wanted, random) for _ in range(_STARTS)), key=lambda t: t[0])
+    cost, part_of = min(
+        (_climb(counts, wanted, random) for _ in range(_STARTS)), key=lambda t: t[0]
+    )
     if cost >= _LACKING:
         return None
     places = list(zip(slides, part_of[unit_of], strict=True))

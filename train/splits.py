@@ -58,8 +58,17 @@ def describe_splits(splits: dict[str, list[Slide]], classes: Classes, recipe: Re
     return "\n".join(lines)
 
 
+def on_other_sites(splits: dict[str, list[Slide]]) -> bool:
+    held_back, test = (_sites(splits[name]) for name in ("calibration", "test"))
+    return not held_back & test
+
+
+def _sites(slides: Sequence[Labelled]) -> set[str | None]:
+    return {dict(slide.groups).get("site") for slide in slides}
+
+
 def _sites_shared(splits: dict[str, list[Slide]]) -> bool:
-    sites = [{dict(slide.groups).get("site") for slide in part} for part in splits.values()]
+    sites = list(map(_sites, splits.values()))
     return sum(map(len, sites)) > len(set().union(*sites))
 
 
@@ -119,7 +128,8 @@ def _from_column(slides: Sequence[Slide], recipe: Recipe) -> list[dict[str, list
         )
     if recipe.sites_apart or recipe.folds not in (1, len(numbers)):
         raise UfcmilError(
-            f"The label table already gives the splits. Leave out --folds and --sites-apart, {way_out}"
+            f"The label table already gives the splits. Leave out --folds and --sites-apart, "
+            f"{way_out}"
         )
     if numbers:
         return [{"test": parts[number]} for number in numbers]

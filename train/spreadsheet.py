@@ -16,14 +16,14 @@ Rows = list[tuple[int, list[str]]]
 
 def readings(path: Path) -> Iterator[Rows]:
     """Each way to read the file: by sheet, or by delimiter. The header shows which is right."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UfcmilError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    data = _read_bytes(path)
     if data.startswith(b"PK\x03\x04"):
         yield from _sheets(path, data)
         return
-    text = _decode(path, data)
+    if (text := _decoded(data)) is None:
+        raise UfcmilError(
+            f"{path}: not a text table or an xlsx file. Save it as CSV (UTF-8) or xlsx."
+        )
     failure = None
     for delimiter in ",;\t|":
         reader = csv.reader(
@@ -39,7 +39,21 @@ def readings(path: Path) -> Iterator[Rows]:
         raise UfcmilError(f"{path}: not a readable table ({failure}). Save it as CSV or xlsx.")
 
 
-def _decode(path: Path, data: bytes) -> str:
+def read_text(path: Path) -> str:
+    """In any encoding that a table may have."""
+    if (text := _decoded(_read_bytes(path))) is None:
+        raise UfcmilError(f"{path}: not a text file. Save it as UTF-8.")
+    return text
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UfcmilError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+
+
+def _decoded(data: bytes) -> str | None:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encodings = ["utf-16"]
     elif b"\0" in data[:2]:
@@ -51,7 +65,7 @@ def _decode(path: Path, data: bytes) -> str:
             return data.decode(encoding)
         except UnicodeDecodeError:
             continue
-    raise UfcmilError(f"{path}: not a text table or an xlsx file. Save it as CSV (UTF-8) or xlsx.")
+    return None
 
 
 def _sheets(path: Path, data: bytes) -> list[Rows]:

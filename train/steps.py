@@ -141,7 +141,8 @@ class Run:
             _log.info(f"Fitted, with temperature {bundle.card.temperature:.2f}: {fold.model_file}")
         Journal(checkpoints).clear()
 
-    def calibrate(self, alpha: float | None, rule: SlideRule | None = None) -> None:
+    def calibrate(self, alpha: float | None, rule: SlideRule | None = None) -> SlideRule:
+        """Returns the rule that was used."""
         require_alpha(alpha)
         cohort = self._cohort()
         folds = list(self._unseen(cohort))
@@ -152,7 +153,10 @@ class Run:
         remove_figures(self.folder)
         for (fold, bundle, _), members in zip(folds, held_back, strict=True):
             say = fold.folder == self.folder
-            calibrated(bundle, cohort, members, alpha, rule, self.progress, say).save(fold.model_file)
+            calibrated(bundle, cohort, members, alpha, rule, self.progress, say).save(
+                fold.model_file
+            )
+        return rule
 
     def evaluate(self, external: Sources | None = None) -> dict[str, Any]:
         from .reports.of_run import write_run_report  # matplotlib takes a second to import

@@ -17,7 +17,18 @@ from .weights import WEIGHTS_NAMES, remember_weights
 
 
 def resolve_encoder(name: str, weights_file: Path | None = None) -> EncoderSpec:
-    """Pin an encoder to its exact weights, downloading them if need be.
+    """Pin an encoder to its exact weights, downloading them if need be."""
+    spec, own_weights = describe_encoder(name)
+    if weights_file := weights_file or own_weights:
+        return replace(spec, weights_sha256=remember_weights(weights_file))
+    if spec.repository is None:
+        raise EncoderError(f"timm has no weights for {name}. Pass some with --encoder-weights.")
+    path = hub.fetch(spec.repository, WEIGHTS_NAMES)
+    return replace(spec, revision=path.parent.name, weights_sha256=file_sha256(path))
+
+
+def describe_encoder(name: str) -> tuple[EncoderSpec, Path | None]:
+    """The encoder without its weights, and their file if `name` is a local one.
 
     `name` is a catalogue name, a timm model name, a hub id, or a local weights file or folder
     with timm's config.json.
@@ -27,24 +38,16 @@ def resolve_encoder(name: str, weights_file: Path | None = None) -> EncoderSpec:
     # timm's names are its hub ids without the owner.
     by_id = {str(spec.repository).lower().removeprefix("timm/"): spec for spec in ENCODERS.values()}
     if known := ENCODERS.get(name.lower()) or by_id.get(repository.lower().removeprefix("timm/")):
-        spec = known
-    elif local.exists():
+        return known, None
+    if local.exists():
         folder = local if local.is_dir() else local.parent
         spec = _from_config(folder / "config.json", local.resolve().name, None)
-        weights_file = weights_file or (_weights_in(local) if local.is_dir() else local)
-    elif local.suffix in (".safetensors", ".bin", ".pth", ".pt") or local.is_absolute():
+        return spec, _weights_in(local) if local.is_dir() else local
+    if local.suffix in (".safetensors", ".bin", ".pth", ".pt") or local.is_absolute():
         raise EncoderError(f"{local}: there is no such weights file. Check the path.")
-    elif "/" in repository:
-        spec = _from_config(hub.fetch(repository, ["config.json"]), repository, repository)
-    else:
-        spec = _from_registry(name)
-
-    if weights_file:
-        return replace(spec, weights_sha256=remember_weights(weights_file))
-    if spec.repository is None:
-        raise EncoderError(f"timm has no weights for {name}. Pass some with --encoder-weights.")
-    path = hub.fetch(spec.repository, WEIGHTS_NAMES)
-    return replace(spec, revision=path.parent.name, weights_sha256=file_sha256(path))
+    if "/" in repository:
+        return _from_config(hub.fetch(repository, ["config.json"]), repository, repository), None
+    return _from_registry(name), None
 
 
 def _weights_in(folder: Path) -> Path:

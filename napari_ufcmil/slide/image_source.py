@@ -5,15 +5,20 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
 from ..errors import SlideError
 from .source import SourceInfo, not_brightfield, on_white
+
+# Decoded, they take 4 GB. Pillow's own limit would refuse biopsies that are saved as JPEG.
+MOST_PIXELS = 10**9
 
 
 class ImageSource:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._pixels: np.ndarray | None = None
+        self._image: Image.Image | None = None
         self._lock = threading.Lock()
         with self._open() as image:
             if image.mode not in ("RGB", "RGBA", "P"):
@@ -28,19 +33,30 @@ class ImageSource:
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         with self._lock:
-            if self._pixels is None:
-                with self._open() as image:
-                    mode = "RGBA" if image.has_transparency_data else "RGB"
-                    self._pixels = on_white(np.asarray(image.convert(mode)))
-            return self._pixels[y : y + height, x : x + width]
+            if self._image is None:
+                image = self._open()
+                try:
+                    image.load()  # which closes the file
+                except BaseException:
+                    image.close()
+                    raise
+                self._image = image
+            region = self._image.crop((x, y, x + width, y + height))
+        return on_white(
+            np.asarray(region.convert("RGBA" if region.has_transparency_data else "RGB"))
+        )
 
     def close(self) -> None:
-        self._pixels = None
+        self._image = None
 
     def _open(self) -> Image.Image:
-        try:
-            return Image.open(self._path, formats=("JPEG", "PNG"))
-        except Image.DecompressionBombError as error:
+        with self._path.open("rb") as file:
+            is_png = file.read(4) == b"\x89PNG"
+        image = (PngImageFile if is_png else JpegImageFile)(self._path)
+        if image.width * image.height > MOST_PIXELS:
+            image.close()
             raise SlideError(
-                f"{self._path}: too large to decode in one piece. Export it as a tiled TIFF."
-            ) from error
+                f"{self._path}: at {image.width} x {image.height} px it is too large to decode in "
+                "one piece. Export it as a tiled TIFF."
+            )
+        return image

@@ -122,7 +122,9 @@ class Comparison:
             )
             return None
         held_back = [division.splits["calibration"] for division in findings.divisions]
-        alpha = self._plan.alpha or common_alpha(held_back, cohort.classes, SlideRule.FALSE_NEGATIVE)
+        alpha = self._plan.alpha or common_alpha(
+            held_back, cohort.classes, SlideRule.FALSE_NEGATIVE
+        )
         findings.gaps["this cohort"] = Gaps(alpha, generated=False)
         return findings.gaps["this cohort"]
 

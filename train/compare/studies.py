@@ -26,7 +26,7 @@ _DELTAS, _SMOOTHINGS = (0.3, 0.4), (0.05, 0.2, 0.4)
 
 
 class Entry(NamedTuple):
-    """One row of a table, on one split. A table's first row is what the others are tested against."""
+    """One row of a table, on one split. The others are tested against a table's first row."""
 
     table: str
     name: str

@@ -87,7 +87,9 @@ class Trials:
         return self._stored("dropout", recipe, self._with_dropout)[1]["probabilities"]
 
     def gaps(self, recipe: Recipe, alpha: float) -> Figures:
-        return self._stored(f"gaps {alpha}", recipe, lambda b: (self._gaps(b, alpha), {}))[0].figures
+        return self._stored(f"gaps {alpha}", recipe, lambda b: (self._gaps(b, alpha), {}))[
+            0
+        ].figures
 
     def model_file(self, recipe: Recipe) -> Path:
         return self._path("model", recipe).with_suffix(".ufcmil")

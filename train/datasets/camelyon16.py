@@ -57,7 +57,7 @@ def _reference(table: Path) -> dict[str, tuple[str, str]]:
     """Each slide's label and centre. The older table has no header, and only the test slides."""
     rows = find_columns(table, ("image", "type", "center"))
     if rows is None:
-        rows = [(number, [*cells, ""][:2] + [""]) for number, cells in next(readings(table))]
+        rows = [(number, [*[*cells, ""][:2], ""]) for number, cells in next(readings(table))]
     reference: dict[str, tuple[str, str]] = {}
     for number, (image, kind, centre) in rows:
         if (name := slide_id(plain(image))) in reference:

@@ -86,9 +86,9 @@ class Importer:
             # Order changes the scores, and a model without coordinates knew only the files' order.
             bag = nested(levels, _sides(levels, tiling), mpps, not pipeline.placed)
         digest = hashlib.sha256()
-        for level, features in zip(bag.tree, bag.features, strict=True):
+        for grid, features in zip(bag.tree, bag.features, strict=True):
             digest.update(features.data)
-            digest.update(level.places.tobytes() if pipeline.placed else b"")
+            digest.update(grid.places.tobytes() if pipeline.placed else b"")
         return ImportedBag(bag, digest.hexdigest(), finest)
 
     def require_levels(self, pipeline: Pipeline) -> None:
@@ -143,8 +143,8 @@ def _sides(levels: Sequence[Patches], tiling: Tiling) -> list[int]:
     for n, side in enumerate(sides):
         if abs(side / finest / tiling.span(n) - 1) > 0.01:
             raise SlideError(
-                f"{levels[n].path}: its patches are {side / finest:.3g} times as wide as the finest, "
-                f"not {tiling.span(n)} times. Extract all slides with the same settings."
+                f"{levels[n].path}: its patches are {side / finest:.3g} times as wide as the "
+                f"finest, not {tiling.span(n)} times. Extract all slides with the same settings."
             )
     return sides
 

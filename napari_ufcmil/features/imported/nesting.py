@@ -53,7 +53,9 @@ def nested(
         position_above = np.full(len(cells), -1)
         position_above[rows] = np.arange(len(rows))
         placement, tissue = Placement(corners[n][rows], sides[n], reach), np.ones(len(rows), bool)
-        tree.append(PatchLevel(mpps[n], cell_px, shape, cells[rows], parent[rows], tissue, placement))
+        tree.append(
+            PatchLevel(mpps[n], cell_px, shape, cells[rows], parent[rows], tissue, placement)
+        )
         features.append(levels[n].features[rows])
     return Bag(tuple(tree), tuple(features))
 

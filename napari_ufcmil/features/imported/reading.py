@@ -125,7 +125,9 @@ def _encoder_name(path: Path) -> str:
 def _checked_features(path: Path, features: np.ndarray) -> np.ndarray:
     features = np.asarray(features)
     if not features.size:
-        raise NoTissueError(f"{path}: holds no patches. Check the tool's tissue mask of this slide.")
+        raise NoTissueError(
+            f"{path}: holds no patches. Check the tool's tissue mask of this slide."
+        )
     if features.ndim == 3 and len(features) == 1:
         features = features[0]
     if features.ndim != 2 or features.dtype.kind != "f":

@@ -28,7 +28,7 @@ class DsMil(Network):
         outputs, joined = [], None
         for n, level in enumerate(levels):
             own = row_by_row(self.embeddings[n], self.standardised(n, level))
-            above = [] if joined is None else [joined.index_select(0, level.parent)]
+            above: list[Tensor] = [] if joined is None else [joined.index_select(0, level.parent)]
             joined = torch.cat([*above, own], 1)
             outputs.append(self.heads[n](joined))
         return outputs

@@ -1,0 +1,1 @@
+"""`ufcmil-train check`: what would stop or spoil a run, before anything is encoded."""

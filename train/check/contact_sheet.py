@@ -1,0 +1,65 @@
+"""Every slide's tissue mask on one page."""
+
+import io
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from skimage.segmentation import find_boundaries
+
+from napari_ufcmil.errors import SlideError, UfcmilError
+from napari_ufcmil.files import require_writable
+from napari_ufcmil.progress import Progress
+from napari_ufcmil.settings import Classes, Tiling
+from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.pictures import Pictures
+from napari_ufcmil.slide.tissue import find_tissue
+from napari_ufcmil.slide.tree import build_tree
+
+from ..cohort import LabelledSlide
+from ..reports.page import Section, Thumbnail, write_page
+
+_SIDE_PX = 256
+_OUTLINE, _SHADE = (0, 110, 60), 0.8
+_KEY = "What is outlined would be encoded. What is shaded would be taken as glass."
+
+
+def require_sheet_name(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UfcmilError(f"{path}: the contact sheet is a web page. Give a name ending in .html.")
+    require_writable(path.parent)
+
+
+def write_contact_sheet(
+    path: Path,
+    slides: Sequence[LabelledSlide],
+    classes: Classes,
+    tiling: Tiling,
+    progress: Progress,
+) -> None:
+    thumbnails = []
+    for index, slide in enumerate(slides):
+        progress("Drawing tissue masks", index, len(slides))
+        try:
+            patches, jpeg = _masked(slide, tiling)
+            caption = f"{slide.slide_id}, {classes.names[slide.label]}: {patches:,} finest patches"
+            thumbnails.append(Thumbnail(caption, jpeg))
+        except SlideError as error:
+            thumbnails.append(Thumbnail(str(error), None))
+    section = Section(f"{len(slides)} slides", [_KEY], thumbnails=thumbnails)
+    write_page(path, "Tissue masks", (), [section])
+    logging.getLogger("ufcmil").info(f"The tissue masks: {path}")
+
+
+def _masked(labelled: LabelledSlide, tiling: Tiling) -> tuple[int, bytes]:
+    with open_slide(labelled.path, labelled.given_mpp) as slide:
+        level = build_tree(find_tissue(slide, tiling), tiling, slide.mpp)[-1]
+        picture = Pictures(slide).whole(_SIDE_PX).copy()
+    tissue = level.to_picture(level.assessed, picture.shape[:2], slide.size)
+    picture[~tissue] = _SHADE * picture[~tissue]
+    picture[find_boundaries(np.pad(tissue, 1), mode="inner")[1:-1, 1:-1]] = _OUTLINE
+    buffer = io.BytesIO()
+    Image.fromarray(picture).save(buffer, "JPEG", quality=80, subsampling=0)
+    return int(level.tissue.sum()), buffer.getvalue()

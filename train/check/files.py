@@ -1,0 +1,136 @@
+"""A first look at a cohort's files: can they be used, and how many patches do they hold?"""
+
+import filecmp
+import math
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError
+from napari_ufcmil.features.extractor import require_fine_enough
+from napari_ufcmil.features.imported.importer import Importer, Survey
+from napari_ufcmil.files import sample_digest
+from napari_ufcmil.progress import Progress
+from napari_ufcmil.settings import Tiling
+from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.tissue import find_tissue
+from napari_ufcmil.slide.tree import build_tree, count, every_patch
+
+from ..cohort import LabelledSlide
+
+_OPENERS = 8
+_SAMPLED, _SAMPLING_SECONDS = 30, 10
+
+
+class OutOfTime(Exception):
+    pass
+
+
+def until(seconds: float, progress: Progress) -> Progress:
+    """Progress that stops its caller once the time is up."""
+    end = time.monotonic() + seconds
+
+    def watched(stage: str, done: float, total: float) -> None:
+        if time.monotonic() > end:
+            raise OutOfTime
+        progress(stage, done, total)
+
+    return watched
+
+
+@dataclass
+class Look:
+    """Faults and warnings by slide id. `patches` is estimated from `sampled` slides."""
+
+    unreadable: dict[str, str] = field(default_factory=dict)
+    unscaled: dict[str, str] = field(default_factory=dict)
+    warnings: dict[str, list[str]] = field(default_factory=dict)
+    patches: int = 0
+    sampled: int = 0
+
+
+def look_at_slides(slides: Sequence[LabelledSlide], tiling: Tiling, progress: Progress) -> Look:
+    """Every file is opened; tissue is found on a random few."""
+    look, areas = Look(), {}
+    with ThreadPoolExecutor(_OPENERS, "ufcmil-check") as pool:
+        outcomes = zip(slides, pool.map(partial(_opened, tiling), slides), strict=True)
+        for index, (slide, outcome) in enumerate(outcomes):
+            progress("Opening slides", index, len(slides))
+            if isinstance(outcome, SlideError):
+                faults = look.unscaled if isinstance(outcome, ScaleError) else look.unreadable
+                faults[slide.slide_id] = str(outcome)
+            else:
+                areas[slide], look.warnings[slide.slide_id] = outcome
+    found, searched, watched = 0, 0.0, until(_SAMPLING_SECONDS, progress)
+    with suppress(OutOfTime):
+        for slide in _shuffled(list(areas))[:_SAMPLED]:
+            try:
+                with open_slide(slide.path, slide.given_mpp) as opened:
+                    tissue = find_tissue(opened, tiling, watched)
+            except SlideError as error:
+                look.unreadable[slide.slide_id] = str(error)
+                continue
+            if not tissue.any():
+                look.unreadable[slide.slide_id] = f"{slide.path}: no tissue was found."
+            found += count(every_patch(build_tree(tissue, tiling, 1)))
+            searched, look.sampled = searched + areas[slide], look.sampled + 1
+    all_tissue = sum(tiling.span(level) ** -2 for level in range(len(tiling.mpps)))
+    look.patches = round(sum(areas.values()) * (found / searched if searched else all_tissue))
+    return look
+
+
+def look_at_features(
+    slides: Sequence[LabelledSlide], importer: Importer, survey: Survey, progress: Progress
+) -> Look:
+    """As many files are read as there is time for, in random order."""
+    look, found, read_bytes, watched = Look(), 0, 0, until(_SAMPLING_SECONDS, progress)
+    with suppress(OutOfTime):
+        for index, slide in enumerate(_shuffled(slides)):
+            try:
+                found += sum(map(len, importer.bag(slide.path.stem, survey).bag.features))
+                read_bytes += _size(slide)
+            except SlideError as error:
+                look.unreadable[slide.slide_id] = str(error)
+            look.sampled += 1
+            watched("Reading features", index, len(slides))
+    usable_bytes = sum(_size(slide) for slide in slides if slide.slide_id not in look.unreadable)
+    look.patches = round(found * usable_bytes / max(read_bytes, 1))
+    return look
+
+
+def exact_copies(slides: Sequence[LabelledSlide]) -> list[tuple[LabelledSlide, LabelledSlide]]:
+    """Only files of one size are read at all."""
+    by_size, alike = defaultdict(list), defaultdict(list)
+    for slide in slides:
+        by_size[_size(slide)].append(slide)
+    for slide in (s for size, same in by_size.items() if size and len(same) > 1 for s in same):
+        with suppress(UfcmilError):
+            alike[sample_digest(slide.path)].append(slide)
+    pairs = (pair for same in alike.values() for pair in pairwise(same))
+    return [(one, other) for one, other in pairs if filecmp.cmp(one.path, other.path, False)]
+
+
+def _opened(tiling: Tiling, slide: LabelledSlide) -> tuple[int, list[str]] | SlideError:
+    """The slide's area in finest patches, and its warnings."""
+    try:
+        with open_slide(slide.path, slide.given_mpp) as opened:
+            require_fine_enough(opened, tiling)
+            side = tiling.patch_px * tiling.mpps[-1] / opened.mpp
+            return math.prod(math.ceil(each / side) for each in opened.size), opened.warnings
+    except SlideError as error:
+        return error
+
+
+def _shuffled(slides: Sequence[LabelledSlide]) -> list[LabelledSlide]:
+    return [slides[index] for index in np.random.default_rng(0).permutation(len(slides))]
+
+
+def _size(slide: LabelledSlide) -> int:
+    return slide.path.stat().st_size if slide.path.exists() else 0

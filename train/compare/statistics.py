@@ -1,0 +1,79 @@
+"""Means, intervals and paired tests for a comparison."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from napari_ufcmil.settings import Classes
+
+from ..metrics import weighted_figures
+from ..predictions import Predictions
+from ..resampling import patient_draws
+
+DRAWS = 2000
+
+# For each figure: its value on the slides as they are, and then on each resample of the patients.
+Resampled = dict[str, np.ndarray]
+
+
+def resampled(
+    rows: Mapping[str, Sequence[Predictions]], classes: Classes, seed: int
+) -> dict[str, Resampled]:
+    """Each row has one set of predictions for each repeat, and its figures are their means.
+
+    All rows see the same resamples, so the difference of two rows is paired by patient.
+    """
+    repeats = next(iter(rows.values()))
+    drawn = patient_draws([each.patients for each in repeats], DRAWS, seed)
+    weights = [np.vstack([np.ones(each.shape[1]), each]) for each in drawn]
+    figures = {}
+    for name, own in rows.items():
+        by_repeat = [weighted_figures(p, classes, w) for p, w in zip(own, weights, strict=True)]
+        figures[name] = {key: np.mean([f[key] for f in by_repeat], 0) for key in by_repeat[0]}
+    return figures
+
+
+def bootstrap_p(differences: np.ndarray) -> float:
+    """Two-sided: how often a resample's difference lies on the far side of zero."""
+    usable = differences[np.isfinite(differences)]
+    rarer = min((usable <= 0).sum(), (usable >= 0).sum())
+    return min(1.0, 2 * (rarer + 1) / (usable.size + 1)) if usable.size else np.nan
+
+
+def holm(p_values: Sequence[float]) -> np.ndarray:
+    """Adjusted for testing them all. NaN stays NaN, and is not counted."""
+    raw = np.array(p_values, float)
+    order = np.argsort(raw)[: np.isfinite(raw).sum()]
+    adjusted = np.full(len(raw), np.nan)
+    adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return adjusted
+
+
+def mean_of_runs(runs: Sequence[float | None]) -> tuple[float | None, list[float] | None]:
+    """With Student's 95% interval. Runs that could not give the figure are left out."""
+    values = np.array([value for value in runs if value is not None])
+    if len(values) < 2:
+        return (float(values[0]) if len(values) else None), None
+    mean, half = (
+        float(values.mean()),
+        float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)),
+    )
+    return mean, [mean - half, mean + half]
+
+
+class TTests(NamedTuple):
+    differences: list[float]
+    two_sample: float
+    paired: float
+
+
+def t_tests(first: Sequence[float | None], second: Sequence[float | None]) -> TTests:
+    """Over the runs in which both have a figure."""
+    pairs = np.array([first, second], float)
+    ones, others = pairs[:, np.isfinite(pairs).all(0)]
+    with warnings.catch_warnings(action="ignore"):  # too few or identical runs give NaN
+        tests = (stats.ttest_ind(ones, others), stats.ttest_rel(ones, others))
+    return TTests((ones - others).tolist(), *(float(test.pvalue) for test in tests))

@@ -1,0 +1,151 @@
+"""A comparison's findings as tables."""
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations, compress
+
+import numpy as np
+
+from ..metrics import coverage_by_class, ece_noise_floor, interval, weighted_figures
+from ..predictions import Predictions
+from ..reports.slide_tables import FIGURE_NAMES
+from ..reports.tables import Cell, Estimate, PValue, Table
+from .running import Findings, Gaps
+from .statistics import bootstrap_p, holm, mean_of_runs, resampled, t_tests
+from .trials import GAP_RULES
+
+_TESTED = ("auc", "accuracy", "ece", "brier")
+_WITH_INTERVALS = ("auc", "accuracy", "ece")
+_PLAIN = ("ece_noise_floor", "brier", "r_at_10", "r_at_30", "needs_review")
+_MAP_NAMES = {"patch_auc": "Patch AUC", "froc": "FROC"}
+GAP_NAMES = {"coverage": "coverage", "false_negative_rate": "false-negative rate"}
+
+
+class Contest:
+    """The rows of one table of the findings. Folds are pooled, and repeats averaged."""
+
+    def __init__(self, findings: Findings, title: str) -> None:
+        self.title, self.entries = title, findings.tables[title]
+        self._divisions, self._classes = findings.divisions, findings.cohort.classes
+        self._alpha, self._seed = findings.alpha, findings.divisions[0].recipe.seed
+        repeats = np.array([division.repeat for division in findings.divisions])
+        self._repeats = {
+            name: [
+                Predictions.pooled(
+                    [entry.predictions for entry in compress(own, repeats == repeat)]
+                )
+                for repeat in np.unique(repeats)
+            ]
+            for name, own in self.entries.items()
+        }
+        self._figures = resampled(self._repeats, self._classes, self._seed)
+
+    @property
+    def first_repeat(self) -> dict[str, Predictions]:
+        return {name: repeats[0] for name, repeats in self._repeats.items()}
+
+    def estimates(self, key: str) -> list[Estimate]:
+        return [_estimate(figures[key]) for figures in self._figures.values()]
+
+    def figures(self) -> Table:
+        rows: list[list[Cell]] = []
+        for name, figures in self._figures.items():
+            random = np.random.default_rng(self._seed)
+            floors = [ece_noise_floor(each.confidence, random) for each in self._repeats[name]]
+            plain = figures | {"ece_noise_floor": np.mean(floors, keepdims=True)}
+            estimates = (_estimate(figures[key]) for key in _WITH_INTERVALS)
+            rows.append([name, *estimates, *(float(plain[key][0]) for key in _PLAIN)])
+        return Table(self.title, ["", *_names((*_WITH_INTERVALS, *_PLAIN))], rows)
+
+    def differences(self) -> Table:
+        (reference, base), *others = self._figures.items()
+        header, cells = [""], list[Sequence[Cell]]([[name for name, _ in others]])
+        for key in _TESTED:
+            changes = [figures[key] - base[key] for _, figures in others]
+            header += [FIGURE_NAMES[key], f"p, {FIGURE_NAMES[key]}"]
+            p_values = holm([bootstrap_p(change[1:]) for change in changes])
+            cells += [list(map(_estimate, changes)), list(map(PValue, p_values))]
+        note = (
+            f"Each row minus {reference}, paired by patient. Lower is better for ECE and Brier. "
+            "The p-values have Holm's correction within their column; the intervals have none."
+        )
+        return Table(f"{self.title}: differences", header, list(zip(*cells, strict=True)), note)
+
+    def coverage(self) -> Table:
+        rows: list[list[Cell]] = []
+        for name, repeats in self._repeats.items():
+            each = [list(coverage_by_class(p, self._classes).values()) for p in repeats]
+            rows.append([name, 1 - self._alpha, *np.array(each, float).mean(0).tolist()])
+        header = ["", "Promised", *(f"Observed, {name}" for name in self._classes.names)]
+        note = "Class-conditional sets. The promise is an average: one cohort may fall below it."
+        return Table(f"{self.title}: coverage", header, rows, note)
+
+    def maps(self) -> Table:
+        """Empty without annotations."""
+        header, columns = [""], list[Sequence[Cell]]([list(self.entries)])
+        for key, title in _MAP_NAMES.items():
+            runs = [[(e.maps or {}).get(key) for e in own] for own in self.entries.values()]
+            if any(value is not None for value in runs[0]):
+                p_values = holm([t_tests(own, runs[0]).paired for own in runs[1:]])
+                header += [title, f"p, {title}"]
+                columns += [[Estimate(*mean_of_runs(own)) for own in runs]]
+                columns += [[None, *map(PValue, p_values)]]
+        rows = list(zip(*columns, strict=True)) if len(columns) > 1 else []
+        note = (
+            "Within annotated slides; no model learned from the annotations. Means over the splits "
+            "with Student's 95% interval, and paired t-tests against the first row with Holm's "
+            "correction. Splits share training patients, so both are somewhat too sure."
+        )
+        return Table(f"{self.title}: maps", header, rows, note)
+
+    def by_split(self) -> Table:
+        rows: list[list[Cell]] = []
+        for name, own in self.entries.items():
+            for division, entry in zip(self._divisions, own, strict=True):
+                once = np.ones((1, len(entry.predictions)))
+                figures = weighted_figures(entry.predictions, self._classes, once)
+                values = (float(figures[key][0]) for key in _TESTED)
+                rows.append([name, division.repeat, division.fold, *values])
+        return Table(f"{self.title}: each split", ["", "Repeat", "Fold", *_names(_TESTED)], rows)
+
+
+def gap_estimates(gaps: Gaps, key: str) -> list[Estimate]:
+    return [Estimate(*mean_of_runs([run[key] for run in runs])) for runs in gaps.runs.values()]
+
+
+def gap_table(name: str, gaps: Gaps) -> Table:
+    header, columns = ["Pooling"], list[Sequence[Cell]]([list(gaps.runs)])
+    for key in GAP_RULES:
+        header += [f"Slide {GAP_NAMES[key]}", f"Patch {GAP_NAMES[key]}", f"Gap in {GAP_NAMES[key]}"]
+        columns += [
+            [e.value for e in gap_estimates(gaps, f"{of}_{key}")] for of in ("slide", "patch")
+        ]
+        columns.append(gap_estimates(gaps, f"{key}_gap"))
+    runs = len(next(iter(gaps.runs.values())))
+    note = f"α = {gaps.alpha:g}. Means of {runs} runs, with Student's 95% interval."
+    return Table(f"Gap on {name}", header, list(zip(*columns, strict=True)), note)
+
+
+def gap_tests(name: str, gaps: Gaps) -> Table:
+    rows: list[list[Cell]] = []
+    for key in GAP_RULES:
+        for pair in combinations(gaps.runs, 2):
+            tests = t_tests(*([run[f"{key}_gap"] for run in gaps.runs[each]] for each in pair))
+            difference = Estimate(*mean_of_runs(tests.differences))
+            p_values = PValue(tests.two_sample), PValue(tests.paired)
+            rows.append(
+                [GAP_NAMES[key], " − ".join(pair), len(tests.differences), difference, *p_values]
+            )
+    header = ["Gap in", "Poolings", "Runs", "Difference", "p, two-sample", "p, paired"]
+    note = "The two-sample t-test is the paper's. No p-value is corrected for the others."
+    shared = (
+        "" if gaps.generated else " The runs share patients, so the tests are somewhat too sure."
+    )
+    return Table(f"Gap on {name}: t-tests", header, rows, note + shared)
+
+
+def _estimate(values: np.ndarray) -> Estimate:
+    return Estimate(float(values[0]), interval(values[1:]))
+
+
+def _names(keys: Iterable[str]) -> list[str]:
+    return [FIGURE_NAMES[key] for key in keys]
