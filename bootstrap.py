@@ -84,18 +84,14 @@ def test(options: list[str]) -> None:
         run_pytest("pyqt5", *options)
         return
     # Side by side, on one core each: two processes whose threads share cores crawl.
+    halves = {
+        "pyqt5": ["--ignore", "tests/bench"],
+        "pyqt6": ["tests/viewer", "tests/bench", "-q", "-p", "no:cacheprovider"],
+    }
     with ThreadPoolExecutor() as pool:
         runs = [
-            pool.submit(run_pytest, "pyqt5", OMP_NUM_THREADS="1"),
-            pool.submit(
-                run_pytest,
-                "pyqt6",
-                "tests/viewer",
-                "-q",
-                "-p",
-                "no:cacheprovider",
-                OMP_NUM_THREADS="1",
-            ),
+            pool.submit(run_pytest, binding, *tests, OMP_NUM_THREADS="1")
+            for binding, tests in halves.items()
         ]
     for each in runs:
         each.result()

@@ -2,21 +2,17 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
-from rows import read_rows
 
 from napari_ufcmil.bundle import Bundle
 from napari_ufcmil.device import choose_device
-from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.settings import Classes, EncoderSpec, Pipeline, Precision, Tiling
-from napari_ufcmil.slide.tree import build_tree
+from napari_ufcmil.settings import Precision, Tiling
 from ufcmil_train.cohort import Cohort, Member
 from ufcmil_train.fitting import fit_model
-from ufcmil_train.recipe import Inputs, Masks, Recipe
+from ufcmil_train.recipe import Features, Inputs, Masks, Recipe
 from ufcmil_train.steps import Run
 
 OCELOT_TILING = Tiling((3.112, 1.556, 0.778), 128)
@@ -24,7 +20,7 @@ OCELOT_TILING = Tiling((3.112, 1.556, 0.778), 128)
 
 def extract(
     labels: Path,
-    slides: Path,
+    slides: Path | Features,
     encoder: str,
     masks: Masks | None = None,
     precision: Precision = "fp32",
@@ -48,27 +44,9 @@ def development_patients(cohort: Cohort) -> set[str]:
     return set(np.random.default_rng(2026).permutation(patients_of(cohort.members))[:52])
 
 
-@dataclass(frozen=True)
-class ImportedCohort(Cohort):
-    bags: dict[str, Bag] = field(default_factory=dict)
-
-    def bag(self, member: Member) -> Bag:
-        return self.bags[member.slide_id]
-
-
 def kidney(data: Path) -> Cohort:
     """`data` holds labels.csv and pt_files/<id>.pt: one level, without coordinates."""
-    rows = read_rows(data / "labels.csv")
-    classes, tiling = Classes(tuple(sorted({row["label"] for row in rows}))), Tiling((0.5,))
-    members, bags = [], {}
-    for row in rows:
-        name = row["slide_id"].removesuffix(".svs")
-        features = torch.load(data / "pt_files" / f"{name}.pt", weights_only=True).half().numpy()
-        apart = np.arange(2 * len(features))[None] % 2 == 0  # no patch has a neighbour
-        bags[name] = Bag(build_tree(apart, tiling, 0.5), (features,))
-        members.append(Member(name, row["case_id"], classes.names.index(row["label"]), name, 0.5))
-    pipeline = Pipeline(tiling, EncoderSpec("imported", "imported", None, None))
-    return ImportedCohort(classes, pipeline, "", tuple(members), bags=bags)
+    return extract(data / "labels.csv", Features((data,)), "")
 
 
 def patients_of(members: Sequence[Member]) -> list[str]:

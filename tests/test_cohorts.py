@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.settings import Classes
-from ufcmil_train.cohort import Member, match_slides
+from ufcmil_train.cohort import Member
 from ufcmil_train.labels import LabelRow, classes_of, read_labels
+from ufcmil_train.matching import match_slides
 from ufcmil_train.splits import SPLITS, read_splits, split_by_patient, write_splits
 
 CLEAN = (

@@ -138,8 +138,8 @@ def test_a_version_1_review_is_still_found_beside_its_slide():
 def test_a_newer_version_is_refused_and_not_overwritten(tmp_path):
     key, arrays = BAG_FORMAT.read(V1 / "bag.safetensors")
     store = FeatureStore(tmp_path)
-    replace(BAG_FORMAT, version=2).write(store.path(key), key, arrays)
-    with pytest.raises(UfcmilError, match=r"format version 2.*Upgrade"):
+    replace(BAG_FORMAT, version=99).write(store.path(key), key, arrays)
+    with pytest.raises(UfcmilError, match=r"format version 99.*Upgrade"):
         store.find(key)
 
 

@@ -17,8 +17,9 @@ def test_the_wheel_holds_every_module_and_a_manifest_that_napari_finds(tmp_path)
         wheel.extractall(tmp_path / "site")
         names = set(wheel.namelist())
     modules = {p.relative_to(ROOT).as_posix() for p in (ROOT / "napari_ufcmil").rglob("*.py")}
-    modules |= {f"ufcmil_train/{path.name}" for path in (ROOT / "train").glob("*.py")}
-    assert modules | {"napari_ufcmil/export/report.html.jinja"} <= names
+    modules |= {f"ufcmil_{p.relative_to(ROOT).as_posix()}" for p in (ROOT / "train").rglob("*.py")}
+    templates = {"napari_ufcmil/export/report.html.jinja", "ufcmil_train/reports/page.html.jinja"}
+    assert modules | templates <= names
     script = (
         "import npe2; print(npe2.PluginManifest.from_distribution('napari-ufcmil')._source_file)"
     )

@@ -23,9 +23,10 @@ from napari_ufcmil.console import (
 from napari_ufcmil.errors import UfcmilError, some_of
 from napari_ufcmil.uncertainty.rules import SlideRule
 
-from .compare.plan import MODELS, Plan, Study
+from .compare.plan import Plan
 from .options import (
     CohortOptions,
+    CompareOptions,
     ExternalOptions,
     FitOptions,
     MachineOptions,
@@ -177,22 +178,20 @@ def evaluate(
 def compare(
     out: Annotated[Path, typer.Option(help="The comparison's folder.")],
     cohort: CohortOptions,
+    chosen: CompareOptions,
     training: TrainingOptions,
     machine: MachineOptions,
-    studies: Annotated[str, typer.Option(help=f"all, or some of {', '.join(Study)}.")] = "models",
-    models: Annotated[str, typer.Option(help=f"all, or some of {', '.join(MODELS)}.")] = "",
-    repeats: Annotated[int, typer.Option(min=1, help="Seeds, each with all its folds.")] = 1,
     config: Config = None,
 ) -> None:
     """Compare models, calibration methods or ablations on the same splits. It can be resumed."""
-    plan = Plan.parse(studies, models, repeats, training.alpha)
+    plan = Plan.parse(chosen.studies, chosen.models, chosen.repeats, training.alpha)
     inputs, recipe = cohort.inputs(), training.recipe()
     from .compare.command import compare_on, usual_folds
 
     recipe = replace(recipe, folds=training.folds or usual_folds(inputs))
     with _open_run(out, machine) as steps:
         extracted = compare_on(steps, inputs, recipe, plan)
-    own = {"folds": recipe.folds, "studies": studies, "models": models, "repeats": repeats}
+    own = vars(chosen) | {"folds": recipe.folds}
     write_settings(out, _resolved(cohort, extracted) | vars(training) | own, afresh=True)
     _exit_if_some(extracted.left_out)
 

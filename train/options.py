@@ -26,6 +26,7 @@ from napari_ufcmil.features.catalogue import DEFAULT_ENCODER, ENCODERS
 from napari_ufcmil.settings import Architecture, Tiling
 from napari_ufcmil.uncertainty.ranks import require_alpha
 
+from .compare.plan import MODELS, Study
 from .datasets.catalogue import Dataset, of_dataset
 from .recipe import Features, Inputs, Masks, Recipe, Sources
 
@@ -220,6 +221,13 @@ class ExternalOptions:
             )
         slides = self.test_slides or Features(tuple(self.test_features or ()))
         return Sources(self.test_labels, slides, encoder_weights)
+
+
+@dataclass(frozen=True)
+class CompareOptions:
+    studies: Annotated[str, _said(f"all, or some of {', '.join(Study)}.")] = Study.MODELS.value
+    models: Annotated[str, _said(f"all, or some of {', '.join(MODELS)}.")] = ""
+    repeats: Annotated[int, _said("Seeds, each with all its folds.", min=1)] = 1
 
 
 @dataclass(frozen=True)

@@ -3,42 +3,35 @@
 import difflib
 import tomllib
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import tomli_w
 import typer
+from pydantic import Field, TypeAdapter, ValidationError
 
+from napari_ufcmil.console import RuleOption
 from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.features.catalogue import ENCODERS
 from napari_ufcmil.files import write_text
+
+from .options import CohortOptions, CompareOptions, ExternalOptions, FitOptions, MachineOptions
 
 SETTINGS_NAME = "settings.toml"
 _VERSION = 1
 # They say where and how fast, not what.
 _NOT_WRITTEN = ("store",)
+_GROUPS = (CohortOptions, FitOptions, ExternalOptions, MachineOptions, CompareOptions)
+_OPTIONS: dict[str, Any] = {field.name: field.type for group in _GROUPS for field in fields(group)}
+_OPTIONS |= {"rule": RuleOption, "out": Annotated[Path, typer.Option()]}
 
 
 def _load(context: typer.Context, path: Path | None) -> Path | None:
     """The file's values become the command's defaults. Those of other commands are passed over."""
-    if path is None:
-        return None
-    commands = context.find_root().command.commands.values()  # type: ignore[attr-defined]
-    options = {each.name: each for command in commands for each in command.params}
-    del options["config"]
-    own, defaults = {each.name for each in context.command.params}, {}
-    for key, value in read_settings(path).items():
-        if (option := options.get(key)) is None:
-            near = difflib.get_close_matches(key, options, 1)
-            way_out = f"Is it {near[0]}?" if near else "The keys are the options that --help lists."
-            raise UfcmilError(f"{path}: there is no setting “{key}”. {way_out}")
-        if key in own:
-            defaults[key] = _as_typed(path, option, value)
-            try:
-                option.type_cast_value(context, defaults[key])
-            except typer.BadParameter as error:
-                raise UfcmilError(f"{path}: {key}: {error.message} Correct it.") from error
-    context.default_map = defaults
+    if path:
+        settings = read_settings(path)
+        context.default_map = {key: _as_typed(path, key, value) for key, value in settings.items()}
     return path
 
 
@@ -104,27 +97,38 @@ def _as_stored(value: Any) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
-def _as_typed(path: Path, option: Any, value: Any) -> str | list[str]:
+def _as_typed(path: Path, key: str, value: Any) -> str | list[str]:
     """As it would stand on the command line. Paths count from the file's own folder."""
-    values = value if isinstance(value, list) else [value]
-    is_path = option.type.name == "path"
-    listable = option.multiple or option.type.name in ("text", "str")
+    if key not in _OPTIONS:
+        near = difflib.get_close_matches(key, _OPTIONS, 1)
+        way_out = f"Is it {near[0]}?" if near else "The keys are the options that --help lists."
+        raise UfcmilError(f"{path}: there is no setting “{key}”. {way_out}")
+    kind, option = get_args(_OPTIONS[key])
+    kinds, values = get_args(kind) or (kind,), value if isinstance(value, list) else [value]
+    repeated = list[Path] in kinds
+    is_path = repeated or Path in kinds
     allowed = str if is_path else (str, int, float)
-    if (
-        not values
-        or not all(isinstance(each, allowed) for each in values)
-        or not (listable or len(values) == 1)
-    ):
+    plain = values and all(isinstance(each, allowed) for each in values)
+    if not plain or not (repeated or str in kinds or len(values) == 1):
         wanted = "a path in quotes" if is_path else "one value"
-        raise UfcmilError(f"{path}: {option.name} takes {wanted}, not {value}. Correct it.")
+        raise UfcmilError(f"{path}: {key} takes {wanted}, not {value}. Correct it.")
     texts = list(map(str, values))
     if any(ord(letter) < 32 for text in texts for letter in text):
         raise UfcmilError(
-            f"{path}: {option.name} holds a control character. Put paths with \\ in single quotes."
+            f"{path}: {key} holds a control character. Put paths with \\ in single quotes."
         )
-    if is_path or (option.name == "encoder" and _is_local(texts[0], path.parent)):
-        texts = [str(path.parent / Path(text).expanduser()) for text in texts]
-    return texts if option.multiple else ",".join(texts)
+    if is_path or (key == "encoder" and _is_local(texts[0], path.parent)):
+        texts = [str(path.parent / _at_home(text)) for text in texts]
+    typed = texts if repeated else ",".join(texts)
+    try:
+        TypeAdapter(Annotated[kind, Field(ge=option.min, le=option.max)]).validate_python(typed)
+    except ValidationError as error:
+        raise UfcmilError(f"{path}: {key}: {error.errors()[0]['msg']}. Correct it.") from error
+    return typed
+
+
+def _at_home(text: str) -> Path:
+    return Path(text).expanduser() if Path(text).parts[:1] == ("~",) else Path(text)
 
 
 def _is_local(encoder: str, folder: Path) -> bool:

@@ -143,7 +143,7 @@ def _coverage(folds: Sequence[Tested], classes: Classes) -> Section:
     figure = Plot(
         "Promised against observed coverage",
         plots.coverage_curves(1 - _ALPHAS, dict(zip(classes.names, by_alpha.T, strict=True))),
-        f"Where α is too small for the calibration patients, a class is always kept. {promise}",
+        f"Where α is too small for the calibration patients, the model abstains. {promise}",
     )
     promised = 1 - calibration.alpha if by_class else None
     table = slide_tables.coverage(pooled, classes, promised)

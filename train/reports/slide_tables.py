@@ -30,8 +30,9 @@ FIGURE_NAMES = {
 KEY = (
     "Intervals are of 95%, from resampling whole patients. AUC is the mean of each class against "
     "the rest. The noise floor is the ECE that a perfectly calibrated model would show by chance; "
-    "resampling adds such noise, so ECE's interval lies too high. R@k% is the recall among the "
-    "k% most confident slides. A slide needs review unless its conformal set holds one class."
+    "resampling adds such noise, so ECE's interval lies too high. R@k% is the mean recall of the "
+    "lesion classes among the k% most confident slides. A slide needs review unless its conformal "
+    "set holds one class."
 )
 REVIEW_NOTE = "The least confident slides are set aside first."
 LEARNING_NOTE = (

@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import CPU, hand_made_result, random_bag
+
+from napari_ufcmil.bundle import Bundle, load_bundle, network_input
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.model.baselines.dsmil import DualStream
+from napari_ufcmil.model.baselines.graph import GraphAttention, edges
+from napari_ufcmil.model.catalogue import new_network
+from napari_ufcmil.model.position import Ppeg, rotated
+from napari_ufcmil.settings import Architecture, NetworkSettings, Position
+from ufcmil_train.compare.generated_bags import bag_types
+from ufcmil_train.udls import udls_factors
+
+SMALL = NetworkSettings(8, 3, 2, local_head=False, width=16, landmarks=8)
+EVERY = [replace(SMALL, architecture=each) for each in Architecture]
+EVERY += [replace(SMALL, position=each) for each in list(Position)[1:]]
+
+
+def bundle_of(settings):
+    torch.manual_seed(0)
+    card = replace(hand_made_result(np.ones((4, 4)) / 2).card, network=settings)
+    return Bundle(card, new_network(settings))
+
+
+@pytest.mark.parametrize("settings", EVERY, ids=lambda s: f"{s.architecture}-{s.position}")
+def test_every_model_learns_saves_and_scores_coarse_levels_alone(settings, tmp_path):
+    bundle, bag = bundle_of(settings), random_bag(5, 7, 8)
+    outputs = bundle.network(network_input(bag, CPU))
+    sum(each.token_logits[0] + each.patch_logits.sum() for each in outputs).backward()
+    assert all(each.grad.isfinite().all() for each in bundle.network.parameters())
+    scores = bundle.score(bag)
+    assert [each.shape for each in scores.patch_logits] == [(4, 2), (12, 2), (35, 2)]
+    bundle.save(tmp_path / "m.ufcmil")
+    loaded = load_bundle(tmp_path / "m.ufcmil", CPU)
+    np.testing.assert_array_equal(loaded.score(bag).level_logits, scores.level_logits)
+    coarse = loaded.score(Bag(bag.tree, bag.features[:1]))
+    np.testing.assert_allclose(coarse.level_logits, scores.level_logits[:1], atol=1e-6)
+    assert np.isfinite(loaded.score(random_bag(1, 1, 8)).level_logits).all()
+
+
+def test_only_a_position_makes_the_layout_matter():
+    bag = random_bag(4, 4, 8)
+    spread = replace(bag.tree[2], cells=bag.tree[2].cells * 3)
+    moved = replace(bag, tree=(*bag.tree[:2], spread))
+    for position in Position:
+        bundle = bundle_of(replace(SMALL, position=position))
+        before, after = (bundle.score(each).patch_logits[2] for each in (bag, moved))
+        assert np.array_equal(before, after) == (position in (Position.NONE, Position.PPEG))
+
+
+def test_rotary_products_depend_on_offsets_alone():
+    torch.manual_seed(0)
+    vectors, cells = torch.randn(6, 8), torch.randint(20, (6, 2))
+    here, there = (rotated(vectors, cells + torch.tensor(shift)) for shift in ([0, 0], [7, 31]))
+    torch.testing.assert_close(here @ here.T, there @ there.T, atol=1e-4, rtol=0)
+    assert not torch.allclose(here @ here.T, vectors @ vectors.T, atol=0.1)
+
+
+def test_ppeg_reaches_three_patches_in_the_folded_square():
+    patches = torch.zeros(81, 1, requires_grad=True)
+    Ppeg(1)(patches)[0].backward()
+    assert patches.grad.view(9, 9).nonzero().tolist() == [list(c) for c in np.ndindex(4, 4)]
+
+
+def test_graph_attention_agrees_with_a_dense_one():
+    torch.manual_seed(0)
+    bag = random_bag(3, 4, 8)
+    boxes = np.vstack([level.boxes()[level.tissue] for level in bag.tree])
+    depth = np.concatenate([np.full(len(rows), n) for n, rows in enumerate(bag.features)])
+    overlap = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(
+        boxes[:, None, :2], boxes[:, :2]
+    )
+    apart = abs(depth[:, None] - depth)
+    joined = (apart == 0) & (overlap >= 0).all(2) | (apart == 1) & (overlap > 0).all(2)
+    layer, nodes = GraphAttention(4), torch.randn(len(boxes), 4)
+    values = layer.project(nodes)
+    giving, taking = layer.score(values).T
+    scores = torch.nn.functional.leaky_relu(taking[:, None] + giving, 0.2)
+    dense = scores.masked_fill(~torch.from_numpy(joined), -torch.inf).softmax(1) @ values
+    torch.testing.assert_close(layer(nodes, edges(network_input(bag, CPU))), dense)
+
+
+def test_the_dual_stream_class_by_class():
+    torch.manual_seed(0)
+    head, patches, pooled = DualStream(6, 4, 3), torch.randn(9, 6), []
+    for scores in head.score(patches).T:
+        likeness = torch.stack(
+            [q @ head.query(patches[scores.argmax()]) for q in head.query(patches)]
+        )
+        pooled.append((likeness / 2).softmax(0) @ head.value(patches))
+    expected = (head.score(patches).amax(0) + head.classify(torch.cat(pooled))) / 2
+    torch.testing.assert_close(head(patches).token_logits, expected)
+
+
+def test_hag_mil_reads_below_half_of_the_patches():
+    bag = random_bag(8, 8, 8)
+    scores = bundle_of(replace(SMALL, architecture=Architecture.HAG_MIL)).score(bag).patch_logits
+    read = [(scores[n] != scores[n - 1][bag.tree[n].parent]).any(1).sum() for n in (1, 2)]
+    assert read == [2 * 4, 4 * 4]
+
+
+def test_udls_smooths_the_doubtful_slide_most():
+    bundle, bag = bundle_of(replace(SMALL, architecture=Architecture.MEAN)), random_bag(4, 4, 8)
+    loud = replace(bag, features=tuple(100 * rows for rows in bag.features))
+    np.testing.assert_allclose(udls_factors(bundle, [loud, bag], 0.1, 0), [[0] * 3, [0.1] * 3])
+
+
+@pytest.mark.parametrize("positive", [False, True])
+def test_generated_bags_follow_their_rules(positive):
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        assert (0 in bag_types("independent", positive, random)) == positive
+        assert ({0, 1} <= set(bag_types("co-occurrence", positive, random))) == positive
+        ordered = bag_types("ordered", positive, random).tolist()
+        assert (ordered.index(0) < ordered.index(1)) == positive

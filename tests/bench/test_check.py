@@ -1,0 +1,99 @@
+import base64
+import io
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from feature_files import WIDTH, clam_cohort
+from PIL import Image
+from support import CPU, TINY_ENCODER, make_cohort, read_csv, slide_pixels, ufcmil_train, write_tiff
+
+from napari_ufcmil.features.catalogue import ENCODERS
+from ufcmil_train.check import cost, files
+from ufcmil_train.cohort import COHORT_FORMAT
+
+TILES = ["--patch-size", 32, "--encoder", TINY_ENCODER, "--device", "cpu"]
+
+
+def check(capsys, folder, *more):
+    named = ["--labels", folder / "labels.csv", "--slides", folder / "slides"]
+    return ufcmil_train("check", *named, *TILES, *more), capsys.readouterr().out
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    slides = make_cohort(tmp_path, ["normal", "tumour"] * 6) / "slides"
+    for seed, name in enumerate(("stray.tiff", "twice.tiff", "twice.tif", "second.tiff"), 50):
+        write_tiff(slides / name, slide_pixels(seed=seed))
+    write_tiff(slides / "unscaled.tiff", slide_pixels(seed=60), mpp=None)
+    shutil.copy(slides / "000.tiff", slides / "copy.tiff")
+    (slides / "<b>broken.tiff").write_bytes(b"no image")
+    rows = [f"\n{n},{n},normal" for n in ("absent", "twice", "unscaled", "copy", "<b>broken")]
+    with (tmp_path / "labels.csv").open("a") as table:
+        table.writelines([*rows, "\nsecond,patient-1,normal"])
+    return tmp_path
+
+
+def test_every_fault_is_found_in_one_go(faulty, capsys):
+    status, text = check(capsys, faulty, "--json")
+    found = json.loads(text)
+    assert (status, found["slides"], found["classes"]) == (2, 16, {"normal": 10, "tumour": 6})
+    assert found["ids_without_files"] == ["absent"]
+    assert found["files_without_ids"] == [str(faulty / "slides" / "stray.tiff")]
+    assert found["duplicates"] == ["twice", "copy"]
+    assert (found["missing_scales"], found["unreadable"]) == (["unscaled"], ["<b>broken"])
+    assert found["conflicting_patients"] == {"patient-1": ["normal", "tumour"]}
+    assert len(found["problems"]) == 4
+    assert "would abstain" in found["warnings"][-1]
+
+
+def test_the_contact_sheet_shades_glass_and_keeps_names_as_text(faulty, capsys):
+    _, text = check(capsys, faulty, "--contact-sheet", faulty / "sheet.html")
+    assert "Ids without a file: 1: absent" in text
+    page = (faulty / "sheet.html").read_text("utf-8")
+    pictures = re.findall(r"base64,([^\"]+)", page)
+    assert (len(pictures), "<b>broken" in page, "&lt;b&gt;broken" in page) == (14, False, True)
+    first = Image.open(io.BytesIO(base64.b64decode(pictures[0])))
+    assert first.getpixel((80, 60))[0] == pytest.approx(225, abs=12)
+    assert first.getpixel((220, 170))[0] == pytest.approx(0.8 * 242, abs=4)
+
+
+def test_it_foresees_the_run_that_follows(cohort, trained, capsys):
+    status, text = check(capsys, cohort, "--json", "--split", "8,2,4,2")
+    found, (encoded, _) = json.loads(text), COHORT_FORMAT.read(trained / "cohort.safetensors")
+    levels = [rows for member in encoded.members for rows in encoded.bag(member).features]
+    assert (status, found["alpha"], found["smallest_alpha"]) == (0, 0.2, 0.2)
+    assert found["patches"] == sum(map(len, levels))
+    assert found["disk_bytes"] == sum(rows.nbytes for rows in levels)
+    assert min(found["encoding_seconds"], found["training_seconds"]) > 0
+    splits = [row["split"] for row in read_csv(trained / "splits.csv")]
+    for name, counts in found["splits"][0].items():
+        assert sum(counts.values()) == splits.count(name)
+
+
+def test_without_time_to_find_tissue_all_of_a_slide_counts(cohort, capsys, monkeypatch):
+    monkeypatch.setattr(files, "_SAMPLING_SECONDS", -1)
+    _, text = check(capsys, cohort)
+    assert f"About {32 * (192 + 48 + 12):,} patches (if all is tissue)" in text
+
+
+def test_features_are_checked_too(tmp_path, capsys):
+    named = clam_cohort(tmp_path, 12)
+    (tmp_path / "pt_files" / "011.pt").write_bytes(b"cut")
+    assert ufcmil_train("check", *named, "--json") == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["slides"], found["patients"], found["unreadable"]) == (12, 12, ["011"])
+    assert (found["patches"], found["disk_bytes"]) == (65, 65 * WIDTH * 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "billions"), [("lunit-dino", 384, 4.6), ("uni", 1024, 61.6)]
+)
+def test_an_encoder_costs_its_published_operations(name, width, billions, monkeypatch):
+    monkeypatch.setattr(cost, "_fastest", lambda _: 2 * 1024**3 * cost._EFFICIENCY / 2e9)
+    before = torch.get_rng_state()
+    ours = cost.encoder_cost(ENCODERS[name], 256, "fp32", CPU, 1)
+    assert ours == pytest.approx((width, billions), rel=0.02)
+    assert torch.equal(before, torch.get_rng_state())

@@ -1,0 +1,202 @@
+import json
+import os
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from feature_files import (
+    QUICK,
+    WIDTH,
+    clam_cohort,
+    features,
+    grid,
+    trident_cohort,
+    write_h5,
+    write_pt,
+    write_trident,
+)
+from support import TINY_ENCODER, read_csv, slide_pixels, ufcmil, ufcmil_train, write_tiff
+
+from napari_ufcmil.errors import SlideError, UfcmilError
+from napari_ufcmil.features.imported.importer import Importer
+from napari_ufcmil.features.imported.reading import read_patches
+from napari_ufcmil.plugin.reader import get_reader
+from napari_ufcmil.result import load_result
+from napari_ufcmil.slide.tree import tissue_parents
+
+
+def bag_of(folder, name="a"):
+    importer = Importer([folder])
+    return importer.bag(name, importer.survey()).bag
+
+
+@pytest.fixture(scope="module")
+def placed(private_cache, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trident")
+    assert ufcmil_train("run", *trident_cohort(folder), *QUICK, "--out", folder / "run") == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def unplaced(private_cache, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clam")
+    assert ufcmil_train("run", *clam_cohort(folder), *QUICK, "--out", folder / "run") == 0
+    return folder
+
+
+def predict(folder, out, *more):
+    model = folder / "run" / "model.ufcmil"
+    return ufcmil("predict", "--model", model, "--out", out, "--device", "cpu", *more)
+
+
+def test_trident_levels_nest_and_each_feature_keeps_its_place(tmp_path):
+    bag = bag_of(write_trident(tmp_path, "a", origin=(70, 9)))
+    assert [level.mpp for level in bag.tree] == [1, 0.5]
+    coarse, fine = (level.boxes() for level in bag.tree)
+    around = coarse[tissue_parents(bag.tree, 1)]
+    assert ((around[:, :2] <= fine[:, :2]) & (fine[:, 2:] <= around[:, 2:])).all()
+    stored = dict(zip(map(tuple, grid(32, 8, 4, (70, 9))), features(32, [0, 20]), strict=True))
+    expected = [stored[x, y] for x, y in fine[:, :2]]
+    np.testing.assert_allclose(bag.features[1], expected, atol=0.01)
+    assert (bag.tree[1].neighbours() >= 0).sum() == (3 * 8 - 2) * (3 * 4 - 2)
+
+
+def test_clam_takes_the_patch_size_from_its_patches_and_prefers_coordinates(tmp_path):
+    corners = grid(1024, 3, 1)
+    write_pt(tmp_path / "pt_files" / "a.pt", features(3, 0))
+    write_h5(tmp_path / "h5_files" / "a.h5", features(3, 0), corners)
+    assert bag_of(tmp_path).tree[0].side_base_px == 1024
+    write_h5(tmp_path / "patches" / "a.h5", None, corners, patch_size=256, downsample=[2.0, 2.0])
+    assert bag_of(tmp_path).tree[0].boxes()[1].tolist() == [1024, 0, 1536, 512]
+
+
+def test_pieces_of_tissue_on_grids_of_their_own_are_painted_where_they_lie(tmp_path):
+    corners = np.vstack([grid(256, 3, 3, (100, 37)), grid(256, 2, 2, (99_001, 60_150))])
+    write_h5(tmp_path / "a.h5", features(13, 0), corners, patch_size_level0=256)
+    (level,) = bag_of(tmp_path).tree
+    painted = level.to_grid(np.arange(13), -1)
+    for index, box in enumerate(level.boxes()):
+        cells = np.argwhere(painted == index)[:, ::-1]
+        drawn = np.hstack([cells.min(0), cells.max(0) + 1]) * level.size_base_px
+        assert np.abs(drawn - box).max() <= level.size_base_px / 2 <= 256 / 8
+
+
+def test_grids_that_do_not_nest_are_refused(tmp_path):
+    write_h5(tmp_path / "c" / "a.h5", features(16, 0), grid(64, 4, 4), patch_size_level0=64)
+    write_h5(tmp_path / "f" / "a.h5", features(49, 0), grid(32, 7, 7, 16), patch_size_level0=32)
+    importer = Importer([tmp_path / "f", tmp_path / "c"])
+    with pytest.raises(SlideError, match="does not nest"):
+        importer.bag("a", importer.survey())
+    write_h5(tmp_path / "f" / "a.h5", features(4, 0), grid(48, 2, 2), patch_size_level0=48)
+    with pytest.raises(UfcmilError, match="64, 48 base pixels do not nest"):
+        importer.survey()
+
+
+def test_several_encoders_are_never_chosen_between(tmp_path):
+    write_trident(write_trident(tmp_path, "a"), "a", encoder="conch")
+    with pytest.raises(UfcmilError, match="several encoders"):
+        Importer([tmp_path])
+
+
+@pytest.mark.parametrize(
+    ("rows", "corners", "cause"),
+    [
+        (None, grid(8, 2, 2), "no array called features"),
+        (features(0, 0), None, "no patches"),
+        (features(4, 0)[0], None, "not slide features"),
+        (features(4, 0) * np.nan, None, "not finite"),
+        (features(4, 0) * 1e6, None, "exceed"),
+        (features(4, 0), grid(8, 3, 1), "coordinates of shape"),
+        (features(4, 0), grid(0.1, 2, 2), "whole base pixels"),
+    ],
+)
+def test_an_unusable_file_is_named_with_its_cause(tmp_path, rows, corners, cause):
+    with pytest.raises(SlideError, match=rf"a\.h5: .*{cause}"):
+        read_patches(write_h5(tmp_path / "a.h5", rows, corners))
+
+
+def test_a_feature_file_runs_no_code_and_reads_no_other_file(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save(Payload(), tmp_path / "a.pt")
+    with h5py.File(tmp_path / "b.h5", "w") as file:
+        other = write_h5(tmp_path / "other.h5", features(3, 0))
+        file["features"] = h5py.ExternalLink(str(other), "features")
+    for name, cause in (("a.pt", "more than tensors"), ("b.h5", "in another file")):
+        with pytest.raises(SlideError, match=cause):
+            read_patches(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("kind", ["placed", "unplaced"])
+def test_predict_gives_the_probabilities_that_the_run_measured(kind, request, tmp_path):
+    folder = request.getfixturevalue(kind)
+    assert json.loads((folder / "run" / "metrics.json").read_text())["test"]["auc"] == 1
+    assert predict(folder, tmp_path, "--features", folder) == 0
+    now = {row["slide_id"]: row["p_tumour"] for row in read_csv(tmp_path / "predictions.csv")}
+    for row in read_csv(folder / "run" / "tables" / "predictions.csv"):
+        assert float(now[row["slide_id"]]) == pytest.approx(float(row["p_tumour"]))
+    assert bool(read_csv(tmp_path / "000" / "patches.csv")[0]["x"]) == (kind == "placed")
+
+
+def test_with_the_slide_the_maps_open_on_it(placed, tmp_path):
+    write_trident(tmp_path / "features", "new", 99, True, origin=(128, 64))
+    slide = write_tiff(tmp_path / "new.tiff", slide_pixels("tumour"))
+    assert predict(placed, tmp_path / "out", slide, "--features", tmp_path / "features") == 0
+    folder = tmp_path / "out" / "new"
+    finest = [row for row in read_csv(folder / "patches.csv") if row["level"] == "1"]
+    highest = sorted(finest, key=lambda row: float(row["p_tumour"]))[-2:]
+    assert {(row["x"], row["y"], row["size"]) for row in highest} == {
+        ("128", "64", "32"),
+        ("128", "96", "32"),
+    }
+    assert load_result(folder).slide.size == (512, 384)
+    maps = [(data, settings) for data, settings, _ in get_reader(str(folder))(str(folder))][1:]
+    assert len(maps) >= 4
+
+
+def test_features_of_another_slide_or_encoder_fail_alone(placed, unplaced, tmp_path, capsys):
+    write_trident(tmp_path / "features", "small", origin=(2000, 0))
+    slide = write_tiff(tmp_path / "small.tiff", slide_pixels())
+    assert predict(placed, tmp_path / "a", slide, "--features", tmp_path / "features") == 2
+    assert "do not fit" in capsys.readouterr().err
+    shutil.copy(unplaced / "pt_files" / "000.pt", tmp_path)
+    write_pt(tmp_path / "wide.pt", np.ones((3, WIDTH + 1), np.float32))
+    assert predict(unplaced, tmp_path / "b", "--features", tmp_path) == 1
+    rows = read_csv(tmp_path / "b" / "predictions.csv")
+    assert [row["status"] for row in rows] == ["ok", "unreadable"]
+
+
+def test_slides_and_features_are_not_mixed_up(placed, model_file, tiny_weights, tmp_path, capsys):
+    slide = write_tiff(tmp_path / "a.tiff", slide_pixels())
+    assert predict(placed, tmp_path, slide) == 2
+    assert "with --encoder" in capsys.readouterr().err
+    told = ["--encoder", TINY_ENCODER, "--encoder-weights", tiny_weights]
+    assert predict(placed, tmp_path, slide, *told) == 2
+    assert f"trained on {WIDTH} features" in capsys.readouterr().err
+    assert ufcmil("predict", "--features", placed, "--model", model_file, "--out", tmp_path) == 2
+    assert "encodes slides itself" in capsys.readouterr().err
+
+
+def test_told_their_encoder_a_model_of_features_reads_slides(
+    trained, cohort, tiny_weights, tmp_path
+):
+    from ufcmil_train.cohort import COHORT_FORMAT
+
+    encoded, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
+    for member in encoded.members:
+        write_pt(tmp_path / "pt_files" / f"{member.slide_id}.pt", encoded.bag(member).features[-1])
+    told = ["--encoder", TINY_ENCODER, "--encoder-weights", tiny_weights]
+    source = ["--labels", cohort / "labels.csv", "--features", tmp_path, *told]
+    scale = ["--mpps", 0.5, "--patch-size", 32]
+    assert ufcmil_train("run", *source, *scale, *QUICK, "--out", tmp_path / "run") == 0
+    assert predict(tmp_path, tmp_path / "a", cohort / "slides" / "001.tiff") == 0
+    assert predict(tmp_path, tmp_path / "b", "--features", tmp_path) == 0
+    from_slide = load_result(tmp_path / "a" / "001")
+    from_features = read_csv(tmp_path / "b" / "predictions.csv")[1]
+    assert from_slide.probabilities[1] == pytest.approx(float(from_features["p_tumour"]), abs=1e-3)
+    assert any("guarantees may not hold" in warning for warning in from_slide.warnings)
