@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import CPU
+from support import CPU, ufcmil_train
 
 from napari_ufcmil.bundle import MODEL_FORMAT, load_bundle
 from napari_ufcmil.errors import UfcmilError
@@ -22,9 +22,11 @@ from napari_ufcmil.settings import Zoom
 from napari_ufcmil.uncertainty.promises import all_promises
 from napari_ufcmil.uncertainty.rules import PatchRule, SlideRule
 from ufcmil_train.cohort import COHORT_FORMAT
+from ufcmil_train.compare.trials import TRIAL_FORMAT
+from ufcmil_train.predictions import CURVE_FORMAT
 
 V1 = Path(__file__).parent / "formats" / "v1"
-V2, V3, V4 = map(V1.with_name, ("v2", "v3", "v4"))
+V2, V3, V4, V5 = map(V1.with_name, ("v2", "v3", "v4", "v5"))
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -121,6 +123,29 @@ def test_a_version_3_cohort_still_finds_its_partial_features(tmp_path):
         part.pruned().features, whole, expected["zoomed"], strict=True
     ):
         np.testing.assert_array_equal(rows, all_rows[zoomed])
+
+
+def test_version_4_models_of_every_kind_score_imported_features_as_they_did():
+    cohort, _ = COHORT_FORMAT.read(V5 / "cohort.safetensors")
+    cohort, (member,) = replace(cohort, store=str(V5)), cohort.members
+    assert (member.groups, member.split) == ((("site", "A"),), "train")
+    assert cohort.lesion_grid(member).outline.bounds == (0, 0, 64, 32)
+    expected = json.loads((V5 / "expected.json").read_text())
+    for name, then in expected.items():
+        bundle = load_bundle(V5 / "models" / f"{name}.ufcmil", CPU)
+        slide, patches = bundle.score(cohort.bag(member))
+        now = [bundle.card.slide_probabilities(slide)[1], patches[1][5, 1]]
+        assert now == pytest.approx(then, abs=1e-4), name
+    result = load_result(V5)
+    assert result.probabilities[1] == pytest.approx(expected["graph"][0], abs=1e-4)
+    assert result.tree[1].boxes()[-1].tolist() == [224, 96, 256, 128]
+
+
+def test_version_1_curves_trials_and_settings_still_open(tmp_path, capsys):
+    assert len(CURVE_FORMAT.read(V5 / "curve.safetensors")[0].epochs) == 3
+    assert TRIAL_FORMAT.read(V5 / "trial.safetensors")[0].temperature == 1.5
+    assert ufcmil_train("run", "--config", V5 / "settings.toml", "--out", tmp_path) == 2
+    assert f"{V5 / 'labels.csv'}: cannot be read" in capsys.readouterr().err
 
 
 def test_a_version_1_review_is_still_found_beside_its_slide():

@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import torch
 
-WIDTH = 8
+WIDTH = 48
 QUICK = ["--epochs", 3, "--learning-rate", 0.003, "--device", "cpu"]
 
 
@@ -15,7 +15,7 @@ def grid(side, columns, rows, origin=(0, 0)):
 
 def features(count, seed, positive=False):
     rows = np.random.default_rng(seed).standard_normal((count, WIDTH)).astype(np.float32)
-    rows[:2, :4] += 6 * positive
+    rows[:2, ::2] += 4 * positive
     return rows
 
 
