@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 from support import CPU, hand_made_result, random_bag
+from torchmil.models.transmil import PPEG
+from torchmil.nn import AttentionPool
 
 from napari_ufcmil.bundle import Bundle, load_bundle, network_input
 from napari_ufcmil.features.bag import Bag
@@ -60,10 +62,26 @@ def test_rotary_products_depend_on_offsets_alone():
     assert not torch.allclose(here @ here.T, vectors @ vectors.T, atol=0.1)
 
 
-def test_ppeg_reaches_three_patches_in_the_folded_square():
-    patches = torch.zeros(81, 1, requires_grad=True)
-    Ppeg(1)(patches)[0].backward()
-    assert patches.grad.view(9, 9).nonzero().tolist() == [list(c) for c in np.ndindex(4, 4)]
+def test_ppeg_agrees_with_torchmil():
+    ours, theirs, patches = Ppeg(4), PPEG(4), torch.randn(23, 4)
+    for own, other in zip(
+        ours.convolutions, (theirs.proj, theirs.proj1, theirs.proj2), strict=True
+    ):
+        other.load_state_dict(own.state_dict())
+    expected = theirs(torch.cat([torch.zeros(1, 4), patches, patches[:2]])[None], 5, 5)
+    torch.testing.assert_close(ours(patches), expected[0, 1:24])
+
+
+def test_abmil_pools_as_torchmil_does():
+    head = bundle_of(replace(SMALL, architecture=Architecture.ABMIL)).network.heads[0].eval()
+    theirs, patches = AttentionPool(16, 16, gated=True), torch.randn(9, 8)
+    for other, own in zip(
+        (theirs.fc1, theirs.fc_gated, theirs.fc2), head.attend.children(), strict=True
+    ):
+        for name, value in other.named_parameters():
+            value.data = own.weight.data if name.endswith("weight") else torch.zeros(16)
+    expected = head.classify(theirs(head.embed(patches)[None])[0]).log_softmax(0)
+    torch.testing.assert_close(head(patches).pooled_log_p, expected)
 
 
 def test_graph_attention_agrees_with_a_dense_one():
