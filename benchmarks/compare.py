@@ -1,6 +1,6 @@
 """The comparisons in docs/comparison.md. Run again, each carries on where it stopped.
 
-python benchmarks/compare.py kidney|ocelot DATA OUT [models|methods|generated ...]
+python benchmarks/compare.py kidney|ocelot DATA OUT [models|methods|gap|generated ...]
 """
 
 import argparse
@@ -15,7 +15,8 @@ PARTS = {
         "methods": ["--studies", "calibration,ablations", "--folds", "2"],
     },
     "ocelot": {
-        "models": ["--studies", "models,gap", "--folds", "3"],
+        "models": ["--studies", "models", "--folds", "3"],
+        "gap": ["--studies", "gap", "--folds", "5"],
         "methods": ["--studies", "calibration,ablations", "--folds", "2"],
         "generated": ["--studies", "generated-gap"],
     },

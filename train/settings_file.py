@@ -120,8 +120,9 @@ def _as_typed(path: Path, key: str, value: Any) -> str | list[str]:
     if is_path or (key == "encoder" and _is_local(texts[0], path.parent)):
         texts = [str(path.parent / _at_home(text)) for text in texts]
     typed = texts if repeated else ",".join(texts)
+    bounded: Any = Annotated[kind, Field(ge=option.min, le=option.max)]
     try:
-        TypeAdapter(Annotated[kind, Field(ge=option.min, le=option.max)]).validate_python(typed)
+        TypeAdapter(bounded).validate_python(typed)
     except ValidationError as error:
         raise UfcmilError(f"{path}: {key}: {error.errors()[0]['msg']}. Correct it.") from error
     return typed

@@ -74,7 +74,9 @@ def test_camelyon16_is_tested_on_its_own_split_with_froc(camelyon, tiny_weights,
 
 
 def test_camelyon16s_newer_table_gives_the_same_labels_and_a_lacking_slide_is_named(camelyon):
-    older = read_camelyon16(camelyon).rows
+    older, table = read_camelyon16(camelyon).rows, camelyon / "testing" / "reference.csv"
+    table.write_text(table.read_text().replace(",", ";"))
+    assert read_camelyon16(camelyon).rows == older
     rows = (f"{r['patient_id']}.tif,{r['label']},negative,{n % 2}" for n, r in enumerate(older))
     (camelyon / "testing" / "reference.csv").write_text(
         "\n".join(["image,type,class,center", *rows])

@@ -42,7 +42,7 @@ from napari_ufcmil.files import file_sha256
 from napari_ufcmil.plugin import layers
 from napari_ufcmil.plugin.keys import KEYS
 from napari_ufcmil.result import SlideRecord, load_result
-from napari_ufcmil.settings import Tiling
+from napari_ufcmil.settings import Architecture, Tiling
 
 
 def grab(qtbot, panel):
@@ -93,6 +93,22 @@ def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, pan
             *ink, alpha = patch_map.rgba()[tuple(patch_map.level.cells[0])]
             expected = 255 * alpha * np.array(ink) + (1 - alpha) * np.array(PINK)
             assert picture[tuple(tissue.sum(0) // 2)] == pytest.approx(expected, abs=5)
+
+
+def test_a_baseline_has_no_outlines_and_its_legend_names_none(qtbot, panel, square, tmp_path):
+    def said():
+        return " ".join(each.text() for each in panel.maps.findChildren(QLabel) if each.isVisible())
+
+    assert "looked into" in said()
+    result = panel.session.result
+    network = replace(result.card.network, local_head=False, architecture=Architecture.MEAN)
+    other = write_tiff(tmp_path / "b.tiff", np.full((4096, 4096, 3), 250, np.uint8), 0.25)
+    slide = replace(result.slide, path=str(other), fingerprint=file_sha256(other))
+    replace(result, slide=slide, card=replace(result.card, network=network)).save(tmp_path / "b")
+    panel.open(tmp_path / "b")
+    settle(qtbot, panel)
+    assert "not assessed" in said()
+    assert "utline" not in said()
 
 
 def test_hatching_and_outlines_show_in_every_pane_until_all_is_hidden(qtbot, panel, square):

@@ -57,7 +57,8 @@ def _reference(table: Path) -> dict[str, tuple[str, str]]:
     """Each slide's label and centre. The older table has no header, and only the test slides."""
     rows = find_columns(table, ("image", "type", "center"))
     if rows is None:
-        rows = [(number, [*[*cells, ""][:2], ""]) for number, cells in next(readings(table))]
+        split = max(readings(table), key=lambda each: sum(len(cells) for _, cells in each))
+        rows = [(number, [cells[0], "".join(cells[1:2]), ""]) for number, cells in split]
     reference: dict[str, tuple[str, str]] = {}
     for number, (image, kind, centre) in rows:
         if (name := slide_id(plain(image))) in reference:
