@@ -29,7 +29,8 @@ VIRTUAL_SCREEN = ["xvfb", "xauth"]
 
 def run(*command: object, **environment: str) -> None:
     words = [str(word) for word in command]
-    if status := subprocess.run(words, env=os.environ | environment, check=False).returncode:
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
+    if status := subprocess.run(words, env=environment, check=False).returncode:
         print(f"Failed: {' '.join(words)}", file=sys.stderr)
         sys.exit(status)
 
@@ -62,7 +63,9 @@ def install(extras: str) -> None:
             install_debian_packages(["python3-venv"])
         run(sys.executable, "-m", "venv", VENV)
     print(f"Installing into {VENV}. PyTorch is large: this takes some minutes, once.", flush=True)
-    run(BIN / "python", "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[{extras}]")
+    # Most installed modules are never imported; the others are compiled when they first are.
+    pip = [BIN / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
+    run(*pip, "--editable", f"{ROOT}[{extras}]")
     stamp.write_text(wanted)
 
 
@@ -78,28 +81,29 @@ def test(options: list[str]) -> None:
     os.chdir(ROOT)
     run(BIN / "ruff", "check")
     run(BIN / "ruff", "format", "--check")
-    run(BIN / "mypy")
     run(BIN / "lint-imports", "--no-cache")
     if options:
-        run_pytest("pyqt5", *options)
+        run(BIN / "mypy")
+        run_pytest("pyqt5", 100, *options)
         return
-    # Side by side, on one core each: two processes whose threads share cores crawl.
-    halves = {
-        "pyqt5": ["--ignore", "tests/bench"],
-        "pyqt6": ["tests/viewer", "tests/bench", "-q", "-p", "no:cacheprovider"],
-    }
-    with ThreadPoolExecutor() as pool:
+    parts = [
+        ("pyqt5", "--ignore", "tests/viewer", "--ignore", "tests/bench"),
+        ("pyqt5", "tests/viewer", "tests/bench"),
+        ("pyqt6", "tests/viewer", "-m", "not one_binding"),
+    ]
+    # On one core each: processes whose threads share cores crawl.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         runs = [
-            pool.submit(run_pytest, binding, *tests, OMP_NUM_THREADS="1")
-            for binding, tests in halves.items()
+            pool.submit(run_pytest, binding, 100 * n, "-q", *tests, OMP_NUM_THREADS="1")
+            for n, (binding, *tests) in enumerate(parts, 1)
         ]
+        runs.append(pool.submit(run, BIN / "mypy"))
     for each in runs:
         each.result()
 
 
-def run_pytest(binding: str, *options: str, **environment: str) -> None:
-    # Each looks for a free display from a number of its own, so that two never take the same.
-    display = {"pyqt5": 100, "pyqt6": 200}[binding]
+def run_pytest(binding: str, display: int, *options: str, **environment: str) -> None:
+    """It looks for a free display from `display` on, so that two never take the same."""
     xvfb = ["xvfb-run", "-n", display, "-a", "-s", "-screen 0 1600x1000x24"]
     screen = xvfb if shutil.which("xvfb-run") else []
     run(*screen, BIN / "pytest", *options, QT_API=binding, PYTEST_QT_API=binding, **environment)

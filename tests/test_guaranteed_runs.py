@@ -122,7 +122,7 @@ def test_a_training_slide_is_refused_under_any_name(trained, cohort, other_lab, 
         shutil.copy(cohort / "slides" / f"{seen}.tiff", lab / "slides" / f"{name}.tiff")
     assert recalibrate(trained / "model.ufcmil", lab, tmp_path / "out") == 2
     messages = capsys.readouterr().err
-    assert "trained on 2 of these slides: 3, 4" in messages
+    assert "trained or calibrated on 2 of these slides: 3, 4" in messages
     assert "Encoding" not in messages
 
 

@@ -166,7 +166,7 @@ def test_a_second_scene_is_not_passed_over_in_silence(tmp_path, name, warned):
 
 def test_a_plain_image_too_large_to_decode_names_the_way_out(tmp_path, monkeypatch):
     Image.fromarray(NOISE).save(tmp_path / "a.png")
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    monkeypatch.setattr("napari_ufcmil.slide.image_source.MOST_PIXELS", 1000)
     with pytest.raises(SlideError, match="tiled TIFF"):
         open_slide(tmp_path / "a.png")
 

@@ -13,7 +13,7 @@ from napari_ufcmil.analysis import Analyser
 from napari_ufcmil.bundle import load_bundle
 from napari_ufcmil.features import backends, extractor
 from napari_ufcmil.features.encoder import Encoder, load_encoder
-from napari_ufcmil.model import rows, ufcmil
+from napari_ufcmil.model import network, rows
 from napari_ufcmil.slide.formats import open_slide
 from napari_ufcmil.slide.tiff_source import TiffSource
 from napari_ufcmil.slide.tree import tissue_roots
@@ -108,7 +108,7 @@ def test_reading_a_bag_in_blocks_changes_no_score(model_file, monkeypatch):
     bundle.network.feature_std.fill_(2)
     bag = random_bag(28, 28, bundle.card.network.feature_dim)
     whole = bundle.score(bag)
-    for module in (rows, ufcmil):
+    for module in (rows, network):
         monkeypatch.setattr(module, "BLOCK", 50)
     in_blocks = bundle.score(bag)
     np.testing.assert_allclose(in_blocks.level_logits, whole.level_logits, atol=1e-4)

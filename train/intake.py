@@ -99,7 +99,7 @@ class Intake:
     def _refuse(self, seen: list[str]) -> None:
         if seen:
             raise UfcmilError(
-                f"{self.sources.labels}: the model was trained on {len(seen)} of these slides, or "
-                f"calibrated: {some_of(seen)}. They would make it look better than it is. Delete "
+                f"{self.sources.labels}: the model was trained or calibrated on {len(seen)} of "
+                f"these slides: {some_of(seen)}. They would make it look better than it is. Delete "
                 "their rows, and all other rows of the same patients."
             )

@@ -120,6 +120,7 @@ def test_nothing_typed_reaches_another_slide_or_is_dropped_unsaid(qtbot, panel, 
     assert (ReviewFile(two[1]).review.note, panel.error.text()) == ("precious", "")
 
 
+@pytest.mark.one_binding
 def test_fifty_slides_leave_nothing_behind(qtbot, panel, tmp_path):
     (tmp_path / "many").mkdir()
     for index in range(50):

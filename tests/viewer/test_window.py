@@ -97,6 +97,7 @@ def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, pan
 
 def test_a_baseline_has_no_outlines_and_its_legend_names_none(qtbot, panel, square, tmp_path):
     def said():
+        qtbot.wait(50)
         return " ".join(each.text() for each in panel.maps.findChildren(QLabel) if each.isVisible())
 
     assert "looked into" in said()
