@@ -29,6 +29,7 @@ VIRTUAL_SCREEN = ["xvfb", "xauth"]
 
 def run(*command: object, **environment: str) -> None:
     words = [str(word) for word in command]
+    # Nothing is compiled at install, so without a cache each process would compile torch anew.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
     if status := subprocess.run(words, env=environment, check=False).returncode:
         print(f"Failed: {' '.join(words)}", file=sys.stderr)

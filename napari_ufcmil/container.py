@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from .errors import UfcmilError
 from .files import atomic_path
 
 Header = TypeVar("Header")
+Content = TypeVar("Content")
 Arrays = dict[str, np.ndarray]
 
 # safetensors orders several metadata keys at random; one key keeps files byte-identical.
@@ -74,6 +76,16 @@ class Format(Generic[Header]):
 
 class NewerFormatError(UfcmilError):
     """The file is sound, and must not be replaced as if it were damaged."""
+
+
+def if_sound(read: Callable[[Path], Content], path: Path) -> Content | None:
+    """None for what is absent or damaged, and so may be written anew. A newer file still raises."""
+    try:
+        return read(path)
+    except NewerFormatError:
+        raise
+    except UfcmilError:
+        return None
 
 
 def require_readable_version(path: Path, kind: str, found: int, newest: int) -> None:

@@ -68,6 +68,10 @@ def require_writable(folder: Path) -> None:
         raise _cannot_write(folder, error) from error
 
 
+def size_if_present(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

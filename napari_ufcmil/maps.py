@@ -122,15 +122,20 @@ def maps_by_kind(result: Result) -> dict[str, list[PatchMap]]:
     } | {patch_map.name: [patch_map] for patch_map in (*_rule_maps(result), *_zoom_map(result))}
 
 
+def has_outlines(result: Result, index: int) -> bool:
+    """A baseline or a model with one level looks into nothing, and neither does index -1."""
+    ours = result.card.network.architecture == Architecture.UFC_MIL
+    return ours and index >= 0 and len(result.tree) > 1
+
+
 def looked_into(result: Result, index: int) -> tuple[PatchLevel, np.ndarray] | None:
     """The grid of patches whose doubt the model took into a finer level.
 
-    For the finest level they are those of the level above. A baseline or a model with one level
-    has none, and neither has index -1.
+    For the finest level they are those of the level above.
     """
-    index = min(index, len(result.tree) - 2)
-    if index < 0 or result.card.network.architecture != Architecture.UFC_MIL:
+    if not has_outlines(result, index):
         return None
+    index = min(index, len(result.tree) - 2)
     level = result.tree[index]
     return level, level.to_grid(result.patch_entropy(index) > IN_DOUBT, False)
 

@@ -12,7 +12,8 @@ from napari_ufcmil.settings import Classes
 from ufcmil_train.cohort import Member
 from ufcmil_train.labels import LabelRow, classes_of, read_labels
 from ufcmil_train.matching import match_slides
-from ufcmil_train.splits import SPLITS, read_splits, split_by_patient, write_splits
+from ufcmil_train.recipe import Recipe
+from ufcmil_train.splits import SPLITS, plan_splits, read_splits, write_splits
 
 CLEAN = (
     "slide_id,patient_id,label,mpp\n007,Zoë,tumour,0.25\n1e5,p2,normal,\nA.DX1.9f,p2,tumour,0.5\n"
@@ -119,6 +120,11 @@ def test_matching_ids_to_files(tmp_path):
     for ids, message in [(["07"], r"07 \(row 2\)"), (["twice"], "both"), (["7", "7.svs"], "twice")]:
         with pytest.raises(UfcmilError, match=message):
             match(*ids)
+
+
+def split_by_patient(slides, classes, shares, seed):
+    (splits,) = plan_splits(slides, classes, Recipe(seed, shares))
+    return splits
 
 
 def members(labels_by_patient):

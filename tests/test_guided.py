@@ -262,7 +262,7 @@ def test_a_model_without_guided_zoom_says_why(model_file, slide, tmp_path, capsy
     assert "trained by an earlier release" in capsys.readouterr().err
     card, arrays = MODEL_FORMAT.read(model_file)
     subtyping = replace(card.classes, negative=None)
-    with pytest.raises(UfcmilError, match=r"takes UFC-MIL.*a negative class"):
+    with pytest.raises(UfcmilError, match="takes UFC-MIL trained on slides, a negative class"):
         replace(card, classes=subtyping, guided=None, calibration=None).require_zoom("guided", old)
     del arrays["guide.probes"]
     MODEL_FORMAT.write(tmp_path / "m.ufcmil", card, arrays)

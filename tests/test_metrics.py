@@ -10,10 +10,11 @@ from ufcmil_train.metrics import (
     auc,
     calibration_error,
     ece_noise_floor,
+    evaluate_predictions,
     evaluate_slides,
-    recall_of_most_confident,
 )
 from ufcmil_train.patch_metrics import evaluate_maps
+from ufcmil_train.predictions import Predictions
 
 
 def binary(*positive):
@@ -84,9 +85,13 @@ def test_noise_floor_is_the_mean_deviation_of_a_binomial_share():
 def test_recall_of_the_most_confident_by_hand():
     p = binary(0.01, 0.98, 0.03, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6)
     y = np.array([0, 1, 1, 1, 1, 1, 1, 1, 1, 1])
-    assert recall_of_most_confident(p, y, 0, 10) is None
-    assert recall_of_most_confident(p, y, 0, 30) == 0.5
-    assert recall_of_most_confident(p, y, None, 30) == 0.75
+    predictions, names = Predictions(np.arange(len(y)), y, p, p > 0), ("a", "b")
+    with_negative, without = (
+        evaluate_predictions(predictions, Classes(names, n), 0) for n in (0, None)
+    )
+    assert with_negative["r_at_10"] is None
+    assert with_negative["r_at_30"] == 0.5
+    assert without["r_at_30"] == 0.75
 
 
 def test_no_auc_without_every_class():

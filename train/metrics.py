@@ -116,13 +116,6 @@ def brier_score(probabilities: np.ndarray, labels: np.ndarray) -> float:
     return float(_squared_errors(probabilities, labels).mean())
 
 
-def recall_of_most_confident(
-    probabilities: np.ndarray, labels: np.ndarray, negative: int | None, percent: int
-) -> float | None:
-    once = _once(labels)
-    return _one(resampling.recall_of_most_confident(probabilities, labels, negative, percent, once))
-
-
 def _squared_errors(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Summed over the classes; halved for two, as is usual."""
     classes = probabilities.shape[1]

@@ -38,13 +38,6 @@ def plan_splits(
     return [_completed(slides, parts, classes, recipe, recipe.shares) for parts in fixed]
 
 
-def split_by_patient(
-    slides: Sequence[Slide], classes: Classes, shares: Sequence[float], seed: int
-) -> dict[str, list[Slide]]:
-    _require_patients(slides, classes, len(SPLITS))
-    return dict(zip(SPLITS, _deal_patients(slides, classes, shares, seed), strict=True))
-
-
 def describe_splits(splits: dict[str, list[Slide]], classes: Classes, recipe: Recipe) -> str:
     lines = []
     for name, slides in splits.items():

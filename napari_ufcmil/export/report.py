@@ -4,7 +4,6 @@ import base64
 import io
 from pathlib import Path
 
-import jinja2
 import numpy as np
 from PIL import Image
 
@@ -26,19 +25,14 @@ from ..summary import (
     model_facts,
     summarise,
 )
+from ..templates import templates_in
 from .drawing import region_picture, with_map, with_outlines
 
 REPORT_NAME = "report.html"
 _LARGE_PX, _SMALL_PX, _REGION_PX = 720, 480, 240
 _REGIONS = 6
 
-_templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_templates = templates_in(Path(__file__).parent)
 _templates.filters |= {
     function.__name__: function
     for function in (on_tissue, units.length, units.area, units.power, units.score)

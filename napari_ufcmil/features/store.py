@@ -2,13 +2,12 @@
 
 import hashlib
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from ..container import Arrays, Format, NewerFormatError
-from ..errors import SlideError, UfcmilError
+from ..container import Arrays, Format, if_sound
+from ..errors import SlideError
 from ..files import cache_dir, change_stamp, text_digest, write_text
 from ..progress import Progress, silent
 from ..settings import Pipeline
@@ -66,11 +65,11 @@ class FeatureStore:
 
     def find(self, key: BagKey) -> Bag | None:
         """The complete bag; None if it is absent or damaged, and so has to be encoded."""
-        return _if_sound(read_bag, self.path(key))
+        return if_sound(read_bag, self.path(key))
 
     def find_part(self, key: BagKey) -> Bag | None:
         """What guided zoom or an interrupted run has encoded."""
-        return _if_sound(read_part, self._part_path(key))
+        return if_sound(read_part, self._part_path(key))
 
     def fingerprint(self, slide_path: Path, progress: Progress = silent) -> str:
         """A digest of every byte of a slide. A large file is read only once while unchanged."""
@@ -119,12 +118,3 @@ def _bag_of(key: BagKey, arrays: Arrays) -> Bag:
     levels = len(key.pipeline.tiling.mpps)
     features = tuple(arrays[f"{level}/features"] for level in range(levels))
     return Bag(tree_from_arrays(arrays, levels), features)
-
-
-def _if_sound(read: Callable[[Path], Bag], path: Path) -> Bag | None:
-    try:
-        return read(path)
-    except NewerFormatError:
-        raise
-    except UfcmilError:
-        return None

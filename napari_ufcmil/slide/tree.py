@@ -48,10 +48,13 @@ class PatchLevel:
         return self.placement.side_base_px if self.placement else round(self.size_base_px)
 
     @property
+    def _reach(self) -> int:
+        return self.placement.reach if self.placement else 1
+
+    @property
     def places(self) -> np.ndarray:
         """`[T, 2]`: each tissue patch's row and column, counted in patches."""
-        reach = self.placement.reach if self.placement else 1
-        return (self.cells[self.tissue] + reach // 2) // reach
+        return (self.cells[self.tissue] + self._reach // 2) // self._reach
 
     @property
     def assessed(self) -> np.ndarray:
@@ -80,7 +83,7 @@ class PatchLevel:
     def to_grid(self, values: np.ndarray, elsewhere: float) -> np.ndarray:
         """A map with one pixel per cell, from one value per tissue patch."""
         grid = np.full(self.grid_shape, elsewhere, values.dtype)
-        within = np.arange(self.placement.reach if self.placement else 1)
+        within = np.arange(self._reach)
         rows, columns = self.cells[self.tissue].T[..., None, None]
         grid[rows + within[:, None], columns + within] = values[:, None, None]
         return grid
@@ -88,8 +91,7 @@ class PatchLevel:
     def shown_at(self, row: float, column: float) -> int | None:
         """The index, among the tissue patches, of the one whose value `to_grid` puts in a cell."""
         offsets = (row, column) - self.cells[self.tissue]
-        reach = self.placement.reach if self.placement else 1
-        found = np.flatnonzero(((offsets >= 0) & (offsets < reach)).all(1))
+        found = np.flatnonzero(((offsets >= 0) & (offsets < self._reach)).all(1))
         return int(found[-1]) if found.size else None
 
     def to_picture(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from ..container import NewerFormatError
+from ..container import if_sound
 from ..errors import SlideError, UfcmilError
 from ..export.folder import PATCHES_NAME, write_result_folder
 from ..export.report import REPORT_NAME, write_report
@@ -79,7 +79,7 @@ def save_result(slide: Path, held: Held) -> Path:
     result = held.whole()
 
     def write(folder: Path) -> None:
-        _refuse_newer(folder)
+        if_sound(load_result, folder)  # refuses to replace a newer format
         # `ufcmil predict` leaves more than the result, and none of it may keep the old α.
         if (folder / REPORT_NAME).exists():
             with open_slide(slide, result.slide.mpp) as opened:
@@ -134,12 +134,3 @@ def _own_folders(slide: Path) -> list[Path]:
 def _slide_places(folder: Path, result: Result) -> list[Path]:
     name = PureWindowsPath(result.slide.path).name  # splits at either kind of slash
     return [Path(result.slide.path), *(above / name for above in folder.absolute().parents[:3])]
-
-
-def _refuse_newer(folder: Path) -> None:
-    try:
-        load_result(folder)
-    except NewerFormatError:
-        raise
-    except UfcmilError:
-        return  # absent or damaged, and so ours to write

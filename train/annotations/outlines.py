@@ -107,7 +107,8 @@ def outline_grid(
             f"{frame.size[1]} px. Export the outlines from this slide, in full-resolution pixels."
         )
     clean = image - lesion - shapely.union_all(shapes(Role.UNKNOWN))
-    return LesionGrid(_coverage(lesion & image, frame), _coverage(clean, frame), lesion & image)
+    on_slide = lesion & image
+    return LesionGrid(_coverage(on_slide, frame), _coverage(clean, frame), on_slide)
 
 
 def _spellings(name: str) -> set[str]:

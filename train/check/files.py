@@ -16,7 +16,7 @@ import numpy as np
 from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError
 from napari_ufcmil.features.extractor import require_fine_enough
 from napari_ufcmil.features.imported.importer import Importer, Survey
-from napari_ufcmil.files import sample_digest
+from napari_ufcmil.files import sample_digest, size_if_present
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Tiling
 from napari_ufcmil.slide.formats import open_slide
@@ -95,12 +95,14 @@ def look_at_features(
         for index, slide in enumerate(_shuffled(slides)):
             try:
                 found += sum(map(len, importer.bag(slide.path.stem, survey).bag.features))
-                read_bytes += _size(slide)
+                read_bytes += size_if_present(slide.path)
             except SlideError as error:
                 look.unreadable[slide.slide_id] = str(error)
             look.sampled += 1
             watched("Reading features", index, len(slides))
-    usable_bytes = sum(_size(slide) for slide in slides if slide.slide_id not in look.unreadable)
+    usable_bytes = sum(
+        size_if_present(slide.path) for slide in slides if slide.slide_id not in look.unreadable
+    )
     look.patches = round(found * usable_bytes / max(read_bytes, 1))
     return look
 
@@ -109,7 +111,7 @@ def exact_copies(slides: Sequence[LabelledSlide]) -> list[tuple[LabelledSlide, L
     """Only files of one size are read at all."""
     by_size, alike = defaultdict(list), defaultdict(list)
     for slide in slides:
-        by_size[_size(slide)].append(slide)
+        by_size[size_if_present(slide.path)].append(slide)
     for slide in (s for size, same in by_size.items() if size and len(same) > 1 for s in same):
         with suppress(UfcmilError):
             alike[sample_digest(slide.path)].append(slide)
@@ -130,7 +132,3 @@ def _opened(tiling: Tiling, slide: LabelledSlide) -> tuple[int, list[str]] | Sli
 
 def _shuffled(slides: Sequence[LabelledSlide]) -> list[LabelledSlide]:
     return [slides[index] for index in np.random.default_rng(0).permutation(len(slides))]
-
-
-def _size(slide: LabelledSlide) -> int:
-    return slide.path.stat().st_size if slide.path.exists() else 0

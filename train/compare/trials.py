@@ -10,8 +10,7 @@ import torch
 from torch import nn
 
 from napari_ufcmil.bundle import Bundle, network_input
-from napari_ufcmil.container import Arrays, Format, NewerFormatError
-from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.container import Arrays, Format, if_sound
 from napari_ufcmil.files import text_digest
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.uncertainty.probability import softmax
@@ -87,9 +86,8 @@ class Trials:
         return self._stored("dropout", recipe, self._with_dropout)[1]["probabilities"]
 
     def gaps(self, recipe: Recipe, alpha: float) -> Figures:
-        return self._stored(f"gaps {alpha}", recipe, lambda b: (self._gaps(b, alpha), {}))[
-            0
-        ].figures
+        record, _ = self._stored(f"gaps {alpha}", recipe, lambda b: (self._gaps(b, alpha), {}))
+        return record.figures
 
     def model_file(self, recipe: Recipe) -> Path:
         return self._path("model", recipe).with_suffix(".ufcmil")
@@ -116,13 +114,8 @@ class Trials:
         again: bool = False,
     ) -> tuple[Record, Arrays]:
         path = self._path(kind, recipe)
-        if path.exists() and not again:
-            try:
-                return TRIAL_FORMAT.read(path)
-            except NewerFormatError:
-                raise
-            except UfcmilError:
-                pass  # damaged, and so run again
+        if not again and (stored := if_sound(TRIAL_FORMAT.read, path)):
+            return stored
         journal, doing = Journal(self._checkpoints, announce=False), self.doing
 
         def progress(stage: str, done: float, total: float) -> None:

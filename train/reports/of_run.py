@@ -16,7 +16,7 @@ from napari_ufcmil.uncertainty.rules import SlideRule
 
 from ..cohort import Member
 from ..evaluation import Evaluation, Tested
-from ..metrics import calibration_error, coverage_by_class, evaluate_predictions
+from ..metrics import calibration_error, coverage_by_class, ece_noise_floor
 from ..predictions import Epoch, Predictions
 from ..splits import OTHER_SITES, on_other_sites, patients_per_class
 from . import plots, slide_tables
@@ -89,7 +89,7 @@ def _slides(folds: Sequence[Tested], classes: Classes, suffix: str) -> list[Sect
     pooled, names = Predictions.pooled([fold.predictions for fold in folds]), classes.names
     members, seed = [member for fold in folds for member in fold.members], folds[0].card.seed
     before = replace(pooled, probabilities=np.concatenate([fold.untempered for fold in folds]))
-    floor = evaluate_predictions(pooled, classes, seed)["ece_noise_floor"]
+    floor = ece_noise_floor(pooled.confidence, np.random.default_rng(seed))
     stages = {
         f"{name}: ECE {calibration_error(each.confidence, each.right):.3f}": each
         for name, each in (("Before the temperature", before), ("After", pooled))

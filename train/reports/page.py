@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
-
 from napari_ufcmil.files import write_text
+from napari_ufcmil.templates import templates_in
 
 from .names import FIGURES, REPORT_NAME, TABLES, file_name, remove_report
 from .tables import Table
@@ -51,13 +50,7 @@ def write_report(
 def write_page(
     path: Path, title: str, warnings: Sequence[str], sections: Sequence[Section]
 ) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = templates_in(Path(__file__).parent)
     templates.filters |= {"file": _file_of, "anchor": file_name, "base64": _base64}
     page = templates.get_template("page.html.jinja")
     write_text(path, page.render(title=title, warnings=warnings, sections=sections))

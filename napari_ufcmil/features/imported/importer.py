@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import MissingSlideError, SlideError, UfcmilError, some_of
+from ...files import size_if_present
 from ...settings import UNKNOWN_ENCODER, Imported, Pipeline, Tiling
 from ...slide.tree import unplaced_level
 from ..bag import Bag
@@ -117,16 +118,12 @@ class Importer:
 
     def _example(self) -> list[Patches]:
         files, first = self.files, None
-        for slide_id in sorted(files, key=lambda name: -_size(files[name]))[:_SURVEYED]:
+        for slide_id in sorted(files, key=lambda name: -size_if_present(files[name]))[:_SURVEYED]:
             try:
                 return self._levels(slide_id)
             except SlideError as error:
                 first = first or error
         raise UfcmilError(str(first))
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
 
 
 def _side(level: Patches) -> int | None:

@@ -6,7 +6,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QMenu, QSlider, QWidget
 
 from ... import units
-from ...maps import PROBABILITY, SETS, UNCERTAINTY, looked_into
+from ...maps import PROBABILITY, SETS, UNCERTAINTY, has_outlines
 from ...summary import inherited_name, summarise
 from ..session import Session
 from ..widgets import SMALL_PRINT, Choice, Text, button, plain_label, row, stack
@@ -103,7 +103,7 @@ class MapBox(QWidget):
         )
         self.level.setEnabled(by_level and not choice.side_by_side)
         drawn = [first, *(viewed.maps[UNCERTAINTY] if choice.side_by_side and not by_level else ())]
-        outlined = looked_into(result, drawn[-1].index) is not None
+        outlined = has_outlines(result, drawn[-1].index)
         self.legend.show_maps(drawn, outlined, inherited_name(result) if result.encoded else "")
         self.explore.setVisible(result.complete and bool(result.encoded))
         summary = summarise(result) if shown == SETS else None
