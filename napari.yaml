@@ -18,6 +18,7 @@ contributions:
       accepts_directories: true
       filename_patterns:
         ["*.svs", "*.ndpi", "*.mrxs", "*.scn", "*.bif", "*.vms", "*.vmu", "*.svslide",
+         "*.czi", "*.avs", "*.dcm", "*.dicom",
          "*.tif", "*.tiff", "*.btf", "*.qptiff", "*.jpg", "*.jpeg", "*.png"]
   sample_data:
     - command: napari-ufcmil.sample

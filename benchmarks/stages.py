@@ -20,7 +20,7 @@ from napari_ufcmil.features.backends import BackEnd, load_back_end, precision_fo
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.features.encoding import Encoding
 from napari_ufcmil.progress import silent
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import PatchTree, count, every_patch
 
 

@@ -19,7 +19,7 @@ from skimage import data as pictures
 from skimage.color import rgb_from_hed
 
 from napari_ufcmil.export.csv_file import write_csv
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.uncertainty.familiarity import fit_reference, is_unfamiliar, telling_channels
 from ufcmil_train.cohort import Member
 

@@ -14,14 +14,15 @@ from .errors import SlideError, UfcmilError
 from .feature_origin import OTHER_TOOL, FeatureOrigin, for_slides
 from .features.bag import Bag
 from .features.encoding import Encoding
-from .features.extractor import Extractor
+from .features.extractor import Extractor, readable_part
 from .features.store import BagKey, FeatureStore
 from .files import file_sha256
 from .progress import Progress, silent
 from .result import ModelRecord, Result, SlideRecord
 from .settings import Precision, Zoom
-from .slide.pictures import Box, Pictures
+from .slide.pictures import Pictures
 from .slide.slide import Slide
+from .slide.source import Box
 from .slide.tree import Chosen, PatchLevel, every_patch
 from .slide.unassessed import PICTURE_PX, unassessed_warning
 from .uncertainty.promises import UNFAMILIAR
@@ -116,13 +117,21 @@ class Analyser:
                 f"{slide.path}: its result was made at {result.precision} precision, and the model "
                 f"runs here at {key.pipeline.precision}. Analyse the slide at full zoom instead."
             )
-        wanted = tuple(
-            result.encoded_at(n) | level.touching(box) for n, level in enumerate(result.tree)
-        )
         with self._extractor.encoding(slide, key, progress) as work:
             work.expected = 0
+            wanted = tuple(
+                had.to_grid(result.encoded_at(n), False)[tuple(level.cells[level.tissue].T)]
+                | level.touching(box)
+                for n, (had, level) in enumerate(zip(result.tree, work.bag.tree, strict=True))
+            )
             work.encode(wanted)
-        return result.explored(self._scored(slide, key, work.bag.only(wanted)))
+        bag = readable_part(slide, work.bag.only(wanted))
+        if bag.lost != result.lost:
+            raise UfcmilError(
+                f"{slide.path}: part of the image cannot be decoded, and the verdict does not "
+                "allow for that. Analyse the slide at full zoom."
+            )
+        return result.explored(self._scored(slide, key, bag))
 
     def _rounds(self, work: Encoding) -> Iterator[Chosen]:
         """The patches to encode, growing from the coarsest level to all that the result needs."""
@@ -158,7 +167,9 @@ class Analyser:
         return replace(result, encoded=encoded, precision=precision, provisional=provisional)
 
     def _finished(self, slide: Slide, key: BagKey, bag: Bag, progress: Progress) -> Result:
-        result = replace(self._scored(slide, key, bag), distance=self._bundle.distance(bag))
+        bag = readable_part(slide, bag)
+        distance = self._bundle.distance(bag)
+        result = replace(self._scored(slide, key, bag), distance=distance, lost=bag.lost)
         more = (_unassessed(slide, bag.tree[-1], progress), result.unfamiliar and UNFAMILIAR)
         return replace(result, warnings=(*result.warnings, *(each for each in more if each)))
 

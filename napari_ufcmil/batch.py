@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .analysis import Analyser
+from .container import if_sound
 from .errors import SlideError, UfcmilError
 from .export.folder import PATCHES_NAME, write_result_folder, write_table_only
 from .export.report import REPORT_NAME, write_report
@@ -16,9 +17,10 @@ from .features.imported.layout import is_feature_file
 from .files import require_writable
 from .places import remember_result
 from .progress import Progress
-from .result import is_result_folder
+from .result import is_result_folder, load_result
 from .settings import Zoom
-from .slide.formats import find_slides, open_slide, slide_id
+from .slide.formats import find_slides, slide_id, slide_path
+from .slide.slide import open_slide
 from .summary import GUIDED, all_warnings, summarise
 from .uncertainty.promises import all_promises
 from .workers import Workers, require_shared
@@ -28,9 +30,8 @@ _log = logging.getLogger("ufcmil")
 
 def slides_by_id(paths: Sequence[Path]) -> dict[str, Path]:
     """Folders stand for the slides in them."""
-    found = (
-        path for given in paths for path in (find_slides(given) if given.is_dir() else [given])
-    )
+    groups = (find_slides(given) if given.is_dir() else [slide_path(given)] for given in paths)
+    found = (path for group in groups for path in group)
     return naming_folders((slide_id(path.name), path) for path in found)
 
 
@@ -117,6 +118,7 @@ class _Done(NamedTuple):
 
 
 def _predict(analyser: Analyser | FeatureAnalyser, job: _Job, progress: Progress) -> _Done:
+    if_sound(load_result, job.folder)  # refuses to replace a newer format
     if isinstance(analyser, FeatureAnalyser) and is_feature_file(job.path):
         result = analyser.analyse(job.folder.name, None)
         write_table_only(job.folder, result)

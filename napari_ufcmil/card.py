@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from . import limits
 from .container import Format
 from .errors import UfcmilError
 from .settings import Architecture, Classes, NetworkSettings, Pipeline, Zoom
@@ -138,5 +139,9 @@ class ModelCard:
 
 
 MODEL_FORMAT = Format(
-    "model", 4, ModelCard, "Choose the model.ufcmil that ufcmil-train wrote, or copy it again."
+    "model",
+    5,
+    ModelCard,
+    "Choose the model.ufcmil that ufcmil-train wrote, or copy it again.",
+    limits.MODEL_BYTES,
 )

@@ -77,7 +77,7 @@ def info(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a slide's size, scale and pyramid."""
-    from .slide.formats import open_slide
+    from .slide.slide import open_slide
 
     with open_slide(slide, mpp) as opened:
         source, scale, (width, height) = opened.source.info, opened.scale, opened.size

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from .progress import Progress
 from .settings import Precision
 from .uncertainty.rules import SlideRule
 
-SOME_FAILED, UNUSABLE = 1, 2
+SOME_FAILED, UNUSABLE, INTERRUPTED = 1, 2, 130
 _LOG_EVERY_SECONDS = 20
 _LEVELS = {logging.WARNING: ("Warning: ", "yellow"), logging.ERROR: ("Error: ", "red")}
 
@@ -84,6 +85,11 @@ def numbers(flag: str, text: str) -> tuple[float, ...]:
         raise UfcmilError(f"{flag} takes numbers joined by commas, not “{text}”.") from error
 
 
+def printable(text: str) -> str:
+    """A file's or a class's name must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+
+
 def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
     """The one place where a command's errors are shown."""
     _log.handlers, _log.propagate = [_Messages()], False
@@ -98,6 +104,13 @@ def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
     except OSError as error:
         _log.error(unworded(error))
         sys.exit(UNUSABLE)
+    except MemoryError:
+        _log.error("Memory ran out. Close other programs and run it again: it carries on.")
+        sys.exit(UNUSABLE)
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            _log.info("Interrupted. What is finished is kept: run the same command to carry on.")
+        raise
 
 
 @contextmanager
@@ -136,4 +149,4 @@ def progress_bars() -> Iterator[Progress]:
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix, style = _LEVELS.get(record.levelno, ("", None))
-        _console.print(prefix + record.getMessage(), style=style)
+        _console.print(prefix + printable(record.getMessage()), style=style)

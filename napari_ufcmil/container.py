@@ -14,7 +14,7 @@ import safetensors.numpy
 from pydantic import TypeAdapter, ValidationError
 
 from .errors import UfcmilError
-from .files import atomic_path
+from .files import atomic_path, require_size
 
 Header = TypeVar("Header")
 Content = TypeVar("Content")
@@ -22,6 +22,7 @@ Arrays = dict[str, np.ndarray]
 
 # safetensors orders several metadata keys at random; one key keeps files byte-identical.
 _METADATA_KEY = "ufcmil"
+_MALFORMED = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Format(Generic[Header]):
     version: int
     header_type: type[Header]
     way_out: str
+    most_bytes: int | None = None
 
     def write(self, path: Path, header: Header, arrays: Arrays) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
@@ -48,21 +50,23 @@ class Format(Generic[Header]):
     def read(self, path: Path) -> tuple[Header, Arrays]:
         if not path.is_file():
             raise UfcmilError(f"{path}: there is no such {self.kind} file. {self.way_out}")
+        if self.most_bytes:
+            require_size(path, self.most_bytes, self.way_out)
         try:
             with safetensors.safe_open(path, "np") as file:
                 envelope = json.loads(file.metadata()[_METADATA_KEY])
                 self._check_kind_and_version(path, envelope)
                 arrays = {name: file.get_tensor(name) for name in list(file.keys())}
-            content, checksum = envelope["content"], envelope["sha256"]
+            sound = _checksum(content := envelope["content"], arrays) == envelope["sha256"]
         except OSError as error:
             raise UfcmilError(f"{path}: cannot be read ({error}). {self.way_out}") from error
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        except (safetensors.SafetensorError, *_MALFORMED) as error:
             raise self.damaged(path, "it is cut short, or another kind of file") from error
-        if _checksum(content, arrays) != checksum:
+        if not sound:
             raise self.damaged(path, "its content does not match its checksum")
         try:
             return TypeAdapter(self.header_type).validate_python(content), arrays
-        except (ValidationError, UfcmilError) as error:
+        except (ValidationError, UfcmilError, ArithmeticError) as error:
             raise self.damaged(path, "its settings are not valid") from error
 
     def damaged(self, path: Path, cause: str) -> UfcmilError:

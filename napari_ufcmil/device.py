@@ -73,8 +73,10 @@ def require_precision(wanted: Precision, device: torch.device) -> None:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    # Apple's MPS raises a plain RuntimeError.
-    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+    # Apple's MPS and the CPU raise a plain RuntimeError.
+    return isinstance(error, torch.OutOfMemoryError) or bool(
+        re.search("out of memory|can't allocate memory", str(error))
+    )
 
 
 @contextmanager

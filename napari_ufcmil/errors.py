@@ -1,6 +1,7 @@
 """Errors for users: worded where the cause is known, shown without a traceback."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 
 class UfcmilError(Exception):
@@ -25,6 +26,10 @@ class NoTissueError(SlideError):
     status = "no_tissue"
 
 
+class DecodeError(SlideError):
+    """The file can be read, but part of its image is damaged."""
+
+
 class CrashError(SlideError):
     status = "crashed"
 
@@ -36,6 +41,11 @@ class EncoderError(UfcmilError):
 def unworded(error: OSError) -> UfcmilError:
     """For a fault of the file system that no caller has put into words."""
     return UfcmilError(f"{error}. Check the path, its permissions and its disk.")
+
+
+def unreadable(slide: Path, error: OSError) -> SlideError:
+    kind = MissingSlideError if isinstance(error, FileNotFoundError) else SlideError
+    return kind(f"{slide}: cannot be read ({error.strerror}). Check the file and its disk.")
 
 
 def some_of(items: Sequence[str], most: int = 12) -> str:

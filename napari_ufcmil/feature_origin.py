@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .card import ModelCard
 from .errors import UfcmilError
-from .settings import UNKNOWN_ENCODER, Tiling
+from .settings import UNKNOWN_ENCODER, new_tiling
 
 OTHER_TOOL = (
     "The model was calibrated on another tool's features, whose tissue masks and pixels differ "
@@ -40,7 +40,7 @@ def for_slides(
             f"the features were made, with {', '.join(needed)}, when you train or predict."
         )
     own = pipeline.tiling
-    tiling = Tiling(origin.mpps or own.mpps, origin.patch_px or own.patch_px)
+    tiling = new_tiling(origin.mpps or own.mpps, origin.patch_px or own.patch_px)
     if tiling.ratios != own.ratios:
         raise UfcmilError(
             f"{path}: --mpps does not match the model's {len(own.mpps)} levels and their ratios. "

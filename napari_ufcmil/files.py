@@ -3,16 +3,23 @@
 import hashlib
 import json
 import os
+import re
+import shutil
+import socket
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 import platformdirs
+import psutil
 
 from .errors import UfcmilError
 
 _SAMPLES, _SAMPLE_BYTES = 16, 2**16
+_ABANDONED_SECONDS = 24 * 3600
 
 
 def cache_dir() -> Path:
@@ -30,18 +37,14 @@ def data_dir() -> Path:
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` only if the block completes."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with _scratch_in(path.parent) as scratch:
+            yield (partial := scratch / "partial")
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            _replace(partial, path)
     except OSError as error:
         raise _cannot_write(path, error) from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -59,13 +62,22 @@ def write_json(path: Path, content: object) -> None:
 
 def require_writable(folder: Path) -> None:
     """Fail now rather than after hours of work."""
-    probe = folder / f".{uuid.uuid4().hex}.part"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        probe.touch()
-        probe.unlink()
+        with _scratch_in(folder) as scratch:
+            (scratch / "probe").write_bytes(b"?")
     except OSError as error:
         raise _cannot_write(folder, error) from error
+
+
+def require_size(path: Path, most_bytes: int, way_out: str) -> None:
+    """Before a file is read whole. A pipe or a device would never end."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise UfcmilError(f"{path}: not a plain file. Save it as one.")
+    if (size := size_if_present(path)) > most_bytes:
+        raise UfcmilError(
+            f"{path}: at {size / 1e6:,.0f} MB it is over the limit of {most_bytes / 1e6:,.0f} MB. "
+            f"{way_out}"
+        )
 
 
 def size_if_present(path: Path) -> int:
@@ -78,7 +90,7 @@ def file_sha256(path: Path) -> str:
 
 
 def sample_digest(path: Path) -> str:
-    """Tells scans apart at once, by their size and 1 MB of them. Stored reviews are named by it."""
+    """Tells scans apart at once, by their size and 1 MB of them."""
     try:
         with path.open("rb") as file:
             size = file.seek(0, os.SEEK_END)
@@ -104,6 +116,46 @@ def change_stamp(path: Path) -> str:
     return text_digest(
         str(path.resolve()), stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns
     )
+
+
+@contextmanager
+def _scratch_in(folder: Path) -> Iterator[Path]:
+    """A folder, since some libraries put temporary files of their own beside what they write."""
+    folder.mkdir(parents=True, exist_ok=True)
+    _clear_leftovers(folder)
+    scratch = folder / f".{_machine()}-{os.getpid()}-{uuid.uuid4().hex[:8]}.part"
+    try:
+        scratch.mkdir()
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@lru_cache(maxsize=256)
+def _clear_leftovers(folder: Path) -> None:
+    """Those of killed processes. Another machine's may be in use, unless they are old."""
+    for scratch in folder.glob(".*.part"):
+        if named := re.fullmatch(r"\.([0-9a-f]{8})-([0-9]{1,9})-[0-9a-f]{8}\.part", scratch.name):
+            with suppress(OSError):
+                dead = named[1] == _machine() and not psutil.pid_exists(int(named[2]))
+                if dead or time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
+                    shutil.rmtree(scratch)
+
+
+@lru_cache(maxsize=1)
+def _machine() -> str:
+    """Containers can share a host name, and yet count their processes apart."""
+    return text_digest(socket.gethostname(), os.path.realpath("/proc/self/ns/pid")[-12:])[:8]
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows refuses for as long as another program is reading the old file."""
+    for _ in range(20 if os.name == "nt" else 0):
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(0.1)
+    partial.replace(path)
 
 
 def _cannot_write(path: Path, error: OSError) -> UfcmilError:

@@ -13,7 +13,7 @@ from shapely.geometry.base import BaseGeometry
 
 from .result import Result
 from .settings import IN_DOUBT
-from .slide.pictures import Box
+from .slide.source import Box
 from .slide.tree import row_runs, tissue_roots
 from .uncertainty.rules import PatchRule
 

@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from . import limits
 from .card import ModelCard
 from .container import Format
 from .settings import Precision
-from .slide.tree import Chosen, PatchTree, tree_from_arrays, tree_to_arrays
+from .slide.scale import is_plausible
+from .slide.source import Box
+from .slide.tree import Chosen, PatchTree, is_sound, tree_from_arrays, tree_to_arrays
 from .uncertainty.conformal import Calibration
 from .uncertainty.familiarity import is_unfamiliar
 from .uncertainty.probability import entropy, lesion_probability, softmax
@@ -61,9 +64,12 @@ class ResultHeader:
     first_alpha: float | None = None
     exploration: Exploration | None = None
     precision: Precision | None = None
+    lost: tuple[Box, ...] = ()
 
 
-RESULT_FORMAT = Format("result", 5, ResultHeader, "Run `ufcmil predict` on the slide again.")
+RESULT_FORMAT = Format(
+    "result", 6, ResultHeader, "Run `ufcmil predict` on the slide again.", limits.RESULT_BYTES
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +82,8 @@ class Result:
 
     `encoded` is empty if every patch is; one that is not has its parent's logits. After an
     `exploration`, `unexplored` is the finest level from before it, which the rules read.
-    `precision` is the one that the encoder ran at, which may not be the model's.
+    `precision` is the one that the encoder ran at, which may not be the model's. `lost` are
+    the parts of the slide that cannot be decoded.
     """
 
     slide: SlideRecord
@@ -90,6 +97,7 @@ class Result:
     first_alpha: float | None = None
     exploration: Exploration | None = None
     precision: Precision | None = None
+    lost: tuple[Box, ...] = ()
     encoded: Chosen = ()
     unexplored: Unexplored | None = None
     provisional: bool = False
@@ -127,7 +135,10 @@ class Result:
         """`[C]` booleans. Without a calibration no class is excluded."""
         if self.calibration is None:
             return np.ones(len(self.card.classes.names), bool)
-        return self.calibration.prediction_sets(self.probabilities)
+        members = self.calibration.prediction_sets(self.probabilities)
+        negative = self.card.classes.negative
+        # Lesion that was seen stays a finding. That none was seen says nothing of what is lost.
+        return members | bool(self.lost and (negative is None or members[negative]))
 
     @property
     def verdict(self) -> int | None:
@@ -242,7 +253,7 @@ class Result:
             arrays |= dict(zip(_UNEXPLORED, self.unexplored, strict=True))
         card = replace(self.card, fitted_on=(), guided=None)
         notes = (self.warnings, self.distance, self.first_alpha, self.exploration, self.precision)
-        header = ResultHeader(self.slide, self.model, card, *notes)
+        header = ResultHeader(self.slide, self.model, card, *notes, self.lost)
         RESULT_FORMAT.write(folder / RESULT_NAME, header, arrays)
 
 
@@ -260,13 +271,34 @@ def load_result(folder: Path) -> Result:
         level_logits = arrays["level_logits"]
         encoded = tuple(arrays[f"{n}/encoded"] for n in range(levels) if "0/encoded" in arrays)
         unexplored = Unexplored(*(arrays[n] for n in _UNEXPLORED)) if header.exploration else None
-    except (KeyError, ValueError) as error:
-        raise RESULT_FORMAT.damaged(path, "some of its arrays are missing") from error
-    return Result(
-        **vars(header),
-        tree=tree,
-        level_logits=level_logits,
-        patch_logits=logits,
-        encoded=encoded,
-        unexplored=unexplored,
+        result = Result(
+            **vars(header),
+            tree=tree,
+            level_logits=level_logits,
+            patch_logits=logits,
+            encoded=encoded,
+            unexplored=unexplored,
+        )
+        if not _is_consistent(result):
+            raise ValueError
+    except (LookupError, ValueError, TypeError, OverflowError) as error:
+        raise RESULT_FORMAT.damaged(path, "its arrays are missing or do not fit") from error
+    return result
+
+
+def _is_consistent(result: Result) -> bool:
+    """A checksum shows that a file is as it was written, not that this program wrote it."""
+    classes, ruled = len(result.card.classes.names), result.as_ruled
+    return (
+        is_sound(result.tree)
+        and is_plausible(result.slide.mpp)
+        and all(0 < side <= limits.SLIDE_SIDE_PX for side in result.slide.size)
+        and result.level_logits.shape == (len(result.tree), classes)
+        and bool(np.isfinite(result.level_logits).all())
+        and all(
+            each.patch_logits[n].shape == (level.tissue.sum(), classes)
+            and each.encoded_at(n).shape == (level.tissue.sum(),)
+            for each in (result, ruled)
+            for n, level in enumerate(result.tree)
+        )
     )

@@ -12,12 +12,14 @@ from pathlib import Path
 import shapely
 from pydantic import ConfigDict, TypeAdapter
 
+from . import limits
 from .container import require_readable_version
 from .errors import UfcmilError
-from .files import sample_digest, write_text
+from .files import require_size, write_text
 from .places import REVIEWS, folders_for, write_to_first
 from .regions import Region
 from .settings import Classes
+from .slide.formats import slide_digest
 from .slide.scale import is_plausible
 
 REVIEW_VERSION = 1
@@ -164,6 +166,7 @@ class ReviewFile:
 
 def read_review(path: Path) -> Review:
     try:
+        require_size(path, limits.REVIEW_BYTES, "Restore it from a backup, or move it away.")
         content = json.loads(path.read_bytes())
         if content["kind"] != "review":
             raise ValueError(content["kind"])
@@ -182,7 +185,7 @@ def read_review(path: Path) -> Review:
 
 
 def _ending(slide: Path) -> str:
-    return f".{sample_digest(slide)[:8]}.json"
+    return f".{slide_digest(slide)[:8]}.json"
 
 
 def _unreadable(path: Path, cause: str | None) -> UfcmilError:

@@ -1,12 +1,13 @@
 """Settings that training, the commands and the viewer must share. They live in the model file."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
-from .errors import UfcmilError
+from .errors import EncoderError, UfcmilError
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
 Pooling = Literal["default", "stages", "token+mean"]
@@ -54,12 +55,18 @@ class Position(StrEnum):
 
 @dataclass(frozen=True)
 class Tiling:
-    """How a slide is cut into patches. `mpps` has each level's µm/px, coarsest first."""
+    """How a slide is cut into patches. `mpps` has each level's µm/px, coarsest first.
+
+    The defaults are those of format version 1. Tissue down to `faint_stain` counts where it joins
+    some of `min_stain`.
+    """
 
     mpps: tuple[float, ...] = (2.0, 1.0, 0.5)
     patch_px: int = 256
     min_tissue_share: float = 0.05
     min_stain: float = 8.0
+    faint_stain: float | None = None
+    drop_ink: bool = False
 
     def __post_init__(self) -> None:
         if not self.mpps or not all(0.05 <= mpp <= 100 for mpp in self.mpps):
@@ -73,6 +80,10 @@ class Tiling:
                 )
         if not 16 <= self.patch_px <= 2048:
             raise UfcmilError(f"A patch size of {self.patch_px} px is outside 16 to 2048.")
+        if not (
+            0 < self.min_tissue_share <= 1 and 0 <= (self.faint_stain or 0) <= self.min_stain < 255
+        ):
+            raise UfcmilError("The thresholds of tissue detection are out of range.")
 
     @property
     def ratios(self) -> tuple[int, ...]:
@@ -86,6 +97,11 @@ class Tiling:
     def mpp(self, level: int) -> float:
         """Derived from the finest level, so that levels nest exactly even if typed rounded."""
         return self.mpps[-1] * self.span(level)
+
+
+def new_tiling(mpps: tuple[float, ...], patch_px: int, drop_ink: bool = True) -> Tiling:
+    """With the tissue detection that new models get."""
+    return Tiling(mpps, patch_px, faint_stain=4.0, drop_ink=drop_ink)
 
 
 @dataclass(frozen=True)
@@ -104,6 +120,24 @@ class EncoderSpec:
     revision: str | None = None
     weights_sha256: str | None = None
 
+    def __post_init__(self) -> None:
+        """A model file from anyone names these, and they reach timm, the hub and its cache."""
+        names = [*(self.repository or "x").split("/", 1), self.revision or "x"]
+        values = [v for each in self.arguments.values() for v in _as_list(each)]
+        harmless = (
+            all(re.fullmatch(r"\w[\w.-]*", name) for name in names)
+            and not any(re.match("pretrained|checkpoint|cache|device", k) for k in self.arguments)
+            and all(isinstance(value, str) or abs(value) <= 2**16 for value in values)
+            and 0 < (self.input_px or 1) <= 2048
+            and all(map(math.isfinite, self.mean))
+            and all(0 < each < math.inf for each in self.std)
+        )
+        if not harmless:
+            raise EncoderError(
+                f"The encoder {self.name} has a hub id or settings that are not accepted. "
+                "Check its name and its config.json."
+            )
+
     @property
     def identity(self) -> tuple[object, object]:
         """All that decides its features, and so neither its name nor its origin."""
@@ -111,6 +145,10 @@ class EncoderSpec:
             (self.weights_sha256, self.architecture, sorted(self.arguments.items())),
             (self.swiglu, self.pooling, self.input_px, self.mean, self.std),
         )
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 @dataclass(frozen=True)
@@ -182,8 +220,10 @@ class NetworkSettings:
             self.heads,
             self.landmarks,
         )
-        if min(sizes) < 1 or self.width % self.heads:
+        if not 0 < min(sizes) <= max(sizes) <= 2**20 or self.width % self.heads:
             raise UfcmilError("Network sizes must be positive, and heads must divide the width.")
+        if self.landmarks > 1024:  # no weights bear them out, and memory grows with their square
+            raise UfcmilError("A network can have up to 1,024 landmarks.")
         if not 0 <= self.smoothing < math.inf:
             raise UfcmilError("Neighbour smoothing must be a finite number, 0 or more.")
         if self.local_head and self.architecture != Architecture.UFC_MIL:
@@ -213,5 +253,6 @@ class Classes:
     negative: int | None = None
 
     def __post_init__(self) -> None:
-        if len(self.names) < 2 or self.negative not in (None, *range(len(self.names))):
+        count = len(self.names)
+        if len(set(self.names)) < max(2, count) or self.negative not in (None, *range(count)):
             raise UfcmilError("A model needs two or more classes, the negative one among them.")

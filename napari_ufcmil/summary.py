@@ -7,6 +7,7 @@ from pathlib import PureWindowsPath
 from .card import ModelCard
 from .result import Result
 from .settings import Architecture, NetworkSettings, Zoom
+from .slide.salvage import area_px
 from .uncertainty.probability import entropy, softmax
 from .uncertainty.promises import (
     NOT_CALIBRATED,
@@ -15,7 +16,7 @@ from .uncertainty.promises import (
     slide_promise,
 )
 from .uncertainty.rules import PatchRule
-from .units import power, score
+from .units import area, power, score
 
 NEEDS_REVIEW, NOT_ZOOMED = "needs review", "not zoomed"
 GUIDED = (
@@ -62,7 +63,9 @@ def summarise(result: Result) -> Summary:
     confidence = f"{measure} of “{classes.names[shown]}”: {probability}."
     if calibration is None:
         return Summary(NEEDS_REVIEW, confidence, NOT_CALIBRATED, "")
-    if result.verdict is None and not calibration.abstains:
+    if result.verdict is None and result.lost:
+        confidence += " Part of the slide could not be read."
+    elif result.verdict is None and not calibration.abstains:
         several = result.prediction_set.any()
         confidence += " Several classes remain possible." if several else " No class fits well."
     elif result.verdict is not None and result.verdict != result.prediction:
@@ -105,6 +108,12 @@ def describe_levels(result: Result) -> str:
 
 def all_warnings(result: Result) -> list[str]:
     warnings = list(result.warnings)
+    if result.lost:
+        mm2 = area_px(result.lost) * (result.slide.mpp / 1000) ** 2
+        warnings.append(
+            f"About {area(mm2)} of the image cannot be decoded, and was not assessed. Lesion "
+            "there is not ruled out, and the promises do not cover it. Copy or scan it again."
+        )
     if result.card.zoom == Zoom.GUIDED:
         warnings.append(GUIDED)
     if explored := result.exploration:
@@ -169,7 +178,12 @@ def describe_patch(result: Result, index: int, x: float, y: float) -> str:
     level = result.tree[index]
     row = level.shown_at(y // level.size_base_px, x // level.size_base_px)
     if row is None:
-        return "Not assessed: taken as glass"
+        reach = level.size_base_px
+        lost = any(
+            left - reach < x < right + reach and top - reach < y < bottom + reach
+            for left, top, right, bottom in result.lost
+        )
+        return f"Not assessed: {'damaged in the file' if lost else 'taken as glass'}"
     probabilities, classes = softmax(result.patch_logits[index][row]), result.card.classes
     scores = [
         f"{name} {score(probabilities[n])}"

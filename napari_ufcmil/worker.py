@@ -18,8 +18,8 @@ from .analysis import Analyser
 from .errors import UfcmilError
 from .files import change_stamp
 from .settings import Zoom
-from .slide.formats import open_slide
-from .slide.pictures import Box
+from .slide.slide import open_slide
+from .slide.source import Box
 from .worklist.request import Request
 
 

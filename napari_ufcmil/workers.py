@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from .errors import SlideError, UfcmilError
+from .errors import CrashError, SlideError, UfcmilError
 from .progress import Progress, one_of_many
 
 Tool = TypeVar("Tool")
@@ -62,6 +62,8 @@ class OneProcess:
                 yield index, task(self._tool(make), item, report)
             except SlideError as error:
                 yield index, error
+            except MemoryError:
+                yield index, CrashError(f"{item.path}: memory ran out. Run it with more.")
 
 
 def require_one_way(count: int, scheduler: str | None) -> None:

@@ -3,6 +3,7 @@
 import csv
 
 import numpy as np
+import pydicom
 import tifffile
 import torch
 from PIL import Image, ImageCms
@@ -56,6 +57,60 @@ def write_tiff(path, pixels, mpp=0.5, reductions=(), **options):
             size = (int(pixels.shape[1] / factor), int(pixels.shape[0] / factor))
             reduced = Image.fromarray(pixels).resize(size, Image.Resampling.BOX)
             writer.write(np.asarray(reduced), subfiletype=1, **options)
+    return path
+
+
+def write_aperio(path, pixels, **options):
+    description = "Aperio Image Library\n|AppMag = 20|MPP = 0.5"
+    return write_tiff(path, pixels, None, description=description, **options)
+
+
+def write_dicom(path, pixels, mpp=0.5, series="1.2.3", kind="VOLUME", **changes):
+    """One file of a whole-slide series, in uncompressed tiles of 128 px."""
+
+    def dataset(**values):
+        made = pydicom.Dataset()
+        made.update(values)
+        return made
+
+    height, width, _ = pixels.shape
+    padded = np.pad(pixels, ((0, -height % 128), (0, -width % 128), (0, 0)))
+    tiles = padded.reshape(-1, 128, padded.shape[1] // 128, 128, 3).swapaxes(1, 2)
+    measures = dataset(PixelSpacing=[mpp / 1000] * 2, SliceThickness=0.001)
+    values = {
+        "SOPClassUID": pydicom.uid.VLWholeSlideMicroscopyImageStorage,
+        "SOPInstanceUID": f"{series}.{width}.{len(kind)}",
+        "ImageType": ["ORIGINAL", "PRIMARY", kind, "NONE"],
+        "DimensionOrganizationType": "TILED_FULL",
+        "PhotometricInterpretation": "RGB",
+        "SharedFunctionalGroupsSequence": [dataset(PixelMeasuresSequence=[measures])],
+        "OpticalPathSequence": [dataset(OpticalPathIdentifier="1")],
+        "NumberOfFrames": tiles.shape[0] * tiles.shape[1],
+        "PixelData": tiles.tobytes(),
+        **dict.fromkeys(("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"), series),
+    }
+    image = dataset(
+        **{"Rows": 128, "Columns": 128, "SamplesPerPixel": 3, "PlanarConfiguration": 0},
+        **{"BitsAllocated": 8, "BitsStored": 8, "HighBit": 7, "PixelRepresentation": 0},
+        **{"TotalPixelMatrixColumns": width, "TotalPixelMatrixRows": height},
+        **{"ImagedVolumeWidth": width * mpp / 1000, "ImagedVolumeHeight": height * mpp / 1000},
+        **{"ImagedVolumeDepth": 1, "FocusMethod": "AUTO", "ExtendedDepthOfField": "NO"},
+        **values,
+    )
+    image.update(changes)
+    image.ensure_file_meta()
+    image.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+    path.parent.mkdir(exist_ok=True)
+    image.save_as(path, enforce_file_format=True)
+    return path
+
+
+def spoil_tile(path, index, page=0):
+    with tifffile.TiffFile(path) as tiff:
+        offset, size = tiff.pages[page].dataoffsets[index], tiff.pages[page].databytecounts[index]
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(size))
     return path
 
 

@@ -58,6 +58,19 @@ def test_xlsx(tmp_path):
     assert read(tmp_path, (tmp_path / "book.xlsx").read_bytes()) == EXPECTED
 
 
+def test_a_sheet_that_understates_its_size_loses_no_row_and_a_second_table_is_not_ignored(tmp_path):
+    workbook, path = openpyxl.Workbook(), tmp_path / "book.xlsx"
+    for row in [("slide_id", "patient_id", "label", "mpp"), *EXPECTED]:
+        workbook.active.append(row)
+    workbook.active.calculate_dimension = lambda: "A1:C2"
+    workbook.save(path)
+    assert read(tmp_path, path.read_bytes()) == EXPECTED
+    workbook.copy_worksheet(workbook.active).title = "test"
+    workbook.save(path)
+    with pytest.raises(UfcmilError, match="the sheets Sheet, test each hold a label table"):
+        read_labels(path)
+
+
 def test_a_patient_column_outranks_a_case_column(tmp_path):
     rows = read(tmp_path, "slide,case_id,patient,label\na,S1,P1,x\nb,S2,P1,y")
     assert [row[1] for row in rows] == ["P1", "P1"]
@@ -79,6 +92,10 @@ def test_case_does_not_split_a_class_or_a_patient(tmp_path):
         (CLEAN + "x,p3,normal,0,5\n", "row 5: has more cells"),
         (CLEAN + "x,p3,normal,352.8\n", "row 5: mpp “352.8”"),
         (CLEAN + 'x,p3,"normal,\ny,p4,normal,\n', "spans several lines"),
+        (CLEAN + "x,007,normal,\ny,7,normal,\n", "row 6: the patient 7 may be 007 of row 5"),
+        (CLEAN + "x,p3,1,\ny,p4,1.0,\n", "row 6: the label 1.0 may be 1 of row 5"),
+        (CLEAN + "x,#REF!,normal,\n", "row 5: the patient is a spreadsheet's error"),
+        (b"\xd0\xcf\x11\xe0 an .xls file", "Save it as CSV"),
         (b"PK\x03\x04 cut short", "not a readable xlsx"),
     ],
 )
@@ -116,10 +133,35 @@ def test_matching_ids_to_files(tmp_path):
 
     found = match("7.svs", "007", "A.DX1", "twice.tif")
     assert [s.path.name for s in found] == ["007.svs", "7.svs", "A.DX1.ome.tiff", "twice.tif"]
-    assert (match("7")[0].given_mpp, match("7", mpp=0.5)[0].given_mpp) == (0.25, 0.5)
-    for ids, message in [(["07"], r"07 \(row 2\)"), (["twice"], "both"), (["7", "7.svs"], "twice")]:
+    assert [s.path.name for s in match("7", "007")] == ["007.svs", "7.svs"]
+    assert (match("007")[0].given_mpp, match("007", mpp=0.5)[0].given_mpp) == (0.25, 0.5)
+    for ids, message in [
+        (["07"], r"07 \(row 2\)"),
+        (["7"], "row 2: 7 matches both"),
+        (["twice"], "both"),
+        (["007", "007.svs"], "twice"),
+    ]:
         with pytest.raises(UfcmilError, match=message):
             match(*ids)
+
+
+@pytest.mark.parametrize(
+    ("typed", "file"),
+    [
+        ("42", "0042.svs"),
+        ("42.0", "0042.svs"),
+        ("case a.SVS", "Case A.svs"),
+        ("a.svs", "a.tiff"),
+        ("Zo\u00eb", "Zoe\u0308.svs"),
+        ("batch\\a.svs", "batch/a.svs"),
+    ],
+)
+def test_an_id_that_can_mean_only_one_file_finds_it(tmp_path, typed, file):
+    (tmp_path / "batch").mkdir()
+    for name in (file, "420.svs"):
+        (tmp_path / name).touch()
+    (found,) = match_slides(Path("t.csv"), rows_of((typed, "normal")), CLASSES, tmp_path, None)
+    assert found.path.samefile(tmp_path / file)
 
 
 def split_by_patient(slides, classes, shares, seed):

@@ -11,7 +11,7 @@ from support import CPU, GLASS, LESION_BOX, read_csv, slide_pixels, ufcmil, writ
 from napari_ufcmil.analysis import Analyser
 from napari_ufcmil.bundle import load_bundle
 from napari_ufcmil.result import load_result
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.slide import open_slide
 from ufcmil_train import demo
 
 

@@ -19,7 +19,7 @@ from napari_ufcmil.features.extractor import Extractor
 from napari_ufcmil.features.resolve import resolve_encoder
 from napari_ufcmil.features.store import BagKey, FeatureStore
 from napari_ufcmil.settings import Pipeline
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.slide import open_slide
 
 PATCHES = slide_pixels("tumour")[:256, :256].reshape(4, 64, 256, 3)[:, :, 100:164].copy()
 
@@ -33,7 +33,7 @@ def extract(tmp_path, tiny_encoder):
         extractor, stages = Extractor(pipeline, CPU, FeatureStore(tmp_path / "store")), []
         with open_slide(path, mpp) as slide:
             report = progress or (lambda stage, *_: stages.append(stage))
-            *_, bag = extractor.bags(slide, extractor.key(slide), report)
+            bag = extractor.bag(slide, extractor.key(slide), report)
         return bag, "Encoding patches" in stages
 
     return run

@@ -12,7 +12,7 @@ from napari_ufcmil.analysis import Analyser
 from napari_ufcmil.bundle import load_bundle
 from napari_ufcmil.device import choose_device, fastest_precision, usable_precision
 from napari_ufcmil.features.encoder import load_encoder
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.uncertainty.probability import softmax
 
 AVAILABLE = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}

@@ -32,7 +32,7 @@ from napari_ufcmil.progress import silent
 from napari_ufcmil.regions import Ranking, ranked_regions
 from napari_ufcmil.result import RESULT_NAME, load_result
 from napari_ufcmil.settings import Tiling, Zoom
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree, every_patch, tissue_parents
 from napari_ufcmil.summary import all_warnings, describe_patch
 from napari_ufcmil.uncertainty.rules import PatchRule

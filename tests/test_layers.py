@@ -27,7 +27,8 @@ from napari_ufcmil.plugin.tour import stops_to
 from napari_ufcmil.regions import Ranking, ranked_regions
 from napari_ufcmil.result import SlideRecord
 from napari_ufcmil.settings import Tiling
-from napari_ufcmil.slide.formats import SUFFIXES, open_slide
+from napari_ufcmil.slide.formats import SUFFIXES
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tiff_source import TiffSource
 
 PIXELS = slide_pixels("tumour")

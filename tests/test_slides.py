@@ -1,32 +1,41 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import openslide
 import pytest
 import tifffile
 from PIL import Image
-from support import PINK, SWAPPED_RED_AND_BLUE, slide_pixels, write_huge_tiff, write_tiff
+from support import (
+    PINK,
+    SWAPPED_RED_AND_BLUE,
+    slide_pixels,
+    write_aperio,
+    write_dicom,
+    write_huge_tiff,
+    write_tiff,
+)
 
 from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError
 from napari_ufcmil.slide.colour import describe_colour
-from napari_ufcmil.slide.formats import files_of, find_slides, open_slide, slide_id
+from napari_ufcmil.slide.formats import files_of, find_slides, slide_id
 from napari_ufcmil.slide.overview import Overview
 from napari_ufcmil.slide.pictures import Pictures
 from napari_ufcmil.slide.scale import resolve_scale
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.source import SourceInfo
 
 NOISE = np.random.default_rng(0).integers(0, 256, (300, 421, 3), np.uint8)
-
-
-def write_aperio(path, pixels, **options):
-    description = "Aperio Image Library\n|AppMag = 20|MPP = 0.5"
-    return write_tiff(path, pixels, None, description=description, **options)
 
 
 def write_ome(path, pixels):
     metadata = {"PhysicalSizeX": 500, "PhysicalSizeY": 500}
     metadata |= {"PhysicalSizeXUnit": "nm", "PhysicalSizeYUnit": "nm"}
     tifffile.imwrite(path, pixels, ome=True, tile=(64, 64), photometric="rgb", metadata=metadata)
+
+
+def in_12_bits(pixels):
+    return np.rint(pixels / 255 * 4095).astype(np.uint16)
 
 
 WRITERS = {
@@ -41,6 +50,29 @@ WRITERS = {
         path, pixels, imagej=True, resolution=(2, 2), metadata={"unit": "um"}
     ),
     "aperio.svs": write_aperio,
+    "Präparat 切片 [1].SVS": write_aperio,
+    "séries [1].DCM": write_dicom,
+    "big-endian.btf": lambda path, pixels: tifffile.imwrite(
+        path, pixels, bigtiff=True, byteorder=">", resolution=(50800, 50800), resolutionunit="INCH"
+    ),
+    **{
+        f"{codec}.tiff": partial(write_tiff, compression=codec, **options)
+        for codec, options in {
+            "zlib": {"predictor": True},
+            "zstd": {},
+            "packbits": {},
+            "webp": {"compressionargs": {"lossless": True}},
+            "jpeg2000": {},
+            "jpegxl": {},
+        }.items()
+    },
+    "16 bits.tiff": lambda path, pixels: write_tiff(path, pixels.astype(np.uint16) * 257),
+    "12 bits.tiff": lambda path, pixels: write_tiff(
+        path, in_12_bits(pixels), extratags=[(281, "H", 3, (4095,) * 3)]
+    ),
+    "opaque alpha.tiff": lambda path, pixels: write_tiff(
+        path, np.insert(pixels, 3, 255, axis=-1), extrasamples=["unassalpha"]
+    ),
     "plain.png": lambda path, pixels: Image.fromarray(pixels).save(path, dpi=(50800, 50800)),
 }
 
@@ -125,11 +157,61 @@ def test_an_implausible_given_scale_is_refused(tmp_path, mpp):
         open_slide(write_tiff(tmp_path / "a.tiff", NOISE), mpp)
 
 
-@pytest.mark.parametrize("pixels", [NOISE[..., 0], NOISE.astype(np.uint16), np.stack([NOISE] * 2)])
-def test_other_kinds_of_image_are_refused(tmp_path, pixels):
-    tifffile.imwrite(tmp_path / "other.tiff", pixels)
-    with pytest.raises(SlideError, match=r"other\.tiff: not an 8-bit RGB"):
+def test_a_palette_gives_its_colours(tmp_path):
+    image = Image.fromarray(NOISE).quantize(200)
+    image.save(tmp_path / "a.tiff")
+    with open_slide(tmp_path / "a.tiff") as slide:
+        np.testing.assert_array_equal(slide.read_level(0, 0, 0, 421, 300), image.convert("RGB"))
+
+
+@pytest.mark.parametrize(
+    ("pixels", "cause"),
+    [
+        (NOISE[..., 0], "it is greyscale"),
+        (NOISE.astype(np.float32), "32-bit float32"),
+        (np.stack([NOISE] * 2), "several planes"),
+        (in_12_bits(NOISE), "reach 4095 where white should be 65535"),
+    ],
+)
+def test_other_kinds_of_image_are_refused_with_their_cause(tmp_path, pixels, cause):
+    kind = "rgb" if pixels.ndim > 2 else "minisblack"
+    tifffile.imwrite(tmp_path / "other.tiff", pixels, photometric=kind)
+    with pytest.raises(SlideError, match=rf"other\.tiff: .*{cause}"):
         open_slide(tmp_path / "other.tiff")
+
+
+def test_oblong_pixels_are_refused_and_a_given_scale_does_not_hide_them(tmp_path):
+    resolution = {"resolution": (40000, 20000), "resolutionunit": "CENTIMETER"}
+    with open_slide(write_tiff(tmp_path / "a.tiff", NOISE, None, **resolution)) as slide:
+        with pytest.raises(ScaleError, match=r"not square \(0.25 by 0.5 µm\). Export"):
+            slide.require_scale()
+        assert "distorted" in slide.with_mpp(0.5).warnings[0]
+
+
+def test_a_macro_image_larger_than_the_scan_is_not_taken_for_it(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tiff") as writer:
+        writer.write(NOISE[:200], metadata={"Name": "scan"})
+        writer.write(NOISE, metadata={"Name": "macro image"})
+    with open_slide(tmp_path / "a.ome.tiff") as slide:
+        assert slide.size == (421, 200)
+
+
+def test_a_leica_scan_lies_at_its_bounds_with_glass_around_it(tmp_path):
+    description = """<?xml version="1.0"?>
+    <scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">
+      <collection sizeX="500000" sizeY="400000"><image>
+        <pixels sizeX="421" sizeY="300"><dimension sizeX="421" sizeY="300" r="0" ifd="0"/></pixels>
+        <view sizeX="210500" sizeY="150000" offsetX="100000" offsetY="50000"/>
+        <scanSettings><objectiveSettings><objective>20</objective></objectiveSettings>
+        <illuminationSettings><illuminationSource>brightfield</illuminationSource>
+        </illuminationSettings></scanSettings>
+      </image></collection></scn>"""
+    with open_slide(write_tiff(tmp_path / "a.scn", NOISE, description=description)) as slide:
+        assert (slide.size, slide.mpp) == ((1000, 800), 0.5)
+        assert slide.source.info.bounds_origin == (200, 100)
+        whole = slide.read_level(0, 0, 0, 1000, 800)
+    expected = np.pad(NOISE, ((100, 400), (200, 379), (0, 0)), constant_values=255)
+    np.testing.assert_array_equal(whole, expected)
 
 
 @pytest.mark.parametrize("name", ["tiled.tiff", "aperio.svs", "plain.png"])
@@ -162,13 +244,6 @@ def test_a_second_scene_is_not_passed_over_in_silence(tmp_path, name, warned):
         writer.write(NOISE[:200], metadata={"Name": name})
     with open_slide(tmp_path / "a.ome.tiff", 0.5) as slide:
         assert ["largest of the file's 2 images" in w for w in slide.warnings] == [True] * warned
-
-
-def test_a_plain_image_too_large_to_decode_names_the_way_out(tmp_path, monkeypatch):
-    Image.fromarray(NOISE).save(tmp_path / "a.png")
-    monkeypatch.setattr("napari_ufcmil.slide.image_source.MOST_PIXELS", 1000)
-    with pytest.raises(SlideError, match="tiled TIFF"):
-        open_slide(tmp_path / "a.png")
 
 
 def test_a_bad_tile_greys_only_its_part_of_the_overview(tmp_path):
@@ -225,7 +300,9 @@ def test_a_mirax_slide_includes_its_folder(tmp_path):
     assert files_of(tmp_path / "a.mrxs") == [tmp_path / "a.mrxs", tmp_path / "a" / "Data0000.dat"]
 
 
-@pytest.mark.parametrize("name", ["CMU-1-Small-Region.svs", "cmu-jpeg.tiff", "cmu-webp.tiff"])
+@pytest.mark.parametrize(
+    "name", ["CMU-1-Small-Region.svs", "cmu-jpeg.tiff", "cmu-webp.tiff", "cmu-dicom"]
+)
 def test_real_copies_of_one_slide_agree_with_openslide(public_data, name):
     with openslide.OpenSlide(public_data / "slides" / "CMU-1-Small-Region.svs") as reference:
         whole = reference.read_region((1000, 1200), 0, (512, 512)).convert("RGB")
@@ -239,6 +316,7 @@ def test_real_copies_of_one_slide_agree_with_openslide(public_data, name):
     [
         ("CMU-1-Small-Region.svs", 0.499),
         ("half-mpp.tiff", 0.5),
+        ("cmu-dicom", pytest.approx(0.499)),
         ("cmu-webp.tiff", None),
         ("bioformats-jpeg.ome.tiff", None),
         ("bioformats-lzw.ome.tiff", None),
@@ -279,7 +357,7 @@ def test_pictures_follow_a_usable_colour_profile(tmp_path, name, usable):
 def test_a_picture_of_a_flat_slide_comes_from_its_overview(tmp_path, monkeypatch):
     with open_slide(write_huge_tiff(tmp_path / "a.tiff", (8192, 2048), 0.5, {(4, 24)})) as slide:
         Pictures(slide).whole(64)
-        monkeypatch.setattr(slide.source, "read", lambda *_: pytest.fail("read in full again"))
+        monkeypatch.setattr(slide.source, "apply", lambda *_: pytest.fail("read in full again"))
         picture = Pictures(slide).raw((4096, 0, 8192, 2048), 64)
     assert np.argwhere(picture[..., 1] < 200).tolist() == [
         [16 + i, 32 + j] for i, j in np.ndindex(4, 4)

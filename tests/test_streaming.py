@@ -14,7 +14,7 @@ from napari_ufcmil.bundle import load_bundle
 from napari_ufcmil.features import backends, extractor
 from napari_ufcmil.features.encoder import Encoder, load_encoder
 from napari_ufcmil.model import network, rows
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tiff_source import TiffSource
 from napari_ufcmil.slide.tree import tissue_roots
 from ufcmil_train import bags

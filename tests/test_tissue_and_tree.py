@@ -2,13 +2,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 from support import GLASS, PINK, TILING, slide_pixels, write_tiff
 
 from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.settings import Tiling
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.settings import Tiling, new_tiling
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue import _quartiles, find_tissue, tissue_mask
 from napari_ufcmil.slide.tree import build_tree, tissue_parents
+
+NEW = new_tiling(Tiling.mpps, 256)
 
 
 def picture(left, right, noise=1.0):
@@ -31,15 +34,71 @@ def picture(left, right, noise=1.0):
         (PINK, PINK, (1, 1)),
     ],
 )
-def test_tissue_share_of_each_half(left, right, expected):
-    mask = tissue_mask(picture(left, right), mpp=8, min_stain=8)
+@pytest.mark.parametrize("tiling", [Tiling(), NEW])
+def test_tissue_share_of_each_half(left, right, expected, tiling):
+    mask = tissue_mask(picture(left, right), 8, tiling)
     assert (mask[:, :50].mean(), mask[:, 50:].mean()) == pytest.approx(expected, abs=0.01)
 
 
 def test_a_speck_of_dust_is_not_tissue():
     pixels = picture(GLASS, GLASS)
     pixels[10:13, 10:13] = PINK
-    assert not tissue_mask(pixels, mpp=8, min_stain=8).any()
+    assert not tissue_mask(pixels, 8, NEW).any()
+
+
+def textured(colour, shape, spread=14):
+    noise = np.random.default_rng(0).normal(0, spread, (*shape, 1))
+    return (colour + noise).clip(0, 255)
+
+
+def marked(colour, opacity):
+    """Tissue in the middle of 4 mm of glass, a ring around it, and a dot on it."""
+    pixels = textured(GLASS, (500, 500), 1)
+    pixels[200:300, 200:300] = textured(PINK, (100, 100))
+    distance = np.hypot(*(np.indices((500, 500)) - 250))
+    strokes = ndimage.gaussian_filter(1.0 * ((abs(distance - 180) < 15) | (distance < 15)), 1.2)
+    ink = opacity * strokes[..., None] * textured(1, (500, 500), 0.03)
+    return (pixels * (1 - ink) + ink * colour).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("colour", "opacity"),
+    [
+        *(((30, 60, 160), 0.9), ((20, 20, 200), 1), ((40, 80, 200), 0.4)),  # blue
+        *(((20, 120, 130), 0.8), ((30, 130, 80), 0.8), ((25, 25, 45), 0.95)),  # green, black
+        *(((210, 30, 50), 0.9), ((240, 130, 30), 0.9)),  # red, orange
+    ],
+)
+def test_pen_marks_on_glass_are_dropped_and_the_tissue_stays(colour, opacity):
+    mask = tissue_mask(marked(colour, opacity), 8, NEW)
+    assert mask[200:300, 200:300].mean() > 0.9
+    assert mask.sum() == mask[200:300, 200:300].sum()
+
+
+def test_a_model_from_before_ink_was_dropped_keeps_its_own_tissue():
+    assert tissue_mask(marked((30, 60, 160), 0.9), 8, Tiling())[250, 70]
+
+
+@pytest.mark.parametrize(
+    ("colour", "spread"),
+    [((190, 80, 95), 4), ((55, 30, 95), 8), ((150, 165, 205), 14)],
+    ids=["blood", "lymphocytes", "counterstain"],
+)
+def test_tissue_with_a_colour_near_ink_stays(colour, spread):
+    pixels = textured(GLASS, (200, 200), 1)
+    pixels[50:150, 50:150] = textured(colour, (100, 100), spread)
+    assert tissue_mask(pixels.astype(np.uint8), 8, NEW)[50:150, 50:150].mean() > 0.99
+
+
+def test_fat_is_tissue_and_a_coverslip_edge_is_not(tmp_path):
+    pixels = textured(GLASS, (1024, 2048), 1)
+    pixels[:, :256] = textured(PINK, (1024, 256))
+    walls = (np.indices((1024, 768)) % 60 < 1).any(0)  # 1 µm thick, around cells of 60
+    pixels[:, 256:1024][walls] = PINK
+    pixels[:, 1600:1630] = (110, 112, 114)
+    with open_slide(write_tiff(tmp_path / "a.tiff", pixels.astype(np.uint8), 1)) as slide:
+        found = find_tissue(slide, NEW)
+    assert found.tolist() == [[True] * 8 + [False] * 8] * 8
 
 
 @pytest.mark.parametrize("enlarged", [1, 2])

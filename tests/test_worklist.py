@@ -32,7 +32,7 @@ from napari_ufcmil.regions import Region, flagged_regions
 from napari_ufcmil.result import RESULT_FORMAT, RESULT_NAME, load_result
 from napari_ufcmil.review import Review, ReviewFile
 from napari_ufcmil.settings import Classes
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.worklist.case import Case, Held
 from napari_ufcmil.worklist.cases import Model, Worklist, cases_in
 from napari_ufcmil.worklist.exports import write_training_set, write_worklist

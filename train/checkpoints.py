@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,9 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from napari_ufcmil.container import Arrays, Format
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.files import text_digest
+from napari_ufcmil.container import Arrays, Format, if_sound
+from napari_ufcmil.files import require_writable, text_digest
 
 from .descent import Descent
 from .predictions import Epoch
@@ -52,10 +52,10 @@ class Journal:
 
     def clear(self) -> None:
         if self.folder and self.folder.is_dir():
-            for pattern in ("?" * 32 + ".safetensors", ".*.part"):
-                for path in self.folder.glob(pattern):
-                    path.unlink()
-            if not any(self.folder.iterdir()):
+            require_writable(self.folder)  # which clears what a killed run left half written
+            for path in self.folder.glob("?" * 32 + ".safetensors"):
+                path.unlink(missing_ok=True)
+            with suppress(OSError):  # the user's own files stay
                 self.folder.rmdir()
 
 
@@ -119,11 +119,10 @@ class Stage:
 
     def _restore(self, path: Path) -> None:
         log = logging.getLogger("ufcmil")
-        try:
-            self.standing, arrays = CHECKPOINT_FORMAT.read(path)
-        except UfcmilError:
+        if (stored := if_sound(CHECKPOINT_FORMAT.read, path)) is None:
             log.warning(f"{path}: not a usable checkpoint, so this part of training starts again.")
             return
+        self.standing, arrays = stored
         self._module.load_state_dict(_part(arrays, "weights"))
         self.kept = _part(arrays, "kept")
         self._descent.restore(_part(arrays, "descent"))

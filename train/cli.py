@@ -17,6 +17,7 @@ from napari_ufcmil.console import (
     EncoderWeightsOption,
     RuleOption,
     new_app,
+    printable,
     progress_bars,
     run_app,
 )
@@ -65,7 +66,7 @@ def check(
 
     with progress_bars() as progress:
         checked = Check(inputs, recipe, device, progress).run(training.alpha, rule, contact_sheet)
-    print(json.dumps(vars(checked), indent=2) if as_json else describe(checked))
+    print(json.dumps(vars(checked), indent=2) if as_json else printable(describe(checked)))
     if checked.problems:
         raise typer.Exit(UNUSABLE)
 

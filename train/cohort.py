@@ -75,13 +75,13 @@ class Cohort:
 
     def bag(self, member: Member) -> Bag:
         key = BagKey(member.fingerprint, member.slide_mpp, self.pipeline)
-        return read_bag(FeatureStore(Path(self.store)).path(key))
+        return read_bag(FeatureStore(Path(self.store)).path(key)).readable()
 
     def lesion_grid(self, member: Member) -> LesionGrid | None:
         return read_grid(Path(self.store), member.annotation) if member.annotation else None
 
 
-COHORT_FORMAT = Format("cohort", 4, Cohort, "Run `ufcmil-train extract` with this --out first.")
+COHORT_FORMAT = Format("cohort", 5, Cohort, "Run `ufcmil-train extract` with this --out first.")
 
 
 def digest_of(members: Iterable[Member]) -> str:

@@ -10,8 +10,8 @@ from napari_ufcmil.export.folder import write_result_folder
 from napari_ufcmil.generated import generate_slide
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.result import load_result
-from napari_ufcmil.settings import Tiling
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.settings import Tiling, new_tiling
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.summary import summarise
 
 from .recipe import Inputs, Masks, Recipe
@@ -21,7 +21,7 @@ _log = logging.getLogger("ufcmil")
 # 25 patients a class leave 10 for calibration: enough for α = 0.1 and the unfamiliar-slide warning.
 SLIDES = 50
 RECIPE = Recipe(shares=(9, 3, 10, 3), epochs=15, learning_rate=3e-4)
-TILING = Tiling(patch_px=64)
+TILING = new_tiling(Tiling.mpps, 64)
 ENCODER = "resnet18"
 UNSEEN_SEED, UNSEEN_LESIONS = 1000, 2
 

@@ -5,15 +5,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from napari_ufcmil.device import choose_device, require_precision
 from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError, some_of
 from napari_ufcmil.features.extractor import Extractor, require_fine_enough
 from napari_ufcmil.features.imported.importer import Importer, Survey
+from napari_ufcmil.features.imported.layout import feature_id
 from napari_ufcmil.features.store import BagKey, FeatureStore
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Classes, Pipeline, Tiling
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.workers import Workers, require_shared
 
 from .cohort import Cohort, LabelledSlide, Member
@@ -22,6 +24,11 @@ from .recipe import Sources
 _log = logging.getLogger("ufcmil")
 # Imported patches are where their files say, at whatever scale.
 _NO_SCALE = 0.0
+
+
+class _Stored(NamedTuple):
+    key: BagKey
+    damaged: bool = False
 
 
 def check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress) -> None:
@@ -82,11 +89,11 @@ def import_cohort(
         f"A copy is kept in {store.folder}."
     )
 
-    def keys() -> Iterator[tuple[int, BagKey | SlideError]]:
+    def keys() -> Iterator[tuple[int, _Stored | SlideError]]:
         for index, slide in enumerate(slides):
             progress("Importing features", index, len(slides))
             try:
-                imported = importer.bag(slide.path.stem, survey)
+                imported = importer.bag(feature_id(slide.path), survey)
                 if pipeline.placed and not imported.bag.tree[-1].placed:
                     raise SlideError(
                         f"{slide.path}: has no coordinates, unlike the others. Give them to all "
@@ -98,7 +105,7 @@ def import_cohort(
             key = BagKey(imported.fingerprint, _NO_SCALE, pipeline)
             if store.find(key) is None:
                 store.save(key, imported.bag)
-            yield index, key
+            yield index, _Stored(key)
 
     return _gathered(
         slides, keys(), Cohort(classes, pipeline, str(store.folder), ()), importer.name
@@ -107,17 +114,22 @@ def import_cohort(
 
 def _gathered(
     slides: list[LabelledSlide],
-    keys: Iterable[tuple[int, BagKey | SlideError]],
+    keys: Iterable[tuple[int, _Stored | SlideError]],
     empty: Cohort,
     source: object,
 ) -> Cohort:
     members: dict[str, Member] = {}
-    for index, key in keys:
-        if isinstance(key, SlideError):
-            _log.warning(f"Left out: {key}")
-        else:
-            require_shared(FeatureStore(Path(empty.store)).path(key), "--store")
-            _join(members, slides[index], key)
+    for index, stored in keys:
+        if isinstance(stored, SlideError):
+            _log.warning(f"Left out: {stored}")
+            continue
+        require_shared(FeatureStore(Path(empty.store)).path(stored.key), "--store")
+        _join(members, slides[index], stored.key)
+        if stored.damaged:
+            _log.warning(
+                f"{slides[index].path}: part of the image cannot be decoded, and only the rest is "
+                "used. If its lesion may lie there, copy the slide again or delete its row."
+            )
     if not members:
         raise UfcmilError(f"{source}: none of its slides could be used; see above.")
     by_id = {member.slide_id: member for member in members.values()}
@@ -134,12 +146,10 @@ def _extractor(
     return Extractor(pipeline, chosen, store, weights)
 
 
-def _encode(extractor: Extractor, labelled: LabelledSlide, progress: Progress) -> BagKey:
+def _encode(extractor: Extractor, labelled: LabelledSlide, progress: Progress) -> _Stored:
     with open_slide(labelled.path, labelled.given_mpp) as slide:
         key = extractor.key(slide, progress)
-        for _ in extractor.bags(slide, key, progress):
-            pass
-    return key
+        return _Stored(key, bool(extractor.bag(slide, key, progress).lost))
 
 
 def _join(members: dict[str, Member], labelled: LabelledSlide, key: BagKey) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +21,7 @@ _COLUMNS = {
     "slide": ("slide_id", "slide", "wsi", "filename", "file_name", "image"),
     "patient": ("patient_id", "patient", "case_id", "case"),
     "label": ("label", "class", "diagnosis"),
-    "mpp": ("mpp",),
+    "mpp": ("mpp", "mpp (µm/px)", "mpp (um/px)", "µm/px", "um/px", "microns per pixel"),
     "exhaustive": ("exhaustive",),
     "site": ("site", "centre", "center", "hospital", "institution"),
     "organ": ("organ",),
@@ -34,6 +35,7 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("calibration", "calib", "cal"), "calibration"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_MOST_ROWS_ABOVE = 1000
 _YES, _NO = {"yes", "y", "true", "1", ""}, {"no", "n", "false", "0"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 # Not "negative" or "0": an ER-negative slide is full of tumour.
@@ -71,16 +73,27 @@ def _header_and_body(
     path: Path, split_column: str | None
 ) -> tuple[list[str], dict[str, int], Rows]:
     splits = () if plain(split_column or "") == "none" else (split_column or "split",)
-    for rows in readings(path):
-        for position, (_, cells) in enumerate(rows):
-            columns = _find_columns(path, cells, _COLUMNS | {"split": splits})
+    roles, found = _COLUMNS | {"split": splits}, {}
+    for rows, sheet in readings(path):
+        for position, (_, cells) in enumerate(rows[:_MOST_ROWS_ABOVE]):
+            columns = _find_columns(path, cells, roles)
             if "slide" in columns and "label" in columns:
-                if split_column and splits and "split" not in columns:
-                    raise UfcmilError(
-                        f"{path}: has no column “{split_column}”. Give --split-column one of "
-                        f"{some_of(cells)}."
-                    )
-                return cells, columns, rows[position + 1 :]
+                found[sheet] = (cells, columns, rows[position + 1 :])
+                break
+        if "" in found:
+            break
+    if len(found) > 1:
+        raise UfcmilError(
+            f"{path}: the sheets {some_of(list(found))} each hold a label table. "
+            "Join them into one, or hide all but the one to use."
+        )
+    for cells, columns, body in found.values():
+        if split_column and splits and "split" not in columns:
+            raise UfcmilError(
+                f"{path}: has no column “{split_column}”. Give --split-column one of "
+                f"{some_of(cells)}."
+            )
+        return cells, columns, body
     raise UfcmilError(
         f"{path}: no header row names a slide column ({', '.join(_COLUMNS['slide'])}) and a label "
         f"column ({', '.join(_COLUMNS['label'])}). Add one, such as: slide_id,patient_id,label"
@@ -128,7 +141,13 @@ def in_classes(path: Path, rows: list[LabelRow], classes: Classes) -> list[Label
 
 def plain(text: str) -> str:
     """The same for names that differ only in case or spacing."""
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def as_number(text: str) -> str | None:
+    """What a spreadsheet leaves of a whole number: 7 of 007, and of 7.0."""
+    number = re.fullmatch(r"0*([0-9]+)(?:[.,]0)?", text)
+    return number[1] if number else None
 
 
 def _letters(text: str) -> str:
@@ -163,6 +182,8 @@ def _parse(path: Path, header: list[str], columns: dict[str, int], body: Rows) -
             f"{path} has no patient_id column, so each slide counts as its own patient. If a "
             "patient has several slides, add it: without it the figures and guarantees are void."
         )
+    for role in ("patient", "label"):
+        _require_one_form(path, rows, role)
     labels = _usual_spellings([row.label for row in rows])
     patients = _usual_spellings([row.patient for row in rows if row.patient])
     groups = _usual_spellings([name for row in rows for _, name in row.groups])
@@ -191,6 +212,8 @@ def _parse_row(
             raise UfcmilError(
                 f"{where}: the {role} is missing (“{value}”). Fill it in, or delete the row."
             )
+        if re.fullmatch(r"#(REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|#+)", value):
+            raise UfcmilError(f"{where}: the {role} is a spreadsheet's error, {value}. Mend it.")
         if "\n" in value or "\r" in value:
             raise UfcmilError(f"{where}: the {role} spans several lines. Check its quotes.")
     if ";" in values["label"]:
@@ -209,6 +232,20 @@ def _parse_row(
     # NA is a TCGA site.
     groups = tuple((grouping, name) for grouping, name in named if name not in ("", "-", "?"))
     return LabelRow(number, slide, patient or None, label, mpp, answer in _YES, groups, split)
+
+
+def _require_one_form(path: Path, rows: list[LabelRow], role: str) -> None:
+    """One patient under two ids could land on both sides of a split."""
+    first: dict[str, LabelRow] = {}
+    for row in rows:
+        if number := as_number(value := getattr(row, role) or ""):
+            other = first.setdefault(number, row)
+            if getattr(other, role) != value:
+                raise UfcmilError(
+                    f"{path}, row {row.number}: the {role} {value} may be {getattr(other, role)} "
+                    f"of row {other.number}, as a spreadsheet changes numbers. Write them alike, "
+                    "or tell them apart with a letter."
+                )
 
 
 def _parse_split(where: str, text: str) -> str:

@@ -23,7 +23,7 @@ from napari_ufcmil.console import (
 )
 from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.features.catalogue import DEFAULT_ENCODER, ENCODERS
-from napari_ufcmil.settings import Architecture, Tiling
+from napari_ufcmil.settings import Architecture, Tiling, new_tiling
 from napari_ufcmil.uncertainty.ranks import require_alpha
 
 from .compare.plan import MODELS, Study
@@ -92,6 +92,9 @@ class CohortOptions(SourceOptions):
     patch_size: Annotated[
         int | None, _said(f"The side of a patch in pixels. Default: {Tiling.patch_px}.")
     ] = None
+    drop_ink: Annotated[
+        bool, typer.Option("--drop-ink/--keep-ink", help="Take marker ink on the glass as glass.")
+    ] = True
     encoder: Annotated[
         str | None,
         _said(
@@ -131,7 +134,7 @@ class CohortOptions(SourceOptions):
             )
         return Inputs(
             **vars(sources),
-            tiling=Tiling(mpps or Tiling.mpps, patch_px),
+            tiling=new_tiling(mpps or Tiling.mpps, patch_px, self.drop_ink),
             encoder=self.encoder or ("" if self.features else DEFAULT_ENCODER),
             negative=self.negative,
             precision=self.precision.chosen,

@@ -3,24 +3,37 @@
 import codecs
 import csv
 import io
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
+from zipfile import ZipFile
 
 import openpyxl
 
+from napari_ufcmil import limits
 from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.files import require_size
 
 # (row number as a spreadsheet shows it, cells)
 Rows = list[tuple[int, list[str]]]
 
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
 
-def readings(path: Path) -> Iterator[Rows]:
+
+class Reading(NamedTuple):
+    rows: Rows
+    sheet: str = ""
+
+
+def readings(path: Path) -> Iterator[Reading]:
     """Each way to read the file: by sheet, or by delimiter. The header shows which is right."""
-    data = _read_bytes(path)
+    data = _read_bytes(path, limits.TABLE_BYTES)
     if data.startswith(b"PK\x03\x04"):
         yield from _sheets(path, data)
         return
-    if (text := _decoded(data)) is None:
+    if data.startswith(_OLD_EXCEL) or (text := _decoded(data)) is None:
         raise UfcmilError(
             f"{path}: not a text table or an xlsx file. Save it as CSV (UTF-8) or xlsx."
         )
@@ -30,31 +43,34 @@ def readings(path: Path) -> Iterator[Rows]:
             io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
         )
         try:
-            rows = _without_blanks([(reader.line_num, row) for row in reader])
+            rows = _tidied(path, ((reader.line_num, row) for row in reader))
         except csv.Error as error:
             failure = error
         else:
-            yield rows
+            yield Reading(rows)
     if failure:
         raise UfcmilError(f"{path}: not a readable table ({failure}). Save it as CSV or xlsx.")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = limits.TABLE_BYTES) -> str:
     """In any encoding that a table may have."""
-    if (text := _decoded(_read_bytes(path))) is None:
+    if (text := _decoded(_read_bytes(path, most_bytes))) is None:
         raise UfcmilError(f"{path}: not a text file. Save it as UTF-8.")
     return text
 
 
-def _read_bytes(path: Path) -> bytes:
+def _read_bytes(path: Path, most_bytes: int) -> bytes:
     try:
+        require_size(path, most_bytes, "Check the path, or save only what is needed.")
         return path.read_bytes()
     except OSError as error:
         raise UfcmilError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
 
 
 def _decoded(data: bytes) -> str | None:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encodings = ["utf-32"]
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encodings = ["utf-16"]
     elif b"\0" in data[:2]:
         encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
@@ -68,22 +84,42 @@ def _decoded(data: bytes) -> str | None:
     return None
 
 
-def _sheets(path: Path, data: bytes) -> list[Rows]:
+def _sheets(path: Path, data: bytes) -> list[Reading]:
     try:
-        workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-        return [
-            _without_blanks(
-                [
-                    (number, ["" if cell is None else str(cell) for cell in row])
-                    for number, row in enumerate(sheet.iter_rows(values_only=True), 1)
-                ]
-            )
-            for sheet in workbook.worksheets
-        ]
+        with ZipFile(io.BytesIO(data)) as archive:
+            if sum(each.file_size for each in archive.infolist()) > 4 * limits.TABLE_BYTES:
+                raise _too_large(path)
+        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it drops
+            workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
+            for sheet in visible:
+                sheet.reset_dimensions()  # some programs state too few rows
+            return [
+                Reading(_tidied(path, enumerate(sheet.iter_rows(values_only=True), 1)), sheet.title)
+                for sheet in visible
+            ]
+    except UfcmilError:
+        raise
     except Exception as error:  # openpyxl passes on zip and XML errors of many kinds
         raise UfcmilError(f"{path}: not a readable xlsx file. Save it again, or as CSV.") from error
 
 
-def _without_blanks(rows: Rows) -> Rows:
-    stripped = ((number, [cell.strip() for cell in cells]) for number, cells in rows)
-    return [(number, cells) for number, cells in stripped if any(cells)]
+def _tidied(path: Path, rows: Iterable[tuple[int, Sequence[object]]]) -> Rows:
+    """As text, without empty rows, stray spaces or invisible marks."""
+    kept, cells = [], 0
+    for number, row in rows:
+        if number > 4 * limits.TABLE_ROWS or (cells := cells + len(row)) > limits.TABLE_CELLS:
+            raise _too_large(path)
+        texts = ["" if cell is None else str(cell).translate(_INVISIBLE).strip() for cell in row]
+        if any(texts):
+            kept.append((number, texts))
+        if len(kept) > limits.TABLE_ROWS:
+            raise _too_large(path)
+    return kept
+
+
+def _too_large(path: Path) -> UfcmilError:
+    return UfcmilError(
+        f"{path}: is over the limit of {limits.TABLE_ROWS:,} rows, {limits.TABLE_CELLS:,} cells "
+        f"or {limits.TABLE_BYTES / 1e6:.0f} MB. Save only the rows and columns that are needed."
+    )

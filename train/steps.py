@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from napari_ufcmil.bundle import Bundle, load_bundle
 from napari_ufcmil.card import GENERATED_TISSUE
+from napari_ufcmil.container import if_sound
 from napari_ufcmil.device import choose_device, usable_precision
 from napari_ufcmil.errors import UfcmilError, some_of
 from napari_ufcmil.features.backends import precision_for
@@ -98,6 +98,7 @@ class Run:
         intake = Intake(inputs.sources, classes, rows, self.progress)
         slides = intake.matched(inputs.tiling)
         require_writable(self.folder)
+        if_sound(COHORT_FORMAT.read, self._cohort_file)  # a newer release's run is not replaced
         if external:
             others = Intake.for_classes(external, classes, self.progress)
             others.require_kind(isinstance(inputs.slides, Features))
@@ -227,8 +228,8 @@ class Run:
 
     def _earlier_precision(self, tiling: Tiling, encoder: EncoderSpec) -> Precision | None:
         """A run keeps its precision, and so its features and its model, wherever it is resumed."""
-        with suppress(UfcmilError):
-            earlier = self._cohort().pipeline
+        if stored := if_sound(COHORT_FORMAT.read, self._cohort_file):
+            earlier = stored[0].pipeline
             if (earlier.tiling, earlier.encoder, earlier.imported) == (tiling, encoder, None):
                 return earlier.precision
         return None

@@ -9,7 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 from ..maps import PatchMap
 from ..progress import Progress, silent
 from ..regions import Region
-from ..slide.pictures import Box, Pictures
+from ..slide.pictures import Pictures
+from ..slide.source import Box
 
 _HATCH_PX = 16
 _HATCH_GREY = 150

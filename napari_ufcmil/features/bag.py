@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..slide.source import Box
 from ..slide.tree import Chosen, PatchTree, every_patch, tissue_parents
 
 
@@ -12,11 +13,13 @@ class Bag:
     """`features[level]` is `[tissue patches, D]`, float16. They may end before the finest level.
 
     With `encoded`, only those rows mean anything: the rest are still to come, or were not zoomed.
+    `lost` are the parts of the slide that cannot be decoded, and were encoded as glass.
     """
 
     tree: PatchTree
     features: tuple[np.ndarray, ...]
     encoded: Chosen | None = None
+    lost: tuple[Box, ...] = ()
 
     @classmethod
     def blank(cls, tree: PatchTree, width: int, encoded: Chosen) -> "Bag":
@@ -43,6 +46,26 @@ class Bag:
     def only(self, chosen: Chosen) -> "Bag":
         """As if no other patch had been encoded. The features are shared, not copied."""
         return replace(self, encoded=chosen)
+
+    def readable(self) -> "Bag":
+        """Without the finest patches that touch what is lost, and those left with no child."""
+        if not self.lost:
+            return self
+        finest = self.tree[-1]
+        damaged = np.zeros(finest.grid_shape, bool)
+        for box in np.divide(self.lost, finest.size_base_px):
+            (left, top), (right, bottom) = box[:2].astype(int), np.ceil(box[2:]).astype(int)
+            damaged[top:bottom, left:right] = True
+        kept = [~damaged[tuple(finest.cells[finest.tissue].T)]]
+        for level in range(len(self.tree) - 1, 0, -1):
+            parents = tissue_parents(self.tree, level)[kept[0]]
+            kept.insert(0, np.bincount(parents, minlength=self.tree[level - 1].tissue.sum()) > 0)
+        return Bag(
+            tuple(level.only(mask) for level, mask in zip(self.tree, kept, strict=True)),
+            tuple(rows[mask] for rows, mask in zip(self.features, kept, strict=False)),
+            self.encoded and tuple(had[mask] for had, mask in zip(self.encoded, kept, strict=True)),
+            self.lost,
+        )
 
     def pruned(self) -> "Bag":
         """A bag of the usable patches alone, in which all others pass for glass."""

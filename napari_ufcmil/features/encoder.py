@@ -1,6 +1,9 @@
 """A pretrained timm network that turns patches into features."""
 
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -90,17 +93,33 @@ def load_encoder(
 ) -> Encoder:
     path = locate_weights(spec, weights_file)
     weights = read_weights(path)
+    misfit = EncoderError(
+        f"{path}: these weights do not fit the architecture {spec.architecture}. "
+        "Name the encoder that they belong to with --encoder."
+    )
     # Random initial weights must not use up the random numbers of a seeded caller.
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), _no_larger_than(weights, misfit):
         encoder = Encoder(spec)
     try:
         _fill(encoder.backbone, weights)
     except (RuntimeError, KeyError, ValueError, AttributeError) as error:
-        raise EncoderError(
-            f"{path}: these weights do not fit the architecture {spec.architecture}. "
-            "Name the encoder that they belong to with --encoder."
-        ) from error
+        raise misfit from error
     return encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+@contextmanager
+def _no_larger_than(weights: StateDict, misfit: EncoderError) -> Iterator[None]:
+    """A model file can claim any depth and width. Building stops once the weights are outgrown."""
+    left = 2 * sum(each.numel() for each in weights.values() if isinstance(each, torch.Tensor))
+    builder = threading.current_thread()
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        nonlocal left
+        if threading.current_thread() is builder and (left := left - parameter.numel()) < -(2**24):
+            raise misfit
+
+    with nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
 
 
 def _build_backbone(spec: EncoderSpec) -> nn.Module:
@@ -111,7 +130,9 @@ def _build_backbone(spec: EncoderSpec) -> nn.Module:
         # Unlike timm.create_model, an entry point reads no path or hub id from its arguments.
         build = timm.models.model_entrypoint(spec.architecture)
         return build(pretrained=False, num_classes=0, **arguments)
-    except (RuntimeError, KeyError, TypeError, ValueError, AssertionError) as error:
+    except UfcmilError:
+        raise
+    except Exception as error:  # timm does not check its arguments
         raise EncoderError(
             f"timm {timm.__version__} cannot build the encoder {spec.name} ({error}). "
             "Upgrade timm, or train with another encoder."

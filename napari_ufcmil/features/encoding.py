@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import SlideError
 from ..progress import ENCODING, Progress
+from ..slide.salvage import Salvage
 from ..slide.slide import Slide
 from ..slide.tree import Chosen, count, every_patch, tissue_roots
 from .backends import BackEnd
@@ -24,6 +26,7 @@ class Encoding:
     def __init__(
         self,
         slide: Slide,
+        salvage: Salvage,
         bag: Bag,
         patch_px: int,
         back_end: Callable[[], BackEnd],
@@ -31,7 +34,7 @@ class Encoding:
         after_batch: Callable[[], None],
     ) -> None:
         self._slide, self._shape, self._back_end = slide, (patch_px, patch_px), back_end
-        self._progress, self._after_batch = progress, after_batch
+        self._salvage, self._progress, self._after_batch = salvage, progress, after_batch
         self._encoded = bag.encoded or every_patch(bag.tree)
         self._corners = [level.cells[level.tissue] * level.size_base_px for level in bag.tree]
         self._queue: deque[Batch] = deque()
@@ -112,4 +115,6 @@ class Encoding:
             self.bag = Bag.blank(self.bag.tree, features.shape[1], self._encoded)
         for (_, level, row), feature in zip(batch.tolist(), features, strict=True):
             self.bag.features[level][row], self._encoded[level][row] = feature, True
+        if (lost := self._salvage.lost) != self.bag.lost:
+            self.bag = replace(self.bag, lost=lost)
         self.added += len(batch)

@@ -3,16 +3,19 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import torch
 
+from .. import limits
 from ..errors import NoTissueError, ScaleError, SlideError, UfcmilError
 from ..progress import Progress, silent
 from ..settings import Pipeline, Tiling
+from ..slide.salvage import Salvage
 from ..slide.slide import Slide
-from ..slide.tissue import find_tissue
-from ..slide.tree import build_tree, every_patch
+from ..slide.tissue import find_tissue, grid_shape
+from ..slide.tree import build_tree, count, every_patch
 from .backends import BackEnd, load_back_end
 from .bag import Bag
 from .encoding import Encoding
@@ -43,17 +46,17 @@ class Extractor:
 
     def key(self, slide: Slide, progress: Progress = silent) -> BagKey:
         require_fine_enough(slide, self.pipeline.tiling)
-        return BagKey(self._store.fingerprint(slide.path, progress), slide.mpp, self.pipeline)
+        grid_shape(slide, self.pipeline.tiling)
+        fingerprint = self._store.fingerprint(slide.path, progress)
+        slide.require_unchanged()  # else the digest is of another file than the open one
+        return BagKey(fingerprint, slide.mpp, self.pipeline)
 
-    def bags(self, slide: Slide, key: BagKey, progress: Progress = silent) -> Iterator[Bag]:
-        """The bag with its coarsest level, unless all of it is stored; then the complete one."""
+    def bag(self, slide: Slide, key: BagKey, progress: Progress = silent) -> Bag:
+        """Encoded in the order of an analysis, and so with the very same features."""
         with self.encoding(slide, key, progress) as work:
-            tree = work.bag.tree
-            if len(tree) > 1 and not work.bag.complete:
-                work.encode(every_patch(tree, levels=1))
-                yield Bag(tree, work.bag.features[:1])
-            work.encode(every_patch(tree))
-        yield Bag(tree, work.bag.features)
+            for levels in (1, None):
+                work.encode(every_patch(work.bag.tree, levels))
+        return readable_part(slide, work.bag)
 
     @contextmanager
     def encoding(self, slide: Slide, key: BagKey, progress: Progress) -> Iterator[Encoding]:
@@ -70,11 +73,14 @@ class Extractor:
             if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                 save()
 
-        bag = self._store.find(key) or self._store.find_part(key) or self._start(slide, progress)
-        patch_px = self.pipeline.tiling.patch_px
-        work = Encoding(
-            slide, bag, patch_px, lambda: self._loaded(progress), progress, save_now_and_then
-        )
+        slide, salvage = slide.salvaged()
+        bag = self._store.find(key) or self._store.find_part(key)
+        if bag and not salvage.still_lost(bag.lost):
+            self._store.discard(key)
+            bag = None
+        bag = bag or self._start(slide, salvage, progress)
+        patch_px, back_end = self.pipeline.tiling.patch_px, partial(self._loaded, progress)
+        work = Encoding(slide, salvage, bag, patch_px, back_end, progress, save_now_and_then)
         try:
             yield work
         except BaseException:
@@ -91,20 +97,40 @@ class Extractor:
             )
         return self._back_end
 
-    def _start(self, slide: Slide, progress: Progress) -> Bag:
+    def _start(self, slide: Slide, salvage: Salvage, progress: Progress) -> Bag:
         tiling = self.pipeline.tiling
         tree = build_tree(find_tissue(slide, tiling, progress), tiling, slide.mpp)
+        if salvage.lost and not len(tree[0].cells):
+            raise _nothing_readable(slide)
         if not len(tree[0].cells):
             raise NoTissueError(
                 f"{slide.path}: no tissue was found; nothing in the image is stained. "
                 "Check that it is a stained brightfield slide and that its scale is right."
             )
-        return Bag(tree, (), every_patch(tree, levels=0))
+        if (patches := count(every_patch(tree))) > limits.PATCHES:
+            raise SlideError(
+                f"{slide.path}: its tissue takes {patches:,} patches, and the limit is "
+                f"{limits.PATCHES:,}. Check its scale, or use larger patches."
+            )
+        return Bag(tree, (), every_patch(tree, levels=0), salvage.lost)
 
     def _keep(self, slide: Slide, key: BagKey, bag: Bag) -> None:
         if self._store.fingerprint(slide.path) != key.fingerprint:
             raise SlideError(f"{slide.path}: the file changed while it was read. Run it again.")
         self._store.save(key, bag)
+
+
+def readable_part(slide: Slide, bag: Bag) -> Bag:
+    if not (readable := bag.readable()).tree[-1].tissue.any():
+        raise _nothing_readable(slide)
+    return readable
+
+
+def _nothing_readable(slide: Slide) -> SlideError:
+    return SlideError(
+        f"{slide.path}: part of the image cannot be decoded, and the rest holds no tissue. "
+        "Copy, export or scan the slide again."
+    )
 
 
 def require_fine_enough(slide: Slide, tiling: Tiling) -> None:

@@ -1,13 +1,16 @@
 """The feature store: one file per slide content, scale and pipeline."""
 
 import hashlib
+import re
 import time
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from ..container import Arrays, Format, if_sound
-from ..errors import SlideError
+from ..errors import UfcmilError, unreadable
 from ..files import cache_dir, change_stamp, text_digest, write_text
 from ..progress import Progress, silent
 from ..settings import Pipeline
@@ -28,8 +31,8 @@ class BagKey:
     pipeline: Pipeline
 
 
-BAG_FORMAT = Format("feature", 2, BagKey, "Run `ufcmil-train extract` again.")
-PART_FORMAT = Format("partial feature", 1, BagKey, "Delete it.")
+BAG_FORMAT = Format("feature", 3, BagKey, "Run `ufcmil-train extract` again.")
+PART_FORMAT = Format("partial feature", 2, BagKey, "Delete it.")
 
 
 class FeatureStore:
@@ -38,11 +41,13 @@ class FeatureStore:
 
     def path(self, key: BagKey) -> Path:
         tiling = key.pipeline.tiling
+        added = (tiling.faint_stain, tiling.drop_ink)  # left out, they keep the keys of version 1
         # Any change to how features are made needs a setting, both here and for the models that
         # rely on it.
         pipeline = text_digest(
             [float(mpp) for mpp in tiling.mpps],
             (tiling.patch_px, float(tiling.min_tissue_share), float(tiling.min_stain)),
+            *([added] if any(added) else []),
             *key.pipeline.encoder.identity,
             key.pipeline.precision,
             *(astuple(key.pipeline.imported) if key.pipeline.imported else ()),
@@ -52,7 +57,7 @@ class FeatureStore:
 
     def save(self, key: BagKey, bag: Bag) -> None:
         """A bag that lacks patches has a file of its own, and never replaces a complete one."""
-        arrays = tree_to_arrays(bag.tree)
+        arrays = tree_to_arrays(bag.tree) | ({"lost": np.array(bag.lost)} if bag.lost else {})
         if bag.complete:
             arrays |= {f"{level}/features": rows for level, rows in enumerate(bag.features)}
             BAG_FORMAT.write(self.path(key), key, arrays)
@@ -71,6 +76,11 @@ class FeatureStore:
         """What guided zoom or an interrupted run has encoded."""
         return if_sound(read_part, self._part_path(key))
 
+    def discard(self, key: BagKey) -> None:
+        for path in (self.path(key), self._part_path(key)):
+            with suppress(OSError):
+                path.unlink()
+
     def fingerprint(self, slide_path: Path, progress: Progress = silent) -> str:
         """A digest of every byte of a slide. A large file is read only once while unchanged."""
         try:
@@ -78,8 +88,9 @@ class FeatureStore:
             stats = [part.stat() for part in parts]
             size = sum(stat.st_size for stat in stats)
             memo = self.folder / "fingerprints" / text_digest(*map(change_stamp, parts))
-            if memo.is_file():
-                return memo.read_text("ascii")
+            with suppress(OSError):
+                if re.fullmatch("[0-9a-f]{64}", known := memo.read_text("latin-1")):
+                    return known
             settled = all(time.time() - stat.st_mtime > _SETTLED_SECONDS for stat in stats)
             digest, done = hashlib.sha256(), 0
             for part in parts:
@@ -89,11 +100,10 @@ class FeatureStore:
                         digest.update(chunk)
                         done += len(chunk)
         except OSError as error:
-            raise SlideError(
-                f"{slide_path}: cannot be read ({error.strerror}). Check the file and its disk."
-            ) from error
+            raise unreadable(slide_path, error) from error
         if settled and size >= _MIN_REMEMBERED_BYTES:
-            write_text(memo, digest.hexdigest())
+            with suppress(UfcmilError):  # without it, the next time is only slower
+                write_text(memo, digest.hexdigest())
         return digest.hexdigest()
 
     def _part_path(self, key: BagKey) -> Path:
@@ -111,10 +121,11 @@ def read_part(path: Path) -> Bag:
     bag = Bag.blank(stored.tree, stored.features[0].shape[1], encoded)
     for rows, mask, present in zip(bag.features, encoded, stored.features, strict=True):
         rows[mask] = present
-    return bag
+    return replace(bag, lost=stored.lost)
 
 
 def _bag_of(key: BagKey, arrays: Arrays) -> Bag:
     levels = len(key.pipeline.tiling.mpps)
     features = tuple(arrays[f"{level}/features"] for level in range(levels))
-    return Bag(tree_from_arrays(arrays, levels), features)
+    lost = tuple(map(tuple, arrays["lost"].tolist())) if "lost" in arrays else ()
+    return Bag(tree_from_arrays(arrays, levels), features, lost=lost)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from ..errors import SlideError
 from ..progress import Progress
 from ..result import Result
-from ..slide.pictures import Box
+from ..slide.source import Box
 from ..worklist.request import Request
 
 

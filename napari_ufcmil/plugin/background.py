@@ -12,9 +12,10 @@ from ..errors import SlideError, UfcmilError
 from ..progress import Progress
 from ..result import Result
 from ..settings import Zoom
-from ..slide.formats import open_slide
 from ..slide.overview import grey
-from ..slide.pictures import Box, Pictures
+from ..slide.pictures import Pictures
+from ..slide.slide import open_slide
+from ..slide.source import Box
 from ..summary import describe_model
 from ..worklist.case import Case, Held
 from ..worklist.cases import Model, Worklist

@@ -8,6 +8,7 @@ from qtpy.QtCore import QCoreApplication, QEvent, Qt, QTimer
 from qtpy.QtWidgets import QScrollArea, QWidget
 
 from ..errors import ScaleError, some_of
+from ..slide.decoding.remote import shared_process
 from . import recent
 from .canvas.tools import CanvasTools
 from .controls.map_box import MapBox
@@ -40,6 +41,7 @@ class AnalysisPanel(QScrollArea):
         super().__init__()
         # napari hands plugins a proxy that wraps each object anew, which would break identity.
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        shared_process()  # so that the first slide does not wait for it
         session = self.session = Session(viewer)
         self.tour = Tour(session)
         self._window = Window(viewer)

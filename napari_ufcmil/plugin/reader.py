@@ -6,7 +6,8 @@ from pathlib import Path
 import napari
 
 from ..result import is_result_folder, load_result
-from ..slide.formats import is_slide_name, open_slide
+from ..slide.formats import is_slide, slide_path
+from ..slide.slide import open_slide
 from ..worklist.stored import verified_slide_of
 from .layers import LayerData, show_scale_bar, slide_layers
 
@@ -15,11 +16,7 @@ Paths = str | list[str]
 
 def get_reader(path: Paths) -> Callable[[Paths], list[LayerData]] | None:
     paths = _as_list(path)
-    return (
-        read_for_napari
-        if all(is_slide_name(p.name) or is_result_folder(p) for p in paths)
-        else None
-    )
+    return read_for_napari if all(is_slide(p) or is_result_folder(p) for p in paths) else None
 
 
 def read_layers(path: Path, mpp: float | None = None) -> list[LayerData]:
@@ -31,7 +28,8 @@ def read_layers(path: Path, mpp: float | None = None) -> list[LayerData]:
 
 
 def read_for_napari(path: Paths) -> list[LayerData]:
-    layers = [layer for each in _as_list(path) for layer in read_layers(each)]
+    paths = dict.fromkeys(map(slide_path, _as_list(path)))
+    layers = [layer for each in paths for layer in read_layers(each)]
     if viewer := napari.current_viewer():
         from .overviews import build_overviews
 

@@ -13,8 +13,9 @@ from ..places import remember_result
 from ..result import Result, is_result_folder, load_result
 from ..review import Change, Review, ReviewFile
 from ..settings import Classes, Zoom
-from ..slide.pictures import Box
+from ..slide.formats import is_slide, slide_path
 from ..slide.scale import require_plausible
+from ..slide.source import Box
 from ..worklist.case import Case, Held
 from ..worklist.cases import Model, Worklist, cases_in, offer_results
 from ..worklist.stored import result_folders, slide_of
@@ -102,9 +103,10 @@ class Session(QObject):
     def open_many(self, paths: list[Path], mpp: float | None = None) -> None:
         with self.reporting():
             require_plausible(mpp)
-            if any(path.is_dir() and not is_result_folder(path) for path in paths) and paths[1:]:
+            folders = [path for path in paths if path.is_dir() and not is_result_folder(path)]
+            if paths[1:] and not all(map(is_slide, folders)):
                 raise UfcmilError("Open one folder at a time. Its subfolders are listed with it.")
-            cases = [self._take(path, mpp) for path in paths]
+            cases = [self._take(path, mpp, len(paths) == 1) for path in paths]
             self._show(cases[0])
 
     def load_results(self, folder: Path) -> None:
@@ -248,14 +250,14 @@ class Session(QObject):
     def _follow_view(self) -> None:
         self.background.in_view = self._field()
 
-    def _take(self, path: Path, mpp: float | None) -> Case:
+    def _take(self, path: Path, mpp: float | None, alone: bool) -> Case:
         if is_result_folder(path):
             return self._add_result(path, slide_of(path, load_result(path)))
-        if path.is_dir():
+        if path.is_dir() and alone:
             return self._open_folder(path, mpp)
-        if not path.is_file():
+        if not path.exists():
             raise UfcmilError(f"{path}: there is no such file or folder. Check the path.")
-        case = self.worklist.add(path)
+        case = self.worklist.add(slide_path(path))
         if mpp:
             self._look_again([case])
             case.mpp, case.chosen = mpp, None

@@ -11,7 +11,8 @@ from ..export.drawing import region_picture
 from ..progress import Progress
 from ..regions import Ranking, Region, ranked_regions
 from ..result import Result
-from ..slide.pictures import Box, Pictures
+from ..slide.pictures import Pictures
+from ..slide.source import Box
 from .canvas.view import Point, View
 from .job import Lane
 from .layers import ViewedSlide

@@ -6,7 +6,7 @@ from napari.viewer import Viewer
 from qtpy.QtCore import QEvent, QObject, Qt, Signal
 from qtpy.QtWidgets import QDockWidget, QWidget
 
-from ..slide.formats import is_slide_name
+from ..slide.formats import is_slide
 
 
 class Window(QObject):
@@ -93,4 +93,4 @@ class Window(QObject):
 def _is_ours(path: Path) -> bool:
     if path.is_dir():
         return path.suffix.lower() != ".zarr"
-    return is_slide_name(path.name) or path.suffix.lower() == ".ufcmil"
+    return is_slide(path) or path.suffix.lower() == ".ufcmil"

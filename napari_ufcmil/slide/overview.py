@@ -9,12 +9,12 @@ from weakref import WeakValueDictionary
 import numpy as np
 import tifffile
 
-from ..errors import SlideError
-from ..files import atomic_path, cache_dir, change_stamp
+from ..errors import DecodeError
+from ..files import atomic_path, cache_dir
 from ..progress import Progress, silent
-from .formats import open_slide
-from .slide import Slide
+from .slide import Slide, open_slide
 
+GREY = 128
 _STEP = 4
 _MAX_COARSEST_PX = 4096
 _TILE_PX = 512
@@ -28,7 +28,7 @@ class Overview:
 
     def __init__(self, slide: Slide) -> None:
         self._slide = slide
-        self._folder = cache_dir() / "overviews" / change_stamp(slide.path)
+        self._folder = cache_dir() / "overviews" / slide.stamp
         self._built: list[Slide] = []
         self.level_sizes: list[tuple[int, int]] = []
         width, height = slide.source.info.level_sizes[-1]
@@ -67,7 +67,7 @@ class Overview:
 
 def grey(width: int, height: int) -> np.ndarray:
     """Stands in for pixels that cannot be shown. White would pass for glass."""
-    return np.full((height, width, 3), 128, np.uint8)
+    return np.full((height, width, 3), GREY, np.uint8)
 
 
 def _write_level(path: Path, finer: Slide, size: tuple[int, int], progress: Progress) -> None:
@@ -81,7 +81,7 @@ def _write_level(path: Path, finer: Slide, size: tuple[int, int], progress: Prog
                 x, y = left * downsample, top * downsample
                 try:
                     yield finer.read_downsampled(x, y, downsample, (_TILE_PX, _TILE_PX))
-                except SlideError:
+                except DecodeError:
                     yield grey(_TILE_PX, _TILE_PX)
 
     with atomic_path(path) as partial:

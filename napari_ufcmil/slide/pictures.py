@@ -7,11 +7,9 @@ import numpy as np
 from ..errors import SlideError
 from ..progress import Progress, silent
 from .colour import for_display
-from .overview import Overview, grey
+from .overview import GREY, Overview, grey
 from .slide import Slide
-
-# left, top, right, bottom in base pixels
-Box = tuple[float, float, float, float]
+from .source import Box
 
 
 class Pictures:
@@ -22,13 +20,16 @@ class Pictures:
         self._overview = overview or Overview(slide)
 
     def raw(self, box: Box, longest_px: int, progress: Progress = silent) -> np.ndarray:
-        """The box in the file's own colours, with its longer side `longest_px` long."""
+        """The box in the file's own colours, with its longer side `longest_px` long.
+
+        What cannot be decoded is grey.
+        """
         left, top, right, bottom = box
         downsample = max(right - left, bottom - top) / longest_px
         width, height = (max(1, round(side / downsample)) for side in (right - left, bottom - top))
         reader = self._overview.coarsest_for(downsample, progress)
         shrunk = max(self._slide.size) / max(reader.size)
-        return reader.read_downsampled(
+        return reader.salvaged(GREY)[0].read_downsampled(
             left / shrunk, top / shrunk, downsample / shrunk, (width, height)
         )
 

@@ -30,6 +30,11 @@ def require_plausible(mpp: float | None) -> None:
         )
 
 
+def has_oblong_pixels(info: SourceInfo) -> bool:
+    x, y = info.mpp_xy or (1, 1)
+    return is_plausible(x) and is_plausible(y) and abs(x / y - 1) > 0.02
+
+
 def resolve_scale(info: SourceInfo, given_mpp: float | None) -> Scale:
     """The user's value, then the file's, then objective power with a warning."""
     require_plausible(given_mpp)
@@ -38,6 +43,8 @@ def resolve_scale(info: SourceInfo, given_mpp: float | None) -> Scale:
         note = None
         if stated.mpp and abs(given_mpp / stated.mpp - 1) > 0.05:
             note = f"The given scale, {given_mpp:g} µm/px, overrides the file's {stated.mpp:.4g}."
+        elif has_oblong_pixels(info):
+            note = f"The file says that {stated.note}. If so, shapes and lengths are distorted."
         return Scale(given_mpp, "given", note)
     power = info.objective_power
     estimate = POWER_AT_1_MPP / power if power else None
@@ -56,7 +63,8 @@ def _stated_scale(info: SourceInfo) -> Scale:
         return Scale(None, "unknown", "the file states no µm/px")
     x, y = info.mpp_xy
     if not (is_plausible(x) and is_plausible(y)):
-        return Scale(None, "unknown", f"the file's {x:.4g} µm/px is not plausible")
-    if abs(x / y - 1) > 0.02:
+        odd = y if is_plausible(x) else x
+        return Scale(None, "unknown", f"the file's {odd:.4g} µm/px is not plausible")
+    if has_oblong_pixels(info):
         return Scale(None, "file", f"its pixels are not square ({x:.4g} by {y:.4g} µm)")
     return Scale((x + y) / 2, "file")

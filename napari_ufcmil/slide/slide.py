@@ -1,28 +1,32 @@
 """A slide, read at any µm/px. Positions are base pixels: those of the file's finest level."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from PIL import Image
 
-from ..errors import ScaleError, SlideError
-from .scale import Scale, resolve_scale
-from .source import PixelSource
+from ..errors import MissingSlideError, ScaleError, SlideError, unreadable
+from .decoding.remote import RemoteSource
+from .formats import is_slide, slide_path, slide_stamp
+from .resampling import padded, resampled
+from .salvage import Salvage
+from .scale import Scale, has_oblong_pixels, require_plausible, resolve_scale
+from .source import Pixels
 
 _MAX_COARSER = 1.05
 _BLOCK_PX = 4096
-_BICUBIC_REACH_PX = 2
 
 
 @dataclass(frozen=True)
 class Slide:
+    """An open slide. `stamp` is that of its files when it was opened."""
+
     path: Path
-    source: PixelSource
+    source: Pixels
     scale: Scale
+    stamp: str
 
     @property
     def size(self) -> tuple[int, int]:
@@ -36,10 +40,13 @@ class Slide:
 
     def require_scale(self) -> float:
         if self.scale.mpp is None:
-            raise ScaleError(
-                f"{self.path}: the scale is unknown: {self.scale.note}. Give its µm/px: with "
-                "--mpp, in the label table's mpp column, or in the viewer's Scale field."
+            way_out = (
+                "Export it with square pixels"
+                if has_oblong_pixels(self.source.info)
+                else "Give its µm/px: with --mpp, in the label table's mpp column, or in the "
+                "viewer's Scale field"
             )
+            raise ScaleError(f"{self.path}: the scale is unknown: {self.scale.note}. {way_out}.")
         return self.scale.mpp
 
     @property
@@ -55,7 +62,16 @@ class Slide:
 
     def with_mpp(self, mpp: float | None) -> "Slide":
         """The same open file at a given scale; None returns to the file's own."""
-        return Slide(self.path, self.source, resolve_scale(self.source.info, mpp))
+        return replace(self, scale=resolve_scale(self.source.info, mpp))
+
+    def salvaged(self, fill: int = 255) -> tuple["Slide", Salvage]:
+        """The same open file, read around its damage; and the record of what that has lost."""
+        salvage = Salvage(self.source, fill)
+        return replace(self, source=salvage), salvage
+
+    def require_unchanged(self) -> None:
+        if _stamp(self.path) != self.stamp:
+            raise SlideError(f"{self.path}: the file changed while it was read. Run it again.")
 
     def read_region(self, x: float, y: float, mpp: float, size: tuple[int, int]) -> np.ndarray:
         """RGB pixels of `size` (width, height) at `mpp`, from the corner (x, y) in base pixels.
@@ -71,7 +87,7 @@ class Slide:
         width, height = size
         level = self._level_for(downsample)
         # Blocks bound the memory that a thumbnail of a slide without a pyramid takes.
-        step = max(1, int(_BLOCK_PX * self._downsample(level)[0] / max(downsample, 1)))
+        step = max(1, int(_BLOCK_PX * self.source.info.downsample(level)[0] / max(downsample, 1)))
         pixels = np.empty((height, width, 3), np.uint8)
         for top, left in product(range(0, height, step), range(0, width, step)):
             block = pixels[top : top + step, left : left + step]
@@ -82,25 +98,12 @@ class Slide:
                 round(x + (left + columns) * downsample),
                 round(y + (top + rows) * downsample),
             )
-            block[:] = self._resample(level, box, (columns, rows))
+            block[:] = self.source.apply(resampled, level, box, (columns, rows))
         return pixels
 
     def read_level(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         """Pixels of one of the file's pyramid levels, in that level's own coordinates."""
-        level_width, level_height = self.source.info.level_sizes[level]
-        left, top = max(x, 0), max(y, 0)
-        right, bottom = min(x + width, level_width), min(y + height, level_height)
-        pixels = np.full((height, width, 3), 255, np.uint8)
-        if right > left and bottom > top:
-            try:
-                inside = self.source.read(level, left, top, right - left, bottom - top)
-            except Exception as error:  # each decoder has exceptions of its own
-                raise SlideError(
-                    f"{self.path}: part of the image cannot be decoded ({error}). "
-                    "Copy, export or scan the slide again."
-                ) from error
-            pixels[top - y : bottom - y, left - x : right - x] = inside
-        return pixels
+        return self.source.apply(padded, level, x, y, width, height)
 
     def close(self) -> None:
         self.source.close()
@@ -111,30 +114,25 @@ class Slide:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _downsample(self, level: int) -> tuple[float, float]:
-        width, height = self.source.info.level_sizes[level]
-        return self.size[0] / width, self.size[1] / height
-
     def _level_for(self, downsample: float) -> int:
-        levels = range(len(self.source.info.level_sizes))
-        usable = (n for n in levels if max(self._downsample(n)) <= downsample * _MAX_COARSER)
+        info, most = self.source.info, downsample * _MAX_COARSER
+        usable = (n for n in range(len(info.level_sizes)) if max(info.downsample(n)) <= most)
         return max(usable, default=0)
 
-    def _resample(
-        self, level: int, box: tuple[int, int, int, int], size: tuple[int, int]
-    ) -> np.ndarray:
-        along_x, along_y = self._downsample(level)
-        left, right = box[0] / along_x, max(box[2], box[0] + 1) / along_x
-        top, bottom = box[1] / along_y, max(box[3], box[1] + 1) / along_y
-        if left.is_integer() and top.is_integer() and (right - left, bottom - top) == size:
-            return self.read_level(level, int(left), int(top), *size)
-        # The margin feeds the filter at the box's edge. It stops at the slide's own edge.
-        margin = _BICUBIC_REACH_PX * max((right - left) / size[0], 1)
-        level_width, level_height = self.source.info.level_sizes[level]
-        x = math.floor(max(left - margin, min(left, 0)))
-        y = math.floor(max(top - margin, min(top, 0)))
-        width = math.ceil(min(right + margin, max(right, level_width))) - x
-        height = math.ceil(min(bottom + margin, max(bottom, level_height))) - y
-        image = Image.fromarray(self.read_level(level, x, y, width, height))
-        inner = (left - x, top - y, right - x, bottom - y)
-        return np.asarray(image.resize(size, Image.Resampling.BICUBIC, inner))
+
+def open_slide(path: Path, mpp: float | None = None) -> Slide:
+    """Open a slide without decoding it. `mpp` overrides the file's µm/px."""
+    require_plausible(mpp)
+    path = slide_path(path)
+    if not (path.is_file() or (path.is_dir() and is_slide(path))):
+        cause = "this is a folder, not one slide" if path.is_dir() else "there is no such file"
+        raise MissingSlideError(f"{path}: {cause}. Check the path.")
+    stamp, source = _stamp(path), RemoteSource(path)
+    return Slide(path, source, resolve_scale(source.info, mpp), stamp)
+
+
+def _stamp(path: Path) -> str:
+    try:
+        return slide_stamp(path)
+    except OSError as error:
+        raise unreadable(path, error) from error

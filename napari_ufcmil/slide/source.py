@@ -1,12 +1,15 @@
 """What a slide format must provide."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from ..errors import SlideError
+
+# left, top, right, bottom in base pixels
+Box = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,13 @@ class SourceInfo:
     unread_images: int = 0
     icc_profile: bytes | None = field(default=None, repr=False)
 
+    def downsample(self, level: int) -> tuple[float, float]:
+        """Base pixels for each of a level's, along x and y."""
+        (base_width, base_height), (width, height) = self.level_sizes[0], self.level_sizes[level]
+        return base_width / width, base_height / height
 
-class PixelSource(Protocol):
+
+class Readable(Protocol):
     info: SourceInfo
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
@@ -30,6 +38,21 @@ class PixelSource(Protocol):
 
         Transparent pixels come back white. Safe to call from several threads.
         """
+
+
+class PixelSource(Readable, Protocol):
+    """A decoder. It is made from a path, and its errors need not name the file."""
+
+    def close(self) -> None: ...
+
+
+class Pixels(Protocol):
+    """A decoder as a slide holds it: at a distance."""
+
+    info: SourceInfo
+
+    def apply(self, function: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
+        """`function(readable, *arguments)`, run where the pixels are."""
 
     def close(self) -> None: ...
 
@@ -43,8 +66,8 @@ def on_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:
     return np.rint(colour + 255 * (1 - alpha)).clip(0, 255).astype(np.uint8)
 
 
-def not_brightfield(path: Path, found: str) -> SlideError:
+def not_brightfield(found: str) -> SlideError:
     return SlideError(
-        f"{path}: not an 8-bit RGB brightfield image ({found}). Fluorescence, z-stacks, greyscale "
-        "and 16-bit images are not supported; export one focal plane as 8-bit RGB."
+        f"not an RGB brightfield image: {found}. Fluorescence, z-stacks and greyscale are not "
+        "supported; export one focal plane as 8-bit RGB."
     )

@@ -8,8 +8,11 @@ import numpy as np
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 
+from .. import limits
+from ..errors import SlideError
 from ..progress import Progress, silent
 from ..settings import Tiling
+from .ink import without_ink
 from .slide import Slide
 
 _CELL_PX = 16
@@ -23,25 +26,44 @@ _SPECK_UM2 = 40.0**2
 _GLASS_MIN_BRIGHTNESS, _GLASS_MAX_TINT, _GLASS_MAX_SPREAD = 190, 20, 4
 
 
-def tissue_mask(thumbnail: np.ndarray, mpp: float, min_stain: float) -> np.ndarray:
+def tissue_mask(thumbnail: np.ndarray, mpp: float, tiling: Tiling) -> np.ndarray:
     """True where an RGB thumbnail is more stained than its glass.
 
     Haematoxylin and eosin both absorb green; glass, shadows and black borders are neutral.
     """
     bands = np.array_split(thumbnail, -(-thumbnail[..., 0].size // _PIXELS_AT_ONCE))
     counts = sum(map(_histogram, bands), np.zeros((len(_STAINS), 256), int))
-    least = _glass_tint(counts) + min_stain
-    mask = np.concatenate([_stain(band) > least for band in bands])
+    tint = _glass_tint(counts)
+    clear, mask = (
+        np.concatenate([_stain(band) > tint + least for band in bands])
+        for least in (tiling.min_stain, tiling.faint_stain or tiling.min_stain)
+    )
+    if tiling.drop_ink:
+        mask = without_ink(mask, thumbnail, mpp)
     components = ndimage.label(mask, np.ones((3, 3)))[0][mask]
-    mask[mask.copy()] = (np.bincount(components) * mpp**2 >= _SPECK_UM2)[components]
+    mask[mask.copy()] = (np.bincount(components, clear[mask]) * mpp**2 >= _SPECK_UM2)[components]
     return mask
+
+
+def grid_shape(slide: Slide, tiling: Tiling) -> tuple[int, int]:
+    """(rows, columns) of the finest level."""
+    patch_base_px = tiling.patch_px * tiling.mpps[-1] / slide.mpp
+    columns, rows = (math.ceil(side / patch_base_px) for side in slide.size)
+    cells = math.prod(side + -side % tiling.span(0) for side in (rows, columns))
+    if cells > limits.GRID_CELLS:
+        raise SlideError(
+            f"{slide.path}: at {slide.mpp:.3g} µm/px it spans {cells:,} patches of "
+            f"{tiling.patch_px} px, and the limit is {limits.GRID_CELLS:,}. Check its scale, or "
+            "use larger patches."
+        )
+    return rows, columns
 
 
 def find_tissue(slide: Slide, tiling: Tiling, progress: Progress = silent) -> np.ndarray:
     """`[rows, columns]` of the finest level's grid: True for patches that hold tissue."""
     patch_um = tiling.patch_px * tiling.mpps[-1]
     patch_base_px = patch_um / slide.mpp
-    columns, rows = (math.ceil(side / patch_base_px) for side in slide.size)
+    rows, columns = grid_shape(slide, tiling)
     cell_px = max(1, min(_CELL_PX, math.isqrt(_MAX_THUMBNAIL_PIXELS // (rows * columns))))
     mpp = patch_um / cell_px
     band_rows = max(1, int(_BAND_PX / patch_base_px))
@@ -58,7 +80,7 @@ def find_tissue(slide: Slide, tiling: Tiling, progress: Progress = silent) -> np
             band_read.result()
     finally:
         pool.shutdown(cancel_futures=True)
-    mask = tissue_mask(thumbnail, mpp, tiling.min_stain)
+    mask = tissue_mask(thumbnail, mpp, tiling)
     share = mask.reshape(rows, cell_px, columns, cell_px).mean(axis=(1, 3))
     return share >= tiling.min_tissue_share
 

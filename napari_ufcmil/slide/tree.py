@@ -1,11 +1,13 @@
 """The patch tree: nested grids, coarse to fine."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
+from .. import limits
 from ..settings import Tiling
 
 
@@ -159,7 +161,7 @@ def tissue_parents(tree: PatchTree, level: int) -> np.ndarray:
 def tissue_roots(tree: PatchTree, level: int) -> np.ndarray:
     """For each tissue patch of a level, the index of the coarsest patch that it lies in."""
     if level == 0:
-        return np.arange(len(tree[0].cells))
+        return np.arange(tree[0].tissue.sum())
     return tissue_roots(tree, level - 1)[tissue_parents(tree, level)]
 
 
@@ -205,6 +207,19 @@ def tree_from_arrays(arrays: dict[str, np.ndarray], levels: int) -> PatchTree:
             placement = Placement(corners, *arrays[f"{n}/placement"].tolist())
         tree.append(PatchLevel(mpp, size_base_px, shape, cells, parent, tissue, placement))
     return tuple(tree)
+
+
+def is_sound(tree: PatchTree) -> bool:
+    """Whether a tree from a file can be drawn, in bounded memory."""
+    return all(
+        math.prod(level.grid_shape) <= limits.MAP_CELLS
+        and level.tissue.dtype == bool
+        and level.tissue.any()
+        and level.cells.shape == (len(level.tissue), 2) == (len(level.parent), 2)
+        and bool(((level.cells >= 0) & (level.cells + level._reach <= level.grid_shape)).all())
+        and (n == 0 or bool(((level.parent >= 0) & (level.parent < len(tree[n - 1].cells))).all()))
+        for n, level in enumerate(tree)
+    )
 
 
 def z_codes(cells: np.ndarray) -> np.ndarray:

@@ -60,6 +60,12 @@ class Calibration:
 
     def __post_init__(self) -> None:
         require_alpha(self.alpha)
+        scores = (
+            *(*self.class_scores, *self.one_vs_rest_scores, self.marginal_scores),
+            *(self.negative_maxima, self.positive_maxima, self.distances),
+        )
+        if not all(np.isfinite(each).all() for each in scores):
+            raise UfcmilError("Some calibration scores are not finite numbers.")
         if self.rule != SlideRule.CLASS_CONDITIONAL and not self.has_every_rule:
             raise UfcmilError(
                 f"The model was calibrated by an earlier release, without the rule {self.rule}. "

@@ -32,6 +32,9 @@ class LossCurve:
     def __post_init__(self) -> None:
         if len(self.thresholds) != len(self.losses):
             raise UfcmilError("A loss curve needs one loss for each threshold.")
+        finite = np.isfinite([self.thresholds, self.losses]).all()
+        if not (finite and bool(self.losses) <= self.patients < 2**31):
+            raise UfcmilError("A loss curve needs patients, and finite numbers.")
 
     def threshold(self, alpha: float) -> float | None:
         """None if no λ meets α."""

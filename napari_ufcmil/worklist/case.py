@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import SlideError, UfcmilError
-from ..files import change_stamp
 from ..result import Result, load_result
 from ..review import Review, ReviewFile
-from ..slide.pictures import Box
+from ..slide.formats import slide_stamp
+from ..slide.source import Box
 from ..summary import Outcome, headline, shown_class
 
 _MISSING = "missing"
@@ -110,7 +110,7 @@ class Case:
     def notice_new_file(self) -> bool:
         """Whether the file has changed since it was last seen. If so, it is looked up again."""
         try:
-            stamp = change_stamp(self.path)
+            stamp = slide_stamp(self.path)
         except OSError:
             stamp = _MISSING
         changed, self.stamp = self.stamp not in (None, stamp), stamp

@@ -10,7 +10,8 @@ from ..errors import UfcmilError, some_of
 from ..export.geojson import write_decisions
 from ..export.tables import Row, failure_row, prediction_columns, prediction_row, write_rows
 from ..review import Review
-from ..slide.formats import open_slide, slide_id
+from ..slide.formats import slide_id
+from ..slide.slide import open_slide
 from ..summary import describe_model
 from .case import Case
 
@@ -96,7 +97,7 @@ def _label_row(case: Case) -> Row:
 
 
 def _is_gone(case: Case) -> bool:
-    return not case.path.is_file() or bool(
+    return not case.path.exists() or bool(
         case.review_file and case.review_file.slide_was_replaced()
     )
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..result import Result
 from ..settings import Zoom
-from ..slide.pictures import Box
+from ..slide.source import Box
 
 
 class Request(NamedTuple):

@@ -15,7 +15,8 @@ from ..places import RESULTS, folders_for, remembered_result, write_to_first
 from ..progress import Progress, silent
 from ..result import RESULT_NAME, Result, is_result_folder, load_result
 from ..settings import Zoom
-from ..slide.formats import open_slide
+from ..slide.formats import is_slide
+from ..slide.slide import open_slide
 from .case import Case, Held, open_review
 
 
@@ -31,16 +32,16 @@ def written_at(folder: Path) -> int:
 def slide_of(folder: Path, result: Result) -> Path:
     """Where the slide of a result is: where it was, or else near the result's folder."""
     places = _slide_places(folder, result)
-    return next((path for path in places if path.is_file()), places[0])
+    return next((path for path in places if _holds_slide(path)), places[0])
 
 
 def verified_slide_of(folder: Path, result: Result) -> Path:
     """The very file that a result was made from. This can take a read of all of it."""
     recorded, beside, *_ = places = _slide_places(folder, result)
     for path in places:
-        if path.is_file() and FeatureStore().fingerprint(path) == result.slide.fingerprint:
+        if _holds_slide(path) and FeatureStore().fingerprint(path) == result.slide.fingerprint:
             return path
-    if recorded.is_file():
+    if _holds_slide(recorded):
         raise SlideError(
             f"{recorded}: has changed since the result in {folder} was made. Analyse it again."
         )
@@ -129,6 +130,10 @@ def _find_result(
 def _own_folders(slide: Path) -> list[Path]:
     """Each holds a folder for each model, so that no model's result replaces another's."""
     return [folder / slide.name for folder in folders_for(slide, RESULTS)]
+
+
+def _holds_slide(path: Path) -> bool:
+    return path.is_file() or (path.is_dir() and is_slide(path))
 
 
 def _slide_places(folder: Path, result: Result) -> list[Path]:

@@ -17,7 +17,7 @@ from support import (
 
 from napari_ufcmil.errors import SlideError, UfcmilError
 from napari_ufcmil.slide import image_source
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.slide import open_slide
 from ufcmil_train.datasets.bcnb import read_bcnb
 from ufcmil_train.datasets.camelyon16 import read_camelyon16
 from ufcmil_train.datasets.dhmc import read_dhmc

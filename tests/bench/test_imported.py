@@ -200,3 +200,22 @@ def test_told_their_encoder_a_model_of_features_reads_slides(
     from_features = read_csv(tmp_path / "b" / "predictions.csv")[1]
     assert from_slide.probabilities[1] == pytest.approx(float(from_features["p_tumour"]), abs=1e-3)
     assert any("guarantees may not hold" in warning for warning in from_slide.warnings)
+
+
+def test_tridents_pt_holds_a_numpy_array_which_is_read_unless_it_holds_objects(tmp_path):
+    features = np.arange(6, dtype=np.float32).reshape(3, 2)
+    torch.save(features, tmp_path / "a.pt")
+    np.testing.assert_array_equal(read_patches(tmp_path / "a.pt").features, features)
+    torch.save(features.astype(object), tmp_path / "a.pt")
+    with pytest.raises(SlideError, match="holds more than tensors"):
+        read_patches(tmp_path / "a.pt")
+
+
+def test_what_clam_left_half_written_is_refused_and_ome_is_no_part_of_an_id(tmp_path):
+    corners = np.array([[0, 0], [256, 0], [512, 0]])
+    for folder, rows in (("patches", 3), ("h5_files", 2)):
+        (tmp_path / folder).mkdir()
+        with h5py.File(tmp_path / folder / "a.ome.h5", "w") as file:
+            file.update(coords=corners[:rows], features=np.ones((rows, 4), np.float32))
+    with pytest.raises(SlideError, match="only the first 2 of the 3 patches"):
+        read_patches(Importer([tmp_path]).files["a"])

@@ -6,8 +6,10 @@ from xml.etree.ElementTree import Element, ParseError
 import shapely
 from defusedxml import ElementTree
 
+from napari_ufcmil import limits
 from napari_ufcmil.errors import UfcmilError
 
+from ..spreadsheet import read_text
 from .outlines import UNCLASSIFIED, Outline
 
 _WITHOUT_AREA = {"Dot", "PointSet", "Measurement"}
@@ -15,8 +17,9 @@ _WITHOUT_AREA = {"Dot", "PointSet", "Measurement"}
 
 def read_asap(path: Path) -> list[Outline]:
     """A spline is read as the polygon through its points."""
+    text = read_text(path, limits.ANNOTATION_BYTES)
     try:
-        root = ElementTree.fromstring(path.read_bytes())
+        root = ElementTree.fromstring(text.lstrip())
         if root.tag != "ASAP_Annotations":
             raise ValueError(f"it starts with <{root.tag}>")
         return [_outline(annotation) for annotation in root.iter("Annotation")]

@@ -11,7 +11,8 @@ import numpy as np
 from napari_ufcmil.errors import SlideError, UfcmilError, some_of
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Classes, Tiling
-from napari_ufcmil.slide.formats import open_slide
+from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.slide.tissue import grid_shape
 
 from ..cohort import LabelledSlide
 from ..recipe import Masks
@@ -44,6 +45,7 @@ def annotate(
         progress("Reading annotations", index, len(files))
         try:
             with open_slide(slide.path, slide.given_mpp) as opened:
+                grid_shape(opened, tiling)
                 side = tiling.patch_px * tiling.mpps[-1] / opened.mpp
                 frame = Frame(opened.size, side, opened.source.info.bounds_origin)
         except SlideError:

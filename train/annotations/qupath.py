@@ -10,20 +10,28 @@ from shapely.affinity import translate
 from shapely.errors import ShapelyError
 from shapely.geometry import shape
 
+from napari_ufcmil import limits
 from napari_ufcmil.errors import UfcmilError
 
+from ..spreadsheet import read_text
 from .outlines import UNCLASSIFIED, Outline
+
+_MALFORMED = (
+    *(ValueError, LookupError, TypeError, AttributeError),
+    *(OverflowError, RecursionError, ShapelyError),
+)
 
 
 def read_qupath(path: Path, bounds_origin: tuple[int, int]) -> list[Outline]:
     """Annotations only: detections, such as cells, do not outline a lesion."""
+    text = read_text(path, limits.ANNOTATION_BYTES)
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
         features = content if isinstance(content, list) else content.get("features", [content])
         outlines = [
             _outline(feature, bounds_origin) for feature in features if _is_annotation(feature)
         ]
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError, ShapelyError) as error:
+    except _MALFORMED as error:
         raise UfcmilError(
             f"{path}: not GeoJSON with outlines ({type(error).__name__}: {error}). "
             "In QuPath, use File > Export objects as GeoJSON."

@@ -13,8 +13,8 @@ from napari_ufcmil.errors import SlideError, UfcmilError
 from napari_ufcmil.files import require_writable
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Classes, Tiling
-from napari_ufcmil.slide.formats import open_slide
 from napari_ufcmil.slide.pictures import Pictures
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue import find_tissue
 from napari_ufcmil.slide.tree import build_tree
 
@@ -55,7 +55,7 @@ def write_contact_sheet(
 
 def _masked(labelled: LabelledSlide, tiling: Tiling) -> tuple[int, bytes]:
     with open_slide(labelled.path, labelled.given_mpp) as slide:
-        level = build_tree(find_tissue(slide, tiling), tiling, slide.mpp)[-1]
+        level = build_tree(find_tissue(slide.salvaged()[0], tiling), tiling, slide.mpp)[-1]
         picture = Pictures(slide).whole(_SIDE_PX).copy()
     tissue = level.to_picture(level.assessed, picture.shape[:2], slide.size)
     picture[~tissue] = _SHADE * picture[~tissue]

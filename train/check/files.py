@@ -16,11 +16,13 @@ import numpy as np
 from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError
 from napari_ufcmil.features.extractor import require_fine_enough
 from napari_ufcmil.features.imported.importer import Importer, Survey
-from napari_ufcmil.files import sample_digest, size_if_present
+from napari_ufcmil.features.imported.layout import feature_id
+from napari_ufcmil.files import size_if_present
 from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Tiling
-from napari_ufcmil.slide.formats import open_slide
-from napari_ufcmil.slide.tissue import find_tissue
+from napari_ufcmil.slide.formats import files_of, slide_digest
+from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.slide.tissue import find_tissue, grid_shape
 from napari_ufcmil.slide.tree import build_tree, count, every_patch
 
 from ..cohort import LabelledSlide
@@ -73,7 +75,7 @@ def look_at_slides(slides: Sequence[LabelledSlide], tiling: Tiling, progress: Pr
         for slide in _shuffled(list(areas))[:_SAMPLED]:
             try:
                 with open_slide(slide.path, slide.given_mpp) as opened:
-                    tissue = find_tissue(opened, tiling, watched)
+                    tissue = find_tissue(opened.salvaged()[0], tiling, watched)
             except SlideError as error:
                 look.unreadable[slide.slide_id] = str(error)
                 continue
@@ -94,7 +96,7 @@ def look_at_features(
     with suppress(OutOfTime):
         for index, slide in enumerate(_shuffled(slides)):
             try:
-                found += sum(map(len, importer.bag(slide.path.stem, survey).bag.features))
+                found += sum(map(len, importer.bag(feature_id(slide.path), survey).bag.features))
                 read_bytes += size_if_present(slide.path)
             except SlideError as error:
                 look.unreadable[slide.slide_id] = str(error)
@@ -110,13 +112,14 @@ def look_at_features(
 def exact_copies(slides: Sequence[LabelledSlide]) -> list[tuple[LabelledSlide, LabelledSlide]]:
     """Only files of one size are read at all."""
     by_size, alike = defaultdict(list), defaultdict(list)
+    main_file = {slide: files_of(slide.path)[0] for slide in slides}
     for slide in slides:
-        by_size[size_if_present(slide.path)].append(slide)
+        by_size[size_if_present(main_file[slide])].append(slide)
     for slide in (s for size, same in by_size.items() if size and len(same) > 1 for s in same):
         with suppress(UfcmilError):
-            alike[sample_digest(slide.path)].append(slide)
+            alike[slide_digest(slide.path)].append(slide)
     pairs = (pair for same in alike.values() for pair in pairwise(same))
-    return [(one, other) for one, other in pairs if filecmp.cmp(one.path, other.path, False)]
+    return [(a, b) for a, b in pairs if filecmp.cmp(main_file[a], main_file[b], False)]
 
 
 def _opened(tiling: Tiling, slide: LabelledSlide) -> tuple[int, list[str]] | SlideError:
@@ -124,8 +127,7 @@ def _opened(tiling: Tiling, slide: LabelledSlide) -> tuple[int, list[str]] | Sli
     try:
         with open_slide(slide.path, slide.given_mpp) as opened:
             require_fine_enough(opened, tiling)
-            side = tiling.patch_px * tiling.mpps[-1] / opened.mpp
-            return math.prod(math.ceil(each / side) for each in opened.size), opened.warnings
+            return math.prod(grid_shape(opened, tiling)), opened.warnings
     except SlideError as error:
         return error
 

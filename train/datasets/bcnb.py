@@ -38,7 +38,7 @@ def _splits(folder: Path) -> dict[str, str]:
     split_of: dict[str, str] = {}
     for split, name in _SPLIT_FILES.items():
         path = one_file(folder, name, "BCNB")
-        for number, (patient, *_) in next(readings(path)):
+        for number, (patient, *_) in next(readings(path)).rows:
             if split_of.setdefault(patient, split) != split:
                 raise UfcmilError(
                     f"{path}, row {number}: patient {patient} is in {split_of[patient]} too. "

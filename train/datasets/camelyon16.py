@@ -57,7 +57,8 @@ def _reference(table: Path) -> dict[str, tuple[str, str]]:
     """Each slide's label and centre. The older table has no header, and only the test slides."""
     rows = find_columns(table, ("image", "type", "center"))
     if rows is None:
-        split = max(readings(table), key=lambda each: sum(len(cells) for _, cells in each))
+        ways = (reading.rows for reading in readings(table))
+        split = max(ways, key=lambda each: sum(len(cells) for _, cells in each))
         rows = [(number, [cells[0], "".join(cells[1:2]), ""]) for number, cells in split]
     reference: dict[str, tuple[str, str]] = {}
     for number, (image, kind, centre) in rows:

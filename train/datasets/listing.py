@@ -42,7 +42,7 @@ def columns_of(path: Path, *headings: str) -> Rows:
 
 def find_columns(path: Path, headings: Sequence[str]) -> Rows | None:
     wanted = list(map(plain, headings))
-    for rows in readings(path):
+    for rows, _ in readings(path):
         for position, (_, header) in enumerate(rows):
             titles = list(map(plain, header))
             if set(wanted) <= set(titles):

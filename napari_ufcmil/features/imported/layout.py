@@ -20,10 +20,15 @@ def is_feature_file(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
 
 
+def feature_id(path: Path) -> str:
+    """Of a.ome.tiff, CLAM makes a.ome.h5."""
+    return re.sub(r"(?i)(?<=.)\.ome$", "", path.stem)
+
+
 def files_by_id(folder: Path) -> dict[str, Path]:
     """Of a slide's .h5 and .pt the first counts, since it has the coordinates."""
     ranked = sorted(filter(is_feature_file, folder.iterdir()), key=_rank, reverse=True)
-    return dict(sorted({path.stem: path for path in ranked}.items()))
+    return dict(sorted({feature_id(path): path for path in ranked}.items()))
 
 
 def _rank(path: Path) -> int:

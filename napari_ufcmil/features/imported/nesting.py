@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial import KDTree
 
+from ... import limits
 from ...errors import SlideError
 from ...slide.tree import PatchLevel, Placement, z_codes
 from ..bag import Bag
 from .reading import Patches
 
 _MOST_CELLS_PER_PATCH = 8
-_USUAL_CELLS, _MOST_CELLS = 4_000_000, 100_000_000
+_USUAL_CELLS = 4_000_000
 _MOST_STRADDLING, _MOST_OUTSIDE = 0.2, 0.5
 _TOLERANCE = 0.05
 
@@ -67,7 +68,7 @@ def _grid(
     step = steps[-1]
     extent = np.max([each.max(0) + own for each, own in zip(painted, steps, strict=True)], 0)
     patches = float(np.prod(extent / step))
-    if patches > _MOST_CELLS:
+    if patches > limits.GRID_CELLS:
         raise SlideError(
             f"{finest.path}: its patches are {step} px apart, and span {extent[0]:.0f} x "
             f"{extent[1]:.0f} px. Its coordinates are damaged: extract this slide's features again."

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile, is_zipfile
 
 import h5py
 import numpy as np
 
+from ... import limits
 from ...errors import NoTissueError, SlideError
 from ...units import POWER_AT_1_MPP
 from .layout import TRIDENT_GRID
@@ -64,9 +66,21 @@ def read_patches(path: Path) -> Patches:
 def _read_pt(path: Path) -> tuple[np.ndarray, None, dict[str, Any]]:
     import torch
 
-    tensor = torch.load(path, map_location="cpu", weights_only=True)
+    if is_zipfile(path):
+        with ZipFile(path) as archive:
+            _require_few(path, (sum(each.file_size for each in archive.infolist()) // 8,))
+    # TRIDENT saves a NumPy array. Arrays of objects stay out, as their type is not listed.
+    rebuild = np.empty(0).__reduce__()[0]
+    allowed: list[Any] = [np.ndarray, np.dtype, *(type(np.dtype(f"f{n}")) for n in (2, 4, 8))]
+    allowed += [(rebuild, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
+    with torch.serialization.safe_globals(allowed):
+        tensor = torch.load(path, map_location="cpu", weights_only=True)
+    if isinstance(tensor, np.ndarray):
+        _require_few(path, tensor.shape)
+        return tensor, None, {}
     if not isinstance(tensor, torch.Tensor):
         raise SlideError(f"{path}: holds a {type(tensor).__name__}, not one tensor. {_WAY_OUT}")
+    _require_few(path, tensor.shape)
     return (tensor.float() if tensor.is_floating_point() else tensor).detach().numpy(), None, {}
 
 
@@ -79,7 +93,8 @@ def _read_h5(path: Path) -> tuple[np.ndarray, np.ndarray | None, dict[str, Any]]
             )
         if coords is None:
             return features[()], None, {}
-        return features[()], coords[()], dict(coords.attrs) or _clam_notes(path)
+        corners = coords[()]
+        return features[()], corners, dict(coords.attrs) or _clam_notes(path, corners)
 
 
 def _dataset(path: Path, file: h5py.File, name: str) -> h5py.Dataset | None:
@@ -88,16 +103,34 @@ def _dataset(path: Path, file: h5py.File, name: str) -> h5py.Dataset | None:
         return None
     if isinstance(link, h5py.ExternalLink) or file[name].is_virtual or file[name].external:
         raise SlideError(f"{path}: its {name} lie in another file, which is not read. {_WAY_OUT}")
+    _require_few(path, (*file[name].shape, -(-file[name].dtype.itemsize // 8)))
     return file[name]
 
 
-def _clam_notes(path: Path) -> dict[str, Any]:
+def _require_few(path: Path, shape: tuple[int, ...]) -> None:
+    """A small file can claim any size."""
+    if math.prod(shape) > limits.FEATURE_VALUES:
+        raise SlideError(
+            f"{path}: holds {math.prod(shape):,} numbers, and the limit is "
+            f"{limits.FEATURE_VALUES:,}. {_WAY_OUT}"
+        )
+
+
+def _clam_notes(path: Path, corners: np.ndarray) -> dict[str, Any]:
     """CLAM keeps the patch size only in the file of its patching step."""
     for folder in path.absolute().parents[1:3]:
         if (patches := folder / "patches" / path.name).is_file():
             with h5py.File(patches, "r", locking=False) as file:
                 coords = _dataset(patches, file, "coords")
-                return {} if coords is None else dict(coords.attrs)
+                if coords is None:
+                    return {}
+                # CLAM appends batch by batch, so a run that was killed leaves a valid file.
+                if len(corners) < len(coords) and np.array_equal(corners, coords[: len(corners)]):
+                    raise SlideError(
+                        f"{path}: half written: it has only the first {len(corners)} of the "
+                        f"{len(coords)} patches in {patches}. {_WAY_OUT}"
+                    )
+                return dict(coords.attrs)
     return {}
 
 
@@ -134,6 +167,11 @@ def _checked_features(path: Path, features: np.ndarray) -> np.ndarray:
         raise SlideError(
             f"{path}: its features are {features.dtype} of shape {list(features.shape)}, not one "
             "row of real numbers for each patch. Choose patch features, not slide features."
+        )
+    if len(features) > limits.PATCHES:
+        raise SlideError(
+            f"{path}: holds {len(features):,} patches, and the limit is {limits.PATCHES:,}. "
+            "Extract larger patches."
         )
     with np.errstate(over="ignore"):
         halved = np.ascontiguousarray(features, np.float16)

@@ -10,7 +10,8 @@ from qtpy.QtGui import QImage, QPainter, QTransform
 
 from ... import units
 from ...maps import UNCERTAINTY, PatchMap
-from ...slide.pictures import Box, Pictures
+from ...slide.pictures import Pictures
+from ...slide.source import Box
 from ...slide.tree import PatchLevel
 from ..job import Lane
 from ..widgets import as_image

@@ -76,7 +76,7 @@ class ReviewBox(QWidget):
         if file is not self._file or not self._typed.isActive():
             self._show_text(review, afresh=file is not self._file)
         self._file = file
-        self.error.say(case.review_error if case.path.is_file() or file else "")
+        self.error.say(case.review_error if case.path.exists() or file else "")
         self._say_where(file)
 
     def _show_text(self, review: Review, afresh: bool) -> None:

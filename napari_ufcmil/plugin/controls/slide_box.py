@@ -4,8 +4,7 @@ from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
 
 from ...errors import UfcmilError
 from ...slide.colour import describe_colour
-from ...slide.formats import open_slide
-from ...slide.slide import Slide
+from ...slide.slide import Slide, open_slide
 from ...worklist.case import Case
 from ..session import Session
 from ..widgets import SMALL_PRINT, WARNING_STYLE, Text, button, plain_label, row, stack, tip

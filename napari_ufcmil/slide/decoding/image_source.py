@@ -8,21 +8,26 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
-from ..errors import SlideError
-from .source import SourceInfo, not_brightfield, on_white
-
-# Decoded, they take 4 GB. Pillow's own limit would refuse biopsies that are saved as JPEG.
-MOST_PIXELS = 10**9
+from ... import limits
+from ...errors import SlideError
+from ..source import SourceInfo, not_brightfield, on_white
 
 
 class ImageSource:
+    @staticmethod
+    def claims(path: Path, signature: bytes) -> bool:
+        # An incomplete MIRAX slide is a JPEG thumbnail, and must not pass for the slide.
+        is_image = signature.startswith((b"\xff\xd8\xff", b"\x89PNG"))
+        return is_image and path.suffix.lower() != ".mrxs"
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._image: Image.Image | None = None
         self._lock = threading.Lock()
         with self._open() as image:
             if image.mode not in ("RGB", "RGBA", "P"):
-                raise not_brightfield(path, f"its colour mode is {image.mode}")
+                grey = Image.getmodebase(image.mode) == "L"
+                raise not_brightfield("it is greyscale" if grey else f"it is {image.mode}")
             dpi_x, dpi_y = map(float, image.info.get("dpi", (0, 0)))
             self.info = SourceInfo(
                 format=str(image.format).lower(),
@@ -37,9 +42,12 @@ class ImageSource:
                 image = self._open()
                 try:
                     image.load()  # which closes the file
-                except BaseException:
+                except (OSError, SyntaxError, ValueError) as error:
                     image.close()
-                    raise
+                    # Not a DecodeError: there is no sound part to salvage.
+                    raise SlideError(
+                        f"the image cannot be decoded ({error}). Copy or export it again."
+                    ) from error
                 self._image = image
             region = self._image.crop((x, y, x + width, y + height))
         return on_white(
@@ -53,10 +61,10 @@ class ImageSource:
         with self._path.open("rb") as file:
             is_png = file.read(4) == b"\x89PNG"
         image = (PngImageFile if is_png else JpegImageFile)(self._path)
-        if image.width * image.height > MOST_PIXELS:
+        if image.width * image.height > limits.PLAIN_IMAGE_PIXELS:
             image.close()
             raise SlideError(
-                f"{self._path}: at {image.width} x {image.height} px it is too large to decode in "
+                f"at {image.width} x {image.height} px it is too large to decode in "
                 "one piece. Export it as a tiled TIFF."
             )
         return image

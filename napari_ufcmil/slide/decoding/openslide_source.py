@@ -6,10 +6,15 @@ import numpy as np
 import openslide
 from PIL.ImageCms import PyCMSError
 
-from .source import SourceInfo, on_white
+from ..source import SourceInfo, on_white
 
 
 class OpenSlideSource:
+    @staticmethod
+    def claims(path: Path, signature: bytes) -> bool:
+        # tifffile knows more codecs than OpenSlide's generic reader, and OME pyramids.
+        return openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff")
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._handle = openslide.OpenSlide(path)
@@ -30,16 +35,23 @@ class OpenSlideSource:
         try:
             image = self._handle.read_region(corner, level, (width, height))
         except openslide.OpenSlideError:
-            # One bad tile puts a handle into a permanent error state.
-            self._handle = openslide.OpenSlide(self._path)
-            raise
+            # One bad tile spoils a handle for good, and it may have been another thread's.
+            self._path.stat()  # a file that is gone is not a damaged one
+            fresh = openslide.OpenSlide(self._path)
+            try:
+                image = fresh.read_region(corner, level, (width, height))
+            except openslide.OpenSlideError:
+                fresh = openslide.OpenSlide(self._path)
+                raise
+            finally:
+                self._handle = fresh
         if image.getchannel("A").getextrema() != (255, 255):
             return on_white(np.asarray(image))
         # Pillow drops the fourth byte several times faster than a strided copy does.
         return np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(height, width, 3)
 
     def close(self) -> None:
-        self._handle.close()
+        del self._handle  # it closes once no other thread is reading from it
 
     def _icc_profile(self) -> bytes | None:
         try:

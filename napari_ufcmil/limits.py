@@ -1,0 +1,19 @@
+"""How large an input may be. Each limit lies well above real use, and is checked before reading."""
+
+SLIDE_SIDE_PX = 1_000_000
+# Decoded in one piece. Pillow's own limit would refuse biopsies that are saved as JPEG.
+PLAIN_IMAGE_PIXELS = 10**9
+TIFF_BLOCK_BYTES = 2**30
+# Of the finest level, glass included; and of all levels, tissue alone.
+GRID_CELLS = 4_000_000
+PATCHES = 1_000_000
+# Imported patches can be painted on a finer grid than their own.
+MAP_CELLS = 20_000_000
+FEATURE_VALUES = 2**30
+TABLE_BYTES = 64 * 10**6
+TABLE_ROWS = 500_000
+TABLE_CELLS = 5_000_000
+ANNOTATION_BYTES = 500 * 10**6
+MODEL_BYTES = 10**9
+RESULT_BYTES = 10**9
+REVIEW_BYTES = 100 * 10**6
