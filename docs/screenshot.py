@@ -1,4 +1,4 @@
-"""Make the README's picture: python docs/screenshot.py DEMO_FOLDER, after `ufcmil demo --out`."""
+"""Make the manual's pictures: python docs/screenshot.py DEMO_FOLDER, after `ufcmil demo --out`."""
 
 import os
 import sys
@@ -29,4 +29,7 @@ with tempfile.TemporaryDirectory() as folder:
     panel.session.choose_map(pinned=1)
     QTest.qWait(500)
     viewer.screenshot(str(picture), canvas_only=False, flash=False)
+    panel.maps.set_side_by_side(True)
+    QTest.qWait(1000)
+    panel.window().grab().save(str(picture.with_name("levels.png")))
     viewer.close()

@@ -1,7 +1,6 @@
 """Errors for users: worded where the cause is known, shown without a traceback."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 
 class UfcmilError(Exception):
@@ -41,11 +40,6 @@ class EncoderError(UfcmilError):
 def unworded(error: OSError) -> UfcmilError:
     """For a fault of the file system that no caller has put into words."""
     return UfcmilError(f"{error}. Check the path, its permissions and its disk.")
-
-
-def unreadable(slide: Path, error: OSError) -> SlideError:
-    kind = MissingSlideError if isinstance(error, FileNotFoundError) else SlideError
-    return kind(f"{slide}: cannot be read ({error.strerror}). Check the file and its disk.")
 
 
 def some_of(items: Sequence[str], most: int = 12) -> str:

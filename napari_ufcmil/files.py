@@ -16,7 +16,7 @@ from pathlib import Path
 import platformdirs
 import psutil
 
-from .errors import UfcmilError
+from .errors import MissingSlideError, SlideError, UfcmilError
 
 _SAMPLES, _SAMPLE_BYTES = 16, 2**16
 _ABANDONED_SECONDS = 24 * 3600
@@ -156,6 +156,11 @@ def _replace(partial: Path, path: Path) -> None:
             return
         time.sleep(0.1)
     partial.replace(path)
+
+
+def unreadable(slide: Path, error: OSError) -> SlideError:
+    kind = MissingSlideError if isinstance(error, FileNotFoundError) else SlideError
+    return kind(f"{slide}: cannot be read ({error.strerror}). Check the file and its disk.")
 
 
 def _cannot_write(path: Path, error: OSError) -> UfcmilError:

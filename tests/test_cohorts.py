@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.settings import Classes
+from ufcmil_train.classes import classes_of
 from ufcmil_train.cohort import Member
-from ufcmil_train.labels import LabelRow, classes_of, read_labels
+from ufcmil_train.labels import LabelRow, read_labels
 from ufcmil_train.matching import match_slides
 from ufcmil_train.recipe import Recipe
 from ufcmil_train.splits import SPLITS, plan_splits, read_splits, write_splits

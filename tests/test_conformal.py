@@ -8,15 +8,16 @@ from mapie_reference import mapie_sets, three_class_model
 from scipy.stats import entropy as scipy_entropy
 
 from napari_ufcmil.settings import Classes
-from napari_ufcmil.uncertainty.conformal import (
-    Calibration,
+from napari_ufcmil.uncertainty.conformal import Calibration
+from napari_ufcmil.uncertainty.probability import entropy, lesion_probability, softmax
+from napari_ufcmil.uncertainty.promises import patch_promise, slide_promise
+from napari_ufcmil.uncertainty.ranks import (
     conformal_threshold,
     default_alpha,
     patients_needed,
     smallest_alpha,
 )
-from napari_ufcmil.uncertainty.probability import entropy, lesion_probability, softmax
-from napari_ufcmil.uncertainty.promises import flag_promise, slide_promise
+from napari_ufcmil.uncertainty.rules import PatchRule
 from ufcmil_train.calibration import Scored, calibrate_on
 
 CLASSES = Classes(("normal", "tumour"), 0)
@@ -103,7 +104,9 @@ def test_too_few_patients_in_one_class_abstains_and_says_how_many_more():
     promise = slide_promise(calibration, CLASSES)
     assert "abstains" in promise
     assert "12 more “normal”. The present ones support α = 0.125" in promise
-    assert flag_promise(calibration, CLASSES).startswith("No patch can be flagged")
+    assert patch_promise(PatchRule.FLAGGED, calibration, CLASSES).startswith(
+        "No patch can be flagged"
+    )
 
 
 def test_the_promise_is_about_cases_on_average_and_not_this_verdict():

@@ -8,7 +8,8 @@ from napari_ufcmil.review import ReviewFile
 from napari_ufcmil.slide.formats import find_slides, slide_digest
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.worklist.cases import cases_in
-from ufcmil_train.labels import LabelRow, classes_of
+from ufcmil_train.classes import classes_of
+from ufcmil_train.labels import LabelRow
 from ufcmil_train.matching import match_slides
 
 PIXELS = slide_pixels("tumour", 100)

@@ -21,12 +21,13 @@ from napari_ufcmil.review import ReviewFile
 from napari_ufcmil.settings import Zoom
 from napari_ufcmil.uncertainty.promises import all_promises
 from napari_ufcmil.uncertainty.rules import PatchRule, SlideRule
+from ufcmil_train.checkpoints import CHECKPOINT_FORMAT, Journal, Stage, Standing
 from ufcmil_train.cohort import COHORT_FORMAT
 from ufcmil_train.compare.trials import TRIAL_FORMAT
 from ufcmil_train.predictions import CURVE_FORMAT
 
 V1 = Path(__file__).parent / "formats" / "v1"
-V2, V3, V4, V5 = map(V1.with_name, ("v2", "v3", "v4", "v5"))
+V2, V3, V4, V5, V6 = map(V1.with_name, ("v2", "v3", "v4", "v5", "v6"))
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -139,6 +140,27 @@ def test_version_4_models_of_every_kind_score_imported_features_as_they_did():
     result = load_result(V5)
     assert result.probabilities[1] == pytest.approx(expected["graph"][0], abs=1e-4)
     assert result.tree[1].boxes()[-1].tolist() == [224, 96, 256, 128]
+
+
+def test_version_3_features_and_a_version_6_result_keep_what_could_not_be_decoded():
+    expected = json.loads((V6 / "expected.json").read_text())
+    cohort, _ = COHORT_FORMAT.read(V6 / "cohort.safetensors")
+    (member,), result = cohort.members, load_result(V6)
+    bundle, bag = load_bundle(V6 / "model.ufcmil", CPU), replace(cohort, store=str(V6)).bag(member)
+    key = BagKey(member.fingerprint, member.slide_mpp, cohort.pipeline)
+    assert bundle.card.pipeline.tiling.drop_ink
+    assert bag.lost == result.lost == FeatureStore(V6).find_part(key).lost == ((0, 0, 32, 32),)
+    assert list(map(len, bag.features)) == expected["patches"]
+    fresh = bundle.card.slide_probabilities(bundle.score(bag).level_logits)
+    assert [*fresh, *result.probabilities] == pytest.approx(expected["p"] * 2, abs=1e-5)
+    assert result.prediction_set.tolist() == expected["set"]
+
+
+def test_a_newer_checkpoint_is_refused_and_not_overwritten(tmp_path):
+    journal, module = Journal(tmp_path), torch.nn.Linear(1, 1)
+    replace(CHECKPOINT_FORMAT, version=99).write(journal.path("main", ()), Standing(), {})
+    with pytest.raises(UfcmilError, match="format version 99"):
+        Stage(journal, "main", (), module, None, np.random.default_rng(0))
 
 
 def test_version_1_curves_trials_and_settings_still_open(tmp_path, capsys):

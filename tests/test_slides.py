@@ -1,5 +1,7 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import openslide
@@ -17,13 +19,16 @@ from support import (
 )
 
 from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError
+from napari_ufcmil.settings import Tiling
 from napari_ufcmil.slide.colour import describe_colour
+from napari_ufcmil.slide.decoding.remote import shared_process
 from napari_ufcmil.slide.formats import files_of, find_slides, slide_id
 from napari_ufcmil.slide.overview import Overview
 from napari_ufcmil.slide.pictures import Pictures
 from napari_ufcmil.slide.scale import resolve_scale
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.source import SourceInfo
+from napari_ufcmil.slide.tissue import find_tissue
 
 NOISE = np.random.default_rng(0).integers(0, 256, (300, 421, 3), np.uint8)
 
@@ -244,6 +249,17 @@ def test_a_second_scene_is_not_passed_over_in_silence(tmp_path, name, warned):
         writer.write(NOISE[:200], metadata={"Name": name})
     with open_slide(tmp_path / "a.ome.tiff", 0.5) as slide:
         assert ["largest of the file's 2 images" in w for w in slide.warnings] == [True] * warned
+
+
+def test_the_tissue_of_a_flat_slide_is_found_in_bounded_memory(tmp_path):
+    path = write_huge_tiff(tmp_path / "flat.tiff", (20_000, 10_000), 0.5, {(30, 70)})  # 600 MB
+    shared_process().stop()
+    with open_slide(path) as slide:
+        assert np.argwhere(find_tissue(slide, Tiling())).tolist() == [[30, 70]]
+    status = Path(f"/proc/{shared_process()._process.pid}/status")
+    if not status.exists():
+        pytest.skip("only Linux tells a process's peak memory")
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", status.read_text())[1]) < 400_000
 
 
 def test_a_bad_tile_greys_only_its_part_of_the_overview(tmp_path):

@@ -38,7 +38,8 @@ from napari_ufcmil.worklist.cases import Model, Worklist, cases_in
 from napari_ufcmil.worklist.exports import write_training_set, write_worklist
 from napari_ufcmil.worklist.stored import look_up, save_result
 from ufcmil_train.annotations.folder import annotate
-from ufcmil_train.labels import classes_of, read_labels
+from ufcmil_train.classes import classes_of
+from ufcmil_train.labels import read_labels
 from ufcmil_train.matching import match_slides
 from ufcmil_train.recipe import Masks
 

@@ -10,11 +10,12 @@ import numpy as np
 from napari_ufcmil.bundle import Bundle
 from napari_ufcmil.progress import Progress, silent
 from napari_ufcmil.settings import Classes
-from napari_ufcmil.uncertainty.conformal import Calibration, Scores
+from napari_ufcmil.uncertainty.conformal import Calibration
 from napari_ufcmil.uncertainty.probability import lesion_probability, softmax
 from napari_ufcmil.uncertainty.ranks import default_alpha
 from napari_ufcmil.uncertainty.risk import Stakes, loss_above, loss_below
 from napari_ufcmil.uncertainty.rules import SlideRule
+from napari_ufcmil.uncertainty.slide_rules import Scores
 
 from .annotations.grid import PatchShares
 from .cohort import Cohort, Member

@@ -17,9 +17,10 @@ from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.workers import Workers
 
 from .annotations.folder import annotate
+from .classes import in_classes
 from .cohort import Cohort, LabelledSlide
 from .extraction import check_scales, encode_cohort, import_cohort
-from .labels import LabelRow, in_classes, read_labels
+from .labels import LabelRow, read_labels
 from .matching import match_slides
 from .recipe import Features, Sources
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from napari_ufcmil.errors import UfcmilError, some_of
 from napari_ufcmil.export.csv_file import from_text
-from napari_ufcmil.settings import Classes
 from napari_ufcmil.slide.scale import MAX_MPP, MIN_MPP, is_plausible
 
 from .spreadsheet import Rows, readings
@@ -38,8 +37,6 @@ _SPLIT_NAMES = {
 _MOST_ROWS_ABOVE = 1000
 _YES, _NO = {"yes", "y", "true", "1", ""}, {"no", "n", "false", "0"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
-# Not "negative" or "0": an ER-negative slide is full of tumour.
-_NO_LESION = {"normal", "benign", "healthy", "notumor", "notumour", "nontumor", "nontumour"}
 
 
 # Pairs such as ("site", "Leeds"), for the columns that a row has filled in.
@@ -100,45 +97,6 @@ def _header_and_body(
     )
 
 
-def classes_of(path: Path, rows: list[LabelRow], negative: str | None) -> Classes:
-    """The negative class first, then alphabetical: never the order of the rows.
-
-    `negative` is a class name, "none", or None to infer it from the names.
-    """
-    names = sorted({row.label for row in rows}, key=str.casefold)
-    if len(names) < 2:
-        raise UfcmilError(f"{path}: every slide is labelled “{names[0]}”. Add a second class.")
-    if negative is None:
-        matches = [name for name in names if _letters(name) in _NO_LESION]
-    else:
-        matches = [name for name in names if name.casefold() == negative.casefold()]
-        if not matches and negative.casefold() != "none":
-            raise UfcmilError(
-                f"{path}: has no class “{negative}”. Give --negative one of {some_of(names)}."
-            )
-    if len(matches) != 1:
-        _log.info(
-            "No class is taken as negative (free of lesion), so no patches will be flagged. "
-            "If there is one, name it with --negative."
-        )
-        return Classes(tuple(names))
-    _log.info(f"“{matches[0]}” is taken as the negative class: slides that hold no lesion.")
-    names.remove(matches[0])
-    return Classes((matches[0], *names), negative=0)
-
-
-def in_classes(path: Path, rows: list[LabelRow], classes: Classes) -> list[LabelRow]:
-    """The rows, with their labels spelled as an existing model spells its classes."""
-    names = {plain(name): name for name in classes.names}
-    for row in rows:
-        if plain(row.label) not in names:
-            raise UfcmilError(
-                f"{path}, row {row.number}: the model has no class “{row.label}”. "
-                f"Use its own names: {some_of(classes.names)}."
-            )
-    return [replace(row, label=names[plain(row.label)]) for row in rows]
-
-
 def plain(text: str) -> str:
     """The same for names that differ only in case or spacing."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
@@ -150,20 +108,20 @@ def as_number(text: str) -> str | None:
     return number[1] if number else None
 
 
-def _letters(text: str) -> str:
+def letters(text: str) -> str:
     return re.sub(r"[\W_]", "", text.casefold())
 
 
 def _find_columns(
     path: Path, header: list[str], roles: dict[str, tuple[str, ...]]
 ) -> dict[str, int]:
-    titles = [_letters(cell) for cell in header]
+    titles = [letters(cell) for cell in header]
     columns = {}
     for role, names in roles.items():
-        if name := next((name for name in names if _letters(name) in titles), None):
-            if titles.count(_letters(name)) > 1:
+        if name := next((name for name in names if letters(name) in titles), None):
+            if titles.count(letters(name)) > 1:
                 raise UfcmilError(f"{path}: two columns are headed {name}. Rename one.")
-            columns[role] = titles.index(_letters(name))
+            columns[role] = titles.index(letters(name))
     return columns
 
 

@@ -25,12 +25,13 @@ from napari_ufcmil.uncertainty.rules import SlideRule, require_rule
 from napari_ufcmil.workers import open_workers, require_one_way
 
 from .checkpoints import Journal
+from .classes import classes_of
 from .cohort import COHORT_FORMAT, Cohort, Labelled, LabelledSlide, Member, digest_of
 from .evaluation import Evaluation, guided_figures, summary, tested
 from .extraction import encode_cohort
 from .fitting import fit_model
 from .intake import Intake
-from .labels import classes_of, plain, read_labels
+from .labels import plain, read_labels
 from .predictions import CURVE_FORMAT, Curve
 from .recipe import Features, Inputs, Recipe, Sources
 from .reports.names import REPORT_NAME

@@ -15,7 +15,8 @@ from napari_ufcmil.progress import Progress
 from napari_ufcmil.settings import Classes, Zoom
 from napari_ufcmil.uncertainty.promises import all_promises, rule_shortfall
 from napari_ufcmil.uncertainty.ranks import default_alpha
-from napari_ufcmil.uncertainty.rules import SlideRule, Support, require_rule, rule_support
+from napari_ufcmil.uncertainty.rules import SlideRule, Support, require_rule
+from napari_ufcmil.uncertainty.slide_rules import SLIDE_RULES, Patients
 
 from .calibration import calibrate_on, score_slides
 from .cohort import Cohort, Labelled, Member
@@ -39,7 +40,8 @@ def support_of(
         per_class = patients_per_class(slides, classes)
         everyone = {slide.patient_id for slide in slides}
         positive = {slide.patient_id for slide in slides if slide.label != classes.negative}
-        supports.append((rule_support(rule, per_class, len(everyone), len(positive)), per_class))
+        patients = Patients(per_class, len(everyone), len(positive))
+        supports.append((SLIDE_RULES[rule].support(patients), per_class))
     return min(supports)
 
 

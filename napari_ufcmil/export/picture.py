@@ -1,5 +1,6 @@
-"""A slide and its maps as one picture, for computers without a display."""
+"""A slide and its maps as one picture, for notebooks and computers without a display."""
 
+import io
 import math
 import textwrap
 from pathlib import Path
@@ -11,11 +12,12 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ..files import atomic_path
+from ..files import write_bytes
 from ..maps import PatchMap, Ramp, patch_maps
 from ..result import Result
+from ..slide.pictures import Pictures
 from ..slide.slide import Slide
-from ..summary import summarise
+from ..summary import all_warnings, summarise
 
 _THUMBNAIL_PX = 800
 _COLUMNS = 3
@@ -23,20 +25,29 @@ _COLUMNS = 3
 _MAP_WIDTH, _KEY_LINE, _TEXT_LINE = 4.6, 0.22, 0.2
 
 
+class _Picture(Figure):
+    def _repr_png_(self) -> bytes:
+        """So that a notebook shows it without pyplot."""
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=100)
+        return buffer.getvalue()
+
+
 def write_picture(path: Path, slide: Slide, result: Result) -> None:
+    write_bytes(path, draw_maps(slide, result)._repr_png_())
+
+
+def draw_maps(slide: Slide, result: Result) -> _Picture:
     width, height = slide.size
-    downsample = max(1, max(slide.size) / _THUMBNAIL_PX)
-    size = (math.ceil(width / downsample), math.ceil(height / downsample))
-    thumbnail = slide.read_downsampled(0, 0, downsample, size)
+    thumbnail = Pictures(slide).whole(_THUMBNAIL_PX)
     summary = summarise(result)
     verdict = f"Verdict: {summary.verdict}. {summary.confidence}"
     lines = (verdict, summary.promise, summary.flags, summary.ruled_out, summary.familiarity)
-    text = "\n".join(textwrap.fill(line, 170) for line in (*result.warnings, *lines))
+    text = "\n".join(textwrap.fill(line, 170) for line in (*all_warnings(result), *lines))
     maps = patch_maps(result)
     key_lines = max(3 if isinstance(m.legend, Ramp) else len(m.legend) + 1 for m in maps)
     row = [0.3 + _MAP_WIDTH * min(height / width, 1.5), _KEY_LINE * key_lines]
     heights = [_TEXT_LINE * (text.count("\n") + 2), *row * math.ceil(len(maps) / _COLUMNS)]
-    figure = Figure((_MAP_WIDTH * _COLUMNS + 0.2, sum(heights)))
+    figure = _Picture((_MAP_WIDTH * _COLUMNS + 0.2, sum(heights)))
     # Rows of fixed height: automatic layout lets keys run into the maps below them.
     grid = figure.add_gridspec(
         len(heights), _COLUMNS, height_ratios=heights, left=0.01, right=0.99, top=1, bottom=0
@@ -46,11 +57,10 @@ def write_picture(path: Path, slide: Slide, result: Result) -> None:
     for position, patch_map in enumerate(maps):
         line, column = divmod(position, _COLUMNS)
         axes = figure.add_subplot(grid[1 + 2 * line, column], anchor="S")
-        axes.imshow(thumbnail, extent=(0, size[0] * downsample, size[1] * downsample, 0))
+        axes.imshow(thumbnail, extent=(0, width, height, 0))
         _draw_map(axes, patch_map)
         axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
-    with atomic_path(path) as partial:
-        figure.savefig(partial, format="png", dpi=100)
+    return figure
 
 
 def _draw_map(axes: Axes, patch_map: PatchMap) -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from ..container import Arrays, Format, if_sound
-from ..errors import UfcmilError, unreadable
-from ..files import cache_dir, change_stamp, text_digest, write_text
+from ..errors import UfcmilError
+from ..files import cache_dir, change_stamp, text_digest, unreadable, write_text
 from ..progress import Progress, silent
 from ..settings import Pipeline
 from ..slide.formats import files_of

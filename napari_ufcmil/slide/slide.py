@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from ..errors import MissingSlideError, ScaleError, SlideError, unreadable
+from ..errors import MissingSlideError, ScaleError, SlideError
+from ..files import unreadable
 from .decoding.remote import RemoteSource
 from .formats import is_slide, slide_path, slide_stamp
 from .resampling import padded, resampled

@@ -6,30 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..errors import UfcmilError
-from .probability import lesion_probability
-from .ranks import (
-    conformal_threshold,
-    default_alpha,
-    exact,
-    lower_threshold,
-    patients_needed,
-    require_alpha,
-    smallest_alpha,
-)
+from .ranks import conformal_threshold, lower_threshold, require_alpha, smallest_alpha
 from .risk import LossCurve
-from .rules import PatchRule, SlideRule, Support, require_rule, rule_support
-
-# The functions among these are at home in ranks.py.
-__all__ = [
-    "Calibration",
-    "conformal_threshold",
-    "default_alpha",
-    "patients_needed",
-    "require_alpha",
-    "smallest_alpha",
-]
-
-Scores = tuple[float, ...]
+from .rules import PatchRule, SlideRule, Support, require_rule
+from .slide_rules import SLIDE_RULES, Patients, Scores
 
 _ROUND_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 
@@ -85,7 +65,7 @@ class Calibration:
     @property
     def support(self) -> Support:
         everyone, positive = len(self.marginal_scores), self.missed_slides.patients
-        return rule_support(self.rule, self.patients, everyone, positive)
+        return SLIDE_RULES[self.rule].support(Patients(self.patients, everyone, positive))
 
     @property
     def abstains(self) -> bool:
@@ -109,24 +89,12 @@ class Calibration:
         # A class that can never be excluded would make itself the only possible verdict.
         if self.abstains:
             return np.ones(probabilities.shape, bool)
-        if self.rule == SlideRule.FALSE_NEGATIVE:
-            return self._positive_or_negative(probabilities)
-        scores = {
-            SlideRule.CLASS_CONDITIONAL: self.class_scores,
-            SlideRule.MARGINAL: (self.marginal_scores,),
-            SlideRule.ONE_VS_REST: self.one_vs_rest_scores,
-        }[self.rule]
-        alpha = exact(self.alpha) / self.support.tests
-        return 1 - probabilities <= np.array([conformal_threshold(each, alpha) for each in scores])
+        return SLIDE_RULES[self.rule].sets(self, probabilities)
 
     @property
     def flag_threshold(self) -> float:
         """Patches whose lesion probability is strictly above this are flagged."""
         return conformal_threshold(self.negative_maxima, self.alpha)
-
-    @property
-    def can_flag(self) -> bool:
-        return math.isfinite(self.flag_threshold)
 
     def patch_threshold(self, rule: PatchRule) -> float | None:
         """None where the calibration cannot support the rule at α."""
@@ -154,12 +122,3 @@ class Calibration:
         if rule in (PatchRule.FLAGGED, PatchRule.FLAGGED_AREA):
             return lesion > (math.inf if threshold is None else threshold)
         return lesion >= (-math.inf if threshold is None else threshold)
-
-    def _positive_or_negative(self, probabilities: np.ndarray) -> np.ndarray:
-        """Negative below the threshold; else the most probable lesion class."""
-        threshold = self.missed_slides.threshold(self.alpha)
-        assert self.negative is not None
-        classes = np.arange(probabilities.shape[-1])
-        likeliest = np.where(classes == self.negative, -1, probabilities).argmax(-1)
-        positive = lesion_probability(probabilities, self.negative) >= (threshold or 0)
-        return np.where(positive, likeliest, self.negative)[..., None] == classes

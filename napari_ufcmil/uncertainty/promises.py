@@ -5,6 +5,7 @@ from .conformal import Calibration
 from .familiarity import WARNING_LEVEL
 from .ranks import patients_needed, smallest_alpha
 from .rules import PatchRule, SlideRule, Support
+from .slide_rules import SLIDE_RULES
 
 NO_PATCH_GUARANTEE = "no patch-level guarantee"
 NOT_CALIBRATED = (
@@ -17,20 +18,6 @@ UNFAMILIAR = (
 )
 
 _LIKE = "like those it was calibrated on, on average at most"
-_SLIDE_PROMISES = {
-    SlideRule.CLASS_CONDITIONAL: (
-        "Of cases of any one class, {like} {rate} are called another class."
-    ),
-    SlideRule.MARGINAL: (
-        "Of all cases {like} {rate} are called a wrong class; a rare class may fare worse."
-    ),
-    SlideRule.FALSE_NEGATIVE: (
-        "Of truly {positive} cases {like} {rate} are called {negative}; nothing bounds other "
-        "mistakes."
-    ),
-}
-# Bonferroni's correction makes one-vs-rest a marginal rule.
-_SLIDE_PROMISES[SlideRule.ONE_VS_REST] = _SLIDE_PROMISES[SlideRule.MARGINAL]
 _BOTH_WAYS = (
     "Of truly {positive} cases {like} {rate} are called {negative}; likewise the other way round."
 )
@@ -84,7 +71,7 @@ def slide_promise(calibration: Calibration, classes: Classes) -> str:
         return f"The model abstains on every slide. {reason}"
     two_sided = len(classes.names) == 2 and classes.negative is not None
     both_ways = two_sided and calibration.rule == SlideRule.CLASS_CONDITIONAL
-    template = _BOTH_WAYS if both_ways else _SLIDE_PROMISES[calibration.rule]
+    template = _BOTH_WAYS if both_ways else SLIDE_RULES[calibration.rule].promise
     promise = _filled(template, calibration, classes)
     return f"{promise} This is not the chance that this verdict is right."
 
@@ -109,10 +96,6 @@ def patch_promise(rule: PatchRule, calibration: Calibration, classes: Classes) -
         f"{outcome}: α = {alpha:g} needs {needed} {_filled(whose, calibration, classes)} "
         f"calibration patients, and there are {patients}."
     )
-
-
-def flag_promise(calibration: Calibration, classes: Classes) -> str:
-    return patch_promise(PatchRule.FLAGGED, calibration, classes)
 
 
 def familiarity_promise(calibration: Calibration) -> str:

@@ -1,6 +1,5 @@
 """The rules by name, and which calibration patients each counts."""
 
-from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -32,17 +31,6 @@ class Support(NamedTuple):
 
     def needed(self, alpha: float) -> int:
         return patients_needed(exact(alpha) / self.tests)
-
-
-def rule_support(
-    rule: SlideRule, per_class: Sequence[int], everyone: int, positive: int
-) -> Support:
-    return {
-        SlideRule.CLASS_CONDITIONAL: Support(min(per_class)),
-        SlideRule.MARGINAL: Support(everyone),
-        SlideRule.FALSE_NEGATIVE: Support(positive),
-        SlideRule.ONE_VS_REST: Support(everyone, len(per_class)),
-    }[rule]
 
 
 def require_rule(rule: SlideRule, negative: int | None) -> None:

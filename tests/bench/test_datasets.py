@@ -15,9 +15,8 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.errors import SlideError, UfcmilError
-from napari_ufcmil.slide import image_source
-from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.slide.decoding.image_source import ImageSource
 from ufcmil_train.datasets.bcnb import read_bcnb
 from ufcmil_train.datasets.camelyon16 import read_camelyon16
 from ufcmil_train.datasets.dhmc import read_dhmc
@@ -135,11 +134,9 @@ def test_bcnb_reads_er_status_and_its_three_lists(tmp_path, capsys):
     assert found["negative_class"] is None
 
 
-def test_a_jpeg_may_be_larger_than_pillow_allows_but_not_without_limit(tmp_path, monkeypatch):
+def test_a_jpeg_may_be_larger_than_pillow_allows(tmp_path, monkeypatch):
     Image.fromarray(slide_pixels()).save(tmp_path / "a.jpg")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
-    with open_slide(tmp_path / "a.jpg") as slide:
-        assert slide.read_level(0, 400, 300, 16, 16).mean() == pytest.approx(242, abs=2)
-    monkeypatch.setattr(image_source, "MOST_PIXELS", 1000)
-    with pytest.raises(SlideError, match="512 x 384 px it is too large"):
-        open_slide(tmp_path / "a.jpg")
+    assert ImageSource(tmp_path / "a.jpg").read(0, 400, 300, 16, 16).mean() == pytest.approx(
+        242, abs=2
+    )

@@ -32,6 +32,7 @@ from support import (
     read_csv,
     slide_pixels,
     ufcmil,
+    write_dicom,
     write_huge_tiff,
     write_tiff,
 )
@@ -294,3 +295,16 @@ def test_a_flat_slides_overview_fills_in_behind_it(qtbot, viewer, tmp_path):
 def test_sample_data(viewer):
     (layer,) = viewer.open_sample("napari-ufcmil", "generated-slide")
     assert (layer.data[0].shape, len(layer.data), layer.scale[0]) == ((1536, 2048, 3), 3, 0.5)
+
+
+@pytest.mark.one_binding
+def test_the_viewer_gives_the_scores_of_the_command(panel, qtbot, model_file, tmp_path):
+    path = write_dicom(tmp_path / "case" / "1.dcm", slide_pixels("tumour", 100))
+    panel.form.model.value = model_file
+    drop(panel.window(), path)
+    settle(qtbot, panel)
+    elsewhere = ["--out", tmp_path / "out", "--store", tmp_path / "store"]
+    assert ufcmil("predict", path.parent, "--model", model_file, *elsewhere) == 0
+    shown, written = panel.session.result, load_result(tmp_path / "out" / "case")
+    assert (panel.session.case.name, shown.verdict) == ("case", written.verdict)
+    np.testing.assert_allclose(shown.patch_logits[-1], written.patch_logits[-1], atol=1e-4)

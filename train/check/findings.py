@@ -21,9 +21,10 @@ from napari_ufcmil.uncertainty.ranks import default_alpha, smallest_alpha
 from napari_ufcmil.uncertainty.rules import SlideRule, require_rule
 
 from ..annotations.folder import annotate
+from ..classes import classes_of
 from ..cohort import LabelledSlide
 from ..intake import Intake
-from ..labels import classes_of, read_labels
+from ..labels import read_labels
 from ..matching import match_rows
 from ..recipe import Features, Inputs, Recipe
 from ..splits import patients_per_class, plan_splits

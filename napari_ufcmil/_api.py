@@ -1,0 +1,196 @@
+"""The public Python interface. Programs rely on it, so its names and arguments only ever grow."""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+
+from . import result as results
+from .errors import UfcmilError
+from .export.folder import write_result_folder
+from .export.report import REPORT_NAME, write_report
+from .settings import Zoom
+from .slide import slide as slides
+from .slide.colour import for_display
+from .summary import all_warnings, summarise, verdict_name
+from .worklist.stored import verified_slide_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+AnyPath = str | PathLike[str]
+
+
+class Slide:
+    """An open slide, from `open_slide`. Positions are base pixels: those of its finest level."""
+
+    def __init__(self, opened: slides.Slide) -> None:
+        self._slide = opened
+
+    @property
+    def path(self) -> Path:
+        return self._slide.path
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """(width, height) in base pixels."""
+        return self._slide.size
+
+    @property
+    def mpp(self) -> float | None:
+        """µm per base pixel, or None if that is unknown."""
+        return self._slide.scale.mpp
+
+    def read_region(self, x: float, y: float, mpp: float, size: tuple[int, int]) -> np.ndarray:
+        """`[height, width, 3]` uint8 sRGB of `size` (width, height) at `mpp` µm per pixel.
+
+        (x, y) is its top left corner in base pixels. What lies outside the slide is white.
+        """
+        if not (mpp > 0 and min(size) > 0):
+            raise UfcmilError(f"{self.path}: a region needs a positive mpp and size.")
+        return for_display(self._slide.read_region(x, y, mpp, size), self._slide.source.info)
+
+    def close(self) -> None:
+        self._slide.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        scale = f"{self.mpp:.4g} µm/px" if self.mpp else "scale unknown"
+        return f"<Slide {self.path.name}: {self.size[0]} x {self.size[1]} px, {scale}>"
+
+
+class Result:
+    """What a model found on a slide, from `Model.analyse` or `load_result`."""
+
+    def __init__(self, found: results.Result, folder: Path | None = None) -> None:
+        self._result, self._folder = found, folder
+
+    @property
+    def verdict(self) -> str:
+        """A class name, or "needs review"."""
+        return verdict_name(self._result)
+
+    @property
+    def prediction_set(self) -> list[str]:
+        """The classes that the conformal rule cannot exclude."""
+        names = self._result.card.classes.names
+        return [names[index] for index in np.flatnonzero(self._result.prediction_set)]
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        """Each class's calibrated probability."""
+        names = self._result.card.classes.names
+        return dict(zip(names, self._result.probabilities.tolist(), strict=True))
+
+    @property
+    def promise(self) -> str:
+        """The verdict's guarantee, in words."""
+        return summarise(self._result).promise
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons to trust this result less. Show them wherever you show the verdict."""
+        return all_warnings(self._result)
+
+    def map(
+        self, kind: Literal["entropy", "probability", "flagged"] = "entropy", level: int = -1
+    ) -> tuple[np.ndarray, float]:
+        """A `[rows, columns]` grid from the slide's corner, and a cell's side in base pixels.
+
+        Values are 0 to 1, and NaN where nothing was assessed. Level 0 is the coarsest, and -1 the
+        finest, which alone has flags. Probabilities of patches are not calibrated.
+        """
+        found, levels = self._result, len(self._result.tree)
+        if level not in range(-levels, levels):
+            raise UfcmilError(f"The model has the levels 0 to {levels - 1}, and not {level}.")
+        if kind == "flagged":
+            values = found.flagged() if level % levels == levels - 1 else None
+            if values is None:
+                raise UfcmilError(
+                    "Flags take the finest level, and a calibrated model with a negative class."
+                )
+        elif kind in ("entropy", "probability"):
+            values = found.patch_entropy(level) if kind == "entropy" else found.patch_scores(level)
+        else:
+            raise UfcmilError(f"There is no map “{kind}”. Use entropy, probability or flagged.")
+        patches = found.tree[level]
+        return patches.to_grid(values.astype(np.float32), np.nan), patches.size_base_px
+
+    def plot(self) -> "Figure":
+        """Every map over the slide, with the verdict. A notebook shows it; `savefig` saves it."""
+        from .export.picture import draw_maps
+
+        with self._open_slide() as slide:
+            return draw_maps(slide, self._result)
+
+    def save(self, folder: AnyPath) -> None:
+        """Write the folder that `ufcmil predict` writes for a slide. It opens in the viewer."""
+        with self._open_slide() as slide:
+            write_report(_path(folder) / REPORT_NAME, slide, self._result)
+        write_result_folder(_path(folder), self._result)
+
+    def _open_slide(self) -> slides.Slide:
+        record = self._result.slide
+        path = verified_slide_of(self._folder or Path(record.path), self._result)
+        return slides.open_slide(path, record.mpp)
+
+    def __repr__(self) -> str:
+        summary = summarise(self._result)
+        headline = f"Verdict: {summary.verdict}. {summary.confidence}"
+        return "\n".join([headline, summary.promise, *(f"Warning: {w}" for w in self.warnings)])
+
+
+class Model:
+    """A `model.ufcmil` file, ready for any number of slides.
+
+    The arguments are the options of `ufcmil predict`. `alpha` None keeps the model's own.
+    """
+
+    def __init__(
+        self,
+        path: AnyPath,
+        *,
+        device: str = "auto",
+        alpha: float | None = None,
+        zoom: Literal["full", "guided"] = "full",
+        encoder_weights: AnyPath | None = None,
+    ) -> None:
+        from .analysis import Analyser  # torch takes seconds to import
+
+        if zoom not in list(Zoom):
+            raise UfcmilError(f"There is no zoom “{zoom}”. Use full or guided.")
+        weights = _path(encoder_weights) if encoder_weights else None
+        self._analyser = Analyser(
+            _path(path), device=device, alpha=alpha, zoom=Zoom(zoom), encoder_weights=weights
+        )
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._analyser.card.classes.names)
+
+    def analyse(self, slide: Slide | AnyPath) -> Result:
+        """The same result as `ufcmil predict` and the viewer give. Features are cached."""
+        if isinstance(slide, Slide):
+            return Result(self._analyser.analyse(slide._slide))
+        with open_slide(slide) as opened:
+            return self.analyse(opened)
+
+
+def open_slide(path: AnyPath, mpp: float | None = None) -> Slide:
+    """Open a slide without decoding it. `mpp` overrides the µm per pixel that its file states."""
+    return Slide(slides.open_slide(_path(path), mpp))
+
+
+def load_result(folder: AnyPath) -> Result:
+    """One slide's result, from the folder that `ufcmil predict` or `Result.save` wrote for it."""
+    return Result(results.load_result(_path(folder)), _path(folder))
+
+
+def _path(given: AnyPath) -> Path:
+    return Path(given).expanduser()

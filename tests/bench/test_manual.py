@@ -1,0 +1,134 @@
+"""The manual builds, and its commands run as written, with tiny settings added at their end."""
+
+import argparse
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from feature_files import write_trident
+from support import TINY_ENCODER, slide_pixels, ufcmil, ufcmil_train, write_tiff
+from test_datasets import camelyon, outline  # noqa: F401 (a fixture)
+
+from napari_ufcmil import cli
+from napari_ufcmil.worklist.cases import Model, cases_in
+from ufcmil_train import demo
+
+ROOT = Path(__file__).parents[2]
+PAGES = {
+    path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+}
+SLIDES = 12
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
+
+
+def commands(page, *starts):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True) for line in lines if line.startswith(starts)]
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch, model_file, camelyon):  # noqa: F811
+    """A folder with every file that the manual speaks of."""
+    monkeypatch.chdir(tmp_path)
+    camelyon.rename("CAMELYON16")
+    for folder in ("slides", "ours", "new-slides", "annotations", "run", "DATA"):
+        Path(folder).mkdir()
+    rows = ["slide_id,patient_id,label"]
+    for n, label in enumerate(["normal", "tumour"] * (SLIDES // 2)):
+        for folder in ("slides", "ours"):
+            write_tiff(Path(folder, f"{n}.tiff"), slide_pixels(label, 200 + n)[64:192, :256])
+        write_trident(Path("features"), str(n), n, n % 2)
+        rows.append(f"{n},{n},{label}")
+    for table in ("labels.csv", "ours.csv", "DATA/labels.csv"):
+        Path(table).write_text("\n".join(rows))
+    shutil.copytree("slides", "DATA/slides")
+    Path("annotations/1.xml").write_text(outline((128, 0, 256, 128)))
+    write_tiff(Path("new-slides/case-1.tiff"), slide_pixels("tumour", 300))
+    write_trident(Path("new-features"), "case-1", 99)
+    for copy in ("theirs.ufcmil", "run/model.ufcmil"):
+        shutil.copy(model_file, copy)
+
+
+def tiny_settings(words, weights):
+    if words[1] not in ("check", "run", "compare") or "--config" in words:
+        return []
+    settings = ["--epochs", 1, "--alpha", 0.4]
+    if "--features" not in words:
+        settings += ["--encoder", TINY_ENCODER, "--encoder-weights", weights, "--patch-size", 32]
+        settings += ["--mpps", "4,2" if "--dataset" in words else "1,0.5"]
+    if words[1] == "compare":
+        settings += ["--studies", "models", "--models", "mean", "--repeats", 1]
+        settings += [] if "--dataset" in words else ["--folds", 2]
+    return settings
+
+
+@pytest.mark.parametrize("page", [page for page in sorted(PAGES) if commands(page, "ufcmil")])
+def test_the_commands_of_a_page_run_in_their_order(page, lab, tiny_weights, monkeypatch):
+    def look(path, model, *_):
+        """tests/viewer opens real windows, and test_commands.py builds the demo."""
+        assert cases_in(path)[0]
+        assert model is None or Model.read(model)
+
+    monkeypatch.setattr(cli, "_launch", look)
+    monkeypatch.setattr(demo.Demo, "build", lambda *_: sys.exit(0))
+    for words in commands(page, "ufcmil"):
+        if words[0] == "ufcmil":
+            assert ufcmil(*words[1:]) == 0, words
+        else:
+            assert ufcmil_train(*words[1:], *tiny_settings(words, tiny_weights)) == 0, words
+
+
+def test_the_settings_file_and_the_notebook_run(lab, tiny_weights):
+    Path("lab.toml").write_text(*blocks("training.md", "toml"))
+    assert (
+        ufcmil_train("check", "--config", "lab.toml", "--folds", 2, "--encoder", TINY_ENCODER) == 0
+    )
+    names = {}
+    exec("".join(blocks("python.md", "python")), names)
+    assert names["most_in_doubt"].shape == (256, 256, 3)
+    assert Path("maps.png").is_file()
+
+
+class Parsed(Exception):
+    pass
+
+
+def test_the_benchmarks_take_the_options_that_the_manual_gives(monkeypatch):
+    def parse(parser, parse_args=argparse.ArgumentParser.parse_args):
+        raise Parsed(parse_args(parser))
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse)
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    listed = [words for page in PAGES for words in commands(page, "python benchmarks/")]
+    assert len(listed) > 10
+    for _, script, *options in listed:
+        monkeypatch.setattr(sys, "argv", [script, *(each.strip("[]") for each in options)])
+        with pytest.raises(Parsed):
+            runpy.run_path(str(ROOT / script), run_name="__main__")
+
+
+def test_no_command_of_the_manual_is_of_a_kind_that_is_not_run():
+    known = ("ufcmil", "python benchmarks/", "python bootstrap.py")
+    assert all(commands(page, "") == commands(page, *known) for page in PAGES)
+
+
+def test_the_manual_builds_in_strict_mode(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert built.returncode == 0, built.stderr
+
+
+def test_the_readmes_links_and_the_tests_that_the_manual_names_exist():
+    for link in re.findall(r"\]\(([^)#]+)", PAGES["README.md"]):
+        assert (ROOT / link).exists(), link
+    tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
+    for name in re.findall(r"`(test_\w+)`", PAGES["contributing.md"]):
+        assert f"def {name}(" in tests, name
