@@ -27,9 +27,9 @@ from napari_ufcmil.plugin.tour import stops_to
 from napari_ufcmil.regions import Ranking, ranked_regions
 from napari_ufcmil.result import SlideRecord
 from napari_ufcmil.settings import Tiling
+from napari_ufcmil.slide.decoding.remote import RemoteSource
 from napari_ufcmil.slide.formats import SUFFIXES
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tiff_source import TiffSource
 
 PIXELS = slide_pixels("tumour")
 INDEX = st.integers(-384, 383) | st.slices(384)
@@ -73,7 +73,7 @@ def huge_file(tmp_path_factory):
 
 
 def test_a_huge_flat_slide_opens_without_being_decoded(huge_file, monkeypatch):
-    monkeypatch.setattr(TiffSource, "read", lambda *_: pytest.fail("decoded on opening"))
+    monkeypatch.setattr(RemoteSource, "apply", lambda *_: pytest.fail("decoded on opening"))
     viewer = ViewerModel()
     (layer,) = layers.add_layers(viewer, read_layers(huge_file))
     assert [level.shape[1] for level in layer.data] == [100_000, 25_000, 6250, 1563]

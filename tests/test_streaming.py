@@ -14,8 +14,8 @@ from napari_ufcmil.bundle import load_bundle
 from napari_ufcmil.features import backends, extractor
 from napari_ufcmil.features.encoder import Encoder, load_encoder
 from napari_ufcmil.model import network, rows
+from napari_ufcmil.slide.decoding.tiff_source import TiffSource
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tiff_source import TiffSource
 from napari_ufcmil.slide.tree import tissue_roots
 from ufcmil_train import bags
 from ufcmil_train.cohort import COHORT_FORMAT
@@ -68,7 +68,7 @@ def test_the_view_comes_first_and_then_the_doubt(model_file, slide, tmp_path):
 
 def test_levels_that_read_the_same_tiles_decode_them_once(model_file, tmp_path, monkeypatch):
     decoded, decode, counts = [], TiffSource._decode, []
-    monkeypatch.setattr("napari_ufcmil.slide.tiff_source._CACHE_BYTES", 32 * 128**2 * 3)
+    monkeypatch.setattr("napari_ufcmil.slide.decoding.tiff_source._CACHE_BYTES", 32 * 128**2 * 3)
     monkeypatch.setattr(TiffSource, "_decode", lambda s, *at: decoded.append(at) or decode(s, *at))
     # 64 base tiles, twice what the cache holds, from which two levels are read.
     pixels = np.tile(slide_pixels()[:256, :256], (4, 4, 1))
@@ -78,6 +78,8 @@ def test_levels_that_read_the_same_tiles_decode_them_once(model_file, tmp_path, 
             counts.append(sum(level == 0 for level, _ in decoded))
 
     with open_slide(write_tiff(tmp_path / "b.tiff", pixels, reductions=(4,))) as slide:
+        here = TiffSource(slide.path)
+        monkeypatch.setattr(slide.source, "apply", lambda read, *where: read(here, *where))
         Analyser(model_file, store=tmp_path).analyse(slide, count_base_tiles)
     # The resampling filter reaches into the next tile, so a few are read early and again.
     assert 32 <= counts[-1] - counts[0] < 1.5 * 64

@@ -42,7 +42,8 @@ def tissue_mask(thumbnail: np.ndarray, mpp: float, tiling: Tiling) -> np.ndarray
         mask = without_ink(mask, thumbnail, mpp)
     components = ndimage.label(mask, np.ones((3, 3)))[0][mask]
     mask[mask.copy()] = (np.bincount(components, clear[mask]) * mpp**2 >= _SPECK_UM2)[components]
-    return mask
+    # What is faint right beside what is clear is only the blur of its edge.
+    return mask & (clear | ~ndimage.maximum_filter(clear, 3))
 
 
 def grid_shape(slide: Slide, tiling: Tiling) -> tuple[int, int]:

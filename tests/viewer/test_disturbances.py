@@ -16,7 +16,7 @@ from napari_ufcmil.plugin.job import Job
 from napari_ufcmil.plugin.layers import ViewedSlide
 from napari_ufcmil.result import SlideRecord, load_result
 from napari_ufcmil.review import ReviewFile
-from napari_ufcmil.slide.tiff_source import TiffSource
+from napari_ufcmil.slide.decoding.remote import RemoteSource
 from napari_ufcmil.slide.tree import PatchLevel
 
 
@@ -133,7 +133,7 @@ def test_fifty_slides_leave_nothing_behind(qtbot, panel, tmp_path):
         qtbot.wait(150)
         QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
         gc.collect()
-        kinds = (ViewedSlide, TiffSource, Job, Layer, PatchLevel)
+        kinds = (ViewedSlide, RemoteSource, Job, Layer, PatchLevel)
         alive = [type(each) for each in gc.get_objects() if issubclass(type(each), kinds)]
         return Counter(alive), len(panel.window().findChildren(QObject))
 
