@@ -27,6 +27,7 @@ from napari_ufcmil.result import load_result
 from napari_ufcmil.review import ReviewFile
 
 _SLIDES, _SHOWN, _IN_A_ROW = 12, 4, 3
+_SIZE = (1024, 768)
 _PRELOADED = ["timm", "torch._dynamo", "ufcmil_train.steps", "napari_ufcmil.batch"]
 
 
@@ -35,7 +36,8 @@ def command(arguments: list[str]) -> None:
     from ufcmil_train.cli import main as train
 
     os.setsid()
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     (ufcmil if arguments[0] == "predict" else train)(arguments)
 
 
@@ -60,7 +62,7 @@ def survives(name: str, kills: int, arguments: Callable[[Path], list], same: Cal
     for attempt in count():
         folder = Path(f"{name}-{attempt}")
         for _ in range(min(_IN_A_ROW, kills - done)):
-            done += run(arguments(folder), random.uniform(0, 0.6 * seconds))
+            done += run(arguments(folder), random.uniform(0, 0.5 * seconds))
         run(arguments(folder))
         same(straight, folder)
         assert not list(folder.rglob(".*")), f"{folder} has leftovers"
@@ -140,11 +142,11 @@ def make_inputs() -> None:
     safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), "tiny.safetensors")
     rows = ["slide_id,patient_id,label"]
     for n in range(_SLIDES):
-        generate_slide(n, n % 2).save(Path(f"slides/{n}.tiff"))
+        generate_slide(n, n % 2, _SIZE).save(Path(f"slides/{n}.tiff"))
         rows.append(f"{n},{n},{('normal', 'lesion')[n % 2]}")
     Path("labels.csv").write_text("\n".join(rows))
     for n in range(_SHOWN):
-        generate_slide(100 + n, n % 2).save(Path(f"shown/{n}.tiff"))
+        generate_slide(100 + n, n % 2, _SIZE).save(Path(f"shown/{n}.tiff"))
 
 
 def extract(out: Path) -> list[object]:
@@ -168,12 +170,13 @@ def main() -> None:
         os.chdir(scratch)
         os.environ.update(UFCMIL_CACHE=f"{scratch}/cache", UFCMIL_DATA=f"{scratch}/data")
         make_inputs()
+        run(["--help"])  # so that the imports are not timed
         extracted = survives("extract", options.kills[0], extract, same_features)
 
         def fit(out: Path) -> list[object]:
             out.mkdir(exist_ok=True)
             shutil.copy(extracted / "cohort.safetensors", out)
-            return ["fit", "--out", out, "--epochs", 20]
+            return ["fit", "--out", out, "--epochs", 12]
 
         fitted = survives("fit", options.kills[1], fit, same_bytes("model.ufcmil", "splits.csv"))
         run(["calibrate", "--out", fitted, "--alpha", 0.5])

@@ -37,7 +37,7 @@ def reader_rate(path: Path, tree: PatchTree, patch_px: int, threads: int) -> flo
     back_end = BackEnd(lambda patches: patches[:, 0, 0], np.asarray, threads, 32)
     with open_slide(path) as slide:
         bag, start = Bag(tree, (), every_patch(tree, levels=0)), time.perf_counter()
-        work = Encoding(slide, bag, patch_px, lambda: back_end, silent, lambda: None)
+        work = Encoding(*slide.salvaged(), bag, patch_px, lambda: back_end, silent, lambda: None)
         for wanted in (every_patch(tree, levels=1), every_patch(tree)):
             work.encode(wanted)
     return count(every_patch(tree)) / (time.perf_counter() - start)

@@ -95,6 +95,7 @@ def test_case_does_not_split_a_class_or_a_patient(tmp_path):
         (CLEAN + 'x,p3,"normal,\ny,p4,normal,\n', "spans several lines"),
         (CLEAN + "x,007,normal,\ny,7,normal,\n", "row 6: the patient 7 may be 007 of row 5"),
         (CLEAN + "x,p3,1,\ny,p4,1.0,\n", "row 6: the label 1.0 may be 1 of row 5"),
+        (CLEAN + "x,p2\0,normal,\n", "row 5: the patient holds a control character"),
         (CLEAN + "x,#REF!,normal,\n", "row 5: the patient is a spreadsheet's error"),
         (b"\xd0\xcf\x11\xe0 an .xls file", "Save it as CSV"),
         (b"PK\x03\x04 cut short", "not a readable xlsx"),

@@ -13,6 +13,7 @@ from support import (
     SWAPPED_RED_AND_BLUE,
     hand_made_result,
     slide_pixels,
+    spoil_tile,
     ufcmil,
     write_huge_tiff,
     write_tiff,
@@ -64,6 +65,14 @@ def test_an_unreadable_tile_is_grey_and_the_rest_shows():
 
     row = LazyLevel(read, (2048, 100))[:50][0, :, 0]
     assert np.flatnonzero(row).tolist() == list(range(1024, 1536))
+
+
+def test_only_the_damaged_tile_of_a_slide_is_grey(tmp_path):
+    path = spoil_tile(write_tiff(tmp_path / "a.tiff", PIXELS, compression="lzw"), 5)
+    expected = PIXELS.copy()
+    expected[128:256, 128:256] = 128
+    (levels, _, _), *_ = read_layers(path)
+    np.testing.assert_array_equal(levels[0], expected)
 
 
 @pytest.fixture(scope="module")

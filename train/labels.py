@@ -174,6 +174,8 @@ def _parse_row(
             raise UfcmilError(f"{where}: the {role} is a spreadsheet's error, {value}. Mend it.")
         if "\n" in value or "\r" in value:
             raise UfcmilError(f"{where}: the {role} spans several lines. Check its quotes.")
+        if re.search(r"[\x00-\x08\x0e-\x1f]", value):
+            raise UfcmilError(f"{where}: the {role} holds a control character. Type it again.")
     if ";" in values["label"]:
         raise UfcmilError(f"{where}: the label “{values['label']}” holds a “;”. Give one label.")
     mpp = _parse_mpp(where, values.get("mpp", ""))

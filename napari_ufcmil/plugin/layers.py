@@ -19,7 +19,7 @@ from ..maps import PatchMap, Ramp, maps_by_kind, patch_maps
 from ..result import Result
 from ..slide.colour import for_display
 from ..slide.formats import slide_id
-from ..slide.overview import Overview
+from ..slide.overview import GREY, Overview
 from ..slide.slide import Slide
 from .lazy_level import LazyLevel
 from .map_choice import MapChoice
@@ -66,11 +66,12 @@ def slide_layers(
     def read(reader: Slide | Overview, *place: int) -> np.ndarray:
         return for_display(reader.read_level(*place), info)
 
+    salvaged, _ = slide.salvaged(GREY)
     # The overview is not cached, because it is grey until it is built.
     levels = [
         LazyLevel(partial(read_level, level), size)
         for read_level, sizes in (
-            (TileCache(partial(read, slide), info.level_sizes).read_level, info.level_sizes),
+            (TileCache(partial(read, salvaged), info.level_sizes).read_level, info.level_sizes),
             (partial(read, viewed.overview), viewed.overview.level_sizes),
         )
         for level, size in enumerate(sizes)

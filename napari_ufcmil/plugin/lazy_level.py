@@ -47,7 +47,7 @@ class LazyLevel:
         return self  # read-only, and an open file cannot be copied
 
     def _read_or_grey(self, x: int, y: int, width: int, height: int) -> np.ndarray:
-        """A tile that cannot be decoded is drawn grey; the rest of the view still shows."""
+        """What cannot be read or salvaged is drawn grey; the rest of the view still shows."""
         try:
             return self._read(x, y, width, height)
         except SlideError as error:
