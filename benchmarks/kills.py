@@ -101,8 +101,8 @@ def sit(model: str, first: str) -> None:
     panel.open(Path("shown"))
     for number in count(int(first)):
         panel.session.edit_review(lambda review, n=number: replace(review, note=str(n)))
-        idle = not panel.running
-        print(panel.session.case.path, number, idle, flush=True)
+        # In one write, so that a kill cannot cut it.
+        os.write(1, f"noted {panel.session.case.path} {number} {not panel.running}\n".encode())
         QTest.qWait(30)
         if number % 40 == 0:
             panel.session.step(1)
@@ -113,13 +113,15 @@ def viewer_survives(kills: int, model: Path, predicted: Path) -> None:
     for kill in range(kills + 1):
         last = kill == kills
         if kill % _IN_A_ROW == 0:
-            shutil.rmtree("shown/ufcmil-results", ignore_errors=True)
+            # Else it would find the results of predict or its own, and analyse nothing.
+            for earlier in ("shown/ufcmil-results", "cache/results", "cache/features"):
+                shutil.rmtree(earlier, ignore_errors=True)
         sitting = [sys.executable, __file__, "--sit", model, str(number + 2)]
         with subprocess.Popen(sitting, stdout=subprocess.PIPE, text=True) as viewer:
             assert viewer.stdout
-            remaining = random.randrange(1, 400)
-            for line in viewer.stdout:
-                slide, written, idle = line.split()
+            remaining = random.randrange(1, 300)
+            for line in (line for line in viewer.stdout if line.startswith("noted")):
+                _, slide, written, idle = line.split()
                 notes[slide] = number = int(written)
                 remaining -= 1
                 if idle == "True" if last else remaining == 0:
