@@ -99,7 +99,7 @@ def test_holm_and_the_t_tests_by_hand():
     np.testing.assert_allclose(
         holm([0.04, np.nan, 0.01, 0.03, 0.6]), [0.09, np.nan, 0.04, 0.09, 0.6]
     )
-    mean, (low, high) = mean_of_runs([1, None, 2, 3])
+    mean, (low, high) = mean_of_runs([1, None, 2, 3], (-9, 9))
     assert (mean, low, high) == pytest.approx(
         (2, 2 - 4.3027 / 3**0.5, 2 + 4.3027 / 3**0.5), abs=1e-4
     )
@@ -143,3 +143,9 @@ def test_a_table_is_rounded_for_reading_and_whole_in_its_file(tmp_path):
         "'=a,0.12345,-0.0001,0.2,1e-05,",
         "b,,,,,",
     ]
+
+
+def test_an_interval_from_two_runs_stays_within_what_is_possible():
+    # t is 12.706 on one degree of freedom, and the standard errors are 0.1 and 0.01.
+    assert mean_of_runs([0.6, 0.8], (0, 1))[1] == [0, 1]
+    assert mean_of_runs([0.94, 0.96], (0, 1))[1] == pytest.approx([0.95 - 0.12706, 1], abs=1e-5)

@@ -52,8 +52,13 @@ def holm(p_values: Sequence[float]) -> np.ndarray:
     return adjusted
 
 
-def mean_of_runs(runs: Sequence[float | None]) -> tuple[float | None, list[float] | None]:
-    """With Student's 95% interval. Runs that could not give the figure are left out."""
+def mean_of_runs(
+    runs: Sequence[float | None], possible: tuple[float, float]
+) -> tuple[float | None, list[float] | None]:
+    """With Student's 95% interval, cut to the `possible` range, which few runs would overshoot.
+
+    Runs that could not give the figure are left out.
+    """
     values = np.array([value for value in runs if value is not None])
     if len(values) < 2:
         return (float(values[0]) if len(values) else None), None
@@ -61,7 +66,7 @@ def mean_of_runs(runs: Sequence[float | None]) -> tuple[float | None, list[float
         float(values.mean()),
         float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)),
     )
-    return mean, [mean - half, mean + half]
+    return mean, [max(mean - half, possible[0]), min(mean + half, possible[1])]
 
 
 class TTests(NamedTuple):

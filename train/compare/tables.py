@@ -18,6 +18,7 @@ _WITH_INTERVALS = ("auc", "accuracy", "ece")
 _PLAIN = ("ece_noise_floor", "brier", "r_at_10", "r_at_30", "needs_review")
 _MAP_NAMES = {"patch_auc": "Patch AUC", "froc": "FROC"}
 GAP_NAMES = {"coverage": "coverage", "false_negative_rate": "false-negative rate"}
+_SHARE, _GAP, _DIFFERENCE_OF_GAPS = (0, 1), (-1, 1), (-2, 2)
 
 
 class Contest:
@@ -87,7 +88,7 @@ class Contest:
             if any(value is not None for value in runs[0]):
                 p_values = holm([t_tests(own, runs[0]).paired for own in runs[1:]])
                 header += [title, f"p, {title}"]
-                columns += [[Estimate(*mean_of_runs(own)) for own in runs]]
+                columns += [[Estimate(*mean_of_runs(own, _SHARE)) for own in runs]]
                 columns += [[None, *map(PValue, p_values)]]
         rows = list(zip(*columns, strict=True)) if len(columns) > 1 else []
         note = (
@@ -109,7 +110,9 @@ class Contest:
 
 
 def gap_estimates(gaps: Gaps, key: str) -> list[Estimate]:
-    return [Estimate(*mean_of_runs([run[key] for run in runs])) for runs in gaps.runs.values()]
+    possible = _GAP if key.endswith("_gap") else _SHARE
+    by_pooling = ([run[key] for run in runs] for runs in gaps.runs.values())
+    return [Estimate(*mean_of_runs(runs, possible)) for runs in by_pooling]
 
 
 def gap_table(name: str, gaps: Gaps) -> Table:
@@ -130,7 +133,7 @@ def gap_tests(name: str, gaps: Gaps) -> Table:
     for key in GAP_RULES:
         for pair in combinations(gaps.runs, 2):
             tests = t_tests(*([run[f"{key}_gap"] for run in gaps.runs[each]] for each in pair))
-            difference = Estimate(*mean_of_runs(tests.differences))
+            difference = Estimate(*mean_of_runs(tests.differences, _DIFFERENCE_OF_GAPS))
             p_values = PValue(tests.two_sample), PValue(tests.paired)
             rows.append(
                 [GAP_NAMES[key], " − ".join(pair), len(tests.differences), difference, *p_values]
