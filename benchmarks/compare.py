@@ -1,6 +1,6 @@
 """The comparisons in docs/comparison.md. Run again, each carries on where it stopped.
 
-python benchmarks/compare.py kidney|ocelot DATA OUT [models|methods|gap|generated ...]
+python benchmarks/compare.py kidney|ocelot DATA OUT [models|seeds|methods|gap|generated ...]
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 PARTS = {
     "kidney": {
         "models": ["--studies", "models", "--folds", "5"],
+        "seeds": ["--models", "ufc-mil,mean", "--folds", "5", "--repeats", "3"],
         "methods": ["--studies", "calibration,ablations", "--folds", "2"],
     },
     "ocelot": {
