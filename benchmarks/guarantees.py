@@ -59,6 +59,7 @@ def patch_figures(test: list[Scored], card: ModelCard) -> Iterator[Figure]:
     for rule, name in PATCH_PROMISES.items():
         yield f"{rule}: {name}", True, observed.pop(name)
         yield f"{rule}: abstains", False, card.calibration.patch_threshold(rule) is None
+    yield "cannot_rule_out: foci_left_outside", True, observed.pop("foci_left_outside")
     yield from ((name, False, value) for name, value in observed.items())
 
 

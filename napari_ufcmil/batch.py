@@ -23,6 +23,7 @@ from .slide.formats import find_slides, slide_id, slide_path
 from .slide.slide import open_slide
 from .summary import GUIDED, all_warnings, summarise
 from .uncertainty.promises import all_promises
+from .uncertainty.sizes import Misfit
 from .workers import Workers, require_shared
 
 _log = logging.getLogger("ufcmil")
@@ -69,6 +70,7 @@ def predict_slides(
         _log.warning(warning)
     jobs = [_Job(path.absolute(), mpp, out.absolute() / name) for name, path in slides.items()]
     rows: dict[int, Row] = {}
+    misfits: list[Misfit] = []
     try:
         for index, done in workers.each(make, _predict, jobs, progress, "Analysing slides"):
             job = jobs[index]
@@ -79,6 +81,7 @@ def predict_slides(
             if not is_feature_file(job.path):
                 remember_result(job.path, job.folder)
             rows[index] = done.row
+            misfits += [done.misfit] if done.misfit else []
             _log.info(f"{job.folder.name}: {done.summary}")
             for warning in done.warnings:
                 if warning not in general_warnings:
@@ -89,7 +92,10 @@ def predict_slides(
             write_predictions(out / PREDICTIONS_NAME, card.classes, [rows[n] for n in sorted(rows)])
     failed = sum(row["status"] != "ok" for row in rows.values())
     if failed < len(rows):
-        promises = all_promises(card.calibration, card.classes)
+        none_fits = len(misfits) == len(rows) - failed
+        promises = all_promises(card.calibration, card.classes, misfits[0] if none_fits else None)
+        if misfits and not none_fits:
+            promises.append(f"These leave out the slides of another size: {len(misfits)}, above.")
         _log.info("\n".join([*promises, f"Results are in {out}."]))
     return failed
 
@@ -115,6 +121,7 @@ class _Done(NamedTuple):
     row: Row
     summary: str
     warnings: list[str]
+    misfit: Misfit | None
 
 
 def _predict(analyser: Analyser | FeatureAnalyser, job: _Job, progress: Progress) -> _Done:
@@ -133,7 +140,9 @@ def _predict(analyser: Analyser | FeatureAnalyser, job: _Job, progress: Progress
         write_result_folder(job.folder, result)
     summary = summarise(result)
     row = prediction_row(job.folder.name, result)
-    return _Done(row, f"{summary.verdict}. {summary.confidence}", all_warnings(result))
+    return _Done(
+        row, f"{summary.verdict}. {summary.confidence}", all_warnings(result), result.misfit
+    )
 
 
 def _failed(job: _Job, error: SlideError) -> Row:

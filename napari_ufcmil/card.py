@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from .settings import Architecture, Classes, NetworkSettings, Pipeline, Zoom
 from .uncertainty.conformal import Calibration
 from .uncertainty.probability import softmax
 from .uncertainty.rules import SlideRule
+from .uncertainty.sizes import SizeRange, estimated_range
 
 GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
 FITTED_ON_IT = "The model was fitted on this very slide, so its guarantees do not apply to it."
@@ -71,6 +73,14 @@ class ModelCard:
     def slide_probabilities(self, level_logits: np.ndarray) -> np.ndarray:
         return softmax(self.slide_logits(level_logits) / self.temperature)
 
+    @cached_property
+    def calibration_sizes(self) -> SizeRange | None:
+        own = self.calibration
+        # Patches that guided zoom passed over share their scores, which would spoil the estimate.
+        if own and own.sizes is None and self.zoom == Zoom.FULL:
+            return estimated_range(own.flagged_area)
+        return own.sizes if own else None
+
     def mark_if_demo(self, name: str) -> str:
         """For the name of anything that is seen apart from the result's warnings."""
         return f"{name} (demo model)" if self.generated_tissue else name
@@ -89,6 +99,7 @@ class ModelCard:
             return self
         assert self.guided
         temperature, calibration = self.guided.temperature, self.guided.calibration
+        calibration = calibration and replace(calibration, sizes=self.calibration_sizes)
         return replace(self, zoom=zoom, temperature=temperature, calibration=calibration)
 
     def require_zoom(self, zoom: Zoom, path: Path) -> None:
@@ -140,7 +151,7 @@ class ModelCard:
 
 MODEL_FORMAT = Format(
     "model",
-    5,
+    6,
     ModelCard,
     "Choose the model.ufcmil that ufcmil-train wrote, or copy it again.",
     limits.MODEL_BYTES,

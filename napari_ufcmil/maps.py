@@ -197,9 +197,8 @@ def _set_map(result: Result) -> list[PatchMap]:
         ("flagged", _FLAGGED),
         ("not flagged, not ruled out", _EITHER),
         ("ruled out", _UNFLAGGED),
-        ("flagged, yet ruled out: the rules disagree", _EMPTY),
     )
-    states = np.select([flagged & possible, possible, ~flagged], [1, 2, 3], 4)
+    states = np.select([flagged, possible], [1, 2], 3)
     level = result.tree[-1]
     description = "Which finest patches are flagged, and which ruled out."
     grid = level.to_grid(states.astype(np.uint8), 0)

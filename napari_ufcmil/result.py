@@ -17,6 +17,7 @@ from .uncertainty.conformal import Calibration
 from .uncertainty.familiarity import is_unfamiliar
 from .uncertainty.probability import entropy, lesion_probability, softmax
 from .uncertainty.rules import PatchRule
+from .uncertainty.sizes import Misfit
 
 RESULT_NAME = "result.safetensors"
 _UNEXPLORED = ("unexplored/logits", "unexplored/encoded")
@@ -68,7 +69,7 @@ class ResultHeader:
 
 
 RESULT_FORMAT = Format(
-    "result", 6, ResultHeader, "Run `ufcmil predict` on the slide again.", limits.RESULT_BYTES
+    "result", 7, ResultHeader, "Run `ufcmil predict` on the slide again.", limits.RESULT_BYTES
 )
 
 
@@ -83,7 +84,8 @@ class Result:
     `encoded` is empty if every patch is; one that is not has its parent's logits. After an
     `exploration`, `unexplored` is the finest level from before it, which the rules read.
     `precision` is the one that the encoder ran at, which may not be the model's. `lost` are
-    the parts of the slide that cannot be decoded.
+    the parts of the slide that cannot be decoded. `patches_let_go` counts the finest patches of a
+    result that has dropped them.
     """
 
     slide: SlideRecord
@@ -101,6 +103,7 @@ class Result:
     encoded: Chosen = ()
     unexplored: Unexplored | None = None
     provisional: bool = False
+    patches_let_go: int = 0
 
     @property
     def complete(self) -> bool:
@@ -154,6 +157,16 @@ class Result:
         return is_unfamiliar(self.distance, self.calibration.distances)
 
     @property
+    def finest_patches(self) -> int:
+        return int(self.tree[-1].tissue.sum()) if self.tree else self.patches_let_go
+
+    @property
+    def misfit(self) -> Misfit | None:
+        """Whether the slide is far larger or smaller than the calibration slides."""
+        sizes = self.card.calibration_sizes
+        return sizes.misfit(self.finest_patches) if sizes else None
+
+    @property
     def patches_encoded(self) -> int:
         return sum(int(self.encoded_at(level).sum()) for level in range(len(self.patch_logits)))
 
@@ -163,7 +176,8 @@ class Result:
     def with_patches_of(self, other: "Result | None") -> "Result":
         """With None, the verdict alone, which is small."""
         if other is None:
-            return replace(self, tree=(), patch_logits=(), encoded=(), unexplored=None)
+            counted = replace(self, patches_let_go=self.finest_patches)
+            return replace(counted, tree=(), patch_logits=(), encoded=(), unexplored=None)
         return replace(
             self,
             tree=other.tree,

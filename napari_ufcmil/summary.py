@@ -13,6 +13,8 @@ from .uncertainty.promises import (
     NOT_CALIBRATED,
     familiarity_promise,
     patch_promise,
+    size_range,
+    size_warning,
     slide_promise,
 )
 from .uncertainty.rules import PatchRule
@@ -108,6 +110,9 @@ def describe_levels(result: Result) -> str:
 
 def all_warnings(result: Result) -> list[str]:
     warnings = list(result.warnings)
+    if result.misfit and (sizes := result.card.calibration_sizes):
+        classes = result.card.classes
+        warnings.append(size_warning(result.misfit, result.finest_patches, sizes, classes))
     if result.lost:
         mm2 = area_px(result.lost) * (result.slide.mpp / 1000) ** 2
         warnings.append(
@@ -164,6 +169,8 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
         counts = zip(calibration.patients, classes.names, strict=True)
         patients = ", ".join(f"{count} “{name}”" for count, name in counts)
         calibrated = f"{calibration.rule} at α = {calibration.alpha:g}; patients: {patients}"
+    if sizes := card.calibration_sizes:
+        calibrated += f"; slides of {size_range(sizes)} finest patches"
     return [
         ("Classes", ", ".join(names)),
         ("Model", describe_network(card.network)),
@@ -208,7 +215,7 @@ def describe_marks(result: Result, rule: PatchRule) -> str:
     calibration, marks = result.calibration, result.marks(rule)
     if calibration is None:
         return NOT_CALIBRATED
-    promise = patch_promise(rule, calibration, result.card.classes)
+    promise = patch_promise(rule, calibration, result.card.classes, result.misfit)
     if marks is None or calibration.patch_threshold(rule) is None:
         return promise
     picked = (~marks if rule == PatchRule.CANNOT_RULE_OUT else marks).sum()

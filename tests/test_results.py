@@ -71,7 +71,7 @@ def test_maps_by_hand():
         assert (patch_map.rgba()[:2, :, 3] > 0).tolist() == np.isfinite(LESION).tolist()
 
 
-def test_the_four_patch_sets_look_different_and_reach_the_table(tmp_path):
+def test_the_three_patch_sets_look_different_and_reach_the_table(tmp_path):
     result, seen = hand_made_result(LESION), {}
     for threshold in (0.6, 0.95):
         calibration = replace(result.calibration, missed_lesion=LossCurve(4, (threshold,), (0,)))
@@ -85,10 +85,9 @@ def test_the_four_patch_sets_look_different_and_reach_the_table(tmp_path):
         ("normal", "ruled out"),
         ("normal;tumour", "not flagged, not ruled out"),
         ("tumour", "flagged"),
-        ("", "flagged, yet ruled out"),
     }
-    assert len(set(seen.values())) == 4
-    assert summarise(result).ruled_out.startswith("7 of 7 finest patches are ruled out. On truly")
+    assert len(set(seen.values())) == 3
+    assert summarise(result).ruled_out.startswith("6 of 7 finest patches are ruled out. On truly")
 
 
 def test_transferred_thresholds_meet_patches_at_the_slides_temperature():

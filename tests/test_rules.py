@@ -18,7 +18,7 @@ from napari_ufcmil.uncertainty.conformal import Calibration
 from napari_ufcmil.uncertainty.familiarity import fit_reference, is_unfamiliar
 from napari_ufcmil.uncertainty.promises import all_promises, patch_promise, slide_promise
 from napari_ufcmil.uncertainty.ranks import lower_threshold
-from napari_ufcmil.uncertainty.risk import Stakes, loss_above, loss_below
+from napari_ufcmil.uncertainty.risk import LossCurve, Stakes, loss_above, loss_below
 from napari_ufcmil.uncertainty.rules import PatchRule, SlideRule
 from ufcmil_train.annotations.grid import PatchShares
 from ufcmil_train.calibration import Scored, Truth, calibrate_on
@@ -28,17 +28,18 @@ BINARY = Classes(("normal", "tumour"), 0)
 THREE = Classes(("normal", "a", "b"), 0)
 
 
-def slide(patient, label, p, scores=(0.5,), lesion=None, on_glass=0.0):
+def slide(patient, label, p, scores=(0.5,), lesion=None, on_glass=0.0, foci=None):
     """A two-class slide with probability p and these patch scores; `lesion` annotates them."""
     scores, truth = np.array(scores), None
     if lesion is not None:
         lesion = np.array(lesion, float)
-        truth = Truth(PatchShares(lesion, 1 - lesion), lesion.sum() + on_glass)
+        foci = (np.flatnonzero(lesion),) if foci is None else tuple(np.array(f, int) for f in foci)
+        truth = Truth(PatchShares(lesion, 1 - lesion), lesion.sum() + on_glass, foci)
     logits = (np.log(np.stack([1 - scores, scores], 1)),)
     return Scored(str(patient), label, np.array([1 - p, p]), scores.max(), scores, truth, p, logits)
 
 
-def simulated_patient(random, name, label, rounding=12):
+def simulated_patient(random, name, label, rounding=12, apart=False):
     """Slides and patches of one patient are alike, and patients with more slides are harder."""
     count = random.integers(1, 4)
     offset = random.normal() + (1 - 2 * label) * 0.5 * count
@@ -49,13 +50,16 @@ def simulated_patient(random, name, label, rounding=12):
         margins = offset - 2 + 4 * lesion + random.normal(size=shape)
         p = expit(np.round(offset + 3 * label - 1.5 + 0.3 * random.normal(), rounding))
         scores = expit(margins.round(rounding))
-        slides.append(slide(name, label, p, scores, lesion if label else None, 0.02 * lesion.sum()))
+        truth = (lesion if label else None, 0.02 * lesion.sum())
+        # As one focus, the lesion leaves it to the promise about area to set the threshold.
+        foci = np.flatnonzero(lesion)[:, None] if apart else None
+        slides.append(slide(name, label, p, scores, *truth, foci))
     return slides
 
 
-def error_rates(rounding, draws):
+def error_rates(rounding, draws, apart=False):
     random, rates = np.random.default_rng(0), []
-    pool = [simulated_patient(random, n, n % 2, rounding) for n in range(1200)]
+    pool = [simulated_patient(random, n, n % 2, rounding, apart) for n in range(1200)]
     for draw in range(draws):
         # 29 of each class, so that α (n + 1) is a whole number and the ranks waste nothing.
         negative, positive = (2 * random.permutation(600)[:49] + label for label in (0, 1))
@@ -72,6 +76,7 @@ def error_rates(rounding, draws):
                 "look here": patches["positive_slides_without_highlight"],
                 "cannot rule out": patches["lesion_left_outside"],
             }
+            | ({"foci": patches["foci_left_outside"]} if apart else {})
         )
     return {name: np.mean([rate[name] for rate in rates]) for name in rates[0]}
 
@@ -83,6 +88,47 @@ def test_each_risk_meets_alpha_and_is_not_needlessly_cautious():
     # Risk control gives away up to 1 / (n + 1), and a little more where losses come in steps.
     for name, rate in rates.items():
         assert 0.2 - 1 / 30 - 0.02 < rate < 0.2, name
+
+
+def test_the_risk_of_losing_a_focus_meets_alpha_and_area_is_then_safer_still():
+    rates = error_rates(12, 150, apart=True)
+    assert 0.2 - 1 / 30 - 0.03 < rates["foci"] < 0.2
+    assert rates["cannot rule out"] < rates["foci"]
+
+
+def test_a_small_focus_beside_a_large_one_is_not_ruled_out_for_free():
+    scores, lesion = (0.9, 0.8, 0.2, 0.1), (1, 1, 0.02, 0)
+    seen = [slide(n, 1, 0.9, scores, lesion, foci=([0, 1], [2])) for n in range(9)]
+    calibration = calibrate_on(seen, BINARY, 0.2, 0)
+    # The small focus is 1% of the area, and half of the foci: (9 x 0.5 + 1) / 10 = 0.55.
+    at = [replace(calibration, alpha=alpha) for alpha in (0.2, 0.54, 0.55)]
+    assert [c.patch_threshold(PatchRule.CANNOT_RULE_OUT) for c in at] == [0.2, 0.2, 0.8]
+    assert "20% of a slide's foci" in patch_promise(PatchRule.CANNOT_RULE_OUT, calibration, BINARY)
+    earlier = replace(calibration, missed_foci=LossCurve())
+    assert earlier.patch_threshold(PatchRule.CANNOT_RULE_OUT) == 0.8
+    assert "calibrate` again" in patch_promise(PatchRule.CANNOT_RULE_OUT, earlier, BINARY)
+    observed = observe_patches(seen, BINARY, earlier)
+    assert observed["foci_left_outside"] == 0.5
+    assert observed["lesion_left_outside"] == pytest.approx(0.02 / 2.02)
+
+
+@pytest.mark.parametrize("foci", [([0], []), ([], [])])
+def test_foci_on_glass_count_as_lost_and_can_forbid_ruling_out(foci):
+    seen = [slide(n, 1, 0.9, (0.9, 0.1), (1, 0), 0.01, foci) for n in range(9)]
+    calibration = calibrate_on(seen, BINARY, 0.2, 0)
+    assert calibration.marks(PatchRule.CANNOT_RULE_OUT, np.zeros(1)).all()
+    promise = patch_promise(PatchRule.CANNOT_RULE_OUT, calibration, BINARY)
+    assert f"{50 if foci[0] else 100}% of the annotated foci lay on" in promise
+
+
+def test_a_flagged_patch_is_never_ruled_out():
+    seen = [
+        slide(n, n % 2, 0.5, (0.2, 0.9)[n % 2 :][:1], (1,) if n % 2 else None) for n in range(8)
+    ]
+    calibration, scores = calibrate_on(seen, BINARY, 0.2, 0), np.array([0.1, 0.2, 0.5, 0.9])
+    assert calibration.patch_threshold(PatchRule.CANNOT_RULE_OUT) == 0.9
+    for rule in (PatchRule.FLAGGED, PatchRule.CANNOT_RULE_OUT):
+        assert calibration.marks(rule, scores).tolist() == [False, False, True, True]
 
 
 def test_each_risk_meets_alpha_when_most_scores_tie():

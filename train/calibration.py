@@ -15,17 +15,23 @@ from napari_ufcmil.uncertainty.probability import lesion_probability, softmax
 from napari_ufcmil.uncertainty.ranks import default_alpha
 from napari_ufcmil.uncertainty.risk import Stakes, loss_above, loss_below
 from napari_ufcmil.uncertainty.rules import SlideRule
+from napari_ufcmil.uncertainty.sizes import SizeRange
 from napari_ufcmil.uncertainty.slide_rules import Scores
 
 from .annotations.grid import PatchShares
 from .cohort import Cohort, Member
+from .foci import patches_of_foci
 
 
 class Truth(NamedTuple):
-    """An exhaustive annotation. `lesion_area` is in finest patches, those of glass included."""
+    """An exhaustive annotation. `lesion_area` is in finest patches, those of glass included.
+
+    `foci` has each focus's patches, as indices among the finest tissue patches.
+    """
 
     finest: PatchShares
     lesion_area: float
+    foci: tuple[np.ndarray, ...]
 
     @property
     def lesion_weights(self) -> np.ndarray:
@@ -62,7 +68,8 @@ def score_slides(
             highest = float(lesion.max())
             if member.exhaustive and (grid := cohort.lesion_grid(member)):
                 shares = grid.shares(bag.tree, -1)
-                truth = Truth(shares, float(grid.lesion.sum(dtype=np.float64)))
+                foci = patches_of_foci(grid, bag.tree[-1], member.slide_mpp)
+                truth = Truth(shares, float(grid.lesion.sum(dtype=np.float64)), foci)
         slide = (member.patient_id, member.label, bundle.card.slide_probabilities(level_logits))
         scored.append(Scored(*slide, highest, lesion, truth, bundle.distance(bag), patch_logits))
     return scored
@@ -84,6 +91,7 @@ def calibrate_on(
 
     by_class = one_each(_grouped(slides, lambda slide: (slide.patient_id, slide.label)))
     everyone = one_each(by_patient(slides))
+    sizes = [len(slide.patch_logits[-1]) for slide in slides if slide.patch_logits]
     calibration = Calibration(
         alpha or 0.5,
         tuple(_sorted(1 - s.probabilities[c] for s in by_class if s.label == c) for c in labels),
@@ -95,6 +103,7 @@ def calibrate_on(
             _sorted(abs((s.label == c) - s.probabilities[c]) for s in everyone) for c in labels
         ),
         distances=_sorted(s.distance for s in everyone),
+        sizes=SizeRange(min(sizes), max(sizes)) if sizes else None,
     )
     if negative is not None:
         clean = [s for s in slides if s.label == negative and s.lesion is not None]
@@ -106,6 +115,7 @@ def calibrate_on(
             missed_slides=loss_below(_stakes(positive, lambda s: _whole_slide(s, negative))),
             flagged_area=loss_above(_stakes(clean, _tissue_area)),
             missed_lesion=loss_below(_stakes(annotated, _lesion_area)),
+            missed_foci=loss_below(_stakes(annotated, _foci)),
         )
     return replace(calibration, alpha=alpha or default_alpha(*calibration.support))
 
@@ -136,6 +146,14 @@ def _whole_slide(slide: Scored, negative: int) -> Stakes:
 def _tissue_area(slide: Scored) -> Stakes:
     assert slide.lesion is not None
     return Stakes(slide.lesion, np.full(len(slide.lesion), 1 / len(slide.lesion)))
+
+
+def _foci(slide: Scored) -> Stakes:
+    """A focus is kept as long as its highest patch is."""
+    assert slide.lesion is not None
+    assert slide.truth
+    highest = np.array([slide.lesion[focus].max() for focus in slide.truth.foci if focus.size])
+    return Stakes(highest, np.ones(len(highest)) / len(slide.truth.foci))
 
 
 def _lesion_area(slide: Scored) -> Stakes:

@@ -12,9 +12,10 @@ from napari_ufcmil.slide.tree import PatchLevel
 
 from .calibration import Scored
 from .cohort import Cohort, Member
+from .foci import grown_foci
 
 FALSE_POSITIVES = (0.25, 0.5, 1, 2, 4, 8)
-_MARGIN_UM, _ISOLATED_CELLS_UM = 37.5, 275
+_ISOLATED_CELLS_UM = 275
 _SAMPLES_ALONG = 100
 
 
@@ -54,11 +55,9 @@ def detections(level: PatchLevel, lesion: np.ndarray) -> tuple[np.ndarray, np.nd
 def hits_of(
     points: np.ndarray, scores: np.ndarray, outline: BaseGeometry | None, mpp: float
 ) -> Hits:
-    """Lesions closer than 75 µm are one. Isolated tumour cells are neither hit nor missed."""
-    grown = [] if outline is None else shapely.get_parts(outline.buffer(_MARGIN_UM / mpp))
-    filled = shapely.union_all([shapely.Polygon(part.exterior) for part in grown])
+    """Each focus is a lesion. Isolated tumour cells are neither hit nor missed."""
     best, anywhere = [], np.zeros(len(points), bool)
-    for lesion in shapely.get_parts(filled):
+    for lesion in () if outline is None else grown_foci(outline, mpp):
         inside = shapely.intersects_xy(lesion, *points.T)
         anywhere |= inside
         if _major_axis(lesion) * mpp >= _ISOLATED_CELLS_UM:

@@ -61,6 +61,12 @@ def observe_patches(
             return None
         return 1 - slide.truth.lesion_weights[marks(PatchRule.CANNOT_RULE_OUT, slide)].sum()
 
+    def foci_left_outside(slide: Scored) -> float | None:
+        if slide.truth is None:
+            return None
+        kept = marks(PatchRule.CANNOT_RULE_OUT, slide)
+        return float(np.mean([not kept[focus].any() for focus in slide.truth.foci]))
+
     def clean_ruled_out(slide: Scored) -> float | None:
         clean = clean_patches(slide, classes)
         return (~marks(PatchRule.CANNOT_RULE_OUT, slide)[clean]).mean() if clean.any() else None
@@ -73,6 +79,7 @@ def observe_patches(
             positive, lambda s: not marks(PatchRule.LOOK_HERE, s).any()
         ),
         "lesion_left_outside": _mean(positive, left_outside),
+        "foci_left_outside": _mean(positive, foci_left_outside),
         "clean_ruled_out": _mean(slides, clean_ruled_out),
     }
 

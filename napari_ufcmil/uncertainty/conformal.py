@@ -9,6 +9,7 @@ from ..errors import UfcmilError
 from .ranks import conformal_threshold, lower_threshold, require_alpha, smallest_alpha
 from .risk import LossCurve
 from .rules import PatchRule, SlideRule, Support, require_rule
+from .sizes import SizeRange
 from .slide_rules import SLIDE_RULES, Patients, Scores
 
 _ROUND_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
@@ -18,7 +19,7 @@ _ROUND_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 class Calibration:
     """Scores are kept, sorted and without ids, so that α and the rule can change without slides.
 
-    Format version 1 has only the first three fields.
+    Format version 1 has only the first three fields, and the last two came with version 6.
     """
 
     alpha: float
@@ -37,6 +38,8 @@ class Calibration:
     missed_lesion: LossCurve = field(default_factory=LossCurve)
     # From the training slides, for one slide per patient.
     distances: Scores = ()
+    missed_foci: LossCurve = field(default_factory=LossCurve)
+    sizes: SizeRange | None = None
 
     def __post_init__(self) -> None:
         require_alpha(self.alpha)
@@ -57,6 +60,11 @@ class Calibration:
     def has_every_rule(self) -> bool:
         """False for format version 1, which has only class-conditional sets and flags."""
         return bool(self.one_vs_rest_scores)
+
+    @property
+    def counts_foci(self) -> bool:
+        """Whether ruling out promises anything of foci, besides area."""
+        return self.missed_foci.patients > 0
 
     @property
     def patients(self) -> tuple[int, ...]:
@@ -101,7 +109,9 @@ class Calibration:
         if rule == PatchRule.FLAGGED_AREA:
             return self.flagged_area.threshold(self.alpha)
         if rule == PatchRule.CANNOT_RULE_OUT:
-            return self.missed_lesion.threshold(self.alpha)
+            by_area = self.missed_lesion.threshold(self.alpha)
+            by_foci = self.missed_foci.threshold(self.alpha) if self.counts_foci else by_area
+            return None if by_area is None or by_foci is None else min(by_area, by_foci)
         flagging = rule == PatchRule.FLAGGED
         value = (
             self.flag_threshold if flagging else lower_threshold(self.positive_maxima, self.alpha)
@@ -121,4 +131,7 @@ class Calibration:
         threshold = self.patch_threshold(rule)
         if rule in (PatchRule.FLAGGED, PatchRule.FLAGGED_AREA):
             return lesion > (math.inf if threshold is None else threshold)
-        return lesion >= (-math.inf if threshold is None else threshold)
+        kept = lesion >= (-math.inf if threshold is None else threshold)
+        if rule == PatchRule.CANNOT_RULE_OUT:
+            return kept | self.marks(PatchRule.FLAGGED, lesion)
+        return kept

@@ -5,6 +5,7 @@ from .conformal import Calibration
 from .familiarity import WARNING_LEVEL
 from .ranks import patients_needed, smallest_alpha
 from .rules import PatchRule, SlideRule, Support
+from .sizes import Misfit, SizeRange
 from .slide_rules import SLIDE_RULES
 
 NO_PATCH_GUARANTEE = "no patch-level guarantee"
@@ -39,6 +40,12 @@ _PATCH_PROMISES = {
         "or not assessed; on one slide it can be all of it."
     ),
 }
+_WITHHELD = "Nothing is promised of this on a slide much {} than those of the calibration."
+_FOCI = "Likewise, on average at most {share} of a slide's foci lie wholly there."
+_NO_FOCI = (
+    "A small focus beside a large one counts for little: for a promise about foci, run "
+    "`ufcmil-train calibrate` again."
+)
 # What happens without a threshold, and whose patients are lacking.
 _UNSUPPORTED = {
     PatchRule.FLAGGED: ("No patch can be flagged", "{negative}"),
@@ -48,12 +55,15 @@ _UNSUPPORTED = {
 }
 
 
-def all_promises(calibration: Calibration | None, classes: Classes) -> list[str]:
-    """One line for each rule, under its name."""
+def all_promises(
+    calibration: Calibration | None, classes: Classes, misfit: Misfit | None = None
+) -> list[str]:
+    """One line for each rule, under its name. `misfit` is that of the slide at hand, if any."""
     if calibration is None:
         return [NOT_CALIBRATED]
     patches = [
-        f"{rule.replace('_', ' ').capitalize()}: {patch_promise(rule, calibration, classes)}"
+        f"{rule.replace('_', ' ').capitalize()}: "
+        f"{patch_promise(rule, calibration, classes, misfit)}"
         for rule in PatchRule
     ]
     return [
@@ -76,26 +86,49 @@ def slide_promise(calibration: Calibration, classes: Classes) -> str:
     return f"{promise} This is not the chance that this verdict is right."
 
 
-def patch_promise(rule: PatchRule, calibration: Calibration, classes: Classes) -> str:
+def patch_promise(
+    rule: PatchRule, calibration: Calibration, classes: Classes, misfit: Misfit | None = None
+) -> str:
     """The rule's guarantee, or why there is none."""
     if classes.negative is None:
         return NO_NEGATIVE_CLASS
     if calibration.patch_threshold(rule) is not None:
-        return _filled(_PATCH_PROMISES[rule], calibration, classes)
+        promise = _PATCH_PROMISES[rule]
+        if rule == PatchRule.CANNOT_RULE_OUT:
+            promise += f" {_FOCI if calibration.counts_foci else _NO_FOCI}"
+        elif misfit:
+            return _WITHHELD.format(misfit)
+        return _filled(promise, calibration, classes)
     (outcome, whose), alpha = _UNSUPPORTED[rule], calibration.alpha
     if rule != PatchRule.FLAGGED and not calibration.has_every_rule:
         return f"{outcome}: the model predates this rule. Run `ufcmil-train calibrate` again."
     patients, needed = calibration.patch_patients(rule), patients_needed(alpha)
     if patients >= needed:
-        lost = 100 * calibration.missed_lesion.unavoidable
+        lost, what = calibration.missed_lesion, "lesion"
+        if lost.threshold(alpha) is not None:
+            lost, what = calibration.missed_foci, "foci"
         return (
-            f"{outcome}: {lost:.3g}% of the annotated lesion lay on what was taken as glass, too "
-            f"much for α = {alpha:g} with {patients} patients."
+            f"{outcome}: {100 * lost.unavoidable:.3g}% of the annotated {what} lay on what was "
+            f"taken as glass, too much for α = {alpha:g} with {patients} patients."
         )
     return (
         f"{outcome}: α = {alpha:g} needs {needed} {_filled(whose, calibration, classes)} "
         f"calibration patients, and there are {patients}."
     )
+
+
+def size_warning(misfit: Misfit, patches: int, sizes: SizeRange, classes: Classes) -> str:
+    flags = "" if classes.negative is None else ", and nothing is promised of its flags"
+    return (
+        f"This slide is much {misfit} than those the model was calibrated on: {patches:,} finest "
+        f"patches against {size_range(sizes)}. Its guarantees may not hold{flags}. Calibrate the "
+        "model on slides of this size."
+    )
+
+
+def size_range(sizes: SizeRange) -> str:
+    span = f"{sizes.fewest:,} to " * (sizes.fewest < sizes.most) + f"{sizes.most:,}"
+    return f"an estimated {span}" if sizes.estimated else span
 
 
 def familiarity_promise(calibration: Calibration) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import UfcmilError
 from .ranks import exact
 
-_MOST_STEPS = 1000
+MOST_STEPS = 1000
 _ROUNDING = 1e-9
 
 
@@ -59,9 +59,9 @@ def loss_below(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
     thresholds, place = np.unique(scores, return_inverse=True)
     at_or_above = np.cumsum(np.bincount(place, weights)[::-1])[::-1]
     losses = np.maximum(len(patients) - at_or_above, 0)
-    if len(losses) > _MOST_STEPS:
+    if len(losses) > MOST_STEPS:
         # Dropping candidates errs only on the safe side, by at most 0.001 of risk.
-        step = np.ceil((losses - losses[0]) * _MOST_STEPS / len(patients))
+        step = np.ceil((losses - losses[0]) * MOST_STEPS / len(patients))
         kept = np.append(np.diff(step) > 0, True)
         thresholds, losses = thresholds[kept], losses[kept]
     return LossCurve(len(patients), tuple(thresholds.tolist()), tuple(losses.tolist()))

@@ -158,6 +158,7 @@ def _maps(folds: Sequence[Tested]) -> list[Section]:
         "negative_area_flagged": "Negative tissue marked (at most α)",
         "positive_slides_without_highlight": "Positive slides without a highlight (at most α)",
         "lesion_left_outside": "Lesion ruled out or not assessed (at most α)",
+        "foci_left_outside": "Foci wholly ruled out or not assessed (at most α)",
         "positive_slides_flagged": "Positive slides with a flag",
         "clean_ruled_out": "Clean tissue ruled out",
         "coverage_gap": f"Coverage of slides minus that of patches ({NO_PATCH_GUARANTEE})",

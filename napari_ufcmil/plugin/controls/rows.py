@@ -53,6 +53,7 @@ def remarks_on(case: Case, session: Session) -> str:
     alpha = result.calibration.alpha if result and result.calibration else None
     remarks = {
         "⚠ unfamiliar": case.held and case.held.standing.unfamiliar,
+        f"⚠ {result and result.misfit}": result and result.misfit,
         states.get(review.state, "not reviewed"): True,
         "demo": result and result.card.generated_tissue,
         "guided": result and result.card.zoom == Zoom.GUIDED,

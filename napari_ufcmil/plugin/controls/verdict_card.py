@@ -143,6 +143,6 @@ def _model_card(result: Result) -> str:
             "\n".join(f"{name}: {text}" for name, text in facts),
             *all_warnings(result),
             "Each promise holds by itself, not jointly with the others.",
-            *all_promises(card.calibration, card.classes),
+            *all_promises(card.calibration, card.classes, result.misfit),
         ]
     )
