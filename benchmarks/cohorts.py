@@ -16,6 +16,14 @@ from ufcmil_train.recipe import Features, Inputs, Masks, Recipe
 from ufcmil_train.steps import Run
 
 OCELOT_TILING = Tiling((3.112, 1.556, 0.778), 128)
+MODELS = ("focal", "conjunctive", "attention", "additive", "paper")
+
+
+def recipe_named(model: str, seed: int = 0) -> Recipe:
+    """One of `MODELS`: a choice of --pooling, or --preset paper."""
+    if model == "paper":
+        return Recipe(seed).of_paper()
+    return Recipe(seed) if model == "focal" else Recipe(seed).with_local_head(model)
 
 
 def extract(

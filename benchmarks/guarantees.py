@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from cohorts import fit, folds, kidney, ocelot
+from cohorts import MODELS, fit, folds, kidney, ocelot, recipe_named
 from mosaics import mosaics
 
 from napari_ufcmil.card import ModelCard
@@ -22,7 +22,6 @@ from ufcmil_train.calibration import Scored, by_patient, calibrate_on, score_sli
 from ufcmil_train.metrics import auc
 from ufcmil_train.observed import observe_patches, observe_slides, observe_transfer
 from ufcmil_train.patch_metrics import evaluate_maps
-from ufcmil_train.recipe import Recipe
 
 # Tiles along a side: 16,384 finest patches, and for training 1,024, which is quicker.
 MOSAIC_SIDE, TRAINING_SIDE = 32, 8
@@ -127,7 +126,7 @@ def scored_halves(options: argparse.Namespace) -> Iterator[tuple[ModelCard, list
             training = mosaics(cohort, seen, TRAINING_SIDE, 0)
             pool = mosaics(cohort, unseen, MOSAIC_SIDE, 1)
             seen, unseen = [*seen, *training.members], pool.members
-        bundle = fit(training, seen, Recipe(pooling=options.pooling), masks)
+        bundle = fit(training, seen, recipe_named(options.model), masks)
         yield bundle.card, score_slides(bundle, pool, unseen)
 
 
@@ -137,7 +136,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="OCELOT's folder, or that of the kidney bags")
     parser.add_argument("--masks", action="store_true", help="train on masks, not only calibrate")
     parser.add_argument("--encoder", default="resnet18")
-    parser.add_argument("--pooling", default=Recipe.pooling)
+    parser.add_argument("--model", choices=MODELS, default=MODELS[0])
     parser.add_argument("--alphas", type=float, nargs="+", default=[0.1, 0.2])
     parser.add_argument("--resplits", type=int, default=250, help="for each half")
     options = parser.parse_args()

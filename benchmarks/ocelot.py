@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from cohorts import development_patients, fit, folds, ocelot
+from cohorts import MODELS, development_patients, fit, folds, ocelot, recipe_named
 from sklearn.metrics import roc_auc_score
 
 from ufcmil_train.annotations.grid import PatchShares
@@ -15,7 +15,6 @@ from ufcmil_train.calibration import Scored, score_slides
 from ufcmil_train.cohort import Cohort, Member
 from ufcmil_train.metrics import auc, brier_score
 from ufcmil_train.patch_metrics import evaluate_maps, is_clean, is_lesion
-from ufcmil_train.recipe import Recipe
 
 
 def patch_auc_with_glass(cohort: Cohort, slides: dict[Member, Scored]) -> float:
@@ -40,7 +39,7 @@ def figures(cohort: Cohort, slides: dict[Member, Scored]) -> dict[str, float]:
         "Brier": brier_score(probabilities, labels),
         "patch AUC, with glass": patch_auc_with_glass(cohort, slides),
         "patch AUC, tissue only": maps.pop("auc"),
-        **maps,
+        **{name: value for name, value in maps.items() if name != "reliability"},
     }
 
 
@@ -49,8 +48,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="holds labels.csv, slides/ and masks/")
     parser.add_argument("--masks", action="store_true", help="train on the masks too")
     parser.add_argument("--encoder", default="resnet18")
-    parser.add_argument("--preset", choices=("default", "paper"), default="default")
-    parser.add_argument("--without", nargs="+", choices=("pseudo-labels", "smoothing"), default=())
+    parser.add_argument("--model", choices=MODELS, default=MODELS[0])
     parser.add_argument("--development", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -58,12 +56,7 @@ def main() -> None:
     cohort = ocelot(options.data, options.encoder)
     development = development_patients(cohort)
     members = [m for m in cohort.members if m.patient_id in development or not options.development]
-    recipe = Recipe(
-        options.seed,
-        local_head=options.preset == "default",
-        pseudo_labels="pseudo-labels" not in options.without,
-        neighbour_smoothing=0 if "smoothing" in options.without else Recipe.neighbour_smoothing,
-    )
+    recipe = recipe_named(options.model, options.seed)
     by_fold, untouched = [], {}
     for test in folds(members, 5, options.seed):
         bundle = fit(cohort, [m for m in members if m not in test], recipe, options.masks)

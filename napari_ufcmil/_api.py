@@ -104,7 +104,7 @@ class Result:
         """A `[rows, columns]` grid from the slide's corner, and a cell's side in base pixels.
 
         Values are 0 to 1, and NaN where nothing was assessed. Level 0 is the coarsest, and -1 the
-        finest, which alone has flags. Probabilities of patches are not calibrated.
+        finest, which alone has flags. Probabilities of patches carry no guarantee.
         """
         found, levels = self._result, len(self._result.tree)
         if level not in range(-levels, levels):

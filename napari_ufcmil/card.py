@@ -57,6 +57,7 @@ class ModelCard:
         classes = len(self.classes.names)
         consistent = (
             self.network.classes == classes
+            and (not self.network.focal or self.network.negative == self.classes.negative)
             and self.network.levels == len(self.pipeline.tiling.mpps)
             and (self.pipeline.placed or self.network.levels == 1)
             and self._fits(self.temperature, self.calibration)

@@ -1,7 +1,7 @@
 """Generated H&E-like slides with known lesions, for the demo, the sample data and tests.
 
-Lesions are nests of nuclei with coarse chromatin. Benign nests have smooth nuclei of the same mean
-colour, only a little smaller: alike at low power, distinct at high power.
+Lesions are small nests of nuclei with coarse chromatin. Benign nests have smooth nuclei of the same
+mean colour, only a little smaller: alike at low power, distinct at high power.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from .files import atomic_path
 
 MPP = 0.5
 SIZE = (2048, 1536)
+_NESTS, _NEST_RADIUS_PX = 8, (50, 95)
 
 _GLASS = np.array([243, 242, 244], np.float32)
 # Optical density per unit of stain, in red, green and blue.
@@ -53,11 +54,11 @@ def generate_slide(seed: int, lesions: int, size: tuple[int, int] = SIZE) -> Gen
 
     nests, lesion = np.zeros((2, height, width), bool)
     wobble = 0.12 * _noise(random, size, 90)
-    start, count = random.uniform(0, 2 * np.pi), 4
-    for nest in range(count):
-        angle = start + 2 * np.pi * nest / count + random.uniform(-0.25, 0.25)
-        place = centre + 0.23 * np.array([width * np.cos(angle), height * np.sin(angle)])
-        radii = min(size) * random.uniform(0.09, 0.15, 2)
+    start = random.uniform(0, 2 * np.pi)
+    for nest, seat in enumerate(random.permutation(_NESTS)):
+        angle = start + 2 * np.pi * seat / _NESTS + random.uniform(-0.1, 0.1)
+        place = centre + 0.25 * np.array([width * np.cos(angle), height * np.sin(angle)])
+        radii = random.uniform(*_NEST_RADIUS_PX, 2)
         area = tissue & (_distance(size, place, radii) + wobble < 1)
         nests |= area
         if nest < lesions:

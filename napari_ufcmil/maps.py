@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from .result import Result
 from .settings import IN_DOUBT, Architecture, Rgb, Zoom
 from .slide.tree import PatchLevel
-from .summary import NOT_ZOOMED, PICKED, describe_marks
+from .summary import NOT_ZOOMED, PICKED, describe_marks, describe_patch_scores
 from .uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
 from .uncertainty.rules import PatchRule
 
@@ -123,9 +123,10 @@ def maps_by_kind(result: Result) -> dict[str, list[PatchMap]]:
 
 
 def has_outlines(result: Result, index: int) -> bool:
-    """A baseline or a model with one level looks into nothing, and neither does index -1."""
-    ours = result.card.network.architecture == Architecture.UFC_MIL
-    return ours and index >= 0 and len(result.tree) > 1
+    """Only the paper's network passes doubt on to a finer level. Index -1 has no outlines."""
+    network = result.card.network
+    passes_on = network.architecture == Architecture.UFC_MIL and not network.focal
+    return passes_on and index >= 0 and len(result.tree) > 1
 
 
 def looked_into(result: Result, index: int) -> tuple[PatchLevel, np.ndarray] | None:
@@ -161,7 +162,7 @@ def _probability_map(result: Result, index: int) -> PatchMap:
     level = result.tree[index]
     return PatchMap(
         name if level is result.tree[-1] else f"{name} at {level.mpp:.3g} µm/px",
-        f"{name}, patch by patch. Unlike the slide's, it is not calibrated.{note}",
+        f"{name}, patch by patch. {describe_patch_scores(result.card)}{note}",
         level,
         level.to_grid(result.patch_scores(index).astype(np.float32), np.nan),
         _PROBABILITY,

@@ -11,7 +11,7 @@ from .errors import EncoderError, UfcmilError
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
 Pooling = Literal["default", "stages", "token+mean"]
-SlidePooling = Literal["conjunctive", "attention", "additive"]
+SlidePooling = Literal["focal", "conjunctive", "attention", "additive"]
 Rgb = tuple[float, float, float]
 
 # Above this entropy, the model's mask passes a patch on to the next level (Eq. 8).
@@ -194,6 +194,9 @@ class NetworkSettings:
     `smoothing` is the τ of neighbour smoothing, or 0 for none. `local_vote` names the levels
     whose local head takes part in the slide's score. With `rescaled_maps`, its patch logits have a
     scale and a shift of their own.
+
+    With the pooling "focal" it is the default model, which has no attention: `heads` is then the
+    size of its committees, which share `width`, and `negative` is the class without lesion.
     """
 
     feature_dim: int
@@ -210,6 +213,7 @@ class NetworkSettings:
     rescaled_maps: bool = False
     architecture: Architecture = Architecture.UFC_MIL
     position: Position = Position.TNAM
+    negative: int | None = None
 
     def __post_init__(self) -> None:
         sizes = (
@@ -229,9 +233,15 @@ class NetworkSettings:
         if self.local_head and self.architecture != Architecture.UFC_MIL:
             raise UfcmilError("Only UFC-MIL can have a local head.")
 
+    @property
+    def focal(self) -> bool:
+        return self.local_head and self.pooling == "focal"
+
     def level_votes(self, present: int) -> tuple[int, ...]:
         """Each level's weight in the slide's score, given only the coarsest so many."""
-        if self.architecture in _FINEST_DECIDES:
+        if self.focal and self.negative is None:
+            return (1,) * present
+        if self.focal or self.architecture in _FINEST_DECIDES:
             return (*(0,) * (present - 1), 1)
         return tuple(1 + votes for votes in self.local_votes[:present])
 

@@ -147,7 +147,15 @@ def describe_model(result: Result) -> str:
 def describe_network(network: NetworkSettings) -> str:
     if network.architecture != Architecture.UFC_MIL:
         return f"{network.architecture}, a baseline"
+    if network.focal:
+        return "UFC-MIL with focal pooling"
     return "UFC-MIL with a local head" if network.local_head else "UFC-MIL as in its paper"
+
+
+def describe_patch_scores(card: ModelCard) -> str:
+    if card.network.focal:
+        return "It is calibrated on the training cohort, with no guarantee."
+    return "Unlike the slide's, it is not calibrated."
 
 
 def model_facts(card: ModelCard) -> list[tuple[str, str]]:

@@ -27,7 +27,7 @@ from ufcmil_train.compare.trials import TRIAL_FORMAT
 from ufcmil_train.predictions import CURVE_FORMAT
 
 V1 = Path(__file__).parent / "formats" / "v1"
-V2, V3, V4, V5, V6 = map(V1.with_name, ("v2", "v3", "v4", "v5", "v6"))
+V2, V3, V4, V5, V6, V7 = (V1.with_name(f"v{n}") for n in range(2, 8))
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -156,6 +156,22 @@ def test_version_3_features_and_a_version_6_result_keep_what_could_not_be_decode
     assert result.prediction_set.tolist() == expected["set"]
 
 
+def test_a_version_6_model_and_a_version_7_result_keep_their_maps_foci_and_sizes():
+    expected, result = json.loads((V7 / "expected.json").read_text()), load_result(V7)
+    cohort = replace(COHORT_FORMAT.read(V6 / "cohort.safetensors")[0], store=str(V6))
+    bundle = load_bundle(V7 / "model.ufcmil", CPU)
+    scores = bundle.score(cohort.bag(cohort.members[0]))
+    for now, then in zip(scores.patch_logits, result.patch_logits, strict=True):
+        np.testing.assert_allclose(now, then, atol=1e-4)
+    fresh = bundle.card.slide_probabilities(scores.level_logits)
+    assert [*fresh, *result.probabilities] == pytest.approx(expected["p"] * 2, abs=1e-5)
+    for rule in PatchRule:
+        assert np.flatnonzero(result.marks(rule)).tolist() == expected["marks"][rule]
+    for calibration in (bundle.card.calibration, result.calibration):
+        assert (calibration.counts_foci, calibration.sizes.most) == (True, 29)
+        assert calibration.patch_threshold(PatchRule.CANNOT_RULE_OUT) == expected["cannot_rule_out"]
+
+
 def test_a_newer_checkpoint_is_refused_and_not_overwritten(tmp_path):
     journal, module = Journal(tmp_path), torch.nn.Linear(1, 1)
     replace(CHECKPOINT_FORMAT, version=99).write(journal.path("main", ()), Standing(), {})
@@ -163,11 +179,12 @@ def test_a_newer_checkpoint_is_refused_and_not_overwritten(tmp_path):
         Stage(journal, "main", (), module, None, np.random.default_rng(0))
 
 
-def test_version_1_curves_trials_and_settings_still_open(tmp_path, capsys):
+@pytest.mark.parametrize("folder", [V5, V7])
+def test_curves_trials_and_settings_still_open(folder, tmp_path, capsys):
     assert len(CURVE_FORMAT.read(V5 / "curve.safetensors")[0].epochs) == 3
-    assert TRIAL_FORMAT.read(V5 / "trial.safetensors")[0].temperature == 1.5
-    assert ufcmil_train("run", "--config", V5 / "settings.toml", "--out", tmp_path) == 2
-    assert f"{V5 / 'labels.csv'}: cannot be read" in capsys.readouterr().err
+    assert TRIAL_FORMAT.read(folder / "trial.safetensors")[0].temperature == 1.5
+    assert ufcmil_train("run", "--config", folder / "settings.toml", "--out", tmp_path) == 2
+    assert f"{folder / 'labels.csv'}: cannot be read" in capsys.readouterr().err
 
 
 def test_a_version_1_review_is_still_found_beside_its_slide():

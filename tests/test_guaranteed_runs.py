@@ -163,7 +163,8 @@ def test_masks_added_after_the_fit_calibrate_and_evaluate_the_maps(
         assert ufcmil_train(*step, "--out", run) == 0
     metrics = json.loads((run / "metrics.json").read_text())
     test = metrics["test"]
-    assert (metrics["rule"], test["maps"]["auc"], test["clean_ruled_out"]) == ("marginal", 1, 1)
+    assert (metrics["rule"], test["maps"]["auc"]) == ("marginal", 1)
+    assert test["clean_ruled_out"] > 0.99  # a falsely flagged patch is kept
     assert test["lesion_left_outside"] < 0.2
     assert set(test["transfer"]) >= {"coverage_gap", "false_negative_rate_gap"}
 

@@ -261,9 +261,11 @@ def test_a_model_without_guided_zoom_says_why(model_file, slide, tmp_path, capsy
     assert ufcmil("predict", slide.path, "--model", old, "--out", tmp_path, "--zoom", "guided") == 2
     assert "trained by an earlier release" in capsys.readouterr().err
     card, arrays = MODEL_FORMAT.read(model_file)
-    subtyping = replace(card.classes, negative=None)
+    subtyping = {
+        name: replace(getattr(card, name), negative=None) for name in ("classes", "network")
+    }
     with pytest.raises(UfcmilError, match="takes UFC-MIL trained on slides, a negative class"):
-        replace(card, classes=subtyping, guided=None, calibration=None).require_zoom("guided", old)
+        replace(card, **subtyping, guided=None, calibration=None).require_zoom("guided", old)
     del arrays["guide.probes"]
     MODEL_FORMAT.write(tmp_path / "m.ufcmil", card, arrays)
     with pytest.raises(UfcmilError, match="do not fit"):

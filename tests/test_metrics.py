@@ -55,12 +55,16 @@ def test_map_figures_by_hand():
     lesion = np.array([0.99, 0.5, 0.75, 0.01, 0.99, 0.99])
     shares = PatchShares(np.array([1, 0.3, 0, 0, 0.2, 0]), np.array([0, 0.7, 1, 1, 0.8, 0.4]))
     logits = (np.zeros((1, 2)), np.log(binary(*lesion)))
-    slide = Scored("a", 1, binary(0.9)[0], 0.99, lesion, Truth(shares, 1.5), None, logits)
+    slide = Scored("a", 1, binary(0.9)[0], 0.99, lesion, Truth(shares, 1.5, ()), None, logits)
     ours = evaluate_maps([slide], Classes(("n", "t"), 0))
     assert ours.pop("in_doubt_by_level") == [1, 2 / 6]
     assert ours.pop("entropy_by_level") == pytest.approx([1, (4 * 0.08079 + 1.81128) / 6], abs=1e-4)
+    assert np.sum(ours.pop("reliability"), 0) == pytest.approx([4, 2.25, 2])
     assert ours == pytest.approx(
         {
+            "lesion_over_half": 0.5,
+            "negative_over_half": None,
+            "ece": (0.01 + 0.5 + 0.75 + 0.01) / 4,
             "auc": 0.75,
             "accuracy": 0.5,
             "entropy_when_right": 0.08079,

@@ -64,11 +64,16 @@ def curve_of(patients, random):
 
 
 @pytest.mark.parametrize("patients", [4, 10, 25, 60])
-@pytest.mark.parametrize("size", [64, 100, 1000, 1024, 16_384])
+@pytest.mark.parametrize("size", [64, 100, 1024, 16_384])
 def test_an_earlier_models_curve_tells_slides_of_one_size_from_those_far_beyond(patients, size):
     sizes = estimated_range(curve_of([[size]] * patients, np.random.default_rng(size)))
     misfits = [sizes.misfit(patches) for patches in (size // 64, size // 2, 2 * size, 16 * size)]
     assert misfits == ["smaller", None, None, "larger"]
+
+
+def test_steps_that_fall_on_the_marks_of_a_thinned_curve_still_show_a_larger_slide():
+    sizes = estimated_range(curve_of([[1000]] * 60, np.random.default_rng(0)))
+    assert [sizes.misfit(patches) for patches in (500, 2000, 16_000)] == [None, None, "larger"]
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,7 +20,9 @@ from support import (
 )
 
 from napari_ufcmil.bundle import load_bundle
-from ufcmil_train import fitting
+from napari_ufcmil.features.store import BagKey, FeatureStore
+from ufcmil_train import attention_learner, fitting, learner
+from ufcmil_train.checkpoints import Journal
 from ufcmil_train.cohort import COHORT_FORMAT
 from ufcmil_train.recipe import Recipe
 
@@ -71,38 +74,53 @@ def test_calibration_scores_are_those_that_prediction_gives(trained, cohort, tmp
     assert not any(patch["flagged"] == "True" for rows in patches for patch in rows)
 
 
-def test_fitting_reads_only_its_own_splits_and_ends_with_srls(trained, monkeypatch):
-    cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
-    train, validation = cohort.members[:6], cohort.members[6:8]
-    read, calls = [], []
-    bag, cross_entropy, patch_wise = cohort.bag, fitting.soft_cross_entropy, fitting.patch_wise_loss
-    monkeypatch.setattr(type(cohort), "bag", lambda _, member: read.append(member) or bag(member))
-    monkeypatch.setattr(
-        fitting, "soft_cross_entropy", lambda *a: calls.append((*a, 0)[2]) or cross_entropy(*a)
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_the_calibration_and_test_slides_leave_the_weights_alone(run_copy, tmp_path, preset):
+    def fitted():
+        assert ufcmil_train("fit", "--out", run_copy, *quick) == 0
+        return (run_copy / "model.ufcmil").read_bytes()
+
+    def spoil(*splits):
+        for member, row in zip(cohort.members, read_csv(run_copy / "splits.csv"), strict=True):
+            if row["split"] in splits:
+                key = BagKey(member.fingerprint, member.slide_mpp, cohort.pipeline)
+                bag = cohort.bag(member)
+                store.save(key, replace(bag, features=tuple(-rows for rows in bag.features)))
+
+    quick = [*FIT_ARGUMENTS, "--epochs", 1, "--preset", preset]
+    cohort, _ = COHORT_FORMAT.read(run_copy / "cohort.safetensors")
+    store = FeatureStore(shutil.copytree(cohort.store, tmp_path / "store"))
+    COHORT_FORMAT.write(
+        run_copy / "cohort.safetensors", replace(cohort, store=str(tmp_path / "store")), {}
     )
-    monkeypatch.setattr(fitting, "patch_wise_loss", lambda *a: calls.append("pw") or patch_wise(*a))
-    bundle = fitting.fit_model(cohort, train, validation, Recipe(epochs=1, srls_epochs=1), CPU)
-    assert read == [*train, *validation]
-    main, srls, guided = calls[:36], calls[36:54], calls[54:]
-    assert main == [0, "pw"] * 18
-    assert (len(srls), len(guided)) == (18, 18 * Recipe.guided_epochs)
-    assert 0 <= min(srls) < max(srls) <= 0.1
-    coarse = np.concatenate([bag(member).features[0] for member in train]).astype(np.float32)
-    np.testing.assert_allclose(bundle.network.feature_mean[0], coarse.mean(0), atol=1e-4)
+    before = fitted()
+    spoil("calibration", "test")
+    assert fitted() == before
+    spoil("train")
+    assert fitted() != before
+
+
+def test_srls_has_a_schedule_of_its_own_and_so_changes_the_papers_model(trained):
+    cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
+    train, validation, journal = cohort.members[:4], cohort.members[4:6], Journal()
+    paper = replace(Recipe(epochs=20, patience=20, guided_epochs=0).of_paper(), srls_epochs=1)
+    plain, smoothed = (
+        fitting.fit_model(cohort, train, validation, recipe, CPU, journal=journal).network
+        for recipe in (replace(paper, last_epochs="none"), paper)
+    )
+    pairs = zip(plain.parameters(), smoothed.parameters(), strict=True)
+    # Adam's first step moves a weight by the learning rate. The main cosine ends at 0.6% of it.
+    assert max((a - b).abs().max() for a, b in pairs) > paper.learning_rate
+    assert journal.curve[-1].stage == "SRLS"
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_the_training_loop_works_under_mixed_precision(trained, monkeypatch, precision):
+def test_the_papers_training_loop_works_under_mixed_precision(trained, monkeypatch, precision):
     cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
-    arguments = (
-        cohort,
-        cohort.members[:6],
-        cohort.members[6:8],
-        Recipe(epochs=1, srls_epochs=0),
-        CPU,
-    )
+    recipe = Recipe(epochs=1, srls_epochs=0, guided_epochs=0).with_local_head("conjunctive")
+    arguments = (cohort, cohort.members[:6], cohort.members[6:8], recipe, CPU)
     full = fitting.fit_model(*arguments).score(cohort.bag(cohort.members[9])).level_logits
-    monkeypatch.setattr(fitting, "usable_precision", lambda *_: precision)
+    monkeypatch.setattr(learner, "usable_precision", lambda *_: precision)
     mixed = fitting.fit_model(*arguments).score(cohort.bag(cohort.members[9])).level_logits
     assert 0 < np.abs(mixed - full).max() < 0.2
 
@@ -187,6 +205,6 @@ def test_a_flawed_cohort_stops_with_one_message(small_cohort, tiny_weights, caps
 
 
 def test_a_non_finite_loss_names_the_slide(run_copy, monkeypatch, capsys):
-    monkeypatch.setattr(fitting, "patch_wise_loss", lambda *_: torch.tensor(torch.nan))
-    assert ufcmil_train("fit", "--out", run_copy) == 2
+    monkeypatch.setattr(attention_learner, "patch_wise_loss", lambda *_: torch.tensor(torch.nan))
+    assert ufcmil_train("fit", "--out", run_copy, "--preset", "paper") == 2
     assert "not a finite number on slide 0" in capsys.readouterr().err

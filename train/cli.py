@@ -39,6 +39,7 @@ from .settings_file import Config, write_calibration, write_settings
 
 if TYPE_CHECKING:
     from .cohort import Cohort
+    from .recipe import Recipe
     from .steps import Run
 
 app = new_app("Fit and calibrate UFC-MIL on your own labelled slides.")
@@ -87,8 +88,8 @@ def run(
     others = external.sources(cohort.encoder_weights)
     with _open_run(out, machine) as steps:
         extracted = steps.extract(inputs, (recipe, fitting.alpha), rule, others)
-        steps.fit(recipe)
-        settings = _resolved(cohort, extracted) | vars(fitting) | vars(external) | {"rule": rule}
+        fitted = _as_followed(fitting, steps.fit(recipe))
+        settings = _resolved(cohort, extracted) | fitted | vars(external) | {"rule": rule}
         write_settings(out, settings, afresh=True)
         steps.calibrate(fitting.alpha, rule)
         metrics = steps.evaluate(others)
@@ -116,8 +117,8 @@ def fit(
     """Split the extracted cohort by patient, train, and fit the temperature. It can be resumed."""
     recipe = fitting.recipe()
     with _open_run(out, MachineOptions(device)) as steps:
-        steps.fit(recipe)
-    write_settings(out, vars(fitting) | {"rule": None})
+        fitted = _as_followed(fitting, steps.fit(recipe))
+    write_settings(out, fitted | {"rule": None})
 
 
 @app.command()
@@ -207,6 +208,10 @@ def _open_run(folder: Path, machine: MachineOptions) -> Iterator["Run"]:
 
     with progress_bars() as progress:
         yield Run(folder, machine.device, progress, machine.workers, machine.scheduler)
+
+
+def _as_followed(fitting: FitOptions, recipe: "Recipe") -> dict[str, Any]:
+    return vars(fitting) | ({"pooling": recipe.pooling} if recipe.local_head else {})
 
 
 def _resolved(options: CohortOptions, cohort: "Cohort") -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Adam, one slide a step, with a learning rate that follows a cosine to zero."""
+"""Adam, with a learning rate that follows a cosine to zero."""
 
 import math
 from collections import defaultdict
@@ -14,6 +14,10 @@ _SCALER = "scaler"
 
 
 def not_finite(slide_id: str) -> UfcmilError:
+    if not slide_id:
+        return UfcmilError(
+            "The loss is not a finite number. Run again with a lower --learning-rate."
+        )
     return UfcmilError(
         f"The loss is not a finite number on slide {slide_id}. "
         "Run again with --precision fp32, or without that slide."
@@ -21,15 +25,19 @@ def not_finite(slide_id: str) -> UfcmilError:
 
 
 class Descent:
-    def __init__(self, module: nn.Module, rate: float, steps: int, precision: Precision) -> None:
+    def __init__(
+        self, module: nn.Module, rate: float, steps: int, precision: Precision, decay: float = 0
+    ) -> None:
         self.steps = steps
         self._rate = rate
         self._device = next(module.parameters()).device
         fused = self._device.type != "mps"
-        self._optimiser = torch.optim.Adam(module.parameters(), rate, fused=fused)
+        self._optimiser = torch.optim.Adam(
+            module.parameters(), rate, weight_decay=decay, fused=fused
+        )
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "fp16")
 
-    def take(self, step: int, loss: torch.Tensor, slide_id: str) -> float:
+    def take(self, step: int, loss: torch.Tensor, slide_id: str = "") -> float:
         """Returns the loss."""
         if not math.isfinite(value := loss.item()):
             raise not_finite(slide_id)

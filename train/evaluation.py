@@ -24,7 +24,7 @@ from .observed import observe_transfer
 from .patch_metrics import evaluate_maps
 from .predictions import Predictions
 
-_METRICS_VERSION = 1
+_METRICS_VERSION = 2
 _BY_FOLD = ("auc", "accuracy", "ece", "brier", "coverage", "needs_review")
 
 

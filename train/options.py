@@ -37,6 +37,7 @@ class Preset(StrEnum):
 
 
 class PoolingChoice(StrEnum):
+    focal = "focal"
     conjunctive = "conjunctive"
     attention = "attention"
     additive = "additive"
@@ -178,7 +179,9 @@ class SplitOptions:
 
 @dataclass(frozen=True)
 class TrainingOptions(SplitOptions):
-    epochs: Annotated[int, _said("The most epochs before SRLS.", min=1)] = Recipe.epochs
+    epochs: Annotated[
+        int, _said("Rounds of training; for other models, the most epochs.", min=1)
+    ] = Recipe.epochs
     learning_rate: Annotated[float, _said("Adam's, at its start.")] = Recipe.learning_rate
     max_imbalance: Annotated[
         float, _said("Weight up any class that the commonest outnumbers by more than this.")
@@ -192,21 +195,19 @@ class TrainingOptions(SplitOptions):
 @dataclass(frozen=True)
 class FitOptions(TrainingOptions):
     architecture: Annotated[Architecture, _said("UFC-MIL, or a baseline.")] = Architecture.UFC_MIL
-    preset: Annotated[Preset, _said("paper leaves out the local head.")] = Preset.default
-    pooling: Annotated[PoolingChoice, _said("How the local head pools its patches.")] = (
-        PoolingChoice.conjunctive
-    )
+    preset: Annotated[Preset, _said("paper is the model as in Hong et al.")] = Preset.default
+    pooling: Annotated[
+        PoolingChoice, _said("focal, or the paper's model with a local head that pools so.")
+    ] = PoolingChoice.focal
     train_on_masks: Annotated[bool, _said("Else annotations only calibrate and test.")] = True
 
     def recipe(self) -> Recipe:
-        recipe = replace(
-            super().recipe(),
-            local_head=self.preset != Preset.paper,
-            pooling=self.pooling.value,
-            train_on_masks=self.train_on_masks,
-        )
-        ours = self.architecture == Architecture.UFC_MIL
-        return recipe if ours else recipe.of_baseline(self.architecture)
+        recipe = replace(super().recipe(), train_on_masks=self.train_on_masks)
+        if self.pooling != PoolingChoice.focal:
+            recipe = recipe.with_local_head(self.pooling.value)
+        if self.architecture != Architecture.UFC_MIL:
+            return recipe.of_baseline(self.architecture)
+        return recipe.of_paper() if self.preset == Preset.paper else recipe
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from napari_ufcmil.uncertainty.probability import entropy, softmax
 
 from .annotations.grid import PatchShares
 from .calibration import Scored
+from .resampling import BINS, bin_of
 
 _LESION_SHARE = 0.25
 _KNOWN_SHARE = 0.5
@@ -64,6 +65,32 @@ def evaluate_maps(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
         "entropy_when_wrong": _mean(doubt[wrong]),
         "entropy_auc_for_errors": _auc(wrong, doubt),
         "between_5_and_95": _mean((lesion > 0.05) & (lesion < 0.95)),
+        "lesion_over_half": _mean(lesion[truth] > 0.5),
+        **_calibration(slides, classes),
+    }
+
+
+def _calibration(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
+    """Over the patches of negative slides too. `reliability` has a row for each of ECE's bins:
+    its patches, their summed probability, and how many of them are lesion."""
+    sums, on_negative = np.zeros((BINS, 3)), [np.zeros(0)]
+    annotated = sum(slide.truth is not None for slide in slides)
+    positive = sum(slide.label != classes.negative for slide in slides)
+    for slide in slides:
+        if slide.lesion is None:
+            continue
+        if slide.label == classes.negative:
+            on_negative.append(slide.lesion)
+        judged = lesion_patches(slide) | clean_patches(slide, classes)
+        columns = (None, slide.lesion[judged], lesion_patches(slide)[judged])
+        own = np.stack([np.bincount(bin_of(slide.lesion[judged]), c, BINS) for c in columns], 1)
+        # The annotated slides stand for all positive ones, or lesion would seem rarer than it is.
+        sums += own * (positive / annotated if slide.truth else 1)
+    error = np.abs(sums[:, 1] - sums[:, 2]).sum()
+    return {
+        "negative_over_half": _mean(np.concatenate(on_negative) > 0.5),
+        "ece": float(error / sums[:, 0].sum()) if annotated and sums.any() else None,
+        "reliability": sums.tolist() if annotated and sums.any() else None,
     }
 
 

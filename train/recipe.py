@@ -87,6 +87,8 @@ class Recipe:
     With `room_for_alpha`, the calibration split grows until it supports that α, if it can.
     `label_smoothing` is for the main epochs; `smoothing` scales that of the `srls_epochs` after
     them. Without `guided_epochs` there is no guided zoom.
+
+    Its text names checkpoints and trials: with another field, stored ones would not be found.
     """
 
     seed: int = 0
@@ -98,7 +100,7 @@ class Recipe:
     learning_rate: float = 1e-4
     delta: float = 0.49
     smoothing: float = 0.1
-    pooling: SlidePooling = "conjunctive"
+    pooling: SlidePooling = "focal"
     pseudo_labels: bool = True
     neighbour_smoothing: float = 0.5
     guided_epochs: int = 3
@@ -110,11 +112,19 @@ class Recipe:
     architecture: Architecture = Architecture.UFC_MIL
     position: Position = Position.TNAM
     label_smoothing: float = 0.0
-    last_epochs: Literal["SRLS", "UDLS", "none"] = "SRLS"
+    last_epochs: Literal["SRLS", "UDLS", "none"] = "none"
     srls_std: bool = True
 
+    def with_local_head(self, pooling: SlidePooling) -> "Recipe":
+        """The paper's model, with a local head that pools in one of the second paper's ways."""
+        return replace(self, pooling=pooling, last_epochs="SRLS")
+
+    def of_paper(self) -> "Recipe":
+        pooling = "conjunctive" if self.pooling == "focal" else self.pooling
+        return replace(self.with_local_head(pooling), local_head=False)
+
     def of_baseline(self, architecture: Architecture) -> "Recipe":
-        return replace(self, architecture=architecture, local_head=False, last_epochs="none")
+        return replace(self.of_paper(), architecture=architecture, last_epochs="none")
 
     @property
     def until_last_epochs(self) -> "Recipe":
@@ -133,6 +143,6 @@ class Recipe:
             )
         if self.pooling != "conjunctive" and not self.local_head:
             raise UfcmilError(
-                "--pooling sets the local head's pooling, and --preset paper and the baselines "
-                "have no local head. Leave out one of them."
+                "--pooling does not apply to --preset paper or to a baseline, which pool in their "
+                "own way. Leave out one of them."
             )

@@ -19,7 +19,7 @@ from napari_ufcmil.files import write_text
 from .options import CohortOptions, CompareOptions, ExternalOptions, FitOptions, MachineOptions
 
 SETTINGS_NAME = "settings.toml"
-_VERSION = 1
+_VERSION = 2
 # They say where and how fast, not what.
 _NOT_WRITTEN = ("store",)
 _GROUPS = (CohortOptions, FitOptions, ExternalOptions, MachineOptions, CompareOptions)

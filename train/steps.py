@@ -29,7 +29,7 @@ from .classes import classes_of
 from .cohort import COHORT_FORMAT, Cohort, Labelled, LabelledSlide, Member, digest_of
 from .evaluation import Evaluation, guided_figures, summary, tested
 from .extraction import encode_cohort
-from .fitting import fit_model
+from .fitting import fit_model, recipe_under_way
 from .intake import Intake
 from .labels import plain, read_labels
 from .predictions import CURVE_FORMAT, Curve
@@ -122,11 +122,13 @@ class Run:
         COHORT_FORMAT.write(self._cohort_file, cohort, {})
         return cohort
 
-    def fit(self, recipe: Recipe) -> None:
-        """An earlier model stays until every fold has a new one."""
+    def fit(self, recipe: Recipe) -> Recipe:
+        """Returns the recipe that was followed. An earlier model stays until all folds are done."""
         cohort, checkpoints = self._cohort(), self.folder / "checkpoints"
         require_writable(self.folder)
         folds, fitted = plan_splits(cohort.members, cohort.classes, recipe), []
+        first = (folds[0]["train"], folds[0]["validation"])
+        recipe = recipe_under_way(cohort, *first, recipe, self.device, Journal(checkpoints))
         for number, splits in enumerate(folds, 1):
             if len(folds) > 1:
                 _log.info(f"Fold {number} of {len(folds)}.")
@@ -142,6 +144,7 @@ class Run:
             bundle.save(fold.model_file)
             _log.info(f"Fitted, with temperature {bundle.card.temperature:.2f}: {fold.model_file}")
         Journal(checkpoints).clear()
+        return recipe
 
     def calibrate(self, alpha: float | None, rule: SlideRule | None = None) -> SlideRule:
         """Returns the rule that was used."""

@@ -10,6 +10,7 @@ from .baselines.hagmil import HagMil
 from .baselines.max_pooling import MaxPooling
 from .baselines.mean_pooling import MeanPooling
 from .baselines.transmil import TransMil
+from .focal import FocalMil
 from .network import Network
 from .ufcmil import UfcMil
 
@@ -28,4 +29,4 @@ _NETWORKS: dict[Architecture, type[Network]] = {
 
 
 def new_network(settings: NetworkSettings) -> Network:
-    return _NETWORKS[settings.architecture](settings)
+    return (FocalMil if settings.focal else _NETWORKS[settings.architecture])(settings)

@@ -110,7 +110,7 @@ def test_paths_count_from_the_settings_file_and_flags_win(tmp_path):
         ("alpha = 0,05", "not TOML"),
         ('labels = "C:\\new\\table.csv"', "single quotes"),
         ("[training]\nepochs = 3", "no setting “training”"),
-        ("version = 2", "Upgrade"),
+        ("version = 3", "Upgrade"),
     ],
 )
 def test_a_fault_in_the_settings_is_named(text, cause, tmp_path, capsys):
@@ -127,24 +127,34 @@ def test_an_external_cohort_may_not_share_patients(tmp_path, capsys):
     assert "p-038, p-039" in capsys.readouterr().err
 
 
-def test_training_that_is_interrupted_in_each_stage_ends_with_the_same_model(tmp_path, monkeypatch):
-    named = [*clam_cohort(tmp_path), *QUICK]
-    assert ufcmil_train("run", *named, "--out", tmp_path / "whole") == 0
+def interrupt_every(count, monkeypatch):
     steps, take = [], descent.Descent.take
 
     def interrupted(self, step, *rest):
         steps.append(step)
-        if len(steps) % 50 == 0:
+        if len(steps) % count == 0:
             raise KeyboardInterrupt
         return take(self, step, *rest)
 
     monkeypatch.setattr(checkpoints, "_SAVE_EVERY_SECONDS", 0)
     monkeypatch.setattr(descent.Descent, "take", interrupted)
-    statuses = [ufcmil_train("run", *named, "--out", tmp_path / "cut")]
+
+
+@pytest.mark.parametrize(("pooling", "steps"), [("focal", 170), ("conjunctive", 50)])
+def test_training_that_is_interrupted_ends_with_the_same_model(
+    tmp_path, monkeypatch, capsys, pooling, steps
+):
+    """Only the first try names the pooling: a fit that an earlier release began is carried on."""
+    named, chosen = [*clam_cohort(tmp_path), *QUICK], ["--pooling", pooling]
+    assert ufcmil_train("run", *named, *chosen, "--out", tmp_path / "whole") == 0
+    interrupt_every(steps, monkeypatch)
+    statuses = [ufcmil_train("run", *named, *chosen, "--out", tmp_path / "cut")]
     while statuses[-1] and len(statuses) < 9:
         statuses.append(ufcmil_train("run", *named, "--out", tmp_path / "cut"))
-    assert (len(statuses), statuses[-1]) == (5, 0)
-    assert same(tmp_path / "whole", tmp_path / "cut", "model.ufcmil", "curve.safetensors")
+    assert (statuses[0], statuses[-1]) == (130, 0)
+    assert "Resuming" in capsys.readouterr().err
+    files = ("model.ufcmil", "curve.safetensors", "settings.toml")
+    assert same(tmp_path / "whole", tmp_path / "cut", *files)
     assert not (tmp_path / "cut" / "checkpoints").exists()
 
 

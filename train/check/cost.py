@@ -1,31 +1,29 @@
 """Rough times on this machine. Nothing is downloaded, and no encoder is built in memory."""
 
-import math
 import time
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from napari_ufcmil.bundle import network_input
 from napari_ufcmil.device import computing_at
-from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.features.encoder import Encoder
-from napari_ufcmil.model.ufcmil import UfcMil
-from napari_ufcmil.settings import EncoderSpec, NetworkSettings, Precision, Tiling
-from napari_ufcmil.slide.tree import build_tree, count, every_patch
+from napari_ufcmil.model.focal import Committee
+from napari_ufcmil.settings import EncoderSpec, NetworkSettings, Precision
 
 from ..descent import Descent
+from ..focal.learner import total_steps
+from ..focal.practice import BATCH
+from ..recipe import Recipe
 
 _MATRIX = 1024
 # Networks reach about this share of the speed of one large product, and int8 this multiple.
 _EFFICIENCY, _INT8_GAIN = 0.7, 3.0
 # One core decodes and resamples about so many pixels a second, and a GPU waits for the cores.
 _READ_PIXELS_PER_SECOND = 25e6
-_MOST_TIMED_PATCHES = 2000
-# The maps' epochs and the validation passes, as a share of the main epochs' time.
-_OTHER_PASSES = 0.5
+_TIMED_PATCHES = 2000
+# Beside a pass for each round: the first guess, the readouts, the guide and the reference.
+_OTHER_PASSES, _OVERHEAD = 20, 2
 
 
 def encoder_cost(
@@ -46,20 +44,18 @@ def encoder_cost(
     return width, reading + counter.get_total_flops() / (_EFFICIENCY * gain * speed)
 
 
-def step_seconds(patches: float, width: int, tiling: Tiling, device: torch.device) -> float:
-    """One epoch's work for a training slide of so many patches."""
-    side = max(1, round(math.sqrt(min(patches, _MOST_TIMED_PATCHES))))
-    tree = build_tree(np.ones((side, side), bool), tiling, 1)
-    bag = Bag(tree, tuple(np.ones((level.tissue.sum(), width), np.float16) for level in tree))
-    network = UfcMil(NetworkSettings(width, len(tree), 2)).to(device)
-    descent = Descent(network, 1e-6, 1, "fp32")
-
-    def step() -> None:
-        outputs = network(network_input(bag, device))
-        descent.take(0, torch.stack([each.token_logits[0] for each in outputs]).sum(), "")
-
-    longer = max(1, patches / count(every_patch(tree)))
-    return _fastest(step) * longer * (1 + _OTHER_PASSES)
+def training_seconds(
+    patches: float, width: int, levels: int, recipe: Recipe, device: torch.device
+) -> float:
+    """One fit of the default model to so many patches: steps of a fixed size, and passes."""
+    committee = Committee(NetworkSettings(width, levels, 2)).to(device)
+    descent = Descent(committee, 1e-6, 1, "fp32")
+    stored = torch.ones((_TIMED_PATCHES, width), dtype=torch.float16, device=device)
+    step = _fastest(lambda: descent.take(0, committee(stored[:BATCH].float()).mean()))
+    with torch.no_grad():
+        one_pass = _fastest(lambda: committee((stored.float() - 1) / 2, slice(1)).sum().item())
+    passes = (recipe.epochs + _OTHER_PASSES) * patches / _TIMED_PATCHES
+    return _OVERHEAD * (total_steps(recipe.epochs, levels) * step + passes * one_pass)
 
 
 def _fastest(work: Callable[[], object]) -> float:

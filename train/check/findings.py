@@ -30,7 +30,7 @@ from ..recipe import Features, Inputs, Recipe
 from ..splits import patients_per_class, plan_splits
 from ..thresholds import support_of
 from .contact_sheet import require_sheet_name, write_contact_sheet
-from .cost import encoder_cost, step_seconds
+from .cost import encoder_cost, training_seconds
 from .files import Look, OutOfTime, exact_copies, look_at_features, look_at_slides, until
 
 _ANNOTATION_SECONDS = 10
@@ -185,9 +185,10 @@ class Check:
         found.disk_bytes = look.patches * width * _BYTES_PER_FEATURE
         if found.splits and look.patches:
             trained = sum(sum(each["train"].values()) for each in found.splits) / found.patients
-            steps = trained * slides * (recipe.epochs + recipe.srls_epochs)
-            found.training_seconds = steps * step_seconds(
-                look.patches / slides, width, tiling, device
+            folds, levels = len(found.splits), len(tiling.mpps)
+            patches = look.patches * trained / folds
+            found.training_seconds = folds * training_seconds(
+                patches, width, levels, recipe, device
             )
         store = self._intake.store.folder.absolute()
         free = shutil.disk_usage(next(p for p in (store, *store.parents) if p.exists())).free

@@ -1,6 +1,6 @@
 """What a comparison covers. It imports no torch, so that a bad call fails at once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 from napari_ufcmil.errors import UfcmilError
@@ -39,7 +39,7 @@ def recipe_of(model: str, base: Recipe) -> Recipe:
     if model == Architecture.UFC_MIL:
         return base
     if model == PAPER:
-        return replace(base, local_head=False)
+        return base.of_paper()
     return base.of_baseline(Architecture(model))
 
 

@@ -40,7 +40,7 @@ class Record:
     figures: Figures
 
 
-TRIAL_FORMAT = Format("trial", 1, Record, "Delete it.")
+TRIAL_FORMAT = Format("trial", 2, Record, "Delete it.")
 
 
 class Outcome(NamedTuple):
@@ -104,6 +104,8 @@ class Trials:
         Journal(self._checkpoints).clear()
 
     def _path(self, kind: str, recipe: Recipe) -> Path:
+        # Trials of version 1 smoothed labels at a learning rate of nearly 0, and do not compare.
+        kind += "" if recipe.last_epochs == "none" else " on a schedule of its own"
         return self._folder / f"{text_digest(kind, self._identity, recipe)}.safetensors"
 
     def _stored(

@@ -25,6 +25,10 @@ from .slide_tables import FIGURE_NAMES, LEARNING_NOTE, REVIEW_NOTE
 from .tables import Cell, Estimate, Table
 
 _ALPHAS = np.arange(1, 31) / 100
+_RELIABILITY = (
+    "The finest patches of negative and of annotated slides, grouped by their probability. On the "
+    "diagonal, the probabilities mean what they say. Patches at a lesion's edge are left out."
+)
 _EXTERNAL = (
     "The external cohort is scored by model.ufcmil. Its guarantees are promised only for slides "
     "like those it was calibrated on: the coverage here shows whether they carry over."
@@ -154,6 +158,9 @@ def _maps(folds: Sequence[Tested]) -> list[Section]:
     names = {
         "patch_auc": "Patch AUC within annotated slides",
         "froc": "FROC",
+        "lesion_over_half": "Lesion patches over 0.5",
+        "negative_over_half": "Patches of negative slides over 0.5",
+        "patch_ece": "ECE of the patch probabilities",
         "negative_slides_flagged": "Negative slides with a flag (promised: at most α)",
         "negative_area_flagged": "Negative tissue marked (at most α)",
         "positive_slides_without_highlight": "Positive slides without a highlight (at most α)",
@@ -166,6 +173,8 @@ def _maps(folds: Sequence[Tested]) -> list[Section]:
     columns = [
         (each["transfer"] or {})
         | each
+        | each["maps"]
+        | {"patch_ece": each["maps"].get("ece")}
         | {"patch_auc": each["maps"]["auc"], "froc": each["froc"] and each["froc"]["score"]}
         for each in (fold.figures for fold in folds)
     ]
@@ -173,7 +182,14 @@ def _maps(folds: Sequence[Tested]) -> list[Section]:
     rows = [row for row in rows if set(row[1:]) != {None}]
     header = [f"Fold {n + 1}" for n in range(len(folds))] if len(folds) > 1 else ["Test split"]
     note = f"α = {folds[0].calibration.alpha:g}. The promises are averages: one split may exceed α."
-    return [Section("Maps", tables=[Table("Maps", ["", *header], rows, note)])] if rows else []
+    table = Table("Maps", ["", *header], rows, note)
+    bins = [each["reliability"] for each in columns if each.get("reliability")]
+    figures = (
+        [Plot("Reliability of patches", plots.patch_reliability(np.sum(bins, 0)), _RELIABILITY)]
+        if bins
+        else []
+    )
+    return [Section("Maps", tables=[table], plots=figures)] if rows else []
 
 
 def _training(

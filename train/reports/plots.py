@@ -80,6 +80,24 @@ def reliability_diagrams(panels: Mapping[str, Predictions]) -> str:
     return svg_of(draw, len(panels))
 
 
+def patch_reliability(sums: np.ndarray) -> str:
+    """`sums` has a row for each bin: its patches, their summed probability, its lesion patches."""
+    patches, promised, lesion = sums[sums[:, 0] > 0].T
+    points = (promised / patches, lesion / patches)
+
+    def draw(axes: Axes, panel: int) -> None:
+        if panel:
+            axes.bar(points[0], patches, 0.04, log=True, color=line_style(0)["color"])
+        else:
+            axes.plot((0, 1), (0, 1), **GUIDE)
+            axes.plot(*points, marker="o", ms=4, **line_style(0))
+            axes.set(ylim=_UNIT)
+        axes.set(xlabel="Lesion probability", xlim=_UNIT)
+        axes.set_ylabel(("Share that is lesion", "Patches")[panel])
+
+    return svg_of(draw, 2)
+
+
 def review_curves(rows: Mapping[str, Predictions]) -> str:
     def draw(axes: Axes, panel: int) -> None:
         for index, each in enumerate(rows.values()):

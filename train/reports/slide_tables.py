@@ -36,8 +36,9 @@ KEY = (
 )
 REVIEW_NOTE = "The least confident slides are set aside first."
 LEARNING_NOTE = (
-    "The dot marks the epoch that was kept. SRLS goes on from it in the last three, with a loss "
-    "of its own. The validation loss is after a temperature."
+    "The default model keeps its last round. For the others a dot marks the epoch that was kept, "
+    "and any SRLS epochs go on from it with a loss of their own. The validation loss is after a "
+    "temperature."
 )
 _WORST = 15
 _BY_GROUP = ("auc", "accuracy", "coverage", "needs_review")

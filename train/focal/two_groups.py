@@ -1,0 +1,106 @@
+"""How likely a score is lesion, from slide labels alone.
+
+Negative slides show how clean patches score. What positive slides have in excess of that is lesion.
+No share of lesion is assumed: it is estimated too.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit
+from skimage.filters import threshold_otsu
+
+# Next to no lesion is taken to score below this quantile of the clean scores.
+_CLEAN_QUANTILE = 0.75
+_BINS, _STRATA, _ROUNDS = 256, 12, 30
+# In standard deviations of the clean scores.
+_LOG_SLOPE, _USUAL_LOG_SLOPE, _SHIFT = (-1, 2), 0.5, (-30, 10)
+_TINY = 1e-6
+
+
+class Line(NamedTuple):
+    """`clean_on_positive` is the chance that a clean patch lies on a positive slide."""
+
+    slope: float
+    shift: float
+    clean_on_positive: float
+
+    def probability(self, scores: np.ndarray) -> np.ndarray:
+        """For a patch of any slide."""
+        return expit(self.slope * scores.astype(np.float64) + self.shift)
+
+    def on_positive_slide(self, scores: np.ndarray) -> np.ndarray:
+        lesion = self.probability(scores)
+        return lesion / (lesion + (1 - lesion) * self.clean_on_positive)
+
+
+def clean_share(negative: np.ndarray, positive: np.ndarray) -> float:
+    """Of the positive slides' patches, by Storey's estimate."""
+    limit = np.quantile(negative, _CLEAN_QUANTILE)
+    return float(np.clip(np.mean(positive <= limit) / np.mean(negative <= limit), 0.001, 0.999))
+
+
+def binned(scores: np.ndarray, *weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean score of each narrow bin, and `[bins, len(weights)]` sums: few rows for any fit."""
+    bins = ((scores - scores.min()) * (_BINS / (np.ptp(scores) + _TINY))).astype(int)
+    counts = np.bincount(bins)
+    sums = np.stack([np.bincount(bins, each) for each in (scores, *weights)], 1)[counts > 0]
+    return sums[:, 0] / counts[counts > 0], sums[:, 1:]
+
+
+def excess(negative: np.ndarray, positive: np.ndarray) -> Line:
+    """P(lesion | score) = p, by P(positive slide | score) = p + (1 - p) c.
+
+    c, the chance that a clean patch lies on a positive slide, follows from `clean_share`. Left
+    free, it could not be told from a p that is the same at every score.
+    """
+    clean = clean_share(negative, positive) * len(positive)
+    c, centre, spread = clean / (clean + len(negative)), negative.mean(), negative.std() + _TINY
+    on_positive = np.arange(len(negative) + len(positive)) >= len(negative)
+    scores, counts = binned(np.concatenate([negative, positive]), ~on_positive, on_positive)
+
+    def loss(values: np.ndarray) -> float:
+        log_clean = log_expit(-np.exp(values[0]) * (scores - centre) / spread - values[1])
+        likelihood = counts[:, 0] @ log_clean + counts[:, 1] @ np.log1p((c - 1) * np.exp(log_clean))
+        return float(5 * (values[0] - _USUAL_LOG_SLOPE) ** 2 - likelihood)
+
+    # From a poor start, the first step lands where nothing is lesion and the loss is flat.
+    start = min((np.array([_USUAL_LOG_SLOPE, shift]) for shift in range(*_SHIFT)), key=loss)
+    log_slope, shift = minimize(loss, start, bounds=[_LOG_SLOPE, _SHIFT]).x
+    slope = np.exp(log_slope) / spread
+    return Line(float(slope), float(shift - slope * centre), c)
+
+
+def separation(negative: np.ndarray, positive: np.ndarray) -> float:
+    """How many standard deviations of clean scores the positive slides' upper group lies above."""
+    upper = positive[positive >= threshold_otsu(positive)]
+    return float((upper.mean() - negative.mean()) / (negative.std() + _TINY))
+
+
+def without_halo(
+    negative: np.ndarray, own: np.ndarray, lent: np.ndarray, at_most: np.ndarray
+) -> np.ndarray:
+    """Lesion probabilities for the positive slides' patches, from those that `excess` gives.
+
+    A clean patch beside a lesion scores high only on positive slides, and so passes for lesion.
+    Its `own` evidence is still like the `negative` slides'. So among patches that are `lent` alike
+    by their neighbours, the share of lesion is found by fitting a mixture to their own evidence.
+    """
+    edges = _edges(own, at_most)
+    kind, stratum = np.searchsorted(edges, own), np.searchsorted(_edges(lent, at_most), lent)
+    if_clean = np.bincount(np.searchsorted(edges, negative), minlength=_STRATA) + 0.5
+    if_clean, sizes = (if_clean / if_clean.sum())[kind], np.bincount(stratum).clip(1)
+    lesion = 0.9 * at_most  # a share of 1 would never fall
+    for _ in range(_ROUNDS):
+        share = (np.bincount(stratum, lesion) / sizes)[stratum]
+        if_lesion = share * (np.bincount(kind, lesion) / (lesion.sum() + _TINY))[kind]
+        lesion = np.minimum(at_most, if_lesion / (if_lesion + (1 - share) * if_clean + _TINY**2))
+    return lesion
+
+
+def _edges(values: np.ndarray, lesion: np.ndarray) -> np.ndarray:
+    """Quantiles in which the lesion, however rare, weighs as much as all patches."""
+    weights = lesion / (lesion.sum() + _TINY) + 1 / len(values)
+    steps = np.arange(1, _STRATA) / _STRATA
+    return np.quantile(values, steps, weights=weights, method="inverted_cdf")
