@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from enum import StrEnum
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -23,7 +23,7 @@ from napari_ufcmil.console import (
 )
 from napari_ufcmil.errors import UfcmilError
 from napari_ufcmil.features.catalogue import DEFAULT_ENCODER, ENCODERS
-from napari_ufcmil.settings import Architecture, Tiling, new_tiling
+from napari_ufcmil.settings import Architecture, SlidePooling, Tiling, new_tiling
 from napari_ufcmil.uncertainty.ranks import require_alpha
 
 from .compare.plan import MODELS, Study
@@ -204,7 +204,7 @@ class FitOptions(TrainingOptions):
     def recipe(self) -> Recipe:
         recipe = replace(super().recipe(), train_on_masks=self.train_on_masks)
         if self.pooling != PoolingChoice.focal:
-            recipe = recipe.with_local_head(self.pooling.value)
+            recipe = recipe.with_local_head(cast(SlidePooling, self.pooling.value))
         if self.architecture != Architecture.UFC_MIL:
             return recipe.of_baseline(self.architecture)
         return recipe.of_paper() if self.preset == Preset.paper else recipe

@@ -308,3 +308,13 @@ def test_the_viewer_gives_the_scores_of_the_command(panel, qtbot, model_file, tm
     shown, written = panel.session.result, load_result(tmp_path / "out" / "case")
     assert (panel.session.case.name, shown.verdict) == ("case", written.verdict)
     np.testing.assert_allclose(shown.patch_logits[-1], written.patch_logits[-1], atol=1e-4)
+
+
+def test_the_installed_qt_keeps_its_arguments():
+    """A binding that loses them crashes at random, whenever Qt names a new window."""
+    code = (
+        "from qtpy.QtWidgets import QApplication;"
+        "app = QApplication(['name', '-platform', 'offscreen']); print(app.arguments())"
+    )
+    found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert found.stdout.strip() == "['name']"
