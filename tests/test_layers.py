@@ -167,6 +167,10 @@ def test_the_map_follows_the_zoom_unless_it_is_pinned(view):
     assert map_at(view, 2, hidden=True) == []
 
 
+def test_the_probability_map_is_the_finest_at_low_power_too(view):
+    assert map_at(view, 0.5, kind="Probability") == ["Lesion probability"]
+
+
 def test_during_an_analysis_the_finest_map_shows_at_any_zoom(view):
     layers.extend_maps(view.viewer, view.viewed, replace(view.viewed.result, provisional=True))
     assert map_at(view, 0.5) == ["Entropy at 0.5 µm/px"]

@@ -15,6 +15,7 @@ from ufcmil_train.metrics import (
 )
 from ufcmil_train.patch_metrics import evaluate_maps
 from ufcmil_train.predictions import Predictions
+from ufcmil_train.reports.plots import patch_reliability
 
 
 def binary(*positive):
@@ -100,3 +101,9 @@ def test_recall_of_the_most_confident_by_hand():
 
 def test_no_auc_without_every_class():
     assert auc(binary(0.2, 0.7), np.array([1, 1])) is None
+
+
+def test_the_plot_of_patch_reliability_counts_in_plain_numbers():
+    svg = patch_reliability(np.array([[20_000, 100, 90], [0, 0, 0], [300, 290, 280]]))
+    assert ">10,000<" in svg
+    assert "$" not in svg

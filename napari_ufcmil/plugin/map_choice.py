@@ -10,7 +10,7 @@ _NEARLY = 0.9
 
 @dataclass
 class MapChoice:
-    """It lasts from slide to slide. `pinned` is a level, or None to follow the zoom."""
+    """It lasts from slide to slide. `pinned` is a level, or None to leave it to the kind."""
 
     kind: str = UNCERTAINTY
     pinned: int | None = None
@@ -28,5 +28,8 @@ class MapChoice:
             return None
         if self.pinned is not None:
             return levels[min(self.pinned, len(levels) - 1)]
+        # Coarse levels overlook a small lesion, which must show at low power too.
+        if self.kind_in(maps) != UNCERTAINTY:
+            return levels[-1]
         reached = [each for each in levels if each.level.mpp >= screen_mpp * _NEARLY]
         return (reached or levels[:1])[-1]

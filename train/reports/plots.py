@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 from sklearn.metrics import roc_curve
 
 from ..predictions import Epoch, Predictions
@@ -88,6 +88,10 @@ def patch_reliability(sums: np.ndarray) -> str:
     def draw(axes: Axes, panel: int) -> None:
         if panel:
             axes.bar(points[0], patches, 0.04, log=True, color=line_style(0)["color"])
+            # The usual labels of a log axis are mathtext, which is off for the sake of class names.
+            axes.yaxis.set_major_formatter("{x:,.0f}")
+            axes.yaxis.set_minor_formatter(NullFormatter())
+            axes.set_ylim(0.8, 2 * patches.max())
         else:
             axes.plot((0, 1), (0, 1), **GUIDE)
             axes.plot(*points, marker="o", ms=4, **line_style(0))

@@ -98,8 +98,9 @@ class MapBox(QWidget):
         pins = [f"Pinned to {units.power(level.mpp)}" for level in result.tree]
         pinned = 0 if choice.pinned is None else min(choice.pinned + 1, len(pins))
         by_level = first.index >= 0
+        unpinned = "Follow the zoom" if shown == UNCERTAINTY else "Finest level"
         self.level.offer(
-            ["Follow the zoom", *pins] if by_level else ["Finest level only"], pinned * by_level
+            [unpinned, *pins] if by_level else ["Finest level only"], pinned * by_level
         )
         self.level.setEnabled(by_level and not choice.side_by_side)
         drawn = [first, *(viewed.maps[UNCERTAINTY] if choice.side_by_side and not by_level else ())]
