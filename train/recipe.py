@@ -112,12 +112,12 @@ class Recipe:
     architecture: Architecture = Architecture.UFC_MIL
     position: Position = Position.TNAM
     label_smoothing: float = 0.0
-    last_epochs: Literal["SRLS", "UDLS", "none"] = "none"
+    last_epochs: Literal["SRLS", "UDLS", "none"] = "SRLS"
     srls_std: bool = True
 
     def with_local_head(self, pooling: SlidePooling) -> "Recipe":
         """The paper's model, with a local head that pools in one of the second paper's ways."""
-        return replace(self, pooling=pooling, last_epochs="SRLS")
+        return replace(self, pooling=pooling)
 
     def of_paper(self) -> "Recipe":
         pooling = "conjunctive" if self.pooling == "focal" else self.pooling
