@@ -21,9 +21,7 @@ MODELS = ("focal", "conjunctive", "attention", "additive", "paper")
 
 def recipe_named(model: str, seed: int = 0) -> Recipe:
     """One of `MODELS`: a choice of --pooling, or --preset paper."""
-    if model == "paper":
-        return Recipe(seed).of_paper()
-    return Recipe(seed) if model == "focal" else Recipe(seed).with_local_head(model)
+    return Recipe(seed).of_paper() if model == "paper" else Recipe(seed, pooling=model)
 
 
 def extract(

@@ -117,7 +117,7 @@ def test_srls_has_a_schedule_of_its_own_and_so_changes_the_papers_model(trained)
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_the_papers_training_loop_works_under_mixed_precision(trained, monkeypatch, precision):
     cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
-    recipe = Recipe(epochs=1, srls_epochs=0, guided_epochs=0).with_local_head("conjunctive")
+    recipe = Recipe(epochs=1, srls_epochs=0, guided_epochs=0, pooling="conjunctive")
     arguments = (cohort, cohort.members[:6], cohort.members[6:8], recipe, CPU)
     full = fitting.fit_model(*arguments).score(cohort.bag(cohort.members[9])).level_logits
     monkeypatch.setattr(learner, "usable_precision", lambda *_: precision)

@@ -69,7 +69,7 @@ def recipe_under_way(
     """A fit that was begun while conjunctive pooling was the default is finished as it began."""
     if recipe.pooling != "focal":
         return recipe
-    earlier = recipe.with_local_head("conjunctive")
+    earlier = replace(recipe, pooling="conjunctive")
     key = checkpoint_key(
         cohort, _taught(train, recipe), _taught(validation, recipe), earlier, device
     )

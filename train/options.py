@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from enum import StrEnum
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
@@ -202,9 +202,8 @@ class FitOptions(TrainingOptions):
     train_on_masks: Annotated[bool, _said("Else annotations only calibrate and test.")] = True
 
     def recipe(self) -> Recipe:
-        recipe = replace(super().recipe(), train_on_masks=self.train_on_masks)
-        if self.pooling != PoolingChoice.focal:
-            recipe = recipe.with_local_head(cast(SlidePooling, self.pooling.value))
+        pooling: SlidePooling = self.pooling.value
+        recipe = replace(super().recipe(), pooling=pooling, train_on_masks=self.train_on_masks)
         if self.architecture != Architecture.UFC_MIL:
             return recipe.of_baseline(self.architecture)
         return recipe.of_paper() if self.preset == Preset.paper else recipe

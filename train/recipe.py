@@ -115,13 +115,9 @@ class Recipe:
     last_epochs: Literal["SRLS", "UDLS", "none"] = "SRLS"
     srls_std: bool = True
 
-    def with_local_head(self, pooling: SlidePooling) -> "Recipe":
-        """The paper's model, with a local head that pools in one of the second paper's ways."""
-        return replace(self, pooling=pooling)
-
     def of_paper(self) -> "Recipe":
         pooling = "conjunctive" if self.pooling == "focal" else self.pooling
-        return replace(self.with_local_head(pooling), local_head=False)
+        return replace(self, pooling=pooling, local_head=False)
 
     def of_baseline(self, architecture: Architecture) -> "Recipe":
         return replace(self.of_paper(), architecture=architecture, last_epochs="none")
