@@ -14,6 +14,8 @@ _TIMES_BEYOND = 2
 # An estimate is widened by this factor wherever the curve leaves a bound open.
 _SLACK = 4
 _ROUNDING = 1e-9
+# Steps this large come from patches whose scores tie, and say nothing of their number.
+_TIED_STEP = 0.25
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def estimated_range(flagged_area: LossCurve) -> SizeRange | None:
     steps = np.diff(losses, append=flagged_area.patients)
     steps, short = steps[steps > _ROUNDING], -losses % spacing
     short = short[(short > _ROUNDING) & (short < spacing - _ROUNDING)]
-    if not steps.size:
+    if not steps.size or steps.min() > _TIED_STEP:
         return None
     smallest, largest = steps.min(), steps.max()
     if len(short) > MOST_STEPS / 4 and (typical := 4 * np.quantile(short, 0.25)) < 0.7 * spacing:
