@@ -12,24 +12,31 @@ validation:
 nav:
   - index.md
   - install.md
-  - Reviewing:
+  - troubleshooting.md
+  - glossary.md
+  - For the pathologist:
       - viewer.md
       - guarantees.md
-  - Training:
-      - cohorts.md
+  - For the researcher:
       - training.md
       - annotations.md
       - features.md
+      - comparing.md
       - cluster.md
-      - comparison.md
+  - For the contributor:
+      - contributing.md
+      - architecture.md
   - Reference:
       - commands.md
       - python.md
+      - window.md
       - slides.md
+      - cohorts.md
+      - models.md
+      - rules.md
       - files.md
-      - troubleshooting.md
-  - Background:
+  - Method and measurements:
       - method.md
+      - accuracy.md
+      - comparison.md
       - performance.md
-      - architecture.md
-      - contributing.md
