@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_ufcmil.bundle import Bundle
-from napari_ufcmil.device import choose_device
-from napari_ufcmil.settings import Precision, Tiling
-from ufcmil_train.cohort import Cohort, Member
-from ufcmil_train.fitting import fit_model
-from ufcmil_train.recipe import Features, Inputs, Masks, Recipe
+from napari_ufcmil.base.device import choose_device
+from napari_ufcmil.base.settings import Precision, Tiling
+from napari_ufcmil.running.workers import Machine
+from napari_ufcmil.trained.bundle import Bundle
+from ufcmil_train.cohort.cohort import Cohort, Member
+from ufcmil_train.cohort.options import Inputs, Masks
+from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.recipe import Recipe
 from ufcmil_train.steps import Run
 
 OCELOT_TILING = Tiling((3.112, 1.556, 0.778), 128)
@@ -24,25 +26,28 @@ def recipe_named(model: str, seed: int = 0) -> Recipe:
     return Recipe(seed).of_paper() if model == "paper" else Recipe(seed, pooling=model)
 
 
-def extract(
+def extract(inputs: Inputs) -> Cohort:
+    with tempfile.TemporaryDirectory() as folder:
+        return Run(Path(folder), Machine()).extract(inputs)
+
+
+def encode(
     labels: Path,
-    slides: Path | Features,
+    slides: Path,
     encoder: str,
-    masks: Masks | None = None,
+    masks: Path | None = None,
     precision: Precision = "fp32",
     tiling: Tiling = OCELOT_TILING,
 ) -> Cohort:
-    inputs = Inputs(labels, slides, tiling, encoder, masks=masks, precision=precision)
-    with tempfile.TemporaryDirectory() as folder:
-        return Run(Path(folder)).extract(inputs)
+    inputs = Inputs(labels, slides, annotations=Masks(masks), encoder=encoder, precision=precision)
+    return extract(replace(inputs, mpps=tiling.mpps, patch_size=tiling.patch_px))
 
 
 def ocelot(
     data: Path, encoder: str, precision: Precision = "fp32", tiling: Tiling = OCELOT_TILING
 ) -> Cohort:
     """`data` holds labels.csv, slides/<id>.jpg and masks/<id>.png."""
-    masks = Masks(data / "masks")
-    return extract(data / "labels.csv", data / "slides", encoder, masks, precision, tiling)
+    return encode(data / "labels.csv", data / "slides", encoder, data / "masks", precision, tiling)
 
 
 def development_patients(cohort: Cohort) -> set[str]:
@@ -52,7 +57,7 @@ def development_patients(cohort: Cohort) -> set[str]:
 
 def kidney(data: Path) -> Cohort:
     """`data` holds labels.csv and pt_files/<id>.pt: one level, without coordinates."""
-    return extract(data / "labels.csv", Features((data,)), "")
+    return extract(Inputs(data / "labels.csv", features=[data]))
 
 
 def patients_of(members: Sequence[Member]) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from napari_ufcmil.slide.decoding.catalogue import open_source
+from napari_ufcmil.slide.decoding.server import open_source
 from napari_ufcmil.slide.resampling import resampled
 from napari_ufcmil.slide.slide import open_slide
 

@@ -16,12 +16,13 @@ import numpy as np
 from cohorts import MODELS, fit, folds, kidney, ocelot, recipe_named
 from mosaics import mosaics
 
-from napari_ufcmil.card import ModelCard
-from napari_ufcmil.uncertainty.rules import PatchRule, SlideRule
-from ufcmil_train.calibration import Scored, by_patient, calibrate_on, score_slides
-from ufcmil_train.metrics import auc
-from ufcmil_train.observed import observe_patches, observe_slides, observe_transfer
-from ufcmil_train.patch_metrics import evaluate_maps
+from napari_ufcmil.trained.card import ModelCard
+from napari_ufcmil.uncertainty.conformal import PatchRule
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
+from ufcmil_train.calibration.patients import Scored, by_patient, calibrate_on, score_slides
+from ufcmil_train.evaluation.metrics import auc
+from ufcmil_train.evaluation.observed import observe_patches, observe_slides, observe_transfer
+from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 
 # Tiles along a side: 16,384 finest patches, and for training 1,024, which is quicker.
 MOSAIC_SIDE, TRAINING_SIDE = 32, 8

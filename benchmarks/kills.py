@@ -22,13 +22,13 @@ from pathlib import Path
 import numpy as np
 
 from napari_ufcmil.features.store import read_bag
-from napari_ufcmil.generated import generate_slide
-from napari_ufcmil.result import load_result
-from napari_ufcmil.review import ReviewFile
+from napari_ufcmil.results.review import ReviewFile
+from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.slide.generated import generate_slide
 
 _SLIDES, _SHOWN, _IN_A_ROW = 12, 4, 3
 _SIZE = (1024, 768)
-_PRELOADED = ["timm", "torch._dynamo", "ufcmil_train.steps", "napari_ufcmil.batch"]
+_PRELOADED = ["timm", "torch._dynamo", "ufcmil_train.steps", "napari_ufcmil.running.batch"]
 
 
 def command(arguments: list[str]) -> None:
@@ -102,7 +102,7 @@ def sit(model: str, first: str) -> None:
     for number in count(int(first)):
         panel.session.edit_review(lambda review, n=number: replace(review, note=str(n)))
         # In one write, so that a kill cannot cut it.
-        os.write(1, f"noted {panel.session.case.path} {number} {not panel.running}\n".encode())
+        os.write(1, f"noted {panel.session.entry.path} {number} {not panel.running}\n".encode())
         QTest.qWait(30)
         if number % 40 == 0:
             panel.session.step(1)

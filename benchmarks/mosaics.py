@@ -13,8 +13,8 @@ from cohorts import patients_of
 
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.slide.tree import build_tree, tissue_roots
-from ufcmil_train.annotations.grid import LesionGrid
-from ufcmil_train.cohort import Cohort, Member
+from ufcmil_train.cohort.annotations.grid import LesionGrid
+from ufcmil_train.cohort.cohort import Cohort, Member
 
 _MOST_LESION, _MOST_IN_FOCI = 0.02, 0.05
 

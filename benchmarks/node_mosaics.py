@@ -16,12 +16,12 @@ import tifffile
 from pcam import MPP, PATCH_PX, REDUCTIONS, Patches
 from PIL import Image
 
-from napari_ufcmil.export.csv_file import write_csv
+from napari_ufcmil.base.csv_file import write_csv
+from napari_ufcmil.base.settings import UNKNOWN_ENCODER, Classes, Pipeline, Tiling
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.settings import UNKNOWN_ENCODER, Classes, Pipeline, new_tiling
 from napari_ufcmil.slide.tree import build_tree, row_runs
-from ufcmil_train.annotations.grid import LesionGrid
-from ufcmil_train.cohort import Cohort, Member
+from ufcmil_train.cohort.annotations.grid import LesionGrid
+from ufcmil_train.cohort.cohort import Cohort, Member
 
 FORMS = ("round", "scattered")
 CLASSES = Classes(("normal", "tumour"), 0)
@@ -144,7 +144,7 @@ def _mean(rows: np.ndarray) -> np.ndarray:
 
 
 def as_cohort(mosaics: Sequence[Mosaic], levels: int = len(REDUCTIONS)) -> NodeCohort:
-    tiling = new_tiling(tuple(MPP * factor for factor in REDUCTIONS[-levels:]), PATCH_PX)
+    tiling = Tiling(tuple(MPP * factor for factor in REDUCTIONS[-levels:]), PATCH_PX)
     members = tuple(Member(m.name, m.name, m.label, m.name, MPP, m.name * m.label) for m in mosaics)
     by_name = {mosaic.name: mosaic for mosaic in mosaics}
     return NodeCohort(CLASSES, Pipeline(tiling, UNKNOWN_ENCODER), "", members, mosaics=by_name)

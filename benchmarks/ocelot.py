@@ -10,11 +10,11 @@ import numpy as np
 from cohorts import MODELS, development_patients, fit, folds, ocelot, recipe_named
 from sklearn.metrics import roc_auc_score
 
-from ufcmil_train.annotations.grid import PatchShares
-from ufcmil_train.calibration import Scored, score_slides
-from ufcmil_train.cohort import Cohort, Member
-from ufcmil_train.metrics import auc, brier_score
-from ufcmil_train.patch_metrics import evaluate_maps, is_clean, is_lesion
+from ufcmil_train.calibration.patients import Scored, score_slides
+from ufcmil_train.cohort.annotations.grid import PatchShares
+from ufcmil_train.cohort.cohort import Cohort, Member
+from ufcmil_train.evaluation.metrics import auc, brier_score
+from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 
 
 def patch_auc_with_glass(cohort: Cohort, slides: dict[Member, Scored]) -> float:
@@ -23,8 +23,8 @@ def patch_auc_with_glass(cohort: Cohort, slides: dict[Member, Scored]) -> float:
     for member, slide in slides.items():
         if grid := cohort.lesion_grid(member):
             shares = PatchShares(grid.lesion, grid.clean)
-            judged = is_lesion(shares) | is_clean(shares)
-            labels += is_lesion(shares)[judged].tolist()
+            judged = shares.is_lesion | shares.is_clean
+            labels += shares.is_lesion[judged].tolist()
             scores += cohort.bag(member).tree[-1].to_grid(slide.lesion, 0)[judged].tolist()
     return float(roc_auc_score(labels, scores))
 

@@ -12,10 +12,10 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import RidgeClassifier
 from sklearn.preprocessing import scale
 
-from napari_ufcmil.device import choose_device
+from napari_ufcmil.base.device import choose_device
+from napari_ufcmil.base.files import atomic_path, cache_dir, file_sha256
 from napari_ufcmil.features.encoder import load_encoder
 from napari_ufcmil.features.resolve import resolve_encoder
-from napari_ufcmil.files import atomic_path, cache_dir, file_sha256
 
 PATCH_PX, MPP = 96, 0.972
 REDUCTIONS = (4, 2, 1)

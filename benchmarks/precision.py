@@ -12,11 +12,11 @@ import numpy as np
 from cohorts import OCELOT_TILING, fit, folds, ocelot
 from guarantees import print_promises, resplit
 
-from napari_ufcmil.settings import Tiling
-from ufcmil_train.calibration import score_slides
-from ufcmil_train.metrics import auc
-from ufcmil_train.patch_metrics import evaluate_maps
-from ufcmil_train.recipe import Recipe
+from napari_ufcmil.base.settings import Tiling
+from ufcmil_train.calibration.patients import score_slides
+from ufcmil_train.evaluation.metrics import auc
+from ufcmil_train.evaluation.patch_metrics import evaluate_maps
+from ufcmil_train.fitting.recipe import Recipe
 
 PRECISIONS = ("fp32", "int8")
 

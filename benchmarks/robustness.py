@@ -9,8 +9,9 @@ import tifffile
 from cohorts import OCELOT_TILING
 from PIL import Image
 
-from napari_ufcmil.analysis import Analyser
-from napari_ufcmil.settings import new_tiling
+from napari_ufcmil.analysis.analyser import Analyser
+from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.results import ruling
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue import tissue_mask
 
@@ -22,7 +23,7 @@ _PENS = {
     "red": (210, 30, 50),
     "purple": (110, 30, 160),
 }
-_TILING = new_tiling(OCELOT_TILING.mpps, OCELOT_TILING.patch_px)
+_TILING = Tiling(OCELOT_TILING.mpps, OCELOT_TILING.patch_px)
 
 
 def patches(mask: np.ndarray) -> np.ndarray:
@@ -72,7 +73,7 @@ def saved_otherwise(data: Path, model: Path, count: int) -> None:
                 maps = [r.tree[-1].to_grid(r.patch_scores(-1), 0) for r in (first, again)]
                 moved = abs(again.probabilities - first.probabilities).max()
                 figures[name].append(
-                    (again.verdict == first.verdict, moved, np.ptp(maps, 0).mean())
+                    (ruling.verdict(again) == ruling.verdict(first), moved, np.ptp(maps, 0).mean())
                 )
     for name, rows in figures.items():
         same, moved, patch = np.transpose(rows)

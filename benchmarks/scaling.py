@@ -6,7 +6,7 @@ from pathlib import Path
 
 from speed import mosaic_for, predict
 
-from napari_ufcmil.card import MODEL_FORMAT
+from napari_ufcmil.trained.card import MODEL_FORMAT
 
 SIZE = (100_000, 80_000)
 

@@ -16,14 +16,14 @@ from node_mosaics import FORMS, Mosaic, NodeCohort, as_cohort, draw_mosaics, wri
 from pcam import Patches, load_patches
 from sklearn.metrics import roc_auc_score
 
-from napari_ufcmil.bundle import Bundle
-from napari_ufcmil.device import choose_device
-from napari_ufcmil.settings import Position
-from ufcmil_train.calibration import calibrate_on, score_slides
-from ufcmil_train.fitting import fit_model
-from ufcmil_train.froc import evaluate_froc
-from ufcmil_train.metrics import evaluate_slides
-from ufcmil_train.patch_metrics import evaluate_maps
+from napari_ufcmil.base.device import choose_device
+from napari_ufcmil.base.settings import Position
+from napari_ufcmil.trained.bundle import Bundle
+from ufcmil_train.calibration.patients import calibrate_on, score_slides
+from ufcmil_train.evaluation.froc import evaluate_froc
+from ufcmil_train.evaluation.metrics import evaluate_slides
+from ufcmil_train.evaluation.patch_metrics import evaluate_maps
+from ufcmil_train.fitting.fit import fit_model
 
 SIDE, LARGE_SIDE, SMALL_LESION, ALPHA = 32, 128, 10, 0.1
 COUNTS = {"train": 160, "validation": 40, "calibration": 100, "test": 400}

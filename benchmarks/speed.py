@@ -15,8 +15,8 @@ import psutil
 from mosaic_slides import REGION_PX, write_mosaic
 from rows import read_rows
 
-from napari_ufcmil.card import MODEL_FORMAT, ModelCard
-from napari_ufcmil.result import load_result
+from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.trained.card import MODEL_FORMAT, ModelCard
 
 
 class Timing(NamedTuple):

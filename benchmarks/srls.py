@@ -17,14 +17,14 @@ from node_mosaics import FORMS, as_cohort
 from pcam import load_patches
 from small_lesions import COUNTS, SIDE, draw_splits
 
-from napari_ufcmil.device import choose_device
+from napari_ufcmil.base.device import choose_device
 from napari_ufcmil.uncertainty.probability import softmax
-from ufcmil_train.checkpoints import Journal
-from ufcmil_train.cohort import Cohort, Member
-from ufcmil_train.fitting import fit_model
-from ufcmil_train.metrics import auc, brier_score, calibration_error, ece_noise_floor
-from ufcmil_train.recipe import Recipe
-from ufcmil_train.splits import plan_splits
+from ufcmil_train.cohort.cohort import Cohort, Member
+from ufcmil_train.cohort.splits import plan_splits
+from ufcmil_train.evaluation.metrics import auc, brier_score, calibration_error, ece_noise_floor
+from ufcmil_train.fitting.checkpoints import Journal
+from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.recipe import Recipe
 
 # A cohort, and its slides for training, for validation and for the choice.
 Trial = tuple[Cohort, list[Member], list[Member], list[Member]]

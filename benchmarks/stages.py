@@ -14,12 +14,13 @@ from pathlib import Path
 import numpy as np
 from speed import mosaic_for
 
-from napari_ufcmil.analysis import Analyser
-from napari_ufcmil.device import allowed_cores, choose_device
+from napari_ufcmil.analysis.analyser import Analyser
+from napari_ufcmil.analysis.encoding_options import EncodingOptions
+from napari_ufcmil.base.device import allowed_cores, choose_device
+from napari_ufcmil.base.progress import silent
 from napari_ufcmil.features.backends import BackEnd, load_back_end, precision_for
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.features.encoding import Encoding
-from napari_ufcmil.progress import silent
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import PatchTree, count, every_patch
 
@@ -67,7 +68,7 @@ def main() -> None:
                 options.model,
                 device=options.device,
                 store=Path(temporary),
-                precision=pipeline.precision,
+                encoding=EncodingOptions(precision=pipeline.precision),
             )
             result = analyser.analyse(slide)
             seconds = time.perf_counter() - start

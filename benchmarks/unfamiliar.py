@@ -12,16 +12,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from cohorts import development_patients, extract, ocelot, patients_of
+from cohorts import development_patients, encode, ocelot, patients_of
 from PIL import Image, ImageFilter
 from rows import read_rows
 from skimage import data as pictures
 from skimage.color import rgb_from_hed
 
-from napari_ufcmil.export.csv_file import write_csv
+from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.uncertainty.familiarity import fit_reference, is_unfamiliar, telling_channels
-from ufcmil_train.cohort import Member
+from ufcmil_train.cohort.cohort import Member
 
 MPP = 0.7778
 HAEMATOXYLIN, EOSIN, DAB = rgb_from_hed
@@ -82,7 +82,7 @@ def finest_features(images: dict, encoder: str) -> dict:
             image.save(folder / f"{index}.png", compress_level=1)
         rows = [(index, index, "ab"[index % 2], MPP) for index in range(len(images))]
         write_csv(folder / "labels.csv", ("slide_id", "patient_id", "label", "mpp"), rows)
-        cohort = extract(folder / "labels.csv", folder, encoder)
+        cohort = encode(folder / "labels.csv", folder, encoder)
     found = {int(member.slide_id): cohort.bag(member).features[-1] for member in cohort.members}
     return {key: found.get(index) for index, key in enumerate(images)}
 

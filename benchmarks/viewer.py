@@ -18,10 +18,11 @@ import tifffile
 from PIL import Image
 from scipy import ndimage
 
-from napari_ufcmil.files import file_sha256
-from napari_ufcmil.result import ModelRecord, Result, SlideRecord
+from napari_ufcmil.base.files import file_sha256
+from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
+from napari_ufcmil.results.storage import write_result
 from napari_ufcmil.slide.tree import build_tree
-from napari_ufcmil.worklist.cases import Model
+from napari_ufcmil.worklist.worklist import Model
 
 SLIDES, GRID, FINEST_PATCHES, TILE_PX = 50, (144, 192), 16_000, 256
 
@@ -68,8 +69,9 @@ def make_worklist(folder: Path, picture: Path, model: Model) -> None:
         if index:
             path.hardlink_to(first)
         slide = SlideRecord(str(path), fingerprint, size, mpp)
-        scores = (np.zeros((len(tree), 2), np.float32), tuple(logits))
-        Result(slide, record, model.card, tree, *scores).save(path.with_suffix(""))
+        scores = np.zeros((len(tree), 2), np.float32)
+        result = Result(slide, record, model.card, scores, tree=tree, patch_logits=tuple(logits))
+        write_result(path.with_suffix(""), result)
 
 
 def open_window() -> tuple:

@@ -16,7 +16,7 @@ from scaling import SIZE
 from speed import mosaic_for, predict
 from viewer import open_window
 
-from napari_ufcmil.card import MODEL_FORMAT
+from napari_ufcmil.trained.card import MODEL_FORMAT
 
 _TICK_MS, _NOTICEABLE_SECONDS = 5, 0.1
 

@@ -16,11 +16,11 @@ from cohorts import development_patients, fit, folds, ocelot
 from guarantees import MOSAIC_SIDE, TRAINING_SIDE, print_promises, resplit
 from mosaics import foci, mosaics
 
-from napari_ufcmil.settings import Zoom
-from ufcmil_train.calibration import score_slides
-from ufcmil_train.guided_metrics import evaluate_zoom
-from ufcmil_train.metrics import auc
-from ufcmil_train.recipe import Recipe
+from napari_ufcmil.base.settings import Zoom
+from ufcmil_train.calibration.patients import score_slides
+from ufcmil_train.evaluation.guided_metrics import evaluate_zoom
+from ufcmil_train.evaluation.metrics import auc
+from ufcmil_train.fitting.recipe import Recipe
 
 
 def main() -> None:

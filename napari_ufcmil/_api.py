@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
-from . import result as results
-from .errors import UfcmilError
-from .export.folder import write_result_folder
-from .export.report import REPORT_NAME, write_report
-from .settings import Zoom
+from .analysis.encoding_options import EncodingOptions
+from .base.errors import UfcmilError
+from .base.settings import Zoom
+from .results import result as results
+from .results import ruling, storage
+from .results.export.folder import write_result_folder
+from .results.locating import verified_slide_of
+from .results.summary import all_warnings, summarise, verdict_name
 from .slide import slide as slides
 from .slide.colour import for_display
-from .summary import all_warnings, summarise, verdict_name
-from .worklist.stored import verified_slide_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -80,7 +81,7 @@ class Result:
     def prediction_set(self) -> list[str]:
         """The classes that the conformal rule cannot exclude."""
         names = self._result.card.classes.names
-        return [names[index] for index in np.flatnonzero(self._result.prediction_set)]
+        return [names[index] for index in np.flatnonzero(ruling.prediction_set(self._result))]
 
     @property
     def probabilities(self) -> dict[str, float]:
@@ -110,7 +111,7 @@ class Result:
         if level not in range(-levels, levels):
             raise UfcmilError(f"The model has the levels 0 to {levels - 1}, and not {level}.")
         if kind == "flagged":
-            values = found.flagged() if level % levels == levels - 1 else None
+            values = ruling.flagged(found) if level % levels == levels - 1 else None
             if values is None:
                 raise UfcmilError(
                     "Flags take the finest level, and a calibrated model with a negative class."
@@ -124,7 +125,7 @@ class Result:
 
     def plot(self) -> "Figure":
         """Every map over the slide, with the verdict. A notebook shows it; `savefig` saves it."""
-        from .export.picture import draw_maps
+        from .results.export.picture import draw_maps
 
         with self._open_slide() as slide:
             return draw_maps(slide, self._result)
@@ -132,8 +133,7 @@ class Result:
     def save(self, folder: AnyPath) -> None:
         """Write the folder that `ufcmil predict` writes for a slide. It opens in the viewer."""
         with self._open_slide() as slide:
-            write_report(_path(folder) / REPORT_NAME, slide, self._result)
-        write_result_folder(_path(folder), self._result)
+            write_result_folder(_path(folder), slide, self._result)
 
     def _open_slide(self) -> slides.Slide:
         record = self._result.slide
@@ -161,13 +161,13 @@ class Model:
         zoom: Literal["full", "guided"] = "full",
         encoder_weights: AnyPath | None = None,
     ) -> None:
-        from .analysis import Analyser  # torch takes seconds to import
+        from .analysis.analyser import Analyser  # torch takes seconds to import
 
         if zoom not in list(Zoom):
             raise UfcmilError(f"There is no zoom “{zoom}”. Use full or guided.")
-        weights = _path(encoder_weights) if encoder_weights else None
+        encoding = EncodingOptions(_path(encoder_weights) if encoder_weights else None)
         self._analyser = Analyser(
-            _path(path), device=device, alpha=alpha, zoom=Zoom(zoom), encoder_weights=weights
+            _path(path), device, alpha=alpha, zoom=Zoom(zoom), encoding=encoding
         )
 
     @property
@@ -189,7 +189,7 @@ def open_slide(path: AnyPath, mpp: float | None = None) -> Slide:
 
 def load_result(folder: AnyPath) -> Result:
     """One slide's result, from the folder that `ufcmil predict` or `Result.save` wrote for it."""
-    return Result(results.load_result(_path(folder)), _path(folder))
+    return Result(storage.load_result(_path(folder)), _path(folder))
 
 
 def _path(given: AnyPath) -> Path:

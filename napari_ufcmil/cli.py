@@ -3,34 +3,28 @@
 import json
 import logging
 import sys
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from .console import (
-    SOME_FAILED,
-    UNUSABLE,
+from .analysis.encoding_options import EncodingOptions
+from .base.errors import UfcmilError
+from .base.files import cache_dir
+from .base.options import (
     DeviceOption,
-    EncoderWeightsOption,
     FeaturesOption,
     MppOption,
-    PrecisionChoice,
-    RuleOption,
-    SchedulerOption,
     StoreOption,
-    WorkersOption,
-    new_app,
-    numbers,
-    progress_bars,
-    run_app,
+    option,
+    with_groups,
 )
-from .display import why_no_window
-from .errors import UfcmilError
-from .files import cache_dir
-from .settings import Zoom
+from .base.settings import Zoom
+from .running.console import SOME_FAILED, UNUSABLE, RuleOption, new_app, progress_bars, run_app
+from .running.display import why_no_window
+from .running.workers import Machine
 
 app = new_app("See where UFC-MIL is in doubt on a whole-slide image.")
 _log = logging.getLogger("ufcmil")
@@ -38,8 +32,8 @@ _log = logging.getLogger("ufcmil")
 
 @app.command()
 def demo(
-    out: Annotated[Path | None, typer.Option(help="Default: in your cache folder.")] = None,
-    view: Annotated[bool, typer.Option(help="Open the viewer; else only save a picture.")] = True,
+    out: Annotated[Path | None, option("Default: in your cache folder.")] = None,
+    view: Annotated[bool, option("Open the viewer; else only save a picture.")] = True,
     device: DeviceOption = "auto",
 ) -> None:
     """Train on generated slides, then show an unseen one with its maps."""
@@ -62,7 +56,7 @@ def view(
         Path | None,
         typer.Argument(help="A slide, a folder of slides, or results. Default: the last folder."),
     ] = None,
-    model: Annotated[Path | None, typer.Option(help="A model.ufcmil file.")] = None,
+    model: Annotated[Path | None, option("A model.ufcmil file.")] = None,
     mpp: MppOption = None,
     device: DeviceOption = "auto",
 ) -> None:
@@ -104,71 +98,54 @@ def info(
 
 
 @app.command()
+@with_groups
 def predict(
-    model: Annotated[Path, typer.Option(help="A model.ufcmil file.")],
-    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    model: Annotated[Path, option("A model.ufcmil file.")],
+    out: Annotated[Path, option("The folder for the results.")],
     slides: Annotated[
         list[Path] | None,
         typer.Argument(help="Slides, or folders of slides. With --features, they get its maps."),
     ] = None,
+    *,
     features: FeaturesOption = None,
     mpp: MppOption = None,
-    alpha: Annotated[float | None, typer.Option(help="Default: the model's own.")] = None,
+    alpha: Annotated[float | None, option("Default: the model's own.")] = None,
     rule: RuleOption = None,
     zoom: Annotated[
-        Zoom, typer.Option(help="guided is faster than full, and can pass over small lesions.")
+        Zoom, option("guided is faster than full, and can pass over small lesions.")
     ] = Zoom.FULL,
-    device: DeviceOption = "auto",
     store: StoreOption = None,
-    encoder_weights: EncoderWeightsOption = None,
-    precision: Annotated[
-        PrecisionChoice, typer.Option(help="The encoder's. auto is the one it was calibrated at.")
-    ] = PrecisionChoice.auto,
-    encoder: Annotated[
-        str | None, typer.Option(help="For slides and a model of imported features: their encoder.")
-    ] = None,
-    mpps: Annotated[str | None, typer.Option(help="Likewise, each level's µm/px.")] = None,
-    patch_size: Annotated[int | None, typer.Option(help="Likewise, the patches' side.")] = None,
-    workers: WorkersOption = 1,
-    scheduler: SchedulerOption = None,
+    encoding: EncodingOptions,
+    machine: Machine,
 ) -> None:
     """Write a verdict, patch scores, flagged regions and a report for each slide."""
-    from .batch import (
-        make_analyser,
-        make_feature_analyser,
-        naming_folders,
-        predict_slides,
-        slides_by_id,
-    )
-    from .card import MODEL_FORMAT
-    from .feature_origin import FeatureOrigin
+    from .analysis.analyser import Analyser
     from .features.imported.importer import Importer
     from .features.store import FeatureStore
-    from .workers import open_workers
+    from .running.batch import naming_folders, predict_slides, slides_by_id
+    from .trained.card import MODEL_FORMAT
 
     if not slides and not features:
         raise UfcmilError("There is nothing to predict. Give slides, or --features, or both.")
-    origin = FeatureOrigin(encoder, numbers("--mpps", mpps) if mpps else None, patch_size)
+    if features and encoding != EncodingOptions():
+        raise UfcmilError("With --features nothing is encoded. Leave out the encoder's options.")
     found = (
         slides_by_id(slides) if slides else naming_folders(Importer(features or ()).files.items())
     )
     MODEL_FORMAT.read(model)[0].require_zoom(zoom, model)  # before any wait for workers
-    options = {"alpha": alpha, "rule": rule, "store": FeatureStore(store).folder.absolute()}
-    make: Callable[[str], Any]
-    if features:
-        if any((*origin, encoder_weights, precision.chosen)):
-            raise UfcmilError(
-                "With --features nothing is encoded. Leave out the encoder's options."
-            )
-        folders = [folder.absolute() for folder in features]
-        make = partial(make_feature_analyser, model.absolute(), folders, options)
-    else:
-        weights = encoder_weights and encoder_weights.absolute()
-        encoding = {"zoom": zoom, "precision": precision.chosen, "origin": origin}
-        options_for_slides = {**options, **encoding, "encoder_weights": weights}
-        make = partial(make_analyser, model.absolute(), options_for_slides)
-    with open_workers(device, workers, scheduler) as crew, progress_bars() as progress:
-        failed = predict_slides(crew, make, found, out, mpp, progress)
+    weights = encoding.encoder_weights and encoding.encoder_weights.absolute()
+    make = partial(
+        Analyser,
+        model.absolute(),
+        alpha=alpha,
+        rule=rule,
+        zoom=zoom,
+        store=FeatureStore(store).folder.absolute(),
+        features=[folder.absolute() for folder in features or ()],
+        encoding=replace(encoding, encoder_weights=weights),
+    )
+    with machine.open() as workers, progress_bars() as progress:
+        failed = predict_slides(workers, make, found, out, mpp, not slides, progress)
     if failed:
         raise typer.Exit(UNUSABLE if failed == len(found) else SOME_FAILED)
 

@@ -9,11 +9,11 @@ import torch
 from PIL import Image, ImageCms
 
 from napari_ufcmil import cli
-from napari_ufcmil.card import ModelCard
+from napari_ufcmil.base.settings import Classes, EncoderSpec, NetworkSettings, Pipeline, Tiling
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.result import ModelRecord, Result, SlideRecord
-from napari_ufcmil.settings import Classes, EncoderSpec, NetworkSettings, Pipeline, Tiling
+from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.slide.tree import build_tree
+from napari_ufcmil.trained.card import ModelCard
 from napari_ufcmil.uncertainty.conformal import Calibration
 from ufcmil_train import cli as train_cli
 
@@ -198,11 +198,16 @@ def hand_made_result(lesion, slide_p=0.9, slide=None, tiling=TILING, names=("nor
     card = ModelCard(
         Classes(names, 0),
         Pipeline(tiling, EncoderSpec("none", "none", None, None)),
-        NetworkSettings(8, len(tree), 2),
+        NetworkSettings(8, len(tree), 2, pooling="conjunctive"),
         calibration=Calibration(0.2, (scores, scores), (0.4, 0.5, 0.6, 0.7)),
     )
     level_logits = np.log([[1 - slide_p, slide_p]] * len(tree))
     patch_logits = tuple(np.log(np.stack([1 - p, p], 1)) for p in per_level)
     return Result(
-        slide, ModelRecord("model.ufcmil", "0" * 64), card, tree, level_logits, patch_logits
+        slide,
+        ModelRecord("model.ufcmil", "0" * 64),
+        card,
+        level_logits,
+        tree=tree,
+        patch_logits=patch_logits,
     )

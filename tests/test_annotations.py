@@ -11,18 +11,18 @@ from PIL import Image
 from shapely.geometry import mapping
 from support import TILING, slide_pixels, write_tiff
 
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.progress import silent
-from napari_ufcmil.settings import Classes
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.slide.tree import build_tree
-from ufcmil_train.annotations import label_images
-from ufcmil_train.annotations.folder import annotate
-from ufcmil_train.annotations.grid import Frame, LesionGrid, read_grid
-from ufcmil_train.annotations.label_images import Coding, choose_coding, image_grid
-from ufcmil_train.annotations.outlines import Outline, Role, outline_grid
-from ufcmil_train.annotations.qupath import read_qupath
-from ufcmil_train.cohort import LabelledSlide
-from ufcmil_train.recipe import Masks
+from ufcmil_train.cohort.annotations import label_images
+from ufcmil_train.cohort.annotations.folder import annotate
+from ufcmil_train.cohort.annotations.grid import Frame, LesionGrid, read_grid
+from ufcmil_train.cohort.annotations.label_images import Coding, choose_coding, image_grid
+from ufcmil_train.cohort.annotations.outlines import Outline, Role, outline_grid
+from ufcmil_train.cohort.annotations.qupath import read_qupath
+from ufcmil_train.cohort.cohort import LabelledSlide
+from ufcmil_train.cohort.options import Masks
 
 CLASSES = Classes(("normal", "melanoma"), 0)
 OUTER, HOLE = shapely.box(16, 32, 96, 96), shapely.box(64, 64, 80, 96)
@@ -142,19 +142,19 @@ def test_the_user_names_the_lesion(read):
     files = {
         "a.json": geojson(("DCIS", OUTER), ("Tumor", CORNER), ("Fold", HOLE), ("Ignore*", CORNER))
     }
-    grid = read(files, lesion=("dcis",), ignore=("Fold",))
+    grid = read(files, mask_lesion=("dcis",), mask_ignore=("Fold",))
     assert (grid.lesion[:3, :4].tolist(), grid.clean[2, 2], grid.clean[0, 0]) == (EXPECTED, 0, 0)
 
 
 def test_spacing_in_a_name_does_not_matter_and_a_misspelling_is_said(read, said):
     files = {"a.json": geojson(("In\N{NO-BREAK SPACE}situ", OUTER - HOLE), ("Invasive", CORNER))}
-    assert read(files, lesion=("in situ", "Invasiv")).lesion.sum() == 4.5
+    assert read(files, mask_lesion=("in situ", "Invasiv")).lesion.sum() == 4.5
     assert "no outline is called invasiv." in said.text
 
 
 def test_a_pixel_value_leaves_the_outlines_names_alone(read):
     files = {"a.json": geojson(("Tumor", OUTER - HOLE))}
-    assert read(files, lesion=("1",)).lesion.sum() == 4.5
+    assert read(files, mask_lesion=("1",)).lesion.sum() == 4.5
 
 
 def test_a_palette_is_read_by_index_unless_its_zero_looks_painted(tmp_path):
@@ -174,11 +174,11 @@ def test_a_palette_is_read_by_index_unless_its_zero_looks_painted(tmp_path):
         ({0, 255}, {}, {255}, set()),
         ({0, 1, 255}, {}, {1}, {255}),
         ({0, 1, 2, 3}, {}, {3}, set()),
-        ({0, 1, 2, 255}, {"lesion": ("1", "2", "Tumor")}, {1, 2}, {255}),
-        ({0, 128, 255}, {"lesion": ("255",)}, {255}, set()),
-        ({0, 1, 2, 255}, {"lesion": ("1",), "ignore": ("none",)}, {1}, set()),
-        ({0, 1, 255}, {"lesion": ("Tumor",), "ignore": ("Fold",)}, {1}, {255}),
-        ({0, 1, 2}, {"ignore": ("2",)}, {1}, {2}),
+        ({0, 1, 2, 255}, {"mask_lesion": ("1", "2", "Tumor")}, {1, 2}, {255}),
+        ({0, 128, 255}, {"mask_lesion": ("255",)}, {255}, set()),
+        ({0, 1, 2, 255}, {"mask_lesion": ("1",), "mask_ignore": ("none",)}, {1}, set()),
+        ({0, 1, 255}, {"mask_lesion": ("Tumor",), "mask_ignore": ("Fold",)}, {1}, {255}),
+        ({0, 1, 2}, {"mask_ignore": ("2",)}, {1}, {2}),
     ],
 )
 def test_label_values(tmp_path, values, words, lesion, ignored):
@@ -188,7 +188,10 @@ def test_label_values(tmp_path, values, words, lesion, ignored):
 
 
 def test_a_colour_can_be_named(read):
-    assert read({"a.png": pixels((255, 0, 0), (0, 9, 0))}, lesion=("#FF0000",)).lesion.sum() == 4.5
+    assert (
+        read({"a.png": pixels((255, 0, 0), (0, 9, 0))}, mask_lesion=("#FF0000",)).lesion.sum()
+        == 4.5
+    )
 
 
 ENTITY = '<!DOCTYPE a [<!ENTITY e "x">]><ASAP_Annotations>&e;</ASAP_Annotations>'

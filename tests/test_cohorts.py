@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.settings import Classes
-from ufcmil_train.classes import classes_of
-from ufcmil_train.cohort import Member
-from ufcmil_train.labels import LabelRow, read_labels
-from ufcmil_train.matching import match_slides
-from ufcmil_train.recipe import Recipe
-from ufcmil_train.splits import SPLITS, plan_splits, read_splits, write_splits
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.settings import Classes
+from ufcmil_train.cohort.classes import classes_of
+from ufcmil_train.cohort.cohort import Member
+from ufcmil_train.cohort.labels import LabelRow, read_labels
+from ufcmil_train.cohort.matching import match_slides
+from ufcmil_train.cohort.splits import SPLITS, plan_splits, read_splits, write_splits
+from ufcmil_train.fitting.recipe import Recipe
 
 CLEAN = (
     "slide_id,patient_id,label,mpp\n007,Zoë,tumour,0.25\n1e5,p2,normal,\nA.DX1.9f,p2,tumour,0.5\n"

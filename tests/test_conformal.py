@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from mapie_reference import mapie_sets, three_class_model
 from scipy.stats import entropy as scipy_entropy
 
-from napari_ufcmil.settings import Classes
-from napari_ufcmil.uncertainty.conformal import Calibration
+from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.uncertainty.conformal import Calibration, PatchRule
 from napari_ufcmil.uncertainty.probability import entropy, lesion_probability, softmax
 from napari_ufcmil.uncertainty.promises import patch_promise, slide_promise
 from napari_ufcmil.uncertainty.ranks import (
@@ -17,8 +17,7 @@ from napari_ufcmil.uncertainty.ranks import (
     patients_needed,
     smallest_alpha,
 )
-from napari_ufcmil.uncertainty.rules import PatchRule
-from ufcmil_train.calibration import Scored, calibrate_on
+from ufcmil_train.calibration.patients import Scored, calibrate_on
 
 CLASSES = Classes(("normal", "tumour"), 0)
 

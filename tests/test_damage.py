@@ -18,17 +18,18 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.analysis import Analyser
-from napari_ufcmil.errors import CrashError, DecodeError, SlideError
-from napari_ufcmil.progress import ENCODING
-from napari_ufcmil.result import load_result
-from napari_ufcmil.settings import Zoom
+from napari_ufcmil.analysis.analyser import Analyser
+from napari_ufcmil.base.errors import CrashError, DecodeError, SlideError
+from napari_ufcmil.base.progress import ENCODING
+from napari_ufcmil.base.settings import Zoom
+from napari_ufcmil.results import ruling
+from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.results.summary import describe_patch
 from napari_ufcmil.slide.decoding.remote import shared_process
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.summary import describe_patch
-from napari_ufcmil.uncertainty.rules import SlideRule
-from napari_ufcmil.worklist.case import Held
-from ufcmil_train.cohort import COHORT_FORMAT
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
+from napari_ufcmil.worklist.held import Held
+from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 # Of 4 x 3 tiles of 128 px, the first lies in tissue, beside the lesion.
 CORNER = ((0, 0, 128, 128),)
@@ -57,7 +58,7 @@ def test_a_bad_tile_is_not_assessed_and_the_slide_is_not_called_negative(
     sound = analysed(analyser, path)
     for _ in ("encoded", "from the store"):
         result = analysed(analyser, spoil_tile(path, 0))
-        assert (sound.verdict, result.verdict, result.lost) == (0, None, CORNER)
+        assert (ruling.verdict(sound), ruling.verdict(result), result.lost) == (0, None, CORNER)
         for level, whole in zip(result.tree, sound.tree, strict=True):
             outside = ~whole.touching(CORNER[0])
             assert (
@@ -76,7 +77,7 @@ def test_a_batch_says_what_was_lost_and_lesion_that_was_seen_still_counts(model_
     rows = read_csv(tmp_path / "out" / "predictions.csv")
     assert [row["verdict"] for row in rows] == ["needs review", "tumour"]
     assert all("0.0041 mm² of the image cannot be decoded" in row["note"] for row in rows)
-    assert load_result(tmp_path / "out" / "normal").verdict is None
+    assert ruling.verdict(load_result(tmp_path / "out" / "normal")) is None
     assert "cannot be decoded" in (tmp_path / "out" / "normal" / "report.html").read_text("utf-8")
 
 
@@ -87,7 +88,7 @@ def test_a_damaged_slide_streams_and_is_explored_by_hand(model_file, tmp_path):
         *_, result = analyser.stream(slide)
         explored = analyser.explore(slide, result, (0, 0, 512, 384))
     assert result.encoded_at(-1).sum() < explored.encoded_at(-1).sum() == 88 - 16
-    assert explored.verdict is None
+    assert ruling.verdict(explored) is None
 
 
 def test_a_bad_tile_of_a_reduced_level_is_made_from_the_level_below(analyser, tmp_path):
@@ -96,7 +97,11 @@ def test_a_bad_tile_of_a_reduced_level_is_made_from_the_level_below(analyser, tm
     )
     sound = analysed(analyser, path)
     result = analysed(analyser, spoil_tile(path, 0, page=1))
-    assert (result.lost, result.verdict, result.patches_encoded) == ((), 0, sound.patches_encoded)
+    assert (result.lost, ruling.verdict(result), result.patches_encoded) == (
+        (),
+        0,
+        sound.patches_encoded,
+    )
 
 
 def test_a_jpeg_tile_that_ends_early_is_not_made_up(tmp_path):

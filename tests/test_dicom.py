@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 from support import read_csv, slide_pixels, ufcmil, write_dicom, write_tiff
 
-from napari_ufcmil.errors import SlideError
+from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.plugin.reader import get_reader, read_layers
-from napari_ufcmil.review import ReviewFile
-from napari_ufcmil.slide.formats import find_slides, slide_digest
+from napari_ufcmil.results.review import ReviewFile
+from napari_ufcmil.slide.finding import find_slides, slide_digest
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.worklist.cases import cases_in
-from ufcmil_train.classes import classes_of
-from ufcmil_train.labels import LabelRow
-from ufcmil_train.matching import match_slides
+from napari_ufcmil.worklist.worklist import entries_in
+from ufcmil_train.cohort.classes import classes_of
+from ufcmil_train.cohort.labels import LabelRow
+from ufcmil_train.cohort.matching import match_slides
 
 PIXELS = slide_pixels("tumour", 100)
 
@@ -74,7 +74,7 @@ def test_a_series_is_predicted_reviewed_and_listed_under_its_folders_name(
     (row,) = read_csv(out / "predictions.csv")
     assert (row["slide_id"], row["prediction"]) == ("case 7", "tumour")
     assert len(read_layers(out / "case 7")) > 3
-    assert [case.path for case in cases_in(out)[0]] == [series]
+    assert [case.path for case in entries_in(out)[0]] == [series]
     ReviewFile(series).update(lambda review: type(review)(note="seen"))
     digest = slide_digest(series)
     (series / "z-base.dcm").rename(series / "0.dcm")

@@ -11,14 +11,14 @@ import timm
 import torch
 from support import CPU, TILING, TINY_ENCODER, slide_pixels, write_tiff
 
-from napari_ufcmil.errors import EncoderError, ScaleError, SlideError, UfcmilError
+from napari_ufcmil.base.errors import EncoderError, ScaleError, SlideError, UfcmilError
+from napari_ufcmil.base.settings import Pipeline
 from napari_ufcmil.features import store as store_module
 from napari_ufcmil.features.catalogue import ENCODERS
 from napari_ufcmil.features.encoder import Encoder, load_encoder
 from napari_ufcmil.features.extractor import Extractor
 from napari_ufcmil.features.resolve import resolve_encoder
 from napari_ufcmil.features.store import BagKey, FeatureStore
-from napari_ufcmil.settings import Pipeline
 from napari_ufcmil.slide.slide import open_slide
 
 PATCHES = slide_pixels("tumour")[:256, :256].reshape(4, 64, 256, 3)[:, :, 100:164].copy()
@@ -80,7 +80,8 @@ def test_an_interrupted_slide_carries_on_where_it_stopped(extract, slide_file, t
 
 def test_every_part_of_the_pipeline_is_in_the_key(tiny_encoder):
     base = Pipeline(TILING, tiny_encoder)
-    tilings = [{"mpps": (1.0, 0.5)}, {"patch_px": 64}, {"min_tissue_share": 0.5}, {"min_stain": 3}]
+    tilings = [{"mpps": (1.0, 0.5)}, {"patch_px": 64}, {"min_tissue_share": 0.5}, {"min_stain": 5}]
+    tilings += [{"faint_stain": None}, {"faint_stain": 3}, {"drop_ink": False}]
     encoders = [
         *({"weights_sha256": "0"}, {"architecture": "x"}, {"input_px": 224}, {"swiglu": True}),
         *({"mean": (0, 0, 0)}, {"std": (1, 1, 1)}, {"pooling": "stages"}, {"arguments": {"a": 1}}),

@@ -10,19 +10,19 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from support import CPU, TILING, random_bag
 
+from napari_ufcmil.base.settings import UNKNOWN_ENCODER, Classes, NetworkSettings, Pipeline
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.context import ring_mean, support
 from napari_ufcmil.model.focal import Readout
-from napari_ufcmil.settings import UNKNOWN_ENCODER, Classes, NetworkSettings, Pipeline
-from ufcmil_train.annotations.grid import LesionGrid
-from ufcmil_train.calibration import score_slides
-from ufcmil_train.cohort import Cohort, Member
-from ufcmil_train.fitting import fit_model
-from ufcmil_train.focal.readout import fit_linear
-from ufcmil_train.focal.slides import NO_FOLD, folds_of
-from ufcmil_train.focal.two_groups import excess
-from ufcmil_train.patch_metrics import evaluate_maps
-from ufcmil_train.recipe import Recipe
+from ufcmil_train.calibration.patients import score_slides
+from ufcmil_train.cohort.annotations.grid import LesionGrid
+from ufcmil_train.cohort.cohort import Cohort, Member
+from ufcmil_train.evaluation.patch_metrics import evaluate_maps
+from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.focal.readout import fit_linear
+from ufcmil_train.fitting.focal.slides import NO_FOLD, folds_of
+from ufcmil_train.fitting.focal.two_groups import excess
+from ufcmil_train.fitting.recipe import Recipe
 
 CLASSES = Classes(("normal", "tumour"), 0)
 SIDE, WIDTH = 16, 24

@@ -12,19 +12,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CPU, ufcmil_train
 
-from napari_ufcmil.bundle import MODEL_FORMAT, load_bundle
-from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.files import atomic_path
+from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.features.store import BAG_FORMAT, BagKey, FeatureStore, read_bag
-from napari_ufcmil.files import atomic_path
-from napari_ufcmil.result import load_result
-from napari_ufcmil.review import ReviewFile
-from napari_ufcmil.settings import Zoom
+from napari_ufcmil.results import ruling
+from napari_ufcmil.results.review import ReviewFile
+from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.promises import all_promises
-from napari_ufcmil.uncertainty.rules import PatchRule, SlideRule
-from ufcmil_train.checkpoints import CHECKPOINT_FORMAT, Journal, Stage, Standing
-from ufcmil_train.cohort import COHORT_FORMAT
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
+from ufcmil_train.cohort.cohort import COHORT_FORMAT
 from ufcmil_train.compare.trials import TRIAL_FORMAT
-from ufcmil_train.predictions import CURVE_FORMAT
+from ufcmil_train.fitting.checkpoints import CHECKPOINT_FORMAT, Journal, Stage, Standing
+from ufcmil_train.fitting.curve import CURVE_FORMAT
 
 V1 = Path(__file__).parent / "formats" / "v1"
 V2, V3, V4, V5, V6, V7 = (V1.with_name(f"v{n}") for n in range(2, 8))
@@ -44,8 +47,8 @@ def test_a_version_1_model_scores_version_1_features_as_it_did():
 def test_a_version_1_result_has_the_verdict_and_flags_it_had():
     result = load_result(V1)
     assert result.probabilities == pytest.approx(EXPECTED["p"])
-    assert result.prediction_set.tolist() == EXPECTED["set"]
-    assert np.flatnonzero(result.flagged()).tolist() == EXPECTED["flagged"]
+    assert ruling.prediction_set(result).tolist() == EXPECTED["set"]
+    assert np.flatnonzero(ruling.flagged(result)).tolist() == EXPECTED["flagged"]
 
 
 def test_a_version_1_cohort_still_finds_its_features():
@@ -57,7 +60,10 @@ def test_a_version_1_cohort_still_finds_its_features():
 
 def test_a_version_1_model_says_which_rules_it_predates():
     result = load_result(V1)
-    assert (result.unfamiliar, result.marks(PatchRule.CANNOT_RULE_OUT).all()) == (None, True)
+    assert (ruling.unfamiliar(result), ruling.marks(result, PatchRule.CANNOT_RULE_OUT).all()) == (
+        None,
+        True,
+    )
     _, flagged, *newer, familiarity = all_promises(result.calibration, result.card.classes)
     assert "show any flag" in flagged
     assert ["predates this rule" in promise for promise in newer] == [True] * 3
@@ -72,12 +78,15 @@ def test_a_version_2_model_and_result_give_what_they_gave():
     np.testing.assert_allclose(scores.patch_logits[-1], result.patch_logits[-1], atol=1e-4)
     assert bundle.distance(bag) == pytest.approx(result.distance)
     assert result.probabilities == pytest.approx(expected["p"])
-    assert (result.calibration.rule, result.unfamiliar) == ("marginal", expected["unfamiliar"])
+    assert (result.calibration.rule, ruling.unfamiliar(result)) == (
+        "marginal",
+        expected["unfamiliar"],
+    )
     for rule in SlideRule:
         ruled = replace(result, card=bundle.card.at_alpha(None, rule))
-        assert ruled.prediction_set.tolist() == expected["sets"][rule]
+        assert ruling.prediction_set(ruled).tolist() == expected["sets"][rule]
     for rule in PatchRule:
-        assert np.flatnonzero(result.marks(rule)).tolist() == expected["marks"][rule]
+        assert np.flatnonzero(ruling.marks(result, rule)).tolist() == expected["marks"][rule]
 
 
 def test_a_version_2_cohort_still_finds_its_annotations():
@@ -104,8 +113,8 @@ def test_a_version_3_model_zooms_as_it_did_and_a_version_4_result_stays_explored
         assert (card.zoom, card.pipeline.precision) == ("guided", "int8")
         assert card.calibration.alpha == 0.3
         assert probabilities == pytest.approx(expected["p"], abs=1e-5)
-    assert result.prediction_set.tolist() == expected["set"]
-    assert np.flatnonzero(result.flagged()).tolist() == expected["flagged"]
+    assert ruling.prediction_set(result).tolist() == expected["set"]
+    assert np.flatnonzero(ruling.flagged(result)).tolist() == expected["flagged"]
     assert result.exploration.patches == expected["explored"]
     assert result.patches_encoded == sum(map(len, expected["zoomed"])) + expected["explored"]
 
@@ -153,7 +162,7 @@ def test_version_3_features_and_a_version_6_result_keep_what_could_not_be_decode
     assert list(map(len, bag.features)) == expected["patches"]
     fresh = bundle.card.slide_probabilities(bundle.score(bag).level_logits)
     assert [*fresh, *result.probabilities] == pytest.approx(expected["p"] * 2, abs=1e-5)
-    assert result.prediction_set.tolist() == expected["set"]
+    assert ruling.prediction_set(result).tolist() == expected["set"]
 
 
 def test_a_version_6_model_and_a_version_7_result_keep_their_maps_foci_and_sizes():
@@ -166,7 +175,7 @@ def test_a_version_6_model_and_a_version_7_result_keep_their_maps_foci_and_sizes
     fresh = bundle.card.slide_probabilities(scores.level_logits)
     assert [*fresh, *result.probabilities] == pytest.approx(expected["p"] * 2, abs=1e-5)
     for rule in PatchRule:
-        assert np.flatnonzero(result.marks(rule)).tolist() == expected["marks"][rule]
+        assert np.flatnonzero(ruling.marks(result, rule)).tolist() == expected["marks"][rule]
     for calibration in (bundle.card.calibration, result.calibration):
         assert (calibration.counts_foci, calibration.sizes.most) == (True, 29)
         assert calibration.patch_threshold(PatchRule.CANNOT_RULE_OUT) == expected["cannot_rule_out"]

@@ -8,11 +8,11 @@ import pytest
 import torch
 from support import CPU, random_bag, slide_pixels, train_arguments, ufcmil_train, write_tiff
 
-from napari_ufcmil.analysis import Analyser
-from napari_ufcmil.bundle import load_bundle
-from napari_ufcmil.device import choose_device, fastest_precision, usable_precision
+from napari_ufcmil.analysis.analyser import Analyser
+from napari_ufcmil.base.device import choose_device, fastest_precision, usable_precision
 from napari_ufcmil.features.encoder import load_encoder
 from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.trained.bundle import load_bundle
 from napari_ufcmil.uncertainty.probability import softmax
 
 AVAILABLE = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}

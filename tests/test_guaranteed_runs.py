@@ -18,11 +18,12 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.bundle import load_bundle
-from napari_ufcmil.result import load_result
-from ufcmil_train.cohort import COHORT_FORMAT
-from ufcmil_train.fitting import fit_model
-from ufcmil_train.recipe import Recipe
+from napari_ufcmil.results import ruling
+from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.trained.bundle import load_bundle
+from ufcmil_train.cohort.cohort import COHORT_FORMAT
+from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.recipe import Recipe
 
 
 def write_masks(folder, names, box=LESION_BOX):
@@ -92,7 +93,7 @@ def test_every_rule_reaches_the_tables_and_a_strange_slide_is_warned_of(
     strange, ordinary = read_csv(out / "predictions.csv")
     assert (strange["unfamiliar"], ordinary["unfamiliar"]) == ("True", "False")
     assert ("unlike those" in strange["note"], ordinary["note"]) == (True, "")
-    assert load_result(out / "strange").unfamiliar
+    assert ruling.unfamiliar(load_result(out / "strange"))
     assert "at most 10% of a slide's lesion" in capsys.readouterr().err
     finest = [row for row in read_csv(out / "usual" / "patches.csv") if row["level"] == "2"]
     for patch in finest:

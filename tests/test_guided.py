@@ -21,26 +21,29 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.analysis import Analyser
-from napari_ufcmil.bundle import MODEL_FORMAT, load_bundle
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.export.tables import write_patches
+from napari_ufcmil.analysis.analyser import Analyser
+from napari_ufcmil.analysis.encoding_options import EncodingOptions
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.settings import Tiling, Zoom
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.guide import Guide
-from napari_ufcmil.maps import maps_by_kind
-from napari_ufcmil.progress import silent
-from napari_ufcmil.regions import Ranking, ranked_regions
-from napari_ufcmil.result import RESULT_NAME, load_result
-from napari_ufcmil.settings import Tiling, Zoom
+from napari_ufcmil.results import exploring, ruling
+from napari_ufcmil.results.export.tables import write_patches
+from napari_ufcmil.results.maps import maps_by_kind
+from napari_ufcmil.results.regions import Ranking, ranked_regions
+from napari_ufcmil.results.storage import RESULT_NAME, load_result, write_result
+from napari_ufcmil.results.summary import all_warnings, describe_patch
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree, every_patch, tissue_parents
-from napari_ufcmil.summary import all_warnings, describe_patch
-from napari_ufcmil.uncertainty.rules import PatchRule
-from napari_ufcmil.worklist.case import Case
-from napari_ufcmil.worklist.cases import Worklist
+from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.trained.guide import Guide
+from napari_ufcmil.uncertainty.conformal import PatchRule
+from napari_ufcmil.worklist.entry import Entry
 from napari_ufcmil.worklist.stored import look_up, save_result
-from ufcmil_train.guide_fitting import highest_below
-from ufcmil_train.guided_metrics import lesions_of
+from napari_ufcmil.worklist.worklist import Worklist
+from ufcmil_train.evaluation.guided_metrics import lesions_of
+from ufcmil_train.fitting.guide import highest_below
 
 # Each patch's one feature is its guess.
 AS_GIVEN = Guide(np.array([[1, 0]] * 3, np.float32), (0.0, 0.0))
@@ -205,10 +208,12 @@ def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, t
         assert before.encoded[-1][speck].tolist() == [False]
         once = analyser.explore(slide, before, box)
         assert analyser.explore(slide, once, box) is once
-        analyser.explore(slide, once, (0, 0, 512, 384)).save(tmp_path / "all")
+        write_result(tmp_path / "all", analyser.explore(slide, once, (0, 0, 512, 384)))
         with pytest.raises(UfcmilError, match="another file, scale or model"):
             Analyser(model_file, zoom=Zoom.GUIDED).explore(slide, before, box)
-        rough = Analyser(tmp_path / "strict.ufcmil", zoom=Zoom.GUIDED, precision="int8")
+        rough = Analyser(
+            tmp_path / "strict.ufcmil", zoom=Zoom.GUIDED, encoding=EncodingOptions(precision="int8")
+        )
         with pytest.raises(UfcmilError, match="made at fp32 precision"):
             rough.explore(slide, before, box)
     assert once.lesion_probability(-1)[speck] > before.lesion_probability(-1)[speck]
@@ -216,15 +221,15 @@ def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, t
     assert (after.patches_encoded, after.exploration.patches) == (118, 118 - before.patches_encoded)
     assert after.probabilities.tolist() == before.probabilities.tolist()
     for rule in PatchRule:
-        np.testing.assert_array_equal(after.marks(rule), before.marks(rule))
-    np.testing.assert_array_equal(after.transferred_sets(), before.transferred_sets())
+        np.testing.assert_array_equal(ruling.marks(after, rule), ruling.marks(before, rule))
+    np.testing.assert_array_equal(ruling.transferred_sets(after), ruling.transferred_sets(before))
     assert all_warnings(after)[-1].startswith("Explored by hand")
 
 
 def test_what_is_found_by_hand_is_toured_and_never_shown_as_ruled_on(tmp_path):
     guided = hand_made_result(np.array([[0.8, 0.1, 0.1]]))
     guided = replace(guided, encoded=(*every_patch(guided.tree)[:2], np.array([1, 1, 0], bool)))
-    explored = guided.explored(hand_made_result(np.array([[0.6, 0.6, 0.9]])))
+    explored = exploring.explored(guided, hand_made_result(np.array([[0.6, 0.6, 0.9]])))
     regions = ranked_regions(explored, Ranking.SUSPICION, 9)
     assert [(each.kind, each.outline.bounds[0]) for each in regions] == [
         ("explored", 64),
@@ -249,11 +254,11 @@ def test_a_full_result_completes_a_guided_one_under_its_promise_and_outranks_it(
     case = worklist.add(slide.path)
     for result in (guided, Analyser(model_file).analyse(slide)):
         worklist.take(case, result)
-    assert (case.result.card.zoom, case.result.first_alpha) == ("full", None)
-    assert (case.result.calibration.alpha, case.result.calibration.rule) == (0.3, "marginal")
+    assert (case.scores.card.zoom, case.scores.first_alpha) == ("full", None)
+    assert (case.scores.calibration.alpha, case.scores.calibration.rule) == (0.3, "marginal")
     full = save_result(slide.path, case.held)
     os.utime(full / RESULT_NAME, (0, 0))
-    assert look_up(Case(slide.path, ""), guided.model.sha256, silent).held.folder == full
+    assert look_up(Entry(slide.path, ""), guided.model.sha256, silent).held.folder == full
 
 
 def test_a_model_without_guided_zoom_says_why(model_file, slide, tmp_path, capsys):

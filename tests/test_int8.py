@@ -24,17 +24,17 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.bundle import load_bundle
-from napari_ufcmil.errors import EncoderError, UfcmilError
+from napari_ufcmil.base.errors import EncoderError, UfcmilError
+from napari_ufcmil.base.files import cache_dir
 from napari_ufcmil.features import backends, int8, quantise
 from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.catalogue import ENCODERS
 from napari_ufcmil.features.encoder import load_encoder
 from napari_ufcmil.features.int8 import load_int8
 from napari_ufcmil.features.resolve import resolve_encoder
-from napari_ufcmil.files import cache_dir
-from napari_ufcmil.generated import generate_slide
-from ufcmil_train.cohort import COHORT_FORMAT
+from napari_ufcmil.slide.generated import generate_slide
+from napari_ufcmil.trained.bundle import load_bundle
+from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 
 @pytest.fixture(scope="module")
@@ -115,10 +115,10 @@ def test_an_encoder_that_int8_ruins_or_cannot_take_is_refused(tiny_encoder, monk
 
 
 def test_int8_is_the_default_only_on_a_cpu_and_where_it_was_measured():
-    assert precision_for(ENCODERS["resnet18"], None, CPU) == "int8"
-    assert precision_for(ENCODERS["resnet18"], None, torch.device("mps")) == "fp32"
+    assert precision_for(ENCODERS["resnet18"], "auto", CPU) == "int8"
+    assert precision_for(ENCODERS["resnet18"], "auto", torch.device("mps")) == "fp32"
     assert precision_for(ENCODERS["resnet18"], "fp32", CPU) == "fp32"
-    assert precision_for(ENCODERS["lunit-dino"], None, CPU) == "fp32"
+    assert precision_for(ENCODERS["lunit-dino"], "auto", CPU) == "fp32"
     with pytest.raises(UfcmilError, match="cannot compute at bf16"):
         precision_for(ENCODERS["resnet18"], "bf16", CPU)
 

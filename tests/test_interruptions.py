@@ -10,8 +10,8 @@ import time
 import pytest
 from support import extract_arguments, read_csv, ufcmil, ufcmil_train
 
-from napari_ufcmil import files
-from ufcmil_train.cohort import COHORT_FORMAT
+from napari_ufcmil.base import files
+from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")

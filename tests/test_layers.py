@@ -19,17 +19,17 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.errors import SlideError, UfcmilError
+from napari_ufcmil.base.errors import SlideError, UfcmilError
+from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.plugin import layers
 from napari_ufcmil.plugin.canvas.view import View
 from napari_ufcmil.plugin.lazy_level import LazyLevel
 from napari_ufcmil.plugin.reader import get_reader, read_layers
 from napari_ufcmil.plugin.tour import stops_to
-from napari_ufcmil.regions import Ranking, ranked_regions
-from napari_ufcmil.result import SlideRecord
-from napari_ufcmil.settings import Tiling
+from napari_ufcmil.results.regions import Ranking, ranked_regions
+from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.slide.decoding.remote import RemoteSource
-from napari_ufcmil.slide.formats import SUFFIXES
+from napari_ufcmil.slide.finding import SUFFIXES
 from napari_ufcmil.slide.slide import open_slide
 
 PIXELS = slide_pixels("tumour")

@@ -6,13 +6,12 @@ import torch
 from scipy.special import expit, softmax
 
 from napari_ufcmil.model.heads import LocalOutput
-from napari_ufcmil.model.ufcmil import LevelOutput
-from ufcmil_train.annotations.grid import PatchShares
-from ufcmil_train.losses import local_head_loss, patch_wise_loss, soft_cross_entropy
-from ufcmil_train.pseudo_labels import pseudo_labels
-from ufcmil_train.rescaling import follow, undo_bias
-from ufcmil_train.srls import smoothing_factors
-from ufcmil_train.temperature import fit_temperature, tempered_log_loss
+from napari_ufcmil.model.losses import local_head_loss, patch_wise_loss, soft_cross_entropy
+from ufcmil_train.cohort.annotations.grid import PatchShares
+from ufcmil_train.fitting.attention.map_scale import follow, undo_bias
+from ufcmil_train.fitting.attention.pseudo_labels import pseudo_labels
+from ufcmil_train.fitting.srls import smoothing_factors
+from ufcmil_train.fitting.temperature import fit_temperature, tempered_log_loss
 
 
 def logits(*rows):
@@ -50,9 +49,11 @@ def test_patch_wise_loss_one_against_the_rest():
 
 def test_local_head_loss_by_hand():
     patches = logits((0.5, 0.5), (0.25, 0.75))
-    output = LevelOutput(logits(0.5, 0.5), patches, patches, logits(0.4, 0.6))
+    output = LocalOutput(patches, logits(0.4, 0.6))
     assert local_head_loss(output, 1, 0) == pytest.approx(-log(0.6))
-    assert local_head_loss(output, 0, 0) == pytest.approx(-log(0.4) - (log(0.5) + log(0.25)) / 2)
+    assert local_head_loss(output, 0, 0) == pytest.approx(
+        -log(0.4) - 5 * (log(0.5) + log(0.25)) / 2
+    )
     assert local_head_loss(output, 0, None) == pytest.approx(-log(0.4))
 
 
@@ -60,8 +61,8 @@ def test_annotated_patches_count_by_their_shares():
     output = LocalOutput(logits((0.5, 0.5), (0.25, 0.75)), logits(0.4, 0.6))
     shares = PatchShares(np.array([0, 0.5]), np.array([0, 0.25]))
     on_patches = (0.5 * log(0.75) + 0.25 * log(0.25)) / 2
-    assert local_head_loss(output, 1, 0, shares, 3) == pytest.approx(-log(0.6) - 3 * on_patches)
-    assert local_head_loss(output, 1, None, shares) == pytest.approx(-log(0.6) - log(0.75) / 4)
+    assert local_head_loss(output, 1, 0, shares) == pytest.approx(-log(0.6) - 5 * on_patches)
+    assert local_head_loss(output, 1, None, shares) == pytest.approx(-log(0.6) - 5 * log(0.75) / 4)
 
 
 def test_pseudo_labels_by_hand():

@@ -2,20 +2,20 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from napari_ufcmil.settings import Classes
+from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.uncertainty.conformal import Calibration
-from ufcmil_train.annotations.grid import PatchShares
-from ufcmil_train.calibration import Scored, Truth
-from ufcmil_train.metrics import (
+from ufcmil_train.calibration.patients import Scored, Truth
+from ufcmil_train.cohort.annotations.grid import PatchShares
+from ufcmil_train.evaluation.metrics import (
     auc,
     calibration_error,
     ece_noise_floor,
     evaluate_predictions,
     evaluate_slides,
 )
-from ufcmil_train.patch_metrics import evaluate_maps
-from ufcmil_train.predictions import Predictions
-from ufcmil_train.reports.plots import patch_reliability
+from ufcmil_train.evaluation.patch_metrics import evaluate_maps
+from ufcmil_train.evaluation.predictions import Predictions
+from ufcmil_train.evaluation.reports.plots import patch_reliability
 
 
 def binary(*positive):

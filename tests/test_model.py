@@ -10,8 +10,8 @@ from scipy.special import expit, softmax
 from scipy.stats import logistic
 from support import CPU, hand_made_result, random_bag
 
-from napari_ufcmil.bundle import network_input
-from napari_ufcmil.device import computing_at
+from napari_ufcmil.base.device import computing_at
+from napari_ufcmil.base.settings import NetworkSettings, Tiling
 from napari_ufcmil.model import attention
 from napari_ufcmil.model.attention import (
     Attention,
@@ -24,7 +24,7 @@ from napari_ufcmil.model.mask import fuse, patch_entropy, uncertainty_mask
 from napari_ufcmil.model.neighbours import NeighbourAttention
 from napari_ufcmil.model.smoothing import smooth
 from napari_ufcmil.model.ufcmil import UfcMil
-from napari_ufcmil.settings import NetworkSettings, Tiling
+from napari_ufcmil.trained.bundle import network_input
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,7 @@ def seeded():
 
 
 def small_network(levels=3, classes=2, local_head=True, landmarks=16):
-    return UfcMil(NetworkSettings(8, levels, classes, local_head, 16, 2, landmarks))
+    return UfcMil(NetworkSettings(8, levels, classes, local_head, 16, 2, landmarks, "conjunctive"))
 
 
 def kernel(a, b):
@@ -203,7 +203,7 @@ def test_smoothing_agrees_with_a_dense_reference():
 
 
 def test_the_finest_local_head_weighs_as_much_as_all_class_tokens():
-    settings = NetworkSettings(8, 3, 2, True, 16, 2, local_vote="finest")
+    settings = NetworkSettings(8, 3, 2, True, 16, 2, pooling="conjunctive")
     outputs = UfcMil(settings).eval()(network_input(random_bag(8, 8, 8), CPU))
     card = replace(hand_made_result(np.array([[0.5]])).card, network=settings)
     level_logits = torch.stack([output.slide_logits for output in outputs]).detach().numpy()
@@ -244,7 +244,9 @@ def test_under_autocast_the_pseudo_inverse_stays_fp32(monkeypatch):
 def test_no_tensor_is_made_on_another_device_than_the_inputs():
     # Mixing the meta device with the CPU fails as mixing a GPU with it does.
     meta = torch.device("meta")
-    outputs = small_network().to(meta).train()(network_input(random_bag(8, 8, 8), meta))
+    network = small_network()
+    network.smoothing = 0  # its shapes depend on the data, which that device lacks
+    outputs = network.to(meta).train()(network_input(random_bag(8, 8, 8), meta))
     outputs[-1].slide_logits.sum().backward()
     assert {tensor.device for *tensors, _votes in outputs for tensor in tensors} == {meta}
 
@@ -254,12 +256,12 @@ def test_a_bag_of_100_000_patches_predicts_within_4_gb():
     script = """
 import torch
 from support import CPU, random_bag
-from napari_ufcmil.bundle import network_input
+from napari_ufcmil.trained.bundle import network_input
 from napari_ufcmil.model.ufcmil import UfcMil
-from napari_ufcmil.settings import NetworkSettings
+from napari_ufcmil.base.settings import NetworkSettings
 with torch.inference_mode():
     levels = network_input(random_bag(250, 400, 1536), CPU)
-    outputs = UfcMil(NetworkSettings(1536, 3, 2, smoothing=0.5)).eval()(levels)
+    outputs = UfcMil(NetworkSettings(1536, 3, 2, pooling="conjunctive")).eval()(levels)
 assert outputs[-1].patch_logits.shape == (100_000, 2) and outputs[-1].slide_logits.isfinite().all()
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """

@@ -11,11 +11,11 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from napari_ufcmil.errors import UfcmilError
-from ufcmil_train.annotations.asap import read_asap
-from ufcmil_train.annotations.outlines import areas
-from ufcmil_train.annotations.qupath import read_qupath
-from ufcmil_train.labels import read_labels
+from napari_ufcmil.base.errors import UfcmilError
+from ufcmil_train.cohort.annotations.asap import read_asap
+from ufcmil_train.cohort.annotations.outlines import areas
+from ufcmil_train.cohort.annotations.qupath import read_qupath
+from ufcmil_train.cohort.labels import read_labels
 from ufcmil_train.settings_file import _as_typed, read_settings
 
 seeded = settings(max_examples=120, derandomize=True, deadline=None)

@@ -11,13 +11,14 @@ from shapely import box, contains_xy
 from skimage import measure
 from support import GLASS, PINK, hand_made_result
 
-from napari_ufcmil import units
-from napari_ufcmil.maps import looked_into
-from napari_ufcmil.regions import Ranking, flagged_regions, ranked_regions
-from napari_ufcmil.result import load_result
-from napari_ufcmil.settings import Classes
+from napari_ufcmil.base import units
+from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.results import ruling
+from napari_ufcmil.results.maps import looked_into
+from napari_ufcmil.results.regions import Ranking, flagged_regions, ranked_regions
+from napari_ufcmil.results.storage import load_result, write_result
+from napari_ufcmil.results.summary import all_warnings, describe_levels, describe_patch, headline
 from napari_ufcmil.slide.unassessed import unassessed_warning
-from napari_ufcmil.summary import all_warnings, describe_levels, describe_patch, headline
 from napari_ufcmil.uncertainty.conformal import Calibration
 
 
@@ -48,7 +49,7 @@ def test_a_clean_slide_offers_its_highest_patch_and_a_provisional_result_nothing
     (region,) = ranked_regions(result, Ranking.SUSPICION, 9)
     assert (region.kind, region.outline.bounds) == ("not flagged", (32, 0, 64, 32))
     assert ranked_regions(result, Ranking.DOUBT, 9) == []
-    provisional = replace(result, patch_logits=result.patch_logits[:1])
+    provisional = replace(result, patch_logits=result.patch_logits[:1], provisional=True)
     assert ranked_regions(provisional, Ranking.SUSPICION, 9) == []
 
 
@@ -106,13 +107,13 @@ def test_only_supported_alphas_are_offered():
 
 def test_a_changed_alpha_is_recorded_until_it_is_changed_back(tmp_path):
     result = hand_made_result(np.array([[0.65]]), slide_p=0.65)
-    result.at_alpha(0.3).at_alpha(0.4).save(tmp_path)
+    write_result(tmp_path, ruling.at_alpha(ruling.at_alpha(result, 0.3), 0.4))
     changed = load_result(tmp_path)
     # At 0.4 the class thresholds fall to 0.3 and the flag threshold to 0.6.
-    assert (result.verdict, changed.verdict) == (1, None)
-    assert (result.flagged()[0], changed.flagged()[0]) == (False, True)
+    assert (ruling.verdict(result), ruling.verdict(changed)) == (1, None)
+    assert (ruling.flagged(result)[0], ruling.flagged(changed)[0]) == (False, True)
     assert all_warnings(changed)[0].startswith("α was changed from 0.2 to 0.4.")
-    assert all_warnings(changed.at_alpha(0.2)) == []
+    assert all_warnings(ruling.at_alpha(changed, 0.2)) == []
 
 
 @pytest.mark.parametrize(

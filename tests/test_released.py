@@ -11,9 +11,10 @@ import torch
 from support import CPU, read_csv, ufcmil, ufcmil_train
 
 import napari_ufcmil
-from napari_ufcmil.bundle import load_bundle
-from napari_ufcmil.settings import NetworkSettings
-from ufcmil_train import learner
+from napari_ufcmil.base.settings import NetworkSettings
+from napari_ufcmil.results import ruling
+from napari_ufcmil.trained.bundle import load_bundle
+from ufcmil_train.fitting import learner
 
 RELEASED = Path(__file__).parent / "formats" / "released"
 SURFACE = json.loads((RELEASED / "surface.json").read_text("utf-8"))

@@ -6,11 +6,14 @@ import pytest
 from shapely.geometry import box, shape
 from support import hand_made_result, read_csv
 
-from napari_ufcmil.export.folder import write_result_folder
-from napari_ufcmil.maps import patch_maps
-from napari_ufcmil.result import SlideRecord, load_result
-from napari_ufcmil.settings import Classes
-from napari_ufcmil.summary import percent, summarise
+from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.results import ruling
+from napari_ufcmil.results.export.geojson import write_regions
+from napari_ufcmil.results.export.tables import write_patches
+from napari_ufcmil.results.maps import patch_maps
+from napari_ufcmil.results.result import SlideRecord
+from napari_ufcmil.results.storage import load_result, write_result
+from napari_ufcmil.results.summary import percent, summarise
 from napari_ufcmil.uncertainty.conformal import Calibration
 from napari_ufcmil.uncertainty.risk import LossCurve
 
@@ -41,7 +44,8 @@ def test_a_verdict_shows_its_own_probability_even_if_another_class_has_more():
 
 
 def test_the_slide_probability_is_the_mean_log_odds_at_the_temperature():
-    card = replace(hand_made_result(LESION).card, temperature=2)
+    card = hand_made_result(LESION).card
+    card = replace(card, network=replace(card.network, local_head=False), temperature=2)
     odds = np.log([[1, 2], [1, 9], [1, 40.5]])  # their geometric mean is 9, and its root 3
     assert card.slide_probabilities(odds) == pytest.approx([0.25, 0.75])
 
@@ -77,7 +81,7 @@ def test_the_three_patch_sets_look_different_and_reach_the_table(tmp_path):
         calibration = replace(result.calibration, missed_lesion=LossCurve(4, (threshold,), (0,)))
         result = replace(result, card=replace(result.card, calibration=calibration))
         (sets,) = (each for each in patch_maps(result) if each.name == "Conformal sets")
-        write_result_folder(tmp_path, result)
+        write_patches(tmp_path / "patches.csv", result)
         for row in read_csv(tmp_path / "patches.csv")[3:]:
             name, colour = sets.legend[sets.grid[int(row["y"]) // 32, int(row["x"]) // 32] - 1]
             seen[row["prediction_set"], name.partition(":")[0]] = colour
@@ -94,7 +98,7 @@ def test_transferred_thresholds_meet_patches_at_the_slides_temperature():
     result = hand_made_result(np.array([[0.65, 0.9]]))
     tempered = replace(result, card=replace(result.card, temperature=2))
     # At T = 2, 0.65 becomes 0.577 and falls below the 0.6 that the class needs.
-    assert tempered.transferred_sets()[:, 1].tolist() == [False, True]
+    assert ruling.transferred_sets(tempered)[:, 1].tolist() == [False, True]
 
 
 def test_colours_do_not_depend_on_the_rest_of_the_slide():
@@ -107,13 +111,13 @@ def test_without_a_negative_class_nothing_is_flagged_and_the_maps_say_so():
     result = hand_made_result(LESION)
     result = replace(result, card=replace(result.card, classes=Classes(("a", "b"))))
     *_, probability, _ = patch_maps(result)
-    assert result.flagged() is None
+    assert ruling.flagged(result) is None
     assert probability.name == "Probability of b"
     assert "no guarantee" in probability.description
 
 
 def test_patch_table_by_hand(tmp_path):
-    write_result_folder(tmp_path, hand_made_result(LESION))
+    write_patches(tmp_path / "patches.csv", hand_made_result(LESION))
     rows = read_csv(tmp_path / "patches.csv")
     assert [row["level"] for row in rows] == list("0" + "11" + "2222222")
     assert (rows[0]["size"], rows[0]["flagged"], rows[0]["prediction_set"]) == ("128", "", "")
@@ -127,7 +131,7 @@ def test_regions_are_valid_outlines_counted_from_the_scanned_bounds(tmp_path):
     lesion = np.full((4, 4), 0.1)
     lesion[:3, :3], lesion[1, 1], lesion[3, 3] = 0.9, 0.1, 0.8
     slide = SlideRecord("a.mrxs", "", (120, 128), 0.5, bounds_origin=(10, 20))
-    write_result_folder(tmp_path, hand_made_result(lesion, slide=slide))
+    write_regions(tmp_path / "regions.geojson", hand_made_result(lesion, slide=slide))
     ring, corner = json.loads((tmp_path / "regions.geojson").read_text())["features"]
     assert shape(ring["geometry"]).equals(box(-10, -20, 86, 76) - box(22, 12, 54, 44))
     assert shape(corner["geometry"]).equals(box(86, 76, 110, 108))
@@ -138,14 +142,14 @@ def test_regions_are_valid_outlines_counted_from_the_scanned_bounds(tmp_path):
 def test_a_demo_models_regions_are_marked(tmp_path, generated, mark):
     result = hand_made_result(LESION)
     result = replace(result, card=replace(result.card, generated_tissue=generated))
-    write_result_folder(tmp_path, result)
+    write_regions(tmp_path / "regions.geojson", result)
     (region,) = json.loads((tmp_path / "regions.geojson").read_text())["features"]
     assert region["properties"]["classification"]["name"] == f"UFC-MIL flagged{mark}"
 
 
 def test_a_saved_result_is_the_same_result(tmp_path):
     result = hand_made_result(LESION)
-    result.save(tmp_path)
+    write_result(tmp_path, result)
     loaded = load_result(tmp_path)
     assert (loaded.card, loaded.slide, summarise(loaded)) == (
         result.card,

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from shapely import box
 from support import slide_pixels, write_tiff
 
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.regions import Region
-from napari_ufcmil.review import Review, ReviewFile, read_review
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.results.regions import Region
+from napari_ufcmil.results.review import Review, ReviewFile, read_review
 
 REGION = Region(box(0, 0, 32, 32), "flagged")
 
@@ -54,7 +54,7 @@ def test_a_kill_in_mid_save_loses_nothing_that_was_saved(slide):
 import itertools, sys
 from dataclasses import replace
 from pathlib import Path
-from napari_ufcmil.review import ReviewFile
+from napari_ufcmil.results.review import ReviewFile
 file = ReviewFile(Path(sys.argv[1]))
 for number in itertools.count():
     file.update(lambda review: replace(review, note=str(number), patient="x" * 10**6))

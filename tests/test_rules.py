@@ -12,17 +12,17 @@ from scipy.spatial.distance import mahalanobis
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.settings import Classes
-from napari_ufcmil.uncertainty.conformal import Calibration
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.uncertainty.conformal import Calibration, PatchRule
 from napari_ufcmil.uncertainty.familiarity import fit_reference, is_unfamiliar
 from napari_ufcmil.uncertainty.promises import all_promises, patch_promise, slide_promise
 from napari_ufcmil.uncertainty.ranks import lower_threshold
 from napari_ufcmil.uncertainty.risk import LossCurve, Stakes, loss_above, loss_below
-from napari_ufcmil.uncertainty.rules import PatchRule, SlideRule
-from ufcmil_train.annotations.grid import PatchShares
-from ufcmil_train.calibration import Scored, Truth, calibrate_on
-from ufcmil_train.observed import observe_patches, observe_slides, observe_transfer
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
+from ufcmil_train.calibration.patients import Scored, Truth, calibrate_on
+from ufcmil_train.cohort.annotations.grid import PatchShares
+from ufcmil_train.evaluation.observed import observe_patches, observe_slides, observe_transfer
 
 BINARY = Classes(("normal", "tumour"), 0)
 THREE = Classes(("normal", "a", "b"), 0)

@@ -8,15 +8,15 @@ import pytest
 import shapely
 from support import TILING, hand_made_result, read_csv, slide_pixels, ufcmil, write_tiff
 
-from napari_ufcmil.card import MODEL_FORMAT
-from napari_ufcmil.export.tables import prediction_row
-from napari_ufcmil.settings import Zoom
+from napari_ufcmil.base.settings import Zoom
+from napari_ufcmil.results.export.tables import prediction_row
+from napari_ufcmil.results.summary import all_warnings, summarise
 from napari_ufcmil.slide.tree import build_tree
-from napari_ufcmil.summary import all_warnings, summarise
+from napari_ufcmil.trained.card import MODEL_FORMAT
 from napari_ufcmil.uncertainty.risk import LossCurve, Stakes, loss_above
 from napari_ufcmil.uncertainty.sizes import SizeRange, estimated_range
-from ufcmil_train.annotations.grid import LesionGrid
-from ufcmil_train.foci import patches_of_foci
+from ufcmil_train.cohort.annotations.foci import patches_of_foci
+from ufcmil_train.cohort.annotations.grid import LesionGrid
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -35,7 +35,7 @@ def test_a_misfit_is_warned_of_and_keeps_its_flags_without_their_promise(sizes, 
     (warning,) = all_warnings(result)
     assert f"much {word} than" in warning
     assert f"8 finest patches against {sizes[0]} to {sizes[1]}" in warning
-    assert prediction_row("a", result.with_patches_of(None))["note"] == warning
+    assert prediction_row("a", result.without_patches())["note"] == warning
     assert summarise(result).flags.startswith("8 of 8 finest patches are flagged. Nothing is prom")
 
 

@@ -18,11 +18,11 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError
-from napari_ufcmil.settings import Tiling
+from napari_ufcmil.base.errors import ScaleError, SlideError, UfcmilError
+from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.slide.colour import describe_colour
 from napari_ufcmil.slide.decoding.remote import shared_process
-from napari_ufcmil.slide.formats import files_of, find_slides, slide_id
+from napari_ufcmil.slide.finding import files_of, find_slides, slide_id
 from napari_ufcmil.slide.overview import Overview
 from napari_ufcmil.slide.pictures import Pictures
 from napari_ufcmil.slide.scale import resolve_scale

@@ -8,24 +8,24 @@ import pytest
 import torch
 from support import CPU, random_bag, slide_pixels, write_tiff
 
-from napari_ufcmil import analysis
-from napari_ufcmil.analysis import Analyser
-from napari_ufcmil.bundle import load_bundle
+from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.features import backends, extractor
 from napari_ufcmil.features.encoder import Encoder, load_encoder
 from napari_ufcmil.model import network, rows
-from napari_ufcmil.slide.decoding.tiff_source import TiffSource
+from napari_ufcmil.results import ruling
+from napari_ufcmil.slide.formats.tiff import TiffSource
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import tissue_roots
-from ufcmil_train import bags
-from ufcmil_train.cohort import COHORT_FORMAT
+from napari_ufcmil.trained.bundle import load_bundle
+from ufcmil_train.cohort import bags
+from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 
 @pytest.fixture
 def slide(tmp_path, monkeypatch):
     monkeypatch.setattr(backends, "_CPU_BATCH_PIXELS", 4 * 32**2)
-    monkeypatch.setattr(analysis, "_PREVIEW_EVERY_SECONDS", 0)
-    monkeypatch.setattr(analysis, "_PREVIEW_SHARE_OF_TIME", np.inf)
+    monkeypatch.setattr("napari_ufcmil.analysis.watcher._PREVIEW_EVERY_SECONDS", 0)
+    monkeypatch.setattr("napari_ufcmil.analysis.watcher._PREVIEW_SHARE_OF_TIME", np.inf)
     path = write_tiff(tmp_path / "new.tiff", slide_pixels("tumour", 100), reductions=(4,))
     with open_slide(path) as opened:
         yield opened
@@ -46,7 +46,9 @@ def test_maps_refine_and_only_the_last_result_has_a_verdict(model_file, slide, t
     counts = [result.patches_encoded for result in (*early, last)]
     assert (counts[0], counts[-1], counts) == (6, 118, sorted(counts))
     assert len(set(counts)) > 20
-    assert all(result.verdict is None and result.flagged() is None for result in early)
+    assert all(
+        ruling.verdict(result) is None and ruling.flagged(result) is None for result in early
+    )
     np.testing.assert_array_equal(early[0].patch_logits[0], last.patch_logits[0])
     direct = Analyser(model_file, store=tmp_path / "b").analyse(slide)
     np.testing.assert_equal(direct.patch_logits, last.patch_logits)
@@ -68,7 +70,7 @@ def test_the_view_comes_first_and_then_the_doubt(model_file, slide, tmp_path):
 
 def test_levels_that_read_the_same_tiles_decode_them_once(model_file, tmp_path, monkeypatch):
     decoded, decode, counts = [], TiffSource._decode, []
-    monkeypatch.setattr("napari_ufcmil.slide.decoding.tiff_source._CACHE_BYTES", 32 * 128**2 * 3)
+    monkeypatch.setattr("napari_ufcmil.slide.formats.tiff._CACHE_BYTES", 32 * 128**2 * 3)
     monkeypatch.setattr(TiffSource, "_decode", lambda s, *at: decoded.append(at) or decode(s, *at))
     # 64 base tiles, twice what the cache holds, from which two levels are read.
     pixels = np.tile(slide_pixels()[:256, :256], (4, 4, 1))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from napari_ufcmil.errors import SlideError
+from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.plugin import tile_cache
 from napari_ufcmil.plugin.tile_cache import TileCache
 

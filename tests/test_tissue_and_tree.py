@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from support import GLASS, PINK, TILING, slide_pixels, write_tiff
 
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.settings import Tiling, new_tiling
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue import _quartiles, find_tissue, tissue_mask
 from napari_ufcmil.slide.tree import build_tree, tissue_parents
 
-NEW = new_tiling(Tiling.mpps, 256)
+EARLIER = Tiling(faint_stain=None, drop_ink=False)  # of models before format 5
 
 
 def picture(left, right, noise=1.0):
@@ -34,7 +34,7 @@ def picture(left, right, noise=1.0):
         (PINK, PINK, (1, 1)),
     ],
 )
-@pytest.mark.parametrize("tiling", [Tiling(), NEW])
+@pytest.mark.parametrize("tiling", [EARLIER, Tiling()])
 def test_tissue_share_of_each_half(left, right, expected, tiling):
     mask = tissue_mask(picture(left, right), 8, tiling)
     assert (mask[:, :50].mean(), mask[:, 50:].mean()) == pytest.approx(expected, abs=0.01)
@@ -43,7 +43,7 @@ def test_tissue_share_of_each_half(left, right, expected, tiling):
 def test_a_speck_of_dust_is_not_tissue():
     pixels = picture(GLASS, GLASS)
     pixels[10:13, 10:13] = PINK
-    assert not tissue_mask(pixels, 8, NEW).any()
+    assert not tissue_mask(pixels, 8, Tiling()).any()
 
 
 def textured(colour, shape, spread=14):
@@ -70,13 +70,13 @@ def marked(colour, opacity):
     ],
 )
 def test_pen_marks_on_glass_are_dropped_and_the_tissue_stays(colour, opacity):
-    mask = tissue_mask(marked(colour, opacity), 8, NEW)
+    mask = tissue_mask(marked(colour, opacity), 8, Tiling())
     assert mask[200:300, 200:300].mean() > 0.9
     assert mask.sum() == mask[200:300, 200:300].sum()
 
 
 def test_a_model_from_before_ink_was_dropped_keeps_its_own_tissue():
-    assert tissue_mask(marked((30, 60, 160), 0.9), 8, Tiling())[250, 70]
+    assert tissue_mask(marked((30, 60, 160), 0.9), 8, EARLIER)[250, 70]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_model_from_before_ink_was_dropped_keeps_its_own_tissue():
 def test_tissue_with_a_colour_near_ink_stays(colour, spread):
     pixels = textured(GLASS, (200, 200), 1)
     pixels[50:150, 50:150] = textured(colour, (100, 100), spread)
-    assert tissue_mask(pixels.astype(np.uint8), 8, NEW)[50:150, 50:150].mean() > 0.99
+    assert tissue_mask(pixels.astype(np.uint8), 8, Tiling())[50:150, 50:150].mean() > 0.99
 
 
 def test_fat_is_tissue_and_a_coverslip_edge_is_not(tmp_path):
@@ -97,7 +97,7 @@ def test_fat_is_tissue_and_a_coverslip_edge_is_not(tmp_path):
     pixels[:, 256:1024][walls] = PINK
     pixels[:, 1600:1630] = (110, 112, 114)
     with open_slide(write_tiff(tmp_path / "a.tiff", pixels.astype(np.uint8), 1)) as slide:
-        found = find_tissue(slide, NEW)
+        found = find_tissue(slide, Tiling())
     assert found.tolist() == [[True] * 8 + [False] * 8] * 8
 
 

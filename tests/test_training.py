@@ -19,12 +19,13 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.bundle import load_bundle
 from napari_ufcmil.features.store import BagKey, FeatureStore
-from ufcmil_train import attention_learner, fitting, learner
-from ufcmil_train.checkpoints import Journal
-from ufcmil_train.cohort import COHORT_FORMAT
-from ufcmil_train.recipe import Recipe
+from napari_ufcmil.trained.bundle import load_bundle
+from ufcmil_train.cohort.cohort import COHORT_FORMAT
+from ufcmil_train.fitting import learner
+from ufcmil_train.fitting.checkpoints import Journal
+from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.recipe import Recipe
 
 
 @pytest.fixture
@@ -105,7 +106,7 @@ def test_srls_has_a_schedule_of_its_own_and_so_changes_the_papers_model(trained)
     train, validation, journal = cohort.members[:4], cohort.members[4:6], Journal()
     paper = replace(Recipe(epochs=20, patience=20, guided_epochs=0).of_paper(), srls_epochs=1)
     plain, smoothed = (
-        fitting.fit_model(cohort, train, validation, recipe, CPU, journal=journal).network
+        fit_model(cohort, train, validation, recipe, CPU, journal=journal).network
         for recipe in (replace(paper, last_epochs="none"), paper)
     )
     pairs = zip(plain.parameters(), smoothed.parameters(), strict=True)
@@ -119,9 +120,9 @@ def test_the_papers_training_loop_works_under_mixed_precision(trained, monkeypat
     cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
     recipe = Recipe(epochs=1, srls_epochs=0, guided_epochs=0, pooling="conjunctive")
     arguments = (cohort, cohort.members[:6], cohort.members[6:8], recipe, CPU)
-    full = fitting.fit_model(*arguments).score(cohort.bag(cohort.members[9])).level_logits
+    full = fit_model(*arguments).score(cohort.bag(cohort.members[9])).level_logits
     monkeypatch.setattr(learner, "usable_precision", lambda *_: precision)
-    mixed = fitting.fit_model(*arguments).score(cohort.bag(cohort.members[9])).level_logits
+    mixed = fit_model(*arguments).score(cohort.bag(cohort.members[9])).level_logits
     assert 0 < np.abs(mixed - full).max() < 0.2
 
 
@@ -205,6 +206,8 @@ def test_a_flawed_cohort_stops_with_one_message(small_cohort, tiny_weights, caps
 
 
 def test_a_non_finite_loss_names_the_slide(run_copy, monkeypatch, capsys):
-    monkeypatch.setattr(attention_learner, "patch_wise_loss", lambda *_: torch.tensor(torch.nan))
+    monkeypatch.setattr(
+        "napari_ufcmil.model.ufcmil.patch_wise_loss", lambda *_: torch.tensor(torch.nan)
+    )
     assert ufcmil_train("fit", "--out", run_copy, "--preset", "paper") == 2
     assert "not a finite number on slide 0" in capsys.readouterr().err

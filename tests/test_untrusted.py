@@ -21,20 +21,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CPU, read_csv, slide_pixels, ufcmil, write_huge_tiff, write_tiff
 
-from napari_ufcmil import container, limits
-from napari_ufcmil.analysis import Analyser
-from napari_ufcmil.bundle import MODEL_FORMAT, load_bundle
-from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.analysis.analyser import Analyser
+from napari_ufcmil.base import container, limits
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.encoder import load_encoder
 from napari_ufcmil.features.store import read_bag
-from napari_ufcmil.maps import patch_maps
-from napari_ufcmil.result import RESULT_FORMAT, load_result
-from napari_ufcmil.settings import Classes
+from napari_ufcmil.results.maps import patch_maps
+from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
+from napari_ufcmil.results.summary import model_facts
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.summary import model_facts
+from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.trained.card import MODEL_FORMAT
 from napari_ufcmil.uncertainty.promises import all_promises
-from ufcmil_train.annotations.asap import read_asap
-from ufcmil_train.labels import read_labels
+from ufcmil_train.cohort.annotations.asap import read_asap
+from ufcmil_train.cohort.labels import read_labels
 
 FORMATS = Path(__file__).parent / "formats"
 ODD_VALUES = [None, True, -1, 0, 3, 10**12, 1e308, float("nan"), "", "../x", [], [[]], {}, [-1.0]]
@@ -208,13 +209,13 @@ UNDER_A_CAP = """
 import resource, sys
 from pathlib import Path
 resource.setrlimit(resource.RLIMIT_DATA, (600 * 2**20,) * 2)
-from napari_ufcmil.card import MODEL_FORMAT
-from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.features.imported.reading import read_patches
-from napari_ufcmil.settings import Tiling
+from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue import find_tissue
-from ufcmil_train.labels import read_labels
+from ufcmil_train.cohort.labels import read_labels
 
 readers = {".ufcmil": MODEL_FORMAT.read, ".h5": read_patches, ".csv": read_labels}
 readers[".xlsx"] = read_labels

@@ -14,12 +14,12 @@ import pytest
 from distributed import Client, LocalCluster
 from support import extract_arguments, read_csv, ufcmil, ufcmil_train
 
-from napari_ufcmil import cluster
-from napari_ufcmil.errors import CrashError, UfcmilError
-from napari_ufcmil.progress import silent
-from napari_ufcmil.result import load_result
-from napari_ufcmil.workers import open_workers, require_shared
-from ufcmil_train.cohort import COHORT_FORMAT
+from napari_ufcmil.base.errors import CrashError, UfcmilError
+from napari_ufcmil.base.progress import silent
+from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.running import cluster
+from napari_ufcmil.running.workers import Machine, require_shared
+from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
@@ -89,7 +89,7 @@ def die_on_poison(tool, item, progress):
 
 def test_a_slide_that_kills_its_workers_fails_alone(scheduler):
     items = [Item(Path(name)) for name in ("a.x", "poison", "b.x")]
-    with open_workers("cpu", scheduler=scheduler) as workers:
+    with Machine("cpu", scheduler=scheduler).open() as workers:
         answers = dict(workers.each(str, die_on_poison, items, silent, ""))
         assert (answers[0], type(answers[1]), answers[2]) == (0.5, CrashError, 0.5)
         assert str(answers[1]).startswith("poison: every worker")

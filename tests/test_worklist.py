@@ -24,24 +24,26 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.errors import NoTissueError, UfcmilError
-from napari_ufcmil.export.geojson import write_regions
-from napari_ufcmil.export.report import write_report
-from napari_ufcmil.progress import silent
-from napari_ufcmil.regions import Region, flagged_regions
-from napari_ufcmil.result import RESULT_FORMAT, RESULT_NAME, load_result
-from napari_ufcmil.review import Review, ReviewFile
-from napari_ufcmil.settings import Classes
+from napari_ufcmil.base.errors import NoTissueError, UfcmilError
+from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.results import ruling
+from napari_ufcmil.results.export.geojson import write_regions
+from napari_ufcmil.results.export.report import write_report
+from napari_ufcmil.results.regions import Region, flagged_regions
+from napari_ufcmil.results.review import Review, ReviewFile
+from napari_ufcmil.results.storage import RESULT_FORMAT, RESULT_NAME, load_result, write_result
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.worklist.case import Case, Held
-from napari_ufcmil.worklist.cases import Model, Worklist, cases_in
+from napari_ufcmil.worklist.entry import Entry, Found, State
 from napari_ufcmil.worklist.exports import write_training_set, write_worklist
+from napari_ufcmil.worklist.held import Held
 from napari_ufcmil.worklist.stored import look_up, save_result
-from ufcmil_train.annotations.folder import annotate
-from ufcmil_train.classes import classes_of
-from ufcmil_train.labels import read_labels
-from ufcmil_train.matching import match_slides
-from ufcmil_train.recipe import Masks
+from napari_ufcmil.worklist.worklist import Model, Worklist, entries_in
+from ufcmil_train.cohort.annotations.folder import annotate
+from ufcmil_train.cohort.classes import classes_of
+from ufcmil_train.cohort.labels import read_labels
+from ufcmil_train.cohort.matching import match_slides
+from ufcmil_train.cohort.options import Masks
 
 CLASSES = Classes(("normal", "tumour"), 0)
 LESION = np.array([[0.1, 0.9]])
@@ -53,12 +55,17 @@ def worklist(tmp_path):
     for name, slide_p in {"sure": 0.99, "fair": 0.2, "near": 0.58, "toss-up": 0.5}.items():
         worklist.take(worklist.add(tmp_path / f"{name}.svs"), hand_made_result(LESION, slide_p))
     worklist.add(tmp_path / "waits.svs")
-    worklist.add(tmp_path / "glass.svs").error = NoTissueError("no tissue")
+    worklist.add(tmp_path / "glass.svs").fail(NoTissueError("no tissue"))
     return worklist
 
 
-def names(cases):
-    return [case.name for case in cases]
+def looked_up(entry, model_sha256):
+    entry.settle(look_up(entry, model_sha256))
+    return entry
+
+
+def names(entries):
+    return [entry.name for entry in entries]
 
 
 def test_doubtful_slides_come_first(worklist):
@@ -68,7 +75,7 @@ def test_doubtful_slides_come_first(worklist):
 
 
 def test_filters_keep_the_open_slide_and_next_goes_round(worklist):
-    worklist.filter, worklist.current = "Needs review", worklist.cases[0]
+    worklist.filter, worklist.current = "Needs review", worklist.entries[0]
     assert names(worklist.rows()) == ["toss-up", "near", "sure"]
     assert names(worklist.neighbour(step) for step in (1, -1)) == ["toss-up", "near"]
     worklist.search = "EAR"
@@ -85,25 +92,25 @@ def test_the_open_slide_is_analysed_first(worklist, tmp_path):
 def test_alpha_applies_to_all_of_a_models_slides_and_to_later_ones(worklist):
     worklist.set_alpha(0.1, "0" * 64)  # four patients cannot support it
     worklist.set_alpha(0.4, "another model")
-    assert {case.result.first_alpha for case in worklist.cases[:4]} == {None}
+    assert {entry.scores.first_alpha for entry in worklist.entries[:4]} == {None}
     worklist.set_alpha(0.4, "0" * 64)
-    worklist.take(worklist.cases[4], hand_made_result(LESION))
-    assert {case.held.whole().calibration.alpha for case in worklist.cases[:5]} == {0.4}
+    worklist.take(worklist.entries[4], hand_made_result(LESION))
+    assert {entry.held.whole().calibration.alpha for entry in worklist.entries[:5]} == {0.4}
 
 
 def test_alpha_reaches_a_result_that_is_found_later(worklist):
     worklist.set_alpha(0.4, "0" * 64)
-    late = worklist.cases[4]
-    late.held = Held.of(hand_made_result(LESION))
+    late = worklist.entries[4]
+    late.settle(Found(Held.of(hand_made_result(LESION))))
     worklist.apply_alpha(late)
-    assert (late.result.calibration.alpha, late.needs_saving) == (0.4, True)
+    assert (late.scores.calibration.alpha, late.state) == (0.4, State.UNSAVED)
 
 
 def test_slides_that_share_an_id_are_told_apart(tmp_path):
     worklist = Worklist()
     for name in ("a.svs", "a.tiff", "x/b.svs", "y/b.svs", "c.1.svs", "c.1.svs"):
         worklist.add(tmp_path / name)
-    assert names(worklist.cases) == ["a.svs", "a.tiff", "x/b.svs", "y/b.svs", "c.1"]
+    assert names(worklist.entries) == ["a.svs", "a.tiff", "x/b.svs", "y/b.svs", "c.1"]
 
 
 @pytest.fixture
@@ -118,42 +125,44 @@ def predicted(tmp_path, model_file):
 def test_predicts_results_are_found_from_either_folder(predicted, tmp_path, monkeypatch):
     slide, folder = predicted
     for opened in (slide.parent, folder.parent, tmp_path):
-        (case,), _ = cases_in(opened)
-        case = look_up(case, None)
-        assert (case.path, case.held.folder, case.mpp) == (slide, folder, 0.5)
+        (entry,), _ = entries_in(opened)
+        entry = looked_up(entry, None)
+        assert (entry.path, entry.held.folder, entry.mpp) == (slide, folder, 0.5)
         # The later two must not need the note that `predict` leaves in the cache.
         monkeypatch.setenv("UFCMIL_CACHE", str(tmp_path / "empty"))
 
 
 def test_a_result_of_another_file_scale_or_model_is_not_taken_for_this_one(predicted, model_file):
     slide, _ = predicted
-    assert "made at 0.5 µm/px" in look_up(Case(slide, "a", mpp=0.25), None).notice
-    worklist, case = Worklist(), look_up(Case(slide, "a"), None)
+    assert "made at 0.5 µm/px" in looked_up(Entry(slide, "a", mpp=0.25), None).notice
+    worklist, entry = Worklist(), looked_up(Entry(slide, "a"), None)
     worklist.model = Model.read(model_file)
-    assert not worklist.needs_analysis(case)
+    assert not worklist.needs_analysis(entry)
     worklist.model = replace(worklist.model, sha256="other")
-    assert worklist.needs_analysis(case)
+    assert worklist.needs_analysis(entry)
     write_tiff(slide, slide_pixels("normal"))
-    case = look_up(Case(slide, "a"), None)
-    assert case.held is None
-    assert "made from another file" in case.notice
+    entry = looked_up(Entry(slide, "a"), None)
+    assert entry.held is None
+    assert "made from another file" in entry.notice
 
 
 def test_a_changed_alpha_reaches_every_file_of_a_result_folder(predicted):
     slide, folder = predicted
-    changed = load_result(folder).at_alpha(0.6)
+    changed = ruling.at_alpha(load_result(folder), 0.6)
     assert save_result(slide, Held.of(changed, folder)) == folder
     assert load_result(folder).calibration.alpha == 0.6
     assert "at most 60 in 100" in (folder / "report.html").read_text("utf-8")
     assert [row["alpha"] for row in read_csv(folder.parent / "predictions.csv")] == ["0.6"]
     finest = [row for row in read_csv(folder / "patches.csv") if row["level"] == "2"]
-    assert [row["look_here"] == "True" for row in finest] == changed.marks("look_here").tolist()
+    assert [row["look_here"] == "True" for row in finest] == ruling.marks(
+        changed, "look_here"
+    ).tolist()
 
 
 def test_a_new_result_replaces_neither_predicts_nor_a_newer_releases(predicted):
     slide, folder = predicted
     before = (folder / RESULT_NAME).read_bytes()
-    own = save_result(slide, Held.of(load_result(folder).at_alpha(0.6)))
+    own = save_result(slide, Held.of(ruling.at_alpha(load_result(folder), 0.6)))
     assert (own.parent.parent.name, (folder / RESULT_NAME).read_bytes()) == (
         "ufcmil-results",
         before,
@@ -171,40 +180,40 @@ def test_each_model_keeps_its_own_result_and_the_slide_is_listed_once(predicted)
     result = load_result(folder)
     for sha256 in ("a" * 64, "b" * 64):
         save_result(slide, Held.of(replace(result, model=replace(result.model, sha256=sha256))))
-    assert look_up(Case(slide, "a"), "a" * 64).result.model.sha256 == "a" * 64
-    assert [case.path for case in cases_in(slide.with_name("ufcmil-results"))[0]] == [slide]
+    assert looked_up(Entry(slide, "a"), "a" * 64).scores.model.sha256 == "a" * 64
+    assert [entry.path for entry in entries_in(slide.with_name("ufcmil-results"))[0]] == [slide]
 
 
 def test_a_chosen_result_of_another_file_does_not_hide_the_slides_own(predicted, tmp_path):
     slide, folder = predicted
-    hand_made_result(LESION).save(tmp_path / "wrong")
-    case = look_up(Case(slide, "a", chosen=tmp_path / "wrong"), None)
-    assert (case.held.folder, case.chosen) == (folder, None)
-    assert "made from another file" in case.notice
+    write_result(tmp_path / "wrong", hand_made_result(LESION))
+    entry = looked_up(Entry(slide, "a", chosen=tmp_path / "wrong"), None)
+    assert (entry.held.folder, entry.chosen) == (folder, None)
+    assert "made from another file" in entry.notice
 
 
 def test_a_scale_that_was_taken_back_does_not_return_with_its_result(predicted):
     slide, _ = predicted
     ReviewFile(slide).update(lambda review: replace(review, own_scale=True))
-    case = look_up(Case(slide, "a"), None)
-    assert (case.held, case.mpp, case.error.status) == (None, None, "bad_scale")
+    entry = looked_up(Entry(slide, "a"), None)
+    assert (entry.held, entry.mpp, entry.error.status) == (None, None, "bad_scale")
 
 
 def test_a_new_scan_of_the_same_name_inherits_nothing_but_a_touched_one_keeps_all(tmp_path):
-    case = reviewed(tmp_path, "a", Review("tumour"))
-    case.notice_new_file()
-    os.utime(case.path, (1, 1))
-    assert (case.notice_new_file(), case.mpp, case.review.verdict) == (True, 0.5, "tumour")
-    write_tiff(case.path, slide_pixels(seed=1))
+    entry = reviewed(tmp_path, "a", Review("tumour"))
+    entry.notice_new_file()
+    os.utime(entry.path, (1, 1))
+    assert (entry.notice_new_file(), entry.mpp, entry.review.verdict) == (True, 0.5, "tumour")
+    write_tiff(entry.path, slide_pixels(seed=1))
     with pytest.raises(UfcmilError, match="no longer the file that was reviewed: a"):
-        write_training_set(tmp_path, [case])
-    assert (case.notice_new_file(), case.mpp, case.review.verdict) == (True, None, None)
+        write_training_set(tmp_path, [entry])
+    assert (entry.notice_new_file(), entry.mpp, entry.review.verdict) == (True, None, None)
 
 
 def test_verdicts_under_other_class_names_are_pointed_out(tmp_path):
-    cases = [reviewed(tmp_path, name, Review(name)) for name in ("lesion", "tumour")]
-    cases[0].review_file.update(lambda r: replace(r, classes=Classes(("normal", "lesion"), 0)))
-    assert write_training_set(tmp_path, cases)[1][1].endswith("Check them: lesion, tumour.")
+    entries = [reviewed(tmp_path, name, Review(name)) for name in ("lesion", "tumour")]
+    entries[0].review_file.update(lambda r: replace(r, classes=Classes(("normal", "lesion"), 0)))
+    assert write_training_set(tmp_path, entries)[1][1].endswith("Check them: lesion, tumour.")
 
 
 def test_qupath_gets_every_decided_region_once(tmp_path):
@@ -220,20 +229,20 @@ def test_qupath_gets_every_decided_region_once(tmp_path):
 def test_results_whose_slide_is_gone_are_listed_as_missing(predicted):
     slide, folder = predicted
     shutil.rmtree(slide.parent)
-    (case,), _ = cases_in(folder.parent)
-    assert look_up(case, None).error.status == "missing"
+    (entry,), _ = entries_in(folder.parent)
+    assert looked_up(entry, None).error.status == "missing"
 
 
 def reviewed(folder, name, review):
-    case = Case(write_tiff(folder / f"{name}.tiff", slide_pixels(), None), name, mpp=0.5)
-    case.read_review()
-    case.review_file.update(lambda _: replace(review, classes=CLASSES))
-    return case
+    entry = Entry(write_tiff(folder / f"{name}.tiff", slide_pixels(), None), name, mpp=0.5)
+    entry.read_review()
+    entry.review_file.update(lambda _: replace(review, classes=CLASSES))
+    return entry
 
 
 def test_the_worklist_as_a_table(worklist, tmp_path):
-    case = reviewed(tmp_path, "x", Review("tumour", note="=1+1\nnext line"))
-    write_worklist(tmp_path / "list.csv", [*worklist.ordered(), case])
+    entry = reviewed(tmp_path, "x", Review("tumour", note="=1+1\nnext line"))
+    write_worklist(tmp_path / "list.csv", [*worklist.ordered(), entry])
     rows = {row["slide_id"]: row for row in read_csv(tmp_path / "list.csv")}
     columns = ("status", "verdict", "p_tumour", "patches_encoded", "review_state")
     assert [rows["fair"][c] for c in columns] == ["ok", "normal", "0.2", "4", "not reviewed"]
@@ -250,10 +259,10 @@ def test_exported_reviews_are_read_by_training(tmp_path):
         "unsure": Review(unsure=True),
         "unread": Review(note="later"),
     }
-    cases = [reviewed(tmp_path, *each) for each in reviews.items()]
-    folder, notes = write_training_set(tmp_path, cases)
+    entries = [reviewed(tmp_path, *each) for each in reviews.items()]
+    folder, notes = write_training_set(tmp_path, entries)
     assert [note.rpartition(" ")[2] for note in notes[1:]] == ["unsure.", "contradicts."]
-    assert write_training_set(tmp_path, cases)[0] != folder
+    assert write_training_set(tmp_path, entries)[0] != folder
 
     table = folder / "labels.csv"
     rows = read_labels(table)
@@ -271,8 +280,8 @@ def test_exported_reviews_are_read_by_training(tmp_path):
 
 
 def test_a_missing_patient_stops_training_and_is_not_made_up(tmp_path):
-    cases = [reviewed(tmp_path, name, Review("normal", patient=name[1:])) for name in ("a", "b1")]
-    folder, notes = write_training_set(tmp_path, cases)
+    entries = [reviewed(tmp_path, name, Review("normal", patient=name[1:])) for name in ("a", "b1")]
+    folder, notes = write_training_set(tmp_path, entries)
     assert "(1 missing)" in notes[-1]
     with pytest.raises(UfcmilError, match="row 2: the patient is missing"):
         read_labels(folder / "labels.csv")

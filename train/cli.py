@@ -10,63 +10,60 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_ufcmil.console import (
-    SOME_FAILED,
-    UNUSABLE,
+from napari_ufcmil.base.errors import UfcmilError, some_of
+from napari_ufcmil.base.options import (
     DeviceOption,
     EncoderWeightsOption,
+    option,
+    values_of,
+    with_groups,
+)
+from napari_ufcmil.running.console import (
+    SOME_FAILED,
+    UNUSABLE,
     RuleOption,
     new_app,
     printable,
     progress_bars,
     run_app,
 )
-from napari_ufcmil.errors import UfcmilError, some_of
-from napari_ufcmil.uncertainty.rules import SlideRule
+from napari_ufcmil.running.workers import Machine
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
+from .cohort.options import AlphaOption, External, Inputs, Sources
 from .compare.plan import Plan
-from .options import (
-    CohortOptions,
-    CompareOptions,
-    ExternalOptions,
-    FitOptions,
-    MachineOptions,
-    SourceOptions,
-    TrainingOptions,
-    with_groups,
-)
+from .fitting.recipe import Recipe, Training
 from .settings_file import Config, write_calibration, write_settings
 
 if TYPE_CHECKING:
-    from .cohort import Cohort
-    from .recipe import Recipe
+    from .cohort.cohort import Cohort
     from .steps import Run
 
 app = new_app("Fit and calibrate UFC-MIL on your own labelled slides.")
 
-Out = Annotated[Path, typer.Option(help="The run's folder.")]
+Out = Annotated[Path, option("The run's folder.")]
 
 
 @app.command()
 @with_groups
 def check(
-    cohort: CohortOptions,
-    training: TrainingOptions,
+    inputs: Inputs,
+    training: Training,
     rule: RuleOption = None,
     contact_sheet: Annotated[
-        Path | None, typer.Option(help="Write the tissue masks to this HTML file.")
+        Path | None, option("Write the tissue masks to this HTML file.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     device: DeviceOption = "auto",
     config: Config = None,
 ) -> None:
     """Find what would stop or spoil a run, before anything is encoded."""
-    inputs, recipe, rule = cohort.inputs(), training.recipe(), rule or SlideRule.CLASS_CONDITIONAL
     from .check.findings import Check
     from .check.words import describe
 
     with progress_bars() as progress:
-        checked = Check(inputs, recipe, device, progress).run(training.alpha, rule, contact_sheet)
+        checking = Check(_with_dataset(inputs), training, device, progress)
+        checked = checking.run(rule or SlideRule.CLASS_CONDITIONAL, contact_sheet)
     print(json.dumps(vars(checked), indent=2) if as_json else printable(describe(checked)))
     if checked.problems:
         raise typer.Exit(UNUSABLE)
@@ -76,84 +73,74 @@ def check(
 @with_groups
 def run(
     out: Out,
-    cohort: CohortOptions,
-    fitting: FitOptions,
-    external: ExternalOptions,
-    machine: MachineOptions,
+    inputs: Inputs,
+    recipe: Recipe,
+    external: External,
+    machine: Machine,
     rule: RuleOption = None,
     config: Config = None,
 ) -> None:
     """Extract, fit, calibrate and evaluate."""
-    inputs, recipe, rule = cohort.inputs(), fitting.recipe(), rule or SlideRule.CLASS_CONDITIONAL
-    others = external.sources(cohort.encoder_weights)
+    rule, others = rule or SlideRule.CLASS_CONDITIONAL, external.sources(inputs.encoder_weights)
     with _open_run(out, machine) as steps:
-        extracted = steps.extract(inputs, (recipe, fitting.alpha), rule, others)
-        fitted = _as_followed(fitting, steps.fit(recipe))
-        settings = _resolved(cohort, extracted) | fitted | vars(external) | {"rule": rule}
+        extracted = steps.extract(_with_dataset(inputs), recipe, rule, others)
+        fitted = values_of(steps.fit(recipe))
+        settings = _resolved(inputs, extracted) | fitted | values_of(external) | {"rule": rule}
         write_settings(out, settings, afresh=True)
-        steps.calibrate(fitting.alpha, rule)
+        steps.calibrate(recipe.alpha, rule)
         metrics = steps.evaluate(others)
     _exit_if_some(extracted.left_out + _external_left_out(metrics))
 
 
 @app.command()
 @with_groups
-def extract(
-    out: Out, cohort: CohortOptions, machine: MachineOptions, config: Config = None
-) -> None:
+def extract(out: Out, inputs: Inputs, machine: Machine, config: Config = None) -> None:
     """Encode or import the slides into the feature store. Run again, it carries on."""
-    inputs = cohort.inputs()
     with _open_run(out, machine) as steps:
-        extracted = steps.extract(inputs)
-    write_settings(out, _resolved(cohort, extracted))
+        extracted = steps.extract(_with_dataset(inputs))
+    write_settings(out, _resolved(inputs, extracted))
     _exit_if_some(extracted.left_out)
 
 
 @app.command()
 @with_groups
-def fit(
-    out: Out, fitting: FitOptions, device: DeviceOption = "auto", config: Config = None
-) -> None:
+def fit(out: Out, recipe: Recipe, device: DeviceOption = "auto", config: Config = None) -> None:
     """Split the extracted cohort by patient, train, and fit the temperature. It can be resumed."""
-    recipe = fitting.recipe()
-    with _open_run(out, MachineOptions(device)) as steps:
-        fitted = _as_followed(fitting, steps.fit(recipe))
+    with _open_run(out, Machine(device)) as steps:
+        fitted = values_of(steps.fit(recipe))
     write_settings(out, fitted | {"rule": None})
 
 
 @app.command()
 @with_groups
 def calibrate(
-    out: Annotated[Path, typer.Option(help="The run's folder; with --model, a new folder.")],
-    others: SourceOptions,
-    alpha: Annotated[
-        float | None,
-        typer.Option(help="The error rate. Default: the smallest supported of 0.05, 0.1 and 0.2."),
-    ] = None,
+    out: Annotated[Path, option("The run's folder; with --model, a new folder.")],
+    others: Sources,
+    alpha: AlphaOption = None,
     rule: RuleOption = None,
     model: Annotated[
-        Path | None, typer.Option(help="Recalibrate this model on --labels and their slides.")
+        Path | None, option("Recalibrate this model on --labels and their slides.")
     ] = None,
     device: DeviceOption = "auto",
     config: Config = None,
 ) -> None:
     """Set the conformal thresholds: on a run's calibration split, or on another lab's slides."""
     if model and others.labels and (others.slides or others.features):
-        from napari_ufcmil.device import choose_device
+        from napari_ufcmil.base.device import choose_device
 
         from .recalibration import recalibrate
 
         with progress_bars() as progress:
             chosen = choose_device(device)
-            _exit_if_some(recalibrate(model, others.sources(), out, alpha, rule, chosen, progress))
-    elif model or (others != SourceOptions() and not config):
+            _exit_if_some(recalibrate(model, others, out, alpha, rule, chosen, progress))
+    elif model or (others != Sources() and not config):
         raise UfcmilError(
             "To recalibrate a model on other slides, give all of --model, --labels and --slides "
             "(or --features). To calibrate a run, give only --out, --alpha and --rule; its --masks "
             "go to `extract`."
         )
     else:
-        with _open_run(out, MachineOptions(device)) as steps:
+        with _open_run(out, Machine(device)) as steps:
             used = steps.calibrate(alpha, rule)
         write_calibration(out, alpha, used)
 
@@ -162,8 +149,8 @@ def calibrate(
 @with_groups
 def evaluate(
     out: Out,
-    external: ExternalOptions,
-    machine: MachineOptions,
+    external: External,
+    machine: Machine,
     encoder_weights: EncoderWeightsOption = None,
     config: Config = None,
 ) -> None:
@@ -171,30 +158,29 @@ def evaluate(
     others = external.sources(encoder_weights)
     with _open_run(out, machine) as steps:
         metrics = steps.evaluate(others)
-    write_settings(out, vars(external))
+    write_settings(out, values_of(external))
     _exit_if_some(_external_left_out(metrics))
 
 
 @app.command()
 @with_groups
 def compare(
-    out: Annotated[Path, typer.Option(help="The comparison's folder.")],
-    cohort: CohortOptions,
-    chosen: CompareOptions,
-    training: TrainingOptions,
-    machine: MachineOptions,
+    out: Annotated[Path, option("The comparison's folder.")],
+    inputs: Inputs,
+    plan: Plan,
+    training: Training,
+    machine: Machine,
     config: Config = None,
 ) -> None:
     """Compare models, calibration methods or ablations on the same splits. It can be resumed."""
-    plan = Plan.parse(chosen.studies, chosen.models, chosen.repeats, training.alpha)
-    inputs, recipe = cohort.inputs(), training.recipe()
     from .compare.command import compare_on, usual_folds
 
-    recipe = replace(recipe, folds=training.folds or usual_folds(inputs))
+    listed = _with_dataset(inputs)
+    training = replace(training, folds=training.folds or usual_folds(listed))
     with _open_run(out, machine) as steps:
-        extracted = compare_on(steps, inputs, recipe, plan)
-    own = vars(chosen) | {"folds": recipe.folds}
-    write_settings(out, _resolved(cohort, extracted) | vars(training) | own, afresh=True)
+        extracted = compare_on(steps, listed, Recipe(**vars(training)), plan)
+    settings = _resolved(inputs, extracted) | values_of(training) | values_of(plan)
+    write_settings(out, settings, afresh=True)
     _exit_if_some(extracted.left_out)
 
 
@@ -203,26 +189,28 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 @contextmanager
-def _open_run(folder: Path, machine: MachineOptions) -> Iterator["Run"]:
+def _open_run(folder: Path, machine: Machine) -> Iterator["Run"]:
     from .steps import Run
 
     with progress_bars() as progress:
-        yield Run(folder, machine.device, progress, machine.workers, machine.scheduler)
+        yield Run(folder, machine, progress)
 
 
-def _as_followed(fitting: FitOptions, recipe: "Recipe") -> dict[str, Any]:
-    return vars(fitting) | ({"pooling": recipe.pooling} if recipe.local_head else {})
+def _with_dataset(inputs: Inputs) -> Inputs:
+    from .cohort.datasets.catalogue import with_dataset
+
+    return with_dataset(inputs)
 
 
-def _resolved(options: CohortOptions, cohort: "Cohort") -> dict[str, Any]:
+def _resolved(inputs: Inputs, cohort: "Cohort") -> dict[str, Any]:
     """With what depended on this machine or on this release's defaults."""
     pipeline = cohort.pipeline
     if pipeline.imported:
-        return vars(options)
-    return vars(options) | {
+        return values_of(inputs)
+    return values_of(inputs) | {
         "mpps": list(pipeline.tiling.mpps),
         "patch_size": pipeline.tiling.patch_px,
-        "encoder": options.encoder or pipeline.encoder.name,
+        "encoder": inputs.encoder or pipeline.encoder.name,
         "precision": pipeline.precision,
     }
 

@@ -4,25 +4,25 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.export.csv_file import write_csv
-from napari_ufcmil.export.folder import write_result_folder
-from napari_ufcmil.generated import generate_slide
-from napari_ufcmil.progress import Progress
-from napari_ufcmil.result import load_result
-from napari_ufcmil.settings import Tiling, new_tiling
+from napari_ufcmil.base.csv_file import write_csv
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.results.export.folder import write_result_folder
+from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.results.summary import summarise
+from napari_ufcmil.running.workers import Machine
+from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.summary import summarise
 
-from .recipe import Inputs, Masks, Recipe
+from .cohort.options import Inputs, Masks
+from .fitting.recipe import Recipe
 
 _log = logging.getLogger("ufcmil")
 
 # 25 patients a class leave 10 for calibration: enough for α = 0.1 and the unfamiliar-slide warning.
 SLIDES = 50
-RECIPE = Recipe(shares=(9, 3, 10, 3), epochs=15, learning_rate=3e-4)
-TILING = new_tiling(Tiling.mpps, 64)
-ENCODER = "resnet18"
+RECIPE = Recipe(split=(9, 3, 10, 3), epochs=15, learning_rate=3e-4)
+ENCODER, PATCH_PX = "resnet18", 64
 UNSEEN_SEED, UNSEEN_LESIONS = 1000, 2
 
 
@@ -48,27 +48,31 @@ class Demo:
 
     def build(self, device: str, progress: Progress) -> None:
         # Imported here so that a finished demo opens without waiting for torch.
-        from napari_ufcmil.analysis import Analyser
-        from napari_ufcmil.export.picture import write_picture
-        from napari_ufcmil.export.report import REPORT_NAME, write_report
+        from napari_ufcmil.analysis.analyser import Analyser
+        from napari_ufcmil.results.export.picture import write_picture
 
         from .steps import Run
 
         if self.model.exists() and not self._labels.exists():
             raise UfcmilError(f"{self.model}: the demo would replace it. Choose another --out.")
-        run = Run(self.folder, device, progress)
+        run = Run(self.folder, Machine(device), progress)
         _log.info(f"Building the demo in {self.folder}. This takes a few minutes, once.")
         slides = self._generate_cohort(progress)
-        inputs = Inputs(
-            self._labels, slides, TILING, ENCODER, mixed_precision=False, generated_tissue=True
+        pipeline = Inputs(
+            encoder=ENCODER, patch_size=PATCH_PX, precision="fp32", generated_tissue=True
         )
-        run.all_steps(replace(inputs, masks=Masks(self._masks)), RECIPE, alpha=None)
+        run.extract(
+            replace(pipeline, labels=self._labels, slides=slides, annotations=Masks(self._masks)),
+            RECIPE,
+        )
+        run.fit(RECIPE)
+        run.calibrate(None)
+        run.evaluate()
         generate_slide(UNSEEN_SEED, UNSEEN_LESIONS).save(self.slide)
         with open_slide(self.slide) as slide:
             result = Analyser(self.model, device=device).analyse(slide, progress)
             write_picture(self.picture, slide, result)
-            write_report(self.result / REPORT_NAME, slide, result)
-        write_result_folder(self.result, result)
+            write_result_folder(self.result, slide, result)
 
     def describe(self) -> str:
         result = load_result(self.result)

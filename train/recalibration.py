@@ -5,19 +5,19 @@ from pathlib import Path
 
 import torch
 
-from napari_ufcmil.bundle import MODEL_FORMAT, load_bundle
-from napari_ufcmil.card import ModelCard
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.files import require_writable
-from napari_ufcmil.progress import Progress
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.files import require_writable
+from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.running.workers import OneProcess
+from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.trained.card import MODEL_FORMAT, ModelCard
 from napari_ufcmil.uncertainty.ranks import require_alpha
-from napari_ufcmil.uncertainty.rules import SlideRule
-from napari_ufcmil.workers import OneProcess
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
-from .intake import Intake
-from .recipe import Sources
+from .calibration.thresholds import calibrated, choose_rule, foresee_alpha, require_own_precision
+from .cohort.intake import Intake
+from .cohort.options import Sources
 from .run_folder import COHORT_NAME, MODEL_NAME
-from .thresholds import calibrated, choose_rule, foresee_alpha, require_precision
 
 _log = logging.getLogger("ufcmil")
 
@@ -36,7 +36,7 @@ def recalibrate(
     bundle = load_bundle(model_file, device)
     card, classes = bundle.card, bundle.card.classes
     rule = choose_rule(card, rule)
-    require_precision(model_file, bundle, device)
+    require_own_precision(model_file, bundle, device)
     _require_own_folder(out, model_file, card)
 
     intake = Intake.for_classes(sources, classes, progress)

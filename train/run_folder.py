@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
 
-from .reports.names import remove_report
+from .evaluation.reports.names import remove_report
 
 MODEL_NAME, COHORT_NAME = "model.ufcmil", "cohort.safetensors"
 METRICS_NAME = "metrics.json"

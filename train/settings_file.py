@@ -3,7 +3,6 @@
 import difflib
 import tomllib
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -11,19 +10,23 @@ import tomli_w
 import typer
 from pydantic import Field, TypeAdapter, ValidationError
 
-from napari_ufcmil.console import RuleOption
-from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.files import write_text
+from napari_ufcmil.base.options import parameters_of
 from napari_ufcmil.features.catalogue import ENCODERS
-from napari_ufcmil.files import write_text
+from napari_ufcmil.running.console import RuleOption
+from napari_ufcmil.running.workers import Machine
 
-from .options import CohortOptions, CompareOptions, ExternalOptions, FitOptions, MachineOptions
+from .cohort.options import External, Inputs
+from .compare.plan import Plan
+from .fitting.recipe import Recipe
 
 SETTINGS_NAME = "settings.toml"
 _VERSION = 2
 # They say where and how fast, not what.
 _NOT_WRITTEN = ("store",)
-_GROUPS = (CohortOptions, FitOptions, ExternalOptions, MachineOptions, CompareOptions)
-_OPTIONS: dict[str, Any] = {field.name: field.type for group in _GROUPS for field in fields(group)}
+_GROUPS = (Inputs, Recipe, External, Machine, Plan)
+_OPTIONS = {each.name: each.annotation for group in _GROUPS for each in parameters_of(group)}
 _OPTIONS |= {"rule": RuleOption, "out": Annotated[Path, typer.Option()]}
 
 
@@ -44,9 +47,9 @@ Config = Annotated[
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    from napari_ufcmil.container import require_readable_version
+    from napari_ufcmil.base.container import require_readable_version
 
-    from .spreadsheet import read_text
+    from .cohort.spreadsheet import read_text
 
     try:
         content = tomllib.loads(read_text(path))
@@ -103,7 +106,7 @@ def _as_typed(path: Path, key: str, value: Any) -> str | list[str]:
         near = difflib.get_close_matches(key, _OPTIONS, 1)
         way_out = f"Is it {near[0]}?" if near else "The keys are the options that --help lists."
         raise UfcmilError(f"{path}: there is no setting “{key}”. {way_out}")
-    kind, option = get_args(_OPTIONS[key])
+    kind, bounds = get_args(_OPTIONS[key])
     kinds, values = get_args(kind) or (kind,), value if isinstance(value, list) else [value]
     repeated = list[Path] in kinds
     is_path = repeated or Path in kinds
@@ -120,7 +123,7 @@ def _as_typed(path: Path, key: str, value: Any) -> str | list[str]:
     if is_path or (key == "encoder" and _is_local(texts[0], path.parent)):
         texts = [str(path.parent / _at_home(text)) for text in texts]
     typed = texts if repeated else ",".join(texts)
-    bounded: Any = Annotated[kind, Field(ge=option.min, le=option.max)]
+    bounded: Any = Annotated[kind, Field(ge=bounds.min, le=bounds.max)]
     try:
         TypeAdapter(bounded).validate_python(typed)
     except ValidationError as error:

@@ -7,34 +7,42 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from napari_ufcmil.bundle import Bundle, load_bundle
-from napari_ufcmil.card import GENERATED_TISSUE
-from napari_ufcmil.container import if_sound
-from napari_ufcmil.device import choose_device, usable_precision
-from napari_ufcmil.errors import UfcmilError, some_of
+from napari_ufcmil.base.container import if_sound
+from napari_ufcmil.base.device import choose_device, usable_precision
+from napari_ufcmil.base.errors import UfcmilError, some_of
+from napari_ufcmil.base.files import require_writable, write_json
+from napari_ufcmil.base.progress import Progress, silent
+from napari_ufcmil.base.settings import EncoderSpec, Pipeline, PrecisionChoice, Tiling
 from napari_ufcmil.features.backends import precision_for
-from napari_ufcmil.features.catalogue import LICENCE_NOTES
+from napari_ufcmil.features.catalogue import DEFAULT_ENCODER, LICENCE_NOTES
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.resolve import resolve_encoder
-from napari_ufcmil.files import require_writable, write_json
-from napari_ufcmil.progress import Progress, silent
-from napari_ufcmil.settings import EncoderSpec, Pipeline, Precision, Tiling
+from napari_ufcmil.running.workers import Machine
+from napari_ufcmil.trained.bundle import Bundle, load_bundle
+from napari_ufcmil.trained.card import GENERATED_TISSUE
 from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED
 from napari_ufcmil.uncertainty.ranks import require_alpha
-from napari_ufcmil.uncertainty.rules import SlideRule, require_rule
-from napari_ufcmil.workers import open_workers, require_one_way
+from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule
 
-from .checkpoints import Journal
-from .classes import classes_of
-from .cohort import COHORT_FORMAT, Cohort, Labelled, LabelledSlide, Member, digest_of
-from .evaluation import Evaluation, guided_figures, summary, tested
-from .extraction import encode_cohort
-from .fitting import fit_model, recipe_under_way
-from .intake import Intake
-from .labels import plain, read_labels
-from .predictions import CURVE_FORMAT, Curve
-from .recipe import Features, Inputs, Recipe, Sources
-from .reports.names import REPORT_NAME
+from .calibration.thresholds import (
+    calibrated,
+    choose_rule,
+    common_alpha,
+    foresee_alpha,
+    require_own_precision,
+)
+from .cohort.cohort import COHORT_FORMAT, Cohort, Labelled, LabelledSlide, Member, digest_of
+from .cohort.extraction import encode_cohort
+from .cohort.intake import Intake
+from .cohort.labels import plain
+from .cohort.options import Inputs, Sources, Splitting
+from .cohort.splits import describe_splits, plan_splits, read_splits, write_splits
+from .evaluation.evaluation import Evaluation, guided_figures, summary, tested
+from .evaluation.reports.names import REPORT_NAME
+from .fitting.checkpoints import Journal
+from .fitting.curve import CURVE_FORMAT, Curve
+from .fitting.fit import fit_model, recipe_under_way
+from .fitting.recipe import Recipe
 from .run_folder import (
     COHORT_NAME,
     METRICS_NAME,
@@ -45,73 +53,48 @@ from .run_folder import (
     remove_figures,
     remove_further_folds,
 )
-from .splits import describe_splits, plan_splits, read_splits, write_splits
-from .thresholds import calibrated, choose_rule, common_alpha, foresee_alpha, require_precision
 
 _log = logging.getLogger("ufcmil")
 
 
 class Run:
-    def __init__(
-        self,
-        folder: Path,
-        device: str = "auto",
-        progress: Progress = silent,
-        workers: int = 1,
-        scheduler: str | None = None,
-    ) -> None:
-        """Only extraction is spread over workers. With a scheduler, `device` is theirs."""
-        require_one_way(workers, scheduler)
-        self.folder = folder
+    """A run's folder and its steps. Only extraction is spread over the machine's workers."""
+
+    def __init__(self, folder: Path, machine: Machine, progress: Progress = silent) -> None:
+        self.folder, self.progress, self._machine = folder, progress, machine
         self.model_file = folder / MODEL_NAME
         self.metrics_file = folder / METRICS_NAME
-        self.device = choose_device("auto" if scheduler and device != "cpu" else device)
-        self.progress = progress
         self._cohort_file = folder / COHORT_NAME
-        self._open_workers = partial(open_workers, device, workers, scheduler)
-
-    def all_steps(
-        self,
-        inputs: Inputs,
-        recipe: Recipe,
-        alpha: float | None,
-        rule: SlideRule = SlideRule.CLASS_CONDITIONAL,
-    ) -> Cohort:
-        require_alpha(alpha)
-        cohort = self.extract(inputs, (recipe, alpha), rule)
-        self.fit(recipe)
-        self.calibrate(alpha, rule)
-        self.evaluate()
-        return cohort
+        elsewhere = machine.scheduler and machine.device != "cpu"  # the device is then the workers'
+        self.device = choose_device("auto" if elsewhere else machine.device)
 
     def extract(
         self,
         inputs: Inputs,
-        plan: tuple[Recipe, float | None] | None = None,
+        plan: Splitting | None = None,
         rule: SlideRule = SlideRule.CLASS_CONDITIONAL,
         external: Sources | None = None,
     ) -> Cohort:
-        """Encode or import every slide. Given the `plan` for later steps, first say what it will
-        support; given an `external` cohort, first check it."""
-        rows = read_labels(inputs.labels, inputs.split_column)
-        classes = classes_of(inputs.labels, rows, inputs.negative)
+        """Encode or import every slide.
+
+        It first says which α the `plan` for later steps supports, and checks an `external` cohort.
+        """
+        intake = Intake.for_training(inputs, self.progress)
+        classes = intake.classes
         require_rule(rule, classes.negative)
-        intake = Intake(inputs.sources, classes, rows, self.progress)
         slides = intake.matched(inputs.tiling)
         require_writable(self.folder)
         if_sound(COHORT_FORMAT.read, self._cohort_file)  # a newer release's run is not replaced
         if external:
             others = Intake.for_classes(external, classes, self.progress)
-            others.require_kind(isinstance(inputs.slides, Features))
-            _require_other_patients(external.labels, others.matched(inputs.tiling), slides)
+            others.require_kind(bool(inputs.features))
+            _require_other_patients(external.table, others.matched(inputs.tiling), slides)
         if plan:
-            recipe, alpha = plan
-            folds = plan_splits(slides, classes, recipe)
-            foresee_alpha([splits["calibration"] for splits in folds], classes, alpha, rule)
+            folds = plan_splits(slides, classes, plan)
+            foresee_alpha([splits["calibration"] for splits in folds], classes, plan.alpha, rule)
 
-        if isinstance(inputs.slides, Features):
-            assert isinstance(intake.folder, Importer)
-            survey = intake.folder.survey(inputs.slides.mpps, inputs.slides.patch_px)
+        if isinstance(intake.folder, Importer):
+            survey = intake.folder.survey(inputs.mpps, inputs.patch_size)
             if inputs.encoder:
                 pipeline = replace(survey.pipeline, encoder=self._encoder(inputs))
                 survey = replace(survey, pipeline=pipeline)
@@ -164,7 +147,9 @@ class Run:
         return rule
 
     def evaluate(self, external: Sources | None = None) -> dict[str, Any]:
-        from .reports.of_run import write_run_report  # matplotlib takes a second to import
+        from .evaluation.reports.of_run import (
+            write_run_report,  # matplotlib takes a second to import
+        )
 
         cohort = self._cohort()
         folds = list(self._unseen(cohort))
@@ -196,7 +181,7 @@ class Run:
 
     def _encoder(self, inputs: Inputs) -> EncoderSpec:
         self.progress("Getting the encoder", 0, 0)
-        encoder = resolve_encoder(inputs.encoder, inputs.encoder_weights)
+        encoder = resolve_encoder(inputs.encoder or DEFAULT_ENCODER, inputs.encoder_weights)
         if encoder.name in LICENCE_NOTES:
             _log.info(LICENCE_NOTES[encoder.name])
         return encoder
@@ -205,9 +190,10 @@ class Run:
         self, inputs: Inputs, intake: Intake, slides: list[LabelledSlide], trains_here: bool
     ) -> Cohort:
         encoder = self._encoder(inputs)
-        wanted = inputs.precision or (None if inputs.mixed_precision else "fp32")
-        with self._open_workers() as workers:
-            wanted = wanted or self._earlier_precision(inputs.tiling, encoder)
+        wanted = inputs.precision
+        if wanted == "auto":
+            wanted = self._earlier_precision(inputs.tiling, encoder)
+        with self._machine.open() as workers:
             precision = workers.ask(choose_device, partial(precision_for, encoder, wanted))
             if trains_here and usable_precision(precision, self.device) != precision:
                 raise UfcmilError(
@@ -216,27 +202,25 @@ class Run:
                     "theirs, or choose --precision fp32."
                 )
             pipeline = Pipeline(inputs.tiling, encoder, precision)
-            return encode_cohort(
-                slides, intake.classes, inputs.sources, pipeline, workers, self.progress
-            )
+            return encode_cohort(slides, intake.classes, inputs, pipeline, workers, self.progress)
 
     def _external(self, sources: Sources, bundle: Bundle, cohort: Cohort) -> Cohort:
         sources = replace(sources, store=Path(cohort.store))
         intake = Intake.for_classes(sources, cohort.classes, self.progress)
         intake.require_kind(cohort.pipeline.imported is not None)
         slides = intake.matched(cohort.pipeline.tiling)
-        _require_other_patients(sources.labels, slides, cohort.members)
-        with self._open_workers() as workers:
+        _require_other_patients(sources.table, slides, cohort.members)
+        with self._machine.open() as workers:
             seen = {member.fingerprint for member in cohort.members}
             return intake.unseen_by(bundle.card, slides, seen, workers)
 
-    def _earlier_precision(self, tiling: Tiling, encoder: EncoderSpec) -> Precision | None:
+    def _earlier_precision(self, tiling: Tiling, encoder: EncoderSpec) -> PrecisionChoice:
         """A run keeps its precision, and so its features and its model, wherever it is resumed."""
         if stored := if_sound(COHORT_FORMAT.read, self._cohort_file):
             earlier = stored[0].pipeline
             if (earlier.tiling, earlier.encoder, earlier.imported) == (tiling, encoder, None):
                 return earlier.precision
-        return None
+        return "auto"
 
     def _cohort(self) -> Cohort:
         cohort, _ = COHORT_FORMAT.read(self._cohort_file)
@@ -257,7 +241,7 @@ class Run:
                     f"{path}: was fitted on other slides, labels or settings than those in "
                     f"{self.folder}. Run `ufcmil-train fit` again."
                 )
-            require_precision(path, bundle, self.device)
+            require_own_precision(path, bundle, self.device)
             yield fold, bundle, splits
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..device import allowed_cores, fastest_precision, require_precision, usable_cores
-from ..progress import Progress
-from ..settings import EncoderSpec, Pipeline, Precision
+from ..base.device import allowed_cores, fastest_precision, require_precision, usable_cores
+from ..base.progress import Progress
+from ..base.settings import EncoderSpec, Pipeline, Precision, PrecisionChoice
 from .catalogue import INT8_BY_DEFAULT
 
 _CPU_BATCH_PIXELS = 8 * 256**2
@@ -32,11 +32,9 @@ class BackEnd:
     batch_size: int
 
 
-def precision_for(
-    encoder: EncoderSpec, wanted: Precision | None, device: torch.device
-) -> Precision:
+def precision_for(encoder: EncoderSpec, wanted: PrecisionChoice, device: torch.device) -> Precision:
     """For a new model. By default, the fastest whose effect on the scores is known."""
-    if wanted:
+    if wanted != "auto":
         require_precision(wanted, device)
         return wanted
     if device.type == "cpu" and encoder.name in INT8_BY_DEFAULT:

@@ -1,6 +1,6 @@
 """Encoders known by name. Each entry is complete, so a local weights file needs no network."""
 
-from ..settings import EncoderSpec
+from ..base.settings import EncoderSpec
 
 DEFAULT_ENCODER = "lunit-dino"
 

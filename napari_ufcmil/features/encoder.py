@@ -14,9 +14,9 @@ from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_
 from torch import nn
 from torch.nn import functional
 
-from ..device import computing_at, is_out_of_memory
-from ..errors import EncoderError, UfcmilError
-from ..settings import EncoderSpec, Precision
+from ..base.device import computing_at, is_out_of_memory
+from ..base.errors import EncoderError, UfcmilError
+from ..base.settings import EncoderSpec, Precision
 from .weights import StateDict, locate_weights, read_weights
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SlideError
-from ..progress import ENCODING, Progress
+from ..base.errors import SlideError
+from ..base.progress import ENCODING, Progress
 from ..slide.salvage import Salvage
 from ..slide.slide import Slide
 from ..slide.tree import Chosen, count, every_patch, tissue_roots

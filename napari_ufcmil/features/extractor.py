@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from .. import limits
-from ..errors import NoTissueError, ScaleError, SlideError, UfcmilError
-from ..progress import Progress, silent
-from ..settings import Pipeline, Tiling
+from ..base import limits
+from ..base.errors import NoTissueError, ScaleError, SlideError, UfcmilError
+from ..base.progress import Progress, silent
+from ..base.settings import Pipeline, Tiling
 from ..slide.salvage import Salvage
 from ..slide.slide import Slide
 from ..slide.tissue import find_tissue, grid_shape

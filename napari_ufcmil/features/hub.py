@@ -10,7 +10,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RemoteEntryNotFoundError
 
-from ..errors import EncoderError
+from ..base.errors import EncoderError
 
 # Its retry messages would bury the error that explains a failed download.
 logging.getLogger("huggingface_hub").setLevel(logging.ERROR)

@@ -11,11 +11,11 @@ import onnxruntime
 import torch
 from PIL import Image
 
-from ..container import Format
-from ..errors import EncoderError, UfcmilError
-from ..files import cache_dir, text_digest
-from ..progress import Progress, silent
-from ..settings import EncoderSpec
+from ..base.container import Format
+from ..base.errors import EncoderError, UfcmilError
+from ..base.files import cache_dir, text_digest
+from ..base.progress import Progress, silent
+from ..base.settings import EncoderSpec
 from .weights import locate_weights
 
 _LEAST_COSINE = 0.95

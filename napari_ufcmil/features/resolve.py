@@ -8,9 +8,9 @@ from typing import Any
 import timm
 from pydantic import TypeAdapter
 
-from ..errors import EncoderError
-from ..files import file_sha256
-from ..settings import EncoderSpec
+from ..base.errors import EncoderError
+from ..base.files import file_sha256
+from ..base.settings import EncoderSpec
 from . import hub
 from .catalogue import ENCODERS
 from .weights import WEIGHTS_NAMES, remember_weights

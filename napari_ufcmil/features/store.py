@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..container import Arrays, Format, if_sound
-from ..errors import UfcmilError
-from ..files import cache_dir, change_stamp, text_digest, unreadable, write_text
-from ..progress import Progress, silent
-from ..settings import Pipeline
-from ..slide.formats import files_of
+from ..base.container import Arrays, Format, adding, if_sound
+from ..base.errors import UfcmilError
+from ..base.files import cache_dir, change_stamp, text_digest, unreadable, write_text
+from ..base.progress import Progress, silent
+from ..base.settings import Pipeline
+from ..slide.finding import files_of
 from ..slide.tree import tree_from_arrays, tree_to_arrays
 from .bag import Bag
 
@@ -31,8 +31,12 @@ class BagKey:
     pipeline: Pipeline
 
 
-BAG_FORMAT = Format("feature", 3, BagKey, "Run `ufcmil-train extract` again.")
-PART_FORMAT = Format("partial feature", 2, BagKey, "Delete it.")
+# What every format that holds a pipeline has gained.
+WITH_IMPORTS = {"pipeline": {"imported": None}}
+WITH_FAINT_TISSUE = {"pipeline": {"tiling": {"faint_stain": None, "drop_ink": False}}}
+_BAG_STEPS = {2: adding(**WITH_IMPORTS), 3: adding(**WITH_FAINT_TISSUE)}
+BAG_FORMAT = Format("feature", 3, BagKey, "Run `ufcmil-train extract` again.", _BAG_STEPS)
+PART_FORMAT = Format("partial feature", 2, BagKey, "Delete it.", {2: _BAG_STEPS[3]})
 
 
 class FeatureStore:

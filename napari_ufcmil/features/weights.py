@@ -5,9 +5,9 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from ..errors import EncoderError
-from ..files import cache_dir, file_sha256, write_text
-from ..settings import EncoderSpec
+from ..base.errors import EncoderError
+from ..base.files import cache_dir, file_sha256, write_text
+from ..base.settings import EncoderSpec
 from . import hub
 
 WEIGHTS_NAMES = ("model.safetensors", "pytorch_model.bin")

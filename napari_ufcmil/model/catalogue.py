@@ -1,32 +1,29 @@
-"""Every model by the name that a model file gives it."""
+"""Every model by the name that a model file gives it. Listing the names imports no torch."""
 
-from ..settings import Architecture, NetworkSettings
-from .baselines.abmil import Abmil
-from .baselines.additive import AdditiveMil
-from .baselines.conjunctive import ConjunctiveMil
-from .baselines.dsmil import DsMil
-from .baselines.graph import GraphMil
-from .baselines.hagmil import HagMil
-from .baselines.max_pooling import MaxPooling
-from .baselines.mean_pooling import MeanPooling
-from .baselines.transmil import TransMil
-from .focal import FocalMil
-from .network import Network
-from .ufcmil import UfcMil
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING
 
-_NETWORKS: dict[Architecture, type[Network]] = {
-    Architecture.UFC_MIL: UfcMil,
-    Architecture.MEAN: MeanPooling,
-    Architecture.MAX: MaxPooling,
-    Architecture.ABMIL: Abmil,
-    Architecture.ADDITIVE: AdditiveMil,
-    Architecture.CONJUNCTIVE: ConjunctiveMil,
-    Architecture.TRANSMIL: TransMil,
-    Architecture.DS_MIL: DsMil,
-    Architecture.HAG_MIL: HagMil,
-    Architecture.GRAPH: GraphMil,
-}
+from ..base.settings import UFC_MIL, NetworkSettings
+from . import baselines
+
+if TYPE_CHECKING:
+    from .network import Network
+
+BASELINES = tuple(each.name.replace("_", "-") for each in iter_modules(baselines.__path__))
+ARCHITECTURES = (UFC_MIL, *BASELINES)
 
 
-def new_network(settings: NetworkSettings) -> Network:
-    return (FocalMil if settings.focal else _NETWORKS[settings.architecture])(settings)
+def network_class(settings: NetworkSettings) -> type["Network"]:
+    from .network import Network
+
+    name = "focal" if settings.focal else "ufcmil"
+    if settings.architecture != UFC_MIL:
+        name = f"baselines.{settings.architecture.replace('-', '_')}"
+    module = import_module(f".{name}", __package__)
+    own = (each for each in vars(module).values() if isinstance(each, type))
+    return next(c for c in own if issubclass(c, Network) and c.__module__ == module.__name__)
+
+
+def new_network(settings: NetworkSettings) -> "Network":
+    return network_class(settings)(settings)

@@ -17,8 +17,9 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
-from ..settings import NetworkSettings
+from ..base.settings import NetworkSettings
 from .context import ring_mean, support
 from .network import LevelInput, LevelOutput, Network
 from .rows import Rows, row_by_row
@@ -45,6 +46,14 @@ class Committee(nn.Module):
         hidden = (features @ inner.flatten(0, 1).T).unflatten(1, bias.shape) + bias
         logits = torch.einsum("nmh,mhc->nmc", self.dropout(hidden.relu()), self.outer[members])
         return logits.float() + self.outer_bias[members]
+
+    def loss(self, features: Tensor, labels: Tensor, folds: Tensor) -> Tensor:
+        """The members' summed cross-entropy on `[N]` patches. None learns from its own fold."""
+        logits = self(features)
+        members = torch.arange(logits.shape[1], device=folds.device)
+        targets, learns = labels.repeat_interleave(len(members)), folds[:, None] != members
+        each = cross_entropy(logits.flatten(0, 1), targets, reduction="none").view(learns.shape)
+        return ((each * learns).sum(0) / learns.sum(0).clamp(min=1)).sum()
 
     def logits(self, features: Rows, members: slice = EVERYONE) -> Tensor:
         """`[N, C]`: the members' mean."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from ..settings import SlidePooling
+from ..base.settings import SlidePooling
 from .neighbours import GatedScore
 from .rows import Rows, row_by_row
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..settings import IN_DOUBT
+from ..base.settings import IN_DOUBT
 
 _TINY = 1e-7
 _NOISE_SCALE = 0.2

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..settings import NetworkSettings
+from ..base.settings import NetworkSettings
+from .losses import Target, soft_cross_entropy
 from .rows import BLOCK, Rows, StandardisedRows
 
 
@@ -37,7 +38,13 @@ class LevelOutput(NamedTuple):
 
 
 class Network(nn.Module):
-    """No level may read a finer one, so that the coarsest levels alone give their final outputs."""
+    """A model, with its loss.
+
+    No level may read a finer one, so that the coarsest levels alone give their final outputs.
+    """
+
+    # Whether the finest level alone gives the slide's score. Else the levels are averaged.
+    finest_decides = False
 
     feature_mean: Tensor
     feature_std: Tensor
@@ -49,6 +56,14 @@ class Network(nn.Module):
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         raise NotImplementedError
+
+    def loss(self, levels: Sequence[LevelInput], target: Target) -> Tensor:
+        """One slide's loss, summed over its levels."""
+        both = zip(self(levels), target.smoothing, strict=True)
+        return torch.stack([self.level_loss(each, target, float(e)) for each, e in both]).sum()
+
+    def level_loss(self, output: LevelOutput, target: Target, epsilon: float) -> Tensor:
+        return soft_cross_entropy(output.token_logits, target.label, epsilon, target.class_weights)
 
     def standardised(self, n: int, level: LevelInput) -> Rows:
         rows = StandardisedRows(level.features, self.feature_mean[n], self.feature_std[n])

@@ -1,15 +1,16 @@
 """UFC-MIL (Hong et al.): each level looks again where the level above it was in doubt."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from ..settings import NetworkSettings, Position
+from ..base.settings import NetworkSettings, Position
 from .attention import Attention
 from .heads import LocalHead, shared_head
+from .losses import Target, local_head_loss, patch_wise_loss
 from .mask import fuse, patch_entropy, uncertainty_mask
 from .neighbours import NeighbourAttention
 from .network import LevelInput, LevelOutput, Network
@@ -68,7 +69,8 @@ class UfcMil(Network):
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__(settings)
         levels = range(settings.levels)
-        rescaled, shape = settings.rescaled_maps, (settings.levels, settings.classes)
+        rescaled = settings.local_head and settings.rescaled_maps
+        shape = (settings.levels, settings.classes)
         self.register_buffer("map_scale", torch.ones(settings.levels) if rescaled else None)
         self.register_buffer("map_shift", torch.zeros(shape) if rescaled else None)
         self.blocks = nn.ModuleList(LevelBlock(settings, level == 0) for level in levels)
@@ -79,6 +81,7 @@ class UfcMil(Network):
             for _ in (levels if settings.local_head else ())
         )
         self.smoothing, self.local_votes = settings.smoothing, settings.local_votes
+        self.negative = settings.negative
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         outputs = []
@@ -96,6 +99,32 @@ class UfcMil(Network):
             mask = uncertainty_mask(patch_entropy(patch_logits), self.training)
             coarser = _Coarser(tokens[1:], mask)
         return outputs
+
+    def level_loss(self, output: LevelOutput, target: Target, epsilon: float) -> Tensor:
+        """Eq. 4: cross-entropy on the class token, and Eq. 3 on the patches."""
+        loss = super().level_loss(output, target, epsilon)
+        if target.delta is None:
+            return loss
+        return loss + patch_wise_loss(
+            output.shared_logits, target.label, self.negative, target.delta
+        )
+
+    def map_loss(self, levels: Sequence[LevelInput], target: Target) -> Tensor:
+        """The loss of the local heads, which learn first and alone."""
+        losses = []
+        for n, level in enumerate(levels):
+            output = self.local_heads[n](self.standardised(n, level))
+            known = target.shares[n] if target.shares else None
+            losses.append(
+                local_head_loss(output, target.label, self.negative, known, target.class_weights)
+            )
+        return torch.stack(losses).sum()
+
+    def train(self, mode: bool = True) -> Self:
+        """The local heads stay out of training mode, since they are finished by then."""
+        super().train(mode)
+        self.local_heads.eval()
+        return self
 
     def local_scores(self, n: int, features: Rows, level: LevelInput) -> tuple[Tensor, Tensor]:
         """Level n's map, `[N, C]` logits, and the slide's log-probabilities from its local head."""

@@ -8,20 +8,19 @@ from pathlib import Path
 import numpy as np
 from qtpy.QtCore import QObject, Signal
 
-from ..errors import SlideError, UfcmilError
-from ..progress import Progress
-from ..result import Result
-from ..settings import Zoom
+from ..base.errors import SlideError, UfcmilError
+from ..base.progress import Progress
+from ..base.settings import Zoom
+from ..results.result import Result
+from ..results.summary import describe_model
+from ..running.analysis_client import AnalysisProcess, Request
 from ..slide.overview import grey
 from ..slide.pictures import Pictures
 from ..slide.slide import open_slide
 from ..slide.source import Box
-from ..summary import describe_model
-from ..worklist.case import Case, Held
-from ..worklist.cases import Model, Worklist
-from ..worklist.request import Request
+from ..worklist.entry import Entry, Found, State
 from ..worklist.stored import look_up, save_result
-from .analysis_process import AnalysisProcess
+from ..worklist.worklist import Model, Worklist
 from .job import Lane
 
 _THUMBNAIL_PX = 160
@@ -30,7 +29,7 @@ _THUMBNAIL_PX = 160
 class Background(QObject):
     """Four lanes, so that no kind of work waits for another. Only one of them writes results."""
 
-    changed = Signal(object)  # a case, or None for the state of the work
+    changed = Signal(object)  # an entry, or None for the state of the work
     progressed = Signal(str, float, float)
     halted = Signal(object)  # an error that would strike every slide
 
@@ -49,48 +48,48 @@ class Background(QObject):
         self.halted_by: UfcmilError | None = None
 
     @property
-    def analysing(self) -> Case | None:
+    def analysing(self) -> Entry | None:
         return self._analyses.subject if self._analyses.busy else None
 
     @property
     def busy(self) -> bool:
         return self._lookups.busy or self._analyses.busy or self._saves.busy
 
-    def provisional(self, case: Case) -> Result | None:
-        return self._provisional if case is self._analyses.subject else None
+    def provisional(self, entry: Entry) -> Result | None:
+        return self._provisional if entry is self._analyses.subject else None
 
     def advance(self) -> None:
-        """Give each idle lane its next case."""
+        """Give each idle lane its next entry."""
         first = self._worklist.first
-        case = first(lambda each: not each.looked_up)
-        if case and self._has_turn(case, self._lookups):
-            self._look_up(case)
-        if not self._saves.busy and (case := first(lambda each: each.needs_saving)):
-            self._save(case)
-        case = first(lambda each: each.thumbnail is None)
-        if case and self._has_turn(case, self._thumbnails):
-            self._draw(case)
-        case = first(self._waits_for_the_model)
-        ready = case and case.looked_up and not self.paused
-        if case and ready and self._has_turn(case, self._analyses):
-            self._analyse(case)
+        entry = first(lambda each: each.state == State.NEW)
+        if entry and self._has_turn(entry, self._lookups):
+            self._look_up(entry)
+        if not self._saves.busy and (entry := first(lambda each: each.state == State.UNSAVED)):
+            self._save(entry)
+        entry = first(lambda each: each.thumbnail is None)
+        if entry and self._has_turn(entry, self._thumbnails):
+            self._draw(entry)
+        entry = first(self._waits_for_the_model)
+        ready = entry and entry.state != State.NEW and not self.paused
+        if entry and ready and self._has_turn(entry, self._analyses):
+            self._analyse(entry)
         self.changed.emit(None)
 
-    def explore(self, case: Case, box: Box) -> None:
+    def explore(self, entry: Entry, box: Box) -> None:
         """Analyse a box of a guided result at full resolution, ahead of the other slides."""
-        assert case.result is not None
-        if self._worklist.model is None or self._worklist.is_outdated(case):
+        assert entry.scores is not None
+        if self._worklist.model is None or self._worklist.is_outdated(entry):
             raise UfcmilError(
-                f"First choose the model that made this result: {describe_model(case.result)}."
+                f"First choose the model that made this result: {describe_model(entry.scores)}."
             )
-        case.to_explore.append(box)
-        self._explore(case, self._worklist.model)
+        entry.explore(box)
+        self._explore(entry, self._worklist.model)
         self.changed.emit(None)
 
-    def restart(self, case: Case | None = None) -> None:
-        """Drop the work that began before a case, or with None anything else, was changed."""
+    def restart(self, entry: Entry | None = None) -> None:
+        """Drop the work that began before an entry, or with None anything else, was changed."""
         self._lookups.stop()
-        if case in (None, self._analyses.subject):
+        if entry in (None, self._analyses.subject):
             self._analyses.stop()
             self._analyses.subject = self._provisional = None
 
@@ -107,100 +106,93 @@ class Background(QObject):
     def finish(self) -> None:
         """Stop everything, and save what is not yet saved."""
         self._end_process()
-        self.leave(self._worklist.cases)
+        self.leave(self._worklist.entries)
 
-    def leave(self, cases: list[Case]) -> None:
-        """Stop every lane until `advance`, and save these cases now."""
+    def leave(self, entries: list[Entry]) -> None:
+        """Stop every lane until `advance`, and save these entries now."""
         self.restart()
         self._thumbnails.stop()
         self._saves.stop(wait=True)
-        for case in cases:
-            if case.needs_saving and case.held:
+        for entry in entries:
+            if entry.state == State.UNSAVED and entry.held:
                 try:
-                    self._saved(case, case.held, save_result(case.path, case.held))
+                    self._tell(entry, entry.saved, entry.held, save_result(entry.path, entry.held))
                 except UfcmilError as error:
-                    self._not_saved(case, error)
+                    self._tell(entry, entry.not_saved, error)
 
-    def _waits_for_the_model(self, case: Case) -> bool:
+    def _waits_for_the_model(self, entry: Entry) -> bool:
         worklist = self._worklist
-        return not case.looked_up or worklist.needs_analysis(case) or worklist.needs_exploring(case)
+        return (
+            entry.state == State.NEW
+            or worklist.needs_analysis(entry)
+            or worklist.needs_exploring(entry)
+        )
 
-    def _has_turn(self, case: Case, lane: Lane) -> bool:
+    def _has_turn(self, entry: Entry, lane: Lane) -> bool:
         """Only the open slide takes a lane from another."""
-        return not lane.busy or (case is self._worklist.current and case is not lane.subject)
+        return not lane.busy or (entry is self._worklist.current and entry is not lane.subject)
 
     def _end_process(self) -> None:
         self._analyses.stop()
         if self._process:
             self._process.stop()
 
-    def _look_up(self, case: Case) -> None:
-        case.notice_new_file()
-        model, copy = self._worklist.model, replace(case)
+    def _look_up(self, entry: Entry) -> None:
+        entry.notice_new_file()
+        model, copy = self._worklist.model, replace(entry)
 
-        def found(known: Case) -> None:
-            case.held, case.notice, case.error = known.held, known.notice, known.error
-            case.mpp, case.chosen, case.looked_up = known.mpp, known.chosen, True
-            case.needs_saving = False
-            self._worklist.apply_alpha(case)
-            if case.review_file is None:
-                case.review_file, case.review_error = known.review_file, known.review_error
-            self.changed.emit(case)
+        def found(known: Found) -> None:
+            entry.settle(known)
+            self._tell(entry, self._worklist.apply_alpha, entry)
 
         def failed(error: UfcmilError) -> None:
-            case.notice, case.looked_up = str(error), True
-            self.changed.emit(case)
+            found(Found(entry.held, entry.mpp, entry.chosen, str(error), entry.error))
 
         sha256 = model.sha256 if model else None
-        self._lookups.subject = case
+        self._lookups.subject = entry
         self._lookups.start(lambda progress: [look_up(copy, sha256, progress)], found, failed)
 
-    def _draw(self, case: Case) -> None:
+    def _draw(self, entry: Entry) -> None:
         def work(progress: Progress) -> Iterator[np.ndarray]:
-            with open_slide(case.path) as slide:
+            with open_slide(entry.path) as slide:
                 yield Pictures(slide).whole(_THUMBNAIL_PX, progress)
 
-        def drawn(thumbnail: np.ndarray) -> None:
-            case.thumbnail = thumbnail
-            self.changed.emit(case)
-
-        self._thumbnails.subject = case
+        drawn = partial(self._tell, entry, entry.show_as)
+        self._thumbnails.subject = entry
         self._thumbnails.start(work, drawn, lambda _: drawn(grey(4, 3)))
 
-    def _analyse(self, case: Case) -> None:
+    def _analyse(self, entry: Entry) -> None:
         model = self._worklist.model
-        if model and self._worklist.needs_analysis(case):
-            request = self._request(case, model, self._worklist.zoom)
-            self._run(case, request, partial(self._got, case), partial(self._failed, case))
+        if model and self._worklist.needs_analysis(entry):
+            request = self._request(entry, model, self._worklist.zoom)
+            self._run(entry, request, partial(self._got, entry), partial(self._failed, entry))
         elif model:
-            self._explore(case, model)
+            self._explore(entry, model)
 
-    def _explore(self, case: Case, model: Model) -> None:
-        """The latest box. It stays on the case until done, since another slide may cut in."""
-        box = case.to_explore[-1]
-
-        def failed(error: UfcmilError) -> None:
-            case.to_explore, case.notice = [], f"The region was not analysed. {error}"
-            self.changed.emit(case)
-
-        assert case.held is not None
+    def _explore(self, entry: Entry, model: Model) -> None:
+        """The latest box. It stays on the entry until done, since another slide may cut in."""
+        box = entry.to_explore[-1]
+        failed = partial(self._tell, entry, entry.not_explored)
+        assert entry.held is not None
         try:
-            before = case.held.whole()
+            before = entry.held.whole()
         except UfcmilError as error:
             failed(error)
             self.advance()
         else:
-            request = self._request(case, model, Zoom.GUIDED)._replace(explore=(before, box))
-            self._run(case, request, partial(self._explored, case, before, box), failed)
+            request = self._request(entry, model, Zoom.GUIDED)._replace(explore=(before, box))
+            self._run(
+                entry, request, partial(self._tell, entry, entry.explored, box, before), failed
+            )
 
-    def _request(self, case: Case, model: Model, zoom: Zoom) -> Request:
+    def _request(self, entry: Entry, model: Model, zoom: Zoom) -> Request:
         weights = self.encoder_weights and self.encoder_weights.absolute()
-        slide, model_file = case.path.absolute(), model.path.absolute()
-        return Request(slide, case.mpp, model_file, self.device, weights, zoom)
+        slide, model_file = entry.path.absolute(), model.path.absolute()
+        return Request(slide, entry.mpp, model_file, self.device, weights, zoom)
 
     def _run(
         self,
-        case: Case,
+        entry: Entry,
         request: Request,
         got: Callable[[Result], None],
         failed: Callable[[UfcmilError], None],
@@ -209,39 +201,31 @@ class Background(QObject):
             self._process = AnalysisProcess()
 
         def in_view() -> Box | None:
-            return self.in_view if case is self._worklist.current else None
+            return self.in_view if entry is self._worklist.current else None
 
         work = partial(self._process.stream, request, in_view=in_view)
-        self._analyses.subject, self._provisional = case, None
+        self._analyses.subject, self._provisional = entry, None
         self._analyses.start(work, got, failed, self.progressed.emit)
         self.progressed.emit("Loading the model", 0, 0)
 
-    def _explored(self, case: Case, before: Result, box: Box, result: Result) -> None:
-        held, case.to_explore = case.held, [each for each in case.to_explore if each != box]
-        if held and held.brief.origin == before.origin:  # else it has been replaced meanwhile
-            # The verdict as it stands, since α may have changed.
-            whole = replace(held.brief.with_patches_of(result), exploration=result.exploration)
-            case.held, case.needs_saving = replace(Held.of(whole), folder=held.folder), True
-            self.changed.emit(case)
-
-    def _got(self, case: Case, result: Result) -> None:
+    def _got(self, entry: Entry, result: Result) -> None:
         model = self._worklist.model
-        if case.notice_new_file():
-            self.restart(case)
+        if entry.notice_new_file():
+            self.restart(entry)
             self.advance()
         elif model and result.model.sha256 != model.sha256:
             self._halt(UfcmilError(f"{model.path}: the file has changed. Press Analyse to use it."))
         elif result.complete:
             self._provisional = None
-            self._worklist.take(case, result)
+            self._worklist.take(entry, result)
         else:
             self._provisional = result
-        self.changed.emit(case)
+        self.changed.emit(entry)
 
-    def _failed(self, case: Case, error: UfcmilError) -> None:
+    def _failed(self, entry: Entry, error: UfcmilError) -> None:
         if isinstance(error, SlideError):
-            case.error, self._provisional = type(error)(*error.args), None  # without its frames
-            self.changed.emit(case)
+            self._provisional = None
+            self._tell(entry, entry.fail, error)
         else:
             self._halt(error)
 
@@ -251,18 +235,13 @@ class Background(QObject):
         self.halted.emit(error)
         self.advance()
 
-    def _save(self, case: Case) -> None:
-        held = case.held
+    def _save(self, entry: Entry) -> None:
+        held = entry.held
         assert held is not None
-        saved, failed = partial(self._saved, case, held), partial(self._not_saved, case)
-        self._saves.start(lambda _: [save_result(case.path, held)], saved, failed)
+        saved = partial(self._tell, entry, entry.saved, held)
+        failed = partial(self._tell, entry, entry.not_saved)
+        self._saves.start(lambda _: [save_result(entry.path, held)], saved, failed)
 
-    def _saved(self, case: Case, held: Held, folder: Path) -> None:
-        if case.held is held:  # else it changed meanwhile, and is saved again
-            case.held, case.needs_saving = replace(held, folder=folder, unsaved=None), False
-            case.chosen = case.chosen and folder
-            self.changed.emit(case)
-
-    def _not_saved(self, case: Case, error: UfcmilError) -> None:
-        case.needs_saving, case.notice = False, f"The result is not saved. {error}"
-        self.changed.emit(case)
+    def _tell(self, entry: Entry, change: Callable[..., None], *news: object) -> None:
+        change(*news)
+        self.changed.emit(entry)

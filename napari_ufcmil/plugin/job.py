@@ -9,8 +9,8 @@ from typing import Any
 
 from qtpy.QtCore import QCoreApplication, QObject, Qt, Signal
 
-from ..errors import UfcmilError
-from ..progress import Progress
+from ..base.errors import UfcmilError
+from ..base.progress import Progress
 
 _REPORT_EVERY_SECONDS = 0.1
 

@@ -15,10 +15,10 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 from napari.utils.colormaps import Colormap
 
-from ..maps import PatchMap, Ramp, maps_by_kind, patch_maps
-from ..result import Result
+from ..results.maps import PatchMap, Ramp, maps_by_kind, patch_maps
+from ..results.result import Result
 from ..slide.colour import for_display
-from ..slide.formats import slide_id
+from ..slide.finding import slide_id
 from ..slide.overview import GREY, Overview
 from ..slide.slide import Slide
 from .lazy_level import LazyLevel

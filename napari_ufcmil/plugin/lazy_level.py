@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SlideError
+from ..base.errors import SlideError
 from ..slide.overview import grey
 
 ReadBox = Callable[[int, int, int, int], np.ndarray]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..maps import UNCERTAINTY, PatchMap
+from ..results.maps import UNCERTAINTY, PatchMap
 
 # A level is shown from just below its own magnification, which a mouse wheel never hits exactly.
 _NEARLY = 0.9

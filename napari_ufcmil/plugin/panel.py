@@ -7,7 +7,7 @@ from napari.viewer import Viewer
 from qtpy.QtCore import QCoreApplication, QEvent, Qt, QTimer
 from qtpy.QtWidgets import QScrollArea, QWidget
 
-from ..errors import ScaleError, some_of
+from ..base.errors import ScaleError, some_of
 from ..slide.decoding.remote import shared_process
 from . import recent
 from .canvas.tools import CanvasTools
@@ -144,7 +144,7 @@ class AnalysisPanel(QScrollArea):
 
     def _show_messages(self) -> None:
         session = self.session
-        own = session.case.error if session.case else None
+        own = session.entry.error if session.entry else None
         error = session.problem or session.background.halted_by or own
         prompted = (
             isinstance(error, ScaleError) and session.viewed and not session.viewed.slide.scale.mpp
@@ -158,7 +158,7 @@ class AnalysisPanel(QScrollArea):
         if text and text != self.error.text():
             self.verticalScrollBar().setValue(0)
         self.error.say(text)
-        self.message.say(session.message or ("" if session.worklist.cases else _WELCOME))
+        self.message.say(session.message or ("" if session.worklist.entries else _WELCOME))
 
     def _open_dropped(self, paths: list[Path]) -> None:
         models = [path for path in paths if path.suffix.lower() == ".ufcmil"]
@@ -176,9 +176,9 @@ class AnalysisPanel(QScrollArea):
 
     def _last_folder(self) -> tuple[Path, float | None] | None:
         """Unless napari already shows something that is not a slide of it."""
-        folder, case = recent.recall("folder"), self.session.case
-        if folder and case:
-            fits = case.path.absolute().is_relative_to(folder) and not case.chosen
+        folder, entry = recent.recall("folder"), self.session.entry
+        if folder and entry:
+            fits = entry.path.absolute().is_relative_to(folder) and not entry.chosen
             return (folder, None) if fits else None
         return (folder, None) if folder and not self.session.viewer.layers else None
 

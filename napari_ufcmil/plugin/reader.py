@@ -5,10 +5,10 @@ from pathlib import Path
 
 import napari
 
-from ..result import is_result_folder, load_result
-from ..slide.formats import is_slide, slide_path
+from ..results.locating import verified_slide_of
+from ..results.storage import is_result_folder, load_result
+from ..slide.finding import is_slide, slide_path
 from ..slide.slide import open_slide
-from ..worklist.stored import verified_slide_of
 from .layers import LayerData, show_scale_bar, slide_layers
 
 Paths = str | list[str]

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from ..errors import UfcmilError
-from ..files import cache_dir, write_text
+from ..base.errors import UfcmilError
+from ..base.files import cache_dir, write_text
 
 _VERSION = 1
 

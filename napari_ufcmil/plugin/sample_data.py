@@ -1,7 +1,7 @@
 """napari's sample data hook."""
 
-from ..files import cache_dir
-from ..generated import generate_slide
+from ..base.files import cache_dir
+from ..slide.generated import generate_slide
 from .layers import LayerData
 from .reader import read_for_napari
 

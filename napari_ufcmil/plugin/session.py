@@ -8,17 +8,20 @@ from pathlib import Path
 from napari.components import ViewerModel
 from qtpy.QtCore import QObject, Signal
 
-from ..errors import UfcmilError, unworded
-from ..places import remember_result
-from ..result import Result, is_result_folder, load_result
-from ..review import Change, Review, ReviewFile
-from ..settings import Classes, Zoom
-from ..slide.formats import is_slide, slide_path
+from ..base.errors import UfcmilError, unworded
+from ..base.places import remember_result
+from ..base.settings import Classes, Zoom
+from ..results.locating import slide_of
+from ..results.result import Result, SlideScores
+from ..results.review import Change, Review, ReviewFile
+from ..results.storage import is_result_folder, load_result
+from ..slide.finding import is_slide, slide_path
 from ..slide.scale import require_plausible
 from ..slide.source import Box
-from ..worklist.case import Case, Held
-from ..worklist.cases import Model, Worklist, cases_in, offer_results
-from ..worklist.stored import result_folders, slide_of
+from ..worklist.entry import Entry, Found, State
+from ..worklist.held import Held
+from ..worklist.stored import result_folders
+from ..worklist.worklist import Model, Worklist, entries_in, offer_results
 from . import layers, recent
 from .background import Background
 from .canvas.view import View
@@ -32,7 +35,7 @@ class Session(QObject):
     typing_ended = Signal()  # text that is not yet in the review must be put there now
     leaving = Signal()  # the open slide is about to go
     changed = Signal()  # the open slide, its result, its review or the messages
-    listed = Signal()  # any case, or the state of the background work
+    listed = Signal()  # any entry, or the state of the background work
 
     def __init__(self, viewer: ViewerModel) -> None:
         super().__init__()
@@ -46,16 +49,16 @@ class Session(QObject):
         self.problem: UfcmilError | None = None
         self.message = ""
         self.unsaved: set[ReviewFile] = set()
-        self._shown: Result | None = None
+        self._shown: SlideScores | None = None
         self._shown_stamp: str | None = None
-        self.background.changed.connect(self._case_changed)
+        self.background.changed.connect(self._entry_changed)
         self.background.halted.connect(self.changed)
         self.leaving.connect(self.typing_ended)
         self.moved.connect(self._follow_view)
         self.stage.disturbed.connect(self.adopt_layers)
 
     @property
-    def case(self) -> Case | None:
+    def entry(self) -> Entry | None:
         return self.worklist.current
 
     @property
@@ -73,7 +76,7 @@ class Session(QObject):
 
     @property
     def review(self) -> Review:
-        return self.case.review if self.case else Review()
+        return self.entry.review if self.entry else Review()
 
     @property
     def classes(self) -> Classes:
@@ -106,32 +109,32 @@ class Session(QObject):
             folders = [path for path in paths if path.is_dir() and not is_result_folder(path)]
             if paths[1:] and not all(map(is_slide, folders)):
                 raise UfcmilError("Open one folder at a time. Its subfolders are listed with it.")
-            cases = [self._take(path, mpp, len(paths) == 1) for path in paths]
-            self._show(cases[0])
+            entries = [self._take(path, mpp, len(paths) == 1) for path in paths]
+            self._show(entries[0])
 
     def load_results(self, folder: Path) -> None:
         """Those that `ufcmil predict` wrote for the listed slides; with none listed, all."""
-        if not self.worklist.cases:
+        if not self.worklist.entries:
             self.open(folder)
             return
         with self.reporting():
-            cases = offer_results(self.worklist.cases, result_folders(folder))
-            if not cases:
+            entries = offer_results(self.worklist.entries, result_folders(folder))
+            if not entries:
                 raise UfcmilError(
                     f"{folder}: holds no result named after a listed slide. "
                     "Choose the --out folder of `ufcmil predict`."
                 )
-            self._look_again(cases)
-            for case in cases:
-                case.chosen = case.candidates[0]
-                remember_result(case.path, case.chosen)
+            self._look_again(entries)
+            for entry in entries:
+                entry.choose(entry.candidates[0])
+                remember_result(entry.path, entry.candidates[0])
             self._show_result()
             self.background.advance()
 
-    def select(self, case: Case | None) -> None:
-        if case and (case is not self.case or not self.view):
+    def select(self, entry: Entry | None) -> None:
+        if entry and (entry is not self.entry or not self.view):
             with self.reporting():
-                self._show(case)
+                self._show(entry)
 
     def step(self, rows: int) -> None:
         self.select(self.worklist.neighbour(rows))
@@ -143,9 +146,9 @@ class Session(QObject):
             self.worklist.model = model = Model.read(path) if path else None
         finally:
             if self.worklist.model != old:
-                self.background.leave(self.worklist.cases)
-                for case in self.worklist.cases:  # this model may have results of its own
-                    case.looked_up = case.looked_up and bool(case.chosen)
+                self.background.leave(self.worklist.entries)
+                for entry in self.worklist.entries:
+                    entry.meet_new_model()
                 self._show_result()
                 self.background.resume()
         if model:
@@ -153,10 +156,10 @@ class Session(QObject):
 
     def analyse(self) -> None:
         """Carry on, try failed slides again, and replace the results of other models."""
-        for case in self.worklist.cases:
-            case.error = None
-            if self.worklist.would_redo(case):
-                case.chosen = None
+        for entry in self.worklist.entries:
+            entry.retry()
+            if self.worklist.would_redo(entry):
+                entry.choose(None)
         self.background.resume()
 
     def set_zoom(self, zoom: Zoom) -> None:
@@ -173,20 +176,20 @@ class Session(QObject):
 
     def explore_view(self) -> None:
         """Analyse what is in view at full resolution, where guided zoom passed over it."""
-        case, result, box = self.case, self.result, self._field()
-        if case and case.held and result and box:
+        entry, result, box = self.entry, self.result, self._field()
+        if entry and entry.held and result and box:
             with self.reporting():
                 if result.encoded_at(-1)[result.tree[-1].touching(box)].all():
                     self.message = "All tissue in view is already analysed at full resolution."
                 else:
-                    self.background.explore(case, box)
+                    self.background.explore(entry, box)
 
     def notice_new_files(self) -> None:
         """Before an export, which must not speak for files that have been replaced."""
-        for case in self.worklist.cases:
-            if case.notice_new_file():
-                self.background.restart(case)
-                self._case_changed(case)
+        for entry in self.worklist.entries:
+            if entry.notice_new_file():
+                self.background.restart(entry)
+                self._entry_changed(entry)
         self.background.advance()
 
     def set_alpha(self, alpha: float) -> None:
@@ -196,22 +199,24 @@ class Session(QObject):
                 self._show_result()
                 self.background.advance()
 
-    def set_scale(self, mpp: float | None, cases: list[Case]) -> None:
-        """For the open case and maybe others. None returns to the file's. Reviews keep it."""
+    def set_scale(self, mpp: float | None, entries: list[Entry]) -> None:
+        """For the open entry and maybe others. None returns to the file's. Reviews keep it."""
         require_plausible(mpp)
-        changed = [case for case in cases if not (case is self.case and self.stage.has_scale(mpp))]
+        changed = [
+            entry for entry in entries if not (entry is self.entry and self.stage.has_scale(mpp))
+        ]
         self._look_again(changed)
-        for case in cases:
-            case.mpp, case.chosen = mpp, None
-            case.read_review()
-            self._edit(case, lambda review: replace(review, mpp=mpp, own_scale=mpp is None))
+        for entry in entries:
+            entry.rescale(mpp)
+            entry.read_review()
+            self._edit(entry, lambda review: replace(review, mpp=mpp, own_scale=mpp is None))
         self.stage.show_scale(mpp)
         self._show_result()
         self.background.advance()
 
     def edit_review(self, change: Change) -> None:
-        if self.case:
-            self._edit(self.case, change)
+        if self.entry:
+            self._edit(self.entry, change)
             self._save_reviews()
             self.changed.emit()
             self.listed.emit()
@@ -223,15 +228,15 @@ class Session(QObject):
         if not new and (self.viewed is None or self.viewed in present):
             return
         with self.reporting():
-            case = None
+            entry = None
             for viewed in new:
                 if viewed.folder and viewed.result:
-                    case = self._add_result(viewed.folder, viewed.slide.path)
-                    case.held, case.looked_up = Held.of(viewed.result, viewed.folder), True
-                    case.mpp = viewed.slide.scale.mpp
+                    entry = self._add_result(viewed.folder, viewed.slide.path)
+                    held = Held.of(viewed.result, viewed.folder)
+                    entry.settle(Found(held, viewed.slide.scale.mpp, viewed.folder))
                 else:
-                    case = self.worklist.add(viewed.slide.path)
-            self._show(case, new[-1] if new else None)
+                    entry = self.worklist.add(viewed.slide.path)
+            self._show(entry, new[-1] if new else None)
 
     def finish(self) -> None:
         """Save all, and stop every thread and process, until `resume`."""
@@ -250,49 +255,45 @@ class Session(QObject):
     def _follow_view(self) -> None:
         self.background.in_view = self._field()
 
-    def _take(self, path: Path, mpp: float | None, alone: bool) -> Case:
+    def _take(self, path: Path, mpp: float | None, alone: bool) -> Entry:
         if is_result_folder(path):
             return self._add_result(path, slide_of(path, load_result(path)))
         if path.is_dir() and alone:
             return self._open_folder(path, mpp)
         if not path.exists():
             raise UfcmilError(f"{path}: there is no such file or folder. Check the path.")
-        case = self.worklist.add(slide_path(path))
+        entry = self.worklist.add(slide_path(path))
         if mpp:
-            self._look_again([case])
-            case.mpp, case.chosen = mpp, None
-        return case
+            self._look_again([entry])
+            entry.rescale(mpp)
+        return entry
 
-    def _open_folder(self, folder: Path, mpp: float | None) -> Case:
+    def _open_folder(self, folder: Path, mpp: float | None) -> Entry:
         """Returns the slide that was open last, or else the first."""
-        cases, problems = cases_in(folder, mpp)
+        entries, problems = entries_in(folder, mpp)
         self.leaving.emit()
-        self.background.leave(self.worklist.cases)
-        self.worklist.replace(cases)
+        self.background.leave(self.worklist.entries)
+        self.worklist.replace(entries)
         self.message = " ".join(problems[:3])
         recent.remember("folder", folder)
         last = recent.recall("slide")
-        return next((case for case in cases if case.path.absolute() == last), cases[0])
+        return next((entry for entry in entries if entry.path.absolute() == last), entries[0])
 
-    def _add_result(self, folder: Path, slide: Path) -> Case:
-        case = self.worklist.add(slide)
-        self._look_again([case])
-        case.chosen = folder
-        return case
+    def _add_result(self, folder: Path, slide: Path) -> Entry:
+        entry = self.worklist.add(slide)
+        self._look_again([entry])
+        entry.choose(folder)
+        return entry
 
-    def _look_again(self, cases: list[Case]) -> None:
-        self.background.leave(cases)
-        for case in cases:
-            case.forget_result()
+    def _look_again(self, entries: list[Entry]) -> None:
+        self.background.leave(entries)
+        for entry in entries:
+            entry.forget_result()
 
-    def _edit(self, case: Case, change: Change) -> None:
-        if case.review_file:
-            try:
-                case.review_file.update(change)
-                case.review_error = ""
-            except UfcmilError as error:
-                case.review_error = f"Not saved. {error}"
-                self.unsaved.add(case.review_file)
+    def _edit(self, entry: Entry, change: Change) -> None:
+        entry.edit_review(change)
+        if entry.review_file and entry.review_file.unsaved:
+            self.unsaved.add(entry.review_file)
 
     def _save_reviews(self) -> None:
         """Try again those that failed, whether or not their slides are still listed."""
@@ -302,31 +303,31 @@ class Session(QObject):
                     file.update(lambda review: review)
         self.unsaved = {file for file in self.unsaved if file.unsaved}
 
-    def _show(self, case: Case | None, viewed: ViewedSlide | None = None) -> None:
-        """`viewed` is the case's slide, if its layer is already there."""
+    def _show(self, entry: Entry | None, viewed: ViewedSlide | None = None) -> None:
+        """`viewed` is the entry's slide, if its layer is already there."""
         self.leaving.emit()
         self._save_reviews()
-        self.worklist.current = case
+        self.worklist.current = entry
         try:
-            if case is None:
+            if entry is None:
                 self.stage.show(None)
                 return
-            if case.notice_new_file():
-                self.background.restart(case)
-            self._shown_stamp = case.stamp
-            case.read_review()
-            recent.remember("slide", case.path)
-            self.stage.show(viewed or case.path, case.given_mpp)
+            if entry.notice_new_file():
+                self.background.restart(entry)
+            self._shown_stamp = entry.stamp
+            entry.read_review()
+            recent.remember("slide", entry.path)
+            self.stage.show(viewed or entry.path, entry.given_mpp)
             self._show_result()
         finally:
             self.background.advance()
             self.map_changed.emit()
 
-    def _case_changed(self, case: Case | None) -> None:
-        if case and case is self.case:
+    def _entry_changed(self, entry: Entry | None) -> None:
+        if entry and entry is self.entry:
             try:
-                if case.stamp != self._shown_stamp:  # the file has changed
-                    self._show(case)
+                if entry.stamp != self._shown_stamp:  # the file has changed
+                    self._show(entry)
                 self._show_result()
             except UfcmilError as error:
                 self.problem = error
@@ -334,13 +335,14 @@ class Session(QObject):
         self.listed.emit()
 
     def _show_result(self) -> None:
-        """Put the open case's scale and its newest result on its layers."""
-        case = self.case
-        if case is None or self.view is None:
+        """Put the open entry's scale and its newest result on its layers."""
+        entry = self.entry
+        if entry is None or self.view is None:
             return
-        if case.looked_up:
-            self.stage.show_scale(case.mpp)
-        newest = case.result or self.background.provisional(case)
+        if entry.state != State.NEW:
+            self.stage.show_scale(entry.mpp)
+        provisional = self.background.provisional(entry)
+        newest = entry.scores or provisional
         if newest is not self._shown or self.result is None:
-            self.stage.show_result(case.held.whole() if case.held else newest)
+            self.stage.show_result(entry.held.whole() if entry.held else provisional)
             self._shown = newest

@@ -8,7 +8,7 @@ from napari.components import ViewerModel
 from napari.utils.events import Event, EventEmitter
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from ..result import Result
+from ..results.result import Result
 from . import layers
 from .canvas.view import View
 from .layers import ViewedSlide

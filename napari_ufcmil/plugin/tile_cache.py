@@ -8,7 +8,7 @@ from itertools import groupby
 
 import numpy as np
 
-from ..errors import SlideError
+from ..base.errors import SlideError
 
 # level, x, y, width, height
 ReadLevel = Callable[[int, int, int, int, int], np.ndarray]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from qtpy.QtCore import QObject, QVariantAnimation, Signal
 
-from ..export.drawing import region_picture
-from ..progress import Progress
-from ..regions import Ranking, Region, ranked_regions
-from ..result import Result
+from ..base.progress import Progress
+from ..results.export.drawing import region_picture
+from ..results.regions import Ranking, Region, ranked_regions
+from ..results.result import Result
 from ..slide.pictures import Pictures
 from ..slide.source import Box
 from .canvas.view import Point, View
@@ -94,9 +94,9 @@ class Tour(QObject):
 
     def decide(self, confirmed: bool) -> None:
         """The same decision again takes it back."""
-        region, case = self.current, self._session.case
-        if region and case:
-            decision = None if case.review.regions.get(region.wkt) == confirmed else confirmed
+        region, entry = self.current, self._session.entry
+        if region and entry:
+            decision = None if entry.review.regions.get(region.wkt) == confirmed else confirmed
             self._session.edit_review(lambda review: review.deciding(region, decision))
 
     def _leave(self) -> None:
@@ -111,15 +111,15 @@ class Tour(QObject):
             self._rank()
 
     def _rank(self) -> None:
-        viewed, case = self._session.viewed, self._session.case
-        if viewed is None or case is None:
+        viewed, entry = self._session.viewed, self._session.entry
+        if viewed is None or entry is None:
             return
         result = viewed.result
         self._ranked_for = (viewed, result)
         ranked = ranked_regions(result, self.ranking, MOST_REGIONS) if result else []
         # A decision outlasts the run and the α that proposed its region, and can be taken back.
         keys = {region.key for region in ranked}
-        earlier = [region for region in case.review.decided_regions() if region.key not in keys]
+        earlier = [region for region in entry.review.decided_regions() if region.key not in keys]
         self.regions = ranked + earlier
         at = self.current.key if self.current else None
         self.current = next((region for region in self.regions if region.key == at), None)

@@ -6,7 +6,7 @@ from napari.viewer import Viewer
 from qtpy.QtCore import QEvent, QObject, Qt, Signal
 from qtpy.QtWidgets import QDockWidget, QWidget
 
-from ..slide.formats import is_slide
+from ..slide.finding import is_slide
 
 
 class Window(QObject):

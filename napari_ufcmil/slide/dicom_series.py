@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..files import change_stamp
+from ..base.files import change_stamp
 
 DICOM_SUFFIXES = (".dcm", ".dicom")
 _WHOLE_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"

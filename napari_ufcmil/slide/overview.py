@@ -9,9 +9,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 import tifffile
 
-from ..errors import DecodeError
-from ..files import atomic_path, cache_dir
-from ..progress import Progress, silent
+from ..base.errors import DecodeError
+from ..base.files import atomic_path, cache_dir
+from ..base.progress import Progress, silent
 from .slide import Slide, open_slide
 
 GREY = 128

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..errors import SlideError
-from ..progress import Progress, silent
+from ..base.errors import SlideError
+from ..base.progress import Progress, silent
 from .colour import for_display
 from .overview import GREY, Overview, grey
 from .slide import Slide

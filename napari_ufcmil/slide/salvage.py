@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ..errors import DecodeError, SlideError
+from ..base.errors import DecodeError, SlideError
 from .resampling import padded, resampled
 from .source import Box, Pixels
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..errors import UfcmilError
-from ..units import POWER_AT_1_MPP
+from ..base.errors import UfcmilError
+from ..base.units import POWER_AT_1_MPP
 from .source import SourceInfo
 
 MIN_MPP, MAX_MPP = 0.05, 20.0

@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from ..errors import MissingSlideError, ScaleError, SlideError
-from ..files import unreadable
+from ..base.errors import MissingSlideError, ScaleError, SlideError
+from ..base.files import unreadable
 from .decoding.remote import RemoteSource
-from .formats import is_slide, slide_path, slide_stamp
+from .finding import is_slide, slide_path, slide_stamp
 from .resampling import padded, resampled
 from .salvage import Salvage
 from .scale import Scale, has_oblong_pixels, require_plausible, resolve_scale

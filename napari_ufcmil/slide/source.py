@@ -1,12 +1,14 @@
 """What a slide format must provide."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from pathlib import Path
+from typing import ClassVar, Protocol
 
 import numpy as np
 
-from ..errors import SlideError
+from ..base.errors import SlideError
 
 # left, top, right, bottom in base pixels
 Box = tuple[float, float, float, float]
@@ -40,9 +42,22 @@ class Readable(Protocol):
         """
 
 
-class PixelSource(Readable, Protocol):
-    """A decoder. It is made from a path, and its errors need not name the file."""
+class Decoder(Readable):
+    """An open slide of one format, in the decoding process. Its errors need not name the file."""
 
+    suffixes: ClassVar[tuple[str, ...]]  # in lower case
+    # The lowest is asked first whether it claims a file. A general format comes after special ones.
+    turn: ClassVar[int] = 0
+
+    @staticmethod
+    @abstractmethod
+    def claims(path: Path, signature: bytes) -> bool:
+        """Whether it reads this path, whose first four bytes are `signature`."""
+
+    @abstractmethod
+    def __init__(self, path: Path) -> None: ...
+
+    @abstractmethod
     def close(self) -> None: ...
 
 

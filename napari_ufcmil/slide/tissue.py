@@ -8,10 +8,10 @@ import numpy as np
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 
-from .. import limits
-from ..errors import SlideError
-from ..progress import Progress, silent
-from ..settings import Tiling
+from ..base import limits
+from ..base.errors import SlideError
+from ..base.progress import Progress, silent
+from ..base.settings import Tiling
 from .ink import without_ink
 from .slide import Slide
 

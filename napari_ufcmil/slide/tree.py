@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import limits
-from ..settings import Tiling
+from ..base import limits
+from ..base.settings import Tiling
 
 
 class Placement(NamedTuple):

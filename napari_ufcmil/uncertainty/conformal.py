@@ -2,24 +2,33 @@
 
 import math
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 import numpy as np
 
-from ..errors import UfcmilError
+from ..base.errors import UfcmilError
 from .ranks import conformal_threshold, lower_threshold, require_alpha, smallest_alpha
 from .risk import LossCurve
-from .rules import PatchRule, SlideRule, Support, require_rule
 from .sizes import SizeRange
-from .slide_rules import SLIDE_RULES, Patients, Scores
+from .slide_rules import SLIDE_RULES, Patients, Scores, SlideRule, Support, require_rule
 
 _ROUND_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 
 
+class PatchRule(StrEnum):
+    """The rules for maps. The values are column names in `patches.csv`."""
+
+    FLAGGED = "flagged"
+    CANNOT_RULE_OUT = "cannot_rule_out"
+    FLAGGED_AREA = "flagged_area"
+    LOOK_HERE = "look_here"
+
+
 @dataclass(frozen=True)
 class Calibration:
-    """Scores are kept, sorted and without ids, so that α and the rule can change without slides.
+    """The calibration patients' scores, sorted and without ids: all that the rules need.
 
-    Format version 1 has only the first three fields, and the last two came with version 6.
+    α and the rule can therefore change without any slides. A rule whose scores are empty abstains.
     """
 
     alpha: float

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..settings import EncoderSpec
+from ..base.settings import EncoderSpec
 from .ranks import conformal_threshold
 
 WARNING_LEVEL = 0.05

@@ -1,12 +1,11 @@
 """Each guarantee in one plain sentence, for the viewer, the exports and the commands."""
 
-from ..settings import Classes
-from .conformal import Calibration
+from ..base.settings import Classes
+from .conformal import Calibration, PatchRule
 from .familiarity import WARNING_LEVEL
 from .ranks import patients_needed, smallest_alpha
-from .rules import PatchRule, SlideRule, Support
 from .sizes import Misfit, SizeRange
-from .slide_rules import SLIDE_RULES
+from .slide_rules import SLIDE_RULES, SlideRule, Support
 
 NO_PATCH_GUARANTEE = "no patch-level guarantee"
 NOT_CALIBRATED = (

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from ..errors import UfcmilError
+from ..base.errors import UfcmilError
 
 USUAL_ALPHAS = (0.05, 0.1, 0.2)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import UfcmilError
+from ..base.errors import UfcmilError
 from .ranks import exact
 
 MOST_STEPS = 1000

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..errors import UfcmilError
+from ..base.errors import UfcmilError
 from .risk import MOST_STEPS, LossCurve
 
 Misfit = Literal["larger", "smaller"]

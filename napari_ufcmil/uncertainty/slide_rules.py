@@ -2,16 +2,42 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ..base.errors import UfcmilError
 from .probability import lesion_probability
-from .ranks import conformal_threshold, exact
+from .ranks import conformal_threshold, exact, patients_needed
 from .risk import LossCurve
-from .rules import SlideRule, Support
 
 Scores = tuple[float, ...]
+
+
+class SlideRule(StrEnum):
+    CLASS_CONDITIONAL = "class-conditional"
+    MARGINAL = "marginal"
+    FALSE_NEGATIVE = "false-negative"
+    ONE_VS_REST = "one-vs-rest"
+
+
+class Support(NamedTuple):
+    """The patients that limit a slide rule's α, and the number of tests that share that α."""
+
+    patients: int
+    tests: int = 1
+
+    def needed(self, alpha: float) -> int:
+        return patients_needed(exact(alpha) / self.tests)
+
+
+def require_rule(rule: SlideRule, negative: int | None) -> None:
+    if rule == SlideRule.FALSE_NEGATIVE and negative is None:
+        raise UfcmilError(
+            f"The rule {rule} needs a negative class, and the model has none. "
+            "Choose another --rule, or train with --negative."
+        )
 
 
 class Patients(NamedTuple):

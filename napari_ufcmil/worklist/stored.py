@@ -2,22 +2,22 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
-from ..container import if_sound
-from ..errors import SlideError, UfcmilError
-from ..export.folder import PATCHES_NAME, write_result_folder
-from ..export.report import REPORT_NAME, write_report
-from ..export.tables import PREDICTIONS_NAME, update_prediction
+from ..base.container import if_sound
+from ..base.errors import SlideError, UfcmilError
+from ..base.places import RESULTS, folders_for, remembered_result, write_to_first
+from ..base.progress import Progress, silent
+from ..base.settings import Zoom
 from ..features.store import FeatureStore
-from ..places import RESULTS, folders_for, remembered_result, write_to_first
-from ..progress import Progress, silent
-from ..result import RESULT_NAME, Result, is_result_folder, load_result
-from ..settings import Zoom
-from ..slide.formats import is_slide
+from ..results.export.folder import PATCHES_NAME, write_result_folder
+from ..results.export.report import REPORT_NAME
+from ..results.export.tables import PREDICTIONS_NAME, update_prediction
+from ..results.review import Review
+from ..results.storage import RESULT_NAME, is_result_folder, load_result, write_result
 from ..slide.slide import open_slide
-from .case import Case, Held, open_review
+from .entry import Entry, Found, open_review
+from .held import Held
 
 
 def result_folders(folder: Path) -> list[Path]:
@@ -29,50 +29,28 @@ def written_at(folder: Path) -> int:
     return (folder / RESULT_NAME).stat().st_mtime_ns
 
 
-def slide_of(folder: Path, result: Result) -> Path:
-    """Where the slide of a result is: where it was, or else near the result's folder."""
-    places = _slide_places(folder, result)
-    return next((path for path in places if _holds_slide(path)), places[0])
-
-
-def verified_slide_of(folder: Path, result: Result) -> Path:
-    """The very file that a result was made from. This can take a read of all of it."""
-    recorded, beside, *_ = places = _slide_places(folder, result)
-    for path in places:
-        if _holds_slide(path) and FeatureStore().fingerprint(path) == result.slide.fingerprint:
-            return path
-    if _holds_slide(recorded):
-        raise SlideError(
-            f"{recorded}: has changed since the result in {folder} was made. Analyse it again."
-        )
-    raise UfcmilError(
-        f"{folder}: its slide is no longer at {recorded}. "
-        f"Put {beside.name} there, or beside this folder."
-    )
-
-
-def look_up(case: Case, model_sha256: str | None, progress: Progress = silent) -> Case:
-    """A copy of the case with its stored review and result, and the scale that they give it."""
-    case = replace(case, looked_up=True, held=None, error=None)
-    case.review_file, case.review_error = open_review(case.path)
-    typed = case.given_mpp
+def look_up(entry: Entry, model_sha256: str | None, progress: Progress = silent) -> Found:
+    """Find a slide's stored review and result, and the scale that they give it."""
+    file, review_error = open_review(entry.path)
+    review = file.review if file else Review()
+    typed = entry.mpp or review.mpp
+    found = Found(mpp=typed, chosen=entry.chosen, review_file=file, review_error=review_error)
     try:
-        with open_slide(case.path) as slide:
-            chosen = [case.chosen] if case.chosen else []
-            case.held, case.notice = _find_result(case.path, chosen, None, None, progress)
-            if case.held is None:
+        with open_slide(entry.path) as slide:
+            chosen = [entry.chosen] if entry.chosen else []
+            held, notice = _find_result(entry.path, chosen, None, None, progress)
+            if held is None:
                 # No result has a scale of 0: one made at a scale that was taken back stays away.
-                mpp = typed or ((slide.scale.mpp or 0) if case.review.own_scale else None)
-                found = _find_result(case.path, _places(case), mpp, model_sha256, progress)
-                case.held, case.notice, case.chosen = found[0], case.notice or found[1], None
-            case.mpp = typed
-            if case.result is None:
+                mpp = typed or ((slide.scale.mpp or 0) if review.own_scale else None)
+                held, other = _find_result(entry.path, _places(entry), mpp, model_sha256, progress)
+                found = found._replace(chosen=None, notice=notice or other)
+            if held is None:
                 slide.with_mpp(typed).require_scale()
-            elif typed or case.result.slide.mpp != slide.scale.mpp:
-                case.mpp = case.result.slide.mpp
+            elif typed or held.scores.slide.mpp != slide.scale.mpp:
+                found = found._replace(mpp=held.scores.slide.mpp)
+            return found._replace(held=held)
     except SlideError as error:
-        case.error = error.with_traceback(None)
-    return case
+        return found._replace(error=error.with_traceback(None))
 
 
 def save_result(slide: Path, held: Held) -> Path:
@@ -82,23 +60,21 @@ def save_result(slide: Path, held: Held) -> Path:
     def write(folder: Path) -> None:
         if_sound(load_result, folder)  # refuses to replace a newer format
         # `ufcmil predict` leaves more than the result, and none of it may keep the old α.
-        if (folder / REPORT_NAME).exists():
+        if any((folder / name).exists() for name in (PATCHES_NAME, REPORT_NAME)):
             with open_slide(slide, result.slide.mpp) as opened:
-                write_report(folder / REPORT_NAME, opened, result)
-        if (folder / PATCHES_NAME).exists():
-            write_result_folder(folder, result)
+                write_result_folder(folder, opened, result)
             update_prediction(folder.parent / PREDICTIONS_NAME, folder.name, result)
         else:
-            result.save(folder)
+            write_result(folder, result)
 
     own = [folder / result.model.sha256[:8] for folder in _own_folders(slide)]
     return write_to_first(slide, [*([held.folder] if held.folder else []), *own], write)
 
 
-def _places(case: Case) -> list[Path]:
-    own = (each for folder in _own_folders(case.path) for each in result_folders(folder))
-    remembered = remembered_result(case.path)
-    return [*case.candidates, *own, *([remembered] if remembered else [])]
+def _places(entry: Entry) -> list[Path]:
+    own = (each for folder in _own_folders(entry.path) for each in result_folders(folder))
+    remembered = remembered_result(entry.path)
+    return [*entry.candidates, *own, *([remembered] if remembered else [])]
 
 
 def _find_result(
@@ -130,12 +106,3 @@ def _find_result(
 def _own_folders(slide: Path) -> list[Path]:
     """Each holds a folder for each model, so that no model's result replaces another's."""
     return [folder / slide.name for folder in folders_for(slide, RESULTS)]
-
-
-def _holds_slide(path: Path) -> bool:
-    return path.is_file() or (path.is_dir() and is_slide(path))
-
-
-def _slide_places(folder: Path, result: Result) -> list[Path]:
-    name = PureWindowsPath(result.slide.path).name  # splits at either kind of slash
-    return [Path(result.slide.path), *(above / name for above in folder.absolute().parents[:3])]

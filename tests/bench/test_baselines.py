@@ -7,18 +7,19 @@ from support import CPU, hand_made_result, random_bag
 from torchmil.models.transmil import PPEG
 from torchmil.nn import AttentionPool
 
-from napari_ufcmil.bundle import Bundle, load_bundle, network_input
+from napari_ufcmil.base.settings import NetworkSettings, Position
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.model.baselines.dsmil import DualStream
+from napari_ufcmil.model.baselines.ds_mil import DualStream
 from napari_ufcmil.model.baselines.graph import GraphAttention, edges
-from napari_ufcmil.model.catalogue import new_network
+from napari_ufcmil.model.catalogue import ARCHITECTURES, new_network
+from napari_ufcmil.model.losses import Target
 from napari_ufcmil.model.position import Ppeg, rotated
-from napari_ufcmil.settings import Architecture, NetworkSettings, Position
+from napari_ufcmil.trained.bundle import Bundle, load_bundle, network_input
 from ufcmil_train.compare.generated_bags import bag_types
-from ufcmil_train.udls import udls_factors
+from ufcmil_train.fitting.udls import udls_factors
 
 SMALL = NetworkSettings(8, 3, 2, local_head=False, width=16, landmarks=8)
-EVERY = [replace(SMALL, architecture=each) for each in Architecture]
+EVERY = [replace(SMALL, architecture=each) for each in ARCHITECTURES]
 EVERY += [replace(SMALL, position=each) for each in list(Position)[1:]]
 
 
@@ -31,9 +32,11 @@ def bundle_of(settings):
 @pytest.mark.parametrize("settings", EVERY, ids=lambda s: f"{s.architecture}-{s.position}")
 def test_every_model_learns_saves_and_scores_coarse_levels_alone(settings, tmp_path):
     bundle, bag = bundle_of(settings), random_bag(5, 7, 8)
-    outputs = bundle.network(network_input(bag, CPU))
-    sum(each.token_logits[0] + each.patch_logits.sum() for each in outputs).backward()
-    assert all(each.grad.isfinite().all() for each in bundle.network.parameters())
+    network, levels = bundle.network.eval(), network_input(bag, CPU)
+    target = Target(1, smoothing=(0, 0, 0), delta=0.49)
+    (before := network.loss(levels, target)).backward()
+    torch.optim.SGD(network.parameters(), 1e-3).step()
+    assert network.loss(levels, target) < before
     scores = bundle.score(bag)
     assert [each.shape for each in scores.patch_logits] == [(4, 2), (12, 2), (35, 2)]
     bundle.save(tmp_path / "m.ufcmil")
@@ -73,7 +76,7 @@ def test_ppeg_agrees_with_torchmil():
 
 
 def test_abmil_pools_as_torchmil_does():
-    head = bundle_of(replace(SMALL, architecture=Architecture.ABMIL)).network.heads[0].eval()
+    head = bundle_of(replace(SMALL, architecture="abmil")).network.heads[0].eval()
     theirs, patches = AttentionPool(16, 16, gated=True), torch.randn(9, 8)
     for other, own in zip(
         (theirs.fc1, theirs.fc_gated, theirs.fc2), head.attend.children(), strict=True
@@ -116,13 +119,13 @@ def test_the_dual_stream_class_by_class():
 
 def test_hag_mil_reads_below_half_of_the_patches():
     bag = random_bag(8, 8, 8)
-    scores = bundle_of(replace(SMALL, architecture=Architecture.HAG_MIL)).score(bag).patch_logits
+    scores = bundle_of(replace(SMALL, architecture="hag-mil")).score(bag).patch_logits
     read = [(scores[n] != scores[n - 1][bag.tree[n].parent]).any(1).sum() for n in (1, 2)]
     assert read == [2 * 4, 4 * 4]
 
 
 def test_udls_smooths_the_doubtful_slide_most():
-    bundle, bag = bundle_of(replace(SMALL, architecture=Architecture.MEAN)), random_bag(4, 4, 8)
+    bundle, bag = bundle_of(replace(SMALL, architecture="mean")), random_bag(4, 4, 8)
     loud = replace(bag, features=tuple(100 * rows for rows in bag.features))
     np.testing.assert_allclose(udls_factors(bundle, [loud, bag], 0.1, 0), [[0] * 3, [0.1] * 3])
 

@@ -12,7 +12,7 @@ from support import CPU, TINY_ENCODER, make_cohort, read_csv, slide_pixels, ufcm
 
 from napari_ufcmil.features.catalogue import ENCODERS
 from ufcmil_train.check import cost, files
-from ufcmil_train.cohort import COHORT_FORMAT
+from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 TILES = ["--patch-size", 32, "--encoder", TINY_ENCODER, "--device", "cpu"]
 

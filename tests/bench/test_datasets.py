@@ -15,11 +15,11 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.slide.decoding.image_source import ImageSource
-from ufcmil_train.datasets.bcnb import read_bcnb
-from ufcmil_train.datasets.camelyon16 import read_camelyon16
-from ufcmil_train.datasets.dhmc import read_dhmc
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.slide.formats.jpeg_png import ImageSource
+from ufcmil_train.cohort.datasets.bcnb import read_bcnb
+from ufcmil_train.cohort.datasets.camelyon16 import read_camelyon16
+from ufcmil_train.cohort.datasets.dhmc import read_dhmc
 
 PATTERNS = ("lepidic", "solid", "acinar", "micropapillary", "papillary")
 

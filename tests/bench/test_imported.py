@@ -19,11 +19,11 @@ from feature_files import (
 )
 from support import TINY_ENCODER, read_csv, slide_pixels, ufcmil, ufcmil_train, write_tiff
 
-from napari_ufcmil.errors import SlideError, UfcmilError
+from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.imported.reading import read_patches
 from napari_ufcmil.plugin.reader import get_reader
-from napari_ufcmil.result import load_result
+from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.slide.tree import tissue_parents
 
 
@@ -185,7 +185,7 @@ def test_slides_and_features_are_not_mixed_up(placed, model_file, tiny_weights, 
 def test_told_their_encoder_a_model_of_features_reads_slides(
     trained, cohort, tiny_weights, tmp_path
 ):
-    from ufcmil_train.cohort import COHORT_FORMAT
+    from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
     encoded, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
     for member in encoded.members:

@@ -15,7 +15,7 @@ from support import TINY_ENCODER, slide_pixels, ufcmil, ufcmil_train, write_tiff
 from test_datasets import camelyon, outline  # noqa: F401 (a fixture)
 
 from napari_ufcmil import cli
-from napari_ufcmil.worklist.cases import Model, cases_in
+from napari_ufcmil.worklist.worklist import Model, entries_in
 from ufcmil_train import demo
 
 ROOT = Path(__file__).parents[2]
@@ -74,7 +74,7 @@ def tiny_settings(words, weights):
 def test_the_commands_of_a_page_run_in_their_order(page, lab, tiny_weights, monkeypatch):
     def look(path, model, *_):
         """tests/viewer opens real windows, and test_commands.py builds the demo."""
-        assert cases_in(path)[0]
+        assert entries_in(path)[0]
         assert model is None or Model.read(model)
 
     monkeypatch.setattr(cli, "_launch", look)

@@ -15,9 +15,9 @@ from feature_files import QUICK, clam_cohort
 from sklearn import metrics
 from support import read_csv, ufcmil_train
 
-from ufcmil_train import checkpoints, descent
-from ufcmil_train.imbalance import class_weights
-from ufcmil_train.losses import soft_cross_entropy
+from napari_ufcmil.model.losses import soft_cross_entropy
+from ufcmil_train.fitting import checkpoints, descent
+from ufcmil_train.fitting.imbalance import class_weights
 
 HOSTILE = "=<script>$\\x$_癌"
 

@@ -3,12 +3,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.settings import Classes
-from ufcmil_train.cohort import Member
-from ufcmil_train.labels import read_labels
-from ufcmil_train.recipe import Recipe
-from ufcmil_train.splits import patients_per_class, plan_splits
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.settings import Classes
+from ufcmil_train.cohort.cohort import Member
+from ufcmil_train.cohort.labels import read_labels
+from ufcmil_train.cohort.splits import patients_per_class, plan_splits
+from ufcmil_train.fitting.recipe import Recipe
 
 CLASSES = Classes(("a", "b", "c"))
 
@@ -54,9 +54,7 @@ def test_with_two_sites_one_is_the_test_and_with_one_it_is_refused():
 
 def test_calibration_grows_to_support_alpha_but_the_test_split_stays():
     slides = slides_of(240)
-    (plain,), (roomy,) = (
-        plan_splits(slides, CLASSES, Recipe(room_for_alpha=a)) for a in (None, 0.1)
-    )
+    (plain,), (roomy,) = (plan_splits(slides, CLASSES, Recipe(alpha=a)) for a in (None, 0.1))
     assert [min(patients_per_class(s["calibration"], CLASSES)) for s in (plain, roomy)] == [6, 9]
     assert patients_per_class(plain["test"], CLASSES) == patients_per_class(roomy["test"], CLASSES)
 

@@ -5,14 +5,14 @@ from scipy import stats
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from napari_ufcmil.settings import Classes
+from napari_ufcmil.base.settings import Classes
 from ufcmil_train.compare.statistics import bootstrap_p, holm, mean_of_runs, resampled, t_tests
-from ufcmil_train.froc import Hits, froc, hits_of
-from ufcmil_train.metrics import class_coverage_interval, interval, weighted_figures
-from ufcmil_train.predictions import Predictions
-from ufcmil_train.reports.curves import accuracy_after_review, confusion, reliability
-from ufcmil_train.reports.tables import Estimate, PValue, Table
-from ufcmil_train.resampling import patient_draws
+from ufcmil_train.evaluation.froc import Hits, froc, hits_of
+from ufcmil_train.evaluation.metrics import class_coverage_interval, interval, weighted_figures
+from ufcmil_train.evaluation.predictions import Predictions
+from ufcmil_train.evaluation.reports.curves import accuracy_after_review, confusion, reliability
+from ufcmil_train.evaluation.reports.tables import Estimate, PValue, Table
+from ufcmil_train.evaluation.weighted import patient_draws
 
 TWO = Classes(("a", "b"))
 

@@ -4,8 +4,8 @@ import pytest
 from driving import PATIENCE_MS, analysis_processes, no_worker_is_left, open_panel
 from support import slide_pixels, write_tiff
 
-from napari_ufcmil.display import why_no_window
 from napari_ufcmil.features.weights import remember_weights
+from napari_ufcmil.running.display import why_no_window
 
 
 @pytest.fixture

@@ -29,7 +29,11 @@ def no_worker_is_left():
 
 
 def analysis_processes():
-    return [p for p in psutil.Process().children() if "napari_ufcmil.worker" in p.cmdline()]
+    return [
+        p
+        for p in psutil.Process().children()
+        if "napari_ufcmil.running.analysis_server" in p.cmdline()
+    ]
 
 
 def settle(qtbot, panel):

@@ -11,11 +11,12 @@ from napari.layers import Layer
 from qtpy.QtCore import QCoreApplication, QEvent, QObject, Qt
 from support import hand_made_result, slide_pixels, write_tiff
 
-from napari_ufcmil.files import file_sha256
+from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.plugin.job import Job
 from napari_ufcmil.plugin.layers import ViewedSlide
-from napari_ufcmil.result import SlideRecord, load_result
-from napari_ufcmil.review import ReviewFile
+from napari_ufcmil.results.result import SlideRecord
+from napari_ufcmil.results.review import ReviewFile
+from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.slide.decoding.remote import RemoteSource
 from napari_ufcmil.slide.tree import PatchLevel
 
@@ -55,7 +56,7 @@ def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, two, model_
     panel.session.map_changed.connect(watch)
     panel.form.model.value = model_file
     at_the_first_map(qtbot, panel, lambda: press(panel, "J"))
-    assert panel.session.case.name == "tumour"
+    assert panel.session.entry.name == "tumour"
     settle(qtbot, panel)
     assert seen == {(path.stem, str(path)) for path in two}
     assert len(analysis_processes()) == 1
@@ -82,7 +83,7 @@ def test_stopping_a_crash_and_closing_each_end_the_work(qtbot, viewer, panel, tw
     process.kill()
     qtbot.waitUntil(panel.error.isVisible, timeout=PATIENCE_MS)
     assert "normal.tiff: the analysis stopped unexpectedly" in panel.error.text()
-    qtbot.waitUntil(lambda: panel.session.background.analysing is panel.session.worklist.cases[1])
+    qtbot.waitUntil(lambda: panel.session.background.analysing is panel.session.worklist.entries[1])
 
     panel.review.note.setPlainText("typed just before closing")
     viewer.window.remove_dock_widget(panel)
@@ -99,7 +100,7 @@ def test_nothing_typed_reaches_another_slide_or_is_dropped_unsaid(qtbot, panel, 
     qtbot.keyClicks(panel.slide.scale, "2")
     click(panel.slide.next)
     panel.review.note.undo()
-    assert (panel.review.note.toPlainText(), panel.session.worklist.cases[0].mpp) == ("", None)
+    assert (panel.review.note.toPlainText(), panel.session.worklist.entries[0].mpp) == ("", None)
 
     obstacles = (two[1].with_name("ufcmil-reviews"), tmp_path / "data")
     for obstacle in obstacles:
@@ -126,7 +127,7 @@ def test_fifty_slides_leave_nothing_behind(qtbot, panel, tmp_path):
     for index in range(50):
         path = write_tiff(tmp_path / "many" / f"{index:02}.tiff", slide_pixels(seed=index))
         record = SlideRecord(str(path), file_sha256(path), (512, 384), 0.5)
-        hand_made_result(np.full((12, 16), 0.9), slide=record).save(path.with_suffix(""))
+        write_result(path.with_suffix(""), hand_made_result(np.full((12, 16), 0.9), slide=record))
 
     def census():
         qtbot.waitUntil(no_worker_is_left, timeout=PATIENCE_MS)

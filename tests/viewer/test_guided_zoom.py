@@ -3,7 +3,7 @@
 from driving import choose, click, rows, settle
 from support import slide_pixels, write_tiff
 
-from napari_ufcmil.result import load_result
+from napari_ufcmil.results.storage import load_result
 
 
 def test_she_zooms_by_hand_and_later_asks_for_all_of_it(qtbot, panel, slide_file, model_file):
@@ -26,7 +26,7 @@ def test_she_zooms_by_hand_and_later_asks_for_all_of_it(qtbot, panel, slide_file
     session.view.go((340, 240))
     click(panel.maps.explore)
     # Another slide cuts in, and the region is taken up again after it.
-    first = session.case
+    first = session.entry
     panel.open(write_tiff(slide_file.with_name("other.tiff"), slide_pixels()))
     session.background.restart()
     session.background.advance()

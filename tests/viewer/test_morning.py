@@ -21,9 +21,9 @@ from qtpy.QtCore import QPoint
 from qtpy.QtWidgets import QFileDialog, QPlainTextEdit
 from support import LESION_BOX, read_csv, slide_pixels, ufcmil, write_tiff
 
-from napari_ufcmil.result import load_result
-from napari_ufcmil.review import ReviewFile
-from ufcmil_train.labels import read_labels
+from napari_ufcmil.results.review import ReviewFile
+from napari_ufcmil.results.storage import load_result
+from ufcmil_train.cohort.labels import read_labels
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def open_the_folder(qtbot, viewer, panel, folder, model_file, answer):
     settle(qtbot, panel)
     assert list(dict.fromkeys(order)) == ["c-tumour", "a-tumour", "b-normal"]
     assert panel.worklist.counts.text() == "3 of 5 analysed, 0 reviewed"
-    assert all(case.thumbnail is not None for case in panel.session.worklist.cases)
+    assert all(case.thumbnail is not None for case in panel.session.worklist.entries)
     choose(panel.worklist.order, "By name")
     assert [row.split(", ")[1] for row in rows(panel)][3:] == ["Check the scale", "Failed"]
     press(panel, "K")
@@ -247,12 +247,12 @@ def come_back_tomorrow(qtbot, viewer, model_file):
     panel = open_panel(qtbot, viewer)
     started = []
     panel.session.background.progressed.connect(lambda *step: started.append(step))
-    qtbot.waitUntil(lambda: len(panel.session.worklist.cases) == 5)
+    qtbot.waitUntil(lambda: len(panel.session.worklist.entries) == 5)
     settle(qtbot, panel)
     assert (panel.form.model_file, started) == (model_file, [])
     assert panel.worklist.counts.text() == "4 of 5 analysed, 1 reviewed"
     assert (shown(viewer)[0], panel.review.note.toPlainText()) == ("a-tumour", "junk <i>")
     assert panel.review.verdicts["tumour"].isChecked()
     assert panel.card.alpha.currentText() == "0.3"
-    bare = panel.session.worklist.cases[3]
+    bare = panel.session.worklist.entries[3]
     assert (bare.mpp, bare.review.note) == (0.5, "typed just before leaving")

@@ -37,13 +37,15 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.card import GENERATED_TISSUE
-from napari_ufcmil.display import why_no_window
-from napari_ufcmil.files import file_sha256
+from napari_ufcmil.base.files import file_sha256
+from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.plugin import layers
 from napari_ufcmil.plugin.keys import KEYS
-from napari_ufcmil.result import SlideRecord, load_result
-from napari_ufcmil.settings import Architecture, Tiling
+from napari_ufcmil.results import ruling
+from napari_ufcmil.results.result import SlideRecord
+from napari_ufcmil.results.storage import load_result, write_result
+from napari_ufcmil.running.display import why_no_window
+from napari_ufcmil.trained.card import GENERATED_TISSUE
 
 
 def grab(qtbot, panel):
@@ -65,7 +67,7 @@ def square(qtbot, panel, tmp_path):
     lesion[24:28, 20:24] = 0.9
     record = SlideRecord(str(path), file_sha256(path), (4096, 4096), 0.25)
     result = hand_made_result(lesion, 0.9, record, Tiling(patch_px=64))
-    replace(result, warnings=(GENERATED_TISSUE,)).save(tmp_path / "a")
+    write_result(tmp_path / "a", replace(result, warnings=(GENERATED_TISSUE,)))
     panel.open(tmp_path / "a")
     settle(qtbot, panel)
     return panel.session.view
@@ -103,10 +105,12 @@ def test_a_baseline_has_no_outlines_and_its_legend_names_none(qtbot, panel, squa
 
     assert "looked into" in said()
     result = panel.session.result
-    network = replace(result.card.network, local_head=False, architecture=Architecture.MEAN)
+    network = replace(result.card.network, local_head=False, architecture="mean")
     other = write_tiff(tmp_path / "b.tiff", np.full((4096, 4096, 3), 250, np.uint8), 0.25)
     slide = replace(result.slide, path=str(other), fingerprint=file_sha256(other))
-    replace(result, slide=slide, card=replace(result.card, network=network)).save(tmp_path / "b")
+    write_result(
+        tmp_path / "b", replace(result, slide=slide, card=replace(result.card, network=network))
+    )
     panel.open(tmp_path / "b")
     settle(qtbot, panel)
     assert "not assessed" in said()
@@ -306,7 +310,7 @@ def test_the_viewer_gives_the_scores_of_the_command(panel, qtbot, model_file, tm
     elsewhere = ["--out", tmp_path / "out", "--store", tmp_path / "store"]
     assert ufcmil("predict", path.parent, "--model", model_file, *elsewhere) == 0
     shown, written = panel.session.result, load_result(tmp_path / "out" / "case")
-    assert (panel.session.case.name, shown.verdict) == ("case", written.verdict)
+    assert (panel.session.entry.name, ruling.verdict(shown)) == ("case", ruling.verdict(written))
     np.testing.assert_allclose(shown.patch_logits[-1], written.patch_logits[-1], atol=1e-4)
 
 

@@ -9,17 +9,17 @@ import numpy as np
 from PIL import Image
 from skimage.segmentation import find_boundaries
 
-from napari_ufcmil.errors import SlideError, UfcmilError
-from napari_ufcmil.files import require_writable
-from napari_ufcmil.progress import Progress
-from napari_ufcmil.settings import Classes, Tiling
+from napari_ufcmil.base.errors import SlideError, UfcmilError
+from napari_ufcmil.base.files import require_writable
+from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.slide.pictures import Pictures
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue import find_tissue
 from napari_ufcmil.slide.tree import build_tree
 
-from ..cohort import LabelledSlide
-from ..reports.page import Section, Thumbnail, write_page
+from ..cohort.cohort import LabelledSlide
+from ..evaluation.reports.page import Section, Thumbnail, write_page
 
 _SIDE_PX = 256
 _OUTLINE, _SHADE = (0, 110, 60), 0.8

@@ -6,15 +6,15 @@ from collections.abc import Callable
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from napari_ufcmil.device import computing_at
+from napari_ufcmil.base.device import computing_at
+from napari_ufcmil.base.settings import EncoderSpec, NetworkSettings, Precision
 from napari_ufcmil.features.encoder import Encoder
 from napari_ufcmil.model.focal import Committee
-from napari_ufcmil.settings import EncoderSpec, NetworkSettings, Precision
 
-from ..descent import Descent
-from ..focal.learner import total_steps
-from ..focal.practice import BATCH
-from ..recipe import Recipe
+from ..fitting.descent import Descent
+from ..fitting.focal.learner import total_steps
+from ..fitting.focal.practice import BATCH
+from ..fitting.recipe import Training
 
 _MATRIX = 1024
 # Networks reach about this share of the speed of one large product, and int8 this multiple.
@@ -45,7 +45,7 @@ def encoder_cost(
 
 
 def training_seconds(
-    patches: float, width: int, levels: int, recipe: Recipe, device: torch.device
+    patches: float, width: int, levels: int, recipe: Training, device: torch.device
 ) -> float:
     """One fit of the default model to so many patches: steps of a fixed size, and passes."""
     committee = Committee(NetworkSettings(width, levels, 2)).to(device)

@@ -13,19 +13,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from napari_ufcmil.errors import ScaleError, SlideError, UfcmilError
+from napari_ufcmil.base.errors import ScaleError, SlideError, UfcmilError
+from napari_ufcmil.base.files import size_if_present
+from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.features.extractor import require_fine_enough
 from napari_ufcmil.features.imported.importer import Importer, Survey
 from napari_ufcmil.features.imported.layout import feature_id
-from napari_ufcmil.files import size_if_present
-from napari_ufcmil.progress import Progress
-from napari_ufcmil.settings import Tiling
-from napari_ufcmil.slide.formats import files_of, slide_digest
+from napari_ufcmil.slide.finding import files_of, slide_digest
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue import find_tissue, grid_shape
 from napari_ufcmil.slide.tree import build_tree, count, every_patch
 
-from ..cohort import LabelledSlide
+from ..cohort.cohort import LabelledSlide
 
 _OPENERS = 8
 _SAMPLED, _SAMPLING_SECONDS = 30, 10

@@ -8,27 +8,27 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from napari_ufcmil.device import allowed_cores, choose_device
-from napari_ufcmil.errors import UfcmilError
+from napari_ufcmil.base.device import allowed_cores, choose_device
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.features.backends import precision_for
+from napari_ufcmil.features.catalogue import DEFAULT_ENCODER
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.resolve import describe_encoder
-from napari_ufcmil.progress import Progress
-from napari_ufcmil.settings import Classes, Tiling
 from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.uncertainty.promises import rule_shortfall
 from napari_ufcmil.uncertainty.ranks import default_alpha, smallest_alpha
-from napari_ufcmil.uncertainty.rules import SlideRule, require_rule
+from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule
 
-from ..annotations.folder import annotate
-from ..classes import classes_of
-from ..cohort import LabelledSlide
-from ..intake import Intake
-from ..labels import read_labels
-from ..matching import match_rows
-from ..recipe import Features, Inputs, Recipe
-from ..splits import patients_per_class, plan_splits
-from ..thresholds import support_of
+from ..calibration.thresholds import support_of
+from ..cohort.annotations.folder import annotate
+from ..cohort.cohort import LabelledSlide
+from ..cohort.intake import Intake
+from ..cohort.matching import match_rows
+from ..cohort.options import Inputs
+from ..cohort.splits import patients_per_class, plan_splits
+from ..fitting.recipe import Training
 from .contact_sheet import require_sheet_name, write_contact_sheet
 from .cost import encoder_cost, training_seconds
 from .files import Look, OutOfTime, exact_copies, look_at_features, look_at_slides, until
@@ -68,15 +68,14 @@ class Checked:
 
 
 class Check:
-    def __init__(self, inputs: Inputs, recipe: Recipe, device: str, progress: Progress) -> None:
+    def __init__(self, inputs: Inputs, recipe: Training, device: str, progress: Progress) -> None:
         self._inputs, self._recipe, self._progress = inputs, recipe, progress
         self._device = choose_device(device)
-        rows = read_labels(inputs.labels, inputs.split_column)
-        self._classes = classes_of(inputs.labels, rows, inputs.negative)
-        self._intake = Intake(inputs.sources, self._classes, rows, progress)
+        self._intake = Intake.for_training(inputs, progress)
+        self._classes = self._intake.classes
         self._found = Checked()
 
-    def run(self, alpha: float | None, rule: SlideRule, contact_sheet: Path | None) -> Checked:
+    def run(self, rule: SlideRule, contact_sheet: Path | None) -> Checked:
         inputs, folder = self._inputs, self._intake.folder
         if contact_sheet and isinstance(folder, Importer):
             raise UfcmilError("--contact-sheet shows slides. Give --slides, not --features.")
@@ -88,8 +87,7 @@ class Check:
             return self._found
         tiling, width = inputs.tiling, None
         if isinstance(folder, Importer):
-            assert isinstance(inputs.slides, Features)
-            survey = folder.survey(inputs.slides.mpps, inputs.slides.patch_px)
+            survey = folder.survey(inputs.mpps, inputs.patch_size)
             look = look_at_features(slides, folder, survey, self._progress)
             tiling, width = survey.pipeline.tiling, survey.feature_dim
         else:
@@ -99,7 +97,7 @@ class Check:
         with self._noting():
             self._annotations(usable)
         with self._noting():
-            self._splits(usable, alpha, rule)
+            self._splits(usable, rule)
         with self._noting():
             self._cost(look, len(usable), tiling, width)
         if contact_sheet:
@@ -116,7 +114,7 @@ class Check:
 
     def _matched(self) -> list[LabelledSlide]:
         inputs, classes, found, intake = self._inputs, self._classes, self._found, self._intake
-        matching = match_rows(inputs.labels, intake.rows, classes, intake.folder, inputs.mpp)
+        matching = match_rows(inputs.table, intake.rows, classes, intake.folder, inputs.mpp)
         slides, copies = matching.slides, exact_copies(matching.slides)
         counts = Counter(slide.label for slide in slides)
         found.slides, found.patients = len(slides), len({slide.patient_id for slide in slides})
@@ -140,7 +138,7 @@ class Check:
         found.warnings += [f"{name}: {text}" for name, own in look.warnings.items() for text in own]
 
     def _annotations(self, slides: Sequence[LabelledSlide]) -> None:
-        if masks := self._inputs.masks:
+        if masks := self._inputs.annotations:
             watched = until(_ANNOTATION_SECONDS, self._progress)
             with tempfile.TemporaryDirectory() as store:
                 try:
@@ -153,7 +151,7 @@ class Check:
                         "it encodes anything."
                     )
 
-    def _splits(self, slides: list[LabelledSlide], alpha: float | None, rule: SlideRule) -> None:
+    def _splits(self, slides: list[LabelledSlide], rule: SlideRule) -> None:
         classes, found = self._classes, self._found
         require_rule(rule, classes.negative)
         folds = plan_splits(slides, classes, self._recipe)
@@ -166,7 +164,7 @@ class Check:
         ]
         support, per_class = support_of([each["calibration"] for each in folds], classes, rule)
         found.alpha, found.smallest_alpha = (
-            alpha or default_alpha(*support),
+            self._recipe.alpha or default_alpha(*support),
             smallest_alpha(*support),
         )
         if support.patients < support.needed(found.alpha):
@@ -177,7 +175,7 @@ class Check:
         inputs, recipe, found, device = self._inputs, self._recipe, self._found, self._device
         self._progress("Timing this machine", 0, 0)
         if width is None:
-            spec, _ = describe_encoder(inputs.encoder)
+            spec, _ = describe_encoder(inputs.encoder or DEFAULT_ENCODER)
             precision = precision_for(spec, inputs.precision, device)
             width, seconds = encoder_cost(spec, tiling.patch_px, precision, device, allowed_cores())
             found.encoding_seconds = look.patches * seconds

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from napari_ufcmil.errors import some_of
+from napari_ufcmil.base.errors import some_of
 
-from ..reports.tables import Cell, Table
+from ..evaluation.reports.tables import Cell, Table
 from .findings import Checked
 
 _MOST_MESSAGES = 8

@@ -2,13 +2,14 @@
 
 import logging
 
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.export.csv_file import write_csv
+from napari_ufcmil.base.csv_file import write_csv
+from napari_ufcmil.base.errors import UfcmilError
 
-from ..cohort import Cohort
-from ..labels import gives_splits
-from ..recipe import Inputs, Recipe
-from ..reports.names import REPORT_NAME
+from ..cohort.cohort import Cohort
+from ..cohort.labels import gives_splits
+from ..cohort.options import Inputs
+from ..evaluation.reports.names import REPORT_NAME
+from ..fitting.recipe import Recipe
 from ..steps import Run
 from .plan import Plan
 from .report import write_comparison
@@ -20,14 +21,14 @@ _FOLDS = 5
 
 def usual_folds(inputs: Inputs) -> int:
     """A table that gives its own splits is not divided again."""
-    return 1 if gives_splits(inputs.labels, inputs.split_column) else _FOLDS
+    return 1 if gives_splits(inputs.table, inputs.split_column) else _FOLDS
 
 
 def compare_on(steps: Run, inputs: Inputs, recipe: Recipe, plan: Plan) -> Cohort:
     folder = steps.folder
     if steps.model_file.exists():
         raise UfcmilError(f"{folder}: holds a training run. Give the comparison its own --out.")
-    cohort = steps.extract(inputs, (recipe, plan.alpha))
+    cohort = steps.extract(inputs, recipe)
     findings = Comparison(folder, plan, recipe, steps.device, steps.progress).run(cohort)
     steps.progress("Writing the report", 0, 0)
     _write_splits(steps, findings)

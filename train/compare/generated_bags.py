@@ -4,12 +4,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from napari_ufcmil.base.settings import (
+    UNKNOWN_ENCODER,
+    Classes,
+    Imported,
+    Pipeline,
+    imported_tiling,
+)
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.settings import UNKNOWN_ENCODER, Classes, Imported, Pipeline, Tiling
 from napari_ufcmil.slide.tree import build_tree
 
-from ..annotations.grid import LesionGrid
-from ..cohort import Cohort, Member
+from ..cohort.annotations.grid import LesionGrid
+from ..cohort.cohort import Cohort, Member
 
 KINDS = ("independent", "co-occurrence", "ordered")
 BAGS = 1000
@@ -18,7 +24,7 @@ _TYPES, _WIDTH, _POSITION_WIDTH = 10, 32, 16
 # Prototypes then lie about five standard deviations of the noise apart.
 _NOISE = 1.6
 _FIRST, _SECOND, _FILLERS_FROM = 0, 1, 2
-_TILING = Tiling((1.0,))
+_TILING = imported_tiling((1.0,), 256)
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Annotated
 
-from napari_ufcmil.errors import UfcmilError
-from napari_ufcmil.settings import Architecture
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.options import option
+from napari_ufcmil.base.settings import UFC_MIL
+from napari_ufcmil.model.catalogue import BASELINES
 
-from ..recipe import Recipe
+from ..fitting.recipe import Recipe
 
 PAPER = "ufc-mil-paper"
-MODELS = (Architecture.UFC_MIL.value, PAPER, *(each.value for each in list(Architecture)[1:]))
+MODELS = (UFC_MIL, PAPER, *BASELINES)
 
 
 class Study(StrEnum):
@@ -22,29 +25,32 @@ class Study(StrEnum):
 
 @dataclass(frozen=True)
 class Plan:
-    """Without `models`: all of them in that study, and the paper's in the calibration study."""
+    """The studies and models of a comparison.
 
-    studies: tuple[Study, ...] = (Study.MODELS,)
-    models: tuple[str, ...] = ()
-    repeats: int = 1
-    alpha: float | None = None
+    Without `models`, the study of models has them all, and that of calibration has the paper's.
+    """
 
-    @classmethod
-    def parse(cls, studies: str, models: str, repeats: int, alpha: float | None) -> "Plan":
-        chosen = tuple(map(Study, _names("--studies", studies, tuple(Study))))
-        return cls(chosen, _names("--models", models, MODELS) if models else (), repeats, alpha)
+    studies: Annotated[tuple[str, ...], option(f"all, or some of {', '.join(Study)}.")] = (
+        Study.MODELS.value,
+    )
+    models: Annotated[tuple[str, ...], option(f"all, or some of {', '.join(MODELS)}.")] = ()
+    repeats: Annotated[int, option("Seeds, each with all its folds.", min=1)] = 1
+
+    def __post_init__(self) -> None:
+        vars(self)["studies"] = _names("--studies", self.studies or ("",), tuple(Study))
+        vars(self)["models"] = _names("--models", self.models, MODELS)
 
 
 def recipe_of(model: str, base: Recipe) -> Recipe:
-    if model == Architecture.UFC_MIL:
+    if model == UFC_MIL:
         return base
     if model == PAPER:
         return base.of_paper()
-    return base.of_baseline(Architecture(model))
+    return base.of_baseline(model)
 
 
-def _names(flag: str, text: str, known: tuple[str, ...]) -> tuple[str, ...]:
-    names = tuple(dict.fromkeys(word.strip().casefold() for word in text.split(",")))
+def _names(flag: str, words: tuple[str, ...], known: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(word.casefold() for word in words))
     if names == ("all",):
         return known
     if unknown := [name for name in names if name not in known]:

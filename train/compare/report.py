@@ -3,15 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-from napari_ufcmil.card import GENERATED_TISSUE
-from napari_ufcmil.errors import some_of
+from napari_ufcmil.base.errors import some_of
+from napari_ufcmil.trained.card import GENERATED_TISSUE
 from napari_ufcmil.uncertainty.promises import NO_PATCH_GUARANTEE
 
-from ..reports import plots, slide_tables
-from ..reports.page import Plot, Section, write_report
-from ..reports.slide_tables import FIGURE_NAMES, LEARNING_NOTE, REVIEW_NOTE
-from ..reports.tables import Table
-from ..splits import OTHER_SITES, on_other_sites
+from ..cohort.splits import OTHER_SITES, on_other_sites
+from ..evaluation.reports import plots, slide_tables
+from ..evaluation.reports.page import Plot, Section, write_report
+from ..evaluation.reports.slide_tables import FIGURE_NAMES, LEARNING_NOTE, REVIEW_NOTE
+from ..evaluation.reports.tables import Table
 from .running import Findings, Gaps
 from .tables import GAP_NAMES, Contest, gap_estimates, gap_table, gap_tests
 

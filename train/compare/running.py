@@ -8,23 +8,23 @@ from pathlib import Path
 
 import torch
 
-from napari_ufcmil.bundle import load_bundle
-from napari_ufcmil.progress import Progress, silent
-from napari_ufcmil.uncertainty.rules import SlideRule
+from napari_ufcmil.base.progress import Progress, silent
+from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
-from ..cohort import Cohort, Member
-from ..recipe import Recipe
-from ..splits import plan_splits
-from ..thresholds import calibrated, common_alpha
+from ..calibration.thresholds import calibrated, common_alpha
+from ..cohort.cohort import Cohort, Member
+from ..cohort.splits import plan_splits
+from ..fitting.recipe import Recipe
 from . import studies
 from .generated_bags import KINDS, generated_cohort
 from .plan import MODELS, PAPER, Plan, Study, recipe_of
-from .studies import Entry
+from .studies import StudyRow
 from .trials import Figures, Trials
 
 _log = logging.getLogger("ufcmil")
 GENERATED_RUNS = 5
-_GENERATED = Recipe(shares=(40, 10, 25, 25), learning_rate=1e-3, train_on_masks=False)
+_GENERATED = Recipe(split=(40, 10, 25, 25), learning_rate=1e-3, train_on_masks=False)
 _GENERATED_ALPHA = 0.05
 
 
@@ -51,12 +51,12 @@ class Gaps:
 
 @dataclass
 class Findings:
-    """`tables[table][row]` has an entry for each of the `divisions`."""
+    """`tables[table][row]` has one for each of the `divisions`."""
 
     cohort: Cohort
     divisions: list[Division]
     alpha: float
-    tables: dict[str, dict[str, list[Entry]]] = field(default_factory=dict)
+    tables: dict[str, dict[str, list[StudyRow]]] = field(default_factory=dict)
     gaps: dict[str, Gaps] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -72,7 +72,9 @@ class Comparison:
     def run(self, cohort: Cohort) -> Findings:
         plan, divisions = self._plan, list(self._divisions(cohort))
         held_back = [division.splits["calibration"] for division in divisions]
-        alpha = plan.alpha or common_alpha(held_back, cohort.classes, SlideRule.CLASS_CONDITIONAL)
+        alpha = self._recipe.alpha or common_alpha(
+            held_back, cohort.classes, SlideRule.CLASS_CONDITIONAL
+        )
         findings = Findings(cohort, divisions, alpha)
         gaps = self._gaps_of_cohort(findings) if Study.GAP in plan.studies else None
         if Study.ABLATIONS in plan.studies and not cohort.pipeline.placed:
@@ -80,8 +82,8 @@ class Comparison:
         for number, division in enumerate(divisions, 1):
             _log.info(f"Split {number} of {len(divisions)}.")
             trials = self._trials(cohort, division.splits, division.recipe, findings.alpha)
-            for entry in self._entries(trials, keep_models=number == 1):
-                findings.tables.setdefault(entry.table, {}).setdefault(entry.name, []).append(entry)
+            for row in self._rows(trials, keep_models=number == 1):
+                findings.tables.setdefault(row.table, {}).setdefault(row.name, []).append(row)
             if gaps:
                 gaps.add(studies.gaps(trials, gaps.alpha))
             trials.finish()
@@ -95,7 +97,7 @@ class Comparison:
             for fold, splits in enumerate(plan_splits(cohort.members, cohort.classes, recipe)):
                 yield Division(repeat + 1, fold + 1, recipe, splits)
 
-    def _entries(self, trials: Trials, keep_models: bool) -> Iterator[Entry]:
+    def _rows(self, trials: Trials, keep_models: bool) -> Iterator[StudyRow]:
         chosen, models = self._plan.studies, self._plan.models
         if Study.MODELS in chosen:
             yield from studies.models(trials, models or MODELS, keep_models)
@@ -122,7 +124,7 @@ class Comparison:
             )
             return None
         held_back = [division.splits["calibration"] for division in findings.divisions]
-        alpha = self._plan.alpha or common_alpha(
+        alpha = self._recipe.alpha or common_alpha(
             held_back, cohort.classes, SlideRule.FALSE_NEGATIVE
         )
         findings.gaps["this cohort"] = Gaps(alpha, generated=False)

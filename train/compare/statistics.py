@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from napari_ufcmil.settings import Classes
+from napari_ufcmil.base.settings import Classes
 
-from ..metrics import weighted_figures
-from ..predictions import Predictions
-from ..resampling import patient_draws
+from ..evaluation.metrics import weighted_figures
+from ..evaluation.predictions import Predictions
+from ..evaluation.weighted import patient_draws
 
 DRAWS = 2000
 

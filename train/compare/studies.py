@@ -6,26 +6,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_ufcmil.settings import Architecture, Position
+from napari_ufcmil.base.settings import Position
 from napari_ufcmil.uncertainty.probability import softmax
 
-from ..predictions import Epoch, Predictions
-from ..recipe import Recipe
+from ..evaluation.predictions import Predictions
+from ..fitting.curve import Epoch
+from ..fitting.recipe import Recipe
 from .plan import PAPER, recipe_of
 from .trials import DROPOUT_PASSES, Figures, Trials
 
 ENSEMBLE = 10
 POOLINGS = {
-    "conjunctive": Architecture.CONJUNCTIVE,
-    "attention": Architecture.ABMIL,
-    "additive": Architecture.ADDITIVE,
+    "conjunctive": "conjunctive",
+    "attention": "abmil",
+    "additive": "additive",
 }
 _LABEL_SMOOTHING = 0.1
 _MEMBER_SEEDS_APART = 1000
 _DELTAS, _SMOOTHINGS = (0.3, 0.4), (0.05, 0.2, 0.4)
 
 
-class Entry(NamedTuple):
+class StudyRow(NamedTuple):
     """One row of a table, on one split. The others are tested against a table's first row."""
 
     table: str
@@ -35,16 +36,16 @@ class Entry(NamedTuple):
     curve: tuple[Epoch, ...] = ()
 
 
-def models(trials: Trials, names: Sequence[str], keep: bool) -> Iterator[Entry]:
+def models(trials: Trials, names: Sequence[str], keep: bool) -> Iterator[StudyRow]:
     """Each as it would be used, with its temperature."""
     for name in names:
         trials.doing = name
         record, logits = trials.scores(recipe_of(name, trials.recipe), keep)
         predictions = trials.predictions(softmax(logits / record.temperature))
-        yield Entry("Models", name, predictions, record.figures, record.curve)
+        yield StudyRow("Models", name, predictions, record.figures, record.curve)
 
 
-def calibration(trials: Trials, model: str) -> Iterator[Entry]:
+def calibration(trials: Trials, model: str) -> Iterator[StudyRow]:
     """Each method alone, as in the paper; then SRLS as it is used here."""
     plain = replace(recipe_of(model, trials.recipe), last_epochs="none")
     srls = replace(plain, last_epochs="SRLS")
@@ -66,10 +67,10 @@ def calibration(trials: Trials, model: str) -> Iterator[Entry]:
     }
     for name, method in methods.items():
         trials.doing = f"{model}, {name}"
-        yield Entry(f"Calibration of {model}", name, trials.predictions(method()))
+        yield StudyRow(f"Calibration of {model}", name, trials.predictions(method()))
 
 
-def ablations(trials: Trials) -> Iterator[Entry]:
+def ablations(trials: Trials) -> Iterator[StudyRow]:
     """Of the paper's model, and without a temperature, which would hide what SRLS does."""
     whole = recipe_of(PAPER, trials.recipe)
     parts = {
@@ -88,7 +89,7 @@ def ablations(trials: Trials) -> Iterator[Entry]:
             trials.doing = f"{table.lower()}, {name}"
             record, logits = trials.scores(recipe)
             predictions = trials.predictions(softmax(logits))
-            yield Entry(table, name, predictions, record.figures)
+            yield StudyRow(table, name, predictions, record.figures)
 
 
 def gaps(trials: Trials, alpha: float) -> dict[str, Figures]:

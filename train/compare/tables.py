@@ -5,10 +5,10 @@ from itertools import combinations, compress
 
 import numpy as np
 
-from ..metrics import coverage_by_class, ece_noise_floor, interval, weighted_figures
-from ..predictions import Predictions
-from ..reports.slide_tables import FIGURE_NAMES
-from ..reports.tables import Cell, Estimate, PValue, Table
+from ..evaluation.metrics import coverage_by_class, ece_noise_floor, interval, weighted_figures
+from ..evaluation.predictions import Predictions
+from ..evaluation.reports.slide_tables import FIGURE_NAMES
+from ..evaluation.reports.tables import Cell, Estimate, PValue, Table
 from .running import Findings, Gaps
 from .statistics import bootstrap_p, holm, mean_of_runs, resampled, t_tests
 from .trials import GAP_RULES
@@ -31,9 +31,7 @@ class Contest:
         repeats = np.array([division.repeat for division in findings.divisions])
         self._repeats = {
             name: [
-                Predictions.pooled(
-                    [entry.predictions for entry in compress(own, repeats == repeat)]
-                )
+                Predictions.pooled([row.predictions for row in compress(own, repeats == repeat)])
                 for repeat in np.unique(repeats)
             ]
             for name, own in self.entries.items()
@@ -101,9 +99,9 @@ class Contest:
     def by_split(self) -> Table:
         rows: list[list[Cell]] = []
         for name, own in self.entries.items():
-            for division, entry in zip(self._divisions, own, strict=True):
-                once = np.ones((1, len(entry.predictions)))
-                figures = weighted_figures(entry.predictions, self._classes, once)
+            for division, row in zip(self._divisions, own, strict=True):
+                once = np.ones((1, len(row.predictions)))
+                figures = weighted_figures(row.predictions, self._classes, once)
                 values = (float(figures[key][0]) for key in _TESTED)
                 rows.append([name, division.repeat, division.fold, *values])
         return Table(f"{self.title}: each split", ["", "Repeat", "Fold", *_names(_TESTED)], rows)

@@ -9,23 +9,24 @@ import numpy as np
 import torch
 from torch import nn
 
-from napari_ufcmil.bundle import Bundle, network_input
-from napari_ufcmil.container import Arrays, Format, if_sound
-from napari_ufcmil.files import text_digest
-from napari_ufcmil.progress import Progress
+from napari_ufcmil.base.container import Arrays, Format, adding, if_sound
+from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.trained.bundle import Bundle, network_input
 from napari_ufcmil.uncertainty.probability import softmax
-from napari_ufcmil.uncertainty.rules import SlideRule
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
-from ..calibration import Scored, calibrate_on, score_slides
-from ..checkpoints import Journal
-from ..cohort import Cohort, Member
-from ..fitting import fit_model
-from ..froc import evaluate_froc
-from ..metrics import predictions_of
-from ..observed import observe_transfer
-from ..patch_metrics import evaluate_maps
-from ..predictions import Epoch, Predictions
-from ..recipe import Recipe
+from ..calibration.patients import Scored, calibrate_on, score_slides
+from ..cohort.cohort import Cohort, Member
+from ..evaluation.froc import evaluate_froc
+from ..evaluation.metrics import predictions_of
+from ..evaluation.observed import observe_transfer
+from ..evaluation.patch_metrics import evaluate_maps
+from ..evaluation.predictions import Predictions
+from ..fitting.checkpoints import Journal
+from ..fitting.curve import Epoch
+from ..fitting.fit import fit_model
+from ..fitting.keys import stored_name
+from ..fitting.recipe import Recipe
 
 DROPOUT_PASSES, _DROPOUT = 10, 0.5
 GAP_RULES = {"coverage": SlideRule.MARGINAL, "false_negative_rate": SlideRule.FALSE_NEGATIVE}
@@ -40,7 +41,7 @@ class Record:
     figures: Figures
 
 
-TRIAL_FORMAT = Format("trial", 2, Record, "Delete it.")
+TRIAL_FORMAT = Format("trial", 2, Record, "Delete it.", {2: adding()})
 
 
 class Outcome(NamedTuple):
@@ -67,7 +68,7 @@ class Trials:
         self._folder, self._device, self._progress = folder, device, progress
         self._held_out = [*splits["calibration"], *splits["test"]]
         self._identity = (cohort.classes, cohort.pipeline, list(splits.values()), device.type)
-        self._checkpoints = folder / text_digest(self._identity)
+        self._checkpoints = folder / stored_name(self._identity)
         self.doing = ""
 
     def scores(self, recipe: Recipe, keep_model: bool = False) -> Outcome:
@@ -106,7 +107,7 @@ class Trials:
     def _path(self, kind: str, recipe: Recipe) -> Path:
         # Trials of version 1 smoothed labels at a learning rate of nearly 0, and do not compare.
         kind += "" if recipe.last_epochs == "none" else " on a schedule of its own"
-        return self._folder / f"{text_digest(kind, self._identity, recipe)}.safetensors"
+        return self._folder / f"{stored_name(kind, self._identity, recipe)}.safetensors"
 
     def _stored(
         self,

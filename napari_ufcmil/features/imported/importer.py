@@ -8,9 +8,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from ...errors import MissingSlideError, SlideError, UfcmilError, some_of
-from ...files import size_if_present
-from ...settings import UNKNOWN_ENCODER, Imported, Pipeline, Tiling
+from ...base.errors import MissingSlideError, SlideError, UfcmilError, some_of
+from ...base.files import size_if_present
+from ...base.settings import UNKNOWN_ENCODER, Imported, Pipeline, Tiling, imported_tiling
 from ...slide.tree import unplaced_level
 from ..bag import Bag
 from .layout import files_by_id, level_folders
@@ -47,7 +47,7 @@ class Importer:
         """One for each slide that any level has."""
         return dict(sorted({k: v for files in self._files for k, v in files.items()}.items()))
 
-    def survey(self, mpps: tuple[float, ...] | None = None, patch_px: int | None = None) -> Survey:
+    def survey(self, mpps: tuple[float, ...] = (), patch_px: int | None = None) -> Survey:
         """What the features are, by the user's word and by the largest file that can be read."""
         levels = self._example()
         finest, sides = levels[-1], [_side(level) or 1 for level in levels]
@@ -59,7 +59,7 @@ class Importer:
         stated = finest.mpp if all(each.patch_px == finest.patch_px for each in levels) else None
         spans = [round(side / sides[-1]) for side in sides]
         own = tuple((stated or Tiling.mpps[-1]) * span for span in spans)
-        tiling = Tiling(mpps or own, patch_px or finest.patch_px or Tiling.patch_px)
+        tiling = imported_tiling(mpps or own, patch_px or finest.patch_px or Tiling.patch_px)
         if [tiling.span(level) for level in range(len(tiling.mpps))] != spans:
             raise UfcmilError(
                 f"{self.name}: holds {len(spans)} levels, in the ratio "

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...errors import UfcmilError, some_of
+from ...base.errors import UfcmilError, some_of
 
 _SUFFIXES = (".h5", ".hdf5", ".pt")
 _CLAM = ("h5_files", "pt_files")

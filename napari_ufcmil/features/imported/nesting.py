@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial import KDTree
 
-from ... import limits
-from ...errors import SlideError
+from ...base import limits
+from ...base.errors import SlideError
 from ...slide.tree import PatchLevel, Placement, z_codes
 from ..bag import Bag
 from .reading import Patches

@@ -10,9 +10,9 @@ from zipfile import ZipFile, is_zipfile
 import h5py
 import numpy as np
 
-from ... import limits
-from ...errors import NoTissueError, SlideError
-from ...units import POWER_AT_1_MPP
+from ...base import limits
+from ...base.errors import NoTissueError, SlideError
+from ...base.units import POWER_AT_1_MPP
 from .layout import TRIDENT_GRID
 
 _FARTHEST_PX = 2**24

@@ -1,1 +1,1 @@
-"""The models that UFC-MIL is compared with, all at its width."""
+"""The models that UFC-MIL is compared with. Each module here is one, under its own name."""

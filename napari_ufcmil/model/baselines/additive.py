@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from ...settings import NetworkSettings
-from .per_level import PerLevel, pooling_head
+from ...base.settings import NetworkSettings
+from ..per_level import PerLevel, pooling_head
 
 
 class AdditiveMil(PerLevel):

@@ -10,16 +10,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
 
-from ...settings import NetworkSettings
+from ...base.settings import NetworkSettings
 from ..neighbours import GatedScore
 from ..network import LevelInput, LevelOutput, Network
+from ..per_level import embedding
 from ..rows import row_by_row
-from .per_level import embedding
 
 _LAYERS = 2
 
 
 class GraphMil(Network):
+    finest_decides = True
+
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__(settings)
         self.embeddings = nn.ModuleList(embedding(settings) for _ in range(settings.levels))

@@ -6,11 +6,11 @@ Its map is the class token's head on each patch's token.
 import torch
 from torch import Tensor, nn
 
-from ...settings import NetworkSettings
+from ...base.settings import NetworkSettings
 from ..attention import Attention
+from ..per_level import PerLevel, embedding
 from ..position import Ppeg, small_random
 from ..rows import Rows, row_by_row
-from .per_level import PerLevel, embedding
 
 
 class TransMil(PerLevel):

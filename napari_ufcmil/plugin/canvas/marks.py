@@ -8,11 +8,11 @@ import shapely
 from qtpy.QtCore import QLineF, QPointF, QRect, QRectF, Qt
 from qtpy.QtGui import QBrush, QColor, QImage, QPainter, QPainterPath, QPen, QPolygonF, QTransform
 
-from ... import units
-from ...maps import looked_into
-from ...regions import Region
-from ...result import Result
-from ...review import DECISIONS, Review, Ruler, ruler_px
+from ...base import units
+from ...results.maps import looked_into
+from ...results.regions import Region
+from ...results.result import Result
+from ...results.review import DECISIONS, Review, Ruler, ruler_px
 from ...slide.tree import PatchLevel, row_runs
 
 HATCH = QBrush(QColor(70, 70, 70, 90), Qt.BrushStyle.BDiagPattern)

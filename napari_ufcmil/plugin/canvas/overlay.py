@@ -6,8 +6,8 @@ from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QTransform, QWheelEvent
 from qtpy.QtWidgets import QWidget
 
-from ...review import Ruler, ruler_px
-from ...summary import describe_patch
+from ...results.review import Ruler, ruler_px
+from ...results.summary import describe_patch
 from ..session import Session
 from ..tour import Tour
 from .marks import MapMarks, as_transform, paint_regions, paint_rulers, paint_tag
@@ -135,11 +135,11 @@ class Overlay(QWidget):
         self.measure(False)
 
     def _paint_pane(self, painter: QPainter, view: View, pane: Pane, to_screen: QTransform) -> None:
-        choice, case = self._session.choice, self._session.case
+        choice, entry = self._session.choice, self._session.entry
         patch_map = None if choice.hidden else pane.patch_map
-        if pane.title and case:
+        if pane.title and entry:
             self._picture = self._picture or FieldPicture(view, self.update)
-            self._picture.paint(painter, to_screen, case.thumbnail, self.devicePixelRatioF())
+            self._picture.paint(painter, to_screen, entry.thumbnail, self.devicePixelRatioF())
             if patch_map:
                 paint_map(painter, to_screen, patch_map, choice.opacity)
         if patch_map and self._marks:

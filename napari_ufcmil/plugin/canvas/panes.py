@@ -8,8 +8,8 @@ import numpy as np
 from qtpy.QtCore import QPointF, QRectF
 from qtpy.QtGui import QImage, QPainter, QTransform
 
-from ... import units
-from ...maps import UNCERTAINTY, PatchMap
+from ...base import units
+from ...results.maps import UNCERTAINTY, PatchMap
 from ...slide.pictures import Pictures
 from ...slide.source import Box
 from ...slide.tree import PatchLevel

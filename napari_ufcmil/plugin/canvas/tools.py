@@ -7,7 +7,7 @@ from qtpy.QtCore import QEvent, QObject, QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen
 from qtpy.QtWidgets import QFrame, QLabel, QWidget
 
-from ... import units
+from ...base import units
 from ..session import Session
 from ..tour import Tour
 from ..widgets import SMALL_PRINT, as_image, button, plain_label, row
@@ -97,13 +97,13 @@ class Magnifier(QFrame):
         session.moved.connect(self.refresh)
 
     def refresh(self) -> None:
-        view, case = self._session.view, self._session.case
-        if view and case:
+        view, entry = self._session.view, self._session.entry
+        if view and entry:
             mpp = view.viewed.slide.scale.mpp
             self.power.setText(units.power(mpp / view.zoom) if mpp else "no scale")
             for each in self.powers.values():
                 each.setEnabled(mpp is not None)
-            self.undo.setVisible(bool(case.review.rulers))
+            self.undo.setVisible(bool(entry.review.rulers))
 
     def _zoom_to(self, power: int | None) -> None:
         self._tour.land()
@@ -134,14 +134,14 @@ class OverviewMap(QWidget):
             self.resize(*(max(1, round(side * self._scale)) for side in viewed.slide.size))
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        view, case = self._session.view, self._session.case
-        if view is None or case is None or not view.flat:
+        view, entry = self._session.view, self._session.entry
+        if view is None or entry is None or not view.flat:
             return
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
             painter.fillRect(self.rect(), QColor("grey"))
-            if case.thumbnail is not None:
-                painter.drawImage(QRectF(self.rect()), as_image(case.thumbnail))
+            if entry.thumbnail is not None:
+                painter.drawImage(QRectF(self.rect()), as_image(entry.thumbnail))
             frame = QRectF(self.rect()).adjusted(0, 0, -1, -1)
             painter.setPen(QColor("#404040"))
             painter.drawRect(frame)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QFileDialog, QMenu, QWidget
 
-from ...export.geojson import write_regions
-from ...export.report import write_report
-from ...slide.formats import slide_id
+from ...results.export.geojson import write_regions
+from ...results.export.report import write_report
+from ...slide.finding import slide_id
+from ...worklist.entry import State
 from ...worklist.exports import write_training_set, write_worklist
 from .. import recent
 from ..job import Lane
@@ -20,7 +21,7 @@ class ExportMenu(QMenu):
         super().__init__(parent)
         self._session = session
         self.lane = Lane()
-        self.report = self.addAction("Case report (HTML)…", self._report)
+        self.report = self.addAction("Slide report (HTML)…", self._report)
         self.regions = self.addAction("Regions for QuPath…", self._regions)
         self.table = self.addAction("Worklist (CSV)…", self._table)
         self.training = self.addAction("Reviews for training…", self._training)
@@ -33,33 +34,33 @@ class ExportMenu(QMenu):
         for action in (self.report, self.regions):
             action.setEnabled(bool(session.result and session.result.complete))
         # Until then, reviews that are on disk would be missing from the export.
-        known = all(case.looked_up for case in session.worklist.cases)
+        known = all(entry.state != State.NEW for entry in session.worklist.entries)
         for action in (self.table, self.training):
-            action.setEnabled(known and bool(session.worklist.cases))
+            action.setEnabled(known and bool(session.worklist.entries))
 
     def _report(self) -> None:
-        viewed, result, case = self._session.viewed, self._session.result, self._session.case
-        if viewed and result and case:
-            slide, review = viewed.slide, case.review
-            name = f"{slide_id(case.path.name)}-report.html"
+        viewed, result, entry = self._session.viewed, self._session.result, self._session.entry
+        if viewed and result and entry:
+            slide, review = viewed.slide, entry.review
+            name = f"{slide_id(entry.path.name)}-report.html"
             self._save(name, lambda path: write_report(path, slide, result, review))
 
     def _regions(self) -> None:
-        result, case = self._session.result, self._session.case
-        if result and case:
-            name, review = f"{slide_id(case.path.name)}-regions.geojson", case.review
+        result, entry = self._session.result, self._session.entry
+        if result and entry:
+            name, review = f"{slide_id(entry.path.name)}-regions.geojson", entry.review
             self._save(name, lambda path: write_regions(path, result, review))
 
     def _table(self) -> None:
-        cases = [replace(case) for case in self._session.worklist.ordered()]
-        self._save("worklist.csv", lambda path: write_worklist(path, cases))
+        entries = [replace(entry) for entry in self._session.worklist.ordered()]
+        self._save("worklist.csv", lambda path: write_worklist(path, entries))
 
     def _training(self) -> None:
-        cases = [replace(case) for case in self._session.worklist.cases]
+        entries = [replace(entry) for entry in self._session.worklist.entries]
         title = "Choose where to put the new folder of reviews"
         if parent := QFileDialog.getExistingDirectory(self.parentWidget(), title, str(_start())):
             recent.remember("exports", Path(parent))
-            self._write(lambda: " ".join(write_training_set(Path(parent), cases)[1]))
+            self._write(lambda: " ".join(write_training_set(Path(parent), entries)[1]))
 
     def _save(self, name: str, write: Callable[[Path], None]) -> None:
         suffix = Path(name).suffix

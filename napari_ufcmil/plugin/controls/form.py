@@ -7,8 +7,8 @@ from magicgui import widgets
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFormLayout, QWidget
 
-from ...errors import UfcmilError
-from ...settings import Zoom
+from ...base.errors import UfcmilError
+from ...base.settings import Zoom
 from ..widgets import Choice, plain_label, row, tip
 
 

@@ -2,7 +2,7 @@
 
 from qtpy.QtWidgets import QFrame, QGridLayout, QWidget
 
-from ...maps import TYPICAL_TISSUE, PatchMap, Ramp, on_tissue
+from ...results.maps import TYPICAL_TISSUE, PatchMap, Ramp, on_tissue
 from ..widgets import SMALL_PRINT, Text, plain_label, row, stack
 
 _STRIPES = (

@@ -5,9 +5,9 @@ from functools import partial
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QMenu, QSlider, QWidget
 
-from ... import units
-from ...maps import PROBABILITY, SETS, UNCERTAINTY, has_outlines
-from ...summary import inherited_name, summarise
+from ...base import units
+from ...results.maps import PROBABILITY, SETS, UNCERTAINTY, has_outlines
+from ...results.summary import inherited_name, summarise
 from ..session import Session
 from ..widgets import SMALL_PRINT, Choice, Text, button, plain_label, row, stack
 from .legend import Legend

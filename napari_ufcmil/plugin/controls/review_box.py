@@ -6,8 +6,8 @@ from functools import partial
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QGridLayout, QLineEdit, QPlainTextEdit, QPushButton, QWidget
 
-from ...review import UNSURE, Review, ReviewFile
-from ...settings import Classes
+from ...base.settings import Classes
+from ...results.review import UNSURE, Review, ReviewFile
 from ..session import Session
 from ..widgets import (
     ERROR_STYLE,
@@ -65,18 +65,18 @@ class ReviewBox(QWidget):
         self._refresh()
 
     def _refresh(self) -> None:
-        case = self._session.case
-        self.setVisible(case is not None)
-        if case is None:
+        entry = self._session.entry
+        self.setVisible(entry is not None)
+        if entry is None:
             return
-        file, review = case.review_file, case.review
+        file, review = entry.review_file, entry.review
         for each in self._inputs:
             each.setEnabled(file is not None)
         self._offer(self._session.classes, review)
         if file is not self._file or not self._typed.isActive():
             self._show_text(review, afresh=file is not self._file)
         self._file = file
-        self.error.say(case.review_error if case.path.exists() or file else "")
+        self.error.say(entry.review_error if entry.path.exists() or file else "")
         self._say_where(file)
 
     def _show_text(self, review: Review, afresh: bool) -> None:
@@ -148,10 +148,10 @@ class ReviewBox(QWidget):
 
     def _save_text(self) -> None:
         """Only what was changed here, so that another window's changes to the rest stay."""
-        case = self._session.case
-        if case and case.review_file is self._file:
+        entry = self._session.entry
+        if entry and entry.review_file is self._file:
             typed = {"note": self.note.toPlainText(), "patient": self.patient.text()}
             if new := {
-                name: text for name, text in typed.items() if text != getattr(case.review, name)
+                name: text for name, text in typed.items() if text != getattr(entry.review, name)
             }:
                 self._session.edit_review(lambda review: replace(review, **new))

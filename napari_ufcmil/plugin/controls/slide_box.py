@@ -2,10 +2,10 @@
 
 from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
 
-from ...errors import UfcmilError
+from ...base.errors import UfcmilError
 from ...slide.colour import describe_colour
 from ...slide.slide import Slide, open_slide
-from ...worklist.case import Case
+from ...worklist.entry import Entry
 from ..session import Session
 from ..widgets import SMALL_PRINT, WARNING_STYLE, Text, button, plain_label, row, stack, tip
 
@@ -36,13 +36,13 @@ class SlideBox(QWidget):
         self._refresh()
 
     def _refresh(self) -> None:
-        case, viewed = self._session.case, self._session.viewed
+        entry, viewed = self._session.entry, self._session.viewed
         slide = viewed.slide if viewed else None
-        self.setVisible(case is not None)
-        self.name.say(case.name if case else "")
+        self.setVisible(entry is not None)
+        self.name.say(entry.name if entry else "")
         self._scale_row.setVisible(slide is not None)
         unknown = slide is not None and slide.scale.mpp is None
-        self.for_all.setVisible(unknown and len(self._session.worklist.cases) > 1)
+        self.for_all.setVisible(unknown and len(self._session.worklist.entries) > 1)
         self.prompt.say(
             f"The scale is unknown: {slide.scale.note}. Type its µm per pixel below and press "
             "Enter: about 0.5 for a 20x scan, 0.25 for 40x."
@@ -65,8 +65,8 @@ class SlideBox(QWidget):
         self._refresh()
 
     def _scale_typed(self) -> None:
-        case, text = self._session.case, self.scale.text().strip()
-        if case is None or not self.scale.isModified():
+        entry, text = self._session.entry, self.scale.text().strip()
+        if entry is None or not self.scale.isModified():
             return
         self.scale.setModified(False)
         with self._session.reporting():
@@ -79,16 +79,16 @@ class SlideBox(QWidget):
             shared = self.for_all.isVisible() and self.for_all.isChecked()
             others = [
                 c
-                for c in self._session.worklist.cases
-                if shared and c is not case and _lacks_scale(c)
+                for c in self._session.worklist.entries
+                if shared and c is not entry and _lacks_scale(c)
             ]
-            self._session.set_scale(mpp, [case, *others])
+            self._session.set_scale(mpp, [entry, *others])
             self.scale.clearFocus()
 
 
-def _lacks_scale(case: Case) -> bool:
+def _lacks_scale(entry: Entry) -> bool:
     try:
-        with open_slide(case.path, case.given_mpp) as slide:
+        with open_slide(entry.path, entry.given_mpp) as slide:
             return slide.scale.mpp is None
     except UfcmilError:
         return False

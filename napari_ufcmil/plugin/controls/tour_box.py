@@ -6,9 +6,9 @@ from qtpy.QtCore import QModelIndex, QPointF, QRectF, QSize, Qt
 from qtpy.QtGui import QColor, QPainter, QPen
 from qtpy.QtWidgets import QListWidget, QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
-from ... import units
-from ...regions import Ranking, Region
-from ...review import Review
+from ...base import units
+from ...results.regions import Ranking, Region
+from ...results.review import Review
 from ..canvas.marks import DECISION_COLOURS, paint_tag
 from ..session import Session
 from ..tour import MOST_REGIONS, Tour

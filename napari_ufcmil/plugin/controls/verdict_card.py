@@ -3,8 +3,9 @@
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QDialog, QDialogButtonBox, QPlainTextEdit, QWidget
 
-from ...result import Result
-from ...summary import (
+from ...results import ruling
+from ...results.result import Result
+from ...results.summary import (
     OUTCOME_COLOURS,
     all_warnings,
     describe_levels,
@@ -14,6 +15,7 @@ from ...summary import (
     summarise,
 )
 from ...uncertainty.promises import all_promises
+from ...worklist.entry import State
 from ..session import Session
 from ..widgets import (
     SMALL_PRINT,
@@ -81,17 +83,19 @@ class VerdictCard(QWidget):
         dialog.open()
 
     def _refresh(self) -> None:
-        case, result = self._session.case, self._session.result
-        self.setVisible(case is not None)
+        entry, result = self._session.entry, self._session.result
+        self.setVisible(entry is not None)
         warnings = all_warnings(result) if result else []
-        if case and self._session.worklist.is_outdated(case) and case.result:
-            warnings.append(f"This is the result of another model: {describe_model(case.result)}.")
-        self.warnings.say("\n".join([*warnings, *([case.notice] if case and case.notice else [])]))
+        if entry and self._session.worklist.is_outdated(entry) and entry.scores:
+            warnings.append(f"This is the result of another model: {describe_model(entry.scores)}.")
+        self.warnings.say(
+            "\n".join([*warnings, *([entry.notice] if entry and entry.notice else [])])
+        )
         self.levels.say(
             f"Each resolution alone (not calibrated):\n{describe_levels(result)}" if result else ""
         )
         summary = summarise(result) if result and result.complete else None
-        unchecked = result and result.calibration and result.unfamiliar is None
+        unchecked = result and result.calibration and ruling.unfamiliar(result) is None
         self.promise.say(f"{summary.promise} {_UNCHECKED if unchecked else ''}" if summary else "")
         self._controls.setVisible(summary is not None)
         if result and summary:
@@ -103,18 +107,18 @@ class VerdictCard(QWidget):
 
     def _show_state(self) -> None:
         """What stands in place of a verdict."""
-        case, result = self._session.case, self._session.result
-        if case is None or (result and result.complete):
+        entry, result = self._session.entry, self._session.result
+        if entry is None or (result and result.complete):
             return
         if result:
             self._headline("No verdict yet", *WAITING_COLOURS)
             self.confidence.say("The maps fill in: first what is in view, then what is in doubt.")
             return
         text, colours = (
-            ("No result", WAITING_COLOURS) if case.held else state_of(case, self._session)
+            ("No result", WAITING_COLOURS) if entry.held else state_of(entry, self._session)
         )
         self._headline(text, *colours)
-        needs_model = case.looked_up and not (case.error or self._session.worklist.model)
+        needs_model = entry.state == State.WAITING and not self._session.worklist.model
         self.confidence.say("Choose a model, on the left." if needs_model else "")
 
     def _offer_alphas(self, result: Result) -> None:
@@ -143,6 +147,6 @@ def _model_card(result: Result) -> str:
             "\n".join(f"{name}: {text}" for name, text in facts),
             *all_warnings(result),
             "Each promise holds by itself, not jointly with the others.",
-            *all_promises(card.calibration, card.classes, result.misfit),
+            *all_promises(card.calibration, card.classes, ruling.misfit(result)),
         ]
     )

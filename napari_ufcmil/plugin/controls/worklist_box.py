@@ -4,11 +4,11 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QWidget
 
-from ...errors import EncoderError, UfcmilError
-from ...review import ReviewState
-from ...settings import Zoom
-from ...slide.formats import SUFFIXES
-from ...worklist.cases import FILTERS, ORDERS
+from ...base.errors import EncoderError, UfcmilError
+from ...base.settings import Zoom
+from ...results.review import ReviewState
+from ...slide.finding import SUFFIXES
+from ...worklist.worklist import FILTERS, ORDERS
 from .. import recent
 from ..session import Session
 from ..widgets import SMALL_PRINT, Choice, ProgressView, Text, button, row, stack
@@ -65,7 +65,7 @@ class WorklistBox(QWidget):
 
     def run(self) -> None:
         with self._session.reporting():
-            if not self._session.worklist.cases:
+            if not self._session.worklist.entries:
                 raise UfcmilError("Open a slide first, or a folder of slides.")
             self._use_settings()
             self._session.set_model(self.form.model_file)
@@ -91,13 +91,13 @@ class WorklistBox(QWidget):
         self.rows.refresh()
 
     def _refresh(self) -> None:
-        cases, analysing = self._session.worklist.cases, self._session.background.analysing
+        entries, analysing = self._session.worklist.entries, self._session.background.analysing
         analysed = sum(
-            bool(case.held) and not self._session.worklist.would_redo(case) for case in cases
+            bool(entry.held) and not self._session.worklist.would_redo(entry) for entry in entries
         )
-        reviewed = sum(case.review.state == ReviewState.REVIEWED for case in cases)
-        counts = f"{analysed} of {len(cases)} analysed, {reviewed} reviewed"
-        self.counts.say(counts if cases else "No slides yet")
+        reviewed = sum(entry.review.state == ReviewState.REVIEWED for entry in entries)
+        counts = f"{analysed} of {len(entries)} analysed, {reviewed} reviewed"
+        self.counts.say(counts if entries else "No slides yet")
         self.run_button.setVisible(analysing is None)
         self.cancel_button.setVisible(analysing is not None)
         self.progress.setVisible(analysing is not None)

@@ -1,5 +1,8 @@
 """A slide that is open in the decoding process, where a crash or a hang harms no other."""
 
+import os
+import subprocess
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -10,19 +13,33 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import CrashError, SlideError
+from ...base.child import Child, Died, Hung
+from ...base.errors import CrashError, SlideError, UfcmilError
 from ..source import SourceInfo
-from .process import DecodingProcess, Died, Hung, patience_seconds
 
+_SERVER = f"{__package__}.server"
+_PATIENCE_SECONDS = 120
 _handles = count()
-_shared: list[DecodingProcess] = []
+_shared: list[Child] = []
 _starting = threading.Lock()
 
 
-def shared_process() -> DecodingProcess:
+def patience_seconds() -> float:
+    given = os.environ.get("UFCMIL_READ_TIMEOUT") or str(_PATIENCE_SECONDS)
+    if not (given.isdecimal() and int(given)):
+        raise UfcmilError(f"UFCMIL_READ_TIMEOUT is “{given}”. Set it to whole seconds, as in 600.")
+    return int(given)
+
+
+def _new_process() -> Child:
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    return Child(_SERVER, stderr=subprocess.DEVNULL, env=environment)
+
+
+def shared_process() -> Child:
     with _starting:
         if not (_shared and _shared[0].alive):
-            _shared[:] = [DecodingProcess()]
+            _shared[:] = [_new_process()]
         return _shared[0]
 
 
@@ -34,7 +51,7 @@ class RemoteSource:
     def __init__(self, path: Path) -> None:
         self._path, self._absolute = path, path.absolute()
         self._handle = next(_handles)
-        self._process: DecodingProcess | None = None
+        self._process: Child | None = None
         self._release: Callable[[], object] = lambda: None
         self._suspect = False
         self._failure = ""
@@ -48,8 +65,10 @@ class RemoteSource:
     def close(self) -> None:
         process, self._process = self._process, None
         if process and process.alive:
-            with suppress(Died, Hung):  # waited for, since Windows locks a file that is open
-                process.ask(self._handle, None, ())
+            with suppress(
+                Died, Hung, SlideError
+            ):  # waited for, since Windows locks a file that is open
+                self._call(process, None, ())
         self._release()
 
     def _ask(self, function: Callable[..., np.ndarray] | None, arguments: object) -> Any:
@@ -57,7 +76,7 @@ class RemoteSource:
             alone = self._suspect
             try:
                 process = self._opened()
-                return function and self._named(process.ask(self._handle, function, arguments))
+                return function and self._call(process, function, arguments)
             except Hung:
                 self._failure = (
                     f"its decoder did not answer in {patience_seconds():g} s. Check the file and "
@@ -71,20 +90,28 @@ class RemoteSource:
                     )
         raise CrashError(f"{self._path}: {self._failure}")
 
-    def _opened(self) -> DecodingProcess:
+    def _opened(self) -> Child:
         with self._opening:
             if not (self._process and self._process.alive):
                 if self._suspect:
-                    process = DecodingProcess()
+                    process = _new_process()
                     self._release = weakref.finalize(self, process.stop)
                 else:
                     process = shared_process()
                     self._release = weakref.finalize(self, process.tell, self._handle, None, ())
-                self.info = self._named(process.ask(self._handle, self._absolute, ()))
+                self.info = self._call(process, self._absolute, ())
                 self._process = process
             return self._process
 
-    def _named(self, answer: Any) -> Any:
-        if isinstance(answer, SlideError):
-            raise type(answer)(f"{self._path}: {answer}")
-        return answer
+    def _call(self, process: Child, *task: object) -> Any:
+        try:
+            return process.ask(self._handle, *task, patience_seconds=patience_seconds())
+        except SlideError as error:
+            raise type(error)(f"{self._path}: {error}") from None
+        except Died as error:
+            if process.started:
+                raise
+            raise UfcmilError(
+                "The slide decoders do not start. This command shows why: "
+                f'"{sys.executable}" -c "import {_SERVER}"'
+            ) from error

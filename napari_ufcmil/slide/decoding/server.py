@@ -1,56 +1,54 @@
-"""The decoding process: requests on standard input, replies on standard output, in any order."""
+"""The decoding process, in which every slide is opened and read."""
 
-import os
-import pickle
-import signal
-import sys
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...errors import DecodeError, SlideError
-from ..source import PixelSource
-from .catalogue import open_source
+from ...base import limits
+from ...base.child import Say, serve
+from ...base.errors import DecodeError, SlideError
+from ..formats import DECODERS
+from ..source import Decoder
 
 _MOST_THREADS = 64
+_sources: dict[int, Decoder] = {}
 
 
-def serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends with the program that started it
-    replies, turn = os.fdopen(os.dup(sys.stdout.fileno()), "wb"), threading.Lock()
-    # Whatever a library prints must not land among the replies.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    sources: dict[int, PixelSource] = {}
+def open_source(path: Path) -> Decoder:
+    """Open a file with the decoder that claims it.
 
-    def reply(number: int, answer: object) -> None:
-        with turn:
-            pickle.dump((number, answer), replies, pickle.HIGHEST_PROTOCOL)
-            replies.flush()
+    Its errors give the cause and the way out. The caller names the file.
+    """
+    signature = b""
+    if not path.is_dir():
+        with path.open("rb") as file:
+            signature = file.read(4)
+    kind = next((kind for kind in DECODERS if kind.claims(path, signature)), None)
+    if kind is None:
+        raise SlideError(
+            "not in a known slide format, or incomplete. Use a scanner format that OpenSlide "
+            "reads (with its data folder, if it has one), DICOM, TIFF, OME-TIFF, JPEG or PNG."
+        )
+    source = kind(path)
+    width, height = source.info.level_sizes[0]
+    if not 0 < min(width, height) <= max(width, height) <= limits.SLIDE_SIDE_PX:
+        source.close()
+        raise SlideError(
+            f"it claims {width:,} x {height:,} px, and a side may have 1 to "
+            f"{limits.SLIDE_SIDE_PX:,}. Copy or export it again."
+        )
+    return source
 
-    def work(number: int, handle: int, task: Path | Callable | None, arguments: Any) -> None:
-        """A path is opened, a function is called on the source, and None closes it."""
-        try:
-            if isinstance(task, Path):
-                sources[handle] = open_source(task)
-                answer: object = sources[handle].info
-            elif task:
-                answer = task(sources[handle], *arguments)
-            else:
-                sources.pop(handle).close()
-                answer = None
-        except Exception as error:  # each decoder has exceptions of its own
-            answer = _worded(error, opening=isinstance(task, Path))
-        reply(number, answer)
 
-    pool = ThreadPoolExecutor(_MOST_THREADS)
-    reply(0, None)
-    with suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            pool.submit(work, *pickle.load(sys.stdin.buffer))
-    os._exit(0)  # without waiting for a decoder that hangs
+def _work(say: Say, handle: int, task: Path | Callable | None, arguments: Any) -> object:
+    """Open a path, call a function on its source, or, for None, close it."""
+    try:
+        if isinstance(task, Path):
+            _sources[handle] = open_source(task)
+            return _sources[handle].info
+        return task(_sources[handle], *arguments) if task else _sources.pop(handle).close()
+    except Exception as error:  # each decoder has exceptions of its own
+        raise _worded(error, opening=isinstance(task, Path)) from None
 
 
 def _worded(error: Exception, opening: bool) -> SlideError:
@@ -69,4 +67,4 @@ def _worded(error: Exception, opening: bool) -> SlideError:
 
 
 if __name__ == "__main__":
-    serve()
+    serve(_work, _MOST_THREADS)

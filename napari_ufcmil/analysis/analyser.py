@@ -1,0 +1,119 @@
+"""Bags and a model in, ever finer results out: the one path for the viewer and the commands."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..base.device import choose_device
+from ..base.errors import SlideError, UfcmilError
+from ..base.files import file_sha256
+from ..base.progress import Progress, silent
+from ..base.settings import Zoom
+from ..features.store import FeatureStore
+from ..results import exploring, ruling
+from ..results.result import ModelRecord, Result
+from ..slide.slide import Slide
+from ..slide.source import Box
+from ..trained.bundle import load_bundle
+from ..trained.card import FITTED_ON_IT, GENERATED_TISSUE
+from ..uncertainty.promises import UNFAMILIAR
+from ..uncertainty.slide_rules import SlideRule
+from .encoding_options import EncodingOptions
+from .from_features import FromFeatures
+from .from_slides import FromSlides
+from .source import BagSource, Supplied
+from .watcher import Watcher
+
+
+class Analyser:
+    """A model made ready to analyse any number of slides, or their `features` from another tool."""
+
+    def __init__(
+        self,
+        model_file: Path,
+        device: str = "auto",
+        *,
+        alpha: float | None = None,
+        rule: SlideRule | None = None,
+        zoom: Zoom = Zoom.FULL,
+        store: Path | None = None,
+        features: Sequence[Path] = (),
+        encoding: EncodingOptions = EncodingOptions(),  # noqa: B008 (it is immutable)
+    ) -> None:
+        bundle = load_bundle(model_file, choose_device(device))
+        bundle.card.require_zoom(zoom, model_file)
+        bundle = bundle.at_zoom(zoom)
+        card = bundle.card if features else encoding.applied_to(bundle.card, model_file)
+        self.card = card.at_alpha(alpha, rule)
+        self._bundle = replace(bundle, card=self.card)
+        self._model = ModelRecord(str(model_file.absolute()), file_sha256(model_file))
+        self._source: BagSource = (
+            FromFeatures(self.card, model_file, FeatureStore(store), features)
+            if features
+            else FromSlides(self._bundle, FeatureStore(store), encoding)
+        )
+        # What holds for every slide that this model analyses here.
+        self.warnings = (*[GENERATED_TISSUE] * card.generated_tissue, *self._source.warnings)
+
+    def analyse(
+        self, slide: Slide | None, progress: Progress = silent, slide_id: str = ""
+    ) -> Result:
+        """Return the complete result. Imported features are found by id, and need no slide."""
+        (supplied,) = self._source.bags(slide, slide_id, progress, None)
+        return self._scored(supplied)
+
+    def stream(
+        self,
+        slide: Slide,
+        progress: Progress = silent,
+        focus: Callable[[], Box | None] = lambda: None,
+    ) -> Iterator[Result]:
+        """Yield provisional results once the coarsest level is encoded, then the complete one."""
+        watcher = Watcher(focus)
+        with closing(self._source.bags(slide, "", progress, watcher)) as bags:
+            for supplied in bags:
+                score = partial(self._scored, supplied)
+                yield watcher.previewed(score) if supplied.provisional else score()
+
+    def explore(
+        self, slide: Slide, result: Result, box: Box, progress: Progress = silent
+    ) -> Result:
+        """Return a guided result with a box analysed at every level. Its verdict and flags stay."""
+        assert isinstance(self._source, FromSlides)
+        wider = self._source.widened(slide, result, self._model, box, progress)
+        return exploring.explored(result, self._scored(wider))
+
+    def _scored(self, supplied: Supplied) -> Result:
+        bag, card, path = supplied.bag, self.card, self._model.path
+        if (width := bag.features[0].shape[1]) != card.network.feature_dim:
+            raise UfcmilError(
+                f"{path}: was trained on {card.network.feature_dim} features for each patch, and "
+                f"{card.pipeline.encoder.name} gives {width}. Name the encoder that made them "
+                "with --encoder, or give --features."
+            )
+        scores = self._bundle.score(bag)
+        if not np.isfinite(scores.level_logits).all():
+            raise SlideError(
+                f"{supplied.slide.path}: the model's scores are not finite numbers. Try --device "
+                "cpu; check that imported features are of its encoder; or train it again."
+            )
+        result = Result(
+            supplied.slide,
+            self._model,
+            card,
+            scores.level_logits,
+            distance=None if supplied.provisional else self._bundle.distance(bag),
+            precision=supplied.precision,
+            lost=() if supplied.provisional else bag.lost,
+            provisional=supplied.provisional,
+            tree=bag.tree,
+            patch_logits=scores.patch_logits,
+            encoded=() if bag.complete else bag.usable,
+        )
+        own = [FITTED_ON_IT] * (supplied.fingerprint in card.fitted_on)
+        own += [UNFAMILIAR] * bool(ruling.unfamiliar(result))
+        return replace(result, warnings=(*self.warnings, *supplied.warnings, *own))

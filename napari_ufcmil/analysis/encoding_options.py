@@ -1,0 +1,61 @@
+"""What a user can say about how a model's slides are encoded."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from ..base.errors import UfcmilError
+from ..base.options import EncoderWeightsOption, option
+from ..base.settings import UNKNOWN_ENCODER, PrecisionChoice, Tiling
+
+if TYPE_CHECKING:  # the command line reads these options, and its help is instant
+    from ..trained.card import ModelCard
+
+
+@dataclass(frozen=True)
+class EncodingOptions:
+    """The encoder's options. A model of imported features needs the last three to read slides."""
+
+    encoder_weights: EncoderWeightsOption = None
+    precision: Annotated[
+        PrecisionChoice, option("The encoder's. auto is the one it was calibrated at.")
+    ] = "auto"
+    encoder: Annotated[
+        str | None, option("For slides and a model of imported features: their encoder.")
+    ] = None
+    mpps: Annotated[tuple[float, ...], option("Likewise, each level's µm/px.")] = ()
+    patch_size: Annotated[int | None, option("Likewise, the patches' side.")] = None
+
+    def applied_to(self, card: "ModelCard", path: Path) -> "ModelCard":
+        pipeline = card.pipeline
+        if pipeline.imported is None:
+            if self.encoder or self.mpps or self.patch_size:
+                raise UfcmilError(
+                    f"{path}: this model knows its encoder and levels. Leave out --encoder, "
+                    "--mpps and --patch-size, which are for models of imported features."
+                )
+            return card
+        needed = ["--encoder"] * (pipeline.encoder == UNKNOWN_ENCODER and not self.encoder)
+        needed += ["--mpps", "--patch-size"] * (not pipeline.scaled and not self.mpps)
+        if needed:
+            raise UfcmilError(
+                f"{path}: this model was trained on imported features, and cannot encode slides by "
+                "itself. Run `ufcmil predict SLIDES --features DIR` and open the results; or say "
+                f"how the features were made, with {', '.join(needed)}, when you train or predict."
+            )
+        own = pipeline.tiling
+        tiling = Tiling(self.mpps or own.mpps, self.patch_size or own.patch_px)
+        if tiling.ratios != own.ratios:
+            raise UfcmilError(
+                f"{path}: --mpps does not match the model's {len(own.mpps)} levels and their "
+                "ratios. Give the µm/px at which its features were made."
+            )
+        encoder = pipeline.encoder
+        if self.encoder:
+            from ..features.resolve import resolve_encoder  # timm takes seconds to import
+
+            encoder = resolve_encoder(self.encoder, self.encoder_weights)
+        imported = replace(pipeline.imported, scaled=True)
+        return replace(
+            card, pipeline=replace(pipeline, tiling=tiling, encoder=encoder, imported=imported)
+        )

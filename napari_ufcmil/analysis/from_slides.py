@@ -1,0 +1,137 @@
+"""The bag source that encodes slides, in the order that the zoom and a watcher ask for."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from itertools import chain
+
+from ..base.device import require_precision, usable_precision
+from ..base.errors import SlideError, UfcmilError
+from ..base.progress import Progress
+from ..base.settings import Zoom
+from ..features.bag import Bag
+from ..features.encoding import Encoding
+from ..features.extractor import Extractor, readable_part
+from ..features.store import BagKey, FeatureStore
+from ..results.result import ModelRecord, Result, SlideRecord
+from ..slide.pictures import Pictures
+from ..slide.slide import Slide
+from ..slide.source import Box
+from ..slide.tree import Chosen, PatchLevel, every_patch
+from ..slide.unassessed import PICTURE_PX, unassessed_warning
+from ..trained.bundle import Bundle
+from .encoding_options import EncodingOptions
+from .source import Supplied
+from .watcher import Watcher
+
+_NOTICEABLE_ENLARGEMENT = 1.1
+_OTHER_TOOL = (
+    "The model was calibrated on another tool's features, whose tissue masks and pixels differ "
+    "from those used here, so its guarantees may not hold."
+)
+
+
+class FromSlides:
+    """A `BagSource` for slides, through the model's own pipeline."""
+
+    def __init__(self, bundle: Bundle, store: FeatureStore, options: EncodingOptions) -> None:
+        self._bundle, own, device = bundle, bundle.card.pipeline, bundle.device
+        used = (
+            usable_precision(own.precision, device)
+            if options.precision == "auto"
+            else options.precision
+        )
+        require_precision(used, device)
+        pipeline = replace(own, precision=used, imported=None)
+        self._extractor = Extractor(pipeline, device, store, options.encoder_weights)
+        self.warnings = [_OTHER_TOOL] * bool(own.imported)
+        if used != own.precision:
+            self.warnings.append(
+                f"The model was calibrated at {own.precision} precision and runs here at {used}, "
+                f"so its guarantees may not hold. A model trained with --precision {used} avoids "
+                "this."
+            )
+
+    def bags(
+        self, slide: Slide | None, slide_id: str, progress: Progress, watcher: Watcher | None
+    ) -> Generator[Supplied, None, None]:
+        assert slide
+        key = self._extractor.key(slide, progress)
+        with self._extractor.encoding(slide, key, progress) as work:
+            for wanted in self._rounds(work):
+                if watcher and any(mask.any() for mask in wanted[1:]) and work.lacks(wanted):
+                    for bag in _watched(work, wanted, watcher):
+                        yield replace(self._supplied(slide, key, bag), provisional=True)
+                work.encode(wanted)
+                if work.bag.features[0].shape[1] != self._bundle.card.network.feature_dim:
+                    break  # the analyser says why, without waiting for the other levels
+        last = self._supplied(slide, key, readable_part(slide, work.bag.only(wanted)))
+        unassessed = _unassessed(slide, last.bag.tree[-1], progress)
+        yield replace(last, warnings=(*last.warnings, unassessed)) if unassessed else last
+
+    def widened(
+        self, slide: Slide, result: Result, model: ModelRecord, box: Box, progress: Progress
+    ) -> Supplied:
+        """Return the bag of a guided result, with every patch that touches a box."""
+        key = self._extractor.key(slide, progress)
+        made_from = (result.slide.fingerprint, result.slide.mpp, result.model.sha256)
+        if made_from != (key.fingerprint, key.slide_mpp, model.sha256):
+            raise UfcmilError(
+                f"{slide.path}: its result was made from another file, scale or model. "
+                "Choose the model that made it, or analyse the slide again."
+            )
+        if result.precision != key.pipeline.precision:
+            raise UfcmilError(
+                f"{slide.path}: its result was made at {result.precision} precision, and the model "
+                f"runs here at {key.pipeline.precision}. Analyse the slide at full zoom instead."
+            )
+        with self._extractor.encoding(slide, key, progress) as work:
+            work.expected = 0
+            wanted = tuple(
+                had.to_grid(result.encoded_at(n), False)[tuple(level.cells[level.tissue].T)]
+                | level.touching(box)
+                for n, (had, level) in enumerate(zip(result.tree, work.bag.tree, strict=True))
+            )
+            work.encode(wanted)
+        bag = readable_part(slide, work.bag.only(wanted))
+        if bag.lost != result.lost:
+            raise UfcmilError(
+                f"{slide.path}: part of the image cannot be decoded, and the verdict does not "
+                "allow for that. Analyse the slide at full zoom."
+            )
+        return self._supplied(slide, key, bag)
+
+    def _rounds(self, work: Encoding) -> Iterator[Chosen]:
+        """The patches to encode, growing from the coarsest level to all that the result needs."""
+        guide, card = self._bundle.guide, self._bundle.card
+        if card.zoom == Zoom.GUIDED and guide and card.guided:
+            work.expected = round(work.expected * card.guided.share_encoded)
+            return guide.rounds(lambda: work.bag)
+        return iter([every_patch(work.bag.tree, levels=1), every_patch(work.bag.tree)])
+
+    def _supplied(self, slide: Slide, key: BagKey, bag: Bag) -> Supplied:
+        warnings, finest = slide.warnings, key.pipeline.tiling.mpps[-1]
+        if slide.mpp > finest * _NOTICEABLE_ENLARGEMENT:
+            warnings.append(
+                f"The slide ({slide.mpp:.3g} µm/px) is coarser than the model's finest level "
+                f"({finest:.3g} µm/px) and was enlarged."
+            )
+        record = SlideRecord.of(slide, key.fingerprint)
+        return Supplied(bag, record, key.fingerprint, tuple(warnings), key.pipeline.precision)
+
+
+def _watched(work: Encoding, wanted: Chosen, watcher: Watcher) -> Iterator[Bag]:
+    """Encode the wanted patches in the watcher's order, and yield those so far when they ask."""
+    for _ in chain([None], work.steps(wanted)):
+        if watcher.wants_preview:
+            both = zip(wanted, work.bag.encoded or wanted, strict=True)
+            yield work.bag.only(tuple(want & have for want, have in both))
+        if (urgency := watcher.new_urgency(work.bag.tree[0])) is not None:
+            work.prefer(urgency)
+
+
+def _unassessed(slide: Slide, finest: PatchLevel, progress: Progress) -> str | None:
+    try:
+        picture = Pictures(slide).raw((0, 0, *slide.size), PICTURE_PX, progress)
+    except SlideError:
+        return "Whether any tissue was not assessed is unknown: the overview cannot be decoded."
+    return unassessed_warning(picture, slide.size, slide.mpp, finest)

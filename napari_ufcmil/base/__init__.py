@@ -1,0 +1,1 @@
+"""What every other package uses: errors, units, settings, files and child processes."""

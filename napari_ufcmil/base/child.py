@@ -1,0 +1,188 @@
+"""The one protocol between this program and its child processes.
+
+A request gets any number of notes, each of which waits for a reply, and then an answer or a
+`UfcmilError`. Requests are served side by side. Messages are pickled, and are never stored.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from .errors import UfcmilError
+
+# Sends a note to whoever made the request, and returns their reply.
+Say = Callable[[object], Any]
+
+_REQUEST, _NOTE, _REPLY, _DROP, _ANSWER, _ERROR = range(6)
+_NOBODY = 0
+_TICK_SECONDS, _DYING_SECONDS = 0.5, 5
+_PIPE_BYTES = 2**20
+
+
+class Died(Exception):
+    """The child process ended before it answered."""
+
+
+class Hung(Exception):
+    """The child process was silent for too long, and has been stopped."""
+
+
+class _Dropped(BaseException):
+    """Not an Exception, so that no library's error handling takes it for its own."""
+
+
+class Child:
+    """A process that runs a module which calls `serve`. Any thread may use it."""
+
+    def __init__(self, module: str, **options: Any) -> None:
+        self._process = subprocess.Popen(
+            # -P keeps the working folder, which may hold anyone's files, off the import path.
+            [sys.executable, "-P", "-m", module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            **options,
+        )
+        if sys.platform == "linux" and self._process.stdout:
+            import fcntl
+
+            with suppress(OSError):  # only faster
+                fcntl.fcntl(self._process.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        self.started = self._ended = False
+        self._owner, self._numbers = os.getpid(), count(_NOBODY + 1)
+        self._inboxes: dict[int, SimpleQueue] = {}
+        self._outbox: SimpleQueue[bytes] = SimpleQueue()
+        for work in (self._write, self._read):
+            threading.Thread(target=work, name=module, daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._ended and self._owner == os.getpid()
+
+    def follow(
+        self, *request: object, reply: Callable[[], object] = tuple, patience_seconds: float = 0
+    ) -> Generator[Any, None, None]:
+        """Yield a request's notes and then its answer. Closed early, it drops the request."""
+        number, kind = next(self._numbers), _REQUEST
+        inbox = self._inboxes[number] = SimpleQueue()
+        self._send(number, kind, request)
+        try:
+            while kind != _ANSWER:
+                kind, content = self._next(inbox, patience_seconds)
+                if kind == _ERROR:
+                    raise content
+                yield content
+                if kind == _NOTE:
+                    self._send(number, _REPLY, reply())
+        finally:
+            del self._inboxes[number]
+            if kind != _ANSWER:
+                self._send(number, _DROP, None)
+
+    def ask(self, *request: object, patience_seconds: float = 0) -> Any:
+        *_, answer = self.follow(*request, patience_seconds=patience_seconds)
+        return answer
+
+    def tell(self, *request: object) -> None:
+        """Make a request without waiting or locking, so that the garbage collector may do it."""
+        self._send(_NOBODY, _REQUEST, request)
+
+    def stop(self) -> None:
+        """End the process at once. That is safe, since every file is written atomically."""
+        if self.alive:
+            self._ended = True
+            self._process.kill()
+            with suppress(subprocess.TimeoutExpired):  # a disk that hangs can hold it
+                self._process.wait(_DYING_SECONDS)
+
+    def _send(self, *message: object) -> None:
+        self._outbox.put(pickle.dumps(message))
+
+    def _next(self, inbox: SimpleQueue, patience_seconds: float) -> tuple[int, Any]:
+        # Counted in ticks, so that time spent starting, suspended or asleep is not a hang.
+        ticks = 0
+        while not 0 < patience_seconds < ticks * _TICK_SECONDS:
+            alive = self.alive
+            with suppress(Empty):
+                return inbox.get(timeout=_TICK_SECONDS * alive)
+            if not alive:
+                raise Died
+            ticks += self.started
+        self.stop()
+        raise Hung
+
+    def _write(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError), self._process.stdin as pipe:
+            while message := self._outbox.get():
+                pipe.write(message)
+                pipe.flush()
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        with suppress(Exception), self._process.stdout as pipe:  # a cut message fails in many ways
+            while True:
+                number, *message = pickle.load(pipe)
+                self.started = True
+                if inbox := self._inboxes.get(number):
+                    inbox.put(message)
+                del message, inbox
+        self.stop()
+        self._outbox.put(b"")
+
+
+def serve(handle: Callable[..., object], threads: int) -> None:
+    """Answer each request with `handle(say, *request)`, until the parent process is gone."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when this process ends
+    # Whatever a library prints or reads must not touch the messages.
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    for stream in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    turn, inboxes = threading.Lock(), dict[int, SimpleQueue]()
+
+    def send(*message: object) -> None:
+        with turn, suppress(OSError):  # the parent is gone, which ends the loop below
+            pickle.dump(message, outgoing, pickle.HIGHEST_PROTOCOL)
+            outgoing.flush()
+
+    def work(number: int, inbox: SimpleQueue, request: tuple) -> None:
+        def say(note: object) -> Any:
+            send(number, _NOTE, note)
+            kind, content = inbox.get()
+            if kind == _DROP:
+                raise _Dropped
+            return content
+
+        try:
+            send(number, _ANSWER, handle(say, *request))
+        except UfcmilError as error:
+            send(number, _ERROR, error)
+        except _Dropped:
+            pass
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        inboxes.pop(number, None)
+
+    pool = ThreadPoolExecutor(threads)
+    send(_NOBODY, _ANSWER, None)
+    try:
+        while True:
+            number, kind, content = pickle.load(incoming)
+            if kind == _REQUEST:
+                inboxes[number] = new = SimpleQueue[Any]()
+                pool.submit(work, number, new, content)
+            elif inbox := inboxes.get(number):
+                inbox.put((kind, content))
+    finally:
+        os._exit(0)  # without waiting for work that hangs

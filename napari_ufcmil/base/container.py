@@ -1,0 +1,146 @@
+"""The one container for stored data: safetensors arrays, a versioned header, a checksum."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import TypeAdapter
+
+from .errors import UfcmilError
+from .files import atomic_path, require_size
+
+Header = TypeVar("Header")
+Content = TypeVar("Content")
+Arrays = dict[str, np.ndarray]
+# Brings a header, as JSON, from the version before up to its own, in place.
+Migration = Callable[[dict[str, Any]], None]
+
+# safetensors orders several metadata keys at random; one key keeps files byte-identical.
+_METADATA_KEY = "ufcmil"
+_MALFORMED = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Format(Generic[Header]):
+    """A kind of stored file, whose header is a dataclass.
+
+    `migrations` has a step for each version after the first. They run as a file is read, so that
+    no other code meets an old header.
+    """
+
+    kind: str
+    version: int
+    header_type: type[Header]
+    way_out: str
+    migrations: Mapping[int, Migration] = field(default_factory=dict)
+    most_bytes: int | None = None
+
+    def write(self, path: Path, header: Header, arrays: Arrays) -> None:
+        arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        content = TypeAdapter(self.header_type).dump_python(header, mode="json")
+        envelope = {
+            "kind": self.kind,
+            "version": self.version,
+            "sha256": _checksum(content, arrays),
+            "content": content,
+        }
+        with atomic_path(path) as partial:
+            _save(partial, arrays, {_METADATA_KEY: json.dumps(envelope)})
+
+    def read(self, path: Path) -> tuple[Header, Arrays]:
+        if not path.is_file():
+            raise UfcmilError(f"{path}: there is no such {self.kind} file. {self.way_out}")
+        if self.most_bytes:
+            require_size(path, self.most_bytes, self.way_out)
+        try:
+            with safetensors.safe_open(path, "np") as file:
+                envelope = json.loads(file.metadata()[_METADATA_KEY])
+                self._check_kind_and_version(path, envelope)
+                arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+            sound = _checksum(content := envelope["content"], arrays) == envelope["sha256"]
+        except OSError as error:
+            raise UfcmilError(f"{path}: cannot be read ({error}). {self.way_out}") from error
+        except (safetensors.SafetensorError, *_MALFORMED) as error:
+            raise self.damaged(path, "it is cut short, or another kind of file") from error
+        if not sound:
+            raise self.damaged(path, "its content does not match its checksum")
+        try:
+            for version in range(envelope["version"] + 1, self.version + 1):
+                self.migrations[version](content)
+            return TypeAdapter(self.header_type).validate_python(content), arrays
+        except (UfcmilError, ArithmeticError, *_MALFORMED) as error:
+            raise self.damaged(path, "its settings are not valid") from error
+
+    def damaged(self, path: Path, cause: str) -> UfcmilError:
+        return UfcmilError(f"{path}: not a usable {self.kind} file: {cause}. {self.way_out}")
+
+    def _check_kind_and_version(self, path: Path, envelope: dict[str, Any]) -> None:
+        if envelope["kind"] != self.kind:
+            raise self.damaged(path, f"it is a {envelope['kind']} file")
+        require_readable_version(path, self.kind, envelope["version"], self.version)
+
+
+def adding(**values: Any) -> Migration:
+    """A migration that gives new settings the values that older files implied.
+
+    A dictionary reaches into the part of that name, or into each of a list of them, if it is there.
+    """
+
+    def migrate(content: dict[str, Any]) -> None:
+        for name, value in values.items():
+            if not (isinstance(value, dict) and value):
+                content.setdefault(name, value)
+            elif part := content[name]:
+                for each in part if isinstance(part, list) else [part]:
+                    adding(**value)(each)
+
+    return migrate
+
+
+class NewerFormatError(UfcmilError):
+    """The file is sound, and must not be replaced as if it were damaged."""
+
+
+def if_sound(read: Callable[[Path], Content], path: Path) -> Content | None:
+    """None for what is absent or damaged, and so may be written anew. A newer file still raises."""
+    try:
+        return read(path)
+    except NewerFormatError:
+        raise
+    except UfcmilError:
+        return None
+
+
+def require_readable_version(path: Path, kind: str, found: int, newest: int) -> None:
+    if found > newest:
+        raise NewerFormatError(
+            f"{path}: this {kind} file has format version {found}, and this release reads up to "
+            f"{newest}. Upgrade napari-ufcmil."
+        )
+
+
+def _save(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
+    """Straight to the file: as bytes, a large bag would be in memory three times over."""
+    path.touch()
+    usual_mode = path.stat().st_mode
+    try:
+        safetensors.numpy.save_file(arrays, path, metadata)
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error).rpartition(": ")[2]) from error
+    with suppress(OSError):  # safetensors makes the file private; some disks have no modes
+        path.chmod(usual_mode)
+
+
+def _checksum(content: object, arrays: Arrays) -> str:
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}:{array.dtype.str}:{array.shape}".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

@@ -1,0 +1,251 @@
+"""Settings that training, the commands and the viewer must share. They live in the model file."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+from itertools import pairwise
+from typing import Any, Literal
+
+from .errors import EncoderError, UfcmilError
+
+Precision = Literal["fp32", "bf16", "fp16", "int8"]
+PrecisionChoice = Literal["auto", Precision]
+Pooling = Literal["default", "stages", "token+mean"]
+SlidePooling = Literal["focal", "conjunctive", "attention", "additive"]
+Rgb = tuple[float, float, float]
+
+# Above this entropy, the model's mask passes a patch on to the next level (Eq. 8).
+IN_DOUBT = 0.5
+UFC_MIL = "ufc-mil"
+
+
+class Zoom(StrEnum):
+    """Full encodes every tissue patch; guided only those below suspicious ones."""
+
+    FULL = "full"
+    GUIDED = "guided"
+
+
+class Position(StrEnum):
+    """How UFC-MIL learns where patches lie."""
+
+    TNAM = "tnam"
+    NONE = "none"
+    SINUSOIDAL = "sinusoidal"
+    LEARNED = "learned"
+    PPEG = "ppeg"
+    ROTARY = "rotary"
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a slide is cut into patches. `mpps` has each level's µm/px, coarsest first.
+
+    Tissue down to `faint_stain` counts where it joins some of `min_stain`.
+    """
+
+    mpps: tuple[float, ...] = (2.0, 1.0, 0.5)
+    patch_px: int = 256
+    min_tissue_share: float = 0.05
+    min_stain: float = 8.0
+    faint_stain: float | None = 4.0
+    drop_ink: bool = True
+
+    def __post_init__(self) -> None:
+        if not self.mpps or not all(0.05 <= mpp <= 100 for mpp in self.mpps):
+            raise UfcmilError("Levels need µm/px from 0.05 to 100, as in --mpps 2,1,0.5.")
+        for coarse, fine in pairwise(self.mpps):
+            ratio = coarse / fine
+            if not 2 <= round(ratio) <= 64 or abs(ratio / round(ratio) - 1) > 0.01:
+                raise UfcmilError(
+                    f"Levels {coarse:g} and {fine:g} µm/px do not nest. List them coarse to fine, "
+                    "each a whole number of times (2 to 64) finer, as in --mpps 2,1,0.5."
+                )
+        if not 16 <= self.patch_px <= 2048:
+            raise UfcmilError(f"A patch size of {self.patch_px} px is outside 16 to 2048.")
+        if not (
+            0 < self.min_tissue_share <= 1 and 0 <= (self.faint_stain or 0) <= self.min_stain < 255
+        ):
+            raise UfcmilError("The thresholds of tissue detection are out of range.")
+
+    @property
+    def ratios(self) -> tuple[int, ...]:
+        """Children along one side of a patch, for each level but the finest."""
+        return tuple(round(coarse / fine) for coarse, fine in pairwise(self.mpps))
+
+    def span(self, level: int) -> int:
+        """Finest patches along one side of a patch of this level."""
+        return math.prod(self.ratios[level:])
+
+    def mpp(self, level: int) -> float:
+        """Derived from the finest level, so that levels nest exactly even if typed rounded."""
+        return self.mpps[-1] * self.span(level)
+
+
+def imported_tiling(mpps: tuple[float, ...], patch_px: int) -> Tiling:
+    """The levels of another tool's features, whose tissue was not found here."""
+    return Tiling(mpps, patch_px, faint_stain=None, drop_ink=False)
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """Enough to build an encoder again. With `input_px` None, patches keep their size."""
+
+    name: str
+    architecture: str
+    repository: str | None
+    input_px: int | None
+    mean: Rgb = (0.485, 0.456, 0.406)
+    std: Rgb = (0.229, 0.224, 0.225)
+    pooling: Pooling = "default"
+    arguments: dict[str, bool | int | float | str | list[int]] = field(default_factory=dict)
+    swiglu: bool = False
+    revision: str | None = None
+    weights_sha256: str | None = None
+
+    def __post_init__(self) -> None:
+        """A model file from anyone names these, and they reach timm, the hub and its cache."""
+        names = [*(self.repository or "x").split("/", 1), self.revision or "x"]
+        values = [v for each in self.arguments.values() for v in _as_list(each)]
+        harmless = (
+            all(re.fullmatch(r"\w[\w.-]*", name) for name in names)
+            and not any(re.match("pretrained|checkpoint|cache|device", k) for k in self.arguments)
+            and all(isinstance(value, str) or abs(value) <= 2**16 for value in values)
+            and 0 < (self.input_px or 1) <= 2048
+            and all(map(math.isfinite, self.mean))
+            and all(0 < each < math.inf for each in self.std)
+        )
+        if not harmless:
+            raise EncoderError(
+                f"The encoder {self.name} has a hub id or settings that are not accepted. "
+                "Check its name and its config.json."
+            )
+
+    @property
+    def identity(self) -> tuple[object, object]:
+        """All that decides its features, and so neither its name nor its origin."""
+        return (
+            (self.weights_sha256, self.architecture, sorted(self.arguments.items())),
+            (self.swiglu, self.pooling, self.input_px, self.mean, self.std),
+        )
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+@dataclass(frozen=True)
+class Imported:
+    """Features that another tool made.
+
+    `placed` ones came with coordinates. Unless `scaled`, their µm/px and patch size are unknown,
+    and the pipeline's tiling gives only the levels' number and ratios. `encoder` is their own word
+    for it, if any.
+    """
+
+    placed: bool
+    scaled: bool
+    encoder: str = ""
+
+
+# In the place of an encoder that nobody has named.
+UNKNOWN_ENCODER = EncoderSpec("unknown", "", None, None)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Everything between a slide's pixels and its features. Thresholds hold for one pipeline."""
+
+    tiling: Tiling
+    encoder: EncoderSpec
+    precision: Precision = "fp32"
+    imported: Imported | None = None
+
+    @property
+    def scaled(self) -> bool:
+        return self.imported is None or self.imported.scaled
+
+    @property
+    def placed(self) -> bool:
+        return self.imported is None or self.imported.placed
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    """The shape of a network. `pooling` to `rescaled_maps` are those of UFC-MIL's local head.
+
+    `smoothing` is the τ of neighbour smoothing, or 0 for none. `local_vote` names the levels whose
+    local head takes part in the slide's score. With `rescaled_maps`, its patch logits have a scale
+    and a shift of their own. The focal model has no attention: `heads` is the size of its
+    committees, which share `width`. `negative` is the class without lesion.
+    """
+
+    feature_dim: int
+    levels: int
+    classes: int
+    local_head: bool = True
+    width: int = 128
+    heads: int = 4
+    landmarks: int = 128
+    pooling: SlidePooling = "focal"
+    activation: Literal["elu", "relu"] = "relu"
+    smoothing: float = 0.5
+    local_vote: Literal["all", "finest"] = "finest"
+    rescaled_maps: bool = True
+    architecture: str = UFC_MIL
+    position: Position = Position.TNAM
+    negative: int | None = None
+    finest_decides: bool = False
+
+    def __post_init__(self) -> None:
+        sizes = (
+            self.feature_dim,
+            self.levels,
+            self.classes,
+            self.width,
+            self.heads,
+            self.landmarks,
+        )
+        if not 0 < min(sizes) <= max(sizes) <= 2**20 or self.width % self.heads:
+            raise UfcmilError("Network sizes must be positive, and heads must divide the width.")
+        if self.landmarks > 1024:  # no weights bear them out, and memory grows with their square
+            raise UfcmilError("A network can have up to 1,024 landmarks.")
+        if not 0 <= self.smoothing < math.inf:
+            raise UfcmilError("Neighbour smoothing must be a finite number, 0 or more.")
+        if self.local_head and self.architecture != UFC_MIL:
+            raise UfcmilError("Only UFC-MIL can have a local head.")
+
+    @property
+    def focal(self) -> bool:
+        return self.local_head and self.pooling == "focal"
+
+    def level_votes(self, present: int) -> tuple[int, ...]:
+        """Each level's weight in the slide's score, given only the coarsest so many."""
+        if self.focal and self.negative is None:
+            return (1,) * present
+        if self.focal or self.finest_decides:
+            return (*(0,) * (present - 1), 1)
+        return tuple(1 + votes for votes in self.local_votes[:present])
+
+    @property
+    def local_votes(self) -> tuple[int, ...]:
+        """Each level's class token has one vote. The local heads have as many in all."""
+        if not self.local_head:
+            return (0,) * self.levels
+        if self.local_vote == "all":
+            return (1,) * self.levels
+        return (*(0,) * (self.levels - 1), self.levels)
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Class names in model order. `negative` is the index of the class that holds no lesion."""
+
+    names: tuple[str, ...]
+    negative: int | None = None
+
+    def __post_init__(self) -> None:
+        count = len(self.names)
+        if len(set(self.names)) < max(2, count) or self.negative not in (None, *range(count)):
+            raise UfcmilError("A model needs two or more classes, the negative one among them.")

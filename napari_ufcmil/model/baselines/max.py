@@ -1,0 +1,23 @@
+"""Max pooling, channel by channel: f(max hᵢ). Its map is f(hᵢ)."""
+
+from torch import Tensor, nn
+
+from ...base.settings import NetworkSettings
+from ..per_level import PerLevel, embedding
+from ..rows import Rows, row_by_row
+
+
+class MaxPooling(PerLevel):
+    def new_head(self, settings: NetworkSettings) -> nn.Module:
+        return _Head(settings)
+
+
+class _Head(nn.Module):
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.embed = embedding(settings)
+        self.classify = nn.Linear(settings.width, settings.classes)
+
+    def forward(self, features: Rows) -> tuple[Tensor, Tensor]:
+        hidden = row_by_row(self.embed, features)
+        return self.classify(hidden), self.classify(hidden.amax(0))

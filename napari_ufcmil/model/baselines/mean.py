@@ -1,0 +1,18 @@
+"""Mean pooling: f(mean hᵢ). f is linear, so the slide's logits are the mean of its map's."""
+
+from torch import Tensor, nn
+
+from ...base.settings import NetworkSettings
+from ..per_level import PerLevel, embedding
+from ..rows import Rows, row_by_row
+
+
+class MeanPooling(PerLevel):
+    def new_head(self, settings: NetworkSettings) -> nn.Module:
+        return _Head(embedding(settings), nn.Linear(settings.width, settings.classes))
+
+
+class _Head(nn.Sequential):
+    def forward(self, features: Rows) -> tuple[Tensor, Tensor]:
+        logits = row_by_row(super().forward, features).float()
+        return logits, logits.mean(0)

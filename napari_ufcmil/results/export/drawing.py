@@ -1,0 +1,60 @@
+"""Maps and outlines drawn onto pictures of a slide, for the report and the tour."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import shapely
+from PIL import Image, ImageDraw, ImageFont
+
+from ...base.progress import Progress, silent
+from ...slide.pictures import Pictures
+from ...slide.source import Box
+from ..maps import PatchMap
+from ..regions import Region
+
+_HATCH_PX = 16
+_HATCH_GREY = 150
+_DOT_PX, _DOT_GREY = 8, 50
+
+
+def with_map(picture: np.ndarray, slide_size: tuple[int, int], patch_map: PatchMap) -> np.ndarray:
+    """A picture of the whole slide under a map, hatched where nothing was assessed.
+
+    What was not zoomed is dotted.
+    """
+    rgba = patch_map.level.to_picture(patch_map.rgba(), picture.shape[:2], slide_size)
+    alpha = rgba[..., 3:]
+    mixed = np.rint(255 * rgba[..., :3] * alpha + picture * (1 - alpha)).astype(np.uint8)
+    stripes = np.indices(picture.shape[:2]).sum(0) % _HATCH_PX == 0
+    mixed[stripes & (alpha[..., 0] == 0)] = _HATCH_GREY
+    if patch_map.inherited is not None:
+        inherited = patch_map.level.to_picture(patch_map.inherited, picture.shape[:2], slide_size)
+        mixed[inherited & (np.indices(inherited.shape) % _DOT_PX < 2).all(0)] = _DOT_GREY
+    return mixed
+
+
+def with_outlines(
+    picture: np.ndarray, box: Box, regions: Sequence[Region], numbered: bool = False
+) -> np.ndarray:
+    """`box` is the part of the slide that the picture shows."""
+    image = Image.fromarray(picture)
+    draw, scale = ImageDraw.Draw(image), image.width / (box[2] - box[0])
+    width, digit = max(2, max(image.size) // 240), max(image.size) / 18
+    font = ImageFont.load_default(digit)
+    for number, region in enumerate(regions, 1):
+        for ring in shapely.get_rings(shapely.get_parts(region.outline)):
+            points = (shapely.get_coordinates(ring) - box[:2]) * scale
+            for colour, extra in (("white", 2), ("black", 0)):
+                draw.line(points.ravel().tolist(), colour, width + extra)
+        if numbered:
+            left, top = (np.array(region.outline.bounds[:2]) - box[:2]) * scale
+            # Above the region, which may be smaller than its number.
+            place = (min(left, image.width - digit), max(top - 1.2 * digit, 0))
+            draw.text(place, str(number), "white", font, stroke_width=4, stroke_fill="black")
+    return np.asarray(image)
+
+
+def region_picture(
+    pictures: Pictures, region: Region, side_px: int, progress: Progress = silent
+) -> np.ndarray:
+    return with_outlines(pictures.shown(region.square, side_px, progress), region.square, [region])

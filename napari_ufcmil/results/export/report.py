@@ -1,0 +1,74 @@
+"""A slide's report: one page of HTML that needs no other file."""
+
+import base64
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ...base import units
+from ...base.files import write_text
+from ...base.templates import templates_in
+from ...slide.finding import slide_id
+from ...slide.pictures import Pictures
+from ...slide.slide import Slide
+from ..maps import PROBABILITY, SETS, UNCERTAINTY, Ramp, maps_by_kind, on_tissue
+from ..regions import Ranking, ranked_regions
+from ..result import Result
+from ..review import Review, ruler_px
+from ..summary import (
+    OUTCOME_COLOURS,
+    all_warnings,
+    describe_levels,
+    describe_model,
+    headline,
+    model_facts,
+    summarise,
+)
+from .drawing import region_picture, with_map, with_outlines
+
+REPORT_NAME = "report.html"
+_LARGE_PX, _SMALL_PX, _REGION_PX = 720, 480, 240
+_REGIONS = 6
+
+_templates = templates_in(Path(__file__).parent)
+_templates.filters |= {
+    function.__name__: function
+    for function in (on_tissue, units.length, units.area, units.power, units.score)
+}
+_templates.tests["ramp"] = lambda legend: isinstance(legend, Ramp)
+
+
+def write_report(path: Path, slide: Slide, result: Result, review: Review | None = None) -> None:
+    pictures, maps, review = Pictures(slide), maps_by_kind(result), review or Review()
+    whole, small = pictures.whole(_LARGE_PX), pictures.whole(_SMALL_PX)
+    box, mpp = (0, 0, *slide.size), result.slide.mpp
+    regions = ranked_regions(result, Ranking.SUSPICION, _REGIONS)
+    findings = maps.get(SETS, maps[PROBABILITY])[-1]
+    text, outcome = headline(result)
+    page = _templates.get_template("report.html.jinja").render(
+        name=slide_id(slide.path.name),
+        result=result,
+        mpp=mpp,
+        headline=text,
+        colours=OUTCOME_COLOURS[outcome],
+        summary=summarise(result),
+        levels=describe_levels(result),
+        warnings=all_warnings(result),
+        tissue=_embedded(with_outlines(whole, box, regions, numbered=True)),
+        findings=(findings, _embedded(with_map(whole, slide.size, findings))),
+        doubts=[(each, _embedded(with_map(small, slide.size, each))) for each in maps[UNCERTAINTY]],
+        regions=[(each, _embedded(region_picture(pictures, each, _REGION_PX))) for each in regions],
+        review=review,
+        rulers=[ruler_px(ruler) * mpp for ruler in review.rulers],
+        model=describe_model(result),
+        facts=model_facts(result.card),
+    )
+    write_text(path, page)
+
+
+def _embedded(pixels: np.ndarray) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=82)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,0 +1,119 @@
+"""`predictions.csv` and `patches.csv`."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ...base.csv_file import as_text, write_csv
+from ...base.errors import SlideError
+from ...base.settings import Classes
+from ...uncertainty.conformal import PatchRule
+from .. import exploring, ruling
+from ..result import Result, SlideScores
+from ..summary import all_warnings, verdict_name
+
+Row = dict[str, object]
+
+PREDICTIONS_NAME = "predictions.csv"
+
+
+def prediction_row(slide_id: str, result: SlideScores) -> Row:
+    classes, probabilities = result.card.classes, result.probabilities.tolist()
+    return {
+        "slide_id": slide_id,
+        "status": "ok",
+        "prediction": classes.names[result.prediction],
+        "confidence": probabilities[result.prediction],
+        **dict(zip(_probability_columns(classes.names), probabilities, strict=True)),
+        "prediction_set": _joined(classes, ruling.prediction_set(result)),
+        "verdict": verdict_name(result),
+        "unfamiliar": "not checked"
+        if ruling.unfamiliar(result) is None
+        else ruling.unfamiliar(result),
+        "patches_encoded": result.patches_encoded,
+        "alpha": result.calibration.alpha if result.calibration else "",
+        "note": " ".join(all_warnings(result)),
+        "rule": result.calibration.rule if result.calibration else "",
+    }
+
+
+def failure_row(slide_id: str, error: SlideError) -> Row:
+    return {"slide_id": slide_id, "status": error.status, "note": str(error)}
+
+
+def write_predictions(path: Path, classes: Classes, rows: Sequence[Row]) -> None:
+    write_rows(path, prediction_columns(classes.names), rows)
+
+
+def update_prediction(path: Path, slide_id: str, result: Result) -> None:
+    """One slide's row, at the result's α. A table that was edited or is absent is left alone."""
+    header = prediction_columns(result.card.classes.names)
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            titles, *lines = csv.reader(file)
+    except (OSError, ValueError, csv.Error):
+        return
+    if titles == header and all(len(line) == len(header) for line in lines):
+        new = prediction_row(slide_id, result)
+        rows: list[Row] = []
+        for line in lines:
+            its_own = line[:2] == [as_text(slide_id), "ok"]
+            rows.append(new if its_own else dict(zip(header, line, strict=True)))
+        write_rows(path, header, rows)
+
+
+def prediction_columns(class_names: Sequence[str]) -> list[str]:
+    return [
+        *("slide_id", "status", "prediction", "confidence", *_probability_columns(class_names)),
+        *("prediction_set", "verdict", "unfamiliar", "patches_encoded", "alpha", "note"),
+        "rule",
+    ]
+
+
+def write_rows(path: Path, header: Sequence[str], rows: Sequence[Row]) -> None:
+    write_csv(path, header, ([row.get(column, "") for column in header] for row in rows))
+
+
+def write_patches(path: Path, result: Result) -> None:
+    header = [
+        *("level", "mpp", "x", "y", "size", *_probability_columns(result.card.classes.names)),
+        *("entropy", "prediction_set", "flagged", "cannot_rule_out", "encoded"),
+        *("transfer_set_no_guarantee", "flagged_area", "look_here", "explored_by_hand"),
+    ]
+    levels = range(len(result.tree))
+    write_csv(path, header, (row for level in levels for row in _patch_rows(result, level)))
+
+
+def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
+    level, classes = result.tree[index], result.card.classes
+    finest = index == len(result.tree) - 1
+    marks = {rule: ruling.marks(result, rule) if finest else None for rule in PatchRule}
+    transferred = ruling.transferred_sets(result) if finest else None
+    probabilities = result.patch_probabilities(index).tolist()
+    entropies = result.patch_entropy(index).tolist()
+    encoded = result.encoded_at(index).tolist()
+    by_hand = exploring.by_hand(result).tolist() if finest else [""] * len(encoded)
+    is_negative = np.arange(len(classes.names)) == classes.negative
+    for n, (x, y, _, _) in enumerate(level.boxes()[level.tissue].tolist()):
+        marked = {rule: "" if each is None else bool(each[n]) for rule, each in marks.items()}
+        flagged, possible = marked[PatchRule.FLAGGED], marked[PatchRule.CANNOT_RULE_OUT]
+        members = (
+            "" if flagged == "" else _joined(classes, np.where(is_negative, not flagged, possible))
+        )
+        transfer = "" if transferred is None else _joined(classes, transferred[n])
+        place = (x, y, level.side_base_px) if level.placed else ("", "", "")
+        yield [
+            *(index, level.mpp or "", *place, *probabilities[n], entropies[n]),
+            *(members, flagged, possible, encoded[n], transfer),
+            *(marked[PatchRule.FLAGGED_AREA], marked[PatchRule.LOOK_HERE], by_hand[n]),
+        ]
+
+
+def _probability_columns(class_names: Sequence[str]) -> list[str]:
+    return [f"p_{name}" for name in class_names]
+
+
+def _joined(classes: Classes, members: Sequence[bool] | np.ndarray) -> str:
+    return ";".join(name for name, member in zip(classes.names, members, strict=True) if member)

@@ -1,0 +1,162 @@
+"""The parts of a slide that are worth a look, ranked, each with the model's path to it."""
+
+import hashlib
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+import shapely
+from scipy import ndimage
+from scipy.spatial.distance import pdist
+from shapely.geometry.base import BaseGeometry
+
+from ..base.settings import IN_DOUBT
+from ..slide.source import Box
+from ..slide.tree import row_runs, tissue_roots
+from ..uncertainty.conformal import PatchRule
+from . import exploring, ruling
+from .result import Result
+
+FLAGGED = "flagged"
+_PROBABLE = 0.5
+
+
+class Ranking(StrEnum):
+    SUSPICION = "suspicion"
+    DOUBT = "doubt"
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """`outline` is in base pixels. `score` is that of its top patch, the one at the end of `path`.
+
+    `path` has that patch's box at each level, coarse to fine.
+    """
+
+    outline: BaseGeometry
+    kind: str
+    score: float | None = None
+    path: tuple[Box, ...] = ()
+
+    @cached_property
+    def wkt(self) -> str:
+        """The same text for the same outline, whichever run found it."""
+        return shapely.to_wkt(self.outline.normalize())
+
+    @cached_property
+    def key(self) -> str:
+        return hashlib.sha256(self.wkt.encode()).hexdigest()[:16]
+
+    @property
+    def square(self) -> Box:
+        """A square around the outline, with a margin."""
+        left, top, right, bottom = self.outline.bounds
+        x, y, half = (left + right) / 2, (top + bottom) / 2, 0.6 * max(right - left, bottom - top)
+        return (x - half, y - half, x + half, y + half)
+
+    def area_mm2(self, mpp: float) -> float:
+        return self.outline.area * (mpp / 1000) ** 2
+
+    def extent_um(self, mpp: float) -> float:
+        """The greatest distance between two of its points."""
+        return float(pdist(shapely.get_coordinates(self.outline.convex_hull)).max()) * mpp
+
+
+def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
+    """Flagged patches that share a side, the highest lesion probability first."""
+    flagged = ruling.flagged(result)
+    if flagged is None:
+        return []
+    groups, _ = ndimage.label(result.tree[-1].to_grid(flagged, False))
+    return _regions(result, groups, _suspicion(exploring.as_ruled(result)), FLAGGED, most)
+
+
+def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
+    """None until the result is complete. By suspicion there is always one."""
+    if not result.complete:
+        return []
+    if ranking == Ranking.DOUBT:
+        return _doubtful_regions(result, most)
+    first = (_found_by_hand(result, most) + flagged_regions(result, most))[:most]
+    return first + _unflagged_regions(exploring.as_ruled(result), most - len(first))
+
+
+def _found_by_hand(result: Result, most: int) -> list[Region]:
+    """No rule has seen these scores, so no flag stands for them."""
+    found = exploring.by_hand(result) & (result.patch_scores(-1) > _PROBABLE)
+    if not found.any():
+        return []
+    groups, _ = ndimage.label(result.tree[-1].to_grid(found, False))
+    return _regions(result, groups, _suspicion(result), "explored", most)
+
+
+def _suspicion(result: Result) -> np.ndarray:
+    return result.tree[-1].to_grid(result.patch_scores(-1), 0.0)
+
+
+def _unflagged_regions(result: Result, most: int) -> list[Region]:
+    """Patches that are probable, highlighted or the slide's highest, apart from any flag."""
+    level, scores, calibration = result.tree[-1], result.patch_scores(-1), result.calibration
+    chosen = scores > _PROBABLE
+    chosen[scores.argmax()] = True
+    if calibration and calibration.patch_threshold(PatchRule.LOOK_HERE) is not None:
+        chosen |= calibration.marks(PatchRule.LOOK_HERE, scores)
+    groups, _ = ndimage.label(level.to_grid(chosen, False))
+    flagged = ruling.flagged(result)
+    if flagged is not None:
+        groups[np.isin(groups, np.unique(groups[level.to_grid(flagged, False)]))] = 0
+    kind = "top score" if flagged is None else "not flagged"
+    return _regions(result, groups, _suspicion(result), kind, most)
+
+
+def _doubtful_regions(result: Result, most: int) -> list[Region]:
+    """Doubt is too widespread to group by contact: each coarsest patch makes one region."""
+    level = result.tree[-1]
+    entropy = level.to_grid(result.patch_entropy(-1), 0.0)
+    roots = tissue_roots(result.tree, len(result.tree) - 1)
+    groups = level.to_grid(1 + roots, 0) * (entropy > IN_DOUBT)
+    return _regions(result, groups, entropy, "in doubt", most, by_sum=True)
+
+
+def _regions(
+    result: Result,
+    groups: np.ndarray,
+    scores: np.ndarray,
+    kind: str,
+    most: int | None,
+    by_sum: bool = False,
+) -> list[Region]:
+    """From grids of the finest level: a number for each group, or 0, and each patch's score."""
+    grouped = groups > 0
+    numbers = np.unique(groups[grouped])
+    if not numbers.size:
+        return []
+    weigh = ndimage.sum_labels if by_sum else ndimage.maximum
+    weights = weigh(scores[grouped], groups[grouped], numbers)
+    places, regions = ndimage.find_objects(groups), []
+    for number in numbers[np.argsort(-weights, kind="stable")][:most]:
+        place = places[number - 1]
+        inside, corner = groups[place] == number, (place[1].start, place[0].start)
+        row, column = np.unravel_index(np.where(inside, scores[place], -1).argmax(), inside.shape)
+        boxes = _in_base_px(result, row_runs(inside) + corner * 2)
+        outline = shapely.union_all(shapely.box(*boxes.T)).simplify(0)
+        path = _path(result, row + corner[1], column + corner[0])
+        regions.append(Region(outline, kind, float(scores[place][row, column]), path))
+    return regions
+
+
+def _path(result: Result, row: float, column: float) -> tuple[Box, ...]:
+    finest, boxes = result.tree[-1], []
+    shown = finest.shown_at(row, column)
+    assert shown is not None
+    index = np.flatnonzero(finest.tissue)[shown]
+    for level in reversed(result.tree):
+        boxes.append(np.minimum(level.boxes([index])[0], result.slide.size * 2).tolist())
+        index = level.parent[index]
+    return tuple(map(tuple, reversed(boxes)))
+
+
+def _in_base_px(result: Result, cells: np.ndarray) -> np.ndarray:
+    """`[N, 4]` boxes on the finest grid, cut off at the slide's edge."""
+    return np.minimum(np.rint(cells * result.tree[-1].size_base_px), result.slide.size * 2)

@@ -1,0 +1,73 @@
+"""What a model's conformal rules make of a result: the slide's verdict, and its patches' marks."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from ..uncertainty.conformal import PatchRule
+from ..uncertainty.familiarity import is_unfamiliar
+from ..uncertainty.probability import softmax
+from ..uncertainty.sizes import Misfit
+from . import exploring
+from .result import Result, SlideScores
+
+Scores = TypeVar("Scores", bound=SlideScores)
+
+
+def prediction_set(scores: SlideScores) -> np.ndarray:
+    """The classes that cannot be excluded, as `[C]` booleans. Without a calibration, all."""
+    if scores.calibration is None:
+        return np.ones(len(scores.card.classes.names), bool)
+    members = scores.calibration.prediction_sets(scores.probabilities)
+    negative = scores.card.classes.negative
+    # Lesion that was seen stays a finding. That none was seen says nothing of what is lost.
+    return members | bool(scores.lost and (negative is None or members[negative]))
+
+
+def verdict(scores: SlideScores) -> int | None:
+    """The set's one class; None, for "needs review", if it has several or none."""
+    members = np.flatnonzero(prediction_set(scores))
+    return int(members[0]) if len(members) == 1 else None
+
+
+def unfamiliar(scores: SlideScores) -> bool | None:
+    """Whether the slide is unlike the training slides; None if that cannot be checked."""
+    if scores.calibration is None or scores.distance is None:
+        return None
+    return is_unfamiliar(scores.distance, scores.calibration.distances)
+
+
+def misfit(scores: SlideScores) -> Misfit | None:
+    """Whether the slide is far larger or smaller than the calibration slides."""
+    sizes = scores.card.calibration_sizes
+    return sizes.misfit(scores.finest_patches) if sizes else None
+
+
+def at_alpha(scores: Scores, alpha: float) -> Scores:
+    """The same scores under another α, with a record of the change."""
+    if scores.card.calibration is None:
+        return scores
+    first = scores.first_alpha or scores.card.calibration.alpha
+    card = scores.card.at_alpha(alpha)
+    return replace(scores, card=card, first_alpha=None if alpha == first else first)
+
+
+def marks(result: Result, rule: PatchRule) -> np.ndarray | None:
+    """The finest patches that a rule picks, as booleans; None where patch rules do not apply."""
+    if result.calibration is None or result.card.classes.negative is None:
+        return None
+    return result.calibration.marks(rule, exploring.as_ruled(result).patch_scores(-1))
+
+
+def flagged(result: Result) -> np.ndarray | None:
+    return marks(result, PatchRule.FLAGGED)
+
+
+def transferred_sets(result: Result) -> np.ndarray | None:
+    """The slide's thresholds on the finest patches, `[N, C]`. They carry no guarantee."""
+    if result.calibration is None:
+        return None
+    # The thresholds were set on scores at the model's temperature.
+    logits = exploring.as_ruled(result).patch_logits[-1] / result.card.temperature
+    return result.calibration.prediction_sets(softmax(logits))

@@ -1,0 +1,245 @@
+"""A result in words, the same in the viewer, in pictures and on the command line."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import PureWindowsPath
+
+from ..base.settings import UFC_MIL, NetworkSettings, Zoom
+from ..base.units import area, power, score
+from ..slide.salvage import area_px
+from ..trained.card import ModelCard
+from ..uncertainty.conformal import PatchRule
+from ..uncertainty.probability import entropy, softmax
+from ..uncertainty.promises import (
+    NOT_CALIBRATED,
+    familiarity_promise,
+    patch_promise,
+    size_range,
+    size_warning,
+    slide_promise,
+)
+from . import exploring, ruling
+from .result import Result, SlideScores
+
+NEEDS_REVIEW, NOT_ZOOMED = "needs review", "not zoomed"
+GUIDED = (
+    "Guided zoom: tissue that looked clean at low power was not zoomed, so small lesions can be "
+    "passed over. The promises are calibrated with that included."
+)
+PICKED = {
+    PatchRule.FLAGGED: "flagged",
+    PatchRule.CANNOT_RULE_OUT: "ruled out",
+    PatchRule.FLAGGED_AREA: "marked",
+    PatchRule.LOOK_HERE: "highlighted",
+}
+
+
+class Outcome(StrEnum):
+    NEEDS_REVIEW = NEEDS_REVIEW
+    POSITIVE = "positive"
+    NEGATIVE = "negative"
+
+
+# Background and ink, the same on screen and on paper.
+OUTCOME_COLOURS = {
+    Outcome.NEEDS_REVIEW: ("#f0c53d", "black"),
+    Outcome.POSITIVE: ("#b84a00", "white"),
+    Outcome.NEGATIVE: ("#0072b2", "white"),
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    verdict: str
+    confidence: str
+    promise: str
+    flags: str
+    ruled_out: str = ""
+    familiarity: str = ""
+
+
+def summarise(result: Result) -> Summary:
+    classes, calibration, verdict = result.card.classes, result.calibration, ruling.verdict(result)
+    shown = shown_class(result)
+    probability = percent(result.probabilities[shown])
+    measure = "Probability" if result.card.calibration is None else "Calibrated probability"
+    confidence = f"{measure} of “{classes.names[shown]}”: {probability}."
+    if calibration is None:
+        return Summary(NEEDS_REVIEW, confidence, NOT_CALIBRATED, "")
+    if verdict is None and result.lost:
+        confidence += " Part of the slide could not be read."
+    elif verdict is None and not calibration.abstains:
+        several = ruling.prediction_set(result).any()
+        confidence += " Several classes remain possible." if several else " No class fits well."
+    elif verdict is not None and verdict != result.prediction:
+        confidence += " Another class is more probable, but the thresholds exclude it."
+
+    return Summary(
+        verdict_name(result),
+        confidence,
+        slide_promise(calibration, classes),
+        describe_marks(result, PatchRule.FLAGGED),
+        "" if classes.negative is None else describe_marks(result, PatchRule.CANNOT_RULE_OUT),
+        familiarity_promise(calibration),
+    )
+
+
+def headline(result: SlideScores) -> tuple[str, Outcome]:
+    classes, verdict = result.card.classes, ruling.verdict(result)
+    if verdict is None:
+        return "Needs review", Outcome.NEEDS_REVIEW
+    if classes.negative is None:
+        return f"Verdict: {classes.names[verdict]}", Outcome.POSITIVE
+    outcome = Outcome.NEGATIVE if verdict == classes.negative else Outcome.POSITIVE
+    return f"{outcome.capitalize()}: {classes.names[verdict]}", outcome
+
+
+def shown_class(result: SlideScores) -> int:
+    """The verdict can differ from the most probable class, and shows its own probability."""
+    verdict = ruling.verdict(result)
+    return result.prediction if verdict is None else verdict
+
+
+def describe_levels(result: SlideScores) -> str:
+    """What each resolution predicts by itself."""
+    pipeline, names = result.card.pipeline, result.card.classes.names
+    return " · ".join(
+        f"{power(pipeline.tiling.mpp(level)) if pipeline.scaled else f'level {level}:'} "
+        f"{names[each.argmax()]} {percent(each.max())}"
+        for level, each in enumerate(result.level_probabilities)
+    )
+
+
+def all_warnings(result: SlideScores) -> list[str]:
+    warnings = list(result.warnings)
+    if (misfit := ruling.misfit(result)) and (sizes := result.card.calibration_sizes):
+        classes = result.card.classes
+        warnings.append(size_warning(misfit, result.finest_patches, sizes, classes))
+    if result.lost:
+        mm2 = area_px(result.lost) * (result.slide.mpp / 1000) ** 2
+        warnings.append(
+            f"About {area(mm2)} of the image cannot be decoded, and was not assessed. Lesion "
+            "there is not ruled out, and the promises do not cover it. Copy or scan it again."
+        )
+    if result.card.zoom == Zoom.GUIDED:
+        warnings.append(GUIDED)
+    if explored := result.exploration:
+        warnings.append(
+            f"Explored by hand: {explored.patches} more patches, with a lesion probability of up "
+            f"to {score(explored.highest)}. The verdict, flags and sets do not take them in."
+        )
+    if result.first_alpha and result.calibration:
+        warnings.append(
+            f"α was changed from {result.first_alpha:g} to {result.calibration.alpha:g}. The "
+            "promises do not hold for an α picked to suit a verdict."
+        )
+    return warnings
+
+
+def inherited_name(result: Result) -> str:
+    """For patches that show their parent's score."""
+    return "still to come" if result.provisional else NOT_ZOOMED
+
+
+def describe_model(result: SlideScores) -> str:
+    name = "/".join(PureWindowsPath(result.model.path).parts[-2:])  # splits at either slash
+    return f"{name} ({result.model.sha256[:8]})"
+
+
+def describe_network(network: NetworkSettings) -> str:
+    if network.architecture != UFC_MIL:
+        return f"{network.architecture}, a baseline"
+    if network.focal:
+        return "UFC-MIL with focal pooling"
+    return "UFC-MIL with a local head" if network.local_head else "UFC-MIL as in its paper"
+
+
+def describe_patch_scores(card: ModelCard) -> str:
+    if card.network.focal:
+        return "It is calibrated on the training cohort, with no guarantee."
+    return "Unlike the slide's, it is not calibrated."
+
+
+def model_facts(card: ModelCard) -> list[tuple[str, str]]:
+    """The model's card, as headings and their text."""
+    classes, calibration, tiling = card.classes, card.calibration, card.pipeline.tiling
+    names = [
+        f"{name} (negative)" if index == classes.negative else name
+        for index, name in enumerate(classes.names)
+    ]
+    levels = ", ".join(f"{power(mpp)} ({mpp:.3g} µm/px)" for mpp in tiling.mpps)
+    levels += f"; {tiling.patch_px} px patches"
+    if not card.pipeline.scaled:
+        levels = f"{len(tiling.mpps)}; the imported features do not state their scale"
+    encoder = f"{card.pipeline.encoder.name}, {card.pipeline.precision}"
+    if imported := card.pipeline.imported:
+        encoder = f"{imported.encoder or card.pipeline.encoder.name}; features from another tool"
+    calibrated = "none"
+    if calibration:
+        counts = zip(calibration.patients, classes.names, strict=True)
+        patients = ", ".join(f"{count} “{name}”" for count, name in counts)
+        calibrated = f"{calibration.rule} at α = {calibration.alpha:g}; patients: {patients}"
+    if sizes := card.calibration_sizes:
+        calibrated += f"; slides of {size_range(sizes)} finest patches"
+    return [
+        ("Classes", ", ".join(names)),
+        ("Model", describe_network(card.network)),
+        ("Levels", levels),
+        ("Encoder", encoder),
+        ("Calibration", f"{calibrated}; for {card.zoom} zoom" if calibration else calibrated),
+    ]
+
+
+def describe_patch(result: Result, index: int, x: float, y: float) -> str:
+    """The numbers of one level's patch at a point in base pixels."""
+    level = result.tree[index]
+    row = level.shown_at(y // level.size_base_px, x // level.size_base_px)
+    if row is None:
+        reach = level.size_base_px
+        lost = any(
+            left - reach < x < right + reach and top - reach < y < bottom + reach
+            for left, top, right, bottom in result.lost
+        )
+        return f"Not assessed: {'damaged in the file' if lost else 'taken as glass'}"
+    probabilities, classes = softmax(result.patch_logits[index][row]), result.card.classes
+    scores = [
+        f"{name} {score(probabilities[n])}"
+        for n, name in enumerate(classes.names)
+        if n != classes.negative
+    ]
+    parts = [f"{power(level.mpp)} patch", f"entropy {entropy(probabilities):.2f}", *scores]
+    if not result.encoded_at(index)[row]:
+        parts[0] = f"{inherited_name(result).capitalize()}: a coarser patch's score"
+    flagged, possible = ruling.flagged(result), ruling.marks(result, PatchRule.CANNOT_RULE_OUT)
+    finest = index == len(result.tree) - 1
+    if finest and exploring.by_hand(result)[row]:
+        parts.append("explored by hand: no rule has seen this score")
+    elif finest and flagged is not None and possible is not None:
+        parts.append("flagged" if flagged[row] else "not flagged")
+        parts.append("not ruled out" if possible[row] else "ruled out")
+    return " · ".join(parts)
+
+
+def describe_marks(result: Result, rule: PatchRule) -> str:
+    """How many finest patches a rule picks, and its promise."""
+    calibration, marks = result.calibration, ruling.marks(result, rule)
+    if calibration is None:
+        return NOT_CALIBRATED
+    promise = patch_promise(rule, calibration, result.card.classes, ruling.misfit(result))
+    if marks is None or calibration.patch_threshold(rule) is None:
+        return promise
+    picked = (~marks if rule == PatchRule.CANNOT_RULE_OUT else marks).sum()
+    count = f"{picked} of {len(marks)} finest patches are" if picked else "No patch is"
+    return f"{count} {PICKED[rule]}. {promise}"
+
+
+def verdict_name(result: SlideScores) -> str:
+    verdict = ruling.verdict(result)
+    return NEEDS_REVIEW if verdict is None else result.card.classes.names[verdict]
+
+
+def percent(probability: float) -> str:
+    """Never 0% or 100%: no validation split can support certainty."""
+    if probability > 0.99:
+        return "over 99%"
+    return "under 1%" if probability < 0.01 else f"{probability:.0%}"

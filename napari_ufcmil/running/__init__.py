@@ -1,0 +1,1 @@
+"""Where and how analyses run: in a batch, on a cluster, or beside the viewer."""

@@ -1,0 +1,54 @@
+"""The viewer's analyses, which run in a process of their own so that it never loads torch.
+
+Loading torch after Qt crashes on Linux, where Triton's LLVM clashes with Mesa's, and can fail on
+Windows. Even in a thread, the import would freeze the window.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from ..base.child import Child, Died
+from ..base.errors import SlideError
+from ..base.progress import Progress
+from ..base.settings import Zoom
+from ..results.result import Result
+from ..slide.source import Box
+
+
+class Request(NamedTuple):
+    """An analysis; or with `explore`, a box of a guided result at full resolution."""
+
+    slide: Path
+    mpp: float | None
+    model: Path
+    device: str
+    weights: Path | None
+    zoom: Zoom
+    explore: tuple[Result, Box] | None = None
+
+
+class AnalysisProcess(Child):
+    """A child that serves one analysis at a time, and keeps the model loaded between them."""
+
+    def __init__(self) -> None:
+        super().__init__("napari_ufcmil.running.analysis_server")
+
+    def stream(
+        self, request: Request, progress: Progress, in_view: Callable[[], Box | None]
+    ) -> Iterator[Result]:
+        """Yield what `Analyser.stream` does. If `progress` raises, the slide is dropped."""
+        progress("Loading the model", 0, 0)
+        try:
+            with closing(self.follow(request, reply=in_view)) as notes:
+                for note in notes:
+                    if isinstance(note, Result):
+                        yield note
+                    elif note:
+                        progress(*note)
+        except Died as error:
+            raise SlideError(
+                f"{request.slide}: the analysis stopped unexpectedly; memory may have run out. "
+                "Run it again, with the device set to cpu if it was on a GPU."
+            ) from error

@@ -1,0 +1,142 @@
+"""`ufcmil predict`: many slides, each failing alone."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from ..analysis.analyser import Analyser
+from ..base.container import if_sound
+from ..base.errors import SlideError, UfcmilError
+from ..base.files import require_writable
+from ..base.places import remember_result
+from ..base.progress import Progress
+from ..base.settings import Zoom
+from ..results import ruling
+from ..results.export.folder import PATCHES_NAME, write_result_folder
+from ..results.export.tables import (
+    PREDICTIONS_NAME,
+    Row,
+    failure_row,
+    prediction_row,
+    write_predictions,
+)
+from ..results.storage import is_result_folder, load_result
+from ..results.summary import GUIDED, all_warnings, summarise
+from ..slide.finding import find_slides, slide_id, slide_path
+from ..slide.slide import open_slide
+from ..uncertainty.promises import all_promises
+from ..uncertainty.sizes import Misfit
+from .workers import Workers, require_shared
+
+_log = logging.getLogger("ufcmil")
+
+
+def slides_by_id(paths: Sequence[Path]) -> dict[str, Path]:
+    """Folders stand for the slides in them."""
+    groups = (find_slides(given) if given.is_dir() else [slide_path(given)] for given in paths)
+    found = (path for group in groups for path in group)
+    return naming_folders((slide_id(path.name), path) for path in found)
+
+
+def naming_folders(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
+    """An id names a result folder, so it must be unique whatever its case."""
+    files: dict[str, tuple[str, Path]] = {}
+    for name, path in named:
+        if not name.strip(". ") or name.casefold() == PREDICTIONS_NAME:
+            raise UfcmilError(f"{path}: “{name}” cannot name a result folder. Rename the file.")
+        _, other = files.setdefault(name.casefold(), (name, path))
+        if other.resolve() != path.resolve():
+            raise UfcmilError(
+                f"{other} and {path} share the id {name}, so one's results would replace the "
+                "other's. Rename one, or predict them into different folders."
+            )
+    return dict(files.values())
+
+
+def predict_slides(
+    workers: Workers,
+    make: Callable[[str], Analyser],
+    slides: dict[str, Path],
+    out: Path,
+    mpp: float | None,
+    features_only: bool,
+    progress: Progress,
+) -> int:
+    """Write a folder for each slide and one table for all; return how many failed.
+
+    With `features_only`, the paths are those of imported features, and there are no slides.
+    """
+    card, general_warnings = workers.ask(make, attrgetter("card", "warnings"))
+    general_warnings += (GUIDED,) * (card.zoom == Zoom.GUIDED)
+    require_writable(out)
+    for warning in general_warnings:
+        _log.warning(warning)
+    jobs = [
+        _Job(path.absolute(), mpp, out.absolute() / name, features_only)
+        for name, path in slides.items()
+    ]
+    rows: dict[int, Row] = {}
+    misfits: list[Misfit] = []
+    try:
+        for index, done in workers.each(make, _predict, jobs, progress, "Analysing slides"):
+            job = jobs[index]
+            if isinstance(done, SlideError):
+                rows[index] = _failed(job, done)
+                continue
+            require_shared(job.folder / PATCHES_NAME, "--out")
+            if not features_only:
+                remember_result(job.path, job.folder)
+            rows[index] = done.row
+            misfits += [done.misfit] if done.misfit else []
+            _log.info(f"{job.folder.name}: {done.summary}")
+            for warning in done.warnings:
+                if warning not in general_warnings:
+                    _log.warning(f"{job.folder.name}: {warning}")
+    finally:
+        # An interrupted batch keeps the rows that it has.
+        if rows:
+            write_predictions(out / PREDICTIONS_NAME, card.classes, [rows[n] for n in sorted(rows)])
+    failed = sum(row["status"] != "ok" for row in rows.values())
+    if failed < len(rows):
+        none_fits = len(misfits) == len(rows) - failed
+        promises = all_promises(card.calibration, card.classes, misfits[0] if none_fits else None)
+        if misfits and not none_fits:
+            promises.append(f"These leave out the slides of another size: {len(misfits)}, above.")
+        _log.info("\n".join([*promises, f"Results are in {out}."]))
+    return failed
+
+
+class _Job(NamedTuple):
+    path: Path
+    mpp: float | None
+    folder: Path
+    features_only: bool
+
+
+class _Done(NamedTuple):
+    row: Row
+    summary: str
+    warnings: list[str]
+    misfit: Misfit | None
+
+
+def _predict(analyser: Analyser, job: _Job, progress: Progress) -> _Done:
+    if_sound(load_result, job.folder)  # refuses to replace a newer format
+    with nullcontext() if job.features_only else open_slide(job.path, job.mpp) as slide:
+        result = analyser.analyse(slide, progress, job.folder.name)
+        write_result_folder(job.folder, slide, result)
+    summary = summarise(result)
+    row = prediction_row(job.folder.name, result)
+    return _Done(
+        row, f"{summary.verdict}. {summary.confidence}", all_warnings(result), ruling.misfit(result)
+    )
+
+
+def _failed(job: _Job, error: SlideError) -> Row:
+    if is_result_folder(job.folder):
+        error = type(error)(f"{error} {job.folder} still holds an earlier result.")
+    _log.error(error)
+    return failure_row(job.folder.name, error)

@@ -1,0 +1,149 @@
+"""What a model is, apart from its weights."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ..base import limits
+from ..base.container import Format
+from ..base.errors import UfcmilError
+from ..base.settings import UFC_MIL, Classes, NetworkSettings, Pipeline, Zoom
+from ..uncertainty.conformal import Calibration
+from ..uncertainty.probability import softmax
+from ..uncertainty.sizes import SizeRange
+from ..uncertainty.slide_rules import SlideRule
+from .migrations import CARD_STEPS
+
+GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
+FITTED_ON_IT = "The model was fitted on this very slide, so its guarantees do not apply to it."
+
+
+@dataclass(frozen=True)
+class GuidedZoom:
+    """Guided zoom is another pipeline, with a temperature and a calibration of its own.
+
+    `share_encoded`, of the patches, is the mean over the validation slides.
+    """
+
+    thresholds: tuple[float, ...]
+    share_encoded: float
+    temperature: float
+    calibration: Calibration | None = None
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """`fitted_on` holds content digests of the training and validation slides, never their ids.
+
+    `fitted_digest` is one digest of those slides together with their labels and scales.
+    `temperature` and `calibration` are those of `zoom`, which is full in a model file.
+    """
+
+    classes: Classes
+    pipeline: Pipeline
+    network: NetworkSettings
+    temperature: float = 1.0
+    calibration: Calibration | None = None
+    generated_tissue: bool = False
+    seed: int = 0
+    fitted_on: tuple[str, ...] = ()
+    fitted_digest: str = ""
+    guided: GuidedZoom | None = None
+    zoom: Zoom = Zoom.FULL
+
+    def __post_init__(self) -> None:
+        classes = len(self.classes.names)
+        consistent = (
+            self.network.classes == classes
+            and (not self.network.focal or self.network.negative == self.classes.negative)
+            and self.network.levels == len(self.pipeline.tiling.mpps)
+            and (self.pipeline.placed or self.network.levels == 1)
+            and self._fits(self.temperature, self.calibration)
+            and (self.guided is None or self._can_be_guided(self.guided))
+        )
+        if not consistent:
+            raise UfcmilError("The model's classes, levels and calibration do not agree.")
+
+    def slide_logits(self, level_logits: np.ndarray) -> np.ndarray:
+        """`[..., levels, C]` to `[..., C]`: the mean log-odds, each level by its heads' votes."""
+        votes = self.network.level_votes(level_logits.shape[-2])
+        return np.average(level_logits.astype(np.float64), axis=-2, weights=votes)
+
+    def slide_probabilities(self, level_logits: np.ndarray) -> np.ndarray:
+        return softmax(self.slide_logits(level_logits) / self.temperature)
+
+    @property
+    def calibration_sizes(self) -> SizeRange | None:
+        return self.calibration.sizes if self.calibration else None
+
+    def mark_if_demo(self, name: str) -> str:
+        """For the name of anything that is seen apart from the result's warnings."""
+        return f"{name} (demo model)" if self.generated_tissue else name
+
+    def at_alpha(self, alpha: float | None, rule: SlideRule | None = None) -> "ModelCard":
+        """The same model with thresholds for another α or slide rule; None keeps its own."""
+        own = self.calibration
+        if own is None:
+            return self
+        alpha = own.alpha if alpha is None else alpha
+        return replace(self, calibration=replace(own, alpha=alpha, rule=rule or own.rule))
+
+    def at_zoom(self, zoom: Zoom) -> "ModelCard":
+        """From a model file's card."""
+        if zoom == self.zoom:
+            return self
+        assert self.guided
+        temperature, calibration = self.guided.temperature, self.guided.calibration
+        calibration = calibration and replace(calibration, sizes=self.calibration_sizes)
+        return replace(self, zoom=zoom, temperature=temperature, calibration=calibration)
+
+    def require_zoom(self, zoom: Zoom, path: Path) -> None:
+        if zoom == Zoom.GUIDED and self.guided is None:
+            cause = (
+                "it was trained by an earlier release, by `compare`, or without a positive "
+                "validation slide. Train it again, or use"
+                if self.could_be_guided
+                else "that takes UFC-MIL trained on slides, a negative class and two or more "
+                "levels. Use"
+            )
+            raise UfcmilError(f"{path}: this model has no guided zoom: {cause} full zoom.")
+
+    @property
+    def could_be_guided(self) -> bool:
+        ours = self.network.architecture == UFC_MIL and not self.pipeline.imported
+        return ours and self.classes.negative is not None and self.network.levels > 1
+
+    def without_calibration(self) -> "ModelCard":
+        guided = self.guided and replace(self.guided, calibration=None)
+        return replace(self, calibration=None, guided=guided)
+
+    def _can_be_guided(self, guided: GuidedZoom) -> bool:
+        return (
+            self.could_be_guided
+            and len(guided.thresholds) == self.network.levels - 1
+            and all(map(math.isfinite, guided.thresholds))
+            and 0 < guided.share_encoded <= 1
+            and self._fits(guided.temperature, guided.calibration)
+        )
+
+    def _fits(self, temperature: float, calibration: Calibration | None) -> bool:
+        classes = len(self.classes.names)
+        if not 0 < temperature < math.inf:
+            return False
+        return calibration is None or (
+            len(calibration.class_scores) == classes
+            and len(calibration.one_vs_rest_scores) in (0, classes)
+            and calibration.negative in (None, self.classes.negative)
+        )
+
+
+MODEL_FORMAT = Format(
+    "model",
+    7,
+    ModelCard,
+    "Choose the model.ufcmil that ufcmil-train wrote, or copy it again.",
+    CARD_STEPS,
+    limits.MODEL_BYTES,
+)

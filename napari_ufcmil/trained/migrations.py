@@ -1,0 +1,37 @@
+"""Each version of the model format, as the step that brings the version before it up to date."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ..base.container import adding
+from ..features.store import WITH_FAINT_TISSUE, WITH_IMPORTS
+from ..uncertainty.risk import LossCurve
+from ..uncertainty.sizes import estimated_range
+
+
+def _states_votes_and_sizes(card: dict[str, Any]) -> None:
+    network, calibration = card["network"], card["calibration"]
+    network["finest_decides"] = network["architecture"] in ("ds-mil", "hag-mil", "graph")
+    # Patches that guided zoom passed over share their scores, which would spoil the estimate.
+    if calibration and not calibration["sizes"] and card["zoom"] == "full":
+        sizes = estimated_range(LossCurve(**calibration["flagged_area"]))
+        calibration["sizes"] = sizes and asdict(sizes)
+
+
+CARD_STEPS = {
+    2: adding(
+        network={
+            "pooling": "conjunctive",
+            "activation": "elu",
+            "smoothing": 0.0,
+            "local_vote": "all",
+            "rescaled_maps": False,
+        },
+        calibration={"rule": "class-conditional", "flagged_area": {}},
+    ),
+    3: adding(guided=None, zoom="full"),
+    4: adding(network={"architecture": "ufc-mil", "position": "tnam"}, **WITH_IMPORTS),
+    5: adding(**WITH_FAINT_TISSUE),
+    6: adding(network={"negative": None}, calibration={"sizes": None}),
+    7: _states_votes_and_sizes,
+}

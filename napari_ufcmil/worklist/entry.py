@@ -1,0 +1,187 @@
+"""One slide in the worklist: its file, its result and its review."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.errors import SlideError, UfcmilError
+from ..results import ruling
+from ..results.result import Result, SlideScores
+from ..results.review import Change, Review, ReviewFile
+from ..slide.finding import slide_stamp
+from ..slide.source import Box
+from .held import Held
+
+_MISSING = "missing"
+
+
+class State(StrEnum):
+    """Where an entry stands. The first that applies is its state."""
+
+    NEW = "new"  # its stored result and review are still to be looked up
+    UNSAVED = "unsaved"  # its result is new or has changed, and is still to be written
+    FAILED = "failed"
+    ANALYSED = "analysed"
+    WAITING = "waiting"  # for a model
+
+
+class Found(NamedTuple):
+    """What looking up a slide gave. Each field becomes that of its `Entry`."""
+
+    held: Held | None = None
+    mpp: float | None = None
+    chosen: Path | None = None
+    notice: str = ""
+    error: SlideError | None = None
+    review_file: ReviewFile | None = None
+    review_error: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One slide in the worklist. Anyone may read it, and only its own methods change it."""
+
+    path: Path
+    name: str = ""
+    mpp: float | None = None  # a scale that the user gave
+    chosen: Path | None = None  # a result folder that the user opened, whichever model made it
+    candidates: tuple[Path, ...] = ()  # other folders that may hold its result
+    held: Held | None = None
+    error: SlideError | None = None
+    notice: str = ""  # why a stored result was passed over, or why some work on it failed
+    to_explore: tuple[Box, ...] = ()  # boxes of a guided result that wait for full resolution
+    review_file: ReviewFile | None = None
+    review_error: str = ""
+    thumbnail: np.ndarray | None = None
+    stamp: str | None = None
+    _looked_up: bool = False
+    _unsaved: bool = False
+
+    @property
+    def state(self) -> State:
+        if not self._looked_up:
+            return State.NEW
+        if self._unsaved:
+            return State.UNSAVED
+        return State.FAILED if self.error else State.ANALYSED if self.held else State.WAITING
+
+    @property
+    def scores(self) -> SlideScores | None:
+        return self.held.scores if self.held else None
+
+    @property
+    def review(self) -> Review:
+        return self.review_file.review if self.review_file else Review()
+
+    @property
+    def given_mpp(self) -> float | None:
+        """The scale that was given in this sitting, or else the one kept with the review."""
+        return self.mpp or self.review.mpp
+
+    def rename(self, name: str) -> None:
+        self._set(name=name)
+
+    def show_as(self, thumbnail: np.ndarray) -> None:
+        self._set(thumbnail=thumbnail)
+
+    def offer(self, folders: Sequence[Path]) -> None:
+        self._set(candidates=(*folders, *self.candidates))
+
+    def choose(self, folder: Path | None) -> None:
+        self._set(chosen=folder)
+
+    def rescale(self, mpp: float | None) -> None:
+        self._set(mpp=mpp, chosen=None)
+
+    def forget_result(self) -> None:
+        self._set(held=None, error=None, notice="", to_explore=(), _looked_up=False, _unsaved=False)
+
+    def meet_new_model(self) -> None:
+        """Become new, since that model may have a result of its own; unless one was chosen."""
+        self._set(_looked_up=self._looked_up and bool(self.chosen))
+
+    def notice_new_file(self) -> bool:
+        """Become new if the file has changed since it was last seen, and say whether it has."""
+        try:
+            stamp = slide_stamp(self.path)
+        except OSError:
+            stamp = _MISSING
+        if changed := self.stamp not in (None, stamp):
+            self.forget_result()
+            self._set(thumbnail=None)
+            if self.review_file is None or self.review_file.slide_was_replaced():
+                self._set(review_file=None, mpp=None, chosen=None)
+        self._set(stamp=stamp)
+        return changed
+
+    def settle(self, found: Found) -> None:
+        if self.review_file:  # it may have been edited meanwhile
+            found = found._replace(review_file=self.review_file, review_error=self.review_error)
+        self._set(**found._asdict(), _looked_up=True, _unsaved=False)
+
+    def take(self, result: Result) -> None:
+        self.forget_result()
+        self._set(held=Held.of(result), chosen=None, _looked_up=True, _unsaved=True)
+
+    def fail(self, error: SlideError) -> None:
+        self._set(error=type(error)(*error.args))  # without its frames
+
+    def retry(self) -> None:
+        self._set(error=None)
+
+    def set_alpha(self, alpha: float) -> None:
+        """Bring the result to this α, if its calibration supports that."""
+        own = self.scores and self.scores.calibration
+        if self.held and own and alpha != own.alpha and own.supports(alpha):
+            held = replace(self.held, scores=ruling.at_alpha(self.held.scores, alpha))
+            self._set(held=held, _unsaved=True)
+
+    def saved(self, held: Held, folder: Path) -> None:
+        if held is self.held:  # else it changed meanwhile, and is saved again
+            stored = replace(held, folder=folder, unsaved=None)
+            self._set(held=stored, chosen=self.chosen and folder, _unsaved=False)
+
+    def not_saved(self, error: UfcmilError) -> None:
+        self._set(notice=f"The result is not saved. {error}", _unsaved=False)
+
+    def explore(self, box: Box) -> None:
+        self._set(to_explore=(*self.to_explore, box))
+
+    def explored(self, box: Box, before: Result, after: Result) -> None:
+        self._set(to_explore=tuple(each for each in self.to_explore if each != box))
+        if self.held and self.held.scores.origin == before.origin:  # else it was replaced meanwhile
+            now = self.held.scores  # whose α may have changed
+            whole = replace(after, card=now.card, first_alpha=now.first_alpha)
+            self._set(held=replace(Held.of(whole), folder=self.held.folder), _unsaved=True)
+
+    def not_explored(self, error: UfcmilError) -> None:
+        self._set(to_explore=(), notice=f"The region was not analysed. {error}")
+
+    def read_review(self) -> None:
+        """Read it afresh, since another window may have saved it; but never over unsaved work."""
+        if not (self.review_file and (self.review_file.unsaved or self.stamp == _MISSING)):
+            file, error = open_review(self.path)
+            self._set(review_file=file, review_error=error)
+
+    def edit_review(self, change: Change) -> None:
+        if self.review_file:
+            try:
+                self.review_file.update(change)
+                self._set(review_error="")
+            except UfcmilError as error:
+                self._set(review_error=f"Not saved. {error}")
+
+    def _set(self, **changes: object) -> None:
+        vars(self).update(changes)
+
+
+def open_review(slide: Path) -> tuple[ReviewFile | None, str]:
+    """The slide's review, or why it cannot be had."""
+    try:
+        return ReviewFile(slide), ""
+    except UfcmilError as error:
+        return None, str(error)

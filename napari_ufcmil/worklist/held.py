@@ -1,0 +1,49 @@
+"""A result as the worklist holds it, for thousands of slides at once."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from ..base.errors import UfcmilError
+from ..results import ruling
+from ..results.result import Result, SlideScores
+from ..results.storage import load_result
+from ..results.summary import Outcome, headline, shown_class
+
+
+class Standing(NamedTuple):
+    """What a row shows and is sorted by."""
+
+    headline: str
+    outcome: Outcome
+    likeliest: str
+    confidence: float
+    unfamiliar: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """A result, kept small: its patches stay in `folder`, or in `unsaved` until it has one."""
+
+    scores: SlideScores
+    folder: Path | None = None
+    unsaved: Result | None = None
+
+    @classmethod
+    def of(cls, result: Result, folder: Path | None = None) -> "Held":
+        return cls(result.without_patches(), folder, None if folder else result)
+
+    @cached_property
+    def standing(self) -> Standing:
+        scores, shown = self.scores, shown_class(self.scores)
+        confidence = (scores.card.classes.names[shown], float(scores.probabilities[shown]))
+        return Standing(*headline(scores), *confidence, bool(ruling.unfamiliar(scores)))
+
+    def whole(self) -> Result:
+        stored = self.unsaved or load_result(self.folder or Path())
+        if stored.origin != self.scores.origin:
+            raise UfcmilError(
+                f"{self.folder}: another program has replaced this result. Open the folder again."
+            )
+        return replace(stored, **vars(self.scores))

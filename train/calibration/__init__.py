@@ -1,0 +1,1 @@
+"""Setting a fitted model's conformal thresholds on patients that it never saw."""

@@ -1,0 +1,1 @@
+"""Labelled slides, from their table and annotations to stored features and splits."""

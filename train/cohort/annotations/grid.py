@@ -1,0 +1,104 @@
+"""An annotation as shares of each patch, whatever file it came from."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from napari_ufcmil.base.container import Format, adding
+from napari_ufcmil.slide.tree import PatchTree
+
+_LESION_SHARE, _KNOWN_SHARE = 0.25, 0.5
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A slide's (width, height), the side of its finest patches, and its scanned bounds' corner."""
+
+    size: tuple[int, int]
+    patch_base_px: float
+    bounds_origin: tuple[int, int] = (0, 0)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(rows, columns) of finest patches."""
+        columns, rows = (math.ceil(side / self.patch_base_px) for side in self.size)
+        return rows, columns
+
+
+class PatchShares(NamedTuple):
+    """For each tissue patch of a level, the share of its area that is lesion, and that is clean."""
+
+    lesion: np.ndarray
+    clean: np.ndarray
+
+    @property
+    def is_lesion(self) -> np.ndarray:
+        return self.lesion > _LESION_SHARE
+
+    @property
+    def is_clean(self) -> np.ndarray:
+        return (self.lesion == 0) & (self.clean > _KNOWN_SHARE)
+
+
+@dataclass(frozen=True, eq=False)
+class LesionGrid:
+    """`[rows, columns]` of the finest level, glass included. The rest of a patch is unknown.
+
+    `outline` is the lesion in base pixels, if it was drawn.
+    """
+
+    lesion: np.ndarray
+    clean: np.ndarray
+    outline: BaseGeometry | None = None
+
+    def by_level(self, tree: PatchTree) -> tuple[PatchShares, ...]:
+        return tuple(self.shares(tree, level) for level in range(len(tree)))
+
+    def shares(self, tree: PatchTree, level: int) -> PatchShares:
+        rows, columns = tree[level].grid_shape
+        span = tree[-1].grid_shape[0] // rows
+        cells = tuple(tree[level].cells[tree[level].tissue].T)
+
+        def of_patches(grid: np.ndarray) -> np.ndarray:
+            padding = [(0, rows * span - grid.shape[0]), (0, columns * span - grid.shape[1])]
+            return np.pad(grid, padding).reshape(rows, span, columns, span).mean((1, 3))[cells]
+
+        return PatchShares(of_patches(self.lesion), of_patches(self.clean))
+
+
+@dataclass(frozen=True)
+class GridHeader:
+    """Empty: the cohort says whose grid it is."""
+
+
+_STEPS = {2: adding()}  # a grid may have an outline
+GRID_FORMAT = Format(
+    "annotation", 2, GridHeader, "Run `ufcmil-train extract` with --masks again.", _STEPS
+)
+
+
+def store_grid(store: Path, grid: LesionGrid) -> str:
+    """Keep a grid beside the features, under a name that follows from its content."""
+    arrays = {"lesion": grid.lesion.astype(np.float32), "clean": grid.clean.astype(np.float32)}
+    if grid.outline is not None:
+        arrays["outline"] = np.frombuffer(shapely.to_wkb(grid.outline), np.uint8)
+    content = b"".join([str(grid.lesion.shape).encode(), *(a.tobytes() for a in arrays.values())])
+    name = hashlib.sha256(content).hexdigest()[:32]
+    GRID_FORMAT.write(_path(store, name), GridHeader(), arrays)
+    return name
+
+
+def read_grid(store: Path, name: str) -> LesionGrid:
+    _, arrays = GRID_FORMAT.read(_path(store, name))
+    outline = shapely.from_wkb(arrays["outline"].tobytes()) if "outline" in arrays else None
+    return LesionGrid(arrays["lesion"], arrays["clean"], outline)
+
+
+def _path(store: Path, name: str) -> Path:
+    return store / "annotations" / f"{name}.safetensors"

@@ -1,0 +1,175 @@
+"""Label images: one value for each pixel of the slide, at its full size or reduced."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from napari_ufcmil.base.errors import UfcmilError, some_of
+
+from ..options import Masks
+from .grid import Frame, LesionGrid
+
+_MAX_PIXELS = 2**28
+_MAX_VALUES = 32
+_EXPORT_PLAINLY = "Export with one value for each class, without smoothing or lossy compression"
+_COLOUR = 1 << 24  # marks a packed RGB value, so that no colour passes for a number
+
+
+@dataclass(frozen=True)
+class Coding:
+    lesion: frozenset[int]
+    ignored: frozenset[int]
+
+    def __str__(self) -> str:
+        ignored = f", {_listed(self.ignored)} is ignored" if self.ignored else ""
+        return f"{_listed(self.lesion) or 'no value'} is lesion{ignored}, the rest is not lesion"
+
+
+def read_values(path: Path) -> np.ndarray:
+    """`[height, width]` whole numbers. Of a pyramid, the finest level that fits in memory."""
+    try:
+        pixels = _read_png(path) if path.suffix.lower() == ".png" else _read_tiff(path)
+    except UfcmilError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise _too_large(path) from error
+    except Exception as error:  # each decoder has exceptions of its own
+        raise UfcmilError(
+            f"{path}: cannot be read as a label image ({error}). Export it again as PNG or TIFF."
+        ) from error
+    if pixels.ndim == 3 and pixels.shape[-1] in (3, 4) and pixels.dtype == np.uint8:
+        return _from_colours(pixels)
+    if pixels.ndim != 2 or (pixels.dtype.kind == "f" and (pixels % 1 != 0).any()):
+        raise UfcmilError(
+            f"{path}: not a label image, with one whole number for each pixel. "
+            "Export one plane with 0 for the background and 1 for lesion."
+        )
+    return pixels.astype({"b": np.uint8, "f": np.int32}.get(pixels.dtype.kind, pixels.dtype))
+
+
+def values_in(path: Path) -> Counter[int]:
+    """How many pixels have each value."""
+    values, counts = np.unique(read_values(path), return_counts=True)
+    if len(values) > _MAX_VALUES:
+        raise UfcmilError(
+            f"{path}: has {len(values)} different values, too many for labels. {_EXPORT_PLAINLY}."
+        )
+    return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+
+
+def choose_coding(masks: Masks, pixels: Mapping[int, int]) -> Coding:
+    """From the values of all the images together: a clean slide's highest is not lesion."""
+    values = set(pixels)
+    named, lesion, ignored = _given(masks.mask_lesion), set(), _given(masks.mask_ignore) & values
+    if named and not (lesion := named & values):
+        raise UfcmilError(
+            f"{masks.folder}: no label image has a value that --mask-lesion names. "
+            f"Choose from {_listed(values)}."
+        )
+    if masks.usual_ignores and len(values - {0} - ignored) > 1:
+        ignored |= {255} & values - lesion
+    if not named and (candidates := values - {0} - ignored):
+        highest = max(candidates)
+        # Lesion may have been drawn in 255, with a rim of greys from smoothing, or stray pixels.
+        too_little = pixels.get(255, 0) * (1 if len(candidates) > 3 else 0.01)
+        rim = 255 in ignored and pixels[highest] < too_little
+        if rim or (len(candidates) > 1 and highest >= 255):
+            raise UfcmilError(
+                f"{masks.folder}: its label images have the values {_listed(values)}, and it is "
+                f"unclear which are lesion. {_EXPORT_PLAINLY}, or name them with --mask-lesion."
+            )
+        lesion = {highest}
+    return Coding(frozenset(lesion), frozenset(ignored))
+
+
+def image_grid(path: Path, coding: Coding, frame: Frame) -> LesionGrid:
+    values = read_values(path)
+    (height, width), (slide_width, slide_height) = values.shape, frame.size
+    # Each side of a reduced image may have been rounded by a pixel.
+    if abs(width * slide_height - height * slide_width) > slide_width + slide_height:
+        raise UfcmilError(
+            f"{path}: at {width} x {height} px it does not have the shape of its slide, "
+            f"{slide_width} x {slide_height} px. Export the whole slide's labels, at any size."
+        )
+    side_x, side_y = frame.patch_base_px * np.array([width, height]) / frame.size
+    lesion, clean = np.zeros((2, *frame.shape), np.float32)
+    patch_edges, pixel_edges = np.arange(frame.shape[1] + 1) * side_x, np.arange(width + 1)
+    for row in range(frame.shape[0]):
+        top, bottom = row * side_y, min((row + 1) * side_y, height)
+        lines = np.arange(math.floor(top), math.ceil(bottom))
+        overlap = np.minimum(lines + 1, bottom) - np.maximum(lines, top)
+        is_lesion = np.isin(values[lines], list(coding.lesion))
+        is_ignored = np.isin(values[lines], list(coding.ignored))
+        for shares, inside in ((lesion, is_lesion), (clean, ~is_lesion & ~is_ignored)):
+            running = np.r_[0, np.cumsum(overlap @ inside)]
+            shares[row] = np.diff(np.interp(patch_edges, pixel_edges, running)) / (side_x * side_y)
+    return LesionGrid(lesion, clean)
+
+
+def _read_png(path: Path) -> np.ndarray:
+    with Image.open(path, formats=("PNG",)) as image:
+        if image.mode == "P" and _is_painted(image):
+            raise UfcmilError(
+                f"{path}: its palette gives the value 0 a colour, so that may or may not be the "
+                "background. Export it as greyscale, with 0 for the background."
+            )
+        return np.asarray(image.convert("RGBA") if image.mode == "LA" else image)
+
+
+def _is_painted(image: Image.Image) -> bool:
+    """Whether a palette looks made for a picture: a coloured 0 beside white or black."""
+    first, *others = np.reshape(image.getpalette() or (0, 0, 0), (-1, 3)).tolist()
+    used = {index for _, index in image.getcolors() or ()}
+    plain = ([0, 0, 0], [255, 255, 255])
+    return (
+        0 in used
+        and first not in plain
+        and any(n in used and c in plain for n, c in enumerate(others, 1))
+    )
+
+
+def _read_tiff(path: Path) -> np.ndarray:
+    with tifffile.TiffFile(path) as file:
+        fitting = (level for level in file.series[0].levels if level.size <= _MAX_PIXELS)
+        if (level := next(fitting, None)) is None:
+            raise _too_large(path)
+        return level.asarray()
+
+
+def _from_colours(pixels: np.ndarray) -> np.ndarray:
+    """Greys are their own value, and what is transparent is 0."""
+    red, green, blue = (pixels[..., channel].astype(np.int32) for channel in range(3))
+    values = np.where((red == green) & (red == blue), red, _COLOUR | red << 16 | green << 8 | blue)
+    return values * (pixels[..., 3] > 0) if pixels.shape[-1] == 4 else values
+
+
+def is_value(word: str) -> bool:
+    """Whether a user's word is a number or a #rrggbb colour, rather than a name of outlines."""
+    return bool(re.fullmatch(r"[0-9]+|#[0-9a-fA-F]{6}", word))
+
+
+def _given(words: Iterable[str]) -> set[int]:
+    values = set()
+    for word in filter(is_value, words):
+        if word.startswith("#"):
+            values.add(int(_from_colours(np.array(list(bytes.fromhex(word[1:]))))))
+        else:
+            values.add(int(word))
+    return values
+
+
+def _listed(values: Iterable[int]) -> str:
+    return some_of([f"#{v ^ _COLOUR:06x}" if v >= _COLOUR else str(v) for v in sorted(values)])
+
+
+def _too_large(path: Path) -> UfcmilError:
+    return UfcmilError(
+        f"{path}: too large to read in one piece. Export it reduced, or as a pyramidal TIFF."
+    )

@@ -1,0 +1,50 @@
+"""A cohort's bags, for code that reads them again and again."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+from distributed.system import memory_limit
+
+from napari_ufcmil.base.progress import Progress, silent
+from napari_ufcmil.features.bag import Bag
+
+from .cohort import Cohort, Member
+
+
+class Bags:
+    """From memory, as far as half of the free memory goes; the rest from the store each time."""
+
+    def __init__(self, cohort: Cohort) -> None:
+        self.cohort = cohort
+        self._kept: dict[Member, Bag] = {}
+        self._room_bytes = _free_bytes() // 2
+
+    def __getitem__(self, member: Member) -> Bag:
+        if member in self._kept:
+            return self._kept[member]
+        bag = self.cohort.bag(member)
+        size = sum(features.nbytes for features in bag.features)
+        if size <= self._room_bytes:
+            self._kept[member] = bag
+            self._room_bytes -= size
+        return bag
+
+    def each(
+        self, members: Sequence[Member], progress: Progress = silent, stage: str = ""
+    ) -> Iterator[Bag]:
+        """In order. While one is in use, the next is read."""
+        with ThreadPoolExecutor(1, "ufcmil-bags") as reader:
+            coming = None
+            for index, member in enumerate(members):
+                progress(stage, index, len(members))
+                bag = coming.result() if coming else self[member]
+                absent = [m for m in members[index + 1 : index + 2] if m not in self._kept]
+                coming = reader.submit(self.__getitem__, *absent) if absent else None
+                yield bag
+
+
+def _free_bytes() -> int:
+    """A container or a cluster's job may be allowed far less than the machine has."""
+    allowed = memory_limit() - psutil.Process().memory_info().rss
+    return min(psutil.virtual_memory().available, allowed)

@@ -1,0 +1,54 @@
+"""A cohort's classes, from its labels, and which of them is negative."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from napari_ufcmil.base.errors import UfcmilError, some_of
+from napari_ufcmil.base.settings import Classes
+
+from .labels import LabelRow, letters, plain
+
+_log = logging.getLogger("ufcmil")
+
+# Not "negative" or "0": an ER-negative slide is full of tumour.
+_NO_LESION = {"normal", "benign", "healthy", "notumor", "notumour", "nontumor", "nontumour"}
+
+
+def classes_of(path: Path, rows: list[LabelRow], negative: str | None) -> Classes:
+    """The negative class first, then alphabetical: never the order of the rows.
+
+    `negative` is a class name, "none", or None to infer it from the names.
+    """
+    names = sorted({row.label for row in rows}, key=str.casefold)
+    if len(names) < 2:
+        raise UfcmilError(f"{path}: every slide is labelled “{names[0]}”. Add a second class.")
+    if negative is None:
+        matches = [name for name in names if letters(name) in _NO_LESION]
+    else:
+        matches = [name for name in names if name.casefold() == negative.casefold()]
+        if not matches and negative.casefold() != "none":
+            raise UfcmilError(
+                f"{path}: has no class “{negative}”. Give --negative one of {some_of(names)}."
+            )
+    if len(matches) != 1:
+        _log.info(
+            "No class is taken as negative (free of lesion), so no patches will be flagged. "
+            "If there is one, name it with --negative."
+        )
+        return Classes(tuple(names))
+    _log.info(f"“{matches[0]}” is taken as the negative class: slides that hold no lesion.")
+    names.remove(matches[0])
+    return Classes((matches[0], *names), negative=0)
+
+
+def in_classes(path: Path, rows: list[LabelRow], classes: Classes) -> list[LabelRow]:
+    """The rows, with their labels spelled as an existing model spells its classes."""
+    names = {plain(name): name for name in classes.names}
+    for row in rows:
+        if plain(row.label) not in names:
+            raise UfcmilError(
+                f"{path}, row {row.number}: the model has no class “{row.label}”. "
+                f"Use its own names: {some_of(classes.names)}."
+            )
+    return [replace(row, label=names[plain(row.label)]) for row in rows]

@@ -1,0 +1,103 @@
+"""A cohort: labelled slides matched to their files, then to their stored features."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from napari_ufcmil.base.container import Format, adding
+from napari_ufcmil.base.files import text_digest
+from napari_ufcmil.base.settings import Classes, Pipeline
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.features.store import (
+    WITH_FAINT_TISSUE,
+    WITH_IMPORTS,
+    BagKey,
+    FeatureStore,
+    read_bag,
+)
+
+from .annotations.grid import LesionGrid, read_grid
+from .labels import Groups
+
+
+class Labelled(Protocol):
+    @property
+    def slide_id(self) -> str: ...
+    @property
+    def patient_id(self) -> str: ...
+    @property
+    def label(self) -> int: ...
+    @property
+    def groups(self) -> Groups: ...
+    @property
+    def split(self) -> str: ...
+
+
+Slide = TypeVar("Slide", bound=Labelled)
+
+
+@dataclass(frozen=True)
+class LabelledSlide:
+    """`path` is of the slide, or of its imported features."""
+
+    slide_id: str
+    patient_id: str
+    label: int
+    path: Path
+    given_mpp: float | None
+    annotation: str = ""
+    exhaustive: bool = True
+    groups: Groups = ()
+    split: str = ""
+
+
+@dataclass(frozen=True)
+class Member:
+    """A slide whose features are in the store, as is its `annotation`, if it names one.
+
+    `exhaustive` says that all of its lesion is annotated.
+    """
+
+    slide_id: str
+    patient_id: str
+    label: int
+    fingerprint: str
+    slide_mpp: float
+    annotation: str = ""
+    exhaustive: bool = True
+    groups: Groups = ()
+    split: str = ""
+
+
+@dataclass(frozen=True)
+class Cohort:
+    classes: Classes
+    pipeline: Pipeline
+    store: str
+    members: tuple[Member, ...]
+    left_out: tuple[str, ...] = ()
+    generated_tissue: bool = False
+
+    def bag(self, member: Member) -> Bag:
+        key = BagKey(member.fingerprint, member.slide_mpp, self.pipeline)
+        return read_bag(FeatureStore(Path(self.store)).path(key)).readable()
+
+    def lesion_grid(self, member: Member) -> LesionGrid | None:
+        return read_grid(Path(self.store), member.annotation) if member.annotation else None
+
+
+_STEPS = {
+    2: adding(members={"annotation": "", "exhaustive": True}),
+    3: adding(),  # int8 became a precision
+    4: adding(members={"groups": [], "split": ""}, **WITH_IMPORTS),
+    5: adding(**WITH_FAINT_TISSUE),
+}
+COHORT_FORMAT = Format(
+    "cohort", 5, Cohort, "Run `ufcmil-train extract` with this --out first.", _STEPS
+)
+
+
+def digest_of(members: Iterable[Member]) -> str:
+    """Changes with these slides' pixels, labels or scales. Masks may be added after a fit."""
+    return text_digest(sorted((m.fingerprint, m.label, float(m.slide_mpp)) for m in members))

@@ -1,0 +1,39 @@
+"""Each dataset by the name that `--dataset` takes."""
+
+from dataclasses import replace
+
+from napari_ufcmil.base.csv_file import write_csv
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.files import cache_dir, text_digest
+
+from ..options import Inputs
+from .bcnb import read_bcnb
+from .camelyon16 import read_camelyon16
+from .dhmc import read_dhmc
+
+
+def with_dataset(inputs: Inputs) -> Inputs:
+    """The inputs with their dataset's annotations, and its labels and splits as a cached table."""
+    dataset, folder, imported = inputs.dataset, inputs.data, bool(inputs.features)
+    if (dataset is None) != (folder is None):
+        raise UfcmilError("--dataset and --data go together. Give both, or neither.")
+    if dataset is None or folder is None:
+        return inputs
+    if inputs.labels or inputs.slides:
+        raise UfcmilError("--dataset brings its own. Leave out --labels and --slides.")
+    if not folder.is_dir():
+        raise UfcmilError(f"{folder}: there is no such folder. Check --data.")
+    if dataset == "bcnb" and not (inputs.mpp or imported):
+        raise UfcmilError(f"{folder}: BCNB's JPEG files state no scale. Give theirs with --mpp.")
+    listing = {"camelyon16": read_camelyon16, "dhmc": read_dhmc, "bcnb": read_bcnb}[dataset](folder)
+    if not listing.rows:
+        raise UfcmilError(f"{folder}: its table lists no slides. Use the dataset's own, unchanged.")
+    rows = listing.rows
+    if imported:
+        rows = [row | {"slide_id": row["slide_id"].rpartition("/")[2]} for row in rows]
+    table = cache_dir() / "tables" / f"{dataset}-{text_digest(rows)[:8]}.csv"
+    write_csv(table, list(rows[0]), [list(row.values()) for row in rows])
+    if not imported:
+        inputs = replace(inputs, slides=folder, annotations=inputs.annotations or listing.masks)
+    negative = inputs.negative or listing.negative
+    return replace(inputs, labels=table, negative=negative, dataset=None, data=None)

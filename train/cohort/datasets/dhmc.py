@@ -1,0 +1,34 @@
+"""DHMC lung adenocarcinoma (Wei et al., 2019): growth patterns of favourable or poor prognosis."""
+
+from pathlib import Path
+
+import numpy as np
+
+from napari_ufcmil.slide.finding import slide_id
+
+from .listing import Listing, columns_of, label_of, one_file
+
+_FOLDS = 5
+_PROGNOSES = {
+    **dict.fromkeys(("lepidic", "acinar", "papillary"), "favourable"),
+    **dict.fromkeys(("micropapillary", "solid"), "poor"),
+}
+
+
+def read_dhmc(folder: Path) -> Listing:
+    """The dataset has no splits. These folds are the same for everyone, whatever the seed."""
+    table = one_file(folder, "MetaData_Release_*.csv", "DHMC")
+    listed = columns_of(table, "File Name", "Class", "Microns Per Pixel")
+    slides = sorted(
+        (slide_id(name), label_of(table, number, pattern, _PROGNOSES), mpp)
+        for number, (name, pattern, mpp) in listed
+    )
+    shuffled = [slides[index] for index in np.random.default_rng(0).permutation(len(slides))]
+    shuffled.sort(key=lambda slide: slide[1])
+    headings = ("slide_id", "patient_id", "label", "mpp", "split")
+    return Listing(
+        [
+            dict(zip(headings, (name, name, label, mpp, str(1 + place % _FOLDS)), strict=True))
+            for place, (name, label, mpp) in enumerate(shuffled)
+        ]
+    )

@@ -1,0 +1,61 @@
+"""A dataset as an ordinary label table, and what its readers share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from napari_ufcmil.base.errors import UfcmilError
+
+from ..labels import plain
+from ..options import Masks
+from ..spreadsheet import Rows, readings
+
+
+@dataclass(frozen=True)
+class Listing:
+    """`rows` have the same keys, which are a label table's headings."""
+
+    rows: list[dict[str, str]]
+    negative: str = "none"
+    masks: Masks = field(default_factory=Masks)
+
+
+def one_file(folder: Path, name: str, dataset: str) -> Path:
+    found = sorted(folder.rglob(name))
+    if len(found) != 1:
+        cause = f"holds both {found[0]} and {found[1]}" if found else f"holds no {name}"
+        raise UfcmilError(
+            f"{folder}: {cause}. Give --data the folder of one copy of {dataset}, unpacked."
+        )
+    return found[0]
+
+
+def columns_of(path: Path, *headings: str) -> Rows:
+    """Those columns of each row below the header."""
+    if (rows := find_columns(path, headings)) is None:
+        raise UfcmilError(
+            f"{path}: no header row has the columns {', '.join(headings)}. "
+            "Use the dataset's own table, unchanged."
+        )
+    return rows
+
+
+def find_columns(path: Path, headings: Sequence[str]) -> Rows | None:
+    wanted = list(map(plain, headings))
+    for rows, _ in readings(path):
+        for position, (_, header) in enumerate(rows):
+            titles = list(map(plain, header))
+            if set(wanted) <= set(titles):
+                places, blanks = list(map(titles.index, wanted)), [""] * len(titles)
+                body = rows[position + 1 :]
+                return [(n, [(cells + blanks)[at] for at in places]) for n, cells in body]
+    return None
+
+
+def label_of(path: Path, number: int, text: str, labels: dict[str, str]) -> str:
+    if plain(text) not in labels:
+        raise UfcmilError(
+            f"{path}, row {number}: “{text}” is none of {', '.join(labels)}. "
+            "Use the dataset's own table, unchanged."
+        )
+    return labels[plain(text)]

@@ -1,0 +1,134 @@
+"""Pairing a label table's rows with the files of slides or of their features."""
+
+import logging
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from napari_ufcmil.base.errors import UfcmilError, some_of
+from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.features.imported.importer import Importer
+from napari_ufcmil.features.imported.layout import feature_id, is_feature_file
+from napari_ufcmil.slide.dicom_series import series_of
+from napari_ufcmil.slide.finding import find_slides, slide_id
+
+from .cohort import LabelledSlide
+from .labels import LabelRow, as_number, plain
+
+
+@dataclass
+class Matching:
+    """`missing` are ids without a file, and `unlisted` files without an id.
+
+    `problems` has a message for each fault that stops a run.
+    """
+
+    slides: list[LabelledSlide] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    unlisted: list[Path] = field(default_factory=list)
+    duplicates: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def match_slides(
+    table: Path, rows: list[LabelRow], classes: Classes, folder: Path | Importer, mpp: float | None
+) -> list[LabelledSlide]:
+    """Pair each row with exactly one file. `mpp` overrides the table's and the files' own."""
+    matching = match_rows(table, rows, classes, folder, mpp)
+    if matching.problems:
+        raise UfcmilError(matching.problems[0])
+    return matching.slides
+
+
+def match_rows(
+    table: Path, rows: list[LabelRow], classes: Classes, folder: Path | Importer, mpp: float | None
+) -> Matching:
+    files, matching = _Files(folder, [row.slide for row in rows]), Matching()
+    slides: dict[str, LabelledSlide] = {}
+    named: set[Path] = set()
+    places = []
+    for row in rows:
+        where = f"{table}, row {row.number}"
+        paths = files.called(row.slide)
+        named.update(paths)
+        if not paths:
+            matching.missing.append(row.slide)
+            places.append(f"{row.slide} (row {row.number})")
+            continue
+        path, name = paths[0], _id_of(paths[0])
+        if len(paths) > 1:
+            matching.duplicates.append(row.slide)
+            matching.problems.append(
+                f"{where}: {row.slide} matches both {path} and {paths[1]}. "
+                "Give the file's whole name, or rename one."
+            )
+        elif name in slides:
+            matching.duplicates.append(name)
+            matching.problems.append(f"{where}: the slide id {name} is listed twice. Keep one row.")
+        else:
+            facts = (row.patient or name, classes.names.index(row.label), path, mpp or row.mpp)
+            slides[name] = LabelledSlide(name, *facts, "", row.exhaustive, row.groups, row.split)
+    if places:
+        matching.problems.insert(
+            0,
+            f"{table}: {len(places)} of {len(rows)} ids match no slide in "
+            f"{folder if isinstance(folder, Path) else folder.name}: {some_of(places)}. "
+            "Correct them, or delete their rows.",
+        )
+    if files.loosely:
+        logging.getLogger("ufcmil").warning(
+            f"{table}: matched although they differ in case, ending or leading zeros: "
+            f"{some_of(files.loosely, 5)}."
+        )
+    matching.slides = [slides[name] for name in sorted(slides)]
+    matching.unlisted = sorted(set(files.paths) - named)
+    return matching
+
+
+class _Files:
+    """By their exact names; failing that, by what a spreadsheet or a typist makes of a name."""
+
+    def __init__(self, folder: Path | Importer, ids: list[str]) -> None:
+        self.paths = find_slides(folder) if isinstance(folder, Path) else [*folder.files.values()]
+        self.loosely: list[str] = []
+        self._imported = isinstance(folder, Importer)
+        self._exact: dict[str, set[Path]] = defaultdict(set)
+        self._loose: dict[str, set[Path]] = defaultdict(set)
+        self._zeros_kept = any(re.fullmatch("0[0-9]+", each) for each in ids)
+        for path in self.paths:
+            for name in _names_of(path, folder):
+                self._exact[name].add(path)
+                self._loose[_loosened(name)].add(path)
+
+    def called(self, name: str) -> list[Path]:
+        # A table of slides also serves for their features.
+        exact = self._exact.get(name) or self._exact.get(slide_id(name) * self._imported)
+        loose = self._loose.get(_loosened(name), set())
+        if as_number(name) and self._zeros_kept:  # then 7 is not 007
+            return sorted(exact or ())
+        if exact and not as_number(name):
+            return sorted(exact)
+        if len(loose) == 1 and not exact:
+            self.loosely.append(f"{name} as {min(loose).name}")
+        return sorted(loose)
+
+
+def _id_of(path: Path) -> str:
+    return slide_id(feature_id(path) if is_feature_file(path) else path.name)
+
+
+def _names_of(path: Path, folder: Path | Importer) -> set[str]:
+    names = {path.name, _id_of(path)}
+    if isinstance(folder, Path):
+        series = series_of(path)
+        for each in (path, *(series.files if series else ())):
+            relative = Path(os.path.relpath(each, folder)).as_posix()
+            names |= {each.name, slide_id(each.name), relative, slide_id(relative)}
+    return names
+
+
+def _loosened(name: str) -> str:
+    name = plain(slide_id(name.replace("\\", "/")))
+    return as_number(name) or name

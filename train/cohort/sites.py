@@ -1,0 +1,68 @@
+"""Dealing whole sites into parts, so that a model is tested on sites that it has never seen."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from napari_ufcmil.base.errors import UfcmilError, some_of
+
+from .cohort import Slide
+
+_STARTS = 30
+# A part without some class costs more than any imbalance can.
+_LACKING = 1e6
+
+
+def deal_sites(
+    slides: Sequence[Slide], classes: int, shares: Sequence[float], seed: int
+) -> list[list[Slide]] | None:
+    """Each class as near to the shares as a search finds; None if some part then lacks a class."""
+    unit_of = _units(slides)
+    counts = np.zeros((unit_of.max() + 1, classes))
+    cases = {(unit, s.label, s.patient_id) for unit, s in zip(unit_of, slides, strict=True)}
+    for unit, label, _ in cases:
+        counts[unit, label] += 1
+    counts /= counts.sum(0).clip(1)
+    wanted, random = np.array(shares)[:, None] / sum(shares), np.random.default_rng(seed)
+    cost, part_of = min(
+        (_climb(counts, wanted, random) for _ in range(_STARTS)), key=lambda t: t[0]
+    )
+    if cost >= _LACKING:
+        return None
+    places = list(zip(slides, part_of[unit_of], strict=True))
+    return [[slide for slide, place in places if place == part] for part in range(len(shares))]
+
+
+def _units(slides: Sequence[Slide]) -> np.ndarray:
+    """For each slide, a number that it shares with its site, and with its patient's other sites."""
+    if lacking := [slide.slide_id for slide in slides if "site" not in dict(slide.groups)]:
+        raise UfcmilError(
+            f"--sites-apart needs each slide's site, and the label table has none for "
+            f"{some_of(lacking)}. Fill in a column headed site."
+        )
+    sites = np.unique([dict(slide.groups)["site"] for slide in slides], return_inverse=True)[1]
+    patients = np.unique([slide.patient_id for slide in slides], return_inverse=True)[1]
+    visits = coo_array((np.ones(len(slides)), (sites, patients)))
+    return connected_components(visits @ visits.T)[1][sites]
+
+
+def _climb(
+    counts: np.ndarray, wanted: np.ndarray, random: np.random.Generator
+) -> tuple[float, np.ndarray]:
+    """From a random deal, move one site at a time for as long as that helps."""
+    parts = np.eye(len(wanted))
+
+    def cost(held: np.ndarray) -> np.ndarray:
+        return ((held - wanted) ** 2 / wanted + _LACKING * (held < 1e-9)).sum((-2, -1))
+
+    part_of = random.integers(len(parts), size=len(counts))
+    while True:
+        held = parts[part_of].T @ counts
+        moves = (parts - parts[part_of][:, None])[..., None] * counts[:, None, None]
+        costs = cost(held + moves)
+        unit, part = np.unravel_index(costs.argmin(), costs.shape)
+        if costs[unit, part] > cost(held) - 1e-6:
+            return float(cost(held)), part_of
+        part_of[unit] = part

@@ -1,0 +1,231 @@
+"""Splits by patient, stratified by class: at random, by site, or as the label table says."""
+
+import csv
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from napari_ufcmil.base.csv_file import as_text, write_csv
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.uncertainty.ranks import patients_needed
+
+from .cohort import Labelled, Slide
+from .options import Splitting
+from .sites import deal_sites
+
+SPLITS = ("train", "validation", "calibration", "test")
+OTHER_SITES = (
+    "The test slides are from other sites than the calibration slides, so the guarantees are not "
+    "promised for them: their coverage shows what a new site would get."
+)
+_MOST_FOR_CALIBRATION = 0.3
+
+
+def plan_splits(
+    slides: Sequence[Slide], classes: Classes, splitting: Splitting
+) -> list[dict[str, list[Slide]]]:
+    """One division for each fold. With several, each patient is tested exactly once."""
+    _require_patients(
+        slides, classes, max(len(SPLITS) + (splitting.fold_count > 1), splitting.fold_count)
+    )
+    fixed = _fixed_parts(slides, classes, splitting)
+    for shares in _roomier(splitting):
+        folds = [_completed(slides, parts, classes, splitting, shares) for parts in fixed]
+        fewest = min(min(patients_per_class(each["calibration"], classes)) for each in folds)
+        if splitting.room_for_alpha is None or fewest >= patients_needed(splitting.room_for_alpha):
+            return folds
+    return [_completed(slides, parts, classes, splitting, splitting.shares) for parts in fixed]
+
+
+def describe_splits(splits: dict[str, list[Slide]], classes: Classes, splitting: Splitting) -> str:
+    lines = []
+    for name, slides in splits.items():
+        counts = zip(classes.names, patients_per_class(slides, classes), strict=True)
+        patients = ", ".join(f"{count} “{label}”" for label, count in counts)
+        lines.append(f"{name}: {len(slides)} slides; patients: {patients}")
+    if splitting.sites_apart:
+        lines.append(OTHER_SITES)
+        if _sites_shared(splits):
+            lines.append("There are too few sites to keep any but the test split's apart.")
+    return "\n".join(lines)
+
+
+def on_other_sites(splits: dict[str, list[Slide]]) -> bool:
+    held_back, test = (_sites(splits[name]) for name in ("calibration", "test"))
+    return not held_back & test
+
+
+def _sites(slides: Sequence[Labelled]) -> set[str | None]:
+    return {dict(slide.groups).get("site") for slide in slides}
+
+
+def _sites_shared(splits: dict[str, list[Slide]]) -> bool:
+    sites = list(map(_sites, splits.values()))
+    return sum(map(len, sites)) > len(set().union(*sites))
+
+
+def _require_patients(slides: Sequence[Labelled], classes: Classes, least: int) -> None:
+    for name, count in zip(classes.names, patients_per_class(slides, classes), strict=True):
+        if count < least:
+            raise UfcmilError(
+                f"The class “{name}” has {count} usable patients, and needs {least}: one for each "
+                f"of {', '.join(SPLITS)}, and for each fold. Add patients, or check its spelling "
+                "in the label table."
+            )
+
+
+def _roomier(splitting: Splitting) -> list[Sequence[float]]:
+    """The shares; then with ever more of the training patients moved to calibration."""
+    train, validation, calibration, test = splitting.shares
+    point = sum(splitting.shares) / 100
+    moves = np.arange(point, 100.5 * point * _MOST_FOR_CALIBRATION - calibration, point)
+    grown = [(train - m, validation, calibration + m, test) for m in moves.tolist() if m < train]
+    return [splitting.shares, *grown]
+
+
+def _fixed_parts(
+    slides: Sequence[Slide], classes: Classes, splitting: Splitting
+) -> list[dict[str, list[Slide]]]:
+    """For each fold, the splits that do not follow from the shares."""
+    if any(slide.split for slide in slides):
+        return _from_column(slides, splitting)
+    if splitting.fold_count == 1:
+        return [{}]
+    equal = [1] * splitting.fold_count
+    if splitting.sites_apart:
+        return [{"test": fold} for fold in _by_site(slides, classes, equal, splitting.seed)]
+    random, fold_of, dealt = np.random.default_rng(splitting.seed), {}, 0
+    for patients in _strata(slides, classes):
+        for patient in random.permutation(patients).tolist():
+            fold_of[patient], dealt = dealt % splitting.fold_count, dealt + 1
+    folds = range(splitting.fold_count)
+    return [{"test": [s for s in slides if fold_of[s.patient_id] == fold]} for fold in folds]
+
+
+def _from_column(slides: Sequence[Slide], splitting: Splitting) -> list[dict[str, list[Slide]]]:
+    way_out = "or ignore the column with --split-column none."
+    parts, first = defaultdict(list), dict[str, Slide]()
+    for slide in slides:
+        parts[slide.split].append(slide)
+        if (other := first.setdefault(slide.patient_id, slide)).split != slide.split:
+            raise UfcmilError(
+                f"The label table puts patient {slide.patient_id} in two splits: {other.slide_id} "
+                f"in {other.split} and {slide.slide_id} in {slide.split}. Correct it, {way_out}"
+            )
+    numbers = sorted((name for name in parts if name.isdigit()), key=int)
+    if 0 < len(numbers) < max(2, len(parts)):
+        raise UfcmilError(
+            "The label table's split column must hold either names, or two or more folds' numbers. "
+            f"Correct it, {way_out}"
+        )
+    if splitting.sites_apart or splitting.fold_count not in (1, len(numbers)):
+        raise UfcmilError(
+            f"The label table already gives the splits. Leave out --folds and --sites-apart, "
+            f"{way_out}"
+        )
+    if numbers:
+        return [{"test": parts[number]} for number in numbers]
+    if "train" not in parts:
+        raise UfcmilError(f"The label table puts no slide in train. Correct it, {way_out}")
+    return [{name: part for name, part in parts.items() if name != "train"}]
+
+
+def _completed(
+    slides: Sequence[Slide],
+    fixed: dict[str, list[Slide]],
+    classes: Classes,
+    splitting: Splitting,
+    all_shares: Sequence[float],
+) -> dict[str, list[Slide]]:
+    """The other patients are dealt to the other splits."""
+    taken = {slide.patient_id for part in fixed.values() for slide in part}
+    rest = [slide for slide in slides if slide.patient_id not in taken]
+    shares = {n: share for n, share in zip(SPLITS, all_shares, strict=True) if n not in fixed}
+    sizes, seed, parts = list(shares.values()), splitting.seed, None
+    if splitting.sites_apart:
+        parts = deal_sites(rest, len(classes.names), sizes, seed)
+        if parts is None and "test" in shares:
+            _, test = _by_site(rest, classes, [sum(sizes[:-1]), sizes[-1]], seed)
+            return _completed(slides, {"test": test}, classes, splitting, all_shares)
+    dealt = dict(zip(shares, parts or _deal_patients(rest, classes, sizes, seed), strict=True))
+    splits = {name: (fixed | dealt)[name] for name in SPLITS}
+    for name, part in splits.items():
+        if not part or (name == "train" and 0 in patients_per_class(part, classes)):
+            raise UfcmilError(
+                f"The split {name} lacks patients of some class. Add patients, or split otherwise."
+            )
+    return splits
+
+
+def _by_site(
+    slides: Sequence[Slide], classes: Classes, shares: Sequence[float], seed: int
+) -> list[list[Slide]]:
+    if (parts := deal_sites(slides, len(classes.names), shares, seed)) is None:
+        raise UfcmilError(
+            f"The sites cannot be dealt into {len(shares)} parts that each have every class. "
+            "Use fewer --folds, or leave out --sites-apart."
+        )
+    return parts
+
+
+def _deal_patients(
+    slides: Sequence[Slide], classes: Classes, shares: Sequence[float], seed: int
+) -> list[list[Slide]]:
+    random, parts = np.random.default_rng(seed), np.arange(len(shares))
+    part_of: dict[str, int] = {}
+    for patients in _strata(slides, classes):
+        places = np.repeat(parts, _sizes(len(patients), shares))
+        part_of.update(zip(patients, random.permutation(places).tolist(), strict=True))
+    return [[slide for slide in slides if part_of[slide.patient_id] == part] for part in parts]
+
+
+def _strata(slides: Sequence[Labelled], classes: Classes) -> list[list[str]]:
+    """A patient with slides of several classes is stratified by the rarest of them."""
+    counts, labels = patients_per_class(slides, classes), defaultdict(set)
+    for slide in slides:
+        labels[slide.patient_id].add(slide.label)
+    strata = defaultdict(list)
+    for patient in sorted(labels):
+        strata[min(labels[patient], key=lambda label: (counts[label], label))].append(patient)
+    return [strata[label] for label in sorted(strata)]
+
+
+def patients_per_class(slides: Sequence[Labelled], classes: Classes) -> tuple[int, ...]:
+    counts = Counter(label for _, label in {(slide.patient_id, slide.label) for slide in slides})
+    return tuple(counts[label] for label in range(len(classes.names)))
+
+
+def write_splits(path: Path, splits: dict[str, list[Slide]]) -> None:
+    rows = [(s.slide_id, s.patient_id, name) for name, slides in splits.items() for s in slides]
+    write_csv(path, ("slide_id", "patient_id", "split"), sorted(rows))
+
+
+def read_splits(path: Path, slides: Sequence[Slide]) -> dict[str, list[Slide]]:
+    splits: dict[str, list[Slide]] = {name: [] for name in SPLITS}
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            split_of = {row["slide_id"]: row["split"] for row in csv.DictReader(file)}
+        for slide in slides:
+            splits[split_of[as_text(slide.slide_id)]].append(slide)
+    except (OSError, KeyError, ValueError, csv.Error) as error:
+        raise UfcmilError(
+            f"{path}: missing, or not the split of this cohort. Run `ufcmil-train fit` again."
+        ) from error
+    places = {(slide.patient_id, name) for name, members in splits.items() for slide in members}
+    if not all(splits.values()) or len(places) != len({patient for patient, _ in places}):
+        raise UfcmilError(
+            f"{path}: a split is empty, or a patient is in two. Run `ufcmil-train fit` again."
+        )
+    return splits
+
+
+def _sizes(patients: int, shares: Sequence[float]) -> np.ndarray:
+    """Whole numbers near the shares, with a patient in every split as far as they go."""
+    wanted = patients * np.array(shares) / sum(shares)
+    sizes = (np.arange(len(shares)) < patients).astype(int)
+    while sizes.sum() < patients:
+        sizes[np.argmax(wanted - sizes)] += 1
+    return sizes

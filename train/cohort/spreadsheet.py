@@ -1,0 +1,125 @@
+"""A table file as rows of text, however it was saved."""
+
+import codecs
+import csv
+import io
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from zipfile import ZipFile
+
+import openpyxl
+
+from napari_ufcmil.base import limits
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.files import require_size
+
+# (row number as a spreadsheet shows it, cells)
+Rows = list[tuple[int, list[str]]]
+
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
+
+
+class Reading(NamedTuple):
+    rows: Rows
+    sheet: str = ""
+
+
+def readings(path: Path) -> Iterator[Reading]:
+    """Each way to read the file: by sheet, or by delimiter. The header shows which is right."""
+    data = _read_bytes(path, limits.TABLE_BYTES)
+    if data.startswith(b"PK\x03\x04"):
+        yield from _sheets(path, data)
+        return
+    if data.startswith(_OLD_EXCEL) or (text := _decoded(data)) is None:
+        raise UfcmilError(
+            f"{path}: not a text table or an xlsx file. Save it as CSV (UTF-8) or xlsx."
+        )
+    failure = None
+    for delimiter in ",;\t|":
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
+        try:
+            rows = _tidied(path, ((reader.line_num, row) for row in reader))
+        except csv.Error as error:
+            failure = error
+        else:
+            yield Reading(rows)
+    if failure:
+        raise UfcmilError(f"{path}: not a readable table ({failure}). Save it as CSV or xlsx.")
+
+
+def read_text(path: Path, most_bytes: int = limits.TABLE_BYTES) -> str:
+    """In any encoding that a table may have."""
+    if (text := _decoded(_read_bytes(path, most_bytes))) is None:
+        raise UfcmilError(f"{path}: not a text file. Save it as UTF-8.")
+    return text
+
+
+def _read_bytes(path: Path, most_bytes: int) -> bytes:
+    try:
+        require_size(path, most_bytes, "Check the path, or save only what is needed.")
+        return path.read_bytes()
+    except OSError as error:
+        raise UfcmilError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+
+
+def _decoded(data: bytes) -> str | None:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encodings = ["utf-32"]
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif b"\0" in data[:2]:
+        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            return data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+    return None
+
+
+def _sheets(path: Path, data: bytes) -> list[Reading]:
+    try:
+        with ZipFile(io.BytesIO(data)) as archive:
+            if sum(each.file_size for each in archive.infolist()) > 4 * limits.TABLE_BYTES:
+                raise _too_large(path)
+        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it drops
+            workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
+            for sheet in visible:
+                sheet.reset_dimensions()  # some programs state too few rows
+            return [
+                Reading(_tidied(path, enumerate(sheet.iter_rows(values_only=True), 1)), sheet.title)
+                for sheet in visible
+            ]
+    except UfcmilError:
+        raise
+    except Exception as error:  # openpyxl passes on zip and XML errors of many kinds
+        raise UfcmilError(f"{path}: not a readable xlsx file. Save it again, or as CSV.") from error
+
+
+def _tidied(path: Path, rows: Iterable[tuple[int, Sequence[object]]]) -> Rows:
+    """As text, without empty rows, stray spaces or invisible marks."""
+    kept, cells = [], 0
+    for number, row in rows:
+        if number > 4 * limits.TABLE_ROWS or (cells := cells + len(row)) > limits.TABLE_CELLS:
+            raise _too_large(path)
+        texts = ["" if cell is None else str(cell).translate(_INVISIBLE).strip() for cell in row]
+        if any(texts):
+            kept.append((number, texts))
+        if len(kept) > limits.TABLE_ROWS:
+            raise _too_large(path)
+    return kept
+
+
+def _too_large(path: Path) -> UfcmilError:
+    return UfcmilError(
+        f"{path}: is over the limit of {limits.TABLE_ROWS:,} rows, {limits.TABLE_CELLS:,} cells "
+        f"or {limits.TABLE_BYTES / 1e6:.0f} MB. Save only the rows and columns that are needed."
+    )

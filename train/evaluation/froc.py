@@ -1,0 +1,90 @@
+"""CAMELYON16's lesion-level score (Ehteshami Bejnordi et al., 2017), from drawn outlines."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+from scipy import ndimage
+from shapely.geometry.base import BaseGeometry
+
+from napari_ufcmil.slide.tree import PatchLevel
+
+from ..calibration.patients import Scored
+from ..cohort.annotations.foci import grown_foci
+from ..cohort.cohort import Cohort, Member
+
+FALSE_POSITIVES = (0.25, 0.5, 1, 2, 4, 8)
+_ISOLATED_CELLS_UM = 275
+_SAMPLES_ALONG = 100
+
+
+class Hits(NamedTuple):
+    """Of one slide: each lesion's best detection, -inf if none; and the detections outside any."""
+
+    lesions: list[float]
+    false_positives: list[float]
+
+
+def evaluate_froc(
+    cohort: Cohort, members: Sequence[Member], slides: Sequence[Scored]
+) -> dict[str, Any] | None:
+    """Over negative slides and fully outlined ones. None without a lesion large enough to count."""
+    outlines = {}
+    for member in members:
+        if member.exhaustive and (grid := cohort.lesion_grid(member)) and grid.outline:
+            outlines[member] = grid.outline
+    hits = []
+    for member, slide in zip(members, slides, strict=True) if outlines else ():
+        if slide.lesion is not None and (
+            member in outlines or member.label == cohort.classes.negative
+        ):
+            found = detections(cohort.bag(member).tree[-1], slide.lesion)
+            hits.append(hits_of(*found, outlines.get(member), member.slide_mpp))
+    return froc(hits)
+
+
+def detections(level: PatchLevel, lesion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centres, (x, y), and scores of the patches that no neighbour outscores."""
+    grid = level.to_grid(lesion, -1.0)
+    cells = level.cells[level.tissue]
+    peaks = (grid == ndimage.maximum_filter(grid, 3))[tuple(cells.T)]
+    return (cells[peaks, ::-1] + 0.5) * level.size_base_px, lesion[peaks]
+
+
+def hits_of(
+    points: np.ndarray, scores: np.ndarray, outline: BaseGeometry | None, mpp: float
+) -> Hits:
+    """Each focus is a lesion. Isolated tumour cells are neither hit nor missed."""
+    best, anywhere = [], np.zeros(len(points), bool)
+    for lesion in () if outline is None else grown_foci(outline, mpp):
+        inside = shapely.intersects_xy(lesion, *points.T)
+        anywhere |= inside
+        if _major_axis(lesion) * mpp >= _ISOLATED_CELLS_UM:
+            best.append(float(scores[inside].max(initial=-np.inf)))
+    return Hits(best, scores[~anywhere].tolist())
+
+
+def froc(hits: Sequence[Hits]) -> dict[str, Any] | None:
+    """The mean sensitivity at the lowest thresholds that allow so many false positives a slide."""
+    lesions = np.array([score for slide in hits for score in slide.lesions])
+    if not lesions.size:
+        return None
+    wrong = sorted((score for slide in hits for score in slide.false_positives), reverse=True)
+    allowed = (int(rate * len(hits)) for rate in FALSE_POSITIVES)
+    found = [float(np.mean(lesions > (wrong[n] if n < len(wrong) else -np.inf))) for n in allowed]
+    return {
+        "score": float(np.mean(found)),
+        "sensitivity": dict(zip(map(str, FALSE_POSITIVES), found, strict=True)),
+        "lesions": len(lesions),
+        "slides": len(hits),
+    }
+
+
+def _major_axis(shape: BaseGeometry) -> float:
+    """Of the ellipse with the same second moments."""
+    left, top, right, bottom = shape.bounds
+    steps = (np.arange(_SAMPLES_ALONG) + 0.5) / _SAMPLES_ALONG
+    x, y = np.meshgrid(left + steps * (right - left), top + steps * (bottom - top))
+    inside = shapely.intersects_xy(shape, x, y)
+    return float(4 * np.sqrt(np.linalg.eigvalsh(np.cov(x[inside], y[inside], bias=True))[-1]))

@@ -1,0 +1,209 @@
+"""The report of one run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_ufcmil.base.errors import some_of
+from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.results.summary import model_facts
+from napari_ufcmil.trained.card import GENERATED_TISSUE
+from napari_ufcmil.uncertainty.promises import NO_PATCH_GUARANTEE
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
+
+from ...cohort.cohort import Member
+from ...cohort.splits import OTHER_SITES, on_other_sites, patients_per_class
+from ...fitting.curve import Epoch
+from ..evaluation import Evaluation, Tested
+from ..metrics import calibration_error, coverage_by_class, ece_noise_floor
+from ..predictions import Predictions
+from . import plots, slide_tables
+from .page import Plot, Section, write_report
+from .slide_tables import FIGURE_NAMES, LEARNING_NOTE, REVIEW_NOTE
+from .tables import Cell, Estimate, Table
+
+_ALPHAS = np.arange(1, 31) / 100
+_RELIABILITY = (
+    "The finest patches of negative and of annotated slides, grouped by their probability. On the "
+    "diagonal, the probabilities mean what they say. Patches at a lesion's edge are left out."
+)
+_EXTERNAL = (
+    "The external cohort is scored by model.ufcmil. Its guarantees are promised only for slides "
+    "like those it was calibrated on: the coverage here shows whether they carry over."
+)
+
+
+def write_run_report(
+    folder: Path,
+    evaluation: Evaluation,
+    curves: Sequence[Sequence[Epoch]],
+    first_splits: dict[str, list[Member]],
+) -> None:
+    cohort, folds = evaluation.cohort, evaluation.folds
+    left_out = cohort.left_out + evaluation.external_left_out
+    warnings = (
+        cohort.generated_tissue and GENERATED_TISSUE,
+        left_out and f"{len(left_out)} slides could not be used: {some_of(left_out)}.",
+        any(fold.calibration.abstains for fold in folds)
+        and "A model has too few calibration patients for its α, and abstains on every slide.",
+        on_other_sites(first_splits) and OTHER_SITES,
+    )
+    sections = [
+        _summary(evaluation),
+        *_slides(folds, cohort.classes, ""),
+        *_maps(folds),
+        _training(evaluation, curves, first_splits),
+    ]
+    if evaluation.external:
+        sections.append(Section("External cohort", [_EXTERNAL]))
+        sections += _slides([evaluation.external], cohort.classes, ", external")
+    write_report(folder, "Training report", [each for each in warnings if each], sections)
+
+
+def _summary(evaluation: Evaluation) -> Section:
+    metrics, folds = evaluation.metrics, len(evaluation.folds)
+    columns = {
+        f"All {folds} folds": metrics["cross_validation"],
+        "Test split" + " of fold 1" * (folds > 1): metrics["test"],
+        "With guided zoom": metrics["guided"],
+        "External cohort": metrics["external"],
+    }
+    present = {title: figures for title, figures in columns.items() if figures}
+    rows: list[list[Cell]] = [
+        [name, *(_cell(figures, key) for figures in present.values())]
+        for key, name in FIGURE_NAMES.items()
+    ]
+    texts = ["Every figure is of patients that its model never saw in training or calibration."]
+    if folds > 1:
+        texts.append(
+            "Each fold has a model of its own, and model.ufcmil is the first's. The sections below "
+            "pool the folds' test slides."
+        )
+    return Section("Summary", texts, [Table("Summary", ["", *present], rows, slide_tables.KEY)])
+
+
+def _cell(figures: dict[str, Any], key: str) -> Cell:
+    interval = figures.get(f"{key}_interval")
+    return Estimate(figures[key], interval) if interval else figures[key]
+
+
+def _slides(folds: Sequence[Tested], classes: Classes, suffix: str) -> list[Section]:
+    pooled, names = Predictions.pooled([fold.predictions for fold in folds]), classes.names
+    members, seed = [member for fold in folds for member in fold.members], folds[0].card.seed
+    before = replace(pooled, probabilities=np.concatenate([fold.untempered for fold in folds]))
+    floor = ece_noise_floor(pooled.confidence, np.random.default_rng(seed))
+    stages = {
+        f"{name}: ECE {calibration_error(each.confidence, each.right):.3f}": each
+        for name, each in (("Before the temperature", before), ("After", pooled))
+    }
+    figures = [
+        Plot("ROC", plots.roc({"": pooled}, names), "One class against the rest."),
+        Plot("Confusion", plots.confusion_matrix(pooled, names), "Before any conformal rule."),
+        Plot(
+            "Reliability",
+            plots.reliability_diagrams(stages),
+            f"A dot's area follows its slides. By chance alone, a perfectly calibrated model would "
+            f"show an ECE of about {floor:.3f} on these slides.",
+        ),
+        Plot("Accuracy against share reviewed", plots.review_curves({"": pooled}), REVIEW_NOTE),
+    ]
+    sections = [Section("Accuracy and calibration", plots=figures), _coverage(folds, classes)]
+    if groups := slide_tables.by_group(members, pooled, classes):
+        sections.append(Section("By group", tables=groups))
+    tables = [
+        slide_tables.worst_mistakes(members, pooled, classes),
+        slide_tables.every_slide(members, pooled, classes),
+    ]
+    sections.append(Section("Slides", tables=[table for table in tables if table.rows]))
+    return [_suffixed(section, suffix) for section in sections]
+
+
+def _suffixed(section: Section, suffix: str) -> Section:
+    return replace(
+        section,
+        title=section.title + suffix,
+        tables=[replace(table, title=table.title + suffix) for table in section.tables],
+        plots=[plot._replace(title=plot.title + suffix) for plot in section.plots],
+    )
+
+
+def _coverage(folds: Sequence[Tested], classes: Classes) -> Section:
+    def at(alpha: float) -> Predictions:
+        rules = (replace(fold.calibration, alpha=alpha) for fold in folds)
+        sets = [
+            r.prediction_sets(f.predictions.probabilities)
+            for r, f in zip(rules, folds, strict=True)
+        ]
+        return replace(pooled, sets=np.concatenate(sets))
+
+    pooled, calibration = Predictions.pooled([f.predictions for f in folds]), folds[0].calibration
+    by_alpha = np.array([list(coverage_by_class(at(a), classes).values()) for a in _ALPHAS], float)
+    by_class = calibration.rule == SlideRule.CLASS_CONDITIONAL
+    promise = f"The rule {calibration.rule} does not promise every class's coverage." * (
+        not by_class
+    )
+    figure = Plot(
+        "Promised against observed coverage",
+        plots.coverage_curves(1 - _ALPHAS, dict(zip(classes.names, by_alpha.T, strict=True))),
+        f"Where α is too small for the calibration patients, the model abstains. {promise}",
+    )
+    promised = 1 - calibration.alpha if by_class else None
+    table = slide_tables.coverage(pooled, classes, promised)
+    return Section("Coverage", folds[0].promises, [table], [figure])
+
+
+def _maps(folds: Sequence[Tested]) -> list[Section]:
+    names = {
+        "patch_auc": "Patch AUC within annotated slides",
+        "froc": "FROC",
+        "lesion_over_half": "Lesion patches over 0.5",
+        "negative_over_half": "Patches of negative slides over 0.5",
+        "patch_ece": "ECE of the patch probabilities",
+        "negative_slides_flagged": "Negative slides with a flag (promised: at most α)",
+        "negative_area_flagged": "Negative tissue marked (at most α)",
+        "positive_slides_without_highlight": "Positive slides without a highlight (at most α)",
+        "lesion_left_outside": "Lesion ruled out or not assessed (at most α)",
+        "foci_left_outside": "Foci wholly ruled out or not assessed (at most α)",
+        "positive_slides_flagged": "Positive slides with a flag",
+        "clean_ruled_out": "Clean tissue ruled out",
+        "coverage_gap": f"Coverage of slides minus that of patches ({NO_PATCH_GUARANTEE})",
+    }
+    columns = [
+        (each["transfer"] or {})
+        | each
+        | each["maps"]
+        | {"patch_ece": each["maps"].get("ece")}
+        | {"patch_auc": each["maps"]["auc"], "froc": each["froc"] and each["froc"]["score"]}
+        for each in (fold.figures for fold in folds)
+    ]
+    rows = [[name, *(column.get(key) for column in columns)] for key, name in names.items()]
+    rows = [row for row in rows if set(row[1:]) != {None}]
+    header = [f"Fold {n + 1}" for n in range(len(folds))] if len(folds) > 1 else ["Test split"]
+    note = f"α = {folds[0].calibration.alpha:g}. The promises are averages: one split may exceed α."
+    table = Table("Maps", ["", *header], rows, note)
+    bins = [each["reliability"] for each in columns if each.get("reliability")]
+    figures = (
+        [Plot("Reliability of patches", plots.patch_reliability(np.sum(bins, 0)), _RELIABILITY)]
+        if bins
+        else []
+    )
+    return [Section("Maps", tables=[table], plots=figures)] if rows else []
+
+
+def _training(
+    evaluation: Evaluation, curves: Sequence[Sequence[Epoch]], splits: dict[str, list[Member]]
+) -> Section:
+    classes, by_fold = evaluation.cohort.classes, {f"Fold {n}": c for n, c in enumerate(curves, 1)}
+    rows: list[list[Cell]] = [
+        [name, len(slides), *patients_per_class(slides, classes)] for name, slides in splits.items()
+    ]
+    header = ["Split", "Slides", *(f"Patients, {name}" for name in classes.names)]
+    tables = [Table("Splits", header, rows, "Of the first fold." * (len(evaluation.folds) > 1))]
+    facts = [f"{heading}: {text}." for heading, text in model_facts(evaluation.folds[0].card)]
+    figures = (
+        [Plot("Learning curves", plots.learning_curves(by_fold), LEARNING_NOTE)] if curves else []
+    )
+    return Section("Training", [" ".join(facts)], tables, figures)

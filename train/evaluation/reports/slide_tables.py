@@ -1,0 +1,109 @@
+"""Tables of test slides, and the words that runs and comparisons share."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from napari_ufcmil.base.settings import Classes
+
+from ...cohort.cohort import Member
+from ...cohort.labels import GROUPINGS
+from ..metrics import class_coverage_interval, coverage_by_class, weighted_figures
+from ..predictions import Predictions
+from .tables import Cell, Estimate, Table
+
+FIGURE_NAMES = {
+    "slides": "Slides",
+    "patients": "Patients",
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "ece": "ECE",
+    "ece_noise_floor": "ECE's noise floor",
+    "brier": "Brier",
+    "log_loss": "Log loss",
+    "r_at_10": "R@10%",
+    "r_at_30": "R@30%",
+    "coverage": "Coverage",
+    "needs_review": "Need review",
+}
+KEY = (
+    "Intervals are of 95%, from resampling whole patients. AUC is the mean of each class against "
+    "the rest. The noise floor is the ECE that a perfectly calibrated model would show by chance; "
+    "resampling adds such noise, so ECE's interval lies too high. R@k% is the mean recall of the "
+    "lesion classes among the k% most confident slides. A slide needs review unless its conformal "
+    "set holds one class."
+)
+REVIEW_NOTE = "The least confident slides are set aside first."
+LEARNING_NOTE = (
+    "The default model keeps its last round. For the others a dot marks the epoch that was kept, "
+    "and any SRLS epochs go on from it with a loss of their own. The validation loss is after a "
+    "temperature."
+)
+_WORST = 15
+_BY_GROUP = ("auc", "accuracy", "coverage", "needs_review")
+
+
+def coverage(predictions: Predictions, classes: Classes, promised: float | None) -> Table:
+    rows: list[list[Cell]] = []
+    for label, (name, observed) in enumerate(coverage_by_class(predictions, classes).items()):
+        patients = len(set(predictions.patients[predictions.labels == label]))
+        interval = class_coverage_interval(predictions, label)
+        rows.append([name, patients, promised, Estimate(observed, interval)])
+    note = (
+        "The share of a class's patients whose conformal set holds that class, with Wilson's 95% "
+        "interval. The promise is an average over calibration sets, which the interval leaves out."
+    )
+    return Table("Coverage by class", ["Class", "Patients", "Promised", "Observed"], rows, note)
+
+
+def by_group(members: Sequence[Member], predictions: Predictions, classes: Classes) -> list[Table]:
+    tables = []
+    for grouping in GROUPINGS:
+        of_slide = np.array([dict(member.groups).get(grouping, "") for member in members])
+        names, counts = np.unique(of_slide, return_counts=True)
+        if not any(names):
+            continue
+        names = names[np.argsort(-counts, kind="stable")]
+        within = of_slide == names[:, None]
+        figures = weighted_figures(predictions, classes, within.astype(float))
+        rows: list[list[Cell]] = [
+            [
+                str(name) or "(not given)",
+                int(within[n].sum()),
+                len(set(predictions.patients[within[n]])),
+                *(float(figures[key][n]) for key in _BY_GROUP),
+            ]
+            for n, name in enumerate(names)
+        ]
+        header = [grouping.title(), "Slides", "Patients", *map(FIGURE_NAMES.__getitem__, _BY_GROUP)]
+        note = f"Coverage is not promised for each {grouping}. An AUC takes slides of every class."
+        tables.append(Table(f"By {grouping}", header, rows, note))
+    return tables
+
+
+def worst_mistakes(members: Sequence[Member], predictions: Predictions, classes: Classes) -> Table:
+    true_class = predictions.probabilities[np.arange(len(members)), predictions.labels]
+    order = [at for at in np.argsort(true_class, kind="stable") if not predictions.right[at]]
+    table = every_slide(members, predictions, classes)
+    note = (
+        "Those with the lowest probability of their own class come first. Check their labels too."
+    )
+    return Table(
+        "The worst mistakes", table.header, [table.rows[at] for at in order[:_WORST]], note
+    )
+
+
+def every_slide(members: Sequence[Member], predictions: Predictions, classes: Classes) -> Table:
+    names, slides = classes.names, (members, predictions.probabilities, predictions.sets)
+    rows: list[list[Cell]] = [
+        [
+            *(member.slide_id, member.patient_id, names[member.label], names[p.argmax()]),
+            *p.tolist(),
+            ";".join(compress(names, kept)),
+        ]
+        for member, p, kept in zip(*slides, strict=True)
+    ]
+    probabilities = (f"p_{name}" for name in names)
+    header = ["slide_id", "patient_id", "label", "prediction", *probabilities, "prediction_set"]
+    return Table("Predictions", header, rows)

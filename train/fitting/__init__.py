@@ -1,0 +1,1 @@
+"""Learning a model's weights, temperature and zoom guide from a cohort."""

@@ -1,0 +1,1 @@
+"""How the paper's model and the baselines learn."""

@@ -1,0 +1,23 @@
+"""The learning curve: each epoch's losses, kept for the report."""
+
+from dataclasses import dataclass
+
+from napari_ufcmil.base.container import Format
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """An epoch's training loss, and its validation log loss after a temperature."""
+
+    stage: str
+    loss: float
+    validation_loss: float | None = None
+    kept: bool = False  # training went on from this one
+
+
+@dataclass(frozen=True)
+class Curve:
+    epochs: tuple[Epoch, ...]
+
+
+CURVE_FORMAT = Format("learning curve", 1, Curve, "Run `ufcmil-train fit` again.")

@@ -1,0 +1,69 @@
+"""Adam, with a learning rate that follows a cosine to zero."""
+
+import math
+from collections import defaultdict
+
+import torch
+from torch import nn
+
+from napari_ufcmil.base.device import computing_at
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.settings import Precision
+
+_SCALER = "scaler"
+
+
+def not_finite(slide_id: str) -> UfcmilError:
+    if not slide_id:
+        return UfcmilError(
+            "The loss is not a finite number. Run again with a lower --learning-rate."
+        )
+    return UfcmilError(
+        f"The loss is not a finite number on slide {slide_id}. "
+        "Run again with --precision fp32, or without that slide."
+    )
+
+
+class Descent:
+    def __init__(
+        self, module: nn.Module, rate: float, steps: int, precision: Precision, decay: float = 0
+    ) -> None:
+        self.steps = steps
+        self._rate = rate
+        self._device = next(module.parameters()).device
+        fused = self._device.type != "mps"
+        self._optimiser = torch.optim.Adam(
+            module.parameters(), rate, weight_decay=decay, fused=fused
+        )
+        self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "fp16")
+
+    def take(self, step: int, loss: torch.Tensor, slide_id: str = "") -> float:
+        """Returns the loss."""
+        if not math.isfinite(value := loss.item()):
+            raise not_finite(slide_id)
+        cosine = (1 + math.cos(math.pi * step / self.steps)) / 2
+        self._optimiser.param_groups[0]["lr"] = self._rate * cosine
+        self._optimiser.zero_grad()
+        with computing_at("fp32", self._device):
+            self._scaler.scale(loss).backward()
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        return value
+
+    def state(self) -> dict[str, torch.Tensor]:
+        moments = self._optimiser.state_dict()["state"]
+        flat = {f"{n}.{name}": value for n, each in moments.items() for name, value in each.items()}
+        if scaler := self._scaler.state_dict():
+            flat[_SCALER] = torch.tensor([scaler["scale"], scaler["_growth_tracker"]])
+        return flat
+
+    def restore(self, state: dict[str, torch.Tensor]) -> None:
+        moments: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+        for key, value in state.items():
+            if key == _SCALER:
+                scaling = {"scale": float(value[0]), "_growth_tracker": int(value[1])}
+                self._scaler.load_state_dict(self._scaler.state_dict() | scaling)
+            else:
+                index, _, name = key.partition(".")
+                moments[int(index)][name] = value.reshape(()) if name == "step" else value
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": dict(moments)})

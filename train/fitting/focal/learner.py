@@ -1,0 +1,208 @@
+"""The default model's fit: the finest committee in rounds, the others from it, then readouts."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import cast
+
+import numpy as np
+import torch
+
+from napari_ufcmil.model.focal import Committee, FocalMil, Readout
+from napari_ufcmil.model.network import Network
+from napari_ufcmil.slide.tree import Chosen
+from napari_ufcmil.uncertainty.probability import entropy, softmax
+
+from ...cohort.annotations.grid import PatchShares
+from ...cohort.cohort import Member
+from ..descent import Descent
+from ..guide import highest_below
+from ..learner import Learner
+from ..srls import smoothing_factors
+from ..temperature import fit_temperature
+from ..udls import udls_factors
+from . import readout as readouts
+from .first_guess import first_guess
+from .lessons import Lessons, guessed_shares, known_shares, lesion_against_clean, slide_labels
+from .practice import practise
+from .slides import Judged, Reader, Slide, folds_of, slides_of
+
+_STEPS_PER_ROUND, _RATE_FACTOR = 40, 10
+# The other committees learn from fixed lessons, and need fewer steps.
+_OTHERS_STEPS_PER_ROUND, _OTHERS_MOST_STEPS = 20, 300
+# Weight decay falls with the root of the number of training patches.
+_DECAY_AT_ONE_PATCH, _DECAY = 10.0, (0.01, 0.1)
+_SLIDE_LABEL_DECAY = 0.01
+
+
+class FocalLearner(Learner):
+    """It learns from the validation slides too, since every slide is held out from some member."""
+
+    def learn(self) -> float:
+        members = (*self.train, *self.validation)
+        folds = folds_of(members, self.bundle.card.network.heads, self.recipe.seed)
+        self._slides = slides_of(self.bags, members, folds)
+        # They are fitted on the CPU, to scores that are kept there.
+        self._readouts = cast(list[Readout], list(copy.deepcopy(self._network.readouts).cpu()))
+        if self._network.survey:
+            self._teach_once(self._network.survey, -1, self._slide_labels(-1), _SLIDE_LABEL_DECAY)
+        self._teach_finest()
+        judged = self._fit_maps()
+        temperature = self._fit_slides(self._readouts, judged)
+        self._network.readouts.load_state_dict(torch.nn.ModuleList(self._readouts).state_dict())
+        return temperature
+
+    def learn_guided(self, zoomed: dict[Member, Chosen]) -> tuple[Network, float]:
+        network, readout = copy.deepcopy(self._network), copy.deepcopy(self._readouts[-1])
+        readout.offset_weight[:] = 0  # the median of what was zoomed says nothing of the stain
+        judged = []
+        for slide, whole in self._reader.each(self._slides):
+            bag = whole.only(zoomed[slide.member]).pruned()
+            neighbours = torch.from_numpy(bag.tree[-1].neighbours())
+            judged.append(
+                self._reader.judge(slide, len(bag.tree) - 1, bag.features[-1], neighbours)
+            )
+        readouts.fit_slides(readout, judged)
+        network.readouts[-1].load_state_dict(readout.state_dict())
+        return network, fit_temperature(readouts.slide_logits(readout, judged), _labels(judged))
+
+    @cached_property
+    def _network(self) -> FocalMil:
+        assert isinstance(self.bundle.network, FocalMil)
+        return self.bundle.network
+
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader(self.bags, self._network)
+
+    @property
+    def _negative(self) -> int | None:
+        return self.cohort.classes.negative
+
+    @property
+    def _decay(self) -> float:
+        if self._negative is None:
+            return _SLIDE_LABEL_DECAY
+        patches = sum(len(slide.neighbours[-1]) for slide in self._slides)
+        return float(np.clip(_DECAY_AT_ONE_PATCH / np.sqrt(patches), *_DECAY))
+
+    def _descent(self, committee: Committee, steps: int, decay: float) -> Descent:
+        return Descent(committee, _RATE_FACTOR * self.recipe.learning_rate, steps, "fp32", decay)
+
+    def _slide_labels(self, n: int) -> Lessons:
+        return slide_labels(self._slides, n, self.class_weights)
+
+    def _teach_once(self, committee: Committee, n: int, lessons: Lessons, decay: float) -> None:
+        self.progress("Training the other maps", 0, 0)
+        steps = _others_steps(self.recipe.epochs)
+        descent = self._descent(committee, steps, decay)
+        shown = (self._reader, self._slides, n, lessons, self.random)
+        practise(committee, descent, range(steps), *shown)
+
+    def _teach_finest(self) -> None:
+        """Each round learns from what the one before it found."""
+        rounds, n = self.recipe.epochs, len(self._readouts) - 1
+        committee, readout = self._network.committee_of(n), self._readouts[n]
+        descent = self._descent(committee, rounds * _STEPS_PER_ROUND, self._decay)
+        judge = partial(self._reader.judged, self._slides, n, surveyed=False)
+        stage = self.stage("main", self.recipe.until_last_epochs, descent)
+        judged = judge() if stage.standing.epochs else None
+        for number in stage.remaining(rounds):
+            self.progress("Training", number, rounds)
+            steps = range(number * _STEPS_PER_ROUND, (number + 1) * _STEPS_PER_ROUND)
+            shown = (self._reader, self._slides, n, self._finest_lessons(judged), self.random)
+            loss = practise(committee, descent, steps, *shown)
+            readouts.fit_context(readout, judged := judge())
+            # For the learning curve alone: nothing is chosen by it.
+            stage.record(loss, readouts.fit_slides(readout, judged) / len(judged))
+            stage.save_now_and_then()
+        stage.finish()
+
+    def _finest_lessons(self, judged: Sequence[Judged] | None) -> Lessons:
+        slides, negative = self._slides, self._negative
+        if negative is None:
+            return self._slide_labels(-1)
+        if judged:
+            logits = [each.logits for each in judged]
+            evidence = [self._readouts[-1].evidence(each).numpy() for each in logits]
+        else:
+            classes = len(self.cohort.classes.names)
+            logits, evidence = first_guess(self._reader, slides, negative, classes), None
+        shares = guessed_shares(slides, logits, negative)
+        return lesion_against_clean(slides, shares, negative, evidence)
+
+    def _fit_maps(self) -> list[list[Judged]]:
+        """A coarser patch is taught to say whether any lesion lies below it."""
+        negative, finest = self._negative, len(self._readouts) - 1
+        by_level: list[list[Judged]] = []
+        shares: list[list[PatchShares]] = []
+        for n in reversed(range(finest + 1)):
+            if n < finest:
+                lessons = self._slide_labels(n)
+                if negative is not None:
+                    taught = [each[n] for each in shares]
+                    lessons = lesion_against_clean(self._slides, taught, negative)
+                self._teach_once(self._network.committee_of(n), n, lessons, self._decay)
+            readout, judged = self._readouts[n], self._reader.judged(self._slides, n)
+            by_level.insert(0, judged)
+            if negative is None:
+                readouts.fit_class_map(readout, judged)
+                continue
+            readouts.fit_context(readout, judged)
+            readouts.choose_support(readout, judged)
+            if n == finest:
+                estimates = readouts.estimated_lesion(readout, judged)
+                shares = list(map(partial(_by_level, negative), self._slides, estimates))
+            readouts.fit_lesion_map(readout, judged, [each[n] for each in shares])
+        return by_level
+
+    def _fit_slides(self, levels: Sequence[Readout], judged: Sequence[Sequence[Judged]]) -> float:
+        """Returns the temperature."""
+        epsilon = np.full((len(self._slides), len(levels)), self.recipe.label_smoothing)
+        for readout, own, smoothing in zip(levels, judged, epsilon.T, strict=True):
+            readouts.fit_slides(readout, own, smoothing)
+        if self.recipe.last_epochs != "none":
+            epsilon = self._smoothing(levels, judged)
+            for readout, own, smoothing in zip(levels, judged, epsilon.T, strict=True):
+                readouts.fit_slides(readout, own, smoothing)
+        logits = np.stack(list(map(readouts.slide_logits, levels, judged)), 1)
+        return fit_temperature(self.bundle.card.slide_logits(logits), _labels(judged[0]))
+
+    def _smoothing(
+        self, levels: Sequence[Readout], judged: Sequence[Sequence[Judged]]
+    ) -> np.ndarray:
+        recipe = self.recipe
+        if recipe.last_epochs == "UDLS":
+            self._network.readouts.load_state_dict(torch.nn.ModuleList(levels).state_dict())
+            bags = self.bags.each([slide.member for slide in self._slides])
+            return udls_factors(self.bundle, bags, recipe.smoothing, recipe.seed)
+        entropies = (
+            [
+                entropy(softmax(readout(each.logits, each.neighbours).patch_logits.numpy()))
+                for readout, each in zip(levels, slide, strict=True)
+            ]
+            for slide in zip(*judged, strict=True)
+        )
+        return smoothing_factors(entropies, recipe.smoothing, recipe.srls_std)
+
+
+def total_steps(rounds: int, levels: int) -> int:
+    """Of the finest committee, the coarser ones and the survey."""
+    return rounds * _STEPS_PER_ROUND + levels * _others_steps(rounds)
+
+
+def _others_steps(rounds: int) -> int:
+    return min(_OTHERS_STEPS_PER_ROUND * rounds, _OTHERS_MOST_STEPS)
+
+
+def _by_level(negative: int, slide: Slide, estimate: np.ndarray) -> list[PatchShares]:
+    """Whether each patch is lesion, or holds some, and whether it is clean."""
+    lesion, clean = estimate, 1 - estimate
+    if known := known_shares(slide, -1, negative):
+        lesion, clean = 1.0 * known.is_lesion, 1.0 * known.is_clean
+    any_lesion, any_unclean = (highest_below(slide.tree, each) for each in (lesion, 1 - clean))
+    return [PatchShares(a, 1 - b) for a, b in zip(any_lesion, any_unclean, strict=True)]
+
+
+def _labels(judged: Sequence[Judged]) -> np.ndarray:
+    return np.array([each.slide.label for each in judged])

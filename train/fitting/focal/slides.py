@@ -1,0 +1,105 @@
+"""The slides that the default model learns from, each with the members that have not seen it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.model.focal import EVERYONE, FocalMil
+from napari_ufcmil.model.rows import BLOCK, Rows, StandardisedRows
+from napari_ufcmil.slide.tree import PatchTree
+
+from ...cohort.annotations.grid import PatchShares
+from ...cohort.bags import Bags
+from ...cohort.cohort import Member
+
+NO_FOLD = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Slide:
+    """`fold` is the committee member that never learns from it. `annotated` is by level."""
+
+    member: Member
+    fold: int
+    tree: PatchTree
+    neighbours: tuple[Tensor, ...]
+    annotated: tuple[PatchShares, ...] | None
+
+    @property
+    def label(self) -> int:
+        return self.member.label
+
+    @property
+    def judges(self) -> slice:
+        return EVERYONE if self.fold == NO_FOLD else slice(self.fold, self.fold + 1)
+
+
+class Judged(NamedTuple):
+    """One level of a slide, as members that have not seen it score it. All is on the CPU."""
+
+    slide: Slide
+    logits: Tensor
+    neighbours: Tensor
+    survey: Tensor | None = None
+
+
+def folds_of(members: Sequence[Member], count: int, seed: int) -> list[int]:
+    """Whole patients, each class spread evenly. A class too small for that is never held out."""
+    labels: dict[str, set[int]] = {}
+    for member in members:
+        labels.setdefault(member.patient_id, set()).add(member.label)
+    patients = np.bincount([label for own in labels.values() for label in own])
+    shuffled = np.random.default_rng(seed).permutation(sorted(labels)).tolist()
+    shuffled.sort(key=lambda patient: sorted(labels[patient]))
+    fold_of = {
+        patient: place % count if patients[list(labels[patient])].min() >= count else NO_FOLD
+        for place, patient in enumerate(shuffled)
+    }
+    return [fold_of[member.patient_id] for member in members]
+
+
+def slides_of(bags: Bags, members: Sequence[Member], folds: Sequence[int]) -> list[Slide]:
+    slides = []
+    for member, fold, bag in zip(members, folds, bags.each(members), strict=True):
+        grid = bags.cohort.lesion_grid(member)
+        annotated = grid.by_level(bag.tree) if grid else None
+        slides.append(Slide(member, fold, bag.tree, neighbours_in(bag), annotated))
+    return slides
+
+
+def neighbours_in(bag: Bag) -> tuple[Tensor, ...]:
+    return tuple(torch.from_numpy(level.neighbours()).int() for level in bag.tree)
+
+
+class Reader:
+    """Passes over the slides' features, which need not fit in memory together."""
+
+    def __init__(self, bags: Bags, network: FocalMil) -> None:
+        self.network, self._bags = network, bags
+
+    def each(self, slides: Sequence[Slide]) -> Iterator[tuple[Slide, Bag]]:
+        return zip(slides, self._bags.each([slide.member for slide in slides]), strict=True)
+
+    def rows(self, n: int, features: np.ndarray) -> Rows:
+        """Standardised, on the network's device."""
+        mean, std = self.network.feature_mean[n], self.network.feature_std[n]
+        rows = StandardisedRows(torch.from_numpy(features).to(mean.device), mean, std)
+        return rows[:] if len(rows) <= BLOCK else rows
+
+    def judged(self, slides: Sequence[Slide], n: int, surveyed: bool = True) -> list[Judged]:
+        pairs = self.each(slides)
+        return [self.judge(s, n, bag.features[n], s.neighbours[n], surveyed) for s, bag in pairs]
+
+    @torch.no_grad()
+    def judge(
+        self, slide: Slide, n: int, features: np.ndarray, neighbours: Tensor, surveyed: bool = True
+    ) -> Judged:
+        rows, survey = self.rows(n, features), self.network.survey_of(n) if surveyed else None
+        logits = self.network.committee_of(n).eval().logits(rows, slide.judges).cpu()
+        of_survey = survey.eval().logits(rows, slide.judges).cpu() if survey else None
+        return Judged(slide, logits, neighbours, of_survey)
