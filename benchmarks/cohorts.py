@@ -14,6 +14,7 @@ from napari_ufcmil.trained.bundle import Bundle
 from ufcmil_train.cohort.cohort import Cohort, Member
 from ufcmil_train.cohort.options import Inputs, Masks
 from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.learner import Fit
 from ufcmil_train.fitting.recipe import Recipe
 from ufcmil_train.steps import Run
 
@@ -78,4 +79,4 @@ def fit(cohort: Cohort, members: Sequence[Member], recipe: Recipe, masks: bool) 
         members = [replace(member, annotation="") for member in members]
     validation, *rest = folds(members, 6, recipe.seed)
     train = [member for fold in rest for member in fold]
-    return fit_model(cohort, train, validation, recipe, choose_device())
+    return fit_model(Fit(cohort, train, validation, recipe, choose_device()))

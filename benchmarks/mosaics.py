@@ -87,7 +87,9 @@ def mosaics(
                 chosen[place] = cancer[random.integers(len(cancer))]
             name = f"{patient}-{label}-{draw}"
             layouts[name] = [chosen[row * side : (row + 1) * side] for row in range(side)]
-            made.append(Member(name, patient, label, name, own[0].slide_mpp, name * label))
+            made.append(
+                Member(name, patient, label, name, own[0].slide_mpp, annotation=name * label)
+            )
     return MosaicCohort(
         regions.classes, regions.pipeline, regions.store, tuple(made), layouts=layouts
     )

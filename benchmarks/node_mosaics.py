@@ -145,7 +145,9 @@ def _mean(rows: np.ndarray) -> np.ndarray:
 
 def as_cohort(mosaics: Sequence[Mosaic], levels: int = len(REDUCTIONS)) -> NodeCohort:
     tiling = Tiling(tuple(MPP * factor for factor in REDUCTIONS[-levels:]), PATCH_PX)
-    members = tuple(Member(m.name, m.name, m.label, m.name, MPP, m.name * m.label) for m in mosaics)
+    members = tuple(
+        Member(m.name, m.name, m.label, m.name, MPP, annotation=m.name * m.label) for m in mosaics
+    )
     by_name = {mosaic.name: mosaic for mosaic in mosaics}
     return NodeCohort(CLASSES, Pipeline(tiling, UNKNOWN_ENCODER), "", members, mosaics=by_name)
 

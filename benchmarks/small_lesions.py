@@ -24,6 +24,7 @@ from ufcmil_train.evaluation.froc import evaluate_froc
 from ufcmil_train.evaluation.metrics import evaluate_slides
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.learner import Fit
 
 SIDE, LARGE_SIDE, SMALL_LESION, ALPHA = 32, 128, 10, 0.1
 COUNTS = {"train": 160, "validation": 40, "calibration": 100, "test": 400}
@@ -81,7 +82,7 @@ def one_seed(options: argparse.Namespace, seed: int) -> Iterator[tuple[str, floa
     recipe = replace(recipe, position=Position.NONE) if options.without_tnam else recipe
     seen = cohort.members[: counts["train"]], cohort.members[counts["train"] :]
     start = time.process_time()
-    bundle = fit_model(cohort, *seen, recipe, choose_device())
+    bundle = fit_model(Fit(cohort, *seen, recipe, choose_device()))
     yield "CPU seconds to fit", time.process_time() - start
     held_out = (as_cohort(splits[name], options.levels) for name in ("calibration", "test"))
     yield from figures(bundle, *held_out).items()

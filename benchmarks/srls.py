@@ -24,6 +24,7 @@ from ufcmil_train.cohort.splits import plan_splits
 from ufcmil_train.evaluation.metrics import auc, brier_score, calibration_error, ece_noise_floor
 from ufcmil_train.fitting.checkpoints import Journal
 from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.learner import Fit
 from ufcmil_train.fitting.recipe import Recipe
 
 # A cohort, and its slides for training, for validation and for the choice.
@@ -55,7 +56,9 @@ def probabilities(trial: Trial, recipe: Recipe) -> Iterator[tuple[str, np.ndarra
         for last_epochs, (alone, tempered) in names.items():
             own = replace(recipe, last_epochs=last_epochs, guided_epochs=0)
             journal = Journal(Path(folder), announce=False)
-            bundle = fit_model(cohort, train, validation, own, choose_device(), journal=journal)
+            bundle = fit_model(
+                Fit(cohort, train, validation, own, choose_device(), journal=journal)
+            )
             by_level = [bundle.score(cohort.bag(member)).level_logits for member in chosen_on]
             logits = bundle.card.slide_logits(np.array(by_level))
             yield alone, softmax(logits)

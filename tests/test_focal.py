@@ -22,6 +22,7 @@ from ufcmil_train.fitting.fit import fit_model
 from ufcmil_train.fitting.focal.readout import fit_linear
 from ufcmil_train.fitting.focal.slides import NO_FOLD, folds_of
 from ufcmil_train.fitting.focal.two_groups import excess
+from ufcmil_train.fitting.learner import Fit
 from ufcmil_train.fitting.recipe import Recipe
 
 CLASSES = Classes(("normal", "tumour"), 0)
@@ -124,7 +125,7 @@ def drawn(lesion_side, count=120):
         row, column = random.integers(SIDE - lesion_side, size=2)
         lesions[str(n)] = np.zeros((SIDE, SIDE), bool)
         lesions[str(n)][row : row + lesion_side, column : column + lesion_side] = n % 2
-    members = tuple(Member(n, n, int(n) % 2, n, 0.5, n * (int(n) % 2)) for n in lesions)
+    members = tuple(Member(n, n, int(n) % 2, n, 0.5, annotation=n * (int(n) % 2)) for n in lesions)
     return Drawn(CLASSES, Pipeline(TILING, UNKNOWN_ENCODER), "", members, lesions=lesions)
 
 
@@ -133,7 +134,7 @@ def drawn(lesion_side, count=120):
 def test_the_defaults_find_a_small_or_a_large_lesion_and_paint_it(lesion_side, masks):
     cohort = drawn(lesion_side)
     train, validation, test = cohort.members[:48], cohort.members[48:60], cohort.members[60:]
-    bundle = fit_model(cohort, train, validation, Recipe(train_on_masks=masks), CPU)
+    bundle = fit_model(Fit(cohort, train, validation, Recipe(train_on_masks=masks), CPU))
     slides = score_slides(bundle, cohort, test)
     maps = evaluate_maps(slides, CLASSES)
     assert roc_auc_score([s.label for s in slides], [s.probabilities[1] for s in slides]) > 0.97
@@ -146,7 +147,9 @@ def test_the_defaults_find_a_small_or_a_large_lesion_and_paint_it(lesion_side, m
 def test_patch_figures_by_hand():
     cohort = drawn(2, 4)
     members = [*cohort.members[:3], replace(cohort.members[3], annotation="")]
-    bundle = fit_model(cohort, members[:2], members[2:], Recipe(epochs=1, guided_epochs=0), CPU)
+    bundle = fit_model(
+        Fit(cohort, members[:2], members[2:], Recipe(epochs=1, guided_epochs=0), CPU)
+    )
     slides = score_slides(bundle, cohort, members)
     lesion = slides[1].truth.finest.lesion
     scores = (np.full(256, 0.05), np.where(lesion, 0.75, 0.05), np.repeat([0.05, 0.95], [255, 1]))

@@ -182,10 +182,10 @@ def test_a_version_6_model_and_a_version_7_result_keep_their_maps_foci_and_sizes
 
 
 def test_a_newer_checkpoint_is_refused_and_not_overwritten(tmp_path):
-    journal, module = Journal(tmp_path), torch.nn.Linear(1, 1)
+    journal = Journal(tmp_path)
     replace(CHECKPOINT_FORMAT, version=99).write(journal.path("main", ()), Standing(), {})
     with pytest.raises(UfcmilError, match="format version 99"):
-        Stage(journal, "main", (), module, None, np.random.default_rng(0))
+        Stage(journal, "main", (), None, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("folder", [V5, V7])

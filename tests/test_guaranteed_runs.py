@@ -23,6 +23,7 @@ from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.trained.bundle import load_bundle
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.learner import Fit
 from ufcmil_train.fitting.recipe import Recipe
 
 
@@ -182,6 +183,8 @@ def test_masks_on_some_slides_teach_the_maps(cohort, tiny_weights, tmp_path):
     corners = bag.tree[-1].boxes()[bag.tree[-1].tissue]
     purple = [in_lesion({"x": x, "y": y}) for x, y, _, _ in corners]
     for train in (members[:6], members[6:12]):
-        logits = fit_model(stored, train, members[12:14], recipe, CPU).score(bag).patch_logits[-1]
+        logits = (
+            fit_model(Fit(stored, train, members[12:14], recipe, CPU)).score(bag).patch_logits[-1]
+        )
         scores.append((logits[:, 1] - logits[:, 0])[purple].mean())
     assert scores[0] < 0 < scores[1]

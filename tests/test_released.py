@@ -12,7 +12,6 @@ from support import CPU, read_csv, ufcmil, ufcmil_train
 
 import napari_ufcmil
 from napari_ufcmil.base.settings import NetworkSettings
-from napari_ufcmil.results import ruling
 from napari_ufcmil.trained.bundle import load_bundle
 from ufcmil_train.fitting import learner
 

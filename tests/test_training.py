@@ -25,6 +25,7 @@ from ufcmil_train.cohort.cohort import COHORT_FORMAT
 from ufcmil_train.fitting import learner
 from ufcmil_train.fitting.checkpoints import Journal
 from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.learner import Fit
 from ufcmil_train.fitting.recipe import Recipe
 
 
@@ -106,7 +107,7 @@ def test_srls_has_a_schedule_of_its_own_and_so_changes_the_papers_model(trained)
     train, validation, journal = cohort.members[:4], cohort.members[4:6], Journal()
     paper = replace(Recipe(epochs=20, patience=20, guided_epochs=0).of_paper(), srls_epochs=1)
     plain, smoothed = (
-        fit_model(cohort, train, validation, recipe, CPU, journal=journal).network
+        fit_model(Fit(cohort, train, validation, recipe, CPU, journal=journal)).network
         for recipe in (replace(paper, last_epochs="none"), paper)
     )
     pairs = zip(plain.parameters(), smoothed.parameters(), strict=True)
@@ -120,9 +121,9 @@ def test_the_papers_training_loop_works_under_mixed_precision(trained, monkeypat
     cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
     recipe = Recipe(epochs=1, srls_epochs=0, guided_epochs=0, pooling="conjunctive")
     arguments = (cohort, cohort.members[:6], cohort.members[6:8], recipe, CPU)
-    full = fit_model(*arguments).score(cohort.bag(cohort.members[9])).level_logits
+    full = fit_model(Fit(*arguments)).score(cohort.bag(cohort.members[9])).level_logits
     monkeypatch.setattr(learner, "usable_precision", lambda *_: precision)
-    mixed = fit_model(*arguments).score(cohort.bag(cohort.members[9])).level_logits
+    mixed = fit_model(Fit(*arguments)).score(cohort.bag(cohort.members[9])).level_logits
     assert 0 < np.abs(mixed - full).max() < 0.2
 
 

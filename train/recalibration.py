@@ -8,13 +8,14 @@ import torch
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.progress import Progress
-from napari_ufcmil.running.workers import OneProcess
+from napari_ufcmil.running.workers import Workers
 from napari_ufcmil.trained.bundle import load_bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT, ModelCard
 from napari_ufcmil.uncertainty.ranks import require_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from .calibration.thresholds import calibrated, choose_rule, foresee_alpha, require_own_precision
+from .cohort.extraction import unseen_by
 from .cohort.intake import Intake
 from .cohort.options import Sources
 from .run_folder import COHORT_NAME, MODEL_NAME
@@ -39,13 +40,12 @@ def recalibrate(
     require_own_precision(model_file, bundle, device)
     _require_own_folder(out, model_file, card)
 
-    intake = Intake.for_classes(sources, classes, progress)
-    intake.require_kind(card.pipeline.imported is not None)
+    intake = Intake.for_model(sources, classes, card.pipeline.imported is not None, progress)
     slides = intake.matched(card.pipeline.tiling)
     require_writable(out)
     foresee_alpha([slides], classes, alpha, rule)
 
-    cohort = intake.unseen_by(card, slides, set(card.fitted_on), OneProcess(str(device)))
+    cohort = unseen_by(card, intake, slides, set(card.fitted_on), Workers(str(device)))
     bundle = calibrated(bundle, cohort, cohort.members, alpha, rule, progress)
     bundle.save(out / MODEL_NAME)
     _log.info(

@@ -17,7 +17,7 @@ from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.catalogue import DEFAULT_ENCODER, LICENCE_NOTES
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.resolve import resolve_encoder
-from napari_ufcmil.running.workers import Machine
+from napari_ufcmil.running.workers import Machine, Workers
 from napari_ufcmil.trained.bundle import Bundle, load_bundle
 from napari_ufcmil.trained.card import GENERATED_TISSUE
 from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED
@@ -32,7 +32,7 @@ from .calibration.thresholds import (
     require_own_precision,
 )
 from .cohort.cohort import COHORT_FORMAT, Cohort, Labelled, LabelledSlide, Member, digest_of
-from .cohort.extraction import encode_cohort
+from .cohort.extraction import extracted, unseen_by
 from .cohort.intake import Intake
 from .cohort.labels import plain
 from .cohort.options import Inputs, Sources, Splitting
@@ -42,6 +42,7 @@ from .evaluation.reports.names import REPORT_NAME
 from .fitting.checkpoints import Journal
 from .fitting.curve import CURVE_FORMAT, Curve
 from .fitting.fit import fit_model, recipe_under_way
+from .fitting.learner import Fit
 from .fitting.recipe import Recipe
 from .run_folder import (
     COHORT_NAME,
@@ -86,8 +87,7 @@ class Run:
         require_writable(self.folder)
         if_sound(COHORT_FORMAT.read, self._cohort_file)  # a newer release's run is not replaced
         if external:
-            others = Intake.for_classes(external, classes, self.progress)
-            others.require_kind(bool(inputs.features))
+            others = Intake.for_model(external, classes, bool(inputs.features), self.progress)
             _require_other_patients(external.table, others.matched(inputs.tiling), slides)
         if plan:
             folds = plan_splits(slides, classes, plan)
@@ -98,7 +98,7 @@ class Run:
             if inputs.encoder:
                 pipeline = replace(survey.pipeline, encoder=self._encoder(inputs))
                 survey = replace(survey, pipeline=pipeline)
-            cohort = intake.imported(slides, survey)
+            cohort = extracted(intake, slides, survey, Workers("cpu"))
         else:
             cohort = self._encoded(inputs, intake, slides, trains_here=plan is not None)
         cohort = replace(cohort, generated_tissue=inputs.generated_tissue)
@@ -111,13 +111,15 @@ class Run:
         require_writable(self.folder)
         folds, fitted = plan_splits(cohort.members, cohort.classes, recipe), []
         first = (folds[0]["train"], folds[0]["validation"])
-        recipe = recipe_under_way(cohort, *first, recipe, self.device, Journal(checkpoints))
+        recipe = recipe_under_way(
+            Fit(cohort, *first, recipe, self.device, journal=Journal(checkpoints))
+        )
         for number, splits in enumerate(folds, 1):
             if len(folds) > 1:
                 _log.info(f"Fold {number} of {len(folds)}.")
             _log.info(describe_splits(splits, cohort.classes, recipe))
             journal, seen = Journal(checkpoints), (splits["train"], splits["validation"])
-            bundle = fit_model(cohort, *seen, recipe, self.device, self.progress, journal)
+            bundle = fit_model(Fit(cohort, *seen, recipe, self.device, self.progress, journal))
             fitted.append((fold_in(self.folder, number), splits, bundle, tuple(journal.curve)))
         remove_figures(self.folder)
         remove_further_folds(self.folder)
@@ -201,18 +203,18 @@ class Run:
                     "cannot train at. Run `extract` here and the other steps on a machine like "
                     "theirs, or choose --precision fp32."
                 )
-            pipeline = Pipeline(inputs.tiling, encoder, precision)
-            return encode_cohort(slides, intake.classes, inputs, pipeline, workers, self.progress)
+            return extracted(intake, slides, Pipeline(inputs.tiling, encoder, precision), workers)
 
     def _external(self, sources: Sources, bundle: Bundle, cohort: Cohort) -> Cohort:
         sources = replace(sources, store=Path(cohort.store))
-        intake = Intake.for_classes(sources, cohort.classes, self.progress)
-        intake.require_kind(cohort.pipeline.imported is not None)
+        intake = Intake.for_model(
+            sources, cohort.classes, cohort.pipeline.imported is not None, self.progress
+        )
         slides = intake.matched(cohort.pipeline.tiling)
         _require_other_patients(sources.table, slides, cohort.members)
         with self._machine.open() as workers:
             seen = {member.fingerprint for member in cohort.members}
-            return intake.unseen_by(bundle.card, slides, seen, workers)
+            return unseen_by(bundle.card, intake, slides, seen, workers)
 
     def _earlier_precision(self, tiling: Tiling, encoder: EncoderSpec) -> PrecisionChoice:
         """A run keeps its precision, and so its features and its model, wherever it is resumed."""

@@ -16,14 +16,15 @@ from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 from ..base.device import choose_device, usable_cores
 from ..base.errors import CrashError, SlideError, UfcmilError
 from ..base.progress import Progress, silent
+from .workers import Workers
 
 _CONNECT_SECONDS = 20
 
 _log = logging.getLogger("ufcmil")
 
 
-class DaskWorkers:
-    """A `Workers`. Dask gives the slide of a worker that dies to another."""
+class DaskWorkers(Workers):
+    """The workers of a cluster. Dask gives the slide of a worker that dies to another."""
 
     def __init__(self, client: Client, device: str) -> None:
         self._client, self._device = client, device

@@ -23,31 +23,18 @@ class OfSlide(Protocol):
 Item = TypeVar("Item", bound=OfSlide)
 
 
-class Workers(Protocol):
-    """`make` builds a tool, such as a loaded model, from a device's name: once for each worker.
+class Workers:
+    """What works on a batch: this process, or, in a subclass, a cluster's.
 
+    `make` builds a tool, such as a loaded model, from a device's name: once for each worker.
     Functions and items must be picklable, and their paths absolute.
     """
 
-    def ask(self, make: Callable[[str], Tool], question: Callable[[Tool], Answer]) -> Answer:
-        """What any one worker answers."""
-
-    def each(
-        self,
-        make: Callable[[str], Tool],
-        task: Callable[[Tool, Item, Progress], Answer],
-        items: Sequence[Item],
-        progress: Progress,
-        stage: str,
-    ) -> Iterator[tuple[int, Answer | SlideError]]:
-        """Each item's index with its answer or its own failure, in the order they finish."""
-
-
-class OneProcess:
     def __init__(self, device: str) -> None:
         self._tool: Callable[[Any], Any] = lru_cache(1)(lambda make: make(device))
 
     def ask(self, make: Callable[[str], Tool], question: Callable[[Tool], Answer]) -> Answer:
+        """Return what any one worker answers."""
         return question(self._tool(make))
 
     def each(
@@ -58,6 +45,7 @@ class OneProcess:
         progress: Progress,
         stage: str,
     ) -> Iterator[tuple[int, Answer | SlideError]]:
+        """Yield each item's index with its answer or its own failure, in the order they finish."""
         for index, item in enumerate(items):
             report = one_of_many(progress, stage, index, len(items))
             try:
@@ -97,7 +85,7 @@ class Machine:
 
     def open(self) -> AbstractContextManager[Workers]:
         if not self.scheduler and self.workers <= 1:
-            return nullcontext(OneProcess(self.device))
+            return nullcontext(Workers(self.device))
         from .cluster import local_workers, scheduled_workers
 
         if self.scheduler:

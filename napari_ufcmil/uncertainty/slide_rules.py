@@ -3,14 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..base.errors import UfcmilError
 from .probability import lesion_probability
 from .ranks import conformal_threshold, exact, patients_needed
-from .risk import LossCurve
+
+if TYPE_CHECKING:
+    from .conformal import Calibration
 
 Scores = tuple[float, ...]
 
@@ -48,23 +50,6 @@ class Patients(NamedTuple):
     positive: int
 
 
-class Evidence(Protocol):
-    """What a rule may read of a calibration."""
-
-    @property
-    def alpha(self) -> float: ...
-    @property
-    def negative(self) -> int | None: ...
-    @property
-    def class_scores(self) -> tuple[Scores, ...]: ...
-    @property
-    def marginal_scores(self) -> Scores: ...
-    @property
-    def one_vs_rest_scores(self) -> tuple[Scores, ...]: ...
-    @property
-    def missed_slides(self) -> LossCurve: ...
-
-
 class Rule(ABC):
     # promises.py fills in {like}, {rate}, {positive} and {negative}.
     promise: str
@@ -73,7 +58,7 @@ class Rule(ABC):
     def support(self, patients: Patients) -> Support: ...
 
     @abstractmethod
-    def sets(self, evidence: Evidence, probabilities: np.ndarray) -> np.ndarray:
+    def sets(self, calibration: "Calibration", probabilities: np.ndarray) -> np.ndarray:
         """`[..., C]` booleans. Called only where the patients support α."""
 
 
@@ -83,8 +68,10 @@ class ClassConditional(Rule):
     def support(self, patients: Patients) -> Support:
         return Support(min(patients.per_class))
 
-    def sets(self, evidence: Evidence, probabilities: np.ndarray) -> np.ndarray:
-        thresholds = [conformal_threshold(each, evidence.alpha) for each in evidence.class_scores]
+    def sets(self, calibration: "Calibration", probabilities: np.ndarray) -> np.ndarray:
+        thresholds = [
+            conformal_threshold(each, calibration.alpha) for each in calibration.class_scores
+        ]
         return 1 - probabilities <= np.array(thresholds)
 
 
@@ -94,8 +81,8 @@ class Marginal(Rule):
     def support(self, patients: Patients) -> Support:
         return Support(patients.everyone)
 
-    def sets(self, evidence: Evidence, probabilities: np.ndarray) -> np.ndarray:
-        threshold = conformal_threshold(evidence.marginal_scores, evidence.alpha)
+    def sets(self, calibration: "Calibration", probabilities: np.ndarray) -> np.ndarray:
+        threshold = conformal_threshold(calibration.marginal_scores, calibration.alpha)
         return 1 - probabilities <= np.array([threshold])
 
 
@@ -110,8 +97,11 @@ class FalseNegative(Rule):
     def support(self, patients: Patients) -> Support:
         return Support(patients.positive)
 
-    def sets(self, evidence: Evidence, probabilities: np.ndarray) -> np.ndarray:
-        threshold, negative = evidence.missed_slides.threshold(evidence.alpha), evidence.negative
+    def sets(self, calibration: "Calibration", probabilities: np.ndarray) -> np.ndarray:
+        threshold, negative = (
+            calibration.missed_slides.threshold(calibration.alpha),
+            calibration.negative,
+        )
         assert negative is not None
         classes = np.arange(probabilities.shape[-1])
         likeliest = np.where(classes == negative, -1, probabilities).argmax(-1)
@@ -127,9 +117,9 @@ class OneVsRest(Rule):
     def support(self, patients: Patients) -> Support:
         return Support(patients.everyone, len(patients.per_class))
 
-    def sets(self, evidence: Evidence, probabilities: np.ndarray) -> np.ndarray:
-        scores = evidence.one_vs_rest_scores
-        alpha = exact(evidence.alpha) / len(scores)
+    def sets(self, calibration: "Calibration", probabilities: np.ndarray) -> np.ndarray:
+        scores = calibration.one_vs_rest_scores
+        alpha = exact(calibration.alpha) / len(scores)
         return 1 - probabilities <= np.array([conformal_threshold(each, alpha) for each in scores])
 
 

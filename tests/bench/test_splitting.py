@@ -20,7 +20,7 @@ def slides_of(patients, seed=0, sites=12, split=lambda patient: ""):
         for n in range(random.integers(1, 4)):
             name = f"{patient}-{n}"
             slides.append(
-                Member(name, str(patient), label, name, 1, "", True, site, split(patient))
+                Member(name, str(patient), label, name, 1, groups=site, split=split(patient))
             )
     return slides
 

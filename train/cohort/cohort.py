@@ -1,9 +1,9 @@
 """A cohort: labelled slides matched to their files, then to their stored features."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from napari_ufcmil.base.container import Format, adding
 from napari_ufcmil.base.files import text_digest
@@ -21,53 +21,37 @@ from .annotations.grid import LesionGrid, read_grid
 from .labels import Groups
 
 
-class Labelled(Protocol):
-    @property
-    def slide_id(self) -> str: ...
-    @property
-    def patient_id(self) -> str: ...
-    @property
-    def label(self) -> int: ...
-    @property
-    def groups(self) -> Groups: ...
-    @property
-    def split(self) -> str: ...
+@dataclass(frozen=True)
+class Labelled:
+    """What the label table and the annotations say of one slide."""
+
+    slide_id: str
+    patient_id: str
+    label: int
+    _: KW_ONLY
+    annotation: str = ""  # its name in the feature store
+    exhaustive: bool = True  # whether all of the slide's lesion is annotated
+    groups: Groups = ()
+    split: str = ""
 
 
 Slide = TypeVar("Slide", bound=Labelled)
 
 
 @dataclass(frozen=True)
-class LabelledSlide:
-    """`path` is of the slide, or of its imported features."""
+class LabelledSlide(Labelled):
+    """A labelled slide with its file, or that of its imported features."""
 
-    slide_id: str
-    patient_id: str
-    label: int
     path: Path
     given_mpp: float | None
-    annotation: str = ""
-    exhaustive: bool = True
-    groups: Groups = ()
-    split: str = ""
 
 
 @dataclass(frozen=True)
-class Member:
-    """A slide whose features are in the store, as is its `annotation`, if it names one.
+class Member(Labelled):
+    """A labelled slide whose features are in the store."""
 
-    `exhaustive` says that all of its lesion is annotated.
-    """
-
-    slide_id: str
-    patient_id: str
-    label: int
     fingerprint: str
     slide_mpp: float
-    annotation: str = ""
-    exhaustive: bool = True
-    groups: Groups = ()
-    split: str = ""
 
 
 @dataclass(frozen=True)

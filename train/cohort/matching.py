@@ -69,7 +69,9 @@ def match_rows(
             matching.problems.append(f"{where}: the slide id {name} is listed twice. Keep one row.")
         else:
             facts = (row.patient or name, classes.names.index(row.label), path, mpp or row.mpp)
-            slides[name] = LabelledSlide(name, *facts, "", row.exhaustive, row.groups, row.split)
+            slides[name] = LabelledSlide(
+                name, *facts, exhaustive=row.exhaustive, groups=row.groups, split=row.split
+            )
     if places:
         matching.problems.insert(
             0,

@@ -26,6 +26,7 @@ from ..fitting.checkpoints import Journal
 from ..fitting.curve import Epoch
 from ..fitting.fit import fit_model
 from ..fitting.keys import stored_name
+from ..fitting.learner import Fit
 from ..fitting.recipe import Recipe
 
 DROPOUT_PASSES, _DROPOUT = 10, 0.5
@@ -51,25 +52,24 @@ class Outcome(NamedTuple):
     logits: np.ndarray
 
 
+@dataclass
 class Trials:
-    """Of one split. Recipes that begin alike share that part of their training."""
+    """The trials of one split. Recipes that begin alike share that part of their training."""
 
-    def __init__(
-        self,
-        cohort: Cohort,
-        splits: dict[str, list[Member]],
-        recipe: Recipe,
-        alpha: float,
-        folder: Path,
-        device: torch.device,
-        progress: Progress,
-    ) -> None:
-        self.cohort, self.splits, self.recipe, self.alpha = cohort, splits, recipe, alpha
-        self._folder, self._device, self._progress = folder, device, progress
+    cohort: Cohort
+    splits: dict[str, list[Member]]
+    recipe: Recipe
+    alpha: float
+    _folder: Path
+    _device: torch.device
+    _progress: Progress
+    doing: str = ""
+
+    def __post_init__(self) -> None:
+        cohort, splits = self.cohort, self.splits
         self._held_out = [*splits["calibration"], *splits["test"]]
-        self._identity = (cohort.classes, cohort.pipeline, list(splits.values()), device.type)
-        self._checkpoints = folder / stored_name(self._identity)
-        self.doing = ""
+        self._identity = (cohort.classes, cohort.pipeline, list(splits.values()), self._device.type)
+        self._checkpoints = self._folder / stored_name(self._identity)
 
     def scores(self, recipe: Recipe, keep_model: bool = False) -> Outcome:
         lacking = keep_model and not self.model_file(recipe).exists()
@@ -125,7 +125,7 @@ class Trials:
             self._progress(f"{doing}. {stage}", done, total)
 
         seen = (self.splits["train"], self.splits["validation"])
-        bundle = fit_model(self.cohort, *seen, recipe, self._device, progress, journal)
+        bundle = fit_model(Fit(self.cohort, *seen, recipe, self._device, progress, journal))
         figures, arrays = measure(bundle)
         record = Record(bundle.card.temperature, tuple(journal.curve), figures)
         TRIAL_FORMAT.write(path, record, arrays)

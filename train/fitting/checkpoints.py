@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from napari_ufcmil.base.container import Arrays, Format, if_sound
 from napari_ufcmil.base.files import require_writable
@@ -71,13 +71,11 @@ class Stage:
         journal: Journal,
         name: str,
         settings: object,
-        module: nn.Module,
         descent: Descent,
         shuffler: np.random.Generator,
     ) -> None:
         self._journal, self._name, self._path = journal, name, journal.path(name, settings)
-        self._module, self._descent, self._shuffler = module, descent, shuffler
-        self._device = next(module.parameters()).device
+        self._descent, self._shuffler = descent, shuffler
         self._saved_at = time.monotonic()
         self.standing = Standing()
         self.kept: dict[str, Tensor] = {}
@@ -104,10 +102,10 @@ class Stage:
         if self._path is None:
             return
         parts = {
-            "weights": self._module.state_dict(),
+            "weights": self._descent.module.state_dict(),
             "kept": self.kept,
             "descent": self._descent.state(),
-            "chance": _chance(self._device),
+            "chance": _chance(self._descent.device),
         }
         arrays = {
             f"{part}/{name}": value.detach().cpu().numpy()
@@ -124,11 +122,11 @@ class Stage:
             log.warning(f"{path}: not a usable checkpoint, so this part of training starts again.")
             return
         self.standing, arrays = stored
-        self._module.load_state_dict(_part(arrays, "weights"))
+        self._descent.module.load_state_dict(_part(arrays, "weights"))
         self.kept = _part(arrays, "kept")
         self._descent.restore(_part(arrays, "descent"))
         for kind, state in _part(arrays, "chance").items():
-            own = () if kind == "cpu" else (self._device,)
+            own = () if kind == "cpu" else (self._descent.device,)
             (torch if kind == "cpu" else getattr(torch, kind)).set_rng_state(state, *own)
         self._shuffler.bit_generator.state = json.loads(self.standing.shuffler)
         if self._journal.announce:

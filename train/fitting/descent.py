@@ -28,14 +28,14 @@ class Descent:
     def __init__(
         self, module: nn.Module, rate: float, steps: int, precision: Precision, decay: float = 0
     ) -> None:
-        self.steps = steps
+        self.module, self.steps = module, steps
         self._rate = rate
-        self._device = next(module.parameters()).device
-        fused = self._device.type != "mps"
+        self.device = next(module.parameters()).device
+        fused = self.device.type != "mps"
         self._optimiser = torch.optim.Adam(
             module.parameters(), rate, weight_decay=decay, fused=fused
         )
-        self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "fp16")
+        self._scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
 
     def take(self, step: int, loss: torch.Tensor, slide_id: str = "") -> float:
         """Returns the loss."""
@@ -44,7 +44,7 @@ class Descent:
         cosine = (1 + math.cos(math.pi * step / self.steps)) / 2
         self._optimiser.param_groups[0]["lr"] = self._rate * cosine
         self._optimiser.zero_grad()
-        with computing_at("fp32", self._device):
+        with computing_at("fp32", self.device):
             self._scaler.scale(loss).backward()
         self._scaler.step(self._optimiser)
         self._scaler.update()

@@ -2,24 +2,23 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import torch
 
 from napari_ufcmil.base.device import on_one_core
-from napari_ufcmil.base.progress import Progress, silent
 from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.trained.card import GuidedZoom
 from napari_ufcmil.uncertainty.familiarity import fit_reference, telling_channels
 
-from ..cohort.cohort import Cohort, Member, digest_of
-from .attention.learner import FIRST_STAGE, AttentionLearner
-from .checkpoints import Journal
+from ..cohort.cohort import digest_of
+from .attention.learner import AttentionLearner
+from .attention.local_heads import FIRST_STAGE
 from .focal.learner import FocalLearner
 from .guide import fit_guide
-from .learner import Learner, checkpoint_key
+from .learner import Fit, Learner
 from .recipe import Recipe
 
 _log = logging.getLogger("ufcmil")
@@ -27,23 +26,13 @@ _log = logging.getLogger("ufcmil")
 _FEW_PATCHES = 256
 
 
-def fit_model(
-    cohort: Cohort,
-    train: Sequence[Member],
-    validation: Sequence[Member],
-    recipe: Recipe,
-    device: torch.device,
-    progress: Progress = silent,
-    journal: Journal | None = None,
-) -> Bundle:
-    """A model with a temperature and no thresholds. It sees no other split."""
-    train, validation = _taught(train, recipe), _taught(validation, recipe)
-    kind = FocalLearner if recipe.pooling == "focal" else AttentionLearner
-    with _reproducible(recipe.seed, device), ExitStack() as stack:
-        learner = kind(cohort, train, validation, recipe, device, progress, journal or Journal())
+def fit_model(fit: Fit) -> Bundle:
+    """Return a model with a temperature and no thresholds. It sees no other split."""
+    with _reproducible(fit.recipe.seed, fit.device), ExitStack() as stack:
+        learner = (FocalLearner if fit.recipe.pooling == "focal" else AttentionLearner)(fit)
         if learner.patches_per_slide < _FEW_PATCHES:
             stack.enter_context(on_one_core())
-        seen = (*train, *validation)
+        seen = (*fit.train, *fit.validation)
         card = replace(
             learner.bundle.card,
             temperature=learner.learn(),
@@ -51,51 +40,37 @@ def fit_model(
             fitted_digest=digest_of(seen),
         )
         channels = telling_channels(card.pipeline.encoder, card.network.feature_dim)
-        reference = fit_reference((bag.features[-1] for bag in learner.bags.each(train)), channels)
+        reference = fit_reference(
+            (bag.features[-1] for bag in learner.bags.each(fit.train)), channels
+        )
         bundle = Bundle(card, learner.bundle.network, reference)
-        has_lesion = any(member.label != card.classes.negative for member in validation)
-        guided = card.could_be_guided and has_lesion and recipe.guided_epochs
+        has_lesion = any(member.label != card.classes.negative for member in fit.validation)
+        guided = card.could_be_guided and has_lesion and fit.recipe.guided_epochs
         return _with_guide(bundle, learner) if guided else bundle
 
 
-def recipe_under_way(
-    cohort: Cohort,
-    train: Sequence[Member],
-    validation: Sequence[Member],
-    recipe: Recipe,
-    device: torch.device,
-    journal: Journal,
-) -> Recipe:
-    """A fit that was begun while conjunctive pooling was the default is finished as it began."""
-    if recipe.pooling != "focal":
-        return recipe
-    earlier = replace(recipe, pooling="conjunctive")
-    key = checkpoint_key(
-        cohort, _taught(train, recipe), _taught(validation, recipe), earlier, device
-    )
-    if not ((path := journal.path(FIRST_STAGE, key)) and path.exists()):
-        return recipe
+def recipe_under_way(fit: Fit) -> Recipe:
+    """Return the fit's recipe, or that of a checkpoint from when the default was conjunctive."""
+    earlier = replace(fit.recipe, pooling="conjunctive")
+    path = fit.journal.path(FIRST_STAGE, fit.key(earlier))
+    if not (fit.recipe.pooling == "focal" and path and path.exists()):
+        return fit.recipe
     _log.warning(
-        f"{journal.folder}: holds an interrupted fit with --pooling conjunctive, which is carried "
-        "on. To get the default model, delete that folder, or fit again afterwards."
+        f"{path.parent}: holds an interrupted fit with --pooling conjunctive, which is carried on. "
+        "To get the default model, delete that folder, or fit again afterwards."
     )
     return earlier
 
 
-def _taught(members: Sequence[Member], recipe: Recipe) -> Sequence[Member]:
-    return members if recipe.train_on_masks else [replace(m, annotation="") for m in members]
-
-
 def _with_guide(full: Bundle, learner: Learner) -> Bundle:
     """A copy of the network learns from pruned trees, so that full zoom loses nothing by it."""
-    bags, train, validation = learner.bags, learner.train, learner.validation
-    guide, share, reach = fit_guide(full, bags, train, validation, learner.progress)
+    guide, share, reach = fit_guide(full, learner)
     _log.info(
         f"On the validation slides, guided zoom encodes {share:.0%} of the patches and "
         f"reaches {reach:.0%} of the lesion."
     )
-    members = (*train, *validation)
-    zoomed = dict(zip(members, map(guide.choose, bags.each(members)), strict=True))
+    members = (*learner.train, *learner.validation)
+    zoomed = dict(zip(members, map(guide.choose, learner.bags.each(members)), strict=True))
     network, temperature = learner.learn_guided(zoomed)
     card = replace(full.card, guided=GuidedZoom(guide.thresholds, share, temperature))
     return replace(full, card=card, guide=guide, guided_network=network)

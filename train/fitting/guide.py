@@ -1,13 +1,12 @@
 """Teaching each level to guess the highest finest score below it, and choosing where to zoom."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
-from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.slide.tree import Chosen, PatchTree, count, every_patch, tissue_parents
 from napari_ufcmil.trained.bundle import Bundle
@@ -15,6 +14,7 @@ from napari_ufcmil.trained.guide import Guide
 
 from ..cohort.bags import Bags
 from ..cohort.cohort import Member
+from .learner import Learner
 
 _RIDGE = 1.0
 _PATCHES_PER_SLIDE = 1024
@@ -30,14 +30,14 @@ class FittedGuide(NamedTuple):
     reach: float
 
 
-def fit_guide(
-    bundle: Bundle,
-    bags: Bags,
-    train: Sequence[Member],
-    validation: Sequence[Member],
-    progress: Progress,
-) -> FittedGuide:
-    """The probes learn from the training slides; the validation slides set the thresholds."""
+def fit_guide(bundle: Bundle, learner: Learner) -> FittedGuide:
+    """Fit the probes on the training slides, and their thresholds on the validation slides."""
+    bags, train, validation, progress = (
+        learner.bags,
+        learner.train,
+        learner.validation,
+        learner.progress,
+    )
     guide = Guide(_probes(bundle, bags.each(train, progress, "Learning where to zoom")), ())
     positive = [member for member in validation if member.label != bundle.card.classes.negative]
     lesions = {member: _lesion(bundle, bags, member) for member in positive}

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 
 from napari_ufcmil.base.device import usable_precision
-from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.base.progress import Progress, silent
 from napari_ufcmil.base.settings import NetworkSettings
 from napari_ufcmil.model.catalogue import new_network
 from napari_ufcmil.model.network import Network
@@ -24,24 +24,38 @@ from .imbalance import class_weights
 from .recipe import Recipe
 
 
-class Learner(ABC):
-    def __init__(
-        self,
-        cohort: Cohort,
-        train: Sequence[Member],
-        validation: Sequence[Member],
-        recipe: Recipe,
-        device: torch.device,
-        progress: Progress,
-        journal: Journal,
-    ) -> None:
-        self.cohort, self.train, self.validation = cohort, train, validation
-        self.recipe, self.device, self.progress, self.journal = recipe, device, progress, journal
-        self.bags = Bags(cohort)
-        self.random = np.random.default_rng(recipe.seed)
-        self.precision = usable_precision(cohort.pipeline.precision, device)
-        labels, classes = [member.label for member in train], len(cohort.classes.names)
-        self.class_weights = class_weights(labels, classes, recipe.max_imbalance)
+@dataclass
+class Fit:
+    """A model that is to be fitted: on which slides, by which recipe and where."""
+
+    cohort: Cohort
+    train: Sequence[Member]
+    validation: Sequence[Member]
+    recipe: Recipe
+    device: torch.device
+    progress: Progress = silent
+    journal: Journal = field(default_factory=Journal)
+
+    def __post_init__(self) -> None:
+        self.precision = usable_precision(self.cohort.pipeline.precision, self.device)
+        if not self.recipe.train_on_masks:
+            self.train = [replace(member, annotation="") for member in self.train]
+            self.validation = [replace(member, annotation="") for member in self.validation]
+
+    def key(self, recipe: Recipe) -> object:
+        """All that decides the outcome, which therefore names the checkpoints."""
+        slides = (self.cohort.classes, self.cohort.pipeline, self.train, self.validation)
+        return (*slides, recipe, self.precision, self.device.type)
+
+
+class Learner(Fit, ABC):
+    """A fit under way."""
+
+    def __init__(self, fit: Fit) -> None:
+        vars(self).update(vars(fit))
+        self.bags, self.random = Bags(self.cohort), np.random.default_rng(self.recipe.seed)
+        labels, classes = [member.label for member in self.train], len(self.cohort.classes.names)
+        self.class_weights = class_weights(labels, classes, self.recipe.max_imbalance)
         mean, std, self.patches_per_slide = self._feature_statistics()
         self.bundle = self._untrained(mean, std)
 
@@ -54,8 +68,7 @@ class Learner(ABC):
         """A copy of the network for trees that are pruned so, and its temperature."""
 
     def stage(self, name: str, recipe: Recipe, descent: Descent) -> Stage:
-        key = checkpoint_key(self.cohort, self.train, self.validation, recipe, self.device)
-        return Stage(self.journal, name, key, self.bundle.network, descent, self.random)
+        return Stage(self.journal, name, self.key(recipe), descent, self.random)
 
     def _untrained(self, mean: np.ndarray, std: np.ndarray) -> Bundle:
         cohort, recipe, (levels, feature_dim) = self.cohort, self.recipe, mean.shape
@@ -96,15 +109,3 @@ class Learner(ABC):
         # A channel that is all but silent in training must not explode on a slide that wakes it.
         std = np.maximum(std, 0.1 * std.mean(axis=1, keepdims=True) + 1e-6)
         return mean, std, counts.sum() / len(self.train)
-
-
-def checkpoint_key(
-    cohort: Cohort,
-    train: Sequence[Member],
-    validation: Sequence[Member],
-    recipe: Recipe,
-    device: torch.device,
-) -> object:
-    """All that decides a fit's outcome."""
-    precision = usable_precision(cohort.pipeline.precision, device)
-    return (cohort.classes, cohort.pipeline, train, validation, recipe, precision, device.type)

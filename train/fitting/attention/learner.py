@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -16,15 +15,13 @@ from napari_ufcmil.trained.bundle import network_input
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
 from ...cohort.cohort import Member
-from ..checkpoints import Stage
 from ..descent import Descent, not_finite
-from ..learner import Learner, checkpoint_key
+from ..learner import Learner
 from ..srls import smoothing_factors
 from ..temperature import fit_temperature, tempered_log_loss
 from ..udls import udls_factors
 from .local_heads import fit_local_heads
 
-FIRST_STAGE = "maps"
 _NEAR_LOWEST = 0.02
 
 
@@ -34,7 +31,8 @@ class AttentionLearner(Learner):
     _zoomed: dict[Member, Chosen] | None = None
 
     def learn(self) -> float:
-        self._local_epochs()
+        if self.recipe.local_head:
+            fit_local_heads(self)
         self._main_epochs()
         recipe = self.recipe
         if recipe.last_epochs == "SRLS":
@@ -51,14 +49,6 @@ class AttentionLearner(Learner):
         self.bundle = replace(self.bundle, network=copy.deepcopy(self.bundle.network))
         self._smoothed_epochs("guided", self.recipe.guided_epochs, self._smoothing_factors())
         return self.bundle.network, fit_temperature(*self._validation_logits())
-
-    def _local_epochs(self) -> None:
-        """First and alone: stopping early by the slide loss would leave the maps unfinished."""
-        if self.recipe.local_head:
-            key = checkpoint_key(self.cohort, self.train, self.validation, self.recipe, self.device)
-            learning = (self.bags, self.train, self.recipe, self.precision)
-            new_stage = partial(Stage, self.journal, FIRST_STAGE, key)
-            fit_local_heads(self.bundle, *learning, new_stage, self.progress)
 
     def _main_epochs(self) -> None:
         """Keep the last epoch whose validation loss is near the lowest."""

@@ -1,58 +1,45 @@
 """Fitting the local heads, which draw the maps: from slide labels, masks and pseudo-labels."""
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 import torch
 from scipy.special import expit
-from torch import nn
 
 from napari_ufcmil.base.device import computing_at
-from napari_ufcmil.base.progress import Progress
-from napari_ufcmil.base.settings import Precision
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.losses import Target
 from napari_ufcmil.model.ufcmil import UfcMil
 from napari_ufcmil.slide.tree import tissue_parents
-from napari_ufcmil.trained.bundle import Bundle, network_input
+from napari_ufcmil.trained.bundle import network_input
 
 from ...cohort.annotations.grid import PatchShares
-from ...cohort.bags import Bags
 from ...cohort.cohort import Member
 from ..checkpoints import Stage
 from ..descent import Descent
-from ..imbalance import class_weights
-from ..recipe import Recipe
+from ..learner import Learner
 from .map_scale import follow, undo_bias
 from .pseudo_labels import pseudo_labels
 
+FIRST_STAGE = "maps"
 _RATE_FACTOR = 3
 _WARM_UP_SHARE = 0.2
 
 
-def fit_local_heads(
-    bundle: Bundle,
-    bags: Bags,
-    train: Sequence[Member],
-    recipe: Recipe,
-    precision: Precision,
-    new_stage: Callable[[nn.Module, Descent, np.random.Generator], Stage],
-    progress: Progress,
-) -> None:
-    lessons = _Lessons(bundle, bags, train, recipe, precision)
+def fit_local_heads(learner: Learner) -> None:
+    """Train them first and alone: stopping early by the slide loss would leave maps unfinished."""
+    lessons, recipe, train = _Lessons(learner), learner.recipe, learner.train
     heads, steps = lessons.network.local_heads, recipe.epochs * len(train)
-    descent = Descent(heads, _RATE_FACTOR * recipe.learning_rate, steps, precision)
+    descent = Descent(heads, _RATE_FACTOR * recipe.learning_rate, steps, learner.precision)
     random = np.random.default_rng(recipe.seed)
-    stage = new_stage(heads, descent, random)
+    stage = Stage(learner.journal, FIRST_STAGE, learner.key(recipe), descent, random)
     for epoch in stage.remaining(recipe.epochs):
         if recipe.pseudo_labels and epoch >= _WARM_UP_SHARE * recipe.epochs:
             heads.eval()
             lessons.renew_pseudo_labels()
         heads.train()
         order = [train[index] for index in random.permutation(len(train))]
-        slides, losses = zip(order, bags.each(order), strict=True), []
+        slides, losses = zip(order, learner.bags.each(order), strict=True), []
         for step, (member, bag) in enumerate(slides, epoch * len(train)):
-            progress("Training the maps", step, steps)
+            learner.progress("Training the maps", step, steps)
             losses.append(descent.take(step, lessons.loss(member, bag), member.slide_id))
         stage.record(float(np.mean(losses)))
         stage.save_now_and_then()
@@ -66,19 +53,11 @@ def fit_local_heads(
 class _Lessons:
     """What is known of each training slide's patches, level by level, and the loss against it."""
 
-    def __init__(
-        self,
-        bundle: Bundle,
-        bags: Bags,
-        train: Sequence[Member],
-        recipe: Recipe,
-        precision: Precision,
-    ) -> None:
+    def __init__(self, learner: Learner) -> None:
+        bundle, train = learner.bundle, learner.train
         assert isinstance(bundle.network, UfcMil)
-        self.network = bundle.network
-        labels, classes = [member.label for member in train], bundle.card.network.classes
-        self._weights = class_weights(labels, classes, recipe.max_imbalance)
-        self._bundle, self._bags, self._precision = bundle, bags, precision
+        self.network, self._weights = bundle.network, learner.class_weights
+        self._bundle, self._bags, self._precision = bundle, learner.bags, learner.precision
         self._negative = bundle.card.classes.negative
         self._clean = [member for member in train if member.label == self._negative]
         positive = [member for member in train if member.label != self._negative]
