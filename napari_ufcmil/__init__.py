@@ -12,7 +12,7 @@ __all__ = ["Model", "Result", "Slide", "UfcmilError", "load_result", "open_slide
 
 
 def __getattr__(name: str) -> object:
-    """On first use, so that napari and the commands do not wait for what they do not need."""
+    """Import a public name on first use, so that napari and the commands do not wait for it."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from . import _api

@@ -35,18 +35,19 @@ class Slide:
 
     @property
     def size(self) -> tuple[int, int]:
-        """(width, height) in base pixels."""
+        """The slide's (width, height) in base pixels."""
         return self._slide.size
 
     @property
     def mpp(self) -> float | None:
-        """µm per base pixel, or None if that is unknown."""
+        """The µm per base pixel, or None if that is unknown."""
         return self._slide.scale.mpp
 
     def read_region(self, x: float, y: float, mpp: float, size: tuple[int, int]) -> np.ndarray:
-        """`[height, width, 3]` uint8 sRGB of `size` (width, height) at `mpp` µm per pixel.
+        """Read a region as `[height, width, 3]` uint8 sRGB, at `mpp` µm per pixel.
 
-        (x, y) is its top left corner in base pixels. What lies outside the slide is white.
+        Its `size` is (width, height). (x, y) is its top left corner in base pixels. What lies
+        outside the slide is white.
         """
         if not (mpp > 0 and min(size) > 0):
             raise UfcmilError(f"{self.path}: a region needs a positive mpp and size.")
@@ -74,7 +75,7 @@ class Result:
 
     @property
     def verdict(self) -> str:
-        """A class name, or "needs review"."""
+        """The verdict: a class name, or "needs review"."""
         return verdict_name(self._result)
 
     @property
@@ -102,10 +103,11 @@ class Result:
     def map(
         self, kind: Literal["entropy", "probability", "flagged"] = "entropy", level: int = -1
     ) -> tuple[np.ndarray, float]:
-        """A `[rows, columns]` grid from the slide's corner, and a cell's side in base pixels.
+        """Return a map as a `[rows, columns]` grid, and the side of its cells in base pixels.
 
-        Values are 0 to 1, and NaN where nothing was assessed. Level 0 is the coarsest, and -1 the
-        finest, which alone has flags. Probabilities of patches carry no guarantee.
+        The grid starts at the slide's corner. Values are 0 to 1, and NaN where nothing was
+        assessed. Level 0 is the coarsest, and -1 the finest, which alone has flags. Probabilities
+        of patches carry no guarantee.
         """
         found, levels = self._result, len(self._result.tree)
         if level not in range(-levels, levels):
@@ -124,7 +126,7 @@ class Result:
         return patches.to_grid(values.astype(np.float32), np.nan), patches.size_base_px
 
     def plot(self) -> "Figure":
-        """Every map over the slide, with the verdict. A notebook shows it; `savefig` saves it."""
+        """Draw every map over the slide, with the verdict, as a Matplotlib figure."""
         from .results.export.picture import draw_maps
 
         with self._open_slide() as slide:
@@ -175,7 +177,7 @@ class Model:
         return list(self._analyser.card.classes.names)
 
     def analyse(self, slide: Slide | AnyPath) -> Result:
-        """The same result as `ufcmil predict` and the viewer give. Features are cached."""
+        """Analyse a slide, as `ufcmil predict` and the viewer do. Its features are cached."""
         if isinstance(slide, Slide):
             return Result(self._analyser.analyse(slide._slide))
         with open_slide(slide) as opened:

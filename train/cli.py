@@ -203,7 +203,7 @@ def _with_dataset(inputs: Inputs) -> Inputs:
 
 
 def _resolved(inputs: Inputs, cohort: "Cohort") -> dict[str, Any]:
-    """With what depended on this machine or on this release's defaults."""
+    """The options, with what depended on this machine or on this release's defaults."""
     pipeline = cohort.pipeline
     if pipeline.imported:
         return values_of(inputs)

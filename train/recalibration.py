@@ -57,7 +57,7 @@ def recalibrate(
 
 
 def _require_own_folder(out: Path, model_file: Path, card: ModelCard) -> None:
-    """Only an earlier recalibration of this same model may be replaced."""
+    """Refuse an `out` that holds anything but an earlier recalibration of this same model."""
     target = out / MODEL_NAME
     taken = (out / COHORT_NAME).exists()
     if target.exists() and not taken:

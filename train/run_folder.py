@@ -47,6 +47,6 @@ def remove_further_folds(run: Path) -> None:
 
 
 def remove_figures(run: Path) -> None:
-    """Those of an earlier model must not stand beside a new one."""
+    """Remove an earlier model's figures, which must not stand beside a new one."""
     (run / METRICS_NAME).unlink(missing_ok=True)
     remove_report(run)

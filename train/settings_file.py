@@ -31,7 +31,7 @@ _OPTIONS |= {"rule": RuleOption, "out": Annotated[Path, typer.Option()]}
 
 
 def _load(context: typer.Context, path: Path | None) -> Path | None:
-    """The file's values become the command's defaults. Those of other commands are passed over."""
+    """Make the file's values the command's defaults. Those of other commands are passed over."""
     if path:
         settings = read_settings(path)
         context.default_map = {key: _as_typed(path, key, value) for key, value in settings.items()}
@@ -71,7 +71,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def write_settings(folder: Path, settings: Mapping[str, Any], afresh: bool = False) -> None:
-    """Over those of the run's earlier steps. None takes a setting out."""
+    """Write settings over those of the run's earlier steps. None takes a setting out."""
     path = folder / SETTINGS_NAME
     merged = (read_settings(path) if path.exists() and not afresh else {}) | dict(settings)
     kept = {k: v for k, v in merged.items() if v not in (None, "") and k not in _NOT_WRITTEN}
@@ -82,7 +82,7 @@ def write_settings(folder: Path, settings: Mapping[str, Any], afresh: bool = Fal
 
 
 def write_calibration(folder: Path, alpha: float | None, rule: str) -> None:
-    """A run's splits make room for its α, so another α given later must not move them."""
+    """Write a calibration's settings, with the α that the splits were made for."""
     path = folder / SETTINGS_NAME
     earlier = read_settings(path) if path.exists() else {}
     split_for = earlier.get("split_for_alpha", earlier.get("alpha", 0))
@@ -101,7 +101,7 @@ def _as_stored(value: Any) -> Any:
 
 
 def _as_typed(path: Path, key: str, value: Any) -> str | list[str]:
-    """As it would stand on the command line. Paths count from the file's own folder."""
+    """A setting as it would be typed. Paths count from the file's own folder."""
     if key not in _OPTIONS:
         near = difflib.get_close_matches(key, _OPTIONS, 1)
         way_out = f"Is it {near[0]}?" if near else "The keys are the options that --help lists."

@@ -106,7 +106,7 @@ class Run:
         return cohort
 
     def fit(self, recipe: Recipe) -> Recipe:
-        """Returns the recipe that was followed. An earlier model stays until all folds are done."""
+        """Fit every fold, and return the recipe followed. An old model stays until all are done."""
         cohort, checkpoints = self._cohort(), self.folder / "checkpoints"
         require_writable(self.folder)
         folds, fitted = plan_splits(cohort.members, cohort.classes, recipe), []
@@ -132,7 +132,7 @@ class Run:
         return recipe
 
     def calibrate(self, alpha: float | None, rule: SlideRule | None = None) -> SlideRule:
-        """Returns the rule that was used."""
+        """Set every fold's thresholds, and return the rule that was used."""
         require_alpha(alpha)
         cohort = self._cohort()
         folds = list(self._unseen(cohort))
@@ -217,7 +217,7 @@ class Run:
             return unseen_by(bundle.card, intake, slides, seen, workers)
 
     def _earlier_precision(self, tiling: Tiling, encoder: EncoderSpec) -> PrecisionChoice:
-        """A run keeps its precision, and so its features and its model, wherever it is resumed."""
+        """The run's earlier precision, which it keeps with its features wherever it resumes."""
         if stored := if_sound(COHORT_FORMAT.read, self._cohort_file):
             earlier = stored[0].pipeline
             if (earlier.tiling, earlier.encoder, earlier.imported) == (tiling, encoder, None):

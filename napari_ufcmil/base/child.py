@@ -38,7 +38,7 @@ class Hung(Exception):
 
 
 class _Dropped(BaseException):
-    """Not an Exception, so that no library's error handling takes it for its own."""
+    """Ends a request that nobody waits for. No library catches it, as it is not an Exception."""
 
 
 class Child:

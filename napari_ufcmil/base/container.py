@@ -105,11 +105,11 @@ def adding(**values: Any) -> Migration:
 
 
 class NewerFormatError(UfcmilError):
-    """The file is sound, and must not be replaced as if it were damaged."""
+    """A file of a later release, which must not be replaced as if it were damaged."""
 
 
 def if_sound(read: Callable[[Path], Content], path: Path) -> Content | None:
-    """None for what is absent or damaged, and so may be written anew. A newer file still raises."""
+    """Read a file, or return None if it is absent or damaged. A newer file still raises."""
     try:
         return read(path)
     except NewerFormatError:
@@ -127,7 +127,7 @@ def require_readable_version(path: Path, kind: str, found: int, newest: int) -> 
 
 
 def _save(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
-    """Straight to the file: as bytes, a large bag would be in memory three times over."""
+    """Write straight to the file, since as bytes a large bag would be in memory three times."""
     path.touch()
     usual_mode = path.stat().st_mode
     try:

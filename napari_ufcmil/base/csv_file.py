@@ -10,7 +10,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def as_text(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from reading users' text as a formula."""
+    """Put an apostrophe before users' text that a spreadsheet would read as a formula."""
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
 

@@ -14,7 +14,7 @@ _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """`auto` takes CUDA, then Apple's MPS, then the CPU."""
+    """Return the device of this name. `auto` takes CUDA, then Apple's MPS, then the CPU."""
     if name == "auto":
         if torch.cuda.is_available():
             return torch.device("cuda")
@@ -36,7 +36,7 @@ def allowed_cores() -> int:
 
 
 def usable_cores() -> int:
-    """For arithmetic: torch's count, which heeds OMP_NUM_THREADS."""
+    """Count the cores for arithmetic, as torch does: it heeds OMP_NUM_THREADS."""
     return min(torch.get_num_threads(), allowed_cores())
 
 
@@ -51,7 +51,7 @@ def on_one_core() -> Iterator[None]:
 
 
 def fastest_precision(device: torch.device) -> Precision:
-    """Mixed precision on CUDA, full precision elsewhere."""
+    """Choose mixed precision on CUDA, and full precision elsewhere."""
     if device.type != "cuda":
         return "fp32"
     return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
@@ -81,7 +81,7 @@ def is_out_of_memory(error: RuntimeError) -> bool:
 
 @contextmanager
 def computing_at(precision: Precision, device: torch.device) -> Iterator[None]:
-    """int8 is for encoders alone: all else then runs at fp32."""
+    """Run a block at a precision. int8 is for encoders alone, and here means fp32."""
     with ExitStack() as stack:
         if precision in _DTYPES:
             stack.enter_context(torch.autocast(device.type, _DTYPES[precision]))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 class UfcmilError(Exception):
-    """The message names the file or setting, the cause and the way out."""
+    """An error for users. Its message names the file or setting, the cause and the way out."""
 
 
 class SlideError(UfcmilError):
@@ -38,7 +38,7 @@ class EncoderError(UfcmilError):
 
 
 def unworded(error: OSError) -> UfcmilError:
-    """For a fault of the file system that no caller has put into words."""
+    """Word a fault of the file system that no caller has put into words."""
     return UfcmilError(f"{error}. Check the path, its permissions and its disk.")
 
 

@@ -61,7 +61,7 @@ def write_json(path: Path, content: object) -> None:
 
 
 def require_writable(folder: Path) -> None:
-    """Fail now rather than after hours of work."""
+    """Fail now if a folder cannot be written, rather than after hours of work."""
     try:
         with _scratch_in(folder) as scratch:
             (scratch / "probe").write_bytes(b"?")
@@ -70,7 +70,7 @@ def require_writable(folder: Path) -> None:
 
 
 def require_size(path: Path, most_bytes: int, way_out: str) -> None:
-    """Before a file is read whole. A pipe or a device would never end."""
+    """Refuse a file that is too large to read whole, and a pipe or a device, which never ends."""
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise UfcmilError(f"{path}: not a plain file. Save it as one.")
     if (size := size_if_present(path)) > most_bytes:
@@ -90,7 +90,7 @@ def file_sha256(path: Path) -> str:
 
 
 def sample_digest(path: Path) -> str:
-    """Tells scans apart at once, by their size and 1 MB of them."""
+    """A digest of a file's size and 1 MB of it, which tells scans apart at once."""
     try:
         with path.open("rb") as file:
             size = file.seek(0, os.SEEK_END)
@@ -111,7 +111,7 @@ def text_digest(*parts: object) -> str:
 
 
 def change_stamp(path: Path) -> str:
-    """Changes when the file is rewritten or replaced; costs no read."""
+    """A digest that changes when the file is rewritten or replaced, and costs no read."""
     stat = path.stat()
     return text_digest(
         str(path.resolve()), stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns
@@ -120,7 +120,7 @@ def change_stamp(path: Path) -> str:
 
 @contextmanager
 def _scratch_in(folder: Path) -> Iterator[Path]:
-    """A folder, since some libraries put temporary files of their own beside what they write."""
+    """A temporary folder, since some libraries put files of their own beside what they write."""
     folder.mkdir(parents=True, exist_ok=True)
     _clear_leftovers(folder)
     scratch = folder / f".{_machine()}-{os.getpid()}-{uuid.uuid4().hex[:8]}.part"
@@ -133,7 +133,7 @@ def _scratch_in(folder: Path) -> Iterator[Path]:
 
 @lru_cache(maxsize=256)
 def _clear_leftovers(folder: Path) -> None:
-    """Those of killed processes. Another machine's may be in use, unless they are old."""
+    """Remove the scratch folders of killed processes; another machine's only if they are old."""
     for scratch in folder.glob(".*.part"):
         if named := re.fullmatch(r"\.([0-9a-f]{8})-([0-9]{1,9})-[0-9a-f]{8}\.part", scratch.name):
             with suppress(OSError):
@@ -144,12 +144,12 @@ def _clear_leftovers(folder: Path) -> None:
 
 @lru_cache(maxsize=1)
 def _machine() -> str:
-    """Containers can share a host name, and yet count their processes apart."""
+    """A name for this machine, or for this container, whose processes are counted apart."""
     return text_digest(socket.gethostname(), os.path.realpath("/proc/self/ns/pid")[-12:])[:8]
 
 
 def _replace(partial: Path, path: Path) -> None:
-    """Windows refuses for as long as another program is reading the old file."""
+    # Windows refuses for as long as another program is reading the old file.
     for _ in range(20 if os.name == "nt" else 0):
         with suppress(PermissionError):
             partial.replace(path)

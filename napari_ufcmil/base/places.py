@@ -12,13 +12,13 @@ REVIEWS, RESULTS = "ufcmil-reviews", "ufcmil-results"
 
 
 def folders_for(slide: Path, kind: str) -> tuple[Path, Path]:
-    """Beside the slide; and in the user's data folder, for when that cannot be written."""
+    """Where to keep a slide's files: beside it, or else in the user's data folder."""
     parent = slide.parent.resolve()
     return slide.parent / kind, data_dir() / kind / f"{parent.name}-{text_digest(str(parent))[:8]}"
 
 
 def write_to_first(slide: Path, paths: Sequence[Path], write: Callable[[Path], None]) -> Path:
-    """The first path that could be written; if none could, the last one's error."""
+    """Write to the first path that allows it, and return that path; or raise the last error."""
     for path in paths[:-1]:
         if path.is_relative_to(slide.parent) and not _takes_files(slide.parent):
             continue
@@ -43,7 +43,7 @@ def remembered_result(slide: Path) -> Path | None:
 
 
 def _takes_files(folder: Path) -> bool:
-    """Not if it is marked read-only, even for root; nor if it is gone, and would be made anew."""
+    """Whether a folder is there and is not marked read-only, which holds even for root."""
     try:
         mode = folder.stat().st_mode
     except OSError:

@@ -21,7 +21,7 @@ UFC_MIL = "ufc-mil"
 
 
 class Zoom(StrEnum):
-    """Full encodes every tissue patch; guided only those below suspicious ones."""
+    """How much is encoded: every tissue patch, or only those below suspicious ones."""
 
     FULL = "full"
     GUIDED = "guided"
@@ -79,7 +79,7 @@ class Tiling:
         return math.prod(self.ratios[level:])
 
     def mpp(self, level: int) -> float:
-        """Derived from the finest level, so that levels nest exactly even if typed rounded."""
+        """A level's µm/px, derived from the finest so that levels nest even if typed rounded."""
         return self.mpps[-1] * self.span(level)
 
 
@@ -90,7 +90,7 @@ def imported_tiling(mpps: tuple[float, ...], patch_px: int) -> Tiling:
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """Enough to build an encoder again. With `input_px` None, patches keep their size."""
+    """An encoder, described so that it can be rebuilt. Without `input_px`, nothing is resized."""
 
     name: str
     architecture: str
@@ -105,7 +105,7 @@ class EncoderSpec:
     weights_sha256: str | None = None
 
     def __post_init__(self) -> None:
-        """A model file from anyone names these, and they reach timm, the hub and its cache."""
+        # A model file from anyone names these, and they reach timm, the hub and its cache.
         names = [*(self.repository or "x").split("/", 1), self.revision or "x"]
         values = [v for each in self.arguments.values() for v in _as_list(each)]
         harmless = (
@@ -230,7 +230,7 @@ class NetworkSettings:
 
     @property
     def local_votes(self) -> tuple[int, ...]:
-        """Each level's class token has one vote. The local heads have as many in all."""
+        """The votes of each level's local head. In all they match the class tokens' one each."""
         if not self.local_head:
             return (0,) * self.levels
         if self.local_vote == "all":

@@ -10,14 +10,14 @@ def power(mpp: float) -> str:
 
 
 def length(microns: float) -> str:
-    """To the µm, so that rounding hides nothing near 0.2 mm or 2 mm."""
+    """Write a length to the µm, so that rounding hides nothing near 0.2 mm or 2 mm."""
     if microns < 10:
         return f"{microns:.1f} µm"
     return f"{microns:.0f} µm" if microns < 999.5 else f"{microns / 1000:.3f} mm"
 
 
 def score(value: float) -> str:
-    """Never 0.00 or 1.00, which would read as certainty."""
+    """Write a probability, but never as 0.00 or 1.00, which would read as certainty."""
     if 0.01 <= value <= 0.99:
         return f"{value:.2f}"
     return "<0.01" if value < 0.01 else ">0.99"

@@ -21,9 +21,10 @@ _MOST_READERS = 16
 
 @dataclass(frozen=True)
 class BackEnd:
-    """Each of `threads` reads a batch of patches and calls `prepare` on it.
+    """An encoder that is ready to run on one device.
 
-    `finish` turns what that gave into features, one batch at a time.
+    Each of `threads` reads a batch of patches and calls `prepare` on it. `finish` turns what that
+    gave into features, one batch at a time.
     """
 
     prepare: Callable[[np.ndarray], Any]
@@ -33,7 +34,7 @@ class BackEnd:
 
 
 def precision_for(encoder: EncoderSpec, wanted: PrecisionChoice, device: torch.device) -> Precision:
-    """For a new model. By default, the fastest whose effect on the scores is known."""
+    """Choose a new model's precision: by default, the fastest whose effect is known."""
     if wanted != "auto":
         require_precision(wanted, device)
         return wanted
@@ -45,7 +46,7 @@ def precision_for(encoder: EncoderSpec, wanted: PrecisionChoice, device: torch.d
 def load_back_end(
     pipeline: Pipeline, device: torch.device, weights_file: Path | None, progress: Progress
 ) -> BackEnd:
-    """Each library is imported only if it is the one that runs."""
+    """Load a pipeline's encoder, and import only the library that runs it."""
     spec, patch_px = pipeline.encoder, pipeline.tiling.patch_px
     pixels = max(patch_px, spec.input_px or 0) ** 2
     cpu_batch, gpu_batch = (max(1, n // pixels) for n in (_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS))

@@ -10,10 +10,11 @@ from ..slide.tree import Chosen, PatchTree, every_patch, tissue_parents
 
 @dataclass(frozen=True, eq=False)
 class Bag:
-    """`features[level]` is `[tissue patches, D]`, float16. They may end before the finest level.
+    """A slide's patch tree with the patches' features.
 
-    With `encoded`, only those rows mean anything: the rest are still to come, or were not zoomed.
-    `lost` are the parts of the slide that cannot be decoded, and were encoded as glass.
+    `features[level]` is `[tissue patches, D]`, float16. They may end before the finest level. With
+    `encoded`, only those rows mean anything: the rest are still to come, or were not zoomed. `lost`
+    are the parts of the slide that cannot be decoded, and were encoded as glass.
     """
 
     tree: PatchTree
@@ -23,7 +24,7 @@ class Bag:
 
     @classmethod
     def blank(cls, tree: PatchTree, width: int, encoded: Chosen) -> "Bag":
-        """With room for every patch. Rows take no memory until they are filled in."""
+        """Make a bag with room for every patch. Rows take no memory until they are filled in."""
         rows = tuple(np.zeros((len(mask), width), np.float16) for mask in encoded)
         return cls(tree, rows, encoded)
 
@@ -44,11 +45,11 @@ class Bag:
         return tuple(masks)
 
     def only(self, chosen: Chosen) -> "Bag":
-        """As if no other patch had been encoded. The features are shared, not copied."""
+        """The bag as if no other patch had been encoded. The features are shared, not copied."""
         return replace(self, encoded=chosen)
 
     def readable(self) -> "Bag":
-        """Without the finest patches that touch what is lost, and those left with no child."""
+        """The bag without the patches that touch what is lost, or are left with no child."""
         if not self.lost:
             return self
         finest = self.tree[-1]

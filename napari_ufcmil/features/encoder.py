@@ -21,7 +21,7 @@ from .weights import StateDict, locate_weights, read_weights
 
 
 class Encoder(nn.Module):
-    """`[B, H, W, 3]` uint8 patches to `[B, D]` features. Weights are random until loaded."""
+    """A network from `[B, H, W, 3]` uint8 patches to `[B, D]` features, random until loaded."""
 
     mean: torch.Tensor
     std: torch.Tensor
@@ -44,7 +44,7 @@ class Encoder(nn.Module):
         return self.embed(images)
 
     def embed(self, images: torch.Tensor) -> torch.Tensor:
-        """From normalised `[B, 3, H, W]` images of the right size."""
+        """Compute features from normalised `[B, 3, H, W]` images of the right size."""
         if self.spec.pooling == "stages":
             # Middle stages keep the texture that the last one, tuned to ImageNet's objects, drops.
             stages = self.backbone.forward_intermediates(images, 3, intermediates_only=True)
@@ -56,7 +56,7 @@ class Encoder(nn.Module):
         return self.backbone(images)
 
     def staged(self, patches: np.ndarray) -> torch.Tensor:
-        """Still uint8, a quarter the size of floats; for CUDA in pinned memory, to copy faster."""
+        """Make a batch ready to be copied: still uint8, and for CUDA in pinned memory."""
         batch = torch.from_numpy(patches)
         if self.mean.is_cuda:
             with torch.cuda.device(self.mean.device):  # a new thread would start on the first GPU
@@ -64,7 +64,7 @@ class Encoder(nn.Module):
         return batch
 
     def encode(self, patches: np.ndarray | torch.Tensor, precision: Precision) -> np.ndarray:
-        """Features as the store keeps them, so that fresh and stored ones are identical."""
+        """Compute features as the store keeps them, so that fresh and stored ones are equal."""
         device = self.mean.device
         try:
             with torch.inference_mode(), computing_at(precision, device):
@@ -109,7 +109,7 @@ def load_encoder(
 
 @contextmanager
 def _no_larger_than(weights: StateDict, misfit: EncoderError) -> Iterator[None]:
-    """A model file can claim any depth and width. Building stops once the weights are outgrown."""
+    """Stop building a network once it outgrows its weights: a model file can claim any size."""
     left = 2 * sum(each.numel() for each in weights.values() if isinstance(each, torch.Tensor))
     builder = threading.current_thread()
 
@@ -140,7 +140,7 @@ def _build_backbone(spec: EncoderSpec) -> nn.Module:
 
 
 def _fill(backbone: Any, weights: StateDict) -> None:
-    """Every tensor must find its place, but for a classifier, which is not used."""
+    """Load the weights. Every tensor must find its place, except an unused classifier's."""
     if isinstance(backbone, VisionTransformer):
         weights = checkpoint_filter_fn(weights, backbone)  # resizes the position embedding
     classifier = backbone.pretrained_cfg.get("classifier") or ()

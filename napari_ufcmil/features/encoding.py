@@ -21,7 +21,7 @@ Batch = np.ndarray
 
 
 class Encoding:
-    """`bag` fills in place. `expected` is how many patches the progress counts up to."""
+    """A slide's `bag` as it fills in. `expected` is how many patches the progress counts up to."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Encoding:
         self.added = 0
 
     def prefer(self, urgency: np.ndarray) -> None:
-        """From now on, first what lies below the coarsest patches with the highest values."""
+        """From now on, first encode what lies below the most urgent of the coarsest patches."""
         self._urgency = urgency
         self._queue = deque(sorted(self._queue, key=lambda batch: -urgency[batch[:, 0]].max()))
 
@@ -85,7 +85,7 @@ class Encoding:
         return tuple(want & ~have for want, have in zip(wanted, self._encoded, strict=True))
 
     def _batches(self, missing: Chosen, size: int) -> list[Batch]:
-        """All levels below one root together, so that the tiles they share are decoded once.
+        """Batch all levels below one root together, so that shared tiles are decoded once.
 
         What a batch holds does not depend on urgency, and so neither do the features.
         """

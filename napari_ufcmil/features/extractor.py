@@ -26,7 +26,7 @@ _SAVE_EVERY_SECONDS = 120
 
 
 class Extractor:
-    """Loads its encoder only when the store lacks a patch.
+    """A pipeline with its store. It loads the encoder only when the store lacks a patch.
 
     Whatever is encoded goes into the store, so an interrupted slide carries on where it stopped.
     """
@@ -52,7 +52,7 @@ class Extractor:
         return BagKey(fingerprint, slide.mpp, self.pipeline)
 
     def bag(self, slide: Slide, key: BagKey, progress: Progress = silent) -> Bag:
-        """Encoded in the order of an analysis, and so with the very same features."""
+        """Encode a whole slide, in the order of an analysis and so with the same features."""
         with self.encoding(slide, key, progress) as work:
             for levels in (1, None):
                 work.encode(every_patch(work.bag.tree, levels))
@@ -60,7 +60,7 @@ class Extractor:
 
     @contextmanager
     def encoding(self, slide: Slide, key: BagKey, progress: Progress) -> Iterator[Encoding]:
-        """For a caller that chooses the patches. It starts from what the store has."""
+        """Open a slide's encoding, from what the store has, for a caller to choose patches."""
         saved, saved_at = 0, time.monotonic()
 
         def save() -> None:

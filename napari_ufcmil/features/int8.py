@@ -30,21 +30,21 @@ onnxruntime.disable_telemetry_events()  # Windows has a channel that the variabl
 
 @dataclass(frozen=True)
 class GraphHeader:
-    """Empty: the file's name says whose graph it is."""
+    """The header of a converted encoder. It is empty: the file's name says whose graph it is."""
 
 
 GRAPH_FORMAT = Format("int8 encoder", 1, GraphHeader, "Delete it.")
 
 
 class Graphs(NamedTuple):
-    """The probe is kept with the encoder because onnx, which builds it, is slow to import."""
+    """An encoder's graph, and the probe for overflow, which would be slow to build each time."""
 
     encoder: bytes
     probe: bytes
 
 
 class Int8Encoder:
-    """Runs on the thread that calls it, so call it from one thread for each core.
+    """An int8 encoder. It runs on the calling thread, so call it from one for each core.
 
     Patches go through one by one, and so a feature never depends on the rest of its batch.
     """
@@ -61,21 +61,21 @@ class Int8Encoder:
         self._input = self._session.get_inputs()[0].name
 
     def encode(self, patches: np.ndarray) -> np.ndarray:
-        """`[B, H, W, 3]` uint8 to `[B, D]` float16."""
+        """Encode `[B, H, W, 3]` uint8 patches as `[B, D]` float16 features."""
         inputs = ({self._input: normalised(self._spec, patch)[None]} for patch in patches)
         features = [self._session.run(None, each)[0] for each in inputs]
         return np.concatenate(features).astype(np.float16)
 
 
 def sums_are_exact(probe: bytes) -> bool:
-    """On x86 processors without VNNI, the fast kernels cut sums of large products short."""
+    """Whether large products add up right, which they do not on x86 processors without VNNI."""
     session = onnxruntime.InferenceSession(probe, None, _ON_THE_CPU)
     largest = {"a": np.full((8, 8), 255, np.uint8), "b": np.full((8, 8), 127, np.int8)}
     return bool((session.run(None, largest)[0] == 8 * 255 * 127).all())
 
 
 def normalised(spec: EncoderSpec, patch: np.ndarray) -> np.ndarray:
-    """`[H, W, 3]` uint8 to `[3, H, W]` float32, at the encoder's own size."""
+    """Turn a `[H, W, 3]` uint8 patch into `[3, H, W]` float32, at the encoder's own size."""
     if spec.input_px and spec.input_px != len(patch):
         size = (spec.input_px, spec.input_px)
         patch = np.asarray(Image.fromarray(patch).resize(size, Image.Resampling.BILINEAR))
@@ -89,7 +89,7 @@ def normalised(spec: EncoderSpec, patch: np.ndarray) -> np.ndarray:
 def load_int8(
     spec: EncoderSpec, patch_px: int, weights_file: Path | None = None, progress: Progress = silent
 ) -> Int8Encoder:
-    """Converted once, and kept in the cache."""
+    """Load an encoder at int8. It is converted once, and kept in the cache."""
     side_px = spec.input_px or patch_px
     path = cache_dir() / "encoders" / f"{text_digest(*spec.identity, side_px)}.int8.safetensors"
     if weights_file:

@@ -29,7 +29,7 @@ _HAEMATOXYLIN, _EOSIN = (0.65, 0.70, 0.29), (0.2, 0.9, 0.35)
 
 
 def quantised_graph(encoder: Encoder, images: np.ndarray) -> bytes:
-    """`images` show how large a convolutional network's activations get."""
+    """Convert an encoder. `images` show how large a convolutional network's activations get."""
     with tempfile.TemporaryDirectory() as folder, _quiet():
         target = Path(folder, "int8.onnx")
         example = (torch.from_numpy(images[:1]),)
@@ -94,7 +94,7 @@ def rounded_keeping_sums(values: np.ndarray) -> np.ndarray:
 
 
 def _round_kernels(model: onnx.ModelProto) -> None:
-    """Neighbouring pixels are alike, so rounding errors that cancel within a kernel do little."""
+    """Round the weights so that errors cancel within a kernel, whose pixels are alike."""
     names = {node.input[1] for node in model.graph.node if node.op_type == "Conv"}
     for tensor in model.graph.initializer:
         if tensor.name in names:
@@ -125,7 +125,7 @@ class _Feed(quantization.CalibrationDataReader):
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter and the quantiser have advice that is meant for programmers."""
+    """Silence the exporter and the quantiser, whose advice is meant for programmers."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -60,7 +60,7 @@ class FeatureStore:
         return self.folder / pipeline / f"{slide}.safetensors"
 
     def save(self, key: BagKey, bag: Bag) -> None:
-        """A bag that lacks patches has a file of its own, and never replaces a complete one."""
+        """Store a bag. One that lacks patches gets a file apart from the complete one."""
         arrays = tree_to_arrays(bag.tree) | ({"lost": np.array(bag.lost)} if bag.lost else {})
         if bag.complete:
             arrays |= {f"{level}/features": rows for level, rows in enumerate(bag.features)}

@@ -48,7 +48,7 @@ def locate_weights(spec: EncoderSpec, given: Path | None = None) -> Path:
 
 
 def read_weights(path: Path) -> StateDict:
-    """Tensors only: no code in the file is run."""
+    """Read a file of weights as plain tensors. No code in it is run."""
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"

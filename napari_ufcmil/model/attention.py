@@ -13,7 +13,7 @@ from .position import rotated
 
 
 def segment_means(sequence: Tensor, segments: int) -> Tensor:
-    """`[..., N, d]` to `[..., segments, d]`. The first N mod segments runs are one longer."""
+    """Average `[..., N, d]` in `segments` runs. The first N mod segments runs are one longer."""
     short, longer_runs = divmod(sequence.shape[-2], segments)
     split = longer_runs * (short + 1)
     head = sequence[..., :split, :].unflatten(-2, (longer_runs, short + 1))
@@ -38,7 +38,7 @@ def pseudo_inverse(matrix: Tensor, iterations: int = 6) -> Tensor:
 
 
 def nystrom_attention(query: Tensor, key: Tensor, value: Tensor, landmarks: int) -> Tensor:
-    """All `[1, heads, N, d]`. Exact for sequences no longer than `landmarks`."""
+    """Nyström attention on `[1, heads, N, d]`. It is exact for N up to `landmarks`."""
     if key.shape[-2] <= landmarks:
         return scaled_dot_product_attention(query, key, value)
     query_marks, key_marks = segment_means(query, landmarks), segment_means(key, landmarks)
@@ -63,7 +63,7 @@ class Attention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, queries: Tensor, context: Tensor, cells: Tensor | None = None) -> Tensor:
-        """With `cells`, `[N, 2]`, queries and keys get their rotary encoding."""
+        """Attend. With `cells`, `[N, 2]`, queries and keys get their rotary encoding."""
         query, key, value = self._by_head(queries, context)
         if cells is not None:
             query, key = rotated(query, cells), rotated(key, cells)

@@ -66,7 +66,7 @@ def _random(spread: float, *shape: int) -> nn.Parameter:
 
 
 class Readout(nn.Module):
-    """From a level's `[N, C]` patch logits to its map and its slide score.
+    """The step from a level's `[N, C]` patch logits to its map and its slide score.
 
     `clean` holds the mean, the lowest and the highest of the negative slides' median evidence.
     """
@@ -100,7 +100,7 @@ class Readout(nn.Module):
         return self._lesion_only(logits).logsumexp(1) - logits[:, self.negative]
 
     def levelled(self, evidence: Tensor) -> Tensor:
-        """Less what the slide's stain adds to every patch.
+        """The evidence, less what the slide's stain adds to every patch.
 
         A median beyond those of the negative slides may be lesion, and so is not taken off.
         """
@@ -113,7 +113,7 @@ class Readout(nn.Module):
         return supported + _RING_WEIGHT * (1 - self.focality) * ring_mean(own, neighbours)
 
     def in_context(self, logits: Tensor, neighbours: Tensor) -> Tensor:
-        """`[N, C]`. With a negative class its score is 0, and the others share z."""
+        """The `[N, C]` scores in context. A negative class scores 0, and the others share z."""
         if self.negative is None:
             return (logits + _RING_WEIGHT * ring_mean(logits, neighbours)) / (1 + _RING_WEIGHT)
         own = self.levelled(self.evidence(logits))
@@ -144,7 +144,7 @@ class Readout(nn.Module):
 
 
 class FocalMil(Network):
-    """The `survey` reads the finest patches for the slide's class, wherever its lesion may lie."""
+    """The default model. Its `survey` reads the finest patches for the slide's class alone."""
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__(settings)

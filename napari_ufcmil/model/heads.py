@@ -48,7 +48,7 @@ class LocalHead(nn.Module):
         self.attend = GatedScore(width)
 
     def forward(self, features: Rows) -> LocalOutput:
-        """`features` is `[N, D]`."""
+        """Score `[N, D]` features, and pool them."""
         hidden = row_by_row(self.embed, features)
         logits = self.classify(hidden).float()
         log_attention = self.attend(hidden).float().log_softmax(0)[:, None]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 
 class GatedScore(nn.Module):
-    """`[N, d]` to one attention score per patch, `[N]`."""
+    """Gated attention, from `[N, d]` to one score for each patch."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -22,7 +22,7 @@ class GatedScore(nn.Module):
 
 
 class NeighbourAttention(nn.Module):
-    """`patches` is `[N, d]`; `neighbours` is `[N, 9]`, with -1 where there is no patch."""
+    """TNAM: `[N, d]` patches attend to their `[N, 9]` neighbours, where -1 stands for none."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

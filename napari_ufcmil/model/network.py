@@ -27,7 +27,7 @@ class LevelOutput(NamedTuple):
 
     @classmethod
     def of(cls, slide_logits: Tensor, patch_logits: Tensor) -> "LevelOutput":
-        """For a model without a local head."""
+        """Make the output of a model that has no local head."""
         return cls(slide_logits.float(), patch_logits.float(), patch_logits.float())
 
     @property

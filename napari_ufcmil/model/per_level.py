@@ -15,7 +15,7 @@ class PerLevel(Network):
         self.heads = nn.ModuleList(self.new_head(settings) for _ in range(settings.levels))
 
     def new_head(self, settings: NetworkSettings) -> nn.Module:
-        """From `[N, D]` features to the patches' `[N, C]` logits and the slide's `[C]`."""
+        """Build a head from `[N, D]` features to `[N, C]` patch logits and the slide's `[C]`."""
         raise NotImplementedError
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:

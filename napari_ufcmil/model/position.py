@@ -44,7 +44,7 @@ class Learned(nn.Module):
 
 
 class Ppeg(nn.Module):
-    """TransMIL's: the sequence is folded into a square and convolved at 7, 5 and 3 patches."""
+    """TransMIL's position encoding: the sequence is folded square and convolved at 7, 5 and 3."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

@@ -15,7 +15,7 @@ _BLOCK = 256
 
 
 def smooth(logits: Tensor, features: Rows, neighbours: Tensor, tau: float) -> Tensor:
-    """`[N, C]` logits, `[N, D]` standardised features, `[N, 9]` indices with -1 for none."""
+    """Smooth `[N, C]` logits over the `[N, 9]` neighbours whose `[N, D]` features are alike."""
     index = neighbours.clamp(min=0)
     with torch.no_grad():
         starts = range(0, len(index), _BLOCK)
@@ -25,7 +25,7 @@ def smooth(logits: Tensor, features: Rows, neighbours: Tensor, tau: float) -> Te
 
 
 def _cosines(features: Rows, start: int, around: Tensor) -> Tensor:
-    """Patches in a run share most of their neighbours, so each is read once, not nine times."""
+    """Each patch's cosine with its neighbours, which are read once and not nine times."""
     distinct, places = around.unique(return_inverse=True)
     own, others = features[start : start + len(around)], features[distinct]
     # In half precision a cosine would have only two or three digits.

@@ -121,7 +121,7 @@ class UfcMil(Network):
         return torch.stack(losses).sum()
 
     def train(self, mode: bool = True) -> Self:
-        """The local heads stay out of training mode, since they are finished by then."""
+        """Set training mode, except for the local heads, which are finished by then."""
         super().train(mode)
         self.local_heads.eval()
         return self

@@ -27,7 +27,7 @@ _THUMBNAIL_PX = 160
 
 
 class Background(QObject):
-    """Four lanes, so that no kind of work waits for another. Only one of them writes results."""
+    """The worklist's work, in four lanes that do not wait for each other. One writes results."""
 
     changed = Signal(object)  # an entry, or None for the state of the work
     progressed = Signal(str, float, float)
@@ -129,7 +129,7 @@ class Background(QObject):
         )
 
     def _has_turn(self, entry: Entry, lane: Lane) -> bool:
-        """Only the open slide takes a lane from another."""
+        """Whether an entry may have a lane. Only the open slide takes one from another."""
         return not lane.busy or (entry is self._worklist.current and entry is not lane.subject)
 
     def _end_process(self) -> None:
@@ -170,7 +170,7 @@ class Background(QObject):
             self._explore(entry, model)
 
     def _explore(self, entry: Entry, model: Model) -> None:
-        """The latest box. It stays on the entry until done, since another slide may cut in."""
+        """Analyse the latest box. It stays on the entry until done, as another may cut in."""
         box = entry.to_explore[-1]
         failed = partial(self._tell, entry, entry.not_explored)
         assert entry.held is not None

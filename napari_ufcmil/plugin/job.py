@@ -16,11 +16,11 @@ _REPORT_EVERY_SECONDS = 0.1
 
 
 class _CancelledError(BaseException):
-    """Not an Exception, so that no decoder's error handling takes it for its own."""
+    """Ends a cancelled job. No decoder catches it, as it is not an Exception."""
 
 
 class Job(QObject):
-    """Signals arrive on the interface's thread, and none arrives after `cancel`."""
+    """Work on a thread. Its signals arrive on the interface's thread, and none after `cancel`."""
 
     progressed = Signal(str, float, float)
     yielded = Signal(object)
@@ -77,7 +77,7 @@ class Job(QObject):
 
 
 class Lane:
-    """One job at a time. `then` is called whenever one has ended, well or badly."""
+    """A place for one job at a time. `then` is called whenever one has ended, well or badly."""
 
     def __init__(self, then: Callable[[], None] | None = None) -> None:
         self._then = then
@@ -95,7 +95,7 @@ class Lane:
         failed: Callable[[UfcmilError], None] | None = None,
         progressed: Progress | None = None,
     ) -> None:
-        """In place of the job that is running."""
+        """Start a job, in place of any that is running."""
         self.stop()
         job = self._job = Job(work)
         for signal, slot in (

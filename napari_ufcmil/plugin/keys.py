@@ -30,7 +30,7 @@ KEYS = {
 
 
 def bind_keys(window: QWidget, **actions: Callable[[], object]) -> list[QShortcut]:
-    """They work anywhere in the window; the letters not in a text field."""
+    """Bind the keys for the whole window. The letters do not act in a text field."""
     shortcuts = []
     for name, key in KEYS.items():
         for sequence in key.sequences:
@@ -41,7 +41,7 @@ def bind_keys(window: QWidget, **actions: Callable[[], object]) -> list[QShortcu
 
 
 def bind_escape(dock: QWidget, action: Callable[[], object]) -> None:
-    """Only inside the dock: on the canvas, napari's drawing tools need the key."""
+    """Bind Esc inside a dock only: on the canvas, napari's drawing tools need the key."""
     shortcut = QShortcut(QKeySequence("Esc"), dock)
     shortcut.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
     shortcut.activated.connect(action)

@@ -98,7 +98,7 @@ def add_layers(viewer: ViewerModel, layers: list[LayerData]) -> list[Layer]:
 
 
 def select_none(viewer: ViewerModel) -> None:
-    """With a layer selected, a stray key could hide it or drag it off the tissue."""
+    """Deselect all layers, so that no stray key hides one or drags it off the tissue."""
     viewer.layers.selection.clear()
     viewer.status = "Ready"
 
@@ -166,12 +166,12 @@ def show_only_map(viewer: ViewerModel, viewed: ViewedSlide, name: str | None) ->
 
 
 def show_only_slide(viewer: ViewerModel, viewed: ViewedSlide | None) -> None:
-    """Slides all start at the origin, so another's maps would lie on this one's tissue."""
+    """Remove the other slides' layers. All start at the origin, and would lie on this one."""
     _remove(viewer, [layer for layer in viewer.layers if owner_of(layer) not in (None, viewed)])
 
 
 def set_scale(viewer: ViewerModel, viewed: ViewedSlide, mpp: float | None) -> None:
-    """Maps made at another scale were made from other patches, so they go."""
+    """Give a slide a scale, and remove its maps, which were made from other patches."""
     slide = viewed.slide.with_mpp(mpp)
     if slide.scale.mpp == viewed.slide.scale.mpp:
         return

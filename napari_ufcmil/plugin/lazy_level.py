@@ -15,7 +15,7 @@ _RETRY_PX = 512
 
 
 class LazyLevel:
-    """Far lighter than a dask array: there is no task graph to build on each pan."""
+    """An array that reads on demand. Unlike a dask array, it builds no task graph on each pan."""
 
     dtype = np.dtype(np.uint8)
     ndim = 3
@@ -47,7 +47,7 @@ class LazyLevel:
         return self  # read-only, and an open file cannot be copied
 
     def _read_or_grey(self, x: int, y: int, width: int, height: int) -> np.ndarray:
-        """What cannot be read or salvaged is drawn grey; the rest of the view still shows."""
+        """Read a box, with grey for the part that cannot be read or salvaged."""
         try:
             return self._read(x, y, width, height)
         except SlideError as error:

@@ -10,7 +10,7 @@ _NEARLY = 0.9
 
 @dataclass
 class MapChoice:
-    """It lasts from slide to slide. `pinned` is a level, or None to leave it to the kind."""
+    """The user's choice of map, kept from slide to slide. `pinned` is a level, if any."""
 
     kind: str = UNCERTAINTY
     pinned: int | None = None
@@ -19,7 +19,7 @@ class MapChoice:
     side_by_side: bool = False
 
     def kind_in(self, maps: dict[str, list[PatchMap]]) -> str:
-        """Uncertainty stands in for a kind that this result lacks, or lacks so far."""
+        """The kind to show. Uncertainty stands in for one that this result lacks so far."""
         return self.kind if self.kind in maps else UNCERTAINTY
 
     def pick(self, maps: dict[str, list[PatchMap]], screen_mpp: float) -> PatchMap | None:

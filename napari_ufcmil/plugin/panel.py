@@ -82,7 +82,7 @@ class AnalysisPanel(QScrollArea):
         self.session.open(path, mpp)
 
     def open_soon(self, path: Path, mpp: float | None = None) -> None:
-        """For a new panel: in place of the last folder, once the window has its size."""
+        """Have a new panel open this, and not the last folder, once the window has its size."""
         self._first = (path, mpp)
 
     def run(self) -> None:
@@ -169,13 +169,13 @@ class AnalysisPanel(QScrollArea):
             self.session.open_many(others)
 
     def _escape(self) -> None:
-        """Back to the slide from a text field, a ruler or a flight."""
+        """Return to the slide from a text field, a ruler or a flight."""
         self.tour.land()
         self.tools.overlay.measure(False)
         self._window.canvas.setFocus()
 
     def _last_folder(self) -> tuple[Path, float | None] | None:
-        """Unless napari already shows something that is not a slide of it."""
+        """The folder to reopen, unless napari already shows something that is not in it."""
         folder, entry = recent.recall("folder"), self.session.entry
         if folder and entry:
             fits = entry.path.absolute().is_relative_to(folder) and not entry.chosen

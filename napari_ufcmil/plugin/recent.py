@@ -27,7 +27,7 @@ def remember(name: str, path: Path) -> None:
 
 
 def recall_choice(name: str, choices: Sequence[Choice]) -> Choice:
-    """The first, unless another was remembered."""
+    """The remembered choice, or else the first."""
     value = _read().get(name)
     return next((choice for choice in choices if choice == value), choices[0])
 

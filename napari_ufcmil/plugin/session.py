@@ -71,7 +71,7 @@ class Session(QObject):
 
     @property
     def result(self) -> Result | None:
-        """The one on screen, which may be provisional."""
+        """The result on screen, which may be provisional."""
         return self.viewed.result if self.viewed else None
 
     @property
@@ -85,7 +85,7 @@ class Session(QObject):
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Around each thing that the user asks for: its error replaces the last one."""
+        """Wrap something that the user asked for, so that its error replaces the last one."""
         self.problem, self.message = None, ""
         try:
             yield
@@ -100,7 +100,7 @@ class Session(QObject):
         self.changed.emit()
 
     def open(self, path: Path, mpp: float | None = None) -> None:
-        """A folder becomes the worklist. A slide, or one slide's result folder, joins it."""
+        """Open a folder as the worklist; or add a slide, or one slide's result, to it."""
         self.open_many([path], mpp)
 
     def open_many(self, paths: list[Path], mpp: float | None = None) -> None:
@@ -113,7 +113,7 @@ class Session(QObject):
             self._show(entries[0])
 
     def load_results(self, folder: Path) -> None:
-        """Those that `ufcmil predict` wrote for the listed slides; with none listed, all."""
+        """Load what `ufcmil predict` wrote for the listed slides; with none listed, for all."""
         if not self.worklist.entries:
             self.open(folder)
             return
@@ -140,7 +140,7 @@ class Session(QObject):
         self.select(self.worklist.neighbour(rows))
 
     def set_model(self, path: Path | None) -> None:
-        """Its analyses start at once. Raises if it is no model."""
+        """Choose a model, whose analyses start at once. Raises if the file is no model."""
         old, self.worklist.model = self.worklist.model, None
         try:
             self.worklist.model = model = Model.read(path) if path else None
@@ -163,7 +163,7 @@ class Session(QObject):
         self.background.resume()
 
     def set_zoom(self, zoom: Zoom) -> None:
-        """For the analyses to come. Full zoom also completes the guided results."""
+        """Set the zoom of the analyses to come. Full zoom also completes guided results."""
         if zoom != self.worklist.zoom:
             with self.reporting():
                 self.worklist.zoom = zoom
@@ -185,7 +185,7 @@ class Session(QObject):
                     self.background.explore(entry, box)
 
     def notice_new_files(self) -> None:
-        """Before an export, which must not speak for files that have been replaced."""
+        """Look for slides that were replaced, so that no export speaks for them."""
         for entry in self.worklist.entries:
             if entry.notice_new_file():
                 self.background.restart(entry)
@@ -200,7 +200,7 @@ class Session(QObject):
                 self.background.advance()
 
     def set_scale(self, mpp: float | None, entries: list[Entry]) -> None:
-        """For the open entry and maybe others. None returns to the file's. Reviews keep it."""
+        """Give entries a scale, which their reviews keep. None returns to the file's."""
         require_plausible(mpp)
         changed = [
             entry for entry in entries if not (entry is self.entry and self.stage.has_scale(mpp))
@@ -269,7 +269,7 @@ class Session(QObject):
         return entry
 
     def _open_folder(self, folder: Path, mpp: float | None) -> Entry:
-        """Returns the slide that was open last, or else the first."""
+        """Make a folder the worklist. Returns the slide that was open last, or the first."""
         entries, problems = entries_in(folder, mpp)
         self.leaving.emit()
         self.background.leave(self.worklist.entries)
@@ -296,7 +296,7 @@ class Session(QObject):
             self.unsaved.add(entry.review_file)
 
     def _save_reviews(self) -> None:
-        """Try again those that failed, whether or not their slides are still listed."""
+        """Save again the reviews that failed, whether or not their slides are still listed."""
         for file in self.unsaved:
             with suppress(UfcmilError):
                 if file.unsaved:
@@ -304,7 +304,7 @@ class Session(QObject):
         self.unsaved = {file for file in self.unsaved if file.unsaved}
 
     def _show(self, entry: Entry | None, viewed: ViewedSlide | None = None) -> None:
-        """`viewed` is the entry's slide, if its layer is already there."""
+        """Open an entry on the canvas. `viewed` is its slide, if its layer is already there."""
         self.leaving.emit()
         self._save_reviews()
         self.worklist.current = entry

@@ -38,7 +38,7 @@ class Stage(QObject):
         return not (self._changing or self._disturbance.isActive())
 
     def show(self, slide: Path | ViewedSlide | None, mpp: float | None = None) -> None:
-        """A file, a slide whose layer is already there, or nothing."""
+        """Show a file, a slide whose layer is already there, or nothing."""
         self.view, self.choice.hidden, self._changing = None, False, True
         self._disturbance.stop()
         try:
@@ -75,7 +75,7 @@ class Stage(QObject):
             self.map_changed.emit()
 
     def choose_map(self, **choices: object) -> None:
-        """Takes the fields of `MapChoice`."""
+        """Change these fields of the `MapChoice`."""
         with self._keeping_the_field():
             vars(self.choice).update(choices)
         self._follow_choice()
@@ -99,7 +99,7 @@ class Stage(QObject):
 
     @contextmanager
     def _keeping_the_field(self) -> Iterator[None]:
-        """When panes come or go, each shows what was in view, at another magnification."""
+        """Keep what is in view, at another magnification, while panes come or go."""
         view = self.view
         before = view.pane_size[0] if view else 0
         yield
@@ -107,7 +107,7 @@ class Stage(QObject):
             view.go(zoom=view.zoom * view.pane_size[0] / before)
 
     def _follow_choice(self) -> bool:
-        """Whether that changed the map."""
+        """Show the chosen map, and say whether that changed anything."""
         if not (self.view and self._settled):
             return False
         before = self.view.viewed.shown

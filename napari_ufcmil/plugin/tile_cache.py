@@ -19,7 +19,7 @@ _MOST_TILES_AHEAD = 3
 
 
 class TileCache:
-    """Safe to call from several threads. `prefetching` ends once the surroundings are in."""
+    """Recent tiles, for any thread. `prefetching` ends once the view's surroundings are in."""
 
     def __init__(self, read: ReadLevel, level_sizes: Sequence[tuple[int, int]]) -> None:
         self._read, self._sizes = read, level_sizes
@@ -29,7 +29,7 @@ class TileCache:
         self.prefetching: threading.Thread | None = None
 
     def read_level(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        """A box that lies within the level."""
+        """Read a box that lies within the level."""
         self._latest = request = object()
         rows, columns = _tiles_over(y, height), _tiles_over(x, width)
         if not width * height or len(rows) * len(columns) > _MOST_TILES // 2:
@@ -49,7 +49,7 @@ class TileCache:
         return pixels
 
     def _prefetch(self, request: object, level: int, rows: range, columns: range) -> None:
-        """Ring by ring, until another box is asked for. Never so much as to push out the view."""
+        """Read ring after ring until another box is asked for, but never push out the view."""
         across, down = (len(_tiles_over(0, side)) for side in self._sizes[level])
         for _ in range(_MOST_TILES_AHEAD):
             rows, columns = _widened(rows, down), _widened(columns, across)
@@ -62,7 +62,7 @@ class TileCache:
                     self._row(level, row, columns)
 
     def _row(self, level: int, row: int, columns: range) -> dict[int, np.ndarray]:
-        """Missing neighbours are read together, since a file's own tiles or strips may be wider."""
+        """A row of tiles. Missing ones are read together, as a file's own may be wider."""
         with self._lock:
             found = {
                 c: self._tiles[level, row, c] for c in columns if (level, row, c) in self._tiles

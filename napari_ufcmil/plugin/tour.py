@@ -29,7 +29,7 @@ class Stop(NamedTuple):
 
 
 def stops_to(region: Region, view: View) -> list[Stop]:
-    """The whole region, then its top patch at each finer level, as the model saw it."""
+    """A flight's stops: the whole region, then its top patch at each finer level."""
     result, whole = view.viewed.result, view.zoom_to_hold(region.square)
     if result is None:
         return [Stop(_middle(region.square), whole)]
@@ -93,7 +93,7 @@ class Tour(QObject):
         self._stops = []
 
     def decide(self, confirmed: bool) -> None:
-        """The same decision again takes it back."""
+        """Confirm or reject the current region. The same decision again takes it back."""
         region, entry = self.current, self._session.entry
         if region and entry:
             decision = None if entry.review.regions.get(region.wkt) == confirmed else confirmed

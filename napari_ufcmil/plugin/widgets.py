@@ -23,7 +23,7 @@ _WARM_UP_SECONDS = 2
 
 
 class Text(QLabel):
-    """Wraps, hides while empty, and never reads file or class names as markup."""
+    """A label that wraps, hides while empty, and never reads users' text as markup."""
 
     def __init__(self, style: str = "") -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class Text(QLabel):
 
 
 class Choice(QComboBox):
-    """Narrow if need be, and deaf to the wheel: scrolling the panel must change nothing."""
+    """A drop-down list that can be narrow, and that scrolling the panel does not change."""
 
     def __init__(self, items: tuple[str, ...] = ()) -> None:
         super().__init__()
@@ -110,7 +110,7 @@ def heading(text: str) -> QLabel:
 
 
 def tip(text: str) -> str:
-    """Qt reads a tooltip as markup if it looks like some."""
+    """Escape a tooltip, which Qt would read as markup if it looked like some."""
     return f"<p>{html.escape(text)}</p>".replace("\n", "<br>")
 
 
@@ -121,7 +121,7 @@ def checked_style(colour: str) -> str:
 def button(
     text: str, action: Callable[..., object] | None, hint: str = "", checkable: bool = False
 ) -> QPushButton:
-    """`action` is told whether a checkable button is now checked."""
+    """Make a button. A checkable one tells `action` whether it is now checked."""
     made = QPushButton(text.replace("&", "&&"))
     made.setToolTip(tip(hint) if hint else "")
     made.setCheckable(checkable)
@@ -138,7 +138,7 @@ def stack(parent: QWidget, *children: QWidget) -> QVBoxLayout:
 
 
 def row(parent: QWidget | None, *children: QWidget, stretch: QWidget | None = None) -> QWidget:
-    """Side by side in `parent`, or in a new widget. The child `stretch` takes spare room."""
+    """Put widgets side by side in `parent`, or in a new one. `stretch` takes the spare room."""
     holder = QWidget() if parent is None else parent
     layout = _filled(QHBoxLayout(holder), children)
     if stretch is not None:
@@ -147,14 +147,14 @@ def row(parent: QWidget | None, *children: QWidget, stretch: QWidget | None = No
 
 
 def resize_list(widget: QListWidget, count: int) -> None:
-    """Keeps the items that there are, and so the place that it is scrolled to."""
+    """Give a list so many items, keeping those that it has and so its scroll position."""
     while widget.count() > count:
         widget.takeItem(widget.count() - 1)
     widget.addItems([""] * (count - widget.count()))
 
 
 def as_image(pixels: np.ndarray) -> QImage:
-    """From `[height, width, 3 or 4]` uint8."""
+    """Make an image from `[height, width, 3 or 4]` uint8."""
     height, width, channels = pixels.shape
     form = QImage.Format.Format_RGB888 if channels == 3 else QImage.Format.Format_RGBA8888
     data = pixels.tobytes()

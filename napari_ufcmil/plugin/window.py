@@ -10,7 +10,7 @@ from ..slide.finding import is_slide
 
 
 class Window(QObject):
-    """It lends the worklist the room of napari's layer docks, until `release`."""
+    """napari's window, whose layer docks lend their room to the worklist until `release`."""
 
     dropped = Signal(list)
     closed = Signal()
@@ -40,7 +40,7 @@ class Window(QObject):
             watched.installEventFilter(self)
 
     def dock(self, widget: QWidget, area: Qt.DockWidgetArea, name: str) -> None:
-        """Fixed, and without a title bar: it comes and goes with the panel."""
+        """Add a fixed dock without a title bar, which comes and goes with the panel."""
         dock = QDockWidget(name, self.main, objectName=f"ufcmil {name}")
         dock.setFeatures(QDockWidget.DockWidgetFeature.NoDockWidgetFeatures)
         dock.setTitleBarWidget(QWidget())
@@ -81,7 +81,7 @@ class Window(QObject):
         return False
 
     def _set_drop_targets(self, welcome_screen: bool, whole_window: bool) -> None:
-        """napari's welcome screen would take drops for itself."""
+        # napari's welcome screen would take drops for itself.
         self._qt_viewer.show_welcome_screen = welcome_screen
         self.main.setAcceptDrops(whole_window)
 

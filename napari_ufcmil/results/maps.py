@@ -39,7 +39,7 @@ UNCERTAINTY, PROBABILITY, SETS = "Uncertainty", "Probability", "Conformal sets"
 
 @dataclass(frozen=True, eq=False)
 class Ramp:
-    """`colours` is `[K, 4]` RGBA, evenly spaced from 0 to 1."""
+    """A colour scale. `colours` is `[K, 4]` RGBA, evenly spaced from 0 to 1."""
 
     name: str
     colours: np.ndarray
@@ -49,11 +49,12 @@ class Ramp:
 
 @dataclass(frozen=True, eq=False)
 class PatchMap:
-    """With a `Ramp`, `grid` holds 0 to 1, and NaN where nothing was assessed.
+    """One map of one level, with its legend.
 
-    With categories (name, colour), it holds their 1-based index, and 0 where nothing was assessed.
-    `index` is that of `level` in the result's tree, or -1 for the maps of the conformal rules.
-    `inherited` is True where a patch was not encoded and has its parent's score; None if nowhere.
+    With a `Ramp`, `grid` holds 0 to 1, and NaN where nothing was assessed. With categories (name,
+    colour), it holds their 1-based index, and 0 where nothing was assessed. `index` is that of
+    `level` in the result's tree, or -1 for the maps of the conformal rules. `inherited` is True
+    where a patch was not encoded and has its parent's score; None if nowhere.
     """
 
     name: str
@@ -88,7 +89,7 @@ class PatchMap:
 
 
 def on_tissue(colour: Rgba, ground: Rgb = TYPICAL_TISSUE) -> str:
-    """Maps are translucent, so legends show their colours as they look on H&E."""
+    """A translucent colour as it looks on H&E, for a legend."""
     *ink, alpha = colour
     mixed = (alpha * a + (1 - alpha) * b for a, b in zip(ink, ground, strict=True))
     return "#" + "".join(f"{round(255 * channel):02x}" for channel in mixed)
@@ -107,7 +108,7 @@ _PROBABILITY = _ramp("ufcmil probability", "cividis", "0", "1")
 
 
 def patch_maps(result: Result) -> list[PatchMap]:
-    """Entropy for each level so far; once complete, also probability and the conformal sets."""
+    """A result's maps: entropy so far; once it is complete, also probability and the sets."""
     maps = [_entropy_map(result, level) for level in range(len(result.patch_logits))]
     if result.complete:
         maps += [_probability_map(result, len(result.tree) - 1), *_rule_maps(result)]
@@ -124,7 +125,7 @@ def maps_by_kind(result: Result) -> dict[str, list[PatchMap]]:
 
 
 def has_outlines(result: Result, index: int) -> bool:
-    """Only the paper's network passes doubt on to a finer level. Index -1 has no outlines."""
+    """Whether a map shows the doubt passed on to a finer level, as the paper's network does."""
     network = result.card.network
     passes_on = network.architecture == UFC_MIL and not network.focal
     return passes_on and index >= 0 and len(result.tree) > 1

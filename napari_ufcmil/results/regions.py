@@ -29,8 +29,9 @@ class Ranking(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """`outline` is in base pixels. `score` is that of its top patch, the one at the end of `path`.
+    """A part of a slide that is worth a look.
 
+    `outline` is in base pixels. `score` is that of its top patch, the one at the end of `path`.
     `path` has that patch's box at each level, coarse to fine.
     """
 
@@ -41,7 +42,7 @@ class Region:
 
     @cached_property
     def wkt(self) -> str:
-        """The same text for the same outline, whichever run found it."""
+        """The outline as text, which is the same whichever run found it."""
         return shapely.to_wkt(self.outline.normalize())
 
     @cached_property
@@ -73,7 +74,7 @@ def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
 
 
 def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
-    """None until the result is complete. By suspicion there is always one."""
+    """The top regions of a complete result. By suspicion there is always one."""
     if not result.complete:
         return []
     if ranking == Ranking.DOUBT:
@@ -83,7 +84,7 @@ def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
 
 
 def _found_by_hand(result: Result, most: int) -> list[Region]:
-    """No rule has seen these scores, so no flag stands for them."""
+    """The probable regions among explored patches. No rule has seen them, so none is flagged."""
     found = exploring.by_hand(result) & (result.patch_scores(-1) > _PROBABLE)
     if not found.any():
         return []
@@ -111,7 +112,7 @@ def _unflagged_regions(result: Result, most: int) -> list[Region]:
 
 
 def _doubtful_regions(result: Result, most: int) -> list[Region]:
-    """Doubt is too widespread to group by contact: each coarsest patch makes one region."""
+    """The regions in doubt: one for each coarsest patch, as doubt is too widespread to group."""
     level = result.tree[-1]
     entropy = level.to_grid(result.patch_entropy(-1), 0.0)
     roots = tissue_roots(result.tree, len(result.tree) - 1)
@@ -127,7 +128,7 @@ def _regions(
     most: int | None,
     by_sum: bool = False,
 ) -> list[Region]:
-    """From grids of the finest level: a number for each group, or 0, and each patch's score."""
+    """Make regions from two finest grids: a number for each group, or 0, and the scores."""
     grouped = groups > 0
     numbers = np.unique(groups[grouped])
     if not numbers.size:

@@ -42,11 +42,12 @@ class ReviewState(StrEnum):
 
 @dataclass(frozen=True)
 class Review:
-    """`verdict` is one of `classes`, the choices that there were. `mpp` is a scale that was typed,
-    and `own_scale` says that one was taken back.
+    """A reader's verdict, note and decisions on one slide.
 
-    `regions` says of each outline, as WKT in base pixels, whether it was confirmed or rejected.
-    Outlines outlast the run that proposed them. `visited` holds regions' keys.
+    `verdict` is one of `classes`, the choices that there were. `mpp` is a scale that was typed, and
+    `own_scale` says that one was taken back. `regions` says of each outline, as WKT in base pixels,
+    whether it was confirmed or rejected. Outlines outlast the run that proposed them. `visited`
+    holds regions' keys.
     """
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid")
@@ -82,7 +83,7 @@ class Review:
         return [Region(shapely.from_wkt(wkt), "decided earlier") for wkt in self.regions]
 
     def deciding(self, region: Region, confirmed: bool | None) -> "Review":
-        """None takes a decision back."""
+        """The review with a region confirmed or rejected. None takes a decision back."""
         regions = {wkt: each for wkt, each in self.regions.items() if wkt != region.wkt}
         return replace(
             self, regions=regions | ({} if confirmed is None else {region.wkt: confirmed})
@@ -125,7 +126,7 @@ class ReviewFile:
         return bool(self._unsaved)
 
     def slide_was_replaced(self) -> bool:
-        """A slide that cannot be reached may come back, and does not count."""
+        """Whether another scan has taken the slide's name. One out of reach does not count."""
         try:
             return _ending(self.slide) != self._ending
         except UfcmilError:

@@ -104,7 +104,7 @@ def load_result(folder: Path) -> Result:
 
 
 def _is_consistent(result: Result) -> bool:
-    """A checksum shows that a file is as it was written, not that this program wrote it."""
+    """Whether a result's parts fit together. A checksum does not show who wrote a file."""
     classes, ruled = len(result.card.classes.names), exploring.as_ruled(result)
     return (
         is_sound(result.tree)

@@ -95,7 +95,7 @@ def headline(result: SlideScores) -> tuple[str, Outcome]:
 
 
 def shown_class(result: SlideScores) -> int:
-    """The verdict can differ from the most probable class, and shows its own probability."""
+    """The class whose probability is shown: the verdict, or else the most probable."""
     verdict = ruling.verdict(result)
     return result.prediction if verdict is None else verdict
 
@@ -137,7 +137,7 @@ def all_warnings(result: SlideScores) -> list[str]:
 
 
 def inherited_name(result: Result) -> str:
-    """For patches that show their parent's score."""
+    """The name for patches that show their parent's score."""
     return "still to come" if result.provisional else NOT_ZOOMED
 
 
@@ -239,7 +239,7 @@ def verdict_name(result: SlideScores) -> str:
 
 
 def percent(probability: float) -> str:
-    """Never 0% or 100%: no validation split can support certainty."""
+    """Write a probability, but never as 0% or 100%: no validation split supports certainty."""
     if probability > 0.99:
         return "over 99%"
     return "under 1%" if probability < 0.01 else f"{probability:.0%}"

@@ -35,7 +35,7 @@ def _analyse(say: Say, request: Request) -> None:
 def _analyser(
     model_file: Path, stamp: str | None, device: str, weights: Path | None, zoom: Zoom
 ) -> Analyser:
-    """Kept from slide to slide, until the model file or a setting changes."""
+    """The analyser, kept from slide to slide until the model file or a setting changes."""
     return Analyser(model_file, device, zoom=zoom, encoding=EncodingOptions(weights))
 
 

@@ -35,14 +35,14 @@ _log = logging.getLogger("ufcmil")
 
 
 def slides_by_id(paths: Sequence[Path]) -> dict[str, Path]:
-    """Folders stand for the slides in them."""
+    """The slides by their ids. A folder stands for the slides in it."""
     groups = (find_slides(given) if given.is_dir() else [slide_path(given)] for given in paths)
     found = (path for group in groups for path in group)
     return naming_folders((slide_id(path.name), path) for path in found)
 
 
 def naming_folders(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
-    """An id names a result folder, so it must be unique whatever its case."""
+    """Check that each id can name a result folder, and is unique whatever its case."""
     files: dict[str, tuple[str, Path]] = {}
     for name, path in named:
         if not name.strip(". ") or name.casefold() == PREDICTIONS_NAME:

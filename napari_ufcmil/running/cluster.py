@@ -91,7 +91,7 @@ class DaskWorkers(Workers):
 
 @contextmanager
 def local_workers(count: int, device: str) -> Iterator[DaskWorkers]:
-    """They share the cores, and take the GPUs in turn."""
+    """Start workers on this computer. They share the cores, and take the GPUs in turn."""
     choose_device(device)
     threads = str(max(1, usable_cores() // count))
     shares = {f"{library}_NUM_THREADS": threads for library in ("OMP", "MKL", "OPENBLAS")}
@@ -131,7 +131,7 @@ def scheduled_workers(address: str, device: str) -> Iterator[DaskWorkers]:
 
 
 def device_for(worker_name: object, device: str, gpus: int) -> str:
-    """Workers that one command starts are numbered. A cluster's job sees only its own GPU."""
+    """A worker's device: the GPUs in turn for those that one command has numbered."""
     if device in ("auto", "cuda") and gpus > 1 and isinstance(worker_name, int):
         return f"cuda:{worker_name % gpus}"
     return device

@@ -45,12 +45,12 @@ def new_app(description: str) -> typer.Typer:
 
 
 def printable(text: str) -> str:
-    """A file's or a class's name must not steer the terminal."""
+    """Replace control characters, so that no file's or class's name steers the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
 def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
-    """The one place where a command's errors are shown."""
+    """Run a command. This is the one place where its errors are shown."""
     _log.handlers, _log.propagate = [_Messages()], False
     _log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -74,7 +74,7 @@ def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """A bar with the time left for each stage; in a log file, a line now and then."""
+    """Show a bar with the time left for each stage; in a log file, a line now and then."""
     bars = rich.progress.Progress(
         rich.progress.TextColumn("{task.description}", markup=False),
         rich.progress.BarColumn(),

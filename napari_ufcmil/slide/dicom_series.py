@@ -14,7 +14,7 @@ _TOTAL_ROWS = 0x00480007
 
 
 class Series(NamedTuple):
-    """`scans` are the pyramid's files, finest first; `others` the label, overview and thumbnail."""
+    """A DICOM slide: its pyramid's `scans`, finest first, and `others` such as the label."""
 
     scans: tuple[Path, ...] = ()
     others: tuple[Path, ...] = ()
@@ -32,7 +32,7 @@ class _Member(NamedTuple):
 
 
 def is_dicom(path: Path) -> bool:
-    """By its ending; or by its content if it has none, as on a DICOM disk."""
+    """Whether a file is DICOM: by its ending, or by its content if it has none."""
     if path.name.startswith(".") or not path.is_file():
         return False
     if path.suffix.lower() in DICOM_SUFFIXES:
@@ -47,7 +47,7 @@ def is_dicom(path: Path) -> bool:
 
 
 def series_in(folder: Path) -> list[Series]:
-    """A damaged file is taken as part of the folder's only series, and else as one of its own."""
+    """A folder's series. A damaged file joins the only one, or else is one of its own."""
     members, damaged = defaultdict(list), []
     for path in filter(is_dicom, sorted(folder.iterdir())):
         try:
@@ -78,7 +78,7 @@ def series_of(path: Path) -> Series | None:
 
 
 def read_header(path: Path, last_tag: int) -> Any:
-    """What follows it can take seconds to parse."""
+    """Read the start of a DICOM file, since the rest can take seconds to parse."""
     from pydicom.filereader import read_partial  # slow to import, and seldom needed
 
     with path.open("rb") as file:

@@ -18,7 +18,7 @@ def is_slide_name(name: str) -> bool:
 
 
 def is_slide(path: Path) -> bool:
-    """By its name, without opening it. DICOM can be a folder, and its files need no ending."""
+    """Whether a path is a slide, without opening it. DICOM can be a folder, or have no ending."""
     if path.is_dir():
         with suppress(OSError):
             return _slides_in(path) == [path]
@@ -75,19 +75,19 @@ def files_of(path: Path) -> list[Path]:
 
 
 def slide_stamp(path: Path) -> str:
-    """Changes when any of its files is rewritten or replaced."""
+    """A digest that changes when any of a slide's files is rewritten or replaced."""
     return text_digest(*map(change_stamp, files_of(path)))
 
 
 def slide_digest(path: Path) -> str:
-    """Tells scans apart at once. Stored reviews are named by it."""
+    """A quick digest that tells scans apart. Stored reviews are named by it."""
     with suppress(OSError):
         path = files_of(path)[0]
     return sample_digest(path)
 
 
 def _slides_in(folder: Path) -> list[Path]:
-    """A folder that holds one DICOM series and no other slide is that slide, and names it."""
+    """The slides in one folder. If it holds one DICOM series and no more, it is that slide."""
     paths = sorted(path for path in folder.iterdir() if is_slide_name(path.name))
     files = [p for p in paths if p.suffix.lower() not in DICOM_SUFFIXES and not p.is_dir()]
     series = series_in(folder)

@@ -29,7 +29,7 @@ class GeneratedSlide:
     lesion: np.ndarray
 
     def save(self, path: Path) -> None:
-        """As a tiled pyramidal OME-TIFF that states its scale."""
+        """Save it as a tiled pyramidal OME-TIFF that states its scale."""
         options = {"tile": (256, 256), "photometric": "rgb", "compression": "jpeg"}
         metadata = {"Name": "generated tissue", "PhysicalSizeX": MPP, "PhysicalSizeY": MPP}
         # A fixed UUID makes equal slides equal files, which the feature store then knows.
@@ -90,7 +90,7 @@ def _noise(random: np.random.Generator, size: tuple[int, int], grain_px: float) 
 def _distance(
     size: tuple[int, int], centre: np.ndarray, radii: np.ndarray | tuple[float, float]
 ) -> np.ndarray:
-    """1 on the outline of an ellipse."""
+    """Each pixel's distance from a centre, which is 1 on the outline of an ellipse."""
     x, y = (((np.arange(size[n]) - centre[n]) / radii[n]).astype(np.float32) for n in (0, 1))
     return np.sqrt(x[None] ** 2 + y[:, None] ** 2)
 
@@ -98,7 +98,7 @@ def _distance(
 def _nuclei(
     random: np.random.Generator, area: np.ndarray, spacing: int, radius: float, elongation: float
 ) -> np.ndarray:
-    """0 to 1: ellipses on a jittered grid inside `area`."""
+    """Draw nuclei as ellipses on a jittered grid inside `area`, with values from 0 to 1."""
     canvas = Image.new("L", area.shape[::-1])
     draw = ImageDraw.Draw(canvas)
     centres = np.argwhere(area[::spacing, ::spacing])[:, ::-1] * spacing

@@ -59,14 +59,14 @@ class Overview:
         return self._built[usable - 1]
 
     def read_level(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        """Grey until the level is built."""
+        """Read a box of one of these levels, which is grey until it is built."""
         if level >= len(self._built):
             return grey(width, height)
         return self._built[level].read_level(0, x, y, width, height)
 
 
 def grey(width: int, height: int) -> np.ndarray:
-    """Stands in for pixels that cannot be shown. White would pass for glass."""
+    """Grey, for pixels that cannot be shown. White would pass for glass."""
     return np.full((height, width, 3), GREY, np.uint8)
 
 

@@ -11,7 +11,7 @@ _BICUBIC_REACH_PX = 2
 
 
 def padded(source: Readable, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-    """Whatever lies outside the level is white."""
+    """Read a box of a level, with white for whatever lies outside it."""
     level_width, level_height = source.info.level_sizes[level]
     left, top = max(x, 0), max(y, 0)
     right, bottom = min(x + width, level_width), min(y + height, level_height)

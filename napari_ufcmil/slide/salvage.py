@@ -14,9 +14,10 @@ _MOST_BLOCKS = 1024
 
 
 class Salvage:
-    """A `Pixels`. A damaged block of a reduced level is made from the level below.
+    """A slide's `Pixels`, read around damage.
 
-    One of the base level is lost: it is filled in, and noted. Too much damage is still an error.
+    A damaged block of a reduced level is made from the level below. One of the base level is lost:
+    it is filled in, and noted. Too much damage is still an error.
     """
 
     def __init__(self, source: Pixels, fill: int) -> None:
@@ -29,7 +30,7 @@ class Salvage:
         return tuple(sorted(box for level, box in self._damaged.copy() if level == 0))
 
     def still_lost(self, boxes: Iterable[Box]) -> bool:
-        """Try them again: a disk that was away may be back."""
+        """Whether the boxes still cannot be read: a disk that was away may be back."""
         boxes = list(boxes)
         for left, top, right, bottom in boxes:
             self._blocks(0, int(left), int(top), int(right), int(bottom))
@@ -42,7 +43,7 @@ class Salvage:
             return function(self, *arguments)
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        """In whole blocks, so that what is lost does not depend on what was asked for."""
+        """Read in whole blocks, so that what is lost does not depend on what was asked for."""
         level_width, level_height = self.info.level_sizes[level]
         left, top = x - x % _BLOCK_PX, y - y % _BLOCK_PX
         right = min(x + width + -(x + width) % _BLOCK_PX, level_width)

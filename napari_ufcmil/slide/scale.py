@@ -11,7 +11,7 @@ MIN_MPP, MAX_MPP = 0.05, 20.0
 
 @dataclass(frozen=True)
 class Scale:
-    """`note` says why the scale is unknown, or why it is doubtful."""
+    """A slide's µm/px and its origin. `note` says why it is unknown or doubtful."""
 
     mpp: float | None
     origin: str
@@ -36,7 +36,7 @@ def has_oblong_pixels(info: SourceInfo) -> bool:
 
 
 def resolve_scale(info: SourceInfo, given_mpp: float | None) -> Scale:
-    """The user's value, then the file's, then objective power with a warning."""
+    """Choose a scale: the user's, then the file's, then the objective's with a warning."""
     require_plausible(given_mpp)
     stated = _stated_scale(info)
     if given_mpp is not None:

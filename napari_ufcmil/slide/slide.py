@@ -31,12 +31,12 @@ class Slide:
 
     @property
     def size(self) -> tuple[int, int]:
-        """(width, height) in base pixels."""
+        """The slide's (width, height) in base pixels."""
         return self.source.info.level_sizes[0]
 
     @property
     def mpp(self) -> float:
-        """µm per base pixel; an error if unknown."""
+        """The µm per base pixel; an error if unknown."""
         return self.require_scale()
 
     def require_scale(self) -> float:

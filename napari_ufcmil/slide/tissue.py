@@ -47,7 +47,7 @@ def tissue_mask(thumbnail: np.ndarray, mpp: float, tiling: Tiling) -> np.ndarray
 
 
 def grid_shape(slide: Slide, tiling: Tiling) -> tuple[int, int]:
-    """(rows, columns) of the finest level."""
+    """The (rows, columns) of the finest level."""
     patch_base_px = tiling.patch_px * tiling.mpps[-1] / slide.mpp
     columns, rows = (math.ceil(side / patch_base_px) for side in slide.size)
     cells = math.prod(side + -side % tiling.span(0) for side in (rows, columns))

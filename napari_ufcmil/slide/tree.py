@@ -46,7 +46,7 @@ class PatchLevel:
 
     @property
     def side_base_px(self) -> int:
-        """Of a patch; `size_base_px` is that of a cell."""
+        """The side of a patch, while `size_base_px` is that of a cell."""
         return self.placement.side_base_px if self.placement else round(self.size_base_px)
 
     @property
@@ -64,13 +64,13 @@ class PatchLevel:
         return self.to_grid(self.tissue[self.tissue], False)
 
     def only(self, chosen: np.ndarray) -> "PatchLevel":
-        """With all but the chosen tissue patches taken as glass."""
+        """The level with all but the chosen tissue patches taken as glass."""
         tissue = self.tissue.copy()
         tissue[self.tissue] = chosen
         return replace(self, tissue=tissue)
 
     def touching(self, box: tuple[float, float, float, float]) -> np.ndarray:
-        """Booleans for the tissue patches, from left, top, right, bottom in base pixels."""
+        """Which tissue patches touch a box: left, top, right, bottom in base pixels."""
         boxes = self.boxes()[self.tissue]
         return (boxes[:, :2] < box[2:]).all(1) & (boxes[:, 2:] > box[:2]).all(1)
 
@@ -147,7 +147,7 @@ def build_tree(finest_tissue: np.ndarray, tiling: Tiling, slide_mpp: float) -> P
 
 
 def unplaced_level(patches: int, mpp: float = 0.0) -> PatchLevel:
-    """For features without coordinates: no patch has a size or a neighbour."""
+    """A level for features without coordinates, in which no patch has a size or a neighbour."""
     cells = np.stack([np.zeros(patches, np.int64), 2 * np.arange(patches)], 1)
     return PatchLevel(mpp, 0, (1, 2 * patches), cells, np.full(patches, -1), np.ones(patches, bool))
 
@@ -166,7 +166,7 @@ def tissue_roots(tree: PatchTree, level: int) -> np.ndarray:
 
 
 def every_patch(tree: PatchTree, levels: int | None = None) -> Chosen:
-    """Or only those of the coarsest so many levels."""
+    """Choose every tissue patch, or only those of the coarsest so many levels."""
     return tuple(
         np.full(level.tissue.sum(), levels is None or n < levels) for n, level in enumerate(tree)
     )
@@ -223,7 +223,7 @@ def is_sound(tree: PatchTree) -> bool:
 
 
 def z_codes(cells: np.ndarray) -> np.ndarray:
-    """Nyström landmarks are means of runs of patches, so runs must be compact on the slide."""
+    """Number cells in Z order, so that a run of them, as in a Nyström landmark, is compact."""
     codes = np.zeros(len(cells), np.int64)
     for bit in range(24):
         codes |= (cells[:, 0] >> bit & 1) << (2 * bit + 1) | (cells[:, 1] >> bit & 1) << (2 * bit)

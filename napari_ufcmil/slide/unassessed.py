@@ -15,7 +15,7 @@ _LEAST_MM2, _LEAST_SHARE = 0.02, 0.03
 def unassessed_warning(
     picture: np.ndarray, size: tuple[int, int], mpp: float, finest: PatchLevel
 ) -> str | None:
-    """From an RGB picture of the whole slide, whose `size` is in base pixels."""
+    """Warn of what was left out, from an RGB picture of a slide of `size` base pixels."""
     brightness = picture.min(-1)
     assessed = finest.to_picture(finest.assessed, picture.shape[:2], size)
     scanned = ~assessed & (picture.max(-1) > _BLACK)

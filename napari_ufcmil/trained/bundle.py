@@ -31,7 +31,7 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class Bundle:
-    """`guided_network` is the network after more training on what `guide` leaves of the bags."""
+    """A trained model. `guided_network` has learned further from what `guide` leaves of bags."""
 
     card: ModelCard
     network: Network
@@ -44,7 +44,7 @@ class Bundle:
         return self.network.feature_mean.device
 
     def at_zoom(self, zoom: Zoom) -> "Bundle":
-        """For scoring, not for saving."""
+        """The model for one zoom. It can score, and must not be saved."""
         if zoom == self.card.zoom:
             return self
         assert self.guided_network

@@ -22,7 +22,7 @@ FITTED_ON_IT = "The model was fitted on this very slide, so its guarantees do no
 
 @dataclass(frozen=True)
 class GuidedZoom:
-    """Guided zoom is another pipeline, with a temperature and a calibration of its own.
+    """Guided zoom's own thresholds, temperature and calibration: it is another pipeline.
 
     `share_encoded`, of the patches, is the mean over the validation slides.
     """
@@ -35,8 +35,9 @@ class GuidedZoom:
 
 @dataclass(frozen=True)
 class ModelCard:
-    """`fitted_on` holds content digests of the training and validation slides, never their ids.
+    """Everything about a model except its weights.
 
+    `fitted_on` holds content digests of the training and validation slides, never their ids.
     `fitted_digest` is one digest of those slides together with their labels and scales.
     `temperature` and `calibration` are those of `zoom`, which is full in a model file.
     """
@@ -67,7 +68,7 @@ class ModelCard:
             raise UfcmilError("The model's classes, levels and calibration do not agree.")
 
     def slide_logits(self, level_logits: np.ndarray) -> np.ndarray:
-        """`[..., levels, C]` to `[..., C]`: the mean log-odds, each level by its heads' votes."""
+        """Average `[..., levels, C]` log-odds to `[..., C]`, each level by its votes."""
         votes = self.network.level_votes(level_logits.shape[-2])
         return np.average(level_logits.astype(np.float64), axis=-2, weights=votes)
 
@@ -79,7 +80,7 @@ class ModelCard:
         return self.calibration.sizes if self.calibration else None
 
     def mark_if_demo(self, name: str) -> str:
-        """For the name of anything that is seen apart from the result's warnings."""
+        """Mark the name of anything from the demo model that is seen without its warning."""
         return f"{name} (demo model)" if self.generated_tissue else name
 
     def at_alpha(self, alpha: float | None, rule: SlideRule | None = None) -> "ModelCard":
@@ -91,7 +92,7 @@ class ModelCard:
         return replace(self, calibration=replace(own, alpha=alpha, rule=rule or own.rule))
 
     def at_zoom(self, zoom: Zoom) -> "ModelCard":
-        """From a model file's card."""
+        """The card for one zoom, from a model file's own."""
         if zoom == self.zoom:
             return self
         assert self.guided

@@ -13,9 +13,10 @@ _BLOCK = 4096
 
 @dataclass(frozen=True, eq=False)
 class Guide:
-    """`probes` is `[levels, D + 1]`: a linear guess at the highest finest log-odds below a patch.
+    """The rule by which guided zoom chooses patches.
 
-    A patch's children are encoded if that guess reaches its level's threshold, or if a neighbour's
+    `probes` is `[levels, D + 1]`: a linear guess at the highest finest log-odds below a patch. A
+    patch's children are encoded if that guess reaches its level's threshold, or if a neighbour's
     finest children look like lesion. So a lesion that is found anywhere is followed to its edge.
     """
 
@@ -33,7 +34,7 @@ class Guide:
         return chosen
 
     def rounds(self, bag: Callable[[], Bag]) -> Iterator[Chosen]:
-        """Ever more patches. Each round's must be in the bag before the next is asked for."""
+        """Yield ever more patches. Each round's must be in the bag before the next begins."""
         tree = bag().tree
         guesses = [np.full(len(mask), -np.inf) for mask in every_patch(tree)]
         known, wanted = every_patch(tree, levels=0), every_patch(tree, levels=1)
@@ -56,7 +57,7 @@ class _Growth:
     def after(
         self, known: Chosen, guesses: list[np.ndarray], thresholds: tuple[float, ...]
     ) -> Chosen:
-        """A guess is -inf for a patch that is not yet known."""
+        """The patches of the next round. A guess is -inf for a patch that is not yet known."""
         opened, parents = self._opened, self._parents
         for level, threshold in enumerate(thresholds):
             opened[level] |= guesses[level] >= threshold

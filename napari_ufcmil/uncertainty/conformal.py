@@ -67,7 +67,7 @@ class Calibration:
 
     @property
     def has_every_rule(self) -> bool:
-        """False for format version 1, which has only class-conditional sets and flags."""
+        """Whether it has more than format version 1's class-conditional sets and flags."""
         return bool(self.one_vs_rest_scores)
 
     @property
@@ -110,11 +110,11 @@ class Calibration:
 
     @property
     def flag_threshold(self) -> float:
-        """Patches whose lesion probability is strictly above this are flagged."""
+        """The lesion probability strictly above which a patch is flagged."""
         return conformal_threshold(self.negative_maxima, self.alpha)
 
     def patch_threshold(self, rule: PatchRule) -> float | None:
-        """None where the calibration cannot support the rule at α."""
+        """A rule's threshold, or None where the calibration cannot support it at α."""
         if rule == PatchRule.FLAGGED_AREA:
             return self.flagged_area.threshold(self.alpha)
         if rule == PatchRule.CANNOT_RULE_OUT:
@@ -136,7 +136,7 @@ class Calibration:
         }[rule]
 
     def marks(self, rule: PatchRule, lesion: np.ndarray) -> np.ndarray:
-        """Booleans for finest patches. Without a threshold none is flagged and none ruled out."""
+        """The finest patches that a rule picks. Without a threshold, none is ruled on."""
         threshold = self.patch_threshold(rule)
         if rule in (PatchRule.FLAGGED, PatchRule.FLAGGED_AREA):
             return lesion > (math.inf if threshold is None else threshold)

@@ -35,7 +35,7 @@ def telling_channels(encoder: EncoderSpec, feature_dim: int) -> int:
 
 
 def fit_reference(slides: Iterable[np.ndarray], channels: int) -> Reference:
-    """From each training slide's `[N, D]` features. Slides count alike, whatever their size."""
+    """Fit it to the training slides' `[N, D]` features. Slides count alike, whatever their size."""
     count, sums, products = 0, np.zeros(channels), np.zeros((channels, channels))
     for features in slides:
         sample = features[:: -(-len(features) // _PATCHES_PER_SLIDE), :channels].astype(np.float64)

@@ -10,7 +10,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def entropy(probabilities: np.ndarray) -> np.ndarray:
-    """`[..., C]` to `[...]`: bits divided by log2 C, so 0 is certain and 1 is a toss-up."""
+    """The entropy of `[..., C]`, in bits over log2 C, so 0 is certain and 1 is a toss-up."""
     bits = -(probabilities * np.log2(np.maximum(probabilities, 1e-300))).sum(axis=-1)
     return np.clip(bits / np.log2(probabilities.shape[-1]), 0.0, 1.0) + 0.0
 

@@ -37,7 +37,7 @@ class LossCurve:
             raise UfcmilError("A loss curve needs patients, and finite numbers.")
 
     def threshold(self, alpha: float) -> float | None:
-        """None if no λ meets α."""
+        """The most useful λ that meets α, or None if none does."""
         budget = float(exact(alpha) * (self.patients + 1) - 1)
         within = bisect_right(self.losses, budget + _ROUNDING)
         return self.thresholds[within - 1] if within else None
@@ -49,7 +49,7 @@ class LossCurve:
 
 
 def loss_below(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
-    """Scores strictly below λ are lost. A patient's loss is the mean over their slides."""
+    """The curve for losing scores strictly below λ. A patient's loss is their slides' mean."""
     if not patients:
         return LossCurve()
     scores = np.concatenate([slide.scores for slides in patients for slide in slides])
@@ -68,6 +68,6 @@ def loss_below(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
 
 
 def loss_above(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
-    """Scores strictly above λ are lost."""
+    """The curve for losing scores strictly above λ."""
     mirrored = loss_below([[Stakes(-s.scores, s.weights) for s in slides] for slides in patients])
     return replace(mirrored, thresholds=tuple(-value for value in mirrored.thresholds))

@@ -31,14 +31,14 @@ class SizeRange:
             raise UfcmilError("The calibration slides' sizes are not a range.")
 
     def misfit(self, patches: int) -> Misfit | None:
-        """None unless a slide is more than twice beyond the range."""
+        """Whether a slide is more than twice beyond the range, and on which side."""
         if patches > _TIMES_BEYOND * self.most:
             return "larger"
         return "smaller" if _TIMES_BEYOND * patches < self.fewest else None
 
 
 def estimated_range(flagged_area: LossCurve) -> SizeRange | None:
-    """For a model before format version 6, which kept no sizes, from its negative slides' curve.
+    """Estimate the sizes from the negative slides' curve, for a model that did not keep them.
 
     Each patch adds 1 / (its slide's patches × its patient's slides) to that curve. A short curve
     shows these steps. A long one was thinned to the last loss before each of 1,000 marks, and

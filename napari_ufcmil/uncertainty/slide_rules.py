@@ -59,7 +59,7 @@ class Rule(ABC):
 
     @abstractmethod
     def sets(self, calibration: "Calibration", probabilities: np.ndarray) -> np.ndarray:
-        """`[..., C]` booleans. Called only where the patients support α."""
+        """The prediction sets, `[..., C]` booleans. It is called only where α is supported."""
 
 
 class ClassConditional(Rule):
@@ -87,7 +87,7 @@ class Marginal(Rule):
 
 
 class FalseNegative(Rule):
-    """Negative below the threshold; else the most probable lesion class."""
+    """The rule that says negative below a threshold, and else the likeliest lesion class."""
 
     promise = (
         "Of truly {positive} cases {like} {rate} are called {negative}; nothing bounds other "
@@ -110,7 +110,7 @@ class FalseNegative(Rule):
 
 
 class OneVsRest(Rule):
-    """Bonferroni's correction makes it a marginal rule."""
+    """A test of each class against the rest, made marginal by Bonferroni's correction."""
 
     promise = Marginal.promise
 

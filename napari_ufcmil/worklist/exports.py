@@ -20,7 +20,7 @@ _REGION_COLUMNS = ("regions_confirmed", "regions_rejected")
 
 
 def write_worklist(path: Path, entries: Sequence[Entry]) -> None:
-    """The columns of `predictions.csv`, then the review's."""
+    """Write the worklist as a table: the columns of `predictions.csv`, then the review's."""
     results = (entry.scores for entry in entries if entry.scores)
     names = dict.fromkeys(name for result in results for name in result.card.classes.names)
     header = [*prediction_columns(list(names)), *_REVIEW_COLUMNS, *_REGION_COLUMNS]
@@ -28,7 +28,7 @@ def write_worklist(path: Path, entries: Sequence[Entry]) -> None:
 
 
 def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, list[str]]:
-    """A new folder with `labels.csv` and `annotations/`; and what the user should know of it."""
+    """Write `labels.csv` and `annotations/` to a new folder. Returns it, and notes for the user."""
     reviewed = [entry for entry in entries if entry.review.verdict]
     ids = Counter(slide_id(entry.path.name) for entry in reviewed)
     reasons = {
@@ -108,7 +108,7 @@ def _contradicts(review: Review) -> bool:
 
 
 def _new_folder(parent: Path) -> Path:
-    """Never an existing one, whose labels would be replaced and whose annotations would linger."""
+    """Name a folder that is not there yet, so that no earlier export is mixed with this one."""
     name = f"reviews-{datetime.now():%Y-%m-%d}"
     folders = (parent / (f"{name}-{n}" if n > 1 else name) for n in count(1))
     return next(folder for folder in folders if not folder.exists())

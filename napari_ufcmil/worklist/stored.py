@@ -21,7 +21,7 @@ from .held import Held
 
 
 def result_folders(folder: Path) -> list[Path]:
-    """Those in a folder and below it."""
+    """The result folders in a folder and below it."""
     return sorted(Path(parent) for parent, _, names in os.walk(folder) if RESULT_NAME in names)
 
 
@@ -54,7 +54,7 @@ def look_up(entry: Entry, model_sha256: str | None, progress: Progress = silent)
 
 
 def save_result(slide: Path, held: Held) -> Path:
-    """Into the folder that it came from; if it is new or that fails, into the viewer's own."""
+    """Save a result to the folder that it came from; failing that, to the viewer's own."""
     result = held.whole()
 
     def write(folder: Path) -> None:
@@ -104,5 +104,5 @@ def _find_result(
 
 
 def _own_folders(slide: Path) -> list[Path]:
-    """Each holds a folder for each model, so that no model's result replaces another's."""
+    """The viewer's folders for a slide. Each has one for each model, so none is replaced."""
     return [folder / slide.name for folder in folders_for(slide, RESULTS)]

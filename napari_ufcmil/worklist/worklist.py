@@ -36,7 +36,7 @@ def outcome_of(entry: Entry) -> Outcome | None:
 
 
 def _doubt(entry: Entry) -> tuple[int, float]:
-    """Needs review, then failed, then unfamiliar, then the rest; the least confident first."""
+    """The sort key: needs review, failed, unfamiliar, the rest; the least confident first."""
     if entry.held is None:
         return (1 if entry.error else 4, 0)
     standing = entry.held.standing
@@ -90,7 +90,7 @@ class Worklist:
         )
 
     def rows(self) -> list[Entry]:
-        """The open slide is always among them, so that "next" has somewhere to start."""
+        """The entries to list. The open one is always there, so that "next" has a start."""
         wanted, text = FILTERS[self.filter], self.search.casefold()
         return [
             entry
@@ -99,14 +99,14 @@ class Worklist:
         ]
 
     def neighbour(self, step: int) -> Entry | None:
-        """Round and round, since rows move up past the open one as their results come in."""
+        """The row so many steps on. It goes round, since rows move as their results come in."""
         rows = self.rows()
         if self.current not in rows:
             return next(iter(rows), None)
         return rows[(rows.index(self.current) + step) % len(rows)]
 
     def first(self, needs: Callable[[Entry], bool]) -> Entry | None:
-        """The open slide before all others."""
+        """The first entry that needs something, with the open slide before all others."""
         return next(
             (entry for entry in (self.current, *self.entries) if entry and needs(entry)), None
         )
@@ -128,7 +128,7 @@ class Worklist:
         return bool(entry.to_explore and self.model and not self.is_outdated(entry))
 
     def set_alpha(self, alpha: float, model_sha256: str) -> None:
-        """For all of a model's slides at once: an α chosen slide by slide promises nothing."""
+        """Set α for all of a model's slides: one chosen slide by slide promises nothing."""
         self._alphas[model_sha256] = alpha
         for entry in self.entries:
             self.apply_alpha(entry)
@@ -139,7 +139,7 @@ class Worklist:
             entry.set_alpha(alpha)
 
     def take(self, entry: Entry, result: Result) -> None:
-        """A new result. It gets the α that the model's others were given on an earlier day."""
+        """Give an entry a new result, at the α that the model's other results were given."""
         earlier = (
             other.calibration.alpha
             for other in (each.scores for each in self.entries)
@@ -158,7 +158,7 @@ class Worklist:
         self.apply_alpha(entry, alpha)
 
     def _name_entries(self) -> None:
-        """The slide's id, or as much of its path as tells it from the others."""
+        """Name each entry by its slide's id, or as much of its path as tells it apart."""
         ids = Counter(slide_id(entry.path.name) for entry in self.entries)
         files = Counter(entry.path.name for entry in self.entries)
         for entry in self.entries:
@@ -194,7 +194,7 @@ def offer_results(entries: list[Entry], folders: list[Path]) -> list[Entry]:
 
 
 def _entries_of(results: list[Path]) -> tuple[list[Entry], list[str]]:
-    """A slide with several results gets the newest."""
+    """An entry for each result's slide, which gets the newest if it has several."""
     entries, problems = {}, []
     for folder in sorted(results, key=written_at):
         try:

@@ -40,7 +40,7 @@ class Truth(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """`lesion` holds the finest patches' lesion probabilities, given a negative class."""
+    """A labelled slide's scores. `lesion` has its finest patches', given a negative class."""
 
     patient_id: str
     label: int
@@ -81,7 +81,7 @@ def calibrate_on(
     seed: int,
     rule: SlideRule = SlideRule.CLASS_CONDITIONAL,
 ) -> Calibration:
-    """Only patients are exchangeable: scores are drawn, and losses averaged, within each."""
+    """Calibrate by patient: scores are drawn, and losses averaged, within each."""
     random, negative = np.random.default_rng(seed), classes.negative
     labels = range(len(classes.names))
 
@@ -148,7 +148,7 @@ def _tissue_area(slide: Scored) -> Stakes:
 
 
 def _foci(slide: Scored) -> Stakes:
-    """A focus is kept as long as its highest patch is."""
+    """A slide's foci as stakes. A focus is kept as long as its highest patch is."""
     assert slide.lesion is not None
     assert slide.truth
     highest = np.array([slide.lesion[focus].max() for focus in slide.truth.foci if focus.size])

@@ -39,7 +39,7 @@ def choose_rule(card: ModelCard, given: SlideRule | None) -> SlideRule:
 def support_of(
     folds: Sequence[Sequence[Labelled]], classes: Classes, rule: SlideRule
 ) -> tuple[Support, tuple[int, ...]]:
-    """From each fold's calibration slides: the weakest support, and its patients per class."""
+    """The weakest support of any fold's calibration slides, and its patients per class."""
     supports = []
     for slides in folds:
         per_class = patients_per_class(slides, classes)

@@ -59,7 +59,7 @@ class Look:
 
 
 def look_at_slides(slides: Sequence[LabelledSlide], tiling: Tiling, progress: Progress) -> Look:
-    """Every file is opened; tissue is found on a random few."""
+    """Open every slide, and find the tissue on a random few."""
     look, areas = Look(), {}
     with ThreadPoolExecutor(_OPENERS, "ufcmil-check") as pool:
         outcomes = zip(slides, pool.map(partial(_opened, tiling), slides), strict=True)
@@ -91,7 +91,7 @@ def look_at_slides(slides: Sequence[LabelledSlide], tiling: Tiling, progress: Pr
 def look_at_features(
     slides: Sequence[LabelledSlide], importer: Importer, survey: Survey, progress: Progress
 ) -> Look:
-    """As many files are read as there is time for, in random order."""
+    """Read as many files of features as there is time for, in random order."""
     look, found, read_bytes, watched = Look(), 0, 0, until(_SAMPLING_SECONDS, progress)
     with suppress(OutOfTime):
         for index, slide in enumerate(_shuffled(slides)):
@@ -110,7 +110,7 @@ def look_at_features(
 
 
 def exact_copies(slides: Sequence[LabelledSlide]) -> list[tuple[LabelledSlide, LabelledSlide]]:
-    """Only files of one size are read at all."""
+    """Find slides with equal content. Only files of equal size are read at all."""
     by_size, alike = defaultdict(list), defaultdict(list)
     main_file = {slide: files_of(slide.path)[0] for slide in slides}
     for slide in slides:

@@ -106,7 +106,7 @@ class Check:
 
     @contextmanager
     def _noting(self) -> Iterator[None]:
-        """One problem must not hide the next."""
+        """Note a block's error as a problem, so that it does not hide the next."""
         try:
             yield
         except UfcmilError as error:

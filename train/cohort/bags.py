@@ -13,7 +13,7 @@ from .cohort import Cohort, Member
 
 
 class Bags:
-    """From memory, as far as half of the free memory goes; the rest from the store each time."""
+    """A cohort's bags: from memory, as far as half of it goes, and else from the store."""
 
     def __init__(self, cohort: Cohort) -> None:
         self.cohort = cohort
@@ -33,7 +33,7 @@ class Bags:
     def each(
         self, members: Sequence[Member], progress: Progress = silent, stage: str = ""
     ) -> Iterator[Bag]:
-        """In order. While one is in use, the next is read."""
+        """Yield the members' bags in order. While one is in use, the next is read."""
         with ThreadPoolExecutor(1, "ufcmil-bags") as reader:
             coming = None
             for index, member in enumerate(members):
@@ -45,6 +45,6 @@ class Bags:
 
 
 def _free_bytes() -> int:
-    """A container or a cluster's job may be allowed far less than the machine has."""
+    """The free memory, which for a container or a job may be far less than the machine's."""
     allowed = memory_limit() - psutil.Process().memory_info().rss
     return min(psutil.virtual_memory().available, allowed)

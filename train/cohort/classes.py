@@ -16,7 +16,7 @@ _NO_LESION = {"normal", "benign", "healthy", "notumor", "notumour", "nontumor", 
 
 
 def classes_of(path: Path, rows: list[LabelRow], negative: str | None) -> Classes:
-    """The negative class first, then alphabetical: never the order of the rows.
+    """A table's classes: the negative one first, then the others alphabetically.
 
     `negative` is a class name, "none", or None to infer it from the names.
     """

@@ -83,5 +83,5 @@ COHORT_FORMAT = Format(
 
 
 def digest_of(members: Iterable[Member]) -> str:
-    """Changes with these slides' pixels, labels or scales. Masks may be added after a fit."""
+    """A digest of these slides' pixels, labels and scales. Masks may be added after a fit."""
     return text_digest(sorted((m.fingerprint, m.label, float(m.slide_mpp)) for m in members))

@@ -61,7 +61,7 @@ class Intake:
         return FeatureStore(FeatureStore(self.sources.store).folder.resolve())
 
     def matched(self, tiling: Tiling) -> list[LabelledSlide]:
-        """With all that can be found wrong before any encoding."""
+        """Match the rows to their files, and check all that can be checked before encoding."""
         sources = self.sources
         require_plausible(sources.mpp)
         slides = match_slides(sources.table, self.rows, self.classes, self.folder, sources.mpp)

@@ -45,7 +45,7 @@ Groups = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class LabelRow:
-    """`split` is a split's name, a fold's number, or empty if the table has no such column."""
+    """One row of a label table. `split` is a split's name, a fold's number, or empty."""
 
     number: int
     slide: str
@@ -58,7 +58,7 @@ class LabelRow:
 
 
 def read_labels(path: Path, split_column: str | None = None) -> list[LabelRow]:
-    """`split_column` is a heading, "none", or None for a column headed split if there is one."""
+    """Read a label table. `split_column` is a heading, "none", or None for one headed split."""
     return _parse(path, *_header_and_body(path, split_column))
 
 
@@ -98,7 +98,7 @@ def _header_and_body(
 
 
 def plain(text: str) -> str:
-    """The same for names that differ only in case or spacing."""
+    """A form that is the same for names that differ only in case or spacing."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
@@ -195,7 +195,7 @@ def _parse_row(
 
 
 def _require_one_form(path: Path, rows: list[LabelRow], role: str) -> None:
-    """One patient under two ids could land on both sides of a split."""
+    """Refuse one number written in two ways, which could put a patient in two splits."""
     first: dict[str, LabelRow] = {}
     for row in rows:
         if number := as_number(value := getattr(row, role) or ""):

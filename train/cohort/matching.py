@@ -20,9 +20,10 @@ from .labels import LabelRow, as_number, plain
 
 @dataclass
 class Matching:
-    """`missing` are ids without a file, and `unlisted` files without an id.
+    """The outcome of pairing rows with files.
 
-    `problems` has a message for each fault that stops a run.
+    `missing` are ids without a file, and `unlisted` files without an id. `problems` has a message
+    for each fault that stops a run.
     """
 
     slides: list[LabelledSlide] = field(default_factory=list)
@@ -90,7 +91,7 @@ def match_rows(
 
 
 class _Files:
-    """By their exact names; failing that, by what a spreadsheet or a typist makes of a name."""
+    """Files by their exact names; failing that, by what a spreadsheet or a typist makes of one."""
 
     def __init__(self, folder: Path | Importer, ids: list[str]) -> None:
         self.paths = find_slides(folder) if isinstance(folder, Path) else [*folder.files.values()]

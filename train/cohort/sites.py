@@ -18,7 +18,7 @@ _LACKING = 1e6
 def deal_sites(
     slides: Sequence[Slide], classes: int, shares: Sequence[float], seed: int
 ) -> list[list[Slide]] | None:
-    """Each class as near to the shares as a search finds; None if some part then lacks a class."""
+    """Deal sites into parts, each class near the shares; None if a part then lacks a class."""
     unit_of = _units(slides)
     counts = np.zeros((unit_of.max() + 1, classes))
     cases = {(unit, s.label, s.patient_id) for unit, s in zip(unit_of, slides, strict=True)}

@@ -27,7 +27,7 @@ _MOST_FOR_CALIBRATION = 0.3
 def plan_splits(
     slides: Sequence[Slide], classes: Classes, splitting: Splitting
 ) -> list[dict[str, list[Slide]]]:
-    """One division for each fold. With several, each patient is tested exactly once."""
+    """Divide the slides, once for each fold. With several, each patient is tested once."""
     _require_patients(
         slides, classes, max(len(SPLITS) + (splitting.fold_count > 1), splitting.fold_count)
     )
@@ -140,7 +140,7 @@ def _completed(
     splitting: Splitting,
     all_shares: Sequence[float],
 ) -> dict[str, list[Slide]]:
-    """The other patients are dealt to the other splits."""
+    """Complete the fixed splits by dealing the other patients to the others."""
     taken = {slide.patient_id for part in fixed.values() for slide in part}
     rest = [slide for slide in slides if slide.patient_id not in taken]
     shares = {n: share for n, share in zip(SPLITS, all_shares, strict=True) if n not in fixed}
@@ -183,7 +183,7 @@ def _deal_patients(
 
 
 def _strata(slides: Sequence[Labelled], classes: Classes) -> list[list[str]]:
-    """A patient with slides of several classes is stratified by the rarest of them."""
+    """Group the patients by class. One with slides of several goes by the rarest."""
     counts, labels = patients_per_class(slides, classes), defaultdict(set)
     for slide in slides:
         labels[slide.patient_id].add(slide.label)

@@ -53,7 +53,7 @@ def readings(path: Path) -> Iterator[Reading]:
 
 
 def read_text(path: Path, most_bytes: int = limits.TABLE_BYTES) -> str:
-    """In any encoding that a table may have."""
+    """Read a text file, in any encoding that a table may have."""
     if (text := _decoded(_read_bytes(path, most_bytes))) is None:
         raise UfcmilError(f"{path}: not a text file. Save it as UTF-8.")
     return text
@@ -105,7 +105,7 @@ def _sheets(path: Path, data: bytes) -> list[Reading]:
 
 
 def _tidied(path: Path, rows: Iterable[tuple[int, Sequence[object]]]) -> Rows:
-    """As text, without empty rows, stray spaces or invisible marks."""
+    """The rows as text, without empty rows, stray spaces or invisible marks."""
     kept, cells = [], 0
     for number, row in rows:
         if number > 4 * limits.TABLE_ROWS or (cells := cells + len(row)) > limits.TABLE_CELLS:

@@ -20,7 +20,7 @@ _FOLDS = 5
 
 
 def usual_folds(inputs: Inputs) -> int:
-    """A table that gives its own splits is not divided again."""
+    """The default number of folds: one for a table that gives its own splits."""
     return 1 if gives_splits(inputs.table, inputs.split_column) else _FOLDS
 
 

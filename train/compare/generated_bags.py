@@ -29,7 +29,7 @@ _TILING = imported_tiling((1.0,), 256)
 
 @dataclass(frozen=True)
 class GeneratedCohort(Cohort):
-    """`keys` marks the instances that make a positive bag positive."""
+    """A cohort of generated bags. `keys` marks the instances that make a bag positive."""
 
     instances: dict[str, np.ndarray] = field(default_factory=dict)
     keys: dict[str, np.ndarray] = field(default_factory=dict)
@@ -61,9 +61,10 @@ def generated_cohort(kind: str, seed: int) -> GeneratedCohort:
 
 
 def bag_types(kind: str, positive: bool, random: np.random.Generator) -> np.ndarray:
-    """A positive bag has the first type; both types; or the first type before the second.
+    """Draw the types of a bag's instances.
 
-    A negative one has neither; at most one of them; or both in the other order.
+    A positive bag has the first type; both types; or the first type before the second. A negative
+    one has neither; at most one of them; or both in the other order.
     """
     types = random.integers(_FILLERS_FROM, _TYPES, random.integers(*_SIZES))
     firsts, seconds = [_FIRST] * random.integers(1, 3), [_SECOND] * random.integers(1, 3)

@@ -31,7 +31,7 @@ _PRINTED = ("", "differences", "maps", "t-tests")
 
 
 def write_comparison(folder: Path, findings: Findings) -> list[Table]:
-    """Returns the main tables."""
+    """Write a comparison's report, and return its main tables."""
     cohort, divisions = findings.cohort, findings.divisions
     studies = [_study(Contest(findings, title), findings) for title in findings.tables]
     gaps = [_gaps(name, each) for name, each in findings.gaps.items()]

@@ -38,7 +38,7 @@ class Division:
 
 @dataclass
 class Gaps:
-    """`runs` has each pooling's figures, run by run."""
+    """The bag-to-instance gaps of one cohort. `runs` has each pooling's, run by run."""
 
     alpha: float
     generated: bool
@@ -51,7 +51,7 @@ class Gaps:
 
 @dataclass
 class Findings:
-    """`tables[table][row]` has one for each of the `divisions`."""
+    """What a comparison found. `tables[table][row]` has an item for each of the `divisions`."""
 
     cohort: Cohort
     divisions: list[Division]

@@ -22,7 +22,7 @@ Resampled = dict[str, np.ndarray]
 def resampled(
     rows: Mapping[str, Sequence[Predictions]], classes: Classes, seed: int
 ) -> dict[str, Resampled]:
-    """Each row has one set of predictions for each repeat, and its figures are their means.
+    """Bootstrap each row's figures, as their means over its repeats.
 
     All rows see the same resamples, so the difference of two rows is paired by patient.
     """
@@ -37,14 +37,14 @@ def resampled(
 
 
 def bootstrap_p(differences: np.ndarray) -> float:
-    """Two-sided: how often a resample's difference lies on the far side of zero."""
+    """The two-sided p-value: how often a resample's difference lies on the far side of zero."""
     usable = differences[np.isfinite(differences)]
     rarer = min((usable <= 0).sum(), (usable >= 0).sum())
     return min(1.0, 2 * (rarer + 1) / (usable.size + 1)) if usable.size else np.nan
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
-    """Adjusted for testing them all. NaN stays NaN, and is not counted."""
+    """Adjust p-values by Holm's method. NaN stays NaN, and is not counted."""
     raw = np.array(p_values, float)
     order = np.argsort(raw)[: np.isfinite(raw).sum()]
     adjusted = np.full(len(raw), np.nan)
@@ -55,7 +55,7 @@ def holm(p_values: Sequence[float]) -> np.ndarray:
 def mean_of_runs(
     runs: Sequence[float | None], possible: tuple[float, float]
 ) -> tuple[float | None, list[float] | None]:
-    """With Student's 95% interval, cut to the `possible` range, which few runs would overshoot.
+    """The mean with Student's 95% interval, cut to the `possible` range.
 
     Runs that could not give the figure are left out.
     """
@@ -76,7 +76,7 @@ class TTests(NamedTuple):
 
 
 def t_tests(first: Sequence[float | None], second: Sequence[float | None]) -> TTests:
-    """Over the runs in which both have a figure."""
+    """Paired t-tests, over the runs in which both have a figure."""
     pairs = np.array([first, second], float)
     ones, others = pairs[:, np.isfinite(pairs).all(0)]
     with warnings.catch_warnings(action="ignore"):  # too few or identical runs give NaN

@@ -37,7 +37,7 @@ class StudyRow(NamedTuple):
 
 
 def models(trials: Trials, names: Sequence[str], keep: bool) -> Iterator[StudyRow]:
-    """Each as it would be used, with its temperature."""
+    """Try each model as it would be used, with its temperature."""
     for name in names:
         trials.doing = name
         record, logits = trials.scores(recipe_of(name, trials.recipe), keep)
@@ -46,7 +46,7 @@ def models(trials: Trials, names: Sequence[str], keep: bool) -> Iterator[StudyRo
 
 
 def calibration(trials: Trials, model: str) -> Iterator[StudyRow]:
-    """Each method alone, as in the paper; then SRLS as it is used here."""
+    """Try each calibration method alone, as in the paper; then SRLS as it is used here."""
     plain = replace(recipe_of(model, trials.recipe), last_epochs="none")
     srls = replace(plain, last_epochs="SRLS")
 
@@ -71,7 +71,7 @@ def calibration(trials: Trials, model: str) -> Iterator[StudyRow]:
 
 
 def ablations(trials: Trials) -> Iterator[StudyRow]:
-    """Of the paper's model, and without a temperature, which would hide what SRLS does."""
+    """Vary the paper's model, without a temperature, which would hide what SRLS does."""
     whole = recipe_of(PAPER, trials.recipe)
     parts = {
         "whole": whole,

@@ -79,7 +79,7 @@ class Contest:
         return Table(f"{self.title}: coverage", header, rows, note)
 
     def maps(self) -> Table:
-        """Empty without annotations."""
+        """The table of the maps' figures, which is empty without annotations."""
         header, columns = [""], list[Sequence[Cell]]([list(self.entries)])
         for key, title in _MAP_NAMES.items():
             runs = [[(e.maps or {}).get(key) for e in own] for own in self.entries.values()]

@@ -46,7 +46,7 @@ TRIAL_FORMAT = Format("trial", 2, Record, "Delete it.", {2: adding()})
 
 
 class Outcome(NamedTuple):
-    """`logits` are `[calibration + test slides, C]`, before the temperature."""
+    """A trial's record, and its `[calibration + test slides, C]` logits before the temperature."""
 
     record: Record
     logits: np.ndarray
@@ -94,7 +94,7 @@ class Trials:
         return self._path("model", recipe).with_suffix(".ufcmil")
 
     def predictions(self, probabilities: np.ndarray) -> Predictions:
-        """Of the test slides, with class-conditional sets from the calibration slides."""
+        """The test slides' predictions, with class-conditional sets from the others."""
         rows = zip(self._held_out, probabilities, strict=True)
         scored = [Scored(member.patient_id, member.label, p, None) for member, p in rows]
         first_test, classes = len(self.splits["calibration"]), self.cohort.classes

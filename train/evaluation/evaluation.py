@@ -79,7 +79,7 @@ def guided_figures(
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`guided` and `external` are of the first fold's model."""
+    """The figures of every fold. `guided` and `external` are of the first fold's model."""
 
     cohort: Cohort
     folds: Sequence[Tested]

@@ -20,7 +20,7 @@ _SAMPLES_ALONG = 100
 
 
 class Hits(NamedTuple):
-    """Of one slide: each lesion's best detection, -inf if none; and the detections outside any."""
+    """One slide's hits: each lesion's best detection, -inf if none, and those outside any."""
 
     lesions: list[float]
     false_positives: list[float]
@@ -29,7 +29,7 @@ class Hits(NamedTuple):
 def evaluate_froc(
     cohort: Cohort, members: Sequence[Member], slides: Sequence[Scored]
 ) -> dict[str, Any] | None:
-    """Over negative slides and fully outlined ones. None without a lesion large enough to count."""
+    """The FROC over negative and fully outlined slides; None without a lesion that counts."""
     outlines = {}
     for member in members:
         if member.exhaustive and (grid := cohort.lesion_grid(member)) and grid.outline:
@@ -55,7 +55,7 @@ def detections(level: PatchLevel, lesion: np.ndarray) -> tuple[np.ndarray, np.nd
 def hits_of(
     points: np.ndarray, scores: np.ndarray, outline: BaseGeometry | None, mpp: float
 ) -> Hits:
-    """Each focus is a lesion. Isolated tumour cells are neither hit nor missed."""
+    """Match detections to foci. Isolated tumour cells are neither hit nor missed."""
     best, anywhere = [], np.zeros(len(points), bool)
     for lesion in () if outline is None else grown_foci(outline, mpp):
         inside = shapely.intersects_xy(lesion, *points.T)
@@ -82,7 +82,7 @@ def froc(hits: Sequence[Hits]) -> dict[str, Any] | None:
 
 
 def _major_axis(shape: BaseGeometry) -> float:
-    """Of the ellipse with the same second moments."""
+    """The major axis of the ellipse with the same second moments."""
     left, top, right, bottom = shape.bounds
     steps = (np.arange(_SAMPLES_ALONG) + 0.5) / _SAMPLES_ALONG
     x, y = np.meshgrid(left + steps * (right - left), top + steps * (bottom - top))

@@ -26,7 +26,7 @@ class Lesion(NamedTuple):
 
 
 def evaluate_zoom(guide: Guide, cohort: Cohort, members: Sequence[Member]) -> dict[str, Any]:
-    """A lesion is reached where its finest patches are encoded, whatever they then score."""
+    """Measure guided zoom. Lesion is reached where it is encoded, whatever it then scores."""
     shares, by_slide, tiling = [], [], cohort.pipeline.tiling
     for member in members:
         bag = cohort.bag(member)
@@ -56,7 +56,7 @@ def evaluate_zoom(guide: Guide, cohort: Cohort, members: Sequence[Member]) -> di
 def lesions_of(
     lesion: np.ndarray, finest: PatchLevel, chosen: np.ndarray, tiling: Tiling
 ) -> Iterator[Lesion]:
-    """A lesion's size is the longer side of the box around its patches."""
+    """Find the lesions, each sized by the longer side of the box around its patches."""
     patch_mm = tiling.patch_px * tiling.mpps[-1] / 1000
     reached = finest.to_grid(chosen, False)[: lesion.shape[0], : lesion.shape[1]]
     groups, _ = ndimage.label(lesion > 0, np.ones((3, 3)))

@@ -35,7 +35,7 @@ def evaluate_slides(
 
 
 def evaluate_predictions(predictions: Predictions, classes: Classes, seed: int) -> dict[str, Any]:
-    """Intervals are of 95%, by a bootstrap that resamples whole patients."""
+    """The slide-level figures, with 95% intervals from a bootstrap over whole patients."""
     (draws,) = weighted.patient_draws([predictions.patients], _DRAWS, seed)
     figures = weighted_figures(predictions, classes, np.vstack([_once(predictions), draws]))
     return {
@@ -75,7 +75,7 @@ def coverage_by_class(predictions: Predictions, classes: Classes) -> dict[str, f
 
 
 def class_coverage_interval(predictions: Predictions, label: int) -> list[float] | None:
-    """Wilson's, of 95%: a bootstrap would give none where every patient is covered."""
+    """Wilson's 95% interval: a bootstrap would give none where every patient is covered."""
     covered = _covered_by_patient(predictions, label)
     if not covered.size:
         return None
@@ -85,7 +85,7 @@ def class_coverage_interval(predictions: Predictions, label: int) -> list[float]
 
 
 def _covered_by_patient(predictions: Predictions, label: int) -> np.ndarray:
-    """Averaged within each patient first, as the promise is."""
+    """A class's coverage, averaged within each patient as the promise is."""
     own = predictions[predictions.labels == label]
     patients = np.unique(own.patients, return_inverse=True)[1]
     return np.bincount(patients, own.covered) / np.bincount(patients)
@@ -115,7 +115,7 @@ def brier_score(probabilities: np.ndarray, labels: np.ndarray) -> float:
 
 
 def _squared_errors(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Summed over the classes; halved for two, as is usual."""
+    """Each slide's squared error, summed over the classes; halved for two, as is usual."""
     classes = probabilities.shape[1]
     squared = np.square(probabilities - np.eye(classes)[labels]).sum(1)
     return squared / 2 if classes == 2 else squared

@@ -14,19 +14,19 @@ from .weighted import BINS, bin_of
 
 
 def lesion_patches(slide: Scored) -> np.ndarray:
-    """Booleans for the finest level: over a quarter lesion."""
+    """Which finest patches are over a quarter lesion."""
     return slide.truth.finest.is_lesion if slide.truth else _everywhere(slide, False)
 
 
 def clean_patches(slide: Scored, classes: Classes) -> np.ndarray:
-    """Booleans for the finest level: known to hold no lesion."""
+    """Which finest patches are known to hold no lesion."""
     if slide.truth:
         return slide.truth.finest.is_clean
     return _everywhere(slide, slide.label == classes.negative)
 
 
 def evaluate_maps(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
-    """Entropy by level is over all the slides.
+    """The figures of the maps. Entropy by level is over all the slides.
 
     The rest is within annotated positive slides only, lesion patches against clean ones: with
     negative slides in, painting a whole slide with its label would score well.
@@ -59,8 +59,11 @@ def evaluate_maps(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
 
 
 def _calibration(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
-    """Over the patches of negative slides too. `reliability` has a row for each of ECE's bins:
-    its patches, their summed probability, and how many of them are lesion."""
+    """The calibration of the patches, those of negative slides too.
+
+    `reliability` has a row for each of ECE's bins: its patches, their summed probability, and how
+    many of them are lesion.
+    """
     sums, on_negative = np.zeros((BINS, 3)), [np.zeros(0)]
     annotated = sum(slide.truth is not None for slide in slides)
     positive = sum(slide.label != classes.negative for slide in slides)

@@ -31,7 +31,7 @@ def auc(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> n
 
 
 def bin_of(confidence: np.ndarray) -> np.ndarray:
-    """Ten equal bins, each closed at its top."""
+    """Each confidence's bin, of ten equal ones that are closed at the top."""
     return np.searchsorted(np.arange(1, BINS) / BINS, confidence)
 
 

@@ -48,7 +48,7 @@ class Journal:
         self.curve: list[Epoch] = []
 
     def path(self, stage: str, settings: object) -> Path | None:
-        """`settings` is all that decides the stage's outcome: no other run can pick it up."""
+        """A stage's checkpoint file, named by all the `settings` that decide its outcome."""
         return self.folder and self.folder / f"{stored_name(stage, settings)}.safetensors"
 
     def clear(self) -> None:

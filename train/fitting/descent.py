@@ -38,7 +38,7 @@ class Descent:
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
 
     def take(self, step: int, loss: torch.Tensor, slide_id: str = "") -> float:
-        """Returns the loss."""
+        """Take one step down the loss, and return its value."""
         if not math.isfinite(value := loss.item()):
             raise not_finite(slide_id)
         cosine = (1 + math.cos(math.pi * step / self.steps)) / 2

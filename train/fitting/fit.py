@@ -63,7 +63,7 @@ def recipe_under_way(fit: Fit) -> Recipe:
 
 
 def _with_guide(full: Bundle, learner: Learner) -> Bundle:
-    """A copy of the network learns from pruned trees, so that full zoom loses nothing by it."""
+    """Add guided zoom. A copy of the network learns it, so that full zoom loses nothing."""
     guide, share, reach = fit_guide(full, learner)
     _log.info(
         f"On the validation slides, guided zoom encodes {share:.0%} of the patches and "

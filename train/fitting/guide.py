@@ -23,7 +23,7 @@ _SHARE_PASSED_OVER = 0.1
 
 
 class FittedGuide(NamedTuple):
-    """The figures are means over the validation slides."""
+    """A guide with its figures, which are means over the validation slides."""
 
     guide: Guide
     share_encoded: float

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def class_weights(labels: Sequence[int], classes: int, max_imbalance: float) -> np.ndarray | None:
-    """Just enough that no class is outweighed by more than `max_imbalance`; None if none is.
+    """Weights by which no class is outweighed by more than `max_imbalance`; None if none is.
 
     Their mean over the slides is 1.
     """

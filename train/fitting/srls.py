@@ -17,7 +17,7 @@ def smoothing_factors(
 
 
 def min_max_scaled(values: np.ndarray) -> np.ndarray:
-    """Along the first axis. What is constant scales to 0."""
+    """Scale to between 0 and 1 along the first axis. What is constant scales to 0."""
     above_lowest = values - values.min(axis=0)
     spread = above_lowest.max(axis=0)
     return np.divide(above_lowest, spread, out=np.zeros_like(values), where=spread > 0)

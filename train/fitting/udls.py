@@ -15,7 +15,7 @@ _DRAWS, _DROPPED = 10, 0.1
 
 
 def udls_factors(bundle: Bundle, bags: Iterable[Bag], smoothing: float, seed: int) -> np.ndarray:
-    """ε, `[slides, levels]`, the same at every level."""
+    """UDLS's ε, `[slides, levels]`, which is the same at every level."""
     random, means = np.random.default_rng(seed), bundle.network.feature_mean.cpu().numpy()
 
     def with_dropout(bag: Bag) -> np.ndarray:

@@ -23,7 +23,7 @@ _SURVEYED = 20
 
 
 class ImportedBag(NamedTuple):
-    """`finest` is the finest level as its file has it. `fingerprint` is of what a model sees."""
+    """An imported bag, a digest of what a model sees of it, and its finest level's file."""
 
     bag: Bag
     fingerprint: str
@@ -44,7 +44,7 @@ class Importer:
 
     @property
     def files(self) -> dict[str, Path]:
-        """One for each slide that any level has."""
+        """A file for each slide that any level has, by its id."""
         return dict(sorted({k: v for files in self._files for k, v in files.items()}.items()))
 
     def survey(self, mpps: tuple[float, ...] = (), patch_px: int | None = None) -> Survey:
@@ -74,7 +74,7 @@ class Importer:
         return Survey(Pipeline(tiling, UNKNOWN_ENCODER, "fp32", imported), finest.features.shape[1])
 
     def bag(self, slide_id: str, expected: Survey) -> ImportedBag:
-        """Its levels' µm/px are 0 unless the pipeline is scaled."""
+        """Read a slide's bag. Its levels' µm/px are 0 unless the pipeline is scaled."""
         levels, pipeline = self._levels(slide_id), expected.pipeline
         for level in levels:
             _require_like(level, expected)
@@ -100,7 +100,7 @@ class Importer:
             )
 
     def _levels(self, slide_id: str) -> list[Patches]:
-        """Coarse to fine."""
+        """Read a slide's levels, coarse to fine."""
         levels = []
         for folder, files in zip(self.folders, self._files, strict=True):
             if slide_id not in files:

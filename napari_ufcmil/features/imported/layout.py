@@ -21,12 +21,12 @@ def is_feature_file(path: Path) -> bool:
 
 
 def feature_id(path: Path) -> str:
-    """Of a.ome.tiff, CLAM makes a.ome.h5."""
+    """The slide id of a file of features. Of a.ome.tiff, CLAM makes a.ome.h5."""
     return re.sub(r"(?i)(?<=.)\.ome$", "", path.stem)
 
 
 def files_by_id(folder: Path) -> dict[str, Path]:
-    """Of a slide's .h5 and .pt the first counts, since it has the coordinates."""
+    """A folder's files by slide id. An .h5 wins over a .pt, since it has the coordinates."""
     ranked = sorted(filter(is_feature_file, folder.iterdir()), key=_rank, reverse=True)
     return dict(sorted({feature_id(path): path for path in ranked}.items()))
 

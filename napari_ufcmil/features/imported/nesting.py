@@ -31,7 +31,7 @@ def spacing(corners: np.ndarray) -> int | None:
 def nested(
     levels: Sequence[Patches], sides: Sequence[int], mpps: Sequence[float], in_file_order: bool
 ) -> Bag:
-    """From levels coarse to fine. A patch without any finer one below it is dropped."""
+    """Join levels, coarse to fine, into a bag. A patch with no finer one below it is dropped."""
     corners = [level.corners for level in levels if level.corners is not None]
     steps = [min(spacing(each) or side, side) for each, side in zip(corners, sides, strict=True)]
     # Where patches overlap, each paints only the square at its centre.

@@ -21,9 +21,10 @@ _WAY_OUT = "Extract this slide's features again."
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    """`features` is `[N, D]` float16, and `corners` `[N, 2]` (x, y) in base pixels.
+    """One level of a slide, as another tool's file has it.
 
-    None stands for what the file does not say. `mpp` is nominal: 0.5 for 20x.
+    `features` is `[N, D]` float16, and `corners` `[N, 2]` (x, y) in base pixels. None stands for
+    what the file does not say. `mpp` is nominal: 0.5 for 20x.
     """
 
     path: Path
@@ -108,7 +109,7 @@ def _dataset(path: Path, file: h5py.File, name: str) -> h5py.Dataset | None:
 
 
 def _require_few(path: Path, shape: tuple[int, ...]) -> None:
-    """A small file can claim any size."""
+    """Refuse an array that is too large, since a small file can claim any size."""
     if math.prod(shape) > limits.FEATURE_VALUES:
         raise SlideError(
             f"{path}: holds {math.prod(shape):,} numbers, and the limit is "
@@ -117,7 +118,7 @@ def _require_few(path: Path, shape: tuple[int, ...]) -> None:
 
 
 def _clam_notes(path: Path, corners: np.ndarray) -> dict[str, Any]:
-    """CLAM keeps the patch size only in the file of its patching step."""
+    """Read the patch size, which CLAM keeps only in the file of its patching step."""
     for folder in path.absolute().parents[1:3]:
         if (patches := folder / "patches" / path.name).is_file():
             with h5py.File(patches, "r", locking=False) as file:

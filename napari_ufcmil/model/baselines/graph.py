@@ -57,7 +57,7 @@ def edges(levels: Sequence[LevelInput]) -> Tensor:
 
 
 class GraphAttention(nn.Module):
-    """Veličković et al.: hᵢ ← Σⱼ softmaxⱼ(LeakyReLU(a · [W hⱼ, W hᵢ])) W hⱼ, over edges j → i."""
+    """Veličković et al.'s layer: hᵢ ← Σⱼ softmaxⱼ(LeakyReLU(a · [W hⱼ, W hᵢ])) W hⱼ, for j → i."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

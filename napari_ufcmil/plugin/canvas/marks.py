@@ -34,7 +34,7 @@ class MapMarks:
         self._looked_into: dict[int, list[QLineF]] = {}
 
     def paint(self, painter: QPainter, to_screen: QTransform, index: int) -> None:
-        """`index` is a map's. Those of the conformal rules get no outlines."""
+        """Paint the marks of the map at `index`. The conformal rules' maps get no outlines."""
         if index not in self._shaded:
             self._trace(index)
         painter.save()
@@ -74,7 +74,7 @@ class MapMarks:
 
 
 def _on_screen(boxes: np.ndarray, to_screen: QTransform, screen: QRect) -> list[QRect]:
-    """Those that can be seen, in whole pixels, so that boxes that touch never overlap."""
+    """The boxes that can be seen, in whole pixels, so that those that touch never overlap."""
     turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
     corners = boxes.reshape(-1, 2, 2) @ turn + (to_screen.dx(), to_screen.dy())
     corners = np.rint(corners.clip(0, (screen.width(), screen.height()))).astype(int)
@@ -94,7 +94,7 @@ def _dots() -> QBrush:
 def paint_regions(
     painter: QPainter, to_screen: QTransform, review: Review, current: Region | None
 ) -> None:
-    """Those that were decided on, and more boldly the one that the tour is at."""
+    """Outline the regions that were decided on, and more boldly the one that the tour is at."""
     decided = {wkt: DECISIONS[yes] for wkt, yes in review.regions.items()}
     for wkt, decision in (({current.wkt: ""} if current else {}) | decided).items():
         width = 3 if current and wkt == current.wkt else 2

@@ -19,7 +19,7 @@ _ZOOM_PER_NOTCH = 1.2
 
 
 class Overlay(QWidget):
-    """The mouse passes through it to napari, except while measuring or side by side."""
+    """A sheet over the canvas. It takes the mouse only while measuring or side by side."""
 
     hovered = Signal(str)
     measuring_changed = Signal(bool)
@@ -49,7 +49,7 @@ class Overlay(QWidget):
         return bool(self._session.view and self._session.view.pane_grid != (1, 1))
 
     def measure(self, on: bool) -> None:
-        """The next drag lays a ruler."""
+        """Turn measuring on or off. While it is on, the next drag lays a ruler."""
         self.measuring, self._ruler = on and self._session.view is not None, None
         self.setCursor(Qt.CursorShape.CrossCursor if self.measuring else Qt.CursorShape.ArrowCursor)
         self.measuring_changed.emit(self.measuring)

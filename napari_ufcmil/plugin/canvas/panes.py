@@ -29,7 +29,7 @@ def title_of(kind: str, level: PatchLevel) -> str:
 
 
 def panes_of(view: View) -> list[Pane]:
-    """One without a title, unless they are side by side."""
+    """The panes to draw: one without a title, unless they are side by side."""
     viewed, (columns, rows), (width, height) = view.viewed, view.pane_grid, view.pane_size
     if viewed.result is None or columns * rows == 1:
         return [Pane(QRectF(0, 0, width, height), "", viewed.shown)]
@@ -63,7 +63,7 @@ class FieldPicture:
     def paint(
         self, painter: QPainter, to_screen: QTransform, thumbnail: np.ndarray | None, ratio: float
     ) -> None:
-        """What there is so far. `ratio` is device pixels per screen pixel."""
+        """Paint what is read so far. `ratio` is device pixels per screen pixel."""
         self._ask(ratio)
         whole = (0, 0, *self.view.viewed.slide.size)
         painter.save()

@@ -23,7 +23,7 @@ class View:
 
     @property
     def flat(self) -> bool:
-        """False in napari's 3D and grid modes, where nothing can be drawn over the slide."""
+        """Whether anything can be drawn over the slide: not in napari's 3D and grid modes."""
         dims = self.viewer.dims
         in_plane = sorted(dims.displayed) == [dims.ndim - 2, dims.ndim - 1]
         return in_plane and not self.viewer.canvas.grid.enabled
@@ -44,7 +44,7 @@ class View:
         return width, height
 
     def to_screen(self, size: Size) -> np.ndarray:
-        """`[3, 3]`, from (x, y, 1) on the slide to a pane of that size with the view's centre."""
+        """The `[3, 3]` matrix from (x, y, 1) on the slide to a centred pane of that size."""
         camera = self.viewer.scene.camera
         vertical, horizontal = map(str, camera.orientation2d)
         signs = (1 if vertical == "down" else -1, 1 if horizontal == "right" else -1)
@@ -88,7 +88,7 @@ class View:
         self.go((width / 2, height / 2), self.zoom_to_hold((0, 0, width, height)))
 
     def _in_world(self, point: Point) -> tuple[float, ...]:
-        """Down and across the screen. napari puts pixel centres at whole numbers."""
+        """A point in napari's world, down and across, with pixel centres at whole numbers."""
         return self._in_axis_order(self.layer.data_to_world((point[1] - 0.5, point[0] - 0.5)))
 
     def _in_axis_order(self, pair: tuple[float, ...]) -> tuple[float, ...]:

@@ -37,7 +37,7 @@ class Form(QWidget):
 
     @property
     def chosen_model(self) -> Path | None:
-        """None while the field is empty or half typed."""
+        """The model file, or None while the field is empty or half typed."""
         path = _chosen(self.model)
         return path if path and os.path.isfile(path) else None  # noqa: PTH113 (never raises)
 

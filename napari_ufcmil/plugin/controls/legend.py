@@ -28,9 +28,10 @@ class Legend(QWidget):
         self.setStyleSheet(f"QLabel {{ {SMALL_PRINT} }}")
 
     def show_maps(self, maps: list[PatchMap], outlined: bool, dotted: str = "") -> None:
-        """`outlined` is whether the regions that the model looked into are drawn.
+        """Show the key to these maps.
 
-        `dotted` names the patches that show their parent's score, if there are any.
+        `outlined` is whether the regions that the model looked into are drawn. `dotted` names the
+        patches that show their parent's score, if there are any.
         """
         legends = tuple(dict.fromkeys(patch_map.legend for patch_map in maps))
         if (*legends, outlined, dotted) == self._shown:
@@ -64,7 +65,7 @@ class Legend(QWidget):
 
 
 def _ramp(ramp: Ramp) -> QWidget:
-    """Above as it looks on glass, and below as on tissue."""
+    """A colour bar: above as it looks on glass, and below as on tissue."""
     bar = QWidget()
     stripes = []
     for ground in ((1.0, 1.0, 1.0), TYPICAL_TISSUE):

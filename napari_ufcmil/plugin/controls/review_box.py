@@ -80,7 +80,7 @@ class ReviewBox(QWidget):
         self._say_where(file)
 
     def _show_text(self, review: Review, afresh: bool) -> None:
-        """Setting a text also empties the undo history, which must not outlast its slide."""
+        """Show the review's texts. Setting one empties its undo history, as a new slide needs."""
         if afresh or self.note.toPlainText() != review.note:
             self.note.setPlainText(review.note)
         if afresh or self.patient.text() != review.patient:
@@ -88,7 +88,7 @@ class ReviewBox(QWidget):
         self._typed.stop()
 
     def _offer(self, classes: Classes, review: Review) -> None:
-        """A verdict given under another model stays among the choices."""
+        """Offer the classes as verdicts, with any that was given under another model."""
         names = tuple(
             dict.fromkeys((*classes.names, *([review.verdict] if review.verdict else [])))
         )
@@ -147,7 +147,7 @@ class ReviewBox(QWidget):
             self._save_text()
 
     def _save_text(self) -> None:
-        """Only what was changed here, so that another window's changes to the rest stay."""
+        """Save only what was changed here, so that another window's other changes stay."""
         entry = self._session.entry
         if entry and entry.review_file is self._file:
             typed = {"note": self.note.toPlainText(), "patient": self.patient.text()}

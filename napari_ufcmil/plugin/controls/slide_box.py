@@ -60,7 +60,7 @@ class SlideBox(QWidget):
         self._shown = slide
 
     def _drop_typing(self) -> None:
-        """Only Enter sets a scale. The field must never show one that is not in use."""
+        """Show the scale that is in use again, since only Enter sets a new one."""
         self._shown = None
         self._refresh()
 

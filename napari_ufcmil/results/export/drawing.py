@@ -36,7 +36,7 @@ def with_map(picture: np.ndarray, slide_size: tuple[int, int], patch_map: PatchM
 def with_outlines(
     picture: np.ndarray, box: Box, regions: Sequence[Region], numbered: bool = False
 ) -> np.ndarray:
-    """`box` is the part of the slide that the picture shows."""
+    """Draw the regions' outlines on a picture, which shows `box` of the slide."""
     image = Image.fromarray(picture)
     draw, scale = ImageDraw.Draw(image), image.width / (box[2] - box[0])
     width, digit = max(2, max(image.size) // 240), max(image.size) / 18

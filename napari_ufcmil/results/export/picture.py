@@ -27,7 +27,7 @@ _MAP_WIDTH, _KEY_LINE, _TEXT_LINE = 4.6, 0.22, 0.2
 
 class _Picture(Figure):
     def _repr_png_(self) -> bytes:
-        """So that a notebook shows it without pyplot."""
+        """The figure as PNG, so that a notebook shows it without pyplot."""
         self.savefig(buffer := io.BytesIO(), format="png", dpi=100)
         return buffer.getvalue()
 

@@ -48,7 +48,7 @@ def write_predictions(path: Path, classes: Classes, rows: Sequence[Row]) -> None
 
 
 def update_prediction(path: Path, slide_id: str, result: Result) -> None:
-    """One slide's row, at the result's α. A table that was edited or is absent is left alone."""
+    """Rewrite one slide's row. A table that was edited or is absent is left alone."""
     header = prediction_columns(result.card.classes.names)
     try:
         with path.open(encoding="utf-8", newline="") as file:

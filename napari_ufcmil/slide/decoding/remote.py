@@ -44,8 +44,10 @@ def shared_process() -> Child:
 
 
 class RemoteSource:
-    """A `Pixels`. When the shared process dies, each slide that was being read gets one of its own,
-    which shows whose fault it was.
+    """The `Pixels` of a slide that is open in the decoding process.
+
+    When the shared process dies, each slide that was being read gets one of its own, which shows
+    whose fault it was.
     """
 
     def __init__(self, path: Path) -> None:

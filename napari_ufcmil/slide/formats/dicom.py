@@ -73,7 +73,7 @@ class DicomSource(Decoder):
 
 
 def _unpadded(level: Any, base: Any) -> tuple[int, int]:
-    """Some scanners pad each level to whole tiles, which would shift it against the others."""
+    """A level's true size. Some scanners pad it to whole tiles, which would shift it."""
     downsample = level.mpp.width / base.mpp.width
     if abs(downsample / round(downsample) - 1) > 1e-3:
         return level.size.to_tuple()

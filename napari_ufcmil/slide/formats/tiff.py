@@ -85,7 +85,7 @@ class TiffSource(Decoder):
         self._file.close()
 
     def _colour_table(self) -> np.ndarray | None:
-        """From a palette's indices, or from samples of more than 8 bits."""
+        """The table from a palette's indices, or from samples of more than 8 bits, to colours."""
         page = self._pages[-1]
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE:
             return (page.colormap.T >> 8 * (page.colormap.max() > 255)).astype(np.uint8)
@@ -163,7 +163,7 @@ def _why_not_brightfield(series: tifffile.TiffPageSeries) -> str | None:
 
 
 def _white(file: tifffile.TiffFile, page: tifffile.TiffPage) -> int:
-    """Cameras of 12 or 14 bits are often stored in 16."""
+    """The sample value of white, since cameras of 12 or 14 bits are often stored in 16."""
     stated = re.search(r'SignificantBits="(9|1[0-6])"', file.ome_metadata or "")
     most = 2 ** (int(stated[1]) if stated else page.bitspersample) - 1
     return min(most, int(np.max(page.tags.valueof("MaxSampleValue", most))) or most)

@@ -16,7 +16,7 @@ _WITHOUT_AREA = {"Dot", "PointSet", "Measurement"}
 
 
 def read_asap(path: Path) -> list[Outline]:
-    """A spline is read as the polygon through its points."""
+    """Read ASAP's outlines. A spline is read as the polygon through its points."""
     text = read_text(path, limits.ANNOTATION_BYTES)
     try:
         root = ElementTree.fromstring(text.lstrip())

@@ -37,7 +37,7 @@ def annotate(
     store: Path,
     progress: Progress,
 ) -> list[LabelledSlide]:
-    """The slides again; those with annotated lesion now name their grid in the store."""
+    """Store the slides' annotations, and return the slides with their grids' names."""
     files = _match_files(slides, masks)
     reader = _Reader(masks, classes, list(files.values()), progress)
     stored, empty = {}, []

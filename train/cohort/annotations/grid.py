@@ -48,9 +48,10 @@ class PatchShares(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LesionGrid:
-    """`[rows, columns]` of the finest level, glass included. The rest of a patch is unknown.
+    """An annotation as each finest patch's share of lesion and of clean tissue.
 
-    `outline` is the lesion in base pixels, if it was drawn.
+    `[rows, columns]` of the finest level, glass included. The rest of a patch is unknown. `outline`
+    is the lesion in base pixels, if it was drawn.
     """
 
     lesion: np.ndarray
@@ -74,7 +75,7 @@ class LesionGrid:
 
 @dataclass(frozen=True)
 class GridHeader:
-    """Empty: the cohort says whose grid it is."""
+    """The header of a stored annotation. It is empty: the cohort says whose grid it is."""
 
 
 _STEPS = {2: adding()}  # a grid may have an outline

@@ -33,7 +33,7 @@ class Coding:
 
 
 def read_values(path: Path) -> np.ndarray:
-    """`[height, width]` whole numbers. Of a pyramid, the finest level that fits in memory."""
+    """Read a label image's values; of a pyramid, the finest level that fits in memory."""
     try:
         pixels = _read_png(path) if path.suffix.lower() == ".png" else _read_tiff(path)
     except UfcmilError:
@@ -65,7 +65,7 @@ def values_in(path: Path) -> Counter[int]:
 
 
 def choose_coding(masks: Masks, pixels: Mapping[int, int]) -> Coding:
-    """From the values of all the images together: a clean slide's highest is not lesion."""
+    """Decide which values are lesion, from all images: a clean slide's highest is not."""
     values = set(pixels)
     named, lesion, ignored = _given(masks.mask_lesion), set(), _given(masks.mask_ignore) & values
     if named and not (lesion := named & values):
@@ -144,7 +144,7 @@ def _read_tiff(path: Path) -> np.ndarray:
 
 
 def _from_colours(pixels: np.ndarray) -> np.ndarray:
-    """Greys are their own value, and what is transparent is 0."""
+    """Turn colours into values. Greys are their own, and what is transparent is 0."""
     red, green, blue = (pixels[..., channel].astype(np.int32) for channel in range(3))
     values = np.where((red == green) & (red == blue), red, _COLOUR | red << 16 | green << 8 | blue)
     return values * (pixels[..., 3] > 0) if pixels.shape[-1] == 4 else values

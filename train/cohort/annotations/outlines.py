@@ -30,7 +30,7 @@ _OTHER = {"other", "region*", "tissue"}
 
 @dataclass(frozen=True)
 class Outline:
-    """`shape` is in base pixels. It is a point or a line if that is what was drawn."""
+    """Something drawn, with its class. `shape` is in base pixels, and may be a point or a line."""
 
     name: str
     shape: BaseGeometry
@@ -117,7 +117,7 @@ def _spellings(name: str) -> set[str]:
 
 
 def _mended(shape: BaseGeometry) -> BaseGeometry:
-    """Freehand outlines cross themselves. All that they enclose counts, loops included."""
+    """Mend a freehand outline that crosses itself. All that it encloses counts, loops too."""
     if shape.is_valid:
         return shape
     return shapely.make_valid(shape, method="structure", keep_collapsed=False)

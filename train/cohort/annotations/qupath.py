@@ -23,7 +23,7 @@ _MALFORMED = (
 
 
 def read_qupath(path: Path, bounds_origin: tuple[int, int]) -> list[Outline]:
-    """Annotations only: detections, such as cells, do not outline a lesion."""
+    """Read QuPath's annotations, but no detections: cells do not outline a lesion."""
     text = read_text(path, limits.ANNOTATION_BYTES)
     try:
         content = json.loads(text)

@@ -16,7 +16,7 @@ _PROGNOSES = {
 
 
 def read_dhmc(folder: Path) -> Listing:
-    """The dataset has no splits. These folds are the same for everyone, whatever the seed."""
+    """List DHMC, which has no splits, in folds that are the same whatever the seed."""
     table = one_file(folder, "MetaData_Release_*.csv", "DHMC")
     listed = columns_of(table, "File Name", "Class", "Microns Per Pixel")
     slides = sorted(

@@ -13,7 +13,7 @@ from ..spreadsheet import Rows, readings
 
 @dataclass(frozen=True)
 class Listing:
-    """`rows` have the same keys, which are a label table's headings."""
+    """A dataset's slides, as `rows` whose keys are a label table's headings."""
 
     rows: list[dict[str, str]]
     negative: str = "none"

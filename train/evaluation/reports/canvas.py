@@ -46,9 +46,10 @@ def svg_of(
     legend: Sequence[str] = (),
     row_names: Sequence[str] = (),
 ) -> str:
-    """`draw` is called with each panel and its number. `legend` names the lines, in style order.
+    """Draw a figure as SVG.
 
-    The margins are worked out here: matplotlib's own layout takes longer than the drawing.
+    `draw` is called with each panel and its number. `legend` names the lines, in style order. The
+    margins are worked out here: matplotlib's own layout takes longer than the drawing.
     """
     columns, rows = min(panels, _PER_ROW), -(-panels // _PER_ROW)
     side = _PANEL if columns < _PER_ROW else 0.82 * _PANEL

@@ -13,7 +13,7 @@ def file_name(title: str) -> str:
 
 
 def remove_report(folder: Path) -> None:
-    """With the figures and tables that it names, and no others."""
+    """Remove a report, with the figures and tables that it names and no others."""
     with suppress(FileNotFoundError):
         for name in _OWN_FILE.findall((folder / REPORT_NAME).read_text("utf-8", "replace")):
             (folder / name).unlink(missing_ok=True)

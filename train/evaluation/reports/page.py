@@ -20,7 +20,7 @@ class Plot(NamedTuple):
 
 
 class Thumbnail(NamedTuple):
-    """Without a picture, the caption says why there is none."""
+    """A picture with its caption. Without a picture, the caption says why there is none."""
 
     caption: str
     jpeg: bytes | None

@@ -82,7 +82,7 @@ def reliability_diagrams(panels: Mapping[str, Predictions]) -> str:
 
 
 def patch_reliability(sums: np.ndarray) -> str:
-    """`sums` has a row for each bin: its patches, their summed probability, its lesion patches."""
+    """Plot patch reliability. Each row of `sums` has a bin's patches, probability and lesion."""
     patches, promised, lesion = sums[sums[:, 0] > 0].T
     points = (promised / patches, lesion / patches)
 

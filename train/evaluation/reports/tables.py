@@ -48,7 +48,7 @@ class Table:
         return "\n".join([self.title, *grid])
 
     def save(self, path: Path) -> None:
-        """Unrounded, with a column for each end of an interval."""
+        """Save the table unrounded, with a column for each end of an interval."""
         header, columns = [], []
         for title, *cells in zip(self.header, *self.rows, strict=True):
             if any(isinstance(cell, Estimate) for cell in cells):

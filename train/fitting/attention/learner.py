@@ -26,7 +26,7 @@ _NEAR_LOWEST = 0.02
 
 
 class AttentionLearner(Learner):
-    """One slide a step, through the whole network."""
+    """The learner that takes one slide a step, through the whole network."""
 
     _zoomed: dict[Member, Chosen] | None = None
 
@@ -71,7 +71,7 @@ class AttentionLearner(Learner):
         stage.finish()
 
     def _smoothed_epochs(self, name: str, count: int, epsilon: np.ndarray) -> None:
-        """On a cosine of their own: at the tail of the main one, they would change nothing."""
+        """Train with smoothed labels, on a new cosine: the main one's tail would change nothing."""
         descent = self._descent(count)
         stage = self.stage(name, self.recipe, descent)
         for epoch in stage.remaining(count):

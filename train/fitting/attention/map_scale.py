@@ -16,7 +16,7 @@ _LOG_SCALE, _SHIFT = (-3, 0), (-20, 20)
 def undo_bias(
     negative: Sequence[np.ndarray], positive: Sequence[np.ndarray]
 ) -> tuple[float, float]:
-    """For the finest level, from slide labels alone.
+    """Fit the finest level's scale and shift, from slide labels alone.
 
     A patch is lesion with probability p = σ(a z + b), and a clean one lies on a positive slide
     with some probability c. So P(positive slide | z) = p + (1 - p) c.
@@ -40,7 +40,7 @@ def undo_bias(
 
 
 def follow(log_odds: Sequence[np.ndarray], finer: Sequence[np.ndarray]) -> tuple[float, float]:
-    """For a coarser level: σ(a z + b) predicts the mean lesion probability below each patch."""
+    """Fit a coarser level's σ(a z + b) to the mean lesion probability below each patch."""
     scores, targets, weights = _sample(log_odds), _sample(finer), _weights(log_odds)
 
     def loss(values: np.ndarray) -> float:
@@ -60,6 +60,6 @@ def _sample(slides: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _weights(slides: Sequence[np.ndarray]) -> np.ndarray:
-    """Slides count alike, whatever their size."""
+    """Weights by which slides count alike, whatever their size."""
     sizes = np.array([len(_thinned(values)) for values in slides])
     return np.repeat(1 / sizes, sizes)

@@ -10,7 +10,7 @@ _CLEAN_SHARE = 0.3
 
 
 def pseudo_labels(slides: Sequence[np.ndarray]) -> list[PatchShares]:
-    """From the log-odds of lesion at one level, for the slides of one lesion class.
+    """Label patches by their log-odds of lesion, for one level and one lesion class.
 
     The upper half of the patches that look like lesion are taken as lesion, however few they are.
     The lowest 30% of all are taken as clean: without them the head learns to tell patients apart,

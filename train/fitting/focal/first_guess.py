@@ -63,7 +63,7 @@ def _scores(rows: Rows, directions: Tensor) -> Tensor:
 
 
 def _weighted_means(rows: Rows, weights: Tensor) -> Tensor:
-    """`[C, D]` from `[N, C]` weights."""
+    """The `[C, D]` means of the features, under `[N, C]` weights."""
     blocks = (
         (weights[at : at + BLOCK], rows[at : at + BLOCK]) for at in range(0, len(rows), BLOCK)
     )

@@ -36,7 +36,7 @@ _SLIDE_LABEL_DECAY = 0.01
 
 
 class FocalLearner(Learner):
-    """It learns from the validation slides too, since every slide is held out from some member."""
+    """The default model's learner. It uses validation slides too, since each has a fold."""
 
     def learn(self) -> float:
         members = (*self.train, *self.validation)
@@ -100,7 +100,7 @@ class FocalLearner(Learner):
         practise(committee, descent, range(steps), *shown)
 
     def _teach_finest(self) -> None:
-        """Each round learns from what the one before it found."""
+        """Teach the finest committee in rounds, each from what the one before it found."""
         rounds, n = self.recipe.epochs, len(self._readouts) - 1
         committee, readout = self._network.committee_of(n), self._readouts[n]
         descent = self._descent(committee, rounds * _STEPS_PER_ROUND, self._decay)
@@ -132,7 +132,7 @@ class FocalLearner(Learner):
         return lesion_against_clean(slides, shares, negative, evidence)
 
     def _fit_maps(self) -> list[list[Judged]]:
-        """A coarser patch is taught to say whether any lesion lies below it."""
+        """Fit every level's map. A coarser patch learns whether any lesion lies below it."""
         negative, finest = self._negative, len(self._readouts) - 1
         by_level: list[list[Judged]] = []
         shares: list[list[PatchShares]] = []
@@ -157,7 +157,7 @@ class FocalLearner(Learner):
         return by_level
 
     def _fit_slides(self, levels: Sequence[Readout], judged: Sequence[Sequence[Judged]]) -> float:
-        """Returns the temperature."""
+        """Fit every level's slide score, and return the temperature."""
         epsilon = np.full((len(self._slides), len(levels)), self.recipe.label_smoothing)
         for readout, own, smoothing in zip(levels, judged, epsilon.T, strict=True):
             readouts.fit_slides(readout, own, smoothing)
@@ -187,7 +187,7 @@ class FocalLearner(Learner):
 
 
 def total_steps(rounds: int, levels: int) -> int:
-    """Of the finest committee, the coarser ones and the survey."""
+    """The steps of the finest committee, the coarser ones and the survey together."""
     return rounds * _STEPS_PER_ROUND + levels * _others_steps(rounds)
 
 

@@ -27,19 +27,19 @@ _TINY = 1e-12
 
 
 def focality(negative: np.ndarray, positive: np.ndarray) -> float:
-    """From smoothed scores: 1 where positive slides are nearly all clean, 0 where far from it."""
+    """How focal the lesions are: 1 where positive slides are nearly all clean, 0 if far from it."""
     return float(np.interp(clean_share(negative, positive), (_EXTENSIVE, _FOCAL), (0, 1)))
 
 
 def clarity(negative: np.ndarray, positive: np.ndarray) -> float:
-    """From patches' own scores: 1 where they are so clear that smoothing would only blur them."""
+    """How clear patches' own scores are: 1 where smoothing would only blur them."""
     return float(np.interp(separation(negative, positive), (_NOISY, _CLEAR), (0, 1)))
 
 
 def guessed_shares(
     slides: Sequence[Slide], logits: Sequence[Tensor], negative: int
 ) -> list[PatchShares]:
-    """For the finest level: as annotated, or by each class's excess over the negative slides."""
+    """The finest patches' shares: as annotated, or by their excess over the negative slides."""
     shares = {slide: known for slide in slides if (known := known_shares(slide, -1, negative))}
     for label in sorted({slide.label for slide in slides if slide not in shares}):
         own = {
@@ -54,7 +54,7 @@ def guessed_shares(
 
 
 def _guessed_lesion(evidence: dict[Slide, Tensor], negative: int) -> dict[Slide, np.ndarray]:
-    """For the positive slides, which are all of one class."""
+    """Guess the lesion of the positive slides, which are all of one class."""
     clean, positive = ([s for s in evidence if (s.label == negative) == n] for n in (True, False))
 
     def sides(scores: dict[Slide, Tensor], offset: float = 0) -> list[np.ndarray]:
@@ -84,10 +84,11 @@ def lesion_against_clean(
     negative: int,
     evidence: Sequence[np.ndarray] | None = None,
 ) -> Lessons:
-    """Half of the draws are lesion. A slide with four times the lesion gives twice as many.
+    """Weigh the patches for drawing.
 
-    A positive slide gives clean patches in step with its lesion, so that its stain tells nothing.
-    Given their `evidence`, half of the clean draws go to those that look like lesion.
+    Half of the draws are lesion. A slide with four times the lesion gives twice as many. A positive
+    slide gives clean patches in step with its lesion, so that its stain tells nothing. Given their
+    `evidence`, half of the clean draws go to those that look like lesion.
     """
     lesion, clean = [], []
     for slide, (on_lesion, on_clean) in zip(slides, shares, strict=True):
@@ -114,7 +115,7 @@ def lesion_against_clean(
 
 
 def slide_labels(slides: Sequence[Slide], n: int, class_weights: np.ndarray | None) -> Lessons:
-    """Every patch as its slide's class. Slides count alike; annotated lesion gets half of one."""
+    """Teach each patch its slide's class. Slides count alike; annotated lesion gets half of one."""
     lessons = []
     for slide in slides:
         own = np.ones(len(slide.neighbours[n]))

@@ -55,7 +55,7 @@ def fit_linear(
 
 
 def fit_context(readout: Readout, judged: Sequence[Judged]) -> None:
-    """Focal lesions get their slide's offset taken off, and extensive ones are smoothed.
+    """Fit the context: focal lesions lose their slide's offset, and extensive ones are smoothed.
 
     Patches that are clear by themselves need nothing from their neighbours.
     """
@@ -79,7 +79,7 @@ def fit_context(readout: Readout, judged: Sequence[Judged]) -> None:
 
 
 def choose_support(readout: Readout, judged: Sequence[Judged]) -> None:
-    """Where clumps of look-alikes are common and foci are single patches, neighbours mislead."""
+    """Decide whether neighbours lend support. Among clumps of look-alikes they mislead."""
     losses, full = [], float(readout.support_weight)
     for weight in _SUPPORT_WEIGHTS:
         readout.support_weight[:] = weight * full
@@ -90,7 +90,7 @@ def choose_support(readout: Readout, judged: Sequence[Judged]) -> None:
 def fit_slides(
     readout: Readout, judged: Sequence[Judged], epsilon: np.ndarray | float = 0
 ) -> float:
-    """Returns the summed log loss. Each slide's label is smoothed by its `epsilon`."""
+    """Fit the slide score to labels smoothed by `epsilon`, and return the summed log loss."""
     pooled = pooled_scores(readout, judged)
     slides, _, classes = pooled.shape
     # By the rule of succession, as for the temperature.
@@ -147,7 +147,7 @@ def fit_lesion_map(
 
 
 def fit_class_map(readout: Readout, judged: Sequence[Judged]) -> None:
-    """Without a negative class, a patch's probability is that of its slide's class."""
+    """Fit the map of a model without a negative class, to each patch's slide's class."""
     scores, targets = [], []
     for each in judged:
         own = readout.in_context(each.logits, each.neighbours)

@@ -22,7 +22,7 @@ NO_FOLD = -1
 
 @dataclass(frozen=True, eq=False)
 class Slide:
-    """`fold` is the committee member that never learns from it. `annotated` is by level."""
+    """A slide to learn from. `fold` is the member that never sees it. `annotated` is by level."""
 
     member: Member
     fold: int
@@ -86,7 +86,7 @@ class Reader:
         return zip(slides, self._bags.each([slide.member for slide in slides]), strict=True)
 
     def rows(self, n: int, features: np.ndarray) -> Rows:
-        """Standardised, on the network's device."""
+        """Features standardised, on the network's device."""
         mean, std = self.network.feature_mean[n], self.network.feature_std[n]
         rows = StandardisedRows(torch.from_numpy(features).to(mean.device), mean, std)
         return rows[:] if len(rows) <= BLOCK else rows

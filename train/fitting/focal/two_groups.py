@@ -20,14 +20,14 @@ _TINY = 1e-6
 
 
 class Line(NamedTuple):
-    """`clean_on_positive` is the chance that a clean patch lies on a positive slide."""
+    """A fitted log-odds line, and the chance that a clean patch lies on a positive slide."""
 
     slope: float
     shift: float
     clean_on_positive: float
 
     def probability(self, scores: np.ndarray) -> np.ndarray:
-        """For a patch of any slide."""
+        """The probability of lesion for a patch of any slide."""
         return expit(self.slope * scores.astype(np.float64) + self.shift)
 
     def on_positive_slide(self, scores: np.ndarray) -> np.ndarray:
@@ -36,7 +36,7 @@ class Line(NamedTuple):
 
 
 def clean_share(negative: np.ndarray, positive: np.ndarray) -> float:
-    """Of the positive slides' patches, by Storey's estimate."""
+    """The clean share of the positive slides' patches, by Storey's estimate."""
     limit = np.quantile(negative, _CLEAN_QUANTILE)
     return float(np.clip(np.mean(positive <= limit) / np.mean(negative <= limit), 0.001, 0.999))
 
