@@ -25,6 +25,7 @@ QT_LIBRARIES = [
     *("libxcb-shape0", "libxcb-xfixes0", "libxcb-xinerama0"),
 ]
 VIRTUAL_SCREEN = ["xvfb", "xauth"]
+EMULATOR = ["qemu-user"]  # for the int8 test of an older processor
 
 
 def run(*command: object, **environment: str) -> None:
@@ -77,7 +78,7 @@ def set_up_viewer() -> None:
 
 
 def test(options: list[str]) -> None:
-    install_debian_packages(QT_LIBRARIES + VIRTUAL_SCREEN)
+    install_debian_packages(QT_LIBRARIES + VIRTUAL_SCREEN + EMULATOR)
     install("pyqt5,pyqt6,dev")
     os.chdir(ROOT)
     run(BIN / "ruff", "check")
@@ -88,8 +89,8 @@ def test(options: list[str]) -> None:
         run_pytest("pyqt5", 100, *options)
         return
     parts = [
-        ("pyqt5", "--ignore", "tests/viewer", "--ignore", "tests/bench"),
-        ("pyqt5", "tests/viewer", "tests/bench"),
+        ("pyqt5", "tests/viewer", "tests/training"),
+        ("pyqt5", "--ignore", "tests/viewer", "--ignore", "tests/training"),
         ("pyqt6", "tests/viewer", "-m", "not one_binding"),
     ]
     # On one core each: processes whose threads share cores crawl.

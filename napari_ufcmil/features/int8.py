@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
-import torch
 from PIL import Image
 
 from ..base.container import Format
@@ -16,7 +15,6 @@ from ..base.errors import EncoderError, UfcmilError
 from ..base.files import cache_dir, text_digest
 from ..base.progress import Progress, silent
 from ..base.settings import EncoderSpec
-from .weights import locate_weights
 
 _LEAST_COSINE = 0.95
 _CHECKED_PATTERNS = 4
@@ -53,9 +51,7 @@ class Int8Encoder:
         self._spec = spec
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
-        if not sums_are_exact(
-            graphs.probe
-        ):  # the cure halves the speed, even where it is not needed
+        if not sums_are_exact(graphs.probe):  # the cure halves the speed, even where not needed
             options.add_session_config_entry("session.x64quantprecision", "1")
         self._session = onnxruntime.InferenceSession(graphs.encoder, options, _ON_THE_CPU)
         self._input = self._session.get_inputs()[0].name
@@ -93,6 +89,8 @@ def load_int8(
     side_px = spec.input_px or patch_px
     path = cache_dir() / "encoders" / f"{text_digest(*spec.identity, side_px)}.int8.safetensors"
     if weights_file:
+        from .weights import locate_weights
+
         locate_weights(spec, weights_file)  # a wrong file is an error, needed or not
     with _building:
         with suppress(Exception):  # absent, damaged, or made for another ONNX Runtime
@@ -107,7 +105,8 @@ def load_int8(
 
 
 def _convert(spec: EncoderSpec, side_px: int, weights_file: Path | None) -> Graphs:
-    # Imported here because timm and the exporter take seconds to load.
+    import torch  # it takes seconds to load, as do timm and the exporter
+
     from .encoder import load_encoder
     from .quantise import product_graph, quantised_graph, stain_patterns
 

@@ -1,6 +1,7 @@
-"""A pathologist's morning, from an empty window to the next day."""
+"""A pathologist's morning, from an empty window to the next day. Each step starts afresh."""
 
 import json
+import shutil
 
 import pytest
 from driving import (
@@ -26,15 +27,46 @@ from napari_ufcmil.results.storage import load_result
 from ufcmil_train.cohort.labels import read_labels
 
 
-@pytest.fixture
-def folder(tmp_path):
-    folder = tmp_path / "nodes"
-    folder.mkdir()
+@pytest.fixture(scope="module")
+def predicted(tmp_path_factory, model_file):
+    """Five slides, of which `ufcmil predict` can analyse three."""
+    folder = tmp_path_factory.mktemp("nodes")
     for seed, name in enumerate(("a-tumour", "b-normal", "c-tumour"), 200):
         write_tiff(folder / f"{name}.tiff", slide_pixels(name[2:], seed), reductions=(4,))
     write_tiff(folder / "d-<b>bare.tiff", slide_pixels("normal", 204), None)
     (folder / "e-broken.svs").write_bytes(b"not a slide")
+    assert ufcmil("predict", folder, "--model", model_file, "--out", folder / "results") == 1
     return folder
+
+
+@pytest.fixture
+def folder(predicted, tmp_path):
+    return shutil.copytree(predicted, tmp_path / "nodes")
+
+
+@pytest.fixture
+def opened(qtbot, panel, folder, model_file):
+    """The panel at the first slide, with the stored results."""
+    panel.form.model.value = model_file
+    panel.open(folder)
+    choose(panel.worklist.order, "By name")
+    settle(qtbot, panel)
+    return panel
+
+
+@pytest.fixture
+def reviewed(qtbot, opened):
+    """With a confirmed region, a ruler, a verdict and a note."""
+    press(opened, "N")
+    settle(qtbot, opened)
+    click(opened.regions.confirm)
+    press(opened, "Shift+R")
+    drag(opened.tools.overlay, QPoint(100, 100), QPoint(400, 500))
+    click(opened.review.verdicts["tumour"])
+    opened.review.note.setFocus()
+    qtbot.keyClicks(opened.review.note, "junk <i>")  # none of these may act as a key
+    press(opened, "Escape")
+    return opened
 
 
 @pytest.fixture
@@ -48,24 +80,10 @@ def answer(monkeypatch):
     return answer
 
 
-def test_the_morning(qtbot, viewer, panel, folder, model_file, answer, tmp_path):
-    options = ["--out", tmp_path / "command", "--store", tmp_path / "store", "--device", "cpu"]
-    reference = write_tiff(tmp_path / "a.tiff", slide_pixels("tumour", 200), reductions=(4,))
-    assert ufcmil("predict", reference, "--model", model_file, *options) == 0
-
-    open_the_folder(qtbot, viewer, panel, folder, model_file, answer)
-    read_the_verdict(panel, tmp_path / "command")
-    look_at_the_maps(qtbot, viewer, panel, tmp_path / "command")
-    take_the_tour(qtbot, panel)
-    measure_and_review(qtbot, viewer, panel, folder)
-    change_alpha(qtbot, panel, folder)
-    export(qtbot, panel, answer, tmp_path)
-    go_through_the_rest(qtbot, viewer, panel)
-    viewer.window.remove_dock_widget(panel)
-    come_back_tomorrow(qtbot, viewer, model_file)
-
-
-def open_the_folder(qtbot, viewer, panel, folder, model_file, answer):
+def test_a_folder_is_analysed_from_the_open_slide_on(
+    qtbot, viewer, panel, folder, model_file, answer
+):
+    shutil.rmtree(folder / "results")
     answer(folder)
     click(panel.worklist.folder_button)
     assert shown(viewer) == ["a-tumour"]
@@ -88,8 +106,9 @@ def open_the_folder(qtbot, viewer, panel, folder, model_file, answer):
     assert shown(viewer)[0] == "a-tumour"
 
 
-def read_the_verdict(panel, command):
-    (row,) = read_csv(command / "predictions.csv")
+@pytest.mark.usefixtures("opened")
+def test_the_verdict_is_that_of_the_command(panel, folder):
+    row = read_csv(folder / "results" / "predictions.csv")[0]
     assert row["verdict"] in panel.card.verdict.text().lower()
     assert f"{float(row['p_tumour']):.0%}" in panel.card.confidence.text()
     assert [part.split()[0] for part in panel.card.levels.text().split("\n")[1].split(" · ")] == [
@@ -102,13 +121,14 @@ def read_the_verdict(panel, command):
     text = panel.card.findChild(QPlainTextEdit)
     assert "Encoder: test_resnet" in text.toPlainText()
     text.window().close()
-    panel.window().activateWindow()
 
 
-def look_at_the_maps(qtbot, viewer, panel, command):
-    qtbot.waitUntil(panel.window().isActiveWindow)
+@pytest.mark.usefixtures("opened")
+def test_the_maps_follow_the_zoom_and_her_choice(viewer, panel, folder):
     tools, canvas = panel.tools, panel.tools.overlay.parentWidget()
-    patches = {(p["level"], p["x"], p["y"]): p for p in read_csv(command / "a" / "patches.csv")}
+    patches = {
+        (p["level"], p["x"], p["y"]): p for p in read_csv(folder / "results/a-tumour/patches.csv")
+    }
     for power, mpp, level in ((2, 2, "0"), (10, 1, "1"), (20, 0.5, "2")):
         click(tools.bar.powers[power])
         assert (tools.bar.power.text(), shown(viewer)[1]) == (
@@ -144,10 +164,10 @@ def look_at_the_maps(qtbot, viewer, panel, command):
     assert panel.session.view.centre == pytest.approx((148, 168))  # at 10x now
     press(panel, "G")
     assert tools.bar.power.text() == "20x"
-    choose(panel.maps.level, "Follow")
 
 
-def take_the_tour(qtbot, panel):
+@pytest.mark.usefixtures("opened")
+def test_the_tour_descends_to_the_lesion_and_takes_her_decision(qtbot, panel):
     levels = []
 
     def note_level():
@@ -171,25 +191,20 @@ def take_the_tour(qtbot, panel):
     assert panel.regions.gallery.item(0).text().endswith("confirmed")
     choose(panel.regions.ranking, "By doubt")
     assert panel.tour.regions[-1].kind == "decided earlier"
-    choose(panel.regions.ranking, "By suspicion")
 
 
-def measure_and_review(qtbot, viewer, panel, folder):
+@pytest.mark.usefixtures("reviewed")
+def test_her_review_is_saved_as_she_goes_and_the_keys_work_again(qtbot, viewer, panel, folder):
     press(panel, "H")
     assert shown(viewer) == ["a-tumour"]
-    press(panel, "Shift+R")
-    drag(panel.tools.overlay, QPoint(100, 100), QPoint(400, 500))
-    click(panel.review.verdicts["tumour"])
-    panel.review.note.setFocus()
-    qtbot.keyClicks(panel.review.note, "junk <i>")  # none of these may act as a key
-    press(panel, "Escape")
     press(panel, "H")
     assert len(shown(viewer)) == 2
     qtbot.waitUntil(lambda: ReviewFile(folder / "a-tumour.tiff").review.note == "junk <i>")
     assert "Saved beside the slide" in panel.review.saved.text()
 
 
-def change_alpha(qtbot, panel, folder):
+@pytest.mark.usefixtures("opened")
+def test_another_alpha_reaches_every_stored_result(qtbot, panel, folder):
     offered = [panel.card.alpha.itemText(n) for n in range(panel.card.alpha.count())]
     assert offered == ["0.2 (as analysed)", "0.25", "0.3"]
     choose(panel.card.alpha, "0.3")
@@ -197,12 +212,14 @@ def change_alpha(qtbot, panel, folder):
     assert "α was changed from 0.2 to 0.3" in panel.card.warnings.text()
     assert panel.session.background.analysing is None
     settle(qtbot, panel)
-    saved = [load_result(each) for each in folder.glob("ufcmil-results/*/*")]
+    saved = [load_result(each) for each in folder.glob("results/*-*/")]
     assert [(each.first_alpha, each.calibration.alpha) for each in saved] == [(0.2, 0.3)] * 3
 
 
-def export(qtbot, panel, answer, out):
-    menu = panel.worklist.exports
+@pytest.mark.usefixtures("reviewed")
+def test_each_export_holds_her_review(qtbot, panel, answer, tmp_path):
+    choose(panel.card.alpha, "0.3")
+    menu, out = panel.worklist.exports, tmp_path
     menu.aboutToShow.emit()
     for action, name in (
         (menu.report, "r.html"),
@@ -226,7 +243,12 @@ def export(qtbot, panel, answer, out):
     assert (training / "annotations" / "a-tumour.geojson").is_file()
 
 
-def go_through_the_rest(qtbot, viewer, panel):
+@pytest.mark.one_binding
+@pytest.mark.usefixtures("opened")
+def test_a_slide_without_a_scale_asks_for_one_and_a_broken_one_says_why(
+    qtbot, viewer, panel, folder
+):
+    choose(panel.card.alpha, "0.3")
     choose(panel.worklist.filter, "No result")
     press(panel, "J")
     assert (panel.slide.name.text(), panel.review.note.toPlainText()) == ("d-<b>bare", "")
@@ -239,20 +261,21 @@ def go_through_the_rest(qtbot, viewer, panel):
     click(panel.slide.next)
     assert "e-broken.svs: not in a known slide format" in panel.error.text()
     assert (shown(viewer), panel.review.note.toPlainText()) == ([], "")
-    choose(panel.worklist.filter, "Reviewed")
-    press(panel, "J")
+    bare = ReviewFile(folder / "d-<b>bare.tiff").review
+    assert (bare.mpp, bare.note) == (0.5, "typed just before leaving")
 
 
-def come_back_tomorrow(qtbot, viewer, model_file):
+def test_the_next_day_starts_where_she_stopped(qtbot, viewer, reviewed, model_file):
+    choose(reviewed.card.alpha, "0.3")
+    viewer.window.remove_dock_widget(reviewed)
+    viewer.layers.clear()
     panel = open_panel(qtbot, viewer)
     started = []
     panel.session.background.progressed.connect(lambda *step: started.append(step))
     qtbot.waitUntil(lambda: len(panel.session.worklist.entries) == 5)
     settle(qtbot, panel)
     assert (panel.form.model_file, started) == (model_file, [])
-    assert panel.worklist.counts.text() == "4 of 5 analysed, 1 reviewed"
+    assert panel.worklist.counts.text() == "3 of 5 analysed, 1 reviewed"
     assert (shown(viewer)[0], panel.review.note.toPlainText()) == ("a-tumour", "junk <i>")
     assert panel.review.verdicts["tumour"].isChecked()
     assert panel.card.alpha.currentText() == "0.3"
-    bare = panel.session.worklist.entries[3]
-    assert (bare.mpp, bare.review.note) == (0.5, "typed just before leaving")

@@ -18,7 +18,7 @@ from napari_ufcmil.uncertainty.sizes import SizeRange, estimated_range
 from ufcmil_train.cohort.annotations.foci import patches_of_foci
 from ufcmil_train.cohort.annotations.grid import LesionGrid
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def test_a_slide_must_be_more_than_twice_beyond_the_range():
@@ -84,6 +84,16 @@ def test_an_estimate_warns_of_none_of_its_own_slides(seed):
     sizes = estimated_range(curve_of(patients, random))
     assert {sizes.misfit(patches) for patches in np.concatenate(patients)} == {None}
     assert sizes.misfit(100 * typical) == "larger"
+
+
+def test_scores_that_tie_are_not_taken_for_a_slide_of_one_patch():
+    tied = loss_above(
+        [
+            [Stakes(np.zeros(500), np.full(500, 1 / 500))],
+            [Stakes(np.ones(500), np.full(500, 1 / 500))],
+        ]
+    )
+    assert estimated_range(tied) is None
 
 
 def test_released_models_have_a_range_at_either_zoom_unless_they_kept_no_curve():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from support import ufcmil
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def test_the_wheel_holds_every_module_and_a_manifest_that_napari_finds(tmp_path):

@@ -15,7 +15,7 @@ from napari_ufcmil.base.settings import NetworkSettings
 from napari_ufcmil.trained.bundle import load_bundle
 from ufcmil_train.fitting import learner
 
-RELEASED = Path(__file__).parent / "formats" / "released"
+RELEASED = Path(__file__).parents[1] / "formats" / "released"
 SURFACE = json.loads((RELEASED / "surface.json").read_text("utf-8"))
 WEIGHTS = RELEASED / "encoder" / "model.safetensors"
 # A new model is trained with today's best pooling, unless the released one is asked for.

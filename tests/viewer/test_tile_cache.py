@@ -7,6 +7,8 @@ from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.plugin import tile_cache
 from napari_ufcmil.plugin.tile_cache import TileCache
 
+pytestmark = pytest.mark.one_binding
+
 LEVELS = [np.random.default_rng(n).integers(256, size=(n, n + 7, 3), dtype="u1") for n in (99, 30)]
 
 

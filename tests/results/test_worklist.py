@@ -106,6 +106,26 @@ def test_alpha_reaches_a_result_that_is_found_later(worklist):
     assert (late.scores.calibration.alpha, late.state) == (0.4, State.UNSAVED)
 
 
+def test_an_entry_goes_through_its_states_and_nobody_else_can_set_them(tmp_path):
+    entry = Entry(tmp_path / "a.svs")
+    for step, state in (
+        (entry.retry, State.NEW),
+        (lambda: entry.settle(Found()), State.WAITING),
+        (lambda: entry.fail(NoTissueError("glass")), State.FAILED),
+        (entry.retry, State.WAITING),
+        (lambda: entry.take(hand_made_result(LESION)), State.UNSAVED),
+        (lambda: entry.saved(entry.held, tmp_path), State.ANALYSED),
+        (lambda: entry.set_alpha(0.4), State.UNSAVED),
+        (lambda: entry.saved(replace(entry.held), tmp_path), State.UNSAVED),  # a stale save
+        (lambda: entry.not_saved(UfcmilError("disk full")), State.ANALYSED),
+        (entry.meet_new_model, State.NEW),
+    ):
+        step()
+        assert entry.state == state
+    with pytest.raises(AttributeError):
+        entry.held = None
+
+
 def test_slides_that_share_an_id_are_told_apart(tmp_path):
     worklist = Worklist()
     for name in ("a.svs", "a.tiff", "x/b.svs", "y/b.svs", "c.1.svs", "c.1.svs"):
@@ -244,6 +264,11 @@ def test_the_worklist_as_a_table(worklist, tmp_path):
     entry = reviewed(tmp_path, "x", Review("tumour", note="=1+1\nnext line"))
     write_worklist(tmp_path / "list.csv", [*worklist.ordered(), entry])
     rows = {row["slide_id"]: row for row in read_csv(tmp_path / "list.csv")}
+    assert ",".join(rows["x"]) == (
+        "slide_id,status,prediction,confidence,p_normal,p_tumour,prediction_set,verdict,unfamiliar,"
+        "patches_encoded,alpha,note,rule,model,review_state,review_verdict,review_note,"
+        "regions_confirmed,regions_rejected"
+    )
     columns = ("status", "verdict", "p_tumour", "patches_encoded", "review_state")
     assert [rows["fair"][c] for c in columns] == ["ok", "normal", "0.2", "4", "not reviewed"]
     assert (rows["glass"]["status"], rows["waits"]["status"]) == ("no_tissue", "not_analysed")

@@ -37,7 +37,7 @@ from napari_ufcmil.uncertainty.promises import all_promises
 from ufcmil_train.cohort.annotations.asap import read_asap
 from ufcmil_train.cohort.labels import read_labels
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 ODD_VALUES = [None, True, -1, 0, 3, 10**12, 1e308, float("nan"), "", "../x", [], [[]], {}, [-1.0]]
 
 

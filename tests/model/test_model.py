@@ -265,6 +265,6 @@ with torch.inference_mode():
 assert outputs[-1].patch_logits.shape == (100_000, 2) and outputs[-1].slide_logits.isfinite().all()
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
-    peak_kb = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    peak_kb = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1])
     print(f"Peak memory: {int(peak_kb) * 1024 / 1e9:.2f} GB")
     assert int(peak_kb) * 1024 < 4e9

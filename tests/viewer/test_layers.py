@@ -32,6 +32,8 @@ from napari_ufcmil.slide.decoding.remote import RemoteSource
 from napari_ufcmil.slide.finding import SUFFIXES
 from napari_ufcmil.slide.slide import open_slide
 
+pytestmark = pytest.mark.one_binding
+
 PIXELS = slide_pixels("tumour")
 INDEX = st.integers(-384, 383) | st.slices(384)
 

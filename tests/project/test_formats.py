@@ -14,23 +14,25 @@ from support import CPU, ufcmil_train
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import atomic_path
-from napari_ufcmil.base.settings import Zoom
-from napari_ufcmil.features.store import BAG_FORMAT, BagKey, FeatureStore, read_bag
+from napari_ufcmil.base.settings import NetworkSettings, Tiling, Zoom
+from napari_ufcmil.features.int8 import GRAPH_FORMAT
+from napari_ufcmil.features.store import BAG_FORMAT, PART_FORMAT, BagKey, FeatureStore, read_bag
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.review import ReviewFile
-from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
 from napari_ufcmil.trained.bundle import load_bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.promises import all_promises
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
+from ufcmil_train.cohort.annotations.grid import GRID_FORMAT
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 from ufcmil_train.compare.trials import TRIAL_FORMAT
 from ufcmil_train.fitting.checkpoints import CHECKPOINT_FORMAT, Journal, Stage, Standing
 from ufcmil_train.fitting.curve import CURVE_FORMAT
 
-V1 = Path(__file__).parent / "formats" / "v1"
-V2, V3, V4, V5, V6, V7 = (V1.with_name(f"v{n}") for n in range(2, 8))
+V1 = Path(__file__).parents[1] / "formats" / "v1"
+V2, V3, V4, V5, V6, V7, V8 = (V1.with_name(f"v{n}") for n in range(2, 9))
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -179,6 +181,56 @@ def test_a_version_6_model_and_a_version_7_result_keep_their_maps_foci_and_sizes
     for calibration in (bundle.card.calibration, result.calibration):
         assert (calibration.counts_foci, calibration.sizes.most) == (True, 29)
         assert calibration.patch_threshold(PatchRule.CANNOT_RULE_OUT) == expected["cannot_rule_out"]
+
+
+def test_a_version_7_model_and_a_version_8_result_say_which_level_decides():
+    result, bundle = load_result(V8), load_bundle(V8 / "model.ufcmil", CPU)
+    assert bundle.card == load_bundle(V5 / "models" / "graph.ufcmil", CPU).card
+    assert bundle.card.network.level_votes(2) == result.card.network.level_votes(2) == (0, 1)
+    assert result.probabilities == pytest.approx(load_result(V5).probabilities)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        MODEL_FORMAT,
+        RESULT_FORMAT,
+        COHORT_FORMAT,
+        BAG_FORMAT,
+        PART_FORMAT,
+        GRID_FORMAT,
+        TRIAL_FORMAT,
+        CURVE_FORMAT,
+        CHECKPOINT_FORMAT,
+        GRAPH_FORMAT,
+    ],
+    ids=lambda kind: kind.kind,
+)
+def test_each_version_has_its_migration(kind):
+    assert list(kind.migrations) == list(range(2, kind.version + 1))
+
+
+def test_old_files_keep_their_own_settings_and_not_todays_defaults():
+    card, _ = MODEL_FORMAT.read(V1 / "model.ufcmil")
+    network, tiling = card.network, card.pipeline.tiling
+    assert (network.pooling, network.activation, network.smoothing) == ("conjunctive", "elu", 0)
+    assert (network.local_vote, network.rescaled_maps) == ("all", False)
+    assert (tiling.faint_stain, tiling.drop_ink) == (None, False)
+    assert load_result(V1).card.network == network
+
+
+def test_a_new_model_gets_the_defaults_that_the_settings_state(model_file):
+    card, _ = MODEL_FORMAT.read(model_file)
+    assert card.pipeline.tiling == Tiling(patch_px=32)
+    assert card.network == NetworkSettings(card.network.feature_dim, 3, 2, negative=0)
+
+
+def test_a_model_that_this_release_lacks_is_refused_by_name(tmp_path):
+    card, weights = MODEL_FORMAT.read(V8 / "model.ufcmil")
+    other = replace(card, network=replace(card.network, architecture="..os"))
+    MODEL_FORMAT.write(tmp_path / "m.ufcmil", other, weights)
+    with pytest.raises(UfcmilError, match=r"m.ufcmil: this release has no model “..os”. Upgrade"):
+        load_bundle(tmp_path / "m.ufcmil", CPU)
 
 
 def test_a_newer_checkpoint_is_refused_and_not_overwritten(tmp_path):

@@ -1,6 +1,8 @@
 """The int8 back end, against the same encoder in fp32."""
 
 import os
+import pickle
+import platform
 import shutil
 import subprocess
 import sys
@@ -26,7 +28,7 @@ from support import (
 
 from napari_ufcmil.base.errors import EncoderError, UfcmilError
 from napari_ufcmil.base.files import cache_dir
-from napari_ufcmil.features import backends, int8, quantise
+from napari_ufcmil.features import backends, quantise
 from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.catalogue import ENCODERS
 from napari_ufcmil.features.encoder import load_encoder
@@ -65,10 +67,29 @@ def test_a_transformer_stays_close_and_no_patch_sways_another(tmp_path, patches)
     np.testing.assert_array_equal(encoder.encode(patches)[5:6], encoder.encode(patches[5:6]))
 
 
-def test_processors_whose_sums_overflow_get_the_same_features(tiny_encoder, patches, monkeypatch):
-    own = load_int8(tiny_encoder, 32).encode(patches)
-    monkeypatch.setattr(int8, "sums_are_exact", lambda probe: False)
-    np.testing.assert_array_equal(load_int8(tiny_encoder, 32).encode(patches), own)
+ON_AN_OLD_PROCESSOR = """
+import pickle, sys
+from napari_ufcmil.features import int8
+spec, patches = pickle.load(sys.stdin.buffer)
+cured = int8.load_int8(spec, 32).encode(patches)
+int8.sums_are_exact = lambda probe: True
+pickle.dump((cured, int8.load_int8(spec, 32).encode(patches)), sys.stdout.buffer)
+"""
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"),
+    reason="needs qemu-user, to emulate a processor without VNNI",
+)
+def test_a_processor_whose_sums_overflow_gets_the_same_features(tiny_encoder, patches):
+    own = load_int8(tiny_encoder, 32).encode(patches).astype(float)
+    haswell = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", ON_AN_OLD_PROCESSOR]
+    answer = subprocess.check_output(haswell, input=pickle.dumps((tiny_encoder, patches)))
+    cured, uncured = (
+        np.linalg.norm(each - own) / np.linalg.norm(own) for each in pickle.loads(answer)
+    )
+    assert cured < 1e-3
+    assert uncured > 1e-2
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)
