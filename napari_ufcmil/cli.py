@@ -68,7 +68,7 @@ def view(
 def info(
     slide: Path,
     mpp: MppOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[bool, option("Print JSON.", "--json")] = False,
 ) -> None:
     """Show a slide's size, scale and pyramid."""
     from .slide.slide import open_slide

@@ -53,7 +53,7 @@ def check(
     contact_sheet: Annotated[
         Path | None, option("Write the tissue masks to this HTML file.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[bool, option("Print JSON.", "--json")] = False,
     device: DeviceOption = "auto",
     config: Config = None,
 ) -> None:

@@ -95,7 +95,7 @@ def _item_type(field: Field) -> type | None:
 def _parsed(field: Field, value: Any) -> Any:
     if (item := _item_type(field)) is None:
         return value
-    if value is None or item is str:
+    if not value or item is str:
         return tuple(filter(None, map(str.strip, (value or "").split(","))))
     try:
         return tuple(map(item, value.split(",")))

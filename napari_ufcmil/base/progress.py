@@ -1,16 +1,25 @@
 """How long work reports its progress, whoever is listening."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from typing import TypeVar
 
 # Called with (stage, done, total); a total of 0 means unknown. It may raise to stop the work.
 Progress = Callable[[str, float, float], None]
 
+Item = TypeVar("Item")
 # The stage that takes nearly all of a slide's time.
 ENCODING = "Encoding patches"
 
 
 def silent(stage: str, done: float, total: float) -> None:
     """A listener for callers that show no progress."""
+
+
+def counted(items: Collection[Item], progress: Progress, stage: str) -> Iterator[Item]:
+    """Yield the items, and report each as it begins."""
+    for index, item in enumerate(items):
+        progress(stage, index, len(items))
+        yield item
 
 
 def one_of_many(progress: Progress, stage: str, index: int, count: int) -> Progress:

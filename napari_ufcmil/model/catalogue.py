@@ -14,7 +14,7 @@ BASELINES = tuple(each.name.replace("_", "-") for each in iter_modules(baselines
 ARCHITECTURES = (UFC_MIL, *BASELINES)
 
 
-def network_class(settings: NetworkSettings) -> type["Network"]:
+def new_network(settings: NetworkSettings) -> "Network":
     from .network import Network
 
     name = "focal" if settings.focal else "ufcmil"
@@ -22,8 +22,5 @@ def network_class(settings: NetworkSettings) -> type["Network"]:
         name = f"baselines.{settings.architecture.replace('-', '_')}"
     module = import_module(f".{name}", __package__)
     own = (each for each in vars(module).values() if isinstance(each, type))
-    return next(c for c in own if issubclass(c, Network) and c.__module__ == module.__name__)
-
-
-def new_network(settings: NetworkSettings) -> "Network":
-    return network_class(settings)(settings)
+    kind = next(c for c in own if issubclass(c, Network) and c.__module__ == module.__name__)
+    return kind(settings)

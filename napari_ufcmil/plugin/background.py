@@ -181,9 +181,8 @@ class Background(QObject):
             self.advance()
         else:
             request = self._request(entry, model, Zoom.GUIDED)._replace(explore=(before, box))
-            self._run(
-                entry, request, partial(self._tell, entry, entry.explored, box, before), failed
-            )
+            explored = partial(self._tell, entry, entry.explored, box, before)
+            self._run(entry, request, explored, failed)
 
     def _request(self, entry: Entry, model: Model, zoom: Zoom) -> Request:
         weights = self.encoder_weights and self.encoder_weights.absolute()

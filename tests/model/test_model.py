@@ -257,12 +257,13 @@ def test_a_bag_of_100_000_patches_predicts_within_4_gb():
 import torch
 from support import CPU, random_bag
 from napari_ufcmil.trained.bundle import network_input
-from napari_ufcmil.model.ufcmil import UfcMil
+from napari_ufcmil.model.catalogue import new_network
 from napari_ufcmil.base.settings import NetworkSettings
 with torch.inference_mode():
     levels = network_input(random_bag(250, 400, 1536), CPU)
-    outputs = UfcMil(NetworkSettings(1536, 3, 2, pooling="conjunctive")).eval()(levels)
-assert outputs[-1].patch_logits.shape == (100_000, 2) and outputs[-1].slide_logits.isfinite().all()
+    for changes in ({}, {"pooling": "conjunctive"}):
+        finest = new_network(NetworkSettings(1536, 3, 2, negative=0, **changes)).eval()(levels)[-1]
+        assert finest.patch_logits.shape == (100_000, 2) and finest.slide_logits.isfinite().all()
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
     peak_kb = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1])

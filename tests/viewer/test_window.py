@@ -294,6 +294,7 @@ def test_a_flat_slides_overview_fills_in_behind_it(qtbot, viewer, tmp_path):
         )
 
     qtbot.waitUntil(tissue_is_on_screen, timeout=PATIENCE_MS)
+    assert [level.shape[1] for level in viewer.layers[0].data] == [17000, 4250, 1063]
 
 
 def test_sample_data(viewer):

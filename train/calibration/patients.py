@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_ufcmil.base.progress import Progress, silent
+from napari_ufcmil.base.progress import Progress, counted, silent
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.uncertainty.conformal import Calibration
@@ -57,8 +57,7 @@ def score_slides(
 ) -> list[Scored]:
     negative = bundle.card.classes.negative
     scored = []
-    for index, member in enumerate(members):
-        progress("Scoring slides", index, len(members))
+    for member in counted(members, progress, "Scoring slides"):
         bag = bundle.seen(cohort.bag(member))
         level_logits, patch_logits = bundle.score(bag)
         lesion = highest = truth = None

@@ -11,7 +11,7 @@ from skimage.segmentation import find_boundaries
 
 from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.files import require_writable
-from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.slide.pictures import Pictures
 from napari_ufcmil.slide.slide import open_slide
@@ -40,8 +40,7 @@ def write_contact_sheet(
     progress: Progress,
 ) -> None:
     thumbnails = []
-    for index, slide in enumerate(slides):
-        progress("Drawing tissue masks", index, len(slides))
+    for slide in counted(slides, progress, "Drawing tissue masks"):
         try:
             patches, jpeg = _masked(slide, tiling)
             caption = f"{slide.slide_id}, {classes.names[slide.label]}: {patches:,} finest patches"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from napari_ufcmil.base.device import choose_device, require_precision
 from napari_ufcmil.base.errors import SlideError, UfcmilError, some_of
-from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Pipeline
 from napari_ufcmil.features.extractor import Extractor
 from napari_ufcmil.features.imported.importer import Importer, Survey
@@ -84,8 +84,7 @@ def unseen_by(
 
 
 def _among(intake: Intake, slides: list[LabelledSlide], seen: Collection[str]) -> Iterator[str]:
-    for index, slide in enumerate(slides):
-        intake.progress("Looking for training slides", index, len(slides))
+    for slide in counted(slides, intake.progress, "Looking for training slides"):
         with suppress(SlideError):  # extraction reports it, and goes on without it
             if intake.store.fingerprint(slide.path) in seen:
                 yield slide.slide_id

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from napari_ufcmil.base.errors import ScaleError, SlideError, UfcmilError, some_of
 from napari_ufcmil.base.files import require_writable
-from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.features.extractor import require_fine_enough
 from napari_ufcmil.features.imported.importer import Importer
@@ -77,8 +77,7 @@ class Intake:
 def _check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress) -> None:
     """Stop now for a scale that would otherwise stop a slide hours into the extraction."""
     problems = {}
-    for index, labelled in enumerate(slides):
-        progress("Checking slides", index, len(slides))
+    for labelled in counted(slides, progress, "Checking slides"):
         try:
             with open_slide(labelled.path, labelled.given_mpp) as slide:
                 require_fine_enough(slide, tiling)

@@ -67,9 +67,7 @@ class RemoteSource:
     def close(self) -> None:
         process, self._process = self._process, None
         if process and process.alive:
-            with suppress(
-                Died, Hung, SlideError
-            ):  # waited for, since Windows locks a file that is open
+            with suppress(Died, Hung, SlideError):  # waited for, as Windows locks an open file
                 self._call(process, None, ())
         self._release()
 

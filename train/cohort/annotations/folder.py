@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_ufcmil.base.errors import SlideError, UfcmilError, some_of
-from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue import grid_shape
@@ -41,8 +41,7 @@ def annotate(
     files = _match_files(slides, masks)
     reader = _Reader(masks, classes, list(files.values()), progress)
     stored, empty = {}, []
-    for index, (slide, path) in enumerate(files.items()):
-        progress("Reading annotations", index, len(files))
+    for slide, path in counted(files.items(), progress, "Reading annotations"):
         try:
             with open_slide(slide.path, slide.given_mpp) as opened:
                 grid_shape(opened, tiling)
@@ -86,8 +85,7 @@ class _Reader:
     ) -> None:
         pixels: Counter[int] = Counter()
         found: dict[str, Path] = {}
-        for index, path in enumerate(paths):
-            progress("Looking through annotations", index, len(paths))
+        for path in counted(paths, progress, "Looking through annotations"):
             if _is_image(path):
                 pixels += values_in(path)
                 continue

@@ -15,10 +15,10 @@ from .dhmc import read_dhmc
 def with_dataset(inputs: Inputs) -> Inputs:
     """The inputs with their dataset's annotations, and its labels and splits as a cached table."""
     dataset, folder, imported = inputs.dataset, inputs.data, bool(inputs.features)
-    if (dataset is None) != (folder is None):
-        raise UfcmilError("--dataset and --data go together. Give both, or neither.")
-    if dataset is None or folder is None:
+    if not (dataset or folder):
         return inputs
+    if not (dataset and folder):
+        raise UfcmilError("--dataset and --data go together. Give both, or neither.")
     if inputs.labels or inputs.slides:
         raise UfcmilError("--dataset brings its own. Leave out --labels and --slides.")
     if not folder.is_dir():
