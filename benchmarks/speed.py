@@ -60,7 +60,8 @@ def mosaic_for(
     spans = map(tiling.span, range(len(tiling.mpps)))
     per_region = sum((REGION_PX / finer / tiling.patch_px / span) ** 2 for span in spans)
     path.parent.mkdir(exist_ok=True)
-    return write_mosaic(path, data, round(patches / per_region), size, tiling.mpps[-1] / finer)
+    regions = max(1, round(patches / per_region))
+    return write_mosaic(path, data, regions, size, tiling.mpps[-1] / finer)
 
 
 def write_task(card: ModelCard, slide: Path, result_folder: Path, scratch: Path) -> Path:
