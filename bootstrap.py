@@ -54,16 +54,20 @@ def install_debian_packages(packages: list[str]) -> None:
     run(*sudo, *apt, "install", "--yes", "--no-install-recommends", *missing)
 
 
+def make_venv() -> None:
+    if not shutil.which("pip", path=BIN):
+        if not find_spec("ensurepip"):
+            install_debian_packages(["python3-venv"])
+        run(sys.executable, "-m", "venv", VENV)
+
+
 def install(extras: str) -> None:
     """Install once for each state of pyproject.toml."""
     stamp = VENV / f"installed-{extras}"
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
     if stamp.exists() and stamp.read_text() == wanted:
         return
-    if not shutil.which("pip", path=BIN):
-        if not find_spec("ensurepip"):
-            install_debian_packages(["python3-venv"])
-        run(sys.executable, "-m", "venv", VENV)
+    make_venv()
     print(f"Installing into {VENV}. PyTorch is large: this takes some minutes, once.", flush=True)
     # Most installed modules are never imported; the others are compiled when they first are.
     pip = [BIN / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
@@ -78,8 +82,11 @@ def set_up_viewer() -> None:
 
 
 def test(options: list[str]) -> None:
-    install_debian_packages(QT_LIBRARIES + VIRTUAL_SCREEN + EMULATOR)
-    install("pyqt5,pyqt6,dev")
+    make_venv()  # first, since it may need apt too
+    with ThreadPoolExecutor() as pool:
+        system = pool.submit(install_debian_packages, QT_LIBRARIES + VIRTUAL_SCREEN + EMULATOR)
+        install("pyqt5,pyqt6,dev")
+    system.result()
     os.chdir(ROOT)
     run(BIN / "ruff", "check")
     run(BIN / "ruff", "format", "--check")

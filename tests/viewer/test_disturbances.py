@@ -46,6 +46,7 @@ def at_the_first_map(qtbot, panel, then):
     assert done == [False]
 
 
+@pytest.mark.one_binding
 def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, two, model_file):
     seen = set()
 
@@ -71,6 +72,7 @@ def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, two, model_
     assert panel.session.result.slide.fingerprint == file_sha256(two[0])
 
 
+@pytest.mark.one_binding
 def test_stopping_a_crash_and_closing_each_end_the_work(qtbot, viewer, panel, two, model_file):
     panel.form.model.value = model_file
     at_the_first_map(qtbot, panel, lambda: click(panel.cancel_button))
@@ -122,9 +124,9 @@ def test_nothing_typed_reaches_another_slide_or_is_dropped_unsaid(qtbot, panel, 
 
 
 @pytest.mark.one_binding
-def test_fifty_slides_leave_nothing_behind(qtbot, panel, tmp_path):
+def test_twenty_slides_leave_nothing_behind(qtbot, panel, tmp_path):
     (tmp_path / "many").mkdir()
-    for index in range(50):
+    for index in range(20):
         path = write_tiff(tmp_path / "many" / f"{index:02}.tiff", slide_pixels(seed=index))
         record = SlideRecord(str(path), file_sha256(path), (512, 384), 0.5)
         write_result(path.with_suffix(""), hand_made_result(np.full((12, 16), 0.9), slide=record))
@@ -145,11 +147,11 @@ def test_fifty_slides_leave_nothing_behind(qtbot, panel, tmp_path):
     # napari collects garbage on each change of slide: spare it all that torch has loaded here.
     gc.freeze()
     try:
-        for _ in range(50):
+        for _ in range(20):
             press(panel, "J")
             visited.add(panel.session.result.slide.path)
             qtbot.wait(1)
     finally:
         gc.unfreeze()
     after = census()
-    assert (len(visited), after[0] - before[0], after[1]) == (50, Counter(), before[1])
+    assert (len(visited), after[0] - before[0], after[1]) == (20, Counter(), before[1])

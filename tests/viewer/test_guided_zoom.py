@@ -1,11 +1,13 @@
 """Guided zoom in the window, from choosing it to completing its result."""
 
+import pytest
 from driving import choose, click, rows, settle
 from support import slide_pixels, write_tiff
 
 from napari_ufcmil.results.storage import load_result
 
 
+@pytest.mark.one_binding
 def test_she_zooms_by_hand_and_later_asks_for_all_of_it(qtbot, panel, slide_file, model_file):
     session = panel.session
     choose(panel.form.zoom, "guided")

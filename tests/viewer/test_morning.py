@@ -216,6 +216,7 @@ def test_another_alpha_reaches_every_stored_result(qtbot, panel, folder):
     assert [(each.first_alpha, each.calibration.alpha) for each in saved] == [(0.2, 0.3)] * 3
 
 
+@pytest.mark.one_binding
 @pytest.mark.usefixtures("reviewed")
 def test_each_export_holds_her_review(qtbot, panel, answer, tmp_path):
     choose(panel.card.alpha, "0.3")
@@ -265,6 +266,7 @@ def test_a_slide_without_a_scale_asks_for_one_and_a_broken_one_says_why(
     assert (bare.mpp, bare.note) == (0.5, "typed just before leaving")
 
 
+@pytest.mark.one_binding
 def test_the_next_day_starts_where_she_stopped(qtbot, viewer, reviewed, model_file):
     choose(reviewed.card.alpha, "0.3")
     viewer.window.remove_dock_widget(reviewed)

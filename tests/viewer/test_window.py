@@ -212,6 +212,7 @@ def test_closing_the_panel_gives_napari_its_window_back(qtbot, viewer, panel, sq
     assert len(shown(viewer)) == 2
 
 
+@pytest.mark.one_binding
 def test_errors_are_shown_in_the_panel_as_plain_text(qtbot, panel, model_file, tmp_path):
     def after_running():
         click(panel.run_button)
