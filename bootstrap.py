@@ -100,13 +100,13 @@ def test(options: list[str]) -> None:
         ("pyqt5", "--ignore", "tests/viewer", "--ignore", "tests/training"),
         ("pyqt6", "tests/viewer", "-m", "not one_binding"),
     ]
-    # On one core each: processes whose threads share cores crawl.
+    # On one core each: processes whose threads share cores crawl. While mypy runs, the first part
+    # compiles the libraries for the others.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        runs = [
+        runs = [pool.submit(run, BIN / "mypy")] + [
             pool.submit(run_pytest, binding, 100 * n, "-q", *tests, OMP_NUM_THREADS="1")
             for n, (binding, *tests) in enumerate(parts, 1)
         ]
-        runs.append(pool.submit(run, BIN / "mypy"))
     for each in runs:
         each.result()
 

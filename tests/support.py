@@ -24,7 +24,7 @@ GLASS, PINK = (242, 241, 243), (225, 150, 200)
 LESION_COLOURS = {"tumour": (90, 40, 140), "other": (200, 60, 60)}
 # left, top, right, bottom
 TISSUE_BOX, LESION_BOX = (0, 0, 352, 256), (128, 64, 256, 192)
-FIT_ARGUMENTS = ["--epochs", 25, "--split", "8,2,4,2"]
+FIT_ARGUMENTS = ["--epochs", 10, "--split", "8,2,4,2"]
 # sRGB with the tags of its red and blue primaries exchanged.
 SWAPPED_RED_AND_BLUE = (
     ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
