@@ -10,7 +10,6 @@ from cohorts import OCELOT_TILING
 from PIL import Image
 
 from napari_ufcmil.analysis.analyser import Analyser
-from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.results import ruling
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue import tissue_mask
@@ -23,12 +22,11 @@ _PENS = {
     "red": (210, 30, 50),
     "purple": (110, 30, 160),
 }
-_TILING = Tiling(OCELOT_TILING.mpps, OCELOT_TILING.patch_px)
 
 
 def patches(mask: np.ndarray) -> np.ndarray:
     cells = mask.reshape(len(mask) // _CELL_PX, _CELL_PX, -1, _CELL_PX)
-    return cells.mean((1, 3)) >= _TILING.min_tissue_share
+    return cells.mean((1, 3)) >= OCELOT_TILING.min_tissue_share
 
 
 def found(region: np.ndarray, contrast: float = 1, pen: tuple | None = None) -> list[np.ndarray]:
@@ -37,7 +35,7 @@ def found(region: np.ndarray, contrast: float = 1, pen: tuple | None = None) -> 
     if pen:
         ink = np.random.default_rng(0).normal(0.9, 0.03, (_THUMBNAIL_PX, 48, 1))
         pixels[:, -80:-32] = ink * pen + (1 - ink) * _GLASS
-    mask = tissue_mask(pixels.clip(0, 255).astype(np.uint8), 8 * _MPP, _TILING)
+    mask = tissue_mask(pixels.clip(0, 255).astype(np.uint8), 8 * _MPP, OCELOT_TILING)
     return np.hsplit(patches(mask), 2)
 
 

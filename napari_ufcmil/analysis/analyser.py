@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..base.device import choose_device
-from ..base.errors import SlideError, UfcmilError
+from ..base.errors import SlideError
 from ..base.files import file_sha256
 from ..base.progress import Progress, silent
 from ..base.settings import Zoom
@@ -54,7 +54,7 @@ class Analyser:
         self._source: BagSource = (
             FromFeatures(self.card, model_file, FeatureStore(store), features)
             if features
-            else FromSlides(self._bundle, FeatureStore(store), encoding)
+            else FromSlides(self._bundle, model_file, FeatureStore(store), encoding)
         )
         # What holds for every slide that this model analyses here.
         self.warnings = (*[GENERATED_TISSUE] * card.generated_tissue, *self._source.warnings)
@@ -88,13 +88,7 @@ class Analyser:
         return exploring.explored(result, self._scored(wider))
 
     def _scored(self, supplied: Supplied) -> Result:
-        bag, card, path = supplied.bag, self.card, self._model.path
-        if (width := bag.features[0].shape[1]) != card.network.feature_dim:
-            raise UfcmilError(
-                f"{path}: was trained on {card.network.feature_dim} features for each patch, and "
-                f"{card.pipeline.encoder.name} gives {width}. Name the encoder that made them "
-                "with --encoder, or give --features."
-            )
+        bag, card = supplied.bag, self.card
         scores = self._bundle.score(bag)
         if not np.isfinite(scores.level_logits).all():
             raise SlideError(

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 from ..base.device import require_precision, usable_precision
 from ..base.errors import SlideError, UfcmilError
@@ -33,7 +34,10 @@ _OTHER_TOOL = (
 class FromSlides:
     """A `BagSource` for slides, through the model's own pipeline."""
 
-    def __init__(self, bundle: Bundle, store: FeatureStore, options: EncodingOptions) -> None:
+    def __init__(
+        self, bundle: Bundle, model_file: Path, store: FeatureStore, options: EncodingOptions
+    ) -> None:
+        self._model_file = model_file.absolute()
         self._bundle, own, device = bundle, bundle.card.pipeline, bundle.device
         used = (
             usable_precision(own.precision, device)
@@ -61,9 +65,7 @@ class FromSlides:
                 if watcher and any(mask.any() for mask in wanted[1:]) and work.lacks(wanted):
                     for bag in _watched(work, wanted, watcher):
                         yield replace(self._supplied(slide, key, bag), provisional=True)
-                work.encode(wanted)
-                if work.bag.features[0].shape[1] != self._bundle.card.network.feature_dim:
-                    break  # the analyser says why, without waiting for the other levels
+                self._encode(work, wanted)
         last = self._supplied(slide, key, readable_part(slide, work.bag.only(wanted)))
         unassessed = _unassessed(slide, last.bag.tree[-1], progress)
         yield replace(last, warnings=(*last.warnings, unassessed)) if unassessed else last
@@ -91,7 +93,7 @@ class FromSlides:
                 | level.touching(box)
                 for n, (had, level) in enumerate(zip(result.tree, work.bag.tree, strict=True))
             )
-            work.encode(wanted)
+            self._encode(work, wanted)
         bag = readable_part(slide, work.bag.only(wanted))
         if bag.lost != result.lost:
             raise UfcmilError(
@@ -99,6 +101,17 @@ class FromSlides:
                 "allow for that. Analyse the slide at full zoom."
             )
         return self._supplied(slide, key, bag)
+
+    def _encode(self, work: Encoding, wanted: Chosen) -> None:
+        """Encode the wanted patches, and refuse an encoder whose features the model cannot take."""
+        work.encode(wanted)
+        card = self._bundle.card
+        if (width := work.bag.features[0].shape[1]) != card.network.feature_dim:
+            raise UfcmilError(
+                f"{self._model_file}: was trained on {card.network.feature_dim} features for each "
+                f"patch, and {card.pipeline.encoder.name} gives {width}. Name the encoder that "
+                "made them with --encoder, or give --features."
+            )
 
     def _rounds(self, work: Encoding) -> Iterator[Chosen]:
         """The patches to encode, growing from the coarsest level to all that the result needs."""

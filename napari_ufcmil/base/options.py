@@ -57,7 +57,7 @@ def parameters_of(group: Any) -> Iterator[inspect.Parameter]:
         if is_dataclass(each.type):
             yield from parameters_of(each.type)
             continue
-        kind, default = each.type, _as_typed(each.default)
+        kind, default = each.type, as_typed(each.default)
         if _item_type(each):
             kind = Annotated[str | None, get_args(kind)[1]]
         yield inspect.Parameter(
@@ -70,7 +70,7 @@ def values_of(settings: Any) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for each in _option_fields(settings):
         value = getattr(settings, each.name)
-        values |= values_of(value) if is_dataclass(value) else {each.name: _as_typed(value)}
+        values |= values_of(value) if is_dataclass(value) else {each.name: as_typed(value)}
     return values
 
 
@@ -104,7 +104,8 @@ def _parsed(field: Field, value: Any) -> Any:
         raise UfcmilError(f"--{flag} takes numbers joined by commas, not “{value}”.") from error
 
 
-def _as_typed(value: Any) -> Any:
+def as_typed(value: Any) -> Any:
+    """A value as a user would give it: a tuple is joined by commas."""
     if not isinstance(value, tuple):
         return value
     words = (each if isinstance(each, str) else str(each).removesuffix(".0") for each in value)

@@ -4,23 +4,23 @@ from pathlib import Path, PureWindowsPath
 
 from ..base.errors import SlideError, UfcmilError
 from ..features.store import FeatureStore
-from ..slide.finding import is_slide
+from ..slide.finding import can_open
 from .result import Result
 
 
 def slide_of(folder: Path, result: Result) -> Path:
     """Where the slide of a result is: where it was, or else near the result's folder."""
     places = _slide_places(folder, result)
-    return next((path for path in places if _holds_slide(path)), places[0])
+    return next((path for path in places if can_open(path)), places[0])
 
 
 def verified_slide_of(folder: Path, result: Result) -> Path:
     """The very file that a result was made from. This can take a read of all of it."""
     recorded, beside, *_ = places = _slide_places(folder, result)
     for path in places:
-        if _holds_slide(path) and FeatureStore().fingerprint(path) == result.slide.fingerprint:
+        if can_open(path) and FeatureStore().fingerprint(path) == result.slide.fingerprint:
             return path
-    if _holds_slide(recorded):
+    if can_open(recorded):
         raise SlideError(
             f"{recorded}: has changed since the result in {folder} was made. Analyse it again."
         )
@@ -28,10 +28,6 @@ def verified_slide_of(folder: Path, result: Result) -> Path:
         f"{folder}: its slide is no longer at {recorded}. "
         f"Put {beside.name} there, or beside this folder."
     )
-
-
-def _holds_slide(path: Path) -> bool:
-    return path.is_file() or (path.is_dir() and is_slide(path))
 
 
 def _slide_places(folder: Path, result: Result) -> list[Path]:

@@ -26,6 +26,11 @@ def is_slide(path: Path) -> bool:
     return is_slide_name(path.name) or is_dicom(path)
 
 
+def can_open(path: Path) -> bool:
+    """Whether there is something to open as a slide: a file of any name, or a DICOM folder."""
+    return path.is_file() or (path.is_dir() and is_slide(path))
+
+
 def slide_id(name: str) -> str:
     """A file name without its slide extension. Other dots stay."""
     suffix = max(filter(name.lower().endswith, SUFFIXES), key=len, default="")

@@ -10,7 +10,7 @@ import numpy as np
 from ..base.errors import MissingSlideError, ScaleError, SlideError
 from ..base.files import unreadable
 from .decoding.remote import RemoteSource
-from .finding import is_slide, slide_path, slide_stamp
+from .finding import can_open, slide_path, slide_stamp
 from .resampling import padded, resampled
 from .salvage import Salvage
 from .scale import Scale, has_oblong_pixels, require_plausible, resolve_scale
@@ -125,7 +125,7 @@ def open_slide(path: Path, mpp: float | None = None) -> Slide:
     """Open a slide without decoding it. `mpp` overrides the file's µm/px."""
     require_plausible(mpp)
     path = slide_path(path)
-    if not (path.is_file() or (path.is_dir() and is_slide(path))):
+    if not can_open(path):
         cause = "this is a folder, not one slide" if path.is_dir() else "there is no such file"
         raise MissingSlideError(f"{path}: {cause}. Check the path.")
     stamp, source = _stamp(path), RemoteSource(path)

@@ -124,8 +124,7 @@ def _imported(intake: Intake, slides: list[LabelledSlide], survey: Survey) -> _O
         f"patch, {'with' if pipeline.placed else 'without'} coordinates. "
         f"A copy is kept in {store.folder}."
     )
-    for index, slide in enumerate(slides):
-        intake.progress("Importing features", index, len(slides))
+    for index, slide in enumerate(counted(slides, intake.progress, "Importing features")):
         try:
             imported = importer.bag(feature_id(slide.path), survey)
             if pipeline.placed and not imported.bag.tree[-1].placed:

@@ -56,7 +56,7 @@ class Intake:
     def folder(self) -> Path | Importer:
         return self.sources.slides or Importer(self.sources.features or ())
 
-    @property
+    @cached_property
     def store(self) -> FeatureStore:
         return FeatureStore(FeatureStore(self.sources.store).folder.resolve())
 

@@ -11,6 +11,7 @@ from napari_ufcmil.base.options import (
     FeaturesOption,
     MppOption,
     StoreOption,
+    as_typed,
     option,
 )
 from napari_ufcmil.base.settings import PrecisionChoice, Tiling
@@ -21,10 +22,6 @@ AlphaOption = Annotated[
     float | None, option("The error rate. Default: the smallest supported of 0.05, 0.1 and 0.2.")
 ]
 _USUAL_SHARES = (50, 15, 15, 20)
-
-
-def _listed(values: tuple[float, ...]) -> str:
-    return ",".join(f"{value:g}" for value in values)
 
 
 @dataclass(frozen=True)
@@ -97,7 +94,7 @@ class Inputs(Sources):
     data: Annotated[Path | None, option("The dataset's folder, in its own layout.")] = None
     mpps: Annotated[
         tuple[float, ...],
-        option(f"Each level's µm/px, coarse to fine. Default: {_listed(Tiling.mpps)}."),
+        option(f"Each level's µm/px, coarse to fine. Default: {as_typed(Tiling.mpps)}."),
     ] = ()
     patch_size: Annotated[
         int | None, option(f"The side of a patch in pixels. Default: {Tiling.patch_px}.")
@@ -164,7 +161,7 @@ class Splitting:
         tuple[float, ...],
         option(
             "Patient shares: train, validation, calibration, test. Default: "
-            f"{_listed(_USUAL_SHARES)}, with more for calibration if --alpha needs it."
+            f"{as_typed(_USUAL_SHARES)}, with more for calibration if --alpha needs it."
         ),
     ] = ()
     folds: Annotated[

@@ -52,9 +52,10 @@ def remarks_on(entry: Entry, session: Session) -> str:
     review, result = entry.review, entry.scores
     states = {ReviewState.REVIEWED: f"✓ {review.answer}", ReviewState.STARTED: "review started"}
     alpha = result.calibration.alpha if result and result.calibration else None
+    misfit = result and ruling.misfit(result)
     remarks = {
         "⚠ unfamiliar": entry.held and entry.held.standing.unfamiliar,
-        f"⚠ {result and ruling.misfit(result)}": result and ruling.misfit(result),
+        f"⚠ {misfit}": misfit,
         states.get(review.state, "not reviewed"): True,
         "demo": result and result.card.generated_tissue,
         "guided": result and result.card.zoom == Zoom.GUIDED,

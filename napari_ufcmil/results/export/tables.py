@@ -21,6 +21,7 @@ PREDICTIONS_NAME = "predictions.csv"
 
 def prediction_row(slide_id: str, result: SlideScores) -> Row:
     classes, probabilities = result.card.classes, result.probabilities.tolist()
+    unfamiliar = ruling.unfamiliar(result)
     return {
         "slide_id": slide_id,
         "status": "ok",
@@ -29,9 +30,7 @@ def prediction_row(slide_id: str, result: SlideScores) -> Row:
         **dict(zip(_probability_columns(classes.names), probabilities, strict=True)),
         "prediction_set": _joined(classes, ruling.prediction_set(result)),
         "verdict": verdict_name(result),
-        "unfamiliar": "not checked"
-        if ruling.unfamiliar(result) is None
-        else ruling.unfamiliar(result),
+        "unfamiliar": "not checked" if unfamiliar is None else unfamiliar,
         "patches_encoded": result.patches_encoded,
         "alpha": result.calibration.alpha if result.calibration else "",
         "note": " ".join(all_warnings(result)),
