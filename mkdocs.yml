@@ -16,10 +16,12 @@ nav:
   - glossary.md
   - For the pathologist:
       - viewer.md
+      - lymph-node.md
       - guarantees.md
   - For the researcher:
       - training.md
       - annotations.md
+      - tuning.md
       - features.md
       - comparing.md
       - cluster.md

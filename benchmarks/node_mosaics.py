@@ -22,6 +22,7 @@ from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.slide.tree import build_tree, row_runs
 from ufcmil_train.cohort.annotations.grid import LesionGrid
 from ufcmil_train.cohort.cohort import Cohort, Member
+from ufcmil_train.tuning.mosaics import blob, log_uniform
 
 FORMS = ("round", "scattered")
 CLASSES = Classes(("normal", "tumour"), 0)
@@ -45,6 +46,12 @@ class Mosaic(NamedTuple):
     @property
     def label(self) -> int:
         return int(self.lesion.any())
+
+    @property
+    def image(self) -> Image.Image:
+        side = len(self.sources) * PATCH_PX
+        pixels = self.patches.pixels(self.sources)
+        return Image.fromarray(pixels.swapaxes(1, 2).reshape(side, side, 3))
 
     @property
     def outline(self) -> shapely.Geometry:
@@ -74,15 +81,15 @@ def _sources(
     def fill(cells: np.ndarray, candidates: np.ndarray) -> None:
         sources[tuple(cells.T)] = random.choice(candidates, len(cells))
 
-    size = _log_uniform(*_LESION_PATCHES, random)
+    size = log_uniform(*_LESION_PATCHES, random)
     if form == "round":
         foci = [_disc(side, size, random)]
     else:
         for _ in range(side**2 // _PATCHES_PER_CLUMP):
-            clump = _blob(side, _log_uniform(*_CLUMP_PATCHES, random), random)
+            clump = blob(side, log_uniform(*_CLUMP_PATCHES, random), random)
             fill(clump, _look_alikes(patches, normal, random))
         sizes = random.multinomial(size, random.dirichlet([0.5] * random.integers(2, _MOST_FOCI)))
-        foci = [_blob(side, each, random) for each in sizes if each]
+        foci = [blob(side, each, random) for each in sizes if each]
     for focus in foci if positive else ():
         fill(focus, tumour)
     return sources
@@ -96,24 +103,9 @@ def _look_alikes(patches: Patches, normal: np.ndarray, random: np.random.Generat
     return normal[distances.argsort()[:_CLUMP_SOURCES]]
 
 
-def _log_uniform(low: int, high: int, random: np.random.Generator) -> int:
-    return round(np.exp(random.uniform(np.log(low), np.log(high))))
-
-
 def _disc(side: int, size: int, random: np.random.Generator) -> np.ndarray:
     cells = np.argwhere(np.ones((side, side)))
     return cells[np.linalg.norm(cells - random.uniform(0, side - 1, 2), axis=1).argsort()[:size]]
-
-
-def _blob(side: int, size: int, random: np.random.Generator) -> np.ndarray:
-    """The cells that a walk visits, which turns at random and may jump back to an earlier one."""
-    cells, steps = [tuple(random.integers(side, size=2))], ((0, 1), (1, 0), (0, -1), (-1, 0))
-    while len(cells) < size:
-        start = cells[-1] if random.random() < 0.7 else cells[random.integers(len(cells))]
-        cell = tuple(np.add(start, steps[random.integers(4)]).clip(0, side - 1))
-        if cell not in cells:
-            cells.append(cell)
-    return np.array(cells)
 
 
 @dataclass(frozen=True)
@@ -159,17 +151,14 @@ def write_slides(folder: Path, splits: dict[str, list[Mosaic]]) -> None:
         (folder / part).mkdir(parents=True, exist_ok=True)
     for split, mosaics in splits.items():
         for mosaic in mosaics:
-            _write_pyramid(folder / "slides" / f"{mosaic.name}.tiff", mosaic)
+            write_pyramid(folder / "slides" / f"{mosaic.name}.tiff", mosaic.image)
             if mosaic.label:
                 _write_outline(folder / "masks" / f"{mosaic.name}.geojson", mosaic)
             rows.append((mosaic.name, mosaic.name, CLASSES.names[mosaic.label], split))
     write_csv(folder / "labels.csv", ("slide_id", "patient_id", "label", "split"), rows)
 
 
-def _write_pyramid(path: Path, mosaic: Mosaic) -> None:
-    side = len(mosaic.sources) * PATCH_PX
-    pixels = mosaic.patches.pixels(mosaic.sources).swapaxes(1, 2).reshape(side, side, 3)
-    image = Image.fromarray(pixels)
+def write_pyramid(path: Path, image: Image.Image, mpp: float = MPP) -> None:
     with tifffile.TiffWriter(path) as writer:
         for factor in (1, 4, 16):
             writer.write(
@@ -179,7 +168,7 @@ def _write_pyramid(path: Path, mosaic: Mosaic) -> None:
                 compression="jpeg",
                 compressionargs={"level": 90},
                 subfiletype=int(factor > 1),
-                resolution=(1e4 / MPP / factor,) * 2,
+                resolution=(1e4 / mpp / factor,) * 2,
                 resolutionunit="CENTIMETER",
                 metadata=None,
             )

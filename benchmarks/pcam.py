@@ -16,10 +16,10 @@ from napari_ufcmil.base.device import choose_device
 from napari_ufcmil.base.files import atomic_path, cache_dir, file_sha256
 from napari_ufcmil.features.encoder import load_encoder
 from napari_ufcmil.features.resolve import resolve_encoder
+from ufcmil_train.tuning.examples import stain_of
 
 PATCH_PX, MPP = 96, 0.972
 REDUCTIONS = (4, 2, 1)
-_STAINED_DENSITY = 0.15
 _BATCH = 64
 _STAIN_GROUPS = 200
 
@@ -70,7 +70,7 @@ def load_patches(archive: Path) -> Patches:
         with zipfile.ZipFile(archive) as file:
             names = np.array(sorted(name for name in file.namelist() if name.endswith(".jpg")))
         pixels = _read(archive, names)
-        stains, features = np.array(list(map(_stain, pixels))), _encoded(pixels)
+        stains, features = np.array(list(map(stain_of, pixels))), _encoded(pixels)
         with atomic_path(stored) as partial, partial.open("wb") as file:
             np.savez(file, names=names, stains=stains, features=features)
     return Patches(archive, **np.load(stored))
@@ -79,13 +79,6 @@ def load_patches(archive: Path) -> Patches:
 def _read(archive: Path, names: np.ndarray) -> np.ndarray:
     with zipfile.ZipFile(archive) as file:
         return np.array([Image.open(io.BytesIO(file.read(name))).convert("RGB") for name in names])
-
-
-def _stain(pixels: np.ndarray) -> np.ndarray:
-    """The mean optical density of the stained pixels, scaled to sum to 1."""
-    density = -np.log((pixels.reshape(-1, 3) + 1.0) / 257)
-    stained = density[density.mean(1) >= min(_STAINED_DENSITY, density.mean(1).max())].mean(0)
-    return stained / stained.sum()
 
 
 def _encoded(pixels: np.ndarray) -> np.ndarray:

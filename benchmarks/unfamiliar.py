@@ -20,6 +20,8 @@ from skimage.color import rgb_from_hed
 
 from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.trained.known import Known
+from napari_ufcmil.uncertainty.coreset import fit_coreset
 from napari_ufcmil.uncertainty.familiarity import fit_reference, is_unfamiliar, telling_channels
 from ufcmil_train.cohort.cohort import Member
 
@@ -111,13 +113,23 @@ def main() -> None:
 
     def warner(test: list[str]) -> Callable[[np.ndarray], bool | None]:
         others = random.permutation(sorted(set(regions) - set(test)))
-        calibrating, training = np.split(others, [options.calibration_patients])
-        reference = fit_reference((features[m] for p in training for m in regions[p]), channels)
+        calibrating, rest = np.split(others, [options.calibration_patients])
+        validation, training = (
+            [features[m] for p in part for m in regions[p]]
+            for part in np.split(rest, [len(rest) // 4])
+        )
+        coreset = fit_coreset(np.concatenate(training)[:, :channels], random)
+        known = Known(fit_reference(training, channels), (coreset,))
+
+        def measures(slide: np.ndarray) -> np.ndarray:
+            return known.measures(slide, coreset.distances(slide))
+
+        usual = np.median(list(map(measures, validation)), 0)
         drawn = (
             regions[patient][random.integers(len(regions[patient]))] for patient in calibrating
         )
-        distances = [reference.distance(features[member]) for member in drawn]
-        return lambda slide: is_unfamiliar(reference.distance(slide), distances)
+        distances = [max(measures(features[member]) / usual) for member in drawn]
+        return lambda slide: is_unfamiliar(max(measures(slide) / usual), distances)
 
     organ_of = {row["patient_id"]: row["organ"] for row in read_rows(options.data / "labels.csv")}
     fired = defaultdict(list)

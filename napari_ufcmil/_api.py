@@ -16,6 +16,7 @@ from .results.locating import verified_slide_of
 from .results.summary import all_warnings, summarise, verdict_name
 from .slide import slide as slides
 from .slide.colour import for_display
+from .trained.shipped import model_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -75,7 +76,7 @@ class Result:
 
     @property
     def verdict(self) -> str:
-        """The verdict: a class name, or "needs review"."""
+        """The verdict: a class name, "needs review", or "not calibrated" for such a model."""
         return verdict_name(self._result)
 
     @property
@@ -102,7 +103,7 @@ class Result:
 
     def map(
         self,
-        kind: Literal["entropy", "probability", "flagged", "obscured"] = "entropy",
+        kind: Literal["entropy", "probability", "flagged", "obscured", "unfamiliar"] = "entropy",
         level: int = -1,
     ) -> tuple[np.ndarray, float]:
         """Return a map as a `[rows, columns]` grid, and the side of its cells in base pixels.
@@ -110,7 +111,8 @@ class Result:
         The grid starts at the slide's corner. Values are 0 to 1, and NaN where nothing was
         assessed. Level 0 is the coarsest, and -1 the finest, which alone has flags. Probabilities
         of patches carry no guarantee. "obscured" is 1 for tissue that is under ink, out of focus or
-        folded, and is always of the finest level.
+        folded, and is always of the finest level. So is "unfamiliar", which is 1 for patches
+        unlike those that the model learned from.
         """
         found, levels = self._result, len(self._result.tree)
         if level not in range(-levels, levels):
@@ -121,7 +123,11 @@ class Result:
             if finest.obscured is not None:
                 grid[finest.obscured > 0] = 1
             return grid, finest.size_base_px
-        if kind == "flagged":
+        if kind == "unfamiliar":
+            values, level = found.unfamiliar, -1
+            if values is None:
+                raise UfcmilError("This model cannot tell unfamiliar patches. Train it again.")
+        elif kind == "flagged":
             values = ruling.flagged(found) if level % levels == levels - 1 else None
             if values is None:
                 raise UfcmilError(
@@ -131,7 +137,8 @@ class Result:
             values = found.patch_entropy(level) if kind == "entropy" else found.patch_scores(level)
         else:
             raise UfcmilError(
-                f"There is no map “{kind}”. Use entropy, probability, flagged or obscured."
+                f"There is no map “{kind}”. Use entropy, probability, flagged, obscured or "
+                "unfamiliar."
             )
         patches = found.tree[level]
         return patches.to_grid(values.astype(np.float32), np.nan), patches.size_base_px
@@ -160,7 +167,7 @@ class Result:
 
 
 class Model:
-    """A `model.ufcmil` file, ready for any number of slides.
+    """A `model.ufcmil` file, or "lymph-node" for the included one, ready for any number of slides.
 
     The arguments are the options of `ufcmil predict`. `alpha` None keeps the model's own.
     """
@@ -181,7 +188,7 @@ class Model:
             raise UfcmilError(f"There is no zoom “{zoom}”. Use full or guided.")
         encoding = EncodingOptions(_path(encoder_weights) if encoder_weights else None)
         self._analyser = Analyser(
-            _path(path), device, alpha=alpha, zoom=Zoom(zoom), encoding=encoding
+            model_path(_path(path)), device, alpha=alpha, zoom=Zoom(zoom), encoding=encoding
         )
         say_if_gpu_is_idle(device, self._analyser.card.pipeline.precision)
 

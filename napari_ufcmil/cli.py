@@ -26,9 +26,11 @@ from .base.settings import Tiling, Zoom
 from .running.console import SOME_FAILED, UNUSABLE, RuleOption, new_app, progress_bars, run_app
 from .running.display import choose_binding, why_no_window
 from .running.workers import Machine
+from .trained.shipped import LYMPH_NODE, model_path
 
 app = new_app("See where UFC-MIL is in doubt on a whole-slide image.")
 _log = logging.getLogger("ufcmil")
+_MODEL_HELP = f"A model.ufcmil file, or {LYMPH_NODE} for the model that is included."
 
 
 @app.command()
@@ -57,7 +59,7 @@ def view(
         Path | None,
         typer.Argument(help="A slide, a folder of slides, or results. Default: the last folder."),
     ] = None,
-    model: Annotated[Path | None, option("A model.ufcmil file.")] = None,
+    model: Annotated[Path | None, option(_MODEL_HELP)] = None,
     mpp: MppOption = None,
     device: DeviceOption = "auto",
 ) -> None:
@@ -88,7 +90,7 @@ def info(
             from .slide.mask_picture import write_mask
             from .trained.card import MODEL_FORMAT
 
-            tiling = MODEL_FORMAT.read(model)[0].pipeline.tiling if model else Tiling()
+            tiling = MODEL_FORMAT.read(model_path(model))[0].pipeline.tiling if model else Tiling()
             with progress_bars() as progress:
                 _log.info(write_mask(tissue, opened, tiling, progress))
     if as_json:
@@ -116,7 +118,7 @@ def info(
 @app.command()
 @with_groups
 def predict(
-    model: Annotated[Path, option("A model.ufcmil file.")],
+    model: Annotated[Path, option(_MODEL_HELP)],
     out: Annotated[Path, option("The folder for the results.")],
     slides: Annotated[
         list[Path] | None,
@@ -149,6 +151,7 @@ def predict(
     found = (
         slides_by_id(slides) if slides else naming_folders(Importer(features or ()).files.items())
     )
+    model = model_path(model)
     card, _ = MODEL_FORMAT.read(model)
     card.require_zoom(zoom, model)  # before any wait for workers
     if not machine.scheduler and not features:
@@ -194,7 +197,7 @@ def viewer() -> None:
 
 
 def _launch(path: Path | None, model: Path | None, mpp: float | None, device: str) -> None:
-    for given in (path, model):
+    for given in (path, model and model_path(model)):
         if given and not given.exists():
             raise UfcmilError(f"{given}: there is no such file or folder. Check the path.")
     if reason := why_no_window():

@@ -22,6 +22,7 @@ TINY_ENCODER = "test_resnet"
 TILING = Tiling((2.0, 1.0, 0.5), 32)
 GLASS, PINK = (242, 241, 243), (225, 150, 200)
 LESION_COLOURS = {"tumour": (90, 40, 140), "other": (200, 60, 60)}
+PATCH_COLOURS = {"normal": PINK, "tumour": LESION_COLOURS["tumour"]}
 # left, top, right, bottom
 TISSUE_BOX, LESION_BOX = (0, 0, 352, 256), (128, 64, 256, 192)
 FIT_ARGUMENTS = ["--epochs", 10, "--split", "8,2,4,2"]
@@ -58,6 +59,19 @@ def write_tiff(path, pixels, mpp=0.5, reductions=(), **options):
             reduced = Image.fromarray(pixels).resize(size, Image.Resampling.BOX)
             writer.write(np.asarray(reduced), subfiletype=1, **options)
     return path
+
+
+def patch_pixels(colour, count, seed=0, side=32):
+    noisy = np.random.default_rng(seed).normal(colour, 12, (count, side, side, 3))
+    return noisy.clip(0, 255).astype(np.uint8)
+
+
+def write_patches(folder, count=24, seed=0):
+    for name, colour in PATCH_COLOURS.items():
+        (folder / name).mkdir(parents=True)
+        for n, pixels in enumerate(patch_pixels(colour, count, seed)):
+            Image.fromarray(pixels).save(folder / name / f"{n}.png")
+    return folder
 
 
 def write_aperio(path, pixels, **options):

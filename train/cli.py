@@ -29,12 +29,14 @@ from napari_ufcmil.running.console import (
     run_app,
 )
 from napari_ufcmil.running.workers import Machine
+from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from .cohort.options import AlphaOption, External, Inputs, Sources
 from .compare.plan import Plan
 from .fitting.recipe import Recipe, Training
 from .settings_file import Config, write_calibration, write_settings
+from .tuning.options import Tuning
 
 if TYPE_CHECKING:
     from .cohort.cohort import Cohort
@@ -76,16 +78,27 @@ def run(
     out: Out,
     inputs: Inputs,
     recipe: Recipe,
+    tuning: Tuning,
     external: External,
     machine: Machine,
     rule: RuleOption = None,
     config: Config = None,
 ) -> None:
-    """Extract, fit, calibrate and evaluate."""
+    """Extract, fit, calibrate and evaluate. With --tune, first tune the encoder."""
+    from .tuned_runs import TunedRun
+
     rule, others = rule or SlideRule.CLASS_CONDITIONAL, external.sources(inputs.encoder_weights)
     with _open_run(out, machine) as steps:
-        extracted = steps.extract(_with_dataset(inputs), recipe, rule, others)
-        fitted = values_of(steps.fit(recipe))
+        listed = _with_dataset(inputs)
+        tuned = TunedRun(steps, listed, recipe, tuning) if tuning.tune else None
+        if tuned and tuning.patches and not (listed.labels or listed.slides or others):
+            tuned.fit_on_patches()
+            write_settings(out, values_of(inputs) | values_of(recipe) | values_of(tuning), True)
+            return
+        extracted = (
+            tuned.extract(rule, others) if tuned else steps.extract(listed, recipe, rule, others)
+        )
+        fitted = values_of(steps.fit(recipe)) | values_of(tuning)
         settings = _resolved(inputs, extracted) | fitted | values_of(external) | {"rule": rule}
         write_settings(out, settings, afresh=True)
         steps.calibrate(recipe.alpha, rule)
@@ -120,7 +133,8 @@ def calibrate(
     alpha: AlphaOption = None,
     rule: RuleOption = None,
     model: Annotated[
-        Path | None, option("Recalibrate this model on --labels and their slides.")
+        Path | None,
+        option(f"Calibrate this model file, or {LYMPH_NODE}, on --labels and their slides."),
     ] = None,
     device: DeviceOption = "auto",
     config: Config = None,
@@ -133,7 +147,9 @@ def calibrate(
 
         with cache.in_use(), progress_bars() as progress:
             chosen = choose_device(device)
-            _exit_if_some(recalibrate(model, others, out, alpha, rule, chosen, progress))
+            _exit_if_some(
+                recalibrate(model_path(model), others, out, alpha, rule, chosen, progress)
+            )
     elif model or (others != Sources() and not config):
         raise UfcmilError(
             "To recalibrate a model on other slides, give all of --model, --labels and --slides "

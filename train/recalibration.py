@@ -18,9 +18,11 @@ from napari_ufcmil.uncertainty.ranks import require_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from .calibration.thresholds import calibrated, choose_rule, foresee_alpha
+from .cohort.bags import Bags
 from .cohort.extraction import unseen_by
 from .cohort.intake import Intake
 from .cohort.options import Sources
+from .fitting.known import admitting
 from .run_folder import COHORT_NAME, MODEL_NAME
 
 _log = logging.getLogger("ufcmil")
@@ -48,6 +50,8 @@ def recalibrate(
     rule = choose_rule(card, rule)
     _require_own_folder(out, model_file, card)
 
+    if card.pipeline.encoder.tuned:
+        sources = replace(sources, encoder_weights=model_file)
     intake = Intake.for_model(sources, classes, card.pipeline.imported is not None, progress)
     slides = intake.matched(card.pipeline.tiling)
     require_writable(out)
@@ -62,6 +66,8 @@ def recalibrate(
         say_if_gpu_is_idle(str(device), precision)
     cohort = unseen_by(card, intake, slides, set(card.fitted_on), Workers(str(device)))
     bundle = calibrated(bundle, cohort, cohort.members, alpha, rule, progress)
+    if bundle.known:  # or a new lab's stain would hide most of every map
+        bundle = replace(bundle, known=admitting(bundle, Bags(cohort), cohort.members))
     bundle.save(out / MODEL_NAME)
     _log.info(
         f"The probabilities are unchanged{' but for rounding' * (precision != own)}, and still "

@@ -8,7 +8,7 @@ from pathlib import Path
 from .evaluation.reports.names import remove_report
 
 MODEL_NAME, COHORT_NAME = "model.ufcmil", "cohort.safetensors"
-METRICS_NAME = "metrics.json"
+METRICS_NAME, ENCODER_NAME, CHECKPOINTS_NAME = "metrics.json", "encoder.safetensors", "checkpoints"
 
 
 @dataclass(frozen=True)

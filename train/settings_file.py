@@ -20,12 +20,13 @@ from napari_ufcmil.running.workers import Machine
 from .cohort.options import External, Inputs
 from .compare.plan import Plan
 from .fitting.recipe import Recipe
+from .tuning.options import Tuning
 
 SETTINGS_NAME = "settings.toml"
-_VERSION = 2
+_VERSION = 3
 # They say where and how fast, not what.
 _NOT_WRITTEN = ("store",)
-_GROUPS = (Inputs, Recipe, External, Machine, Plan)
+_GROUPS = (Inputs, Recipe, Tuning, External, Machine, Plan)
 _OPTIONS = {each.name: each.annotation for group in _GROUPS for each in parameters_of(group)}
 _OPTIONS |= {"rule": RuleOption, "out": Annotated[Path, typer.Option()]}
 

@@ -18,6 +18,7 @@ from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.catalogue import DEFAULT_ENCODER
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.resolve import resolve_encoder
+from napari_ufcmil.features.tuned import read_tuned
 from napari_ufcmil.running.workers import Machine, Workers
 from napari_ufcmil.trained.bundle import Bundle, load_bundle
 from napari_ufcmil.trained.card import GENERATED_TISSUE
@@ -37,7 +38,7 @@ from .cohort.extraction import extracted, unseen_by
 from .cohort.intake import Intake
 from .cohort.options import Inputs, Sources, Splitting
 from .cohort.spelling import plain
-from .cohort.splits import describe_splits, plan_splits, read_splits, write_splits
+from .cohort.splits import describe_splits, fixed_splits, plan_splits, read_splits, write_splits
 from .evaluation.evaluation import Evaluation, guided_figures, summary, tested
 from .evaluation.reports.names import REPORT_NAME
 from .fitting.checkpoints import Journal
@@ -46,7 +47,9 @@ from .fitting.fit import fit_model, recipe_under_way
 from .fitting.learner import Fit
 from .fitting.recipe import Recipe
 from .run_folder import (
+    CHECKPOINTS_NAME,
     COHORT_NAME,
+    ENCODER_NAME,
     METRICS_NAME,
     MODEL_NAME,
     Fold,
@@ -79,10 +82,21 @@ class Run:
         rule: SlideRule = SlideRule.CLASS_CONDITIONAL,
         external: Sources | None = None,
     ) -> Cohort:
-        """Encode or import every slide.
+        """Encode or import every slide. The other arguments are those of `take_in`."""
+        intake, slides = self.take_in(inputs, plan, rule, external)
+        if isinstance(intake.folder, Importer):
+            survey = intake.folder.survey(inputs.mpps, inputs.patch_size)
+            if inputs.encoder:
+                encoder = self.encoder(inputs, survey.made_by)
+                survey = replace(survey, pipeline=replace(survey.pipeline, encoder=encoder))
+            return self.keep(extracted(intake, slides, survey, Workers("cpu")), inputs)
+        encoder = self.encoder(inputs)
+        return self.keep(self.encoded(inputs, intake, slides, encoder, plan is not None), inputs)
 
-        It first says which α the `plan` for later steps supports, and checks an `external` cohort.
-        """
+    def take_in(
+        self, inputs: Inputs, plan: Splitting | None, rule: SlideRule, external: Sources | None
+    ) -> tuple[Intake, list[LabelledSlide]]:
+        """Match the slides, say which α the `plan` supports, and check an `external` cohort."""
         intake = Intake.for_training(inputs, self.progress)
         classes = intake.classes
         require_rule(rule, classes.negative)
@@ -95,25 +109,23 @@ class Run:
         if plan:
             folds = plan_splits(slides, classes, plan)
             foresee_alpha([splits["calibration"] for splits in folds], classes, plan.alpha, rule)
+        return intake, slides
 
-        if isinstance(intake.folder, Importer):
-            survey = intake.folder.survey(inputs.mpps, inputs.patch_size)
-            if inputs.encoder:
-                encoder = self._encoder(inputs, survey.made_by)
-                survey = replace(survey, pipeline=replace(survey.pipeline, encoder=encoder))
-            cohort = extracted(intake, slides, survey, Workers("cpu"))
-        else:
-            cohort = self._encoded(inputs, intake, slides, trains_here=plan is not None)
-        cohort = replace(cohort, generated_tissue=inputs.generated_tissue)
+    def keep(self, cohort: Cohort, inputs: Inputs) -> Cohort:
+        """Make a cohort the one that the later steps read."""
+        cohort = replace(cohort, generated_tissue=inputs.generated_tissue, credit=inputs.credit)
         COHORT_FORMAT.write(self._cohort_file, cohort, {})
         cache.keep_for(self._cohort_file, cohort.stored_files)
         return cohort
 
     def fit(self, recipe: Recipe) -> Recipe:
         """Fit every fold, and return the recipe followed. An old model stays until all are done."""
-        cohort, checkpoints = self._cohort(), self.folder / "checkpoints"
+        cohort, checkpoints = self._cohort(), self.folder / CHECKPOINTS_NAME
         require_writable(self.folder)
-        folds, fitted = plan_splits(cohort.members, cohort.classes, recipe), []
+        encoder, fitted = cohort.pipeline.encoder, []
+        tuned = read_tuned(self.folder / ENCODER_NAME, encoder) if encoder.tuned else {}
+        plan = fixed_splits if cohort.tuned_on_train else plan_splits
+        folds = plan(cohort.members, cohort.classes, recipe)
         first = (folds[0]["train"], folds[0]["validation"])
         recipe = recipe_under_way(
             Fit(cohort, *first, recipe, self.device, journal=Journal(checkpoints))
@@ -130,7 +142,7 @@ class Run:
         for fold, splits, bundle, epochs in fitted:
             write_splits(fold.splits_file, splits)
             CURVE_FORMAT.write(fold.curve_file, Curve(epochs), {})
-            bundle.save(fold.model_file)
+            replace(bundle, encoder_weights=tuned).save(fold.model_file)
             _log.info(f"Fitted, with temperature {bundle.card.temperature:.2f}: {fold.model_file}")
         Journal(checkpoints).clear()
         return recipe
@@ -190,14 +202,18 @@ class Run:
         """Let the cache treat this run's features like any others."""
         cache.release(self._cohort_file)
 
-    def _encoder(self, inputs: Inputs, made_by: str = "") -> EncoderSpec:
+    def encoder(self, inputs: Inputs, made_by: str = "") -> EncoderSpec:
         self.progress("Getting the encoder", 0, 0)
         return resolve_encoder(inputs.encoder or DEFAULT_ENCODER, inputs.encoder_weights, made_by)
 
-    def _encoded(
-        self, inputs: Inputs, intake: Intake, slides: list[LabelledSlide], trains_here: bool
+    def encoded(
+        self,
+        inputs: Inputs,
+        intake: Intake,
+        slides: list[LabelledSlide],
+        encoder: EncoderSpec,
+        trains_here: bool,
     ) -> Cohort:
-        encoder = self._encoder(inputs)
         wanted = inputs.precision
         if wanted == "auto":
             wanted = self._earlier_precision(inputs.tiling, encoder)
@@ -215,6 +231,8 @@ class Run:
 
     def _external(self, sources: Sources, bundle: Bundle, cohort: Cohort) -> Cohort:
         sources = replace(sources, store=Path(cohort.store))
+        if cohort.pipeline.encoder.tuned:
+            sources = replace(sources, encoder_weights=self.model_file)
         intake = Intake.for_model(
             sources, cohort.classes, cohort.pipeline.imported is not None, self.progress
         )

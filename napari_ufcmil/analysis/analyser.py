@@ -20,6 +20,7 @@ from ..slide.slide import Slide
 from ..slide.source import Box
 from ..trained.bundle import load_bundle
 from ..trained.card import FITTED_ON_IT, GENERATED_TISSUE
+from ..trained.known import Strangeness
 from ..uncertainty.promises import UNFAMILIAR
 from ..uncertainty.slide_rules import SlideRule
 from .encoding_options import EncodingOptions
@@ -95,19 +96,26 @@ class Analyser:
                 f"{supplied.slide.path}: the model's scores are not finite numbers. Try --device "
                 "cpu; check that imported features are of its encoder; or train it again."
             )
+        strangeness = Strangeness() if supplied.provisional else self._bundle.strangeness(bag)
         result = Result(
             supplied.slide,
             self._model,
             card,
             scores.level_logits,
-            distance=None if supplied.provisional else self._bundle.distance(bag),
+            distance=strangeness.distance,
             precision=supplied.precision,
             lost=() if supplied.provisional else bag.lost,
             provisional=supplied.provisional,
             tree=bag.tree,
             patch_logits=scores.patch_logits,
             encoded=() if bag.complete else bag.usable,
+            unfamiliar=strangeness.patches,
         )
         own = [FITTED_ON_IT] * (supplied.fingerprint in card.fitted_on)
-        own += [UNFAMILIAR] * bool(ruling.unfamiliar(result))
+        if ruling.unfamiliar(result):
+            own.append(
+                UNFAMILIAR.format(
+                    "guarantees may not hold" if card.calibration else "scores may mislead"
+                )
+            )
         return replace(result, warnings=(*self.warnings, *supplied.warnings, *own))

@@ -46,7 +46,8 @@ class FromSlides:
         )
         require_precision(used, device)
         pipeline = replace(own, precision=used, imported=None)
-        self._extractor = Extractor(pipeline, device, store, options.encoder_weights)
+        weights = self._model_file if own.encoder.tuned else options.encoder_weights
+        self._extractor = Extractor(pipeline, device, store, weights)
         self.warnings = [_OTHER_TOOL] * bool(own.imported)
         if used != own.precision:
             way_out = (

@@ -48,7 +48,7 @@ class Format(Generic[Header]):
         envelope = {
             "kind": self.kind,
             "version": self.version,
-            "sha256": _checksum(content, arrays),
+            "sha256": checksum(content, arrays),
             "content": content,
         }
         with atomic_path(path) as partial:
@@ -64,7 +64,7 @@ class Format(Generic[Header]):
                 envelope = json.loads(file.metadata()[_METADATA_KEY])
                 self._check_kind_and_version(path, envelope)
                 arrays = {name: file.get_tensor(name) for name in list(file.keys())}
-            sound = _checksum(content := envelope["content"], arrays) == envelope["sha256"]
+            sound = checksum(content := envelope["content"], arrays) == envelope["sha256"]
         except OSError as error:
             raise UfcmilError(f"{path}: cannot be read ({error}). {self.way_out}") from error
         except (safetensors.SafetensorError, *_MALFORMED) as error:
@@ -138,7 +138,7 @@ def _save(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
         path.chmod(usual_mode)
 
 
-def _checksum(content: object, arrays: Arrays) -> str:
+def checksum(content: object, arrays: Arrays) -> str:
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name}:{array.dtype.str}:{array.shape}".encode())

@@ -18,6 +18,8 @@ Rgb = tuple[float, float, float]
 # Above this entropy, the model's mask passes a patch on to the next level (Eq. 8).
 IN_DOUBT = 0.5
 UFC_MIL = "ufc-mil"
+# The encoder that is tuned from scratch, and the features of each of its stages.
+SMALL_NET, SMALL_NET_STAGES = "small-net", (32, 64, 128)
 
 
 class Zoom(StrEnum):
@@ -101,7 +103,10 @@ def imported_tiling(mpps: tuple[float, ...], patch_px: int) -> Tiling:
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """An encoder, described so that it can be rebuilt. Without `input_px`, nothing is resized."""
+    """An encoder, described so that it can be rebuilt. Without `input_px`, nothing is resized.
+
+    A `tuned` one has its weights in the model file, and `weights_sha256` is that of its tensors.
+    """
 
     name: str
     architecture: str
@@ -114,6 +119,7 @@ class EncoderSpec:
     swiglu: bool = False
     revision: str | None = None
     weights_sha256: str | None = None
+    tuned: bool = False
 
     def __post_init__(self) -> None:
         # A model file from anyone names these, and they reach timm, the hub and its cache.

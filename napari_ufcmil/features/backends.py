@@ -38,7 +38,7 @@ def precision_for(encoder: EncoderSpec, wanted: PrecisionChoice, device: torch.d
     if wanted != "auto":
         require_precision(wanted, device)
         return wanted
-    if device.type == "cpu" and encoder.name in INT8_BY_DEFAULT:
+    if device.type == "cpu" and encoder.name in INT8_BY_DEFAULT and not encoder.tuned:
         return "int8"
     return fastest_precision(device)
 

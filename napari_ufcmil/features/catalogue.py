@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
-from ..base.settings import EncoderSpec
+from ..base.settings import SMALL_NET, EncoderSpec
 
 DEFAULT_ENCODER = "lunit-dino"
+DEFAULT_TO_TUNE = "resnet18"
+UNTRAINED = EncoderSpec(SMALL_NET, SMALL_NET, None, None, (0.65,) * 3, (0.25,) * 3)
 
 # Among a spec's arguments, the one that is for loading and not for timm's constructor.
 SMOOTH_POSITIONS = "antialias_positions"

@@ -1,4 +1,4 @@
-"""A pretrained timm network that turns patches into features."""
+"""A network that turns patches into features. timm is imported only for its own networks."""
 
 import sys
 import threading
@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import timm
 import torch
-from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import nn
 from torch.nn import functional
 
 from ..base.device import computing_at, is_out_of_memory
 from ..base.errors import EncoderError, UfcmilError
-from ..base.settings import EncoderSpec, Precision
+from ..base.settings import SMALL_NET, EncoderSpec, Precision
 from .catalogue import SMOOTH_POSITIONS
+from .small_net import SmallNet
+from .tuned import PREFIX, read_tuned
 from .weights import StateDict, locate_weights, read_weights
 
 
@@ -92,8 +92,14 @@ class Encoder(nn.Module):
 def load_encoder(
     spec: EncoderSpec, device: torch.device, weights_file: Path | None = None
 ) -> Encoder:
-    path = locate_weights(spec, weights_file)
-    weights = read_weights(path)
+    """Load an encoder. A tuned one needs the `weights_file` that holds it."""
+    if spec.tuned:
+        assert weights_file
+        path, arrays = weights_file, read_tuned(weights_file, spec)
+        weights = {name.removeprefix(PREFIX): torch.tensor(each) for name, each in arrays.items()}
+    else:
+        path = locate_weights(spec, weights_file)
+        weights = read_weights(path)
     misfit = EncoderError(
         f"{path}: these weights do not fit the architecture {spec.architecture}. "
         "Name the encoder that they belong to with --encoder."
@@ -124,6 +130,10 @@ def _no_larger_than(weights: StateDict, misfit: EncoderError) -> Iterator[None]:
 
 
 def build_backbone(spec: EncoderSpec) -> nn.Module:
+    if spec.architecture == SMALL_NET:
+        return SmallNet()
+    import timm
+
     arguments: dict[str, Any] = dict(spec.arguments)
     arguments.pop(SMOOTH_POSITIONS, None)
     if spec.swiglu:
@@ -143,6 +153,12 @@ def build_backbone(spec: EncoderSpec) -> nn.Module:
 
 def _fill(backbone: Any, weights: StateDict, antialias: bool) -> None:
     """Load the weights. Every tensor must find its place, except an unused classifier's."""
+    if isinstance(backbone, SmallNet):
+        backbone.load_state_dict(weights)
+        backbone.fuse()
+        return
+    from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
+
     if isinstance(backbone, VisionTransformer):
         # This resamples embeddings of another size. `fit` refuses that for a new model.
         weights = checkpoint_filter_fn(weights, backbone, antialias=antialias)

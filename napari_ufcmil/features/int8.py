@@ -89,7 +89,7 @@ def load_int8(
     """Load an encoder at int8. It is converted once, and kept in the cache."""
     side_px = spec.input_px or patch_px
     path = cache_dir() / "encoders" / f"{text_digest(*spec.identity, side_px)}.int8.safetensors"
-    if weights_file:
+    if weights_file and not spec.tuned:
         from .weights import locate_weights
 
         locate_weights(spec, weights_file)  # a wrong file is an error, needed or not

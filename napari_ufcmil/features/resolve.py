@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..base.errors import EncoderError
-from ..base.settings import EncoderSpec
+from ..base.settings import SMALL_NET, EncoderSpec
 from . import hub
 from .catalogue import ENCODERS, NEEDING_OWN_CODE, known_encoder, licence_note, weights_named
 from .fit import fitted
@@ -47,6 +47,11 @@ def describe_encoder(name: str) -> tuple[EncoderSpec, Path | None]:
     `name` is a catalogue name, a timm model name, a hub id, or a local weights file or folder
     with timm's config.json.
     """
+    if name.lower() == SMALL_NET:
+        raise EncoderError(
+            f"The encoder {SMALL_NET} has no weights until it is tuned. Use `ufcmil-train run "
+            "--tune`, or choose another --encoder."
+        )
     local = Path(name)
     repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     if known := known_encoder(repository):

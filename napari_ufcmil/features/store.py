@@ -40,14 +40,16 @@ class BagKey:
 WITH_IMPORTS = {"pipeline": {"imported": None}}
 WITH_FAINT_TISSUE = {"pipeline": {"tiling": {"faint_stain": None, "drop_ink": False}}}
 WITH_DETECTION = {"pipeline": {"tiling": {"detection": 1}}}
+WITH_TUNING = {"pipeline": {"encoder": {"tuned": False}}}
 _BAG_STEPS = {
     2: adding(**WITH_IMPORTS),
     3: adding(**WITH_FAINT_TISSUE),
     4: adding(correction="", **WITH_DETECTION),
+    5: adding(**WITH_TUNING),
 }
-BAG_FORMAT = Format("feature", 4, BagKey, "Run `ufcmil-train extract` again.", _BAG_STEPS)
-_PART_STEPS = {2: _BAG_STEPS[3], 3: _BAG_STEPS[4]}
-PART_FORMAT = Format("partial feature", 3, BagKey, "Delete it.", _PART_STEPS)
+BAG_FORMAT = Format("feature", 5, BagKey, "Run `ufcmil-train extract` again.", _BAG_STEPS)
+_PART_STEPS = {2: _BAG_STEPS[3], 3: _BAG_STEPS[4], 4: _BAG_STEPS[5]}
+PART_FORMAT = Format("partial feature", 4, BagKey, "Delete it.", _PART_STEPS)
 
 
 class FeatureStore:

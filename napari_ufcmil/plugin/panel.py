@@ -27,7 +27,7 @@ from .window import Window
 _LAYOUT_MS = 200
 _WELCOME = (
     "Open a folder of slides and choose a model, on the left; or drop them on this window. "
-    "The slides are then analysed while you look."
+    "The slides are then analysed while you look. For lymph nodes, a model is included."
 )
 _KEEP_OPEN = "Keep this window open and free some disk space: it is tried again with each step."
 # The commands' ways out, as the viewer offers them.

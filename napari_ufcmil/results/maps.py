@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 
 from ..base.settings import IN_DOUBT, UFC_MIL, Rgb, Zoom
-from ..slide.tree import Obscured, PatchLevel
+from ..slide.tree import Obscured, PatchLevel, tissue_parents
 from ..uncertainty.conformal import PatchRule
 from ..uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
 from . import exploring, ruling
@@ -31,13 +31,16 @@ _EITHER = (*_BLUE, 0.45)
 _FAINT = (0.4, 0.4, 0.4, 0.15)
 _SEVERAL = (*_GREEN, 0.55)
 _EMPTY = (0.1, 0.1, 0.1, 0.55)
+_UNFAMILIAR = ("unfamiliar, not ruled out", (*_GREEN, 0.3))
 TYPICAL_TISSUE = (0.89, 0.62, 0.80)
 _LESION_COLOURS = (_YELLOW, _VERMILION, _SKY, _ORANGE)
 
 UNCERTAINTY, PROBABILITY, SETS = "Uncertainty", "Probability", "Conformal sets"
-OBSCURED = "Obscured"
+OBSCURED, UNFAMILIAR = "Obscured", "Unfamiliar"
 # The crossed lines that mark obscured tissue on every map.
 OBSCURED_RGB = (120, 60, 0)
+# The level lines that mark unfamiliar tissue on every map, in place of the map's own colour.
+UNFAMILIAR_RGB = (0, 110, 80)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +57,10 @@ class Ramp:
 class PatchMap:
     """One map of one level, with its legend.
 
-    With a `Ramp`, `grid` holds 0 to 1, and NaN where nothing was assessed. With categories (name,
-    colour), it holds their 1-based index, and 0 where nothing was assessed. `index` is that of
-    `level` in the result's tree, or -1 for the maps of the conformal rules. `inherited` is True
-    where a patch was not encoded and has its parent's score; None if nowhere.
+    With a `Ramp`, `grid` holds 0 to 1, and NaN where nothing was assessed or all is unfamiliar.
+    With categories (name, colour), it holds their 1-based index, and 0 where nothing was assessed.
+    `index` is that of `level` in the result's tree, or -1 for the maps of the conformal rules.
+    `inherited` is True where a patch was not encoded and has its parent's score; None if nowhere.
     """
 
     name: str
@@ -154,7 +157,7 @@ def _entropy_map(result: Result, index: int) -> PatchMap:
         f"Entropy at {level.mpp:.3g} µm/px",
         "Each patch's entropy.",
         level,
-        level.to_grid(result.patch_entropy(index).astype(np.float32), np.nan),
+        _where_familiar(result, index, result.patch_entropy(index)),
         _ENTROPY,
         shown_first=index == len(result.patch_logits) - 1,
         index=index,
@@ -171,11 +174,29 @@ def _probability_map(result: Result, index: int) -> PatchMap:
         name if level is result.tree[-1] else f"{name} at {level.mpp:.3g} µm/px",
         f"{name}, patch by patch. {describe_patch_scores(result.card)}{note}",
         level,
-        level.to_grid(result.patch_scores(index).astype(np.float32), np.nan),
+        _where_familiar(result, index, result.patch_scores(index)),
         _PROBABILITY,
         index=index,
         inherited=_inherited(result, index),
     )
+
+
+def _where_familiar(result: Result, index: int, values: np.ndarray) -> np.ndarray:
+    """A level's values as a grid, without those of patches whose tissue is mostly unfamiliar."""
+    if result.unfamiliar is not None:
+        above = np.arange(len(result.unfamiliar))
+        for level in range(len(result.tree) - 1, index, -1):
+            above = tissue_parents(result.tree, level)[above]
+        mostly = np.bincount(above, result.unfamiliar - 0.5, len(values)) > 0
+        values = np.where(mostly, np.nan, values)
+    return result.tree[index].to_grid(values.astype(np.float32), np.nan)
+
+
+def unfamiliar_grid(result: Result) -> np.ndarray | None:
+    """The finest grid, True for unfamiliar patches; None if there are none."""
+    if result.unfamiliar is None or not result.unfamiliar_patches:
+        return None
+    return result.tree[-1].to_grid(result.unfamiliar, False)
 
 
 def _rule_maps(result: Result) -> list[PatchMap]:
@@ -189,7 +210,19 @@ def _inherited(result: Result, index: int) -> np.ndarray | None:
 
 
 def _coverage_maps(result: Result) -> list[PatchMap]:
-    return _obscured_map(result) + _zoom_map(result)
+    return _unfamiliar_map(result) + _obscured_map(result) + _zoom_map(result)
+
+
+def _unfamiliar_map(result: Result) -> list[PatchMap]:
+    if result.unfamiliar is None:
+        return []
+    level, legend = result.tree[-1], (_UNFAMILIAR, ("familiar", _UNFLAGGED))
+    grid = level.to_grid(np.where(result.unfamiliar, 1, 2).astype(np.uint8), 0)
+    description = (
+        "Patches unlike those that the model learned from. None is ruled out. About 5 in 100 "
+        "ordinary patches are marked too."
+    )
+    return [PatchMap(UNFAMILIAR, description, level, grid, legend)]
 
 
 def _obscured_map(result: Result) -> list[PatchMap]:
@@ -216,12 +249,15 @@ def _set_map(result: Result) -> list[PatchMap]:
     flagged, possible = ruling.flagged(result), ruling.marks(result, PatchRule.CANNOT_RULE_OUT)
     if flagged is None or possible is None:
         return []
-    legend = (
+    legend: tuple[tuple[str, Rgba], ...] = (
         ("flagged", _FLAGGED),
         ("not flagged, not ruled out", _EITHER),
         ("ruled out", _UNFLAGGED),
     )
     states = np.select([flagged, possible], [1, 2], 3)
+    if result.unfamiliar is not None and result.unfamiliar_patches:
+        legend += (_UNFAMILIAR,)
+        states[result.unfamiliar & ~flagged] = len(legend)
     level = result.tree[-1]
     description = "Which finest patches are flagged, and which ruled out."
     grid = level.to_grid(states.astype(np.uint8), 0)

@@ -18,8 +18,9 @@ from ..uncertainty.conformal import PatchRule
 from . import exploring, ruling
 from .result import Result
 
-FLAGGED = "flagged"
+FLAGGED, UNFAMILIAR = "flagged", "unfamiliar"
 _PROBABLE = 0.5
+_MOST_HIGHEST, _PATCHES_PER_HIGHEST = 10, 50
 
 
 class Ranking(StrEnum):
@@ -100,7 +101,9 @@ def _unflagged_regions(result: Result, most: int) -> list[Region]:
     """Patches that are probable, highlighted or the slide's highest, apart from any flag."""
     level, scores, calibration = result.tree[-1], result.patch_scores(-1), result.calibration
     chosen = scores > _PROBABLE
-    chosen[scores.argmax()] = True
+    # Without thresholds nothing is highlighted, so more of the highest scores are shown.
+    highest = 1 if calibration else np.clip(len(scores) // _PATCHES_PER_HIGHEST, 1, _MOST_HIGHEST)
+    chosen[np.argsort(-scores, kind="stable")[:highest]] = True
     if calibration and calibration.patch_threshold(PatchRule.LOOK_HERE) is not None:
         chosen |= calibration.marks(PatchRule.LOOK_HERE, scores)
     groups, _ = ndimage.label(level.to_grid(chosen, False))
@@ -137,14 +140,17 @@ def _regions(
     weights = weigh(scores[grouped], groups[grouped], numbers)
     places, regions, finest = ndimage.find_objects(groups), [], result.tree[-1]
     patch_at = finest.to_grid(np.flatnonzero(finest.tissue), -1)
+    strange = np.zeros(len(finest.tissue), bool)
+    strange[finest.tissue] = False if result.unfamiliar is None else result.unfamiliar
     for number in numbers[np.argsort(-weights, kind="stable")][:most]:
         place = places[number - 1]
         inside, corner = groups[place] == number, (place[1].start, place[0].start)
         row, column = np.unravel_index(np.where(inside, scores[place], -1).argmax(), inside.shape)
         boxes = _in_base_px(result, row_runs(inside) + corner * 2)
         outline = shapely.union_all(shapely.box(*boxes.T)).simplify(0)
-        path = _path(result, patch_at[place][row, column])
-        regions.append(Region(outline, kind, float(scores[place][row, column]), path))
+        top = patch_at[place][row, column]
+        own = UNFAMILIAR if kind != FLAGGED and strange[top] else kind
+        regions.append(Region(outline, own, float(scores[place][row, column]), _path(result, top)))
     return regions
 
 

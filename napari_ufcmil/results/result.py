@@ -11,6 +11,7 @@ from ..slide.source import Box
 from ..slide.tree import Chosen, PatchTree
 from ..trained.card import ModelCard
 from ..uncertainty.conformal import Calibration
+from ..uncertainty.familiarity import MOST_UNFAMILIAR
 from ..uncertainty.probability import entropy, lesion_probability, softmax
 
 
@@ -72,6 +73,7 @@ class SlideScores:
     finest_patches: int = 0
     patches_encoded: int = 0
     obscured_patches: tuple[int, ...] = ()  # of the finest, for each cause in `Obscured`
+    unfamiliar_patches: int | None = None  # of the finest; None if the model cannot tell
 
     @property
     def complete(self) -> bool:
@@ -82,6 +84,10 @@ class SlideScores:
         """The share of the slide's tissue that is obscured."""
         obscured = sum(self.obscured_patches)
         return obscured / max(obscured + self.finest_patches, 1)
+
+    @property
+    def unfamiliar_share(self) -> float:
+        return (self.unfamiliar_patches or 0) / max(self.finest_patches, 1)
 
     @property
     def origin(self) -> tuple[object, ...]:
@@ -95,17 +101,24 @@ class SlideScores:
 
     @property
     def probabilities(self) -> np.ndarray:
-        return self.card.slide_probabilities(self.level_logits)
+        return self._hedged(self.card.slide_probabilities(self.level_logits))
 
     @property
     def level_probabilities(self) -> np.ndarray:
         """Each level's own, `[levels, C]`, at a temperature that was fitted for their mean."""
-        return softmax(self.level_logits / self.card.temperature)
+        return self._hedged(softmax(self.level_logits / self.card.temperature))
 
     @property
     def prediction(self) -> int:
         """The most probable class, which can differ from the verdict."""
         return int(self.probabilities.argmax())
+
+    def _hedged(self, probabilities: np.ndarray) -> np.ndarray:
+        """Let the unfamiliar part of an unfamiliar slide say nothing, unless thresholds read it."""
+        share = self.unfamiliar_share
+        if self.card.calibration or share <= MOST_UNFAMILIAR:
+            return probabilities
+        return (1 - share) * probabilities + share / probabilities.shape[-1]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -116,6 +129,7 @@ class Result(SlideScores):
     patch_logits: tuple[np.ndarray, ...]
     encoded: Chosen = ()  # empty if every patch is; one that is not has its parent's logits
     unexplored: Unexplored | None = None
+    unfamiliar: np.ndarray | None = None  # which finest patches are unlike the training patches
 
     def __post_init__(self) -> None:
         encoded = sum(int(self.encoded_at(n).sum()) for n in range(len(self.patch_logits)))
@@ -123,6 +137,7 @@ class Result(SlideScores):
             finest_patches=int(self.tree[-1].tissue.sum()),
             patches_encoded=encoded,
             obscured_patches=self.tree[-1].obscured_patches,
+            unfamiliar_patches=None if self.unfamiliar is None else int(self.unfamiliar.sum()),
         )
 
     def without_patches(self) -> SlideScores:

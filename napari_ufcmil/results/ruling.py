@@ -1,12 +1,13 @@
 """What a model's conformal rules make of a result: the slide's verdict, and its patches' marks."""
 
+import math
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
 from ..uncertainty.conformal import PatchRule
-from ..uncertainty.familiarity import is_unfamiliar
+from ..uncertainty.familiarity import MOST_UNFAMILIAR, is_unfamiliar
 from ..uncertainty.probability import softmax
 from ..uncertainty.sizes import Misfit
 from . import exploring
@@ -36,9 +37,15 @@ def verdict(scores: SlideScores) -> int | None:
 
 def unfamiliar(scores: SlideScores) -> bool | None:
     """Whether the slide is unlike the training slides; None if that cannot be checked."""
-    if scores.calibration is None or scores.distance is None:
+    if scores.distance is None:
         return None
-    return is_unfamiliar(scores.distance, scores.calibration.distances)
+    warned = is_unfamiliar(
+        scores.distance, scores.calibration.distances if scores.calibration else ()
+    )
+    if warned is None and scores.unfamiliar_patches is not None:
+        far = scores.distance > (scores.card.distance_limit or math.inf)
+        return far or scores.unfamiliar_share > MOST_UNFAMILIAR
+    return warned
 
 
 def misfit(scores: SlideScores) -> Misfit | None:
@@ -60,7 +67,8 @@ def marks(result: Result, rule: PatchRule) -> np.ndarray | None:
     """The finest patches that a rule picks, as booleans; None where patch rules do not apply."""
     if result.calibration is None or result.card.classes.negative is None:
         return None
-    return result.calibration.marks(rule, exploring.as_ruled(result).patch_scores(-1))
+    lesion = exploring.as_ruled(result).patch_scores(-1)
+    return result.calibration.marks(rule, lesion, result.unfamiliar)
 
 
 def flagged(result: Result) -> np.ndarray | None:

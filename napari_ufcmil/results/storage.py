@@ -53,10 +53,11 @@ _STEPS = {
     7: _with_card(6),
     8: _with_card(7),
     9: _with_card(8, slide={"correction": ""}),
+    10: _with_card(9),
 }
 RESULT_FORMAT = Format(
     "result",
-    9,
+    10,
     ResultHeader,
     "Run `ufcmil predict` on the slide again.",
     _STEPS,
@@ -68,6 +69,8 @@ def write_result(folder: Path, result: Result) -> None:
     arrays = tree_to_arrays(result.tree) | {"level_logits": result.level_logits}
     arrays |= {f"{level}/logits": logits for level, logits in enumerate(result.patch_logits)}
     arrays |= {f"{level}/encoded": mask for level, mask in enumerate(result.encoded)}
+    if result.unfamiliar is not None:
+        arrays["unfamiliar"] = result.unfamiliar
     if result.unexplored:
         arrays |= dict(zip(_UNEXPLORED, result.unexplored, strict=True))
     header = ResultHeader(*(getattr(result, each.name) for each in fields(ResultHeader)))
@@ -96,6 +99,7 @@ def load_result(folder: Path) -> Result:
             patch_logits=logits,
             encoded=encoded,
             unexplored=unexplored,
+            unfamiliar=arrays.get("unfamiliar"),
         )
         if not _is_consistent(result):
             raise ValueError
@@ -107,8 +111,13 @@ def load_result(folder: Path) -> Result:
 def _is_consistent(result: Result) -> bool:
     """Whether a result's parts fit together. A checksum does not show who wrote a file."""
     classes, ruled = len(result.card.classes.names), exploring.as_ruled(result)
+    unfamiliar = result.unfamiliar
     return (
         is_sound(result.tree)
+        and (
+            unfamiliar is None
+            or (unfamiliar.dtype, unfamiliar.shape) == (bool, (result.finest_patches,))
+        )
         and is_plausible(result.slide.mpp)
         and all(0 < side <= limits.SLIDE_SIDE_PX for side in result.slide.size)
         and result.level_logits.shape == (len(result.tree), classes)

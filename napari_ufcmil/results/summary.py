@@ -8,8 +8,9 @@ from ..base.settings import UFC_MIL, NetworkSettings, Zoom
 from ..base.units import area, power, score
 from ..slide.salvage import area_px
 from ..slide.tree import describe_obscured
-from ..trained.card import ModelCard
+from ..trained.card import NO_WHOLE_SLIDE, ModelCard
 from ..uncertainty.conformal import PatchRule
+from ..uncertainty.familiarity import MOST_UNFAMILIAR
 from ..uncertainty.probability import entropy, softmax
 from ..uncertainty.promises import (
     NOT_CALIBRATED,
@@ -22,7 +23,8 @@ from ..uncertainty.promises import (
 from . import exploring, ruling
 from .result import Result, SlideScores
 
-NEEDS_REVIEW, NOT_ZOOMED = "needs review", "not zoomed"
+NEEDS_REVIEW, NOT_ZOOMED, NO_VERDICT = "needs review", "not zoomed", "not calibrated"
+FIRST_LOOK = "First look"
 GUIDED = (
     "Guided zoom: tissue that looked clean at low power was not zoomed, so small lesions can be "
     "passed over. The promises are calibrated with that included."
@@ -39,13 +41,16 @@ class Outcome(StrEnum):
     NEEDS_REVIEW = NEEDS_REVIEW
     POSITIVE = "positive"
     NEGATIVE = "negative"
+    NOT_CALIBRATED = NO_VERDICT
 
 
+WITHOUT_VERDICT = (Outcome.NEEDS_REVIEW, Outcome.NOT_CALIBRATED)
 # Background and ink, the same on screen and on paper.
 OUTCOME_COLOURS = {
     Outcome.NEEDS_REVIEW: ("#f0c53d", "black"),
     Outcome.POSITIVE: ("#b84a00", "white"),
     Outcome.NEGATIVE: ("#0072b2", "white"),
+    Outcome.NOT_CALIBRATED: ("#5a5f6b", "white"),
 }
 
 
@@ -66,7 +71,8 @@ def summarise(result: Result) -> Summary:
     measure = "Probability" if result.card.calibration is None else "Calibrated probability"
     confidence = f"{measure} of “{classes.names[shown]}”: {probability}."
     if calibration is None:
-        return Summary(NEEDS_REVIEW, confidence, NOT_CALIBRATED, "")
+        promise = f"{NO_WHOLE_SLIDE} " * result.card.from_patches + NOT_CALIBRATED
+        return Summary(verdict_name(result), confidence, promise, "")
     if verdict is None and result.lost:
         confidence += " Part of the slide could not be read."
     elif verdict is None and result.obscured_share > ruling.MOST_OBSCURED:
@@ -89,6 +95,9 @@ def summarise(result: Result) -> Summary:
 
 def headline(result: SlideScores) -> tuple[str, Outcome]:
     classes, verdict = result.card.classes, ruling.verdict(result)
+    if result.card.calibration is None:
+        about = "unfamiliar tissue" if ruling.unfamiliar(result) else NO_VERDICT
+        return f"{FIRST_LOOK}: {about}", Outcome.NOT_CALIBRATED
     if verdict is None:
         return "Needs review", Outcome.NEEDS_REVIEW
     if classes.negative is None:
@@ -130,6 +139,11 @@ def all_warnings(result: SlideScores) -> list[str]:
             f"Of the tissue, {percent(share)} is obscured and was not assessed: {obscured}. "
             "Lesion there is not ruled out: look at it."
         )
+    if result.unfamiliar_share > MOST_UNFAMILIAR:
+        warnings.append(
+            f"Of the tissue, {percent(result.unfamiliar_share)} is unfamiliar. The scores there "
+            "mean little, and lesion there is not ruled out."
+        )
     if result.card.zoom == Zoom.GUIDED:
         warnings.append(GUIDED)
     if explored := result.exploration:
@@ -164,6 +178,8 @@ def describe_network(network: NetworkSettings) -> str:
 
 
 def describe_patch_scores(card: ModelCard) -> str:
+    if card.from_patches:
+        return "It is scaled on mosaics of patches, with no guarantee."
     if card.network.focal:
         return "It is calibrated on the training cohort, with no guarantee."
     return "Unlike the slide's, it is not calibrated."
@@ -180,7 +196,8 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
     levels += f"; {tiling.patch_px} px patches"
     if not card.pipeline.scaled:
         levels = f"{len(tiling.mpps)}; the imported features do not state their scale"
-    encoder = f"{card.pipeline.encoder.name}, {card.pipeline.precision}"
+    tuned = ", tuned" * card.pipeline.encoder.tuned
+    encoder = f"{card.pipeline.encoder.name}{tuned}, {card.pipeline.precision}"
     if imported := card.pipeline.imported:
         encoder = f"{imported.encoder or card.pipeline.encoder.name}; features from another tool"
     calibrated = "none"
@@ -190,7 +207,10 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
         calibrated = f"{calibration.rule} at α = {calibration.alpha:g}; patients: {patients}"
     if sizes := card.calibration_sizes:
         calibrated += f"; slides of {size_range(sizes)} finest patches"
+    data = ["patches alone, and no whole slide"] * card.from_patches
+    data += filter(None, [card.credit])
     return [
+        *([("Trained on", "; ".join(data))] if data else []),
         ("Classes", ", ".join(names)),
         ("Model", describe_network(card.network)),
         ("Levels", levels),
@@ -223,6 +243,8 @@ def describe_patch(result: Result, index: int, x: float, y: float) -> str:
         parts[0] = f"{inherited_name(result).capitalize()}: a coarser patch's score"
     flagged, possible = ruling.flagged(result), ruling.marks(result, PatchRule.CANNOT_RULE_OUT)
     finest = index == len(result.tree) - 1
+    if finest and result.unfamiliar is not None and result.unfamiliar[row]:
+        parts.insert(1, "unfamiliar, so these scores mean little")
     if finest and exploring.by_hand(result)[row]:
         parts.append("explored by hand: no rule has seen this score")
     elif finest and flagged is not None and possible is not None:
@@ -245,6 +267,8 @@ def describe_marks(result: Result, rule: PatchRule) -> str:
 
 
 def verdict_name(result: SlideScores) -> str:
+    if result.card.calibration is None:
+        return NO_VERDICT
     verdict = ruling.verdict(result)
     return NEEDS_REVIEW if verdict is None else result.card.classes.names[verdict]
 

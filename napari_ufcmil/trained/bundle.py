@@ -1,6 +1,6 @@
 """The model file: a card and weights in one safetensors file."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,14 +12,14 @@ from ..base.device import computing_at, usable_precision
 from ..base.errors import UfcmilError
 from ..base.settings import Zoom
 from ..features.bag import Bag
+from ..features.tuned import take_weights
 from ..model.catalogue import ARCHITECTURES, new_network
 from ..model.network import LevelInput, Network
 from ..slide.tree import tissue_parents, unplaced_level
-from ..uncertainty.familiarity import Reference
 from .card import MODEL_FORMAT, ModelCard
 from .guide import Guide
+from .known import Known, Strangeness
 
-_REFERENCE_ARRAYS = ("reference.mean", "reference.whitening")
 _PROBES, _GUIDED = "guide.probes", "guided."
 _MISFIT = "its weights do not fit its settings"
 
@@ -31,13 +31,17 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class Bundle:
-    """A trained model. `guided_network` has learned further from what `guide` leaves of bags."""
+    """A trained model. `guided_network` has learned further from what `guide` leaves of bags.
+
+    `encoder_weights` are those of a tuned encoder, under their stored names.
+    """
 
     card: ModelCard
     network: Network
-    reference: Reference | None = None
+    known: Known | None = None
     guide: Guide | None = None
     guided_network: Network | None = None
+    encoder_weights: Arrays = field(default_factory=dict)
 
     @property
     def device(self) -> torch.device:
@@ -74,20 +78,14 @@ class Bundle:
         level_logits = torch.stack([output.slide_logits for output in outputs])
         return Scores(level_logits.cpu().numpy(), tuple(patch_logits))
 
-    def distance(self, bag: Bag) -> float | None:
-        """How unlike the training slides a bag's finest patches are.
-
-        None if it has none yet, and for a model of format version 1.
-        """
-        features = bag.pruned().features
-        if self.reference is None or len(features) < len(bag.tree):
-            return None
-        return self.reference.distance(features[-1])
+    def strangeness(self, bag: Bag) -> Strangeness:
+        """How unlike the training slides a bag is. A model of format version 1 cannot say."""
+        return self.known.judge(bag) if self.known else Strangeness()
 
     def save(self, path: Path) -> None:
-        weights = _weights_of(self.network)
-        if self.reference:
-            weights |= dict(zip(_REFERENCE_ARRAYS, self.reference, strict=True))
+        weights = _weights_of(self.network) | self.encoder_weights
+        if self.known:
+            weights |= self.known.to_arrays()
         if self.guide and self.guided_network:
             weights |= _weights_of(self.guided_network, _GUIDED) | {_PROBES: self.guide.probes}
         MODEL_FORMAT.write(path, self.card, weights)
@@ -97,7 +95,13 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
     card, arrays = MODEL_FORMAT.read(path)
     if not all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()):
         raise MODEL_FORMAT.damaged(path, "its weights are not all finite numbers")
-    reference, guide, guided_network = _take_reference(path, card, arrays), None, None
+    try:
+        known = Known.taken_from(arrays, card.network)
+    except (KeyError, ValueError) as error:
+        raise MODEL_FORMAT.damaged(path, _MISFIT) from error
+    encoder = card.pipeline.encoder
+    tuned = take_weights(path, encoder, arrays) if encoder.tuned else {}
+    guide = guided_network = None
     if card.guided:
         guide = Guide(arrays.pop(_PROBES, np.empty(0)), card.guided.thresholds)
         if guide.probes.shape != (card.network.levels, card.network.feature_dim + 1):
@@ -105,7 +109,8 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
         names = [name for name in arrays if name.startswith(_GUIDED)]
         weights = {name.removeprefix(_GUIDED): arrays.pop(name) for name in names}
         guided_network = _network(path, card, weights).to(device)
-    return Bundle(card, _network(path, card, arrays).to(device), reference, guide, guided_network)
+    network = _network(path, card, arrays).to(device)
+    return Bundle(card, network, known, guide, guided_network, tuned)
 
 
 def _weights_of(network: Network, prefix: str = "") -> Arrays:
@@ -127,16 +132,6 @@ def _network(path: Path, card: ModelCard, arrays: Arrays) -> Network:
     except RuntimeError as error:
         raise MODEL_FORMAT.damaged(path, _MISFIT) from error
     return network
-
-
-def _take_reference(path: Path, card: ModelCard, arrays: Arrays) -> Reference | None:
-    if not all(name in arrays for name in _REFERENCE_ARRAYS):
-        return None
-    mean, whitening = (arrays.pop(name) for name in _REFERENCE_ARRAYS)
-    fits = mean.ndim == 1 and mean.size <= card.network.feature_dim
-    if not fits or whitening.shape != mean.shape * 2:
-        raise MODEL_FORMAT.damaged(path, _MISFIT)
-    return Reference(mean, whitening)
 
 
 def network_input(bag: Bag, device: torch.device) -> list[LevelInput]:

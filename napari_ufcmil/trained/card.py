@@ -17,6 +17,7 @@ from ..uncertainty.slide_rules import SlideRule
 from .migrations import CARD_STEPS
 
 GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
+NO_WHOLE_SLIDE = "The model learned from patches alone, and has never seen a whole slide."
 FITTED_ON_IT = "The model was fitted on this very slide, so its guarantees do not apply to it."
 
 
@@ -39,7 +40,9 @@ class ModelCard:
 
     `fitted_on` holds content digests of the training and validation slides, never their ids.
     `fitted_digest` is one digest of those slides together with their labels and scales.
-    `temperature` and `calibration` are those of `zoom`, which is full in a model file.
+    `temperature` and `calibration` are those of `zoom`, which is full in a model file. A model
+    `from_patches` was fitted on mosaics of them, and on no slide. `credit` names its data.
+    A slide beyond `distance_limit` is unfamiliar, unless the calibration has its own limit.
     """
 
     classes: Classes
@@ -53,6 +56,9 @@ class ModelCard:
     fitted_digest: str = ""
     guided: GuidedZoom | None = None
     zoom: Zoom = Zoom.FULL
+    from_patches: bool = False
+    credit: str = ""
+    distance_limit: float | None = None
 
     def __post_init__(self) -> None:
         classes = len(self.classes.names)
@@ -142,7 +148,7 @@ class ModelCard:
 
 MODEL_FORMAT = Format(
     "model",
-    8,
+    9,
     ModelCard,
     "Choose the model.ufcmil that ufcmil-train wrote, or copy it again.",
     CARD_STEPS,

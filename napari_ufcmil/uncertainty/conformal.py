@@ -135,12 +135,15 @@ class Calibration:
             PatchRule.CANNOT_RULE_OUT: self.missed_lesion.patients,
         }[rule]
 
-    def marks(self, rule: PatchRule, lesion: np.ndarray) -> np.ndarray:
+    def marks(
+        self, rule: PatchRule, lesion: np.ndarray, unfamiliar: np.ndarray | None = None
+    ) -> np.ndarray:
         """The finest patches that a rule picks. Without a threshold, none is ruled on."""
         threshold = self.patch_threshold(rule)
         if rule in (PatchRule.FLAGGED, PatchRule.FLAGGED_AREA):
             return lesion > (math.inf if threshold is None else threshold)
         kept = lesion >= (-math.inf if threshold is None else threshold)
         if rule == PatchRule.CANNOT_RULE_OUT:
-            return kept | self.marks(PatchRule.FLAGGED, lesion)
+            kept |= self.marks(PatchRule.FLAGGED, lesion)
+            return kept if unfamiliar is None else kept | unfamiliar
         return kept

@@ -6,10 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.settings import EncoderSpec
-from .ranks import conformal_threshold
+from ..base.settings import SMALL_NET, SMALL_NET_STAGES, EncoderSpec
+from .ranks import conformal_threshold, patients_needed
 
 WARNING_LEVEL = 0.05
+# Without calibration patients enough, a slide is unfamiliar if more of its patches are.
+MOST_UNFAMILIAR = 0.15
+# New slides stray further than validation slides, which come from the training lab.
+_MARGIN = 1.3
 _SHRINKAGE = 0.01
 _PATCHES_PER_SLIDE = 512
 
@@ -29,8 +33,10 @@ class Reference(NamedTuple):
 def telling_channels(encoder: EncoderSpec, feature_dim: int) -> int:
     """How many leading features the distance reads.
 
-    A ResNet's earliest stage, a seventh of its features, is what blur and colour change most.
+    Early stages are what blur and colour change most. A ResNet's first is a seventh of them.
     """
+    if encoder.architecture == SMALL_NET:
+        return sum(SMALL_NET_STAGES[:-1])
     return feature_dim // 7 if encoder.pooling == "stages" else feature_dim
 
 
@@ -49,6 +55,13 @@ def fit_reference(slides: Iterable[np.ndarray], channels: int) -> Reference:
     covariance += np.diag(_SHRINKAGE * np.maximum(variance, 0.01 * variance.mean()) + 1e-12)
     whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
     return Reference(mean.astype(np.float32), whitening.astype(np.float32))
+
+
+def usual_limit(validation_distances: Sequence[float]) -> float | None:
+    """A distance that ordinary slides seldom pass, with no promise; None from too few slides."""
+    if len(validation_distances) < patients_needed(WARNING_LEVEL):
+        return None
+    return _MARGIN * float(max(validation_distances))
 
 
 def is_unfamiliar(distance: float, calibration_distances: Sequence[float]) -> bool | None:

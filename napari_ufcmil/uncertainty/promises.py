@@ -9,12 +9,13 @@ from .slide_rules import SLIDE_RULES, SlideRule, Support
 
 NO_PATCH_GUARANTEE = "no patch-level guarantee"
 NOT_CALIBRATED = (
-    "This model is not calibrated, so it gives no verdict. Run `ufcmil-train calibrate` on it."
+    "This model is not calibrated, so it promises nothing: it gives no verdict, and flags and "
+    "rules out nothing. `ufcmil-train calibrate` sets its thresholds on your own labelled slides."
 )
 NO_NEGATIVE_CLASS = "The model has no negative class: its maps carry no guarantee."
 UNFAMILIAR = (
     "This slide is unlike those the model was trained on (another stain, scanner or organ, or "
-    "blur), so its guarantees may not hold."
+    "blur), so its {}."
 )
 
 _LIKE = "like those it was calibrated on, on average at most"
@@ -142,7 +143,10 @@ def familiarity_promise(calibration: Calibration) -> str:
         if patients
         else "the model was trained by an earlier release"
     )
-    return f"Whether a slide is unlike the training slides is not checked: {reason}."
+    return (
+        "Whether a slide is unlike the training slides is not checked at a known error rate: "
+        f"{reason}."
+    )
 
 
 def shortfall(patients: tuple[int, ...], alpha: float, classes: Classes) -> str:

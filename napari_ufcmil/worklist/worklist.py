@@ -12,7 +12,7 @@ from ..results.locating import slide_of
 from ..results.result import Result
 from ..results.review import ReviewState
 from ..results.storage import load_result
-from ..results.summary import Outcome
+from ..results.summary import WITHOUT_VERDICT, Outcome
 from ..slide.finding import find_slides, slide_id
 from ..trained.card import MODEL_FORMAT, ModelCard
 from .entry import Entry
@@ -40,11 +40,11 @@ def _doubt(entry: Entry) -> tuple[int, float]:
     if entry.held is None:
         return (1 if entry.error else 4, 0)
     standing = entry.held.standing
-    group = 0 if standing.outcome == Outcome.NEEDS_REVIEW else 2 if standing.unfamiliar else 3
+    group = 0 if standing.outcome in WITHOUT_VERDICT else 2 if standing.unfamiliar else 3
     return group, standing.confidence
 
 
-_OUTCOMES = (Outcome.POSITIVE, Outcome.NEEDS_REVIEW, Outcome.NEGATIVE, None)
+_OUTCOMES = (Outcome.POSITIVE, Outcome.NEEDS_REVIEW, Outcome.NOT_CALIBRATED, Outcome.NEGATIVE, None)
 ORDERS: dict[str, Callable[[Entry], tuple[float, ...]]] = {
     "Doubtful first": _doubt,
     "Positive first": lambda entry: (_OUTCOMES.index(outcome_of(entry)),),
@@ -52,7 +52,7 @@ ORDERS: dict[str, Callable[[Entry], tuple[float, ...]]] = {
 }
 FILTERS: dict[str, Callable[[Entry], bool]] = {
     "All": lambda entry: True,
-    "Needs review": lambda entry: outcome_of(entry) == Outcome.NEEDS_REVIEW,
+    "Needs review": lambda entry: outcome_of(entry) in WITHOUT_VERDICT,
     "Positive": lambda entry: outcome_of(entry) == Outcome.POSITIVE,
     "Negative": lambda entry: outcome_of(entry) == Outcome.NEGATIVE,
     "No result": lambda entry: entry.scores is None,

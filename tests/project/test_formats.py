@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CPU, ufcmil_train
 
+import napari_ufcmil
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import atomic_path
 from napari_ufcmil.base.settings import NetworkSettings, Tiling, Zoom
@@ -30,9 +31,10 @@ from ufcmil_train.cohort.cohort import COHORT_FORMAT
 from ufcmil_train.compare.trials import TRIAL_FORMAT
 from ufcmil_train.fitting.checkpoints import CHECKPOINT_FORMAT, Journal, Stage, Standing
 from ufcmil_train.fitting.curve import CURVE_FORMAT
+from ufcmil_train.tuning.tuner import TUNED_FORMAT
 
 V1 = Path(__file__).parents[1] / "formats" / "v1"
-V2, V3, V4, V5, V6, V7, V8, V9 = (V1.with_name(f"v{n}") for n in range(2, 10))
+V2, V3, V4, V5, V6, V7, V8, V9, V10 = (V1.with_name(f"v{n}") for n in range(2, 11))
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -78,7 +80,7 @@ def test_a_version_2_model_and_result_give_what_they_gave():
     scores = bundle.score(bag)
     np.testing.assert_allclose(scores.level_logits, result.level_logits, atol=1e-4)
     np.testing.assert_allclose(scores.patch_logits[-1], result.patch_logits[-1], atol=1e-4)
-    assert bundle.distance(bag) == pytest.approx(result.distance)
+    assert bundle.strangeness(bag) == (pytest.approx(result.distance), None)
     assert result.probabilities == pytest.approx(expected["p"])
     assert (result.calibration.rule, ruling.unfamiliar(result)) == (
         "marginal",
@@ -204,6 +206,23 @@ def test_version_4_features_and_a_version_9_result_keep_what_is_obscured_or_was_
     assert earlier.pipeline.tiling.detection == load_result(V8).card.pipeline.tiling.detection == 1
 
 
+def test_a_version_9_model_keeps_its_tuned_encoder_and_its_unfamiliar_patches():
+    cohort, then = COHORT_FORMAT.read(V10 / "cohort.safetensors")[0], load_result(V10)
+    (member,), encoder = cohort.members, TUNED_FORMAT.read(V10 / "encoder.safetensors")[0].spec
+    assert (cohort.tuned_on_train, cohort.pipeline.encoder) == (True, encoder)
+    assert (encoder.tuned, then.card.credit, then.unfamiliar_patches) == (True, "Generated", 20)
+    key = BagKey(member.fingerprint, member.slide_mpp, cohort.pipeline)
+    assert FeatureStore(V10).find(key).complete
+    assert not FeatureStore(V10).find_part(key).complete
+    with napari_ufcmil.open_slide(V10 / "slide.png", 0.5) as slide:
+        now = napari_ufcmil.Model(V10 / "model.ufcmil", device="cpu").analyse(slide)
+    for kind in ("probability", "unfamiliar"):
+        grids = (each.map(kind)[0] for each in (now, napari_ufcmil.load_result(V10)))
+        np.testing.assert_allclose(*grids, atol=2e-3)
+    assert not load_bundle(V9 / "model.ufcmil", CPU).card.pipeline.encoder.tuned
+    assert load_result(V9).unfamiliar is None
+
+
 @pytest.mark.parametrize(
     "kind",
     [
@@ -217,6 +236,7 @@ def test_version_4_features_and_a_version_9_result_keep_what_is_obscured_or_was_
         CURVE_FORMAT,
         CHECKPOINT_FORMAT,
         GRAPH_FORMAT,
+        TUNED_FORMAT,
     ],
     ids=lambda kind: kind.kind,
 )

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import pytest
 from feature_files import write_trident
-from support import TINY_ENCODER, slide_pixels, ufcmil, ufcmil_train, write_tiff
+from support import TINY_ENCODER, slide_pixels, ufcmil, ufcmil_train, write_patches, write_tiff
 from test_datasets import camelyon, outline  # noqa: F401 (a fixture)
 
 from napari_ufcmil import cli
+from napari_ufcmil.trained.shipped import model_path
 from napari_ufcmil.worklist.worklist import Model, entries_in
-from ufcmil_train import demo
+from ufcmil_train import demo, tuned_runs
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -52,6 +53,7 @@ def lab(tmp_path, monkeypatch, model_file, camelyon):  # noqa: F811
     shutil.copytree("slides", "DATA/slides")
     Path("annotations/1.xml").write_text(outline((128, 0, 256, 128)))
     write_tiff(Path("new-slides/case-1.tiff"), slide_pixels("tumour", 300))
+    write_patches(Path("patches"))
     write_trident(Path("new-features"), "case-1", 99)
     for copy in ("theirs.ufcmil", "run/model.ufcmil"):
         shutil.copy(model_file, copy)
@@ -60,7 +62,9 @@ def lab(tmp_path, monkeypatch, model_file, camelyon):  # noqa: F811
 def tiny_settings(words, weights):
     if words[1] not in ("check", "run", "compare") or "--config" in words:
         return []
-    settings = ["--epochs", 1, "--alpha", 0.4]
+    settings = ["--epochs", 1, "--alpha", 0.4, *["--tune-steps", 1] * ("--tune" in words)]
+    if "--patches" in words:
+        return [*settings, "--encoder", "small-net"]
     if "--features" not in words:
         settings += ["--encoder", TINY_ENCODER, "--encoder-weights", weights, "--patch-size", 32]
         settings += ["--mpps", "4,2" if "--dataset" in words else "1,0.5"]
@@ -74,11 +78,12 @@ def tiny_settings(words, weights):
 def test_the_commands_of_a_page_run_in_their_order(page, lab, tiny_weights, monkeypatch):
     def look(path, model, *_):
         """tests/viewer opens real windows, and test_commands.py builds the demo."""
-        assert entries_in(path)[0]
-        assert model is None or Model.read(model)
+        assert path.is_file() or entries_in(path)[0]
+        assert model is None or Model.read(model_path(model))
 
     monkeypatch.setattr(cli, "_launch", look)
     monkeypatch.setattr(demo.Demo, "build", lambda *_: sys.exit(0))
+    monkeypatch.setattr(tuned_runs, "_MOSAICS_PER_CLASS", 4)
     for words in commands(page, "ufcmil"):
         if words[0] == "ufcmil":
             assert ufcmil(*words[1:]) == 0, words

@@ -61,7 +61,7 @@ def forge(source, target, place, value):
     for key in place[:-1]:
         holder = holder[key]
     holder[place[-1]] = value
-    envelope["sha256"] = container._checksum(envelope["content"], arrays)
+    envelope["sha256"] = container.checksum(envelope["content"], arrays)
     safetensors.numpy.save_file(arrays, target, {"ufcmil": json.dumps(envelope)})
     return target
 

@@ -54,7 +54,7 @@ def test_an_uncalibrated_model_does_not_call_its_probability_calibrated():
     result = hand_made_result(LESION)
     summary = summarise(replace(result, card=replace(result.card, calibration=None)))
     assert (summary.verdict, summary.confidence) == (
-        "needs review",
+        "not calibrated",
         "Probability of “tumour”: 90%.",
     )
 

@@ -130,7 +130,7 @@ def test_a_result_folder_opens_only_on_the_slide_it_was_made_from(model_file, tm
         == 0
     )
     folder = tmp_path / "out" / "a"
-    assert len(get_reader(str(folder))(str(folder))) == 9
+    assert len(get_reader(str(folder))(str(folder))) == 10
     shutil.move(slide, tmp_path / "kept.tiff")
     with pytest.raises(UfcmilError, match="no longer at"):
         read_layers(folder)

@@ -145,7 +145,7 @@ def test_the_maps_follow_the_zoom_and_her_choice(viewer, panel, folder):
     press(panel, "U")
     assert shown(viewer)[1] == "Lesion probability at 2 µm/px"
     click(panel.maps.more)
-    panel.maps.menu.actions()[-1].trigger()
+    panel.maps.menu.actions()[-2].trigger()
     panel.maps.menu.close()
     assert "no patch-level guarantee" in shown(viewer)[1]
     click(panel.maps.kinds["Conformal sets"])

@@ -175,7 +175,7 @@ def test_a_result_folder_opens_with_its_maps_with_or_without_the_panel(
     slide, *maps = viewer.open(tmp_path / "new", plugin="napari-ufcmil")
     assert (slide.multiscale, len(maps), viewer.canvas.overlays.scale_bar.visible) == (
         True,
-        8,
+        9,
         True,
     )
     copy.deepcopy(slide.as_layer_data_tuple())  # what "Duplicate layer" does

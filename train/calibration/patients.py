@@ -50,6 +50,7 @@ class Scored:
     truth: Truth | None = None
     distance: float | None = None
     patch_logits: tuple[np.ndarray, ...] = ()
+    unfamiliar: np.ndarray | None = None
 
 
 def score_slides(
@@ -69,7 +70,8 @@ def score_slides(
                 foci = patches_of_foci(grid, bag.tree[-1], member.slide_mpp)
                 truth = Truth(shares, float(grid.lesion.sum(dtype=np.float64)), foci)
         slide = (member.patient_id, member.label, bundle.card.slide_probabilities(level_logits))
-        scored.append(Scored(*slide, highest, lesion, truth, bundle.distance(bag), patch_logits))
+        distance, unfamiliar = bundle.strangeness(bag)
+        scored.append(Scored(*slide, highest, lesion, truth, distance, patch_logits, unfamiliar))
     return scored
 
 

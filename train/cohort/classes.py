@@ -1,6 +1,7 @@
 """A cohort's classes, from its labels, and which of them is negative."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,9 +22,13 @@ def classes_of(path: Path, rows: list[LabelRow], negative: str | None) -> Classe
 
     `negative` is a class name, "none", or None to infer it from the names.
     """
-    names = sorted({row.label for row in rows}, key=str.casefold)
-    if len(names) < 2:
-        raise UfcmilError(f"{path}: every slide is labelled “{names[0]}”. Add a second class.")
+    if len(labels := {row.label for row in rows}) < 2:
+        raise UfcmilError(f"{path}: every slide is labelled “{labels.pop()}”. Add a second class.")
+    return classes_named(path, labels, negative)
+
+
+def classes_named(path: Path, labels: Iterable[str], negative: str | None) -> Classes:
+    names = sorted(labels, key=str.casefold)
     if negative is None:
         matches = [name for name in names if letters(name) in _NO_LESION]
     else:

@@ -13,6 +13,7 @@ from napari_ufcmil.features.store import (
     WITH_DETECTION,
     WITH_FAINT_TISSUE,
     WITH_IMPORTS,
+    WITH_TUNING,
     BagKey,
     FeatureStore,
     read_bag,
@@ -58,7 +59,10 @@ class Member(Labelled):
 
 @dataclass(frozen=True)
 class Cohort:
-    """A run's slides. With `old_readers`, a release that misread some kinds of file made it."""
+    """A run's slides. With `old_readers`, a release that misread some kinds of file made it.
+
+    With `tuned_on_train`, the encoder has learned from the members whose split is train.
+    """
 
     classes: Classes
     pipeline: Pipeline
@@ -67,6 +71,8 @@ class Cohort:
     left_out: tuple[str, ...] = ()
     generated_tissue: bool = False
     old_readers: bool = False
+    tuned_on_train: bool = False
+    credit: str = ""
 
     def bag(self, member: Member) -> Bag:
         return read_bag(self._bag_file(member)).readable()
@@ -90,9 +96,10 @@ _STEPS = {
     4: adding(members={"groups": [], "split": ""}, **WITH_IMPORTS),
     5: adding(**WITH_FAINT_TISSUE),
     6: adding(members={"correction": ""}, old_readers=True, **WITH_DETECTION),
+    7: adding(tuned_on_train=False, credit="", **WITH_TUNING),
 }
 COHORT_FORMAT = Format(
-    "cohort", 6, Cohort, "Run `ufcmil-train extract` with this --out first.", _STEPS
+    "cohort", 7, Cohort, "Run `ufcmil-train extract` with this --out first.", _STEPS
 )
 
 

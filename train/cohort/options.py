@@ -142,6 +142,7 @@ class Inputs(Sources):
         str | None,
         option("The table's column of splits or folds, or 'none'. Default: one headed split."),
     ] = None
+    credit: Annotated[str, option("Where the data came from, for the model's card.")] = ""
     generated_tissue: bool = False
 
     def __post_init__(self) -> None:

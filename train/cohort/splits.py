@@ -40,6 +40,21 @@ def plan_splits(
     return [_completed(slides, parts, classes, splitting, splitting.shares) for parts in fixed]
 
 
+def fixed_splits(
+    slides: Sequence[Slide], classes: Classes, splitting: Splitting
+) -> list[dict[str, list[Slide]]]:
+    """The one fold that an encoder was tuned for. No patient may move, whatever the options."""
+    splits = {name: [slide for slide in slides if slide.split == name] for name in SPLITS}
+    lacking = not all(splits.values()) or 0 in patients_per_class(splits["train"], classes)
+    if lacking or splitting.fold_count > 1:
+        cause = "one is left without usable slides" if lacking else "there is only one fold"
+        raise UfcmilError(
+            f"The encoder was tuned for fixed splits, and {cause}. Run `ufcmil-train run` again, "
+            "with usable slides and without --folds."
+        )
+    return [splits]
+
+
 def describe_splits(splits: dict[str, list[Slide]], classes: Classes, splitting: Splitting) -> str:
     lines = []
     for name, slides in splits.items():

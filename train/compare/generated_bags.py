@@ -57,7 +57,9 @@ def generated_cohort(kind: str, seed: int) -> GeneratedCohort:
         members.append(Member(name, name, label, name, 1, annotation=name * label))
     pipeline = Pipeline(_TILING, UNKNOWN_ENCODER, imported=Imported(placed=True, scaled=False))
     classes = Classes(("negative", "positive"), 0)
-    return GeneratedCohort(classes, pipeline, "", tuple(members), (), True, False, instances, keys)
+    return GeneratedCohort(
+        classes, pipeline, "", tuple(members), generated_tissue=True, instances=instances, keys=keys
+    )
 
 
 def bag_types(kind: str, positive: bool, random: np.random.Generator) -> np.ndarray:

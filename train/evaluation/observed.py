@@ -53,7 +53,7 @@ def observe_patches(
 
     def marks(rule: PatchRule, slide: Scored) -> np.ndarray:
         lesion = np.array([slide.highest_lesion]) if slide.lesion is None else slide.lesion
-        return calibration.marks(rule, lesion)
+        return calibration.marks(rule, lesion, slide.unfamiliar)
 
     def left_outside(slide: Scored) -> float | None:
         if slide.truth is None:

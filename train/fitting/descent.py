@@ -59,11 +59,14 @@ class Descent:
 
     def restore(self, state: dict[str, torch.Tensor]) -> None:
         moments: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+        parameters = list(self.module.parameters())
         for key, value in state.items():
             if key == _SCALER:
                 scaling = {"scale": float(value[0]), "_growth_tracker": int(value[1])}
                 self._scaler.load_state_dict(self._scaler.state_dict() | scaling)
             else:
                 index, _, name = key.partition(".")
-                moments[int(index)][name] = value.reshape(()) if name == "step" else value
+                # Fused Adam assumes that a moment lies in memory as its parameter does.
+                like = torch.empty(()) if name == "step" else parameters[int(index)]
+                moments[int(index)][name] = torch.empty_like(like).copy_(value.view(like.shape))
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": dict(moments)})

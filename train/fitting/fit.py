@@ -10,13 +10,13 @@ import torch
 from napari_ufcmil.base.device import on_one_core
 from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.trained.card import GuidedZoom
-from napari_ufcmil.uncertainty.familiarity import fit_reference, telling_channels
 
 from ..cohort.cohort import digest_of
 from .attention.learner import AttentionLearner
 from .attention.local_heads import FIRST_STAGE
 from .focal.learner import FocalLearner
 from .guide import fit_guide
+from .known import with_known
 from .learner import Fit, Learner
 from .recipe import Recipe
 
@@ -27,10 +27,7 @@ _FEW_PATCHES = 256
 
 def fit_model(fit: Fit) -> Bundle:
     """Return a model with a temperature and no thresholds. It sees no other split."""
-    with _reproducible(fit.recipe.seed, fit.device), ExitStack() as stack:
-        learner = (FocalLearner if fit.recipe.pooling == "focal" else AttentionLearner)(fit)
-        if learner.patches_per_slide < _FEW_PATCHES:
-            stack.enter_context(on_one_core())
+    with _learner_of(fit) as learner:
         seen = (*fit.train, *fit.validation)
         card = replace(
             learner.bundle.card,
@@ -38,14 +35,18 @@ def fit_model(fit: Fit) -> Bundle:
             fitted_on=tuple(sorted(member.fingerprint for member in seen)),
             fitted_digest=digest_of(seen),
         )
-        channels = telling_channels(card.pipeline.encoder, card.network.feature_dim)
-        reference = fit_reference(
-            (bag.features[-1] for bag in learner.bags.each(fit.train)), channels
-        )
-        bundle = Bundle(card, learner.bundle.network, reference)
+        bundle = Bundle(card, learner.bundle.network)
+        bundle = with_known(bundle, learner.bags, fit.train, fit.validation)
         has_lesion = any(member.label != card.classes.negative for member in fit.validation)
         guided = card.could_be_guided and has_lesion and fit.recipe.guided_epochs
         return _with_guide(bundle, learner) if guided else bundle
+
+
+def fit_network(fit: Fit) -> Bundle:
+    """Return a model that is good for its maps alone. It needs no validation slides."""
+    with _learner_of(fit) as learner:
+        learner.learn()
+        return learner.bundle
 
 
 def recipe_under_way(fit: Fit) -> Recipe:
@@ -73,6 +74,15 @@ def _with_guide(full: Bundle, learner: Learner) -> Bundle:
     network, temperature = learner.learn_guided(zoomed)
     card = replace(full.card, guided=GuidedZoom(guide.thresholds, share, temperature))
     return replace(full, card=card, guide=guide, guided_network=network)
+
+
+@contextmanager
+def _learner_of(fit: Fit) -> Iterator[Learner]:
+    with _reproducible(fit.recipe.seed, fit.device), ExitStack() as stack:
+        learner = (FocalLearner if fit.recipe.pooling == "focal" else AttentionLearner)(fit)
+        if learner.patches_per_slide < _FEW_PATCHES:
+            stack.enter_context(on_one_core())
+        yield learner
 
 
 @contextmanager

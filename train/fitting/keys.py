@@ -31,7 +31,7 @@ _SPELLINGS = {
 # Options that count through `shares`, `room_for_alpha` and `local_head`.
 _IMPLIED = ("split", "alpha", "split_for_alpha", "preset")
 # Later fields are left out while they have the value that earlier releases implied.
-_AS_BEFORE = {"detection": 1, "correction": ""}
+_AS_BEFORE = {"detection": 1, "correction": "", "tuned": False, "survey": True}
 
 
 class _Text(str):

@@ -93,6 +93,7 @@ class Learner(Fit, ABC):
             settings,
             generated_tissue=cohort.generated_tissue,
             seed=recipe.seed,
+            credit=cohort.credit,
         )
         return Bundle(card, network.to(self.device))
 

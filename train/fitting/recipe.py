@@ -56,6 +56,7 @@ class Recipe(Training):
     smoothing: float = 0.1  # scales that of the last epochs
     srls_std: bool = True
     guided_epochs: int = 3  # with 0 there is no guided zoom
+    survey: bool = True  # whether the default model's slide score also reads the mean patch
 
     def __post_init__(self) -> None:
         super().__post_init__()

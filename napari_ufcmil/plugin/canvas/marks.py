@@ -9,7 +9,7 @@ from qtpy.QtCore import QLineF, QPointF, QRect, QRectF, Qt
 from qtpy.QtGui import QBrush, QColor, QImage, QPainter, QPainterPath, QPen, QPolygonF, QTransform
 
 from ...base import units
-from ...results.maps import OBSCURED_RGB, looked_into
+from ...results.maps import OBSCURED_RGB, UNFAMILIAR_RGB, looked_into, unfamiliar_grid
 from ...results.regions import Region
 from ...results.result import Result
 from ...results.review import DECISIONS, Review, Ruler, ruler_px
@@ -61,6 +61,8 @@ class MapMarks:
         shaded = [(HATCH, ~level.assessed, level), (_dots(), inherited, level)]
         if (finest := self.result.tree[-1]).obscured is not None:
             shaded.append((CROSSED, finest.obscured > 0, finest))
+        if (unfamiliar := unfamiliar_grid(self.result)) is not None:
+            shaded.append((level_lines(), unfamiliar, finest))
         self._shaded[index] = [
             (brush, self._on_slide(row_runs(grid), own)) for brush, grid, own in shaded
         ]
@@ -83,6 +85,16 @@ def _on_screen(boxes: np.ndarray, to_screen: QTransform, screen: QRect) -> list[
     corners = np.rint(corners.clip(0, (screen.width(), screen.height()))).astype(int)
     sizes = np.ptp(corners, axis=1)
     return [QRect(*each) for each in np.hstack([corners.min(1), sizes])[sizes.all(1)].tolist()]
+
+
+@cache
+def level_lines() -> QBrush:
+    """Dark lines with a light edge, which show on any tissue and in a patch of a few pixels."""
+    tile = QImage(1, 5, QImage.Format.Format_ARGB32_Premultiplied)
+    tile.fill(0)
+    tile.setPixelColor(0, 0, QColor(*UNFAMILIAR_RGB))
+    tile.setPixelColor(0, 1, QColor(170, 255, 220, 170))
+    return QBrush(tile)
 
 
 @cache

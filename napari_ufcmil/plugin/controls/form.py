@@ -9,7 +9,8 @@ from qtpy.QtWidgets import QFormLayout, QWidget
 
 from ...base.errors import UfcmilError
 from ...base.settings import Zoom
-from ..widgets import Choice, plain_label, row, tip
+from ...trained.shipped import LYMPH_NODE, model_path
+from ..widgets import Choice, button, plain_label, row, tip
 
 
 class Form(QWidget):
@@ -28,26 +29,33 @@ class Form(QWidget):
                 "suspicious, and can pass over small lesions."
             )
         )
+        self.first_look = button(
+            "First look with the lymph-node model",
+            self._take_first_look,
+            "The model that is included. It learned from patches of H&E lymph nodes, and shows "
+            "maps, but gives no verdict and promises nothing.",
+        )
         self._rows = QFormLayout(self)
         self._rows.setContentsMargins(0, 0, 0, 0)
         self._rows.setSpacing(3)
         self._rows.addRow("Model", self.model.native)
+        self._rows.addRow(self.first_look)
         self._rows.addRow("Device", row(None, self.device.native, plain_label("Zoom"), self.zoom))
         self.model.changed.connect(self._model_edited)
 
     @property
     def chosen_model(self) -> Path | None:
         """The model file, or None while the field is empty or half typed."""
-        path = _chosen(self.model)
+        path = (given := _chosen(self.model)) and model_path(given)
         return path if path and os.path.isfile(path) else None  # noqa: PTH113 (never raises)
 
     @property
     def model_file(self) -> Path:
         if path := _chosen(self.model):
-            return path
+            return model_path(path)
         raise UfcmilError(
-            "Choose a model file first. `ufcmil-train run` makes one from your slides, "
-            "and `ufcmil demo` one to try."
+            "Choose a model file first, or take a first look with the lymph-node model. "
+            "`ufcmil-train run` makes a model from your own slides."
         )
 
     @property
@@ -58,14 +66,20 @@ class Form(QWidget):
         if device not in self.device.choices:
             self.device.choices = (*self.device.choices, device)
         self.device.value = device
-        if model:
+        if model and model_path(model) == model_path(Path(LYMPH_NODE)):
+            self._take_first_look()
+        elif model:
             self.model.value = model
 
     def offer_encoder_weights(self) -> None:
         if self._rows.indexOf(self.encoder_weights.native) < 0:
             self._rows.addRow("Weights", self.encoder_weights.native)
 
+    def _take_first_look(self) -> None:
+        self.model.line_edit.value = LYMPH_NODE
+
     def _model_edited(self) -> None:
+        self.first_look.setVisible(self.chosen_model is None)
         self.model_chosen.emit()
 
 

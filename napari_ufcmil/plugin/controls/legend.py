@@ -1,11 +1,13 @@
 """The key to the maps on screen."""
 
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QPainter, QPaintEvent
+from qtpy.QtGui import QBrush, QPainter, QPaintEvent
 from qtpy.QtWidgets import QFrame, QGridLayout, QWidget
 
 from ...results.maps import TYPICAL_TISSUE, PatchMap, Ramp, on_tissue
-from ..canvas.marks import CROSSED
+from ...results.result import Result
+from ...results.summary import inherited_name
+from ..canvas.marks import CROSSED, level_lines
 from ..widgets import SMALL_PRINT, Text, plain_label, row, stack
 
 _STRIPES = (
@@ -30,16 +32,14 @@ class Legend(QWidget):
         stack(self, self._key)
         self.setStyleSheet(f"QLabel {{ {SMALL_PRINT} }}")
 
-    def show_maps(self, maps: list[PatchMap], outlined: bool, dotted: str, obscured: bool) -> None:
-        """Show the key to these maps.
-
-        `outlined` is whether the regions that the model looked into are drawn. `dotted` names the
-        patches that show their parent's score, if there are any.
-        """
+    def show_maps(self, maps: list[PatchMap], result: Result, outlined: bool) -> None:
+        """Show the key to a result's maps. `outlined` ones show what the model looked into."""
         legends = tuple(dict.fromkeys(patch_map.legend for patch_map in maps))
-        if (*legends, outlined, dotted, obscured) == self._shown:
+        dotted = inherited_name(result) if result.encoded else ""
+        obscured, unfamiliar = bool(result.obscured_share), bool(result.unfamiliar_patches)
+        if (shown := (*legends, outlined, dotted, obscured, unfamiliar)) == self._shown:
             return
-        self._shown = (*legends, outlined, dotted, obscured)
+        self._shown = shown
         old, self._key = self._key, QWidget()
         self.layout().replaceWidget(old, self._key)
         old.hide()
@@ -47,7 +47,7 @@ class Legend(QWidget):
         grid = QGridLayout(self._key)
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setSpacing(0)
-        entries: list[tuple[str, str | None]] = []
+        entries: list[tuple[str, str | QBrush]] = []
         for legend in legends:
             if isinstance(legend, Ramp):
                 grid.addWidget(_ramp(legend), 0, 0, 1, 2)
@@ -57,13 +57,20 @@ class Legend(QWidget):
             entries.append(("outline: looked into", _OUTLINED))
         entries.append(("not assessed", f"background: {_STRIPES};"))
         if obscured:
-            entries.append(("obscured", None))
+            entries.append(("obscured", CROSSED))
+        if unfamiliar:
+            entries.append(("unfamiliar", level_lines()))
         if dotted:
             entries.append((dotted, _DOTS))
         for place, (name, style) in enumerate(entries):
             label = Text()
             grid.addWidget(
-                row(None, _swatch(style) if style else _Crossed(), label, stretch=label),
+                row(
+                    None,
+                    _swatch(style) if isinstance(style, str) else _Lined(style),
+                    label,
+                    stretch=label,
+                ),
                 1 + place // 2,
                 place % 2,
             )
@@ -71,16 +78,17 @@ class Legend(QWidget):
             label.say(name)
 
 
-class _Crossed(QWidget):
-    """The swatch of obscured tissue, whose lines no style sheet can draw."""
+class _Lined(QWidget):
+    """The swatch of a pattern that no style sheet can draw."""
 
-    def __init__(self) -> None:
+    def __init__(self, brush: QBrush) -> None:
         super().__init__()
+        self._brush = brush
         self.setFixedSize(20, 12)
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
-            for brush in (Qt.GlobalColor.white, CROSSED):
+            for brush in (Qt.GlobalColor.white, self._brush):
                 painter.fillRect(self.rect(), brush)
 
 

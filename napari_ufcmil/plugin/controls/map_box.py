@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QMenu, QSlider, QWidget
 
 from ...base import units
 from ...results.maps import PROBABILITY, SETS, UNCERTAINTY, has_outlines
-from ...results.summary import inherited_name, summarise
+from ...results.summary import summarise
 from ..session import Session
 from ..widgets import SMALL_PRINT, Choice, Text, button, plain_label, row, stack
 from .legend import Legend
@@ -105,8 +105,7 @@ class MapBox(QWidget):
         self.level.setEnabled(by_level and not choice.side_by_side)
         drawn = [first, *(viewed.maps[UNCERTAINTY] if choice.side_by_side and not by_level else ())]
         outlined = has_outlines(result, drawn[-1].index)
-        dotted = inherited_name(result) if result.encoded else ""
-        self.legend.show_maps(drawn, outlined, dotted, bool(result.obscured_share))
+        self.legend.show_maps(drawn, result, outlined)
         self.explore.setVisible(result.complete and bool(result.encoded))
         summary = summarise(result) if shown == SETS else None
         text = f"{summary.flags} {summary.ruled_out}" if summary else first.description

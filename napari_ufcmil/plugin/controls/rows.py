@@ -13,7 +13,7 @@ from ...base.errors import MissingSlideError, NoTissueError, ScaleError
 from ...base.settings import Zoom
 from ...results import ruling
 from ...results.review import ReviewState
-from ...results.summary import OUTCOME_COLOURS, Outcome, percent
+from ...results.summary import OUTCOME_COLOURS, WITHOUT_VERDICT, percent
 from ...worklist.entry import Entry, State
 from ..session import Session
 from ..widgets import FAILED_COLOURS, SELECTED, WAITING_COLOURS, as_image, resize_list, tip
@@ -44,7 +44,7 @@ def confidence_of(entry: Entry) -> str:
         return ""
     standing = entry.held.standing
     # Without a verdict, a bare percentage would not say of what.
-    named = f" {standing.likeliest}" if standing.outcome == Outcome.NEEDS_REVIEW else ""
+    named = f" {standing.likeliest}" if standing.outcome in WITHOUT_VERDICT else ""
     return f"{percent(standing.confidence)}{named}"
 
 

@@ -32,6 +32,7 @@ from ..widgets import (
 )
 from .rows import state_of
 
+_NO_MODEL = "Choose a model, on the left; or take a first look with the lymph-node model."
 _UNCHECKED = "This model cannot check that the slide is like those cases."
 
 
@@ -119,7 +120,7 @@ class VerdictCard(QWidget):
         )
         self._headline(text, *colours)
         needs_model = entry.state == State.WAITING and not self._session.worklist.model
-        self.confidence.say("Choose a model, on the left." if needs_model else "")
+        self.confidence.say(_NO_MODEL if needs_model else "")
 
     def _offer_alphas(self, result: Result) -> None:
         self._alphas, current, own = [], None, None

@@ -9,11 +9,11 @@ from PIL import Image, ImageDraw, ImageFont
 from ...base.progress import Progress, silent
 from ...slide.pictures import Pictures
 from ...slide.source import Box
-from ..maps import OBSCURED_RGB, PatchMap
+from ..maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, unfamiliar_grid
 from ..regions import Region
 from ..result import Result
 
-_HATCH_PX, _CROSS_PX = 16, 5
+_HATCH_PX, _CROSS_PX, _LEVEL_PX = 16, 5, 4
 _HATCH_GREY = 150
 _DOT_PX, _DOT_GREY = 8, 50
 
@@ -21,14 +21,19 @@ _DOT_PX, _DOT_GREY = 8, 50
 def with_map(picture: np.ndarray, result: Result, patch_map: PatchMap) -> np.ndarray:
     """A picture of the whole slide under a map, hatched where nothing was assessed.
 
-    What was not zoomed is dotted, and what is obscured has crossed lines.
+    What was not zoomed is dotted, what is obscured has crossed lines, and what is unfamiliar has
+    level ones.
     """
     slide_size, finest = result.slide.size, result.tree[-1]
     rgba = patch_map.level.to_picture(patch_map.rgba(), picture.shape[:2], slide_size)
     alpha = rgba[..., 3:]
     mixed = np.rint(255 * rgba[..., :3] * alpha + picture * (1 - alpha)).astype(np.uint8)
     stripes = np.indices(picture.shape[:2]).sum(0) % _HATCH_PX == 0
-    mixed[stripes & (alpha[..., 0] == 0)] = _HATCH_GREY
+    assessed = patch_map.level.to_picture(patch_map.level.assessed, picture.shape[:2], slide_size)
+    mixed[stripes & ~assessed] = _HATCH_GREY
+    if (grid := unfamiliar_grid(result)) is not None:
+        unfamiliar = finest.to_picture(grid, picture.shape[:2], slide_size)
+        mixed[unfamiliar & (np.arange(len(picture)) % _LEVEL_PX == 0)[:, None]] = UNFAMILIAR_RGB
     if patch_map.inherited is not None:
         inherited = patch_map.level.to_picture(patch_map.inherited, picture.shape[:2], slide_size)
         mixed[inherited & (np.indices(inherited.shape) % _DOT_PX < 2).all(0)] = _DOT_GREY

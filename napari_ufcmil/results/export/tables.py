@@ -110,6 +110,7 @@ def write_patches(path: Path, result: Result) -> None:
         *("level", "mpp", "x", "y", "size", *_probability_columns(result.card.classes.names)),
         *("entropy", "prediction_set", "flagged", "cannot_rule_out", "encoded"),
         *("transfer_set_no_guarantee", "flagged_area", "look_here", "explored_by_hand"),
+        "unfamiliar",
     ]
     levels = range(len(result.tree))
     write_csv(path, header, (row for level in levels for row in _patch_rows(result, level)))
@@ -124,6 +125,8 @@ def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
     entropies = result.patch_entropy(index).tolist()
     encoded = result.encoded_at(index).tolist()
     by_hand = exploring.by_hand(result).tolist() if finest else [""] * len(encoded)
+    judged = result.unfamiliar if finest else None
+    unfamiliar = [""] * len(encoded) if judged is None else judged.tolist()
     is_negative = np.arange(len(classes.names)) == classes.negative
     for n, (x, y, _, _) in enumerate(level.boxes()[level.tissue].tolist()):
         marked = {rule: "" if each is None else bool(each[n]) for rule, each in marks.items()}
@@ -137,6 +140,7 @@ def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
             *(index, level.mpp or "", *place, *probabilities[n], entropies[n]),
             *(members, flagged, possible, encoded[n], transfer),
             *(marked[PatchRule.FLAGGED_AREA], marked[PatchRule.LOOK_HERE], by_hand[n]),
+            unfamiliar[n],
         ]
 
 

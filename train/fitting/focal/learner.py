@@ -44,7 +44,7 @@ class FocalLearner(Learner):
         self._slides = slides_of(self.bags, members, folds)
         # They are fitted on the CPU, to scores that are kept there.
         self._readouts = cast(list[Readout], list(copy.deepcopy(self._network.readouts).cpu()))
-        if self._network.survey:
+        if self._network.survey and self.recipe.survey:
             self._teach_once(self._network.survey, -1, self._slide_labels(-1), _SLIDE_LABEL_DECAY)
         self._teach_finest()
         judged = self._fit_maps()
@@ -56,12 +56,11 @@ class FocalLearner(Learner):
         network, readout = copy.deepcopy(self._network), copy.deepcopy(self._readouts[-1])
         readout.offset_weight[:] = 0  # the median of what was zoomed says nothing of the stain
         judged = []
-        for slide, whole in self._reader.each(self._slides):
+        for slide, whole in self._reader.each([self._slides[n] for n in self._unseen]):
             bag = whole.only(zoomed[slide.member]).pruned()
             neighbours = torch.from_numpy(bag.tree[-1].neighbours())
-            judged.append(
-                self._reader.judge(slide, len(bag.tree) - 1, bag.features[-1], neighbours)
-            )
+            finest = (len(bag.tree) - 1, bag.features[-1], neighbours)
+            judged.append(self._reader.judge(slide, *finest, self.recipe.survey))
         readouts.fit_slides(readout, judged)
         network.readouts[-1].load_state_dict(readout.state_dict())
         return network, fit_temperature(readouts.slide_logits(readout, judged), _labels(judged))
@@ -74,6 +73,16 @@ class FocalLearner(Learner):
     @cached_property
     def _reader(self) -> Reader:
         return Reader(self.bags, self._network)
+
+    @cached_property
+    def _unseen(self) -> list[int]:
+        """The slides whose scores are like a new slide's, and so set the readouts.
+
+        An encoder is too sure of the slides that it was tuned on.
+        """
+        classes = range(len(self.cohort.classes.names))
+        apart = self.cohort.tuned_on_train and {m.label for m in self.validation} == set(classes)
+        return list(range(len(self.train) if apart else 0, len(self._slides)))
 
     @property
     def _negative(self) -> int | None:
@@ -143,7 +152,8 @@ class FocalLearner(Learner):
                     taught = [each[n] for each in shares]
                     lessons = lesion_against_clean(self._slides, taught, negative)
                 self._teach_once(self._network.committee_of(n), n, lessons, self._decay)
-            readout, judged = self._readouts[n], self._reader.judged(self._slides, n)
+            everyone = self._reader.judged(self._slides, n, self.recipe.survey)
+            readout, judged = self._readouts[n], [everyone[place] for place in self._unseen]
             by_level.insert(0, judged)
             if negative is None:
                 readouts.fit_class_map(readout, judged)
@@ -151,14 +161,14 @@ class FocalLearner(Learner):
             readouts.fit_context(readout, judged)
             readouts.choose_support(readout, judged)
             if n == finest:
-                estimates = readouts.estimated_lesion(readout, judged)
+                estimates = readouts.estimated_lesion(readout, everyone)
                 shares = list(map(partial(_by_level, negative), self._slides, estimates))
-            readouts.fit_lesion_map(readout, judged, [each[n] for each in shares])
+            readouts.fit_lesion_map(readout, judged, [shares[place][n] for place in self._unseen])
         return by_level
 
     def _fit_slides(self, levels: Sequence[Readout], judged: Sequence[Sequence[Judged]]) -> float:
         """Fit every level's slide score, and return the temperature."""
-        epsilon = np.full((len(self._slides), len(levels)), self.recipe.label_smoothing)
+        epsilon = np.full((len(self._unseen), len(levels)), self.recipe.label_smoothing)
         for readout, own, smoothing in zip(levels, judged, epsilon.T, strict=True):
             readouts.fit_slides(readout, own, smoothing)
         if self.recipe.last_epochs != "none":
@@ -174,7 +184,7 @@ class FocalLearner(Learner):
         recipe = self.recipe
         if recipe.last_epochs == "UDLS":
             self._network.readouts.load_state_dict(torch.nn.ModuleList(levels).state_dict())
-            bags = self.bags.each([slide.member for slide in self._slides])
+            bags = self.bags.each([each.slide.member for each in judged[0]])
             return udls_factors(self.bundle, bags, recipe.smoothing, recipe.seed)
         entropies = (
             [

@@ -1,0 +1,90 @@
+"""What a model has seen, by which it tells unfamiliar patches and slides."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..base.container import Arrays
+from ..base.settings import NetworkSettings
+from ..features.bag import Bag
+from ..slide.tree import tissue_parents
+from ..uncertainty.coreset import Coreset
+from ..uncertainty.familiarity import MOST_UNFAMILIAR, Reference
+
+_REFERENCE = ("reference.mean", "reference.whitening")
+_USUAL = "reference.usual"
+
+
+class Strangeness(NamedTuple):
+    """A slide's distance from the training slides, and which finest patches are unfamiliar."""
+
+    distance: float | None = None
+    patches: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """The training slides' mean patch, and each level's coreset, which models before 9 lack.
+
+    `usual` holds the validation slides' median of each of the two `measures`.
+    """
+
+    reference: Reference
+    coresets: tuple[Coreset, ...] = ()
+    usual: np.ndarray | None = None
+
+    def judge(self, bag: Bag) -> Strangeness:
+        """Judge a bag that has finest patches. One that is not encoded is as its parent."""
+        features = bag.pruned().features
+        if len(features) < len(bag.tree):
+            return Strangeness()
+        if self.usual is None:
+            return Strangeness(self.reference.distance(features[-1]))
+        distances = self.coresets[-1].distances(features[-1])
+        distance = float((self.measures(features[-1], distances) / self.usual).max())
+        usable, unfamiliar = bag.usable, np.zeros(0, bool)
+        if usable[-1].all():
+            return Strangeness(distance, distances > self.coresets[-1].limit)
+        for level, (coreset, rows) in enumerate(zip(self.coresets, features, strict=True)):
+            parents = tissue_parents(bag.tree, level)
+            unfamiliar = unfamiliar[parents] if level else np.zeros(len(parents), bool)
+            unfamiliar[usable[level]] = coreset.distances(rows) > coreset.limit
+        return Strangeness(distance, unfamiliar)
+
+    def measures(self, finest: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """How far a slide's mean patch lies, and how far its stranger patches do.
+
+        Neither reads a coreset's limit, so that calibration may move it.
+        """
+        stranger = np.quantile(distances, 1 - MOST_UNFAMILIAR)
+        return np.array([self.reference.distance(finest), stranger], np.float32)
+
+    def to_arrays(self) -> Arrays:
+        arrays = dict(zip(_REFERENCE, self.reference, strict=True))
+        for level, coreset in enumerate(self.coresets):
+            arrays |= dict(zip(_coreset_names(level), coreset, strict=True))
+        return arrays | ({} if self.usual is None else {_USUAL: self.usual})
+
+    @classmethod
+    def taken_from(cls, arrays: Arrays, network: NetworkSettings) -> Self | None:
+        """Take it out of a model file's arrays. Raises ValueError or KeyError if it is unsound."""
+        if not any(name in arrays for name in _REFERENCE):
+            return None
+        mean, whitening = map(arrays.pop, _REFERENCE)
+        usual = arrays.pop(_USUAL, None)
+        levels = range(0 if usual is None else network.levels)
+        coresets = tuple(Coreset(*map(arrays.pop, _coreset_names(level))) for level in levels)
+        if not (
+            mean.ndim == 1
+            and mean.size <= network.feature_dim
+            and whitening.shape == mean.shape * 2
+            and (usual is None or (usual.shape == (2,) and (usual > 0).all()))
+            and all(each.is_sound and each.mean.shape == mean.shape for each in coresets)
+        ):
+            raise ValueError
+        return cls(Reference(mean, whitening), coresets, usual)
+
+
+def _coreset_names(level: int) -> list[str]:
+    return [f"coreset.{level}.{name}" for name in Coreset._fields]

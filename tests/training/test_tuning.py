@@ -1,0 +1,273 @@
+"""Tuning the encoder: on slides, on patches, after a kill, and never on held-out patients."""
+
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import (
+    CPU,
+    LESION_BOX,
+    PATCH_COLOURS,
+    PINK,
+    TILING,
+    patch_pixels,
+    read_csv,
+    slide_pixels,
+    train_arguments,
+    ufcmil,
+    ufcmil_train,
+    write_patches,
+    write_tiff,
+)
+
+import napari_ufcmil
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.progress import silent
+from napari_ufcmil.features.catalogue import UNTRAINED
+from napari_ufcmil.features.small_net import SmallNet
+from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.trained.card import MODEL_FORMAT
+from ufcmil_train import tuned_runs
+from ufcmil_train.fitting import checkpoints
+from ufcmil_train.fitting.checkpoints import Journal
+from ufcmil_train.tuning import batches, examples
+from ufcmil_train.tuning.examples import Examples
+from ufcmil_train.tuning.patch_folder import PatchFolder
+from ufcmil_train.tuning.tuner import Tuner
+
+
+def two_colours(count=20):
+    pixels = np.concatenate([patch_pixels(colour, count) for colour in PATCH_COLOURS.values()])
+    return Examples(pixels, np.repeat([0, 1], count))
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    """The slides that tuning read, and the examples that it took from them."""
+    seen, original = {}, tuned_runs.examples_from
+
+    def spy(slides, *rest):
+        seen.update(slides=[slide.slide_id for slide in slides], examples=original(slides, *rest))
+        return seen["examples"]
+
+    monkeypatch.setattr(tuned_runs, "examples_from", spy)
+    return seen
+
+
+def is_dark(pixels):
+    return pixels[..., 1].mean((1, 2)) < 100
+
+
+def test_slide_labels_alone_tune_an_encoder_that_travels_in_the_model(
+    cohort, tiny_weights, tmp_path, shown, monkeypatch, capsys
+):
+    weights, out = shutil.copy(tiny_weights, tmp_path / "start.safetensors"), tmp_path / "run"
+    arguments = [*train_arguments(cohort, weights), "--tune", "--tune-steps", 8, "--out", out]
+    arguments += ["--epochs", 4]
+    assert ufcmil_train("run", *arguments) == 0
+    splits = read_csv(out / "splits.csv")
+    assert sorted(shown["slides"]) == [row["slide_id"] for row in splits if row["split"] == "train"]
+    assert np.mean(is_dark(shown["examples"].pixels) == shown["examples"].labels) > 0.97
+
+    # No later fit moves a patient, since the encoder has seen the training split.
+    assert ufcmil_train("fit", "--out", out, "--seed", 5, "--epochs", 3) == 0
+    assert read_csv(out / "splits.csv") == splits
+    assert ufcmil_train("fit", "--out", out, "--folds", 2) == 2
+    assert "tuned for fixed splits" in capsys.readouterr().err
+
+    model = shutil.copy(out / "model.ufcmil", tmp_path / "alone.ufcmil")
+    shutil.rmtree(out)
+    weights.unlink()
+    monkeypatch.setenv("UFCMIL_CACHE", str(tmp_path / "empty"))
+    slide = write_tiff(tmp_path / "new.tiff", slide_pixels("tumour", 99))
+    assert napari_ufcmil.Model(model).analyse(slide).probabilities["tumour"] > 0.5
+
+    card, arrays = MODEL_FORMAT.read(model)
+    name = next(name for name in arrays if name.startswith("encoder."))
+    MODEL_FORMAT.write(model, card, arrays | {name: arrays[name] + 1})
+    with pytest.raises(UfcmilError, match="does not hold the model's tuned encoder"):
+        load_bundle(model, CPU)
+
+
+def test_annotations_label_the_patches_and_need_no_first_model(
+    cohort, tmp_path, shown, monkeypatch, capsys
+):
+    class Stop(BaseException):
+        pass
+
+    def stop(*_):
+        raise Stop
+
+    mask = np.zeros((384, 512), np.uint8)
+    mask[LESION_BOX[1] : LESION_BOX[3], LESION_BOX[0] : LESION_BOX[2]] = 1
+    for index in range(1, 32, 2):
+        Image.fromarray(mask).save(tmp_path / f"{index:03}.png")
+    monkeypatch.setattr(Tuner, "tune", stop)
+    sources = [
+        "--labels",
+        cohort / "labels.csv",
+        "--slides",
+        cohort / "slides",
+        "--masks",
+        tmp_path,
+    ]
+    how = ["--patch-size", 32, "--encoder", "small-net", "--tune", "--out", tmp_path / "run"]
+    with pytest.raises(Stop):
+        ufcmil_train("run", *sources, *how)
+    found = shown["examples"]
+    assert (is_dark(found.pixels) == found.labels).all()
+    assert found.labels.sum() == 16 * sum(int(name) % 2 for name in shown["slides"])
+    assert "A first model" not in capsys.readouterr().err
+
+
+def test_patches_alone_give_a_model_that_promises_nothing_until_it_is_calibrated(
+    cohort, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(tuned_runs, "_MOSAICS_PER_CLASS", 8)
+    write_patches(tmp_path / "above" / "patches", 60)
+    archive = shutil.make_archive(tmp_path / "train", "zip", tmp_path / "above")
+    given = ["--patches", archive, "--test-patches", write_patches(tmp_path / "test", 5, 1)]
+    how = ["--patch-mpp", 0.5, "--encoder", "small-net", "--tune-steps", 30, "--epochs", 4]
+    out = tmp_path / "run"
+    assert ufcmil_train("run", "--tune", *given, *how, "--credit", "Our lab", "--out", out) == 0
+    assert "Patch AUC on 10 test patches: 1.000" in capsys.readouterr().err
+    card, _ = MODEL_FORMAT.read(out / "model.ufcmil")
+    assert (card.pipeline.tiling, card.credit, card.calibration) == (TILING, "Our lab", None)
+
+    slide = write_tiff(tmp_path / "new.tiff", slide_pixels("tumour", 99))
+    result = napari_ufcmil.Model(out / "model.ufcmil").analyse(slide)
+    grid, _ = result.map("probability")
+    assert (result.verdict, "never seen a whole slide" in result.promise) == (
+        "not calibrated",
+        True,
+    )
+    assert grid[2:6, 4:8].min() > 0.5 > np.nanmax(grid[:, :3])
+
+    labelled = ["--labels", cohort / "labels.csv", "--slides", cohort / "slides"]
+    model = ["--model", out / "model.ufcmil"]
+    assert ufcmil_train("calibrate", *model, *labelled, "--out", tmp_path / "ours") == 0
+    assert ufcmil("predict", slide, "--model", tmp_path / "ours/model.ufcmil", "--out", out) == 0
+    assert read_csv(out / "predictions.csv")[0]["alpha"] == "0.1"
+    assert ufcmil_train("run", "--tune", *given, *how, "--out", tmp_path / "ours") == 2
+    assert "holds work on slides" in capsys.readouterr().err
+
+
+def test_a_killed_tuning_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_SAVE_EVERY_SECONDS", 0)
+    steps = []
+
+    def killed(stage, done, total):
+        steps.append(done)
+        if steps == list(range(27)):
+            raise KeyboardInterrupt
+
+    def tune(name, progress):
+        files = (tmp_path / f"{name}.safetensors", Journal(tmp_path / name))
+        return Tuner(UNTRAINED, None, 28, 0, CPU, *files, progress).tune(two_colours(), 2, TILING)
+
+    with pytest.raises(KeyboardInterrupt):
+        tune("broken", killed)
+    assert tune("broken", killed) == tune("broken", killed) == tune("whole", silent)
+    assert steps[27:] == [25, 26, 27]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA")
+def test_tuning_on_a_gpu_lowers_the_loss(tmp_path):
+    journal, cuda = Journal(), torch.device("cuda")
+    tuner = Tuner(UNTRAINED, None, 75, 0, cuda, tmp_path / "encoder", journal, silent)
+    tuner.tune(two_colours(), 2, TILING)
+    assert journal.curve[-1].loss < 0.5 * np.log(2)
+
+
+def test_a_coarse_example_is_labelled_with_the_share_of_each_class_in_it(monkeypatch):
+    for name in ("_restained", "_refocused"):
+        monkeypatch.setattr(batches, name, lambda pixels: pixels)
+    plain = Examples(np.full((2, 32, 32, 3), [[[[0]]], [[[200]]]], np.uint8), np.arange(2))
+    source = batches.Batches(plain, 2, [16, 4, 2], np.random.default_rng(0), CPU)
+    pixels, shares, levels = source.draw(24)
+    assert (pixels.shape, levels.bincount().tolist()) == ((64, 24, 24, 3), [56, 4, 4])
+    torch.testing.assert_close(pixels.mean((1, 2, 3)), 200 * shares[:, 1])
+    assert ((shares > 0) & (shares < 1)).any()
+
+
+def test_fusing_the_small_net_keeps_its_features():
+    torch.manual_seed(0)
+    network, images = SmallNet(), torch.randn(8, 3, 40, 40)
+    network(3 * images + 1)  # so that the normalisations are not their first, idle ones
+    before = network.eval()(images)
+    network.fuse()
+    torch.testing.assert_close(network(images), before, atol=1e-4, rtol=1e-4)
+
+
+def test_held_out_patches_are_of_every_class_and_of_whole_stains():
+    stains = np.random.default_rng(0).integers(40, 200, (20, 3))
+    pixels = np.repeat(stains, 10, 0)[:, None, None].astype(np.uint8)
+    held_out = Examples(pixels, np.arange(200) % 2).held_out(0.15, 0)
+    assert sorted(held_out.reshape(20, 10).sum(1)) == [0] * 17 + [10] * 3
+
+
+def test_more_patches_than_fit_in_memory_are_sampled_by_class(tmp_path, monkeypatch):
+    monkeypatch.setattr(examples, "MOST_BYTES", 10 * 32 * 32 * 3)
+    folder = PatchFolder(write_patches(tmp_path))
+    found = folder.read(folder.classes(None), 0, silent, to_learn=True)
+    assert found.labels.tolist() == is_dark(found.pixels).tolist() == [0] * 5 + [1] * 5
+
+
+def other_size(folder):
+    Image.fromarray(patch_pixels(PINK, 1, side=48)[0]).save(folder / "tumour" / "z.png")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "more", "said"),
+    [
+        (shutil.rmtree, [], "patches: cannot be read (No such file"),
+        (lambda f: shutil.rmtree(f / "normal"), [], "has no two folders"),
+        (lambda f: (f / "loose.png").touch(), [], "loose.png: lies in no class's folder"),
+        (lambda f: (f / "tumour" / "3.png").write_text("x"), [], "3.png: cannot be read as an"),
+        (lambda f: [p.unlink() for p in f.glob("tumour/1*")], [], "“tumour” has 13 patches"),
+        (lambda f: Image.new("L", (32, 32)).save(f / "tumour" / "g.png"), [], "in mode L"),
+        (other_size, [], "z.png: is 48 px wide, and others are 32"),
+        (str, ["--patch-size", 64], "Leave out --mpps and --patch-size"),
+        (str, ["--preset", "paper"], "Patches alone give the default model"),
+        (str, ["--no-tune"], "Add --tune"),
+    ],
+)
+def test_unusable_patches_are_refused_before_any_tuning(tmp_path, capsys, spoil, more, said):
+    spoil(write_patches(tmp_path / "patches"))
+    given = [
+        "--tune",
+        "--patches",
+        tmp_path / "patches",
+        "--patch-mpp",
+        1,
+        "--encoder",
+        "small-net",
+    ]
+    assert ufcmil_train("run", *given, *more, "--out", tmp_path / "run") == 2
+    assert said in capsys.readouterr().err
+    assert not list(tmp_path.glob("run/*"))
+
+
+def test_a_name_in_a_zip_file_is_never_a_path_to_read(tmp_path):
+    with zipfile.ZipFile(tmp_path / "p.zip", "w") as archive:
+        for name in ("../a/1.png", "a/1.png", "b/1.png", "__MACOSX/c/._1.png"):
+            archive.writestr(name, b"")
+    assert PatchFolder(tmp_path / "p.zip").classes(None).names == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        (["--tune", "--folds", 2], "cannot be cross-validated"),
+        (["--encoder", "small-net"], "has no weights until it is tuned"),
+    ],
+)
+def test_what_cannot_be_tuned_is_refused(cohort, tiny_weights, tmp_path, capsys, more, said):
+    assert (
+        ufcmil_train("run", *train_arguments(cohort, tiny_weights), *more, "--out", tmp_path) == 2
+    )
+    assert said in capsys.readouterr().err

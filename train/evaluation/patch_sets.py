@@ -1,0 +1,20 @@
+"""A model's figure on labelled patches that lie on no slide."""
+
+import numpy as np
+import torch
+
+from napari_ufcmil.model.focal import FocalMil
+from napari_ufcmil.trained.bundle import Bundle
+from napari_ufcmil.uncertainty.probability import softmax
+
+from .metrics import auc
+
+
+@torch.inference_mode()
+def patch_auc(bundle: Bundle, features: np.ndarray, labels: np.ndarray) -> float | None:
+    """The AUC of the finest patches' own scores, to which no neighbour lends anything."""
+    network = bundle.network.eval()
+    assert isinstance(network, FocalMil)
+    rows = torch.from_numpy(features).to(bundle.device)
+    standard = (rows - network.feature_mean[-1]) / network.feature_std[-1]
+    return auc(softmax(network.committee_of(-1).logits(standard).cpu().numpy()), labels)

@@ -1,0 +1,93 @@
+"""Noting what a model has seen: its training patches, and how far validation patches stray."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.trained.bundle import Bundle
+from napari_ufcmil.trained.known import Known
+from napari_ufcmil.uncertainty.coreset import Coreset, fit_coreset
+from napari_ufcmil.uncertainty.familiarity import fit_reference, telling_channels, usual_limit
+from napari_ufcmil.uncertainty.probability import lesion_probability, softmax
+
+from ..cohort.bags import Bags
+from ..cohort.cohort import Member
+from .guide import highest_below
+
+_SAMPLED_PATCHES, _FEWEST_PER_SLIDE = 8192, 32
+_TINY = 1e-6
+
+
+class _Sample(NamedTuple):
+    """One level's features, slide by slide. Lesion is drawn apart, since it can be very rare."""
+
+    anywhere: list[np.ndarray]
+    lesion: list[np.ndarray]
+
+
+def with_known(
+    bundle: Bundle, bags: Bags, train: Sequence[Member], validation: Sequence[Member]
+) -> Bundle:
+    card, random = bundle.card, np.random.default_rng(bundle.card.seed)
+    channels = telling_channels(card.pipeline.encoder, card.network.feature_dim)
+    reference = fit_reference((bag.features[-1] for bag in bags.each(train)), channels)
+    samples = _samples(bundle, bags, train, channels)
+    coresets = (fit_coreset(_joined(each, random), random) for each in samples)
+    known = Known(reference, tuple(coresets))
+    known = admitting(replace(bundle, known=known), bags, validation)
+    measures = [known.measures(*each) for each in _with_distances(known, bags.each(validation))]
+    usual = np.median(measures, 0).clip(_TINY)
+    card = replace(card, distance_limit=usual_limit((measures / usual).max(1)))
+    return replace(bundle, card=card, known=replace(known, usual=usual))
+
+
+def admitting(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> Known:
+    """Raise a model's limits until 95% of these slides' patches, and of their lesion, pass."""
+    known = bundle.known
+    assert known
+    if not known.coresets:
+        return known
+    samples = _samples(bundle, bags, members, len(known.reference.mean))
+    coresets = (
+        reduce(Coreset.admitting, filter(None, own), coreset)
+        for coreset, own in zip(known.coresets, samples, strict=True)
+    )
+    return replace(known, coresets=tuple(coresets))
+
+
+def _with_distances(known: Known, bags: Iterable[Bag]) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+    return ((bag.features[-1], known.coresets[-1].distances(bag.features[-1])) for bag in bags)
+
+
+def _joined(sample: _Sample, random: np.random.Generator) -> np.ndarray:
+    """The patches from anywhere, and up to half as many of lesion."""
+    anywhere = np.concatenate(sample.anywhere)
+    lesion = np.concatenate([anywhere[:0], *sample.lesion])
+    return np.concatenate([anywhere, random.permutation(lesion)[: len(anywhere) // 2]])
+
+
+def _samples(bundle: Bundle, bags: Bags, members: Sequence[Member], channels: int) -> list[_Sample]:
+    random = np.random.default_rng(bundle.card.seed)
+    most = max(_SAMPLED_PATCHES // len(members), _FEWEST_PER_SLIDE)
+    levels = [_Sample([], []) for _ in range(bundle.card.network.levels)]
+    for member, bag in zip(members, bags.each(members), strict=True):
+        lesions = highest_below(bag.tree, _lesion(bundle, bags, member, bag))
+        for sample, rows, lesion in zip(levels, bag.features, lesions, strict=True):
+            for kept, among in zip(sample, (np.ones(len(rows)), lesion), strict=True):
+                if (drawn := random.permutation(np.flatnonzero(among > 0))[:most]).size:
+                    kept.append(rows[drawn, :channels])
+    return levels
+
+
+def _lesion(bundle: Bundle, bags: Bags, member: Member, bag: Bag) -> np.ndarray:
+    """Which finest patches are lesion: as annotated, or else as the model sees them."""
+    negative = bundle.card.classes.negative
+    if negative is None or member.label == negative:
+        return np.zeros(len(bag.features[-1]), bool)
+    if grid := bags.cohort.lesion_grid(member):
+        return grid.shares(bag.tree, -1).is_lesion
+    return lesion_probability(softmax(bundle.score(bag).patch_logits[-1]), negative) > 0.5

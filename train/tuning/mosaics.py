@@ -1,0 +1,127 @@
+"""Labelled patches laid out as mosaics, which stand in for slides when there are none.
+
+A mosaic has one stain, so that colour does not give its lesion away. Its lesion is a few foci of
+any shape. Mistakes on a slide come in clumps, and so it has clumps of look-alikes too.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.base.settings import Classes, Tiling
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.slide.tree import build_tree
+
+from ..cohort.annotations.grid import LesionGrid
+from ..cohort.cohort import Cohort, Member
+from .examples import Examples
+
+Encode = Callable[[np.ndarray], np.ndarray]
+
+_LARGEST_SIDE, _NEAREST_IN_STAIN = 32, 300
+_MOST_FOCI, _PATCHES_PER_CLUMP, _CLUMP_SOURCES, _LARGEST_CLUMP = 3, 256, 15, 30
+
+
+@dataclass(frozen=True)
+class Mosaics(Cohort):
+    """A cohort that is held in memory. `made` has each mosaic's bag and its grid of lesion."""
+
+    made: dict[str, tuple[Bag, np.ndarray]] = field(default_factory=dict)
+
+    def bag(self, member: Member) -> Bag:
+        return self.made[member.slide_id][0]
+
+    def lesion_grid(self, member: Member) -> LesionGrid | None:
+        lesion = self.made[member.slide_id][1].astype(np.float32)
+        return LesionGrid(lesion, 1 - lesion) if member.annotation else None
+
+    def add(
+        self, stock: "Stock", name: str, count: int, shares: tuple[float, float], progress: Progress
+    ) -> list[Member]:
+        """Lay out mosaics of each class in turn. The lesion's share lies between two `shares`."""
+        members, tiling, negative = [], self.pipeline.tiling, self.classes.negative
+        for number in counted(range(count), progress, "Laying out mosaics"):
+            label, own = number % len(self.classes.names), f"{name}-{number}"
+            sources = stock.laid_out(label, self.classes, tiling.span(0), shares)
+            self.made[own] = (
+                stock.bag(sources, tiling),
+                stock.examples.labels[sources] != negative,
+            )
+            annotation = own * (negative not in (None, label))
+            members.append(Member(own, own, label, own, tiling.mpps[-1], annotation=annotation))
+        return members
+
+
+class Stock:
+    """The patches that mosaics are drawn from, with their features."""
+
+    def __init__(self, examples: Examples, encode: Encode, random: np.random.Generator) -> None:
+        self.examples, self._encode, self._random = examples, encode, random
+        self.features = encode(examples.pixels)
+        rows = self.features.astype(np.float32)
+        self._standard = (rows - rows.mean(0)) / (rows.std(0) + 1e-6)
+
+    def laid_out(
+        self, label: int, classes: Classes, span: int, shares: tuple[float, float]
+    ) -> np.ndarray:
+        """`[side, side]` indices of patches. A small stock gives small mosaics."""
+        random, stains, labels = self._random, self.examples.stains, self.examples.labels
+        side = span * math.ceil(np.clip(math.isqrt(len(labels)), 4, _LARGEST_SIDE) / span)
+        by_stain = np.linalg.norm(stains - random.choice(stains), axis=1).argsort()
+        own = by_stain[labels[by_stain] == label][:_NEAREST_IN_STAIN]
+        if classes.negative is None:
+            return random.choice(own, (side, side))
+        clean = by_stain[labels[by_stain] == classes.negative][:_NEAREST_IN_STAIN]
+        sources = random.choice(clean, (side, side))
+
+        def fill(size: int, candidates: np.ndarray) -> None:
+            sources[tuple(blob(side, size, random).T)] = random.choice(candidates, size)
+
+        for _ in range(side**2 // _PATCHES_PER_CLUMP):
+            distances = np.linalg.norm(
+                self._standard[clean] - self._standard[random.choice(clean)], axis=1
+            )
+            fill(
+                log_uniform(3, _LARGEST_CLUMP, random), clean[distances.argsort()[:_CLUMP_SOURCES]]
+            )
+        if label != classes.negative:
+            foci = random.integers(_MOST_FOCI) + 1
+            fewest, most = (max(share * side**2, 1) for share in shares)
+            size = log_uniform(fewest, most, random)
+            for each in random.multinomial(size, random.dirichlet([0.5] * foci)):
+                if each:
+                    fill(each, own)
+        return sources
+
+    def bag(self, sources: np.ndarray, tiling: Tiling) -> Bag:
+        tree, side_px = (
+            build_tree(np.ones(sources.shape, bool), tiling, tiling.mpps[-1]),
+            tiling.patch_px,
+        )
+        whole = self.examples.pixels[sources].swapaxes(1, 2).reshape(len(sources) * side_px, -1, 3)
+        image, features = Image.fromarray(whole), []
+        for level in tree[:-1]:
+            across = level.grid_shape[0]
+            reduced = image.resize((across * side_px,) * 2, Image.Resampling.BICUBIC)
+            grid = np.asarray(reduced).reshape(across, side_px, across, side_px, 3).swapaxes(1, 2)
+            features.append(self._encode(grid[tuple(level.cells.T)]))
+        return Bag(tree, (*features, self.features[sources[tuple(tree[-1].cells.T)]]))
+
+
+def log_uniform(low: float, high: float, random: np.random.Generator) -> int:
+    return round(np.exp(random.uniform(np.log(low), np.log(high))))
+
+
+def blob(side: int, size: int, random: np.random.Generator) -> np.ndarray:
+    """The cells that a walk visits, which turns at random and may jump back to an earlier one."""
+    cells, steps = [tuple(random.integers(side, size=2))], ((0, 1), (1, 0), (0, -1), (-1, 0))
+    while len(cells) < size:
+        start = cells[-1] if random.random() < 0.7 else cells[random.integers(len(cells))]
+        cell = tuple(np.add(start, steps[random.integers(4)]).clip(0, side - 1))
+        if cell not in cells:
+            cells.append(cell)
+    return np.array(cells)

@@ -1,0 +1,61 @@
+"""Muon (Jordan et al., 2024), which reaches a lower loss than Adam in the same minutes.
+
+torch's and timm's optimisers orthogonalise in bf16, which is many times slower on most processors.
+"""
+
+import torch
+from timm.optim.muon import zeropower_via_newtonschulz
+from torch import Tensor, nn
+
+from ..fitting.descent import Descent
+
+_COEFFICIENTS, _ROUNDS = [(3.4445, -4.7750, 2.0315)], 3
+_MOMENTUM, _DECAY, _WARM_UP = 0.9, 0.05, 0.05
+# An orthogonal step is scaled to the size that Adam's usually has.
+_ADAM_RMS = 0.2
+_NARROWEST = 16
+_PREFIX = "muon."
+
+
+class Muon(Descent):
+    """Orthogonalised steps for wide kernels, and Adam's for the rest. The rate rises and falls."""
+
+    def __init__(self, module: nn.Module, rate: float, steps: int) -> None:
+        super().__init__(module, rate, steps, "fp32")
+        self._kernels = {
+            _PREFIX + name: each
+            for name, each in module.named_parameters()
+            if each.ndim in (2, 4) and min(each.shape[:2]) >= _NARROWEST
+        }
+        self._momenta = {name: torch.zeros_like(each) for name, each in self._kernels.items()}
+
+    def take(self, step: int, loss: Tensor, slide_id: str = "") -> float:
+        done = (step + 0.5) / self.steps
+        rate = self._rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+        self._optimiser.zero_grad()
+        loss.backward()
+        with torch.no_grad():
+            for name, kernel in self._kernels.items():
+                if (gradient := kernel.grad) is not None:
+                    ahead = gradient.lerp(
+                        self._momenta[name].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM
+                    )
+                    kernel.mul_(1 - rate * _DECAY).sub_(_orthogonal(ahead), alpha=rate)
+                    kernel.grad = None  # so that Adam passes over it
+        self._optimiser.param_groups[0]["lr"] = rate
+        self._optimiser.step()
+        return loss.item()
+
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | self._momenta
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for name, momentum in self._momenta.items():
+            momentum.copy_(state.pop(name))
+        super().restore(state)
+
+
+def _orthogonal(step: Tensor) -> Tensor:
+    rows = step.reshape(len(step), -1)
+    rows = zeropower_via_newtonschulz(rows, _ROUNDS, _COEFFICIENTS, dtype=torch.float32)
+    return (_ADAM_RMS * max(rows.shape) ** 0.5 * rows).reshape(step.shape)

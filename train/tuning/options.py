@@ -1,0 +1,40 @@
+"""The options that say whether the encoder is tuned, and on what."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.options import option
+from napari_ufcmil.base.settings import SMALL_NET
+from napari_ufcmil.features.catalogue import DEFAULT_TO_TUNE
+
+
+@dataclass(frozen=True)
+class Tuning:
+    tune: Annotated[
+        bool,
+        option(
+            f"Tune the encoder too, and keep it in the model file. --encoder is then "
+            f"{DEFAULT_TO_TUNE} by default; {SMALL_NET} starts from scratch, with no download."
+        ),
+    ] = False
+    patches: Annotated[
+        Path | None,
+        option("Tune on these patches: a folder or zip file with one folder for each class."),
+    ] = None
+    patch_mpp: Annotated[
+        float | None, option("Their µm/px. Default: the last of --mpps.", min=0.05, max=20)
+    ] = None
+    test_patches: Annotated[
+        Path | None, option("Other patients' patches, to test a model made of --patches alone.")
+    ] = None
+    tune_steps: Annotated[
+        int | None, option("Batches of 64 patches. Default: by encoder and patch size.", min=1)
+    ] = None
+
+    def __post_init__(self) -> None:
+        if not self.tune and (self.patches or self.tune_steps):
+            raise UfcmilError("--patches and --tune-steps are for tuning the encoder. Add --tune.")
+        if not self.patches and (self.patch_mpp or self.test_patches):
+            raise UfcmilError("--patch-mpp and --test-patches go with --patches. Add it.")
