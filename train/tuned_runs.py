@@ -13,6 +13,7 @@ from napari_ufcmil.base.settings import SMALL_NET, Classes, EncoderSpec, Pipelin
 from napari_ufcmil.features.backends import BackEnd, load_back_end
 from napari_ufcmil.features.catalogue import DEFAULT_TO_TUNE, UNTRAINED
 from napari_ufcmil.features.tuned import read_tuned
+from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT, NO_WHOLE_SLIDE
 from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
@@ -119,10 +120,9 @@ class TunedRun:
         bundle = replace(bundle, card=card, encoder_weights=read_tuned(self._file, encoder))
         bundle.save(run.model_file)
         Journal(run.folder / CHECKPOINTS_NAME).clear()
-        for kind, examples in (("validation", validation), ("test", test)):
-            if examples:
-                auc = patch_auc(bundle, encode(examples.pixels), examples.labels)
-                _log.info(f"Patch AUC on {len(examples.labels):,} {kind} patches: {auc:.3f}.")
+        _say_auc(bundle, "validation", unseen.features, validation.labels)
+        if test:
+            _say_auc(bundle, "test", encode(test.pixels), test.labels)
         _log.info(f"{NO_WHOLE_SLIDE} {NOT_CALIBRATED}\nThe model: {run.model_file}")
 
     def _tuner(self) -> Tuner:
@@ -186,6 +186,11 @@ def _with_splits(
 def _parted(examples: Examples, seed: int) -> tuple[Examples, Examples]:
     held_out = examples.held_out(_HELD_OUT, seed)
     return examples.only(~held_out), examples.only(held_out)
+
+
+def _say_auc(bundle: Bundle, kind: str, features: np.ndarray, labels: np.ndarray) -> None:
+    auc = patch_auc(bundle, features, labels)
+    _log.info(f"Patch AUC on {len(labels):,} {kind} patches: {auc:.3f}.")
 
 
 def _encoded(back_end: BackEnd, pixels: np.ndarray) -> np.ndarray:

@@ -43,13 +43,16 @@ class Known:
             return Strangeness(self.reference.distance(features[-1]))
         distances = self.coresets[-1].distances(features[-1])
         distance = float((self.measures(features[-1], distances) / self.usual).max())
-        usable, unfamiliar = bag.usable, np.zeros(0, bool)
+        usable, beyond = bag.usable, distances > self.coresets[-1].limit
         if usable[-1].all():
-            return Strangeness(distance, distances > self.coresets[-1].limit)
-        for level, (coreset, rows) in enumerate(zip(self.coresets, features, strict=True)):
-            parents = tissue_parents(bag.tree, level)
-            unfamiliar = unfamiliar[parents] if level else np.zeros(len(parents), bool)
-            unfamiliar[usable[level]] = coreset.distances(rows) > coreset.limit
+            return Strangeness(distance, beyond)
+        coarser = zip(self.coresets[:-1], features[:-1], strict=True)
+        judged = [*(coreset.distances(rows) > coreset.limit for coreset, rows in coarser), beyond]
+        unfamiliar = np.zeros(len(usable[0]), bool)
+        for level, (encoded, own) in enumerate(zip(usable, judged, strict=True)):
+            if level:
+                unfamiliar = unfamiliar[tissue_parents(bag.tree, level)]
+            unfamiliar[encoded] = own
         return Strangeness(distance, unfamiliar)
 
     def measures(self, finest: np.ndarray, distances: np.ndarray) -> np.ndarray:

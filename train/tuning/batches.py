@@ -10,7 +10,7 @@ from torch.nn import functional
 from .examples import Examples
 
 BATCH = 64
-_PER_COARSE_LEVEL, _MOST_COARSE_LEVELS, _WIDEST_SPAN = 4, 2, 4
+_PER_COARSE_LEVEL, _WIDEST_SPAN = 4, 4
 _ALIKE_TURNED = 8
 # The optical densities of haematoxylin, eosin and what is left (Ruifrok and Johnston, 2001).
 _STAINS = torch.tensor([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
@@ -32,7 +32,7 @@ class Batches:
     ) -> None:
         self._pixels, self._random, self._device = examples.pixels, random, device
         self._by_class = [np.flatnonzero(examples.labels == label) for label in range(classes)]
-        self._spans = sorted(span for span in spans if span <= _WIDEST_SPAN)[:_MOST_COARSE_LEVELS]
+        self._spans = sorted(span for span in spans if span <= _WIDEST_SPAN)
         self.levels = 1 + len(self._spans)
 
     def draw(self, side_px: int) -> tuple[Tensor, Tensor, Tensor]:
