@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+SITE_PACKAGES = "[lL]ib/**/site-packages"
 
 QT_LIBRARIES = [
     *("libgl1", "libgl1-mesa-dri", "libglx-mesa0", "libegl1", "libxkbcommon-x11-0"),
@@ -26,6 +27,8 @@ QT_LIBRARIES = [
 ]
 VIRTUAL_SCREEN = ["xvfb", "xauth"]
 EMULATOR = ["qemu-user"]  # for the int8 test of an older processor
+CPU_TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
+PCI_DEVICES, NVIDIA = Path("/sys/bus/pci/devices"), "0x10de"
 
 
 def run(*command: object, **environment: str) -> None:
@@ -61,6 +64,24 @@ def make_venv() -> None:
         run(sys.executable, "-m", "venv", VENV)
 
 
+def has_nvidia_gpu() -> bool:
+    vendors = (each.read_text().strip() for each in PCI_DEVICES.glob("*/vendor"))
+    return bool(shutil.which("nvidia-smi")) or NVIDIA in vendors
+
+
+def install_torch_for_the_cpu(pip: list[object]) -> None:
+    """Spare a computer without a GPU the CUDA libraries that PyPI's torch brings on Linux."""
+    wanted = sys.platform == "linux" and not has_nvidia_gpu()
+    index = os.environ.get("UFCMIL_TORCH_INDEX") or (CPU_TORCH_INDEX if wanted else "pypi")
+    if index == "pypi" or any(VENV.glob(f"{SITE_PACKAGES}/torch")):
+        return
+    print(f"Taking PyTorch from {index}.", flush=True)
+    # What torch needs comes from the usual index, with all the rest.
+    options = ["--no-deps", "--retries", "1", "--index-url", index, "torch", "torchvision"]
+    if subprocess.run([*map(str, pip), *options], check=False).returncode:
+        print("That failed, so it comes from the usual index, and may be 4 GB larger.", flush=True)
+
+
 def install(extras: str) -> None:
     """Install once for each state of pyproject.toml."""
     stamp = VENV / f"installed-{extras}"
@@ -70,7 +91,8 @@ def install(extras: str) -> None:
     make_venv()
     print(f"Installing into {VENV}. PyTorch is large: this takes some minutes, once.", flush=True)
     # Most installed modules are never imported; the others are compiled when they first are.
-    pip = [BIN / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
+    pip: list[object] = [BIN / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
+    install_torch_for_the_cpu(pip)
     run(*pip, "--editable", f"{ROOT}[{extras}]")
     stamp.write_text(wanted)
 
@@ -81,7 +103,7 @@ def install_newer_napari() -> Path:
     python, stamp = folder / BIN.name / "python", folder / "installed"
     if not stamp.exists():
         run(BIN / "python", "-m", "venv", "--without-pip", folder)
-        first, second = (next(each.glob("[lL]ib/**/site-packages")) for each in (VENV, folder))
+        first, second = (next(each.glob(SITE_PACKAGES)) for each in (VENV, folder))
         (second / "first.pth").write_text(f"import site; site.addsitedir({str(first)!r})")
         run(python, "-m", "pip", "install", "--quiet", "--no-compile", "napari==0.10.*")
         stamp.touch()

@@ -32,7 +32,7 @@ def plain(task: dict) -> int:
     import openslide
 
     slide, model, prepare = openslide.OpenSlide(task["slide"]), network(task), preprocessing(task)
-    features = []
+    features, model = [], model.to(task["device"])
     for start in range(0, len(task["boxes"]), BATCH):
         images = []
         for left, top, right, _ in task["boxes"][start : start + BATCH]:
@@ -42,7 +42,7 @@ def plain(task: dict) -> int:
                 prepare(slide.read_region((left, top), level, (side,) * 2).convert("RGB"))
             )
         with torch.inference_mode():
-            features.append(model(torch.stack(images)))
+            features.append(model(torch.stack(images).to(task["device"])).cpu())
     return len(torch.cat(features))
 
 

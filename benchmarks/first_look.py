@@ -8,11 +8,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from node_mosaics import FORMS, Mosaic, draw_mosaics, write_pyramid
+from node_mosaics import FORMS, Mosaic, draw_mosaics, guided_figures, write_pyramid
 from pcam import MPP, PATCH_PX, Patches, load_patches
 from PIL import Image
 from rows import read_rows
@@ -21,6 +22,9 @@ from unfamiliar import ALTERATIONS
 
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import NoTissueError
+from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.settings import Zoom
+from napari_ufcmil.features.backends import load_back_end
 from napari_ufcmil.features.encoder import load_encoder
 from napari_ufcmil.features.resolve import resolve_encoder
 from napari_ufcmil.results import ruling
@@ -31,24 +35,28 @@ from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 from ufcmil_train.evaluation.patch_sets import patch_auc
 
 CPU = torch.device("cpu")
-ALTERED_MOSAICS, ALTERED_SIDE = 10, 12
+SIDE, ALTERED_MOSAICS, ALTERED_SIDE = 32, 10, 12
 # Normal patches with more white than this are fat or a node's edge.
 PALE_LEVEL, PALE_SHARE = 215, 0.6
 
 
 class Reader:
     def __init__(self, model: Path, folder: Path) -> None:
-        self._analyser, self._folder = Analyser(model, "cpu", store=folder), folder
+        self._analysers = {zoom: Analyser(model, "cpu", zoom=zoom, store=folder) for zoom in Zoom}
+        self.written = folder / "slide.tiff"
 
-    def file(self, path: Path, mpp: float | None = None) -> Result:
+    def file(self, path: Path, mpp: float | None = None, zoom: Zoom = Zoom.FULL) -> Result:
         with open_slide(path, mpp) as slide:
-            return self._analyser.analyse(slide)
+            return self._analysers[zoom].analyse(slide)
+
+    def at_both_zooms(self, image: Image.Image) -> tuple[Result, Result]:
+        return self.image(image), self.file(self.written, zoom=Zoom.GUIDED)
 
     def image(self, image: Image.Image, mpp: float = MPP) -> Result:
         """Analyse an image of the patches' scale, stored as a JPEG pyramid at `mpp`."""
         size = [round(side * MPP / mpp) for side in image.size]
-        write_pyramid(path := self._folder / "slide.tiff", image.resize(size), mpp)
-        return self.file(path)
+        write_pyramid(self.written, image.resize(size), mpp)
+        return self.file(self.written)
 
 
 def accuracy(mosaics: list[Mosaic], results: list[Result]) -> str:
@@ -67,6 +75,13 @@ def accuracy(mosaics: list[Mosaic], results: list[Result]) -> str:
         f"map AUC {roc_auc_score(np.ravel(truth), np.ravel(maps)):.3f}, "
         f"lesion over 0.5: {np.mean(np.array(maps)[np.array(truth)] > 0.5):.0%}"
     )
+
+
+def reach(mosaics: list[Mosaic], guided: list[Result], full: list[Result]) -> str:
+    grids = [each.tree[-1].to_grid(each.encoded_at(-1), False)[:SIDE, :SIDE] for each in guided]
+    shares = [g.patches_encoded / f.patches_encoded for g, f in zip(guided, full, strict=True)]
+    figures = {"patches encoded": np.mean(shares)} | guided_figures(mosaics, grids)
+    return ", ".join(f"{name} {value:.1%}" for name, value in figures.items())
 
 
 def strangeness(name: str, results: Iterable[Result]) -> None:
@@ -107,8 +122,10 @@ def per_second(encode: Callable[[np.ndarray, str], np.ndarray], pixels: np.ndarr
 def on_patches(model: Path, patches: Patches) -> None:
     bundle, pixels = load_bundle(model, CPU), patches.pixels(np.arange(len(patches.names)))
     own = load_encoder(bundle.card.pipeline.encoder, CPU, model)
-    features = np.concatenate([own.encode(part, "fp32") for part in np.array_split(pixels, 64)])
-    print(f"patch AUC {patch_auc(bundle, features, patches.tumour.astype(int)):.3f}")
+    for precision in ("fp32", "int8"):
+        pipeline = replace(bundle.card.pipeline, precision=precision)
+        features = load_back_end(pipeline, CPU, model, silent).encode(pixels)
+        print(f"patch AUC at {precision} {patch_auc(bundle, features, 1 * patches.tumour):.4f}")
     resnet = load_encoder(resolve_encoder("resnet18"), CPU)
     ours, theirs = (per_second(each.encode, pixels[:1024]) for each in (own, resnet))
     print(
@@ -128,9 +145,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         read = Reader(options.model, Path(folder))
         for form in FORMS:
-            mosaics = draw_mosaics(patches, options.mosaics, 32, form, 0, "test")
-            results = [read.image(mosaic.image) for mosaic in mosaics]
+            mosaics = draw_mosaics(patches, options.mosaics, SIDE, form, 0, "test")
+            results, guided = zip(*(read.at_both_zooms(m.image) for m in mosaics), strict=True)
             print(f"{form}: {accuracy(mosaics, results)}")
+            print(f"  guided: {accuracy(mosaics, guided)}, {reach(mosaics, guided, results)}")
             strangeness(f"{form} node mosaics", results)
         rows = read_rows(ocelot / "labels.csv")
         files = ((ocelot / "slides" / f"{row['slide_id']}.jpg", float(row["mpp"])) for row in rows)

@@ -1,7 +1,12 @@
-"""Pyramidal slides of any size: mosaics of OCELOT regions on glass, in 256 px JPEG tiles."""
+"""Slides of any size as a scanner stores them: 256 px JPEG tiles, in a pyramid with steps of 4.
+
+They are mosaics of square regions on glass. A region stands for 1.024 mm, and is enlarged to the
+scan's scale. Grain then gives its tiles as many bytes as a real scan's have.
+"""
 
 import io
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -10,84 +15,88 @@ import tifffile
 from PIL import Image
 from rows import read_rows
 
-REGION_PX, REGION_MPP, TILE_PX = 1024, 0.778, 256
+REGION_PX, TILE_PX = 1024, 256
+REGION_MM2 = (REGION_PX / 1000) ** 2
 _GLASS = (243, 242, 244)
-_LESION_SHARE = 0.03
+_GRAIN, _QUALITY = 6, 85
+_REGIONS_USED = 16
 
 
-def write_mosaic(
-    path: Path, data: Path, regions: int, size: tuple[int, int] | None = None, mpp: float = 0.778
+def ocelot_regions(data: Path) -> list[Image.Image]:
+    rows = read_rows(data / "labels.csv")
+    names = [row["slide_id"] for row in rows[:: len(rows) // _REGIONS_USED]]
+    return [Image.open(data / "slides" / f"{name}.jpg") for name in names]
+
+
+def write_scan(
+    path: Path,
+    regions: Sequence[Image.Image],
+    mm2: float,
+    power: int = 40,
+    size: tuple[int, int] | None = None,
+    mpp: float | None = None,
 ) -> Path:
-    """An oval of so many regions, 3% of them a focus of cancer. `.svs` is written as Aperio's.
+    """Write an oval of so much tissue at 10x, 20x or 40x, as Aperio does.
 
-    Without a `size`, about half of the slide is glass.
+    Without a `size` in pixels, about half of the slide is glass. `mpp` is the scale that the file
+    states, if not that of its power.
     """
-    side = int(np.ceil(np.sqrt(2 * regions))) * REGION_PX
-    width, height = size or (side, side)
-    layout = _layout(data, (-(-height // REGION_PX), -(-width // REGION_PX)), regions)
-    aperio = f"Aperio Image Library\n{width}x{height}|MPP = {mpp}" if path.suffix == ".svs" else ""
+    count, region_px = max(1, round(mm2 / REGION_MM2)), REGION_PX * power // 10
+    width, height = size or (math.ceil(math.sqrt(2 * count)) * region_px,) * 2
+    layout = _layout((-(-height // region_px), -(-width // region_px)), count, len(regions))
+    description = f"Aperio Image Library\n{width}x{height}|MPP = {mpp or 10 / power}"
+    pictures = [*regions, Image.new("RGB", (REGION_PX, REGION_PX), _GLASS)]
+    path.parent.mkdir(exist_ok=True)
     with tifffile.TiffWriter(path, bigtiff=True) as writer:
         for factor in (1, 4, 16, 64):
             shape = (height // factor, width // factor, 3)
-            if factor > 4:
-                pixels = np.vstack([np.hstack([_shrunk(n, factor) for n in row]) for row in layout])
-                content, colour = pixels[: shape[0], : shape[1]], {"photometric": "rgb"}
-            else:
-                content = _tiles(layout, factor, shape)
-                colour = {"photometric": "ycbcr", "subsampling": (2, 2)}
             writer.write(
-                content,
+                _tiles(pictures, layout, region_px // factor, shape),
                 shape=shape,
                 dtype=np.uint8,
                 tile=(TILE_PX, TILE_PX),
                 compression="jpeg",
-                subfiletype=int(factor > 1 and not aperio),
-                resolution=(1e4 / mpp / factor,) * 2,
-                resolutionunit="CENTIMETER",
-                description=aperio,
+                photometric="ycbcr",
+                subsampling=(2, 2),
+                description=description,
                 metadata=None,
-                **colour,
             )
     return path
 
 
-def _layout(data: Path, shape: tuple[int, int], regions: int) -> np.ndarray:
-    """A file for each cell of the grid; None for glass."""
-    random, rows = np.random.default_rng(0), read_rows(data / "labels.csv")
-    clean, cancer = (
-        [data / "slides" / f"{row['slide_id']}.jpg" for row in rows if row["label"] == label]
-        for label in ("normal", "tumour")
-    )
+def _layout(shape: tuple[int, int], count: int, kinds: int) -> np.ndarray:
+    """The region in each cell of the grid; -1 for glass."""
     y, x = (np.indices(shape).reshape(2, -1) + 0.5) / np.array(shape)[:, None]
-    layout = np.full(y.size, None)
-    tissue = np.argsort(np.hypot(y - 0.5, x - 0.5), kind="stable")[:regions]
-    layout[tissue] = random.choice(clean, len(tissue))
-    focus = tissue[np.argsort(np.hypot(y - 0.6, x - 0.65)[tissue])][: int(_LESION_SHARE * regions)]
-    layout[focus] = random.choice(cancer, len(focus))
+    layout, tissue = np.full(y.size, -1), np.argsort(np.hypot(y - 0.5, x - 0.5), kind="stable")
+    layout[tissue[:count]] = np.random.default_rng(0).integers(kinds, size=min(count, y.size))
     return layout.reshape(shape)
 
 
-def _tiles(layout: np.ndarray, factor: int, shape: tuple[int, ...]) -> Iterator[bytes]:
-    across = REGION_PX // factor // TILE_PX
+def _tiles(
+    pictures: Sequence[Image.Image], layout: np.ndarray, side_px: int, shape: tuple[int, ...]
+) -> Iterator[bytes]:
+    grain = np.random.default_rng(0).normal(0, _GRAIN, (TILE_PX, TILE_PX, 1)).round().astype(int)
+
+    @cache
+    def sized(kind: int) -> np.ndarray:
+        return np.asarray(pictures[kind].resize((side_px, side_px), Image.Resampling.BICUBIC))
+
+    @cache
+    def part(kind: int, top: int, left: int) -> bytes:
+        tile = sized(kind)[top : top + TILE_PX, left : left + TILE_PX]
+        return _encoded(tile + grain * (kind >= 0 and side_px > REGION_PX))
+
     for row, column in np.ndindex(-(-shape[0] // TILE_PX), -(-shape[1] // TILE_PX)):
-        tiles = _encoded(layout[row // across, column // across], factor)
-        yield tiles[row % across * across + column % across]
+        (down, top), (across, left) = (divmod(n * TILE_PX, side_px) for n in (row, column))
+        if side_px >= TILE_PX:
+            yield part(layout[down, across], top, left)
+        else:
+            kinds = layout[down:, across:][: TILE_PX // side_px, : TILE_PX // side_px]
+            yield _encoded(np.vstack([np.hstack(list(map(sized, each))) for each in kinds]))
 
 
-@cache
-def _encoded(file: Path | None, factor: int) -> list[bytes]:
-    image, tiles = _picture(file).reduce(factor), []
-    for top, left in TILE_PX * np.argwhere(np.ones((image.width // TILE_PX,) * 2)):
-        buffer = io.BytesIO()
-        image.crop((left, top, left + TILE_PX, top + TILE_PX)).save(buffer, "JPEG", quality=80)
-        tiles.append(buffer.getvalue())
-    return tiles
-
-
-@cache
-def _shrunk(file: Path | None, factor: int) -> np.ndarray:
-    return np.asarray(_picture(file).reduce(factor))
-
-
-def _picture(file: Path | None) -> Image.Image:
-    return Image.open(file) if file else Image.new("RGB", (REGION_PX, REGION_PX), _GLASS)
+def _encoded(pixels: np.ndarray) -> bytes:
+    tile, buffer = Image.new("RGB", (TILE_PX, TILE_PX), _GLASS), io.BytesIO()
+    tile.paste(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
+    tile.save(buffer, "JPEG", quality=_QUALITY)
+    return buffer.getvalue()

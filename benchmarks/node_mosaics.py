@@ -15,6 +15,7 @@ import shapely
 import tifffile
 from pcam import MPP, PATCH_PX, REDUCTIONS, Patches
 from PIL import Image
+from scipy import ndimage
 
 from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.base.settings import UNKNOWN_ENCODER, Classes, Pipeline, Tiling
@@ -133,6 +134,20 @@ class NodeCohort(Cohort):
 
 def _mean(rows: np.ndarray) -> np.ndarray:
     return rows.mean(1, np.float32).astype(np.float16)
+
+
+def guided_figures(mosaics: Sequence[Mosaic], reached: Sequence[np.ndarray]) -> dict[str, float]:
+    """What guided zoom reaches, from each mosaic's grid of the finest patches that it encodes."""
+    foci, areas = [], []
+    for mosaic, grid in zip(mosaics, reached, strict=True):
+        labels, count = ndimage.label(mosaic.lesion, np.ones((3, 3)))
+        foci += [grid[labels == number] for number in range(1, count + 1)]
+        areas += [grid[mosaic.lesion].mean()] if count else []
+    return {
+        "foci reached": np.mean([each.any() for each in foci]),
+        "foci of 3 patches or more reached": np.mean([e.any() for e in foci if len(e) >= 3]),
+        "lesion area reached": np.mean(areas),
+    }
 
 
 def as_cohort(mosaics: Sequence[Mosaic], levels: int = len(REDUCTIONS)) -> NodeCohort:

@@ -51,7 +51,7 @@ def measure(plugin: str, slide: str) -> None:
 
 
 def main() -> None:
-    from mosaic_slides import write_mosaic
+    from mosaic_slides import REGION_MM2, ocelot_regions, write_scan
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="OCELOT's folder")
@@ -62,7 +62,8 @@ def main() -> None:
     pythons = {"napari-ufcmil": sys.executable, "napari-wsi": options.napari_wsi}
     runs = {plugin: [] for plugin in (*pythons, "none")}
     with tempfile.TemporaryDirectory() as temporary:
-        slide = write_mosaic(Path(temporary, "mosaic.svs"), options.data, REGIONS, SIZE)
+        regions, mm2 = ocelot_regions(options.data), REGIONS * REGION_MM2
+        slide = write_scan(Path(temporary, "mosaic.svs"), regions, mm2, 10, SIZE)
         for _ in range(options.repeats):
             for plugin, figures in runs.items():
                 command = [pythons.get(plugin, sys.executable), __file__, "--one", plugin, slide]

@@ -1,30 +1,27 @@
-"""Time and peak memory of `ufcmil predict` on a 100,000 x 80,000 px mosaic, by amount of tissue."""
+"""Time and peak memory of `ufcmil predict` on a 40x mosaic, by amount of tissue."""
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from speed import mosaic_for, predict
-
-from napari_ufcmil.trained.card import MODEL_FORMAT
-
-SIZE = (100_000, 80_000)
+from mosaic_slides import ocelot_regions, write_scan
+from speed import add_model_options, model_to_time, predict, processor
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="OCELOT's folder")
-    parser.add_argument("model", type=Path)
-    parser.add_argument("--patches", type=int, nargs="+", default=[16_000, 160_000])
+    add_model_options(parser)
+    parser.add_argument("--mm2", type=float, nargs="+", default=[170, 340, 680], help="of tissue")
     options = parser.parse_args()
 
-    card, _ = MODEL_FORMAT.read(options.model)
-    for patches in options.patches:
+    print(processor())
+    for mm2 in options.mm2:
         with tempfile.TemporaryDirectory() as temporary:
-            slide = mosaic_for(card, Path(temporary, "mosaic.tiff"), options.data, patches, SIZE)
-            timing = predict(slide, options.model, Path(temporary), "--device", "cpu")
+            scratch = Path(temporary)
+            slide = write_scan(scratch / "scan.svs", ocelot_regions(options.data), mm2)
+            timing = predict(slide, model_to_time(options, scratch), scratch, "--device", "cpu")
         print(
-            f"{timing.patches} patches: {timing.seconds:.0f} s, {timing.peak_mb:.0f} MB", flush=True
+            f"{timing.patches} patches: {timing.seconds:.1f} s, {timing.peak_mb:.0f} MB", flush=True
         )
 
 

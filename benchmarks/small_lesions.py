@@ -12,18 +12,27 @@ from pathlib import Path
 
 import numpy as np
 from cohorts import MODELS, recipe_named
-from node_mosaics import FORMS, Mosaic, NodeCohort, as_cohort, draw_mosaics, write_slides
+from node_mosaics import (
+    FORMS,
+    Mosaic,
+    NodeCohort,
+    as_cohort,
+    draw_mosaics,
+    guided_figures,
+    write_slides,
+)
 from pcam import Patches, load_patches
 from sklearn.metrics import roc_auc_score
 
 from napari_ufcmil.base.device import choose_device
-from napari_ufcmil.base.settings import Position
+from napari_ufcmil.base.settings import Position, Zoom
 from napari_ufcmil.trained.bundle import Bundle
 from ufcmil_train.calibration.patients import calibrate_on, score_slides
 from ufcmil_train.evaluation.froc import evaluate_froc
 from ufcmil_train.evaluation.metrics import evaluate_slides
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.guide import share_encoded
 from ufcmil_train.fitting.learner import Fit
 
 SIDE, LARGE_SIDE, SMALL_LESION, ALPHA = 32, 128, 10, 0.1
@@ -67,6 +76,21 @@ def figures(bundle: Bundle, calibrating: NodeCohort, test: NodeCohort) -> dict[s
     }
 
 
+def with_guided_zoom(bundle: Bundle, test: NodeCohort) -> Iterator[tuple[str, float]]:
+    guided, shares, reached, scores = bundle.at_zoom(Zoom.GUIDED), [], [], []
+    for member in test.members:
+        seen = guided.seen(test.bag(member))
+        shares.append(share_encoded(seen.tree, seen.encoded))
+        reached.append(seen.tree[-1].to_grid(seen.encoded[-1], False))
+        scores.append(guided.card.slide_probabilities(guided.score(seen).level_logits)[1])
+    found = {
+        "patches encoded": np.mean(shares),
+        **guided_figures(list(test.mosaics.values()), reached),
+        "slide AUC": roc_auc_score([member.label for member in test.members], scores),
+    }
+    return ((f"guided: {name}", each) for name, each in found.items())
+
+
 def pools_of(options: argparse.Namespace, seed: int) -> tuple[Patches, Patches]:
     patches = load_patches(options.data / "train.zip")
     if options.development:
@@ -84,8 +108,10 @@ def one_seed(options: argparse.Namespace, seed: int) -> Iterator[tuple[str, floa
     start = time.process_time()
     bundle = fit_model(Fit(cohort, *seen, recipe, choose_device()))
     yield "CPU seconds to fit", time.process_time() - start
-    held_out = (as_cohort(splits[name], options.levels) for name in ("calibration", "test"))
+    held_out = [as_cohort(splits[name], options.levels) for name in ("calibration", "test")]
     yield from figures(bundle, *held_out).items()
+    if bundle.guide:
+        yield from with_guided_zoom(bundle, held_out[1])
     if options.large:
         counts = {"calibration": options.large // 4, "test": options.large}
         large = draw_splits(pools, counts, LARGE_SIDE, options.form, seed).values()

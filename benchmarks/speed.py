@@ -1,138 +1,204 @@
-"""`ufcmil predict` against a plain loop and peers, one after another on the same mosaic slide.
+"""`ufcmil predict` on a 40x mosaic, and then what it is compared with, one after another.
 
 Each is a process of its own, timed from its start to its exit, with no features stored.
 """
 
 import argparse
 import json
+import math
+import platform
+import re
+import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from mosaic_slides import REGION_PX, write_mosaic
+from mosaic_slides import ocelot_regions, write_scan
 from rows import read_rows
 
+from napari_ufcmil.base.settings import EncoderSpec, Tiling
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.trained.card import MODEL_FORMAT, ModelCard
+from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
+
+# A Hamamatsu's 40x, of which no power of two is near a level of the models.
+ODD_MPP = 0.2265
+OTHER_RUNS = ("20x", "odd-scale", "busy", "fp32", "busy-fp32", "guided", "again")
 
 
 class Timing(NamedTuple):
+    """`peak_mb` counts the process's children too."""
+
     seconds: float
     peak_mb: float
     patches: int = 0
 
 
-def timed(*command: object) -> tuple[Timing, str]:
+def processor() -> str:
+    name, flags = platform.processor(), ""
+    with suppress(OSError, TypeError):
+        flags = Path("/proc/cpuinfo").read_text("utf-8")
+        name = re.search(r"model name\s*: (.*)", flags)[1]
+    found = [each.upper() for each in ("avx2", "avx512f", "vnni") if each in flags]
+    return f"{name} ({', '.join(found) or platform.machine()}), {psutil.cpu_count()} cores"
+
+
+def memory_mb(process: psutil.Process) -> float:
+    with suppress(psutil.Error):
+        return sum(p.memory_info().rss for p in (process, *process.children(True))) / 2**20
+    return 0
+
+
+def timed(*command: object, most_seconds: float = math.inf) -> tuple[Timing, str]:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start, peak = time.perf_counter(), 0
         process = psutil.Popen([str(word) for word in command], stdout=output, stderr=errors)
         while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.02)
+            peak = max(peak, memory_mb(process))
+            time.sleep(0.1)
+            if time.perf_counter() - start > most_seconds:
+                process.kill()
+                raise SystemExit(f"{command} was stopped after {most_seconds:.0f} s.")
         seconds = time.perf_counter() - start
         for file in (output, errors):
             file.seek(0)
         if process.returncode:
-            raise SystemExit(f"{command} failed:\n{errors.read()[-3000:]}")
-        return Timing(seconds, peak / 2**20), output.read()
+            raise SystemExit(f"{command} failed:\n{(output.read() + errors.read())[-3000:]}")
+        return Timing(seconds, peak), output.read()
 
 
-def predict(slide: Path, model: Path, folder: Path, *options: object) -> Timing:
+def predict(slide: Path, model: Path, folder: Path, *options: object, **limit: float) -> Timing:
     """The folder takes the results and the feature store."""
     places = ("--model", model, "--out", folder, "--store", folder / "store")
     script = "from napari_ufcmil.cli import main; main()"
-    timing, _ = timed(sys.executable, "-c", script, "predict", slide, *places, *options)
+    timing, _ = timed(sys.executable, "-Pc", script, "predict", slide, *places, *options, **limit)
     (row,) = read_rows(folder / "predictions.csv")
     return timing._replace(patches=int(row["patches_encoded"]))
 
 
-def mosaic_for(
-    card: ModelCard, path: Path, data: Path, patches: int, size: tuple[int, int] | None = None
+def baseline(name: str, python: str, task: Path, **limit: float) -> Timing:
+    timing, printed = timed(python, Path(__file__).with_name("baselines.py"), name, task, **limit)
+    return timing._replace(patches=int(printed.split()[-1]))
+
+
+@contextmanager
+def another_busy_process() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, help="OCELOT's folder")
+    parser.add_argument("--model", type=Path, default=Path(LYMPH_NODE))
+    parser.add_argument(
+        "--default-levels",
+        action="store_true",
+        help="time it with a new model's levels and patches",
+    )
+
+
+def model_to_time(options: argparse.Namespace, scratch: Path) -> Path:
+    """The model, whose encoder is already downloaded and converted, since that is done once."""
+    model = model_path(options.model)
+    if options.default_levels:
+        card, arrays = MODEL_FORMAT.read(model)
+        card = replace(card, pipeline=replace(card.pipeline, tiling=Tiling()))
+        MODEL_FORMAT.write(model := scratch / "model.ufcmil", card, arrays)
+    small = write_scan(scratch / "small.svs", ocelot_regions(options.data)[:1], 1, 20)
+    predict(small, model, scratch / "small", "--device", "cpu")
+    return model
+
+
+def write_task(
+    spec: EncoderSpec, slide: Path, result_folder: Path, levels: slice, device: str = "cpu"
 ) -> Path:
-    """With about so many patches over all levels.
-
-    A `.tiff` is at the model's finest level. A `.svs` is a scan 2.06 times finer, like a 40x one.
-    """
-    tiling, finer = card.pipeline.tiling, 2.06 if path.suffix == ".svs" else 1
-    spans = map(tiling.span, range(len(tiling.mpps)))
-    per_region = sum((REGION_PX / finer / tiling.patch_px / span) ** 2 for span in spans)
-    path.parent.mkdir(exist_ok=True)
-    regions = max(1, round(patches / per_region))
-    return write_mosaic(path, data, regions, size, tiling.mpps[-1] / finer)
-
-
-def write_task(card: ModelCard, slide: Path, result_folder: Path, scratch: Path) -> Path:
+    """Write what `baselines.py` needs to encode some of a result's levels."""
     import torch  # here, because the viewer's benchmark imports this file
 
     from napari_ufcmil.features.encoder import load_encoder
 
-    spec, tiling = card.pipeline.encoder, card.pipeline.tiling
-    torch.save(
-        load_encoder(spec, torch.device("cpu")).backbone.state_dict(), scratch / "weights.pt"
-    )
-    tree = load_result(result_folder).tree
+    result, scratch = load_result(result_folder), Path(tempfile.mkdtemp(dir=result_folder))
+    tiling, tree = result.card.pipeline.tiling, result.tree[levels]
+    weights = load_encoder(spec, torch.device("cpu")).backbone.state_dict()
+    torch.save(weights, scratch / "weights.pt")
     task = {
         "slide": str(slide),
         "scratch": str(scratch),
         "weights": str(scratch / "weights.pt"),
+        "device": device,
         "architecture": spec.architecture,
         "arguments": spec.arguments,
         "mean": spec.mean,
         "std": spec.std,
         "input_px": spec.input_px or tiling.patch_px,
         "patch_px": tiling.patch_px,
-        "mpps": tiling.mpps,
+        "mpps": tiling.mpps[levels],
         "boxes": [box for level in tree for box in level.boxes()[level.tissue].tolist()],
     }
     (scratch / "task.json").write_text(json.dumps(task))
     return scratch / "task.json"
 
 
+def comparisons(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, Timing]]:
+    from napari_ufcmil.features.resolve import resolve_encoder
+
+    model, regions = model_to_time(options, scratch), ocelot_regions(options.data)
+    slide = write_scan(scratch / "40x" / "scan.svs", regions, options.mm2)
+    print(f"{processor()}; {options.mm2:g} mm² in {slide.stat().st_size / 1e9:.2f} GB")
+
+    def ours(name: str, *more: str, path: Path = slide) -> Timing:
+        return predict(path, model, scratch / f"out-{name}", "--device", "cpu", *more)
+
+    yield "40x", ours("40x")
+    for name in options.also:
+        more = ["--precision", "fp32"] * ("fp32" in name) + ["--zoom", name] * (name == "guided")
+        if name in ("20x", "odd-scale"):
+            how = {"power": 20} if name == "20x" else {"mpp": ODD_MPP}
+            other = write_scan(scratch / name / "scan.svs", regions, options.mm2, **how)
+            yield name, ours(name, path=other)
+        elif "busy" in name:
+            with another_busy_process():
+                yield name, ours(name, *more)
+        else:
+            yield name, ours("40x" if name == "again" else name, *more)
+    own = MODEL_FORMAT.read(model)[0].pipeline.encoder
+    for encoder in options.peer_encoders or [None]:
+        # With another encoder, a peer is run as its users run it: on the finest level alone.
+        spec, levels = (
+            (resolve_encoder(encoder), slice(-1, None)) if encoder else (own, slice(None))
+        )
+        for name, _, python in (each.partition("=") for each in options.peers):
+            task = write_task(spec, slide, scratch / "out-40x" / "scan", levels)
+            yield f"{name}, {spec.name}", baseline(name, python or sys.executable, task)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="OCELOT's folder")
-    parser.add_argument("model", type=Path)
-    parser.add_argument("--patches", type=int, default=16_000)
-    parser.add_argument("--format", choices=("tiff", "svs"), default="tiff")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--also", nargs="+", choices=("guided", "fp32", "again"), default=())
+    add_model_options(parser)
+    parser.add_argument("--mm2", type=float, default=300, help="of tissue")
+    parser.add_argument("--also", nargs="+", choices=OTHER_RUNS, default=())
     parser.add_argument(
-        "--peers", nargs="+", default=(), metavar="NAME=PYTHON", help="as in wsinfer=env/bin/python"
+        "--peers", nargs="+", default=(), help="plain, or as in wsinfer=env/bin/python"
     )
-    options = parser.parse_args()
-
-    card, _ = MODEL_FORMAT.read(options.model)
+    parser.add_argument("--peer-encoders", nargs="+", help="in place of the model's own")
+    options, ours = parser.parse_args(), None
     with tempfile.TemporaryDirectory() as temporary:
-        scratch, device = Path(temporary), ("--device", options.device)
-        # So that the download and the conversion of the encoder, done once, are not timed.
-        small = mosaic_for(card, scratch / "small.tiff", options.data, 100)
-        predict(small, options.model, scratch / "small", *device)
-        slide = scratch / "slides" / f"mosaic.{options.format}"
-        mosaic_for(card, slide, options.data, options.patches)
-        ours = predict(slide, options.model, scratch / "full", *device)
-
-        def report(name: str, timing: Timing) -> None:
-            seconds, peak_mb, patches = timing
-            ratio = seconds / ours.seconds
+        for name, timing in comparisons(options, Path(temporary)):
+            ours = ours or timing
             print(
-                f"{name:12}{seconds:7.1f} s {patches:7} patches {peak_mb:6.0f} MB; {ratio:.2f} "
-                f"times ours, and per patch {ratio * ours.patches / patches:.2f}",
+                f"{name:20}{timing.seconds:7.1f} s {timing.patches:7} patches "
+                f"{timing.peak_mb:6.0f} MB; {timing.seconds / ours.seconds:.2f} times as long",
                 flush=True,
             )
-
-        report("ours", ours)
-        task = write_task(card, slide, scratch / "full" / "mosaic", scratch)
-        script = Path(__file__).with_name("baselines.py")
-        for name, python in [("plain", sys.executable), *(p.split("=") for p in options.peers)]:
-            timing, printed = timed(python, script, name, task)
-            report(name, timing._replace(patches=int(printed.split()[-1])))
-        variants = {"guided": ("--zoom", "guided"), "fp32": ("--precision", "fp32"), "again": ()}
-        for name in options.also:
-            folder = scratch / ("full" if name == "again" else name)
-            report(name, predict(slide, options.model, folder, *device, *variants[name]))
 
 
 if __name__ == "__main__":

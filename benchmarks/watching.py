@@ -1,7 +1,7 @@
-"""What someone sees who watches a 100,000 x 80,000 px mosaic being analysed. Needs a display.
+"""What someone sees who watches a 40x mosaic of 100,000 x 80,000 px being analysed.
 
-The first slide includes starting the analysis process, and the second does not. A pause is the time
-between two turns of the window's event loop.
+It needs a display. The analysis process starts with the window, as `ufcmil view` starts it, and a
+slide is opened as soon as the window shows. A pause is the time between two turns of its loop.
 """
 
 import argparse
@@ -12,12 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from scaling import SIZE
-from speed import mosaic_for, predict
+from mosaic_slides import ocelot_regions, write_scan
+from speed import add_model_options, memory_mb, model_to_time, processor
 from viewer import open_window
 
-from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.running.analysis_client import start_early
 
+SIZE = (100_000, 80_000)
 _TICK_MS, _NOTICEABLE_SECONDS = 5, 0.1
 
 
@@ -35,7 +36,7 @@ def watch(panel: object, slide: Path) -> None:
             panel.window().repaint()
             maps.append(time.perf_counter() - start)
         if len(ticks) % 20 == 0:
-            peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children())))
+            peak = max(peak, memory_mb(process))
         if not panel.running:
             loop.quit()
 
@@ -51,7 +52,7 @@ def watch(panel: object, slide: Path) -> None:
     pauses = np.diff(ticks)
     print(
         f"slide on screen {opened:.2f} s; first map {maps[0]:.2f} s, {maps[0] / maps[-1]:.1%} of "
-        f"{maps[-1]:.1f} s; {len(maps)} maps; {peak / 2**20:.0f} MB with the analysis process\n"
+        f"{maps[-1]:.1f} s; {len(maps)} maps; {peak:.0f} MB in all processes\n"
         f"  pauses over {_NOTICEABLE_SECONDS} s: {pauses[pauses > _NOTICEABLE_SECONDS].round(2)}",
         flush=True,
     )
@@ -59,23 +60,22 @@ def watch(panel: object, slide: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="OCELOT's folder")
-    parser.add_argument("model", type=Path)
-    parser.add_argument("--patches", type=int, default=16_000)
+    add_model_options(parser)
+    parser.add_argument("--mm2", type=float, default=200, help="of tissue")
     options = parser.parse_args()
 
-    card, _ = MODEL_FORMAT.read(options.model)
+    print(processor())
     with tempfile.TemporaryDirectory() as temporary:
-        scratch = Path(temporary)
+        scratch, regions = Path(temporary), ocelot_regions(options.data)
         os.environ["UFCMIL_CACHE"] = str(scratch / "cache")
-        # So that the conversion of the encoder, done once, is not timed.
-        predict(mosaic_for(card, scratch / "small.tiff", options.data, 100), options.model, scratch)
+        model = model_to_time(options, scratch)
         first, second = (
-            mosaic_for(card, scratch / f"{extra}.tiff", options.data, options.patches + extra, SIZE)
-            for extra in (0, 100)
+            write_scan(scratch / f"{extra}.svs", regions, options.mm2 + extra, 40, SIZE)
+            for extra in (0, 2)
         )
+        start_early()
         viewer, panel = open_window()
-        panel.form.model.value = options.model
+        panel.form.model.value = model
         for name, slide in (("first", first), ("second", second), ("first, reopened", first)):
             print(name, end=": ")
             watch(panel, slide)

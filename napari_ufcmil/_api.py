@@ -190,7 +190,7 @@ class Model:
         self._analyser = Analyser(
             model_path(_path(path)), device, alpha=alpha, zoom=Zoom(zoom), encoding=encoding
         )
-        say_if_gpu_is_idle(device, self._analyser.card.pipeline.precision)
+        say_if_gpu_is_idle(device, self._analyser.card.pipeline)
 
     @property
     def classes(self) -> list[str]:

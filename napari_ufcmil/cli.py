@@ -139,7 +139,6 @@ def predict(
     """Write a verdict, patch scores, flagged regions and a report for each slide."""
     from .analysis.analyser import Analyser
     from .base.device import say_if_gpu_is_idle
-    from .features.imported.importer import Importer
     from .features.store import FeatureStore
     from .running.batch import naming_folders, predict_slides, slides_by_id
     from .trained.card import MODEL_FORMAT
@@ -148,15 +147,18 @@ def predict(
         raise UfcmilError("There is nothing to predict. Give slides, or --features, or both.")
     if features and encoding != EncodingOptions():
         raise UfcmilError("With --features nothing is encoded. Leave out the encoder's options.")
-    found = (
-        slides_by_id(slides) if slides else naming_folders(Importer(features or ()).files.items())
-    )
+    if slides:
+        found = slides_by_id(slides)
+    else:
+        from .features.imported.importer import Importer
+
+        found = naming_folders(Importer(features or ()).files.items())
     model = model_path(model)
     card, _ = MODEL_FORMAT.read(model)
     card.require_zoom(zoom, model)  # before any wait for workers
     if not machine.scheduler and not features:
         used = card.pipeline.precision if encoding.precision == "auto" else encoding.precision
-        say_if_gpu_is_idle(machine.device, used)
+        say_if_gpu_is_idle(machine.device, replace(card.pipeline, precision=used))
     weights = encoding.encoder_weights and encoding.encoder_weights.absolute()
     make = partial(
         Analyser,

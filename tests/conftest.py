@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -58,3 +59,12 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public test data is absent; set UFCMIL_TEST_DATA")
     return folder
+
+
+@pytest.fixture
+def said(monkeypatch):
+    """The lines that a command would show."""
+    lines = []
+    for level in ("info", "warning"):
+        monkeypatch.setattr(logging.getLogger("ufcmil"), level, lines.append)
+    return lines

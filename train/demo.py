@@ -1,29 +1,37 @@
 """The demo: generate a cohort, really train and calibrate on it, then analyse an unseen slide."""
 
 import logging
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.base.settings import EncoderSpec
+from napari_ufcmil.features.tuned import read_tuned
 from napari_ufcmil.results.export.folder import write_result_folder
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.results.summary import summarise
 from napari_ufcmil.running.workers import Machine
 from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from .cohort.options import Inputs, Masks
 from .fitting.recipe import Recipe
+from .run_folder import ENCODER_NAME
 
 _log = logging.getLogger("ufcmil")
 
 # 25 patients a class leave 10 for calibration: enough for α = 0.1 and the unfamiliar-slide warning.
 SLIDES = 50
 RECIPE = Recipe(split=(9, 3, 10, 3), epochs=15, learning_rate=3e-4)
-ENCODER, PATCH_PX = "resnet18", 64
+PATCH_PX = 64
 UNSEEN_SEED, UNSEEN_LESIONS = 1000, 2
+_GENERATORS = 4
 
 
 class Demo:
@@ -53,18 +61,22 @@ class Demo:
 
         from .steps import Run
 
-        if self.model.exists() and not self._labels.exists():
-            raise UfcmilError(f"{self.model}: the demo would replace it. Choose another --out.")
+        for path in (self.model, self.folder / ENCODER_NAME):
+            if path.exists() and not self._labels.exists():
+                raise UfcmilError(f"{path}: the demo would replace it. Choose another --out.")
         run = Run(self.folder, Machine(device), progress)
-        _log.info(f"Building the demo in {self.folder}. This takes a few minutes, once.")
-        slides = self._generate_cohort(progress)
-        pipeline = Inputs(
-            encoder=ENCODER, patch_size=PATCH_PX, precision="fp32", generated_tissue=True
+        _log.info(f"Building the demo in {self.folder}. This takes about a minute, once.")
+        inputs = Inputs(
+            self._labels,
+            self._generate_cohort(progress),
+            annotations=Masks(self._masks),
+            encoder_weights=self.folder / ENCODER_NAME,
+            patch_size=PATCH_PX,
+            precision="int8",
+            generated_tissue=True,
         )
-        run.extract(
-            replace(pipeline, labels=self._labels, slides=slides, annotations=Masks(self._masks)),
-            RECIPE,
-        )
+        intake, slides, validation = run.take_in(inputs, RECIPE, SlideRule.CLASS_CONDITIONAL, None)
+        run.keep(run.encoded(inputs, intake, slides, self._borrow_encoder(), validation), inputs)
         run.fit(RECIPE)
         run.calibrate(None)
         run.evaluate()
@@ -86,16 +98,31 @@ class Demo:
             ]
         )
 
+    def _borrow_encoder(self) -> EncoderSpec:
+        """Give the run the included model's encoder, which is fast and needs no download."""
+        from .tuning.tuner import TUNED_FORMAT, Tuned
+
+        included = model_path(Path(LYMPH_NODE))
+        spec = MODEL_FORMAT.read(included)[0].pipeline.encoder
+        TUNED_FORMAT.write(self.folder / ENCODER_NAME, Tuned(spec, ""), read_tuned(included, spec))
+        return spec
+
     def _generate_cohort(self, progress: Progress) -> Path:
-        folder, rows = self.folder / "generated-slides", []
-        for index in range(SLIDES):
-            progress("Generating slides", index, SLIDES)
+        folder = self.folder / "generated-slides"
+
+        def row(index: int) -> tuple[str, str, str]:
             name, lesions = f"generated-{index:02}", (0, 1, 0, 2)[index % 4]
             path, mask = folder / f"{name}.ome.tiff", self._masks / f"{name}.png"
             if not (path.exists() and mask.exists()):
                 generated = generate_slide(index, lesions)
                 generated.save(path)
                 generated.save_mask(mask)
-            rows.append((name, name, "lesion" if lesions else "normal"))
+            return name, name, "lesion" if lesions else "normal"
+
+        with ExitStack() as stack:
+            pool = ThreadPoolExecutor(_GENERATORS)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            made = [pool.submit(row, index) for index in range(SLIDES)]
+            rows = [each.result() for each in counted(made, progress, "Generating slides")]
         write_csv(self._labels, ("slide_id", "patient_id", "label"), rows)
         return folder

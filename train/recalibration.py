@@ -63,7 +63,7 @@ def recalibrate(
             f"recalibrated at {precision}, and the new model runs at {precision} on every device."
         )
     if device.type != "cpu":
-        say_if_gpu_is_idle(str(device), precision)
+        say_if_gpu_is_idle(str(device), card.pipeline)
     cohort = unseen_by(card, intake, slides, set(card.fitted_on), Workers(str(device)))
     bundle = calibrated(bundle, cohort, cohort.members, alpha, rule, progress)
     if bundle.known:  # or a new lab's stain would hide most of every map

@@ -37,6 +37,7 @@ from .cohort.cohort import COHORT_FORMAT, Cohort, Labelled, LabelledSlide, Membe
 from .cohort.extraction import extracted, unseen_by
 from .cohort.intake import Intake
 from .cohort.options import Inputs, Sources, Splitting
+from .cohort.precision import checked, sample_patches
 from .cohort.spelling import plain
 from .cohort.splits import describe_splits, fixed_splits, plan_splits, read_splits, write_splits
 from .evaluation.evaluation import Evaluation, guided_figures, summary, tested
@@ -83,7 +84,7 @@ class Run:
         external: Sources | None = None,
     ) -> Cohort:
         """Encode or import every slide. The other arguments are those of `take_in`."""
-        intake, slides = self.take_in(inputs, plan, rule, external)
+        intake, slides, validation = self.take_in(inputs, plan, rule, external)
         if isinstance(intake.folder, Importer):
             survey = intake.folder.survey(inputs.mpps, inputs.patch_size)
             if inputs.encoder:
@@ -91,12 +92,15 @@ class Run:
                 survey = replace(survey, pipeline=replace(survey.pipeline, encoder=encoder))
             return self.keep(extracted(intake, slides, survey, Workers("cpu")), inputs)
         encoder = self.encoder(inputs)
-        return self.keep(self.encoded(inputs, intake, slides, encoder, plan is not None), inputs)
+        return self.keep(self.encoded(inputs, intake, slides, encoder, validation), inputs)
 
     def take_in(
         self, inputs: Inputs, plan: Splitting | None, rule: SlideRule, external: Sources | None
-    ) -> tuple[Intake, list[LabelledSlide]]:
-        """Match the slides, say which α the `plan` supports, and check an `external` cohort."""
+    ) -> tuple[Intake, list[LabelledSlide], list[LabelledSlide] | None]:
+        """Match the slides, say which α the `plan` supports, and check an `external` cohort.
+
+        The second list is the plan's validation slides.
+        """
         intake = Intake.for_training(inputs, self.progress)
         classes = intake.classes
         require_rule(rule, classes.negative)
@@ -106,10 +110,11 @@ class Run:
         if external:
             others = Intake.for_model(external, classes, bool(inputs.features), self.progress)
             _require_other_patients(external.table, others.matched(inputs.tiling), slides)
-        if plan:
-            folds = plan_splits(slides, classes, plan)
-            foresee_alpha([splits["calibration"] for splits in folds], classes, plan.alpha, rule)
-        return intake, slides
+        if not plan:
+            return intake, slides, None
+        folds = plan_splits(slides, classes, plan)
+        foresee_alpha([splits["calibration"] for splits in folds], classes, plan.alpha, rule)
+        return intake, slides, folds[0]["validation"]
 
     def keep(self, cohort: Cohort, inputs: Inputs) -> Cohort:
         """Make a cohort the one that the later steps read."""
@@ -212,22 +217,27 @@ class Run:
         intake: Intake,
         slides: list[LabelledSlide],
         encoder: EncoderSpec,
-        trains_here: bool,
+        validation: list[LabelledSlide] | None,
     ) -> Cohort:
-        wanted = inputs.precision
-        if wanted == "auto":
-            wanted = self._earlier_precision(inputs.tiling, encoder)
+        """Encode the slides. Without `validation` ones, they may be trained on elsewhere."""
+        earlier = self._earlier_precision(inputs.tiling, encoder)
+        wanted = earlier if inputs.precision == "auto" else inputs.precision
         with self._machine.open() as workers:
             precision = workers.ask(choose_device, partial(precision_for, encoder, wanted))
-            if trains_here and usable_precision(precision, self.device) != precision:
+            if validation and usable_precision(precision, self.device) != precision:
                 raise UfcmilError(
                     f"The workers encode at {precision}, which the device {self.device} here "
                     "cannot train at. Run `extract` here and the other steps on a machine like "
                     "theirs, or choose --precision fp32."
                 )
+            pipeline = Pipeline(inputs.tiling, encoder, precision)
+            if precision == "int8" != earlier:
+                patches = sample_patches(validation or slides, inputs.tiling)
+                weights = intake.sources.encoder_weights
+                pipeline = checked(pipeline, patches, wanted == "int8", weights, self.progress)
             if self.device.type != "cpu" and not self._machine.scheduler:
-                say_if_gpu_is_idle(str(self.device), precision)
-            return extracted(intake, slides, Pipeline(inputs.tiling, encoder, precision), workers)
+                say_if_gpu_is_idle(str(self.device), pipeline)
+            return extracted(intake, slides, pipeline, workers)
 
     def _external(self, sources: Sources, bundle: Bundle, cohort: Cohort) -> Cohort:
         sources = replace(sources, store=Path(cohort.store))

@@ -2,15 +2,15 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
+import torch
 
-from napari_ufcmil.base.device import usable_precision
+from napari_ufcmil.base.device import require_precision
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.settings import SMALL_NET, Classes, EncoderSpec, Pipeline
-from napari_ufcmil.features.backends import BackEnd, load_back_end
+from napari_ufcmil.features.backends import load_back_end, precision_for
 from napari_ufcmil.features.catalogue import DEFAULT_TO_TUNE, UNTRAINED
 from napari_ufcmil.features.tuned import read_tuned
 from napari_ufcmil.trained.bundle import Bundle
@@ -21,6 +21,7 @@ from napari_ufcmil.uncertainty.slide_rules import SlideRule
 from .cohort.cohort import Cohort, LabelledSlide
 from .cohort.intake import Intake
 from .cohort.options import Inputs, Sources
+from .cohort.precision import PATCHES, checked
 from .cohort.splits import plan_splits
 from .evaluation.patch_sets import patch_auc
 from .fitting.checkpoints import Journal
@@ -62,7 +63,7 @@ class TunedRun:
             raise UfcmilError(
                 "With slides, their test split tests the model. Leave out --test-patches."
             )
-        intake, slides = run.take_in(inputs, recipe, rule, external)
+        intake, slides, validation = run.take_in(inputs, recipe, rule, external)
         tuner = self._tuner()
         if self._patches:
             examples = self._patches.read(intake.classes, recipe.seed, run.progress, to_learn=True)
@@ -75,7 +76,7 @@ class TunedRun:
         encoder = tuner.tune(examples, len(intake.classes.names), inputs.tiling)
         del examples
         intake = replace(intake, sources=replace(inputs, encoder_weights=self._file))
-        cohort = run.encoded(inputs, intake, slides, encoder, trains_here=True)
+        cohort = run.encoded(inputs, intake, slides, encoder, validation)
         return run.keep(replace(cohort, tuned_on_train=not self._patches), inputs)
 
     def fit_on_patches(self) -> None:
@@ -91,9 +92,8 @@ class TunedRun:
                 "Patches alone give the default model, in one fold. Leave out --architecture, "
                 "--preset, --pooling, --folds and --masks, or add --labels and --slides."
             )
-        precision = "fp32" if inputs.precision == "auto" else inputs.precision
-        if usable_precision(precision, run.device) != precision:
-            raise UfcmilError(f"The device {run.device} lacks {precision}. Leave out --precision.")
+        if inputs.precision != "auto":
+            require_precision(inputs.precision, run.device)
         require_writable(run.folder)
         classes, tests = patches.classes(inputs.negative), self._tuning.test_patches
         test = tests and PatchFolder(tests).read(classes, recipe.seed, run.progress, to_learn=False)
@@ -105,8 +105,8 @@ class TunedRun:
             patches.read(classes, recipe.seed, run.progress, True), recipe.seed
         )
         encoder = self._tuner().tune(train, len(classes.names), inputs.tiling)
-        pipeline = Pipeline(inputs.tiling, encoder, precision)
-        encode = partial(_encoded, load_back_end(pipeline, run.device, self._file, run.progress))
+        pipeline = self._pipeline(encoder, validation.pixels)
+        encode = load_back_end(pipeline, run.device, self._file, run.progress).encode
         random, count = np.random.default_rng(recipe.seed), _MOSAICS_PER_CLASS * len(classes.names)
         mosaics = Mosaics(classes, pipeline, "", (), tuned_on_train=True, credit=inputs.credit)
         run.progress("Encoding patches", 0, 0)
@@ -125,6 +125,16 @@ class TunedRun:
             _say_auc(bundle, "test", encode(test.pixels), test.labels)
         _log.info(f"{NO_WHOLE_SLIDE} {NOT_CALIBRATED}\nThe model: {run.model_file}")
 
+    def _pipeline(self, encoder: EncoderSpec, validation: np.ndarray) -> Pipeline:
+        """The pipeline of a model of patches, which by default runs on any computer."""
+        run, wanted = self._run, self._inputs.precision
+        device = torch.device("cpu") if wanted == "auto" else run.device
+        pipeline = Pipeline(self._inputs.tiling, encoder, precision_for(encoder, wanted, device))
+        if pipeline.precision != "int8":
+            return pipeline
+        patches = validation[:: -(-len(validation) // PATCHES)]
+        return checked(pipeline, patches, wanted == "int8", self._file, run.progress)
+
     def _tuner(self) -> Tuner:
         run, inputs = self._run, self._inputs
         name = inputs.encoder or DEFAULT_TO_TUNE
@@ -142,7 +152,7 @@ class TunedRun:
         if needs_guesses(train, intake.classes):
             frozen = run.encoder(Inputs(encoder=DEFAULT_TO_TUNE)) if start == UNTRAINED else start
             _log.info(f"A first model, on {frozen.name} as it is, chooses the patches to tune on.")
-            cohort = run.encoded(inputs, intake, train, frozen, trains_here=True)
+            cohort = run.encoded(inputs, intake, train, frozen, train)
             recipe = Recipe(self._recipe.seed, epochs=self._recipe.epochs)
             guessed = guessed_grids(
                 Fit(cohort, cohort.members, (), recipe, run.device, run.progress)
@@ -191,8 +201,3 @@ def _parted(examples: Examples, seed: int) -> tuple[Examples, Examples]:
 def _say_auc(bundle: Bundle, kind: str, features: np.ndarray, labels: np.ndarray) -> None:
     auc = patch_auc(bundle, features, labels)
     _log.info(f"Patch AUC on {len(labels):,} {kind} patches: {auc:.3f}.")
-
-
-def _encoded(back_end: BackEnd, pixels: np.ndarray) -> np.ndarray:
-    batches = np.split(pixels, range(back_end.batch_size, len(pixels), back_end.batch_size))
-    return np.concatenate([back_end.finish(back_end.prepare(batch)) for batch in batches])

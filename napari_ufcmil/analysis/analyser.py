@@ -24,7 +24,6 @@ from ..trained.known import Strangeness
 from ..uncertainty.promises import UNFAMILIAR
 from ..uncertainty.slide_rules import SlideRule
 from .encoding_options import EncodingOptions
-from .from_features import FromFeatures
 from .from_slides import FromSlides
 from .source import BagSource, Supplied
 from .watcher import Watcher
@@ -52,11 +51,13 @@ class Analyser:
         self.card = card.at_alpha(alpha, rule)
         self._bundle = replace(bundle, card=self.card)
         self._model = ModelRecord(str(model_file.absolute()), file_sha256(model_file))
-        self._source: BagSource = (
-            FromFeatures(self.card, model_file, FeatureStore(store), features)
-            if features
-            else FromSlides(self._bundle, model_file, FeatureStore(store), encoding)
-        )
+        self._source: BagSource
+        if features:
+            from .from_features import FromFeatures  # its libraries take half a second to import
+
+            self._source = FromFeatures(self.card, model_file, FeatureStore(store), features)
+        else:
+            self._source = FromSlides(self._bundle, model_file, FeatureStore(store), encoding)
         # What holds for every slide that this model analyses here.
         self.warnings = (*[GENERATED_TISSUE] * card.generated_tissue, *self._source.warnings)
 
@@ -73,7 +74,7 @@ class Analyser:
         progress: Progress = silent,
         focus: Callable[[], Box | None] = lambda: None,
     ) -> Iterator[Result]:
-        """Yield provisional results once the coarsest level is encoded, then the complete one."""
+        """Yield provisional results, the coarsest level first, and then the complete one."""
         watcher = Watcher(focus)
         with closing(self._source.bags(slide, "", progress, watcher)) as bags:
             for supplied in bags:

@@ -44,7 +44,7 @@ class EncodingOptions:
                 f"how the features were made, with {', '.join(needed)}, when you train or predict."
             )
         own = pipeline.tiling
-        tiling = Tiling(self.mpps or own.mpps, self.patch_size or own.patch_px)
+        tiling = Tiling(self.mpps or own.mpps, self.patch_size or own.patch_px, reading=own.reading)
         if tiling.ratios != own.ratios:
             raise UfcmilError(
                 f"{path}: --mpps does not match the model's {len(own.mpps)} levels and their "

@@ -1,6 +1,8 @@
 """The bag source that encodes slides, in the order that the zoom and a watcher ask for."""
 
+import time
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -12,7 +14,7 @@ from ..base.settings import Tiling, Zoom
 from ..features.bag import Bag
 from ..features.encoding import Encoding
 from ..features.extractor import Extractor, readable_part
-from ..features.store import BagKey, FeatureStore
+from ..features.store import FeatureStore
 from ..results.result import ModelRecord, Result, SlideRecord
 from ..slide.pictures import Pictures
 from ..slide.slide import Slide
@@ -24,7 +26,11 @@ from .encoding_options import EncodingOptions
 from .source import Supplied
 from .watcher import Watcher
 
+Bags = Generator[Bag, None, None]
+
 _NOTICEABLE_ENLARGEMENT = 1.1
+# What a glimpse encodes is lost if the analysis is stopped, so it does not go on for long.
+_GLIMPSE_SECONDS = 10
 _OTHER_TOOL = (
     "The model was calibrated on another tool's features, whose tissue masks and pixels differ "
     "from those used here, so its guarantees may not hold."
@@ -64,14 +70,19 @@ class FromSlides:
         self, slide: Slide | None, slide_id: str, progress: Progress, watcher: Watcher | None
     ) -> Generator[Supplied, None, None]:
         assert slide
+        glimpse = self._extractor.glimpse(slide, progress) if watcher else None
+        if watcher and glimpse:
+            yield from self._provisional(slide, "", _glimpsed(glimpse, watcher))
         key = self._extractor.key(slide, progress)
         with self._extractor.encoding(slide, key, progress) as work:
+            if glimpse:
+                work.adopt(glimpse.bag)
             for wanted in self._rounds(work):
-                if watcher and any(mask.any() for mask in wanted[1:]) and work.lacks(wanted):
-                    for bag in _watched(work, wanted, watcher):
-                        yield replace(self._supplied(slide, key, bag), provisional=True)
+                if watcher and work.lacks(wanted):
+                    watched = _watched(work, wanted, watcher)
+                    yield from self._provisional(slide, key.fingerprint, watched)
                 self._encode(work, wanted)
-        last = self._supplied(slide, key, readable_part(slide, work.bag.only(wanted)))
+        last = self._supplied(slide, key.fingerprint, readable_part(slide, work.bag.only(wanted)))
         of_mask = _mask_warnings(slide, last.bag.tree[-1], key.pipeline.tiling, progress)
         yield replace(last, warnings=(*last.warnings, *of_mask))
 
@@ -105,13 +116,22 @@ class FromSlides:
                 f"{slide.path}: part of the image cannot be decoded, and the verdict does not "
                 "allow for that. Analyse the slide at full zoom."
             )
-        return self._supplied(slide, key, bag)
+        return self._supplied(slide, key.fingerprint, bag)
 
     def _encode(self, work: Encoding, wanted: Chosen) -> None:
-        """Encode the wanted patches, and refuse an encoder whose features the model cannot take."""
         work.encode(wanted)
+        self._require_width(work.bag)
+
+    def _provisional(self, slide: Slide, fingerprint: str, bags: Bags) -> Iterator[Supplied]:
+        with closing(bags):
+            for bag in bags:
+                self._require_width(bag)
+                yield replace(self._supplied(slide, fingerprint, bag), provisional=True)
+
+    def _require_width(self, bag: Bag) -> None:
+        """Refuse an encoder whose features the model cannot take."""
         card = self._bundle.card
-        if (width := work.bag.features[0].shape[1]) != card.network.feature_dim:
+        if (width := bag.features[0].shape[1]) != card.network.feature_dim:
             raise UfcmilError(
                 f"{self._model_file}: was trained on {card.network.feature_dim} features for each "
                 f"patch, and {card.pipeline.encoder.name} gives {width}. Name the encoder that "
@@ -126,25 +146,38 @@ class FromSlides:
             return guide.rounds(lambda: work.bag)
         return iter([every_patch(work.bag.tree, levels=1), every_patch(work.bag.tree)])
 
-    def _supplied(self, slide: Slide, key: BagKey, bag: Bag) -> Supplied:
-        warnings, finest = slide.warnings, key.pipeline.tiling.mpps[-1]
+    def _supplied(self, slide: Slide, fingerprint: str, bag: Bag) -> Supplied:
+        pipeline = self._extractor.pipeline
+        warnings, finest = slide.warnings, pipeline.tiling.mpps[-1]
         if slide.mpp > finest * _NOTICEABLE_ENLARGEMENT:
             warnings.append(
                 f"The slide ({slide.mpp:.3g} µm/px) is coarser than the model's finest level "
                 f"({finest:.3g} µm/px) and was enlarged."
             )
-        record = SlideRecord.of(slide, key.fingerprint)
-        return Supplied(bag, record, key.fingerprint, tuple(warnings), key.pipeline.precision)
+        record = SlideRecord.of(slide, fingerprint)
+        return Supplied(bag, record, fingerprint, tuple(warnings), pipeline.precision)
 
 
-def _watched(work: Encoding, wanted: Chosen, watcher: Watcher) -> Iterator[Bag]:
+def _glimpsed(work: Encoding, watcher: Watcher) -> Bags:
+    """Yield the coarsest level as it fills in."""
+    coarsest, end = every_patch(work.bag.tree, levels=1), time.monotonic() + _GLIMPSE_SECONDS
+    with closing(_watched(work, coarsest, watcher)) as bags:
+        for bag in bags:
+            yield bag
+            if time.monotonic() > end:
+                return
+
+
+def _watched(work: Encoding, wanted: Chosen, watcher: Watcher) -> Bags:
     """Encode the wanted patches in the watcher's order, and yield those so far when they ask."""
-    for _ in chain([None], work.steps(wanted)):
-        if watcher.wants_preview:
-            both = zip(wanted, work.bag.encoded or wanted, strict=True)
-            yield work.bag.only(tuple(want & have for want, have in both))
-        if (urgency := watcher.new_urgency(work.bag.tree[0])) is not None:
-            work.prefer(urgency)
+    with closing(work.steps(wanted)) as steps:
+        for _ in chain([None], steps):
+            have = work.bag.encoded or wanted
+            if watcher.wants_preview(have[0]):
+                both = zip(wanted, have, strict=True)
+                yield work.bag.only(tuple(want & had for want, had in both)).begun()
+            if (urgency := watcher.new_urgency(work.bag.tree[0])) is not None:
+                work.prefer(urgency)
 
 
 def _mask_warnings(

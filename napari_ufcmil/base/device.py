@@ -10,7 +10,7 @@ import torch
 
 from .errors import UfcmilError
 from .gpu import cuda_works, why_no_cuda
-from .settings import Precision
+from .settings import SMALL_NET, Pipeline, Precision
 
 _log = logging.getLogger("ufcmil")
 _CUDA = torch.device("cuda")
@@ -37,10 +37,12 @@ def choose_device(name: str = "auto") -> torch.device:
     return device
 
 
-def speed_note(device_name: str, precision: Precision | None = None) -> str | None:
-    """Why a GPU of this computer stays idle for an encoder of this precision, if one does."""
+def speed_note(device_name: str, pipeline: Pipeline | None = None) -> str | None:
+    """Why a GPU of this computer stays idle for a pipeline, if one does and it matters."""
     device = choose_device(device_name)
-    if device.type != "cpu" and precision == "int8":
+    if pipeline and pipeline.encoder.architecture == SMALL_NET:  # it waits for the slide's reader
+        return None
+    if device.type != "cpu" and pipeline and pipeline.precision == "int8":
         return (
             f"An int8 encoder always runs on the CPU, so the GPU ({device}) stays nearly idle. "
             f"A model trained with --precision {fastest_precision(device)} encodes on it."
@@ -50,8 +52,8 @@ def speed_note(device_name: str, precision: Precision | None = None) -> str | No
     return None
 
 
-def say_if_gpu_is_idle(device_name: str, precision: Precision | None = None) -> None:
-    if note := speed_note(device_name, precision):
+def say_if_gpu_is_idle(device_name: str, pipeline: Pipeline | None = None) -> None:
+    if note := speed_note(device_name, pipeline):
         _log.warning(note)
 
 

@@ -46,6 +46,8 @@ class Tiling:
 
     Tissue down to `faint_stain` counts where it joins some of `min_stain`. `detection` is the
     version of the method that finds it: 2 knows tinted glass, and sets obscured tissue apart.
+    `reading` is that of the way to a patch's pixels: 1 resamples a level of the file, and 2 first
+    shrinks it by a power of two, and resamples no pixels that are nearly of the right size.
     """
 
     mpps: tuple[float, ...] = (2.0, 1.0, 0.5)
@@ -55,6 +57,7 @@ class Tiling:
     faint_stain: float | None = 4.0
     drop_ink: bool = True
     detection: Literal[1, 2] = 2
+    reading: Literal[1, 2] = 2
 
     def __post_init__(self) -> None:
         if not self.mpps or not all(0.05 <= mpp <= 100 for mpp in self.mpps):
@@ -98,7 +101,7 @@ class Tiling:
 
 def imported_tiling(mpps: tuple[float, ...], patch_px: int) -> Tiling:
     """The levels of another tool's features, whose tissue was not found here."""
-    return Tiling(mpps, patch_px, faint_stain=None, drop_ink=False, detection=1)
+    return Tiling(mpps, patch_px, faint_stain=None, drop_ink=False, detection=1, reading=1)
 
 
 @dataclass(frozen=True)
@@ -172,12 +175,16 @@ UNKNOWN_ENCODER = EncoderSpec("unknown", "", None, None)
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Everything between a slide's pixels and its features. Thresholds hold for one pipeline."""
+    """Everything between a slide's pixels and its features. Thresholds hold for one pipeline.
+
+    At int8, weights have `weight_bits`. With 7, their sums overflow on no processor.
+    """
 
     tiling: Tiling
     encoder: EncoderSpec
     precision: Precision = "fp32"
     imported: Imported | None = None
+    weight_bits: Literal[7, 8] = 7
 
     @property
     def scaled(self) -> bool:

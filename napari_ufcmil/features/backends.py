@@ -1,6 +1,7 @@
 """How a pipeline's encoder runs on a device: with which library, batches and threads."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base.device import allowed_cores, fastest_precision, require_precision, usable_cores
+from ..base.device import (
+    allowed_cores,
+    fastest_precision,
+    on_one_core,
+    require_precision,
+    usable_cores,
+)
 from ..base.progress import Progress
 from ..base.settings import EncoderSpec, Pipeline, Precision, PrecisionChoice
 from .catalogue import INT8_BY_DEFAULT
@@ -32,13 +39,19 @@ class BackEnd:
     threads: int
     batch_size: int
 
+    def encode(self, patches: np.ndarray) -> np.ndarray:
+        """Encode any number of patches that are already in memory."""
+        batches = np.split(patches, range(self.batch_size, len(patches), self.batch_size))
+        with on_one_core(), ThreadPoolExecutor(self.threads, "ufcmil-encoder") as pool:
+            return np.concatenate([self.finish(each) for each in pool.map(self.prepare, batches)])
+
 
 def precision_for(encoder: EncoderSpec, wanted: PrecisionChoice, device: torch.device) -> Precision:
-    """Choose a new model's precision: by default, the fastest whose effect is known."""
+    """Choose a new model's precision: by default the fastest, which is then checked."""
     if wanted != "auto":
         require_precision(wanted, device)
         return wanted
-    if device.type == "cpu" and encoder.name in INT8_BY_DEFAULT and not encoder.tuned:
+    if device.type == "cpu" and encoder.name in INT8_BY_DEFAULT:
         return "int8"
     return fastest_precision(device)
 
@@ -53,7 +66,7 @@ def load_back_end(
     if pipeline.precision == "int8":
         from .int8 import load_int8
 
-        encode = load_int8(spec, patch_px, weights_file, progress).encode
+        encode = load_int8(pipeline, weights_file, progress).encode
         return BackEnd(encode, np.asarray, usable_cores(), cpu_batch)
 
     from .encoder import load_encoder
@@ -61,5 +74,6 @@ def load_back_end(
     encoder = load_encoder(spec, device, weights_file)
     finish = partial(encoder.encode, precision=pipeline.precision)
     if device.type == "cpu":
-        return BackEnd(np.asarray, finish, 1, cpu_batch)
+        # A batch for each core, since threads that share one wait for each other on a busy machine.
+        return BackEnd(finish, np.asarray, usable_cores(), cpu_batch)
     return BackEnd(encoder.staged, finish, min(allowed_cores(), _MOST_READERS), gpu_batch)

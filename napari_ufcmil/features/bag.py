@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..slide.source import Box
-from ..slide.tree import Chosen, PatchTree, every_patch, tissue_parents
+from ..slide.tree import Chosen, PatchTree, every_patch, tissue_parents, tissue_roots
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +61,13 @@ class Bag:
         for level in range(len(self.tree) - 1, 0, -1):
             parents = tissue_parents(self.tree, level)[kept[0]]
             kept.insert(0, np.bincount(parents, minlength=self.tree[level - 1].tissue.sum()) > 0)
-        return Bag(
-            tuple(level.only(mask) for level, mask in zip(self.tree, kept, strict=True)),
-            tuple(rows[mask] for rows, mask in zip(self.features, kept, strict=False)),
-            self.encoded and tuple(had[mask] for had, mask in zip(self.encoded, kept, strict=True)),
-            self.lost,
-        )
+        return self._keeping(kept)
+
+    def begun(self) -> "Bag":
+        """The bag in which all passes for glass whose coarsest patch is still to come."""
+        if self.encoded is None or (roots := self.encoded[0]).all():
+            return self
+        return self._keeping([roots[tissue_roots(self.tree, n)] for n in range(len(self.tree))])
 
     def pruned(self) -> "Bag":
         """A bag of the usable patches alone, in which all others pass for glass."""
@@ -79,4 +80,12 @@ class Bag:
                 rows if mask.all() else rows[mask]
                 for rows, mask in zip(self.features, usable, strict=False)
             ),
+        )
+
+    def _keeping(self, kept: list[np.ndarray]) -> "Bag":
+        return Bag(
+            tuple(level.only(mask) for level, mask in zip(self.tree, kept, strict=True)),
+            tuple(rows[mask] for rows, mask in zip(self.features, kept, strict=False)),
+            self.encoded and tuple(had[mask] for had, mask in zip(self.encoded, kept, strict=True)),
+            self.lost,
         )

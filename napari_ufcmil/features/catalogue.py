@@ -163,8 +163,8 @@ NEEDING_OWN_CODE = {
 # Repositories whose weights have none of the usual file names.
 WEIGHTS_FILES = {"majiabo/GPFM": "GPFM.pth", "SophontAI/OpenMidnight": "teacher_checkpoint_load.pt"}
 
-# Those on which int8 was measured to keep the AUC and the guarantees (benchmarks/precision.py).
-INT8_BY_DEFAULT = ("resnet18", "dinov2-small")
+# Those that int8 speeds up on a CPU, and that are small enough to convert unasked.
+INT8_BY_DEFAULT = ("resnet18", "resnet50", "dinov2-small", "lunit-dino", SMALL_NET)
 
 _LICENSED_UNDER = {
     "Apache 2.0": (

@@ -1,15 +1,18 @@
 """One slide on its way to a bag: which patches are still to come, and in what order."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..base.device import on_one_core
 from ..base.errors import SlideError
 from ..base.progress import ENCODING, Progress
+from ..base.settings import Tiling
 from ..slide.salvage import Salvage
 from ..slide.slide import Slide
 from ..slide.tree import Chosen, count, every_patch, tissue_roots
@@ -28,12 +31,13 @@ class Encoding:
         slide: Slide,
         salvage: Salvage,
         bag: Bag,
-        patch_px: int,
+        tiling: Tiling,
         back_end: Callable[[], BackEnd],
         progress: Progress,
         after_batch: Callable[[], None],
     ) -> None:
-        self._slide, self._shape, self._back_end = slide, (patch_px, patch_px), back_end
+        self._slide, self._back_end = slide.as_read_for(tiling), back_end
+        self._shape = (tiling.patch_px, tiling.patch_px)
         self._salvage, self._progress, self._after_batch = salvage, progress, after_batch
         self._encoded = bag.encoded or every_patch(bag.tree)
         self._corners = [level.cells[level.tissue] * level.size_base_px for level in bag.tree]
@@ -48,10 +52,21 @@ class Encoding:
         self._urgency = urgency
         self._queue = deque(sorted(self._queue, key=lambda batch: -urgency[batch[:, 0]].max()))
 
+    def adopt(self, other: Bag) -> None:
+        """Take over the coarsest features of another tree on the same grid."""
+        if not other.features or other.lost or not other.encoded:
+            return
+        own, theirs = self.bag.tree[0], other.tree[0]
+        known = np.where(other.encoded[0], np.arange(len(theirs.cells)), -1)
+        sources = theirs.to_grid(known, -1)[tuple(own.cells.T)]
+        if len(rows := np.flatnonzero((sources >= 0) & ~self._encoded[0])):
+            batch = np.stack([rows, np.zeros_like(rows), rows], 1)
+            self._take(batch, other.features[0][sources[rows]])
+
     def lacks(self, wanted: Chosen) -> bool:
         return any(mask.any() for mask in self._missing(wanted))
 
-    def steps(self, wanted: Chosen) -> Iterator[None]:
+    def steps(self, wanted: Chosen) -> Generator[None, None, None]:
         """Encode those of the patches that the bag lacks, pausing after each batch."""
         missing = self._missing(wanted)
         if not count(missing):
@@ -62,8 +77,9 @@ class Encoding:
         total = max(self.expected, count(self._encoded) + count(missing))
         done = count(self._encoded)
         running: deque[tuple[Batch, Future[Any]]] = deque()
-        pool = ThreadPoolExecutor(back_end.threads, "ufcmil-reader")
-        try:
+        with on_one_core(), ExitStack() as stack:  # new threads take it over, and get a core each
+            pool = ThreadPoolExecutor(back_end.threads, "ufcmil-reader")
+            stack.callback(pool.shutdown, cancel_futures=True)
             while self._queue or running:
                 self._progress(ENCODING, done, total)
                 while self._queue and len(running) < back_end.threads + 2:
@@ -74,8 +90,6 @@ class Encoding:
                 done += len(batch)
                 self._after_batch()
                 yield
-        finally:
-            pool.shutdown(cancel_futures=True)
 
     def encode(self, wanted: Chosen) -> None:
         for _ in self.steps(wanted):
@@ -99,11 +113,11 @@ class Encoding:
         return np.split(patches, range(size, len(patches), size))
 
     def _read(self, batch: Batch, back_end: BackEnd) -> Any:
-        patches = np.empty((len(batch), *self._shape, 3), np.uint8)
-        for patch, (_, level, row) in zip(patches, batch.tolist(), strict=True):
-            y, x = self._corners[level][row].tolist()
-            patch[:] = self._slide.read_region(x, y, self.bag.tree[level].mpp, self._shape)
-        return back_end.prepare(patches)
+        places = [
+            (*self._corners[level][row, ::-1].tolist(), self.bag.tree[level].mpp)
+            for _, level, row in batch.tolist()
+        ]
+        return back_end.prepare(self._slide.read_patches(places, self._shape))
 
     def _take(self, batch: Batch, features: np.ndarray) -> None:
         if not np.isfinite(features).all():

@@ -1,5 +1,6 @@
 """The one path from a slide to a bag, for training, batch prediction and the viewer."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from ..base.progress import Progress, silent
 from ..base.settings import Pipeline, Tiling
 from ..slide.salvage import Salvage
 from ..slide.slide import Slide
-from ..slide.tissue import find_tree, grid_shape
+from ..slide.tissue import find_tree, grid_shape, rough_tree
 from ..slide.tree import count, describe_obscured, every_patch
 from .backends import BackEnd, load_back_end
 from .bag import Bag
@@ -24,6 +25,9 @@ from .store import BagKey, FeatureStore
 
 MAX_ENLARGEMENT = 1.5
 _SAVE_EVERY_SECONDS = 120
+_LEAST_CELLS_TO_GLIMPSE = 2000
+# Of the file's coarsest level, which a glimpse reads one more time.
+_MOST_PIXELS_TO_GLIMPSE = 2**26
 
 
 class Extractor:
@@ -59,6 +63,25 @@ class Extractor:
                 work.encode(every_patch(work.bag.tree, levels))
         return readable_part(slide, work.bag)
 
+    def glimpse(self, slide: Slide, progress: Progress) -> Encoding | None:
+        """Open an encoding for a first map, before the slide is digested and its focus checked.
+
+        It is of roughly the tissue, and is not stored. None means that it would gain no time.
+        """
+        tiling = self.pipeline.tiling
+        require_fine_enough(slide, tiling)
+        is_small = math.prod(grid_shape(slide, tiling)) < _LEAST_CELLS_TO_GLIMPSE
+        if is_small or math.prod(slide.source.info.level_sizes[-1]) > _MOST_PIXELS_TO_GLIMPSE:
+            return None
+        if self._store.knows(slide.path) and self._store.holds(self.key(slide)):
+            return None
+        slide, salvage = slide.salvaged()
+        tree = rough_tree(slide, tiling, progress)
+        if not 0 < count(every_patch(tree)) <= limits.PATCHES:
+            return None
+        bag, back_end = Bag(tree, (), every_patch(tree, levels=0)), partial(self._loaded, progress)
+        return Encoding(slide, salvage, bag, tiling, back_end, progress, lambda: None)
+
     @contextmanager
     def encoding(self, slide: Slide, key: BagKey, progress: Progress) -> Iterator[Encoding]:
         """Open a slide's encoding, from what the store has, for a caller to choose patches."""
@@ -81,8 +104,8 @@ class Extractor:
                 self._store.discard(key)
                 bag = None
             bag = bag or self._start(slide, salvage, progress)
-            patch_px, back_end = self.pipeline.tiling.patch_px, partial(self._loaded, progress)
-            work = Encoding(slide, salvage, bag, patch_px, back_end, progress, save_now_and_then)
+            tiling, back_end = self.pipeline.tiling, partial(self._loaded, progress)
+            work = Encoding(slide, salvage, bag, tiling, back_end, progress, save_now_and_then)
             try:
                 yield work
             except BaseException:

@@ -15,7 +15,7 @@ from ..base.container import Format
 from ..base.errors import EncoderError, UfcmilError
 from ..base.files import cache_dir, text_digest
 from ..base.progress import Progress, silent
-from ..base.settings import EncoderSpec
+from ..base.settings import EncoderSpec, Pipeline
 
 _LEAST_COSINE = 0.95
 _CHECKED_PATTERNS = 4
@@ -45,22 +45,24 @@ class Graphs(NamedTuple):
 class Int8Encoder:
     """An int8 encoder. It runs on the calling thread, so call it from one for each core.
 
-    Patches go through one by one, and so a feature never depends on the rest of its batch.
+    A feature never depends on the rest of its batch.
     """
 
-    def __init__(self, spec: EncoderSpec, graphs: Graphs) -> None:
-        self._spec = spec
+    def __init__(self, pipeline: Pipeline, graphs: Graphs) -> None:
+        self._spec = pipeline.encoder
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
-        if not sums_are_exact(graphs.probe):  # the cure halves the speed, even where not needed
+        # The cure is slow, even where it is not needed.
+        if pipeline.weight_bits == 8 and not sums_are_exact(graphs.probe):
             options.add_session_config_entry("session.x64quantprecision", "1")
         self._session = onnxruntime.InferenceSession(graphs.encoder, options, _ON_THE_CPU)
-        self._input = self._session.get_inputs()[0].name
+        (self._input,) = self._session.get_inputs()
 
     def encode(self, patches: np.ndarray) -> np.ndarray:
         """Encode `[B, H, W, 3]` uint8 patches as `[B, D]` float16 features."""
-        inputs = ({self._input: normalised(self._spec, patch)[None]} for patch in patches)
-        features = [self._session.run(None, each)[0] for each in inputs]
+        takes_pixels = self._input.type == "tensor(uint8)"
+        inputs = [patches] if takes_pixels else (normalised(self._spec, p)[None] for p in patches)
+        features = [self._session.run(None, {self._input.name: each})[0] for each in inputs]
         return np.concatenate(features).astype(np.float16)
 
 
@@ -84,11 +86,13 @@ def normalised(spec: EncoderSpec, patch: np.ndarray) -> np.ndarray:
 
 
 def load_int8(
-    spec: EncoderSpec, patch_px: int, weights_file: Path | None = None, progress: Progress = silent
+    pipeline: Pipeline, weights_file: Path | None = None, progress: Progress = silent
 ) -> Int8Encoder:
     """Load an encoder at int8. It is converted once, and kept in the cache."""
-    side_px = spec.input_px or patch_px
-    path = cache_dir() / "encoders" / f"{text_digest(*spec.identity, side_px)}.int8.safetensors"
+    spec, bits = pipeline.encoder, pipeline.weight_bits
+    side_px = spec.input_px or pipeline.tiling.patch_px
+    name = text_digest(*spec.identity, side_px, *[bits] * (bits != 8))
+    path = cache_dir() / "encoders" / f"{name}.int8.safetensors"
     if weights_file and not spec.tuned:
         from .weights import locate_weights
 
@@ -97,28 +101,31 @@ def load_int8(
     with _building:
         with suppress(Exception):  # absent, damaged, or made for another ONNX Runtime
             arrays = GRAPH_FORMAT.read(path)[1]
-            return Int8Encoder(spec, Graphs(*(arrays[name].tobytes() for name in Graphs._fields)))
+            return Int8Encoder(pipeline, Graphs(*(arrays[n].tobytes() for n in Graphs._fields)))
         progress("Converting the encoder, once", 0, 0)
-        graphs = _convert(spec, side_px, weights_file)
+        graphs = _convert(pipeline, side_px, weights_file)
         arrays = {name: np.frombuffer(graph, np.uint8) for name, graph in graphs._asdict().items()}
         with suppress(UfcmilError):  # without a cache it is only slower
             GRAPH_FORMAT.write(path, GraphHeader(), arrays)
-        return Int8Encoder(spec, graphs)
+        return Int8Encoder(pipeline, graphs)
 
 
-def _convert(spec: EncoderSpec, side_px: int, weights_file: Path | None) -> Graphs:
+def _convert(pipeline: Pipeline, side_px: int, weights_file: Path | None) -> Graphs:
     import torch  # it takes seconds to load, as do timm and the exporter
 
     from .encoder import load_encoder
     from .quantise import product_graph, quantised_graph, stain_patterns
 
+    spec = pipeline.encoder
     encoder = load_encoder(spec, torch.device("cpu"), weights_file)
     patterns = stain_patterns(side_px)
     exact = encoder.encode(patterns[:_CHECKED_PATTERNS], "fp32").astype(np.float64)
     try:
-        graph = quantised_graph(encoder, np.stack([normalised(spec, each) for each in patterns]))
-        graphs = Graphs(graph, product_graph())
-        rough = Int8Encoder(spec, graphs).encode(patterns[:_CHECKED_PATTERNS]).astype(np.float64)
+        images = np.stack([normalised(spec, each) for each in patterns])
+        graphs = Graphs(quantised_graph(encoder, images, pipeline.weight_bits), product_graph())
+        rough = (
+            Int8Encoder(pipeline, graphs).encode(patterns[:_CHECKED_PATTERNS]).astype(np.float64)
+        )
     except Exception as error:  # three libraries, each with exceptions of its own
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise EncoderError(

@@ -1,7 +1,9 @@
 """An encoder as an int8 ONNX graph: one normalised `[1, 3, H, W]` image to `[1, D]` features.
 
+The small encoder's takes `[B, H, W, 3]` pixels instead.
+
 It depends on the weights alone, never on a slide, so every computer builds its own. Stored models
-were calibrated on what this module gives: a change to that needs a new `Precision`.
+were calibrated on what this module gives: a change to that needs a new setting in `Pipeline`.
 """
 
 import logging
@@ -20,39 +22,46 @@ from scipy import ndimage
 from scipy.special import expit
 
 from .encoder import Encoder
+from .small_net import SmallNet
+from .small_net_graph import pixel_steps, small_net_graph, take_pixels
 
 INPUT = "images"
-_STEPS = 127
+# A weight's largest whole number, by its bits. Two products of 255 and 64 still fit in 16 bits.
+_STEPS = {8: 127, 7: 64}
 _PATTERNS = 32
 # Optical densities in red, green and blue.
 _HAEMATOXYLIN, _EOSIN = (0.65, 0.70, 0.29), (0.2, 0.9, 0.35)
 
 
-def quantised_graph(encoder: Encoder, images: np.ndarray) -> bytes:
+def quantised_graph(encoder: Encoder, images: np.ndarray, bits: int) -> bytes:
     """Convert an encoder. `images` show how large a convolutional network's activations get."""
+    # The small encoder is so fast that normalising would take a quarter of its time.
+    of_pixels = isinstance(encoder.backbone, SmallNet) and bits == 7 and not encoder.spec.input_px
     with tempfile.TemporaryDirectory() as folder, _quiet():
         target = Path(folder, "int8.onnx")
-        example = (torch.from_numpy(images[:1]),)
-        program = torch.onnx.export(
-            _Embedding(encoder).eval(), example, input_names=[INPUT], dynamo=True, verbose=False
-        )
-        assert program is not None
-        model = program.model_proto
-        del model.graph.value_info[:]  # the quantiser transposes weights, and infers shapes anew
+        model = _exported(encoder, images[:1])
         if any(node.op_type == "MatMul" for node in model.graph.node):
             # A transformer's activations have outliers, so each image gets ranges of its own.
-            quantization.quantize_dynamic(model, target, ["MatMul"], per_channel=True)
+            quantization.quantize_dynamic(
+                model, target, ["MatMul"], per_channel=True, reduce_range=bits == 7
+            )
         else:
-            _round_kernels(model)
+            _round_kernels(model, _STEPS[bits])
+            steps = {INPUT: [pixel_steps(encoder.spec)]} if of_pixels else {}
             quantization.quantize_static(
                 model,
                 target,
                 _Feed(images),
                 op_types_to_quantize=["Conv", "Add", "MaxPool", "Relu"],
                 per_channel=True,
+                reduce_range=bits == 7,
                 activation_type=quantization.QuantType.QUInt8,
+                extra_options={"TensorQuantOverrides": steps},
             )
-        return target.read_bytes()
+        quantised = onnx.load(target)
+    if of_pixels:
+        take_pixels(quantised, "pixels")
+    return quantised.SerializeToString()
 
 
 def product_graph() -> bytes:
@@ -93,16 +102,27 @@ def rounded_keeping_sums(values: np.ndarray) -> np.ndarray:
     return nearest + np.sign(missing) * (places < np.abs(missing))
 
 
-def _round_kernels(model: onnx.ModelProto) -> None:
+def _exported(encoder: Encoder, example: np.ndarray) -> onnx.ModelProto:
+    if isinstance(encoder.backbone, SmallNet):
+        return small_net_graph(encoder.backbone, INPUT, example.shape[-1])
+    network, inputs = _Embedding(encoder).eval(), (torch.from_numpy(example),)
+    program = torch.onnx.export(network, inputs, input_names=[INPUT], dynamo=True, verbose=False)
+    assert program is not None
+    model = program.model_proto
+    del model.graph.value_info[:]  # the quantiser transposes weights, and infers shapes anew
+    return model
+
+
+def _round_kernels(model: onnx.ModelProto, most: int) -> None:
     """Round the weights so that errors cancel within a kernel, whose pixels are alike."""
     names = {node.input[1] for node in model.graph.node if node.op_type == "Conv"}
     for tensor in model.graph.initializer:
         if tensor.name in names:
             weights = numpy_helper.to_array(tensor).astype(np.float64)
-            step = np.abs(weights).max((1, 2, 3), keepdims=True).clip(1e-30) / _STEPS
+            step = np.abs(weights).max((1, 2, 3), keepdims=True).clip(1e-30) / most
             area = weights[0, 0].size
             kernels = (weights / step).reshape(-1, area if area > 1 else weights.shape[1])
-            steps = rounded_keeping_sums(kernels).reshape(weights.shape).clip(-_STEPS, _STEPS)
+            steps = rounded_keeping_sums(kernels).reshape(weights.shape).clip(-most, most)
             tensor.CopyFrom(numpy_helper.from_array((steps * step).astype(np.float32), tensor.name))
 
 

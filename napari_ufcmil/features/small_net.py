@@ -14,11 +14,11 @@ class _Layer(nn.Module):
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=1, bias=False)
         self.norm: nn.Module = nn.BatchNorm2d(outputs)
-        self._adds = (inputs, stride) == (outputs, 1)
+        self.adds = (inputs, stride) == (outputs, 1)
 
     def forward(self, maps: Tensor) -> Tensor:
         changed = self.norm(self.conv(maps)).relu_()
-        return maps + changed if self._adds else changed
+        return maps + changed if self.adds else changed
 
 
 class SmallNet(nn.Module):
@@ -27,12 +27,12 @@ class SmallNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         early, middle, late = SMALL_NET_STAGES
-        stages = (
+        self.layers = (
             (_Layer(3, early, 6, 4), _Layer(early, early)),
             (_Layer(early, middle, stride=2), _Layer(middle, middle), _Layer(middle, middle)),
             (_Layer(middle, late, stride=2),),
         )
-        self.stages = nn.ModuleList(nn.Sequential(*layers) for layers in stages)
+        self.stages = nn.ModuleList(nn.Sequential(*layers) for layers in self.layers)
 
     def forward(self, maps: Tensor) -> Tensor:
         means = []

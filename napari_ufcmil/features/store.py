@@ -3,6 +3,7 @@
 import hashlib
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -41,15 +42,17 @@ WITH_IMPORTS = {"pipeline": {"imported": None}}
 WITH_FAINT_TISSUE = {"pipeline": {"tiling": {"faint_stain": None, "drop_ink": False}}}
 WITH_DETECTION = {"pipeline": {"tiling": {"detection": 1}}}
 WITH_TUNING = {"pipeline": {"encoder": {"tuned": False}}}
+WITH_READING = {"pipeline": {"tiling": {"reading": 1}, "weight_bits": 8}}
 _BAG_STEPS = {
     2: adding(**WITH_IMPORTS),
     3: adding(**WITH_FAINT_TISSUE),
     4: adding(correction="", **WITH_DETECTION),
     5: adding(**WITH_TUNING),
+    6: adding(**WITH_READING),
 }
-BAG_FORMAT = Format("feature", 5, BagKey, "Run `ufcmil-train extract` again.", _BAG_STEPS)
-_PART_STEPS = {2: _BAG_STEPS[3], 3: _BAG_STEPS[4], 4: _BAG_STEPS[5]}
-PART_FORMAT = Format("partial feature", 4, BagKey, "Delete it.", _PART_STEPS)
+BAG_FORMAT = Format("feature", 6, BagKey, "Run `ufcmil-train extract` again.", _BAG_STEPS)
+_PART_STEPS = {version: _BAG_STEPS[version + 1] for version in range(2, 6)}
+PART_FORMAT = Format("partial feature", 5, BagKey, "Delete it.", _PART_STEPS)
 
 
 class FeatureStore:
@@ -57,7 +60,7 @@ class FeatureStore:
         self.folder = folder or cache_dir() / "features"
 
     def path(self, key: BagKey) -> Path:
-        tiling = key.pipeline.tiling
+        tiling, bits = key.pipeline.tiling, key.pipeline.weight_bits
         added = (tiling.faint_stain, tiling.drop_ink)  # left out, they keep the keys of version 1
         # Any change to how features are made needs a setting, both here and for the models that
         # rely on it.
@@ -66,8 +69,10 @@ class FeatureStore:
             (tiling.patch_px, float(tiling.min_tissue_share), float(tiling.min_stain)),
             *([added] if any(added) else []),
             *([tiling.detection] if tiling.detection > 1 else []),
+            *(["reading", tiling.reading] if tiling.reading > 1 else []),
             *key.pipeline.encoder.identity,
             key.pipeline.precision,
+            *([bits] if key.pipeline.precision == "int8" and bits != 8 else []),
             *(astuple(key.pipeline.imported) if key.pipeline.imported else ()),
         )
         slide = text_digest(key.fingerprint, float(key.slide_mpp), *filter(None, [key.correction]))
@@ -96,10 +101,21 @@ class FeatureStore:
         mark_used(self._part_path(key))
         return if_sound(read_part, self._part_path(key))
 
+    def holds(self, key: BagKey) -> bool:
+        return self.path(key).exists() or self._part_path(key).exists()
+
     def discard(self, key: BagKey) -> None:
         for path in (self.path(key), self._part_path(key)):
             with suppress(OSError):
                 path.unlink()
+
+    def knows(self, slide_path: Path) -> bool:
+        """Whether a slide's `fingerprint` takes no time."""
+        with suppress(OSError):
+            parts = files_of(slide_path)
+            size = sum(part.stat().st_size for part in parts)
+            return size < _MIN_REMEMBERED_BYTES or self._memo_of(parts).exists()
+        return False
 
     def fingerprint(self, slide_path: Path, progress: Progress = silent) -> str:
         """A digest of every byte of a slide. A large file is read only once while unchanged."""
@@ -107,7 +123,7 @@ class FeatureStore:
             parts = files_of(slide_path)
             stats = [part.stat() for part in parts]
             size = sum(stat.st_size for stat in stats)
-            memo = self.folder / "fingerprints" / text_digest(*map(change_stamp, parts))
+            memo = self._memo_of(parts)
             with suppress(OSError):
                 if re.fullmatch("[0-9a-f]{64}", known := memo.read_text("latin-1")):
                     mark_used(memo)
@@ -127,6 +143,9 @@ class FeatureStore:
             with suppress(UfcmilError):  # without it, the next time is only slower
                 write_text(memo, digest.hexdigest())
         return digest.hexdigest()
+
+    def _memo_of(self, parts: Sequence[Path]) -> Path:
+        return self.folder / "fingerprints" / text_digest(*map(change_stamp, parts))
 
     def _part_path(self, key: BagKey) -> Path:
         return self.path(key).with_suffix(".part.safetensors")

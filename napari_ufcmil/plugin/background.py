@@ -14,7 +14,7 @@ from ..base.settings import Zoom
 from ..base.waiting import cancel_reads, stalled
 from ..results.result import Result
 from ..results.summary import describe_model
-from ..running.analysis_client import AnalysisProcess, Request
+from ..running.analysis_client import AnalysisProcess, Request, new_process
 from ..slide.overview import grey
 from ..slide.pictures import Pictures
 from ..slide.slide import open_slide
@@ -219,7 +219,7 @@ class Background(QObject):
         failed: Callable[[UfcmilError], None],
     ) -> None:
         if not (self._process and self._process.alive):
-            self._process = AnalysisProcess()
+            self._process = new_process()
 
         def in_view() -> Box | None:
             return self.in_view if entry is self._worklist.current else None

@@ -3,13 +3,15 @@
 import os
 from pathlib import Path
 
+from ..running.analysis_client import start_early
 from ..slide.decoding.remote import shared_process
 
 
 def run_viewer(path: Path | None, model: Path | None, mpp: float | None, device: str) -> None:
     # Tiles then decode off the interface's thread. napari reads this as it starts.
     os.environ.setdefault("NAPARI_ASYNC", "1")
-    shared_process()  # it starts while napari does
+    shared_process()  # these two start while napari does
+    start_early()
     import napari
     from napari.utils.notifications import notification_manager
 

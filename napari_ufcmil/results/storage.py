@@ -54,10 +54,11 @@ _STEPS = {
     8: _with_card(7),
     9: _with_card(8, slide={"correction": ""}),
     10: _with_card(9),
+    11: _with_card(10),
 }
 RESULT_FORMAT = Format(
     "result",
-    10,
+    11,
     ResultHeader,
     "Run `ufcmil predict` on the slide again.",
     _STEPS,

@@ -63,3 +63,16 @@ class AnalysisProcess(Child):
                 f"{request.slide}: the analysis stopped unexpectedly; memory may have run out. "
                 "Run it again, with the device set to cpu if it was on a GPU."
             ) from error
+
+
+_started_early: list[AnalysisProcess] = []
+
+
+def start_early() -> None:
+    """Start the process of the first analysis, since loading torch takes seconds."""
+    _started_early.append(AnalysisProcess())
+
+
+def new_process() -> AnalysisProcess:
+    early = _started_early.pop() if _started_early else None
+    return early if early and early.alive else AnalysisProcess()

@@ -10,11 +10,10 @@ from ..base.child import Say, serve
 from ..base.device import speed_note
 from ..base.files import change_stamp
 from ..base.settings import Zoom
+from ..slide.decoding.remote import shared_process
 from ..slide.slide import open_slide
 from ..slide.source import Box
 from .analysis_client import Request
-
-_speed_note = lru_cache(speed_note)
 
 
 def _analyse(say: Say, request: Request) -> None:
@@ -25,8 +24,8 @@ def _analyse(say: Say, request: Request) -> None:
         in_view = say(step)
 
     stamp = change_stamp(request.model) if request.model.is_file() else None
-    analyser = _analyser(request.model, stamp, request.device, request.weights, request.zoom)
-    say(_speed_note(request.device, analyser.card.pipeline.precision))
+    analyser, note = _analyser(request.model, stamp, request.device, request.weights, request.zoom)
+    say(note)
     with open_slide(request.slide, request.mpp) as slide:
         if request.explore:
             say(analyser.explore(slide, *request.explore, progress))
@@ -38,12 +37,14 @@ def _analyse(say: Say, request: Request) -> None:
 @lru_cache(maxsize=1)
 def _analyser(
     model_file: Path, stamp: str | None, device: str, weights: Path | None, zoom: Zoom
-) -> Analyser:
-    """The analyser, kept from slide to slide until the model file or a setting changes."""
-    return Analyser(model_file, device, zoom=zoom, encoding=EncodingOptions(weights))
+) -> tuple[Analyser, str | None]:
+    """The analyser and its `speed_note`, kept until the model file or a setting changes."""
+    analyser = Analyser(model_file, device, zoom=zoom, encoding=EncodingOptions(weights))
+    return analyser, speed_note(device, analyser.card.pipeline)
 
 
 if __name__ == "__main__":
     if hasattr(os, "nice"):
         os.nice(5)  # the window comes first
+    shared_process()  # before the first slide waits for it
     serve(_analyse, threads=1)

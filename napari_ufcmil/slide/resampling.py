@@ -1,6 +1,9 @@
 """Reading past a level's edges and at other sizes. It runs beside the decoder."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -8,34 +11,97 @@ from PIL import Image
 from .source import Box, Readable
 
 _BICUBIC_REACH_PX = 2
+# How much coarser than wanted a file's pixels may be, and how much finer if they are only cut out.
+MOST_COARSER, _MOST_FINER = 1.05, 1.03
+_SHRINKS = (8, 4, 2)
+
+
+class _Plane(NamedTuple):
+    """A level, or a shrunk copy of one. `downsample` is base pixels for each of its own."""
+
+    read: Callable[[int, int, int, int], np.ndarray]
+    size: tuple[int, int]
+    downsample: tuple[float, float]
 
 
 def padded(source: Readable, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
     """Read a box of a level, with white for whatever lies outside it."""
-    level_width, level_height = source.info.level_sizes[level]
-    left, top = max(x, 0), max(y, 0)
-    right, bottom = min(x + width, level_width), min(y + height, level_height)
-    pixels = np.full((height, width, 3), 255, np.uint8)
-    if right > left and bottom > top:
-        inside = source.read(level, left, top, right - left, bottom - top)
-        pixels[top - y : bottom - y, left - x : right - x] = inside
-    return pixels
+    return _padded(_level(source, level), x, y, width, height)
 
 
 def resampled(source: Readable, level: int, box: Box, size: tuple[int, int]) -> np.ndarray:
     """A box in base pixels, from one level, at `size` (width, height)."""
-    along_x, along_y = source.info.downsample(level)
+    return _resampled(_level(source, level), box, size)
+
+
+def resampled_from_shrunk(
+    source: Readable, level: int, box: Box, size: tuple[int, int]
+) -> np.ndarray:
+    """`resampled`, from the smallest shrunk copy of the level that is fine enough."""
+    return _resampled(_shrunk(source, level, (box[2] - box[0]) / size[0]), box, size)
+
+
+def patches(
+    source: Readable, wanted: Sequence[tuple[int, Box]], size: tuple[int, int]
+) -> np.ndarray:
+    """`[N, height, width, 3]`: boxes in base pixels, each from a shrunk copy of its level.
+
+    Pixels of nearly the right size are cut out around the box's centre, and not resampled.
+    """
+    pixels = np.empty((len(wanted), size[1], size[0], 3), np.uint8)
+    for patch, (level, box) in zip(pixels, wanted, strict=True):
+        downsample = (box[2] - box[0]) / size[0]
+        plane = _shrunk(source, level, downsample)
+        fits = all(1 / _MOST_FINER <= own / downsample <= MOST_COARSER for own in plane.downsample)
+        patch[:] = _cut(plane, box, size) if fits else _resampled(plane, box, size)
+    return pixels
+
+
+def _level(source: Readable, level: int) -> _Plane:
+    info = source.info
+    return _Plane(partial(source.read, level), info.level_sizes[level], info.downsample(level))
+
+
+def _shrunk(source: Readable, level: int, downsample: float) -> _Plane:
+    (width, height), own = source.info.level_sizes[level], source.info.downsample(level)
+    most = min(downsample * MOST_COARSER / max(own), width, height)
+    shrink = next((each for each in _SHRINKS if each <= most), 1)
+    read, size = partial(source.read_shrunk, level, shrink), (width // shrink, height // shrink)
+    return _Plane(read, size, (own[0] * shrink, own[1] * shrink))
+
+
+def _padded(plane: _Plane, x: int, y: int, width: int, height: int) -> np.ndarray:
+    left, top = max(x, 0), max(y, 0)
+    right, bottom = min(x + width, plane.size[0]), min(y + height, plane.size[1])
+    pixels = np.full((height, width, 3), 255, np.uint8)
+    if right > left and bottom > top:
+        inside = plane.read(left, top, right - left, bottom - top)
+        pixels[top - y : bottom - y, left - x : right - x] = inside
+    return pixels
+
+
+def _cut(plane: _Plane, box: Box, size: tuple[int, int]) -> np.ndarray:
+    corner = []
+    for axis in (0, 1):
+        start, end = (edge / plane.downsample[axis] for edge in box[axis::2])
+        # It takes in no more of the white beyond the slide than the box does.
+        first, last = min(start, 0), max(end, plane.size[axis]) - size[axis]
+        corner.append(round(max(first, min((start + end - size[axis]) / 2, last))))
+    return _padded(plane, corner[0], corner[1], *size)
+
+
+def _resampled(plane: _Plane, box: Box, size: tuple[int, int]) -> np.ndarray:
+    along_x, along_y = plane.downsample
     left, right = box[0] / along_x, max(box[2], box[0] + 1) / along_x
     top, bottom = box[1] / along_y, max(box[3], box[1] + 1) / along_y
     if left.is_integer() and top.is_integer() and (right - left, bottom - top) == size:
-        return padded(source, level, int(left), int(top), *size)
+        return _padded(plane, int(left), int(top), *size)
     # The margin feeds the filter at the box's edge. It stops at the slide's own edge.
     margin = _BICUBIC_REACH_PX * max((right - left) / size[0], 1)
-    level_width, level_height = source.info.level_sizes[level]
     x = math.floor(max(left - margin, min(left, 0)))
     y = math.floor(max(top - margin, min(top, 0)))
-    width = math.ceil(min(right + margin, max(right, level_width))) - x
-    height = math.ceil(min(bottom + margin, max(bottom, level_height))) - y
-    image = Image.fromarray(padded(source, level, x, y, width, height))
+    width = math.ceil(min(right + margin, max(right, plane.size[0]))) - x
+    height = math.ceil(min(bottom + margin, max(bottom, plane.size[1]))) - y
+    image = Image.fromarray(_padded(plane, x, y, width, height))
     inner = (left - x, top - y, right - x, bottom - y)
     return np.asarray(image.resize(size, Image.Resampling.BICUBIC, inner))

@@ -1,19 +1,20 @@
 """Reading around tiles that cannot be decoded."""
 
 from collections.abc import Callable, Iterable
+from operator import methodcaller
 
 import numpy as np
 
 from ..base.errors import DecodeError, SlideError
 from .resampling import padded, resampled
-from .source import Box, Pixels
+from .source import Box, Pixels, Readable, shrunk
 
 _BLOCK_PX = 128
 # Each costs a failed read, and with OpenSlide a new handle.
 _MOST_BLOCKS = 1024
 
 
-class Salvage:
+class Salvage(Readable):
     """A slide's `Pixels`, read around damage.
 
     A damaged block of a reduced level is made from the level below. One of the base level is lost:
@@ -49,6 +50,16 @@ class Salvage:
         right = min(x + width + -(x + width) % _BLOCK_PX, level_width)
         bottom = min(y + height + -(y + height) % _BLOCK_PX, level_height)
         return self._blocks(level, left, top, right, bottom)[y - top :, x - left :][:height, :width]
+
+    def read_shrunk(
+        self, level: int, shrink: int, x: int, y: int, width: int, height: int
+    ) -> np.ndarray:
+        """Read what is whole as if nothing were damaged, whatever else was asked for with it."""
+        where = (level, shrink, x, y, width, height)
+        try:
+            return self._source.apply(methodcaller("read_shrunk", *where))
+        except DecodeError:
+            return shrunk(self, *where)
 
     def close(self) -> None:
         self._source.close()

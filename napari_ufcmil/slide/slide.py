@@ -1,5 +1,6 @@
 """A slide, read at any µm/px. Positions are base pixels: those of the file's finest level."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -9,26 +10,32 @@ import numpy as np
 
 from ..base.errors import MissingSlideError, ScaleError, SlideError
 from ..base.files import unreadable
+from ..base.settings import Tiling
 from ..base.waiting import waiting_for
 from .decoding.remote import RemoteSource
 from .finding import can_open, slide_path, slide_stamp
-from .resampling import padded, resampled
+from .resampling import MOST_COARSER, padded, patches, resampled, resampled_from_shrunk
 from .salvage import Salvage
 from .scale import Scale, has_oblong_pixels, require_plausible, resolve_scale
 from .source import Pixels
 
-_MAX_COARSER = 1.05
 _BLOCK_PX = 4096
+# The x and y of a corner in base pixels, and the µm/px to read at.
+Place = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
 class Slide:
-    """An open slide. `stamp` is that of its files when it was opened."""
+    """An open slide. `stamp` is that of its files when it was opened.
+
+    `reading` is the version of the way from the file's pixels to others, as `Tiling` describes it.
+    """
 
     path: Path
     source: Pixels
     scale: Scale
     stamp: str
+    reading: int = 1
 
     @property
     def size(self) -> tuple[int, int]:
@@ -66,6 +73,10 @@ class Slide:
         """The same open file at a given scale; None returns to the file's own."""
         return replace(self, scale=resolve_scale(self.source.info, mpp))
 
+    def as_read_for(self, tiling: Tiling) -> "Slide":
+        """The same open file, with the pixels that a model of this tiling sees."""
+        return replace(self, reading=tiling.reading)
+
     def salvaged(self, fill: int = 255) -> tuple["Slide", Salvage]:
         """The same open file, read around its damage; and the record of what that has lost."""
         salvage = Salvage(self.source, fill)
@@ -88,9 +99,9 @@ class Slide:
         """`read_region` by base pixels per output pixel, which needs no scale."""
         width, height = size
         level = self._level_for(downsample)
-        # Blocks bound the memory that a thumbnail of a slide without a pyramid takes.
-        step = max(1, int(_BLOCK_PX * self.source.info.downsample(level)[0] / max(downsample, 1)))
+        step = self._block_px(level, downsample)
         pixels = np.empty((height, width, 3), np.uint8)
+        resample = resampled if self.reading == 1 else resampled_from_shrunk
         for top, left in product(range(0, height, step), range(0, width, step)):
             block = pixels[top : top + step, left : left + step]
             rows, columns = block.shape[:2]
@@ -100,8 +111,21 @@ class Slide:
                 round(x + (left + columns) * downsample),
                 round(y + (top + rows) * downsample),
             )
-            block[:] = self.source.apply(resampled, level, box, (columns, rows))
+            block[:] = self.source.apply(resample, level, box, (columns, rows))
         return pixels
+
+    def read_patches(self, places: Sequence[Place], size: tuple[int, int]) -> np.ndarray:
+        """`[N, height, width, 3]`: `read_region` at each place, in one request where it can be."""
+        downsamples = {mpp: mpp / self.mpp for _, _, mpp in places}
+        levels = {mpp: self._level_for(each) for mpp, each in downsamples.items()}
+        most_px = min(self._block_px(levels[mpp], each) for mpp, each in downsamples.items())
+        if self.reading == 1 or max(size) > most_px:
+            return np.stack([self.read_region(*place, size) for place in places])
+        wanted = [
+            (levels[mpp], (x, y, x + size[0] * downsamples[mpp], y + size[1] * downsamples[mpp]))
+            for x, y, mpp in places
+        ]
+        return self.source.apply(patches, wanted, size)
 
     def read_level(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         """Pixels of one of the file's pyramid levels, in that level's own coordinates."""
@@ -116,8 +140,12 @@ class Slide:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _block_px(self, level: int, downsample: float) -> int:
+        """The most output pixels a side in one read, which bounds memory without a pyramid."""
+        return max(1, int(_BLOCK_PX * self.source.info.downsample(level)[0] / max(downsample, 1)))
+
     def _level_for(self, downsample: float) -> int:
-        info, most = self.source.info, downsample * _MAX_COARSER
+        info, most = self.source.info, downsample * MOST_COARSER
         usable = (n for n in range(len(info.level_sizes)) if max(info.downsample(n)) <= most)
         return max(usable, default=0)
 

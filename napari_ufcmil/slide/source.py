@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import ClassVar, Protocol
 
 import numpy as np
+from PIL import Image
 
 from ..base.errors import SlideError
 
@@ -47,11 +48,18 @@ class SourceInfo:
 class Readable(Protocol):
     info: SourceInfo
 
+    @abstractmethod
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         """`[height, width, 3]` uint8 RGB for a box inside a pyramid level, in its own pixels.
 
         Transparent pixels come back white. Safe to call from several threads.
         """
+
+    def read_shrunk(
+        self, level: int, shrink: int, x: int, y: int, width: int, height: int
+    ) -> np.ndarray:
+        """`read`, in the pixels of a level that is made 1, 2, 4 or 8 times smaller."""
+        return shrunk(self, level, shrink, x, y, width, height)
 
 
 class Decoder(Readable):
@@ -82,6 +90,12 @@ class Pixels(Protocol):
         """`function(readable, *arguments)`, run where the pixels are."""
 
     def close(self) -> None: ...
+
+
+def shrunk(source: Readable, level: int, shrink: int, *box: int) -> np.ndarray:
+    """`read_shrunk` by averaging the level's own pixels."""
+    pixels = source.read(level, *(shrink * each for each in box))
+    return pixels if shrink == 1 else np.asarray(Image.fromarray(pixels).reduce(shrink))
 
 
 def on_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:

@@ -20,7 +20,7 @@ from .tree import Obscured, PatchTree, build_tree
 Part = TypeVar("Part")
 
 _CELL_PX = 16
-_MAX_THUMBNAIL_PIXELS = 24_000_000
+_MAX_THUMBNAIL_PIXELS, _ROUGH_THUMBNAIL_PIXELS = 24_000_000, 500_000
 _BAND_PX, _FOCUS_BLOCK_PX = 2048, 512
 _READERS = 2
 
@@ -50,8 +50,18 @@ def find_tree(slide: Slide, tiling: Tiling, progress: Progress = silent) -> Patc
     return build_tree(tissue, tiling, slide.mpp, obscured)
 
 
+def rough_tree(slide: Slide, tiling: Tiling, progress: Progress = silent) -> PatchTree:
+    """Nearly the tree of `find_tree`, at once: from a small thumbnail, and with blur left in."""
+    thumbnail = _thumbnail(slide.as_read_for(tiling), tiling, _ROUGH_THUMBNAIL_PIXELS, progress)
+    tissue, obscured = patches_in(*thumbnail, tiling)
+    return build_tree(tissue, tiling, slide.mpp, obscured)
+
+
 def _found(slide: Slide, tiling: Tiling, progress: Progress) -> Found:
-    tissue, obscured = patches_in(*_thumbnail(slide, tiling, progress), tiling)
+    slide = slide.as_read_for(tiling)
+    tissue, obscured = patches_in(
+        *_thumbnail(slide, tiling, _MAX_THUMBNAIL_PIXELS, progress), tiling
+    )
     mpp = max(focus.MPP, tiling.mpps[-1])
     # A coarse scan lacks fine detail however well it is focused.
     if tiling.detection > 1 and slide.mpp <= 0.6 * mpp:
@@ -60,11 +70,13 @@ def _found(slide: Slide, tiling: Tiling, progress: Progress) -> Found:
     return Found(tissue & (obscured == 0), obscured)
 
 
-def _thumbnail(slide: Slide, tiling: Tiling, progress: Progress) -> tuple[np.ndarray, int]:
+def _thumbnail(
+    slide: Slide, tiling: Tiling, most_pixels: int, progress: Progress
+) -> tuple[np.ndarray, int]:
     """A picture of the finest grid, and the side of a patch in it."""
     patch_base_px = tiling.patch_um / slide.mpp
     rows, columns = grid_shape(slide, tiling)
-    cell_px = max(1, min(_CELL_PX, math.isqrt(_MAX_THUMBNAIL_PIXELS // (rows * columns))))
+    cell_px = max(1, min(_CELL_PX, math.isqrt(most_pixels // (rows * columns))))
     mpp = tiling.patch_um / cell_px
     band_rows = max(1, int(_BAND_PX / patch_base_px))
     thumbnail = np.empty((rows * cell_px, columns * cell_px, 3), np.uint8)
@@ -89,7 +101,7 @@ def _details(
         block = details[:, row : row + step, column : column + step]
         size = (block.shape[2] * cell_px, block.shape[1] * cell_px)
         place = (column * patch_base_px, row * patch_base_px, tiling.patch_um / cell_px)
-        block[:] = focus.detail(slide.read_region(*place, size)[..., 1], cell_px)
+        block[:] = focus.detail(slide.read_patches([place], size)[0, ..., 1], cell_px)
 
     corners = product(*(range(0, side, step) for side in tissue.shape))
     wanted = [(r, c) for r, c in corners if tissue[r : r + step, c : c + step].any()]

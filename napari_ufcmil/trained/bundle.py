@@ -103,7 +103,7 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
     tuned = take_weights(path, encoder, arrays) if encoder.tuned else {}
     guide = guided_network = None
     if card.guided:
-        guide = Guide(arrays.pop(_PROBES, np.empty(0)), card.guided.thresholds)
+        guide = Guide(arrays.pop(_PROBES, np.empty(0)), card.guided.thresholds, card.guided.shares)
         if guide.probes.shape != (card.network.levels, card.network.feature_dim + 1):
             raise MODEL_FORMAT.damaged(path, _MISFIT)
         names = [name for name in arrays if name.startswith(_GUIDED)]

@@ -23,15 +23,17 @@ FITTED_ON_IT = "The model was fitted on this very slide, so its guarantees do no
 
 @dataclass(frozen=True)
 class GuidedZoom:
-    """Guided zoom's own thresholds, temperature and calibration: it is another pipeline.
+    """Guided zoom's own rule, temperature and calibration: it is another pipeline.
 
-    `share_encoded`, of the patches, is the mean over the validation slides.
+    It has either the `shares` or the `thresholds` of its `Guide`. `share_encoded`, of the patches,
+    is the mean over the validation slides.
     """
 
     thresholds: tuple[float, ...]
     share_encoded: float
     temperature: float
     calibration: Calibration | None = None
+    shares: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,8 @@ class ModelCard:
     def _can_be_guided(self, guided: GuidedZoom) -> bool:
         return (
             self.could_be_guided
-            and len(guided.thresholds) == self.network.levels - 1
+            and {len(guided.thresholds), len(guided.shares)} == {0, self.network.levels - 1}
+            and all(0 < share <= 1 for share in guided.shares)
             and all(map(math.isfinite, guided.thresholds))
             and 0 < guided.share_encoded <= 1
             and self._fits(guided.temperature, guided.calibration)
@@ -148,7 +151,7 @@ class ModelCard:
 
 MODEL_FORMAT = Format(
     "model",
-    9,
+    10,
     ModelCard,
     "Choose the model.ufcmil that ufcmil-train wrote, or copy it again.",
     CARD_STEPS,

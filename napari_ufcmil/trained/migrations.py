@@ -4,7 +4,13 @@ from dataclasses import asdict
 from typing import Any
 
 from ..base.container import adding
-from ..features.store import WITH_DETECTION, WITH_FAINT_TISSUE, WITH_IMPORTS, WITH_TUNING
+from ..features.store import (
+    WITH_DETECTION,
+    WITH_FAINT_TISSUE,
+    WITH_IMPORTS,
+    WITH_READING,
+    WITH_TUNING,
+)
 from ..uncertainty.risk import LossCurve
 from ..uncertainty.sizes import estimated_range
 
@@ -36,4 +42,5 @@ CARD_STEPS = {
     7: _states_votes_and_sizes,
     8: adding(**WITH_DETECTION),
     9: adding(from_patches=False, credit="", distance_limit=None, **WITH_TUNING),
+    10: adding(guided={"shares": []}, **WITH_READING),
 }

@@ -127,16 +127,8 @@ def test_a_training_slide_and_another_precision_are_warned_of(
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can be without a display")
 def test_the_demo_without_a_display_saves_a_picture_and_is_built_once(
-    tmp_path, tiny_weights, monkeypatch, capsys
+    tmp_path, monkeypatch, capsys
 ):
-    config = {
-        "architecture": "test_resnet",
-        "input_size": [64],
-        "mean": [0.5] * 3,
-        "std": [0.5] * 3,
-    }
-    (tiny_weights.parent / "config.json").write_text(json.dumps(config))
-    monkeypatch.setattr(demo, "ENCODER", str(tiny_weights))
     monkeypatch.setattr(demo, "SLIDES", 8)
     monkeypatch.setattr(demo, "RECIPE", replace(demo.RECIPE, epochs=1))
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):

@@ -46,14 +46,16 @@ from ufcmil_train.evaluation.guided_metrics import lesions_of
 from ufcmil_train.fitting.guide import highest_below
 
 # Each patch's one feature is its guess.
-AS_GIVEN = Guide(np.array([[1, 0]] * 3, np.float32), (0.0, 0.0))
+AS_GIVEN = Guide(np.array([[1, 0]] * 3, np.float32), shares=(0.25, 0.06))
+BY_THRESHOLD = Guide(AS_GIVEN.probes, thresholds=(0.0, 0.0))
+EITHER = pytest.mark.parametrize("guide", [AS_GIVEN, BY_THRESHOLD])
 
 
-def chosen_grids(coarse, middle, finest):
+def chosen_grids(guide, coarse, middle, finest):
     tree = build_tree(np.ones(finest.shape, bool), TILING, 0.5)
     grids = zip(tree, (coarse, middle, finest), strict=True)
     bag = Bag(tree, tuple(grid[tuple(level.cells.T)][:, None] for level, grid in grids))
-    chosen = zip(tree, AS_GIVEN.choose(bag), strict=True)
+    chosen = zip(tree, guide.choose(bag), strict=True)
     return [level.to_grid(mask, False) for level, mask in chosen]
 
 
@@ -61,37 +63,68 @@ def bland():
     return [np.full((side, 4 * side), -5, np.float16) for side in (1, 2, 4)]
 
 
-def test_only_what_is_suspicious_is_zoomed():
+@EITHER
+def test_only_what_is_suspicious_is_zoomed(guide):
     coarse, middle, finest = bland()
     coarse[0, 1] = middle[0, 3] = middle[0, 7] = 1  # the last is hidden under a bland patch
-    _, second, third = chosen_grids(coarse, middle, finest)
+    _, second, third = chosen_grids(guide, coarse, middle, finest)
     assert np.argwhere(second).tolist() == [[0, 2], [0, 3], [1, 2], [1, 3]]
     assert np.argwhere(third).tolist() == [[0, 6], [0, 7], [1, 6], [1, 7]]
 
 
-def test_a_lesion_is_followed_to_its_edge_and_no_further():
+@EITHER
+def test_a_lesion_is_followed_to_its_edge_and_no_further(guide):
     coarse, middle, finest = bland()
     coarse[0, 0] = middle[0, 0] = 1
     finest[:2, :10] = 2
-    third = chosen_grids(coarse, middle, finest)[2]
+    third = chosen_grids(
+        replace(guide, shares=guide.shares and (0.01, 0.01)), coarse, middle, finest
+    )[2]
     assert third[:, :12].all()
-    assert not third[:, 12:].any()
+    assert third[:, 12:].sum() <= 4 * bool(guide.shares)
 
 
-def test_a_bland_slide_still_has_its_most_suspicious_patch_zoomed():
+def test_a_large_lesion_takes_none_of_the_share_that_finds_a_small_one():
+    coarse, middle, finest = bland()
+    coarse[0, 0], middle[:, :2], finest[:, :4] = 9, 9, 9
+    coarse[0, 3], middle[1, 7], finest[3, 15] = -2, -2, 1
+    assert chosen_grids(AS_GIVEN, coarse, middle, finest)[2][3, 15]
+    assert not chosen_grids(BY_THRESHOLD, coarse, middle, finest)[2][3, 15]
+
+
+def test_a_stain_that_moves_every_guess_changes_no_choice():
+    random = np.random.default_rng(0)
+    coarse, middle, finest = (each + random.random(each.shape) for each in bland())
+    chosen = [chosen_grids(AS_GIVEN, coarse + by, middle + by, finest) for by in (0, 20)]
+    np.testing.assert_equal(*chosen)
+    assert [each.sum() for each in chosen[0]] == [4, 4, 4]
+
+
+def test_a_new_guide_encodes_a_sixth_of_a_clean_slide(model_file):
+    shares = load_bundle(model_file, CPU).guide.shares
+    assert (1 + 4 * shares[0] + 16 * shares[1]) / 21 == pytest.approx(1 / 21 + 1 / 8)
+    assert 4 * shares[0] == pytest.approx(2 * 16 * shares[1])
+
+
+@EITHER
+def test_a_bland_slide_still_has_its_most_suspicious_patch_zoomed(guide):
     coarse, middle, finest = bland()
     coarse[0, 3] = middle[1, 6] = -1
-    third = chosen_grids(coarse, middle, finest)[2]
+    third = chosen_grids(guide, coarse, middle, finest)[2]
     assert np.argwhere(third).tolist() == [[2, 12], [2, 13], [3, 12], [3, 13]]
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
-@given(st.integers(0, 999), st.sampled_from([(2, 0.5), (2, 1, 0.5), (8, 4, 1, 0.5)]))
-def test_the_guide_reads_nothing_that_it_did_not_ask_for(seed, mpps):
+@given(
+    st.integers(0, 999),
+    st.sampled_from([(2, 0.5), (2, 1, 0.5), (8, 4, 1, 0.5)]),
+    st.sampled_from(["shares", "thresholds"]),
+)
+def test_the_guide_reads_nothing_that_it_did_not_ask_for(seed, mpps, rule):
     random = np.random.default_rng(seed)
     tree = build_tree(random.random((20, 33)) < 0.7, Tiling(mpps, 32), 0.5)
     whole = Bag(tree, tuple(random.normal(-1, 1, (len(m), 1)) for m in every_patch(tree)))
-    guide = Guide(np.array([[1, 0]] * len(mpps), np.float32), (0.0,) * (len(mpps) - 1))
+    guide = Guide(np.array([[1, 0]] * len(mpps), np.float32), **{rule: (0.1,) * (len(mpps) - 1)})
     filling = Bag(tree, tuple(np.full_like(rows, 99) for rows in whole.features))
     for wanted in guide.rounds(lambda: filling):
         for rows, true, mask in zip(filling.features, whole.features, wanted, strict=True):
@@ -199,7 +232,9 @@ def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, t
     pixels = slide_pixels("tumour", 100)
     pixels[224:256, 320:352] = pixels[96:128, 160:192]
     bundle = load_bundle(model_file, CPU)
-    card = replace(bundle.card, guided=replace(bundle.card.guided, thresholds=(99.0, 99.0)))
+    card = replace(
+        bundle.card, guided=replace(bundle.card.guided, thresholds=(99.0, 99.0), shares=())
+    )
     replace(bundle, card=card).save(tmp_path / "strict.ufcmil")
     analyser = Analyser(tmp_path / "strict.ufcmil", store=tmp_path, zoom=Zoom.GUIDED)
     with open_slide(write_tiff(tmp_path / "speck.tiff", pixels)) as slide:

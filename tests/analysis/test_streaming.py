@@ -1,21 +1,23 @@
 """The order in which a slide is analysed, and what is held in memory meanwhile."""
 
+import threading
 from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from support import CPU, random_bag, slide_pixels, write_tiff
+from support import CPU, TILING, random_bag, slide_pixels, write_tiff
 
 from napari_ufcmil.analysis.analyser import Analyser
-from napari_ufcmil.features import backends, extractor
+from napari_ufcmil.features import backends, extractor, store
 from napari_ufcmil.features.encoder import Encoder, load_encoder
 from napari_ufcmil.model import network, rows
 from napari_ufcmil.results import ruling
+from napari_ufcmil.results.maps import maps_by_kind
 from napari_ufcmil.slide.formats.tiff import TiffSource
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tree import tissue_roots
+from napari_ufcmil.slide.tree import build_tree, tissue_roots
 from napari_ufcmil.trained.bundle import load_bundle
 from ufcmil_train.cohort import bags
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
@@ -25,6 +27,7 @@ from ufcmil_train.cohort.cohort import COHORT_FORMAT
 def slide(tmp_path, monkeypatch):
     monkeypatch.setattr(backends, "_CPU_BATCH_PIXELS", 4 * 32**2)
     monkeypatch.setattr("napari_ufcmil.analysis.watcher._PREVIEW_EVERY_SECONDS", 0)
+    monkeypatch.setattr("napari_ufcmil.analysis.watcher._FIRST_PREVIEW_SECONDS", np.inf)
     monkeypatch.setattr("napari_ufcmil.analysis.watcher._PREVIEW_SHARE_OF_TIME", np.inf)
     path = write_tiff(tmp_path / "new.tiff", slide_pixels("tumour", 100), reductions=(4,))
     with open_slide(path) as opened:
@@ -53,6 +56,68 @@ def test_maps_refine_and_only_the_last_result_has_a_verdict(model_file, slide, t
     direct = Analyser(model_file, store=tmp_path / "b").analyse(slide)
     np.testing.assert_equal(direct.patch_logits, last.patch_logits)
     np.testing.assert_equal(direct.level_logits, last.level_logits)
+
+
+@pytest.fixture
+def large(slide, monkeypatch):
+    """The slide, as if it were too large to digest or to check before the first map."""
+    monkeypatch.setattr(extractor, "_LEAST_CELLS_TO_GLIMPSE", 0)
+    monkeypatch.setattr(store, "_MIN_REMEMBERED_BYTES", 0)
+    monkeypatch.setattr(store, "_SETTLED_SECONDS", -1)
+    monkeypatch.setattr(backends, "_CPU_BATCH_PIXELS", 32**2)
+    monkeypatch.setattr(backends, "usable_cores", lambda: 1)
+    monkeypatch.setattr("napari_ufcmil.analysis.watcher._FIRST_PREVIEW_SECONDS", 0)
+    return slide
+
+
+@pytest.mark.parametrize("seconds", [99, -1])
+def test_a_large_slide_has_a_map_before_it_is_digested(
+    model_file, large, tmp_path, monkeypatch, seconds
+):
+    monkeypatch.setattr("napari_ufcmil.analysis.from_slides._GLIMPSE_SECONDS", seconds)
+    events, encoded, encode = [], [], Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda s, p, **k: encoded.extend(p) or encode(s, p, **k))
+    analyser, corner = Analyser(model_file, store=tmp_path / "a"), (330, 200, 340, 210)
+    for result in analyser.stream(large, lambda stage, *_: events.append(stage), lambda: corner):
+        events.append(result)
+    early = [
+        each for each in events[: events.index("Reading the slide")] if not isinstance(each, str)
+    ]
+    assert [each.patches_encoded for each in early] == [1, 2, 3, 4, 5, 6][: 6 if seconds > 0 else 1]
+    assert early[0].tree[0].touching(corner).tolist() == [True]
+    assert all(each.provisional and maps_by_kind(each) for each in early)
+    # A glimpse that is cut short drops the batches that were under way.
+    assert result.patches_encoded == 118 <= len(encoded) <= 118 + 2 * (seconds < 0)
+    direct = Analyser(model_file, store=tmp_path / "b").analyse(large)
+    np.testing.assert_equal(direct.patch_logits, result.patch_logits)
+    assert (direct.slide, len(list(analyser.stream(large)))) == (result.slide, 1)
+
+
+def test_the_first_map_hands_on_only_what_the_real_tissue_holds(
+    model_file, large, tmp_path, monkeypatch
+):
+    rough = np.zeros((12, 16), bool)
+    rough[4:, 8:] = True  # one coarsest patch of tissue, and three of glass
+    monkeypatch.setattr(extractor, "rough_tree", lambda *_: build_tree(rough, TILING, 0.5))
+    *_, last = Analyser(model_file, store=tmp_path / "a").stream(large)
+    direct = Analyser(model_file, store=tmp_path / "b").analyse(large)
+    np.testing.assert_equal(direct.patch_logits, last.patch_logits)
+
+
+def test_each_core_encodes_a_batch_of_its_own(model_file, slide, tmp_path, monkeypatch):
+    seen, encode, before = set(), Encoder.encode, torch.get_num_threads()
+
+    def noted(*given, **options):
+        seen.add((threading.current_thread() is threading.main_thread(), torch.get_num_threads()))
+        return encode(*given, **options)
+
+    monkeypatch.setattr(Encoder, "encode", noted)
+    torch.set_num_threads(2)
+    try:
+        Analyser(model_file, "cpu", store=tmp_path).analyse(slide)
+        assert (seen, torch.get_num_threads()) == ({(False, 1)}, 2)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_the_view_comes_first_and_then_the_doubt(model_file, slide, tmp_path):

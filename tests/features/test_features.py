@@ -80,12 +80,13 @@ def test_an_interrupted_slide_carries_on_where_it_stopped(extract, slide_file, t
 def test_every_part_of_the_pipeline_is_in_the_key(tiny_encoder):
     base = Pipeline(TILING, tiny_encoder)
     tilings = [{"mpps": (1.0, 0.5)}, {"patch_px": 64}, {"min_tissue_share": 0.5}, {"min_stain": 5}]
-    tilings += [{"faint_stain": None}, {"faint_stain": 3}, {"drop_ink": False}]
+    tilings += [{"faint_stain": None}, {"faint_stain": 3}, {"drop_ink": False}, {"reading": 1}]
     encoders = [
         *({"weights_sha256": "0"}, {"architecture": "x"}, {"input_px": 224}, {"swiglu": True}),
         *({"mean": (0, 0, 0)}, {"std": (1, 1, 1)}, {"pooling": "stages"}, {"arguments": {"a": 1}}),
     ]
     pipelines = [base, replace(base, precision="bf16")]
+    pipelines += [replace(base, precision="int8", weight_bits=bits) for bits in (7, 8)]
     pipelines += [replace(base, tiling=replace(TILING, **change)) for change in tilings]
     pipelines += [replace(base, encoder=replace(tiny_encoder, **change)) for change in encoders]
     keys = [BagKey("f", 0.5, p) for p in pipelines] + [BagKey("g", 0.5, base), BagKey("f", 1, base)]

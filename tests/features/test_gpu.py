@@ -16,6 +16,8 @@ from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base import gpu as nvidia
 from napari_ufcmil.base.device import choose_device, fastest_precision, speed_note, usable_precision
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.settings import Pipeline, Tiling
+from napari_ufcmil.features.catalogue import ENCODERS, UNTRAINED
 from napari_ufcmil.features.encoder import load_encoder
 from napari_ufcmil.running.workers import Machine
 from napari_ufcmil.slide.slide import open_slide
@@ -24,6 +26,10 @@ from napari_ufcmil.uncertainty.probability import softmax
 from ufcmil_train.steps import Run
 
 AVAILABLE = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+
+
+def pipeline_at(precision, encoder=ENCODERS["resnet18"]):
+    return Pipeline(Tiling(), encoder, precision)
 
 
 @pytest.fixture(params=[pytest.param(name, marks=pytest.mark.gpu) for name in AVAILABLE])
@@ -76,9 +82,9 @@ def test_an_unusable_gpu_is_passed_over_with_its_cause(computer, failure, availa
 
 def test_nothing_is_said_of_a_gpu_that_works_is_absent_or_is_hidden(computer, monkeypatch):
     computer()
-    assert speed_note("auto", "fp16") is None
+    assert speed_note("auto", pipeline_at("fp16")) is None
     computer("Found no NVIDIA driver", available=False, card=False)
-    assert speed_note("auto", "int8") is None
+    assert speed_note("auto", pipeline_at("int8")) is None
     computer("No CUDA GPUs are available", available=False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert speed_note("auto") is None
@@ -86,8 +92,9 @@ def test_nothing_is_said_of_a_gpu_that_works_is_absent_or_is_hidden(computer, mo
 
 def test_an_int8_encoder_is_said_to_leave_the_gpu_idle(computer):
     computer()
-    assert re.search("int8.*idle.*--precision fp16", speed_note("auto", "int8"))
-    assert speed_note("cpu", "int8") is None
+    assert re.search("int8.*idle.*--precision fp16", speed_note("auto", pipeline_at("int8")))
+    assert speed_note("cpu", pipeline_at("int8")) is None
+    assert speed_note("auto", pipeline_at("int8", UNTRAINED)) is None
 
 
 def test_a_card_is_found_without_its_driver(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,6 +29,7 @@ from support import (
 
 from napari_ufcmil.base.errors import EncoderError, UfcmilError
 from napari_ufcmil.base.files import cache_dir
+from napari_ufcmil.base.settings import Pipeline, Tiling
 from napari_ufcmil.features import backends, quantise
 from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.catalogue import ENCODERS
@@ -36,6 +38,8 @@ from napari_ufcmil.features.int8 import load_int8
 from napari_ufcmil.features.resolve import resolve_encoder
 from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 
@@ -45,9 +49,23 @@ def patches():
     return np.stack([pixels[700:732, x : x + 32] for x in range(600, 1400, 50)])
 
 
-def relative_error(spec, patches):
-    exact = load_encoder(spec, CPU).encode(patches, "fp32").astype(float)
-    return np.linalg.norm(load_int8(spec, 32).encode(patches) - exact) / np.linalg.norm(exact)
+def at_int8(spec, patch_px=32, bits=7):
+    return Pipeline(Tiling(patch_px=patch_px), spec, "int8", weight_bits=bits)
+
+
+def relative_error(spec, patches, weights=None, bits=7):
+    exact = load_encoder(spec, CPU, weights).encode(patches, "fp32").astype(float)
+    rough = load_int8(at_int8(spec, bits=bits), weights).encode(patches)
+    return np.linalg.norm(rough - exact) / np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("bits", [7, 8])
+def test_the_small_encoder_stays_close_and_no_patch_sways_another(patches, bits):
+    included = model_path(Path(LYMPH_NODE))
+    spec = MODEL_FORMAT.read(included)[0].pipeline.encoder
+    assert 0 < relative_error(spec, patches, included, bits) < 0.05
+    encoder = load_int8(at_int8(spec, bits=bits), included)
+    np.testing.assert_array_equal(encoder.encode(patches)[5:6], encoder.encode(patches[5:6]))
 
 
 def test_a_convolutional_network_stays_close_to_fp32(tiny_encoder, patches):
@@ -63,17 +81,17 @@ def test_a_transformer_stays_close_and_no_patch_sways_another(tmp_path, patches)
     )
     assert spec.input_px == 160
     assert 0 < relative_error(spec, patches) < 0.03
-    encoder = load_int8(spec, 32)
+    encoder = load_int8(at_int8(spec))
     np.testing.assert_array_equal(encoder.encode(patches)[5:6], encoder.encode(patches[5:6]))
 
 
 ON_AN_OLD_PROCESSOR = """
 import pickle, sys
 from napari_ufcmil.features import int8
-spec, patches = pickle.load(sys.stdin.buffer)
-cured = int8.load_int8(spec, 32).encode(patches)
+old, new, patches = pickle.load(sys.stdin.buffer)
+cured = int8.load_int8(old).encode(patches)
 int8.sums_are_exact = lambda probe: True
-pickle.dump((cured, int8.load_int8(spec, 32).encode(patches)), sys.stdout.buffer)
+pickle.dump([cured, *(int8.load_int8(p).encode(patches) for p in (old, new))], sys.stdout.buffer)
 """
 
 
@@ -82,13 +100,15 @@ pickle.dump((cured, int8.load_int8(spec, 32).encode(patches)), sys.stdout.buffer
     reason="needs qemu-user, to emulate a processor without VNNI",
 )
 def test_a_processor_whose_sums_overflow_gets_the_same_features(tiny_encoder, patches):
-    own = load_int8(tiny_encoder, 32).encode(patches).astype(float)
+    pipelines = [at_int8(tiny_encoder, bits=bits) for bits in (8, 7)]
+    old, new = (load_int8(each).encode(patches).astype(float) for each in pipelines)
     haswell = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", ON_AN_OLD_PROCESSOR]
-    answer = subprocess.check_output(haswell, input=pickle.dumps((tiny_encoder, patches)))
-    cured, uncured = (
-        np.linalg.norm(each - own) / np.linalg.norm(own) for each in pickle.loads(answer)
+    answer = subprocess.check_output(haswell, input=pickle.dumps((*pipelines, patches)))
+    cured, uncured, with_7_bits = (
+        np.linalg.norm(theirs - own) / np.linalg.norm(own)
+        for theirs, own in zip(pickle.loads(answer), (old, old, new), strict=True)
     )
-    assert cured < 1e-3
+    assert max(cured, with_7_bits) < 1e-3
     assert uncured > 1e-2
 
 
@@ -113,33 +133,33 @@ def test_the_patterns_that_stored_models_rely_on_do_not_change():
 
 def test_it_is_converted_once_and_again_if_damaged(tiny_encoder, patches, monkeypatch):
     expected, calls, convert = (
-        load_int8(tiny_encoder, 32).encode(patches),
+        load_int8(at_int8(tiny_encoder)).encode(patches),
         [],
         quantise.quantised_graph,
     )
     monkeypatch.setattr(quantise, "quantised_graph", lambda *a: calls.append(1) or convert(*a))
-    load_int8(tiny_encoder, 32)
+    load_int8(at_int8(tiny_encoder))
     assert not calls
     for path in (cache_dir() / "encoders").glob("*.int8.*"):
         path.write_bytes(path.read_bytes()[:-99] + bytes(range(99)))
-    np.testing.assert_array_equal(load_int8(tiny_encoder, 32).encode(patches), expected)
+    np.testing.assert_array_equal(load_int8(at_int8(tiny_encoder)).encode(patches), expected)
     assert calls == [1]
 
 
 def test_an_encoder_that_int8_ruins_or_cannot_take_is_refused(tiny_encoder, monkeypatch):
     monkeypatch.setattr(quantise, "rounded_keeping_sums", np.negative)
     with pytest.raises(EncoderError, match=r"loses too much.*--precision fp32"):
-        load_int8(tiny_encoder, 16)
+        load_int8(at_int8(tiny_encoder, 16))
     monkeypatch.setattr(torch.onnx, "export", lambda *a, **k: 1 / 0)
     with pytest.raises(EncoderError, match=r"cannot be converted.*by zero.*--precision fp32"):
-        load_int8(tiny_encoder, 16)
+        load_int8(at_int8(tiny_encoder, 16))
 
 
-def test_int8_is_the_default_only_on_a_cpu_and_where_it_was_measured():
+def test_int8_is_the_default_only_on_a_cpu_and_for_small_encoders():
     assert precision_for(ENCODERS["resnet18"], "auto", CPU) == "int8"
     assert precision_for(ENCODERS["resnet18"], "auto", torch.device("mps")) == "fp32"
     assert precision_for(ENCODERS["resnet18"], "fp32", CPU) == "fp32"
-    assert precision_for(ENCODERS["lunit-dino"], "auto", CPU) == "fp32"
+    assert precision_for(ENCODERS["uni"], "auto", CPU) == "fp32"
     with pytest.raises(UfcmilError, match="cannot compute at bf16"):
         precision_for(ENCODERS["resnet18"], "bf16", CPU)
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support import CPU, ufcmil_train
 
 import napari_ufcmil
+from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import atomic_path
 from napari_ufcmil.base.settings import NetworkSettings, Tiling, Zoom
@@ -21,6 +22,7 @@ from napari_ufcmil.features.store import BAG_FORMAT, PART_FORMAT, BagKey, Featur
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.review import ReviewFile
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.trained.bundle import load_bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT
 from napari_ufcmil.uncertainty.conformal import PatchRule
@@ -34,7 +36,7 @@ from ufcmil_train.fitting.curve import CURVE_FORMAT
 from ufcmil_train.tuning.tuner import TUNED_FORMAT
 
 V1 = Path(__file__).parents[1] / "formats" / "v1"
-V2, V3, V4, V5, V6, V7, V8, V9, V10 = (V1.with_name(f"v{n}") for n in range(2, 11))
+V2, V3, V4, V5, V6, V7, V8, V9, V10, V11 = (V1.with_name(f"v{n}") for n in range(2, 12))
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -221,6 +223,21 @@ def test_a_version_9_model_keeps_its_tuned_encoder_and_its_unfamiliar_patches():
         np.testing.assert_allclose(*grids, atol=2e-3)
     assert not load_bundle(V9 / "model.ufcmil", CPU).card.pipeline.encoder.tuned
     assert load_result(V9).unfamiliar is None
+
+
+def test_a_version_10_model_keeps_its_pixels_its_7_bits_and_its_zoom(tmp_path):
+    cohort, then = COHORT_FORMAT.read(V11 / "cohort.safetensors")[0], load_result(V11)
+    (member,), pipeline = cohort.members, cohort.pipeline
+    assert (pipeline.tiling.reading, pipeline.precision, pipeline.weight_bits) == (2, "int8", 7)
+    key = BagKey(member.fingerprint, member.slide_mpp, pipeline)
+    assert FeatureStore(V11).find(key).complete
+    assert not FeatureStore(V11).find_part(key).complete
+    with open_slide(V11 / "slide.svs") as slide:
+        now = Analyser(V11 / "model.ufcmil", "cpu", zoom=Zoom.GUIDED, store=tmp_path).analyse(slide)
+    np.testing.assert_equal(now.encoded, then.encoded)
+    np.testing.assert_allclose(now.patch_scores(-1), then.patch_scores(-1), atol=0.01)
+    earlier = load_result(V10).card.pipeline
+    assert (earlier.tiling.reading, earlier.weight_bits) == (1, 8)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from napari_ufcmil.features.store import (
     WITH_DETECTION,
     WITH_FAINT_TISSUE,
     WITH_IMPORTS,
+    WITH_READING,
     WITH_TUNING,
     BagKey,
     FeatureStore,
@@ -97,9 +98,10 @@ _STEPS = {
     5: adding(**WITH_FAINT_TISSUE),
     6: adding(members={"correction": ""}, old_readers=True, **WITH_DETECTION),
     7: adding(tuned_on_train=False, credit="", **WITH_TUNING),
+    8: adding(**WITH_READING),
 }
 COHORT_FORMAT = Format(
-    "cohort", 7, Cohort, "Run `ufcmil-train extract` with this --out first.", _STEPS
+    "cohort", 8, Cohort, "Run `ufcmil-train extract` with this --out first.", _STEPS
 )
 
 

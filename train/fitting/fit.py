@@ -72,7 +72,7 @@ def _with_guide(full: Bundle, learner: Learner) -> Bundle:
     members = (*learner.train, *learner.validation)
     zoomed = dict(zip(members, map(guide.choose, learner.bags.each(members)), strict=True))
     network, temperature = learner.learn_guided(zoomed)
-    card = replace(full.card, guided=GuidedZoom(guide.thresholds, share, temperature))
+    card = replace(full.card, guided=GuidedZoom((), share, temperature, shares=guide.shares))
     return replace(full, card=card, guide=guide, guided_network=network)
 
 

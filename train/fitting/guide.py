@@ -1,12 +1,12 @@
 """Teaching each level to guess the highest finest score below it, and choosing where to zoom."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
+from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.slide.tree import Chosen, PatchTree, count, every_patch, tissue_parents
 from napari_ufcmil.trained.bundle import Bundle
@@ -16,10 +16,12 @@ from ..cohort.bags import Bags
 from ..cohort.cohort import Member
 from .learner import Learner
 
-_RIDGE = 1.0
+_RIDGE = 0.2
 _PATCHES_PER_SLIDE = 1024
-# Of each level's patches that hold lesion. Following lesions to their edges wins most of it back.
-_SHARE_PASSED_OVER = 0.1
+# A coarse guess only ranks a slide's own patches, so how whole slides differ counts for little.
+_BETWEEN_SLIDES = 0.05
+# Of all patches, those that a slide without lesion has encoded below its coarsest level.
+_SHARE_ZOOMED = 0.125
 
 
 class FittedGuide(NamedTuple):
@@ -31,21 +33,13 @@ class FittedGuide(NamedTuple):
 
 
 def fit_guide(bundle: Bundle, learner: Learner) -> FittedGuide:
-    """Fit the probes on the training slides, and their thresholds on the validation slides."""
-    bags, train, validation, progress = (
-        learner.bags,
-        learner.train,
-        learner.validation,
-        learner.progress,
-    )
-    guide = Guide(_probes(bundle, bags.each(train, progress, "Learning where to zoom")), ())
-    positive = [member for member in validation if member.label != bundle.card.classes.negative]
-    lesions = {member: _lesion(bundle, bags, member) for member in positive}
-    on_lesion = [_on_lesion(guide, bags[member], lesions[member]) for member in positive]
-    by_level = map(np.concatenate, zip(*on_lesion, strict=True))
-    thresholds = tuple(float(np.quantile(guesses, _SHARE_PASSED_OVER)) for guesses in by_level)
-    guide = replace(guide, thresholds=thresholds)
-    reach = np.mean([lesions[member][guide.choose(bags[member])[-1]].sum() for member in positive])
+    """Fit the probes on the training slides, and measure the guide on the validation slides."""
+    bags, validation, card = learner.bags, learner.validation, bundle.card
+    train = bags.each(learner.train, learner.progress, "Learning where to zoom")
+    guide = Guide(_probes(bundle, train), shares=_shares(card.pipeline.tiling))
+    guide.probes[-1, -1] -= _least_lesion_guess(guide, bundle, bags.each(validation))
+    positive = [member for member in validation if member.label != card.classes.negative]
+    reach = np.mean([_lesion(bundle, bags, m)[guide.choose(bags[m])[-1]].sum() for m in positive])
     shares = [share_encoded(bag.tree, guide.choose(bag)) for bag in bags.each(validation)]
     return FittedGuide(guide, float(np.mean(shares)), float(reach))
 
@@ -65,6 +59,14 @@ def highest_below(tree: PatchTree, finest: np.ndarray) -> list[np.ndarray]:
     return levels
 
 
+def _shares(tiling: Tiling) -> tuple[float, ...]:
+    """The shares to zoom into, such that each finer level gets half as many patches."""
+    patches = np.array([1 / tiling.span(level) ** 2 for level in range(len(tiling.mpps))])
+    halving = 0.5 ** np.arange(len(patches) - 1)
+    each = _SHARE_ZOOMED * patches.sum() * halving / halving.sum()
+    return tuple(np.minimum(each / patches[1:], 1).tolist())
+
+
 def _probes(bundle: Bundle, bags: Iterable[Bag]) -> np.ndarray:
     """Ridge regression on standardised features, in which slides count alike."""
     network = bundle.network
@@ -74,15 +76,28 @@ def _probes(bundle: Bundle, bags: Iterable[Bag]) -> np.ndarray:
     for bag in bags:
         for n, target in enumerate(highest_below(bag.tree, _finest_log_odds(bundle, bag))):
             step = -(-len(target) // _PATCHES_PER_SLIDE)
-            rows = (bag.features[n][::step] - mean[n]) / std[n]
+            rows, target = (bag.features[n][::step] - mean[n]) / std[n], target[::step]
             rows = np.pad(rows, ((0, 0), (0, 1)), constant_values=1)
+            if n < levels - 1:
+                rows = rows - (1 - _BETWEEN_SLIDES**0.5) * rows.mean(0)
+                target = target - (1 - _BETWEEN_SLIDES**0.5) * target.mean()
             gram[n] += rows.T @ rows / len(rows)
-            moments[n] += target[::step] @ rows / len(rows)
-    penalty = np.diag([_RIDGE * gram[0, -1, -1]] * width + [0])
+            moments[n] += target @ rows / len(rows)
+    penalty = np.diag([_RIDGE * gram[-1, -1, -1]] * width + [0])
     probes = np.linalg.solve(gram + penalty, moments[..., None])[..., 0]
     probes[:, :-1] /= std
     probes[:, -1] -= (probes[:, :-1] * mean).sum(1)
     return probes.astype(np.float32)
+
+
+def _least_lesion_guess(guide: Guide, bundle: Bundle, bags: Iterable[Bag]) -> float:
+    """The finest guess that as many patches exceed as full zoom takes for lesion.
+
+    Regression draws the guesses toward the mean, where a rare lesion would never reach 0.
+    """
+    both = [(guide.guesses(-1, bag.features[-1]), _finest_log_odds(bundle, bag)) for bag in bags]
+    guesses, log_odds = map(np.concatenate, zip(*both, strict=True))
+    return float(np.quantile(guesses, np.mean(log_odds <= 0)))
 
 
 def _finest_log_odds(bundle: Bundle, bag: Bag) -> np.ndarray:
@@ -99,8 +114,3 @@ def _lesion(bundle: Bundle, bags: Bags, member: Member) -> np.ndarray:
         odds = _finest_log_odds(bundle, bag)
         lesion = odds >= min(odds.max(), 0)
     return lesion / lesion.sum()
-
-
-def _on_lesion(guide: Guide, bag: Bag, lesion: np.ndarray) -> list[np.ndarray]:
-    holds = highest_below(bag.tree, lesion)[:-1]
-    return [guide.guesses(n, bag.features[n][some > 0]) for n, some in enumerate(holds)]

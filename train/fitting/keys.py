@@ -31,7 +31,14 @@ _SPELLINGS = {
 # Options that count through `shares`, `room_for_alpha` and `local_head`.
 _IMPLIED = ("split", "alpha", "split_for_alpha", "preset")
 # Later fields are left out while they have the value that earlier releases implied.
-_AS_BEFORE = {"detection": 1, "correction": "", "tuned": False, "survey": True}
+_AS_BEFORE = {
+    "detection": 1,
+    "correction": "",
+    "tuned": False,
+    "survey": True,
+    "reading": 1,
+    "weight_bits": 8,
+}
 
 
 class _Text(str):

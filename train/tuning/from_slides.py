@@ -71,12 +71,12 @@ def examples_from(
             grid = read_grid(store, labelled.annotation)
         try:
             with open_slide(labelled.path, labelled.given_mpp) as opened:
-                slide, _ = opened.salvaged()
+                slide, _ = opened.as_read_for(tiling).salvaged()
                 tree = find_tree(slide, tiling)
                 corners = tree[-1].cells[tree[-1].tissue] * tree[-1].size_base_px
                 for label, rows in _rows_by_label(tree, labelled.label, negative, grid).items():
                     for y, x in corners[np.sort(random.permutation(rows)[:most])].tolist():
-                        pixels[len(labels)] = slide.read_region(x, y, tree[-1].mpp, shape)
+                        pixels[len(labels)] = slide.read_patches([(x, y, tree[-1].mpp)], shape)[0]
                         labels.append(label)
         except SlideError as error:
             _log.warning(f"Not tuned on: {error}")

@@ -80,7 +80,8 @@ class Importer:
                 "from the spacing of its patches."
             )
         imported = Imported(finest.corners is not None, bool(mpps or stated), finest.encoder)
-        pipeline = Pipeline(tiling, UNKNOWN_ENCODER, "fp32", imported)
+        # Nothing is encoded, so it equals the pipeline that any earlier release gave these files.
+        pipeline = Pipeline(tiling, UNKNOWN_ENCODER, "fp32", imported, weight_bits=8)
         return Survey(pipeline, finest.features.shape[1], new=True)
 
     def bag(self, slide_id: str, expected: Survey) -> ImportedBag:

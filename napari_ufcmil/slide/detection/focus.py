@@ -8,17 +8,21 @@ _WINDOW_UM, _LEAST_UM2 = 100, 150.0**2
 # Tissue in focus has about 0.65, and under a Gaussian blur of 2 µm about 0.28.
 _BLURRED_RATIO = 0.35
 _LEAST_CONTRAST, _NOISE = 3.0, 1.5
+# The coarse curvature is of sums of three pixels.
+_WEIGHTS = np.array([1, 3**2], np.float32)[:, None, None]
 
 
 def detail(green: np.ndarray, cell_px: int) -> np.ndarray:
     """`[2, rows, columns]`: each cell's mean square curvature over one pixel, and over three."""
-    green = green.astype(np.float32)
-    fine, coarse = np.zeros((2, *green.shape), np.float32)
-    for axis in (0, 1):
-        fine += ndimage.correlate1d(green, [1, -2, 1], axis) ** 2
-        coarse += ndimage.correlate1d(green, np.repeat([1, -2, 1], 3) / 3, axis) ** 2
-    cells = np.stack([fine, coarse]).reshape(2, len(green) // cell_px, cell_px, -1, cell_px)
-    return cells.mean((2, 4))
+    wide = np.pad(green, 4, "symmetric").astype(np.int16)
+    fine, coarse = both = np.zeros((2, *green.shape), np.float32)
+    # Slices of whole numbers are several times faster than a filter.
+    for along, turned in ((wide[:, 4:-4], np.asarray), (wide[4:-4].T, np.transpose)):
+        threes = along[:-2] + along[1:-1] + along[2:]
+        fine += np.square(turned(along[3:-5] + along[5:-3] - 2 * along[4:-4]), dtype=np.float32)
+        coarse += np.square(turned(threes[:-6] + threes[6:] - 2 * threes[3:-3]), dtype=np.float32)
+    rows = both.reshape(2, len(green) // cell_px, cell_px, -1).mean(2)
+    return rows.reshape(*rows.shape[:2], -1, cell_px).mean(3) / _WEIGHTS
 
 
 def find_blur(details: np.ndarray, tissue: np.ndarray, cell_um: float) -> np.ndarray:

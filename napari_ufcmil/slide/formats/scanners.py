@@ -1,14 +1,18 @@
 """Scanner formats, through OpenSlide."""
 
 import re
+import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import tifffile
 from PIL.ImageCms import PyCMSError
 
 from ...base.errors import SlideError
 from ..source import Decoder, SourceInfo, not_brightfield, on_white
+from .jpeg_tiles import JpegTiles
 from .tiff_colours import is_aperio_for_tifffile
 
 Bounds = tuple[tuple[int, int], tuple[int, int] | None]
@@ -64,6 +68,12 @@ class OpenSlideSource(Decoder):
             glass_centre=_glass_centre(stated, self._handle.dimensions, mpp_xy),
             icc_profile=self._icc_profile(),
         )
+        self._tiff, pages = None, []
+        if self.info.format == "aperio":  # in other vendors' files, tiles overlap or are padded
+            with suppress(Exception):  # OpenSlide then reads it all
+                self._tiff = tifffile.TiffFile(path)
+                pages = [page.aspage() for page in self._tiff.pages]
+        self._jpeg = JpegTiles(self, pages, threading.Lock())
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         import openslide
@@ -88,7 +98,15 @@ class OpenSlideSource(Decoder):
         # Pillow drops the fourth byte several times faster than a strided copy does.
         return np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(height, width, 3)
 
+    def read_shrunk(
+        self, level: int, shrink: int, x: int, y: int, width: int, height: int
+    ) -> np.ndarray:
+        return self._jpeg.read(level, shrink, x, y, width, height)
+
     def close(self) -> None:
+        self._jpeg.close()
+        if self._tiff:
+            self._tiff.close()
         del self._handle  # it closes once no other thread is reading from it
 
     def _icc_profile(self) -> bytes | None:

@@ -18,6 +18,7 @@ from ...base.errors import SlideError
 from ..source import Decoder, SourceInfo, on_white
 from ..tiles import CACHE_BYTES, paste, tiles_over
 from . import ycbcr
+from .jpeg_tiles import JpegTiles
 from .planes import require_light_ground
 from .scanners import openslide_bounds
 from .tiff_colours import coding_of, was_misread
@@ -61,6 +62,7 @@ class TiffSource(Decoder):
                 self.info = replace(self.info, level_sizes=self.info.level_sizes[:1])
             if self._order:
                 require_light_ground(self)
+            self._jpeg = JpegTiles(self, self._pages, self._lock)
         except Exception:
             self._file.close()
             raise
@@ -84,7 +86,13 @@ class TiffSource(Decoder):
             return on_white(pixels, page.extrasamples[0] == tifffile.EXTRASAMPLE.ASSOCALPHA)
         return pixels[..., self._order or slice(3)]
 
+    def read_shrunk(
+        self, level: int, shrink: int, x: int, y: int, width: int, height: int
+    ) -> np.ndarray:
+        return self._jpeg.read(level, shrink, x, y, width, height)
+
     def close(self) -> None:
+        self._jpeg.close()
         self._segment.cache_clear()
         self._file.close()
 
