@@ -22,6 +22,8 @@ _PATCHES_PER_SLIDE = 1024
 _BETWEEN_SLIDES = 0.05
 # Of all patches, those that a slide without lesion has encoded below its coarsest level.
 _SHARE_ZOOMED = 0.125
+# Following every doubtful patch would cost much, and reach little more.
+_SURE_LOG_ODDS = 2.0
 
 
 class FittedGuide(NamedTuple):
@@ -91,13 +93,13 @@ def _probes(bundle: Bundle, bags: Iterable[Bag]) -> np.ndarray:
 
 
 def _least_lesion_guess(guide: Guide, bundle: Bundle, bags: Iterable[Bag]) -> float:
-    """The finest guess that as many patches exceed as full zoom takes for lesion.
+    """The finest guess that as many patches exceed as full zoom is sure are lesion.
 
     Regression draws the guesses toward the mean, where a rare lesion would never reach 0.
     """
     both = [(guide.guesses(-1, bag.features[-1]), _finest_log_odds(bundle, bag)) for bag in bags]
     guesses, log_odds = map(np.concatenate, zip(*both, strict=True))
-    return float(np.quantile(guesses, np.mean(log_odds <= 0)))
+    return float(np.quantile(guesses, np.mean(log_odds <= _SURE_LOG_ODDS)))
 
 
 def _finest_log_odds(bundle: Bundle, bag: Bag) -> np.ndarray:
