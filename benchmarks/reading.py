@@ -1,7 +1,8 @@
 """What the fast way to a patch gains and costs: against OpenSlide, and in accuracy.
 
 The accuracy is the included model's on node mosaics of valid.zip, as it runs, and at fp32 with
-every patch resampled to its exact scale. At 1 µm/px a mosaic is as a 40x scan's second level.
+every patch resampled to its exact scale. At 0.9825 µm/px patches are cut out with the largest
+error of scale that is allowed, and at 0.5 tiles are decoded at half their size.
 """
 
 import argparse
@@ -51,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds pcam/, ocelot/ and slides/")
     parser.add_argument("--mosaics", type=int, default=120)
-    parser.add_argument("--mpps", type=float, nargs="*", default=[1.0])
+    parser.add_argument("--mpps", type=float, nargs="*", default=[0.9825, 0.5])
     options = parser.parse_args()
 
     print(processor())

@@ -11,8 +11,10 @@ from PIL import Image
 from .source import Box, Readable
 
 _BICUBIC_REACH_PX = 2
-# How much coarser than wanted a file's pixels may be, and how much finer if they are only cut out.
-MOST_COARSER, _MOST_FINER = 1.05, 1.03
+# How much coarser than wanted a file's pixels may be.
+MOST_COARSER = 1.05
+# This takes in Aperio's 0.2527 µm/px. At 3%, the size of nuclei misleads a model measurably.
+_NEARLY_RIGHT = 0.011
 _SHRINKS = (8, 4, 2)
 
 
@@ -52,7 +54,7 @@ def patches(
     for patch, (level, box) in zip(pixels, wanted, strict=True):
         downsample = (box[2] - box[0]) / size[0]
         plane = _shrunk(source, level, downsample)
-        fits = all(1 / _MOST_FINER <= own / downsample <= MOST_COARSER for own in plane.downsample)
+        fits = all(abs(own / downsample - 1) <= _NEARLY_RIGHT for own in plane.downsample)
         patch[:] = _cut(plane, box, size) if fits else _resampled(plane, box, size)
     return pixels
 

@@ -119,9 +119,11 @@ class Ramp(Readable):
 
 
 def test_pixels_of_nearly_the_right_size_are_cut_out_and_stay_within_the_slide():
-    boxes = [(0, 0, 192, 192), (404, 404, 596, 596), (808, 808, 1000, 1000)]
-    cut = patches(Ramp(), [(0, box) for box in boxes], (50, 50))  # 4 px each, for 3.84
-    assert cut[:, 0, :, 0].tolist() == [list(range(first, first + 50)) for first in (0, 100, 200)]
+    boxes = [(0, 0, 396, 396), (302, 302, 698, 698), (604, 604, 1000, 1000)]
+    cut = patches(Ramp(), [(0, box) for box in boxes], (100, 100))  # 4 px each, for 3.96
+    assert cut[:, 0, :, 0].tolist() == [list(range(first, first + 100)) for first in (0, 75, 150)]
+    (resampled,) = patches(Ramp(), [(0, (0, 0, 392, 392))], (100, 100))
+    assert resampled[0, -1, 0] == 97
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
