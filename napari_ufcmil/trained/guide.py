@@ -10,6 +10,8 @@ from ..features.bag import Bag
 from ..slide.tree import Chosen, PatchTree, count, every_patch, tissue_parents
 
 _BLOCK = 4096
+# One finest patch alone is too often a stray, and following those takes a tenth of a slide.
+_LEAST_LESION_PATCHES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,14 +74,15 @@ class _Growth:
 
     def _by_rank(self, known: Chosen, guesses: list[np.ndarray]) -> np.ndarray:
         """Open patches, and return which of the last level but one hold lesion."""
-        lesion = [guesses[-1] > 0]
+        found = lesion = np.bincount(self._parents[-1], guesses[-1] > 0) >= _LEAST_LESION_PATCHES
         for level, share in reversed(list(enumerate(self._guide.shares))):
-            lesion.append(np.bincount(self._parents[level], lesion[-1]) > 0)
             # Lesion takes none of the share, so that a large one hides no small one.
-            others = np.flatnonzero(known[level] & ~lesion[-1])
+            others = np.flatnonzero(known[level] & ~lesion)
             ranked = others[np.argsort(-guesses[level][others], kind="stable")]
             self._opened[level][ranked[: math.ceil(share * len(known[level]))]] = True
-        return lesion[1]
+            if level:
+                lesion = np.bincount(self._parents[level - 1], lesion) > 0
+        return found
 
     def _by_threshold(self, known: Chosen, guesses: list[np.ndarray]) -> np.ndarray:
         opened = self._opened

@@ -100,10 +100,10 @@ def test_a_stain_that_moves_every_guess_changes_no_choice():
     assert [each.sum() for each in chosen[0]] == [4, 4, 4]
 
 
-def test_a_new_guide_encodes_a_sixth_of_a_clean_slide(model_file):
+def test_a_new_guide_encodes_a_fifth_of_a_clean_slide(model_file):
     shares = load_bundle(model_file, CPU).guide.shares
-    assert (1 + 4 * shares[0] + 16 * shares[1]) / 21 == pytest.approx(1 / 21 + 1 / 8)
-    assert 4 * shares[0] == pytest.approx(2 * 16 * shares[1])
+    assert (1 + 4 * shares[0] + 16 * shares[1]) / 21 == pytest.approx(1 / 21 + 0.15)
+    assert 4 * shares[0] == pytest.approx(16 * shares[1])
 
 
 @EITHER

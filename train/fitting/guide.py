@@ -21,9 +21,7 @@ _PATCHES_PER_SLIDE = 1024
 # A coarse guess only ranks a slide's own patches, so how whole slides differ counts for little.
 _BETWEEN_SLIDES = 0.05
 # Of all patches, those that a slide without lesion has encoded below its coarsest level.
-_SHARE_ZOOMED = 0.125
-# Following every doubtful patch would cost much, and reach little more.
-_SURE_LOG_ODDS = 2.0
+_SHARE_ZOOMED = 0.15
 
 
 class FittedGuide(NamedTuple):
@@ -62,10 +60,9 @@ def highest_below(tree: PatchTree, finest: np.ndarray) -> list[np.ndarray]:
 
 
 def _shares(tiling: Tiling) -> tuple[float, ...]:
-    """The shares to zoom into, such that each finer level gets half as many patches."""
+    """The shares to zoom into, such that each finer level gets equally many patches."""
     patches = np.array([1 / tiling.span(level) ** 2 for level in range(len(tiling.mpps))])
-    halving = 0.5 ** np.arange(len(patches) - 1)
-    each = _SHARE_ZOOMED * patches.sum() * halving / halving.sum()
+    each = _SHARE_ZOOMED * patches.sum() / (len(patches) - 1)
     return tuple(np.minimum(each / patches[1:], 1).tolist())
 
 
@@ -93,13 +90,13 @@ def _probes(bundle: Bundle, bags: Iterable[Bag]) -> np.ndarray:
 
 
 def _least_lesion_guess(guide: Guide, bundle: Bundle, bags: Iterable[Bag]) -> float:
-    """The finest guess that as many patches exceed as full zoom is sure are lesion.
+    """The finest guess that as many patches exceed as full zoom takes for lesion.
 
     Regression draws the guesses toward the mean, where a rare lesion would never reach 0.
     """
     both = [(guide.guesses(-1, bag.features[-1]), _finest_log_odds(bundle, bag)) for bag in bags]
     guesses, log_odds = map(np.concatenate, zip(*both, strict=True))
-    return float(np.quantile(guesses, np.mean(log_odds <= _SURE_LOG_ODDS)))
+    return float(np.quantile(guesses, np.mean(log_odds <= 0)))
 
 
 def _finest_log_odds(bundle: Bundle, bag: Bag) -> np.ndarray:
