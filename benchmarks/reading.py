@@ -1,8 +1,7 @@
 """What the fast way to a patch gains and costs: against OpenSlide, and in accuracy.
 
 The accuracy is the included model's on node mosaics of valid.zip, as it runs, and at fp32 with
-every patch resampled to its exact scale. At 0.9825 µm/px patches are cut out with the largest
-error of scale that is allowed, and at 0.5 tiles are decoded at half their size.
+every tile decoded whole. The mosaics are stored at 20x, so that it decodes them at half their size.
 """
 
 import argparse
@@ -26,7 +25,7 @@ from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.trained.card import MODEL_FORMAT
 from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 
-PATCH_PX, BATCH = 256, 8
+PATCH_PX, BATCH, MPP_20X = 256, 8, 0.5
 
 
 def against_openslide(path: Path, shrink: int) -> None:
@@ -52,7 +51,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds pcam/, ocelot/ and slides/")
     parser.add_argument("--mosaics", type=int, default=120)
-    parser.add_argument("--mpps", type=float, nargs="*", default=[0.9825, 0.5])
     options = parser.parse_args()
 
     print(processor())
@@ -71,11 +69,13 @@ def main() -> None:
         MODEL_FORMAT.write(folder / "exact.ufcmil", card, arrays)
         fast, exact = (Reader(each, folder) for each in (included, folder / "exact.ufcmil"))
         patches = load_patches(options.data / "pcam" / "valid.zip")
-        for mpp, form in product(options.mpps, FORMS):
+        for form in FORMS:
             mosaics = draw_mosaics(patches, options.mosaics, SIDE, form, 0, "test")
-            pairs = [(fast.image(each.image, mpp), exact.file(fast.written)) for each in mosaics]
+            pairs = [
+                (fast.image(each.image, MPP_20X), exact.file(fast.written)) for each in mosaics
+            ]
             for name, results in zip(("fast", "exact"), zip(*pairs, strict=True), strict=True):
-                print(f"{form} at {mpp:g} µm/px, {name}: {accuracy(mosaics, results)}", flush=True)
+                print(f"{form}, {name}: {accuracy(mosaics, results)}", flush=True)
 
 
 if __name__ == "__main__":

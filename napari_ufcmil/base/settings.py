@@ -47,7 +47,7 @@ class Tiling:
     Tissue down to `faint_stain` counts where it joins some of `min_stain`. `detection` is the
     version of the method that finds it: 2 knows tinted glass, and sets obscured tissue apart.
     `reading` is that of the way to a patch's pixels: 1 resamples a level of the file, and 2 first
-    shrinks it by a power of two, and resamples no pixels that are nearly of the right size.
+    shrinks it by a power of two.
     """
 
     mpps: tuple[float, ...] = (2.0, 1.0, 0.5)

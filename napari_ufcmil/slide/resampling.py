@@ -13,8 +13,6 @@ from .source import Box, Readable
 _BICUBIC_REACH_PX = 2
 # How much coarser than wanted a file's pixels may be.
 MOST_COARSER = 1.05
-# This takes in Aperio's 0.2527 µm/px. At 3%, the size of nuclei misleads a model measurably.
-_NEARLY_RIGHT = 0.011
 _SHRINKS = (8, 4, 2)
 
 
@@ -46,17 +44,8 @@ def resampled_from_shrunk(
 def patches(
     source: Readable, wanted: Sequence[tuple[int, Box]], size: tuple[int, int]
 ) -> np.ndarray:
-    """`[N, height, width, 3]`: boxes in base pixels, each from a shrunk copy of its level.
-
-    Pixels of nearly the right size are cut out around the box's centre, and not resampled.
-    """
-    pixels = np.empty((len(wanted), size[1], size[0], 3), np.uint8)
-    for patch, (level, box) in zip(pixels, wanted, strict=True):
-        downsample = (box[2] - box[0]) / size[0]
-        plane = _shrunk(source, level, downsample)
-        fits = all(abs(own / downsample - 1) <= _NEARLY_RIGHT for own in plane.downsample)
-        patch[:] = _cut(plane, box, size) if fits else _resampled(plane, box, size)
-    return pixels
+    """`[N, height, width, 3]`: `resampled_from_shrunk` for each level and box."""
+    return np.stack([resampled_from_shrunk(source, level, box, size) for level, box in wanted])
 
 
 def _level(source: Readable, level: int) -> _Plane:
@@ -80,16 +69,6 @@ def _padded(plane: _Plane, x: int, y: int, width: int, height: int) -> np.ndarra
         inside = plane.read(left, top, right - left, bottom - top)
         pixels[top - y : bottom - y, left - x : right - x] = inside
     return pixels
-
-
-def _cut(plane: _Plane, box: Box, size: tuple[int, int]) -> np.ndarray:
-    corner = []
-    for axis in (0, 1):
-        start, end = (edge / plane.downsample[axis] for edge in box[axis::2])
-        # It takes in no more of the white beyond the slide than the box does.
-        first, last = min(start, 0), max(end, plane.size[axis]) - size[axis]
-        corner.append(round(max(first, min((start + end - size[axis]) / 2, last))))
-    return _padded(plane, corner[0], corner[1], *size)
 
 
 def _resampled(plane: _Plane, box: Box, size: tuple[int, int]) -> np.ndarray:

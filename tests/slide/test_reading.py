@@ -118,23 +118,13 @@ class Ramp(Readable):
         return np.dstack([columns, rows, 0 * rows]).astype(np.uint8)
 
 
-def test_pixels_of_nearly_the_right_size_are_cut_out_and_stay_within_the_slide():
-    boxes = [(0, 0, 396, 396), (302, 302, 698, 698), (604, 604, 1000, 1000)]
-    cut = patches(Ramp(), [(0, box) for box in boxes], (100, 100))  # 4 px each, for 3.96
-    assert cut[:, 0, :, 0].tolist() == [list(range(first, first + 100)) for first in (0, 75, 150)]
-    (resampled,) = patches(Ramp(), [(0, (0, 0, 392, 392))], (100, 100))
-    assert resampled[0, -1, 0] == 97
-
-
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.floats(0.8, 12), st.floats(20, 500), st.floats(20, 500))
 def test_a_patch_shows_its_own_place_at_any_scale(downsample, x, y):
     side = 32 * downsample
     (patch,) = 4 * patches(Ramp(), [(0, (x, y, x + side, y + side))], (32, 32)).astype(float) + 2
-    assert patch[..., :2].mean((0, 1)) == pytest.approx(
-        (x + side / 2, y + side / 2), abs=3 + side / 50
-    )
-    assert np.ptp(patch[..., 0]) == pytest.approx(side * 31 / 32, abs=5 + 0.05 * side)
+    assert patch[..., :2].mean((0, 1)) == pytest.approx((x + side / 2, y + side / 2), abs=3)
+    assert np.ptp(patch[..., 0]) == pytest.approx(side * 31 / 32, abs=6)
 
 
 def test_the_focus_is_measured_as_by_a_filter():

@@ -20,7 +20,7 @@ _MATRIX = 1024
 # Networks reach about this share of the speed of one large product, and int8 this multiple.
 _EFFICIENCY, _INT8_GAIN = 0.7, 3.0
 # One core decodes and resamples about so many pixels a second, and a GPU waits for the cores.
-_READ_PIXELS_PER_SECOND = 25e6
+_READ_PIXELS_PER_SECOND = 40e6
 _TIMED_PATCHES = 2000
 # Beside a pass for each round: the first guess, the readouts, the guide and the reference.
 _OTHER_PASSES, _OVERHEAD = 20, 2
