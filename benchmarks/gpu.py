@@ -63,8 +63,8 @@ class Check:
             yield "Not run, since there is no GPU."
             return
         pytest = (sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=short")
-        tests = ROOT / "tests" / "features" / "test_gpu.py"
-        yield timed(*pytest, tests, most_seconds=MOST_SECONDS_OF_TESTS)[1].splitlines()[-1]
+        tests = (ROOT / "tests" / name for name in ("features", "training"))
+        yield timed(*pytest, *tests, most_seconds=MOST_SECONDS_OF_TESTS)[1].splitlines()[-1]
 
     def encoders(self) -> Iterator[str]:
         patches = np.stack([np.asarray(each)[384:640, 384:640] for each in self._regions])

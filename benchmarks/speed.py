@@ -184,7 +184,7 @@ def comparisons(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[st
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_model_options(parser)
-    parser.add_argument("--mm2", type=float, default=300, help="of tissue")
+    parser.add_argument("--mm2", type=float, default=200, help="of tissue")
     parser.add_argument("--also", nargs="+", choices=OTHER_RUNS, default=())
     parser.add_argument(
         "--peers", nargs="+", default=(), help="plain, or as in wsinfer=env/bin/python"

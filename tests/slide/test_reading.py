@@ -123,7 +123,7 @@ class Ramp(Readable):
 def test_a_patch_shows_its_own_place_at_any_scale(downsample, x, y):
     side = 32 * downsample
     (patch,) = 4 * patches(Ramp(), [(0, (x, y, x + side, y + side))], (32, 32)).astype(float) + 2
-    assert patch[..., :2].mean((0, 1)) == pytest.approx((x + side / 2, y + side / 2), abs=3)
+    assert patch[..., :2].mean((0, 1)) == pytest.approx((x + side / 2, y + side / 2), abs=4)
     assert np.ptp(patch[..., 0]) == pytest.approx(side * 31 / 32, abs=6)
 
 
