@@ -62,9 +62,13 @@ def view(
     model: Annotated[Path | None, option(_MODEL_HELP)] = None,
     mpp: MppOption = None,
     device: DeviceOption = "auto",
+    reader: Annotated[
+        str | None, option("Who reads. Default: as last time, or your login.")
+    ] = None,
+    blind: Annotated[bool, option("Start with the model's answers hidden.", "--blind")] = False,
 ) -> None:
     """Open the viewer."""
-    _launch(path, model, mpp, device)
+    _launch(path, model, mpp, device, reader, blind)
 
 
 @app.command()
@@ -198,7 +202,14 @@ def viewer() -> None:
     main(["view", *sys.argv[1:]])
 
 
-def _launch(path: Path | None, model: Path | None, mpp: float | None, device: str) -> None:
+def _launch(
+    path: Path | None,
+    model: Path | None,
+    mpp: float | None,
+    device: str,
+    reader: str | None = None,
+    blind: bool = False,
+) -> None:
     for given in (path, model and model_path(model)):
         if given and not given.exists():
             raise UfcmilError(f"{given}: there is no such file or folder. Check the path.")
@@ -207,4 +218,4 @@ def _launch(path: Path | None, model: Path | None, mpp: float | None, device: st
     choose_binding()
     from .plugin.launch import run_viewer
 
-    run_viewer(path, model, mpp, device)
+    run_viewer(path, model, mpp, device, reader, blind)

@@ -12,6 +12,7 @@ from napari_ufcmil import cli
 from napari_ufcmil.base.settings import Classes, EncoderSpec, NetworkSettings, Pipeline, Tiling
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
+from napari_ufcmil.results.review_file import ReviewFile, login_name
 from napari_ufcmil.slide.tree import build_tree
 from napari_ufcmil.trained.card import ModelCard
 from napari_ufcmil.uncertainty.conformal import Calibration
@@ -182,6 +183,10 @@ def ufcmil(*arguments):
 
 def ufcmil_train(*arguments):
     return _status(train_cli.main, arguments)
+
+
+def review_of(slide, reader=None):
+    return ReviewFile(slide, login_name() if reader is None else reader)
 
 
 def read_csv(path):

@@ -36,6 +36,7 @@ from .cohort.options import AlphaOption, External, Inputs, Sources
 from .compare.plan import Plan
 from .fitting.recipe import Recipe, Training
 from .settings_file import Config, write_calibration, write_settings
+from .teaching.options import Teaching
 from .tuning.options import Tuning
 
 if TYPE_CHECKING:
@@ -160,6 +161,23 @@ def calibrate(
         with _open_run(out, Machine(device)) as steps:
             used = steps.calibrate(alpha, rule)
         write_calibration(out, alpha, used)
+
+
+@app.command()
+@with_groups
+def teach(
+    out: Annotated[Path, option("A new folder for model.ufcmil.")],
+    teaching: Teaching,
+    device: DeviceOption = "auto",
+) -> None:
+    """Make a model from outlines alone, or correct one with them. It promises nothing yet."""
+    from napari_ufcmil.base.device import choose_device
+
+    from .run_folder import MODEL_NAME
+    from .teaching.command import teach
+
+    with cache.in_use(), progress_bars() as progress:
+        _exit_if_some(teach(teaching, out / MODEL_NAME, choose_device(device), progress))
 
 
 @app.command()

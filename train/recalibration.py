@@ -1,24 +1,26 @@
 """New thresholds for a finished model, from labelled slides that it has never seen."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from napari_ufcmil.base.device import say_if_gpu_is_idle, usable_precision
+from napari_ufcmil.base.device import say_if_gpu_is_idle
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Precision
 from napari_ufcmil.running.workers import Workers
-from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.trained.bundle import Bundle, load_bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT, ModelCard
 from napari_ufcmil.uncertainty.ranks import require_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from .calibration.thresholds import calibrated, choose_rule, foresee_alpha
 from .cohort.bags import Bags
+from .cohort.cohort import Cohort, Member
 from .cohort.extraction import unseen_by
 from .cohort.intake import Intake
 from .cohort.options import Sources
@@ -44,9 +46,8 @@ def recalibrate(
     require_alpha(alpha)
     bundle = load_bundle(model_file, device)
     own = bundle.card.pipeline.precision
-    precision = usable_precision(own, device)
-    card = _at_precision(bundle.card, precision)
-    bundle, classes = replace(bundle, card=card), card.classes
+    bundle = bundle.runnable()
+    card, classes, precision = bundle.card, bundle.card.classes, bundle.card.pipeline.precision
     rule = choose_rule(card, rule)
     _require_own_folder(out, model_file, card)
 
@@ -65,10 +66,7 @@ def recalibrate(
     if device.type != "cpu":
         say_if_gpu_is_idle(str(device), card.pipeline)
     cohort = unseen_by(card, intake, slides, set(card.fitted_on), Workers(str(device)))
-    bundle = calibrated(bundle, cohort, cohort.members, alpha, rule, progress)
-    if bundle.known:  # or a new lab's stain would hide most of every map
-        bundle = replace(bundle, known=admitting(bundle, Bags(cohort), cohort.members))
-    bundle.save(out / MODEL_NAME)
+    recalibrated(bundle, cohort, cohort.members, alpha, rule, progress).save(out / MODEL_NAME)
     _log.info(
         f"The probabilities are unchanged{' but for rounding' * (precision != own)}, and still "
         "calibrated for the training lab. The "
@@ -76,6 +74,20 @@ def recalibrate(
         f"from these.\nThe recalibrated model: {out / MODEL_NAME}"
     )
     return cohort.left_out
+
+
+def recalibrated(
+    bundle: Bundle,
+    cohort: Cohort,
+    members: Sequence[Member],
+    alpha: float | None,
+    rule: SlideRule,
+    progress: Progress,
+) -> Bundle:
+    bundle = calibrated(bundle, cohort, members, alpha, rule, progress)
+    if bundle.known:  # or a new lab's stain would hide most of every map
+        return replace(bundle, known=admitting(bundle, Bags(cohort), members))
+    return bundle
 
 
 def _at_precision(card: ModelCard, precision: Precision) -> ModelCard:

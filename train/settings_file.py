@@ -49,8 +49,7 @@ Config = Annotated[
 
 def read_settings(path: Path) -> dict[str, Any]:
     from napari_ufcmil.base.container import require_readable_version
-
-    from .cohort.text import read_text
+    from napari_ufcmil.base.text import read_text
 
     try:
         content = tomllib.loads(read_text(path))

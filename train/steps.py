@@ -14,6 +14,7 @@ from napari_ufcmil.base.errors import UfcmilError, some_of
 from napari_ufcmil.base.files import require_writable, write_json
 from napari_ufcmil.base.progress import Progress, silent
 from napari_ufcmil.base.settings import EncoderSpec, Pipeline, PrecisionChoice, Tiling
+from napari_ufcmil.base.text import plain
 from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.catalogue import DEFAULT_ENCODER
 from napari_ufcmil.features.imported.importer import Importer
@@ -38,7 +39,6 @@ from .cohort.extraction import extracted, unseen_by
 from .cohort.intake import Intake
 from .cohort.options import Inputs, Sources, Splitting
 from .cohort.precision import checked, sample_patches
-from .cohort.spelling import plain
 from .cohort.splits import describe_splits, fixed_splits, plan_splits, read_splits, write_splits
 from .evaluation.evaluation import Evaluation, guided_figures, summary, tested
 from .evaluation.reports.names import REPORT_NAME

@@ -1,4 +1,4 @@
-"""Where a slide's reviews and results are kept."""
+"""Where a slide's reviews and results are kept, and the models that the viewer makes."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 from .errors import UfcmilError
 from .files import cache_dir, data_dir, text_digest, write_text
 
-REVIEWS, RESULTS = "ufcmil-reviews", "ufcmil-results"
+REVIEWS, RESULTS, MODELS = "ufcmil-reviews", "ufcmil-results", "ufcmil-models"
 
 
 def folders_for(slide: Path, kind: str) -> tuple[Path, Path]:

@@ -18,6 +18,8 @@ Rgb = tuple[float, float, float]
 # Above this entropy, the model's mask passes a patch on to the next level (Eq. 8).
 IN_DOUBT = 0.5
 UFC_MIL = "ufc-mil"
+# The architecture of a model that was only taught from outlines.
+BLANK = "blank"
 # The encoder that is tuned from scratch, and the features of each of its stages.
 SMALL_NET, SMALL_NET_STAGES = "small-net", (32, 64, 128)
 

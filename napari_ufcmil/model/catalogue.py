@@ -4,7 +4,7 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING
 
-from ..base.settings import UFC_MIL, NetworkSettings
+from ..base.settings import BLANK, UFC_MIL, NetworkSettings
 from . import baselines
 
 if TYPE_CHECKING:
@@ -18,7 +18,9 @@ def new_network(settings: NetworkSettings) -> "Network":
     from .network import Network
 
     name = "focal" if settings.focal else "ufcmil"
-    if settings.architecture != UFC_MIL:
+    if settings.architecture == BLANK:
+        name = BLANK
+    elif settings.architecture != UFC_MIL:
         name = f"baselines.{settings.architecture.replace('-', '_')}"
     module = import_module(f".{name}", __package__)
     own = (each for each in vars(module).values() if isinstance(each, type))

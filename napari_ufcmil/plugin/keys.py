@@ -26,17 +26,25 @@ KEYS = {
     "reject": Key("reject region", ("Shift+X",)),
     "side_by_side": Key("side by side", ("G",)),
     "ruler": Key("ruler", ("Shift+R",)),
+    "lesion": Key("draw lesion", ("Q",)),
+    "not_lesion": Key("draw not lesion", ("W",)),
+    "ignore": Key("draw ignore", ("Shift+W",)),
+    "edit": Key("edit outlines", ("Shift+E",)),
+    "undo": Key("undo", ("Ctrl+Z",)),
+    "redo": Key("redo", ("Ctrl+Shift+Z",)),
 }
+# Each records the diagnosis at its place among the choices, and goes on to the next slide.
+VERDICT_KEYS, UNSURE_KEY = tuple(f"Ctrl+{n}" for n in range(1, 10)), "Ctrl+0"
 
 
-def bind_keys(window: QWidget, **actions: Callable[[], object]) -> list[QShortcut]:
-    """Bind the keys for the whole window. The letters do not act in a text field."""
-    shortcuts = []
-    for name, key in KEYS.items():
-        for sequence in key.sequences:
+def bind_keys(window: QWidget, actions: dict[str, Callable[[], object]]) -> dict[str, QShortcut]:
+    """Bind `KEYS` by name, and others by sequence. The letters do not act in a text field."""
+    shortcuts = {}
+    for name, action in actions.items():
+        for sequence in KEYS[name].sequences if name in KEYS else (name,):
             # A held key would run through slides faster than they can be drawn.
-            shortcuts.append(QShortcut(QKeySequence(sequence), window, autoRepeat=False))
-            shortcuts[-1].activated.connect(actions[name])
+            shortcuts[sequence] = QShortcut(QKeySequence(sequence), window, autoRepeat=False)
+            shortcuts[sequence].activated.connect(action)
     return shortcuts
 
 

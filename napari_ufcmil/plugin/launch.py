@@ -7,7 +7,14 @@ from ..running.analysis_client import start_early
 from ..slide.decoding.remote import shared_process
 
 
-def run_viewer(path: Path | None, model: Path | None, mpp: float | None, device: str) -> None:
+def run_viewer(
+    path: Path | None,
+    model: Path | None,
+    mpp: float | None,
+    device: str,
+    reader: str | None,
+    blind: bool,
+) -> None:
     # Tiles then decode off the interface's thread. napari reads this as it starts.
     os.environ.setdefault("NAPARI_ASYNC", "1")
     shared_process()  # these two start while napari does
@@ -20,6 +27,9 @@ def run_viewer(path: Path | None, model: Path | None, mpp: float | None, device:
     # napari's notice that PyQt5 is deprecated would be drawn before the layout, over the slide.
     with notification_manager.notification_ready.blocker():
         panel.window().showMaximized()
+    panel.session.set_reader(reader or "")
+    if blind:
+        panel.session.set_blind(True)
     panel.form.fill(model, device)
     if path:
         panel.open_soon(path, mpp)

@@ -15,7 +15,7 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 from napari.utils.colormaps import Colormap
 
-from ..results.maps import PatchMap, Ramp, maps_by_kind, patch_maps
+from ..results.maps import TAUGHT, PatchMap, Ramp, maps_by_kind, patch_maps, taught_map
 from ..results.result import Result
 from ..slide.colour import for_display
 from ..slide.finding import slide_id
@@ -36,6 +36,7 @@ class ViewedSlide:
     """What a slide's layer knows. Its maps' layers point back to it.
 
     `folder` is the result folder that it was opened from. `shown` is the map on the panel's layer.
+    `taught` is what the reader's outlines make of the slide. Without another, it is the `result`.
     """
 
     slide: Slide
@@ -45,6 +46,10 @@ class ViewedSlide:
     maps: dict[str, list[PatchMap]] = field(default_factory=dict)
     choice: MapChoice = field(default_factory=MapChoice)
     shown: PatchMap | None = None
+    taught: Result | None = None
+
+    def source_of(self, patch_map: PatchMap) -> Result | None:
+        return self.taught if patch_map.name == TAUGHT else self.result
 
     def __deepcopy__(self, memo: object) -> "ViewedSlide":
         # napari copies metadata when a layer is duplicated, and an open file cannot be copied.
@@ -83,7 +88,7 @@ def slide_layers(
         "contrast_limits": (0, 255),
         "interpolation2d": "linear",
         "metadata": {_KEY: viewed},
-        **_slide_placement(slide),
+        **slide_placement(slide),
     }
     maps = [_map_layer(viewed, result, each) for each in patch_maps(result)] if result else []
     return [(levels, options, "image"), *maps]
@@ -132,9 +137,14 @@ def open_maps(viewer: ViewerModel, viewed: ViewedSlide | None) -> list[tuple[Pat
     return [(shown.patch_map, layer) for shown, layer in found if shown and shown.owner is viewed]
 
 
-def extend_maps(viewer: ViewerModel, viewed: ViewedSlide, result: Result) -> None:
-    """Show a slide's first result, a finer one, or the same at another α."""
-    viewed.result, viewed.maps = result, maps_by_kind(result)
+def extend_maps(
+    viewer: ViewerModel, viewed: ViewedSlide, result: Result, taught: Result | None = None
+) -> None:
+    """Show a slide's first result, a finer one, the same at another α, or what was taught."""
+    maps = viewed.maps if result is viewed.result else maps_by_kind(result)
+    viewed.maps = {kind: each for kind, each in maps.items() if kind != TAUGHT}
+    viewed.maps |= {TAUGHT: [taught_map(taught)]} if taught else {}
+    viewed.result, viewed.taught = result, taught
     follow_choice(viewer, viewed)
 
 
@@ -142,23 +152,25 @@ def follow_choice(viewer: ViewerModel, viewed: ViewedSlide) -> None:
     """Show the map that the choice and the zoom ask for. Cheap while that stays the same."""
     # Only the finest map shows how far an analysis has come.
     filling_in = viewed.result and viewed.result.provisional
-    chosen = viewed.choice.pick(viewed.maps, 0 if filling_in else 1 / viewer.scene.camera.zoom)
+    screen_mpp = 1 / viewer.scene.camera.zoom
+    chosen = viewed.choice.pick(viewed.maps, 0 if filling_in else screen_mpp)
     show_only_map(viewer, viewed, chosen.name if chosen and not viewed.choice.hidden else None)
     for _, layer in open_maps(viewer, viewed):
-        if layer.opacity != viewed.choice.opacity:
-            layer.opacity = viewed.choice.opacity
+        if layer.opacity != (opacity := viewed.choice.opacity_at(screen_mpp)):
+            layer.opacity = opacity
 
 
 def remove_maps(viewer: ViewerModel, viewed: ViewedSlide) -> None:
-    viewed.result, viewed.maps, viewed.shown = None, {}, None
+    viewed.result, viewed.maps, viewed.shown, viewed.taught = None, {}, None, None
     _remove(viewer, [layer for _, layer in open_maps(viewer, viewed)])
 
 
 def show_only_map(viewer: ViewerModel, viewed: ViewedSlide, name: str | None) -> None:
     maps = (each for kind in viewed.maps.values() for each in kind)
     wanted = next((each for each in maps if each.name == name), None)
-    if wanted and viewed.result and (wanted is not viewed.shown or not open_maps(viewer, viewed)):
-        _paint(viewer, viewed, viewed.result, wanted)
+    source = wanted and viewed.source_of(wanted)
+    if wanted and source and (wanted is not viewed.shown or not open_maps(viewer, viewed)):
+        _paint(viewer, viewed, source, wanted)
     viewed.shown = wanted
     for _, layer in open_maps(viewer, viewed):
         if layer.visible != bool(wanted):
@@ -178,7 +190,7 @@ def set_scale(viewer: ViewerModel, viewed: ViewedSlide, mpp: float | None) -> No
     remove_maps(viewer, viewed)
     viewed.slide = slide
     layer = open_slides(viewer)[viewed]
-    for name, value in _slide_placement(slide).items():
+    for name, value in slide_placement(slide).items():
         setattr(layer, name, value)
     viewer.reset_view()
 
@@ -214,7 +226,7 @@ def _paint(viewer: ViewerModel, viewed: ViewedSlide, result: Result, patch_map: 
     select_none(viewer)
 
 
-def _slide_placement(slide: Slide) -> dict[str, Any]:
+def slide_placement(slide: Slide) -> dict[str, Any]:
     mpp = slide.scale.mpp
     return {"scale": (mpp or 1,) * 2, "units": ("um" if mpp else "pixel",) * 2}
 

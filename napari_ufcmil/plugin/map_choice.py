@@ -6,6 +6,12 @@ from ..results.maps import UNCERTAINTY, PatchMap
 
 # A level is shown from just below its own magnification, which a mouse wheel never hits exactly.
 _NEARLY = 0.9
+# From 10x on she judges the tissue itself, so a map keeps only so much of its colour.
+_HIGH_POWER_MPP, WASH = 1.0, 0.25
+
+
+def is_high_power(screen_mpp: float) -> bool:
+    return screen_mpp * _NEARLY <= _HIGH_POWER_MPP
 
 
 @dataclass
@@ -17,6 +23,9 @@ class MapChoice:
     opacity: float = 1.0
     hidden: bool = False
     side_by_side: bool = False
+
+    def opacity_at(self, screen_mpp: float) -> float:
+        return self.opacity * (WASH if is_high_power(screen_mpp) else 1)
 
     def kind_in(self, maps: dict[str, list[PatchMap]]) -> str:
         """The kind to show. Uncertainty stands in for one that this result lacks so far."""

@@ -1,35 +1,46 @@
 """The dock widget that napari opens. It builds the other parts around one session."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from napari.layers import Labels
 from napari.viewer import Viewer
 from qtpy.QtCore import QCoreApplication, QEvent, Qt, QTimer
-from qtpy.QtWidgets import QScrollArea, QWidget
+from qtpy.QtWidgets import QMessageBox, QScrollArea, QWidget
 
 from ..base.errors import ScaleError, some_of
+from ..results.strokes import Kind
 from ..slide.decoding.remote import shared_process
 from . import recent
+from .canvas.pen import EDIT
 from .canvas.tools import CanvasTools
 from .controls.map_box import MapBox
-from .controls.review_box import ReviewBox
+from .controls.review_box import NamelessReview, ReviewBox
 from .controls.slide_box import SlideBox
+from .controls.teach_box import TeachBox
 from .controls.tour_box import TourBox
 from .controls.verdict_card import VerdictCard
 from .controls.worklist_box import WorklistBox
-from .keys import bind_escape, bind_keys, key_list
+from .drawing import Drawing
+from .keys import KEYS, UNSURE_KEY, VERDICT_KEYS, bind_escape, bind_keys, key_list
 from .session import Session
 from .stalls import StallNotice
+from .teaching import Teaching
 from .tour import Tour
 from .widgets import ERROR_STYLE, MESSAGE_STYLE, SMALL_PRINT, Text, stack
 from .window import Window
 
 _LAYOUT_MS = 200
 _WELCOME = (
-    "Open a folder of slides and choose a model, on the left; or drop them on this window. "
-    "The slides are then analysed while you look. For lymph nodes, a model is included."
+    "Open a folder of slides, or drop it on this window. For lymph nodes a model is included; for "
+    "other tissue, you can teach one by drawing. A colleague's model can be dropped here too."
 )
-_KEEP_OPEN = "Keep this window open and free some disk space: it is tried again with each step."
+_KEEP_OPEN = "Keep this window open and free some disk space: it is tried again and again."
+_CLOSING = (
+    "Some of your work could not be saved, and is lost if you close the window. Free some disk "
+    "space, or export your outlines and reports to another disk."
+)
 # The commands' ways out, as the viewer offers them.
 _IN_THE_VIEWER = {
     "with --encoder-weights": "in the Weights field",
@@ -37,20 +48,24 @@ _IN_THE_VIEWER = {
 }
 
 
-class AnalysisPanel(QScrollArea):
+class AnalysisPanel(QWidget):
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__()
         # napari hands plugins a proxy that wraps each object anew, which would break identity.
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         shared_process()  # so that the first slide does not wait for it
         session = self.session = Session(viewer)
-        self.tour = Tour(session)
+        self.drawing = Drawing(session)
+        self.teaching = Teaching(session, self.drawing)
+        self.tour = Tour(session, self.drawing)
         self._window = Window(viewer)
         self._docked = True
 
-        self.worklist = WorklistBox(session)
+        self.worklist = WorklistBox(session, self.drawing, self.teaching)
         self.regions = TourBox(session, self.tour)
-        self.tools = CanvasTools(self._window.canvas, session, self.tour)
+        self.tools = CanvasTools(self._window.canvas, session, self.tour, self.drawing)
+        self.teach = TeachBox(session, self.drawing, self.teaching)
+        self.nameless = NamelessReview(session)
         self.slide, self.card = SlideBox(session), VerdictCard(session)
         self.maps, self.review = MapBox(session), ReviewBox(session)
         self.error, self.message = Text(ERROR_STYLE), Text(MESSAGE_STYLE)
@@ -64,6 +79,7 @@ class AnalysisPanel(QScrollArea):
         session.leaving.connect(self._window.canvas.setFocus)
         self._window.dropped.connect(self._open_dropped)
         self._window.escaped.connect(self._escape)
+        self._window.closing.connect(self._guard_unsaved)
         self._window.closed.connect(self._finish)
         self._window.shown.connect(session.resume)
         QCoreApplication.instance().aboutToQuit.connect(self._finish)
@@ -77,7 +93,7 @@ class AnalysisPanel(QScrollArea):
     @property
     def running(self) -> bool:
         """Whether results are still being found, computed or saved."""
-        return self.session.background.busy
+        return self.session.background.busy or self.teaching.busy
 
     def open(self, path: Path, mpp: float | None = None) -> None:
         """Show a slide, a result folder, or a folder of slides or of results."""
@@ -103,7 +119,7 @@ class AnalysisPanel(QScrollArea):
             self.session.stage.detach()
             self.tools.remove()
             self._window.release()
-            for shortcut in self._shortcuts:
+            for shortcut in self._shortcuts.values():
                 shortcut.setEnabled(False)
                 shortcut.deleteLater()
             QCoreApplication.instance().aboutToQuit.disconnect(self._finish)
@@ -112,45 +128,63 @@ class AnalysisPanel(QScrollArea):
         self._window.dock(self.worklist, Qt.DockWidgetArea.LeftDockWidgetArea, "Worklist")
         self._window.dock(self.regions, Qt.DockWidgetArea.BottomDockWidgetArea, "Regions")
         content, notice = QWidget(), Text(SMALL_PRINT)
-        parts = (
-            self.slide,
-            self.stall,
-            self.error,
-            self.message,
-            self.card,
-            self.review,
-            self.maps,
-        )
-        column = stack(content, *parts)
-        column.setContentsMargins(4, 8, 4, 2)
+        notices = (self.stall, self.error, self.message, self.nameless, self.slide)
+        column = stack(content, *notices, self.teach, self.card, self.maps, self.card.levels)
         column.setSpacing(6)
         column.addStretch(1)
         column.addWidget(key_list())
         column.addWidget(notice)
         notice.say("For research; not a medical device.")
-        self.setWidget(content)
-        self.setWidgetResizable(True)
+        self.scroller = QScrollArea(widgetResizable=True)
+        self.scroller.setWidget(content)
+        self.scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        # The verdict and the reader's own stay in view, however much there is to say between.
+        whole = stack(self, self.slide.title, self.card.head, self.scroller, self.review)
+        whole.setContentsMargins(4, 4, 4, 4)
+        whole.setStretchFactor(self.scroller, 1)
+        self.setSizePolicy(self.scroller.sizePolicy())
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setMinimumWidth(370)
 
     def _bind_keys(self) -> None:
-        session, tour, overlay = self.session, self.tour, self.tools.overlay
+        session, tour, overlay, drawing = self.session, self.tour, self.tools.overlay, self.drawing
         for dock in (self, self.worklist, self.regions):
             bind_escape(dock, self._escape)
-        self._shortcuts = bind_keys(
-            self._window.main,
-            next_slide=partial(session.step, 1),
-            previous_slide=partial(session.step, -1),
-            next_region=partial(tour.step, 1),
-            previous_region=partial(tour.step, -1),
-            confirm=partial(tour.decide, True),
-            reject=partial(tour.decide, False),
-            hide=lambda: self.maps.set_hidden(not session.choice.hidden),
-            next_map=self.maps.next_kind,
-            side_by_side=lambda: self.maps.set_side_by_side(not session.choice.side_by_side),
-            ruler=lambda: overlay.measure(not overlay.measuring),
-        )
+        go_on = self.review.record_and_go_on
+        actions: dict[str, Callable[[], object]] = {
+            "next_slide": partial(session.step, 1),
+            "previous_slide": partial(session.step, -1),
+            "next_region": partial(tour.step, 1),
+            "previous_region": partial(tour.step, -1),
+            "confirm": partial(tour.decide, True),
+            "reject": partial(tour.decide, False),
+            "hide": lambda: self.maps.set_hidden(not session.choice.hidden),
+            "next_map": self.maps.next_kind,
+            "side_by_side": lambda: self.maps.set_side_by_side(not session.choice.side_by_side),
+            "ruler": lambda: overlay.measure(not overlay.measuring),
+            "lesion": partial(drawing.toggle, Kind.LESION),
+            "not_lesion": partial(drawing.toggle, Kind.NOT_LESION),
+            "ignore": partial(drawing.toggle, Kind.IGNORE),
+            "edit": partial(drawing.toggle, EDIT),
+            "undo": drawing.undo,
+            "redo": drawing.redo,
+            UNSURE_KEY: partial(go_on, None),
+            **{key: partial(go_on, place) for place, key in enumerate(VERDICT_KEYS)},
+        }
+        self._shortcuts = bind_keys(self._window.main, actions)
+        drawing.changed.connect(self._follow_tool)
+        session.viewer.layers.selection.events.active.connect(self._lend_undo)
+
+    def _follow_tool(self) -> None:
+        if self.drawing.tool:  # napari's own keys, such as Space and Delete, act on the canvas
+            self._window.canvas.setFocus()
+
+    def _lend_undo(self) -> None:
+        """Leave the keys for undoing to a Labels layer of the user's, while one is selected."""
+        ours = not isinstance(self.session.viewer.layers.selection.active, Labels)
+        for name in ("undo", "redo") if self._docked else ():
+            self._shortcuts[KEYS[name].sequences[0]].setEnabled(ours)
 
     def _show_messages(self) -> None:
         session = self.session
@@ -166,20 +200,24 @@ class AnalysisPanel(QScrollArea):
             names = some_of(sorted(file.slide.name for file in session.unsaved))
             text = f"Your review of {names} is not saved. {_KEEP_OPEN}\n{text}".strip()
         if text and text != self.error.text():
-            self.verticalScrollBar().setValue(0)
+            self.scroller.verticalScrollBar().setValue(0)
         self.error.say(text)
         self.message.say(session.message or ("" if session.worklist.entries else _WELCOME))
 
     def _open_dropped(self, paths: list[Path]) -> None:
         models = [path for path in paths if path.suffix.lower() == ".ufcmil"]
-        others = [path for path in paths if path not in models]
+        outlines = [path for path in paths if path.suffix.lower() == ".geojson"]
+        others = [path for path in paths if path not in models + outlines]
         if models:
             self.form.model.value = models[-1]
         if others:
             self.session.open_many(others)
+        for path in outlines:
+            self.drawing.import_file(path)
 
     def _escape(self) -> None:
-        """Return to the slide from a text field, a ruler or a flight."""
+        """Return to the slide from a text field, a ruler, a drawing tool or a flight."""
+        self.drawing.use(None)
         self.tour.land()
         self.tools.overlay.measure(False)
         self._window.canvas.setFocus()
@@ -202,6 +240,20 @@ class AnalysisPanel(QScrollArea):
     def _forget_first(self) -> None:
         self._first = None
 
+    def _guard_unsaved(self, closing: QEvent) -> None:
+        """Stay open while a review could not be saved, unless the reader gives it up."""
+        self.drawing.use(None)
+        self.session.typing_ended.emit()
+        self.session.save_reviews()
+        if self.session.unsaved and closing.spontaneous():
+            buttons = QMessageBox.StandardButton
+            choices = (buttons.Discard | buttons.Cancel, buttons.Cancel)
+            if QMessageBox.warning(self, "Not saved", _CLOSING, *choices) != buttons.Discard:
+                closing.ignore()
+
     def _finish(self) -> None:
         self.session.finish()
+        self.teaching.finish()
+        if self.worklist.dialog:
+            self.worklist.dialog.reject()
         self.worklist.exports.lane.stop(wait=True)

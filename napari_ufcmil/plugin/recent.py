@@ -16,10 +16,18 @@ Choice = TypeVar("Choice", bound=str)
 
 def recall(name: str) -> Path | None:
     """The path last remembered under that name, if it is still there."""
-    value = _read().get(name)
     with suppress(OSError, ValueError):
-        return Path(value) if isinstance(value, str) and Path(value).exists() else None
+        return Path(text) if (text := recall_text(name)) and Path(text).exists() else None
     return None
+
+
+def recall_text(name: str) -> str | None:
+    value = _read().get(name)
+    return value if isinstance(value, str) else None
+
+
+def folder_for_exports() -> Path:
+    return recall("exports") or recall("folder") or Path.home()
 
 
 def remember(name: str, path: Path) -> None:

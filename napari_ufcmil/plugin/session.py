@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from napari.components import ViewerModel
-from qtpy.QtCore import QObject, Signal
+from qtpy.QtCore import QObject, QTimer, Signal
 
 from ..base.errors import UfcmilError, unworded
 from ..base.places import remember_result
 from ..base.settings import Classes, Zoom
 from ..results.locating import slide_of
 from ..results.result import Result, SlideScores
-from ..results.review import Change, Review, ReviewFile
+from ..results.review import CLASSES_WITHOUT_MODEL, Change, Review
+from ..results.review_file import ReviewFile, login_name
 from ..results.storage import is_result_folder, load_result
 from ..slide.finding import is_slide, slide_path
 from ..slide.scale import require_plausible
@@ -28,7 +30,7 @@ from .canvas.view import View
 from .layers import ViewedSlide
 from .stage import Stage
 
-_CLASSES_WITHOUT_MODEL = Classes(("normal", "lesion"), 0)
+_RETRY_MS = 5000
 
 
 class Session(QObject):
@@ -41,6 +43,8 @@ class Session(QObject):
         super().__init__()
         self.viewer = viewer
         self.worklist = Worklist()
+        self.worklist.reader = recent.recall_text("reader") or login_name()
+        self.worklist.blind = recent.recall_choice("blind", ("no", "yes")) == "yes"
         self.background = Background(self.worklist)
         self.stage = Stage(viewer)
         # Widgets know only the session.
@@ -56,6 +60,8 @@ class Session(QObject):
         self.leaving.connect(self.typing_ended)
         self.moved.connect(self._follow_view)
         self.stage.disturbed.connect(self.adopt_layers)
+        self.stage.caught_up.connect(self.changed)
+        self._retry = QTimer(self, singleShot=True, interval=_RETRY_MS, timeout=self._save_again)
 
     @property
     def entry(self) -> Entry | None:
@@ -75,13 +81,18 @@ class Session(QObject):
         return self.viewed.result if self.viewed else None
 
     @property
+    def answer(self) -> Result | None:
+        """The result on screen, unless it is only what the reader has taught."""
+        return None if self.viewed and self.result is self.viewed.taught else self.result
+
+    @property
     def review(self) -> Review:
         return self.entry.review if self.entry else Review()
 
     @property
     def classes(self) -> Classes:
         source = self.result or self.worklist.model
-        return source.card.classes if source else self.review.classes or _CLASSES_WITHOUT_MODEL
+        return source.card.classes if source else self.review.classes or CLASSES_WITHOUT_MODEL
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -153,6 +164,44 @@ class Session(QObject):
                 self.background.resume()
         if model:
             recent.remember("model", model.path)
+        elif old:
+            recent.remember_choice("model", "")
+
+    def set_reader(self, name: str) -> None:
+        """Go on as another reader, with that reader's reviews."""
+        name, before = " ".join(name.split()), self.worklist.reader
+        if name and name != before:
+            with self.reporting():
+                self.leaving.emit()
+                self.background.leave(self.worklist.entries)
+                self.worklist.set_reader(name)
+                recent.remember_choice("reader", name)
+                if self.entry:
+                    self.message = f"The reviews of “{before}” are kept under that name."
+                    self._show(self.entry)
+
+    def set_blind(self, blind: bool) -> None:
+        with self.reporting():
+            self.worklist.blind = blind
+            recent.remember_choice("blind", "yes" if blind else "no")
+            self.show_taught(None)
+            self._show_result()
+            self.listed.emit()
+
+    def show_taught(self, taught: Result | None) -> None:
+        if taught and self.entry:
+            self.entry.note_sighting()
+        self.stage.show_taught(taught)
+        self.changed.emit()
+
+    def take_over_nameless(self) -> None:
+        """Make all reviews that an earlier release saved the reader's own."""
+        self.typing_ended.emit()
+        with self.reporting():
+            for entry in self.worklist.entries:
+                if entry.review_file and (earlier := entry.review_file.nameless):
+                    self._edit(entry, partial(Review.taking_over, earlier=earlier))
+            self.listed.emit()
 
     def analyse(self) -> None:
         """Carry on, try failed slides again, and replace the results of other models."""
@@ -217,7 +266,7 @@ class Session(QObject):
     def edit_review(self, change: Change) -> None:
         if self.entry:
             self._edit(self.entry, change)
-            self._save_reviews()
+            self.save_reviews()
             self.changed.emit()
             self.listed.emit()
 
@@ -241,7 +290,8 @@ class Session(QObject):
     def finish(self) -> None:
         """Save all, and stop every thread and process, until `resume`."""
         self.leaving.emit()
-        self._save_reviews()
+        self.save_reviews()
+        self._retry.stop()
         self.background.finish()
 
     def resume(self) -> None:
@@ -294,19 +344,27 @@ class Session(QObject):
         entry.edit_review(change)
         if entry.review_file and entry.review_file.unsaved:
             self.unsaved.add(entry.review_file)
+            self._retry.start()
 
-    def _save_reviews(self) -> None:
+    def _save_again(self) -> None:
+        self.save_reviews()
+        self.changed.emit()
+        self.listed.emit()
+
+    def save_reviews(self) -> None:
         """Save again the reviews that failed, whether or not their slides are still listed."""
         for file in self.unsaved:
             with suppress(UfcmilError):
                 if file.unsaved:
-                    file.update(lambda review: review)
+                    file.save()
         self.unsaved = {file for file in self.unsaved if file.unsaved}
+        if self.unsaved:
+            self._retry.start()
 
     def _show(self, entry: Entry | None, viewed: ViewedSlide | None = None) -> None:
         """Open an entry on the canvas. `viewed` is its slide, if its layer is already there."""
         self.leaving.emit()
-        self._save_reviews()
+        self.save_reviews()
         self.worklist.current = entry
         try:
             if entry is None:
@@ -341,8 +399,11 @@ class Session(QObject):
             return
         if entry.state != State.NEW:
             self.stage.show_scale(entry.mpp)
-        provisional = self.background.provisional(entry)
-        newest = entry.scores or provisional
-        if newest is not self._shown or self.result is None:
-            self.stage.show_result(entry.held.whole() if entry.held else provisional)
+        held, provisional = entry.held, self.background.provisional(entry)
+        if self.worklist.blind:
+            held = provisional = None
+        if newest := held.scores if held else provisional:
+            entry.note_sighting()
+        if newest is not self._shown or (newest and self.answer is None) or self.result is None:
+            self.stage.show_result(held.whole() if held else provisional)
             self._shown = newest

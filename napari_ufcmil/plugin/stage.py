@@ -24,15 +24,20 @@ class Stage(QObject):
     moved = Signal()
     map_changed = Signal()
     disturbed = Signal()  # napari itself has opened or closed a slide
+    rescaling = Signal()
+    caught_up = Signal()  # with the maps that were held back
 
     def __init__(self, viewer: ViewerModel) -> None:
         super().__init__()
         self.viewer = viewer
         self.choice = MapChoice()
         self.view: View | None = None
-        self._changing = False
+        self._changing = self._held = self._behind = False
+        self._result: Result | None = None
+        self._taught: Result | None = None
         # Later, because napari may be in the middle of adding or removing several layers.
         self._disturbance = QTimer(self, singleShot=True, interval=0, timeout=self.disturbed)
+        self._catching_up = QTimer(self, singleShot=True, interval=0, timeout=self._catch_up)
         for event, slot in self._events():
             event.connect(slot)
 
@@ -43,6 +48,7 @@ class Stage(QObject):
     def show(self, slide: Path | ViewedSlide | None, mpp: float | None = None) -> None:
         """Show a file, a slide whose layer is already there, or nothing."""
         self.view, self.choice.hidden, self._changing = None, False, True
+        self._result = self._taught = None
         self._disturbance.stop()
         try:
             layers.show_only_slide(self.viewer, None if isinstance(slide, Path) else slide)
@@ -65,17 +71,25 @@ class Stage(QObject):
 
     def show_scale(self, mpp: float | None) -> None:
         if self.view and self._settled and not self.has_scale(mpp):
+            self.rescaling.emit()
+            self._result = self._taught = None
             layers.set_scale(self.viewer, self.view.viewed, mpp)
             self.view.fit()
 
     def show_result(self, result: Result | None) -> None:
-        if self.view and self._settled:
-            with self._keeping_the_field():
-                if result:
-                    layers.extend_maps(self.viewer, self.view.viewed, result)
-                else:
-                    layers.remove_maps(self.viewer, self.view.viewed)
-            self.map_changed.emit()
+        self._result = result
+        self._show_maps()
+
+    def show_taught(self, taught: Result | None) -> None:
+        if taught is not self._taught:
+            self._taught = taught
+            self._show_maps()
+
+    def hold(self, held: bool) -> None:
+        """Keep new maps back during a stroke, which napari would end if a layer were added."""
+        self._held = held
+        if self._behind and not held:
+            self._catching_up.start()
 
     def choose_map(self, **choices: object) -> None:
         """Change these fields of the `MapChoice`."""
@@ -108,6 +122,20 @@ class Stage(QObject):
         yield
         if view and view.pane_size[0] != before:
             view.go(zoom=view.zoom * view.pane_size[0] / before)
+
+    def _catch_up(self) -> None:
+        self._show_maps()
+        self.caught_up.emit()
+
+    def _show_maps(self) -> None:
+        self._behind = self._held
+        if self.view and self._settled and not self._held:
+            with self._keeping_the_field():
+                if result := self._result or self._taught:
+                    layers.extend_maps(self.viewer, self.view.viewed, result, self._taught)
+                else:
+                    layers.remove_maps(self.viewer, self.view.viewed)
+            self.map_changed.emit()
 
     def _follow_choice(self) -> bool:
         """Show the chosen map, and say whether that changed anything."""

@@ -5,20 +5,24 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from qtpy.QtCore import QObject, QVariantAnimation, Signal
 
 from ..base.progress import Progress
 from ..results.export.drawing import region_picture
 from ..results.regions import Ranking, Region, ranked_regions
 from ..results.result import Result
+from ..results.strokes import Kind, area_of
 from ..slide.pictures import Pictures
 from ..slide.source import Box
 from .canvas.view import Point, View
+from .drawing import Drawing
 from .job import Lane
 from .layers import ViewedSlide
 from .session import Session
 
-MOST_REGIONS = 40
+# Regions are outlined and pictured so many at a time, since a slide can have thousands.
+PAGE = 40
 _PICTURE_PX = 144
 _MOVE_MS, _REST_MS = 350, 450
 
@@ -42,9 +46,9 @@ class Tour(QObject):
     changed = Signal()
     pictured = Signal()
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, drawing: Drawing) -> None:
         super().__init__()
-        self._session = session
+        self._session, self._drawing = session, drawing
         self._ranked_for: tuple[ViewedSlide | None, Result | None] = (None, None)
         self._lane = Lane()
         self._stops: list[Stop] = []
@@ -54,6 +58,7 @@ class Tour(QObject):
         self.regions: list[Region] = []
         self.pictures: dict[str, np.ndarray] = {}
         self.current: Region | None = None
+        self._listed, self.has_more = PAGE, False
         session.map_changed.connect(self._follow_result)
         session.leaving.connect(self._leave)
 
@@ -62,10 +67,17 @@ class Tour(QObject):
         return self._flight.state() == QVariantAnimation.State.Running
 
     def rank_by(self, ranking: Ranking) -> None:
-        self.ranking = ranking
+        self.ranking, self._listed = ranking, PAGE
         self._rank()
 
+    def list_more(self) -> None:
+        if self.has_more:
+            self._listed += PAGE
+            self._rank()
+
     def step(self, places: int) -> None:
+        if self.current in self.regions[self._listed - 1 :]:
+            self.list_more()
         if self.current in self.regions:
             self.visit((self.regions.index(self.current) + places) % len(self.regions))
         elif self.regions:
@@ -77,7 +89,6 @@ class Tour(QObject):
             return
         self.land()
         self.current = region
-        self._session.edit_review(lambda review: review.visiting(region))
         self.changed.emit()
         stops = [Stop(view.centre, view.zoom), *stops_to(region, view)]
         duration = (len(stops) - 1) * (_MOVE_MS + _REST_MS) - _REST_MS
@@ -97,13 +108,21 @@ class Tour(QObject):
         region, entry = self.current, self._session.entry
         if region and entry:
             decision = None if entry.review.regions.get(region.wkt) == confirmed else confirmed
-            self._session.edit_review(lambda review: review.deciding(region, decision))
+            self._drawing.decide(region, decision)
+
+    def redraw(self) -> None:
+        """Show the whole of the current region, for the reader to outline the lesion herself."""
+        if (region := self.current) and (view := self._session.view):
+            self.land()
+            view.go(_middle(region.square), view.zoom_to_hold(region.square))
+            self._drawing.redraw(region)
 
     def _leave(self) -> None:
         self.land()
         self._lane.stop()
         self._ranked_for = (None, None)
         self.regions, self.pictures, self.current = [], {}, None
+        self._listed, self.has_more = PAGE, False
         self.changed.emit()
 
     def _follow_result(self) -> None:
@@ -116,7 +135,11 @@ class Tour(QObject):
             return
         result = viewed.result
         self._ranked_for = (viewed, result)
-        ranked = ranked_regions(result, self.ranking, MOST_REGIONS) if result else []
+        ranked = ranked_regions(result, self.ranking, self._listed + 1) if result else []
+        ranked, self.has_more = ranked[: self._listed], len(ranked) > self._listed
+        if result and result is viewed.taught:  # it only repeats what she has marked herself
+            known = area_of(entry.review.all_strokes, *Kind)
+            ranked = [r for r in ranked if not shapely.contains_xy(known, *_middle(r.path[-1]))]
         # A decision outlasts the run and the α that proposed its region, and can be taken back.
         keys = {region.key for region in ranked}
         earlier = [region for region in entry.review.decided_regions() if region.key not in keys]

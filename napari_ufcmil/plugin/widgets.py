@@ -19,6 +19,8 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from ..results.words import in_her_words
+
 _WARM_UP_SECONDS = 2
 
 
@@ -38,6 +40,11 @@ class Text(QLabel):
     def say(self, text: str) -> None:
         self.setText(text)
         self.setVisible(bool(text))
+
+    def say_plainly(self, text: str) -> None:
+        """Say it in a pathologist's words, with the technical ones a hover away."""
+        self.say(in_her_words(text))
+        self.setToolTip(tip(text) if text != self.text() else "")
 
 
 class Choice(QComboBox):

@@ -16,6 +16,7 @@ class Window(QObject):
     closed = Signal()
     shown = Signal()
     escaped = Signal()
+    closing = Signal(object)  # with the event, which a listener may ignore to stay open
 
     def __init__(self, viewer: Viewer) -> None:
         super().__init__()
@@ -76,6 +77,9 @@ class Window(QObject):
         elif watched is self.main and kind in (QEvent.Type.Hide, QEvent.Type.Show):
             if not event.spontaneous():  # minimising is
                 (self.closed if kind == QEvent.Type.Hide else self.shown).emit()
+        elif watched is self.main and kind == QEvent.Type.Close:
+            self.closing.emit(event)
+            return not event.isAccepted()
         elif kind == QEvent.Type.KeyPress and event.key() == Qt.Key.Key_Escape:
             self.escaped.emit()
         return False
@@ -93,4 +97,4 @@ class Window(QObject):
 def _is_ours(path: Path) -> bool:
     if path.is_dir():
         return path.suffix.lower() != ".zarr"
-    return is_slide(path) or path.suffix.lower() == ".ufcmil"
+    return is_slide(path) or path.suffix.lower() in (".ufcmil", ".geojson")

@@ -26,7 +26,7 @@ _YELLOW, _BLUE, _GREEN, _ORANGE, _SKY, _VERMILION = (
     (0.84, 0.37, 0.0),
 )
 _FLAGGED = (*_YELLOW, 0.6)
-_UNFLAGGED = (1.0, 1.0, 1.0, 0.12)
+_UNFLAGGED = (1.0, 1.0, 1.0, 0.0)
 _EITHER = (*_BLUE, 0.45)
 _FAINT = (0.4, 0.4, 0.4, 0.15)
 _SEVERAL = (*_GREEN, 0.55)
@@ -36,7 +36,9 @@ TYPICAL_TISSUE = (0.89, 0.62, 0.80)
 _LESION_COLOURS = (_YELLOW, _VERMILION, _SKY, _ORANGE)
 
 UNCERTAINTY, PROBABILITY, SETS = "Uncertainty", "Probability", "Conformal sets"
-OBSCURED, UNFAMILIAR = "Obscured", "Unfamiliar"
+OBSCURED, UNFAMILIAR, TAUGHT = "Obscured", "Unfamiliar", "Taught"
+# Below this value a ramp leaves the tissue clear. What was not assessed is hatched instead.
+_CLEAR_BELOW = 0.15
 # The crossed lines that mark obscured tissue on every map.
 OBSCURED_RGB = (120, 60, 0)
 # The level lines that mark unfamiliar tissue on every map, in place of the map's own colour.
@@ -79,6 +81,13 @@ class PatchMap:
             return self.legend.colours
         return np.array([(0, 0, 0, 0), *(colour for _, colour in self.legend)])
 
+    def outlined(self) -> list[tuple[Rgb, np.ndarray]]:
+        """What is worth a line around it where the colours are faint: each ink with its grid."""
+        if isinstance(self.legend, Ramp):
+            return [(tuple(self.legend.colours[-1, :3]), self.grid > 0.5)]
+        strong = ((n, colour) for n, (_, colour) in enumerate(self.legend, 1) if colour[3] > 0.4)
+        return [(colour[:3], self.grid == n) for n, colour in reversed([*strong])]
+
     def rgba(self) -> np.ndarray:
         return self._coloured(self.palette)
 
@@ -104,8 +113,7 @@ def on_tissue(colour: Rgba, ground: Rgb = TYPICAL_TISSUE) -> str:
 def _ramp(name: str, colour_map: str, low: str, high: str) -> Ramp:
     steps = np.linspace(0, 1, 64)
     colours = colormaps[colour_map](steps)
-    # Low values fade so that the tissue stays readable, but never to the nothing of "not assessed".
-    colours[:, 3] = 0.06 + 0.56 * steps
+    colours[:, 3] = 0.62 * ((steps - _CLEAR_BELOW) / (1 - _CLEAR_BELOW)).clip(0)
     return Ramp(name, colours, low, high)
 
 
@@ -130,6 +138,10 @@ def maps_by_kind(result: Result) -> dict[str, list[PatchMap]]:
     } | {
         patch_map.name: [patch_map] for patch_map in (*_rule_maps(result), *_coverage_maps(result))
     }
+
+
+def taught_map(taught: Result) -> PatchMap:
+    return replace(_probability_map(taught, len(taught.tree) - 1), name=TAUGHT, index=-1)
 
 
 def has_outlines(result: Result, index: int) -> bool:

@@ -1,37 +1,37 @@
-"""What the pathologist decided about a slide. No analysis ever writes to it."""
+"""What a reader decided about a slide. No analysis ever writes to it."""
 
-import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from enum import StrEnum
-from glob import escape
-from pathlib import Path
+from functools import cached_property
 
 import shapely
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict
 
-from ..base import limits
-from ..base.container import NewerFormatError, require_readable_version
-from ..base.errors import UfcmilError, some_of
-from ..base.files import require_size, write_text
-from ..base.places import REVIEWS, folders_for, write_to_first
+from ..base import units
 from ..base.settings import Classes
-from ..slide.finding import slide_digest
-from ..slide.scale import is_plausible
+from ..base.text import plain
+from .outlines import LESION_NAMES
 from .regions import Region
+from .strokes import Kind, Stroke
 
-REVIEW_VERSION = 1
 UNSURE = "unsure"
+CLASSES_WITHOUT_MODEL = Classes(("normal", "lesion"), 0)
 
 # Both ends, x and y, in base pixels
 Ruler = tuple[float, float, float, float]
+RULER_COLOUR = "#00502f"
 DECISIONS = {True: "confirmed", False: "rejected", None: ""}
 
 
 def ruler_px(ruler: Ruler) -> float:
     return math.dist(ruler[:2], ruler[2:])
+
+
+def ruler_length(ruler: Ruler, mpp: float | None) -> str:
+    pixels = ruler_px(ruler)
+    return units.length(pixels * mpp) if mpp else f"{pixels:.0f} px"
 
 
 class ReviewState(StrEnum):
@@ -42,12 +42,14 @@ class ReviewState(StrEnum):
 
 @dataclass(frozen=True)
 class Review:
-    """A reader's verdict, note and decisions on one slide.
+    """A reader's verdict, note, outlines and decisions on one slide.
 
     `verdict` is one of `classes`, the choices that there were. `mpp` is a scale that was typed, and
-    `own_scale` says that one was taken back. `regions` says of each outline, as WKT in base pixels,
-    whether it was confirmed or rejected. Outlines outlast the run that proposed them. `visited`
-    holds regions' keys.
+    `own_scale` says that one was taken back. `regions` says of each of a model's outlines, as WKT
+    in base pixels, whether it was confirmed or rejected. They outlast the run that proposed them.
+    With `exhaustive`, all lesion is outlined. A `sighted` reader has seen a model's answer, and
+    `blind_answer` is the last one that she gave before that. Only version 1 filled in `visited`,
+    and `taken_over` says that the slide's review of that version is part of this one.
     """
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid")
@@ -63,6 +65,12 @@ class Review:
     visited: tuple[str, ...] = ()
     rulers: tuple[Ruler, ...] = ()
     saved: str = ""
+    reader: str = ""
+    strokes: tuple[Stroke, ...] = ()
+    exhaustive: bool = False
+    sighted: bool = False
+    blind_answer: str = ""
+    taken_over: bool = False
 
     @property
     def answer(self) -> str:
@@ -70,11 +78,34 @@ class Review:
         return self.verdict or (UNSURE if self.unsure else "")
 
     @property
+    def blind(self) -> bool:
+        """Whether the present answer was given before any model's was seen."""
+        return bool(self.answer) and self.answer == self.blind_answer
+
+    @property
     def state(self) -> ReviewState:
         if self.answer:
             return ReviewState.REVIEWED
-        started = self.note or self.regions or self.visited or self.rulers
+        started = self.note or self.regions or self.strokes or self.rulers
         return ReviewState.STARTED if started else ReviewState.NOT_REVIEWED
+
+    def verdict_among(self, classes: Classes) -> str | None:
+        """The verdict under its name in these classes; as it was given, if they lack it."""
+        own = self.classes
+        if self.verdict is None or own is None:
+            return self.verdict
+        if same := [name for name in classes.names if plain(name) == plain(self.verdict)]:
+            return same[0]
+        if own.negative is None or classes.negative is None:
+            return self.verdict
+        if self.verdict == own.names[own.negative]:
+            return classes.names[classes.negative]
+        if len(own.names) == len(classes.names) == 2:
+            other = classes.names[1 - classes.negative]
+            both = {plain(self.verdict), plain(other)}
+            if "lesion" in both or both <= LESION_NAMES:
+                return other
+        return self.verdict
 
     def decision(self, region: Region) -> str:
         return DECISIONS[self.regions.get(region.wkt)]
@@ -82,133 +113,62 @@ class Review:
     def decided_regions(self) -> list[Region]:
         return [Region(shapely.from_wkt(wkt), "decided earlier") for wkt in self.regions]
 
-    def deciding(self, region: Region, confirmed: bool | None) -> "Review":
+    def decided_strokes(self) -> dict[str, Stroke]:
+        """Each decided region by its WKT, less what the reader drew there herself."""
+        drawn = [stroke.shape for stroke in self.strokes]
+        found = {}
+        for wkt, confirmed in self.regions.items():
+            shape = shapely.from_wkt(wkt)
+            if over := [each for each in drawn if each.intersects(shape)]:
+                shape -= shapely.union_all(over)
+            if stroke := Stroke.around(Kind.LESION if confirmed else Kind.NOT_LESION, shape):
+                found[wkt] = stroke
+        return found
+
+    @cached_property
+    def all_strokes(self) -> tuple[Stroke, ...]:
+        """All that the reader has said of the tissue, by deciding or by drawing."""
+        return (*self.decided_strokes().values(), *self.strokes)
+
+    @property
+    def marks_lesion(self) -> bool:
+        return any(stroke.kind == Kind.LESION for stroke in self.all_strokes)
+
+    @property
+    def contradicts_itself(self) -> bool:
+        """Whether it is negative, and yet has lesion outlined or confirmed."""
+        classes = self.classes
+        if classes is None or classes.negative is None:
+            return False
+        return self.verdict == classes.names[classes.negative] and self.marks_lesion
+
+    def deciding(self, wkt: str, confirmed: bool | None) -> "Review":
         """The review with a region confirmed or rejected. None takes a decision back."""
-        regions = {wkt: each for wkt, each in self.regions.items() if wkt != region.wkt}
+        regions = {other: each for other, each in self.regions.items() if other != wkt}
+        return replace(self, regions=regions | ({} if confirmed is None else {wkt: confirmed}))
+
+    def taking_over(self, earlier: "Review") -> "Review":
+        """The review with all of another in it, but for what this one already says."""
+        if self.taken_over:  # in another window
+            return self
+        answered = self if self.answer else earlier
         return replace(
-            self, regions=regions | ({} if confirmed is None else {region.wkt: confirmed})
+            self,
+            **{name: getattr(answered, name) for name in ("verdict", "classes", "unsure")},
+            note="\n".join(filter(None, (earlier.note, self.note))),
+            patient=self.patient or earlier.patient,
+            own_scale=self.own_scale or (earlier.own_scale and not self.mpp),
+            regions=earlier.regions | self.regions,
+            visited=earlier.visited,
+            rulers=(*earlier.rulers, *self.rulers),
+            sighted=True,
+            taken_over=True,
         )
 
-    def visiting(self, region: Region) -> "Review":
-        return replace(self, visited=tuple(dict.fromkeys((*self.visited, region.key))))
+    def drawing(self, added: Iterable[Stroke], removed: Iterable[Stroke] = ()) -> "Review":
+        gone = set(removed)
+        kept = (stroke for stroke in self.strokes if stroke not in gone)
+        return replace(self, strokes=tuple(dict.fromkeys((*kept, *added))))
 
 
 Change = Callable[[Review], Review]
-_REVIEW = TypeAdapter(Review)
-
-
-class ReviewFile:
-    """One slide's review. Its name holds a digest of the slide, so it never passes to another."""
-
-    def __init__(self, slide: Path) -> None:
-        self.slide = slide
-        self._ending = _ending(slide)
-        self._folders = folders_for(slide, REVIEWS)
-        self._paths = [folder / f"{slide.name}{self._ending}" for folder in self._folders]
-        self._unsaved: list[Change] = []
-        self.review, self.path = self._read()
-        self._stored = self.review
-        others = (
-            path
-            for folder in self._folders
-            for path in folder.glob(f"{escape(slide.name)}.{'?' * 8}.json")
-            if path not in self._paths
-        )
-        self.of_replaced_slide = next(others, None)
-
-    @property
-    def elsewhere(self) -> bool:
-        """Whether the slide's own folder could not be written."""
-        return self.path is not None and self.path.parent == self._folders[1]
-
-    @property
-    def unsaved(self) -> bool:
-        return bool(self._unsaved)
-
-    def slide_was_replaced(self) -> bool:
-        """Whether another scan has taken the slide's name. One out of reach does not count."""
-        try:
-            return _ending(self.slide) != self._ending
-        except UfcmilError:
-            return False
-
-    def update(self, change: Change) -> None:
-        """Save at once. What another window saved stays; what cannot be saved is tried again."""
-        self.review = change(self.review)
-        self._unsaved.append(change)
-        # While a network folder is away, the disk has an older review or none.
-        review = max(self._stored, self._read()[0], key=lambda each: each.saved)
-        for each in self._unsaved:
-            review = each(review)
-        self.review = replace(review, saved=datetime.now(UTC).isoformat(timespec="microseconds"))
-        content = {"kind": "review", "version": REVIEW_VERSION, "slide": self.slide.name}
-        text = json.dumps(content | {"review": _REVIEW.dump_python(self.review)}, indent=1)
-        self.path = write_to_first(self.slide, self._paths, lambda path: write_text(path, text))
-        self._stored = self.review
-        self._unsaved.clear()
-
-    def _read(self) -> tuple[Review, Path | None]:
-        try:
-            paths = [path for path in self._paths if path.is_file()] or self._before_renaming()
-        except OSError as error:
-            raise _unreadable(self._paths[0], error.strerror) from error
-        found = [(read_review(path), path) for path in paths]
-        return max(found, key=lambda each: each[0].saved) if found else (Review(), None)
-
-    def _before_renaming(self) -> list[Path]:
-        """Reviews of the same content, under the name of a slide that is gone."""
-        return [
-            path
-            for folder in self._folders
-            for path in folder.glob(f"*{self._ending}")
-            if not self.slide.with_name(path.name.removesuffix(self._ending) or "_").exists()
-        ]
-
-
-def read_review(path: Path) -> Review:
-    try:
-        require_size(path, limits.REVIEW_BYTES, "Restore it from a backup, or move it away.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise _unreadable(path, error.strerror) from error
-    try:
-        content = json.loads(data)
-        if content["kind"] != "review":
-            raise ValueError(content["kind"])
-        require_readable_version(path, "review", content["version"], REVIEW_VERSION)
-        review = _REVIEW.validate_python(content["review"])
-        outlines = shapely.from_wkt(list(review.regions))
-    except NewerFormatError:
-        raise
-    except (
-        UfcmilError,
-        ValueError,
-        KeyError,
-        TypeError,
-        RecursionError,
-        shapely.errors.ShapelyError,
-    ) as error:
-        raise _unreadable(path, "it is damaged, or another kind of file") from error
-    if not all(each.geom_type.endswith("Polygon") and each.area > 0 for each in outlines):
-        raise _unreadable(path, "a region has no area")
-    if review.classes and review.verdict not in (None, *review.classes.names):
-        offered = some_of(review.classes.names)
-        raise _unreadable(
-            path, f"its verdict “{review.verdict}” is not one of its choices: {offered}"
-        )
-    if review.verdict and review.unsure:
-        raise _unreadable(path, "it has both a verdict and the answer “unsure”")
-    if review.mpp is not None and not is_plausible(review.mpp):
-        raise _unreadable(path, "its scale is not plausible")
-    return review
-
-
-def _ending(slide: Path) -> str:
-    return f".{slide_digest(slide)[:8]}.json"
-
-
-def _unreadable(path: Path, cause: str | None) -> UfcmilError:
-    return UfcmilError(
-        f"{path}: this review cannot be read ({cause}), and is left as it is. "
-        "Restore it from a backup, or move it away to start again."
-    )

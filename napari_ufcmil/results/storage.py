@@ -55,10 +55,11 @@ _STEPS = {
     9: _with_card(8, slide={"correction": ""}),
     10: _with_card(9),
     11: _with_card(10),
+    12: _with_card(11),
 }
 RESULT_FORMAT = Format(
     "result",
-    11,
+    12,
     ResultHeader,
     "Run `ufcmil predict` on the slide again.",
     _STEPS,
@@ -75,7 +76,8 @@ def write_result(folder: Path, result: Result) -> None:
     if result.unexplored:
         arrays |= dict(zip(_UNEXPLORED, result.unexplored, strict=True))
     header = ResultHeader(*(getattr(result, each.name) for each in fields(ResultHeader)))
-    header = replace(header, card=replace(result.card, fitted_on=(), guided=None))
+    card = replace(result.card, fitted_on=(), fitted_patients=(), calibrated_on=(), guided=None)
+    header = replace(header, card=card)
     RESULT_FORMAT.write(folder / RESULT_NAME, header, arrays)
 
 

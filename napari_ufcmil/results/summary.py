@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import PureWindowsPath
 
-from ..base.settings import UFC_MIL, NetworkSettings, Zoom
+from ..base.settings import BLANK, UFC_MIL, NetworkSettings, Zoom
 from ..base.units import area, power, score
 from ..slide.salvage import area_px
 from ..slide.tree import describe_obscured
-from ..trained.card import NO_WHOLE_SLIDE, ModelCard
+from ..trained.card import NO_WHOLE_SLIDE, HeldOut, ModelCard
 from ..uncertainty.conformal import PatchRule
 from ..uncertainty.familiarity import MOST_UNFAMILIAR
 from ..uncertainty.probability import entropy, softmax
@@ -71,7 +71,10 @@ def summarise(result: Result) -> Summary:
     measure = "Probability" if result.card.calibration is None else "Calibrated probability"
     confidence = f"{measure} of “{classes.names[shown]}”: {probability}."
     if calibration is None:
-        promise = f"{NO_WHOLE_SLIDE} " * result.card.from_patches + NOT_CALIBRATED
+        promise = (
+            f"{NO_WHOLE_SLIDE} " * (result.card.from_patches and not result.card.taught)
+            + NOT_CALIBRATED
+        )
         return Summary(verdict_name(result), confidence, promise, "")
     if verdict is None and result.lost:
         confidence += " Part of the slide could not be read."
@@ -97,7 +100,7 @@ def headline(result: SlideScores) -> tuple[str, Outcome]:
     classes, verdict = result.card.classes, ruling.verdict(result)
     if result.card.calibration is None:
         about = "unfamiliar tissue" if ruling.unfamiliar(result) else NO_VERDICT
-        return f"{FIRST_LOOK}: {about}", Outcome.NOT_CALIBRATED
+        return f"{'Taught' if result.card.taught else FIRST_LOOK}: {about}", Outcome.NOT_CALIBRATED
     if verdict is None:
         return "Needs review", Outcome.NEEDS_REVIEW
     if classes.negative is None:
@@ -170,6 +173,8 @@ def describe_model(result: SlideScores) -> str:
 
 
 def describe_network(network: NetworkSettings) -> str:
+    if network.architecture == BLANK:
+        return "taught from outlines alone"
     if network.architecture != UFC_MIL:
         return f"{network.architecture}, a baseline"
     if network.focal:
@@ -178,11 +183,28 @@ def describe_network(network: NetworkSettings) -> str:
 
 
 def describe_patch_scores(card: ModelCard) -> str:
+    if card.taught:
+        return "It was taught from outlines, is not calibrated, and has no guarantee."
     if card.from_patches:
         return "It is scaled on mosaics of patches, with no guarantee."
     if card.network.focal:
         return "It is calibrated on the training cohort, with no guarantee."
     return "Unlike the slide's, it is not calibrated."
+
+
+def describe_held_out(figures: HeldOut | None) -> str:
+    """How teaching did on the outlines of slides that it was not taught on."""
+    if figures is None:
+        return "How well it does on other slides is unknown: that takes outlines on more of them."
+    parts = []
+    for n, words in enumerate(("finds {} of the {} lesion", "mistakes {} of the {} clean")):
+        if patches := figures.patches[n]:
+            part = words.format(figures.called_lesion[n], patches) + " patches"
+            before = figures.called_before
+            parts.append(part + (f" (before: {before[n]})" if before else ""))
+    auc = "" if figures.auc is None else f" Patch AUC {figures.auc:.2f}."
+    slides = f"{figures.slides} outlined slide{'s' * (figures.slides > 1)}"
+    return f"Tested on {slides}, each left out in turn, it {' and '.join(parts)}.{auc}"
 
 
 def model_facts(card: ModelCard) -> list[tuple[str, str]]:
@@ -211,6 +233,10 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
     data += filter(None, [card.credit])
     return [
         *([("Trained on", "; ".join(data))] if data else []),
+        *(
+            ("Taught", f"outlines on {each.slides} slides. {describe_held_out(each.held_out)[:-1]}")
+            for each in card.taught
+        ),
         ("Classes", ", ".join(names)),
         ("Model", describe_network(card.network)),
         ("Levels", levels),

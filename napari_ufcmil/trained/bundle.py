@@ -10,7 +10,7 @@ import torch
 from ..base.container import Arrays
 from ..base.device import computing_at, usable_precision
 from ..base.errors import UfcmilError
-from ..base.settings import Zoom
+from ..base.settings import BLANK, Zoom
 from ..features.bag import Bag
 from ..features.tuned import take_weights
 from ..model.catalogue import ARCHITECTURES, new_network
@@ -19,6 +19,7 @@ from ..slide.tree import tissue_parents, unplaced_level
 from .card import MODEL_FORMAT, ModelCard
 from .guide import Guide
 from .known import Known, Strangeness
+from .taught import Head
 
 _PROBES, _GUIDED = "guide.probes", "guided."
 _MISFIT = "its weights do not fit its settings"
@@ -33,7 +34,8 @@ class Scores(NamedTuple):
 class Bundle:
     """A trained model. `guided_network` has learned further from what `guide` leaves of bags.
 
-    `encoder_weights` are those of a tuned encoder, under their stored names.
+    `encoder_weights` are those of a tuned encoder, under their stored names. `heads` correct the
+    network's scores, one for each round of teaching.
     """
 
     card: ModelCard
@@ -42,10 +44,17 @@ class Bundle:
     guide: Guide | None = None
     guided_network: Network | None = None
     encoder_weights: Arrays = field(default_factory=dict)
+    heads: tuple[Head, ...] = ()
 
     @property
     def device(self) -> torch.device:
         return self.network.feature_mean.device
+
+    def runnable(self) -> "Bundle":
+        """The model at the precision at which its device runs it."""
+        pipeline = self.card.pipeline
+        used = replace(pipeline, precision=usable_precision(pipeline.precision, self.device))
+        return replace(self, card=replace(self.card, pipeline=used))
 
     def at_zoom(self, zoom: Zoom) -> "Bundle":
         """The model for one zoom. It can score, and must not be saved."""
@@ -76,7 +85,10 @@ class Bundle:
             inherited[mask] = patch_logits[level]
             patch_logits[level] = inherited
         level_logits = torch.stack([output.slide_logits for output in outputs])
-        return Scores(level_logits.cpu().numpy(), tuple(patch_logits))
+        scores = Scores(level_logits.cpu().numpy(), tuple(patch_logits))
+        for head in self.heads:
+            scores = Scores(*head.applied(bag, *scores, self.card.classes.negative or 0))
+        return scores
 
     def strangeness(self, bag: Bag) -> Strangeness:
         """How unlike the training slides a bag is. A model of format version 1 cannot say."""
@@ -84,6 +96,8 @@ class Bundle:
 
     def save(self, path: Path) -> None:
         weights = _weights_of(self.network) | self.encoder_weights
+        for number, head in enumerate(self.heads):
+            weights |= head.to_arrays(number)
         if self.known:
             weights |= self.known.to_arrays()
         if self.guide and self.guided_network:
@@ -97,6 +111,8 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
         raise MODEL_FORMAT.damaged(path, "its weights are not all finite numbers")
     try:
         known = Known.taken_from(arrays, card.network)
+        rounds = range(len(card.taught))
+        heads = tuple(Head.taken_from(arrays, n, card.network.feature_dim) for n in rounds)
     except (KeyError, ValueError) as error:
         raise MODEL_FORMAT.damaged(path, _MISFIT) from error
     encoder = card.pipeline.encoder
@@ -110,7 +126,7 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
         weights = {name.removeprefix(_GUIDED): arrays.pop(name) for name in names}
         guided_network = _network(path, card, weights).to(device)
     network = _network(path, card, arrays).to(device)
-    return Bundle(card, network, known, guide, guided_network, tuned)
+    return Bundle(card, network, known, guide, guided_network, tuned, heads)
 
 
 def _weights_of(network: Network, prefix: str = "") -> Arrays:
@@ -118,7 +134,7 @@ def _weights_of(network: Network, prefix: str = "") -> Arrays:
 
 
 def _network(path: Path, card: ModelCard, arrays: Arrays) -> Network:
-    if card.network.architecture not in ARCHITECTURES:
+    if card.network.architecture not in (*ARCHITECTURES, BLANK):
         raise UfcmilError(
             f"{path}: this release has no model “{card.network.architecture}”. "
             "Upgrade napari-ufcmil."

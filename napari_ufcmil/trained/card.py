@@ -9,7 +9,9 @@ import numpy as np
 from ..base import limits
 from ..base.container import Format
 from ..base.errors import UfcmilError
+from ..base.files import text_digest
 from ..base.settings import UFC_MIL, Classes, NetworkSettings, Pipeline, Zoom
+from ..base.text import plain
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import softmax
 from ..uncertainty.sizes import SizeRange
@@ -37,6 +39,33 @@ class GuidedZoom:
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    """How teaching did on outlined slides that it had not seen.
+
+    Each pair counts lesion patches and then clean ones: all of them, those that were taken for
+    lesion, and those that the untaught model took for lesion.
+    """
+
+    slides: int
+    patches: tuple[int, int]
+    called_lesion: tuple[int, int]
+    called_before: tuple[int, int] | None
+    auc: float | None
+
+
+@dataclass(frozen=True)
+class Taught:
+    """One round of teaching from outlines."""
+
+    slides: int
+    held_out: HeldOut | None
+
+
+def patient_digest(patient_id: str) -> str:
+    return text_digest("patient", plain(patient_id))
+
+
+@dataclass(frozen=True)
 class ModelCard:
     """Everything about a model except its weights.
 
@@ -45,6 +74,8 @@ class ModelCard:
     `temperature` and `calibration` are those of `zoom`, which is full in a model file. A model
     `from_patches` was fitted on mosaics of them, and on no slide. `credit` names its data.
     A slide beyond `distance_limit` is unfamiliar, unless the calibration has its own limit.
+    `fitted_patients` holds digests of the ids of patients who were taught, or trained on in the
+    viewer. `calibrated_on` holds content digests of the slides that set the thresholds.
     """
 
     classes: Classes
@@ -61,6 +92,9 @@ class ModelCard:
     from_patches: bool = False
     credit: str = ""
     distance_limit: float | None = None
+    taught: tuple[Taught, ...] = ()
+    fitted_patients: tuple[str, ...] = ()
+    calibrated_on: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         classes = len(self.classes.names)
@@ -69,6 +103,7 @@ class ModelCard:
             and (not self.network.focal or self.network.negative == self.classes.negative)
             and self.network.levels == len(self.pipeline.tiling.mpps)
             and (self.pipeline.placed or self.network.levels == 1)
+            and not (self.taught and (self.classes.negative is None or self.guided))
             and self._fits(self.temperature, self.calibration)
             and (self.guided is None or self._can_be_guided(self.guided))
         )
@@ -86,6 +121,10 @@ class ModelCard:
     @property
     def calibration_sizes(self) -> SizeRange | None:
         return self.calibration.sizes if self.calibration else None
+
+    def learned_from(self, fingerprint: str, patient_id: str) -> bool:
+        """Whether the model has learned from a slide, or from another of that patient's."""
+        return fingerprint in self.fitted_on or patient_digest(patient_id) in self.fitted_patients
 
     def mark_if_demo(self, name: str) -> str:
         """Mark the name of anything from the demo model that is seen without its warning."""
@@ -114,19 +153,24 @@ class ModelCard:
                 "it was trained by an earlier release, by `compare`, or without a positive "
                 "validation slide. Train it again, or use"
                 if self.could_be_guided
-                else "that takes UFC-MIL trained on slides, a negative class and two or more "
-                "levels. Use"
+                else "that takes UFC-MIL trained on slides and not taught since, a negative class "
+                "and two or more levels. Use"
             )
             raise UfcmilError(f"{path}: this model has no guided zoom: {cause} full zoom.")
 
     @property
     def could_be_guided(self) -> bool:
         ours = self.network.architecture == UFC_MIL and not self.pipeline.imported
-        return ours and self.classes.negative is not None and self.network.levels > 1
+        return (
+            ours
+            and not self.taught
+            and self.classes.negative is not None
+            and self.network.levels > 1
+        )
 
     def without_calibration(self) -> "ModelCard":
         guided = self.guided and replace(self.guided, calibration=None)
-        return replace(self, calibration=None, guided=guided)
+        return replace(self, calibration=None, guided=guided, calibrated_on=())
 
     def _can_be_guided(self, guided: GuidedZoom) -> bool:
         return (
@@ -151,7 +195,7 @@ class ModelCard:
 
 MODEL_FORMAT = Format(
     "model",
-    10,
+    11,
     ModelCard,
     "Choose the model.ufcmil that ufcmil-train wrote, or copy it again.",
     CARD_STEPS,

@@ -43,4 +43,5 @@ CARD_STEPS = {
     8: adding(**WITH_DETECTION),
     9: adding(from_patches=False, credit="", distance_limit=None, **WITH_TUNING),
     10: adding(guided={"shares": []}, **WITH_READING),
+    11: adding(taught=[], fitted_patients=[], calibrated_on=[]),
 }

@@ -1,7 +1,7 @@
 """One slide in the worklist: its file, its result and its review."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +11,8 @@ import numpy as np
 from ..base.errors import SlideError, UfcmilError
 from ..results import ruling
 from ..results.result import Result, SlideScores
-from ..results.review import Change, Review, ReviewFile
+from ..results.review import Change, Review
+from ..results.review_file import ReviewFile, login_name
 from ..slide.finding import slide_stamp
 from ..slide.source import Box
 from .held import Held
@@ -47,6 +48,7 @@ class Entry:
 
     path: Path
     name: str = ""
+    reader: str = field(default_factory=login_name)
     mpp: float | None = None  # a scale that the user gave
     chosen: Path | None = None  # a result folder that the user opened, whichever model made it
     candidates: tuple[Path, ...] = ()  # other folders that may hold its result
@@ -80,10 +82,20 @@ class Entry:
     @property
     def given_mpp(self) -> float | None:
         """The scale that was given in this sitting, or else the one kept with the review."""
-        return self.mpp or self.review.mpp
+        return self.mpp or (self.review_file.scale.mpp if self.review_file else None)
 
     def rename(self, name: str) -> None:
         self._set(name=name)
+
+    def read_by(self, reader: str) -> None:
+        if reader != self.reader:
+            self.forget_result()
+            self._set(reader=reader, review_file=None, review_error="")
+
+    def note_sighting(self) -> None:
+        """Record that a model's answer for this slide is on the reader's screen."""
+        if self.review_file:
+            self.review_file.note_sighting()
 
     def show_as(self, thumbnail: np.ndarray) -> None:
         self._set(thumbnail=thumbnail)
@@ -164,8 +176,14 @@ class Entry:
     def read_review(self) -> None:
         """Read it afresh, since another window may have saved it; but never over unsaved work."""
         if not (self.review_file and (self.review_file.unsaved or self.stamp == _MISSING)):
-            file, error = open_review(self.path)
+            file, error = open_review(self.path, self.reader)
             self._set(review_file=file, review_error=error)
+
+    @property
+    def review_problem(self) -> str:
+        """Why the review cannot be read, or is still not saved."""
+        mended = self.review_file and not self.review_file.unsaved
+        return "" if mended else self.review_error
 
     def edit_review(self, change: Change) -> None:
         if self.review_file:
@@ -179,9 +197,9 @@ class Entry:
         vars(self).update(changes)
 
 
-def open_review(slide: Path) -> tuple[ReviewFile | None, str]:
+def open_review(slide: Path, reader: str) -> tuple[ReviewFile | None, str]:
     """The slide's review, or why it cannot be had."""
     try:
-        return ReviewFile(slide), ""
+        return ReviewFile(slide, reader), ""
     except UfcmilError as error:
         return None, str(error)

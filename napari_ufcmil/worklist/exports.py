@@ -7,13 +7,15 @@ from itertools import count
 from pathlib import Path
 
 from ..base.errors import UfcmilError, some_of
-from ..results.export.geojson import write_decisions
+from ..base.settings import Classes
+from ..results.export.geojson import write_regions
 from ..results.export.tables import Row, failure_row, prediction_columns, prediction_row, write_rows
 from ..results.review import Review
 from ..results.summary import describe_model
 from ..slide.finding import slide_id
 from ..slide.slide import open_slide
 from .entry import Entry
+from .worklist import common_classes
 
 _REVIEW_COLUMNS = ("model", "review_state", "review_verdict", "review_note")
 _REGION_COLUMNS = ("regions_confirmed", "regions_rejected")
@@ -33,7 +35,7 @@ def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, li
     ids = Counter(slide_id(entry.path.name) for entry in reviewed)
     reasons = {
         "unsure": [entry for entry in entries if entry.review.unsure],
-        "negative, yet with a confirmed region": [c for c in reviewed if _contradicts(c.review)],
+        "negative, yet with lesion outlined": [c for c in reviewed if c.review.contradicts_itself],
         "no longer the file that was reviewed": [entry for entry in reviewed if _is_gone(entry)],
         "sharing an id": [entry for entry in reviewed if ids[slide_id(entry.path.name)] > 1],
     }
@@ -47,16 +49,18 @@ def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, li
         raise UfcmilError(" ".join(["No slide has a verdict of yours to export.", *notes]))
     folder = _new_folder(parent)
     for entry in usable:
-        if any(entry.review.regions.values()):
+        if entry.review.marks_lesion:
             with open_slide(entry.path) as slide:
                 path = folder / "annotations" / f"{slide_id(entry.path.name)}.geojson"
-                write_decisions(path, entry.review, slide.source.info.bounds_origin)
+                write_regions(path, slide.source.info.bounds_origin, None, entry.review)
     # An empty patient stops the training with the row's number; a made-up one would pass unseen.
     patients = ["patient_id"] if any(entry.review.patient.strip() for entry in usable) else []
     header = ["slide_id", *patients, "label", "mpp", "exhaustive"]
-    write_rows(folder / "labels.csv", header, [_label_row(entry) for entry in usable])
-    if len({entry.review.classes for entry in usable}) > 1:
-        labels = some_of(sorted({entry.review.answer for entry in usable}))
+    classes = common_classes(usable)
+    rows = [_label_row(entry, classes) for entry in usable]
+    write_rows(folder / "labels.csv", header, rows)
+    if any(row["label"] not in classes.names for row in rows):
+        labels = some_of(sorted({str(row["label"]) for row in rows}))
         notes.append(f"The verdicts were given under different class names. Check them: {labels}.")
     if lacking := sum(not entry.review.patient.strip() for entry in usable):
         notes.append(f"Before training, fill in patient_id in labels.csv ({lacking} missing).")
@@ -82,15 +86,14 @@ def _review_row(review: Review) -> Row:
     }
 
 
-def _label_row(entry: Entry) -> Row:
+def _label_row(entry: Entry, classes: Classes) -> Row:
     return {
         "slide_id": entry.path.name,
         "patient_id": entry.review.patient.strip(),
-        "label": entry.review.verdict,
+        "label": entry.review.verdict_among(classes),
         # In full: features are stored by scale.
         "mpp": str(entry.mpp or ""),
-        # Confirming what the model proposed says nothing about the rest of the slide.
-        "exhaustive": "no",
+        "exhaustive": "yes" if entry.review.exhaustive else "no",
     }
 
 
@@ -98,13 +101,6 @@ def _is_gone(entry: Entry) -> bool:
     return not entry.path.exists() or bool(
         entry.review_file and entry.review_file.slide_was_replaced()
     )
-
-
-def _contradicts(review: Review) -> bool:
-    classes = review.classes
-    if classes is None or classes.negative is None:
-        return False
-    return review.verdict == classes.names[classes.negative] and any(review.regions.values())
 
 
 def _new_folder(parent: Path) -> Path:

@@ -31,8 +31,8 @@ def written_at(folder: Path) -> int:
 
 def look_up(entry: Entry, model_sha256: str | None, progress: Progress = silent) -> Found:
     """Find a slide's stored review and result, and the scale that they give it."""
-    file, review_error = open_review(entry.path)
-    review = file.review if file else Review()
+    file, review_error = open_review(entry.path, entry.reader)
+    review = file.scale if file else Review()
     typed = entry.mpp or review.mpp
     found = Found(mpp=typed, chosen=entry.chosen, review_file=file, review_error=review_error)
     try:

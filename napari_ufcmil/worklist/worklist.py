@@ -1,16 +1,17 @@
 """The worklist: which slides are on it, in what order, and which needs the model next."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..base.errors import UfcmilError
 from ..base.files import file_sha256
-from ..base.settings import Zoom
+from ..base.settings import Classes, Zoom
 from ..results.locating import slide_of
 from ..results.result import Result
-from ..results.review import ReviewState
+from ..results.review import CLASSES_WITHOUT_MODEL, ReviewState
+from ..results.review_file import login_name
 from ..results.storage import load_result
 from ..results.summary import WITHOUT_VERDICT, Outcome
 from ..slide.finding import find_slides, slide_id
@@ -44,11 +45,12 @@ def _doubt(entry: Entry) -> tuple[int, float]:
     return group, standing.confidence
 
 
+BY_NAME, BLIND_FILTERS = "By name", ("All", "Not reviewed", "Reviewed")
 _OUTCOMES = (Outcome.POSITIVE, Outcome.NEEDS_REVIEW, Outcome.NOT_CALIBRATED, Outcome.NEGATIVE, None)
 ORDERS: dict[str, Callable[[Entry], tuple[float, ...]]] = {
     "Doubtful first": _doubt,
     "Positive first": lambda entry: (_OUTCOMES.index(outcome_of(entry)),),
-    "By name": lambda entry: (),
+    BY_NAME: lambda entry: (),
 }
 FILTERS: dict[str, Callable[[Entry], bool]] = {
     "All": lambda entry: True,
@@ -67,6 +69,8 @@ class Worklist:
         self.current: Entry | None = None
         self.model: Model | None = None
         self.zoom = Zoom.FULL
+        self.reader = login_name()
+        self.blind = False  # then neither the order nor a filter tells of the model's answers
         self._alphas: dict[str, float] = {}  # as chosen for this list, by the model's SHA-256
         self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
 
@@ -84,14 +88,19 @@ class Worklist:
             self._name_entries()
         return entry
 
+    def set_reader(self, reader: str) -> None:
+        self.reader = reader
+        for entry in self.entries:
+            entry.read_by(reader)
+
     def ordered(self) -> list[Entry]:
-        return sorted(
-            self.entries, key=lambda entry: (ORDERS[self.order](entry), entry.name.casefold())
-        )
+        order = ORDERS[BY_NAME if self.blind else self.order]
+        return sorted(self.entries, key=lambda entry: (order(entry), entry.name.casefold()))
 
     def rows(self) -> list[Entry]:
         """The entries to list. The open one is always there, so that "next" has a start."""
-        wanted, text = FILTERS[self.filter], self.search.casefold()
+        wanted = FILTERS["All" if self.blind and self.filter not in BLIND_FILTERS else self.filter]
+        text = self.search.casefold()
         return [
             entry
             for entry in self.ordered()
@@ -162,9 +171,17 @@ class Worklist:
         ids = Counter(slide_id(entry.path.name) for entry in self.entries)
         files = Counter(entry.path.name for entry in self.entries)
         for entry in self.entries:
+            entry.read_by(self.reader)
             file = entry.path.name
             in_folder = file if files[file] == 1 else f"{entry.path.parent.name}/{file}"
             entry.rename(slide_id(file) if ids[slide_id(file)] == 1 else in_folder)
+
+
+def common_classes(entries: Iterable[Entry]) -> Classes:
+    """The classes that most verdicts were given among. A model's go before those without one."""
+    given = Counter(each.review.classes for each in entries if each.review.verdict)
+    named = (each for each, _ in given.most_common() if each not in (None, CLASSES_WITHOUT_MODEL))
+    return next(named, None) or CLASSES_WITHOUT_MODEL
 
 
 def entries_in(folder: Path, mpp: float | None = None) -> tuple[list[Entry], list[str]]:

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import CPU, ufcmil_train
+from support import CPU, review_of, ufcmil_train
 
 import napari_ufcmil
 from napari_ufcmil.analysis.analyser import Analyser
@@ -20,7 +20,6 @@ from napari_ufcmil.base.settings import NetworkSettings, Tiling, Zoom
 from napari_ufcmil.features.int8 import GRAPH_FORMAT
 from napari_ufcmil.features.store import BAG_FORMAT, PART_FORMAT, BagKey, FeatureStore, read_bag
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.review import ReviewFile
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.trained.bundle import load_bundle
@@ -300,7 +299,7 @@ def test_curves_trials_and_settings_still_open(folder, tmp_path, capsys):
 
 
 def test_a_version_1_review_is_still_found_beside_its_slide():
-    review = ReviewFile(V1 / "reviewed" / "slide.png").review
+    review = review_of(V1 / "reviewed" / "slide.png").nameless
     assert (review.verdict, review.classes.negative, review.unsure) == ("tumour", 0, False)
     assert (review.note, review.patient, review.mpp) == ("0.3 mm – µ\nsecond line", "007", 0.5)
     assert [(each.outline.area, review.decision(each)) for each in review.decided_regions()] == [

@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from shapely import box
-from support import slide_pixels, write_tiff
+from support import review_of, slide_pixels, write_tiff
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.results.regions import Region
-from napari_ufcmil.results.review import Review, ReviewFile, read_review
+from napari_ufcmil.results.review import Review
+from napari_ufcmil.results.review_file import read_review
 
 REGION = Region(box(0, 0, 32, 32), "flagged")
 
@@ -30,13 +31,13 @@ def noting(text):
 
 
 def test_a_review_moves_through_its_states(slide):
-    file = ReviewFile(slide)
+    file = review_of(slide)
     assert (file.review.state, file.path) == ("not reviewed", None)
-    file.update(lambda review: review.visiting(REGION).deciding(REGION, False))
-    assert ReviewFile(slide).review.decision(REGION) == "rejected"
-    assert ReviewFile(slide).review.state == "started"
-    file.update(lambda review: replace(review.deciding(REGION, None), unsure=True))
-    assert (ReviewFile(slide).review.state, file.review.regions) == ("reviewed", {})
+    file.update(lambda review: review.deciding(REGION.wkt, False))
+    assert review_of(slide).review.decision(REGION) == "rejected"
+    assert review_of(slide).review.state == "started"
+    file.update(lambda review: replace(review.deciding(REGION.wkt, None), unsure=True))
+    assert (review_of(slide).review.state, file.review.regions) == ("reviewed", {})
     assert (file.path.parent, file.elsewhere) == (slide.with_name("ufcmil-reviews"), False)
 
 
@@ -45,8 +46,8 @@ def test_a_review_moves_through_its_states(slide):
 def test_any_note_comes_back_as_typed(tmp_path_factory, note):
     slide = tmp_path_factory.getbasetemp() / "noted.svs"
     slide.write_bytes(b"any content")
-    ReviewFile(slide).update(noting(note))
-    assert ReviewFile(slide).review.note == note
+    review_of(slide).update(noting(note))
+    assert review_of(slide).review.note == note
 
 
 def test_a_kill_in_mid_save_loses_nothing_that_was_saved(slide):
@@ -54,8 +55,8 @@ def test_a_kill_in_mid_save_loses_nothing_that_was_saved(slide):
 import itertools, sys
 from dataclasses import replace
 from pathlib import Path
-from napari_ufcmil.results.review import ReviewFile
-file = ReviewFile(Path(sys.argv[1]))
+from napari_ufcmil.results.review_file import ReviewFile, login_name
+file = ReviewFile(Path(sys.argv[1]), login_name())
 for number in itertools.count():
     file.update(lambda review: replace(review, note=str(number), patient="x" * 10**6))
     print(number, flush=True)
@@ -63,35 +64,35 @@ for number in itertools.count():
     with subprocess.Popen([sys.executable, "-c", script, slide], stdout=subprocess.PIPE) as process:
         last = [int(process.stdout.readline()) for _ in range(10)][-1]
         process.kill()
-    assert int(ReviewFile(slide).review.note) >= last
+    assert int(review_of(slide).review.note) >= last
 
 
 def test_two_windows_keep_each_others_changes(slide):
-    one, other = ReviewFile(slide), ReviewFile(slide)
+    one, other = review_of(slide), review_of(slide)
     one.update(noting("from one"))
-    other.update(lambda review: review.deciding(REGION, True))
-    review = ReviewFile(slide).review
+    other.update(lambda review: review.deciding(REGION.wkt, True))
+    review = review_of(slide).review
     assert (review.note, review.decision(REGION)) == ("from one", "confirmed")
 
 
 def test_a_folder_that_cannot_be_written_sends_the_review_elsewhere_and_back(slide, tmp_path):
     obstacle = slide.with_name("ufcmil-reviews")
     obstacle.touch()
-    file = ReviewFile(slide)
+    file = review_of(slide)
     file.update(noting("kept"))
     assert file.elsewhere
     assert file.path.is_relative_to(tmp_path / "data")
     obstacle.unlink()
-    file = ReviewFile(slide)
+    file = review_of(slide)
     file.update(lambda review: replace(review, unsure=True))
-    again = ReviewFile(slide)
+    again = review_of(slide)
     assert (again.elsewhere, again.review.note, again.review.unsure) == (False, "kept", True)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows ignores a folder's read-only mark")
 def test_a_read_only_folder_stays_untouched_even_for_root(slide):
     slide.parent.chmod(0o555)
-    file = ReviewFile(slide)
+    file = review_of(slide)
     file.update(noting("kept"))
     assert (file.elsewhere, list(slide.parent.iterdir())) == (True, [slide])
 
@@ -100,35 +101,35 @@ def test_what_could_not_be_saved_is_saved_with_the_next_change(slide, tmp_path):
     obstacles = (slide.with_name("ufcmil-reviews"), tmp_path / "data")
     for obstacle in obstacles:
         obstacle.touch()
-    file = ReviewFile(slide)
+    file = review_of(slide)
     with pytest.raises(UfcmilError, match="cannot be written"):
         file.update(noting("precious"))
     assert (file.unsaved, file.review.note) == (True, "precious")
     obstacles[0].unlink()
     file.update(lambda review: replace(review, unsure=True))
-    assert (file.unsaved, ReviewFile(slide).review.note) == (False, "precious")
+    assert (file.unsaved, review_of(slide).review.note) == (False, "precious")
 
 
 def test_an_edit_while_the_folder_is_away_keeps_all_that_came_before(slide, tmp_path):
-    file = ReviewFile(slide)
+    file = review_of(slide)
     file.update(noting("before"))
     slide.parent.rename(tmp_path / "away")
-    file.update(lambda review: review.visiting(REGION))
+    file.update(lambda review: review.deciding(REGION.wkt, True))
     assert (file.elsewhere, slide.parent.exists()) == (True, False)
     (tmp_path / "away").rename(slide.parent)
-    review = ReviewFile(slide).review
-    assert (review.note, review.visited) == ("before", (REGION.key,))
+    review = review_of(slide).review
+    assert (review.note, review.decision(REGION)) == ("before", "confirmed")
 
 
 def test_a_review_follows_a_renamed_slide_but_not_a_copy_or_a_replacement(slide):
-    first = ReviewFile(slide)
+    first = review_of(slide)
     first.update(noting("of the first scan"))
     copy = slide.with_name("copy.tiff")
     copy.write_bytes(slide.read_bytes())
-    assert ReviewFile(copy).review == Review()
+    assert review_of(copy).review == Review()
     slide.unlink()
-    assert ReviewFile(copy).review.note == "of the first scan"
-    second = ReviewFile(write_tiff(slide, slide_pixels(seed=1)))
+    assert review_of(copy).review.note == "of the first scan"
+    second = review_of(write_tiff(slide, slide_pixels(seed=1)))
     assert (second.review, second.of_replaced_slide) == (Review(), first.path)
     second.update(noting("of the second scan"))
     assert read_review(first.path).note == "of the first scan"
@@ -139,7 +140,7 @@ def test_a_review_follows_a_renamed_slide_but_not_a_copy_or_a_replacement(slide)
     [
         (lambda content: "{", "damaged"),
         (lambda content: "[]", "damaged"),
-        (lambda content: json.dumps(content | {"version": 2}), "Upgrade"),
+        (lambda content: json.dumps(content | {"version": 3}), "Upgrade"),
         (lambda content: json.dumps(content | {"review": {"note": 3}}), "damaged"),
         (lambda content: json.dumps(content | {"review": {"notes": "typo"}}), "damaged"),
         (lambda content: json.dumps(content | {"review": {"regions": {"?": True}}}), "damaged"),
@@ -149,10 +150,10 @@ def test_a_review_follows_a_renamed_slide_but_not_a_copy_or_a_replacement(slide)
     ],
 )
 def test_an_unreadable_review_is_named_and_never_overwritten(slide, damage, cause):
-    file = ReviewFile(slide)
+    file = review_of(slide)
     file.update(noting("first"))
     file.path.write_text(text := damage(json.loads(file.path.read_text())))
-    for attempt in (lambda: ReviewFile(slide), lambda: file.update(noting("second"))):
+    for attempt in (lambda: review_of(slide), lambda: file.update(noting("second"))):
         with pytest.raises(UfcmilError, match=cause) as caught:
             attempt()
         assert str(caught.value).startswith(str(file.path))

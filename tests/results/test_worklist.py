@@ -19,6 +19,7 @@ from support import (
     TILING,
     hand_made_result,
     read_csv,
+    review_of,
     slide_pixels,
     ufcmil,
     write_tiff,
@@ -31,7 +32,7 @@ from napari_ufcmil.results import ruling
 from napari_ufcmil.results.export.geojson import write_regions
 from napari_ufcmil.results.export.report import write_report
 from napari_ufcmil.results.regions import Region, flagged_regions
-from napari_ufcmil.results.review import Review, ReviewFile
+from napari_ufcmil.results.review import Review
 from napari_ufcmil.results.storage import RESULT_FORMAT, RESULT_NAME, load_result, write_result
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.worklist.entry import Entry, Found, State
@@ -214,7 +215,7 @@ def test_a_chosen_result_of_another_file_does_not_hide_the_slides_own(predicted,
 
 def test_a_scale_that_was_taken_back_does_not_return_with_its_result(predicted):
     slide, _ = predicted
-    ReviewFile(slide).update(lambda review: replace(review, own_scale=True))
+    review_of(slide).update(lambda review: replace(review, own_scale=True))
     entry = looked_up(Entry(slide, "a"), None)
     assert (entry.held, entry.mpp, entry.error.status) == (None, None, "bad_scale")
 
@@ -239,7 +240,9 @@ def test_verdicts_under_other_class_names_are_pointed_out(tmp_path):
 def test_qupath_gets_every_decided_region_once(tmp_path):
     result = hand_made_result(LESION)
     (flagged,), other = flagged_regions(result), Region(box(0, 0, 8, 8), "")
-    write_regions(tmp_path / "r", result, Review().deciding(flagged, False).deciding(other, True))
+    write_regions(
+        tmp_path / "r", result, Review().deciding(flagged.wkt, False).deciding(other.wkt, True)
+    )
     first, second = (
         each["properties"] for each in json.loads((tmp_path / "r").read_text())["features"]
     )
@@ -278,9 +281,9 @@ def test_the_worklist_as_a_table(worklist, tmp_path):
 def test_exported_reviews_are_read_by_training(tmp_path):
     lesion, hole = Region(box(64, 32, 160, 96), ""), Region(box(64, 32, 96, 64), "")
     reviews = {
-        "-007": Review("tumour", patient="p1").deciding(lesion, True).deciding(hole, False),
-        "clean": Review("normal", patient="p2").deciding(lesion, False),
-        "contradicts": Review("normal").deciding(lesion, True),
+        "-007": Review("tumour", patient="p1").deciding(lesion.wkt, True).deciding(hole.wkt, False),
+        "clean": Review("normal", patient="p2").deciding(lesion.wkt, False),
+        "contradicts": Review("normal").deciding(lesion.wkt, True),
         "unsure": Review(unsure=True),
         "unread": Review(note="later"),
     }

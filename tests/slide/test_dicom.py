@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from support import read_csv, slide_pixels, ufcmil, write_dicom, write_tiff
+from support import read_csv, review_of, slide_pixels, ufcmil, write_dicom, write_tiff
 
 from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.plugin.reader import get_reader, read_layers
-from napari_ufcmil.results.review import ReviewFile
 from napari_ufcmil.slide.finding import find_slides, slide_digest
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.worklist.worklist import entries_in
@@ -75,10 +74,10 @@ def test_a_series_is_predicted_reviewed_and_listed_under_its_folders_name(
     assert (row["slide_id"], row["prediction"]) == ("case 7", "tumour")
     assert len(read_layers(out / "case 7")) > 3
     assert [case.path for case in entries_in(out)[0]] == [series]
-    ReviewFile(series).update(lambda review: type(review)(note="seen"))
+    review_of(series).update(lambda review: type(review)(note="seen"))
     digest = slide_digest(series)
     (series / "z-base.dcm").rename(series / "0.dcm")
-    assert (slide_digest(series), ReviewFile(series).review.note) == (digest, "seen")
+    assert (slide_digest(series), review_of(series).review.note) == (digest, "seen")
 
 
 @pytest.mark.parametrize("name", ["case 7", "a-label.dcm", "case 7/z-base"])

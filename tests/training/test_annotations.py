@@ -21,6 +21,7 @@ from napari_ufcmil.base import limits
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.results.outlines import Outline
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree
 from ufcmil_train.cohort.annotations import folder as masks_folder
@@ -28,7 +29,7 @@ from ufcmil_train.cohort.annotations import label_images
 from ufcmil_train.cohort.annotations.folder import annotate, read_outlines
 from ufcmil_train.cohort.annotations.grid import Frame, LesionGrid, read_grid
 from ufcmil_train.cohort.annotations.label_images import Coding, choose_coding, image_grid
-from ufcmil_train.cohort.annotations.outlines import Outline, Role, outline_grid
+from ufcmil_train.cohort.annotations.outlines import Role, outline_grid
 from ufcmil_train.cohort.cohort import COHORT_FORMAT, LabelledSlide
 from ufcmil_train.cohort.options import Masks
 

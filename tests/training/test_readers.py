@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.results.outlines import areas
 from ufcmil_train.cohort.annotations.folder import read_outlines
-from ufcmil_train.cohort.annotations.outlines import areas
 from ufcmil_train.cohort.labels import read_labels
 from ufcmil_train.settings_file import _as_typed, read_settings
 

@@ -5,6 +5,7 @@ from driving import PATIENCE_MS, analysis_processes, no_worker_is_left, open_pan
 from support import slide_pixels, write_tiff
 
 from napari_ufcmil.features.weights import remember_weights
+from napari_ufcmil.plugin import recent
 from napari_ufcmil.running.display import why_no_window
 
 
@@ -16,6 +17,7 @@ def viewer(request, tmp_path, monkeypatch, tiny_weights):
     monkeypatch.setenv("UFCMIL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("UFCMIL_DATA", str(tmp_path / "data"))
     remember_weights(tiny_weights)
+    recent.remember_choice("model", "")  # not her first day, on which a model is chosen for her
     # Settings that are never saved, so that the developer's own napari is left as it was.
     monkeypatch.setattr(napari.settings, "_SETTINGS", napari.settings.NapariSettings(None))
     window = napari.Viewer()

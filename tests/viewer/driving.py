@@ -32,7 +32,7 @@ def analysis_processes():
     return [
         p
         for p in psutil.Process().children()
-        if "napari_ufcmil.running.analysis_server" in p.cmdline()
+        if {"napari_ufcmil.running.analysis_server", "ufcmil_train.window_server"} & {*p.cmdline()}
     ]
 
 
@@ -54,8 +54,10 @@ def click_item(view, index):
 
 def press(panel, keys):
     """Sent where a keyboard would send them."""
-    *shift, name = keys.split("+")
-    modifier = Qt.KeyboardModifier.ShiftModifier if shift else PLAIN
+    *held, name = keys.split("+")
+    modifier = PLAIN
+    for each in held:
+        modifier |= getattr(Qt.KeyboardModifier, f"{each.replace('Ctrl', 'Control')}Modifier")
     target = QApplication.focusWidget() or panel.window()
     QTest.keyClick(target, getattr(Qt.Key, f"Key_{name}"), modifier)
 

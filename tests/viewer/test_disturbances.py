@@ -11,14 +11,13 @@ from driving import PATIENCE_MS, analysis_processes, click, no_worker_is_left, p
 from napari.layers import Layer
 from qtpy.QtCore import QCoreApplication, QEvent, QObject, Qt, QTimer
 from qtpy.QtWidgets import QApplication, QLabel, QPushButton
-from support import hand_made_result, slide_pixels, write_tiff
+from support import hand_made_result, review_of, slide_pixels, write_tiff
 
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.plugin import stage, stalls
 from napari_ufcmil.plugin.job import Job
 from napari_ufcmil.plugin.layers import ViewedSlide
 from napari_ufcmil.results.result import SlideRecord
-from napari_ufcmil.results.review import ReviewFile
 from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.slide.decoding.remote import RemoteSource
 from napari_ufcmil.slide.tree import PatchLevel
@@ -113,17 +112,17 @@ def test_nothing_typed_reaches_another_slide_or_is_dropped_unsaid(qtbot, panel, 
     panel.review.note.setPlainText("precious")
     (tmp_path / "bare").mkdir()
     bare = [write_tiff(tmp_path / "bare" / f"{n}.tiff", slide_pixels(), None) for n in range(3)]
-    ReviewFile(bare[2]).update(lambda review: replace(review, unsure=True))
+    review_of(bare[2]).update(lambda review: replace(review, unsure=True))
     panel.open(tmp_path / "bare")
     assert "Your review of tumour.tiff is not saved" in panel.error.text()
     obstacles[0].unlink()
     panel.slide.for_all.setChecked(True)
     qtbot.keyClicks(panel.slide.scale, "0.5\r")  # before the other slides have been looked up
     settle(qtbot, panel)
-    assert [ReviewFile(path).review.mpp for path in bare] == [0.5] * 3
+    assert [review_of(path).review.mpp for path in bare] == [0.5] * 3
     assert panel.worklist.counts.text().endswith("1 reviewed")
     press(panel, "J")
-    assert (ReviewFile(two[1]).review.note, panel.error.text()) == ("precious", "")
+    assert (review_of(two[1]).review.note, panel.error.text()) == ("precious", "")
 
 
 @pytest.mark.one_binding

@@ -20,9 +20,8 @@ from driving import (
 )
 from qtpy.QtCore import QPoint
 from qtpy.QtWidgets import QFileDialog, QPlainTextEdit
-from support import LESION_BOX, read_csv, slide_pixels, ufcmil, write_tiff
+from support import LESION_BOX, read_csv, review_of, slide_pixels, ufcmil, write_tiff
 
-from napari_ufcmil.results.review import ReviewFile
 from napari_ufcmil.results.storage import load_result
 from ufcmil_train.cohort.labels import read_labels
 
@@ -199,7 +198,7 @@ def test_her_review_is_saved_as_she_goes_and_the_keys_work_again(qtbot, viewer, 
     assert shown(viewer) == ["a-tumour"]
     press(panel, "H")
     assert len(shown(viewer)) == 2
-    qtbot.waitUntil(lambda: ReviewFile(folder / "a-tumour.tiff").review.note == "junk <i>")
+    qtbot.waitUntil(lambda: review_of(folder / "a-tumour.tiff").review.note == "junk <i>")
     assert "Saved beside the slide" in panel.review.saved.text()
 
 
@@ -262,7 +261,7 @@ def test_a_slide_without_a_scale_asks_for_one_and_a_broken_one_says_why(
     click(panel.slide.next)
     assert "e-broken.svs: not in a known slide format" in panel.error.text()
     assert (shown(viewer), panel.review.note.toPlainText()) == ([], "")
-    bare = ReviewFile(folder / "d-<b>bare.tiff").review
+    bare = review_of(folder / "d-<b>bare.tiff").review
     assert (bare.mpp, bare.note) == (0.5, "typed just before leaving")
 
 

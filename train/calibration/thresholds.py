@@ -88,7 +88,9 @@ def calibrated(
         scored = score_slides(bundle.at_zoom(Zoom.GUIDED), cohort, members, progress)
         own = calibrate_on(scored, cohort.classes, calibration.alpha, bundle.card.seed, rule)
         guided = replace(guided, calibration=own)
-    return replace(bundle, card=replace(bundle.card, calibration=calibration, guided=guided))
+    slides = tuple(sorted(member.fingerprint for member in members))
+    card = replace(bundle.card, calibration=calibration, guided=guided, calibrated_on=slides)
+    return replace(bundle, card=card)
 
 
 def require_own_precision(path: Path, bundle: Bundle, device: torch.device) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError, some_of
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.base.text import plain
 
 from .labels import LabelRow
-from .spelling import letters, plain, say_merged
+from .spelling import letters, say_merged
 
 _log = logging.getLogger("ufcmil")
 

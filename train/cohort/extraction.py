@@ -18,7 +18,7 @@ from napari_ufcmil.features.imported.layout import feature_id
 from napari_ufcmil.features.store import BagKey, FeatureStore
 from napari_ufcmil.running.workers import Workers, require_shared
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.card import ModelCard
+from napari_ufcmil.trained.card import ModelCard, patient_digest
 
 from .cohort import Cohort, Labelled, LabelledSlide, Member
 from .intake import Intake
@@ -74,6 +74,12 @@ def unseen_by(
     workers: Workers,
 ) -> Cohort:
     """Extract slides through a model's own pipeline. No fingerprint in `seen` may recur."""
+    taught = (s for s in slides if patient_digest(s.patient_id) in card.fitted_patients)
+    if patients := sorted({slide.patient_id for slide in taught}):
+        raise UfcmilError(
+            f"{intake.sources.table}: the model has learned from {len(patients)} of its patients: "
+            f"{some_of(patients)}. Delete their rows; or, if they are other people, rename them."
+        )
     if card.pipeline.imported:
         cohort = extracted(intake, slides, Survey(card.pipeline, card.network.feature_dim), workers)
         _refuse(intake, [m.slide_id for m in cohort.members if m.fingerprint in seen])

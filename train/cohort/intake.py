@@ -64,7 +64,7 @@ class Intake:
         require_plausible(sources.mpp)
         slides = match_slides(sources.table, self.rows, self.classes, self.folder, sources.mpp)
         if isinstance(self.folder, Path):
-            _check_scales(slides, tiling, self.progress)
+            check_scales(slides, tiling, self.progress)
         require_writable(self.store.folder)
         if sources.annotations:
             where = (tiling, self.store.folder, self.progress)
@@ -76,7 +76,7 @@ def _rows(sources: Sources, split_column: str | None) -> list[LabelRow]:
     return read_labels(sources.table, split_column, sources.slide_table, sources.label_column)
 
 
-def _check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress) -> None:
+def check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress) -> None:
     """Stop now for a scale that would otherwise stop a slide hours into the extraction."""
     problems, warnings = Tally(), Tally()
     for labelled in counted(slides, progress, "Checking slides"):

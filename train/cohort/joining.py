@@ -2,10 +2,11 @@
 
 from napari_ufcmil.base.csv_file import from_text
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.text import plain
 
 from .columns import MISSING, Record, Table
 from .faults import Finding, a_few
-from .spelling import as_number, plain, say_merged
+from .spelling import as_number, say_merged
 
 
 def joined(clinical: Table, slides: Table) -> list[Record]:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from napari_ufcmil.base.csv_file import from_text
 from napari_ufcmil.base.errors import UfcmilError, some_of
+from napari_ufcmil.base.text import OTHER_ENCODING, plain
 from napari_ufcmil.slide.scale import MAX_MPP, MIN_MPP, is_plausible
 
 from .columns import MISSING, Headings, Record, Table, find_table
 from .faults import Finding
 from .joining import joined
-from .spelling import as_number, plain, usual_spellings
-from .text import OTHER_ENCODING
+from .spelling import as_number, usual_spellings
 
 _log = logging.getLogger("ufcmil")
 
@@ -93,6 +93,17 @@ def read_labels(
     for role in ("patient", "label"):
         _require_one_form(listing.path, rows, role)
     return _spelled_alike(labelling.path, rows)
+
+
+def read_patients(path: Path) -> list[LabelRow]:
+    """Read a table of slides and their patients. The rows have no labels."""
+    headings = {role: _COLUMNS[role] for role in ("slide", "patient", "mpp")}
+    if (table := find_table(path, headings, "slide", "patient")) is None:
+        raise UfcmilError(
+            f"{path}: no header row names a slide column and a patient column. Add one, such as "
+            "slide_id,patient_id."
+        )
+    return [_parse_row(path, record) for record in table.records()]
 
 
 def gives_splits(
@@ -197,7 +208,7 @@ def _parse_row(table: Path, record: Record) -> LabelRow:
             raise UfcmilError(f"{where}: the {role} spans several lines. Check its quotes.")
         if re.search(r"[\x00-\x08\x0e-\x1f]", value):
             raise UfcmilError(f"{where}: the {role} holds a control character. Type it again.")
-    if ";" in values["label"]:
+    if ";" in values.get("label", ""):
         raise UfcmilError(
             f"{places['label']}: the label “{values['label']}” holds a “;”. Give one label."
         )

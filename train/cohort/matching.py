@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.base.text import plain
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.imported.layout import feature_id, is_feature_file
 from napari_ufcmil.slide.dicom_series import series_of
@@ -15,7 +16,7 @@ from napari_ufcmil.slide.finding import find_slides, slide_id
 from .cohort import LabelledSlide
 from .faults import Finding, a_few, once, require_none
 from .labels import LabelRow
-from .spelling import as_number, plain
+from .spelling import as_number
 
 
 @dataclass

@@ -1,17 +1,13 @@
 """When two names in a table are the same name."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from napari_ufcmil.base.text import plain
+
 from .faults import Finding, a_few
-
-
-def plain(text: str) -> str:
-    """A form that is the same for names that differ only in case or spacing."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def as_number(text: str) -> str | None:

@@ -12,8 +12,7 @@ import openpyxl
 
 from napari_ufcmil.base import limits
 from napari_ufcmil.base.errors import UfcmilError
-
-from .text import decoded, read_bytes
+from napari_ufcmil.base.text import decoded, read_bytes
 
 # (row number as a spreadsheet shows it, cells)
 Rows = list[tuple[int, list[str]]]

@@ -16,10 +16,10 @@ from PIL import Image
 from napari_ufcmil.base.errors import UfcmilError, some_of
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.base.text import plain
 from napari_ufcmil.slide.source import on_white
 
 from ..cohort.classes import classes_named
-from ..cohort.spelling import plain
 from .examples import Examples, capacity
 
 _log = logging.getLogger("ufcmil")

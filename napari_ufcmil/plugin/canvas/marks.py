@@ -1,5 +1,6 @@
 """Lines over the slide: hatching, outlines and rulers, equally thin at any zoom."""
 
+import math
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
@@ -8,18 +9,19 @@ import shapely
 from qtpy.QtCore import QLineF, QPointF, QRect, QRectF, Qt
 from qtpy.QtGui import QBrush, QColor, QImage, QPainter, QPainterPath, QPen, QPolygonF, QTransform
 
-from ...base import units
-from ...results.maps import OBSCURED_RGB, UNFAMILIAR_RGB, looked_into, unfamiliar_grid
+from ...results.maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, looked_into, unfamiliar_grid
 from ...results.regions import Region
 from ...results.result import Result
-from ...results.review import DECISIONS, Review, Ruler, ruler_px
+from ...results.review import DECISIONS, RULER_COLOUR, Review, Ruler, ruler_length
+from ...results.strokes import COLOURS, Stroke
 from ...slide.tree import PatchLevel, row_runs
+from ..map_choice import WASH
 
 HATCH = QBrush(QColor(70, 70, 70, 90), Qt.BrushStyle.BDiagPattern)
 CROSSED = QBrush(QColor(*OBSCURED_RGB), Qt.BrushStyle.CrossPattern)
+_OUTLINED_PX = 32  # smaller patches would vanish under their outlines
 _LOOKED_INTO = "#101010"
 DECISION_COLOURS = {"confirmed": "#d55e00", "rejected": "#0072b2", "": "#101010"}
-_RULER = "#00502f"
 
 
 def as_transform(matrix: np.ndarray) -> QTransform:
@@ -33,27 +35,46 @@ class MapMarks:
         self.result = result
         self._shaded: dict[int, list[tuple[QBrush, np.ndarray]]] = {}
         self._looked_into: dict[int, list[QLineF]] = {}
+        self._around: dict[PatchMap, list[tuple[QPen, list[QLineF]]]] = {}
 
-    def paint(self, painter: QPainter, to_screen: QTransform, index: int) -> None:
-        """Paint the marks of the map at `index`. The conformal rules' maps get no outlines."""
+    def paint(
+        self, painter: QPainter, to_screen: QTransform, patch_map: PatchMap, high_power: bool
+    ) -> None:
+        """Paint a map's marks. At high power they are faint, and lines stand in for its colours."""
+        index = patch_map.index
         if index not in self._shaded:
             self._trace(index)
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
         painter.setPen(Qt.PenStyle.NoPen)
+        painter.setOpacity(2 * WASH if high_power else 1)
         for brush, boxes in self._shaded[index]:
             # In screen pixels, so that the pattern keeps its spacing at any zoom.
             painter.setBrush(brush)
             if rectangles := _on_screen(boxes, to_screen, painter.viewport()):
                 painter.drawRects(rectangles)
         painter.restore()
-        if lines := self._looked_into[index]:
-            painter.save()
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
-            painter.setTransform(to_screen, True)
-            painter.setPen(_pen(_LOOKED_INTO, 1))
-            painter.drawLines(lines)
-            painter.restore()
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+        painter.setTransform(to_screen, True)
+        patch_px = patch_map.level.size_base_px * math.hypot(to_screen.m11(), to_screen.m12())
+        around = self._lines_of(patch_map) if high_power or patch_px > _OUTLINED_PX else []
+        for pen, lines in (*around, (_pen(_LOOKED_INTO, 1), self._looked_into[index])):
+            if lines:
+                painter.setPen(pen)
+                painter.drawLines(lines)
+        painter.restore()
+
+    def _lines_of(self, patch_map: PatchMap) -> list[tuple[QPen, list[QLineF]]]:
+        if patch_map not in self._around:
+            self._around[patch_map] = pens = []
+            for ink, grid in patch_map.outlined():
+                edges = self._edges(patch_map.level, grid)
+                pens += [
+                    (_pen("#303030", 4), edges),
+                    (_pen(QColor.fromRgbF(*ink).name(), 2), edges),
+                ]
+        return self._around[patch_map]
 
     def _trace(self, index: int) -> None:
         level = self.result.tree[index]
@@ -66,13 +87,13 @@ class MapMarks:
         self._shaded[index] = [
             (brush, self._on_slide(row_runs(grid), own)) for brush, grid, own in shaded
         ]
-        edges = []
-        if looked := looked_into(self.result, index):
-            level, grid = looked
-            across = row_runs(np.diff(np.pad(grid, ((1, 1), (0, 0))), axis=0))[:, [0, 1, 2, 1]]
-            down = row_runs(np.diff(np.pad(grid.T, ((1, 1), (0, 0))), axis=0))[:, [1, 0, 1, 2]]
-            edges = self._on_slide(np.vstack([across, down]), level).tolist()
-        self._looked_into[index] = [QLineF(*edge) for edge in edges]
+        looked = looked_into(self.result, index)
+        self._looked_into[index] = self._edges(*looked) if looked else []
+
+    def _edges(self, level: PatchLevel, grid: np.ndarray) -> list[QLineF]:
+        across = row_runs(np.diff(np.pad(grid, ((1, 1), (0, 0))), axis=0))[:, [0, 1, 2, 1]]
+        down = row_runs(np.diff(np.pad(grid.T, ((1, 1), (0, 0))), axis=0))[:, [1, 0, 1, 2]]
+        return [QLineF(*each) for each in self._on_slide(np.vstack([across, down]), level).tolist()]
 
     def _on_slide(self, cells: np.ndarray, level: PatchLevel) -> np.ndarray:
         return np.minimum(cells * level.size_base_px, self.result.slide.size * 2)
@@ -113,9 +134,21 @@ def paint_regions(
     decided = {wkt: DECISIONS[yes] for wkt, yes in review.regions.items()}
     for wkt, decision in (({current.wkt: ""} if current else {}) | decided).items():
         width = 3 if current and wkt == current.wkt else 2
+        _paint_outline(painter, to_screen, wkt, DECISION_COLOURS[decision], width)
+
+
+def paint_strokes(painter: QPainter, to_screen: QTransform, strokes: Iterable[Stroke]) -> None:
+    for stroke in strokes:
+        _paint_outline(painter, to_screen, stroke.wkt, COLOURS[stroke.kind], 2)
+
+
+def _paint_outline(
+    painter: QPainter, to_screen: QTransform, wkt: str, colour: str, width: int
+) -> None:
+    if to_screen.mapRect(_outline(wkt).boundingRect()).intersects(QRectF(painter.viewport())):
         path = to_screen.map(_outline(wkt))
         painter.strokePath(path, _pen("white", width + 2))
-        painter.strokePath(path, _pen(DECISION_COLOURS[decision], width))
+        painter.strokePath(path, _pen(colour, width))
 
 
 def paint_rulers(
@@ -126,15 +159,10 @@ def paint_rulers(
         tick = line.normalVector().unitVector() if line.length() else QLineF()
         reach = 6 * (tick.p2() - tick.p1())
         lines = [line, *(QLineF(end - reach, end + reach) for end in (line.p1(), line.p2()))]
-        for colour, width in (("white", 4), (_RULER, 2)):
+        for colour, width in (("white", 4), (RULER_COLOUR, 2)):
             painter.setPen(_pen(colour, width))
             painter.drawLines(lines)
-        paint_tag(painter, line.center() + QPointF(8, 8), ruler_length(ruler, mpp), _RULER)
-
-
-def ruler_length(ruler: Ruler, mpp: float | None) -> str:
-    pixels = ruler_px(ruler)
-    return units.length(pixels * mpp) if mpp else f"{pixels:.0f} px"
+        paint_tag(painter, line.center() + QPointF(8, 8), ruler_length(ruler, mpp), RULER_COLOUR)
 
 
 def paint_tag(painter: QPainter, corner: QPointF, text: str, background: str = "#202020") -> None:
@@ -145,7 +173,7 @@ def paint_tag(painter: QPainter, corner: QPointF, text: str, background: str = "
     painter.drawText(box, Qt.AlignmentFlag.AlignCenter, text)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=4096)
 def _outline(wkt: str) -> QPainterPath:
     path = QPainterPath()
     for ring in shapely.get_rings(shapely.get_parts(shapely.from_wkt(wkt))):

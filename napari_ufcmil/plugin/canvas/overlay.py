@@ -6,11 +6,15 @@ from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QTransform, QWheelEvent
 from qtpy.QtWidgets import QWidget
 
+from ...results.result import Result
 from ...results.review import Ruler, ruler_px
 from ...results.summary import describe_patch
+from ...results.words import in_her_words
+from ..drawing import Drawing
+from ..map_choice import is_high_power
 from ..session import Session
 from ..tour import Tour
-from .marks import MapMarks, as_transform, paint_regions, paint_rulers, paint_tag
+from .marks import MapMarks, as_transform, paint_regions, paint_rulers, paint_strokes, paint_tag
 from .panes import FieldPicture, Pane, paint_map, panes_of
 from .view import Point, View
 
@@ -24,10 +28,10 @@ class Overlay(QWidget):
     hovered = Signal(str)
     measuring_changed = Signal(bool)
 
-    def __init__(self, canvas: QWidget, session: Session, tour: Tour) -> None:
+    def __init__(self, canvas: QWidget, session: Session, tour: Tour, drawing: Drawing) -> None:
         super().__init__(canvas)
-        self._session, self._tour = session, tour
-        self._marks: MapMarks | None = None
+        self._session, self._tour, self._drawing = session, tour, drawing
+        self._marks: dict[Result, MapMarks] = {}
         self._picture: FieldPicture | None = None
         self._ruler: Ruler | None = None
         self._hidden_rulers: tuple[Ruler, ...] | None = None
@@ -42,6 +46,7 @@ class Overlay(QWidget):
         session.leaving.connect(self._leave)
         for signal in (session.changed, session.moved, tour.changed):
             signal.connect(self.update)
+        drawing.changed.connect(self._yield_to_drawing)
         self._refresh()
 
     @property
@@ -50,6 +55,8 @@ class Overlay(QWidget):
 
     def measure(self, on: bool) -> None:
         """Turn measuring on or off. While it is on, the next drag lays a ruler."""
+        if on:
+            self._drawing.use(None)
         self.measuring, self._ruler = on and self._session.view is not None, None
         self.setCursor(Qt.CursorShape.CrossCursor if self.measuring else Qt.CursorShape.ArrowCursor)
         self.measuring_changed.emit(self.measuring)
@@ -119,13 +126,18 @@ class Overlay(QWidget):
         session = self._session
         takes_mouse = self.measuring or self._side_by_side
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents, not takes_mouse)
-        if session.result is not (self._marks.result if self._marks else None):
-            self._marks = MapMarks(session.result) if session.result else None
+        results = filter(None, (session.result, session.viewed.taught if session.viewed else None))
+        self._marks = {each: self._marks.get(each) or MapMarks(each) for each in results}
         if not session.choice.hidden:
             self._hidden_rulers = None
         elif self._hidden_rulers is None:  # those that are then laid on the bare tissue show
             self._hidden_rulers = session.review.rulers
         self.hovered.emit("")
+        self.update()
+
+    def _yield_to_drawing(self) -> None:
+        if self._drawing.tool and self.measuring:
+            self.measure(False)
         self.update()
 
     def _leave(self) -> None:
@@ -141,9 +153,11 @@ class Overlay(QWidget):
             self._picture = self._picture or FieldPicture(view, self.update)
             self._picture.paint(painter, to_screen, entry.thumbnail, self.devicePixelRatioF())
             if patch_map:
-                paint_map(painter, to_screen, patch_map, choice.opacity)
-        if patch_map and self._marks:
-            self._marks.paint(painter, to_screen, patch_map.index)
+                paint_map(painter, to_screen, patch_map, choice.opacity_at(view.screen_mpp))
+        if patch_map and (source := view.viewed.source_of(patch_map)) and source in self._marks:
+            self._marks[source].paint(painter, to_screen, patch_map, is_high_power(view.screen_mpp))
+        if self._drawing.tool or not choice.hidden:
+            paint_strokes(painter, to_screen, self._session.review.strokes)
         if not choice.hidden:
             paint_regions(painter, to_screen, self._session.review, self._tour.current)
         hidden = self._hidden_rulers or ()
@@ -173,9 +187,10 @@ class Overlay(QWidget):
 
     def _hover(self, place: QPointF | None) -> None:
         pane, self._pointer = (None, None) if place is None else self._on_slide(place)
-        result, text = self._session.result, ""
+        viewed, text = self._session.viewed, ""
+        result = viewed.source_of(pane.patch_map) if viewed and pane and pane.patch_map else None
         if result and pane and pane.patch_map and self._pointer and not self._session.choice.hidden:
             (x, y), (width, height) = self._pointer, result.slide.size
             if 0 <= x < width and 0 <= y < height:
                 text = describe_patch(result, pane.patch_map.index % len(result.tree), x, y)
-        self.hovered.emit(text)
+        self.hovered.emit(in_her_words(text))

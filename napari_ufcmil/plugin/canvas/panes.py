@@ -10,6 +10,7 @@ from qtpy.QtGui import QImage, QPainter, QTransform
 
 from ...base import units
 from ...results.maps import UNCERTAINTY, PatchMap
+from ...results.words import in_her_words
 from ...slide.pictures import Pictures
 from ...slide.source import Box
 from ...slide.tree import PatchLevel
@@ -25,7 +26,7 @@ class Pane(NamedTuple):
 
 
 def title_of(kind: str, level: PatchLevel) -> str:
-    return f"{kind} at {units.power(level.mpp)}"
+    return f"{in_her_words(kind)} at {units.power(level.mpp)}"
 
 
 def panes_of(view: View) -> list[Pane]:
@@ -43,7 +44,7 @@ def panes_of(view: View) -> list[Pane]:
         else (f"{units.power(level.mpp)}: not analysed yet", None)
         for n, level in enumerate(viewed.result.tree)
     ]
-    contents.append(("Tissue", None) if by_level else (kind, viewed.maps[kind][0]))
+    contents.append(("Tissue", None) if by_level else (in_her_words(kind), viewed.maps[kind][0]))
     return [
         Pane(QRectF(n % columns * width, n // columns * height, width, height), *content)
         for n, content in enumerate(contents)

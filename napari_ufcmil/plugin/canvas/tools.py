@@ -1,4 +1,4 @@
-"""What floats over the canvas: magnification, ruler, overview map and read-out."""
+"""What floats over the canvas: magnification, ruler, drawing tools, overview map and read-out."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,9 +8,11 @@ from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen
 from qtpy.QtWidgets import QFrame, QLabel, QWidget
 
 from ...base import units
+from ..drawing import Drawing
 from ..session import Session
 from ..tour import Tour
 from ..widgets import SMALL_PRINT, as_image, button, plain_label, row
+from .draw_bar import DrawBar, hint_for
 from .overlay import Overlay
 from .panes import title_of
 
@@ -21,10 +23,11 @@ _FLOATING = "background: rgba(32, 32, 32, 225); color: white; border-radius: 3px
 
 
 class CanvasTools(QObject):
-    def __init__(self, canvas: QWidget, session: Session, tour: Tour) -> None:
+    def __init__(self, canvas: QWidget, session: Session, tour: Tour, drawing: Drawing) -> None:
         super().__init__(canvas)
-        self._canvas, self._session = canvas, session
-        self.overlay = Overlay(canvas, session, tour)
+        self._canvas, self._session, self._drawing = canvas, session, drawing
+        self.overlay = Overlay(canvas, session, tour, drawing)
+        self.draw = DrawBar(canvas, drawing)
         self.bar = Magnifier(canvas, session, tour, self.overlay)
         self.overview = OverviewMap(canvas, session, tour)
         self.readout = plain_label()
@@ -34,11 +37,12 @@ class CanvasTools(QObject):
         self.overlay.hovered.connect(self._read_out)
         session.map_changed.connect(self._arrange)
         session.changed.connect(self._arrange)
+        drawing.changed.connect(self._arrange)
         canvas.installEventFilter(self)
         self._arrange()
 
     def remove(self) -> None:
-        for part in (self.overlay, self.bar, self.overview, self.readout):
+        for part in (self.overlay, self.bar, self.draw, self.overview, self.readout):
             part.hide()
             part.deleteLater()
         self.deleteLater()
@@ -55,6 +59,9 @@ class CanvasTools(QObject):
         self.bar.setVisible(view is not None)
         self.bar.refresh()
         self.bar.move(_MARGIN, _MARGIN)
+        self.draw.setVisible(view is not None and view.pane_grid == (1, 1))
+        self.draw.refresh()
+        self.draw.move(_MARGIN, _MARGIN + self.bar.sizeHint().height() + 2)
         self.overview.setVisible(
             view is not None and not choice.hidden and view.pane_grid == (1, 1)
         )
@@ -67,6 +74,8 @@ class CanvasTools(QObject):
         viewed = self._session.viewed
         if self.overlay.measuring:
             text = "Drag across the slide to measure"
+        elif self._drawing.tool:
+            text = hint_for(self._drawing)
         elif viewed and viewed.result and viewed.choice.hidden:
             text = "Maps hidden: H shows them"
         elif viewed and viewed.shown and not (text or viewed.choice.side_by_side):

@@ -34,6 +34,10 @@ class View:
         return float(self.viewer.scene.camera.zoom * self.layer.scale[0])
 
     @property
+    def screen_mpp(self) -> float:
+        return 1 / self.viewer.scene.camera.zoom
+
+    @property
     def centre(self) -> Point:
         y, x = self.layer.world_to_data(self._in_axis_order(self.viewer.scene.camera.center[-2:]))
         return x + 0.5, y + 0.5

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from qtpy.QtWidgets import QFileDialog, QMenu, QWidget
 
+from ...base.errors import UfcmilError, unworded
+from ...base.files import write_bytes
 from ...results.export.geojson import write_regions
 from ...results.export.report import write_report
+from ...results.result import Result
 from ...slide.finding import slide_id
-from ...worklist.entry import State
+from ...worklist.entry import Entry, State
 from ...worklist.exports import write_training_set, write_worklist
 from .. import recent
 from ..job import Lane
@@ -25,6 +29,7 @@ class ExportMenu(QMenu):
         self.regions = self.addAction("Regions for QuPath…", self._regions)
         self.table = self.addAction("Worklist (CSV)…", self._table)
         self.training = self.addAction("Reviews for training…", self._training)
+        self.model = self.addAction("Model, for a colleague…", self._model)
         self.aboutToShow.connect(self._enable)
 
     def _enable(self) -> None:
@@ -32,40 +37,57 @@ class ExportMenu(QMenu):
         session.typing_ended.emit()
         session.notice_new_files()
         for action in (self.report, self.regions):
-            action.setEnabled(bool(session.result and session.result.complete))
+            action.setEnabled(session.viewed is not None)
+        self.model.setEnabled(session.worklist.model is not None)
         # Until then, reviews that are on disk would be missing from the export.
         known = all(entry.state != State.NEW for entry in session.worklist.entries)
         for action in (self.table, self.training):
             action.setEnabled(known and bool(session.worklist.entries))
+        if session.worklist.blind:  # it holds the model's answers
+            self.table.setEnabled(False)
+
+    def _complete(self) -> Result | None:
+        result = self._session.result
+        return result if result and result.complete else None
 
     def _report(self) -> None:
-        viewed, result, entry = self._session.viewed, self._session.result, self._session.entry
-        if viewed and result and entry:
+        viewed, result, entry = self._session.viewed, self._complete(), self._session.entry
+        if viewed and entry:
             slide, review = viewed.slide, entry.review
             name = f"{slide_id(entry.path.name)}-report.html"
             self._save(name, lambda path: write_report(path, slide, result, review))
 
     def _regions(self) -> None:
-        result, entry = self._session.result, self._session.entry
-        if result and entry:
+        viewed, result, entry = self._session.viewed, self._complete(), self._session.entry
+        if viewed and entry:
+            origin = viewed.slide.source.info.bounds_origin
             name, review = f"{slide_id(entry.path.name)}-regions.geojson", entry.review
-            self._save(name, lambda path: write_regions(path, result, review))
+            self._save(name, lambda path: write_regions(path, origin, result, review))
+
+    def _model(self) -> None:
+        if model := self._session.worklist.model:
+            self._save(model.path.name, partial(_copy_model, model.path))
 
     def _table(self) -> None:
         entries = [replace(entry) for entry in self._session.worklist.ordered()]
-        self._save("worklist.csv", lambda path: write_worklist(path, entries))
+        self._save("worklist.csv", partial(_write_table, entries))
 
     def _training(self) -> None:
         entries = [replace(entry) for entry in self._session.worklist.entries]
         title = "Choose where to put the new folder of reviews"
-        if parent := QFileDialog.getExistingDirectory(self.parentWidget(), title, str(_start())):
+        if parent := QFileDialog.getExistingDirectory(
+            self.parentWidget(), title, str(recent.folder_for_exports())
+        ):
             recent.remember("exports", Path(parent))
             self._write(lambda: " ".join(write_training_set(Path(parent), entries)[1]))
 
     def _save(self, name: str, write: Callable[[Path], None]) -> None:
         suffix = Path(name).suffix
         chosen, _ = QFileDialog.getSaveFileName(
-            self.parentWidget(), "Export", str(_start() / name), f"{suffix[1:].upper()} (*{suffix})"
+            self.parentWidget(),
+            "Export",
+            str(recent.folder_for_exports() / name),
+            f"{suffix[1:].upper()} (*{suffix})",
         )
         if not chosen:
             return
@@ -91,5 +113,17 @@ class ExportMenu(QMenu):
             self._session.message = message
 
 
-def _start() -> Path:
-    return recent.recall("exports") or recent.recall("folder") or Path.home()
+def _write_table(entries: list[Entry], path: Path) -> None:
+    write_worklist(path, entries)
+    for entry in entries:
+        if entry.held:
+            entry.note_sighting()
+
+
+def _copy_model(model: Path, path: Path) -> None:
+    if path.exists():
+        raise UfcmilError(f"{path}: is there already, and no model is replaced. Choose a new name.")
+    try:
+        write_bytes(path, model.read_bytes())
+    except OSError as error:
+        raise unworded(error) from error

@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QFormLayout, QWidget
 
 from ...base.errors import UfcmilError
 from ...base.settings import Zoom
+from ...results.words import in_her_words
 from ...trained.shipped import LYMPH_NODE, model_path
 from ..widgets import Choice, button, plain_label, row, tip
 
@@ -19,19 +20,21 @@ class Form(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.model = _file_field("UFC-MIL models (*.ufcmil);;All files (*)", "a .ufcmil file")
+        self.model.line_edit.native.setClearButtonEnabled(True)
         self.encoder_weights = _file_field("All files (*)", "the encoder's file")
         self.device = widgets.ComboBox(choices=("auto", "cpu", "cuda", "mps"))
-        self.zoom = Choice(tuple(map(str, Zoom)))
-        self.zoom.setMinimumContentsLength(max(map(len, Zoom)))
+        self.zoom = Choice(tuple(map(in_her_words, Zoom)))
+        self.zoom.setMinimumContentsLength(len(in_her_words(Zoom.FULL)) + 1)
+        self.device.max_width = 62
         self.zoom.setToolTip(
             tip(
-                "Full analyses all tissue. Guided is faster: it zooms only where low power looks "
-                "suspicious, and can pass over small lesions."
+                "Thorough (full zoom) analyses all tissue. Quick (guided zoom) looks closely only "
+                "where low power is suspicious, and can pass over small lesions."
             )
         )
         self.first_look = button(
             "First look with the lymph-node model",
-            self._take_first_look,
+            self.take_first_look,
             "The model that is included. It learned from patches of H&E lymph nodes, and shows "
             "maps, but gives no verdict and promises nothing.",
         )
@@ -40,7 +43,7 @@ class Form(QWidget):
         self._rows.setSpacing(3)
         self._rows.addRow("Model", self.model.native)
         self._rows.addRow(self.first_look)
-        self._rows.addRow("Device", row(None, self.device.native, plain_label("Zoom"), self.zoom))
+        self._rows.addRow("Device", row(None, self.device.native, plain_label("Scan"), self.zoom))
         self.model.changed.connect(self._model_edited)
 
     @property
@@ -55,7 +58,7 @@ class Form(QWidget):
             return model_path(path)
         raise UfcmilError(
             "Choose a model file first, or take a first look with the lymph-node model. "
-            "`ufcmil-train run` makes a model from your own slides."
+            "You can also teach one by drawing, or press “Train…”."
         )
 
     @property
@@ -67,7 +70,7 @@ class Form(QWidget):
             self.device.choices = (*self.device.choices, device)
         self.device.value = device
         if model and model_path(model) == model_path(Path(LYMPH_NODE)):
-            self._take_first_look()
+            self.take_first_look()
         elif model:
             self.model.value = model
 
@@ -75,7 +78,7 @@ class Form(QWidget):
         if self._rows.indexOf(self.encoder_weights.native) < 0:
             self._rows.addRow("Weights", self.encoder_weights.native)
 
-    def _take_first_look(self) -> None:
+    def take_first_look(self) -> None:
         self.model.line_edit.value = LYMPH_NODE
 
     def _model_edited(self) -> None:

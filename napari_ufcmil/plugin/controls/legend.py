@@ -7,6 +7,7 @@ from qtpy.QtWidgets import QFrame, QGridLayout, QWidget
 from ...results.maps import TYPICAL_TISSUE, PatchMap, Ramp, on_tissue
 from ...results.result import Result
 from ...results.summary import inherited_name
+from ...results.words import in_her_words
 from ..canvas.marks import CROSSED, level_lines
 from ..widgets import SMALL_PRINT, Text, plain_label, row, stack
 
@@ -75,7 +76,7 @@ class Legend(QWidget):
                 place % 2,
             )
             grid.setColumnStretch(place % 2, 1)
-            label.say(name)
+            label.say_plainly(name)
 
 
 class _Lined(QWidget):
@@ -103,7 +104,7 @@ def _ramp(ramp: Ramp) -> QWidget:
         )
         stripes.append(_swatch(f"background: qlineargradient(x1:0, y1:0, x2:1, y2:0, {stops});", 7))
     stack(bar, *stripes).setSpacing(0)
-    return row(None, plain_label(ramp.low), bar, plain_label(ramp.high), stretch=bar)
+    return row(None, plain_label(ramp.low), bar, plain_label(in_her_words(ramp.high)), stretch=bar)
 
 
 def _swatch(style: str, height: int = 12) -> QFrame:

@@ -6,13 +6,20 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QMenu, QSlider, QWidget
 
 from ...base import units
-from ...results.maps import PROBABILITY, SETS, UNCERTAINTY, has_outlines
+from ...results.maps import PROBABILITY, SETS, TAUGHT, UNCERTAINTY, has_outlines
 from ...results.summary import summarise
+from ...results.words import in_her_words
 from ..session import Session
 from ..widgets import SMALL_PRINT, Choice, Text, button, plain_label, row, stack
 from .legend import Legend
 
-_SWITCH = (UNCERTAINTY, PROBABILITY, SETS)
+_SWITCH = (UNCERTAINTY, PROBABILITY, SETS, TAUGHT)
+_TERMS = {
+    UNCERTAINTY: "Uncertainty: each patch's entropy",
+    PROBABILITY: "Each patch's probability of lesion",
+    SETS: "Conformal sets: suspicious, cannot exclude, and ruled out",
+    TAUGHT: "The probability of lesion, as your outlines teach it",
+}
 _LOOKED_INTO = "Outlines show the doubt that went on to the next level."
 
 
@@ -21,9 +28,13 @@ class MapBox(QWidget):
         super().__init__()
         self._session = session
         self.kinds = {
-            kind: button(kind, partial(self._choose, kind), "U steps through these", checkable=True)
+            kind: button(
+                in_her_words(kind), partial(self._choose, kind), f"{_TERMS[kind]} (U)", True
+            )
             for kind in _SWITCH
         }
+        for each in self.kinds.values():
+            each.setMinimumWidth(40)
         self.more = button("…", None, "The other maps", checkable=True)
         self.more.setFixedWidth(30)
         self.menu = QMenu(self)
@@ -38,13 +49,13 @@ class MapBox(QWidget):
         self.explore = button(
             "Analyse this region at full resolution",
             session.explore_view,
-            "All tissue in view, for the maps. The verdict and the flags stay as they are.",
+            "All tissue in view, for the maps. The verdict and what is suspicious stay.",
         )
         self.legend, self.description = Legend(), Text(SMALL_PRINT)
         stack(
             self,
-            row(None, *self.kinds.values(), self.more),
-            row(None, self.level, self.side_by_side, self.hide_all, stretch=self.level),
+            row(None, *self.kinds.values()),
+            row(None, self.level, self.side_by_side, self.hide_all, self.more, stretch=self.level),
             row(None, plain_label("Opacity"), self.opacity),
             self.explore,
             self.legend,
@@ -78,7 +89,7 @@ class MapBox(QWidget):
         self.menu.clear()
         for kind in self._session.viewed.maps if self._session.viewed else ():
             if kind not in _SWITCH:
-                self.menu.addAction(kind, partial(self._choose, kind))
+                self.menu.addAction(in_her_words(kind), partial(self._choose, kind))
         self.menu.popup(self.more.mapToGlobal(self.more.rect().bottomLeft()))
 
     def _refresh(self) -> None:
@@ -88,7 +99,7 @@ class MapBox(QWidget):
             return
         shown = choice.kind_in(viewed.maps)
         for kind, each in self.kinds.items():
-            each.setEnabled(kind in viewed.maps)
+            each.setVisible(kind in viewed.maps)
             each.setChecked(kind == shown)
         self.more.setEnabled(any(kind not in _SWITCH for kind in viewed.maps))
         self.more.setChecked(shown not in _SWITCH)
@@ -98,15 +109,13 @@ class MapBox(QWidget):
         pins = [f"Pinned to {units.power(level.mpp)}" for level in result.tree]
         pinned = 0 if choice.pinned is None else min(choice.pinned + 1, len(pins))
         by_level = first.index >= 0
-        unpinned = "Follow the zoom" if shown == UNCERTAINTY else "Finest level"
-        self.level.offer(
-            [unpinned, *pins] if by_level else ["Finest level only"], pinned * by_level
-        )
+        unpinned = "Follow my zoom" if shown == UNCERTAINTY else "Highest power"
+        self.level.offer([unpinned, *pins] if by_level else ["Highest power"], pinned * by_level)
         self.level.setEnabled(by_level and not choice.side_by_side)
         drawn = [first, *(viewed.maps[UNCERTAINTY] if choice.side_by_side and not by_level else ())]
         outlined = has_outlines(result, drawn[-1].index)
-        self.legend.show_maps(drawn, result, outlined)
+        self.legend.show_maps(drawn, viewed.source_of(first) or result, outlined)
         self.explore.setVisible(result.complete and bool(result.encoded))
         summary = summarise(result) if shown == SETS else None
         text = f"{summary.flags} {summary.ruled_out}" if summary else first.description
-        self.description.say(f"{text} {_LOOKED_INTO}" if outlined and by_level else text)
+        self.description.say_plainly(f"{text} {_LOOKED_INTO}" if outlined and by_level else text)

@@ -7,7 +7,9 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QGridLayout, QLineEdit, QPlainTextEdit, QPushButton, QWidget
 
 from ...base.settings import Classes
-from ...results.review import UNSURE, Review, ReviewFile
+from ...results.review import UNSURE, Review
+from ...results.review_file import ReviewFile
+from ..keys import UNSURE_KEY, VERDICT_KEYS
 from ..session import Session
 from ..widgets import (
     ERROR_STYLE,
@@ -32,9 +34,13 @@ class ReviewBox(QWidget):
         self._session = session
         self._file: ReviewFile | None = None
         self.verdicts: dict[str, QPushButton] = {}
-        self.unsure = button(UNSURE, self._be_unsure, "No verdict: left out of training", True)
+        self.unsure = button(
+            UNSURE, self._be_unsure, f"No verdict: left out of training ({UNSURE_KEY})", True
+        )
         self.patient = QLineEdit(placeholderText="Patient id (optional)")
-        self.patient.setToolTip("Training needs it, to keep a patient's slides together")
+        self.patient.setToolTip(
+            "Calibrating and training need it, to keep a patient's slides together"
+        )
         self.note = QPlainTextEdit(
             placeholderText="Note (Esc returns to the slide)", tabChangesFocus=True
         )
@@ -47,7 +53,7 @@ class ReviewBox(QWidget):
         self._choices.setContentsMargins(0, 0, 0, 0)
         self._choices.setSpacing(3)
         self._inputs = (choices, self.patient, self.note)
-        title = heading("Your review")
+        title = heading("Your diagnosis")
         stack(
             self,
             row(None, title, self.patient, stretch=title),
@@ -64,6 +70,18 @@ class ReviewBox(QWidget):
         session.changed.connect(self._refresh)
         self._refresh()
 
+    def record_and_go_on(self, place: int | None) -> None:
+        """Record the choice at a place, or for None "unsure", and open the next slide."""
+        entry, names = self._session.entry, self._session.classes.names
+        if entry is None or entry.review_file is None or (place or 0) >= len(names):
+            return
+        self._save_now()
+        if place is None:
+            self._be_unsure(True)
+        elif entry.review.verdict_among(self._session.classes) != names[place]:
+            self._decide(names[place], True)
+        self._session.step(1)
+
     def _refresh(self) -> None:
         entry = self._session.entry
         self.setVisible(entry is not None)
@@ -76,7 +94,7 @@ class ReviewBox(QWidget):
         if file is not self._file or not self._typed.isActive():
             self._show_text(review, afresh=file is not self._file)
         self._file = file
-        self.error.say(entry.review_error if entry.path.exists() or file else "")
+        self.error.say(entry.review_problem if entry.path.exists() or file else "")
         self._say_where(file)
 
     def _show_text(self, review: Review, afresh: bool) -> None:
@@ -88,25 +106,28 @@ class ReviewBox(QWidget):
         self._typed.stop()
 
     def _offer(self, classes: Classes, review: Review) -> None:
-        """Offer the classes as verdicts, with any that was given under another model."""
-        names = tuple(
-            dict.fromkeys((*classes.names, *([review.verdict] if review.verdict else [])))
-        )
+        """Offer the classes as verdicts, with one of another model's only if it is none of them."""
+        given = review.verdict_among(classes)
+        names = tuple(dict.fromkeys((*classes.names, *([given] if given else []))))
         if names != tuple(self.verdicts):
             for old in self.verdicts.values():
                 self._choices.removeWidget(old)
                 old.hide()
                 old.deleteLater()
             columns = min(3, max(1, _LETTERS_PER_LINE // (max(map(len, names)) + 1)))
+            keys = dict(zip(names, VERDICT_KEYS, strict=False))
             self.verdicts = {
-                name: button(name, partial(self._decide, name), name, True) for name in names
+                name: button(
+                    name, partial(self._decide, name), f"{name} {keys.get(name, '')}", True
+                )
+                for name in names
             }
             for place, each in enumerate((*self.verdicts.values(), self.unsure)):
                 each.setMinimumWidth(40)
                 self._choices.addWidget(each, *divmod(place, columns))
                 each.show()
         for name, each in self.verdicts.items():
-            each.setChecked(name == review.verdict)
+            each.setChecked(name == given)
         self.unsure.setChecked(review.unsure)
 
     def _say_where(self, file: ReviewFile | None) -> None:
@@ -121,12 +142,9 @@ class ReviewBox(QWidget):
             )
         self.warning.say("\n".join(warnings))
         beside = file and file.path and not (file.elsewhere or file.unsaved)
-        self.saved.say(
-            f"Saved beside the slide, in {file.path.parent.name}"
-            if file and file.path and beside
-            else ""
-        )
-        self.saved.setToolTip(tip(str(file.path)) if file else "")
+        keys = ", ".join(VERDICT_KEYS[: len(self._session.classes.names)])
+        self.saved.say("Saved beside the slide. " * bool(beside) + f"{keys}: diagnose, go on.")
+        self.saved.setToolTip(tip(str(file.path)) if file and file.path else "")
 
     def _decide(self, name: str, checked: bool) -> None:
         verdict, classes = name if checked else None, self._session.classes
@@ -155,3 +173,35 @@ class ReviewBox(QWidget):
                 name: text for name, text in typed.items() if text != getattr(entry.review, name)
             }:
                 self._session.edit_review(lambda review: replace(review, **new))
+
+
+class NamelessReview(QWidget):
+    """The slide's review from an earlier release, which did not say whose it was."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.text = Text(WARNING_STYLE + SMALL_PRINT)
+        self.mine = button(
+            "These reviews are mine",
+            session.take_over_nameless,
+            "Copy all such reviews in the worklist into your own. Their files stay as they are.",
+        )
+        stack(self, self.text, self.mine)
+        session.changed.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        entry = self._session.entry
+        earlier = entry.review_file.nameless if entry and entry.review_file else None
+        self.setVisible(earlier is not None and not self._session.worklist.blind)
+        if earlier:
+            parts = (
+                earlier.answer or "no verdict",
+                earlier.patient and f"patient {earlier.patient}",
+                earlier.regions and f"{len(earlier.regions)} regions decided",
+                earlier.rulers and f"{len(earlier.rulers)} measured",
+                earlier.note and f"“{earlier.note}”",
+            )
+            said = "; ".join(str(part) for part in parts if part)
+            self.text.say(f"An earlier release saved a review with no reader's name: {said}.")

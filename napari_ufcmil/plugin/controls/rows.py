@@ -12,9 +12,11 @@ from qtpy.QtWidgets import (
 from ...base.errors import MissingSlideError, NoTissueError, ScaleError
 from ...base.settings import Zoom
 from ...results import ruling
-from ...results.review import ReviewState
-from ...results.summary import OUTCOME_COLOURS, WITHOUT_VERDICT, percent
+from ...results.review import UNSURE, ReviewState
+from ...results.summary import OUTCOME_COLOURS, WITHOUT_VERDICT, Outcome, percent
+from ...results.words import rate
 from ...worklist.entry import Entry, State
+from ...worklist.worklist import outcome_of
 from ..session import Session
 from ..widgets import FAILED_COLOURS, SELECTED, WAITING_COLOURS, as_image, resize_list, tip
 
@@ -29,6 +31,8 @@ _FAILURES = {
 
 def state_of(entry: Entry, session: Session) -> tuple[str, tuple[str, str]]:
     """A few words, with their background and ink."""
+    if entry.held and session.worklist.blind:
+        return "Hidden", WAITING_COLOURS
     if entry.held:
         return entry.held.standing.headline, OUTCOME_COLOURS[entry.held.standing.outcome]
     if entry.error:
@@ -39,8 +43,8 @@ def state_of(entry: Entry, session: Session) -> tuple[str, tuple[str, str]]:
     return "Waiting" if waits else "Not analysed", WAITING_COLOURS
 
 
-def confidence_of(entry: Entry) -> str:
-    if entry.held is None:
+def confidence_of(entry: Entry, session: Session) -> str:
+    if entry.held is None or session.worklist.blind:
         return ""
     standing = entry.held.standing
     # Without a verdict, a bare percentage would not say of what.
@@ -49,17 +53,19 @@ def confidence_of(entry: Entry) -> str:
 
 
 def remarks_on(entry: Entry, session: Session) -> str:
-    review, result = entry.review, entry.scores
-    states = {ReviewState.REVIEWED: f"✓ {review.answer}", ReviewState.STARTED: "review started"}
+    review, held = entry.review, None if session.worklist.blind else entry.held
+    result, answer = held.scores if held else None, review.verdict_among(session.classes) or UNSURE
+    states = {ReviewState.REVIEWED: f"✓ {answer}", ReviewState.STARTED: "review started"}
     alpha = result.calibration.alpha if result and result.calibration else None
     misfit = result and ruling.misfit(result)
     remarks = {
-        "⚠ unfamiliar": entry.held and entry.held.standing.unfamiliar,
+        "⚠ unfamiliar": held and held.standing.unfamiliar,
         f"⚠ {misfit}": misfit,
         states.get(review.state, "not reviewed"): True,
+        "earlier review": entry.review_file and entry.review_file.nameless,
         "demo": result and result.card.generated_tissue,
-        "guided": result and result.card.zoom == Zoom.GUIDED,
-        f"α {alpha}": result and result.first_alpha,
+        "quick scan": result and result.card.zoom == Zoom.GUIDED,
+        rate(alpha or 0): result and result.first_alpha,
         "other model": session.worklist.is_outdated(entry),
         "⚠ review not saved": entry.review_file and entry.review_file.unsaved,
     }
@@ -90,7 +96,11 @@ class Rows(QListWidget):
         self.entries = self._session.worklist.rows()
         resize_list(self, len(self.entries))
         for index, entry in enumerate(self.entries):
-            parts = (entry.name, state_of(entry, self._session)[0], confidence_of(entry))
+            parts = (
+                entry.name,
+                state_of(entry, self._session)[0],
+                confidence_of(entry, self._session),
+            )
             self.item(index).setText(
                 ", ".join(filter(None, (*parts, remarks_on(entry, self._session))))
             )
@@ -145,7 +155,12 @@ class _RowPainter(QStyledItemDelegate):
         small.setPixelSize(11)
         _write(painter, lines[0], entry.name, bold, ink, Qt.TextElideMode.ElideMiddle)
         state, (background, state_ink) = state_of(entry, self._session)
-        width = min(QFontMetrics(small).horizontalAdvance(state) + 10, lines[1].width() - 34)
+        confidence, metrics = confidence_of(entry, self._session), QFontMetrics(small)
+        state = state.partition(":")[0] if outcome_of(entry) == Outcome.NOT_CALIBRATED else state
+        room = lines[1].width() - min(metrics.horizontalAdvance(confidence) + 6, 110)
+        width = min(metrics.horizontalAdvance(state) + 10, room)
+        if confidence:
+            entry.note_sighting()
         painter.fillRect(QRectF(left, lines[1].y() + 1, width, height - 2), QColor(background))
         _write(
             painter,
@@ -154,7 +169,7 @@ class _RowPainter(QStyledItemDelegate):
             small,
             QColor(state_ink),
         )
-        _write(painter, lines[1].adjusted(width + 4, 0, 0, 0), confidence_of(entry), small, ink)
+        _write(painter, lines[1].adjusted(width + 4, 0, 0, 0), confidence, small, ink)
         _write(painter, lines[2], remarks_on(entry, self._session), small, ink)
         painter.restore()
 

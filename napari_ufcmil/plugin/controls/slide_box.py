@@ -26,10 +26,10 @@ class SlideBox(QWidget):
         self._scale_row = row(
             None, plain_label("Scale"), self.scale, self.facts, stretch=self.facts
         )
-        title = row(None, self.name, self.previous, self.next, stretch=self.name)
+        self.title = row(None, self.name, self.previous, self.next, stretch=self.name)
         for arrow in (self.previous, self.next):
             arrow.setFixedWidth(30)
-        stack(self, title, self.prompt, self.for_all, self._scale_row)
+        stack(self, self.prompt, self.for_all, self._scale_row)
         self.scale.returnPressed.connect(self._scale_typed)
         self.scale.editingFinished.connect(self._drop_typing)
         session.changed.connect(self._refresh)
@@ -39,6 +39,7 @@ class SlideBox(QWidget):
         entry, viewed = self._session.entry, self._session.viewed
         slide = viewed.slide if viewed else None
         self.setVisible(entry is not None)
+        self.title.setVisible(entry is not None)
         self.name.say(entry.name if entry else "")
         self._scale_row.setVisible(slide is not None)
         unknown = slide is not None and slide.scale.mpp is None

@@ -2,16 +2,17 @@
 
 from functools import partial
 
-from qtpy.QtCore import QModelIndex, QPointF, QRectF, QSize, Qt
+from qtpy.QtCore import QModelIndex, QPointF, QRectF, QSize, Qt, QTimer
 from qtpy.QtGui import QColor, QPainter, QPen
 from qtpy.QtWidgets import QListWidget, QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
 from ...base import units
 from ...results.regions import Ranking, Region
 from ...results.review import Review
+from ...results.words import in_her_words
 from ..canvas.marks import DECISION_COLOURS, paint_tag
 from ..session import Session
-from ..tour import MOST_REGIONS, Tour
+from ..tour import Tour
 from ..widgets import (
     SELECTED,
     SMALL_PRINT,
@@ -43,6 +44,7 @@ class TourBox(QWidget):
         self.reject = button(
             "Reject", lambda _: tour.decide(False), "It is not lesion (Shift+X)", True
         )
+        self.redraw = button("Redraw", tour.redraw, "Reject it, and outline the lesion yourself")
         self.confirm.setStyleSheet(checked_style(DECISION_COLOURS["confirmed"]))
         self.gallery = QListWidget(flow=QListWidget.Flow.LeftToRight, uniformItemSizes=True)
         self.gallery.setItemDelegate(_RegionPainter(self.gallery, session, tour))
@@ -58,24 +60,31 @@ class TourBox(QWidget):
             self.details,
             self.confirm,
             self.reject,
+            self.redraw,
             stretch=self.details,
         )
         controls.setFixedHeight(32)
         stack(self, controls, self.gallery).setContentsMargins(4, 0, 4, 0)
         self.setFixedHeight(self.sizeHint().height())
         self._followed: Region | None = None
+        self._more = QTimer(self, singleShot=True, interval=0, timeout=tour.list_more)
         self.ranking.activated.connect(lambda index: tour.rank_by(list(Ranking)[index]))
         self.gallery.pressed.connect(lambda index: tour.visit(index.row()))
+        self.gallery.horizontalScrollBar().valueChanged.connect(self._scrolled)
         tour.changed.connect(self._refresh)
         tour.pictured.connect(self.gallery.viewport().update)
         session.changed.connect(self._refresh)
         self._refresh()
 
+    def _scrolled(self, place: int) -> None:
+        if 0 < place == self.gallery.horizontalScrollBar().maximum():
+            self._more.start()
+
     def _refresh(self) -> None:
         regions, current, review = self._tour.regions, self._tour.current, self._session.review
         resize_list(self.gallery, len(regions))
-        for index, region in enumerate(regions):
-            text = self._describe(region, review)
+        for index in range(len(regions)):
+            text = self._describe(index, review)
             self.gallery.item(index).setText(text)
             self.gallery.item(index).setToolTip(tip(text))
         if current in regions and current is not self._followed:
@@ -83,33 +92,33 @@ class TourBox(QWidget):
         self._followed = current
         self.gallery.viewport().update()
         self.next.setEnabled(bool(regions))
+        self.redraw.setEnabled(current is not None)
         for each, decision in ((self.confirm, "confirmed"), (self.reject, "rejected")):
             each.setEnabled(current is not None)
             each.setChecked(current is not None and review.decision(current) == decision)
-        self.details.say(self._describe(current, review) if current else self._introduce())
+        self.details.say(
+            self._describe(regions.index(current), review) if current else self._introduce()
+        )
 
     def _introduce(self) -> str:
         result, count = self._session.result, len(self._tour.regions)
         if not count:
             return "No region is in doubt." if result and result.complete else "No regions yet."
-        counted = (
-            f"The top {MOST_REGIONS} regions"
-            if count >= MOST_REGIONS
-            else f"{count} region{'s' * (count > 1)}"
-        )
-        return f"{counted}. Sizes are those of whole patches: measure a lesion with the ruler."
+        if self._tour.has_more:
+            return f"The top {count} regions. More follow at the end."
+        return f"{count} region{'s' * (count > 1)}, as whole patches. Measure with the ruler."
 
-    def _describe(self, region: Region, review: Review) -> str:
-        viewed = self._session.viewed
+    def _describe(self, index: int, review: Review) -> str:
+        viewed, region = self._session.viewed, self._tour.regions[index]
         mpp = viewed.slide.scale.mpp if viewed else None
-        measure = "entropy" if self._tour.ranking == Ranking.DOUBT else "score"
+        measure = "doubt" if self._tour.ranking == Ranking.DOUBT else "score"
         parts = [
-            f"{self._tour.regions.index(region) + 1}: {region.kind}",
+            f"{index + 1}: {in_her_words(region.kind)}",
             "" if region.score is None else f"top {measure} {units.score(region.score)}",
             f"{units.area(region.area_mm2(mpp))}, {units.length(region.extent_um(mpp))} across"
             if mpp
             else "",
-            review.decision(region) or ("visited" if region.key in review.visited else ""),
+            review.decision(region),
         ]
         return " · ".join(filter(None, parts))
 
@@ -133,7 +142,7 @@ class _RegionPainter(QStyledItemDelegate):
         font = painter.font()
         font.setPixelSize(11)
         painter.setFont(font)
-        ticked = region.key in review.visited
+        ticked = bool(review.decision(region))
         paint_tag(painter, place.topLeft(), f"{index.row() + 1}{' ✓' * ticked}")
         caption, decision = (
             QRectF(place.bottomLeft(), place.bottomRight() + QPointF(0, 15)),
@@ -142,7 +151,9 @@ class _RegionPainter(QStyledItemDelegate):
         if decision:
             painter.fillRect(caption, QColor(DECISION_COLOURS[decision]))
         painter.setPen(QColor("white") if decision else option.palette.text().color())
-        painter.drawText(caption, Qt.AlignmentFlag.AlignCenter, decision or region.kind)
+        painter.drawText(
+            caption, Qt.AlignmentFlag.AlignCenter, decision or in_her_words(region.kind)
+        )
         if region is self._tour.current:
             painter.setPen(QPen(QColor(SELECTED), 3))
             painter.drawRect(place.united(caption).adjusted(-1, -1, 1, 0))

@@ -14,6 +14,7 @@ from ...results.summary import (
     model_facts,
     summarise,
 )
+from ...results.words import in_her_words, rate
 from ...uncertainty.promises import all_promises
 from ...worklist.entry import State
 from ..session import Session
@@ -32,11 +33,14 @@ from ..widgets import (
 )
 from .rows import state_of
 
-_NO_MODEL = "Choose a model, on the left; or take a first look with the lymph-node model."
+_NO_MODEL = "Choose a model on the left, or outline some lesion and some normal tissue."
+_BLIND = "You are reading blind: the model's answers are hidden."
 _UNCHECKED = "This model cannot check that the slide is like those cases."
 
 
 class VerdictCard(QWidget):
+    """What goes with the verdict. The verdict itself is in `head`, which never scrolls away."""
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
@@ -47,23 +51,16 @@ class VerdictCard(QWidget):
         self.alpha = Choice()
         self.alpha.setToolTip(
             tip(
-                "The error rate that the promises allow. A smaller α gives more “needs review”. "
+                "α, the error rate that is promised. A lower one gives more “needs review”. "
                 "It applies to the whole worklist; choose it before you look at verdicts."
             )
         )
         self.model_button = button("Model card", self.show_model, "The model, and every promise")
-        self._controls = row(
-            None, plain_label("α"), self.alpha, self.model_button, stretch=self.alpha
-        )
-        stack(
-            self,
-            self.verdict,
-            self.confidence,
-            self.levels,
-            self.warnings,
-            self.promise,
-            self._controls,
-        )
+        self._rate = row(None, plain_label("Accepted error rate"), self.alpha, stretch=self.alpha)
+        self._controls = row(None, self._rate, self.model_button, stretch=self._rate)
+        self.head = QWidget()
+        stack(self.head, self.verdict, self.confidence)
+        stack(self, self.warnings, self.promise, self._controls)
         self.alpha.activated.connect(lambda index: session.set_alpha(self._alphas[index]))
         session.changed.connect(self._refresh)
         session.listed.connect(self._show_state)
@@ -86,18 +83,23 @@ class VerdictCard(QWidget):
     def _refresh(self) -> None:
         entry, result = self._session.entry, self._session.result
         self.setVisible(entry is not None)
+        self.head.setVisible(entry is not None)
         warnings = all_warnings(result) if result else []
-        if entry and self._session.worklist.is_outdated(entry) and entry.scores:
-            warnings.append(f"This is the result of another model: {describe_model(entry.scores)}.")
-        self.warnings.say(
-            "\n".join([*warnings, *([entry.notice] if entry and entry.notice else [])])
-        )
+        notices = [entry.notice] if entry and entry.notice else []
+        if result and entry and self._session.worklist.is_outdated(entry) and entry.scores:
+            notices.append(f"This is the result of another model: {describe_model(entry.scores)}.")
+        self.warnings.say("\n".join([*map(in_her_words, warnings), *notices]))
+        self.warnings.setToolTip(tip("\n".join(warnings)) if warnings else "")
         self.levels.say(
-            f"Each resolution alone (not calibrated):\n{describe_levels(result)}" if result else ""
+            f"Each magnification alone (not calibrated):\n{describe_levels(result)}"
+            if result
+            else ""
         )
         summary = summarise(result) if result and result.complete else None
         unchecked = result and result.calibration and ruling.unfamiliar(result) is None
-        self.promise.say(f"{summary.promise} {_UNCHECKED if unchecked else ''}" if summary else "")
+        self.promise.say_plainly(
+            f"{summary.promise} {_UNCHECKED if unchecked else ''}" if summary else ""
+        )
         self._controls.setVisible(summary is not None)
         if result and summary:
             text, outcome = headline(result)
@@ -115,6 +117,10 @@ class VerdictCard(QWidget):
             self._headline("No verdict yet", *WAITING_COLOURS)
             self.confidence.say("The maps fill in: first what is in view, then what is in doubt.")
             return
+        if self._session.worklist.blind:
+            self._headline("Blind read", *WAITING_COLOURS)
+            self.confidence.say(_BLIND)
+            return
         text, colours = (
             ("No result", WAITING_COLOURS) if entry.held else state_of(entry, self._session)
         )
@@ -127,11 +133,9 @@ class VerdictCard(QWidget):
         if calibration := result.calibration:
             current, own = calibration.alpha, result.first_alpha or calibration.alpha
             self._alphas = sorted(filter(calibration.supports, {own, *calibration.offered_alphas}))
-        labels = [
-            f"{alpha:g}" + (" (as analysed)" if alpha == own else "") for alpha in self._alphas
-        ]
+        labels = [rate(alpha) for alpha in self._alphas]
         self.alpha.offer(labels, self._alphas.index(current) if current in self._alphas else -1)
-        self.alpha.setEnabled(bool(labels))
+        self._rate.setVisible(bool(labels))
 
     def _headline(self, text: str, background: str, ink: str) -> None:
         style = banner(background, ink) + "font-size: 18px; font-weight: bold;"
@@ -146,8 +150,8 @@ def _model_card(result: Result) -> str:
     return "\n\n".join(
         [
             "\n".join(f"{name}: {text}" for name, text in facts),
-            *all_warnings(result),
+            *map(in_her_words, all_warnings(result)),
             "Each promise holds by itself, not jointly with the others.",
-            *all_promises(card.calibration, card.classes, ruling.misfit(result)),
+            *map(in_her_words, all_promises(card.calibration, card.classes, ruling.misfit(result))),
         ]
     )

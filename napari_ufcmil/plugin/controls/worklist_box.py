@@ -1,7 +1,9 @@
 """The left dock: what to open, the model, the background work and the list of slides."""
 
+from functools import partial
 from pathlib import Path
 
+from qtpy.QtCore import QSignalBlocker, QTimer
 from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QWidget
 
 from ...base import cache
@@ -9,29 +11,44 @@ from ...base.errors import EncoderError, UfcmilError
 from ...base.settings import Zoom
 from ...results.review import ReviewState
 from ...slide.finding import SUFFIXES
-from ...worklist.worklist import FILTERS, ORDERS
+from ...worklist.entry import State
+from ...worklist.worklist import BLIND_FILTERS, FILTERS, ORDERS
 from .. import recent
+from ..drawing import Drawing
 from ..session import Session
+from ..teaching import Teaching
 from ..widgets import SMALL_PRINT, Choice, ProgressView, Text, button, row, stack
 from .exports import ExportMenu
 from .form import Form
+from .improve_dialog import ImproveDialog
+from .reader_box import ReaderBox
 from .rows import Rows
 
 
 class WorklistBox(QWidget):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, drawing: Drawing, teaching: Teaching) -> None:
         super().__init__()
-        self._session = session
+        self._session, self._drawing, self._teaching = session, drawing, teaching
+        self._is_first_day = recent.recall_text("model") is None
+        self.dialog: ImproveDialog | None = None
         self.folder_button = button("Open folder…", self._ask_for_folder)
         self.more_button, self.export_button = button("More", None), button("Export", None)
         more, self.exports = QMenu(self), ExportMenu(session, self)
         more.addAction("Open one slide…", self._ask_for_slide)
         more.addAction("Load results of ufcmil predict…", self._ask_for_results)
+        self.import_action = more.addAction("Import outlines from QuPath…", self._ask_for_outlines)
         self.cache_action = more.addAction("Clear the cache", self._clear_cache)
-        more.aboutToShow.connect(self._show_cache_size)
+        more.aboutToShow.connect(self._refresh_menu)
         self.more_button.setMenu(more)
         self.export_button.setMenu(self.exports)
         self.form = Form()
+        self.reader = ReaderBox(session)
+        self.calibrate = button(
+            "Calibrate…", partial(self._improve, False), "Set the model's promise on your diagnoses"
+        )
+        self.train = button(
+            "Train…", partial(self._improve, True), "A new model from your diagnoses"
+        )
         self.counts = Text(SMALL_PRINT)
         self.run_button = button("Analyse", self.run, "Analyse the slides that lack a result")
         self.cancel_button = button("Stop", session.background.pause, "Stop analysing")
@@ -42,7 +59,9 @@ class WorklistBox(QWidget):
         stack(
             self,
             row(None, self.folder_button, self.more_button, self.export_button),
+            self.reader,
             self.form,
+            row(None, self.calibrate, self.train),
             row(None, self.counts, self.run_button, self.cancel_button, stretch=self.counts),
             row(None, self.order, self.filter),
             self.search,
@@ -54,8 +73,8 @@ class WorklistBox(QWidget):
 
         self.form.model_chosen.connect(self._model_chosen)
         self.form.device.changed.connect(self._use_settings)
-        self.form.zoom.currentTextChanged.connect(lambda text: session.set_zoom(Zoom(text)))
-        self.form.zoom.setCurrentText(str(recent.recall_choice("zoom", tuple(Zoom))))
+        self.form.zoom.currentIndexChanged.connect(lambda n: session.set_zoom(list(Zoom)[n]))
+        self.form.zoom.setCurrentIndex(list(Zoom).index(recent.recall_choice("zoom", tuple(Zoom))))
         for signal in (
             self.order.currentTextChanged,
             self.filter.currentTextChanged,
@@ -75,6 +94,32 @@ class WorklistBox(QWidget):
             self._use_settings()
             self._session.set_model(self.form.model_file)
             self._session.analyse()
+
+    def _improve(self, trains: bool) -> None:
+        if not (self.dialog and self.dialog.isVisible()):
+            if self.dialog:
+                self.dialog.deleteLater()
+            self.dialog = ImproveDialog(self, self._session, self._teaching, trains)
+            self.dialog.kept.connect(self._keep_model)
+        self.dialog.show()
+        self.dialog.activateWindow()
+
+    def _keep_model(self, path: Path) -> None:
+        self.form.model.value = path
+        self._session.message = (
+            f"The new model is in use, and lies in {path}. The one before is unchanged. "
+            "To hand it on, choose Export > Model."
+        )
+        self._session.changed.emit()
+
+    def _offer_first_look(self) -> None:
+        """Choose the included model for someone who has never chosen any, and has no results."""
+        worklist = self._session.worklist
+        if worklist.model or any(each.held or each.candidates for each in worklist.entries):
+            self._is_first_day = False
+        elif worklist.current and worklist.current.state == State.WAITING:
+            self._is_first_day = False
+            QTimer(self, singleShot=True, timeout=self.form.take_first_look).start(0)
 
     def _model_chosen(self) -> None:
         with self._session.reporting():
@@ -107,11 +152,22 @@ class WorklistBox(QWidget):
         self.cancel_button.setVisible(analysing is not None)
         self.progress.setVisible(analysing is not None)
         self._show_speed_note()
+        blind = self._session.worklist.blind
+        self.order.setVisible(not blind)
+        filters = list(BLIND_FILTERS if blind else FILTERS)
+        if self.filter.count() != len(filters):
+            chosen = self.filter.currentText()
+            with QSignalBlocker(self.filter):
+                self.filter.offer(filters, filters.index(chosen) if chosen in filters else 0)
+            self._arrange()
+        if self._is_first_day:
+            self._offer_first_look()
 
     def _show_speed_note(self) -> None:
         self.speed_note.say(self._session.background.speed_note)
 
-    def _show_cache_size(self) -> None:
+    def _refresh_menu(self) -> None:
+        self.import_action.setEnabled(self._session.viewed is not None)
         size = cache.in_words(cache.size_of(cache.contents()))
         self.cache_action.setText(f"Clear the cache ({size})")
 
@@ -126,6 +182,11 @@ class WorklistBox(QWidget):
     def _ask_for_results(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Load a folder of results", _start()):
             self._session.load_results(Path(folder))
+
+    def _ask_for_outlines(self) -> None:
+        kinds, start = "GeoJSON (*.geojson *.json *.gz *.zip)", str(recent.folder_for_exports())
+        if path := QFileDialog.getOpenFileName(self, "Import outlines", start, kinds)[0]:
+            self._drawing.import_file(Path(path))
 
     def _ask_for_slide(self) -> None:
         kinds = f"Slides ({' '.join(f'*{suffix}' for suffix in SUFFIXES)});;All files (*)"

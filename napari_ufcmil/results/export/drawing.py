@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import shapely
 from PIL import Image, ImageDraw, ImageFont
+from shapely.geometry.base import BaseGeometry
 
 from ...base.progress import Progress, silent
 from ...slide.pictures import Pictures
@@ -12,6 +13,8 @@ from ...slide.source import Box
 from ..maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, unfamiliar_grid
 from ..regions import Region
 from ..result import Result
+from ..review import RULER_COLOUR, Review
+from ..strokes import COLOURS
 
 _HATCH_PX, _CROSS_PX, _LEVEL_PX = 16, 5, 4
 _HATCH_GREY = 150
@@ -53,10 +56,8 @@ def with_outlines(
     width, digit = max(2, max(image.size) // 240), max(image.size) / 18
     font = ImageFont.load_default(digit)
     for number, region in enumerate(regions, 1):
-        for ring in shapely.get_rings(shapely.get_parts(region.outline)):
-            points = (shapely.get_coordinates(ring) - box[:2]) * scale
-            for colour, extra in (("white", 2), ("black", 0)):
-                draw.line(points.ravel().tolist(), colour, width + extra)
+        for ring in _rings(region.outline):
+            _draw_line(draw, (ring - box[:2]) * scale, "black", width)
         if numbered:
             left, top = (np.array(region.outline.bounds[:2]) - box[:2]) * scale
             # Above the region, which may be smaller than its number.
@@ -69,3 +70,24 @@ def region_picture(
     pictures: Pictures, region: Region, side_px: int, progress: Progress = silent
 ) -> np.ndarray:
     return with_outlines(pictures.shown(region.square, side_px, progress), region.square, [region])
+
+
+def with_strokes(picture: np.ndarray, box: Box, review: Review) -> np.ndarray:
+    """Draw a reader's outlines and rulers on a picture, which shows `box` of the slide."""
+    image = Image.fromarray(picture)
+    draw, scale = ImageDraw.Draw(image), image.width / (box[2] - box[0])
+    lines = [(np.reshape(ruler, (2, 2)), RULER_COLOUR) for ruler in review.rulers]
+    for stroke in review.all_strokes:
+        lines += [(ring, COLOURS[stroke.kind]) for ring in _rings(stroke.shape)]
+    for points, colour in lines:
+        _draw_line(draw, (points - box[:2]) * scale, colour, max(2, max(image.size) // 240))
+    return np.asarray(image)
+
+
+def _rings(shape: BaseGeometry) -> list[np.ndarray]:
+    return [*map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(shape)))]
+
+
+def _draw_line(draw: ImageDraw.ImageDraw, points: np.ndarray, colour: str, width: int) -> None:
+    for ink, extra in (("white", 2), (colour, 0)):
+        draw.line(points.ravel().tolist(), ink, width + extra)

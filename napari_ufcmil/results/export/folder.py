@@ -20,6 +20,6 @@ def write_result_folder(folder: Path, slide: Slide | None, result: Result) -> No
     ) as draft:
         if slide:
             write_report(draft / REPORT_NAME, slide, result)
-            write_regions(draft / _REGIONS_NAME, result)
+            write_regions(draft / _REGIONS_NAME, result.slide.bounds_origin, result)
             write_result(draft, result)
         write_patches(draft / PATCHES_NAME, result)

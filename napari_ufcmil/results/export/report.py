@@ -16,7 +16,8 @@ from ...slide.slide import Slide
 from ..maps import PROBABILITY, SETS, UNCERTAINTY, Ramp, maps_by_kind, on_tissue
 from ..regions import Ranking, ranked_regions
 from ..result import Result
-from ..review import Review, ruler_px
+from ..review import Review, ruler_length
+from ..strokes import COLOURS
 from ..summary import (
     OUTCOME_COLOURS,
     all_warnings,
@@ -26,7 +27,8 @@ from ..summary import (
     model_facts,
     summarise,
 )
-from .drawing import region_picture, with_map, with_outlines
+from ..words import in_her_words
+from .drawing import region_picture, with_map, with_outlines, with_strokes
 
 REPORT_NAME = "report.html"
 _LARGE_PX, _SMALL_PX, _REGION_PX = 720, 480, 240
@@ -35,37 +37,51 @@ _REGIONS = 6
 _templates = templates_in(Path(__file__).parent)
 _templates.filters |= {
     function.__name__: function
-    for function in (on_tissue, units.length, units.area, units.power, units.score)
+    for function in (in_her_words, on_tissue, units.length, units.area, units.power, units.score)
 }
 _templates.tests["ramp"] = lambda legend: isinstance(legend, Ramp)
 
 
-def write_report(path: Path, slide: Slide, result: Result, review: Review | None = None) -> None:
-    pictures, maps, review = Pictures(slide), maps_by_kind(result), review or Review()
-    whole, small = pictures.whole(_LARGE_PX), pictures.whole(_SMALL_PX)
-    box, mpp = (0, 0, *slide.size), result.slide.mpp
-    regions = ranked_regions(result, Ranking.SUSPICION, _REGIONS)
-    findings = maps.get(SETS, maps[PROBABILITY])[-1]
-    text, outcome = headline(result)
+def write_report(
+    path: Path, slide: Slide, result: Result | None, review: Review | None = None
+) -> None:
+    """Write the reader's diagnosis and the model's opinion. Either may be absent."""
+    pictures, review, mpp = Pictures(slide), review or Review(), slide.scale.mpp
+    whole, box = pictures.whole(_LARGE_PX), (0, 0, *slide.size)
+    regions = ranked_regions(result, Ranking.SUSPICION, _REGIONS) if result else []
+    tissue = with_strokes(with_outlines(whole, box, regions, numbered=True), box, review)
+    kinds = {stroke.kind for stroke in review.all_strokes}
     page = _templates.get_template("report.html.jinja").render(
         name=slide_id(slide.path.name),
         result=result,
-        mpp=mpp,
-        headline=text,
-        colours=OUTCOME_COLOURS[outcome],
-        summary=summarise(result),
-        levels=describe_levels(result),
-        warnings=all_warnings(result),
-        tissue=_embedded(with_outlines(whole, box, regions, numbered=True)),
-        findings=(findings, _embedded(with_map(whole, result, findings))),
-        doubts=[(each, _embedded(with_map(small, result, each))) for each in maps[UNCERTAINTY]],
-        regions=[(each, _embedded(region_picture(pictures, each, _REGION_PX))) for each in regions],
         review=review,
-        rulers=[ruler_px(ruler) * mpp for ruler in review.rulers],
-        model=describe_model(result),
-        facts=model_facts(result.card),
+        answer=review.verdict_among(result.card.classes) if result else review.verdict,
+        width=mpp and slide.size[0] * mpp,
+        tissue=_embedded(tissue),
+        drawn=[(kind, colour) for kind, colour in COLOURS.items() if kind in kinds],
+        rulers=[ruler_length(ruler, mpp) for ruler in review.rulers],
+        regions=[(each, _embedded(region_picture(pictures, each, _REGION_PX))) for each in regions],
+        **(_of_model(pictures, whole, result) if result else {}),
     )
     write_text(path, page)
+
+
+def _of_model(pictures: Pictures, whole: np.ndarray, result: Result) -> dict[str, object]:
+    maps, small = maps_by_kind(result), pictures.whole(_SMALL_PX)
+    findings = maps.get(SETS, maps[PROBABILITY])[-1]
+    text, outcome = headline(result)
+    return {
+        "mpp": result.slide.mpp,
+        "headline": text,
+        "colours": OUTCOME_COLOURS[outcome],
+        "summary": summarise(result),
+        "levels": describe_levels(result),
+        "warnings": all_warnings(result),
+        "findings": (findings, _embedded(with_map(whole, result, findings))),
+        "doubts": [(each, _embedded(with_map(small, result, each))) for each in maps[UNCERTAINTY]],
+        "model": describe_model(result),
+        "facts": model_facts(result.card),
+    }
 
 
 def _embedded(pixels: np.ndarray) -> str:

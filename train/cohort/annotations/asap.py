@@ -6,8 +6,9 @@ from xml.etree.ElementTree import Element
 
 import shapely
 
-from ..spelling import plain
-from .outlines import UNCLASSIFIED, UNGROUPED, Outline, areas
+from napari_ufcmil.base.text import plain
+from napari_ufcmil.results.outlines import UNCLASSIFIED, UNGROUPED, Outline, areas
+
 from .xml_file import parsed, position
 
 _WITHOUT_AREA = {"Dot", "PointSet", "Measurement"}

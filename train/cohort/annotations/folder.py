@@ -7,12 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from shapely.affinity import translate
 
 from napari_ufcmil.base.errors import SlideError, UfcmilError, some_of
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Classes, Tiling
+from napari_ufcmil.base.text import plain
+from napari_ufcmil.results.outlines import UNCLASSIFIED, UNGROUPED, Outline, areas
+from napari_ufcmil.results.qupath import read_qupath
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.source import SourceInfo
 from napari_ufcmil.slide.tissue import grid_shape
@@ -20,25 +22,14 @@ from napari_ufcmil.slide.tissue import grid_shape
 from ..cohort import LabelledSlide
 from ..faults import Finding, Tally, a_few
 from ..options import Masks, Origin
-from ..spelling import plain
 from .asap import read_asap
 from .grid import Frame, LesionGrid, store_grid
 from .imagescope import ROOT_TAG, read_imagescope
 from .label_images import choose_coding, image_grid, values_in
 from .ndpa import in_pixels, read_ndpa
 from .origin import Drawn, choose_origin
-from .outlines import (
-    UNCLASSIFIED,
-    UNGROUPED,
-    Outline,
-    Role,
-    areas,
-    lesion_of,
-    outline_grid,
-    roles_of,
-)
+from .outlines import Role, lesion_of, outline_grid, roles_of
 from .pairing import IMAGES, pair_files
-from .qupath import read_qupath
 from .xml_file import root_tag
 
 _log = logging.getLogger("ufcmil")
@@ -54,12 +45,12 @@ def annotate(
 ) -> list[LabelledSlide]:
     """Store the slides' annotations, and return the slides with their grids' names."""
     files = pair_files(slides, masks)
-    reader = _Reader(masks, classes, files, tiling, progress)
+    reader = Annotations(masks, classes, files, tiling, progress)
     stored, empty, faults = {}, [], Tally()
     for slide in counted(reader.frames, progress, "Reading annotations"):
         path, negative = files[slide], slide.label == classes.negative
         with faults.catching(slide.slide_id, path):
-            grid = reader.read(slide)
+            grid = reader.read(slide, slide.exhaustive)
             if not grid.lesion.any():
                 empty += [slide] * (not negative)
                 continue
@@ -69,7 +60,8 @@ def annotate(
                     f"labelled “{classes.names[slide.label]}”. Correct one of them, or set "
                     "--mask-lesion."
                 )
-            clean = grid.clean if slide.exhaustive else np.zeros_like(grid.clean)
+            # A label image cannot say which of its background was looked at.
+            clean = grid.clean * (slide.exhaustive or not _is_image(path))
             stored[slide] = store_grid(store, replace(grid, clean=clean))
     reader.warnings.warn()
     faults.require_none()
@@ -92,8 +84,8 @@ def annotate(
     return [replace(slide, annotation=stored.get(slide, "")) for slide in slides]
 
 
-class _Reader:
-    """Reads any kind of file, after a first look at all of them to see what they mean."""
+class Annotations:
+    """A reader of any kind of file, after a first look at all of them to see what they mean."""
 
     def __init__(
         self,
@@ -133,7 +125,8 @@ class _Reader:
                 parts.append(f"outlines called {some_of(names)} are {role.value}")
         return "; ".join(parts) or "there are no outlines"
 
-    def read(self, slide: LabelledSlide) -> LesionGrid:
+    def read(self, slide: LabelledSlide, exhaustive: bool) -> LesionGrid:
+        """Unless outlines are `exhaustive`, only what they cut out of lesion is clean."""
         path, frame = self._files[slide], self.frames[slide]
         if self._coding and _is_image(path):
             return image_grid(path, self._coding, frame)
@@ -145,7 +138,7 @@ class _Reader:
             outlines = [
                 replace(o, shape=translate(o.shape, *frame.bounds_origin)) for o in outlines
             ]
-        grid = outline_grid(path, outlines, self._roles, frame)
+        grid = outline_grid(path, outlines, self._roles, frame, exhaustive)
         if self._roles.get(UNGROUPED) == Role.CUT_OUT and any(
             each.name == UNGROUPED and not each.shape.intersects(grid.outline) for each in outlines
         ):

@@ -8,7 +8,9 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from .outlines import Outline, cut, ellipse, meaningful
+from napari_ufcmil.results.outlines import Outline, cut, meaningful
+
+from .outlines import ellipse
 from .xml_file import parsed, position
 
 ROOT_TAG = "Annotations"

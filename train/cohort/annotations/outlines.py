@@ -4,7 +4,6 @@ import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
@@ -15,30 +14,29 @@ from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.base.errors import UfcmilError, some_of
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.base.text import plain
+from napari_ufcmil.results.outlines import (
+    CLEAN_NAMES,
+    FLAGGED_NAME,
+    IGNORED_NAMES,
+    LESION_NAMES,
+    UNCLASSIFIED,
+    UNGROUPED,
+    Outline,
+    cut,
+    mended,
+    spellings,
+)
 
 from ..options import Masks
-from ..spelling import plain
 from .grid import Frame, LesionGrid
 from .label_images import is_value
 
-UNCLASSIFIED, UNGROUPED = "unclassified", "ungrouped"
-
-_LESION = {"tumor", "tumour", "lesion", "cancer", "carcinoma", "metastasis", "metastases"}
-_LESION |= {"_0", "_1"}  # CAMELYON16
-_CUT_OUT = {"_2", UNGROUPED, "exclusion", "normal", "stroma", "immune cells", "necrosis"}
-_UNKNOWN = {"ignore", "ignore*", "unknown"}
-_OTHER = {"other", "region*", "tissue"}
+_LESION = LESION_NAMES | {"_0", "_1"}  # CAMELYON16
+_CUT_OUT = CLEAN_NAMES | {"_2", UNGROUPED}
+_OTHER = {"other", "region*", "tissue", plain(FLAGGED_NAME), plain(f"{FLAGGED_NAME} (demo model)")}
 # What tells outlines apart without saying what they are: ImageScope's layers, NDP.view's colours.
 _NAMELESS = re.compile(rf"{UNCLASSIFIED}|Layer \d+|#[0-9a-f]{{6}}")
-
-
-@dataclass(frozen=True)
-class Outline:
-    """Something drawn, maybe a point or a line. Unless `classified`, its name is a stand-in."""
-
-    name: str
-    shape: BaseGeometry
-    classified: bool = True
 
 
 class Role(Enum):
@@ -62,23 +60,23 @@ def roles_of(found: Mapping[str, Path], masks: Masks, classes: Classes) -> dict[
     meanings = (
         (Role.LESION, named),
         (Role.UNKNOWN, {plain(word) for word in masks.mask_ignore}),
-        (Role.UNKNOWN, _UNKNOWN if masks.usual_ignores else set()),
+        (Role.UNKNOWN, IGNORED_NAMES if masks.usual_ignores else set()),
         (Role.CUT_OUT, negative),
         (Role.LESION, set() if named else _LESION | set(own)),
         (Role.CUT_OUT, _CUT_OUT),
-        (Role.OTHER, _OTHER | _UNKNOWN),
+        (Role.OTHER, _OTHER | IGNORED_NAMES),
     )
-    if found and (absent := named.difference(*map(_spellings, found))):
+    if found and (absent := named.difference(*map(spellings, found))):
         logging.getLogger("ufcmil").warning(
             f"{masks.folder}: no outline is called {some_of(sorted(absent))}. "
             f"Check --mask-lesion against {some_of(sorted(found))}."
         )
     roles = {}
     for name in found:
-        spellings = [_spellings(name)]
+        forms = [spellings(name)]
         if not named:  # "Tumor 2" is the second tumour
-            spellings.append({re.sub(r"[ _#-]*\d+$", "", plain(name))})
-        matching = (role for each in spellings for role, known in meanings if each & known)
+            forms.append({re.sub(r"[ _#-]*\d+$", "", plain(name))})
+        matching = (role for each in forms for role, known in meanings if each & known)
         if role := next(matching, None):
             roles[name] = role
         elif named:
@@ -94,32 +92,9 @@ def roles_of(found: Mapping[str, Path], masks: Masks, classes: Classes) -> dict[
     return roles
 
 
-def meaningful(title: str | None) -> str:
-    """A title, or nothing for one that only numbers things, such as "Annotation 3"."""
-    title = (title or "").strip()
-    return "" if re.fullmatch(r"(?i)(annotation|region|roi|layer)[\s_#-]*\d*", title) else title
-
-
 def ellipse(centre: ArrayLike, radii: ArrayLike) -> BaseGeometry:
     circle = shapely.get_coordinates(shapely.Point(0, 0).buffer(1, quad_segs=64))
     return shapely.Polygon(circle * np.asarray(radii) + np.asarray(centre))
-
-
-def cut(shapes: Sequence[BaseGeometry], holes: Sequence[BaseGeometry]) -> list[BaseGeometry]:
-    """Each shape without the holes. An island that is drawn wholly inside a hole stays."""
-    tree, kept = shapely.STRtree([_mended(hole) for hole in holes]), []
-    for shape in map(_mended, shapes):
-        cuts = tree.geometries[tree.query(shape)]
-        kept.append(
-            shape - shapely.union_all(cuts[~shapely.covers(cuts, shape)]) if len(cuts) else shape
-        )
-    return kept
-
-
-def areas(outline: Outline) -> list[Outline]:
-    """The outline's polygons, one by one: none for a point or a line."""
-    parts = shapely.get_parts(shapely.get_parts(outline.shape))
-    return [Outline(outline.name, part) for part in parts if part.geom_type == "Polygon"]
 
 
 def lesion_of(outlines: Sequence[Outline], roles: Mapping[str, Role]) -> BaseGeometry:
@@ -128,9 +103,13 @@ def lesion_of(outlines: Sequence[Outline], roles: Mapping[str, Role]) -> BaseGeo
 
 
 def outline_grid(
-    path: Path, outlines: Sequence[Outline], roles: Mapping[str, Role], frame: Frame
+    path: Path,
+    outlines: Sequence[Outline],
+    roles: Mapping[str, Role],
+    frame: Frame,
+    exhaustive: bool = True,
 ) -> LesionGrid:
-    """The grid of outlines that are in base pixels."""
+    """The grid of outlines in base pixels. Unless `exhaustive`, unmarked tissue is unknown."""
     lesion, image = lesion_of(outlines, roles), shapely.box(0, 0, *frame.size)
     if (lesion - frame.scanned).area > lesion.area / 2:
         left, top, right, bottom = frame.scanned.bounds
@@ -141,10 +120,17 @@ def outline_grid(
             + " For GeoJSON, check the origin that --mask-origin gives."
             * any(frame.bounds_origin)
         )
-    unknown = [_mended(shape) for shape in _shapes(outlines, roles, Role.UNKNOWN)]
-    clean = image - lesion - shapely.union_all(unknown)
+    unknown, cut_out = (
+        shapely.union_all([mended(shape) for shape in _shapes(outlines, roles, role)])
+        for role in (Role.UNKNOWN, Role.CUT_OUT)
+    )
+    return grid_of(lesion, (image if exhaustive else cut_out) - lesion - unknown, frame)
+
+
+def grid_of(lesion: BaseGeometry, clean: BaseGeometry, frame: Frame) -> LesionGrid:
+    image = shapely.box(0, 0, *frame.size)
     on_slide = lesion & image
-    return LesionGrid(_coverage(on_slide, frame), _coverage(clean, frame), on_slide)
+    return LesionGrid(_coverage(on_slide, frame), _coverage(clean & image, frame), on_slide)
 
 
 def _shapes(
@@ -153,21 +139,12 @@ def _shapes(
     return [outline.shape for outline in outlines if roles[outline.name] in wanted]
 
 
-def _spellings(name: str) -> set[str]:
-    # QuPath's "Tumor: Positive" is a kind of "Tumor".
-    return {plain(name), plain(name.partition(":")[0])}
-
-
-def _mended(shape: BaseGeometry) -> BaseGeometry:
-    """Mend a freehand outline that crosses itself. All that it encloses counts, loops too."""
-    if shape.is_valid:
-        return shape
-    return shapely.make_valid(shape, method="structure", keep_collapsed=False)
-
-
 def _coverage(shape: BaseGeometry, frame: Frame) -> np.ndarray:
     shares, side = np.zeros(frame.shape, np.float32), frame.patch_base_px
-    for row in range(frame.shape[0]):
+    if not shape.area:
+        return shares
+    first, last = shape.bounds[1::2]
+    for row in range(int(first / side), min(math.ceil(last / side), frame.shape[0])):
         top, bottom = row * side, (row + 1) * side
         # A row at a time, so that no patch is cut against all of a long outline.
         strip = shape & shapely.box(0, top, frame.size[0], bottom)
@@ -175,5 +152,11 @@ def _coverage(shape: BaseGeometry, frame: Frame) -> np.ndarray:
             left, _, right, _ = strip.bounds
             columns = np.arange(int(left / side), min(math.ceil(right / side), frame.shape[1]))
             patches = shapely.box(columns * side, top, (columns + 1) * side, bottom)
-            shares[row, columns] = shapely.area(shapely.intersection(patches, strip)) / side**2
+            shapely.prepare(strip)
+            inside = shapely.covers(strip, patches)
+            edge = ~inside & shapely.intersects(strip, patches)
+            shares[row, columns[inside]] = 1
+            shares[row, columns[edge]] = (
+                shapely.area(shapely.intersection(patches[edge], strip)) / side**2
+            )
     return shares

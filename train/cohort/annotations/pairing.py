@@ -14,7 +14,7 @@ IMAGES = (".png", ".ome.tiff", ".ome.tif", ".tiff", ".tif")
 _EXPORTED = (*IMAGES, ".geojson", ".json", ".xml")
 # These may lie beside an export of themselves, which then wins.
 _ORIGINALS = (".ndpa", ".geojson.gz", ".json.gz", ".gz", ".geojson.zip", ".json.zip", ".zip")
-_ENDINGS = ("", "_mask", "-mask", "_labels", "-labels")
+_ENDINGS = ("", "_mask", "-mask", "_labels", "-labels", "-regions")
 
 
 def pair_files(slides: Sequence[LabelledSlide], masks: Masks) -> dict[LabelledSlide, Path]:

@@ -10,8 +10,7 @@ from defusedxml import ElementTree
 
 from napari_ufcmil.base import limits
 from napari_ufcmil.base.errors import UfcmilError
-
-from ..text import read_text
+from napari_ufcmil.base.text import read_text
 
 _MALFORMED = (ParseError, ValueError, LookupError)
 

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError, some_of
+from napari_ufcmil.base.text import plain
 from napari_ufcmil.slide.finding import find_slides, slide_id
 
 from ..options import Masks
-from ..spelling import plain
 from ..spreadsheet import readings
 from .listing import Listing, find_columns, label_of, one_file
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.text import plain
 
 from ..options import Masks
-from ..spelling import plain
 from ..spreadsheet import Rows, readings
 
 

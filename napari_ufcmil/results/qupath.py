@@ -14,10 +14,9 @@ import shapely
 from shapely.errors import ShapelyError
 from shapely.geometry import shape
 
-from napari_ufcmil.base import limits
-from napari_ufcmil.base.errors import UfcmilError
-
-from ..text import decoded, read_bytes
+from ..base import limits
+from ..base.errors import UfcmilError
+from ..base.text import decoded, read_bytes
 from .outlines import UNCLASSIFIED, Outline, meaningful
 
 Feature = dict[str, Any]
@@ -110,5 +109,5 @@ def _outline(feature: Feature) -> Outline:
     if not (np.abs(shapely.get_coordinates(drawn)) < 1e9).all():
         raise ValueError("a coordinate is not a position in pixels")
     if name.strip():
-        return Outline(name.strip(), drawn)
+        return Outline(name.strip(), drawn, id=str(feature.get("id", "")))
     return Outline(meaningful(str(properties.get("name") or "")) or UNCLASSIFIED, drawn, False)

@@ -1,14 +1,15 @@
-"""A user's file as bytes or as text."""
+"""A user's text: read from a file, and compared."""
 
 import math
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
 import charset_normalizer
 
-from napari_ufcmil.base import limits
-from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.files import require_size
+from . import limits
+from .errors import UfcmilError
+from .files import require_size
 
 # A few words are too little to tell other code pages apart, so none of them is tried.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
@@ -23,6 +24,11 @@ class Text(NamedTuple):
 
     content: str
     assumed: bool
+
+
+def plain(text: str) -> str:
+    """A form that is the same for names that differ only in case or spacing."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def read_bytes(path: Path, most_bytes: int) -> bytes:

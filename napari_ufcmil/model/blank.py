@@ -1,0 +1,16 @@
+"""The network of a model that was only taught from outlines. It has no opinion of its own."""
+
+from collections.abc import Sequence
+
+from ..base.settings import NetworkSettings
+from .network import LevelInput, LevelOutput, Network
+
+
+class Blank(Network):
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__(settings)
+        self._classes = settings.classes
+
+    def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
+        rows = (self.feature_mean.new_zeros(len(each.features), self._classes) for each in levels)
+        return [LevelOutput.of(each.sum(0), each) for each in rows]

@@ -1,0 +1,36 @@
+"""Who is reading, and whether the model's answers are hidden from her."""
+
+from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
+
+from ..session import Session
+from ..widgets import plain_label, row, tip
+
+_LONGEST_NAME = 80
+
+
+class ReaderBox(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.name = QLineEdit(maxLength=_LONGEST_NAME)
+        self.name.setToolTip(tip("Your diagnoses and outlines are kept under this name"))
+        self.blind = QCheckBox("Read blind")
+        self.blind.setToolTip(
+            tip("Hide the model's answers, so that your diagnoses are fit to calibrate it on")
+        )
+        row(self, plain_label("Reader"), self.name, self.blind, stretch=self.name)
+        self.name.editingFinished.connect(self._named)
+        self.name.returnPressed.connect(self.name.clearFocus)
+        self.blind.clicked.connect(session.set_blind)
+        session.changed.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        if not self.name.isModified():
+            self.name.setText(self._session.worklist.reader)
+        self.blind.setChecked(self._session.worklist.blind)
+
+    def _named(self) -> None:
+        self.name.setModified(False)
+        self._session.set_reader(self.name.text())
+        self._refresh()

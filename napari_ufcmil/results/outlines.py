@@ -1,0 +1,67 @@
+"""Outlines from any program: what their usual class names mean, and how they cut each other."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from ..base.text import plain
+
+UNCLASSIFIED, UNGROUPED = "unclassified", "ungrouped"
+
+LESION_NAMES = {"tumor", "tumour", "lesion", "cancer", "carcinoma", "metastasis", "metastases"}
+CLEAN_NAMES = {"exclusion", "normal", "not lesion", "stroma", "immune cells", "necrosis"}
+IGNORED_NAMES = {"ignore", "ignore*", "unknown"}
+# The class of the model's own regions, which say nothing of what the tissue is.
+FLAGGED_NAME = "UFC-MIL flagged"
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Something drawn, maybe a point or a line. Unless `classified`, its name is a stand-in."""
+
+    name: str
+    shape: BaseGeometry
+    classified: bool = True
+    id: str = ""
+
+
+def spellings(name: str) -> set[str]:
+    # QuPath's "Tumor: Positive" is a kind of "Tumor".
+    return {plain(name), plain(name.partition(":")[0])}
+
+
+def meaningful(title: str | None) -> str:
+    """A title, or nothing for one that only numbers things, such as "Annotation 3"."""
+    title = (title or "").strip()
+    return "" if re.fullmatch(r"(?i)(annotation|region|roi|layer)[\s_#-]*\d*", title) else title
+
+
+def polygons(shape: BaseGeometry) -> list[shapely.Polygon]:
+    """A shape's polygons, one by one: none for a point or a line."""
+    parts = shapely.get_parts(shapely.get_parts(shape))
+    return [part for part in parts if part.geom_type == "Polygon"]
+
+
+def areas(outline: Outline) -> list[Outline]:
+    return [Outline(outline.name, part) for part in polygons(outline.shape)]
+
+
+def mended(shape: BaseGeometry) -> BaseGeometry:
+    """Mend a freehand outline that crosses itself. All that it encloses counts, loops too."""
+    if shape.is_valid:
+        return shape
+    return shapely.make_valid(shape, method="structure", keep_collapsed=False)
+
+
+def cut(shapes: Sequence[BaseGeometry], holes: Sequence[BaseGeometry]) -> list[BaseGeometry]:
+    """Each shape without the holes. An island that is drawn wholly inside a hole stays."""
+    tree, kept = shapely.STRtree([mended(hole) for hole in holes]), []
+    for shape in map(mended, shapes):
+        cuts = tree.geometries[tree.query(shape)]
+        kept.append(
+            shape - shapely.union_all(cuts[~shapely.covers(cuts, shape)]) if len(cuts) else shape
+        )
+    return kept

@@ -1,0 +1,127 @@
+"""What a model was taught from outlines: a correction of its patches' log-odds of lesion.
+
+    z = t s(e) + smoothed Σ_i a_i k(x, x_i)        k = exp(-n d² / 2) (1 - 0.75 b) + exp(-d² / 2) b
+
+e is the model's own log-odds, or 0 without one, and s tames it where it is extreme. t is the trust
+that is left in it. d is the distance from the taught example x_i. The breadth b is near 0 while
+the examples are of one kind only, so that they move nothing but what looks very much like them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from ..base.container import Arrays
+from ..features.bag import Bag
+from ..slide.tree import tissue_parents
+
+_NARROW_LEFT = 0.25
+_TAME_LOG_ODDS = 3.0
+_SMOOTHING = 0.55
+_BLOCK = 2048
+
+
+def tamed(log_odds: np.ndarray) -> np.ndarray:
+    """Shrink extreme log-odds in their order, so that a stroke can overturn them."""
+    return _TAME_LOG_ODDS * np.arcsinh(log_odds / _TAME_LOG_ODDS)
+
+
+def evened(features: np.ndarray) -> np.ndarray:
+    """The features' signed roots, in which rare large values count for less."""
+    rows = features.astype(np.float32)
+    return np.copysign(np.sqrt(np.abs(rows)), rows)
+
+
+def log_odds(logits: np.ndarray, negative: int) -> np.ndarray:
+    """The log-odds of any lesion, from `[..., C]` logits."""
+    return np.logaddexp.reduce(np.delete(logits, negative, -1), -1) - logits[..., negative]
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """One round of teaching, over D features and M examples.
+
+    Features count less `mean` and times `scale`, both `[D]`. The examples are `points`, `[M, P]`,
+    along the `directions`, `[D, P]`, with their whole squared `lengths` and their `weights`.
+    `mix` holds the trust, the breadth and the narrowness n.
+    """
+
+    mean: np.ndarray
+    scale: np.ndarray
+    directions: np.ndarray
+    points: np.ndarray
+    lengths: np.ndarray
+    weights: np.ndarray
+    mix: np.ndarray
+
+    def likeness(self, features: np.ndarray) -> np.ndarray:
+        """The kernel between `[N, D]` features and the examples: `[N, M]`."""
+        own = (evened(features) - self.mean) * self.scale
+        near = (own @ self.directions) @ self.points.T
+        near -= (np.einsum("nd,nd->n", own, own)[:, None] + self.lengths) / 2
+        _, breadth, narrowness = self.mix
+        # Far lower values would be subnormal numbers, which are slow.
+        narrow = np.exp((narrowness * near).clip(-30, 0))
+        return (1 - (1 - _NARROW_LEFT) * breadth) * narrow + breadth * np.exp(near.clip(-30, 0))
+
+    def correction(self, features: np.ndarray) -> np.ndarray:
+        blocks = np.split(features, range(_BLOCK, len(features), _BLOCK))
+        return np.concatenate([self.likeness(block) @ self.weights for block in blocks])
+
+    def applied(
+        self, bag: Bag, level_logits: np.ndarray, patch_logits: Sequence[np.ndarray], negative: int
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        """Correct a bag's scores. Coarser patches and the slide move as their finest ones do."""
+        if len(patch_logits) < len(bag.tree):
+            return level_logits, tuple(patch_logits)
+        trust, breadth, _ = self.mix
+        encoded, change = bag.usable[-1], np.zeros(len(patch_logits[-1]), np.float32)
+        change[encoded] = self.correction(bag.features[-1][encoded])
+        ring = np.delete(bag.tree[-1].neighbours(), 4, 1)
+        around = np.where(ring >= 0, change[ring] - change[:, None], 0).sum(1)
+        change += _SMOOTHING * breadth * around / (ring >= 0).sum(1).clip(1)
+        before = tamed(log_odds(patch_logits[-1], negative))
+        after = trust * before + change
+
+        def moved(logits: np.ndarray, was: np.ndarray, now: np.ndarray) -> np.ndarray:
+            own, shifted = log_odds(logits, negative), logits.copy()
+            shifted[..., negative] += own - (trust * (tamed(own) - was) + now)
+            return shifted
+
+        slide = moved(level_logits, _pooled(before), _pooled(after))
+        patches = [moved(patch_logits[-1], before, after)]
+        for level in range(len(bag.tree) - 1, 0, -1):
+            parents, above = tissue_parents(bag.tree, level), patch_logits[level - 1]
+            before, after = (_highest(each, parents, len(above)) for each in (before, after))
+            patches.insert(0, moved(above, before, after))
+        return slide, tuple(patches)
+
+    def to_arrays(self, number: int) -> Arrays:
+        return dict(zip(_names(number), vars(self).values(), strict=True))
+
+    @classmethod
+    def taken_from(cls, arrays: Arrays, number: int, feature_dim: int) -> Self:
+        """Take it out of a model file's arrays. Raises ValueError or KeyError if it is unsound."""
+        head = cls(*map(arrays.pop, _names(number)))
+        examples, directions = head.points.shape
+        shapes = [(feature_dim,), (feature_dim,), (feature_dim, directions), head.points.shape]
+        shapes += [(examples,), (examples,), (3,)]
+        if [each.shape for each in vars(head).values()] != shapes or examples > 2**14:
+            raise ValueError
+        return head
+
+
+def _names(number: int) -> list[str]:
+    return [f"taught.{number}.{each.name}" for each in fields(Head)]
+
+
+def _pooled(scores: np.ndarray) -> np.ndarray:
+    return np.logaddexp.reduce(scores.astype(np.float64)) - np.log(len(scores))
+
+
+def _highest(scores: np.ndarray, parents: np.ndarray, count: int) -> np.ndarray:
+    highest = np.full(count, scores.min(), scores.dtype)
+    np.maximum.at(highest, parents, scores)
+    return highest

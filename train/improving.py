@@ -1,0 +1,133 @@
+"""The viewer's one button: calibrate a model, or train one, on a reader's own diagnoses."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from napari_ufcmil.base.errors import SlideError, UfcmilError
+from napari_ufcmil.base.files import require_writable
+from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.running.diagnoses import Deal, Diagnosed, deal
+from napari_ufcmil.running.training_client import Comparison, Improve, Verdicts
+from napari_ufcmil.running.workers import Workers
+from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.trained.bundle import Bundle
+from napari_ufcmil.trained.card import patient_digest
+from napari_ufcmil.uncertainty.promises import slide_promise
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
+
+from .calibration.patients import score_slides
+from .calibration.thresholds import choose_rule
+from .cohort.annotations.grid import Frame, store_grid
+from .cohort.cohort import Cohort, LabelledSlide, Member
+from .cohort.extraction import extracted
+from .cohort.intake import Intake
+from .cohort.options import Sources
+from .fitting.fit import fit_model
+from .fitting.learner import Fit
+from .fitting.recipe import Recipe
+from .recalibration import recalibrated
+from .teaching.live import LiveTeacher
+from .teaching.strokes import stroke_grid
+from .teaching.teacher import Start
+
+_log = logging.getLogger("ufcmil")
+
+
+def improve(request: Improve, progress: Progress) -> Comparison:
+    """Write the new model, and compare it with the old one on patients that were held back."""
+    course, live = request.course, LiveTeacher.of(request.course)
+    require_writable(request.path.parent)
+    before = live.start.model
+    model = live.model(course.lessons, progress) if course.lessons else before
+    cohort, slides = _cohort(request, live, progress)
+    card = model.card if model else None
+    dealt = deal(slides, request.classes, card, course.lessons, request.trains)
+    if dealt.alpha is None:
+        raise UfcmilError(
+            f"Too few patients are left: {len(cohort.left_out)} slides cannot be read, and "
+            f"{len(dealt.learned)} are of patients that the model has learned from. Diagnose more."
+        )
+    members = {member.slide_id: member for member in cohort.members}
+    splits = {name: [members[each.name] for each in part] for name, part in dealt.splits.items()}
+    if request.trains:
+        fit = Fit(cohort, splits["train"], splits["validation"], Recipe(), live.device, progress)
+        model = _trained(fit, live.start, dealt)
+    assert model
+    rule = SlideRule.CLASS_CONDITIONAL if request.trains else choose_rule(model.card, None)
+    after = recalibrated(model, cohort, splits["calibration"], dealt.alpha, rule, progress)
+    test, old = splits["test"], None
+    if before and not any(each.fingerprint in before.card.calibrated_on for each in test):
+        old = _verdicts(before, cohort, test, progress)
+    new = _verdicts(after, cohort, test, progress)
+    after.save(request.path)
+    assert after.card.calibration
+    promise = slide_promise(after.card.calibration, cohort.classes)
+    return Comparison(old, new, len(test), len({each.patient_id for each in test}), promise, [])
+
+
+def _cohort(
+    request: Improve, live: LiveTeacher, progress: Progress
+) -> tuple[Cohort, list[Diagnosed]]:
+    """Encode the slides, and return those that can be used, each with its fingerprint."""
+    pipeline, folder = live.start.pipeline, request.slides[0].slide.path.parent
+    sources = Sources(folder, folder, encoder_weights=live.start.weights)
+    intake = Intake(sources, request.classes, [], progress)
+    labelled: dict[str, LabelledSlide] = {}
+    for each in counted(request.slides, progress, "Checking slides"):
+        try:
+            fingerprint = intake.store.fingerprint(each.slide.path)
+            if twin := labelled.get(fingerprint):
+                raise SlideError(f"{each.slide.path}: is a copy of {twin.slide_id}.")
+            labelled[fingerprint] = _labelled(each, pipeline.tiling, intake)
+        except SlideError as error:
+            _log.warning(f"Left out: {error}")
+    cohort = extracted(intake, [*labelled.values()], pipeline, Workers(str(live.device)))
+    found = {member.slide_id: member.fingerprint for member in cohort.members}
+    left_out = tuple(each.name for each in request.slides if each.name not in found)
+    generated = bool(live.start.model and live.start.model.card.generated_tissue)
+    usable = [s._replace(fingerprint=found[s.name]) for s in request.slides if s.name in found]
+    return replace(cohort, left_out=left_out, generated_tissue=generated), usable
+
+
+def _labelled(diagnosed: Diagnosed, tiling: Tiling, intake: Intake) -> LabelledSlide:
+    marked, annotation = diagnosed.slide, ""
+    if marked.strokes and diagnosed.label != intake.classes.negative:
+        with open_slide(marked.path, marked.mpp) as slide:
+            frame = Frame(slide.size, tiling.patch_um / slide.mpp)
+        if (grid := stroke_grid(marked.strokes, marked.exhaustive, frame)).lesion.any():
+            annotation = store_grid(intake.store.folder, grid)
+    facts = (diagnosed.name, diagnosed.patient, diagnosed.label, marked.path, marked.mpp)
+    return LabelledSlide(*facts, annotation=annotation, exhaustive=marked.exhaustive)
+
+
+def _trained(fit: Fit, start: Start, dealt: Deal) -> Bundle:
+    model = fit_model(fit)
+    seen = (each.slide.patient for name in ("train", "validation") for each in dealt.splits[name])
+    slides, patients = set(model.card.fitted_on), set(map(patient_digest, filter(None, seen)))
+    if start.model and start.pipeline.encoder.tuned:  # the encoder has learned from those too
+        slides.update(start.model.card.fitted_on)
+        patients.update(start.model.card.fitted_patients)
+    card = replace(
+        model.card, fitted_on=tuple(sorted(slides)), fitted_patients=tuple(sorted(patients))
+    )
+    return replace(model, card=card, encoder_weights=start.encoder_weights)
+
+
+def _verdicts(
+    model: Bundle, cohort: Cohort, members: Sequence[Member], progress: Progress
+) -> Verdicts:
+    scored, calibration = score_slides(model, cohort, members, progress), model.card.calibration
+    probabilities = np.array([each.probabilities for each in scored])
+    labels = np.array([each.label for each in scored])
+    sets = np.ones(probabilities.shape, bool)
+    if calibration:
+        sets = calibration.prediction_sets(probabilities)
+    decided, verdicts = sets.sum(1) == 1, sets.argmax(1)
+    wrong, negative = decided & (verdicts != labels), verdicts == cohort.classes.negative
+    kinds = (decided & ~wrong, ~decided, wrong & negative, wrong & ~negative)
+    counts = (int(each.sum()) for each in (*kinds, probabilities.argmax(1) == labels))
+    return Verdicts(calibration.alpha if calibration else None, *counts)

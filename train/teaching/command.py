@@ -1,0 +1,114 @@
+"""`ufcmil-train teach`: a model from outlines alone, with no label table."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from napari_ufcmil.base.errors import SlideError, UfcmilError
+from napari_ufcmil.base.files import require_writable
+from napari_ufcmil.base.progress import Progress, one_of_many
+from napari_ufcmil.base.settings import SMALL_NET, Classes, Pipeline, Tiling
+from napari_ufcmil.features.backends import precision_for
+from napari_ufcmil.features.resolve import resolve_encoder
+from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.results.review import CLASSES_WITHOUT_MODEL
+from napari_ufcmil.results.summary import describe_held_out
+from napari_ufcmil.slide.finding import find_slides, slide_id
+from napari_ufcmil.slide.scale import require_plausible
+from napari_ufcmil.trained.shipped import model_path
+from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED
+
+from ..cohort.annotations.folder import Annotations
+from ..cohort.annotations.pairing import pair_files
+from ..cohort.cohort import LabelledSlide
+from ..cohort.faults import a_few
+from ..cohort.intake import check_scales
+from ..cohort.labels import read_patients
+from ..cohort.matching import match_slides
+from ..cohort.precision import checked, sample_patches
+from .options import Teaching
+from .teacher import Start, Teacher
+
+_log = logging.getLogger("ufcmil")
+
+
+def teach(
+    options: Teaching, model_file: Path, device: torch.device, progress: Progress
+) -> tuple[str, ...]:
+    """Write the taught model, and return the slides that were left out."""
+    require_plausible(options.mpp)
+    if model_file.exists():
+        raise UfcmilError(f"{model_file}: is there already, and is kept. Give --out a new folder.")
+    require_writable(model_file.parent)
+    files = pair_files(_listed(options), options.annotations)
+    start = _start(options, list(files), device, progress)
+    teacher = Teacher(start, device, FeatureStore(options.store))
+    classes = start.model.card.classes if start.model else CLASSES_WITHOUT_MODEL
+    annotations = Annotations(options.annotations, classes, files, start.pipeline.tiling, progress)
+    grids = {slide: annotations.read(slide, options.exhaustive) for slide in annotations.frames}
+    annotations.warnings.warn()
+    _log.info(f"{options.annotations.folder}: {annotations.meaning}.")
+
+    lessons, left_out = {}, []
+    for index, slide in enumerate(files):
+        report = one_of_many(progress, "Encoding slides", index, len(files))
+        try:
+            seen = teacher.see(slide.path, slide.given_mpp, report)
+            lesson = teacher.lesson(seen, slide.patient_id, grids[slide])
+            if not len(lesson.targets):
+                raise SlideError(f"{files[slide]}: marks none of its slide's tissue. Check it.")
+            lessons[lesson.fingerprint] = lesson
+        except SlideError as error:
+            _log.warning(f"Left out: {error}")
+            left_out.append(slide.slide_id)
+    if lacking := teacher.lacking([*lessons.values()]):
+        raise UfcmilError(
+            f"{options.annotations.folder}: teaching still needs {lacking}. Outline it as Lesion "
+            "or Normal; or, if all lesion is outlined and the rest is clean, add --exhaustive."
+        )
+    model = teacher.model([*lessons.values()], progress)
+    model.save(model_file)
+    figures = describe_held_out(model.card.taught[-1].held_out)
+    _log.info(f"Taught on {len(lessons)} slides: {model_file}\n{figures}\n{NOT_CALIBRATED}")
+    return tuple(left_out)
+
+
+def _listed(options: Teaching) -> list[LabelledSlide]:
+    """The slides, all with one label, which is not read."""
+    assert options.slides
+    if options.patients:
+        rows = read_patients(options.patients)
+        unnamed = Classes(("", "other"))
+        return match_slides(options.patients, rows, unnamed, options.slides, options.mpp)
+    paths = find_slides(options.slides)
+    ids = [slide_id(path.name) for path in paths]
+    if doubled := sorted({each for each in ids if ids.count(each) > 1}):
+        raise UfcmilError(f"{options.slides}: slides share the ids {a_few(doubled)}. Rename them.")
+    return [
+        LabelledSlide(each, "", 0, at, options.mpp) for each, at in zip(ids, paths, strict=True)
+    ]
+
+
+def _start(
+    options: Teaching, slides: list[LabelledSlide], device: torch.device, progress: Progress
+) -> Start:
+    weights, included = options.encoder_weights, options.encoder in (None, SMALL_NET)
+    if options.model:
+        start = Start.of_model(model_path(options.model), device, weights)
+        check_scales(slides, start.pipeline.tiling, progress)
+        return start
+    start = Start.included()
+    usual = start.pipeline.tiling if included else Tiling()
+    patch_px = usual.patch_px if options.patch_size is None else options.patch_size
+    tiling = Tiling(options.mpps or usual.mpps, patch_px)
+    check_scales(slides, tiling, progress)
+    if included:
+        return replace(start, pipeline=replace(start.pipeline, tiling=tiling))
+    progress("Getting the encoder", 0, 0)
+    encoder = resolve_encoder(options.encoder or "", weights)
+    pipeline = Pipeline(tiling, encoder, precision_for(encoder, "auto", device))
+    if pipeline.precision == "int8":
+        pipeline = checked(pipeline, sample_patches(slides, tiling), False, weights, progress)
+    return Start(pipeline, weights)

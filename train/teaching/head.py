@@ -1,0 +1,130 @@
+"""Fitting a head to lessons, by kernel logistic regression, and testing it on other slides."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import minimize
+from scipy.special import expit
+from sklearn.metrics import euclidean_distances, roc_auc_score
+from sklearn.utils.extmath import randomized_svd
+
+from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.trained.card import HeldOut
+from napari_ufcmil.trained.taught import Head, evened
+
+from .lessons import MOST_EXAMPLES, Lesson
+
+_DIRECTIONS = 128
+_RIDGE, _JITTER = 0.1, 1e-3
+# Each slide gets an offset of its own while the head is fitted, so that stain explains less.
+_SLIDE_VARIANCE = 0.1
+_TRUST_VARIANCE = 0.25
+# With so many examples of the rarer kind, a correction has half its breadth.
+_HALF_BROAD_EXAMPLES = 20
+# The narrow kernel is measured by how far an example lies from the fourth likest sampled patch.
+_NARROWNESS, _NEIGHBOUR, _FOR_REACH = 4.0, 4, 256
+_FOLDS = 5
+
+
+def masses(lessons: Sequence[Lesson]) -> tuple[float, float]:
+    """How many examples of lesion there are, and how many of clean tissue."""
+    lesion = sum(float(each.weights @ each.targets) for each in lessons)
+    return lesion, sum(float(each.weights @ (1 - each.targets)) for each in lessons)
+
+
+def can_teach(lessons: Sequence[Lesson], corrects: bool) -> bool:
+    """Whether a head can be fitted: one that `corrects` no model needs examples of both kinds."""
+    return (max if corrects else min)(masses(lessons)) > 0
+
+
+def fit_head(lessons: Sequence[Lesson], corrects: bool) -> Head:
+    kept = np.argsort(_joined(lessons, "ranks"), kind="stable")[:MOST_EXAMPLES]
+    features, scores, targets, weights = (
+        _joined(lessons, name)[kept] for name in ("features", "scores", "targets", "weights")
+    )
+    slides = np.repeat(np.arange(len(lessons)), [len(each.ranks) for each in lessons])[kept]
+    sides = np.array([targets, 1 - targets], np.float64)
+    mass = sides @ weights
+    afresh = not corrects or (mass.all() and 2 * sum(e.strange for e in lessons) > len(lessons))
+    breadth, trust = (
+        (1.0, 0.0) if afresh else (mass.min() / (mass.min() + _HALF_BROAD_EXAMPLES), 1.0)
+    )
+    # As it broadens, the two kinds come to count alike.
+    sides *= weights * (mass.mean() / mass.clip(1e-9))[:, None] ** breadth
+    head = _placed(lessons, features, breadth)
+
+    kernel = head.likeness(features) + _JITTER * np.eye(len(features))
+    kernel += _SLIDE_VARIANCE * breadth * (slides[:, None] == slides)
+    root = cholesky(kernel / _RIDGE, lower=True, check_finite=False)
+    # The last value is the trust's fall, in its prior's standard deviations.
+    spread = np.sqrt(_TRUST_VARIANCE) * breadth * trust
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        z = root @ values[:-1] + (trust - spread * values[-1]) * scores
+        errors = sides.sum(0) * expit(z) - sides[0]
+        fit = sides[0] @ np.logaddexp(0, -z) + sides[1] @ np.logaddexp(0, z)
+        gradient = np.append(errors @ root, -spread * errors @ scores)
+        return fit + values @ values / 2, gradient + values
+
+    bounds = [*[(None, None)] * len(features), (0, 1 / spread if spread else 0)]
+    start = np.zeros(len(bounds))
+    values = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x
+    found = solve_triangular(root, values[:-1], lower=True, trans="T") / _RIDGE
+    mix = np.array([trust - spread * values[-1], *head.mix[1:]], np.float32)
+    return replace(head, weights=found.astype(np.float32), mix=mix)
+
+
+def held_out(
+    lessons: Sequence[Lesson], corrects: bool, seen: set[str], progress: Progress
+) -> HeldOut | None:
+    """Score each patient's examples with a head that never saw them; None if none can be.
+
+    Slides that the untaught model has `seen` teach, and are not scored.
+    """
+    patients = sorted({each.patient or each.fingerprint for each in lessons})
+    fold_of = {patient: place % _FOLDS for place, patient in enumerate(patients)}
+    tested: list[Lesson] = []
+    scores = []
+    for fold in counted(sorted(set(fold_of.values())), progress, "Testing on other slides"):
+        held = [each for each in lessons if fold_of[each.patient or each.fingerprint] == fold]
+        rest = [each for each in lessons if each not in held]
+        held = [each for each in held if each.fingerprint not in seen]
+        if held and can_teach(rest, corrects):
+            head = fit_head(rest, corrects)
+            scores += [head.mix[0] * each.scores + head.correction(each.features) for each in held]
+            tested += held
+    if not tested:
+        return None
+    targets, after = _joined(tested, "targets"), np.concatenate(scores)
+    lesion, clean = targets > 0.5, targets == 0
+
+    def called_lesion(z: np.ndarray) -> tuple[int, int]:
+        return int((z[lesion] > 0).sum()), int((z[clean] > 0).sum())
+
+    if not (judged := lesion | clean).any():
+        return None
+    auc = roc_auc_score(lesion[judged], after[judged]) if lesion.any() and clean.any() else None
+    before = called_lesion(_joined(tested, "scores")) if corrects else None
+    patches = (int(lesion.sum()), int(clean.sum()))
+    return HeldOut(len(tested), patches, called_lesion(after), before, auc and float(auc))
+
+
+def _joined(lessons: Sequence[Lesson], name: str) -> np.ndarray:
+    return np.concatenate([getattr(each, name) for each in lessons])
+
+
+def _placed(lessons: Sequence[Lesson], features: np.ndarray, breadth: float) -> Head:
+    """A head that has its examples, and no weights yet. The whole slides set its scale."""
+    sample = _joined(lessons, "sample")
+    sample = evened(sample[:: -(-len(sample) // MOST_EXAMPLES)])
+    mean, spread = sample.mean(0), sample.std(0)
+    scale = 1 / ((spread + spread.mean() / 2 + 1e-6) * np.sqrt(len(mean)))
+    rows = (evened(features) - mean) * scale
+    directions = randomized_svd(rows, min(_DIRECTIONS, *rows.shape), n_iter=2, random_state=0)[2].T
+    parts = (mean, scale, directions, rows @ directions, np.square(rows).sum(1))
+    squares = np.sort(euclidean_distances(rows[:_FOR_REACH], (sample - mean) * scale, squared=True))
+    reach = np.median(squares[:, min(_NEIGHBOUR, len(sample) - 1)])
+    unfitted = (np.zeros(len(rows)), np.array([1, breadth, _NARROWNESS / max(reach, 1e-3)]))
+    return Head(*(np.asarray(part, np.float32) for part in (*parts, *unfitted)))

@@ -1,0 +1,68 @@
+"""What the outlines of one slide teach: a few of its patches, with their labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.trained.taught import tamed
+
+from ..cohort.annotations.grid import LesionGrid
+
+MOST_EXAMPLES = 1024
+_SAMPLED = 256
+_LEAST_KNOWN = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """A slide's N examples: `[N, D]` features, and for each a value of the other arrays.
+
+    `scores` are the untaught model's tamed log-odds. `targets` run from 0, clean, to 1, lesion.
+    `ranks` count the examples within each outlined area, so that a cut by rank spares small ones.
+    `sample` has features from all over the slide, by which distances are judged. A `strange`
+    slide is mostly unfamiliar to an uncalibrated model, whose scores are then not worth keeping.
+    """
+
+    fingerprint: str
+    patient: str
+    features: np.ndarray
+    scores: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+    ranks: np.ndarray
+    sample: np.ndarray
+    strange: bool = False
+
+    @classmethod
+    def of(
+        cls, fingerprint: str, patient: str, bag: Bag, log_odds: np.ndarray, grid: LesionGrid
+    ) -> "Lesson":
+        finest, features = bag.tree[-1], bag.features[-1]
+        shares = grid.shares(bag.tree, -1)
+        known = shares.lesion + shares.clean
+        known[known < _LEAST_KNOWN] = 0
+        # A patch is lesion from a quarter on, and surely so from a half.
+        targets = (2 * shares.lesion / known.clip(_LEAST_KNOWN)).clip(0, 1)
+        cells, on_grid = tuple(finest.cells[finest.tissue].T), finest.to_grid(known, 0)
+        # An outline smaller than a patch still counts as one whole example.
+        weights = known / ndimage.maximum_filter(on_grid, 3)[cells].clip(_LEAST_KNOWN)
+        lesion_areas, clean_areas = (
+            ndimage.label(finest.to_grid(side & (known > 0), False))[0][cells]
+            for side in (targets > 0.5, targets <= 0.5)
+        )
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(known))
+        ranks = _ranks_within((lesion_areas - clean_areas)[rows])
+        kept = np.argsort(ranks, kind="stable")[:MOST_EXAMPLES]
+        rows, sample = rows[kept], features[:: -(-len(features) // _SAMPLED)].copy()
+        examples = (features[rows], tamed(log_odds[rows]), targets[rows], weights[rows])
+        return cls(fingerprint, patient, *examples, ranks[kept], sample)
+
+
+def _ranks_within(groups: np.ndarray) -> np.ndarray:
+    """For each item, how many of its group come before it."""
+    order = np.argsort(groups, kind="stable")
+    ranks = np.empty(len(groups), np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return ranks

@@ -1,0 +1,174 @@
+"""A model, or none, that is being taught: from slides to lessons, and from those to a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import torch
+
+from napari_ufcmil.base.container import Arrays
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.base.settings import BLANK, NetworkSettings, Pipeline
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.features.extractor import Extractor
+from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.features.tuned import read_tuned
+from napari_ufcmil.model.catalogue import new_network
+from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
+from napari_ufcmil.results.review import CLASSES_WITHOUT_MODEL
+from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.trained.bundle import Bundle, Scores, load_bundle
+from napari_ufcmil.trained.card import MODEL_FORMAT, HeldOut, ModelCard, Taught, patient_digest
+from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
+from napari_ufcmil.trained.taught import Head, log_odds
+
+from ..cohort.annotations.grid import LesionGrid
+from .head import can_teach, fit_head, held_out, masses
+from .lessons import Lesson
+
+
+@dataclass(frozen=True)
+class Start:
+    """What teaching or training starts from: a pipeline, its encoder's file, and maybe a model."""
+
+    pipeline: Pipeline
+    weights: Path | None
+    model: Bundle | None = None
+
+    @classmethod
+    def included(cls) -> Self:
+        """No model, with the included one's levels and encoder, which need no download."""
+        path = model_path(Path(LYMPH_NODE))
+        return cls(MODEL_FORMAT.read(path)[0].pipeline, path)
+
+    @classmethod
+    def of_model(cls, path: Path, device: torch.device, weights: Path | None) -> Self:
+        model = load_bundle(path, device).runnable()
+        pipeline = model.card.pipeline
+        if pipeline.imported:
+            raise UfcmilError(
+                f"{path}: this model reads another tool's features, and not slides. Choose another "
+                "model, or none."
+            )
+        return cls(pipeline, path if pipeline.encoder.tuned else weights, model)
+
+    @property
+    def encoder_weights(self) -> Arrays:
+        encoder = self.pipeline.encoder
+        return read_tuned(self.weights, encoder) if encoder.tuned and self.weights else {}
+
+
+class Seen(NamedTuple):
+    """A slide as the untaught model sees it."""
+
+    slide: SlideRecord
+    bag: Bag
+    scores: Scores
+    warnings: tuple[str, ...]
+
+
+class Teacher:
+    def __init__(self, start: Start, device: torch.device, store: FeatureStore) -> None:
+        if start.model and start.model.card.classes.negative is None:
+            raise UfcmilError(
+                "This model tells kinds of lesion apart, and has no class for clean tissue, so "
+                "outlines cannot correct it. Choose another model, or none."
+            )
+        self.start, self._device, self._store, self._model = start, device, store, start.model
+        self._extractor = Extractor(start.pipeline, device, store, start.weights)
+
+    @property
+    def corrects(self) -> bool:
+        return self.start.model is not None
+
+    @property
+    def _untaught(self) -> Bundle:
+        assert self._model, "no slide has been seen yet"
+        return self._model
+
+    @property
+    def _negative(self) -> int:
+        return self._untaught.card.classes.negative or 0
+
+    def see(self, path: Path, mpp: float | None, progress: Progress) -> Seen:
+        """Take a slide's features from the store, or else encode them, and score them."""
+        with open_slide(path, mpp) as slide:
+            key = self._extractor.key(slide, progress)
+            bag = self._extractor.bag(slide, key, progress)
+            record, warnings = SlideRecord.of(slide, key.fingerprint), tuple(slide.warnings)
+        self._model = self._model or self._blank(bag.features[-1].shape[1])
+        return Seen(record, bag, self._model.score(bag), warnings)
+
+    def prepare(self, path: Path, mpp: float | None, progress: Progress) -> None:
+        """Put a slide's features in the store."""
+        with open_slide(path, mpp) as slide:
+            if not self._store.path(key := self._extractor.key(slide, progress)).exists():
+                self._extractor.bag(slide, key, progress)
+
+    def lesson(self, seen: Seen, patient: str, grid: LesionGrid) -> Lesson:
+        scores = log_odds(seen.scores.patch_logits[-1], self._negative)
+        digest = patient and patient_digest(patient)
+        lesson, model = (
+            Lesson.of(seen.slide.fingerprint, digest, seen.bag, scores, grid),
+            self._untaught,
+        )
+        if model.card.calibration or not (model.known and model.known.coresets):
+            return lesson
+        finest = model.known.coresets[-1]
+        return replace(
+            lesson, strange=(finest.distances(lesson.sample) > finest.limit).mean() > 0.5
+        )
+
+    def lacking(self, lessons: Sequence[Lesson]) -> str:
+        """What must still be outlined before anything can be learned."""
+        if can_teach(lessons, self.corrects):
+            return ""
+        if self.corrects:
+            return "some tissue"
+        kinds = zip(("lesion", "tissue that is not lesion"), masses(lessons), strict=True)
+        return " and ".join(f"some {name}" for name, mass in kinds if not mass)
+
+    def head(self, lessons: Sequence[Lesson]) -> Head:
+        return fit_head(lessons, self.corrects)
+
+    def held_out(self, lessons: Sequence[Lesson], progress: Progress) -> HeldOut | None:
+        return held_out(lessons, self.corrects, set(self._untaught.card.fitted_on), progress)
+
+    def result(self, seen: Seen, lessons: Sequence[Lesson], head: Head) -> Result:
+        """What the taught model makes of a slide, apart from which patches are unfamiliar."""
+        slide, patches = head.applied(seen.bag, *seen.scores, self._negative)
+        about = (seen.slide, ModelRecord("taught, not saved", ""), self._card(lessons, None))
+        tree, lost = seen.bag.tree, seen.bag.lost
+        return Result(*about, slide, seen.warnings, lost=lost, tree=tree, patch_logits=patches)
+
+    def model(self, lessons: Sequence[Lesson], progress: Progress) -> Bundle:
+        """The taught model. It has no thresholds, and no guided zoom, which would ignore it."""
+        before, known = self._untaught, self._untaught.known
+        if known and known.coresets:
+            taught = known.coresets[-1].admitting([each.features for each in lessons])
+            known = replace(known, coresets=(*known.coresets[:-1], taught))
+        card = self._card(lessons, self.held_out(lessons, progress))
+        heads = (*before.heads, self.head(lessons))
+        weights = self.start.encoder_weights
+        return Bundle(card, before.network, known, encoder_weights=weights, heads=heads)
+
+    def _card(self, lessons: Sequence[Lesson], figures: HeldOut | None) -> ModelCard:
+        card = self._untaught.card.without_calibration()
+        patients = {each.patient for each in lessons if each.patient}
+        return replace(
+            card,
+            guided=None,
+            fitted_on=tuple(sorted({*card.fitted_on, *(each.fingerprint for each in lessons)})),
+            fitted_digest="",
+            fitted_patients=tuple(sorted({*card.fitted_patients, *patients})),
+            taught=(*card.taught, Taught(len(lessons), figures)),
+        )
+
+    def _blank(self, feature_dim: int) -> Bundle:
+        pipeline = self.start.pipeline
+        sizes = (feature_dim, len(pipeline.tiling.mpps), len(CLASSES_WITHOUT_MODEL.names))
+        network = NetworkSettings(*sizes, local_head=False, architecture=BLANK, finest_decides=True)
+        card = ModelCard(CLASSES_WITHOUT_MODEL, pipeline, network)
+        return Bundle(card, new_network(network).to(self._device))
