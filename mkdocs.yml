@@ -17,6 +17,8 @@ nav:
   - For the pathologist:
       - viewer.md
       - lymph-node.md
+      - teaching.md
+      - calibrating.md
       - guarantees.md
   - For the researcher:
       - training.md

@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_ufcmil.features.store import read_bag
-from napari_ufcmil.results.review import ReviewFile
+from napari_ufcmil.results.review_file import ReviewFile, login_name
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.slide.generated import generate_slide
 
@@ -129,7 +129,7 @@ def viewer_survives(kills: int, model: Path, predicted: Path) -> None:
                     viewer.kill()
         assert viewer.returncode == -signal.SIGKILL
         for slide, note in notes.items():
-            assert int(ReviewFile(Path(slide)).review.note) >= note, slide
+            assert int(ReviewFile(Path(slide), login_name()).review.note) >= note, slide
     for slide in Path("shown").glob("*.tiff"):
         (folder,) = Path("shown/ufcmil-results", slide.name).iterdir()
         ours, theirs = (load_result(each) for each in (folder, predicted / slide.stem))

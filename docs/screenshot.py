@@ -10,6 +10,8 @@ import tempfile
 from pathlib import Path
 
 import napari
+import numpy as np
+import shapely
 from matplotlib.figure import Figure
 from napari.utils.notifications import notification_manager
 from PIL import Image
@@ -17,12 +19,12 @@ from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QImage, QPainter
 from qtpy.QtSvg import QSvgRenderer
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QAbstractButton
+from scipy import ndimage
 
 from napari_ufcmil.slide.generated import generate_slide
 
 DOCS = Path(__file__).resolve().parent
-THUMBNAILS = 4
+THUMBNAILS, PATIENTS, LESIONS = 4, 24, (2, 0, 1, 0, 0, 1, 0, 2)
 PLOTS, PLOT_HEIGHT_PX = ("roc", "confusion", "promised-against-observed-coverage"), 300
 
 
@@ -54,19 +56,26 @@ def draw_report_plots() -> None:
     image.save(str(DOCS / "report.png"))
 
 
+def settle(panel) -> None:
+    QTest.qWait(500)
+    while panel.running:
+        QTest.qWait(100)
+    QTest.qWait(500)
+
+
 def draw_viewer(slides: Path) -> None:
     """Save the window as it shows new generated slides, analysed by the demo's model."""
-    for number, lesions in enumerate((2, 0, 1, 0, 0, 1, 0, 2)):
+    for number, lesions in enumerate(LESIONS):
         generate_slide(1000 + number, lesions).save(slides / f"generated-{number}.ome.tiff")
     with notification_manager.notification_ready.blocker():
         viewer = napari.Viewer()
     viewer.window.resize(1440, 800)
     _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
     QTest.qWait(500)
+    panel.session.set_reader("reader")
     panel.form.model.line_edit.value = "model.ufcmil"
     panel.open(slides)
-    while panel.running:
-        QTest.qWait(100)
+    settle(panel)
     panel.session.choose_map(pinned=1)
     QTest.qWait(500)
     viewer.screenshot(str(DOCS / "viewer.png"), canvas_only=False, flash=False)
@@ -74,15 +83,67 @@ def draw_viewer(slides: Path) -> None:
     QTest.qWait(1000)
     panel.window().grab().save(str(DOCS / "levels.png"))
     panel.maps.set_side_by_side(False)
-    next(b for b in panel.findChildren(QAbstractButton) if b.text() == "Conformal sets").click()
+    panel.maps.kinds["Conformal sets"].click()
     QTest.qWait(1000)
     panel.window().grab().save(str(DOCS / "flags.jpg"), quality=85)
+    draw_calibrating(panel, slides)
+    draw_teaching(panel, slides.with_name("untaught"))
     viewer.close()
+
+
+def draw_calibrating(panel, slides: Path) -> None:
+    """Diagnose more slides blind, as they were generated, and save the plan and its outcome."""
+    for number in range(8, PATIENTS):
+        generate_slide(1000 + number, LESIONS[number % 8]).save(
+            slides / f"generated-{number}.ome.tiff"
+        )
+    panel.session.set_blind(True)
+    panel.open(slides)
+    settle(panel)
+    for entry in panel.session.worklist.entries:
+        panel.session.select(entry)
+        number = int(entry.name.rpartition("-")[2])
+        panel.review.patient.setText(str(number))
+        panel.review.patient.textEdited.emit(str(number))
+        panel.review.record_and_go_on(min(1, LESIONS[number % 8]))
+    panel.worklist.calibrate.click()
+    dialog = panel.worklist.dialog
+    QTest.qWait(500)
+    dialog.grab().save(str(DOCS / "calibrate-plan.png"))
+    dialog.start.click()
+    while not (dialog.comparison or dialog.error.text()):
+        QTest.qWait(200)
+    QTest.qWait(500)
+    dialog.grab().save(str(DOCS / "calibrate-outcome.png"))
+    dialog.reject()
+    panel.session.set_blind(False)
+
+
+def draw_teaching(panel, slides: Path) -> None:
+    """Save the map that two circles teach, with no model."""
+    generated = generate_slide(1000, 2)
+    generated.save(slides / "generated.ome.tiff")
+    panel.form.model.line_edit.value = ""
+    panel.open(slides)
+    settle(panel)
+    lesion = np.asarray(generated.lesion, bool)
+    tissue = generated.pixels.min(-1) < 215
+    clean = (ndimage.uniform_filter(tissue * 1.0, 64) > 0.3) & ~ndimage.maximum_filter(lesion, 128)
+    for kind, area in (("lesion", lesion), ("not lesion", clean)):
+        depth = ndimage.distance_transform_edt(area)
+        circle = shapely.Point(np.unravel_index(depth.argmax(), depth.shape)).buffer(
+            0.9 * depth.max()
+        )
+        panel.drawing.use(kind)
+        panel.drawing.pen.layer.add_polygons(shapely.get_coordinates(circle)[:-1])
+    settle(panel)
+    panel.window().grab().save(str(DOCS / "teaching.jpg"), quality=85)
 
 
 os.chdir(sys.argv[1])
 with tempfile.TemporaryDirectory() as folder:
     os.environ["UFCMIL_CACHE"] = str(Path(folder, ".cache"))
+    os.environ["UFCMIL_DATA"] = str(Path(folder, ".data"))
     draw_contact_sheet(Path(folder))
-    draw_viewer(Path(folder))
+    draw_viewer(Path(folder, "slides"))
     draw_report_plots()

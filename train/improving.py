@@ -35,6 +35,7 @@ from .teaching.strokes import stroke_grid
 from .teaching.teacher import Start
 
 _log = logging.getLogger("ufcmil")
+RECIPE = Recipe()
 
 
 def improve(request: Improve, progress: Progress) -> Comparison:
@@ -54,7 +55,7 @@ def improve(request: Improve, progress: Progress) -> Comparison:
     members = {member.slide_id: member for member in cohort.members}
     splits = {name: [members[each.name] for each in part] for name, part in dealt.splits.items()}
     if request.trains:
-        fit = Fit(cohort, splits["train"], splits["validation"], Recipe(), live.device, progress)
+        fit = Fit(cohort, splits["train"], splits["validation"], RECIPE, live.device, progress)
         model = _trained(fit, live.start, dealt)
     assert model
     rule = SlideRule.CLASS_CONDITIONAL if request.trains else choose_rule(model.card, None)

@@ -30,9 +30,13 @@ def _answer(say: Say, request: Teach | SaveTaught | Improve) -> object:
         from .improving import improve  # teaching need not wait for its libraries
 
         log, warnings = logging.getLogger("ufcmil"), BufferingHandler(_MOST_WARNINGS)
-        log.handlers = [warnings]
-        with cache.in_use():
-            comparison = improve(request, progress)
+        warnings.setLevel(logging.WARNING)
+        log.addHandler(warnings)
+        try:
+            with cache.in_use():
+                comparison = improve(request, progress)
+        finally:
+            log.removeHandler(warnings)
         return comparison._replace(warnings=[each.getMessage() for each in warnings.buffer])
     except OSError as error:
         raise unworded(error) from error

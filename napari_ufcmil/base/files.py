@@ -22,7 +22,7 @@ from .errors import MissingSlideError, SlideError, UfcmilError
 
 _SAMPLES, _SAMPLE_BYTES = 16, 2**16
 _ABANDONED_SECONDS = 24 * 3600
-_LOCK_SECONDS = 30
+_LOCK_SECONDS, _NAMING_SECONDS = 30, 5
 
 
 def cache_dir() -> Path:
@@ -73,6 +73,10 @@ def locked(path: Path) -> Iterator[None]:
     """Take turns at a file with other processes, on any machine. Hold it only for a moment."""
     lock = SoftFileLock(path.with_name(f".{path.name}.lock"), _LOCK_SECONDS)
     try:
+        with suppress(FileNotFoundError):
+            left = Path(lock.lock_file).stat()
+            if not left.st_size and time.time() - left.st_mtime > _NAMING_SECONDS:
+                Path(lock.lock_file).unlink()  # its process was killed before it wrote its name
         try:
             turn = lock.acquire()
         except Timeout:  # a process of another machine was killed while it held it

@@ -34,7 +34,7 @@ KEYS = {
     "redo": Key("redo", ("Ctrl+Shift+Z",)),
 }
 # Each records the diagnosis at its place among the choices, and goes on to the next slide.
-VERDICT_KEYS, UNSURE_KEY = tuple(f"Ctrl+{n}" for n in range(1, 10)), "Ctrl+0"
+VERDICT_KEYS = tuple(f"Ctrl+{n}" for n in range(1, 10))
 
 
 def bind_keys(window: QWidget, actions: dict[str, Callable[[], object]]) -> dict[str, QShortcut]:

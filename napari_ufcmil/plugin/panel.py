@@ -23,7 +23,7 @@ from .controls.tour_box import TourBox
 from .controls.verdict_card import VerdictCard
 from .controls.worklist_box import WorklistBox
 from .drawing import Drawing
-from .keys import KEYS, UNSURE_KEY, VERDICT_KEYS, bind_escape, bind_keys, key_list
+from .keys import KEYS, VERDICT_KEYS, bind_escape, bind_keys, key_list
 from .session import Session
 from .stalls import StallNotice
 from .teaching import Teaching
@@ -45,6 +45,9 @@ _CLOSING = (
 _IN_THE_VIEWER = {
     "with --encoder-weights": "in the Weights field",
     "Try --device cpu": "Set Device to cpu",
+    "no guided zoom": "no quick scan",
+    "at full zoom": "with the thorough scan",
+    " full zoom.": " the thorough scan.",
 }
 
 
@@ -169,7 +172,6 @@ class AnalysisPanel(QWidget):
             "edit": partial(drawing.toggle, EDIT),
             "undo": drawing.undo,
             "redo": drawing.redo,
-            UNSURE_KEY: partial(go_on, None),
             **{key: partial(go_on, place) for place, key in enumerate(VERDICT_KEYS)},
         }
         self._shortcuts = bind_keys(self._window.main, actions)
@@ -197,7 +199,7 @@ class AnalysisPanel(QWidget):
         for command, viewer in _IN_THE_VIEWER.items():
             text = text.replace(command, viewer)
         if session.unsaved:
-            names = some_of(sorted(file.slide.name for file in session.unsaved))
+            names = some_of(sorted(file.slide.name for file in session.unsaved.files))
             text = f"Your review of {names} is not saved. {_KEEP_OPEN}\n{text}".strip()
         if text and text != self.error.text():
             self.scroller.verticalScrollBar().setValue(0)
@@ -244,7 +246,7 @@ class AnalysisPanel(QWidget):
         """Stay open while a review could not be saved, unless the reader gives it up."""
         self.drawing.use(None)
         self.session.typing_ended.emit()
-        self.session.save_reviews()
+        self.session.unsaved.save()
         if self.session.unsaved and closing.spontaneous():
             buttons = QMessageBox.StandardButton
             choices = (buttons.Discard | buttons.Cancel, buttons.Cancel)

@@ -1,13 +1,13 @@
 """What the viewer has open, and all that the user can do to it. Widgets only call and listen."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from napari.components import ViewerModel
-from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtCore import QObject, Signal
 
 from ..base.errors import UfcmilError, unworded
 from ..base.places import remember_result
@@ -15,7 +15,7 @@ from ..base.settings import Classes, Zoom
 from ..results.locating import slide_of
 from ..results.result import Result, SlideScores
 from ..results.review import CLASSES_WITHOUT_MODEL, Change, Review
-from ..results.review_file import ReviewFile, login_name
+from ..results.review_file import login_name
 from ..results.storage import is_result_folder, load_result
 from ..slide.finding import is_slide, slide_path
 from ..slide.scale import require_plausible
@@ -28,9 +28,8 @@ from . import layers, recent
 from .background import Background
 from .canvas.view import View
 from .layers import ViewedSlide
+from .saving import Unsaved
 from .stage import Stage
-
-_RETRY_MS = 5000
 
 
 class Session(QObject):
@@ -51,8 +50,8 @@ class Session(QObject):
         self.choice, self.choose_map = self.stage.choice, self.stage.choose_map
         self.moved, self.map_changed = self.stage.moved, self.stage.map_changed
         self.problem: UfcmilError | None = None
-        self.message = ""
-        self.unsaved: set[ReviewFile] = set()
+        self.message, self.finished = "", False
+        self.unsaved = Unsaved()
         self._shown: SlideScores | None = None
         self._shown_stamp: str | None = None
         self.background.changed.connect(self._entry_changed)
@@ -61,7 +60,8 @@ class Session(QObject):
         self.moved.connect(self._follow_view)
         self.stage.disturbed.connect(self.adopt_layers)
         self.stage.caught_up.connect(self.changed)
-        self._retry = QTimer(self, singleShot=True, interval=_RETRY_MS, timeout=self._save_again)
+        self.unsaved.retried.connect(self.changed)
+        self.unsaved.retried.connect(self.listed)
 
     @property
     def entry(self) -> Entry | None:
@@ -266,7 +266,7 @@ class Session(QObject):
     def edit_review(self, change: Change) -> None:
         if self.entry:
             self._edit(self.entry, change)
-            self.save_reviews()
+            self.unsaved.save()
             self.changed.emit()
             self.listed.emit()
 
@@ -289,12 +289,13 @@ class Session(QObject):
 
     def finish(self) -> None:
         """Save all, and stop every thread and process, until `resume`."""
+        self.finished = True
         self.leaving.emit()
-        self.save_reviews()
-        self._retry.stop()
+        self.unsaved.save()
         self.background.finish()
 
     def resume(self) -> None:
+        self.finished = False
         self.background.advance()
         self.map_changed.emit()
 
@@ -342,29 +343,12 @@ class Session(QObject):
 
     def _edit(self, entry: Entry, change: Change) -> None:
         entry.edit_review(change)
-        if entry.review_file and entry.review_file.unsaved:
-            self.unsaved.add(entry.review_file)
-            self._retry.start()
-
-    def _save_again(self) -> None:
-        self.save_reviews()
-        self.changed.emit()
-        self.listed.emit()
-
-    def save_reviews(self) -> None:
-        """Save again the reviews that failed, whether or not their slides are still listed."""
-        for file in self.unsaved:
-            with suppress(UfcmilError):
-                if file.unsaved:
-                    file.save()
-        self.unsaved = {file for file in self.unsaved if file.unsaved}
-        if self.unsaved:
-            self._retry.start()
+        self.unsaved.watch(entry.review_file)
 
     def _show(self, entry: Entry | None, viewed: ViewedSlide | None = None) -> None:
         """Open an entry on the canvas. `viewed` is its slide, if its layer is already there."""
         self.leaving.emit()
-        self.save_reviews()
+        self.unsaved.save()
         self.worklist.current = entry
         try:
             if entry is None:

@@ -7,7 +7,7 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from ..base.errors import UfcmilError
 from ..results.maps import TAUGHT
-from ..results.summary import describe_held_out
+from ..results.model_facts import describe_held_out
 from ..running.diagnoses import Marked
 from ..running.training_client import Course, Mended, SaveTaught, Teach, Tested, TrainingProcess
 from ..worklist.entry import Entry, State
@@ -115,7 +115,7 @@ class Teaching(QObject):
         entry, viewed = session.entry, session.viewed
         if not (self.on and entry and viewed and viewed.slide.scale.mpp) or worklist.blind:
             return None
-        if entry.state in (State.NEW, State.FAILED) or self.waits_for_analysis:
+        if session.finished or entry.state in (State.NEW, State.FAILED) or self.waits_for_analysis:
             return None
         course = self.course()
         if not (course.lessons or self._drawing.tool):
@@ -123,7 +123,7 @@ class Teaching(QObject):
         # With a model, the worklist's own analyses encode the slides to come.
         after = None if worklist.model else worklist.neighbour(1)
         ahead = Marked(after.path.absolute(), after.given_mpp) if after else None
-        return Teach(course, Marked(entry.path.absolute(), viewed.slide.scale.mpp), ahead)
+        return Teach(course, Marked(entry.path.absolute(), entry.given_mpp), ahead)
 
     def _follow(self) -> None:
         if (wanted := self._wanted()) != self._asked:

@@ -11,8 +11,9 @@ from ..slide.tree import Obscured, PatchLevel, tissue_parents
 from ..uncertainty.conformal import PatchRule
 from ..uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
 from . import exploring, ruling
+from .model_facts import describe_patch_scores
 from .result import Result
-from .summary import NOT_ZOOMED, PICKED, describe_marks, describe_patch_scores
+from .summary import NOT_ZOOMED, PICKED, describe_marks
 
 Rgba = tuple[float, float, float, float]
 

@@ -46,7 +46,9 @@ class Stroke:
     @classmethod
     def around(cls, kind: Kind, shape: BaseGeometry, name: str = "") -> "Stroke | None":
         """Make a valid outline of all that a shape encloses; None if that is nothing."""
-        parts = [part for part in polygons(mended(rounded(shape))) if part.area]
+        if not (shape := rounded(shape)).is_valid:
+            shape = rounded(shapely.set_precision(mended(shape), 10**-_DECIMALS))
+        parts = [part for part in polygons(shape) if part.area]
         if not parts:
             return None
         whole = parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)

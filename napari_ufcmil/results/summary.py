@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import PureWindowsPath
 
-from ..base.settings import BLANK, UFC_MIL, NetworkSettings, Zoom
+from ..base.settings import Zoom
 from ..base.units import area, power, score
 from ..slide.salvage import area_px
 from ..slide.tree import describe_obscured
-from ..trained.card import NO_WHOLE_SLIDE, HeldOut, ModelCard
+from ..trained.card import NO_WHOLE_SLIDE
 from ..uncertainty.conformal import PatchRule
 from ..uncertainty.familiarity import MOST_UNFAMILIAR
 from ..uncertainty.probability import entropy, softmax
@@ -16,7 +16,6 @@ from ..uncertainty.promises import (
     NOT_CALIBRATED,
     familiarity_promise,
     patch_promise,
-    size_range,
     size_warning,
     slide_promise,
 )
@@ -170,79 +169,6 @@ def inherited_name(result: Result) -> str:
 def describe_model(result: SlideScores) -> str:
     name = "/".join(PureWindowsPath(result.model.path).parts[-2:])  # splits at either slash
     return f"{name} ({result.model.sha256[:8]})"
-
-
-def describe_network(network: NetworkSettings) -> str:
-    if network.architecture == BLANK:
-        return "taught from outlines alone"
-    if network.architecture != UFC_MIL:
-        return f"{network.architecture}, a baseline"
-    if network.focal:
-        return "UFC-MIL with focal pooling"
-    return "UFC-MIL with a local head" if network.local_head else "UFC-MIL as in its paper"
-
-
-def describe_patch_scores(card: ModelCard) -> str:
-    if card.taught:
-        return "It was taught from outlines, is not calibrated, and has no guarantee."
-    if card.from_patches:
-        return "It is scaled on mosaics of patches, with no guarantee."
-    if card.network.focal:
-        return "It is calibrated on the training cohort, with no guarantee."
-    return "Unlike the slide's, it is not calibrated."
-
-
-def describe_held_out(figures: HeldOut | None) -> str:
-    """How teaching did on the outlines of slides that it was not taught on."""
-    if figures is None:
-        return "How well it does on other slides is unknown: that takes outlines on more of them."
-    parts = []
-    for n, words in enumerate(("finds {} of the {} lesion", "mistakes {} of the {} clean")):
-        if patches := figures.patches[n]:
-            part = words.format(figures.called_lesion[n], patches) + " patches"
-            before = figures.called_before
-            parts.append(part + (f" (before: {before[n]})" if before else ""))
-    auc = "" if figures.auc is None else f" Patch AUC {figures.auc:.2f}."
-    slides = f"{figures.slides} outlined slide{'s' * (figures.slides > 1)}"
-    return f"Tested on {slides}, each left out in turn, it {' and '.join(parts)}.{auc}"
-
-
-def model_facts(card: ModelCard) -> list[tuple[str, str]]:
-    """The model's card, as headings and their text."""
-    classes, calibration, tiling = card.classes, card.calibration, card.pipeline.tiling
-    names = [
-        f"{name} (negative)" if index == classes.negative else name
-        for index, name in enumerate(classes.names)
-    ]
-    levels = ", ".join(f"{power(mpp)} ({mpp:.3g} µm/px)" for mpp in tiling.mpps)
-    levels += f"; {tiling.patch_px} px patches"
-    if not card.pipeline.scaled:
-        levels = f"{len(tiling.mpps)}; the imported features do not state their scale"
-    tuned = ", tuned" * card.pipeline.encoder.tuned
-    encoder = f"{card.pipeline.encoder.name}{tuned}, {card.pipeline.precision}"
-    if imported := card.pipeline.imported:
-        encoder = f"{imported.encoder or card.pipeline.encoder.name}; features from another tool"
-    calibrated = "none"
-    if calibration:
-        counts = zip(calibration.patients, classes.names, strict=True)
-        patients = ", ".join(f"{count} “{name}”" for count, name in counts)
-        calibrated = f"{calibration.rule} at α = {calibration.alpha:g}; patients: {patients}"
-    if sizes := card.calibration_sizes:
-        calibrated += f"; slides of {size_range(sizes)} finest patches"
-    data = ["patches alone, and no whole slide"] * card.from_patches
-    data += filter(None, [card.credit])
-    return [
-        *([("Trained on", "; ".join(data))] if data else []),
-        *(
-            ("Taught", f"outlines on {each.slides} slides. {describe_held_out(each.held_out)[:-1]}")
-            for each in card.taught
-        ),
-        ("Classes", ", ".join(names)),
-        ("Model", describe_network(card.network)),
-        ("Levels", levels),
-        ("Encoder", encoder),
-        ("Calibration", f"{calibrated}; for {card.zoom} zoom" if calibration else calibrated),
-    ]
 
 
 def describe_patch(result: Result, index: int, x: float, y: float) -> str:

@@ -2,7 +2,9 @@
 
 import re
 
+from ..trained.card import ModelCard
 from .maps import SETS, UNCERTAINTY
+from .model_facts import model_facts
 
 # Whole labels, which read otherwise within a sentence.
 _LABELS = {
@@ -59,6 +61,12 @@ def rate(alpha: float | str) -> str:
 def in_her_words(text: str) -> str:
     """Reword one of the product's own texts. Class names stand in quotes, and are left alone."""
     return _LABELS.get(text) or _TERMS.sub(_reworded, text)
+
+
+def facts_in_her_words(card: ModelCard) -> list[tuple[str, str]]:
+    """A model's facts. Only those of its calibration have technical terms, and none of a user's."""
+    facts = model_facts(card)
+    return [(name, in_her_words(text) if name == "Calibration" else text) for name, text in facts]
 
 
 def _reworded(term: re.Match[str]) -> str:

@@ -8,19 +8,33 @@ the examples are of one kind only, so that they move nothing but what looks very
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Self
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ..base.container import Arrays
+from ..base.device import usable_cores
 from ..features.bag import Bag
 from ..slide.tree import tissue_parents
 
 _NARROW_LEFT = 0.25
 _TAME_LOG_ODDS = 3.0
-_SMOOTHING = 0.55
-_BLOCK = 2048
+# Neighbours move a patch by so many log-odds at most, or they would erase a small lesion.
+_SMOOTHING, _MOST_LENT = 0.55, 0.75
+_BLOCK = 128  # so that its kernel stays in the processor's cache
+
+
+_thread_pools = cache(ThreadpoolController)  # finding them takes longer than a small slide
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """NumPy's and SciPy's threads only wait for each other on matrices this small."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def tamed(log_odds: np.ndarray) -> np.ndarray:
@@ -60,15 +74,21 @@ class Head:
         """The kernel between `[N, D]` features and the examples: `[N, M]`."""
         own = (evened(features) - self.mean) * self.scale
         near = (own @ self.directions) @ self.points.T
-        near -= (np.einsum("nd,nd->n", own, own)[:, None] + self.lengths) / 2
+        near -= np.einsum("nd,nd->n", own, own)[:, None] / 2
+        near -= self.lengths / 2
         _, breadth, narrowness = self.mix
-        # Far lower values would be subnormal numbers, which are slow.
+        # In place, since this is most of the time that a stroke takes. Far lower values would be
+        # subnormal numbers, which are slow.
         narrow = np.exp((narrowness * near).clip(-30, 0))
-        return (1 - (1 - _NARROW_LEFT) * breadth) * narrow + breadth * np.exp(near.clip(-30, 0))
+        narrow *= 1 - (1 - _NARROW_LEFT) * breadth
+        np.exp(near.clip(-30, 0, out=near), out=near)
+        near *= breadth
+        return np.add(near, narrow, out=near)
 
     def correction(self, features: np.ndarray) -> np.ndarray:
         blocks = np.split(features, range(_BLOCK, len(features), _BLOCK))
-        return np.concatenate([self.likeness(block) @ self.weights for block in blocks])
+        with one_blas_thread(), ThreadPoolExecutor(usable_cores()) as pool:
+            return np.concatenate([*pool.map(lambda b: self.likeness(b) @ self.weights, blocks)])
 
     def applied(
         self, bag: Bag, level_logits: np.ndarray, patch_logits: Sequence[np.ndarray], negative: int
@@ -81,7 +101,8 @@ class Head:
         change[encoded] = self.correction(bag.features[-1][encoded])
         ring = np.delete(bag.tree[-1].neighbours(), 4, 1)
         around = np.where(ring >= 0, change[ring] - change[:, None], 0).sum(1)
-        change += _SMOOTHING * breadth * around / (ring >= 0).sum(1).clip(1)
+        lent = _SMOOTHING * breadth * around / (ring >= 0).sum(1).clip(1)
+        change += lent.clip(-_MOST_LENT, _MOST_LENT)
         before = tamed(log_odds(patch_logits[-1], negative))
         after = trust * before + change
 

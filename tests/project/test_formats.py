@@ -35,7 +35,7 @@ from ufcmil_train.fitting.curve import CURVE_FORMAT
 from ufcmil_train.tuning.tuner import TUNED_FORMAT
 
 V1 = Path(__file__).parents[1] / "formats" / "v1"
-V2, V3, V4, V5, V6, V7, V8, V9, V10, V11 = (V1.with_name(f"v{n}") for n in range(2, 12))
+V2, V3, V4, V5, V6, V7, V8, V9, V10, V11, V12 = (V1.with_name(f"v{n}") for n in range(2, 13))
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -237,6 +237,38 @@ def test_a_version_10_model_keeps_its_pixels_its_7_bits_and_its_zoom(tmp_path):
     np.testing.assert_allclose(now.patch_scores(-1), then.patch_scores(-1), atol=0.01)
     earlier = load_result(V10).card.pipeline
     assert (earlier.tiling.reading, earlier.weight_bits) == (1, 8)
+
+
+def test_a_version_11_model_keeps_what_it_was_taught(tmp_path):
+    then, analyser = load_result(V12), Analyser(V12 / "model.ufcmil", "cpu", store=tmp_path)
+    with open_slide(V12 / "slide.png", 0.5) as slide:
+        now = analyser.analyse(slide)
+    np.testing.assert_allclose(now.patch_scores(-1), then.patch_scores(-1), atol=2e-3)
+    np.testing.assert_allclose(now.probabilities, then.probabilities, atol=2e-3)
+    assert [each.slides for each in then.card.taught] == [1, 1]
+    assert analyser.card.learned_from("another slide", "007")
+    assert load_result(V11).card.taught == ()
+
+
+def test_a_version_2_review_keeps_its_reader_its_outlines_and_its_blind_answer():
+    review = review_of(V12 / "slide.png", "A reader").review
+    assert [(each.kind, each.name, each.shape.area) for each in review.strokes] == [
+        ("lesion", "Tumor", 1023),
+        ("not lesion", "", 1024),
+    ]
+    assert (review.verdict, review.blind_answer, review.blind) == ("lesion", "normal", False)
+    assert (review.reader, review.exhaustive) == ("A reader", True)
+
+
+def test_taking_over_a_version_1_review_keeps_all_of_it_and_its_file(tmp_path):
+    folder = shutil.copytree(V1 / "reviewed", tmp_path / "slides")
+    (old,) = folder.glob("*/*.json")
+    before, file = old.read_bytes(), review_of(folder / "slide.png")
+    earlier = file.nameless
+    file.update(lambda review: review.taking_over(earlier))
+    own = review_of(folder / "slide.png")
+    assert replace(own.review, reader="", saved=earlier.saved, taken_over=False) == earlier
+    assert (own.nameless, own.review.blind, old.read_bytes()) == (None, False, before)
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.encoder import load_encoder
 from napari_ufcmil.features.store import read_bag
 from napari_ufcmil.results.maps import patch_maps
+from napari_ufcmil.results.model_facts import model_facts
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
-from napari_ufcmil.results.summary import model_facts
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.trained.bundle import load_bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT

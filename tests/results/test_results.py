@@ -71,8 +71,10 @@ def test_maps_by_hand():
     states = [transfer.legend[state - 1][0] for state in transfer.grid[0]]
     assert states == ["only normal", "no class", "only tumour", "only tumour"]
     assert "no patch-level guarantee" in transfer.name
-    for patch_map in (entropy, probability, flags, transfer):
-        assert (patch_map.rgba()[:2, :, 3] > 0).tolist() == np.isfinite(LESION).tolist()
+    # Glass is clear, and so is tissue that is confidently clean.
+    for patch_map, painted in ((entropy, LESION > 0.05), (probability, LESION > 0.15)):
+        assert (patch_map.rgba()[:2, :, 3] > 0).tolist() == painted.tolist()
+    assert [grid[:2].sum() for _, grid in flags.outlined()] == [6, 1]
 
 
 def test_the_three_patch_sets_look_different_and_reach_the_table(tmp_path):
@@ -131,7 +133,9 @@ def test_regions_are_valid_outlines_counted_from_the_scanned_bounds(tmp_path):
     lesion = np.full((4, 4), 0.1)
     lesion[:3, :3], lesion[1, 1], lesion[3, 3] = 0.9, 0.1, 0.8
     slide = SlideRecord("a.mrxs", "", (120, 128), 0.5, bounds_origin=(10, 20))
-    write_regions(tmp_path / "regions.geojson", hand_made_result(lesion, slide=slide))
+    write_regions(
+        tmp_path / "regions.geojson", slide.bounds_origin, hand_made_result(lesion, slide=slide)
+    )
     ring, corner = json.loads((tmp_path / "regions.geojson").read_text())["features"]
     assert shape(ring["geometry"]).equals(box(-10, -20, 86, 76) - box(22, 12, 54, 44))
     assert shape(corner["geometry"]).equals(box(86, 76, 110, 108))
@@ -142,7 +146,7 @@ def test_regions_are_valid_outlines_counted_from_the_scanned_bounds(tmp_path):
 def test_a_demo_models_regions_are_marked(tmp_path, generated, mark):
     result = hand_made_result(LESION)
     result = replace(result, card=replace(result.card, generated_tissue=generated))
-    write_regions(tmp_path / "regions.geojson", result)
+    write_regions(tmp_path / "regions.geojson", (0, 0), result)
     (region,) = json.loads((tmp_path / "regions.geojson").read_text())["features"]
     assert region["properties"]["classification"]["name"] == f"UFC-MIL flagged{mark}"
 

@@ -1,8 +1,10 @@
 """Reviews: saved at once, never lost, never on another slide."""
 
 import json
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -15,6 +17,7 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.results.regions import Region
 from napari_ufcmil.results.review import Review
 from napari_ufcmil.results.review_file import read_review
+from napari_ufcmil.results.strokes import Kind, Stroke
 
 REGION = Region(box(0, 0, 32, 32), "flagged")
 
@@ -184,3 +187,45 @@ def test_a_review_whose_size_cannot_be_asked_is_reported_in_words(tmp_path, monk
     monkeypatch.setattr("napari_ufcmil.base.files.size_if_present", away)
     with pytest.raises(UfcmilError, match=r"a\.json: this review cannot be read \(Input/output"):
         read_review(tmp_path / "a.json")
+
+
+def test_each_reader_has_a_review_of_her_own_whatever_her_name(slide):
+    names = ("../Ana", "Bo <b>", "美")
+    for name in names:
+        review_of(slide, name).update(noting(name))
+    assert [review_of(slide, name).review.note for name in (*names, " bo  <B>")] == [
+        *names,
+        names[1],
+    ]
+    assert len(list(slide.with_name("ufcmil-reviews").iterdir())) == 3
+
+
+def test_windows_that_save_at_once_lose_no_stroke(slide):
+    def draw(window):
+        file = review_of(slide)
+        for n in range(25):
+            stroke = Stroke.around(Kind.LESION, box(window, n, window + 1, n + 1))
+            file.update(lambda review, stroke=stroke: review.drawing([stroke]))
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(draw, range(4)))
+    assert len(review_of(slide).review.strokes) == 100
+
+
+def test_a_read_is_blind_until_an_answer_has_been_shown_even_on_another_day(slide):
+    review_of(slide).update(lambda review: replace(review, verdict="normal"))
+    review_of(slide).note_sighting()
+    review_of(slide).update(noting("afterwards"))
+    assert review_of(slide).review.blind
+    review_of(slide).update(lambda review: replace(review, verdict="tumour"))
+    review = review_of(slide).review
+    assert (review.blind, review.blind_answer) == (False, "normal")
+
+
+def test_the_empty_lock_of_a_killed_window_is_not_waited_for(slide, monkeypatch):
+    (file := review_of(slide)).update(noting("before"))
+    (lock := file.path.with_name(f".{file.path.name}.lock")).touch()
+    os.utime(lock, (1, 1))
+    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("it waited"))
+    file.update(noting("after"))
+    assert review_of(slide).review.note == "after"

@@ -29,9 +29,8 @@ from napari_ufcmil.base.errors import NoTissueError, UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.export.geojson import write_regions
 from napari_ufcmil.results.export.report import write_report
-from napari_ufcmil.results.regions import Region, flagged_regions
+from napari_ufcmil.results.regions import Region
 from napari_ufcmil.results.review import Review
 from napari_ufcmil.results.storage import RESULT_FORMAT, RESULT_NAME, load_result, write_result
 from napari_ufcmil.slide.slide import open_slide
@@ -231,22 +230,16 @@ def test_a_new_scan_of_the_same_name_inherits_nothing_but_a_touched_one_keeps_al
     assert (entry.notice_new_file(), entry.mpp, entry.review.verdict) == (True, None, None)
 
 
-def test_verdicts_under_other_class_names_are_pointed_out(tmp_path):
-    entries = [reviewed(tmp_path, name, Review("tumour")) for name in ("a", "b")]
-    entries[0].review_file.update(lambda _: Review("lesion", Classes(("normal", "lesion"), 0)))
-    assert write_training_set(tmp_path, entries)[1][1].endswith("Check them: lesion, tumour.")
-
-
-def test_qupath_gets_every_decided_region_once(tmp_path):
-    result = hand_made_result(LESION)
-    (flagged,), other = flagged_regions(result), Region(box(0, 0, 8, 8), "")
-    write_regions(
-        tmp_path / "r", result, Review().deciding(flagged.wkt, False).deciding(other.wkt, True)
-    )
-    first, second = (
-        each["properties"] for each in json.loads((tmp_path / "r").read_text())["features"]
-    )
-    assert (first["name"], second["classification"]["name"]) == ("Region 1, rejected", "Lesion")
+@pytest.mark.parametrize(
+    ("other", "labels"), [("lesion", {"tumour"}), ("colitis", {"colitis", "tumour"})]
+)
+def test_verdicts_under_other_names_are_joined_or_else_pointed_out(tmp_path, other, labels):
+    entries = [reviewed(tmp_path, name, Review("tumour")) for name in "abc"]
+    for entry, name in zip(entries, ("tumour", "tumour", other), strict=True):
+        entry.review_file.update(lambda _, name=name: Review(name, Classes(("normal", name), 0)))
+    folder, notes = write_training_set(tmp_path, entries)
+    assert {row["label"] for row in read_csv(folder / "labels.csv")} == labels
+    assert notes[1].endswith("Check them: colitis, tumour.") == (len(labels) > 1)
 
 
 def test_results_whose_slide_is_gone_are_listed_as_missing(predicted):

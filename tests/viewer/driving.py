@@ -71,6 +71,7 @@ def choose(box, text):
 
 def move(widget, place, held=NO_BUTTON):
     event = QMouseEvent(QEvent.Type.MouseMove, QPointF(place), NO_BUTTON, held, PLAIN)
+    QTest.qWait(25)  # napari passes over moves that follow each other faster
     QApplication.sendEvent(widget, event)
 
 
@@ -78,6 +79,37 @@ def drag(widget, start, end):
     QTest.mousePress(widget, LEFT, PLAIN, start)
     move(widget, end, LEFT)
     QTest.mouseRelease(widget, LEFT, PLAIN, end)
+
+
+def encircle(panel, area):
+    """Drag around a box of the slide; or, given a point, click there."""
+    canvas = panel.tools.overlay.parentWidget()
+    if len(area) == 2:
+        move(canvas, on_screen(panel, *area))
+        click(canvas, on_screen(panel, *area))
+        return
+    left, top, right, bottom = area
+    corners = (
+        (left, top),
+        (right, top),
+        (right, bottom),
+        (left, bottom),
+        (left, (top + bottom) / 2),
+    )
+    first, *others = (on_screen(panel, *corner) for corner in corners)
+    QTest.mousePress(canvas, LEFT, PLAIN, first)
+    for place in others:
+        move(canvas, place, LEFT)
+    QTest.mouseRelease(canvas, LEFT, PLAIN, others[-1])
+
+
+def export(qtbot, menu, action, answer, path):
+    menu.aboutToShow.emit()
+    answer(path)
+    assert action.isEnabled()
+    action.trigger()
+    qtbot.waitUntil(lambda: not menu.lane.busy, timeout=PATIENCE_MS)
+    return path
 
 
 def drop(target, *paths):

@@ -62,7 +62,6 @@ def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, two, model_
     assert panel.session.entry.name == "tumour"
     settle(qtbot, panel)
     assert seen == {(path.stem, str(path)) for path in two}
-    assert len(analysis_processes()) == 1
     for path in two:
         saved = load_result(*path.parent.glob(f"ufcmil-results/{path.name}/*"))
         assert saved.slide.fingerprint == file_sha256(path)
@@ -74,6 +73,7 @@ def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, two, model_
     assert panel.session.result.slide.fingerprint == file_sha256(two[0])
 
 
+@pytest.mark.real_processes
 @pytest.mark.one_binding
 def test_stopping_a_crash_and_closing_each_end_the_work(qtbot, viewer, panel, two, model_file):
     panel.form.model.value = model_file

@@ -10,14 +10,14 @@ from napari_ufcmil.results.storage import load_result
 @pytest.mark.one_binding
 def test_she_zooms_by_hand_and_later_asks_for_all_of_it(qtbot, panel, slide_file, model_file):
     session = panel.session
-    choose(panel.form.zoom, "guided")
+    choose(panel.form.zoom, "quick")
     panel.open(slide_file)
     panel.form.model.value = model_file
     settle(qtbot, panel)
     guided, verdict = session.result, panel.card.confidence.text()
     assert guided.patches_encoded < 118
-    assert "Guided zoom" in panel.card.warnings.text()
-    assert "guided" in rows(panel)[0]
+    assert "quick scan" in panel.card.warnings.text()
+    assert "quick scan" in rows(panel)[0]
 
     session.view.go((192, 128), 12)
     left, top, right, bottom = session.background.in_view
@@ -41,8 +41,8 @@ def test_she_zooms_by_hand_and_later_asks_for_all_of_it(qtbot, panel, slide_file
     assert "Explored by hand" in panel.card.warnings.text()
     assert panel.card.confidence.text() == verdict
 
-    choose(panel.form.zoom, "full")
+    choose(panel.form.zoom, "thorough")
     settle(qtbot, panel)
     assert (session.result.card.zoom, load_result(folder).patches_encoded) == ("full", 118)
     assert not panel.maps.explore.isVisible()
-    assert "Guided zoom" not in panel.card.warnings.text()
+    assert "quick scan" not in panel.card.warnings.text()

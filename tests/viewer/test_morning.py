@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 from driving import (
-    PATIENCE_MS,
     choose,
     click,
     click_item,
     drag,
+    export,
     move,
     on_screen,
     open_panel,
@@ -19,7 +19,7 @@ from driving import (
     shown,
 )
 from qtpy.QtCore import QPoint
-from qtpy.QtWidgets import QFileDialog, QPlainTextEdit
+from qtpy.QtWidgets import QPlainTextEdit
 from support import LESION_BOX, read_csv, review_of, slide_pixels, ufcmil, write_tiff
 
 from napari_ufcmil.results.storage import load_result
@@ -66,17 +66,6 @@ def reviewed(qtbot, opened):
     qtbot.keyClicks(opened.review.note, "junk <i>")  # none of these may act as a key
     press(opened, "Escape")
     return opened
-
-
-@pytest.fixture
-def answer(monkeypatch):
-    """Stands in for the system's file dialogs."""
-
-    def answer(path):
-        monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(path))
-        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(path), ""))
-
-    return answer
 
 
 def test_a_folder_is_analysed_from_the_open_slide_on(
@@ -136,7 +125,7 @@ def test_the_maps_follow_the_zoom_and_her_choice(viewer, panel, folder):
         )
         move(canvas, on_screen(panel, 144, 144))
         assert (
-            f"entropy {float(patches[level, '128', '128']['entropy']):.2f}" in tools.readout.text()
+            f"unsure {float(patches[level, '128', '128']['entropy']):.2f}" in tools.readout.text()
         )
     move(canvas, on_screen(panel, 480, 340))
     assert tools.readout.text().startswith("Not assessed")
@@ -149,8 +138,8 @@ def test_the_maps_follow_the_zoom_and_her_choice(viewer, panel, folder):
     assert "no patch-level guarantee" in shown(viewer)[1]
     click(panel.maps.kinds["Conformal sets"])
     panel.maps.opacity.setValue(40)
-    assert (shown(viewer)[1], viewer.layers[1].opacity) == ("Conformal sets", 0.4)
-    assert "show any flag" in panel.maps.description.text()
+    assert (shown(viewer)[1], viewer.layers[1].opacity) == ("Conformal sets", 0.1)  # washed, at 20x
+    assert "show any suspicious patch" in panel.maps.description.text()
     click(tools.overview, QPoint(33, 33))
     assert panel.session.view.centre == pytest.approx((128, 128))
 
@@ -181,7 +170,7 @@ def test_the_tour_descends_to_the_lesion_and_takes_her_decision(qtbot, panel):
     assert descent == sorted(descent)
     (x, y), (left, top, right, bottom) = panel.session.view.centre, LESION_BOX
     assert (left < x < right, top < y < bottom, panel.tools.bar.power.text()) == (True, True, "20x")
-    assert panel.regions.gallery.item(0).text().endswith("visited")
+    assert panel.session.review.state == "not reviewed"  # a visit is no judgement
     assert "mm²" in panel.regions.details.text()
     qtbot.waitUntil(lambda: len(panel.tour.pictures) == len(panel.tour.regions))
     press(panel, "Shift+X")
@@ -205,10 +194,10 @@ def test_her_review_is_saved_as_she_goes_and_the_keys_work_again(qtbot, viewer, 
 @pytest.mark.usefixtures("opened")
 def test_another_alpha_reaches_every_stored_result(qtbot, panel, folder):
     offered = [panel.card.alpha.itemText(n) for n in range(panel.card.alpha.count())]
-    assert offered == ["0.2 (as analysed)", "0.25", "0.3"]
-    choose(panel.card.alpha, "0.3")
+    assert offered == ["20 in 100", "25 in 100", "30 in 100"]
+    choose(panel.card.alpha, "30 in")
     assert "at most 30 in 100" in panel.card.promise.text()
-    assert "α was changed from 0.2 to 0.3" in panel.card.warnings.text()
+    assert "rate was changed from 20 in 100 to 30 in 100" in panel.card.warnings.text()
     assert panel.session.background.analysing is None
     settle(qtbot, panel)
     saved = [load_result(each) for each in folder.glob("results/*-*/")]
@@ -218,18 +207,15 @@ def test_another_alpha_reaches_every_stored_result(qtbot, panel, folder):
 @pytest.mark.one_binding
 @pytest.mark.usefixtures("reviewed")
 def test_each_export_holds_her_review(qtbot, panel, answer, tmp_path):
-    choose(panel.card.alpha, "0.3")
+    choose(panel.card.alpha, "30 in")
     menu, out = panel.worklist.exports, tmp_path
-    menu.aboutToShow.emit()
     for action, name in (
         (menu.report, "r.html"),
         (menu.regions, "r"),
         (menu.table, "w.csv"),
         (menu.training, ""),
     ):
-        answer(out / name)
-        action.trigger()
-        qtbot.waitUntil(lambda: not menu.lane.busy, timeout=PATIENCE_MS)
+        export(qtbot, menu, action, answer, out / name)
         assert str(out / name) in panel.message.text()
     report = (out / "r.html").read_text("utf-8")
     assert all(text in report for text in ("junk &lt;i&gt;", "250 µm", "30 in 100", "confirmed"))
@@ -248,7 +234,7 @@ def test_each_export_holds_her_review(qtbot, panel, answer, tmp_path):
 def test_a_slide_without_a_scale_asks_for_one_and_a_broken_one_says_why(
     qtbot, viewer, panel, folder
 ):
-    choose(panel.card.alpha, "0.3")
+    choose(panel.card.alpha, "30 in")
     choose(panel.worklist.filter, "No result")
     press(panel, "J")
     assert (panel.slide.name.text(), panel.review.note.toPlainText()) == ("d-<b>bare", "")
@@ -267,7 +253,7 @@ def test_a_slide_without_a_scale_asks_for_one_and_a_broken_one_says_why(
 
 @pytest.mark.one_binding
 def test_the_next_day_starts_where_she_stopped(qtbot, viewer, reviewed, model_file):
-    choose(reviewed.card.alpha, "0.3")
+    choose(reviewed.card.alpha, "30 in")
     viewer.window.remove_dock_widget(reviewed)
     viewer.layers.clear()
     panel = open_panel(qtbot, viewer)
@@ -279,4 +265,4 @@ def test_the_next_day_starts_where_she_stopped(qtbot, viewer, reviewed, model_fi
     assert panel.worklist.counts.text() == "3 of 5 analysed, 1 reviewed"
     assert (shown(viewer)[0], panel.review.note.toPlainText()) == ("a-tumour", "junk <i>")
     assert panel.review.verdicts["tumour"].isChecked()
-    assert panel.card.alpha.currentText() == "0.3"
+    assert panel.card.alpha.currentText() == "30 in 100"

@@ -40,7 +40,7 @@ from support import (
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.plugin import layers
-from napari_ufcmil.plugin.keys import KEYS
+from napari_ufcmil.plugin.keys import KEYS, VERDICT_KEYS
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import load_result, write_result
@@ -84,7 +84,7 @@ def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, pan
     def bounds(mask):
         return np.array([np.argwhere(mask).min(0), np.argwhere(mask).max(0)])
 
-    for zoom in (0.1, 0.75):
+    for zoom, wash in ((0.1, 1), (0.75, 0.25)):
         square.go((2900, 3300), zoom)
         bare = screenshot(None)
         tissue = bounds(bare[..., 0] - bare[..., 1] > (PINK[0] - PINK[1]) / 2)
@@ -92,8 +92,9 @@ def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, pan
         assert np.abs(tissue - [(at.y(), at.x()) for at in corners]).max() <= 2
         for patch_map in (each for kind in square.viewed.maps.values() for each in kind):
             picture = screenshot(patch_map.name)
-            assert np.abs(bounds(np.abs(picture - bare).sum(-1) > 10) - tissue).max() <= 1
+            assert np.abs(bounds(np.abs(picture - bare).sum(-1) > 5) - tissue).max() <= 1
             *ink, alpha = patch_map.rgba()[tuple(patch_map.level.cells[0])]
+            alpha *= wash
             expected = 255 * alpha * np.array(ink) + (1 - alpha) * np.array(PINK)
             assert picture[tuple(tissue.sum(0) // 2)] == pytest.approx(expected, abs=5)
 
@@ -151,10 +152,14 @@ def test_the_panel_fits_a_small_screen(qtbot, viewer, panel, square, theme):
     qtbot.wait(100)
     assert (panel.window().width(), panel.window().height()) == (1366, 740)
     assert min(square.size) > 500
-    assert panel.widget().width() == panel.viewport().width()
+    assert panel.scroller.widget().width() == panel.scroller.viewport().width()
     assert panel.card.warnings.text() == GENERATED_TISSUE
-    legend = panel.maps.legend
-    assert legend.mapTo(panel, legend.rect().bottomLeft()).y() < panel.height()
+    panel.session.message = "A long message. " * 200
+    panel.session.changed.emit()
+    qtbot.wait(50)
+    for part in (panel.card.verdict, panel.review.unsure, panel.slide.next, panel.regions.next):
+        assert part.visibleRegion().boundingRect().size() == part.size()
+    assert panel.window().height() == 740
 
 
 def test_no_key_is_one_of_naparis(panel):
@@ -164,6 +169,7 @@ def test_no_key_is_one_of_naparis(panel):
     taken |= {key.toString() for action in actions for key in action.shortcuts()}
     assert {"V", "Shift+L", "Ctrl+O"} <= taken
     assert not taken & {QKeySequence(s).toString() for key in KEYS.values() for s in key.sequences}
+    assert not taken & {*VERDICT_KEYS}
     listed = {label.text() for label in panel.findChildren(QLabel)}
     assert all(key.sequences[0] in listed for key in KEYS.values())
 
@@ -183,7 +189,7 @@ def test_a_result_folder_opens_with_its_maps_with_or_without_the_panel(
     (row,) = read_csv(tmp_path / "predictions.csv")
     assert row["verdict"] in panel.card.verdict.text().lower()
     assert (viewer.layers[0], len(viewer.layers)) == (slide, 2)
-    choose(panel.card.alpha, "0.3")
+    choose(panel.card.alpha, "30 in")
     settle(qtbot, panel)
     assert load_result(tmp_path / "new").calibration.alpha == 0.3
 

@@ -13,8 +13,8 @@ from napari_ufcmil.base.settings import SMALL_NET, Classes, Pipeline, Tiling
 from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.resolve import resolve_encoder
 from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.results.model_facts import describe_held_out
 from napari_ufcmil.results.review import CLASSES_WITHOUT_MODEL
-from napari_ufcmil.results.summary import describe_held_out
 from napari_ufcmil.slide.finding import find_slides, slide_id
 from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.trained.shipped import model_path

@@ -12,7 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.trained.card import HeldOut
-from napari_ufcmil.trained.taught import Head, evened
+from napari_ufcmil.trained.taught import Head, evened, one_blas_thread
 
 from .lessons import MOST_EXAMPLES, Lesson
 
@@ -40,6 +40,11 @@ def can_teach(lessons: Sequence[Lesson], corrects: bool) -> bool:
 
 
 def fit_head(lessons: Sequence[Lesson], corrects: bool) -> Head:
+    with one_blas_thread():
+        return _fitted(lessons, corrects)
+
+
+def _fitted(lessons: Sequence[Lesson], corrects: bool) -> Head:
     kept = np.argsort(_joined(lessons, "ranks"), kind="stable")[:MOST_EXAMPLES]
     features, scores, targets, weights = (
         _joined(lessons, name)[kept] for name in ("features", "scores", "targets", "weights")

@@ -13,7 +13,8 @@ from ...results.strokes import COLOURS, Kind, Stroke
 from .. import layers
 from .view import View
 
-FREEHAND, POLYGON, EDIT = "add_polygon_lasso", "add_polygon", "direct"
+# Open lines, which are closed here: napari fails to fill some polygons that cross themselves.
+FREEHAND, POLYGON, EDIT = "add_path", "add_polyline", "direct"
 _LINE_PX = 2
 # QuPath keeps as many.
 _DECIMALS = 2
@@ -91,13 +92,14 @@ class Pen:
             else:
                 stale.append(index)
         new = [np.frombuffer(key, np.float32).reshape(-1, 2).copy() for key in wanted.keys() - kept]
-        self._rings, self._showing = wanted, True
+        self._showing = True
         try:
             if stale:
                 self.layer.remove(stale)
             if new:
                 self.layer.add_polygons(new, edge_width=0, edge_color="transparent")
-        finally:
+        finally:  # a ring that napari could not take must not count as deleted
+            self._rings = {key: wanted.get(key, []) for key in self._keys()}
             self._showing = False
 
     def _keys(self) -> list[bytes]:

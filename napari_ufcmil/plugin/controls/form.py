@@ -25,7 +25,7 @@ class Form(QWidget):
         self.device = widgets.ComboBox(choices=("auto", "cpu", "cuda", "mps"))
         self.zoom = Choice(tuple(map(in_her_words, Zoom)))
         self.zoom.setMinimumContentsLength(len(in_her_words(Zoom.FULL)) + 1)
-        self.device.max_width = 62
+        self.device.max_width = 80
         self.zoom.setToolTip(
             tip(
                 "Thorough (full zoom) analyses all tissue. Quick (guided zoom) looks closely only "

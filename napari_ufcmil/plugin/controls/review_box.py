@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QGridLayout, QLineEdit, QPlainTextEdit, QPushButton, 
 from ...base.settings import Classes
 from ...results.review import UNSURE, Review
 from ...results.review_file import ReviewFile
-from ..keys import UNSURE_KEY, VERDICT_KEYS
+from ..keys import VERDICT_KEYS
 from ..session import Session
 from ..widgets import (
     ERROR_STYLE,
@@ -34,9 +34,7 @@ class ReviewBox(QWidget):
         self._session = session
         self._file: ReviewFile | None = None
         self.verdicts: dict[str, QPushButton] = {}
-        self.unsure = button(
-            UNSURE, self._be_unsure, f"No verdict: left out of training ({UNSURE_KEY})", True
-        )
+        self.unsure = button(UNSURE, self._be_unsure, "No verdict: left out of training", True)
         self.patient = QLineEdit(placeholderText="Patient id (optional)")
         self.patient.setToolTip(
             "Calibrating and training need it, to keep a patient's slides together"
@@ -70,17 +68,14 @@ class ReviewBox(QWidget):
         session.changed.connect(self._refresh)
         self._refresh()
 
-    def record_and_go_on(self, place: int | None) -> None:
-        """Record the choice at a place, or for None "unsure", and open the next slide."""
-        entry, names = self._session.entry, self._session.classes.names
-        if entry is None or entry.review_file is None or (place or 0) >= len(names):
-            return
-        self._save_now()
-        if place is None:
-            self._be_unsure(True)
-        elif entry.review.verdict_among(self._session.classes) != names[place]:
-            self._decide(names[place], True)
-        self._session.step(1)
+    def record_and_go_on(self, place: int) -> None:
+        """Record the choice at a place, and open the next slide."""
+        choices = (*self.verdicts.values(), self.unsure)
+        if self._file and self._session.entry and place < len(choices):
+            self._save_now()
+            if not choices[place].isChecked():
+                choices[place].click()
+            self._session.step(1)
 
     def _refresh(self) -> None:
         entry = self._session.entry
@@ -115,12 +110,8 @@ class ReviewBox(QWidget):
                 old.hide()
                 old.deleteLater()
             columns = min(3, max(1, _LETTERS_PER_LINE // (max(map(len, names)) + 1)))
-            keys = dict(zip(names, VERDICT_KEYS, strict=False))
             self.verdicts = {
-                name: button(
-                    name, partial(self._decide, name), f"{name} {keys.get(name, '')}", True
-                )
-                for name in names
+                name: button(name, partial(self._decide, name), name, True) for name in names
             }
             for place, each in enumerate((*self.verdicts.values(), self.unsure)):
                 each.setMinimumWidth(40)
@@ -142,7 +133,7 @@ class ReviewBox(QWidget):
             )
         self.warning.say("\n".join(warnings))
         beside = file and file.path and not (file.elsewhere or file.unsaved)
-        keys = ", ".join(VERDICT_KEYS[: len(self._session.classes.names)])
+        keys = f"Ctrl+1 to {min(len(self.verdicts) + 1, len(VERDICT_KEYS))}"
         self.saved.say("Saved beside the slide. " * bool(beside) + f"{keys}: diagnose, go on.")
         self.saved.setToolTip(tip(str(file.path)) if file and file.path else "")
 

@@ -11,10 +11,9 @@ from ...results.summary import (
     describe_levels,
     describe_model,
     headline,
-    model_facts,
     summarise,
 )
-from ...results.words import in_her_words, rate
+from ...results.words import facts_in_her_words, in_her_words, rate
 from ...uncertainty.promises import all_promises
 from ...worklist.entry import State
 from ..session import Session
@@ -56,7 +55,8 @@ class VerdictCard(QWidget):
             )
         )
         self.model_button = button("Model card", self.show_model, "The model, and every promise")
-        self._rate = row(None, plain_label("Accepted error rate"), self.alpha, stretch=self.alpha)
+        (label := plain_label("Accepted error rate")).setStyleSheet(SMALL_PRINT)
+        self._rate = row(None, label, self.alpha, stretch=self.alpha)
         self._controls = row(None, self._rate, self.model_button, stretch=self._rate)
         self.head = QWidget()
         stack(self.head, self.verdict, self.confidence)
@@ -146,7 +146,11 @@ class VerdictCard(QWidget):
 
 def _model_card(result: Result) -> str:
     card = result.card
-    facts = [("File", result.model.path), ("SHA-256", result.model.sha256), *model_facts(card)]
+    facts = [
+        ("File", result.model.path),
+        ("SHA-256", result.model.sha256),
+        *facts_in_her_words(card),
+    ]
     return "\n\n".join(
         [
             "\n".join(f"{name}: {text}" for name, text in facts),

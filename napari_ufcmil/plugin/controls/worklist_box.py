@@ -69,7 +69,7 @@ class WorklistBox(QWidget):
             self.speed_note,
             self.progress,
         ).setContentsMargins(4, 4, 4, 4)
-        self.setMinimumWidth(290)
+        self.setMinimumWidth(304)
 
         self.form.model_chosen.connect(self._model_chosen)
         self.form.device.changed.connect(self._use_settings)

@@ -24,10 +24,9 @@ from ..summary import (
     describe_levels,
     describe_model,
     headline,
-    model_facts,
     summarise,
 )
-from ..words import in_her_words
+from ..words import facts_in_her_words, in_her_words
 from .drawing import region_picture, with_map, with_outlines, with_strokes
 
 REPORT_NAME = "report.html"
@@ -80,7 +79,7 @@ def _of_model(pictures: Pictures, whole: np.ndarray, result: Result) -> dict[str
         "findings": (findings, _embedded(with_map(whole, result, findings))),
         "doubts": [(each, _embedded(with_map(small, result, each))) for each in maps[UNCERTAINTY]],
         "model": describe_model(result),
-        "facts": model_facts(result.card),
+        "facts": facts_in_her_words(result.card),
     }
 
 

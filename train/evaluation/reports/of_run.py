@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_ufcmil.base.errors import some_of
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.results.summary import model_facts
+from napari_ufcmil.results.model_facts import model_facts
 from napari_ufcmil.trained.card import GENERATED_TISSUE
 from napari_ufcmil.uncertainty.promises import NO_PATCH_GUARANTEE
 from napari_ufcmil.uncertainty.slide_rules import SlideRule

@@ -1,0 +1,230 @@
+"""Her first day, with no model: a first look, drawing, teaching and a report."""
+
+import json
+
+import numpy as np
+import pytest
+from driving import (
+    PATIENCE_MS,
+    click,
+    drag,
+    drop,
+    encircle,
+    export,
+    on_screen,
+    open_panel,
+    press,
+    rows,
+    settle,
+    shown,
+)
+from napari.layers import Shapes
+from qtpy.QtCore import QPoint
+from qtpy.QtGui import QCloseEvent
+from qtpy.QtWidgets import QMessageBox
+from shapely import box
+from support import CPU, LESION_BOX, review_of, slide_pixels, write_tiff
+
+from napari_ufcmil.base.files import cache_dir
+from napari_ufcmil.results.maps import SETS, TAUGHT, UNFAMILIAR
+from napari_ufcmil.trained.bundle import load_bundle
+
+# At 1 µm/px, the lesion is somewhat more than one of the included model's patches.
+NORMAL_BOX = (4, 4, 90, 250)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "slides").mkdir()
+    for seed, name in enumerate("ab"):
+        write_tiff(tmp_path / "slides" / f"{name}.tiff", slide_pixels("tumour", seed), 2 / 1.5)
+    return tmp_path / "slides"
+
+
+@pytest.fixture
+def opened(qtbot, panel, folder):
+    panel.open(folder)
+    settle(qtbot, panel)
+    return panel
+
+
+@pytest.fixture
+def drawing(opened):
+    """The panel with teaching turned off."""
+    opened.teaching.turn(False)
+    return opened
+
+
+def teach(qtbot, panel):
+    for key, area in (("Q", LESION_BOX), ("W", NORMAL_BOX)):
+        press(panel, key)
+        encircle(panel, area)
+    settle(qtbot, panel)
+
+
+def taught_at(panel, x, y):
+    (taught,) = panel.session.viewed.maps[TAUGHT]
+    return taught.grid[int(y / taught.level.size_base_px), int(x / taught.level.size_base_px)]
+
+
+def saved(folder, name="a"):
+    return review_of(folder / f"{name}.tiff").review.strokes
+
+
+@pytest.mark.one_binding
+def test_her_first_slide_gets_a_first_look_unasked_and_she_can_decline_it(qtbot, viewer, folder):
+    (cache_dir() / "recent.json").unlink()
+    panel = open_panel(qtbot, viewer)
+    panel.open(folder)
+    qtbot.waitUntil(lambda: panel.session.result is not None, timeout=PATIENCE_MS)
+    settle(qtbot, panel)
+    assert panel.card.verdict.text() == "First look: unfamiliar tissue"
+    assert "never seen a whole slide" in panel.card.promise.text()
+    assert (
+        "ufcmil-train" in panel.card.promise.text(),
+        "ufcmil-train" in panel.card.promise.toolTip(),
+    ) == (False, True)
+    assert "⚠ unfamiliar" in rows(panel)[0]
+    assert UNFAMILIAR in panel.session.viewed.maps
+    assert not panel.maps.kinds[SETS].isVisible()
+    press(panel, "N")
+    assert panel.tour.current.kind == "unfamiliar"
+
+    panel.tour.land()
+    panel.session.view.fit()
+    teach(qtbot, panel)  # on tissue that the first look does not know, her outlines decide alone
+    assert taught_at(panel, 192, 128) > 0.6 > 0.4 > taught_at(panel, 320, 30)
+    panel.form.model.line_edit.value = ""
+    assert panel.form.first_look.isVisible()
+    assert json.loads((cache_dir() / "recent.json").read_text())["model"] == ""
+
+
+def test_a_freehand_outline_is_saved_where_she_drew_it_at_any_zoom(qtbot, viewer, drawing, folder):
+    click(drawing.tools.draw.tools["lesion"])
+    encircle(drawing, LESION_BOX)
+    drawing.session.view.go((40, 40), 12)
+    press(drawing, "Shift+W")
+    encircle(drawing, (30, 30, 50, 45))
+    lesion, ignored = saved(folder)
+    assert (lesion.kind, ignored.kind) == ("lesion", "ignore")
+    assert lesion.shape.bounds == pytest.approx(LESION_BOX, abs=1.5)
+    assert ignored.shape.bounds == pytest.approx((30, 30, 50, 45), abs=0.2)
+    qtbot.wait(10)
+    assert (type(viewer.layers[-1]), len(viewer.layers[-1].data)) == (Shapes, 2)
+    press(drawing, "Escape")
+    before = drawing.session.view.centre
+    drag(drawing.tools.overlay.parentWidget(), QPoint(300, 300), QPoint(360, 300))
+    assert (len(saved(folder)), drawing.session.view.centre[0]) == (2, pytest.approx(before[0] - 5))
+
+
+def test_she_edits_deletes_and_undoes(qtbot, drawing, folder):
+    canvas = drawing.tools.overlay.parentWidget()
+    press(drawing, "W")
+    click(drawing.tools.draw.polygons)
+    for corner in ((100, 100), (300, 100), (300, 300), (100, 300)):
+        encircle(drawing, corner)
+    press(drawing, "Return")
+    (square,) = saved(folder)
+    assert (square.kind, square.shape.area) == ("not lesion", pytest.approx(200**2, rel=0.02))
+
+    press(drawing, "Shift+E")
+    encircle(drawing, (200, 200))
+    drag(canvas, on_screen(drawing, 300, 300), on_screen(drawing, 400, 300))
+    (moved,) = saved(folder)
+    assert (moved.kind, moved.shape.area) == ("not lesion", pytest.approx(250 * 200, rel=0.02))
+    qtbot.wait(10)
+    encircle(drawing, (200, 200))
+    click(drawing.tools.draw.delete)
+    states = [saved(folder)]
+    for key in ("Ctrl+Z", "Ctrl+Z", "Ctrl+Z", "Ctrl+Shift+Z"):
+        press(drawing, key)
+        states.append(saved(folder))
+    assert states == [(), (moved,), (square,), (), (square,)]
+
+
+@pytest.mark.one_binding
+def test_no_stroke_is_lost_to_a_change_of_slide_or_a_full_disk(
+    qtbot, viewer, drawing, folder, tmp_path, monkeypatch
+):
+    obstacles = (folder / "ufcmil-reviews", tmp_path / "data")
+    for obstacle in obstacles:
+        obstacle.touch()
+    press(drawing, "Q")
+    click(drawing.tools.draw.polygons)
+    for corner in ((100, 100), (300, 100), (300, 300)):
+        encircle(drawing, corner)
+    press(drawing, "J")  # in the middle of the polygon
+    assert shown(viewer) == ["b"]
+    assert "Your review of a.tiff is not saved" in drawing.error.text()
+
+    monkeypatch.setattr(QMessageBox, "warning", lambda *_: QMessageBox.StandardButton.Cancel)
+    closing = QCloseEvent()
+    closing.spontaneous = lambda: True
+    drawing._window.closing.emit(closing)
+    assert not closing.isAccepted()
+    obstacles[0].unlink()
+    press(drawing, "K")
+    assert saved(folder)[0].shape.area == pytest.approx(200**2 / 2, rel=0.02)
+    assert (saved(folder, "b"), drawing.error.text(), drawing.review.error.text()) == ((), "", "")
+
+
+@pytest.mark.real_processes
+@pytest.mark.one_binding
+def test_two_circles_give_a_map_and_another_mends_it(qtbot, viewer, opened):
+    press(opened, "Q")
+    encircle(opened, LESION_BOX)
+    settle(qtbot, opened)
+    assert opened.teach.status.text().startswith("Outline some tissue that is not lesion")
+    press(opened, "W")
+    encircle(opened, NORMAL_BOX)
+    settle(qtbot, opened)
+    assert (TAUGHT in shown(viewer), opened.card.verdict.text()) == (True, "Taught: not calibrated")
+    assert taught_at(opened, 192, 128) > 0.6 > 0.4 > taught_at(opened, 320, 30)
+
+    before = taught_at(opened, 320, 200)
+    press(opened, "Q")
+    encircle(opened, (290, 150, 350, 250))  # the map's new layer has not taken the pen away
+    settle(qtbot, opened)
+    assert taught_at(opened, 320, 200) > before + 0.2
+
+
+@pytest.mark.one_binding
+def test_the_next_slide_already_knows_and_she_keeps_it_as_a_model(qtbot, opened, answer, tmp_path):
+    teach(qtbot, opened)
+    assert "is unknown" in opened.teach.figures.text()
+    press(opened, "J")
+    settle(qtbot, opened)
+    assert taught_at(opened, 192, 128) > 0.6 > 0.4 > taught_at(opened, 40, 128)
+    teach(qtbot, opened)
+    assert opened.teach.figures.text().startswith("Tested on 2 outlined slides")
+
+    answer(tmp_path / "mine")
+    for said in (opened.message, opened.error):
+        click(opened.teach.save)
+        settle(qtbot, opened)
+        assert "mine.ufcmil" in said.text()
+    assert "is there already" in opened.error.text()
+    card = load_bundle(tmp_path / "mine.ufcmil", CPU).card
+    assert (card.calibration, len(card.fitted_on), card.taught[0].held_out.auc) == (None, 2, 1)
+    live = opened.session.viewed.taught.patch_scores(-1)
+    opened.form.model.value = tmp_path / "mine.ufcmil"
+    settle(qtbot, opened)
+    np.testing.assert_allclose(opened.session.answer.patch_scores(-1), live, atol=1e-4)
+
+
+@pytest.mark.one_binding
+def test_she_diagnoses_measures_and_reports_with_no_model(qtbot, drawing, answer, tmp_path, folder):
+    press(drawing, "Q")
+    encircle(drawing, LESION_BOX)
+    press(drawing, "Shift+R")
+    drag(drawing.tools.overlay, on_screen(drawing, 100, 100), on_screen(drawing, 400, 100))
+    click(drawing.review.verdicts["lesion"])
+    menu = drawing.worklist.exports
+    report = export(qtbot, menu, menu.report, answer, tmp_path / "a.html").read_text("utf-8")
+    assert all(text in report for text in ("<b>lesion</b>", "Measured: 40", "No model's opinion"))
+
+    exported = export(qtbot, menu, menu.regions, answer, tmp_path / "a.geojson")
+    press(drawing, "J")
+    drop(drawing.window(), exported)
+    assert saved(folder, "b") == saved(folder)
+    assert saved(folder)[0].shape.intersection(box(*LESION_BOX)).area > 0.95 * 128**2

@@ -1,0 +1,229 @@
+"""Her second month: correcting another lab's model, and calibrating it on her own diagnoses."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from driving import PATIENCE_MS, click, encircle, export, press, rows, settle, shown
+from qtpy.QtWidgets import QAbstractButton, QComboBox, QLabel
+from shapely.geometry import shape
+from support import CPU, hand_made_result, review_of, slide_pixels, ufcmil, write_tiff
+
+from napari_ufcmil.base.files import file_sha256
+from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.results.maps import SETS, TAUGHT
+from napari_ufcmil.results.result import SlideRecord
+from napari_ufcmil.results.storage import write_result
+from napari_ufcmil.trained.bundle import load_bundle
+from ufcmil_train.improving import RECIPE
+
+pytestmark = pytest.mark.one_binding
+PATIENTS = 10
+
+
+@pytest.fixture(scope="module")
+def predicted(tmp_path_factory, model_file):
+    """Slides of ten patients, with results. Those of even numbers have a tumour."""
+    folder = tmp_path_factory.mktemp("month")
+    for n in range(PATIENTS):
+        write_tiff(folder / f"{n}.tiff", slide_pixels("normal" if n % 2 else "tumour", 400 + n))
+    assert ufcmil("predict", folder, "--model", model_file, "--out", folder / "results") == 0
+    return folder
+
+
+@pytest.fixture
+def folder(predicted, tmp_path):
+    return shutil.copytree(predicted, tmp_path / "month")
+
+
+@pytest.fixture
+def opened(qtbot, panel, folder, model_file):
+    panel.form.model.value = model_file
+    panel.open(folder)
+    settle(qtbot, panel)
+    return panel
+
+
+def diagnose(folder, slides=range(PATIENTS), sighted=(), classes=("normal", "lesion")):
+    for n in slides:
+        file = review_of(folder / f"{n}.tiff")
+        if n in sighted:
+            file.note_sighting()
+        said = {"verdict": classes[1 - n % 2], "classes": Classes(classes, 0), "patient": f"p{n}"}
+        file.update(lambda review, said=said: replace(review, **said))
+
+
+def wait_for_comparison(qtbot, dialog):
+    click(dialog.start)
+    qtbot.waitUntil(lambda: bool(dialog.comparison or dialog.error.text()), timeout=PATIENCE_MS)
+    assert not dialog.error.text()
+    return [label.text() for label in dialog.table.findChildren(QLabel)]
+
+
+def test_not_lesion_mends_the_map_and_leaves_the_verdict(qtbot, viewer, opened):
+    result, verdict = opened.session.result, opened.card.verdict.text()
+    press(opened, "W")
+    encircle(opened, (128, 64, 256, 192))
+    settle(qtbot, opened)
+    (taught,) = opened.session.viewed.maps[TAUGHT]
+    assert result.tree[-1].to_grid(result.patch_scores(-1), 0)[2:6, 4:8].min() > 0.5
+    assert (TAUGHT in shown(viewer), taught.grid[2:6, 4:8].max() < 0.5) == (True, True)
+    assert (opened.session.result, opened.card.verdict.text()) == (result, verdict)
+    assert "promises nothing" in opened.teach.status.text()
+    click(opened.teach.on)
+    assert TAUGHT not in opened.session.viewed.maps
+
+
+def test_she_redraws_a_region_and_what_she_rejected_is_not_exported_as_flagged(
+    qtbot, opened, answer, tmp_path
+):
+    opened.teaching.turn(False)
+    press(opened, "N")
+    region = opened.tour.current.outline
+    click(opened.regions.redraw)
+    left, top, right, bottom = region.bounds
+    encircle(opened, (left + 4, top + 4, right - 20, bottom - 20))
+    menu = opened.worklist.exports
+    exported = export(qtbot, menu, menu.regions, answer, tmp_path / "0.geojson")
+    areas = {}
+    for each in json.loads(exported.read_text())["features"]:
+        name = each["properties"]["classification"]["name"]
+        areas[name] = areas.get(name, 0) + (shape(each["geometry"]) & region).area
+    assert areas.pop("UFC-MIL flagged", 0) == 0
+    assert 0 < areas["Lesion"] == pytest.approx(region.area - areas["Normal"], abs=0.1)
+
+
+def test_the_tour_reaches_every_region(qtbot, panel, tmp_path):
+    path = write_tiff(tmp_path / "a.tiff", np.full((640, 640, 3), 200, np.uint8))
+    lesion = np.full((20, 20), 0.01)
+    lesion[::2, ::2] = np.linspace(0.99, 0.8, 100).reshape(10, 10)
+    record = SlideRecord(str(path), file_sha256(path), (640, 640), 0.5)
+    write_result(tmp_path / "a", hand_made_result(lesion, slide=record))
+    panel.open(tmp_path / "a")
+    settle(qtbot, panel)
+    scores = []
+    for _ in range(101):
+        panel.tour.step(1)
+        scores.append(panel.tour.current.score)
+    assert scores == pytest.approx([*np.linspace(0.99, 0.8, 100), 0.99])
+    assert panel.session.review.state == "not reviewed"
+
+
+def test_the_window_uses_her_words(qtbot, opened):
+    click(opened.maps.kinds[SETS])
+    qtbot.wait(20)
+    parts = opened.window().findChildren((QLabel, QAbstractButton))
+    said = " ".join(each.text() for each in parts if each.isVisible())
+    said += " ".join(each.currentText() for each in opened.window().findChildren(QComboBox))
+    for word in ("Accepted error rate", "20 in 100", "Model unsure", "cannot exclude", "thorough"):
+        assert word in said
+    assert not [term for term in ("α", "ntropy", "onformal", "flag", "guided") if term in said]
+    assert "Conformal sets" in opened.maps.kinds[SETS].toolTip()
+
+
+def test_she_reads_blind_and_one_key_diagnoses_and_goes_on(
+    qtbot, viewer, panel, folder, model_file
+):
+    panel.form.model.value = model_file
+    click(panel.worklist.reader.blind)
+    panel.open(folder)
+    settle(qtbot, panel)
+    assert [row.split(", ")[:2] for row in rows(panel)] == [[str(n), "Hidden"] for n in range(10)]
+    assert (shown(viewer), panel.tour.regions, panel.card.promise.text()) == (["0"], [], "")
+    for key in ("Ctrl+2", "Ctrl+1", "Ctrl+3"):
+        press(panel, key)
+    assert shown(viewer) == ["3"]
+    click(panel.worklist.reader.blind)
+    assert len(shown(viewer)) == 2
+    click(panel.worklist.reader.blind)
+    press(panel, "Ctrl+1")
+    reviews = [review_of(folder / f"{n}.tiff").review for n in range(4)]
+    assert [(each.answer, each.blind) for each in reviews] == [
+        *(("tumour", True), ("normal", True), ("unsure", True), ("normal", False))
+    ]
+
+
+def test_her_earlier_verdicts_and_reviews_are_hers_under_the_models_names(
+    qtbot, panel, folder, model_file
+):
+    diagnose(folder, [0])
+    shutil.copytree(Path(__file__).parents[1] / "formats/v1/reviewed", folder, dirs_exist_ok=True)
+    panel.form.model.value = model_file
+    panel.open(folder)
+    panel.cancel()
+    settle(qtbot, panel)
+    assert {name: each.isChecked() for name, each in panel.review.verdicts.items()} == {
+        "normal": False,
+        "tumour": True,
+    }
+    panel.open(folder / "slide.png")
+    assert "tumour; patient 007" in panel.nameless.text.text()
+    click(panel.nameless.mine)
+    assert (panel.nameless.isVisible(), panel.review.patient.text()) == (False, "007")
+    panel.worklist.reader.name.setFocus()
+    qtbot.keyClicks(panel.worklist.reader.name, " 2\r")
+    assert (panel.nameless.isVisible(), panel.review.patient.text()) == (True, "")
+
+
+def test_calibrating_says_what_it_lacks_and_what_she_saw(qtbot, panel, folder, model_file):
+    diagnose(folder, range(7), sighted=(2, 3))
+    panel.form.model.value = model_file
+    panel.open(folder)
+    settle(qtbot, panel)
+    click(panel.worklist.calibrate)
+    dialog = panel.worklist.dialog
+    assert "3 “normal”, 4 “tumour”" in dialog.text.text()
+    assert "5 in 100 needs 25 of each" in dialog.text.text()
+    assert "2 of these 7 slides with a model's answer in sight (2, 3)" in dialog.warnings.text()
+    assert dialog.error.text().endswith("2 more “normal” and 1 more “tumour”.")
+    assert not dialog.start.isEnabled()
+
+
+def test_one_button_calibrates_and_she_keeps_the_better_and_hands_it_on(
+    qtbot, panel, folder, model_file, answer, tmp_path
+):
+    diagnose(folder)
+    before = model_file.read_bytes()
+    panel.form.model.value = model_file
+    panel.open(folder)
+    settle(qtbot, panel)
+    click(panel.worklist.calibrate)
+    click(panel.worklist.dialog.start)
+    qtbot.waitUntil(panel.worklist.dialog.progress.isVisible)
+    click(panel.worklist.dialog.cancel)
+    assert (panel.form.model_file, (folder / "ufcmil-models").exists()) == (model_file, False)
+
+    click(panel.worklist.calibrate)
+    dialog = panel.worklist.dialog
+    assert not dialog.warnings.text()
+    cells = wait_for_comparison(qtbot, dialog)
+    assert (cells[7:9], cells[14:16]) == (["Before", "20 in 100"], ["After", "20 in 100"])
+    click(dialog.keep)
+    settle(qtbot, panel)
+    (kept,) = (folder / "ufcmil-models").iterdir()
+    assert (panel.session.result.model.path, model_file.read_bytes()) == (str(kept), before)
+    assert panel.session.result.calibration.patients == (4, 4)
+    menu = panel.worklist.exports
+    copy = export(qtbot, menu, menu.model, answer, tmp_path / "ours.ufcmil")
+    assert len(load_bundle(copy, CPU).card.calibrated_on) == 8
+
+
+def test_training_works_in_the_same_way(qtbot, panel, folder, monkeypatch):
+    for n in range(PATIENTS, 18):
+        write_tiff(folder / f"{n}.tiff", slide_pixels("normal" if n % 2 else "tumour", 400 + n))
+    shutil.rmtree(folder / "results")
+    diagnose(folder, range(18))
+    monkeypatch.setattr("ufcmil_train.improving.RECIPE", replace(RECIPE, epochs=2, guided_epochs=0))
+    panel.open(folder)
+    settle(qtbot, panel)
+    click(panel.worklist.train)
+    dialog = panel.worklist.dialog
+    assert "8 patients train it, 8 set its thresholds, and 2 are held back" in dialog.text.text()
+    assert "Before" not in wait_for_comparison(qtbot, dialog)
+    click(dialog.keep)
+    card = panel.session.worklist.model.card
+    assert (len(card.fitted_patients), card.calibration.alpha) == (8, 0.2)
+    assert not {*card.fitted_on} & {*card.calibrated_on}
