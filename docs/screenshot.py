@@ -121,10 +121,10 @@ def draw_calibrating(panel, slides: Path) -> None:
 
 def draw_teaching(panel, slides: Path) -> None:
     """Save the map that two circles teach, with no model."""
-    generated = generate_slide(1000, 2)
+    generated = generate_slide(1000, 4)
     generated.save(slides / "generated.ome.tiff")
     panel.form.model.line_edit.value = ""
-    panel.open(slides)
+    panel.open(slides, 1.0)  # so that a nest is larger than a patch
     settle(panel)
     lesion = np.asarray(generated.lesion, bool)
     tissue = generated.pixels.min(-1) < 215

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -9,6 +10,11 @@ import torch
 from support import TINY_ENCODER, make_cohort, train_arguments, ufcmil_train
 
 from napari_ufcmil.features.resolve import resolve_encoder
+
+
+def pytest_collection_finish():
+    # napari collects garbage whenever a layer goes: spare it all that the libraries have loaded.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -91,7 +91,8 @@ def _cohort(
     left_out = tuple(each.name for each in request.slides if each.name not in found)
     generated = bool(live.start.model and live.start.model.card.generated_tissue)
     usable = [s._replace(fingerprint=found[s.name]) for s in request.slides if s.name in found]
-    return replace(cohort, left_out=left_out, generated_tissue=generated), usable
+    credit = live.start.credit
+    return replace(cohort, left_out=left_out, generated_tissue=generated, credit=credit), usable
 
 
 def _labelled(diagnosed: Diagnosed, tiling: Tiling, intake: Intake) -> LabelledSlide:

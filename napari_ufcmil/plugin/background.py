@@ -45,7 +45,7 @@ class Background(QObject):
         self.device = "auto"
         self.encoder_weights: Path | None = None
         self.in_view: Box | None = None  # of the open slide; the analysis goes there first
-        self.paused = False
+        self.paused = self.finished = False
         self.halted_by: UfcmilError | None = None
 
     @property
@@ -79,6 +79,8 @@ class Background(QObject):
 
     def advance(self) -> None:
         """Give each idle lane its next entry."""
+        if self.finished:
+            return
         first = self._worklist.first
         entry = first(lambda each: each.state == State.NEW)
         if entry and self._has_turn(entry, self._lookups):
@@ -123,9 +125,14 @@ class Background(QObject):
         self.changed.emit(None)
 
     def finish(self) -> None:
-        """Stop everything, and save what is not yet saved."""
+        """Stop everything until `reopen`, and save what is not yet saved."""
+        self.finished = True
         self._end_process()
         self.leave(self._worklist.entries)
+
+    def reopen(self) -> None:
+        self.finished = False
+        self.advance()
 
     def leave(self, entries: list[Entry]) -> None:
         """Stop every lane until `advance`, and save these entries now."""

@@ -66,7 +66,7 @@ def _unusable(entry: Entry, classes: Classes) -> str:
 def _diagnosed(entry: Entry, classes: Classes) -> Diagnosed:
     label = classes.names.index(entry.review.verdict_among(classes) or "")
     fingerprint = entry.scores.slide.fingerprint if entry.scores else ""
-    return Diagnosed(entry.name, marked(entry), label, fingerprint)
+    return Diagnosed(str(entry.path), marked(entry), label, fingerprint)
 
 
 def _describe(dealt: Deal, classes: Classes) -> str:

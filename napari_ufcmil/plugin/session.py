@@ -50,7 +50,7 @@ class Session(QObject):
         self.choice, self.choose_map = self.stage.choice, self.stage.choose_map
         self.moved, self.map_changed = self.stage.moved, self.stage.map_changed
         self.problem: UfcmilError | None = None
-        self.message, self.finished = "", False
+        self.message = ""
         self.unsaved = Unsaved()
         self._shown: SlideScores | None = None
         self._shown_stamp: str | None = None
@@ -172,7 +172,8 @@ class Session(QObject):
         name, before = " ".join(name.split()), self.worklist.reader
         if name and name != before:
             with self.reporting():
-                self.leaving.emit()
+                if self.entry:
+                    self.leaving.emit()
                 self.background.leave(self.worklist.entries)
                 self.worklist.set_reader(name)
                 recent.remember_choice("reader", name)
@@ -289,14 +290,12 @@ class Session(QObject):
 
     def finish(self) -> None:
         """Save all, and stop every thread and process, until `resume`."""
-        self.finished = True
         self.leaving.emit()
         self.unsaved.save()
         self.background.finish()
 
     def resume(self) -> None:
-        self.finished = False
-        self.background.advance()
+        self.background.reopen()
         self.map_changed.emit()
 
     def _field(self) -> Box | None:

@@ -115,7 +115,11 @@ class Teaching(QObject):
         entry, viewed = session.entry, session.viewed
         if not (self.on and entry and viewed and viewed.slide.scale.mpp) or worklist.blind:
             return None
-        if session.finished or entry.state in (State.NEW, State.FAILED) or self.waits_for_analysis:
+        if (
+            session.background.finished
+            or entry.state in (State.NEW, State.FAILED)
+            or self.waits_for_analysis
+        ):
             return None
         course = self.course()
         if not (course.lessons or self._drawing.tool):

@@ -115,7 +115,9 @@ def shown_class(result: SlideScores) -> int:
 
 
 def describe_levels(result: SlideScores) -> str:
-    """What each resolution predicts by itself."""
+    """What each resolution predicts by itself: nothing, if all were taught from the finest."""
+    if result.card.taught:
+        return ""
     pipeline, names = result.card.pipeline, result.card.classes.names
     return " · ".join(
         f"{power(pipeline.tiling.mpp(level)) if pipeline.scaled else f'level {level}:'} "

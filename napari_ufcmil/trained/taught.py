@@ -24,6 +24,7 @@ from ..slide.tree import tissue_parents
 
 _NARROW_LEFT = 0.25
 _TAME_LOG_ODDS = 3.0
+_SHARPNESS = 3
 # Neighbours move a patch by so many log-odds at most, or they would erase a small lesion.
 _SMOOTHING, _MOST_LENT = 0.55, 0.75
 _BLOCK = 128  # so that its kernel stays in the processor's cache
@@ -139,7 +140,9 @@ def _names(number: int) -> list[str]:
 
 
 def _pooled(scores: np.ndarray) -> np.ndarray:
-    return np.logaddexp.reduce(scores.astype(np.float64)) - np.log(len(scores))
+    """A soft maximum, as the default model takes for focal lesions."""
+    sharpened = _SHARPNESS * scores.astype(np.float64)
+    return (np.logaddexp.reduce(sharpened) - np.log(len(scores))) / _SHARPNESS
 
 
 def _highest(scores: np.ndarray, parents: np.ndarray, count: int) -> np.ndarray:

@@ -182,7 +182,7 @@ def test_predict_zooms_into_the_lesion_and_says_what_it_left(model_file, slide, 
     left, top, right, bottom = LESION_BOX
     corners = {(int(p["x"]), int(p["y"])) for p in encoded if p["level"] == "2"}
     assert corners >= {(x, y) for x in range(left, right, 32) for y in range(top, bottom, 32)}
-    assert "not zoomed" in (tmp_path / "new" / "report.html").read_text("utf-8")
+    assert "</i> passed over" in (tmp_path / "new" / "report.html").read_text("utf-8")
     result = load_result(tmp_path / "new")
     assert describe_patch(result, 2, 340, 250).startswith("Not zoomed")
     assert maps_by_kind(result)["Not zoomed"][0].grid[7, 10] == 2
@@ -304,7 +304,7 @@ def test_a_model_without_guided_zoom_says_why(model_file, slide, tmp_path, capsy
     subtyping = {
         name: replace(getattr(card, name), negative=None) for name in ("classes", "network")
     }
-    with pytest.raises(UfcmilError, match="takes UFC-MIL trained on slides, a negative class"):
+    with pytest.raises(UfcmilError, match="takes UFC-MIL trained on slides .* a negative class"):
         replace(card, **subtyping, guided=None, calibration=None).require_zoom("guided", old)
     del arrays["guide.probes"]
     MODEL_FORMAT.write(tmp_path / "m.ufcmil", card, arrays)

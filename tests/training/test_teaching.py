@@ -95,7 +95,7 @@ def test_coarser_patches_and_the_slide_follow_the_finest():
         fit_head([lesson_of(bag, kinds == 0, kinds > 1)], False), bag, 0
     )
     np.testing.assert_allclose(coarsest, finest.reshape(-1, 16).max(1), atol=1e-5)
-    np.testing.assert_allclose(slide, np.log(np.exp(finest).mean()), atol=1e-5)
+    np.testing.assert_allclose(slide, np.log(np.exp(3 * finest).mean()) / 3, atol=1e-5)
 
 
 def test_one_stroke_mends_what_is_like_it_and_undoes_nothing_else():

@@ -51,7 +51,7 @@ def test_predict_warns_in_the_note_the_report_and_the_log(model_file, tmp_path, 
         report = (tmp_path / "out" / row["slide_id"] / "report.html").read_text("utf-8")
         for text in (row["note"], report):
             assert [w for w in ("larger", "smaller") if w in text] == [word] * bool(word)
-        assert ("show any flag" in report) == (word is None)
+        assert ("show any suspicious patch" in report) == (word is None)
     assert ufcmil("predict", tmp_path / "a.tiff", *options, "--zoom", "guided") == 0
     log = capsys.readouterr().err
     assert ("much larger" in log, "show any flag" in log) == (True, False)

@@ -78,6 +78,7 @@ def move(widget, place, held=NO_BUTTON):
 def drag(widget, start, end):
     QTest.mousePress(widget, LEFT, PLAIN, start)
     move(widget, end, LEFT)
+    QTest.qWait(25)
     QTest.mouseRelease(widget, LEFT, PLAIN, end)
 
 
@@ -86,6 +87,7 @@ def encircle(panel, area):
     canvas = panel.tools.overlay.parentWidget()
     if len(area) == 2:
         move(canvas, on_screen(panel, *area))
+        QTest.qWait(25)
         click(canvas, on_screen(panel, *area))
         return
     left, top, right, bottom = area
@@ -100,6 +102,7 @@ def encircle(panel, area):
     QTest.mousePress(canvas, LEFT, PLAIN, first)
     for place in others:
         move(canvas, place, LEFT)
+    QTest.qWait(25)
     QTest.mouseRelease(canvas, LEFT, PLAIN, others[-1])
 
 

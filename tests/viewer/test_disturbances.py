@@ -146,15 +146,10 @@ def test_ten_slides_leave_nothing_behind(qtbot, panel, tmp_path):
     settle(qtbot, panel)
     press(panel, "J")
     before, visited = census(), set()
-    # napari collects garbage on each change of slide: spare it all that torch has loaded here.
-    gc.freeze()
-    try:
-        for _ in range(10):
-            press(panel, "J")
-            visited.add(panel.session.result.slide.path)
-            qtbot.wait(1)
-    finally:
-        gc.unfreeze()
+    for _ in range(10):
+        press(panel, "J")
+        visited.add(panel.session.result.slide.path)
+        qtbot.wait(1)
     after = census()
     assert (len(visited), after[0] - before[0], after[1]) == (10, Counter(), before[1])
 

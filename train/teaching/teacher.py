@@ -28,6 +28,8 @@ from ..cohort.annotations.grid import LesionGrid
 from .head import can_teach, fit_head, held_out, masses
 from .lessons import Lesson
 
+_OF_ENCODER = "for the encoder, "
+
 
 @dataclass(frozen=True)
 class Start:
@@ -36,12 +38,14 @@ class Start:
     pipeline: Pipeline
     weights: Path | None
     model: Bundle | None = None
+    credit: str = ""  # for the data that its encoder was tuned on
 
     @classmethod
     def included(cls) -> Self:
         """No model, with the included one's levels and encoder, which need no download."""
         path = model_path(Path(LYMPH_NODE))
-        return cls(MODEL_FORMAT.read(path)[0].pipeline, path)
+        card, _ = MODEL_FORMAT.read(path)
+        return cls(card.pipeline, path, credit=_encoder_credit(card))
 
     @classmethod
     def of_model(cls, path: Path, device: torch.device, weights: Path | None) -> Self:
@@ -52,12 +56,23 @@ class Start:
                 f"{path}: this model reads another tool's features, and not slides. Choose another "
                 "model, or none."
             )
-        return cls(pipeline, path if pipeline.encoder.tuned else weights, model)
+        return cls(
+            pipeline,
+            path if pipeline.encoder.tuned else weights,
+            model,
+            _encoder_credit(model.card),
+        )
 
     @property
     def encoder_weights(self) -> Arrays:
         encoder = self.pipeline.encoder
         return read_tuned(self.weights, encoder) if encoder.tuned and self.weights else {}
+
+
+def _encoder_credit(card: ModelCard) -> str:
+    if not (card.credit and card.pipeline.encoder.tuned):
+        return ""
+    return _OF_ENCODER + card.credit.removeprefix(_OF_ENCODER)
 
 
 class Seen(NamedTuple):
@@ -170,5 +185,5 @@ class Teacher:
         pipeline = self.start.pipeline
         sizes = (feature_dim, len(pipeline.tiling.mpps), len(CLASSES_WITHOUT_MODEL.names))
         network = NetworkSettings(*sizes, local_head=False, architecture=BLANK, finest_decides=True)
-        card = ModelCard(CLASSES_WITHOUT_MODEL, pipeline, network)
+        card = ModelCard(CLASSES_WITHOUT_MODEL, pipeline, network, credit=self.start.credit)
         return Bundle(card, new_network(network).to(self._device))

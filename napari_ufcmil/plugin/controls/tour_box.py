@@ -103,7 +103,7 @@ class TourBox(QWidget):
     def _introduce(self) -> str:
         result, count = self._session.result, len(self._tour.regions)
         if not count:
-            return "No region is in doubt." if result and result.complete else "No regions yet."
+            return "No region to visit." if result and result.complete else "No regions yet."
         if self._tour.has_more:
             return f"The top {count} regions. More follow at the end."
         return f"{count} region{'s' * (count > 1)}, as whole patches. Measure with the ruler."

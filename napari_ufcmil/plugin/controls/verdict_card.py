@@ -90,11 +90,8 @@ class VerdictCard(QWidget):
             notices.append(f"This is the result of another model: {describe_model(entry.scores)}.")
         self.warnings.say("\n".join([*map(in_her_words, warnings), *notices]))
         self.warnings.setToolTip(tip("\n".join(warnings)) if warnings else "")
-        self.levels.say(
-            f"Each magnification alone (not calibrated):\n{describe_levels(result)}"
-            if result
-            else ""
-        )
+        levels = describe_levels(result) if result else ""
+        self.levels.say(levels and f"Each magnification alone (not calibrated):\n{levels}")
         summary = summarise(result) if result and result.complete else None
         unchecked = result and result.calibration and ruling.unfamiliar(result) is None
         self.promise.say_plainly(
