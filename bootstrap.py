@@ -62,6 +62,8 @@ def make_venv() -> None:
         if not find_spec("ensurepip"):
             install_debian_packages(["python3-venv"])
         run(sys.executable, "-m", "venv", VENV)
+        # The pip that comes with Python 3.11 takes twice as long over these packages.
+        run(BIN / "python", "-m", "pip", "install", "--quiet", "--upgrade", "pip")
 
 
 def has_nvidia_gpu() -> bool:

@@ -304,7 +304,7 @@ def test_a_model_without_guided_zoom_says_why(model_file, slide, tmp_path, capsy
     subtyping = {
         name: replace(getattr(card, name), negative=None) for name in ("classes", "network")
     }
-    with pytest.raises(UfcmilError, match="takes UFC-MIL trained on slides .* a negative class"):
+    with pytest.raises(UfcmilError, match=r"takes UFC-MIL trained on slides .* a negative class"):
         replace(card, **subtyping, guided=None, calibration=None).require_zoom("guided", old)
     del arrays["guide.probes"]
     MODEL_FORMAT.write(tmp_path / "m.ufcmil", card, arrays)
