@@ -39,7 +39,7 @@ class Teaching(QObject):
         self._process: TrainingProcess | None = None
         self._asked: Teach | None = None
         self._choice = recent.recall_choice("teaching", _CHOICES)
-        self._to_show = False
+        self._to_show = self.on
         self.mending = False
         self.lacking = self.figures = self.problem = ""
         self._soon = QTimer(self, singleShot=True, interval=_SETTLE_MS, timeout=self._follow)
