@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -226,6 +228,12 @@ def test_the_empty_lock_of_a_killed_window_is_not_waited_for(slide, monkeypatch)
     (file := review_of(slide)).update(noting("before"))
     (lock := file.path.with_name(f".{file.path.name}.lock")).touch()
     os.utime(lock, (1, 1))
-    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("it waited"))
+
+    def sleep(seconds, really=time.sleep):
+        # Other threads, such as the watcher of stalled reads, outlive this test.
+        assert threading.current_thread() is not threading.main_thread(), "it waited"
+        really(seconds)
+
+    monkeypatch.setattr(time, "sleep", sleep)
     file.update(noting("after"))
     assert review_of(slide).review.note == "after"
