@@ -17,7 +17,6 @@ from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.trained.card import patient_digest
 from napari_ufcmil.uncertainty.promises import slide_promise
-from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from .calibration.patients import score_slides
 from .calibration.thresholds import choose_rule
@@ -58,7 +57,7 @@ def improve(request: Improve, progress: Progress) -> Comparison:
         fit = Fit(cohort, splits["train"], splits["validation"], RECIPE, live.device, progress)
         model = _trained(fit, live.start, dealt)
     assert model
-    rule = SlideRule.CLASS_CONDITIONAL if request.trains else choose_rule(model.card, None)
+    rule = choose_rule(model.card, None)
     after = recalibrated(model, cohort, splits["calibration"], dealt.alpha, rule, progress)
     test, old = splits["test"], None
     if before and not any(each.fingerprint in before.card.calibrated_on for each in test):

@@ -11,7 +11,6 @@ from napari_ufcmil.base.device import say_if_gpu_is_idle
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.progress import Progress
-from napari_ufcmil.base.settings import Precision
 from napari_ufcmil.running.workers import Workers
 from napari_ufcmil.trained.bundle import Bundle, load_bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT, ModelCard
@@ -90,16 +89,12 @@ def recalibrated(
     return bundle
 
 
-def _at_precision(card: ModelCard, precision: Precision) -> ModelCard:
-    return replace(card, pipeline=replace(card.pipeline, precision=precision))
-
-
 def _require_own_folder(out: Path, model_file: Path, card: ModelCard) -> None:
     """Refuse an `out` that holds anything but an earlier recalibration of this same model."""
     target = out / MODEL_NAME
     taken = (out / COHORT_NAME).exists()
     if target.exists() and not taken:
-        other = _at_precision(MODEL_FORMAT.read(target)[0], card.pipeline.precision)
+        other = MODEL_FORMAT.read(target)[0].at_precision(card.pipeline.precision)
         same_model = other.without_calibration() == card.without_calibration()
         taken = target.samefile(model_file) or not same_model
     if taken:

@@ -49,6 +49,8 @@ class Child:
     """A process that runs a module which calls `serve`. Any thread may use it."""
 
     def __init__(self, module: str, **options: Any) -> None:
+        # A program without a terminal has no standard error to hand on.
+        options.setdefault("stderr", None if sys.__stderr__ else subprocess.DEVNULL)
         self._process = subprocess.Popen(
             # -P keeps the working folder, which may hold anyone's files, off the import path.
             [sys.executable, "-P", "-m", module],

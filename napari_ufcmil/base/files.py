@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache, partial
+from itertools import count
 from pathlib import Path
 
 import platformdirs
@@ -99,6 +100,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def unused_path(folder: Path, name: str, suffix: str = "") -> Path:
+    """The first of name, name-2, name-3 and so on that is not there yet."""
+    paths = (folder / (f"{name}-{n}{suffix}" if n > 1 else name + suffix) for n in count(1))
+    return next(path for path in paths if not path.exists())
 
 
 def require_writable(folder: Path) -> None:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from ..base.errors import some_of
 from ..base.settings import Classes
-from ..results.words import rate
 from ..running.diagnoses import Deal, Diagnosed, deal, needed
 from ..running.training_client import Course
+from ..uncertainty.promises import in_100
 from ..uncertainty.ranks import USUAL_ALPHAS
 from ..worklist.entry import Entry, State
 from ..worklist.worklist import Worklist
@@ -76,7 +76,7 @@ def _describe(dealt: Deal, classes: Classes) -> str:
         use = "serve only for training" if dealt.trains else "cannot be used"
         lines.append(f"Another {len(learned)} {use}, since the model has learned from them.")
     needs = (
-        f"An accepted error rate of {rate(alpha)} needs {needed(alpha, dealt.trains)} of each."
+        f"An accepted error rate of {in_100(alpha)} needs {needed(alpha, dealt.trains)} of each."
         for alpha in USUAL_ALPHAS
     )
     lines.append("\n".join(needs))
@@ -84,7 +84,7 @@ def _describe(dealt: Deal, classes: Classes) -> str:
         size = {name: len({each.patient for each in part}) for name, part in dealt.splits.items()}
         trained = f"{size['train'] + size['validation']} patients train it, " * dealt.trains
         lines.append(
-            f"The new model will promise {rate(dealt.alpha)}: {trained}{size['calibration']} set "
+            f"The new model will promise {in_100(dealt.alpha)}: {trained}{size['calibration']} set "
             f"its thresholds, and {size['test']} are held back to compare it with the present one."
         )
     return "\n\n".join(lines)

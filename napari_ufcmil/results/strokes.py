@@ -69,8 +69,8 @@ def rounded(shape: BaseGeometry) -> BaseGeometry:
     return shapely.transform(shape, lambda points: np.round(points, _DECIMALS))
 
 
-def area_of(strokes: Iterable[Stroke], *kinds: Kind) -> BaseGeometry:
-    """The tissue that these kinds of outline are left with, once all have cut each other."""
+def areas(strokes: Iterable[Stroke]) -> dict[Kind, BaseGeometry]:
+    """The tissue that each kind of outline is left with, once all have cut each other."""
     parts: dict[Kind, list[BaseGeometry]] = {kind: [] for kind in Kind}
     for stroke in strokes:
         parts[stroke.kind] += polygons(stroke.shape)
@@ -78,5 +78,9 @@ def area_of(strokes: Iterable[Stroke], *kinds: Kind) -> BaseGeometry:
     lesion = shapely.union_all(cut(parts[Kind.LESION], holes))
     ignored = shapely.union_all(parts[Kind.IGNORE]) - lesion
     clean = shapely.union_all(parts[Kind.NOT_LESION]) - lesion - ignored
-    found = dict(zip(Kind, (lesion, clean, ignored), strict=True))
+    return {Kind.LESION: lesion, Kind.NOT_LESION: clean, Kind.IGNORE: ignored}
+
+
+def area_of(strokes: Iterable[Stroke], *kinds: Kind) -> BaseGeometry:
+    found = areas(strokes)
     return shapely.union_all([found[kind] for kind in kinds])

@@ -3,6 +3,7 @@
 import re
 
 from ..trained.card import ModelCard
+from ..uncertainty.promises import in_100
 from .maps import SETS, UNCERTAINTY
 from .model_facts import model_facts
 
@@ -54,10 +55,6 @@ _TERMS = re.compile(
 )
 
 
-def rate(alpha: float | str) -> str:
-    return f"{100 * float(alpha):g} in 100"
-
-
 def in_her_words(text: str) -> str:
     """Reword one of the product's own texts. Class names stand in quotes, and are left alone."""
     return _LABELS.get(text) or _TERMS.sub(_reworded, text)
@@ -71,9 +68,10 @@ def facts_in_her_words(card: ModelCard) -> list[tuple[str, str]]:
 
 def _reworded(term: re.Match[str]) -> str:
     if term[1]:
-        return f"The accepted error rate was changed from {rate(term[1])} to {rate(term[2])}"
+        old, new = in_100(float(term[1])), in_100(float(term[2]))
+        return f"The accepted error rate was changed from {old} to {new}"
     if term[3]:
-        words = f"an accepted error rate of {rate(term[3])}"
+        words = f"an accepted error rate of {in_100(float(term[3]))}"
         capital = not term.start() or term.string[: term.start()].endswith(". ")
     else:
         words, capital = _PHRASES.get(term[0].lower(), term[0]), term[0][0].isupper()

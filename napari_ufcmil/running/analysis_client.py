@@ -4,8 +4,6 @@ Loading torch after Qt crashes on Linux, where Triton's LLVM clashes with Mesa's
 Windows. Even in a thread, the import would freeze the window.
 """
 
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -37,11 +35,7 @@ class AnalysisProcess(Child):
     speed_note = ""  # why the latest analysis leaves a GPU idle, if it does
 
     def __init__(self) -> None:
-        # A program without a terminal has no standard error to hand on.
-        super().__init__(
-            "napari_ufcmil.running.analysis_server",
-            stderr=None if sys.__stderr__ else subprocess.DEVNULL,
-        )
+        super().__init__("napari_ufcmil.running.analysis_server")
 
     def stream(
         self, request: Request, progress: Progress, in_view: Callable[[], Box | None]

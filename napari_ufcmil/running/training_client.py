@@ -1,7 +1,5 @@
 """The viewer's teaching, calibrating and training, which run in a process of their own."""
 
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -92,9 +90,7 @@ class TrainingProcess(Child):
     """A child that serves one request at a time, and keeps its lessons between them."""
 
     def __init__(self) -> None:
-        # A program without a terminal has no standard error to hand on.
-        stderr = None if sys.__stderr__ else subprocess.DEVNULL
-        super().__init__("ufcmil_train.window_server", stderr=stderr)
+        super().__init__("ufcmil_train.window_server")
 
     def stream(self, request: Teach | SaveTaught | Improve, progress: Progress) -> Iterator[Any]:
         """Yield what a request gives. If `progress` raises, it is dropped."""

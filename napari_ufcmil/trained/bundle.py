@@ -52,9 +52,8 @@ class Bundle:
 
     def runnable(self) -> "Bundle":
         """The model at the precision at which its device runs it."""
-        pipeline = self.card.pipeline
-        used = replace(pipeline, precision=usable_precision(pipeline.precision, self.device))
-        return replace(self, card=replace(self.card, pipeline=used))
+        used = usable_precision(self.card.pipeline.precision, self.device)
+        return replace(self, card=self.card.at_precision(used))
 
     def at_zoom(self, zoom: Zoom) -> "Bundle":
         """The model for one zoom. It can score, and must not be saved."""

@@ -10,7 +10,7 @@ from ..base import limits
 from ..base.container import Format
 from ..base.errors import UfcmilError
 from ..base.files import text_digest
-from ..base.settings import UFC_MIL, Classes, NetworkSettings, Pipeline, Zoom
+from ..base.settings import UFC_MIL, Classes, NetworkSettings, Pipeline, Precision, Zoom
 from ..base.text import plain
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import softmax
@@ -137,6 +137,9 @@ class ModelCard:
             return self
         alpha = own.alpha if alpha is None else alpha
         return replace(self, calibration=replace(own, alpha=alpha, rule=rule or own.rule))
+
+    def at_precision(self, precision: Precision) -> "ModelCard":
+        return replace(self, pipeline=replace(self.pipeline, precision=precision))
 
     def at_zoom(self, zoom: Zoom) -> "ModelCard":
         """The card for one zoom, from a model file's own."""

@@ -135,7 +135,7 @@ def familiarity_promise(calibration: Calibration) -> str:
     patients, needed = len(calibration.distances), patients_needed(WARNING_LEVEL)
     if patients >= needed:
         return (
-            f"The unfamiliar-slide warning is false for at most {_in_100(WARNING_LEVEL)} ordinary "
+            f"The unfamiliar-slide warning is false for at most {in_100(WARNING_LEVEL)} ordinary "
             "slides on average; its absence does not prove that a slide is ordinary."
         )
     reason = (
@@ -185,12 +185,12 @@ def _filled(template: str, calibration: Calibration, classes: Classes) -> str:
     negative = "" if classes.negative is None else quoted.pop(classes.negative)
     return template.format(
         like=_LIKE,
-        rate=_in_100(calibration.alpha),
+        rate=in_100(calibration.alpha),
         share=f"{100 * calibration.alpha:g}%",
         negative=negative,
         positive=quoted[0] if len(quoted) == 1 else "positive",
     )
 
 
-def _in_100(alpha: float) -> str:
+def in_100(alpha: float) -> str:
     return f"{100 * alpha:g} in 100"

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 
 from ..base.errors import UfcmilError, some_of
+from ..base.files import unused_path
 from ..base.settings import Classes
 from ..results.export.geojson import write_regions
 from ..results.export.tables import Row, failure_row, prediction_columns, prediction_row, write_rows
@@ -47,7 +47,7 @@ def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, li
     usable = [entry for entry in reviewed if not any(entry in each for each in reasons.values())]
     if not usable:
         raise UfcmilError(" ".join(["No slide has a verdict of yours to export.", *notes]))
-    folder = _new_folder(parent)
+    folder = unused_path(parent, f"reviews-{datetime.now():%Y-%m-%d}")  # exports are never mixed
     for entry in usable:
         if entry.review.marks_lesion:
             with open_slide(entry.path) as slide:
@@ -101,10 +101,3 @@ def _is_gone(entry: Entry) -> bool:
     return not entry.path.exists() or bool(
         entry.review_file and entry.review_file.slide_was_replaced()
     )
-
-
-def _new_folder(parent: Path) -> Path:
-    """Name a folder that is not there yet, so that no earlier export is mixed with this one."""
-    name = f"reviews-{datetime.now():%Y-%m-%d}"
-    folders = (parent / (f"{name}-{n}" if n > 1 else name) for n in count(1))
-    return next(folder for folder in folders if not folder.exists())

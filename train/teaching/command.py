@@ -1,6 +1,7 @@
 """`ufcmil-train teach`: a model from outlines alone, with no label table."""
 
 import logging
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -84,7 +85,7 @@ def _listed(options: Teaching) -> list[LabelledSlide]:
         return match_slides(options.patients, rows, unnamed, options.slides, options.mpp)
     paths = find_slides(options.slides)
     ids = [slide_id(path.name) for path in paths]
-    if doubled := sorted({each for each in ids if ids.count(each) > 1}):
+    if doubled := sorted(each for each, times in Counter(ids).items() if times > 1):
         raise UfcmilError(f"{options.slides}: slides share the ids {a_few(doubled)}. Rename them.")
     return [
         LabelledSlide(each, "", 0, at, options.mpp) for each, at in zip(ids, paths, strict=True)

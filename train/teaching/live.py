@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from napari_ufcmil.base.device import choose_device
@@ -27,7 +27,6 @@ class LiveTeacher:
     def __init__(self, model: Path | None, device: str, weights: Path | None) -> None:
         self.device = choose_device(device)
         self.start = Start.of_model(model, self.device, weights) if model else Start.included()
-        self._teacher: Teacher | None = None
         self._seen: dict[object, Seen] = {}
         self._lessons: dict[tuple[Marked, str], Lesson] = {}
 
@@ -36,10 +35,9 @@ class LiveTeacher:
         stamp = change_stamp(course.model) if course.model and course.model.is_file() else None
         return _kept(course.model, course.device, course.weights, stamp)
 
-    @property
+    @cached_property
     def teacher(self) -> Teacher:
-        self._teacher = self._teacher or Teacher(self.start, self.device, FeatureStore())
-        return self._teacher
+        return Teacher(self.start, self.device, FeatureStore())
 
     def mend(self, request: Teach, progress: Progress) -> Iterator[Mended | Tested]:
         teacher, seen = self.teacher, self._see(request.slide, progress)

@@ -13,7 +13,7 @@ from ...results.maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, looked_into,
 from ...results.regions import Region
 from ...results.result import Result
 from ...results.review import DECISIONS, RULER_COLOUR, Review, Ruler, ruler_length
-from ...results.strokes import COLOURS, Stroke
+from ...results.strokes import COLOURS, Kind, Stroke
 from ...slide.tree import PatchLevel, row_runs
 from ..map_choice import WASH
 
@@ -21,7 +21,11 @@ HATCH = QBrush(QColor(70, 70, 70, 90), Qt.BrushStyle.BDiagPattern)
 CROSSED = QBrush(QColor(*OBSCURED_RGB), Qt.BrushStyle.CrossPattern)
 _OUTLINED_PX = 32  # smaller patches would vanish under their outlines
 _LOOKED_INTO = "#101010"
-DECISION_COLOURS = {"confirmed": "#d55e00", "rejected": "#0072b2", "": "#101010"}
+DECISION_COLOURS = {
+    "confirmed": COLOURS[Kind.LESION],
+    "rejected": COLOURS[Kind.NOT_LESION],
+    "": "#101010",
+}
 
 
 def as_transform(matrix: np.ndarray) -> QTransform:

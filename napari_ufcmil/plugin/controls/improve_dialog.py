@@ -3,18 +3,17 @@
 import tempfile
 from datetime import datetime
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtWidgets import QCheckBox, QDialog, QGridLayout, QWidget
 
 from ...base.errors import UfcmilError
-from ...base.files import write_bytes
+from ...base.files import unused_path, write_bytes
 from ...base.places import MODELS, folders_for, write_to_first
 from ...results.review import CLASSES_WITHOUT_MODEL
-from ...results.words import rate
 from ...running.training_client import Comparison, Improve, TrainingProcess, Verdicts
+from ...uncertainty.promises import in_100
 from ...worklist.worklist import common_classes
 from ..improve_plan import make_plan
 from ..job import Lane
@@ -156,7 +155,7 @@ class ImproveDialog(QDialog):
         slide, data = self._request.slides[0].slide.path, self._request.path.read_bytes()
         name = f"{'trained' if self._trains else 'calibrated'}-{datetime.now():%Y-%m-%d}"
         try:
-            paths = [_unused(folder, name) for folder in folders_for(slide, MODELS)]
+            paths = [unused_path(folder, name, ".ufcmil") for folder in folders_for(slide, MODELS)]
             path = write_to_first(slide, paths, partial(write_bytes, data=data))
         except UfcmilError as error:
             self.error.say(str(error))
@@ -188,9 +187,4 @@ class ImproveDialog(QDialog):
 
 def _cells(verdicts: Verdicts, slides: int) -> tuple[str, ...]:
     alpha, *counts = verdicts
-    return (rate(alpha) if alpha else "no promise", *(f"{n} of {slides}" for n in counts))
-
-
-def _unused(folder: Path, name: str) -> Path:
-    paths = (folder / (f"{name}-{n}.ufcmil" if n > 1 else f"{name}.ufcmil") for n in count(1))
-    return next(path for path in paths if not path.exists())
+    return (in_100(alpha) if alpha else "no promise", *(f"{n} of {slides}" for n in counts))

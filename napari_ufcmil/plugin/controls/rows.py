@@ -14,7 +14,7 @@ from ...base.settings import Zoom
 from ...results import ruling
 from ...results.review import UNSURE, ReviewState
 from ...results.summary import OUTCOME_COLOURS, WITHOUT_VERDICT, Outcome, percent
-from ...results.words import rate
+from ...uncertainty.promises import in_100
 from ...worklist.entry import Entry, State
 from ...worklist.worklist import outcome_of
 from ..session import Session
@@ -65,7 +65,7 @@ def remarks_on(entry: Entry, session: Session) -> str:
         "earlier review": entry.review_file and entry.review_file.nameless,
         "demo": result and result.card.generated_tissue,
         "quick scan": result and result.card.zoom == Zoom.GUIDED,
-        rate(alpha or 0): result and result.first_alpha,
+        in_100(alpha or 0): result and result.first_alpha,
         "other model": session.worklist.is_outdated(entry),
         "⚠ review not saved": entry.review_file and entry.review_file.unsaved,
     }

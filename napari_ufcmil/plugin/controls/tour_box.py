@@ -142,12 +142,9 @@ class _RegionPainter(QStyledItemDelegate):
         font = painter.font()
         font.setPixelSize(11)
         painter.setFont(font)
-        ticked = bool(review.decision(region))
-        paint_tag(painter, place.topLeft(), f"{index.row() + 1}{' ✓' * ticked}")
-        caption, decision = (
-            QRectF(place.bottomLeft(), place.bottomRight() + QPointF(0, 15)),
-            review.decision(region),
-        )
+        decision = review.decision(region)
+        paint_tag(painter, place.topLeft(), f"{index.row() + 1}{' ✓' * bool(decision)}")
+        caption = QRectF(place.bottomLeft(), place.bottomRight() + QPointF(0, 15))
         if decision:
             painter.fillRect(caption, QColor(DECISION_COLOURS[decision]))
         painter.setPen(QColor("white") if decision else option.palette.text().color())

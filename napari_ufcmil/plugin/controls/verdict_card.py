@@ -13,8 +13,8 @@ from ...results.summary import (
     headline,
     summarise,
 )
-from ...results.words import facts_in_her_words, in_her_words, rate
-from ...uncertainty.promises import all_promises
+from ...results.words import facts_in_her_words, in_her_words
+from ...uncertainty.promises import all_promises, in_100
 from ...worklist.entry import State
 from ..session import Session
 from ..widgets import (
@@ -130,7 +130,7 @@ class VerdictCard(QWidget):
         if calibration := result.calibration:
             current, own = calibration.alpha, result.first_alpha or calibration.alpha
             self._alphas = sorted(filter(calibration.supports, {own, *calibration.offered_alphas}))
-        labels = [rate(alpha) for alpha in self._alphas]
+        labels = [in_100(alpha) for alpha in self._alphas]
         self.alpha.offer(labels, self._alphas.index(current) if current in self._alphas else -1)
         self._rate.setVisible(bool(labels))
 

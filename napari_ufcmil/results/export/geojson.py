@@ -75,8 +75,8 @@ def read_strokes(path: Path, slide: Slide, review: Review) -> Imported:
 
 def _same(one: Stroke, other: Stroke) -> bool:
     """Whether two outlines differ by no more than QuPath's rounding and its order of points."""
-    near = shapely.equals_exact(one.shape.normalize(), other.shape.normalize(), 0.01)
-    return (one.kind, one.name) == (other.kind, other.name) and bool(near)
+    alike = (one.kind, one.name) == (other.kind, other.name)
+    return alike and one.shape.normalize().equals_exact(other.shape.normalize(), 0.01)
 
 
 def _flagged(result: Result, review: Review, own: dict[str, Feature]) -> Iterator[Feature]:
@@ -108,6 +108,8 @@ def _flagged(result: Result, review: Review, own: dict[str, Feature]) -> Iterato
 def _dismissed(result: Result, review: Review) -> BaseGeometry:
     """The finest patches whose centres the reader has marked as not lesion, or to be ignored."""
     area = area_of(review.all_strokes, Kind.NOT_LESION, Kind.IGNORE)
+    if area.is_empty:
+        return area
     boxes = result.tree[-1].boxes()
     inside = shapely.contains_xy(area, *((boxes[:, :2] + boxes[:, 2:]) / 2).T)
     return shapely.union_all(shapely.box(*boxes[inside].T))
