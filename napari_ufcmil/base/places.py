@@ -29,6 +29,13 @@ def write_to_first(slide: Path, paths: Sequence[Path], write: Callable[[Path], N
     return paths[-1]
 
 
+def share_like_parent(folder: Path) -> None:
+    """Make a folder that all may write to who may write to its parent, whatever the umask."""
+    with suppress(OSError):  # it is there already, or the write that follows says what is wrong
+        folder.mkdir()
+        folder.chmod(folder.stat().st_mode | folder.parent.stat().st_mode & 0o077)
+
+
 def remember_result(slide: Path, folder: Path) -> None:
     """Let the viewer find a result that lies far from its slide."""
     with suppress(UfcmilError):  # only a shortcut: the folder can be opened by hand

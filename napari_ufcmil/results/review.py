@@ -12,11 +12,12 @@ from pydantic import ConfigDict
 from ..base import units
 from ..base.settings import Classes
 from ..base.text import plain
+from ..slide.source import Box
 from .outlines import LESION_NAMES
 from .regions import Region
 from .strokes import Kind, Stroke
 
-UNSURE = "unsure"
+UNSURE, DIAGNOSIS = "unsure", "diagnosis"
 CLASSES_WITHOUT_MODEL = Classes(("normal", "lesion"), 0)
 
 # Both ends, x and y, in base pixels
@@ -41,15 +42,40 @@ class ReviewState(StrEnum):
 
 
 @dataclass(frozen=True)
+class Edit:
+    """One change to a review. Anyone can type any name, so the login's `account` is kept too."""
+
+    at: str
+    by: str
+    account: str
+    what: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class SignOut:
+    """A case's sign-out, which each of its slides carries. `covers` digests what was signed."""
+
+    at: str
+    covers: str
+    comment: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.covers[:8]} {self.comment}".strip()
+
+
+@dataclass(frozen=True)
 class Review:
     """A reader's verdict, note, outlines and decisions on one slide.
 
     `verdict` is one of `classes`, the choices that there were. `mpp` is a scale that was typed, and
     `own_scale` says that one was taken back. `regions` says of each of a model's outlines, as WKT
     in base pixels, whether it was confirmed or rejected. They outlast the run that proposed them.
-    With `exhaustive`, all lesion is outlined. A `sighted` reader has seen a model's answer, and
-    `blind_answer` is the last one that she gave before that. Only version 1 filled in `visited`,
-    and `taken_over` says that the slide's review of that version is part of this one.
+    With `exhaustive`, all lesion is outlined. A `sighted` reader has seen a model's or a
+    colleague's answer, and `blind_answer` is the last one that she gave before that. `pictures` are
+    the boxes that she chose for the report. Only version 1 filled in `visited`, and `taken_over`
+    says that the slide's review of that version is part of this one.
     """
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid")
@@ -71,6 +97,9 @@ class Review:
     sighted: bool = False
     blind_answer: str = ""
     taken_over: bool = False
+    pictures: tuple[Box, ...] = ()
+    signed: SignOut | None = None
+    history: tuple[Edit, ...] = ()
 
     @property
     def answer(self) -> str:
@@ -79,14 +108,27 @@ class Review:
 
     @property
     def blind(self) -> bool:
-        """Whether the present answer was given before any model's was seen."""
+        """Whether the present answer was given before any other was seen."""
         return bool(self.answer) and self.answer == self.blind_answer
+
+    @property
+    def answered_at(self) -> str:
+        """When the first answer was given, as far as that is known."""
+        return next((each.at for each in self.history if each.what == DIAGNOSIS), self.saved)
+
+    @property
+    def as_read_blind(self) -> "Review":
+        """The review with the answer that it had before any other was seen, or with none."""
+        if self.answer == self.blind_answer:
+            return self
+        unsure = self.blind_answer == UNSURE
+        return replace(self, verdict=None if unsure else self.blind_answer or None, unsure=unsure)
 
     @property
     def state(self) -> ReviewState:
         if self.answer:
             return ReviewState.REVIEWED
-        started = self.note or self.regions or self.strokes or self.rulers
+        started = self.note or self.regions or self.strokes or self.rulers or self.pictures
         return ReviewState.STARTED if started else ReviewState.NOT_REVIEWED
 
     def verdict_among(self, classes: Classes) -> str | None:

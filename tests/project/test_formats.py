@@ -267,7 +267,8 @@ def test_taking_over_a_version_1_review_keeps_all_of_it_and_its_file(tmp_path):
     earlier = file.nameless
     file.update(lambda review: review.taking_over(earlier))
     own = review_of(folder / "slide.png")
-    assert replace(own.review, reader="", saved=earlier.saved, taken_over=False) == earlier
+    unmarked = {"reader": "", "saved": earlier.saved, "taken_over": False, "history": ()}
+    assert replace(own.review, **unmarked) == earlier
     assert (own.nameless, own.review.blind, old.read_bytes()) == (None, False, before)
 
 

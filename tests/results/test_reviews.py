@@ -18,7 +18,7 @@ from support import review_of, slide_pixels, write_tiff
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.results.regions import Region
 from napari_ufcmil.results.review import Review
-from napari_ufcmil.results.review_file import read_review
+from napari_ufcmil.results.review_folder import read_review
 from napari_ufcmil.results.strokes import Kind, Stroke
 
 REGION = Region(box(0, 0, 32, 32), "flagged")
@@ -145,7 +145,7 @@ def test_a_review_follows_a_renamed_slide_but_not_a_copy_or_a_replacement(slide)
     [
         (lambda content: "{", "damaged"),
         (lambda content: "[]", "damaged"),
-        (lambda content: json.dumps(content | {"version": 3}), "Upgrade"),
+        (lambda content: json.dumps(content | {"version": 4}), "Upgrade"),
         (lambda content: json.dumps(content | {"review": {"note": 3}}), "damaged"),
         (lambda content: json.dumps(content | {"review": {"notes": "typo"}}), "damaged"),
         (lambda content: json.dumps(content | {"review": {"regions": {"?": True}}}), "damaged"),
