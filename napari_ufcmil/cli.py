@@ -31,6 +31,7 @@ from .trained.shipped import LYMPH_NODE, model_path
 app = new_app("See where UFC-MIL is in doubt on a whole-slide image.")
 _log = logging.getLogger("ufcmil")
 _MODEL_HELP = f"A model.ufcmil file, or {LYMPH_NODE} for the model that is included."
+_CASES_HELP = "A table with the columns slide_id and patient_id."
 
 
 @app.command()
@@ -66,9 +67,12 @@ def view(
         str | None, option("Who reads. Default: as last time, or your login.")
     ] = None,
     blind: Annotated[bool, option("Start with the model's answers hidden.", "--blind")] = False,
+    cases: Annotated[Path | None, option(f"{_CASES_HELP} It is kept with the slides.")] = None,
 ) -> None:
     """Open the viewer."""
-    _launch(path, model, mpp, device, reader, blind)
+    if cases and not path:
+        raise UfcmilError("--cases groups the slides of a folder. Name that folder too.")
+    _launch(path, model, mpp, device, reader, blind, cases)
 
 
 @app.command()
@@ -129,6 +133,7 @@ def predict(
         typer.Argument(help="Slides, or folders of slides. With --features, they get its maps."),
     ] = None,
     *,
+    cases: Annotated[Path | None, option(f"{_CASES_HELP} Adds cases.csv.")] = None,
     features: FeaturesOption = None,
     mpp: MppOption = None,
     alpha: Annotated[float | None, option("Default: the model's own.")] = None,
@@ -145,6 +150,7 @@ def predict(
     from .base.device import say_if_gpu_is_idle
     from .features.store import FeatureStore
     from .running.batch import naming_folders, predict_slides, slides_by_id
+    from .running.case_table import CaseTable
     from .trained.card import MODEL_FORMAT
 
     if not slides and not features:
@@ -157,6 +163,7 @@ def predict(
         from .features.imported.importer import Importer
 
         found = naming_folders(Importer(features or ()).files.items())
+    case_table = CaseTable(cases, found, out) if cases else None
     model = model_path(model)
     card, _ = MODEL_FORMAT.read(model)
     card.require_zoom(zoom, model)  # before any wait for workers
@@ -175,9 +182,36 @@ def predict(
         encoding=replace(encoding, encoder_weights=weights),
     )
     with machine.open() as workers, progress_bars() as progress:
-        failed = predict_slides(workers, make, found, out, mpp, not slides, progress)
+        failed = predict_slides(workers, make, found, out, mpp, not slides, progress, case_table)
     if failed:
         raise typer.Exit(UNUSABLE if failed == len(found) else SOME_FAILED)
+
+
+@app.command()
+def reviews(
+    folder: Annotated[Path, typer.Argument(help="A folder of slides that readers have reviewed.")],
+    out: Annotated[Path, option("The folder for the tables and the reports.")],
+    cases: Annotated[Path | None, option(f"{_CASES_HELP} Default: as in the viewer.")] = None,
+    results: Annotated[Path | None, option("The --out of `ufcmil predict`.")] = None,
+    model: Annotated[Path | None, option("Whose results count, if a slide has several.")] = None,
+    reader: Annotated[
+        str | None, option("Whose diagnoses the reports lead with. Default: who signed out.")
+    ] = None,
+) -> None:
+    """Write all readers' reviews, their agreement, the audit and a report for each case."""
+    from .worklist.gathering import gathered
+    from .worklist.review_export import write_reviews
+
+    with progress_bars() as progress:
+        found = gathered(folder, cases, results, model and model_path(model), reader, progress)
+        for warning in found.warnings:
+            _log.warning(warning)
+        written = write_reviews(out, found.worklist, reader, found.strays, progress)
+    _log.info("\n".join(written.summary))
+    for problem in (problems := [*found.problems, *written.problems]):
+        _log.error(problem)
+    if problems:
+        raise typer.Exit(SOME_FAILED)
 
 
 @app.command()
@@ -209,8 +243,9 @@ def _launch(
     device: str,
     reader: str | None = None,
     blind: bool = False,
+    cases: Path | None = None,
 ) -> None:
-    for given in (path, model and model_path(model)):
+    for given in (path, cases, model and model_path(model)):
         if given and not given.exists():
             raise UfcmilError(f"{given}: there is no such file or folder. Check the path.")
     if reason := why_no_window():
@@ -218,4 +253,4 @@ def _launch(
     choose_binding()
     from .plugin.launch import run_viewer
 
-    run_viewer(path, model, mpp, device, reader, blind)
+    run_viewer(path, model, mpp, device, reader, blind, cases)

@@ -116,7 +116,9 @@ class TunedRun:
         # A mosaic's mean patch shows only its stain, and how much lesion it was given.
         recipe = replace(recipe, survey=False)
         bundle = fit_model(Fit(mosaics, learned, held_out, recipe, run.device, run.progress))
-        card = replace(bundle.card, fitted_on=(), fitted_digest="", from_patches=True)
+        card = replace(
+            bundle.card, fitted_on=(), fitted_digest="", training_slides=None, from_patches=True
+        )
         bundle = replace(bundle, card=card, encoder_weights=read_tuned(self._file, encoder))
         bundle.save(run.model_file)
         Journal(run.folder / CHECKPOINTS_NAME).clear()

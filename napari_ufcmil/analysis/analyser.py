@@ -19,7 +19,7 @@ from ..results.result import ModelRecord, Result
 from ..slide.slide import Slide
 from ..slide.source import Box
 from ..trained.bundle import load_bundle
-from ..trained.card import FITTED_ON_IT, GENERATED_TISSUE
+from ..trained.card import CALIBRATED_ON_IT, FITTED_ON_IT, GENERATED_TISSUE
 from ..trained.known import Strangeness
 from ..uncertainty.promises import UNFAMILIAR
 from ..uncertainty.slide_rules import SlideRule
@@ -50,7 +50,7 @@ class Analyser:
         card = bundle.card if features else encoding.applied_to(bundle.card, model_file)
         self.card = card.at_alpha(alpha, rule)
         self._bundle = replace(bundle, card=self.card)
-        self._model = ModelRecord(str(model_file.absolute()), file_sha256(model_file))
+        self.model = ModelRecord(str(model_file.absolute()), file_sha256(model_file))
         self._source: BagSource
         if features:
             from .from_features import FromFeatures  # its libraries take half a second to import
@@ -86,7 +86,7 @@ class Analyser:
     ) -> Result:
         """Return a guided result with a box analysed at every level. Its verdict and flags stay."""
         assert isinstance(self._source, FromSlides)
-        wider = self._source.widened(slide, result, self._model, box, progress)
+        wider = self._source.widened(slide, result, self.model, box, progress)
         return exploring.explored(result, self._scored(wider))
 
     def _scored(self, supplied: Supplied) -> Result:
@@ -100,7 +100,7 @@ class Analyser:
         strangeness = Strangeness() if supplied.provisional else self._bundle.strangeness(bag)
         result = Result(
             supplied.slide,
-            self._model,
+            self.model,
             card,
             scores.level_logits,
             distance=strangeness.distance,
@@ -113,6 +113,7 @@ class Analyser:
             unfamiliar=strangeness.patches,
         )
         own = [FITTED_ON_IT] * (supplied.fingerprint in card.fitted_on)
+        own += [CALIBRATED_ON_IT] * (supplied.fingerprint in card.calibrated_on)
         if ruling.unfamiliar(result):
             own.append(
                 UNFAMILIAR.format(

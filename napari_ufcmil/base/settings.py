@@ -275,3 +275,7 @@ class Classes:
         count = len(self.names)
         if len(set(self.names)) < max(2, count) or self.negative not in (None, *range(count)):
             raise UfcmilError("A model needs two or more classes, the negative one among them.")
+
+    @property
+    def negative_name(self) -> str | None:
+        return None if self.negative is None else self.names[self.negative]

@@ -42,6 +42,7 @@ class Background(QObject):
         )
         self._process: AnalysisProcess | None = None
         self._provisional: Result | None = None
+        self._in_sight: list[Entry] = []
         self.device = "auto"
         self.encoder_weights: Path | None = None
         self.in_view: Box | None = None  # of the open slide; the analysis goes there first
@@ -87,22 +88,26 @@ class Background(QObject):
             self._look_up(entry)
         if not self._saves.busy and (entry := first(lambda each: each.state == State.UNSAVED)):
             self._save(entry)
-        entry = first(lambda each: each.thumbnail is None)
-        if entry and self._has_turn(entry, self._thumbnails):
-            self._draw(entry)
+        self.draw(self._in_sight)
         entry = first(self._waits_for_the_model)
         ready = entry and entry.state != State.NEW and not self.paused
         if entry and ready and self._has_turn(entry, self._analyses):
             self._analyse(entry)
         self.changed.emit(None)
 
+    def draw(self, in_sight: list[Entry]) -> None:
+        """Make the thumbnails of the open slide and of these, one after the other."""
+        self._in_sight, wanted = in_sight, (self._worklist.current, *in_sight)
+        entry = next((each for each in wanted if each and each.thumbnail is None), None)
+        if entry and not self.finished and self._has_turn(entry, self._thumbnails):
+            self._draw(entry)
+
     def explore(self, entry: Entry, box: Box) -> None:
         """Analyse a box of a guided result at full resolution, ahead of the other slides."""
         assert entry.scores is not None
         if self._worklist.model is None or self._worklist.is_outdated(entry):
-            raise UfcmilError(
-                f"First choose the model that made this result: {describe_model(entry.scores)}."
-            )
+            made_by = describe_model(entry.scores.model)
+            raise UfcmilError(f"First choose the model that made this result: {made_by}.")
         entry.explore(box)
         self._explore(entry, self._worklist.model)
         self.changed.emit(None)
@@ -168,7 +173,7 @@ class Background(QObject):
 
     def _look_up(self, entry: Entry) -> None:
         entry.notice_new_file()
-        model, copy = self._worklist.model, replace(entry)
+        sha256, copy = self._worklist.model_sha256, replace(entry)
 
         def found(known: Found) -> None:
             entry.settle(known)
@@ -177,7 +182,6 @@ class Background(QObject):
         def failed(error: UfcmilError) -> None:
             found(Found(entry.held, entry.mpp, entry.chosen, str(error), entry.error))
 
-        sha256 = model.sha256 if model else None
         self._lookups.subject = entry
         self._lookups.start(lambda progress: [look_up(copy, sha256, progress)], found, failed)
 

@@ -29,20 +29,20 @@ def make_plan(worklist: Worklist, classes: Classes, course: Course, trains: bool
     answered = [entry for entry in worklist.entries if entry.review.answer]
     reasons = {entry: _unusable(entry, classes) for entry in answered}
     usable = {entry: _diagnosed(entry, classes) for entry in answered if not reasons[entry]}
-    card = worklist.model.card if worklist.model else None
-    dealt = deal([*usable.values()], classes, card, course.lessons, trains)
-    used = [e for e, slide in usable.items() if trains or slide not in dealt.learned]
+    dealt = deal([*usable.values()], classes, worklist.card, course.lessons, trains)
+    learned = {slide.name for slide in dealt.learned}
+    used = [entry for entry, slide in usable.items() if trains or slide.name not in learned]
     warnings = []
     if sighted := [entry for entry in used if not entry.review.blind]:
         warnings.append(
-            f"You diagnosed {len(sighted)} of these {len(used)} slides with a model's answer in "
+            f"You diagnosed {len(sighted)} of these {len(used)} slides with another answer in "
             f"sight ({_names(sighted)}). Such diagnoses lean towards the model, which then looks "
             "better than it is, and its promise may not hold. “Read blind” hides its answers."
         )
-    if unnamed := [entry for entry in used if not entry.review.patient.strip()]:
+    if unnamed := [entry for entry in used if not entry.patient]:
         warnings.append(
             f"Without a patient id, each of {len(unnamed)} slides counts as a patient of its own "
-            f"({_names(unnamed)}). If some share a patient, type the ids first, or the promise "
+            f"({_names(unnamed)}). If some share a patient, group them first, or the promise "
             "is void."
         )
     for reason in dict.fromkeys(filter(None, reasons.values())):

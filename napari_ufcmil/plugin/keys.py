@@ -26,6 +26,7 @@ KEYS = {
     "reject": Key("reject region", ("Shift+X",)),
     "side_by_side": Key("side by side", ("G",)),
     "ruler": Key("ruler", ("Shift+R",)),
+    "picture": Key("view to report", ("Shift+C",)),
     "lesion": Key("draw lesion", ("Q",)),
     "not_lesion": Key("draw not lesion", ("W",)),
     "ignore": Key("draw ignore", ("Shift+W",)),

@@ -14,6 +14,7 @@ def run_viewer(
     device: str,
     reader: str | None,
     blind: bool,
+    cases: Path | None,
 ) -> None:
     # Tiles then decode off the interface's thread. napari reads this as it starts.
     os.environ.setdefault("NAPARI_ASYNC", "1")
@@ -32,5 +33,5 @@ def run_viewer(
         panel.session.set_blind(True)
     panel.form.fill(model, device)
     if path:
-        panel.open_soon(path, mpp)
+        panel.open_soon(path, mpp, cases)
     napari.run()

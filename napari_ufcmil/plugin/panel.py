@@ -15,8 +15,11 @@ from ..slide.decoding.remote import shared_process
 from . import recent
 from .canvas.pen import EDIT
 from .canvas.tools import CanvasTools
+from .casework import Casework
+from .controls.case_box import CaseBox
 from .controls.map_box import MapBox
-from .controls.review_box import NamelessReview, ReviewBox
+from .controls.others_box import OthersBox
+from .controls.review_box import ReviewBox
 from .controls.slide_box import SlideBox
 from .controls.teach_box import TeachBox
 from .controls.tour_box import TourBox
@@ -28,7 +31,7 @@ from .session import Session
 from .stalls import StallNotice
 from .teaching import Teaching
 from .tour import Tour
-from .widgets import ERROR_STYLE, MESSAGE_STYLE, SMALL_PRINT, Text, stack
+from .widgets import ERROR_STYLE, MESSAGE_STYLE, SMALL_PRINT, Text, row, stack
 from .window import Window
 
 _LAYOUT_MS = 200
@@ -58,17 +61,18 @@ class AnalysisPanel(QWidget):
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         shared_process()  # so that the first slide does not wait for it
         session = self.session = Session(viewer)
+        self.casework = Casework(session)
         self.drawing = Drawing(session)
         self.teaching = Teaching(session, self.drawing)
         self.tour = Tour(session, self.drawing)
         self._window = Window(viewer)
         self._docked = True
 
-        self.worklist = WorklistBox(session, self.drawing, self.teaching)
+        self.worklist = WorklistBox(session, self.casework, self.drawing, self.teaching)
         self.regions = TourBox(session, self.tour)
         self.tools = CanvasTools(self._window.canvas, session, self.tour, self.drawing)
         self.teach = TeachBox(session, self.drawing, self.teaching)
-        self.nameless = NamelessReview(session)
+        self.case, self.others = CaseBox(session, self.casework), OthersBox(session, self.casework)
         self.slide, self.card = SlideBox(session), VerdictCard(session)
         self.maps, self.review = MapBox(session), ReviewBox(session)
         self.error, self.message = Text(ERROR_STYLE), Text(MESSAGE_STYLE)
@@ -90,6 +94,7 @@ class AnalysisPanel(QWidget):
         session.adopt_layers()
         self._show_messages()
         self._first = self._last_folder()
+        self._first_cases: Path | None = None
         session.leaving.connect(self._forget_first)  # something else was opened meanwhile
         QTimer(self, singleShot=True, timeout=self._open_first).start(_LAYOUT_MS)
 
@@ -102,9 +107,9 @@ class AnalysisPanel(QWidget):
         """Show a slide, a result folder, or a folder of slides or of results."""
         self.session.open(path, mpp)
 
-    def open_soon(self, path: Path, mpp: float | None = None) -> None:
+    def open_soon(self, path: Path, mpp: float | None = None, cases: Path | None = None) -> None:
         """Have a new panel open this, and not the last folder, once the window has its size."""
-        self._first = (path, mpp)
+        self._first, self._first_cases = (path, mpp), cases
 
     def run(self) -> None:
         self.session.adopt_layers()
@@ -131,8 +136,10 @@ class AnalysisPanel(QWidget):
         self._window.dock(self.worklist, Qt.DockWidgetArea.LeftDockWidgetArea, "Worklist")
         self._window.dock(self.regions, Qt.DockWidgetArea.BottomDockWidgetArea, "Regions")
         content, notice = QWidget(), Text(SMALL_PRINT)
-        notices = (self.stall, self.error, self.message, self.nameless, self.slide)
-        column = stack(content, *notices, self.teach, self.card, self.maps, self.card.levels)
+        notices = (self.stall, self.error, self.message, self.others, self.slide)
+        column = stack(
+            content, *notices, self.teach, self.card, self.case, self.maps, self.card.levels
+        )
         column.setSpacing(6)
         column.addStretch(1)
         column.addWidget(key_list())
@@ -142,6 +149,9 @@ class AnalysisPanel(QWidget):
         self.scroller.setWidget(content)
         self.scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.review.layout().addWidget(
+            row(None, self.others.history, self.others.settle, self.case.sign)
+        )
         # The verdict and the reader's own stay in view, however much there is to say between.
         whole = stack(self, self.slide.title, self.card.head, self.scroller, self.review)
         whole.setContentsMargins(4, 4, 4, 4)
@@ -166,6 +176,7 @@ class AnalysisPanel(QWidget):
             "next_map": self.maps.next_kind,
             "side_by_side": lambda: self.maps.set_side_by_side(not session.choice.side_by_side),
             "ruler": lambda: overlay.measure(not overlay.measuring),
+            "picture": self.tools.bar.add_picture,
             "lesion": partial(drawing.toggle, Kind.LESION),
             "not_lesion": partial(drawing.toggle, Kind.NOT_LESION),
             "ignore": partial(drawing.toggle, Kind.IGNORE),
@@ -209,11 +220,14 @@ class AnalysisPanel(QWidget):
     def _open_dropped(self, paths: list[Path]) -> None:
         models = [path for path in paths if path.suffix.lower() == ".ufcmil"]
         outlines = [path for path in paths if path.suffix.lower() == ".geojson"]
-        others = [path for path in paths if path not in models + outlines]
+        tables = [path for path in paths if path.suffix.lower() in (".csv", ".tsv", ".xlsx")]
+        others = [path for path in paths if path not in models + outlines + tables]
         if models:
             self.form.model.value = models[-1]
         if others:
             self.session.open_many(others)
+        for path in tables:
+            self.casework.load_table(path)
         for path in outlines:
             self.drawing.import_file(path)
 
@@ -236,6 +250,8 @@ class AnalysisPanel(QWidget):
         problem = self.session.problem  # the model's, which must not be lost
         if self._first and self._docked:
             self.open(*self._first)
+            if self._first_cases and self.session.worklist.entries:
+                self.casework.load_table(self._first_cases)
             if problem and not self.session.problem:
                 self.session.report(problem)
 
@@ -258,4 +274,6 @@ class AnalysisPanel(QWidget):
         self.teaching.finish()
         if self.worklist.dialog:
             self.worklist.dialog.reject()
-        self.worklist.exports.lane.stop(wait=True)
+        self.worklist.cases.close_dialogs()
+        for lane in (self.worklist.exports.lane, self.case.lane, self.casework.colleagues.lane):
+            lane.stop(wait=True)

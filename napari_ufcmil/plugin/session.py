@@ -1,6 +1,6 @@
 """What the viewer has open, and all that the user can do to it. Widgets only call and listen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ from ..results.result import Result, SlideScores
 from ..results.review import CLASSES_WITHOUT_MODEL, Change, Review
 from ..results.review_file import login_name
 from ..results.storage import is_result_folder, load_result
-from ..slide.finding import is_slide, slide_path
+from ..slide.finding import can_open, is_slide, slide_path
 from ..slide.scale import require_plausible
 from ..slide.source import Box
 from ..worklist.entry import Entry, Found, State
@@ -120,6 +120,8 @@ class Session(QObject):
             folders = [path for path in paths if path.is_dir() and not is_result_folder(path)]
             if paths[1:] and not all(map(is_slide, folders)):
                 raise UfcmilError("Open one folder at a time. Its subfolders are listed with it.")
+            if paths[1:]:  # one by one, thousands would take minutes
+                self.worklist.add_all(map(slide_path, filter(can_open, paths)))
             entries = [self._take(path, mpp, len(paths) == 1) for path in paths]
             self._show(entries[0])
 
@@ -266,10 +268,18 @@ class Session(QObject):
 
     def edit_review(self, change: Change) -> None:
         if self.entry:
-            self._edit(self.entry, change)
-            self.unsaved.save()
-            self.changed.emit()
-            self.listed.emit()
+            self.edit_reviews([self.entry], change)
+
+    def edit_reviews(self, entries: Sequence[Entry], change: Change) -> None:
+        for entry in entries:
+            if entry.review_file is None:
+                entry.read_review()
+            self._edit(entry, change)
+            if entry.review_file is None and entry is not self.entry:
+                self.problem = UfcmilError(entry.review_error)
+        self.unsaved.save()
+        self.changed.emit()
+        self.listed.emit()
 
     def adopt_layers(self) -> None:
         """Take on the slides that napari itself has opened, and let go of one that it closed."""

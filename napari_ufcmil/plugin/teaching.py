@@ -22,7 +22,7 @@ _CHOICES = ("never chosen", "on", "off")
 
 def marked(entry: Entry) -> Marked:
     review = entry.review
-    said = (review.patient.strip(), review.all_strokes, review.exhaustive)
+    said = (entry.patient, review.all_strokes, review.exhaustive)
     return Marked(entry.path.absolute(), entry.given_mpp, *said)
 
 

@@ -1,9 +1,17 @@
 """A model in words: what it is, what it learned from, and how its teaching did."""
 
+from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
+
+from ..base.errors import some_of
 from ..base.settings import BLANK, UFC_MIL, NetworkSettings
-from ..base.units import power
-from ..trained.card import HeldOut, ModelCard
-from ..uncertainty.promises import size_range
+from ..base.units import area, power
+from ..trained.card import HeldOut, ModelCard, Population
+from ..uncertainty.conformal import Calibration
+from ..uncertainty.promises import describe_luck, size_range
+
+_NAMED_SOURCES = 6
 
 
 def describe_network(network: NetworkSettings) -> str:
@@ -64,7 +72,9 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
     if sizes := card.calibration_sizes:
         calibrated += f"; slides of {size_range(sizes)} finest patches"
     data = ["patches alone, and no whole slide"] * card.from_patches
-    data += filter(None, [card.credit])
+    data += filter(None, [_describe_slides(card.training_slides, card), card.credit])
+    if not (data or card.taught):
+        data = ["not recorded, as an earlier release trained it"]
     return [
         *([("Trained on", "; ".join(data))] if data else []),
         *(
@@ -76,4 +86,39 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
         ("Levels", levels),
         ("Encoder", encoder),
         ("Calibration", f"{calibrated}; for {card.zoom} zoom" if calibration else calibrated),
+        *(
+            [("Calibrated on", on)]
+            if (on := _describe_slides(card.calibration_slides, card))
+            else []
+        ),
+        *([("Luck of calibration", luck)] if calibration and (luck := _luck(calibration)) else []),
     ]
+
+
+def _luck(calibration: Calibration) -> str:
+    if not (text := describe_luck(calibration)):
+        return ""
+    if calibration.of_cases and (of_cases := describe_luck(calibration.of_cases)):
+        text += f" Whole cases: {of_cases}" * (of_cases != text)
+    return f"the promise is an average over all draws of patients. {text[:-1]}"
+
+
+def _describe_slides(slides: Population | None, card: ModelCard) -> str:
+    if slides is None:
+        return ""
+    counts = zip(slides.patients, card.classes.names, strict=True)
+    patients = " and ".join(f"{count} “{name}”" for count, name in counts)
+    parts = [f"{slides.slides} slides of {patients} patients"]
+    if slides.mpps:
+        parts.append(f"scanned at {_span(f'{mpp:.3g}' for mpp in slides.mpps)} µm/px")
+    if card.pipeline.scaled:
+        mm2 = card.pipeline.tiling.patch_mm2
+        sizes = (slides.sizes.fewest, slides.sizes.most)
+        parts.append(f"{_span(area(each * mm2) for each in sizes)} of tissue each")
+    for kind, pairs in groupby(slides.sources, itemgetter(0)):
+        parts.append(f"{kind} {some_of([f'“{name}”' for _, name in pairs], _NAMED_SOURCES)}")
+    return ", ".join(parts)
+
+
+def _span(ends: Iterable[str]) -> str:
+    return " to ".join(dict.fromkeys(ends))

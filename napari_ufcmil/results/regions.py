@@ -74,6 +74,19 @@ def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
     return _regions(result, groups, _suspicion(exploring.as_ruled(result)), FLAGGED, most)
 
 
+def largest_focus_um(result: Result) -> float:
+    """The greatest extent of any flagged region, or 0."""
+    flagged = ruling.flagged(result)
+    if flagged is None or not flagged.any():
+        return 0.0
+    groups, _ = ndimage.label(result.tree[-1].to_grid(flagged, False))
+    sides = np.array([groups[place].shape for place in ndimage.find_objects(groups)])
+    # An extent lies between the longer side and the diagonal, so few regions need an outline.
+    rivals = 1 + np.flatnonzero(np.hypot(*sides.T) >= sides.max() - 1)
+    regions = _regions(result, groups * np.isin(groups, rivals), groups, FLAGGED, None)
+    return max(region.extent_um(result.slide.mpp) for region in regions)
+
+
 def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
     """The top regions of a complete result. By suspicion there is always one."""
     if not result.complete:

@@ -128,8 +128,11 @@ class Review:
     def state(self) -> ReviewState:
         if self.answer:
             return ReviewState.REVIEWED
-        started = self.note or self.regions or self.strokes or self.rulers or self.pictures
-        return ReviewState.STARTED if started else ReviewState.NOT_REVIEWED
+        return ReviewState.STARTED if self.has_findings else ReviewState.NOT_REVIEWED
+
+    @property
+    def has_findings(self) -> bool:
+        return any((self.answer, self.note, self.regions, self.strokes, self.rulers, self.pictures))
 
     def verdict_among(self, classes: Classes) -> str | None:
         """The verdict under its name in these classes; as it was given, if they lack it."""
@@ -179,10 +182,8 @@ class Review:
     @property
     def contradicts_itself(self) -> bool:
         """Whether it is negative, and yet has lesion outlined or confirmed."""
-        classes = self.classes
-        if classes is None or classes.negative is None:
-            return False
-        return self.verdict == classes.names[classes.negative] and self.marks_lesion
+        negative = self.classes and self.classes.negative_name
+        return bool(negative) and self.verdict == negative and self.marks_lesion
 
     def deciding(self, wkt: str, confirmed: bool | None) -> "Review":
         """The review with a region confirmed or rejected. None takes a decision back."""

@@ -15,6 +15,7 @@ from .review import Change, Review
 from .review_folder import (
     CONSENSUS,
     NAMELESS,
+    Lister,
     Read,
     Reads,
     file_name,
@@ -83,6 +84,19 @@ class ReviewFile:
         return None if self.review.taken_over else next(earlier, None)
 
     @property
+    def reads(self) -> tuple[Read, ...]:
+        """Everyone's reviews, with her own if she has begun one."""
+        begun = self.path or self._unsaved
+        own = [Read(self.owner, self.review, self.path)] if begun else []
+        return (*own, *self.others.found)
+
+    @property
+    def others_patient(self) -> str:
+        """The patient that a colleague typed last."""
+        typed = [each.review for each in self.others.found if each.review.patient.strip()]
+        return max(typed, key=lambda each: each.saved).patient.strip() if typed else ""
+
+    @property
     def scale(self) -> Review:
         """The review whose typed scale applies: her own, or else the latest that has one."""
         reviews = (each.review for each in self.others.found if each.owner != CONSENSUS)
@@ -96,9 +110,9 @@ class ReviewFile:
         except UfcmilError:
             return False
 
-    def look_again(self) -> Reads:
+    def look_again(self, lister: Lister = listing) -> Reads:
         """Everyone's reviews as they are now on disk. Any thread may ask."""
-        return reads_of(self.slide, self.digest, self.folders)
+        return reads_of(self.slide, self.digest, self.folders, lister)
 
     def take(self, reads: Reads) -> bool:
         """Catch up with what other windows have saved, and say whether there was anything."""

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
@@ -90,6 +90,9 @@ class Listing:
         return [Filed(self._folder / n[0], n[1], n[2], n[3] or NAMELESS) for n in named]
 
 
+Lister = Callable[[Path], Listing]
+
+
 def folder_stamp(folder: Path) -> float | None:
     """A number that changes whenever a review in a folder is saved; None if there is no folder."""
     try:
@@ -111,10 +114,12 @@ def listing(folder: Path) -> Listing:
         raise unreadable(folder, error.strerror) from error
 
 
-def files_for(slide: Path, digest: str, folders: Sequence[Path]) -> dict[str, list[Path]]:
+def files_for(
+    slide: Path, digest: str, folders: Sequence[Path], lister: Lister = listing
+) -> dict[str, list[Path]]:
     """Each owner's files. Failing any, those of the same scan under a name that is gone."""
     own, renamed = defaultdict(list), defaultdict(list)
-    for filed in (each for folder in folders for each in listing(folder).of(digest[:8])):
+    for filed in (each for folder in folders for each in lister(folder).of(digest[:8])):
         if filed.slide == slide.name:
             own[filed.owner].append(filed.path)
         elif not os.path.exists(slide.parent / filed.slide):  # noqa: PTH110 (never raises)
@@ -122,11 +127,11 @@ def files_for(slide: Path, digest: str, folders: Sequence[Path]) -> dict[str, li
     return renamed | own
 
 
-def reads_of(slide: Path, digest: str, folders: Sequence[Path]) -> Reads:
+def reads_of(slide: Path, digest: str, folders: Sequence[Path], lister: Lister) -> Reads:
     """Everyone's latest review of a slide. One that is damaged hides no other."""
     found, problems = [], []
     try:
-        files = files_for(slide, digest, folders)
+        files = files_for(slide, digest, folders, lister)
     except UfcmilError as error:
         return Reads((), (str(error),))
     for owner, paths in files.items():

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from ..uncertainty.cases import with_unseen
 from ..uncertainty.conformal import PatchRule
 from ..uncertainty.familiarity import MOST_UNFAMILIAR, is_unfamiliar
 from ..uncertainty.probability import softmax
@@ -23,10 +24,12 @@ def prediction_set(scores: SlideScores) -> np.ndarray:
     if scores.calibration is None:
         return np.ones(len(scores.card.classes.names), bool)
     members = scores.calibration.prediction_sets(scores.probabilities)
-    negative = scores.card.classes.negative
-    # Lesion that was seen stays a finding. That none was seen says nothing of what is hidden.
-    unseen = scores.lost or scores.obscured_share > MOST_OBSCURED
-    return members | bool(unseen and (negative is None or members[negative]))
+    return with_unseen(members, scores.card.classes.negative) if is_hidden(scores) else members
+
+
+def is_hidden(scores: SlideScores) -> bool:
+    """Whether so much of a slide is lost or obscured that it cannot be called negative."""
+    return bool(scores.lost) or scores.obscured_share > MOST_OBSCURED
 
 
 def verdict(scores: SlideScores) -> int | None:

@@ -56,10 +56,11 @@ _STEPS = {
     10: _with_card(9),
     11: _with_card(10),
     12: _with_card(11),
+    13: _with_card(12),
 }
 RESULT_FORMAT = Format(
     "result",
-    12,
+    13,
     ResultHeader,
     "Run `ufcmil predict` on the slide again.",
     _STEPS,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import PureWindowsPath
 
-from ..base.settings import Zoom
+from ..base.settings import Classes, Zoom
 from ..base.units import area, power, score
 from ..slide.salvage import area_px
 from ..slide.tree import describe_obscured
@@ -20,7 +20,7 @@ from ..uncertainty.promises import (
     slide_promise,
 )
 from . import exploring, ruling
-from .result import Result, SlideScores
+from .result import ModelRecord, Result, SlideScores
 
 NEEDS_REVIEW, NOT_ZOOMED, NO_VERDICT = "needs review", "not zoomed", "not calibrated"
 FIRST_LOOK = "First look"
@@ -100,6 +100,10 @@ def headline(result: SlideScores) -> tuple[str, Outcome]:
     if result.card.calibration is None:
         about = "unfamiliar tissue" if ruling.unfamiliar(result) else NO_VERDICT
         return f"{'Taught' if result.card.taught else FIRST_LOOK}: {about}", Outcome.NOT_CALIBRATED
+    return verdict_headline(classes, verdict)
+
+
+def verdict_headline(classes: Classes, verdict: int | None) -> tuple[str, Outcome]:
     if verdict is None:
         return "Needs review", Outcome.NEEDS_REVIEW
     if classes.negative is None:
@@ -168,9 +172,9 @@ def inherited_name(result: Result) -> str:
     return "still to come" if result.provisional else NOT_ZOOMED
 
 
-def describe_model(result: SlideScores) -> str:
-    name = "/".join(PureWindowsPath(result.model.path).parts[-2:])  # splits at either slash
-    return f"{name} ({result.model.sha256[:8]})"
+def describe_model(model: ModelRecord) -> str:
+    name = "/".join(PureWindowsPath(model.path).parts[-2:])  # splits at either slash
+    return f"{name} ({model.sha256[:8]})"
 
 
 def describe_patch(result: Result, index: int, x: float, y: float) -> str:

@@ -31,6 +31,7 @@ from ..slide.finding import find_slides, slide_id, slide_path, without_converted
 from ..slide.slide import open_slide
 from ..uncertainty.promises import all_promises
 from ..uncertainty.sizes import Misfit
+from .case_table import CASES_NAME, CaseTable
 from .workers import Workers, require_shared
 
 _log = logging.getLogger("ufcmil")
@@ -67,12 +68,13 @@ def predict_slides(
     mpp: float | None,
     features_only: bool,
     progress: Progress,
+    cases: CaseTable | None = None,
 ) -> int:
     """Write a folder for each slide and one table for all; return how many failed.
 
     With `features_only`, the paths are those of imported features, and there are no slides.
     """
-    card, general_warnings = workers.ask(make, attrgetter("card", "warnings"))
+    card, model, general_warnings = workers.ask(make, attrgetter("card", "model", "warnings"))
     general_warnings += (GUIDED,) * (card.zoom == Zoom.GUIDED)
     require_writable(out)
     for warning in general_warnings:
@@ -81,7 +83,11 @@ def predict_slides(
         _Job(path.absolute(), mpp, out.absolute() / name, features_only)
         for name, path in slides.items()
     ]
-    failed = 0
+    if cases:  # or a killed run would leave the verdicts of the one before
+        cases.write(card.classes, model.sha256, None)
+    elif (out / CASES_NAME).is_file():
+        _log.warning(f"{out / CASES_NAME} is an earlier run's. Give --cases to renew it.")
+    failed, analysed, case_promises = 0, [], []
     misfits: list[Misfit] = []
     table = _Table(out / PREDICTIONS_NAME, card.classes, list(slides))
     try:
@@ -95,6 +101,7 @@ def predict_slides(
             if not features_only:
                 remember_result(job.path, job.folder)
             table.add(done.row)
+            analysed.append(job.folder.name)
             misfits += [done.misfit] if done.misfit else []
             _log.info(f"{job.folder.name}: {done.summary}")
             for warning in done.warnings:
@@ -102,13 +109,16 @@ def predict_slides(
                     _log.warning(f"{job.folder.name}: {warning}")
     finally:
         table.save()  # an interrupted batch keeps the rows that it has
+        if cases:
+            case_promises = cases.write(card.classes, model.sha256, analysed)
     if table.others:
         _log.info(f"{table.path} also keeps the rows of other runs' slides: {table.others}.")
-    if analysed := len(jobs) - failed:
-        none_fits = len(misfits) == analysed
+    if analysed:
+        none_fits = len(misfits) == len(analysed)
         promises = all_promises(card.calibration, card.classes, misfits[0] if none_fits else None)
         if misfits and not none_fits:
             promises.append(f"These leave out the slides of another size: {len(misfits)}, above.")
+        promises += (f"Cases: {each}" for each in case_promises[:3] if card.calibration)
         _log.info("\n".join([*promises, f"Results are in {out}."]))
     return failed
 

@@ -21,6 +21,24 @@ from .migrations import CARD_STEPS
 GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
 NO_WHOLE_SLIDE = "The model learned from patches alone, and has never seen a whole slide."
 FITTED_ON_IT = "The model was fitted on this very slide, so its guarantees do not apply to it."
+CALIBRATED_ON_IT = (
+    "The model's thresholds were set on this very slide, so its guarantees do not apply to it."
+)
+
+
+@dataclass(frozen=True)
+class Population:
+    """The slides that a model was trained or calibrated on.
+
+    `patients` counts those of each class. `mpps` has the finest and the coarsest scan's scale, if
+    known. `sources` has pairs such as ("site", "Leeds").
+    """
+
+    patients: tuple[int, ...]
+    slides: int
+    mpps: tuple[float, float] | None
+    sizes: SizeRange
+    sources: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -95,6 +113,8 @@ class ModelCard:
     taught: tuple[Taught, ...] = ()
     fitted_patients: tuple[str, ...] = ()
     calibrated_on: tuple[str, ...] = ()
+    training_slides: Population | None = None
+    calibration_slides: Population | None = None
 
     def __post_init__(self) -> None:
         classes = len(self.classes.names)
@@ -104,6 +124,11 @@ class ModelCard:
             and self.network.levels == len(self.pipeline.tiling.mpps)
             and (self.pipeline.placed or self.network.levels == 1)
             and not (self.taught and (self.classes.negative is None or self.guided))
+            and all(
+                len(each.patients) == classes
+                for each in (self.training_slides, self.calibration_slides)
+                if each
+            )
             and self._fits(self.temperature, self.calibration)
             and (self.guided is None or self._can_be_guided(self.guided))
         )
@@ -173,7 +198,9 @@ class ModelCard:
 
     def without_calibration(self) -> "ModelCard":
         guided = self.guided and replace(self.guided, calibration=None)
-        return replace(self, calibration=None, guided=guided, calibrated_on=())
+        return replace(
+            self, calibration=None, guided=guided, calibrated_on=(), calibration_slides=None
+        )
 
     def _can_be_guided(self, guided: GuidedZoom) -> bool:
         return (
@@ -198,7 +225,7 @@ class ModelCard:
 
 MODEL_FORMAT = Format(
     "model",
-    11,
+    12,
     ModelCard,
     "Choose the model.ufcmil that ufcmil-train wrote, or copy it again.",
     CARD_STEPS,

@@ -44,4 +44,5 @@ CARD_STEPS = {
     9: adding(from_patches=False, credit="", distance_limit=None, **WITH_TUNING),
     10: adding(guided={"shares": []}, **WITH_READING),
     11: adding(taught=[], fitted_patients=[], calibrated_on=[]),
+    12: adding(training_slides=None, calibration_slides=None, calibration={"cases": None}),
 }

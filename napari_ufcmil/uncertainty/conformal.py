@@ -1,8 +1,9 @@
 """Every conformal rule, worked out from what the calibration patients left behind."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from .sizes import SizeRange
 from .slide_rules import SLIDE_RULES, Patients, Scores, SlideRule, Support, require_rule
 
 _ROUND_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
+# What a slide rule reads of a calibration.
+OF_VERDICT = ("class_scores", "marginal_scores", "one_vs_rest_scores", "missed_slides")
 
 
 class PatchRule(StrEnum):
@@ -22,6 +25,18 @@ class PatchRule(StrEnum):
     CANNOT_RULE_OUT = "cannot_rule_out"
     FLAGGED_AREA = "flagged_area"
     LOOK_HERE = "look_here"
+
+
+@dataclass(frozen=True)
+class CaseScores:
+    """The verdict's scores with a patient's slides taken as one, and how many slides cases had."""
+
+    class_scores: tuple[Scores, ...]
+    marginal_scores: Scores
+    one_vs_rest_scores: tuple[Scores, ...]
+    missed_slides: LossCurve
+    fewest: int
+    most: int
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,8 @@ class Calibration:
     distances: Scores = ()
     missed_foci: LossCurve = field(default_factory=LossCurve)
     sizes: SizeRange | None = None
+    # None if no patient had several slides.
+    cases: CaseScores | None = None
 
     def __post_init__(self) -> None:
         require_alpha(self.alpha)
@@ -64,6 +81,23 @@ class Calibration:
                 "Run `ufcmil-train calibrate` again, or leave out --rule."
             )
         require_rule(self.rule, self.negative)
+        if self.of_cases and not (
+            len(self.of_cases.class_scores) == len(self.of_cases.one_vs_rest_scores)
+            and len(self.of_cases.class_scores) == len(self.class_scores)
+        ):
+            raise UfcmilError("The cases were calibrated with other classes than the slides.")
+
+    @cached_property
+    def of_cases(self) -> "Calibration | None":
+        """The same rule and α, for the scores of whole cases."""
+        if self.cases is None:
+            return None
+        return replace(self, cases=None, **{name: getattr(self.cases, name) for name in OF_VERDICT})
+
+    def for_case_of(self, slides: int) -> "Calibration | None":
+        """`of_cases`, if there were enough cases, and so many slides are within their range."""
+        fits = self.cases and self.cases.fewest <= slides <= self.cases.most
+        return self.of_cases if fits and self.of_cases and not self.of_cases.abstains else None
 
     @property
     def has_every_rule(self) -> bool:

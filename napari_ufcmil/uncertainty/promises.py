@@ -1,8 +1,11 @@
 """Each guarantee in one plain sentence, for the viewer, the exports and the commands."""
 
+import math
+
 from ..base.settings import Classes
 from .conformal import Calibration, PatchRule
 from .familiarity import WARNING_LEVEL
+from .luck import Luck
 from .ranks import patients_needed, smallest_alpha
 from .sizes import Misfit, SizeRange
 from .slide_rules import SLIDE_RULES, SlideRule, Support
@@ -22,6 +25,12 @@ _LIKE = "like those it was calibrated on, on average at most"
 _BOTH_WAYS = (
     "Of truly {positive} cases {like} {rate} are called {negative}; likewise the other way round."
 )
+_JOINED = (
+    "A case is {{negative}} only if every slide is. {misses} False alarms grow with the number of "
+    "slides, and nothing bounds them."
+)
+_MISSES = "Of truly {positive} cases with slides {like} {rate} are called {negative}."
+_NO_MISSES = "Under this rule nothing bounds the missed cases."
 _PATCH_PROMISES = {
     PatchRule.FLAGGED: (
         "Of truly {negative} slides {like} {rate} show any flag; nothing bounds false flags on "
@@ -84,6 +93,56 @@ def slide_promise(calibration: Calibration, classes: Classes) -> str:
     template = _BOTH_WAYS if both_ways else SLIDE_RULES[calibration.rule].promise
     promise = _filled(template, calibration, classes)
     return f"{promise} This is not the chance that this verdict is right."
+
+
+def case_promise(calibration: Calibration, classes: Classes, slides: int) -> str:
+    """What a verdict promises for a patient with so many slides."""
+    if calibration.abstains:
+        return slide_promise(calibration, classes)
+    cases = calibration.cases
+    if whole := calibration.for_case_of(slides):
+        return f"Calibrated on whole cases. {slide_promise(whole, classes)}"
+    basis = "Calibrated on single slides."
+    if cases and calibration.of_cases and calibration.of_cases.abstains:
+        basis = "Calibrated on single slides, as there were too few whole cases."
+    elif cases:
+        span = f"{cases.fewest} to " * (cases.fewest < cases.most) + str(cases.most)
+        basis = f"Calibrated on single slides: its whole cases had {span} slides, not {slides}."
+    return f"{basis} {joined_promise(calibration, classes, slides)}"
+
+
+def joined_promise(calibration: Calibration, classes: Classes, slides: int) -> str:
+    """The promise for a case whose set is joined from those of its slides."""
+    if slides == 1 or classes.negative is None:
+        return slide_promise(calibration, classes)
+    misses = _MISSES if SLIDE_RULES[calibration.rule].bounds_misses else _NO_MISSES
+    return _filled(_JOINED.format(misses=misses), calibration, classes)
+
+
+def cases_promise(calibration: Calibration, classes: Classes) -> str:
+    """What verdicts promise for patients with several slides."""
+    if (cases := calibration.cases) and calibration.for_case_of(cases.most):
+        span = f"{cases.fewest} to " * (cases.fewest < cases.most) + str(cases.most)
+        whole = case_promise(calibration, classes, cases.most)
+        return f"{whole} That holds for cases of {span} slides; others go by their single slides."
+    return case_promise(calibration, classes, cases.most if cases else 2)
+
+
+def describe_luck(calibration: Calibration) -> str:
+    """How far the draw of calibration patients may have moved the verdict's error rate."""
+    if calibration.abstains:
+        return ""
+    luck = Luck(calibration.support, calibration.alpha)
+    whose = SLIDE_RULES[calibration.rule].whose
+    above = (
+        f"the true rate exceeds {100 * calibration.alpha:g}% in {luck.chance_above:.0%} of "
+        "calibrations, and "
+    )
+    return (
+        f"With {luck.support.patients} {whose}, "
+        f"{above if luck.support.tests == 1 else 'the true rate '}"
+        f"is below {math.ceil(100 * luck.limit())}% with 95% confidence."
+    )
 
 
 def patch_promise(

@@ -53,6 +53,9 @@ class Patients(NamedTuple):
 class Rule(ABC):
     # promises.py fills in {like}, {rate}, {positive} and {negative}.
     promise: str
+    # The patients that its support counts, and whether its promise covers positive ones alone.
+    whose = "calibration patients"
+    bounds_misses = False
 
     @abstractmethod
     def support(self, patients: Patients) -> Support: ...
@@ -64,6 +67,8 @@ class Rule(ABC):
 
 class ClassConditional(Rule):
     promise = "Of cases of any one class, {like} {rate} are called another class."
+    whose = "calibration patients in the smallest class"
+    bounds_misses = True
 
     def support(self, patients: Patients) -> Support:
         return Support(min(patients.per_class))
@@ -93,6 +98,8 @@ class FalseNegative(Rule):
         "Of truly {positive} cases {like} {rate} are called {negative}; nothing bounds other "
         "mistakes."
     )
+    whose = "positive calibration patients"
+    bounds_misses = True
 
     def support(self, patients: Patients) -> Support:
         return Support(patients.positive)

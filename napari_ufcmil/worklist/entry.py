@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +15,15 @@ from ..results import ruling
 from ..results.result import Result, SlideScores
 from ..results.review import Change, Review
 from ..results.review_file import ReviewFile, login_name
+from ..results.review_folder import Read, Reads
 from ..slide.finding import slide_stamp
 from ..slide.source import Box
 from .held import Held
+from .patients import Listed
 
 _MISSING = "missing"
+_REVISIONS = count()
+_NO_REVIEW = Review()
 
 
 class State(StrEnum):
@@ -40,6 +46,7 @@ class Found(NamedTuple):
     error: SlideError | None = None
     review_file: ReviewFile | None = None
     review_error: str = ""
+    file_mpp: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +65,13 @@ class Entry:
     to_explore: tuple[Box, ...] = ()  # boxes of a guided result that wait for full resolution
     review_file: ReviewFile | None = None
     review_error: str = ""
+    file_mpp: float | None = None  # the scale that the file states
+    listed: Listed | None = None  # in a table of patients
     thumbnail: np.ndarray | None = None
     stamp: str | None = None
     _looked_up: bool = False
     _unsaved: bool = False
+    _revision: int = field(default_factory=_REVISIONS.__next__)
 
     @property
     def state(self) -> State:
@@ -77,7 +87,35 @@ class Entry:
 
     @property
     def review(self) -> Review:
-        return self.review_file.review if self.review_file else Review()
+        return self.review_file.review if self.review_file else _NO_REVIEW
+
+    @property
+    def reads(self) -> tuple[Read, ...]:
+        return self.review_file.reads if self.review_file else ()
+
+    @property
+    def patient(self) -> str:
+        return self.review.patient.strip() or self.given_patient
+
+    @property
+    def given_patient(self) -> str:
+        """The patient, unless the reader types another: a table's, or else a colleague's."""
+        if self.listed:
+            return self.listed.patient
+        return self.review_file.others_patient if self.review_file else ""
+
+    @property
+    def revision(self) -> tuple[int, str]:
+        """A value of its own, which changes with anything but its thumbnail."""
+        return self._revision, self.review.saved
+
+    @cached_property
+    def real_path(self) -> Path:
+        return self.path.resolve()
+
+    @property
+    def scale(self) -> float | None:
+        return self.given_mpp or self.file_mpp
 
     @property
     def given_mpp(self) -> float | None:
@@ -87,18 +125,22 @@ class Entry:
     def rename(self, name: str) -> None:
         self._set(name=name)
 
+    def list_under(self, listed: Listed | None) -> None:
+        if listed != self.listed:
+            self._set(listed=listed)
+
     def read_by(self, reader: str) -> None:
         if reader != self.reader:
             self.forget_result()
             self._set(reader=reader, review_file=None, review_error="")
 
     def note_sighting(self) -> None:
-        """Record that a model's answer for this slide is on the reader's screen."""
+        """Record that a model's or a colleague's answer for this slide is on her screen."""
         if self.review_file:
             self.review_file.note_sighting()
 
     def show_as(self, thumbnail: np.ndarray) -> None:
-        self._set(thumbnail=thumbnail)
+        vars(self).update(thumbnail=thumbnail)
 
     def offer(self, folders: Sequence[Path]) -> None:
         self._set(candidates=(*folders, *self.candidates))
@@ -179,6 +221,12 @@ class Entry:
             file, error = open_review(self.path, self.reader)
             self._set(review_file=file, review_error=error)
 
+    def catch_up(self, reads: Reads) -> bool:
+        """Take in what other windows have saved, and say whether there was anything."""
+        if news := bool(self.review_file and self.review_file.take(reads)):
+            self._set()
+        return news
+
     @property
     def review_problem(self) -> str:
         """Why the review cannot be read, or is still not saved."""
@@ -194,7 +242,7 @@ class Entry:
                 self._set(review_error=f"Not saved. {error}")
 
     def _set(self, **changes: object) -> None:
-        vars(self).update(changes)
+        vars(self).update(changes, _revision=next(_REVISIONS))
 
 
 def open_review(slide: Path, reader: str) -> tuple[ReviewFile | None, str]:

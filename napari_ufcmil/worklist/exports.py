@@ -25,8 +25,9 @@ def write_worklist(path: Path, entries: Sequence[Entry]) -> None:
     """Write the worklist as a table: the columns of `predictions.csv`, then the review's."""
     results = (entry.scores for entry in entries if entry.scores)
     names = dict.fromkeys(name for result in results for name in result.card.classes.names)
-    header = [*prediction_columns(list(names)), *_REVIEW_COLUMNS, *_REGION_COLUMNS]
-    write_rows(path, header, [_model_row(entry) | _review_row(entry.review) for entry in entries])
+    header = [*prediction_columns(list(names)), *_REVIEW_COLUMNS, *_REGION_COLUMNS, "patient_id"]
+    rows = [_model_row(e) | _review_row(e.review) | {"patient_id": e.patient} for e in entries]
+    write_rows(path, header, rows)
 
 
 def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, list[str]]:
@@ -44,7 +45,8 @@ def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, li
         for reason, left_out in reasons.items()
         if left_out
     ]
-    usable = [entry for entry in reviewed if not any(entry in each for each in reasons.values())]
+    unusable = {entry for each in reasons.values() for entry in each}
+    usable = [entry for entry in reviewed if entry not in unusable]
     if not usable:
         raise UfcmilError(" ".join(["No slide has a verdict of yours to export.", *notes]))
     folder = unused_path(parent, f"reviews-{datetime.now():%Y-%m-%d}")  # exports are never mixed
@@ -54,7 +56,7 @@ def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, li
                 path = folder / "annotations" / f"{slide_id(entry.path.name)}.geojson"
                 write_regions(path, slide.source.info.bounds_origin, None, entry.review)
     # An empty patient stops the training with the row's number; a made-up one would pass unseen.
-    patients = ["patient_id"] if any(entry.review.patient.strip() for entry in usable) else []
+    patients = ["patient_id"] if any(entry.patient for entry in usable) else []
     header = ["slide_id", *patients, "label", "mpp", "exhaustive"]
     classes = common_classes(usable)
     rows = [_label_row(entry, classes) for entry in usable]
@@ -62,14 +64,16 @@ def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, li
     if any(row["label"] not in classes.names for row in rows):
         labels = some_of(sorted({str(row["label"]) for row in rows}))
         notes.append(f"The verdicts were given under different class names. Check them: {labels}.")
-    if lacking := sum(not entry.review.patient.strip() for entry in usable):
+    if lacking := sum(not entry.patient for entry in usable):
         notes.append(f"Before training, fill in patient_id in labels.csv ({lacking} missing).")
     return folder, [f"Exported {len(usable)} of {len(entries)} slides to {folder}.", *notes]
 
 
 def _model_row(entry: Entry) -> Row:
     if entry.scores:
-        return prediction_row(entry.name, entry.scores) | {"model": describe_model(entry.scores)}
+        return prediction_row(entry.name, entry.scores) | {
+            "model": describe_model(entry.scores.model)
+        }
     if entry.error:
         return failure_row(entry.name, entry.error)
     return {"slide_id": entry.name, "status": "not_analysed"}
@@ -89,7 +93,7 @@ def _review_row(review: Review) -> Row:
 def _label_row(entry: Entry, classes: Classes) -> Row:
     return {
         "slide_id": entry.path.name,
-        "patient_id": entry.review.patient.strip(),
+        "patient_id": entry.patient,
         "label": entry.review.verdict_among(classes),
         # In full: features are stored by scale.
         "mpp": str(entry.mpp or ""),

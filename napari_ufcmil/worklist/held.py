@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..base.errors import UfcmilError
 from ..results import ruling
+from ..results.regions import largest_focus_um
 from ..results.result import Result, SlideScores
 from ..results.storage import load_result
 from ..results.summary import Outcome, headline, shown_class
@@ -39,6 +40,10 @@ class Held:
         scores, shown = self.scores, shown_class(self.scores)
         confidence = (scores.card.classes.names[shown], float(scores.probabilities[shown]))
         return Standing(*headline(scores), *confidence, bool(ruling.unfamiliar(scores)))
+
+    @cached_property
+    def largest_focus_um(self) -> float:
+        return largest_focus_um(self.whole())
 
     def whole(self) -> Result:
         stored = self.unsaved or load_result(self.folder or Path())

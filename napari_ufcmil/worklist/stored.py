@@ -37,6 +37,7 @@ def look_up(entry: Entry, model_sha256: str | None, progress: Progress = silent)
     found = Found(mpp=typed, chosen=entry.chosen, review_file=file, review_error=review_error)
     try:
         with open_slide(entry.path) as slide:
+            found = found._replace(file_mpp=slide.scale.mpp)
             chosen = [entry.chosen] if entry.chosen else []
             held, notice = _find_result(slide, chosen, None, None, progress)
             if held is None:

@@ -1,5 +1,6 @@
 """The worklist: which slides are on it, in what order, and which needs the model next."""
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -10,13 +11,16 @@ from ..base.files import file_sha256
 from ..base.settings import Classes, Zoom
 from ..results.locating import slide_of
 from ..results.result import Result
-from ..results.review import CLASSES_WITHOUT_MODEL, ReviewState
+from ..results.review import CLASSES_WITHOUT_MODEL
 from ..results.review_file import login_name
 from ..results.storage import load_result
-from ..results.summary import WITHOUT_VERDICT, Outcome
 from ..slide.finding import find_slides, slide_id
+from ..tables.cases import read_cases, slide_names
 from ..trained.card import MODEL_FORMAT, ModelCard
+from .arranging import BLIND_FILTERS, BY_NAME, FILTERS, ORDERS, Shown, in_order
+from .case import Case, Grouper
 from .entry import Entry
+from .patients import Listed, given_patients, store_patients, stored_patients
 from .stored import result_folders, written_at
 
 
@@ -32,61 +36,93 @@ class Model:
         return cls(path, file_sha256(path), card)
 
 
-def outcome_of(entry: Entry) -> Outcome | None:
-    return entry.held.standing.outcome if entry.held else None
-
-
-def _doubt(entry: Entry) -> tuple[int, float]:
-    """The sort key: needs review, failed, unfamiliar, the rest; the least confident first."""
-    if entry.held is None:
-        return (1 if entry.error else 4, 0)
-    standing = entry.held.standing
-    group = 0 if standing.outcome in WITHOUT_VERDICT else 2 if standing.unfamiliar else 3
-    return group, standing.confidence
-
-
-BY_NAME, BLIND_FILTERS = "By name", ("All", "Not reviewed", "Reviewed")
-_OUTCOMES = (Outcome.POSITIVE, Outcome.NEEDS_REVIEW, Outcome.NOT_CALIBRATED, Outcome.NEGATIVE, None)
-ORDERS: dict[str, Callable[[Entry], tuple[float, ...]]] = {
-    "Doubtful first": _doubt,
-    "Positive first": lambda entry: (_OUTCOMES.index(outcome_of(entry)),),
-    BY_NAME: lambda entry: (),
-}
-FILTERS: dict[str, Callable[[Entry], bool]] = {
-    "All": lambda entry: True,
-    "Needs review": lambda entry: outcome_of(entry) in WITHOUT_VERDICT,
-    "Positive": lambda entry: outcome_of(entry) == Outcome.POSITIVE,
-    "Negative": lambda entry: outcome_of(entry) == Outcome.NEGATIVE,
-    "No result": lambda entry: entry.scores is None,
-    "Not reviewed": lambda entry: entry.review.state != ReviewState.REVIEWED,
-    "Reviewed": lambda entry: entry.review.state == ReviewState.REVIEWED,
-}
-
-
 class Worklist:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.current: Entry | None = None
+        self.open_case: Case | None = None
         self.model: Model | None = None
         self.zoom = Zoom.FULL
         self.reader = login_name()
         self.blind = False  # then neither the order nor a filter tells of the model's answers
         self._alphas: dict[str, float] = {}  # as chosen for this list, by the model's SHA-256
         self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
+        self.problem = ""
+        self._grouper = Grouper()
+
+    @property
+    def card(self) -> ModelCard | None:
+        return self.model.card if self.model else None
+
+    @property
+    def model_sha256(self) -> str | None:
+        return self.model.sha256 if self.model else None
+
+    @property
+    def classes(self) -> Classes:
+        """The model's; failing that, a result's; failing that, the readers'."""
+        source = self.model or next((each.scores for each in self.entries if each.held), None)
+        return source.card.classes if source else common_classes(self.entries)
 
     def replace(self, entries: list[Entry]) -> None:
-        self.entries, self.current, self._alphas = entries, None, {}
+        self.entries, self.current, self.open_case, self._alphas = entries, None, None, {}
         self._name_entries()
         entries.sort(key=lambda entry: entry.name.casefold())
+        self.read_patients()
 
     def add(self, slide: Path) -> Entry:
         """The slide's entry, which is new unless the slide is listed."""
         real = slide.resolve()
-        entry = next((entry for entry in self.entries if entry.path.resolve() == real), None)
-        if entry is None:
-            self.entries.append(entry := Entry(slide))
-            self._name_entries()
-        return entry
+        if entry := next((entry for entry in self.entries if entry.real_path == real), None):
+            return entry
+        self.add_all([slide])
+        return self.entries[-1]
+
+    def add_all(self, slides: Iterable[Path]) -> None:
+        new = {slide.resolve(): slide for slide in slides}
+        listed = {entry.real_path for entry in self.entries}
+        self.entries += (Entry(slide) for real, slide in new.items() if real not in listed)
+        self._name_entries()
+        self.read_patients()
+
+    def copy(self) -> "Worklist":
+        """The list as it is now, for another thread to read."""
+        other = copy.copy(self)
+        other.entries, other._grouper = [replace(each) for each in self.entries], Grouper()
+        return other
+
+    def read_patients(self) -> None:
+        """Give each slide the patient that is stored for it. `problem` says if that failed."""
+        folders: dict[Path, dict[str, Listed]] = {}
+        self.problem = ""
+        for entry in self.entries:
+            if (stored := folders.get(entry.path.parent)) is None:
+                try:
+                    stored = stored_patients(entry.path)
+                except UfcmilError as error:
+                    stored, self.problem = {}, str(error)
+                folders[entry.path.parent] = stored
+            name = entry.path.name
+            if stored or entry.listed:
+                entry.list_under(stored.get(name) or stored.get(slide_id(name)))
+
+    def group_by(self, table: Path, store: bool = True) -> list[str]:
+        """Group the slides as a table says, and return what the user should know of it."""
+        patients, warnings = read_cases(table, slide_names(e.path for e in self.entries))
+        if store:
+            store_patients(patients)
+            self.read_patients()
+        else:
+            given = given_patients(patients)
+            for entry in self.entries:
+                entry.list_under(given.get(entry.path, entry.listed))
+        return warnings
+
+    def cases(self) -> list[Case]:
+        """The cases as they are now. Asking also brings `open_case` up to date."""
+        cases = self._grouper.group(self.entries, self.classes, self.model_sha256)
+        self.open_case = next((case for case in cases if self.current in case.entries), None)
+        return cases
 
     def set_reader(self, reader: str) -> None:
         self.reader = reader
@@ -94,18 +130,25 @@ class Worklist:
             entry.read_by(reader)
 
     def ordered(self) -> list[Entry]:
-        order = ORDERS[BY_NAME if self.blind else self.order]
-        return sorted(self.entries, key=lambda entry: (order(entry), entry.name.casefold()))
+        return [entry for _, entries in self._in_order() for entry in entries]
+
+    def shown(self) -> list[Shown]:
+        """What to list. The open slide is always there, so that "next" has a start."""
+        wanted = FILTERS["All" if self.blind and self.filter not in BLIND_FILTERS else self.filter]
+        text, shown = self.search.casefold(), []
+        for case, entries in self._in_order():
+            named = text in case.patient.casefold()
+            if kept := [
+                entry
+                for entry in entries
+                if entry is self.current
+                or ((named or text in entry.name.casefold()) and wanted(case, entry))
+            ]:
+                shown.append(Shown(case, kept))
+        return shown
 
     def rows(self) -> list[Entry]:
-        """The entries to list. The open one is always there, so that "next" has a start."""
-        wanted = FILTERS["All" if self.blind and self.filter not in BLIND_FILTERS else self.filter]
-        text = self.search.casefold()
-        return [
-            entry
-            for entry in self.ordered()
-            if entry is self.current or (wanted(entry) and text in entry.name.casefold())
-        ]
+        return [entry for _, entries in self.shown() for entry in entries]
 
     def neighbour(self, step: int) -> Entry | None:
         """The row so many steps on. It goes round, since rows move as their results come in."""
@@ -115,10 +158,9 @@ class Worklist:
         return rows[(rows.index(self.current) + step) % len(rows)]
 
     def first(self, needs: Callable[[Entry], bool]) -> Entry | None:
-        """The first entry that needs something, with the open slide before all others."""
-        return next(
-            (entry for entry in (self.current, *self.entries) if entry and needs(entry)), None
-        )
+        """The first entry that needs something, with the open slide and its case before others."""
+        near = self.open_case.entries if self.open_case else ()
+        return next((e for e in (self.current, *near, *self.entries) if e and needs(e)), None)
 
     def is_outdated(self, entry: Entry) -> bool:
         """Whether its result is another model's than the chosen one."""
@@ -166,20 +208,25 @@ class Worklist:
         entry.take(result)
         self.apply_alpha(entry, alpha)
 
+    def _in_order(self) -> list[Shown]:
+        return in_order(self.cases(), ORDERS[BY_NAME if self.blind else self.order])
+
     def _name_entries(self) -> None:
         """Name each entry by its slide's id, or as much of its path as tells it apart."""
-        ids = Counter(slide_id(entry.path.name) for entry in self.entries)
+        own_ids = [slide_id(entry.path.name) for entry in self.entries]
+        ids = Counter(own_ids)
         files = Counter(entry.path.name for entry in self.entries)
-        for entry in self.entries:
+        for entry, own in zip(self.entries, own_ids, strict=True):
             entry.read_by(self.reader)
             file = entry.path.name
             in_folder = file if files[file] == 1 else f"{entry.path.parent.name}/{file}"
-            entry.rename(slide_id(file) if ids[slide_id(file)] == 1 else in_folder)
+            entry.rename(own if ids[own] == 1 else in_folder)
 
 
 def common_classes(entries: Iterable[Entry]) -> Classes:
     """The classes that most verdicts were given among. A model's go before those without one."""
-    given = Counter(each.review.classes for each in entries if each.review.verdict)
+    reviews = (read.review for entry in entries for read in entry.reads)
+    given = Counter(review.classes for review in reviews if review.verdict)
     named = (each for each, _ in given.most_common() if each not in (None, CLASSES_WITHOUT_MODEL))
     return next(named, None) or CLASSES_WITHOUT_MODEL
 

@@ -39,7 +39,7 @@ def analysis_processes():
 def settle(qtbot, panel):
     qtbot.wait(10)
     qtbot.waitUntil(lambda: not (panel.running or panel.tour.flying), timeout=PATIENCE_MS)
-    panel.worklist.rows.refresh()
+    panel.casework.update()
 
 
 def click(widget, place=None):
@@ -48,8 +48,9 @@ def click(widget, place=None):
     QTest.mouseClick(widget, LEFT, PLAIN, place or widget.rect().center())
 
 
-def click_item(view, index):
-    click(view.viewport(), view.visualItemRect(view.item(index)).center())
+def click_item(view, index, held=PLAIN):
+    view.scrollTo(place := view.model().index(index, 0))
+    QTest.mouseClick(view.viewport(), LEFT, held, view.visualRect(place).center())
 
 
 def press(panel, keys):
@@ -135,5 +136,5 @@ def shown(viewer):
 
 
 def rows(panel):
-    listed = panel.worklist.rows
-    return [listed.item(index).text() for index in range(listed.count())]
+    listed = panel.worklist.rows.model()
+    return [listed.index(index).data() for index in range(listed.rowCount())]

@@ -160,12 +160,12 @@ def test_her_earlier_verdicts_and_reviews_are_hers_under_the_models_names(
         "tumour": True,
     }
     panel.open(folder / "slide.png")
-    assert "tumour; patient 007" in panel.nameless.text.text()
-    click(panel.nameless.mine)
-    assert (panel.nameless.isVisible(), panel.review.patient.text()) == (False, "007")
+    assert "tumour; patient 007" in panel.others.text.text()
+    click(panel.others.mine)
+    assert (panel.others.isVisible(), panel.review.patient.text()) == (False, "007")
     panel.worklist.reader.name.setFocus()
     qtbot.keyClicks(panel.worklist.reader.name, " 2\r")
-    assert (panel.nameless.isVisible(), panel.review.patient.text()) == (True, "")
+    assert (panel.others.isVisible(), panel.review.patient.text()) == (True, "")
 
 
 def test_calibrating_says_what_it_lacks_and_what_she_saw(qtbot, panel, folder, model_file):

@@ -10,7 +10,8 @@ import numpy as np
 from napari_ufcmil.base.progress import Progress, counted, silent
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.trained.bundle import Bundle
-from napari_ufcmil.uncertainty.conformal import Calibration
+from napari_ufcmil.uncertainty.cases import case_probabilities
+from napari_ufcmil.uncertainty.conformal import OF_VERDICT, Calibration, CaseScores
 from napari_ufcmil.uncertainty.probability import lesion_probability, softmax
 from napari_ufcmil.uncertainty.ranks import default_alpha
 from napari_ufcmil.uncertainty.risk import Stakes, loss_above, loss_below
@@ -117,7 +118,24 @@ def calibrate_on(
             missed_lesion=loss_below(_stakes(annotated, _lesion_area)),
             missed_foci=loss_below(_stakes(annotated, _foci)),
         )
-    return replace(calibration, alpha=alpha or default_alpha(*calibration.support))
+    alpha = alpha or default_alpha(*calibration.support)
+    return replace(calibration, alpha=alpha, cases=_case_scores(slides, classes))
+
+
+def _case_scores(slides: Sequence[Scored], classes: Classes) -> CaseScores | None:
+    """Calibrate on each patient as on one slide. One with two kinds of lesion has no class."""
+    cases, counts = [], []
+    for own in by_patient(slides):
+        label, *others = {each.label for each in own} - {classes.negative} or {own[0].label}
+        if not others:
+            score = case_probabilities(np.array([e.probabilities for e in own]), classes.negative)
+            cases.append(Scored(own[0].patient_id, label, score, None))
+            counts.append(len(own))
+    if max(counts, default=1) == 1:
+        return None
+    whole = calibrate_on(cases, classes, None, 0)
+    scores = {name: getattr(whole, name) for name in OF_VERDICT}
+    return CaseScores(**scores, fewest=min(counts), most=max(counts))
 
 
 def by_patient(slides: Iterable[Scored]) -> list[list[Scored]]:

@@ -13,7 +13,12 @@ from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Classes, Zoom
 from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.trained.card import ModelCard
-from napari_ufcmil.uncertainty.promises import all_promises, rule_shortfall
+from napari_ufcmil.uncertainty.promises import (
+    all_promises,
+    cases_promise,
+    describe_luck,
+    rule_shortfall,
+)
 from napari_ufcmil.uncertainty.ranks import default_alpha
 from napari_ufcmil.uncertainty.slide_rules import (
     SLIDE_RULES,
@@ -24,6 +29,7 @@ from napari_ufcmil.uncertainty.slide_rules import (
 )
 
 from ..cohort.cohort import Cohort, Labelled, Member
+from ..cohort.population import population_of
 from ..cohort.splits import patients_per_class
 from .patients import calibrate_on, score_slides
 
@@ -78,19 +84,22 @@ def calibrated(
 ) -> Bundle:
     scored = score_slides(bundle, cohort, members, progress)
     calibration = calibrate_on(scored, cohort.classes, alpha, bundle.card.seed, rule)
+    population = population_of(cohort, members, (len(each.patch_logits[-1]) for each in scored))
     if say_promises:
         verdict, *others = all_promises(calibration, cohort.classes)
         patients = len(calibration.marginal_scores)
         _log.info(f"Calibrated on {patients} patients at α = {calibration.alpha:g}.")
         _log.log(logging.WARNING if calibration.abstains else logging.INFO, verdict)
-        _log.info("\n".join(others))
+        if not calibration.abstains:
+            others.append(f"Cases: {cases_promise(calibration, cohort.classes)}")
+        _log.info("\n".join(filter(None, [*others, describe_luck(calibration)])))
     if guided := bundle.card.guided:
         scored = score_slides(bundle.at_zoom(Zoom.GUIDED), cohort, members, progress)
         own = calibrate_on(scored, cohort.classes, calibration.alpha, bundle.card.seed, rule)
         guided = replace(guided, calibration=own)
     slides = tuple(sorted(member.fingerprint for member in members))
     card = replace(bundle.card, calibration=calibration, guided=guided, calibrated_on=slides)
-    return replace(bundle, card=card)
+    return replace(bundle, card=replace(card, calibration_slides=population))
 
 
 def require_own_precision(path: Path, bundle: Bundle, device: torch.device) -> None:

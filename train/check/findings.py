@@ -19,6 +19,7 @@ from napari_ufcmil.features.catalogue import DEFAULT_ENCODER
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.resolve import describe_encoder
 from napari_ufcmil.slide.scale import require_plausible
+from napari_ufcmil.tables.faults import Finding, FindingsError, Tally, once
 from napari_ufcmil.uncertainty.promises import rule_shortfall
 from napari_ufcmil.uncertainty.ranks import default_alpha, smallest_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule
@@ -26,7 +27,6 @@ from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule
 from ..calibration.thresholds import support_of
 from ..cohort.annotations.folder import annotate
 from ..cohort.cohort import LabelledSlide
-from ..cohort.faults import Finding, FindingsError, Tally, once
 from ..cohort.intake import Intake
 from ..cohort.matching import match_rows
 from ..cohort.options import Inputs
@@ -143,7 +143,7 @@ class Check:
         counts = Counter(slide.label for slide in slides)
         found.slides, found.patients = len(slides), len({slide.patient_id for slide in slides})
         found.classes = {name: counts[label] for label, name in enumerate(classes.names)}
-        found.negative_class = None if classes.negative is None else classes.names[classes.negative]
+        found.negative_class = classes.negative_name
         found.ids_without_files = matching.missing
         found.files_without_ids = list(map(str, matching.unlisted))
         found.duplicates = matching.duplicates + [copy.slide_id for _, copy in copies]

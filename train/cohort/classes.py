@@ -8,9 +8,9 @@ from pathlib import Path
 from napari_ufcmil.base.errors import UfcmilError, some_of
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.base.text import plain
+from napari_ufcmil.tables.spelling import letters, say_merged
 
 from .labels import LabelRow
-from .spelling import letters, say_merged
 
 _log = logging.getLogger("ufcmil")
 

@@ -13,11 +13,11 @@ from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.tables.faults import Tally
 
 from .annotations.folder import annotate
 from .classes import classes_of, in_classes
 from .cohort import LabelledSlide
-from .faults import Tally
 from .labels import LabelRow, read_labels
 from .matching import match_slides
 from .options import Inputs, Sources

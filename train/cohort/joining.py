@@ -3,10 +3,9 @@
 from napari_ufcmil.base.csv_file import from_text
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.text import plain
-
-from .columns import MISSING, Record, Table
-from .faults import Finding, a_few
-from .spelling import as_number, say_merged
+from napari_ufcmil.tables.columns import MISSING, Record, Table
+from napari_ufcmil.tables.faults import Finding, a_few
+from napari_ufcmil.tables.spelling import as_number, say_merged
 
 
 def joined(clinical: Table, slides: Table) -> list[Record]:

@@ -9,18 +9,18 @@ from napari_ufcmil.base.csv_file import from_text
 from napari_ufcmil.base.errors import UfcmilError, some_of
 from napari_ufcmil.base.text import OTHER_ENCODING, plain
 from napari_ufcmil.slide.scale import MAX_MPP, MIN_MPP, is_plausible
+from napari_ufcmil.tables.cells import ID_HEADINGS, NO_ID_HEADER, require_one_form, require_sound
+from napari_ufcmil.tables.columns import MISSING, Headings, Record, Table, find_table
+from napari_ufcmil.tables.faults import Finding
+from napari_ufcmil.tables.spelling import usual_spellings
 
-from .columns import MISSING, Headings, Record, Table, find_table
-from .faults import Finding
 from .joining import joined
-from .spelling import as_number, usual_spellings
 
 _log = logging.getLogger("ufcmil")
 
 # In order of preference.
 _COLUMNS = {
-    "slide": ("slide_id", "slide", "wsi", "filename", "file_name", "image"),
-    "patient": ("patient_id", "patient", "case_id", "case"),
+    **ID_HEADINGS,
     "label": ("label", "class", "diagnosis"),
     "mpp": ("mpp", "mpp (µm/px)", "mpp (um/px)", "µm/px", "um/px", "microns per pixel"),
     "exhaustive": ("exhaustive",),
@@ -91,7 +91,7 @@ def read_labels(
             "a patient has several slides, add it: without it the figures and guarantees are void."
         )
     for role in ("patient", "label"):
-        _require_one_form(listing.path, rows, role)
+        require_one_form(listing.path, role, ((e.number, getattr(e, role) or "") for e in rows))
     return _spelled_alike(labelling.path, rows)
 
 
@@ -99,10 +99,7 @@ def read_patients(path: Path) -> list[LabelRow]:
     """Read a table of slides and their patients. The rows have no labels."""
     headings = {role: _COLUMNS[role] for role in ("slide", "patient", "mpp")}
     if (table := find_table(path, headings, "slide", "patient")) is None:
-        raise UfcmilError(
-            f"{path}: no header row names a slide column and a patient column. Add one, such as "
-            "slide_id,patient_id."
-        )
+        raise UfcmilError(f"{path}: {NO_ID_HEADER}")
     return [_parse_row(path, record) for record in table.records()]
 
 
@@ -197,17 +194,7 @@ def _parse_row(table: Path, record: Record) -> LabelRow:
     values, places = dict(record.values), record.places
     split = _parse_split(places["split"], values.pop("split")) if "split" in values else ""
     for role, value in values.items():
-        where = places[role]
-        if role not in _OPTIONAL and value.casefold() in MISSING:
-            raise UfcmilError(
-                f"{where}: the {role} is missing (“{value}”). Fill it in, or delete the row."
-            )
-        if re.fullmatch(r"#(REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|#+)", value):
-            raise UfcmilError(f"{where}: the {role} is a spreadsheet's error, {value}. Mend it.")
-        if "\n" in value or "\r" in value:
-            raise UfcmilError(f"{where}: the {role} spans several lines. Check its quotes.")
-        if re.search(r"[\x00-\x08\x0e-\x1f]", value):
-            raise UfcmilError(f"{where}: the {role} holds a control character. Type it again.")
+        require_sound(places[role], role, value, role in _OPTIONAL)
     if ";" in values.get("label", ""):
         raise UfcmilError(
             f"{places['label']}: the label “{values['label']}” holds a “;”. Give one label."
@@ -227,20 +214,6 @@ def _parse_row(table: Path, record: Record) -> LabelRow:
     groups = tuple((grouping, name) for grouping, name in named if name not in ("", "-", "?"))
     facts = (slide, patient or None, label, mpp, answer in _YES, groups, split)
     return LabelRow(record.number, *facts, table)
-
-
-def _require_one_form(path: Path, rows: list[LabelRow], role: str) -> None:
-    """Refuse one number written in two ways, which could put a patient in two splits."""
-    first: dict[str, LabelRow] = {}
-    for row in rows:
-        if number := as_number(value := getattr(row, role) or ""):
-            other = first.setdefault(number, row)
-            if getattr(other, role) != value:
-                raise UfcmilError(
-                    f"{path}, row {row.number}: the {role} {value} may be {getattr(other, role)} "
-                    f"of row {other.number}, as a spreadsheet changes numbers. Write them alike, "
-                    "or tell them apart with a letter."
-                )
 
 
 def _parse_split(where: str, text: str) -> str:

@@ -1,22 +1,17 @@
 """Pairing a label table's rows with the files of slides or of their features."""
 
-import os
-import re
-from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.base.text import plain
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.imported.layout import feature_id, is_feature_file
-from napari_ufcmil.slide.dicom_series import series_of
 from napari_ufcmil.slide.finding import find_slides, slide_id
+from napari_ufcmil.tables.faults import Finding, a_few, once, require_none
+from napari_ufcmil.tables.file_names import FileNames, names_of_slide
 
 from .cohort import LabelledSlide
-from .faults import Finding, a_few, once, require_none
 from .labels import LabelRow
-from .spelling import as_number
 
 
 @dataclass
@@ -46,14 +41,18 @@ def match_slides(
 def match_rows(
     table: Path, rows: list[LabelRow], classes: Classes, folder: Path | Importer, mpp: float | None
 ) -> Matching:
-    files, matching = _Files(folder, [row.slide for row in rows]), Matching()
+    if isinstance(folder, Path):
+        names = {path: names_of_slide(path, folder) for path in find_slides(folder)}
+    else:
+        names = {path: {path.name, _id_of(path)} for path in folder.files.values()}
+    files, matching = FileNames(names, [row.slide for row in rows]), Matching()
     slides: dict[str, LabelledSlide] = {}
     named: set[Path] = set()
     places, ambiguous, repeated = [], [], []
     for row in rows:
         table = row.table or table
         where = f"{table}, row {row.number}"
-        paths = files.called(row.slide)
+        paths = files.called(_as_filed(row.slide, files, isinstance(folder, Importer)))
         named.update(paths)
         if not paths:
             matching.missing.append(row.slide)
@@ -80,61 +79,21 @@ def match_rows(
         )
         matching.problems.append(Finding(text, matching.missing))
     matching.problems += [once(messages) for messages in (ambiguous, repeated) if messages]
-    if loosely := [f"{name} as {path.name}" for name, path in files.loosely.items()]:
-        Finding(
-            f"{table}: {len(loosely)} ids are matched although they differ in case, ending or "
-            f"leading zeros: {a_few(loosely)}.",
-            list(files.loosely),
-        ).warn()
+    for finding in files.loose_matches(table):
+        finding.warn()
     matching.slides = [slides[name] for name in sorted(slides)]
-    matching.unlisted = sorted(set(files.paths) - named)
+    matching.unlisted = sorted(set(names) - named)
     return matching
 
 
-class _Files:
-    """Files by their exact names; failing that, by what a spreadsheet or a typist makes of one."""
-
-    def __init__(self, folder: Path | Importer, ids: list[str]) -> None:
-        self.paths = find_slides(folder) if isinstance(folder, Path) else [*folder.files.values()]
-        self.loosely: dict[str, Path] = {}
-        self._imported = isinstance(folder, Importer)
-        self._exact: dict[str, set[Path]] = defaultdict(set)
-        self._loose: dict[str, set[Path]] = defaultdict(set)
-        self._zeros_kept = any(re.fullmatch("0[0-9]+", each) for each in ids)
-        for path in self.paths:
-            for name in _names_of(path, folder):
-                self._exact[name].add(path)
-                self._loose[_loosened(name)].add(path)
-
-    def called(self, name: str) -> list[Path]:
-        # A table of slides also serves for their features, and STAMP's of features for slides.
-        if not self._imported and name not in self._exact and is_feature_file(Path(name)):
-            name = feature_id(Path(name))
-        exact = self._exact.get(name) or self._exact.get(slide_id(name) * self._imported)
-        loose = self._loose.get(_loosened(name), set())
-        if as_number(name) and self._zeros_kept:  # then 7 is not 007
-            return sorted(exact or ())
-        if exact and not as_number(name):
-            return sorted(exact)
-        if len(loose) == 1 and not exact:
-            self.loosely[name] = min(loose)
-        return sorted(loose)
+def _as_filed(name: str, files: FileNames, imported: bool) -> str:
+    """A table of slides also serves for their features, and STAMP's of features for slides."""
+    if name in files:
+        return name
+    if imported:
+        return slide_id(name) if slide_id(name) in files else name
+    return feature_id(Path(name)) if is_feature_file(Path(name)) else name
 
 
 def _id_of(path: Path) -> str:
     return slide_id(feature_id(path) if is_feature_file(path) else path.name)
-
-
-def _names_of(path: Path, folder: Path | Importer) -> set[str]:
-    names = {path.name, _id_of(path)}
-    if isinstance(folder, Path):
-        series = series_of(path)
-        for each in (path, *(series.files if series else ())):
-            relative = Path(os.path.relpath(each, folder)).as_posix()
-            names |= {each.name, slide_id(each.name), relative, slide_id(relative)}
-    return names
-
-
-def _loosened(name: str) -> str:
-    name = plain(slide_id(name.replace("\\", "/")))
-    return as_number(name) or name

@@ -12,6 +12,7 @@ from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.trained.card import GuidedZoom
 
 from ..cohort.cohort import digest_of
+from ..cohort.population import population_of
 from .attention.learner import AttentionLearner
 from .attention.local_heads import FIRST_STAGE
 from .focal.learner import FocalLearner
@@ -32,6 +33,9 @@ def fit_model(fit: Fit) -> Bundle:
         card = replace(
             learner.bundle.card,
             temperature=learner.learn(),
+            training_slides=population_of(
+                fit.cohort, seen, (len(bag.features[-1]) for bag in learner.bags.each(seen))
+            ),
             fitted_on=tuple(sorted(member.fingerprint for member in seen)),
             fitted_digest=digest_of(seen),
         )

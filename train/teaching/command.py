@@ -18,13 +18,13 @@ from napari_ufcmil.results.model_facts import describe_held_out
 from napari_ufcmil.results.review import CLASSES_WITHOUT_MODEL
 from napari_ufcmil.slide.finding import find_slides, slide_id
 from napari_ufcmil.slide.scale import require_plausible
+from napari_ufcmil.tables.faults import a_few
 from napari_ufcmil.trained.shipped import model_path
 from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED
 
 from ..cohort.annotations.folder import Annotations
 from ..cohort.annotations.pairing import pair_files
 from ..cohort.cohort import LabelledSlide
-from ..cohort.faults import a_few
 from ..cohort.intake import check_scales
 from ..cohort.labels import read_patients
 from ..cohort.matching import match_slides

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from qtpy.QtCore import QEvent, QObject, QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen
 from qtpy.QtWidgets import QFrame, QLabel, QWidget
@@ -98,8 +99,21 @@ class Magnifier(QFrame):
         self.powers = {n: button(f"{n}x", partial(self._zoom_to, n)) for n in _POWERS}
         self.ruler = button("Ruler", overlay.measure, "Measure (Shift+R)", checkable=True)
         self.undo = button("Remove ruler", self._remove_ruler, "Remove the last ruler")
+        self.picture = button(
+            "To report", self.add_picture, "Add this view to the report (Shift+C)"
+        )
+        self.drop = button("", self._remove_picture, "Remove this slide's last picture")
         overlay.measuring_changed.connect(self.ruler.setChecked)
-        row(self, self.power, self.fit, *self.powers.values(), self.ruler, self.undo)
+        row(
+            self,
+            self.power,
+            self.fit,
+            *self.powers.values(),
+            self.ruler,
+            self.undo,
+            self.picture,
+            self.drop,
+        )
         self.layout().setContentsMargins(3, 3, 3, 3)
         self.layout().setSizeConstraint(self.layout().SizeConstraint.SetFixedSize)
         self.power.setFixedWidth(self.power.fontMetrics().horizontalAdvance("no scale") + 14)
@@ -113,6 +127,23 @@ class Magnifier(QFrame):
             for each in self.powers.values():
                 each.setEnabled(mpp is not None)
             self.undo.setVisible(bool(entry.review.rulers))
+            self.drop.setText(f"{len(entry.review.pictures)} ✕")
+            self.drop.setVisible(bool(entry.review.pictures))
+
+    def add_picture(self) -> None:
+        """Keep the part of the slide that is in view as a picture for the report."""
+        self._tour.land()
+        view = self._session.view
+        if view is None or not view.flat:
+            return
+        size = view.viewed.slide.size * 2
+        left, top, right, bottom = np.clip(view.field(view.pane_size), 0, size).round().tolist()
+        box = (left, top, right, bottom)
+        if left < right and top < bottom and box not in self._session.review.pictures:
+            self._session.edit_review(lambda each: replace(each, pictures=(*each.pictures, box)))
+
+    def _remove_picture(self) -> None:
+        self._session.edit_review(lambda review: replace(review, pictures=review.pictures[:-1]))
 
     def _zoom_to(self, power: int | None) -> None:
         self._tour.land()

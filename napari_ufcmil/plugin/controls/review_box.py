@@ -35,10 +35,8 @@ class ReviewBox(QWidget):
         self._file: ReviewFile | None = None
         self.verdicts: dict[str, QPushButton] = {}
         self.unsure = button(UNSURE, self._be_unsure, "No verdict: left out of training", True)
-        self.patient = QLineEdit(placeholderText="Patient id (optional)")
-        self.patient.setToolTip(
-            "Calibrating and training need it, to keep a patient's slides together"
-        )
+        self.patient = QLineEdit()
+        self.patient.setToolTip("Slides with the same patient id are one case")
         self.note = QPlainTextEdit(
             placeholderText="Note (Esc returns to the slide)", tabChangesFocus=True
         )
@@ -89,6 +87,7 @@ class ReviewBox(QWidget):
         if file is not self._file or not self._typed.isActive():
             self._show_text(review, afresh=file is not self._file)
         self._file = file
+        self.patient.setPlaceholderText(entry.given_patient or "Patient id (optional)")
         self.error.say(entry.review_problem if entry.path.exists() or file else "")
         self._say_where(file)
 
@@ -131,6 +130,10 @@ class ReviewBox(QWidget):
             warnings.append(
                 f"An earlier file of this name has a review, not shown: {file.of_replaced_slide}"
             )
+        if file and file.forked:
+            warnings.append(
+                f"You also edited this review apart from this copy. That one is kept: {file.forked}"
+            )
         self.warning.say("\n".join(warnings))
         beside = file and file.path and not (file.elsewhere or file.unsaved)
         keys = f"Ctrl+1 to {min(len(self.verdicts) + 1, len(VERDICT_KEYS))}"
@@ -164,35 +167,3 @@ class ReviewBox(QWidget):
                 name: text for name, text in typed.items() if text != getattr(entry.review, name)
             }:
                 self._session.edit_review(lambda review: replace(review, **new))
-
-
-class NamelessReview(QWidget):
-    """The slide's review from an earlier release, which did not say whose it was."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__()
-        self._session = session
-        self.text = Text(WARNING_STYLE + SMALL_PRINT)
-        self.mine = button(
-            "These reviews are mine",
-            session.take_over_nameless,
-            "Copy all such reviews in the worklist into your own. Their files stay as they are.",
-        )
-        stack(self, self.text, self.mine)
-        session.changed.connect(self._refresh)
-        self._refresh()
-
-    def _refresh(self) -> None:
-        entry = self._session.entry
-        earlier = entry.review_file.nameless if entry and entry.review_file else None
-        self.setVisible(earlier is not None and not self._session.worklist.blind)
-        if earlier:
-            parts = (
-                earlier.answer or "no verdict",
-                earlier.patient and f"patient {earlier.patient}",
-                earlier.regions and f"{len(earlier.regions)} regions decided",
-                earlier.rulers and f"{len(earlier.rulers)} measured",
-                earlier.note and f"“{earlier.note}”",
-            )
-            said = "; ".join(str(part) for part in parts if part)
-            self.text.say(f"An earlier release saved a review with no reader's name: {said}.")

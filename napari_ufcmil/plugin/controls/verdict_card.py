@@ -1,10 +1,9 @@
 """The verdict, what it promises, the α behind it, and the model's card on request."""
 
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QDialog, QDialogButtonBox, QPlainTextEdit, QWidget
+from qtpy.QtWidgets import QPlainTextEdit, QWidget
 
 from ...results import ruling
-from ...results.result import Result
+from ...results.result import ModelRecord, Result
 from ...results.summary import (
     OUTCOME_COLOURS,
     all_warnings,
@@ -14,7 +13,8 @@ from ...results.summary import (
     summarise,
 )
 from ...results.words import facts_in_her_words, in_her_words
-from ...uncertainty.promises import all_promises, in_100
+from ...trained.card import ModelCard
+from ...uncertainty.promises import all_promises, cases_promise, in_100
 from ...worklist.entry import State
 from ..session import Session
 from ..widgets import (
@@ -30,7 +30,8 @@ from ..widgets import (
     stack,
     tip,
 )
-from .rows import state_of
+from .dialogs import Dialog
+from .row_words import state_of
 
 _NO_MODEL = "Choose a model on the left, or outline some lesion and some normal tissue."
 _BLIND = "You are reading blind: the model's answers are hidden."
@@ -67,18 +68,14 @@ class VerdictCard(QWidget):
         self._refresh()
 
     def show_model(self) -> None:
-        result = self._session.result
-        if result is None:
-            return
-        dialog = QDialog(self, windowTitle="Model card")
-        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        """Show the card of the model whose result is on screen, or else of the chosen one."""
+        result, model = self._session.result, self._session.worklist.model
         text = QPlainTextEdit(readOnly=True)
-        text.setPlainText(_model_card(result))
-        close = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
-        close.rejected.connect(dialog.close)
-        stack(dialog, text, close).setContentsMargins(8, 8, 8, 8)
-        dialog.resize(720, 580)
-        dialog.open()
+        if result:
+            text.setPlainText(_model_card(result.model, result.card, result))
+        elif model:
+            text.setPlainText(_model_card(ModelRecord(str(model.path), model.sha256), model.card))
+        Dialog(self, "Model card", text).ask(720, 580)
 
     def _refresh(self) -> None:
         entry, result = self._session.entry, self._session.result
@@ -87,7 +84,9 @@ class VerdictCard(QWidget):
         warnings = all_warnings(result) if result else []
         notices = [entry.notice] if entry and entry.notice else []
         if result and entry and self._session.worklist.is_outdated(entry) and entry.scores:
-            notices.append(f"This is the result of another model: {describe_model(entry.scores)}.")
+            notices.append(
+                f"This is the result of another model: {describe_model(entry.scores.model)}."
+            )
         self.warnings.say("\n".join([*map(in_her_words, warnings), *notices]))
         self.warnings.setToolTip(tip("\n".join(warnings)) if warnings else "")
         levels = describe_levels(result) if result else ""
@@ -97,7 +96,9 @@ class VerdictCard(QWidget):
         self.promise.say_plainly(
             f"{summary.promise} {_UNCHECKED if unchecked else ''}" if summary else ""
         )
-        self._controls.setVisible(summary is not None)
+        self._controls.setVisible(bool(summary or self._session.worklist.model))
+        if not summary:
+            self._rate.hide()
         if result and summary:
             text, outcome = headline(result)
             self._headline(text, *OUTCOME_COLOURS[outcome])
@@ -141,18 +142,17 @@ class VerdictCard(QWidget):
         self.verdict.say(text)
 
 
-def _model_card(result: Result) -> str:
-    card = result.card
-    facts = [
-        ("File", result.model.path),
-        ("SHA-256", result.model.sha256),
-        *facts_in_her_words(card),
-    ]
+def _model_card(model: ModelRecord, card: ModelCard, result: Result | None = None) -> str:
+    facts = [("File", model.path), ("SHA-256", model.sha256), *facts_in_her_words(card)]
+    calibration = card.calibration
+    promises = all_promises(calibration, card.classes, ruling.misfit(result) if result else None)
+    if calibration and not calibration.abstains:
+        promises.insert(1, f"Cases: {cases_promise(calibration, card.classes)}")
     return "\n\n".join(
         [
             "\n".join(f"{name}: {text}" for name, text in facts),
-            *map(in_her_words, all_warnings(result)),
+            *map(in_her_words, all_warnings(result) if result else ()),
             "Each promise holds by itself, not jointly with the others.",
-            *map(in_her_words, all_promises(card.calibration, card.classes, ruling.misfit(result))),
+            *map(in_her_words, promises),
         ]
     )

@@ -11,13 +11,15 @@ from ...base.errors import EncoderError, UfcmilError
 from ...base.settings import Zoom
 from ...results.review import ReviewState
 from ...slide.finding import SUFFIXES
+from ...worklist.arranging import BLIND_FILTERS, FILTERS, ORDERS
 from ...worklist.entry import State
-from ...worklist.worklist import BLIND_FILTERS, FILTERS, ORDERS
 from .. import recent
+from ..casework import Casework
 from ..drawing import Drawing
 from ..session import Session
 from ..teaching import Teaching
 from ..widgets import SMALL_PRINT, Choice, ProgressView, Text, button, row, stack
+from .cases_bar import CasesBar
 from .exports import ExportMenu
 from .form import Form
 from .improve_dialog import ImproveDialog
@@ -26,7 +28,9 @@ from .rows import Rows
 
 
 class WorklistBox(QWidget):
-    def __init__(self, session: Session, drawing: Drawing, teaching: Teaching) -> None:
+    def __init__(
+        self, session: Session, casework: Casework, drawing: Drawing, teaching: Teaching
+    ) -> None:
         super().__init__()
         self._session, self._drawing, self._teaching = session, drawing, teaching
         self._is_first_day = recent.recall_text("model") is None
@@ -54,14 +58,18 @@ class WorklistBox(QWidget):
         self.cancel_button = button("Stop", session.background.pause, "Stop analysing")
         self.progress, self.speed_note = ProgressView(), Text(SMALL_PRINT)
         self.order, self.filter = Choice(tuple(ORDERS)), Choice(tuple(FILTERS))
-        self.search = QLineEdit(placeholderText="Find by name", clearButtonEnabled=True)
-        self.rows = Rows(session)
+        self.search = QLineEdit(
+            placeholderText="Find a slide or a patient", clearButtonEnabled=True
+        )
+        self.rows = Rows(session, casework)
+        self.cases = CasesBar(session, casework, self.rows)
         stack(
             self,
             row(None, self.folder_button, self.more_button, self.export_button),
             self.reader,
             self.form,
             row(None, self.calibrate, self.train),
+            self.cases,
             row(None, self.counts, self.run_button, self.cancel_button, stretch=self.counts),
             row(None, self.order, self.filter),
             self.search,
@@ -82,10 +90,12 @@ class WorklistBox(QWidget):
         ):
             signal.connect(self._arrange)
         session.listed.connect(self._refresh)
+        casework.updated.connect(self._count)
         session.background.progressed.connect(self.progress.report)
         session.background.progressed.connect(self._show_speed_note)
         session.background.halted.connect(self._halted)
         self._refresh()
+        self._count()
 
     def run(self) -> None:
         with self._session.reporting():
@@ -140,14 +150,17 @@ class WorklistBox(QWidget):
         worklist.search = self.search.text()
         self.rows.refresh()
 
-    def _refresh(self) -> None:
-        entries, analysing = self._session.worklist.entries, self._session.background.analysing
+    def _count(self) -> None:
+        entries = self._session.worklist.entries
         analysed = sum(
             bool(entry.held) and not self._session.worklist.would_redo(entry) for entry in entries
         )
         reviewed = sum(entry.review.state == ReviewState.REVIEWED for entry in entries)
         counts = f"{analysed} of {len(entries)} analysed, {reviewed} reviewed"
         self.counts.say(counts if entries else "No slides yet")
+
+    def _refresh(self) -> None:
+        analysing = self._session.background.analysing
         self.run_button.setVisible(analysing is None)
         self.cancel_button.setVisible(analysing is not None)
         self.progress.setVisible(analysing is not None)

@@ -18,6 +18,7 @@ from ..strokes import COLOURS
 
 _HATCH_PX, _CROSS_PX, _LEVEL_PX = 16, 5, 4
 _HATCH_GREY = 150
+_CHOSEN_PX = 720
 _DOT_PX, _DOT_GREY = 8, 50
 
 
@@ -70,6 +71,11 @@ def region_picture(
     pictures: Pictures, region: Region, side_px: int, progress: Progress = silent
 ) -> np.ndarray:
     return with_outlines(pictures.shown(region.square, side_px, progress), region.square, [region])
+
+
+def chosen_picture(pictures: Pictures, box: Box, review: Review) -> np.ndarray:
+    """A view that a reader chose for the report, with her outlines and rulers."""
+    return with_strokes(pictures.shown(box, _CHOSEN_PX), box, review)
 
 
 def with_strokes(picture: np.ndarray, box: Box, review: Review) -> np.ndarray:

@@ -1,11 +1,8 @@
 """A slide's report: one page of HTML that needs no other file."""
 
-import base64
-import io
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from ...base import units
 from ...base.files import write_text
@@ -27,7 +24,8 @@ from ..summary import (
     summarise,
 )
 from ..words import facts_in_her_words, in_her_words
-from .drawing import region_picture, with_map, with_outlines, with_strokes
+from .drawing import chosen_picture, region_picture, with_map, with_outlines, with_strokes
+from .page import as_address, as_jpeg
 
 REPORT_NAME = "report.html"
 _LARGE_PX, _SMALL_PX, _REGION_PX = 720, 480, 240
@@ -58,6 +56,10 @@ def write_report(
         width=mpp and slide.size[0] * mpp,
         tissue=_embedded(tissue),
         drawn=[(kind, colour) for kind, colour in COLOURS.items() if kind in kinds],
+        chosen=[
+            (_embedded(chosen_picture(pictures, each, review)), mpp and (each[2] - each[0]) * mpp)
+            for each in review.pictures
+        ],
         rulers=[ruler_length(ruler, mpp) for ruler in review.rulers],
         regions=[(each, _embedded(region_picture(pictures, each, _REGION_PX))) for each in regions],
         **(_of_model(pictures, whole, result) if result else {}),
@@ -78,12 +80,10 @@ def _of_model(pictures: Pictures, whole: np.ndarray, result: Result) -> dict[str
         "warnings": all_warnings(result),
         "findings": (findings, _embedded(with_map(whole, result, findings))),
         "doubts": [(each, _embedded(with_map(small, result, each))) for each in maps[UNCERTAINTY]],
-        "model": describe_model(result),
+        "model": describe_model(result.model),
         "facts": facts_in_her_words(result.card),
     }
 
 
 def _embedded(pixels: np.ndarray) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=82)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return as_address(as_jpeg(pixels))

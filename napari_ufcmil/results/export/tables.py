@@ -83,6 +83,13 @@ def update_prediction(path: Path, slide_id: str, result: Result) -> None:
             write_rows(path, header, list(table.values()))
 
 
+def analysed_slides(path: Path) -> set[str]:
+    """The ids that a table has a result for. One that was edited or is absent has none."""
+    with suppress(OSError, ValueError, csv.Error):
+        return {name for name, row in _read_predictions(path)[1].items() if row["status"] == "ok"}
+    return set()
+
+
 def _read_predictions(path: Path) -> tuple[list[str], dict[str, Row]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         header, *lines = csv.reader(file)

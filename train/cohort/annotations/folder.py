@@ -18,9 +18,9 @@ from napari_ufcmil.results.qupath import read_qupath
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.source import SourceInfo
 from napari_ufcmil.slide.tissue import grid_shape
+from napari_ufcmil.tables.faults import Finding, Tally, a_few
 
 from ..cohort import LabelledSlide
-from ..faults import Finding, Tally, a_few
 from ..options import Masks, Origin
 from .asap import read_asap
 from .grid import Frame, LesionGrid, store_grid

@@ -20,9 +20,9 @@ from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue import find_tissue
 from napari_ufcmil.slide.tree import row_runs
+from napari_ufcmil.tables.faults import Finding, a_few
 
 from ..cohort import LabelledSlide
-from ..faults import Finding, a_few
 from ..options import Origin
 from .grid import Frame
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.tables.faults import Finding, a_few, once, require_none
 
 from ..cohort import LabelledSlide
-from ..faults import Finding, a_few, once, require_none
 from ..options import Masks
 
 IMAGES = (".png", ".ome.tiff", ".ome.tif", ".tiff", ".tif")

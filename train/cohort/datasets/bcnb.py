@@ -4,8 +4,8 @@ from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.slide.finding import find_slides, slide_id
+from napari_ufcmil.tables.spreadsheet import readings
 
-from ..spreadsheet import readings
 from .listing import Listing, columns_of, label_of, one_file
 
 _STATUSES = {"positive": "ER-positive", "negative": "ER-negative"}

@@ -6,9 +6,9 @@ from pathlib import Path
 from napari_ufcmil.base.errors import UfcmilError, some_of
 from napari_ufcmil.base.text import plain
 from napari_ufcmil.slide.finding import find_slides, slide_id
+from napari_ufcmil.tables.spreadsheet import readings
 
 from ..options import Masks
-from ..spreadsheet import readings
 from .listing import Listing, find_columns, label_of, one_file
 
 _SLIDE = re.compile(r"(normal|tumor|test)_\d{3}")

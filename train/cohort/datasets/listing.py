@@ -6,9 +6,9 @@ from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.text import plain
+from napari_ufcmil.tables.spreadsheet import Rows, readings
 
 from ..options import Masks
-from ..spreadsheet import Rows, readings
 
 
 @dataclass(frozen=True)

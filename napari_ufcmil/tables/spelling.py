@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from napari_ufcmil.base.text import plain
-
+from ..base.text import plain
 from .faults import Finding, a_few
 
 

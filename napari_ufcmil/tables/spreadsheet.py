@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
 
-import openpyxl
-
-from napari_ufcmil.base import limits
-from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.text import decoded, read_bytes
+from ..base import limits
+from ..base.errors import UfcmilError
+from ..base.text import decoded, read_bytes
 
 # (row number as a spreadsheet shows it, cells)
 Rows = list[tuple[int, list[str]]]
@@ -53,6 +51,8 @@ def readings(path: Path) -> Iterator[Reading]:
 
 
 def _sheets(path: Path, data: bytes) -> list[Reading]:
+    import openpyxl  # it would slow the viewer's start
+
     try:
         with ZipFile(io.BytesIO(data)) as archive:
             if sum(each.file_size for each in archive.infolist()) > 4 * limits.TABLE_BYTES:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from napari_ufcmil.base.errors import UfcmilError, some_of
+from ..base.errors import UfcmilError, some_of
 
 _NAMED = 5
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_ufcmil.base.errors import UfcmilError, some_of
-
+from ..base.errors import UfcmilError, some_of
 from .spelling import letters
 from .spreadsheet import Rows, readings
 
@@ -66,7 +65,7 @@ def find_table(path: Path, headings: Headings, *needed: str) -> Table | None:
             break
     if len(found) > 1:
         raise UfcmilError(
-            f"{path}: the sheets {some_of(list(found))} each hold a label table. "
+            f"{path}: the sheets {some_of(list(found))} each hold such a table. "
             "Join them into one, or hide all but the one to use."
         )
     return next(iter(found.values()), None)

@@ -1,0 +1,119 @@
+"""What a reader does with whole cases: grouping, signing out, settling a difference."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from qtpy.QtCore import QObject, QTimer, Signal
+
+from ..base.errors import UfcmilError, some_of
+from ..results.review import UNSURE, Review, SignOut
+from ..results.review_file import ReviewFile, time_now
+from ..worklist.audit import Audits, audit
+from ..worklist.case import Case
+from ..worklist.entry import Entry, State
+from .colleagues import Colleagues
+from .session import Session
+
+# A large folder reports its slides far faster than they can be grouped and sorted.
+_UPDATE_MS = 150
+
+
+class Casework(QObject):
+    updated = Signal()  # soon after anything in the list has changed; at once for another slide
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.colleagues = Colleagues(session)
+        self.cases: list[Case] = []
+        self.case: Case | None = None
+        self._audited: tuple[object, Audits] | None = None
+        self._seen_as: tuple[Entry | None, bool] = (None, False)
+        self._soon = QTimer(self, singleShot=True, interval=_UPDATE_MS, timeout=self.update)
+        session.listed.connect(self._update_soon)
+
+    @property
+    def settled(self) -> bool:
+        """Whether every slide's reviews and result have been looked up."""
+        return all(entry.state != State.NEW for entry in self._session.worklist.entries)
+
+    @property
+    def audits(self) -> Audits:
+        """A blind reader's is of her own reads alone."""
+        worklist = self._session.worklist
+        key = (self.cases, worklist.blind)
+        if self._audited is None or self._audited[0] != key:
+            self._audited = key, audit(self.cases, worklist.card, worklist.blind)
+        return self._audited[1]
+
+    def update(self) -> None:
+        self._soon.stop()
+        worklist = self._session.worklist
+        self.cases, self.case = worklist.cases(), worklist.open_case
+        self._seen_as = (worklist.current, worklist.blind)
+        self.updated.emit()
+
+    def load_table(self, table: Path) -> None:
+        session = self._session
+        with session.reporting():
+            if not session.worklist.entries:
+                raise UfcmilError("Open the folder of slides first, and then its table of cases.")
+            warnings = session.worklist.group_by(table)
+            self.update()
+            if typed := [e.name for e in session.worklist.entries if e.patient != e.given_patient]:
+                warnings.append(f"The ids that you typed go first, for {some_of(typed, 4)}.")
+            count = sum(bool(case.patient) for case in self.cases)
+            session.message = "\n".join([f"The slides are grouped into {count} cases.", *warnings])
+
+    def group(self, entries: Sequence[Entry], patient: str) -> None:
+        """Give slides a patient in her reviews. Nothing takes hers back."""
+        self._session.typing_ended.emit()
+        self._session.edit_reviews(entries, lambda review: replace(review, patient=patient.strip()))
+        self.update()
+
+    def case_to_sign(self) -> Case:
+        """The open case as it is now. Raises if it cannot be signed out."""
+        self._session.typing_ended.emit()
+        self._session.notice_new_files()
+        self.update()
+        case = self.case
+        if case is None or case.unsettled:
+            raise UfcmilError("Your reviews are still being read. Try again in a moment.")
+        answers = zip(case.entries, case.own.answers, strict=True)
+        if unread := [entry.name for entry, answer in answers if not answer]:
+            raise UfcmilError(
+                f"First diagnose the other slides of {case.name}, or mark them as unsure: "
+                f"{some_of(unread)}."
+            )
+        return case
+
+    def sign_out(self, case: Case, comment: str) -> None:
+        signed = SignOut(time_now(), case.own.content, comment.strip())
+        self._session.edit_reviews(case.entries, lambda review: replace(review, signed=signed))
+        self.update()
+
+    def settle(self, entry: Entry, answer: str, note: str) -> None:
+        """Record a slide's consensus, in a review of its own. No answer takes it back."""
+        session, verdict = self._session, answer if answer not in ("", UNSURE) else None
+
+        def settled(review: Review) -> Review:
+            said = replace(review, verdict=verdict, unsure=answer == UNSURE, note=note.strip())
+            return replace(said, classes=classes)
+
+        classes = session.classes
+        with session.reporting():
+            file = ReviewFile(entry.path, session.worklist.reader, consensus=True)
+            try:
+                file.update(settled)
+            finally:
+                session.unsaved.watch(file)
+            entry.catch_up(file.look_again())
+        self.update()
+
+    def _update_soon(self) -> None:
+        worklist = self._session.worklist
+        if (worklist.current, worklist.blind) != self._seen_as:
+            self.update()
+        elif not self._soon.isActive():
+            self._soon.start()

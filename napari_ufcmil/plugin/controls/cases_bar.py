@@ -1,0 +1,86 @@
+"""The worklist's buttons for cases, readers and the audit, and the audit's warning."""
+
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QWidget
+
+from ...base.errors import some_of
+from ...worklist.entry import Entry
+from .. import recent
+from ..casework import Casework
+from ..session import Session
+from ..widgets import ERROR_STYLE, SMALL_PRINT, Text, button, row, stack
+from .dialogs import Dialog
+from .overview_dialogs import AuditDialog, CompareDialog
+from .rows import Rows
+
+_WARNING = "The audit warns: the model is wrong more often than it promised. Press “Audit…”."
+
+
+class CasesBar(QWidget):
+    def __init__(self, session: Session, casework: Casework, rows: Rows) -> None:
+        super().__init__()
+        self._session, self._casework, self._rows = session, casework, rows
+        self.comparison = CompareDialog(self, session, casework)
+        self.audit = AuditDialog(self, session, casework)
+        menu = QMenu(self)
+        self.load = menu.addAction("Load a table of cases…", self._ask_for_table)
+        self.group = menu.addAction("Group the picked slides…", self._ask_for_patient)
+        self.fold = menu.addAction("Show only the open case's slides")
+        self.fold.setCheckable(True)
+        self.fold.toggled.connect(rows.fold)
+        rows.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        rows.addActions(menu.actions())
+        cases = button("Cases", None, "Group slides by patient. Ctrl-click or Shift-click picks.")
+        cases.setMenu(menu)
+        self.compare_button = button(
+            "Compare…", self.comparison.bring_up, "Where readers and the model differ"
+        )
+        self.audit_button = button(
+            "Audit…", self.audit.bring_up, "Whether the model keeps its promise on blind reads"
+        )
+        self.warning = Text(ERROR_STYLE + SMALL_PRINT)
+        stack(self, row(None, cases, self.compare_button, self.audit_button), self.warning)
+        casework.updated.connect(self._refresh)
+        self._refresh()
+
+    def close_dialogs(self) -> None:
+        self.comparison.reject()
+        self.audit.reject()
+
+    def _refresh(self) -> None:
+        worklist = self._session.worklist
+        self.group.setEnabled(bool(worklist.entries))
+        self.compare_button.setEnabled(not worklist.blind)
+        # The cases that happen to be read first are not the order in which they came.
+        audits = self._casework.audits.each if self._casework.settled else []
+        alarmed = [audit for audit in audits if audit.alarm]
+        for case in (case for audit in alarmed for case in audit.cases):
+            case.note_sighting()
+        self.warning.say("\n".join(filter(None, (_WARNING * bool(alarmed), worklist.problem))))
+
+    def _ask_for_table(self) -> None:
+        kinds = "Tables (*.csv *.tsv *.txt *.xlsx);;All files (*)"
+        start = str(recent.recall("folder") or Path.home())
+        if path := QFileDialog.getOpenFileName(self, "Load a table of cases", start, kinds)[0]:
+            self._casework.load_table(Path(path))
+
+    def _ask_for_patient(self) -> None:
+        entries, text = self._rows.picked, Text()
+        text.say(
+            f"The patient of {some_of([entry.name for entry in entries])}.\n"
+            "To pick more slides in the list, click them with Ctrl or Shift held."
+        )
+        known = next((entry.patient for entry in entries if entry.patient), "")
+        patient = QLineEdit(known, placeholderText="Patient id")
+        dialog = Dialog(self, "Group as one case", text, patient, accept="Group")
+        dialog.accepted.connect(partial(self._group, entries, patient))
+        dialog.ask(440)
+        patient.setFocus()
+        patient.selectAll()
+
+    def _group(self, entries: list[Entry], patient: QLineEdit) -> None:
+        self._casework.group(entries, patient.text())
+        self._rows.unpick()

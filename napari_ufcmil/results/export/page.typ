@@ -1,0 +1,45 @@
+// A page of page.py. Its strings are shown as they are, and never read as markup.
+#let data = json("page.json")
+#let ink(name) = if name == "white" { white } else if name == "black" { black } else { rgb(name) }
+#set document(title: data.title)
+#set page(paper: "a4", margin: 12mm)
+#set text(font: ("Arial", "Helvetica", "Liberation Sans", "DejaVu Sans", "Libertinus Serif"), size: 9pt)
+#set par(leading: 0.45em, spacing: 0.7em)
+#set block(spacing: 0.7em)
+// A long id has no space to break at.
+#show regex("\\S{30,}"): it => it.text.clusters().map(box).join()
+
+#let shown(part) = if part.kind == "heading" {
+  block(width: 100%, above: 1.3em, inset: (bottom: 3pt), stroke: (bottom: 0.5pt + gray), strong(part.text))
+} else if part.kind == "lead" {
+  let (paper, pen) = part.colours.map(ink)
+  block(width: 100%, fill: paper, radius: 1mm, inset: (x: if paper == white { 0mm } else { 2mm }, y: 2mm),
+    text(fill: pen, text(size: 1.6em, strong(part.strong)) + h(3mm) + part.text))
+} else if part.kind == "warning" {
+  block(width: 100%, fill: rgb("#fdf4d3"), stroke: (left: 1.5mm + rgb("#f0c53d")), inset: (x: 2mm, y: 1mm), part.text)
+} else if part.kind == "table" {
+  text(size: 0.9em, table(
+    columns: (auto,) * (part.rows.first().len() - 1) + (1fr,),
+    stroke: (x: none, y: 0.3pt + silver), inset: (x: 4pt, y: 3pt),
+    ..part.rows.first().map(strong), ..part.rows.slice(1).flatten()))
+} else if part.kind == "pictures" {
+  grid(columns: (1fr,) * calc.clamp(part.rows.len(), 3, data.across), gutter: 2mm, align: center,
+    ..part.rows.map(((file, caption)) => {
+      image(file, width: 100%, height: 44mm, fit: "contain")
+      text(size: 0.8em, caption)
+    }))
+} else {
+  par(text(size: if part.kind == "fine" { 0.8em } else { 1em }, if part.strong != "" { strong(part.strong) + " " } + part.text))
+}
+
+#let body = {
+  grid(columns: (1fr, auto), gutter: 4mm, align: horizon, text(size: 1.5em, strong(data.title)), data.corner)
+  data.blocks.map(shown).join()
+}
+
+// What is too long for the page is set wider, and shrunk.
+#layout(room => {
+  let factor = 1.0
+  while measure(block(width: room.width * factor, body)).height > room.height * factor { factor *= 1.04 }
+  place(scale(100% / factor, origin: top + left, reflow: true, block(width: room.width * factor, breakable: false, body)))
+})

@@ -1,0 +1,1 @@
+"""Users' tables: reading them however they were saved, and matching their ids to slides."""

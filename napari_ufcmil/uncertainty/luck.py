@@ -1,0 +1,32 @@
+"""How far the luck of one calibration can move its true error rate from the promised one."""
+
+import math
+from typing import NamedTuple
+
+from scipy.special import betainc, betaincinv
+
+from .ranks import exact
+from .slide_rules import Support
+
+
+class Luck(NamedTuple):
+    """With the threshold at rank r of n, the true error rate follows Beta(n + 1 - r, r)."""
+
+    support: Support
+    alpha: float
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        patients, tests = self.support
+        rank = math.ceil((patients + 1) * (1 - exact(self.alpha) / tests))
+        return patients + 1 - rank, rank
+
+    @property
+    def chance_above(self) -> float:
+        """The share of calibrations in which one test errs more often than it promises."""
+        return float(1 - betainc(*self._shape, self.alpha / self.support.tests))
+
+    def limit(self, confidence: float = 0.95) -> float:
+        """The rate that the true one stays below, with that confidence."""
+        tests = self.support.tests
+        return min(1.0, tests * float(betaincinv(*self._shape, 1 - (1 - confidence) / tests)))

@@ -1,0 +1,79 @@
+"""The orders and filters of a worklist. A case moves as one, with its slides beneath it."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ..results.review import ReviewState
+from ..results.summary import WITHOUT_VERDICT, Outcome
+from .case import Case
+from .entry import Entry
+
+Key = tuple[float, ...]
+BY_NAME, BLIND_FILTERS = "By name", ("All", "Not reviewed", "Reviewed", "Not signed out")
+_OUTCOMES = (Outcome.POSITIVE, Outcome.NEEDS_REVIEW, Outcome.NOT_CALIBRATED, Outcome.NEGATIVE, None)
+
+
+class Order(NamedTuple):
+    """A slide's sort key; and a case's, from its outcome and its first slide's key."""
+
+    of_slide: Callable[[Entry], Key]
+    of_case: Callable[[Outcome, Key], Key]
+
+
+class Shown(NamedTuple):
+    """A case, and those of its slides that are listed."""
+
+    case: Case
+    entries: list[Entry]
+
+
+def outcome_of(entry: Entry) -> Outcome | None:
+    return entry.held.standing.outcome if entry.held else None
+
+
+def _doubt(entry: Entry) -> Key:
+    """Needs review, failed, unfamiliar, the rest; the least confident first."""
+    if entry.held is None:
+        return (1 if entry.error else 4, 0)
+    standing = entry.held.standing
+    group = 0 if standing.outcome in WITHOUT_VERDICT else 2 if standing.unfamiliar else 3
+    return group, standing.confidence
+
+
+ORDERS = {
+    "Doubtful first": Order(
+        _doubt,
+        lambda outcome, first: (0 if outcome in WITHOUT_VERDICT else max(first[0], 1), first[1]),
+    ),
+    "Positive first": Order(
+        lambda entry: (_OUTCOMES.index(outcome_of(entry)),),
+        lambda outcome, _: (_OUTCOMES.index(outcome),),
+    ),
+    BY_NAME: Order(lambda entry: (), lambda *_: ()),
+}
+FILTERS: dict[str, Callable[[Case, Entry], bool]] = {
+    "All": lambda *_: True,
+    "Needs review": lambda case, entry: (
+        outcome_of(entry) in WITHOUT_VERDICT or case.outcome == Outcome.NEEDS_REVIEW
+    ),
+    "Positive": lambda case, entry: (
+        outcome_of(entry) == Outcome.POSITIVE
+        or (case.outcome == Outcome.POSITIVE and not (case.answer and case.answer.positives))
+    ),
+    "Negative": lambda _, entry: outcome_of(entry) == Outcome.NEGATIVE,
+    "No result": lambda _, entry: entry.scores is None,
+    "Not reviewed": lambda _, entry: entry.review.state != ReviewState.REVIEWED,
+    "Reviewed": lambda _, entry: entry.review.state == ReviewState.REVIEWED,
+    "Not signed out": lambda case, _: not case.own.signed,
+}
+
+
+def in_order(cases: Iterable[Case], order: Order) -> list[Shown]:
+    keyed = []
+    for case in cases:
+        entries = sorted(case.entries, key=lambda e: (order.of_slide(e), e.name.casefold()))
+        key = order.of_slide(entries[0])
+        if outcome := case.outcome:
+            key = order.of_case(outcome, key)
+        keyed.append(((key, case.name.casefold()), Shown(case, entries)))
+    return [shown for _, shown in sorted(keyed, key=lambda each: each[0])]

@@ -1,0 +1,129 @@
+"""All readers' work as tables. Each function gives a header and its rows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ..results.review import ruler_px
+from ..results.review_folder import Read
+from ..slide.finding import slide_id
+from .agreement import MODEL, Agreement, Difference
+from .audit import Audits
+from .audit_words import ALARM_NAMES
+from .case import Case
+from .gathering import Stray
+
+Table = tuple[Sequence[str], Iterable[Sequence[object]]]
+
+
+class Reviewed(NamedTuple):
+    """A review with what is known of its slide."""
+
+    slide: str
+    read: Read
+    patient: str = ""
+    mpp: float | None = None
+    verdict: str = ""
+    found: bool = False
+
+
+def all_reviews(cases: Sequence[Case], strays: Sequence[Stray]) -> list[Reviewed]:
+    listed = [
+        Reviewed(entry.name, read, entry.patient, entry.scale, verdict, True)
+        for case in cases
+        for n, entry in enumerate(case.entries)
+        for verdict in [case.answer.slide_verdict(n) if case.answer else ""]
+        for read in entry.reads
+    ]
+    listed += (Reviewed(slide_id(each.slide), each.read) for each in strays)
+    return sorted(listed, key=lambda each: (each.slide.casefold(), each.read.title.casefold()))
+
+
+def reviews_table(listed: Sequence[Reviewed]) -> Table:
+    header = (
+        *("slide_id", "reader", "verdict", "blind", "note", "patient_id", "blind_verdict"),
+        *("longest_ruler_mm", "outlines", "regions_confirmed", "regions_rejected"),
+        *("model_verdict", "saved", "slide_found"),
+    )
+    return header, map(_review_row, listed)
+
+
+def history_table(listed: Sequence[Reviewed]) -> Table:
+    edits = [(edit, each) for each in listed for edit in each.read.review.history]
+    rows = (
+        (e.at, each.slide, each.read.title, e.by, e.account, e.what, e.before, e.after)
+        for e, each in sorted(edits, key=lambda pair: pair[0].at)
+    )
+    return ("time", "slide_id", "review", "by", "account", "what", "before", "after"), rows
+
+
+def cases_table(cases: Sequence[Case], reports: dict[Case, str]) -> Table:
+    header = (
+        *("patient_id", "reader", "verdict", "blind", "slides", "positive_slides"),
+        *("largest_focus_mm", "signed_out", "comment", "model_verdict", "slide_ids", "report"),
+    )
+    rows = (
+        (
+            *(case.patient, read.title, read.diagnosis, read.blind, case.slides),
+            "" if case.classes.negative is None else len(read.positives),
+            round(read.largest_focus_um / 1000, 3) or "",
+            *((read.signed.at, read.signed.comment) if read.signed else ("", "")),
+            case.answer.verdict_name if case.answer else "",
+            ";".join([*(entry.name for entry in case.entries), *case.absent]),
+            reports.get(case, ""),
+        )
+        for case in cases
+        for read in filter(None, (*case.reads, case.consensus))
+    )
+    return header, rows
+
+
+def agreement_table(agreements: Sequence[Agreement]) -> Table:
+    header = (
+        *("first", "second", "unit", "compared", "agreed", "blind", "undecided"),
+        *("kappa", "kappa_low", "kappa_high"),
+    )
+    return header, ((*each[:-1], *(each.kappa or ("", "", ""))) for each in agreements)
+
+
+def differences_table(differences: Sequence[Difference]) -> Table:
+    readers = sorted({name for each in differences for name in each.answers} - {MODEL})
+    header = ("slide_id", "patient_id", "readers_differ", "consensus", "model_verdict")
+    rows = (
+        (
+            *(each.entry.name, each.case.patient, each.between_readers, each.consensus),
+            *(each.answers.get(name, "") for name in (MODEL, *readers)),
+        )
+        for each in differences
+    )
+    return (*header, *(f"by_{name}" for name in readers)), rows
+
+
+def audit_table(audits: Audits) -> Table:
+    header = (
+        *("model", "rule", "group", "promised", "cases", "wrong", "needs_review"),
+        *("observed", "observed_low", "observed_high", "warning", "warned_at_case"),
+    )
+    return header, _audit_rows(audits)
+
+
+def _review_row(listed: Reviewed) -> Sequence[object]:
+    review, mpp = listed.read.review, listed.read.review.mpp or listed.mpp
+    longest = max(map(ruler_px, review.rulers), default=0) * (mpp or 0) / 1000
+    confirmed = sum(review.regions.values())
+    return (
+        *(listed.slide, listed.read.title, review.answer, review.blind, review.note),
+        *(review.patient.strip() or listed.patient, review.blind_answer, round(longest, 3) or ""),
+        *(len(review.strokes), confirmed, len(review.regions) - confirmed),
+        *(listed.verdict, review.saved, listed.found),
+    )
+
+
+def _audit_rows(audits: Audits) -> Iterator[Sequence[object]]:
+    for audit in audits.each:
+        for rate in audit.rates:
+            yield (
+                *(audit.model, audit.calibration.rule, rate.group.words),
+                audit.calibration.alpha if rate.group.promised else "",
+                *(rate.cases, rate.errors, rate.undecided, rate.errors / rate.cases),
+                *(*rate.interval, ALARM_NAMES[rate.alarm], rate.warned_at or ""),
+            )

@@ -1,0 +1,21 @@
+"""What a model's card records of the slides behind it. It holds no slide's or patient's id."""
+
+from collections.abc import Iterable, Sequence
+
+from napari_ufcmil.trained.card import Population
+from napari_ufcmil.uncertainty.sizes import SizeRange
+
+from .cohort import Cohort, Member
+from .splits import patients_per_class
+
+
+def population_of(cohort: Cohort, members: Sequence[Member], patches: Iterable[int]) -> Population:
+    """`patches` counts each slide's finest ones."""
+    sizes, mpps = list(patches), [member.slide_mpp for member in members]
+    return Population(
+        patients_per_class(members, cohort.classes),
+        len(members),
+        None if cohort.pipeline.imported else (min(mpps), max(mpps)),
+        SizeRange(min(sizes), max(sizes)),
+        tuple(sorted({group for member in members for group in member.groups})),
+    )
