@@ -1,7 +1,7 @@
 """The default model: its parts against hand-worked values, and what it learns of small lesions."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,8 +15,8 @@ from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.context import ring_mean, support
 from napari_ufcmil.model.focal import Readout
 from ufcmil_train.calibration.patients import score_slides
-from ufcmil_train.cohort.annotations.grid import LesionGrid
-from ufcmil_train.cohort.cohort import Cohort, Member
+from ufcmil_train.cohort.cohort import Member
+from ufcmil_train.cohort.in_memory import InMemory
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 from ufcmil_train.fitting.fit import fit_model
 from ufcmil_train.fitting.focal.readout import fit_linear
@@ -100,33 +100,25 @@ def test_a_patient_is_in_one_fold_and_a_rare_class_in_none():
     assert folds[16:, 0].tolist() == [NO_FOLD] * 2
 
 
-@dataclass(frozen=True)
-class Drawn(Cohort):
-    """Slides of noise that differ more by stain than by lesion. `lesions` are square."""
-
-    lesions: dict = field(default_factory=dict)
-
-    def bag(self, member):
-        random = np.random.default_rng(int(member.slide_id))
-        rows = random.standard_normal((SIDE**2, WIDTH))
-        rows[:, :8] += 2 * random.standard_normal(8)
-        rows[self.lesions[member.slide_id][tuple(TREE[-1].cells.T)], 6:14] += 1.5
-        levels = (rows.reshape(len(level.cells), -1, WIDTH).mean(1) for level in TREE)
-        return Bag(TREE, tuple(level.astype(np.float16) for level in levels))
-
-    def lesion_grid(self, member):
-        lesion = self.lesions[member.slide_id].astype(np.float32)
-        return LesionGrid(lesion, 1 - lesion, None) if member.annotation else None
+def noisy_bag(seed, lesion):
+    """A slide of noise, which differs from others more by stain than by lesion."""
+    random = np.random.default_rng(seed)
+    rows = random.standard_normal((SIDE**2, WIDTH))
+    rows[:, :8] += 2 * random.standard_normal(8)
+    rows[lesion[tuple(TREE[-1].cells.T)], 6:14] += 1.5
+    levels = (rows.reshape(len(level.cells), -1, WIDTH).mean(1) for level in TREE)
+    return Bag(TREE, tuple(level.astype(np.float16) for level in levels))
 
 
 def drawn(lesion_side, count=120):
-    random, lesions = np.random.default_rng(0), {}
+    random, held = np.random.default_rng(0), {}
     for n in range(count):
         row, column = random.integers(SIDE - lesion_side, size=2)
-        lesions[str(n)] = np.zeros((SIDE, SIDE), bool)
-        lesions[str(n)][row : row + lesion_side, column : column + lesion_side] = n % 2
-    members = tuple(Member(n, n, int(n) % 2, n, 0.5, annotation=n * (int(n) % 2)) for n in lesions)
-    return Drawn(CLASSES, Pipeline(TILING, UNKNOWN_ENCODER), "", members, lesions=lesions)
+        lesion = np.zeros((SIDE, SIDE), bool)
+        lesion[row : row + lesion_side, column : column + lesion_side] = n % 2
+        held[str(n)] = (noisy_bag(n, lesion), lesion)
+    members = tuple(Member(n, n, int(n) % 2, n, 0.5, annotation=n * (int(n) % 2)) for n in held)
+    return InMemory(CLASSES, Pipeline(TILING, UNKNOWN_ENCODER), "", members, held=held)
 
 
 @pytest.mark.parametrize("masks", [False, True])

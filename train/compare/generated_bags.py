@@ -1,7 +1,5 @@
 """The second paper's three kinds of bag, with noisy prototypes in the place of its images."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 
 from napari_ufcmil.base.settings import (
@@ -14,8 +12,8 @@ from napari_ufcmil.base.settings import (
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.slide.tree import build_tree
 
-from ..cohort.annotations.grid import LesionGrid
-from ..cohort.cohort import Cohort, Member
+from ..cohort.cohort import Member
+from ..cohort.in_memory import InMemory
 
 KINDS = ("independent", "co-occurrence", "ordered")
 BAGS = 1000
@@ -27,39 +25,24 @@ _FIRST, _SECOND, _FILLERS_FROM = 0, 1, 2
 _TILING = imported_tiling((1.0,), 256)
 
 
-@dataclass(frozen=True)
-class GeneratedCohort(Cohort):
-    """A cohort of generated bags. `keys` marks the instances that make a bag positive."""
-
-    instances: dict[str, np.ndarray] = field(default_factory=dict)
-    keys: dict[str, np.ndarray] = field(default_factory=dict)
-
-    def bag(self, member: Member) -> Bag:
-        features = self.instances[member.slide_id]
-        return Bag(build_tree(np.ones((1, len(features)), bool), _TILING, 1), (features,))
-
-    def lesion_grid(self, member: Member) -> LesionGrid | None:
-        keys = self.keys[member.slide_id][None].astype(np.float32)
-        return LesionGrid(keys, 1 - keys) if member.annotation else None
-
-
-def generated_cohort(kind: str, seed: int) -> GeneratedCohort:
+def generated_cohort(kind: str, seed: int) -> InMemory:
+    """Generate bags whose lesion is the instances that make a bag positive."""
     random = np.random.default_rng([seed, KINDS.index(kind)])
     prototypes = random.standard_normal((_TYPES, _WIDTH))
-    members, instances, keys = [], {}, {}
+    trees = {size: build_tree(np.ones((1, size), bool), _TILING, 1) for size in range(*_SIZES)}
+    members, held = [], {}
     for number in range(BAGS):
         name, label = f"{kind}-{seed}-{number}", number % 2
         types = bag_types(kind, bool(label), random)
         features = prototypes[types] + _NOISE * random.standard_normal((len(types), _WIDTH))
         if kind == "ordered":
             features = np.hstack([features, _positions(len(types))])
-        instances[name], keys[name] = features.astype(np.float16), types < _FILLERS_FROM
+        bag = Bag(trees[len(types)], (features.astype(np.float16),))
+        held[name] = (bag, types[None] < _FILLERS_FROM)
         members.append(Member(name, name, label, name, 1, annotation=name * label))
     pipeline = Pipeline(_TILING, UNKNOWN_ENCODER, imported=Imported(placed=True, scaled=False))
     classes = Classes(("negative", "positive"), 0)
-    return GeneratedCohort(
-        classes, pipeline, "", tuple(members), generated_tissue=True, instances=instances, keys=keys
-    )
+    return InMemory(classes, pipeline, "", tuple(members), generated_tissue=True, held=held)
 
 
 def bag_types(kind: str, positive: bool, random: np.random.Generator) -> np.ndarray:

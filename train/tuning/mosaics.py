@@ -6,7 +6,6 @@ any shape. Mistakes on a slide come in clumps, and so it has clumps of look-alik
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
@@ -16,8 +15,8 @@ from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.slide.tree import build_tree
 
-from ..cohort.annotations.grid import LesionGrid
-from ..cohort.cohort import Cohort, Member
+from ..cohort.cohort import Member
+from ..cohort.in_memory import InMemory
 from .examples import Examples
 
 Encode = Callable[[np.ndarray], np.ndarray]
@@ -26,18 +25,8 @@ _LARGEST_SIDE, _NEAREST_IN_STAIN = 32, 300
 _MOST_FOCI, _PATCHES_PER_CLUMP, _CLUMP_SOURCES, _LARGEST_CLUMP = 3, 256, 15, 30
 
 
-@dataclass(frozen=True)
-class Mosaics(Cohort):
-    """A cohort that is held in memory. `made` has each mosaic's bag and its grid of lesion."""
-
-    made: dict[str, tuple[Bag, np.ndarray]] = field(default_factory=dict)
-
-    def bag(self, member: Member) -> Bag:
-        return self.made[member.slide_id][0]
-
-    def lesion_grid(self, member: Member) -> LesionGrid | None:
-        lesion = self.made[member.slide_id][1].astype(np.float32)
-        return LesionGrid(lesion, 1 - lesion) if member.annotation else None
+class Mosaics(InMemory):
+    """A cohort of mosaics, which are added split by split."""
 
     def add(
         self, stock: "Stock", name: str, count: int, shares: tuple[float, float], progress: Progress
@@ -47,10 +36,8 @@ class Mosaics(Cohort):
         for number in counted(range(count), progress, "Laying out mosaics"):
             label, own = number % len(self.classes.names), f"{name}-{number}"
             sources = stock.laid_out(label, self.classes, tiling.span(0), shares)
-            self.made[own] = (
-                stock.bag(sources, tiling),
-                stock.examples.labels[sources] != negative,
-            )
+            lesion = stock.examples.labels[sources] != negative
+            self.held[own] = (stock.bag(sources, tiling), lesion)
             annotation = own * (negative not in (None, label))
             members.append(Member(own, own, label, own, tiling.mpps[-1], annotation=annotation))
         return members
