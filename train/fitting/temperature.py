@@ -5,15 +5,17 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 
-def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The T that minimises the log loss of softmax(logits / T); `logits` is `[slides, C]`.
+def soft_targets(labels: np.ndarray, classes: int) -> np.ndarray:
+    """`[slides, C]` targets by the rule of succession: (n + 1) / (n + C) for the true class.
 
-    Targets follow the rule of succession, (n + 1) / (n + C) for the true class. With hard
-    targets, a small validation split without a mistake would drive T to 0 and every confidence
-    to 100%.
+    With hard targets, a few slides without a mistake would drive every confidence to 100%.
     """
-    slides, classes = logits.shape
-    targets = (slides * np.eye(classes)[labels] + 1) / (slides + classes)
+    return (len(labels) * np.eye(classes)[labels] + 1) / (len(labels) + classes)
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The T that minimises the log loss of softmax(logits / T); `logits` is `[slides, C]`."""
+    targets = soft_targets(labels, logits.shape[1])
 
     def loss(log_temperature: float) -> float:
         return float(-(targets * log_softmax(logits / np.exp(log_temperature), axis=1)).sum())

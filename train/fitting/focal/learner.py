@@ -25,7 +25,7 @@ from . import readout as readouts
 from .first_guess import first_guess
 from .lessons import Lessons, guessed_shares, known_shares, lesion_against_clean, slide_labels
 from .practice import practise
-from .slides import Judged, Reader, Slide, folds_of, slides_of
+from .slides import Judged, Reader, Slide, folds_of, labels_of, slides_of
 
 _STEPS_PER_ROUND, _RATE_FACTOR = 40, 10
 # The other committees learn from fixed lessons, and need fewer steps.
@@ -48,9 +48,11 @@ class FocalLearner(Learner):
             self._teach_once(self._network.survey, -1, self._slide_labels(-1), _SLIDE_LABEL_DECAY)
         self._teach_finest()
         judged = self._fit_maps()
-        temperature = self._fit_slides(self._readouts, judged)
-        self._network.readouts.load_state_dict(torch.nn.ModuleList(self._readouts).state_dict())
-        return temperature
+        self._fit_slides(judged, np.full((1, len(judged)), self.recipe.label_smoothing))
+        if self.recipe.last_epochs != "none":
+            self._fit_slides(judged, self._smoothing(judged))
+        logits = np.stack(list(map(readouts.slide_logits, self._readouts, judged)), 1)
+        return fit_temperature(self.bundle.card.slide_logits(logits), labels_of(judged[0]))
 
     def learn_guided(self, zoomed: dict[Member, Chosen]) -> tuple[Network, float]:
         network, readout = copy.deepcopy(self._network), copy.deepcopy(self._readouts[-1])
@@ -63,7 +65,7 @@ class FocalLearner(Learner):
             judged.append(self._reader.judge(slide, *finest, self.recipe.survey))
         readouts.fit_slides(readout, judged)
         network.readouts[-1].load_state_dict(readout.state_dict())
-        return network, fit_temperature(readouts.slide_logits(readout, judged), _labels(judged))
+        return network, fit_temperature(readouts.slide_logits(readout, judged), labels_of(judged))
 
     @cached_property
     def _network(self) -> FocalMil:
@@ -166,30 +168,21 @@ class FocalLearner(Learner):
             readouts.fit_lesion_map(readout, judged, [shares[place][n] for place in self._unseen])
         return by_level
 
-    def _fit_slides(self, levels: Sequence[Readout], judged: Sequence[Sequence[Judged]]) -> float:
-        """Fit every level's slide score, and return the temperature."""
-        epsilon = np.full((len(self._unseen), len(levels)), self.recipe.label_smoothing)
-        for readout, own, smoothing in zip(levels, judged, epsilon.T, strict=True):
+    def _fit_slides(self, judged: Sequence[Sequence[Judged]], epsilon: np.ndarray) -> None:
+        """Fit every level's slide score, with `[slides, levels]` smoothing, into the network."""
+        for readout, own, smoothing in zip(self._readouts, judged, epsilon.T, strict=True):
             readouts.fit_slides(readout, own, smoothing)
-        if self.recipe.last_epochs != "none":
-            epsilon = self._smoothing(levels, judged)
-            for readout, own, smoothing in zip(levels, judged, epsilon.T, strict=True):
-                readouts.fit_slides(readout, own, smoothing)
-        logits = np.stack(list(map(readouts.slide_logits, levels, judged)), 1)
-        return fit_temperature(self.bundle.card.slide_logits(logits), _labels(judged[0]))
+        self._network.readouts.load_state_dict(torch.nn.ModuleList(self._readouts).state_dict())
 
-    def _smoothing(
-        self, levels: Sequence[Readout], judged: Sequence[Sequence[Judged]]
-    ) -> np.ndarray:
+    def _smoothing(self, judged: Sequence[Sequence[Judged]]) -> np.ndarray:
         recipe = self.recipe
         if recipe.last_epochs == "UDLS":
-            self._network.readouts.load_state_dict(torch.nn.ModuleList(levels).state_dict())
             bags = self.bags.each([each.slide.member for each in judged[0]])
             return udls_factors(self.bundle, bags, recipe.smoothing, recipe.seed)
         entropies = (
             [
                 entropy(softmax(readout(each.logits, each.neighbours).patch_logits.numpy()))
-                for readout, each in zip(levels, slide, strict=True)
+                for readout, each in zip(self._readouts, slide, strict=True)
             ]
             for slide in zip(*judged, strict=True)
         )
@@ -212,7 +205,3 @@ def _by_level(negative: int, slide: Slide, estimate: np.ndarray) -> list[PatchSh
         lesion, clean = 1.0 * known.is_lesion, 1.0 * known.is_clean
     any_lesion, any_unclean = (highest_below(slide.tree, each) for each in (lesion, 1 - clean))
     return [PatchShares(a, 1 - b) for a, b in zip(any_lesion, any_unclean, strict=True)]
-
-
-def _labels(judged: Sequence[Judged]) -> np.ndarray:
-    return np.array([each.slide.label for each in judged])

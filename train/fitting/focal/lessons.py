@@ -10,7 +10,7 @@ from torch import Tensor
 from ...cohort.annotations.grid import PatchShares
 from .first_guess import smoothed
 from .slides import Slide
-from .two_groups import clean_share, excess, separation
+from .two_groups import clarity, excess, focality
 
 # For each slide, `[2, N]`: how often each patch is drawn as the slide's own class, and as clean.
 Lessons = list[np.ndarray]
@@ -18,22 +18,7 @@ Lessons = list[np.ndarray]
 _CLEAN_FROM_NEGATIVE = 0.4
 # The few clean patches of a slide that is nearly all lesion must not weigh as much as its lesion.
 _LEAST_CLEAN_SHARE = 0.1
-# The positive slides' share of clean patches: up to the first, lesion is extensive; from the
-# second on, it is focal.
-_EXTENSIVE, _FOCAL = 0.6, 0.9
-# Likewise for how far patches' own scores set lesion apart, in standard deviations of clean ones.
-_NOISY, _CLEAR = 3.5, 6.0
 _TINY = 1e-12
-
-
-def focality(negative: np.ndarray, positive: np.ndarray) -> float:
-    """How focal the lesions are: 1 where positive slides are nearly all clean, 0 if far from it."""
-    return float(np.interp(clean_share(negative, positive), (_EXTENSIVE, _FOCAL), (0, 1)))
-
-
-def clarity(negative: np.ndarray, positive: np.ndarray) -> float:
-    """How clear patches' own scores are: 1 where smoothing would only blur them."""
-    return float(np.interp(separation(negative, positive), (_NOISY, _CLEAR), (0, 1)))
 
 
 def guessed_shares(

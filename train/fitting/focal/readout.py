@@ -10,10 +10,10 @@ from scipy.special import log_softmax
 from napari_ufcmil.model.focal import Readout
 
 from ...cohort.annotations.grid import PatchShares
+from ..temperature import soft_targets
 from .first_guess import smoothed
-from .lessons import clarity, focality
-from .slides import Judged
-from .two_groups import binned, excess, without_halo
+from .slides import Judged, labels_of
+from .two_groups import binned, clarity, excess, focality, without_halo
 
 # The support is weakened only if that lowers the slides' log loss by more than chance would.
 _SUPPORT_WEIGHTS, _CLEAR_GAIN = (1.0, 0.5, 0.0), 3.0
@@ -92,11 +92,8 @@ def fit_slides(
 ) -> float:
     """Fit the slide score to labels smoothed by `epsilon`, and return the summed log loss."""
     pooled = pooled_scores(readout, judged)
-    slides, _, classes = pooled.shape
-    # By the rule of succession, as for the temperature.
-    targets = (slides * np.eye(classes)[[each.slide.label for each in judged]] + 1) / (
-        slides + classes
-    )
+    classes = pooled.shape[-1]
+    targets = soft_targets(labels_of(judged), classes)
     targets += np.reshape(epsilon, (-1, 1)) * (1 / classes - targets)
     # Small cohorts cannot say which view is better. A small lesion does not show in a survey.
     ratio = None if judged[0].survey is None else 1 - float(readout.focality)

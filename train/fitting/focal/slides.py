@@ -48,6 +48,10 @@ class Judged(NamedTuple):
     survey: Tensor | None = None
 
 
+def labels_of(judged: Sequence[Judged]) -> np.ndarray:
+    return np.array([each.slide.label for each in judged])
+
+
 def folds_of(members: Sequence[Member], count: int, seed: int) -> list[int]:
     """Whole patients, each class spread evenly. A class too small for that is never held out."""
     labels: dict[str, set[int]] = {}
@@ -68,12 +72,9 @@ def slides_of(bags: Bags, members: Sequence[Member], folds: Sequence[int]) -> li
     for member, fold, bag in zip(members, folds, bags.each(members), strict=True):
         grid = bags.cohort.lesion_grid(member)
         annotated = grid.by_level(bag.tree) if grid else None
-        slides.append(Slide(member, fold, bag.tree, neighbours_in(bag), annotated))
+        neighbours = tuple(torch.from_numpy(level.neighbours()).int() for level in bag.tree)
+        slides.append(Slide(member, fold, bag.tree, neighbours, annotated))
     return slides
-
-
-def neighbours_in(bag: Bag) -> tuple[Tensor, ...]:
-    return tuple(torch.from_numpy(level.neighbours()).int() for level in bag.tree)
 
 
 class Reader:

@@ -16,6 +16,11 @@ _CLEAN_QUANTILE = 0.75
 _BINS, _STRATA, _ROUNDS = 256, 12, 30
 # In standard deviations of the clean scores.
 _LOG_SLOPE, _USUAL_LOG_SLOPE, _SHIFT = (-1, 2), 0.5, (-30, 10)
+# The positive slides' share of clean patches: up to the first, lesion is extensive; from the
+# second on, it is focal.
+_EXTENSIVE, _FOCAL = 0.6, 0.9
+# Likewise for how far patches' own scores set lesion apart, in standard deviations of clean ones.
+_NOISY, _CLEAR = 3.5, 6.0
 _TINY = 1e-6
 
 
@@ -76,6 +81,16 @@ def separation(negative: np.ndarray, positive: np.ndarray) -> float:
     """How many standard deviations of clean scores the positive slides' upper group lies above."""
     upper = positive[positive >= threshold_otsu(positive)]
     return float((upper.mean() - negative.mean()) / (negative.std() + _TINY))
+
+
+def focality(negative: np.ndarray, positive: np.ndarray) -> float:
+    """How focal the lesions are: 1 where positive slides are nearly all clean, 0 if far from it."""
+    return float(np.interp(clean_share(negative, positive), (_EXTENSIVE, _FOCAL), (0, 1)))
+
+
+def clarity(negative: np.ndarray, positive: np.ndarray) -> float:
+    """How clear patches' own scores are: 1 where smoothing would only blur them."""
+    return float(np.interp(separation(negative, positive), (_NOISY, _CLEAR), (0, 1)))
 
 
 def without_halo(
