@@ -21,7 +21,7 @@ from torch.nn.functional import cross_entropy
 
 from ..base.settings import NetworkSettings
 from .context import ring_mean, support
-from .network import LevelInput, LevelOutput, Network
+from .network import LevelInput, LevelOutput, Network, random_parameter
 from .rows import Rows, row_by_row
 
 EVERYONE = slice(None)
@@ -33,9 +33,10 @@ class Committee(nn.Module):
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
-        members, width = settings.heads, settings.width // settings.heads
-        self.inner = _random(0.5 / settings.feature_dim**0.5, members, width, settings.feature_dim)
-        self.outer = _random(0.3 / width**0.5, members, width, settings.classes)
+        members, features = settings.heads, settings.feature_dim
+        width = settings.width // members
+        self.inner = random_parameter(members, width, features, spread=0.5 / features**0.5)
+        self.outer = random_parameter(members, width, settings.classes, spread=0.3 / width**0.5)
         self.inner_bias = nn.Parameter(torch.zeros(members, width))
         self.outer_bias = nn.Parameter(torch.zeros(members, settings.classes))
         self.dropout = nn.Dropout(0.25)
@@ -58,11 +59,6 @@ class Committee(nn.Module):
     def logits(self, features: Rows, members: slice = EVERYONE) -> Tensor:
         """`[N, C]`: the members' mean."""
         return row_by_row(lambda rows: self(rows, members).mean(1), features)
-
-
-def _random(spread: float, *shape: int) -> nn.Parameter:
-    # On the CPU, since `randn` on the meta device, where models are loaded, imports for 2 s.
-    return nn.Parameter(spread * torch.randn(*shape, device="cpu"))
 
 
 class Readout(nn.Module):

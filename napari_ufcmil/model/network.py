@@ -37,6 +37,11 @@ class LevelOutput(NamedTuple):
         return (self.token_logits + self.local_votes * self.pooled_log_p) / (1 + self.local_votes)
 
 
+def random_parameter(*shape: int, spread: float = 0.02) -> nn.Parameter:
+    # On the CPU, since `randn` on the meta device, where models are loaded, imports for 2 s.
+    return nn.Parameter(spread * torch.randn(*shape, device="cpu"))
+
+
 class Network(nn.Module):
     """A model, with its loss.
 

@@ -8,6 +8,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from .network import random_parameter
+
 _LEARNED_CELLS = 512
 
 
@@ -36,7 +38,7 @@ class Learned(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.rows, self.columns = (small_random(_LEARNED_CELLS, width) for _ in range(2))
+        self.rows, self.columns = (random_parameter(_LEARNED_CELLS, width) for _ in range(2))
 
     def forward(self, patches: Tensor, cells: Tensor) -> Tensor:
         rows, columns = (cells % _LEARNED_CELLS).T
@@ -58,8 +60,3 @@ class Ppeg(nn.Module):
         square = filled.T.unflatten(1, (side, side))[None]
         mixed = sum((convolve(square) for convolve in self.convolutions), square)
         return mixed[0].flatten(1).T[: len(patches)]
-
-
-def small_random(rows: int, width: int) -> nn.Parameter:
-    # On the CPU, since `randn` on the meta device, where models are loaded, imports for 2 s.
-    return nn.Parameter(0.02 * torch.randn(rows, width, device="cpu"))

@@ -13,8 +13,8 @@ from .heads import LocalHead, shared_head
 from .losses import Target, local_head_loss, patch_wise_loss
 from .mask import fuse, patch_entropy, uncertainty_mask
 from .neighbours import NeighbourAttention
-from .network import LevelInput, LevelOutput, Network
-from .position import Learned, Ppeg, Sinusoidal, small_random
+from .network import LevelInput, LevelOutput, Network, random_parameter
+from .position import Learned, Ppeg, Sinusoidal
 from .rows import Rows, row_by_row
 from .smoothing import smooth
 
@@ -33,7 +33,7 @@ class LevelBlock(nn.Module):
         super().__init__()
         sizes = (settings.width, settings.heads, settings.landmarks)
         self.project = nn.Sequential(nn.Linear(settings.feature_dim, settings.width), nn.ELU())
-        self.class_token = small_random(1, settings.width)
+        self.class_token = random_parameter(1, settings.width)
         self.self_attention = Attention(*sizes)
         self.position = position = settings.position
         if position == Position.TNAM:

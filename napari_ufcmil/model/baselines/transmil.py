@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from ...base.settings import NetworkSettings
 from ..attention import Attention
+from ..network import random_parameter
 from ..per_level import PerLevel, embedding
-from ..position import Ppeg, small_random
+from ..position import Ppeg
 from ..rows import Rows, row_by_row
 
 
@@ -23,7 +24,7 @@ class _Head(nn.Module):
         super().__init__()
         width = settings.width
         self.embed = embedding(settings)
-        self.class_token = small_random(1, width)
+        self.class_token = random_parameter(1, width)
         self.first = Attention(width, settings.heads, settings.landmarks)
         self.ppeg = Ppeg(width)
         self.second = Attention(width, settings.heads, settings.landmarks)
