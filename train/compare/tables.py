@@ -5,7 +5,7 @@ from itertools import combinations, compress
 
 import numpy as np
 
-from ..evaluation.metrics import coverage_by_class, ece_noise_floor, interval, weighted_figures
+from ..evaluation.metrics import ece_noise_floor, interval, weighted_figures
 from ..evaluation.predictions import Predictions
 from ..evaluation.reports.slide_tables import FIGURE_NAMES
 from ..evaluation.reports.tables import Cell, Estimate, PValue, Table
@@ -72,7 +72,7 @@ class Contest:
     def coverage(self) -> Table:
         rows: list[list[Cell]] = []
         for name, repeats in self._repeats.items():
-            each = [list(coverage_by_class(p, self._classes).values()) for p in repeats]
+            each = [list(p.coverage_by_class(self._classes).values()) for p in repeats]
             rows.append([name, 1 - self._alpha, *np.array(each, float).mean(0).tolist()])
         header = ["", "Promised", *(f"Observed, {name}" for name in self._classes.names)]
         note = "Class-conditional sets. The promise is an average: one cohort may fall below it."

@@ -18,7 +18,6 @@ from napari_ufcmil.uncertainty.slide_rules import SlideRule
 from ..calibration.patients import Scored, calibrate_on, score_slides
 from ..cohort.cohort import Cohort, Member
 from ..evaluation.froc import evaluate_froc
-from ..evaluation.metrics import predictions_of
 from ..evaluation.observed import observe_transfer
 from ..evaluation.patch_metrics import evaluate_maps
 from ..evaluation.predictions import Predictions
@@ -99,7 +98,7 @@ class Trials:
         scored = [Scored(member.patient_id, member.label, p, None) for member, p in rows]
         first_test, classes = len(self.splits["calibration"]), self.cohort.classes
         calibration = calibrate_on(scored[:first_test], classes, self.alpha, self.recipe.seed)
-        return predictions_of(scored[first_test:], calibration)
+        return Predictions.of(scored[first_test:], calibration)
 
     def finish(self) -> None:
         Journal(self._checkpoints).clear()

@@ -19,7 +19,7 @@ from ..calibration.patients import score_slides
 from ..cohort.cohort import Cohort, Member
 from .froc import evaluate_froc
 from .guided_metrics import evaluate_zoom
-from .metrics import coverage_by_class, evaluate_predictions, evaluate_slides, predictions_of
+from .metrics import evaluate_predictions, evaluate_slides
 from .observed import observe_transfer
 from .patch_metrics import evaluate_maps
 from .predictions import Predictions
@@ -61,7 +61,7 @@ def tested(bundle: Bundle, cohort: Cohort, members: Sequence[Member], progress: 
         "transfer": observe_transfer(scored, card.classes, calibration, card.temperature),
         "froc": evaluate_froc(cohort, members, scored),
     }
-    return Tested(card, members, predictions_of(scored, calibration), figures)
+    return Tested(card, members, Predictions.of(scored, calibration), figures)
 
 
 def guided_figures(
@@ -112,12 +112,10 @@ class Evaluation:
         }
 
     def _cross_validation(self) -> dict[str, Any]:
-        pooled, classes = (
-            Predictions.pooled([f.predictions for f in self.folds]),
-            self.cohort.classes,
-        )
+        pooled = Predictions.pooled([fold.predictions for fold in self.folds])
+        classes = self.cohort.classes
         return evaluate_predictions(pooled, classes, self.folds[0].card.seed) | {
-            "coverage_by_class": coverage_by_class(pooled, classes),
+            "coverage_by_class": pooled.coverage_by_class(classes),
             "folds": [{name: fold.figures[name] for name in _BY_FOLD} for fold in self.folds],
         }
 

@@ -18,17 +18,11 @@ _DRAWS = 1000
 _Z = 1.959964
 
 
-def predictions_of(slides: Sequence[Scored], calibration: Calibration) -> Predictions:
-    probabilities = np.array([slide.probabilities for slide in slides])
-    patients, labels = (np.array([getattr(s, a) for s in slides]) for a in ("patient_id", "label"))
-    return Predictions(patients, labels, probabilities, calibration.prediction_sets(probabilities))
-
-
 def evaluate_slides(
     slides: Sequence[Scored], classes: Classes, calibration: Calibration, seed: int
 ) -> dict[str, Any]:
     return {
-        **evaluate_predictions(predictions_of(slides, calibration), classes, seed),
+        **evaluate_predictions(Predictions.of(slides, calibration), classes, seed),
         **observe_slides(slides, classes, calibration),
         **observe_patches(slides, classes, calibration),
     }
@@ -68,27 +62,14 @@ def weighted_figures(
     }
 
 
-def coverage_by_class(predictions: Predictions, classes: Classes) -> dict[str, float | None]:
-    by_patient = (_covered_by_patient(predictions, label) for label in range(len(classes.names)))
-    means = (float(each.mean()) if each.size else None for each in by_patient)
-    return dict(zip(classes.names, means, strict=True))
-
-
 def class_coverage_interval(predictions: Predictions, label: int) -> list[float] | None:
     """Wilson's 95% interval: a bootstrap would give none where every patient is covered."""
-    covered = _covered_by_patient(predictions, label)
+    covered = predictions.covered_by_patient(label)
     if not covered.size:
         return None
     share, pull = covered.mean(), _Z**2 / covered.size
     half = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return [(share + pull / 2 + side * half) / (1 + pull) for side in (-1, 1)]
-
-
-def _covered_by_patient(predictions: Predictions, label: int) -> np.ndarray:
-    """A class's coverage, averaged within each patient as the promise is."""
-    own = predictions[predictions.labels == label]
-    patients = np.unique(own.patients, return_inverse=True)[1]
-    return np.bincount(patients, own.covered) / np.bincount(patients)
 
 
 def interval(draws: np.ndarray) -> list[float] | None:

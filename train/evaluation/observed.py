@@ -15,6 +15,7 @@ from napari_ufcmil.uncertainty.probability import softmax
 
 from ..calibration.patients import Scored, by_patient
 from .patch_metrics import clean_patches, lesion_patches
+from .predictions import Predictions
 
 Measure = Callable[[Scored], Any]
 
@@ -22,19 +23,11 @@ Measure = Callable[[Scored], Any]
 def observe_slides(
     slides: Sequence[Scored], classes: Classes, calibration: Calibration
 ) -> dict[str, Any]:
-    probabilities = np.array([slide.probabilities for slide in slides])
-    sets = dict(zip(slides, calibration.prediction_sets(probabilities), strict=True))
-    negative = classes.negative
-
-    def covered(slide: Scored) -> bool:
-        return bool(sets[slide][slide.label])
-
+    predictions, negative = Predictions.of(slides, calibration), classes.negative
+    sets = dict(zip(slides, predictions.sets, strict=True))
     return {
-        "coverage_by_patient": _mean(slides, covered),
-        "coverage_by_class": {
-            name: _mean((slide for slide in slides if slide.label == label), covered)
-            for label, name in enumerate(classes.names)
-        },
+        "coverage_by_patient": _mean(slides, lambda s: sets[s][s.label]),
+        "coverage_by_class": predictions.coverage_by_class(classes),
         "false_negative_rate": _mean(
             _positive(slides, classes), lambda s: _without_lesion(sets[s], negative)
         ),

@@ -5,6 +5,11 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.uncertainty.conformal import Calibration
+
+from ..calibration.patients import Scored
+
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
@@ -14,6 +19,13 @@ class Predictions:
     labels: np.ndarray
     probabilities: np.ndarray
     sets: np.ndarray
+
+    @classmethod
+    def of(cls, slides: Sequence[Scored], calibration: Calibration) -> "Predictions":
+        patients = np.array([slide.patient_id for slide in slides])
+        labels = np.array([slide.label for slide in slides])
+        probabilities = np.array([slide.probabilities for slide in slides])
+        return cls(patients, labels, probabilities, calibration.prediction_sets(probabilities))
 
     @classmethod
     def pooled(cls, parts: Sequence["Predictions"]) -> "Predictions":
@@ -36,3 +48,14 @@ class Predictions:
     @property
     def covered(self) -> np.ndarray:
         return self.sets[np.arange(len(self)), self.labels]
+
+    def covered_by_patient(self, label: int) -> np.ndarray:
+        """A class's coverage, averaged within each patient as the promise is."""
+        own = self[self.labels == label]
+        patients = np.unique(own.patients, return_inverse=True)[1]
+        return np.bincount(patients, own.covered) / np.bincount(patients)
+
+    def coverage_by_class(self, classes: Classes) -> dict[str, float | None]:
+        by_patient = map(self.covered_by_patient, range(len(classes.names)))
+        means = (float(each.mean()) if each.size else None for each in by_patient)
+        return dict(zip(classes.names, means, strict=True))

@@ -18,7 +18,7 @@ from ...cohort.cohort import Member
 from ...cohort.splits import OTHER_SITES, on_other_sites, patients_per_class
 from ...fitting.curve import Epoch
 from ..evaluation import Evaluation, Tested
-from ..metrics import calibration_error, coverage_by_class, ece_noise_floor
+from ..metrics import calibration_error, ece_noise_floor
 from ..predictions import Predictions
 from . import plots, slide_tables
 from .page import Plot, Section, write_report
@@ -140,7 +140,7 @@ def _coverage(folds: Sequence[Tested], classes: Classes) -> Section:
         return replace(pooled, sets=np.concatenate(sets))
 
     pooled, calibration = Predictions.pooled([f.predictions for f in folds]), folds[0].calibration
-    by_alpha = np.array([list(coverage_by_class(at(a), classes).values()) for a in _ALPHAS], float)
+    by_alpha = np.array([list(at(a).coverage_by_class(classes).values()) for a in _ALPHAS], float)
     by_class = calibration.rule == SlideRule.CLASS_CONDITIONAL
     promise = f"The rule {calibration.rule} does not promise every class's coverage." * (
         not by_class

@@ -9,7 +9,7 @@ from napari_ufcmil.base.settings import Classes
 
 from ...cohort.cohort import Member
 from ...cohort.labels import GROUPINGS
-from ..metrics import class_coverage_interval, coverage_by_class, weighted_figures
+from ..metrics import class_coverage_interval, weighted_figures
 from ..predictions import Predictions
 from .tables import Cell, Estimate, Table
 
@@ -46,7 +46,7 @@ _BY_GROUP = ("auc", "accuracy", "coverage", "needs_review")
 
 def coverage(predictions: Predictions, classes: Classes, promised: float | None) -> Table:
     rows: list[list[Cell]] = []
-    for label, (name, observed) in enumerate(coverage_by_class(predictions, classes).items()):
+    for label, (name, observed) in enumerate(predictions.coverage_by_class(classes).items()):
         patients = len(set(predictions.patients[predictions.labels == label]))
         interval = class_coverage_interval(predictions, label)
         rows.append([name, patients, promised, Estimate(observed, interval)])
