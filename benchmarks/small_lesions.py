@@ -56,10 +56,8 @@ def figures(bundle: Bundle, calibrating: NodeCohort, test: NodeCohort) -> dict[s
     sizes = np.array([mosaic.lesion.sum() for mosaic in test.mosaics.values()])
     sets = calibration.prediction_sets(np.array([slide.probabilities for slide in slides]))
     blank = np.array([slide.highest_lesion <= 0.5 for slide in slides])
-    maps, observed = (
-        evaluate_maps(slides, classes),
-        evaluate_slides(slides, classes, calibration, 0),
-    )
+    maps = evaluate_maps(slides, classes)
+    observed = evaluate_slides(slides, classes, calibration, 0)
     small = sizes <= SMALL_LESION
     return {
         "slide AUC": observed["auc"],

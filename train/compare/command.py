@@ -21,11 +21,8 @@ _FOLDS = 5
 
 def usual_folds(inputs: Inputs) -> int:
     """The default number of folds: one for a table that gives its own splits."""
-    return (
-        1
-        if gives_splits(inputs.table, inputs.split_column, inputs.slide_table, inputs.label_column)
-        else _FOLDS
-    )
+    given = gives_splits(inputs.table, inputs.split_column, inputs.slide_table, inputs.label_column)
+    return 1 if given else _FOLDS
 
 
 def compare_on(steps: Run, inputs: Inputs, recipe: Recipe, plan: Plan) -> Cohort:

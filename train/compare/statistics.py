@@ -62,10 +62,8 @@ def mean_of_runs(
     values = np.array([value for value in runs if value is not None])
     if len(values) < 2:
         return (float(values[0]) if len(values) else None), None
-    mean, half = (
-        float(values.mean()),
-        float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)),
-    )
+    mean = float(values.mean())
+    half = float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1))
     return mean, [max(mean - half, possible[0]), min(mean + half, possible[1])]
 
 

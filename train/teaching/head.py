@@ -53,9 +53,8 @@ def _fitted(lessons: Sequence[Lesson], corrects: bool) -> Head:
     sides = np.array([targets, 1 - targets], np.float64)
     mass = sides @ weights
     afresh = not corrects or (mass.all() and 2 * sum(e.strange for e in lessons) > len(lessons))
-    breadth, trust = (
-        (1.0, 0.0) if afresh else (mass.min() / (mass.min() + _HALF_BROAD_EXAMPLES), 1.0)
-    )
+    breadth = 1.0 if afresh else mass.min() / (mass.min() + _HALF_BROAD_EXAMPLES)
+    trust = 0.0 if afresh else 1.0
     # As it broadens, the two kinds come to count alike.
     sides *= weights * (mass.mean() / mass.clip(1e-9))[:, None] ** breadth
     head = _placed(lessons, features, breadth)

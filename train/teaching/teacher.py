@@ -56,12 +56,8 @@ class Start:
                 f"{path}: this model reads another tool's features, and not slides. Choose another "
                 "model, or none."
             )
-        return cls(
-            pipeline,
-            path if pipeline.encoder.tuned else weights,
-            model,
-            _encoder_credit(model.card),
-        )
+        weights = path if pipeline.encoder.tuned else weights
+        return cls(pipeline, weights, model, _encoder_credit(model.card))
 
     @property
     def encoder_weights(self) -> Arrays:
@@ -125,16 +121,13 @@ class Teacher:
     def lesson(self, seen: Seen, patient: str, grid: LesionGrid) -> Lesson:
         scores = log_odds(seen.scores.patch_logits[-1], self._negative)
         digest = patient and patient_digest(patient)
-        lesson, model = (
-            Lesson.of(seen.slide.fingerprint, digest, seen.bag, scores, grid),
-            self._untaught,
-        )
+        lesson = Lesson.of(seen.slide.fingerprint, digest, seen.bag, scores, grid)
+        model = self._untaught
         if model.card.calibration or not (model.known and model.known.coresets):
             return lesson
         finest = model.known.coresets[-1]
-        return replace(
-            lesson, strange=(finest.distances(lesson.sample) > finest.limit).mean() > 0.5
-        )
+        unfamiliar = finest.distances(lesson.sample) > finest.limit
+        return replace(lesson, strange=unfamiliar.mean() > 0.5)
 
     def lacking(self, lessons: Sequence[Lesson]) -> str:
         """What must still be outlined before anything can be learned."""

@@ -69,12 +69,9 @@ class Stock:
             sources[tuple(blob(side, size, random).T)] = random.choice(candidates, size)
 
         for _ in range(side**2 // _PATCHES_PER_CLUMP):
-            distances = np.linalg.norm(
-                self._standard[clean] - self._standard[random.choice(clean)], axis=1
-            )
-            fill(
-                log_uniform(3, _LARGEST_CLUMP, random), clean[distances.argsort()[:_CLUMP_SOURCES]]
-            )
+            offsets = self._standard[clean] - self._standard[random.choice(clean)]
+            alike = clean[np.linalg.norm(offsets, axis=1).argsort()[:_CLUMP_SOURCES]]
+            fill(log_uniform(3, _LARGEST_CLUMP, random), alike)
         if label != classes.negative:
             foci = random.integers(_MOST_FOCI) + 1
             fewest, most = (max(share * side**2, 1) for share in shares)
@@ -85,10 +82,8 @@ class Stock:
         return sources
 
     def bag(self, sources: np.ndarray, tiling: Tiling) -> Bag:
-        tree, side_px = (
-            build_tree(np.ones(sources.shape, bool), tiling, tiling.mpps[-1]),
-            tiling.patch_px,
-        )
+        tree = build_tree(np.ones(sources.shape, bool), tiling, tiling.mpps[-1])
+        side_px = tiling.patch_px
         whole = self.examples.pixels[sources].swapaxes(1, 2).reshape(len(sources) * side_px, -1, 3)
         image, features = Image.fromarray(whole), []
         for level in tree[:-1]:

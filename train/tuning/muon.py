@@ -37,9 +37,8 @@ class Muon(Descent):
         with torch.no_grad():
             for name, kernel in self._kernels.items():
                 if (gradient := kernel.grad) is not None:
-                    ahead = gradient.lerp(
-                        self._momenta[name].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM
-                    )
+                    momentum = self._momenta[name].lerp_(gradient, 1 - _MOMENTUM)
+                    ahead = gradient.lerp(momentum, _MOMENTUM)
                     kernel.mul_(1 - rate * _DECAY).sub_(_orthogonal(ahead), alpha=rate)
                     kernel.grad = None  # so that Adam passes over it
         self._optimiser.param_groups[0]["lr"] = rate

@@ -101,11 +101,9 @@ class Tuner:
         self, examples: Examples, classes: int, tiling: Tiling, key: str, steps: int
     ) -> Encoder:
         torch.manual_seed(self.seed)
-        random, spans = (
-            np.random.default_rng(self.seed),
-            map(tiling.span, range(len(tiling.ratios))),
-        )
-        batches = Batches(examples, classes, list(spans), random, self.device)
+        random = np.random.default_rng(self.seed)
+        spans = [tiling.span(level) for level in range(len(tiling.ratios))]
+        batches = Batches(examples, classes, spans, random, self.device)
         encoder = self._untuned()
         width = encoder.encode(examples.pixels[:1], "fp32").shape[1]
         pupil = _Pupil(encoder, width, batches.levels, classes).to(self.device).train()

@@ -67,10 +67,8 @@ def svg_of(
         if legend:
             lines = [Line2D([], [], **line_style(index)) for index in range(len(legend))]
             # The space keeps matplotlib from hiding a name that starts with an underscore.
-            names, corner = (
-                [f" {short(name)}" for name in legend],
-                (1 - key / width, 1 - _TOP / height),
-            )
+            names = [f" {short(name)}" for name in legend]
+            corner = (1 - key / width, 1 - _TOP / height)
             figure.legend(lines, names, loc="upper left", bbox_to_anchor=corner, frameon=False)
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})

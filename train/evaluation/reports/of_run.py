@@ -142,9 +142,8 @@ def _coverage(folds: Sequence[Tested], classes: Classes) -> Section:
     pooled, calibration = Predictions.pooled([f.predictions for f in folds]), folds[0].calibration
     by_alpha = np.array([list(at(a).coverage_by_class(classes).values()) for a in _ALPHAS], float)
     by_class = calibration.rule == SlideRule.CLASS_CONDITIONAL
-    promise = f"The rule {calibration.rule} does not promise every class's coverage." * (
-        not by_class
-    )
+    caveat = f"The rule {calibration.rule} does not promise every class's coverage."
+    promise = "" if by_class else caveat
     figure = Plot(
         "Promised against observed coverage",
         plots.coverage_curves(1 - _ALPHAS, dict(zip(classes.names, by_alpha.T, strict=True))),
