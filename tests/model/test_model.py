@@ -254,13 +254,17 @@ def test_no_tensor_is_made_on_another_device_than_the_inputs():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 def test_a_bag_of_100_000_patches_predicts_within_4_gb():
     script = """
+import numpy as np
 import torch
 from support import CPU, random_bag
+from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.trained.bundle import network_input
 from napari_ufcmil.model.catalogue import new_network
 from napari_ufcmil.base.settings import NetworkSettings
+tree, some = random_bag(250, 400, 1).tree, random_bag(30, 30, 1536).features[-1]
+bag = Bag(tree, tuple(np.resize(some, (level.tissue.sum(), 1536)) for level in tree))
 with torch.inference_mode():
-    levels = network_input(random_bag(250, 400, 1536), CPU)
+    levels = network_input(bag, CPU)
     for changes in ({}, {"pooling": "conjunctive"}):
         finest = new_network(NetworkSettings(1536, 3, 2, negative=0, **changes)).eval()(levels)[-1]
         assert finest.patch_logits.shape == (100_000, 2) and finest.slide_logits.isfinite().all()

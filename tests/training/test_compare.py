@@ -9,6 +9,7 @@ from napari_ufcmil.plugin.reader import get_reader
 from napari_ufcmil.trained.bundle import load_bundle
 from ufcmil_train.compare import generated_bags, running, studies, trials
 from ufcmil_train.compare.plan import MODELS
+from ufcmil_train.evaluation.reports import plots
 
 BRIEF = ["--epochs", 1, "--learning-rate", 0.003, "--device", "cpu", "--alpha", 0.4]
 
@@ -73,6 +74,7 @@ def test_a_row_is_what_a_run_of_that_model_gives(tmp_path):
 
 def test_each_method_and_ablation_changes_the_model(tmp_path, monkeypatch):
     monkeypatch.setattr(studies, "ENSEMBLE", 2)
+    monkeypatch.setattr(plots, "reliability_diagrams", lambda _: "")  # `compared` draws them
     named = [*trident_cohort(tmp_path, 12), *BRIEF, "--epochs", 2, "--folds", 1]
     assert (
         ufcmil_train("compare", *named, "--studies", "calibration,ablations", "--out", tmp_path)

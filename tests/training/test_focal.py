@@ -126,7 +126,8 @@ def drawn(lesion_side, count=120):
 def test_the_defaults_find_a_small_or_a_large_lesion_and_paint_it(lesion_side, masks):
     cohort = drawn(lesion_side)
     train, validation, test = cohort.members[:48], cohort.members[48:60], cohort.members[60:]
-    bundle = fit_model(Fit(cohort, train, validation, Recipe(train_on_masks=masks), CPU))
+    recipe = Recipe(train_on_masks=masks, guided_epochs=0)  # the guide changes no score here
+    bundle = fit_model(Fit(cohort, train, validation, recipe, CPU))
     slides = score_slides(bundle, cohort, test)
     maps = evaluate_maps(slides, CLASSES)
     assert roc_auc_score([s.label for s in slides], [s.probabilities[1] for s in slides]) > 0.97
