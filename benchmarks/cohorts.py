@@ -75,8 +75,7 @@ def folds(members: Sequence[Member], count: int, seed: int) -> list[list[Member]
 
 def fit(cohort: Cohort, members: Sequence[Member], recipe: Recipe, masks: bool) -> Bundle:
     """A sixth of the patients serve for validation."""
-    if not masks:
-        members = [replace(member, annotation="") for member in members]
+    recipe = replace(recipe, train_on_masks=masks)
     validation, *rest = folds(members, 6, recipe.seed)
     train = [member for fold in rest for member in fold]
     return fit_model(Fit(cohort, train, validation, recipe, choose_device()))

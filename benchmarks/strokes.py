@@ -7,7 +7,9 @@ import argparse
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -20,21 +22,26 @@ from napari_ufcmil.results.strokes import Kind
 _TICK_MS, _STROKES, _CORNERS = 5, 12, 25
 
 
-def wait_until(done):
+def wait_until(done: Callable[[], bool]) -> list[float]:
     """Run the window until something is so, and return the times of its turns."""
     from qtpy.QtCore import QEventLoop, QTimer
 
     loop, ticks = QEventLoop(), []
-    timer = QTimer(interval=_TICK_MS)
-    timer.timeout.connect(lambda: (ticks.append(time.perf_counter()), done() and loop.quit()))
+
+    def tick() -> None:
+        ticks.append(time.perf_counter())
+        if done():
+            loop.quit()
+
+    timer = QTimer(interval=_TICK_MS, timeout=tick)
     timer.start()
     loop.exec()
     timer.stop()
     return ticks
 
 
-def draw(panel, kind, centre, radius):
-    """Finish a stroke on the Shapes layer, and return the seconds until the map has mended."""
+def draw(panel: Any, kind: Kind, centre: np.ndarray, radius: float) -> tuple[float, float]:
+    """Finish a stroke on the Shapes layer, and return the time to mend and the longest pause."""
     panel.drawing.use(kind)
     wait_until(lambda: not panel.running)
     circle = shapely.Point(centre[::-1]).buffer(radius, _CORNERS)
@@ -45,9 +52,9 @@ def draw(panel, kind, centre, radius):
     return time.perf_counter() - start, np.diff([start, *ticks]).max()
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=Path, help="OCELOT's folder")
     parser.add_argument("--model", type=Path, help="Default: none.")
     parser.add_argument("--mm2", type=float, default=175, help="of tissue")
     options = parser.parse_args()

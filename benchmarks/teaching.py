@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from sklearn.metrics import roc_auc_score
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import SMALL_NET
 from napari_ufcmil.running.workers import Workers
-from napari_ufcmil.trained.taught import log_odds
+from napari_ufcmil.trained.taught import Head, log_odds
 from ufcmil_train.cohort.annotations.grid import LesionGrid
+from ufcmil_train.cohort.cohort import Cohort, Member
 from ufcmil_train.cohort.extraction import extracted
 from ufcmil_train.cohort.intake import Intake
 from ufcmil_train.cohort.options import Inputs, Masks
@@ -24,7 +26,7 @@ from ufcmil_train.teaching.teacher import Start
 REGIONS, BASE_PATIENTS, WORST_REGIONS = 8, 20, 3
 
 
-def encoded(data, encoder):
+def encoded(data: Path, encoder: str) -> Cohort:
     if encoder != SMALL_NET:
         return ocelot(data, encoder, "int8")
     start, masks = Start.included(), Masks(data / "masks")
@@ -34,24 +36,26 @@ def encoded(data, encoder):
 
 
 class Region:
-    def __init__(self, cohort, member):
+    """One of OCELOT's regions, with its whole annotation."""
+
+    def __init__(self, cohort: Cohort, member: Member) -> None:
         self.patient, self.bag = member.patient_id, cohort.bag(member)
         ones = np.ones(self.bag.tree[-1].grid_shape, np.float32)
         self.grid = cohort.lesion_grid(member) or LesionGrid(0 * ones, ones)
         shares = self.grid.shares(self.bag.tree, -1)
         self.lesion, self.clean = shares.is_lesion, shares.is_clean
 
-    def scores(self, *heads):
-        scores = np.zeros((3, 2)), [np.zeros((len(rows), 2)) for rows in self.bag.features]
+    def scores(self, *heads: Head) -> np.ndarray:
+        scores = np.zeros((3, 2)), tuple(np.zeros((len(rows), 2)) for rows in self.bag.features)
         for head in heads:
             scores = head.applied(self.bag, *scores, 0)
         return log_odds(scores[1][-1], 0)
 
-    def lesson(self, *heads, grid=None):
+    def lesson(self, *heads: Head, grid: LesionGrid | None = None) -> Lesson:
         return Lesson.of("", self.patient, self.bag, self.scores(*heads), grid or self.grid)
 
 
-def figures(regions, *heads):
+def figures(regions: list[Region], *heads: Head) -> tuple[float, float, float]:
     """The patch AUC, and the shares of lesion and of clean patches that are called lesion."""
     scores = np.concatenate([region.scores(*heads) for region in regions])
     lesion = scores[np.concatenate([region.lesion for region in regions])]
@@ -60,14 +64,18 @@ def figures(regions, *heads):
     return auc, (lesion > 0).mean(), (clean > 0).mean()
 
 
-def drawn(regions, patients, random):
+def drawn(
+    regions: list[Region], patients: int, random: np.random.Generator
+) -> tuple[list[Region], list[Region]]:
     """One region of each of so many patients, and the regions of all other patients."""
     chosen = random.permutation(sorted({region.patient for region in regions}))[:patients]
     own = [random.choice([r for r in regions if r.patient == patient]) for patient in chosen]
     return own, [region for region in regions if region.patient not in chosen]
 
 
-def correct_mistakes(teaching, others, random):
+def correct_mistakes(
+    teaching: list[Region], others: list[Region], random: np.random.Generator
+) -> Iterator[tuple[float, ...]]:
     """Mark half of a region's false alarms as not lesion, and nothing else."""
     own, rest = drawn(teaching, BASE_PATIENTS, random)
     base = fit_head([region.lesson() for region in own], False)
@@ -83,9 +91,9 @@ def correct_mistakes(teaching, others, random):
         yield *shares, *figures(tested, base), *figures(tested, base, head)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=Path, help="OCELOT's folder")
     parser.add_argument("--encoders", default=f"resnet18,{SMALL_NET}")
     parser.add_argument("--draws", type=int, default=20)
     parser.add_argument("--development", action="store_true", help="Leave the test patients alone.")
