@@ -7,6 +7,7 @@ python bootstrap.py install          only set up
 
 import hashlib
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -95,7 +96,8 @@ def install(extras: str) -> None:
     # Most installed modules are never imported; the others are compiled when they first are.
     pip: list[object] = [BIN / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
     install_torch_for_the_cpu(pip)
-    run(*pip, "--editable", f"{ROOT}[{extras}]")
+    # setuptools' boxed note on editable installs reads like a failure.
+    run(*pip, "--editable", f"{ROOT}[{extras}]", PYTHONWARNINGS="ignore:Editable installation")
     stamp.write_text(wanted)
 
 
@@ -170,7 +172,9 @@ def main(arguments: list[str]) -> None:
         run(BIN / "ufcmil", "demo", *options)
     elif command == "install":
         set_up_viewer()
-        print(f"The commands ufcmil and ufcmil-train are in {BIN}.")
+        script = str(BIN / "activate")
+        activate = script if os.name == "nt" else f"source {shlex.quote(script)}"
+        print(f"Installed. To use ufcmil, ufcmil-viewer and ufcmil-train, first run: {activate}")
     else:
         sys.exit(__doc__)
 

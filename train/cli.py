@@ -68,7 +68,11 @@ def check(
     with progress_bars() as progress:
         checking = Check(_with_dataset(inputs), training, device, progress)
         checked = checking.run(rule or SlideRule.CLASS_CONDITIONAL, contact_sheet)
-    print(json.dumps(vars(checked), indent=2) if as_json else printable(describe(checked)))
+    findings = json.dumps(vars(checked), indent=2) if as_json else printable(describe(checked))
+    print(findings, flush=True)
+    if contact_sheet:
+        with progress_bars() as progress:
+            checking.draw(contact_sheet, progress)
     if checked.problems:
         raise typer.Exit(UNUSABLE)
 

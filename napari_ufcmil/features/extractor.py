@@ -164,8 +164,11 @@ def _nothing_readable(slide: Slide) -> SlideError:
 
 
 def require_fine_enough(slide: Slide, tiling: Tiling) -> None:
-    if slide.mpp > tiling.mpps[-1] * MAX_ENLARGEMENT:
+    finest = tiling.mpps[-1]
+    if slide.mpp > finest * MAX_ENLARGEMENT:
+        fitting = float(f"{slide.mpp:.2g}")
         raise ScaleError(
             f"{slide.path}: at {slide.mpp:.3g} µm/px it is too coarse for the model's finest "
-            f"level, {tiling.mpps[-1]:.3g} µm/px. Use a finer scan, or a model with coarser levels."
+            f"level, {finest:.3g} µm/px. Use a finer scan, or a model with coarser levels, such as "
+            f"one trained with --mpps {4 * fitting:g},{2 * fitting:g},{fitting:g}."
         )

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib import metadata
 from typing import Annotated
 
 import rich.progress
@@ -39,12 +40,28 @@ _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft
 
 
 def new_app(description: str) -> typer.Typer:
-    return typer.Typer(
+    app = typer.Typer(
         help=f"{description} For research; not a medical device.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
     )
+    app.callback()(_before_any_command)
+    return app
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"napari-ufcmil {metadata.version('napari-ufcmil')}")
+        raise typer.Exit
+
+
+def _before_any_command(
+    version: Annotated[
+        bool, option("Show the version and exit.", "--version", callback=_show_version)
+    ] = False,
+) -> None:
+    pass
 
 
 def printable(text: str) -> str:

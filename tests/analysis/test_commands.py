@@ -2,11 +2,12 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.metadata import version
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import CPU, GLASS, LESION_BOX, read_csv, slide_pixels, ufcmil, write_tiff
+from support import CPU, GLASS, LESION_BOX, read_csv, slide_pixels, ufcmil, ufcmil_train, write_tiff
 
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.results.storage import load_result
@@ -151,6 +152,12 @@ def test_the_demo_without_a_display_saves_a_picture_and_is_built_once(
 def test_the_demo_never_replaces_a_real_model(trained, capsys):
     assert ufcmil("demo", "--out", trained, "--no-view") == 2
     assert "would replace it" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", [ufcmil, ufcmil_train])
+def test_each_command_states_its_version(command, capsys):
+    assert command("--version") == 0
+    assert capsys.readouterr().out == f"napari-ufcmil {version('napari-ufcmil')}\n"
 
 
 def test_help_and_plugin_discovery_import_neither_torch_nor_the_model():

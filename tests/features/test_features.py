@@ -128,7 +128,7 @@ def test_a_slide_that_changes_in_mid_run_stores_nothing(extract, slide_file, tmp
 
 
 def test_a_much_coarser_slide_is_refused_with_both_figures(extract, slide_file):
-    with pytest.raises(ScaleError, match=r"at 2 µm/px.*0\.5 µm/px"):
+    with pytest.raises(ScaleError, match=r"at 2 µm/px.*0\.5 µm/px.*--mpps 8,4,2\.$"):
         extract(slide_file, mpp=2)
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from support import CPU, TINY_ENCODER, make_cohort, read_csv, slide_pixels, ufcmil_train, write_tiff
 
 from napari_ufcmil.features.catalogue import ENCODERS
-from ufcmil_train.check import cost, files
+from ufcmil_train.check import cost, files, findings
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 TILES = ["--patch-size", 32, "--encoder", TINY_ENCODER, "--device", "cpu"]
@@ -59,6 +59,17 @@ def test_the_contact_sheet_shades_glass_and_keeps_names_as_text(faulty, capsys):
     first = Image.open(io.BytesIO(base64.b64decode(pictures[0])))
     assert first.getpixel((80, 60))[0] == pytest.approx(225, abs=12)
     assert first.getpixel((220, 170))[0] == pytest.approx(0.8 * 242, abs=4)
+
+
+def test_the_findings_do_not_wait_for_the_contact_sheet(tmp_path, capsys, monkeypatch):
+    printed = []
+    monkeypatch.setattr(
+        findings, "write_contact_sheet", lambda *_: printed.append(capsys.readouterr().out)
+    )
+    check(
+        capsys, make_cohort(tmp_path, ["normal", "tumour"]), "--contact-sheet", tmp_path / "a.htm"
+    )
+    assert printed[0].startswith("2 slides of 2 patients")
 
 
 def test_each_kind_of_fault_is_stated_once_with_all_its_ids(tmp_path, capsys):
@@ -117,6 +128,11 @@ def test_without_time_to_find_tissue_all_of_a_slide_counts(cohort, capsys, monke
     monkeypatch.setattr(files, "_SAMPLING_SECONDS", -1)
     _, text = check(capsys, cohort)
     assert f"About {32 * (192 + 48 + 12):,} patches (if all is tissue)" in text
+
+
+def test_slides_that_are_all_too_coarse_get_levels_to_try_and_no_estimate(tmp_path, capsys):
+    status, text = check(capsys, make_cohort(tmp_path, ["normal", "tumour"]), "--mpp", 0.972)
+    assert (status, "--mpps 3.88,1.94,0.97." in text, "About" in text) == (2, True, False)
 
 
 def test_features_are_checked_too(tmp_path, capsys):

@@ -84,6 +84,7 @@ class Check:
         self._device = choose_device(device)
         say_if_gpu_is_idle(device)
         self._found = Checked()
+        self._drawable: tuple[list[LabelledSlide], Tiling] | None = None
 
     @cached_property
     def _intake(self) -> Intake:
@@ -122,9 +123,14 @@ class Check:
             self._splits(usable, rule)
         with self._noting():
             self._cost(look, len(usable), tiling, width)
-        if contact_sheet:
-            write_contact_sheet(contact_sheet, slides, self._classes, tiling, self._progress)
+        self._drawable = slides, tiling
         return self._found
+
+    def draw(self, contact_sheet: Path, progress: Progress) -> None:
+        """Draw the masks of the slides that `run` found. This reads them all, and so takes long."""
+        if self._drawable:
+            slides, tiling = self._drawable
+            write_contact_sheet(contact_sheet, slides, self._classes, tiling, progress)
 
     @contextmanager
     def _noting(self) -> Iterator[None]:

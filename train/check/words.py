@@ -46,7 +46,7 @@ def _splits(found: Checked) -> str:
 
 
 def _cost(found: Checked) -> str:
-    if found.patches is None or found.disk_bytes is None:
+    if not found.patches or found.disk_bytes is None:
         return ""
     basis = f"from {found.sampled_slides} slides" if found.sampled_slides else "if all is tissue"
     size = found.disk_bytes
