@@ -1,6 +1,7 @@
 """Small slides, cohorts and results for tests."""
 
 import csv
+import zlib
 
 import numpy as np
 import pydicom
@@ -9,10 +10,12 @@ import torch
 from PIL import Image, ImageCms
 
 from napari_ufcmil import cli
+from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Classes, EncoderSpec, NetworkSettings, Pipeline, Tiling
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.review_file import ReviewFile, login_name
+from napari_ufcmil.results.storage import write_result
 from napari_ufcmil.slide.tree import build_tree
 from napari_ufcmil.trained.card import ModelCard
 from napari_ufcmil.uncertainty.conformal import Calibration
@@ -20,6 +23,7 @@ from ufcmil_train import cli as train_cli
 
 CPU = torch.device("cpu")
 TINY_ENCODER = "test_resnet"
+CLASSES = Classes(("normal", "tumour"), 0)
 TILING = Tiling((2.0, 1.0, 0.5), 32)
 GLASS, PINK = (242, 241, 243), (225, 150, 200)
 LESION_COLOURS = {"tumour": (90, 40, 140), "other": (200, 60, 60)}
@@ -230,3 +234,13 @@ def hand_made_result(lesion, slide_p=0.9, slide=None, tiling=TILING, names=("nor
         tree=tree,
         patch_logits=patch_logits,
     )
+
+
+def write_with_result(path, slide_p):
+    """A slide unlike any of another name, with a hand-made result beside it."""
+    write_tiff(path, slide_pixels(seed=zlib.crc32(path.name.encode())))
+    lesion = np.full((12, 16), 0.01)
+    lesion[2:5, 2:6] = slide_p
+    record = SlideRecord(str(path), file_sha256(path), (512, 384), 0.5)
+    write_result(path.with_suffix(""), hand_made_result(lesion, slide_p, record))
+    return path

@@ -13,7 +13,7 @@ ABOUT = (
 _NOTHING = "Nothing to audit yet: it takes cases that were read blind and have a model's verdict."
 _CAUSES = {
     Alarm.ABOVE_PROMISE: "Luck in its calibration, or a change in the slides, can cause that.",
-    Alarm.BEYOND_LUCK: "That is more than luck in its calibration can explain.",
+    Alarm.BEYOND_LUCK: "Luck in its calibration cannot explain that: the promise does not hold.",
 }
 ALARM_NAMES = {
     Alarm.NONE: "",
@@ -27,8 +27,8 @@ def conclusion(audit: Audit) -> str:
     if audit.alarm:
         groups = " and ".join(rate.group.words for rate in audit.rates if rate.alarm)
         return (
-            f"The promise does not hold: on {groups} cases the model is wrong more often than "
-            f"{promise}. {_CAUSES[audit.alarm]} Calibrate it again on your own recent cases."
+            f"On {groups} cases the model is wrong more often than the promised {promise}. "
+            f"{_CAUSES[audit.alarm]} Calibrate it again on your own recent cases."
         )
     cases = f"{len(audit.cases)} case{'s' * (len(audit.cases) > 1)}"
     return (

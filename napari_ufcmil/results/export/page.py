@@ -56,12 +56,13 @@ class Page:
             template = templates_in(_HERE).get_template("page.html.jinja")
             write_text(path, template.render(content, addresses=addresses))
             return
+        content["files"] = {name: list(jpeg) for name, jpeg in files.items()}
         data = re.sub("[\ud800-\udfff]", "?", json.dumps(content, ensure_ascii=False))
-        files |= {"main.typ": (_HERE / "page.typ").read_bytes(), "page.json": data.encode()}
         try:
-            write_bytes(path, typst.compile(files, font_paths=_fonts()))  # type: ignore
+            pdf = typst.compile(_HERE / "page.typ", font_paths=_fonts(), sys_inputs={"page": data})
         except typst.TypstError as error:
             raise UfcmilError(f"{path}: cannot be set ({error}). Export it as HTML.") from error
+        write_bytes(path, pdf)
 
 
 def as_jpeg(pixels: np.ndarray) -> bytes:

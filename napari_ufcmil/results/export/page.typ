@@ -1,5 +1,5 @@
 // A page of page.py. Its strings are shown as they are, and never read as markup.
-#let data = json("page.json")
+#let data = json(bytes(sys.inputs.page))
 #let ink(name) = if name == "white" { white } else if name == "black" { black } else { rgb(name) }
 #set document(title: data.title)
 #set page(paper: "a4", margin: 12mm)
@@ -25,7 +25,7 @@
 } else if part.kind == "pictures" {
   grid(columns: (1fr,) * calc.clamp(part.rows.len(), 3, data.across), gutter: 2mm, align: center,
     ..part.rows.map(((file, caption)) => {
-      image(file, width: 100%, height: 44mm, fit: "contain")
+      image(bytes(data.files.at(file)), width: 100%, height: 44mm, fit: "contain")
       text(size: 0.8em, caption)
     }))
 } else {

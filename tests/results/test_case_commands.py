@@ -1,0 +1,206 @@
+"""Cases from the commands: `predict --cases`, and `ufcmil reviews` with its audit and reports."""
+
+import json
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import (
+    CLASSES,
+    read_csv,
+    review_of,
+    slide_pixels,
+    ufcmil,
+    write_tiff,
+    write_with_result,
+)
+
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.results.export.page import Block, Page
+from napari_ufcmil.results.review_file import ReviewFile
+from napari_ufcmil.worklist.worklist import Worklist, entries_in
+
+MARKUP = '=<script>#eval("1") ../$x$'
+
+
+def said(slide, reader, verdict, sighted=False, consensus=False, **more):
+    file = ReviewFile(slide, reader, consensus)
+    if sighted:
+        file.note_sighting()
+    file.update(lambda review: replace(review, verdict=verdict, classes=CLASSES, **more))
+
+
+def table(path, **patients):
+    rows = (f"{slide},{name}" for name, slides in patients.items() for slide in slides)
+    path.write_text("\n".join(["slide_id,patient_id", *rows]))
+    return path
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("UFCMIL_DATA", str(tmp_path / "data"))
+    (tmp_path / "slides").mkdir()
+    return tmp_path / "slides"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def columns(path, *names):
+    return [tuple(row[name] for name in names) for row in read_csv(path)]
+
+
+def test_predict_writes_a_row_for_each_case(folder, out, cohort, trained, model_file, tmp_path):
+    # The slides that set the thresholds lie within them. Those of odd numbers have a tumour.
+    splits = columns(trained / "splits.csv", "slide_id", "split")
+    known = {int(name) % 2: name for name, split in splits if split == "calibration"}
+    for name in "abcde":
+        shutil.copy(cohort / "slides" / f"{known[name == 'b']}.tiff", folder / f"{name}.tiff")
+    (folder / "f.tiff").write_text("no slide")
+    cases = table(tmp_path / "t.csv", **{"007": "ab", "well": "c", "failed": "df", "gone": "eg"})
+    assert ufcmil("predict", folder, "--model", model_file, "--out", out, "--cases", cases) == 1
+    verdicts = dict(columns(out / "predictions.csv", "slide_id", "verdict"))
+    assert (verdicts["b"], verdicts["c"]) == ("tumour", "normal")
+    wanted = ("patient_id", "slides", "verdict", "positive_slides", "slides_without_result")
+    assert columns(out / "cases.csv", *wanted) == [
+        ("007", "2", "tumour", "1", "0"),
+        ("well", "1", "normal", "0", "0"),
+        ("failed", "2", "needs review", "0", "1"),
+        ("gone", "2", "needs review", "0", "1"),
+    ]
+    first = read_csv(out / "cases.csv")[0]
+    assert float(first["largest_focus_mm"]) == pytest.approx(0.064 * 2**0.5, abs=0.025)
+    assert "False alarms grow" in first["promise"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("slide_id,patient_id\na,1\na,2", "row 3: a is given to the patient 2, and in row 2 to 1"),
+        ("slide_id,patient_id\nz,1", "none of its ids matches a slide"),
+        ("slide_id,patient_id\na,", "row 2"),
+        ("slide_id,label\na,tumour", "patient"),
+    ],
+)
+def test_a_faulty_table_stops_before_any_slide(folder, out, model_file, capsys, text, cause):
+    write_tiff(folder / "a.tiff", slide_pixels())
+    (cases := folder / "t.csv").write_text(text)
+    assert ufcmil("predict", folder, "--model", model_file, "--out", out, "--cases", cases) == 2
+    assert re.search(rf"t\.csv.*{cause}", capsys.readouterr().err)
+    assert not (out / "a").exists()
+
+
+def test_a_table_groups_a_folder_for_all_readers_and_a_typed_id_goes_first(folder):
+    def patients(reader):
+        worklist = Worklist()
+        worklist.reader = reader
+        worklist.replace(entries_in(folder)[0])
+        for entry in worklist.entries:
+            entry.read_review()
+        return worklist, [entry.patient for entry in worklist.entries]
+
+    a, _, c = (write_tiff(folder / f"{n}.tiff", slide_pixels(seed=ord(n))) for n in "abc")
+    patients("Ana")[0].group_by(table(folder / "t.csv", p="ab"))
+    said(a, "Ana", None, patient="q")
+    said(c, "Ana", None, patient="r")
+    assert (patients("Ana")[1], patients("Bo")[1]) == (["q", "p", "r"], ["p", "p", "r"])
+
+    stored = folder / "ufcmil-reviews" / "patients.json"
+    stored.write_text(newer := json.dumps(json.loads(stored.read_text()) | {"version": 99}))
+    with pytest.raises(UfcmilError, match=r"patients\.json.*version 99"):
+        patients("Bo")[0].group_by(folder / "t.csv")
+    assert stored.read_text() == newer
+
+
+def test_reviews_lists_compares_and_audits_without_changing_the_folder(folder, out, tmp_path):
+    model = {"a": 0.9, "b": 0.1, "c": 0.1, "d": 0.1, "e": 0.5, "f": 0.9}
+    slides = {name: write_with_result(folder / f"{name}.tiff", p) for name, p in model.items()}
+    names = {"t": "tumour", "n": "normal"}
+    for name, ana, bo in zip(model, "tntnnt", "tnnnnt", strict=True):
+        rulers = ((0, 0, 2800, 0),) * (name == "a")
+        said(slides[name], "Ana", names[ana], sighted=name == "f", rulers=rulers)
+        said(slides[name], "Bo", names[bo], sighted=name == "f")
+    said(slides["c"], "Bo", "tumour", consensus=True)
+    cases = table(tmp_path / "t.csv", p1="ab", p2="c", p3="d", p4="e", p5="f")
+    before = sorted((path, path.stat().st_mtime_ns) for path in folder.rglob("*"))
+    assert ufcmil("reviews", folder, "--out", out, "--cases", cases, "--reader", "Ana") == 0
+    assert sorted((path, path.stat().st_mtime_ns) for path in folder.rglob("*")) == before
+
+    assert len(read_csv(out / "reviews.csv")) == 13
+    wanted = ("reader", "verdict", "blind", "slides", "positive_slides", "largest_focus_mm")
+    assert columns(out / "case_reviews.csv", *wanted)[0] == (
+        "Ana",
+        "tumour",
+        "True",
+        "2",
+        "1",
+        "1.4",
+    )
+    readers = read_csv(out / "agreement.csv")[0]
+    assert list(readers.values())[:6] == ["Ana", "Bo", "slides", "6", "5", "5"]
+    assert float(readers["kappa"]) == pytest.approx((5 / 6 - 1 / 2) / (1 / 2))
+    wanted = ("slide_id", "by_Ana", "by_Bo", "model_verdict", "consensus")
+    assert columns(out / "differences.csv", *wanted) == [
+        ("c", "tumour", "normal", "normal", "tumour")
+    ]
+    # p5 was not read blind, and p2 counts by its first read.
+    assert columns(out / "audit.csv", "group", "promised", "cases", "wrong", "needs_review") == [
+        ("truly “normal”", "0.2", "2", "0", "1"),
+        ("truly “tumour”", "0.2", "2", "1", "0"),
+    ]
+    report = (out / "reports" / "p1.html").read_text()
+    order = ("Diagnosis by Ana", "1 of 2 positive, largest focus 1.4", "s opinion", "Model card")
+    assert sorted(order, key=report.index) == list(order)
+
+
+def test_the_audit_warns_of_a_model_that_keeps_missing(folder, out, capsys):
+    for n in range(6):
+        said(write_with_result(folder / f"{n}.tiff", 0.1), "Ana", "tumour", patient=f"p{n}")
+    assert ufcmil("reviews", folder, "--out", out) == 0
+    assert columns(out / "audit.csv", "wrong", "warning") == [("6", "above promise")]
+    warning = "wrong more often than the promised 20 in 100"
+    assert warning in capsys.readouterr().err
+    assert warning in (out / "reports" / "p0.html").read_text()
+
+
+def test_text_stays_text_in_names_tables_and_reports(folder, out):
+    slide = write_tiff(folder / "a.tiff", slide_pixels())
+    said(slide, MARKUP, "tumour", note=MARKUP, patient=MARKUP)
+    assert ufcmil("reviews", folder, "--out", out) == 0
+    html, pdf = sorted((out / "reports").iterdir())
+    assert re.fullmatch(r"[\w.-]+\.pdf", pdf.name)
+    assert ("<script" in html.read_text(), html.read_text().count("&lt;script") >= 3) == (
+        False,
+        True,
+    )
+    assert columns(out / "reviews.csv", "reader", "note", "patient_id") == [(f"'{MARKUP}",) * 3]
+
+
+def test_a_long_report_is_still_one_page(tmp_path):
+    rows = [[f"slide {n}", MARKUP, "x" * 200] for n in range(80)]
+    page = Page(MARKUP, "", [Block("table", rows=rows), Block("text", MARKUP * 50)])
+    page.add_pictures([(np.zeros((90, 20, 3), np.uint8), MARKUP)] * 9)
+    page.write(tmp_path / "a.pdf")
+    assert re.findall(
+        rb"/Type\s*/Pages.*?/Count (\d+)", (tmp_path / "a.pdf").read_bytes(), re.S
+    ) == [b"1"]
+
+
+def test_released_reviews_and_those_of_slides_that_are_gone_are_listed(folder, out):
+    shutil.copytree(Path(__file__).parents[1] / "formats/v1/reviewed", folder, dirs_exist_ok=True)
+    said(folder / "slide.png", "Ana", "normal")
+    said(gone := write_tiff(folder / "gone.tiff", slide_pixels()), "Bo", "normal")
+    review_of(gone, "Cy").update(lambda review: replace(review, note="x"))
+    gone.unlink()
+    assert ufcmil("reviews", folder, "--out", out) == 0
+    assert columns(out / "reviews.csv", "slide_id", "reader", "verdict", "slide_found") == [
+        ("gone", "Bo", "normal", "False"),
+        ("gone", "Cy", "", "False"),
+        ("slide", "(unnamed)", "tumour", "True"),
+        ("slide", "Ana", "normal", "True"),
+    ]

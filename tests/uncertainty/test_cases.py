@@ -1,0 +1,167 @@
+"""Cases, luck, κ and the audit's rule, against hand-worked values, libraries and simulation."""
+
+import importlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn.metrics import cohen_kappa_score
+from support import CLASSES, hand_made_result
+
+from napari_ufcmil.results import ruling
+from napari_ufcmil.results.case_answer import judge_case
+from napari_ufcmil.uncertainty.cases import case_probabilities
+from napari_ufcmil.uncertainty.kappa import cohens_kappa
+from napari_ufcmil.uncertainty.luck import Luck
+from napari_ufcmil.uncertainty.monitoring import clopper_pearson, log_evidence
+from napari_ufcmil.uncertainty.promises import describe_luck
+from napari_ufcmil.uncertainty.slide_rules import SlideRule, Support
+from ufcmil_train.calibration.patients import Scored, calibrate_on
+
+RESULT = hand_made_result(np.full((4, 4), 0.1)).without_patches()
+
+
+@pytest.fixture
+def simulation(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return importlib.import_module("cases")
+
+
+def calibrated(patients, rule=SlideRule.CLASS_CONDITIONAL):
+    """On patients who are lists of their slides' labels and probabilities of tumour."""
+    slides = [
+        Scored(str(n), label, np.array([1 - p, p]), None)
+        for n, own in enumerate(patients)
+        for label, p in own
+    ]
+    return calibrate_on(slides, CLASSES, 0.2, 0, rule)
+
+
+def slides(calibration, *probabilities):
+    card = replace(RESULT.card, calibration=calibration)
+    return [
+        p and replace(RESULT, card=card, level_logits=np.log([[1 - p, p]] * 3))
+        for p in probabilities
+    ]
+
+
+# As cases, tumour is excluded below 0.5 and normal above 0.7.
+TWO_EACH = [
+    *([(0, 0.1), (0, p)] for p in (0.2, 0.3, 0.4, 0.7)),
+    *([(0, 0.1), (1, p)] for p in (0.5, 0.7, 0.8, 0.9)),
+]
+SINGLE = [[(label, p)] for label in (0, 1) for p in (0.3 + 0.1 * label, 0.6) * 2]
+
+
+def test_a_case_scores_as_its_most_suspicious_slide_or_by_its_mean_log_odds():
+    each = np.array([[0.9, 0.1], [0.2, 0.8]])
+    assert case_probabilities(each, 0).tolist() == [0.2, 0.8]
+    assert case_probabilities(each, None) == pytest.approx([0.6, 0.4])  # √(9 · 1/4) to 1
+
+
+def test_whole_cases_are_calibrated_by_their_highest_slides():
+    whole = calibrated(TWO_EACH).of_cases
+    assert whole.class_scores[0] == pytest.approx((0.2, 0.3, 0.4, 0.7))
+    assert whole.class_scores[1] == pytest.approx((0.1, 0.2, 0.3, 0.5))
+    assert calibrated(SINGLE).cases is None
+
+
+@pytest.mark.parametrize(
+    ("patients", "probabilities", "possible", "words"),
+    [
+        (TWO_EACH, (0.1, 0.2), ["normal"], "Calibrated on whole cases. Of truly"),
+        (TWO_EACH, (0.1, 0.6), ["normal", "tumour"], "whole cases"),
+        (TWO_EACH, (0.1, 0.8), ["tumour"], "whole cases"),
+        (TWO_EACH, (0.1, None), ["normal", "tumour"], "whole cases"),
+        (TWO_EACH, (0.1, 0.1, 0.1), ["normal"], "its whole cases had 2 slides, not 3"),
+        (SINGLE, (0.1, 0.2), ["normal"], "False alarms grow with the number of slides"),
+        (SINGLE, (0.1, 0.5), ["normal", "tumour"], "Calibrated on single slides"),
+        (SINGLE, (0.5, 0.9, None), ["tumour"], "normal” only if every slide is"),
+    ],
+)
+def test_a_case_has_the_set_and_the_promise_of_its_calibration(
+    patients, probabilities, possible, words
+):
+    answer = judge_case(slides(calibrated(patients), *probabilities))
+    assert answer.possible == possible
+    assert words in answer.promise
+
+
+CHANCES = st.floats(0.01, 0.99)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(
+    st.lists(st.tuples(CHANCES, CHANCES), min_size=20, max_size=20),
+    st.lists(st.none() | CHANCES, min_size=1, max_size=3).filter(any),
+    st.sampled_from(SlideRule),
+)
+def test_a_case_is_never_negative_with_a_slide_that_is_positive_or_lacking(drawn, own, rule):
+    patients = [[(0, one), (n % 2, other)] for n, (one, other) in enumerate(drawn)]
+    case = slides(calibrated(patients, rule), *own)
+    if any(each is None or ruling.verdict(each) == 1 for each in case):
+        assert judge_case(case).verdict != 0
+
+
+def test_whole_cases_keep_both_promises_and_single_slides_only_that_on_misses(simulation):
+    def rates(sizes):
+        random = np.random.default_rng(0)
+        return np.mean([simulation.case_rates(random, sizes, (1, 6), 19, 4) for _ in range(200)], 0)
+
+    assert rates((1, 6))[:2] == pytest.approx([0.05, 0.05], abs=0.02)
+    missed, false_alarms, _ = rates((1, 1))
+    assert missed < 0.05 < 0.1 < false_alarms
+
+
+def test_luck_is_as_the_method_states_and_as_drawn_calibrations_show():
+    assert Luck(Support(19), 0.05).chance_above == pytest.approx(0.95**19)
+    assert Luck(Support(19), 0.05).limit() == pytest.approx(1 - 0.05 ** (1 / 19))
+    true_rates = 1 - np.sort(np.random.default_rng(0).random((20_000, 59)))[:, 56]
+    luck = Luck(Support(59), 0.05)
+    assert (true_rates > 0.05).mean() == pytest.approx(luck.chance_above, abs=0.01)
+    assert (true_rates < luck.limit()).mean() == pytest.approx(0.95, abs=0.005)
+    nineteen = replace(RESULT.calibration, alpha=0.05, class_scores=((0.5,) * 19,) * 2)
+    assert "exceeds 5% in 38% of calibrations, and is below 15%" in describe_luck(nineteen)
+
+
+@pytest.mark.parametrize(("errors", "cases"), [(0, 12), (3, 40), (7, 7)])
+def test_the_interval_is_clopper_and_pearsons(errors, cases):
+    assert clopper_pearson(errors, cases) == pytest.approx(
+        tuple(stats.binomtest(errors, cases).proportion_ci())
+    )
+
+
+def test_at_the_promised_rate_the_evidence_is_a_fair_bet():
+    every = np.array(list(np.ndindex((2,) * 8)), bool)
+    chances = np.where(every, 0.2, 0.8).prod(1)
+    assert chances @ np.exp(log_evidence(every, 0.2)) == pytest.approx(np.ones(8))
+
+
+def test_looking_after_every_case_seldom_warns_falsely_and_catches_a_shift(simulation):
+    random = np.random.default_rng(0)
+    steady = simulation.audited(random, np.full((600, 2, 300), 0.05), 59)
+    shifted = simulation.audited(random, np.full((100, 1, 60), 0.3), 59)
+    assert (steady[:, -1] > 0).mean() < 0.05 < simulation.naive(random, 600, 300)
+    assert (shifted[:, -1] > 0).mean() > 0.9
+
+
+@pytest.mark.parametrize("names", ["ab", "abc"])
+def test_kappa_is_scikit_learns_and_its_interval_counts_patients(names):
+    random = np.random.default_rng(0)
+    first = random.choice(list(names), 60)
+    second = np.where(random.random(60) < 0.3, random.choice(list(names), 60), first)
+    pairs = list(zip(first, second, strict=True))
+    once, copied = (cohens_kappa([[pair] * times for pair in pairs]) for times in (1, 12))
+    assert once.value == pytest.approx(cohen_kappa_score(first, second))
+    assert once.low < once.value < once.high
+    assert copied == pytest.approx(once)
+
+
+def test_a_few_pairs_that_agree_leave_kappa_in_doubt_and_one_answer_leaves_it_undefined():
+    agreed = cohens_kappa([[("a", "a")], [("b", "b")]] * 2)
+    assert (agreed.value, agreed.low < 0.3) == (1, True)
+    assert cohens_kappa([[("a", "a")]] * 9) is None

@@ -1,0 +1,128 @@
+"""A case, and a second reader: grouping, reading blind, comparing, settling and signing out."""
+
+from dataclasses import replace
+
+import pytest
+from driving import click, click_item, drop, export, press, rows, settle, shown
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QComboBox, QLabel, QLineEdit, QPlainTextEdit
+from support import CLASSES, review_of, write_with_result
+
+from napari_ufcmil.plugin.controls.dialogs import Dialog, Sheet
+
+MODEL = {"a": 0.1, "b": 0.9, "c": 0.1, "d": 0.5}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := tmp_path / "nodes").mkdir()
+    for name, p in MODEL.items():
+        write_with_result(folder / f"{name}.tiff", p)
+    (folder / "cases.csv").write_text("slide,patient\na,<b>1\nb,<b>1\nc,2\nd,2")
+    return folder
+
+
+def dialog_of(panel):
+    (dialog,) = (each for each in panel.window().findChildren(Dialog) if each.isVisible())
+    return dialog
+
+
+def close(qtbot, panel, button):
+    click(button)
+    panel.window().activateWindow()
+    qtbot.waitUntil(panel.window().isActiveWindow)
+    settle(qtbot, panel)
+
+
+def in_sight(panel):
+    labels = (each.text() for each in panel.window().findChildren(QLabel) if each.isVisible())
+    return " ".join([*labels, *rows(panel)])
+
+
+def test_she_reads_blind_after_a_colleague_settles_their_difference_and_signs_out(
+    qtbot, viewer, panel, folder, answer, tmp_path
+):
+    for name in MODEL:
+        said = {"verdict": "tumour" if name in "ab" else "normal", "note": "secret"}
+        review_of(folder / f"{name}.tiff", "Ana").update(
+            lambda review, said=said: replace(review, classes=CLASSES, **said)
+        )
+    anas = {path: path.read_bytes() for path in (folder / "ufcmil-reviews").glob("*.json")}
+    click(panel.worklist.reader.blind)
+    drop(panel.window(), folder, folder / "cases.csv")
+    settle(qtbot, panel)
+    assert [row.split(", ")[:2] for row in rows(panel)] == [
+        [name, "Hidden"] for name in ("2 · 2 slides", "c", "d", "<b>1 · 2 slides", "a", "b")
+    ]
+    assert not panel.worklist.cases.compare_button.isEnabled()
+    for name, key in zip("abcd", "1211", strict=True):
+        assert shown(viewer) == [name]
+        assert not [word for word in ("secret", "Ana", "Positive") if word in in_sight(panel)]
+        if name == "b":
+            press(panel, "Shift+C")
+        press(panel, f"Ctrl+{key}")
+    menu = panel.worklist.exports
+    blind_report = export(qtbot, menu, menu.case_html, answer, tmp_path / "blind.html").read_text()
+    assert ("Ana" in blind_report, "Positive" in blind_report) == (False, False)
+
+    click(panel.worklist.reader.blind)
+    settle(qtbot, panel)
+    assert rows(panel)[0].startswith("2 · 2 slides, Needs review, 0 of 2 positive, 1 to review")
+    click(panel.worklist.cases.compare_button)
+    comparison = dialog_of(panel)
+    assert comparison.pairs.cells[1][1::2] == ("3 of 4 slides", "4")
+    assert comparison.pairs.cells[1][2].startswith("0.50 (")
+    (differing,) = comparison.slides.cells[1:]
+    assert (differing[0], sorted(differing[2:])) == ("a", ["", "normal", "normal", "tumour"])
+    click_item(comparison.slides, 0)
+    close(qtbot, panel, comparison.cancel)
+    assert "Ana: tumour; read blind; “secret”" in in_sight(panel)
+
+    click(panel.others.settle)
+    dialog_of(panel).findChild(QComboBox).setCurrentText("normal")
+    close(qtbot, panel, dialog_of(panel).ok)
+    click(panel.case.sign)
+    dialog_of(panel).findChild(QPlainTextEdit).setPlainText("<i>One node")
+    close(qtbot, panel, dialog_of(panel).ok)
+    assert panel.case.sign.text() == "Signed out ✓"
+    report = export(qtbot, menu, menu.case_html, answer, tmp_path / "case.html").read_text()
+    for part in ("1 of 2 positive", "Signed out", "&lt;i&gt;One node", "(consensus)", "b, "):
+        assert part in report
+    reads = review_of(folder / "a.tiff").reads
+    assert [(e.review.verdict, e.review.blind) for e in reads] == [
+        *(("normal", True), ("tumour", True), ("normal", False))
+    ]
+    assert anas == {path: path.read_bytes() for path in anas}
+
+    click(panel.worklist.cases.audit_button)
+    assert [row[3:5] for row in dialog_of(panel).rates.cells[1:]] == [
+        ("0 of 1", "0"),
+        ("0 of 1", "1"),
+    ]
+    close(qtbot, panel, dialog_of(panel).cancel)
+    click(panel.review.verdicts["tumour"])
+    settle(qtbot, panel)
+    assert "changed since sign-out" in panel.case.own.text()
+    click(panel.others.history)
+    assert "“normal” changed to “tumour”" in dialog_of(panel).findChild(Sheet).cells[1][-1]
+
+
+@pytest.mark.one_binding
+def test_she_groups_by_hand_and_a_colleagues_read_arrives(qtbot, panel, folder):
+    panel.open(folder)
+    settle(qtbot, panel)
+    listed = panel.worklist.rows
+    places = {row[0]: n for n, row in enumerate(rows(panel))}
+    click_item(listed, places["a"])
+    click_item(listed, places["c"], Qt.KeyboardModifier.ControlModifier)
+    panel.worklist.cases.group.trigger()
+    qtbot.keyClicks(dialog_of(panel).findChild(QLineEdit), "007")
+    close(qtbot, panel, dialog_of(panel).ok)
+    assert panel.case.verdict.text() == "Case 007 · Negative: normal"
+    click(panel.case.sign)
+    assert "First diagnose the other slides of 007" in panel.error.text()
+
+    review_of(folder / "b.tiff", "Ana").update(lambda review: replace(review, patient="007"))
+    panel.casework.colleagues.look()
+    qtbot.waitUntil(lambda: "largest focus" in panel.case.opinion.text())
+    assert panel.case.verdict.text() == "Case 007 · Positive: tumour"
