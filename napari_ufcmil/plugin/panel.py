@@ -32,7 +32,7 @@ from .stalls import StallNotice
 from .teaching import Teaching
 from .tour import Tour
 from .widgets import ERROR_STYLE, MESSAGE_STYLE, SMALL_PRINT, Text, row, stack
-from .window import Window
+from .window import MODELS, OUTLINES, TABLES, Window
 
 _LAYOUT_MS = 200
 _WELCOME = (
@@ -218,9 +218,10 @@ class AnalysisPanel(QWidget):
         self.message.say(session.message or ("" if session.worklist.entries else _WELCOME))
 
     def _open_dropped(self, paths: list[Path]) -> None:
-        models = [path for path in paths if path.suffix.lower() == ".ufcmil"]
-        outlines = [path for path in paths if path.suffix.lower() == ".geojson"]
-        tables = [path for path in paths if path.suffix.lower() in (".csv", ".tsv", ".xlsx")]
+        models, outlines, tables = (
+            [path for path in paths if path.suffix.lower() in endings]
+            for endings in (MODELS, OUTLINES, TABLES)
+        )
         others = [path for path in paths if path not in models + outlines + tables]
         if models:
             self.form.model.value = models[-1]

@@ -8,6 +8,10 @@ from qtpy.QtWidgets import QDockWidget, QWidget
 
 from ..slide.finding import is_slide
 
+# The endings of what can be dropped, besides slides.
+MODELS, OUTLINES, TABLES = (".ufcmil",), (".geojson",), (".csv", ".tsv", ".xlsx")
+_DROPPED = MODELS + OUTLINES + TABLES
+
 
 class Window(QObject):
     """napari's window, whose layer docks lend their room to the worklist until `release`."""
@@ -97,4 +101,4 @@ class Window(QObject):
 def _is_ours(path: Path) -> bool:
     if path.is_dir():
         return path.suffix.lower() != ".zarr"
-    return is_slide(path) or path.suffix.lower() in (".ufcmil", ".geojson")
+    return is_slide(path) or path.suffix.lower() in _DROPPED

@@ -177,7 +177,7 @@ def test_calibrating_says_what_it_lacks_and_what_she_saw(qtbot, panel, folder, m
     dialog = panel.worklist.dialog
     assert "3 “normal”, 4 “tumour”" in dialog.text.text()
     assert "5 in 100 needs 25 of each" in dialog.text.text()
-    assert "2 of these 7 slides with a model's answer in sight (2, 3)" in dialog.warnings.text()
+    assert "2 of these 7 slides with another answer in sight (2, 3)" in dialog.warnings.text()
     assert dialog.error.text().endswith("2 more “normal” and 1 more “tumour”.")
     assert not dialog.start.isEnabled()
 

@@ -57,7 +57,9 @@ def test_she_reads_blind_after_a_colleague_settles_their_difference_and_signs_ou
     assert not panel.worklist.cases.compare_button.isEnabled()
     for name, key in zip("abcd", "1211", strict=True):
         assert shown(viewer) == [name]
-        assert not [word for word in ("secret", "Ana", "Positive") if word in in_sight(panel)]
+        assert not [
+            word for word in ("secret", "Ana:", "other read", "Positive") if word in in_sight(panel)
+        ]
         if name == "b":
             press(panel, "Shift+C")
         press(panel, f"Ctrl+{key}")
