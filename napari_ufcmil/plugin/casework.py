@@ -84,7 +84,7 @@ class Casework(QObject):
         if unread := [entry.name for entry, answer in answers if not answer]:
             raise UfcmilError(
                 f"First diagnose the other slides of {case.name}, or mark them as unsure: "
-                f"{some_of(unread)}."
+                f"{some_of(unread, 4)}."
             )
         return case
 

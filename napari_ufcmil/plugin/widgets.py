@@ -13,6 +13,7 @@ from qtpy.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QListWidget,
+    QPlainTextEdit,
     QProgressBar,
     QPushButton,
     QVBoxLayout,
@@ -114,6 +115,13 @@ def heading(text: str) -> QLabel:
     label = plain_label(text)
     label.setStyleSheet("font-weight: bold; padding-top: 4px;")
     return label
+
+
+def text_field(placeholder: str, lines: int) -> QPlainTextEdit:
+    field = QPlainTextEdit(placeholderText=placeholder, tabChangesFocus=True)
+    field.setStyleSheet("QPlainTextEdit { border: 1px solid grey; border-radius: 2px; }")
+    field.setFixedHeight(lines * field.fontMetrics().lineSpacing() + 16)
+    return field
 
 
 def tip(text: str) -> str:

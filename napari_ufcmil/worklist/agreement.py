@@ -79,7 +79,7 @@ def differences(cases: Sequence[Case]) -> list[Difference]:
             if readers and len((readers | {verdict}) - {"", NEEDS_REVIEW}) > 1:
                 settled = case.consensus.answers[n] if case.consensus else ""
                 answers |= {MODEL: verdict} if verdict else {}
-                found.append(Difference(case, entry, answers, len(readers) > 1, settled))
+                found.append(Difference(case, entry, answers, entry in case.disputed, settled))
     return sorted(found, key=lambda each: not each.between_readers)
 
 

@@ -10,6 +10,7 @@ from .entry import Entry
 
 Key = tuple[float, ...]
 BY_NAME, BLIND_FILTERS = "By name", ("All", "Not reviewed", "Reviewed", "Not signed out")
+DISPUTED = "Readers differ"
 _OUTCOMES = (Outcome.POSITIVE, Outcome.NEEDS_REVIEW, Outcome.NOT_CALIBRATED, Outcome.NEGATIVE, None)
 
 
@@ -65,6 +66,7 @@ FILTERS: dict[str, Callable[[Case, Entry], bool]] = {
     "Not reviewed": lambda _, entry: entry.review.state != ReviewState.REVIEWED,
     "Reviewed": lambda _, entry: entry.review.state == ReviewState.REVIEWED,
     "Not signed out": lambda case, _: not case.own.signed,
+    DISPUTED: lambda case, entry: entry in case.disputed,
 }
 
 

@@ -100,6 +100,12 @@ class Case:
                 settled[n] = Review(agreed.verdict, agreed.classes, agreed.unsure)
         return self._read(CONSENSUS, Read(CONSENSUS, Review()).title, settled)
 
+    @cached_property
+    def disputed(self) -> set[Entry]:
+        """The slides on which readers' present answers differ."""
+        said = zip(self.entries, *(read.answers for read in self.reads), strict=True)
+        return {entry for entry, *answers in said if len({*answers} - {""}) > 1}
+
     def note_sighting(self) -> None:
         for entry in self.entries:
             entry.note_sighting()

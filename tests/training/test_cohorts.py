@@ -73,7 +73,7 @@ def test_a_sheet_that_understates_its_size_loses_no_row_and_a_second_table_is_no
     assert read(tmp_path, path.read_bytes()) == EXPECTED
     workbook.copy_worksheet(workbook.active).title = "test"
     workbook.save(path)
-    with pytest.raises(UfcmilError, match="the sheets Sheet, test each hold a label table"):
+    with pytest.raises(UfcmilError, match="the sheets Sheet, test each hold such a table"):
         read_labels(path)
 
 

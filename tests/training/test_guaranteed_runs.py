@@ -21,6 +21,7 @@ from support import (
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.trained.card import CALIBRATED_ON_IT
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 from ufcmil_train.fitting.fit import fit_model
 from ufcmil_train.fitting.learner import Fit
@@ -93,7 +94,7 @@ def test_every_rule_reaches_the_tables_and_a_strange_slide_is_warned_of(
     )
     strange, ordinary = read_csv(out / "predictions.csv")
     assert (strange["unfamiliar"], ordinary["unfamiliar"]) == ("True", "False")
-    assert ("unlike those" in strange["note"], ordinary["note"]) == (True, "")
+    assert ("unlike those" in strange["note"], ordinary["note"]) == (True, CALIBRATED_ON_IT)
     assert ruling.unfamiliar(load_result(out / "strange"))
     assert "at most 10% of a slide's lesion" in capsys.readouterr().err
     finest = [row for row in read_csv(out / "usual" / "patches.csv") if row["level"] == "2"]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from driving import click, click_item, drop, export, press, rows, settle, shown
+from driving import choose, click, click_item, drop, export, press, rows, settle, shown
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QLabel, QLineEdit, QPlainTextEdit
 from support import CLASSES, review_of, write_with_result
@@ -80,6 +80,8 @@ def test_she_reads_blind_after_a_colleague_settles_their_difference_and_signs_ou
     close(qtbot, panel, comparison.cancel)
     assert "Ana: tumour; read blind; “secret”" in in_sight(panel)
 
+    choose(panel.worklist.filter, "Readers differ")
+    assert [row[0] for row in rows(panel)] == ["<", "a"]
     click(panel.others.settle)
     dialog_of(panel).findChild(QComboBox).setCurrentText("normal")
     close(qtbot, panel, dialog_of(panel).ok)

@@ -98,7 +98,7 @@ class Magnifier(QFrame):
         self.fit = button("Fit", partial(self._zoom_to, None))
         self.powers = {n: button(f"{n}x", partial(self._zoom_to, n)) for n in _POWERS}
         self.ruler = button("Ruler", overlay.measure, "Measure (Shift+R)", checkable=True)
-        self.undo = button("Remove ruler", self._remove_ruler, "Remove the last ruler")
+        self.undo = button("", self._remove_ruler, "Remove the last ruler")
         self.picture = button(
             "To report", self.add_picture, "Add this view to the report (Shift+C)"
         )
@@ -126,9 +126,12 @@ class Magnifier(QFrame):
             self.power.setText(units.power(mpp / view.zoom) if mpp else "no scale")
             for each in self.powers.values():
                 each.setEnabled(mpp is not None)
-            self.undo.setVisible(bool(entry.review.rulers))
-            self.drop.setText(f"{len(entry.review.pictures)} ✕")
-            self.drop.setVisible(bool(entry.review.pictures))
+            for each, made in (
+                (self.undo, entry.review.rulers),
+                (self.drop, entry.review.pictures),
+            ):
+                each.setText(f"{len(made)} ✕")
+                each.setVisible(bool(made))
 
     def add_picture(self) -> None:
         """Keep the part of the slide that is in view as a picture for the report."""

@@ -11,7 +11,7 @@ from ...worklist.case_report import describe_opinion, local_time
 from ..casework import Casework
 from ..job import Lane
 from ..session import Session
-from ..widgets import SMALL_PRINT, WARNING_STYLE, Text, banner, button, stack
+from ..widgets import SMALL_PRINT, WARNING_STYLE, Text, banner, button, stack, text_field
 from .dialogs import Dialog
 from .row_words import state_of_case
 
@@ -21,8 +21,8 @@ class CaseBox(QWidget):
         super().__init__()
         self._session, self._casework, self.lane = session, casework, Lane()
         self._described: Case | None = None
-        self.verdict, self.opinion, self.promise = Text(), Text(), Text(SMALL_PRINT)
-        self.own, self.absent = Text(), Text(WARNING_STYLE + SMALL_PRINT)
+        self.verdict, self.absent = Text(), Text(WARNING_STYLE + SMALL_PRINT)
+        self.opinion, self.promise, self.own = (Text(SMALL_PRINT) for _ in range(3))
         self.sign = button("Sign out…", self._ask_to_sign, "Sign out this slide's whole case")
         stack(self, self.verdict, self.opinion, self.promise, self.absent, self.own)
         casework.updated.connect(self._refresh)
@@ -39,7 +39,8 @@ class CaseBox(QWidget):
             self.verdict.setStyleSheet(style)
         self.verdict.say(f"Case {case.patient} · {state}")
         self.absent.say(f"Not in the worklist: {some_of(case.absent)}." * bool(case.absent))
-        self.own.say(f"Yours: {_summary(case)}")
+        when = f" {local_time(case.own.signed.at)}" if case.own.signed else ""
+        self.own.say(f"Yours: {_summary(case)}; {case.own.standing}{when}.")
         self._describe(None if self._session.worklist.blind else case)
 
     def _describe(self, case: Case | None) -> None:
@@ -69,10 +70,10 @@ class CaseBox(QWidget):
         with self._session.reporting():
             case, reader = self._casework.case_to_sign(), self._session.worklist.reader
             text, warning = Text("font-weight: bold;"), Text(WARNING_STYLE)
-            text.say(f"{case.name}, by {reader}: {_summary(case)}")
+            text.say(f"{case.name}, by {reader}: {_summary(case)}.")
             warning.say(_doubts(case))
             last = case.own.last_sign_out
-            comment = QPlainTextEdit(placeholderText="For the report", tabChangesFocus=True)
+            comment = text_field("A comment for the report", lines=5)
             comment.setPlainText(last.comment if last else "")
             dialog = Dialog(self.window(), "Sign out", text, warning, comment, accept="Sign out")
             dialog.accepted.connect(partial(self._sign, case, comment))
@@ -84,9 +85,8 @@ class CaseBox(QWidget):
 
 def _summary(case: Case) -> str:
     own = case.own
-    when = f" {local_time(own.signed.at)}" if own.signed else ""
     diagnosis = f"“{own.diagnosis}”" if own.diagnosis else "no diagnosis yet"
-    return f"{diagnosis}; {own.counts or 'all read'}; {own.standing}{when}."
+    return f"{diagnosis}; {own.counts or 'all read'}"
 
 
 def _doubts(case: Case) -> str:

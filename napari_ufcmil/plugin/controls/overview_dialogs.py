@@ -4,6 +4,7 @@ from qtpy.QtWidgets import QWidget
 
 from ...worklist import audit_words
 from ...worklist.agreement import ABOUT_KAPPA, MODEL, Difference, agreements, differences
+from ...worklist.arranging import DISPUTED
 from ...worklist.case import Case
 from ..casework import Casework
 from ..session import Session
@@ -85,10 +86,10 @@ class CompareDialog(_Live):
                 entry.note_sighting()
         between = [each for each in found if each.between_readers]
         self.count.say(
-            f"Readers differ on {len(between)} slides, of which "
-            f"{sum(bool(each.consensus) for each in between)} are settled. On "
-            f"{len(found) - len(between)} more, only the model differs. Click a row to open its "
-            "slide, and press “Consensus…” there."
+            f"Slides on which readers differ: {len(between)}, with "
+            f"{sum(bool(each.consensus) for each in between)} settled. On which only the model "
+            f"differs: {len(found) - len(between)}. Click a row to open its slide, or go through "
+            f"them with the worklist's filter “{DISPUTED}”."
             if cases or not self._casework.cases
             else _READING
         )

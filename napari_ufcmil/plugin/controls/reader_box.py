@@ -16,7 +16,9 @@ class ReaderBox(QWidget):
         self.name.setToolTip(tip("Your diagnoses and outlines are kept under this name"))
         self.blind = QCheckBox("Read blind")
         self.blind.setToolTip(
-            tip("Hide the model's answers, so that your diagnoses are fit to calibrate it on")
+            tip(
+                "Hide the model's and colleagues' answers, so that yours can calibrate and audit it"
+            )
         )
         row(self, plain_label("Reader"), self.name, self.blind, stretch=self.name)
         self.name.editingFinished.connect(self._named)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QGridLayout, QLineEdit, QPlainTextEdit, QPushButton, QWidget
+from qtpy.QtWidgets import QGridLayout, QLineEdit, QPushButton, QWidget
 
 from ...base.settings import Classes
 from ...results.review import UNSURE, Review
@@ -20,6 +20,7 @@ from ..widgets import (
     heading,
     row,
     stack,
+    text_field,
     tip,
 )
 
@@ -37,11 +38,7 @@ class ReviewBox(QWidget):
         self.unsure = button(UNSURE, self._be_unsure, "No verdict: left out of training", True)
         self.patient = QLineEdit()
         self.patient.setToolTip("Slides with the same patient id are one case")
-        self.note = QPlainTextEdit(
-            placeholderText="Note (Esc returns to the slide)", tabChangesFocus=True
-        )
-        self.note.setStyleSheet("QPlainTextEdit { border: 1px solid grey; border-radius: 2px; }")
-        self.note.setFixedHeight(2 * self.note.fontMetrics().lineSpacing() + 16)
+        self.note = text_field("Note (Esc returns to the slide)", lines=2)
         self.saved = Text(SMALL_PRINT)
         self.warning, self.error = Text(WARNING_STYLE + SMALL_PRINT), Text(ERROR_STYLE)
         choices = QWidget()

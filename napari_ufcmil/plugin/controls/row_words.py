@@ -9,6 +9,7 @@ from ...results.review import UNSURE, ReviewState
 from ...results.review_folder import CONSENSUS, NAMELESS
 from ...results.summary import OUTCOME_COLOURS, WITHOUT_VERDICT, Outcome, percent
 from ...uncertainty.promises import in_100
+from ...worklist.arranging import DISPUTED
 from ...worklist.case import Case
 from ...worklist.entry import Entry, State
 from ..session import Session
@@ -45,7 +46,8 @@ def words_of(row: Case | Entry, session: Session) -> RowWords:
         return RowWords(name, *state_of_case(row, session), counts, _case_remarks(row), tells)
     confidence, readers = _confidence(row, session), "" if blind else _readers(row)
     remarks = _remarks(row, session, readers)
-    return RowWords(row.name, *state_of(row, session), confidence, remarks, bool(confidence))
+    tells = bool(confidence or (readers and session.worklist.filter == DISPUTED))
+    return RowWords(row.name, *state_of(row, session), confidence, remarks, tells)
 
 
 def state_of(entry: Entry, session: Session) -> tuple[str, Colours]:

@@ -34,7 +34,7 @@ from .dialogs import Dialog
 from .row_words import state_of
 
 _NO_MODEL = "Choose a model on the left, or outline some lesion and some normal tissue."
-_BLIND = "You are reading blind: the model's answers are hidden."
+_BLIND = "The model's and other readers' answers are hidden."
 _UNCHECKED = "This model cannot check that the slide is like those cases."
 
 
