@@ -56,9 +56,9 @@ def make_folder(folder: Path, picture: Path, model: Model, slides: int) -> None:
     write_csv(folder / "cases.csv", ("slide_id", "patient_id"), rows)
 
 
-def measure(folder: Path) -> None:
+def measure(folder: Path, model: Path) -> None:
     viewer, panel = open_window()
-    box = panel.worklist
+    box, panel.form.model.value = panel.worklist, model
 
     def report(name: str, *actions: Callable[[], object]) -> None:
         times, pauses = [], []
@@ -77,7 +77,7 @@ def measure(folder: Path) -> None:
             flush=True,
         )
 
-    report("one slide", lambda: panel.open(folder / "0000.tiff"))
+    report("one slide", lambda: panel.open(folder / "results" / "0000"))
     report("open", lambda: panel.open(folder))
     report("group", lambda: panel.casework.load_table(folder / "cases.csv"))
     report("open, grouped", lambda: panel.open(folder))
@@ -104,4 +104,4 @@ if __name__ == "__main__":
         os.environ |= {f"UFCMIL_{each}": f"{temporary}/{each}" for each in ("CACHE", "DATA")}
         (listed := Path(temporary, "slides")).mkdir()
         make_folder(listed, options.picture, Model.read(options.model), options.slides)
-        measure(listed)
+        measure(listed, options.model)

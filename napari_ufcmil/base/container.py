@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -42,9 +43,13 @@ class Format(Generic[Header]):
     migrations: Mapping[int, Migration] = field(default_factory=dict)
     most_bytes: int | None = None
 
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Header]:
+        return TypeAdapter(self.header_type)
+
     def write(self, path: Path, header: Header, arrays: Arrays) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-        content = TypeAdapter(self.header_type).dump_python(header, mode="json")
+        content = self._adapter.dump_python(header, mode="json")
         envelope = {
             "kind": self.kind,
             "version": self.version,
@@ -74,7 +79,7 @@ class Format(Generic[Header]):
         try:
             for version in range(envelope["version"] + 1, self.version + 1):
                 self.migrations[version](content)
-            return TypeAdapter(self.header_type).validate_python(content), arrays
+            return self._adapter.validate_python(content), arrays
         except (UfcmilError, ArithmeticError, *_MALFORMED) as error:
             raise self.damaged(path, "its settings are not valid") from error
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,8 @@ from ..worklist.worklist import Model, Worklist
 from .job import Lane
 
 _THUMBNAIL_PX = 160
+# Slides are looked up several at a time, since each `advance` goes through the whole list.
+_FURTHER_LOOKUPS = 15
 
 
 class Background(QObject):
@@ -83,9 +86,10 @@ class Background(QObject):
         if self.finished:
             return
         first = self._worklist.first
-        entry = first(lambda each: each.state == State.NEW)
-        if entry and self._has_turn(entry, self._lookups):
-            self._look_up(entry)
+        new = self._worklist.by_urgency(lambda each: each.state == State.NEW)
+        if (entry := next(new, None)) and self._has_turn(entry, self._lookups):
+            others = () if entry is self._worklist.current else islice(new, _FURTHER_LOOKUPS)
+            self._look_up([entry, *others])
         if not self._saves.busy and (entry := first(lambda each: each.state == State.UNSAVED)):
             self._save(entry)
         self.draw(self._in_sight)
@@ -171,19 +175,26 @@ class Background(QObject):
         if self._process:
             self._process.stop()
 
-    def _look_up(self, entry: Entry) -> None:
-        entry.notice_new_file()
-        sha256, copy = self._worklist.model_sha256, replace(entry)
+    def _look_up(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            entry.notice_new_file()
+        sha256, copies = self._worklist.model_sha256, [replace(entry) for entry in entries]
 
         def found(known: Found) -> None:
-            entry.settle(known)
+            (entry := entries.pop(0)).settle(known)
             self._tell(entry, self._worklist.apply_alpha, entry)
 
         def failed(error: UfcmilError) -> None:
+            entry = entries[0]
             found(Found(entry.held, entry.mpp, entry.chosen, str(error), entry.error))
 
-        self._lookups.subject = entry
-        self._lookups.start(lambda progress: [look_up(copy, sha256, progress)], found, failed)
+        def work(progress: Progress) -> Iterator[Found]:
+            for copy in copies:
+                progress("", 0, 0)  # ends here if cancelled
+                yield look_up(copy, sha256, progress)
+
+        self._lookups.subject = entries[0]
+        self._lookups.start(work, found, failed)
 
     def _draw(self, entry: Entry) -> None:
         def work(progress: Progress) -> Iterator[np.ndarray]:

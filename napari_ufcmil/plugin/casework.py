@@ -1,5 +1,6 @@
 """What a reader does with whole cases: grouping, signing out, settling a difference."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +16,9 @@ from ..worklist.entry import Entry, State
 from .colleagues import Colleagues
 from .session import Session
 
-# A large folder reports its slides far faster than they can be grouped and sorted.
-_UPDATE_MS = 150
+# A large folder reports its slides far faster than they can be grouped and sorted. The wait
+# between two updates grows by so many times what one takes.
+_UPDATE_MS, _REST, _LONGEST_MS = 150, 10, 1000
 
 
 class Casework(QObject):
@@ -30,7 +32,8 @@ class Casework(QObject):
         self.case: Case | None = None
         self._audited: tuple[object, Audits] | None = None
         self._seen_as: tuple[Entry | None, bool] = (None, False)
-        self._soon = QTimer(self, singleShot=True, interval=_UPDATE_MS, timeout=self.update)
+        self._last_ms = 0
+        self._soon = QTimer(self, singleShot=True, timeout=self.update)
         session.listed.connect(self._update_soon)
 
     @property
@@ -49,10 +52,11 @@ class Casework(QObject):
 
     def update(self) -> None:
         self._soon.stop()
-        worklist = self._session.worklist
+        worklist, start = self._session.worklist, time.perf_counter()
         self.cases, self.case = worklist.cases(), worklist.open_case
         self._seen_as = (worklist.current, worklist.blind)
         self.updated.emit()
+        self._last_ms = round(1000 * (time.perf_counter() - start))
 
     def load_table(self, table: Path) -> None:
         session = self._session
@@ -116,4 +120,4 @@ class Casework(QObject):
         if (worklist.current, worklist.blind) != self._seen_as:
             self.update()
         elif not self._soon.isActive():
-            self._soon.start()
+            self._soon.start(min(_UPDATE_MS + _REST * self._last_ms, _LONGEST_MS))

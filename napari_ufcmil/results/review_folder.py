@@ -210,7 +210,10 @@ def unreadable(path: Path, cause: str | None) -> UfcmilError:
 
 @lru_cache(maxsize=64)
 def _listing(folder: Path, stamp: float) -> Listing:
-    return Listing(folder, os.listdir(folder))  # noqa: PTH208 (thousands of paths are slow)
+    return _parsed(folder, tuple(os.listdir(folder)))  # noqa: PTH208 (thousands of paths are slow)
+
+
+_parsed = lru_cache(maxsize=8)(Listing)
 
 
 def _read_if_changed(path: Path) -> Review:

@@ -34,11 +34,11 @@ class _Member(NamedTuple):
 
 def is_dicom(path: Path) -> bool:
     """Whether a file is DICOM: by its ending, or by its content if it has none."""
-    if path.name.startswith(".") or not path.is_file():
+    if path.name.startswith("."):
         return False
     if path.suffix.lower() in DICOM_SUFFIXES:
-        return True
-    if path.suffix and not path.suffix[1:].isdigit():
+        return path.is_file()
+    if (path.suffix and not path.suffix[1:].isdigit()) or not path.is_file():
         return False
     try:
         with path.open("rb") as file:
@@ -50,7 +50,7 @@ def is_dicom(path: Path) -> bool:
 def series_in(folder: Path) -> list[Series]:
     """A folder's series. A damaged file joins the only one, or else is one of its own."""
     members, damaged = defaultdict(list), []
-    for path in filter(is_dicom, sorted(folder.iterdir())):
+    for path in sorted(filter(is_dicom, folder.iterdir())):
         try:
             if member := _member(path, change_stamp(path)):
                 members[member.series].append((member.order, member.is_scan, path))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..base.errors import UfcmilError, some_of
 from ..base.files import change_stamp, sample_digest, text_digest
+from ..base.places import RESULTS, REVIEWS
 from .companions import companions_of, parts_beside
 from .dicom_series import DICOM_SUFFIXES, is_dicom, series_in, series_of
 from .formats import DECODERS
@@ -75,6 +76,7 @@ def find_slides(folder: Path) -> list[Path]:
         here = _slides_in(Path(parent))
         owned = {part for path in here for part in companions_of(path)}
         found += (_named(path) for path in here if path not in owned)
+        owned |= {Path(parent, name) for name in (RESULTS, REVIEWS) if name in subfolders}
         searched = (n for n in subfolders if not (n.startswith(".") or Path(parent, n) in owned))
         subfolders[:] = [] if is_zarr(Path(parent)) else sorted(searched)
     if not found:

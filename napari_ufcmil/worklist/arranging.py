@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from ..results.review import ReviewState
 from ..results.summary import WITHOUT_VERDICT, Outcome
@@ -26,6 +27,15 @@ class Shown(NamedTuple):
 
     case: Case
     entries: list[Entry]
+
+
+class _Place(NamedTuple):
+    key: tuple[Key, str]
+    entries: list[Entry]
+
+
+# A case never changes, and thousands are sorted whenever one result arrives.
+_PLACES: WeakKeyDictionary[Case, dict[Order, _Place]] = WeakKeyDictionary()
 
 
 def outcome_of(entry: Entry) -> Outcome | None:
@@ -71,11 +81,16 @@ FILTERS: dict[str, Callable[[Case, Entry], bool]] = {
 
 
 def in_order(cases: Iterable[Case], order: Order) -> list[Shown]:
-    keyed = []
-    for case in cases:
+    placed = sorted(((_place(case, order), case) for case in cases), key=lambda each: each[0].key)
+    return [Shown(case, place.entries) for place, case in placed]
+
+
+def _place(case: Case, order: Order) -> _Place:
+    known = _PLACES.setdefault(case, {})
+    if order not in known:
         entries = sorted(case.entries, key=lambda e: (order.of_slide(e), e.name.casefold()))
         key = order.of_slide(entries[0])
         if outcome := case.outcome:
             key = order.of_case(outcome, key)
-        keyed.append(((key, case.name.casefold()), Shown(case, entries)))
-    return [shown for _, shown in sorted(keyed, key=lambda each: each[0])]
+        known[order] = _Place((key, case.name.casefold()), entries)
+    return known[order]

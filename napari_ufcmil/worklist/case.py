@@ -143,10 +143,20 @@ class Grouper:
 
     def __init__(self) -> None:
         self._made: dict[tuple[object, ...], Case] = {}
+        self._state: object = None
 
     def group(
         self, entries: Sequence[Entry], classes: Classes, model_sha256: str | None
     ) -> list[Case]:
+        state = ([entry.revision for entry in entries], classes, model_sha256)
+        if state != self._state:
+            self._state = state
+            self._regroup(entries, classes, model_sha256)
+        return list(self._made.values())
+
+    def _regroup(
+        self, entries: Sequence[Entry], classes: Classes, model_sha256: str | None
+    ) -> None:
         groups: dict[object, list[Entry]] = defaultdict(list)
         for entry in entries:
             groups[_key_of(entry.patient) or entry].append(entry)
@@ -160,7 +170,6 @@ class Grouper:
                     present = _names_of(tuple(entries))
                 case = Case(own[0].patient, tuple(own), _absent(own, present or set()), *facts)
             self._made[state] = case
-        return list(self._made.values())
 
 
 @lru_cache(maxsize=1)

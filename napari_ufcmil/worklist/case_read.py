@@ -7,6 +7,7 @@ from ..base import units
 from ..base.files import text_digest
 from ..base.settings import Classes
 from ..results.review import UNSURE, Review, SignOut, ruler_px
+from ..results.review_folder import CONSENSUS
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,7 @@ class CaseRead:
                 self.classes.negative is not None and unread < slides
             ),
             f"{unsure} unsure": unsure,
-            f"{unread} not read": unread,
+            f"{unread} not {'settled' if self.owner == CONSENSUS else 'read'}": unread,
             f"largest focus {units.length(focus)}": focus,
         }
         return ", ".join(part for part, holds in parts.items() if holds)

@@ -100,7 +100,7 @@ def _pictures(case: Case, read: CaseRead) -> tuple[list[tuple[np.ndarray, str]],
 def _opinion(case: Case, answer: CaseAnswer, audits: Audits) -> Iterator[Block]:
     headline, outcome = answer.headline
     about = describe_opinion(answer, case.largest_focus_um) if answer.card.calibration else ""
-    yield Block("lead", about, headline, OUTCOME_COLOURS[outcome])
+    yield Block("banner", about, headline, OUTCOME_COLOURS[outcome])
     slides = defaultdict(list)
     for entry in case.entries:
         for warning in all_warnings(entry.scores) if entry.scores else ():
@@ -115,7 +115,8 @@ def _opinion(case: Case, answer: CaseAnswer, audits: Audits) -> Iterator[Block]:
         )
     for audit in audits.each:
         if audit.model == describe_model(answer.model):
-            yield Block("warning" if audit.alarm else "fine", audit_words.conclusion(audit))
+            said = f"Audit: {audit_words.conclusion(audit)}"
+            yield Block("warning" if audit.alarm else "fine", said)
 
 
 def _slides(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from ..base.errors import UfcmilError
 from ..results import ruling
@@ -11,6 +12,9 @@ from ..results.regions import largest_focus_um
 from ..results.result import Result, SlideScores
 from ..results.storage import load_result
 from ..results.summary import Outcome, headline, shown_class
+from ..trained.card import ModelCard
+
+_CARDS: WeakValueDictionary[str, ModelCard] = WeakValueDictionary()
 
 
 class Standing(NamedTuple):
@@ -33,7 +37,7 @@ class Held:
 
     @classmethod
     def of(cls, result: Result, folder: Path | None = None) -> "Held":
-        return cls(result.without_patches(), folder, None if folder else result)
+        return cls(_shared(result.without_patches()), folder, None if folder else result)
 
     @cached_property
     def standing(self) -> Standing:
@@ -52,3 +56,9 @@ class Held:
                 f"{self.folder}: another program has replaced this result. Open the folder again."
             )
         return replace(stored, **vars(self.scores))
+
+
+def _shared(scores: SlideScores) -> SlideScores:
+    """With an equal card that is already held, since each has all of the calibration's scores."""
+    card = _CARDS.setdefault(scores.model.sha256, scores.card)
+    return replace(scores, card=card) if card == scores.card else scores

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -157,10 +157,13 @@ class Worklist:
             return next(iter(rows), None)
         return rows[(rows.index(self.current) + step) % len(rows)]
 
-    def first(self, needs: Callable[[Entry], bool]) -> Entry | None:
-        """The first entry that needs something, with the open slide and its case before others."""
+    def by_urgency(self, needs: Callable[[Entry], bool]) -> Iterator[Entry]:
+        """The entries that need something, with the open slide and its case before others."""
         near = self.open_case.entries if self.open_case else ()
-        return next((e for e in (self.current, *near, *self.entries) if e and needs(e)), None)
+        return (e for e in dict.fromkeys((self.current, *near, *self.entries)) if e and needs(e))
+
+    def first(self, needs: Callable[[Entry], bool]) -> Entry | None:
+        return next(self.by_urgency(needs), None)
 
     def is_outdated(self, entry: Entry) -> bool:
         """Whether its result is another model's than the chosen one."""

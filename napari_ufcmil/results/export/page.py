@@ -26,7 +26,7 @@ _ACROSS = 4  # pictures
 class Block:
     """A part of a page. `strong` words come first, and a table's first row heads it."""
 
-    kind: Literal["heading", "lead", "text", "warning", "fine", "table", "pictures"]
+    kind: Literal["heading", "lead", "banner", "text", "warning", "fine", "table", "pictures"]
     text: str = ""
     strong: str = ""
     colours: tuple[str, str] = ("#ffffff", "black")

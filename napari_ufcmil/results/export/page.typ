@@ -12,9 +12,11 @@
 #let shown(part) = if part.kind == "heading" {
   block(width: 100%, above: 1.3em, inset: (bottom: 3pt), stroke: (bottom: 0.5pt + gray), strong(part.text))
 } else if part.kind == "lead" {
+  [#text(size: 2em, strong(part.strong)) #h(3mm) #text(size: 1.2em, part.text)]
+  parbreak()
+} else if part.kind == "banner" {
   let (paper, pen) = part.colours.map(ink)
-  block(width: 100%, fill: paper, radius: 1mm, inset: (x: if paper == white { 0mm } else { 2mm }, y: 2mm),
-    text(fill: pen, text(size: 1.6em, strong(part.strong)) + h(3mm) + part.text))
+  block(width: 100%, fill: paper, radius: 1mm, inset: 2mm, text(fill: pen, strong(part.strong) + h(3mm) + part.text))
 } else if part.kind == "warning" {
   block(width: 100%, fill: rgb("#fdf4d3"), stroke: (left: 1.5mm + rgb("#f0c53d")), inset: (x: 2mm, y: 1mm), part.text)
 } else if part.kind == "table" {
