@@ -4,6 +4,7 @@ The slides repeat one tile of tissue and their scores are smooth noise: this tim
 """
 
 import argparse
+import gc
 import io
 import os
 import statistics
@@ -81,7 +82,9 @@ def open_window() -> tuple:
 
     viewer = napari.Viewer()
     viewer.window.resize(1366, 740)
-    return viewer, viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")[1]
+    _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
+    gc.freeze()
+    return viewer, panel
 
 
 def measure(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """A napari window with the panel docked: what `ufcmil view` opens."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -34,4 +35,6 @@ def run_viewer(
     panel.form.fill(model, device)
     if path:
         panel.open_soon(path, mpp, cases)
+    # napari collects garbage whenever a slide goes: spare it all that the libraries have loaded.
+    gc.freeze()
     napari.run()

@@ -161,14 +161,13 @@ class Grouper:
         for entry in entries:
             groups[_key_of(entry.patient) or entry].append(entry)
         unread = any(e.state == State.NEW and not (e.review_file or e.listed) for e in entries)
-        before, self._made, present = self._made, {}, None
+        present = _names_of(tuple(entries)) if any(entry.listed for entry in entries) else set()
+        before, self._made = self._made, {}
         for key, own in groups.items():
             facts = (unread and isinstance(key, str), classes, model_sha256)
             state = (len(entries), *facts, *(entry.revision for entry in own))
             if (case := before.get(state)) is None:
-                if present is None and any(entry.listed for entry in entries):
-                    present = _names_of(tuple(entries))
-                case = Case(own[0].patient, tuple(own), _absent(own, present or set()), *facts)
+                case = Case(own[0].patient, tuple(own), _absent(own, present), *facts)
             self._made[state] = case
 
 

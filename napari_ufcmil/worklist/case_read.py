@@ -59,7 +59,7 @@ class CaseRead:
         first = (each.as_read_blind if each.blind_answer else each for each in self.reviews)
         return replace(self, reviews=tuple(first))
 
-    @property
+    @cached_property
     def answered_at(self) -> str:
         return max(review.answered_at for review in self.reviews)
 
