@@ -30,8 +30,8 @@ CALIBRATED_ON_IT = (
 class Population:
     """The slides that a model was trained or calibrated on.
 
-    `patients` counts those of each class. `mpps` has the finest and the coarsest scan's scale, if
-    known. `sources` has pairs such as ("site", "Leeds").
+    `patients` counts those of each class; one with any lesion is not negative. `mpps` has the
+    finest and the coarsest scan's scale, if known. `sources` has pairs such as ("site", "A").
     """
 
     patients: tuple[int, ...]

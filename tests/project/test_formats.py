@@ -16,10 +16,12 @@ import napari_ufcmil
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import atomic_path
+from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import NetworkSettings, Tiling, Zoom
 from napari_ufcmil.features.int8 import GRAPH_FORMAT
 from napari_ufcmil.features.store import BAG_FORMAT, PART_FORMAT, BagKey, FeatureStore, read_bag
 from napari_ufcmil.results import ruling
+from napari_ufcmil.results.model_facts import model_facts
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.trained.bundle import load_bundle
@@ -27,6 +29,7 @@ from napari_ufcmil.trained.card import MODEL_FORMAT
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.promises import all_promises
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
+from napari_ufcmil.worklist.gathering import gathered
 from ufcmil_train.cohort.annotations.grid import GRID_FORMAT
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 from ufcmil_train.compare.trials import TRIAL_FORMAT
@@ -35,7 +38,7 @@ from ufcmil_train.fitting.curve import CURVE_FORMAT
 from ufcmil_train.tuning.tuner import TUNED_FORMAT
 
 V1 = Path(__file__).parents[1] / "formats" / "v1"
-V2, V3, V4, V5, V6, V7, V8, V9, V10, V11, V12 = (V1.with_name(f"v{n}") for n in range(2, 13))
+V2, V3, V4, V5, V6, V7, V8, V9, V10, V11, V12, V13 = (V1.with_name(f"v{n}") for n in range(2, 14))
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -258,6 +261,26 @@ def test_a_version_2_review_keeps_its_reader_its_outlines_and_its_blind_answer()
     ]
     assert (review.verdict, review.blind_answer, review.blind) == ("lesion", "normal", False)
     assert (review.reader, review.exhaustive) == ("A reader", True)
+
+
+def test_a_version_12_model_keeps_its_cases_and_what_it_was_calibrated_on():
+    card = load_bundle(V13 / "model.ufcmil", CPU).card
+    assert card.calibration == load_result(V13).calibration
+    assert card.calibration.for_case_of(2).patients == (4, 4)
+    assert dict(model_facts(card))["Calibrated on"] == (
+        "16 slides of 4 “normal” and 4 “tumour” patients, scanned at 0.5 µm/px, "
+        "0.023 mm² of tissue each, site “A”"
+    )
+    assert load_result(V10).calibration.cases is None
+
+
+def test_version_3_reviews_keep_their_case_sign_out_history_and_consensus():
+    (case,) = gathered(V13, None, None, None, "A reader", silent).worklist.cases()
+    assert (case.patient, case.absent, case.consensus.answers) == ("007", ("absent",), ("normal",))
+    assert (case.own.signed.comment, case.own.largest_focus_um) == ("One focus", 50)
+    (review,) = case.own.reviews
+    assert review.pictures == ((0, 0, 128, 128),)
+    assert [e.after for e in review.history if e.what == "diagnosis"] == ["normal", "tumour"]
 
 
 def test_taking_over_a_version_1_review_keeps_all_of_it_and_its_file(tmp_path):
