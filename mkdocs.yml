@@ -18,8 +18,10 @@ nav:
       - viewer.md
       - lymph-node.md
       - teaching.md
+      - cases.md
       - calibrating.md
       - guarantees.md
+      - audit.md
   - For the researcher:
       - training.md
       - annotations.md

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import napari
@@ -22,6 +23,7 @@ from qtpy.QtTest import QTest
 from scipy import ndimage
 
 from napari_ufcmil.slide.generated import generate_slide
+from napari_ufcmil.worklist.case_report import case_page
 
 DOCS = Path(__file__).resolve().parent
 THUMBNAILS, PATIENTS, LESIONS = 4, 24, (2, 0, 1, 0, 0, 1, 0, 2)
@@ -87,6 +89,7 @@ def draw_viewer(slides: Path) -> None:
     QTest.qWait(1000)
     panel.window().grab().save(str(DOCS / "flags.jpg"), quality=85)
     draw_calibrating(panel, slides)
+    draw_cases(panel, slides.with_name("cases"))
     draw_teaching(panel, slides.with_name("untaught"))
     viewer.close()
 
@@ -117,6 +120,47 @@ def draw_calibrating(panel, slides: Path) -> None:
     dialog.grab().save(str(DOCS / "calibrate-outcome.png"))
     dialog.reject()
     panel.session.set_blind(False)
+
+
+def draw_cases(panel, slides: Path) -> None:
+    """Have two simulated readers diagnose cases of three slides. The second misses one."""
+    lesions = {f"generated-{n // 3 + 1:02}{'abc'[n % 3]}": int(n % 7 == 1) for n in range(30)}
+    for number, (name, count) in enumerate(lesions.items()):
+        generate_slide(3000 + number, count).save(slides / f"{name}.ome.tiff")
+    rows = (f"{name},G-{name[-3:-1]}" for name in lesions)
+    (table := slides / "cases.csv").write_text("\n".join(["slide_id,patient_id", *rows]))
+    session, bar = panel.session, panel.worklist.cases
+    session.set_blind(True)
+    panel.open(slides)
+    panel.casework.load_table(table)
+    for reader, missed in (("second reader", "generated-03c"), ("reader", None)):
+        session.set_reader(reader)
+        settle(panel)
+        for entry in session.worklist.entries:
+            session.select(entry)
+            panel.review.record_and_go_on(lesions[entry.name] * (entry.name != missed))
+    session.set_blind(False)
+    panel.worklist.order.setCurrentText("By name")
+    session.select(session.worklist.entries[1])
+    settle(panel)
+    panel.tour.step(1)
+    QTest.qWait(2500)
+    rows, columns = np.nonzero(np.asarray(generate_slide(3001, 1).lesion))
+    ruler = tuple(map(float, (columns.min(), rows.mean(), columns.max(), rows.mean())))
+    session.edit_review(lambda review: replace(review, rulers=(ruler,)))
+    panel.tools.bar.add_picture()
+    panel.casework.sign_out(panel.casework.case_to_sign(), "")
+    settle(panel)
+    panel.window().grab().save(str(DOCS / "case.jpg"), quality=85)
+    for name, dialog in (("compare", bar.comparison), ("audit", bar.audit)):
+        dialog.bring_up()
+        QTest.qWait(500)
+        dialog.grab().save(str(DOCS / f"{name}.png"))
+        dialog.reject()
+    case, report = panel.casework.case, slides / "report.pdf"
+    case_page(case, case.own, panel.casework.audits).write(report)
+    command = ["pdftoppm", "-H", "800", "-r", "96", "-png", "-singlefile", report, DOCS / "case-report"]
+    subprocess.run(command, check=True)
 
 
 def draw_teaching(panel, slides: Path) -> None:

@@ -68,6 +68,10 @@ class Audits(NamedTuple):
     each: list[Audit]
     left_out: Counter[str]
 
+    @property
+    def alarm(self) -> Alarm:
+        return max((each.alarm for each in self.each), default=Alarm.NONE)
+
 
 class _Counted(NamedTuple):
     at: str

@@ -55,6 +55,8 @@ def lab(tmp_path, monkeypatch, model_file, camelyon):  # noqa: F811
     write_tiff(Path("new-slides/case-1.tiff"), slide_pixels("tumour", 300))
     write_patches(Path("patches"))
     write_trident(Path("new-features"), "case-1", 99)
+    Path("cases.csv").write_text("slide_id,patient_id\ncase-1,1")
+    shutil.copytree(ROOT / "tests/formats/v1/reviewed", "reviewed-slides")
     for copy in ("theirs.ufcmil", "run/model.ufcmil"):
         shutil.copy(model_file, copy)
 

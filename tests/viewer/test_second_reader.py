@@ -130,3 +130,17 @@ def test_she_groups_by_hand_and_a_colleagues_read_arrives(qtbot, panel, folder):
     panel.casework.colleagues.look()
     qtbot.waitUntil(lambda: "largest focus" in panel.case.opinion.text())
     assert panel.case.verdict.text() == "Case 007 · Positive: tumour"
+
+
+@pytest.mark.one_binding
+def test_the_audit_warns_as_she_works(qtbot, panel, tmp_path):
+    for n in range(5):
+        write_with_result(tmp_path / f"{n}.tiff", 0.1)
+    click(panel.worklist.reader.blind)
+    panel.open(tmp_path)
+    settle(qtbot, panel)
+    warned = []
+    for _ in range(5):
+        press(panel, "Ctrl+2")
+        warned.append(panel.worklist.cases.warning.isVisible())
+    assert (warned[:3], warned[-1]) == ([False] * 3, True)

@@ -1,5 +1,6 @@
 """The worklist's buttons for cases, readers and the audit, and the audit's warning."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -7,13 +8,14 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QWidget
 
 from ...base.errors import some_of
+from ...worklist.audit import Audits
 from ...worklist.entry import Entry
 from .. import recent
 from ..casework import Casework
 from ..session import Session
 from ..widgets import ERROR_STYLE, SMALL_PRINT, Text, button, row, stack
 from .dialogs import Dialog
-from .overview_dialogs import AuditDialog, CompareDialog
+from .overview_dialogs import ALARM_STYLES, AuditDialog, CompareDialog
 from .rows import Rows
 
 _WARNING = "The audit warns: the model is wrong more often than it promised. Press “Audit…”."
@@ -41,8 +43,9 @@ class CasesBar(QWidget):
         self.audit_button = button(
             "Audit…", self.audit.bring_up, "Whether the model keeps its promise on blind reads"
         )
-        self.warning = Text(ERROR_STYLE + SMALL_PRINT)
-        stack(self, row(None, cases, self.compare_button, self.audit_button), self.warning)
+        self.warning, self.error = Text(), Text(ERROR_STYLE + SMALL_PRINT)
+        buttons = row(None, cases, self.compare_button, self.audit_button)
+        stack(self, buttons, self.warning, self.error)
         casework.updated.connect(self._refresh)
         self._refresh()
 
@@ -55,11 +58,13 @@ class CasesBar(QWidget):
         self.group.setEnabled(bool(worklist.entries))
         self.compare_button.setEnabled(not worklist.blind)
         # The cases that happen to be read first are not the order in which they came.
-        audits = self._casework.audits.each if self._casework.settled else []
-        alarmed = [audit for audit in audits if audit.alarm]
-        for case in (case for audit in alarmed for case in audit.cases):
+        audits = self._casework.audits if self._casework.settled else Audits([], Counter())
+        for case in (case for audit in audits.each if audit.alarm for case in audit.cases):
             case.note_sighting()
-        self.warning.say("\n".join(filter(None, (_WARNING * bool(alarmed), worklist.problem))))
+        if (style := ALARM_STYLES[audits.alarm] + SMALL_PRINT) != self.warning.styleSheet():
+            self.warning.setStyleSheet(style)
+        self.warning.say(_WARNING * bool(audits.alarm))
+        self.error.say(worklist.problem)
 
     def _ask_for_table(self) -> None:
         kinds = "Tables (*.csv *.tsv *.txt *.xlsx);;All files (*)"

@@ -5,12 +5,14 @@ from qtpy.QtWidgets import QWidget
 from ...worklist import audit_words
 from ...worklist.agreement import ABOUT_KAPPA, MODEL, Difference, agreements, differences
 from ...worklist.arranging import DISPUTED
+from ...worklist.audit import Alarm
 from ...worklist.case import Case
 from ..casework import Casework
 from ..session import Session
-from ..widgets import ERROR_STYLE, MESSAGE_STYLE, SMALL_PRINT, Text, heading
+from ..widgets import ERROR_STYLE, MESSAGE_STYLE, SMALL_PRINT, WARNING_STYLE, Text, heading
 from .dialogs import Dialog, Sheet
 
+ALARM_STYLES = dict(zip(Alarm, (MESSAGE_STYLE, WARNING_STYLE, ERROR_STYLE), strict=True))
 _READING = "The reviews are still being read."
 _PAIR_COLUMNS = ("Between", "Agree on", "Cohen's κ (95% interval)", "Both blind", "Left out")
 
@@ -121,8 +123,7 @@ class AuditDialog(_Live):
         width = len(audit_words.COLUMNS)
         self.rates.fill(audit_words.COLUMNS, [(*row, *[""] * (width - len(row))) for row in rows])
         said = (f"{each.model}\n{audit_words.conclusion(each)}" for each in audits.each)
-        alarmed = any(each.alarm for each in audits.each)
-        self.conclusion.setStyleSheet(ERROR_STYLE if alarmed else MESSAGE_STYLE)
+        self.conclusion.setStyleSheet(ALARM_STYLES[audits.alarm])
         self.conclusion.say("\n\n".join(said))
         own = ["While you read blind, only your own reads count."] * self._session.worklist.blind
         self.caveats.say("\n".join([*own, *audit_words.caveats(audits)]))
