@@ -159,7 +159,17 @@ def draw_cases(panel, slides: Path) -> None:
         dialog.reject()
     case, report = panel.casework.case, slides / "report.pdf"
     case_page(case, case.own, panel.casework.audits).write(report)
-    command = ["pdftoppm", "-H", "800", "-r", "96", "-png", "-singlefile", report, DOCS / "case-report"]
+    command = [
+        "pdftoppm",
+        "-H",
+        "800",
+        "-r",
+        "96",
+        "-png",
+        "-singlefile",
+        report,
+        DOCS / "case-report",
+    ]
     subprocess.run(command, check=True)
 
 

@@ -3,7 +3,7 @@
 import math
 
 from ..base.settings import Classes
-from .conformal import Calibration, PatchRule
+from .conformal import Calibration, CaseScores, PatchRule
 from .familiarity import WARNING_LEVEL
 from .luck import Luck
 from .ranks import patients_needed, smallest_alpha
@@ -106,8 +106,7 @@ def case_promise(calibration: Calibration, classes: Classes, slides: int) -> str
     if cases and calibration.of_cases and calibration.of_cases.abstains:
         basis = "Calibrated on single slides, as there were too few whole cases."
     elif cases:
-        span = f"{cases.fewest} to " * (cases.fewest < cases.most) + str(cases.most)
-        basis = f"Calibrated on single slides: its whole cases had {span} slides, not {slides}."
+        basis = f"Calibrated on single slides: its whole cases had {_span(cases)}, not {slides}."
     return f"{basis} {joined_promise(calibration, classes, slides)}"
 
 
@@ -122,10 +121,13 @@ def joined_promise(calibration: Calibration, classes: Classes, slides: int) -> s
 def cases_promise(calibration: Calibration, classes: Classes) -> str:
     """What verdicts promise for patients with several slides."""
     if (cases := calibration.cases) and calibration.for_case_of(cases.most):
-        span = f"{cases.fewest} to " * (cases.fewest < cases.most) + str(cases.most)
         whole = case_promise(calibration, classes, cases.most)
-        return f"{whole} That holds for cases of {span} slides; others go by their single slides."
+        return f"{whole} That holds for cases of {_span(cases)}; others go by their single slides."
     return case_promise(calibration, classes, cases.most if cases else 2)
+
+
+def _span(cases: CaseScores) -> str:
+    return f"{cases.fewest} to " * (cases.fewest < cases.most) + f"{cases.most} slides"
 
 
 def describe_luck(calibration: Calibration) -> str:

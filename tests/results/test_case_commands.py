@@ -1,5 +1,7 @@
 """Cases from the commands: `predict --cases`, and `ufcmil reviews` with its audit and reports."""
 
+import base64
+import io
 import json
 import re
 import shutil
@@ -8,12 +10,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
+from PIL import Image
 from support import (
     CLASSES,
+    LESION_BOX,
+    LESION_COLOURS,
     read_csv,
     review_of,
     slide_pixels,
     ufcmil,
+    write_aperio,
     write_tiff,
     write_with_result,
 )
@@ -179,6 +186,19 @@ def test_text_stays_text_in_names_tables_and_reports(folder, out):
         True,
     )
     assert columns(out / "reviews.csv", "reader", "note", "patient_id") == [(f"'{MARKUP}",) * 3]
+
+
+def test_a_report_has_her_chosen_view_and_not_the_slides_label(folder, out):
+    slide = write_aperio(folder / "a.svs", slide_pixels("tumour"))
+    label = np.full((99, 99, 3), (0, 255, 0), np.uint8)
+    tifffile.imwrite(slide, label, append=True, description="Aperio\nlabel 99x99", subfiletype=1)
+    said(slide, "Ana", "tumour", pictures=(LESION_BOX,))
+    assert ufcmil("reviews", folder, "--out", out) == 0
+    (shown,) = re.findall('base64,([^"]+)', (out / "reports" / "a.html").read_text())
+    pixels = np.asarray(Image.open(io.BytesIO(jpeg := base64.b64decode(shown))))
+    assert pixels.mean((0, 1)) == pytest.approx(LESION_COLOURS["tumour"], abs=3)
+    pdf = (out / "reports" / "a.pdf").read_bytes()
+    assert (jpeg in pdf, len(re.findall(rb"/Subtype\s*/Image", pdf))) == (True, 1)
 
 
 def test_a_long_report_is_still_one_page(tmp_path):

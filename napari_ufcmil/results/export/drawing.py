@@ -54,7 +54,7 @@ def with_outlines(
     """Draw the regions' outlines on a picture, which shows `box` of the slide."""
     image = Image.fromarray(picture)
     draw, scale = ImageDraw.Draw(image), image.width / (box[2] - box[0])
-    width, digit = max(2, max(image.size) // 240), max(image.size) / 18
+    width, digit = max(2, max(image.size) // 160), max(image.size) / 18
     font = ImageFont.load_default(digit)
     for number, region in enumerate(regions, 1):
         for ring in _rings(region.outline):
@@ -86,7 +86,7 @@ def with_strokes(picture: np.ndarray, box: Box, review: Review) -> np.ndarray:
     for stroke in review.all_strokes:
         lines += [(ring, COLOURS[stroke.kind]) for ring in _rings(stroke.shape)]
     for points, colour in lines:
-        _draw_line(draw, (points - box[:2]) * scale, colour, max(2, max(image.size) // 240))
+        _draw_line(draw, (points - box[:2]) * scale, colour, max(2, max(image.size) // 160))
     return np.asarray(image)
 
 
