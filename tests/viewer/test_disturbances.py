@@ -142,6 +142,8 @@ def test_ten_slides_leave_nothing_behind(qtbot, panel, tmp_path):
         alive = [type(each) for each in gc.get_objects() if issubclass(type(each), kinds)]
         return Counter(alive), len(panel.window().findChildren(QObject))
 
+    colleagues = panel.casework.colleagues
+    colleagues.findChild(QTimer).stop()  # a look that is under way would count as left behind
     panel.open(tmp_path / "many")
     settle(qtbot, panel)
     press(panel, "J")
@@ -149,6 +151,7 @@ def test_ten_slides_leave_nothing_behind(qtbot, panel, tmp_path):
     for _ in range(10):
         press(panel, "J")
         visited.add(panel.session.result.slide.path)
+        colleagues.look()
         qtbot.wait(1)
     after = census()
     assert (len(visited), after[0] - before[0], after[1]) == (10, Counter(), before[1])

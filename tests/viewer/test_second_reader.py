@@ -58,7 +58,9 @@ def test_she_reads_blind_after_a_colleague_settles_their_difference_and_signs_ou
     for name, key in zip("abcd", "1211", strict=True):
         assert shown(viewer) == [name]
         assert not [
-            word for word in ("secret", "Ana:", "other read", "Positive") if word in in_sight(panel)
+            word
+            for word in ("secret", "Ana:", "1 other read", "Positive")
+            if word in in_sight(panel)
         ]
         if name == "b":
             press(panel, "Shift+C")
@@ -70,6 +72,7 @@ def test_she_reads_blind_after_a_colleague_settles_their_difference_and_signs_ou
     click(panel.worklist.reader.blind)
     settle(qtbot, panel)
     assert rows(panel)[0].startswith("2 · 2 slides, Needs review, 0 of 2 positive, 1 to review")
+    assert "1 other read" in in_sight(panel)
     click(panel.worklist.cases.compare_button)
     comparison = dialog_of(panel)
     assert comparison.pairs.cells[1][1::2] == ("3 of 4 slides", "4")
