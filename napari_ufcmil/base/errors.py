@@ -54,3 +54,8 @@ def some_of(items: Sequence[str], most: int = 12) -> str:
     """A list short enough for a message."""
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
+
+
+def number_of(count: int, noun: str) -> str:
+    """Such as "1 slide" or "2 slides"."""
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from ..base.errors import UfcmilError, some_of
+from ..base.errors import UfcmilError, number_of, some_of
 from ..results.review import UNSURE, Review, SignOut
 from ..results.review_file import ReviewFile, time_now
 from ..worklist.audit import Audits, audit
@@ -67,8 +67,8 @@ class Casework(QObject):
             self.update()
             if typed := [e.name for e in session.worklist.entries if e.patient != e.given_patient]:
                 warnings.append(f"The ids that you typed go first, for {some_of(typed, 4)}.")
-            count = sum(bool(case.patient) for case in self.cases)
-            session.message = "\n".join([f"The slides are grouped into {count} cases.", *warnings])
+            count = number_of(sum(bool(case.patient) for case in self.cases), "case")
+            session.message = "\n".join([f"The slides are grouped into {count}.", *warnings])
 
     def group(self, entries: Sequence[Entry], patient: str) -> None:
         """Give slides a patient in her reviews. Nothing takes hers back."""

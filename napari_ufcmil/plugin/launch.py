@@ -2,6 +2,7 @@
 
 import gc
 import os
+import warnings
 from pathlib import Path
 
 from ..running.analysis_client import start_early
@@ -19,6 +20,7 @@ def run_viewer(
 ) -> None:
     # Tiles then decode off the interface's thread. napari reads this as it starts.
     os.environ.setdefault("NAPARI_ASYNC", "1")
+    warnings.filterwarnings("ignore", "System theme detection")  # said at every start on PyQt5
     shared_process()  # these two start while napari does
     start_early()
     import napari

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 
-from ..base.errors import some_of
+from ..base.errors import number_of, some_of
 from ..base.settings import BLANK, UFC_MIL, NetworkSettings
 from ..base.units import area, power
 from ..trained.card import HeldOut, ModelCard, Population
@@ -45,7 +45,7 @@ def describe_held_out(figures: HeldOut | None) -> str:
             before = figures.called_before
             parts.append(part + (f" (before: {before[n]})" if before else ""))
     auc = "" if figures.auc is None else f" Patch AUC {figures.auc:.2f}."
-    slides = f"{figures.slides} outlined slide{'s' * (figures.slides > 1)}"
+    slides = number_of(figures.slides, "outlined slide")
     return f"Tested on {slides}, each left out in turn, it {' and '.join(parts)}.{auc}"
 
 
@@ -78,7 +78,11 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
     return [
         *([("Trained on", "; ".join(data))] if data else []),
         *(
-            ("Taught", f"outlines on {each.slides} slides. {describe_held_out(each.held_out)[:-1]}")
+            (
+                "Taught",
+                f"outlines on {number_of(each.slides, 'slide')}. "
+                f"{describe_held_out(each.held_out)[:-1]}",
+            )
             for each in card.taught
         ),
         ("Classes", ", ".join(names)),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.csv_file import from_text
-from ..base.errors import UfcmilError
+from ..base.errors import UfcmilError, number_of
 from ..base.text import plain
 from .cells import ID_HEADINGS, NO_ID_HEADER, require_one_form, require_sound
 from .columns import find_table
@@ -75,7 +75,8 @@ def read_cases(path: Path, names: Mapping[Path, Iterable[str]]) -> Grouping:
             f"negative: {a_few(absent)}."
         )
     if unlisted := [each.name for each in names if each not in placed]:
-        warnings.append(f"{path}: gives no patient for {len(unlisted)} slides: {a_few(unlisted)}.")
+        count = number_of(len(unlisted), "slide")
+        warnings.append(f"{path}: gives no patient for {count}: {a_few(unlisted)}.")
     return Grouping(dict(patients), warnings)
 
 

@@ -1,5 +1,6 @@
 """An audit in words, the same in the window, in reports and on the command line."""
 
+from ..base.errors import number_of
 from ..uncertainty.promises import in_100
 from .audit import Alarm, Audit, Audits, Rate
 
@@ -30,7 +31,7 @@ def conclusion(audit: Audit) -> str:
             f"On {groups} cases the model is wrong more often than the promised {promise}. "
             f"{_CAUSES[audit.alarm]} Calibrate it again on your own recent cases."
         )
-    cases = f"{len(audit.cases)} case{'s' * (len(audit.cases) > 1)}"
+    cases = number_of(len(audit.cases), "case")
     return (
         f"No warning after {cases} read blind. That does not prove the promise of {promise}: the "
         "intervals show which error rates remain possible."
@@ -58,7 +59,7 @@ def caveats(audits: Audits) -> list[str]:
         _NOTHING: not audits.each,
         f"Diagnosed cases that are left out: {left_out}.": left_out,
         (
-            f"Each of {unnamed} slides without a patient counts as a case. If some share a "
+            f"Each slide without a patient ({unnamed} here) counts as a case. If some share a "
             "patient, group them, or the figures are void."
         ): unnamed,
         (

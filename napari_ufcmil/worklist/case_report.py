@@ -7,7 +7,7 @@ from datetime import datetime
 import numpy as np
 
 from ..base import units
-from ..base.errors import UfcmilError, some_of
+from ..base.errors import UfcmilError, number_of, some_of
 from ..results.case_answer import CaseAnswer
 from ..results.export.drawing import chosen_picture
 from ..results.export.page import Block, Page
@@ -137,4 +137,4 @@ def _slides(
     yield Block("heading", "Slides")
     yield Block("table", rows=[["Slide", *titles, "Measured", "Note"], *rows])
     for name, count in plain.items():
-        yield Block("text", f"On the other {count} slides, every answer is “{name}”.")
+        yield Block("text", f"On the other {number_of(count, 'slide')}, every answer is “{name}”.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.csv_file import write_csv
-from ..base.errors import UfcmilError, some_of
+from ..base.errors import UfcmilError, number_of, some_of
 from ..base.files import require_writable, text_digest
 from ..base.progress import Progress, counted
 from ..results.review_folder import owner_of
@@ -54,7 +54,8 @@ def write_reviews(
 
     readers = sorted({read.title for case in cases for read in case.reads})
     summary = [
-        f"{len(listed)} reviews, by {some_of(readers) or 'readers of slides that are gone'}."
+        f"{number_of(len(listed), 'review')}, "
+        f"by {some_of(readers) or 'readers of slides that are gone'}."
     ]
     summary += [f"{len(strays)} are of slides that are gone or replaced."] * bool(strays)
     summary += (
@@ -65,7 +66,8 @@ def write_reviews(
     summary += audit_words.describe(audits)
     if stale := sorted({path.stem for path in (out / _REPORTS).glob("[!.]*")} - {*names.values()}):
         summary.append(f"These reports are an earlier run's, and not renewed: {some_of(stale)}.")
-    return Written([*summary, f"The tables and {len(names)} reports are in {out}."], problems)
+    where = f"The tables and {number_of(len(names), 'report')} are in {out}."
+    return Written([*summary, where], problems)
 
 
 def report_name(case: Case) -> str:

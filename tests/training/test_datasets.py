@@ -84,7 +84,7 @@ def test_camelyon16s_newer_table_gives_the_same_labels_and_a_lacking_slide_is_na
     assert [row | {"site": ""} for row in newer] == older
     assert {row["site"] for row in newer} == {"0", "1"}
     (camelyon / "testing" / "images" / "test_002.tif").unlink()
-    with pytest.raises(UfcmilError, match=r"lacks 1 slides.*test_002"):
+    with pytest.raises(UfcmilError, match=r"lacks 1 slide that.*test_002"):
         read_camelyon16(camelyon)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from napari_ufcmil.base.errors import SlideError, UfcmilError
+from napari_ufcmil.base.errors import SlideError, UfcmilError, number_of
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.progress import Progress, one_of_many
 from napari_ufcmil.base.settings import SMALL_NET, Classes, Pipeline, Tiling
@@ -72,7 +72,8 @@ def teach(
     model = teacher.model([*lessons.values()], progress)
     model.save(model_file)
     figures = describe_held_out(model.card.taught[-1].held_out)
-    _log.info(f"Taught on {len(lessons)} slides: {model_file}\n{figures}\n{NOT_CALIBRATED}")
+    slides_taught = number_of(len(lessons), "slide")
+    _log.info(f"Taught on {slides_taught}: {model_file}\n{figures}\n{NOT_CALIBRATED}")
     return tuple(left_out)
 
 

@@ -4,6 +4,7 @@ from functools import partial
 
 from qtpy.QtWidgets import QLineEdit, QWidget
 
+from ...base.errors import number_of
 from ...results.history import describe_edit
 from ...results.review import UNSURE, Review, ruler_length
 from ...results.review_folder import CONSENSUS, NAMELESS, Read
@@ -57,7 +58,7 @@ class OthersBox(QWidget):
             read.owner == NAMELESS and review.patient and f"patient {review.patient}",
             read.owner == CONSENSUS and f"recorded by {review.reader}",
             ", ".join(ruler_length(each, review.mpp or entry.scale) for each in review.rulers),
-            review.regions and f"{len(review.regions)} regions decided",
+            review.regions and f"{number_of(len(review.regions), 'region')} decided",
             review.strokes and f"{len(review.strokes)} outlines",
             review.note and f"“{review.note}”",
         )

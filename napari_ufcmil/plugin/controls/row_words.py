@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...base.errors import MissingSlideError, NoTissueError, ScaleError
+from ...base.errors import MissingSlideError, NoTissueError, ScaleError, number_of
 from ...base.settings import Zoom
 from ...results import ruling
 from ...results.review import UNSURE, ReviewState
@@ -41,7 +41,7 @@ def words_of(row: Case | Entry, session: Session) -> RowWords:
     blind = session.worklist.blind
     if isinstance(row, Case):
         counts = row.answer.counts if row.answer and not blind else ""
-        name = f"{row.patient} · {row.slides} slide{'s' * (row.slides > 1)}"
+        name = f"{row.patient} · {number_of(row.slides, 'slide')}"
         tells = bool(row.answer) and not blind
         return RowWords(name, *state_of_case(row, session), counts, _case_remarks(row), tells)
     confidence, readers = _confidence(row, session), "" if blind else _readers(row)
@@ -93,7 +93,7 @@ def _readers(entry: Entry) -> str:
     answered = [each for each in others if each.review.answer and each.owner != NAMELESS]
     if any(each.owner == CONSENSUS for each in answered):
         return "consensus"
-    return f"{len(answered)} other read{'s' * (len(answered) > 1)}" if answered else ""
+    return number_of(len(answered), "other read") if answered else ""
 
 
 def _remarks(entry: Entry, session: Session, readers: str) -> str:

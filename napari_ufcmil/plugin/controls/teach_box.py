@@ -5,6 +5,7 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QWidget
 
+from ...base.errors import number_of
 from .. import recent
 from ..drawing import Drawing
 from ..session import Session
@@ -59,7 +60,7 @@ class TeachBox(QWidget):
         if not (session.viewed and session.viewed.taught):
             return ""
         own = " The verdict above is still the untaught model's." * bool(session.answer)
-        slides = f"{outlined} slide{'s' * (outlined > 1)}"
+        slides = number_of(outlined, "slide")
         return f"Taught on {slides}. The taught map promises nothing.{own}"
 
     def _show_progress(self, stage: str, done: float, total: float) -> None:

@@ -7,6 +7,7 @@ from qtpy.QtGui import QColor, QPainter, QPen
 from qtpy.QtWidgets import QListWidget, QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
 from ...base import units
+from ...base.errors import number_of
 from ...results.regions import Ranking, Region
 from ...results.review import Review
 from ...results.words import in_her_words
@@ -106,7 +107,7 @@ class TourBox(QWidget):
             return "No region to visit." if result and result.complete else "No regions yet."
         if self._tour.has_more:
             return f"The top {count} regions. More follow at the end."
-        return f"{count} region{'s' * (count > 1)}, as whole patches. Measure with the ruler."
+        return f"{number_of(count, 'region')}, as whole patches. Measure with the ruler."
 
     def _describe(self, index: int, review: Review) -> str:
         viewed, region = self._session.viewed, self._tour.regions[index]

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from napari_ufcmil.base.errors import UfcmilError, some_of
+from napari_ufcmil.base.errors import UfcmilError, number_of, some_of
 from napari_ufcmil.base.text import plain
 from napari_ufcmil.slide.finding import find_slides, slide_id
 from napari_ufcmil.tables.spreadsheet import readings
@@ -29,7 +29,8 @@ def read_camelyon16(folder: Path) -> Listing:
     slides = [(name, path) for name, path in named if _SLIDE.fullmatch(name) and name != _WITHDRAWN]
     if absent := sorted(reference.keys() - {name for name, _ in slides} - {_WITHDRAWN}):
         raise UfcmilError(
-            f"{folder}: lacks {len(absent)} slides that {table} lists: {some_of(absent)}. "
+            f"{folder}: lacks {number_of(len(absent), 'slide')} that {table} lists: "
+            f"{some_of(absent)}. "
             "Download them: without them this is not the official split."
         )
     rows = []

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_ufcmil.base.errors import some_of
+from napari_ufcmil.base.errors import number_of, some_of
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.results.model_facts import model_facts
 from napari_ufcmil.trained.card import GENERATED_TISSUE
@@ -46,7 +46,7 @@ def write_run_report(
     left_out = cohort.left_out + evaluation.external_left_out
     warnings = (
         cohort.generated_tissue and GENERATED_TISSUE,
-        left_out and f"{len(left_out)} slides could not be used: {some_of(left_out)}.",
+        left_out and f"{number_of(len(left_out), 'slide')} could not be used: {some_of(left_out)}.",
         any(fold.calibration.abstains for fold in folds)
         and "A model has too few calibration patients for its α, and abstains on every slide.",
         on_other_sites(first_splits) and OTHER_SITES,
