@@ -70,16 +70,22 @@ def choose(box, text):
     box.activated.emit(index)
 
 
+def let_move_arrive():
+    """napari holds a move back on a timer, and drops it if the next one comes first."""
+    for _ in range(3):  # one redraw can use up a whole wait before that timer's turn
+        QTest.qWait(8)
+
+
 def move(widget, place, held=NO_BUTTON):
     event = QMouseEvent(QEvent.Type.MouseMove, QPointF(place), NO_BUTTON, held, PLAIN)
-    QTest.qWait(25)  # napari passes over moves that follow each other faster
+    let_move_arrive()
     QApplication.sendEvent(widget, event)
 
 
 def drag(widget, start, end):
     QTest.mousePress(widget, LEFT, PLAIN, start)
     move(widget, end, LEFT)
-    QTest.qWait(25)
+    let_move_arrive()
     QTest.mouseRelease(widget, LEFT, PLAIN, end)
 
 
@@ -88,7 +94,7 @@ def encircle(panel, area):
     canvas = panel.tools.overlay.parentWidget()
     if len(area) == 2:
         move(canvas, on_screen(panel, *area))
-        QTest.qWait(25)
+        let_move_arrive()
         click(canvas, on_screen(panel, *area))
         return
     left, top, right, bottom = area
@@ -103,7 +109,7 @@ def encircle(panel, area):
     QTest.mousePress(canvas, LEFT, PLAIN, first)
     for place in others:
         move(canvas, place, LEFT)
-    QTest.qWait(25)
+    let_move_arrive()
     QTest.mouseRelease(canvas, LEFT, PLAIN, others[-1])
 
 
