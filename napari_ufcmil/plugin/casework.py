@@ -8,11 +8,11 @@ from pathlib import Path
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from ..base.errors import UfcmilError, number_of, some_of
-from ..results.review import UNSURE, Review, SignOut
+from ..results.review import Review, SignOut
 from ..results.review_file import ReviewFile, time_now
 from ..worklist.audit import Audits, audit
 from ..worklist.case import Case
-from ..worklist.entry import Entry, State
+from ..worklist.entry import Entry
 from .colleagues import Colleagues
 from .session import Session
 
@@ -35,11 +35,6 @@ class Casework(QObject):
         self._last_ms = 0
         self._soon = QTimer(self, singleShot=True, timeout=self.update)
         session.listed.connect(self._update_soon)
-
-    @property
-    def settled(self) -> bool:
-        """Whether every slide's reviews and result have been looked up."""
-        return all(entry.state != State.NEW for entry in self._session.worklist.entries)
 
     @property
     def audits(self) -> Audits:
@@ -99,13 +94,11 @@ class Casework(QObject):
 
     def settle(self, entry: Entry, answer: str, note: str) -> None:
         """Record a slide's consensus, in a review of its own. No answer takes it back."""
-        session, verdict = self._session, answer if answer not in ("", UNSURE) else None
+        session, classes = self._session, self._session.classes
 
         def settled(review: Review) -> Review:
-            said = replace(review, verdict=verdict, unsure=answer == UNSURE, note=note.strip())
-            return replace(said, classes=classes)
+            return replace(review.answering(answer), note=note.strip(), classes=classes)
 
-        classes = session.classes
         with session.reporting():
             file = ReviewFile(entry.path, session.worklist.reader, consensus=True)
             try:

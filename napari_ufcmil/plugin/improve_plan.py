@@ -8,7 +8,7 @@ from ..running.diagnoses import Deal, Diagnosed, deal, needed
 from ..running.training_client import Course
 from ..uncertainty.promises import in_100
 from ..uncertainty.ranks import USUAL_ALPHAS
-from ..worklist.entry import Entry, State
+from ..worklist.entry import Entry
 from ..worklist.worklist import Worklist
 from .teaching import marked
 
@@ -91,7 +91,7 @@ def _describe(dealt: Deal, classes: Classes) -> str:
 
 
 def _obstacle(worklist: Worklist, course: Course, dealt: Deal, classes: Classes) -> str:
-    if any(entry.state == State.NEW for entry in worklist.entries):
+    if not worklist.settled:
         return "Your reviews are still being read."
     if not (dealt.trains or course.model or course.lessons):
         return "There is no model to calibrate. Choose one, teach one by drawing, or train one."

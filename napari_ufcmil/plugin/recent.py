@@ -26,8 +26,12 @@ def recall_text(name: str) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def start_of_dialogs() -> str:
+    return str(recall("folder") or Path.home())
+
+
 def folder_for_exports() -> Path:
-    return recall("exports") or recall("folder") or Path.home()
+    return recall("exports") or Path(start_of_dialogs())
 
 
 def remember(name: str, path: Path) -> None:

@@ -42,6 +42,10 @@ class Text(QLabel):
         self.setText(text)
         self.setVisible(bool(text))
 
+    def restyle(self, style: str) -> None:
+        if style != self.styleSheet():
+            self.setStyleSheet(style)
+
     def say_plainly(self, text: str) -> None:
         """Say it in a pathologist's words, with the technical ones a hover away."""
         self.say(in_her_words(text))

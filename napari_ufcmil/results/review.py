@@ -119,10 +119,7 @@ class Review:
     @property
     def as_read_blind(self) -> "Review":
         """The review with the answer that it had before any other was seen, or with none."""
-        if self.answer == self.blind_answer:
-            return self
-        unsure = self.blind_answer == UNSURE
-        return replace(self, verdict=None if unsure else self.blind_answer or None, unsure=unsure)
+        return self if self.answer == self.blind_answer else self.answering(self.blind_answer)
 
     @property
     def state(self) -> ReviewState:
@@ -134,6 +131,14 @@ class Review:
     def has_findings(self) -> bool:
         return any((self.answer, self.note, self.regions, self.strokes, self.rulers, self.pictures))
 
+    def answering(self, answer: str) -> "Review":
+        """The review with that `answer`: a verdict, `UNSURE`, or nothing."""
+        unsure = answer == UNSURE
+        return replace(self, verdict=None if unsure else answer or None, unsure=unsure)
+
+    def answer_among(self, classes: Classes) -> str:
+        return self.verdict_among(classes) or self.answer
+
     def verdict_among(self, classes: Classes) -> str | None:
         """The verdict under its name in these classes; as it was given, if they lack it."""
         own = self.classes
@@ -143,8 +148,8 @@ class Review:
             return same[0]
         if own.negative is None or classes.negative is None:
             return self.verdict
-        if self.verdict == own.names[own.negative]:
-            return classes.names[classes.negative]
+        if self.verdict == own.negative_name:
+            return classes.negative_name
         if len(own.names) == len(classes.names) == 2:
             other = classes.names[1 - classes.negative]
             both = {plain(self.verdict), plain(other)}

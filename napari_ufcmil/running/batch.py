@@ -87,7 +87,7 @@ def predict_slides(
         cases.write(card.classes, model.sha256, None)
     elif (out / CASES_NAME).is_file():
         _log.warning(f"{out / CASES_NAME} is an earlier run's. Give --cases to renew it.")
-    failed, analysed, case_promises = 0, [], []
+    analysed, case_promises = [], []
     misfits: list[Misfit] = []
     table = _Table(out / PREDICTIONS_NAME, card.classes, list(slides))
     try:
@@ -95,7 +95,6 @@ def predict_slides(
             job = jobs[index]
             if isinstance(done, SlideError):
                 table.add(_failed(job, done))
-                failed += 1
                 continue
             require_shared(job.folder / PATCHES_NAME, "--out")
             if not features_only:
@@ -120,7 +119,7 @@ def predict_slides(
             promises.append(f"These leave out the slides of another size: {len(misfits)}, above.")
         promises += (f"Cases: {each}" for each in case_promises[:3] if card.calibration)
         _log.info("\n".join([*promises, f"Results are in {out}."]))
-    return failed
+    return len(jobs) - len(analysed)
 
 
 @dataclass

@@ -83,6 +83,10 @@ def differences(cases: Sequence[Case]) -> list[Difference]:
     return sorted(found, key=lambda each: not each.between_readers)
 
 
+def readers_in(differences: Sequence[Difference]) -> list[str]:
+    return sorted({name for each in differences for name in each.answers} - {MODEL})
+
+
 def _usual_model(cases: Sequence[Case]) -> str | None:
     answers = (case.answer for case in cases if case.answer and case.answer.card.calibration)
     models = Counter(answer.model.sha256 for answer in answers)

@@ -28,7 +28,7 @@ class CaseRead:
 
     @cached_property
     def answers(self) -> tuple[str, ...]:
-        return tuple(each.verdict_among(self.classes) or each.answer for each in self.reviews)
+        return tuple(each.answer_among(self.classes) for each in self.reviews)
 
     @cached_property
     def positives(self) -> tuple[int, ...]:

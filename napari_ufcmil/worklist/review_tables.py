@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..results.review import ruler_px
 from ..results.review_folder import Read
 from ..slide.finding import slide_id
-from .agreement import MODEL, Agreement, Difference
+from .agreement import MODEL, Agreement, Difference, readers_in
 from .audit import Audits
 from .audit_words import ALARM_NAMES
 from .case import Case
@@ -86,7 +86,7 @@ def agreement_table(agreements: Sequence[Agreement]) -> Table:
 
 
 def differences_table(differences: Sequence[Difference]) -> Table:
-    readers = sorted({name for each in differences for name in each.answers} - {MODEL})
+    readers = readers_in(differences)
     header = ("slide_id", "patient_id", "readers_differ", "consensus", "model_verdict")
     rows = (
         (

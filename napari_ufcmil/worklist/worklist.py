@@ -19,7 +19,7 @@ from ..tables.cases import read_cases, slide_names
 from ..trained.card import MODEL_FORMAT, ModelCard
 from .arranging import BLIND_FILTERS, BY_NAME, FILTERS, ORDERS, Shown, in_order
 from .case import Case, Grouper
-from .entry import Entry
+from .entry import Entry, State
 from .patients import Listed, given_patients, store_patients, stored_patients
 from .stored import result_folders, written_at
 
@@ -63,6 +63,11 @@ class Worklist:
         """The model's; failing that, a result's; failing that, the readers'."""
         source = self.model or next((each.scores for each in self.entries if each.held), None)
         return source.card.classes if source else common_classes(self.entries)
+
+    @property
+    def settled(self) -> bool:
+        """Whether every slide's reviews and result have been looked up."""
+        return all(entry.state != State.NEW for entry in self.entries)
 
     def replace(self, entries: list[Entry]) -> None:
         self.entries, self.current, self.open_case, self._alphas = entries, None, None, {}

@@ -90,13 +90,13 @@ class Evaluation:
     @cached_property
     def metrics(self) -> dict[str, Any]:
         first, classes = self.folds[0], self.cohort.classes
-        card, calibration, negative = first.card, first.calibration, classes.negative
+        card, calibration = first.card, first.calibration
         left_out = {"left_out": self.external_left_out}
         return {
             "version": _METRICS_VERSION,
             "generated_tissue": card.generated_tissue,
             "classes": classes.names,
-            "negative_class": None if negative is None else classes.names[negative],
+            "negative_class": classes.negative_name,
             "seed": card.seed,
             "temperature": card.temperature,
             "alpha": calibration.alpha,

@@ -35,8 +35,7 @@ class CaseBox(QWidget):
         if not (case and case.patient):
             return
         state, colours = state_of_case(case, self._session)
-        if (style := banner(*colours) + "font-weight: bold;") != self.verdict.styleSheet():
-            self.verdict.setStyleSheet(style)
+        self.verdict.restyle(banner(*colours) + "font-weight: bold;")
         self.verdict.say(f"Case {case.patient} · {state}")
         self.absent.say(f"Not in the worklist: {some_of(case.absent)}." * bool(case.absent))
         when = f" {local_time(case.own.signed.at)}" if case.own.signed else ""

@@ -58,17 +58,16 @@ class CasesBar(QWidget):
         self.group.setEnabled(bool(worklist.entries))
         self.compare_button.setEnabled(not worklist.blind)
         # The cases that happen to be read first are not the order in which they came.
-        audits = self._casework.audits if self._casework.settled else Audits([], Counter())
+        audits = self._casework.audits if worklist.settled else Audits([], Counter())
         for case in (case for audit in audits.each if audit.alarm for case in audit.cases):
             case.note_sighting()
-        if (style := ALARM_STYLES[audits.alarm] + SMALL_PRINT) != self.warning.styleSheet():
-            self.warning.setStyleSheet(style)
+        self.warning.restyle(ALARM_STYLES[audits.alarm] + SMALL_PRINT)
         self.warning.say(_WARNING * bool(audits.alarm))
         self.error.say(worklist.problem)
 
     def _ask_for_table(self) -> None:
         kinds = "Tables (*.csv *.tsv *.txt *.xlsx);;All files (*)"
-        start = str(recent.recall("folder") or Path.home())
+        start = recent.start_of_dialogs()
         if path := QFileDialog.getOpenFileName(self, "Load a table of cases", start, kinds)[0]:
             self._casework.load_table(Path(path))
 

@@ -18,7 +18,7 @@ from ...slide.finding import slide_id
 from ...worklist.audit import audit
 from ...worklist.case import Case
 from ...worklist.case_report import case_page
-from ...worklist.entry import Entry, State
+from ...worklist.entry import Entry
 from ...worklist.exports import write_training_set, write_worklist
 from ...worklist.gathering import find_strays
 from ...worklist.review_export import report_name, write_reviews
@@ -51,7 +51,7 @@ class ExportMenu(QMenu):
             action.setEnabled(session.viewed is not None)
         self.model.setEnabled(session.worklist.model is not None)
         # Until then, reviews that are on disk would be missing from the export.
-        known = all(entry.state != State.NEW for entry in session.worklist.entries)
+        known = session.worklist.settled
         for action in (self.table, self.reviews, self.training, self.case_pdf, self.case_html):
             action.setEnabled(known and bool(session.worklist.entries))
         if session.worklist.blind:  # they hold others' answers

@@ -53,7 +53,7 @@ class OthersBox(QWidget):
         if not (review.has_findings or read.owner == NAMELESS):
             return ""
         parts = (
-            review.verdict_among(self._session.classes) or review.answer or "no verdict",
+            review.answer_among(self._session.classes) or "no verdict",
             review.blind and "read blind",
             read.owner == NAMELESS and review.patient and f"patient {review.patient}",
             read.owner == CONSENSUS and f"recorded by {review.reader}",
@@ -72,7 +72,7 @@ class OthersBox(QWidget):
         entry.note_sighting()
         before = next((e.review for e in entry.reads if e.owner == CONSENSUS), Review())
         answers = [*self._session.classes.names, UNSURE, ""]
-        given = before.verdict_among(self._session.classes) or before.answer
+        given = before.answer_among(self._session.classes)
         text, choice = Text(), Choice()
         lines = filter(None, (self._describe(read, entry) for read in entry.reads))
         text.say("\n".join([entry.name, *lines, "", "Each reader's own review stays as it is."]))

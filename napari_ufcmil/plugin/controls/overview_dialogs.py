@@ -3,7 +3,14 @@
 from qtpy.QtWidgets import QWidget
 
 from ...worklist import audit_words
-from ...worklist.agreement import ABOUT_KAPPA, MODEL, Difference, agreements, differences
+from ...worklist.agreement import (
+    ABOUT_KAPPA,
+    MODEL,
+    Difference,
+    agreements,
+    differences,
+    readers_in,
+)
 from ...worklist.arranging import DISPUTED
 from ...worklist.audit import Alarm
 from ...worklist.case import Case
@@ -63,7 +70,7 @@ class CompareDialog(_Live):
             self._shown = None
             self.reject()
             return
-        cases = self._casework.cases if self._casework.settled else []
+        cases = self._casework.cases if self._session.worklist.settled else []
         self.pairs.fill(
             _PAIR_COLUMNS,
             [
@@ -75,7 +82,7 @@ class CompareDialog(_Live):
             ],
         )
         found = self._differences = differences(cases)
-        who = [*sorted({name for each in found for name in each.answers} - {MODEL}), MODEL]
+        who = [*readers_in(found), MODEL]
         rows = [
             (e.entry.name, e.case.patient, *(e.answers.get(n, "") for n in who), e.consensus)
             for e in found
@@ -110,7 +117,7 @@ class AuditDialog(_Live):
         self.resize(800, 400)
 
     def _refresh(self) -> None:
-        if not self._casework.settled:
+        if not self._session.worklist.settled:
             self.caveats.say(_READING)
             return
         audits = self._casework.audits
@@ -123,7 +130,7 @@ class AuditDialog(_Live):
         width = len(audit_words.COLUMNS)
         self.rates.fill(audit_words.COLUMNS, [(*row, *[""] * (width - len(row))) for row in rows])
         said = (f"{each.model}\n{audit_words.conclusion(each)}" for each in audits.each)
-        self.conclusion.setStyleSheet(ALARM_STYLES[audits.alarm])
+        self.conclusion.restyle(ALARM_STYLES[audits.alarm])
         self.conclusion.say("\n\n".join(said))
         own = ["While you read blind, only your own reads count."] * self._session.worklist.blind
         self.caveats.say("\n".join([*own, *audit_words.caveats(audits)]))

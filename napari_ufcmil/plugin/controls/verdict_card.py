@@ -136,9 +136,7 @@ class VerdictCard(QWidget):
         self._rate.setVisible(bool(labels))
 
     def _headline(self, text: str, background: str, ink: str) -> None:
-        style = banner(background, ink) + "font-size: 18px; font-weight: bold;"
-        if style != self.verdict.styleSheet():
-            self.verdict.setStyleSheet(style)
+        self.verdict.restyle(banner(background, ink) + "font-size: 18px; font-weight: bold;")
         self.verdict.say(text)
 
 

@@ -189,11 +189,13 @@ class WorklistBox(QWidget):
             self._session.message = f"{cache.clear()} Results and reviews are not touched."
 
     def _ask_for_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Open a folder of slides", _start()):
+        start = recent.start_of_dialogs()
+        if folder := QFileDialog.getExistingDirectory(self, "Open a folder of slides", start):
             self._session.open(Path(folder))
 
     def _ask_for_results(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Load a folder of results", _start()):
+        start = recent.start_of_dialogs()
+        if folder := QFileDialog.getExistingDirectory(self, "Load a folder of results", start):
             self._session.load_results(Path(folder))
 
     def _ask_for_outlines(self) -> None:
@@ -203,10 +205,8 @@ class WorklistBox(QWidget):
 
     def _ask_for_slide(self) -> None:
         kinds = f"Slides ({' '.join(f'*{suffix}' for suffix in SUFFIXES)});;All files (*)"
-        path, _ = QFileDialog.getOpenFileName(self, "Open a slide", _start(), kinds)
+        path, _ = QFileDialog.getOpenFileName(
+            self, "Open a slide", recent.start_of_dialogs(), kinds
+        )
         if path:
             self._session.open(Path(path))
-
-
-def _start() -> str:
-    return str(recent.recall("folder") or Path.home())
