@@ -13,7 +13,7 @@ from .results import result as results
 from .results import ruling, storage
 from .results.export.folder import write_result_folder
 from .results.locating import verified_slide_of
-from .results.summary import all_warnings, summarise, verdict_name
+from .results.summary import all_warnings, in_one_line, summarise, verdict_name
 from .slide import slide as slides
 from .slide.colour import for_display
 from .trained.shipped import model_path
@@ -87,9 +87,14 @@ class Result:
 
     @property
     def probabilities(self) -> dict[str, float]:
-        """Each class's calibrated probability."""
+        """Each class's calibrated probability; without thresholds, a score that only ranks."""
         names = self._result.card.classes.names
         return dict(zip(names, self._result.probabilities.tolist(), strict=True))
+
+    @property
+    def places(self) -> int | None:
+        """How many places there are to check; None with thresholds, or without a negative class."""
+        return self._result.evidence.places if self._result.evidence else None
 
     @property
     def promise(self) -> str:
@@ -161,9 +166,8 @@ class Result:
         return slides.open_slide(path, record.mpp)
 
     def __repr__(self) -> str:
-        summary = summarise(self._result)
-        headline = f"Verdict: {summary.verdict}. {summary.confidence}"
-        return "\n".join([headline, summary.promise, *(f"Warning: {w}" for w in self.warnings)])
+        warnings = (f"Warning: {each}" for each in self.warnings)
+        return "\n".join([in_one_line(self._result), self.promise, *warnings])
 
 
 class Model:

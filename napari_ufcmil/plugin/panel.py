@@ -137,9 +137,7 @@ class AnalysisPanel(QWidget):
         self._window.dock(self.regions, Qt.DockWidgetArea.BottomDockWidgetArea, "Regions")
         content, notice = QWidget(), Text(SMALL_PRINT)
         notices = (self.stall, self.error, self.message, self.others, self.slide)
-        column = stack(
-            content, *notices, self.teach, self.card, self.case, self.maps, self.card.levels
-        )
+        column = stack(content, *notices, self.teach, self.card, self.case, self.maps)
         column.setSpacing(6)
         column.addStretch(1)
         column.addWidget(key_list())

@@ -10,7 +10,7 @@ from qtpy.QtCore import QObject, QVariantAnimation, Signal
 
 from ..base.progress import Progress
 from ..results.export.drawing import region_picture
-from ..results.regions import Ranking, Region, ranked_regions
+from ..results.regions import PLACE, Ranking, Region, ranked_regions
 from ..results.result import Result
 from ..results.strokes import Kind, area_of
 from ..slide.pictures import Pictures
@@ -137,9 +137,14 @@ class Tour(QObject):
         self._ranked_for = (viewed, result)
         ranked = ranked_regions(result, self.ranking, self._listed + 1) if result else []
         ranked, self.has_more = ranked[: self._listed], len(ranked) > self._listed
-        if result and result is viewed.taught:  # it only repeats what she has marked herself
+        if result and result is viewed.taught:
+            # What she has marked herself is skipped, except for places, which the headline counts.
             known = area_of(entry.review.all_strokes, *Kind)
-            ranked = [r for r in ranked if not shapely.contains_xy(known, *_middle(r.path[-1]))]
+            ranked = [
+                region
+                for region in ranked
+                if region.kind == PLACE or not shapely.contains_xy(known, *_middle(region.path[-1]))
+            ]
         # A decision outlasts the run and the α that proposed its region, and can be taken back.
         keys = {region.key for region in ranked}
         earlier = [region for region in entry.review.decided_regions() if region.key not in keys]

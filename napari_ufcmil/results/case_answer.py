@@ -11,14 +11,15 @@ from ..uncertainty.cases import called_positive, case_probabilities, joined_set,
 from ..uncertainty.promises import NOT_CALIBRATED, case_promise, joined_promise
 from . import ruling
 from .result import ModelRecord, SlideScores
-from .summary import NEEDS_REVIEW, NO_VERDICT, Outcome, verdict_headline
+from .summary import NEEDS_REVIEW, NO_VERDICT, Outcome, places_headline, verdict_headline
 
 
 @dataclass(frozen=True, eq=False)
 class CaseAnswer:
     """A case's prediction set. `sets` has each slide's, or None for a slide without a result.
 
-    It is `whole` if it rests on the calibration of whole cases.
+    It is `whole` if it rests on the calibration of whole cases. `slide_places` has each slide's
+    number of places to check, or None where they are not counted.
     """
 
     model: ModelRecord
@@ -26,8 +27,15 @@ class CaseAnswer:
     members: np.ndarray
     probabilities: np.ndarray
     sets: tuple[np.ndarray | None, ...]
-    positives: tuple[int, ...]  # the places of the slides that are called positive
+    positives: tuple[int, ...]  # the indices of the slides that are called positive
     whole: bool
+    slide_places: tuple[int | None, ...]
+
+    @cached_property
+    def places(self) -> int | None:
+        """The places to check on all its slides; None if the model counts none."""
+        counts = [each for each in self.slide_places if each is not None]
+        return sum(counts) if counts else None
 
     @cached_property
     def verdict(self) -> int | None:
@@ -39,18 +47,20 @@ class CaseAnswer:
             return NEEDS_REVIEW if self.card.calibration else NO_VERDICT
         return self.card.classes.names[self.verdict]
 
-    def slide_verdict(self, place: int) -> str:
+    def slide_verdict(self, index: int) -> str:
         """The verdict on one of its slides; nothing if that has none."""
-        members = self.sets[place]
+        members = self.sets[index]
         if members is None or self.card.calibration is None:
             return ""
         return self.card.classes.names[members.argmax()] if members.sum() == 1 else NEEDS_REVIEW
 
     @cached_property
     def headline(self) -> tuple[str, Outcome]:
-        if self.card.calibration is None:
-            return NO_VERDICT.capitalize(), Outcome.NOT_CALIBRATED
-        return verdict_headline(self.card.classes, self.verdict)
+        if self.card.calibration:
+            return verdict_headline(self.card.classes, self.verdict)
+        if self.places == 0 and self.lacking:  # the slide that is lacking may have some
+            return "Not all analysed", Outcome.NOT_CALIBRATED
+        return places_headline(self.places)
 
     @property
     def possible(self) -> list[str]:
@@ -100,7 +110,7 @@ def judge_case(
     if not models:
         return None
     wanted = model_sha256 if model_sha256 in models else models[0]
-    places = [n for n, each in enumerate(slides) if each and each.model.sha256 == wanted]
+    indices = [n for n, each in enumerate(slides) if each and each.model.sha256 == wanted]
     own = [each for each in slides if each and each.model.sha256 == wanted]
     weakest = max(own, key=lambda each: each.calibration.alpha if each.calibration else 0)
     calibration, negative = weakest.calibration, weakest.card.classes.negative
@@ -117,15 +127,17 @@ def judge_case(
         members = whole.prediction_sets(probabilities) | kept
     if len(own) < len(slides) or any(map(ruling.is_hidden, own)):
         members = with_unseen(members, negative)
-    by_place = dict(zip(places, sets, strict=True))
+    by_index = dict(zip(indices, sets, strict=True))
+    places = {n: e.evidence.places for n, e in zip(indices, own, strict=True) if e.evidence}
     return CaseAnswer(
         weakest.model,
         weakest.card,
         members,
         probabilities,
-        tuple(map(by_place.get, range(len(slides)))),
-        tuple(places[n] for n in np.flatnonzero(positive)),
+        tuple(map(by_index.get, range(len(slides)))),
+        tuple(indices[n] for n in np.flatnonzero(positive)),
         whole is not None,
+        tuple(map(places.get, range(len(slides)))),
     )
 
 

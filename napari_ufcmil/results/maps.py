@@ -12,6 +12,7 @@ from ..uncertainty.conformal import PatchRule
 from ..uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
 from . import exploring, ruling
 from .model_facts import describe_patch_scores
+from .places import PROBABLE
 from .result import Result
 from .summary import NOT_ZOOMED, PICKED, describe_marks
 
@@ -42,7 +43,8 @@ OBSCURED, UNFAMILIAR, TAUGHT = "Obscured", "Unfamiliar", "Taught"
 _CLEAR_BELOW = 0.15
 # The crossed lines that mark obscured tissue on every map.
 OBSCURED_RGB = (120, 60, 0)
-# The level lines that mark unfamiliar tissue on every map, in place of the map's own colour.
+# The level lines that mark unfamiliar tissue on every map. Only probable lesion keeps its colour
+# beneath them.
 UNFAMILIAR_RGB = (0, 110, 80)
 
 
@@ -60,7 +62,7 @@ class Ramp:
 class PatchMap:
     """One map of one level, with its legend.
 
-    With a `Ramp`, `grid` holds 0 to 1, and NaN where nothing was assessed or all is unfamiliar.
+    With a `Ramp`, `grid` holds 0 to 1, and NaN where nothing was assessed or a score is hidden.
     With categories (name, colour), it holds their 1-based index, and 0 where nothing was assessed.
     `index` is that of `level` in the result's tree, or -1 for the maps of the conformal rules.
     `inherited` is True where a patch was not encoded and has its parent's score; None if nowhere.
@@ -181,7 +183,7 @@ def _entropy_map(result: Result, index: int) -> PatchMap:
 def _probability_map(result: Result, index: int) -> PatchMap:
     name, note, classes = "Lesion probability", "", result.card.classes
     if classes.negative is None:
-        name, note = f"Probability of {classes.names[result.prediction]}", f" {NO_NEGATIVE_CLASS}"
+        name, note = f"Probability of {classes.names[result.mapped_class]}", f" {NO_NEGATIVE_CLASS}"
     level = result.tree[index]
     return PatchMap(
         name if level is result.tree[-1] else f"{name} at {level.mpp:.3g} µm/px",
@@ -195,14 +197,24 @@ def _probability_map(result: Result, index: int) -> PatchMap:
 
 
 def _where_familiar(result: Result, index: int, values: np.ndarray) -> np.ndarray:
-    """A level's values as a grid, without those of patches whose tissue is mostly unfamiliar."""
+    """A level's values as a grid, without those of patches whose tissue is mostly unfamiliar.
+
+    One that is or holds probable lesion keeps its value: hiding a metastasis is the worse fault.
+    """
     if result.unfamiliar is not None:
         above = np.arange(len(result.unfamiliar))
         for level in range(len(result.tree) - 1, index, -1):
             above = tissue_parents(result.tree, level)[above]
         mostly = np.bincount(above, result.unfamiliar - 0.5, len(values)) > 0
-        values = np.where(mostly, np.nan, values)
+        kept = _probable(result, index)
+        kept[above[_probable(result, -1)]] = True
+        values = np.where(mostly & ~kept, np.nan, values)
     return result.tree[index].to_grid(values.astype(np.float32), np.nan)
+
+
+def _probable(result: Result, index: int) -> np.ndarray:
+    has_lesion = result.card.classes.negative is not None
+    return (result.patch_scores(index) > PROBABLE) & has_lesion
 
 
 def unfamiliar_grid(result: Result) -> np.ndarray | None:
@@ -270,7 +282,8 @@ def _set_map(result: Result) -> list[PatchMap]:
     states = np.select([flagged, possible], [1, 2], 3)
     if result.unfamiliar is not None and result.unfamiliar_patches:
         legend += (_UNFAMILIAR,)
-        states[result.unfamiliar & ~flagged] = len(legend)
+        probable = _probable(exploring.as_ruled(result), -1)
+        states[result.unfamiliar & ~flagged & ~probable] = len(legend)
     level = result.tree[-1]
     description = "Which finest patches are flagged, and which ruled out."
     grid = level.to_grid(states.astype(np.uint8), 0)

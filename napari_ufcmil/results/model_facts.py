@@ -31,7 +31,9 @@ def describe_patch_scores(card: ModelCard) -> str:
         return "It is scaled on mosaics of patches, with no guarantee."
     if card.network.focal:
         return "It is calibrated on the training cohort, with no guarantee."
-    return "Unlike the slide's, it is not calibrated."
+    return (
+        "Unlike the slide's, it is not calibrated." if card.calibration else "It is not calibrated."
+    )
 
 
 def describe_held_out(figures: HeldOut | None) -> str:

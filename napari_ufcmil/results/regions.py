@@ -16,10 +16,10 @@ from ..slide.source import Box
 from ..slide.tree import row_runs, tissue_roots
 from ..uncertainty.conformal import PatchRule
 from . import exploring, ruling
+from .places import PROBABLE, TOUCHING, find_places
 from .result import Result
 
-FLAGGED, UNFAMILIAR = "flagged", "unfamiliar"
-_PROBABLE = 0.5
+FLAGGED, UNFAMILIAR, PLACE = "flagged", "unfamiliar", "place"
 _MOST_HIGHEST, _PATCHES_PER_HIGHEST = 10, 50
 
 
@@ -33,13 +33,14 @@ class Region:
     """A part of a slide that is worth a look.
 
     `outline` is in base pixels. `score` is that of its top patch, the one at the end of `path`.
-    `path` has that patch's box at each level, coarse to fine.
+    `path` has that patch's box at each level, coarse to fine. It is `unfamiliar` if that patch is.
     """
 
     outline: BaseGeometry
     kind: str
     score: float | None = None
     path: tuple[Box, ...] = ()
+    unfamiliar: bool = False
 
     @cached_property
     def wkt(self) -> str:
@@ -74,6 +75,14 @@ def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
     return _regions(result, groups, _suspicion(exploring.as_ruled(result)), FLAGGED, most)
 
 
+def place_regions(result: Result, most: int | None = None) -> list[Region]:
+    """The places to check, the heaviest first. A result without `evidence` has none."""
+    if result.evidence is None:
+        return []
+    grid, weights = find_places(result.tree[-1], result.patch_scores(-1))
+    return _regions(result, grid, _suspicion(result), PLACE, most, weights)
+
+
 def largest_focus_um(result: Result) -> float:
     """The greatest extent of any flagged region, or 0."""
     flagged = ruling.flagged(result)
@@ -93,13 +102,16 @@ def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
         return []
     if ranking == Ranking.DOUBT:
         return _doubtful_regions(result, most)
+    if result.evidence:
+        places = place_regions(result, most)
+        return places + _low_regions(result, most - len(places))
     first = (_found_by_hand(result, most) + flagged_regions(result, most))[:most]
     return first + _unflagged_regions(exploring.as_ruled(result), most - len(first))
 
 
 def _found_by_hand(result: Result, most: int) -> list[Region]:
     """The probable regions among explored patches. No rule has seen them, so none is flagged."""
-    found = exploring.by_hand(result) & (result.patch_scores(-1) > _PROBABLE)
+    found = exploring.by_hand(result) & (result.patch_scores(-1) > PROBABLE)
     if not found.any():
         return []
     groups, _ = ndimage.label(result.tree[-1].to_grid(found, False))
@@ -110,13 +122,28 @@ def _suspicion(result: Result) -> np.ndarray:
     return result.tree[-1].to_grid(result.patch_scores(-1), 0.0)
 
 
+def _low_regions(result: Result, most: int) -> list[Region]:
+    """The highest patches away from every place. The rim of a place would only repeat it."""
+    level, scores = result.tree[-1], result.patch_scores(-1)
+    near = ndimage.binary_dilation(level.only(scores > PROBABLE).assessed, TOUCHING)
+    away = np.flatnonzero(~near[*level.cells[level.tissue].T])
+    chosen = np.zeros(len(scores), bool)
+    chosen[away[np.argsort(-scores[away], kind="stable")[: _how_many_highest(result)]]] = True
+    groups, _ = ndimage.label(level.to_grid(chosen, False), TOUCHING)
+    return _regions(result, groups, _suspicion(result), "low score", most)
+
+
+def _how_many_highest(result: Result) -> int:
+    """Without thresholds nothing is highlighted, so more of the highest scores are shown."""
+    most = 1 if result.calibration else _MOST_HIGHEST
+    return min(max(result.finest_patches // _PATCHES_PER_HIGHEST, 1), most)
+
+
 def _unflagged_regions(result: Result, most: int) -> list[Region]:
     """Patches that are probable, highlighted or the slide's highest, apart from any flag."""
     level, scores, calibration = result.tree[-1], result.patch_scores(-1), result.calibration
-    chosen = scores > _PROBABLE
-    # Without thresholds nothing is highlighted, so more of the highest scores are shown.
-    highest = 1 if calibration else np.clip(len(scores) // _PATCHES_PER_HIGHEST, 1, _MOST_HIGHEST)
-    chosen[np.argsort(-scores, kind="stable")[:highest]] = True
+    chosen = scores > PROBABLE
+    chosen[np.argsort(-scores, kind="stable")[: _how_many_highest(result)]] = True
     if calibration and calibration.patch_threshold(PatchRule.LOOK_HERE) is not None:
         chosen |= calibration.marks(PatchRule.LOOK_HERE, scores)
     groups, _ = ndimage.label(level.to_grid(chosen, False))
@@ -133,7 +160,8 @@ def _doubtful_regions(result: Result, most: int) -> list[Region]:
     entropy = level.to_grid(result.patch_entropy(-1), 0.0)
     roots = tissue_roots(result.tree, len(result.tree) - 1)
     groups = level.to_grid(1 + roots, 0) * (entropy > IN_DOUBT)
-    return _regions(result, groups, entropy, "in doubt", most, by_sum=True)
+    sums = np.bincount(groups.ravel(), entropy.ravel())[1:]
+    return _regions(result, groups, entropy, "in doubt", most, sums)
 
 
 def _regions(
@@ -142,28 +170,33 @@ def _regions(
     scores: np.ndarray,
     kind: str,
     most: int | None,
-    by_sum: bool = False,
+    weights: np.ndarray | None = None,
 ) -> list[Region]:
-    """Make regions from two finest grids: a number for each group, or 0, and the scores."""
+    """Make regions from two finest grids: a number for each group, or 0, and the scores.
+
+    They are ordered by `weights`, which has one for each number from 1, or else by their top score.
+    """
     grouped = groups > 0
     numbers = np.unique(groups[grouped])
     if not numbers.size:
         return []
-    weigh = ndimage.sum_labels if by_sum else ndimage.maximum
-    weights = weigh(scores[grouped], groups[grouped], numbers)
-    places, regions, finest = ndimage.find_objects(groups), [], result.tree[-1]
+    if weights is None:
+        weights = ndimage.maximum(scores[grouped], groups[grouped], numbers)
+    else:
+        weights = weights[numbers - 1]
+    windows, regions, finest = ndimage.find_objects(groups), [], result.tree[-1]
     patch_at = finest.to_grid(np.flatnonzero(finest.tissue), -1)
     strange = np.zeros(len(finest.tissue), bool)
     strange[finest.tissue] = False if result.unfamiliar is None else result.unfamiliar
     for number in numbers[np.argsort(-weights, kind="stable")][:most]:
-        place = places[number - 1]
-        inside, corner = groups[place] == number, (place[1].start, place[0].start)
-        row, column = np.unravel_index(np.where(inside, scores[place], -1).argmax(), inside.shape)
+        window = windows[number - 1]
+        inside, corner = groups[window] == number, (window[1].start, window[0].start)
+        row, column = np.unravel_index(np.where(inside, scores[window], -1).argmax(), inside.shape)
         boxes = _in_base_px(result, row_runs(inside) + corner * 2)
         outline = shapely.union_all(shapely.box(*boxes.T)).simplify(0)
-        top = patch_at[place][row, column]
-        own = UNFAMILIAR if kind != FLAGGED and strange[top] else kind
-        regions.append(Region(outline, own, float(scores[place][row, column]), _path(result, top)))
+        top, score = patch_at[window][row, column], float(scores[window][row, column])
+        own = UNFAMILIAR if kind not in (FLAGGED, PLACE) and strange[top] else kind
+        regions.append(Region(outline, own, score, _path(result, top), bool(strange[top])))
     return regions
 
 

@@ -11,8 +11,8 @@ from ..slide.source import Box
 from ..slide.tree import Chosen, PatchTree
 from ..trained.card import ModelCard
 from ..uncertainty.conformal import Calibration
-from ..uncertainty.familiarity import MOST_UNFAMILIAR
 from ..uncertainty.probability import entropy, lesion_probability, softmax
+from .places import Evidence, weigh_evidence
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,9 @@ class SlideScores:
     patches_encoded: int = 0
     obscured_patches: tuple[int, ...] = ()  # of the finest, for each cause in `Obscured`
     unfamiliar_patches: int | None = None  # of the finest; None if the model cannot tell
+    # Only a model with a negative class and no thresholds has it. It is not stored, but worked
+    # out from the patches.
+    evidence: Evidence | None = None
 
     @property
     def complete(self) -> bool:
@@ -101,24 +104,16 @@ class SlideScores:
 
     @property
     def probabilities(self) -> np.ndarray:
-        return self._hedged(self.card.slide_probabilities(self.level_logits))
+        """Each class's probability. Without thresholds, these are scores that only rank slides."""
+        classes = self.card.classes
+        if self.evidence and classes.negative is not None:
+            return self.evidence.by_class(len(classes.names), classes.negative)
+        return self.card.slide_probabilities(self.level_logits)
 
     @property
-    def level_probabilities(self) -> np.ndarray:
-        """Each level's own, `[levels, C]`, at a temperature that was fitted for their mean."""
-        return self._hedged(softmax(self.level_logits / self.card.temperature))
-
-    @property
-    def prediction(self) -> int:
-        """The most probable class, which can differ from the verdict."""
-        return int(self.probabilities.argmax())
-
-    def _hedged(self, probabilities: np.ndarray) -> np.ndarray:
-        """Let the unfamiliar part of an unfamiliar slide say nothing, unless thresholds read it."""
-        share = self.unfamiliar_share
-        if self.card.calibration or share <= MOST_UNFAMILIAR:
-            return probabilities
-        return (1 - share) * probabilities + share / probabilities.shape[-1]
+    def prediction(self) -> int | None:
+        """The most probable class, which can differ from the verdict; None without thresholds."""
+        return int(self.probabilities.argmax()) if self.card.calibration else None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -138,7 +133,13 @@ class Result(SlideScores):
             patches_encoded=encoded,
             obscured_patches=self.tree[-1].obscured_patches,
             unfamiliar_patches=None if self.unfamiliar is None else int(self.unfamiliar.sum()),
+            evidence=self._weigh_evidence(),
         )
+
+    def _weigh_evidence(self) -> Evidence | None:
+        if self.card.calibration or self.provisional or self.card.classes.negative is None:
+            return None
+        return weigh_evidence(self.tree[-1], self.patch_scores(-1))
 
     def without_patches(self) -> SlideScores:
         return SlideScores(*(getattr(self, each.name) for each in fields(SlideScores)))
@@ -159,7 +160,12 @@ class Result(SlideScores):
             return None
         return lesion_probability(self.patch_probabilities(level), negative)
 
+    @property
+    def mapped_class(self) -> int:
+        """The class to map if none is negative: the likeliest, or the first if that is not told."""
+        return self.prediction or 0
+
     def patch_scores(self, level: int) -> np.ndarray:
-        """The lesion probability; without a negative class, that of the slide's likeliest class."""
+        """The lesion probability; without a negative class, that of `mapped_class`."""
         lesion = self.lesion_probability(level)
-        return self.patch_probabilities(level)[:, self.prediction] if lesion is None else lesion
+        return self.patch_probabilities(level)[:, self.mapped_class] if lesion is None else lesion

@@ -92,6 +92,8 @@ def load_result(folder: Path) -> Result:
     levels = header.card.network.levels
     try:
         tree = tree_from_arrays(arrays, levels)
+        if not is_sound(tree):  # before a result lays its places out on the tree's grid
+            raise ValueError
         logits = tuple(arrays[f"{level}/logits"] for level in range(levels))
         level_logits = arrays["level_logits"]
         encoded = tuple(arrays[f"{n}/encoded"] for n in range(levels) if "0/encoded" in arrays)
@@ -117,8 +119,7 @@ def _is_consistent(result: Result) -> bool:
     classes, ruled = len(result.card.classes.names), exploring.as_ruled(result)
     unfamiliar = result.unfamiliar
     return (
-        is_sound(result.tree)
-        and (
+        (
             unfamiliar is None
             or (unfamiliar.dtype, unfamiliar.shape) == (bool, (result.finest_patches,))
         )

@@ -20,10 +20,10 @@ from ..uncertainty.promises import (
     slide_promise,
 )
 from . import exploring, ruling
+from .places import describe_places
 from .result import ModelRecord, Result, SlideScores
 
 NEEDS_REVIEW, NOT_ZOOMED, NO_VERDICT = "needs review", "not zoomed", "not calibrated"
-FIRST_LOOK = "First look"
 GUIDED = (
     "Guided zoom: tissue that looked clean at low power was not zoomed, so small lesions can be "
     "passed over. The promises are calibrated with that included."
@@ -55,6 +55,8 @@ OUTCOME_COLOURS = {
 
 @dataclass(frozen=True)
 class Summary:
+    """Without thresholds, `verdict` counts the places and `confidence` says what that is worth."""
+
     verdict: str
     confidence: str
     promise: str
@@ -65,16 +67,14 @@ class Summary:
 
 def summarise(result: Result) -> Summary:
     classes, calibration, verdict = result.card.classes, result.calibration, ruling.verdict(result)
-    shown = shown_class(result)
-    probability = percent(result.probabilities[shown])
-    measure = "Probability" if result.card.calibration is None else "Calibrated probability"
-    confidence = f"{measure} of “{classes.names[shown]}”: {probability}."
     if calibration is None:
         promise = (
             f"{NO_WHOLE_SLIDE} " * (result.card.from_patches and not result.card.taught)
             + NOT_CALIBRATED
         )
-        return Summary(verdict_name(result), confidence, promise, "")
+        return Summary(headline(result)[0], _caveat(result), promise, "")
+    name, probability = shown_probability(result)
+    confidence = f"Calibrated probability of “{name}”: {percent(probability)}."
     if verdict is None and result.lost:
         confidence += " Part of the slide could not be read."
     elif verdict is None and result.obscured_share > ruling.MOST_OBSCURED:
@@ -95,12 +95,28 @@ def summarise(result: Result) -> Summary:
     )
 
 
+def _caveat(result: SlideScores) -> str:
+    source = "Taught" if result.card.taught else "First look"
+    about = "unfamiliar tissue" if ruling.unfamiliar(result) else "no verdict"
+    nothing_found = result.evidence is not None and not result.evidence.places
+    return f"{source}: {about}." + " Lesion is not ruled out." * nothing_found
+
+
+def in_one_line(result: Result) -> str:
+    summary, label = summarise(result), "Verdict: " if result.calibration else ""
+    return f"{label}{summary.verdict}. {summary.confidence}"
+
+
 def headline(result: SlideScores) -> tuple[str, Outcome]:
-    classes, verdict = result.card.classes, ruling.verdict(result)
     if result.card.calibration is None:
-        about = "unfamiliar tissue" if ruling.unfamiliar(result) else NO_VERDICT
-        return f"{'Taught' if result.card.taught else FIRST_LOOK}: {about}", Outcome.NOT_CALIBRATED
-    return verdict_headline(classes, verdict)
+        return places_headline(result.evidence.places if result.evidence else None)
+    return verdict_headline(result.card.classes, ruling.verdict(result))
+
+
+def places_headline(places: int | None) -> tuple[str, Outcome]:
+    """The headline without thresholds. A model without a negative class has no places to count."""
+    text = NO_VERDICT.capitalize() if places is None else describe_places(places)
+    return text, Outcome.NOT_CALIBRATED
 
 
 def verdict_headline(classes: Classes, verdict: int | None) -> tuple[str, Outcome]:
@@ -112,22 +128,12 @@ def verdict_headline(classes: Classes, verdict: int | None) -> tuple[str, Outcom
     return f"{outcome.capitalize()}: {classes.names[verdict]}", outcome
 
 
-def shown_class(result: SlideScores) -> int:
-    """The class whose probability is shown: the verdict, or else the most probable."""
+def shown_probability(result: SlideScores) -> tuple[str, float]:
+    """The verdict's class, or else the most probable, with its probability. It takes thresholds."""
+    assert result.prediction is not None
     verdict = ruling.verdict(result)
-    return result.prediction if verdict is None else verdict
-
-
-def describe_levels(result: SlideScores) -> str:
-    """What each resolution predicts by itself: nothing, if all were taught from the finest."""
-    if result.card.taught:
-        return ""
-    pipeline, names = result.card.pipeline, result.card.classes.names
-    return " · ".join(
-        f"{power(pipeline.tiling.mpp(level)) if pipeline.scaled else f'level {level}:'} "
-        f"{names[each.argmax()]} {percent(each.max())}"
-        for level, each in enumerate(result.level_probabilities)
-    )
+    shown = result.prediction if verdict is None else verdict
+    return result.card.classes.names[shown], float(result.probabilities[shown])
 
 
 def all_warnings(result: SlideScores) -> list[str]:

@@ -20,7 +20,7 @@ from ..tables.faults import a_few
 CASES_NAME = "cases.csv"
 _LATER_COLUMNS = (
     *("positive_slides", "slides_to_review", "slides_without_result", "largest_focus_mm"),
-    *("slide_ids", "alpha", "rule", "calibrated_on", "promise", "note"),
+    *("slide_ids", "alpha", "rule", "calibrated_on", "promise", "note", "places"),
 )
 
 _log = logging.getLogger("ufcmil")
@@ -85,6 +85,7 @@ def _row(classes: Classes, ids: list[str], results: list[Result | None]) -> dict
         "verdict": answer.verdict_name,
         "prediction_set": ";".join(answer.possible),
         "promise": answer.promise,
+        "places": "" if answer.places is None else answer.places,
     }
     if calibration := answer.card.calibration:
         positive = (each for n, each in enumerate(results) if each and n in answer.positives)

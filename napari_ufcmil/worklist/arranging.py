@@ -42,13 +42,18 @@ def outcome_of(entry: Entry) -> Outcome | None:
     return entry.held.standing.outcome if entry.held else None
 
 
+def _by_evidence(entry: Entry) -> float:
+    """A key that puts the most suspicious first, among slides of a model without thresholds."""
+    return -entry.scores.evidence.score if entry.scores and entry.scores.evidence else 0
+
+
 def _doubt(entry: Entry) -> Key:
-    """Needs review, failed, unfamiliar, the rest; the least confident first."""
+    """Needs review, failed, unfamiliar, the rest; the least confident or most suspicious first."""
     if entry.held is None:
         return (1 if entry.error else 4, 0)
     standing = entry.held.standing
     group = 0 if standing.outcome in WITHOUT_VERDICT else 2 if standing.unfamiliar else 3
-    return group, standing.confidence
+    return group, _by_evidence(entry) if standing.confidence is None else standing.confidence
 
 
 ORDERS = {
@@ -57,8 +62,8 @@ ORDERS = {
         lambda outcome, first: (0 if outcome in WITHOUT_VERDICT else max(first[0], 1), first[1]),
     ),
     "Positive first": Order(
-        lambda entry: (_OUTCOMES.index(outcome_of(entry)),),
-        lambda outcome, _: (_OUTCOMES.index(outcome),),
+        lambda entry: (_OUTCOMES.index(outcome_of(entry)), _by_evidence(entry)),
+        lambda outcome, first: (_OUTCOMES.index(outcome), first[1]),
     ),
     BY_NAME: Order(lambda entry: (), lambda *_: ()),
 }

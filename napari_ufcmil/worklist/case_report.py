@@ -11,6 +11,7 @@ from ..base.errors import UfcmilError, number_of, some_of
 from ..results.case_answer import CaseAnswer
 from ..results.export.drawing import chosen_picture
 from ..results.export.page import Block, Page
+from ..results.places import describe_places
 from ..results.review import ruler_length
 from ..results.summary import OUTCOME_COLOURS, all_warnings, describe_model
 from ..results.words import facts_in_her_words, in_her_words
@@ -99,7 +100,8 @@ def _pictures(case: Case, read: CaseRead) -> tuple[list[tuple[np.ndarray, str]],
 
 def _opinion(case: Case, answer: CaseAnswer, audits: Audits) -> Iterator[Block]:
     headline, outcome = answer.headline
-    about = describe_opinion(answer, case.largest_focus_um) if answer.card.calibration else ""
+    calibrated = answer.card.calibration is not None
+    about = describe_opinion(answer, case.largest_focus_um) if calibrated else answer.counts
     yield Block("banner", about, headline, OUTCOME_COLOURS[outcome])
     slides = defaultdict(list)
     for entry in case.entries:
@@ -130,11 +132,15 @@ def _slides(
         said += [answer.slide_verdict(n) or ("failed" if entry.error else "")] if answer else []
         rulers = ", ".join(ruler_length(each, read.mpps[n]) for each in review.rulers)
         is_plain = said[0] and {*said} <= {case.classes.negative_name, ""}
+        if answer and (places := answer.slide_places[n]) is not None:
+            said[-1], is_plain = describe_places(places), is_plain and not places
         if is_plain and len(case.entries) > _MOST_PLAIN_ROWS and not (rulers or review.note):
             plain[said[0]] += 1
         else:
             rows.append([entry.name, *(each or "–" for each in said), rulers, review.note])
     yield Block("heading", "Slides")
     yield Block("table", rows=[["Slide", *titles, "Measured", "Note"], *rows])
+    whose = "reader's " if answer and answer.card.calibration is None else ""
     for name, count in plain.items():
-        yield Block("text", f"On the other {number_of(count, 'slide')}, every answer is “{name}”.")
+        rest = number_of(count, "slide")
+        yield Block("text", f"On the other {rest}, every {whose}answer is “{name}”.")

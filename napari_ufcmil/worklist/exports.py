@@ -25,7 +25,8 @@ def write_worklist(path: Path, entries: Sequence[Entry]) -> None:
     """Write the worklist as a table: the columns of `predictions.csv`, then the review's."""
     results = (entry.scores for entry in entries if entry.scores)
     names = dict.fromkeys(name for result in results for name in result.card.classes.names)
-    header = [*prediction_columns(list(names)), *_REVIEW_COLUMNS, *_REGION_COLUMNS, "patient_id"]
+    *first, places = prediction_columns(list(names))  # scripts count on each column's position
+    header = [*first, *_REVIEW_COLUMNS, *_REGION_COLUMNS, "patient_id", places]
     rows = [_model_row(e) | _review_row(e.review) | {"patient_id": e.patient} for e in entries]
     write_rows(path, header, rows)
 

@@ -11,20 +11,20 @@ from ..results import ruling
 from ..results.regions import largest_focus_um
 from ..results.result import Result, SlideScores
 from ..results.storage import load_result
-from ..results.summary import Outcome, headline, shown_class
+from ..results.summary import Outcome, headline, shown_probability
 from ..trained.card import ModelCard
 
 _CARDS: WeakValueDictionary[str, ModelCard] = WeakValueDictionary()
 
 
 class Standing(NamedTuple):
-    """What a row shows and is sorted by."""
+    """What a row shows and is sorted by. Without thresholds it names no class and no confidence."""
 
     headline: str
     outcome: Outcome
-    likeliest: str
-    confidence: float
     unfamiliar: bool
+    likeliest: str = ""
+    confidence: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +41,12 @@ class Held:
 
     @cached_property
     def standing(self) -> Standing:
-        scores, shown = self.scores, shown_class(self.scores)
-        confidence = (scores.card.classes.names[shown], float(scores.probabilities[shown]))
-        return Standing(*headline(scores), *confidence, bool(ruling.unfamiliar(scores)))
+        scores = self.scores
+        standing = Standing(*headline(scores), bool(ruling.unfamiliar(scores)))
+        if scores.card.calibration is None:
+            return standing
+        likeliest, confidence = shown_probability(scores)
+        return standing._replace(likeliest=likeliest, confidence=confidence)
 
     @cached_property
     def largest_focus_um(self) -> float:

@@ -17,7 +17,7 @@ from napari_ufcmil.results import ruling
 from napari_ufcmil.results.maps import looked_into
 from napari_ufcmil.results.regions import Ranking, flagged_regions, ranked_regions
 from napari_ufcmil.results.storage import load_result, write_result
-from napari_ufcmil.results.summary import all_warnings, describe_levels, describe_patch, headline
+from napari_ufcmil.results.summary import all_warnings, describe_patch, headline
 from napari_ufcmil.slide.unassessed import mask_warnings
 from napari_ufcmil.uncertainty.conformal import Calibration
 
@@ -79,12 +79,6 @@ def test_a_patchs_numbers():
     )
     assert describe_patch(result, 0, 40, 31) == "5x patch · entropy 1.00 · tumour 0.50"
     assert describe_patch(result, 2, 64, 0).startswith("Not assessed")
-
-
-def test_each_resolution_has_its_own_prediction():
-    result = hand_made_result(np.array([[0.5]]))
-    result = replace(result, level_logits=np.log([[0.7, 0.3], [0.4, 0.6], [0.1, 0.9]]))
-    assert describe_levels(result) == "5x normal 70% · 10x tumour 60% · 20x tumour 90%"
 
 
 def test_what_was_looked_into_is_what_the_models_mask_passes_on():

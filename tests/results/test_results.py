@@ -50,15 +50,6 @@ def test_the_slide_probability_is_the_mean_log_odds_at_the_temperature():
     assert card.slide_probabilities(odds) == pytest.approx([0.25, 0.75])
 
 
-def test_an_uncalibrated_model_does_not_call_its_probability_calibrated():
-    result = hand_made_result(LESION)
-    summary = summarise(replace(result, card=replace(result.card, calibration=None)))
-    assert (summary.verdict, summary.confidence) == (
-        "not calibrated",
-        "Probability of “tumour”: 90%.",
-    )
-
-
 def test_certainty_is_never_shown():
     assert [percent(p) for p in (0, 0.5, 0.996)] == ["under 1%", "50%", "over 99%"]
 

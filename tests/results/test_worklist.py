@@ -263,7 +263,7 @@ def test_the_worklist_as_a_table(worklist, tmp_path):
     assert ",".join(rows["x"]) == (
         "slide_id,status,prediction,confidence,p_normal,p_tumour,prediction_set,verdict,unfamiliar,"
         "patches_encoded,alpha,note,rule,model,review_state,review_verdict,review_note,"
-        "regions_confirmed,regions_rejected,patient_id"
+        "regions_confirmed,regions_rejected,patient_id,places"
     )
     columns = ("status", "verdict", "p_tumour", "patches_encoded", "review_state")
     assert [rows["fair"][c] for c in columns] == ["ok", "normal", "0.2", "4", "not reviewed"]

@@ -11,7 +11,7 @@ import napari_ufcmil
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.maps import PROBABILITY, SETS, UNCERTAINTY, maps_by_kind
 from napari_ufcmil.results.regions import Ranking, ranked_regions
-from napari_ufcmil.results.summary import headline
+from napari_ufcmil.results.summary import in_one_line
 from napari_ufcmil.slide.tree import every_patch, tissue_parents
 from napari_ufcmil.trained.bundle import load_bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT
@@ -64,24 +64,22 @@ def result():
     return replace(made, card=card, distance=1.0, unfamiliar=made.tree[-1].cells[:, 1] < 2)
 
 
-def test_an_unfamiliar_patch_is_never_ruled_out_and_is_drawn_as_neither(result):
+def test_an_unfamiliar_patch_is_never_ruled_out_and_is_drawn_only_if_probable(result):
     kept = result.tree[-1].to_grid(ruling.marks(result, PatchRule.CANNOT_RULE_OUT), False)
     assert kept.tolist() == [[1, 1, 0, 1]] + [[1, 1, 0, 0]] * 3
     maps = maps_by_kind(result)
-    assert maps[SETS][0].grid[:2].tolist() == [[4, 1, 3, 2], [4, 4, 3, 3]]
-    assert np.isnan(maps[PROBABILITY][-1].grid).tolist() == [[1, 1, 0, 0]] * 4
-    assert np.isnan(maps[UNCERTAINTY][1].grid).tolist() == [[1, 0]] * 2
+    assert maps[SETS][0].grid[:2].tolist() == [[2, 1, 3, 2], [4, 4, 3, 3]]
+    assert np.isnan(maps[PROBABILITY][-1].grid).tolist() == [[0] * 4] + [[1, 1, 0, 0]] * 3
+    assert np.isnan(maps[UNCERTAINTY][1].grid).tolist() == [[0, 0], [1, 0]]
 
 
-def test_without_thresholds_the_unfamiliar_part_of_a_slide_says_nothing(result):
-    assert result.probabilities[1] == pytest.approx(0.99)
+def test_without_thresholds_an_unfamiliar_place_counts_as_any_other(result):
     first = replace(result, card=result.card.without_calibration())
-    assert first.probabilities[1] == pytest.approx(0.5 * 0.99 + 0.5 * 0.5)
-    assert headline(first)[0] == "First look: unfamiliar tissue"
-    kinds = [region.kind for region in ranked_regions(first, Ranking.SUSPICION, 9)]
-    assert kinds == ["unfamiliar", "top score"]
+    assert in_one_line(first) == "2 places to check. First look: unfamiliar tissue."
+    regions = ranked_regions(first, Ranking.SUSPICION, 2)
+    assert [(each.kind, each.unfamiliar) for each in regions] == [("place", True), ("place", False)]
     few = replace(first, unfamiliar=np.arange(16) < 2)
-    assert (ruling.unfamiliar(few), few.probabilities[1]) == (False, pytest.approx(0.99))
+    assert (ruling.unfamiliar(few), few.evidence) == (False, first.evidence)
     assert (usual_limit([0.5] * 18), usual_limit([0.1] * 18 + [0.5])) == (None, 0.65)
     assert ruling.unfamiliar(replace(few, card=replace(few.card, distance_limit=0.65)))
 

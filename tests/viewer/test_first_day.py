@@ -26,7 +26,10 @@ from shapely import box
 from support import CPU, LESION_BOX, review_of, slide_pixels, write_tiff
 
 from napari_ufcmil.base.files import cache_dir
+from napari_ufcmil.plugin.tour import PAGE
 from napari_ufcmil.results.maps import SETS, TAUGHT, UNFAMILIAR
+from napari_ufcmil.results.places import describe_places
+from napari_ufcmil.results.regions import PLACE
 from napari_ufcmil.trained.bundle import load_bundle
 
 # At 1 µm/px, the lesion is somewhat more than one of the included model's patches.
@@ -78,7 +81,11 @@ def test_her_first_slide_gets_a_first_look_unasked_and_she_can_decline_it(qtbot,
     panel.open(folder)
     qtbot.waitUntil(lambda: panel.session.result is not None, timeout=PATIENCE_MS)
     settle(qtbot, panel)
-    assert panel.card.verdict.text() == "First look: unfamiliar tissue"
+    places = panel.session.result.evidence.places
+    assert panel.card.verdict.text() == describe_places(places)
+    assert panel.card.confidence.text().startswith("First look: unfamiliar tissue.")
+    assert describe_places(places) in rows(panel)[0]
+    assert not any(word in rows(panel)[0] for word in ("%", "tumour", "normal"))
     assert "never seen a whole slide" in panel.card.promise.text()
     assert (
         "ufcmil-train" in panel.card.promise.text(),
@@ -88,7 +95,8 @@ def test_her_first_slide_gets_a_first_look_unasked_and_she_can_decline_it(qtbot,
     assert UNFAMILIAR in panel.session.viewed.maps
     assert not panel.maps.kinds[SETS].isVisible()
     press(panel, "N")
-    assert panel.tour.current.kind == "unfamiliar"
+    assert panel.tour.current.unfamiliar
+    assert sum(region.kind == PLACE for region in panel.tour.regions) == min(places, PAGE)
 
     panel.tour.land()
     panel.session.view.fit()
@@ -178,7 +186,12 @@ def test_two_circles_give_a_map_and_another_mends_it(qtbot, viewer, opened):
     press(opened, "W")
     encircle(opened, NORMAL_BOX)
     settle(qtbot, opened)
-    assert (TAUGHT in shown(viewer), opened.card.verdict.text()) == (True, "Taught: not calibrated")
+    assert (TAUGHT in shown(viewer), opened.card.verdict.text()) == (True, "1 place to check")
+    assert opened.card.confidence.text() == "Taught: no verdict."
+    press(opened, "N")  # the count and the tour agree, though she outlined that place herself
+    assert opened.regions.details.text().startswith("Place 1 of 1 · ")
+    opened.tour.land()
+    opened.session.view.fit()
     assert taught_at(opened, 192, 128) > 0.6 > 0.4 > taught_at(opened, 320, 30)
 
     before = taught_at(opened, 320, 200)

@@ -99,11 +99,6 @@ def test_the_verdict_is_that_of_the_command(panel, folder):
     row = read_csv(folder / "results" / "predictions.csv")[0]
     assert row["verdict"] in panel.card.verdict.text().lower()
     assert f"{float(row['p_tumour']):.0%}" in panel.card.confidence.text()
-    assert [part.split()[0] for part in panel.card.levels.text().split("\n")[1].split(" · ")] == [
-        "5x",
-        "10x",
-        "20x",
-    ]
     assert "at most 20 in 100" in panel.card.promise.text()
     click(panel.card.model_button)
     text = panel.card.findChild(QPlainTextEdit)

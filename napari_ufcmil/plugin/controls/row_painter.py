@@ -4,7 +4,6 @@ from qtpy.QtCore import QModelIndex, QRectF, QSize, Qt
 from qtpy.QtGui import QColor, QFont, QFontMetrics, QPainter
 from qtpy.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
-from ...results.summary import OUTCOME_COLOURS, Outcome
 from ...worklist.entry import Entry
 from ..session import Session
 from ..widgets import SELECTED, as_image
@@ -66,8 +65,6 @@ def _draw_words(
     small.setPixelSize(11)
     _write(painter, lines[0], words.name, bold, ink, Qt.TextElideMode.ElideMiddle)
     state, (background, state_ink), metrics = words.state, words.colours, QFontMetrics(small)
-    if words.colours == OUTCOME_COLOURS[Outcome.NOT_CALIBRATED]:
-        state = state.partition(":")[0]
     room = area.width() - min(metrics.horizontalAdvance(words.detail) + 6, _MOST_DETAIL_PX)
     width = min(metrics.horizontalAdvance(state) + 10, room)
     painter.fillRect(QRectF(left, lines[1].y() + 1, width, height - 2), QColor(background))

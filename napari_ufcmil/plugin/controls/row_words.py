@@ -46,7 +46,7 @@ def words_of(row: Case | Entry, session: Session) -> RowWords:
         return RowWords(name, *state_of_case(row, session), counts, _case_remarks(row), tells)
     confidence, readers = _confidence(row, session), "" if blind else _readers(row)
     remarks = _remarks(row, session, readers)
-    tells = bool(confidence or (readers and session.worklist.filter == DISPUTED))
+    tells = not blind and bool(row.held or (readers and session.worklist.filter == DISPUTED))
     return RowWords(row.name, *state_of(row, session), confidence, remarks, tells)
 
 
@@ -82,6 +82,8 @@ def _confidence(entry: Entry, session: Session) -> str:
     if entry.held is None or session.worklist.blind:
         return ""
     standing = entry.held.standing
+    if standing.confidence is None:
+        return ""
     # Without a verdict, a bare percentage would not say of what.
     named = f" {standing.likeliest}" if standing.outcome in WITHOUT_VERDICT else ""
     return f"{percent(standing.confidence)}{named}"
@@ -105,6 +107,8 @@ def _remarks(entry: Entry, session: Session, readers: str) -> str:
     remarks = {
         "⚠ unfamiliar": held and held.standing.unfamiliar,
         f"⚠ {misfit}": misfit,
+        # With thresholds, the verdict takes this in. A count of places cannot.
+        "⚠ partly assessed": result and result.evidence and ruling.is_hidden(result),
         states.get(review.state, "not reviewed"): True,
         readers: readers,
         "earlier review": entry.review_file and entry.review_file.nameless,

@@ -59,7 +59,7 @@ class TeachBox(QWidget):
             return f"Outline {teaching.lacking}, and a map appears."
         if not (session.viewed and session.viewed.taught):
             return ""
-        own = " The verdict above is still the untaught model's." * bool(session.answer)
+        own = " The answer above is still the untaught model's." * bool(session.answer)
         slides = number_of(outlined, "slide")
         return f"Taught on {slides}. The taught map promises nothing.{own}"
 

@@ -8,7 +8,8 @@ from qtpy.QtWidgets import QListWidget, QStyledItemDelegate, QStyleOptionViewIte
 
 from ...base import units
 from ...base.errors import number_of
-from ...results.regions import Ranking, Region
+from ...results.places import describe_places
+from ...results.regions import PLACE, UNFAMILIAR, Ranking, Region
 from ...results.review import Review
 from ...results.words import in_her_words
 from ..canvas.marks import DECISION_COLOURS, paint_tag
@@ -105,6 +106,10 @@ class TourBox(QWidget):
         result, count = self._session.result, len(self._tour.regions)
         if not count:
             return "No region to visit." if result and result.complete else "No regions yet."
+        if result and result.evidence and self._tour.ranking == Ranking.SUSPICION:
+            places = result.evidence.places
+            rest = " The highest of the low scores follow." * (count > places)
+            return f"{describe_places(places)}.{rest}"
         if self._tour.has_more:
             return f"The top {count} regions. More follow at the end."
         return f"{number_of(count, 'region')}, as whole patches. Measure with the ruler."
@@ -113,8 +118,11 @@ class TourBox(QWidget):
         viewed, region = self._session.viewed, self._tour.regions[index]
         mpp = viewed.slide.scale.mpp if viewed else None
         measure = "doubt" if self._tour.ranking == Ranking.DOUBT else "score"
-        parts = [
-            f"{index + 1}: {in_her_words(region.kind)}",
+        evidence = self._session.result.evidence if self._session.result else None
+        parts = [f"{index + 1}: {in_her_words(region.kind)}"]
+        if evidence and region.kind == PLACE:
+            parts = [f"Place {index + 1} of {evidence.places}", UNFAMILIAR * region.unfamiliar]
+        parts += [
             "" if region.score is None else f"top {measure} {units.score(region.score)}",
             f"{units.area(region.area_mm2(mpp))}, {units.length(region.extent_um(mpp))} across"
             if mpp

@@ -7,7 +7,6 @@ from ...results.result import ModelRecord, Result
 from ...results.summary import (
     OUTCOME_COLOURS,
     all_warnings,
-    describe_levels,
     describe_model,
     headline,
     summarise,
@@ -46,7 +45,7 @@ class VerdictCard(QWidget):
         self._session = session
         self._alphas: list[float] = []
         self.verdict, self.confidence = Text(), Text("font-weight: bold;")
-        self.levels, self.promise = Text(SMALL_PRINT), Text(SMALL_PRINT)
+        self.promise = Text(SMALL_PRINT)
         self.warnings = Text(WARNING_STYLE + SMALL_PRINT)
         self.alpha = Choice()
         self.alpha.setToolTip(
@@ -89,8 +88,6 @@ class VerdictCard(QWidget):
             )
         self.warnings.say("\n".join([*map(in_her_words, warnings), *notices]))
         self.warnings.setToolTip(tip("\n".join(warnings)) if warnings else "")
-        levels = describe_levels(result) if result else ""
-        self.levels.say(levels and f"Each magnification alone (not calibrated):\n{levels}")
         summary = summarise(result) if result and result.complete else None
         unchecked = result and result.calibration and ruling.unfamiliar(result) is None
         self.promise.say_plainly(

@@ -17,7 +17,7 @@ from ...slide.pictures import Pictures
 from ...slide.slide import Slide
 from ..maps import PatchMap, Ramp, patch_maps
 from ..result import Result
-from ..summary import all_warnings, summarise
+from ..summary import all_warnings, in_one_line, summarise
 
 _THUMBNAIL_PX = 800
 _COLUMNS = 3
@@ -39,8 +39,7 @@ def write_picture(path: Path, slide: Slide, result: Result) -> None:
 def draw_maps(slide: Slide, result: Result) -> _Picture:
     width, height = slide.size
     thumbnail = Pictures(slide).whole(_THUMBNAIL_PX)
-    summary = summarise(result)
-    verdict = f"Verdict: {summary.verdict}. {summary.confidence}"
+    summary, verdict = summarise(result), in_one_line(result)
     lines = (verdict, summary.promise, summary.flags, summary.ruled_out, summary.familiarity)
     text = "\n".join(textwrap.fill(line, 170) for line in (*all_warnings(result), *lines))
     maps = patch_maps(result)

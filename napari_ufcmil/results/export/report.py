@@ -18,7 +18,6 @@ from ..strokes import COLOURS
 from ..summary import (
     OUTCOME_COLOURS,
     all_warnings,
-    describe_levels,
     describe_model,
     headline,
     summarise,
@@ -76,7 +75,6 @@ def _of_model(pictures: Pictures, whole: np.ndarray, result: Result) -> dict[str
         "headline": text,
         "colours": OUTCOME_COLOURS[outcome],
         "summary": summarise(result),
-        "levels": describe_levels(result),
         "warnings": all_warnings(result),
         "findings": (findings, _embedded(with_map(whole, result, findings))),
         "doubts": [(each, _embedded(with_map(small, result, each))) for each in maps[UNCERTAINTY]],

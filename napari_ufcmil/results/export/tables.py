@@ -24,12 +24,12 @@ PREDICTIONS_NAME = "predictions.csv"
 
 def prediction_row(slide_id: str, result: SlideScores) -> Row:
     classes, probabilities = result.card.classes, result.probabilities.tolist()
-    unfamiliar = ruling.unfamiliar(result)
+    unfamiliar, likeliest = ruling.unfamiliar(result), result.prediction
     return {
         "slide_id": slide_id,
         "status": "ok",
-        "prediction": classes.names[result.prediction],
-        "confidence": probabilities[result.prediction],
+        "prediction": "" if likeliest is None else classes.names[likeliest],
+        "confidence": "" if likeliest is None else probabilities[likeliest],
         **dict(zip(_probability_columns(classes.names), probabilities, strict=True)),
         "prediction_set": _joined(classes, ruling.prediction_set(result)),
         "verdict": verdict_name(result),
@@ -38,6 +38,7 @@ def prediction_row(slide_id: str, result: SlideScores) -> Row:
         "alpha": result.calibration.alpha if result.calibration else "",
         "note": " ".join(all_warnings(result)),
         "rule": result.calibration.rule if result.calibration else "",
+        "places": result.evidence.places if result.evidence else "",
     }
 
 
@@ -77,10 +78,12 @@ def update_prediction(path: Path, slide_id: str, result: Result) -> None:
     with locked(path), suppress(OSError, ValueError, csv.Error):
         header, table = _read_predictions(path)
         own = prediction_columns(result.card.classes.names)
-        ours = header[: len(own)] == own and all(n.startswith("p_") for n in header[len(own) :])
+        others = [name for name in header if name.startswith("p_") and name not in own]
+        # A table that an earlier release wrote has no `places`.
+        ours = [name for name in header if name not in others] in (own, own[:-1])
         if ours and table.get(slide_id, {}).get("status") == "ok":
             table[slide_id] = prediction_row(slide_id, result)
-            write_rows(path, header, list(table.values()))
+            write_rows(path, own + others, list(table.values()))
 
 
 def analysed_slides(path: Path) -> set[str]:
@@ -104,7 +107,7 @@ def prediction_columns(class_names: Sequence[str]) -> list[str]:
     return [
         *("slide_id", "status", "prediction", "confidence", *_probability_columns(class_names)),
         *("prediction_set", "verdict", "unfamiliar", "patches_encoded", "alpha", "note"),
-        "rule",
+        *("rule", "places"),
     ]
 
 

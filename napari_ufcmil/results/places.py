@@ -1,0 +1,65 @@
+"""Places to check: what a model without thresholds says of a slide, in place of a verdict."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from ..base.errors import number_of
+from ..slide.tree import PatchLevel
+
+# A patch whose lesion probability is over this is part of a place.
+PROBABLE = 0.5
+# Patches that touch at a corner belong together, so that one deposit is one place.
+TOUCHING = np.ones((3, 3), bool)
+
+
+class Places(NamedTuple):
+    """A slide's places. `grid` has each one's number from 1, the heaviest first, and 0 elsewhere.
+
+    A place's weight is the sum of 2p - 1 over its patches: 1 for a sure one, 0 for a toss-up.
+    """
+
+    grid: np.ndarray
+    weights: np.ndarray
+
+
+class Evidence(NamedTuple):
+    """How many places a slide has, and its `score` from 0 to 1, which only ranks slides."""
+
+    places: int
+    score: float
+
+    def by_class(self, classes: int, negative: int) -> np.ndarray:
+        """The score as `[C]` values that sum to 1. No lesion class is named, so all share it."""
+        return np.where(np.arange(classes) == negative, 1 - self.score, self.score / (classes - 1))
+
+
+def find_places(finest: PatchLevel, lesion: np.ndarray) -> Places:
+    """Group the probable patches, given each finest patch's lesion probability."""
+    probable = lesion > PROBABLE
+    groups, count = ndimage.label(finest.only(probable).assessed, TOUCHING)
+    own = groups[*finest.cells[finest.tissue][probable].T]
+    weights = np.bincount(own - 1, 2 * lesion[probable] - 1, count)
+    order = np.argsort(-weights, kind="stable")
+    numbers = np.zeros(count + 1, groups.dtype)
+    numbers[order + 1] = np.arange(1, count + 1)
+    return Places(numbers[groups], weights[order])
+
+
+def weigh_evidence(finest: PatchLevel, lesion: np.ndarray) -> Evidence:
+    """Score a slide by its heaviest place, over 0.5; without a place, by its highest patch.
+
+    Neither clean tissue nor the strays that come with more tissue can move that score.
+    """
+    highest = float(lesion.max(initial=0))
+    if not highest > PROBABLE:
+        return Evidence(0, highest)
+    weights = find_places(finest, lesion).weights
+    # The logarithm keeps large deposits apart in a table's few digits, and away from "0.99".
+    return Evidence(len(weights), 1 - 1 / (2 + math.log2(1 + weights[0])))
+
+
+def describe_places(count: int) -> str:
+    return f"{number_of(count, 'place') if count else 'No place'} to check"

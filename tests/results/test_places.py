@@ -1,0 +1,204 @@
+"""A model without thresholds counts places to check, and names no class or probability."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import hand_made_result, read_csv, slide_pixels, write_tiff
+
+import napari_ufcmil
+from napari_ufcmil.base.files import file_sha256
+from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.results.case_answer import judge_case
+from napari_ufcmil.results.export.folder import write_result_folder
+from napari_ufcmil.results.export.tables import (
+    prediction_columns,
+    prediction_row,
+    update_prediction,
+    write_predictions,
+    write_rows,
+)
+from napari_ufcmil.results.maps import PROBABILITY, maps_by_kind
+from napari_ufcmil.results.places import Evidence, find_places
+from napari_ufcmil.results.regions import Ranking, place_regions, ranked_regions
+from napari_ufcmil.results.result import SlideRecord
+from napari_ufcmil.results.review import Review
+from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.results.summary import headline, in_one_line
+from napari_ufcmil.running.case_table import CaseTable
+from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.slide.tree import Placement, unplaced_level
+from napari_ufcmil.worklist.audit import audit
+from napari_ufcmil.worklist.case_report import case_page
+from napari_ufcmil.worklist.exports import write_worklist
+from napari_ufcmil.worklist.worklist import Worklist
+
+
+def first_look(patches, shape=(12, 16), slide_p=0.99, slide=None):
+    """A result without thresholds, whose patches score 0.01 unless `patches` says otherwise."""
+    lesion = np.full(shape, 0.01)
+    for cell, probability in patches.items():
+        lesion[cell] = probability
+    made = hand_made_result(lesion, slide_p, slide)
+    return replace(made, card=made.card.without_calibration())
+
+
+# Its weight is 4 x 0.75 = 3, so it scores 1 - 1 / (2 + log2 4) = 0.75.
+DEPOSIT = {(2, 2): 0.875, (2, 3): 0.875, (3, 4): 0.875, (4, 5): 0.875}
+STRAYS = {(0, 0): 0.6, (0, 8): 0.7, (9, 12): 0.55}
+
+
+def test_patches_that_touch_at_a_corner_are_one_place_and_a_toss_up_is_none():
+    result = first_look(DEPOSIT | {(0, 0): 0.99, (8, 8): 0.5})
+    grid, weights = find_places(result.tree[-1], result.patch_scores(-1))
+    assert weights == pytest.approx([3, 0.98])
+    assert (grid[2, 2], grid[4, 5], grid[0, 0], grid[8, 8]) == (1, 1, 2, 0)
+    assert result.evidence == (2, pytest.approx(0.75))
+
+
+def test_neither_clean_tissue_nor_strays_move_a_slides_score():
+    strays = {(row, 40): 0.9 for row in range(0, 60, 2)}
+    assert first_look(DEPOSIT | strays, (64, 64)).evidence == (31, pytest.approx(0.75))
+    assert first_look({(5, 5): 0.3}, (64, 64)).evidence == (0, pytest.approx(0.3))
+
+
+def test_imported_patches_count_though_they_overlap_or_have_no_coordinates():
+    apart, lesion = unplaced_level(3), np.array([0.9, 0.8, 0.1])
+    assert find_places(apart, lesion).weights == pytest.approx([0.8, 0.6])
+    cells = np.array([[0, 0], [0, 1], [0, 2]])
+    over = replace(apart, cells=cells, grid_shape=(2, 4), placement=Placement(cells, 32, 2))
+    assert find_places(over, lesion).weights == pytest.approx([1.4])
+
+
+@pytest.mark.parametrize(
+    ("patches", "said"),
+    [
+        (STRAYS, "3 places to check. First look: no verdict."),
+        (DEPOSIT, "1 place to check. First look: no verdict."),
+        ({}, "No place to check. First look: no verdict. Lesion is not ruled out."),
+    ],
+)
+def test_the_words_count_places_whatever_the_slides_own_score(patches, said):
+    assert {in_one_line(first_look(patches, slide_p=p)) for p in (0.01, 0.99)} == {said}
+
+
+def test_the_tour_has_the_places_first_and_then_low_scores_away_from_them():
+    result = first_look(DEPOSIT | {(0, 8): 0.99, (5, 6): 0.45, (9, 1): 0.3, (9, 9): 0.2})
+    regions = ranked_regions(result, Ranking.SUSPICION, 4)
+    assert [each.kind for each in regions] == ["place", "place", "low score", "low score"]
+    assert [each.score for each in regions] == pytest.approx([0.875, 0.99, 0.3, 0.2])
+    assert [each.kind for each in ranked_regions(result, Ranking.SUSPICION, 1)] == ["place"]
+    (stroke,) = Review(regions={regions[0].wkt: True}).decided_strokes().values()
+    assert stroke.shape.area == 4 * 32**2
+
+
+def test_a_provisional_result_and_one_with_thresholds_count_nothing():
+    result = first_look(DEPOSIT)
+    early = replace(result, patch_logits=result.patch_logits[:1], provisional=True)
+    judged = hand_made_result(np.array([[0.9]]))
+    assert (early.evidence, judged.evidence, place_regions(judged)) == (None, None, [])
+    row = prediction_row("a", judged)
+    assert (row["prediction"], row["confidence"], row["places"]) == (
+        "tumour",
+        pytest.approx(0.9),
+        "",
+    )
+
+
+def test_several_lesion_classes_share_the_score():
+    assert Evidence(1, 0.75).by_class(3, negative=1).tolist() == [0.375, 0.25, 0.375]
+
+
+@pytest.mark.parametrize("slide_p", [0.1, 0.9])
+def test_without_a_negative_class_nothing_is_counted_and_no_map_names_the_likeliest(slide_p):
+    result = first_look(DEPOSIT, slide_p=slide_p)
+    result = replace(result, card=replace(result.card, classes=Classes(("a", "b"))))
+    row = prediction_row("s", result)
+    assert (row["prediction"], row["confidence"], row["places"]) == ("", "", "")
+    assert row["p_b"] == pytest.approx(slide_p)
+    assert headline(result)[0] == judge_case([result]).headline[0] == "Not calibrated"
+    assert maps_by_kind(result)[PROBABILITY][-1].name == "Probability of a"
+    assert {each.kind for each in ranked_regions(result, Ranking.SUSPICION, 9)} == {"top score"}
+
+
+@pytest.fixture
+def worklist(tmp_path):
+    """Its names, and the slides' own scores, run against the evidence."""
+    worklist = Worklist()
+    slides = {"a": ({}, 0.99), "b": ({(1, 1): 0.4}, 0.9), "c": (STRAYS, 0.6), "d": (DEPOSIT, 0.37)}
+    for name, (patches, slide_p) in slides.items():
+        worklist.take(worklist.add(tmp_path / f"{name}.svs"), first_look(patches, slide_p=slide_p))
+    return worklist
+
+
+@pytest.mark.parametrize("order", ["Doubtful first", "Positive first"])
+def test_the_worklist_and_its_table_rank_slides_alike(worklist, tmp_path, order):
+    worklist.order = order
+    assert [each.name for each in worklist.rows()] == ["d", "c", "b", "a"]
+    write_worklist(tmp_path / "w.csv", worklist.rows())
+    rows = read_csv(tmp_path / "w.csv")
+    # The heaviest stray weighs 0.4, and 1 - 1 / (2 + log2 1.4) = 0.5977.
+    scores = [float(each["p_tumour"]) for each in rows]
+    assert scores == pytest.approx([0.75, 0.5977, 0.4, 0.01], abs=1e-4)
+    assert [each["places"] for each in rows] == ["1", "3", "0", "0"]
+    assert {each["prediction"] + each["confidence"] for each in rows} == {""}
+    assert list(rows[0])[-2:] == ["patient_id", "places"]
+
+
+def test_no_filter_calls_such_a_slide_positive_or_negative(worklist):
+    for worklist.filter, count in {"Positive": 0, "Negative": 0, "Needs review": 4}.items():
+        assert len(worklist.rows()) == count
+
+
+def test_a_case_adds_up_its_places_and_ranks_by_its_most_suspicious_slide(worklist, tmp_path):
+    (table := tmp_path / "t.csv").write_text("slide_id,patient_id\na,P\nb,P\nc,Q\nd,Q")
+    worklist.group_by(table, store=False)
+    for worklist.order in ("Doubtful first", "Positive first"):
+        cases = [each.case for each in worklist.shown()]
+        assert [each.answer.headline[0] for each in cases] == [
+            "4 places to check",
+            "No place to check",
+        ]
+    assert cases[0].answer.probabilities == pytest.approx([0.25, 0.75])
+    blocks = case_page(cases[0], cases[0].own, audit(cases)).blocks
+    (slides,) = (each.rows for each in blocks if each.rows)
+    assert [row[2] for row in slides] == ["Model", "3 places to check", "1 place to check"]
+    assert judge_case([first_look({}), None]).headline[0] == "Not all analysed"
+
+
+def test_a_stored_result_and_its_exports_have_places_and_no_percentage(tmp_path):
+    path, out = write_tiff(tmp_path / "s.tiff", slide_pixels()), tmp_path / "out"
+    result = first_look(DEPOSIT, slide=SlideRecord(str(path), file_sha256(path), (512, 384), 0.5))
+    with open_slide(path) as slide:
+        write_result_folder(out / "s", slide, result)
+    assert load_result(out / "s").without_patches().evidence == result.evidence
+    public = napari_ufcmil.load_result(out / "s")
+    assert (public.places, public.verdict) == (1, "not calibrated")
+    assert public.probabilities == pytest.approx({"normal": 0.25, "tumour": 0.75})
+    report = re.sub("<[^>]*>", "", (out / "s/report.html").read_text("utf-8").split("<body>")[1])
+    for text in (repr(public), report, public.plot().texts[0].get_text()):
+        assert "1 place to check" in text
+        assert not re.search("%|“tumour”|“normal”", text)
+
+    (table := tmp_path / "t.csv").write_text("slide_id,patient_id\ns,P")
+    CaseTable(table, {"s": path}, out).write(result.card.classes, result.model.sha256, ["s"])
+    (case,) = read_csv(out / "cases.csv")
+    assert (case["verdict"], case["p_tumour"], case["places"]) == ("not calibrated", "0.75", "1")
+
+
+def test_a_table_from_before_the_column_of_places_is_still_kept_up(tmp_path):
+    result, path = hand_made_result(np.array([[0.9]])), tmp_path / "predictions.csv"
+    columns = prediction_columns(result.card.classes.names)
+    write_rows(path, columns[:-1], [prediction_row("a", result)])
+    update_prediction(path, "a", replace(result, card=result.card.at_alpha(0.4)))
+    assert read_csv(path)[0]["alpha"] == "0.4"
+    write_predictions(path, result.card.classes, [prediction_row("b", first_look(STRAYS))])
+    assert [each["places"] for each in read_csv(path)] == ["", "3"]
+
+
+def test_a_result_that_an_earlier_release_stored_gets_its_places():
+    result = load_result(Path(__file__).parents[1] / "formats" / "v12")
+    assert headline(result.without_patches())[0] == "1 place to check"
+    assert (result.prediction, len(place_regions(result))) == (None, 1)
