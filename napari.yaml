@@ -19,7 +19,7 @@ contributions:
       filename_patterns:
         ["*.svs", "*.ndpi", "*.mrxs", "*.scn", "*.bif", "*.vms", "*.vmu", "*.svslide",
          "*.czi", "*.avs", "*.dcm", "*.dicom",
-         "*.vsi", "*.isyntax", "*.i2syntax", "*.zarr",
+         "*.vsi", "*.isyntax", "*.i2syntax", "*.zarr", "*.dzi",
          "*.tif", "*.tiff", "*.btf", "*.tf2", "*.tf8", "*.ptif", "*.ptiff", "*.qptiff",
          "*.jpg", "*.jpeg", "*.png"]
   sample_data:

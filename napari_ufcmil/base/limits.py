@@ -4,6 +4,9 @@ SLIDE_SIDE_PX = 1_000_000
 # Decoded in one piece. Pillow's own limit would refuse biopsies that are saved as JPEG.
 PLAIN_IMAGE_PIXELS = 10**9
 TIFF_BLOCK_BYTES = 2**30
+DEEP_ZOOM_TILE_PX = 8192
+# libvips's properties can hold a large colour profile.
+DEEP_ZOOM_XML_BYTES = 64 * 10**6
 # Of the finest level, glass included; and of all levels, tissue alone.
 GRID_CELLS = 4_000_000
 PATCHES = 1_000_000

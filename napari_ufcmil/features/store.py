@@ -17,7 +17,7 @@ from ..base.files import cache_dir, change_stamp, text_digest, unreadable, write
 from ..base.progress import Progress, silent
 from ..base.settings import Pipeline
 from ..base.waiting import waiting_for
-from ..slide.finding import files_of
+from ..slide.finding import digest_of_the_rest, files_of
 from ..slide.tree import tree_from_arrays, tree_to_arrays
 from .bag import Bag
 
@@ -118,7 +118,17 @@ class FeatureStore:
         return False
 
     def fingerprint(self, slide_path: Path, progress: Progress = silent) -> str:
-        """A digest of every byte of a slide. A large file is read only once while unchanged."""
+        """A digest of every byte of a slide; of a folder of tiles, of what stands for them."""
+        sampled = self._digest_of_files(slide_path, progress)
+        try:
+            with waiting_for(slide_path):
+                rest = digest_of_the_rest(slide_path)
+        except OSError as error:
+            raise unreadable(slide_path, error) from error
+        return hashlib.sha256((sampled + rest).encode()).hexdigest() if rest else sampled
+
+    def _digest_of_files(self, slide_path: Path, progress: Progress) -> str:
+        """A large file is read only once while unchanged."""
         try:
             parts = files_of(slide_path)
             stats = [part.stat() for part in parts]

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
+from .deep_zoom.pyramid import DZI_SUFFIX, tile_folder
+
 
 def parts_beside(path: Path) -> list[Path]:
     """The other files that hold part of a MIRAX, VSI or Hamamatsu VMS scan."""
@@ -26,7 +28,7 @@ def companions_of(path: Path) -> list[Path]:
             return [path.with_suffix("")]
         if suffix in (".vms", ".vmu"):
             return [part for part in parts_beside(path) if part != path]
-    folders = {".vsi": vsi_folder(path).name, ".dzi": f"{path.stem}_files"}
+    folders = {".vsi": vsi_folder(path).name, DZI_SUFFIX: tile_folder(path).name}
     folders[".oif"] = f"{path.name}.files"
     return [path.with_name(folders[suffix])] if suffix in folders else []
 

@@ -10,6 +10,8 @@ from ..base.errors import UfcmilError, some_of
 from ..base.files import change_stamp, sample_digest, text_digest
 from ..base.places import RESULTS, REVIEWS
 from .companions import companions_of, parts_beside
+from .deep_zoom.files import deep_zoom_files, dzi_of, holds_tiles, tiles_digest, watched_beside
+from .deep_zoom.pyramid import DZI_SUFFIX, is_dzi
 from .dicom_series import DICOM_SUFFIXES, is_dicom, series_in, series_of
 from .formats import DECODERS
 from .unread_formats import UNREAD_SUFFIXES
@@ -21,10 +23,11 @@ _LISTED = (*SUFFIXES, *UNREAD_SUFFIXES)
 # Labs convert these and keep both files. Each group gives way to those before it, and to the rest.
 _GIVING_WAY = (
     (*ZARR_SUFFIXES, ".tf2", ".tf8", ".ptif", ".ptiff"),
+    (DZI_SUFFIX,),
     (".vsi", ".isyntax", ".i2syntax"),
     UNREAD_SUFFIXES,
 )
-_DIGESTED_ZARR_FILES = 32
+_DIGESTED_TILES = 32
 _log = logging.getLogger("ufcmil")
 
 
@@ -66,6 +69,9 @@ def find_slides(folder: Path) -> list[Path]:
     """The slides in a folder and below it, sorted."""
     if not folder.is_dir():
         raise UfcmilError(f"{folder}: there is no such folder. Check the path.")
+    named = _named(folder)
+    if dzi := dzi_of(named.absolute().parent if named.name.isdecimal() else named):
+        return [dzi]  # for its folder of tiles, or one level of it
     found: list[Path] = []
     visited = set()
     for parent, subfolders, _ in os.walk(folder, onerror=_unlistable, followlinks=True):
@@ -73,6 +79,12 @@ def find_slides(folder: Path) -> list[Path]:
             subfolders.clear()
             continue
         visited.add(real)
+        if holds_tiles(Path(parent)):
+            _log.warning(
+                f"{parent}: not searched, since it holds the tiles of a missing .dzi file."
+            )
+            subfolders.clear()
+            continue
         here = _slides_in(Path(parent))
         owned = {part for path in here for part in companions_of(path)}
         found += (_named(path) for path in here if path not in owned)
@@ -110,7 +122,12 @@ def without_converted(paths: Iterable[Path]) -> list[Path]:
 
 
 def files_of(path: Path) -> list[Path]:
-    """Every file that holds part of a slide's scan, the main one first. Of Zarr, a sample."""
+    """Every file that holds part of a slide's scan, the main one first.
+
+    Of Zarr and DeepZoom, a sample.
+    """
+    if is_dzi(path):
+        return deep_zoom_files(path)
     if is_zarr(path):
         return zarr_files(path) or [path]
     if series := series_of(path):
@@ -120,16 +137,22 @@ def files_of(path: Path) -> list[Path]:
 
 def slide_stamp(path: Path) -> str:
     """A digest that changes when any of a slide's files is rewritten or replaced."""
-    return text_digest(*map(change_stamp, files_of(path)))
+    watched = watched_beside(path) if is_dzi(path) else []
+    return text_digest(*map(change_stamp, [*files_of(path), *watched]))
+
+
+def digest_of_the_rest(path: Path) -> str:
+    """What tells apart the tiles that `files_of` leaves out; empty unless it is DeepZoom."""
+    return tiles_digest(path) if is_dzi(path) else ""
 
 
 def slide_digest(path: Path) -> str:
     """A quick digest that tells scans apart. Stored reviews are named by it."""
     with suppress(OSError):
         files = files_of(path)
-        if is_zarr(path):  # any one chunk may be the same glass in two slides
+        if is_zarr(path) or is_dzi(path):  # any one tile may be the same glass in two slides
             sizes = [file.stat().st_size for file in files]
-            return text_digest(sizes, *map(sample_digest, evenly(files, _DIGESTED_ZARR_FILES)))
+            return text_digest(sizes, *map(sample_digest, evenly(files, _DIGESTED_TILES)))
         path = files[0]
     return sample_digest(path)
 

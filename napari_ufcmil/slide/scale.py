@@ -60,7 +60,7 @@ def resolve_scale(info: SourceInfo, given_mpp: float | None) -> Scale:
 
 def _stated_scale(info: SourceInfo) -> Scale:
     if info.mpp_xy is None:
-        return Scale(None, "unknown", "the file states no µm/px")
+        return Scale(None, "unknown", info.why_no_scale or "the file states no µm/px")
     x, y = info.mpp_xy
     if not (is_plausible(x) and is_plausible(y)):
         odd = y if is_plausible(x) else x

@@ -25,7 +25,7 @@ class SourceInfo:
     Positions are base pixels. The bounds are the part that was scanned, where the file states it.
     `glass_centre` is the middle of the glass slide, which may lie outside the image. `correction`
     names a fault that an earlier release made in this file's pixels, so that nothing made from
-    those is reused.
+    those is reused. `why_no_scale` explains an absent `mpp_xy`, where there is more to say.
     """
 
     format: str
@@ -38,6 +38,7 @@ class SourceInfo:
     bounds_size: tuple[int, int] | None = None
     glass_centre: tuple[float, float] | None = None
     correction: str = ""
+    why_no_scale: str = ""
 
     def downsample(self, level: int) -> tuple[float, float]:
         """Base pixels for each of a level's, along x and y."""

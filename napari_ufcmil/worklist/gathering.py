@@ -1,6 +1,5 @@
 """A folder's slides with all their reviews and results, read without a window or any change."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from ..base.places import REVIEWS, folders_for
 from ..base.progress import Progress, counted
 from ..base.text import plain
 from ..results.review_folder import CONSENSUS, Read, listing, owner_of, read_review
+from ..slide.deep_zoom.files import walk_past_tiles
 from .entry import Entry
 from .stored import look_up, result_folders
 from .worklist import Model, Worklist, entries_in, offer_results
@@ -42,7 +42,7 @@ def gathered(
 ) -> Gathered:
     worklist = Worklist()
     worklist.reader, worklist.model = reader or _NOBODY, Model.read(model) if model else None
-    kept = [Path(parent) for parent, _, _ in os.walk(folder) if Path(parent).name == REVIEWS]
+    kept = [parent for parent, _ in walk_past_tiles(folder) if parent.name == REVIEWS]
     try:
         entries, warnings = entries_in(folder)
     except UfcmilError as error:

@@ -1,6 +1,5 @@
 """Finding the results that a slide already has, and saving new or changed ones."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from ..results.export.report import REPORT_NAME
 from ..results.export.tables import PREDICTIONS_NAME, update_prediction
 from ..results.review import Review
 from ..results.storage import RESULT_NAME, is_result_folder, load_result, write_result
+from ..slide.deep_zoom.files import walk_past_tiles
 from ..slide.slide import Slide, open_slide
 from .entry import Entry, Found, open_review
 from .held import Held
@@ -22,7 +22,7 @@ from .held import Held
 
 def result_folders(folder: Path) -> list[Path]:
     """The result folders in a folder and below it."""
-    return sorted(Path(parent) for parent, _, names in os.walk(folder) if RESULT_NAME in names)
+    return sorted(parent for parent, names in walk_past_tiles(folder) if RESULT_NAME in names)
 
 
 def written_at(folder: Path) -> int:

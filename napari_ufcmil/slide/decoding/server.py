@@ -30,7 +30,7 @@ def open_source(path: Path) -> Decoder:
             why_unread(path.name)
             or "not in a known slide format, or incomplete. Use a scanner format that OpenSlide "
             "reads (with its data folder, if it has one), DICOM, TIFF, OME-TIFF, OME-Zarr, VSI, "
-            "iSyntax, JPEG or PNG."
+            "iSyntax, DeepZoom, JPEG or PNG."
         )
     source = kind(path)
     width, height = source.info.level_sizes[0]

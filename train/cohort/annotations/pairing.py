@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.slide.deep_zoom.files import walk_past_tiles
 from napari_ufcmil.tables.faults import Finding, a_few, once, require_none
 
 from ..cohort import LabelledSlide
@@ -30,7 +31,8 @@ def pair_files(slides: Sequence[LabelledSlide], masks: Masks) -> dict[LabelledSl
     }
     slide_files = {slide.path.resolve() for slide in slides}
     listed, named = [], defaultdict(list)
-    for path in sorted(folder.rglob(f"*{masks.suffix}")):
+    found = (parent / name for parent, names in walk_past_tiles(folder) for name in names)
+    for path in sorted(path for path in found if path.match(f"*{masks.suffix}")):
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if hidden or not path.is_file() or path.resolve() in slide_files:
             continue

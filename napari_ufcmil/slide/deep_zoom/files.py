@@ -1,0 +1,78 @@
+"""Which of a DeepZoom slide's many files stand for it, and keeping searches out of the rest."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ...base.errors import SlideError
+from .properties import PROPERTIES_NAME
+from .pyramid import DZI_SUFFIX, FOLDER_ENDING, TILE_FORMATS, Pyramid, read_pyramid, tile_folder
+
+_SAMPLED_TILES = 64
+_TILE_NAME = re.compile(r"\d+_\d+\.\w+")
+
+
+def sampled_tiles(pyramid: Pyramid) -> Iterator[Path]:
+    """An even sample of each level's tiles, and all of a small level's. No folder is listed."""
+    for level in range(len(pyramid.levels)):
+        columns, rows = pyramid.grid(level)
+        count = min(columns * rows, _SAMPLED_TILES)
+        places = (divmod(columns * rows * n // count, rows) for n in range(count))
+        yield from filter(Path.is_file, (pyramid.tile_path(level, *place) for place in places))
+
+
+def deep_zoom_files(path: Path) -> list[Path]:
+    """The .dzi file, and a sample of its tiles."""
+    with suppress(SlideError):  # it is reported when the slide is opened
+        return [path, *sampled_tiles(read_pyramid(path))]
+    return [path]
+
+
+def watched_beside(path: Path) -> list[Path]:
+    """The file with the scale, and the levels' folders, which change as tiles come and go."""
+    watched = [tile_folder(path) / PROPERTIES_NAME, *_level_folders(path)]
+    return list(filter(Path.exists, watched))
+
+
+def tiles_digest(path: Path) -> str:
+    """A digest of every tile's name and size, which is the same for a copy. No tile is read."""
+    digest = hashlib.sha256()
+    for folder in _level_folders(path):
+        with os.scandir(folder) as entries:
+            tiles = (each for each in entries if _TILE_NAME.fullmatch(each.name) and each.is_file())
+            listed = sorted(f"{tile.name} {tile.stat().st_size}" for tile in tiles)
+        digest.update(ascii((folder.name, listed)).encode())
+    return digest.hexdigest()
+
+
+def dzi_of(folder: Path) -> Path | None:
+    """The .dzi file whose tiles a folder holds."""
+    if not folder.name.endswith(FOLDER_ENDING):
+        return None
+    stem = folder.name.removesuffix(FOLDER_ENDING)
+    names = (stem + DZI_SUFFIX, stem + DZI_SUFFIX.upper())
+    return next(filter(os.path.isfile, map(folder.with_name, names)), None)
+
+
+def holds_tiles(folder: Path) -> bool:
+    """Whether a folder is a DeepZoom slide's, even if its .dzi file is gone."""
+    signs = (PROPERTIES_NAME, *(f"0/0_0.{each}" for each in TILE_FORMATS))
+    return folder.name.endswith(FOLDER_ENDING) and (
+        dzi_of(folder) is not None or any(map(os.path.isfile, map(folder.joinpath, signs)))
+    )
+
+
+def walk_past_tiles(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """A folder and each below it, with the names of its files; but no folder of tiles."""
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if not holds_tiles(Path(parent, name))]
+        yield Path(parent), names
+
+
+def _level_folders(path: Path) -> list[Path]:
+    with suppress(SlideError):
+        return [level.folder for level in read_pyramid(path).levels]
+    return []
