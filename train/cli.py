@@ -90,16 +90,20 @@ def run(
     config: Config = None,
 ) -> None:
     """Extract, fit, calibrate and evaluate. With --tune, first tune the encoder."""
+    from .first_look import FirstLook
     from .tuned_runs import TunedRun
 
     rule, others = rule or SlideRule.CLASS_CONDITIONAL, external.sources(inputs.encoder_weights)
     with _open_run(out, machine) as steps:
         listed = _with_dataset(inputs)
-        tuned = TunedRun(steps, listed, recipe, tuning) if tuning.tune else None
-        if tuned and tuning.patches and not (listed.labels or listed.slides or others):
-            tuned.fit_on_patches()
+        if tuning.first_look and others:
+            raise UfcmilError("--first-look gives no verdict to test. Leave out --test-labels.")
+        if tuning.first_look or (tuning.patches and not (listed.labels or listed.slides or others)):
+            left_out = FirstLook(steps, listed, recipe, tuning).make()
             write_settings(out, values_of(inputs) | values_of(recipe) | values_of(tuning), True)
+            _exit_if_some(left_out)
             return
+        tuned = TunedRun(steps, listed, recipe, tuning) if tuning.tune else None
         extracted = (
             tuned.extract(rule, others) if tuned else steps.extract(listed, recipe, rule, others)
         )

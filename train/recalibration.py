@@ -85,7 +85,8 @@ def recalibrated(
 ) -> Bundle:
     bundle = calibrated(bundle, cohort, members, alpha, rule, progress)
     if bundle.known:  # or a new lab's stain would hide most of every map
-        return replace(bundle, known=admitting(bundle, Bags(cohort), members))
+        bags = Bags(cohort)
+        return replace(bundle, known=admitting(bundle, bags, bags.with_tissue(members)))
     return bundle
 
 

@@ -63,6 +63,13 @@ class Bag:
             kept.insert(0, np.bincount(parents, minlength=self.tree[level - 1].tissue.sum()) > 0)
         return self._keeping(kept)
 
+    def apart_from(self, finest: np.ndarray) -> "Bag":
+        """The bag without the coarsest patches that hold any of these finest ones."""
+        if not finest.any():
+            return self
+        roots = [tissue_roots(self.tree, n) for n in range(len(self.tree))]
+        return self._keeping([~np.isin(own, roots[-1][finest]) for own in roots])
+
     def begun(self) -> "Bag":
         """The bag in which all passes for glass whose coarsest patch is still to come."""
         if self.encoded is None or (roots := self.encoded[0]).all():

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..base.settings import SMALL_NET_STAGES
@@ -38,7 +39,7 @@ class SmallNet(nn.Module):
         means = []
         for stage in self.stages:
             maps = stage(maps)
-            means.append(maps.mean((2, 3)))
+            means.append(adaptive_avg_pool2d(maps, 1).flatten(1))
         return torch.cat(means, 1)
 
     def fuse(self) -> None:

@@ -56,6 +56,16 @@ class Committee(nn.Module):
         each = cross_entropy(logits.flatten(0, 1), targets, reduction="none").view(learns.shape)
         return ((each * learns).sum(0) / learns.sum(0).clamp(min=1)).sum()
 
+    @torch.no_grad()
+    def set_linear(self, weights: Tensor, bias: Tensor) -> None:
+        """Make every member the linear map of `[C, D]` weights, as x = relu(x) - relu(-x)."""
+        count, signs = 2 * len(bias), torch.eye(len(bias))
+        for each in self.parameters():
+            each.zero_()
+        self.inner[:, :count] = torch.cat([weights, -weights])
+        self.outer[:, :count] = torch.cat([signs, -signs])
+        self.outer_bias[:] = bias
+
     def logits(self, features: Rows, members: slice = EVERYONE) -> Tensor:
         """`[N, C]`: the members' mean."""
         return row_by_row(lambda rows: self(rows, members).mean(1), features)

@@ -225,7 +225,7 @@ class ModelCard:
 
 MODEL_FORMAT = Format(
     "model",
-    12,
+    13,
     ModelCard,
     "Choose the model.ufcmil that ufcmil-train wrote, or copy it again.",
     CARD_STEPS,

@@ -13,7 +13,8 @@ from ..uncertainty.coreset import Coreset
 from ..uncertainty.familiarity import MOST_UNFAMILIAR, Reference
 
 _REFERENCE = ("reference.mean", "reference.whitening")
-_USUAL = "reference.usual"
+_BLOCK = 4096
+_USUAL, _PROBES = "reference.usual", "unfamiliar.probes"
 
 
 class Strangeness(NamedTuple):
@@ -27,16 +28,19 @@ class Strangeness(NamedTuple):
 class Known:
     """The training slides' mean patch, and each level's coreset, which models before 9 lack.
 
-    `usual` holds the validation slides' median of each of the two `measures`.
+    `usual` holds the validation slides' median of each of the two `measures`. `probes`,
+    `[levels, D + 1]`, give the log-odds that a patch is like tissue outlined as unfamiliar.
     """
 
     reference: Reference
     coresets: tuple[Coreset, ...] = ()
     usual: np.ndarray | None = None
+    probes: np.ndarray | None = None
 
     def judge(self, bag: Bag) -> Strangeness:
         """Judge a bag that has finest patches. One that is not encoded is as its parent."""
-        features = bag.pruned().features
+        encoded_part = bag.pruned()
+        features = encoded_part.features
         if len(features) < len(bag.tree):
             return Strangeness()
         if self.usual is None:
@@ -44,16 +48,31 @@ class Known:
         distances = self.coresets[-1].distances(features[-1])
         distance = float((self.measures(features[-1], distances) / self.usual).max())
         usable, beyond = bag.usable, distances > self.coresets[-1].limit
+        beyond |= self._like_outlined(encoded_part, -1)
         if usable[-1].all():
             return Strangeness(distance, beyond)
-        coarser = zip(self.coresets[:-1], features[:-1], strict=True)
-        judged = [*(coreset.distances(rows) > coreset.limit for coreset, rows in coarser), beyond]
+        coarser = (
+            (coreset.distances(features[n]) > coreset.limit) | self._like_outlined(encoded_part, n)
+            for n, coreset in enumerate(self.coresets[:-1])
+        )
+        judged = [*coarser, beyond]
         unfamiliar = np.zeros(len(usable[0]), bool)
         for level, (encoded, own) in enumerate(zip(usable, judged, strict=True)):
             if level:
                 unfamiliar = unfamiliar[tissue_parents(bag.tree, level)]
             unfamiliar[encoded] = own
         return Strangeness(distance, unfamiliar)
+
+    def _like_outlined(self, bag: Bag, level: int) -> np.ndarray:
+        """Which patches a level's probe marks, by the mean over each one's neighbourhood."""
+        features = bag.features[level]
+        if self.probes is None:
+            return np.zeros(len(features), bool)
+        weights, bias = self.probes[level, :-1], self.probes[level, -1]
+        blocks = np.split(features, range(_BLOCK, len(features), _BLOCK))
+        own = np.concatenate([block @ weights + bias for block in blocks])
+        around = bag.tree[level].neighbours()
+        return (own[around] * (around >= 0)).sum(1) > 0
 
     def measures(self, finest: np.ndarray, distances: np.ndarray) -> np.ndarray:
         """How far a slide's mean patch lies, and how far its stranger patches do.
@@ -67,7 +86,8 @@ class Known:
         arrays = dict(zip(_REFERENCE, self.reference, strict=True))
         for level, coreset in enumerate(self.coresets):
             arrays |= dict(zip(_coreset_names(level), coreset, strict=True))
-        return arrays | ({} if self.usual is None else {_USUAL: self.usual})
+        optional = {_USUAL: self.usual, _PROBES: self.probes}
+        return arrays | {name: each for name, each in optional.items() if each is not None}
 
     @classmethod
     def taken_from(cls, arrays: Arrays, network: NetworkSettings) -> Self | None:
@@ -75,7 +95,7 @@ class Known:
         if not any(name in arrays for name in _REFERENCE):
             return None
         mean, whitening = map(arrays.pop, _REFERENCE)
-        usual = arrays.pop(_USUAL, None)
+        usual, probes = arrays.pop(_USUAL, None), arrays.pop(_PROBES, None)
         levels = range(0 if usual is None else network.levels)
         coresets = tuple(Coreset(*map(arrays.pop, _coreset_names(level))) for level in levels)
         if not (
@@ -83,10 +103,11 @@ class Known:
             and mean.size <= network.feature_dim
             and whitening.shape == mean.shape * 2
             and (usual is None or (usual.shape == (2,) and (usual > 0).all()))
+            and (probes is None or probes.shape == (network.levels, network.feature_dim + 1))
             and all(each.is_sound and each.mean.shape == mean.shape for each in coresets)
         ):
             raise ValueError
-        return cls(Reference(mean, whitening), coresets, usual)
+        return cls(Reference(mean, whitening), coresets, usual, probes)
 
 
 def _coreset_names(level: int) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.ndimage import uniform_filter
 from support import (
     CPU,
     LESION_BOX,
@@ -26,39 +27,51 @@ from support import (
 import napari_ufcmil
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.catalogue import UNTRAINED
 from napari_ufcmil.features.small_net import SmallNet
 from napari_ufcmil.trained.bundle import load_bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT
-from ufcmil_train import tuned_runs
+from ufcmil_train import first_look, tuned_runs
 from ufcmil_train.fitting import checkpoints
 from ufcmil_train.fitting.checkpoints import Journal
-from ufcmil_train.tuning import batches, examples
+from ufcmil_train.tuning import examples
 from ufcmil_train.tuning.examples import Examples
 from ufcmil_train.tuning.patch_folder import PatchFolder
 from ufcmil_train.tuning.tuner import Tuner
+from ufcmil_train.tuning.views import views_of_patches
+
+CLASSES = Classes(("normal", "tumour"), 0)
 
 
 def two_colours(count=20):
     pixels = np.concatenate([patch_pixels(colour, count) for colour in PATCH_COLOURS.values()])
-    return Examples(pixels, np.repeat([0, 1], count))
+    patches = Examples(pixels, np.repeat([0, 1], count))
+    return views_of_patches(patches, CLASSES, TILING, np.random.default_rng(0))
 
 
 @pytest.fixture
 def shown(monkeypatch):
-    """The slides that tuning read, and the examples that it took from them."""
-    seen, original = {}, tuned_runs.examples_from
+    """The slides that tuning read, and the views that it took from them."""
+    seen, original = {}, tuned_runs.views_of_slides
 
     def spy(slides, *rest):
-        seen.update(slides=[slide.slide_id for slide in slides], examples=original(slides, *rest))
-        return seen["examples"]
+        seen.update(slides=[slide.slide_id for slide in slides], views=original(slides, *rest))
+        return seen["views"]
 
-    monkeypatch.setattr(tuned_runs, "examples_from", spy)
+    monkeypatch.setattr(tuned_runs, "views_of_slides", spy)
     return seen
 
 
 def is_dark(pixels):
     return pixels[..., 1].mean((1, 2)) < 100
+
+
+def centres_and_labels(views, level):
+    """Whether the middle of each view of a level is dark, and the view's label."""
+    own = [view for view in views if view.level == level]
+    middles = np.array([view.pixels[19:24, 19:24] for view in own])
+    return is_dark(middles), np.array([view.label for view in own])
 
 
 def test_slide_labels_alone_tune_an_encoder_that_travels_in_the_model(
@@ -70,7 +83,7 @@ def test_slide_labels_alone_tune_an_encoder_that_travels_in_the_model(
     assert ufcmil_train("run", *arguments) == 0
     splits = read_csv(out / "splits.csv")
     assert sorted(shown["slides"]) == [row["slide_id"] for row in splits if row["split"] == "train"]
-    assert np.mean(is_dark(shown["examples"].pixels) == shown["examples"].labels) > 0.97
+    assert np.equal(*centres_and_labels(shown["views"], 2)).mean() > 0.97
 
     # No later fit moves a patient, since the encoder has seen the training split.
     assert ufcmil_train("fit", "--out", out, "--seed", 5, "--epochs", 3) == 0
@@ -117,16 +130,21 @@ def test_annotations_label_the_patches_and_need_no_first_model(
     how = ["--patch-size", 32, "--encoder", "small-net", "--tune", "--out", tmp_path / "run"]
     with pytest.raises(Stop):
         ufcmil_train("run", *sources, *how)
-    found = shown["examples"]
-    assert (is_dark(found.pixels) == found.labels).all()
-    assert found.labels.sum() == 16 * sum(int(name) % 2 for name in shown["slides"])
+    for level in range(3):
+        dark, labels = centres_and_labels(shown["views"], level)
+        assert (dark == labels).all()
+        assert set(labels) == {0, 1}
+    assert labels.sum() == 16 * sum(int(name) % 2 for name in shown["slides"])
+    # A clean view at low power shows no lesion anywhere in its patch.
+    clean = [view.pixels[6:-6, 6:-6] for view in shown["views"] if view[1:3] == (0, 0)]
+    assert uniform_filter(np.array(clean)[..., 1], (1, 5, 5)).min() > 100
     assert "A first model" not in capsys.readouterr().err
 
 
 def test_patches_alone_give_a_model_that_promises_nothing_until_it_is_calibrated(
     cohort, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr(tuned_runs, "_MOSAICS_PER_CLASS", 8)
+    monkeypatch.setattr(first_look, "_MOSAICS_PER_CLASS", 8)
     write_patches(tmp_path / "above" / "patches", 60)
     archive = shutil.make_archive(tmp_path / "train", "zip", tmp_path / "above")
     given = ["--patches", archive, "--test-patches", write_patches(tmp_path / "test", 5, 1)]
@@ -166,7 +184,9 @@ def test_a_killed_tuning_ends_with_the_weights_of_an_unbroken_one(tmp_path, monk
 
     def tune(name, progress):
         files = (tmp_path / f"{name}.safetensors", Journal(tmp_path / name))
-        return Tuner(UNTRAINED, None, 28, 0, CPU, *files, progress).tune(two_colours(), 2, TILING)
+        return Tuner(UNTRAINED, None, 28, 0, CPU, *files, progress).tune(
+            two_colours(), CLASSES, TILING
+        )
 
     with pytest.raises(KeyboardInterrupt):
         tune("broken", killed)
@@ -179,19 +199,8 @@ def test_a_killed_tuning_ends_with_the_weights_of_an_unbroken_one(tmp_path, monk
 def test_tuning_on_a_gpu_lowers_the_loss(tmp_path):
     journal, cuda = Journal(), torch.device("cuda")
     tuner = Tuner(UNTRAINED, None, 75, 0, cuda, tmp_path / "encoder", journal, silent)
-    tuner.tune(two_colours(), 2, TILING)
+    tuner.tune(two_colours(), CLASSES, TILING)
     assert journal.curve[-1].loss < 0.5 * np.log(2)
-
-
-def test_a_coarse_example_is_labelled_with_the_share_of_each_class_in_it(monkeypatch):
-    for name in ("_restained", "_refocused"):
-        monkeypatch.setattr(batches, name, lambda pixels: pixels)
-    plain = Examples(np.full((2, 32, 32, 3), [[[[0]]], [[[200]]]], np.uint8), np.arange(2))
-    source = batches.Batches(plain, 2, [16, 4, 2], np.random.default_rng(0), CPU)
-    pixels, shares, levels = source.draw(24)
-    assert (pixels.shape, levels.bincount().tolist()) == ((64, 24, 24, 3), [56, 4, 4])
-    torch.testing.assert_close(pixels.mean((1, 2, 3)), 200 * shares[:, 1])
-    assert ((shares > 0) & (shares < 1)).any()
 
 
 def test_fusing_the_small_net_keeps_its_features():
@@ -232,7 +241,7 @@ def other_size(folder):
         (lambda f: Image.new("L", (32, 32)).save(f / "tumour" / "g.png"), [], "in mode L"),
         (other_size, [], "z.png: is 48 px wide, and others are 32"),
         (str, ["--patch-size", 64], "Leave out --mpps and --patch-size"),
-        (str, ["--preset", "paper"], "Patches alone give the default model"),
+        (str, ["--preset", "paper"], "give the default model in one fold"),
         (str, ["--no-tune"], "Add --tune"),
     ],
 )

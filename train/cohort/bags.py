@@ -13,7 +13,10 @@ from .cohort import Cohort, Member
 
 
 class Bags:
-    """A cohort's bags: from memory, as far as half of it goes, and else from the store."""
+    """A cohort's bags: from memory, as far as half of it goes, and else from the store.
+
+    They are for learning from, and so lack the tissue that is outlined as unfamiliar.
+    """
 
     def __init__(self, cohort: Cohort) -> None:
         self.cohort = cohort
@@ -24,11 +27,16 @@ class Bags:
         if member in self._kept:
             return self._kept[member]
         bag = self.cohort.bag(member)
+        bag = bag.apart_from(self.cohort.unfamiliar_patches(member, bag.tree))
         size = sum(features.nbytes for features in bag.features)
         if size <= self._room_bytes:
             self._kept[member] = bag
             self._room_bytes -= size
         return bag
+
+    def with_tissue(self, members: Sequence[Member]) -> list[Member]:
+        """The members that are not unfamiliar throughout."""
+        return [m for m in members if not m.annotation or len(self[m].features[-1])]
 
     def each(
         self, members: Sequence[Member], progress: Progress = silent, stage: str = ""

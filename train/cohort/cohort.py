@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from napari_ufcmil.base.container import Format, adding
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.settings import Classes, Pipeline
@@ -19,6 +21,7 @@ from napari_ufcmil.features.store import (
     FeatureStore,
     read_bag,
 )
+from napari_ufcmil.slide.tree import PatchTree
 
 from .annotations.grid import LesionGrid, grid_path, read_grid
 from .labels import Groups
@@ -79,6 +82,23 @@ class Cohort:
         return read_bag(self._bag_file(member)).readable()
 
     def lesion_grid(self, member: Member) -> LesionGrid | None:
+        """A positive slide's annotation. All of a negative slide is clean, whatever is drawn."""
+        return None if member.label == self.classes.negative else self._stored_grid(member)
+
+    def has_unfamiliar(self, member: Member) -> bool:
+        """Whether any of a slide's tissue is outlined as unfamiliar."""
+        grid = self._any_grid(member)
+        return grid is not None and grid.unfamiliar is not None
+
+    def unfamiliar_patches(self, member: Member, tree: PatchTree) -> np.ndarray:
+        """Which of a slide's finest tissue patches are outlined as unfamiliar."""
+        grid = self._any_grid(member)
+        return grid.unfamiliar_patches(tree) if grid else np.zeros(tree[-1].tissue.sum(), bool)
+
+    def _any_grid(self, member: Member) -> LesionGrid | None:
+        return self.lesion_grid(member) or self._stored_grid(member)
+
+    def _stored_grid(self, member: Member) -> LesionGrid | None:
         return read_grid(Path(self.store), member.annotation) if member.annotation else None
 
     @property

@@ -12,13 +12,16 @@ from .cohort import Cohort, Member
 
 @dataclass(frozen=True)
 class InMemory(Cohort):
-    """A cohort that is held in memory. `held` has each slide's bag and its grid of lesion."""
+    """A cohort with some or all slides in memory. `held` has their bags and grids of lesion."""
 
     held: dict[str, tuple[Bag, np.ndarray]] = field(default_factory=dict)
 
     def bag(self, member: Member) -> Bag:
-        return self.held[member.slide_id][0]
+        held = self.held.get(member.slide_id)
+        return held[0] if held else super().bag(member)
 
     def lesion_grid(self, member: Member) -> LesionGrid | None:
+        if member.slide_id not in self.held:
+            return super().lesion_grid(member)
         lesion = self.held[member.slide_id][1].astype(np.float32)
         return LesionGrid(lesion, 1 - lesion) if member.annotation else None

@@ -3,6 +3,7 @@
 import csv
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,24 @@ def fixed_splits(
     return [splits]
 
 
+def without_held_out(
+    slides: Sequence[Slide], classes: Classes, splitting: Splitting
+) -> list[Slide]:
+    """Put every slide in train or validation: as the label table says, or else by the shares."""
+    _require_patients(slides, classes, 2, SPLITS[:2])
+    if any(slide.split for slide in slides):
+        _from_column(slides, splitting)
+        if {slide.split for slide in slides} != set(SPLITS[:2]):
+            raise UfcmilError(
+                "With --first-look, the label table's splits must be train and validation. "
+                "Correct them, or ignore the column with --split-column none."
+            )
+        return list(slides)
+    parts = _deal_patients(slides, classes, splitting.shares[:2], splitting.seed)
+    pairs = zip(SPLITS, parts, strict=False)
+    return [replace(slide, split=name) for name, part in pairs for slide in part]
+
+
 def describe_splits(splits: dict[str, list[Slide]], classes: Classes, splitting: Splitting) -> str:
     lines = []
     for name, slides in splits.items():
@@ -82,12 +101,14 @@ def _sites_shared(splits: dict[str, list[Slide]]) -> bool:
     return sum(map(len, sites)) > len(set().union(*sites))
 
 
-def _require_patients(slides: Sequence[Labelled], classes: Classes, least: int) -> None:
+def _require_patients(
+    slides: Sequence[Labelled], classes: Classes, least: int, splits: Sequence[str] = SPLITS
+) -> None:
     for name, count in zip(classes.names, patients_per_class(slides, classes), strict=True):
         if count < least:
             raise UfcmilError(
                 f"The class “{name}” has {count} usable patients, and needs {least}: one for each "
-                f"of {', '.join(SPLITS)}, and for each fold. Add patients, or check its spelling "
+                f"of {', '.join(splits)}, and for each fold. Add patients, or check its spelling "
                 "in the label table."
             )
 

@@ -117,7 +117,9 @@ class Comparison:
 
     def _gaps_of_cohort(self, findings: Findings) -> Gaps | None:
         cohort, negative = findings.cohort, findings.cohort.classes.negative
-        if negative is None or not any(m.annotation and m.exhaustive for m in cohort.members):
+        if negative is None or not any(
+            m.annotation and m.exhaustive and m.label != negative for m in cohort.members
+        ):
             findings.notes.append(
                 "The bag-to-instance gap is not measured on this cohort: that takes a negative "
                 "class, and --masks."

@@ -19,6 +19,7 @@ from .focal.learner import FocalLearner
 from .guide import fit_guide
 from .known import with_known
 from .learner import Fit, Learner
+from .other_tissue import with_probes
 from .recipe import Recipe
 
 _log = logging.getLogger("ufcmil")
@@ -34,13 +35,14 @@ def fit_model(fit: Fit) -> Bundle:
             learner.bundle.card,
             temperature=learner.learn(),
             training_slides=population_of(
-                fit.cohort, seen, (len(bag.features[-1]) for bag in learner.bags.each(seen))
+                fit.cohort, seen, (len(fit.cohort.bag(member).features[-1]) for member in seen)
             ),
             fitted_on=tuple(sorted(member.fingerprint for member in seen)),
             fitted_digest=digest_of(seen),
         )
         bundle = Bundle(card, learner.bundle.network)
-        bundle = with_known(bundle, learner.bags, fit.train, fit.validation)
+        bundle = with_known(bundle, learner.bags, learner.train, learner.validation)
+        bundle = with_probes(bundle, learner.bags, seen)
         has_lesion = any(member.label != card.classes.negative for member in fit.validation)
         guided = card.could_be_guided and has_lesion and fit.recipe.guided_epochs
         return _with_guide(bundle, learner) if guided else bundle

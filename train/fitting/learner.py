@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from napari_ufcmil.base.device import usable_precision
+from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress, silent
 from napari_ufcmil.base.settings import NetworkSettings
 from napari_ufcmil.model.catalogue import new_network
@@ -26,7 +27,10 @@ from .recipe import Recipe
 
 @dataclass
 class Fit:
-    """A model that is to be fitted: on which slides, by which recipe and where."""
+    """A model that is to be fitted: on which slides, by which recipe and where.
+
+    `heads`, `[levels, C, D + 1]`, were tuned with the encoder, and give the patches' own scores.
+    """
 
     cohort: Cohort
     train: Sequence[Member]
@@ -35,6 +39,7 @@ class Fit:
     device: torch.device
     progress: Progress = silent
     journal: Journal = field(default_factory=Journal)
+    heads: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.precision = usable_precision(self.cohort.pipeline.precision, self.device)
@@ -54,6 +59,7 @@ class Learner(Fit, ABC):
     def __init__(self, fit: Fit) -> None:
         vars(self).update(vars(fit))
         self.bags, self.random = Bags(self.cohort), np.random.default_rng(self.recipe.seed)
+        self.train, self.validation = map(self._familiar, (self.train, self.validation))
         labels, classes = [member.label for member in self.train], len(self.cohort.classes.names)
         self.class_weights = class_weights(labels, classes, self.recipe.max_imbalance)
         mean, std, self.patches_per_slide = self._feature_statistics()
@@ -69,6 +75,15 @@ class Learner(Fit, ABC):
 
     def stage(self, name: str, recipe: Recipe, descent: Descent) -> Stage:
         return Stage(self.journal, name, self.key(recipe), descent, self.random)
+
+    def _familiar(self, members: Sequence[Member]) -> list[Member]:
+        kept = self.bags.with_tissue(members)
+        if lost := {member.label for member in members} - {member.label for member in kept}:
+            raise UfcmilError(
+                f"In one split, all slides of “{self.cohort.classes.names[min(lost)]}” are "
+                "outlined as unfamiliar throughout. Add other slides, or split with another --seed."
+            )
+        return kept
 
     def _untrained(self, mean: np.ndarray, std: np.ndarray) -> Bundle:
         cohort, recipe, (levels, feature_dim) = self.cohort, self.recipe, mean.shape

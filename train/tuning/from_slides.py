@@ -1,15 +1,20 @@
-"""Examples for tuning from the training slides: as annotated, or as a first model is sure."""
+"""Views for tuning from the training slides: as annotated, or as a first model is sure."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import shapely
+from scipy import ndimage
+from shapely.geometry.base import BaseGeometry
 
-from napari_ufcmil.base.errors import SlideError, UfcmilError
+from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Classes, Tiling
-from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.slide.slide import Slide, open_slide
 from napari_ufcmil.slide.tissue import find_tree
 from napari_ufcmil.slide.tree import PatchTree
 from napari_ufcmil.uncertainty.probability import lesion_probability, softmax
@@ -18,10 +23,13 @@ from ..cohort.annotations.grid import LesionGrid, read_grid
 from ..cohort.cohort import LabelledSlide
 from ..fitting.fit import fit_network
 from ..fitting.learner import Fit
-from .examples import Examples, capacity
+from .examples import capacity
+from .views import UNFAMILIAR, VIEW_SIDE, View
 
 _log = logging.getLogger("ufcmil")
 _SURELY_LESION, _SURELY_CLEAN = 0.7, 0.2
+_KNOWN_SHARE, _FEWER_UNFAMILIAR = 0.6, 5
+_JPEG_SAVING, _AT_ONCE = 4, 64
 
 
 def needs_guesses(slides: Sequence[LabelledSlide], classes: Classes) -> bool:
@@ -47,52 +55,105 @@ def guessed_grids(fit: Fit) -> dict[str, LesionGrid]:
     return grids
 
 
-def examples_from(
+def views_of_slides(
     slides: Sequence[LabelledSlide],
     classes: Classes,
     tiling: Tiling,
     store: Path,
     guessed: Mapping[str, LesionGrid],
-    seed: int,
+    most: int,
+    random: np.random.Generator,
     progress: Progress,
-) -> Examples:
-    """Read finest patches whose class is known: equally many of each slide and class, at most."""
-    random, negative = np.random.default_rng(seed), classes.negative
-    whole = [slide for slide in slides if negative in (None, slide.label)]
-    parted = [s for s in slides if s not in whole and (s.annotation or s.slide_id in guessed)]
-    most = max(1, capacity(tiling.patch_px) // (len(whole) + 2 * len(parted)))
-    shape = (tiling.patch_px, tiling.patch_px)
-    # Rows take no memory until they are filled in.
-    pixels = np.empty((most * (len(whole) + 2 * len(parted)), *shape, 3), np.uint8)
-    labels: list[int] = []
-    for labelled in counted([*whole, *parted], progress, "Reading patches"):
-        grid = guessed.get(labelled.slide_id)
-        if labelled in parted and grid is None:
-            grid = read_grid(store, labelled.annotation)
+) -> list[View]:
+    """Read up to about `most` views whose class is known, at every level of the slides' files."""
+    negative, side_px = classes.negative, round(VIEW_SIDE * tiling.patch_px)
+    usable = [s for s in slides if negative in (None, s.label) or _grid(s, store, guessed)]
+    patients = sorted({slide.patient_id for slide in usable})
+    each = max(1, min(most, _JPEG_SAVING * capacity(side_px)) // (2 * max(len(usable), 1)))
+    views: list[View] = []
+    for labelled in counted(usable, progress, "Reading patches"):
+        patient = patients.index(labelled.patient_id)
         try:
             with open_slide(labelled.path, labelled.given_mpp) as opened:
                 slide, _ = opened.as_read_for(tiling).salvaged()
                 tree = find_tree(slide, tiling)
-                corners = tree[-1].cells[tree[-1].tissue] * tree[-1].size_base_px
-                for label, rows in _rows_by_label(tree, labelled.label, negative, grid).items():
-                    for y, x in corners[np.sort(random.permutation(rows)[:most])].tolist():
-                        pixels[len(labels)] = slide.read_patches([(x, y, tree[-1].mpp)], shape)[0]
-                        labels.append(label)
+                grid = _grid(labelled, store, guessed)
+                grids = _by_label(tree, labelled.label, negative, grid)
+                for level, label in product(range(len(tree)), grids):
+                    span = tiling.span(level)
+                    weights = _centre_weights(grids, label, negative, tree[-1].assessed, span)
+                    fewer = min(span, 2) ** 2 * (_FEWER_UNFAMILIAR if label == UNFAMILIAR else 1)
+                    cells = _drawn(weights, math.ceil(each / fewer), span, random)
+                    outline = grid.outline if grid and label not in (negative, UNFAMILIAR) else None
+                    centres = _centres(cells, tree[-1].size_base_px, outline)
+                    pictures = _pictures(slide, centres, tiling.mpp(level), side_px)
+                    views += [View.of(picture, label, level, patient) for picture in pictures]
         except SlideError as error:
             _log.warning(f"Not tuned on: {error}")
-    for label, name in enumerate(classes.names):
-        if label not in labels:
-            raise UfcmilError(
-                f"The training slides gave no patch of “{name}” to tune on. A patch needs over a "
-                "quarter of lesion: use a smaller --patch-size, or leave out --tune."
-            )
-    return Examples(pixels[: len(labels)], np.array(labels))
+    return views
 
 
-def _rows_by_label(
+def _centres(cells: np.ndarray, side_base_px: float, outline: BaseGeometry | None) -> np.ndarray:
+    """`[N, 2]` (x, y) in base pixels: each cell's middle, or that of the lesion in it."""
+    corners = cells[:, ::-1] * side_base_px
+    if outline is None or not outline.area:
+        return corners + side_base_px / 2
+    parts = [shapely.clip_by_rect(outline, *xy, *(xy + side_base_px)) for xy in corners]
+    return shapely.get_coordinates(shapely.centroid(parts))
+
+
+def _pictures(slide: Slide, centres: np.ndarray, mpp: float, side_px: int) -> Iterator[np.ndarray]:
+    places = [(x, y, mpp) for x, y in (centres - side_px / 2 * mpp / slide.mpp).tolist()]
+    for at in range(0, len(places), _AT_ONCE):
+        yield from slide.read_patches(places[at : at + _AT_ONCE], (side_px, side_px))
+
+
+def _grid(
+    slide: LabelledSlide, store: Path, guessed: Mapping[str, LesionGrid]
+) -> LesionGrid | None:
+    return read_grid(store, slide.annotation) if slide.annotation else guessed.get(slide.slide_id)
+
+
+def _by_label(
     tree: PatchTree, label: int, negative: int | None, grid: LesionGrid | None
 ) -> dict[int, np.ndarray]:
-    if grid is None or negative is None:
-        return {label: np.arange(tree[-1].tissue.sum())}
-    shares = grid.shares(tree, -1)
-    return {label: np.flatnonzero(shares.is_lesion), negative: np.flatnonzero(shares.is_clean)}
+    """For each label that a slide has, the finest grid with True for its patches."""
+    known = {label: np.ones(tree[-1].tissue.sum(), bool)}
+    if grid:
+        if negative not in (None, label):
+            shares = grid.shares(tree, -1)
+            known = {label: shares.is_lesion, negative: shares.is_clean}
+        unfamiliar = grid.unfamiliar_patches(tree)
+        known = {name: own & ~unfamiliar for name, own in known.items()} | {UNFAMILIAR: unfamiliar}
+    return {name: tree[-1].to_grid(own, False) for name, own in known.items()}
+
+
+def _centre_weights(
+    grids: Mapping[int, np.ndarray], label: int, negative: int | None, tissue: np.ndarray, span: int
+) -> np.ndarray:
+    """Weigh the finest patches as centres of views that are `span` of them wide.
+
+    A clean view must be clean throughout. The rim of a lesion, or a small one, weighs as much as
+    it would on the coarse level's own grid.
+    """
+
+    def around(grid: np.ndarray) -> np.ndarray:
+        return ndimage.convolve(grid.astype(int), np.ones((span | 1,) * 2, int), mode="constant")
+
+    own = grids[label]
+    if label == UNFAMILIAR:  # the rim of its outline is glass, or tissue that is familiar
+        own = ndimage.binary_erosion(own)
+    if label == negative:
+        others = sum(around(grid) for name, grid in grids.items() if name != label)
+        own = own & (others == 0) & (around(own) > _KNOWN_SHARE * around(tissue))
+    return own / around(grids[label]).clip(1)
+
+
+def _drawn(weights: np.ndarray, most: int, span: int, random: np.random.Generator) -> np.ndarray:
+    """`[N, 2]` cells, in the order of the grid. Coarse views overlap, so fewer are drawn."""
+    cells = np.argwhere(weights > 0)
+    if not len(cells):
+        return cells
+    odds = weights[weights > 0]
+    count = min(most, math.ceil(len(cells) / span))
+    return cells[np.sort(random.choice(len(cells), count, replace=False, p=odds / odds.sum()))]

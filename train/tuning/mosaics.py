@@ -34,7 +34,10 @@ class Mosaics(InMemory):
         """Lay out mosaics of each class in turn. The lesion's share lies between two `shares`."""
         members, tiling, negative = [], self.pipeline.tiling, self.classes.negative
         for number in counted(range(count), progress, "Laying out mosaics"):
-            label, own = number % len(self.classes.names), f"{name}-{number}"
+            label, own = (
+                number % len(self.classes.names),
+                f"/{name}-{number}",
+            )  # no slide has such an id
             sources = stock.laid_out(label, self.classes, tiling.span(0), shares)
             lesion = stock.examples.labels[sources] != negative
             self.held[own] = (stock.bag(sources, tiling), lesion)

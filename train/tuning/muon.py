@@ -13,7 +13,7 @@ _COEFFICIENTS, _ROUNDS = [(3.4445, -4.7750, 2.0315)], 3
 _MOMENTUM, _DECAY, _WARM_UP = 0.9, 0.05, 0.05
 # An orthogonal step is scaled to the size that Adam's usually has.
 _ADAM_RMS = 0.2
-_NARROWEST = 16
+_NARROWEST = 8
 _PREFIX = "muon."
 
 
@@ -25,7 +25,7 @@ class Muon(Descent):
         self._kernels = {
             _PREFIX + name: each
             for name, each in module.named_parameters()
-            if each.ndim in (2, 4) and min(each.shape[:2]) >= _NARROWEST
+            if each.ndim == 4 and min(each.shape[:2]) >= _NARROWEST
         }
         self._momenta = {name: torch.zeros_like(each) for name, each in self._kernels.items()}
 

@@ -27,14 +27,19 @@ class Tuning:
         float | None, option("Their µm/px. Default: the last of --mpps.", min=0.05, max=20)
     ] = None
     test_patches: Annotated[
-        Path | None, option("Other patients' patches, to test a model made of --patches alone.")
+        Path | None, option("Other patients' patches, to test a model that has no test slides.")
     ] = None
     tune_steps: Annotated[
         int | None, option("Batches of 64 patches. Default: by encoder and patch size.", min=1)
     ] = None
+    first_look: Annotated[
+        bool, option("Learn from every slide, and keep none to calibrate or test: maps only.")
+    ] = False
 
     def __post_init__(self) -> None:
-        if not self.tune and (self.patches or self.tune_steps):
-            raise UfcmilError("--patches and --tune-steps are for tuning the encoder. Add --tune.")
+        if not self.tune and (self.patches or self.tune_steps or self.first_look):
+            raise UfcmilError(
+                "--patches, --tune-steps and --first-look are for tuning the encoder. Add --tune."
+            )
         if not self.patches and (self.patch_mpp or self.test_patches):
             raise UfcmilError("--patch-mpp and --test-patches go with --patches. Add it.")

@@ -1,8 +1,8 @@
 """Tuning an encoder on examples, resumably, into a file in the run's folder."""
 
-import hashlib
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,29 +10,30 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from napari_ufcmil.base.container import Arrays, Format, if_sound
+from napari_ufcmil.base.container import Arrays, Format, adding, if_sound
 from napari_ufcmil.base.device import computing_at, fastest_precision
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.progress import Progress
-from napari_ufcmil.base.settings import SMALL_NET, EncoderSpec, Precision, Tiling
+from napari_ufcmil.base.settings import SMALL_NET, Classes, EncoderSpec, Precision, Tiling
 from napari_ufcmil.features.encoder import Encoder, load_encoder
-from napari_ufcmil.features.tuned import PREFIX, digest_of
+from napari_ufcmil.features.tuned import PREFIX, digest_of, read_tuned
 
 from ..fitting.checkpoints import Journal, Stage
 from ..fitting.descent import Descent
-from .batches import BATCH, Batches
-from .examples import Examples
+from .batches import BATCH, Batch, Batches
 from .muon import Muon
+from .rotations import could_be_tied, tie_filters, untie_filters
+from .views import UNFAMILIAR, View, digest_of_views
 
 _log = logging.getLogger("ufcmil")
 _STEPS_PER_EPOCH = 25
-_FEWEST_STEPS = 300
-# The first steps see parts of patches, which costs less than half as much.
-_CROPPED_STEPS, _CROPPED_SIDE, _SMALLEST_CROP_PX = 0.7, 2 / 3, 48
-_SMOOTHING = 0.04
+_FEWEST_STEPS, _HEADS = 300, "heads"
+# The first steps see parts of patches, which is quicker: the side, by the share of steps done.
+_SIDES, _SMALLEST_CROP_PX = {0.4: 1 / 2, 0.85: 2 / 3, 1.0: 1.0}, 48
+_SMOOTHING, _UNSEEN_LESION = 0.04, 0.2
 
 
 class _Schedule(NamedTuple):
@@ -58,7 +59,13 @@ class Tuned:
     key: str
 
 
-TUNED_FORMAT = Format("tuned encoder", 1, Tuned, "Run `ufcmil-train run --tune` again.")
+_STEPS = {2: adding()}  # it may hold the heads
+TUNED_FORMAT = Format("tuned encoder", 2, Tuned, "Run `ufcmil-train run --tune` again.", _STEPS)
+
+
+def read_heads(path: Path) -> np.ndarray | None:
+    """The linear heads that were tuned with an encoder, `[levels, C, D + 1]`, the bias last."""
+    return TUNED_FORMAT.read(path)[1].get(_HEADS)
 
 
 @dataclass(frozen=True)
@@ -74,51 +81,51 @@ class Tuner:
     journal: Journal
     progress: Progress
 
-    def tune(self, examples: Examples, classes: int, tiling: Tiling) -> EncoderSpec:
+    def steps_for(self, tiling: Tiling) -> int:
+        usual, side_px = _Schedule.of(self.start).steps, self.start.input_px or tiling.patch_px
+        return self.steps or max(round(usual * min(96 / side_px, 1) ** 2), _FEWEST_STEPS)
+
+    def tune(self, views: Sequence[View], classes: Classes, tiling: Tiling) -> EncoderSpec:
         """Return the tuned encoder. One that the file already holds is not tuned again."""
-        usual = _Schedule.of(self.start).steps
-        side_px = self.start.input_px or tiling.patch_px
-        steps = self.steps or max(round(usual * min(96 / side_px, 1) ** 2), _FEWEST_STEPS)
-        seen = (
-            hashlib.sha256(each.data).hexdigest() for each in (examples.pixels, examples.labels)
-        )
-        key = text_digest(*seen, *self.start.identity, tiling.ratios, steps, self.seed)
+        steps, seen = self.steps_for(tiling), digest_of_views(views)
+        key = text_digest(seen, *self.start.identity, tiling.ratios, steps, self.seed)
         if (stored := if_sound(TUNED_FORMAT.read, self.file)) and stored[0].key == key:
             _log.info(f"{self.file}: holds the encoder, already tuned.")
             return stored[0].spec
-        counts = " and ".join(f"{count:,}" for count in np.bincount(examples.labels))
+        counts = " and ".join(f"{count:,}" for count in _finest_counts(views, classes, tiling))
         _log.info(
             f"Tuning {self.start.name} on {self.device}, on {counts} patches, in {steps:,} steps "
             f"of {BATCH}. If it is stopped, the same command carries on."
         )
-        weights = _stored(self._trained(examples, classes, tiling, key, steps))
+        network = self._trained(views, classes, tiling, key, steps)
+        weights = _stored(network.encoder)
         spec = replace(self.start, repository=None, revision=None, tuned=True)
         spec = replace(spec, weights_sha256=digest_of(weights))
-        TUNED_FORMAT.write(self.file, Tuned(spec, key), weights)
+        TUNED_FORMAT.write(self.file, Tuned(spec, key), weights | {_HEADS: network.class_heads()})
         return spec
 
     def _trained(
-        self, examples: Examples, classes: int, tiling: Tiling, key: str, steps: int
-    ) -> Encoder:
+        self, views: Sequence[View], classes: Classes, tiling: Tiling, key: str, steps: int
+    ) -> "EncoderWithHeads":
         torch.manual_seed(self.seed)
         random = np.random.default_rng(self.seed)
-        spans = [tiling.span(level) for level in range(len(tiling.ratios))]
-        batches = Batches(examples, classes, spans, random, self.device)
-        encoder = self._untuned()
-        width = encoder.encode(examples.pixels[:1], "fp32").shape[1]
-        pupil = _Pupil(encoder, width, batches.levels, classes).to(self.device).train()
+        batches, encoder = Batches(views, classes, tiling, random, self.device), self._untuned()
+        width = encoder.encode(views[0].pixels[None], "fp32").shape[1]
+        network = EncoderWithHeads(encoder, width, len(tiling.mpps), classes, len(views))
+        network.to(self.device).train()
         _, rate, muon = _Schedule.of(self.start)
-        descent = Muon(pupil, rate, steps) if muon else Descent(pupil, rate, steps, "fp32")
+        descent = Muon(network, rate, steps) if muon else Descent(network, rate, steps, "fp32")
         stage = Stage(self.journal, "tuning", (key, self.device.type), descent, random)
         precision: Precision = "bf16" if fastest_precision(self.device) == "bf16" else "fp32"
         for epoch in stage.remaining(math.ceil(steps / _STEPS_PER_EPOCH)):
             losses, first = [], epoch * _STEPS_PER_EPOCH
+            batches.mine(network.last_lesion.cpu().numpy())
             for step in range(first, min(first + _STEPS_PER_EPOCH, steps)):
                 self.progress("Tuning the encoder", step, steps)
                 with computing_at("fp32", self.device):
                     batch = batches.draw(self._side_px(tiling.patch_px, step / steps))
                     with computing_at(precision, self.device):
-                        loss = pupil.loss(*batch)
+                        loss = network.loss(batch)
                     if not loss.isfinite():
                         raise UfcmilError(
                             f"Tuning {self.start.name} gave a loss that is not a finite number. "
@@ -128,32 +135,76 @@ class Tuner:
             stage.record(float(np.mean(losses)))
             stage.save_now_and_then()
         stage.finish()
-        return encoder
+        untie_filters(encoder)
+        return network
 
     def _untuned(self) -> Encoder:
         if self.start.architecture != SMALL_NET:
             return load_encoder(self.start, self.device, self.start_weights)
-        return Encoder(self.start).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        encoder = Encoder(self.start)
+        if self.start_weights:
+            stored = read_tuned(self.start_weights, self.start).items()
+            weights = {name.removeprefix(PREFIX): torch.tensor(each) for name, each in stored}
+            encoder.backbone.load_state_dict(weights)
+        if not self.start_weights or could_be_tied(encoder):
+            tie_filters(encoder)
+        return encoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _side_px(self, patch_px: int, done: float) -> int:
         # An encoder with a size of its own would enlarge a part, and learn another scale.
-        if self.start.input_px or done >= _CROPPED_STEPS:
+        if self.start.input_px:
             return patch_px
-        return min(max(round(_CROPPED_SIDE * patch_px), _SMALLEST_CROP_PX), patch_px)
+        side = next(side for until, side in _SIDES.items() if done < until)
+        return min(max(round(side * patch_px), _SMALLEST_CROP_PX), patch_px)
 
 
-class _Pupil(nn.Module):
-    """The encoder with a linear head for each level. The heads are dropped afterwards."""
+class EncoderWithHeads(nn.Module):
+    """The encoder with linear heads for each level: for the class, and for unfamiliar tissue.
 
-    def __init__(self, encoder: Encoder, width: int, levels: int, classes: int) -> None:
+    `last_lesion` is each view's probability of lesion when it was last drawn. As a buffer, it is
+    in every checkpoint.
+    """
+
+    last_lesion: Tensor
+
+    def __init__(self, encoder: Encoder, width: int, levels: int, classes: Classes, views: int):
         super().__init__()
-        self.encoder, self.heads = encoder, nn.Linear(width, levels * classes)
+        self.encoder, self._levels, self._negative = encoder, levels, classes.negative or 0
+        self.heads = nn.Linear(width, levels * (len(classes.names) + 1))
         nn.init.zeros_(self.heads.weight)  # random heads would first undo what the encoder knows
+        self.register_buffer("last_lesion", torch.full((views,), _UNSEEN_LESION))
 
-    def loss(self, pixels: Tensor, shares: Tensor, levels: Tensor) -> Tensor:
-        logits = self.heads(self.encoder(pixels)).float().view(len(pixels), -1, shares.shape[1])
-        own = logits[torch.arange(len(pixels), device=logits.device), levels]
-        return cross_entropy(own, shares, label_smoothing=_SMOOTHING)
+    def class_heads(self) -> np.ndarray:
+        both = torch.cat([self.heads.weight, self.heads.bias[:, None]], 1).detach().cpu()
+        return both.unflatten(0, (self._levels, -1))[:, :-1].numpy()
+
+    def loss(self, batch: Batch) -> Tensor:
+        logits = self.heads(self.encoder(batch.pixels)).float().unflatten(1, (self._levels, -1))
+        own = logits[torch.arange(len(logits), device=logits.device), batch.levels]
+        of_class, unfamiliar = own[:, :-1], (batch.labels == UNFAMILIAR).float()
+        self.last_lesion[batch.rows] = 1 - of_class.detach().softmax(1)[:, self._negative]
+        each = cross_entropy(
+            of_class,
+            batch.labels,
+            ignore_index=UNFAMILIAR,
+            reduction="none",
+            label_smoothing=_SMOOTHING,
+        )
+        apart = binary_cross_entropy_with_logits(own[:, -1], unfamiliar)
+        return each.mean() + apart
+
+
+def _finest_counts(views: Sequence[View], classes: Classes, tiling: Tiling) -> list[int]:
+    """Count each class's finest views, and refuse a class that has none."""
+    labels = [view.label for view in views if view.level == len(tiling.mpps) - 1]
+    counts = [labels.count(label) for label in range(len(classes.names))]
+    if 0 in counts:
+        raise UfcmilError(
+            f"The training slides gave no patch of “{classes.names[counts.index(0)]}” to tune on. "
+            "A patch needs over a quarter of lesion: use a smaller --patch-size, or leave out "
+            "--tune."
+        )
+    return counts
 
 
 def _stored(encoder: Encoder) -> Arrays:

@@ -53,6 +53,8 @@ def annotate(
             grid = reader.read(slide, slide.exhaustive)
             if not grid.lesion.any():
                 empty += [slide] * (not negative)
+                if negative and grid.unfamiliar is not None:
+                    stored[slide] = store_grid(store, grid)
                 continue
             if negative:
                 raise UfcmilError(
@@ -70,9 +72,9 @@ def annotate(
             f"{masks.folder}: no file marks any lesion ({reader.meaning}). "
             "Say what does with --mask-lesion, or leave out --masks."
         )
-    positive = sum(slide.label != classes.negative for slide in slides)
+    done, positive = (sum(s.label != classes.negative for s in each) for each in (stored, slides))
     _log.info(
-        f"{masks.folder}: lesion is annotated on {len(stored)} of {positive} slides that hold "
+        f"{masks.folder}: lesion is annotated on {done} of {positive} slides that hold "
         f"some; {reader.meaning}. --mask-lesion and --mask-ignore change that."
     )
     if empty:

@@ -57,12 +57,14 @@ class LesionGrid:
     """An annotation as each finest patch's share of lesion and of clean tissue.
 
     `[rows, columns]` of the finest level, glass included. The rest of a patch is unknown. `outline`
-    is the lesion in base pixels, if it was drawn.
+    is the lesion in base pixels, if it was drawn. `unfamiliar` is each patch's share of tissue that
+    the model is not meant for, if any was drawn.
     """
 
     lesion: np.ndarray
     clean: np.ndarray
     outline: BaseGeometry | None = None
+    unfamiliar: np.ndarray | None = None
 
     def by_level(self, tree: PatchTree) -> tuple[PatchShares, ...]:
         return tuple(self.shares(tree, level) for level in range(len(tree)))
@@ -78,15 +80,20 @@ class LesionGrid:
 
         return PatchShares(of_patches(self.lesion), of_patches(self.clean))
 
+    def unfamiliar_patches(self, tree: PatchTree) -> np.ndarray:
+        """Which finest tissue patches lie mostly in tissue that is outlined as unfamiliar."""
+        shares = 0 * self.lesion if self.unfamiliar is None else self.unfamiliar
+        return LesionGrid(shares, shares).shares(tree, -1).lesion > _KNOWN_SHARE
+
 
 @dataclass(frozen=True)
 class GridHeader:
     """The header of a stored annotation. It is empty: the cohort says whose grid it is."""
 
 
-_STEPS = {2: adding()}  # a grid may have an outline
+_STEPS = {2: adding(), 3: adding()}  # a grid may have an outline, and unfamiliar tissue
 GRID_FORMAT = Format(
-    "annotation", 2, GridHeader, "Run `ufcmil-train extract` with --masks again.", _STEPS
+    "annotation", 3, GridHeader, "Run `ufcmil-train extract` with --masks again.", _STEPS
 )
 
 
@@ -95,6 +102,8 @@ def store_grid(store: Path, grid: LesionGrid) -> str:
     arrays = {"lesion": grid.lesion.astype(np.float32), "clean": grid.clean.astype(np.float32)}
     if grid.outline is not None:
         arrays["outline"] = np.frombuffer(shapely.to_wkb(grid.outline), np.uint8)
+    if grid.unfamiliar is not None:
+        arrays["unfamiliar"] = grid.unfamiliar.astype(np.float32)
     content = b"".join([str(grid.lesion.shape).encode(), *(a.tobytes() for a in arrays.values())])
     name = hashlib.sha256(content).hexdigest()[:32]
     GRID_FORMAT.write(grid_path(store, name), GridHeader(), arrays)
@@ -104,7 +113,7 @@ def store_grid(store: Path, grid: LesionGrid) -> str:
 def read_grid(store: Path, name: str) -> LesionGrid:
     _, arrays = GRID_FORMAT.read(grid_path(store, name))
     outline = shapely.from_wkb(arrays["outline"].tobytes()) if "outline" in arrays else None
-    return LesionGrid(arrays["lesion"], arrays["clean"], outline)
+    return LesionGrid(arrays["lesion"], arrays["clean"], outline, arrays.get("unfamiliar"))
 
 
 def grid_path(store: Path, name: str) -> Path:

@@ -4,6 +4,7 @@ import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 
@@ -43,6 +44,7 @@ class Role(Enum):
     LESION = "lesion"
     CUT_OUT = "cut out of lesion"
     UNKNOWN = "ignored"
+    UNFAMILIAR = "unfamiliar tissue"
     OTHER = "skipped"
 
 
@@ -64,6 +66,7 @@ def roles_of(found: Mapping[str, Path], masks: Masks, classes: Classes) -> dict[
         (Role.CUT_OUT, negative),
         (Role.LESION, set() if named else _LESION | set(own)),
         (Role.CUT_OUT, _CUT_OUT),
+        (Role.UNFAMILIAR, {"unfamiliar"}),
         (Role.OTHER, _OTHER | IGNORED_NAMES),
     )
     if found and (absent := named.difference(*map(spellings, found))):
@@ -98,7 +101,7 @@ def ellipse(centre: ArrayLike, radii: ArrayLike) -> BaseGeometry:
 
 
 def lesion_of(outlines: Sequence[Outline], roles: Mapping[str, Role]) -> BaseGeometry:
-    holes = _shapes(outlines, roles, Role.CUT_OUT, Role.UNKNOWN)
+    holes = _shapes(outlines, roles, Role.CUT_OUT, Role.UNKNOWN, Role.UNFAMILIAR)
     return shapely.union_all(cut(_shapes(outlines, roles, Role.LESION), holes))
 
 
@@ -120,11 +123,15 @@ def outline_grid(
             + " For GeoJSON, check the origin that --mask-origin gives."
             * any(frame.bounds_origin)
         )
-    unknown, cut_out = (
+    unknown, cut_out, unfamiliar = (
         shapely.union_all([mended(shape) for shape in _shapes(outlines, roles, role)])
-        for role in (Role.UNKNOWN, Role.CUT_OUT)
+        for role in (Role.UNKNOWN, Role.CUT_OUT, Role.UNFAMILIAR)
     )
-    return grid_of(lesion, (image if exhaustive else cut_out) - lesion - unknown, frame)
+    clean = image if exhaustive else cut_out | unfamiliar
+    grid = grid_of(lesion, clean - lesion - unknown, frame)
+    if not unfamiliar.area:
+        return grid
+    return replace(grid, unfamiliar=_coverage((unfamiliar & image) - lesion, frame))
 
 
 def grid_of(lesion: BaseGeometry, clean: BaseGeometry, frame: Frame) -> LesionGrid:

@@ -46,7 +46,10 @@ class FocalLearner(Learner):
         self._readouts = cast(list[Readout], list(copy.deepcopy(self._network.readouts).cpu()))
         if self._network.survey and self.recipe.survey:
             self._teach_once(self._network.survey, -1, self._slide_labels(-1), _SLIDE_LABEL_DECAY)
-        self._teach_finest()
+        if self.heads is None:
+            self._teach_finest()
+        else:
+            self._take_heads(torch.from_numpy(self.heads).to(self.device))
         judged = self._fit_maps()
         self._fit_slides(judged, np.full((1, len(judged)), self.recipe.label_smoothing))
         if self.recipe.last_epochs != "none":
@@ -110,6 +113,14 @@ class FocalLearner(Learner):
         shown = (self._reader, self._slides, n, lessons, self.random)
         practise(committee, descent, range(steps), *shown)
 
+    def _take_heads(self, heads: torch.Tensor) -> None:
+        """Use the tuned heads. Unlike stored features, they have met every stain and scale."""
+        network = self._network
+        for n, head in enumerate(heads):
+            weights, bias = head[:, :-1], head[:, -1]
+            standard = (weights * network.feature_std[n], bias + weights @ network.feature_mean[n])
+            network.committee_of(n).set_linear(*standard)
+
     def _teach_finest(self) -> None:
         """Teach the finest committee in rounds, each from what the one before it found."""
         rounds, n = self.recipe.epochs, len(self._readouts) - 1
@@ -148,7 +159,7 @@ class FocalLearner(Learner):
         by_level: list[list[Judged]] = []
         shares: list[list[PatchShares]] = []
         for n in reversed(range(finest + 1)):
-            if n < finest:
+            if n < finest and self.heads is None:
                 lessons = self._slide_labels(n)
                 if negative is not None:
                     taught = [each[n] for each in shares]
@@ -166,6 +177,8 @@ class FocalLearner(Learner):
                 estimates = readouts.estimated_lesion(readout, everyone)
                 shares = list(map(partial(_by_level, negative), self._slides, estimates))
             readouts.fit_lesion_map(readout, judged, [shares[place][n] for place in self._unseen])
+            if n == finest:
+                shares = [_completed(readout, *each) for each in zip(everyone, shares, strict=True)]
         return by_level
 
     def _fit_slides(self, judged: Sequence[Sequence[Judged]], epsilon: np.ndarray) -> None:
@@ -203,5 +216,19 @@ def _by_level(negative: int, slide: Slide, estimate: np.ndarray) -> list[PatchSh
     lesion, clean = estimate, 1 - estimate
     if known := known_shares(slide, -1, negative):
         lesion, clean = 1.0 * known.is_lesion, 1.0 * known.is_clean
-    any_lesion, any_unclean = (highest_below(slide.tree, each) for each in (lesion, 1 - clean))
-    return [PatchShares(a, 1 - b) for a, b in zip(any_lesion, any_unclean, strict=True)]
+    return _above(slide, PatchShares(lesion, clean))
+
+
+def _completed(readout: Readout, judged: Judged, shares: list[PatchShares]) -> list[PatchShares]:
+    """Let the finest map say what a closer look finds where an annotation is silent."""
+    lesion, clean = shares[-1]
+    if judged.slide.annotated is None:
+        return shares
+    found = readout.evidence(readout(judged.logits, judged.neighbours).patch_logits).sigmoid()
+    lesion = np.where(lesion + clean > 0, lesion, found.numpy())
+    return _above(judged.slide, PatchShares(lesion, 1 - lesion))
+
+
+def _above(slide: Slide, finest: PatchShares) -> list[PatchShares]:
+    below = (highest_below(slide.tree, each) for each in (finest.lesion, 1 - finest.clean))
+    return [PatchShares(lesion, 1 - unclean) for lesion, unclean in zip(*below, strict=True)]

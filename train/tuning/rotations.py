@@ -1,0 +1,45 @@
+"""Filters that are tied in fours, a quarter turn apart (Cohen and Welling, 2016).
+
+Tissue has no upright, so a network that is trained from scratch need not learn each pattern four
+times. The tie holds only in training: what is stored are ordinary convolutions.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+_TURNS, _COLOURS = 4, 3
+
+
+class _Turned(nn.Module):
+    """A quarter of a layer's filters, to all. Each turn also passes the input's turns on by one."""
+
+    def forward(self, filters: Tensor) -> Tensor:
+        step = 0 if filters.shape[1] == _COLOURS else filters.shape[1] // _TURNS
+        turned = [filters.roll(turn * step, 1).rot90(turn, (2, 3)) for turn in range(_TURNS)]
+        return torch.cat(turned).contiguous(memory_format=torch.channels_last)
+
+    def right_inverse(self, filters: Tensor) -> Tensor:
+        return filters[: len(filters) // _TURNS].clone()
+
+
+def tie_filters(network: nn.Module) -> None:
+    """Replace three quarters of each layer's filters by turns of the first quarter."""
+    for layer in _convolutions(network):
+        parametrize.register_parametrization(layer, "weight", _Turned(), unsafe=True)
+
+
+def untie_filters(network: nn.Module) -> None:
+    for layer in _convolutions(network):
+        if parametrize.is_parametrized(layer):
+            parametrize.remove_parametrizations(layer, "weight")
+
+
+def could_be_tied(network: nn.Module) -> bool:
+    """Whether tying would leave a network as it is."""
+    filters, turned = (layer.weight for layer in _convolutions(network)), _Turned()
+    return all(torch.equal(turned(turned.right_inverse(each)), each) for each in filters)
+
+
+def _convolutions(network: nn.Module) -> list[nn.Conv2d]:
+    return [each for each in network.modules() if isinstance(each, nn.Conv2d)]
