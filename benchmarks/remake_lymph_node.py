@@ -12,7 +12,7 @@ from napari_ufcmil.base.files import atomic_path
 from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 from ufcmil_train import cli
 
-PATCH_STEPS, JOINT_STEPS = 14_000, 8_000
+PATCH_STEPS, JOINT_STEPS = 14_000, 12_000
 CREDIT = (
     "lymph-node patches of PatchCamelyon (Veeling et al., MICCAI 2018; CC0), cut from CAMELYON16 "
     "(Ehteshami Bejnordi et al., JAMA 2017); and slides of Patoloji Atlası (Serdar Balcı, Memorial "

@@ -7,6 +7,8 @@ import numpy as np
 import pydicom
 import tifffile
 import torch
+from openslide import ImageSlide
+from openslide.deepzoom import DeepZoomGenerator
 from PIL import Image, ImageCms
 
 from napari_ufcmil import cli
@@ -77,6 +79,19 @@ def write_patches(folder, count=24, seed=0):
         for n, pixels in enumerate(patch_pixels(colour, count, seed)):
             Image.fromarray(pixels).save(folder / name / f"{n}.png")
     return folder
+
+
+def write_dzi(path, pixels, tile=128, overlap=1, ending="png", levels=None):
+    """With `levels`, only so many of the finest are kept, numbered from 0 as libvips does."""
+    tiles = DeepZoomGenerator(ImageSlide(Image.fromarray(pixels)), tile, overlap)
+    for number, level in enumerate(range(tiles.level_count)[-(levels or 0) :]):
+        folder = path.with_name(f"{path.stem}_files") / str(number)
+        folder.mkdir(parents=True)
+        for place in np.ndindex(tiles.level_tiles[level]):
+            name = "{}_{}.{}".format(*place, ending)
+            tiles.get_tile(level, place).save(folder / name, quality=95, compress_level=1)
+    path.write_text(tiles.get_dzi(ending))
+    return path
 
 
 def write_aperio(path, pixels, **options):

@@ -23,7 +23,7 @@ from .fitting.recipe import Recipe
 from .tuning.options import Tuning
 
 SETTINGS_NAME = "settings.toml"
-_VERSION = 3
+_VERSION = 4
 # They say where and how fast, not what.
 _NOT_WRITTEN = ("store",)
 _GROUPS = (Inputs, Recipe, Tuning, External, Machine, Plan)

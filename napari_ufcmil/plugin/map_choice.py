@@ -18,7 +18,7 @@ def is_high_power(screen_mpp: float) -> bool:
 class MapChoice:
     """The user's choice of map, kept from slide to slide. `pinned` is a level, if any."""
 
-    kind: str = UNCERTAINTY
+    kind: str | None = None
     pinned: int | None = None
     opacity: float = 1.0
     hidden: bool = False
@@ -28,8 +28,8 @@ class MapChoice:
         return self.opacity * (WASH if is_high_power(screen_mpp) else 1)
 
     def kind_in(self, maps: dict[str, list[PatchMap]]) -> str:
-        """The kind to show. Uncertainty stands in for one that this result lacks so far."""
-        return self.kind if self.kind in maps else UNCERTAINTY
+        """The kind to show. The result's first stands in until one that it has is chosen."""
+        return self.kind if self.kind in maps else next(iter(maps), UNCERTAINTY)
 
     def pick(self, maps: dict[str, list[PatchMap]], screen_mpp: float) -> PatchMap | None:
         levels = maps.get(self.kind_in(maps))

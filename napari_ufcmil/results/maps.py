@@ -133,12 +133,16 @@ def patch_maps(result: Result) -> list[PatchMap]:
 
 
 def maps_by_kind(result: Result) -> dict[str, list[PatchMap]]:
-    """Each kind's maps, coarse to fine. Those of the conformal rules have only the finest."""
-    levels = range(len(result.patch_logits))
-    return {
-        UNCERTAINTY: [_entropy_map(result, level) for level in levels],
-        PROBABILITY: [_probability_map(result, level) for level in levels],
-    } | {
+    """Each kind's maps, coarse to fine. Those of the conformal rules have only the finest.
+
+    The kind to show comes first. Entropy leaves sure lesion clear, so it cannot lead to the places
+    of a model without thresholds.
+    """
+    levels, card = range(len(result.patch_logits)), result.card
+    kinds = [(UNCERTAINTY, _entropy_map), (PROBABILITY, _probability_map)]
+    if card.calibration is None and card.classes.negative is not None:
+        kinds.reverse()
+    return {kind: [make(result, level) for level in levels] for kind, make in kinds} | {
         patch_map.name: [patch_map] for patch_map in (*_rule_maps(result), *_coverage_maps(result))
     }
 

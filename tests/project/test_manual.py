@@ -11,13 +11,21 @@ from pathlib import Path
 
 import pytest
 from feature_files import write_trident
-from support import TINY_ENCODER, slide_pixels, ufcmil, ufcmil_train, write_patches, write_tiff
+from support import (
+    TINY_ENCODER,
+    slide_pixels,
+    ufcmil,
+    ufcmil_train,
+    write_dzi,
+    write_patches,
+    write_tiff,
+)
 from test_datasets import camelyon, outline  # noqa: F401 (a fixture)
 
 from napari_ufcmil import cli
 from napari_ufcmil.trained.shipped import model_path
 from napari_ufcmil.worklist.worklist import Model, entries_in
-from ufcmil_train import demo, tuned_runs
+from ufcmil_train import demo, first_look
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -54,6 +62,7 @@ def lab(tmp_path, monkeypatch, model_file, camelyon):  # noqa: F811
     Path("annotations/1.xml").write_text(outline((128, 0, 256, 128)))
     write_tiff(Path("new-slides/case-1.tiff"), slide_pixels("tumour", 300))
     write_patches(Path("patches"))
+    write_dzi(Path("venous-invasion/HE.dzi"), slide_pixels())  # in place of its clone
     write_trident(Path("new-features"), "case-1", 99)
     Path("cases.csv").write_text("slide_id,patient_id\ncase-1,1")
     shutil.copytree(ROOT / "tests/formats/v1/reviewed", "reviewed-slides")
@@ -85,7 +94,8 @@ def test_the_commands_of_a_page_run_in_their_order(page, lab, tiny_weights, monk
 
     monkeypatch.setattr(cli, "_launch", look)
     monkeypatch.setattr(demo.Demo, "build", lambda *_: sys.exit(0))
-    monkeypatch.setattr(tuned_runs, "_MOSAICS_PER_CLASS", 4)
+    monkeypatch.setattr(first_look, "_MOSAICS_PER_CLASS", 4)
+    monkeypatch.setattr(first_look, "_MOSAICS_BESIDE_SLIDES", 2)
     for words in commands(page, "ufcmil"):
         if words[0] == "ufcmil":
             assert ufcmil(*words[1:]) == 0, words
@@ -123,7 +133,7 @@ def test_the_benchmarks_take_the_options_that_the_manual_gives(monkeypatch):
 
 
 def test_no_command_of_the_manual_is_of_a_kind_that_is_not_run():
-    known = ("ufcmil", "python benchmarks/", "python bootstrap.py")
+    known = ("ufcmil", "python benchmarks/", "python bootstrap.py", "git clone")
     assert all(commands(page, "") == commands(page, *known) for page in PAGES)
 
 

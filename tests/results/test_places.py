@@ -20,7 +20,7 @@ from napari_ufcmil.results.export.tables import (
     write_predictions,
     write_rows,
 )
-from napari_ufcmil.results.maps import PROBABILITY, maps_by_kind
+from napari_ufcmil.results.maps import PROBABILITY, UNCERTAINTY, maps_by_kind
 from napari_ufcmil.results.places import Evidence, find_places
 from napari_ufcmil.results.regions import Ranking, place_regions, ranked_regions
 from napari_ufcmil.results.result import SlideRecord
@@ -105,6 +105,11 @@ def test_a_provisional_result_and_one_with_thresholds_count_nothing():
         pytest.approx(0.9),
         "",
     )
+
+
+def test_the_first_map_colours_the_places_unless_a_model_has_thresholds():
+    results = (first_look(DEPOSIT), hand_made_result(np.array([[0.9]])))
+    assert [next(iter(maps_by_kind(each))) for each in results] == [PROBABILITY, UNCERTAINTY]
 
 
 def test_several_lesion_classes_share_the_score():

@@ -6,8 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from openslide import ImageSlide
-from openslide.deepzoom import DeepZoomGenerator
+import support
 from PIL import Image
 
 from napari_ufcmil.base.errors import DecodeError, ScaleError, SlideError
@@ -24,17 +23,8 @@ WHOLE = (0, 0, 0, 515, 301)
 FINEST = 10
 
 
-def write_dzi(path, pixels=PIXELS, tile=128, overlap=1, ending="png", levels=None):
-    """With `levels`, only so many of the finest are kept, numbered from 0 as libvips does."""
-    tiles = DeepZoomGenerator(ImageSlide(Image.fromarray(pixels)), tile, overlap)
-    for number, level in enumerate(range(tiles.level_count)[-(levels or 0) :]):
-        folder = path.with_name(f"{path.stem}_files") / str(number)
-        folder.mkdir(parents=True)
-        for place in np.ndindex(tiles.level_tiles[level]):
-            name = "{}_{}.{}".format(*place, ending)
-            tiles.get_tile(level, place).save(folder / name, quality=95, compress_level=1)
-    path.write_text(tiles.get_dzi(ending))
-    return path
+def write_dzi(path, pixels=PIXELS, *how, **named):
+    return support.write_dzi(path, pixels, *how, **named)
 
 
 def write_properties(path, stated):

@@ -110,7 +110,7 @@ def test_paths_count_from_the_settings_file_and_flags_win(tmp_path):
         ("alpha = 0,05", "not TOML"),
         ('labels = "C:\\new\\table.csv"', "single quotes"),
         ("[training]\nepochs = 3", "no setting “training”"),
-        ("version = 4", "Upgrade"),
+        ("version = 5", "Upgrade"),
     ],
 )
 def test_a_fault_in_the_settings_is_named(text, cause, tmp_path, capsys):

@@ -35,8 +35,8 @@ class Form(QWidget):
         self.first_look = button(
             "First look with the lymph-node model",
             self.take_first_look,
-            "The model that is included. It learned from patches of H&E lymph nodes, and shows "
-            "maps, but gives no verdict and promises nothing.",
+            "The model that is included. It shows where an H&E lymph node looks like carcinoma, "
+            "but gives no verdict and promises nothing.",
         )
         self._rows = QFormLayout(self)
         self._rows.setContentsMargins(0, 0, 0, 0)
