@@ -136,9 +136,9 @@ def _print_finest(carcinoma: list[Scored], benign: list[Scored]) -> None:
     within = [(e, e.share(NODE) > 0.5) for e in carcinoma + benign]
     painted = ((e.slide.name, e.painted()[inside]) for e, inside in within if e in benign)
     print_shares("painted within benign nodes", painted)
-    print_shares(
-        "unfamiliar within nodes", ((e.slide.name, e.result.unfamiliar[i]) for e, i in within)
-    )
+    marked = [(e.slide.name, e.result.unfamiliar, e.painted(), inside) for e, inside in within]
+    print_shares("unfamiliar within nodes", ((name, m[i]) for name, m, _, i in marked))
+    print_shares("the same, where not painted", ((name, m[i & ~p]) for name, m, p, i in marked))
 
 
 def print_shares(title: str, parts: Iterable[tuple[str, Sequence[bool]]]) -> None:

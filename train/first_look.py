@@ -17,6 +17,7 @@ from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT, NO_WHOLE_SLIDE
 from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED
 
+from .cohort.bags import Bags
 from .cohort.cohort import Cohort, digest_of
 from .cohort.intake import Intake
 from .cohort.population import population_of
@@ -25,6 +26,7 @@ from .cohort.splits import without_held_out
 from .evaluation.patch_sets import patch_auc
 from .fitting.checkpoints import Journal
 from .fitting.fit import fit_model
+from .fitting.known import admitting
 from .fitting.learner import Fit
 from .run_folder import CHECKPOINTS_NAME, COHORT_NAME
 from .tuned_runs import TunedRun
@@ -35,6 +37,7 @@ from .tuning.tuner import read_heads
 
 _log = logging.getLogger("ufcmil")
 _HELD_OUT = 0.1
+_MOST_CLASSES_OF_A_HEAD = 15  # each takes two of a committee's 32 units, and the probe one
 _MOSAICS_PER_CLASS, _MOSAICS_BESIDE_SLIDES = 40, 12
 # The lesion's share of a mosaic: large to learn from, and as small as on slides to set the scales.
 _TRAINING_LESION, _VALIDATION_LESION = (0.1, 0.4), (0.003, 0.2)
@@ -140,9 +143,13 @@ class FirstLook(TunedRun):
         # A mosaic's mean patch shows only its stain, and how much lesion it was given.
         recipe = replace(self.recipe, survey=not patches)
         heads = read_heads(self.encoder_file)
-        bundle = fit_model(
-            Fit(both, train, validation, recipe, run.device, run.progress, heads=heads)
-        )
+        fit = Fit(both, train, validation, recipe, run.device, run.progress)
+        if len(cohort.classes.names) <= _MOST_CLASSES_OF_A_HEAD:
+            fit = replace(fit, head=heads.head, probes=heads.probes)
+        bundle = heads.guarding(fit_model(fit))
+        if slides:  # they differ from each other far more than mosaics do
+            bags = Bags(cohort)
+            bundle = replace(bundle, known=admitting(bundle, bags, bags.with_tissue(slides)))
         if patches:
             _say_auc(bundle, "validation", unseen.features, patches.validation.labels)
             if patches.test:

@@ -59,6 +59,8 @@ from .run_folder import (
     remove_figures,
     remove_further_folds,
 )
+from .tuning.heads import Heads
+from .tuning.tuner import read_heads
 
 _log = logging.getLogger("ufcmil")
 
@@ -129,6 +131,7 @@ class Run:
         require_writable(self.folder)
         encoder, fitted = cohort.pipeline.encoder, []
         tuned = read_tuned(self.folder / ENCODER_NAME, encoder) if encoder.tuned else {}
+        heads = read_heads(self.folder / ENCODER_NAME) if encoder.tuned else Heads()
         plan = fixed_splits if cohort.tuned_on_train else plan_splits
         folds = plan(cohort.members, cohort.classes, recipe)
         first = (folds[0]["train"], folds[0]["validation"])
@@ -140,7 +143,8 @@ class Run:
                 _log.info(f"Fold {number} of {len(folds)}.")
             _log.info(describe_splits(splits, cohort.classes, recipe))
             journal, seen = Journal(checkpoints), (splits["train"], splits["validation"])
-            bundle = fit_model(Fit(cohort, *seen, recipe, self.device, self.progress, journal))
+            fit = Fit(cohort, *seen, recipe, self.device, self.progress, journal)
+            bundle = heads.guarding(fit_model(fit))
             fitted.append((fold_in(self.folder, number), splits, bundle, tuple(journal.curve)))
         remove_figures(self.folder)
         remove_further_folds(self.folder)

@@ -98,6 +98,8 @@ class Analyser:
                 "cpu; check that imported features are of its encoder; or train it again."
             )
         strangeness = Strangeness() if supplied.provisional else self._bundle.strangeness(bag)
+        if supplied.other_stain:
+            strangeness = strangeness._replace(patches=np.ones(len(scores.patch_logits[-1]), bool))
         result = Result(
             supplied.slide,
             self.model,
@@ -114,7 +116,7 @@ class Analyser:
         )
         own = [FITTED_ON_IT] * (supplied.fingerprint in card.fitted_on)
         own += [CALIBRATED_ON_IT] * (supplied.fingerprint in card.calibrated_on)
-        if ruling.unfamiliar(result):
+        if ruling.unfamiliar(result) or supplied.other_stain:
             own.append(
                 UNFAMILIAR.format(
                     "guarantees may not hold" if card.calibration else "scores may mislead"

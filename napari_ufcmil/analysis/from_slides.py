@@ -16,6 +16,7 @@ from ..features.encoding import Encoding
 from ..features.extractor import Extractor, readable_part
 from ..features.store import FeatureStore
 from ..results.result import ModelRecord, Result, SlideRecord
+from ..slide.eosin import slide_lacks_eosin
 from ..slide.pictures import Pictures
 from ..slide.slide import Slide
 from ..slide.source import Box
@@ -126,7 +127,7 @@ class FromSlides:
         with closing(bags):
             for bag in bags:
                 self._require_width(bag)
-                yield replace(self._supplied(slide, fingerprint, bag), provisional=True)
+                yield self._supplied(slide, fingerprint, bag, provisional=True)
 
     def _require_width(self, bag: Bag) -> None:
         """Refuse an encoder whose features the model cannot take."""
@@ -146,7 +147,9 @@ class FromSlides:
             return guide.rounds(lambda: work.bag)
         return iter([every_patch(work.bag.tree, levels=1), every_patch(work.bag.tree)])
 
-    def _supplied(self, slide: Slide, fingerprint: str, bag: Bag) -> Supplied:
+    def _supplied(
+        self, slide: Slide, fingerprint: str, bag: Bag, provisional: bool = False
+    ) -> Supplied:
         pipeline = self._extractor.pipeline
         warnings, finest = slide.warnings, pipeline.tiling.mpps[-1]
         if slide.mpp > finest * _NOTICEABLE_ENLARGEMENT:
@@ -155,7 +158,10 @@ class FromSlides:
                 f"({finest:.3g} µm/px) and was enlarged."
             )
         record = SlideRecord.of(slide, fingerprint)
-        return Supplied(bag, record, fingerprint, tuple(warnings), pipeline.precision)
+        supplied = Supplied(bag, record, fingerprint, tuple(warnings), pipeline.precision)
+        if provisional or not (self._bundle.known and self._bundle.known.needs_eosin):
+            return replace(supplied, provisional=provisional)
+        return replace(supplied, other_stain=slide_lacks_eosin(slide, bag.tree[-1]))
 
 
 def _glimpsed(work: Encoding, watcher: Watcher) -> Bags:

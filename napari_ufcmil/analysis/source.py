@@ -22,6 +22,7 @@ class Supplied:
     warnings: tuple[str, ...]
     precision: Precision | None = None
     provisional: bool = False
+    other_stain: bool = False  # it lacks the eosin that the model needs
 
 
 class BagSource(Protocol):

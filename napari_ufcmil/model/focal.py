@@ -66,6 +66,12 @@ class Committee(nn.Module):
         self.outer[:, :count] = torch.cat([signs, -signs])
         self.outer_bias[:] = bias
 
+    @torch.no_grad()
+    def set_ramp(self, weights: Tensor, bias: Tensor, lowered: int) -> None:
+        """Let each member's last unit take relu(weights · x + bias) off the class `lowered`."""
+        self.inner[:, -1], self.inner_bias[:, -1], self.outer[:, -1] = weights, bias, 0
+        self.outer[:, -1, lowered] = -1
+
     def logits(self, features: Rows, members: slice = EVERYONE) -> Tensor:
         """`[N, C]`: the members' mean."""
         return row_by_row(lambda rows: self(rows, members).mean(1), features)

@@ -14,7 +14,7 @@ from ..uncertainty.familiarity import MOST_UNFAMILIAR, Reference
 
 _REFERENCE = ("reference.mean", "reference.whitening")
 _BLOCK = 4096
-_USUAL, _PROBES = "reference.usual", "unfamiliar.probes"
+_USUAL, _PROBES, _EOSIN = "reference.usual", "unfamiliar.probes", "unfamiliar.needs_eosin"
 
 
 class Strangeness(NamedTuple):
@@ -29,13 +29,15 @@ class Known:
     """The training slides' mean patch, and each level's coreset, which models before 9 lack.
 
     `usual` holds the validation slides' median of each of the two `measures`. `probes`,
-    `[levels, D + 1]`, give the log-odds that a patch is like tissue outlined as unfamiliar.
+    `[levels, D + 1]`, give the log-odds that a patch is like tissue outlined as unfamiliar. To a
+    model that `needs_eosin`, a slide without it is unfamiliar throughout.
     """
 
     reference: Reference
     coresets: tuple[Coreset, ...] = ()
     usual: np.ndarray | None = None
     probes: np.ndarray | None = None
+    needs_eosin: bool = False
 
     def judge(self, bag: Bag) -> Strangeness:
         """Judge a bag that has finest patches. One that is not encoded is as its parent."""
@@ -86,7 +88,8 @@ class Known:
         arrays = dict(zip(_REFERENCE, self.reference, strict=True))
         for level, coreset in enumerate(self.coresets):
             arrays |= dict(zip(_coreset_names(level), coreset, strict=True))
-        optional = {_USUAL: self.usual, _PROBES: self.probes}
+        eosin = np.ones(1, np.float32) if self.needs_eosin else None
+        optional = {_USUAL: self.usual, _PROBES: self.probes, _EOSIN: eosin}
         return arrays | {name: each for name, each in optional.items() if each is not None}
 
     @classmethod
@@ -96,6 +99,7 @@ class Known:
             return None
         mean, whitening = map(arrays.pop, _REFERENCE)
         usual, probes = arrays.pop(_USUAL, None), arrays.pop(_PROBES, None)
+        needs_eosin = arrays.pop(_EOSIN, None) is not None
         levels = range(0 if usual is None else network.levels)
         coresets = tuple(Coreset(*map(arrays.pop, _coreset_names(level))) for level in levels)
         if not (
@@ -107,7 +111,7 @@ class Known:
             and all(each.is_sound and each.mean.shape == mean.shape for each in coresets)
         ):
             raise ValueError
-        return cls(Reference(mean, whitening), coresets, usual, probes)
+        return cls(Reference(mean, whitening), coresets, usual, probes, needs_eosin)
 
 
 def _coreset_names(level: int) -> list[str]:

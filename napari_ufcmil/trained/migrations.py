@@ -45,5 +45,5 @@ CARD_STEPS = {
     10: adding(guided={"shares": []}, **WITH_READING),
     11: adding(taught=[], fitted_patients=[], calibrated_on=[]),
     12: adding(training_slides=None, calibration_slides=None, calibration={"cases": None}),
-    13: adding(),  # it may hold probes for unfamiliar tissue
+    13: adding(),  # it may mark unfamiliar tissue and other stains
 }

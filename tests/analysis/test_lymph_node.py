@@ -20,9 +20,10 @@ MPP, SIDE = 0.972, 4
 
 def test_it_is_small_and_credited_and_a_file_of_its_name_comes_first(tmp_path, monkeypatch):
     card, _ = MODEL_FORMAT.read(FILE)
-    assert FILE.stat().st_size <= 3e6
+    assert FILE.stat().st_size <= 10e6
     assert (card.classes.names, card.calibration) == (("normal", "tumour"), None)
-    assert ("PatchCamelyon" in card.credit, card.pipeline.encoder.repository) == (True, None)
+    assert all(name in card.credit for name in ("PatchCamelyon", "Patoloji Atlası"))
+    assert card.pipeline.encoder.repository is None
     monkeypatch.chdir(tmp_path)
     Path("lymph-node").touch()
     assert model_path(Path("lymph-node")) == Path("lymph-node")
@@ -37,7 +38,7 @@ def test_it_gives_maps_but_no_verdict_and_marks_nothing(tmp_path):
     assert {each["level"] for each in patches} == {"0", "1", "2"}
     assert {each["flagged"] + each["cannot_rule_out"] for each in patches} == {""}
     report = (tmp_path / "s" / "report.html").read_text("utf-8")
-    assert all(words in report for words in ("First look", "PatchCamelyon", "never seen a whole"))
+    assert all(words in report for words in ("First look", "PatchCamelyon", "promises nothing"))
 
 
 def test_skin_is_unfamiliar_and_not_a_confident_tumour(public_data):

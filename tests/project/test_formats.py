@@ -30,15 +30,17 @@ from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.promises import all_promises
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 from napari_ufcmil.worklist.gathering import gathered
-from ufcmil_train.cohort.annotations.grid import GRID_FORMAT
+from ufcmil_train.cohort.annotations.grid import GRID_FORMAT, read_grid
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 from ufcmil_train.compare.trials import TRIAL_FORMAT
 from ufcmil_train.fitting.checkpoints import CHECKPOINT_FORMAT, Journal, Stage, Standing
 from ufcmil_train.fitting.curve import CURVE_FORMAT
-from ufcmil_train.tuning.tuner import TUNED_FORMAT
+from ufcmil_train.settings_file import read_settings
+from ufcmil_train.tuning.tuner import TUNED_FORMAT, read_heads
 
 V1 = Path(__file__).parents[1] / "formats" / "v1"
 V2, V3, V4, V5, V6, V7, V8, V9, V10, V11, V12, V13 = (V1.with_name(f"v{n}") for n in range(2, 14))
+V14 = V1.with_name("v14")
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -283,6 +285,18 @@ def test_version_3_reviews_keep_their_case_sign_out_history_and_consensus():
     assert [e.after for e in review.history if e.what == "diagnosis"] == ["normal", "tumour"]
 
 
+def test_a_version_13_model_keeps_what_it_learned_of_unfamiliar_tissue():
+    with napari_ufcmil.open_slide(V14 / "slide.png", 0.5) as slide:
+        now = napari_ufcmil.Model(V14 / "model.ufcmil", device="cpu").analyse(slide)
+    for kind, then in json.loads((V14 / "expected.json").read_text()).items():
+        np.testing.assert_allclose(np.nan_to_num(now.map(kind)[0]), then, atol=2e-3)
+    known, earlier = (load_bundle(each / "model.ufcmil", CPU).known for each in (V14, V10))
+    np.testing.assert_array_equal(known.probes, read_heads(V14 / "encoder.safetensors").probes)
+    assert (known.needs_eosin, earlier.needs_eosin, earlier.probes) == (True, False, None)
+    assert read_heads(V10 / "encoder.safetensors") == (None, None, None)
+    assert read_grid(V14, "other").unfamiliar.sum() == 16
+
+
 def test_taking_over_a_version_1_review_keeps_all_of_it_and_its_file(tmp_path):
     folder = shutil.copytree(V1 / "reviewed", tmp_path / "slides")
     (old,) = folder.glob("*/*.json")
@@ -352,6 +366,10 @@ def test_curves_trials_and_settings_still_open(folder, tmp_path, capsys):
     assert TRIAL_FORMAT.read(folder / "trial.safetensors")[0].temperature == 1.5
     assert ufcmil_train("run", "--config", folder / "settings.toml", "--out", tmp_path) == 2
     assert f"{folder / 'labels.csv'}: cannot be read" in capsys.readouterr().err
+
+
+def test_version_4_settings_can_ask_for_a_first_look():
+    assert read_settings(V14 / "settings.toml")["first_look"] is True
 
 
 def test_a_version_1_review_is_still_found_beside_its_slide():

@@ -10,6 +10,8 @@ from support import (
     CPU,
     LESION_BOX,
     LESION_COLOURS,
+    PINK,
+    patch_pixels,
     read_csv,
     slide_pixels,
     ufcmil_train,
@@ -24,10 +26,12 @@ from napari_ufcmil.trained.shipped import model_path
 from ufcmil_train import first_look
 from ufcmil_train.cohort.bags import Bags
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
+from ufcmil_train.tuning.heads import Heads
 from ufcmil_train.tuning.tuner import Tuner
-from ufcmil_train.tuning.views import NO_PATIENT, UNFAMILIAR
+from ufcmil_train.tuning.views import NO_PATIENT, UNFAMILIAR, View
 
 KINDS = ("normal", "tumour", "other") * 4
+DAB, HAEMATOXYLIN = (150, 110, 70), (170, 170, 205)
 OUTLINE_NAMES = {"tumour": "Tumor", "other": "Unfamiliar"}
 
 
@@ -105,6 +109,18 @@ def test_a_run_tunes_on_patches_and_its_training_split_and_tests_whole_slides(la
     # Its 16 patches lie in two coarsest ones, of 16 patches each. They are clean for a promise.
     assert [len(bag.features[-1]) for bag in (cohort.bag(other), Bags(cohort)[other])] == [88, 56]
     assert (cohort.tuned_on_train, cohort.lesion_grid(other)) == (True, None)
+    known = load_bundle(tmp_path / "model.ufcmil", CPU).known
+    assert (known.probes.shape, known.needs_eosin) == ((3, 225), True)
+
+
+@pytest.mark.parametrize(("second", "needed"), [(PINK, 1), (DAB, 0), (HAEMATOXYLIN, 0)])
+def test_a_model_needs_eosin_only_if_all_its_patients_had_it(second, needed):
+    views = [
+        View.of(patch_pixels(colour, 1)[0], 0, 0, patient)
+        for patient, colour in enumerate((LESION_COLOURS["tumour"], second))
+    ]
+    heads = Heads.of(np.zeros((1, 3, 5), np.float32), views)
+    assert (heads.eosin, heads.probes) == (needed, None)
 
 
 def test_in_folds_the_encoder_learns_from_the_patches_alone(lab, views, tmp_path, monkeypatch):

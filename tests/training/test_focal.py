@@ -14,13 +14,16 @@ from napari_ufcmil.base.settings import UNKNOWN_ENCODER, Classes, NetworkSetting
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.context import ring_mean, support
 from napari_ufcmil.model.focal import Readout
+from napari_ufcmil.uncertainty.probability import softmax
 from ufcmil_train.calibration.patients import score_slides
+from ufcmil_train.cohort.annotations.grid import PatchShares
 from ufcmil_train.cohort.cohort import Member
 from ufcmil_train.cohort.in_memory import InMemory
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 from ufcmil_train.fitting.fit import fit_model
+from ufcmil_train.fitting.focal.learner import _completed
 from ufcmil_train.fitting.focal.readout import fit_linear
-from ufcmil_train.fitting.focal.slides import NO_FOLD, folds_of
+from ufcmil_train.fitting.focal.slides import NO_FOLD, Judged, Slide, folds_of
 from ufcmil_train.fitting.focal.two_groups import excess
 from ufcmil_train.fitting.learner import Fit
 from ufcmil_train.fitting.recipe import Recipe
@@ -135,6 +138,37 @@ def test_the_defaults_find_a_small_or_a_large_lesion_and_paint_it(lesion_side, m
     assert maps["lesion_over_half"] > 0.7
     assert maps["negative_over_half"] < 0.005
     assert maps["ece"] < 0.03
+
+
+def test_a_coarse_level_foretells_a_lone_deposit_after_learning_from_extensive_lesions():
+    random = np.random.default_rng(0)
+
+    def unclear_at_low_power(bag):
+        coarsest = bag.features[0] + 1.5 * random.standard_normal(bag.features[0].shape)
+        return replace(bag, features=(coarsest.astype(np.float16), *bag.features[1:]))
+
+    cohort = drawn(12, 60)
+    cohort.held.update({n: (unclear_at_low_power(bag), at) for n, (bag, at) in cohort.held.items()})
+    fit = Fit(cohort, cohort.members[:48], cohort.members[48:], Recipe(guided_epochs=0), CPU)
+    bundle, deposit = fit_model(fit), np.zeros((SIDE, SIDE), bool)
+    deposit[4:8, 8:12] = True
+    scores = [bundle.score(noisy_bag(seed, deposit)).patch_logits[0] for seed in range(100, 120)]
+    lesion = np.array([TREE[0].to_grid(softmax(each)[:, 1], 0) for each in scores])
+    under = deposit[::4, ::4]
+    assert np.mean(lesion[:, under] > 0.5) >= 0.9
+    assert np.mean(lesion[:, ~under] > 0.5) <= 0.1
+
+
+def test_the_finest_map_teaches_coarse_patches_only_where_an_annotation_is_silent():
+    tree = random_bag(4, 12, 1).tree
+    third = tree[-1].cells[:, 1] // 4  # outlined as clean, not outlined, and outlined as lesion
+    outlined = [PatchShares(1.0 * (third == 2), 1.0 * (third == 0))]
+    logits = torch.tensor([[0, math.log(3)]]).repeat(len(third), 1)
+    slide = Slide(None, NO_FOLD, tree, (), outlined)
+    judged = Judged(slide, logits, torch.from_numpy(tree[-1].neighbours()))
+    coarsest = _completed(readout_of(1), judged, outlined)[0]
+    assert coarsest.lesion == pytest.approx([0, 0.75, 1])
+    assert coarsest.clean == pytest.approx([1, 0.25, 0])
 
 
 def test_patch_figures_by_hand():

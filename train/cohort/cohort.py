@@ -85,18 +85,10 @@ class Cohort:
         """A positive slide's annotation. All of a negative slide is clean, whatever is drawn."""
         return None if member.label == self.classes.negative else self._stored_grid(member)
 
-    def has_unfamiliar(self, member: Member) -> bool:
-        """Whether any of a slide's tissue is outlined as unfamiliar."""
-        grid = self._any_grid(member)
-        return grid is not None and grid.unfamiliar is not None
-
     def unfamiliar_patches(self, member: Member, tree: PatchTree) -> np.ndarray:
         """Which of a slide's finest tissue patches are outlined as unfamiliar."""
-        grid = self._any_grid(member)
+        grid = self.lesion_grid(member) or self._stored_grid(member)
         return grid.unfamiliar_patches(tree) if grid else np.zeros(tree[-1].tissue.sum(), bool)
-
-    def _any_grid(self, member: Member) -> LesionGrid | None:
-        return self.lesion_grid(member) or self._stored_grid(member)
 
     def _stored_grid(self, member: Member) -> LesionGrid | None:
         return read_grid(Path(self.store), member.annotation) if member.annotation else None

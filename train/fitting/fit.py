@@ -19,7 +19,6 @@ from .focal.learner import FocalLearner
 from .guide import fit_guide
 from .known import with_known
 from .learner import Fit, Learner
-from .other_tissue import with_probes
 from .recipe import Recipe
 
 _log = logging.getLogger("ufcmil")
@@ -42,7 +41,6 @@ def fit_model(fit: Fit) -> Bundle:
         )
         bundle = Bundle(card, learner.bundle.network)
         bundle = with_known(bundle, learner.bags, learner.train, learner.validation)
-        bundle = with_probes(bundle, learner.bags, seen)
         has_lesion = any(member.label != card.classes.negative for member in fit.validation)
         guided = card.could_be_guided and has_lesion and fit.recipe.guided_epochs
         return _with_guide(bundle, learner) if guided else bundle

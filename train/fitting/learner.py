@@ -29,7 +29,9 @@ from .recipe import Recipe
 class Fit:
     """A model that is to be fitted: on which slides, by which recipe and where.
 
-    `heads`, `[levels, C, D + 1]`, were tuned with the encoder, and give the patches' own scores.
+    A first look takes two linear maps that were tuned with its encoder, each with its bias last.
+    `head`, `[C, D + 1]`, scores the finest patches. `probes`, `[levels, D + 1]`, give the log-odds
+    of tissue that was outlined as unfamiliar.
     """
 
     cohort: Cohort
@@ -39,7 +41,8 @@ class Fit:
     device: torch.device
     progress: Progress = silent
     journal: Journal = field(default_factory=Journal)
-    heads: np.ndarray | None = None
+    head: np.ndarray | None = None
+    probes: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.precision = usable_precision(self.cohort.pipeline.precision, self.device)

@@ -24,13 +24,14 @@ from napari_ufcmil.features.tuned import PREFIX, digest_of, read_tuned
 from ..fitting.checkpoints import Journal, Stage
 from ..fitting.descent import Descent
 from .batches import BATCH, Batch, Batches
+from .heads import Heads
 from .muon import Muon
 from .rotations import could_be_tied, tie_filters, untie_filters
 from .views import UNFAMILIAR, View, digest_of_views
 
 _log = logging.getLogger("ufcmil")
 _STEPS_PER_EPOCH = 25
-_FEWEST_STEPS, _HEADS = 300, "heads"
+_FEWEST_STEPS = 300
 # The first steps see parts of patches, which is quicker: the side, by the share of steps done.
 _SIDES, _SMALLEST_CROP_PX = {0.4: 1 / 2, 0.85: 2 / 3, 1.0: 1.0}, 48
 _SMOOTHING, _UNSEEN_LESION = 0.04, 0.2
@@ -59,13 +60,12 @@ class Tuned:
     key: str
 
 
-_STEPS = {2: adding()}  # it may hold the heads
+_STEPS = {2: adding()}  # it may hold heads
 TUNED_FORMAT = Format("tuned encoder", 2, Tuned, "Run `ufcmil-train run --tune` again.", _STEPS)
 
 
-def read_heads(path: Path) -> np.ndarray | None:
-    """The linear heads that were tuned with an encoder, `[levels, C, D + 1]`, the bias last."""
-    return TUNED_FORMAT.read(path)[1].get(_HEADS)
+def read_heads(path: Path) -> Heads:
+    return Heads(*map(TUNED_FORMAT.read(path)[1].get, Heads._fields))
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,8 @@ class Tuner:
         weights = _stored(network.encoder)
         spec = replace(self.start, repository=None, revision=None, tuned=True)
         spec = replace(spec, weights_sha256=digest_of(weights))
-        TUNED_FORMAT.write(self.file, Tuned(spec, key), weights | {_HEADS: network.class_heads()})
+        heads = Heads.of(network.linear_maps(), views)
+        TUNED_FORMAT.write(self.file, Tuned(spec, key), weights | heads.to_arrays())
         return spec
 
     def _trained(
@@ -174,9 +175,10 @@ class EncoderWithHeads(nn.Module):
         nn.init.zeros_(self.heads.weight)  # random heads would first undo what the encoder knows
         self.register_buffer("last_lesion", torch.full((views,), _UNSEEN_LESION))
 
-    def class_heads(self) -> np.ndarray:
+    def linear_maps(self) -> np.ndarray:
+        """`[levels, C + 1, D + 1]`: each class and then unfamiliar tissue, with the bias last."""
         both = torch.cat([self.heads.weight, self.heads.bias[:, None]], 1).detach().cpu()
-        return both.unflatten(0, (self._levels, -1))[:, :-1].numpy()
+        return both.unflatten(0, (self._levels, -1)).numpy()
 
     def loss(self, batch: Batch) -> Tensor:
         logits = self.heads(self.encoder(batch.pixels)).float().unflatten(1, (self._levels, -1))

@@ -33,6 +33,7 @@ _OTHERS_STEPS_PER_ROUND, _OTHERS_MOST_STEPS = 20, 300
 # Weight decay falls with the root of the number of training patches.
 _DECAY_AT_ONE_PATCH, _DECAY = 10.0, (0.01, 0.1)
 _SLIDE_LABEL_DECAY = 0.01
+_SUPPORT_OF_TUNED_HEAD, _FAMILIAR_LOG_ODDS = 0.3, -1.0
 
 
 class FocalLearner(Learner):
@@ -46,10 +47,10 @@ class FocalLearner(Learner):
         self._readouts = cast(list[Readout], list(copy.deepcopy(self._network.readouts).cpu()))
         if self._network.survey and self.recipe.survey:
             self._teach_once(self._network.survey, -1, self._slide_labels(-1), _SLIDE_LABEL_DECAY)
-        if self.heads is None:
+        if self.head is None:
             self._teach_finest()
-        else:
-            self._take_heads(torch.from_numpy(self.heads).to(self.device))
+        else:  # unlike stored features, the tuned head has met every stain and scale
+            self._network.committee_of(-1).set_linear(*self._standardised(self.head, -1))
         judged = self._fit_maps()
         self._fit_slides(judged, np.full((1, len(judged)), self.recipe.label_smoothing))
         if self.recipe.last_epochs != "none":
@@ -113,13 +114,11 @@ class FocalLearner(Learner):
         shown = (self._reader, self._slides, n, lessons, self.random)
         practise(committee, descent, range(steps), *shown)
 
-    def _take_heads(self, heads: torch.Tensor) -> None:
-        """Use the tuned heads. Unlike stored features, they have met every stain and scale."""
-        network = self._network
-        for n, head in enumerate(heads):
-            weights, bias = head[:, :-1], head[:, -1]
-            standard = (weights * network.feature_std[n], bias + weights @ network.feature_mean[n])
-            network.committee_of(n).set_linear(*standard)
+    def _standardised(self, linear: np.ndarray, n: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """A `[..., D + 1]` map of a level's features, as weights and bias for its committee."""
+        network, both = self._network, torch.from_numpy(linear).to(self.device)
+        weights, bias = both[..., :-1], both[..., -1]
+        return weights * network.feature_std[n], bias + weights @ network.feature_mean[n]
 
     def _teach_finest(self) -> None:
         """Teach the finest committee in rounds, each from what the one before it found."""
@@ -158,28 +157,54 @@ class FocalLearner(Learner):
         negative, finest = self._negative, len(self._readouts) - 1
         by_level: list[list[Judged]] = []
         shares: list[list[PatchShares]] = []
+        foretold: list[list[PatchShares]] = []
         for n in reversed(range(finest + 1)):
-            if n < finest and self.heads is None:
-                lessons = self._slide_labels(n)
-                if negative is not None:
-                    taught = [each[n] for each in shares]
-                    lessons = lesion_against_clean(self._slides, taught, negative)
-                self._teach_once(self._network.committee_of(n), n, lessons, self._decay)
+            if n < finest:
+                self._teach_coarse(n, [each[n] for each in foretold])
+            self._suspect_unfamiliar(n)
             everyone = self._reader.judged(self._slides, n, self.recipe.survey)
             readout, judged = self._readouts[n], [everyone[place] for place in self._unseen]
             by_level.insert(0, judged)
             if negative is None:
                 readouts.fit_class_map(readout, judged)
                 continue
-            readouts.fit_context(readout, judged)
-            readouts.choose_support(readout, judged)
+            self._fit_context(n, judged)
             if n == finest:
                 estimates = readouts.estimated_lesion(readout, everyone)
                 shares = list(map(partial(_by_level, negative), self._slides, estimates))
             readouts.fit_lesion_map(readout, judged, [shares[place][n] for place in self._unseen])
             if n == finest:
-                shares = [_completed(readout, *each) for each in zip(everyone, shares, strict=True)]
+                foretold = list(map(partial(_completed, readout), everyone, shares))
         return by_level
+
+    def _teach_coarse(self, n: int, shares: Sequence[PatchShares]) -> None:
+        committee, lessons = self._network.committee_of(n), self._slide_labels(n)
+        if self._negative is not None:
+            lessons = lesion_against_clean(self._slides, shares, self._negative)
+            if self.probes is not None:  # a unit that never fires is kept free for the probe
+                committee.set_ramp(torch.tensor(0), torch.tensor(-1), self._negative)
+        self._teach_once(committee, n, lessons, self._decay)
+
+    def _suspect_unfamiliar(self, n: int) -> None:
+        """Count likeness to unfamiliar tissue as evidence, since no lesson gives that a class.
+
+        A metastasis can look like the benign glands that were outlined so, and pass for clean.
+        """
+        if self.probes is not None and self._negative is not None:
+            weights, bias = self._standardised(self.probes[n], n)
+            committee = self._network.committee_of(n)
+            committee.set_ramp(weights, bias - _FAMILIAR_LOG_ODDS, self._negative)
+
+    def _fit_context(self, n: int, judged: Sequence[Judged]) -> None:
+        readout = self._readouts[n]
+        readouts.fit_context(readout, judged)
+        if n < len(self._readouts) - 1:  # a deposit may lie under one patch, among clean ones
+            readout.focality[:], readout.support_weight[:] = 1, 0
+        elif self.head is None:
+            readouts.choose_support(readout, judged)
+        else:  # it must draw a small focus, though its slides may all have large lesions
+            readout.focality[:], readout.support_weight[:] = 1, _SUPPORT_OF_TUNED_HEAD
+            readout.offset_weight[:] = 0
 
     def _fit_slides(self, judged: Sequence[Sequence[Judged]], epsilon: np.ndarray) -> None:
         """Fit every level's slide score, with `[slides, levels]` smoothing, into the network."""

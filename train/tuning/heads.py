@@ -1,0 +1,51 @@
+"""What tuning gives a model besides its encoder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from napari_ufcmil.base.container import Arrays
+from napari_ufcmil.slide.eosin import SAMPLED_PATCHES, lacks_eosin
+from napari_ufcmil.trained.bundle import Bundle
+
+from .views import UNFAMILIAR, View
+
+
+class Heads(NamedTuple):
+    """The finest level's `head`, `[C, D + 1]`, and each level's probe for unfamiliar tissue.
+
+    Probes that are fitted to stored features follow the stain, and these have met every stain.
+    `eosin`, `[1]`, is 1 if every patient's tissue had it.
+    """
+
+    head: np.ndarray | None = None
+    probes: np.ndarray | None = None
+    eosin: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, maps: np.ndarray, views: Sequence[View]) -> Self:
+        """`maps` is `[levels, C + 1, D + 1]`: each class, and then unfamiliar tissue."""
+        taught = any(view.label == UNFAMILIAR for view in views)
+        eosin = np.full(1, _all_have_eosin(views), np.float32)
+        return cls(maps[-1, :-1].copy(), maps[:, -1].copy() if taught else None, eosin)
+
+    def to_arrays(self) -> Arrays:
+        return {name: each for name, each in self._asdict().items() if each is not None}
+
+    def guarding(self, bundle: Bundle) -> Bundle:
+        """Let a fitted model mark unfamiliar tissue and other stains."""
+        assert bundle.known
+        known = replace(bundle.known, probes=self.probes, needs_eosin=bool(self.eosin))
+        return replace(bundle, known=known)
+
+
+def _all_have_eosin(views: Sequence[View]) -> bool:
+    by_patient = defaultdict(list)
+    for view in views:
+        by_patient[view.patient].append(view)
+    samples = (own[:: -(-len(own) // SAMPLED_PATCHES)] for own in by_patient.values())
+    pixels = (np.concatenate([view.pixels.reshape(-1, 3) for view in own]) for own in samples)
+    return not any(map(lacks_eosin, pixels))
