@@ -26,7 +26,7 @@ from .cohort.splits import without_held_out
 from .evaluation.patch_sets import patch_auc
 from .fitting.checkpoints import Journal
 from .fitting.fit import fit_model
-from .fitting.known import admitting
+from .fitting.known import admitting_each
 from .fitting.learner import Fit
 from .run_folder import CHECKPOINTS_NAME, COHORT_NAME
 from .tuned_runs import TunedRun
@@ -149,7 +149,7 @@ class FirstLook(TunedRun):
         bundle = heads.guarding(fit_model(fit))
         if slides:  # they differ from each other far more than mosaics do
             bags = Bags(cohort)
-            bundle = replace(bundle, known=admitting(bundle, bags, bags.with_tissue(slides)))
+            bundle = replace(bundle, known=admitting_each(bundle, bags, bags.with_tissue(slides)))
         if patches:
             _say_auc(bundle, "validation", unseen.features, patches.validation.labels)
             if patches.test:

@@ -59,6 +59,18 @@ def admitting(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> Known:
     return replace(known, coresets=tuple(coresets))
 
 
+def admitting_each(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> Known:
+    """Raise a model's limits until 95% of the patches of every one of these slides pass."""
+    known = bundle.known
+    assert known
+    samples = _samples(bundle, bags, members, len(known.reference.mean))
+    coresets = (
+        reduce(Coreset.admitting, ([slide] for slide in own.anywhere), coreset)
+        for coreset, own in zip(known.coresets, samples, strict=True)
+    )
+    return replace(known, coresets=tuple(coresets))
+
+
 def _with_distances(known: Known, bags: Iterable[Bag]) -> Iterable[tuple[np.ndarray, np.ndarray]]:
     return ((bag.features[-1], known.coresets[-1].distances(bag.features[-1])) for bag in bags)
 
