@@ -30,7 +30,7 @@ def describe_patch_scores(card: ModelCard) -> str:
     if card.from_patches:
         return "It is scaled on mosaics of patches, with no guarantee."
     if card.network.focal:
-        return "It is calibrated on the training cohort, with no guarantee."
+        return "It is scaled on the training slides, with no guarantee."
     return (
         "Unlike the slide's, it is not calibrated." if card.calibration else "It is not calibrated."
     )

@@ -48,7 +48,7 @@ class Known:
         if self.usual is None:
             return Strangeness(self.reference.distance(features[-1]))
         distances = self.coresets[-1].distances(features[-1])
-        distance = float((self.measures(features[-1], distances) / self.usual).max())
+        distance = self.distance(features[-1], distances)
         usable, beyond = bag.usable, distances > self.coresets[-1].limit
         beyond |= self._like_outlined(encoded_part, -1)
         if usable[-1].all():
@@ -75,6 +75,10 @@ class Known:
         own = np.concatenate([block @ weights + bias for block in blocks])
         around = bag.tree[level].neighbours()
         return (own[around] * (around >= 0)).sum(1) > 0
+
+    def distance(self, finest: np.ndarray, distances: np.ndarray) -> float:
+        """The larger of a slide's two measures, each against its usual value."""
+        return float((self.measures(finest, distances) / self.usual).max())
 
     def measures(self, finest: np.ndarray, distances: np.ndarray) -> np.ndarray:
         """How far a slide's mean patch lies, and how far its stranger patches do.

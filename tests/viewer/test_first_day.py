@@ -86,7 +86,7 @@ def test_her_first_slide_gets_a_first_look_unasked_and_she_can_decline_it(qtbot,
     assert panel.card.confidence.text().startswith("First look: unfamiliar tissue.")
     assert describe_places(places) in rows(panel)[0]
     assert not any(word in rows(panel)[0] for word in ("%", "tumour", "normal"))
-    assert "never seen a whole slide" in panel.card.promise.text()
+    assert "promises nothing" in panel.card.promise.text()
     assert (
         "ufcmil-train" in panel.card.promise.text(),
         "ufcmil-train" in panel.card.promise.toolTip(),

@@ -125,9 +125,10 @@ class Teacher:
         model = self._untaught
         if model.card.calibration or not (model.known and model.known.coresets):
             return lesson
-        finest = model.known.coresets[-1]
-        unfamiliar = finest.distances(lesson.sample) > finest.limit
-        return replace(lesson, strange=unfamiliar.mean() > 0.5)
+        known, finest = model.known, model.known.coresets[-1]
+        distances = finest.distances(lesson.sample)
+        far = known.distance(lesson.sample, distances) > (model.card.distance_limit or np.inf)
+        return replace(lesson, strange=far or np.mean(distances > finest.limit) > 0.5)
 
     def lacking(self, lessons: Sequence[Lesson]) -> str:
         """What must still be outlined before anything can be learned."""
