@@ -126,8 +126,9 @@ class FirstLook(TunedRun):
     def _fitted(self, cohort: Cohort, patches: _Patches | None) -> Bundle:
         """Fit the model on the slides, and on mosaics of the patches."""
         run, slides = self.run, cohort.members
-        facts = {"tuned_on_train": not slides, "credit": self.inputs.credit}
-        both = Mosaics(**vars(cohort) | facts)
+        both = replace(
+            Mosaics(**vars(cohort)), tuned_on_train=not slides, credit=self.inputs.credit
+        )
         train, validation = ([m for m in slides if m.split == name] for name in _SPLITS)
         if patches:
             encode = load_back_end(

@@ -129,7 +129,7 @@ class Teacher:
         known, finest = model.known, model.known.coresets[-1]
         distances = finest.distances(lesson.sample)
         far = known.distance(lesson.sample, distances) > (model.card.distance_limit or np.inf)
-        return replace(lesson, strange=far or np.mean(distances > finest.limit) > 0.5)
+        return replace(lesson, strange=far or bool(np.mean(distances > finest.limit) > 0.5))
 
     def lacking(self, lessons: Sequence[Lesson]) -> str:
         """What must still be outlined before anything can be learned."""
