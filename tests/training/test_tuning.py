@@ -77,6 +77,7 @@ def centres_and_labels(views, level):
 def test_slide_labels_alone_tune_an_encoder_that_travels_in_the_model(
     cohort, tiny_weights, tmp_path, shown, monkeypatch, capsys
 ):
+    monkeypatch.setenv("UFCMIL_CACHE", str(tmp_path / "cache"))  # it will note a file that goes
     weights, out = shutil.copy(tiny_weights, tmp_path / "start.safetensors"), tmp_path / "run"
     arguments = [*train_arguments(cohort, weights), "--tune", "--tune-steps", 8, "--out", out]
     arguments += ["--epochs", 4]
