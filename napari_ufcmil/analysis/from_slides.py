@@ -83,7 +83,7 @@ class FromSlides:
                     watched = _watched(work, wanted, watcher)
                     yield from self._provisional(slide, key.fingerprint, watched)
                 self._encode(work, wanted)
-        last = self._supplied(slide, key.fingerprint, readable_part(slide, work.bag.only(wanted)))
+        last = self._final(slide, key.fingerprint, readable_part(slide, work.bag.only(wanted)))
         of_mask = _mask_warnings(slide, last.bag.tree[-1], key.pipeline.tiling, progress)
         yield replace(last, warnings=(*last.warnings, *of_mask))
 
@@ -117,7 +117,7 @@ class FromSlides:
                 f"{slide.path}: part of the image cannot be decoded, and the verdict does not "
                 "allow for that. Analyse the slide at full zoom."
             )
-        return self._supplied(slide, key.fingerprint, bag)
+        return self._final(slide, key.fingerprint, bag)
 
     def _encode(self, work: Encoding, wanted: Chosen) -> None:
         work.encode(wanted)
@@ -127,7 +127,7 @@ class FromSlides:
         with closing(bags):
             for bag in bags:
                 self._require_width(bag)
-                yield self._supplied(slide, fingerprint, bag, provisional=True)
+                yield replace(self._supplied(slide, fingerprint, bag), provisional=True)
 
     def _require_width(self, bag: Bag) -> None:
         """Refuse an encoder whose features the model cannot take."""
@@ -147,9 +147,12 @@ class FromSlides:
             return guide.rounds(lambda: work.bag)
         return iter([every_patch(work.bag.tree, levels=1), every_patch(work.bag.tree)])
 
-    def _supplied(
-        self, slide: Slide, fingerprint: str, bag: Bag, provisional: bool = False
-    ) -> Supplied:
+    def _final(self, slide: Slide, fingerprint: str, bag: Bag) -> Supplied:
+        known = self._bundle.known
+        other_stain = bool(known and known.needs_eosin) and slide_lacks_eosin(slide, bag.tree[-1])
+        return replace(self._supplied(slide, fingerprint, bag), other_stain=other_stain)
+
+    def _supplied(self, slide: Slide, fingerprint: str, bag: Bag) -> Supplied:
         pipeline = self._extractor.pipeline
         warnings, finest = slide.warnings, pipeline.tiling.mpps[-1]
         if slide.mpp > finest * _NOTICEABLE_ENLARGEMENT:
@@ -158,10 +161,7 @@ class FromSlides:
                 f"({finest:.3g} µm/px) and was enlarged."
             )
         record = SlideRecord.of(slide, fingerprint)
-        supplied = Supplied(bag, record, fingerprint, tuple(warnings), pipeline.precision)
-        if provisional or not (self._bundle.known and self._bundle.known.needs_eosin):
-            return replace(supplied, provisional=provisional)
-        return replace(supplied, other_stain=slide_lacks_eosin(slide, bag.tree[-1]))
+        return Supplied(bag, record, fingerprint, tuple(warnings), pipeline.precision)
 
 
 def _glimpsed(work: Encoding, watcher: Watcher) -> Bags:

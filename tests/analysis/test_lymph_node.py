@@ -20,7 +20,7 @@ MPP, SIDE = 0.972, 4
 
 def test_it_is_small_and_credited_and_a_file_of_its_name_comes_first(tmp_path, monkeypatch):
     card, _ = MODEL_FORMAT.read(FILE)
-    assert FILE.stat().st_size <= 10e6
+    assert FILE.stat().st_size <= 3e6
     assert (card.classes.names, card.calibration) == (("normal", "tumour"), None)
     assert all(name in card.credit for name in ("PatchCamelyon", "Patoloji Atlası"))
     assert card.pipeline.encoder.repository is None

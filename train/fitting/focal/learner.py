@@ -178,8 +178,10 @@ class FocalLearner(Learner):
         return by_level
 
     def _teach_coarse(self, n: int, shares: Sequence[PatchShares]) -> None:
-        committee, lessons = self._network.committee_of(n), self._slide_labels(n)
-        if self._negative is not None:
+        committee = self._network.committee_of(n)
+        if self._negative is None:
+            lessons = self._slide_labels(n)
+        else:
             lessons = lesion_against_clean(self._slides, shares, self._negative)
             if self.probes is not None:  # a unit that never fires is kept free for the probe
                 committee.set_ramp(torch.tensor(0), torch.tensor(-1), self._negative)
