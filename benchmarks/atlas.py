@@ -14,7 +14,7 @@ from shapely.affinity import scale
 
 from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.results.outlines import Outline, mended
-from napari_ufcmil.results.qupath import read_qupath
+from napari_ufcmil.reviews.qupath import read_qupath
 from napari_ufcmil.slide.slide import open_slide
 
 CARCINOMA, EPITHELIUM, NODE, CLEAN = "Carcinoma", "Unfamiliar", "Tissue", "Normal"

@@ -22,8 +22,8 @@ from pathlib import Path
 import numpy as np
 
 from napari_ufcmil.features.store import read_bag
-from napari_ufcmil.results.review_file import ReviewFile, login_name
 from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.reviews.review_file import ReviewFile, login_name
 from napari_ufcmil.slide.generated import generate_slide
 
 _SLIDES, _SHOWN, _IN_A_ROW = 12, 4, 3

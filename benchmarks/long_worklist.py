@@ -20,8 +20,8 @@ from viewer import open_window, write_slide
 from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
-from napari_ufcmil.results.review_file import ReviewFile, login_name
 from napari_ufcmil.results.storage import write_result
+from napari_ufcmil.reviews.review_file import ReviewFile, login_name
 from napari_ufcmil.slide.tree import build_tree
 from napari_ufcmil.worklist.worklist import Model
 

@@ -17,7 +17,7 @@ from mosaic_slides import ocelot_regions, write_scan
 from speed import processor
 from viewer import open_window
 
-from napari_ufcmil.results.strokes import Kind
+from napari_ufcmil.reviews.strokes import Kind
 
 _TICK_MS, _STROKES, _CORNERS = 5, 12, 25
 

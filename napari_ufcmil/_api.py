@@ -9,9 +9,9 @@ import numpy as np
 from .analysis.encoding_options import EncodingOptions
 from .base.errors import UfcmilError
 from .base.settings import Zoom
+from .reports.folder import write_result_folder
 from .results import result as results
 from .results import ruling, storage
-from .results.export.folder import write_result_folder
 from .results.locating import verified_slide_of
 from .results.summary import all_warnings, in_one_line, summarise, verdict_name
 from .slide import slide as slides
@@ -150,7 +150,7 @@ class Result:
 
     def plot(self) -> "Figure":
         """Draw every map over the slide, with the verdict, as a Matplotlib figure."""
-        from .results.export.picture import draw_maps
+        from .reports.picture import draw_maps
 
         with self._open_slide() as slide:
             return draw_maps(slide, self._result)

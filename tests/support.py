@@ -16,8 +16,8 @@ from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Classes, EncoderSpec, NetworkSettings, Pipeline, Tiling
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
-from napari_ufcmil.results.review_file import ReviewFile, login_name
 from napari_ufcmil.results.storage import write_result
+from napari_ufcmil.reviews.review_file import ReviewFile, login_name
 from napari_ufcmil.slide.tree import build_tree
 from napari_ufcmil.trained.card import ModelCard
 from napari_ufcmil.uncertainty.conformal import Calibration

@@ -10,7 +10,7 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import EncoderSpec
 from napari_ufcmil.features.tuned import read_tuned
-from napari_ufcmil.results.export.folder import write_result_folder
+from napari_ufcmil.reports.folder import write_result_folder
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.results.summary import summarise
 from napari_ufcmil.running.workers import Machine
@@ -57,7 +57,7 @@ class Demo:
     def build(self, device: str, progress: Progress) -> None:
         # Imported here so that a finished demo opens without waiting for torch.
         from napari_ufcmil.analysis.analyser import Analyser
-        from napari_ufcmil.results.export.picture import write_picture
+        from napari_ufcmil.reports.picture import write_picture
 
         from .steps import Run
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from ..base.errors import UfcmilError, number_of, some_of
-from ..results.review import Review, SignOut
-from ..results.review_file import ReviewFile, time_now
+from ..reviews.review import Review, SignOut
+from ..reviews.review_file import ReviewFile, time_now
 from ..worklist.audit import Audits, audit
 from ..worklist.case import Case
 from ..worklist.entry import Entry

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from qtpy.QtCore import QObject, QTimer
 
 from ..base.progress import Progress
-from ..results.review_file import ReviewFile
-from ..results.review_folder import Reads, folder_stamp, listing
+from ..reviews.review_file import ReviewFile
+from ..reviews.review_folder import Reads, folder_stamp, listing
 from ..worklist.entry import Entry
 from ..worklist.patients import PATIENTS_NAME
 from .job import Lane

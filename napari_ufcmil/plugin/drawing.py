@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from ..results.export.geojson import read_strokes
+from ..reports.geojson import read_strokes
 from ..results.regions import Region
-from ..results.review import Change
-from ..results.strokes import Kind, Stroke
+from ..reviews.review import Change
+from ..reviews.strokes import Kind, Stroke
 from .canvas.pen import EDIT, FREEHAND, POLYGON, Pen
 from .session import Session
 

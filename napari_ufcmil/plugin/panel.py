@@ -10,7 +10,7 @@ from qtpy.QtCore import QCoreApplication, QEvent, Qt, QTimer
 from qtpy.QtWidgets import QMessageBox, QScrollArea, QWidget
 
 from ..base.errors import ScaleError, some_of
-from ..results.strokes import Kind
+from ..reviews.strokes import Kind
 from ..slide.decoding.remote import shared_process
 from . import recent
 from .canvas.pen import EDIT

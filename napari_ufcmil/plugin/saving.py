@@ -5,7 +5,7 @@ from contextlib import suppress
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from ..base.errors import UfcmilError
-from ..results.review_file import ReviewFile
+from ..reviews.review_file import ReviewFile
 
 _RETRY_MS = 5000
 

@@ -14,9 +14,9 @@ from ..base.places import remember_result
 from ..base.settings import Classes, Zoom
 from ..results.locating import slide_of
 from ..results.result import Result, SlideScores
-from ..results.review import CLASSES_WITHOUT_MODEL, Change, Review
-from ..results.review_file import login_name
 from ..results.storage import is_result_folder, load_result
+from ..reviews.review import CLASSES_WITHOUT_MODEL, Change, Review
+from ..reviews.review_file import login_name
 from ..slide.finding import can_open, is_slide, slide_path
 from ..slide.scale import require_plausible
 from ..slide.source import Box

@@ -9,10 +9,10 @@ import shapely
 from qtpy.QtCore import QObject, QVariantAnimation, Signal
 
 from ..base.progress import Progress
-from ..results.export.drawing import region_picture
+from ..reports.drawing import region_picture
 from ..results.regions import PLACE, Ranking, Region, ranked_regions
 from ..results.result import Result
-from ..results.strokes import Kind, area_of
+from ..reviews.strokes import Kind, area_of
 from ..slide.pictures import Pictures
 from ..slide.source import Box
 from .canvas.view import Point, View

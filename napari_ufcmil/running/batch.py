@@ -16,15 +16,15 @@ from ..base.files import require_writable
 from ..base.places import remember_result
 from ..base.progress import Progress
 from ..base.settings import Classes, Zoom
-from ..results import ruling
-from ..results.export.folder import PATCHES_NAME, write_result_folder
-from ..results.export.tables import (
+from ..reports.folder import PATCHES_NAME, write_result_folder
+from ..reports.tables import (
     PREDICTIONS_NAME,
     Row,
     failure_row,
     prediction_row,
     write_predictions,
 )
+from ..results import ruling
 from ..results.storage import is_result_folder, load_result
 from ..results.summary import GUIDED, all_warnings, summarise
 from ..slide.finding import find_slides, slide_id, slide_path, without_converted

@@ -8,8 +8,8 @@ from ..base.container import if_sound
 from ..base.csv_file import write_csv
 from ..base.errors import UfcmilError
 from ..base.settings import Classes
+from ..reports.tables import PREDICTIONS_NAME, analysed_slides
 from ..results.case_answer import judge_case
-from ..results.export.tables import PREDICTIONS_NAME, analysed_slides
 from ..results.regions import largest_focus_um
 from ..results.result import Result
 from ..results.storage import load_result

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..base.files import text_digest
 from ..base.settings import Classes
 from ..base.text import plain
-from ..results.strokes import Stroke
+from ..reviews.strokes import Stroke
 from ..trained.card import ModelCard
 from ..uncertainty.ranks import USUAL_ALPHAS, default_alpha, patients_needed
 

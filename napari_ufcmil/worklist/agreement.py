@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from ..results.review import UNSURE
 from ..results.summary import NEEDS_REVIEW
+from ..reviews.review import UNSURE
 from ..uncertainty.kappa import Kappa, cohens_kappa
 from .case import Case
 from .entry import Entry

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from ..results.review import ReviewState
 from ..results.summary import WITHOUT_VERDICT, Outcome
+from ..reviews.review import ReviewState
 from .case import Case
 from .entry import Entry
 

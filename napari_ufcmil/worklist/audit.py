@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..results.case_answer import CaseAnswer
-from ..results.review import UNSURE
 from ..results.summary import describe_model
+from ..reviews.review import UNSURE
 from ..trained.card import CALIBRATED_ON_IT, FITTED_ON_IT, ModelCard
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.luck import Luck

@@ -8,9 +8,9 @@ from functools import cached_property, lru_cache
 from ..base.settings import Classes
 from ..base.text import plain
 from ..results.case_answer import CaseAnswer, judge_case
-from ..results.review import Review
-from ..results.review_folder import CONSENSUS, NAMELESS, Read, owner_of
 from ..results.summary import Outcome
+from ..reviews.review import Review
+from ..reviews.review_folder import CONSENSUS, NAMELESS, Read, owner_of
 from ..slide.finding import slide_id
 from .case_read import CaseRead
 from .entry import Entry, State

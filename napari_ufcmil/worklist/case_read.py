@@ -6,8 +6,8 @@ from functools import cached_property
 from ..base import units
 from ..base.files import text_digest
 from ..base.settings import Classes
-from ..results.review import UNSURE, Review, SignOut, ruler_px
-from ..results.review_folder import CONSENSUS
+from ..reviews.review import UNSURE, Review, SignOut, ruler_px
+from ..reviews.review_folder import CONSENSUS
 
 
 @dataclass(frozen=True, eq=False)

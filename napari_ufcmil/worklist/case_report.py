@@ -8,13 +8,13 @@ import numpy as np
 
 from ..base import units
 from ..base.errors import UfcmilError, number_of, some_of
+from ..reports.drawing import chosen_picture
+from ..reports.page import Block, Page
 from ..results.case_answer import CaseAnswer
-from ..results.export.drawing import chosen_picture
-from ..results.export.page import Block, Page
 from ..results.places import describe_places
-from ..results.review import ruler_length
 from ..results.summary import OUTCOME_COLOURS, all_warnings, describe_model
 from ..results.words import facts_in_her_words, in_her_words
+from ..reviews.review import ruler_length
 from ..slide.pictures import Pictures
 from ..slide.slide import open_slide
 from . import audit_words

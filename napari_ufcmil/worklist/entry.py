@@ -13,9 +13,9 @@ import numpy as np
 from ..base.errors import SlideError, UfcmilError
 from ..results import ruling
 from ..results.result import Result, SlideScores
-from ..results.review import Change, Review
-from ..results.review_file import ReviewFile, login_name
-from ..results.review_folder import Read, Reads
+from ..reviews.review import Change, Review
+from ..reviews.review_file import ReviewFile, login_name
+from ..reviews.review_folder import Read, Reads
 from ..slide.finding import slide_stamp
 from ..slide.source import Box
 from .held import Held

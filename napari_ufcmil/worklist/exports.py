@@ -8,10 +8,10 @@ from pathlib import Path
 from ..base.errors import UfcmilError, some_of
 from ..base.files import unused_path
 from ..base.settings import Classes
-from ..results.export.geojson import write_regions
-from ..results.export.tables import Row, failure_row, prediction_columns, prediction_row, write_rows
-from ..results.review import Review
+from ..reports.geojson import write_regions
+from ..reports.tables import Row, failure_row, prediction_columns, prediction_row, write_rows
 from ..results.summary import describe_model
+from ..reviews.review import Review
 from ..slide.finding import slide_id
 from ..slide.slide import open_slide
 from .entry import Entry

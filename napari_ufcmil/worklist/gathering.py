@@ -7,7 +7,7 @@ from ..base.errors import UfcmilError, some_of
 from ..base.places import REVIEWS, folders_for
 from ..base.progress import Progress, counted
 from ..base.text import plain
-from ..results.review_folder import CONSENSUS, Read, listing, owner_of, read_review
+from ..reviews.review_folder import CONSENSUS, Read, listing, owner_of, read_review
 from ..slide.deep_zoom.files import walk_past_tiles
 from .entry import Entry
 from .stored import look_up, result_folders

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..results.review import ruler_px
-from ..results.review_folder import Read
+from ..reviews.review import ruler_px
+from ..reviews.review_folder import Read
 from ..slide.finding import slide_id
 from .agreement import MODEL, Agreement, Difference, readers_in
 from .audit import Audits

@@ -9,11 +9,11 @@ from ..base.places import RESULTS, folders_for, remembered_result, write_to_firs
 from ..base.progress import Progress, silent
 from ..base.settings import Zoom
 from ..features.store import FeatureStore
-from ..results.export.folder import PATCHES_NAME, write_result_folder
-from ..results.export.report import REPORT_NAME
-from ..results.export.tables import PREDICTIONS_NAME, update_prediction
-from ..results.review import Review
+from ..reports.folder import PATCHES_NAME, write_result_folder
+from ..reports.report import REPORT_NAME
+from ..reports.tables import PREDICTIONS_NAME, update_prediction
 from ..results.storage import RESULT_NAME, is_result_folder, load_result, write_result
+from ..reviews.review import Review
 from ..slide.deep_zoom.files import walk_past_tiles
 from ..slide.slide import Slide, open_slide
 from .entry import Entry, Found, open_review

@@ -11,9 +11,9 @@ from ..base.files import file_sha256
 from ..base.settings import Classes, Zoom
 from ..results.locating import slide_of
 from ..results.result import Result
-from ..results.review import CLASSES_WITHOUT_MODEL
-from ..results.review_file import login_name
 from ..results.storage import load_result
+from ..reviews.review import CLASSES_WITHOUT_MODEL
+from ..reviews.review_file import login_name
 from ..slide.finding import find_slides, slide_id
 from ..tables.cases import read_cases, slide_names
 from ..trained.card import MODEL_FORMAT, ModelCard

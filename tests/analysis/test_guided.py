@@ -27,8 +27,8 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Tiling, Zoom
 from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.reports.tables import write_patches
 from napari_ufcmil.results import exploring, ruling
-from napari_ufcmil.results.export.tables import write_patches
 from napari_ufcmil.results.maps import maps_by_kind
 from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.results.storage import RESULT_NAME, load_result, write_result

@@ -26,8 +26,8 @@ from support import (
 )
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.results.export.page import Block, Page
-from napari_ufcmil.results.review_file import ReviewFile
+from napari_ufcmil.reports.page import Block, Page
+from napari_ufcmil.reviews.review_file import ReviewFile
 from napari_ufcmil.worklist.worklist import Worklist, entries_in
 
 MARKUP = '=<script>#eval("1") ../$x$'

@@ -11,22 +11,22 @@ from support import hand_made_result, read_csv, slide_pixels, write_tiff
 import napari_ufcmil
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.results.case_answer import judge_case
-from napari_ufcmil.results.export.folder import write_result_folder
-from napari_ufcmil.results.export.tables import (
+from napari_ufcmil.reports.folder import write_result_folder
+from napari_ufcmil.reports.tables import (
     prediction_columns,
     prediction_row,
     update_prediction,
     write_predictions,
     write_rows,
 )
+from napari_ufcmil.results.case_answer import judge_case
 from napari_ufcmil.results.maps import PROBABILITY, UNCERTAINTY, maps_by_kind
 from napari_ufcmil.results.places import Evidence, find_places
 from napari_ufcmil.results.regions import Ranking, place_regions, ranked_regions
 from napari_ufcmil.results.result import SlideRecord
-from napari_ufcmil.results.review import Review
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.results.summary import headline, in_one_line
+from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.running.case_table import CaseTable
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import Placement, unplaced_level

@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 from support import review_of, slide_pixels, write_tiff
 
-from napari_ufcmil.results.history import describe_edit
-from napari_ufcmil.results.review_file import ReviewFile, login_name
+from napari_ufcmil.reviews.history import describe_edit
+from napari_ufcmil.reviews.review_file import ReviewFile, login_name
 
 WINDOW = """
 import sys
 from dataclasses import replace
 from pathlib import Path
-from napari_ufcmil.results.review_file import ReviewFile
+from napari_ufcmil.reviews.review_file import ReviewFile
 slide, reader, window, edits = sys.argv[1:]
 file = ReviewFile(Path(slide), reader)
 print("ready", flush=True)

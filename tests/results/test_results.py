@@ -7,9 +7,9 @@ from shapely.geometry import box, shape
 from support import hand_made_result, read_csv
 
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.reports.geojson import write_regions
+from napari_ufcmil.reports.tables import write_patches
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.export.geojson import write_regions
-from napari_ufcmil.results.export.tables import write_patches
 from napari_ufcmil.results.maps import patch_maps
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import load_result, write_result

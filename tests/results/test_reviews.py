@@ -17,9 +17,9 @@ from support import review_of, slide_pixels, write_tiff
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.results.regions import Region
-from napari_ufcmil.results.review import Review
-from napari_ufcmil.results.review_folder import read_review
-from napari_ufcmil.results.strokes import Kind, Stroke
+from napari_ufcmil.reviews.review import Review
+from napari_ufcmil.reviews.review_folder import read_review
+from napari_ufcmil.reviews.strokes import Kind, Stroke
 
 REGION = Region(box(0, 0, 32, 32), "flagged")
 
@@ -60,7 +60,7 @@ def test_a_kill_in_mid_save_loses_nothing_that_was_saved(slide):
 import itertools, sys
 from dataclasses import replace
 from pathlib import Path
-from napari_ufcmil.results.review_file import ReviewFile, login_name
+from napari_ufcmil.reviews.review_file import ReviewFile, login_name
 file = ReviewFile(Path(sys.argv[1]), login_name())
 for number in itertools.count():
     file.update(lambda review: replace(review, note=str(number), patient="x" * 10**6))

@@ -12,8 +12,8 @@ from support import hand_made_result, read_csv, slide_pixels, write_tiff
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import replaced_together, write_text
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.results.export.folder import write_result_folder
-from napari_ufcmil.results.export.tables import write_predictions
+from napari_ufcmil.reports.folder import write_result_folder
+from napari_ufcmil.reports.tables import write_predictions
 from napari_ufcmil.slide.slide import open_slide
 
 CLASSES = Classes(("normal", "tumour"), 0)

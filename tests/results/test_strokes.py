@@ -14,11 +14,11 @@ from support import hand_made_result
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.results.export.geojson import read_strokes, write_regions
+from napari_ufcmil.reports.geojson import read_strokes, write_regions
 from napari_ufcmil.results.regions import flagged_regions
-from napari_ufcmil.results.review import Review
-from napari_ufcmil.results.strokes import Kind, Stroke, area_of
 from napari_ufcmil.results.words import in_her_words
+from napari_ufcmil.reviews.review import Review
+from napari_ufcmil.reviews.strokes import Kind, Stroke, area_of
 
 LESION, CLEAN, IGNORE = Kind
 ORIGIN = (70_001, 33)

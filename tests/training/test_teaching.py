@@ -26,10 +26,10 @@ from support import (
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.results.export.geojson import write_regions
-from napari_ufcmil.results.review import Review
+from napari_ufcmil.reports.geojson import write_regions
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.results.strokes import Kind, Stroke
+from napari_ufcmil.reviews.review import Review
+from napari_ufcmil.reviews.strokes import Kind, Stroke
 from napari_ufcmil.running.diagnoses import Diagnosed, Marked, deal, needed
 from napari_ufcmil.running.training_client import Course, Improve
 from napari_ufcmil.trained.bundle import load_bundle

@@ -15,7 +15,7 @@ from napari_ufcmil.features.backends import precision_for
 from napari_ufcmil.features.resolve import resolve_encoder
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.results.model_facts import describe_held_out
-from napari_ufcmil.results.review import CLASSES_WITHOUT_MODEL
+from napari_ufcmil.reviews.review import CLASSES_WITHOUT_MODEL
 from napari_ufcmil.slide.finding import find_slides, slide_id
 from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.tables.faults import a_few

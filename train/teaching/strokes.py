@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import shapely
 
-from napari_ufcmil.results.strokes import Kind, Stroke, areas
+from napari_ufcmil.reviews.strokes import Kind, Stroke, areas
 
 from ..cohort.annotations.grid import Frame, LesionGrid
 from ..cohort.annotations.outlines import grid_of

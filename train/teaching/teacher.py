@@ -18,7 +18,7 @@ from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.features.tuned import read_tuned
 from napari_ufcmil.model.catalogue import new_network
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
-from napari_ufcmil.results.review import CLASSES_WITHOUT_MODEL
+from napari_ufcmil.reviews.review import CLASSES_WITHOUT_MODEL
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.trained.bundle import Bundle, Scores, load_bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT, HeldOut, ModelCard, Taught, patient_digest

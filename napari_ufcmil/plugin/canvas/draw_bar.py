@@ -4,7 +4,7 @@ from functools import partial
 
 from qtpy.QtWidgets import QFrame, QWidget
 
-from ...results.strokes import COLOURS, Kind
+from ...reviews.strokes import COLOURS, Kind
 from ..drawing import Drawing
 from ..keys import KEYS
 from ..widgets import button, checked_style, row

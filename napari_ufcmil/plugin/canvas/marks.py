@@ -12,8 +12,8 @@ from qtpy.QtGui import QBrush, QColor, QImage, QPainter, QPainterPath, QPen, QPo
 from ...results.maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, looked_into, unfamiliar_grid
 from ...results.regions import Region
 from ...results.result import Result
-from ...results.review import DECISIONS, RULER_COLOUR, Review, Ruler, ruler_length
-from ...results.strokes import COLOURS, Kind, Stroke
+from ...reviews.review import DECISIONS, RULER_COLOUR, Review, Ruler, ruler_length
+from ...reviews.strokes import COLOURS, Kind, Stroke
 from ...slide.tree import PatchLevel, row_runs
 from ..map_choice import WASH
 

@@ -7,9 +7,9 @@ from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QTransform, Q
 from qtpy.QtWidgets import QWidget
 
 from ...results.result import Result
-from ...results.review import Ruler, ruler_px
 from ...results.summary import describe_patch
 from ...results.words import in_her_words
+from ...reviews.review import Ruler, ruler_px
 from ..drawing import Drawing
 from ..map_choice import is_high_power
 from ..session import Session

@@ -9,7 +9,7 @@ from napari.utils.events import Event
 from shapely.geometry.base import BaseGeometry
 
 from ...results.outlines import mended, polygons
-from ...results.strokes import COLOURS, Kind, Stroke
+from ...reviews.strokes import COLOURS, Kind, Stroke
 from .. import layers
 from .view import View
 

@@ -11,8 +11,8 @@ from qtpy.QtWidgets import QFileDialog, QMenu, QWidget
 from ...base.errors import UfcmilError, unworded
 from ...base.files import unused_path, write_bytes
 from ...base.progress import Progress
-from ...results.export.geojson import write_regions
-from ...results.export.report import write_report
+from ...reports.geojson import write_regions
+from ...reports.report import write_report
 from ...results.result import Result
 from ...slide.finding import slide_id
 from ...worklist.audit import audit

@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QCheckBox, QDialog, QGridLayout, QWidget
 from ...base.errors import UfcmilError
 from ...base.files import unused_path, write_bytes
 from ...base.places import MODELS, folders_for, write_to_first
-from ...results.review import CLASSES_WITHOUT_MODEL
+from ...reviews.review import CLASSES_WITHOUT_MODEL
 from ...running.training_client import Comparison, Improve, TrainingProcess, Verdicts
 from ...uncertainty.promises import in_100
 from ...worklist.worklist import common_classes

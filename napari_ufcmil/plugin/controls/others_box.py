@@ -5,9 +5,9 @@ from functools import partial
 from qtpy.QtWidgets import QLineEdit, QWidget
 
 from ...base.errors import number_of
-from ...results.history import describe_edit
-from ...results.review import UNSURE, Review, ruler_length
-from ...results.review_folder import CONSENSUS, NAMELESS, Read
+from ...reviews.history import describe_edit
+from ...reviews.review import UNSURE, Review, ruler_length
+from ...reviews.review_folder import CONSENSUS, NAMELESS, Read
 from ...worklist.case_report import local_time
 from ...worklist.entry import Entry
 from ..casework import Casework

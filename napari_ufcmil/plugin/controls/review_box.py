@@ -7,8 +7,8 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QGridLayout, QLineEdit, QPushButton, QWidget
 
 from ...base.settings import Classes
-from ...results.review import UNSURE, Review
-from ...results.review_file import ReviewFile
+from ...reviews.review import UNSURE, Review
+from ...reviews.review_file import ReviewFile
 from ..keys import VERDICT_KEYS
 from ..session import Session
 from ..widgets import (

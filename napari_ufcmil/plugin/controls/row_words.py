@@ -5,9 +5,9 @@ from typing import NamedTuple
 from ...base.errors import MissingSlideError, NoTissueError, ScaleError, number_of
 from ...base.settings import Zoom
 from ...results import ruling
-from ...results.review import UNSURE, ReviewState
-from ...results.review_folder import CONSENSUS, NAMELESS
 from ...results.summary import OUTCOME_COLOURS, WITHOUT_VERDICT, Outcome, percent
+from ...reviews.review import UNSURE, ReviewState
+from ...reviews.review_folder import CONSENSUS, NAMELESS
 from ...uncertainty.promises import in_100
 from ...worklist.arranging import DISPUTED
 from ...worklist.case import Case

@@ -10,8 +10,8 @@ from ...base import units
 from ...base.errors import number_of
 from ...results.places import describe_places
 from ...results.regions import PLACE, UNFAMILIAR, Ranking, Region
-from ...results.review import Review
 from ...results.words import in_her_words
+from ...reviews.review import Review
 from ..canvas.marks import DECISION_COLOURS, paint_tag
 from ..session import Session
 from ..tour import Tour

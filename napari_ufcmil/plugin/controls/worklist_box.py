@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QWidget
 from ...base import cache
 from ...base.errors import EncoderError, UfcmilError
 from ...base.settings import Zoom
-from ...results.review import ReviewState
+from ...reviews.review import ReviewState
 from ...slide.finding import SUFFIXES
 from ...worklist.arranging import BLIND_FILTERS, FILTERS, ORDERS
 from ...worklist.entry import State

@@ -14,9 +14,9 @@ import numpy as np
 import typst
 from PIL import Image
 
-from ...base.errors import UfcmilError
-from ...base.files import write_bytes, write_text
-from ...base.templates import templates_in
+from ..base.errors import UfcmilError
+from ..base.files import write_bytes, write_text
+from ..base.templates import templates_in
 
 _HERE = Path(__file__).parent
 _ACROSS = 4  # pictures

@@ -11,15 +11,15 @@ from shapely.affinity import translate
 from shapely.geometry import mapping
 from shapely.geometry.base import BaseGeometry
 
-from ...base.errors import UfcmilError, some_of
-from ...base.files import write_text
-from ...slide.slide import Slide
-from ..outlines import FLAGGED_NAME
-from ..qupath import read_qupath
-from ..regions import Region, flagged_regions
-from ..result import Result
-from ..review import Review
-from ..strokes import CLASS_NAMES, COLOURS, Kind, Stroke, area_of, rounded
+from ..base.errors import UfcmilError, some_of
+from ..base.files import write_text
+from ..results.outlines import FLAGGED_NAME
+from ..results.regions import Region, flagged_regions
+from ..results.result import Result
+from ..reviews.qupath import read_qupath
+from ..reviews.review import Review
+from ..reviews.strokes import CLASS_NAMES, COLOURS, Kind, Stroke, area_of, rounded
+from ..slide.slide import Slide
 
 Feature = dict[str, Any]
 Origin = tuple[int, int]

@@ -12,12 +12,12 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ...base.files import write_bytes
-from ...slide.pictures import Pictures
-from ...slide.slide import Slide
-from ..maps import PatchMap, Ramp, patch_maps
-from ..result import Result
-from ..summary import all_warnings, in_one_line, summarise
+from ..base.files import write_bytes
+from ..results.maps import PatchMap, Ramp, patch_maps
+from ..results.result import Result
+from ..results.summary import all_warnings, in_one_line, summarise
+from ..slide.pictures import Pictures
+from ..slide.slide import Slide
 
 _THUMBNAIL_PX = 800
 _COLUMNS = 3

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ...base.files import replaced_together
-from ...slide.slide import Slide
-from ..result import Result
-from ..storage import RESULT_NAME, write_result
+from ..base.files import replaced_together
+from ..results.result import Result
+from ..results.storage import RESULT_NAME, write_result
+from ..slide.slide import Slide
 from .geojson import write_regions
 from .report import REPORT_NAME, write_report
 from .tables import write_patches

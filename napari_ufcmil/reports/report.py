@@ -4,25 +4,25 @@ from pathlib import Path
 
 import numpy as np
 
-from ...base import units
-from ...base.files import write_text
-from ...base.templates import templates_in
-from ...slide.finding import slide_id
-from ...slide.pictures import Pictures
-from ...slide.slide import Slide
-from ..maps import PROBABILITY, SETS, UNCERTAINTY, Ramp, maps_by_kind, on_tissue
-from ..regions import Ranking, ranked_regions
-from ..result import Result
-from ..review import Review, ruler_length
-from ..strokes import COLOURS
-from ..summary import (
+from ..base import units
+from ..base.files import write_text
+from ..base.templates import templates_in
+from ..results.maps import PROBABILITY, SETS, UNCERTAINTY, Ramp, maps_by_kind, on_tissue
+from ..results.regions import Ranking, ranked_regions
+from ..results.result import Result
+from ..results.summary import (
     OUTCOME_COLOURS,
     all_warnings,
     describe_model,
     headline,
     summarise,
 )
-from ..words import facts_in_her_words, in_her_words
+from ..results.words import facts_in_her_words, in_her_words
+from ..reviews.review import Review, ruler_length
+from ..reviews.strokes import COLOURS
+from ..slide.finding import slide_id
+from ..slide.pictures import Pictures
+from ..slide.slide import Slide
 from .drawing import chosen_picture, region_picture, with_map, with_outlines, with_strokes
 from .page import as_address, as_jpeg
 

@@ -12,9 +12,9 @@ from pydantic import ConfigDict
 from ..base import units
 from ..base.settings import Classes
 from ..base.text import plain
+from ..results.outlines import LESION_NAMES
+from ..results.regions import Region
 from ..slide.source import Box
-from .outlines import LESION_NAMES
-from .regions import Region
 from .strokes import Kind, Stroke
 
 UNSURE, DIAGNOSIS = "unsure", "diagnosis"

@@ -10,7 +10,15 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from .outlines import CLEAN_NAMES, IGNORED_NAMES, LESION_NAMES, cut, mended, polygons, spellings
+from ..results.outlines import (
+    CLEAN_NAMES,
+    IGNORED_NAMES,
+    LESION_NAMES,
+    cut,
+    mended,
+    polygons,
+    spellings,
+)
 
 # Rounding lets an outline be moved to QuPath's origin and back without a change.
 _DECIMALS = 4

@@ -7,14 +7,14 @@ import shapely
 from PIL import Image, ImageDraw, ImageFont
 from shapely.geometry.base import BaseGeometry
 
-from ...base.progress import Progress, silent
-from ...slide.pictures import Pictures
-from ...slide.source import Box
-from ..maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, unfamiliar_grid
-from ..regions import Region
-from ..result import Result
-from ..review import RULER_COLOUR, Review
-from ..strokes import COLOURS
+from ..base.progress import Progress, silent
+from ..results.maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, unfamiliar_grid
+from ..results.regions import Region
+from ..results.result import Result
+from ..reviews.review import RULER_COLOUR, Review
+from ..reviews.strokes import COLOURS
+from ..slide.pictures import Pictures
+from ..slide.source import Box
 
 _HATCH_PX, _CROSS_PX, _LEVEL_PX = 16, 5, 4
 _HATCH_GREY = 150

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ...base.csv_file import from_text, write_csv
-from ...base.errors import SlideError
-from ...base.files import locked
-from ...base.settings import Classes
-from ...uncertainty.conformal import PatchRule
-from .. import exploring, ruling
-from ..result import Result, SlideScores
-from ..summary import all_warnings, verdict_name
+from ..base.csv_file import from_text, write_csv
+from ..base.errors import SlideError
+from ..base.files import locked
+from ..base.settings import Classes
+from ..results import exploring, ruling
+from ..results.result import Result, SlideScores
+from ..results.summary import all_warnings, verdict_name
+from ..uncertainty.conformal import PatchRule
 
 Row = dict[str, object]
 

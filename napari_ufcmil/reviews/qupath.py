@@ -17,7 +17,7 @@ from shapely.geometry import shape
 from ..base import limits
 from ..base.errors import UfcmilError
 from ..base.text import decoded, read_bytes
-from .outlines import UNCLASSIFIED, Outline, meaningful
+from ..results.outlines import UNCLASSIFIED, Outline, meaningful
 
 Feature = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""What readers said of slides and cases, and how it is kept."""
