@@ -1,7 +1,14 @@
 """Lengths, areas and magnifications as a pathologist writes them."""
 
+from bisect import bisect_left
+
 # By the usual convention, a 10x objective gives 1 µm per pixel.
 POWER_AT_1_MPP = 10
+# The greatest extents of isolated tumour cells and of a micrometastasis, each inclusive.
+ISOLATED_CELLS_UM, MICROMETASTASIS_UM = 200, 2000
+SIZE_CLASSES = ("up to 0.2 mm", "0.2 to 2 mm", "over 2 mm")
+# Pixels times a scale can exceed a limit by floating point's error alone.
+_NOISE_UM = 1e-9
 
 
 def power(mpp: float) -> str:
@@ -9,11 +16,29 @@ def power(mpp: float) -> str:
     return f"{value:.2g}x" if value < 10 else f"{value:.0f}x"
 
 
+def size_class(microns: float) -> str:
+    """Which of `SIZE_CLASSES` a deposit with this greatest extent is in."""
+    limits = (ISOLATED_CELLS_UM, MICROMETASTASIS_UM)
+    return SIZE_CLASSES[bisect_left(limits, microns - _NOISE_UM)]
+
+
 def length(microns: float) -> str:
-    """Write a length to the µm, so that rounding hides nothing near 0.2 mm or 2 mm."""
+    """Write a length to the µm. The rounding keeps its size class."""
     if microns < 10:
         return f"{microns:.1f} µm"
-    return f"{microns:.0f} µm" if microns < 999.5 else f"{microns / 1000:.3f} mm"
+    whole = _whole_microns(microns)
+    return f"{whole} µm" if whole < 1000 else f"{whole / 1000:.3f} mm"
+
+
+def millimetres(microns: float) -> float:
+    """A length in mm for a table, to the µm. The rounding keeps its size class."""
+    return _whole_microns(microns) / 1000
+
+
+def _whole_microns(microns: float) -> int:
+    """The nearest whole number, but the next one where that would be a limit that is exceeded."""
+    nearest = round(microns)
+    return nearest + (size_class(nearest) != size_class(microns))
 
 
 def score(value: float) -> str:
