@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..base.errors import UfcmilError
-from .columns import MISSING
+from .placeholders import is_placeholder
 from .spelling import as_number
 
 # In order of preference.
@@ -19,9 +19,11 @@ NO_ID_HEADER = (
 
 
 def require_sound(where: str, role: str, value: str, optional: bool = False) -> None:
-    if not optional and value.casefold() in MISSING:
+    """Refuse a cell that is damaged, and unless it is `optional`, one without a value."""
+    if not optional and is_placeholder(role, value):
         raise UfcmilError(
             f"{where}: the {role} is missing (“{value}”). Fill it in, or delete the row."
+            + " If that is a class, give it another name." * (role == "label" and bool(value))
         )
     if re.fullmatch(r"#(REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|#+)", value):
         raise UfcmilError(f"{where}: the {role} is a spreadsheet's error, {value}. Mend it.")

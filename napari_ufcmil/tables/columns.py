@@ -1,27 +1,33 @@
 """A table's header, and its rows by the role of each column."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..base.csv_file import from_text
 from ..base.errors import UfcmilError, some_of
+from ..base.text import plain
+from .placeholders import placeholders_in
 from .spelling import letters
 from .spreadsheet import Rows, readings
 
 # Each role's headings, in order of preference.
 Headings = Mapping[str, tuple[str, ...]]
 
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 _MOST_ROWS_ABOVE = 1000
 
 
 @dataclass(frozen=True)
 class Record:
-    """One row's values by role. `places` names the file and row that each of them came from."""
+    """One row's values by role. `places` names the file and row that each of them came from.
+
+    `missing` has the roles whose cells are empty, or hold a placeholder.
+    """
 
     number: int
     values: dict[str, str]
     places: dict[str, str]
+    missing: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -34,10 +40,18 @@ class Table:
     body: Rows
     encoding_assumed: bool
 
-    def records(self) -> Iterator[Record]:
+    def records(self, classes: Collection[str] = ()) -> Iterator[Record]:
+        """The rows below the header. A label among `classes` is never taken for a placeholder."""
         body = [(number, cells) for number, cells in self.body if cells != self.header]
         if not body:
             raise UfcmilError(f"{self.path}: has no rows below its header. Add one per slide.")
+        placeholders = {
+            role: placeholders_in(role, ("".join(cells[at : at + 1]) for _, cells in body))
+            for role, at in self.columns.items()
+        }
+        if labels := placeholders.get("label"):
+            known = set(map(plain, classes))
+            placeholders["label"] = {each for each in labels if plain(from_text(each)) not in known}
         for number, cells in body:
             where = f"{self.path}, row {number}"
             if any(cells[len(self.header) :]):
@@ -46,7 +60,8 @@ class Table:
                     "Put quotes around values with a delimiter."
                 )
             values = {role: "".join(cells[at : at + 1]) for role, at in self.columns.items()}
-            yield Record(number, values, dict.fromkeys(values, where))
+            missing = frozenset(role for role in values if values[role] in placeholders[role])
+            yield Record(number, values, dict.fromkeys(values, where), missing)
 
     def __str__(self) -> str:
         return ", ".join(f"{role} from “{self.header[at]}”" for role, at in self.columns.items())

@@ -116,6 +116,8 @@ def test_several_encoders_are_never_chosen_between(tmp_path):
         (None, grid(8, 2, 2), "no array called features"),
         (features(0, 0), None, "no patches"),
         (features(4, 0)[0], None, "not slide features"),
+        (features(4, 0).reshape(2, 2, -1), None, "not one row"),
+        (features(4, 0), grid(8, 2, 2).T[None], "coordinates of shape"),
         (features(4, 0) * np.nan, None, "not finite"),
         (features(4, 0) * 1e6, None, "exceed"),
         (features(4, 0), grid(8, 3, 1), "coordinates of shape"),
@@ -125,6 +127,22 @@ def test_several_encoders_are_never_chosen_between(tmp_path):
 def test_an_unusable_file_is_named_with_its_cause(tmp_path, rows, corners, cause):
     with pytest.raises(SlideError, match=rf"a\.h5: .*{cause}"):
         read_patches(write_h5(tmp_path / "a.h5", rows, corners))
+
+
+@pytest.mark.parametrize("count", [1, 2, 6])
+@pytest.mark.parametrize("axes", [(0,), (0, 1), (1,), (2, 3)])
+def test_axes_of_one_are_dropped_in_every_format(tmp_path, monkeypatch, axes, count):
+    monkeypatch.setattr(limits, "PATCHES", 6)
+    rows, corners = features(count, 0), grid(8, count, 1)
+    batched, places = np.expand_dims(rows, axes), np.expand_dims(corners, axes)
+    write_h5(tmp_path / "patches" / "a.h5", None, places, patch_size_level0=8)
+    clam = read_patches(write_h5(tmp_path / "h5_files" / "a.h5", batched, places))
+    stamp = read_patches(write_stamp(tmp_path / "b.h5", batched, places, tile_size_um=8))
+    tensor = read_patches(write_pt(tmp_path / "c.pt", batched))
+    for patches in (clam, stamp, tensor):
+        np.testing.assert_array_equal(patches.features, rows.astype(np.float16))
+    assert (clam.corners.tolist(), clam.side_base_px) == (corners.tolist(), 8)
+    np.testing.assert_array_equal(stamp.corners * stamp.base_mpp, corners)
 
 
 def test_a_feature_file_runs_no_code_and_reads_no_other_file(tmp_path):

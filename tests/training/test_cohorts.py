@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from napari_ufcmil.analysis.encoding_options import EncodingOptions
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.options import values_of, with_groups
+from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Classes
 from ufcmil_train.cohort.classes import classes_of, in_classes
 from ufcmil_train.cohort.cohort import Member
+from ufcmil_train.cohort.intake import Intake
 from ufcmil_train.cohort.labels import LabelRow, gives_splits, read_labels
 from ufcmil_train.cohort.matching import match_slides
 from ufcmil_train.cohort.options import Inputs, Splitting
@@ -212,6 +214,60 @@ def test_two_tables_that_do_not_fit(tmp_path, clinical, slides, message):
     clinical, slides = two_tables(tmp_path, clinical, slides)
     with pytest.raises(UfcmilError, match=message):
         read_labels(clinical, None, slides, "isMSIH")
+
+
+PLACEHOLDERS = [
+    *("[Not Available]", "[Not Evaluated]", "[Unknown]", "[Discrepancy]", "'--", "--", "—", "."),
+    *("not reported", "Not_Applicable", "UNKNOWN", "<NA>", "n.a.", "#NV", "-999", "(missing)"),
+]
+
+
+@pytest.mark.parametrize("cell", PLACEHOLDERS)
+def test_a_placeholder_is_no_class_patient_or_site(tmp_path, said, cell):
+    for row, role in ((f"x,p3,{cell},", "label"), (f"x,{cell},normal,", "patient")):
+        with pytest.raises(UfcmilError, match=f"row 5: the {role} is missing"):
+            read(tmp_path, CLEAN + row)
+    clinical, slides = two_tables(
+        tmp_path,
+        f"patient,label,site\nP1,yes,Leeds\nP2,no,{cell}\nP3,{cell},\nP3,NA,\n{cell},no,",
+        f"patient,slide,site,mpp\nP1,a,{cell},{cell}\nP2,b,,\nP3,c,,\n{cell},d,,",
+    )
+    assert [(r.slide, r.label, r.groups, r.mpp) for r in read_labels(clinical, None, slides)] == [
+        ("a", "yes", (("site", "Leeds"),), None),
+        ("b", "no", (), None),
+    ]
+    assert "2 slides are not used" in said.text
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["None", "Negative", "nil", "No", "0", "-1", "not detected", "Not amplified", "NOS"],
+        ["ND", "LGD", "Equivocal", "Indeterminate", "unknown primary", "[1-10]", "-/-"],
+        ["-", "+", "++"],
+    ],
+)
+def test_a_class_is_not_taken_for_a_placeholder(tmp_path, labels):
+    assert [row[2] for row in read(tmp_path, table_of(*labels))] == labels
+
+
+def test_a_placeholder_is_a_class_if_the_model_or_the_user_says_so(tmp_path):
+    (table := tmp_path / "t.csv").write_text(table_of("x", "Unknown"))
+    inputs, classes = Inputs(table, tmp_path, negative="unknown"), Classes(("Unknown", "x"), 0)
+    assert Intake.for_training(inputs, silent).classes == classes
+    assert len(Intake.for_model(inputs, classes, False, silent).rows) == 2
+
+
+def test_none_and_na_depend_on_their_column(tmp_path):
+    def sites(*names):
+        text = "slide,patient,label,site\n" + "".join(f"unknown,999,x,{n}\n" for n in names)
+        (tmp_path / "t.csv").write_text(text)
+        return [dict(row.groups).get("site") for row in read_labels(tmp_path / "t.csv")]
+
+    assert sites("A8", "BH", "NA", "None") == ["A8", "BH", "NA", None]
+    assert sites("Leeds", "Bern", "NA") == ["Leeds", "Bern", None]
+    with pytest.raises(UfcmilError, match="the patient is missing"):
+        read(tmp_path, CLEAN + "x,None,normal,")
 
 
 def test_of_two_whole_tables_the_later_is_read_and_that_is_said(tmp_path, said):

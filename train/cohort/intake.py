@@ -1,5 +1,6 @@
 """A label table and its slides or features, matched and checked before any encoding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -42,12 +43,12 @@ class Intake:
             raise UfcmilError(
                 f"{sources.table}: the model is trained on {kind}. Give these as {kind} too."
             )
-        rows = in_classes(sources.table, _rows(sources, "none"), classes)
+        rows = in_classes(sources.table, _rows(sources, "none", classes.names), classes)
         return cls(sources, classes, rows, progress)
 
     @classmethod
     def for_training(cls, inputs: Inputs, progress: Progress) -> "Intake":
-        rows = _rows(inputs, inputs.split_column)
+        rows = _rows(inputs, inputs.split_column, [inputs.negative] if inputs.negative else [])
         return cls(inputs, classes_of(inputs.table, rows, inputs.negative), rows, progress)
 
     @cached_property
@@ -72,8 +73,9 @@ class Intake:
         return slides
 
 
-def _rows(sources: Sources, split_column: str | None) -> list[LabelRow]:
-    return read_labels(sources.table, split_column, sources.slide_table, sources.label_column)
+def _rows(sources: Sources, split_column: str | None, classes: Sequence[str]) -> list[LabelRow]:
+    columns = (split_column, sources.slide_table, sources.label_column)
+    return read_labels(sources.table, *columns, classes)
 
 
 def check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress) -> None:

@@ -1,18 +1,21 @@
 """A table of patients' labels joined to a table of their slides, as STAMP keeps them."""
 
+from collections.abc import Collection
+
 from napari_ufcmil.base.csv_file import from_text
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.text import plain
-from napari_ufcmil.tables.columns import MISSING, Record, Table
+from napari_ufcmil.tables.columns import Record, Table
 from napari_ufcmil.tables.faults import Finding, a_few
 from napari_ufcmil.tables.spelling import as_number, say_merged
 
 
-def joined(clinical: Table, slides: Table) -> list[Record]:
+def joined(clinical: Table, slides: Table, classes: Collection[str]) -> list[Record]:
     """A record for each slide with a label. Of other columns that both have, the slide's wins."""
-    patients = _by_patient(clinical)
+    patients = _by_patient(clinical, classes)
     numbers = {as_number(key): record for key, record in patients.items() if as_number(key)}
     records, unlabelled, taken_as = [], [], {}
+    placeholders: set[str] = set()
     for slide in slides.records():
         name = _patient(slide)
         patient = patients.get(plain(name))
@@ -23,13 +26,16 @@ def joined(clinical: Table, slides: Table) -> list[Record]:
             )
         if patient:
             taken_as[name] = _patient(patient)
-        if patient is None or patient.values["label"].casefold() in MISSING:
+        if patient is None or "label" in patient.missing:
             unlabelled.append(slide.values["slide"])
+            placeholders |= {patient.values["label"]} if patient else set()
             continue
-        own = [role for role in slide.values if role not in ("patient", "label")]
+        stated = (patient.values.keys() - patient.missing) & (slide.missing - {"slide"})
+        own = slide.values.keys() - {"patient", "label"} - stated
         values = patient.values | {role: slide.values[role] for role in own}
         places = patient.places | {role: slide.places[role] for role in own}
-        records.append(Record(slide.number, values, places))
+        missing = (patient.missing - own) | (slide.missing & own)
+        records.append(Record(slide.number, values, places, missing))
     if not records:
         raise UfcmilError(
             f"{slides.path}: none of its patients has a label in {clinical.path}. "
@@ -37,9 +43,11 @@ def joined(clinical: Table, slides: Table) -> list[Record]:
         )
     say_merged(slides.path, "patient", taken_as)
     if unlabelled:
+        quoted = [f"“{each}”" for each in sorted(placeholders) if each]
         Finding(
             f"{slides.path}: {len(unlabelled)} slides are not used, as their patients have no "
-            f"label in {clinical.path}: {a_few(unlabelled)}.",
+            f"label in {clinical.path}: {a_few(unlabelled)}."
+            + (f" Taken as no label: {', '.join(quoted)}." if quoted else ""),
             unlabelled,
         ).warn()
     with_slides = set(taken_as.values())
@@ -56,14 +64,15 @@ def _patient(record: Record) -> str:
     return from_text(record.values["patient"])
 
 
-def _by_patient(clinical: Table) -> dict[str, Record]:
+def _by_patient(clinical: Table, classes: Collection[str]) -> dict[str, Record]:
     patients: dict[str, Record] = {}
-    for record in clinical.records():
-        if _patient(record).casefold() in MISSING:
+    for record in clinical.records(classes):
+        if "patient" in record.missing:
             continue
         first = patients.setdefault(plain(_patient(record)), record)
         for role, value in record.values.items():
-            if role not in ("patient", "slide") and value != first.values[role]:
+            alike = value == first.values[role] or role in record.missing & first.missing
+            if role not in ("patient", "slide") and not alike:
                 raise UfcmilError(
                     f"{record.places[role]}: patient {_patient(record)} has the {role} “{value}” "
                     f"here, but “{first.values[role]}” in row {first.number}. Keep one row, or "

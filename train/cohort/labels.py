@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from napari_ufcmil.base.errors import UfcmilError, some_of
 from napari_ufcmil.base.text import OTHER_ENCODING, plain
 from napari_ufcmil.slide.scale import MAX_MPP, MIN_MPP, is_plausible
 from napari_ufcmil.tables.cells import ID_HEADINGS, NO_ID_HEADER, require_one_form, require_sound
-from napari_ufcmil.tables.columns import MISSING, Headings, Record, Table, find_table
+from napari_ufcmil.tables.columns import Headings, Record, Table, find_table
 from napari_ufcmil.tables.faults import Finding
 from napari_ufcmil.tables.spelling import usual_spellings
 
@@ -68,16 +69,18 @@ def read_labels(
     split_column: str | None = None,
     slide_table: Path | None = None,
     label_column: str | None = None,
+    classes: Collection[str] = (),
 ) -> list[LabelRow]:
     """Read a label table, or one of patients with one of their slides, in either order.
 
-    `split_column` is a heading, "none", or None for one headed split.
+    `split_column` is a heading, "none", or None for one headed split. `classes` are labels that
+    are known to be meant, even if they look like placeholders.
     """
     tables = _tables(path, split_column, slide_table, label_column)
     labelling, listing = tables[0], tables[-1]
     if slide_table and len(tables) == 1:
         _log.warning(f"{path} is not used: {slide_table} holds both slides and labels as well.")
-    records = joined(labelling, listing) if len(tables) > 1 else listing.records()
+    records = joined(labelling, listing, classes) if len(tables) > 1 else listing.records(classes)
     rows = [_parse_row(listing.path, record) for record in records]
     for table in tables:
         _log.info(
@@ -194,14 +197,15 @@ def _parse_row(table: Path, record: Record) -> LabelRow:
     values, places = dict(record.values), record.places
     split = _parse_split(places["split"], values.pop("split")) if "split" in values else ""
     for role, value in values.items():
-        require_sound(places[role], role, value, role in _OPTIONAL)
+        require_sound(places[role], role, value, role in _OPTIONAL or role not in record.missing)
     if ";" in values.get("label", ""):
         raise UfcmilError(
             f"{places['label']}: the label “{values['label']}” holds a “;”. Give one label."
         )
-    mpp = _parse_mpp(places["mpp"], values["mpp"]) if "mpp" in values else None
+    stated = values.keys() - record.missing
+    mpp = _parse_mpp(places["mpp"], values["mpp"]) if "mpp" in stated else None
     answer = values.get("exhaustive", "").casefold()
-    if answer not in _YES | _NO | MISSING:
+    if "exhaustive" in stated and answer not in _YES | _NO:
         raise UfcmilError(
             f"{places['exhaustive']}: exhaustive is “{values['exhaustive']}”. Write yes if all of "
             "the slide's lesion is annotated, or else no."
@@ -209,9 +213,7 @@ def _parse_row(table: Path, record: Record) -> LabelRow:
     slide, patient, label = (
         from_text(values.get(role, "")) for role in ("slide", "patient", "label")
     )
-    named = ((grouping, from_text(values.get(grouping, ""))) for grouping in GROUPINGS)
-    # NA is a TCGA site.
-    groups = tuple((grouping, name) for grouping, name in named if name not in ("", "-", "?"))
+    groups = tuple((each, from_text(values[each])) for each in GROUPINGS if each in stated)
     facts = (slide, patient or None, label, mpp, answer in _YES, groups, split)
     return LabelRow(record.number, *facts, table)
 
@@ -227,9 +229,7 @@ def _parse_split(where: str, text: str) -> str:
     )
 
 
-def _parse_mpp(where: str, text: str) -> float | None:
-    if text.casefold() in MISSING:
-        return None
+def _parse_mpp(where: str, text: str) -> float:
     number = text.replace(",", ".")
     if re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", number) and is_plausible(float(number)):
         return float(number)

@@ -36,8 +36,7 @@ def read_pt(path: Path) -> np.ndarray:
     _require_few(path, array.shape)
     if isinstance(array, torch.Tensor):
         array = (array.float() if array.dtype == torch.bfloat16 else array).detach().numpy()
-    require_rows(path, array)
-    return array
+    return array.reshape(require_rows(path, array))
 
 
 def _pickle_start(path: Path) -> bytes:
@@ -82,17 +81,27 @@ def dataset(path: Path, file: h5py.File, name: str) -> h5py.Dataset | None:
     return file[name]
 
 
-def require_rows(path: Path, features: np.ndarray | h5py.Dataset) -> None:
+def table_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A shape without the axes of one that batching and pooling leave, as in `[1, N, D]`."""
+    if len(shape) <= 2:
+        return tuple(shape)
+    longer = tuple(side for side in shape if side != 1)
+    return (1,) * (2 - len(longer)) + longer
+
+
+def require_rows(path: Path, features: np.ndarray | h5py.Dataset) -> tuple[int, ...]:
+    """Return the number of patches, and that of each one's features."""
     shape = features.shape
     if not features.size:
         raise NoTissueError(
             f"{path}: holds no patches. Check the tool's tissue mask of this slide."
         )
-    if len(shape) < 2 or shape[:-2] not in ((), (1,)) or features.dtype.kind != "f":
+    if len(table_shape(shape)) != 2 or features.dtype.kind != "f":
         raise SlideError(
             f"{path}: its features are {features.dtype} of shape {list(shape)}, not one "
             "row of real numbers for each patch. Choose patch features, not slide features."
         )
+    return table_shape(shape)
 
 
 def number(notes: Mapping[str, Any], name: str) -> float | None:
@@ -118,7 +127,7 @@ def _require_few(path: Path, shape: tuple[int, ...]) -> None:
             f"{path}: holds {math.prod(shape):,} numbers, and the limit is "
             f"{limits.FEATURE_VALUES:,}. {WAY_OUT}"
         )
-    if (patches := math.prod(shape[:-1])) > limits.PATCHES:
+    if (patches := math.prod(table_shape(shape)[:-1])) > limits.PATCHES:
         raise SlideError(
             f"{path}: holds {patches:,} patches, and the limit is {limits.PATCHES:,}. "
             "Extract larger patches."

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...base.errors import SlideError
 from ...base.units import POWER_AT_1_MPP
-from .arrays import FARTHEST_PX, WAY_OUT, dataset, number, read_pt, require_rows, text
+from .arrays import FARTHEST_PX, WAY_OUT, dataset, number, read_pt, require_rows, table_shape, text
 from .layout import TRIDENT_GRID
 from .stamp import stamp_encoder, stamp_tiles
 
@@ -66,9 +66,9 @@ def _from_h5(path: Path, file: h5py.File) -> Patches:
             f"{path}: has no array called features or feats. Choose the folder of features, not "
             "patches."
         )
-    require_rows(path, stored)
-    corners = None if coords is None else _corners(path, coords, stored.shape[-2])
-    features = _halved(path, stored[()])
+    shape = require_rows(path, stored)
+    corners = None if coords is None else _corners(path, coords, shape[0])
+    features = _halved(path, stored[()].reshape(shape))
     if name != _FEATURES[0] or text(file.attrs, "unit") == "um":
         return _from_stamp(path, features, corners, file.attrs)
     notes: dict[str, Any] = {}
@@ -132,10 +132,11 @@ def _clam_notes(path: Path, corners: np.ndarray) -> dict[str, Any]:
                 if coords is None:
                     return {}
                 # CLAM appends batch by batch, so a run that was killed leaves a valid file.
-                if len(corners) < len(coords) and np.array_equal(corners, coords[: len(corners)]):
+                listed = coords[()].reshape(table_shape(coords.shape))
+                if len(corners) < len(listed) and np.array_equal(corners, listed[: len(corners)]):
                     raise SlideError(
                         f"{path}: half written: it has only the first {len(corners)} of the "
-                        f"{len(coords)} patches in {patches}. {WAY_OUT}"
+                        f"{len(listed)} patches in {patches}. {WAY_OUT}"
                     )
                 return dict(coords.attrs)
     return {}
@@ -150,18 +151,18 @@ def _side_base_px(notes: Mapping[str, Any]) -> int | None:
 
 def _halved(path: Path, features: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
-        halved = np.ascontiguousarray(features.reshape(features.shape[-2:]), np.float16)
+        halved = np.ascontiguousarray(features, np.float16)
     if not np.isfinite(halved).all():
         raise SlideError(f"{path}: some features are not finite, or exceed 65,504. {WAY_OUT}")
     return halved
 
 
 def _corners(path: Path, coords: h5py.Dataset, count: int) -> np.ndarray:
-    if coords.shape != (count, 2) or coords.dtype.kind not in "iuf":
+    if table_shape(coords.shape) != (count, 2) or coords.dtype.kind not in "iuf":
         raise SlideError(
             f"{path}: has {count} patches, but coordinates of shape {list(coords.shape)}. {WAY_OUT}"
         )
-    return coords[()]
+    return coords[()].reshape(count, 2)
 
 
 def _whole_pixels(path: Path, corners: np.ndarray) -> np.ndarray:

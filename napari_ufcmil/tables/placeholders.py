@@ -1,0 +1,50 @@
+"""What tables hold in place of a value that nobody knows."""
+
+import re
+from collections.abc import Iterable
+
+from ..base.csv_file import from_text
+from ..base.text import plain
+from .spelling import letters
+
+# Dashes as in GDC's '--, the dot of SAS and SPSS, and what spreadsheets and databases write.
+_SIGNS = re.compile(r"(?i)'?[.?_\-\u2010-\u2015\u2212]*|/|#n/?[abdv]|\\n|-99+([.,]0+)?")
+_SHORT = re.compile(r"(?i)n[./]?a\.?|<na>|nan|null")
+_NOT = (
+    *("available", "applicable", "evaluated", "evaluable", "reported", "assessed", "assessable"),
+    *("done", "performed", "tested", "recorded", "stated", "specified", "known", "provided"),
+    *("collected", "determined", "given", "allowedtocollect"),
+)
+_WORDS = {
+    *(f"not{word}" for word in _NOT),
+    *("unknown", "unk", "unavailable", "unspecified", "undefined", "unlabelled", "unlabeled"),
+    *("missing", "missingdata", "nodata", "datanotavailable", "pending", "tbd"),
+}
+# In an id these are initials or a number. Without its stop, ND is a class: not dysplastic.
+_OF_LABELS = re.compile(r"(?i)n[./][dk]\.?|k\.\s?a\.?|999+([.,]0+)?")
+_BRACKETED = re.compile(r"(?i)\[(not .*|discrepancy|completed|n/?a)\]")
+_MINUS = {"-", "\N{EN DASH}", "\N{MINUS SIGN}"}
+
+
+def is_placeholder(role: str, cell: str) -> bool:
+    """Whether a cell of the column with this role says only that its value is missing."""
+    if any(form.fullmatch(cell) for form in (_SIGNS, _SHORT, _BRACKETED)):
+        return True
+    if role == "slide" and not cell.startswith("["):  # a file may be called anything
+        return False
+    if letters(cell) in _WORDS:
+        return True
+    # As a label, None is a class: no tumour, or no response.
+    return bool(_OF_LABELS.fullmatch(cell)) if role == "label" else cell.casefold() == "none"
+
+
+def placeholders_in(role: str, column: Iterable[str]) -> set[str]:
+    """A column's placeholders, but for those that its other cells show to be values."""
+    cells = set(column)
+    missing = {cell for cell in cells if is_placeholder(role, cell)}
+    values = {plain(from_text(cell)) for cell in cells - missing}
+    if role == "label" and any(set(value) == {"+"} for value in values):
+        return {cell for cell in missing if from_text(cell) not in _MINUS}
+    if role == "site" and (len(values) < 2 or any(len(value) == 2 for value in values)):
+        return missing - {"NA"}  # a code of TCGA's, unless the other sites have longer names
+    return missing
