@@ -4,15 +4,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from ..base.errors import number_of
 from ..slide.tree import PatchLevel
+from .deposits import join_patches
 
 # A patch whose lesion probability is over this is part of a place.
 PROBABLE = 0.5
-# Patches that touch at a corner belong together, so that one deposit is one place.
-TOUCHING = np.ones((3, 3), bool)
 
 
 class Places(NamedTuple):
@@ -39,7 +37,8 @@ class Evidence(NamedTuple):
 def find_places(finest: PatchLevel, lesion: np.ndarray) -> Places:
     """Group the probable patches, given each finest patch's lesion probability."""
     probable = lesion > PROBABLE
-    groups, count = ndimage.label(finest.only(probable).assessed, TOUCHING)
+    groups = join_patches(finest.only(probable).assessed)
+    count = int(groups.max(initial=0))
     own = groups[*finest.cells[finest.tissue][probable].T]
     weights = np.bincount(own - 1, 2 * lesion[probable] - 1, count)
     order = np.argsort(-weights, kind="stable")

@@ -1,6 +1,7 @@
 """The parts of a slide that are worth a look, ranked, each with the model's path to it."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -8,7 +9,6 @@ from functools import cached_property
 import numpy as np
 import shapely
 from scipy import ndimage
-from scipy.spatial.distance import pdist
 from shapely.geometry.base import BaseGeometry
 
 from ..base.settings import IN_DOUBT
@@ -16,7 +16,8 @@ from ..slide.source import Box
 from ..slide.tree import row_runs, tissue_roots
 from ..uncertainty.conformal import PatchRule
 from . import exploring, ruling
-from .places import PROBABLE, TOUCHING, find_places
+from .deposits import TOUCHING, greatest_extent, join_patches
+from .places import PROBABLE, find_places
 from .result import Result
 
 FLAGGED, UNFAMILIAR, PLACE = "flagged", "unfamiliar", "place"
@@ -32,8 +33,9 @@ class Ranking(StrEnum):
 class Region:
     """A part of a slide that is worth a look.
 
-    `outline` is in base pixels. `score` is that of its top patch, the one at the end of `path`.
-    `path` has that patch's box at each level, coarse to fine. It is `unfamiliar` if that patch is.
+    `outline` is in base pixels, and has several polygons where patches touch only at a corner.
+    `score` is that of its top patch, the one at the end of `path`. `path` has that patch's box at
+    each level, coarse to fine. It is `unfamiliar` if that patch is.
     """
 
     outline: BaseGeometry
@@ -46,6 +48,20 @@ class Region:
     def wkt(self) -> str:
         """The outline as text, which is the same whichever run found it."""
         return shapely.to_wkt(self.outline.normalize())
+
+    def decision_in(self, decisions: Mapping[str, bool]) -> bool | None:
+        """What a review's decisions, by WKT, say of it: its own, or the one on all its polygons.
+
+        Released reviews hold a decision for each polygon.
+        """
+        if not decisions or self.wkt in decisions:
+            return decisions.get(self.wkt)
+        found = {decisions.get(wkt) for wkt in self._polygon_wkts}
+        return found.pop() if len(found) == 1 else None
+
+    @cached_property
+    def _polygon_wkts(self) -> np.ndarray:
+        return shapely.to_wkt(shapely.normalize(shapely.get_parts(self.outline)))
 
     @cached_property
     def key(self) -> str:
@@ -63,15 +79,15 @@ class Region:
 
     def extent_um(self, mpp: float) -> float:
         """The greatest distance between two of its points."""
-        return float(pdist(shapely.get_coordinates(self.outline.convex_hull)).max()) * mpp
+        return greatest_extent(self.outline) * mpp
 
 
 def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
-    """Flagged patches that share a side, the highest lesion probability first."""
+    """Flagged patches that touch, the highest lesion probability first."""
     flagged = ruling.flagged(result)
     if flagged is None:
         return []
-    groups, _ = ndimage.label(result.tree[-1].to_grid(flagged, False))
+    groups = join_patches(result.tree[-1].to_grid(flagged, False))
     return _regions(result, groups, _suspicion(exploring.as_ruled(result)), FLAGGED, most)
 
 
@@ -88,12 +104,13 @@ def largest_focus_um(result: Result) -> float:
     flagged = ruling.flagged(result)
     if flagged is None or not flagged.any():
         return 0.0
-    groups, _ = ndimage.label(result.tree[-1].to_grid(flagged, False))
-    sides = np.array([groups[place].shape for place in ndimage.find_objects(groups)])
-    # An extent lies between the longer side and the diagonal, so few regions need an outline.
-    rivals = 1 + np.flatnonzero(np.hypot(*sides.T) >= sides.max() - 1)
-    regions = _regions(result, groups * np.isin(groups, rivals), groups, FLAGGED, None)
-    return max(region.extent_um(result.slide.mpp) for region in regions)
+    groups = join_patches(result.tree[-1].to_grid(flagged, False))
+    windows = ndimage.find_objects(groups)
+    sides = np.array([groups[window].shape for window in windows])
+    # An extent lies between the longer side and the diagonal, so few regions need measuring.
+    rivals = np.flatnonzero(np.hypot(*sides.T) >= sides.max() - 1)
+    boxes = (_boxes(result, groups[windows[n]] == n + 1, windows[n]) for n in rivals)
+    return max(greatest_extent(shapely.multipolygons(each)) for each in boxes) * result.slide.mpp
 
 
 def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
@@ -114,7 +131,7 @@ def _found_by_hand(result: Result, most: int) -> list[Region]:
     found = exploring.by_hand(result) & (result.patch_scores(-1) > PROBABLE)
     if not found.any():
         return []
-    groups, _ = ndimage.label(result.tree[-1].to_grid(found, False))
+    groups = join_patches(result.tree[-1].to_grid(found, False))
     return _regions(result, groups, _suspicion(result), "explored", most)
 
 
@@ -129,7 +146,7 @@ def _low_regions(result: Result, most: int) -> list[Region]:
     away = np.flatnonzero(~near[*level.cells[level.tissue].T])
     chosen = np.zeros(len(scores), bool)
     chosen[away[np.argsort(-scores[away], kind="stable")[: _how_many_highest(result)]]] = True
-    groups, _ = ndimage.label(level.to_grid(chosen, False), TOUCHING)
+    groups = join_patches(level.to_grid(chosen, False))
     return _regions(result, groups, _suspicion(result), "low score", most)
 
 
@@ -146,7 +163,7 @@ def _unflagged_regions(result: Result, most: int) -> list[Region]:
     chosen[np.argsort(-scores, kind="stable")[: _how_many_highest(result)]] = True
     if calibration and calibration.patch_threshold(PatchRule.LOOK_HERE) is not None:
         chosen |= calibration.marks(PatchRule.LOOK_HERE, scores)
-    groups, _ = ndimage.label(level.to_grid(chosen, False))
+    groups = join_patches(level.to_grid(chosen, False))
     flagged = ruling.flagged(result)
     if flagged is not None:
         groups[np.isin(groups, np.unique(groups[level.to_grid(flagged, False)]))] = 0
@@ -190,10 +207,9 @@ def _regions(
     strange[finest.tissue] = False if result.unfamiliar is None else result.unfamiliar
     for number in numbers[np.argsort(-weights, kind="stable")][:most]:
         window = windows[number - 1]
-        inside, corner = groups[window] == number, (window[1].start, window[0].start)
+        inside = groups[window] == number
         row, column = np.unravel_index(np.where(inside, scores[window], -1).argmax(), inside.shape)
-        boxes = _in_base_px(result, row_runs(inside) + corner * 2)
-        outline = shapely.union_all(shapely.box(*boxes.T)).simplify(0)
+        outline = shapely.union_all(_boxes(result, inside, window)).simplify(0)
         top, score = patch_at[window][row, column], float(scores[window][row, column])
         own = UNFAMILIAR if kind not in (FLAGGED, PLACE) and strange[top] else kind
         regions.append(Region(outline, own, score, _path(result, top), bool(strange[top])))
@@ -208,6 +224,8 @@ def _path(result: Result, index: int) -> tuple[Box, ...]:
     return tuple(map(tuple, reversed(boxes)))
 
 
-def _in_base_px(result: Result, cells: np.ndarray) -> np.ndarray:
-    """`[N, 4]` boxes on the finest grid, cut off at the slide's edge."""
-    return np.minimum(np.rint(cells * result.tree[-1].size_base_px), result.slide.size * 2)
+def _boxes(result: Result, inside: np.ndarray, window: tuple[slice, ...]) -> np.ndarray:
+    """Polygons in base pixels that cover `inside`, a window of the finest grid, on the slide."""
+    cells = row_runs(inside) + (window[1].start, window[0].start) * 2
+    boxes = np.minimum(np.rint(cells * result.tree[-1].size_base_px), result.slide.size * 2)
+    return shapely.box(*boxes.T)

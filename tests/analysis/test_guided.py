@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from shapely.affinity import rotate, translate
 from support import (
     CPU,
     LESION_BOX,
@@ -42,6 +44,8 @@ from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.worklist.entry import Entry
 from napari_ufcmil.worklist.stored import look_up, save_result
 from napari_ufcmil.worklist.worklist import Worklist
+from ufcmil_train.cohort.annotations.grid import Frame
+from ufcmil_train.cohort.annotations.outlines import grid_of
 from ufcmil_train.evaluation.guided_metrics import lesions_of
 from ufcmil_train.fitting.guide import highest_below
 
@@ -163,6 +167,23 @@ def test_lesions_are_sized_and_their_reach_is_by_area():
         ("over 2 mm", 16, 16),
         ("up to 0.2 mm", 0.25, 0),
     ]
+
+
+def test_lesions_are_sized_by_their_greatest_extent_at_any_angle():
+    level = build_tree(np.ones((24, 24), bool), Tiling(), 0.5)[-1]
+    frame, random = Frame((24 * 256,) * 2, 256), np.random.default_rng(0)
+
+    def sizes(lesion, outline=None):
+        return [each.size for each in lesions_of(lesion, level, level.tissue, Tiling(), outline)]
+
+    assert sizes(np.eye(12)) == ["over 2 mm"]  # 1.54 mm a side, and 2.17 mm from corner to corner
+    classes = {190: "up to 0.2 mm", 210: "0.2 to 2 mm", 1990: "0.2 to 2 mm", 2040: "over 2 mm"}
+    for microns, size in classes.items():
+        for degrees in random.uniform(0, 180, 6):
+            thin = rotate(shapely.box(-microns, -20, microns, 20), degrees)
+            drawn = translate(thin, *random.uniform(2900, 3200, 2))
+            grid = grid_of(drawn, shapely.Polygon(), frame)
+            assert sizes(grid.lesion, grid.outline) == [size]
 
 
 @pytest.fixture

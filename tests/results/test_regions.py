@@ -7,17 +7,24 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from shapely import box, contains_xy
-from skimage import measure
+from shapely import box, contains_xy, union_all
+from skimage import draw, measure
 from support import GLASS, PINK, TILING, hand_made_result
 
 from napari_ufcmil.base import units
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.maps import looked_into
-from napari_ufcmil.results.regions import Ranking, flagged_regions, ranked_regions
+from napari_ufcmil.results.regions import (
+    Ranking,
+    Region,
+    flagged_regions,
+    largest_focus_um,
+    ranked_regions,
+)
 from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.results.summary import all_warnings, describe_patch, headline
+from napari_ufcmil.slide.tree import row_runs
 from napari_ufcmil.slide.unassessed import mask_warnings
 from napari_ufcmil.uncertainty.conformal import Calibration
 
@@ -64,12 +71,50 @@ def test_without_a_negative_class_no_region_is_called_flagged():
 @given(arrays(bool, (12, 16), fill=st.nothing()))
 def test_flagged_regions_are_valid_and_match_scikit_image(flagged):
     regions = flagged_regions(hand_made_result(np.where(flagged, 0.9, 0.1)))
-    labels = measure.label(flagged, connectivity=1)
+    labels = measure.label(flagged, connectivity=2)
     y, x = (np.indices(flagged.shape) + 0.5) * 32
     assert {contains_xy(each.outline, x, y).tobytes() for each in regions} == {
         (labels == number).tobytes() for number in range(1, labels.max() + 1)
     }
     assert all(each.outline.is_valid for each in regions)
+    assert {each.outline.geom_type for each in regions} <= {"Polygon", "MultiPolygon"}
+    largest = max((each.extent_um(0.5) for each in regions), default=0)
+    assert largest_focus_um(hand_made_result(np.where(flagged, 0.9, 0.1))) == largest
+
+
+@pytest.mark.parametrize("degrees", [0, 45, 90, 135, *np.random.default_rng(0).uniform(0, 180, 12)])
+def test_a_thin_deposit_of_3_mm_is_one_region_of_that_size_at_any_angle(degrees):
+    reach = 1500 / 16 * np.array([np.sin(np.radians(degrees)), np.cos(np.radians(degrees))])
+    line = draw.line(*(96 - reach).astype(int), *(96 + reach).astype(int))  # patches of 16 µm
+    for score, kind in ((0.9, "flagged"), (0.55, "not flagged")):
+        lesion = np.full((192, 192), np.nan)
+        lesion[line] = score
+        result = hand_made_result(lesion)
+        result = replace(result, slide=replace(result.slide, size=(192 * 32,) * 2))
+        (region,) = ranked_regions(result, Ranking.SUSPICION, 9)
+        assert (region.kind, region.outline.is_valid) == (kind, True)
+        assert 3000 <= region.extent_um(0.5) <= 3000 + 2 * 16 * 2**0.5
+        assert largest_focus_um(result) == region.extent_um(0.5) * (kind == "flagged")
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(arrays(bool, (12, 16), fill=st.nothing()))
+def test_released_decisions_on_patches_joined_by_sides_hold_for_the_whole_region(flagged):
+    labels = measure.label(flagged, connectivity=1)
+    runs = (32 * row_runs(labels == number) for number in range(1, labels.max() + 1))
+    released = [Region(union_all(box(*each.T)).simplify(0), "flagged").wkt for each in runs]
+    for region in flagged_regions(hand_made_result(np.where(flagged, 0.9, 0.1))):
+        assert region.decision_in(dict.fromkeys(released, False)) is False
+
+
+def test_a_decision_on_a_part_is_none_on_the_whole_and_its_own_comes_first():
+    (region,) = flagged_regions(hand_made_result(np.array([[0.9, 0.1], [0.1, 0.9]])))
+    one = "POLYGON ((0 0, 0 32, 32 32, 32 0, 0 0))"
+    other = "POLYGON ((32 32, 32 64, 64 64, 64 32, 32 32))"
+    assert region.decision_in({one: True, other: True}) is True
+    assert region.decision_in({one: False}) is None
+    assert region.decision_in({one: True, other: False}) is None
+    assert region.decision_in({one: False, other: False, region.wkt: True}) is True
 
 
 def test_a_patchs_numbers():
@@ -142,8 +187,9 @@ def test_no_length_is_written_on_the_other_side_of_a_limit():
 
 
 def test_each_of_many_regions_has_the_path_to_its_own_patch():
-    regions = flagged_regions(hand_made_result(np.where(np.indices((12, 16)).sum(0) % 2, 0.9, 0.1)))
-    assert len(regions) == 96
+    apart = (np.indices((12, 16)) % 2).all(0)
+    regions = flagged_regions(hand_made_result(np.where(apart, 0.9, 0.1)))
+    assert len(regions) == 48
     for region in regions:
         coarse, middle, fine = (box(*each) for each in region.path)
         assert fine.equals(region.outline)

@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 from scipy import ndimage
+from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.slide.tree import PatchLevel
+from napari_ufcmil.base.units import SIZE_CLASSES, size_class
+from napari_ufcmil.results.deposits import greatest_extent, join_patches
+from napari_ufcmil.slide.tree import PatchLevel, row_runs
 from napari_ufcmil.trained.guide import Guide
 
 from ..cohort.cohort import Cohort, Member
 from ..fitting.guide import share_encoded
-
-# Isolated tumour cells, micrometastasis and macrometastasis end at these sizes.
-_SIZES_MM = {"up to 0.2 mm": 0.2, "0.2 to 2 mm": 2.0, "over 2 mm": np.inf}
 
 
 class Lesion(NamedTuple):
@@ -33,10 +34,11 @@ def evaluate_zoom(guide: Guide, cohort: Cohort, members: Sequence[Member]) -> di
         chosen = guide.choose(bag)
         shares.append(share_encoded(bag.tree, chosen))
         if (grid := cohort.lesion_grid(member)) and grid.lesion.any():
-            by_slide.append(list(lesions_of(grid.lesion, bag.tree[-1], chosen[-1], tiling)))
+            found = lesions_of(grid.lesion, bag.tree[-1], chosen[-1], tiling, grid.outline)
+            by_slide.append(list(found))
     by_size = {
         size: [lesion for slide in by_slide for lesion in slide if lesion.size == size]
-        for size in _SIZES_MM
+        for size in SIZE_CLASSES
     }
     return {
         "share_encoded": float(np.mean(shares)),
@@ -54,15 +56,26 @@ def evaluate_zoom(guide: Guide, cohort: Cohort, members: Sequence[Member]) -> di
 
 
 def lesions_of(
-    lesion: np.ndarray, finest: PatchLevel, chosen: np.ndarray, tiling: Tiling
+    lesion: np.ndarray,
+    finest: PatchLevel,
+    chosen: np.ndarray,
+    tiling: Tiling,
+    outline: BaseGeometry | None = None,
 ) -> Iterator[Lesion]:
-    """Find the lesions, each sized by the longer side of the box around its patches."""
-    patch_mm = tiling.patch_um / 1000
+    """Find the lesions, each sized by its greatest extent.
+
+    That is of the `outline`, in base pixels, within its patches. Without one it is of the patches.
+    """
+    side, pieces = finest.size_base_px, shapely.STRtree(shapely.get_parts(outline))
     reached = finest.to_grid(chosen, False)[: lesion.shape[0], : lesion.shape[1]]
-    groups, _ = ndimage.label(lesion > 0, np.ones((3, 3)))
+    groups = join_patches(lesion > 0)
     for number, place in enumerate(ndimage.find_objects(groups), 1):
         areas = lesion[place] * (groups[place] == number)
-        size = next(name for name, mm in _SIZES_MM.items() if max(areas.shape) * patch_mm <= mm)
+        cells = row_runs(areas > 0) + (place[1].start, place[0].start) * 2
+        patches = shapely.union_all(shapely.box(*(side * cells).T))
+        drawn = shapely.intersection(pieces.geometries[pieces.query(patches)], patches)
+        extent_px = greatest_extent(shapely.geometrycollections(drawn)) or greatest_extent(patches)
+        size = size_class(extent_px / side * tiling.patch_um)
         yield Lesion(size, float(areas.sum()), float(areas[reached[place]].sum()))
 
 
