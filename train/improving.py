@@ -15,7 +15,7 @@ from napari_ufcmil.running.training_client import Comparison, Improve, Verdicts
 from napari_ufcmil.running.workers import Workers
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.trained.bundle import Bundle
-from napari_ufcmil.trained.card import patient_digest
+from napari_ufcmil.trained.patients import patient_digest, record_patient
 from napari_ufcmil.uncertainty.promises import slide_promise
 
 from .calibration.patients import score_slides
@@ -107,14 +107,14 @@ def _labelled(diagnosed: Diagnosed, tiling: Tiling, intake: Intake) -> LabelledS
 
 def _trained(fit: Fit, start: Start, dealt: Deal) -> Bundle:
     model = fit_model(fit)
-    seen = (each.slide.patient for name in ("train", "validation") for each in dealt.splits[name])
-    slides, patients = set(model.card.fitted_on), set(map(patient_digest, filter(None, seen)))
+    for each in (*dealt.splits["train"], *dealt.splits["validation"]):
+        if each.slide.patient:
+            record_patient(patient_digest(each.slide.patient), [each.fingerprint])
+    slides = set(model.card.fitted_on)
     if start.model and start.pipeline.encoder.tuned:  # the encoder has learned from those too
         slides.update(start.model.card.fitted_on)
-        patients.update(start.model.card.fitted_patients)
-    card = replace(
-        model.card, fitted_on=tuple(sorted(slides)), fitted_patients=tuple(sorted(patients))
-    )
+        start.model.card.record_patients()
+    card = replace(model.card, fitted_on=tuple(sorted(slides)))
     return replace(model, card=card, encoder_weights=start.encoder_weights)
 
 

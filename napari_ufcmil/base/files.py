@@ -1,4 +1,4 @@
-"""Atomic writes, file digests, and the cache and data folders."""
+"""Atomic writes, locks, file digests, and the cache and data folders."""
 
 import errno
 import hashlib
@@ -11,41 +11,52 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import count
 from pathlib import Path
 
-import platformdirs
 import psutil
-from filelock import SoftFileLock, Timeout
+from filelock import SoftFileLease, Timeout
 
 from .errors import MissingSlideError, SlideError, UfcmilError
+from .private import CACHE, DATA, close_to_others, make_folder_for
 
 _SAMPLES, _SAMPLE_BYTES = 16, 2**16
 _ABANDONED_SECONDS = 24 * 3600
-_LOCK_SECONDS, _NAMING_SECONDS = 30, 5
+_LEASE_SECONDS, _WAIT_SECONDS = 20, 30
+
+_lease: ContextVar[SoftFileLease | None] = ContextVar("lease", default=None)
 
 
 def cache_dir() -> Path:
     """Where everything that can be computed again is kept."""
-    chosen = os.environ.get("UFCMIL_CACHE")
-    return Path(chosen) if chosen else platformdirs.user_cache_path("napari-ufcmil", False)
+    return CACHE.closed()
 
 
 def data_dir() -> Path:
     """Where the user's own work is kept if it cannot lie beside the slides."""
-    chosen = os.environ.get("UFCMIL_DATA")
-    return Path(chosen) if chosen else platformdirs.user_data_path("napari-ufcmil", False)
+    return DATA.closed()
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` only if the block completes."""
     try:
+        private = make_folder_for(path)
         with _scratch_in(path.parent) as scratch:
+            if private:
+                close_to_others(scratch)
             yield (draft := scratch / "partial")
+            if private:
+                close_to_others(draft)
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
+            if (lease := _lease.get()) and not lease.is_lock_held_by_us:
+                raise UfcmilError(
+                    f"{path}: another process took it over while this one was suspended, and "
+                    "what that wrote is kept. Run the command again."
+                )
             _patiently(partial(draft.replace, path))
     except OSError as error:
         raise _cannot_write(path, error) from error
@@ -71,20 +82,26 @@ def replaced_together(folder: Path, names: Sequence[str]) -> Iterator[Path]:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Take turns at a file with other processes, on any machine. Hold it only for a moment."""
-    lock = SoftFileLock(path.with_name(f".{path.name}.lock"), _LOCK_SECONDS)
+    """Take turns at a file with other processes, on any machine.
+
+    A process that is killed or suspended loses its turn, and `atomic_path` then refuses to write.
+    """
+    require_writable(path.parent)  # on Windows, the lock would take a refusal for another's turn
+    marker = path.with_name(f".{path.name}.lock")
+    lease = SoftFileLease(marker, lease_duration=_LEASE_SECONDS, timeout=_WAIT_SECONDS, mode=0o644)
     try:
-        with suppress(FileNotFoundError):
-            left = Path(lock.lock_file).stat()
-            if not left.st_size and time.time() - left.st_mtime > _NAMING_SECONDS:
-                Path(lock.lock_file).unlink()  # its process was killed before it wrote its name
-        try:
-            turn = lock.acquire()
-        except Timeout:  # a process of another machine was killed while it held it
-            Path(lock.lock_file).unlink(missing_ok=True)
-            turn = lock.acquire()
-        with turn:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(lease)
+            except Timeout:
+                if lease.owner:
+                    raise
+                lease.break_lock()  # only a lease expires, and this marker was left without one
+                stack.enter_context(lease)
+            stack.callback(_lease.reset, _lease.set(lease))
             yield
+    except Timeout as error:
+        raise UfcmilError(f"{path}: another process is writing it. Try again later.") from error
     except OSError as error:
         raise _cannot_write(path, error) from error
 
@@ -226,7 +243,7 @@ def unreadable(slide: Path, error: OSError) -> SlideError:
 
 
 def _cannot_write(path: Path, error: OSError) -> UfcmilError:
-    return UfcmilError(
-        f"{path}: cannot be written ({error.strerror or error}). "
-        "Choose a folder that you may write to, on a disk with free space."
-    )
+    way_out = "Choose a folder that you may write to, on a disk with free space."
+    if isinstance(error, PermissionError) and os.path.isfile(path):  # noqa: PTH113 (never raises)
+        way_out = f"If it is open in another program, such as Excel, close it. {way_out}"
+    return UfcmilError(f"{path}: cannot be written ({error.strerror or error}). {way_out}")

@@ -101,6 +101,7 @@ class Bundle:
             weights |= self.known.to_arrays()
         if self.guide and self.guided_network:
             weights |= _weights_of(self.guided_network, _GUIDED) | {_PROBES: self.guide.probes}
+        self.card.record_patients()
         MODEL_FORMAT.write(path, self.card, weights)
 
 

@@ -1,22 +1,25 @@
 """What a model is, apart from its weights."""
 
 import math
-from dataclasses import dataclass, replace
+import shutil
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from ..base import limits
 from ..base.container import Format
 from ..base.errors import UfcmilError
-from ..base.files import text_digest
+from ..base.files import atomic_path
 from ..base.settings import UFC_MIL, Classes, NetworkSettings, Pipeline, Precision, Zoom
-from ..base.text import plain
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import softmax
 from ..uncertainty.sizes import SizeRange
 from ..uncertainty.slide_rules import SlideRule
 from .migrations import CARD_STEPS
+from .patients import is_recorded, patient_digest, record_patient
 
 GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
 NO_WHOLE_SLIDE = "The model learned from patches alone, and has never seen a whole slide."
@@ -79,10 +82,6 @@ class Taught:
     held_out: HeldOut | None
 
 
-def patient_digest(patient_id: str) -> str:
-    return text_digest("patient", plain(patient_id))
-
-
 @dataclass(frozen=True)
 class ModelCard:
     """Everything about a model except its weights.
@@ -92,8 +91,9 @@ class ModelCard:
     `temperature` and `calibration` are those of `zoom`, which is full in a model file. A model
     `from_patches` was fitted on mosaics of them, and on no slide. `credit` names its data.
     A slide beyond `distance_limit` is unfamiliar, unless the calibration has its own limit.
-    `fitted_patients` holds digests of the ids of patients who were taught, or trained on in the
-    viewer. `calibrated_on` holds content digests of the slides that set the thresholds.
+    `calibrated_on` holds content digests of the slides that set the thresholds.
+    `fitted_patients` holds the digests of patients' ids that a model of format 11 or 12 may have.
+    They are read and never written, since an id can be guessed from its digest.
     """
 
     classes: Classes
@@ -111,7 +111,9 @@ class ModelCard:
     credit: str = ""
     distance_limit: float | None = None
     taught: tuple[Taught, ...] = ()
-    fitted_patients: tuple[str, ...] = ()
+    fitted_patients: Annotated[tuple[str, ...], Field(exclude=True)] = field(
+        default=(), compare=False
+    )
     calibrated_on: tuple[str, ...] = ()
     training_slides: Population | None = None
     calibration_slides: Population | None = None
@@ -148,8 +150,19 @@ class ModelCard:
         return self.calibration.sizes if self.calibration else None
 
     def learned_from(self, fingerprint: str, patient_id: str) -> bool:
-        """Whether the model has learned from a slide, or from another of that patient's."""
-        return fingerprint in self.fitted_on or patient_digest(patient_id) in self.fitted_patients
+        """Whether the model has learned from a slide, or from another of that patient's.
+
+        Patients are known only to the account that taught the model, or trained it in the viewer.
+        """
+        if fingerprint in self.fitted_on:
+            return True
+        digest = patient_digest(patient_id)
+        return digest in self.fitted_patients or is_recorded(digest, self.fitted_on)
+
+    def record_patients(self) -> None:
+        """Put an old model's patients in the user's own record, before a copy is made without."""
+        for digest in self.fitted_patients:
+            record_patient(digest, self.fitted_on)
 
     def mark_if_demo(self, name: str) -> str:
         """Mark the name of anything from the demo model that is seen without its warning."""
@@ -231,3 +244,16 @@ MODEL_FORMAT = Format(
     CARD_STEPS,
     limits.MODEL_BYTES,
 )
+
+
+def export_model(model: Path, path: Path) -> None:
+    """Copy a model for someone else, without the digests of patients' ids that it may hold."""
+    if path.exists():
+        raise UfcmilError(f"{path}: is there already, and no model is replaced. Choose a new name.")
+    card, arrays = MODEL_FORMAT.read(model)
+    if card.fitted_patients:
+        card.record_patients()
+        MODEL_FORMAT.write(path, card, arrays)
+    else:  # byte for byte, since results know their model by its digest
+        with atomic_path(path) as draft:
+            shutil.copyfile(model, draft)

@@ -18,7 +18,7 @@ from napari_ufcmil.features.imported.layout import feature_id
 from napari_ufcmil.features.store import BagKey, FeatureStore
 from napari_ufcmil.running.workers import Workers, require_shared
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.card import ModelCard, patient_digest
+from napari_ufcmil.trained.card import ModelCard
 
 from .cohort import Cohort, Labelled, LabelledSlide, Member
 from .intake import Intake
@@ -74,7 +74,7 @@ def unseen_by(
     workers: Workers,
 ) -> Cohort:
     """Extract slides through a model's own pipeline. No fingerprint in `seen` may recur."""
-    taught = (s for s in slides if patient_digest(s.patient_id) in card.fitted_patients)
+    taught = (s for s in slides if card.learned_from("", s.patient_id))
     if patients := sorted({slide.patient_id for slide in taught}):
         raise UfcmilError(
             f"{intake.sources.table}: the model has learned from {len(patients)} of its patients: "

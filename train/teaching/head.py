@@ -87,7 +87,9 @@ def held_out(
 
     Slides that the untaught model has `seen` teach, and are not scored.
     """
-    patients = sorted({each.patient or each.fingerprint for each in lessons})
+    # In the order of their slides, so that no figure depends on an id.
+    ordered = sorted(lessons, key=lambda each: each.fingerprint)
+    patients = dict.fromkeys(each.patient or each.fingerprint for each in ordered)
     fold_of = {patient: place % _FOLDS for place, patient in enumerate(patients)}
     tested: list[Lesson] = []
     scores = []

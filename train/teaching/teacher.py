@@ -21,7 +21,8 @@ from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.reviews.review import CLASSES_WITHOUT_MODEL
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.trained.bundle import Bundle, Scores, load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT, HeldOut, ModelCard, Taught, patient_digest
+from napari_ufcmil.trained.card import MODEL_FORMAT, HeldOut, ModelCard, Taught
+from napari_ufcmil.trained.patients import patient_digest, record_patient
 from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 from napari_ufcmil.trained.taught import Head, log_odds
 
@@ -162,17 +163,19 @@ class Teacher:
         card = self._card(lessons, self.held_out(lessons, progress))
         heads = (*before.heads, self.head(lessons))
         weights = self.start.encoder_weights
+        before.card.record_patients()
+        for each in lessons:
+            if each.patient:
+                record_patient(each.patient, [each.fingerprint])
         return Bundle(card, before.network, known, encoder_weights=weights, heads=heads)
 
     def _card(self, lessons: Sequence[Lesson], figures: HeldOut | None) -> ModelCard:
         card = self._untaught.card.without_calibration()
-        patients = {each.patient for each in lessons if each.patient}
         return replace(
             card,
             guided=None,
             fitted_on=tuple(sorted({*card.fitted_on, *(each.fingerprint for each in lessons)})),
             fitted_digest="",
-            fitted_patients=tuple(sorted({*card.fitted_patients, *patients})),
             taught=(*card.taught, Taught(len(lessons), figures)),
         )
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QFileDialog, QMenu, QWidget
 
-from ...base.errors import UfcmilError, unworded
-from ...base.files import unused_path, write_bytes
+from ...base.files import unused_path
 from ...base.progress import Progress
 from ...reports.geojson import write_regions
 from ...reports.report import write_report
 from ...results.result import Result
 from ...slide.finding import slide_id
+from ...trained.card import export_model
 from ...worklist.audit import audit
 from ...worklist.case import Case
 from ...worklist.case_report import case_page
@@ -91,7 +91,7 @@ class ExportMenu(QMenu):
 
     def _model(self) -> None:
         if model := self._session.worklist.model:
-            self._save(model.path.name, partial(_copy_model, model.path))
+            self._save(model.path.name, partial(export_model, model.path))
 
     def _table(self) -> None:
         entries = [replace(entry) for entry in self._session.worklist.ordered()]
@@ -168,12 +168,3 @@ def _write_table(entries: list[Entry], path: Path) -> None:
     for entry in entries:
         if entry.held:
             entry.note_sighting()
-
-
-def _copy_model(model: Path, path: Path) -> None:
-    if path.exists():
-        raise UfcmilError(f"{path}: is there already, and no model is replaced. Choose a new name.")
-    try:
-        write_bytes(path, model.read_bytes())
-    except OSError as error:
-        raise unworded(error) from error
