@@ -9,10 +9,12 @@ import numpy as np
 from .analysis.encoding_options import EncodingOptions
 from .base.errors import UfcmilError
 from .base.settings import Zoom
+from .features.store import FeatureStore
 from .reports.folder import write_result_folder
 from .results import result as results
 from .results import ruling, storage
-from .results.locating import verified_slide_of
+from .results.locating import checked_against_slide, verified_slide_of
+from .results.reasons import Reason
 from .results.summary import all_warnings, in_one_line, summarise, verdict_name
 from .slide import slide as slides
 from .slide.colour import for_display
@@ -214,8 +216,14 @@ def open_slide(path: AnyPath, mpp: float | None = None) -> Slide:
 
 
 def load_result(folder: AnyPath) -> Result:
-    """One slide's result, from the folder that `ufcmil predict` or `Result.save` wrote for it."""
-    return Result(storage.load_result(_path(folder)), _path(folder))
+    """One slide's result, from the folder that `ufcmil predict` or `Result.save` wrote for it.
+
+    If another file has taken the slide's place, the verdict is not negative.
+    """
+    stored = storage.load_result(path := _path(folder))
+    checked = checked_against_slide(path, stored, FeatureStore())
+    # A result is often handed on without its slide.
+    return Result(stored if Reason.GONE in checked.reasons else checked, path)
 
 
 def _path(given: AnyPath) -> Path:

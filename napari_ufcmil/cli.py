@@ -163,7 +163,7 @@ def predict(
         from .features.imported.importer import Importer
 
         found = naming_folders(Importer(features or ()).files.items())
-    case_table = CaseTable(cases, found, out) if cases else None
+    case_table = CaseTable(cases, found, out, FeatureStore(store)) if cases else None
     model = model_path(model)
     card, _ = MODEL_FORMAT.read(model)
     card.require_zoom(zoom, model)  # before any wait for workers

@@ -15,6 +15,7 @@ from ..base.progress import Progress, silent
 from ..base.settings import Zoom
 from ..features.store import FeatureStore
 from ..results import exploring, ruling
+from ..results.reasons import Reason
 from ..results.result import ModelRecord, Result
 from ..slide.slide import Slide
 from ..slide.source import Box
@@ -100,6 +101,8 @@ class Analyser:
         strangeness = Strangeness() if supplied.provisional else self._bundle.strangeness(bag)
         if supplied.other_stain:
             strangeness = strangeness._replace(patches=np.ones(len(scores.patch_logits[-1]), bool))
+        own = [FITTED_ON_IT] * (supplied.fingerprint in card.fitted_on)
+        own += [CALIBRATED_ON_IT] * (supplied.fingerprint in card.calibrated_on)
         result = Result(
             supplied.slide,
             self.model,
@@ -108,14 +111,13 @@ class Analyser:
             distance=strangeness.distance,
             precision=supplied.precision,
             lost=() if supplied.provisional else bag.lost,
+            reasons=(*supplied.reasons, *[Reason.KNOWN_SLIDE] * bool(own)),
             provisional=supplied.provisional,
             tree=bag.tree,
             patch_logits=scores.patch_logits,
             encoded=() if bag.complete else bag.usable,
             unfamiliar=strangeness.patches,
         )
-        own = [FITTED_ON_IT] * (supplied.fingerprint in card.fitted_on)
-        own += [CALIBRATED_ON_IT] * (supplied.fingerprint in card.calibrated_on)
         if ruling.unfamiliar(result) or supplied.other_stain:
             own.append(
                 UNFAMILIAR.format(

@@ -11,6 +11,7 @@ from ..base.progress import Progress
 from ..features.imported.importer import Importer, Survey, other_encoder
 from ..features.imported.reading import Patches
 from ..features.store import FeatureStore
+from ..results.reasons import Reason
 from ..results.result import SlideRecord
 from ..slide.slide import Slide
 from ..slide.tree import PatchLevel
@@ -56,7 +57,8 @@ class FromFeatures:
             scale = finest.base_mpp / (slide.mpp if slide else 1)
             bag = replace(bag, tree=tuple(_scaled(level, scale) for level in bag.tree))
         record = SlideRecord(str(finest.path), "", (0, 0), 0)  # good for tables only
-        supplied = Supplied(bag, record, fingerprint, tuple(warnings))
+        reasons = (Reason.OTHER_PIPELINE,) * bool(warnings)
+        supplied = Supplied(bag, record, fingerprint, tuple(warnings), reasons=reasons)
         yield self._on_slide(supplied, finest, slide, progress) if slide else supplied
 
     def _on_slide(
@@ -88,8 +90,15 @@ class FromFeatures:
                 f"were {patch_px} px. The maps' places and sizes do not depend on that."
             )
         record = SlideRecord.of(slide, self._store.fingerprint(slide.path, progress))
-        return Supplied(
-            replace(supplied.bag, tree=tree), record, supplied.fingerprint, tuple(warnings)
+        return replace(
+            supplied,
+            bag=replace(supplied.bag, tree=tree),
+            slide=record,
+            warnings=tuple(warnings),
+            reasons=(
+                *supplied.reasons,
+                *[Reason.UNREAD_IMAGES] * bool(slide.source.info.unread_images),
+            ),
         )
 
 

@@ -15,13 +15,15 @@ from ..features.bag import Bag
 from ..features.encoding import Encoding
 from ..features.extractor import Extractor, readable_part
 from ..features.store import FeatureStore
+from ..results.reasons import Reason
 from ..results.result import ModelRecord, Result, SlideRecord
+from ..results.ruling import NOTICEABLE_ENLARGEMENT
 from ..slide.eosin import slide_lacks_eosin
 from ..slide.pictures import Pictures
 from ..slide.slide import Slide
 from ..slide.source import Box
 from ..slide.tree import Chosen, PatchLevel, every_patch
-from ..slide.unassessed import PICTURE_PX, mask_warnings
+from ..slide.unassessed import MAY_BE_TISSUE, PICTURE_PX, mask_warnings
 from ..trained.bundle import Bundle
 from .encoding_options import EncodingOptions
 from .source import Supplied
@@ -29,9 +31,9 @@ from .watcher import Watcher
 
 Bags = Generator[Bag, None, None]
 
-_NOTICEABLE_ENLARGEMENT = 1.1
 # What a glimpse encodes is lost if the analysis is stopped, so it does not go on for long.
 _GLIMPSE_SECONDS = 10
+_NO_OVERVIEW = "Whether any tissue was not assessed is unknown: the overview cannot be decoded."
 _OTHER_TOOL = (
     "The model was calibrated on another tool's features, whose tissue masks and pixels differ "
     "from those used here, so its guarantees may not hold."
@@ -55,6 +57,7 @@ class FromSlides:
         pipeline = replace(own, precision=used, imported=None)
         weights = self._model_file if own.encoder.tuned else options.encoder_weights
         self._extractor = Extractor(pipeline, device, store, weights)
+        self._other_pipeline = pipeline != own
         self.warnings = [_OTHER_TOOL] * bool(own.imported)
         if used != own.precision:
             way_out = (
@@ -85,7 +88,9 @@ class FromSlides:
                 self._encode(work, wanted)
         last = self._final(slide, key.fingerprint, readable_part(slide, work.bag.only(wanted)))
         of_mask = _mask_warnings(slide, last.bag.tree[-1], key.pipeline.tiling, progress)
-        yield replace(last, warnings=(*last.warnings, *of_mask))
+        left_out = any(each.endswith((MAY_BE_TISSUE, _NO_OVERVIEW)) for each in of_mask)
+        reasons = (*last.reasons, *[Reason.UNASSESSED] * left_out)
+        yield replace(last, warnings=(*last.warnings, *of_mask), reasons=reasons)
 
     def widened(
         self, slide: Slide, result: Result, model: ModelRecord, box: Box, progress: Progress
@@ -155,13 +160,19 @@ class FromSlides:
     def _supplied(self, slide: Slide, fingerprint: str, bag: Bag) -> Supplied:
         pipeline = self._extractor.pipeline
         warnings, finest = slide.warnings, pipeline.tiling.mpps[-1]
-        if slide.mpp > finest * _NOTICEABLE_ENLARGEMENT:
+        if slide.mpp > finest * NOTICEABLE_ENLARGEMENT:
             warnings.append(
                 f"The slide ({slide.mpp:.3g} µm/px) is coarser than the model's finest level "
                 f"({finest:.3g} µm/px) and was enlarged."
             )
         record = SlideRecord.of(slide, fingerprint)
-        return Supplied(bag, record, fingerprint, tuple(warnings), pipeline.precision)
+        reasons = (
+            *[Reason.OTHER_PIPELINE] * self._other_pipeline,
+            *[Reason.UNREAD_IMAGES] * bool(slide.source.info.unread_images),
+        )
+        return Supplied(
+            bag, record, fingerprint, tuple(warnings), pipeline.precision, reasons=reasons
+        )
 
 
 def _glimpsed(work: Encoding, watcher: Watcher) -> Bags:
@@ -192,5 +203,5 @@ def _mask_warnings(
     try:
         picture = Pictures(slide).raw((0, 0, *slide.size), PICTURE_PX, progress)
     except SlideError:
-        return ["Whether any tissue was not assessed is unknown: the overview cannot be decoded."]
+        return [_NO_OVERVIEW]
     return list(mask_warnings(picture, slide.size, slide.mpp, finest, tiling))

@@ -7,6 +7,7 @@ from typing import Protocol
 from ..base.progress import Progress
 from ..base.settings import Precision
 from ..features.bag import Bag
+from ..results.reasons import Reason
 from ..results.result import SlideRecord
 from ..slide.slide import Slide
 from .watcher import Watcher
@@ -23,6 +24,7 @@ class Supplied:
     precision: Precision | None = None
     provisional: bool = False
     other_stain: bool = False  # it lacks the eosin that the model needs
+    reasons: tuple[Reason, ...] = ()  # against a negative verdict
 
 
 class BagSource(Protocol):

@@ -14,7 +14,7 @@ from ..base.files import locked
 from ..base.settings import Classes
 from ..results import exploring, ruling
 from ..results.result import Result, SlideScores
-from ..results.summary import all_warnings, verdict_name
+from ..results.summary import all_warnings, describe_model, verdict_name, why_withheld
 from ..uncertainty.conformal import PatchRule
 
 Row = dict[str, object]
@@ -25,6 +25,7 @@ PREDICTIONS_NAME = "predictions.csv"
 def prediction_row(slide_id: str, result: SlideScores) -> Row:
     classes, probabilities = result.card.classes, result.probabilities.tolist()
     unfamiliar, likeliest = ruling.unfamiliar(result), result.prediction
+    notes = [why_withheld(result)] * ruling.is_withheld(result) + all_warnings(result)
     return {
         "slide_id": slide_id,
         "status": "ok",
@@ -36,9 +37,10 @@ def prediction_row(slide_id: str, result: SlideScores) -> Row:
         "unfamiliar": "not checked" if unfamiliar is None else unfamiliar,
         "patches_encoded": result.patches_encoded,
         "alpha": result.calibration.alpha if result.calibration else "",
-        "note": " ".join(all_warnings(result)),
+        "note": " ".join(notes),
         "rule": result.calibration.rule if result.calibration else "",
         "places": result.evidence.places if result.evidence else "",
+        "model": describe_model(result.model),
     }
 
 
@@ -48,8 +50,8 @@ def failure_row(slide_id: str, error: SlideError) -> Row:
 
 def write_predictions(
     path: Path, classes: Classes, rows: Sequence[Row], order: Sequence[str] = ()
-) -> int:
-    """Put rows into a table, and return how many it keeps of slides that are not in `order`.
+) -> list[Row]:
+    """Put rows into a table, and return those that it keeps of slides that are not in `order`.
 
     Those come first, as they were. A file that is no longer such a table is renamed, not replaced.
     """
@@ -68,7 +70,7 @@ def write_predictions(
         own = prediction_columns(classes.names)
         others = [name for name in header if name not in own and any(r.get(name) for r in merged)]
         write_rows(path, own + others, merged)
-    return len(table.keys() - place.keys())
+    return [row for name, row in table.items() if name not in place]
 
 
 def update_prediction(path: Path, slide_id: str, result: Result) -> None:
@@ -79,17 +81,17 @@ def update_prediction(path: Path, slide_id: str, result: Result) -> None:
         header, table = _read_predictions(path)
         own = prediction_columns(result.card.classes.names)
         others = [name for name in header if name.startswith("p_") and name not in own]
-        # A table that an earlier release wrote has no `places`.
-        ours = [name for name in header if name not in others] in (own, own[:-1])
+        # A table that an earlier release wrote lacks the last two columns.
+        ours = [name for name in header if name not in others] in (own, own[:-2])
         if ours and table.get(slide_id, {}).get("status") == "ok":
             table[slide_id] = prediction_row(slide_id, result)
             write_rows(path, own + others, list(table.values()))
 
 
-def analysed_slides(path: Path) -> set[str]:
-    """The ids that a table has a result for. One that was edited or is absent has none."""
+def failed_slides(path: Path) -> set[str]:
+    """The ids whose last analysis failed. A table that was edited or is absent names none."""
     with suppress(OSError, ValueError, csv.Error):
-        return {name for name, row in _read_predictions(path)[1].items() if row["status"] == "ok"}
+        return {name for name, row in _read_predictions(path)[1].items() if row["status"] != "ok"}
     return set()
 
 
@@ -107,7 +109,7 @@ def prediction_columns(class_names: Sequence[str]) -> list[str]:
     return [
         *("slide_id", "status", "prediction", "confidence", *_probability_columns(class_names)),
         *("prediction_set", "verdict", "unfamiliar", "patches_encoded", "alpha", "note"),
-        *("rule", "places"),
+        *("rule", "places", "model"),
     ]
 
 

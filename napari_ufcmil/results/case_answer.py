@@ -6,12 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
+from ..base.errors import number_of
 from ..trained.card import ModelCard
-from ..uncertainty.cases import called_positive, case_probabilities, joined_set, with_unseen
+from ..uncertainty.cases import (
+    called_positive,
+    case_probabilities,
+    excludes_negative,
+    joined_set,
+    never_negative,
+)
 from ..uncertainty.promises import NOT_CALIBRATED, case_promise, joined_promise
 from . import ruling
+from .reasons import Reason, describe_reasons
 from .result import ModelRecord, SlideScores
 from .summary import NEEDS_REVIEW, NO_VERDICT, Outcome, places_headline, verdict_headline
+
+_TOO_WEAK = "It needs review because no slide is positive surely enough for a case of {} slides."
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +29,8 @@ class CaseAnswer:
     """A case's prediction set. `sets` has each slide's, or None for a slide without a result.
 
     It is `whole` if it rests on the calibration of whole cases. `slide_places` has each slide's
-    number of places to check, or None where they are not counted.
+    number of places to check, or None where they are not counted. `why_review` is a sentence, if
+    more than its score keeps the case from a verdict.
     """
 
     model: ModelRecord
@@ -30,6 +41,7 @@ class CaseAnswer:
     positives: tuple[int, ...]  # the indices of the slides that are called positive
     whole: bool
     slide_places: tuple[int | None, ...]
+    why_review: str = ""
 
     @cached_property
     def places(self) -> int | None:
@@ -125,8 +137,17 @@ def judge_case(
         # A wider set keeps the promise. It keeps a case from contradicting its slides, too.
         kept = members if len(slides) == 1 else sets[positive].any(0)
         members = whole.prediction_sets(probabilities) | kept
-    if len(own) < len(slides) or any(map(ruling.is_hidden, own)):
-        members = with_unseen(members, negative)
+    why_review = ""
+    if calibration and negative is not None and not whole and not members[negative]:
+        alarms = (_is_alarm(each, negative, len(slides)) for each in own)
+        if len(slides) > 1 and not any(alarms):
+            members[negative] = True
+            why_review = _TOO_WEAK.format(len(slides))
+    found = {reason for each in own for reason in ruling.reasons_against_negative(each)}
+    if (lacking := len(slides) - len(own)) or found:
+        members = never_negative(members, negative)
+        if calibration and members.sum() != 1:
+            why_review = why_review or _why_not_negative(lacking, found)
     by_index = dict(zip(indices, sets, strict=True))
     places = {n: e.evidence.places for n, e in zip(indices, own, strict=True) if e.evidence}
     return CaseAnswer(
@@ -138,7 +159,19 @@ def judge_case(
         tuple(indices[n] for n in np.flatnonzero(positive)),
         whole is not None,
         tuple(map(places.get, range(len(slides)))),
+        why_review,
     )
+
+
+def _is_alarm(scores: SlideScores, negative: int, slides: int) -> bool:
+    own = scores.calibration
+    return own is not None and excludes_negative(own, scores.probabilities, negative, slides)
+
+
+def _why_not_negative(lacking: int, reasons: set[Reason]) -> str:
+    causes = [f"it lacks the result of {number_of(lacking, 'slide')}"] * bool(lacking)
+    causes += [describe_reasons(each for each in Reason if each in reasons)] * bool(reasons)
+    return f"It needs review because {', and '.join(causes)}."
 
 
 def _settings(scores: SlideScores) -> tuple[object, ...]:

@@ -13,6 +13,7 @@ from ..trained.card import ModelCard
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import entropy, lesion_probability, softmax
 from .places import Evidence, weigh_evidence
+from .reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class SlideScores:
     exploration: Exploration | None = None
     precision: Precision | None = None  # that the encoder ran at, which may not be the model's
     lost: tuple[Box, ...] = ()  # the parts of the slide that cannot be decoded
+    reasons: tuple[Reason, ...] = ()  # those against a negative that the scores do not show
     provisional: bool = False  # then it may lack the finer levels, and has no verdict or flags
     finest_patches: int = 0
     patches_encoded: int = 0

@@ -6,17 +6,19 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..uncertainty.cases import with_unseen
+from ..uncertainty.cases import never_negative
 from ..uncertainty.conformal import PatchRule
 from ..uncertainty.familiarity import MOST_UNFAMILIAR, is_unfamiliar
 from ..uncertainty.probability import softmax
 from ..uncertainty.sizes import Misfit
 from . import exploring
+from .reasons import PARTLY_READ, Reason
 from .result import Result, SlideScores
 
 Scores = TypeVar("Scores", bound=SlideScores)
 # Nearly every slide has a small fold, so a little obscured tissue gives only a warning.
 MOST_OBSCURED = 0.05
+NOTICEABLE_ENLARGEMENT = 1.1
 
 
 def prediction_set(scores: SlideScores) -> np.ndarray:
@@ -24,12 +26,47 @@ def prediction_set(scores: SlideScores) -> np.ndarray:
     if scores.calibration is None:
         return np.ones(len(scores.card.classes.names), bool)
     members = scores.calibration.prediction_sets(scores.probabilities)
-    return with_unseen(members, scores.card.classes.negative) if is_hidden(scores) else members
+    if reasons_against_negative(scores):
+        return never_negative(members, scores.card.classes.negative)
+    return members
 
 
-def is_hidden(scores: SlideScores) -> bool:
-    """Whether so much of a slide is lost or obscured that it cannot be called negative."""
-    return bool(scores.lost) or scores.obscured_share > MOST_OBSCURED
+def reasons_against_negative(scores: SlideScores) -> tuple[Reason, ...]:
+    """Why a slide, and any case with it, cannot be negative whatever it scores.
+
+    This is the one rule for negative verdicts: all tissue was read, the result is of the file as it
+    now is, and the promise applies.
+    """
+    size, explored = misfit(scores), scores.exploration
+    holds = {
+        Reason.DAMAGED: scores.lost,
+        Reason.OBSCURED: scores.obscured_share > MOST_OBSCURED,
+        Reason.LARGER: size == "larger",
+        Reason.SMALLER: size == "smaller",
+        Reason.UNFAMILIAR: unfamiliar(scores) or scores.unfamiliar_share > MOST_UNFAMILIAR,
+        Reason.COARSER: _is_too_coarse(scores),
+        Reason.FOUND_BY_HAND: explored and explored.highest > 0.5,
+    }
+    return tuple(each for each in Reason if each in scores.reasons or holds.get(each))
+
+
+def is_partly_read(scores: SlideScores) -> bool:
+    return any(each in PARTLY_READ for each in reasons_against_negative(scores))
+
+
+def is_withheld(scores: SlideScores) -> bool:
+    """Whether the thresholds alone would give a verdict, and the slide needs review instead."""
+    own = scores.calibration
+    decided = own is not None and own.prediction_sets(scores.probabilities).sum() == 1
+    return bool(decided) and verdict(scores) is None
+
+
+def _is_too_coarse(scores: SlideScores) -> bool:
+    """Whether the scan was enlarged, and more so than any calibration slide is known to be."""
+    pipeline, calibrated_on = scores.card.pipeline, scores.card.calibration_slides
+    coarsest = calibrated_on.mpps[1] if calibrated_on and calibrated_on.mpps else 0
+    needed = max(pipeline.tiling.mpps[-1], coarsest)
+    return not pipeline.imported and scores.slide.mpp > needed * NOTICEABLE_ENLARGEMENT
 
 
 def verdict(scores: SlideScores) -> int | None:

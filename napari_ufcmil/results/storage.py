@@ -15,6 +15,7 @@ from ..slide.tree import is_sound, tree_from_arrays, tree_to_arrays
 from ..trained.card import ModelCard
 from ..trained.migrations import CARD_STEPS
 from . import exploring
+from .reasons import Reason
 from .result import Exploration, ModelRecord, Result, SlideRecord, Unexplored
 
 RESULT_NAME = "result.safetensors"
@@ -32,6 +33,7 @@ class ResultHeader:
     exploration: Exploration | None = None
     precision: Precision | None = None
     lost: tuple[Box, ...] = ()
+    reasons: tuple[Reason, ...] = ()
 
 
 def _with_card(version: int, **added: Any) -> Migration:
@@ -42,6 +44,23 @@ def _with_card(version: int, **added: Any) -> Migration:
         adding(**added)(content)
 
     return migrate
+
+
+def _states_reasons(content: dict[str, Any]) -> None:
+    """Released results held their reasons against a negative verdict only as warnings."""
+    CARD_STEPS[13](content["card"])
+    phrases = {
+        "images is assessed": Reason.UNREAD_IMAGES,
+        "that is not blank was not assessed": Reason.UNASSESSED,
+        "Whether any tissue was not assessed is unknown": Reason.UNASSESSED,
+        "precision and runs here at": Reason.OTHER_PIPELINE,
+        "on another tool's features": Reason.OTHER_PIPELINE,
+        "and these features have none": Reason.OTHER_PIPELINE,
+        "If these are two encoders": Reason.OTHER_PIPELINE,
+        "on this very slide": Reason.KNOWN_SLIDE,
+    }
+    said = " ".join(content["warnings"])
+    content["reasons"] = sorted({each.value for text, each in phrases.items() if text in said})
 
 
 _STEPS = {
@@ -57,10 +76,11 @@ _STEPS = {
     11: _with_card(10),
     12: _with_card(11),
     13: _with_card(12),
+    14: _states_reasons,
 }
 RESULT_FORMAT = Format(
     "result",
-    13,
+    14,
     ResultHeader,
     "Run `ufcmil predict` on the slide again.",
     _STEPS,

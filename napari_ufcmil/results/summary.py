@@ -21,6 +21,7 @@ from ..uncertainty.promises import (
 )
 from . import exploring, ruling
 from .places import describe_places
+from .reasons import Reason, describe_reasons
 from .result import ModelRecord, Result, SlideScores
 
 NEEDS_REVIEW, NOT_ZOOMED, NO_VERDICT = "needs review", "not zoomed", "not calibrated"
@@ -75,10 +76,8 @@ def summarise(result: Result) -> Summary:
         return Summary(headline(result)[0], _caveat(result), promise, "")
     name, probability = shown_probability(result)
     confidence = f"Calibrated probability of “{name}”: {percent(probability)}."
-    if verdict is None and result.lost:
-        confidence += " Part of the slide could not be read."
-    elif verdict is None and result.obscured_share > ruling.MOST_OBSCURED:
-        confidence += " Part of the tissue is obscured."
+    if ruling.is_withheld(result):
+        confidence += f" {why_withheld(result)}"
     elif verdict is None and not calibration.abstains:
         several = ruling.prediction_set(result).any()
         confidence += " Several classes remain possible." if several else " No class fits well."
@@ -93,6 +92,12 @@ def summarise(result: Result) -> Summary:
         "" if classes.negative is None else describe_marks(result, PatchRule.CANNOT_RULE_OUT),
         familiarity_promise(calibration),
     )
+
+
+def why_withheld(result: SlideScores) -> str:
+    """Why a slide needs review although its scores would give a verdict."""
+    reasons = describe_reasons(ruling.reasons_against_negative(result))
+    return f"It needs review because {reasons}."
 
 
 def _caveat(result: SlideScores) -> str:
@@ -138,6 +143,13 @@ def shown_probability(result: SlideScores) -> tuple[str, float]:
 
 def all_warnings(result: SlideScores) -> list[str]:
     warnings = list(result.warnings)
+    if Reason.REPLACED in result.reasons:
+        warnings.append(
+            "The file has changed since it was analysed, or is read differently now. "
+            "Analyse it again."
+        )
+    if Reason.GONE in result.reasons:
+        warnings.append(f"The file is no longer at {result.slide.path}. Give it where it now is.")
     if (misfit := ruling.misfit(result)) and (sizes := result.card.calibration_sizes):
         classes = result.card.classes
         warnings.append(size_warning(misfit, result.finest_patches, sizes, classes))

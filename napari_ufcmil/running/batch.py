@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..analysis.analyser import Analyser
 from ..base.container import if_sound
 from ..base.errors import SlideError, UfcmilError
-from ..base.files import require_writable
+from ..base.files import require_writable, unused_path
 from ..base.places import remember_result
 from ..base.progress import Progress
 from ..base.settings import Classes, Zoom
@@ -26,7 +26,7 @@ from ..reports.tables import (
 )
 from ..results import ruling
 from ..results.storage import is_result_folder, load_result
-from ..results.summary import GUIDED, all_warnings, summarise
+from ..results.summary import GUIDED, all_warnings, describe_model, summarise
 from ..slide.finding import find_slides, slide_id, slide_path, without_converted
 from ..slide.slide import open_slide
 from ..uncertainty.promises import all_promises
@@ -106,12 +106,17 @@ def predict_slides(
             for warning in done.warnings:
                 if warning not in general_warnings:
                     _log.warning(f"{job.folder.name}: {warning}")
-    finally:
-        table.save()  # an interrupted batch keeps the rows that it has
-        if cases:
-            case_promises = cases.write(card.classes, model.sha256, analysed)
+    finally:  # an interrupted batch keeps the rows that it has
+        try:
+            table.finish()
+        finally:
+            if cases:
+                case_promises = cases.write(card.classes, model.sha256, analysed)
     if table.others:
-        _log.info(f"{table.path} also keeps the rows of other runs' slides: {table.others}.")
+        _log.info(f"{table.path} also keeps the rows of other runs' slides: {len(table.others)}.")
+    own = describe_model(model)
+    if mixed := sum(row["status"] == "ok" and row.get("model") != own for row in table.others):
+        _log.warning(f"{table.path}: {mixed} rows are not this model's. See the column “model”.")
     if analysed:
         none_fits = len(misfits) == len(analysed)
         promises = all_promises(card.calibration, card.classes, misfits[0] if none_fits else None)
@@ -129,7 +134,7 @@ class _Table:
     path: Path
     classes: Classes
     order: list[str]
-    others: int = 0
+    others: list[Row] = field(default_factory=list)
     _unsaved: list[Row] = field(default_factory=list)
     _due: float = 0
 
@@ -144,6 +149,17 @@ class _Table:
         if self._unsaved:
             self.others = write_predictions(self.path, self.classes, self._unsaved, self.order)
             self._unsaved.clear()
+
+    def finish(self) -> None:
+        """Save the last rows. If the table takes none, they go to a file beside it."""
+        try:
+            self.save()
+        except UfcmilError as error:
+            beside = unused_path(self.path.parent, "predictions.new", ".csv")
+            write_predictions(beside, self.classes, self._unsaved, self.order)
+            raise UfcmilError(
+                f"{error} It is out of date: the rows that it lacks are in {beside.name}."
+            ) from error
 
 
 class _Job(NamedTuple):

@@ -12,6 +12,7 @@ from .detection.stain import stain_of
 from .tree import PatchLevel
 
 PICTURE_PX = 1024
+MAY_BE_TISSUE = "It may be pale tissue, ink or dirt: look at it."
 _DARKER_THAN_GLASS = 30
 _DARKEST_GLASS = 200
 # Some scanners fill what they did not scan with black.
@@ -41,10 +42,7 @@ def mask_warnings(
     bright = brightness[left_out & (brightness >= _DARKEST_GLASS)]
     glass = np.median(bright) if bright.size else 255
     if missed := notable(left_out & (brightness < glass - _DARKER_THAN_GLASS)):
-        yield (
-            f"About {missed} that is not blank was not assessed. "
-            "It may be pale tissue, ink or dirt: look at it."
-        )
+        yield f"About {missed} that is not blank was not assessed. {MAY_BE_TISSUE}"
     if tiling.detection > 1:
         return
     colour = glass_colour(picture)

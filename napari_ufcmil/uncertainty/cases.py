@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from .conformal import Calibration
 from .probability import lesion_probability, softmax
+from .ranks import conformal_threshold, exact
 
 _SMALLEST = 1e-300
 
@@ -23,11 +25,23 @@ def joined_set(sets: np.ndarray, negative: int | None) -> np.ndarray:
     return members
 
 
+def excludes_negative(
+    calibration: Calibration, probabilities: np.ndarray, negative: int, slides: int
+) -> bool:
+    """Whether a slide's `[C]` probabilities exclude the negative class at α / `slides`.
+
+    By Bonferroni's inequality, at most α of healthy cases of so many slides have such a slide.
+    """
+    alpha = exact(calibration.alpha) / slides
+    threshold = conformal_threshold(calibration.class_scores[negative], alpha)
+    return bool(1 - probabilities[negative] > threshold)
+
+
 def called_positive(sets: np.ndarray, negative: int | None) -> np.ndarray:
     """Which of `[slides, C]` sets hold a single class, and not the negative one."""
     return (sets.sum(1) == 1) & (sets.argmax(1) != negative)
 
 
-def with_unseen(members: np.ndarray, negative: int | None) -> np.ndarray:
-    """Widen a set for tissue that was not seen. Lesion that was seen stays a finding."""
+def never_negative(members: np.ndarray, negative: int | None) -> np.ndarray:
+    """Widen a set that allows the negative class to all classes. Lesion stays a finding."""
     return members | bool(negative is None or members[negative])

@@ -6,7 +6,7 @@ from ..base.settings import Classes
 from .conformal import Calibration, CaseScores, PatchRule
 from .familiarity import WARNING_LEVEL
 from .luck import Luck
-from .ranks import patients_needed, smallest_alpha
+from .ranks import exact, patients_needed, smallest_alpha
 from .sizes import Misfit, SizeRange
 from .slide_rules import SLIDE_RULES, SlideRule, Support
 
@@ -25,9 +25,13 @@ _LIKE = "like those it was calibrated on, on average at most"
 _BOTH_WAYS = (
     "Of truly {positive} cases {like} {rate} are called {negative}; likewise the other way round."
 )
-_JOINED = (
-    "A case is {{negative}} only if every slide is. {misses} False alarms grow with the number of "
-    "slides, and nothing bounds them."
+_JOINED = "A case is {{negative}} only if every slide is. {misses} {alarms}"
+_ALARMS = (
+    "Of truly {negative} cases with such slides, on average at most {rate} are called {positive}."
+)
+_NO_ALARMS = (
+    "A case of {slides} slides is never called {{positive}}, and needs review instead: to bound "
+    "its false alarms takes {more} more {{negative}} calibration patients."
 )
 _MISSES = "Of truly {positive} cases with slides {like} {rate} are called {negative}."
 _NO_MISSES = "Under this rule nothing bounds the missed cases."
@@ -115,7 +119,10 @@ def joined_promise(calibration: Calibration, classes: Classes, slides: int) -> s
     if slides == 1 or classes.negative is None:
         return slide_promise(calibration, classes)
     misses = _MISSES if SLIDE_RULES[calibration.rule].bounds_misses else _NO_MISSES
-    return _filled(_JOINED.format(misses=misses), calibration, classes)
+    needed = patients_needed(exact(calibration.alpha) / slides)
+    more = needed - calibration.patients[classes.negative]
+    alarms = _NO_ALARMS.format(slides=slides, more=more) if more > 0 else _ALARMS
+    return _filled(_JOINED.format(misses=misses, alarms=alarms), calibration, classes)
 
 
 def cases_promise(calibration: Calibration, classes: Classes) -> str:

@@ -1,16 +1,17 @@
 """The audit: a model's verdicts against blind diagnoses, patient by patient."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from ..results.case_answer import CaseAnswer
+from ..results.reasons import Reason
 from ..results.summary import describe_model
 from ..reviews.review import UNSURE
-from ..trained.card import CALIBRATED_ON_IT, FITTED_ON_IT, ModelCard
+from ..trained.card import ModelCard
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.luck import Luck
 from ..uncertainty.monitoring import FALSE_WARNINGS, clopper_pearson, warned
@@ -101,17 +102,22 @@ def audit(cases: Sequence[Case], model: ModelCard | None = None, only_own: bool 
     return Audits(sorted(audits, key=lambda each: -len(each.cases)), left_out)
 
 
-def alarms(errors: np.ndarray, calibration: Calibration, label: int | None) -> np.ndarray:
+def alarms(
+    errors: np.ndarray, calibration: Calibration, label: int | None, joined: Collection[int] = ()
+) -> np.ndarray:
     """The `Alarm` after each of a group's `[..., cases]` errors.
 
     A rule that promises something for each class is tested for each, and the tests share the chance
     of a false warning. For the higher alarm, half of that chance goes to luck in the calibration.
+    `joined` has the numbers of slides of the negative cases that were judged by single slides.
     """
     by_class = calibration.rule == SlideRule.CLASS_CONDITIONAL
     chance = FALSE_WARNINGS / (len(calibration.class_scores) if by_class else 1)
     bases = [each for each in (calibration, calibration.of_cases) if each and not each.abstains]
     supports = [each.support if label is None else Support(each.patients[label]) for each in bases]
-    confidence = 1 - chance / 2 / max(len(bases), 1)
+    several = (Support(calibration.patients[label or 0], slides) for slides in joined)
+    supports += (each for each in several if each.patients >= each.needed(calibration.alpha))
+    confidence = 1 - chance / 2 / max(len(supports), 1)
     luck = max((Luck(each, calibration.alpha).limit(confidence) for each in supports), default=1)
     above = warned(errors, calibration.alpha, chance)
     return above.astype(int) + (above & warned(errors, luck, chance / 2))
@@ -130,7 +136,7 @@ def _why_not(case: Case, read: CaseRead | None) -> str:
 
 def _known_to_the_model(case: Case, model: ModelCard | None, seen: set[str]) -> str:
     scores = [entry.scores for entry in case.entries if entry.scores]
-    known = any({FITTED_ON_IT, CALIBRATED_ON_IT} & {*each.warnings} for each in scores)
+    known = any(Reason.KNOWN_SLIDE in each.reasons for each in scores)
     if model and any(each.model.sha256 == case.model_sha256 for each in scores):
         known |= any(each.slide.fingerprint in seen for each in scores)
         known |= bool(case.patient) and model.learned_from("", case.patient)
@@ -158,8 +164,6 @@ def _group_of(answer: CaseAnswer, label: int) -> Group:
         return Group(False, truly) if label == classes.negative else Group(True, "truly positive")
     if calibration.rule != SlideRule.CLASS_CONDITIONAL:
         return Group(False, "all, several slides") if joined else Group(True, "all")
-    if joined and label == classes.negative:
-        return Group(False, f"{truly}, several slides")
     return Group(True, truly, label)
 
 
@@ -169,7 +173,11 @@ def _rate(group: Group, counted: list[_Counted], calibration: Calibration) -> Ra
         errors = np.array([verdict == calibration.negative for verdict, _ in verdicts])
     else:
         errors = np.array([verdict not in (None, label) for verdict, label in verdicts])
-    levels = alarms(errors, calibration, group.label) if group.promised else np.zeros(1, int)
+    negative = (e.answer for e in counted if e.label == group.label == calibration.negative)
+    joined = {len(answer.sets) for answer in negative if not answer.whole} - {1}
+    levels = np.zeros(1, int)
+    if group.promised:
+        levels = alarms(errors, calibration, group.label, joined)
     undecided = sum(verdict is None for verdict, _ in verdicts)
     first = 1 + int((levels > 0).argmax()) if levels[-1] else None
     return Rate(group, len(counted), int(errors.sum()), undecided, Alarm(levels[-1]), first)

@@ -58,10 +58,10 @@ def local_time(at: str) -> str:
 
 def describe_opinion(answer: CaseAnswer, focus_um: float) -> str:
     """What goes with a case's verdict."""
-    parts = [answer.counts, focus_um and f"largest focus about {focus_um / 1000:.2g} mm"]
+    parts = [answer.counts, focus_um and f"largest focus about {units.length(focus_um)}"]
     counts = ", ".join(str(part) for part in parts if part)
     possible = ", ".join(f"“{name}”" for name in answer.possible) or "no class fits well"
-    return f"{counts}. " * bool(counts) + f"Not excluded: {possible}."
+    return f"{counts}. " * bool(counts) + f"Not excluded: {possible}. {answer.why_review}".strip()
 
 
 def _diagnosis(case: Case, read: CaseRead) -> Iterator[Block]:

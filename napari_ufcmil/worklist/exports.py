@@ -10,7 +10,6 @@ from ..base.files import unused_path
 from ..base.settings import Classes
 from ..reports.geojson import write_regions
 from ..reports.tables import Row, failure_row, prediction_columns, prediction_row, write_rows
-from ..results.summary import describe_model
 from ..reviews.review import Review
 from ..slide.finding import slide_id
 from ..slide.slide import open_slide
@@ -25,7 +24,7 @@ def write_worklist(path: Path, entries: Sequence[Entry]) -> None:
     """Write the worklist as a table: the columns of `predictions.csv`, then the review's."""
     results = (entry.scores for entry in entries if entry.scores)
     names = dict.fromkeys(name for result in results for name in result.card.classes.names)
-    *first, places = prediction_columns(list(names))  # scripts count on each column's position
+    *first, places, _ = prediction_columns(list(names))  # scripts count on their positions
     header = [*first, *_REVIEW_COLUMNS, *_REGION_COLUMNS, "patient_id", places]
     rows = [_model_row(e) | _review_row(e.review) | {"patient_id": e.patient} for e in entries]
     write_rows(path, header, rows)
@@ -72,9 +71,7 @@ def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, li
 
 def _model_row(entry: Entry) -> Row:
     if entry.scores:
-        return prediction_row(entry.name, entry.scores) | {
-            "model": describe_model(entry.scores.model)
-        }
+        return prediction_row(entry.name, entry.scores)
     if entry.error:
         return failure_row(entry.name, entry.error)
     return {"slide_id": entry.name, "status": "not_analysed"}

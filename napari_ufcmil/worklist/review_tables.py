@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..base import units
 from ..reviews.review import ruler_px
 from ..reviews.review_folder import Read
 from ..slide.finding import slide_id
@@ -65,7 +66,7 @@ def cases_table(cases: Sequence[Case], reports: dict[Case, str]) -> Table:
         (
             *(case.patient, read.title, read.diagnosis, read.blind, case.slides),
             "" if case.classes.negative is None else len(read.positives),
-            round(read.largest_focus_um / 1000, 3) or "",
+            units.millimetres(read.largest_focus_um) or "",
             *((read.signed.at, read.signed.comment) if read.signed else ("", "")),
             case.answer.verdict_name if case.answer else "",
             ";".join([*(entry.name for entry in case.entries), *case.absent]),
@@ -108,11 +109,12 @@ def audit_table(audits: Audits) -> Table:
 
 def _review_row(listed: Reviewed) -> Sequence[object]:
     review, mpp = listed.read.review, listed.read.review.mpp or listed.mpp
-    longest = max(map(ruler_px, review.rulers), default=0) * (mpp or 0) / 1000
+    longest = max(map(ruler_px, review.rulers), default=0) * (mpp or 0)
     confirmed = sum(review.regions.values())
     return (
         *(listed.slide, listed.read.title, review.answer, review.blind, review.note),
-        *(review.patient.strip() or listed.patient, review.blind_answer, round(longest, 3) or ""),
+        *(review.patient.strip() or listed.patient, review.blind_answer),
+        units.millimetres(longest) or "",
         *(len(review.strokes), confirmed, len(review.regions) - confirmed),
         *(listed.verdict, review.saved, listed.found),
     )

@@ -108,7 +108,7 @@ def _remarks(entry: Entry, session: Session, readers: str) -> str:
         "⚠ unfamiliar": held and held.standing.unfamiliar,
         f"⚠ {misfit}": misfit,
         # With thresholds, the verdict takes this in. A count of places cannot.
-        "⚠ partly assessed": result and result.evidence and ruling.is_hidden(result),
+        "⚠ partly assessed": result and result.evidence and ruling.is_partly_read(result),
         states.get(review.state, "not reviewed"): True,
         readers: readers,
         "earlier review": entry.review_file and entry.review_file.nameless,
