@@ -23,7 +23,9 @@ import numpy as np
 
 from napari_ufcmil.features.store import read_bag
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.reviews.review_file import ReviewFile, login_name
+from napari_ufcmil.reviews.log import ReviewLog
+from napari_ufcmil.reviews.reads import login_name
+from napari_ufcmil.reviews.store import ReviewStore
 from napari_ufcmil.slide.generated import generate_slide
 
 _SLIDES, _SHOWN, _IN_A_ROW = 12, 4, 3
@@ -92,7 +94,7 @@ def same_features(one: Path, other: Path) -> None:
 
 
 def sit(model: str, first: str) -> None:
-    """Write notes without end, and print each one once the viewer has taken it."""
+    """Write notes without end, and print each one once the viewer has saved it."""
     from qtpy.QtTest import QTest
     from viewer import open_window
 
@@ -101,6 +103,7 @@ def sit(model: str, first: str) -> None:
     panel.open(Path("shown"))
     for number in count(int(first)):
         panel.session.edit_review(lambda review, n=number: replace(review, note=str(n)))
+        panel.session.saving.finish()
         # In one write, so that a kill cannot cut it.
         os.write(1, f"noted {panel.session.entry.path} {number} {not panel.running}\n".encode())
         QTest.qWait(30)
@@ -129,7 +132,9 @@ def viewer_survives(kills: int, model: Path, predicted: Path) -> None:
                     viewer.kill()
         assert viewer.returncode == -signal.SIGKILL
         for slide, note in notes.items():
-            assert int(ReviewFile(Path(slide), login_name()).review.note) >= note, slide
+            assert int(ReviewLog(ReviewStore(), Path(slide), login_name()).review.note) >= note, (
+                slide
+            )
     for slide in Path("shown").glob("*.tiff"):
         (folder,) = Path("shown/ufcmil-results", slide.name).iterdir()
         ours, theirs = (load_result(each) for each in (folder, predicted / slide.stem))

@@ -21,7 +21,9 @@ from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.storage import write_result
-from napari_ufcmil.reviews.review_file import ReviewFile, login_name
+from napari_ufcmil.reviews.log import ReviewLog
+from napari_ufcmil.reviews.reads import login_name
+from napari_ufcmil.reviews.store import ReviewStore
 from napari_ufcmil.slide.tree import build_tree
 from napari_ufcmil.worklist.worklist import Model
 
@@ -37,7 +39,7 @@ def make_folder(folder: Path, picture: Path, model: Model, slides: int) -> None:
     size, mpp = (_GRID * tiling.patch_px,) * 2, tiling.mpps[-1]
     write_slide(template := folder / ".template", picture, size, mpp)
     tree = build_tree(np.ones((_GRID, _GRID), bool), tiling, mpp)
-    record = ModelRecord(str(model.path), model.sha256)
+    record, store = ModelRecord(str(model.path), model.sha256), ReviewStore()
     for n in range(slides):
         path, label = folder / f"{n:04}.tiff", int(random.random() < 0.1)
         path.write_bytes(template.read_bytes() + bytes(n))  # each has a digest of its own
@@ -49,9 +51,10 @@ def make_folder(folder: Path, picture: Path, model: Model, slides: int) -> None:
         write_result(folder / "results" / path.stem, result)
         for reader in (login_name(), "second"):
             verdict = classes.names[label ^ (random.random() < 0.02)]
-            ReviewFile(path, reader).update(
+            ReviewLog(store, path, reader).update(
                 lambda e, v=verdict: replace(e, verdict=v, classes=classes)
             )
+    store.saver.flush()
     rows = ((f"{n:04}", f"patient-{n // _SLIDES_A_CASE}") for n in range(slides))
     write_csv(folder / "cases.csv", ("slide_id", "patient_id"), rows)
 

@@ -17,7 +17,9 @@ from napari_ufcmil.base.settings import Classes, EncoderSpec, NetworkSettings, P
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.storage import write_result
-from napari_ufcmil.reviews.review_file import ReviewFile, login_name
+from napari_ufcmil.reviews.log import ReviewLog
+from napari_ufcmil.reviews.reads import login_name
+from napari_ufcmil.reviews.store import ReviewStore
 from napari_ufcmil.slide.tree import build_tree
 from napari_ufcmil.trained.card import ModelCard
 from napari_ufcmil.uncertainty.conformal import Calibration
@@ -204,8 +206,26 @@ def ufcmil_train(*arguments):
     return _status(train_cli.main, arguments)
 
 
-def review_of(slide, reader=None):
-    return ReviewFile(slide, login_name() if reader is None else reader)
+class Window(ReviewLog):
+    """A review in a window of its own, which waits for each change to be saved."""
+
+    def update(self, change):
+        super().update(change)
+        self.flush()
+
+    def note_sighting(self):
+        super().note_sighting()
+        self.flush()
+
+    def flush(self):
+        self._store.saver.retry()
+        self._store.saver.flush()
+
+
+def review_of(slide, reader=None, consensus=False, folder=None):
+    """With `folder`, as a window that has opened that folder finds it."""
+    ReviewStore().saver.flush()
+    return Window(ReviewStore(folder), slide, login_name() if reader is None else reader, consensus)
 
 
 def read_csv(path):

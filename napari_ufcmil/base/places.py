@@ -1,12 +1,13 @@
 """Where a slide's reviews and results are kept, and the models that the viewer makes."""
 
 import os
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from .errors import UfcmilError
-from .files import cache_dir, data_dir, text_digest, write_text
+from .files import atomic_path, cache_dir, data_dir, text_digest, write_text
 
 REVIEWS, RESULTS, MODELS = "ufcmil-reviews", "ufcmil-results", "ufcmil-models"
 
@@ -20,7 +21,7 @@ def folders_for(slide: Path, kind: str) -> tuple[Path, Path]:
 def write_to_first(slide: Path, paths: Sequence[Path], write: Callable[[Path], None]) -> Path:
     """Write to the first path that allows it, and return that path; or raise the last error."""
     for path in paths[:-1]:
-        if path.is_relative_to(slide.parent) and not _takes_files(slide.parent):
+        if path.is_relative_to(slide.parent) and not takes_files(slide.parent):
             continue
         with suppress(UfcmilError):
             write(path)
@@ -29,11 +30,31 @@ def write_to_first(slide: Path, paths: Sequence[Path], write: Callable[[Path], N
     return paths[-1]
 
 
-def share_like_parent(folder: Path) -> None:
+def write_shared(path: Path, text: str) -> None:
+    """Write a file in a folder beside slides, for all who may read those, whatever the umask."""
+    make_shared_folder(path.parent)
+    with atomic_path(path) as draft:
+        draft.write_bytes(text.encode("utf-8", "replace"))
+        _share_like(draft, path.parent.parent, 0o044)
+
+
+def make_shared_folder(folder: Path) -> None:
     """Make a folder that all may write to who may write to its parent, whatever the umask."""
     with suppress(OSError):  # it is there already, or the write that follows says what is wrong
         folder.mkdir()
-        folder.chmod(folder.stat().st_mode | folder.parent.stat().st_mode & 0o077)
+    _share_like(folder, folder.parent, 0o077)
+
+
+def _share_like(path: Path, folder: Path, bits: int) -> None:
+    """Give a path a folder's group, and those of its permissions. Only its owner can."""
+    with suppress(OSError):
+        like = folder.stat()
+        if path.stat().st_gid != like.st_gid:
+            try:
+                shutil.chown(path, group=like.st_gid)
+            except OSError:  # another group must not get what is meant for that one
+                bits &= ~0o070 | (like.st_mode & 0o007) << 3
+        path.chmod(path.stat().st_mode | like.st_mode & bits)
 
 
 def remember_result(slide: Path, folder: Path) -> None:
@@ -49,7 +70,7 @@ def remembered_result(slide: Path) -> Path | None:
         return None
 
 
-def _takes_files(folder: Path) -> bool:
+def takes_files(folder: Path) -> bool:
     """Whether a folder is there and is not marked read-only, which holds even for root."""
     try:
         mode = folder.stat().st_mode

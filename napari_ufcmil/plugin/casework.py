@@ -8,8 +8,9 @@ from pathlib import Path
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from ..base.errors import UfcmilError, number_of, some_of
-from ..reviews.review import Review, SignOut
-from ..reviews.review_file import ReviewFile, time_now
+from ..reviews.log import ReviewLog
+from ..reviews.review import Review
+from ..worklist import signing
 from ..worklist.audit import Audits, audit
 from ..worklist.case import Case
 from ..worklist.entry import Entry
@@ -45,6 +46,13 @@ class Casework(QObject):
             self._audited = key, audit(self.cases, worklist.card, worklist.blind)
         return self._audited[1]
 
+    @property
+    def busy(self) -> bool:
+        """Whether the cases are still being put together."""
+        session = self._session
+        waiting = session.worklist.entries and session.worklist.unlisted is None
+        return bool(waiting) and not session.background.finished
+
     def update(self) -> None:
         self._soon.stop()
         worklist, start = self._session.worklist, time.perf_counter()
@@ -66,7 +74,7 @@ class Casework(QObject):
             session.message = "\n".join([f"The slides are grouped into {count}.", *warnings])
 
     def group(self, entries: Sequence[Entry], patient: str) -> None:
-        """Give slides a patient in her reviews. Nothing takes hers back."""
+        """Give slides a patient in her reviews. An empty id clears the assignment."""
         self._session.typing_ended.emit()
         self._session.edit_reviews(entries, lambda review: replace(review, patient=patient.strip()))
         self.update()
@@ -76,20 +84,14 @@ class Casework(QObject):
         self._session.typing_ended.emit()
         self._session.notice_new_files()
         self.update()
-        case = self.case
-        if case is None or case.unsettled:
-            raise UfcmilError("Your reviews are still being read. Try again in a moment.")
-        answers = zip(case.entries, case.own.answers, strict=True)
-        if unread := [entry.name for entry, answer in answers if not answer]:
-            raise UfcmilError(
-                f"First diagnose the other slides of {case.name}, or mark them as unsure: "
-                f"{some_of(unread, 4)}."
-            )
-        return case
+        if self.case is None:
+            raise UfcmilError("Open a slide of the case that you want to sign out.")
+        signing.require_signable(self.case)
+        return self.case
 
     def sign_out(self, case: Case, comment: str) -> None:
-        signed = SignOut(time_now(), case.own.content, comment.strip())
-        self._session.edit_reviews(case.entries, lambda review: replace(review, signed=signed))
+        with self._session.reporting():
+            signing.sign_out(case, comment.strip())
         self.update()
 
     def settle(self, entry: Entry, answer: str, note: str) -> None:
@@ -100,12 +102,9 @@ class Casework(QObject):
             return replace(review.answering(answer), note=note.strip(), classes=classes)
 
         with session.reporting():
-            file = ReviewFile(entry.path, session.worklist.reader, consensus=True)
-            try:
-                file.update(settled)
-            finally:
-                session.unsaved.watch(file)
-            entry.catch_up(file.look_again())
+            worklist = session.worklist
+            ReviewLog(worklist.store, entry.path, worklist.reader, consensus=True).update(settled)
+            entry.read_review()
         self.update()
 
     def _update_soon(self) -> None:

@@ -1,69 +1,127 @@
 """Keeping up with what other windows save beside the listed slides."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from qtpy.QtCore import QObject, QTimer
 
+from ..base.errors import UfcmilError
+from ..base.places import REVIEWS
 from ..base.progress import Progress
-from ..reviews.review_file import ReviewFile
-from ..reviews.review_folder import Reads, folder_stamp, listing
+from ..reviews.folders import FolderIndex, folder_stamp
+from ..reviews.log import ReviewLog
+from ..reviews.store import ReviewStore, Stored, Unlisted
+from ..slide.finding import slide_stamp
 from ..worklist.entry import Entry
 from ..worklist.patients import PATIENTS_NAME
 from .job import Lane
 from .session import Session
 
 _EVERY_MS = 3000
+# Each look checks the files of the open case, and of so many other slides in turn.
+_FILES_CHECKED = 100
 
-_Stamps = dict[Path, float | None]
+_Logs = dict[ReviewLog, Entry]
+
+
+class _Look(NamedTuple):
+    """What to look at. `new` logs were opened since the last look."""
+
+    index: FolderIndex
+    logs: _Logs
+    new: set[ReviewLog]
+    stamps: dict[Entry, str | None]
+    needs_unlisted: bool
 
 
 class _News(NamedTuple):
-    stamps: _Stamps
-    reads: list[tuple[Entry, ReviewFile, Reads]]
+    tables: dict[Path, float]
+    stored: list[tuple[Entry, ReviewLog, Stored]]
+    unlisted: tuple[Unlisted, ...] | None
+    changed_files: list[Entry]
 
 
 class Colleagues(QObject):
-    """Looks at the folders of reviews every few seconds, and reads those that have changed."""
+    """Looks at the folders of reviews every few seconds, and reads those that have changed.
+
+    It also finds the reviews of slides that are not listed, and slides that have been replaced.
+    """
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self._session, self.lane = session, Lane()
-        self._stamps: _Stamps = {}
+        self._session, self.lane = session, Lane(self._look_if_unsettled)
+        self._tables: dict[Path, float] = {}
+        self._known: _Logs = {}
+        self._turn = 0
+        session.listed.connect(self._look_if_unsettled)
         QTimer(self, interval=_EVERY_MS, timeout=self.look).start()
 
     def look(self) -> None:
-        if not (self.lane.busy or self._session.background.finished):
-            entries = self._session.worklist.entries
-            files = [(entry, entry.review_file) for entry in entries if entry.review_file]
-            self.lane.start(partial(_news, files, self._stamps), self._take)
+        worklist = self._session.worklist
+        if self.lane.busy or self._session.background.finished or not worklist.entries:
+            return
+        entries = list(worklist.entries)
+        logs = {entry.review_log: entry for entry in entries if entry.review_log}
+        near = worklist.open_case.entries if worklist.open_case else ()
+        first = self._turn if self._turn < len(entries) else 0
+        self._turn = first + _FILES_CHECKED
+        look = _Look(
+            worklist.store.index,
+            logs,
+            logs.keys() - self._known.keys(),
+            {entry: entry.stamp for entry in (*near, *entries[first : self._turn])},
+            logs != self._known or worklist.unlisted is None,
+        )
+        take = partial(self._take, logs, entries if worklist.settled else None)
+        self.lane.start(partial(_news, worklist.store, look), take, self._fail)
 
-    def _take(self, news: _News) -> None:
-        session, before, self._stamps = self._session, self._stamps, news.stamps
-        changed = [
-            e for e, file, reads in news.reads if e.review_file is file and e.catch_up(reads)
-        ]
-        tables = (path for path in news.stamps if path.name == PATIENTS_NAME)
-        if regrouped := any(news.stamps[path] != before.get(path) for path in tables):
-            session.worklist.read_patients()
+    def _look_if_unsettled(self) -> None:
+        worklist = self._session.worklist
+        if worklist.unlisted is None and not self.lane.busy and worklist.settled:
+            self.look()
+
+    def _fail(self, error: UfcmilError) -> None:
+        self._session.worklist.unlisted = self._session.worklist.unlisted or ()
+        self._session.report(error)
+
+    def _take(self, logs: _Logs, settled: list[Entry] | None, news: _News) -> None:
+        session, worklist = self._session, self._session.worklist
+        changed = [e for e, log, found in news.stored if e.review_log is log and e.catch_up(found)]
+        self._known, before = logs, worklist.unlisted
+        # Until every slide's digest is known, any review would seem to be of one that is gone.
+        if settled == worklist.entries and news.unlisted not in (None, before):
+            worklist.unlisted = news.unlisted
+        if regrouped := news.tables != self._tables:
+            self._tables = news.tables
+            worklist.read_patients()
+        if replaced := [entry for entry in news.changed_files if entry in worklist.entries]:
+            session.notice_new_files(replaced)
         if session.entry in changed or regrouped:
             session.changed.emit()
-        if changed or regrouped:
+        if changed or regrouped or worklist.unlisted is not before:
             session.listed.emit()
 
 
-def _news(
-    files: list[tuple[Entry, ReviewFile]], before: _Stamps, progress: Progress
-) -> Iterator[_News]:
-    folders = {folder for _, file in files for folder in file.folders}
-    stamps = {p: folder_stamp(p) for folder in folders for p in (folder, folder / PATIENTS_NAME)}
-    changed = {folder for folder in folders if stamps[folder] != before.get(folder)}
-    once, reads = cache(listing), []
-    for entry, file in files if changed else ():
+def _news(store: ReviewStore, look: _Look, progress: Progress) -> Iterator[_News]:
+    changed, stored = look.index.refresh(), []
+    for log, entry in look.logs.items():
         progress("", 0, 0)  # ends here if cancelled
+        log.share_left_over()
         # While a network folder is away, what was read of it stays.
-        if not changed.isdisjoint(file.folders) and file.slide.parent.exists():
-            reads.append((entry, file, file.look_again(once)))
-    yield _News(stamps, reads)
+        if (log.digest[:8] in changed or log in look.new) and log.slide.parent.exists():
+            stored.append((entry, log, log.look_again(afresh=False)))
+    digests = (log.digest for log in look.logs)
+    unlisted = store.unlisted(digests) if changed or look.needs_unlisted else None
+    paths = (folder / REVIEWS / PATIENTS_NAME for folder in look.index.slide_folders)
+    tables = {path: stamp for path in paths if (stamp := folder_stamp(path))}
+    yield _News(tables, stored, unlisted, [e for e, was in look.stamps.items() if _differs(e, was)])
+
+
+def _differs(entry: Entry, stamp: str | None) -> bool:
+    """Whether another file has taken a slide's place. One out of reach does not count."""
+    with suppress(OSError):
+        return stamp not in (None, slide_stamp(entry.path))
+    return False

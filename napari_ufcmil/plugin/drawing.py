@@ -1,7 +1,7 @@
 """A reader's outlines on the open slide: the tool in her hand, and what she can take back."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,13 +9,18 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from ..reports.geojson import read_strokes
 from ..results.regions import Region
+from ..reviews.events import as_change
+from ..reviews.log import ReviewLog
 from ..reviews.review import Change
 from ..reviews.strokes import Kind, Stroke
+from ..worklist.entry import Entry
 from .canvas.pen import EDIT, FREEHAND, POLYGON, Pen
 from .session import Session
 
 
 class _Step(NamedTuple):
+    entry: Entry
+    log: ReviewLog | None
     do: Change
     undo: Change
 
@@ -32,9 +37,9 @@ class Drawing(QObject):
         self.pen: Pen | None = None
         self.tool: str | None = None
         self.polygons = False
-        self._histories: dict[object, tuple[list[_Step], list[_Step]]] = defaultdict(
-            lambda: ([], [])
-        )
+        self._done: list[_Step] = []
+        self._undone: list[_Step] = []
+        self._redrawing: Region | None = None
         # Later, because napari is still at work on a shape when it tells of it.
         self._soon = QTimer(self, singleShot=True, interval=0, timeout=self._follow)
         session.changed.connect(self._soon.start)
@@ -45,21 +50,18 @@ class Drawing(QObject):
 
     @property
     def can_undo(self) -> bool:
-        return bool(self._history[0])
+        return self._is_open(self._done)
 
     @property
     def can_redo(self) -> bool:
-        return bool(self._history[1])
-
-    @property
-    def _history(self) -> tuple[list[_Step], list[_Step]]:
-        file = self._session.entry and self._session.entry.review_file
-        return self._histories[file and (file.slide, file.digest, file.reader)]
+        return self._is_open(self._undone)
 
     def use(self, tool: str | None) -> None:
         session = self._session
         view, entry = session.view, session.entry
-        self.tool = tool if view and entry and entry.review_file else None
+        if tool != Kind.LESION:
+            self._redrawing = None
+        self.tool = tool if view and entry and entry.review_log else None
         if view and self.tool:
             if session.choice.side_by_side:
                 session.choose_map(side_by_side=False)
@@ -83,25 +85,38 @@ class Drawing(QObject):
         if self.pen:
             self.pen.layer.remove_selected()
 
+    def do(self, change: Change) -> None:
+        """Change the open slide's review, in a step that can be undone."""
+        if (entry := self._session.entry) is None:
+            return
+        before = entry.review
+        after = change(before)
+        if after != before:
+            self._done.append(
+                _Step(entry, entry.review_log, as_change(before, after), as_change(after, before))
+            )
+            self._undone.clear()
+        self._apply(change)
+
     def decide(self, region: Region, confirmed: bool | None) -> None:
-        wkt, before = region.wkt, self._session.review.regions.get(region.wkt)
-        self._do(_Step(lambda r: r.deciding(wkt, confirmed), lambda r: r.deciding(wkt, before)))
+        self.do(lambda review: review.deciding(region.wkt, confirmed))
 
     def redraw(self, region: Region) -> None:
-        """Reject a region, for the reader to draw the lesion in it. Her outline then prevails."""
-        self.decide(region, False)
+        """Take up the pen for a region. Her outline in it then replaces any decision on it."""
         self.use(Kind.LESION)
+        self._redrawing = region
 
     def undo(self) -> None:
+        """Take back her last step. If that was on another slide, go there."""
         self.use(self.tool)  # an unfinished polygon is finished, and so is the last step
         if self.can_undo:
-            self._history[1].append(step := self._history[0].pop())
-            self._apply(step.undo)
+            self._undone.append(step := self._done.pop())
+            self._apply_on(step.entry, step.undo)
 
     def redo(self) -> None:
         if self.can_redo:
-            self._history[0].append(step := self._history[1].pop())
-            self._apply(step.do)
+            self._done.append(step := self._undone.pop())
+            self._apply_on(step.entry, step.do)
 
     def import_file(self, path: Path) -> None:
         session = self._session
@@ -112,20 +127,30 @@ class Drawing(QObject):
                 session.message = note
 
     def _edit(self, added: Sequence[Stroke], removed: Sequence[Stroke]) -> None:
-        present = self._session.review.strokes
-        new = [stroke for stroke in added if stroke not in present or stroke in removed]
-        if new or removed:
-            self._do(_Step(lambda r: r.drawing(new, removed), lambda r: r.drawing(removed, new)))
+        present, gone = set(self._session.review.strokes), set(removed)
+        new = [stroke for stroke in added if stroke not in present or stroke in gone]
+        region, lesion = self._redrawing, (each.shape for each in new if each.kind == Kind.LESION)
+        if region and any(map(region.outline.intersects, lesion)):
+            self.do(lambda review: review.deciding(region.wkt, None).drawing(new, removed))
+        elif new or removed:
+            self.do(lambda review: review.drawing(new, removed))
 
-    def _do(self, step: _Step) -> None:
-        done, undone = self._history
-        done.append(step)
-        undone.clear()
-        self._apply(step.do)
+    def _is_open(self, steps: list[_Step]) -> bool:
+        """Whether the last step is the present reader's, on a slide that is still listed."""
+        worklist, step = self._session.worklist, steps[-1] if steps else None
+        return bool(step and step.log is step.entry.review_log and step.entry in worklist.entries)
+
+    def _apply_on(self, entry: Entry, change: Change) -> None:
+        self._session.select(entry)
+        if self._session.entry is entry:
+            self._apply(change)
 
     def _apply(self, change: Change) -> None:
+        before = self._session.review
         self._session.edit_review(change)
-        self.marked.emit()
+        said = attrgetter("strokes", "regions")
+        if said(self._session.review) != said(before):
+            self.marked.emit()
         self.changed.emit()
 
     def _hold_maps(self, held: bool) -> None:
@@ -153,5 +178,6 @@ class Drawing(QObject):
         pen, self.pen, self.tool = self.pen, None, None
         if pen:
             pen.remove()
+        self._redrawing = None
         self._session.stage.hold(False)
         self.changed.emit()

@@ -74,7 +74,7 @@ class AnalysisPanel(QWidget):
         self.teach = TeachBox(session, self.drawing, self.teaching)
         self.case, self.others = CaseBox(session, self.casework), OthersBox(session, self.casework)
         self.slide, self.card = SlideBox(session), VerdictCard(session)
-        self.maps, self.review = MapBox(session), ReviewBox(session)
+        self.maps, self.review = MapBox(session), ReviewBox(session, self.drawing)
         self.error, self.message = Text(ERROR_STYLE), Text(MESSAGE_STYLE)
         self.stall = StallNotice(session.background)
         self.form, self.progress = self.worklist.form, self.worklist.progress
@@ -101,7 +101,7 @@ class AnalysisPanel(QWidget):
     @property
     def running(self) -> bool:
         """Whether results are still being found, computed or saved."""
-        return self.session.background.busy or self.teaching.busy
+        return self.session.background.busy or self.teaching.busy or self.casework.busy
 
     def open(self, path: Path, mpp: float | None = None) -> None:
         """Show a slide, a result folder, or a folder of slides or of results."""
@@ -207,8 +207,8 @@ class AnalysisPanel(QWidget):
         text = "" if error is None or prompted else str(error)
         for command, viewer in _IN_THE_VIEWER.items():
             text = text.replace(command, viewer)
-        if session.unsaved:
-            names = some_of(sorted(file.slide.name for file in session.unsaved.files))
+        if unsaved := session.saving.unsaved:
+            names = some_of([slide.name for slide in unsaved])
             text = f"Your review of {names} is not saved. {_KEEP_OPEN}\n{text}".strip()
         if text and text != self.error.text():
             self.scroller.verticalScrollBar().setValue(0)
@@ -261,8 +261,7 @@ class AnalysisPanel(QWidget):
         """Stay open while a review could not be saved, unless the reader gives it up."""
         self.drawing.use(None)
         self.session.typing_ended.emit()
-        self.session.unsaved.save()
-        if self.session.unsaved and closing.spontaneous():
+        if not self.session.saving.finish() and closing.spontaneous():
             buttons = QMessageBox.StandardButton
             choices = (buttons.Discard | buttons.Cancel, buttons.Cancel)
             if QMessageBox.warning(self, "Not saved", _CLOSING, *choices) != buttons.Discard:

@@ -1,40 +1,47 @@
-"""Reviews that could not be saved. They are tried again, whether or not they are still listed."""
+"""How the saving of reviews stands. What could not be saved is tried again and again."""
 
 from contextlib import suppress
+from pathlib import Path
 
-from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtCore import QObject, Qt, QTimer, Signal
 
-from ..base.errors import UfcmilError
-from ..reviews.review_file import ReviewFile
+from ..reviews.saver import Saver
 
-_RETRY_MS = 5000
+_RETRY_MS = 3000
+# What has not reached the slides' disk by then is in this computer's outbox.
+_CLOSING_SECONDS = 5
 
 
-class Unsaved(QObject):
-    retried = Signal()
+class Saving(QObject):
+    saved = Signal()  # an attempt has ended, well or badly
+    troubled = Signal()  # the reviews that cannot be saved are others than before
+    _attempted = Signal()
 
-    def __init__(self) -> None:
+    def __init__(self, saver: Saver) -> None:
         super().__init__()
-        self.files: set[ReviewFile] = set()
-        self._timer = QTimer(self, interval=_RETRY_MS, timeout=self._retry)
+        self._saver = saver
+        self._unsaved: list[Path] = []
+        self._attempted.connect(self._follow, Qt.ConnectionType.QueuedConnection)
+        saver.on_saved = self._tell
+        QTimer(self, interval=_RETRY_MS, timeout=saver.retry).start()
 
-    def __bool__(self) -> bool:
-        return bool(self.files)
+    @property
+    def unsaved(self) -> list[Path]:
+        """The slides whose reviews no disk would take."""
+        return sorted({log.slide for log in self._saver.logs if log.unsaved})
 
-    def watch(self, file: ReviewFile | None) -> None:
-        if file and file.unsaved:
-            self.files.add(file)
-            self._timer.start()
+    def finish(self) -> bool:
+        """Save all that can be saved now, and say whether that was all."""
+        self._saver.retry()
+        self._saver.flush(_CLOSING_SECONDS)
+        return all(log.on_disk for log in self._saver.logs)
 
-    def save(self) -> None:
-        for file in self.files:
-            with suppress(UfcmilError):
-                if file.unsaved:
-                    file.save()
-        self.files = {file for file in self.files if file.unsaved}
-        if not self.files:
-            self._timer.stop()
+    def _tell(self) -> None:
+        with suppress(RuntimeError):  # Qt has already destroyed this object at exit
+            self._attempted.emit()
 
-    def _retry(self) -> None:
-        self.save()
-        self.retried.emit()
+    def _follow(self) -> None:
+        self.saved.emit()
+        if (unsaved := self.unsaved) != self._unsaved:
+            self._unsaved = unsaved
+            self.troubled.emit()

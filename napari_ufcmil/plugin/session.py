@@ -15,8 +15,8 @@ from ..base.settings import Classes, Zoom
 from ..results.locating import slide_of
 from ..results.result import Result, SlideScores
 from ..results.storage import is_result_folder, load_result
+from ..reviews.reads import login_name
 from ..reviews.review import CLASSES_WITHOUT_MODEL, Change, Review
-from ..reviews.review_file import login_name
 from ..slide.finding import can_open, is_slide, slide_path
 from ..slide.scale import require_plausible
 from ..slide.source import Box
@@ -28,7 +28,7 @@ from . import layers, recent
 from .background import Background
 from .canvas.view import View
 from .layers import ViewedSlide
-from .saving import Unsaved
+from .saving import Saving
 from .stage import Stage
 
 
@@ -51,7 +51,9 @@ class Session(QObject):
         self.moved, self.map_changed = self.stage.moved, self.stage.map_changed
         self.problem: UfcmilError | None = None
         self.message = ""
-        self.unsaved = Unsaved()
+        self.saving = Saving(self.worklist.store.saver)
+        # A second reader's answers are hidden until she has said whether she reads blind.
+        self.undecided = False
         self._shown: SlideScores | None = None
         self._shown_stamp: str | None = None
         self.background.changed.connect(self._entry_changed)
@@ -60,8 +62,8 @@ class Session(QObject):
         self.moved.connect(self._follow_view)
         self.stage.disturbed.connect(self.adopt_layers)
         self.stage.caught_up.connect(self.changed)
-        self.unsaved.retried.connect(self.changed)
-        self.unsaved.retried.connect(self.listed)
+        self.saving.troubled.connect(self.changed)
+        self.saving.troubled.connect(self.listed)
 
     @property
     def entry(self) -> Entry | None:
@@ -185,7 +187,7 @@ class Session(QObject):
 
     def set_blind(self, blind: bool) -> None:
         with self.reporting():
-            self.worklist.blind = blind
+            self.worklist.blind, self.undecided = blind, False
             recent.remember_choice("blind", "yes" if blind else "no")
             self.show_taught(None)
             self._show_result()
@@ -202,8 +204,8 @@ class Session(QObject):
         self.typing_ended.emit()
         with self.reporting():
             for entry in self.worklist.entries:
-                if entry.review_file and (earlier := entry.review_file.nameless):
-                    self._edit(entry, partial(Review.taking_over, earlier=earlier))
+                if entry.review_log and (earlier := entry.review_log.nameless):
+                    entry.edit_review(partial(Review.taking_over, earlier=earlier))
             self.listed.emit()
 
     def analyse(self) -> None:
@@ -236,9 +238,9 @@ class Session(QObject):
                 else:
                     self.background.explore(entry, box)
 
-    def notice_new_files(self) -> None:
+    def notice_new_files(self, entries: Sequence[Entry] | None = None) -> None:
         """Look for slides that were replaced, so that no export speaks for them."""
-        for entry in self.worklist.entries:
+        for entry in self.worklist.entries if entries is None else entries:
             if entry.notice_new_file():
                 self.background.restart(entry)
                 self._entry_changed(entry)
@@ -261,7 +263,7 @@ class Session(QObject):
         for entry in entries:
             entry.rescale(mpp)
             entry.read_review()
-            self._edit(entry, lambda review: replace(review, mpp=mpp, own_scale=mpp is None))
+            entry.edit_review(lambda review: replace(review, mpp=mpp, own_scale=mpp is None))
         self.stage.show_scale(mpp)
         self._show_result()
         self.background.advance()
@@ -272,12 +274,12 @@ class Session(QObject):
 
     def edit_reviews(self, entries: Sequence[Entry], change: Change) -> None:
         for entry in entries:
-            if entry.review_file is None:
+            if entry.review_log is None:
                 entry.read_review()
-            self._edit(entry, change)
-            if entry.review_file is None and entry is not self.entry:
+            entry.edit_review(change)
+            entry.note_own_answer()
+            if entry.review_log is None and entry is not self.entry:
                 self.problem = UfcmilError(entry.review_error)
-        self.unsaved.save()
         self.changed.emit()
         self.listed.emit()
 
@@ -301,7 +303,7 @@ class Session(QObject):
     def finish(self) -> None:
         """Save all, and stop every thread and process, until `resume`."""
         self.leaving.emit()
-        self.unsaved.save()
+        self.saving.finish()
         self.background.finish()
 
     def resume(self) -> None:
@@ -333,7 +335,9 @@ class Session(QObject):
         entries, problems = entries_in(folder, mpp)
         self.leaving.emit()
         self.background.leave(self.worklist.entries)
-        self.worklist.replace(entries)
+        self.worklist.replace(entries, folder)
+        if self.undecided or not self.worklist.blind:
+            self.worklist.blind = self.undecided = self.worklist.is_second_read
         self.message = " ".join(problems[:3])
         recent.remember("folder", folder)
         last = recent.recall("slide")
@@ -350,14 +354,9 @@ class Session(QObject):
         for entry in entries:
             entry.forget_result()
 
-    def _edit(self, entry: Entry, change: Change) -> None:
-        entry.edit_review(change)
-        self.unsaved.watch(entry.review_file)
-
     def _show(self, entry: Entry | None, viewed: ViewedSlide | None = None) -> None:
         """Open an entry on the canvas. `viewed` is its slide, if its layer is already there."""
         self.leaving.emit()
-        self.unsaved.save()
         self.worklist.current = entry
         try:
             if entry is None:
@@ -367,6 +366,7 @@ class Session(QObject):
                 self.background.restart(entry)
             self._shown_stamp = entry.stamp
             entry.read_review()
+            entry.note_own_answer()
             recent.remember("slide", entry.path)
             self.stage.show(viewed or entry.path, entry.given_mpp)
             self._show_result()

@@ -16,8 +16,6 @@ from .reasons import PARTLY_READ, Reason
 from .result import Result, SlideScores
 
 Scores = TypeVar("Scores", bound=SlideScores)
-# Nearly every slide has a small fold, so a little obscured tissue gives only a warning.
-MOST_OBSCURED = 0.05
 NOTICEABLE_ENLARGEMENT = 1.1
 
 
@@ -40,7 +38,7 @@ def reasons_against_negative(scores: SlideScores) -> tuple[Reason, ...]:
     size, explored = misfit(scores), scores.exploration
     holds = {
         Reason.DAMAGED: scores.lost,
-        Reason.OBSCURED: scores.obscured_share > MOST_OBSCURED,
+        Reason.OBSCURED: scores.obscured_share,
         Reason.LARGER: size == "larger",
         Reason.SMALLER: size == "smaller",
         Reason.UNFAMILIAR: unfamiliar(scores) or scores.unfamiliar_share > MOST_UNFAMILIAR,

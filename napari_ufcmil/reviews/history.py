@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from os.path import commonprefix
 
 import shapely
 
+from .events import Event
 from .review import DECISIONS, DIAGNOSIS, Edit, Review, ruler_px
 
 _VALUES: dict[str, Callable[[Review], str]] = {
@@ -16,27 +17,33 @@ _VALUES: dict[str, Callable[[Review], str]] = {
     "scale": lambda review: f"{review.mpp:g} µm/px" if review.mpp else "",
     "all lesion outlined": lambda review: "yes" * review.exhaustive,
     "earlier review taken over": lambda review: "yes" * review.taken_over,
-    "sign-out": lambda review: str(review.signed or ""),
 }
+_NAMED = 10
 _TYPED = ("note", "patient")
 # Typing is saved key by key. It makes one edit, unless it deletes more than a slip.
-_TYPING, _SLIP_LETTERS = timedelta(minutes=2), 20
+_TYPING_SECONDS, _SLIP_LETTERS = 120, 20
 
 
-def recorded(before: Review, after: Review, at: str, by: str, account: str) -> Review:
-    """`after`, with the history of `before` and all that differs between the two."""
-    history = list(before.history)
+def add_edits(history: list[Edit], before: Review, after: Review, event: Event) -> None:
+    """Add to a history all that an event has changed between two reviews."""
     for what, old, new in _differences(before, after):
-        edit = Edit(at, by, account, what, old, new)
+        edit = Edit(event.at, event.by, event.account, what, old, new)
         if history and _goes_on(history[-1], edit):
             edit = replace(history.pop(), after=new)
         history.append(edit)
-    return replace(after, history=tuple(history))
 
 
-def descends_from(review: Review, earlier: Review) -> bool:
-    """Whether the last edit of one copy of a review is part of another."""
-    return not earlier.history or earlier.history[-1].at in {each.at for each in review.history}
+def describe_value(what: str, review: Review) -> str:
+    return _VALUES[what](review)
+
+
+def describe_conflicts(review: Review) -> list[str]:
+    """A sentence for each value that two windows gave apart."""
+    return [
+        f"The {what} was given as {' and as '.join(f'“{each}”' for each in values)}, in windows "
+        "that had not seen each other's."
+        for what, values in review.conflicts.items()
+    ]
 
 
 def describe_edit(edit: Edit) -> str:
@@ -58,6 +65,8 @@ def _differences(before: Review, after: Review) -> Iterator[tuple[str, str, str]
         "ruler", before.rulers, after.rulers, lambda each: f"{ruler_px(each):.0f} px {_from(each)}"
     )
     yield from _listed("picture", before.pictures, after.pictures, _from)
+    for signed in after.sign_outs:
+        yield "sign-out", "", f"{signed.title} {signed.comment}".strip()
 
 
 def _listed(
@@ -65,8 +74,13 @@ def _listed(
 ) -> Iterator[tuple[str, str, str]]:
     had, has = set(old), set(new)
     if had != has:
-        gone, come = (e for e in old if e not in has), (e for e in new if e not in had)
-        yield what, "; ".join(map(describe, gone)), "; ".join(map(describe, come))
+        gone, come = [e for e in old if e not in has], [e for e in new if e not in had]
+        yield what, _a_few(gone, describe), _a_few(come, describe)
+
+
+def _a_few(members: Sequence, describe: Callable[..., str]) -> str:
+    more = [f"{len(members) - _NAMED:,} more"] * (len(members) > _NAMED)
+    return "; ".join([*map(describe, members[:_NAMED]), *more])
 
 
 def _at(wkt: str) -> str:
@@ -84,5 +98,9 @@ def _goes_on(last: Edit, edit: Edit) -> bool:
         and (last.by, last.account, last.what) == (edit.by, edit.account, edit.what)
         and (last.after == edit.before and edit.after != last.before)
         and len(last.after) - kept <= min(_SLIP_LETTERS, kept)
-        and abs(datetime.fromisoformat(edit.at) - datetime.fromisoformat(last.at)) < _TYPING
+        and abs(_seconds(edit) - _seconds(last)) < _TYPING_SECONDS
     )
+
+
+def _seconds(edit: Edit) -> float:
+    return datetime.fromisoformat(edit.at).timestamp()

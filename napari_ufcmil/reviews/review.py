@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
+import numpy as np
 import shapely
 from pydantic import ConfigDict
+from shapely.geometry.base import BaseGeometry
 
 from ..base import units
 from ..base.settings import Classes
@@ -15,6 +17,7 @@ from ..base.text import plain
 from ..results.outlines import LESION_NAMES
 from ..results.regions import Region
 from ..slide.source import Box
+from .sign_out import SignOut
 from .strokes import Kind, Stroke
 
 UNSURE, DIAGNOSIS = "unsure", "diagnosis"
@@ -24,6 +27,7 @@ CLASSES_WITHOUT_MODEL = Classes(("normal", "lesion"), 0)
 Ruler = tuple[float, float, float, float]
 RULER_COLOUR = "#00502f"
 DECISIONS = {True: "confirmed", False: "rejected", None: ""}
+REDRAWN = "redrawn"
 
 
 def ruler_px(ruler: Ruler) -> float:
@@ -54,18 +58,6 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class SignOut:
-    """A case's sign-out, which each of its slides carries. `covers` digests what was signed."""
-
-    at: str
-    covers: str
-    comment: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.covers[:8]} {self.comment}".strip()
-
-
-@dataclass(frozen=True)
 class Review:
     """A reader's verdict, note, outlines and decisions on one slide.
 
@@ -75,7 +67,9 @@ class Review:
     With `exhaustive`, all lesion is outlined. A `sighted` reader has seen a model's or a
     colleague's answer, and `blind_answer` is the last one that she gave before that. `pictures` are
     the boxes that she chose for the report. Only version 1 filled in `visited`, and `taken_over`
-    says that the slide's review of that version is part of this one.
+    says that the slide's review of that version is part of this one. `conflicts` has the values
+    that two windows gave apart, by what they are of. `released` is the review as an earlier
+    release left it, if it was signed there.
     """
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid")
@@ -98,8 +92,10 @@ class Review:
     blind_answer: str = ""
     taken_over: bool = False
     pictures: tuple[Box, ...] = ()
-    signed: SignOut | None = None
+    sign_outs: tuple[SignOut, ...] = ()
     history: tuple[Edit, ...] = ()
+    conflicts: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    released: "Review | None" = None
 
     @property
     def answer(self) -> str:
@@ -131,6 +127,10 @@ class Review:
     def has_findings(self) -> bool:
         return any((self.answer, self.note, self.regions, self.strokes, self.rulers, self.pictures))
 
+    def changed_at(self, what: str) -> str:
+        """When a value was last changed; nothing if the history does not say."""
+        return next((each.at for each in reversed(self.history) if each.what == what), "")
+
     def answering(self, answer: str) -> "Review":
         """The review with that `answer`: a verdict, `UNSURE`, or nothing."""
         unsure = answer == UNSURE
@@ -158,19 +158,38 @@ class Review:
         return self.verdict
 
     def decision(self, region: Region) -> str:
-        return DECISIONS[self.regions.get(region.wkt)]
+        """Whether a region is "confirmed", "rejected" or "redrawn"; or nothing."""
+        confirmed = region.decision_in(self.regions)
+        return (
+            REDRAWN if not confirmed and self._is_redrawn(region.outline) else DECISIONS[confirmed]
+        )
+
+    @property
+    def regions_confirmed(self) -> int:
+        return sum(self.regions.values())
+
+    @property
+    def regions_rejected(self) -> int:
+        return sum(self.decision(each) == DECISIONS[False] for each in self.decided_regions())
+
+    def _is_redrawn(self, shape: BaseGeometry) -> bool:
+        over = self._drawn.query(shape, "intersects")
+        return any(self.strokes[n].kind == Kind.LESION for n in over)
+
+    @cached_property
+    def _drawn(self) -> shapely.STRtree:
+        return shapely.STRtree([stroke.shape for stroke in self.strokes])
 
     def decided_regions(self) -> list[Region]:
         return [Region(shapely.from_wkt(wkt), "decided earlier") for wkt in self.regions]
 
     def decided_strokes(self) -> dict[str, Stroke]:
         """Each decided region by its WKT, less what the reader drew there herself."""
-        drawn = [stroke.shape for stroke in self.strokes]
         found = {}
         for wkt, confirmed in self.regions.items():
             shape = shapely.from_wkt(wkt)
-            if over := [each for each in drawn if each.intersects(shape)]:
-                shape -= shapely.union_all(over)
+            if (over := self._drawn.query(shape, "intersects")).size:
+                shape -= shapely.union_all(self._drawn.geometries[np.sort(over)])
             if stroke := Stroke.around(Kind.LESION if confirmed else Kind.NOT_LESION, shape):
                 found[wkt] = stroke
         return found

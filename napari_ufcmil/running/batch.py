@@ -116,7 +116,7 @@ def predict_slides(
         _log.info(f"{table.path} also keeps the rows of other runs' slides: {len(table.others)}.")
     own = describe_model(model)
     if mixed := sum(row["status"] == "ok" and row.get("model") != own for row in table.others):
-        _log.warning(f"{table.path}: {mixed} rows are not this model's. See the column “model”.")
+        _log.warning(f"{table.path} has rows that are not this model's: {mixed}. See “model”.")
     if analysed:
         none_fits = len(misfits) == len(analysed)
         promises = all_promises(card.calibration, card.classes, misfits[0] if none_fits else None)

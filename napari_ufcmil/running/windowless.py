@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from ..base.files import cache_dir
+from ..base.private import make_folder_for
 
 _SHOWN_LETTERS = 3000
 
@@ -30,7 +31,8 @@ def run_without_terminal(command: Callable[[], None]) -> None:
 def _log() -> TextIO:
     path = cache_dir() / "viewer.log"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder_for(path)
+        path.touch(0o600)
         return path.open("w+", 1, "utf-8", "replace")
     except OSError:
         return Path(os.devnull).open("w+", encoding="utf-8", errors="replace")

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..base.text import plain
@@ -55,6 +55,19 @@ def names_of_slide(path: Path, folder: Path) -> set[str]:
     for each in (path, *(series.files if series else ())):
         relative = Path(os.path.relpath(each, folder)).as_posix()
         names |= {each.name, slide_id(each.name), relative, slide_id(relative)}
+    return names
+
+
+def distinct_names(slides: Sequence[Path]) -> list[str]:
+    """Each slide's id; or, where that is another's too, as much of its path as tells it apart."""
+    names, depth = [slide_id(slide.name) for slide in slides], 0
+    parts = [slide.absolute().parts for slide in slides]
+    while depth < max(map(len, parts), default=0) and len(times := Counter(names)) < len(names):
+        depth += 1
+        names = [
+            name if times[name] == 1 else Path(*own[-depth:]).as_posix()
+            for name, own in zip(names, parts, strict=True)
+        ]
     return names
 
 

@@ -6,12 +6,12 @@ from itertools import combinations
 from typing import NamedTuple
 
 from ..results.summary import NEEDS_REVIEW
+from ..reviews.reads import MODEL
 from ..reviews.review import UNSURE
 from ..uncertainty.kappa import Kappa, cohens_kappa
 from .case import Case
 from .entry import Entry
 
-MODEL = "(model)"
 ABOUT_KAPPA = (
     "κ is 1 for full agreement and 0 for that of chance. It takes each reader's blind answer where "
     "there is one, and leaves out “unsure” and “needs review”. Its interval counts patients."

@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import Path
 
 from ..base.settings import Classes
 from ..base.text import plain
 from ..results.case_answer import CaseAnswer, judge_case
 from ..results.summary import Outcome
+from ..reviews.reads import CONSENSUS, NAMELESS, Read, owner_of, title_of
 from ..reviews.review import Review
-from ..reviews.review_folder import CONSENSUS, NAMELESS, Read, owner_of
-from ..slide.finding import slide_id
-from .case_read import CaseRead
+from ..reviews.store import Unlisted
+from .case_read import CaseRead, ReadSlide
 from .entry import Entry, State
-from .patients import absolute
 
 _key_of = lru_cache(maxsize=2**14)(plain)
 
@@ -23,7 +23,8 @@ _key_of = lru_cache(maxsize=2**14)(plain)
 class Case:
     """A patient's slides as they stood when it was made. A slide with no patient is one alone.
 
-    `absent` names slides of its table that are not listed. While it is `unsettled`, a review that
+    `absent` names its slides that are not listed: those of its table, and those whose reviews gave
+    them this patient. While it is `unsettled`, a review that
     is still to be read may add a slide to it.
     """
 
@@ -75,7 +76,9 @@ class Case:
     @cached_property
     def own(self) -> CaseRead:
         reader = self.entries[0].reader
-        return self._read(owner_of(reader), reader, [entry.review for entry in self.entries])
+        return self._read(
+            owner_of(reader), title_of(reader), [entry.review for entry in self.entries]
+        )
 
     @cached_property
     def reads(self) -> list[CaseRead]:
@@ -110,6 +113,10 @@ class Case:
         for entry in self.entries:
             entry.note_sighting()
 
+    def note_own_answer(self) -> None:
+        for entry in self.entries:
+            entry.note_own_answer()
+
     @cached_property
     def _by_owner(self) -> list[dict[str, Read]]:
         """Each slide's reviews. A nameless one that a reader took over would count twice."""
@@ -123,19 +130,13 @@ class Case:
         return [reads[owner].review if owner in reads else Review() for reads in self._by_owner]
 
     def _read(self, owner: str, title: str, reviews: list[Review]) -> CaseRead:
-        scales = zip(reviews, self.entries, strict=True)
-        return CaseRead(
-            owner,
-            title,
-            tuple(reviews),
-            self.classes,
-            tuple(review.mpp or entry.scale for review, entry in scales),
-            not (self.absent or self.unsettled),
-            tuple(
-                f"{_key_of(self.patient)} {entry.review_file and entry.review_file.digest}"
-                for entry in self.entries
-            ),
+        slides = (
+            ReadSlide(entry.name, log.digest if log else "", entry.scale_for(review))
+            for review, entry in zip(reviews, self.entries, strict=True)
+            for log in [entry.review_log]
         )
+        facts = (self.patient, self.absent, self.unsettled)
+        return CaseRead(owner, title, tuple(reviews), self.classes, tuple(slides), *facts)
 
 
 class Grouper:
@@ -144,40 +145,62 @@ class Grouper:
     def __init__(self) -> None:
         self._made: dict[tuple[object, ...], Case] = {}
         self._state: object = None
+        self._gone: tuple[object, str, dict[object, set[str]]] = None, "", {}
 
     def group(
-        self, entries: Sequence[Entry], classes: Classes, model_sha256: str | None
+        self,
+        entries: Sequence[Entry],
+        unlisted: Sequence[Unlisted] | None,
+        classes: Classes,
+        model_sha256: str | None,
     ) -> list[Case]:
-        state = ([entry.revision for entry in entries], classes, model_sha256)
+        state = ([entry.revision for entry in entries], unlisted, classes, model_sha256)
         if state != self._state:
             self._state = state
-            self._regroup(entries, classes, model_sha256)
+            self._regroup(entries, unlisted, classes, model_sha256)
         return list(self._made.values())
 
     def _regroup(
-        self, entries: Sequence[Entry], classes: Classes, model_sha256: str | None
+        self,
+        entries: Sequence[Entry],
+        unlisted: Sequence[Unlisted] | None,
+        classes: Classes,
+        model_sha256: str | None,
     ) -> None:
         groups: dict[object, list[Entry]] = defaultdict(list)
         for entry in entries:
             groups[_key_of(entry.patient) or entry].append(entry)
-        unread = any(e.state == State.NEW and not (e.review_file or e.listed) for e in entries)
-        present = _names_of(tuple(entries)) if any(entry.listed for entry in entries) else set()
+        unread = unlisted is None or any(
+            e.state == State.NEW and not (e.review_log or e.listed) for e in entries
+        )
+        if entries and self._gone[:2] != (unlisted, entries[0].reader):
+            self._gone = unlisted, entries[0].reader, _by_patient(unlisted or (), entries[0].reader)
+        gone = self._gone[2]
         before, self._made = self._made, {}
         for key, own in groups.items():
-            facts = (unread and isinstance(key, str), classes, model_sha256)
-            state = (len(entries), *facts, *(entry.revision for entry in own))
-            if (case := before.get(state)) is None:
-                case = Case(own[0].patient, tuple(own), _absent(own, present), *facts)
-            self._made[state] = case
+            facts = (
+                _absent(own, gone.get(key, set())),
+                unread and isinstance(key, str),
+                classes,
+                model_sha256,
+            )
+            state = (*facts, *(entry.revision for entry in own))
+            self._made[state] = before.get(state) or Case(own[0].patient, tuple(own), *facts)
 
 
-@lru_cache(maxsize=1)
-def _names_of(entries: tuple[Entry, ...]) -> set[str]:
-    return {name for e in entries for name in (absolute(e.path), slide_id(e.path.name))}
+def _by_patient(unlisted: Sequence[Unlisted], reader: str) -> dict[object, set[str]]:
+    names: dict[object, set[str]] = defaultdict(set)
+    for each in unlisted:
+        names[_key_of(each.patient_for(owner_of(reader)))].add(each.slide.name)
+    return names
 
 
-def _absent(own: list[Entry], present: set[str]) -> tuple[str, ...]:
+def _absent(own: list[Entry], gone: set[str]) -> tuple[str, ...]:
+    """What a case lacks. A slide that was scanned again under its name is not lacking."""
+    if not (gone or any(entry.listed for entry in own)):
+        return ()
     patient = _key_of(own[0].patient)
     tables = {e.listed for e in own if e.listed and _key_of(e.listed.patient) == patient}
-    paths = {path: name for each in tables for name, path in each.paths.items()}
-    return tuple(sorted({name for path, name in paths.items() if present.isdisjoint((path, name))}))
+    missing = {name for each in tables for name in each.missing}
+    named = {Path(name).name for name in missing} | {entry.path.name for entry in own}
+    return tuple(sorted(missing | (gone - named)))

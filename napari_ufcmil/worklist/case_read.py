@@ -2,29 +2,40 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from ..base import units
 from ..base.files import text_digest
 from ..base.settings import Classes
-from ..reviews.review import UNSURE, Review, SignOut, ruler_px
-from ..reviews.review_folder import CONSENSUS
+from ..base.text import plain
+from ..reviews.reads import CONSENSUS
+from ..reviews.review import UNSURE, Review, ruler_length, ruler_px
+from ..reviews.sign_out import Findings, SignOut, SlideFindings
+
+
+class ReadSlide(NamedTuple):
+    """A slide of a case, with the scale of one reader's measurements."""
+
+    name: str
+    digest: str
+    mpp: float | None
 
 
 @dataclass(frozen=True, eq=False)
 class CaseRead:
     """A reader's review of each slide of a case; an empty one where she has none.
 
-    `mpps` are the slides' scales. Unless `complete`, the case has or may have more slides.
-    `identity` tells the case and its scans from all others.
+    `absent` names the slides that the case lacks. While it is `unsettled`, it may have more.
     """
 
     owner: str
     title: str
     reviews: tuple[Review, ...]
     classes: Classes
-    mpps: tuple[float | None, ...]
-    complete: bool
-    identity: tuple[str, ...]
+    slides: tuple[ReadSlide, ...]
+    patient: str
+    absent: tuple[str, ...]
+    unsettled: bool
 
     @cached_property
     def answers(self) -> tuple[str, ...]:
@@ -41,7 +52,7 @@ class CaseRead:
         """Each lesion that she found; else negative or unsure, once all slides are read."""
         if found := sorted({self.answers[n] for n in self.positives}):
             return "; ".join(found)
-        if not (all(self.answers) and self.complete):
+        if not all(self.answers) or self.absent or self.unsettled:
             return ""
         return UNSURE if UNSURE in self.answers else self.answers[0]
 
@@ -66,7 +77,7 @@ class CaseRead:
     @property
     def largest_focus_um(self) -> float:
         """Her longest ruler on a positive slide, or 0."""
-        rulers = ((each, self.mpps[n]) for n in self.positives for each in self.reviews[n].rulers)
+        rulers = ((e, self.slides[n].mpp) for n in self.positives for e in self.reviews[n].rulers)
         return max((ruler_px(ruler) * mpp for ruler, mpp in rulers if mpp), default=0.0)
 
     @property
@@ -84,25 +95,65 @@ class CaseRead:
         }
         return ", ".join(part for part, holds in parts.items() if holds)
 
+    @cached_property
+    def findings(self) -> Findings:
+        """What a report would now say in her name."""
+        slides = (
+            SlideFindings(
+                *(slide.name, slide.digest[:16], answer, review.note, slide.mpp),
+                ", ".join(ruler_length(each, slide.mpp) for each in review.rulers),
+                *(review.rulers, review.pictures),
+            )
+            for slide, review, answer in zip(self.slides, self.reviews, self.answers, strict=True)
+        )
+        said = (self.diagnosis, self.counts, self.blind)
+        return Findings(self.patient, self.classes, *said, tuple(slides), self.absent)
+
+    @cached_property
+    def sign_outs(self) -> list[SignOut]:
+        """Her sign-out of this case, and then its amendments."""
+        carried = {each.at: each for review in self.reviews for each in review.sign_outs}
+        own = (self._with_findings(each) for each in carried.values() if self._is_ours(each))
+        return sorted(own, key=lambda each: (each.amendment, each.at))
+
     @property
-    def content(self) -> str:
-        """A digest of all that a sign-out vouches for."""
-        said = ((each.answer, each.note, [*map(ruler_px, each.rulers)]) for each in self.reviews)
-        return text_digest(sorted(zip(self.identity, said, strict=True)))
-
-    @cached_property
     def last_sign_out(self) -> SignOut | None:
-        signed = (review.signed for review in self.reviews if review.signed)
-        return max(signed, key=lambda each: each.at, default=None)
+        return self.sign_outs[-1] if self.sign_outs else None
 
     @cached_property
+    def unsigned_changes(self) -> list[str]:
+        """How the case or her reviews differ from what she last signed."""
+        if (last := self.last_sign_out) is None:
+            return []
+        if last.findings is None:
+            return ["the case was changed in an earlier release, which did not keep the report"]
+        return replace(self, classes=last.findings.classes).findings.changes_since(last.findings)
+
+    @property
     def signed(self) -> SignOut | None:
-        """Her sign-out, unless the case or her reviews have changed since."""
-        last = self.last_sign_out
-        return last if last and last.covers == self.content else None
+        """Her last sign-out, unless the case or her reviews have changed since."""
+        return None if self.unsigned_changes else self.last_sign_out
 
     @property
     def standing(self) -> str:
         if self.signed:
-            return "signed out"
+            return "amended" if self.signed.amendment else "signed out"
         return "changed since sign-out" if self.last_sign_out else "not signed out"
+
+    def _is_ours(self, signed: SignOut) -> bool:
+        """Whether a sign-out is this case's, and not that of one which a slide has left."""
+        if signed.findings is None:
+            return True
+        here = {slide.digest[:16] for slide in self.slides}
+        same_patient = self.patient and plain(signed.findings.patient) == plain(self.patient)
+        return bool(same_patient) or all(slide.digest in here for slide in signed.slides)
+
+    def _with_findings(self, signed: SignOut) -> SignOut:
+        """A sign-out of version 3, with its findings if the released reviews still hold them."""
+        if signed.findings:
+            return signed
+        then = replace(self, reviews=tuple(each.released or Review() for each in self.reviews))
+        scans = (f"{plain(self.patient)} {slide.digest}" for slide in self.slides)
+        said = ((each.answer, each.note, [*map(ruler_px, each.rulers)]) for each in then.reviews)
+        covered = text_digest(sorted(zip(scans, said, strict=True))) == signed.covers
+        return replace(signed, findings=then.findings) if covered else signed

@@ -1,8 +1,12 @@
-"""A case's report: the reader's diagnosis first, then the model's opinion, on one page."""
+"""A case's report: the reader's diagnosis first, then the model's opinion.
 
-from collections import Counter, defaultdict
+Once it is signed, it shows what was signed, and all that came later stands apart.
+"""
+
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,45 +14,41 @@ from ..base import units
 from ..base.errors import UfcmilError, number_of, some_of
 from ..reports.drawing import chosen_picture
 from ..reports.page import Block, Page
-from ..results.case_answer import CaseAnswer
 from ..results.places import describe_places
-from ..results.summary import OUTCOME_COLOURS, all_warnings, describe_model
-from ..results.words import facts_in_her_words, in_her_words
-from ..reviews.review import ruler_length
+from ..results.summary import OUTCOME_COLOURS, Outcome, describe_model
+from ..reviews.review import Review
+from ..reviews.sign_out import Findings, Opinion, SignOut
 from ..slide.pictures import Pictures
 from ..slide.slide import open_slide
 from . import audit_words
 from .audit import Audits
 from .case import Case
 from .case_read import CaseRead
+from .signing import opinion_of, pictured
 
 _CORNER = "UFC-MIL · For research; not a medical device"
-_MOST_PLAIN_ROWS, _OVERVIEWS, _NAMED = 12, 3, 4
+_MOST_PLAIN_ROWS = 12
 
 
 def case_page(case: Case, read: CaseRead, audits: Audits | None) -> Page:
     """The report of one reader's read. Without `audits` she is blind, and it has hers alone."""
-    page = Page(f"Case {case.patient}" if case.patient else case.name, _CORNER)
-    others = [] if audits is None else [each for each in case.reads if each.owner != read.owner]
-    others += [case.consensus] if audits and case.consensus else []
-    answer = None if audits is None else case.answer
-    page.blocks += _diagnosis(case, read)
-    pictures, problems = _pictures(case, read)
+    last = read.last_sign_out
+    signed = last if last and last.findings else None
+    findings = (signed and signed.findings) or read.findings
+    opinion = None if audits is None else signed.opinion if signed else opinion_of(case)
+    page = Page(
+        f"Case {findings.patient}" if findings.patient else findings.slides[0].name, _CORNER
+    )
+    page.blocks += _diagnosis(read, findings)
+    pictures, problems = _pictures(case, read, findings, signed)
     page.add_pictures(pictures)
     page.blocks += (Block("warning", problem) for problem in problems)
-    if others:
-        page.blocks.append(Block("heading", "Other reads"))
-        page.blocks += (Block("text", _summary(each), f"{each.title}:") for each in others)
-    page.blocks.append(Block("heading", "The model's opinion"))
-    if answer and audits:
-        page.blocks += _opinion(case, answer, audits)
-    else:
-        page.blocks.append(Block("text", "No model's opinion is part of this report."))
-    page.blocks += _slides(case, read, others, answer)
-    if answer:
-        facts = [("File", describe_model(answer.model)), *facts_in_her_words(answer.card)]
-        page.blocks.append(Block("heading", "Model card"))
-        page.blocks += (Block("fine", f"{text}.", f"{name}:") for name, text in facts)
+    page.blocks += _opinion(opinion)
+    page.blocks += _slides(read.title, findings, opinion)
+    page.blocks += _model_card(opinion)
+    if audits and (later := list(_beyond_the_read(case, read, audits, signed))):
+        page.blocks.append(Block("heading", "Not part of the signed report" if signed else "Also"))
+        page.blocks += later
     return page
 
 
@@ -56,91 +56,138 @@ def local_time(at: str) -> str:
     return f"{datetime.fromisoformat(at).astimezone():%Y-%m-%d %H:%M}"
 
 
-def describe_opinion(answer: CaseAnswer, focus_um: float) -> str:
-    """What goes with a case's verdict."""
-    parts = [answer.counts, focus_um and f"largest focus about {units.length(focus_um)}"]
-    counts = ", ".join(str(part) for part in parts if part)
-    possible = ", ".join(f"“{name}”" for name in answer.possible) or "no class fits well"
-    return f"{counts}. " * bool(counts) + f"Not excluded: {possible}. {answer.why_review}".strip()
-
-
-def _diagnosis(case: Case, read: CaseRead) -> Iterator[Block]:
+def _diagnosis(read: CaseRead, findings: Findings) -> Iterator[Block]:
     yield Block("heading", f"Diagnosis by {read.title}")
-    yield Block("lead", read.counts, read.diagnosis or "No diagnosis yet")
-    when = f" {local_time(read.signed.at)}" if read.signed else ""
-    blind = " Read blind." if read.blind else ""
-    yield Block("text", f"{read.standing.capitalize()}{when}.{blind}")
-    if read.last_sign_out and read.last_sign_out.comment:
-        yield Block("text", read.last_sign_out.comment)
-    if case.absent:
-        yield Block("warning", f"Slides of this case are missing: {some_of(case.absent)}.")
+    yield Block("lead", findings.counts, findings.diagnosis or "No diagnosis yet")
+    last, blind = read.last_sign_out, " Read blind." * findings.blind
+    yield Block(
+        "text", f"{_when(last) if last and last.findings else read.standing.capitalize()}.{blind}"
+    )
+    if last and last.comment:
+        yield Block("text", last.comment)
+    if findings.absent:
+        yield Block("warning", f"Slides of this case are missing: {some_of(findings.absent)}.")
+    for earlier, amendment in reversed(list(pairwise(read.sign_outs))):
+        yield Block("text", _amended(earlier, amendment), f"Amendment {amendment.amendment}:")
+    if read.unsigned_changes:
+        changes = "; ".join(read.unsigned_changes)
+        yield Block("warning", f"Changed since sign-out, and not yet signed: {changes}.")
 
 
-def _summary(read: CaseRead) -> str:
-    counts = f" ({read.counts})" if read.counts else ""
-    return f"{read.diagnosis or 'no diagnosis yet'}{counts}{', read blind' * read.blind}."
+def _when(signed: SignOut) -> str:
+    return f"{'Amended' if signed.amendment else 'Signed out'} {local_time(signed.at)}"
 
 
-def _pictures(case: Case, read: CaseRead) -> tuple[list[tuple[np.ndarray, str]], list[str]]:
-    """The views that she chose, or else her first positive slides; and why any is lacking."""
-    chosen = [n for n, review in enumerate(read.reviews) if review.pictures]
+def _amended(earlier: SignOut, amendment: SignOut) -> str:
+    """What an amendment changed, and the report that it replaces."""
+    old, new = earlier.findings, amendment.findings
+    changes = new.changes_since(old) if old and new else []
+    changes += ["the comment changed"] * (earlier.comment != amendment.comment)
+    said = [old.diagnosis, old.counts] if old else []
+    said += [f"“{earlier.comment}”"] * bool(earlier.comment)
+    replaced = f"It replaces the report of {local_time(earlier.at)}"
+    replaced += f" ({'; '.join(filter(None, said))})" * bool(said)
+    return f"{'; '.join(changes)}. " * bool(changes) + f"{replaced}."
+
+
+def _pictures(
+    case: Case, read: CaseRead, findings: Findings, signed: SignOut | None
+) -> tuple[list[tuple[np.ndarray, str]], list[str]]:
+    """The report's pictures with their captions, and why any is lacking."""
+    places = {slide.digest[:16]: n for n, slide in enumerate(read.slides)}
     found, problems = [], []
-    for n in chosen or (read.positives or (0,))[:_OVERVIEWS]:
-        entry, review, mpp = case.entries[n], read.reviews[n], read.mpps[n]
+    for slide in (findings.slides[n] for n in pictured(findings)):
+        problem = f"{slide.name} cannot be read, so there is no picture of it."
+        if (place := places.get(slide.digest)) is None:
+            problems.append(problem)
+            continue
+        marks = read.reviews[place]
+        if signed and signed.covers:
+            marks = marks.released or marks
+        elif signed:
+            outlines = next((e.outlines for e in marks.sign_outs if e.at == signed.at), ())
+            marks = Review(rulers=slide.rulers, strokes=outlines)
         try:
-            with open_slide(entry.path) as slide:
-                pictures = Pictures(slide)
-                for box in review.pictures or [(0, 0, *slide.size)]:
+            with open_slide(case.entries[place].path) as opened:
+                pictures, mpp = Pictures(opened), slide.mpp
+                for box in slide.pictures or [(0, 0, *opened.size)]:
                     wide = f", {units.length((box[2] - box[0]) * mpp)} wide" if mpp else ""
-                    found.append((chosen_picture(pictures, box, review), f"{entry.name}{wide}"))
+                    found.append((chosen_picture(pictures, box, marks), f"{slide.name}{wide}"))
         except UfcmilError:
-            problems.append(f"{entry.name} cannot be read, so there is no picture of it.")
+            problems.append(problem)
     return found, problems
 
 
-def _opinion(case: Case, answer: CaseAnswer, audits: Audits) -> Iterator[Block]:
-    headline, outcome = answer.headline
-    calibrated = answer.card.calibration is not None
-    about = describe_opinion(answer, case.largest_focus_um) if calibrated else answer.counts
-    yield Block("banner", about, headline, OUTCOME_COLOURS[outcome])
-    slides = defaultdict(list)
-    for entry in case.entries:
-        for warning in all_warnings(entry.scores) if entry.scores else ():
-            slides[warning].append(entry.name)
-    for warning, names in slides.items():
-        some = f"{some_of(names, _NAMED)}: " * (len(names) < len(case.entries))
-        yield Block("warning", some + in_her_words(warning))
-    yield Block("text", in_her_words(answer.promise))
-    if case.largest_focus_um:
-        yield Block(
-            "fine", "Its focus is the extent of whole suspicious patches, not a measurement."
-        )
+def _opinion(opinion: Opinion | None) -> Iterator[Block]:
+    yield Block("heading", "The model's opinion")
+    if opinion:
+        yield from _verdict(opinion)
+    else:
+        yield Block("text", "No model's opinion is part of this report.")
+
+
+def _verdict(opinion: Opinion) -> Iterator[Block]:
+    yield Block("banner", opinion.summary, opinion.headline, OUTCOME_COLOURS[opinion.outcome])
+    yield from (Block("warning", warning) for warning in opinion.warnings)
+    yield Block("text", opinion.promise)
+    if opinion.small_print:
+        yield Block("fine", opinion.small_print)
+
+
+def _model_card(opinion: Opinion | None) -> Iterator[Block]:
+    if opinion:
+        yield Block("heading", "Model card")
+        yield from (Block("fine", f"{text}.", f"{name}:") for name, text in opinion.card)
+
+
+def _slides(reader: str, findings: Findings, opinion: Opinion | None) -> Iterator[Block]:
+    """A row for each slide. In a large case, those that all call negative are only counted."""
+    negative, large = findings.classes.negative_name, len(findings.slides) > _MOST_PLAIN_ROWS
+    rows, plain = [], Counter[str]()
+    for n, slide in enumerate(findings.slides):
+        said = [slide.answer, *([opinion.slides[n]] if opinion else [])]
+        is_plain = slide.answer and {*said} <= {negative, describe_places(0), ""}
+        if is_plain and large and not (slide.measured or slide.note):
+            plain[slide.answer] += 1
+        else:
+            rows.append([slide.name, *(each or "–" for each in said), slide.measured, slide.note])
+    yield Block("heading", "Slides")
+    header = ["Slide", reader, *["Model"] * bool(opinion), "Measured", "Note"]
+    yield Block("table", rows=[header, *rows])
+    whose = "reader's " if opinion and opinion.outcome == Outcome.NOT_CALIBRATED else ""
+    for name, count in plain.items():
+        rest = number_of(count, "slide")
+        yield Block("text", f"On the other {rest}, every {whose}answer is “{name}”.")
+
+
+def _beyond_the_read(
+    case: Case, read: CaseRead, audits: Audits, signed: SignOut | None
+) -> Iterator[Block]:
+    """What is as it now stands: other reads, the audit, and a newer opinion of a model."""
+    for other in filter(None, (*case.reads, case.consensus)):
+        if other.owner != read.owner:
+            yield Block("text", _summary(other, read), f"{other.title}:")
+    if signed and (now := opinion_of(case)):
+        then = signed.opinion
+        if then is None or (then.headline, then.card) != (now.headline, now.card):
+            yield Block("text", dict(now.card)["File"], "The model's opinion now:")
+            yield from _verdict(now)
     for audit in audits.each:
-        if audit.model == describe_model(answer.model):
+        if case.answer and audit.model == describe_model(case.answer.model):
             said = f"Audit: {audit_words.conclusion(audit)}"
             yield Block("warning" if audit.alarm else "fine", said)
 
 
-def _slides(
-    case: Case, read: CaseRead, others: list[CaseRead], answer: CaseAnswer | None
-) -> Iterator[Block]:
-    """A row for each slide. In a large case, those that all call negative are only counted."""
-    titles = [read.title, *(each.title for each in others), *["Model"] * bool(answer)]
-    rows, plain = [], Counter[str]()
-    for n, (entry, review) in enumerate(zip(case.entries, read.reviews, strict=True)):
-        said = [each.answers[n] for each in (read, *others)]
-        said += [answer.slide_verdict(n) or ("failed" if entry.error else "")] if answer else []
-        rulers = ", ".join(ruler_length(each, read.mpps[n]) for each in review.rulers)
-        is_plain = said[0] and {*said} <= {case.classes.negative_name, ""}
-        if answer and (places := answer.slide_places[n]) is not None:
-            said[-1], is_plain = describe_places(places), is_plain and not places
-        if is_plain and len(case.entries) > _MOST_PLAIN_ROWS and not (rulers or review.note):
-            plain[said[0]] += 1
-        else:
-            rows.append([entry.name, *(each or "–" for each in said), rulers, review.note])
-    yield Block("heading", "Slides")
-    yield Block("table", rows=[["Slide", *titles, "Measured", "Note"], *rows])
-    whose = "reader's " if answer and answer.card.calibration is None else ""
-    for name, count in plain.items():
-        rest = number_of(count, "slide")
-        yield Block("text", f"On the other {rest}, every {whose}answer is “{name}”.")
+def _summary(other: CaseRead, read: CaseRead) -> str:
+    counts = f" ({other.counts})" if other.counts else ""
+    pairs = list(zip(other.slides, other.answers, read.slides, read.answers, strict=True))
+    differing = [
+        f"{slide.name} is “{said}”" for slide, said, _, own in pairs if said not in (own, "")
+    ]
+    differing += (
+        f"{slide.name} is read at {slide.mpp:g} µm/px"
+        for slide, _, own, _ in pairs
+        if slide.mpp and slide.mpp != own.mpp
+    )
+    summary = f"{other.diagnosis or 'no diagnosis yet'}{counts}{', read blind' * other.blind}."
+    return summary + f" In this read {'; '.join(differing)}." * bool(differing)

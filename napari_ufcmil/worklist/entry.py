@@ -13,9 +13,10 @@ import numpy as np
 from ..base.errors import SlideError, UfcmilError
 from ..results import ruling
 from ..results.result import Result, SlideScores
+from ..reviews.log import ReviewLog
+from ..reviews.reads import Read, login_name, typed_scale
 from ..reviews.review import Change, Review
-from ..reviews.review_file import ReviewFile, login_name
-from ..reviews.review_folder import Read, Reads
+from ..reviews.store import ReviewStore, Stored
 from ..slide.finding import slide_stamp
 from ..slide.source import Box
 from .held import Held
@@ -44,7 +45,7 @@ class Found(NamedTuple):
     chosen: Path | None = None
     notice: str = ""
     error: SlideError | None = None
-    review_file: ReviewFile | None = None
+    review_log: ReviewLog | None = None
     review_error: str = ""
     file_mpp: float | None = None
 
@@ -56,6 +57,7 @@ class Entry:
     path: Path
     name: str = ""
     reader: str = field(default_factory=login_name)
+    store: ReviewStore | None = None  # the worklist's
     mpp: float | None = None  # a scale that the user gave
     chosen: Path | None = None  # a result folder that the user opened, whichever model made it
     candidates: tuple[Path, ...] = ()  # other folders that may hold its result
@@ -63,7 +65,7 @@ class Entry:
     error: SlideError | None = None
     notice: str = ""  # why a stored result was passed over, or why some work on it failed
     to_explore: tuple[Box, ...] = ()  # boxes of a guided result that wait for full resolution
-    review_file: ReviewFile | None = None
+    review_log: ReviewLog | None = None
     review_error: str = ""
     file_mpp: float | None = None  # the scale that the file states
     listed: Listed | None = None  # in a table of patients
@@ -87,11 +89,11 @@ class Entry:
 
     @property
     def review(self) -> Review:
-        return self.review_file.review if self.review_file else _NO_REVIEW
+        return self.review_log.review if self.review_log else _NO_REVIEW
 
     @property
     def reads(self) -> tuple[Read, ...]:
-        return self.review_file.reads if self.review_file else ()
+        return self.review_log.reads if self.review_log else ()
 
     @property
     def patient(self) -> str:
@@ -102,12 +104,12 @@ class Entry:
         """The patient, unless the reader types another: a table's, or else a colleague's."""
         if self.listed:
             return self.listed.patient
-        return self.review_file.others_patient if self.review_file else ""
+        return self.review_log.others_patient if self.review_log else ""
 
     @property
-    def revision(self) -> tuple[int, str]:
+    def revision(self) -> int:
         """A value of its own, which changes with anything but its thumbnail."""
-        return self._revision, self.review.saved
+        return self._revision
 
     @cached_property
     def real_path(self) -> Path:
@@ -120,7 +122,16 @@ class Entry:
     @property
     def given_mpp(self) -> float | None:
         """The scale that was given in this sitting, or else the one kept with the review."""
-        return self.mpp or (self.review_file.scale.mpp if self.review_file else None)
+        return self.mpp or (self.review_log.scale.mpp if self.review_log else None)
+
+    def scale_for(self, review: Review) -> float | None:
+        """The scale of one reader's measurements. No colleague changes one that she has signed."""
+        own = typed_scale(review, self.reads)
+        if own is review and (own.mpp or own.own_scale):
+            return own.mpp or self.file_mpp
+        if review.sign_outs and own is not typed_scale(Review(), self.reads):
+            return own.mpp or self.file_mpp
+        return self.scale
 
     def rename(self, name: str) -> None:
         self._set(name=name)
@@ -129,15 +140,21 @@ class Entry:
         if listed != self.listed:
             self._set(listed=listed)
 
-    def read_by(self, reader: str) -> None:
+    def read_by(self, reader: str, store: ReviewStore) -> None:
         if reader != self.reader:
             self.forget_result()
-            self._set(reader=reader, review_file=None, review_error="")
+        if reader != self.reader or store is not self.store:
+            self._set(reader=reader, store=store, review_log=None, review_error="")
 
     def note_sighting(self) -> None:
         """Record that a model's or a colleague's answer for this slide is on her screen."""
-        if self.review_file:
-            self.review_file.note_sighting()
+        if self.review_log:
+            self.review_log.note_sighting()
+
+    def note_own_answer(self) -> None:
+        """Record that her own answer for this slide, if she has one, is on the screen."""
+        if self.review_log:
+            self.review_log.note_own_answer()
 
     def show_as(self, thumbnail: np.ndarray) -> None:
         vars(self).update(thumbnail=thumbnail)
@@ -167,14 +184,14 @@ class Entry:
         if changed := self.stamp not in (None, stamp):
             self.forget_result()
             self._set(thumbnail=None)
-            if self.review_file is None or self.review_file.slide_was_replaced():
-                self._set(review_file=None, mpp=None, chosen=None)
+            if self.review_log is None or self.review_log.slide_was_replaced():
+                self._set(review_log=None, mpp=None, chosen=None)
         self._set(stamp=stamp)
         return changed
 
     def settle(self, found: Found) -> None:
-        if self.review_file:  # it may have been edited meanwhile
-            found = found._replace(review_file=self.review_file, review_error=self.review_error)
+        if self.review_log:  # it may have been edited meanwhile
+            found = found._replace(review_log=self.review_log, review_error=self.review_error)
         self._set(**found._asdict(), _looked_up=True, _unsaved=False)
 
     def take(self, result: Result) -> None:
@@ -215,39 +232,36 @@ class Entry:
     def not_explored(self, error: UfcmilError) -> None:
         self._set(to_explore=(), notice=f"The region was not analysed. {error}")
 
-    def read_review(self) -> None:
-        """Read it afresh, since another window may have saved it; but never over unsaved work."""
-        if not (self.review_file and (self.review_file.unsaved or self.stamp == _MISSING)):
-            file, error = open_review(self.path, self.reader)
-            self._set(review_file=file, review_error=error)
+    def open_review(self) -> tuple[ReviewLog | None, str]:
+        """The slide's review as it is stored, or why it cannot be had. Any thread may ask."""
+        try:
+            return ReviewLog(self.store or ReviewStore(), self.path, self.reader), ""
+        except UfcmilError as error:
+            return None, str(error)
 
-    def catch_up(self, reads: Reads) -> bool:
+    def read_review(self) -> None:
+        """Take in what other windows have saved, or open the review if it is not open."""
+        if self.review_log is None:
+            log, error = self.open_review()
+            self._set(review_log=log, review_error=error)
+        elif self.stamp != _MISSING:
+            self.catch_up(self.review_log.look_again())
+
+    def catch_up(self, stored: Stored) -> bool:
         """Take in what other windows have saved, and say whether there was anything."""
-        if news := bool(self.review_file and self.review_file.take(reads)):
+        if news := bool(self.review_log and self.review_log.take(stored)):
             self._set()
         return news
 
     @property
     def review_problem(self) -> str:
-        """Why the review cannot be read, or is still not saved."""
-        mended = self.review_file and not self.review_file.unsaved
-        return "" if mended else self.review_error
+        """Why the review, or a part of it, cannot be read."""
+        return "\n".join(self.review_log.problems) if self.review_log else self.review_error
 
     def edit_review(self, change: Change) -> None:
-        if self.review_file:
-            try:
-                self.review_file.update(change)
-                self._set(review_error="")
-            except UfcmilError as error:
-                self._set(review_error=f"Not saved. {error}")
+        if self.review_log:
+            self.review_log.update(change)
+            self._set()
 
     def _set(self, **changes: object) -> None:
         vars(self).update(changes, _revision=next(_REVISIONS))
-
-
-def open_review(slide: Path, reader: str) -> tuple[ReviewFile | None, str]:
-    """The slide's review, or why it cannot be had."""
-    try:
-        return ReviewFile(slide, reader), ""
-    except UfcmilError as error:
-        return None, str(error)

@@ -33,10 +33,11 @@ def write_worklist(path: Path, entries: Sequence[Entry]) -> None:
 def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, list[str]]:
     """Write `labels.csv` and `annotations/` to a new folder. Returns it, and notes for the user."""
     reviewed = [entry for entry in entries if entry.review.verdict]
-    ids = Counter(slide_id(entry.path.name) for entry in reviewed)
+    ids = Counter(slide_id(entry.path.name) for entry in entries)
     reasons = {
         "unsure": [entry for entry in entries if entry.review.unsure],
         "negative, yet with lesion outlined": [c for c in reviewed if c.review.contradicts_itself],
+        "given two ways": [entry for entry in reviewed if entry.review.conflicts],
         "no longer the file that was reviewed": [entry for entry in reviewed if _is_gone(entry)],
         "sharing an id": [entry for entry in reviewed if ids[slide_id(entry.path.name)] > 1],
     }
@@ -78,13 +79,12 @@ def _model_row(entry: Entry) -> Row:
 
 
 def _review_row(review: Review) -> Row:
-    confirmed = sum(review.regions.values())
     return {
         "review_state": review.state,
         "review_verdict": review.answer,
         "review_note": review.note,
-        "regions_confirmed": confirmed,
-        "regions_rejected": len(review.regions) - confirmed,
+        "regions_confirmed": review.regions_confirmed,
+        "regions_rejected": review.regions_rejected,
     }
 
 
@@ -101,5 +101,5 @@ def _label_row(entry: Entry, classes: Classes) -> Row:
 
 def _is_gone(entry: Entry) -> bool:
     return not entry.path.exists() or bool(
-        entry.review_file and entry.review_file.slide_was_replaced()
+        entry.review_log and entry.review_log.slide_was_replaced()
     )

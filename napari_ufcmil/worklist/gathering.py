@@ -4,22 +4,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.errors import UfcmilError, some_of
-from ..base.places import REVIEWS, folders_for
 from ..base.progress import Progress, counted
 from ..base.text import plain
-from ..reviews.review_folder import CONSENSUS, Read, listing, owner_of, read_review
-from ..slide.deep_zoom.files import walk_past_tiles
+from ..reviews.folders import slide_folders_below
+from ..reviews.reads import CONSENSUS, Read, owner_of
+from ..tables.file_names import distinct_names
 from .entry import Entry
 from .stored import look_up, result_folders
 from .worklist import Model, Worklist, entries_in, offer_results
 
-_NOBODY = "(nobody)"
+_NOBODY = "\0"  # a name that no reader can type
 
 
 class Stray(NamedTuple):
     """A review whose slide is gone, or was replaced by another scan."""
 
-    slide: str
+    name: str
     read: Read
 
 
@@ -42,14 +42,13 @@ def gathered(
 ) -> Gathered:
     worklist = Worklist()
     worklist.reader, worklist.model = reader or _NOBODY, Model.read(model) if model else None
-    kept = [parent for parent, _ in walk_past_tiles(folder) if parent.name == REVIEWS]
     try:
         entries, warnings = entries_in(folder)
     except UfcmilError as error:
-        if not kept:
+        if not slide_folders_below(folder):
             raise
         entries, warnings = [], [str(error)]
-    worklist.replace(entries)
+    worklist.replace(entries, folder)
     if results and not offer_results(entries, result_folders(results)):
         raise UfcmilError(
             f"{results}: holds no result named after a slide in {folder}. "
@@ -58,7 +57,8 @@ def gathered(
     warnings += worklist.group_by(table, store=False) if table and entries else []
     for entry in counted(entries, progress, "Reading reviews"):
         entry.settle(look_up(entry, worklist.model_sha256))
-    strays, problems = find_strays(entries, kept)
+    worklist.store.index.refresh()
+    strays, problems = find_strays(worklist)
     reads = [read for entry in entries for read in entry.reads] + [each.read for each in strays]
     _require_reviews(folder, reader, reads, problems)
     warnings += filter(None, (_describe_conflicts(entries), *{entry.notice for entry in entries}))
@@ -66,20 +66,16 @@ def gathered(
     return Gathered(worklist, strays, warnings, problems)
 
 
-def find_strays(entries: list[Entry], folders: list[Path]) -> tuple[list[Stray], list[str]]:
-    """The reviews in these folders and the entries' own that belong to no entry; and problems."""
-    one_each = {entry.path.parent: entry.path for entry in entries}.values()
-    folders = [*folders, *(each for slide in one_each for each in folders_for(slide, REVIEWS))]
-    files = [entry.review_file for entry in entries if entry.review_file]
-    taken = {(file.digest[:8], read.owner) for file in files for read in file.reads}
-    strays, problems = [], [problem for file in files for problem in file.others.problems]
-    for filed in (e for folder in dict.fromkeys(folders) for e in listing(folder).all()):
-        if (filed.digest, filed.owner) not in taken:
-            try:
-                read = Read(filed.owner, read_review(filed.path), filed.path)
-                strays.append(Stray(filed.slide, read))
-            except UfcmilError as error:
-                problems.append(str(error))
+def find_strays(worklist: Worklist) -> tuple[list[Stray], list[str]]:
+    """The reviews that belong to no entry of a settled worklist; and all that cannot be read."""
+    worklist.unlisted = unlisted = worklist.find_unlisted()
+    listed = [entry.path for entry in worklist.entries]
+    paths = list(dict.fromkeys([*listed, *(each.slide for each in unlisted)]))
+    names = dict(zip(paths, distinct_names(paths), strict=True))
+    strays = [Stray(names[each.slide], read) for each in unlisted for read in each.reads]
+    logs = [entry.review_log for entry in worklist.entries if entry.review_log]
+    problems = [problem for log in logs for problem in (*log.problems, *log.others_problems)]
+    problems += (problem for each in unlisted for problem in each.problems)
     return strays, list(dict.fromkeys(problems))
 
 

@@ -10,7 +10,7 @@ from ..base.csv_file import write_csv
 from ..base.errors import UfcmilError, number_of, some_of
 from ..base.files import require_writable, text_digest
 from ..base.progress import Progress, counted
-from ..reviews.review_folder import owner_of
+from ..reviews.reads import owner_of
 from . import audit_words, review_tables
 from .agreement import agreements, differences
 from .audit import Audits, audit

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..base import units
+from ..reviews.history import describe_conflicts
+from ..reviews.reads import MODEL, Read, edits_in_order
 from ..reviews.review import ruler_px
-from ..reviews.review_folder import Read
-from ..slide.finding import slide_id
-from .agreement import MODEL, Agreement, Difference, readers_in
+from .agreement import Agreement, Difference, readers_in
 from .audit import Audits
 from .audit_words import ALARM_NAMES
 from .case import Case
@@ -29,13 +29,13 @@ class Reviewed(NamedTuple):
 
 def all_reviews(cases: Sequence[Case], strays: Sequence[Stray]) -> list[Reviewed]:
     listed = [
-        Reviewed(entry.name, read, entry.patient, entry.scale, verdict, True)
+        Reviewed(entry.name, read, entry.patient, entry.scale_for(read.review), verdict, True)
         for case in cases
         for n, entry in enumerate(case.entries)
         for verdict in [case.answer.slide_verdict(n) if case.answer else ""]
         for read in entry.reads
     ]
-    listed += (Reviewed(slide_id(each.slide), each.read) for each in strays)
+    listed += (Reviewed(each.name, each.read) for each in strays)
     return sorted(listed, key=lambda each: (each.slide.casefold(), each.read.title.casefold()))
 
 
@@ -43,16 +43,15 @@ def reviews_table(listed: Sequence[Reviewed]) -> Table:
     header = (
         *("slide_id", "reader", "verdict", "blind", "note", "patient_id", "blind_verdict"),
         *("longest_ruler_mm", "outlines", "regions_confirmed", "regions_rejected"),
-        *("model_verdict", "saved", "slide_found"),
+        *("model_verdict", "saved", "slide_found", "conflict"),
     )
     return header, map(_review_row, listed)
 
 
 def history_table(listed: Sequence[Reviewed]) -> Table:
-    edits = [(edit, each) for each in listed for edit in each.read.review.history]
     rows = (
-        (e.at, each.slide, each.read.title, e.by, e.account, e.what, e.before, e.after)
-        for e, each in sorted(edits, key=lambda pair: pair[0].at)
+        (e.at, listed[n].slide, listed[n].read.title, e.by, e.account, e.what, e.before, e.after)
+        for e, n in edits_in_order(each.read for each in listed)
     )
     return ("time", "slide_id", "review", "by", "account", "what", "before", "after"), rows
 
@@ -61,6 +60,7 @@ def cases_table(cases: Sequence[Case], reports: dict[Case, str]) -> Table:
     header = (
         *("patient_id", "reader", "verdict", "blind", "slides", "positive_slides"),
         *("largest_focus_mm", "signed_out", "comment", "model_verdict", "slide_ids", "report"),
+        "amendments",
     )
     rows = (
         (
@@ -71,6 +71,7 @@ def cases_table(cases: Sequence[Case], reports: dict[Case, str]) -> Table:
             case.answer.verdict_name if case.answer else "",
             ";".join([*(entry.name for entry in case.entries), *case.absent]),
             reports.get(case, ""),
+            read.last_sign_out.amendment if read.last_sign_out else "",
         )
         for case in cases
         for read in filter(None, (*case.reads, case.consensus))
@@ -110,13 +111,12 @@ def audit_table(audits: Audits) -> Table:
 def _review_row(listed: Reviewed) -> Sequence[object]:
     review, mpp = listed.read.review, listed.read.review.mpp or listed.mpp
     longest = max(map(ruler_px, review.rulers), default=0) * (mpp or 0)
-    confirmed = sum(review.regions.values())
     return (
         *(listed.slide, listed.read.title, review.answer, review.blind, review.note),
         *(review.patient.strip() or listed.patient, review.blind_answer),
         units.millimetres(longest) or "",
-        *(len(review.strokes), confirmed, len(review.regions) - confirmed),
-        *(listed.verdict, review.saved, listed.found),
+        *(len(review.strokes), review.regions_confirmed, review.regions_rejected),
+        *(listed.verdict, review.saved, listed.found, " ".join(describe_conflicts(review))),
     )
 
 

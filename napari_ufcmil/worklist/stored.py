@@ -16,7 +16,7 @@ from ..results.storage import RESULT_NAME, is_result_folder, load_result, write_
 from ..reviews.review import Review
 from ..slide.deep_zoom.files import walk_past_tiles
 from ..slide.slide import Slide, open_slide
-from .entry import Entry, Found, open_review
+from .entry import Entry, Found
 from .held import Held
 
 
@@ -31,10 +31,10 @@ def written_at(folder: Path) -> int:
 
 def look_up(entry: Entry, model_sha256: str | None, progress: Progress = silent) -> Found:
     """Find a slide's stored review and result, and the scale that they give it."""
-    file, review_error = open_review(entry.path, entry.reader)
+    file, review_error = entry.open_review()
     review = file.scale if file else Review()
     typed = entry.mpp or review.mpp
-    found = Found(mpp=typed, chosen=entry.chosen, review_file=file, review_error=review_error)
+    found = Found(mpp=typed, chosen=entry.chosen, review_log=file, review_error=review_error)
     try:
         with open_slide(entry.path) as slide:
             found = found._replace(file_mpp=slide.scale.mpp)

@@ -12,15 +12,18 @@ from ..base.settings import Classes, Zoom
 from ..results.locating import slide_of
 from ..results.result import Result
 from ..results.storage import load_result
+from ..reviews.folders import FolderIndex
+from ..reviews.reads import CONSENSUS, NAMELESS, login_name, owner_of
 from ..reviews.review import CLASSES_WITHOUT_MODEL
-from ..reviews.review_file import login_name
+from ..reviews.store import ReviewStore, Unlisted
 from ..slide.finding import find_slides, slide_id
 from ..tables.cases import read_cases, slide_names
+from ..tables.file_names import distinct_names
 from ..trained.card import MODEL_FORMAT, ModelCard
 from .arranging import BLIND_FILTERS, BY_NAME, FILTERS, ORDERS, Shown, in_order
 from .case import Case, Grouper
 from .entry import Entry, State
-from .patients import Listed, given_patients, store_patients, stored_patients
+from .patients import given_patients, store_patients, stored_patients
 from .stored import result_folders, written_at
 
 
@@ -44,6 +47,9 @@ class Worklist:
         self.model: Model | None = None
         self.zoom = Zoom.FULL
         self.reader = login_name()
+        self.store = ReviewStore()
+        # The reviews of slides that are not listed; None until they have been looked for.
+        self.unlisted: tuple[Unlisted, ...] | None = None
         self.blind = False  # then neither the order nor a filter tells of the model's answers
         self._alphas: dict[str, float] = {}  # as chosen for this list, by the model's SHA-256
         self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
@@ -69,8 +75,16 @@ class Worklist:
         """Whether every slide's reviews and result have been looked up."""
         return all(entry.state != State.NEW for entry in self.entries)
 
-    def replace(self, entries: list[Entry]) -> None:
+    @property
+    def is_second_read(self) -> bool:
+        """Whether colleagues have reviews in the opened folder, and the reader has none."""
+        owners = self.store.index.owners - {NAMELESS, CONSENSUS}
+        return bool(owners) and owner_of(self.reader) not in owners
+
+    def replace(self, entries: list[Entry], folder: Path | None = None) -> None:
+        """List other slides. Their reviews are sought in all of `folder`, besides their own."""
         self.entries, self.current, self.open_case, self._alphas = entries, None, None, {}
+        self.store.index = FolderIndex(folder)
         self._name_entries()
         entries.sort(key=lambda entry: entry.name.casefold())
         self.read_patients()
@@ -98,24 +112,23 @@ class Worklist:
 
     def read_patients(self) -> None:
         """Give each slide the patient that is stored for it. `problem` says if that failed."""
-        folders: dict[Path, dict[str, Listed]] = {}
-        self.problem = ""
+        stored = stored_patients(
+            [each.path for each in self.entries], self.store.index.slide_folders
+        )
+        self.problem = "\n".join([*stored.problems, *self.store.index.problems])
         for entry in self.entries:
-            if (stored := folders.get(entry.path.parent)) is None:
-                try:
-                    stored = stored_patients(entry.path)
-                except UfcmilError as error:
-                    stored, self.problem = {}, str(error)
-                folders[entry.path.parent] = stored
-            name = entry.path.name
-            if stored or entry.listed:
-                entry.list_under(stored.get(name) or stored.get(slide_id(name)))
+            entry.list_under(stored.listed.get(entry.path))
+
+    def find_unlisted(self) -> tuple[Unlisted, ...]:
+        """The reviews of the slides that are gone or not listed. Any thread may ask."""
+        logs = (entry.review_log for entry in self.entries)
+        return self.store.unlisted(log.digest for log in logs if log)
 
     def group_by(self, table: Path, store: bool = True) -> list[str]:
         """Group the slides as a table says, and return what the user should know of it."""
         patients, warnings = read_cases(table, slide_names(e.path for e in self.entries))
         if store:
-            store_patients(patients)
+            store_patients(patients, self.store.index.slide_folders)
             self.read_patients()
         else:
             given = given_patients(patients)
@@ -125,14 +138,21 @@ class Worklist:
 
     def cases(self) -> list[Case]:
         """The cases as they are now. Asking also brings `open_case` up to date."""
-        cases = self._grouper.group(self.entries, self.classes, self.model_sha256)
+        cases = self._grouper.group(self.entries, self.unlisted, self.classes, self.model_sha256)
         self.open_case = next((case for case in cases if self.current in case.entries), None)
         return cases
 
     def set_reader(self, reader: str) -> None:
+        """Go on as another reader, who has seen whatever this window has shown."""
+        # Under a name that has no review here, it was she who looked on earlier days too.
+        if owner_of(self.reader) not in self.store.index.owners:
+            for log in (entry.review_log for entry in self.entries):
+                if log and log.sighted:
+                    log.note_sighting()
         self.reader = reader
+        self.store.sightings.hand_over(owner_of(reader))
         for entry in self.entries:
-            entry.read_by(reader)
+            entry.read_by(reader, self.store)
 
     def ordered(self) -> list[Entry]:
         return [entry for _, entries in self._in_order() for entry in entries]
@@ -221,14 +241,12 @@ class Worklist:
 
     def _name_entries(self) -> None:
         """Name each entry by its slide's id, or as much of its path as tells it apart."""
-        own_ids = [slide_id(entry.path.name) for entry in self.entries]
-        ids = Counter(own_ids)
-        files = Counter(entry.path.name for entry in self.entries)
-        for entry, own in zip(self.entries, own_ids, strict=True):
-            entry.read_by(self.reader)
-            file = entry.path.name
-            in_folder = file if files[file] == 1 else f"{entry.path.parent.name}/{file}"
-            entry.rename(own if ids[own] == 1 else in_folder)
+        self.unlisted = None
+        self.store.index.include(entry.path.parent for entry in self.entries)
+        names = distinct_names([entry.path for entry in self.entries])
+        for entry, name in zip(self.entries, names, strict=True):
+            entry.read_by(self.reader, self.store)
+            entry.rename(name)
 
 
 def common_classes(entries: Iterable[Entry]) -> Classes:

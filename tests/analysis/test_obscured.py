@@ -41,9 +41,9 @@ def test_tissue_under_ink_is_shown_and_never_ruled_out_or_called_negative(model_
 
 
 @pytest.mark.parametrize(
-    ("patches", "slide_p", "verdict"), [(9, 0.1, 0), (10, 0.1, None), (100, 0.9, 1)]
+    ("patches", "slide_p", "verdict"), [(2, 0.1, None), (10, 0.1, None), (100, 0.9, 1)]
 )
-def test_over_5_in_100_obscured_withholds_a_negative_verdict(patches, slide_p, verdict):
+def test_any_obscured_tissue_withholds_a_negative_verdict(patches, slide_p, verdict):
     obscured = (np.arange(192) < patches).reshape(12, 16) * np.uint8(Obscured.FOLD)
     result = hand_made_result(np.where(obscured, np.nan, 0.1), slide_p)
     result = replace(result, tree=(*result.tree[:-1], replace(result.tree[-1], obscured=obscured)))

@@ -40,7 +40,7 @@ from ufcmil_train.tuning.tuner import TUNED_FORMAT, read_heads
 
 V1 = Path(__file__).parents[1] / "formats" / "v1"
 V2, V3, V4, V5, V6, V7, V8, V9, V10, V11, V12, V13 = (V1.with_name(f"v{n}") for n in range(2, 14))
-V14 = V1.with_name("v14")
+V14, V15 = V1.with_name("v14"), V1.with_name("v15")
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -123,7 +123,8 @@ def test_a_version_3_model_zooms_as_it_did_and_a_version_4_result_stays_explored
         assert (card.zoom, card.pipeline.precision) == ("guided", "int8")
         assert card.calibration.alpha == 0.3
         assert probabilities == pytest.approx(expected["p"], abs=1e-5)
-    assert ruling.prediction_set(result).tolist() == expected["set"]
+    assert result.calibration.prediction_sets(result.probabilities).tolist() == expected["set"]
+    assert ruling.verdict(result) is None
     assert np.flatnonzero(ruling.flagged(result)).tolist() == expected["flagged"]
     assert result.exploration.patches == expected["explored"]
     assert result.patches_encoded == sum(map(len, expected["zoomed"])) + expected["explored"]
@@ -295,6 +296,15 @@ def test_a_version_13_model_keeps_what_it_learned_of_unfamiliar_tissue():
     assert (known.needs_eosin, earlier.needs_eosin, earlier.probes) == (True, False, None)
     assert read_heads(V10 / "encoder.safetensors") == (None, None, None)
     assert read_grid(V14, "other").unfamiliar.sum() == 16
+
+
+def test_a_version_4_review_keeps_its_amended_report_and_a_version_14_result_its_reasons():
+    (case,) = gathered(V15, None, None, None, "A reader", silent).worklist.cases()
+    first, amended = case.own.sign_outs
+    assert (case.patient, case.absent, case.own.standing) == ("007", ("absent",), "amended")
+    assert (first.findings.diagnosis, amended.findings.diagnosis) == ("", "tumour")
+    assert (amended.slides[0].measured, amended.opinion.headline) == ("50 µm", "Needs review")
+    assert load_result(V15 / "slide").reasons == ("unread images",)
 
 
 def test_taking_over_a_version_1_review_keeps_all_of_it_and_its_file(tmp_path):

@@ -25,16 +25,17 @@ from support import (
     write_with_result,
 )
 
+import napari_ufcmil
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.reports.page import Block, Page
-from napari_ufcmil.reviews.review_file import ReviewFile
 from napari_ufcmil.worklist.worklist import Worklist, entries_in
 
 MARKUP = '=<script>#eval("1") ../$x$'
 
 
 def said(slide, reader, verdict, sighted=False, consensus=False, **more):
-    file = ReviewFile(slide, reader, consensus)
+    file = review_of(slide, reader, consensus)
     if sighted:
         file.note_sighting()
     file.update(lambda review: replace(review, verdict=verdict, classes=CLASSES, **more))
@@ -62,27 +63,89 @@ def columns(path, *names):
     return [tuple(row[name] for name in names) for row in read_csv(path)]
 
 
-def test_predict_writes_a_row_for_each_case(folder, out, cohort, trained, model_file, tmp_path):
-    # The slides that set the thresholds lie within them. Those of odd numbers have a tumour.
+@pytest.fixture
+def put(folder, cohort, trained):
+    """Write a new file with the pixels of a slide that set the thresholds, and lies within them."""
     splits = columns(trained / "splits.csv", "slide_id", "split")
     known = {int(name) % 2: name for name, split in splits if split == "calibration"}
-    for name in "abcde":
-        shutil.copy(cohort / "slides" / f"{known[name == 'b']}.tiff", folder / f"{name}.tiff")
+
+    def put(name, tumour=False):
+        pixels = tifffile.imread(cohort / "slides" / f"{known[tumour]}.tiff")
+        return write_tiff(folder / f"{name}.tiff", pixels, software=name)
+
+    return put
+
+
+def test_predict_writes_a_row_for_each_case(folder, out, put, model_file, tmp_path):
+    for name in "abcdeh":
+        put(name, name in "bh")
     (folder / "f.tiff").write_text("no slide")
-    cases = table(tmp_path / "t.csv", **{"007": "ab", "well": "c", "failed": "df", "gone": "eg"})
+    patients = {"ill": "h", "007": "ab", "well": "c", "failed": "df", "gone": "eg"}
+    cases = table(tmp_path / "t.csv", **patients)
     assert ufcmil("predict", folder, "--model", model_file, "--out", out, "--cases", cases) == 1
     verdicts = dict(columns(out / "predictions.csv", "slide_id", "verdict"))
     assert (verdicts["b"], verdicts["c"]) == ("tumour", "normal")
     wanted = ("patient_id", "slides", "verdict", "positive_slides", "slides_without_result")
     assert columns(out / "cases.csv", *wanted) == [
-        ("007", "2", "tumour", "1", "0"),
+        ("ill", "1", "tumour", "1", "0"),
+        ("007", "2", "needs review", "1", "0"),
         ("well", "1", "normal", "0", "0"),
         ("failed", "2", "needs review", "0", "1"),
         ("gone", "2", "needs review", "0", "1"),
     ]
-    first = read_csv(out / "cases.csv")[0]
-    assert float(first["largest_focus_mm"]) == pytest.approx(0.064 * 2**0.5, abs=0.025)
-    assert "False alarms grow" in first["promise"]
+    second = read_csv(out / "cases.csv")[1]
+    assert float(second["largest_focus_mm"]) == pytest.approx(0.064 * 2**0.5, abs=0.025)
+    assert "takes 5 more “normal” calibration patients" in second["promise"]
+    assert "no slide is positive surely enough for a case of 2 slides" in second["note"]
+
+
+@pytest.mark.parametrize(
+    ("fate", "verdict", "note"),
+    [
+        ("kept", "normal", ""),
+        ("replaced", "needs review", "b: The file has changed since it was analysed"),
+        ("deleted", "needs review", "because the file is no longer where it was analysed"),
+    ],
+)
+def test_an_earlier_result_counts_only_for_the_file_as_it_now_is(
+    out, put, model_file, tmp_path, fate, verdict, note
+):
+    a, b, call = put("a"), put("b"), ("--model", model_file, "--out", out)
+    assert ufcmil("predict", b, *call) == 0
+    if fate != "kept":
+        b.unlink()
+    if fate == "replaced":
+        put("b", tumour=True)
+    assert ufcmil("predict", a, *call, "--cases", table(tmp_path / "t.csv", p="ab")) == 0
+    (row,) = read_csv(out / "cases.csv")
+    assert (row["verdict"], note in row["note"]) == (verdict, True)
+    loaded = napari_ufcmil.load_result(out / "b").verdict
+    assert loaded == ("needs review" if fate == "replaced" else "normal")
+
+
+def test_a_table_that_is_open_in_excel_loses_no_row_and_holds_up_no_case(
+    out, put, model_file, tmp_path, monkeypatch, capsys
+):
+    def replace_unless_open(source, target, really=Path.replace):
+        if Path(target).name == "predictions.csv":
+            raise PermissionError(13, "Permission denied")
+        return really(source, target)
+
+    call = ("--model", model_file, "--out", out, "--cases", table(tmp_path / "t.csv", p="ab"))
+    assert ufcmil("predict", put("a"), *call) == 0
+    monkeypatch.setattr(Path, "replace", replace_unless_open)
+    assert ufcmil("predict", put("b"), *call) == 2
+    assert re.search(r"predictions\.csv.*Excel.*predictions\.new\.csv", capsys.readouterr().err)
+    assert columns(out / "cases.csv", "verdict", "slides_without_result") == [("normal", "0")]
+    assert columns(out / "predictions.new.csv", "slide_id", "verdict") == [("b", "normal")]
+
+
+def test_each_row_names_its_model(out, put, model_file, capsys):
+    assert ufcmil("predict", put("a"), "--model", model_file, "--out", out) == 0
+    assert ufcmil("predict", put("b"), "--model", "lymph-node", "--out", out) == 0
+    (first,), (second,) = columns(out / "predictions.csv", "model")
+    assert (file_sha256(model_file)[:8] in first, "lymph-node" in second) == (True, True)
+    assert "rows that are not this model's: 1" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -158,11 +221,32 @@ def test_reviews_lists_compares_and_audits_without_changing_the_folder(folder, o
     # p5 was not read blind, and p2 counts by its first read.
     assert columns(out / "audit.csv", "group", "promised", "cases", "wrong", "needs_review") == [
         ("truly “normal”", "0.2", "2", "0", "1"),
-        ("truly “tumour”", "0.2", "2", "1", "0"),
+        ("truly “tumour”", "0.2", "2", "1", "1"),
     ]
     report = (out / "reports" / "p1.html").read_text()
     order = ("Diagnosis by Ana", "1 of 2 positive, largest focus 1.4", "s opinion", "Model card")
     assert sorted(order, key=report.index) == list(order)
+
+
+@pytest.mark.parametrize("name", ["(model)", "Model", "(Consensus)"])
+def test_no_reader_is_taken_for_the_model_or_the_consensus(folder, out, name):
+    said(write_with_result(folder / "a.tiff", 0.1), name, "tumour")
+    assert ufcmil("reviews", folder, "--out", out) == 0
+    title = f"{name} (a reader)"
+    assert columns(out / "agreement.csv", "first", "second", "agreed") == [(title, "(model)", "0")]
+    assert columns(out / "differences.csv", f"by_{title}", "model_verdict") == [
+        ("tumour", "normal")
+    ]
+
+
+def test_slides_of_one_name_in_like_folders_have_ids_of_their_own(folder, out):
+    for n, name in enumerate(("p1/HE/1", "p2/HE/1", "p3/HE/1", "p2/CK/1", "p2/HE/2")):
+        (path := folder / f"{name}.tif").parent.mkdir(parents=True, exist_ok=True)
+        said(write_tiff(path, slide_pixels(seed=n)), "Ana", "normal")
+    (folder / "p3/HE/1.tif").unlink()
+    assert ufcmil("reviews", folder, "--out", out) == 0
+    ids = [row["slide_id"] for row in read_csv(out / "reviews.csv")]
+    assert ids == ["2", "CK/1.tif", "p1/HE/1.tif", "p2/HE/1.tif", "p3/HE/1.tif"]
 
 
 def test_the_audit_warns_of_a_model_that_keeps_missing(folder, out, capsys):

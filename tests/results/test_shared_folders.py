@@ -79,7 +79,7 @@ def test_a_later_run_replaces_its_own_rows_and_keeps_the_others_with_their_colum
     path = tmp_path / "predictions.csv"
     write_predictions(path, CLASSES, [{"slide_id": n, "p_tumour": 0.25} for n in "abc"])
     rows = [{"slide_id": n, "p_y": 0.5} for n in "ad"]
-    assert write_predictions(path, Classes(("x", "y")), rows, "da") == 2
+    assert len(write_predictions(path, Classes(("x", "y")), rows, "da")) == 2
     assert [(row["slide_id"], row["p_y"], row["p_tumour"]) for row in read_csv(path)] == [
         *(("b", "", "0.25"), ("c", "", "0.25")),
         *(("d", "0.5", ""), ("a", "0.5", "")),

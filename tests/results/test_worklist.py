@@ -236,7 +236,7 @@ def test_a_new_scan_of_the_same_name_inherits_nothing_but_a_touched_one_keeps_al
 def test_verdicts_under_other_names_are_joined_or_else_pointed_out(tmp_path, other, labels):
     entries = [reviewed(tmp_path, name, Review("tumour")) for name in "abc"]
     for entry, name in zip(entries, ("tumour", "tumour", other), strict=True):
-        entry.review_file.update(lambda _, name=name: Review(name, Classes(("normal", name), 0)))
+        entry.review_log.update(lambda _, name=name: Review(name, Classes(("normal", name), 0)))
     folder, notes = write_training_set(tmp_path, entries)
     assert {row["label"] for row in read_csv(folder / "labels.csv")} == labels
     assert notes[1].endswith("Check them: colitis, tumour.") == (len(labels) > 1)
@@ -252,7 +252,7 @@ def test_results_whose_slide_is_gone_are_listed_as_missing(predicted):
 def reviewed(folder, name, review):
     entry = Entry(write_tiff(folder / f"{name}.tiff", slide_pixels(), None), name, mpp=0.5)
     entry.read_review()
-    entry.review_file.update(lambda _: replace(review, classes=CLASSES))
+    entry.review_log.update(lambda _: replace(review, classes=CLASSES))
     return entry
 
 

@@ -32,7 +32,9 @@ def account(model_file, tmp_path, monkeypatch):
 
 def taught(model, path, *patients):
     slides = [
-        Marked(write_tiff(path.parent / f"{n}.tiff", slide_pixels("tumour", n)), None, each, STROKES)
+        Marked(
+            write_tiff(path.parent / f"{n}.tiff", slide_pixels("tumour", n)), None, each, STROKES
+        )
         for n, each in enumerate(patients)
     ]
     LiveTeacher(model, "cpu", None).model(slides, silent).save(path)

@@ -55,6 +55,9 @@ TWO_EACH = [
     *([(0, 0.1), (1, p)] for p in (0.5, 0.7, 0.8, 0.9)),
 ]
 SINGLE = [[(label, p)] for label in (0, 1) for p in (0.3 + 0.1 * label, 0.6) * 2]
+# Of 19 healthy slides, α = 0.2 excludes normal above the 16th (0.5), α / 2 above the 18th (0.55),
+# and α / 3 above the 19th (0.6).
+GRADED = [[(0, p)] for p in (*[0.5] * 16, 0.52, 0.55, 0.6)] + [[(1, 0.4)]] * 4
 
 
 def test_a_case_scores_as_its_most_suspicious_slide_or_by_its_mean_log_odds():
@@ -78,9 +81,12 @@ def test_whole_cases_are_calibrated_by_their_highest_slides():
         (TWO_EACH, (0.1, 0.8), ["tumour"], "whole cases"),
         (TWO_EACH, (0.1, None), ["normal", "tumour"], "whole cases"),
         (TWO_EACH, (0.1, 0.1, 0.1), ["normal"], "its whole cases had 2 slides, not 3"),
-        (SINGLE, (0.1, 0.2), ["normal"], "False alarms grow with the number of slides"),
+        (SINGLE, (0.1, 0.2), ["normal"], "false alarms takes 5 more “normal” calibration"),
         (SINGLE, (0.1, 0.5), ["normal", "tumour"], "Calibrated on single slides"),
-        (SINGLE, (0.5, 0.9, None), ["tumour"], "normal” only if every slide is"),
+        (SINGLE, (0.5, 0.9, None), ["normal", "tumour"], "normal” only if every slide is"),
+        (GRADED, (0.1, 0.58), ["tumour"], "at most 20 in 100 are called “tumour”"),
+        (GRADED, (0.1, 0.1, 0.58), ["normal", "tumour"], "at most 20 in 100 are called “tumour”"),
+        (GRADED, (0.1, None, 0.62), ["tumour"], "Calibrated on single slides"),
     ],
 )
 def test_a_case_has_the_set_and_the_promise_of_its_calibration(
@@ -107,14 +113,26 @@ def test_a_case_is_never_negative_with_a_slide_that_is_positive_or_lacking(drawn
         assert judge_case(case).verdict != 0
 
 
-def test_whole_cases_keep_both_promises_and_single_slides_only_that_on_misses(simulation):
+def test_whole_cases_and_single_slides_both_bound_misses_and_false_alarms(simulation):
     def rates(sizes):
         random = np.random.default_rng(0)
         return np.mean([simulation.case_rates(random, sizes, (1, 6), 19, 4) for _ in range(200)], 0)
 
     assert rates((1, 6))[:2] == pytest.approx([0.05, 0.05], abs=0.02)
-    missed, false_alarms, _ = rates((1, 1))
-    assert missed < 0.05 < 0.1 < false_alarms
+    assert max(rates((1, 1))[:2]) < 0.05
+
+
+@pytest.mark.parametrize("rule", SlideRule)
+def test_healthy_patients_of_12_slides_get_false_alarms_at_most_at_alpha(rule):
+    random, alarms = np.random.default_rng(0), []
+    for _ in range(60):
+        healthy, ill = random.uniform(0.01, 0.8, 119), random.uniform(0.3, 0.99, 20)
+        patients = [[(0, p)] for p in healthy] + [[(1, p)] for p in ill]
+        calibration = calibrated(patients, rule)
+        for own in random.uniform(0.01, 0.8, (10, 12)):
+            alarms.append(judge_case(slides(calibration, *own)).verdict == 1)
+    # Each slide passes the second highest of 119 with a chance of 2 in 120.
+    assert np.mean(alarms) == pytest.approx(1 - (118 * 119) / (130 * 131), abs=0.05)
 
 
 def test_luck_is_as_the_method_states_and_as_drawn_calibrations_show():

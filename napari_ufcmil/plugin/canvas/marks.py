@@ -12,7 +12,7 @@ from qtpy.QtGui import QBrush, QColor, QImage, QPainter, QPainterPath, QPen, QPo
 from ...results.maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, looked_into, unfamiliar_grid
 from ...results.regions import Region
 from ...results.result import Result
-from ...reviews.review import DECISIONS, RULER_COLOUR, Review, Ruler, ruler_length
+from ...reviews.review import DECISIONS, REDRAWN, RULER_COLOUR, Review, Ruler, ruler_length
 from ...reviews.strokes import COLOURS, Kind, Stroke
 from ...slide.tree import PatchLevel, row_runs
 from ..map_choice import WASH
@@ -24,6 +24,7 @@ _LOOKED_INTO = "#101010"
 DECISION_COLOURS = {
     "confirmed": COLOURS[Kind.LESION],
     "rejected": COLOURS[Kind.NOT_LESION],
+    REDRAWN: COLOURS[Kind.LESION],
     "": "#101010",
 }
 
@@ -177,7 +178,7 @@ def paint_tag(painter: QPainter, corner: QPointF, text: str, background: str = "
     painter.drawText(box, Qt.AlignmentFlag.AlignCenter, text)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**16)  # above the outlines of a slide, or each paint would make them all anew
 def _outline(wkt: str) -> QPainterPath:
     path = QPainterPath()
     for ring in shapely.get_rings(shapely.get_parts(shapely.from_wkt(wkt))):

@@ -107,9 +107,7 @@ class Overlay(QWidget):
         view, ruler = self._session.view, self._ruler
         self._grabbed = self._ruler = None
         if view and ruler and ruler_px(ruler) * view.zoom >= _SHORTEST_RULER_PX:
-            self._session.edit_review(
-                lambda review: replace(review, rulers=(*review.rulers, ruler))
-            )
+            self._drawing.do(lambda review: replace(review, rulers=(*review.rulers, ruler)))
             self.measure(False)
 
     def wheelEvent(self, event: QWheelEvent) -> None:

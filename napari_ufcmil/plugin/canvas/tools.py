@@ -29,7 +29,7 @@ class CanvasTools(QObject):
         self._canvas, self._session, self._drawing = canvas, session, drawing
         self.overlay = Overlay(canvas, session, tour, drawing)
         self.draw = DrawBar(canvas, drawing)
-        self.bar = Magnifier(canvas, session, tour, self.overlay)
+        self.bar = Magnifier(canvas, session, tour, drawing, self.overlay)
         self.overview = OverviewMap(canvas, session, tour)
         self.readout = plain_label()
         self.readout.setParent(canvas)
@@ -88,9 +88,11 @@ class CanvasTools(QObject):
 
 
 class Magnifier(QFrame):
-    def __init__(self, canvas: QWidget, session: Session, tour: Tour, overlay: Overlay) -> None:
+    def __init__(
+        self, canvas: QWidget, session: Session, tour: Tour, drawing: Drawing, overlay: Overlay
+    ) -> None:
         super().__init__(canvas)
-        self._session, self._tour = session, tour
+        self._session, self._tour, self._drawing = session, tour, drawing
         self.power = QLabel()
         self.power.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.power.setStyleSheet("font-weight: bold;")
@@ -143,10 +145,10 @@ class Magnifier(QFrame):
         left, top, right, bottom = np.clip(view.field(view.pane_size), 0, size).round().tolist()
         box = (left, top, right, bottom)
         if left < right and top < bottom and box not in self._session.review.pictures:
-            self._session.edit_review(lambda each: replace(each, pictures=(*each.pictures, box)))
+            self._drawing.do(lambda each: replace(each, pictures=(*each.pictures, box)))
 
     def _remove_picture(self) -> None:
-        self._session.edit_review(lambda review: replace(review, pictures=review.pictures[:-1]))
+        self._drawing.do(lambda review: replace(review, pictures=review.pictures[:-1]))
 
     def _zoom_to(self, power: int | None) -> None:
         self._tour.land()
@@ -157,7 +159,7 @@ class Magnifier(QFrame):
                 view.fit()
 
     def _remove_ruler(self) -> None:
-        self._session.edit_review(lambda review: replace(review, rulers=review.rulers[:-1]))
+        self._drawing.do(lambda review: replace(review, rulers=review.rulers[:-1]))
 
 
 class OverviewMap(QWidget):

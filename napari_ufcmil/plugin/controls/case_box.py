@@ -7,7 +7,8 @@ from qtpy.QtWidgets import QPlainTextEdit, QWidget
 from ...base.errors import some_of
 from ...results.words import in_her_words
 from ...worklist.case import Case
-from ...worklist.case_report import describe_opinion, local_time
+from ...worklist.case_report import local_time
+from ...worklist.signing import describe_opinion
 from ..casework import Casework
 from ..job import Lane
 from ..session import Session
@@ -31,7 +32,10 @@ class CaseBox(QWidget):
     def _refresh(self) -> None:
         case = self._casework.case
         self.setVisible(bool(case and case.patient))
-        self.sign.setText("Signed out ✓" if case and case.own.signed else "Sign out…")
+        if case and case.own.last_sign_out:
+            self.sign.setText("Signed out ✓" if case.own.signed else "Amend…")
+        else:
+            self.sign.setText("Sign out…")
         if not (case and case.patient):
             return
         state, colours = state_of_case(case, self._session)
@@ -74,7 +78,8 @@ class CaseBox(QWidget):
             last = case.own.last_sign_out
             comment = text_field("A comment for the report", lines=5)
             comment.setPlainText(last.comment if last else "")
-            dialog = Dialog(self.window(), "Sign out", text, warning, comment, accept="Sign out")
+            title = "Sign amendment" if last else "Sign out"
+            dialog = Dialog(self.window(), title, text, warning, comment, accept=title)
             dialog.accepted.connect(partial(self._sign, case, comment))
             dialog.ask(480)
 
@@ -91,6 +96,7 @@ def _summary(case: Case) -> str:
 def _doubts(case: Case) -> str:
     own = case.own
     doubts = {
+        f"This amends your signed report: {'; '.join(own.unsigned_changes)}.": own.unsigned_changes,
         f"Slides of this case are missing: {some_of(case.absent)}.": case.absent,
         "No focus is measured: draw a ruler on a positive slide.": (
             own.positives and own.classes.negative is not None and not own.largest_focus_um

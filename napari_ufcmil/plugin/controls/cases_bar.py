@@ -7,17 +7,19 @@ from pathlib import Path
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QWidget
 
-from ...base.errors import some_of
+from ...base.errors import number_of, some_of
 from ...worklist.audit import Audits
 from ...worklist.entry import Entry
 from .. import recent
 from ..casework import Casework
 from ..session import Session
-from ..widgets import ERROR_STYLE, SMALL_PRINT, Text, button, row, stack
+from ..widgets import ERROR_STYLE, SMALL_PRINT, WARNING_STYLE, Text, button, row, stack
 from .dialogs import Dialog
 from .overview_dialogs import ALARM_STYLES, AuditDialog, CompareDialog
+from .row_words import cannot_be_blind
 from .rows import Rows
 
+_SEEN = "The answers for {} have been on this screen. Your reads of those cannot count as blind."
 _WARNING = "The audit warns: the model is wrong more often than it promised. Press “Audit…”."
 
 
@@ -44,8 +46,9 @@ class CasesBar(QWidget):
             "Audit…", self.audit.bring_up, "Whether the model keeps its promise on blind reads"
         )
         self.warning, self.error = Text(), Text(ERROR_STYLE + SMALL_PRINT)
+        self.seen = Text(WARNING_STYLE + SMALL_PRINT)
         buttons = row(None, cases, self.compare_button, self.audit_button)
-        stack(self, buttons, self.warning, self.error)
+        stack(self, buttons, self.seen, self.warning, self.error)
         casework.updated.connect(self._refresh)
         self._refresh()
 
@@ -64,6 +67,8 @@ class CasesBar(QWidget):
         self.warning.restyle(ALARM_STYLES[audits.alarm] + SMALL_PRINT)
         self.warning.say(_WARNING * bool(audits.alarm))
         self.error.say(worklist.problem)
+        seen = sum(map(cannot_be_blind, worklist.entries)) if worklist.blind else 0
+        self.seen.say(_SEEN.format(number_of(seen, "slide")) * bool(seen))
 
     def _ask_for_table(self) -> None:
         kinds = "Tables (*.csv *.tsv *.txt *.xlsx);;All files (*)"

@@ -151,7 +151,7 @@ def _write_case(worklist: Worklist, case: Case, path: Path) -> None:
 
 def _write_reviews(worklist: Worklist, parent: Path, progress: Progress) -> str:
     folder = unused_path(parent, f"readers-{datetime.now():%Y-%m-%d}")
-    strays, problems = find_strays(worklist.entries, [])
+    strays, problems = find_strays(worklist)
     written = write_reviews(folder, worklist, None, strays, progress)
     _note_sightings(case for case in worklist.cases() if case.reads)
     return " ".join([written.summary[-1], *problems, *written.problems])

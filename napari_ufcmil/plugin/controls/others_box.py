@@ -6,8 +6,8 @@ from qtpy.QtWidgets import QLineEdit, QWidget
 
 from ...base.errors import number_of
 from ...reviews.history import describe_edit
+from ...reviews.reads import CONSENSUS, NAMELESS, Read, edits_in_order
 from ...reviews.review import UNSURE, Review, ruler_length
-from ...reviews.review_folder import CONSENSUS, NAMELESS, Read
 from ...worklist.case_report import local_time
 from ...worklist.entry import Entry
 from ..casework import Casework
@@ -36,17 +36,17 @@ class OthersBox(QWidget):
 
     def _refresh(self) -> None:
         entry, blind = self._session.entry, self._session.worklist.blind
-        file = entry.review_file if entry and not blind else None
-        others = [e for e in file.others.found if e.owner or file.nameless] if file else []
+        file = entry.review_log if entry and not blind else None
+        others = [e for e in file.others if e.owner or file.nameless] if file else []
         lines = [self._describe(each, entry) for each in others if entry]
         if entry and any(each.review.has_findings for each in others):
             entry.note_sighting()
         self.text.say("\n".join(filter(None, lines)))
-        self.error.say("\n".join(file.others.problems) if file else "")
+        self.error.say("\n".join(file.others_problems) if file else "")
         self.mine.setVisible(bool(file and file.nameless))
         self.setVisible(bool(self.text.text() or self.error.text()))
         self.settle.setEnabled(bool(file and file.reads))
-        self.history.setEnabled(bool(entry and entry.review_file))
+        self.history.setEnabled(bool(entry and entry.review_log))
 
     def _describe(self, read: Read, entry: Entry) -> str:
         review = read.review
@@ -57,7 +57,9 @@ class OthersBox(QWidget):
             review.blind and "read blind",
             read.owner == NAMELESS and review.patient and f"patient {review.patient}",
             read.owner == CONSENSUS and f"recorded by {review.reader}",
-            ", ".join(ruler_length(each, review.mpp or entry.scale) for each in review.rulers),
+            ", ".join(ruler_length(each, entry.scale_for(review)) for each in review.rulers),
+            review.mpp not in (None, entry.scale) and f"at {review.mpp:g} µm/px",
+            review.conflicts and f"two windows differ in the {' and '.join(review.conflicts)}",
             review.regions and f"{number_of(len(review.regions), 'region')} decided",
             review.strokes and f"{len(review.strokes)} outlines",
             review.note and f"“{review.note}”",
@@ -88,15 +90,14 @@ class OthersBox(QWidget):
     def _show_history(self) -> None:
         self._session.typing_ended.emit()
         entry, sheet = self._session.entry, Sheet()
-        if entry is None or (file := entry.review_file) is None:
+        if entry is None or (file := entry.review_log) is None:
             return
         reads = [e for e in file.reads if e.owner == file.owner or not self._session.worklist.blind]
         if any(read.owner != file.owner and read.review.history for read in reads):
             entry.note_sighting()
-        edits = [(edit, read) for read in reads for edit in read.review.history]
         rows = [
-            (local_time(edit.at), read.title, edit.by, edit.account, describe_edit(edit))
-            for edit, read in sorted(edits, key=lambda each: each[0].at, reverse=True)
+            (local_time(edit.at), reads[n].title, edit.by, edit.account, describe_edit(edit))
+            for edit, n in reversed(edits_in_order(reads))
         ]
         sheet.fill(("When", "Review", "By", "Login", "Change"), rows)
         Dialog(self.window(), f"History of {entry.name}", sheet).ask(820, 440)

@@ -2,10 +2,10 @@
 
 from qtpy.QtWidgets import QWidget
 
+from ...reviews.reads import MODEL
 from ...worklist import audit_words
 from ...worklist.agreement import (
     ABOUT_KAPPA,
-    MODEL,
     Difference,
     agreements,
     differences,

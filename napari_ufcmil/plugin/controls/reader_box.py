@@ -3,9 +3,13 @@
 from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
 
 from ..session import Session
-from ..widgets import plain_label, row, tip
+from ..widgets import MESSAGE_STYLE, SMALL_PRINT, Text, button, plain_label, row, stack, tip
 
 _LONGEST_NAME = 80
+_QUESTION = (
+    "Others have read these slides, so all answers are hidden for now. Type your name, and then "
+    "tick “Read blind” or show the answers."
+)
 
 
 class ReaderBox(QWidget):
@@ -20,7 +24,10 @@ class ReaderBox(QWidget):
                 "Hide the model's and colleagues' answers, so that yours can calibrate and audit it"
             )
         )
-        row(self, plain_label("Reader"), self.name, self.blind, stretch=self.name)
+        self.question = Text(MESSAGE_STYLE + SMALL_PRINT)
+        self.reveal = button("Show the answers", lambda: session.set_blind(False))
+        named = row(None, plain_label("Reader"), self.name, self.blind, stretch=self.name)
+        stack(self, named, self.question, self.reveal)
         self.name.editingFinished.connect(self._named)
         self.name.returnPressed.connect(self.name.clearFocus)
         self.blind.clicked.connect(session.set_blind)
@@ -30,7 +37,10 @@ class ReaderBox(QWidget):
     def _refresh(self) -> None:
         if not self.name.isModified():
             self.name.setText(self._session.worklist.reader)
-        self.blind.setChecked(self._session.worklist.blind)
+        undecided = self._session.undecided
+        self.blind.setChecked(self._session.worklist.blind and not undecided)
+        self.question.say(_QUESTION * undecided)
+        self.reveal.setVisible(undecided)
 
     def _named(self) -> None:
         self.name.setModified(False)

@@ -26,6 +26,7 @@ class RowPainter(QStyledItemDelegate):
         area, words = whole.adjusted(5, 4, -3, -4), words_of(row, self._session)
         if words.tells:
             row.note_sighting()
+        row.note_own_answer()
         painter.save()
         if self.parent().is_picked(row):
             painter.fillRect(whole, QColor(*_PICKED))

@@ -6,8 +6,8 @@ from ...base.errors import MissingSlideError, NoTissueError, ScaleError, number_
 from ...base.settings import Zoom
 from ...results import ruling
 from ...results.summary import OUTCOME_COLOURS, WITHOUT_VERDICT, Outcome, percent
+from ...reviews.reads import CONSENSUS, NAMELESS
 from ...reviews.review import UNSURE, ReviewState
-from ...reviews.review_folder import CONSENSUS, NAMELESS
 from ...uncertainty.promises import in_100
 from ...worklist.arranging import DISPUTED
 from ...worklist.case import Case
@@ -73,6 +73,11 @@ def state_of_case(case: Case, session: Session) -> tuple[str, Colours]:
     return _waiting(session, case.unsettled), WAITING_COLOURS
 
 
+def cannot_be_blind(entry: Entry) -> bool:
+    """Whether the reader has seen an answer for a slide that she has still to diagnose."""
+    return bool(entry.review_log and entry.review_log.sighted and not entry.review.answer)
+
+
 def _waiting(session: Session, is_new: bool) -> str:
     waits = is_new or (session.worklist.model and not session.background.paused)
     return "Waiting" if waits else "Not analysed"
@@ -91,7 +96,7 @@ def _confidence(entry: Entry, session: Session) -> str:
 
 def _readers(entry: Entry) -> str:
     """That others have read a slide, but not what they say."""
-    others = entry.review_file.others.found if entry.review_file else ()
+    others = entry.review_log.others if entry.review_log else ()
     answered = [each for each in others if each.review.answer and each.owner != NAMELESS]
     if any(each.owner == CONSENSUS for each in answered):
         return "consensus"
@@ -110,13 +115,15 @@ def _remarks(entry: Entry, session: Session, readers: str) -> str:
         # With thresholds, the verdict takes this in. A count of places cannot.
         "⚠ partly assessed": result and result.evidence and ruling.is_partly_read(result),
         states.get(review.state, "not reviewed"): True,
+        "⚠ given two ways": review.conflicts,
+        "⚠ not blind": session.worklist.blind and cannot_be_blind(entry),
         readers: readers,
-        "earlier review": entry.review_file and entry.review_file.nameless,
+        "earlier review": entry.review_log and entry.review_log.nameless,
         "demo": result and result.card.generated_tissue,
         "quick scan": result and result.card.zoom == Zoom.GUIDED,
         in_100(alpha or 0): result and result.first_alpha,
         "other model": session.worklist.is_outdated(entry),
-        "⚠ review not saved": entry.review_file and entry.review_file.unsaved,
+        "⚠ review not saved": entry.review_log and entry.review_log.unsaved,
     }
     return " · ".join(remark for remark, holds in remarks.items() if holds)
 

@@ -28,7 +28,7 @@ class TeachBox(QWidget):
         stack(self, top, self.status, self.progress, self.figures, self.problem, self.exhaustive)
         self.on.clicked.connect(teaching.turn)
         self.exhaustive.clicked.connect(
-            lambda on: session.edit_review(lambda review: replace(review, exhaustive=on))
+            lambda on: drawing.do(lambda review: replace(review, exhaustive=on))
         )
         teaching.progressed.connect(self._show_progress)
         for signal in (teaching.changed, drawing.changed, session.changed):

@@ -46,7 +46,7 @@ class TourBox(QWidget):
         self.reject = button(
             "Reject", lambda _: tour.decide(False), "It is not lesion (Shift+X)", True
         )
-        self.redraw = button("Redraw", tour.redraw, "Reject it, and outline the lesion yourself")
+        self.redraw = button("Redraw", tour.redraw, "Outline the lesion in it yourself")
         self.confirm.setStyleSheet(checked_style(DECISION_COLOURS["confirmed"]))
         self.gallery = QListWidget(flow=QListWidget.Flow.LeftToRight, uniformItemSizes=True)
         self.gallery.setItemDelegate(_RegionPainter(self.gallery, session, tour))

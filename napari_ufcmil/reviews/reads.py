@@ -1,0 +1,76 @@
+"""Whose a review is, and everyone's reviews of one slide."""
+
+import getpass
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..base.files import text_digest
+from ..base.text import plain
+from .review import Edit, Review
+
+# The owners that are no reader. All who read a folder shared its reviews of version 1.
+NAMELESS, CONSENSUS = "", "consensus"
+MODEL = "(model)"
+_TITLES = {NAMELESS: "(unnamed)", CONSENSUS: "(consensus)"}
+_RESERVED = {title.strip("()") for title in (MODEL, *_TITLES.values())}
+
+
+class Read(NamedTuple):
+    """One review of a slide: a reader's, a nameless one, or the consensus."""
+
+    owner: str
+    review: Review
+
+    @property
+    def title(self) -> str:
+        return _TITLES.get(self.owner) or title_of(self.review.reader)
+
+
+def title_of(reader: str) -> str:
+    """A reader's name in tables and reports, where it must not pass for the model's."""
+    return f"{reader} (a reader)" if plain(reader).strip("() ") in _RESERVED else reader
+
+
+def owner_of(reader: str) -> str:
+    """A reader's name as part of a file's, whatever its letters."""
+    return f"by-{text_digest(plain(reader))[:8]}" if reader else NAMELESS
+
+
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # an account without a name, as in some containers
+        return "reader"
+
+
+def typed_patient(reads: Iterable[Read]) -> str:
+    """The patient that any of these readers typed last."""
+    typed = [each.review for each in reads if each.review.patient.strip()]
+    last = max(typed, key=lambda each: each.changed_at("patient"), default=Review())
+    return last.patient.strip()
+
+
+def typed_scale(review: Review, reads: Iterable[Read]) -> Review:
+    """The review whose typed scale applies to this one: itself, or else the latest that has one.
+
+    A scale that was typed after it was signed does not apply to it.
+    """
+    if review.mpp or review.own_scale:
+        return review
+    typed = [
+        other
+        for owner, other in reads
+        if owner != CONSENSUS and (other.mpp or other.own_scale)
+        if not (review.sign_outs and other.changed_at("scale") > review.sign_outs[-1].at)
+    ]
+    return max(typed, key=lambda each: each.changed_at("scale"), default=review)
+
+
+def edits_in_order(reads: Iterable[Read]) -> list[tuple[Edit, int]]:
+    """All edits, with the index of their read. No clock changes the order within one."""
+    timed = []
+    for index, read in enumerate(reads):
+        latest = ""
+        for edit in read.review.history:
+            timed.append((latest := max(latest, edit.at), edit, index))
+    return [(edit, index) for _, edit, index in sorted(timed, key=lambda each: each[0])]

@@ -1,0 +1,174 @@
+"""A slide or case is negative only if all was read, of the present files, under the promise."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import (
+    CLASSES,
+    hand_made_result,
+    read_csv,
+    review_of,
+    slide_pixels,
+    ufcmil,
+    write_tiff,
+    write_with_result,
+)
+
+from napari_ufcmil.base.progress import silent
+from napari_ufcmil.reports.tables import prediction_row
+from napari_ufcmil.results import ruling
+from napari_ufcmil.results.case_answer import judge_case
+from napari_ufcmil.results.reasons import Reason
+from napari_ufcmil.results.result import Exploration
+from napari_ufcmil.results.storage import RESULT_FORMAT, load_result, write_result
+from napari_ufcmil.results.summary import summarise
+from napari_ufcmil.trained.card import Population
+from napari_ufcmil.uncertainty.sizes import SizeRange
+from napari_ufcmil.worklist.gathering import gathered
+
+GRID = np.full((12, 16), 0.1)
+
+
+def calibrated(result, **changes):
+    calibration = replace(result.calibration, **changes)
+    return replace(result, card=replace(result.card, calibration=calibration))
+
+
+CAUSES = {
+    "could not be read": lambda r: replace(r, lost=((0, 0, 9, 9),)),
+    "further images": lambda r: replace(r, reasons=(Reason.UNREAD_IMAGES,)),
+    "much larger": lambda r: calibrated(r, sizes=SizeRange(20, 95)),
+    "much smaller": lambda r: calibrated(r, sizes=SizeRange(385, 400)),
+    "is unlike": lambda r: replace(calibrated(r, distances=(1.0,) * 19), distance=1.1),
+    # Its mean patch is ordinary, but most of its patches are not.
+    "the tissue is unlike": lambda r: replace(
+        calibrated(r, distances=(1.0,) * 19), distance=0.5, unfamiliar=np.arange(192) < 30
+    ),
+    "coarser": lambda r: replace(r, slide=replace(r.slide, mpp=1.0)),
+    "by hand": lambda r: replace(r, exploration=Exploration(4, 0.9)),
+}
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_each_reason_turns_a_negative_into_a_review_and_says_why(cause):
+    clean = hand_made_result(GRID, 0.1)
+    negative, positive = (CAUSES[cause](hand_made_result(GRID, p)) for p in (0.1, 0.9))
+    assert [ruling.verdict(each) for each in (clean, negative, positive)] == [0, None, 1]
+    assert ruling.verdict(negative.without_patches()) is None
+    assert cause in summarise(negative).confidence
+    row = prediction_row("a", negative)
+    assert (row["verdict"], row["prediction_set"]) == ("needs review", "normal;tumour")
+    assert cause in row["note"].partition(".")[0]
+    case = judge_case([clean, negative])
+    assert (case.verdict, cause in case.why_review) == (None, True)
+
+
+def test_a_slide_within_the_calibrations_sizes_and_scales_stays_negative():
+    result = calibrated(hand_made_result(GRID, 0.1), sizes=SizeRange(96, 96))
+    coarse = Population((4, 4), 8, (0.5, 1.0), SizeRange(96, 96))
+    card = replace(result.card, calibration_slides=coarse)
+    assert ruling.verdict(replace(result, card=card, slide=replace(result.slide, mpp=1.0))) == 0
+
+
+@pytest.mark.parametrize(
+    ("warning", "verdict"),
+    [
+        ("The given scale, 0.5 µm/px, overrides the file's 0.25.", 0),
+        ("Only the largest of the file's 2 images is assessed.", None),
+        ("About 3 mm² that is not blank was not assessed.", None),
+        ("The model was calibrated at int8 precision and runs here at fp32, so its", None),
+        ("The model was fitted on this very slide, so its guarantees do not apply to it.", None),
+    ],
+)
+def test_a_released_result_keeps_its_scores_and_loses_a_wrong_negative(tmp_path, warning, verdict):
+    write_result(tmp_path, replace(hand_made_result(GRID, 0.1), warnings=(warning,)))
+    path = tmp_path / "result.safetensors"
+    replace(RESULT_FORMAT, version=13).write(path, *RESULT_FORMAT.read(path))
+    result = load_result(tmp_path)
+    assert (ruling.verdict(result), result.probabilities[1]) == (verdict, pytest.approx(0.1))
+
+
+def test_predict_withholds_a_negative_that_it_cannot_promise(cohort, model_file, tmp_path):
+    (slides := tmp_path / "slides").mkdir()
+    normal = slide_pixels(seed=100)
+    write_tiff(slides / "plain.tiff", normal)
+    write_tiff(slides / "large.tiff", np.tile(normal, (3, 3, 1)))
+    shutil.copy(cohort / "slides" / "000.tiff", slides / "known.tiff")
+    call = ("--model", model_file, "--rule", "false-negative", "--out", tmp_path / "out")
+    assert ufcmil("predict", slides, *call) == 0
+    known, large, plain = read_csv(tmp_path / "out" / "predictions.csv")
+    assert [row["verdict"] for row in (known, large, plain)] == [*["needs review"] * 2, "normal"]
+    assert "because the model was fitted or calibrated on this very slide" in known["note"]
+    assert "because the slide is much larger" in large["note"]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("UFCMIL_DATA", str(tmp_path / "data"))
+    for name in ("monday", "done"):
+        (tmp_path / "slides" / name).mkdir(parents=True)
+    slide = write_with_result(tmp_path / "slides" / "monday" / "A.tiff", 0.1)
+    review_of(slide).update(lambda review: replace(review, verdict="normal", classes=CLASSES))
+    return tmp_path / "slides"
+
+
+def opened(folder):
+    return gathered(folder, None, None, None, None, silent).worklist
+
+
+def load_table(folder, *slides):
+    table = folder.with_name("cases.csv")
+    table.write_text("\n".join(["slide_id,patient_id", *(f"{each},p" for each in slides)]))
+    opened(folder).group_by(table)
+
+
+def standing(folder):
+    (case,) = (case for case in opened(folder).cases() if case.patient == "p")
+    return len(case.entries), case.absent, case.answer.verdict_name
+
+
+@pytest.mark.parametrize("listed_as", ["B", "B.tiff", "done/B", "b"])
+def test_a_slide_that_arrives_later_in_another_folder_joins_its_case(folder, listed_as):
+    load_table(folder, "A", listed_as)
+    assert standing(folder) == (1, (listed_as,), "needs review")
+    write_with_result(folder / "done" / "B.tiff", 0.5)
+    assert standing(folder) == (2, (), "needs review")
+    write_with_result(folder / "done" / "B.tiff", 0.1)
+    assert standing(folder) == (2, (), "normal")
+
+
+def test_a_case_still_lacks_a_slide_that_either_of_two_files_could_be(folder):
+    load_table(folder, "A", "B")
+    for place in (folder, folder / "done"):
+        write_with_result(place / "B.tiff", 0.1)
+    assert standing(folder) == (1, ("B",), "needs review")
+
+
+@pytest.mark.parametrize("grouped_by", ["table", "released table", "hand"])
+def test_a_positive_slide_that_is_moved_away_leaves_no_negative_case(folder, grouped_by):
+    positive = write_with_result(folder / "monday" / "B.tiff", 0.9)
+    if grouped_by == "hand":
+        for slide in folder.glob("monday/*.tiff"):
+            review_of(slide, "Ana").update(lambda review: replace(review, patient="p"))
+    else:
+        load_table(folder, "A", "B")
+    if grouped_by == "released table":
+        content = json.loads((path := next(folder.rglob("patients.json"))).read_text())
+        path.write_text(json.dumps({"version": 1, "patients": content["patients"]}))
+    moved = positive.rename(folder / "done" / "B.tiff")
+    follows = grouped_by != "released table"
+    assert standing(folder) == (1 + follows, () if follows else ("B.tiff",), "needs review")
+    assert standing(folder / "monday") == (1, ("B.tiff",), "needs review")
+    moved.unlink()
+    assert standing(folder) == (1, ("B.tiff",), "needs review")
+
+
+def test_another_scan_of_a_missing_slides_name_is_not_given_to_its_patient(folder):
+    gone = write_with_result(folder / "monday" / "B.tiff", 0.9)
+    load_table(folder, "A", "B")
+    gone.unlink()
+    write_tiff(folder / "done" / "B.tiff", slide_pixels()[:200])
+    assert standing(folder) == (1, ("B.tiff",), "needs review")

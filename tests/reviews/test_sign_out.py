@@ -1,0 +1,120 @@
+"""A signed report is frozen, and a later change is an amendment."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support import CLASSES, read_csv, review_of, ufcmil, write_with_result
+
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.progress import silent
+from napari_ufcmil.worklist import signing
+from napari_ufcmil.worklist.gathering import gathered
+
+LATER = "<h2>Not part of the signed report"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Ana's case of two slides, with a focus of 770 µm on the first."""
+    monkeypatch.setenv("UFCMIL_DATA", str(tmp_path / "data"))
+    (folder := tmp_path / "slides").mkdir()
+    for name, p in (("a", 0.9), ("b", 0.1)):
+        write_with_result(folder / f"{name}.tiff", p)
+        edit(folder, name, verdict="normal", classes=CLASSES, patient="p")
+    edit(folder, "a", verdict="tumour", rulers=((0, 0, 1540, 0),))
+    return folder
+
+
+def edit(folder, name, reader="Ana", **said):
+    review_of(folder / f"{name}.tiff", reader).update(lambda review: replace(review, **said))
+
+
+def case_of(folder, patient="p", reader="Ana"):
+    cases = gathered(folder, None, None, None, reader, silent).worklist.cases()
+    return next(case for case in cases if case.patient == patient)
+
+
+def sign(folder, comment=""):
+    signing.require_signable(case := case_of(folder))
+    signing.sign_out(case, comment)
+    case.entries[0].store.saver.flush()
+
+
+def report(folder, name="p"):
+    assert ufcmil("reviews", folder, "--out", out := folder.with_name("out")) == 0
+    return (out / "reports" / f"{name}.html").read_text("utf-8")
+
+
+def signed_part(html):
+    return html.partition(LATER)[0].partition("</body>")[0].strip()
+
+
+def test_nothing_that_a_colleague_or_a_model_does_changes_a_signed_report(folder):
+    sign(folder)
+    before = signed_part(report(folder))
+    assert ("largest focus 770 µm" in before, "Signed out" in before) == (True, True)
+    edit(folder, "a", "Bo", mpp=0.125, verdict="normal", classes=CLASSES)
+    write_with_result(folder / "b.tiff", 0.9)
+    assert signed_part(after := report(folder)) == before
+    assert "a is “normal”; a is read at 0.125 µm/px" in after.partition(LATER)[2]
+    assert (case_of(folder).own.standing, case_of(folder).entries[0].scale) == ("signed out", 0.5)
+    rows = read_csv(folder.with_name("out") / "case_reviews.csv")
+    assert (rows[0]["reader"], rows[0]["largest_focus_mm"]) == ("Ana", "0.77")
+
+
+def test_renaming_or_moving_a_slide_changes_no_signed_report(folder):
+    sign(folder)
+    before = signed_part(report(folder))
+    (folder / "done").mkdir()
+    (folder / "a.tiff").rename(folder / "done" / "z.tiff")
+    assert signed_part(report(folder)) == before
+
+
+@pytest.mark.parametrize(
+    ("said", "change"),
+    [
+        ({"verdict": "normal"}, "the diagnosis of a changed from “tumour” to “normal”"),
+        ({"mpp": 0.25}, "the measurements of a changed from “770 µm” to “385 µm”"),
+        ({"rulers": ()}, "the measurements of a changed from “770 µm” to none"),
+        ({"note": "second look"}, "the note of a changed from none to “second look”"),
+        ({"pictures": ((0, 0, 64, 64),)}, "other pictures of a were chosen"),
+    ],
+)
+def test_her_own_change_is_reported_only_once_she_signs_an_amendment(folder, said, change):
+    sign(folder, "First")
+    edit(folder, "a", **said)
+    html, signed = report(folder), "1 of 2 positive, largest focus 770 µm"
+    assert (signed in html, f"not yet signed: {change}" in html) == (True, True)
+    assert case_of(folder).own.standing == "changed since sign-out"
+    sign(folder, "First")
+    html = report(folder)
+    assert ("Amended" in html, change in html, "not yet signed" in html) == (True, True, False)
+    assert f"(tumour; {signed}; “First”)" in html
+    assert read_csv(folder.with_name("out") / "case_reviews.csv")[0]["amendments"] == "1"
+
+
+def test_a_slide_that_leaves_its_case_takes_no_report_with_it(folder):
+    sign(folder)
+    edit(folder, "a", patient="q")
+    assert case_of(folder).own.unsigned_changes == ["a is no longer in the case"]
+    assert case_of(folder, "q").own.standing == "not signed out"
+    assert "Case p" not in report(folder, "q")
+
+
+def test_a_diagnosis_that_was_given_two_ways_cannot_be_signed(folder):
+    windows = [review_of(folder / "b.tiff", "Ana") for _ in range(2)]
+    windows[0].update(lambda review: review.answering("tumour"))
+    windows[1].update(lambda review: review.answering("unsure"))
+    with pytest.raises(UfcmilError, match="two windows gave differently for b"):
+        sign(folder)
+
+
+def test_a_released_sign_out_is_frozen_too(folder, tmp_path):
+    old = shutil.copytree(Path(__file__).parents[1] / "formats" / "v13", tmp_path / "old")
+    log = review_of(old / "slide.png", "A reader")
+    log.update(lambda review: replace(review, verdict="normal", rulers=()))
+    html = report(old, "007")
+    assert "largest focus 50 µm" in html
+    assert "not yet signed: the diagnosis of slide changed from “tumour” to “normal”" in html
