@@ -129,7 +129,8 @@ def test_what_the_shared_disk_refused_goes_there_later_and_no_other_edit_reverts
         desktop.setenv("UFCMIL_DATA", str(tmp_path / "desktop"))
         review_of(slide).update(saying(note="on the desktop"))
     if in_a_later_window:
-        assert (log := review_of(slide)).only_here
+        log = review_of(slide)
+        assert log.only_here
         log.share_left_over()
     log.flush()
     assert logs_in(tmp_path / "data") == []
@@ -343,7 +344,8 @@ def test_a_released_review_that_stayed_on_one_computer_is_shared(slide, tmp_path
     _, local = folders_for(folder / "slide.png", "ufcmil-reviews")
     local.mkdir(parents=True)
     (local / beside.name).write_text(json.dumps(content))
-    assert (log := review_of(folder / "slide.png", "A reader")).only_here
+    log = review_of(folder / "slide.png", "A reader")
+    assert log.only_here
     log.share_left_over()
     assert not review_of(folder / "slide.png", "A reader").only_here
     monkeypatch.setenv("UFCMIL_DATA", str(tmp_path / "desktop"))

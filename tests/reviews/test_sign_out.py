@@ -43,7 +43,8 @@ def sign(folder, comment=""):
 
 
 def report(folder, name="p"):
-    assert ufcmil("reviews", folder, "--out", out := folder.with_name("out")) == 0
+    out = folder.with_name("out")
+    assert ufcmil("reviews", folder, "--out", out) == 0
     return (out / "reports" / f"{name}.html").read_text("utf-8")
 
 

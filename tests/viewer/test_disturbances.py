@@ -114,15 +114,15 @@ def test_nothing_typed_reaches_another_slide_or_is_dropped_unsaid(qtbot, panel, 
     bare = [write_tiff(tmp_path / "bare" / f"{n}.tiff", slide_pixels(), None) for n in range(3)]
     review_of(bare[2]).update(lambda review: replace(review, unsure=True))
     panel.open(tmp_path / "bare")
-    assert "Your review of tumour.tiff is not saved" in panel.error.text()
+    qtbot.waitUntil(lambda: "Your review of tumour.tiff is not saved" in panel.error.text())
     obstacles[0].unlink()
     panel.slide.for_all.setChecked(True)
     qtbot.keyClicks(panel.slide.scale, "0.5\r")  # before the other slides have been looked up
     settle(qtbot, panel)
     assert [review_of(path).review.mpp for path in bare] == [0.5] * 3
     assert panel.worklist.counts.text().endswith("1 reviewed")
-    press(panel, "J")
-    assert (review_of(two[1]).review.note, panel.error.text()) == ("precious", "")
+    qtbot.waitUntil(lambda: not panel.error.text(), timeout=PATIENCE_MS)
+    assert review_of(two[1]).review.note == "precious"
 
 
 @pytest.mark.one_binding

@@ -7,10 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from driving import PATIENCE_MS, click, encircle, export, press, rows, settle, shown
+from driving import PATIENCE_MS, click, drag, encircle, export, press, rows, settle, shown
+from qtpy.QtCore import QPoint
 from qtpy.QtWidgets import QAbstractButton, QComboBox, QLabel
 from shapely.geometry import shape
-from support import CPU, hand_made_result, review_of, slide_pixels, ufcmil, write_tiff
+from support import (
+    CPU,
+    hand_made_result,
+    review_of,
+    slide_pixels,
+    ufcmil,
+    write_tiff,
+    write_with_result,
+)
 
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Classes
@@ -77,23 +86,52 @@ def test_not_lesion_mends_the_map_and_leaves_the_verdict(qtbot, viewer, opened):
     assert TAUGHT not in opened.session.viewed.maps
 
 
-def test_she_redraws_a_region_and_what_she_rejected_is_not_exported_as_flagged(
+def test_she_redraws_a_region_and_none_of_it_is_called_rejected_or_normal(
     qtbot, opened, answer, tmp_path
 ):
     opened.teaching.turn(False)
     press(opened, "N")
     region = opened.tour.current.outline
     click(opened.regions.redraw)
+    assert opened.session.review.all_strokes == ()
     left, top, right, bottom = region.bounds
     encircle(opened, (left + 4, top + 4, right - 20, bottom - 20))
+    qtbot.waitUntil(lambda: opened.regions.details.text().endswith("redrawn"))
     menu = opened.worklist.exports
     exported = export(qtbot, menu, menu.regions, answer, tmp_path / "0.geojson")
     areas = {}
     for each in json.loads(exported.read_text())["features"]:
         name = each["properties"]["classification"]["name"]
         areas[name] = areas.get(name, 0) + (shape(each["geometry"]) & region).area
-    assert areas.pop("UFC-MIL flagged", 0) == 0
-    assert 0 < areas["Lesion"] == pytest.approx(region.area - areas["Normal"], abs=0.1)
+    assert (areas["Lesion"] > 0, "Normal" in areas) == (True, False)
+
+
+@pytest.mark.one_binding
+def test_undo_takes_back_her_last_step_whatever_and_wherever_it_was(qtbot, panel, tmp_path):
+    def state():
+        review = first.review
+        return review.verdict, len(review.pictures), len(review.rulers), [*review.regions.values()]
+
+    for name in "ab":
+        write_with_result(tmp_path / f"{name}.tiff", 0.9)
+    panel.open(tmp_path)
+    settle(qtbot, panel)
+    first = panel.session.entry
+    states = [state()]
+    press(panel, "N")
+    settle(qtbot, panel)
+    for keys in ("Shift+Y", "Shift+R", "Shift+C", "Ctrl+2"):
+        press(panel, keys)
+        if keys == "Shift+R":
+            drag(panel.tools.overlay, QPoint(200, 200), QPoint(300, 260))
+        states.append(state())
+    assert (states[-1], panel.session.entry is first) == (("tumour", 1, 1, [True]), False)
+    for earlier in reversed(states[:-1]):
+        press(panel, "Ctrl+Z")
+        assert (state(), panel.session.entry) == (earlier, first)
+    for later in states[1:]:
+        press(panel, "Ctrl+Shift+Z")
+        assert state() == later
 
 
 def test_the_tour_reaches_every_region(qtbot, panel, tmp_path):
@@ -225,5 +263,8 @@ def test_training_works_in_the_same_way(qtbot, panel, folder, monkeypatch):
     assert "Before" not in wait_for_comparison(qtbot, dialog)
     click(dialog.keep)
     card = panel.session.worklist.model.card
-    assert (len(card.fitted_patients), card.calibration.alpha) == (8, 0.2)
+    assert (
+        sum(card.learned_from("", e.patient) for e in panel.session.worklist.entries),
+        card.calibration.alpha,
+    ) == (8, 0.2)
     assert not {*card.fitted_on} & {*card.calibrated_on}

@@ -1,12 +1,13 @@
 """A case, and a second reader: grouping, reading blind, comparing, settling and signing out."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
-from driving import choose, click, click_item, drop, export, press, rows, settle, shown
+from driving import PATIENCE_MS, choose, click, click_item, drop, export, press, rows, settle, shown
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QLabel, QLineEdit, QPlainTextEdit
-from support import CLASSES, review_of, write_with_result
+from support import CLASSES, review_of, slide_pixels, write_tiff, write_with_result
 
 from napari_ufcmil.plugin.controls.dialogs import Dialog, Sheet
 
@@ -47,7 +48,7 @@ def test_she_reads_blind_after_a_colleague_settles_their_difference_and_signs_ou
         review_of(folder / f"{name}.tiff", "Ana").update(
             lambda review, said=said: replace(review, classes=CLASSES, **said)
         )
-    anas = {path: path.read_bytes() for path in (folder / "ufcmil-reviews").glob("*.json")}
+    anas = {path: path.read_bytes() for path in (folder / "ufcmil-reviews").glob("*.jsonl")}
     click(panel.worklist.reader.blind)
     drop(panel.window(), folder, folder / "cases.csv")
     settle(qtbot, panel)
@@ -110,6 +111,7 @@ def test_she_reads_blind_after_a_colleague_settles_their_difference_and_signs_ou
     click(panel.review.verdicts["tumour"])
     settle(qtbot, panel)
     assert "changed since sign-out" in panel.case.own.text()
+    assert panel.case.sign.text() == "Amend…"
     click(panel.others.history)
     assert "“normal” changed to “tumour”" in dialog_of(panel).findChild(Sheet).cells[1][-1]
 
@@ -132,7 +134,67 @@ def test_she_groups_by_hand_and_a_colleagues_read_arrives(qtbot, panel, folder):
     review_of(folder / "b.tiff", "Ana").update(lambda review: replace(review, patient="007"))
     panel.casework.colleagues.look()
     qtbot.waitUntil(lambda: "largest focus" in panel.case.opinion.text())
-    assert panel.case.verdict.text() == "Case 007 · Positive: tumour"
+    assert panel.case.verdict.text() == "Case 007 · Needs review"
+    assert panel.case.opinion.text().startswith("1 of 3 positive")
+
+
+def type_name(qtbot, panel, name):
+    field = panel.worklist.reader.name
+    field.setFocus()
+    field.selectAll()
+    qtbot.keyClicks(field, f"{name}\r")
+    settle(qtbot, panel)
+
+
+@pytest.mark.one_binding
+@pytest.mark.parametrize("name_first", [True, False])
+@pytest.mark.parametrize("saw_the_answers", [False, True])
+def test_a_second_read_is_blind_unless_answers_were_shown_in_whatever_order_she_clicks(
+    qtbot, panel, folder, name_first, saw_the_answers
+):
+    review_of(folder / "a.tiff", "Ana").update(lambda review: replace(review, verdict="tumour"))
+    panel.open(folder)
+    settle(qtbot, panel)
+    reader = panel.worklist.reader
+    assert ("Positive" in in_sight(panel), "Ana:" in in_sight(panel)) == (False, False)
+    if saw_the_answers:
+        click(reader.reveal)
+        settle(qtbot, panel)
+        panel.worklist.rows.viewport().repaint()
+    steps = [partial(type_name, qtbot, panel, "Bo"), partial(click, reader.blind)]
+    for step in steps if name_first else reversed(steps):
+        step()
+    settle(qtbot, panel)
+    assert (reader.blind.isChecked(), reader.reveal.isVisible()) == (True, False)
+    assert ("answers for 4 slides have been" in in_sight(panel)) == saw_the_answers
+    for _ in MODEL:
+        press(panel, "Ctrl+1")
+    reviews = [review_of(folder / f"{name}.tiff", "Bo").review for name in MODEL]
+    assert [(e.verdict, e.blind) for e in reviews] == [("normal", not saw_the_answers)] * 4
+
+
+@pytest.mark.one_binding
+def test_she_is_told_of_two_diagnoses_and_of_a_slide_that_is_replaced(qtbot, panel, folder):
+    other_window = review_of(folder / "a.tiff")
+    drop(panel.window(), folder)
+    settle(qtbot, panel)
+    click(panel.review.verdicts["normal"])
+    other_window.update(lambda review: replace(review, verdict="tumour", classes=CLASSES))
+    qtbot.waitUntil(panel.review.keep.isVisible, timeout=PATIENCE_MS)
+    assert "as “normal” and as “tumour”" in panel.review.warning.text()
+    click(panel.review.verdicts["normal"])
+    review = review_of(folder / "a.tiff").review
+    assert (review.verdict, review.conflicts, panel.review.keep.isVisible()) == (
+        "normal",
+        {},
+        False,
+    )
+
+    assert any(row.startswith("c, Negative") for row in rows(panel))
+    write_tiff(folder / "c.tiff", slide_pixels("tumour"))
+    qtbot.waitUntil(
+        lambda: any(row.startswith("c, Not analysed") for row in rows(panel)), timeout=PATIENCE_MS
+    )
 
 
 @pytest.mark.one_binding
