@@ -33,6 +33,7 @@ from .tuned_runs import TunedRun
 from .tuning.examples import Examples
 from .tuning.mosaics import Mosaics, Stock
 from .tuning.patch_folder import PatchFolder
+from .tuning.patch_layout import TEST, VALIDATION
 from .tuning.tuner import read_heads
 
 _log = logging.getLogger("ufcmil")
@@ -104,12 +105,22 @@ class FirstLook(TunedRun):
     def _read_patches(self, classes: Classes) -> _Patches:
         assert self.patches
         seed, progress, tests = self.recipe.seed, self.run.progress, self.tuning.test_patches
-        test = PatchFolder(tests).read(classes, seed, progress, to_learn=False) if tests else None
-        if test and test.pixels.shape[1] != self.inputs.tiling.patch_px:
-            raise UfcmilError(
-                f"{tests}: its patches are of another size than --patches. Use others."
-            )
-        patches = self.patches.read(classes, seed, progress, to_learn=True)
+        folder, test, validation = self.patches, None, None
+        if tests:
+            test = PatchFolder(tests).read(classes, seed, progress, to_learn=False)
+        elif folder.has_labelled(TEST):
+            test = folder.read_split(TEST, classes, seed, progress)
+        if folder.has_labelled(VALIDATION):
+            validation = folder.read_split(VALIDATION, classes, seed, progress)
+        for where, held in ((tests or folder.path, test), (folder.path, validation)):
+            if held and held.pixels.shape[1] != self.inputs.tiling.patch_px:
+                raise UfcmilError(
+                    f"{where}: its patches are of another size than those for training. Give "
+                    "patches of one size and scale."
+                )
+        patches = folder.read(classes, seed, progress, to_learn=True)
+        if validation:
+            return _Patches(patches, validation, test)
         held_out = patches.held_out(_HELD_OUT, seed)
         return _Patches(patches.only(~held_out), patches.only(held_out), test)
 

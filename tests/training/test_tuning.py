@@ -227,6 +227,24 @@ def test_more_patches_than_fit_in_memory_are_sampled_by_class(tmp_path, monkeypa
     assert found.labels.tolist() == is_dark(found.pixels).tolist() == [0] * 5 + [1] * 5
 
 
+def test_a_zip_of_splits_learns_its_classes_from_train_alone(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(first_look, "_MOSAICS_PER_CLASS", 2)
+    learned, original = [], tuned_runs.views_of_patches
+    monkeypatch.setattr(
+        tuned_runs, "views_of_patches", lambda *given: learned.append(given[0]) or original(*given)
+    )
+    for seed, (split, count) in enumerate({"train": 21, "val": 4, "test": 3}.items()):
+        write_patches(tmp_path / "set" / split, count, seed)
+    given = ["--patches", shutil.make_archive(tmp_path / "set", "zip", tmp_path / "set")]
+    how = ["--patch-mpp", 0.5, "--encoder", "small-net", "--tune-steps", 2, "--epochs", 1]
+    assert ufcmil_train("run", "--tune", *given, *how, "--out", tmp_path / "run") == 0
+    assert MODEL_FORMAT.read(tmp_path / "run" / "model.ufcmil")[0].classes == CLASSES
+    assert learned[0].labels.tolist() == is_dark(learned[0].pixels).tolist() == [0] * 21 + [1] * 21
+    said = capsys.readouterr().err
+    assert "on 8 validation patches" in said
+    assert "on 6 test patches" in said
+
+
 def other_size(folder):
     Image.fromarray(patch_pixels(PINK, 1, side=48)[0]).save(folder / "tumour" / "z.png")
 

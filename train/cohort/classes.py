@@ -15,7 +15,7 @@ from .labels import LabelRow
 _log = logging.getLogger("ufcmil")
 
 # Not "negative" or "0": an ER-negative slide is full of tumour.
-_NO_LESION = {"normal", "benign", "healthy", "notumor", "notumour", "nontumor", "nontumour"}
+NO_LESION = {"normal", "benign", "healthy", "notumor", "notumour", "nontumor", "nontumour"}
 
 
 def classes_of(path: Path, rows: list[LabelRow], negative: str | None) -> Classes:
@@ -31,7 +31,7 @@ def classes_of(path: Path, rows: list[LabelRow], negative: str | None) -> Classe
 def classes_named(path: Path, labels: Iterable[str], negative: str | None) -> Classes:
     names = sorted(labels, key=str.casefold)
     if negative is None:
-        matches = [name for name in names if letters(name) in _NO_LESION]
+        matches = [name for name in names if letters(name) in NO_LESION]
     else:
         matches = [name for name in names if name.casefold() == negative.casefold()]
         if not matches and negative.casefold() != "none":

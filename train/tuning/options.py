@@ -21,7 +21,10 @@ class Tuning:
     ] = False
     patches: Annotated[
         Path | None,
-        option("Tune on these patches: a folder or zip file with one folder for each class."),
+        option(
+            "Tune on these patches: a folder or zip file with one folder for each class. Its val "
+            "and test folders are not learned from."
+        ),
     ] = None
     patch_mpp: Annotated[
         float | None, option("Their µm/px. Default: the last of --mpps.", min=0.05, max=20)

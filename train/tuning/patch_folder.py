@@ -1,12 +1,14 @@
-"""A folder or zip file of labelled patches, with one folder for each class."""
+"""A folder or zip file of labelled patches, with one folder for each class, and maybe splits."""
 
 import io
 import logging
+import os
 import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -21,13 +23,23 @@ from napari_ufcmil.slide.source import on_white
 
 from ..cohort.classes import classes_named
 from .examples import Examples, capacity
+from .patch_layout import (
+    LAYOUT,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Files,
+    sort_patches,
+    split_named,
+    wrapper_of,
+)
 
 _log = logging.getLogger("ufcmil")
 _SUFFIXES, _FORMATS = (".jpg", ".jpeg", ".png", ".tif", ".tiff"), ("JPEG", "PNG", "TIFF")
 _SIDES_PX = (16, 2048)
 _MOST_FILE_BYTES = 64 * 10**6
 _FEWEST_PER_CLASS = 20
-_LAYOUT = "Give a folder or zip file that holds one folder of JPEG, PNG or TIFF patches per class."
+_VALIDATION_MEMORY = 0.25
 # What zipfile and Pillow raise for a damaged, encrypted or oversized file.
 _UNREADABLE = (
     *(OSError, ValueError, SyntaxError, EOFError, RuntimeError),
@@ -37,37 +49,77 @@ _Reader = Callable[[PurePosixPath], bytes]
 
 
 class PatchFolder:
-    """The patches' files by class, listed but not yet read."""
+    """The patches' files by split and class, listed but not yet read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._opened() as (names, _):
             found = [name for name in sorted(names) if _is_patch(name)]
-        depth = _class_depth(found)
-        self._files: dict[str, list[PurePosixPath]] = {}
-        for name in found:
-            if len(name.parts) <= depth + 1:
-                raise UfcmilError(f"{path / name}: lies in no class's folder. {_LAYOUT}")
-            self._files.setdefault(name.parts[depth], []).append(name)
-        if len(self._files) < 2:
-            raise UfcmilError(f"{path}: has no two folders of patches. {_LAYOUT}")
-        if len(set(map(plain, self._files))) < len(self._files):
-            raise UfcmilError(f"{path}: two folders differ only in case or spacing. Join them.")
+        self._splits = sort_patches(path, found)
+        self._wrappers = (path.absolute().name, *wrapper_of(found))
+        if max(map(len, self._splits.values()), default=0) < 2:
+            raise UfcmilError(f"{path}: has no two folders of patches. {LAYOUT}")
 
     @property
     def side_px(self) -> int:
         with self._opened() as (_, read):
-            return len(self._decoded(read, next(iter(self._files.values()))[0]))
+            return len(self._decoded(read, next(iter(self._files(TRAIN).values()))[0]))
 
     def classes(self, negative: str | None) -> Classes:
-        return classes_named(self.path, self._files, negative)
+        return classes_named(self.path, self._files(TRAIN), negative)
+
+    def has_labelled(self, split: str) -> bool:
+        """Whether a split's patches lie in the folders of classes."""
+        return split in self._splits and "" not in self._splits[split]
+
+    @property
+    def split_to_test(self) -> str:
+        """The split to read if this set is given for testing: all of it, if it has no splits."""
+        return TEST if len(self._splits) > 1 else TRAIN
 
     def read(self, classes: Classes, seed: int, progress: Progress, to_learn: bool) -> Examples:
-        """Read the patches, or a sample of each class if they do not fit in memory."""
-        files = self._by_label(classes, _FEWEST_PER_CLASS if to_learn else 1)
+        """Read the patches to learn from or to test on, or a sample if they are too many."""
+        if not to_learn:
+            return self.read_split(self.split_to_test, classes, seed, progress)
+        files = self._by_label(TRAIN, classes, _FEWEST_PER_CLASS)
+        self._say_what_is_learned(files)
+        return self._examples(files, 1, seed, progress)
+
+    def read_split(self, split: str, classes: Classes, seed: int, progress: Progress) -> Examples:
+        share = _VALIDATION_MEMORY if split == VALIDATION else 1
+        return self._examples(self._by_label(split, classes, 1), share, seed, progress)
+
+    def _files(self, split: str) -> Files:
+        if split not in self._splits:
+            raise UfcmilError(
+                f"{self.path}: has the splits {some_of(sorted(self._splits))}, but no {split} "
+                f"split. Give the folder of the one to use, or call it {split}."
+            )
+        return self._splits[split]
+
+    def _say_what_is_learned(self, files: list[list[PurePosixPath]]) -> None:
+        counts = {split: sum(map(len, own.values())) for split, own in self._splits.items()}
+        held = [f"{count:,} for {split}" for split, count in counts.items() if split != TRAIN]
+        _log.info(
+            f"{self.path}: {counts[TRAIN]:,} patches of {some_of(list(self._files(TRAIN)))} are "
+            "for training." + f" Not learned from: {', '.join(held)}." * bool(held)
+        )
+        wrappers = [name for name in self._wrappers if split_named(name) == TEST and not held]
+        named = (name.name for own in files for name in own if split_named(name.stem) == TEST)
+        if name := next(chain(wrappers, named), None):
+            _log.warning(
+                f"{self.path}: “{name}” is named like a test split, and is learned from. No "
+                "figure on those patches is a fair test. To keep them out, put them in a folder "
+                "called test, beside one called train."
+            )
+
+    def _examples(
+        self, files: list[list[PurePosixPath]], memory_share: float, seed: int, progress: Progress
+    ) -> Examples:
         with self._opened() as (_, read):
             first = self._decoded(read, files[0][0])
-            most, random = capacity(len(first)), np.random.default_rng(seed)
+            most = max(round(memory_share * capacity(len(first))), len(files))
+            random = np.random.default_rng(seed)
             if sum(map(len, files)) > most:
                 _log.info(f"{self.path}: up to {most // len(files):,} patches a class are used.")
                 samples = (random.permutation(len(own))[: most // len(files)] for own in files)
@@ -83,14 +135,17 @@ class PatchFolder:
                 pixels[index] = patch
         return Examples(pixels, np.repeat(range(len(files)), list(map(len, files))))
 
-    def _by_label(self, classes: Classes, fewest: int) -> list[list[PurePosixPath]]:
-        files = {plain(name): own for name, own in self._files.items()}
+    def _by_label(self, split: str, classes: Classes, fewest: int) -> list[list[PurePosixPath]]:
+        folders, where = self._files(split), f" for {split}" * (len(self._splits) > 1)
+        if "" in folders:
+            raise UfcmilError(f"{self.path / folders[''][0]}: lies in no class's folder. {LAYOUT}")
+        files = {plain(name): own for name, own in folders.items()}
         if files.keys() != set(map(plain, classes.names)):
             raise UfcmilError(
-                f"{self.path}: its folders are {some_of(list(self._files))}, and the classes are "
-                f"{some_of(classes.names)}. Name one folder after each class."
+                f"{self.path}: its folders{where} are {some_of(list(folders))}, and the classes "
+                f"are {some_of(classes.names)}. Name one folder after each class."
             )
-        for name, own in self._files.items():
+        for name, own in folders.items():
             if len(own) < fewest:
                 raise UfcmilError(
                     f"{self.path}: the class “{name}” has {len(own)} patches, and needs {fewest}. "
@@ -122,17 +177,30 @@ class PatchFolder:
         """The names of all files, and a way to read each."""
         try:
             if self.path.is_dir():
-                # Unlike rglob, this follows a class's folder that is a link.
-                paths = (p for top in self.path.iterdir() for p in (top, *top.rglob("*")))
-                names = [PurePosixPath(p.relative_to(self.path).as_posix()) for p in paths]
+                paths = (path.relative_to(self.path) for path in _walked(self.path))
+                names = [PurePosixPath(path.as_posix()) for path in paths]
                 yield names, lambda name: _whole((self.path / name).open("rb"))
                 return
             with zipfile.ZipFile(self.path) as archive:
-                members = {PurePosixPath(each.filename): each for each in archive.infolist()}
+                # Some zip programs of Windows write its own separator.
+                listed = archive.infolist()
+                members = {PurePosixPath(each.filename.replace("\\", "/")): each for each in listed}
                 yield list(members), lambda name: _whole(archive.open(members[name]))
         except (OSError, zipfile.BadZipFile) as error:
             cause = getattr(error, "strerror", None) or "it is no folder or zip file"
-            raise UfcmilError(f"{self.path}: cannot be read ({cause}). {_LAYOUT}") from error
+            raise UfcmilError(f"{self.path}: cannot be read ({cause}). {LAYOUT}") from error
+
+
+def _walked(folder: Path) -> Iterator[Path]:
+    """All files below a folder. Links to folders are followed, each once."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        yield from (Path(parent, name) for name in names)
 
 
 def _whole(opened: IO[bytes]) -> bytes:
@@ -143,9 +211,3 @@ def _whole(opened: IO[bytes]) -> bytes:
 def _is_patch(name: PurePosixPath) -> bool:
     hidden = any(part.startswith((".", "__MACOSX")) for part in name.parts)
     return name.suffix.lower() in _SUFFIXES and not hidden
-
-
-def _class_depth(names: list[PurePosixPath]) -> int:
-    """1 where all lies in one folder above the classes', as in many a zip file; else 0."""
-    wrapped = len({name.parts[0] for name in names}) == 1
-    return int(wrapped and all(len(name.parts) > 2 for name in names))
