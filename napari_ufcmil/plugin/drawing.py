@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from ..reports.geojson import read_strokes
 from ..results.regions import Region
 from ..reviews.events import as_change
+from ..reviews.importing import read_strokes
 from ..reviews.log import ReviewLog
 from ..reviews.review import Change
 from ..reviews.strokes import Kind, Stroke

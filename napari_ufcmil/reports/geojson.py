@@ -1,9 +1,9 @@
-"""Outlines for QuPath, and back: the flagged regions, and a reader's own."""
+"""Outlines for QuPath: the flagged regions, and a reader's own."""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import shapely
 from PIL import ImageColor
@@ -11,28 +11,17 @@ from shapely.affinity import translate
 from shapely.geometry import mapping
 from shapely.geometry.base import BaseGeometry
 
-from ..base.errors import UfcmilError, some_of
 from ..base.files import write_text
 from ..results.outlines import FLAGGED_NAME
 from ..results.regions import Region, flagged_regions
 from ..results.result import Result
-from ..reviews.qupath import read_qupath
 from ..reviews.review import Review
 from ..reviews.strokes import CLASS_NAMES, COLOURS, Kind, Stroke, area_of, rounded
-from ..slide.slide import Slide
 
 Feature = dict[str, Any]
 Origin = tuple[int, int]
 
 _FLAGGED_COLOUR = "#f0e442"
-
-
-class Imported(NamedTuple):
-    """What a file adds to a review, which outlines of that it replaces, and what was skipped."""
-
-    added: list[Stroke]
-    replaced: list[Stroke]
-    note: str
 
 
 def write_regions(
@@ -44,39 +33,6 @@ def write_regions(
     features = list(_flagged(result, review, own)) if result else []
     features += [*own.values(), *(_of_stroke(each, origin) for each in review.strokes)]
     write_text(path, json.dumps({"type": "FeatureCollection", "features": features}))
-
-
-def read_strokes(path: Path, slide: Slide, review: Review) -> Imported:
-    """Read QuPath's outlines. One that came from this review and was edited replaces the old."""
-    origin, image = slide.source.info.bounds_origin, shapely.box(0, 0, *slide.size)
-    drawn, known = {each.id: each for each in review.strokes}, set(review.all_strokes)
-    added, replaced, unclear, found = [], [], set(), 0
-    for outline in read_qupath(path):
-        if (kind := Kind.named(outline.name)) is None:
-            unclear |= set() if outline.name.startswith(FLAGGED_NAME) else {f"“{outline.name}”"}
-        elif stroke := Stroke.around(kind, translate(outline.shape, *origin), outline.name):
-            if not stroke.shape.intersects(image):
-                raise UfcmilError(
-                    f"{path}: an outline lies outside {slide.path.name}. Choose the file that was "
-                    "exported from this slide, in full-resolution pixels."
-                )
-            found += 1
-            if not any(_same(stroke, each) for each in known):
-                added.append(stroke)
-                replaced += [drawn[outline.id]] if outline.id in drawn else []
-    note = f"{path.name}: {len(added)} of its {found} outlines are new or changed."
-    if unclear:
-        note += (
-            f" Those called {some_of(sorted(unclear))} were skipped: in QuPath, give them the "
-            "class Lesion, Normal or Ignore*."
-        )
-    return Imported(added, replaced, note)
-
-
-def _same(one: Stroke, other: Stroke) -> bool:
-    """Whether two outlines differ by no more than QuPath's rounding and its order of points."""
-    alike = (one.kind, one.name) == (other.kind, other.name)
-    return alike and one.shape.normalize().equals_exact(other.shape.normalize(), 0.01)
 
 
 def _flagged(result: Result, review: Review, own: dict[str, Feature]) -> Iterator[Feature]:

@@ -1,10 +1,13 @@
 """Outlines from any program: what their usual class names mean, and how they cut each other."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import shapely
+from numpy.typing import ArrayLike
 from shapely.geometry.base import BaseGeometry
 
 from ..base.text import plain
@@ -41,6 +44,8 @@ def meaningful(title: str | None) -> str:
 
 def polygons(shape: BaseGeometry) -> list[shapely.Polygon]:
     """A shape's polygons, one by one: none for a point or a line."""
+    if isinstance(shape, shapely.Polygon):
+        return [shape]
     parts = shapely.get_parts(shapely.get_parts(shape))
     return [part for part in parts if part.geom_type == "Polygon"]
 
@@ -56,12 +61,27 @@ def mended(shape: BaseGeometry) -> BaseGeometry:
     return shapely.make_valid(shape, method="structure", keep_collapsed=False)
 
 
+def ellipse(centre: ArrayLike, radii: ArrayLike) -> BaseGeometry:
+    circle = shapely.get_coordinates(shapely.Point(0, 0).buffer(1, quad_segs=64))
+    return shapely.Polygon(circle * np.asarray(radii) + np.asarray(centre))
+
+
+def union(shapes: Sequence[BaseGeometry] | np.ndarray) -> BaseGeometry:
+    """The union of valid shapes. It is quick where most of them lie apart, as outlines do."""
+    return shapely.disjoint_subset_union_all(shapes)
+
+
 def cut(shapes: Sequence[BaseGeometry], holes: Sequence[BaseGeometry]) -> list[BaseGeometry]:
     """Each shape without the holes. An island that is drawn wholly inside a hole stays."""
-    tree, kept = shapely.STRtree([mended(hole) for hole in holes]), []
-    for shape in map(mended, shapes):
-        cuts = tree.geometries[tree.query(shape)]
-        kept.append(
-            shape - shapely.union_all(cuts[~shapely.covers(cuts, shape)]) if len(cuts) else shape
-        )
-    return kept
+    kept, cuts = (np.array([*map(mended, each)], object) for each in (shapes, holes))
+    shapely.prepare(kept)
+    shapely.prepare(cuts)
+    index, near = shapely.STRtree(cuts).query(kept)
+    shape, hole = kept[index], cuts[near]
+    # Only a test's first shape is indexed, and so it must be the one with the longer outline.
+    longer = shapely.get_num_coordinates(shape) > shapely.get_num_coordinates(hole)
+    meet = shapely.intersects(np.where(longer, shape, hole), np.where(longer, hole, shape))
+    cutting = defaultdict(list)
+    for pair in np.flatnonzero(meet & ~shapely.covers(hole, shape)):
+        cutting[index[pair]].append(hole[pair])
+    return [each - union(cutting[n]) if n in cutting else each for n, each in enumerate(kept)]

@@ -1,8 +1,9 @@
-"""Outlines from QuPath's GeoJSON, plain or compressed."""
+"""Outlines from GeoJSON, plain or compressed: QuPath's, or another program's."""
 
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,13 +12,16 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 import numpy as np
 import shapely
+from shapely.affinity import affine_transform
 from shapely.errors import ShapelyError
 from shapely.geometry import shape
+from shapely.geometry.base import BaseGeometry
 
 from ..base import limits
 from ..base.errors import UfcmilError
 from ..base.text import decoded, read_bytes
-from ..results.outlines import UNCLASSIFIED, Outline, meaningful
+from ..results.outlines import Outline, ellipse
+from .class_keys import COLLECTION, names_of
 
 Feature = dict[str, Any]
 
@@ -26,22 +30,23 @@ _MALFORMED = (
     *(OverflowError, RecursionError, ShapelyError),
     *(OSError, EOFError, RuntimeError, BadZipFile, zlib.error),
 )
-_ANNOTATIONS = (None, "annotation", "PathAnnotationObject")
-_CONTAINERS = ("root", "PathRootObject")
-# Version 0.2 kept the kind of object in its id.
-_OLD_IDS = (
-    *("PathDetectionObject", "PathCellObject", "PathTileObject"),
-    *("PathRootObject", "TMACoreObject"),
-)
+_CONTAINERS = ("root", "pathrootobject")
+_DETECTIONS = re.compile(r"(path)?(detection|cell|tile|tma_?core)(object)?")
+_MEMBERS = ("type", "id", "geometry", "properties", "bbox", "coordinates", "geometries", "crs")
 
 
 def read_qupath(path: Path) -> list[Outline]:
-    """Read QuPath's annotations at any depth, but no detections: cells do not outline a lesion."""
+    """Read annotations at any depth, but no detections: cells do not outline a lesion."""
     try:
         content = json.loads(decoded(path, _unpacked(path)).content)
-        top = content if isinstance(content, list) else content.get("features", [content])
-        features = [each for each in _with_children(top) if _kind(each) not in _CONTAINERS]
-        outlines = [_outline(feature) for feature in features if _kind(feature) in _ANNOTATIONS]
+        placed = (each for each in _features(content) if each["geometry"])
+        features = [each for each in placed if _kind(each) not in _CONTAINERS]
+        drawn = [each for each in features if not _DETECTIONS.fullmatch(_kind(each))]
+        names = names_of([each["properties"] for each in drawn])
+        outlines = [
+            Outline(name, _shape(each), classified, str(each["id"]) * classified)
+            for each, (name, classified) in zip(drawn, names, strict=True)
+        ]
     except _MALFORMED as error:
         raise UfcmilError(
             f"{path}: not GeoJSON with outlines ({type(error).__name__}: {error}). "
@@ -82,32 +87,57 @@ def _only_member(archive: ZipFile) -> str:
     return members[0].filename
 
 
-def _with_children(features: list[Feature]) -> Iterator[Feature]:
-    waiting = list(reversed(features))
+def _features(content: Any) -> Iterator[Feature]:
+    """Each feature, at any depth of lists, collections and children. A bare geometry is one too."""
+    waiting: list[tuple[Any, Feature]] = [(content, {})]
     while waiting:
-        yield (feature := waiting.pop())
-        properties = feature.get("properties") or {}
-        children = properties.get("childObjects", properties.get("children"))
-        if isinstance(children, list):
-            waiting += reversed(children)
+        item, collection = waiting.pop()
+        if isinstance(item, list):
+            waiting += [(each, collection) for each in reversed(item)]
+        elif "features" in item:
+            waiting.append((item["features"], _collection(item)))
+        else:
+            is_bare = "geometry" not in item and ("coordinates" in item or "geometries" in item)
+            own = dict(item.get("properties") or {})
+            children = own.pop("childObjects", None) or own.pop("children", None)
+            if isinstance(children, list):
+                waiting.append((children, collection))
+            properties = _beside(item) | own | {COLLECTION: collection}
+            geometry = item if is_bare else item["geometry"]
+            yield {"id": item.get("id", ""), "geometry": geometry, "properties": properties}
 
 
-def _kind(feature: Feature) -> str | None:
-    properties = feature.get("properties") or {}
-    old = feature["id"] if feature.get("id") in _OLD_IDS else None
-    return properties.get("objectType") or properties.get("object_type") or old
+def _collection(item: Feature) -> Feature:
+    """What a collection says of all its features."""
+    # Digital Slide Archive keeps that in the first of them.
+    first = next(iter(item["features"]), {}).get("properties") or {}
+    layer = first.pop("annotation") if isinstance(first.get("annotation"), dict) else {}
+    name = layer.get("name") or item.get("name")
+    return {"name": name} | (item.get("properties") or {})
 
 
-def _outline(feature: Feature) -> Outline:
-    properties = feature.get("properties") or {}
-    given = properties.get("classification") or {}
-    name = (
-        given if isinstance(given, str) else given.get("name") or ": ".join(given.get("names", ()))
-    )
+def _beside(item: Feature) -> Feature:
+    """What some programs write beside a feature's properties."""
+    return {key: value for key, value in item.items() if key not in _MEMBERS}
+
+
+def _kind(feature: Feature) -> str:
+    properties = feature["properties"]
+    # Version 0.2 of QuPath kept the kind of object in its id.
+    kind = properties.get("objectType") or properties.get("object_type")
+    return str(kind or (feature["id"] if str(feature["id"]).endswith("Object") else "")).casefold()
+
+
+def _shape(feature: Feature) -> BaseGeometry:
     with np.errstate(invalid="ignore"):
-        drawn = shape(feature["geometry"])
-    if not (np.abs(shapely.get_coordinates(drawn)) < 1e9).all():
+        drawn = shapely.force_2d(shape(feature["geometry"]))
+    corners = shapely.get_coordinates(drawn)
+    if not (np.abs(corners) < 1e9).all():
         raise ValueError("a coordinate is not a position in pixels")
-    if name.strip():
-        return Outline(name.strip(), drawn, id=str(feature.get("id", "")))
-    return Outline(meaningful(str(properties.get("name") or "")) or UNCLASSIFIED, drawn, False)
+    # Digital Slide Archive writes the box around an ellipse, which may be turned.
+    properties = feature["properties"]
+    sized = "radius" in properties or "width" in properties
+    if sized and properties.get("type") in ("circle", "ellipse") and len(corners) == 5:
+        axes = np.column_stack([corners[1] - corners[0], corners[3] - corners[0]])
+        return affine_transform(ellipse((0.5, 0.5), (0.5, 0.5)), [*axes.ravel(), *corners[0]])
+    return drawn

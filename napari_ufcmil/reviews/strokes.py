@@ -18,6 +18,7 @@ from ..results.outlines import (
     mended,
     polygons,
     spellings,
+    union,
 )
 
 # Rounding lets an outline be moved to QuPath's origin and back without a change.
@@ -83,12 +84,12 @@ def areas(strokes: Iterable[Stroke]) -> dict[Kind, BaseGeometry]:
     for stroke in strokes:
         parts[stroke.kind] += polygons(stroke.shape)
     holes = parts[Kind.NOT_LESION] + parts[Kind.IGNORE]
-    lesion = shapely.union_all(cut(parts[Kind.LESION], holes))
-    ignored = shapely.union_all(parts[Kind.IGNORE]) - lesion
-    clean = shapely.union_all(parts[Kind.NOT_LESION]) - lesion - ignored
+    lesion = union(cut(parts[Kind.LESION], holes))
+    ignored = union(parts[Kind.IGNORE]) - lesion
+    clean = union(parts[Kind.NOT_LESION]) - lesion - ignored
     return {Kind.LESION: lesion, Kind.NOT_LESION: clean, Kind.IGNORE: ignored}
 
 
 def area_of(strokes: Iterable[Stroke], *kinds: Kind) -> BaseGeometry:
     found = areas(strokes)
-    return shapely.union_all([found[kind] for kind in kinds])
+    return union([found[kind] for kind in kinds])

@@ -14,9 +14,11 @@ from support import hand_made_result
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.reports.geojson import read_strokes, write_regions
+from napari_ufcmil.reports.geojson import write_regions
 from napari_ufcmil.results.regions import flagged_regions
 from napari_ufcmil.results.words import in_her_words
+from napari_ufcmil.reviews import importing
+from napari_ufcmil.reviews.importing import read_strokes
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.reviews.strokes import Kind, Stroke, area_of
 
@@ -72,6 +74,22 @@ def test_an_outline_edited_in_qupath_replaces_the_old_and_unknown_classes_are_na
     path.write_text(json.dumps(feature | {"geometry": mapping(box(10**6, 0, 10**6 + 5, 5))}))
     with pytest.raises(UfcmilError, match="lies outside"):
         read_strokes(path, slide(path), Review())
+
+
+def test_another_programs_classes_are_imported_and_only_like_outlines_compared(
+    tmp_path, monkeypatch
+):
+    drawn = [
+        {"geometry": mapping(box(n, 0, n + 1, 1)), "properties": {"label": {"value": name}}}
+        for n, name in enumerate(["Tumor", "Stroma"] * 20)
+    ]
+    (path := tmp_path / "a.geojson").write_text(json.dumps(drawn))
+    added = read_strokes(path, slide(path), Review()).added
+    assert [each.kind for each in added] == [LESION, CLEAN] * 20
+    compared, same = [], importing._same
+    monkeypatch.setattr(importing, "_same", lambda *pair: compared.append(pair) or same(*pair))
+    assert read_strokes(path, slide(path), Review(strokes=tuple(added[1:]))).added == added[:1]
+    assert len(compared) == 39
 
 
 def test_what_she_rejected_or_outlined_as_clean_is_not_exported_as_flagged(tmp_path):

@@ -211,6 +211,8 @@ SAME_LESION = {
     "numbers only": {"a.json": named(("Annotation 1", OUTER - HOLE), ("ROI_2", OUTER - HOLE))},
     "class over name": {"a.json": geojson(("Tumor", OUTER - HOLE), name="Stroma")},
     "nested": {"a.json": json.dumps(NESTED)},
+    "another key": {"a.json": json.dumps([feature(OUTER, a="Tumor"), feature(HOLE, a="Stroma")])},
+    "one number": {"a.json": geojson((None, OUTER - HOLE), label=1)},
     "gzip": {"a.geojson.gz": gzip.compress(TUMOUR.encode())},
     "zip": {"a.zip": zipped(a=TUMOUR)},
     "export beside its original": {"a.json": TUMOUR, "a.tiff.ndpa": ndpa()},
@@ -326,6 +328,8 @@ FLAWED = {
     "called DCIS are lesion": {"a.json": geojson(("DCIS", OUTER), ("Tumor", HOLE))},
     "called unclassified": {"a.xml": asap(("None", OUTER), ("Melanoma", HOLE))},
     "from: DCIS, Fat": {"a.json": named(("DCIS", OUTER), ("Fat", HOLE))},
+    "from: Fat, Gland": {"a.json": json.dumps([feature(OUTER, a="Gland"), feature(HOLE, a="Fat")])},
+    "from: 1, 2": {"a.json": json.dumps([feature(OUTER, classId=1), feature(HOLE, classId=2)])},
     "from: Layer 1, Layer 2": {"a.xml": imagescope(("", region(OUTER)), ("", region(HOLE)))},
     "from: #00ff00, #ff0000": {
         "a.ndpa": ndpa(("", freehand(OUTER)), ("", freehand(HOLE, colour="#00FF00")))
@@ -423,6 +427,97 @@ def test_an_origin_that_is_wrong_or_in_doubt_stops(read, stating, tmp_path):
     stating(**NEAR)
     with pytest.raises(UfcmilError, match=r"not clearly. Give --mask-origin"):
         read({"a.json": square(128, 96, 160)})
+
+
+GLASS_BOX = shapely.box(64, 288, 128, 352)  # the mirror image of a box on tissue
+
+
+def painted(box, size=(512, 384), inside=1, outside=0):
+    values, (left, top, right, bottom) = (
+        np.full(size[::-1], outside, np.uint8),
+        map(int, box.bounds),
+    )
+    values[top:bottom, left:right] = inside
+    return values
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.json", geojson(("Tumor", GLASS_BOX))),
+        ("a.xml", asap(("Tumor", GLASS_BOX))),
+        ("a.xml", imagescope(("Tumor", region(GLASS_BOX)))),
+        ("a.ndpa", ndpa(("Tumor", freehand(GLASS_BOX)))),
+        ("a.png", painted(GLASS_BOX)),
+    ],
+    ids=["geojson", "asap", "imagescope", "ndpa", "image"],
+)
+def test_lesion_on_glass_is_said_and_makes_no_tissue_clean(read, stating, said, name, content):
+    stating(glass_centre=(-1000, 200), mpp_xy=(0.5, 0.5))
+    grid = read({name: content})
+    assert (grid.lesion[9:11, 2:4].sum(), grid.clean.sum()) == (4, 0)
+    assert f"{name}: its lesion lies on no tissue, but would fit if y counts up" in said.text
+
+
+def test_a_loose_outline_is_not_taken_for_a_misplaced_one(read, said):
+    grid = read({"a.json": geojson(("Tumor", shapely.box(288, 192, 416, 288)))})
+    assert (grid.clean.sum(), "tissue" in said.text) == (12 * 16 - 12, False)
+
+
+def test_several_files_that_fit_only_upside_down_stop_the_run(tmp_path):
+    path, upright = (
+        write_tiff(tmp_path / "slide.tiff", slide_pixels()),
+        shapely.box(256, 32, 320, 96),
+    )
+    slides = [LabelledSlide(name, name, 1, path, None) for name in "abcd"]
+
+    def run(*boxes):
+        for name, box in zip("abcd", boxes, strict=True):
+            (tmp_path / f"{name}.json").write_text(geojson(("Tumor", box)))
+        return annotate(slides, Masks(tmp_path), CLASSES, TILING, tmp_path / "store", silent)
+
+    assert all(slide.annotation for slide in run(GLASS_BOX, GLASS_BOX, upright, upright))
+    with pytest.raises(UfcmilError, match=r"y counts up from the bottom.*2 files: a.json, b.json"):
+        run(GLASS_BOX, GLASS_BOX, upright, shapely.box(0, 160, 64, 224))
+
+
+def test_a_label_image_whose_lesion_is_black_on_white_is_asked_about(read):
+    files = {"a.png": pixels(0, 255)}
+    with pytest.raises(UfcmilError, match="covers nearly all the glass"):
+        read(files)
+    assert read(files, mask_lesion=("0",)).lesion.sum() == 4.5
+
+
+ALIKE = {"bounds_origin": (48, 32), "bounds_size": (256, 192)}
+SQUARE = {"bounds_origin": (48, 32), "bounds_size": (256, 256)}
+IN_SCAN, ON_SLIDE = shapely.box(176, 128, 240, 160), shapely.box(224, 160, 288, 192)
+
+
+@pytest.mark.parametrize("step", [1, 4])
+@pytest.mark.parametrize(
+    ("bounds", "values", "origin"),
+    [
+        (ALIKE, painted(IN_SCAN, (256, 192)), "bounds"),
+        (ALIKE, painted(IN_SCAN, (256, 192)), None),
+        (ALIKE, painted(ON_SLIDE), "slide"),
+        (SQUARE, painted(IN_SCAN, (256, 256)), None),
+        (SQUARE, painted(ON_SLIDE), None),
+        (SQUARE, painted(ON_SLIDE), "bounds"),
+    ],
+)
+def test_a_label_image_may_cover_only_the_scan(read, stating, bounds, values, origin, step):
+    stating(**bounds)
+    grid = read({"a.png": values[::step, ::step]}, mask_origin=origin)
+    assert (grid.lesion[5, 7:9].tolist(), grid.lesion.sum()) == ([1, 1], 2)
+    np.testing.assert_allclose(grid.lesion + grid.clean, np.ones((12, 16)))
+
+
+def test_a_label_image_that_may_cover_either_or_misses_the_scan_stops(read, stating):
+    stating(**ALIKE)
+    with pytest.raises(UfcmilError, match=r"shape both of its slide and.*bounds.*--mask-origin"):
+        read({"a.png": painted(shapely.box(64, 32, 96, 64), (256, 192))})
+    with pytest.raises(UfcmilError, match=r"outside the scanned bounds.*--mask-origin bounds"):
+        read({"a.png": painted(IN_SCAN, (256, 192))}, mask_origin="slide")
 
 
 def test_extracting_again_uses_todays_reading_of_an_unchanged_file(

@@ -45,8 +45,8 @@ class Masks:
     mask_origin: Annotated[
         Origin | None,
         option(
-            "The corner that GeoJSON counts from: the scanned bounds', as in QuPath, or the whole "
-            "slide's, as with its --no-crop. Default: the one that puts the lesion on the scan."
+            "The corner that GeoJSON and label images count from: the scanned bounds', as in "
+            "QuPath, or the whole slide's. Default: the one that puts the lesion on the scan."
         ),
     ] = None
     suffix: str = ""  # files whose names end otherwise are passed over

@@ -2,15 +2,16 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import shapely
 from shapely.affinity import translate
 
 from napari_ufcmil.base.errors import SlideError, UfcmilError, some_of
-from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.base.progress import Progress, counted, one_of_many
 from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.base.text import plain
 from napari_ufcmil.results.outlines import UNCLASSIFIED, UNGROUPED, Outline, areas
@@ -25,14 +26,16 @@ from ..options import Masks, Origin
 from .asap import read_asap
 from .grid import Frame, LesionGrid, store_grid
 from .imagescope import ROOT_TAG, read_imagescope
-from .label_images import choose_coding, image_grid, values_in
+from .label_images import choose_coding, extents_of, image_grid, read_values, values_in
 from .ndpa import in_pixels, read_ndpa
-from .origin import Drawn, choose_origin
+from .on_tissue import MISSES, Placement, placement_of, require_usual_axes
+from .origin import Drawn, choose_extent, choose_origin, scanned_patches
 from .outlines import Role, lesion_of, outline_grid, roles_of
 from .pairing import IMAGES, pair_files
 from .xml_file import root_tag
 
 _log = logging.getLogger("ufcmil")
+_READING = "Reading annotations"
 
 
 def annotate(
@@ -47,7 +50,7 @@ def annotate(
     files = pair_files(slides, masks)
     reader = Annotations(masks, classes, files, tiling, progress)
     stored, empty, faults = {}, [], Tally()
-    for slide in counted(reader.frames, progress, "Reading annotations"):
+    for slide in reader.each_slide():
         path, negative = files[slide], slide.label == classes.negative
         with faults.catching(slide.slide_id, path):
             grid = reader.read(slide, slide.exhaustive)
@@ -65,7 +68,6 @@ def annotate(
             # A label image cannot say which of its background was looked at.
             clean = grid.clean * (slide.exhaustive or not _is_image(path))
             stored[slide] = store_grid(store, replace(grid, clean=clean))
-    reader.warnings.warn()
     faults.require_none()
     if not stored:
         raise UfcmilError(
@@ -98,16 +100,21 @@ class Annotations:
         progress: Progress,
     ) -> None:
         self._masks, self._files, self.warnings = masks, files, Tally()
+        self._tiling, self._progress = tiling, progress
+        self._placements: dict[Path, Placement] = {}
+        self._extents: dict[LabelledSlide, list[Origin]] = {}
         self.frames: dict[LabelledSlide, Frame] = {}
         self._infos: dict[LabelledSlide, SourceInfo] = {}
         pixels: Counter[int] = Counter()
         found: dict[str, Path] = {}
         faults = Tally()
         for slide, path in counted(files.items(), progress, "Looking through annotations"):
-            self._measure(slide, tiling)
+            self._measure(slide)
             with faults.catching(slide.slide_id, path):
                 if _is_image(path):
-                    pixels += values_in(path)
+                    pixels += values_in(path, values := read_values(path))
+                    if slide in self.frames:
+                        self._extents[slide] = extents_of(path, values.shape, self.frames[slide])
                     continue
                 drawn = self._as_written(path)
                 with_area = [outline for outline in drawn if areas(outline)]
@@ -115,9 +122,11 @@ class Annotations:
                 if skipped := len(drawn) - len(with_area):
                     self._warn(slide, f"{skipped} points or lines have no area, and are skipped.")
         faults.require_none()
+        self._numbers = {slide: number for number, slide in enumerate(self.frames)}
         self._coding = choose_coding(masks, pixels) if pixels else None
         self._roles = roles_of(found, masks, classes)
-        self._origin = masks.mask_origin or self._evident_origin(tiling, progress)
+        self._origin = masks.mask_origin or self._evident_origin()
+        self._extent = masks.mask_origin or self._evident_extent()
 
     @property
     def meaning(self) -> str:
@@ -127,11 +136,56 @@ class Annotations:
                 parts.append(f"outlines called {some_of(names)} are {role.value}")
         return "; ".join(parts) or "there are no outlines"
 
+    def each_slide(self) -> Iterator[LabelledSlide]:
+        """The slides to `read`. After the last, what they showed together is said, or stops."""
+        yield from counted(self.frames, self._progress, _READING)
+        require_usual_axes(self._placements)
+        self.warnings.warn()
+
     def read(self, slide: LabelledSlide, exhaustive: bool) -> LesionGrid:
         """Unless outlines are `exhaustive`, only what they cut out of lesion is clean."""
+        is_image = _is_image(self._files[slide])
+        grid = self._of_image(slide) if is_image else self._of_outlines(slide, exhaustive)
+        if grid.lesion.any():
+            with suppress(SlideError):  # extraction reports it, and goes on without it
+                return self._held_to_tissue(slide, grid)
+        return grid
+
+    def _held_to_tissue(self, slide: LabelledSlide, grid: LesionGrid) -> LesionGrid:
         path, frame = self._files[slide], self.frames[slide]
-        if self._coding and _is_image(path):
-            return image_grid(path, self._coding, frame)
+        progress = one_of_many(self._progress, _READING, self._numbers[slide], len(self.frames))
+        placed = placement_of(grid.lesion, slide, frame, self._tiling, progress)
+        self._placements[path] = placed
+        if placed.inverted and _is_image(path) and not self._masks.mask_lesion:
+            raise UfcmilError(
+                f"{path}: its lesion covers nearly all the glass ({self._coding}), so that may be "
+                "its background. Name the lesion's value with --mask-lesion."
+            )
+        if not placed.misplaced:
+            return grid
+        self._warn(
+            slide,
+            f"{placed}, so the rest of its slide counts as unknown, not as clean. Check that the "
+            "file is this slide's, in full-resolution pixels from the top left corner. If the "
+            "tissue is too pale to be found, the lesion counts as missed.",
+        )
+        # The lesion stays, since tissue that is not found must count against the model.
+        return LesionGrid(grid.lesion, 0 * grid.clean, grid.outline)
+
+    def _of_image(self, slide: LabelledSlide) -> LesionGrid:
+        assert self._coding
+        path, frame, extents = self._files[slide], self.frames[slide], self._extents[slide]
+        covers = self._extent if self._extent in extents else extents[0]
+        grid = image_grid(path, self._coding, frame, covers)
+        if grid.lesion[scanned_patches(frame)].sum() < MISSES * grid.lesion.sum():
+            raise UfcmilError(
+                f"{path}: laid over the whole slide, most of its lesion lies outside the scanned "
+                "bounds. If it covers only those, as QuPath's do, give --mask-origin bounds."
+            )
+        return grid
+
+    def _of_outlines(self, slide: LabelledSlide, exhaustive: bool) -> LesionGrid:
+        path, frame = self._files[slide], self.frames[slide]
         outlines = self._areas(path)
         if _is_ndpa(path):
             info = self._infos[slide]
@@ -141,8 +195,10 @@ class Annotations:
                 replace(o, shape=translate(o.shape, *frame.bounds_origin)) for o in outlines
             ]
         grid = outline_grid(path, outlines, self._roles, frame, exhaustive)
+        shapely.prepare(grid.outline)
         if self._roles.get(UNGROUPED) == Role.CUT_OUT and any(
-            each.name == UNGROUPED and not each.shape.intersects(grid.outline) for each in outlines
+            each.name == UNGROUPED and not shapely.intersects(grid.outline, each.shape)
+            for each in outlines
         ):
             self._warn(
                 slide,
@@ -155,22 +211,33 @@ class Annotations:
         path = self._files[slide]
         self.warnings.add(slide.slide_id, path, f"{path}: {text}")
 
-    def _measure(self, slide: LabelledSlide, tiling: Tiling) -> None:
+    def _measure(self, slide: LabelledSlide) -> None:
         # Extraction reports a slide that cannot be used, and goes on without it.
         with suppress(SlideError), open_slide(slide.path, slide.given_mpp) as opened:
-            grid_shape(opened, tiling)
-            side, info = tiling.patch_um / opened.mpp, opened.source.info
+            grid_shape(opened, self._tiling)
+            side, info = self._tiling.patch_um / opened.mpp, opened.source.info
             self.frames[slide] = Frame(opened.size, side, info.bounds_origin, info.bounds_size)
             self._infos[slide] = replace(info, icc_profile=None)
 
-    def _evident_origin(self, tiling: Tiling, progress: Progress) -> Origin:
+    def _evident_origin(self) -> Origin:
         evidence = []
-        for slide, frame in counted(self.frames.items(), progress, "Placing annotations"):
+        for slide, frame in counted(self.frames.items(), self._progress, "Placing annotations"):
             path = self._files[slide]
             if _is_geojson(path) and frame.bounds_origin != (0, 0):
                 lesion = lesion_of(self._areas(path), self._roles)
-                evidence += [Drawn(path, slide, frame, lesion)] * (lesion.area > 0)
-        return choose_origin(evidence, tiling, progress)
+                if lesion.area:
+                    evidence.append(Drawn.of_outline(path, slide, frame, lesion))
+        return choose_origin(evidence, self._tiling, self._progress)
+
+    def _evident_extent(self) -> Origin:
+        evidence, shown = [], set()
+        for slide in counted(self._extents, self._progress, "Placing annotations"):
+            frame, (first, *others) = self.frames[slide], self._extents[slide]
+            if others and self._coding:
+                evidence.append(Drawn.of_image(self._files[slide], slide, frame, self._coding))
+            elif frame.has_margin:
+                shown.add(first)
+        return choose_extent(evidence, shown, self._tiling, self._progress)
 
     def _areas(self, path: Path) -> list[Outline]:
         return [area for outline in self._as_written(path) for area in areas(outline)]

@@ -31,6 +31,13 @@ class Frame:
         return shapely.box(left, top, left + width, top + height) & shapely.box(0, 0, *self.size)
 
     @property
+    def has_margin(self) -> bool:
+        """Whether the slide is larger than its scan, by enough to move a patch's label."""
+        left, top, right, bottom = self.scanned.bounds
+        margin = max(self.size[0] - (right - left), self.size[1] - (bottom - top))
+        return margin > self.patch_base_px * _LESION_SHARE
+
+    @property
     def shape(self) -> tuple[int, int]:
         """(rows, columns) of finest patches."""
         columns, rows = (math.ceil(side / self.patch_base_px) for side in self.size)

@@ -8,9 +8,8 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from napari_ufcmil.results.outlines import Outline, cut, meaningful
+from napari_ufcmil.results.outlines import Outline, cut, ellipse, meaningful
 
-from .outlines import ellipse
 from .xml_file import parsed, position
 
 ROOT_TAG = "Annotations"

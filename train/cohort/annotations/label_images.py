@@ -1,4 +1,4 @@
-"""Label images: one value for each pixel of the slide, at its full size or reduced."""
+"""Label images: a value for each pixel of the slide or of its scan, at full size or reduced."""
 
 import math
 import re
@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import shapely
 import tifffile
 from PIL import Image
 
 from napari_ufcmil.base.errors import UfcmilError, some_of
 
-from ..options import Masks
+from ..options import Masks, Origin
+from .coverage import coverage
 from .grid import Frame, LesionGrid
 
 _MAX_PIXELS = 2**28
@@ -54,9 +56,9 @@ def read_values(path: Path) -> np.ndarray:
     return pixels.astype({"b": np.uint8, "f": np.int32}.get(pixels.dtype.kind, pixels.dtype))
 
 
-def values_in(path: Path) -> Counter[int]:
+def values_in(path: Path, pixels: np.ndarray) -> Counter[int]:
     """How many pixels have each value."""
-    values, counts = np.unique(read_values(path), return_counts=True)
+    values, counts = np.unique(pixels, return_counts=True)
     if len(values) > _MAX_VALUES:
         raise UfcmilError(
             f"{path}: has {len(values)} different values, too many for labels. {_EXPORT_PLAINLY}."
@@ -89,20 +91,35 @@ def choose_coding(masks: Masks, pixels: Mapping[int, int]) -> Coding:
     return Coding(frozenset(lesion), frozenset(ignored))
 
 
-def image_grid(path: Path, coding: Coding, frame: Frame) -> LesionGrid:
-    values = read_values(path)
-    (height, width), (slide_width, slide_height) = values.shape, frame.size
+def extents_of(path: Path, shape: tuple[int, ...], frame: Frame) -> list[Origin]:
+    """What an image of this shape may cover: the whole slide, or only its scanned bounds."""
+    height, width = shape
+    sizes: dict[Origin, tuple[int, int]] = {"slide": frame.size}
+    scan_width, scan_height = _extent(frame, "bounds")[1].tolist()
+    if frame.has_margin:
+        sizes["bounds"] = (scan_width, scan_height)
     # Each side of a reduced image may have been rounded by a pixel.
-    if abs(width * slide_height - height * slide_width) > slide_width + slide_height:
+    alike = [name for name, (x, y) in sizes.items() if abs(width * y - height * x) <= x + y]
+    if not alike:
+        scan = f", nor of its scanned bounds, {scan_width} x {scan_height} px" * (len(sizes) > 1)
         raise UfcmilError(
             f"{path}: at {width} x {height} px it does not have the shape of its slide, "
-            f"{slide_width} x {slide_height} px. Export the whole slide's labels, at any size."
+            f"{frame.size[0]} x {frame.size[1]} px{scan}. Export the whole slide's labels, at any "
+            "size."
         )
-    side_x, side_y = frame.patch_base_px * np.array([width, height]) / frame.size
+    return alike[:1] if width > scan_width + 1 else alike
+
+
+def image_grid(path: Path, coding: Coding, frame: Frame, covers: Origin = "slide") -> LesionGrid:
+    """The grid of a label image. What lies beyond the bounds that it `covers` is background."""
+    values = read_values(path)
+    (height, width), (corner, size) = values.shape, _extent(frame, covers)
+    scale = np.array([width, height]) / size
+    (side_x, side_y), (left, above) = frame.patch_base_px * scale, corner * scale
     lesion, clean = np.zeros((2, *frame.shape), np.float32)
-    patch_edges, pixel_edges = np.arange(frame.shape[1] + 1) * side_x, np.arange(width + 1)
+    patch_edges, pixel_edges = np.arange(frame.shape[1] + 1) * side_x - left, np.arange(width + 1)
     for row in range(frame.shape[0]):
-        top, bottom = row * side_y, min((row + 1) * side_y, height)
+        top, bottom = np.clip([row * side_y - above, (row + 1) * side_y - above], 0, height)
         lines = np.arange(math.floor(top), math.ceil(bottom))
         overlap = np.minimum(lines + 1, bottom) - np.maximum(lines, top)
         is_lesion = np.isin(values[lines], list(coding.lesion))
@@ -110,7 +127,16 @@ def image_grid(path: Path, coding: Coding, frame: Frame) -> LesionGrid:
         for shares, inside in ((lesion, is_lesion), (clean, ~is_lesion & ~is_ignored)):
             running = np.r_[0, np.cumsum(overlap @ inside)]
             shares[row] = np.diff(np.interp(patch_edges, pixel_edges, running)) / (side_x * side_y)
+    if covers == "bounds":
+        clean += coverage(shapely.box(0, 0, *frame.size) - frame.scanned, frame)
     return LesionGrid(lesion, clean)
+
+
+def _extent(frame: Frame, covers: Origin) -> np.ndarray:
+    """The corner (x, y) and the size (width, height) of what an image covers, in base pixels."""
+    box = frame.scanned.bounds if covers == "bounds" else (0, 0, *frame.size)
+    corner, far = np.array(box, int).reshape(2, 2)
+    return np.array([corner, far - corner])
 
 
 def _read_png(path: Path) -> np.ndarray:

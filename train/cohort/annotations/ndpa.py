@@ -8,10 +8,9 @@ from shapely.affinity import affine_transform
 from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.results.outlines import UNCLASSIFIED, Outline, meaningful
+from napari_ufcmil.results.outlines import UNCLASSIFIED, Outline, ellipse, meaningful
 from napari_ufcmil.slide.source import SourceInfo
 
-from .outlines import ellipse
 from .xml_file import parsed, position
 
 

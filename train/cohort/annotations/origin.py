@@ -1,74 +1,104 @@
-"""The corner that GeoJSON counts from, which the files do not state.
+"""The corner that GeoJSON and label images count from, which the files do not state.
 
 QuPath crops a slide to its scanned bounds and counts from their corner, unless it is given
 --no-crop. Other programs count from the corner of the whole slide.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import shapely
+from scipy.sparse import csr_array
 from shapely.affinity import translate
 from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue import find_tissue
-from napari_ufcmil.slide.tree import row_runs
 from napari_ufcmil.tables.faults import Finding, a_few
 
 from ..cohort import LabelledSlide
 from ..options import Origin
+from .coverage import coverage
 from .grid import Frame
+from .label_images import Coding, image_grid
+from .on_tissue import FITS, MISSES, tissue_of
 
+_log = logging.getLogger("ufcmil")
 _ORIGINS: tuple[Origin, Origin] = ("bounds", "slide")
 _CORNERS = {"bounds": "the scanned bounds' corner", "slide": "the whole slide's corner"}
 _WAY_OUT = (
     "Give --mask-origin bounds for QuPath's usual export, or --mask-origin slide for one made with "
     "its --no-crop or by another program."
 )
-# Shares of a lesion: one that fits, one that does not, and a gap that is more than chance.
-_FITS, _MISSES, _LEANS = 0.8, 0.5, 0.15
+# A gap between two shares of a lesion that is more than chance
+_LEANS = 0.15
 _SEARCHED_FOR_TISSUE = 3
 
 Shares = Mapping[Origin, float]
 
 
+class _Witness(NamedTuple):
+    origin: Origin
+    path: Path
+    where: str
+
+    def __str__(self) -> str:
+        return (
+            f"{_CORNERS[self.origin]} (--mask-origin {self.origin}), as only so does the lesion of "
+            f"{self.path} lie {self.where}"
+        )
+
+
 @dataclass(frozen=True)
 class Drawn:
-    """A file's lesion as it is written, for a slide on which the two corners differ."""
+    """A file's grid of lesion under each origin, for a slide on which the two corners differ.
+
+    `area` is that of all its lesion under each, in patches, even if some lies beyond the slide.
+    """
 
     path: Path
     slide: LabelledSlide
     frame: Frame
-    lesion: BaseGeometry
+    lesion: Mapping[Origin, csr_array]
+    area: Mapping[Origin, float]
 
-    def shares_in(self, area: BaseGeometry) -> Shares:
-        moved = {"bounds": translate(self.lesion, *self.frame.bounds_origin), "slide": self.lesion}
-        return {origin: (moved[origin] & area).area / self.lesion.area for origin in _ORIGINS}
+    @classmethod
+    def of_outline(
+        cls, path: Path, slide: LabelledSlide, frame: Frame, lesion: BaseGeometry
+    ) -> "Drawn":
+        image = shapely.box(0, 0, *frame.size)
+        moved = zip(_ORIGINS, (translate(lesion, *frame.bounds_origin), lesion), strict=True)
+        grids = {origin: csr_array(coverage(each & image, frame)) for origin, each in moved}
+        area = lesion.area / frame.patch_base_px**2
+        return cls(path, slide, frame, grids, dict.fromkeys(_ORIGINS, area))
+
+    @classmethod
+    def of_image(cls, path: Path, slide: LabelledSlide, frame: Frame, coding: Coding) -> "Drawn":
+        grids = {each: csr_array(image_grid(path, coding, frame, each).lesion) for each in _ORIGINS}
+        return cls(path, slide, frame, grids, {each: grids[each].sum() for each in _ORIGINS})
+
+    def shares_in(self, patches: np.ndarray) -> Shares:
+        return {each: (self.lesion[each] * patches).sum() / self.area[each] for each in _ORIGINS}
 
 
 def choose_origin(files: Sequence[Drawn], tiling: Tiling, progress: Progress) -> Origin:
-    """The corner that puts the lesion of all files in the scan; failing that, on tissue."""
+    """The corner that GeoJSON counts from. If nothing shows it, that is QuPath's."""
     if not files:
         return "bounds"
-    shares = {each.path: each.shares_in(each.frame.scanned) for each in files}
-    if origin := _decided(shares, "in what was scanned"):
-        return origin
-    # Those that lean most say most.
-    leaning = sorted(files, key=lambda each: -abs(_lean(shares[each.path])))
-    on_tissue = {}
-    for each in leaning[:_SEARCHED_FOR_TISSUE]:
-        with suppress(SlideError):  # extraction reports it, and goes on without it
-            on_tissue[each.path] = each.shares_in(_tissue(each, tiling, progress))
-    if origin := _decided(on_tissue, "on tissue"):
-        return origin
-    for path, share in (*shares.items(), *on_tissue.items()):
+    witness, shares = _evidence(files, tiling, progress)
+    if witness:
+        _log.log(
+            logging.INFO if witness.origin == "bounds" else logging.WARNING,
+            f"GeoJSON is counted from {witness}.",
+        )
+        return witness.origin
+    for path, share in shares:
         if _lean(share) > _LEANS:
             raise UfcmilError(
                 f"{path}: does not state its origin. Its lesion fits the slide better counted from "
@@ -84,16 +114,54 @@ def choose_origin(files: Sequence[Drawn], tiling: Tiling, progress: Progress) ->
     return "bounds"
 
 
+def choose_extent(
+    files: Sequence[Drawn], shown: Set[Origin], tiling: Tiling, progress: Progress
+) -> Origin:
+    """What the label images cover whose shape fits both. The shapes of others have `shown` some."""
+    if not (files := [each for each in files if all(each.area.values())]):
+        return "slide"
+    if witness := _evidence(files, tiling, progress)[0]:
+        _log.info(f"Label images are counted from {witness}.")
+        return witness.origin
+    if len(shown) == 1:
+        return min(shown)
+    raise UfcmilError(
+        f"{files[0].path}: has the shape both of its slide and of that slide's scanned bounds, and "
+        f"its lesion does not show which it covers. {_WAY_OUT}"
+    )
+
+
+def _evidence(
+    files: Sequence[Drawn], tiling: Tiling, progress: Progress
+) -> tuple[_Witness | None, list[tuple[Path, Shares]]]:
+    """A file whose lesion only one corner puts in the scan, or else on tissue; and all shares."""
+    shares = {each.path: each.shares_in(scanned_patches(each.frame)) for each in files}
+    if witness := _decided(shares, "in what was scanned"):
+        return witness, []
+    # Those that lean most say most.
+    leaning = sorted(files, key=lambda each: -abs(_lean(shares[each.path])))
+    on_tissue = {}
+    for each in leaning[:_SEARCHED_FOR_TISSUE]:
+        with suppress(SlideError):  # extraction reports it, and goes on without it
+            tissue = tissue_of(each.slide, each.frame, tiling, progress)
+            on_tissue[each.path] = each.shares_in(tissue)
+    return _decided(on_tissue, "on tissue"), [*shares.items(), *on_tissue.items()]
+
+
+def scanned_patches(frame: Frame) -> np.ndarray:
+    return coverage(frame.scanned, frame) > 0
+
+
 def _lean(share: Shares) -> float:
     return share["slide"] - share["bounds"]
 
 
-def _decided(shares: Mapping[Path, Shares], where: str) -> Origin | None:
+def _decided(shares: Mapping[Path, Shares], where: str) -> _Witness | None:
     witnesses = {
         origin: path
         for path, share in shares.items()
         for origin in _ORIGINS
-        if share[origin] >= _FITS and min(share.values()) < _MISSES
+        if share[origin] >= FITS and min(share.values()) < MISSES
     }
     if len(witnesses) > 1:
         raise UfcmilError(
@@ -101,17 +169,4 @@ def _decided(shares: Mapping[Path, Shares], where: str) -> Origin | None:
             f"from {_CORNERS['slide']}: only so does their lesion lie {where}. Export all alike, "
             "and name the origin with --mask-origin."
         )
-    for origin, path in witnesses.items():
-        logging.getLogger("ufcmil").log(
-            logging.INFO if origin == "bounds" else logging.WARNING,
-            f"GeoJSON is counted from {_CORNERS[origin]} (--mask-origin {origin}), as only so "
-            f"does the lesion of {path} lie {where}.",
-        )
-    return next(iter(witnesses), None)
-
-
-def _tissue(drawn: Drawn, tiling: Tiling, progress: Progress) -> BaseGeometry:
-    with open_slide(drawn.slide.path, drawn.slide.given_mpp) as slide:
-        tissue = find_tissue(slide.salvaged()[0], tiling, progress)
-    runs = drawn.frame.patch_base_px * row_runs(tissue)
-    return shapely.union_all(shapely.box(*runs.T))
+    return next((_Witness(origin, path, where) for origin, path in witnesses.items()), None)

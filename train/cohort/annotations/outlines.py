@@ -1,16 +1,13 @@
 """Drawn outlines: which of them are lesion, and how much of each patch they cover."""
 
 import logging
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 
-import numpy as np
 import shapely
-from numpy.typing import ArrayLike
 from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.base.errors import UfcmilError, some_of
@@ -27,17 +24,19 @@ from napari_ufcmil.results.outlines import (
     cut,
     mended,
     spellings,
+    union,
 )
 
 from ..options import Masks
+from .coverage import coverage
 from .grid import Frame, LesionGrid
 from .label_images import is_value
 
 _LESION = LESION_NAMES | {"_0", "_1"}  # CAMELYON16
 _CUT_OUT = CLEAN_NAMES | {"_2", UNGROUPED}
 _OTHER = {"other", "region*", "tissue", plain(FLAGGED_NAME), plain(f"{FLAGGED_NAME} (demo model)")}
-# What tells outlines apart without saying what they are: ImageScope's layers, NDP.view's colours.
-_NAMELESS = re.compile(rf"{UNCLASSIFIED}|Layer \d+|#[0-9a-f]{{6}}")
+# What tells outlines apart without saying what they are: layers, colours and numbers.
+_NAMELESS = re.compile(rf"{UNCLASSIFIED}|Layer \d+|#[0-9a-f]{{6}}|\d+")
 
 
 class Role(Enum):
@@ -95,14 +94,9 @@ def roles_of(found: Mapping[str, Path], masks: Masks, classes: Classes) -> dict[
     return roles
 
 
-def ellipse(centre: ArrayLike, radii: ArrayLike) -> BaseGeometry:
-    circle = shapely.get_coordinates(shapely.Point(0, 0).buffer(1, quad_segs=64))
-    return shapely.Polygon(circle * np.asarray(radii) + np.asarray(centre))
-
-
 def lesion_of(outlines: Sequence[Outline], roles: Mapping[str, Role]) -> BaseGeometry:
     holes = _shapes(outlines, roles, Role.CUT_OUT, Role.UNKNOWN, Role.UNFAMILIAR)
-    return shapely.union_all(cut(_shapes(outlines, roles, Role.LESION), holes))
+    return union(cut(_shapes(outlines, roles, Role.LESION), holes))
 
 
 def outline_grid(
@@ -124,46 +118,23 @@ def outline_grid(
             * any(frame.bounds_origin)
         )
     unknown, cut_out, unfamiliar = (
-        shapely.union_all([mended(shape) for shape in _shapes(outlines, roles, role)])
+        union([mended(shape) for shape in _shapes(outlines, roles, role)])
         for role in (Role.UNKNOWN, Role.CUT_OUT, Role.UNFAMILIAR)
     )
     clean = image if exhaustive else cut_out | unfamiliar
     grid = grid_of(lesion, clean - lesion - unknown, frame)
     if not unfamiliar.area:
         return grid
-    return replace(grid, unfamiliar=_coverage((unfamiliar & image) - lesion, frame))
+    return replace(grid, unfamiliar=coverage((unfamiliar & image) - lesion, frame))
 
 
 def grid_of(lesion: BaseGeometry, clean: BaseGeometry, frame: Frame) -> LesionGrid:
     image = shapely.box(0, 0, *frame.size)
     on_slide = lesion & image
-    return LesionGrid(_coverage(on_slide, frame), _coverage(clean & image, frame), on_slide)
+    return LesionGrid(coverage(on_slide, frame), coverage(clean & image, frame), on_slide)
 
 
 def _shapes(
     outlines: Sequence[Outline], roles: Mapping[str, Role], *wanted: Role
 ) -> list[BaseGeometry]:
     return [outline.shape for outline in outlines if roles[outline.name] in wanted]
-
-
-def _coverage(shape: BaseGeometry, frame: Frame) -> np.ndarray:
-    shares, side = np.zeros(frame.shape, np.float32), frame.patch_base_px
-    if not shape.area:
-        return shares
-    first, last = shape.bounds[1::2]
-    for row in range(int(first / side), min(math.ceil(last / side), frame.shape[0])):
-        top, bottom = row * side, (row + 1) * side
-        # A row at a time, so that no patch is cut against all of a long outline.
-        strip = shape & shapely.box(0, top, frame.size[0], bottom)
-        if strip.area:
-            left, _, right, _ = strip.bounds
-            columns = np.arange(int(left / side), min(math.ceil(right / side), frame.shape[1]))
-            patches = shapely.box(columns * side, top, (columns + 1) * side, bottom)
-            shapely.prepare(strip)
-            inside = shapely.covers(strip, patches)
-            edge = ~inside & shapely.intersects(strip, patches)
-            shares[row, columns[inside]] = 1
-            shares[row, columns[edge]] = (
-                shapely.area(shapely.intersection(patches[edge], strip)) / side**2
-            )
-    return shares
