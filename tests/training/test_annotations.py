@@ -459,6 +459,14 @@ def test_lesion_on_glass_is_said_and_makes_no_tissue_clean(read, stating, said, 
     assert f"{name}: its lesion lies on no tissue, but would fit if y counts up" in said.text
 
 
+def test_outlines_in_microns_are_told_by_where_they_would_fit(tmp_path, said):
+    path = write_tiff(tmp_path / "a.tiff", slide_pixels()[::-1, ::-1])
+    (tmp_path / "a.json").write_text(geojson(("Tumor", shapely.box(96, 64, 160, 128))))
+    slides = [LabelledSlide("a", "a", 1, path, None)]
+    annotate(slides, Masks(tmp_path), CLASSES, TILING, tmp_path / "store", silent)
+    assert "lies on no tissue, but would fit if its positions are in µm" in said.text
+
+
 def test_a_loose_outline_is_not_taken_for_a_misplaced_one(read, said):
     grid = read({"a.json": geojson(("Tumor", shapely.box(288, 192, 416, 288)))})
     assert (grid.clean.sum(), "tissue" in said.text) == (12 * 16 - 12, False)
@@ -512,10 +520,12 @@ def test_a_label_image_may_cover_only_the_scan(read, stating, bounds, values, or
     np.testing.assert_allclose(grid.lesion + grid.clean, np.ones((12, 16)))
 
 
-def test_a_label_image_that_may_cover_either_or_misses_the_scan_stops(read, stating):
+def test_a_label_image_that_may_cover_either_or_misses_the_scan_is_said(read, stating, said):
     stating(**ALIKE)
+    assert read({"a.png": painted(shapely.box(64, 32, 96, 64), (256, 192))}).lesion[2, 4] == 1
+    assert "They are laid over the whole slide. Give --mask-origin" in said.text
     with pytest.raises(UfcmilError, match=r"shape both of its slide and.*bounds.*--mask-origin"):
-        read({"a.png": painted(shapely.box(64, 32, 96, 64), (256, 192))})
+        read({"a.png": painted(shapely.box(112, 32, 192, 64), (256, 192))})
     with pytest.raises(UfcmilError, match=r"outside the scanned bounds.*--mask-origin bounds"):
         read({"a.png": painted(IN_SCAN, (256, 192))}, mask_origin="slide")
 

@@ -18,15 +18,17 @@ from .grid import Frame
 
 # Shares of a lesion on tissue: one that fits, one that does not, and less than any loose outline's.
 FITS, MISSES, _ON_GLASS = 0.8, 0.5, 0.2
+_FITS_WELL, _CLEAR_GAIN = 0.95, 0.2
 _MOST_GLASS, _LITTLE_GLASS = 0.9, 0.25
 # The share of files whose tissue may be too pale to find, and whose lesion fits other axes by luck
 _BY_CHANCE = 0.05
 
-# From a point (x, y) and the slide's (width, height), to where it would lie with other axes
+# From a point (x, y), the slide's height and its µm/px, to where it would lie with other axes
 _Turn = Callable[[np.ndarray, np.ndarray, float, float], tuple[np.ndarray, np.ndarray]]
 _TURNS: dict[str, _Turn] = {
-    "y counts up from the bottom": lambda x, y, width, height: (x, height - y),
-    "x and y are exchanged": lambda x, y, width, height: (y, x),
+    "y counts up from the bottom": lambda x, y, height, mpp: (x, height - y),
+    "x and y are exchanged": lambda x, y, height, mpp: (y, x),
+    "its positions are in µm": lambda x, y, height, mpp: (x / mpp, y / mpp),
 }
 
 
@@ -71,29 +73,32 @@ def placement_of(
     lesion: np.ndarray, slide: LabelledSlide, frame: Frame, tiling: Tiling, progress: Progress
 ) -> Placement:
     """Place a grid of lesion. Only one that fits a thumbnail's tissue badly gets a closer look."""
-    rough = _placement(lesion, tissue_of(slide, frame, tiling, progress, roughly=True), frame)
+    mpp = tiling.patch_um / frame.patch_base_px
+    rough = _placement(lesion, tissue_of(slide, frame, tiling, progress, roughly=True), frame, mpp)
     if not (rough.misplaced or rough.inverted):
         return rough
-    return _placement(lesion, tissue_of(slide, frame, tiling, progress), frame)
+    return _placement(lesion, tissue_of(slide, frame, tiling, progress), frame, mpp)
 
 
 def require_usual_axes(placements: Mapping[Path, Placement]) -> None:
-    """Stop if several files fit only with other axes, and fewer only with the usual ones.
+    """Stop if several files fit clearly better with other axes, and fewer with the usual ones.
 
     The rest of such files land on some tissue by chance, and nothing else would show their fault.
     """
     for axes in _TURNS:
-        turned = [path for path, each in placements.items() if axes in each.better_axes]
-        usual = sum(e.on_tissue >= FITS and e.turned[axes] < MISSES for e in placements.values())
+        gains = {path: each.turned[axes] - each.on_tissue for path, each in placements.items()}
+        fitting = (path for path, each in placements.items() if each.turned[axes] >= _FITS_WELL)
+        turned = [path for path in fitting if gains[path] > _CLEAR_GAIN]
+        usual = sum(gain < -_CLEAR_GAIN for gain in gains.values())
         if len(turned) > max(usual, 1, _BY_CHANCE * len(placements)):
             raise UfcmilError(
-                f"{turned[0]}: its lesion lies mostly on no tissue, but would fit if {axes}. So it "
-                f"is with {len(turned)} files: {a_few([path.name for path in turned])}. Export all "
-                "annotations with x to the right and y down, from the slide's top left corner."
+                f"{turned[0]}: much of its lesion lies on no tissue, but would fit if {axes}. So "
+                f"it is with {len(turned)} files: {a_few([path.name for path in turned])}. Export "
+                "all annotations in full-resolution pixels, from the slide's top left corner."
             )
 
 
-def _placement(lesion: np.ndarray, tissue: np.ndarray, frame: Frame) -> Placement:
+def _placement(lesion: np.ndarray, tissue: np.ndarray, frame: Frame, mpp: float) -> Placement:
     cells = np.nonzero(lesion)
     y, x = np.add(cells, 0.5) * frame.patch_base_px
 
@@ -109,5 +114,5 @@ def _placement(lesion: np.ndarray, tissue: np.ndarray, frame: Frame) -> Placemen
         and lesion[glass].mean() > _MOST_GLASS * lesion.max()
         and (lesion[tissue] < MISSES).any()
     )
-    turned = {axes: share(*turn(x, y, *frame.size)) for axes, turn in _TURNS.items()}
+    turned = {axes: share(*turn(x, y, frame.size[1], mpp)) for axes, turn in _TURNS.items()}
     return Placement(share(x, y), turned, bool(inverted))

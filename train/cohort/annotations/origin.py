@@ -120,15 +120,26 @@ def choose_extent(
     """What the label images cover whose shape fits both. The shapes of others have `shown` some."""
     if not (files := [each for each in files if all(each.area.values())]):
         return "slide"
-    if witness := _evidence(files, tiling, progress)[0]:
+    witness, shares = _evidence(files, tiling, progress)
+    if witness:
         _log.info(f"Label images are counted from {witness}.")
         return witness.origin
     if len(shown) == 1:
         return min(shown)
-    raise UfcmilError(
-        f"{files[0].path}: has the shape both of its slide and of that slide's scanned bounds, and "
-        f"its lesion does not show which it covers. {_WAY_OUT}"
-    )
+    for path, share in shares:
+        if -_lean(share) > _LEANS:
+            raise UfcmilError(
+                f"{path}: has the shape both of its slide and of that slide's scanned bounds. Its "
+                f"lesion fits better if it covers only the bounds, but not clearly. {_WAY_OUT}"
+            )
+    ids = [each.slide.slide_id for each in files]
+    Finding(
+        f"The label images of {len(ids)} slides ({a_few(ids)}) have the shape both of the slide "
+        f"and of its scanned bounds, and fit either. They are laid over the whole slide. "
+        f"{_WAY_OUT}",
+        ids,
+    ).warn()
+    return "slide"
 
 
 def _evidence(
