@@ -87,6 +87,7 @@ class Bag:
                 rows if mask.all() else rows[mask]
                 for rows, mask in zip(self.features, usable, strict=False)
             ),
+            lost=self.lost,
         )
 
     def _keeping(self, kept: list[np.ndarray]) -> "Bag":

@@ -24,7 +24,10 @@ Batch = np.ndarray
 
 
 class Encoding:
-    """A slide's `bag` as it fills in. `expected` is how many patches the progress counts up to."""
+    """A slide's `bag` as it fills in. `expected` is how many patches the progress counts up to.
+
+    `adopts` is False if the files may have changed since their glimpse.
+    """
 
     def __init__(
         self,
@@ -46,6 +49,7 @@ class Encoding:
         self.bag = bag
         self.expected = count(every_patch(bag.tree))
         self.added = 0
+        self.adopts = True
 
     def prefer(self, urgency: np.ndarray) -> None:
         """From now on, first encode what lies below the most urgent of the coarsest patches."""
@@ -54,7 +58,7 @@ class Encoding:
 
     def adopt(self, other: Bag) -> None:
         """Take over the coarsest features of another tree on the same grid."""
-        if not other.features or other.lost or not other.encoded:
+        if not (self.adopts and other.features and other.encoded) or other.lost:
             return
         own, theirs = self.bag.tree[0], other.tree[0]
         known = np.where(other.encoded[0], np.arange(len(theirs.cells)), -1)

@@ -48,6 +48,7 @@ class Extractor:
         self._store = store
         self._weights_file = weights_file
         self._back_end: BackEnd | None = None
+        self._glimpsed = ""  # the stamp of the files that the last glimpse saw
 
     def key(self, slide: Slide, progress: Progress = silent) -> BagKey:
         require_fine_enough(slide, self.pipeline.tiling)
@@ -75,6 +76,8 @@ class Extractor:
             return None
         if self._store.knows(slide.path) and self._store.holds(self.key(slide)):
             return None
+        self._glimpsed = slide.current_stamp()
+        slide.require_unchanged()
         slide, salvage = slide.salvaged()
         tree = rough_tree(slide, tiling, progress)
         if not 0 < count(every_patch(tree)) <= limits.PATCHES:
@@ -106,6 +109,8 @@ class Extractor:
             bag = bag or self._start(slide, salvage, progress)
             tiling, back_end = self.pipeline.tiling, partial(self._loaded, progress)
             work = Encoding(slide, salvage, bag, tiling, back_end, progress, save_now_and_then)
+            glimpsed, self._glimpsed = self._glimpsed, ""
+            work.adopts = not glimpsed or glimpsed == slide.current_stamp()
             try:
                 yield work
             except BaseException:

@@ -1,9 +1,7 @@
 """The feature store: one file per slide content, scale and pipeline."""
 
-import hashlib
 import re
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -13,18 +11,20 @@ import numpy as np
 from ..base.cache import mark_used
 from ..base.container import Arrays, Format, adding, if_sound
 from ..base.errors import UfcmilError
-from ..base.files import cache_dir, change_stamp, text_digest, unreadable, write_text
+from ..base.files import cache_dir, text_digest, unreadable, write_text
 from ..base.progress import Progress, silent
 from ..base.settings import Pipeline
 from ..base.waiting import waiting_for
-from ..slide.finding import digest_of_the_rest, files_of
+from ..slide.finding import files_of
+from ..slide.stamps import is_folder_of_tiles, whole_stamp
 from ..slide.tree import tree_from_arrays, tree_to_arrays
 from .bag import Bag
+from .fingerprint import read_fingerprint
 
-_CHUNK_BYTES = 2**23
 _MIN_REMEMBERED_BYTES = 2**24
 # A file written this recently could change again within its file system's clock tick.
 _SETTLED_SECONDS = 3
+_FINGERPRINT = re.compile("[0-9a-f]{64}(-[0-9a-f]{64})?")
 
 
 @dataclass(frozen=True)
@@ -112,50 +112,32 @@ class FeatureStore:
     def knows(self, slide_path: Path) -> bool:
         """Whether a slide's `fingerprint` takes no time."""
         with suppress(OSError):
-            parts = files_of(slide_path)
-            size = sum(part.stat().st_size for part in parts)
-            return size < _MIN_REMEMBERED_BYTES or self._memo_of(parts).exists()
+            return _is_small(slide_path) or self._memo_of(slide_path).exists()
         return False
 
     def fingerprint(self, slide_path: Path, progress: Progress = silent) -> str:
-        """A digest of every byte of a slide; of a folder of tiles, of what stands for them."""
-        sampled = self._digest_of_files(slide_path, progress)
+        """A digest of every byte of a slide. A large one is read only once while unchanged."""
         try:
-            with waiting_for(slide_path):
-                rest = digest_of_the_rest(slide_path)
-        except OSError as error:
-            raise unreadable(slide_path, error) from error
-        return hashlib.sha256((sampled + rest).encode()).hexdigest() if rest else sampled
-
-    def _digest_of_files(self, slide_path: Path, progress: Progress) -> str:
-        """A large file is read only once while unchanged."""
-        try:
-            parts = files_of(slide_path)
-            stats = [part.stat() for part in parts]
-            size = sum(stat.st_size for stat in stats)
-            memo = self._memo_of(parts)
+            if _is_small(slide_path):
+                return read_fingerprint(slide_path, progress)
+            memo = self._memo_of(slide_path)
             with suppress(OSError):
-                if re.fullmatch("[0-9a-f]{64}", known := memo.read_text("latin-1")):
+                if _FINGERPRINT.fullmatch(known := memo.read_text("latin-1")):
                     mark_used(memo)
                     return known
-            settled = all(time.time() - stat.st_mtime > _SETTLED_SECONDS for stat in stats)
-            digest, done = hashlib.sha256(), 0
-            for part in parts:
-                with waiting_for(slide_path) as wait, part.open("rb") as file:
-                    while chunk := file.read(_CHUNK_BYTES):
-                        wait.since = time.monotonic()
-                        progress("Reading the slide", done, size)
-                        digest.update(chunk)
-                        done += len(chunk)
+            written = max(part.stat().st_mtime for part in files_of(slide_path))
+            settled = time.time() - written > _SETTLED_SECONDS
+            fingerprint = read_fingerprint(slide_path, progress)
         except OSError as error:
             raise unreadable(slide_path, error) from error
-        if settled and size >= _MIN_REMEMBERED_BYTES:
+        if settled:
             with suppress(UfcmilError):  # without it, the next time is only slower
-                write_text(memo, digest.hexdigest())
-        return digest.hexdigest()
+                write_text(memo, fingerprint)
+        return fingerprint
 
-    def _memo_of(self, parts: Sequence[Path]) -> Path:
-        return self.folder / "fingerprints" / text_digest(*map(change_stamp, parts))
+    def _memo_of(self, slide_path: Path) -> Path:
+        with waiting_for(slide_path):
+            return self.folder / "fingerprints" / whole_stamp(slide_path)
 
     def _part_path(self, key: BagKey) -> Path:
         return self.path(key).with_suffix(".part.safetensors")
@@ -173,6 +155,11 @@ def read_part(path: Path) -> Bag:
     for rows, mask, present in zip(bag.features, encoded, stored.features, strict=True):
         rows[mask] = present
     return replace(bag, lost=stored.lost)
+
+
+def _is_small(slide_path: Path) -> bool:
+    size = sum(part.stat().st_size for part in files_of(slide_path))
+    return size < _MIN_REMEMBERED_BYTES and not is_folder_of_tiles(slide_path)
 
 
 def _bag_of(key: BagKey, arrays: Arrays) -> Bag:

@@ -30,12 +30,14 @@ def write_regions(
     """Write the flagged regions that the reader has not judged, and all that she has marked."""
     review = review or Review()
     own = {wkt: _of_stroke(each, origin) for wkt, each in review.decided_strokes().items()}
-    features = list(_flagged(result, review, own)) if result else []
+    features = list(_flagged(result, origin, review, own)) if result else []
     features += [*own.values(), *(_of_stroke(each, origin) for each in review.strokes)]
     write_text(path, json.dumps({"type": "FeatureCollection", "features": features}))
 
 
-def _flagged(result: Result, review: Review, own: dict[str, Feature]) -> Iterator[Feature]:
+def _flagged(
+    result: Result, origin: Origin, review: Review, own: dict[str, Feature]
+) -> Iterator[Feature]:
     """Yield the flagged regions. One that was decided on is taken out of `own`."""
     slide, name = result.slide, result.card.mark_if_demo(FLAGGED_NAME)
     dismissed = _dismissed(result, review)
@@ -48,7 +50,7 @@ def _flagged(result: Result, review: Review, own: dict[str, Feature]) -> Iterato
                 region = Region(region.outline - dismissed, region.kind, region.score)
             feature = None
             if region.outline.area:
-                feature = _feature(region.outline, slide.bounds_origin, name, _FLAGGED_COLOUR)
+                feature = _feature(region.outline, origin, name, _FLAGGED_COLOUR)
         if feature:
             feature["properties"] |= {
                 "name": title,

@@ -10,7 +10,7 @@ from ..base.errors import UfcmilError, some_of
 from ..base.files import change_stamp, sample_digest, text_digest
 from ..base.places import RESULTS, REVIEWS
 from .companions import companions_of, parts_beside
-from .deep_zoom.files import deep_zoom_files, dzi_of, holds_tiles, tiles_digest, watched_beside
+from .deep_zoom.files import deep_zoom_files, dzi_of, holds_tiles, watched_beside
 from .deep_zoom.pyramid import DZI_SUFFIX, is_dzi
 from .dicom_series import DICOM_SUFFIXES, is_dicom, series_in, series_of
 from .formats import DECODERS
@@ -136,14 +136,9 @@ def files_of(path: Path) -> list[Path]:
 
 
 def slide_stamp(path: Path) -> str:
-    """A digest that changes when any of a slide's files is rewritten or replaced."""
+    """A quick digest that changes when any of `files_of` does, if only in its attributes."""
     watched = watched_beside(path) if is_dzi(path) else []
     return text_digest(*map(change_stamp, [*files_of(path), *watched]))
-
-
-def digest_of_the_rest(path: Path) -> str:
-    """What tells apart the tiles that `files_of` leaves out; empty unless it is DeepZoom."""
-    return tiles_digest(path) if is_dzi(path) else ""
 
 
 def slide_digest(path: Path) -> str:

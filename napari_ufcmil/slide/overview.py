@@ -14,6 +14,7 @@ from ..base.errors import DecodeError
 from ..base.files import atomic_path, cache_dir, text_digest
 from ..base.progress import Progress, silent
 from .slide import Slide, open_slide
+from .stamps import is_folder_of_tiles
 
 GREY = 128
 _STEP = 4
@@ -29,9 +30,6 @@ class Overview:
 
     def __init__(self, slide: Slide) -> None:
         self._slide = slide
-        self._folder = (
-            cache_dir() / "overviews" / text_digest(slide.stamp, slide.source.info.correction)
-        )
         self._built: list[Slide] = []
         self.level_sizes: list[tuple[int, int]] = []
         width, height = slide.source.info.level_sizes[-1]
@@ -47,9 +45,10 @@ class Overview:
         """Stream the slide's coarsest level once; later calls find the levels in the cache."""
         if self.ready:
             return
-        with _building.setdefault(self._folder, threading.Lock()), in_use():
+        folder = self._folder()
+        with _building.setdefault(folder, threading.Lock()), in_use():
             for level in range(len(self._built), len(self.level_sizes)):
-                path = self._folder / f"{level}.tiff"
+                path = folder / f"{level}.tiff"
                 mark_used(path)
                 if not path.exists():
                     finer = self._built[-1] if self._built else self._slide
@@ -69,6 +68,13 @@ class Overview:
         if level >= len(self._built):
             return grey(width, height)
         return self._built[level].read_level(0, x, y, width, height)
+
+    def _folder(self) -> Path:
+        slide = self._slide
+        stamps = [slide.stamp, slide.identity, slide.source.info.correction]
+        if is_folder_of_tiles(slide.path):  # those stamps cover only a sample of its tiles
+            stamps.append(slide.current_stamp())
+        return cache_dir() / "overviews" / text_digest(*stamps)
 
 
 def grey(width: int, height: int) -> np.ndarray:

@@ -61,6 +61,9 @@ class Salvage(Readable):
         except DecodeError:
             return shrunk(self, *where)
 
+    def reopen(self) -> bool:
+        return self._source.reopen()
+
     def close(self) -> None:
         self._source.close()
 

@@ -1,6 +1,6 @@
 """A slide, read at any µm/px. Positions are base pixels: those of the file's finest level."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -18,6 +18,7 @@ from .resampling import MOST_COARSER, padded, patches, resampled, resampled_from
 from .salvage import Salvage
 from .scale import Scale, has_oblong_pixels, require_plausible, resolve_scale
 from .source import Pixels
+from .stamps import identity_stamp, is_folder_of_tiles, whole_stamp
 
 _BLOCK_PX = 4096
 # The x and y of a corner in base pixels, and the µm/px to read at.
@@ -26,7 +27,7 @@ Place = tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Slide:
-    """An open slide. `stamp` is that of its files when it was opened.
+    """An open slide. `stamp` and `identity` are the stamps of its files when it was opened.
 
     `reading` is the version of the way from the file's pixels to others, as `Tiling` describes it.
     """
@@ -35,6 +36,7 @@ class Slide:
     source: Pixels
     scale: Scale
     stamp: str
+    identity: str
     reading: int = 1
 
     @property
@@ -83,8 +85,19 @@ class Slide:
         return replace(self, source=salvage), salvage
 
     def require_unchanged(self) -> None:
-        if _stamp(self.path) != self.stamp:
+        """Make sure that whatever is read from now on is of the files as they now are.
+
+        A change of attributes cannot be told from a rewrite that hides its traces, and no stamp
+        covers every tile. Either way the decoder starts afresh.
+        """
+        unchanged = _stamp(self.path, identity_stamp) == self.identity
+        in_doubt = is_folder_of_tiles(self.path) or _stamp(self.path, slide_stamp) != self.stamp
+        if not unchanged or (in_doubt and not self.source.reopen()):
             raise SlideError(f"{self.path}: the file changed while it was read. Run it again.")
+
+    def current_stamp(self) -> str:
+        """The `whole_stamp` of the slide's files as they now are."""
+        return _stamp(self.path, whole_stamp)
 
     def read_region(self, x: float, y: float, mpp: float, size: tuple[int, int]) -> np.ndarray:
         """RGB pixels of `size` (width, height) at `mpp`, from the corner (x, y) in base pixels.
@@ -159,13 +172,14 @@ def open_slide(path: Path, mpp: float | None = None) -> Slide:
     if not present:
         cause = "this is a folder, not one slide" if path.is_dir() else "there is no such file"
         raise MissingSlideError(f"{path}: {cause}. Check the path.")
-    stamp, source = _stamp(path), RemoteSource(path)
-    return Slide(path, source, resolve_scale(source.info, mpp), stamp)
+    stamps = _stamp(path, slide_stamp), _stamp(path, identity_stamp)
+    source = RemoteSource(path)
+    return Slide(path, source, resolve_scale(source.info, mpp), *stamps)
 
 
-def _stamp(path: Path) -> str:
+def _stamp(path: Path, stamp_of: Callable[[Path], str]) -> str:
     try:
         with waiting_for(path):
-            return slide_stamp(path)
+            return stamp_of(path)
     except OSError as error:
         raise unreadable(path, error) from error

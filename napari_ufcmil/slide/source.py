@@ -1,6 +1,5 @@
 """What a slide format must provide."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,15 +13,14 @@ from ..base.errors import SlideError
 
 # left, top, right, bottom in base pixels
 Box = tuple[float, float, float, float]
-# How a file names the pictures that it holds beside the scan.
-BY_PRODUCT = re.compile("label|macro|thumbnail|overview|preview", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class SourceInfo:
     """What a file says of itself. Sizes are (width, height), finest pyramid level first.
 
-    Positions are base pixels. The bounds are the part that was scanned, where the file states it.
+    Positions are base pixels. The bounds are the part that was scanned, where QuPath crops to it.
+    `unread_images` counts the scans and focal planes that are not read, but no labels or copies.
     `glass_centre` is the middle of the glass slide, which may lie outside the image. `correction`
     names a fault that an earlier release made in this file's pixels, so that nothing made from
     those is reused. `why_no_scale` explains an absent `mpp_xy`, where there is more to say.
@@ -89,6 +87,9 @@ class Pixels(Protocol):
 
     def apply(self, function: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
         """`function(readable, *arguments)`, run where the pixels are."""
+
+    def reopen(self) -> bool:
+        """Forget all that was read from the files, and say whether `info` is still the same."""
 
     def close(self) -> None: ...
 

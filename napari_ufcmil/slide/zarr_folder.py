@@ -1,6 +1,7 @@
 """A Zarr folder as one slide: how it is known, and which of its files stand for it."""
 
 import json
+import math
 import os
 import re
 from contextlib import suppress
@@ -12,6 +13,8 @@ from ..base.errors import SlideError
 ZARR_SUFFIXES = (".zarr", ".ome.zarr")
 _IMAGE_KEYS = {"multiscales", "bioformats2raw.layout", "plate"}
 _HEADERS = {".zattrs", ".zarray", "zarr.json", "METADATA.ome.xml"}
+# Masks and tables leave the scan the same.
+_ADDED_LATER = {"labels", "tables"}
 _HEADER_BYTES = 16 * 10**6
 _SAMPLED_CHUNKS = 512
 _CHUNK_NAME = re.compile(r"c?[\d.]*")
@@ -49,8 +52,7 @@ def zarr_files(folder: Path) -> list[Path]:
     headers: list[Path] = []
     levels: list[list[str]] = []
     for parent, subfolders, names in os.walk(folder):
-        # Masks and tables that are added later leave the scan the same.
-        subfolders[:] = sorted(set(subfolders) - {"labels", "tables"})
+        subfolders[:] = sorted(set(subfolders) - _ADDED_LATER)
         if found := sorted(_HEADERS.intersection(names)):
             headers += (Path(parent, name) for name in found)
             levels.append([])
@@ -58,6 +60,31 @@ def zarr_files(folder: Path) -> list[Path]:
             levels[-1] += (parent + os.sep + n for n in sorted(names) if _CHUNK_NAME.fullmatch(n))
     chunks = (name for level in levels for name in evenly(level, _SAMPLED_CHUNKS))
     return [*map(Path, chunks), *headers]
+
+
+def all_chunks(folder: Path) -> dict[str, str]:
+    """The path of every chunk or shard, by its name within the folder, in order."""
+    chunks = {}
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
+        subfolders[:] = sorted(set(subfolders) - _ADDED_LATER)
+        inside = parent[len(str(folder)) :].replace(os.sep, "/")
+        for name in sorted(filter(_CHUNK_NAME.fullmatch, names)):
+            chunks[f"{inside}/{name}".lstrip("/")] = parent + os.sep + name
+    return chunks
+
+
+def is_whole_sample(files: list[Path], stored: int) -> bool:
+    """Whether `zarr_files` gave all the `stored` chunks, and no array omits one."""
+    with suppress(SlideError, LookupError, TypeError, ValueError, ZeroDivisionError):
+        arrays = [header(file) for file in files if file.name in (".zarray", "zarr.json")]
+        expected = sum(math.prod(_grid_of(each)) for each in arrays if "shape" in each)
+        return expected == stored == sum(file.name not in _HEADERS for file in files)
+    return False
+
+
+def _grid_of(array: dict[str, Any]) -> list[int]:
+    steps = array.get("chunks") or array["chunk_grid"]["configuration"]["chunk_shape"]
+    return [-(-side // step) for side, step in zip(array["shape"], steps, strict=True)]
 
 
 def evenly(items: list[Any], most: int) -> list[Any]:

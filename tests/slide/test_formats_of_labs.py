@@ -1,15 +1,15 @@
-"""OME-Zarr, VSI, Motic and scanners' limits; and which of a folder's files get a row."""
+"""OME-Zarr, Motic and scanners' limits; and which of a folder's files get a row."""
 
 import os
 import struct
 
-import imagecodecs
 import numpy as np
 import openslide
 import pytest
 import tifffile
 import zarr
-from support import slide_pixels, write_dicom, write_huge_tiff, write_tiff
+from slide_files import PIXELS, write_zarr
+from support import slide_pixels, write_dicom
 
 from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.features.store import FeatureStore
@@ -21,30 +21,9 @@ from napari_ufcmil.slide.finding import (
     slide_id,
     slide_stamp,
 )
+from napari_ufcmil.slide.formats.isyntax import _failing_on_lost_tiles
 from napari_ufcmil.slide.formats.scanners import _glass_centre
-from napari_ufcmil.slide.formats.vsi_isyntax import _failing_on_lost_tiles
 from napari_ufcmil.slide.slide import open_slide
-
-PIXELS = np.random.default_rng(0).integers(120, 256, (200, 300, 3), np.uint8)
-
-
-def write_zarr(path, pixels=PIXELS, version=2, axes="cyx", unit="micrometer", name="", **stated):
-    group = zarr.open_group(path, mode="a", zarr_format=version)
-    datasets = []
-    for level in range(2):
-        data = pixels[:: 2**level, :: 2**level, :, None, None]
-        data = data.transpose(["yxctz".index(axis) for axis in dict.fromkeys(axes + "tz")])
-        data = data.reshape(data.shape[: len(axes)])
-        chunks = tuple(128 if axis in "yx" else 1 for axis in axes)
-        shards = {"shards": tuple(2 * side for side in chunks)} if version == 3 else {}
-        group.create_array(str(level), data=data, chunks=chunks, **shards)
-        scale = [0.5 * 2**level if axis in "yx" else 1 for axis in axes]
-        steps = [{"type": "scale", "scale": scale}]
-        datasets.append({"path": str(level), "coordinateTransformations": steps})
-    named = [{"name": axis} | ({"unit": unit} if axis in "yx" else {}) for axis in axes]
-    stated["multiscales"] = [{"name": name, "axes": named, "datasets": datasets}]
-    group.attrs.update({"ome": stated} if version == 3 else stated)
-    return path
 
 
 @pytest.mark.parametrize(
@@ -109,50 +88,6 @@ def test_zarr_slides_are_told_apart_by_a_bounded_sample_of_their_chunks(tmp_path
     assert slide_stamp(a) != stamp
     monkeypatch.setattr("napari_ufcmil.slide.zarr_folder._SAMPLED_CHUNKS", 4)
     assert sum(not file.name.startswith(".") for file in files_of(a)) == 2 * 4
-
-
-def write_ets(path, pixels):
-    """One VSI stack of two levels, in JPEG 2000 tiles of 128 px."""
-    data, table = b"", b""
-    for level in range(2):
-        image = pixels[:: 2**level, :: 2**level]
-        image = np.pad(image, [(0, -side % 128) for side in image.shape[:2]] + [(0, 0)])
-        for row, column in np.ndindex(len(image) // 128, image.shape[1] // 128):
-            tile = image[row * 128 :, column * 128 :][:128, :128].copy()
-            tile = imagecodecs.jpeg2k_encode(tile, codecformat="j2k")
-            table += struct.pack("<5IQ2I", 4, column, row, 0, level, 292 + len(data), len(tile), 0)
-            data += tile
-    head = struct.pack("<4s3I4Q", b"SIS", 64, 2, 4, 64, 228, 292 + len(data), len(table) // 36)
-    image = struct.pack("<4s9I68x3B", b"ETS", 0x30003, 2, 3, 4, 3, 90, 128, 128, 1, *[255] * 3)
-    path.parent.mkdir(parents=True)
-    path.write_bytes(head.ljust(64, b"\0") + image.ljust(228, b"\0") + data + table)
-    return path
-
-
-@pytest.fixture
-def vsi(tmp_path):
-    """A slide whose overview is larger than its scan of 300 x 200 px at 0.25 µm/px."""
-    fields = [(0, 2002, b""), (0, 2018, b""), (259, 2053, struct.pack("<4i", 0, 0, 300, 200))]
-    fields.append((260, 2019, struct.pack("<2d", 0.25, 0.25)))
-    tree = struct.pack("<2HIq2I", 24, 21321, 0, 24, len(fields), 0)
-    for n, (kind, tag, value) in enumerate(fields, 1):
-        following = (len(tree) + 16 + len(value)) * (n < len(fields))
-        tree += struct.pack("<4I", kind, tag, following, len(value)) + value
-    (tmp_path / "a.vsi").write_bytes(b"II*\0\0\0\0\0" + tree + bytes(64))
-    write_ets(tmp_path / "_a_/stack1/frame_t.ets", np.full((400, 400, 3), 9, np.uint8))
-    write_ets(tmp_path / "_a_/stack10001/frame_t.ets", PIXELS)
-    return tmp_path / "a.vsi"
-
-
-def test_vsi_gives_its_scan_and_never_its_overview(vsi):
-    with open_slide(vsi) as slide:
-        assert (slide.size, slide.mpp, slide.warnings) == ((300, 200), 0.25, [])
-        np.testing.assert_array_equal(slide.read_level(0, 0, 0, 300, 200), PIXELS)
-        np.testing.assert_array_equal(slide.read_level(1, 20, 30, 130, 70), PIXELS[60::2, 40::2])
-    scan = files_of(vsi)[-1]
-    scan.write_bytes(scan.read_bytes()[:1000])
-    with pytest.raises(SlideError, match=r"Olympus VSI.*only an overview"):
-        open_slide(vsi)
 
 
 def test_an_isyntax_tile_that_fastslide_only_prints_is_an_error():
@@ -222,16 +157,6 @@ def test_motic_states_its_scale_in_its_description(tmp_path):
     info = open_source(tmp_path / "a.svs").info
     assert (info.mpp_xy, info.objective_power) == ((0.25729, 0.25729), 40)
     assert (info.level_sizes, info.unread_images) == (((512, 384), (256, 192)), 0)
-
-
-def test_a_sparse_tiff_states_the_bounds_of_its_tiles(tmp_path):
-    path = write_huge_tiff(tmp_path / "a.tif", (1000, 700), 0.5, {(1, 1), (2, 2)})
-    with tifffile.TiffFile(path, mode="r+") as file:
-        counts = file.pages.first.tags["TileByteCounts"]
-        counts.overwrite((0, *counts.value[1:]))
-    info = open_source(path).info
-    assert (info.bounds_origin, info.bounds_size) == ((256, 256), (512, 444))
-    assert open_source(write_tiff(tmp_path / "b.tif", PIXELS)).info.bounds_size is None
 
 
 def test_hamamatsu_states_where_the_glass_has_its_centre():

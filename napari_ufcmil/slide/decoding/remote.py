@@ -65,6 +65,9 @@ class RemoteSource:
     def apply(self, function: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
         return self._ask(function, arguments)
 
+    def reopen(self) -> bool:
+        return self._ask(self._absolute, ()) == self.info
+
     def close(self) -> None:
         process, self._process = self._process, None
         if process and process.alive:
@@ -72,12 +75,12 @@ class RemoteSource:
                 self._call(process, None, ())
         self._release()
 
-    def _ask(self, function: Callable[..., np.ndarray] | None, arguments: object) -> Any:
+    def _ask(self, task: Callable[..., np.ndarray] | Path | None, arguments: object) -> Any:
         while not (self._failure or self._cancelled):
             alone = self._suspect
             try:
                 process = self._opened()
-                return function and self._call(process, function, arguments)
+                return task and self._call(process, task, arguments)
             except Hung:
                 self._failure = (
                     f"its decoder did not answer in {patience_seconds():g} s. Check the file and "

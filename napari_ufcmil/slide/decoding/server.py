@@ -12,7 +12,8 @@ from ..source import Decoder
 from ..unread_formats import why_unread
 
 _MOST_THREADS = 64
-_sources: dict[int, Decoder] = {}
+# The last is current. A file that is opened again may still have readers in the one before.
+_sources: dict[int, list[Decoder]] = {}
 
 
 def open_source(path: Path) -> Decoder:
@@ -47,9 +48,14 @@ def _work(say: Say, handle: int, task: Path | Callable | None, arguments: Any) -
     """Open a path, call a function on its source, or, for None, close it."""
     try:
         if isinstance(task, Path):
-            _sources[handle] = open_source(task)
-            return _sources[handle].info
-        return task(_sources[handle], *arguments) if task else _sources.pop(handle).close()
+            source = open_source(task)
+            _sources.setdefault(handle, []).append(source)
+            return source.info
+        if task:
+            return task(_sources[handle][-1], *arguments)
+        for source in _sources.pop(handle):
+            source.close()
+        return None
     except Exception as error:  # each decoder has exceptions of its own
         raise _worded(error, opening=isinstance(task, Path)) from None
 

@@ -1,6 +1,5 @@
 """Which of a DeepZoom slide's many files stand for it, and keeping searches out of the rest."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -37,15 +36,15 @@ def watched_beside(path: Path) -> list[Path]:
     return list(filter(Path.exists, watched))
 
 
-def tiles_digest(path: Path) -> str:
-    """A digest of every tile's name and size, which is the same for a copy. No tile is read."""
-    digest = hashlib.sha256()
-    for folder in _level_folders(path):
+def all_tiles(path: Path) -> dict[str, str]:
+    """The path of every tile, by its name within the folder of tiles, in order."""
+    tiles = {}
+    for folder in sorted(tile_folder(path).glob("[0-9]*/")):
+        level = folder.name
         with os.scandir(folder) as entries:
-            tiles = (each for each in entries if _TILE_NAME.fullmatch(each.name) and each.is_file())
-            listed = sorted(f"{tile.name} {tile.stat().st_size}" for tile in tiles)
-        digest.update(ascii((folder.name, listed)).encode())
-    return digest.hexdigest()
+            found = (each for each in entries if _TILE_NAME.fullmatch(each.name) and each.is_file())
+            tiles.update(sorted((f"{level}/{tile.name}", tile.path) for tile in found))
+    return tiles
 
 
 def dzi_of(folder: Path) -> Path | None:

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,14 @@ import numpy as np
 
 from ...base.errors import SlideError
 from ..dicom_series import DICOM_SUFFIXES, is_dicom, read_header, series_of
+from ..levels import scenes
+from ..levels.gaps import Gaps
+from ..levels.level import Level
 from ..source import Decoder, SourceInfo, not_brightfield
 from . import ycbcr
 
 _OPTICAL_PATHS = 0x00480105
+_SCALE_TOLERANCE = 0.1
 _TRIED_CELLS = 4096  # most of a sparse level may be empty
 
 
@@ -42,9 +47,7 @@ class DicomSource(Decoder):
             raise
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        return self._slide.read_region(
-            (x, y), self._levels[level].level, (width, height), pyramid=self._pyramid, as_array=True
-        )
+        return self._gaps.read(level, x, y, width, height)
 
     def close(self) -> None:
         self._slide.close()
@@ -58,24 +61,75 @@ class DicomSource(Decoder):
                 "Copy the whole series again, or export it as a tiled TIFF."
             )
         pyramids = [list(pyramid.levels) for pyramid in self._slide.pyramids]
-        self._pyramid = int(np.argmax([levels[0].size.area for levels in pyramids]))
-        self._levels = pyramids[self._pyramid]
-        base, optics = self._levels[0], (header.get("OpticalPathSequence") or [{}])[0]
+        main = int(np.argmax([levels[0].size.area for levels in pyramids]))
+        # wsidicom takes two scans that state one origin, or none, for levels of one pyramid.
+        own = [
+            pyramids[main][0],
+            *(each for each in pyramids[main][1:] if _fits(each, pyramids[main][0])),
+        ]
+        base, optics = own[0], (header.get("OpticalPathSequence") or [{}])[0]
         if base.size.to_tuple() != (header.TotalPixelMatrixColumns, header.TotalPixelMatrixRows):
-            raise SlideError("its levels state scales that disagree. Export it again.")
+            raise SlideError(
+                "its levels state scales that disagree, or it holds two scans of one place. "
+                "Export each scan again, as a series of its own."
+            )
         if len(base.focal_planes) > 1 or len(base.optical_paths) > 1:
             raise not_brightfield("it has several focal planes or channels")
-        images = [each.image_data for level in self._levels for each in level.instances.values()]
+        images = [each.image_data for level in own for each in level.instances.values()]
         corrected = [_correct_colours(image) for image in images]
+        self._gaps = Gaps([self._level(main, level, base) for level in own])
+        unread = len(base.instances) - 1 + len(pyramids[main]) - len(own)
+        for n, (first, *_) in enumerate(pyramids):
+            unread += n != main and not self._is_copy(self._level(n, first, first))
+        corrections = (
+            ycbcr.CORRECTION * any(corrected),
+            scenes.CORRECTION * (len(own) < len(pyramids[main])),
+            self._gaps.correction,
+        )
         return SourceInfo(
             format="dicom",
-            level_sizes=tuple(_unpadded(level, base) for level in self._levels),
+            level_sizes=self._gaps.info.level_sizes,
             mpp_xy=(base.mpp.width, base.mpp.height),
             objective_power=float(optics.get("ObjectiveLensPower") or 0) or None,
-            unread_images=len(pyramids) - 1,
+            unread_images=unread,
             icc_profile=optics.get("ICCProfile"),
-            correction=ycbcr.CORRECTION if any(corrected) else "",
+            correction=" ".join(filter(None, corrections)),
         )
+
+    def _level(self, pyramid: int, level: Any, base: Any) -> Level:
+        read = partial(self._read, pyramid, level.level)
+        return Level(read, _unpadded(level, base), level.tile_size.to_tuple(), _stored(level))
+
+    def _read(self, pyramid: int, level: int, x: int, y: int, *size: int) -> np.ndarray:
+        return self._slide.read_region((x, y), level, size, pyramid=pyramid, as_array=True)
+
+    def _is_copy(self, image: Level) -> bool:
+        """Whether it is a reduced level, whose stated origin is a little off."""
+        return scenes.is_reduced_copy(image, self._gaps.levels)
+
+
+def _fits(level: Any, base: Any) -> bool:
+    """Whether a level covers what the base does, but for rounding and padding."""
+    expected = np.multiply(base.size.to_tuple(), base.mpp.width / level.mpp.width)
+    beyond, slack = level.size.to_tuple() - expected, 2 + expected * _SCALE_TOLERANCE
+    return bool(((-slack <= beyond) & (beyond <= slack + level.tile_size.to_tuple())).all())
+
+
+def _stored(level: Any) -> np.ndarray | None:
+    """Where a sparse level has tiles."""
+    instance = level.default_instance
+    image = instance.image_data
+    if not hasattr(image.tiles, "planes"):
+        return None
+    width, height = image.tile_size.to_tuple()
+    places = [dataset.frame_positions for dataset in instance.datasets]
+    if any(((at.columns - 1) % width).any() or ((at.rows - 1) % height).any() for at in places):
+        raise SlideError(  # wsidicom would move each to the grid, and some onto others
+            "its tiles overlap, or do not lie on one grid. Export it as a tiled TIFF, or as DICOM "
+            "with full tiling."
+        )
+    stored = image.tiles.planes[image.default_z, image.default_path].plane.T >= 0
+    return None if stored.all() else stored
 
 
 def _correct_colours(image: Any) -> bool:

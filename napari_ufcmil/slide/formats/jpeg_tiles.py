@@ -23,15 +23,14 @@ _TILES_TRIED, _COMPARED_SHRINK, _MOST_DIFFERENCE = 3, 8, 3
 
 
 class JpegTiles:
-    """The fast way to a decoder's pixels. `pages` are those of its file, under `lock`."""
+    """The fast way to a decoder's pixels. `pages` hold its levels, and are read under `lock`."""
 
     def __init__(
-        self, decoder: Readable, pages: Sequence[tifffile.TiffPage], lock: threading.Lock
+        self, decoder: Readable, pages: Sequence[tifffile.TiffPage | None], lock: threading.Lock
     ) -> None:
         self._decoder, self._lock = decoder, lock
-        by_size = {(p.imagewidth, p.imagelength): p for p in reversed(pages) if _is_plain_jpeg(p)}
-        self._pages = [by_size.get(size) for size in decoder.info.level_sizes]
-        tile_bytes = max((3 * p.tilewidth * p.tilelength for p in by_size.values()), default=1)
+        self._pages = [page if page and _is_plain_jpeg(page) else None for page in pages]
+        tile_bytes = max((3 * p.tilewidth * p.tilelength for p in self._pages if p), default=1)
         self._tile: Callable = lru_cache(max(4, CACHE_BYTES // tile_bytes))(self._decoded)
         self._header: Callable = lru_cache(None)(self._matching_header)
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
-from itertools import count, product, takewhile
+from functools import lru_cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,15 @@ from defusedxml import ElementTree
 
 from ...base import limits
 from ...base.errors import SlideError
-from ..source import BY_PRODUCT, Decoder, SourceInfo, not_brightfield
+from ..levels import padding, scenes
+from ..levels.gaps import Gaps
+from ..levels.level import Level
+from ..scale import is_plausible
+from ..source import Decoder, SourceInfo, not_brightfield
 from ..tiles import CACHE_BYTES, paste, tiles_over
 from ..zarr_folder import ZARR_SUFFIXES, attributes, header, is_zarr
 from .planes import require_light_ground, rgb_order
+from .zarr_chunks import Holes, stored_chunks
 
 _MICRONS = {"nanometer": 1e-3, "micrometer": 1.0, "millimeter": 1e3, "centimeter": 1e4}
 _MICRONS |= {"meter": 1e6, "micron": 1.0, "µm": 1.0, "μm": 1.0, "um": 1.0, "nm": 1e-3, "mm": 1e3}
@@ -35,45 +40,96 @@ class OmeZarrSource(Decoder):
 
     def __init__(self, path: Path) -> None:
         try:
-            scans = [_Image(group) for group in _scan_groups(path)]
-            self._image = max(scans, key=lambda scan: math.prod(scan.size(0)))
-            self._order = self._image.plane_order()
-            self.info = SourceInfo(
-                format="ome-zarr",
-                level_sizes=tuple(map(self._image.size, range(len(self._image.arrays)))),
-                mpp_xy=self._image.mpp_xy(),
-                unread_images=len(scans) - 1,
-            )
+            self._open(*_images_in(path))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise SlideError(f"its OME-Zarr header cannot be used ({error!r}). {_AGAIN}") from None
-        capacity = CACHE_BYTES // (3 * math.prod(self._image.step(0)))
-        self._block = lru_cache(max(2, capacity))(self._image.block)
         require_light_ground(self)
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        step_x, step_y = self._image.step(level)
-        pixels = np.empty((height, width, 3), np.uint8)
-        for row, column in product(tiles_over(y, height, step_y), tiles_over(x, width, step_x)):
-            paste(pixels, self._block(level, row, column), row * step_y - y, column * step_x - x)
-        return pixels[..., self._order]
+        return self._gaps.read(level, x, y, width, height)
 
     def close(self) -> None:
-        self._block.cache_clear()
+        self._image.block.cache_clear()
+
+    def _open(self, images: list["_Image"], absent: list[str]) -> None:
+        pictures = [image.picture for image in images]
+        main, *others = scenes.scans_among(pictures)
+        self._image = image = images[main]
+        stated = image.levels()
+        levels = padding.unpadded(stated)
+        self._gaps = Gaps(levels, self._is_suspect)
+        self._holes = Holes(self._gaps.levels[-1], int(image.arrays[0].fill_value or 0))
+        corrections = (
+            scenes.CORRECTION * scenes.was_mistaken(pictures, main),
+            padding.CORRECTION * any(a.size != b.size for a, b in zip(levels, stated, strict=True)),
+            self._gaps.correction,
+        )
+        missing = sum(not scenes.is_by_product(name) for name in absent)
+        self.info = SourceInfo(
+            format="ome-zarr",
+            level_sizes=self._gaps.info.level_sizes,
+            mpp_xy=image.mpp_xy(),
+            unread_images=missing + scenes.count_scans([images[n].scan for n in others], levels),
+            correction=" ".join(filter(None, corrections)),
+        )
+
+    def _is_suspect(self, level: Level, row: int, column: int) -> bool:
+        """Whether a chunk is lost that no level shows. Any is, once the copy proves incomplete."""
+        return self._gaps.lacks_reduced_tiles or self._holes.is_cut_out(level, row, column)
 
 
 class _Image:
     """One multiscale image of a Zarr folder."""
 
-    def __init__(self, group: Path) -> None:
+    def __init__(self, group: Path, index: int = 0, ome_name: str = "") -> None:
         self._attributes = attributes(group)
-        self._scales = self._attributes["multiscales"][0]
+        self._scales = self._attributes["multiscales"][index]
+        own = str(self._scales.get("name") or "")
+        self._name = own if scenes.is_by_product(own) else ome_name or own
         # Before 0.3 the axes were always these five, and in 0.3 they were bare names.
         stated = self._scales.get("axes", "tczyx")
         self._axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in stated]
         self._names = [
             "c" if axis.get("type") == "channel" else axis["name"].lower() for axis in self._axes
         ]
-        self.arrays = [_array(_inside(group, each["path"])) for each in self._scales["datasets"]]
+        self._folders = [_inside(group, each["path"]) for each in self._scales["datasets"]]
+        self.arrays = list(map(_array, self._folders))
+        capacity = CACHE_BYTES // (3 * math.prod(self.step(0)))
+        self.block = lru_cache(max(2, capacity))(self._block)
+
+    @property
+    def picture(self) -> scenes.Picture:
+        mpp = (self.mpp_xy() or (0,))[0]
+        return scenes.Picture(self._name, self.size(0), mpp if is_plausible(mpp) else None)
+
+    @property
+    def scan(self) -> scenes.Scan:
+        sides = zip(self._names, self.arrays[0].shape, strict=True)
+        planes = math.prod(n for name, n in sides if name not in ("x", "y", "c"))
+        return scenes.Scan(lambda: self.levels()[0], planes)
+
+    def levels(self) -> list[Level]:
+        read = partial(self._read, self._plane_order())
+        return [
+            Level(partial(read, n), self.size(n), self.step(n), self._stored(n))
+            for n in range(len(self.arrays))
+        ]
+
+    def _read(
+        self, order: list[int], level: int, x: int, y: int, width: int, height: int
+    ) -> np.ndarray:
+        step_x, step_y = self.step(level)
+        pixels = np.empty((height, width, 3), np.uint8)
+        for row, column in product(tiles_over(y, height, step_y), tiles_over(x, width, step_x)):
+            paste(pixels, self.block(level, row, column), row * step_y - y, column * step_x - x)
+        return pixels[..., order]
+
+    def _stored(self, level: int) -> np.ndarray | None:
+        """Where a level has the chunks of all three channels."""
+        if (stored := stored_chunks(self._folders[level], self.arrays[level])) is None:
+            return None
+        last = np.moveaxis(stored, [self._names.index(name) for name in "yx"], (-2, -1))
+        return last.reshape(-1, *last.shape[-2:]).all(0)
 
     def size(self, level: int) -> tuple[int, int]:
         return self._xy(self.arrays[level].shape)
@@ -81,7 +137,7 @@ class _Image:
     def step(self, level: int) -> tuple[int, int]:
         return self._xy(self.arrays[level].chunks)
 
-    def block(self, level: int, row: int, column: int) -> np.ndarray:
+    def _block(self, level: int, row: int, column: int) -> np.ndarray:
         step_x, step_y = self.step(level)
         wanted = {
             "y": slice(row * step_y, (row + 1) * step_y),
@@ -94,7 +150,7 @@ class _Image:
         # Zarr fills what was not scanned with zeros, which would count as dark tissue.
         return block if block.any() else np.full_like(block, 255)
 
-    def plane_order(self) -> list[int]:
+    def _plane_order(self) -> list[int]:
         for array in self.arrays:
             sides = zip(self._names, array.shape, strict=True)
             if {name: n for name, n in sides if n > 1 and name not in ("x", "y")} != {"c": 3}:
@@ -124,31 +180,29 @@ class _Image:
         return by_axis[self._names.index("x")], by_axis[self._names.index("y")]
 
 
-def _scan_groups(root: Path) -> list[Path]:
-    """The folder itself; or, in bioformats2raw's layout, its images but the label and macro."""
+def _images_in(root: Path) -> tuple[list[_Image], list[str]]:
+    """The folder's images, and the names of those that its headers list but that are not there."""
     stated = attributes(root)
     if "multiscales" in stated:
-        return [root]
+        finest = [each["datasets"][0]["path"] for each in stated["multiscales"]]
+        return [_Image(root, n) for n, path in enumerate(finest) if path not in finest[:n]], []
     if "plate" in stated:
         raise SlideError("this OME-Zarr is a plate of wells. Open one well's image folder.")
-    numbered = takewhile(lambda name: (root / name).is_dir(), map(str, count()))
-    groups = [_inside(root, name) for name in attributes(root / "OME").get("series") or numbered]
-    if "bioformats2raw.layout" not in stated or not groups:
+    names = _ome_names(root)
+    numbers = {*names, *(int(each.name) for each in root.iterdir() if each.name.isdecimal())}
+    series = attributes(root / "OME").get("series")
+    listed = dict(enumerate(series)) if series else {n: str(n) for n in sorted(numbers)}
+    groups = {n: _inside(root, name) for n, name in listed.items()}
+    present = [n for n, group in groups.items() if "multiscales" in attributes(group)]
+    if "bioformats2raw.layout" not in stated or not present:
         raise SlideError(
             "this Zarr folder has no OME-Zarr image header. Copy it again with its hidden files, "
             "or export the slide as OME-Zarr or OME-TIFF."
         )
-    names = _ome_names(root)
-    return [
-        group
-        for n, group in enumerate(groups)
-        # The first is often named after the file, whatever that is called.
-        if not (n and BY_PRODUCT.search(_name(group, names, n)))
-    ]
-
-
-def _name(group: Path, ome_names: dict[int, str], index: int) -> str:
-    return f"{attributes(group)['multiscales'][0].get('name')} {ome_names.get(index)}"
+    if min(groups) not in present and not scenes.is_by_product(names.get(min(groups), "")):
+        raise SlideError("its first image is missing. Copy the whole folder again.")
+    absent = [names.get(n, "") for n in groups if n not in present]
+    return [_Image(groups[n], 0, names.get(n, "")) for n in present], absent
 
 
 def _ome_names(root: Path) -> dict[int, str]:

@@ -3,7 +3,9 @@
 import re
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,19 @@ import tifffile
 from PIL.ImageCms import PyCMSError
 
 from ...base.errors import SlideError
+from ..levels import padding
+from ..levels.gaps import Gaps
+from ..levels.level import Level
 from ..source import Decoder, SourceInfo, not_brightfield, on_white
+from .focal_planes import PAGED_VENDORS, count_unread
 from .jpeg_tiles import JpegTiles
-from .tiff_colours import is_aperio_for_tifffile
+from .tiff import TiffSource
+from .tiff_colours import has_colours_beyond_openslide
+from .tiff_pixels import level_of
 
 Bounds = tuple[tuple[int, int], tuple[int, int] | None]
+# QuPath up to 0.7.0 has OpenSlide 4.0.0, which states bounds for no other format.
+_CROPPED_BY_QUPATH = ("leica", "mirax")
 
 
 class OpenSlideSource(Decoder):
@@ -39,7 +49,7 @@ class OpenSlideSource(Decoder):
 
         vendor = openslide.OpenSlide.detect_format(path)
         if vendor == "aperio":
-            return not is_aperio_for_tifffile(path)
+            return not _is_aperio_for_tifffile(path)
         # tifffile knows more codecs than OpenSlide's generic reader, and OME pyramids.
         return vendor not in (None, "generic-tiff")
 
@@ -57,25 +67,45 @@ class OpenSlideSource(Decoder):
         stated = dict(self._handle.properties)
         mpp_x, mpp_y = _number(stated, "openslide.mpp-x"), _number(stated, "openslide.mpp-y")
         mpp_xy = (mpp_x, mpp_y or mpp_x) if mpp_x else None
-        origin, size = _bounds(stated)
+        vendor, sizes = stated["openslide.vendor"], self._handle.level_dimensions
+        origin, size = _bounds(stated if vendor in _CROPPED_BY_QUPATH else {})
+        self._tiff, pages = None, []
+        if vendor in PAGED_VENDORS:
+            with suppress(Exception):  # OpenSlide then reads it all
+                self._tiff = tifffile.TiffFile(path)
+                pages = [page.aspage() for page in self._tiff.pages]
+        self._gaps = Gaps(self._levels(pages if vendor == "philips" else []))
         self.info = SourceInfo(
-            format=stated["openslide.vendor"],
-            level_sizes=tuple(self._handle.level_dimensions),
+            format=vendor,
+            level_sizes=self._gaps.info.level_sizes,
             mpp_xy=mpp_xy,
             objective_power=_number(stated, "openslide.objective-power"),
             bounds_origin=origin,
             bounds_size=size,
             glass_centre=_glass_centre(stated, self._handle.dimensions, mpp_xy),
+            unread_images=count_unread(stated, pages),
             icc_profile=self._icc_profile(),
+            correction=self._gaps.correction,
         )
-        self._tiff, pages = None, []
-        if self.info.format == "aperio":  # in other vendors' files, tiles overlap or are padded
-            with suppress(Exception):  # OpenSlide then reads it all
-                self._tiff = tifffile.TiffFile(path)
-                pages = [page.aspage() for page in self._tiff.pages]
-        self._jpeg = JpegTiles(self, pages, threading.Lock())
+        # In other vendors' files, tiles overlap or are padded.
+        by_size = {p.shaped[3:1:-1]: p for p in reversed(pages) if vendor == "aperio"}
+        self._jpeg = JpegTiles(self, [by_size.get(each) for each in sizes], threading.Lock())
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
+        return self._gaps.read(level, x, y, width, height)
+
+    def _levels(self, pages: list[tifffile.TiffPage]) -> list[Level]:
+        """OpenSlide's levels, with the absent tiles of these pages if they are one for each."""
+        sizes, tiled = self._handle.level_dimensions, [page for page in pages if page.is_tiled]
+        levels = [Level(partial(self._read, n), size, size) for n, size in enumerate(sizes)]
+        if len(tiled) != len(levels):
+            return levels
+        return [
+            replace(level_of([page], level.read), size=level.size)
+            for page, level in zip(tiled, levels, strict=True)
+        ]
+
+    def _read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         import openslide
 
         downsample = self._downsamples[level]
@@ -117,15 +147,23 @@ class OpenSlideSource(Decoder):
         return profile.tobytes() if profile else None
 
 
-def openslide_bounds(path: Path) -> Bounds:
-    """The origin and size of the scanned part as OpenSlide states them, and so as QuPath crops."""
-    import openslide
+def _is_aperio_for_tifffile(path: Path) -> bool:
+    """Whether OpenSlide would refuse or misread an Aperio file.
 
-    try:
-        with openslide.OpenSlide(path) as handle:
-            return _bounds(handle.properties)
-    except openslide.OpenSlideError:
-        return (0, 0), None
+    It stretches padded levels, and blanks the place of an absent tile in every coarser level.
+    """
+    with suppress(Exception), tifffile.TiffFile(path) as file:  # OpenSlide reports any damage
+        if has_colours_beyond_openslide(file):
+            return True
+        base, *reduced = (page.aspage() for page in file.pages)
+        may_be_padded = any(
+            p.is_tiled and not (p.imagewidth % p.tilewidth or p.imagelength % p.tilelength)
+            for p in reduced
+        )
+        if may_be_padded or not all(base.databytecounts):
+            with closing(TiffSource(path)) as source:
+                return padding.CORRECTION in source.info.correction or source.gaps.loses_tissue()
+    return False
 
 
 def _known_limit(vendor: str | None, message: str) -> SlideError | None:

@@ -1,8 +1,5 @@
 """The colour space of a TIFF's JPEG and JPEG 2000 tiles."""
 
-from contextlib import suppress
-from pathlib import Path
-
 import numpy as np
 import tifffile
 
@@ -36,11 +33,9 @@ def coding_of(page: tifffile.TiffPage) -> Coding | None:
     return Coding(library, is_ycbcr, page.jpegtables, page.bitspersample).judged(tiles)
 
 
-def is_aperio_for_tifffile(path: Path) -> bool:
+def has_colours_beyond_openslide(file: tifffile.TiffFile) -> bool:
     """Whether a converter has written an Aperio file that OpenSlide would refuse or misread."""
-    with suppress(Exception), tifffile.TiffFile(path) as file:  # OpenSlide reports any damage
-        return file.pages.first.compression in _NOT_APERIO or _is_misread_by_openslide(file)
-    return False
+    return file.pages.first.compression in _NOT_APERIO or _is_misread_by_openslide(file)
 
 
 def was_misread(

@@ -2,27 +2,56 @@
 
 import math
 import re
+from typing import NamedTuple
 
 import numpy as np
 import tifffile
 
 from ...base import limits
 from ...base.errors import SlideError
-from ..source import BY_PRODUCT, not_brightfield
+from ..levels.scenes import Picture, scans_among, was_mistaken
+from ..scale import is_plausible
+from ..source import not_brightfield
 from .planes import Colour, rgb_order
-from .tiff_scale import has_aperio_layout, ome_pixels
+from .tiff_scale import has_aperio_layout, ome_pixels, stated_mpp
 
 JPEG_2000 = (33003, 33004, 33005, 34712)
 _JPEG = (6, 7, *JPEG_2000)
 
 # One page, or one for each of three planes.
-Level = list[tifffile.TiffPage]
+Pages = list[tifffile.TiffPage]
 
 
-def pyramid(file: tifffile.TiffFile) -> list[Level]:
-    """The pages of the largest image, finest first. Label and macro images are never among them."""
-    scans = [series for series in file.series if not _is_by_product(series)] or file.series
-    series = max(scans, key=lambda s: s.keyframe.imagewidth * s.keyframe.imagelength)
+class Layout(NamedTuple):
+    """The `levels` of the largest scan, finest first, and the `others` that may be scans too.
+
+    Each of those comes with its number of planes, the largest first. With `levels_in_doubt`, only
+    their sizes say that the levels belong to this scan.
+    """
+
+    levels: list[Pages]
+    others: list[tuple[Pages, int]]
+    levels_in_doubt: bool
+    was_mistaken: bool
+
+
+def layout_of(file: tifffile.TiffFile) -> Layout:
+    """Sort a file's images. Labels and macro images are left out."""
+    first, *rest = file.series
+    images = [first, *(s for s in rest if not (s.keyframe.is_reduced or s.keyframe.is_mask))]
+    pictures = [_picture(file, each) for each in images] if images[1:] else []
+    main, *others = scans_among(pictures) if pictures else [0]
+    levels = _pyramid(file, images[main])
+    if has_aperio_layout(levels[0][0]):  # one scan, then its thumbnail, label and macro, unnamed
+        return Layout(levels, [], False, False)
+    # Three images that shrink by one factor are a pyramid, but two may be so by chance.
+    is_pair = len(levels) == 2 and not (levels[1][0].is_reduced or levels[1][0].is_subifd)
+    in_doubt = is_pair or bool(others and not file.is_ome)
+    unread = [_with_planes(images[n]) for n in others]
+    return Layout(levels, unread, in_doubt, bool(pictures) and _was_mistaken(images, main))
+
+
+def _pyramid(file: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> list[Pages]:
     base = series.keyframe
     if flaw := _why_not_brightfield(series):
         raise not_brightfield(flaw)
@@ -34,7 +63,10 @@ def pyramid(file: tifffile.TiffFile) -> list[Level]:
     if math.prod(base.chunks) * base.dtype.itemsize > limits.TIFF_BLOCK_BYTES:
         raise SlideError("stored in blocks of over 1 GB. Export it as a tiled TIFF.")
     levels = [_pages(level) for level in series.levels]
-    if len(levels) == 1:
+    if len(levels) == 1 and base.description.startswith("Aperio"):  # each tiled page is a level
+        pages = (page.aspage() for page in file.pages)
+        levels += [[page] for page in pages if _is_tiled_like(page, base)]
+    elif len(levels) == 1:
         # Some writers store the reduced levels as images of their own.
         levels += [_pages(s) for s in file.series if _is_reduced_copy(s.keyframe, base)]
     whole = (level for level in levels if len(level) == len(levels[0]))
@@ -58,7 +90,7 @@ def plane_order(file: tifffile.TiffFile, page: tifffile.TiffPage) -> list[int] |
     return rgb_order(names if len(names) == 3 else [], colours)
 
 
-def _pages(series: tifffile.TiffPageSeries) -> Level:
+def _pages(series: tifffile.TiffPageSeries) -> Pages:
     if not _is_three_planes(series) or series.keyframe.samplesperpixel == 3:
         return [series.keyframe]
     pages = [page.aspage() for page in series if page is not None]
@@ -98,28 +130,39 @@ def _why_not_brightfield(series: tifffile.TiffPageSeries) -> str | None:
     return f"its colours are {getattr(page.photometric, 'name', page.photometric)}"
 
 
-def _is_by_product(series: tifffile.TiffPageSeries) -> bool:
-    by_name = BY_PRODUCT.search(series.name)
-    first = series is series.parent.series[0]  # often named after the file, whatever that is called
-    return not first and bool(by_name or series.keyframe.is_reduced)
+def _picture(file: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> Picture:
+    page = series.keyframe
+    mpp = (stated_mpp(file, page) or (0,))[0]
+    # A plain TIFF names a page in its tags, which on the first describe the whole file.
+    tagged = f"{page.tags.valueof('PageName', '')} {page.description:.80}" if page.index else ""
+    name = series.name or (tagged if series.kind == "generic" else "")
+    return Picture(name, (page.imagewidth, page.imagelength), mpp if is_plausible(mpp) else None)
 
 
-def count_other_scenes(file: tifffile.TiffFile, levels: list[Level]) -> int:
-    """Images that may hold more tissue: all but the pyramid and those named as by-products."""
-    if has_aperio_layout(levels[0][0]):  # one scan, then its thumbnail, label and macro, unnamed
-        return 0
-    read = {page.offset for level in levels for page in level}
-    others = (series for series in file.series if series.keyframe.offset not in read)
-    return sum(not (_is_by_product(each) or each.keyframe.is_reduced) for each in others)
+def _was_mistaken(images: list[tifffile.TiffPageSeries], main: int) -> bool:
+    sizes = ((each.keyframe.imagewidth, each.keyframe.imagelength) for each in images)
+    return was_mistaken(
+        [Picture(each.name, size, None) for each, size in zip(images, sizes, strict=True)], main
+    )
+
+
+def _with_planes(series: tifffile.TiffPageSeries) -> tuple[Pages, int]:
+    sides = zip(series.axes, series.shape, strict=True)
+    planes = math.prod(n for axis, n in sides if axis not in "YXSC")
+    pages = [page.aspage() for page in series if page] if _is_three_planes(series) else []
+    return pages if len(pages) == 3 else [series.keyframe], planes
 
 
 def _is_reduced_copy(page: tifffile.TiffPage, base: tifffile.TiffPage) -> bool:
     expected_height = base.imagelength * page.imagewidth / base.imagewidth
+    in_proportion = abs(page.imagelength - expected_height) <= 2
+    return page.is_reduced and in_proportion and _is_tiled_like(page, base)
+
+
+def _is_tiled_like(page: tifffile.TiffPage, base: tifffile.TiffPage) -> bool:
     return bool(
-        page.is_reduced
-        and page.is_tiled
+        page.is_tiled
         and not re.search("label|macro", page.description, re.IGNORECASE)
         and page.imagewidth < base.imagewidth
         and (page.samplesperpixel, page.dtype) == (base.samplesperpixel, base.dtype)
-        and abs(page.imagelength - expected_height) <= 2
     )

@@ -1,0 +1,1 @@
+"""What all formats share in judging the images of a file: absent tiles, padding and scenes."""

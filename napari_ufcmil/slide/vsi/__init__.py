@@ -1,0 +1,1 @@
+"""The parts of an Olympus VSI slide that fastslide does not give."""

@@ -1,0 +1,139 @@
+"""Files that change under an open slide, or only seem to."""
+
+import hashlib
+import os
+import shutil
+
+import numpy as np
+import pytest
+from slide_files import section, write_zarr
+from support import slide_pixels, write_dzi, write_huge_tiff, write_tiff
+
+from napari_ufcmil.analysis.analyser import Analyser
+from napari_ufcmil.base.errors import SlideError
+from napari_ufcmil.base.progress import ENCODING
+from napari_ufcmil.features import store as store_module
+from napari_ufcmil.features.fingerprint import is_among
+from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.slide.finding import files_of
+from napari_ufcmil.slide.overview import Overview
+from napari_ufcmil.slide.slide import open_slide
+
+
+@pytest.fixture(autouse=True)
+def every_fingerprint_is_remembered(monkeypatch):
+    monkeypatch.setattr(store_module, "_MIN_REMEMBERED_BYTES", 0)
+    monkeypatch.setattr(store_module, "_SETTLED_SECONDS", -1)
+
+
+@pytest.fixture
+def analyser(model_file, tmp_path):
+    return Analyser(model_file, device="cpu", store=tmp_path / "store")
+
+
+def rewrite(path, data):
+    """Change a file's content, and keep its inode, size and modification time."""
+    before = path.stat()
+    assert len(data) == before.st_size
+    with path.open("r+b") as file:
+        file.write(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("stage", ["opened", "Finding tissue", ENCODING])
+@pytest.mark.parametrize("name", ["a.tiff", "a.zarr", "a.dzi"])
+def test_a_new_mode_or_link_does_not_fail_an_analysis(analyser, tmp_path, stage, name):
+    write = {"a.tiff": write_tiff, "a.zarr": write_zarr, "a.dzi": write_dzi}[name]
+    path = write(tmp_path / name, slide_pixels("tumour", 100))
+
+    def disturb(now, *_):
+        if now == stage and not (tmp_path / "link").exists():
+            os.link(files_of(path)[0], tmp_path / "link")
+            for file in files_of(path):
+                file.chmod(0o600)
+
+    with open_slide(path, 0.5) as slide:
+        disturb("opened")
+        assert analyser.analyse(slide, disturb).prediction == 1
+    assert (tmp_path / "link").exists()
+
+
+@pytest.mark.parametrize("stage", ["opened", ENCODING])
+def test_a_rewrite_that_keeps_size_and_time_is_noticed(analyser, tmp_path, stage):
+    path = write_tiff(tmp_path / "a.tiff", slide_pixels("normal", 100))
+    new = write_tiff(tmp_path / "b.tiff", slide_pixels("tumour", 100)).read_bytes()
+
+    def disturb(now, *_):
+        if now == stage:
+            rewrite(path, new)
+
+    with open_slide(path) as slide:
+        disturb("opened")
+        with pytest.raises(SlideError, match="changed while"):
+            analyser.analyse(slide, disturb)
+    with open_slide(path) as slide:
+        assert analyser.analyse(slide).prediction == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not tell when a file's status changed")
+def test_a_rewrite_that_no_sample_shows_leaves_no_old_pixels(analyser, tmp_path, monkeypatch):
+    monkeypatch.setattr("napari_ufcmil.slide.stamps.sample_digest", lambda path: "")
+    path = write_tiff(tmp_path / "a.tiff", slide_pixels("normal", 100))
+    new = write_tiff(tmp_path / "b.tiff", slide_pixels("tumour", 100)).read_bytes()
+    with open_slide(path) as slide:
+        assert analyser.analyse(slide).prediction == 0
+        rewrite(path, new)
+        path.chmod(0o600)
+        result = analyser.analyse(slide)
+    assert (result.prediction, result.slide.fingerprint) == (1, hashlib.sha256(new).hexdigest())
+
+
+def test_a_rewritten_slide_gets_a_new_overview(tmp_path):
+    path = write_huge_tiff(tmp_path / "a.tiff", (8192, 256), 0.5, {(0, 1)})
+    new = write_huge_tiff(tmp_path / "b.tiff", (8192, 256), 0.5, {(0, 9)}).read_bytes()
+    for column in (1, 9):
+        with open_slide(path) as slide:
+            overview = Overview(slide)
+            overview.build()
+        stained = np.flatnonzero(overview.read_level(0, 0, 32, 2048, 1)[0, :, 1] < 200)
+        assert stained.mean() // 64 == column
+        rewrite(path, new)
+
+
+@pytest.mark.parametrize("kind", ["zarr", "dzi"])
+def test_a_fingerprint_covers_every_tile(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("napari_ufcmil.slide.zarr_folder._SAMPLED_CHUNKS", 1)
+    monkeypatch.setattr("napari_ufcmil.slide.deep_zoom.files._SAMPLED_TILES", 1)
+    (folder := tmp_path / "slides").mkdir()
+    write = {"zarr": write_zarr, "dzi": write_dzi}[kind]
+    path, store = write(folder / f"a.{kind}", section()), FeatureStore(tmp_path / "store")
+    tile = folder / {"zarr": "a.zarr/0/1.2.6", "dzi": "a_files/10/6_2.png"}[kind]
+    assert tile not in files_of(path)
+    data, seen = tile.read_bytes(), [store.fingerprint(path)]
+    assert store.knows(path)
+    assert store.fingerprint(shutil.copytree(folder, tmp_path / "copy") / path.name) == seen[0]
+    for change in (
+        lambda: rewrite(tile, data[::-1]),
+        lambda: tile.rename(tile.with_name(tile.name.replace("6", "66"))),
+        lambda: tile.with_name(tile.name.replace("6", "66")).unlink(),
+    ):
+        change()
+        assert store.fingerprint(path) not in seen
+        seen.append(store.fingerprint(path))
+    tile.write_bytes(data)
+    assert store.fingerprint(path) == seen[0]
+
+
+@pytest.mark.parametrize(("sampled", "absent"), [(512, False), (512, True), (2, False)])
+def test_a_zarr_is_still_known_by_its_fingerprint_of_the_release(
+    tmp_path, monkeypatch, sampled, absent
+):
+    monkeypatch.setattr("napari_ufcmil.slide.zarr_folder._SAMPLED_CHUNKS", sampled)
+    path = write_zarr(tmp_path / "a.zarr")
+    if absent:
+        (path / "0" / "0.0.1").unlink()
+    released = hashlib.sha256(b"".join(file.read_bytes() for file in files_of(path))).hexdigest()
+    fingerprint = FeatureStore(tmp_path / "store").fingerprint(path)
+    assert (fingerprint == released) == (sampled == 512 and not absent)
+    assert is_among(fingerprint, {released})
+    assert not is_among(fingerprint, {released + "-other", "other"})
