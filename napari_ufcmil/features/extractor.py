@@ -16,6 +16,7 @@ from ..base.progress import Progress, silent
 from ..base.settings import Pipeline, Tiling
 from ..slide.salvage import Salvage
 from ..slide.slide import Slide
+from ..slide.stamps import is_folder_of_tiles
 from ..slide.tissue import find_tree, grid_shape, rough_tree
 from ..slide.tree import count, describe_obscured, every_patch
 from .backends import BackEnd, load_back_end
@@ -76,7 +77,8 @@ class Extractor:
             return None
         if self._store.knows(slide.path) and self._store.holds(self.key(slide)):
             return None
-        self._glimpsed = slide.current_stamp()
+        # A stamp of every tile would hold up the first map, so that of a folder is never adopted.
+        self._glimpsed = "" if is_folder_of_tiles(slide.path) else slide.current_stamp()
         slide.require_unchanged()
         slide, salvage = slide.salvaged()
         tree = rough_tree(slide, tiling, progress)
@@ -110,7 +112,7 @@ class Extractor:
             tiling, back_end = self.pipeline.tiling, partial(self._loaded, progress)
             work = Encoding(slide, salvage, bag, tiling, back_end, progress, save_now_and_then)
             glimpsed, self._glimpsed = self._glimpsed, ""
-            work.adopts = not glimpsed or glimpsed == slide.current_stamp()
+            work.adopts = bool(glimpsed) and glimpsed == slide.current_stamp()
             try:
                 yield work
             except BaseException:

@@ -15,7 +15,7 @@ from ..base.files import cache_dir, text_digest, unreadable, write_text
 from ..base.progress import Progress, silent
 from ..base.settings import Pipeline
 from ..base.waiting import waiting_for
-from ..slide.finding import files_of
+from ..slide.finding import files_of, slide_stamp
 from ..slide.stamps import is_folder_of_tiles, whole_stamp
 from ..slide.tree import tree_from_arrays, tree_to_arrays
 from .bag import Bag
@@ -24,7 +24,7 @@ from .fingerprint import read_fingerprint
 _MIN_REMEMBERED_BYTES = 2**24
 # A file written this recently could change again within its file system's clock tick.
 _SETTLED_SECONDS = 3
-_FINGERPRINT = re.compile("[0-9a-f]{64}(-[0-9a-f]{64})?")
+_FINGERPRINT = "[0-9a-f]{64}(-[0-9a-f]{64})?"
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class FeatureStore:
                 path.unlink()
 
     def knows(self, slide_path: Path) -> bool:
-        """Whether a slide's `fingerprint` takes no time."""
+        """Whether a slide's `fingerprint` is likely to take no time."""
         with suppress(OSError):
             return _is_small(slide_path) or self._memo_of(slide_path).exists()
         return False
@@ -121,10 +121,12 @@ class FeatureStore:
             if _is_small(slide_path):
                 return read_fingerprint(slide_path, progress)
             memo = self._memo_of(slide_path)
+            with waiting_for(slide_path):
+                stamp = whole_stamp(slide_path)
             with suppress(OSError):
-                if _FINGERPRINT.fullmatch(known := memo.read_text("latin-1")):
+                if known := re.fullmatch(f"{stamp} ({_FINGERPRINT})", memo.read_text("latin-1")):
                     mark_used(memo)
-                    return known
+                    return known[1]
             written = max(part.stat().st_mtime for part in files_of(slide_path))
             settled = time.time() - written > _SETTLED_SECONDS
             fingerprint = read_fingerprint(slide_path, progress)
@@ -132,12 +134,11 @@ class FeatureStore:
             raise unreadable(slide_path, error) from error
         if settled:
             with suppress(UfcmilError):  # without it, the next time is only slower
-                write_text(memo, fingerprint)
+                write_text(memo, f"{stamp} {fingerprint}")
         return fingerprint
 
     def _memo_of(self, slide_path: Path) -> Path:
-        with waiting_for(slide_path):
-            return self.folder / "fingerprints" / whole_stamp(slide_path)
+        return self.folder / "fingerprints" / text_digest("whole", slide_stamp(slide_path))
 
     def _part_path(self, key: BagKey) -> Path:
         return self.path(key).with_suffix(".part.safetensors")
