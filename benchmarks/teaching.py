@@ -1,4 +1,4 @@
-"""Teaching on OCELOT: from a few outlined regions, and as a correction of false alarms."""
+"""Teaching on OCELOT: from a few outlined regions, and as a correction of a model."""
 
 import argparse
 import time
@@ -19,6 +19,7 @@ from ufcmil_train.cohort.cohort import Cohort, Member
 from ufcmil_train.cohort.extraction import extracted
 from ufcmil_train.cohort.intake import Intake
 from ufcmil_train.cohort.options import Inputs, Masks
+from ufcmil_train.fitting.known import taken_in_turn
 from ufcmil_train.teaching.head import can_teach, fit_head
 from ufcmil_train.teaching.lessons import Lesson
 from ufcmil_train.teaching.teacher import Start
@@ -73,18 +74,36 @@ def drawn(
     return own, [region for region in regions if region.patient not in chosen]
 
 
+def first_model(regions: list[Region]) -> tuple[Head, np.ndarray | None]:
+    """A head that stands for a model, and the examples of lesion that the model would keep."""
+    lessons = [region.lesson() for region in regions]
+    return fit_head(lessons, False), taken_in_turn([each.lesion for each in lessons])
+
+
+def correct_with_both_kinds(
+    teaching: list[Region], others: list[Region], count: int, random: np.random.Generator
+) -> tuple[float, ...]:
+    """Correct a model with whole masks: its figures before, after, and after without the guard."""
+    own, rest = drawn(teaching, BASE_PATIENTS, random)
+    base, lesion = first_model(own)
+    further, rest = drawn([each for each in rest if each.lesion.any()], count, random)
+    head, tested = fit_head([each.lesson(base) for each in further], True, lesion), others or rest
+    rounds = ((base,), (base, head), (base, replace(head, guard=None)))
+    return tuple(value for heads in rounds for value in figures(tested, *heads))
+
+
 def correct_mistakes(
     teaching: list[Region], others: list[Region], random: np.random.Generator
 ) -> Iterator[tuple[float, ...]]:
     """Mark half of a region's false alarms as not lesion, and nothing else."""
     own, rest = drawn(teaching, BASE_PATIENTS, random)
-    base = fit_head([region.lesson() for region in own], False)
+    base, lesion = first_model(own)
     alarms = {region: np.flatnonzero(region.clean & (region.scores(base) > 0)) for region in rest}
     for region in sorted(rest, key=lambda region: -len(alarms[region]))[:WORST_REGIONS]:
         marked, unmarked = np.array_split(alarms[region], 2)
         clean = region.bag.tree[-1].to_grid(np.isin(np.arange(len(region.clean)), marked), False)
         lesson = region.lesson(base, grid=LesionGrid(0.0 * clean, 1.0 * clean))
-        head = fit_head([lesson], True)
+        head = fit_head([lesson], True, lesion)
         tested = others or [each for each in rest if each.patient != region.patient]
         left = region.scores(base, head) > 0
         shares = (left[marked].mean(), left[unmarked].mean())
@@ -120,6 +139,14 @@ def main() -> None:
             "patients, AUC, lesion found and clean mistaken: {:.3f}, {:.0%}, {:.0%} before; "
             "{:.3f}, {:.0%}, {:.0%} after.".format(encoder, *np.mean(rows, 0))
         )
+        for count in (2, REGIONS):
+            rows = [correct_with_both_kinds(teaching, others, count, random) for _ in range(8)]
+            print(
+                "{}, corrected with {} whole masks: {:.3f}, {:.0%}, {:.0%} before; {:.3f}, {:.0%}, "
+                "{:.0%} after; {:.3f}, {:.0%}, {:.0%} without the guard.".format(
+                    encoder, count, *np.mean(rows, 0)
+                )
+            )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ from .guide import Guide
 from .known import Known, Strangeness
 from .taught import Head
 
-_PROBES, _GUIDED = "guide.probes", "guided."
+_PROBES, _GUIDED, _LESION = "guide.probes", "guided.", "lesion.examples"
+MOST_LESION_EXAMPLES = 256
 _MISFIT = "its weights do not fit its settings"
 
 
@@ -35,7 +36,8 @@ class Bundle:
     """A trained model. `guided_network` has learned further from what `guide` leaves of bags.
 
     `encoder_weights` are those of a tuned encoder, under their stored names. `heads` correct the
-    network's scores, one for each round of teaching.
+    network's scores, one for each round of teaching. `lesion_examples`, `[L, D]`, are the features
+    of finest patches of lesion, which teaching must spare. A model before format 13 has none.
     """
 
     card: ModelCard
@@ -45,6 +47,7 @@ class Bundle:
     guided_network: Network | None = None
     encoder_weights: Arrays = field(default_factory=dict)
     heads: tuple[Head, ...] = ()
+    lesion_examples: np.ndarray | None = None
 
     @property
     def device(self) -> torch.device:
@@ -97,6 +100,8 @@ class Bundle:
         weights = _weights_of(self.network) | self.encoder_weights
         for number, head in enumerate(self.heads):
             weights |= head.to_arrays(number)
+        if self.lesion_examples is not None:
+            weights[_LESION] = self.lesion_examples.astype(np.float32)
         if self.known:
             weights |= self.known.to_arrays()
         if self.guide and self.guided_network:
@@ -115,6 +120,11 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
         heads = tuple(Head.taken_from(arrays, n, card.network.feature_dim) for n in rounds)
     except (KeyError, ValueError) as error:
         raise MODEL_FORMAT.damaged(path, _MISFIT) from error
+    lesion = arrays.pop(_LESION, None)
+    if lesion is not None and (
+        lesion.shape[1:] != (card.network.feature_dim,) or len(lesion) > MOST_LESION_EXAMPLES
+    ):
+        raise MODEL_FORMAT.damaged(path, _MISFIT)
     encoder = card.pipeline.encoder
     tuned = take_weights(path, encoder, arrays) if encoder.tuned else {}
     guide = guided_network = None
@@ -126,7 +136,7 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
         weights = {name.removeprefix(_GUIDED): arrays.pop(name) for name in names}
         guided_network = _network(path, card, weights).to(device)
     network = _network(path, card, arrays).to(device)
-    return Bundle(card, network, known, guide, guided_network, tuned, heads)
+    return Bundle(card, network, known, guide, guided_network, tuned, heads, lesion)
 
 
 def _weights_of(network: Network, prefix: str = "") -> Arrays:

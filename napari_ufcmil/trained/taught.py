@@ -5,12 +5,13 @@
 e is the model's own log-odds, or 0 without one, and s tames it where it is extreme. t is the trust
 that is left in it. d is the distance from the taught example x_i. The breadth b is near 0 while
 the examples are of one kind only, so that they move nothing but what looks very much like them.
+A `Guard` says where z may be lower than s(e).
 """
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
@@ -21,6 +22,7 @@ from ..base.container import Arrays
 from ..base.device import usable_cores
 from ..features.bag import Bag
 from ..slide.tree import tissue_parents
+from .guard import Guard, averaging
 
 _NARROW_LEFT = 0.25
 _TAME_LOG_ODDS = 3.0
@@ -28,6 +30,7 @@ _SHARPNESS = 3
 # Neighbours move a patch by so many log-odds at most, or they would erase a small lesion.
 _SMOOTHING, _MOST_LENT = 0.55, 0.75
 _BLOCK = 128  # so that its kernel stays in the processor's cache
+_ARRAYS = ("mean", "scale", "directions", "points", "lengths", "weights", "mix")
 
 
 _thread_pools = cache(ThreadpoolController)  # finding them takes longer than a small slide
@@ -60,7 +63,8 @@ class Head:
 
     Features count less `mean` and times `scale`, both `[D]`. The examples are `points`, `[M, P]`,
     along the `directions`, `[D, P]`, with their whole squared `lengths` and their `weights`.
-    `mix` holds the trust, the breadth and the narrowness n.
+    `mix` holds the trust, the breadth and the narrowness n. A head has no `guard` if it replaces
+    the model's scores, or if its file is of a format before 13.
     """
 
     mean: np.ndarray
@@ -70,10 +74,15 @@ class Head:
     lengths: np.ndarray
     weights: np.ndarray
     mix: np.ndarray
+    guard: Guard | None = None
+
+    def standardised(self, roots: np.ndarray) -> np.ndarray:
+        """`[N, D]` features that are `evened`, as the kernel and the guard compare them."""
+        return (roots - self.mean) * self.scale
 
     def likeness(self, features: np.ndarray) -> np.ndarray:
         """The kernel between `[N, D]` features and the examples: `[N, M]`."""
-        own = (evened(features) - self.mean) * self.scale
+        own = self.standardised(evened(features))
         near = (own @ self.directions) @ self.points.T
         near -= np.einsum("nd,nd->n", own, own)[:, None] / 2
         near -= self.lengths / 2
@@ -106,6 +115,8 @@ class Head:
         change += lent.clip(-_MOST_LENT, _MOST_LENT)
         before = tamed(log_odds(patch_logits[-1], negative))
         after = trust * before + change
+        if self.guard:
+            after = self._guarded(self.guard, bag, before, after)
 
         def moved(logits: np.ndarray, was: np.ndarray, now: np.ndarray) -> np.ndarray:
             own, shifted = log_odds(logits, negative), logits.copy()
@@ -120,23 +131,41 @@ class Head:
             patches.insert(0, moved(above, before, after))
         return slide, tuple(patches)
 
+    def _guarded(self, guard: Guard, bag: Bag, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """The new log-odds, with the old ones wherever the guard allows no lower."""
+        features, finest, encoded = bag.features[-1], bag.tree[-1], bag.usable[-1]
+        own = np.flatnonzero(encoded)
+        lowered = np.flatnonzero((after < before)[own])
+        blocks = np.split(own, range(_BLOCK, len(own), _BLOCK))
+        with one_blas_thread():
+            slide = np.concatenate(
+                [self.standardised(evened(features[each])) @ guard.projection for each in blocks]
+            )
+            surroundings = averaging(finest.only(encoded), before[own], lowered) @ slide
+            allowed = own[lowered[guard.allows(slide[lowered], surroundings, slide)]]
+        guarded = np.maximum(before, after)
+        guarded[allowed] = after[allowed]
+        return guarded
+
     def to_arrays(self, number: int) -> Arrays:
-        return dict(zip(_names(number), vars(self).values(), strict=True))
+        own = {_prefix(number) + name: getattr(self, name) for name in _ARRAYS}
+        return own | (self.guard.to_arrays(_prefix(number)) if self.guard else {})
 
     @classmethod
     def taken_from(cls, arrays: Arrays, number: int, feature_dim: int) -> Self:
         """Take it out of a model file's arrays. Raises ValueError or KeyError if it is unsound."""
-        head = cls(*map(arrays.pop, _names(number)))
+        own = {name: arrays.pop(_prefix(number) + name) for name in _ARRAYS}
+        head = cls(**own, guard=Guard.taken_from(arrays, _prefix(number), feature_dim))
         examples, directions = head.points.shape
         shapes = [(feature_dim,), (feature_dim,), (feature_dim, directions), head.points.shape]
         shapes += [(examples,), (examples,), (3,)]
-        if [each.shape for each in vars(head).values()] != shapes or examples > 2**14:
+        if [each.shape for each in own.values()] != shapes or examples > 2**14:
             raise ValueError
         return head
 
 
-def _names(number: int) -> list[str]:
-    return [f"taught.{number}.{each.name}" for each in fields(Head)]
+def _prefix(number: int) -> str:
+    return f"taught.{number}."
 
 
 def _pooled(scores: np.ndarray) -> np.ndarray:

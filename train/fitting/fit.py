@@ -17,7 +17,7 @@ from .attention.learner import AttentionLearner
 from .attention.local_heads import FIRST_STAGE
 from .focal.learner import FocalLearner
 from .guide import fit_guide
-from .known import with_known
+from .known import lesion_examples, with_known
 from .learner import Fit, Learner
 from .recipe import Recipe
 
@@ -41,6 +41,8 @@ def fit_model(fit: Fit) -> Bundle:
         )
         bundle = Bundle(card, learner.bundle.network)
         bundle = with_known(bundle, learner.bags, learner.train, learner.validation)
+        lesion = lesion_examples(bundle, learner.bags, learner.train)
+        bundle = replace(bundle, lesion_examples=lesion)
         has_lesion = any(member.label != card.classes.negative for member in fit.validation)
         guided = card.could_be_guided and has_lesion and fit.recipe.guided_epochs
         return _with_guide(bundle, learner) if guided else bundle

@@ -1,4 +1,4 @@
-"""Noting what a model has seen: its training patches, and how far validation patches stray."""
+"""Noting what a model has seen: its training patches, its lesion, and how far others stray."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.trained.bundle import Bundle
+from napari_ufcmil.trained.bundle import MOST_LESION_EXAMPLES, Bundle
 from napari_ufcmil.trained.known import Known
 from napari_ufcmil.uncertainty.coreset import Coreset, fit_coreset
 from napari_ufcmil.uncertainty.familiarity import fit_reference, telling_channels, usual_limit
@@ -43,6 +43,26 @@ def with_known(
     usual = np.median(measures, 0).clip(_TINY)
     card = replace(card, distance_limit=usual_limit((measures / usual).max(1)))
     return replace(bundle, card=card, known=replace(known, usual=usual))
+
+
+def lesion_examples(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> np.ndarray | None:
+    """The features of some finest patches of lesion, to which these slides contribute alike."""
+    random, negative = np.random.default_rng(bundle.card.seed), bundle.card.classes.negative
+    positive = [each for each in members if negative not in (None, each.label)]
+    chosen = [positive[n] for n in random.permutation(len(positive))[:MOST_LESION_EXAMPLES]]
+    slides = []
+    for member, bag in zip(chosen, bags.each(chosen), strict=True):
+        rows = random.permutation(np.flatnonzero(_lesion(bundle, bags, member, bag)))
+        slides.append(bag.features[-1][rows[:MOST_LESION_EXAMPLES]])
+    return taken_in_turn(slides)
+
+
+def taken_in_turn(groups: Sequence[np.ndarray]) -> np.ndarray | None:
+    """As many rows as a model keeps of lesion: each group's first, then its second, and so on."""
+    if not any(map(len, groups)):
+        return None
+    ranks = np.concatenate([np.arange(len(each)) for each in groups])
+    return np.concatenate(groups)[np.argsort(ranks, kind="stable")[:MOST_LESION_EXAMPLES]]
 
 
 def admitting(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> Known:

@@ -14,7 +14,8 @@ from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.trained.card import HeldOut
 from napari_ufcmil.trained.taught import Head, evened, one_blas_thread
 
-from .lessons import MOST_EXAMPLES, Lesson
+from .guarding import fit_guard, guarded_scores
+from .lessons import MOST_EXAMPLES, Lesson, joined
 
 _DIRECTIONS = 128
 _RIDGE, _JITTER = 0.1, 1e-3
@@ -39,15 +40,16 @@ def can_teach(lessons: Sequence[Lesson], corrects: bool) -> bool:
     return (max if corrects else min)(masses(lessons)) > 0
 
 
-def fit_head(lessons: Sequence[Lesson], corrects: bool) -> Head:
+def fit_head(lessons: Sequence[Lesson], corrects: bool, lesion: np.ndarray | None = None) -> Head:
+    """`lesion` holds the examples that the model keeps, if it has any."""
     with one_blas_thread():
-        return _fitted(lessons, corrects)
+        return _fitted(lessons, corrects, lesion)
 
 
-def _fitted(lessons: Sequence[Lesson], corrects: bool) -> Head:
-    kept = np.argsort(_joined(lessons, "ranks"), kind="stable")[:MOST_EXAMPLES]
+def _fitted(lessons: Sequence[Lesson], corrects: bool, lesion: np.ndarray | None) -> Head:
+    kept = np.argsort(joined(lessons, "ranks"), kind="stable")[:MOST_EXAMPLES]
     features, scores, targets, weights = (
-        _joined(lessons, name)[kept] for name in ("features", "scores", "targets", "weights")
+        joined(lessons, name)[kept] for name in ("features", "scores", "targets", "weights")
     )
     slides = np.repeat(np.arange(len(lessons)), [len(each.ranks) for each in lessons])[kept]
     sides = np.array([targets, 1 - targets], np.float64)
@@ -77,11 +79,18 @@ def _fitted(lessons: Sequence[Lesson], corrects: bool) -> Head:
     values = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x
     found = solve_triangular(root, values[:-1], lower=True, trans="T") / _RIDGE
     mix = np.array([trust - spread * values[-1], *head.mix[1:]], np.float32)
-    return replace(head, weights=found.astype(np.float32), mix=mix)
+    head = replace(head, weights=found.astype(np.float32), mix=mix)
+    if afresh:
+        return head
+    return replace(head, guard=fit_guard(head, lessons, kept, lesion))
 
 
 def held_out(
-    lessons: Sequence[Lesson], corrects: bool, seen: set[str], progress: Progress
+    lessons: Sequence[Lesson],
+    corrects: bool,
+    seen: set[str],
+    progress: Progress,
+    lesion: np.ndarray | None = None,
 ) -> HeldOut | None:
     """Score each patient's examples with a head that never saw them; None if none can be.
 
@@ -98,32 +107,28 @@ def held_out(
         rest = [each for each in lessons if each not in held]
         held = [each for each in held if each.fingerprint not in seen]
         if held and can_teach(rest, corrects):
-            head = fit_head(rest, corrects)
-            scores += [head.mix[0] * each.scores + head.correction(each.features) for each in held]
+            head = fit_head(rest, corrects, lesion)
+            scores += [guarded_scores(head, each) for each in held]
             tested += held
     if not tested:
         return None
-    targets, after = _joined(tested, "targets"), np.concatenate(scores)
-    lesion, clean = targets > 0.5, targets == 0
+    targets, after = joined(tested, "targets"), np.concatenate(scores)
+    marked, clean = targets > 0.5, targets == 0
 
     def called_lesion(z: np.ndarray) -> tuple[int, int]:
-        return int((z[lesion] > 0).sum()), int((z[clean] > 0).sum())
+        return int((z[marked] > 0).sum()), int((z[clean] > 0).sum())
 
-    if not (judged := lesion | clean).any():
+    if not (judged := marked | clean).any():
         return None
-    auc = roc_auc_score(lesion[judged], after[judged]) if lesion.any() and clean.any() else None
-    before = called_lesion(_joined(tested, "scores")) if corrects else None
-    patches = (int(lesion.sum()), int(clean.sum()))
+    auc = roc_auc_score(marked[judged], after[judged]) if marked.any() and clean.any() else None
+    before = called_lesion(joined(tested, "scores")) if corrects else None
+    patches = (int(marked.sum()), int(clean.sum()))
     return HeldOut(len(tested), patches, called_lesion(after), before, auc and float(auc))
-
-
-def _joined(lessons: Sequence[Lesson], name: str) -> np.ndarray:
-    return np.concatenate([getattr(each, name) for each in lessons])
 
 
 def _placed(lessons: Sequence[Lesson], features: np.ndarray, breadth: float) -> Head:
     """A head that has its examples, and no weights yet. The whole slides set its scale."""
-    sample = _joined(lessons, "sample")
+    sample = joined(lessons, "sample")
     sample = evened(sample[:: -(-len(sample) // MOST_EXAMPLES)])
     mean, spread = sample.mean(0), sample.std(0)
     scale = 1 / ((spread + spread.mean() / 2 + 1e-6) * np.sqrt(len(mean)))

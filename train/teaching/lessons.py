@@ -1,12 +1,15 @@
 """What the outlines of one slide teach: a few of its patches, with their labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.trained.taught import tamed
+from napari_ufcmil.results.deposits import join_patches
+from napari_ufcmil.trained.guard import averaging
+from napari_ufcmil.trained.taught import evened, tamed
 
 from ..cohort.annotations.grid import LesionGrid
 
@@ -19,6 +22,7 @@ _LEAST_KNOWN = 1e-3
 class Lesson:
     """A slide's N examples: `[N, D]` features, and for each a value of the other arrays.
 
+    `surroundings` are means of the evened features around them.
     `scores` are the untaught model's tamed log-odds. `targets` run from 0, clean, to 1, lesion.
     `ranks` count the examples within each outlined area, so that a cut by rank spares small ones.
     `sample` has features from all over the slide, by which distances are judged. A `strange`
@@ -28,6 +32,7 @@ class Lesson:
     fingerprint: str
     patient: str
     features: np.ndarray
+    surroundings: np.ndarray
     scores: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
@@ -48,16 +53,31 @@ class Lesson:
         cells, on_grid = tuple(finest.cells[finest.tissue].T), finest.to_grid(known, 0)
         # An outline smaller than a patch still counts as one whole example.
         weights = known / ndimage.maximum_filter(on_grid, 3)[cells].clip(_LEAST_KNOWN)
-        lesion_areas, clean_areas = (
-            ndimage.label(finest.to_grid(side & (known > 0), False))[0][cells]
-            for side in (targets > 0.5, targets <= 0.5)
-        )
+        # A false alarm is an area of its own, however much clean tissue is outlined with it.
+        lesion, alarm = targets > 0.5, (targets <= 0.5) & (log_odds > 0)
+        areas = np.zeros(len(known), np.int64)
+        for side in (~(lesion | alarm), alarm, lesion):
+            numbers = join_patches(finest.to_grid(side & (known > 0), False))[cells]
+            areas += np.where(numbers > 0, numbers + areas.max(initial=0), 0)
         rows = np.random.default_rng(0).permutation(np.flatnonzero(known))
-        ranks = _ranks_within((lesion_areas - clean_areas)[rows])
+        ranks = _ranks_within(areas[rows])
         kept = np.argsort(ranks, kind="stable")[:MOST_EXAMPLES]
         rows, sample = rows[kept], features[:: -(-len(features) // _SAMPLED)].copy()
-        examples = (features[rows], tamed(log_odds[rows]), targets[rows], weights[rows])
-        return cls(fingerprint, patient, *examples, ranks[kept], sample)
+        mean = averaging(finest, log_odds, rows)
+        around = np.unique(mean.indices)
+        surroundings = mean[:, around] @ evened(features[around])
+        labels = (tamed(log_odds[rows]), targets[rows], weights[rows], ranks[kept])
+        return cls(fingerprint, patient, features[rows], surroundings, *labels, sample)
+
+    @property
+    def lesion(self) -> np.ndarray:
+        """The features of its examples of lesion."""
+        return self.features[self.targets > 0.5]
+
+
+def joined(lessons: Sequence[Lesson], name: str) -> np.ndarray:
+    """One of the lessons' arrays, end to end."""
+    return np.concatenate([getattr(each, name) for each in lessons])
 
 
 def _ranks_within(groups: np.ndarray) -> np.ndarray:

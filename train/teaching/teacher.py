@@ -27,6 +27,7 @@ from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 from napari_ufcmil.trained.taught import Head, log_odds
 
 from ..cohort.annotations.grid import LesionGrid
+from ..fitting.known import taken_in_turn
 from .head import can_teach, fit_head, held_out, masses
 from .lessons import Lesson
 
@@ -142,10 +143,11 @@ class Teacher:
         return " and ".join(f"some {name}" for name, mass in kinds if not mass)
 
     def head(self, lessons: Sequence[Lesson]) -> Head:
-        return fit_head(lessons, self.corrects)
+        return fit_head(lessons, self.corrects, self._untaught.lesion_examples)
 
     def held_out(self, lessons: Sequence[Lesson], progress: Progress) -> HeldOut | None:
-        return held_out(lessons, self.corrects, set(self._untaught.card.fitted_on), progress)
+        seen, lesion = set(self._untaught.card.fitted_on), self._untaught.lesion_examples
+        return held_out(lessons, self.corrects, seen, progress, lesion)
 
     def result(self, seen: Seen, lessons: Sequence[Lesson], head: Head) -> Result:
         """What the taught model makes of a slide, apart from which patches are unfamiliar."""
@@ -167,7 +169,15 @@ class Teacher:
         for each in lessons:
             if each.patient:
                 record_patient(each.patient, [each.fingerprint])
-        return Bundle(card, before.network, known, encoder_weights=weights, heads=heads)
+        lesion = (before.lesion_examples, taken_in_turn([each.lesion for each in lessons]))
+        return Bundle(
+            card,
+            before.network,
+            known,
+            encoder_weights=weights,
+            heads=heads,
+            lesion_examples=taken_in_turn([each for each in lesion if each is not None]),
+        )
 
     def _card(self, lessons: Sequence[Lesson], figures: HeldOut | None) -> ModelCard:
         card = self._untaught.card.without_calibration()

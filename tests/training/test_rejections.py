@@ -1,0 +1,153 @@
+"""Rejections remove what was rejected and its like, and spare the lesion of other slides."""
+
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+from shapely import box
+from sklearn.metrics import pairwise_distances
+from support import CPU, LESION_BOX, random_bag, read_csv, slide_pixels, write_tiff
+
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.progress import silent
+from napari_ufcmil.reviews.strokes import Kind, Stroke
+from napari_ufcmil.running.diagnoses import Marked
+from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.trained.guard import Guard, averaging
+from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
+from napari_ufcmil.trained.taught import log_odds
+from ufcmil_train.cohort.annotations.grid import LesionGrid
+from ufcmil_train.teaching.head import fit_head, held_out
+from ufcmil_train.teaching.lessons import Lesson
+from ufcmil_train.teaching.live import LiveTeacher
+
+WIDTH = 160
+STROMA, MIMIC, _APART, _OTHER = np.random.default_rng(0).normal(0, 2, (4, WIDTH))
+LESION, OTHER_LESION = MIMIC + _APART / 3, MIMIC + _OTHER
+
+
+class Slide:
+    """Eight stripes of stroma, of which the first and the fifth are tissue that the model paints."""
+
+    def __init__(self, first, fifth, seed):
+        self.bag, self.name = random_bag(16, 32, WIDTH, seed), str(seed)
+        self.stripes = self.bag.tree[-1].cells[:, 1] // 4
+        tissues = np.array([first, *[STROMA] * 3, fifth, *[STROMA] * 3])
+        self.features = self.bag.features[-1]
+        self.features[:] = self.features * 0.6 + tissues[self.stripes]
+        self.scores = np.where(self.stripes % 4, -6.0, 3.0)
+
+    def lesson(self, clean=(), lesion=()):
+        marks = (1.0 * np.isin(self.stripes, each) for each in (lesion, clean))
+        grid = LesionGrid(*(self.bag.tree[-1].to_grid(each, 0) for each in marks))
+        return Lesson.of(self.name, "", self.bag, self.scores, grid)
+
+    def painted(self, head, stripe):
+        logits = [np.zeros((len(rows), 2), np.float32) for rows in self.bag.features]
+        logits[-1][:, 1] = self.scores
+        after = head.applied(self.bag, np.zeros((3, 2), np.float32), logits, 0)[1][-1]
+        return np.mean(log_odds(after, 0)[self.stripes == stripe] > 0)
+
+
+@pytest.mark.parametrize(("slides", "knows_lesion"), list(product((1, 20), (False, True))))
+def test_rejections_spare_lesion_on_other_slides_even_of_an_unknown_kind(slides, knows_lesion):
+    benign, other = [Slide(MIMIC, MIMIC, n) for n in range(slides)], Slide(LESION, MIMIC, 99)
+    known = Slide(OTHER_LESION, STROMA, 98).lesson(lesion=[0]).lesion if knows_lesion else None
+    head = fit_head([each.lesson(clean=[0]) for each in benign], True, known)
+    assert other.painted(replace(head, guard=None), 0) < 0.5
+    assert other.painted(head, 0) == 1
+    assert (benign[0].painted(head, 0), benign[0].painted(head, 4)) == (0, 0)
+    assert other.painted(head, 4) < 0.2
+
+
+def test_lesion_outlined_on_one_patient_does_not_let_a_rejection_erase_another_kind():
+    lessons = [Slide(MIMIC, OTHER_LESION, 0).lesson(clean=[0], lesion=[4])]
+    head, other = fit_head(lessons, True), Slide(LESION, MIMIC, 1)
+    assert (other.painted(replace(head, guard=None), 0), other.painted(head, 0)) == (0, 1)
+
+
+def test_the_figures_on_other_slides_are_those_of_the_guarded_map():
+    lessons = [Slide(MIMIC, STROMA, 0).lesson(clean=[0]), Slide(LESION, STROMA, 1).lesson([], [0])]
+    figures = held_out(lessons, True, {"0"}, silent)
+    assert (figures.patches, figures.called_lesion) == ((64, 0), (64, 0))
+
+
+def test_a_patch_that_is_more_like_known_lesion_stays_beside_a_rejection():
+    slide = Slide(MIMIC, MIMIC, 0)
+    known = Slide(LESION, STROMA, 1).lesson(lesion=[0]).lesion
+    slide.features[np.flatnonzero(slide.stripes == 4)[30]] = known.mean(0)
+    for examples, left in ((None, 0), (known, 1 / 64)):
+        assert slide.painted(fit_head([slide.lesson(clean=[0])], True, examples), 4) == left
+
+
+def test_a_small_false_alarm_is_not_crowded_out_of_a_slide_that_is_all_clean():
+    bag = random_bag(100, 100, 4)
+    scores, ones = np.where(np.arange(10_000) < 4, 3.0, -6.0), np.ones((100, 100))
+    assert (Lesson.of("", "", bag, scores, LesionGrid(0 * ones, ones)).scores > 0).sum() == 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_guard_is_its_dense_definition(seed):
+    random, finest = np.random.default_rng(seed), random_bag(16, 20, 1).tree[-1]
+    slide, scores = random.normal(size=(320, 6)).astype("f4"), random.normal(size=320)
+    linked = pairwise_distances(finest.cells, metric="chebyshev") <= 1
+    linked &= (scores > 0) == (scores > 0)[:, None]
+    around = np.linalg.matrix_power(linked / linked.sum(1, keepdims=True), 3) @ slide
+    np.testing.assert_allclose(averaging(finest, scores, np.arange(320)) @ slide, around, atol=1e-5)
+
+    strangers, theirs, lesion = random.normal(size=(3, 10, 6))
+    clean, surroundings = np.r_[slide[:5], strangers], np.r_[around[:5], theirs / 2]
+    guard = Guard(np.eye(6), clean, surroundings, lesion, np.array([0.5, 1.0]))
+    close = (pairwise_distances(around, surroundings) ** 2 < [1.0] * 5 + [0.5] * 10).any(1)
+    nearer = pairwise_distances(slide, clean).min(1) < pairwise_distances(slide, lesion).min(1)
+    assert 0 < (close & nearer).sum() < min(close.sum(), nearer.sum())
+    assert (guard.allows(slide, around, slide) == close & nearer).all()
+
+
+@pytest.mark.parametrize("kind", [Kind.LESION, Kind.NOT_LESION])
+def test_a_model_keeps_its_lesion_and_its_guard_when_it_is_taught(model_file, tmp_path, kind):
+    path = write_tiff(tmp_path / "a.tiff", slide_pixels("tumour", 700))
+    live, marked = LiveTeacher(model_file, "cpu", None), [Stroke.around(kind, box(*LESION_BOX))]
+    taught = live.model([Marked(path, strokes=tuple(marked))], silent)
+    taught.save(saved := tmp_path / "model.ufcmil")
+    loaded, bag = load_bundle(saved, CPU), live.teacher.see(path, None, silent).bag
+    np.testing.assert_allclose(*(m.score(bag).patch_logits[-1] for m in (loaded, taught)), 1e-5)
+    painted = log_odds(loaded.score(bag).patch_logits[-1], 0) > 0
+    assert painted.sum() == (16 if kind == Kind.LESION else 0)
+
+    own = live.start.model.lesion_examples
+    assert len(loaded.lesion_examples) == len(own) + 16 * (kind == Kind.LESION)
+    nearest = pairwise_distances(own, bag.features[-1]).argmin(1)
+    assert (log_odds(live.start.model.score(bag).patch_logits[-1], 0)[nearest] > 0).mean() > 0.95
+
+    card, arrays = MODEL_FORMAT.read(saved)
+    for name in ("lesion.examples", "taught.0.guard.surroundings", "taught.0.guard.reach"):
+        MODEL_FORMAT.write(tmp_path / "forged", card, arrays | {name: np.ones((2, 3), "f4")})
+        with pytest.raises(UfcmilError, match="do not fit"):
+            load_bundle(tmp_path / "forged", CPU)
+
+
+def test_the_included_model_keeps_a_real_metastasis_after_rejections(public_data):
+    samples, ocelot = public_data / "atlas/samples", public_data / "ocelot"
+    benign = [row for row in read_csv(ocelot / "labels.csv") if row["label"] == "normal"][::3]
+    everything = (Stroke.around(Kind.NOT_LESION, box(0, 0, 1024, 1024)),)
+    rejected = [
+        Marked(ocelot / f"slides/{row['slide_id']}.jpg", float(row["mpp"]), strokes=everything)
+        for row in benign
+    ]
+    live = LiveTeacher(model_path(Path(LYMPH_NODE)), "cpu", None)
+    assert len(live.start.model.lesion_examples) == 256
+    taught = live.model(rejected, silent)
+    unguarded = replace(taught, heads=(replace(taught.heads[0], guard=None),))
+
+    def painted(path, mpp=None):
+        bag, models = live.teacher.see(path, mpp, silent).bag, (live.start.model, taught, unguarded)
+        return np.array([(log_odds(m.score(bag).patch_logits[-1], 0) > 0).sum() for m in models])
+
+    before, after, without = painted(samples / "node-with-metastasis.tif")
+    assert without < 0.95 * before <= after
+    before, after, _ = sum(painted(each.path, each.mpp) for each in rejected)
+    assert after < before / 10
