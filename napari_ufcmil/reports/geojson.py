@@ -11,6 +11,7 @@ from shapely.affinity import translate
 from shapely.geometry import mapping
 from shapely.geometry.base import BaseGeometry
 
+from ..base import units
 from ..base.files import write_text
 from ..results.outlines import FLAGGED_NAME
 from ..results.regions import Region, flagged_regions
@@ -43,7 +44,8 @@ def _flagged(
     dismissed = _dismissed(result, review)
     for number, region in enumerate(flagged_regions(result), 1):
         title = f"Region {number}"
-        if decision := review.decision(region):
+        decision = review.decision(region)
+        if decision and region.decision_in(review.regions) is not None:
             feature, title = own.pop(region.wkt, None), f"{title}, {decision}"
         else:
             if region.outline.intersection(dismissed).area:
@@ -57,7 +59,7 @@ def _flagged(
                 "measurements": {
                     "Highest lesion probability": region.score,
                     "Area mm^2": region.area_mm2(slide.mpp),
-                    "Extent mm": region.extent_um(slide.mpp) / 1000,
+                    "Extent mm": units.millimetres(region.extent_um(slide.mpp)),
                 },
             }
             yield feature

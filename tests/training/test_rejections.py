@@ -30,7 +30,7 @@ LESION, OTHER_LESION = MIMIC + _APART / 3, MIMIC + _OTHER
 
 
 class Slide:
-    """Eight stripes of stroma, of which the first and the fifth are tissue that the model paints."""
+    """Eight stripes of stroma, but the first and the fifth are tissue that the model paints."""
 
     def __init__(self, first, fifth, seed):
         self.bag, self.name = random_bag(16, 32, WIDTH, seed), str(seed)
