@@ -1,4 +1,4 @@
-"""One page of headings, text, tables and pictures, as HTML or as PDF. All text stays text."""
+"""A document of headings, text, tables and pictures, as HTML or as PDF. All text stays text."""
 
 import base64
 import io
@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -17,9 +16,14 @@ from PIL import Image
 from ..base.errors import UfcmilError
 from ..base.files import write_bytes, write_text
 from ..base.templates import templates_in
+from .fonts import fonts, without_font
 
 _HERE = Path(__file__).parent
 _ACROSS = 4  # pictures
+_NO_FONT = (
+    "Letters for which this computer has no font are given by their Unicode numbers, as [U+…]. "
+    "The report in HTML has the letters themselves."
+)
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,16 @@ class Page:
             template = templates_in(_HERE).get_template("page.html.jinja")
             write_text(path, template.render(content, addresses=addresses))
             return
-        content["files"] = {name: list(jpeg) for name, jpeg in files.items()}
+        missing = without_font(json.dumps(content, ensure_ascii=False))
+        if missing:
+            blocks.append(asdict(Block("fine", _NO_FONT)))
         data = re.sub("[\ud800-\udfff]", "?", json.dumps(content, ensure_ascii=False))
+        inputs = {
+            "page": data.translate({ord(each): f"[U+{ord(each):04X}]" for each in missing}),
+            **{name: json.dumps(list(jpeg)) for name, jpeg in files.items()},
+        }
         try:
-            pdf = typst.compile(_HERE / "page.typ", font_paths=_fonts(), sys_inputs={"page": data})
+            pdf = typst.compile(_HERE / "page.typ", font_paths=fonts(), sys_inputs=inputs)
         except typst.TypstError as error:
             raise UfcmilError(f"{path}: cannot be set ({error}). Export it as HTML.") from error
         write_bytes(path, pdf)
@@ -72,8 +82,3 @@ def as_jpeg(pixels: np.ndarray) -> bytes:
 
 def as_address(jpeg: bytes) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
-
-
-@cache
-def _fonts() -> typst.Fonts:
-    return typst.Fonts()

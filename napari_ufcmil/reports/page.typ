@@ -2,15 +2,22 @@
 #let data = json(bytes(sys.inputs.page))
 #let ink(name) = if name == "white" { white } else if name == "black" { black } else { rgb(name) }
 #set document(title: data.title)
-#set page(paper: "a4", margin: 12mm)
-#set text(font: ("Arial", "Helvetica", "Liberation Sans", "DejaVu Sans", "Libertinus Serif"), size: 9pt)
+// A sheet that is parted from the others still says whose it is.
+#set page(paper: "a4", margin: (bottom: 16mm, rest: 12mm), footer: context {
+  let (sheet, sheets) = (counter(page).get().first(), counter(page).final().first())
+  if sheets > 1 {
+    let title = data.title.clusters()
+    text(size: 0.8em, title.slice(0, calc.min(title.len(), 90)).join() + h(1fr) + [Page #sheet of #sheets])
+  }
+})
+#set text(font: "FiraGO", size: 9pt)
 #set par(leading: 0.45em, spacing: 0.7em)
 #set block(spacing: 0.7em)
-// A long id has no space to break at.
-#show regex("\\S{30,}"): it => it.text.clusters().map(box).join()
+// A long id has no space to break at. Scripts without spaces have their own rules for breaks.
+#show regex("[!-\u{52f}]{30,}"): it => it.text.clusters().map(box).join()
 
 #let shown(part) = if part.kind == "heading" {
-  block(width: 100%, above: 1.3em, inset: (bottom: 3pt), stroke: (bottom: 0.5pt + gray), strong(part.text))
+  block(width: 100%, sticky: true, above: 1.3em, inset: (bottom: 3pt), stroke: (bottom: 0.5pt + gray), strong(part.text))
 } else if part.kind == "lead" {
   [#text(size: 2em, strong(part.strong)) #h(3mm) #text(size: 1.2em, part.text)]
   parbreak()
@@ -23,25 +30,16 @@
   text(size: 0.9em, table(
     columns: (auto,) * (part.rows.first().len() - 1) + (1fr,),
     stroke: (x: none, y: 0.3pt + silver), inset: (x: 4pt, y: 3pt),
-    ..part.rows.first().map(strong), ..part.rows.slice(1).flatten()))
+    table.header(..part.rows.first().map(strong)), ..part.rows.slice(1).flatten()))
 } else if part.kind == "pictures" {
   grid(columns: (1fr,) * calc.clamp(part.rows.len(), 3, data.across), gutter: 2mm, align: center,
-    ..part.rows.map(((file, caption)) => {
-      image(bytes(data.files.at(file)), width: 100%, height: 44mm, fit: "contain")
+    ..part.rows.map(((file, caption)) => grid.cell(breakable: false, {
+      image(bytes(json(bytes(sys.inputs.at(file)))), width: 100%, height: 44mm, fit: "contain")
       text(size: 0.8em, caption)
-    }))
+    })))
 } else {
   par(text(size: if part.kind == "fine" { 0.8em } else { 1em }, if part.strong != "" { strong(part.strong) + " " } + part.text))
 }
 
-#let body = {
-  grid(columns: (1fr, auto), gutter: 4mm, align: horizon, text(size: 1.5em, strong(data.title)), data.corner)
-  data.blocks.map(shown).join()
-}
-
-// What is too long for the page is set wider, and shrunk.
-#layout(room => {
-  let factor = 1.0
-  while measure(block(width: room.width * factor, body)).height > room.height * factor { factor *= 1.04 }
-  place(scale(100% / factor, origin: top + left, reflow: true, block(width: room.width * factor, breakable: false, body)))
-})
+#grid(columns: (1fr, auto), gutter: 4mm, align: horizon, text(size: 1.5em, strong(data.title)), data.corner)
+#data.blocks.map(shown).join()

@@ -28,7 +28,6 @@ from support import (
 import napari_ufcmil
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import file_sha256
-from napari_ufcmil.reports.page import Block, Page
 from napari_ufcmil.worklist.worklist import Worklist, entries_in
 
 MARKUP = '=<script>#eval("1") ../$x$'
@@ -283,16 +282,6 @@ def test_a_report_has_her_chosen_view_and_not_the_slides_label(folder, out):
     assert pixels.mean((0, 1)) == pytest.approx(LESION_COLOURS["tumour"], abs=3)
     pdf = (out / "reports" / "a.pdf").read_bytes()
     assert (jpeg in pdf, len(re.findall(rb"/Subtype\s*/Image", pdf))) == (True, 1)
-
-
-def test_a_long_report_is_still_one_page(tmp_path):
-    rows = [[f"slide {n}", MARKUP, "x" * 200] for n in range(80)]
-    page = Page(MARKUP, "", [Block("table", rows=rows), Block("text", MARKUP * 50)])
-    page.add_pictures([(np.zeros((90, 20, 3), np.uint8), MARKUP)] * 9)
-    page.write(tmp_path / "a.pdf")
-    assert re.findall(
-        rb"/Type\s*/Pages.*?/Count (\d+)", (tmp_path / "a.pdf").read_bytes(), re.S
-    ) == [b"1"]
 
 
 def test_released_reviews_and_those_of_slides_that_are_gone_are_listed(folder, out):
