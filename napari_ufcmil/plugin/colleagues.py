@@ -30,7 +30,7 @@ _Logs = dict[ReviewLog, Entry]
 class _Look(NamedTuple):
     """What to look at. `new` logs were opened since the last look."""
 
-    index: FolderIndex
+    folders: FolderIndex
     logs: _Logs
     new: set[ReviewLog]
     stamps: dict[Entry, str | None]
@@ -106,7 +106,7 @@ class Colleagues(QObject):
 
 
 def _news(store: ReviewStore, look: _Look, progress: Progress) -> Iterator[_News]:
-    changed, stored = look.index.refresh(), []
+    changed, stored = look.folders.refresh(), []
     for log, entry in look.logs.items():
         progress("", 0, 0)  # ends here if cancelled
         log.share_left_over()
@@ -115,7 +115,7 @@ def _news(store: ReviewStore, look: _Look, progress: Progress) -> Iterator[_News
             stored.append((entry, log, log.look_again(afresh=False)))
     digests = (log.digest for log in look.logs)
     unlisted = store.unlisted(digests) if changed or look.needs_unlisted else None
-    paths = (folder / REVIEWS / PATIENTS_NAME for folder in look.index.slide_folders)
+    paths = (folder / REVIEWS / PATIENTS_NAME for folder in look.folders.slide_folders)
     tables = {path: stamp for path in paths if (stamp := folder_stamp(path))}
     yield _News(tables, stored, unlisted, [e for e, was in look.stamps.items() if _differs(e, was)])
 

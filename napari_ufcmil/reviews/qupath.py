@@ -110,7 +110,7 @@ def _features(content: Any) -> Iterator[Feature]:
 def _collection(item: Feature) -> Feature:
     """What a collection says of all its features."""
     # Digital Slide Archive keeps that in the first of them.
-    first = next(iter(item["features"]), {}).get("properties") or {}
+    first: Feature = (item["features"] or [{}])[0].get("properties") or {}
     layer = first.pop("annotation") if isinstance(first.get("annotation"), dict) else {}
     name = layer.get("name") or item.get("name")
     return {"name": name} | (item.get("properties") or {})

@@ -21,7 +21,7 @@ INK = (30, 60, 160)
 
 def test_tissue_under_ink_is_shown_and_never_ruled_out_or_called_negative(model_file, tmp_path):
     pixels = np.random.default_rng(0).normal(PINK, 12, (512, 768, 3)).clip(0, 255).astype(np.uint8)
-    write_tiff(tmp_path / "plain.tiff", pixels)
+    write_tiff(tmp_path / "plain.tiff", pixels[:256, :384])
     pixels[:, 384:] = INK
     write_tiff(tmp_path / "inked.tiff", pixels)
     pixels[:, :384] = GLASS

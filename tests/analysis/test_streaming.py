@@ -16,6 +16,7 @@ from napari_ufcmil.model import network, rows
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.maps import maps_by_kind
 from napari_ufcmil.slide.formats.tiff import TiffSource
+from napari_ufcmil.slide.formats.tiff_pixels import TiffPixels
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree, tissue_roots
 from napari_ufcmil.trained.bundle import load_bundle
@@ -134,9 +135,9 @@ def test_the_view_comes_first_and_then_the_doubt(model_file, slide, tmp_path):
 
 
 def test_levels_that_read_the_same_tiles_decode_them_once(model_file, tmp_path, monkeypatch):
-    decoded, decode, counts = [], TiffSource._decode, []
-    monkeypatch.setattr("napari_ufcmil.slide.formats.tiff.CACHE_BYTES", 32 * 128**2 * 3)
-    monkeypatch.setattr(TiffSource, "_decode", lambda s, *at: decoded.append(at) or decode(s, *at))
+    decoded, decode, counts = [], TiffPixels._decode, []
+    monkeypatch.setattr(TiffPixels.__init__, "__defaults__", (32 * 128**2 * 3,))
+    monkeypatch.setattr(TiffPixels, "_decode", lambda s, *at: decoded.append(at) or decode(s, *at))
     # 64 base tiles, twice what the cache holds, from which two levels are read.
     pixels = np.tile(slide_pixels()[:256, :256], (4, 4, 1))
 

@@ -11,6 +11,7 @@ from support import hand_made_result, read_csv, slide_pixels, write_tiff
 import napari_ufcmil
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.reports.folder import write_result_folder
 from napari_ufcmil.reports.tables import (
     prediction_columns,
@@ -160,6 +161,7 @@ def test_no_filter_calls_such_a_slide_positive_or_negative(worklist):
 def test_a_case_adds_up_its_places_and_ranks_by_its_most_suspicious_slide(worklist, tmp_path):
     (table := tmp_path / "t.csv").write_text("slide_id,patient_id\na,P\nb,P\nc,Q\nd,Q")
     worklist.group_by(table, store=False)
+    worklist.unlisted = ()
     for worklist.order in ("Doubtful first", "Positive first"):
         cases = [each.case for each in worklist.shown()]
         assert [each.answer.headline[0] for each in cases] == [
@@ -188,7 +190,8 @@ def test_a_stored_result_and_its_exports_have_places_and_no_percentage(tmp_path)
         assert not re.search("%|“tumour”|“normal”", text)
 
     (table := tmp_path / "t.csv").write_text("slide_id,patient_id\ns,P")
-    CaseTable(table, {"s": path}, out).write(result.card.classes, result.model.sha256, ["s"])
+    cases = CaseTable(table, {"s": path}, out, FeatureStore(tmp_path))
+    cases.write(result.card.classes, result.model.sha256, ["s"])
     (case,) = read_csv(out / "cases.csv")
     assert (case["verdict"], case["p_tumour"], case["places"]) == ("not calibrated", "0.75", "1")
 
@@ -196,7 +199,7 @@ def test_a_stored_result_and_its_exports_have_places_and_no_percentage(tmp_path)
 def test_a_table_from_before_the_column_of_places_is_still_kept_up(tmp_path):
     result, path = hand_made_result(np.array([[0.9]])), tmp_path / "predictions.csv"
     columns = prediction_columns(result.card.classes.names)
-    write_rows(path, columns[:-1], [prediction_row("a", result)])
+    write_rows(path, columns[:-2], [prediction_row("a", result)])
     update_prediction(path, "a", replace(result, card=result.card.at_alpha(0.4)))
     assert read_csv(path)[0]["alpha"] == "0.4"
     write_predictions(path, result.card.classes, [prediction_row("b", first_look(STRAYS))])

@@ -127,10 +127,11 @@ def test_regions_are_valid_outlines_counted_from_the_scanned_bounds(tmp_path):
     write_regions(
         tmp_path / "regions.geojson", slide.bounds_origin, hand_made_result(lesion, slide=slide)
     )
-    ring, corner = json.loads((tmp_path / "regions.geojson").read_text())["features"]
-    assert shape(ring["geometry"]).equals(box(-10, -20, 86, 76) - box(22, 12, 54, 44))
-    assert shape(corner["geometry"]).equals(box(86, 76, 110, 108))
-    assert ring["properties"]["measurements"]["Area mm^2"] == pytest.approx(8 * 0.016**2)
+    (region,) = json.loads((tmp_path / "regions.geojson").read_text())["features"]
+    ring, corner = box(-10, -20, 86, 76) - box(22, 12, 54, 44), box(86, 76, 110, 108)
+    assert shape(region["geometry"]).is_valid
+    assert shape(region["geometry"]).equals(ring | corner)
+    assert region["properties"]["measurements"]["Area mm^2"] == pytest.approx(8.75 * 0.016**2)
 
 
 @pytest.mark.parametrize(("generated", "mark"), [(False, ""), (True, " (demo model)")])

@@ -172,6 +172,7 @@ def test_no_stroke_is_lost_to_a_change_of_slide_or_a_full_disk(
     assert not closing.isAccepted()
     obstacles[0].unlink()
     press(drawing, "K")
+    qtbot.waitUntil(lambda: bool(saved(folder)) and not drawing.error.text(), timeout=PATIENCE_MS)
     assert saved(folder)[0].shape.area == pytest.approx(200**2 / 2, rel=0.02)
     assert (saved(folder, "b"), drawing.error.text(), drawing.review.error.text()) == ((), "", "")
 

@@ -183,7 +183,7 @@ def test_her_review_is_saved_as_she_goes_and_the_keys_work_again(qtbot, viewer, 
     press(panel, "H")
     assert len(shown(viewer)) == 2
     qtbot.waitUntil(lambda: review_of(folder / "a-tumour.tiff").review.note == "junk <i>")
-    assert "Saved beside the slide" in panel.review.saved.text()
+    qtbot.waitUntil(lambda: "Saved beside the slide" in panel.review.saved.text())
 
 
 @pytest.mark.usefixtures("opened")

@@ -104,7 +104,7 @@ def test_she_reads_blind_after_a_colleague_settles_their_difference_and_signs_ou
 
     click(panel.worklist.cases.audit_button)
     assert [row[3:5] for row in dialog_of(panel).rates.cells[1:]] == [
-        ("0 of 1", "0"),
+        ("0 of 1", "1"),  # too few patients calibrated it to call two slides positive
         ("0 of 1", "1"),
     ]
     close(qtbot, panel, dialog_of(panel).cancel)

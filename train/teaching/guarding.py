@@ -24,10 +24,10 @@ def fit_guard(
     surroundings = joined(lessons, "surroundings")[kept[clean]]
     projection = _random_projection(features.shape[1])
     examples = (evened(features[clean]), surroundings, evened(known))
-    projected = (head.standardised(each) @ projection for each in examples)
-    return Guard(
-        projection, *(each.astype(np.float32) for each in projected), _reach(head, lessons)
+    own, around, of_lesion = (
+        (head.standardised(each) @ projection).astype(np.float32) for each in examples
     )
+    return Guard(projection, own, around, of_lesion, _reach(head, lessons))
 
 
 def guarded_scores(head: Head, lesson: Lesson) -> np.ndarray:

@@ -138,4 +138,6 @@ def _placed(lessons: Sequence[Lesson], features: np.ndarray, breadth: float) -> 
     squares = np.sort(euclidean_distances(rows[:_FOR_REACH], (sample - mean) * scale, squared=True))
     reach = np.median(squares[:, min(_NEIGHBOUR, len(sample) - 1)])
     unfitted = (np.zeros(len(rows)), np.array([1, breadth, _NARROWNESS / max(reach, 1e-3)]))
-    return Head(*(np.asarray(part, np.float32) for part in (*parts, *unfitted)))
+    names = ("mean", "scale", "directions", "points", "lengths", "weights", "mix")
+    arrays = (np.asarray(part, np.float32) for part in (*parts, *unfitted))
+    return Head(**dict(zip(names, arrays, strict=True)), guard=None)

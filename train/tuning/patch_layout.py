@@ -98,7 +98,7 @@ def _class_in(name: str) -> str:
 
 def _require_one_level(path: Path, folders: _Folders) -> None:
     """Stop if the folders below the first level could be the classes just as well."""
-    inside = defaultdict(set)
+    inside = defaultdict[str, set[str]](set)
     for parts in filter(None, folders.values()):
         inside[letters(parts[0])].update(map(letters, parts[1:]))
     holders = Counter(each for own in inside.values() for each in own)

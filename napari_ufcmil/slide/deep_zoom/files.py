@@ -38,7 +38,7 @@ def watched_beside(path: Path) -> list[Path]:
 
 def all_tiles(path: Path) -> dict[str, str]:
     """The path of every tile, by its name within the folder of tiles, in order."""
-    tiles = {}
+    tiles: dict[str, str] = {}
     for folder in sorted(tile_folder(path).glob("[0-9]*/")):
         level = folder.name
         with os.scandir(folder) as entries:

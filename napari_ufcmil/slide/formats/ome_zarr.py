@@ -129,7 +129,7 @@ class _Image:
         if (stored := stored_chunks(self._folders[level], self.arrays[level])) is None:
             return None
         last = np.moveaxis(stored, [self._names.index(name) for name in "yx"], (-2, -1))
-        return last.reshape(-1, *last.shape[-2:]).all(0)
+        return last.reshape(-1, *last.shape[-2:]).min(0)
 
     def size(self, level: int) -> tuple[int, int]:
         return self._xy(self.arrays[level].shape)

@@ -125,4 +125,4 @@ def level_of(pages: Pages, read: Callable[[int, int, int, int], np.ndarray]) -> 
     for own, each in zip(stored, pages, strict=True):
         counts = each.databytecounts[: len(own)]  # too short a table fails when it is read
         own[: len(counts)] = counts
-    return Level(read, size, step, stored.reshape(-1, *shape).all(0))
+    return Level(read, size, step, stored.reshape(-1, *shape).min(0))
