@@ -25,6 +25,7 @@ from .cohort.cohort import Cohort, LabelledSlide, Member
 from .cohort.extraction import extracted
 from .cohort.intake import Intake
 from .cohort.options import Sources
+from .evaluation.predictions import Predictions
 from .fitting.fit import fit_model
 from .fitting.learner import Fit
 from .fitting.recipe import Recipe
@@ -126,7 +127,7 @@ def _verdicts(
     labels = np.array([each.label for each in scored])
     sets = np.ones(probabilities.shape, bool)
     if calibration:
-        sets = calibration.prediction_sets(probabilities)
+        sets = Predictions.of(scored, calibration).sets
     decided, verdicts = sets.sum(1) == 1, sets.argmax(1)
     wrong, negative = decided & (verdicts != labels), verdicts == cohort.classes.negative
     kinds = (decided & ~wrong, ~decided, wrong & negative, wrong & ~negative)

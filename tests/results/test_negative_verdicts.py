@@ -13,6 +13,7 @@ from support import (
     review_of,
     slide_pixels,
     ufcmil,
+    ufcmil_train,
     write_tiff,
     write_with_result,
 )
@@ -103,6 +104,19 @@ def test_predict_withholds_a_negative_that_it_cannot_promise(cohort, model_file,
     assert [row["verdict"] for row in (known, large, plain)] == [*["needs review"] * 2, "normal"]
     assert "because the model was fitted or calibrated on this very slide" in known["note"]
     assert "because the slide is much larger" in large["note"]
+
+
+def test_a_runs_figures_count_the_slides_whose_negative_is_withheld(model_file, tmp_path):
+    (slides := tmp_path / "slides").mkdir()
+    normal = slide_pixels(seed=100)
+    write_tiff(slides / "plain.tiff", normal)
+    write_tiff(slides / "large.tiff", np.tile(normal, (3, 3, 1)))
+    (labels := tmp_path / "labels.csv").write_text("slide_id,label\nplain,normal\nlarge,normal")
+    shutil.copytree(model_file.parent, run := tmp_path / "run")
+    assert ufcmil_train("calibrate", "--out", run, "--rule", "false-negative") == 0
+    external = ("--test-labels", labels, "--test-slides", slides)
+    assert ufcmil_train("evaluate", "--out", run, *external) == 0
+    assert json.loads((run / "metrics.json").read_text())["external"]["needs_review"] == 0.5
 
 
 @pytest.fixture

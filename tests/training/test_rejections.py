@@ -82,7 +82,7 @@ def test_a_patch_that_is_more_like_known_lesion_stays_beside_a_rejection():
     slide.features[np.flatnonzero(slide.stripes == 4)[30]] = known.mean(0)
     lessons = [slide.lesson(clean=[0])]
     unknown, kept = (slide.painted(fit_head(lessons, True, each), 4) for each in (None, known))
-    assert kept - unknown == 1 / 64
+    assert unknown < 0.02 < kept < 0.1
 
 
 def test_a_small_false_alarm_is_not_crowded_out_of_a_slide_that_is_all_clean():

@@ -9,6 +9,8 @@ import numpy as np
 
 from napari_ufcmil.base.progress import Progress, counted, silent
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
+from napari_ufcmil.results.ruling import reasons_against_negative
 from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.uncertainty.cases import case_probabilities
 from napari_ufcmil.uncertainty.conformal import OF_VERDICT, Calibration, CaseScores
@@ -41,7 +43,10 @@ class Truth(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """A labelled slide's scores. `lesion` has its finest patches', given a negative class."""
+    """A labelled slide's scores. `lesion` has its finest patches', given a negative class.
+
+    `never_negative` says that the calibrated model that scored it would withhold such a verdict.
+    """
 
     patient_id: str
     label: int
@@ -52,6 +57,7 @@ class Scored:
     distance: float | None = None
     patch_logits: tuple[np.ndarray, ...] = ()
     unfamiliar: np.ndarray | None = None
+    never_negative: bool = False
 
 
 def score_slides(
@@ -72,7 +78,21 @@ def score_slides(
                 truth = Truth(shares, float(grid.lesion.sum(dtype=np.float64)), foci)
         slide = (member.patient_id, member.label, bundle.card.slide_probabilities(level_logits))
         distance, unfamiliar = bundle.strangeness(bag)
-        scored.append(Scored(*slide, highest, lesion, truth, distance, patch_logits, unfamiliar))
+        result = Result(
+            SlideRecord("", member.fingerprint, (0, 0), member.slide_mpp),
+            ModelRecord("", ""),
+            bundle.card,
+            level_logits,
+            distance=distance,
+            lost=bag.lost,
+            tree=bag.tree,
+            patch_logits=patch_logits,
+            unfamiliar=unfamiliar,
+        )
+        withheld = bool(bundle.card.calibration and reasons_against_negative(result))
+        scored.append(
+            Scored(*slide, highest, lesion, truth, distance, patch_logits, unfamiliar, withheld)
+        )
     return scored
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.uncertainty.cases import never_negative
 from napari_ufcmil.uncertainty.conformal import Calibration
 
 from ..calibration.patients import Scored
@@ -25,7 +26,11 @@ class Predictions:
         patients = np.array([slide.patient_id for slide in slides])
         labels = np.array([slide.label for slide in slides])
         probabilities = np.array([slide.probabilities for slide in slides])
-        return cls(patients, labels, probabilities, calibration.prediction_sets(probabilities))
+        sets = calibration.prediction_sets(probabilities)
+        for number, slide in enumerate(slides):
+            if slide.never_negative:
+                sets[number] = never_negative(sets[number], calibration.negative)
+        return cls(patients, labels, probabilities, sets)
 
     @classmethod
     def pooled(cls, parts: Sequence["Predictions"]) -> "Predictions":

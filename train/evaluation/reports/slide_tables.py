@@ -32,7 +32,8 @@ KEY = (
     "the rest. The noise floor is the ECE that a perfectly calibrated model would show by chance; "
     "resampling adds such noise, so ECE's interval lies too high. R@k% is the mean recall of the "
     "lesion classes among the k% most confident slides. A slide needs review unless its conformal "
-    "set holds one class."
+    "set holds one class. A slide that is partly obscured, unfamiliar or of an unusual size is "
+    "never negative."
 )
 REVIEW_NOTE = "The least confident slides are set aside first."
 LEARNING_NOTE = (
