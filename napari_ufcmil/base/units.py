@@ -23,11 +23,14 @@ def size_class(microns: float) -> str:
 
 
 def length(microns: float) -> str:
-    """Write a length to the µm. The rounding keeps its size class."""
+    """Write a length. The rounding keeps its size class."""
     if microns < 10:
         return f"{microns:.1f} µm"
     whole = _whole_microns(microns)
-    return f"{whole} µm" if whole < 1000 else f"{whole / 1000:.3f} mm"
+    if whole < 1000:
+        return f"{whole} µm"
+    decimals = 2 if size_class(round(whole, -1)) == size_class(whole) else 3
+    return f"{whole / 1000:.{decimals}f} mm"
 
 
 def millimetres(microns: float) -> float:

@@ -170,7 +170,7 @@ def test_grey_matter_outside_the_patches_is_warned_of(colour, warned):
 
 def test_lengths_keep_the_side_of_the_staging_limits():
     lengths = [units.length(microns) for microns in (3.14, 199.4, 201, 999.7, 1996, 2004)]
-    assert lengths == ["3.1 µm", "199 µm", "201 µm", "1.000 mm", "1.996 mm", "2.004 mm"]
+    assert lengths == ["3.1 µm", "199 µm", "201 µm", "1.00 mm", "2.00 mm", "2.004 mm"]
     near = (199.7, 200, 200.3, 1999.7, 2000, 2000.001, 2040, 3 * (200 / 3 + 1e-14))
     assert [units.millimetres(each) for each in near] == [0.2, 0.2, 0.201, 2, 2, 2.001, 2.04, 0.2]
     assert [units.length(each) for each in (200.3, 2000.4)] == ["201 µm", "2.001 mm"]
@@ -183,7 +183,7 @@ def test_no_length_is_written_on_the_other_side_of_a_limit():
             number, unit = units.length(microns).split()
             for mm in (float(number) / (1000 if unit == "µm" else 1), units.millimetres(microns)):
                 assert (mm > limit / 1000) == (microns > limit)
-                assert mm == pytest.approx(microns / 1000, abs=0.001)
+                assert mm == pytest.approx(microns / 1000, rel=0.003, abs=0.001)
 
 
 def test_each_of_many_regions_has_the_path_to_its_own_patch():
