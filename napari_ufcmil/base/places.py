@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from .errors import UfcmilError
-from .files import atomic_path, cache_dir, data_dir, text_digest, write_text
+from .files import atomic_path, cache_dir, text_digest, write_text
+from .private import DATA
 
 REVIEWS, RESULTS, MODELS = "ufcmil-reviews", "ufcmil-results", "ufcmil-models"
 
@@ -15,7 +16,7 @@ REVIEWS, RESULTS, MODELS = "ufcmil-reviews", "ufcmil-results", "ufcmil-models"
 def folders_for(slide: Path, kind: str) -> tuple[Path, Path]:
     """Where to keep a slide's files: beside it, or else in the user's data folder."""
     parent = slide.parent.resolve()
-    return slide.parent / kind, data_dir() / kind / f"{parent.name}-{text_digest(str(parent))[:8]}"
+    return slide.parent / kind, DATA.path / kind / f"{parent.name}-{text_digest(str(parent))[:8]}"
 
 
 def write_to_first(slide: Path, paths: Sequence[Path], write: Callable[[Path], None]) -> Path:

@@ -34,6 +34,7 @@ class _Look(NamedTuple):
     logs: _Logs
     new: set[ReviewLog]
     stamps: dict[Entry, str | None]
+    settled: bool
     needs_unlisted: bool
 
 
@@ -73,6 +74,7 @@ class Colleagues(QObject):
             logs,
             logs.keys() - self._known.keys(),
             {entry: entry.stamp for entry in (*near, *entries[first : self._turn])},
+            worklist.settled,
             logs != self._known or worklist.unlisted is None,
         )
         take = partial(self._take, logs, entries if worklist.settled else None)
@@ -114,7 +116,8 @@ def _news(store: ReviewStore, look: _Look, progress: Progress) -> Iterator[_News
         if (log.digest[:8] in changed or log in look.new) and log.slide.parent.exists():
             stored.append((entry, log, log.look_again(afresh=False)))
     digests = (log.digest for log in look.logs)
-    unlisted = store.unlisted(digests) if changed or look.needs_unlisted else None
+    wanted = look.settled and (changed or look.needs_unlisted)
+    unlisted = store.unlisted(digests) if wanted else None
     paths = (folder / REVIEWS / PATIENTS_NAME for folder in look.folders.slide_folders)
     tables = {path: stamp for path in paths if (stamp := folder_stamp(path))}
     yield _News(tables, stored, unlisted, [e for e, was in look.stamps.items() if _differs(e, was)])

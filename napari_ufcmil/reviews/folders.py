@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.errors import UfcmilError
-from ..base.files import data_dir
 from ..base.places import REVIEWS, folders_for
+from ..base.private import DATA
 from ..slide.deep_zoom.files import walk_past_tiles
 from .log_format import LOG_SUFFIX, out_of_reach
 from .reads import CONSENSUS, NAMELESS
@@ -95,7 +95,7 @@ def log_name(digest: str, owner: str, writer: str) -> str:
 
 def outbox() -> Path:
     """Where this computer keeps logs until they lie beside their slides."""
-    return data_dir() / REVIEWS / "outbox"
+    return DATA.path / REVIEWS / "outbox"
 
 
 def slide_folders_below(root: Path) -> list[Path]:
@@ -133,9 +133,14 @@ def _listing(folder: Path, stamp: float) -> Listing:
 def _parsed(folder: Path, names: Iterable[str]) -> Listing:
     files = defaultdict(list)
     for name in sorted(names):
-        if not name.startswith("._") and (
-            said := _LOG.fullmatch(name) or _RELEASED.fullmatch(name)
-        ):
-            slide, owner = said.groupdict().get("slide", ""), said["owner"] or NAMELESS
-            files[said["digest"][:8]].append(Filed(folder / name, said["digest"], owner, slide))
+        if filed := _filed(folder, name):
+            files[filed.digest[:8]].append(filed)
     return dict(files)
+
+
+@lru_cache(maxsize=2**16)
+def _filed(folder: Path, name: str) -> Filed | None:
+    if name.startswith("._") or not (said := _LOG.fullmatch(name) or _RELEASED.fullmatch(name)):
+        return None
+    slide, owner = said.groupdict().get("slide", ""), said["owner"] or NAMELESS
+    return Filed(folder / name, said["digest"], owner, slide)

@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, NamedTuple
 
 import shapely
@@ -48,7 +49,7 @@ def read_review_file(path: Path) -> Contents:
     """Read a file, unless it is as it was. Of a damaged log, every sound line counts."""
     try:
         stat = path.stat()
-        if not path.is_file() or stat.st_size > limits.REVIEW_BYTES:
+        if not S_ISREG(stat.st_mode) or stat.st_size > limits.REVIEW_BYTES:
             return Contents(problem=_damaged(path, "it is too large, or no plain file"))
         return _read(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     except FileNotFoundError:  # it has just been moved beside its slide

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from ..base.errors import UfcmilError
-from ..base.files import data_dir, write_bytes
+from ..base.files import write_bytes
+from ..base.private import DATA
 from .saver import Saver
 
 
@@ -48,7 +49,7 @@ class Sightings:
 
 
 def _path(owner: str, digest: str) -> Path:
-    return data_dir() / "seen" / owner.removeprefix("by-") / digest
+    return DATA.path / "seen" / owner.removeprefix("by-") / digest
 
 
 def _touch(path: Path) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.errors import UfcmilError
-from ..base.files import data_dir
 from ..base.places import REVIEWS, folders_for
+from ..base.private import DATA
 from ..slide.finding import can_open, slide_digest
 from .events import Event, EventId
 from .folders import Filed, FolderIndex, listing, outbox
@@ -57,6 +57,7 @@ class ReviewStore:
     """One window's access to reviews. Any thread may read through it."""
 
     def __init__(self, root: Path | None = None) -> None:
+        DATA.closed()  # an earlier release may have left it open to others
         self.saver = Saver()
         self.sightings = Sightings(self.saver)
         self.index = FolderIndex(root)
@@ -111,7 +112,7 @@ def _take(stored: Stored, filed: Filed) -> None:
     stored.add(filed.owner, contents.events)
     if contents.problem:
         stored.problems.setdefault(filed.owner, []).append(contents.problem)
-    if contents.events and filed.path.is_relative_to(data_dir() / REVIEWS):
+    if contents.events and filed.path.is_relative_to(DATA.path / REVIEWS):
         stored.local.append(filed)
 
 

@@ -11,6 +11,8 @@ from napari_ufcmil.slide.levels.level import Level
 from napari_ufcmil.slide.levels.padding import unpadded
 from napari_ufcmil.slide.slide import open_slide
 
+NOISE = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
+
 
 def write_ome(path, levels):
     with tifffile.TiffWriter(path, ome=True) as writer:
@@ -70,3 +72,12 @@ def test_any_pyramid_gets_its_true_sizes(seed):
     for given in (true, stored):
         found = [each.size for each in unpadded(list(map(level, given)))]
         assert found == [each.shape[1::-1] for each in true]
+
+
+def test_a_plausible_size_stays_where_no_size_fits(tmp_path):
+    tile = np.asarray(Image.fromarray(NOISE).resize((256, 256)))
+    with tifffile.TiffWriter(path := tmp_path / "a.tiff") as writer:
+        writer.write(np.tile(tile, (4, 4, 1)), tile=(256, 256))
+        writer.write(tile, tile=(256, 256), subfiletype=1)
+    with open_slide(path) as slide:
+        assert slide.source.info.level_sizes == ((1024, 1024), (256, 256))

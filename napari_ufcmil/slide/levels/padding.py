@@ -22,6 +22,8 @@ def unpadded(levels: Sequence[Level]) -> list[Level]:
         options = [replace(level, size=size) for size in _possible_sizes(found, level)]
         if len(options) > 1:
             errors = np.array([differences(found[-1], each).mean() for each in options])
+            # A stated size that is plausible gives way only to one that fits far better.
+            errors[0] /= 2 if options[0].size == level.size else 1
             options = [options[int(np.argmax(errors <= errors.min() + _AS_GOOD))]]
         found.append(options[0])
     return found
