@@ -10,6 +10,7 @@ from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.features.fingerprint import is_among
 from napari_ufcmil.running.diagnoses import Deal, Diagnosed, deal
 from napari_ufcmil.running.training_client import Comparison, Improve, Verdicts
 from napari_ufcmil.running.workers import Workers
@@ -61,7 +62,7 @@ def improve(request: Improve, progress: Progress) -> Comparison:
     rule = choose_rule(model.card, None)
     after = recalibrated(model, cohort, splits["calibration"], dealt.alpha, rule, progress)
     test, old = splits["test"], None
-    if before and not any(each.fingerprint in before.card.calibrated_on for each in test):
+    if before and not any(is_among(e.fingerprint, before.card.calibrated_on) for e in test):
         old = _verdicts(before, cohort, test, progress)
     new = _verdicts(after, cohort, test, progress)
     after.save(request.path)

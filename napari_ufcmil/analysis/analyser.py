@@ -13,6 +13,7 @@ from ..base.errors import SlideError
 from ..base.files import file_sha256
 from ..base.progress import Progress, silent
 from ..base.settings import Zoom
+from ..features.fingerprint import is_among
 from ..features.store import FeatureStore
 from ..results import exploring, ruling
 from ..results.reasons import Reason
@@ -101,8 +102,8 @@ class Analyser:
         strangeness = Strangeness() if supplied.provisional else self._bundle.strangeness(bag)
         if supplied.other_stain:
             strangeness = strangeness._replace(patches=np.ones(len(scores.patch_logits[-1]), bool))
-        own = [FITTED_ON_IT] * (supplied.fingerprint in card.fitted_on)
-        own += [CALIBRATED_ON_IT] * (supplied.fingerprint in card.calibrated_on)
+        own = [FITTED_ON_IT] * is_among(supplied.fingerprint, card.fitted_on)
+        own += [CALIBRATED_ON_IT] * is_among(supplied.fingerprint, card.calibrated_on)
         result = Result(
             supplied.slide,
             self.model,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 from ..base.errors import SlideError, UfcmilError
+from ..features.fingerprint import is_among
 from ..features.store import FeatureStore
 from ..slide.finding import can_open
 from ..slide.slide import open_slide
@@ -21,8 +22,8 @@ def slide_of(folder: Path, result: Result) -> Path:
 def verified_slide_of(folder: Path, result: Result) -> Path:
     """The very file that a result was made from. This can take a read of all of it."""
     recorded, beside, *_ = places = _slide_places(folder, result)
-    for path in places:
-        if can_open(path) and FeatureStore().fingerprint(path) == result.slide.fingerprint:
+    for path in filter(can_open, places):
+        if is_among(FeatureStore().fingerprint(path), {result.slide.fingerprint}):
             return path
     if can_open(recorded):
         raise SlideError(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..base.files import text_digest
 from ..base.settings import Classes
 from ..base.text import plain
+from ..features.fingerprint import is_among
 from ..reviews.strokes import Stroke
 from ..trained.card import ModelCard
 from ..uncertainty.ranks import USUAL_ALPHAS, default_alpha, patients_needed
@@ -108,7 +109,8 @@ def deal(
         return bool(by_model) or each.slide.path in paths or each.patient in patients
 
     def turn(case: list[Diagnosed]) -> tuple[bool, str]:
-        return any(each.fingerprint in calibrated_on for each in case), text_digest(case[0].patient)
+        calibrated = any(is_among(each.fingerprint, calibrated_on) for each in case)
+        return calibrated, text_digest(case[0].patient)
 
     learned: list[Diagnosed] = []
     by_class: list[list[list[Diagnosed]]] = [[] for _ in classes.names]

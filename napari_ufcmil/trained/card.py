@@ -14,6 +14,7 @@ from ..base.container import Format
 from ..base.errors import UfcmilError
 from ..base.files import atomic_path
 from ..base.settings import UFC_MIL, Classes, NetworkSettings, Pipeline, Precision, Zoom
+from ..features.fingerprint import is_among
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import softmax
 from ..uncertainty.sizes import SizeRange
@@ -154,7 +155,7 @@ class ModelCard:
 
         Patients are known only to the account that taught the model, or trained it in the viewer.
         """
-        if fingerprint in self.fitted_on:
+        if is_among(fingerprint, self.fitted_on):
             return True
         digest = patient_digest(patient_id)
         return digest in self.fitted_patients or is_recorded(digest, self.fitted_on)

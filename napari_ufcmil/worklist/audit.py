@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..features.fingerprint import is_among
 from ..results.case_answer import CaseAnswer
 from ..results.reasons import Reason
 from ..results.summary import describe_model
@@ -138,7 +139,7 @@ def _known_to_the_model(case: Case, model: ModelCard | None, seen: set[str]) -> 
     scores = [entry.scores for entry in case.entries if entry.scores]
     known = any(Reason.KNOWN_SLIDE in each.reasons for each in scores)
     if model and any(each.model.sha256 == case.model_sha256 for each in scores):
-        known |= any(each.slide.fingerprint in seen for each in scores)
+        known |= any(is_among(each.slide.fingerprint, seen) for each in scores)
         known |= bool(case.patient) and model.learned_from("", case.patient)
     return "used to train or calibrate the model" * known
 

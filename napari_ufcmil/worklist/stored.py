@@ -1,6 +1,7 @@
 """Finding the results that a slide already has, and saving new or changed ones."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..base.container import if_sound
@@ -8,10 +9,12 @@ from ..base.errors import SlideError, UfcmilError
 from ..base.places import RESULTS, folders_for, remembered_result, write_to_first
 from ..base.progress import Progress, silent
 from ..base.settings import Zoom
+from ..features.fingerprint import is_among
 from ..features.store import FeatureStore
 from ..reports.folder import PATCHES_NAME, write_result_folder
 from ..reports.report import REPORT_NAME
 from ..reports.tables import PREDICTIONS_NAME, update_prediction
+from ..results.reasons import Reason
 from ..results.storage import RESULT_NAME, is_result_folder, load_result, write_result
 from ..reviews.review import Review
 from ..slide.deep_zoom.files import walk_past_tiles
@@ -94,13 +97,15 @@ def _find_result(
             notice = str(error)
             continue
         fingerprint = fingerprint or FeatureStore().fingerprint(slide.path, progress)
-        if result.slide.fingerprint != fingerprint:
+        if not is_among(fingerprint, {result.slide.fingerprint}):
             notice = f"{folder}: made from another file than {slide.path.name}, so it is not shown."
         elif result.slide.correction != slide.source.info.correction:
             notice = f"{folder}: an earlier release misread this slide, so it is not shown."
         elif mpp not in (None, result.slide.mpp):
             notice = f"{folder}: made at {result.slide.mpp:.4g} µm/px, so it is not shown."
         else:
+            if result.slide.fingerprint != fingerprint:  # it is known by a sample only
+                result = replace(result, reasons=(*result.reasons, Reason.REPLACED))
             ours, full = result.model.sha256 == model_sha256, result.card.zoom == Zoom.FULL
             fitting.append(((ours, full, written_at(folder)), Held.of(result, folder)))
     return (max(fitting, key=lambda each: each[0])[1], "") if fitting else (None, notice)

@@ -10,6 +10,7 @@ from ..base.errors import UfcmilError
 from ..base.files import file_sha256
 from ..base.settings import Classes, Zoom
 from ..results.locating import slide_of
+from ..results.reasons import Reason
 from ..results.result import Result
 from ..results.storage import load_result
 from ..reviews.folders import FolderIndex
@@ -195,9 +196,11 @@ class Worklist:
         return bool(self.model and entry.scores and entry.scores.model.sha256 != self.model.sha256)
 
     def would_redo(self, entry: Entry) -> bool:
-        """Whether its result is another model's, or guided while full zoom is chosen."""
+        """Whether its result is another model's, maybe another file's, or guided at full zoom."""
         guided = entry.scores is not None and entry.scores.card.zoom == Zoom.GUIDED
-        return self.is_outdated(entry) or bool(self.model and guided and self.zoom == Zoom.FULL)
+        in_doubt = entry.scores is not None and Reason.REPLACED in entry.scores.reasons
+        lesser = in_doubt or (guided and self.zoom == Zoom.FULL)
+        return self.is_outdated(entry) or bool(self.model and lesser)
 
     def needs_analysis(self, entry: Entry) -> bool:
         lacking = entry.scores is None or (self.would_redo(entry) and not entry.chosen)

@@ -3,11 +3,21 @@
 import hashlib
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from slide_files import section, write_zarr
-from support import slide_pixels, write_dzi, write_huge_tiff, write_tiff
+from support import (
+    CPU,
+    read_csv,
+    slide_pixels,
+    ufcmil,
+    ufcmil_train,
+    write_dzi,
+    write_huge_tiff,
+    write_tiff,
+)
 
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import SlideError
@@ -15,9 +25,15 @@ from napari_ufcmil.base.progress import ENCODING
 from napari_ufcmil.features import store as store_module
 from napari_ufcmil.features.fingerprint import is_among
 from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.results import ruling
+from napari_ufcmil.results.locating import verified_slide_of
+from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.slide.finding import files_of
 from napari_ufcmil.slide.overview import Overview
 from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.worklist.stored import look_up
+from napari_ufcmil.worklist.worklist import Model, Worklist
 
 
 @pytest.fixture(autouse=True)
@@ -137,3 +153,45 @@ def test_a_zarr_is_still_known_by_its_fingerprint_of_the_release(
     assert (fingerprint == released) == (sampled == 512 and not absent)
     assert is_among(fingerprint, {released})
     assert not is_among(fingerprint, {released + "-other", "other"})
+
+
+@pytest.fixture
+def large_zarr(tmp_path, monkeypatch):
+    """A slide with more chunks than are sampled, and its fingerprint in the release."""
+    monkeypatch.setattr("napari_ufcmil.slide.zarr_folder._SAMPLED_CHUNKS", 4)
+    path = write_zarr(tmp_path / "slides" / "a.zarr", slide_pixels(seed=100))
+    released = hashlib.sha256(b"".join(file.read_bytes() for file in files_of(path))).hexdigest()
+    assert FeatureStore().fingerprint(path) != released
+    return path, released
+
+
+def test_a_released_model_still_knows_the_zarr_that_it_learned_from(
+    large_zarr, model_file, tmp_path, capsys
+):
+    (path, released), bundle = large_zarr, load_bundle(model_file, CPU)
+    card = replace(bundle.card, fitted_on=(released,))
+    replace(bundle, card=card).save(model := tmp_path / "old.ufcmil")
+    assert card.learned_from(FeatureStore().fingerprint(path), "")
+    assert ufcmil("predict", path, "--model", model, "--out", tmp_path / "out") == 0
+    assert "fitted on this very slide" in read_csv(tmp_path / "out/predictions.csv")[0]["note"]
+    write_tiff(path.with_name("b.tiff"), slide_pixels("tumour", 101))
+    (labels := tmp_path / "labels.csv").write_text("slide_id,label\na,normal\nb,tumour")
+    given = ("--model", model, "--labels", labels, "--slides", path.parent)
+    capsys.readouterr()
+    assert ufcmil_train("calibrate", *given, "--out", tmp_path / "run") == 2
+    assert "calibrated on 1 of these slides: a." in capsys.readouterr().err
+
+
+def test_a_released_result_of_a_zarr_opens_and_is_not_negative(large_zarr, model_file, tmp_path):
+    (path, released), folder = large_zarr, tmp_path / "out" / "a"
+    call = ("--model", model_file, "--rule", "false-negative", "--out", folder.parent)
+    assert ufcmil("predict", path, *call) == 0
+    result = load_result(folder)
+    assert ruling.verdict(result) == 0
+    write_result(folder, old := replace(result, slide=replace(result.slide, fingerprint=released)))
+    assert verified_slide_of(folder, old) == path
+    worklist = Worklist()
+    worklist.model, entry = Model.read(model_file), worklist.add(path)
+    entry.settle(look_up(entry, worklist.model_sha256))
+    np.testing.assert_equal(entry.held.whole().patch_logits, result.patch_logits)
+    assert (ruling.verdict(entry.scores), worklist.needs_analysis(entry)) == (None, True)

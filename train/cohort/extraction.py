@@ -13,6 +13,7 @@ from napari_ufcmil.base.errors import SlideError, UfcmilError, some_of
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Pipeline
 from napari_ufcmil.features.extractor import Extractor
+from napari_ufcmil.features.fingerprint import is_among
 from napari_ufcmil.features.imported.importer import Importer, Survey
 from napari_ufcmil.features.imported.layout import feature_id
 from napari_ufcmil.features.store import BagKey, FeatureStore
@@ -92,7 +93,7 @@ def unseen_by(
 def _among(intake: Intake, slides: list[LabelledSlide], seen: Collection[str]) -> Iterator[str]:
     for slide in counted(slides, intake.progress, "Looking for training slides"):
         with suppress(SlideError):  # extraction reports it, and goes on without it
-            if intake.store.fingerprint(slide.path) in seen:
+            if is_among(intake.store.fingerprint(slide.path), seen):
                 yield slide.slide_id
 
 

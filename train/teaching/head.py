@@ -11,6 +11,7 @@ from sklearn.metrics import euclidean_distances, roc_auc_score
 from sklearn.utils.extmath import randomized_svd
 
 from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.features.fingerprint import is_among
 from napari_ufcmil.trained.card import HeldOut
 from napari_ufcmil.trained.taught import Head, evened, one_blas_thread
 
@@ -105,7 +106,7 @@ def held_out(
     for fold in counted(sorted(set(fold_of.values())), progress, "Testing on other slides"):
         held = [each for each in lessons if fold_of[each.patient or each.fingerprint] == fold]
         rest = [each for each in lessons if each not in held]
-        held = [each for each in held if each.fingerprint not in seen]
+        held = [each for each in held if not is_among(each.fingerprint, seen)]
         if held and can_teach(rest, corrects):
             head = fit_head(rest, corrects, lesion)
             scores += [guarded_scores(head, each) for each in held]
