@@ -77,7 +77,7 @@ class Colleagues(QObject):
             worklist.settled,
             logs != self._known or worklist.unlisted is None,
         )
-        take = partial(self._take, logs, entries if worklist.settled else None)
+        take = partial(self._take, logs, entries)
         self.lane.start(partial(_news, worklist.store, look), take, self._fail)
 
     def _look_if_unsettled(self) -> None:
@@ -89,12 +89,11 @@ class Colleagues(QObject):
         self._session.worklist.unlisted = self._session.worklist.unlisted or ()
         self._session.report(error)
 
-    def _take(self, logs: _Logs, settled: list[Entry] | None, news: _News) -> None:
+    def _take(self, logs: _Logs, entries: list[Entry], news: _News) -> None:
         session, worklist = self._session, self._session.worklist
         changed = [e for e, log, found in news.stored if e.review_log is log and e.catch_up(found)]
         self._known, before = logs, worklist.unlisted
-        # Until every slide's digest is known, any review would seem to be of one that is gone.
-        if settled == worklist.entries and news.unlisted not in (None, before):
+        if entries == worklist.entries and news.unlisted not in (None, before):
             worklist.unlisted = news.unlisted
         if regrouped := news.tables != self._tables:
             self._tables = news.tables
@@ -116,6 +115,7 @@ def _news(store: ReviewStore, look: _Look, progress: Progress) -> Iterator[_News
         if (log.digest[:8] in changed or log in look.new) and log.slide.parent.exists():
             stored.append((entry, log, log.look_again(afresh=False)))
     digests = (log.digest for log in look.logs)
+    # Until every slide's digest is known, any review would seem to be of one that is gone.
     wanted = look.settled and (changed or look.needs_unlisted)
     unlisted = store.unlisted(digests) if wanted else None
     paths = (folder / REVIEWS / PATIENTS_NAME for folder in look.folders.slide_folders)

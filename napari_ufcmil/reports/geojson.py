@@ -44,9 +44,8 @@ def _flagged(
     dismissed = _dismissed(result, review)
     for number, region in enumerate(flagged_regions(result), 1):
         title = f"Region {number}"
-        decision = review.decision(region)
-        if decision and region.decision_in(review.regions) is not None:
-            feature, title = own.pop(region.wkt, None), f"{title}, {decision}"
+        if region.decision_in(review.regions) is not None:
+            feature, title = own.pop(region.wkt, None), f"{title}, {review.decision(region)}"
         else:
             if region.outline.intersection(dismissed).area:
                 region = Region(region.outline - dismissed, region.kind, region.score)

@@ -12,6 +12,7 @@ from ..uncertainty.familiarity import MOST_UNFAMILIAR, is_unfamiliar
 from ..uncertainty.probability import softmax
 from ..uncertainty.sizes import Misfit
 from . import exploring
+from .places import PROBABLE
 from .reasons import PARTLY_READ, Reason
 from .result import Result, SlideScores
 
@@ -43,7 +44,7 @@ def reasons_against_negative(scores: SlideScores) -> tuple[Reason, ...]:
         Reason.SMALLER: size == "smaller",
         Reason.UNFAMILIAR: unfamiliar(scores) or scores.unfamiliar_share > MOST_UNFAMILIAR,
         Reason.COARSER: _is_too_coarse(scores),
-        Reason.FOUND_BY_HAND: explored and explored.highest > 0.5,
+        Reason.FOUND_BY_HAND: explored and explored.highest > PROBABLE,
     }
     return tuple(each for each in Reason if each in scores.reasons or holds.get(each))
 

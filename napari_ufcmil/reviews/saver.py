@@ -4,6 +4,7 @@ A log has one writer, and each save replaces its file by a longer one, so nothin
 """
 
 import logging
+import os
 import threading
 import time
 import uuid
@@ -188,15 +189,9 @@ def _share_left_over(slide: Path, digest: str, filed: Filed) -> None:
 
 def _write_beside(slide: Path, name: str, text: str) -> None:
     # Where a network disk is not mounted, its empty folder would take the file, and then hide it.
-    if not (takes_files(slide.parent) and _exists(slide)):
+    if not (takes_files(slide.parent) and os.path.exists(slide)):  # noqa: PTH110 (never raises)
         raise UfcmilError(f"{slide.parent}: is read-only, or no longer holds the slide.")
     write_shared(slide.parent / REVIEWS / name, text)
-
-
-def _exists(path: Path) -> bool:
-    with suppress(OSError):
-        return path.exists()
-    return False
 
 
 def _remove(path: Path) -> None:

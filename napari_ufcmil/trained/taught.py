@@ -30,7 +30,7 @@ _SHARPNESS = 3
 # Neighbours move a patch by so many log-odds at most, or they would erase a small lesion.
 _SMOOTHING, _MOST_LENT = 0.55, 0.75
 _BLOCK = 128  # so that its kernel stays in the processor's cache
-_ARRAYS = ("mean", "scale", "directions", "points", "lengths", "weights", "mix")
+HEAD_ARRAYS = ("mean", "scale", "directions", "points", "lengths", "weights", "mix")
 
 
 _thread_pools = cache(ThreadpoolController)  # finding them takes longer than a small slide
@@ -148,13 +148,13 @@ class Head:
         return guarded
 
     def to_arrays(self, number: int) -> Arrays:
-        own = {_prefix(number) + name: getattr(self, name) for name in _ARRAYS}
+        own = {_prefix(number) + name: getattr(self, name) for name in HEAD_ARRAYS}
         return own | (self.guard.to_arrays(_prefix(number)) if self.guard else {})
 
     @classmethod
     def taken_from(cls, arrays: Arrays, number: int, feature_dim: int) -> Self:
         """Take it out of a model file's arrays. Raises ValueError or KeyError if it is unsound."""
-        own = {name: arrays.pop(_prefix(number) + name) for name in _ARRAYS}
+        own = {name: arrays.pop(_prefix(number) + name) for name in HEAD_ARRAYS}
         head = cls(**own, guard=Guard.taken_from(arrays, _prefix(number), feature_dim))
         examples, directions = head.points.shape
         shapes = [(feature_dim,), (feature_dim,), (feature_dim, directions), head.points.shape]

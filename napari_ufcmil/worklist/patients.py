@@ -189,9 +189,8 @@ def _read(folder: Path) -> _Table:
         content = json.loads(read_bytes(path, limits.TABLE_BYTES))
         require_readable_version(path, "patients", content["version"], PATIENTS_VERSION)
         patients = _SLIDES.validate_python(content["patients"])
-        if (
-            content["version"] == 1
-        ):  # it kept no sizes, and only a slide that was found had an ending
+        # Version 1 kept no sizes, and only a slide that was found had an ending.
+        if content["version"] == 1:
             names = (name for own in patients.values() for name in own)
             return _Table(patients, dict.fromkeys(e for e in names if slide_id(e) != e))
         return _Table(patients, _SIZES.validate_python(content["sizes"]))

@@ -78,18 +78,20 @@ def score_slides(
                 truth = Truth(shares, float(grid.lesion.sum(dtype=np.float64)), foci)
         slide = (member.patient_id, member.label, bundle.card.slide_probabilities(level_logits))
         distance, unfamiliar = bundle.strangeness(bag)
-        result = Result(
-            SlideRecord("", member.fingerprint, (0, 0), member.slide_mpp),
-            ModelRecord("", ""),
-            bundle.card,
-            level_logits,
-            distance=distance,
-            lost=bag.lost,
-            tree=bag.tree,
-            patch_logits=patch_logits,
-            unfamiliar=unfamiliar,
-        )
-        withheld = bool(bundle.card.calibration and reasons_against_negative(result))
+        withheld = False
+        if bundle.card.calibration:  # without one, a `Result` would weigh all its places
+            result = Result(
+                SlideRecord("", member.fingerprint, (0, 0), member.slide_mpp),
+                ModelRecord("", ""),
+                bundle.card,
+                level_logits,
+                distance=distance,
+                lost=bag.lost,
+                tree=bag.tree,
+                patch_logits=patch_logits,
+                unfamiliar=unfamiliar,
+            )
+            withheld = bool(reasons_against_negative(result))
         scored.append(
             Scored(*slide, highest, lesion, truth, distance, patch_logits, unfamiliar, withheld)
         )

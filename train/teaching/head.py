@@ -13,7 +13,7 @@ from sklearn.utils.extmath import randomized_svd
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.features.fingerprint import is_among
 from napari_ufcmil.trained.card import HeldOut
-from napari_ufcmil.trained.taught import Head, evened, one_blas_thread
+from napari_ufcmil.trained.taught import HEAD_ARRAYS, Head, evened, one_blas_thread
 
 from .guarding import fit_guard, guarded_scores
 from .lessons import MOST_EXAMPLES, Lesson, joined
@@ -139,6 +139,5 @@ def _placed(lessons: Sequence[Lesson], features: np.ndarray, breadth: float) -> 
     squares = np.sort(euclidean_distances(rows[:_FOR_REACH], (sample - mean) * scale, squared=True))
     reach = np.median(squares[:, min(_NEIGHBOUR, len(sample) - 1)])
     unfitted = (np.zeros(len(rows)), np.array([1, breadth, _NARROWNESS / max(reach, 1e-3)]))
-    names = ("mean", "scale", "directions", "points", "lengths", "weights", "mix")
     arrays = (np.asarray(part, np.float32) for part in (*parts, *unfitted))
-    return Head(**dict(zip(names, arrays, strict=True)), guard=None)
+    return Head(**dict(zip(HEAD_ARRAYS, arrays, strict=True)), guard=None)

@@ -11,7 +11,7 @@ import numpy as np
 from ...base.errors import SlideError
 from ..dicom_series import DICOM_SUFFIXES, is_dicom, read_header, series_of
 from ..levels import scenes
-from ..levels.gaps import Gaps
+from ..levels.gaps import Gaps, ThroughGaps
 from ..levels.level import Level
 from ..source import Decoder, SourceInfo, not_brightfield
 from . import ycbcr
@@ -21,7 +21,7 @@ _SCALE_TOLERANCE = 0.1
 _TRIED_CELLS = 4096  # most of a sparse level may be empty
 
 
-class DicomSource(Decoder):
+class DicomSource(ThroughGaps, Decoder):
     suffixes, turn = DICOM_SUFFIXES, 1
 
     @staticmethod
@@ -45,9 +45,6 @@ class DicomSource(Decoder):
         except Exception:
             self.close()
             raise
-
-    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        return self._gaps.read(level, x, y, width, height)
 
     def close(self) -> None:
         self._slide.close()
@@ -77,18 +74,18 @@ class DicomSource(Decoder):
             raise not_brightfield("it has several focal planes or channels")
         images = [each.image_data for level in own for each in level.instances.values()]
         corrected = [_correct_colours(image) for image in images]
-        self._gaps = Gaps([self._level(main, level, base) for level in own])
+        self.gaps = Gaps([self._level(main, level, base) for level in own])
         unread = len(base.instances) - 1 + len(pyramids[main]) - len(own)
         for n, (first, *_) in enumerate(pyramids):
             unread += n != main and not self._is_copy(self._level(n, first, first))
         corrections = (
             ycbcr.CORRECTION * any(corrected),
             scenes.CORRECTION * (len(own) < len(pyramids[main])),
-            self._gaps.correction,
+            self.gaps.correction,
         )
         return SourceInfo(
             format="dicom",
-            level_sizes=self._gaps.info.level_sizes,
+            level_sizes=self.gaps.info.level_sizes,
             mpp_xy=(base.mpp.width, base.mpp.height),
             objective_power=float(optics.get("ObjectiveLensPower") or 0) or None,
             unread_images=unread,
@@ -105,7 +102,7 @@ class DicomSource(Decoder):
 
     def _is_copy(self, image: Level) -> bool:
         """Whether it is a reduced level, whose stated origin is a little off."""
-        return scenes.is_reduced_copy(image, self._gaps.levels)
+        return scenes.is_reduced_copy(image, self.gaps.levels)
 
 
 def _fits(level: Any, base: Any) -> bool:

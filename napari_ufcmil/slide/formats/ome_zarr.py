@@ -14,7 +14,7 @@ from defusedxml import ElementTree
 from ...base import limits
 from ...base.errors import SlideError
 from ..levels import padding, scenes
-from ..levels.gaps import Gaps
+from ..levels.gaps import Gaps, ThroughGaps
 from ..levels.level import Level
 from ..scale import is_plausible
 from ..source import Decoder, SourceInfo, not_brightfield
@@ -31,7 +31,7 @@ _CODECS |= {"bytes", "transpose", "sharding_indexed"}
 _AGAIN = "Export it again as OME-Zarr 0.4 or 0.5, or as OME-TIFF."
 
 
-class OmeZarrSource(Decoder):
+class OmeZarrSource(ThroughGaps, Decoder):
     suffixes = ZARR_SUFFIXES
 
     @staticmethod
@@ -45,9 +45,6 @@ class OmeZarrSource(Decoder):
             raise SlideError(f"its OME-Zarr header cannot be used ({error!r}). {_AGAIN}") from None
         require_light_ground(self)
 
-    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        return self._gaps.read(level, x, y, width, height)
-
     def close(self) -> None:
         self._image.block.cache_clear()
 
@@ -57,17 +54,17 @@ class OmeZarrSource(Decoder):
         self._image = image = images[main]
         stated = image.levels()
         levels = padding.unpadded(stated)
-        self._gaps = Gaps(levels, self._is_suspect)
-        self._holes = Holes(self._gaps.levels[-1], int(image.arrays[0].fill_value or 0))
+        self.gaps = Gaps(levels, self._is_suspect)
+        self._holes = Holes(self.gaps.levels[-1], int(image.arrays[0].fill_value or 0))
         corrections = (
             scenes.CORRECTION * scenes.was_mistaken(pictures, main),
             padding.CORRECTION * any(a.size != b.size for a, b in zip(levels, stated, strict=True)),
-            self._gaps.correction,
+            self.gaps.correction,
         )
         missing = sum(not scenes.is_by_product(name) for name in absent)
         self.info = SourceInfo(
             format="ome-zarr",
-            level_sizes=self._gaps.info.level_sizes,
+            level_sizes=self.gaps.info.level_sizes,
             mpp_xy=image.mpp_xy(),
             unread_images=missing + scenes.count_scans([images[n].scan for n in others], levels),
             correction=" ".join(filter(None, corrections)),
@@ -75,7 +72,7 @@ class OmeZarrSource(Decoder):
 
     def _is_suspect(self, level: Level, row: int, column: int) -> bool:
         """Whether a chunk is lost that no level shows. Any is, once the copy proves incomplete."""
-        return self._gaps.lacks_reduced_tiles or self._holes.is_cut_out(level, row, column)
+        return self.gaps.lacks_reduced_tiles or self._holes.is_cut_out(level, row, column)
 
 
 class _Image:

@@ -14,7 +14,7 @@ from PIL.ImageCms import PyCMSError
 
 from ...base.errors import SlideError
 from ..levels import padding
-from ..levels.gaps import Gaps
+from ..levels.gaps import Gaps, ThroughGaps
 from ..levels.level import Level
 from ..source import Decoder, SourceInfo, not_brightfield, on_white
 from .focal_planes import PAGED_VENDORS, count_unread
@@ -28,7 +28,7 @@ Bounds = tuple[tuple[int, int], tuple[int, int] | None]
 _CROPPED_BY_QUPATH = ("leica", "mirax")
 
 
-class OpenSlideSource(Decoder):
+class OpenSlideSource(ThroughGaps, Decoder):
     suffixes = (
         ".svs",
         ".ndpi",
@@ -74,10 +74,10 @@ class OpenSlideSource(Decoder):
             with suppress(Exception):  # OpenSlide then reads it all
                 self._tiff = tifffile.TiffFile(path)
                 pages = [page.aspage() for page in self._tiff.pages]
-        self._gaps = Gaps(self._levels(pages if vendor == "philips" else []))
+        self.gaps = Gaps(self._levels(pages if vendor == "philips" else []))
         self.info = SourceInfo(
             format=vendor,
-            level_sizes=self._gaps.info.level_sizes,
+            level_sizes=self.gaps.info.level_sizes,
             mpp_xy=mpp_xy,
             objective_power=_number(stated, "openslide.objective-power"),
             bounds_origin=origin,
@@ -85,14 +85,11 @@ class OpenSlideSource(Decoder):
             glass_centre=_glass_centre(stated, self._handle.dimensions, mpp_xy),
             unread_images=count_unread(stated, pages),
             icc_profile=self._icc_profile(),
-            correction=self._gaps.correction,
+            correction=self.gaps.correction,
         )
         # In other vendors' files, tiles overlap or are padded.
         by_size = {p.shaped[3:1:-1]: p for p in reversed(pages) if vendor == "aperio"}
         self._jpeg = JpegTiles(self, [by_size.get(each) for each in sizes], threading.Lock())
-
-    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        return self._gaps.read(level, x, y, width, height)
 
     def _levels(self, pages: list[tifffile.TiffPage]) -> list[Level]:
         """OpenSlide's levels, with the absent tiles of these pages if they are one for each."""

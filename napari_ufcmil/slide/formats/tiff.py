@@ -11,7 +11,7 @@ import tifffile
 
 from ...base.errors import SlideError
 from ..levels import padding, scenes
-from ..levels.gaps import Gaps
+from ..levels.gaps import Gaps, ThroughGaps
 from ..levels.level import Level
 from ..source import Decoder, SourceInfo
 from . import ycbcr
@@ -26,7 +26,7 @@ from .tiff_scale import described, stated_mpp
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 
-class TiffSource(Decoder):
+class TiffSource(ThroughGaps, Decoder):
     suffixes = (
         *(".tiff", ".tif", ".btf", ".qptiff", ".ome.tiff", ".ome.tif", ".ome.btf"),
         *(".tf2", ".tf8", ".ptif", ".ptiff", ".ome.tf2", ".ome.tf8"),
@@ -47,9 +47,6 @@ class TiffSource(Decoder):
         except Exception:
             self._file.close()
             raise
-
-    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        return self.gaps.read(level, x, y, width, height)
 
     def read_shrunk(
         self, level: int, shrink: int, x: int, y: int, width: int, height: int

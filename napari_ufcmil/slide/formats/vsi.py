@@ -10,7 +10,7 @@ import numpy as np
 
 from ...base.errors import SlideError
 from ..companions import vsi_folder, vsi_stacks
-from ..levels.gaps import Gaps
+from ..levels.gaps import Gaps, ThroughGaps
 from ..levels.level import Level
 from ..levels.scenes import MACRO_MPP, Picture
 from ..source import Decoder, SourceInfo
@@ -31,7 +31,7 @@ class _Found(NamedTuple):
     picture: Picture
 
 
-class VsiSource(Decoder):
+class VsiSource(ThroughGaps, Decoder):
     suffixes = (".vsi",)
 
     @staticmethod
@@ -57,9 +57,6 @@ class VsiSource(Decoder):
         except Exception:
             self.close()
             raise
-
-    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        return self._gaps.read(level, x, y, width, height)
 
     def close(self) -> None:
         if self._slide:
@@ -103,7 +100,7 @@ class VsiSource(Decoder):
         (width, height), read = picture.size, partial(read_image, image) if image else stack.read
         count = image.level_count if image else stack.level_count
         sizes = [(-(-width // 2**n), -(-height // 2**n)) for n in range(count)]
-        self._gaps = Gaps(
+        self.gaps = Gaps(
             [
                 Level(partial(read, n), size, stack.step, _unless_full(stack.stored(n, size)))
                 for n, size in enumerate(sizes)
@@ -115,10 +112,10 @@ class VsiSource(Decoder):
         mpp_xy = (picture.mpp, picture.mpp) if picture.mpp else None
         if image and all(image.mpp) and image.mpp[0] == picture.mpp:
             mpp_xy = tuple(image.mpp)
-        corrections = ("vsi-scan", "" if image else "sparse-stack", self._gaps.correction)
+        corrections = ("vsi-scan", "" if image else "sparse-stack", self.gaps.correction)
         self.info = SourceInfo(
             format="vsi",
-            level_sizes=self._gaps.info.level_sizes,
+            level_sizes=self.gaps.info.level_sizes,
             mpp_xy=mpp_xy,
             unread_images=unread + sum(not _is_by_product(each, 1) for each in missing),
             icc_profile=self._slide.icc_profile if self._slide else None,

@@ -149,6 +149,15 @@ class Gaps(Readable):
         return None
 
 
+class ThroughGaps(Readable):
+    """A decoder whose pixels come through its `gaps`."""
+
+    gaps: Gaps
+
+    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
+        return self.gaps.read(level, x, y, width, height)
+
+
 def shows_tissue(pixels: np.ndarray) -> bool:
     """Whether any spot is stained."""
     return bool(_stain(_spots(pixels)).max() > _LEAST_STAIN)
