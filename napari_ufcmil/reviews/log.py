@@ -35,6 +35,7 @@ class ReviewLog:
         self._events: dict[EventId, Event] = {}
         self._merger = Merger()
         self._local: list[Filed] = []
+        self._latest = 0
         self.review = Review()
         self.others: tuple[Read, ...] = ()
         self.problems: tuple[str, ...] = ()
@@ -106,6 +107,9 @@ class ReviewLog:
         """Catch up with what other windows have saved, and say whether there was anything."""
         before = self.review, self.others, self.problems, self.others_problems, self.only_here
         self._take_own(stored.events.get(self.owner, {}))
+        if stored.begun < self._latest:  # a slow reading must not undo a later one
+            return self.review != before[0]
+        self._latest = stored.begun
         self.others = tuple(each for each in stored.reads if each.owner != self.owner)
         self.problems = tuple(stored.problems.get(self.owner, ()))
         others = (own for owner, own in stored.problems.items() if owner != self.owner)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,14 +21,20 @@ from .review import Review
 from .saver import Saver
 from .sightings import Sightings
 
+_READINGS = count(1)
+
 
 @dataclass
 class Stored:
-    """All that is stored of one slide, by owner. `local` files lie only on this computer."""
+    """All that is stored of one slide, by owner. `local` files lie only on this computer.
+
+    `begun` numbers the readings in the order in which they began.
+    """
 
     events: dict[str, dict[EventId, Event]] = field(default_factory=dict)
     problems: dict[str, list[str]] = field(default_factory=dict)
     local: list[Filed] = field(default_factory=list)
+    begun: int = field(default_factory=_READINGS.__next__)
 
     def add(self, owner: str, events: Iterable[Event]) -> None:
         for event in events:

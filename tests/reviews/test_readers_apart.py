@@ -174,3 +174,12 @@ def test_a_released_review_is_listed_with_the_others_and_never_rewritten(tmp_pat
         ("Ana", "normal", True),
     ]
     assert files_in(folder).items() > before.items()
+
+
+def test_a_reading_that_arrives_late_takes_back_no_later_one(slide):
+    log = review_of(slide, "Ana")
+    before_the_consensus = log.look_again()
+    review_of(slide, "Ana", consensus=True).update(saying(verdict="normal", classes=CLASSES))
+    assert log.take(log.look_again())
+    assert not log.take(before_the_consensus)
+    assert [(each.owner, each.review.verdict) for each in log.others] == [("consensus", "normal")]
