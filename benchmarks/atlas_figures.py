@@ -17,7 +17,7 @@ from napari_ufcmil.results import ruling
 from napari_ufcmil.results.outlines import polygons
 from napari_ufcmil.results.places import PROBABLE, find_places
 from napari_ufcmil.results.result import Result
-from ufcmil_train.fitting.guide import highest_below
+from napari_ufcmil.slide.tree import highest_below
 
 BENIGN_NODES = "anthracosis-2"
 SMALL_FOCUS_UM, DEPOSIT_UM = (150, 300), 200

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit
 
-from napari_ufcmil.base.settings import Classes, EncoderSpec, NetworkSettings, Pipeline, Tiling
+from napari_ufcmil.base.settings import Classes, EncoderSpec, Pipeline, Tiling
+from napari_ufcmil.model.settings import UfcMilSettings
 from napari_ufcmil.results.case_answer import judge_case
 from napari_ufcmil.results.result import ModelRecord, SlideRecord, SlideScores
 from napari_ufcmil.trained.card import ModelCard
@@ -46,7 +47,7 @@ def case_rates(
     slides = [e for n in range(2 * patients) for e in patient(random, n % 2, calibrated)]
     calibration = calibrate_on(slides, CLASSES, ALPHA, 0)
     card = ModelCard(
-        CLASSES, _PIPELINE, NetworkSettings(8, 1, 2, negative=0), calibration=calibration
+        CLASSES, _PIPELINE, UfcMilSettings(8, 1, 2, negative=0), calibration=calibration
     )
     verdicts = np.full((2, tested), -1)
     for label, n in np.ndindex(verdicts.shape):

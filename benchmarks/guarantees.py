@@ -120,14 +120,14 @@ def scored_halves(options: argparse.Namespace) -> Iterator[tuple[ModelCard, list
         kidney(options.data) if options.kind == "kidney" else ocelot(options.data, options.encoder)
     )
     masks = options.masks or options.kind == "mosaics"
-    halves = folds(cohort.members, 2, 0)
+    halves = folds(cohort.members, 2, options.seed)
     for seen, unseen in (halves, halves[::-1]):
         training = pool = cohort
         if options.kind == "mosaics":
             training = mosaics(cohort, seen, TRAINING_SIDE, 0)
             pool = mosaics(cohort, unseen, MOSAIC_SIDE, 1)
             seen, unseen = [*seen, *training.members], pool.members
-        bundle = fit(training, seen, recipe_named(options.model), masks)
+        bundle = fit(training, seen, recipe_named(options.model, options.seed), masks)
         yield bundle.card, score_slides(bundle, pool, unseen)
 
 
@@ -140,6 +140,7 @@ def main() -> None:
     parser.add_argument("--model", choices=MODELS, default=MODELS[0])
     parser.add_argument("--alphas", type=float, nargs="+", default=[0.1, 0.2])
     parser.add_argument("--resplits", type=int, default=250, help="for each half")
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
     random, table = np.random.default_rng(0), defaultdict(list)

@@ -36,7 +36,7 @@ def main() -> None:
         halves = folds(cohorts["fp32"].members, 2, seed)
         for seen, unseen in (halves, halves[::-1]):
             for own, other in (PRECISIONS, PRECISIONS[::-1]):
-                bundle = fit(cohorts[own], seen, Recipe(seed, guided_epochs=0), masks=False)
+                bundle = fit(cohorts[own], seen, Recipe(seed, guided=False), masks=False)
                 scored = {used: score_slides(bundle, cohorts[used], unseen) for used in PRECISIONS}
                 for used, slides in scored.items():
                     probabilities = np.array([slide.probabilities for slide in slides])

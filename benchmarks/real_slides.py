@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import shapely
-from atlas import CARCINOMA, FOLDS, AtlasSlide, read_atlas
+from atlas import CARCINOMA, FOLDS, NODE, AtlasSlide, read_atlas
 from atlas_figures import DEPOSIT_UM, Scored, print_figures, print_shares
 from node_mosaics import write_pyramid
 from PIL import Image
@@ -19,7 +19,9 @@ from remake_lymph_node import made
 from shapely.affinity import translate
 
 from napari_ufcmil.analysis.analyser import Analyser
+from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.results.outlines import Outline, polygons
+from napari_ufcmil.results.places import find_places
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.trained.shipped import model_path
 
@@ -88,6 +90,20 @@ def print_changes(crops: Sequence[dict[str, Scored]]) -> None:
     print_shares("drawn deposits of 0.2 mm or more that are still drawn when shifted", kept)
 
 
+def print_guided(nodes: Sequence[tuple[Scored, Scored]]) -> None:
+    print("\nGuided zoom against a full scan, on the slides of lymph nodes")
+    for full, guided in nodes:
+        finest, found = full.result.tree[-1], guided.painted() & guided.result.encoded_at(-1)
+        places = find_places(finest, full.result.patch_scores(-1))
+        reached = np.isin(1 + np.arange(len(places.weights)), places.grid[finest.to_grid(found, 0)])
+        deposits = [d for d in full.deposits(DEPOSIT_UM) if full.under(d, full.painted())]
+        share = guided.result.patches_encoded / full.result.patches_encoded
+        print(
+            f"  {full.slide.name}: {share:.0%} encoded; {reached.sum()} of {len(reached)} places; "
+            f"{sum(guided.under(d, found) for d in deposits)} of {len(deposits)} outlined deposits"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pcam", type=Path, help="holds train.zip")
@@ -96,18 +112,24 @@ def main() -> None:
     parser.add_argument("--folds", type=int, nargs="+", default=range(1, len(FOLDS) + 1))
     parser.add_argument("--model", type=Path, help="score this model instead, and train none")
     options = parser.parse_args()
-    slides, whole, crops = read_atlas(options.atlas), [], []
+    slides, whole, crops, nodes = read_atlas(options.atlas), [], [], []
     for fold in options.folds:
         others = [slide for slide in slides if slide.fold != fold]
         model = options.model or made(options.pcam, others, options.out, f"fold-{fold}")
-        analyser = Analyser(model_path(model), "cpu", store=options.out / "features")
+        analyser, guided = (
+            Analyser(model_path(model), "cpu", zoom=zoom, store=options.out / "features")
+            for zoom in Zoom
+        )
         for slide in (each for each in slides if each.fold == fold):
             whole.append(scored(slide, analyser))
+            if not slide.outlined(NODE).is_empty:
+                nodes.append((whole[-1], scored(slide, guided)))
             if slide.label == "tumour":
                 with tempfile.TemporaryDirectory() as folder:
                     crops.append(dict(changed(slide, analyser, Path(folder))))
     print_figures(whole)
     print_changes(crops)
+    print_guided(nodes)
 
 
 if __name__ == "__main__":

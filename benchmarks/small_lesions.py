@@ -25,14 +25,13 @@ from pcam import Patches, load_patches
 from sklearn.metrics import roc_auc_score
 
 from napari_ufcmil.base.device import choose_device
-from napari_ufcmil.base.settings import Position, Zoom
+from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.trained.bundle import Bundle
 from ufcmil_train.calibration.patients import calibrate_on, score_slides
 from ufcmil_train.evaluation.froc import evaluate_froc
 from ufcmil_train.evaluation.metrics import evaluate_slides
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 from ufcmil_train.fitting.fit import fit_model
-from ufcmil_train.fitting.guide import share_encoded
 from ufcmil_train.fitting.learner import Fit
 
 SIDE, LARGE_SIDE, SMALL_LESION, ALPHA = 32, 128, 10, 0.1
@@ -78,7 +77,7 @@ def with_guided_zoom(bundle: Bundle, test: NodeCohort) -> Iterator[tuple[str, fl
     guided, shares, reached, scores = bundle.at_zoom(Zoom.GUIDED), [], [], []
     for member in test.members:
         seen = guided.seen(test.bag(member))
-        shares.append(share_encoded(seen.tree, seen.encoded))
+        shares.append(seen.share_encoded)
         reached.append(seen.tree[-1].to_grid(seen.encoded[-1], False))
         scores.append(guided.card.slide_probabilities(guided.score(seen).level_logits)[1])
     found = {
@@ -101,14 +100,13 @@ def one_seed(options: argparse.Namespace, seed: int) -> Iterator[tuple[str, floa
     splits = draw_splits(pools, counts, SIDE, options.form, seed)
     cohort = as_cohort(splits["train"] + splits["validation"], options.levels)
     recipe = replace(recipe_named(options.model, seed), train_on_masks=options.masks)
-    recipe = replace(recipe, position=Position.NONE) if options.without_tnam else recipe
     seen = cohort.members[: counts["train"]], cohort.members[counts["train"] :]
     start = time.process_time()
     bundle = fit_model(Fit(cohort, *seen, recipe, choose_device()))
     yield "CPU seconds to fit", time.process_time() - start
     held_out = [as_cohort(splits[name], options.levels) for name in ("calibration", "test")]
     yield from figures(bundle, *held_out).items()
-    if bundle.guide:
+    if bundle.card.guided:
         yield from with_guided_zoom(bundle, held_out[1])
     if options.large:
         counts = {"calibration": options.large // 4, "test": options.large}
@@ -123,7 +121,6 @@ def main() -> None:
     parser.add_argument("--form", choices=FORMS, default=FORMS[0])
     parser.add_argument("--model", choices=MODELS, default=MODELS[0])
     parser.add_argument("--masks", action="store_true", help="train on the outlines too")
-    parser.add_argument("--without-tnam", action="store_true")
     parser.add_argument("--levels", type=int, choices=(1, 2, 3), default=3)
     parser.add_argument("--counts", type=int, nargs=4, default=list(COUNTS.values()))
     parser.add_argument("--large", type=int, default=160, help="test mosaics of 128 x 128")

@@ -54,7 +54,7 @@ def probabilities(trial: Trial, recipe: Recipe) -> Iterator[tuple[str, np.ndarra
     names = {"none": ("none", "temperature"), "SRLS": ("SRLS", "SRLS and temperature")}
     with tempfile.TemporaryDirectory() as folder:
         for last_epochs, (alone, tempered) in names.items():
-            own = replace(recipe, last_epochs=last_epochs, guided_epochs=0)
+            own = replace(recipe, last_epochs=last_epochs, guided=False)
             journal = Journal(Path(folder), announce=False)
             bundle = fit_model(
                 Fit(cohort, train, validation, own, choose_device(), journal=journal)

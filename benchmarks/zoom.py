@@ -42,7 +42,7 @@ def main() -> None:
         pool = mosaics(cohort, unseen, options.side, 1, foci, options.draws)
         for label, name in enumerate(("negative", "positive")):
             slides = [member for member in pool.members if member.label == label]
-            figures = evaluate_zoom(bundle.guide, pool, slides)
+            figures = evaluate_zoom(bundle.at_zoom(Zoom.GUIDED), pool, slides)
             print(f"{len(slides)} {name} mosaics:", json.dumps(figures, indent=1))
         for zoom in Zoom:
             model = bundle.at_zoom(zoom)

@@ -13,8 +13,9 @@ from PIL import Image, ImageCms
 
 from napari_ufcmil import cli
 from napari_ufcmil.base.files import file_sha256
-from napari_ufcmil.base.settings import Classes, EncoderSpec, NetworkSettings, Pipeline, Tiling
+from napari_ufcmil.base.settings import Classes, EncoderSpec, Pipeline, Tiling
 from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.model.settings import PaperSettings
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.storage import write_result
 from napari_ufcmil.reviews.log import ReviewLog
@@ -256,7 +257,7 @@ def hand_made_result(lesion, slide_p=0.9, slide=None, tiling=TILING, names=("nor
     card = ModelCard(
         Classes(names, 0),
         Pipeline(tiling, EncoderSpec("none", "none", None, None)),
-        NetworkSettings(8, len(tree), 2, pooling="conjunctive"),
+        PaperSettings(8, len(tree), 2, negative=0),
         calibration=Calibration(0.2, (scores, scores), (0.4, 0.5, 0.6, 0.7)),
     )
     level_logits = np.log([[1 - slide_p, slide_p]] * len(tree))

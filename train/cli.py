@@ -107,7 +107,8 @@ def run(
         extracted = (
             tuned.extract(rule, others) if tuned else steps.extract(listed, recipe, rule, others)
         )
-        fitted = values_of(steps.fit(recipe)) | values_of(tuning)
+        steps.fit(recipe)
+        fitted = values_of(recipe) | values_of(tuning)
         settings = _resolved(inputs, extracted) | fitted | values_of(external) | {"rule": rule}
         write_settings(out, settings, afresh=True)
         steps.calibrate(recipe.alpha, rule)
@@ -130,7 +131,8 @@ def extract(out: Out, inputs: Inputs, machine: Machine, config: Config = None) -
 def fit(out: Out, recipe: Recipe, device: DeviceOption = "auto", config: Config = None) -> None:
     """Split the extracted cohort by patient, train, and fit the temperature. It can be resumed."""
     with _open_run(out, Machine(device)) as steps:
-        fitted = values_of(steps.fit(recipe))
+        steps.fit(recipe)
+        fitted = values_of(recipe)
     write_settings(out, fitted | {"rule": None})
 
 

@@ -152,10 +152,8 @@ class FirstLook(TunedRun):
             seen, unseen = (Stock(part, encode, random) for part in patches[:2])
             train += both.add(seen, "train", count, _TRAINING_LESION, run.progress)
             validation += both.add(unseen, "validation", count, _VALIDATION_LESION, run.progress)
-        # A mosaic's mean patch shows only its stain, and how much lesion it was given.
-        recipe = replace(self.recipe, survey=not patches)
         heads = read_heads(self.encoder_file)
-        fit = Fit(both, train, validation, recipe, run.device, run.progress)
+        fit = Fit(both, train, validation, self.recipe, run.device, run.progress)
         if len(cohort.classes.names) <= _MOST_CLASSES_OF_A_HEAD:
             fit = replace(fit, head=heads.head, probes=heads.probes)
         bundle = heads.guarding(fit_model(fit))

@@ -44,7 +44,7 @@ from .evaluation.evaluation import Evaluation, guided_figures, summary, tested
 from .evaluation.reports.names import REPORT_NAME
 from .fitting.checkpoints import Journal
 from .fitting.curve import CURVE_FORMAT, Curve
-from .fitting.fit import fit_model, recipe_under_way
+from .fitting.fit import fit_model
 from .fitting.learner import Fit
 from .fitting.recipe import Recipe
 from .run_folder import (
@@ -125,8 +125,8 @@ class Run:
         cache.keep_for(self._cohort_file, cohort.stored_files)
         return cohort
 
-    def fit(self, recipe: Recipe) -> Recipe:
-        """Fit every fold, and return the recipe followed. An old model stays until all are done."""
+    def fit(self, recipe: Recipe) -> None:
+        """Fit every fold. An old model stays until all are done."""
         cohort, checkpoints = self._cohort(), self.folder / CHECKPOINTS_NAME
         require_writable(self.folder)
         encoder, fitted = cohort.pipeline.encoder, []
@@ -134,10 +134,6 @@ class Run:
         heads = read_heads(self.folder / ENCODER_NAME) if encoder.tuned else Heads()
         plan = fixed_splits if cohort.tuned_on_train else plan_splits
         folds = plan(cohort.members, cohort.classes, recipe)
-        first = (folds[0]["train"], folds[0]["validation"])
-        recipe = recipe_under_way(
-            Fit(cohort, *first, recipe, self.device, journal=Journal(checkpoints))
-        )
         for number, splits in enumerate(folds, 1):
             if len(folds) > 1:
                 _log.info(f"Fold {number} of {len(folds)}.")
@@ -154,7 +150,6 @@ class Run:
             replace(bundle, encoder_weights=tuned).save(fold.model_file)
             _log.info(f"Fitted, with temperature {bundle.card.temperature:.2f}: {fold.model_file}")
         Journal(checkpoints).clear()
-        return recipe
 
     def calibrate(self, alpha: float | None, rule: SlideRule | None = None) -> SlideRule:
         """Set every fold's thresholds, and return the rule that was used."""

@@ -20,6 +20,7 @@ from ..results.reasons import Reason
 from ..results.result import ModelRecord, Result
 from ..slide.slide import Slide
 from ..slide.source import Box
+from ..slide.tree import every_patch
 from ..trained.bundle import load_bundle
 from ..trained.card import CALIBRATED_ON_IT, FITTED_ON_IT, GENERATED_TISSUE
 from ..trained.known import Strangeness
@@ -104,6 +105,8 @@ class Analyser:
             strangeness = strangeness._replace(patches=np.ones(len(scores.patch_logits[-1]), bool))
         own = [FITTED_ON_IT] * is_among(supplied.fingerprint, card.fitted_on)
         own += [CALIBRATED_ON_IT] * is_among(supplied.fingerprint, card.calibrated_on)
+        usable = bag.usable
+        unzoomed = every_patch(bag.tree, levels=0)[len(usable) : len(scores.patch_logits)]
         result = Result(
             supplied.slide,
             self.model,
@@ -116,7 +119,7 @@ class Analyser:
             provisional=supplied.provisional,
             tree=bag.tree,
             patch_logits=scores.patch_logits,
-            encoded=() if bag.complete else bag.usable,
+            encoded=() if bag.complete else (*usable, *unzoomed),
             unfamiliar=strangeness.patches,
         )
         if ruling.unfamiliar(result) or supplied.other_stain:

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..base.device import require_precision, usable_precision
 from ..base.errors import SlideError, UfcmilError
 from ..base.progress import Progress
-from ..base.settings import Tiling, Zoom
+from ..base.settings import Tiling
 from ..features.bag import Bag
 from ..features.encoding import Encoding
 from ..features.extractor import Extractor, readable_part
@@ -146,10 +146,10 @@ class FromSlides:
 
     def _rounds(self, work: Encoding) -> Iterator[Chosen]:
         """The patches to encode, growing from the coarsest level to all that the result needs."""
-        guide, card = self._bundle.guide, self._bundle.card
-        if card.zoom == Zoom.GUIDED and guide and card.guided:
+        rule, card = self._bundle.zoom_rule, self._bundle.card
+        if rule and card.guided:
             work.expected = round(work.expected * card.guided.share_encoded)
-            return guide.rounds(lambda: work.bag)
+            return rule.rounds(lambda: work.bag)
         return iter([every_patch(work.bag.tree, levels=1), every_patch(work.bag.tree)])
 
     def _final(self, slide: Slide, fingerprint: str, bag: Bag) -> Supplied:

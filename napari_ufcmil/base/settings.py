@@ -12,34 +12,19 @@ from .errors import EncoderError, UfcmilError
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
 PrecisionChoice = Literal["auto", Precision]
 Pooling = Literal["default", "stages", "token+mean"]
-SlidePooling = Literal["focal", "conjunctive", "attention", "additive"]
 Rgb = tuple[float, float, float]
 
 # Above this entropy, the model's mask passes a patch on to the next level (Eq. 8).
 IN_DOUBT = 0.5
-UFC_MIL = "ufc-mil"
-# The architecture of a model that was only taught from outlines.
-BLANK = "blank"
 # The encoder that is tuned from scratch, and the features of each of its stages.
 SMALL_NET, SMALL_NET_STAGES = "small-net", (32, 64, 128)
 
 
 class Zoom(StrEnum):
-    """How much is encoded: every tissue patch, or only those below suspicious ones."""
+    """What is encoded: every tissue patch, or only those below doubtful or suspicious ones."""
 
     FULL = "full"
     GUIDED = "guided"
-
-
-class Position(StrEnum):
-    """How UFC-MIL learns where patches lie."""
-
-    TNAM = "tnam"
-    NONE = "none"
-    SINUSOIDAL = "sinusoidal"
-    LEARNED = "learned"
-    PPEG = "ppeg"
-    ROTARY = "rotary"
 
 
 @dataclass(frozen=True)
@@ -195,73 +180,6 @@ class Pipeline:
     @property
     def placed(self) -> bool:
         return self.imported is None or self.imported.placed
-
-
-@dataclass(frozen=True)
-class NetworkSettings:
-    """The shape of a network. `pooling` to `rescaled_maps` are those of UFC-MIL's local head.
-
-    `smoothing` is the τ of neighbour smoothing, or 0 for none. `local_vote` names the levels whose
-    local head takes part in the slide's score. With `rescaled_maps`, its patch logits have a scale
-    and a shift of their own. The focal model has no attention: `heads` is the size of its
-    committees, which share `width`. `negative` is the class without lesion.
-    """
-
-    feature_dim: int
-    levels: int
-    classes: int
-    local_head: bool = True
-    width: int = 128
-    heads: int = 4
-    landmarks: int = 128
-    pooling: SlidePooling = "focal"
-    activation: Literal["elu", "relu"] = "relu"
-    smoothing: float = 0.5
-    local_vote: Literal["all", "finest"] = "finest"
-    rescaled_maps: bool = True
-    architecture: str = UFC_MIL
-    position: Position = Position.TNAM
-    negative: int | None = None
-    finest_decides: bool = False
-
-    def __post_init__(self) -> None:
-        sizes = (
-            self.feature_dim,
-            self.levels,
-            self.classes,
-            self.width,
-            self.heads,
-            self.landmarks,
-        )
-        if not 0 < min(sizes) <= max(sizes) <= 2**20 or self.width % self.heads:
-            raise UfcmilError("Network sizes must be positive, and heads must divide the width.")
-        if self.landmarks > 1024:  # no weights bear them out, and memory grows with their square
-            raise UfcmilError("A network can have up to 1,024 landmarks.")
-        if not 0 <= self.smoothing < math.inf:
-            raise UfcmilError("Neighbour smoothing must be a finite number, 0 or more.")
-        if self.local_head and self.architecture != UFC_MIL:
-            raise UfcmilError("Only UFC-MIL can have a local head.")
-
-    @property
-    def focal(self) -> bool:
-        return self.local_head and self.pooling == "focal"
-
-    def level_votes(self, present: int) -> tuple[int, ...]:
-        """Each level's weight in the slide's score, given only the coarsest so many."""
-        if self.focal and self.negative is None:
-            return (1,) * present
-        if self.focal or self.finest_decides:
-            return (*(0,) * (present - 1), 1)
-        return tuple(1 + votes for votes in self.local_votes[:present])
-
-    @property
-    def local_votes(self) -> tuple[int, ...]:
-        """The votes of each level's local head. In all they match the class tokens' one each."""
-        if not self.local_head:
-            return (0,) * self.levels
-        if self.local_vote == "all":
-            return (1,) * self.levels
-        return (*(0,) * (self.levels - 1), self.levels)
 
 
 @dataclass(frozen=True)

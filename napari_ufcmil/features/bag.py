@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..slide.source import Box
-from ..slide.tree import Chosen, PatchTree, every_patch, tissue_parents, tissue_roots
+from ..slide.tree import Chosen, PatchTree, count, every_patch, tissue_parents, tissue_roots
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,10 @@ class Bag:
     def complete(self) -> bool:
         masks = self.encoded or ()
         return len(self.features) == len(self.tree) and all(mask.all() for mask in masks)
+
+    @property
+    def share_encoded(self) -> float:
+        return count(self.usable) / count(every_patch(self.tree))
 
     @property
     def usable(self) -> Chosen:

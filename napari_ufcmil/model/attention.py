@@ -1,15 +1,21 @@
-"""Nyström attention (Xiong et al., 2021), linear in the number of patches.
+"""Attention that is linear in the number of patches: within windows, or by Nyström's method.
 
-With landmarks q̃ and k̃, the means of m runs of queries and keys, and S(a, b) = softmax(a bᵀ / √d):
+For that (Xiong et al., 2021), with landmarks q̃ and k̃, the means of m runs of queries and keys,
+and S(a, b) = softmax(a bᵀ / √d):
 
     S(q, k) v  ≈  S(q, k̃) · S(q̃, k̃)⁺ · S(q̃, k) v
 """
+
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from .position import rotated
+
+# The side of a window, in patches of its own level.
+WINDOW = 16
 
 
 def segment_means(sequence: Tensor, segments: int) -> Tensor:
@@ -82,3 +88,54 @@ class Attention(nn.Module):
             for projected in (query, self.key(normed), self.value(normed))
         )
         return query, key, value
+
+
+class Windows(NamedTuple):
+    """N patches in W windows of up to S each.
+
+    `members`, `[W, S]`, indexes the patches, where `present` is True. `places`, `[N]`, gives each
+    patch's index in the flattened `members`.
+    """
+
+    members: Tensor
+    present: Tensor
+    places: Tensor
+
+    @classmethod
+    def of(cls, ids: Tensor) -> Self:
+        """Group the patches whose `[N]` ids are equal, in the order of the ids."""
+        ordered, order = ids.sort(stable=True)
+        sizes = ordered.unique_consecutive(return_counts=True)[1]
+        present = torch.arange(int(sizes.max()), device=ids.device) < sizes[:, None]
+        members = order.new_zeros(present.shape).masked_scatter(present, order)
+        return cls(members, present, present.flatten().nonzero()[:, 0][order.argsort()])
+
+    @classmethod
+    def on_grid(cls, cells: Tensor) -> Self:
+        """The squares of `WINDOW` patches a side, from each patch's `[N, 2]` row and column."""
+        rows, columns = (cells // WINDOW).T
+        return cls.of(rows * (columns.max() + 1) + columns)
+
+    def gathered(self, values: Tensor) -> Tensor:
+        """`[N, ...]` to `[W, S, ...]`. What is not `present` means nothing."""
+        return values.index_select(0, self.members.flatten()).unflatten(0, self.members.shape)
+
+
+class WindowAttention(nn.Module):
+    """A residual block of exact attention with one head, in which a patch sees only its window.
+
+    Tissue elsewhere on the slide therefore changes nothing.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.query = nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
+
+    def forward(self, queries: Tensor, context: Tensor, windows: Windows) -> Tensor:
+        """`queries` `[N, d]` attend to `context` `[N, d]`."""
+        projected = (self.query(queries), self.key(context), self.value(context))
+        query, key, value = (windows.gathered(each)[:, None] for each in projected)
+        attended = scaled_dot_product_attention(query, key, value, windows.present[:, None, None])
+        return queries + attended.flatten(0, 2).index_select(0, windows.places)

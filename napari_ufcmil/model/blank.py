@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ..base.settings import NetworkSettings
 from .network import LevelInput, LevelOutput, Network
+from .settings import BlankSettings
 
 
 class Blank(Network):
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, settings: BlankSettings) -> None:
         super().__init__(settings)
         self._classes = settings.classes
 

@@ -1,11 +1,11 @@
-"""Every model by the name that a model file gives it. Listing the names imports no torch."""
+"""The networks that can be trained, by name. Listing their names imports no torch."""
 
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING
 
-from ..base.settings import BLANK, UFC_MIL, NetworkSettings
 from . import baselines
+from .settings import UFC_MIL
 
 if TYPE_CHECKING:
     from .network import Network
@@ -14,15 +14,9 @@ BASELINES = tuple(each.name.replace("_", "-") for each in iter_modules(baselines
 ARCHITECTURES = (UFC_MIL, *BASELINES)
 
 
-def new_network(settings: NetworkSettings) -> "Network":
+def baseline_named(architecture: str) -> type["Network"]:
     from .network import Network
 
-    name = "focal" if settings.focal else "ufcmil"
-    if settings.architecture == BLANK:
-        name = BLANK
-    elif settings.architecture != UFC_MIL:
-        name = f"baselines.{settings.architecture.replace('-', '_')}"
-    module = import_module(f".{name}", __package__)
+    module = import_module(f".baselines.{architecture.replace('-', '_')}", __package__)
     own = (each for each in vars(module).values() if isinstance(each, type))
-    kind = next(c for c in own if issubclass(c, Network) and c.__module__ == module.__name__)
-    return kind(settings)
+    return next(c for c in own if issubclass(c, Network) and c.__module__ == module.__name__)

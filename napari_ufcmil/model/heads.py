@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from ..base.settings import SlidePooling
 from .neighbours import GatedScore
 from .rows import Rows, row_by_row
+from .settings import SlidePooling
 
 
 def shared_head(width: int, classes: int) -> nn.Sequential:
@@ -16,48 +16,37 @@ def shared_head(width: int, classes: int) -> nn.Sequential:
     )
 
 
-class LocalOutput(NamedTuple):
+class Pooled(NamedTuple):
     patch_logits: Tensor  # [N, C]
     pooled_log_p: Tensor  # [C], the slide's log-probabilities
 
 
-class LocalHead(nn.Module):
-    """Scores each patch from its own encoder feature, and pools them with attention weights aᵢ.
-
-    The shared head reads features that attention has mixed across the slide, so it can paint
-    every patch with the slide's label. This one cannot.
+class AttentionPooling(nn.Module):
+    """Scores each patch by itself, and pools the patches with gated attention weights aᵢ.
 
     conjunctive: Σ aᵢ softmax f(hᵢ)     attention: f(Σ aᵢ hᵢ)     additive: Σ f(aᵢ hᵢ)
     """
 
-    def __init__(
-        self,
-        feature_dim: int,
-        width: int,
-        classes: int,
-        pooling: SlidePooling = "conjunctive",
-        activation: str = "elu",
-    ) -> None:
+    def __init__(self, feature_dim: int, width: int, classes: int, pooling: SlidePooling) -> None:
         super().__init__()
         self.pooling = pooling
-        bend = nn.ELU() if activation == "elu" else nn.ReLU()
-        self.embed = nn.Sequential(nn.Linear(feature_dim, width), bend, nn.Dropout(0.5))
+        self.embed = nn.Sequential(nn.Linear(feature_dim, width), nn.ReLU(), nn.Dropout(0.5))
         self.classify = (
             nn.Linear(width, classes) if pooling == "conjunctive" else _two_layers(width, classes)
         )
         self.attend = GatedScore(width)
 
-    def forward(self, features: Rows) -> LocalOutput:
+    def forward(self, features: Rows) -> Pooled:
         """Score `[N, D]` features, and pool them."""
         hidden = row_by_row(self.embed, features)
         logits = self.classify(hidden).float()
         log_attention = self.attend(hidden).float().log_softmax(0)[:, None]
         if self.pooling == "conjunctive":
-            return LocalOutput(logits, (log_attention + logits.log_softmax(1)).logsumexp(0))
+            return Pooled(logits, (log_attention + logits.log_softmax(1)).logsumexp(0))
         weighted = log_attention.exp() * hidden
         if self.pooling == "attention":
             weighted = weighted.sum(0, keepdim=True)
-        return LocalOutput(logits, self.classify(weighted).float().sum(0).log_softmax(0))
+        return Pooled(logits, self.classify(weighted).float().sum(0).log_softmax(0))
 
 
 def _two_layers(width: int, classes: int) -> nn.Sequential:

@@ -1,4 +1,4 @@
-"""The training losses, for one slide at one level."""
+"""The training losses, at one level."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-
-from .heads import LocalOutput
-
-_PATCH_WEIGHT = 5
 
 
 class Target(NamedTuple):
@@ -19,8 +15,6 @@ class Target(NamedTuple):
     class_weights: np.ndarray | None = None
     smoothing: Sequence[float] = ()  # ε for each level
     delta: float | None = None  # of Eq. 3, or None to leave it out
-    # For each level, the shares of each patch that are known to be lesion, and to be clean.
-    shares: Sequence[tuple[np.ndarray, np.ndarray]] = ()
 
 
 def soft_cross_entropy(
@@ -38,41 +32,17 @@ def soft_cross_entropy(
     return (1 - epsilon) * losses[label] + epsilon * losses.mean()
 
 
-def patch_wise_loss(logits: Tensor, label: int, negative: int | None, delta: float) -> Tensor:
-    """Eq. 3 on `[N, C]` logits, one lesion class against the rest.
+def patch_wise_loss(
+    probabilities: Tensor, labels: Tensor, negative: int | None, delta: float
+) -> Tensor:
+    """Eq. 3 for each of B bags, one lesion class against the rest.
 
-    Some patch must show the slide's own lesion class: ReLU(1 - δ - max p).
+    `probabilities` is `[B, N, C]`, with rows of 0 where a bag has no patch, and `labels` is `[B]`.
+    Some patch must show the bag's own lesion class: ReLU(1 - δ - max p).
     No patch may show another lesion class: mean ReLU(p - δ).
     """
-    probabilities = logits.softmax(-1)
-    terms = [
-        (1 - delta - p.max()).relu() if index == label else (p - delta).relu().mean()
-        for index, p in enumerate(probabilities.unbind(-1))
-        if index != negative
-    ]
-    return torch.stack(terms).sum()
-
-
-def local_head_loss(
-    output: LocalOutput,
-    label: int,
-    negative: int | None,
-    shares: tuple[np.ndarray, np.ndarray] | None = None,
-    weights: np.ndarray | None = None,
-) -> Tensor:
-    """Cross-entropy through the pooling, and on the patches as far as their classes are known.
-
-    All patches of a negative slide are clean. On other slides, `shares` say what is known.
-    """
-    targets = torch.zeros(output.patch_logits.shape)
-    if label == negative:
-        targets[:, label] = 1
-    elif shares:
-        targets[:, label] = torch.from_numpy(shares[0])
-        if negative is not None:
-            targets[:, negative] = torch.from_numpy(shares[1])
-    log_p = output.patch_logits.log_softmax(-1)
-    on_patches = (targets.to(log_p.device) * log_p).sum(-1).mean()
-    pooled = output.pooled_log_p
-    on_slide = -pooled[label] if weights is None else soft_cross_entropy(pooled, label, 0, weights)
-    return on_slide - _PATCH_WEIGHT * on_patches
+    classes = torch.arange(probabilities.shape[2], device=labels.device)
+    missing = (1 - delta - probabilities.amax(1)).relu()
+    stray = (probabilities - delta).relu().sum(1) / probabilities.any(2).sum(1, keepdim=True)
+    terms = torch.where(labels[:, None] == classes, missing, stray)
+    return (terms if negative is None else terms[:, classes != negative]).sum(1)

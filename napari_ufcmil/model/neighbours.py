@@ -7,6 +7,17 @@ z_n ← z_n + Σ_k softmax_k(score(k)) z_k,   k over patch n and its 8 grid neig
 import torch
 from torch import Tensor, nn
 
+# The columns of a patch's 3 x 3 block, without the patch itself.
+AROUND = [0, 1, 2, 3, 5, 6, 7, 8]
+
+
+def ring_mean(values: Tensor, neighbours: Tensor) -> Tensor:
+    """`[N]` or `[N, C]`: the mean over a patch's neighbours; its own value if it has none."""
+    around, columns = neighbours[:, AROUND], values.reshape(len(values), -1)
+    present = (around >= 0)[..., None]
+    means = (columns[around.clamp(min=0)] * present).sum(1) / present.sum(1).clamp(min=1)
+    return torch.where(present.any(1), means, columns).view_as(values)
+
 
 class GatedScore(nn.Module):
     """Gated attention, from `[N, d]` to one score for each patch."""

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from ..base.settings import NetworkSettings, SlidePooling
-from .heads import LocalHead
+from .heads import AttentionPooling
 from .network import LevelInput, LevelOutput, Network
+from .settings import BaselineSettings, SlidePooling
 
 
 class PerLevel(Network):
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, settings: BaselineSettings) -> None:
         super().__init__(settings)
         self.heads = nn.ModuleList(self.new_head(settings) for _ in range(settings.levels))
 
-    def new_head(self, settings: NetworkSettings) -> nn.Module:
+    def new_head(self, settings: BaselineSettings) -> nn.Module:
         """Build a head from `[N, D]` features to `[N, C]` patch logits and the slide's `[C]`."""
         raise NotImplementedError
 
@@ -23,11 +23,11 @@ class PerLevel(Network):
         return [LevelOutput.of(slide, patches) for patches, slide in scores]
 
 
-def embedding(settings: NetworkSettings) -> nn.Sequential:
+def embedding(settings: BaselineSettings) -> nn.Sequential:
     return nn.Sequential(
         nn.Linear(settings.feature_dim, settings.width), nn.ReLU(), nn.Dropout(0.25)
     )
 
 
-def pooling_head(settings: NetworkSettings, pooling: SlidePooling) -> LocalHead:
-    return LocalHead(settings.feature_dim, settings.width, settings.classes, pooling, "relu")
+def pooling_head(settings: BaselineSettings, pooling: SlidePooling) -> AttentionPooling:
+    return AttentionPooling(settings.feature_dim, settings.width, settings.classes, pooling)

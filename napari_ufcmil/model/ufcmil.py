@@ -1,136 +1,155 @@
-"""UFC-MIL (Hong et al.): each level looks again where the level above it was in doubt."""
+"""The default network: UFC-MIL, built around each patch's own evidence.
+
+At each level a committee scores the patches, the context corrects those scores into the map, and
+the slide's score is pooled from the map. A level's doubt masks the next one's cross-attention.
+"""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from ..base.settings import NetworkSettings, Position
-from .attention import Attention
-from .heads import LocalHead, shared_head
-from .losses import Target, local_head_loss, patch_wise_loss
-from .mask import fuse, patch_entropy, uncertainty_mask
-from .neighbours import NeighbourAttention
-from .network import LevelInput, LevelOutput, Network, random_parameter
-from .position import Learned, Ppeg, Sinusoidal
-from .rows import Rows, row_by_row
-from .smoothing import smooth
+from .attention import Windows
+from .committee import Committee
+from .context import Context, Parents
+from .heads import AttentionPooling
+from .levelling import Levelling
+from .mask import patch_entropy, uncertainty_mask
+from .network import LevelInput, LevelOutput, Network
+from .settings import UfcMilSettings
 
-_ADDED = (Position.SINUSOIDAL, Position.LEARNED)
-
-
-class _Coarser(NamedTuple):
-    patches: Tensor
-    mask: Tensor
+# A slide's score reads the means of so many of its highest patches.
+TOP_COUNTS = (1, 4, 16, 64)
 
 
-class LevelBlock(nn.Module):
-    """Projection, class token, self-attention, TNAM and, below the top, masked cross-attention."""
+class Scaling(nn.Module):
+    """A weighted sum of F scores, and a shift: `[..., F, C]` to `[..., C]`."""
 
-    def __init__(self, settings: NetworkSettings, coarsest: bool) -> None:
+    weights: Tensor
+    shift: Tensor
+
+    def __init__(self, scores: int, classes: int) -> None:
         super().__init__()
-        sizes = (settings.width, settings.heads, settings.landmarks)
-        self.project = nn.Sequential(nn.Linear(settings.feature_dim, settings.width), nn.ELU())
-        self.class_token = random_parameter(1, settings.width)
-        self.self_attention = Attention(*sizes)
-        self.position = position = settings.position
-        if position == Position.TNAM:
-            self.neighbour_attention = NeighbourAttention(settings.width)
-        elif position == Position.PPEG:
-            self.ppeg = Ppeg(settings.width)
-        elif position in _ADDED:
-            self.placed = Learned(settings.width) if position == Position.LEARNED else Sinusoidal()
-        self.cross_attention = None if coarsest else Attention(*sizes)
+        self.register_buffer("weights", torch.ones(scores))
+        self.register_buffer("shift", torch.zeros(classes))
 
-    def forward(self, features: Rows, level: LevelInput, coarser: _Coarser | None) -> Tensor:
-        """`[N, D]` to `[1 + N, d]`, the class token first."""
-        tokens = row_by_row(self.project, features)
-        if self.position in _ADDED:
-            tokens = self.placed(tokens, level.cells)
-        tokens = torch.cat([self.class_token, tokens])
-        turned_by = pad(level.cells, (0, 0, 1, 0)) if self.position == Position.ROTARY else None
-        tokens = self.self_attention(tokens, tokens, turned_by)
-        if self.position == Position.TNAM:
-            tokens = torch.cat([tokens[:1], self.neighbour_attention(tokens[1:], level.neighbours)])
-        elif self.position == Position.PPEG:
-            tokens = torch.cat([tokens[:1], self.ppeg(tokens[1:])])
-        if self.cross_attention is None or coarser is None:
-            return tokens
-        fused = torch.cat([tokens[:1], fuse(tokens[1:], *coarser, level.parent)])
-        return self.cross_attention(fused, tokens)
+    def forward(self, scores: Tensor) -> Tensor:
+        return self.weights @ scores + self.shift
+
+
+class Readout(nn.Module):
+    """The step from a committee's `[N, C]` logits to its level's map and slide score.
+
+    With a negative class, *scores* have two columns, clean and lesion, and the lesion's probability
+    is then shared among the other classes. Without one, they have a column for each class.
+    """
+
+    floor: Tensor  # log-odds under which a patch adds nothing to the slide's score
+
+    def __init__(self, settings: UfcMilSettings, level: int) -> None:
+        super().__init__()
+        self.negative = settings.negative
+        columns = settings.classes if self.negative is None else 2
+        self.levelling = Levelling()
+        self.context = Context(settings, columns, level)
+        self.own_scaling, self.map_scaling = Scaling(1, columns), Scaling(1, columns)
+        self.attention_pooling = None
+        if settings.pooling != "focal":
+            sizes = (columns, settings.width, columns)
+            self.attention_pooling = AttentionPooling(*sizes, settings.pooling)
+        by_peaks = self.negative is not None and not self.attention_pooling
+        self.slide_scaling = Scaling(len(TOP_COUNTS) if by_peaks else 1, columns)
+        self.subtype_scaling = Scaling(1, settings.classes - 1)
+        self.register_buffer("floor", torch.zeros(1))
+
+    def log_odds(self, logits: Tensor) -> Tensor:
+        """The committee's `[N]` log-odds of any lesion."""
+        return self._of_lesion(logits).logsumexp(1) - logits[:, self.negative]
+
+    def levelled(self, logits: Tensor, windows: Windows) -> Tensor:
+        """The committee's logits as scores, without what all of a window has in common."""
+        if self.negative is None:
+            return logits
+        log_odds = self.log_odds(logits)
+        return pad((log_odds - self.levelling(log_odds, windows))[:, None], (1, 0))
+
+    def mapped(
+        self, logits: Tensor, neighbours: Tensor, windows: Windows, parents: Parents | None
+    ) -> tuple[Tensor, Tensor]:
+        """The map's scores, and the patches' tokens."""
+        own = self.own_scaling(self.levelled(logits, windows)[:, None])
+        scores, tokens, _ = self.context(own, neighbours, windows, parents)
+        return self.map_scaling(scores[:, None]), tokens
+
+    def pooled(self, scores: Tensor) -> Tensor:
+        """The `[F, columns]` summaries of a map that the slide's score is a weighted sum of.
+
+        No mean of the highest patches can fall as patches are added, and so neither can the score.
+        """
+        if self.attention_pooling:
+            return self.attention_pooling(scores).pooled_log_p[None]
+        if self.negative is None:
+            return scores.mean(0, keepdim=True)
+        excess = (scores[:, 1] - scores[:, 0] - self.floor).relu()
+        highest = excess.topk(min(len(excess), max(TOP_COUNTS))).values
+        means = torch.stack([highest[:count].sum() / count for count in TOP_COUNTS])
+        return torch.stack([torch.zeros_like(means), means], 1)
+
+    def subtypes(self, scores: Tensor, logits: Tensor) -> Tensor:
+        """`[1, C - 1]`: the lesion classes' log shares, averaged over what is likely lesion."""
+        weights = scores.log_softmax(1)[:, 1].mul(2).softmax(0)
+        return weights[None] @ self._of_lesion(logits).log_softmax(1)
+
+    def patch_logits(self, scores: Tensor, logits: Tensor) -> Tensor:
+        return scores if self.negative is None else self._shared(scores, self._of_lesion(logits))
+
+    def slide_logits(self, scores: Tensor, logits: Tensor) -> Tensor:
+        slide = self.slide_scaling(self.pooled(scores))
+        if self.negative is None:
+            return slide
+        return self._shared(slide, self.subtype_scaling(self.subtypes(scores, logits)))
+
+    def _of_lesion(self, logits: Tensor) -> Tensor:
+        return logits[:, [c for c in range(logits.shape[1]) if c != self.negative]]
+
+    def _shared(self, scores: Tensor, subtypes: Tensor) -> Tensor:
+        """`[..., C]` logits in which the negative class has 0."""
+        lesion, at = scores[..., 1:] - scores[..., :1] + subtypes.log_softmax(-1), self.negative
+        return torch.cat([pad(lesion[..., :at], (0, 1)), lesion[..., at:]], -1)
+
+
+def handed_down(tokens: Tensor, patch_logits: Tensor) -> Parents:
+    """What a level's patches hand to their children."""
+    return Parents(tokens, uncertainty_mask(patch_entropy(patch_logits), False))
 
 
 class UfcMil(Network):
-    map_scale: Tensor | None
-    map_shift: Tensor
-
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, settings: UfcMilSettings) -> None:
         super().__init__(settings)
-        levels = range(settings.levels)
-        rescaled = settings.local_head and settings.rescaled_maps
-        shape = (settings.levels, settings.classes)
-        self.register_buffer("map_scale", torch.ones(settings.levels) if rescaled else None)
-        self.register_buffer("map_shift", torch.zeros(shape) if rescaled else None)
-        self.blocks = nn.ModuleList(LevelBlock(settings, level == 0) for level in levels)
-        self.head = shared_head(settings.width, settings.classes)
-        sizes = (settings.feature_dim, settings.width, settings.classes)
-        self.local_heads = nn.ModuleList(
-            LocalHead(*sizes, settings.pooling, settings.activation)
-            for _ in (levels if settings.local_head else ())
-        )
-        self.smoothing, self.local_votes = settings.smoothing, settings.local_votes
-        self.negative = settings.negative
+        levels, self.negative = range(settings.levels), settings.negative
+        sizes = (settings.feature_dim, settings.members, settings.hidden, settings.classes)
+        self.committees = nn.ModuleList(Committee(*sizes) for _ in levels)
+        self.readouts = nn.ModuleList(Readout(settings, n) for n in levels)
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
-        outputs = []
-        coarser = None
+        outputs, above = [], None
         for n, level in enumerate(levels):
-            features = self.standardised(n, level)
-            tokens = self.blocks[n](features, level, coarser)
-            logits = self.head(tokens).float()
-            patch_logits, pooled = (
-                self.local_scores(n, features, level) if self.local_heads else (logits[1:], None)
-            )
-            outputs.append(
-                LevelOutput(logits[0], logits[1:], patch_logits, pooled, self.local_votes[n])
-            )
-            mask = uncertainty_mask(patch_entropy(patch_logits), self.training)
-            coarser = _Coarser(tokens[1:], mask)
+            logits = self.committee_of(n).logits(self.standardised(n, level))
+            readout = self.readout_of(n)
+            # The readout is small, and half precision would tie its scores.
+            with torch.autocast("cuda" if logits.is_cuda else "cpu", enabled=False):
+                parents = above and above.rows(level.parent)
+                layout = (level.neighbours, Windows.on_grid(level.cells))
+                scores, tokens = readout.mapped(logits, *layout, parents)
+                slide = readout.slide_logits(scores, logits)
+                outputs.append(LevelOutput(slide, readout.patch_logits(scores, logits)))
+                above = handed_down(tokens, outputs[-1].patch_logits)
         return outputs
 
-    def level_loss(self, output: LevelOutput, target: Target, epsilon: float) -> Tensor:
-        """Eq. 4: cross-entropy on the class token, and Eq. 3 on the patches."""
-        loss = super().level_loss(output, target, epsilon)
-        if target.delta is None:
-            return loss
-        return loss + patch_wise_loss(
-            output.shared_logits, target.label, self.negative, target.delta
-        )
+    def committee_of(self, n: int) -> Committee:
+        return cast(Committee, self.committees[n])
 
-    def map_loss(self, levels: Sequence[LevelInput], target: Target) -> Tensor:
-        """The loss of the local heads, which learn first and alone."""
-        losses = []
-        for n, level in enumerate(levels):
-            output = self.local_heads[n](self.standardised(n, level))
-            known = target.shares[n] if target.shares else None
-            losses.append(
-                local_head_loss(output, target.label, self.negative, known, target.class_weights)
-            )
-        return torch.stack(losses).sum()
-
-    def train(self, mode: bool = True) -> Self:
-        """Set training mode, except for the local heads, which are finished by then."""
-        super().train(mode)
-        self.local_heads.eval()
-        return self
-
-    def local_scores(self, n: int, features: Rows, level: LevelInput) -> tuple[Tensor, Tensor]:
-        """Level n's map, `[N, C]` logits, and the slide's log-probabilities from its local head."""
-        logits, pooled = self.local_heads[n](features)
-        if self.smoothing:
-            logits = smooth(logits, features, level.neighbours, self.smoothing)
-        if self.map_scale is not None:
-            logits = self.map_scale[n] * logits + self.map_shift[n]
-        return logits, pooled
+    def readout_of(self, n: int) -> Readout:
+        return cast(Readout, self.readouts[n])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from matplotlib import colormaps
 
-from ..base.settings import IN_DOUBT, UFC_MIL, Rgb, Zoom
+from ..base.settings import IN_DOUBT, Rgb, Zoom
 from ..slide.tree import Obscured, PatchLevel, tissue_parents
 from ..uncertainty.conformal import PatchRule
 from ..uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
@@ -152,10 +152,8 @@ def taught_map(taught: Result) -> PatchMap:
 
 
 def has_outlines(result: Result, index: int) -> bool:
-    """Whether a map shows the doubt passed on to a finer level, as the paper's network does."""
-    network = result.card.network
-    passes_on = network.architecture == UFC_MIL and not network.focal
-    return passes_on and index >= 0 and len(result.tree) > 1
+    """Whether a map shows the doubt that is passed on to a finer level."""
+    return result.card.network.has_mask and index >= 0 and len(result.tree) > 1
 
 
 def looked_into(result: Result, index: int) -> tuple[PatchLevel, np.ndarray] | None:

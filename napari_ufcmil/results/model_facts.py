@@ -5,7 +5,6 @@ from itertools import groupby
 from operator import itemgetter
 
 from ..base.errors import number_of, some_of
-from ..base.settings import BLANK, UFC_MIL, NetworkSettings
 from ..base.units import area, power
 from ..trained.card import HeldOut, ModelCard, Population
 from ..uncertainty.conformal import Calibration
@@ -14,22 +13,12 @@ from ..uncertainty.promises import describe_luck, size_range
 _NAMED_SOURCES = 6
 
 
-def describe_network(network: NetworkSettings) -> str:
-    if network.architecture == BLANK:
-        return "taught from outlines alone"
-    if network.architecture != UFC_MIL:
-        return f"{network.architecture}, a baseline"
-    if network.focal:
-        return "UFC-MIL with focal pooling"
-    return "UFC-MIL with a local head" if network.local_head else "UFC-MIL as in its paper"
-
-
 def describe_patch_scores(card: ModelCard) -> str:
     if card.taught:
         return "It was taught from outlines, is not calibrated, and has no guarantee."
     if card.from_patches:
         return "It is scaled on mosaics of patches, with no guarantee."
-    if card.network.focal:
+    if card.network.has_scaled_maps:
         return "It is scaled on the training slides, with no guarantee."
     return (
         "Unlike the slide's, it is not calibrated." if card.calibration else "It is not calibrated."
@@ -88,7 +77,7 @@ def model_facts(card: ModelCard) -> list[tuple[str, str]]:
             for each in card.taught
         ),
         ("Classes", ", ".join(names)),
-        ("Model", describe_network(card.network)),
+        ("Model", card.network.description),
         ("Levels", levels),
         ("Encoder", encoder),
         ("Calibration", f"{calibrated}; for {card.zoom} zoom" if calibration else calibrated),

@@ -76,13 +76,10 @@ def verdict(scores: SlideScores) -> int | None:
 
 def unfamiliar(scores: SlideScores) -> bool | None:
     """Whether the slide is unlike the training slides; None if that cannot be checked."""
-    if scores.distance is None:
-        return None
-    warned = is_unfamiliar(
-        scores.distance, scores.calibration.distances if scores.calibration else ()
-    )
+    distance, usual = scores.distance, scores.calibration.distances if scores.calibration else ()
+    warned = None if distance is None else is_unfamiliar(distance, usual)
     if warned is None and scores.unfamiliar_patches is not None:
-        far = scores.distance > (scores.card.distance_limit or math.inf)
+        far = (distance or 0) > (scores.card.distance_limit or math.inf)
         return far or scores.unfamiliar_share > MOST_UNFAMILIAR
     return warned
 

@@ -207,6 +207,17 @@ def tissue_roots(tree: PatchTree, level: int) -> np.ndarray:
     return tissue_roots(tree, level - 1)[tissue_parents(tree, level)]
 
 
+def highest_below(tree: PatchTree, finest: np.ndarray) -> list[np.ndarray]:
+    """For each level's tissue patches, the highest of the finest level's values within them."""
+    levels = [finest]
+    for level in reversed(range(1, len(tree))):
+        parents = tissue_parents(tree, level)
+        highest = np.full(parents.max() + 1, -np.inf)
+        np.maximum.at(highest, parents, levels[0])
+        levels.insert(0, highest)
+    return levels
+
+
 def every_patch(tree: PatchTree, levels: int | None = None) -> Chosen:
     """Choose every tissue patch, or only those of the coarsest so many levels."""
     return tuple(

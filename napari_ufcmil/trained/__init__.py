@@ -1,1 +1,1 @@
-"""A trained model: its card, its file, its zoom guide and their migrations."""
+"""A trained model: its card, its file, its guided zoom and their migrations."""

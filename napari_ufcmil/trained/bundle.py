@@ -10,16 +10,19 @@ import torch
 from ..base.container import Arrays
 from ..base.device import computing_at, usable_precision
 from ..base.errors import UfcmilError
-from ..base.settings import BLANK, Zoom
+from ..base.settings import Zoom
 from ..features.bag import Bag
 from ..features.tuned import take_weights
-from ..model.catalogue import ARCHITECTURES, new_network
+from ..legacy.guide import Guide
+from ..model.catalogue import BASELINES
 from ..model.network import LevelInput, Network
+from ..model.settings import BaselineSettings
 from ..slide.tree import tissue_parents, unplaced_level
 from .card import MODEL_FORMAT, ModelCard
-from .guide import Guide
 from .known import Known, Strangeness
+from .networks import new_network
 from .taught import Head
+from .zoom import ByTheMaps, ZoomRule, chosen_by, needs_a_closer_look
 
 _PROBES, _GUIDED, _LESION = "guide.probes", "guided.", "lesion.examples"
 MOST_LESION_EXAMPLES = 256
@@ -33,8 +36,9 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class Bundle:
-    """A trained model. `guided_network` has learned further from what `guide` leaves of bags.
+    """A trained model.
 
+    Only a model before format 13 has a `guide`, and a `guided_network` for what it leaves of bags.
     `encoder_weights` are those of a tuned encoder, under their stored names. `heads` correct the
     network's scores, one for each round of teaching. `lesion_examples`, `[L, D]`, are the features
     of finest patches of lesion, which teaching must spare. A model before format 13 has none.
@@ -62,13 +66,22 @@ class Bundle:
         """The model for one zoom. It can score, and must not be saved."""
         if zoom == self.card.zoom:
             return self
-        assert self.guided_network
-        return replace(self, card=self.card.at_zoom(zoom), network=self.guided_network)
+        network = self.guided_network or self.network
+        return replace(self, card=self.card.at_zoom(zoom), network=network)
+
+    @property
+    def zoom_rule(self) -> ZoomRule | None:
+        """What chooses the patches to encode at this zoom; None if all are."""
+        if self.card.zoom == Zoom.FULL:
+            return None
+        assert self.card.classes.negative is not None
+        return self.guide or ByTheMaps(
+            lambda bag: self.score(bag).patch_logits, self.card.classes.negative
+        )
 
     def seen(self, bag: Bag) -> Bag:
         """What an analysis at this zoom would encode of a bag that is stored whole."""
-        guided = self.card.zoom == Zoom.GUIDED
-        return bag.only(self.guide.choose(bag)) if guided and self.guide else bag
+        return bag.only(chosen_by(rule, bag)) if (rule := self.zoom_rule) else bag
 
     def score(self, bag: Bag) -> Scores:
         """The one forward pass behind calibration, evaluation and every analysis.
@@ -86,6 +99,10 @@ class Bundle:
             inherited = patch_logits[level - 1][tissue_parents(bag.tree, level)]
             inherited[mask] = patch_logits[level]
             patch_logits[level] = inherited
+        if self._has_zoomed_enough(patch_logits):
+            for level in range(len(patch_logits), len(bag.tree)):
+                patch_logits.append(patch_logits[-1][tissue_parents(bag.tree, level)])
+                outputs.append(outputs[-1])
         level_logits = torch.stack([output.slide_logits for output in outputs])
         scores = Scores(level_logits.cpu().numpy(), tuple(patch_logits))
         for head in self.heads:
@@ -94,7 +111,17 @@ class Bundle:
 
     def strangeness(self, bag: Bag) -> Strangeness:
         """How unlike the training slides a bag is. A model of format version 1 cannot say."""
-        return self.known.judge(bag) if self.known else Strangeness()
+        judged = self.known.judge(bag) if self.known else Strangeness()
+        # The few doubtful patches that were zoomed do not stand for the slide.
+        return judged._replace(distance=None) if isinstance(self.zoom_rule, ByTheMaps) else judged
+
+    def _has_zoomed_enough(self, patch_logits: list[np.ndarray]) -> bool:
+        """Whether guided zoom ends at the last of these levels, which then scores the slide."""
+        rule = self.zoom_rule
+        return (
+            isinstance(rule, ByTheMaps)
+            and not needs_a_closer_look(patch_logits[-1], rule.negative).any()
+        )
 
     def save(self, path: Path) -> None:
         weights = _weights_of(self.network) | self.encoder_weights
@@ -128,7 +155,7 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
     encoder = card.pipeline.encoder
     tuned = take_weights(path, encoder, arrays) if encoder.tuned else {}
     guide = guided_network = None
-    if card.guided:
+    if card.guided and card.guided.has_guide:
         guide = Guide(arrays.pop(_PROBES, np.empty(0)), card.guided.thresholds, card.guided.shares)
         if guide.probes.shape != (card.network.levels, card.network.feature_dim + 1):
             raise MODEL_FORMAT.damaged(path, _MISFIT)
@@ -144,7 +171,7 @@ def _weights_of(network: Network, prefix: str = "") -> Arrays:
 
 
 def _network(path: Path, card: ModelCard, arrays: Arrays) -> Network:
-    if card.network.architecture not in (*ARCHITECTURES, BLANK):
+    if isinstance(card.network, BaselineSettings) and card.network.architecture not in BASELINES:
         raise UfcmilError(
             f"{path}: this release has no model “{card.network.architecture}”. "
             "Upgrade napari-ufcmil."

@@ -13,14 +13,26 @@ from ..base import limits
 from ..base.container import Format
 from ..base.errors import UfcmilError
 from ..base.files import atomic_path
-from ..base.settings import UFC_MIL, Classes, NetworkSettings, Pipeline, Precision, Zoom
+from ..base.settings import Classes, Pipeline, Precision, Zoom
 from ..features.fingerprint import is_among
+from ..legacy.settings import FocalSettings, LocalHeadSettings
+from ..model.settings import BaselineSettings, BlankSettings, PaperSettings, UfcMilSettings
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import softmax
 from ..uncertainty.sizes import SizeRange
 from ..uncertainty.slide_rules import SlideRule
 from .migrations import CARD_STEPS
 from .patients import is_recorded, patient_digest, record_patient
+
+NetworkSettings = Annotated[
+    UfcMilSettings
+    | PaperSettings
+    | BaselineSettings
+    | BlankSettings
+    | FocalSettings
+    | LocalHeadSettings,
+    Field(discriminator="kind"),
+]
 
 GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
 NO_WHOLE_SLIDE = "The model learned from patches alone, and has never seen a whole slide."
@@ -47,17 +59,21 @@ class Population:
 
 @dataclass(frozen=True)
 class GuidedZoom:
-    """Guided zoom's own rule, temperature and calibration: it is another pipeline.
+    """Guided zoom's own temperature and calibration: it is another pipeline.
 
-    It has either the `shares` or the `thresholds` of its `Guide`. `share_encoded`, of the patches,
-    is the mean over the validation slides.
+    `share_encoded`, of the patches, is the mean over the validation slides. A model before format
+    13 has the `shares` or the `thresholds` of its `Guide`.
     """
 
-    thresholds: tuple[float, ...]
     share_encoded: float
     temperature: float
     calibration: Calibration | None = None
+    thresholds: tuple[float, ...] = ()
     shares: tuple[float, ...] = ()
+
+    @property
+    def has_guide(self) -> bool:
+        return bool(self.thresholds or self.shares)
 
 
 @dataclass(frozen=True)
@@ -123,7 +139,7 @@ class ModelCard:
         classes = len(self.classes.names)
         consistent = (
             self.network.classes == classes
-            and (not self.network.focal or self.network.negative == self.classes.negative)
+            and self.network.negative == self.classes.negative
             and self.network.levels == len(self.pipeline.tiling.mpps)
             and (self.pipeline.placed or self.network.levels == 1)
             and not (self.taught and (self.classes.negative is None or self.guided))
@@ -202,9 +218,10 @@ class ModelCard:
 
     @property
     def could_be_guided(self) -> bool:
-        ours = self.network.architecture == UFC_MIL and not self.pipeline.imported
+        ours = not isinstance(self.network, BaselineSettings | BlankSettings)
         return (
             ours
+            and not self.pipeline.imported
             and not self.taught
             and self.classes.negative is not None
             and self.network.levels > 1
@@ -217,9 +234,10 @@ class ModelCard:
         )
 
     def _can_be_guided(self, guided: GuidedZoom) -> bool:
+        lengths = sorted([len(guided.thresholds), len(guided.shares)])
         return (
             self.could_be_guided
-            and {len(guided.thresholds), len(guided.shares)} == {0, self.network.levels - 1}
+            and lengths in ([0, 0], [0, self.network.levels - 1])
             and all(0 < share <= 1 for share in guided.shares)
             and all(map(math.isfinite, guided.thresholds))
             and 0 < guided.share_encoded <= 1

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..base.container import Arrays
-from ..base.settings import NetworkSettings
 from ..features.bag import Bag
+from ..model.settings import NetworkShape
 from ..slide.tree import tissue_parents
 from ..uncertainty.coreset import Coreset
 from ..uncertainty.familiarity import MOST_UNFAMILIAR, Reference
@@ -40,29 +40,22 @@ class Known:
     needs_eosin: bool = False
 
     def judge(self, bag: Bag) -> Strangeness:
-        """Judge a bag that has finest patches. One that is not encoded is as its parent."""
+        """Judge a bag. A patch that is not encoded is as its parent."""
         encoded_part = bag.pruned()
         features = encoded_part.features
-        if len(features) < len(bag.tree):
-            return Strangeness()
+        has_finest = len(features) == len(bag.tree)
         if self.usual is None:
-            return Strangeness(self.reference.distance(features[-1]))
-        distances = self.coresets[-1].distances(features[-1])
-        distance = self.distance(features[-1], distances)
-        usable, beyond = bag.usable, distances > self.coresets[-1].limit
-        beyond |= self._like_outlined(encoded_part, -1)
-        if usable[-1].all():
-            return Strangeness(distance, beyond)
-        coarser = (
-            (coreset.distances(features[n]) > coreset.limit) | self._like_outlined(encoded_part, n)
-            for n, coreset in enumerate(self.coresets[:-1])
-        )
-        judged = [*coarser, beyond]
-        unfamiliar = np.zeros(len(usable[0]), bool)
-        for level, (encoded, own) in enumerate(zip(usable, judged, strict=True)):
-            if level:
-                unfamiliar = unfamiliar[tissue_parents(bag.tree, level)]
-            unfamiliar[encoded] = own
+            return Strangeness(self.reference.distance(features[-1]) if has_finest else None)
+        usable, finest = bag.usable, len(bag.tree) - 1
+        distance, unfamiliar = None, np.zeros(len(usable[0]), bool)
+        for n, coreset in enumerate(self.coresets):
+            if n:
+                unfamiliar = unfamiliar[tissue_parents(bag.tree, n)]
+            if n < len(features) and (n == finest or not bag.complete):
+                distances = coreset.distances(features[n])
+                beyond = distances > coreset.limit
+                unfamiliar[usable[n]] = beyond | self._like_outlined(encoded_part, n)
+                distance = self.distance(features[n], distances) if n == finest else None
         return Strangeness(distance, unfamiliar)
 
     def _like_outlined(self, bag: Bag, level: int) -> np.ndarray:
@@ -97,7 +90,7 @@ class Known:
         return arrays | {name: each for name, each in optional.items() if each is not None}
 
     @classmethod
-    def taken_from(cls, arrays: Arrays, network: NetworkSettings) -> Self | None:
+    def taken_from(cls, arrays: Arrays, network: NetworkShape) -> Self | None:
         """Take it out of a model file's arrays. Raises ValueError or KeyError if it is unsound."""
         if not any(name in arrays for name in _REFERENCE):
             return None

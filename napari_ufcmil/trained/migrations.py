@@ -24,6 +24,21 @@ def _states_votes_and_sizes(card: dict[str, Any]) -> None:
         calibration["sizes"] = sizes and asdict(sizes)
 
 
+def _names_its_network(card: dict[str, Any]) -> None:
+    """Released networks shared one set of settings. Each kind keeps only its own."""
+    network = card["network"]
+    network["negative"] = card["classes"]["negative"]
+    if network["architecture"] != "ufc-mil":
+        network["kind"] = "blank" if network["architecture"] == "blank" else "baseline"
+    elif not network["local_head"]:
+        network["kind"] = "paper"
+    elif network["pooling"] != "focal":
+        network["kind"] = "local-head"
+    else:
+        members = network["heads"]
+        network |= {"kind": "focal", "members": members, "hidden": network["width"] // members}
+
+
 CARD_STEPS = {
     2: adding(
         network={
@@ -45,5 +60,5 @@ CARD_STEPS = {
     10: adding(guided={"shares": []}, **WITH_READING),
     11: adding(taught=[], fitted_patients=[], calibrated_on=[]),
     12: adding(training_slides=None, calibration_slides=None, calibration={"cases": None}),
-    13: adding(),  # it may mark unfamiliar tissue and other stains
+    13: _names_its_network,
 }

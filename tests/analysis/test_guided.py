@@ -29,6 +29,7 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Tiling, Zoom
 from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.legacy.guide import Guide
 from napari_ufcmil.reports.tables import write_patches
 from napari_ufcmil.results import exploring, ruling
 from napari_ufcmil.results.maps import maps_by_kind
@@ -36,10 +37,10 @@ from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.results.storage import RESULT_NAME, load_result, write_result
 from napari_ufcmil.results.summary import all_warnings, describe_patch
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tree import build_tree, every_patch, tissue_parents
+from napari_ufcmil.slide.tree import build_tree, every_patch, highest_below, tissue_parents
 from napari_ufcmil.trained.bundle import load_bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.guide import Guide
+from napari_ufcmil.trained.zoom import ByTheMaps, chosen_by
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.worklist.entry import Entry
 from napari_ufcmil.worklist.stored import look_up, save_result
@@ -47,9 +48,9 @@ from napari_ufcmil.worklist.worklist import Worklist
 from ufcmil_train.cohort.annotations.grid import Frame
 from ufcmil_train.cohort.annotations.outlines import grid_of
 from ufcmil_train.evaluation.guided_metrics import lesions_of
-from ufcmil_train.fitting.guide import highest_below
 
-# Each patch's one feature is its guess.
+# Each patch's one feature is its log-odds, or the guess of a released model's guide.
+BY_MAPS = ByTheMaps(lambda bag: [rows * [0, 1] for rows in bag.features], 0)
 AS_GIVEN = Guide(np.array([[1, 0]] * 3, np.float32), shares=(0.25, 0.06))
 BY_THRESHOLD = Guide(AS_GIVEN.probes, thresholds=(0.0, 0.0))
 EITHER = pytest.mark.parametrize("guide", [AS_GIVEN, BY_THRESHOLD])
@@ -59,7 +60,7 @@ def chosen_grids(guide, coarse, middle, finest):
     tree = build_tree(np.ones(finest.shape, bool), TILING, 0.5)
     grids = zip(tree, (coarse, middle, finest), strict=True)
     bag = Bag(tree, tuple(grid[tuple(level.cells.T)][:, None] for level, grid in grids))
-    chosen = zip(tree, guide.choose(bag), strict=True)
+    chosen = zip(tree, chosen_by(guide, bag), strict=True)
     return [level.to_grid(mask, False) for level, mask in chosen]
 
 
@@ -67,7 +68,7 @@ def bland():
     return [np.full((side, 4 * side), -5, np.float16) for side in (1, 2, 4)]
 
 
-@EITHER
+@pytest.mark.parametrize("guide", [BY_MAPS, AS_GIVEN, BY_THRESHOLD])
 def test_only_what_is_suspicious_is_zoomed(guide):
     coarse, middle, finest = bland()
     coarse[0, 1] = middle[0, 3] = middle[0, 7] = 1  # the last is hidden under a bland patch
@@ -104,10 +105,12 @@ def test_a_stain_that_moves_every_guess_changes_no_choice():
     assert [each.sum() for each in chosen[0]] == [4, 4, 4]
 
 
-def test_a_new_guide_encodes_a_fifth_of_a_clean_slide(model_file):
-    shares = load_bundle(model_file, CPU).guide.shares
-    assert (1 + 4 * shares[0] + 16 * shares[1]) / 21 == pytest.approx(1 / 21 + 0.15)
-    assert 4 * shares[0] == pytest.approx(16 * shares[1])
+def test_doubt_is_zoomed_like_suspicion_and_a_bland_slide_not_at_all():
+    coarse, middle, finest = bland()
+    assert [each.sum() for each in chosen_grids(BY_MAPS, coarse, middle, finest)] == [4, 0, 0]
+    coarse[0, :3] = 9, -2, -2.2  # the entropies are 0.002, 0.53 and 0.47
+    second = chosen_grids(BY_MAPS, coarse, middle, finest)[1]
+    assert second[0].tolist() == [True] * 4 + [False] * 4
 
 
 @EITHER
@@ -122,18 +125,19 @@ def test_a_bland_slide_still_has_its_most_suspicious_patch_zoomed(guide):
 @given(
     st.integers(0, 999),
     st.sampled_from([(2, 0.5), (2, 1, 0.5), (8, 4, 1, 0.5)]),
-    st.sampled_from(["shares", "thresholds"]),
+    st.sampled_from(["maps", "shares", "thresholds"]),
 )
 def test_the_guide_reads_nothing_that_it_did_not_ask_for(seed, mpps, rule):
     random = np.random.default_rng(seed)
     tree = build_tree(random.random((20, 33)) < 0.7, Tiling(mpps, 32), 0.5)
     whole = Bag(tree, tuple(random.normal(-1, 1, (len(m), 1)) for m in every_patch(tree)))
-    guide = Guide(np.array([[1, 0]] * len(mpps), np.float32), **{rule: (0.1,) * (len(mpps) - 1)})
+    probes = np.array([[1, 0]] * len(mpps), np.float32)
+    guide = BY_MAPS if rule == "maps" else Guide(probes, **{rule: (0.1,) * (len(mpps) - 1)})
     filling = Bag(tree, tuple(np.full_like(rows, 99) for rows in whole.features))
     for wanted in guide.rounds(lambda: filling):
         for rows, true, mask in zip(filling.features, whole.features, wanted, strict=True):
             rows[mask] = true[mask]
-    np.testing.assert_equal(wanted, guide.choose(whole))
+    np.testing.assert_equal(wanted, chosen_by(guide, whole))
     np.testing.assert_equal(whole.only(wanted).usable, wanted)
 
 
@@ -253,10 +257,8 @@ def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, t
     pixels = slide_pixels("tumour", 100)
     pixels[224:256, 320:352] = pixels[96:128, 160:192]
     bundle = load_bundle(model_file, CPU)
-    card = replace(
-        bundle.card, guided=replace(bundle.card.guided, thresholds=(99.0, 99.0), shares=())
-    )
-    replace(bundle, card=card).save(tmp_path / "strict.ufcmil")
+    bundle.network.readout_of(0).map_scaling.shift[0] += 99
+    bundle.save(tmp_path / "strict.ufcmil")
     analyser = Analyser(tmp_path / "strict.ufcmil", store=tmp_path, zoom=Zoom.GUIDED)
     with open_slide(write_tiff(tmp_path / "speck.tiff", pixels)) as slide:
         before, box = analyser.analyse(slide), (321, 225, 350, 250)
@@ -321,12 +323,13 @@ def test_a_model_without_guided_zoom_says_why(model_file, slide, tmp_path, capsy
     old = Path(__file__).parents[1] / "formats" / "v2" / "model.ufcmil"
     assert ufcmil("predict", slide.path, "--model", old, "--out", tmp_path, "--zoom", "guided") == 2
     assert "trained by an earlier release" in capsys.readouterr().err
-    card, arrays = MODEL_FORMAT.read(model_file)
+    card, _ = MODEL_FORMAT.read(model_file)
     subtyping = {
         name: replace(getattr(card, name), negative=None) for name in ("classes", "network")
     }
     with pytest.raises(UfcmilError, match=r"takes UFC-MIL trained on slides .* a negative class"):
         replace(card, **subtyping, guided=None, calibration=None).require_zoom("guided", old)
+    card, arrays = MODEL_FORMAT.read(old.parents[1] / "v11" / "model.ufcmil")
     del arrays["guide.probes"]
     MODEL_FORMAT.write(tmp_path / "m.ufcmil", card, arrays)
     with pytest.raises(UfcmilError, match="do not fit"):

@@ -26,10 +26,11 @@ from napari_ufcmil.analysis.from_features import FromFeatures
 from napari_ufcmil.base import limits
 from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.progress import silent
-from napari_ufcmil.base.settings import Classes, NetworkSettings
+from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.imported.reading import read_patches
 from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.model.settings import UfcMilSettings
 from napari_ufcmil.plugin.reader import get_reader
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.slide.slide import open_slide
@@ -253,7 +254,7 @@ def supplied(folder, slide=None, **imported):
     """What a model of these very features is given, with changes to what it knows of them."""
     pipeline = Importer([folder]).survey().pipeline
     pipeline = replace(pipeline, imported=replace(pipeline.imported, **imported))
-    network = NetworkSettings(WIDTH, len(pipeline.tiling.mpps), 2)
+    network = UfcMilSettings(WIDTH, len(pipeline.tiling.mpps), 2)
     card = ModelCard(Classes(("normal", "tumour")), pipeline, network)
     source = FromFeatures(card, folder / "model", FeatureStore(), [folder])
     return next(source.bags(slide, "a", silent, None))

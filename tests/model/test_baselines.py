@@ -7,20 +7,21 @@ from support import CPU, hand_made_result, random_bag
 from torchmil.models.transmil import PPEG
 from torchmil.nn import AttentionPool
 
-from napari_ufcmil.base.settings import NetworkSettings, Position
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.baselines.ds_mil import DualStream
 from napari_ufcmil.model.baselines.graph import GraphAttention, edges
-from napari_ufcmil.model.catalogue import ARCHITECTURES, new_network
+from napari_ufcmil.model.catalogue import BASELINES
 from napari_ufcmil.model.losses import Target
 from napari_ufcmil.model.position import Ppeg, rotated
+from napari_ufcmil.model.settings import BaselineSettings, PaperSettings, Position
 from napari_ufcmil.trained.bundle import Bundle, load_bundle, network_input
+from napari_ufcmil.trained.networks import new_network
 from ufcmil_train.compare.generated_bags import bag_types
 from ufcmil_train.fitting.udls import udls_factors
 
-SMALL = NetworkSettings(8, 3, 2, local_head=False, width=16, landmarks=8)
-EVERY = [replace(SMALL, architecture=each) for each in ARCHITECTURES]
-EVERY += [replace(SMALL, position=each) for each in list(Position)[1:]]
+SMALL, PAPER = (kind(8, 3, 2, 0, 16, landmarks=8) for kind in (BaselineSettings, PaperSettings))
+EVERY = {each: replace(SMALL, architecture=each) for each in BASELINES}
+EVERY |= {each.value: replace(PAPER, position=each) for each in Position}
 
 
 def bundle_of(settings):
@@ -29,7 +30,7 @@ def bundle_of(settings):
     return Bundle(card, new_network(settings))
 
 
-@pytest.mark.parametrize("settings", EVERY, ids=lambda s: f"{s.architecture}-{s.position}")
+@pytest.mark.parametrize("settings", EVERY.values(), ids=EVERY)
 def test_every_model_learns_saves_and_scores_coarse_levels_alone(settings, tmp_path):
     bundle, bag = bundle_of(settings), random_bag(5, 7, 8)
     network, levels = bundle.network.eval(), network_input(bag, CPU)
@@ -52,7 +53,7 @@ def test_only_a_position_makes_the_layout_matter():
     spread = replace(bag.tree[2], cells=bag.tree[2].cells * 3)
     moved = replace(bag, tree=(*bag.tree[:2], spread))
     for position in Position:
-        bundle = bundle_of(replace(SMALL, position=position))
+        bundle = bundle_of(replace(PAPER, position=position))
         before, after = (bundle.score(each).patch_logits[2] for each in (bag, moved))
         assert np.array_equal(before, after) == (position in (Position.NONE, Position.PPEG))
 

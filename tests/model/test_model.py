@@ -11,7 +11,10 @@ from scipy.stats import logistic
 from support import CPU, hand_made_result, random_bag
 
 from napari_ufcmil.base.device import computing_at
-from napari_ufcmil.base.settings import NetworkSettings, Tiling
+from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.legacy.local_head import LocalHeadMil
+from napari_ufcmil.legacy.settings import LocalHeadSettings
+from napari_ufcmil.legacy.smoothing import smooth
 from napari_ufcmil.model import attention
 from napari_ufcmil.model.attention import (
     Attention,
@@ -19,11 +22,11 @@ from napari_ufcmil.model.attention import (
     pseudo_inverse,
     segment_means,
 )
-from napari_ufcmil.model.heads import LocalHead
+from napari_ufcmil.model.heads import AttentionPooling
 from napari_ufcmil.model.mask import fuse, patch_entropy, uncertainty_mask
 from napari_ufcmil.model.neighbours import NeighbourAttention
-from napari_ufcmil.model.smoothing import smooth
-from napari_ufcmil.model.ufcmil import UfcMil
+from napari_ufcmil.model.paper import PaperMil
+from napari_ufcmil.model.settings import PaperSettings
 from napari_ufcmil.trained.bundle import network_input
 
 
@@ -32,8 +35,8 @@ def seeded():
     torch.manual_seed(0)
 
 
-def small_network(levels=3, classes=2, local_head=True, landmarks=16):
-    return UfcMil(NetworkSettings(8, levels, classes, local_head, 16, 2, landmarks, "conjunctive"))
+def small_network(levels=3, classes=2, landmarks=16):
+    return PaperMil(PaperSettings(8, levels, classes, width=16, heads=2, landmarks=landmarks))
 
 
 def kernel(a, b):
@@ -137,18 +140,18 @@ def test_fusion_by_hand():
 
 
 def test_gradient_passes_from_a_fine_prediction_through_the_mask():
-    network = small_network(local_head=False).train()
+    network = small_network().train()
     coarse_logits = []
     network.head.register_forward_hook(lambda _, __, logits: coarse_logits.append(logits))
     outputs = network(network_input(random_bag(8, 8, 8), CPU))
     # The coarse patch logits reach the finer levels by no other way than the mask.
-    (gradient,) = torch.autograd.grad(outputs[1].token_logits[1], coarse_logits[0])
+    (gradient,) = torch.autograd.grad(outputs[1].slide_logits[1], coarse_logits[0])
     assert (gradient[1:].abs().sum(1) > 0).all()
     assert gradient.isfinite().all()
 
 
 def test_the_whole_model_agrees_with_a_dense_reference():
-    network, bag = small_network(local_head=False, landmarks=200).eval(), random_bag(8, 12, 8)
+    network, bag = small_network(landmarks=200).eval(), random_bag(8, 12, 8)
     network.feature_mean.normal_()
     network.feature_std.uniform_(0.5, 2)
     network.head[-1].weight.data *= 4
@@ -172,8 +175,8 @@ def test_the_whole_model_agrees_with_a_dense_reference():
     assert 0 < torch.cat(masks[:2]).mean() < 1
 
 
-def test_the_local_head_pools_conjunctively_and_scores_patches_alone():
-    head, features = LocalHead(8, 16, 3).eval(), torch.randn(20, 8)
+def test_conjunctive_pooling_follows_its_equation_and_scores_patches_alone():
+    head, features = AttentionPooling(8, 16, 3, "conjunctive").eval(), torch.randn(20, 8)
     logits, pooled = head(features)
     attention_weights = head.attend(head.embed(features)).softmax(0)
     torch.testing.assert_close(pooled.exp(), attention_weights @ logits.softmax(1))
@@ -182,7 +185,7 @@ def test_the_local_head_pools_conjunctively_and_scores_patches_alone():
 
 @pytest.mark.parametrize("pooling", ["attention", "additive"])
 def test_the_other_poolings_follow_their_equations(pooling):
-    head, features = LocalHead(8, 16, 3, pooling).eval(), torch.randn(20, 8)
+    head, features = AttentionPooling(8, 16, 3, pooling).eval(), torch.randn(20, 8)
     hidden = head.embed(features)
     terms = [a * h for a, h in zip(head.attend(hidden).softmax(0), hidden, strict=True)]
     expected = (
@@ -203,11 +206,14 @@ def test_smoothing_agrees_with_a_dense_reference():
 
 
 def test_the_finest_local_head_weighs_as_much_as_all_class_tokens():
-    settings = NetworkSettings(8, 3, 2, True, 16, 2, pooling="conjunctive")
-    outputs = UfcMil(settings).eval()(network_input(random_bag(8, 8, 8), CPU))
+    settings = LocalHeadSettings(8, 3, 2, 0, width=16, heads=2)
+    network, levels = LocalHeadMil(settings).eval(), network_input(random_bag(8, 8, 8), CPU)
+    tokens = []
+    network.head.register_forward_hook(lambda _, __, logits: tokens.append(logits))
+    level_logits = torch.stack([output.slide_logits for output in network(levels)]).detach().numpy()
     card = replace(hand_made_result(np.array([[0.5]])).card, network=settings)
-    level_logits = torch.stack([output.slide_logits for output in outputs]).detach().numpy()
-    expected = (sum(output.token_logits for output in outputs) / 3 + outputs[2].pooled_log_p) / 2
+    pooled = network.local_heads[2](levels[2].features.float()).pooled_log_p
+    expected = (sum(tokens) / 3 + pooled) / 2
     np.testing.assert_allclose(card.slide_logits(level_logits), expected.detach(), atol=1e-6)
 
 
@@ -244,11 +250,9 @@ def test_under_autocast_the_pseudo_inverse_stays_fp32(monkeypatch):
 def test_no_tensor_is_made_on_another_device_than_the_inputs():
     # Mixing the meta device with the CPU fails as mixing a GPU with it does.
     meta = torch.device("meta")
-    network = small_network()
-    network.smoothing = 0  # its shapes depend on the data, which that device lacks
-    outputs = network.to(meta).train()(network_input(random_bag(8, 8, 8), meta))
+    outputs = small_network().to(meta).train()(network_input(random_bag(8, 8, 8), meta))
     outputs[-1].slide_logits.sum().backward()
-    assert {tensor.device for *tensors, _votes in outputs for tensor in tensors} == {meta}
+    assert {tensor.device for tensors in outputs for tensor in tensors} == {meta}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
@@ -259,14 +263,14 @@ import torch
 from support import CPU, random_bag
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.trained.bundle import network_input
-from napari_ufcmil.model.catalogue import new_network
-from napari_ufcmil.base.settings import NetworkSettings
+from napari_ufcmil.trained.networks import new_network
+from napari_ufcmil.model.settings import PaperSettings, UfcMilSettings
 tree, some = random_bag(250, 400, 1).tree, random_bag(30, 30, 1536).features[-1]
 bag = Bag(tree, tuple(np.resize(some, (level.tissue.sum(), 1536)) for level in tree))
 with torch.inference_mode():
     levels = network_input(bag, CPU)
-    for changes in ({}, {"pooling": "conjunctive"}):
-        finest = new_network(NetworkSettings(1536, 3, 2, negative=0, **changes)).eval()(levels)[-1]
+    for kind in (UfcMilSettings, PaperSettings):
+        finest = new_network(kind(1536, 3, 2, negative=0)).eval()(levels)[-1]
         assert finest.patch_logits.shape == (100_000, 2) and finest.slide_logits.isfinite().all()
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """

@@ -17,9 +17,10 @@ from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import atomic_path
 from napari_ufcmil.base.progress import silent
-from napari_ufcmil.base.settings import NetworkSettings, Tiling, Zoom
+from napari_ufcmil.base.settings import Tiling, Zoom
 from napari_ufcmil.features.int8 import GRAPH_FORMAT
 from napari_ufcmil.features.store import BAG_FORMAT, PART_FORMAT, BagKey, FeatureStore, read_bag
+from napari_ufcmil.model.settings import UfcMilSettings
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.model_facts import model_facts
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
@@ -352,7 +353,7 @@ def test_old_files_keep_their_own_settings_and_not_todays_defaults():
 def test_a_new_model_gets_the_defaults_that_the_settings_state(model_file):
     card, _ = MODEL_FORMAT.read(model_file)
     assert card.pipeline.tiling == Tiling(patch_px=32)
-    assert card.network == NetworkSettings(card.network.feature_dim, 3, 2, negative=0)
+    assert card.network == UfcMilSettings(card.network.feature_dim, 3, 2, negative=0)
 
 
 def test_a_model_that_this_release_lacks_is_refused_by_name(tmp_path):

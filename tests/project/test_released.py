@@ -2,18 +2,14 @@
 
 import json
 import shutil
-from functools import partial
 from pathlib import Path
 
 import pytest
 import surface
-import torch
-from support import CPU, read_csv, ufcmil, ufcmil_train
+from support import read_csv, ufcmil, ufcmil_train
 
 import napari_ufcmil
-from napari_ufcmil.base.settings import NetworkSettings
-from napari_ufcmil.trained.bundle import load_bundle
-from ufcmil_train.fitting import learner
+from napari_ufcmil.trained.card import MODEL_FORMAT
 
 RELEASED = Path(__file__).parents[1] / "formats" / "released"
 SURFACE = json.loads((RELEASED / "surface.json").read_text("utf-8"))
@@ -50,11 +46,6 @@ def written(tmp_path_factory):
 def test_every_column_keeps_its_place_and_every_key_stays(written, output, then):
     now = written[1][output]
     assert now[: len(then)] == then if output.endswith(".csv") else set(now) >= set(then)
-
-
-def test_a_comparison_finds_the_trials_that_the_release_finished(written):
-    trials = {path.name for path in (written[0] / "compare" / "trials").glob("*.safetensors")}
-    assert trials == {path.name for path in (RELEASED / "trials").iterdir()}
 
 
 def as_numbers(row):
@@ -94,17 +85,8 @@ def test_a_program_gets_those_answers_too():
     assert result.probabilities["tumour"] == pytest.approx(float(then["p_tumour"]), abs=2e-3)
 
 
-def test_a_fit_that_the_release_began_is_carried_on(tmp_path, monkeypatch, capsys):
+def test_a_fit_that_the_release_began_is_made_anew_from_its_features(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASED / "interrupted", tmp_path / "run"))
-    # The example is narrow, so that its files are small.
-    monkeypatch.setattr(learner, "NetworkSettings", partial(NetworkSettings, width=8))
-    options = ["--epochs", 4, "--learning-rate", 0.003, "--device", "cpu", "--out", "."]
-    assert ufcmil_train("fit", *options) == 0
-    messages = capsys.readouterr().err
-    assert "Resuming: 4 maps epochs" in messages
-    assert "Resuming: 2 main epochs" in messages
-    now, then = (load_bundle(Path(f"{n}.ufcmil"), CPU) for n in ("model", "uninterrupted"))
-    assert now.card.network.pooling == "conjunctive"
-    # SRLS, which has since been corrected, leaves these alone.
-    heads = [bundle.network.local_heads.state_dict() for bundle in (now, then)]
-    torch.testing.assert_close(*heads, rtol=0, atol=0)
+    assert ufcmil_train("fit", "--epochs", 1, "--device", "cpu", "--out", ".") == 0
+    now, then = (MODEL_FORMAT.read(Path(f"{n}.ufcmil"))[0] for n in ("model", "uninterrupted"))
+    assert (now.network.kind, now.fitted_on) == ("ufc-mil", then.fitted_on)

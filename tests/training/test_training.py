@@ -105,7 +105,7 @@ def test_the_calibration_and_test_slides_leave_the_weights_alone(run_copy, tmp_p
 def test_srls_has_a_schedule_of_its_own_and_so_changes_the_papers_model(trained):
     cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
     train, validation, journal = cohort.members[:4], cohort.members[4:6], Journal()
-    paper = replace(Recipe(epochs=20, patience=20, guided_epochs=0).of_paper(), srls_epochs=1)
+    paper = replace(Recipe(epochs=20, patience=20, guided=False).of_paper(), srls_epochs=1)
     plain, smoothed = (
         fit_model(Fit(cohort, train, validation, recipe, CPU, journal=journal)).network
         for recipe in (replace(paper, last_epochs="none"), paper)
@@ -119,7 +119,7 @@ def test_srls_has_a_schedule_of_its_own_and_so_changes_the_papers_model(trained)
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_the_papers_training_loop_works_under_mixed_precision(trained, monkeypatch, precision):
     cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
-    recipe = Recipe(epochs=1, srls_epochs=0, guided_epochs=0, pooling="conjunctive")
+    recipe = Recipe(epochs=1, srls_epochs=0, guided=False).of_paper()
     arguments = (cohort, cohort.members[:6], cohort.members[6:8], recipe, CPU)
     full = fit_model(Fit(*arguments)).score(cohort.bag(cohort.members[9])).level_logits
     monkeypatch.setattr(learner, "usable_precision", lambda *_: precision)
@@ -131,7 +131,7 @@ def test_another_seed_and_the_paper_preset(run_copy, trained):
     options = ["--seed", 1, "--preset", "paper", "--epochs", 1, "--split", "8,2,4,2"]
     assert ufcmil_train("fit", "--out", run_copy, *options) == 0
     assert read_csv(run_copy / "splits.csv") != read_csv(trained / "splits.csv")
-    assert not load_bundle(run_copy / "model.ufcmil", CPU).network.local_heads
+    assert load_bundle(run_copy / "model.ufcmil", CPU).card.network.kind == "paper"
     assert not (run_copy / "metrics.json").exists()
     assert ufcmil_train("evaluate", "--out", run_copy) == 2
 
@@ -208,7 +208,7 @@ def test_a_flawed_cohort_stops_with_one_message(small_cohort, tiny_weights, caps
 
 def test_a_non_finite_loss_names_the_slide(run_copy, monkeypatch, capsys):
     monkeypatch.setattr(
-        "napari_ufcmil.model.ufcmil.patch_wise_loss", lambda *_: torch.tensor(torch.nan)
+        "napari_ufcmil.model.paper.patch_wise_loss", lambda *_: torch.tensor([torch.nan])
     )
     assert ufcmil_train("fit", "--out", run_copy, "--preset", "paper") == 2
     assert "not a finite number on slide 0" in capsys.readouterr().err

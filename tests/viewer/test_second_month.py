@@ -254,7 +254,7 @@ def test_training_works_in_the_same_way(qtbot, panel, folder, monkeypatch):
         write_tiff(folder / f"{n}.tiff", slide_pixels("normal" if n % 2 else "tumour", 400 + n))
     shutil.rmtree(folder / "results")
     diagnose(folder, range(18))
-    monkeypatch.setattr("ufcmil_train.improving.RECIPE", replace(RECIPE, epochs=2, guided_epochs=0))
+    monkeypatch.setattr("ufcmil_train.improving.RECIPE", replace(RECIPE, epochs=2, guided=False))
     panel.open(folder)
     settle(qtbot, panel)
     click(panel.worklist.train)

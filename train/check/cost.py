@@ -7,14 +7,15 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from napari_ufcmil.base.device import computing_at
-from napari_ufcmil.base.settings import EncoderSpec, NetworkSettings, Precision
+from napari_ufcmil.base.settings import EncoderSpec, Precision
 from napari_ufcmil.features.encoder import Encoder
-from napari_ufcmil.model.focal import Committee
+from napari_ufcmil.model.committee import Committee
+from napari_ufcmil.model.settings import UfcMilSettings
 
 from ..fitting.descent import Descent
-from ..fitting.focal.learner import total_steps
-from ..fitting.focal.practice import BATCH
 from ..fitting.recipe import Training
+from ..fitting.ufcmil import committees, context
+from ..fitting.ufcmil.practice import BATCH
 
 _MATRIX = 1024
 # Networks reach about this share of the speed of one large product, and int8 this multiple.
@@ -22,8 +23,9 @@ _EFFICIENCY, _INT8_GAIN = 0.7, 3.0
 # One core decodes and resamples about so many pixels a second, and a GPU waits for the cores.
 _READ_PIXELS_PER_SECOND = 40e6
 _TIMED_PATCHES = 2000
-# Beside a pass for each round: the first guess, the readouts, the guide and the reference.
+# Beside a pass for each round: the first guess, the readouts and the reference.
 _OTHER_PASSES, _OVERHEAD = 20, 2
+_CONTEXT_STEP_SECONDS = 0.015  # on the CPU, whatever the features
 
 
 def encoder_cost(
@@ -48,14 +50,17 @@ def training_seconds(
     patches: float, width: int, levels: int, recipe: Training, device: torch.device
 ) -> float:
     """One fit of the default model to so many patches: steps of a fixed size, and passes."""
-    committee = Committee(NetworkSettings(width, levels, 2)).to(device)
+    committee = Committee(width, UfcMilSettings.members, UfcMilSettings.hidden, 2).to(device)
     descent = Descent(committee, 1e-6, 1, "fp32")
     stored = torch.ones((_TIMED_PATCHES, width), dtype=torch.float16, device=device)
     step = _fastest(lambda: descent.take(0, committee(stored[:BATCH].float()).mean()))
     with torch.no_grad():
         one_pass = _fastest(lambda: committee((stored.float() - 1) / 2, slice(1)).sum().item())
     passes = (recipe.epochs + _OTHER_PASSES) * patches / _TIMED_PATCHES
-    return _OVERHEAD * (total_steps(recipe.epochs, levels) * step + passes * one_pass)
+    each_level = [(recipe.epochs, n == levels - 1) for n in range(levels)]
+    steps = sum(committees.steps_of(*each) for each in each_level)
+    in_context = _CONTEXT_STEP_SECONDS * sum(context.steps_of(*each) for each in each_level)
+    return _OVERHEAD * (steps * step + passes * one_pass) + in_context
 
 
 def _fastest(work: Callable[[], object]) -> float:

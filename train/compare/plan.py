@@ -6,8 +6,8 @@ from typing import Annotated
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.options import option
-from napari_ufcmil.base.settings import UFC_MIL
 from napari_ufcmil.model.catalogue import BASELINES
+from napari_ufcmil.model.settings import UFC_MIL
 
 from ..fitting.recipe import Recipe
 

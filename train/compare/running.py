@@ -67,7 +67,7 @@ class Comparison:
     ) -> None:
         self._folder, self._plan, self._device, self._progress = folder, plan, device, progress
         # No model may learn from annotations that the others cannot use.
-        self._recipe = replace(recipe, train_on_masks=False, guided_epochs=0)
+        self._recipe = replace(recipe, train_on_masks=False, guided=False)
 
     def run(self, cohort: Cohort) -> Findings:
         plan, divisions = self._plan, list(self._divisions(cohort))

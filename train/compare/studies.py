@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_ufcmil.base.settings import Position
+from napari_ufcmil.model.settings import Part, Position
 from napari_ufcmil.uncertainty.probability import softmax
 
 from ..evaluation.predictions import Predictions
@@ -70,8 +70,20 @@ def calibration(trials: Trials, model: str) -> Iterator[StudyRow]:
         yield StudyRow(f"Calibration of {model}", name, trials.predictions(method()))
 
 
+def ablated(whole: Recipe) -> dict[str, Recipe]:
+    """The default network, and the same without each of the paper's parts."""
+    blocks = {part: tuple(each for each in Part if each != part) for part in Part}
+    return {
+        "whole": whole,
+        **{f"without {part}": replace(whole, parts=others) for part, others in blocks.items()},
+        "without the patch-wise loss": replace(whole, delta=None),
+        "without SRLS": replace(whole, last_epochs="none"),
+        "without any of them": replace(whole, parts=(), last_epochs="none"),
+    }
+
+
 def ablations(trials: Trials) -> Iterator[StudyRow]:
-    """Vary the paper's model, without a temperature, which would hide what SRLS does."""
+    """Vary both networks, without a temperature, which would hide what SRLS does."""
     whole = recipe_of(PAPER, trials.recipe)
     parts = {
         "whole": whole,
@@ -83,6 +95,7 @@ def ablations(trials: Trials) -> Iterator[StudyRow]:
     }
     tables = {"Ablations": parts}
     if trials.cohort.pipeline.placed:
+        tables["Parts of the default"] = ablated(trials.recipe)
         tables["Position"] = {each.value: replace(whole, position=each) for each in Position}
     for table, recipes in tables.items():
         for name, recipe in recipes.items():

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from napari_ufcmil.base.container import Arrays, Format, adding, if_sound
+from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.trained.bundle import Bundle, network_input
 from napari_ufcmil.uncertainty.probability import softmax
@@ -24,7 +25,6 @@ from ..evaluation.predictions import Predictions
 from ..fitting.checkpoints import Journal
 from ..fitting.curve import Epoch
 from ..fitting.fit import fit_model
-from ..fitting.keys import stored_name
 from ..fitting.learner import Fit
 from ..fitting.recipe import Recipe
 
@@ -68,7 +68,7 @@ class Trials:
         cohort, splits = self.cohort, self.splits
         self._held_out = [*splits["calibration"], *splits["test"]]
         self._identity = (cohort.classes, cohort.pipeline, list(splits.values()), self._device.type)
-        self._checkpoints = self._folder / stored_name(self._identity)
+        self._checkpoints = self._folder / text_digest(self._identity)
 
     def scores(self, recipe: Recipe, keep_model: bool = False) -> Outcome:
         lacking = keep_model and not self.model_file(recipe).exists()
@@ -104,9 +104,7 @@ class Trials:
         Journal(self._checkpoints).clear()
 
     def _path(self, kind: str, recipe: Recipe) -> Path:
-        # Trials of version 1 smoothed labels at a learning rate of nearly 0, and do not compare.
-        kind += "" if recipe.last_epochs == "none" else " on a schedule of its own"
-        return self._folder / f"{stored_name(kind, self._identity, recipe)}.safetensors"
+        return self._folder / f"{text_digest(kind, self._identity, recipe)}.safetensors"
 
     def _stored(
         self,

@@ -67,14 +67,14 @@ def tested(bundle: Bundle, cohort: Cohort, members: Sequence[Member], progress: 
 def guided_figures(
     bundle: Bundle, cohort: Cohort, members: Sequence[Member], progress: Progress
 ) -> dict[str, Any] | None:
-    if bundle.guide is None:
+    if bundle.card.guided is None:
         return None
     guided = bundle.at_zoom(Zoom.GUIDED)
     card = guided.card
     assert card.calibration
     scored = score_slides(guided, cohort, members, progress)
     figures = evaluate_slides(scored, card.classes, card.calibration, card.seed)
-    return figures | evaluate_zoom(bundle.guide, cohort, members)
+    return figures | evaluate_zoom(guided, cohort, members)
 
 
 @dataclass(frozen=True)

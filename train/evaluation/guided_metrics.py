@@ -12,10 +12,9 @@ from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.base.units import SIZE_CLASSES, size_class
 from napari_ufcmil.results.deposits import greatest_extent, join_patches
 from napari_ufcmil.slide.tree import PatchLevel, row_runs
-from napari_ufcmil.trained.guide import Guide
+from napari_ufcmil.trained.bundle import Bundle
 
 from ..cohort.cohort import Cohort, Member
-from ..fitting.guide import share_encoded
 
 
 class Lesion(NamedTuple):
@@ -26,15 +25,15 @@ class Lesion(NamedTuple):
     area_reached: float
 
 
-def evaluate_zoom(guide: Guide, cohort: Cohort, members: Sequence[Member]) -> dict[str, Any]:
+def evaluate_zoom(guided: Bundle, cohort: Cohort, members: Sequence[Member]) -> dict[str, Any]:
     """Measure guided zoom. Lesion is reached where it is encoded, whatever it then scores."""
     shares, by_slide, tiling = [], [], cohort.pipeline.tiling
     for member in members:
-        bag = cohort.bag(member)
-        chosen = guide.choose(bag)
-        shares.append(share_encoded(bag.tree, chosen))
+        bag = guided.seen(cohort.bag(member))
+        assert bag.encoded
+        shares.append(bag.share_encoded)
         if (grid := cohort.lesion_grid(member)) and grid.lesion.any():
-            found = lesions_of(grid.lesion, bag.tree[-1], chosen[-1], tiling, grid.outline)
+            found = lesions_of(grid.lesion, bag.tree[-1], bag.encoded[-1], tiling, grid.outline)
             by_slide.append(list(found))
     by_size = {
         size: [lesion for slide in by_slide for lesion in slide if lesion.size == size]

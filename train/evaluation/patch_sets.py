@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from napari_ufcmil.model.focal import FocalMil
+from napari_ufcmil.model.ufcmil import UfcMil
 from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.uncertainty.probability import softmax
 
@@ -14,7 +14,7 @@ from .metrics import auc
 def patch_auc(bundle: Bundle, features: np.ndarray, labels: np.ndarray) -> float | None:
     """The AUC of the finest patches' own scores, to which no neighbour lends anything."""
     network = bundle.network.eval()
-    assert isinstance(network, FocalMil)
+    assert isinstance(network, UfcMil)
     rows = torch.from_numpy(features).to(bundle.device)
     standard = (rows - network.feature_mean[-1]) / network.feature_std[-1]
     return auc(softmax(network.committee_of(-1).logits(standard).cpu().numpy()), labels)

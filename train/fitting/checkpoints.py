@@ -13,11 +13,10 @@ import torch
 from torch import Tensor
 
 from napari_ufcmil.base.container import Arrays, Format, if_sound
-from napari_ufcmil.base.files import require_writable
+from napari_ufcmil.base.files import require_writable, text_digest
 
 from .curve import Epoch
 from .descent import Descent
-from .keys import stored_name
 
 _SAVE_EVERY_SECONDS = 5.0
 
@@ -49,7 +48,7 @@ class Journal:
 
     def path(self, stage: str, settings: object) -> Path | None:
         """A stage's checkpoint file, named by all the `settings` that decide its outcome."""
-        return self.folder and self.folder / f"{stored_name(stage, settings)}.safetensors"
+        return self.folder and self.folder / f"{text_digest(stage, settings)}.safetensors"
 
     def clear(self) -> None:
         if self.folder and self.folder.is_dir():

@@ -1,25 +1,25 @@
-"""Fitting a model: its network, a temperature, then guided zoom."""
+"""Fitting a model: its network with a temperature, what it finds familiar, and guided zoom."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from napari_ufcmil.base.device import on_one_core
+from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.trained.card import GuidedZoom
 
 from ..cohort.cohort import digest_of
 from ..cohort.population import population_of
-from .attention.learner import AttentionLearner
-from .attention.local_heads import FIRST_STAGE
-from .focal.learner import FocalLearner
-from .guide import fit_guide
 from .known import lesion_examples, with_known
-from .learner import Fit, Learner
-from .recipe import Recipe
+from .learner import Fit, TrainingSet
+from .temperature import fit_temperature
+from .ufcmil.fit import fit_ufcmil
+from .whole_slides import fit_baseline, fit_paper
 
 _log = logging.getLogger("ufcmil")
 # Threads gain nothing on smaller bags, and on a busy machine they only wait for each other.
@@ -28,67 +28,58 @@ _FEW_PATCHES = 256
 
 def fit_model(fit: Fit) -> Bundle:
     """Return a model with a temperature and no thresholds. It sees no other split."""
-    with _learner_of(fit) as learner:
-        seen = (*fit.train, *fit.validation)
+    with _training_set(fit) as data:
+        bundle, seen = _fit_network(fit, data), (*fit.train, *fit.validation)
         card = replace(
-            learner.bundle.card,
-            temperature=learner.learn(),
+            bundle.card,
             training_slides=population_of(
                 fit.cohort, seen, (len(fit.cohort.bag(member).features[-1]) for member in seen)
             ),
             fitted_on=tuple(sorted(member.fingerprint for member in seen)),
             fitted_digest=digest_of(seen),
         )
-        bundle = Bundle(card, learner.bundle.network)
-        bundle = with_known(bundle, learner.bags, learner.train, learner.validation)
-        lesion = lesion_examples(bundle, learner.bags, learner.train)
-        bundle = replace(bundle, lesion_examples=lesion)
-        has_lesion = any(member.label != card.classes.negative for member in fit.validation)
-        guided = card.could_be_guided and has_lesion and fit.recipe.guided_epochs
-        return _with_guide(bundle, learner) if guided else bundle
+        bundle = with_known(replace(bundle, card=card), data.bags, data.train, data.validation)
+        bundle = replace(bundle, lesion_examples=lesion_examples(bundle, data.bags, data.train))
+        guided = card.could_be_guided and fit.recipe.guided
+        return _with_guided_zoom(bundle, data) if guided else bundle
 
 
 def fit_network(fit: Fit) -> Bundle:
-    """Return a model that is good for its maps alone. It needs no validation slides."""
-    with _learner_of(fit) as learner:
-        learner.learn()
-        return learner.bundle
+    """Return a model that is good for its maps alone. The default needs no validation slides."""
+    with _training_set(fit) as data:
+        return _fit_network(fit, data)
 
 
-def recipe_under_way(fit: Fit) -> Recipe:
-    """Return the fit's recipe, or that of a checkpoint from when the default was conjunctive."""
-    earlier = replace(fit.recipe, pooling="conjunctive")
-    path = fit.journal.path(FIRST_STAGE, fit.key(earlier))
-    if not (fit.recipe.pooling == "focal" and path and path.exists()):
-        return fit.recipe
-    _log.warning(
-        f"{path.parent}: holds an interrupted fit with --pooling conjunctive, which is carried on. "
-        "To get the default model, delete that folder, or fit again afterwards."
-    )
-    return earlier
+def _fit_network(fit: Fit, data: TrainingSet) -> Bundle:
+    if fit.recipe.is_baseline:
+        return fit_baseline(fit, data)
+    return fit_paper(fit, data) if fit.recipe.preset == "paper" else fit_ufcmil(fit, data)
 
 
-def _with_guide(full: Bundle, learner: Learner) -> Bundle:
-    """Add guided zoom. A copy of the network learns it, so that full zoom loses nothing."""
-    guide, share, reach = fit_guide(full, learner)
-    _log.info(
-        f"On the validation slides, guided zoom encodes {share:.0%} of the patches and "
-        f"reaches {reach:.0%} of the lesion."
-    )
-    members = (*learner.train, *learner.validation)
-    zoomed = dict(zip(members, map(guide.choose, learner.bags.each(members)), strict=True))
-    network, temperature = learner.learn_guided(zoomed)
-    card = replace(full.card, guided=GuidedZoom((), share, temperature, shares=guide.shares))
-    return replace(full, card=card, guide=guide, guided_network=network)
+def _with_guided_zoom(bundle: Bundle, data: TrainingSet) -> Bundle:
+    card = bundle.card
+    zoom = GuidedZoom(1.0, card.temperature)
+    guided = replace(bundle, card=replace(card, guided=zoom)).at_zoom(Zoom.GUIDED)
+    shares, logits = [], []
+    for bag in map(guided.seen, data.bags.each(data.validation)):
+        shares.append(bag.share_encoded)
+        logits.append(card.slide_logits(guided.score(bag).level_logits))
+    zoom = replace(zoom, share_encoded=float(np.mean(shares)))
+    # The default network has learned from the validation slides, and zooms into its own peaks.
+    if not card.network.has_scaled_maps:
+        labels = np.array([member.label for member in data.validation])
+        zoom = replace(zoom, temperature=fit_temperature(np.array(logits), labels))
+    _log.info(f"On the validation slides, guided zoom encodes {zoom.share_encoded:.0%} of patches.")
+    return replace(bundle, card=replace(card, guided=zoom))
 
 
 @contextmanager
-def _learner_of(fit: Fit) -> Iterator[Learner]:
+def _training_set(fit: Fit) -> Iterator[TrainingSet]:
     with _reproducible(fit.recipe.seed, fit.device), ExitStack() as stack:
-        learner = (FocalLearner if fit.recipe.pooling == "focal" else AttentionLearner)(fit)
-        if learner.patches_per_slide < _FEW_PATCHES:
+        data = TrainingSet(fit)
+        if data.patches_per_slide < _FEW_PATCHES:
             stack.enter_context(on_one_core())
-        yield learner
+        yield data
 
 
 @contextmanager

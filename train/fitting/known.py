@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.slide.tree import highest_below
 from napari_ufcmil.trained.bundle import MOST_LESION_EXAMPLES, Bundle
 from napari_ufcmil.trained.known import Known
 from napari_ufcmil.uncertainty.coreset import Coreset, fit_coreset
@@ -16,7 +17,6 @@ from napari_ufcmil.uncertainty.probability import lesion_probability, softmax
 
 from ..cohort.bags import Bags
 from ..cohort.cohort import Member
-from .guide import highest_below
 
 _SAMPLED_PATCHES, _FEWEST_PER_SLIDE = 8192, 32
 _TINY = 1e-6

@@ -1,6 +1,5 @@
 """What the fit of any model starts from: its slides, and a network that knows their scale."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,12 +9,9 @@ import torch
 from napari_ufcmil.base.device import usable_precision
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress, silent
-from napari_ufcmil.base.settings import NetworkSettings
-from napari_ufcmil.model.catalogue import new_network
-from napari_ufcmil.model.network import Network
-from napari_ufcmil.slide.tree import Chosen
 from napari_ufcmil.trained.bundle import Bundle
-from napari_ufcmil.trained.card import ModelCard
+from napari_ufcmil.trained.card import ModelCard, NetworkSettings
+from napari_ufcmil.trained.networks import new_network
 
 from ..cohort.bags import Bags
 from ..cohort.cohort import Cohort, Member
@@ -50,75 +46,60 @@ class Fit:
             self.train = [replace(member, annotation="") for member in self.train]
             self.validation = [replace(member, annotation="") for member in self.validation]
 
-    def key(self, recipe: Recipe) -> object:
-        """All that decides the outcome, which therefore names the checkpoints."""
+    def stage(
+        self, name: str, recipe: Recipe, descent: Descent, random: np.random.Generator
+    ) -> Stage:
+        """A part of training, whose checkpoint is named by all that decides its outcome."""
         slides = (self.cohort.classes, self.cohort.pipeline, self.train, self.validation)
-        return (*slides, recipe, self.precision, self.device.type)
+        key = (*slides, recipe, self.precision, self.device.type)
+        return Stage(self.journal, name, key, descent, random)
 
 
-class Learner(Fit, ABC):
-    """A fit under way."""
+class TrainingSet:
+    """A fit's slides without their unfamiliar tissue, and the scale of their features."""
 
     def __init__(self, fit: Fit) -> None:
-        vars(self).update(vars(fit))
-        self.bags, self.random = Bags(self.cohort), np.random.default_rng(self.recipe.seed)
-        self.train, self.validation = map(self._familiar, (self.train, self.validation))
-        labels, classes = [member.label for member in self.train], len(self.cohort.classes.names)
-        self.class_weights = class_weights(labels, classes, self.recipe.max_imbalance)
-        mean, std, self.patches_per_slide = self._feature_statistics()
-        self.bundle = self._untrained(mean, std)
+        self._fit, self.bags = fit, Bags(fit.cohort)
+        self.random = np.random.default_rng(fit.recipe.seed)
+        self.train, self.validation = map(self._familiar, (fit.train, fit.validation))
+        labels, classes = [member.label for member in self.train], len(fit.cohort.classes.names)
+        self.class_weights = class_weights(labels, classes, fit.recipe.max_imbalance)
+        self._mean, self._std, self.patches_per_slide = self._feature_statistics()
 
-    @abstractmethod
-    def learn(self) -> float:
-        """Train the bundle's network, and return its temperature."""
+    @property
+    def shape(self) -> tuple[int, int, int, int | None]:
+        """The fields of a `NetworkShape`."""
+        (levels, feature_dim), classes = self._mean.shape, self._fit.cohort.classes
+        return feature_dim, levels, len(classes.names), classes.negative
 
-    @abstractmethod
-    def learn_guided(self, zoomed: dict[Member, Chosen]) -> tuple[Network, float]:
-        """A copy of the network for trees that are pruned so, and its temperature."""
-
-    def stage(self, name: str, recipe: Recipe, descent: Descent) -> Stage:
-        return Stage(self.journal, name, self.key(recipe), descent, self.random)
-
-    def _familiar(self, members: Sequence[Member]) -> list[Member]:
-        kept = self.bags.with_tissue(members)
-        if lost := {member.label for member in members} - {member.label for member in kept}:
-            raise UfcmilError(
-                f"In one split, all slides of “{self.cohort.classes.names[min(lost)]}” are "
-                "outlined as unfamiliar throughout. Add other slides, or split with another --seed."
-            )
-        return kept
-
-    def _untrained(self, mean: np.ndarray, std: np.ndarray) -> Bundle:
-        cohort, recipe, (levels, feature_dim) = self.cohort, self.recipe, mean.shape
-        settings = NetworkSettings(
-            feature_dim,
-            levels,
-            len(cohort.classes.names),
-            recipe.local_head,
-            pooling=recipe.pooling,
-            smoothing=recipe.neighbour_smoothing,
-            architecture=recipe.architecture,
-            position=recipe.position,
-            negative=cohort.classes.negative,
-        )
-        network = new_network(settings)
-        settings = replace(settings, finest_decides=network.finest_decides)
-        network.feature_mean.copy_(torch.from_numpy(mean))
-        network.feature_std.copy_(torch.from_numpy(std))
+    def untrained(self, settings: NetworkSettings) -> Bundle:
+        cohort, network = self._fit.cohort, new_network(settings)
+        network.feature_mean.copy_(torch.from_numpy(self._mean))
+        network.feature_std.copy_(torch.from_numpy(self._std))
         card = ModelCard(
             cohort.classes,
             cohort.pipeline,
             settings,
             generated_tissue=cohort.generated_tissue,
-            seed=recipe.seed,
+            seed=self._fit.recipe.seed,
             credit=cohort.credit,
         )
-        return Bundle(card, network.to(self.device))
+        return Bundle(card, network.to(self._fit.device))
+
+    def _familiar(self, members: Sequence[Member]) -> list[Member]:
+        kept = self.bags.with_tissue(members)
+        if lost := {member.label for member in members} - {member.label for member in kept}:
+            name = self._fit.cohort.classes.names[min(lost)]
+            raise UfcmilError(
+                f"In one split, all slides of “{name}” are outlined as unfamiliar throughout. "
+                "Add other slides, or split with another --seed."
+            )
+        return kept
 
     def _feature_statistics(self) -> tuple[np.ndarray, np.ndarray, float]:
         """The training patches' mean and standard deviation, `[levels, D]`; and patches a slide."""
         counts, sums, squares = np.zeros((3, 1, 1))
-        for bag in self.bags.each(self.train, self.progress, "Reading features"):
+        for bag in self.bags.each(self.train, self._fit.progress, "Reading features"):
             levels = [features.astype(np.float64) for features in bag.features]
             counts = counts + np.array([[len(features)] for features in levels])
             sums = sums + np.array([features.sum(0) for features in levels])

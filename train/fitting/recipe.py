@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.options import option
-from napari_ufcmil.base.settings import UFC_MIL, NetworkSettings, Position, SlidePooling
 from napari_ufcmil.model.catalogue import ARCHITECTURES
+from napari_ufcmil.model.settings import UFC_MIL, Part, Position, SlidePooling
 
 from ..cohort.options import Splitting
 
@@ -42,27 +42,25 @@ class Recipe(Training):
         Literal["default", "paper"], option("paper is the model as in Hong et al.")
     ] = "default"
     pooling: Annotated[
-        SlidePooling, option("focal, or the paper's model with a local head that pools so.")
-    ] = NetworkSettings.pooling
+        SlidePooling, option("How the map gives the slide's score. focal reads its peaks.")
+    ] = "focal"
     train_on_masks: Annotated[bool, option("Else annotations only calibrate and test.")] = True
     patience: int = 8
-    delta: float = 0.49
-    position: Position = Position.TNAM
-    pseudo_labels: bool = True
-    neighbour_smoothing: float = NetworkSettings.smoothing
+    delta: float | None = 0.49  # of the patch-wise loss, or None to leave it out
+    parts: tuple[Part, ...] = tuple(Part)  # of the default network
+    position: Position = Position.TNAM  # of the paper's
     label_smoothing: float = 0.0  # in the main epochs
     last_epochs: Literal["SRLS", "UDLS", "none"] | None = None  # SRLS, except for a baseline
     srls_epochs: int = 3
     smoothing: float = 0.1  # scales that of the last epochs
     srls_std: bool = True
-    guided_epochs: int = 3  # with 0 there is no guided zoom
-    survey: bool = True  # whether the default model's slide score also reads the mean patch
+    guided: bool = True  # whether the model gets guided zoom
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.last_epochs is None:
-            vars(self)["last_epochs"] = "SRLS" if self.architecture == UFC_MIL else "none"
-        if not self.local_head:
+            vars(self)["last_epochs"] = "none" if self.is_baseline else "SRLS"
+        if not self.is_default:
             if self.pooling not in ("focal", "conjunctive"):
                 raise UfcmilError(
                     "--pooling does not apply to --preset paper or to a baseline, which pool in "
@@ -71,13 +69,22 @@ class Recipe(Training):
             vars(self)["pooling"] = "conjunctive"
 
     @property
-    def local_head(self) -> bool:
-        return self.architecture == UFC_MIL and self.preset == "default"
+    def is_baseline(self) -> bool:
+        return self.architecture != UFC_MIL
+
+    @property
+    def is_default(self) -> bool:
+        return not self.is_baseline and self.preset == "default"
 
     @property
     def until_last_epochs(self) -> "Recipe":
         """The recipe that all share which differ from this one only after their main epochs."""
-        return replace(self, last_epochs="none", smoothing=0, srls_std=True, guided_epochs=0)
+        return replace(self, last_epochs="none", smoothing=0, srls_std=True, guided=False)
+
+    @property
+    def until_context(self) -> "Recipe":
+        """The recipe that all share whose default network has the same committees."""
+        return replace(self.until_last_epochs, parts=(), delta=None, pooling="focal")
 
     def of_paper(self) -> "Recipe":
         return replace(self, preset="paper")

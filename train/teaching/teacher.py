@@ -11,17 +11,18 @@ import torch
 from napari_ufcmil.base.container import Arrays
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress
-from napari_ufcmil.base.settings import BLANK, NetworkSettings, Pipeline
+from napari_ufcmil.base.settings import Pipeline
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.features.extractor import Extractor
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.features.tuned import read_tuned
-from napari_ufcmil.model.catalogue import new_network
+from napari_ufcmil.model.settings import BlankSettings
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.reviews.review import CLASSES_WITHOUT_MODEL
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.trained.bundle import Bundle, Scores, load_bundle
 from napari_ufcmil.trained.card import MODEL_FORMAT, HeldOut, ModelCard, Taught
+from napari_ufcmil.trained.networks import new_network
 from napari_ufcmil.trained.patients import patient_digest, record_patient
 from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 from napari_ufcmil.trained.taught import Head, log_odds
@@ -192,6 +193,6 @@ class Teacher:
     def _blank(self, feature_dim: int) -> Bundle:
         pipeline = self.start.pipeline
         sizes = (feature_dim, len(pipeline.tiling.mpps), len(CLASSES_WITHOUT_MODEL.names))
-        network = NetworkSettings(*sizes, local_head=False, architecture=BLANK, finest_decides=True)
+        network = BlankSettings(*sizes, CLASSES_WITHOUT_MODEL.negative)
         card = ModelCard(CLASSES_WITHOUT_MODEL, pipeline, network, credit=self.start.credit)
         return Bundle(card, new_network(network).to(self._device))

@@ -2,10 +2,10 @@
 
 from torch import nn
 
-from ...base.settings import NetworkSettings
 from ..per_level import PerLevel, pooling_head
+from ..settings import BaselineSettings
 
 
 class Abmil(PerLevel):
-    def new_head(self, settings: NetworkSettings) -> nn.Module:
+    def new_head(self, settings: BaselineSettings) -> nn.Module:
         return pooling_head(settings, "attention")

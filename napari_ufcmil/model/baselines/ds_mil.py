@@ -9,16 +9,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ...base.settings import NetworkSettings
 from ..network import LevelInput, LevelOutput, Network
 from ..per_level import embedding
 from ..rows import row_by_row
+from ..settings import BaselineSettings
 
 
 class DsMil(Network):
     finest_decides = True
 
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, settings: BaselineSettings) -> None:
         super().__init__(settings)
         levels, width = range(settings.levels), settings.width
         self.embeddings = nn.ModuleList(embedding(settings) for _ in levels)

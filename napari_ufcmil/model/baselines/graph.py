@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
 
-from ...base.settings import NetworkSettings
 from ..neighbours import GatedScore
 from ..network import LevelInput, LevelOutput, Network
 from ..per_level import embedding
 from ..rows import row_by_row
+from ..settings import BaselineSettings
 
 _LAYERS = 2
 
@@ -22,7 +22,7 @@ _LAYERS = 2
 class GraphMil(Network):
     finest_decides = True
 
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, settings: BaselineSettings) -> None:
         super().__init__(settings)
         self.embeddings = nn.ModuleList(embedding(settings) for _ in range(settings.levels))
         self.layers = nn.ModuleList(GraphAttention(settings.width) for _ in range(_LAYERS))

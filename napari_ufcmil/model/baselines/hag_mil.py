@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ...base.settings import NetworkSettings
 from ..attention import Attention
 from ..neighbours import GatedScore
 from ..network import LevelInput, LevelOutput, Network
+from ..settings import BaselineSettings
 
 _BLOCKS = 4
 
@@ -21,7 +21,7 @@ _BLOCKS = 4
 class HagMil(Network):
     finest_decides = True
 
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, settings: BaselineSettings) -> None:
         super().__init__(settings)
         self.transformers = nn.ModuleList(_Transformer(settings) for _ in range(settings.levels))
 
@@ -42,7 +42,7 @@ class HagMil(Network):
 
 
 class _Block(nn.Module):
-    def __init__(self, in_width: int, settings: NetworkSettings) -> None:
+    def __init__(self, in_width: int, settings: BaselineSettings) -> None:
         super().__init__()
         width = settings.width
         self.project = nn.Sequential(
@@ -58,7 +58,7 @@ class _Block(nn.Module):
 
 
 class _Transformer(nn.Module):
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, settings: BaselineSettings) -> None:
         super().__init__()
         widths = (settings.feature_dim, *(settings.width,) * (_BLOCKS - 1))
         self.blocks = nn.ModuleList(_Block(width, settings) for width in widths)

@@ -2,18 +2,18 @@
 
 from torch import Tensor, nn
 
-from ...base.settings import NetworkSettings
 from ..per_level import PerLevel, embedding
 from ..rows import Rows, row_by_row
+from ..settings import BaselineSettings
 
 
 class MaxPooling(PerLevel):
-    def new_head(self, settings: NetworkSettings) -> nn.Module:
+    def new_head(self, settings: BaselineSettings) -> nn.Module:
         return _Head(settings)
 
 
 class _Head(nn.Module):
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, settings: BaselineSettings) -> None:
         super().__init__()
         self.embed = embedding(settings)
         self.classify = nn.Linear(settings.width, settings.classes)

@@ -2,13 +2,13 @@
 
 from torch import Tensor, nn
 
-from ...base.settings import NetworkSettings
 from ..per_level import PerLevel, embedding
 from ..rows import Rows, row_by_row
+from ..settings import BaselineSettings
 
 
 class MeanPooling(PerLevel):
-    def new_head(self, settings: NetworkSettings) -> nn.Module:
+    def new_head(self, settings: BaselineSettings) -> nn.Module:
         return _Head(embedding(settings), nn.Linear(settings.width, settings.classes))
 
 

@@ -6,21 +6,21 @@ Its map is the class token's head on each patch's token.
 import torch
 from torch import Tensor, nn
 
-from ...base.settings import NetworkSettings
 from ..attention import Attention
 from ..network import random_parameter
 from ..per_level import PerLevel, embedding
 from ..position import Ppeg
 from ..rows import Rows, row_by_row
+from ..settings import BaselineSettings
 
 
 class TransMil(PerLevel):
-    def new_head(self, settings: NetworkSettings) -> nn.Module:
+    def new_head(self, settings: BaselineSettings) -> nn.Module:
         return _Head(settings)
 
 
 class _Head(nn.Module):
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, settings: BaselineSettings) -> None:
         super().__init__()
         width = settings.width
         self.embed = embedding(settings)

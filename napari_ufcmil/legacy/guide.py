@@ -1,4 +1,4 @@
-"""Guided zoom: which patches are worth encoding, judged from those encoded so far."""
+"""The guided zoom of earlier releases, which follows linear probes and not the maps."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -34,11 +34,6 @@ class Guide:
         blocks = np.split(features, range(_BLOCK, len(features), _BLOCK))
         weights, bias = self.probes[level, :-1], self.probes[level, -1]
         return np.concatenate([block.astype(np.float32) @ weights + bias for block in blocks])
-
-    def choose(self, bag: Bag) -> Chosen:
-        """What guided zoom would encode of a bag that is stored whole."""
-        *_, chosen = self.rounds(lambda: bag)
-        return chosen
 
     def rounds(self, bag: Callable[[], Bag]) -> Iterator[Chosen]:
         """Yield ever more patches. Each round's must be in the bag before the next begins."""

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.model.focal import EVERYONE, FocalMil
+from napari_ufcmil.model.attention import Windows
+from napari_ufcmil.model.committee import EVERYONE
 from napari_ufcmil.model.rows import BLOCK, Rows, StandardisedRows
+from napari_ufcmil.model.ufcmil import UfcMil
 from napari_ufcmil.slide.tree import PatchTree
 
 from ...cohort.annotations.grid import PatchShares
@@ -38,18 +39,12 @@ class Slide:
     def judges(self) -> slice:
         return EVERYONE if self.fold == NO_FOLD else slice(self.fold, self.fold + 1)
 
-
-class Judged(NamedTuple):
-    """One level of a slide, as members that have not seen it score it. All is on the CPU."""
-
-    slide: Slide
-    logits: Tensor
-    neighbours: Tensor
-    survey: Tensor | None = None
+    def windows(self, n: int) -> Windows:
+        return Windows.on_grid(torch.from_numpy(self.tree[n].places))
 
 
-def labels_of(judged: Sequence[Judged]) -> np.ndarray:
-    return np.array([each.slide.label for each in judged])
+def labels_of(slides: Sequence[Slide]) -> np.ndarray:
+    return np.array([slide.label for slide in slides])
 
 
 def folds_of(members: Sequence[Member], count: int, seed: int) -> list[int]:
@@ -80,7 +75,7 @@ def slides_of(bags: Bags, members: Sequence[Member], folds: Sequence[int]) -> li
 class Reader:
     """Passes over the slides' features, which need not fit in memory together."""
 
-    def __init__(self, bags: Bags, network: FocalMil) -> None:
+    def __init__(self, bags: Bags, network: UfcMil) -> None:
         self.network, self._bags = network, bags
 
     def each(self, slides: Sequence[Slide]) -> Iterator[tuple[Slide, Bag]]:
@@ -92,15 +87,11 @@ class Reader:
         rows = StandardisedRows(torch.from_numpy(features).to(mean.device), mean, std)
         return rows[:] if len(rows) <= BLOCK else rows
 
-    def judged(self, slides: Sequence[Slide], n: int, surveyed: bool = True) -> list[Judged]:
-        pairs = self.each(slides)
-        return [self.judge(s, n, bag.features[n], s.neighbours[n], surveyed) for s, bag in pairs]
-
     @torch.no_grad()
-    def judge(
-        self, slide: Slide, n: int, features: np.ndarray, neighbours: Tensor, surveyed: bool = True
-    ) -> Judged:
-        rows, survey = self.rows(n, features), self.network.survey_of(n) if surveyed else None
-        logits = self.network.committee_of(n).eval().logits(rows, slide.judges).cpu()
-        of_survey = survey.eval().logits(rows, slide.judges).cpu() if survey else None
-        return Judged(slide, logits, neighbours, of_survey)
+    def held_out(self, slides: Sequence[Slide], n: int) -> list[Tensor]:
+        """Each slide's `[N, C]` logits at a level, by members that have not seen it, on the CPU."""
+        committee = self.network.committee_of(n).eval()
+        return [
+            committee.logits(self.rows(n, bag.features[n]), slide.judges).cpu()
+            for slide, bag in self.each(slides)
+        ]

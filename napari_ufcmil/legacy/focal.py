@@ -1,4 +1,4 @@
-"""The default model: each patch gives evidence, neighbours support it, and the peak decides.
+"""The focal network: each patch gives evidence, neighbours support it, and the peak decides.
 
 With a negative class, at each level:
 
@@ -17,64 +17,14 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
-from ..base.settings import NetworkSettings
-from .context import ring_mean, support
-from .network import LevelInput, LevelOutput, Network, random_parameter
-from .rows import Rows, row_by_row
+from ..model.committee import Committee
+from ..model.neighbours import ring_mean
+from ..model.network import LevelInput, LevelOutput, Network
+from .ising import support
+from .settings import FocalSettings
 
-EVERYONE = slice(None)
 _RING_WEIGHT, _SHARPNESS = 2.0, 3.0
-
-
-class Committee(nn.Module):
-    """Small perceptrons side by side. Each is trained without one fold of the patients."""
-
-    def __init__(self, settings: NetworkSettings) -> None:
-        super().__init__()
-        members, features = settings.heads, settings.feature_dim
-        width = settings.width // members
-        self.inner = random_parameter(members, width, features, spread=0.5 / features**0.5)
-        self.outer = random_parameter(members, width, settings.classes, spread=0.3 / width**0.5)
-        self.inner_bias = nn.Parameter(torch.zeros(members, width))
-        self.outer_bias = nn.Parameter(torch.zeros(members, settings.classes))
-        self.dropout = nn.Dropout(0.25)
-
-    def forward(self, features: Tensor, members: slice = EVERYONE) -> Tensor:
-        """`[N, D]` to each member's logits, `[N, members, C]`."""
-        inner, bias = self.inner[members], self.inner_bias[members]
-        hidden = (features @ inner.flatten(0, 1).T).unflatten(1, bias.shape) + bias
-        logits = torch.einsum("nmh,mhc->nmc", self.dropout(hidden.relu()), self.outer[members])
-        return logits.float() + self.outer_bias[members]
-
-    def loss(self, features: Tensor, labels: Tensor, folds: Tensor) -> Tensor:
-        """The members' summed cross-entropy on `[N]` patches. None learns from its own fold."""
-        logits = self(features)
-        members = torch.arange(logits.shape[1], device=folds.device)
-        targets, learns = labels.repeat_interleave(len(members)), folds[:, None] != members
-        each = cross_entropy(logits.flatten(0, 1), targets, reduction="none").view(learns.shape)
-        return ((each * learns).sum(0) / learns.sum(0).clamp(min=1)).sum()
-
-    @torch.no_grad()
-    def set_linear(self, weights: Tensor, bias: Tensor) -> None:
-        """Make every member the linear map of `[C, D]` weights, as x = relu(x) - relu(-x)."""
-        count, signs = 2 * len(bias), torch.eye(len(bias))
-        for each in self.parameters():
-            each.zero_()
-        self.inner[:, :count] = torch.cat([weights, -weights])
-        self.outer[:, :count] = torch.cat([signs, -signs])
-        self.outer_bias[:] = bias
-
-    @torch.no_grad()
-    def set_ramp(self, weights: Tensor, bias: Tensor, lowered: int) -> None:
-        """Let each member's last unit take relu(weights · x + bias) off the class `lowered`."""
-        self.inner[:, -1], self.inner_bias[:, -1], self.outer[:, -1] = weights, bias, 0
-        self.outer[:, -1, lowered] = -1
-
-    def logits(self, features: Rows, members: slice = EVERYONE) -> Tensor:
-        """`[N, C]`: the members' mean."""
-        return row_by_row(lambda rows: self(rows, members).mean(1), features)
 
 
 class Readout(nn.Module):
@@ -92,7 +42,7 @@ class Readout(nn.Module):
     slide_weights: Tensor
     slide_shift: Tensor
 
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, settings: FocalSettings) -> None:
         super().__init__()
         self.negative = settings.negative
         sizes = dict.fromkeys(("focality", "offset_weight", "support_weight", "map_scale"), 1)
@@ -105,7 +55,7 @@ class Readout(nn.Module):
     ) -> LevelOutput:
         scores = self.in_context(logits, neighbours)
         slide = (self.slide_weights[:, None] * self.pooled(scores, survey)).sum(0)
-        return LevelOutput.of(slide + self.slide_shift, self.mapped(logits, scores))
+        return LevelOutput(slide + self.slide_shift, self.mapped(logits, scores))
 
     def evidence(self, logits: Tensor) -> Tensor:
         """`[N]` log-odds of any lesion."""
@@ -156,26 +106,21 @@ class Readout(nn.Module):
 
 
 class FocalMil(Network):
-    """The default model. Its `survey` reads the finest patches for the slide's class alone."""
+    """The focal network. Its `survey` reads the finest patches for the slide's class alone."""
 
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, settings: FocalSettings) -> None:
         super().__init__(settings)
-        self.committees = nn.ModuleList(Committee(settings) for _ in range(settings.levels))
+        sizes = (settings.feature_dim, settings.members, settings.hidden, settings.classes)
+        self.committees = nn.ModuleList(Committee(*sizes) for _ in range(settings.levels))
         self.readouts = nn.ModuleList(Readout(settings) for _ in range(settings.levels))
-        self.negative = settings.negative
-        self.survey = None if settings.negative is None else Committee(settings)
+        self.survey = None if settings.negative is None else Committee(*sizes)
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         outputs = []
         for n, level in enumerate(levels):
-            features, survey = self.standardised(n, level), self.survey_of(n)
-            logits = self.committee_of(n).logits(features)
+            features = self.standardised(n, level)
+            survey = self.survey if n == len(self.committees) - 1 else None
+            logits = cast(Committee, self.committees[n]).logits(features)
             surveyed = survey.logits(features) if survey else None
             outputs.append(self.readouts[n](logits, level.neighbours, surveyed))
         return outputs
-
-    def committee_of(self, n: int) -> Committee:
-        return cast(Committee, self.committees[n])
-
-    def survey_of(self, n: int) -> Committee | None:
-        return self.survey if n == len(self.committees) - 1 else None

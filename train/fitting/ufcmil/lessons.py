@@ -10,7 +10,7 @@ from torch import Tensor
 from ...cohort.annotations.grid import PatchShares
 from .first_guess import smoothed
 from .slides import Slide
-from .two_groups import clarity, excess, focality
+from .two_groups import clarity, clean_share, excess, focality
 
 # For each slide, `[2, N]`: how often each patch is drawn as the slide's own class, and as clean.
 Lessons = list[np.ndarray]
@@ -25,7 +25,7 @@ def guessed_shares(
     slides: Sequence[Slide], logits: Sequence[Tensor], negative: int
 ) -> list[PatchShares]:
     """The finest patches' shares: as annotated, or by their excess over the negative slides."""
-    shares = {slide: known for slide in slides if (known := known_shares(slide, -1, negative))}
+    shares = {slide: known for slide in slides if (known := known_shares(slide, negative))}
     for label in sorted({slide.label for slide in slides if slide not in shares}):
         own = {
             slide: each[:, label] - each[:, negative]
@@ -51,16 +51,22 @@ def _guessed_lesion(evidence: dict[Slide, Tensor], negative: int) -> dict[Slide,
     clear = clarity(*sides(evidence))
     scores = {s: smoothed(e, s.neighbours[-1]).lerp(e, clear) for s, e in evidence.items()}
     # A slide's median is its stain only where most of the slide is clean.
-    on_clean, on_positive = sides(scores, focality(*sides(scores)))
+    on_clean, on_positive = sides(scores, focality(clean_share(*sides(scores))))
     lesion = excess(on_clean, on_positive).probability(on_positive)
     ends = np.cumsum([len(evidence[slide]) for slide in positive])
     return dict(zip(positive, np.split(lesion, ends[:-1]), strict=True))
 
 
-def known_shares(slide: Slide, n: int, negative: int) -> PatchShares | None:
+def known_shares(slide: Slide, negative: int) -> PatchShares | None:
+    """Which finest patches are lesion and which clean, as 1 or 0. Those at a rim are neither."""
     if slide.label == negative:
-        return PatchShares(np.zeros(len(slide.neighbours[n])), np.ones(len(slide.neighbours[n])))
-    return slide.annotated[n] if slide.annotated else None
+        return PatchShares(np.zeros(len(slide.neighbours[-1])), np.ones(len(slide.neighbours[-1])))
+    if not slide.annotated:
+        return None
+    shares = slide.annotated[-1]
+    # A focus that fills a quarter of no patch must still teach something.
+    lesion = shares.is_lesion if shares.is_lesion.any() else shares.lesion > 0
+    return PatchShares(1.0 * lesion, 1.0 * shares.is_clean)
 
 
 def lesion_against_clean(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .rows import Rows
+from ..model.rows import Rows
 
 _BLOCK = 256
 

@@ -83,9 +83,9 @@ def separation(negative: np.ndarray, positive: np.ndarray) -> float:
     return float((upper.mean() - negative.mean()) / (negative.std() + _TINY))
 
 
-def focality(negative: np.ndarray, positive: np.ndarray) -> float:
+def focality(clean: float) -> float:
     """How focal the lesions are: 1 where positive slides are nearly all clean, 0 if far from it."""
-    return float(np.interp(clean_share(negative, positive), (_EXTENSIVE, _FOCAL), (0, 1)))
+    return float(np.interp(clean, (_EXTENSIVE, _FOCAL), (0, 1)))
 
 
 def clarity(negative: np.ndarray, positive: np.ndarray) -> float:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.model.context import ring_mean
+from napari_ufcmil.model.neighbours import ring_mean
 from napari_ufcmil.model.rows import BLOCK, Rows, row_by_row
 
 from .slides import Reader, Slide

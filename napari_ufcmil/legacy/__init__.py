@@ -1,0 +1,1 @@
+"""What the models of earlier releases need to give their scores. Nothing here is trained."""

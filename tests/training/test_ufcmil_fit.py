@@ -1,0 +1,261 @@
+"""The default network's fit: its estimates, what it learns, and what each of its parts does."""
+
+import copy
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from support import CPU, TILING, random_bag
+
+from napari_ufcmil.base.settings import IN_DOUBT, UNKNOWN_ENCODER, Classes, Pipeline, Zoom
+from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.model.settings import Part, UfcMilSettings
+from napari_ufcmil.model.ufcmil import Readout
+from napari_ufcmil.slide.tree import build_tree, tissue_parents
+from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.uncertainty.probability import entropy, softmax
+from ufcmil_train.calibration.patients import score_slides
+from ufcmil_train.cohort.annotations.grid import PatchShares
+from ufcmil_train.cohort.cohort import Member
+from ufcmil_train.cohort.in_memory import InMemory
+from ufcmil_train.evaluation.patch_metrics import evaluate_maps
+from ufcmil_train.fitting.fit import fit_model, fit_network
+from ufcmil_train.fitting.learner import Fit
+from ufcmil_train.fitting.recipe import Recipe
+from ufcmil_train.fitting.ufcmil import fit as ufcmil_fit
+from ufcmil_train.fitting.ufcmil.readout import fit_linear
+from ufcmil_train.fitting.ufcmil.slides import NO_FOLD, Slide, folds_of
+from ufcmil_train.fitting.ufcmil.two_groups import excess
+
+CLASSES = Classes(("normal", "tumour"), 0)
+SIDE, WIDTH = 16, 24
+TREE = random_bag(SIDE, SIDE, 1).tree
+
+
+@pytest.mark.parametrize("share", [0.005, 0.05, 0.6])
+def test_the_share_of_lesion_is_found_and_not_assumed(share):
+    random, count = np.random.default_rng(0), 100_000
+    lesion = random.random(count) < share
+    scores = random.standard_normal(count) + 3 * lesion
+    found = excess(random.standard_normal(count), scores).on_positive_slide(scores)
+    # Bayes' rule for two unit Gaussians that lie 3 apart.
+    exact = 1 / (1 + (1 - share) / share * np.exp(4.5 - 3 * scores))
+    assert found.mean() == pytest.approx(share, rel=0.2)
+    assert np.abs(found - exact)[lesion].mean() < 0.04
+
+
+def test_the_readouts_fit_is_a_logistic_regression():
+    random = np.random.default_rng(0)
+    scores = random.standard_normal((4000, 2))
+    labels = random.random(4000) < 1 / (1 + np.exp(1 - scores @ [2, 0.5]))
+    weights, shift, _ = fit_linear(scores[..., None] * [0, 1], np.eye(2)[labels.astype(int)])
+    reference = LogisticRegression(C=1e6).fit(scores, labels)
+    expected = [*reference.coef_[0], *reference.intercept_]
+    assert [*weights, shift[1] - shift[0]] == pytest.approx(expected, abs=0.01)
+
+
+def test_a_patient_is_in_one_fold_and_a_rare_class_in_none():
+    members = [Member(f"{n}", f"p{n // 2}", n // 16, f"{n}", 1) for n in range(36)]
+    folds = np.reshape(folds_of(members, 4, 0), (18, 2))
+    assert (folds[:, 0] == folds[:, 1]).all()
+    assert sorted(folds[:8, 0]) == sorted(folds[8:16, 0]) == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert folds[16:, 0].tolist() == [NO_FOLD] * 2
+
+
+def noisy_bag(seed, lesion):
+    """A slide of noise, which differs from others more by stain than by lesion."""
+    random = np.random.default_rng(seed)
+    rows = random.standard_normal((SIDE**2, WIDTH))
+    rows[:, :8] += 2 * random.standard_normal(8)
+    rows[lesion[tuple(TREE[-1].cells.T)], 6:14] += 1.5
+    levels = (rows.reshape(len(level.cells), -1, WIDTH).mean(1) for level in TREE)
+    return Bag(TREE, tuple(level.astype(np.float16) for level in levels))
+
+
+def drawn(lesion_side, count=120):
+    random, held = np.random.default_rng(0), {}
+    for n in range(count):
+        row, column = random.integers(SIDE - lesion_side, size=2)
+        lesion = np.zeros((SIDE, SIDE), bool)
+        lesion[row : row + lesion_side, column : column + lesion_side] = n % 2
+        held[str(n)] = (noisy_bag(n, lesion), lesion)
+    members = tuple(Member(n, n, int(n) % 2, n, 0.5, annotation=n * (int(n) % 2)) for n in held)
+    return InMemory(CLASSES, Pipeline(TILING, UNKNOWN_ENCODER), "", members, held=held)
+
+
+@cache
+def fitted(lesion_side, masks=False):
+    cohort = drawn(lesion_side)
+    train, validation, test = cohort.members[:48], cohort.members[48:60], cohort.members[60:]
+    return (
+        fit_model(Fit(cohort, train, validation, Recipe(train_on_masks=masks), CPU)),
+        cohort,
+        test,
+    )
+
+
+@pytest.mark.parametrize("masks", [False, True])
+@pytest.mark.parametrize("lesion_side", [2, 12])
+def test_the_defaults_find_a_small_or_a_large_lesion_and_paint_it(lesion_side, masks):
+    bundle, cohort, test = fitted(lesion_side, masks)
+    slides = score_slides(bundle, cohort, test)
+    maps = evaluate_maps(slides, CLASSES)
+    assert roc_auc_score([s.label for s in slides], [s.probabilities[1] for s in slides]) > 0.97
+    assert maps["auc"] > 0.98
+    assert maps["lesion_over_half"] > 0.7
+    assert maps["negative_over_half"] < 0.005
+    assert maps["ece"] < 0.03
+
+
+def test_a_coarse_level_foretells_a_lone_deposit_after_learning_from_extensive_lesions():
+    random = np.random.default_rng(0)
+
+    def unclear_at_low_power(bag):
+        coarsest = bag.features[0] + 1.5 * random.standard_normal(bag.features[0].shape)
+        return replace(bag, features=(coarsest.astype(np.float16), *bag.features[1:]))
+
+    cohort = drawn(12, 60)
+    cohort.held.update({n: (unclear_at_low_power(bag), at) for n, (bag, at) in cohort.held.items()})
+    fit = Fit(cohort, cohort.members[:48], cohort.members[48:], Recipe(guided=False), CPU)
+    bundle, deposit = fit_model(fit), np.zeros((SIDE, SIDE), bool)
+    deposit[4:8, 8:12] = True
+    scores = [bundle.score(noisy_bag(seed, deposit)).patch_logits[0] for seed in range(100, 120)]
+    lesion = np.array([TREE[0].to_grid(softmax(each)[:, 1], 0) for each in scores])
+    under = deposit[::4, ::4]
+    assert np.mean(lesion[:, under] > 0.5) >= 0.9
+    assert np.mean(lesion[:, ~under] > 0.5) <= 0.1
+
+
+def test_an_estimate_teaches_coarse_patches_only_where_an_annotation_is_silent(monkeypatch):
+    tree = random_bag(4, 12, 1).tree
+    third = tree[-1].cells[:, 1] // 4  # outlined as clean, not outlined, and outlined as lesion
+    outlined = [PatchShares(1.0 * (third == 2), 1.0 * (third == 0))]
+    slide = Slide(Member("a", "a", 1, "a", 1), NO_FOLD, tree, [None], outlined)
+    monkeypatch.setattr(ufcmil_fit, "estimated_lesion", lambda *_: [np.full(48, 0.75)])
+    readout = Readout(UfcMilSettings(1, 3, 2, negative=0), level=0)
+    known = ufcmil_fit._known(readout, [slide], [torch.zeros(48, 2)])
+    np.testing.assert_allclose(known.completed[0][0], [[0, 0.75, 1], [1, 0.25, 0]])
+    np.testing.assert_allclose(known.shares[0][0], [[0, 0, 1], [1, 0, 0]])
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_a_coarse_levels_features_change_the_finest_map_only_under_doubt(level):
+    bundle, cohort, test = fitted(2, False)
+    random, under_doubt = np.random.default_rng(0), []
+    for bag in map(cohort.bag, test[:20]):
+        features = list(bag.features)
+        features[level] = features[level] + random.normal(0, 0.5, features[level].shape).astype(
+            "f2"
+        )
+        before, after = bundle.score(bag), bundle.score(replace(bag, features=tuple(features)))
+        doubt = [entropy(softmax(each.patch_logits[1])) > IN_DOUBT for each in (before, after)]
+        change = np.abs(after.patch_logits[2] - before.patch_logits[2])[:, 1]
+        parents = tissue_parents(TREE, 2)
+        assert not change[~(doubt[0] | doubt[1])[parents]].any()
+        under_doubt += change[doubt[0][parents]].tolist()
+    assert len(under_doubt) > 20
+    assert max(under_doubt) > 0.01
+
+
+@cache
+def briefly_fitted(**changes):
+    cohort = drawn(3, 26)
+    recipe = Recipe(epochs=2, **changes)
+    bundle = fit_network(Fit(cohort, cohort.members[:20], cohort.members[20:24], recipe, CPU))
+    return bundle, cohort.bag(cohort.members[25])
+
+
+@pytest.mark.parametrize("part", Part)
+def test_each_block_takes_part_in_the_map_and_the_verdict(part):
+    bundle, cohort, test = fitted(2, False)
+    without = replace(bundle, network=copy.deepcopy(bundle.network))
+    without.network.readout_of(-1).context.parts.remove(part)
+    pairs = [(bundle.score(bag), without.score(bag)) for bag in map(cohort.bag, test[:10])]
+    assert max(np.abs(a.patch_logits[-1] - b.patch_logits[-1]).max() for a, b in pairs) > 0.01
+    assert max(np.abs(a.level_logits[-1] - b.level_logits[-1]).max() for a, b in pairs) > 0.001
+
+
+@pytest.mark.parametrize("change", [{"delta": None}, {"smoothing": 0.0}], ids=["Eq. 3", "SRLS"])
+def test_each_loss_takes_part_in_the_map_and_the_verdict(change):
+    whole, without = (b.score(bag) for b, bag in (briefly_fitted(), briefly_fitted(**change)))
+    assert np.abs(whole.patch_logits[-1] - without.patch_logits[-1]).max() > 1e-3
+    assert np.abs(whole.level_logits[-1] - without.level_logits[-1]).max() > 1e-4
+
+
+@pytest.mark.parametrize("pooling", ["conjunctive", "attention", "additive"])
+def test_another_pooling_is_learned_and_saved(pooling, tmp_path):
+    cohort = drawn(12, 40)
+    recipe = Recipe(epochs=3, pooling=pooling)
+    fit = Fit(cohort, cohort.members[:20], cohort.members[20:24], recipe, CPU)
+    fit_network(fit).save(tmp_path / "model.ufcmil")
+    slides = score_slides(load_bundle(tmp_path / "model.ufcmil", CPU), cohort, cohort.members[24:])
+    assert [each.probabilities.argmax() for each in slides] == [each.label for each in slides]
+
+
+def joined(bags):
+    """The bags side by side, as one slide."""
+    tree = build_tree(np.ones((SIDE, SIDE * len(bags)), bool), TILING, 0.5)
+    levels = []
+    for n, level in enumerate(tree):
+        rows = [TREE[n].to_grid(np.arange(len(TREE[n].cells)), 0) for _ in bags]
+        grid = np.hstack([bag.features[n][index] for bag, index in zip(bags, rows, strict=True)])
+        levels.append(grid[tuple(level.cells.T)])
+    return Bag(tree, tuple(levels))
+
+
+@pytest.mark.parametrize("lesion_side", [2, 12])
+def test_clean_tissue_neither_dilutes_a_lesion_nor_adds_up_to_one(lesion_side):
+    bundle, cohort, test = fitted(lesion_side, False)
+    clean, positive = ([cohort.bag(m) for m in test if m.label == label] for label in (0, 1))
+
+    def tumour(*bags):
+        return bundle.card.slide_probabilities(bundle.score(joined(bags)).level_logits)[1]
+
+    called = [bag for bag in positive[:10] if tumour(bag) > 0.6]
+    assert len(called) >= 8
+    for bag in called:
+        assert tumour(bag, *clean[:15]) > max(0.5, tumour(bag) - 0.05)
+    assert tumour(*clean[:16]) < max(map(tumour, clean[:16])) + 0.1
+
+
+def test_guided_zoom_goes_under_what_is_coloured_and_nowhere_else():
+    bundle, cohort, test = fitted(2, True)
+    guided, shares, reached, stopped_early = bundle.at_zoom(Zoom.GUIDED), [], [], 0
+    for member in test:
+        seen = guided.seen(cohort.bag(member))
+        scores = guided.score(seen)
+        assert (len(scores.patch_logits), len(scores.level_logits)) == (3, 3)
+        for n in (1, 2):
+            # An entropy of a half is a probability of 0.110.
+            coloured = seen.encoded[n - 1] & (softmax(scores.patch_logits[n - 1])[:, 1] > 0.110028)
+            np.testing.assert_array_equal(seen.encoded[n], coloured[tissue_parents(TREE, n)])
+        assert guided.strangeness(seen).patches.shape == (SIDE**2,)
+        stopped_early += not seen.encoded[2].any()
+        shares.append(seen.share_encoded)
+        if member.label:
+            reached.append(
+                TREE[2].to_grid(seen.encoded[2], 0)[cohort.held[member.slide_id][1]].any()
+            )
+    assert stopped_early
+    assert np.mean(shares) < 0.25
+    assert np.mean(reached) > 0.7
+
+
+def test_patch_figures_by_hand():
+    cohort = drawn(2, 4)
+    members = [*cohort.members[:3], replace(cohort.members[3], annotation="")]
+    bundle = fit_model(Fit(cohort, members[:2], members[2:], Recipe(epochs=1, guided=False), CPU))
+    slides = score_slides(bundle, cohort, members)
+    lesion = slides[1].truth.finest.lesion
+    scores = (np.full(256, 0.05), np.where(lesion, 0.75, 0.05), np.repeat([0.05, 0.95], [255, 1]))
+    slides[:3] = (replace(s, lesion=p) for s, p in zip(slides, scores, strict=False))
+    maps = evaluate_maps(slides, CLASSES)
+    assert (maps["lesion_over_half"], maps["negative_over_half"]) == (1, 1 / 512)
+    # The annotated slide counts twice, as it stands for both positive ones.
+    clean = 256 + 2 * 252 + 255
+    assert maps["reliability"][7] == pytest.approx([8, 6, 8])
+    assert maps["ece"] == pytest.approx((0.05 * clean + 2 + 0.95) / 1024)

@@ -1,1 +1,0 @@
-"""How the paper's model and the baselines learn."""

@@ -1,0 +1,117 @@
+"""Training a level's attention block, TNAM and cross-attention, on windows of held-out scores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from napari_ufcmil.model.context import Context, InContext
+from napari_ufcmil.model.losses import patch_wise_loss
+from napari_ufcmil.model.mask import patch_entropy
+from napari_ufcmil.model.settings import Part
+
+from ..descent import Descent
+from ..recipe import Recipe
+from ..srls import smoothing_factors
+from .windows import Batch, Example, draw_batches
+
+_RATE_FACTOR, _MOST_RATE = 100, 0.03
+_STEPS_PER_ROUND, _COARSE_STEPS_PER_ROUND = 16, 7
+_WINDOW_WEIGHT, _PATCH_WISE_WEIGHT = 0.1, 0.1
+# Blocks that see a whole window could learn how common lesion is in it, which does not carry over.
+_RESTRAINED, _RESTRAINT = (Part.ATTENTION, Part.CROSS_ATTENTION), 1.0
+# A window holds a class if some patch is surer of it than the first, and none if under the second.
+_HOLDS, _LACKS = 0.5, 0.1
+_TINY = 1e-9
+
+
+class WindowLoss(nn.Module):
+    """The paper's two losses, with each window as a bag: Eq. 2 on its pooled score, and Eq. 3."""
+
+    def __init__(self, columns: int, by_peak: bool) -> None:
+        super().__init__()
+        self.by_peak = by_peak
+        self.log_scale = nn.Parameter(torch.zeros(()))
+        self.shift = nn.Parameter(torch.zeros(columns))
+
+    def forward(self, logits: Tensor, batch: Batch, epsilon: Tensor, delta: float | None) -> Tensor:
+        """`epsilon` is each window's label smoothing. Without `delta`, Eq. 3 is left out."""
+        windows, present = batch.windows, batch.windows.present[..., None]
+        scores, targets = windows.gathered(logits), windows.gathered(batch.targets) * present
+        if self.by_peak:
+            peaks = (scores - scores[..., :1]).masked_fill(~present, -torch.inf)
+            pooled, highest = peaks.amax(1), targets[..., 1].amax(1)
+            labels = (highest > _HOLDS).long()
+            all_known = (targets.sum(2) > 0).eq(windows.present).all(1)
+            known = (highest > _HOLDS) | (all_known & (highest < _LACKS))
+        else:
+            pooled, labels = (scores * present).sum(1) / present.sum(1), targets.sum(1).argmax(1)
+            known = torch.ones_like(labels, dtype=torch.bool)
+        log_p = (self.log_scale.exp() * pooled + self.shift).log_softmax(1)
+        own = log_p.gather(1, labels[:, None])[:, 0]
+        losses = -_WINDOW_WEIGHT * own.lerp(log_p.mean(1), epsilon)
+        if delta is not None:
+            negative, probabilities = 0 if self.by_peak else None, scores.softmax(2) * present
+            losses += _PATCH_WISE_WEIGHT * patch_wise_loss(probabilities, labels, negative, delta)
+        return (losses * known).mean()
+
+
+def steps_of(rounds: int, finest: bool) -> int:
+    return rounds * (_STEPS_PER_ROUND if finest else _COARSE_STEPS_PER_ROUND)
+
+
+def fit_context(
+    context: Context,
+    examples: Sequence[Example],
+    recipe: Recipe,
+    random: np.random.Generator,
+    *,
+    by_peak: bool,
+    finest: bool,
+    too_sure: bool,
+) -> None:
+    """Train a level's blocks. The last steps are those of SRLS.
+
+    A window's class is told `by_peak` where there is a negative class, and else by its mean.
+    Scores that are `too_sure`, because they are not held out, are given errors to correct.
+    """
+    window_loss = WindowLoss(examples[0].scores.shape[1], by_peak)
+    main, last = (steps_of(rounds, finest) for rounds in (recipe.epochs, recipe.srls_epochs))
+    rate = min(_RATE_FACTOR * recipe.learning_rate, _MOST_RATE)
+    descent = Descent(nn.ModuleList([context, window_loss]), rate, main + last, "fp32")
+    epsilon, delta = np.full(len(examples), recipe.label_smoothing), recipe.delta
+    usual = sum(-(e.targets * e.scores.log_softmax(1)).sum() for e in examples)
+    usual = float(usual / sum(each.targets.sum() for each in examples)) + _TINY
+    for step, batch in enumerate(draw_batches(examples, main + last, random)):
+        if step == main and recipe.last_epochs == "SRLS":
+            maps = [in_context(context, each).logits for each in examples]
+            epsilon, delta = srls_factors(maps, recipe), None
+        if too_sure:
+            batch = batch.noisier()
+        output = context(batch.scores, batch.neighbours, batch.windows, batch.parents)
+        own = torch.from_numpy(epsilon[batch.slides]).float()
+        loss = _patch_loss(output, batch) / usual + window_loss(output.logits, batch, own, delta)
+        descent.take(step, loss)
+
+
+@torch.no_grad()
+def in_context(context: Context, example: Example) -> InContext:
+    return context(example.scores, example.neighbours, example.windows, example.parents())
+
+
+def srls_factors(maps: Sequence[Tensor], recipe: Recipe) -> np.ndarray:
+    """Each slide's ε at one level, from its map's `[N, C]` logits."""
+    entropies = ([patch_entropy(each).numpy()] for each in maps)
+    return smoothing_factors(entropies, recipe.smoothing, recipe.srls_std)[:, 0]
+
+
+def _patch_loss(output: InContext, batch: Batch) -> Tensor:
+    """The patches' log loss, and half the variance of each restrained part's correction."""
+    log_p = output.logits.log_softmax(1)
+    losses, p = -(batch.targets * log_p).sum(1), log_p.detach().exp()
+    for part in _RESTRAINED:
+        if (change := output.corrections.get(part)) is not None:
+            centred = change - (p * change).sum(1, keepdim=True)
+            losses += _RESTRAINT / 2 * batch.targets.sum(1) * (p * centred.square()).sum(1)
+    return batch.weights @ losses
