@@ -73,16 +73,15 @@ def on_atlas(data: Path, seeds: Sequence[int]) -> None:
         *random.dirichlet(np.ones(cases.max() + 1), RESAMPLES)[:, cases],
     ]
     aucs = {}
-    print(f"{'':30}slide AUC, the whole network's lead (Bayesian bootstrap of cases); patch AUC")
+    print(f"{'':30}slide AUC, the whole's lead (Bayesian bootstrap of cases); patch AUC")
     for name, by_seed in runs.items():
         scores = [[own[m].probabilities[1] for m in members] for own in by_seed.values()]
         aucs[name] = np.array([weighted_auc(labels, np.array(scores), each) for each in draws])
         lead = aucs["whole"] - aucs[name]
         low, high = np.quantile(lead[1:], (0.025, 0.975))
         patches = np.mean([outlined_auc(cohort, own) for own in by_seed.values()])
-        print(
-            f"{name:30}{aucs[name][0]:.3f}, {lead[0]:+.3f} ({low:+.3f} to {high:+.3f}); {patches:.3f}"
-        )
+        interval = f"{lead[0]:+.3f} ({low:+.3f} to {high:+.3f})"
+        print(f"{name:30}{aucs[name][0]:.3f}, {interval}; {patches:.3f}")
 
 
 def weighted_auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:

@@ -244,6 +244,10 @@ def random_bag(rows, columns, feature_dim, seed=0, tiling=TILING):
     )
 
 
+def without_negative(card):
+    return replace(card, classes=Classes(("a", "b")), network=replace(card.network, negative=None))
+
+
 def hand_made_result(lesion, slide_p=0.9, slide=None, tiling=TILING, names=("normal", "tumour")):
     """A result from a grid of finest lesion probabilities, NaN for glass.
 

@@ -84,6 +84,13 @@ class Context(nn.Module):
             change = pad(_MOST_LOWERED * elu(change.diff() / _MOST_LOWERED), (1, 0))
         return InContext(logits + change, tokens, corrections)
 
+    @torch.no_grad()
+    def weaken(self, share: float) -> None:
+        """Keep only this share of each correction."""
+        for name, head in self.named_children():
+            if name.endswith("_head"):
+                list(head.parameters())[-1].mul_(share)
+
     def _tokens(self, logits: Tensor) -> Tensor:
         return elu(self.embed((logits - logits.mean(1, keepdim=True)) / _USUAL_LOGIT))
 

@@ -134,7 +134,8 @@ class UfcMil(Network):
         self.readouts = nn.ModuleList(Readout(settings, n) for n in levels)
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
-        outputs, above = [], None
+        outputs: list[LevelOutput] = []
+        above: Parents | None = None
         for n, level in enumerate(levels):
             logits = self.committee_of(n).logits(self.standardised(n, level))
             readout = self.readout_of(n)

@@ -115,7 +115,7 @@ def test_the_dual_stream_class_by_class():
         )
         pooled.append((likeness / 2).softmax(0) @ head.value(patches))
     expected = (head.score(patches).amax(0) + head.classify(torch.cat(pooled))) / 2
-    torch.testing.assert_close(head(patches).token_logits, expected)
+    torch.testing.assert_close(head(patches).slide_logits, expected)
 
 
 def test_hag_mil_reads_below_half_of_the_patches():

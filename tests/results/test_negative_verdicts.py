@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from pydantic import TypeAdapter
 from support import (
     CLASSES,
     hand_made_result,
@@ -87,7 +88,10 @@ def test_a_slide_within_the_calibrations_sizes_and_scales_stays_negative():
 def test_a_released_result_keeps_its_scores_and_loses_a_wrong_negative(tmp_path, warning, verdict):
     write_result(tmp_path, replace(hand_made_result(GRID, 0.1), warnings=(warning,)))
     path = tmp_path / "result.safetensors"
-    replace(RESULT_FORMAT, version=13).write(path, *RESULT_FORMAT.read(path))
+    header, arrays = RESULT_FORMAT.read(path)
+    content = TypeAdapter(type(header)).dump_python(header, mode="json")
+    content["card"]["network"] |= {"architecture": "ufc-mil", "local_head": False}
+    replace(RESULT_FORMAT, version=13, header_type=dict).write(path, content, arrays)
     result = load_result(tmp_path)
     assert (ruling.verdict(result), result.probabilities[1]) == (verdict, pytest.approx(0.1))
 

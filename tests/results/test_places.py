@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import hand_made_result, read_csv, slide_pixels, write_tiff
+from support import hand_made_result, read_csv, slide_pixels, without_negative, write_tiff
 
 import napari_ufcmil
 from napari_ufcmil.base.files import file_sha256
-from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.reports.folder import write_result_folder
 from napari_ufcmil.reports.tables import (
@@ -120,7 +119,7 @@ def test_several_lesion_classes_share_the_score():
 @pytest.mark.parametrize("slide_p", [0.1, 0.9])
 def test_without_a_negative_class_nothing_is_counted_and_no_map_names_the_likeliest(slide_p):
     result = first_look(DEPOSIT, slide_p=slide_p)
-    result = replace(result, card=replace(result.card, classes=Classes(("a", "b"))))
+    result = replace(result, card=without_negative(result.card))
     row = prediction_row("s", result)
     assert (row["prediction"], row["confidence"], row["places"]) == ("", "", "")
     assert row["p_b"] == pytest.approx(slide_p)

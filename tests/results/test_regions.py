@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from shapely import box, contains_xy, union_all
 from skimage import draw, measure
-from support import GLASS, PINK, TILING, hand_made_result
+from support import GLASS, PINK, TILING, hand_made_result, without_negative
 
 from napari_ufcmil.base import units
-from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.maps import looked_into
 from napari_ufcmil.results.regions import (
@@ -62,7 +61,7 @@ def test_a_clean_slide_offers_its_highest_patch_and_a_provisional_result_nothing
 
 def test_without_a_negative_class_no_region_is_called_flagged():
     result = hand_made_result(np.array([[0.1, 0.9]]))
-    result = replace(result, card=replace(result.card, classes=Classes(("a", "b"))))
+    result = replace(result, card=without_negative(result.card))
     assert [r.kind for r in ranked_regions(result, Ranking.SUSPICION, 9)] == ["top score"]
     assert headline(result)[0] == "Verdict: b"
 

@@ -4,9 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from shapely.geometry import box, shape
-from support import hand_made_result, read_csv
+from support import hand_made_result, read_csv, without_negative
 
-from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.reports.geojson import write_regions
 from napari_ufcmil.reports.tables import write_patches
 from napari_ufcmil.results import ruling
@@ -45,7 +44,7 @@ def test_a_verdict_shows_its_own_probability_even_if_another_class_has_more():
 
 def test_the_slide_probability_is_the_mean_log_odds_at_the_temperature():
     card = hand_made_result(LESION).card
-    card = replace(card, network=replace(card.network, local_head=False), temperature=2)
+    card = replace(card, temperature=2)
     odds = np.log([[1, 2], [1, 9], [1, 40.5]])  # their geometric mean is 9, and its root 3
     assert card.slide_probabilities(odds) == pytest.approx([0.25, 0.75])
 
@@ -102,7 +101,7 @@ def test_colours_do_not_depend_on_the_rest_of_the_slide():
 
 def test_without_a_negative_class_nothing_is_flagged_and_the_maps_say_so():
     result = hand_made_result(LESION)
-    result = replace(result, card=replace(result.card, classes=Classes(("a", "b"))))
+    result = replace(result, card=without_negative(result.card))
     *_, probability, _ = patch_maps(result)
     assert ruling.flagged(result) is None
     assert probability.name == "Probability of b"

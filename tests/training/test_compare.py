@@ -82,10 +82,15 @@ def test_each_method_and_ablation_changes_the_model(tmp_path, monkeypatch):
     )
     brier = {
         name: {method: row["Brier"] for method, row in table(tmp_path, name).items()}
-        for name in ("calibration-of-ufc-mil-paper", "ablations", "position")
+        for name in (
+            "calibration-of-ufc-mil-paper",
+            "ablations",
+            "position",
+            "parts-of-the-default",
+        )
     }
-    assert [len(set(each.values())) for each in brier.values()] == [8, 9, 6]
-    methods, ablations, positions = brier.values()
+    assert [len(set(each.values())) for each in brier.values()] == [8, 9, 6, 7]
+    methods, ablations, positions, _ = brier.values()
     assert methods["SRLS"] == ablations["whole"] == positions["tnam"]
     assert methods["none"] == ablations["without SRLS"]
 

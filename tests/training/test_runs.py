@@ -140,17 +140,16 @@ def interrupt_every(count, monkeypatch):
     monkeypatch.setattr(descent.Descent, "take", interrupted)
 
 
-@pytest.mark.parametrize(("pooling", "steps"), [("focal", 170), ("conjunctive", 50)])
+@pytest.mark.parametrize(("preset", "steps"), [("default", 100), ("paper", 50)])
 def test_training_that_is_interrupted_ends_with_the_same_model(
-    tmp_path, monkeypatch, capsys, pooling, steps
+    tmp_path, monkeypatch, capsys, preset, steps
 ):
-    """Only the first try names the pooling: a fit that an earlier release began is carried on."""
-    named, chosen = [*clam_cohort(tmp_path), *QUICK], ["--pooling", pooling]
+    named, chosen = [*clam_cohort(tmp_path), *QUICK], ["--preset", preset]
     assert ufcmil_train("run", *named, *chosen, "--out", tmp_path / "whole") == 0
     interrupt_every(steps, monkeypatch)
     statuses = [ufcmil_train("run", *named, *chosen, "--out", tmp_path / "cut")]
     while statuses[-1] and len(statuses) < 9:
-        statuses.append(ufcmil_train("run", *named, "--out", tmp_path / "cut"))
+        statuses.append(ufcmil_train("run", *named, *chosen, "--out", tmp_path / "cut"))
     assert (statuses[0], statuses[-1]) == (130, 0)
     assert "Resuming" in capsys.readouterr().err
     files = ("model.ufcmil", "curve.safetensors", "settings.toml")

@@ -19,7 +19,7 @@ _ABOUT = {
     "Models": "Each model has its temperature. The baselines are not their authors' code.",
     "Calibration": "Each method stands alone, on the model without SRLS and without a temperature.",
     "Ablations": "Of the paper's model, without a temperature.",
-    "Parts of the default": "The default model without each of the paper's parts; no temperature.",
+    "Parts": "The default model without each of the paper's parts; no temperature.",
     "Position": "The paper's model with each way to tell it where patches lie; no temperature.",
 }
 _GAP = (

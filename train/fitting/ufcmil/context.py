@@ -69,26 +69,26 @@ def fit_context(
     *,
     by_peak: bool,
     finest: bool,
-    too_sure: bool,
+    errors: tuple[float, float],
 ) -> None:
     """Train a level's blocks. The last steps are those of SRLS.
 
     A window's class is told `by_peak` where there is a negative class, and else by its mean.
-    Scores that are `too_sure`, because they are not held out, are given errors to correct.
+    The scores are given `errors`, as in `Batch.noisier`, for the blocks to correct.
     """
     window_loss = WindowLoss(examples[0].scores.shape[1], by_peak)
     main, last = (steps_of(rounds, finest) for rounds in (recipe.epochs, recipe.srls_epochs))
     rate = min(_RATE_FACTOR * recipe.learning_rate, _MOST_RATE)
     descent = Descent(nn.ModuleList([context, window_loss]), rate, main + last, "fp32")
     epsilon, delta = np.full(len(examples), recipe.label_smoothing), recipe.delta
-    usual = sum(-(e.targets * e.scores.log_softmax(1)).sum() for e in examples)
-    usual = float(usual / sum(each.targets.sum() for each in examples)) + _TINY
+    own_loss = sum(float(-(e.targets * e.scores.log_softmax(1)).sum()) for e in examples)
+    usual = own_loss / sum(float(each.targets.sum()) for each in examples) + _TINY
     for step, batch in enumerate(draw_batches(examples, main + last, random)):
         if step == main and recipe.last_epochs == "SRLS":
             maps = [in_context(context, each).logits for each in examples]
             epsilon, delta = srls_factors(maps, recipe), None
-        if too_sure:
-            batch = batch.noisier()
+        if any(errors):
+            batch = batch.noisier(*errors)
         output = context(batch.scores, batch.neighbours, batch.windows, batch.parents)
         own = torch.from_numpy(epsilon[batch.slides]).float()
         loss = _patch_loss(output, batch) / usual + window_loss(output.logits, batch, own, delta)

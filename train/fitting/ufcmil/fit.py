@@ -28,13 +28,17 @@ from . import readout as scalings
 from .committees import Committees
 from .context import fit_context, in_context, srls_factors
 from .lessons import known_shares
-from .pseudo_labels import estimated_lesion
+from .pseudo_labels import clarity_of, estimated_lesion
 from .slides import Slide, folds_of, labels_of, slides_of
 from .two_groups import focality
 from .windows import Example
 
 # In log-odds. A first look has no thresholds, and a missed focus costs more than a false alarm.
 _FIRST_LOOK_LEANING = 0.5
+# Another lab's slides have more stray scores than held-out ones, and far more than seen ones.
+_SINGLE_ERROR, _ERRORS_OF_TUNED_HEAD = 2.0, (2.0, 4.0)
+# Where patches are clear by themselves, context would only get a lesion's neighbours flagged.
+_FADED_IF_CLEAR = 0.95
 
 
 class _Known(NamedTuple):
@@ -90,8 +94,13 @@ class _Level:
         examples = list(map(Example, own, targets, above, neighbours, windows, parents))
         if context.parts:
             finest = n == len(self._slides[0].tree) - 1
-            how = {"by_peak": by_peak, "finest": finest, "too_sure": tuned_head}
-            fit_context(context, examples, self._recipe, self._random, **how)
+            errors = _ERRORS_OF_TUNED_HEAD if tuned_head else (_SINGLE_ERROR * focal * finest, 0)
+            learning = (context, examples, self._recipe, self._random)
+            fit_context(*learning, by_peak=by_peak, finest=finest, errors=errors)
+            if by_peak and finest and not tuned_head:
+                log_odds = [each[:, 1] for each in evidence]
+                clear = clarity_of(log_odds, self._labels != readout.negative)
+                context.weaken(1 - _FADED_IF_CLEAR * clear)
         scores, tokens = zip(*(in_context(context, each)[:2] for each in examples), strict=True)
         scalings.fit_map(readout.map_scaling, scores, targets)
         readout.map_scaling.shift[1] += _FIRST_LOOK_LEANING * tuned_head

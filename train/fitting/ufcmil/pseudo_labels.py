@@ -20,6 +20,12 @@ _SUSPICIOUS, _FOCAL_WEIGHT = (0.5, 4.0), 6.0
 _EXTENSIVE_WEIGHT, _ROUNDS = 2.0, 2
 
 
+def clarity_of(evidence: Sequence[Tensor], is_positive: np.ndarray) -> float:
+    """How far the slides' `[N]` log-odds set lesion apart by themselves, from 0 to 1."""
+    sides = (list(compress(evidence, side)) for side in (~is_positive, is_positive))
+    return clarity(*(torch.cat(side).numpy() for side in sides))
+
+
 def estimated_lesion(
     evidence: Sequence[Tensor], slides: Sequence[Slide], negative: int
 ) -> list[np.ndarray]:
@@ -33,7 +39,7 @@ def estimated_lesion(
         joined = torch.cat(list(scores)).numpy()
         return joined[~positive], joined[positive]
 
-    clear = clarity(*sides(evidence))
+    clear = clarity_of(evidence, is_positive)
     focal = max(focality(clean_share(*sides(list(map(smoothed, evidence, neighbours))))), clear)
     fit_levelling(levelling, compress(in_windows, ~is_positive), focal)
     own = [each - levelling(each, windows) for each, windows in in_windows]

@@ -84,8 +84,8 @@ def fit_map(scaling: Scaling, scores: Sequence[Tensor], targets: Sequence[Tensor
         return
     steps = [-(-len(each) // _PATCHES_PER_SLIDE) for each in scores]
     some = torch.cat([each[::step] for each, step in zip(scores, steps, strict=True)])
-    counts = torch.cat([step * each[::step] for each, step in zip(targets, steps, strict=True)])
-    fit_scaling(scaling, some[:, None].numpy(), counts.numpy())
+    soft = torch.cat([step * each[::step] for each, step in zip(targets, steps, strict=True)])
+    fit_scaling(scaling, some[:, None].numpy(), soft.numpy())
 
 
 def columns_of(labels: np.ndarray, negative: int | None) -> np.ndarray:
@@ -141,5 +141,5 @@ def fit_attention_pooling(
         return
     columns = columns_of(labels, readout.negative)
     descent = Descent(pooling.eval(), _POOLING_RATE, _POOLING_STEPS, "fp32")
-    for step, n in enumerate(random.integers(len(maps), size=_POOLING_STEPS)):
+    for step, n in enumerate(random.integers(len(maps), size=_POOLING_STEPS).tolist()):
         descent.take(step, -pooling(maps[n]).pooled_log_p[columns[n]])

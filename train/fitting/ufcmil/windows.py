@@ -13,7 +13,6 @@ from napari_ufcmil.model.context import Parents
 from napari_ufcmil.model.neighbours import ring_mean
 
 _PATCHES_PER_STEP, _MOST_WINDOWS = 1024, 32
-_SINGLE_ERROR, _CLUMPED_ERROR = 2.0, 4.0
 _TINY = 1e-12
 
 
@@ -48,11 +47,11 @@ class Batch(NamedTuple):
     windows: Windows
     slides: np.ndarray
 
-    def noisier(self) -> "Batch":
-        """Add errors to the log-odds of lesion: of single patches, and in clumps."""
-        single, clumped = torch.randn(2, len(self.scores))
-        clumped = ring_mean(ring_mean(clumped, self.neighbours), self.neighbours)
-        errors = _SINGLE_ERROR * single + _CLUMPED_ERROR * clumped
+    def noisier(self, single: float, clumped: float) -> "Batch":
+        """Add errors of these sizes to the log-odds of lesion: to single patches, and in clumps."""
+        own, shared = torch.randn(2, len(self.scores))
+        shared = ring_mean(ring_mean(shared, self.neighbours), self.neighbours)
+        errors = single * own + clumped * shared
         return self._replace(scores=self.scores + pad(errors[:, None], (1, 0)))
 
 
