@@ -33,8 +33,8 @@ from .slides import Slide, folds_of, labels_of, slides_of
 from .two_groups import focality
 from .windows import Example
 
-# In log-odds. A first look has no thresholds, and a missed focus costs more than a false alarm.
-_FIRST_LOOK_LEANING = 0.5
+# A first look must draw a small focus, though its slides may all have large lesions.
+_KEPT_BY_TUNED_HEAD = 0.65
 # Another lab's slides have more stray scores than held-out ones, and far more than seen ones.
 _SINGLE_ERROR, _ERRORS_OF_TUNED_HEAD = 2.0, (2.0, 4.0)
 # Where patches are clear by themselves, context would only get a lesion's neighbours flagged.
@@ -97,13 +97,14 @@ class _Level:
             errors = _ERRORS_OF_TUNED_HEAD if tuned_head else (_SINGLE_ERROR * focal * finest, 0)
             learning = (context, examples, self._recipe, self._random)
             fit_context(*learning, by_peak=by_peak, finest=finest, errors=errors)
-            if by_peak and finest and not tuned_head:
+            if tuned_head:
+                context.weaken(_KEPT_BY_TUNED_HEAD)
+            elif by_peak and finest:
                 log_odds = [each[:, 1] for each in evidence]
                 clear = clarity_of(log_odds, self._labels != readout.negative)
                 context.weaken(1 - _FADED_IF_CLEAR * clear)
         scores, tokens = zip(*(in_context(context, each)[:2] for each in examples), strict=True)
         scalings.fit_map(readout.map_scaling, scores, targets)
-        readout.map_scaling.shift[1] += _FIRST_LOOK_LEANING * tuned_head
         self._maps = [readout.map_scaling(each[:, None]) for each in scores]
         return list(map(handed_down, tokens, map(readout.patch_logits, self._maps, self._logits)))
 
