@@ -6,12 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
-from ..base.settings import IN_DOUBT
 from ..features.bag import Bag
 from ..slide.tree import Chosen, every_patch, tissue_parents
 from ..uncertainty.probability import entropy, lesion_probability, softmax
 
 _SUSPICIOUS = 0.5
+# An entropy that the map shows in colour. At the mask's 0.5, a fifth of real deposits are lost.
+_SOME_DOUBT = 0.3
 
 
 class ZoomRule(Protocol):
@@ -41,7 +42,7 @@ def needs_a_closer_look(patch_logits: np.ndarray, negative: int) -> np.ndarray:
     """Which patches are doubtful or suspicious."""
     probabilities = softmax(patch_logits)
     suspicious = lesion_probability(probabilities, negative) > _SUSPICIOUS
-    return suspicious | (entropy(probabilities) > IN_DOUBT)
+    return suspicious | (entropy(probabilities) > _SOME_DOUBT)
 
 
 def chosen_by(rule: ZoomRule, bag: Bag) -> Chosen:

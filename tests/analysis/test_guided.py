@@ -108,7 +108,7 @@ def test_a_stain_that_moves_every_guess_changes_no_choice():
 def test_doubt_is_zoomed_like_suspicion_and_a_bland_slide_not_at_all():
     coarse, middle, finest = bland()
     assert [each.sum() for each in chosen_grids(BY_MAPS, coarse, middle, finest)] == [4, 0, 0]
-    coarse[0, :3] = 9, -2, -2.2  # the entropies are 0.002, 0.53 and 0.47
+    coarse[0, :3] = 9, -2.8, -3  # the entropies are 0.002, 0.32 and 0.28
     second = chosen_grids(BY_MAPS, coarse, middle, finest)[1]
     assert second[0].tolist() == [True] * 4 + [False] * 4
 

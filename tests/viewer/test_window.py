@@ -104,7 +104,7 @@ def test_a_baseline_has_no_outlines_and_its_legend_names_none(qtbot, panel, squa
         qtbot.wait(50)
         return " ".join(each.text() for each in panel.maps.findChildren(QLabel) if each.isVisible())
 
-    assert "looked into" in said()
+    assert "doubt passed on" in said()
     result = panel.session.result
     network = replace(result.card.network, local_head=False, architecture="mean")
     other = write_tiff(tmp_path / "b.tiff", np.full((4096, 4096, 3), 250, np.uint8), 0.25)

@@ -34,7 +34,7 @@ class Legend(QWidget):
         self.setStyleSheet(f"QLabel {{ {SMALL_PRINT} }}")
 
     def show_maps(self, maps: list[PatchMap], result: Result, outlined: bool) -> None:
-        """Show the key to a result's maps. `outlined` ones show what the model looked into."""
+        """Show the key to a result's maps. `outlined` ones show the doubt that was passed on."""
         legends = tuple(dict.fromkeys(patch_map.legend for patch_map in maps))
         dotted = inherited_name(result) if result.encoded else ""
         obscured, unfamiliar = bool(result.obscured_share), bool(result.unfamiliar_patches)
@@ -55,7 +55,7 @@ class Legend(QWidget):
             else:
                 entries += [(name, f"background: {on_tissue(ink)};") for name, ink in legend]
         if outlined:
-            entries.append(("outline: looked into", _OUTLINED))
+            entries.append(("outline: doubt passed on", _OUTLINED))
         entries.append(("not assessed", f"background: {_STRIPES};"))
         if obscured:
             entries.append(("obscured", CROSSED))
