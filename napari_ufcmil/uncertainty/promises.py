@@ -209,7 +209,7 @@ def familiarity_promise(calibration: Calibration) -> str:
     reason = (
         f"that takes {needed} calibration patients, and there are {patients}"
         if patients
-        else "the model was trained by an earlier release"
+        else "that takes full zoom, and a model of a recent release"
     )
     return (
         "Whether a slide is unlike the training slides is not checked at a known error rate: "
