@@ -151,19 +151,19 @@ def taught_map(taught: Result) -> PatchMap:
     return replace(_probability_map(taught, len(taught.tree) - 1), name=TAUGHT, index=-1)
 
 
-def has_outlines(result: Result, index: int) -> bool:
-    """Whether a map shows the doubt that is passed on to a finer level."""
-    return result.card.network.has_mask and index >= 0 and len(result.tree) > 1
+def has_outlines(result: Result, patch_map: PatchMap) -> bool:
+    """Whether a map outlines the doubt that is passed on. On others it would pass for a finding."""
+    return result.card.network.has_mask and patch_map.legend is _ENTROPY and len(result.tree) > 1
 
 
-def looked_into(result: Result, index: int) -> tuple[PatchLevel, np.ndarray] | None:
+def looked_into(result: Result, patch_map: PatchMap) -> tuple[PatchLevel, np.ndarray] | None:
     """The grid of patches whose doubt the model took into a finer level.
 
     For the finest level they are those of the level above.
     """
-    if not has_outlines(result, index):
+    if not has_outlines(result, patch_map):
         return None
-    index = min(index, len(result.tree) - 2)
+    index = min(patch_map.index, len(result.tree) - 2)
     level = result.tree[index]
     return level, level.to_grid(result.patch_entropy(index) > IN_DOUBT, False)
 

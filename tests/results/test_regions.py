@@ -13,7 +13,7 @@ from support import GLASS, PINK, TILING, hand_made_result, without_negative
 
 from napari_ufcmil.base import units
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.maps import looked_into
+from napari_ufcmil.results.maps import looked_into, maps_by_kind
 from napari_ufcmil.results.regions import (
     Ranking,
     Region,
@@ -129,9 +129,11 @@ def test_what_was_looked_into_is_what_the_models_mask_passes_on():
     result = hand_made_result(np.full((2, 4), 0.5))
     middle = np.log([[0.9, 0.1], [0.88, 0.12]])  # entropies 0.47 and 0.53
     result = replace(result, patch_logits=(result.patch_logits[0], middle, result.patch_logits[2]))
-    for index in (1, 2):
-        level, grid = looked_into(result, index)
+    maps = maps_by_kind(result)
+    for patch_map in maps["Uncertainty"][1:]:
+        level, grid = looked_into(result, patch_map)
         assert (level.mpp, grid[0].tolist()) == (1, [False, True])
+    assert [looked_into(result, each) for each in maps["Probability"]] == [None] * 3
 
 
 def test_only_supported_alphas_are_offered():

@@ -39,7 +39,7 @@ class MapMarks:
     def __init__(self, result: Result) -> None:
         self.result = result
         self._shaded: dict[int, list[tuple[QBrush, np.ndarray]]] = {}
-        self._looked_into: dict[int, list[QLineF]] = {}
+        self._looked_into: dict[PatchMap, list[QLineF]] = {}
         self._around: dict[PatchMap, list[tuple[QPen, list[QLineF]]]] = {}
 
     def paint(
@@ -64,7 +64,7 @@ class MapMarks:
         painter.setTransform(to_screen, True)
         patch_px = patch_map.level.size_base_px * math.hypot(to_screen.m11(), to_screen.m12())
         around = self._lines_of(patch_map) if high_power or patch_px > _OUTLINED_PX else []
-        for pen, lines in (*around, (_pen(_LOOKED_INTO, 1), self._looked_into[index])):
+        for pen, lines in (*around, (_pen(_LOOKED_INTO, 1), self._doubt_of(patch_map))):
             if lines:
                 painter.setPen(pen)
                 painter.drawLines(lines)
@@ -81,6 +81,12 @@ class MapMarks:
                 ]
         return self._around[patch_map]
 
+    def _doubt_of(self, patch_map: PatchMap) -> list[QLineF]:
+        if patch_map not in self._looked_into:
+            looked = looked_into(self.result, patch_map)
+            self._looked_into[patch_map] = self._edges(*looked) if looked else []
+        return self._looked_into[patch_map]
+
     def _trace(self, index: int) -> None:
         level = self.result.tree[index]
         inherited = level.to_grid(~self.result.encoded_at(index), False)
@@ -92,8 +98,6 @@ class MapMarks:
         self._shaded[index] = [
             (brush, self._on_slide(row_runs(grid), own)) for brush, grid, own in shaded
         ]
-        looked = looked_into(self.result, index)
-        self._looked_into[index] = self._edges(*looked) if looked else []
 
     def _edges(self, level: PatchLevel, grid: np.ndarray) -> list[QLineF]:
         across = row_runs(np.diff(np.pad(grid, ((1, 1), (0, 0))), axis=0))[:, [0, 1, 2, 1]]

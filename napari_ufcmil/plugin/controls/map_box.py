@@ -113,7 +113,7 @@ class MapBox(QWidget):
         self.level.offer([unpinned, *pins] if by_level else ["Highest power"], pinned * by_level)
         self.level.setEnabled(by_level and not choice.side_by_side)
         drawn = [first, *(viewed.maps[UNCERTAINTY] if choice.side_by_side and not by_level else ())]
-        outlined = has_outlines(result, drawn[-1].index)
+        outlined = has_outlines(result, drawn[-1])
         self.legend.show_maps(drawn, viewed.source_of(first) or result, outlined)
         self.explore.setVisible(result.complete and bool(result.encoded))
         summary = summarise(result) if shown == SETS else None
