@@ -20,7 +20,8 @@ from .slides import Reader, Slide, labels_of
 _STEPS_PER_ROUND, _RATE_FACTOR = 40, 10
 # The coarser committees learn from fixed lessons, and need fewer steps.
 _COARSE_STEPS_PER_ROUND, _COARSE_MOST_STEPS = 20, 300
-_DECAY, _SLIDE_LABEL_DECAY = 0.02, 0.01
+# Weight decay falls with the root of the number of training patches, within these limits.
+_DECAY_AT_ONE_PATCH, _DECAY_LIMITS, _SLIDE_LABEL_DECAY = 6.0, (0.02, 0.1), 0.01
 _FAMILIAR_LOG_ODDS = -1.0
 
 
@@ -38,7 +39,9 @@ class Committees:
         self._fit, self._data, self._network, self._slides = fit, data, network, slides
         self._reader, self._negative = Reader(data.bags, network), network.negative
         self._windows = [slide.windows(-1) for slide in slides]
-        self._decay = _SLIDE_LABEL_DECAY if self._negative is None else _DECAY
+        patches = sum(len(slide.neighbours[-1]) for slide in slides)
+        decay = float(np.clip(_DECAY_AT_ONE_PATCH / np.sqrt(patches), *_DECAY_LIMITS))
+        self._decay = _SLIDE_LABEL_DECAY if self._negative is None else decay
 
     def train_finest(self) -> list[torch.Tensor]:
         """Train the finest committee, and return each slide's held-out `[N, C]` logits."""
