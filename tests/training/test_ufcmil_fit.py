@@ -231,7 +231,9 @@ def test_guided_zoom_goes_under_what_is_coloured_and_nowhere_else():
         assert (len(scores.patch_logits), len(scores.level_logits)) == (3, 3)
         for n in (1, 2):
             # An entropy of 0.3 is a probability of 0.053.
-            coloured = seen.encoded[n - 1] & (softmax(scores.patch_logits[n - 1])[:, 1] > 0.05323904)
+            coloured = seen.encoded[n - 1] & (
+                softmax(scores.patch_logits[n - 1])[:, 1] > 0.05323904
+            )
             np.testing.assert_array_equal(seen.encoded[n], coloured[tissue_parents(TREE, n)])
         assert guided.strangeness(seen).patches.shape == (SIDE**2,)
         stopped_early += not seen.encoded[2].any()
