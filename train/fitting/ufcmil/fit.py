@@ -102,7 +102,7 @@ class _Level:
             elif by_peak and finest:
                 log_odds = [each[:, 1] for each in evidence]
                 clear = clarity_of(log_odds, self._labels != readout.negative)
-                context.weaken(1 - _FADED_IF_CLEAR * clear)
+                context.weaken(1 - _FADED_IF_CLEAR * clear**2)
         scores, tokens = zip(*(in_context(context, each)[:2] for each in examples), strict=True)
         scalings.fit_map(readout.map_scaling, scores, targets)
         self._maps = [readout.map_scaling(each[:, None]) for each in scores]
