@@ -128,7 +128,7 @@ def fit_subtypes(
     if negative is None or subtypes == 1:
         return
     positive = np.flatnonzero(labels != negative)
-    scores = torch.stack([readout.subtypes(maps[n], logits[n]) for n in positive])
+    scores = torch.stack([readout.subtypes(maps[n], logits[n]) for n in positive.tolist()])
     own = labels[positive] - (labels[positive] > negative)
     fit_scaling(readout.subtype_scaling, scores.numpy(), soft_targets(own, subtypes))
 
