@@ -142,21 +142,21 @@ def test_an_estimate_teaches_coarse_patches_only_where_an_annotation_is_silent(m
     np.testing.assert_allclose(known.shares[0][0], [[0, 0, 1], [1, 0, 0]])
 
 
-@pytest.mark.parametrize("level", [0, 1])
-def test_a_coarse_levels_features_change_the_finest_map_only_under_doubt(level):
+@pytest.mark.parametrize(("changed", "mapped"), [(0, 1), (1, 2), (0, 2)])
+def test_a_coarse_levels_features_change_a_finer_map_only_under_doubt(changed, mapped):
+    """The coarsest level reaches the finest by deciding which middle patches are in doubt."""
     bundle, cohort, test = fitted(2, False)
     random, under_doubt = np.random.default_rng(0), []
-    for bag in map(cohort.bag, test[:20]):
+    for bag in map(cohort.bag, test):
         features = list(bag.features)
-        features[level] = features[level] + random.normal(0, 0.5, features[level].shape).astype(
-            "f2"
-        )
-        before, after = bundle.score(bag), bundle.score(replace(bag, features=tuple(features)))
-        doubt = [entropy(softmax(each.patch_logits[1])) > IN_DOUBT for each in (before, after)]
-        change = np.abs(after.patch_logits[2] - before.patch_logits[2])[:, 1]
-        parents = tissue_parents(TREE, 2)
-        assert not change[~(doubt[0] | doubt[1])[parents]].any()
-        under_doubt += change[doubt[0][parents]].tolist()
+        noise = random.normal(0, 2, features[changed].shape)
+        features[changed] = features[changed] + noise.astype("f2")
+        both = [bundle.score(each).patch_logits for each in (bag, replace(bag, features=features))]
+        doubt = np.any([entropy(softmax(each[mapped - 1])) > IN_DOUBT for each in both], 0)
+        change = np.abs(both[1][mapped] - both[0][mapped])[:, 1]
+        parents = tissue_parents(TREE, mapped)
+        assert not change[~doubt[parents]].any()
+        under_doubt += change[doubt[parents]].tolist()
     assert len(under_doubt) > 20
     assert max(under_doubt) > 0.01
 

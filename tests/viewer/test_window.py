@@ -39,6 +39,7 @@ from support import (
 
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.model.settings import BaselineSettings
 from napari_ufcmil.plugin import layers
 from napari_ufcmil.plugin.keys import KEYS, VERDICT_KEYS
 from napari_ufcmil.results import ruling
@@ -106,7 +107,7 @@ def test_a_baseline_has_no_outlines_and_its_legend_names_none(qtbot, panel, squa
 
     assert "doubt passed on" in said()
     result = panel.session.result
-    network = replace(result.card.network, local_head=False, architecture="mean")
+    network = BaselineSettings(8, 3, 2, 0, architecture="mean")
     other = write_tiff(tmp_path / "b.tiff", np.full((4096, 4096, 3), 250, np.uint8), 0.25)
     slide = replace(result.slide, path=str(other), fingerprint=file_sha256(other))
     write_result(
