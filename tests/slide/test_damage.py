@@ -71,8 +71,8 @@ def test_a_bad_tile_is_not_assessed_and_the_slide_is_not_called_negative(
 
 
 def test_a_batch_says_what_was_lost_and_lesion_that_was_seen_still_counts(model_file, tmp_path):
-    for label in ("normal", "tumour"):
-        path = write_tiff(tmp_path / f"{label}.tiff", slide_pixels(label, 100), compression="zlib")
+    for label, seed in (("normal", 100), ("tumour", 105)):  # undamaged, each gets its verdict
+        path = write_tiff(tmp_path / f"{label}.tiff", slide_pixels(label, seed), compression="zlib")
         spoil_tile(path, 0)
     assert ufcmil("predict", tmp_path, "--model", model_file, "--out", tmp_path / "out") == 0
     rows = read_csv(tmp_path / "out" / "predictions.csv")
