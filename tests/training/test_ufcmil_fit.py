@@ -142,21 +142,22 @@ def test_an_estimate_teaches_coarse_patches_only_where_an_annotation_is_silent(m
     np.testing.assert_allclose(known.shares[0][0], [[0, 0, 1], [1, 0, 0]])
 
 
-@pytest.mark.parametrize(("changed", "mapped"), [(0, 1), (1, 2), (0, 2)])
-def test_a_coarse_levels_features_change_a_finer_map_only_under_doubt(changed, mapped):
-    """The coarsest level reaches the finest by deciding which middle patches are in doubt."""
+@pytest.mark.parametrize(("changed", "mapped", "noise"), [(0, 1, 0.5), (1, 2, 0.5), (0, 2, 2)])
+def test_a_coarse_levels_features_change_a_finer_map_only_under_doubt(changed, mapped, noise):
+    """The coarsest level reaches the finest only by moving a middle patch in or out of doubt."""
     bundle, cohort, test = fitted(2, False)
     random, under_doubt = np.random.default_rng(0), []
+    parents = tissue_parents(TREE, mapped)
     for bag in map(cohort.bag, test):
         features = list(bag.features)
-        noise = random.normal(0, 2, features[changed].shape)
-        features[changed] = features[changed] + noise.astype("f2")
-        both = [bundle.score(each).patch_logits for each in (bag, replace(bag, features=features))]
-        doubt = np.any([entropy(softmax(each[mapped - 1])) > IN_DOUBT for each in both], 0)
-        change = np.abs(both[1][mapped] - both[0][mapped])[:, 1]
-        parents = tissue_parents(TREE, mapped)
-        assert not change[~doubt[parents]].any()
-        under_doubt += change[doubt[parents]].tolist()
+        errors = random.normal(0, noise, features[changed].shape).astype("f2")
+        features[changed] = features[changed] + errors
+        before = bundle.score(bag).patch_logits
+        after = bundle.score(replace(bag, features=tuple(features))).patch_logits
+        doubt = [entropy(softmax(each[mapped - 1])) > IN_DOUBT for each in (before, after)]
+        change = np.abs(after[mapped] - before[mapped])[:, 1]
+        assert not change[~(doubt[0] | doubt[1])[parents]].any()
+        under_doubt += change[doubt[0][parents]].tolist()
     assert len(under_doubt) > 20
     assert max(under_doubt) > 0.01
 

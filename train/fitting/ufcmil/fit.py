@@ -38,6 +38,7 @@ _KEPT_BY_TUNED_HEAD = 0.65
 # Another lab's slides have more stray scores than held-out ones, and far more than seen ones.
 _SINGLE_ERROR, _ERRORS_OF_TUNED_HEAD = 2.0, (2.0, 4.0)
 # Where patches are clear by themselves, context would only get a lesion's neighbours flagged.
+# It fades with the square of their clarity, since fairly clear patches still have stray scores.
 _FADED_IF_CLEAR = 0.95
 
 
