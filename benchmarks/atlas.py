@@ -12,10 +12,10 @@ import shapely
 from rows import read_rows
 from shapely.affinity import scale
 
-from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.results.outlines import Outline, mended
-from napari_ufcmil.reviews.qupath import read_qupath
+from napari_ufcmil.reviews.outlines.qupath import read_qupath
 from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.tables.csv_file import write_csv
 
 CARCINOMA, EPITHELIUM, NODE, CLEAN = "Carcinoma", "Unfamiliar", "Tissue", "Normal"
 OUTLINES = Path(__file__).with_name("atlas_outlines")

@@ -10,14 +10,14 @@ import numpy as np
 from scipy.special import expit
 
 from napari_ufcmil.base.settings import Classes, EncoderSpec, Pipeline, Tiling
-from napari_ufcmil.model.settings import UfcMilSettings
+from napari_ufcmil.model.card import ModelCard
+from napari_ufcmil.networks.settings import UfcMilSettings
 from napari_ufcmil.results.case_answer import judge_case
 from napari_ufcmil.results.result import ModelRecord, SlideRecord, SlideScores
-from napari_ufcmil.trained.card import ModelCard
+from napari_ufcmil.reviews.audit import Alarm, alarms
 from napari_ufcmil.uncertainty.conformal import Calibration
 from napari_ufcmil.uncertainty.kappa import cohens_kappa
 from napari_ufcmil.uncertainty.monitoring import clopper_pearson
-from napari_ufcmil.worklist.audit import Alarm, alarms
 from ufcmil_train.calibration.patients import Scored, calibrate_on
 
 CLASSES, ALPHA = Classes(("normal", "tumour"), 0), 0.05

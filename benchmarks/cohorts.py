@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from napari_ufcmil.analysis.batch.workers import Machine
 from napari_ufcmil.base.device import choose_device
 from napari_ufcmil.base.settings import Precision, Tiling
-from napari_ufcmil.running.workers import Machine
-from napari_ufcmil.trained.bundle import Bundle
+from napari_ufcmil.model.model import Bundle
 from ufcmil_train.cohort.cohort import Cohort, Member
 from ufcmil_train.cohort.options import Inputs, Masks
 from ufcmil_train.fitting.fit import fit_model

@@ -24,14 +24,14 @@ from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import NoTissueError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Zoom
-from napari_ufcmil.features.backends import load_back_end
-from napari_ufcmil.features.encoder import load_encoder
-from napari_ufcmil.features.resolve import resolve_encoder
+from napari_ufcmil.features.encoders.backends import load_back_end
+from napari_ufcmil.features.encoders.encoder import load_encoder
+from napari_ufcmil.features.encoders.resolve import resolve_encoder
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
+from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.result import Result
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 from ufcmil_train.evaluation.patch_sets import patch_auc
 
 CPU = torch.device("cpu")

@@ -25,15 +25,15 @@ from mosaic_slides import REGION_PX, write_scan
 from PIL import Image
 from speed import Timing, baseline, predict, processor, timed, write_task
 
-from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.base.device import choose_device, fastest_precision
 from napari_ufcmil.base.files import write_text
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import EncoderSpec, Pipeline, Tiling
-from napari_ufcmil.features.backends import load_back_end
-from napari_ufcmil.features.resolve import resolve_encoder
+from napari_ufcmil.features.encoders.backends import load_back_end
+from napari_ufcmil.features.encoders.resolve import resolve_encoder
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.slide.generated import generate_slide
+from napari_ufcmil.tables.csv_file import write_csv
 
 ROOT, CPU = Path(__file__).parents[1], torch.device("cpu")
 # With the imports, and a last step that cannot be stopped, this stays within 8 minutes.

@@ -16,7 +16,7 @@ import numpy as np
 from cohorts import MODELS, fit, folds, kidney, ocelot, recipe_named
 from mosaics import mosaics
 
-from napari_ufcmil.trained.card import ModelCard
+from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 from ufcmil_train.calibration.patients import Scored, by_patient, calibrate_on, score_slides

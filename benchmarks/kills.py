@@ -23,14 +23,14 @@ import numpy as np
 
 from napari_ufcmil.features.store import read_bag
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.reviews.log import ReviewLog
 from napari_ufcmil.reviews.reads import login_name
-from napari_ufcmil.reviews.store import ReviewStore
+from napari_ufcmil.reviews.storage.log import ReviewLog
+from napari_ufcmil.reviews.storage.store import ReviewStore
 from napari_ufcmil.slide.generated import generate_slide
 
 _SLIDES, _SHOWN, _IN_A_ROW = 12, 4, 3
 _SIZE = (1024, 768)
-_PRELOADED = ["timm", "torch._dynamo", "ufcmil_train.steps", "napari_ufcmil.running.batch"]
+_PRELOADED = ["timm", "torch._dynamo", "ufcmil_train.steps", "napari_ufcmil.analysis.batch.predict"]
 
 
 def command(arguments: list[str]) -> None:

@@ -17,14 +17,14 @@ import psutil
 from strokes import wait_until
 from viewer import open_window, write_slide
 
-from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.storage import write_result
-from napari_ufcmil.reviews.log import ReviewLog
 from napari_ufcmil.reviews.reads import login_name
-from napari_ufcmil.reviews.store import ReviewStore
+from napari_ufcmil.reviews.storage.log import ReviewLog
+from napari_ufcmil.reviews.storage.store import ReviewStore
 from napari_ufcmil.slide.tree import build_tree
+from napari_ufcmil.tables.csv_file import write_csv
 from napari_ufcmil.worklist.worklist import Model
 
 _GRID, _SLIDES_A_CASE = 8, 5

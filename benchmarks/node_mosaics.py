@@ -17,10 +17,10 @@ from pcam import MPP, PATCH_PX, REDUCTIONS, Patches
 from PIL import Image
 from scipy import ndimage
 
-from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.base.settings import UNKNOWN_ENCODER, Classes, Pipeline, Tiling
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.slide.tree import build_tree, row_runs
+from napari_ufcmil.tables.csv_file import write_csv
 from ufcmil_train.cohort.annotations.grid import LesionGrid
 from ufcmil_train.cohort.cohort import Cohort, Member
 from ufcmil_train.tuning.mosaics import blob, log_uniform

@@ -17,8 +17,8 @@ import numpy as np
 import shapely
 from shapely.geometry import mapping
 
-from napari_ufcmil.reviews.importing import read_strokes
-from napari_ufcmil.reviews.qupath import read_qupath
+from napari_ufcmil.reviews.outlines.importing import read_strokes
+from napari_ufcmil.reviews.outlines.qupath import read_qupath
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.reviews.strokes import areas
 from ufcmil_train.cohort.annotations.grid import Frame

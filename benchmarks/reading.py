@@ -21,9 +21,9 @@ from PIL import Image
 from speed import processor
 
 from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 
 PATCH_PX, BATCH, MPP_20X = 256, 8, 0.5
 

@@ -20,10 +20,10 @@ from shapely.affinity import translate
 
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.settings import Zoom
+from napari_ufcmil.model.included import model_path
 from napari_ufcmil.results.outlines import Outline, polygons
 from napari_ufcmil.results.places import find_places
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.shipped import model_path
 
 CROP_PX, GLASS = 3072, 242
 SHIFTED, UNCHANGED = "shifted by half a patch", "unchanged"

@@ -13,10 +13,10 @@ from atlas_figures import Scored
 
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
+from napari_ufcmil.model.taught import Head, log_odds
 from napari_ufcmil.results.places import find_places
 from napari_ufcmil.results.result import ModelRecord, Result
-from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
-from napari_ufcmil.trained.taught import Head, log_odds
 from ufcmil_train.cohort.annotations.grid import LesionGrid
 from ufcmil_train.teaching.lessons import Lesson
 from ufcmil_train.teaching.teacher import Start, Teacher

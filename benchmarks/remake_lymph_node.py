@@ -10,11 +10,11 @@ import torch
 from atlas import AtlasSlide, read_atlas, write_cohort
 from pcam import MPP
 
+from napari_ufcmil.analysis.batch.workers import Machine
 from napari_ufcmil.base.files import atomic_path
 from napari_ufcmil.base.settings import EncoderSpec
-from napari_ufcmil.running.workers import Machine
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
+from napari_ufcmil.model.model import load_bundle
 from ufcmil_train import cli
 from ufcmil_train.cohort.options import Inputs, Masks
 from ufcmil_train.first_look import FirstLook

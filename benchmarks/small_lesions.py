@@ -26,7 +26,7 @@ from sklearn.metrics import roc_auc_score
 
 from napari_ufcmil.base.device import choose_device
 from napari_ufcmil.base.settings import Zoom
-from napari_ufcmil.trained.bundle import Bundle
+from napari_ufcmil.model.model import Bundle
 from ufcmil_train.calibration.patients import calibrate_on, score_slides
 from ufcmil_train.evaluation.froc import evaluate_froc
 from ufcmil_train.evaluation.metrics import evaluate_slides

@@ -23,9 +23,9 @@ from mosaic_slides import ocelot_regions, write_scan
 from rows import read_rows
 
 from napari_ufcmil.base.settings import EncoderSpec, Tiling
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 
 # A Hamamatsu's 40x, of which no power of two is near a level of the models.
 ODD_MPP = 0.2265
@@ -124,7 +124,7 @@ def write_task(
     """Write what `baselines.py` needs to encode some of a result's levels."""
     import torch  # here, because the viewer's benchmark imports this file
 
-    from napari_ufcmil.features.encoder import load_encoder
+    from napari_ufcmil.features.encoders.encoder import load_encoder
 
     result, scratch = load_result(result_folder), Path(tempfile.mkdtemp(dir=result_folder))
     tiling, tree = result.card.pipeline.tiling, result.tree[levels]
@@ -149,7 +149,7 @@ def write_task(
 
 
 def comparisons(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, Timing]]:
-    from napari_ufcmil.features.resolve import resolve_encoder
+    from napari_ufcmil.features.encoders.resolve import resolve_encoder
 
     model, regions = model_to_time(options, scratch), ocelot_regions(options.data)
     slide = write_scan(scratch / "40x" / "scan.svs", regions, options.mm2)

@@ -10,10 +10,10 @@ import numpy as np
 from cohorts import development_patients, ocelot
 from sklearn.metrics import roc_auc_score
 
+from napari_ufcmil.analysis.batch.workers import Workers
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import SMALL_NET
-from napari_ufcmil.running.workers import Workers
-from napari_ufcmil.trained.taught import Head, log_odds
+from napari_ufcmil.model.taught import Head, log_odds
 from ufcmil_train.cohort.annotations.grid import LesionGrid
 from ufcmil_train.cohort.cohort import Cohort, Member
 from ufcmil_train.cohort.extraction import extracted

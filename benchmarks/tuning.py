@@ -12,9 +12,9 @@ from cohorts import OCELOT_TILING, development_patients, fit, folds, ocelot
 from ocelot import figures
 from rows import read_rows
 
-from napari_ufcmil.base.csv_file import write_csv
-from napari_ufcmil.running.workers import Machine
-from napari_ufcmil.trained.bundle import Bundle, load_bundle
+from napari_ufcmil.analysis.batch.workers import Machine
+from napari_ufcmil.model.model import Bundle, load_bundle
+from napari_ufcmil.tables.csv_file import write_csv
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 from ufcmil_train.calibration.patients import score_slides
 from ufcmil_train.cohort.cohort import Cohort

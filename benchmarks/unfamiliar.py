@@ -18,9 +18,9 @@ from rows import read_rows
 from skimage import data as pictures
 from skimage.color import rgb_from_hed
 
-from napari_ufcmil.base.csv_file import write_csv
+from napari_ufcmil.model.outliers import Known
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.known import Known
+from napari_ufcmil.tables.csv_file import write_csv
 from napari_ufcmil.uncertainty.coreset import fit_coreset
 from napari_ufcmil.uncertainty.familiarity import fit_reference, is_unfamiliar, telling_channels
 from ufcmil_train.cohort.cohort import Member

@@ -16,7 +16,7 @@ from mosaic_slides import ocelot_regions, write_scan
 from speed import add_model_options, memory_mb, model_to_time, processor
 from viewer import open_window
 
-from napari_ufcmil.running.analysis_client import start_early
+from napari_ufcmil.analysis.process.client import start_early
 
 SIZE = (100_000, 80_000)
 _TICK_MS, _NOTICEABLE_SECONDS = 5, 0.1

@@ -22,8 +22,8 @@ from qtpy.QtSvg import QSvgRenderer
 from qtpy.QtTest import QTest
 from scipy import ndimage
 
+from napari_ufcmil.reports.cases.report import case_page
 from napari_ufcmil.slide.generated import generate_slide
-from napari_ufcmil.worklist.case_report import case_page
 
 DOCS = Path(__file__).resolve().parent
 THUMBNAILS, PATIENTS, LESIONS = 4, 24, (2, 0, 1, 0, 0, 1, 0, 2)

@@ -10,6 +10,7 @@ from .analysis.encoding_options import EncodingOptions
 from .base.errors import UfcmilError
 from .base.settings import Zoom
 from .features.store import FeatureStore
+from .model.included import model_path
 from .reports.folder import write_result_folder
 from .results import result as results
 from .results import ruling, storage
@@ -18,7 +19,6 @@ from .results.reasons import Reason
 from .results.summary import all_warnings, in_one_line, summarise, verdict_name
 from .slide import slide as slides
 from .slide.colour import for_display
-from .trained.shipped import model_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

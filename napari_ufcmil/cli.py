@@ -10,11 +10,16 @@ from typing import Annotated
 
 import typer
 
+from .analysis.batch.workers import Machine
 from .analysis.encoding_options import EncodingOptions
 from .base import cache as caching
 from .base.errors import UfcmilError
 from .base.files import cache_dir
-from .base.options import (
+from .base.settings import Tiling, Zoom
+from .model.included import LYMPH_NODE, model_path
+from .plugin.display import choose_binding, why_no_window
+from .terminal.console import SOME_FAILED, UNUSABLE, RuleOption, new_app, progress_bars, run_app
+from .terminal.options import (
     DeviceOption,
     FeaturesOption,
     MppOption,
@@ -22,11 +27,6 @@ from .base.options import (
     option,
     with_groups,
 )
-from .base.settings import Tiling, Zoom
-from .running.console import SOME_FAILED, UNUSABLE, RuleOption, new_app, progress_bars, run_app
-from .running.display import choose_binding, why_no_window
-from .running.workers import Machine
-from .trained.shipped import LYMPH_NODE, model_path
 
 app = new_app("See where UFC-MIL is in doubt on a whole-slide image.")
 _log = logging.getLogger("ufcmil")
@@ -95,8 +95,8 @@ def info(
     with open_slide(slide, mpp) as opened:
         source, scale, (width, height) = opened.source.info, opened.scale, opened.size
         if tissue:
-            from .slide.mask_picture import write_mask
-            from .trained.card import MODEL_FORMAT
+            from .model.card import MODEL_FORMAT
+            from .slide.tissue.mask_picture import write_mask
 
             tiling = MODEL_FORMAT.read(model_path(model))[0].pipeline.tiling if model else Tiling()
             with progress_bars() as progress:
@@ -147,11 +147,11 @@ def predict(
 ) -> None:
     """Write a verdict, patch scores, flagged regions and a report for each slide."""
     from .analysis.analyser import Analyser
+    from .analysis.batch.case_table import CaseTable
+    from .analysis.batch.predict import naming_folders, predict_slides, slides_by_id
     from .base.device import say_if_gpu_is_idle
     from .features.store import FeatureStore
-    from .running.batch import naming_folders, predict_slides, slides_by_id
-    from .running.case_table import CaseTable
-    from .trained.card import MODEL_FORMAT
+    from .model.card import MODEL_FORMAT
 
     if not slides and not features:
         raise UfcmilError("There is nothing to predict. Give slides, or --features, or both.")
@@ -229,7 +229,7 @@ def main(arguments: list[str] | None = None) -> None:
 def viewer() -> None:
     """`ufcmil view` for a desktop shortcut. On Windows it has no terminal, and so keeps a log."""
     if sys.stdout is None or sys.stderr is None:
-        from .running.windowless import run_without_terminal
+        from .terminal.windowless import run_without_terminal
 
         run_without_terminal(partial(main, ["view", *sys.argv[1:]]))
         return

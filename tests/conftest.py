@@ -9,7 +9,7 @@ import timm
 import torch
 from support import TINY_ENCODER, make_cohort, train_arguments, ufcmil_train
 
-from napari_ufcmil.features.resolve import resolve_encoder
+from napari_ufcmil.features.encoders.resolve import resolve_encoder
 
 
 def pytest_collection_finish():

@@ -16,14 +16,14 @@ from napari_ufcmil import cli
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Classes, EncoderSpec, Pipeline, Tiling
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.model.settings import PaperSettings
+from napari_ufcmil.model.card import ModelCard
+from napari_ufcmil.networks.settings import PaperSettings
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.storage import write_result
-from napari_ufcmil.reviews.log import ReviewLog
 from napari_ufcmil.reviews.reads import login_name
-from napari_ufcmil.reviews.store import ReviewStore
+from napari_ufcmil.reviews.storage.log import ReviewLog
+from napari_ufcmil.reviews.storage.store import ReviewStore
 from napari_ufcmil.slide.tree import build_tree
-from napari_ufcmil.trained.card import ModelCard
 from napari_ufcmil.uncertainty.conformal import Calibration
 from ufcmil_train import cli as train_cli
 

@@ -10,16 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from napari_ufcmil.analysis.batch.workers import Machine
 from napari_ufcmil.base import cache
 from napari_ufcmil.base.errors import UfcmilError, some_of
-from napari_ufcmil.base.options import (
-    DeviceOption,
-    EncoderWeightsOption,
-    option,
-    values_of,
-    with_groups,
-)
-from napari_ufcmil.running.console import (
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
+from napari_ufcmil.terminal.console import (
     SOME_FAILED,
     UNUSABLE,
     RuleOption,
@@ -28,8 +23,13 @@ from napari_ufcmil.running.console import (
     progress_bars,
     run_app,
 )
-from napari_ufcmil.running.workers import Machine
-from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
+from napari_ufcmil.terminal.options import (
+    DeviceOption,
+    EncoderWeightsOption,
+    option,
+    values_of,
+    with_groups,
+)
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from .cohort.options import AlphaOption, External, Inputs, Sources

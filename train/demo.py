@@ -5,19 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from napari_ufcmil.base.csv_file import write_csv
+from napari_ufcmil.analysis.batch.workers import Machine
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import EncoderSpec
-from napari_ufcmil.features.tuned import read_tuned
+from napari_ufcmil.features.encoders.tuned import read_tuned
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.reports.folder import write_result_folder
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.results.summary import summarise
-from napari_ufcmil.running.workers import Machine
 from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
+from napari_ufcmil.tables.csv_file import write_csv
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from .cohort.options import Inputs, Masks

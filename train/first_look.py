@@ -11,11 +11,11 @@ from napari_ufcmil.base.device import require_precision
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.settings import Classes, EncoderSpec, Pipeline
-from napari_ufcmil.features.backends import load_back_end, precision_for
-from napari_ufcmil.features.tuned import read_tuned
-from napari_ufcmil.trained.bundle import Bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT, NO_WHOLE_SLIDE
-from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED
+from napari_ufcmil.features.encoders.backends import load_back_end, precision_for
+from napari_ufcmil.features.encoders.tuned import read_tuned
+from napari_ufcmil.model.card import MODEL_FORMAT, NO_WHOLE_SLIDE
+from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.reports.wording.promises import NOT_CALIBRATED
 
 from .cohort.bags import Bags
 from .cohort.cohort import Cohort, digest_of

@@ -6,18 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from napari_ufcmil.analysis.batch.workers import Workers
 from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.features.fingerprint import is_among
-from napari_ufcmil.running.diagnoses import Deal, Diagnosed, deal
-from napari_ufcmil.running.training_client import Comparison, Improve, Verdicts
-from napari_ufcmil.running.workers import Workers
+from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.model.patients import patient_digest, record_patient
+from napari_ufcmil.reports.wording.promises import slide_promise
+from napari_ufcmil.slide.fingerprint import is_among
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.bundle import Bundle
-from napari_ufcmil.trained.patients import patient_digest, record_patient
-from napari_ufcmil.uncertainty.promises import slide_promise
 
 from .calibration.patients import score_slides
 from .calibration.thresholds import choose_rule
@@ -30,6 +28,8 @@ from .evaluation.predictions import Predictions
 from .fitting.fit import fit_model
 from .fitting.learner import Fit
 from .fitting.recipe import Recipe
+from .process.client import Comparison, Improve, Verdicts
+from .process.diagnoses import Deal, Diagnosed, deal
 from .recalibration import recalibrated
 from .teaching.live import LiveTeacher
 from .teaching.strokes import stroke_grid

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import torch
 
+from napari_ufcmil.analysis.batch.workers import Workers
 from napari_ufcmil.base.device import say_if_gpu_is_idle
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.progress import Progress
-from napari_ufcmil.running.workers import Workers
-from napari_ufcmil.trained.bundle import Bundle, load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT, ModelCard
+from napari_ufcmil.model.card import MODEL_FORMAT, ModelCard
+from napari_ufcmil.model.model import Bundle, load_bundle
 from napari_ufcmil.uncertainty.ranks import require_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 

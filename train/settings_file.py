@@ -10,12 +10,12 @@ import tomli_w
 import typer
 from pydantic import Field, TypeAdapter, ValidationError
 
+from napari_ufcmil.analysis.batch.workers import Machine
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import write_text
-from napari_ufcmil.base.options import parameters_of
-from napari_ufcmil.features.catalogue import ENCODERS
-from napari_ufcmil.running.console import RuleOption
-from napari_ufcmil.running.workers import Machine
+from napari_ufcmil.features.encoders.catalogue import ENCODERS
+from napari_ufcmil.terminal.console import RuleOption
+from napari_ufcmil.terminal.options import parameters_of
 
 from .cohort.options import External, Inputs
 from .compare.plan import Plan

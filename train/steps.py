@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from napari_ufcmil.analysis.batch.workers import Machine, Workers
 from napari_ufcmil.base import cache
 from napari_ufcmil.base.container import if_sound
 from napari_ufcmil.base.device import choose_device, say_if_gpu_is_idle, usable_precision
@@ -15,15 +16,14 @@ from napari_ufcmil.base.files import require_writable, write_json
 from napari_ufcmil.base.progress import Progress, silent
 from napari_ufcmil.base.settings import EncoderSpec, Pipeline, PrecisionChoice, Tiling
 from napari_ufcmil.base.text import plain
-from napari_ufcmil.features.backends import precision_for
-from napari_ufcmil.features.catalogue import DEFAULT_ENCODER
+from napari_ufcmil.features.encoders.backends import precision_for
+from napari_ufcmil.features.encoders.catalogue import DEFAULT_ENCODER
+from napari_ufcmil.features.encoders.resolve import resolve_encoder
+from napari_ufcmil.features.encoders.tuned import read_tuned
 from napari_ufcmil.features.imported.importer import Importer
-from napari_ufcmil.features.resolve import resolve_encoder
-from napari_ufcmil.features.tuned import read_tuned
-from napari_ufcmil.running.workers import Machine, Workers
-from napari_ufcmil.trained.bundle import Bundle, load_bundle
-from napari_ufcmil.trained.card import GENERATED_TISSUE
-from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED
+from napari_ufcmil.model.card import GENERATED_TISSUE
+from napari_ufcmil.model.model import Bundle, load_bundle
+from napari_ufcmil.reports.wording.promises import NOT_CALIBRATED
 from napari_ufcmil.uncertainty.ranks import require_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import SMALL_NET, Classes, EncoderSpec
-from napari_ufcmil.features.catalogue import DEFAULT_TO_TUNE, UNTRAINED
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.shipped import model_path
+from napari_ufcmil.features.encoders.catalogue import DEFAULT_TO_TUNE, UNTRAINED
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.included import model_path
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from .cohort.annotations.grid import LesionGrid

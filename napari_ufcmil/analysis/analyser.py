@@ -13,18 +13,18 @@ from ..base.errors import SlideError
 from ..base.files import file_sha256
 from ..base.progress import Progress, silent
 from ..base.settings import Zoom
-from ..features.fingerprint import is_among
 from ..features.store import FeatureStore
+from ..model.card import CALIBRATED_ON_IT, FITTED_ON_IT, GENERATED_TISSUE
+from ..model.model import load_bundle
+from ..model.outliers import Strangeness
+from ..reports.wording.promises import UNFAMILIAR
 from ..results import exploring, ruling
 from ..results.reasons import Reason
 from ..results.result import ModelRecord, Result
+from ..slide.fingerprint import is_among
 from ..slide.slide import Slide
 from ..slide.source import Box
 from ..slide.tree import every_patch
-from ..trained.bundle import load_bundle
-from ..trained.card import CALIBRATED_ON_IT, FITTED_ON_IT, GENERATED_TISSUE
-from ..trained.known import Strangeness
-from ..uncertainty.promises import UNFAMILIAR
 from ..uncertainty.slide_rules import SlideRule
 from .encoding_options import EncodingOptions
 from .from_slides import FromSlides

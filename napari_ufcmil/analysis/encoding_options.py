@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from ..base.errors import UfcmilError
-from ..base.options import EncoderWeightsOption, option
 from ..base.settings import UNKNOWN_ENCODER, PrecisionChoice, Tiling
+from ..terminal.options import EncoderWeightsOption, option
 
 if TYPE_CHECKING:  # the command line reads these options, and its help is instant
-    from ..trained.card import ModelCard
+    from ..model.card import ModelCard
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class EncodingOptions:
             )
         encoder = pipeline.encoder
         if self.encoder:
-            from ..features.resolve import resolve_encoder  # timm takes seconds to import
+            from ..features.encoders.resolve import resolve_encoder
 
             encoder = resolve_encoder(self.encoder, self.encoder_weights, pipeline.imported.encoder)
         imported = replace(pipeline.imported, scaled=True)

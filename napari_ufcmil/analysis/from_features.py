@@ -11,11 +11,11 @@ from ..base.progress import Progress
 from ..features.imported.importer import Importer, Survey, other_encoder
 from ..features.imported.reading import Patches
 from ..features.store import FeatureStore
+from ..model.card import ModelCard
 from ..results.reasons import Reason
 from ..results.result import SlideRecord
 from ..slide.slide import Slide
 from ..slide.tree import PatchLevel
-from ..trained.card import ModelCard
 from .source import Supplied
 from .watcher import Watcher
 

@@ -15,16 +15,16 @@ from ..features.bag import Bag
 from ..features.encoding import Encoding
 from ..features.extractor import Extractor, readable_part
 from ..features.store import FeatureStore
+from ..model.model import Bundle
 from ..results.reasons import Reason
 from ..results.result import ModelRecord, Result, SlideRecord
 from ..results.ruling import NOTICEABLE_ENLARGEMENT
-from ..slide.eosin import slide_lacks_eosin
 from ..slide.pictures import Pictures
 from ..slide.slide import Slide
 from ..slide.source import Box
+from ..slide.tissue.eosin import slide_lacks_eosin
+from ..slide.tissue.unassessed import MAY_BE_TISSUE, PICTURE_PX, mask_warnings
 from ..slide.tree import Chosen, PatchLevel, every_patch
-from ..slide.unassessed import MAY_BE_TISSUE, PICTURE_PX, mask_warnings
-from ..trained.bundle import Bundle
 from .encoding_options import EncodingOptions
 from .source import Supplied
 from .watcher import Watcher

@@ -16,8 +16,8 @@ from ..base.settings import Tiling
 from ..slide.salvage import Salvage
 from ..slide.slide import Slide
 from ..slide.tree import Chosen, count, every_patch, tissue_roots
-from .backends import BackEnd
 from .bag import Bag
+from .encoders.backends import BackEnd
 
 # `[N, 3]`: each patch's root, its level, and its index among that level's tissue patches.
 Batch = np.ndarray

@@ -17,10 +17,10 @@ from ..base.settings import Pipeline, Tiling
 from ..slide.salvage import Salvage
 from ..slide.slide import Slide
 from ..slide.stamps import is_folder_of_tiles
-from ..slide.tissue import find_tree, grid_shape, rough_tree
+from ..slide.tissue.detect import find_tree, grid_shape, rough_tree
 from ..slide.tree import count, describe_obscured, every_patch
-from .backends import BackEnd, load_back_end
 from .bag import Bag
+from .encoders.backends import BackEnd, load_back_end
 from .encoding import Encoding
 from .store import BagKey, FeatureStore
 

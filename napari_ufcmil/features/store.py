@@ -16,10 +16,10 @@ from ..base.progress import Progress, silent
 from ..base.settings import Pipeline
 from ..base.waiting import waiting_for
 from ..slide.finding import files_of, slide_stamp
+from ..slide.fingerprint import read_fingerprint
 from ..slide.stamps import is_folder_of_tiles, whole_stamp
 from ..slide.tree import tree_from_arrays, tree_to_arrays
 from .bag import Bag
-from .fingerprint import read_fingerprint
 
 _MIN_REMEMBERED_BYTES = 2**24
 # A file written this recently could change again within its file system's clock tick.

@@ -18,9 +18,9 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from ..model.committee import Committee
-from ..model.neighbours import ring_mean
-from ..model.network import LevelInput, LevelOutput, Network
+from ..networks.layers.tnam import ring_mean
+from ..networks.network import LevelInput, LevelOutput, Network
+from ..networks.ufcmil.committee import Committee
 from .ising import support
 from .settings import FocalSettings
 

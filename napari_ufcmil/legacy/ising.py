@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ..model.neighbours import AROUND
+from ..networks.layers.tnam import AROUND
 
 # A neighbour at a corner shares less with a patch than one at a side.
 _CLOSENESS = (0.6, 1, 0.6, 1, 1, 0.6, 1, 0.6)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ..model.heads import AttentionPooling, shared_head
-from ..model.mask import patch_entropy, uncertainty_mask
-from ..model.network import LevelInput, LevelOutput, Network
-from ..model.paper import Coarser, LevelBlock
+from ..networks.layers.heads import AttentionPooling, shared_head
+from ..networks.layers.uncertainty_mask import patch_entropy, uncertainty_mask
+from ..networks.network import LevelInput, LevelOutput, Network
+from ..networks.paper.network import Coarser, LevelBlock
 from .settings import LocalHeadSettings
 from .smoothing import smooth
 

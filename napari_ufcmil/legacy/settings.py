@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..base.errors import UfcmilError
-from ..model.settings import AttentionShape, NetworkShape, Position, finest_alone
+from ..networks.settings import AttentionShape, NetworkShape, Position, finest_alone
 
 
 @dataclass(frozen=True)

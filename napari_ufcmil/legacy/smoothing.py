@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..model.rows import Rows
+from ..networks.rows import Rows
 
 _BLOCK = 256
 

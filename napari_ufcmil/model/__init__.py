@@ -1,1 +1,1 @@
-"""UFC-MIL and its rivals as torch modules. One bag at a time, so nothing is ever padded."""
+"""A trained model: its card, its file, its guided zoom and their migrations."""

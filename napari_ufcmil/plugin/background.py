@@ -9,18 +9,18 @@ from pathlib import Path
 import numpy as np
 from qtpy.QtCore import QObject, Signal
 
+from ..analysis.process.client import AnalysisProcess, Request, new_process
 from ..base.errors import CancelledReadError, SlideError, UfcmilError
 from ..base.progress import Progress
 from ..base.settings import Zoom
 from ..base.waiting import cancel_reads, stalled
 from ..results.result import Result
 from ..results.summary import describe_model
-from ..running.analysis_client import AnalysisProcess, Request, new_process
+from ..reviews.entry import Entry, Found, State
 from ..slide.overview import grey
 from ..slide.pictures import Pictures
 from ..slide.slide import open_slide
 from ..slide.source import Box
-from ..worklist.entry import Entry, Found, State
 from ..worklist.stored import look_up, save_result
 from ..worklist.worklist import Model, Worklist
 from .job import Lane

@@ -8,12 +8,12 @@ from pathlib import Path
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from ..base.errors import UfcmilError, number_of, some_of
-from ..reviews.log import ReviewLog
+from ..reports.cases import signing
+from ..reviews.audit import Audits, audit
+from ..reviews.case import Case
+from ..reviews.entry import Entry
 from ..reviews.review import Review
-from ..worklist import signing
-from ..worklist.audit import Audits, audit
-from ..worklist.case import Case
-from ..worklist.entry import Entry
+from ..reviews.storage.log import ReviewLog
 from .colleagues import Colleagues
 from .session import Session
 

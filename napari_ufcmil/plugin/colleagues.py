@@ -9,14 +9,14 @@ from typing import NamedTuple
 from qtpy.QtCore import QObject, QTimer
 
 from ..base.errors import UfcmilError
-from ..base.places import REVIEWS
+from ..base.locations import REVIEWS
 from ..base.progress import Progress
-from ..reviews.folders import FolderIndex, folder_stamp
-from ..reviews.log import ReviewLog
-from ..reviews.store import ReviewStore, Stored, Unlisted
+from ..reviews.entry import Entry
+from ..reviews.patients import PATIENTS_NAME
+from ..reviews.storage.folders import FolderIndex, folder_stamp
+from ..reviews.storage.log import ReviewLog
+from ..reviews.storage.store import ReviewStore, Stored, Unlisted
 from ..slide.finding import slide_stamp
-from ..worklist.entry import Entry
-from ..worklist.patients import PATIENTS_NAME
 from .job import Lane
 from .session import Session
 

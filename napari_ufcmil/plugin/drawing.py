@@ -8,12 +8,12 @@ from typing import NamedTuple
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from ..results.regions import Region
+from ..reviews.entry import Entry
 from ..reviews.events import as_change
-from ..reviews.importing import read_strokes
-from ..reviews.log import ReviewLog
+from ..reviews.outlines.importing import read_strokes
 from ..reviews.review import Change
+from ..reviews.storage.log import ReviewLog
 from ..reviews.strokes import Kind, Stroke
-from ..worklist.entry import Entry
 from .canvas.pen import EDIT, FREEHAND, POLYGON, Pen
 from .session import Session
 

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+from ufcmil_train.process.client import Course
+from ufcmil_train.process.diagnoses import Deal, Diagnosed, deal, needed
+
 from ..base.errors import some_of
 from ..base.settings import Classes
-from ..running.diagnoses import Deal, Diagnosed, deal, needed
-from ..running.training_client import Course
-from ..uncertainty.promises import in_100
+from ..reports.wording.promises import in_100
+from ..reviews.entry import Entry
 from ..uncertainty.ranks import USUAL_ALPHAS
-from ..worklist.entry import Entry
 from ..worklist.worklist import Worklist
 from .teaching import marked
 

@@ -5,7 +5,7 @@ import os
 import warnings
 from pathlib import Path
 
-from ..running.analysis_client import start_early
+from ..analysis.process.client import start_early
 from ..slide.decoding.remote import shared_process
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from qtpy.QtCore import QObject, Qt, QTimer, Signal
 
-from ..reviews.saver import Saver
+from ..reviews.storage.saver import Saver
 
 _RETRY_MS = 3000
 # What has not reached the slides' disk by then is in this computer's outbox.

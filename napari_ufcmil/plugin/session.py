@@ -10,18 +10,18 @@ from napari.components import ViewerModel
 from qtpy.QtCore import QObject, Signal
 
 from ..base.errors import UfcmilError, unworded
-from ..base.places import remember_result
+from ..base.locations import remember_result
 from ..base.settings import Classes, Zoom
 from ..results.locating import slide_of
 from ..results.result import Result, SlideScores
 from ..results.storage import is_result_folder, load_result
+from ..reviews.entry import Entry, Found, State
+from ..reviews.held import Held
 from ..reviews.reads import login_name
 from ..reviews.review import CLASSES_WITHOUT_MODEL, Change, Review
 from ..slide.finding import can_open, is_slide, slide_path
 from ..slide.scale import require_plausible
 from ..slide.source import Box
-from ..worklist.entry import Entry, Found, State
-from ..worklist.held import Held
 from ..worklist.stored import result_folders
 from ..worklist.worklist import Model, Worklist, entries_in, offer_results
 from . import layers, recent

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
+from ufcmil_train.process.client import Course, Mended, SaveTaught, Teach, Tested, TrainingProcess
+from ufcmil_train.process.diagnoses import Marked
+
 from ..base.errors import UfcmilError
+from ..reports.wording.model_facts import describe_held_out
 from ..results.maps import TAUGHT
-from ..results.model_facts import describe_held_out
-from ..running.diagnoses import Marked
-from ..running.training_client import Course, Mended, SaveTaught, Teach, Tested, TrainingProcess
-from ..worklist.entry import Entry, State
+from ..reviews.entry import Entry, State
 from . import recent
 from .drawing import Drawing
 from .job import Lane

@@ -20,7 +20,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from ..results.words import in_her_words
+from ..reports.wording.words import in_her_words
 
 _WARM_UP_SECONDS = 2
 

@@ -7,7 +7,7 @@ from ..results.result import Result
 from ..results.storage import RESULT_NAME, write_result
 from ..slide.slide import Slide
 from .geojson import write_regions
-from .report import REPORT_NAME, write_report
+from .slide_report import REPORT_NAME, write_report
 from .tables import write_patches
 
 PATCHES_NAME, _REGIONS_NAME = "patches.csv", "regions.geojson"

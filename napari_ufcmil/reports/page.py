@@ -15,8 +15,8 @@ from PIL import Image
 
 from ..base.errors import UfcmilError
 from ..base.files import write_bytes, write_text
-from ..base.templates import templates_in
 from .fonts import fonts, without_font
+from .templates import templates_in
 
 _HERE = Path(__file__).parent
 _ACROSS = 4  # pictures

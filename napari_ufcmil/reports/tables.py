@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base.csv_file import from_text, write_csv
 from ..base.errors import SlideError
 from ..base.files import locked
 from ..base.settings import Classes
 from ..results import exploring, ruling
 from ..results.result import Result, SlideScores
 from ..results.summary import all_warnings, describe_model, verdict_name, why_withheld
+from ..tables.csv_file import from_text, write_csv
 from ..uncertainty.conformal import PatchRule
 
 Row = dict[str, object]

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from ..base.errors import number_of
-from ..trained.card import ModelCard
+from ..model.card import ModelCard
+from ..reports.wording.promises import NOT_CALIBRATED, case_promise, joined_promise
 from ..uncertainty.cases import (
     called_positive,
     case_probabilities,
@@ -15,7 +16,6 @@ from ..uncertainty.cases import (
     joined_set,
     never_negative,
 )
-from ..uncertainty.promises import NOT_CALIBRATED, case_promise, joined_promise
 from . import ruling
 from .reasons import Reason, describe_reasons
 from .result import ModelRecord, SlideScores

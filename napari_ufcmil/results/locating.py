@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 from ..base.errors import SlideError, UfcmilError
-from ..features.fingerprint import is_among
 from ..features.store import FeatureStore
 from ..slide.finding import can_open
+from ..slide.fingerprint import is_among
 from ..slide.slide import open_slide
 from .reasons import Reason
 from .result import Result

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib import colormaps
 
 from ..base.settings import IN_DOUBT, Rgb, Zoom
+from ..reports.wording.model_facts import describe_patch_scores
+from ..reports.wording.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
 from ..slide.tree import Obscured, PatchLevel, tissue_parents
 from ..uncertainty.conformal import PatchRule
-from ..uncertainty.promises import NO_NEGATIVE_CLASS, NO_PATCH_GUARANTEE
 from . import exploring, ruling
-from .model_facts import describe_patch_scores
 from .places import PROBABLE
 from .result import Result
 from .summary import NOT_ZOOMED, PICKED, describe_marks

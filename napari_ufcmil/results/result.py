@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..base.settings import Precision
+from ..model.card import ModelCard
 from ..slide.slide import Slide
 from ..slide.source import Box
 from ..slide.tree import Chosen, PatchTree
-from ..trained.card import ModelCard
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import entropy, lesion_probability, softmax
 from .places import Evidence, weigh_evidence

@@ -9,11 +9,11 @@ import numpy as np
 from ..base import limits
 from ..base.container import Format, Migration, adding
 from ..base.settings import Precision
+from ..legacy.model_format import CARD_STEPS
+from ..model.card import ModelCard
 from ..slide.scale import is_plausible
 from ..slide.source import Box
 from ..slide.tree import is_sound, tree_from_arrays, tree_to_arrays
-from ..trained.card import ModelCard
-from ..trained.migrations import CARD_STEPS
 from . import exploring
 from .reasons import Reason
 from .result import Exploration, ModelRecord, Result, SlideRecord, Unexplored

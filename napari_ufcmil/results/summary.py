@@ -6,19 +6,19 @@ from pathlib import PureWindowsPath
 
 from ..base.settings import Classes, Zoom
 from ..base.units import area, power, score
-from ..slide.salvage import area_px
-from ..slide.tree import describe_obscured
-from ..trained.card import NO_WHOLE_SLIDE
-from ..uncertainty.conformal import PatchRule
-from ..uncertainty.familiarity import MOST_UNFAMILIAR
-from ..uncertainty.probability import entropy, softmax
-from ..uncertainty.promises import (
+from ..model.card import NO_WHOLE_SLIDE
+from ..reports.wording.promises import (
     NOT_CALIBRATED,
     familiarity_promise,
     patch_promise,
     size_warning,
     slide_promise,
 )
+from ..slide.salvage import area_px
+from ..slide.tree import describe_obscured
+from ..uncertainty.conformal import PatchRule
+from ..uncertainty.familiarity import MOST_UNFAMILIAR
+from ..uncertainty.probability import entropy, softmax
 from . import exploring, ruling
 from .places import describe_places
 from .reasons import Reason, describe_reasons

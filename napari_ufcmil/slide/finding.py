@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ..base.errors import UfcmilError, some_of
 from ..base.files import change_stamp, sample_digest, text_digest
-from ..base.places import RESULTS, REVIEWS
-from .companions import companions_of, parts_beside
+from ..base.locations import RESULTS, REVIEWS
 from .deep_zoom.files import deep_zoom_files, dzi_of, holds_tiles, watched_beside
 from .deep_zoom.pyramid import DZI_SUFFIX, is_dzi
-from .dicom_series import DICOM_SUFFIXES, is_dicom, series_in, series_of
 from .formats import DECODERS
+from .multifile.companions import companions_of, parts_beside
+from .multifile.dicom_series import DICOM_SUFFIXES, is_dicom, series_in, series_of
+from .multifile.zarr_folder import ZARR_SUFFIXES, evenly, is_zarr, zarr_files
 from .unread_formats import UNREAD_SUFFIXES
-from .zarr_folder import ZARR_SUFFIXES, evenly, is_zarr, zarr_files
 
 # Of the formats that are read.
 SUFFIXES = tuple(suffix for decoder in DECODERS for suffix in decoder.suffixes)

@@ -14,7 +14,7 @@ from ..base.files import change_stamp, sample_digest, text_digest
 from .deep_zoom.files import all_tiles
 from .deep_zoom.pyramid import is_dzi
 from .finding import files_of
-from .zarr_folder import all_chunks, is_zarr
+from .multifile.zarr_folder import all_chunks, is_zarr
 
 
 def is_folder_of_tiles(path: Path) -> bool:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ..base.csv_file import from_text
 from ..base.errors import UfcmilError, number_of
 from ..base.text import plain
 from .cells import ID_HEADINGS, NO_ID_HEADER, require_one_form, require_sound
 from .columns import find_table
+from .csv_file import from_text
 from .faults import a_few
 from .file_names import FileNames, names_of_slide
 

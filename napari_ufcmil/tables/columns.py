@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..base.csv_file import from_text
 from ..base.errors import UfcmilError, some_of
 from ..base.text import plain
+from .csv_file import from_text
 from .placeholders import placeholders_in
 from .spelling import letters
 from .spreadsheet import Rows, readings

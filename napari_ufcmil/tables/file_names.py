@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..base.text import plain
-from ..slide.dicom_series import series_of
 from ..slide.finding import slide_id
+from ..slide.multifile.dicom_series import series_of
 from .faults import Finding, a_few
 from .spelling import as_number
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from ..base.csv_file import from_text
 from ..base.text import plain
+from .csv_file import from_text
 from .spelling import letters
 
 # Dashes as in GDC's '--, the dot of SAS and SPSS, and what spreadsheets and databases write.

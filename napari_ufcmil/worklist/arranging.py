@@ -5,9 +5,9 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..results.summary import WITHOUT_VERDICT, Outcome
+from ..reviews.case import Case
+from ..reviews.entry import Entry
 from ..reviews.review import ReviewState
-from .case import Case
-from .entry import Entry
 
 Key = tuple[float, ...]
 BY_NAME, BLIND_FILTERS = "By name", ("All", "Not reviewed", "Reviewed", "Not signed out")

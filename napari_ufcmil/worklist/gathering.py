@@ -6,10 +6,10 @@ from typing import NamedTuple
 from ..base.errors import UfcmilError, some_of
 from ..base.progress import Progress, counted
 from ..base.text import plain
-from ..reviews.folders import slide_folders_below
+from ..reviews.entry import Entry
 from ..reviews.reads import CONSENSUS, Read, owner_of
+from ..reviews.storage.folders import slide_folders_below
 from ..tables.file_names import distinct_names
-from .entry import Entry
 from .stored import look_up, result_folders
 from .worklist import Model, Worklist, entries_in, offer_results
 

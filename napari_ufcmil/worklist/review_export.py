@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..base.csv_file import write_csv
 from ..base.errors import UfcmilError, number_of, some_of
 from ..base.files import require_writable, text_digest
 from ..base.progress import Progress, counted
+from ..reports.cases import audit_words
+from ..reports.cases.report import case_page
+from ..reviews.agreement import agreements, differences
+from ..reviews.audit import Audits, audit
+from ..reviews.case import Case
+from ..reviews.case_read import CaseRead
 from ..reviews.reads import owner_of
-from . import audit_words, review_tables
-from .agreement import agreements, differences
-from .audit import Audits, audit
-from .case import Case
-from .case_read import CaseRead
-from .case_report import case_page
+from ..tables.csv_file import write_csv
+from . import review_tables
 from .gathering import Stray
 from .worklist import Worklist
 

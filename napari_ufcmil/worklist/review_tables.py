@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..base import units
+from ..reports.cases.audit_words import ALARM_NAMES
+from ..reviews.agreement import Agreement, Difference, readers_in
+from ..reviews.audit import Audits
+from ..reviews.case import Case
 from ..reviews.history import describe_conflicts
 from ..reviews.reads import MODEL, Read, edits_in_order
 from ..reviews.review import ruler_px
-from .agreement import Agreement, Difference, readers_in
-from .audit import Audits
-from .audit_words import ALARM_NAMES
-from .case import Case
 from .gathering import Stray
 
 Table = tuple[Sequence[str], Iterable[Sequence[object]]]

@@ -6,21 +6,21 @@ from pathlib import Path
 
 from ..base.container import if_sound
 from ..base.errors import SlideError, UfcmilError
-from ..base.places import RESULTS, folders_for, remembered_result, write_to_first
+from ..base.locations import RESULTS, folders_for, remembered_result, write_to_first
 from ..base.progress import Progress, silent
 from ..base.settings import Zoom
-from ..features.fingerprint import is_among
 from ..features.store import FeatureStore
 from ..reports.folder import PATCHES_NAME, write_result_folder
-from ..reports.report import REPORT_NAME
+from ..reports.slide_report import REPORT_NAME
 from ..reports.tables import PREDICTIONS_NAME, update_prediction
 from ..results.reasons import Reason
 from ..results.storage import RESULT_NAME, is_result_folder, load_result, write_result
+from ..reviews.entry import Entry, Found
+from ..reviews.held import Held
 from ..reviews.review import Review
 from ..slide.deep_zoom.files import walk_past_tiles
+from ..slide.fingerprint import is_among
 from ..slide.slide import Slide, open_slide
-from .entry import Entry, Found
-from .held import Held
 
 
 def result_folders(folder: Path) -> list[Path]:

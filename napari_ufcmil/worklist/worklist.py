@@ -9,22 +9,22 @@ from pathlib import Path
 from ..base.errors import UfcmilError
 from ..base.files import file_sha256
 from ..base.settings import Classes, Zoom
+from ..model.card import MODEL_FORMAT, ModelCard
 from ..results.locating import slide_of
 from ..results.reasons import Reason
 from ..results.result import Result
 from ..results.storage import load_result
-from ..reviews.folders import FolderIndex
+from ..reviews.case import Case, Grouper
+from ..reviews.entry import Entry, State
+from ..reviews.patients import given_patients, store_patients, stored_patients
 from ..reviews.reads import CONSENSUS, NAMELESS, login_name, owner_of
 from ..reviews.review import CLASSES_WITHOUT_MODEL
-from ..reviews.store import ReviewStore, Unlisted
+from ..reviews.storage.folders import FolderIndex
+from ..reviews.storage.store import ReviewStore, Unlisted
 from ..slide.finding import find_slides, slide_id
 from ..tables.cases import read_cases, slide_names
 from ..tables.file_names import distinct_names
-from ..trained.card import MODEL_FORMAT, ModelCard
 from .arranging import BLIND_FILTERS, BY_NAME, FILTERS, ORDERS, Shown, in_order
-from .case import Case, Grouper
-from .entry import Entry, State
-from .patients import given_patients, store_patients, stored_patients
 from .stored import result_folders, written_at
 
 

@@ -10,7 +10,7 @@ import pytest
 from support import extract_arguments, make_cohort, slide_pixels, ufcmil, ufcmil_train, write_tiff
 
 from napari_ufcmil.base import cache
-from napari_ufcmil.features.weights import remember_weights
+from napari_ufcmil.features.encoders.weights import remember_weights
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from PIL import Image
 from support import CPU, GLASS, LESION_BOX, read_csv, slide_pixels, ufcmil, ufcmil_train, write_tiff
 
 from napari_ufcmil.analysis.analyser import Analyser
+from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.bundle import load_bundle
 from ufcmil_train import demo
 
 
@@ -170,7 +170,7 @@ for cli, command in ((napari_ufcmil.cli, "predict"), (ufcmil_train.cli, "run")):
 for command in npe2.PluginManifest.from_distribution("napari-ufcmil").contributions.commands:
     if "reader" in command.python_name:
         __import__(command.python_name.partition(":")[0])
-heavy = ("torch", "timm", "onnxruntime", "distributed", "napari_ufcmil.model.network")
+heavy = ("torch", "timm", "onnxruntime", "distributed", "napari_ufcmil.networks.network")
 print("napari_ufcmil.plugin.reader" in sys.modules, [n for n in heavy if n in sys.modules])
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)

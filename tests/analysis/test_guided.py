@@ -30,19 +30,19 @@ from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Tiling, Zoom
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.legacy.guide import Guide
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.zoom import ByTheMaps, chosen_by
 from napari_ufcmil.reports.tables import write_patches
 from napari_ufcmil.results import exploring, ruling
 from napari_ufcmil.results.maps import maps_by_kind
 from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.results.storage import RESULT_NAME, load_result, write_result
 from napari_ufcmil.results.summary import all_warnings, describe_patch
+from napari_ufcmil.reviews.entry import Entry
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree, every_patch, highest_below, tissue_parents
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.zoom import ByTheMaps, chosen_by
 from napari_ufcmil.uncertainty.conformal import PatchRule
-from napari_ufcmil.worklist.entry import Entry
 from napari_ufcmil.worklist.stored import look_up, save_result
 from napari_ufcmil.worklist.worklist import Worklist
 from ufcmil_train.cohort.annotations.grid import Frame

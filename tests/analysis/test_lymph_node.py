@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 from support import read_csv, slide_pixels, ufcmil, ufcmil_train, write_tiff
 
 import napari_ufcmil
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.shipped import model_path
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.included import model_path
 
 FILE = model_path(Path("lymph-node"))
 MPP, SIDE = 0.972, 4

@@ -11,9 +11,9 @@ from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.results.summary import all_warnings, describe_patch
+from napari_ufcmil.reviews.entry import Entry
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import Obscured
-from napari_ufcmil.worklist.entry import Entry
 from napari_ufcmil.worklist.stored import look_up
 
 INK = (30, 60, 160)

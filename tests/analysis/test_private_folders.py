@@ -7,8 +7,8 @@ import pytest
 from support import slide_pixels, ufcmil, write_tiff
 
 from napari_ufcmil.base.files import cache_dir, data_dir, write_text
-from napari_ufcmil.base.places import REVIEWS, folders_for
-from napari_ufcmil.features.weights import remember_weights
+from napari_ufcmil.base.locations import REVIEWS, folders_for
+from napari_ufcmil.features.encoders.weights import remember_weights
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
 

@@ -10,16 +10,17 @@ import torch
 from support import CPU, TILING, random_bag, slide_pixels, write_tiff
 
 from napari_ufcmil.analysis.analyser import Analyser
-from napari_ufcmil.features import backends, extractor, store
-from napari_ufcmil.features.encoder import Encoder, load_encoder
-from napari_ufcmil.model import network, rows
+from napari_ufcmil.features import extractor, store
+from napari_ufcmil.features.encoders import backends
+from napari_ufcmil.features.encoders.encoder import Encoder, load_encoder
+from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.networks import network, rows
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.maps import maps_by_kind
 from napari_ufcmil.slide.formats.tiff import TiffSource
 from napari_ufcmil.slide.formats.tiff_pixels import TiffPixels
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree, tissue_roots
-from napari_ufcmil.trained.bundle import load_bundle
 from ufcmil_train.cohort import bags
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 

@@ -14,11 +14,11 @@ import pytest
 from distributed import Client, LocalCluster
 from support import extract_arguments, read_csv, ufcmil, ufcmil_train
 
+from napari_ufcmil.analysis.batch import cluster
+from napari_ufcmil.analysis.batch.workers import Machine, require_shared
 from napari_ufcmil.base.errors import CrashError, UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.running import cluster
-from napari_ufcmil.running.workers import Machine, require_shared
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 KILL = getattr(signal, "SIGKILL", signal.SIGTERM)

@@ -13,10 +13,10 @@ from huggingface_hub.errors import RemoteEntryNotFoundError
 from support import CPU, slide_pixels
 
 from napari_ufcmil.base.errors import EncoderError
-from napari_ufcmil.features.catalogue import ENCODERS, LICENCES
-from napari_ufcmil.features.encoder import Encoder, load_encoder
-from napari_ufcmil.features.resolve import describe_encoder, resolve_encoder
-from napari_ufcmil.features.weights import remember_weights
+from napari_ufcmil.features.encoders.catalogue import ENCODERS, LICENCES
+from napari_ufcmil.features.encoders.encoder import Encoder, load_encoder
+from napari_ufcmil.features.encoders.resolve import describe_encoder, resolve_encoder
+from napari_ufcmil.features.encoders.weights import remember_weights
 
 SMALL = {"depth": 1, "embed_dim": 24, "num_heads": 2}
 SWIGLU = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}

@@ -14,9 +14,9 @@ from support import CPU, TILING, TINY_ENCODER, slide_pixels, write_tiff
 from napari_ufcmil.base.errors import EncoderError, ScaleError, SlideError, UfcmilError
 from napari_ufcmil.base.settings import Pipeline
 from napari_ufcmil.features import store as store_module
-from napari_ufcmil.features.encoder import Encoder, load_encoder
+from napari_ufcmil.features.encoders.encoder import Encoder, load_encoder
+from napari_ufcmil.features.encoders.resolve import resolve_encoder
 from napari_ufcmil.features.extractor import Extractor
-from napari_ufcmil.features.resolve import resolve_encoder
 from napari_ufcmil.features.store import BagKey, FeatureStore
 from napari_ufcmil.slide.slide import open_slide
 

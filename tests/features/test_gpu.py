@@ -13,15 +13,15 @@ import torch
 from support import CPU, random_bag, slide_pixels, train_arguments, ufcmil_train, write_tiff
 
 from napari_ufcmil.analysis.analyser import Analyser
+from napari_ufcmil.analysis.batch.workers import Machine
 from napari_ufcmil.base import gpu as nvidia
 from napari_ufcmil.base.device import choose_device, fastest_precision, speed_note, usable_precision
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Pipeline, Tiling
-from napari_ufcmil.features.catalogue import ENCODERS, UNTRAINED
-from napari_ufcmil.features.encoder import load_encoder
-from napari_ufcmil.running.workers import Machine
+from napari_ufcmil.features.encoders.catalogue import ENCODERS, UNTRAINED
+from napari_ufcmil.features.encoders.encoder import load_encoder
+from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.bundle import load_bundle
 from napari_ufcmil.uncertainty.probability import softmax
 from ufcmil_train.steps import Run
 

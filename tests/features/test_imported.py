@@ -30,12 +30,12 @@ from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.imported.reading import read_patches
 from napari_ufcmil.features.store import FeatureStore
-from napari_ufcmil.model.settings import UfcMilSettings
+from napari_ufcmil.model.card import ModelCard
+from napari_ufcmil.networks.settings import UfcMilSettings
 from napari_ufcmil.plugin.reader import get_reader
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import tissue_parents
-from napari_ufcmil.trained.card import ModelCard
 
 
 def bag_of(folder, name="a"):

@@ -30,16 +30,16 @@ from support import (
 from napari_ufcmil.base.errors import EncoderError, UfcmilError
 from napari_ufcmil.base.files import cache_dir
 from napari_ufcmil.base.settings import Pipeline, Tiling
-from napari_ufcmil.features import backends, quantise
-from napari_ufcmil.features.backends import precision_for
-from napari_ufcmil.features.catalogue import ENCODERS
-from napari_ufcmil.features.encoder import load_encoder
-from napari_ufcmil.features.int8 import load_int8
-from napari_ufcmil.features.resolve import resolve_encoder
+from napari_ufcmil.features.encoders import backends, quantise
+from napari_ufcmil.features.encoders.backends import precision_for
+from napari_ufcmil.features.encoders.catalogue import ENCODERS
+from napari_ufcmil.features.encoders.encoder import load_encoder
+from napari_ufcmil.features.encoders.int8 import load_int8
+from napari_ufcmil.features.encoders.resolve import resolve_encoder
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
+from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.slide.generated import generate_slide
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 
@@ -173,7 +173,7 @@ class Watch:
             print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
             os._exit(0)
 sys.meta_path.insert(0, Watch())
-import napari_ufcmil.features.int8
+import napari_ufcmil.features.encoders.int8
 """
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment).strip() == b"1"

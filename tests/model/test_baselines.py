@@ -8,14 +8,14 @@ from torchmil.models.transmil import PPEG
 from torchmil.nn import AttentionPool
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.model.baselines.ds_mil import DualStream
-from napari_ufcmil.model.baselines.graph import GraphAttention, edges
-from napari_ufcmil.model.catalogue import BASELINES
-from napari_ufcmil.model.losses import Target
-from napari_ufcmil.model.position import Ppeg, rotated
-from napari_ufcmil.model.settings import BaselineSettings, PaperSettings, Position
-from napari_ufcmil.trained.bundle import Bundle, load_bundle, network_input
-from napari_ufcmil.trained.networks import new_network
+from napari_ufcmil.model.build_network import new_network
+from napari_ufcmil.model.model import Bundle, load_bundle, network_input
+from napari_ufcmil.networks.baselines.ds_mil import DualStream
+from napari_ufcmil.networks.baselines.graph import GraphAttention, edges
+from napari_ufcmil.networks.catalogue import BASELINES
+from napari_ufcmil.networks.layers.position import Ppeg, rotated
+from napari_ufcmil.networks.losses import Target
+from napari_ufcmil.networks.settings import BaselineSettings, PaperSettings, Position
 from ufcmil_train.compare.generated_bags import bag_types
 from ufcmil_train.fitting.udls import udls_factors
 

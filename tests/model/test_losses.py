@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.special import softmax
 
-from napari_ufcmil.model.losses import patch_wise_loss, soft_cross_entropy
+from napari_ufcmil.networks.losses import patch_wise_loss, soft_cross_entropy
 from ufcmil_train.fitting.srls import smoothing_factors
 from ufcmil_train.fitting.temperature import fit_temperature, tempered_log_loss
 

@@ -15,19 +15,19 @@ from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.legacy.local_head import LocalHeadMil
 from napari_ufcmil.legacy.settings import LocalHeadSettings
 from napari_ufcmil.legacy.smoothing import smooth
-from napari_ufcmil.model import attention
-from napari_ufcmil.model.attention import (
+from napari_ufcmil.model.model import network_input
+from napari_ufcmil.networks.layers import attention
+from napari_ufcmil.networks.layers.attention import (
     Attention,
     nystrom_attention,
     pseudo_inverse,
     segment_means,
 )
-from napari_ufcmil.model.heads import AttentionPooling
-from napari_ufcmil.model.mask import fuse, patch_entropy, uncertainty_mask
-from napari_ufcmil.model.neighbours import NeighbourAttention
-from napari_ufcmil.model.paper import PaperMil
-from napari_ufcmil.model.settings import PaperSettings
-from napari_ufcmil.trained.bundle import network_input
+from napari_ufcmil.networks.layers.heads import AttentionPooling
+from napari_ufcmil.networks.layers.tnam import NeighbourAttention
+from napari_ufcmil.networks.layers.uncertainty_mask import fuse, patch_entropy, uncertainty_mask
+from napari_ufcmil.networks.paper.network import PaperMil
+from napari_ufcmil.networks.settings import PaperSettings
 
 
 @pytest.fixture(autouse=True)
@@ -262,9 +262,9 @@ import numpy as np
 import torch
 from support import CPU, random_bag
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.trained.bundle import network_input
-from napari_ufcmil.trained.networks import new_network
-from napari_ufcmil.model.settings import PaperSettings, UfcMilSettings
+from napari_ufcmil.model.model import network_input
+from napari_ufcmil.model.build_network import new_network
+from napari_ufcmil.networks.settings import PaperSettings, UfcMilSettings
 tree, some = random_bag(250, 400, 1).tree, random_bag(30, 30, 1536).features[-1]
 bag = Bag(tree, tuple(np.resize(some, (level.tissue.sum(), 1536)) for level in tree))
 with torch.inference_mode():

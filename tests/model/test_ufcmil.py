@@ -13,12 +13,12 @@ from support import CPU, random_bag
 from napari_ufcmil.legacy import focal
 from napari_ufcmil.legacy.ising import support
 from napari_ufcmil.legacy.settings import FocalSettings
-from napari_ufcmil.model.attention import WINDOW, WindowAttention, Windows
-from napari_ufcmil.model.levelling import Levelling
-from napari_ufcmil.model.neighbours import ring_mean
-from napari_ufcmil.model.settings import UfcMilSettings
-from napari_ufcmil.model.ufcmil import Readout, UfcMil
-from napari_ufcmil.trained.bundle import network_input
+from napari_ufcmil.model.model import network_input
+from napari_ufcmil.networks.layers.attention import WINDOW, WindowAttention, Windows
+from napari_ufcmil.networks.layers.tnam import ring_mean
+from napari_ufcmil.networks.settings import UfcMilSettings
+from napari_ufcmil.networks.ufcmil.levelling import Levelling
+from napari_ufcmil.networks.ufcmil.network import Readout, UfcMil
 
 SETTINGS = UfcMilSettings(8, 3, 2, negative=0)
 

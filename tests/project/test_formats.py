@@ -18,17 +18,17 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import atomic_path
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Tiling, Zoom
-from napari_ufcmil.features.int8 import GRAPH_FORMAT
+from napari_ufcmil.features.encoders.int8 import GRAPH_FORMAT
 from napari_ufcmil.features.store import BAG_FORMAT, PART_FORMAT, BagKey, FeatureStore, read_bag
-from napari_ufcmil.model.settings import UfcMilSettings
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.networks.settings import UfcMilSettings
+from napari_ufcmil.reports.wording.model_facts import model_facts
+from napari_ufcmil.reports.wording.promises import all_promises
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.model_facts import model_facts
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT
 from napari_ufcmil.uncertainty.conformal import PatchRule
-from napari_ufcmil.uncertainty.promises import all_promises
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 from napari_ufcmil.worklist.gathering import gathered
 from ufcmil_train.cohort.annotations.grid import GRID_FORMAT, read_grid

@@ -23,7 +23,7 @@ from support import (
 from test_datasets import camelyon, outline  # noqa: F401 (a fixture)
 
 from napari_ufcmil import cli
-from napari_ufcmil.trained.shipped import model_path
+from napari_ufcmil.model.included import model_path
 from napari_ufcmil.worklist.worklist import Model, entries_in
 from ufcmil_train import demo, first_look
 

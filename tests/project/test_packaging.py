@@ -9,7 +9,8 @@ from support import ufcmil
 
 from napari_ufcmil import cli
 from napari_ufcmil.base.files import cache_dir
-from napari_ufcmil.running import display, windowless
+from napari_ufcmil.plugin import display
+from napari_ufcmil.terminal import windowless
 
 ROOT = Path(__file__).parents[2]
 
@@ -30,7 +31,7 @@ def test_the_wheel_holds_every_module_and_a_manifest_that_napari_finds(tmp_path)
     modules |= {f"ufcmil_{p.relative_to(ROOT).as_posix()}" for p in (ROOT / "train").rglob("*.py")}
     templates = {"napari_ufcmil/py.typed", "napari_ufcmil/reports/report.html.jinja"}
     templates.add("ufcmil_train/evaluation/reports/page.html.jinja")
-    assert modules | templates | {"napari_ufcmil/trained/lymph-node.ufcmil"} <= names
+    assert modules | templates | {"napari_ufcmil/model/lymph-node.ufcmil"} <= names
     script = """
 import npe2.cli
 manifest = npe2.PluginManifest.from_distribution("napari-ufcmil")
@@ -48,7 +49,7 @@ print(manifest._source_file, napari_ufcmil.__file__, ufcmil_train.__file__, sep=
 
 def test_without_qt_the_viewer_gives_the_command_that_installs_it(monkeypatch, capsys):
     monkeypatch.setenv("DISPLAY", ":0")
-    monkeypatch.setattr("napari_ufcmil.running.display.find_spec", lambda name: None)
+    monkeypatch.setattr("napari_ufcmil.plugin.display.find_spec", lambda name: None)
     assert ufcmil("view") == 2
     assert f'"{sys.executable}" -m pip install "napari[pyqt5]' in capsys.readouterr().err
 

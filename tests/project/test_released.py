@@ -9,7 +9,7 @@ import surface
 from support import read_csv, ufcmil, ufcmil_train
 
 import napari_ufcmil
-from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.model.card import MODEL_FORMAT
 
 RELEASED = Path(__file__).parents[1] / "formats" / "released"
 SURFACE = json.loads((RELEASED / "surface.json").read_text("utf-8"))

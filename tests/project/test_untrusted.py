@@ -25,15 +25,15 @@ from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base import container, limits
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.features.encoder import load_encoder
+from napari_ufcmil.features.encoders.encoder import load_encoder
 from napari_ufcmil.features.store import read_bag
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.reports.wording.model_facts import model_facts
+from napari_ufcmil.reports.wording.promises import all_promises
 from napari_ufcmil.results.maps import patch_maps
-from napari_ufcmil.results.model_facts import model_facts
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.uncertainty.promises import all_promises
 from ufcmil_train.cohort.annotations.asap import read_asap
 from ufcmil_train.cohort.labels import read_labels
 
@@ -209,12 +209,12 @@ UNDER_A_CAP = """
 import resource, sys
 from pathlib import Path
 resource.setrlimit(resource.RLIMIT_DATA, (600 * 2**20,) * 2)
-from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.features.imported.reading import read_patches
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue import find_tissue
+from napari_ufcmil.slide.tissue.detect import find_tissue
 from ufcmil_train.cohort.labels import read_labels
 
 readers = {".ufcmil": MODEL_FORMAT.read, ".h5": read_patches, ".csv": read_labels}

@@ -20,6 +20,7 @@ from support import (
 )
 
 from napari_ufcmil.base.progress import silent
+from napari_ufcmil.model.card import Population
 from napari_ufcmil.reports.tables import prediction_row
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.case_answer import judge_case
@@ -27,7 +28,6 @@ from napari_ufcmil.results.reasons import Reason
 from napari_ufcmil.results.result import Exploration
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result, write_result
 from napari_ufcmil.results.summary import summarise
-from napari_ufcmil.trained.card import Population
 from napari_ufcmil.uncertainty.sizes import SizeRange
 from napari_ufcmil.worklist.gathering import gathered
 

@@ -9,8 +9,10 @@ import pytest
 from support import hand_made_result, read_csv, slide_pixels, without_negative, write_tiff
 
 import napari_ufcmil
+from napari_ufcmil.analysis.batch.case_table import CaseTable
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.reports.cases.report import case_page
 from napari_ufcmil.reports.folder import write_result_folder
 from napari_ufcmil.reports.tables import (
     prediction_columns,
@@ -26,12 +28,10 @@ from napari_ufcmil.results.regions import Ranking, place_regions, ranked_regions
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.results.summary import headline, in_one_line
+from napari_ufcmil.reviews.audit import audit
 from napari_ufcmil.reviews.review import Review
-from napari_ufcmil.running.case_table import CaseTable
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import Placement, unplaced_level
-from napari_ufcmil.worklist.audit import audit
-from napari_ufcmil.worklist.case_report import case_page
 from napari_ufcmil.worklist.exports import write_worklist
 from napari_ufcmil.worklist.worklist import Worklist
 

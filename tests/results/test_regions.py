@@ -23,8 +23,8 @@ from napari_ufcmil.results.regions import (
 )
 from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.results.summary import all_warnings, describe_patch, headline
+from napari_ufcmil.slide.tissue.unassessed import mask_warnings
 from napari_ufcmil.slide.tree import row_runs
-from napari_ufcmil.slide.unassessed import mask_warnings
 from napari_ufcmil.uncertainty.conformal import Calibration
 
 

@@ -15,10 +15,10 @@ from support import hand_made_result
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.reports.geojson import write_regions
+from napari_ufcmil.reports.wording.words import in_her_words
 from napari_ufcmil.results.regions import flagged_regions
-from napari_ufcmil.results.words import in_her_words
-from napari_ufcmil.reviews import importing
-from napari_ufcmil.reviews.importing import read_strokes
+from napari_ufcmil.reviews.outlines import importing
+from napari_ufcmil.reviews.outlines.importing import read_strokes
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.reviews.strokes import Kind, Stroke, area_of
 

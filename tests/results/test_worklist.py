@@ -28,15 +28,15 @@ from support import (
 from napari_ufcmil.base.errors import NoTissueError, UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.reports.report import write_report
+from napari_ufcmil.reports.slide_report import write_report
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.regions import Region
 from napari_ufcmil.results.storage import RESULT_FORMAT, RESULT_NAME, load_result, write_result
+from napari_ufcmil.reviews.entry import Entry, Found, State
+from napari_ufcmil.reviews.held import Held
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.worklist.entry import Entry, Found, State
 from napari_ufcmil.worklist.exports import write_training_set, write_worklist
-from napari_ufcmil.worklist.held import Held
 from napari_ufcmil.worklist.stored import look_up, save_result
 from napari_ufcmil.worklist.worklist import Model, Worklist, entries_in
 from ufcmil_train.cohort.annotations.folder import annotate

@@ -10,15 +10,15 @@ from pathlib import Path
 import pytest
 from support import CLASSES, review_of, slide_pixels, write_tiff
 
-from napari_ufcmil.reviews import log as log_module
 from napari_ufcmil.reviews.merging import Merger
+from napari_ufcmil.reviews.storage import log as log_module
 
 WINDOW = """
 import sys
 from dataclasses import replace
 from pathlib import Path
-from napari_ufcmil.reviews.log import ReviewLog
-from napari_ufcmil.reviews.store import ReviewStore
+from napari_ufcmil.reviews.storage.log import ReviewLog
+from napari_ufcmil.reviews.storage.store import ReviewStore
 slide, reader, window, edits = sys.argv[1:]
 log = ReviewLog(store := ReviewStore(), Path(slide), reader)
 print("ready", flush=True)

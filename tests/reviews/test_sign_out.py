@@ -9,7 +9,7 @@ from support import CLASSES, read_csv, review_of, ufcmil, write_with_result
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
-from napari_ufcmil.worklist import signing
+from napari_ufcmil.reports.cases import signing
 from napari_ufcmil.worklist.gathering import gathered
 
 LATER = "<h2>Not part of the signed report"

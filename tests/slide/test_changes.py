@@ -23,15 +23,15 @@ from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.base.progress import ENCODING
 from napari_ufcmil.features import store as store_module
-from napari_ufcmil.features.fingerprint import is_among
 from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.locating import verified_slide_of
 from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.slide.finding import files_of
+from napari_ufcmil.slide.fingerprint import is_among
 from napari_ufcmil.slide.overview import Overview
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.bundle import load_bundle
 from napari_ufcmil.worklist.stored import look_up
 from napari_ufcmil.worklist.worklist import Model, Worklist
 
@@ -118,7 +118,7 @@ def test_a_rewritten_slide_gets_a_new_overview(tmp_path):
 
 @pytest.mark.parametrize("kind", ["zarr", "dzi"])
 def test_a_fingerprint_covers_every_tile(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("napari_ufcmil.slide.zarr_folder._SAMPLED_CHUNKS", 1)
+    monkeypatch.setattr("napari_ufcmil.slide.multifile.zarr_folder._SAMPLED_CHUNKS", 1)
     monkeypatch.setattr("napari_ufcmil.slide.deep_zoom.files._SAMPLED_TILES", 1)
     (folder := tmp_path / "slides").mkdir()
     write = {"zarr": write_zarr, "dzi": write_dzi}[kind]
@@ -144,7 +144,7 @@ def test_a_fingerprint_covers_every_tile(tmp_path, monkeypatch, kind):
 def test_a_zarr_is_still_known_by_its_fingerprint_of_the_release(
     tmp_path, monkeypatch, sampled, absent
 ):
-    monkeypatch.setattr("napari_ufcmil.slide.zarr_folder._SAMPLED_CHUNKS", sampled)
+    monkeypatch.setattr("napari_ufcmil.slide.multifile.zarr_folder._SAMPLED_CHUNKS", sampled)
     path = write_zarr(tmp_path / "a.zarr")
     if absent:
         (path / "0" / "0.0.1").unlink()
@@ -158,7 +158,7 @@ def test_a_zarr_is_still_known_by_its_fingerprint_of_the_release(
 @pytest.fixture
 def large_zarr(tmp_path, monkeypatch):
     """A slide with more chunks than are sampled, and its fingerprint in the release."""
-    monkeypatch.setattr("napari_ufcmil.slide.zarr_folder._SAMPLED_CHUNKS", 4)
+    monkeypatch.setattr("napari_ufcmil.slide.multifile.zarr_folder._SAMPLED_CHUNKS", 4)
     path = write_zarr(tmp_path / "slides" / "a.zarr", slide_pixels(seed=100))
     released = hashlib.sha256(b"".join(file.read_bytes() for file in files_of(path))).hexdigest()
     assert FeatureStore().fingerprint(path) != released

@@ -26,10 +26,10 @@ from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.results.summary import describe_patch
+from napari_ufcmil.reviews.held import Held
 from napari_ufcmil.slide.decoding.remote import shared_process
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
-from napari_ufcmil.worklist.held import Held
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 # Of 4 x 3 tiles of 128 px, the first lies in tissue, beside the lesion.

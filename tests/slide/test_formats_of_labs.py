@@ -86,7 +86,7 @@ def test_zarr_slides_are_told_apart_by_a_bounded_sample_of_their_chunks(tmp_path
     assert slide_stamp(a) == stamp
     (a / "0" / "0.0.0").write_bytes(b"other")
     assert slide_stamp(a) != stamp
-    monkeypatch.setattr("napari_ufcmil.slide.zarr_folder._SAMPLED_CHUNKS", 4)
+    monkeypatch.setattr("napari_ufcmil.slide.multifile.zarr_folder._SAMPLED_CHUNKS", 4)
     assert sum(not file.name.startswith(".") for file in files_of(a)) == 2 * 4
 
 

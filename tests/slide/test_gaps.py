@@ -21,7 +21,7 @@ from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.results import ruling
 from napari_ufcmil.slide.decoding.server import open_source
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue import find_tissue
+from napari_ufcmil.slide.tissue.detect import find_tissue
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 # Of 8 x 4 tiles of 128 px, the one at (2, 6) holds an island of tissue.

@@ -16,11 +16,11 @@ from support import spoil_tile, write_aperio, write_tiff
 from napari_ufcmil.base.errors import DecodeError
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.slide.decoding.server import open_source
-from napari_ufcmil.slide.detection import focus
 from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.resampling import patches
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.source import Readable, SourceInfo
+from napari_ufcmil.slide.tissue import focus
 
 PIXELS = generate_slide(0, 1, (600, 520)).pixels
 YCBCR = {"compression": "jpeg", "compressionargs": {"level": 90}}

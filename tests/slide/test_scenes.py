@@ -12,11 +12,11 @@ from support import write_dicom
 
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import SlideError
+from napari_ufcmil.model.included import model_path
 from napari_ufcmil.slide.decoding.server import open_source
 from napari_ufcmil.slide.formats.focal_planes import count_unread
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.vsi.stack import Stack
-from napari_ufcmil.trained.shipped import model_path
 
 SCAN = section((512, 384), [(30, 30, 480, 350)])
 OTHER = section((512, 384), [(30, 30, 480, 350)], seed=1)

@@ -28,7 +28,7 @@ from napari_ufcmil.slide.pictures import Pictures
 from napari_ufcmil.slide.scale import resolve_scale
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.source import SourceInfo
-from napari_ufcmil.slide.tissue import find_tissue
+from napari_ufcmil.slide.tissue.detect import find_tissue
 
 NOISE = np.random.default_rng(0).integers(0, 256, (300, 421, 3), np.uint8)
 

@@ -9,13 +9,13 @@ from scipy import ndimage
 from support import GLASS, PINK, TILING, slide_pixels, ufcmil, write_tiff
 
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.slide.detection.first import _quartiles, first_tissue_mask
-from napari_ufcmil.slide.detection.patches import patches_in
 from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue import find_tissue, find_tree
+from napari_ufcmil.slide.tissue.detect import find_tissue, find_tree
+from napari_ufcmil.slide.tissue.first import _quartiles, first_tissue_mask
+from napari_ufcmil.slide.tissue.patches import patches_in
+from napari_ufcmil.slide.tissue.unassessed import mask_warnings
 from napari_ufcmil.slide.tree import Obscured, build_tree
-from napari_ufcmil.slide.unassessed import mask_warnings
 
 FIRST = Tiling(detection=1)  # of models before format 8
 EARLIER = Tiling(faint_stain=None, drop_ink=False, detection=1)  # of models before format 5

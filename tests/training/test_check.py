@@ -11,7 +11,7 @@ from feature_files import WIDTH, clam_cohort
 from PIL import Image
 from support import CPU, TINY_ENCODER, make_cohort, read_csv, slide_pixels, ufcmil_train, write_tiff
 
-from napari_ufcmil.features.catalogue import ENCODERS
+from napari_ufcmil.features.encoders.catalogue import ENCODERS
 from ufcmil_train.check import cost, files, findings
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 

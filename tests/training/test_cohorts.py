@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from napari_ufcmil.analysis.encoding_options import EncodingOptions
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.options import values_of, with_groups
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.terminal.options import values_of, with_groups
 from ufcmil_train.cohort.classes import classes_of, in_classes
 from ufcmil_train.cohort.cohort import Member
 from ufcmil_train.cohort.intake import Intake

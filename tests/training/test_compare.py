@@ -5,8 +5,8 @@ import pytest
 from feature_files import clam_cohort, trident_cohort, write_trident
 from support import CPU, read_csv, slide_pixels, ufcmil, ufcmil_train, write_tiff
 
+from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.plugin.reader import get_reader
-from napari_ufcmil.trained.bundle import load_bundle
 from ufcmil_train.compare import generated_bags, running, studies, trials
 from ufcmil_train.compare.plan import MODELS
 from ufcmil_train.evaluation.reports import plots

@@ -20,9 +20,9 @@ from support import (
 )
 
 import napari_ufcmil
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.shipped import model_path
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.included import model_path
+from napari_ufcmil.model.model import load_bundle
 from ufcmil_train import first_look
 from ufcmil_train.cohort.bags import Bags
 from ufcmil_train.cohort.cohort import COHORT_FORMAT

@@ -10,7 +10,7 @@ from shapely.affinity import rotate
 from shapely.geometry import mapping
 
 from napari_ufcmil.results.outlines import cut, mended
-from napari_ufcmil.reviews.qupath import read_qupath
+from napari_ufcmil.reviews.outlines.qupath import read_qupath
 from ufcmil_train.cohort.annotations.coverage import coverage
 from ufcmil_train.cohort.annotations.grid import Frame
 

@@ -18,10 +18,10 @@ from support import (
     write_tiff,
 )
 
+from napari_ufcmil.model.card import CALIBRATED_ON_IT
+from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.card import CALIBRATED_ON_IT
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 from ufcmil_train.fitting.fit import fit_model
 from ufcmil_train.fitting.learner import Fit

@@ -9,10 +9,10 @@ from support import CPU, LESION_BOX, slide_pixels, ufcmil_train, write_tiff
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
+from napari_ufcmil.model.card import MODEL_FORMAT, export_model
+from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.reviews.strokes import Kind, Stroke
-from napari_ufcmil.running.diagnoses import Marked
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT, export_model
+from ufcmil_train.process.diagnoses import Marked
 from ufcmil_train.teaching.live import LiveTeacher
 
 RELEASED = Path(__file__).parents[1] / "formats/v12/model.ufcmil"

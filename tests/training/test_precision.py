@@ -10,10 +10,10 @@ from support import extract_arguments, read_csv, ufcmil_train
 
 from napari_ufcmil.base.errors import EncoderError
 from napari_ufcmil.base.progress import silent
-from napari_ufcmil.features import backends, int8
+from napari_ufcmil.features.encoders import backends, int8
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.slide.generated import generate_slide
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
 from ufcmil_train import steps
 from ufcmil_train.cohort import precision
 from ufcmil_train.cohort.precision import MOST_LOST, checked, share_lost

@@ -6,7 +6,7 @@ import pytest
 from support import make_cohort, ufcmil_train
 
 from napari_ufcmil.analysis.analyser import Analyser
-from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.model.card import MODEL_FORMAT
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])

@@ -12,14 +12,14 @@ from support import CPU, LESION_BOX, random_bag, read_csv, slide_pixels, write_t
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.guard import Guard, averaging
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
+from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.taught import log_odds
 from napari_ufcmil.reviews.strokes import Kind, Stroke
-from napari_ufcmil.running.diagnoses import Marked
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.guard import Guard, averaging
-from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
-from napari_ufcmil.trained.taught import log_odds
 from ufcmil_train.cohort.annotations.grid import LesionGrid
+from ufcmil_train.process.diagnoses import Marked
 from ufcmil_train.teaching.head import fit_head, held_out
 from ufcmil_train.teaching.lessons import Lesson
 from ufcmil_train.teaching.live import LiveTeacher

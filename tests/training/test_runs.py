@@ -15,7 +15,7 @@ from feature_files import QUICK, clam_cohort
 from sklearn import metrics
 from support import read_csv, ufcmil_train
 
-from napari_ufcmil.model.losses import soft_cross_entropy
+from napari_ufcmil.networks.losses import soft_cross_entropy
 from ufcmil_train.fitting import checkpoints, descent
 from ufcmil_train.fitting.imbalance import class_weights
 

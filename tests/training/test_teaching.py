@@ -26,17 +26,17 @@ from support import (
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.taught import evened, log_odds
 from napari_ufcmil.reports.geojson import write_regions
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.reviews.strokes import Kind, Stroke
-from napari_ufcmil.running.diagnoses import Diagnosed, Marked, deal, needed
-from napari_ufcmil.running.training_client import Course, Improve
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.taught import evened, log_odds
 from ufcmil_train.cohort.annotations.grid import Frame, LesionGrid
 from ufcmil_train.improving import improve
+from ufcmil_train.process.client import Course, Improve
+from ufcmil_train.process.diagnoses import Diagnosed, Marked, deal, needed
 from ufcmil_train.teaching.head import fit_head, held_out
 from ufcmil_train.teaching.lessons import MOST_EXAMPLES, Lesson
 from ufcmil_train.teaching.strokes import stroke_grid

@@ -20,7 +20,7 @@ from support import (
 )
 
 from napari_ufcmil.features.store import BagKey, FeatureStore
-from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.model.model import load_bundle
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 from ufcmil_train.fitting import learner
 from ufcmil_train.fitting.checkpoints import Journal
@@ -208,7 +208,7 @@ def test_a_flawed_cohort_stops_with_one_message(small_cohort, tiny_weights, caps
 
 def test_a_non_finite_loss_names_the_slide(run_copy, monkeypatch, capsys):
     monkeypatch.setattr(
-        "napari_ufcmil.model.paper.patch_wise_loss", lambda *_: torch.tensor([torch.nan])
+        "napari_ufcmil.networks.paper.network.patch_wise_loss", lambda *_: torch.tensor([torch.nan])
     )
     assert ufcmil_train("fit", "--out", run_copy, "--preset", "paper") == 2
     assert "not a finite number on slide 0" in capsys.readouterr().err

@@ -28,10 +28,10 @@ import napari_ufcmil
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.features.catalogue import UNTRAINED
-from napari_ufcmil.features.small_net import SmallNet
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT
+from napari_ufcmil.features.encoders.catalogue import UNTRAINED
+from napari_ufcmil.features.encoders.small_net import SmallNet
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.model import load_bundle
 from ufcmil_train import first_look, tuned_runs
 from ufcmil_train.fitting import checkpoints
 from ufcmil_train.fitting.checkpoints import Journal

@@ -13,10 +13,10 @@ from support import CPU, TILING, random_bag
 
 from napari_ufcmil.base.settings import IN_DOUBT, UNKNOWN_ENCODER, Classes, Pipeline, Zoom
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.model.settings import Part, UfcMilSettings
-from napari_ufcmil.model.ufcmil import Readout
+from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.networks.settings import Part, UfcMilSettings
+from napari_ufcmil.networks.ufcmil.network import Readout
 from napari_ufcmil.slide.tree import build_tree, tissue_parents
-from napari_ufcmil.trained.bundle import load_bundle
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 from ufcmil_train.calibration.patients import score_slides
 from ufcmil_train.cohort.annotations.grid import PatchShares

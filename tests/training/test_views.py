@@ -7,7 +7,7 @@ from support import CPU, TILING
 from torch import nn
 
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.features.small_net import SmallNet
+from napari_ufcmil.features.encoders.small_net import SmallNet
 from ufcmil_train.tuning import jitter
 from ufcmil_train.tuning.batches import Batches
 from ufcmil_train.tuning.examples import Examples

@@ -12,13 +12,13 @@ from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 from support import CLASSES, hand_made_result
 
+from napari_ufcmil.reports.wording.promises import describe_luck
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.case_answer import judge_case
 from napari_ufcmil.uncertainty.cases import case_probabilities
 from napari_ufcmil.uncertainty.kappa import cohens_kappa
 from napari_ufcmil.uncertainty.luck import Luck
 from napari_ufcmil.uncertainty.monitoring import clopper_pearson, log_evidence
-from napari_ufcmil.uncertainty.promises import describe_luck
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, Support
 from ufcmil_train.calibration.patients import Scored, calibrate_on
 

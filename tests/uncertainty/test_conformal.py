@@ -8,9 +8,9 @@ from mapie_reference import mapie_sets, three_class_model
 from scipy.stats import entropy as scipy_entropy
 
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.reports.wording.promises import patch_promise, slide_promise
 from napari_ufcmil.uncertainty.conformal import Calibration, PatchRule
 from napari_ufcmil.uncertainty.probability import entropy, lesion_probability, softmax
-from napari_ufcmil.uncertainty.promises import patch_promise, slide_promise
 from napari_ufcmil.uncertainty.ranks import (
     conformal_threshold,
     default_alpha,

@@ -14,9 +14,9 @@ from sklearn.linear_model import LogisticRegression
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.reports.wording.promises import all_promises, patch_promise, slide_promise
 from napari_ufcmil.uncertainty.conformal import Calibration, PatchRule
 from napari_ufcmil.uncertainty.familiarity import fit_reference, is_unfamiliar
-from napari_ufcmil.uncertainty.promises import all_promises, patch_promise, slide_promise
 from napari_ufcmil.uncertainty.ranks import lower_threshold
 from napari_ufcmil.uncertainty.risk import LossCurve, Stakes, loss_above, loss_below
 from napari_ufcmil.uncertainty.slide_rules import SlideRule

@@ -9,10 +9,10 @@ import shapely
 from support import TILING, hand_made_result, read_csv, slide_pixels, ufcmil, write_tiff
 
 from napari_ufcmil.base.settings import Zoom
+from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.reports.tables import prediction_row
 from napari_ufcmil.results.summary import all_warnings, summarise
 from napari_ufcmil.slide.tree import build_tree
-from napari_ufcmil.trained.card import MODEL_FORMAT
 from napari_ufcmil.uncertainty.risk import LossCurve, Stakes, loss_above
 from napari_ufcmil.uncertainty.sizes import SizeRange, estimated_range
 from ufcmil_train.cohort.annotations.foci import patches_of_foci

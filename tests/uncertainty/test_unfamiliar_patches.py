@@ -8,14 +8,14 @@ from scipy.spatial.distance import cdist
 from support import CPU, hand_made_result, random_bag, read_csv, slide_pixels, ufcmil, write_tiff
 
 import napari_ufcmil
+from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.outliers import Known
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.maps import PROBABILITY, SETS, UNCERTAINTY, maps_by_kind
 from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.results.summary import in_one_line
 from napari_ufcmil.slide.tree import every_patch, tissue_parents
-from napari_ufcmil.trained.bundle import load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT
-from napari_ufcmil.trained.known import Known
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.coreset import fit_coreset
 from napari_ufcmil.uncertainty.familiarity import fit_reference, usual_limit

@@ -6,9 +6,9 @@ from in_process import stand_in
 from qtpy.QtWidgets import QFileDialog
 from support import slide_pixels, write_tiff
 
-from napari_ufcmil.features.weights import remember_weights
+from napari_ufcmil.features.encoders.weights import remember_weights
 from napari_ufcmil.plugin import recent
-from napari_ufcmil.running.display import why_no_window
+from napari_ufcmil.plugin.display import why_no_window
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ def analysis_processes():
     return [
         p
         for p in psutil.Process().children()
-        if {"napari_ufcmil.running.analysis_server", "ufcmil_train.window_server"} & {*p.cmdline()}
+        if {"napari_ufcmil.analysis.process.server", "ufcmil_train.process.server"} & {*p.cmdline()}
     ]
 
 

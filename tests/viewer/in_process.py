@@ -6,10 +6,10 @@ Each real one spends some ten seconds importing torch, which the tests have alre
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
-from napari_ufcmil.running import analysis_server
-from napari_ufcmil.running.analysis_client import AnalysisProcess
-from napari_ufcmil.running.training_client import TrainingProcess
-from ufcmil_train import window_server
+from napari_ufcmil.analysis.process import server as analysis_server
+from napari_ufcmil.analysis.process.client import AnalysisProcess
+from ufcmil_train.process import server as window_server
+from ufcmil_train.process.client import TrainingProcess
 from ufcmil_train.teaching import live
 
 _DROP = object()

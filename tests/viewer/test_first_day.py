@@ -26,11 +26,11 @@ from shapely import box
 from support import CPU, LESION_BOX, review_of, slide_pixels, write_tiff
 
 from napari_ufcmil.base.files import cache_dir
+from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.plugin.tour import PAGE
 from napari_ufcmil.results.maps import SETS, TAUGHT, UNFAMILIAR
 from napari_ufcmil.results.places import describe_places
 from napari_ufcmil.results.regions import PLACE
-from napari_ufcmil.trained.bundle import load_bundle
 
 # At 1 µm/px, the lesion is somewhat more than one of the included model's patches.
 NORMAL_BOX = (4, 4, 90, 250)

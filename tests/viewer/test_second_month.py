@@ -23,10 +23,10 @@ from support import (
 
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.results.maps import SETS, TAUGHT
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import write_result
-from napari_ufcmil.trained.bundle import load_bundle
 from ufcmil_train.improving import RECIPE
 
 pytestmark = pytest.mark.one_binding

@@ -39,14 +39,14 @@ from support import (
 
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.model.settings import BaselineSettings
+from napari_ufcmil.model.card import GENERATED_TISSUE
+from napari_ufcmil.networks.settings import BaselineSettings
 from napari_ufcmil.plugin import layers
+from napari_ufcmil.plugin.display import why_no_window
 from napari_ufcmil.plugin.keys import KEYS, VERDICT_KEYS
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import load_result, write_result
-from napari_ufcmil.running.display import why_no_window
-from napari_ufcmil.trained.card import GENERATED_TISSUE
 
 
 def grab(qtbot, panel):

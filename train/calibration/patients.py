@@ -9,9 +9,9 @@ import numpy as np
 
 from napari_ufcmil.base.progress import Progress, counted, silent
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.model.model import Bundle
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.ruling import reasons_against_negative
-from napari_ufcmil.trained.bundle import Bundle
 from napari_ufcmil.uncertainty.cases import case_probabilities
 from napari_ufcmil.uncertainty.conformal import OF_VERDICT, Calibration, CaseScores
 from napari_ufcmil.uncertainty.probability import lesion_probability, softmax

@@ -11,9 +11,9 @@ from napari_ufcmil.base.device import usable_precision
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Classes, Zoom
-from napari_ufcmil.trained.bundle import Bundle
-from napari_ufcmil.trained.card import ModelCard
-from napari_ufcmil.uncertainty.promises import (
+from napari_ufcmil.model.card import ModelCard
+from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.reports.wording.promises import (
     all_promises,
     cases_promise,
     describe_luck,

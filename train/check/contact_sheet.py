@@ -15,7 +15,7 @@ from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.slide.pictures import Pictures
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue import find_tree
+from napari_ufcmil.slide.tissue.detect import find_tree
 
 from ..cohort.cohort import LabelledSlide
 from ..evaluation.reports.page import Section, Thumbnail, write_page

@@ -22,7 +22,7 @@ from napari_ufcmil.features.imported.importer import Importer, Survey
 from napari_ufcmil.features.imported.layout import feature_id
 from napari_ufcmil.slide.finding import files_of, slide_digest
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue import find_tissue, grid_shape
+from napari_ufcmil.slide.tissue.detect import find_tissue, grid_shape
 from napari_ufcmil.slide.tree import build_tree, count, every_patch
 
 from ..cohort.cohort import LabelledSlide

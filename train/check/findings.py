@@ -14,13 +14,13 @@ from napari_ufcmil.base.device import allowed_cores, choose_device, say_if_gpu_i
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Classes, Tiling
-from napari_ufcmil.features.backends import precision_for
-from napari_ufcmil.features.catalogue import DEFAULT_ENCODER
+from napari_ufcmil.features.encoders.backends import precision_for
+from napari_ufcmil.features.encoders.catalogue import DEFAULT_ENCODER
+from napari_ufcmil.features.encoders.resolve import describe_encoder
 from napari_ufcmil.features.imported.importer import Importer
-from napari_ufcmil.features.resolve import describe_encoder
+from napari_ufcmil.reports.wording.promises import rule_shortfall
 from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.tables.faults import Finding, FindingsError, Tally, once
-from napari_ufcmil.uncertainty.promises import rule_shortfall
 from napari_ufcmil.uncertainty.ranks import default_alpha, smallest_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule
 

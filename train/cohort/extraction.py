@@ -8,18 +8,18 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from napari_ufcmil.analysis.batch.workers import Workers, require_shared
 from napari_ufcmil.base.device import choose_device, require_precision
 from napari_ufcmil.base.errors import SlideError, UfcmilError, some_of
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Pipeline
 from napari_ufcmil.features.extractor import Extractor
-from napari_ufcmil.features.fingerprint import is_among
 from napari_ufcmil.features.imported.importer import Importer, Survey
 from napari_ufcmil.features.imported.layout import feature_id
 from napari_ufcmil.features.store import BagKey, FeatureStore
-from napari_ufcmil.running.workers import Workers, require_shared
+from napari_ufcmil.model.card import ModelCard
+from napari_ufcmil.slide.fingerprint import is_among
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.card import ModelCard
 
 from .cohort import Cohort, Labelled, LabelledSlide, Member
 from .intake import Intake

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from napari_ufcmil.base.csv_file import from_text
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.text import plain
 from napari_ufcmil.tables.columns import Record, Table
+from napari_ufcmil.tables.csv_file import from_text
 from napari_ufcmil.tables.faults import Finding, a_few
 from napari_ufcmil.tables.spelling import as_number, say_merged
 

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from napari_ufcmil.base.csv_file import from_text
 from napari_ufcmil.base.errors import UfcmilError, some_of
 from napari_ufcmil.base.text import OTHER_ENCODING, plain
 from napari_ufcmil.slide.scale import MAX_MPP, MIN_MPP, is_plausible
 from napari_ufcmil.tables.cells import ID_HEADINGS, NO_ID_HEADER, require_one_form, require_sound
 from napari_ufcmil.tables.columns import Headings, Record, Table, find_table
+from napari_ufcmil.tables.csv_file import from_text
 from napari_ufcmil.tables.faults import Finding
 from napari_ufcmil.tables.spelling import usual_spellings
 

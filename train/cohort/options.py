@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.options import (
+from napari_ufcmil.base.settings import PrecisionChoice, Tiling
+from napari_ufcmil.features.encoders.catalogue import DEFAULT_ENCODER, ENCODERS
+from napari_ufcmil.terminal.options import (
     NEVER_EMPTY,
     EncoderWeightsOption,
     FeaturesOption,
@@ -16,8 +18,6 @@ from napari_ufcmil.base.options import (
     option,
     second_fills,
 )
-from napari_ufcmil.base.settings import PrecisionChoice, Tiling
-from napari_ufcmil.features.catalogue import DEFAULT_ENCODER, ENCODERS
 from napari_ufcmil.uncertainty.ranks import require_alpha
 
 AlphaOption = Annotated[

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from napari_ufcmil.trained.card import Population
+from napari_ufcmil.model.card import Population
 from napari_ufcmil.uncertainty.sizes import SizeRange
 
 from .cohort import Cohort, Member

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_ufcmil.base.csv_file import as_text, write_csv
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.tables.csv_file import as_text, write_csv
 from napari_ufcmil.uncertainty.ranks import patients_needed
 
 from .cohort import Labelled, Slide

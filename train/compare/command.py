@@ -2,8 +2,8 @@
 
 import logging
 
-from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.tables.csv_file import write_csv
 
 from ..cohort.cohort import Cohort
 from ..cohort.labels import gives_splits

@@ -5,9 +5,9 @@ from enum import StrEnum
 from typing import Annotated
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.options import option
-from napari_ufcmil.model.catalogue import BASELINES
-from napari_ufcmil.model.settings import UFC_MIL
+from napari_ufcmil.networks.catalogue import BASELINES
+from napari_ufcmil.networks.settings import UFC_MIL
+from napari_ufcmil.terminal.options import option
 
 from ..fitting.recipe import Recipe
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari_ufcmil.base.errors import some_of
-from napari_ufcmil.trained.card import GENERATED_TISSUE
-from napari_ufcmil.uncertainty.promises import NO_PATCH_GUARANTEE
+from napari_ufcmil.model.card import GENERATED_TISSUE
+from napari_ufcmil.reports.wording.promises import NO_PATCH_GUARANTEE
 
 from ..cohort.splits import OTHER_SITES, on_other_sites
 from ..evaluation.reports import plots, slide_tables

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from napari_ufcmil.base.progress import Progress, silent
-from napari_ufcmil.trained.bundle import load_bundle
+from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from ..calibration.thresholds import calibrated, common_alpha

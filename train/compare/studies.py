@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_ufcmil.model.settings import Part, Position
+from napari_ufcmil.networks.settings import Part, Position
 from napari_ufcmil.uncertainty.probability import softmax
 
 from ..evaluation.predictions import Predictions

@@ -12,7 +12,7 @@ from torch import nn
 from napari_ufcmil.base.container import Arrays, Format, adding, if_sound
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.progress import Progress
-from napari_ufcmil.trained.bundle import Bundle, network_input
+from napari_ufcmil.model.model import Bundle, network_input
 from napari_ufcmil.uncertainty.probability import softmax
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 

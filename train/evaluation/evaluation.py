@@ -9,11 +9,11 @@ import numpy as np
 
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Zoom
-from napari_ufcmil.trained.bundle import Bundle
-from napari_ufcmil.trained.card import ModelCard
+from napari_ufcmil.model.card import ModelCard
+from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.reports.wording.promises import all_promises
 from napari_ufcmil.uncertainty.conformal import Calibration
 from napari_ufcmil.uncertainty.probability import softmax
-from napari_ufcmil.uncertainty.promises import all_promises
 
 from ..calibration.patients import score_slides
 from ..cohort.cohort import Cohort, Member

@@ -10,9 +10,9 @@ from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.base.units import SIZE_CLASSES, size_class
+from napari_ufcmil.model.model import Bundle
 from napari_ufcmil.results.deposits import greatest_extent, join_patches
 from napari_ufcmil.slide.tree import PatchLevel, row_runs
-from napari_ufcmil.trained.bundle import Bundle
 
 from ..cohort.cohort import Cohort, Member
 

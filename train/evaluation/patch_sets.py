@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from napari_ufcmil.model.ufcmil import UfcMil
-from napari_ufcmil.trained.bundle import Bundle
+from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.networks.ufcmil.network import UfcMil
 from napari_ufcmil.uncertainty.probability import softmax
 
 from .metrics import auc

@@ -10,8 +10,8 @@ import torch
 
 from napari_ufcmil.base.device import on_one_core
 from napari_ufcmil.base.settings import Zoom
-from napari_ufcmil.trained.bundle import Bundle
-from napari_ufcmil.trained.card import GuidedZoom
+from napari_ufcmil.model.card import GuidedZoom
+from napari_ufcmil.model.model import Bundle
 
 from ..cohort.cohort import digest_of
 from ..cohort.population import population_of

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.model.model import MOST_LESION_EXAMPLES, Bundle
+from napari_ufcmil.model.outliers import Known
 from napari_ufcmil.slide.tree import highest_below
-from napari_ufcmil.trained.bundle import MOST_LESION_EXAMPLES, Bundle
-from napari_ufcmil.trained.known import Known
 from napari_ufcmil.uncertainty.coreset import Coreset, fit_coreset
 from napari_ufcmil.uncertainty.familiarity import fit_reference, telling_channels, usual_limit
 from napari_ufcmil.uncertainty.probability import lesion_probability, softmax

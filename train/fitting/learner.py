@@ -9,9 +9,9 @@ import torch
 from napari_ufcmil.base.device import usable_precision
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress, silent
-from napari_ufcmil.trained.bundle import Bundle
-from napari_ufcmil.trained.card import ModelCard, NetworkSettings
-from napari_ufcmil.trained.networks import new_network
+from napari_ufcmil.model.build_network import new_network
+from napari_ufcmil.model.card import ModelCard, NetworkSettings
+from napari_ufcmil.model.model import Bundle
 
 from ..cohort.bags import Bags
 from ..cohort.cohort import Cohort, Member

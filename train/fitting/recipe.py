@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.options import option
-from napari_ufcmil.model.catalogue import ARCHITECTURES
-from napari_ufcmil.model.settings import UFC_MIL, Part, Position, SlidePooling
+from napari_ufcmil.networks.catalogue import ARCHITECTURES
+from napari_ufcmil.networks.settings import UFC_MIL, Part, Position, SlidePooling
+from napari_ufcmil.terminal.options import option
 
 from ..cohort.options import Splitting
 

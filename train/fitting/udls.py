@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.trained.bundle import Bundle
+from napari_ufcmil.model.model import Bundle
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
 from .srls import min_max_scaled

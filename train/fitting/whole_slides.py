@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from napari_ufcmil.base.device import computing_at
-from napari_ufcmil.model.catalogue import baseline_named
-from napari_ufcmil.model.losses import Target
-from napari_ufcmil.model.settings import BaselineSettings, PaperSettings
-from napari_ufcmil.trained.bundle import Bundle, network_input
+from napari_ufcmil.model.model import Bundle, network_input
+from napari_ufcmil.networks.catalogue import baseline_named
+from napari_ufcmil.networks.losses import Target
+from napari_ufcmil.networks.settings import BaselineSettings, PaperSettings
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
 from .descent import Descent, not_finite

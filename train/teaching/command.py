@@ -11,16 +11,16 @@ from napari_ufcmil.base.errors import SlideError, UfcmilError, number_of
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.progress import Progress, one_of_many
 from napari_ufcmil.base.settings import SMALL_NET, Classes, Pipeline, Tiling
-from napari_ufcmil.features.backends import precision_for
-from napari_ufcmil.features.resolve import resolve_encoder
+from napari_ufcmil.features.encoders.backends import precision_for
+from napari_ufcmil.features.encoders.resolve import resolve_encoder
 from napari_ufcmil.features.store import FeatureStore
-from napari_ufcmil.results.model_facts import describe_held_out
+from napari_ufcmil.model.included import model_path
+from napari_ufcmil.reports.wording.model_facts import describe_held_out
+from napari_ufcmil.reports.wording.promises import NOT_CALIBRATED
 from napari_ufcmil.reviews.review import CLASSES_WITHOUT_MODEL
 from napari_ufcmil.slide.finding import find_slides, slide_id
 from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.tables.faults import a_few
-from napari_ufcmil.trained.shipped import model_path
-from napari_ufcmil.uncertainty.promises import NOT_CALIBRATED
 
 from ..cohort.annotations.folder import Annotations
 from ..cohort.annotations.pairing import pair_files

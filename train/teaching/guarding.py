@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_ufcmil.trained.guard import Guard
-from napari_ufcmil.trained.taught import Head, evened
+from napari_ufcmil.model.guard import Guard
+from napari_ufcmil.model.taught import Head, evened
 
 from .lessons import Lesson, joined
 

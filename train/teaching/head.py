@@ -11,9 +11,9 @@ from sklearn.metrics import euclidean_distances, roc_auc_score
 from sklearn.utils.extmath import randomized_svd
 
 from napari_ufcmil.base.progress import Progress, counted
-from napari_ufcmil.features.fingerprint import is_among
-from napari_ufcmil.trained.card import HeldOut
-from napari_ufcmil.trained.taught import HEAD_ARRAYS, Head, evened, one_blas_thread
+from napari_ufcmil.model.card import HeldOut
+from napari_ufcmil.model.taught import HEAD_ARRAYS, Head, evened, one_blas_thread
+from napari_ufcmil.slide.fingerprint import is_among
 
 from .guarding import fit_guard, guarded_scores
 from .lessons import MOST_EXAMPLES, Lesson, joined

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.model.guard import averaging
+from napari_ufcmil.model.taught import evened, tamed
 from napari_ufcmil.results.deposits import join_patches
-from napari_ufcmil.trained.guard import averaging
-from napari_ufcmil.trained.taught import evened, tamed
 
 from ..cohort.annotations.grid import LesionGrid
 

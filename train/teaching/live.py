@@ -10,12 +10,12 @@ from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.files import change_stamp, unreadable
 from napari_ufcmil.base.progress import Progress, one_of_many
 from napari_ufcmil.features.store import FeatureStore
-from napari_ufcmil.running.diagnoses import Marked
-from napari_ufcmil.running.training_client import Course, Mended, Teach, Tested
+from napari_ufcmil.model.model import Bundle
 from napari_ufcmil.slide.finding import slide_stamp
-from napari_ufcmil.trained.bundle import Bundle
 
 from ..cohort.annotations.grid import Frame
+from ..process.client import Course, Mended, Teach, Tested
+from ..process.diagnoses import Marked
 from .lessons import Lesson
 from .strokes import stroke_grid
 from .teacher import Seen, Start, Teacher

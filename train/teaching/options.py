@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Annotated
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.options import (
+from napari_ufcmil.model.included import LYMPH_NODE
+from napari_ufcmil.terminal.options import (
     NEVER_EMPTY,
     EncoderWeightsOption,
     MppOption,
     StoreOption,
     option,
 )
-from napari_ufcmil.trained.shipped import LYMPH_NODE
 
 from ..cohort.options import Masks
 

@@ -13,19 +13,19 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Pipeline
 from napari_ufcmil.features.bag import Bag
+from napari_ufcmil.features.encoders.tuned import read_tuned
 from napari_ufcmil.features.extractor import Extractor
 from napari_ufcmil.features.store import FeatureStore
-from napari_ufcmil.features.tuned import read_tuned
-from napari_ufcmil.model.settings import BlankSettings
+from napari_ufcmil.model.build_network import new_network
+from napari_ufcmil.model.card import MODEL_FORMAT, HeldOut, ModelCard, Taught
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
+from napari_ufcmil.model.model import Bundle, Scores, load_bundle
+from napari_ufcmil.model.patients import patient_digest, record_patient
+from napari_ufcmil.model.taught import Head, log_odds
+from napari_ufcmil.networks.settings import BlankSettings
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.reviews.review import CLASSES_WITHOUT_MODEL
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.trained.bundle import Bundle, Scores, load_bundle
-from napari_ufcmil.trained.card import MODEL_FORMAT, HeldOut, ModelCard, Taught
-from napari_ufcmil.trained.networks import new_network
-from napari_ufcmil.trained.patients import patient_digest, record_patient
-from napari_ufcmil.trained.shipped import LYMPH_NODE, model_path
-from napari_ufcmil.trained.taught import Head, log_odds
 
 from ..cohort.annotations.grid import LesionGrid
 from ..fitting.known import taken_in_turn

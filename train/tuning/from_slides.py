@@ -15,7 +15,7 @@ from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.slide.slide import Slide, open_slide
-from napari_ufcmil.slide.tissue import find_tree
+from napari_ufcmil.slide.tissue.detect import find_tree
 from napari_ufcmil.slide.tree import PatchTree
 from napari_ufcmil.uncertainty.probability import lesion_probability, softmax
 

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from napari_ufcmil.base.container import Arrays
-from napari_ufcmil.slide.eosin import SAMPLED_PATCHES, lacks_eosin
-from napari_ufcmil.trained.bundle import Bundle
+from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.slide.tissue.eosin import SAMPLED_PATCHES, lacks_eosin
 
 from .views import UNFAMILIAR, View
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Annotated
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.options import option
 from napari_ufcmil.base.settings import SMALL_NET
-from napari_ufcmil.features.catalogue import DEFAULT_TO_TUNE
+from napari_ufcmil.features.encoders.catalogue import DEFAULT_TO_TUNE
+from napari_ufcmil.terminal.options import option
 
 
 @dataclass(frozen=True)

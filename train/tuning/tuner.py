@@ -18,8 +18,8 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import SMALL_NET, Classes, EncoderSpec, Precision, Tiling
-from napari_ufcmil.features.encoder import Encoder, load_encoder
-from napari_ufcmil.features.tuned import PREFIX, digest_of, read_tuned
+from napari_ufcmil.features.encoders.encoder import Encoder, load_encoder
+from napari_ufcmil.features.encoders.tuned import PREFIX, digest_of, read_tuned
 
 from ..fitting.checkpoints import Journal, Stage
 from ..fitting.descent import Descent

@@ -13,7 +13,7 @@ from ...base.files import size_if_present
 from ...base.settings import UNKNOWN_ENCODER, Imported, Pipeline, Tiling, imported_tiling
 from ...slide.tree import unplaced_level
 from ..bag import Bag
-from ..catalogue import weights_named
+from ..encoders.catalogue import weights_named
 from .layout import files_by_id, level_folders
 from .nesting import nested, spacing
 from .reading import Patches, read_patches

@@ -6,9 +6,9 @@ from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QTransform, QWheelEvent
 from qtpy.QtWidgets import QWidget
 
+from ...reports.wording.words import in_her_words
 from ...results.result import Result
 from ...results.summary import describe_patch
-from ...results.words import in_her_words
 from ...reviews.review import Ruler, ruler_px
 from ..drawing import Drawing
 from ..map_choice import is_high_power

@@ -9,8 +9,8 @@ from qtpy.QtCore import QPointF, QRectF
 from qtpy.QtGui import QImage, QPainter, QTransform
 
 from ...base import units
+from ...reports.wording.words import in_her_words
 from ...results.maps import UNCERTAINTY, PatchMap
-from ...results.words import in_her_words
 from ...slide.pictures import Pictures
 from ...slide.source import Box
 from ...slide.tree import PatchLevel

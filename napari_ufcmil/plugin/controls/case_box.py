@@ -5,10 +5,10 @@ from functools import partial
 from qtpy.QtWidgets import QPlainTextEdit, QWidget
 
 from ...base.errors import some_of
-from ...results.words import in_her_words
-from ...worklist.case import Case
-from ...worklist.case_report import local_time
-from ...worklist.signing import describe_opinion
+from ...reports.cases.report import local_time
+from ...reports.cases.signing import describe_opinion
+from ...reports.wording.words import in_her_words
+from ...reviews.case import Case
 from ..casework import Casework
 from ..job import Lane
 from ..session import Session

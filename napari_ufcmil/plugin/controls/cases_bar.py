@@ -8,8 +8,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QWidget
 
 from ...base.errors import number_of, some_of
-from ...worklist.audit import Audits
-from ...worklist.entry import Entry
+from ...reviews.audit import Audits
+from ...reviews.entry import Entry
 from .. import recent
 from ..casework import Casework
 from ..session import Session

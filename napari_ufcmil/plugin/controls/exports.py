@@ -10,15 +10,15 @@ from qtpy.QtWidgets import QFileDialog, QMenu, QWidget
 
 from ...base.files import unused_path
 from ...base.progress import Progress
+from ...model.card import export_model
+from ...reports.cases.report import case_page
 from ...reports.geojson import write_regions
-from ...reports.report import write_report
+from ...reports.slide_report import write_report
 from ...results.result import Result
+from ...reviews.audit import audit
+from ...reviews.case import Case
+from ...reviews.entry import Entry
 from ...slide.finding import slide_id
-from ...trained.card import export_model
-from ...worklist.audit import audit
-from ...worklist.case import Case
-from ...worklist.case_report import case_page
-from ...worklist.entry import Entry
 from ...worklist.exports import write_training_set, write_worklist
 from ...worklist.gathering import find_strays
 from ...worklist.review_export import report_name, write_reviews

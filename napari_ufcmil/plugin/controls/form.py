@@ -9,8 +9,8 @@ from qtpy.QtWidgets import QFormLayout, QWidget
 
 from ...base.errors import UfcmilError
 from ...base.settings import Zoom
-from ...results.words import in_her_words
-from ...trained.shipped import LYMPH_NODE, model_path
+from ...model.included import LYMPH_NODE, model_path
+from ...reports.wording.words import in_her_words
 from ..widgets import Choice, button, plain_label, row, tip
 
 

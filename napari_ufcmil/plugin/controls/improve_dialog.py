@@ -8,12 +8,13 @@ from pathlib import Path
 from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtWidgets import QCheckBox, QDialog, QGridLayout, QWidget
 
+from ufcmil_train.process.client import Comparison, Improve, TrainingProcess, Verdicts
+
 from ...base.errors import UfcmilError
 from ...base.files import unused_path, write_bytes
-from ...base.places import MODELS, folders_for, write_to_first
+from ...base.locations import MODELS, folders_for, write_to_first
+from ...reports.wording.promises import in_100
 from ...reviews.review import CLASSES_WITHOUT_MODEL
-from ...running.training_client import Comparison, Improve, TrainingProcess, Verdicts
-from ...uncertainty.promises import in_100
 from ...worklist.worklist import common_classes
 from ..improve_plan import make_plan
 from ..job import Lane

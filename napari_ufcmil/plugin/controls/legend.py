@@ -4,10 +4,10 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QBrush, QPainter, QPaintEvent
 from qtpy.QtWidgets import QFrame, QGridLayout, QWidget
 
+from ...reports.wording.words import in_her_words
 from ...results.maps import TYPICAL_TISSUE, PatchMap, Ramp, on_tissue
 from ...results.result import Result
 from ...results.summary import inherited_name
-from ...results.words import in_her_words
 from ..canvas.marks import CROSSED, level_lines
 from ..widgets import SMALL_PRINT, Text, plain_label, row, stack
 

@@ -6,9 +6,9 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QMenu, QSlider, QWidget
 
 from ...base import units
+from ...reports.wording.words import in_her_words
 from ...results.maps import PROBABILITY, SETS, TAUGHT, UNCERTAINTY, has_outlines
 from ...results.summary import summarise
-from ...results.words import in_her_words
 from ..session import Session
 from ..widgets import SMALL_PRINT, Choice, Text, button, plain_label, row, stack
 from .legend import Legend

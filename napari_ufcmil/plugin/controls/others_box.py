@@ -5,11 +5,11 @@ from functools import partial
 from qtpy.QtWidgets import QLineEdit, QWidget
 
 from ...base.errors import number_of
+from ...reports.cases.report import local_time
+from ...reviews.entry import Entry
 from ...reviews.history import describe_edit
 from ...reviews.reads import CONSENSUS, NAMELESS, Read, edits_in_order
 from ...reviews.review import UNSURE, Review, ruler_length
-from ...worklist.case_report import local_time
-from ...worklist.entry import Entry
 from ..casework import Casework
 from ..session import Session
 from ..widgets import ERROR_STYLE, MESSAGE_STYLE, SMALL_PRINT, Choice, Text, button, stack

@@ -2,18 +2,12 @@
 
 from qtpy.QtWidgets import QWidget
 
+from ...reports.cases import audit_words
+from ...reviews.agreement import ABOUT_KAPPA, Difference, agreements, differences, readers_in
+from ...reviews.audit import Alarm
+from ...reviews.case import Case
 from ...reviews.reads import MODEL
-from ...worklist import audit_words
-from ...worklist.agreement import (
-    ABOUT_KAPPA,
-    Difference,
-    agreements,
-    differences,
-    readers_in,
-)
 from ...worklist.arranging import DISPUTED
-from ...worklist.audit import Alarm
-from ...worklist.case import Case
 from ..casework import Casework
 from ..session import Session
 from ..widgets import ERROR_STYLE, MESSAGE_STYLE, SMALL_PRINT, WARNING_STYLE, Text, heading

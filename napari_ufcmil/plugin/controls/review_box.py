@@ -6,11 +6,11 @@ from functools import partial
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QGridLayout, QLineEdit, QPushButton, QWidget
 
-from ...base.places import REVIEWS
+from ...base.locations import REVIEWS
 from ...base.settings import Classes
 from ...reviews.history import describe_conflicts
-from ...reviews.log import ReviewLog
 from ...reviews.review import UNSURE, Review
+from ...reviews.storage.log import ReviewLog
 from ..drawing import Drawing
 from ..keys import VERDICT_KEYS
 from ..session import Session

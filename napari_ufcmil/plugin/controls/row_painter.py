@@ -4,7 +4,7 @@ from qtpy.QtCore import QModelIndex, QRectF, QSize, Qt
 from qtpy.QtGui import QColor, QFont, QFontMetrics, QPainter
 from qtpy.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
-from ...worklist.entry import Entry
+from ...reviews.entry import Entry
 from ..session import Session
 from ..widgets import SELECTED, as_image
 from .row_words import RowWords, words_of

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 from ...base.errors import MissingSlideError, NoTissueError, ScaleError, number_of
 from ...base.settings import Zoom
+from ...reports.wording.promises import in_100
 from ...results import ruling
 from ...results.summary import OUTCOME_COLOURS, WITHOUT_VERDICT, Outcome, percent
+from ...reviews.case import Case
+from ...reviews.entry import Entry, State
 from ...reviews.reads import CONSENSUS, NAMELESS
 from ...reviews.review import UNSURE, ReviewState
-from ...uncertainty.promises import in_100
 from ...worklist.arranging import DISPUTED
-from ...worklist.case import Case
-from ...worklist.entry import Entry, State
 from ..session import Session
 from ..widgets import FAILED_COLOURS, WAITING_COLOURS
 

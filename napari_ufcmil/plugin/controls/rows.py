@@ -4,8 +4,8 @@ from qtpy.QtCore import QAbstractListModel, QModelIndex, QPoint, Qt
 from qtpy.QtGui import QMouseEvent, QResizeEvent
 from qtpy.QtWidgets import QListView
 
-from ...worklist.case import Case
-from ...worklist.entry import Entry
+from ...reviews.case import Case
+from ...reviews.entry import Entry
 from ..casework import Casework
 from ..session import Session
 from ..widgets import tip

@@ -3,9 +3,9 @@
 from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
 
 from ...base.errors import UfcmilError
+from ...reviews.entry import Entry
 from ...slide.colour import describe_colour
 from ...slide.slide import Slide, open_slide
-from ...worklist.entry import Entry
 from ..session import Session
 from ..widgets import SMALL_PRINT, WARNING_STYLE, Text, button, plain_label, row, stack, tip
 

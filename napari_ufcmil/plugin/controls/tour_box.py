@@ -8,9 +8,9 @@ from qtpy.QtWidgets import QListWidget, QStyledItemDelegate, QStyleOptionViewIte
 
 from ...base import units
 from ...base.errors import number_of
+from ...reports.wording.words import in_her_words
 from ...results.places import describe_places
 from ...results.regions import PLACE, UNFAMILIAR, Ranking, Region
-from ...results.words import in_her_words
 from ...reviews.review import Review
 from ..canvas.marks import DECISION_COLOURS, paint_tag
 from ..session import Session

@@ -2,6 +2,9 @@
 
 from qtpy.QtWidgets import QPlainTextEdit, QWidget
 
+from ...model.card import ModelCard
+from ...reports.wording.promises import all_promises, cases_promise, in_100
+from ...reports.wording.words import facts_in_her_words, in_her_words
 from ...results import ruling
 from ...results.result import ModelRecord, Result
 from ...results.summary import (
@@ -11,10 +14,7 @@ from ...results.summary import (
     headline,
     summarise,
 )
-from ...results.words import facts_in_her_words, in_her_words
-from ...trained.card import ModelCard
-from ...uncertainty.promises import all_promises, cases_promise, in_100
-from ...worklist.entry import State
+from ...reviews.entry import State
 from ..session import Session
 from ..widgets import (
     SMALL_PRINT,

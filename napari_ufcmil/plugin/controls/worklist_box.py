@@ -9,10 +9,10 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QWidget
 from ...base import cache
 from ...base.errors import EncoderError, UfcmilError
 from ...base.settings import Zoom
+from ...reviews.entry import State
 from ...reviews.review import ReviewState
 from ...slide.finding import SUFFIXES
 from ...worklist.arranging import BLIND_FILTERS, FILTERS, ORDERS
-from ...worklist.entry import State
 from .. import recent
 from ..casework import Casework
 from ..drawing import Drawing

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import SlideError
-from ..dicom_series import DICOM_SUFFIXES, is_dicom, read_header, series_of
 from ..levels import scenes
 from ..levels.gaps import Gaps, ThroughGaps
 from ..levels.level import Level
+from ..multifile.dicom_series import DICOM_SUFFIXES, is_dicom, read_header, series_of
 from ..source import Decoder, SourceInfo, not_brightfield
 from . import ycbcr
 

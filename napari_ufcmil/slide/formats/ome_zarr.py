@@ -16,10 +16,10 @@ from ...base.errors import SlideError
 from ..levels import padding, scenes
 from ..levels.gaps import Gaps, ThroughGaps
 from ..levels.level import Level
+from ..multifile.zarr_folder import ZARR_SUFFIXES, attributes, header, is_zarr
 from ..scale import is_plausible
 from ..source import Decoder, SourceInfo, not_brightfield
 from ..tiles import CACHE_BYTES, paste, tiles_over
-from ..zarr_folder import ZARR_SUFFIXES, attributes, header, is_zarr
 from .planes import require_light_ground, rgb_order
 from .zarr_chunks import Holes, stored_chunks
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...base.errors import SlideError
-from ..companions import vsi_folder, vsi_stacks
 from ..levels.gaps import Gaps, ThroughGaps
 from ..levels.level import Level
 from ..levels.scenes import MACRO_MPP, Picture
+from ..multifile.companions import vsi_folder, vsi_stacks
 from ..source import Decoder, SourceInfo
 from ..unread_formats import AS_OME_TIFF
 from ..vsi.frames import read_frames

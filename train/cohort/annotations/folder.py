@@ -15,10 +15,10 @@ from napari_ufcmil.base.progress import Progress, counted, one_of_many
 from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.base.text import plain
 from napari_ufcmil.results.outlines import UNCLASSIFIED, UNGROUPED, Outline, areas
-from napari_ufcmil.reviews.qupath import read_qupath
+from napari_ufcmil.reviews.outlines.qupath import read_qupath
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.source import SourceInfo
-from napari_ufcmil.slide.tissue import grid_shape
+from napari_ufcmil.slide.tissue.detect import grid_shape
 from napari_ufcmil.tables.faults import Finding, Tally, a_few
 
 from ..cohort import LabelledSlide

@@ -10,7 +10,7 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue import find_tree, rough_tree
+from napari_ufcmil.slide.tissue.detect import find_tree, rough_tree
 from napari_ufcmil.tables.faults import a_few
 
 from ..cohort import LabelledSlide

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from napari_ufcmil.base.csv_file import write_csv
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import cache_dir, text_digest
+from napari_ufcmil.tables.csv_file import write_csv
 
 from ..options import Inputs
 from .bcnb import read_bcnb

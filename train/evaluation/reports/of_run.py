@@ -9,9 +9,9 @@ import numpy as np
 
 from napari_ufcmil.base.errors import number_of, some_of
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.results.model_facts import model_facts
-from napari_ufcmil.trained.card import GENERATED_TISSUE
-from napari_ufcmil.uncertainty.promises import NO_PATCH_GUARANTEE
+from napari_ufcmil.model.card import GENERATED_TISSUE
+from napari_ufcmil.reports.wording.model_facts import model_facts
+from napari_ufcmil.reports.wording.promises import NO_PATCH_GUARANTEE
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from ...cohort.cohort import Member

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from napari_ufcmil.base.files import write_text
-from napari_ufcmil.base.templates import templates_in
+from napari_ufcmil.reports.templates import templates_in
 
 from .names import FIGURES, REPORT_NAME, TABLES, file_name, remove_report
 from .tables import Table

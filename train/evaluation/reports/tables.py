@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from napari_ufcmil.base.csv_file import write_csv
+from napari_ufcmil.tables.csv_file import write_csv
 
 
 class Estimate(NamedTuple):

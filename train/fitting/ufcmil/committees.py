@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from napari_ufcmil.model.settings import UfcMilSettings
-from napari_ufcmil.model.ufcmil import Readout, UfcMil
+from napari_ufcmil.networks.settings import UfcMilSettings
+from napari_ufcmil.networks.ufcmil.network import Readout, UfcMil
 
 from ...cohort.annotations.grid import PatchShares
 from ..descent import Descent

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from napari_ufcmil.model.context import Context, InContext
-from napari_ufcmil.model.losses import patch_wise_loss
-from napari_ufcmil.model.mask import patch_entropy
-from napari_ufcmil.model.settings import Part
+from napari_ufcmil.networks.layers.uncertainty_mask import patch_entropy
+from napari_ufcmil.networks.losses import patch_wise_loss
+from napari_ufcmil.networks.settings import Part
+from napari_ufcmil.networks.ufcmil.context import Context, InContext
 
 from ..descent import Descent
 from ..recipe import Recipe

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.model.neighbours import ring_mean
-from napari_ufcmil.model.rows import BLOCK, Rows, row_by_row
+from napari_ufcmil.networks.layers.tnam import ring_mean
+from napari_ufcmil.networks.rows import BLOCK, Rows, row_by_row
 
 from .slides import Reader, Slide
 

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_ufcmil.model.context import Parents
-from napari_ufcmil.model.settings import UfcMilSettings
-from napari_ufcmil.model.ufcmil import Readout, UfcMil, handed_down
+from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.networks.settings import UfcMilSettings
+from napari_ufcmil.networks.ufcmil.context import Parents
+from napari_ufcmil.networks.ufcmil.network import Readout, UfcMil, handed_down
 from napari_ufcmil.slide.tree import highest_below, tissue_parents
-from napari_ufcmil.trained.bundle import Bundle
 
 from ...cohort.annotations.grid import PatchShares
 from ..learner import Fit, TrainingSet

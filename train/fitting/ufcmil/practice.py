@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from napari_ufcmil.model.committee import Committee
+from napari_ufcmil.networks.ufcmil.committee import Committee
 
 from ..descent import Descent
 from .lessons import Lessons

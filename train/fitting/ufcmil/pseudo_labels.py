@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_ufcmil.model.levelling import Levelling
-from napari_ufcmil.model.neighbours import ring_mean
+from napari_ufcmil.networks.layers.tnam import ring_mean
+from napari_ufcmil.networks.ufcmil.levelling import Levelling
 
 from .first_guess import smoothed
 from .readout import fit_levelling

@@ -9,9 +9,9 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 from torch import Tensor
 
-from napari_ufcmil.model.attention import Windows
-from napari_ufcmil.model.levelling import Levelling, window_quantiles
-from napari_ufcmil.model.ufcmil import Readout, Scaling
+from napari_ufcmil.networks.layers.attention import Windows
+from napari_ufcmil.networks.ufcmil.levelling import Levelling, window_quantiles
+from napari_ufcmil.networks.ufcmil.network import Readout, Scaling
 
 from ..descent import Descent
 from ..temperature import soft_targets

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.model.attention import Windows
-from napari_ufcmil.model.committee import EVERYONE
-from napari_ufcmil.model.rows import BLOCK, Rows, StandardisedRows
-from napari_ufcmil.model.ufcmil import UfcMil
+from napari_ufcmil.networks.layers.attention import Windows
+from napari_ufcmil.networks.rows import BLOCK, Rows, StandardisedRows
+from napari_ufcmil.networks.ufcmil.committee import EVERYONE
+from napari_ufcmil.networks.ufcmil.network import UfcMil
 from napari_ufcmil.slide.tree import PatchTree
 
 from ...cohort.annotations.grid import PatchShares

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from napari_ufcmil.model.attention import Windows
-from napari_ufcmil.model.context import Parents
-from napari_ufcmil.model.neighbours import ring_mean
+from napari_ufcmil.networks.layers.attention import Windows
+from napari_ufcmil.networks.layers.tnam import ring_mean
+from napari_ufcmil.networks.ufcmil.context import Parents
 
 _PATCHES_PER_STEP, _MOST_WINDOWS = 1024, 32
 _TINY = 1e-12

@@ -1,0 +1,1 @@
+"""`ufcmil predict`: many slides, in this process or on a Dask cluster."""

@@ -1,0 +1,189 @@
+"""`ufcmil predict`: many slides, each failing alone."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from ...base.container import if_sound
+from ...base.errors import SlideError, UfcmilError
+from ...base.files import require_writable, unused_path
+from ...base.locations import remember_result
+from ...base.progress import Progress
+from ...base.settings import Classes, Zoom
+from ...reports.folder import PATCHES_NAME, write_result_folder
+from ...reports.tables import PREDICTIONS_NAME, Row, failure_row, prediction_row, write_predictions
+from ...reports.wording.promises import all_promises
+from ...results import ruling
+from ...results.storage import is_result_folder, load_result
+from ...results.summary import GUIDED, all_warnings, describe_model, summarise
+from ...slide.finding import find_slides, slide_id, slide_path, without_converted
+from ...slide.slide import open_slide
+from ...uncertainty.sizes import Misfit
+from ..analyser import Analyser
+from .case_table import CASES_NAME, CaseTable
+from .workers import Workers, require_shared
+
+_log = logging.getLogger("ufcmil")
+_SAVE_EVERY_SECONDS = 1
+
+
+def slides_by_id(paths: Sequence[Path]) -> dict[str, Path]:
+    """The slides by their ids. A folder stands for the slides in it."""
+    groups = (find_slides(given) if given.is_dir() else [slide_path(given)] for given in paths)
+    found = without_converted(path for group in groups for path in group)
+    return naming_folders((slide_id(path.name), path) for path in found)
+
+
+def naming_folders(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
+    """Check that each id can name a result folder, and is unique whatever its case."""
+    files: dict[str, tuple[str, Path]] = {}
+    for name, path in named:
+        if not name.strip(". ") or name.casefold() == PREDICTIONS_NAME:
+            raise UfcmilError(f"{path}: “{name}” cannot name a result folder. Rename the file.")
+        _, other = files.setdefault(name.casefold(), (name, path))
+        if other.resolve() != path.resolve():
+            raise UfcmilError(
+                f"{other} and {path} share the id {name}, so one's results would replace the "
+                "other's. Rename one, or predict them into different folders."
+            )
+    return dict(files.values())
+
+
+def predict_slides(
+    workers: Workers,
+    make: Callable[[str], Analyser],
+    slides: dict[str, Path],
+    out: Path,
+    mpp: float | None,
+    features_only: bool,
+    progress: Progress,
+    cases: CaseTable | None = None,
+) -> int:
+    """Write a folder for each slide and one table for all; return how many failed.
+
+    With `features_only`, the paths are those of imported features, and there are no slides.
+    """
+    card, model, general_warnings = workers.ask(make, attrgetter("card", "model", "warnings"))
+    general_warnings += (GUIDED,) * (card.zoom == Zoom.GUIDED)
+    require_writable(out)
+    for warning in general_warnings:
+        _log.warning(warning)
+    jobs = [
+        _Job(path.absolute(), mpp, out.absolute() / name, features_only)
+        for name, path in slides.items()
+    ]
+    if cases:  # or a killed run would leave the verdicts of the one before
+        cases.write(card.classes, model.sha256, None)
+    elif (out / CASES_NAME).is_file():
+        _log.warning(f"{out / CASES_NAME} is an earlier run's. Give --cases to renew it.")
+    analysed, case_promises = [], []
+    misfits: list[Misfit] = []
+    table = _Table(out / PREDICTIONS_NAME, card.classes, list(slides))
+    try:
+        for index, done in workers.each(make, _predict, jobs, progress, "Analysing slides"):
+            job = jobs[index]
+            if isinstance(done, SlideError):
+                table.add(_failed(job, done))
+                continue
+            require_shared(job.folder / PATCHES_NAME, "--out")
+            if not features_only:
+                remember_result(job.path, job.folder)
+            table.add(done.row)
+            analysed.append(job.folder.name)
+            misfits += [done.misfit] if done.misfit else []
+            _log.info(f"{job.folder.name}: {done.summary}")
+            for warning in done.warnings:
+                if warning not in general_warnings:
+                    _log.warning(f"{job.folder.name}: {warning}")
+    finally:  # an interrupted batch keeps the rows that it has
+        try:
+            table.finish()
+        finally:
+            if cases:
+                case_promises = cases.write(card.classes, model.sha256, analysed)
+    if table.others:
+        _log.info(f"{table.path} also keeps the rows of other runs' slides: {len(table.others)}.")
+    own = describe_model(model)
+    if mixed := sum(row["status"] == "ok" and row.get("model") != own for row in table.others):
+        _log.warning(f"{table.path} has rows that are not this model's: {mixed}. See “model”.")
+    if analysed:
+        none_fits = len(misfits) == len(analysed)
+        promises = all_promises(card.calibration, card.classes, misfits[0] if none_fits else None)
+        if misfits and not none_fits:
+            promises.append(f"These leave out the slides of another size: {len(misfits)}, above.")
+        promises += (f"Cases: {each}" for each in case_promises[:3] if card.calibration)
+        _log.info("\n".join([*promises, f"Results are in {out}."]))
+    return len(jobs) - len(analysed)
+
+
+@dataclass
+class _Table:
+    """`predictions.csv` as it fills in, so that it keeps up with the result folders."""
+
+    path: Path
+    classes: Classes
+    order: list[str]
+    others: list[Row] = field(default_factory=list)
+    _unsaved: list[Row] = field(default_factory=list)
+    _due: float = 0
+
+    def add(self, row: Row) -> None:
+        self._unsaved.append(row)
+        if time.monotonic() >= self._due:
+            with suppress(UfcmilError):  # a spreadsheet may hold it open for a while
+                self.save()
+            self._due = time.monotonic() + _SAVE_EVERY_SECONDS
+
+    def save(self) -> None:
+        if self._unsaved:
+            self.others = write_predictions(self.path, self.classes, self._unsaved, self.order)
+            self._unsaved.clear()
+
+    def finish(self) -> None:
+        """Save the last rows. If the table takes none, they go to a file beside it."""
+        try:
+            self.save()
+        except UfcmilError as error:
+            beside = unused_path(self.path.parent, "predictions.new", ".csv")
+            write_predictions(beside, self.classes, self._unsaved, self.order)
+            raise UfcmilError(
+                f"{error} It is out of date: the rows that it lacks are in {beside.name}."
+            ) from error
+
+
+class _Job(NamedTuple):
+    path: Path
+    mpp: float | None
+    folder: Path
+    features_only: bool
+
+
+class _Done(NamedTuple):
+    row: Row
+    summary: str
+    warnings: list[str]
+    misfit: Misfit | None
+
+
+def _predict(analyser: Analyser, job: _Job, progress: Progress) -> _Done:
+    if_sound(load_result, job.folder)  # refuses to replace a newer format
+    with nullcontext() if job.features_only else open_slide(job.path, job.mpp) as slide:
+        result = analyser.analyse(slide, progress, job.folder.name)
+        write_result_folder(job.folder, slide, result)
+    summary = summarise(result)
+    row = prediction_row(job.folder.name, result)
+    return _Done(
+        row, f"{summary.verdict}. {summary.confidence}", all_warnings(result), ruling.misfit(result)
+    )
+
+
+def _failed(job: _Job, error: SlideError) -> Row:
+    if is_result_folder(job.folder):
+        error = type(error)(f"{error} {job.folder} still holds an earlier result.")
+    _log.error(error)
+    return failure_row(job.folder.name, error)

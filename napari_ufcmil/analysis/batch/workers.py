@@ -1,0 +1,93 @@
+"""Where a batch of slides is worked on: in this process, or on the workers of a Dask cluster."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Protocol, TypeVar
+
+from ...base.errors import CrashError, SlideError, UfcmilError
+from ...base.progress import Progress, one_of_many
+from ...terminal.options import DeviceOption, option
+
+Tool = TypeVar("Tool")
+Answer = TypeVar("Answer")
+
+
+class OfSlide(Protocol):
+    @property
+    def path(self) -> Path: ...
+
+
+Item = TypeVar("Item", bound=OfSlide)
+
+
+class Workers:
+    """What works on a batch: this process, or, in a subclass, a cluster's.
+
+    `make` builds a tool, such as a loaded model, from a device's name: once for each worker.
+    Functions and items must be picklable, and their paths absolute.
+    """
+
+    def __init__(self, device: str) -> None:
+        self._tool: Callable[[Any], Any] = lru_cache(1)(lambda make: make(device))
+
+    def ask(self, make: Callable[[str], Tool], question: Callable[[Tool], Answer]) -> Answer:
+        """Return what any one worker answers."""
+        return question(self._tool(make))
+
+    def each(
+        self,
+        make: Callable[[str], Tool],
+        task: Callable[[Tool, Item, Progress], Answer],
+        items: Sequence[Item],
+        progress: Progress,
+        stage: str,
+    ) -> Iterator[tuple[int, Answer | SlideError]]:
+        """Yield each item's index with its answer or its own failure, in the order they finish."""
+        for index, item in enumerate(items):
+            report = one_of_many(progress, stage, index, len(items))
+            try:
+                yield index, task(self._tool(make), item, report)
+            except SlideError as error:
+                yield index, error
+            except MemoryError:
+                yield index, CrashError(f"{item.path}: memory ran out. Run it with more.")
+
+
+def require_shared(written: Path, option: str) -> None:
+    if not written.exists():
+        raise UfcmilError(
+            f"{written}: a worker wrote it, but it is not there on this machine. "
+            f"Give {option} a folder that all machines share."
+        )
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where slides are worked on: in processes of this computer, or on a Dask cluster."""
+
+    device: DeviceOption = "auto"
+    workers: Annotated[
+        int, option("Processes that share the slides. They take the GPUs in turn.", min=1)
+    ] = 1
+    scheduler: Annotated[
+        str | None, option("Use the workers of this Dask scheduler.", metavar="ADDRESS")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.scheduler and self.workers > 1:
+            raise UfcmilError(
+                "--workers starts processes here, and --scheduler uses a cluster's. "
+                "Give one of them."
+            )
+
+    def open(self) -> AbstractContextManager[Workers]:
+        if not self.scheduler and self.workers <= 1:
+            return nullcontext(Workers(self.device))
+        from .cluster import local_workers, scheduled_workers
+
+        if self.scheduler:
+            return scheduled_workers(self.scheduler, self.device)
+        return local_workers(self.workers, self.device)

@@ -1,0 +1,50 @@
+"""The viewer's analysis process. It tells of results and progress, and hears what is in view."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+
+from ...base.child import Say, serve
+from ...base.device import speed_note
+from ...base.files import change_stamp
+from ...base.settings import Zoom
+from ...slide.decoding.remote import shared_process
+from ...slide.slide import open_slide
+from ...slide.source import Box
+from ..analyser import Analyser
+from ..encoding_options import EncodingOptions
+from .client import Request
+
+
+def _analyse(say: Say, request: Request) -> None:
+    in_view: Box | None = None
+
+    def progress(*step: object) -> None:
+        nonlocal in_view
+        in_view = say(step)
+
+    stamp = change_stamp(request.model) if request.model.is_file() else None
+    analyser, note = _analyser(request.model, stamp, request.device, request.weights, request.zoom)
+    say(note)
+    with open_slide(request.slide, request.mpp) as slide:
+        if request.explore:
+            say(analyser.explore(slide, *request.explore, progress))
+            return
+        for result in analyser.stream(slide, progress, lambda: in_view):
+            say(result)
+
+
+@lru_cache(maxsize=1)
+def _analyser(
+    model_file: Path, stamp: str | None, device: str, weights: Path | None, zoom: Zoom
+) -> tuple[Analyser, str | None]:
+    """The analyser and its `speed_note`, kept until the model file or a setting changes."""
+    analyser = Analyser(model_file, device, zoom=zoom, encoding=EncodingOptions(weights))
+    return analyser, speed_note(device, analyser.card.pipeline)
+
+
+if __name__ == "__main__":
+    if hasattr(os, "nice"):
+        os.nice(5)  # the window comes first
+    shared_process()  # before the first slide waits for it
+    serve(_analyse, threads=1)

@@ -1,0 +1,1 @@
+"""The networks that turn patches into features, and their weights."""

@@ -1,0 +1,79 @@
+"""How a pipeline's encoder runs on a device: with which library, batches and threads."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...base.device import (
+    allowed_cores,
+    fastest_precision,
+    on_one_core,
+    require_precision,
+    usable_cores,
+)
+from ...base.progress import Progress
+from ...base.settings import EncoderSpec, Pipeline, Precision, PrecisionChoice
+from .catalogue import INT8_BY_DEFAULT
+
+_CPU_BATCH_PIXELS = 8 * 256**2
+_GPU_BATCH_PIXELS = 128 * 256**2
+_MOST_READERS = 16
+
+
+@dataclass(frozen=True)
+class BackEnd:
+    """An encoder that is ready to run on one device.
+
+    Each of `threads` reads a batch of patches and calls `prepare` on it. `finish` turns what that
+    gave into features, one batch at a time.
+    """
+
+    prepare: Callable[[np.ndarray], Any]
+    finish: Callable[[Any], np.ndarray]
+    threads: int
+    batch_size: int
+
+    def encode(self, patches: np.ndarray) -> np.ndarray:
+        """Encode any number of patches that are already in memory."""
+        batches = np.split(patches, range(self.batch_size, len(patches), self.batch_size))
+        with on_one_core(), ThreadPoolExecutor(self.threads, "ufcmil-encoder") as pool:
+            return np.concatenate([self.finish(each) for each in pool.map(self.prepare, batches)])
+
+
+def precision_for(encoder: EncoderSpec, wanted: PrecisionChoice, device: torch.device) -> Precision:
+    """Choose a new model's precision: by default the fastest, which is then checked."""
+    if wanted != "auto":
+        require_precision(wanted, device)
+        return wanted
+    if device.type == "cpu" and encoder.name in INT8_BY_DEFAULT:
+        return "int8"
+    return fastest_precision(device)
+
+
+def load_back_end(
+    pipeline: Pipeline, device: torch.device, weights_file: Path | None, progress: Progress
+) -> BackEnd:
+    """Load a pipeline's encoder, and import only the library that runs it."""
+    spec, patch_px = pipeline.encoder, pipeline.tiling.patch_px
+    pixels = max(patch_px, spec.input_px or 0) ** 2
+    cpu_batch, gpu_batch = (max(1, n // pixels) for n in (_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS))
+    if pipeline.precision == "int8":
+        from .int8 import load_int8
+
+        encode = load_int8(pipeline, weights_file, progress).encode
+        return BackEnd(encode, np.asarray, usable_cores(), cpu_batch)
+
+    from .encoder import load_encoder
+
+    encoder = load_encoder(spec, device, weights_file)
+    finish = partial(encoder.encode, precision=pipeline.precision)
+    if device.type == "cpu":
+        # A batch for each core, since threads that share one wait for each other on a busy machine.
+        return BackEnd(finish, np.asarray, usable_cores(), cpu_batch)
+    return BackEnd(encoder.staged, finish, min(allowed_cores(), _MOST_READERS), gpu_batch)

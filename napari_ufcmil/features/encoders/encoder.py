@@ -1,0 +1,168 @@
+"""A network that turns patches into features. timm is imported only for its own networks."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from ...base.device import computing_at, is_out_of_memory
+from ...base.errors import EncoderError, UfcmilError
+from ...base.settings import SMALL_NET, EncoderSpec, Precision
+from .catalogue import SMOOTH_POSITIONS
+from .small_net import SmallNet
+from .tuned import PREFIX, read_tuned
+from .weights import StateDict, locate_weights, read_weights
+
+
+class Encoder(nn.Module):
+    """A network from `[B, H, W, 3]` uint8 patches to `[B, D]` features, random until loaded."""
+
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.backbone: Any = build_backbone(spec)
+        self.register_buffer("mean", 255 * torch.tensor(spec.mean).view(3, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(spec.std).view(3, 1, 1))
+        self._most_at_once = sys.maxsize
+        self.eval()
+
+    def forward(self, patches: torch.Tensor) -> torch.Tensor:
+        images = (patches.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        if self.spec.input_px not in (None, images.shape[-1]):
+            images = functional.interpolate(
+                images, self.spec.input_px, mode="bilinear", antialias=True
+            )
+        return self.embed(images)
+
+    def embed(self, images: torch.Tensor) -> torch.Tensor:
+        """Compute features from normalised `[B, 3, H, W]` images of the right size."""
+        if self.spec.pooling == "stages":
+            # Middle stages keep the texture that the last one, tuned to ImageNet's objects, drops.
+            stages = self.backbone.forward_intermediates(images, 3, intermediates_only=True)
+            return torch.cat([stage.mean((2, 3)) for stage in stages], 1)
+        if self.spec.pooling == "token+mean":
+            tokens = self.backbone.forward_features(images)
+            patch_tokens = tokens[:, self.backbone.num_prefix_tokens :]
+            return torch.cat([tokens[:, 0], patch_tokens.mean(1)], 1)
+        return self.backbone(images)
+
+    def staged(self, patches: np.ndarray) -> torch.Tensor:
+        """Make a batch ready to be copied: still uint8, and for CUDA in pinned memory."""
+        batch = torch.from_numpy(patches)
+        if self.mean.is_cuda:
+            with torch.cuda.device(self.mean.device):  # a new thread would start on the first GPU
+                return batch.pin_memory()
+        return batch
+
+    def encode(self, patches: np.ndarray | torch.Tensor, precision: Precision) -> np.ndarray:
+        """Compute features as the store keeps them, so that fresh and stored ones are equal."""
+        device = self.mean.device
+        try:
+            with torch.inference_mode(), computing_at(precision, device):
+                return self._in_parts_that_fit(torch.as_tensor(patches)).half().cpu().numpy()
+        except (RuntimeError, AssertionError) as error:
+            raise UfcmilError(
+                f"The encoder {self.spec.name} failed on {patches.shape[1]} px patches on {device} "
+                f"({error}). Try the device cpu, or train with another patch size or encoder."
+            ) from error
+
+    def _in_parts_that_fit(self, patches: torch.Tensor) -> torch.Tensor:
+        """Halves the batch whenever memory runs out, and remembers that for the next."""
+        while True:
+            size = min(self._most_at_once, len(patches))
+            try:
+                parts = (p.to(self.mean.device, non_blocking=True) for p in patches.split(size))
+                return torch.cat([self(part) for part in parts])
+            except RuntimeError as error:
+                if size == 1 or not is_out_of_memory(error):
+                    raise
+                self._most_at_once = size // 2
+
+
+def load_encoder(
+    spec: EncoderSpec, device: torch.device, weights_file: Path | None = None
+) -> Encoder:
+    """Load an encoder. A tuned one needs the `weights_file` that holds it."""
+    if spec.tuned:
+        assert weights_file
+        path, arrays = weights_file, read_tuned(weights_file, spec)
+        weights = {name.removeprefix(PREFIX): torch.tensor(each) for name, each in arrays.items()}
+    else:
+        path = locate_weights(spec, weights_file)
+        weights = read_weights(path)
+    misfit = EncoderError(
+        f"{path}: these weights do not fit the architecture {spec.architecture}. "
+        "Name the encoder that they belong to with --encoder."
+    )
+    # Random initial weights must not use up the random numbers of a seeded caller.
+    with torch.random.fork_rng(devices=[]), _no_larger_than(weights, misfit):
+        encoder = Encoder(spec)
+    try:
+        _fill(encoder.backbone, weights, bool(spec.arguments.get(SMOOTH_POSITIONS, True)))
+    except (RuntimeError, KeyError, ValueError, AttributeError) as error:
+        raise misfit from error
+    return encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+@contextmanager
+def _no_larger_than(weights: StateDict, misfit: EncoderError) -> Iterator[None]:
+    """Stop building a network once it outgrows its weights: a model file can claim any size."""
+    left = 2 * sum(each.numel() for each in weights.values() if isinstance(each, torch.Tensor))
+    builder = threading.current_thread()
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        nonlocal left
+        if threading.current_thread() is builder and (left := left - parameter.numel()) < -(2**24):
+            raise misfit
+
+    with nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
+
+
+def build_backbone(spec: EncoderSpec) -> nn.Module:
+    if spec.architecture == SMALL_NET:
+        return SmallNet()
+    import timm
+
+    arguments: dict[str, Any] = dict(spec.arguments)
+    arguments.pop(SMOOTH_POSITIONS, None)
+    if spec.swiglu:
+        arguments |= {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU}
+    try:
+        # Unlike timm.create_model, an entry point reads no path or hub id from its arguments.
+        build = timm.models.model_entrypoint(spec.architecture)
+        return build(pretrained=False, num_classes=0, **arguments)
+    except UfcmilError:
+        raise
+    except Exception as error:  # timm does not check its arguments
+        raise EncoderError(
+            f"timm {timm.__version__} cannot build the encoder {spec.name} ({error}). "
+            "Upgrade timm, or train with another encoder."
+        ) from error
+
+
+def _fill(backbone: Any, weights: StateDict, antialias: bool) -> None:
+    """Load the weights. Every tensor must find its place, except an unused classifier's."""
+    if isinstance(backbone, SmallNet):
+        backbone.load_state_dict(weights)
+        backbone.fuse()
+        return
+    from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
+
+    if isinstance(backbone, VisionTransformer):
+        # This resamples embeddings of another size. `fit` refuses that for a new model.
+        weights = checkpoint_filter_fn(weights, backbone, antialias=antialias)
+    classifier = backbone.pretrained_cfg.get("classifier") or ()
+    names = [classifier] if isinstance(classifier, str) else classifier
+    unused = tuple(f"{name}." for name in names)
+    backbone.load_state_dict({k: v for k, v in weights.items() if not k.startswith(unused)})

@@ -1,0 +1,49 @@
+"""The small convolutional encoder, which is trained from scratch and needs no download."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.utils import fuse_conv_bn_eval
+
+from ...base.settings import SMALL_NET_STAGES
+
+
+class _Layer(nn.Module):
+    """A convolution, normalised and rectified. One that keeps its input's shape adds to it."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=1, bias=False)
+        self.norm: nn.Module = nn.BatchNorm2d(outputs)
+        self.adds = (inputs, stride) == (outputs, 1)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        changed = self.norm(self.conv(maps)).relu_()
+        return maps + changed if self.adds else changed
+
+
+class SmallNet(nn.Module):
+    """`[B, 3, H, W]` images of any size to the mean of each stage's maps, earliest first."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        early, middle, late = SMALL_NET_STAGES
+        self.layers = (
+            (_Layer(3, early, 6, 4), _Layer(early, early)),
+            (_Layer(early, middle, stride=2), _Layer(middle, middle), _Layer(middle, middle)),
+            (_Layer(middle, late, stride=2),),
+        )
+        self.stages = nn.ModuleList(nn.Sequential(*layers) for layers in self.layers)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        means = []
+        for stage in self.stages:
+            maps = stage(maps)
+            means.append(adaptive_avg_pool2d(maps, 1).flatten(1))
+        return torch.cat(means, 1)
+
+    def fuse(self) -> None:
+        """Fold each normalisation into its convolution, which is faster and ends all training."""
+        for layer in list(self.modules()):
+            if isinstance(layer, _Layer) and isinstance(layer.norm, nn.BatchNorm2d):
+                layer.conv, layer.norm = fuse_conv_bn_eval(layer.conv, layer.norm), nn.Identity()

@@ -1,0 +1,196 @@
+"""The model file: a card and weights in one safetensors file."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..base.container import Arrays
+from ..base.device import computing_at, usable_precision
+from ..base.errors import UfcmilError
+from ..base.settings import Zoom
+from ..features.bag import Bag
+from ..features.encoders.tuned import take_weights
+from ..legacy.guide import Guide
+from ..networks.catalogue import BASELINES
+from ..networks.network import LevelInput, Network
+from ..networks.settings import BaselineSettings
+from ..slide.tree import tissue_parents, unplaced_level
+from .build_network import new_network
+from .card import MODEL_FORMAT, ModelCard
+from .outliers import Known, Strangeness
+from .taught import Head
+from .zoom import ByTheMaps, ZoomRule, chosen_by, needs_a_closer_look
+
+_PROBES, _GUIDED, _LESION = "guide.probes", "guided.", "lesion.examples"
+MOST_LESION_EXAMPLES = 256
+_MISFIT = "its weights do not fit its settings"
+
+
+class Scores(NamedTuple):
+    level_logits: np.ndarray  # [levels, C]
+    patch_logits: tuple[np.ndarray, ...]  # per level, [tissue patches, C]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A trained model.
+
+    Only a model before format 13 has a `guide`, and a `guided_network` for what it leaves of bags.
+    `encoder_weights` are those of a tuned encoder, under their stored names. `heads` correct the
+    network's scores, one for each round of teaching. `lesion_examples`, `[L, D]`, are the features
+    of finest patches of lesion, which teaching must spare. A model before format 13 has none.
+    """
+
+    card: ModelCard
+    network: Network
+    known: Known | None = None
+    guide: Guide | None = None
+    guided_network: Network | None = None
+    encoder_weights: Arrays = field(default_factory=dict)
+    heads: tuple[Head, ...] = ()
+    lesion_examples: np.ndarray | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.feature_mean.device
+
+    def runnable(self) -> "Bundle":
+        """The model at the precision at which its device runs it."""
+        used = usable_precision(self.card.pipeline.precision, self.device)
+        return replace(self, card=self.card.at_precision(used))
+
+    def at_zoom(self, zoom: Zoom) -> "Bundle":
+        """The model for one zoom. It can score, and must not be saved."""
+        if zoom == self.card.zoom:
+            return self
+        network = self.guided_network or self.network
+        return replace(self, card=self.card.at_zoom(zoom), network=network)
+
+    @property
+    def zoom_rule(self) -> ZoomRule | None:
+        """What chooses the patches to encode at this zoom; None if all are."""
+        if self.card.zoom == Zoom.FULL:
+            return None
+        assert self.card.classes.negative is not None
+        return self.guide or ByTheMaps(
+            lambda bag: self.score(bag).patch_logits, self.card.classes.negative
+        )
+
+    def seen(self, bag: Bag) -> Bag:
+        """What an analysis at this zoom would encode of a bag that is stored whole."""
+        return bag.only(chosen_by(rule, bag)) if (rule := self.zoom_rule) else bag
+
+    def score(self, bag: Bag) -> Scores:
+        """The one forward pass behind calibration, evaluation and every analysis.
+
+        A patch that is not encoded takes no part in it, and gets its parent's logits.
+        """
+        if not self.card.pipeline.placed:
+            (features,) = bag.pruned().features
+            bag = Bag((unplaced_level(len(features)),), (features,))
+        precision = usable_precision(self.card.pipeline.precision, self.device)
+        with torch.inference_mode(), computing_at(precision, self.device):
+            outputs = self.network.eval()(network_input(bag, self.device))
+        patch_logits = [output.patch_logits.cpu().numpy() for output in outputs]
+        for level, mask in enumerate(bag.usable[1:], 1):
+            inherited = patch_logits[level - 1][tissue_parents(bag.tree, level)]
+            inherited[mask] = patch_logits[level]
+            patch_logits[level] = inherited
+        if self._has_zoomed_enough(patch_logits):
+            for level in range(len(patch_logits), len(bag.tree)):
+                patch_logits.append(patch_logits[-1][tissue_parents(bag.tree, level)])
+                outputs.append(outputs[-1])
+        level_logits = torch.stack([output.slide_logits for output in outputs])
+        scores = Scores(level_logits.cpu().numpy(), tuple(patch_logits))
+        for head in self.heads:
+            scores = Scores(*head.applied(bag, *scores, self.card.classes.negative or 0))
+        return scores
+
+    def strangeness(self, bag: Bag) -> Strangeness:
+        """How unlike the training slides a bag is. A model of format version 1 cannot say."""
+        judged = self.known.judge(bag) if self.known else Strangeness()
+        # The few doubtful patches that were zoomed do not stand for the slide.
+        return judged._replace(distance=None) if isinstance(self.zoom_rule, ByTheMaps) else judged
+
+    def _has_zoomed_enough(self, patch_logits: list[np.ndarray]) -> bool:
+        """Whether guided zoom ends at the last of these levels, which then scores the slide."""
+        rule = self.zoom_rule
+        return (
+            isinstance(rule, ByTheMaps)
+            and not needs_a_closer_look(patch_logits[-1], rule.negative).any()
+        )
+
+    def save(self, path: Path) -> None:
+        weights = _weights_of(self.network) | self.encoder_weights
+        for number, head in enumerate(self.heads):
+            weights |= head.to_arrays(number)
+        if self.lesion_examples is not None:
+            weights[_LESION] = self.lesion_examples.astype(np.float32)
+        if self.known:
+            weights |= self.known.to_arrays()
+        if self.guide and self.guided_network:
+            weights |= _weights_of(self.guided_network, _GUIDED) | {_PROBES: self.guide.probes}
+        self.card.record_patients()
+        MODEL_FORMAT.write(path, self.card, weights)
+
+
+def load_bundle(path: Path, device: torch.device) -> Bundle:
+    card, arrays = MODEL_FORMAT.read(path)
+    if not all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()):
+        raise MODEL_FORMAT.damaged(path, "its weights are not all finite numbers")
+    try:
+        known = Known.taken_from(arrays, card.network)
+        rounds = range(len(card.taught))
+        heads = tuple(Head.taken_from(arrays, n, card.network.feature_dim) for n in rounds)
+    except (KeyError, ValueError) as error:
+        raise MODEL_FORMAT.damaged(path, _MISFIT) from error
+    lesion = arrays.pop(_LESION, None)
+    if lesion is not None and (
+        lesion.shape[1:] != (card.network.feature_dim,) or len(lesion) > MOST_LESION_EXAMPLES
+    ):
+        raise MODEL_FORMAT.damaged(path, _MISFIT)
+    encoder = card.pipeline.encoder
+    tuned = take_weights(path, encoder, arrays) if encoder.tuned else {}
+    guide = guided_network = None
+    if card.guided and card.guided.has_guide:
+        guide = Guide(arrays.pop(_PROBES, np.empty(0)), card.guided.thresholds, card.guided.shares)
+        if guide.probes.shape != (card.network.levels, card.network.feature_dim + 1):
+            raise MODEL_FORMAT.damaged(path, _MISFIT)
+        names = [name for name in arrays if name.startswith(_GUIDED)]
+        weights = {name.removeprefix(_GUIDED): arrays.pop(name) for name in names}
+        guided_network = _network(path, card, weights).to(device)
+    network = _network(path, card, arrays).to(device)
+    return Bundle(card, network, known, guide, guided_network, tuned, heads, lesion)
+
+
+def _weights_of(network: Network, prefix: str = "") -> Arrays:
+    return {prefix + name: value.cpu().numpy() for name, value in network.state_dict().items()}
+
+
+def _network(path: Path, card: ModelCard, arrays: Arrays) -> Network:
+    if isinstance(card.network, BaselineSettings) and card.network.architecture not in BASELINES:
+        raise UfcmilError(
+            f"{path}: this release has no model “{card.network.architecture}”. "
+            "Upgrade napari-ufcmil."
+        )
+    # Nothing is allocated for the sizes that the card claims until the weights bear them out.
+    with torch.device("meta"):
+        network = new_network(card.network)
+    try:
+        weights = {name: torch.tensor(array) for name, array in arrays.items()}
+        network.load_state_dict(weights, assign=True)
+    except RuntimeError as error:
+        raise MODEL_FORMAT.damaged(path, _MISFIT) from error
+    return network
+
+
+def network_input(bag: Bag, device: torch.device) -> list[LevelInput]:
+    bag, levels = bag.pruned(), []
+    for n, features in enumerate(bag.features):
+        level = bag.tree[n]
+        arrays = (features, level.neighbours(), tissue_parents(bag.tree, n), level.places)
+        levels.append(LevelInput(*(torch.from_numpy(array).to(device) for array in arrays)))
+    return levels

@@ -1,0 +1,115 @@
+"""What a model has seen, by which it tells unfamiliar patches and slides."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..base.container import Arrays
+from ..features.bag import Bag
+from ..networks.settings import NetworkShape
+from ..slide.tree import tissue_parents
+from ..uncertainty.coreset import Coreset
+from ..uncertainty.familiarity import MOST_UNFAMILIAR, Reference
+
+_REFERENCE = ("reference.mean", "reference.whitening")
+_BLOCK = 4096
+_USUAL, _PROBES, _EOSIN = "reference.usual", "unfamiliar.probes", "unfamiliar.needs_eosin"
+
+
+class Strangeness(NamedTuple):
+    """A slide's distance from the training slides, and which finest patches are unfamiliar."""
+
+    distance: float | None = None
+    patches: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """The training slides' mean patch, and each level's coreset, which models before 9 lack.
+
+    `usual` holds the validation slides' median of each of the two `measures`. `probes`,
+    `[levels, D + 1]`, give the log-odds that a patch is like tissue outlined as unfamiliar. To a
+    model that `needs_eosin`, a slide without it is unfamiliar throughout.
+    """
+
+    reference: Reference
+    coresets: tuple[Coreset, ...] = ()
+    usual: np.ndarray | None = None
+    probes: np.ndarray | None = None
+    needs_eosin: bool = False
+
+    def judge(self, bag: Bag) -> Strangeness:
+        """Judge a bag. A patch that is not encoded is as its parent."""
+        encoded_part = bag.pruned()
+        features = encoded_part.features
+        has_finest = len(features) == len(bag.tree)
+        if self.usual is None:
+            return Strangeness(self.reference.distance(features[-1]) if has_finest else None)
+        usable, finest = bag.usable, len(bag.tree) - 1
+        distance, unfamiliar = None, np.zeros(len(usable[0]), bool)
+        for n, coreset in enumerate(self.coresets):
+            if n:
+                unfamiliar = unfamiliar[tissue_parents(bag.tree, n)]
+            if n < len(features) and (n == finest or not bag.complete):
+                distances = coreset.distances(features[n])
+                beyond = distances > coreset.limit
+                unfamiliar[usable[n]] = beyond | self._like_outlined(encoded_part, n)
+                distance = self.distance(features[n], distances) if n == finest else None
+        return Strangeness(distance, unfamiliar)
+
+    def _like_outlined(self, bag: Bag, level: int) -> np.ndarray:
+        """Which patches a level's probe marks, by the mean over each one's neighbourhood."""
+        features = bag.features[level]
+        if self.probes is None:
+            return np.zeros(len(features), bool)
+        weights, bias = self.probes[level, :-1], self.probes[level, -1]
+        blocks = np.split(features, range(_BLOCK, len(features), _BLOCK))
+        own = np.concatenate([block @ weights + bias for block in blocks])
+        around = bag.tree[level].neighbours()
+        return (own[around] * (around >= 0)).sum(1) > 0
+
+    def distance(self, finest: np.ndarray, distances: np.ndarray) -> float:
+        """The larger of a slide's two measures, each against its usual value."""
+        return float((self.measures(finest, distances) / self.usual).max())
+
+    def measures(self, finest: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """How far a slide's mean patch lies, and how far its stranger patches do.
+
+        Neither reads a coreset's limit, so that calibration may move it.
+        """
+        stranger = np.quantile(distances, 1 - MOST_UNFAMILIAR)
+        return np.array([self.reference.distance(finest), stranger], np.float32)
+
+    def to_arrays(self) -> Arrays:
+        arrays = dict(zip(_REFERENCE, self.reference, strict=True))
+        for level, coreset in enumerate(self.coresets):
+            arrays |= dict(zip(_coreset_names(level), coreset, strict=True))
+        eosin = np.ones(1, np.float32) if self.needs_eosin else None
+        optional = {_USUAL: self.usual, _PROBES: self.probes, _EOSIN: eosin}
+        return arrays | {name: each for name, each in optional.items() if each is not None}
+
+    @classmethod
+    def taken_from(cls, arrays: Arrays, network: NetworkShape) -> Self | None:
+        """Take it out of a model file's arrays. Raises ValueError or KeyError if it is unsound."""
+        if not any(name in arrays for name in _REFERENCE):
+            return None
+        mean, whitening = map(arrays.pop, _REFERENCE)
+        usual, probes = arrays.pop(_USUAL, None), arrays.pop(_PROBES, None)
+        needs_eosin = arrays.pop(_EOSIN, None) is not None
+        levels = range(0 if usual is None else network.levels)
+        coresets = tuple(Coreset(*map(arrays.pop, _coreset_names(level))) for level in levels)
+        if not (
+            mean.ndim == 1
+            and mean.size <= network.feature_dim
+            and whitening.shape == mean.shape * 2
+            and (usual is None or (usual.shape == (2,) and (usual > 0).all()))
+            and (probes is None or probes.shape == (network.levels, network.feature_dim + 1))
+            and all(each.is_sound and each.mean.shape == mean.shape for each in coresets)
+        ):
+            raise ValueError
+        return cls(Reference(mean, whitening), coresets, usual, probes, needs_eosin)
+
+
+def _coreset_names(level: int) -> list[str]:
+    return [f"coreset.{level}.{name}" for name in Coreset._fields]

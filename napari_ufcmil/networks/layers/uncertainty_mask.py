@@ -1,0 +1,37 @@
+"""The uncertainty mask (Eq. 7 and 8), and the fusion of two levels that it steers."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ...base.settings import IN_DOUBT
+
+_TINY = 1e-7
+_NOISE_SCALE = 0.2
+
+
+def patch_entropy(logits: Tensor) -> Tensor:
+    """`[N, C]` to `[N]`: H = -Σ p log2 p, divided by log2 C so that it runs from 0 to 1."""
+    log_p = logits.float().log_softmax(-1)
+    return -(log_p.exp() * log_p).sum(-1) / math.log(logits.shape[-1])
+
+
+def uncertainty_mask(entropy: Tensor, training: bool) -> Tensor:
+    """The mask: 1 for doubtful patches, and 0 for the rest.
+
+    At inference this is H > 0.5. In training it is a straight-through Gumbel-softmax (τ = 1)
+    over (log H, log(1 - H)). Each logit draws its own noise: a shared draw would cancel out.
+    """
+    if not training:
+        return (entropy > IN_DOUBT).to(entropy.dtype)
+    logits = torch.stack([entropy, 1 - entropy], -1).clamp(min=_TINY).log()
+    gumbel = -(-torch.rand_like(logits).clamp(_TINY, 1 - _TINY).log()).log()
+    soft = (logits + _NOISE_SCALE * gumbel).softmax(-1)[:, 0]
+    return (soft > 0.5).to(soft.dtype) + (soft - soft.detach())
+
+
+def fuse(fine: Tensor, coarse: Tensor, mask: Tensor, parent: Tensor) -> Tensor:
+    """(1 - m) · fine + m · parent, where m is the parent's mask. `parent` indexes `coarse`."""
+    doubt = mask.index_select(0, parent)[:, None]
+    return (1 - doubt) * fine + doubt * coarse.index_select(0, parent)

@@ -1,0 +1,1 @@
+"""UFC-MIL exactly as its paper describes it."""

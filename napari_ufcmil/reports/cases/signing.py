@@ -1,0 +1,104 @@
+"""Signing out a case, which freezes its report, and amending that report."""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+
+from ...base import units
+from ...base.errors import UfcmilError, some_of
+from ...results.case_answer import CaseAnswer
+from ...results.places import describe_places
+from ...results.summary import all_warnings, describe_model
+from ...reviews.case import Case
+from ...reviews.entry import Entry
+from ...reviews.review import UNSURE, Review
+from ...reviews.sign_out import Findings, Opinion, SignOut
+from ...reviews.storage.log import time_now
+from ..wording.words import facts_in_her_words, in_her_words
+
+_OVERVIEWS, _NAMED = 3, 4
+_OF_WHOLE_PATCHES = "Its focus is the extent of whole suspicious patches, not a measurement."
+
+
+def require_signable(case: Case) -> None:
+    if case.unsettled:
+        raise UfcmilError("Your reviews are still being read. Try again in a moment.")
+    if problem := next(filter(None, (entry.review_problem for entry in case.entries)), ""):
+        raise UfcmilError(f"{case.name} cannot be signed out yet. {problem}")
+    answers = zip(case.entries, case.own.answers, strict=True)
+    if unread := [entry.name for entry, answer in answers if not answer]:
+        raise UfcmilError(
+            f"First diagnose the other slides of {case.name}, or mark them as unsure: "
+            f"{some_of(unread, _NAMED)}."
+        )
+    if split := [entry.name for entry in case.entries if entry.review.conflicts]:
+        raise UfcmilError(
+            f"First settle what two windows gave differently for {some_of(split, _NAMED)}."
+        )
+
+
+def sign_out(case: Case, comment: str) -> None:
+    """Sign the reader's findings and the model's opinion as they stand, in each slide's review."""
+    own, last = case.own, case.own.last_sign_out
+    if last and own.signed and last.comment == comment:
+        return
+    amendment = last.amendment + 1 if last else 0
+    signed = SignOut(time_now(), "", comment, amendment, own.findings, opinion_of(case))
+    shown = pictured(own.findings)
+    for n, entry in enumerate(case.entries):
+        outlines = own.reviews[n].all_strokes if n in shown else ()
+        copy = replace(signed, outlines=outlines)
+        entry.edit_review(partial(_signed, copy, own.slides[n].mpp, entry.file_mpp))
+
+
+def pictured(findings: Findings) -> list[int]:
+    """The slides of a report's pictures: those with chosen views, or else the first positive."""
+    other = ("", UNSURE, findings.classes.negative_name)
+    chosen = [n for n, slide in enumerate(findings.slides) if slide.pictures]
+    positive = [n for n, slide in enumerate(findings.slides) if slide.answer not in other]
+    return chosen or positive[:_OVERVIEWS] or [0]
+
+
+def opinion_of(case: Case) -> Opinion | None:
+    """The model's part of a report. It reads the results of the positive slides."""
+    if (answer := case.answer) is None:
+        return None
+    calibrated = answer.card.calibration is not None
+    slides = defaultdict(list)
+    for entry in case.entries:
+        for warning in all_warnings(entry.scores) if entry.scores else ():
+            slides[warning].append(entry.name)
+    warnings = (
+        f"{some_of(names, _NAMED)}: " * (len(names) < len(case.entries)) + in_her_words(warning)
+        for warning, names in slides.items()
+    )
+    return Opinion(
+        *answer.headline,
+        describe_opinion(answer, case.largest_focus_um) if calibrated else answer.counts,
+        tuple(warnings),
+        in_her_words(answer.promise),
+        _OF_WHOLE_PATCHES * bool(case.largest_focus_um),
+        (("File", describe_model(answer.model)), *facts_in_her_words(answer.card)),
+        tuple(_word_on(answer, n, entry) for n, entry in enumerate(case.entries)),
+    )
+
+
+def describe_opinion(answer: CaseAnswer, focus_um: float) -> str:
+    """What goes with a case's verdict."""
+    parts = [answer.counts, focus_um and f"largest focus about {units.length(focus_um)}"]
+    counts = ", ".join(str(part) for part in parts if part)
+    possible = ", ".join(f"“{name}”" for name in answer.possible) or "no class fits well"
+    return f"{counts}. " * bool(counts) + f"Not excluded: {possible}. {answer.why_review}".strip()
+
+
+def _word_on(answer: CaseAnswer, index: int, entry: Entry) -> str:
+    if (places := answer.slide_places[index]) is not None:
+        return describe_places(places)
+    return answer.slide_verdict(index) or ("failed" if entry.error else "")
+
+
+def _signed(signed: SignOut, mpp: float | None, file_mpp: float | None, review: Review) -> Review:
+    """A review with a sign-out. The scale becomes its own, so that no colleague's replaces it."""
+    if not (review.mpp or review.own_scale):
+        review = replace(review, own_scale=True) if mpp == file_mpp else replace(review, mpp=mpp)
+    return replace(review, sign_outs=(*review.sign_outs, signed))

@@ -1,0 +1,1 @@
+"""The sentences that describe results, models and guarantees."""

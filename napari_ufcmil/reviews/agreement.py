@@ -1,0 +1,134 @@
+"""Where readers differ from each other and from the model, and how well they agree."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+from ..results.summary import NEEDS_REVIEW
+from ..uncertainty.kappa import Kappa, cohens_kappa
+from .case import Case
+from .entry import Entry
+from .reads import MODEL
+from .review import UNSURE
+
+ABOUT_KAPPA = (
+    "κ is 1 for full agreement and 0 for that of chance. It takes each reader's blind answer where "
+    "there is one, and leaves out “unsure” and “needs review”. Its interval counts patients."
+)
+_UNDECIDED = (UNSURE, NEEDS_REVIEW)
+
+
+class Agreement(NamedTuple):
+    """How two agree on slides or on cases. Of those `compared`, `blind` were read so by both."""
+
+    first: str
+    second: str
+    unit: str
+    compared: int
+    agreed: int
+    blind: int
+    undecided: int
+    kappa: Kappa | None
+
+    @property
+    def kappa_in_words(self) -> str:
+        return "{:.2f} ({:.2f} to {:.2f})".format(*self.kappa) if self.kappa else "not defined"
+
+
+class Difference(NamedTuple):
+    """A slide with more than one answer. `answers` has each reader's, and then the model's."""
+
+    case: Case
+    entry: Entry
+    answers: dict[str, str]
+    between_readers: bool
+    consensus: str
+
+
+class _Said(NamedTuple):
+    answer: str
+    blind: bool = True
+
+
+def agreements(cases: Sequence[Case]) -> list[Agreement]:
+    """Every pair of readers, and each with the model: by slide, and by case if any has several."""
+    model, units = _usual_model(cases), ["slides"]
+    units += ["cases"] * any(case.slides > 1 for case in cases)
+    pairs: dict[tuple[str, str, str], list[list[tuple[_Said, _Said]]]] = defaultdict(list)
+    for case in cases:
+        for unit in units if case.reads else ():
+            said = _said(case, unit, model)
+            for first, second in combinations(said, 2):
+                both = zip(said[first], said[second], strict=True)
+                if given := [pair for pair in both if all(each.answer for each in pair)]:
+                    pairs[first, second, unit].append(given)
+    order = sorted(pairs, key=lambda key: (key[1] == MODEL, key[:2], units.index(key[2])))
+    return [_agreement(*key, pairs[key]) for key in order]
+
+
+def differences(cases: Sequence[Case]) -> list[Difference]:
+    """The slides whose present answers differ. The model's “needs review” differs from none."""
+    model, found = _usual_model(cases), []
+    for case in (case for case in cases if case.reads):
+        for n, (entry, verdict) in enumerate(
+            zip(case.entries, _verdicts(case, model), strict=True)
+        ):
+            answers = {read.title: read.answers[n] for read in case.reads if read.answers[n]}
+            readers = set(answers.values())
+            if readers and len((readers | {verdict}) - {"", NEEDS_REVIEW}) > 1:
+                settled = case.consensus.answers[n] if case.consensus else ""
+                answers |= {MODEL: verdict} if verdict else {}
+                found.append(Difference(case, entry, answers, entry in case.disputed, settled))
+    return sorted(found, key=lambda each: not each.between_readers)
+
+
+def readers_in(differences: Sequence[Difference]) -> list[str]:
+    return sorted({name for each in differences for name in each.answers} - {MODEL})
+
+
+def _usual_model(cases: Sequence[Case]) -> str | None:
+    answers = (case.answer for case in cases if case.answer and case.answer.card.calibration)
+    models = Counter(answer.model.sha256 for answer in answers)
+    return max(models, key=models.__getitem__, default=None)
+
+
+def _verdicts(case: Case, model: str | None) -> list[str]:
+    """That model's verdict on each slide, or nothing."""
+    answer = case.answer
+    if answer is None or answer.model.sha256 != model:
+        return [""] * len(case.entries)
+    return [answer.slide_verdict(n) for n in range(len(case.entries))]
+
+
+def _said(case: Case, unit: str, model: str | None) -> dict[str, list[_Said]]:
+    reads = {read.title: read.as_first_read for read in case.reads}
+    if unit == "slides":
+        return {
+            title: [_Said(a, e.blind) for a, e in zip(read.answers, read.reviews, strict=True)]
+            for title, read in reads.items()
+        } | {MODEL: [*map(_Said, _verdicts(case, model))]}
+    ours = case.answer and case.answer.model.sha256 == model and not case.waiting
+    return {title: [_Said(read.diagnosis, read.blind)] for title, read in reads.items()} | {
+        MODEL: [_Said(case.answer.verdict_name if case.answer and ours else "")]
+    }
+
+
+def _agreement(
+    first: str, second: str, unit: str, patients: list[list[tuple[_Said, _Said]]]
+) -> Agreement:
+    decided = [
+        [pair for pair in pairs if not any(each.answer in _UNDECIDED for each in pair)]
+        for pairs in patients
+    ]
+    pairs = [pair for each in decided for pair in each]
+    return Agreement(
+        first,
+        second,
+        unit,
+        len(pairs),
+        sum(one.answer == other.answer for one, other in pairs),
+        sum(one.blind and other.blind for one, other in pairs),
+        sum(map(len, patients)) - len(pairs),
+        cohens_kappa([[(one.answer, other.answer) for one, other in each] for each in decided]),
+    )

@@ -1,0 +1,184 @@
+"""The audit: a model's verdicts against blind diagnoses, patient by patient."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from ..model.card import ModelCard
+from ..results.case_answer import CaseAnswer
+from ..results.reasons import Reason
+from ..results.summary import describe_model
+from ..slide.fingerprint import is_among
+from ..uncertainty.conformal import Calibration
+from ..uncertainty.luck import Luck
+from ..uncertainty.monitoring import FALSE_WARNINGS, clopper_pearson, warned
+from ..uncertainty.slide_rules import SlideRule, Support
+from .case import Case
+from .case_read import CaseRead
+from .review import UNSURE
+
+
+class Alarm(IntEnum):
+    NONE = 0
+    ABOVE_PROMISE = 1
+    BEYOND_LUCK = 2
+
+
+class Group(NamedTuple):
+    """Cases whose errors are counted together, such as the truly negative ones."""
+
+    promised: bool
+    words: str
+    label: int | None = None  # their class, if the promise is for each class
+
+
+class Rate(NamedTuple):
+    """A group's errors. `warned_at` counts the cases up to its first warning."""
+
+    group: Group
+    cases: int
+    errors: int
+    undecided: int
+    alarm: Alarm
+    warned_at: int | None
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return clopper_pearson(self.errors, self.cases)
+
+
+class Audit(NamedTuple):
+    """One model's record under one promise."""
+
+    model: str
+    card: ModelCard
+    calibration: Calibration
+    rates: list[Rate]
+    cases: list[Case]
+
+    @property
+    def alarm(self) -> Alarm:
+        return max(rate.alarm for rate in self.rates)
+
+
+class Audits(NamedTuple):
+    """The audits of a worklist, the largest first; and how many diagnosed cases count in none."""
+
+    each: list[Audit]
+    left_out: Counter[str]
+
+    @property
+    def alarm(self) -> Alarm:
+        return max((each.alarm for each in self.each), default=Alarm.NONE)
+
+
+class _Counted(NamedTuple):
+    at: str
+    case: Case
+    answer: CaseAnswer
+    label: int
+
+
+def audit(cases: Sequence[Case], model: ModelCard | None = None, only_own: bool = False) -> Audits:
+    """Audit by each case's first blind read. `model`, the card in its file, knows its patients."""
+    counted: dict[tuple[object, ...], list[_Counted]] = defaultdict(list)
+    left_out: Counter[str] = Counter()
+    seen = {*model.fitted_on, *model.calibrated_on} if model else set()
+    for case in cases:
+        reads = [case.own] if only_own else case.reads
+        if not any(read.diagnosis or read.as_read_blind.diagnosis for read in reads):
+            continue
+        blind = [read.as_read_blind for read in reads if all(read.as_read_blind.answers)]
+        first, answer = min(blind, key=lambda read: read.answered_at, default=None), case.answer
+        if reason := _why_not(case, first) or _known_to_the_model(case, model, seen):
+            left_out[reason] += 1
+        elif first and answer and (own := answer.card.calibration):
+            label = answer.card.classes.names.index(first.diagnosis)
+            each = _Counted(first.answered_at, case, answer, label)
+            counted[answer.model.sha256, own.alpha, own.rule].append(each)
+    audits = (_audit(sorted(each, key=lambda e: (e.at, e.case.name))) for each in counted.values())
+    return Audits(sorted(audits, key=lambda each: -len(each.cases)), left_out)
+
+
+def alarms(
+    errors: np.ndarray, calibration: Calibration, label: int | None, joined: Collection[int] = ()
+) -> np.ndarray:
+    """The `Alarm` after each of a group's `[..., cases]` errors.
+
+    A rule that promises something for each class is tested for each, and the tests share the chance
+    of a false warning. For the higher alarm, half of that chance goes to luck in the calibration.
+    `joined` has the numbers of slides of the negative cases that were judged by single slides.
+    """
+    by_class = calibration.rule == SlideRule.CLASS_CONDITIONAL
+    chance = FALSE_WARNINGS / (len(calibration.class_scores) if by_class else 1)
+    bases = [each for each in (calibration, calibration.of_cases) if each and not each.abstains]
+    supports = [each.support if label is None else Support(each.patients[label]) for each in bases]
+    several = (Support(calibration.patients[label or 0], slides) for slides in joined)
+    supports += (each for each in several if each.patients >= each.needed(calibration.alpha))
+    confidence = 1 - chance / 2 / max(len(supports), 1)
+    luck = max((Luck(each, calibration.alpha).limit(confidence) for each in supports), default=1)
+    above = warned(errors, calibration.alpha, chance)
+    return above.astype(int) + (above & warned(errors, luck, chance / 2))
+
+
+def _why_not(case: Case, read: CaseRead | None) -> str:
+    answer = case.answer
+    if read is None:
+        return "not all read blind"
+    if answer is None or case.waiting or case.absent or answer.card.calibration is None:
+        return "without a verdict on all slides"
+    if read.diagnosis == UNSURE:
+        return "diagnosed as unsure"
+    return "" if read.diagnosis in answer.card.classes.names else "not in one of its classes"
+
+
+def _known_to_the_model(case: Case, model: ModelCard | None, seen: set[str]) -> str:
+    scores = [entry.scores for entry in case.entries if entry.scores]
+    known = any(Reason.KNOWN_SLIDE in each.reasons for each in scores)
+    if model and any(each.model.sha256 == case.model_sha256 for each in scores):
+        known |= any(is_among(each.slide.fingerprint, seen) for each in scores)
+        known |= bool(case.patient) and model.learned_from("", case.patient)
+    return "used to train or calibrate the model" * known
+
+
+def _audit(counted: list[_Counted]) -> Audit:
+    answer = counted[0].answer
+    assert answer.card.calibration
+    groups = defaultdict(list)
+    for each in counted:
+        groups[_group_of(each.answer, each.label)].append(each)
+    rates = [_rate(group, groups[group], answer.card.calibration) for group in groups]
+    rates.sort(key=lambda rate: (not rate.group.promised, rate.group.words))
+    cases = [each.case for each in counted]
+    return Audit(describe_model(answer.model), answer.card, answer.card.calibration, rates, cases)
+
+
+def _group_of(answer: CaseAnswer, label: int) -> Group:
+    classes, calibration = answer.card.classes, answer.card.calibration
+    assert calibration
+    joined = len(answer.sets) > 1 and not answer.whole and classes.negative is not None
+    truly = f"truly “{classes.names[label]}”"
+    if calibration.rule == SlideRule.FALSE_NEGATIVE:
+        return Group(False, truly) if label == classes.negative else Group(True, "truly positive")
+    if calibration.rule != SlideRule.CLASS_CONDITIONAL:
+        return Group(False, "all, several slides") if joined else Group(True, "all")
+    return Group(True, truly, label)
+
+
+def _rate(group: Group, counted: list[_Counted], calibration: Calibration) -> Rate:
+    verdicts = [(each.answer.verdict, each.label) for each in counted]
+    if group.promised and calibration.rule == SlideRule.FALSE_NEGATIVE:
+        errors = np.array([verdict == calibration.negative for verdict, _ in verdicts])
+    else:
+        errors = np.array([verdict not in (None, label) for verdict, label in verdicts])
+    negative = (e.answer for e in counted if e.label == group.label == calibration.negative)
+    joined = {len(answer.sets) for answer in negative if not answer.whole} - {1}
+    levels = np.zeros(1, int)
+    if group.promised:
+        levels = alarms(errors, calibration, group.label, joined)
+    undecided = sum(verdict is None for verdict, _ in verdicts)
+    first = 1 + int((levels > 0).argmax()) if levels[-1] else None
+    return Rate(group, len(counted), int(errors.sum()), undecided, Alarm(levels[-1]), first)

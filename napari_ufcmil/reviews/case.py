@@ -1,0 +1,206 @@
+"""A case: one patient's slides, with what the model and each reader say of them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from ..base.settings import Classes
+from ..base.text import plain
+from ..results.case_answer import CaseAnswer, judge_case
+from ..results.summary import Outcome
+from .case_read import CaseRead, ReadSlide
+from .entry import Entry, State
+from .reads import CONSENSUS, NAMELESS, Read, owner_of, title_of
+from .review import Review
+from .storage.store import Unlisted
+
+_key_of = lru_cache(maxsize=2**14)(plain)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A patient's slides as they stood when it was made. A slide with no patient is one alone.
+
+    `absent` names its slides that are not listed: those of its table, and those whose reviews gave
+    them this patient. While it is `unsettled`, a review that
+    is still to be read may add a slide to it.
+    """
+
+    patient: str
+    entries: tuple[Entry, ...]
+    absent: tuple[str, ...]
+    unsettled: bool
+    classes: Classes
+    model_sha256: str | None
+
+    @property
+    def name(self) -> str:
+        return self.patient or self.entries[0].name
+
+    @property
+    def slides(self) -> int:
+        return len(self.entries) + len(self.absent)
+
+    @cached_property
+    def answer(self) -> CaseAnswer | None:
+        if self.unsettled:
+            return None
+        scores = [None if entry.error else entry.scores for entry in self.entries]
+        return judge_case(scores + [None] * len(self.absent), self.model_sha256, bool(self.patient))
+
+    @cached_property
+    def outcome(self) -> Outcome | None:
+        """That of a patient. While slides are waiting, only a positive one has any."""
+        if not (self.patient and self.answer):
+            return None
+        outcome = self.answer.headline[1]
+        return None if self.waiting and outcome != Outcome.POSITIVE else outcome
+
+    @cached_property
+    def largest_focus_um(self) -> float:
+        """Of the flagged regions on the slides that are called positive. It reads their results."""
+        held = (self.entries[n].held for n in (self.answer.positives if self.answer else ()))
+        return max((each.largest_focus_um for each in held if each), default=0.0)
+
+    @cached_property
+    def failed(self) -> int:
+        return sum(entry.error is not None for entry in self.entries)
+
+    @cached_property
+    def waiting(self) -> int:
+        lacking = self.answer.lacking if self.answer else self.slides
+        return lacking - self.failed - len(self.absent)
+
+    @cached_property
+    def own(self) -> CaseRead:
+        reader = self.entries[0].reader
+        return self._read(
+            owner_of(reader), title_of(reader), [entry.review for entry in self.entries]
+        )
+
+    @cached_property
+    def reads(self) -> list[CaseRead]:
+        """The reads of all who have saved anything of a slide, without the consensus."""
+        titles = {read.owner: read.title for slide in self._by_owner for read in slide.values()}
+        return [
+            self._read(owner, title, self._reviews_of(owner))
+            for owner, title in sorted(titles.items(), key=lambda each: plain(each[1]))
+            if owner != CONSENSUS
+        ]
+
+    @cached_property
+    def consensus(self) -> CaseRead | None:
+        """What was settled, if anything was. A slide that all read alike needs no settling."""
+        settled = self._reviews_of(CONSENSUS)
+        if not any(review.answer for review in settled):
+            return None
+        for n, review in enumerate(settled):
+            given = [read for read in self.reads if read.answers[n]]
+            if not review.answer and given[1:] and len({e.answers[n] for e in given}) == 1:
+                agreed = given[0].reviews[n]
+                settled[n] = Review(agreed.verdict, agreed.classes, agreed.unsure)
+        return self._read(CONSENSUS, Read(CONSENSUS, Review()).title, settled)
+
+    @cached_property
+    def disputed(self) -> set[Entry]:
+        """The slides on which readers' present answers differ."""
+        said = zip(self.entries, *(read.answers for read in self.reads), strict=True)
+        return {entry for entry, *answers in said if len({*answers} - {""}) > 1}
+
+    def note_sighting(self) -> None:
+        for entry in self.entries:
+            entry.note_sighting()
+
+    def note_own_answer(self) -> None:
+        for entry in self.entries:
+            entry.note_own_answer()
+
+    @cached_property
+    def _by_owner(self) -> list[dict[str, Read]]:
+        """Each slide's reviews. A nameless one that a reader took over would count twice."""
+        slides = [{read.owner: read for read in entry.reads} for entry in self.entries]
+        for reads in slides:
+            if any(read.review.taken_over for read in reads.values()):
+                reads.pop(NAMELESS, None)
+        return slides
+
+    def _reviews_of(self, owner: str) -> list[Review]:
+        return [reads[owner].review if owner in reads else Review() for reads in self._by_owner]
+
+    def _read(self, owner: str, title: str, reviews: list[Review]) -> CaseRead:
+        slides = (
+            ReadSlide(entry.name, log.digest if log else "", entry.scale_for(review))
+            for review, entry in zip(reviews, self.entries, strict=True)
+            for log in [entry.review_log]
+        )
+        facts = (self.patient, self.absent, self.unsettled)
+        return CaseRead(owner, title, tuple(reviews), self.classes, tuple(slides), *facts)
+
+
+class Grouper:
+    """Makes cases of entries. A case in which nothing has changed stays the same object."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[object, ...], Case] = {}
+        self._state: object = None
+        self._gone: tuple[object, str, dict[object, set[str]]] = None, "", {}
+
+    def group(
+        self,
+        entries: Sequence[Entry],
+        unlisted: Sequence[Unlisted] | None,
+        classes: Classes,
+        model_sha256: str | None,
+    ) -> list[Case]:
+        state = ([entry.revision for entry in entries], unlisted, classes, model_sha256)
+        if state != self._state:
+            self._state = state
+            self._regroup(entries, unlisted, classes, model_sha256)
+        return list(self._made.values())
+
+    def _regroup(
+        self,
+        entries: Sequence[Entry],
+        unlisted: Sequence[Unlisted] | None,
+        classes: Classes,
+        model_sha256: str | None,
+    ) -> None:
+        groups: dict[object, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            groups[_key_of(entry.patient) or entry].append(entry)
+        unread = unlisted is None or any(
+            e.state == State.NEW and not (e.review_log or e.listed) for e in entries
+        )
+        if entries and self._gone[:2] != (unlisted, entries[0].reader):
+            self._gone = unlisted, entries[0].reader, _by_patient(unlisted or (), entries[0].reader)
+        gone = self._gone[2]
+        before, self._made = self._made, {}
+        for key, own in groups.items():
+            facts = (
+                _absent(own, gone.get(key, set())),
+                unread and isinstance(key, str),
+                classes,
+                model_sha256,
+            )
+            state = (*facts, *(entry.revision for entry in own))
+            self._made[state] = before.get(state) or Case(own[0].patient, tuple(own), *facts)
+
+
+def _by_patient(unlisted: Sequence[Unlisted], reader: str) -> dict[object, set[str]]:
+    names: dict[object, set[str]] = defaultdict(set)
+    for each in unlisted:
+        names[_key_of(each.patient_for(owner_of(reader)))].add(each.slide.name)
+    return names
+
+
+def _absent(own: list[Entry], gone: set[str]) -> tuple[str, ...]:
+    """What a case lacks. A slide that was scanned again under its name is not lacking."""
+    if not (gone or any(entry.listed for entry in own)):
+        return ()
+    patient = _key_of(own[0].patient)
+    tables = {e.listed for e in own if e.listed and _key_of(e.listed.patient) == patient}
+    missing = {name for each in tables for name in each.missing}
+    named = {Path(name).name for name in missing} | {entry.path.name for entry in own}
+    return tuple(sorted(missing | (gone - named)))

@@ -1,0 +1,159 @@
+"""One reader's reviews of a case's slides, and the diagnosis that they add up to."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from ..base import units
+from ..base.files import text_digest
+from ..base.settings import Classes
+from ..base.text import plain
+from .reads import CONSENSUS
+from .review import UNSURE, Review, ruler_length, ruler_px
+from .sign_out import Findings, SignOut, SlideFindings
+
+
+class ReadSlide(NamedTuple):
+    """A slide of a case, with the scale of one reader's measurements."""
+
+    name: str
+    digest: str
+    mpp: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class CaseRead:
+    """A reader's review of each slide of a case; an empty one where she has none.
+
+    `absent` names the slides that the case lacks. While it is `unsettled`, it may have more.
+    """
+
+    owner: str
+    title: str
+    reviews: tuple[Review, ...]
+    classes: Classes
+    slides: tuple[ReadSlide, ...]
+    patient: str
+    absent: tuple[str, ...]
+    unsettled: bool
+
+    @cached_property
+    def answers(self) -> tuple[str, ...]:
+        return tuple(each.answer_among(self.classes) for each in self.reviews)
+
+    @cached_property
+    def positives(self) -> tuple[int, ...]:
+        """The places of the slides with a verdict other than the negative one."""
+        other = ("", UNSURE, self.classes.negative_name)
+        return tuple(n for n, answer in enumerate(self.answers) if answer not in other)
+
+    @cached_property
+    def diagnosis(self) -> str:
+        """Each lesion that she found; else negative or unsure, once all slides are read."""
+        if found := sorted({self.answers[n] for n in self.positives}):
+            return "; ".join(found)
+        if not all(self.answers) or self.absent or self.unsettled:
+            return ""
+        return UNSURE if UNSURE in self.answers else self.answers[0]
+
+    @property
+    def blind(self) -> bool:
+        return all(review.blind for review in self.reviews)
+
+    @cached_property
+    def as_read_blind(self) -> "CaseRead":
+        return replace(self, reviews=tuple(each.as_read_blind for each in self.reviews))
+
+    @cached_property
+    def as_first_read(self) -> "CaseRead":
+        """With the blind answers, where she gave any, in place of later ones."""
+        first = (each.as_read_blind if each.blind_answer else each for each in self.reviews)
+        return replace(self, reviews=tuple(first))
+
+    @cached_property
+    def answered_at(self) -> str:
+        return max(review.answered_at for review in self.reviews)
+
+    @property
+    def largest_focus_um(self) -> float:
+        """Her longest ruler on a positive slide, or 0."""
+        rulers = ((e, self.slides[n].mpp) for n in self.positives for e in self.reviews[n].rulers)
+        return max((ruler_px(ruler) * mpp for ruler, mpp in rulers if mpp), default=0.0)
+
+    @property
+    def counts(self) -> str:
+        """How her slides stand, in words."""
+        slides, focus = len(self.reviews), self.largest_focus_um
+        unsure, unread = self.answers.count(UNSURE), self.answers.count("")
+        parts = {
+            f"{len(self.positives)} of {slides} positive": (
+                self.classes.negative is not None and unread < slides
+            ),
+            f"{unsure} unsure": unsure,
+            f"{unread} not {'settled' if self.owner == CONSENSUS else 'read'}": unread,
+            f"largest focus {units.length(focus)}": focus,
+        }
+        return ", ".join(part for part, holds in parts.items() if holds)
+
+    @cached_property
+    def findings(self) -> Findings:
+        """What a report would now say in her name."""
+        slides = (
+            SlideFindings(
+                *(slide.name, slide.digest[:16], answer, review.note, slide.mpp),
+                ", ".join(ruler_length(each, slide.mpp) for each in review.rulers),
+                *(review.rulers, review.pictures),
+            )
+            for slide, review, answer in zip(self.slides, self.reviews, self.answers, strict=True)
+        )
+        said = (self.diagnosis, self.counts, self.blind)
+        return Findings(self.patient, self.classes, *said, tuple(slides), self.absent)
+
+    @cached_property
+    def sign_outs(self) -> list[SignOut]:
+        """Her sign-out of this case, and then its amendments."""
+        carried = {each.at: each for review in self.reviews for each in review.sign_outs}
+        own = (self._with_findings(each) for each in carried.values() if self._is_ours(each))
+        return sorted(own, key=lambda each: (each.amendment, each.at))
+
+    @property
+    def last_sign_out(self) -> SignOut | None:
+        return self.sign_outs[-1] if self.sign_outs else None
+
+    @cached_property
+    def unsigned_changes(self) -> list[str]:
+        """How the case or her reviews differ from what she last signed."""
+        if (last := self.last_sign_out) is None:
+            return []
+        if last.findings is None:
+            return ["the case was changed in an earlier release, which did not keep the report"]
+        return replace(self, classes=last.findings.classes).findings.changes_since(last.findings)
+
+    @property
+    def signed(self) -> SignOut | None:
+        """Her last sign-out, unless the case or her reviews have changed since."""
+        return None if self.unsigned_changes else self.last_sign_out
+
+    @property
+    def standing(self) -> str:
+        if self.signed:
+            return "amended" if self.signed.amendment else "signed out"
+        return "changed since sign-out" if self.last_sign_out else "not signed out"
+
+    def _is_ours(self, signed: SignOut) -> bool:
+        """Whether a sign-out is this case's, and not that of one which a slide has left."""
+        if signed.findings is None:
+            return True
+        here = {slide.digest[:16] for slide in self.slides}
+        same_patient = self.patient and plain(signed.findings.patient) == plain(self.patient)
+        return bool(same_patient) or all(slide.digest in here for slide in signed.slides)
+
+    def _with_findings(self, signed: SignOut) -> SignOut:
+        """A sign-out of version 3, with its findings if the released reviews still hold them."""
+        if signed.findings:
+            return signed
+        then = replace(self, reviews=tuple(each.released or Review() for each in self.reviews))
+        scans = (f"{plain(self.patient)} {slide.digest}" for slide in self.slides)
+        said = ((each.answer, each.note, [*map(ruler_px, each.rulers)]) for each in then.reviews)
+        covered = text_digest(sorted(zip(scans, said, strict=True))) == signed.covers
+        return replace(signed, findings=then.findings) if covered else signed

@@ -1,0 +1,267 @@
+"""One slide in the worklist: its file, its result and its review."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.errors import SlideError, UfcmilError
+from ..results import ruling
+from ..results.result import Result, SlideScores
+from ..slide.finding import slide_stamp
+from ..slide.source import Box
+from .held import Held
+from .patients import Listed
+from .reads import Read, login_name, typed_scale
+from .review import Change, Review
+from .storage.log import ReviewLog
+from .storage.store import ReviewStore, Stored
+
+_MISSING = "missing"
+_REVISIONS = count()
+_NO_REVIEW = Review()
+
+
+class State(StrEnum):
+    """Where an entry stands. The first that applies is its state."""
+
+    NEW = "new"  # its stored result and review are still to be looked up
+    UNSAVED = "unsaved"  # its result is new or has changed, and is still to be written
+    FAILED = "failed"
+    ANALYSED = "analysed"
+    WAITING = "waiting"  # for a model
+
+
+class Found(NamedTuple):
+    """What looking up a slide gave. Each field becomes that of its `Entry`."""
+
+    held: Held | None = None
+    mpp: float | None = None
+    chosen: Path | None = None
+    notice: str = ""
+    error: SlideError | None = None
+    review_log: ReviewLog | None = None
+    review_error: str = ""
+    file_mpp: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One slide in the worklist. Anyone may read it, and only its own methods change it."""
+
+    path: Path
+    name: str = ""
+    reader: str = field(default_factory=login_name)
+    store: ReviewStore | None = None  # the worklist's
+    mpp: float | None = None  # a scale that the user gave
+    chosen: Path | None = None  # a result folder that the user opened, whichever model made it
+    candidates: tuple[Path, ...] = ()  # other folders that may hold its result
+    held: Held | None = None
+    error: SlideError | None = None
+    notice: str = ""  # why a stored result was passed over, or why some work on it failed
+    to_explore: tuple[Box, ...] = ()  # boxes of a guided result that wait for full resolution
+    review_log: ReviewLog | None = None
+    review_error: str = ""
+    file_mpp: float | None = None  # the scale that the file states
+    listed: Listed | None = None  # in a table of patients
+    thumbnail: np.ndarray | None = None
+    stamp: str | None = None
+    _looked_up: bool = False
+    _unsaved: bool = False
+    _revision: int = field(default_factory=_REVISIONS.__next__)
+
+    @property
+    def state(self) -> State:
+        if not self._looked_up:
+            return State.NEW
+        if self._unsaved:
+            return State.UNSAVED
+        return State.FAILED if self.error else State.ANALYSED if self.held else State.WAITING
+
+    @property
+    def scores(self) -> SlideScores | None:
+        return self.held.scores if self.held else None
+
+    @property
+    def review(self) -> Review:
+        return self.review_log.review if self.review_log else _NO_REVIEW
+
+    @property
+    def reads(self) -> tuple[Read, ...]:
+        return self.review_log.reads if self.review_log else ()
+
+    @property
+    def patient(self) -> str:
+        return self.review.patient.strip() or self.given_patient
+
+    @property
+    def given_patient(self) -> str:
+        """The patient, unless the reader types another: a table's, or else a colleague's."""
+        if self.listed:
+            return self.listed.patient
+        return self.review_log.others_patient if self.review_log else ""
+
+    @property
+    def revision(self) -> int:
+        """A value of its own, which changes with anything but its thumbnail."""
+        return self._revision
+
+    @cached_property
+    def real_path(self) -> Path:
+        return self.path.resolve()
+
+    @property
+    def scale(self) -> float | None:
+        return self.given_mpp or self.file_mpp
+
+    @property
+    def given_mpp(self) -> float | None:
+        """The scale that was given in this sitting, or else the one kept with the review."""
+        return self.mpp or (self.review_log.scale.mpp if self.review_log else None)
+
+    def scale_for(self, review: Review) -> float | None:
+        """The scale of one reader's measurements. No colleague changes one that she has signed."""
+        own = typed_scale(review, self.reads)
+        if own is review and (own.mpp or own.own_scale):
+            return own.mpp or self.file_mpp
+        if review.sign_outs and own is not typed_scale(Review(), self.reads):
+            return own.mpp or self.file_mpp
+        return self.scale
+
+    def rename(self, name: str) -> None:
+        self._set(name=name)
+
+    def list_under(self, listed: Listed | None) -> None:
+        if listed != self.listed:
+            self._set(listed=listed)
+
+    def read_by(self, reader: str, store: ReviewStore) -> None:
+        if reader != self.reader:
+            self.forget_result()
+        if reader != self.reader or store is not self.store:
+            self._set(reader=reader, store=store, review_log=None, review_error="")
+
+    def note_sighting(self) -> None:
+        """Record that a model's or a colleague's answer for this slide is on her screen."""
+        if self.review_log:
+            self.review_log.note_sighting()
+
+    def note_own_answer(self) -> None:
+        """Record that her own answer for this slide, if she has one, is on the screen."""
+        if self.review_log:
+            self.review_log.note_own_answer()
+
+    def show_as(self, thumbnail: np.ndarray) -> None:
+        vars(self).update(thumbnail=thumbnail)
+
+    def offer(self, folders: Sequence[Path]) -> None:
+        self._set(candidates=(*folders, *self.candidates))
+
+    def choose(self, folder: Path | None) -> None:
+        self._set(chosen=folder)
+
+    def rescale(self, mpp: float | None) -> None:
+        self._set(mpp=mpp, chosen=None)
+
+    def forget_result(self) -> None:
+        self._set(held=None, error=None, notice="", to_explore=(), _looked_up=False, _unsaved=False)
+
+    def meet_new_model(self) -> None:
+        """Become new, since that model may have a result of its own; unless one was chosen."""
+        self._set(_looked_up=self._looked_up and bool(self.chosen))
+
+    def notice_new_file(self) -> bool:
+        """Become new if the file has changed since it was last seen, and say whether it has."""
+        try:
+            stamp = slide_stamp(self.path)
+        except OSError:
+            stamp = _MISSING
+        if changed := self.stamp not in (None, stamp):
+            self.forget_result()
+            self._set(thumbnail=None)
+            if self.review_log is None or self.review_log.slide_was_replaced():
+                self._set(review_log=None, mpp=None, chosen=None)
+        self._set(stamp=stamp)
+        return changed
+
+    def settle(self, found: Found) -> None:
+        if self.review_log:  # it may have been edited meanwhile
+            found = found._replace(review_log=self.review_log, review_error=self.review_error)
+        self._set(**found._asdict(), _looked_up=True, _unsaved=False)
+
+    def take(self, result: Result) -> None:
+        self.forget_result()
+        self._set(held=Held.of(result), chosen=None, _looked_up=True, _unsaved=True)
+
+    def fail(self, error: SlideError) -> None:
+        self._set(error=type(error)(*error.args))  # without its frames
+
+    def retry(self) -> None:
+        self._set(error=None)
+
+    def set_alpha(self, alpha: float) -> None:
+        """Bring the result to this α, if its calibration supports that."""
+        own = self.scores and self.scores.calibration
+        if self.held and own and alpha != own.alpha and own.supports(alpha):
+            held = replace(self.held, scores=ruling.at_alpha(self.held.scores, alpha))
+            self._set(held=held, _unsaved=True)
+
+    def saved(self, held: Held, folder: Path) -> None:
+        if held is self.held:  # else it changed meanwhile, and is saved again
+            stored = replace(held, folder=folder, unsaved=None)
+            self._set(held=stored, chosen=self.chosen and folder, _unsaved=False)
+
+    def not_saved(self, error: UfcmilError) -> None:
+        self._set(notice=f"The result is not saved. {error}", _unsaved=False)
+
+    def explore(self, box: Box) -> None:
+        self._set(to_explore=(*self.to_explore, box))
+
+    def explored(self, box: Box, before: Result, after: Result) -> None:
+        self._set(to_explore=tuple(each for each in self.to_explore if each != box))
+        if self.held and self.held.scores.origin == before.origin:  # else it was replaced meanwhile
+            now = self.held.scores  # whose α may have changed
+            whole = replace(after, card=now.card, first_alpha=now.first_alpha)
+            self._set(held=replace(Held.of(whole), folder=self.held.folder), _unsaved=True)
+
+    def not_explored(self, error: UfcmilError) -> None:
+        self._set(to_explore=(), notice=f"The region was not analysed. {error}")
+
+    def open_review(self) -> tuple[ReviewLog | None, str]:
+        """The slide's review as it is stored, or why it cannot be had. Any thread may ask."""
+        try:
+            return ReviewLog(self.store or ReviewStore(), self.path, self.reader), ""
+        except UfcmilError as error:
+            return None, str(error)
+
+    def read_review(self) -> None:
+        """Take in what other windows have saved, or open the review if it is not open."""
+        if self.review_log is None:
+            log, error = self.open_review()
+            self._set(review_log=log, review_error=error)
+        elif self.stamp != _MISSING:
+            self.catch_up(self.review_log.look_again())
+
+    def catch_up(self, stored: Stored) -> bool:
+        """Take in what other windows have saved, and say whether there was anything."""
+        if news := bool(self.review_log and self.review_log.take(stored)):
+            self._set()
+        return news
+
+    @property
+    def review_problem(self) -> str:
+        """Why the review, or a part of it, cannot be read."""
+        return "\n".join(self.review_log.problems) if self.review_log else self.review_error
+
+    def edit_review(self, change: Change) -> None:
+        if self.review_log:
+            self.review_log.update(change)
+            self._set()
+
+    def _set(self, **changes: object) -> None:
+        vars(self).update(changes, _revision=next(_REVISIONS))

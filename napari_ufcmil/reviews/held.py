@@ -1,0 +1,67 @@
+"""A result as the worklist holds it, for thousands of slides at once."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from ..base.errors import UfcmilError
+from ..model.card import ModelCard
+from ..results import ruling
+from ..results.regions import largest_focus_um
+from ..results.result import Result, SlideScores
+from ..results.storage import load_result
+from ..results.summary import Outcome, headline, shown_probability
+
+_CARDS: WeakValueDictionary[str, ModelCard] = WeakValueDictionary()
+
+
+class Standing(NamedTuple):
+    """What a row shows and is sorted by. Without thresholds it names no class and no confidence."""
+
+    headline: str
+    outcome: Outcome
+    unfamiliar: bool
+    likeliest: str = ""
+    confidence: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """A result, kept small: its patches stay in `folder`, or in `unsaved` until it has one."""
+
+    scores: SlideScores
+    folder: Path | None = None
+    unsaved: Result | None = None
+
+    @classmethod
+    def of(cls, result: Result, folder: Path | None = None) -> "Held":
+        return cls(_shared(result.without_patches()), folder, None if folder else result)
+
+    @cached_property
+    def standing(self) -> Standing:
+        scores = self.scores
+        standing = Standing(*headline(scores), bool(ruling.unfamiliar(scores)))
+        if scores.card.calibration is None:
+            return standing
+        likeliest, confidence = shown_probability(scores)
+        return standing._replace(likeliest=likeliest, confidence=confidence)
+
+    @cached_property
+    def largest_focus_um(self) -> float:
+        return largest_focus_um(self.whole())
+
+    def whole(self) -> Result:
+        stored = self.unsaved or load_result(self.folder or Path())
+        if stored.origin != self.scores.origin:
+            raise UfcmilError(
+                f"{self.folder}: another program has replaced this result. Open the folder again."
+            )
+        return replace(stored, **vars(self.scores))
+
+
+def _shared(scores: SlideScores) -> SlideScores:
+    """With an equal card that is already held, since each has all of the calibration's scores."""
+    card = _CARDS.setdefault(scores.model.sha256, scores.card)
+    return replace(scores, card=card) if card == scores.card else scores

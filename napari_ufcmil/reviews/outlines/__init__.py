@@ -1,0 +1,1 @@
+"""Reading outlines from GeoJSON files."""

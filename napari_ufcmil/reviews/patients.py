@@ -1,0 +1,200 @@
+"""The patients that a table gave a folder's slides. They are kept with its reviews, for all."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from ..base import limits
+from ..base.container import require_readable_version
+from ..base.errors import UfcmilError
+from ..base.files import locked, write_text
+from ..base.locations import REVIEWS, folders_for, make_shared_folder, write_shared, write_to_first
+from ..base.text import plain, read_bytes
+from ..slide.finding import slide_id
+from ..tables.cases import Patients
+from ..tables.file_names import FileNames
+
+PATIENTS_NAME, PATIENTS_VERSION = "patients.json", 2
+# Each patient's slides: by their path from the folder, or by the table's id if none was found.
+_Slides = dict[str, list[str]]
+_SLIDES, _SIZES = TypeAdapter(_Slides), TypeAdapter(dict[str, int | None])
+
+
+class Listed(NamedTuple):
+    """A patient of a table, with those of its slides that are not in the worklist."""
+
+    patient: str
+    missing: tuple[str, ...]
+
+
+class StoredPatients(NamedTuple):
+    """The patients of slides, and a message for each list that cannot be read."""
+
+    listed: dict[Path, Listed]
+    problems: list[str]
+
+
+class _Table(NamedTuple):
+    """A folder's list. `sizes` has the bytes of each slide found, to know it if it moves."""
+
+    patients: _Slides
+    sizes: dict[str, int | None]
+
+
+class _Row(NamedTuple):
+    folder: Path
+    patient: str
+    name: str
+    found: bool  # when the table was loaded
+    size: int | None
+
+
+def stored_patients(slides: Sequence[Path], other_folders: Iterable[Path]) -> StoredPatients:
+    """The slides' patients, from the lists of their own folders and of these others.
+
+    A slide that arrived after its table, or has moved since, is given to its patient if no other
+    file could be meant. Else its case lacks it.
+    """
+    rows: list[_Row] = []
+    problems = []
+    for folder in sorted({*(slide.parent for slide in slides), *other_folders}):
+        try:
+            patients, sizes = _read(folder)
+        except UfcmilError as error:
+            problems.append(str(error))
+            continue
+        rows += (
+            _Row(folder, patient, name, name in sizes, sizes.get(name))
+            for patient, names in patients.items()
+            for name in names
+        )
+    found = _matched(rows, slides) if rows else {}
+    missing: dict[str, dict[str, str]] = defaultdict(dict)
+    for row in (row for row in rows if row not in found):
+        missing[plain(row.patient)].setdefault(_path_of(row) if row.found else row.name, row.name)
+    listed = {}
+    for row in sorted(found, key=lambda row: row.folder == found[row].parent):  # its own decides
+        names = missing[plain(row.patient)].values()
+        listed[found[row]] = Listed(row.patient, tuple(sorted(names)))
+    return StoredPatients(listed, problems)
+
+
+def given_patients(patients: Patients) -> dict[Path, Listed]:
+    """The patients of a table that is not stored, by the paths of their slides."""
+    listed: dict[Path, Listed] = {}
+    for patient, slides in patients.items():
+        whole = Listed(patient, tuple(each for each in slides if isinstance(each, str)))
+        listed |= {slide: whole for slide in slides if isinstance(slide, Path)}
+    return listed
+
+
+def store_patients(patients: Patients, other_folders: Iterable[Path]) -> None:
+    """Put a table's patients in place of the stored ones of their names. Other patients stay."""
+    tables: dict[Path, _Table] = defaultdict(lambda: _Table({}, {}))
+    for patient, slides in patients.items():
+        sizes = {each: _size(each) for each in slides if isinstance(each, Path)}
+        for folder in {each.parent for each in sizes}:
+            names = {each: Path(os.path.relpath(each, folder)).as_posix() for each in sizes}
+            tables[folder].patients[patient] = [
+                each if isinstance(each, str) else names[each] for each in slides
+            ]
+            tables[folder].sizes.update((names[each], size) for each, size in sizes.items())
+    replaced = {plain(patient) for table in tables.values() for patient in table.patients}
+    for folder in {*tables, *other_folders}:
+        # One that cannot be read is not passed over.
+        if not replaced.isdisjoint(map(plain, _read(folder).patients)) or folder in tables:
+            merge = partial(_merge_into, folder, tables[folder], replaced)
+            write_to_first(folder / "any", _paths(folder), merge)
+
+
+def _matched(rows: list[_Row], slides: Sequence[Path]) -> dict[_Row, Path]:
+    by_path = {_absolute(slide): slide for slide in slides}
+    found = {row: by_path[_path_of(row)] for row in rows if _path_of(row) in by_path}
+    if not (lacking := [row for row in rows if row not in found]):
+        return found
+    patients = {slide: plain(row.patient) for row, slide in found.items()}
+    names = FileNames({slide: _names_of(slide) for slide in slides}, [e.name for e in lacking])
+    claims: dict[Path, list[_Row]] = defaultdict(list)
+    for row in lacking:
+        called = names.called(Path(row.name).name if row.found else row.name)
+        own = [
+            each for each in called if patients.get(each, plain(row.patient)) == plain(row.patient)
+        ]
+        if row.found:
+            own = [e for e in own if e not in patients and row.size and _size(e) == row.size]
+        if len(own) == 1:
+            claims[own[0]].append(row)
+    for slide, claiming in claims.items():
+        if len({plain(row.patient) for row in claiming}) == 1:
+            found |= dict.fromkeys(claiming, slide)
+    return found
+
+
+def _names_of(slide: Path) -> set[str]:
+    """What a table may call a slide, from any folder above it."""
+    tails = ("/".join(slide.parts[-depth:]) for depth in range(1, len(slide.parts) + 1))
+    return {name for tail in tails for name in (tail, slide_id(tail))}
+
+
+def _path_of(row: _Row) -> str:
+    return _absolute(row.folder / row.name)
+
+
+def _absolute(path: Path) -> str:
+    return os.path.abspath(path)  # noqa: PTH100 (`resolve` asks the disk)
+
+
+def _size(slide: Path) -> int | None:
+    with suppress(OSError):
+        return slide.stat().st_size if slide.is_file() else None
+    return None
+
+
+def _paths(folder: Path) -> list[Path]:
+    return [each / PATIENTS_NAME for each in folders_for(folder / "any", REVIEWS)]
+
+
+def _merge_into(folder: Path, new: _Table, replaced: set[str], path: Path) -> None:
+    slides = {name for own in new.patients.values() for name in own}
+    slides |= set(map(slide_id, slides))
+    beside = path.parent.parent == folder
+    if beside:
+        make_shared_folder(path.parent)
+    with locked(path):
+        old = _read(folder)
+        patients = {
+            patient: left
+            for patient, own in old.patients.items()
+            if plain(patient) not in replaced and (left := [n for n in own if n not in slides])
+        } | new.patients
+        names = {name for own in patients.values() for name in own}
+        sizes = {name: size for name, size in (old.sizes | new.sizes).items() if name in names}
+        content = {"kind": "patients", "version": PATIENTS_VERSION, "patients": patients}
+        text = json.dumps(content | {"sizes": sizes}, indent=2, ensure_ascii=False)
+        (write_shared if beside else write_text)(path, text + "\n")
+
+
+def _read(folder: Path) -> _Table:
+    if not (paths := list(filter(os.path.isfile, _paths(folder)))):
+        return _Table({}, {})
+    path = max(paths, key=os.path.getmtime)
+    try:
+        content = json.loads(read_bytes(path, limits.TABLE_BYTES))
+        require_readable_version(path, "patients", content["version"], PATIENTS_VERSION)
+        patients = _SLIDES.validate_python(content["patients"])
+        # Version 1 kept no sizes, and only a slide that was found had an ending.
+        if content["version"] == 1:
+            names = (name for own in patients.values() for name in own)
+            return _Table(patients, dict.fromkeys(e for e in names if slide_id(e) != e))
+        return _Table(patients, _SIZES.validate_python(content["sizes"]))
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise UfcmilError(
+            f"{path}: the list of patients is damaged. Move it away, and load their table again."
+        ) from error

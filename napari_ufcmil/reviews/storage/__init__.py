@@ -1,0 +1,1 @@
+"""How reviews are stored: one log of events for each writer, beside the slide."""

@@ -1,0 +1,146 @@
+"""The folders that hold reviews, and what the names of their files say."""
+
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ...base.errors import UfcmilError
+from ...base.locations import REVIEWS, folders_for
+from ...base.private import DATA
+from ...slide.deep_zoom.files import walk_past_tiles
+from ..reads import CONSENSUS, NAMELESS
+from .log_format import LOG_SUFFIX, out_of_reach
+
+_OWNER = rf"(?:\.(?P<owner>by-[0-9a-f]{{8}}|{CONSENSUS}))?"
+_LOG = re.compile(rf"(?P<digest>[0-9a-f]{{16}}){_OWNER}\.[0-9a-f]{{12}}.*\{LOG_SUFFIX}")
+_RELEASED = re.compile(rf"(?P<slide>.+?)\.(?P<digest>[0-9a-f]{{8}}){_OWNER}\.json", re.DOTALL)
+# Some disks tell a folder's time of change only to the nearest two seconds.
+_TICK_SECONDS = 2.5
+
+
+class Filed(NamedTuple):
+    """A review's file, with what its name says. Only a released one names its `slide`."""
+
+    path: Path
+    digest: str  # the start of the slide's
+    owner: str
+    slide: str = ""
+
+
+# Files by the first eight digits of their slide's digest.
+Listing = dict[str, list[Filed]]
+
+
+class FolderIndex:
+    """The files of reviews in an opened folder and below it, in the outbox, and beside its slides.
+
+    One thread refreshes it, and any may read it. `problems` are the folders that cannot be listed.
+    """
+
+    def __init__(self, root: Path | None = None) -> None:
+        self.files: Listing = {}
+        self.problems: list[str] = []
+        # Each folder of reviews, with the folder of slides that it belongs to.
+        self.homes: dict[Path, Path] = {}
+        self._stamps: dict[Path, float | None] = {}
+        self._listings: dict[Path, Listing] = {}
+        self.include([root, *slide_folders_below(root)] if root else [])
+        self.refresh()
+
+    @property
+    def slide_folders(self) -> set[Path]:
+        return set(self.homes.values())
+
+    @property
+    def owners(self) -> set[str]:
+        """Who has a review in the opened folder."""
+        files = (filed for each in self.files.values() for filed in each)
+        return {filed.owner for filed in files if filed.path.parent in self.homes}
+
+    def include(self, slide_folders: Iterable[Path]) -> None:
+        new = set(slide_folders) - self.slide_folders
+        places = {each: home for home in new for each in folders_for(home / "any", REVIEWS)}
+        self.homes = self.homes | places
+
+    def refresh(self) -> set[str]:
+        """List the folders that have changed, and return the keys of all files in those."""
+        changed, problems = set[str](), []
+        for folder in (outbox(), *self.homes):
+            if (stamp := folder_stamp(folder)) != self._stamps.get(folder):
+                try:
+                    files = listing(folder)
+                except UfcmilError as error:
+                    problems.append(str(error))
+                    continue
+                changed.update(files, self._listings.get(folder, ()))
+                self._listings[folder], self._stamps[folder] = files, stamp
+        if changed:
+            merged: Listing = {}
+            for key, own in (each for files in self._listings.values() for each in files.items()):
+                merged.setdefault(key, []).extend(own)
+            self.files = merged
+        self.problems = problems
+        return changed
+
+
+def log_name(digest: str, owner: str, writer: str) -> str:
+    """A log's name without its ending. It has no user's text, and so is never too long."""
+    return ".".join(filter(None, (digest[:16], owner, writer)))
+
+
+def outbox() -> Path:
+    """Where this computer keeps logs until they lie beside their slides."""
+    return DATA.path / REVIEWS / "outbox"
+
+
+def slide_folders_below(root: Path) -> list[Path]:
+    """The folders in and below one that have a folder of reviews."""
+    return [parent.parent for parent, _ in walk_past_tiles(root) if parent.name == REVIEWS]
+
+
+def folder_stamp(folder: Path) -> float | None:
+    """A number that changes whenever a file in a folder is saved; None if there is no folder."""
+    try:
+        changed = folder.stat().st_mtime
+    except OSError:
+        return None
+    now = time.time()
+    return now if abs(now - changed) < _TICK_SECONDS else changed
+
+
+def listing(folder: Path) -> Listing:
+    """List a folder anew only if it has changed, since each of thousands of slides asks."""
+    stamp = folder_stamp(folder)
+    try:
+        return {} if stamp is None else _listing(folder, stamp)
+    except (NotADirectoryError, FileNotFoundError):
+        return {}
+    except OSError as error:
+        raise UfcmilError(out_of_reach(folder, error)) from error
+
+
+@lru_cache(maxsize=64)
+def _listing(folder: Path, stamp: float) -> Listing:
+    return _parsed(folder, tuple(os.listdir(folder)))  # noqa: PTH208 (thousands of paths are slow)
+
+
+@lru_cache(maxsize=8)
+def _parsed(folder: Path, names: Iterable[str]) -> Listing:
+    files = defaultdict(list)
+    for name in sorted(names):
+        if filed := _filed(folder, name):
+            files[filed.digest[:8]].append(filed)
+    return dict(files)
+
+
+@lru_cache(maxsize=2**16)
+def _filed(folder: Path, name: str) -> Filed | None:
+    if name.startswith("._") or not (said := _LOG.fullmatch(name) or _RELEASED.fullmatch(name)):
+        return None
+    slide, owner = said.groupdict().get("slide", ""), said["owner"] or NAMELESS
+    return Filed(folder / name, said["digest"], owner, slide)

@@ -1,0 +1,166 @@
+"""The review that a reader has open, with everyone else's of that slide."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from ...base.errors import UfcmilError
+from ...slide.finding import slide_digest
+from ..events import Event, EventId, difference, review_with
+from ..merging import Merger
+from ..reads import CONSENSUS, NAMELESS, Read, login_name, owner_of, typed_patient, typed_scale
+from ..review import Change, Review
+from .folders import Filed
+from .saver import OwnLog
+from .store import ReviewStore, Stored
+
+
+def time_now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+class ReviewLog:
+    """One reader's review of one slide, or the `consensus` as that reader edits it.
+
+    `others` are the slide's other reviews. `problems` are the files of this review that cannot be
+    read, and `others_problems` the rest.
+    """
+
+    def __init__(
+        self, store: ReviewStore, slide: Path, reader: str, consensus: bool = False
+    ) -> None:
+        self._store, self.slide, self.reader = store, slide, reader
+        self.owner = CONSENSUS if consensus else owner_of(reader)
+        self.digest = slide_digest(slide)
+        self._events: dict[EventId, Event] = {}
+        self._merger = Merger()
+        self._local: list[Filed] = []
+        self._latest = 0
+        self.review = Review()
+        self.others: tuple[Read, ...] = ()
+        self.problems: tuple[str, ...] = ()
+        self.others_problems: tuple[str, ...] = ()
+        store.sightings.look_up(self.owner, self.digest)
+        self.take(self.look_again())
+
+    @property
+    def reads(self) -> tuple[Read, ...]:
+        """Everyone's reviews, with her own if she has begun one."""
+        return (*[Read(self.owner, self.review)] * bool(self._events), *self.others)
+
+    @property
+    def nameless(self) -> Review | None:
+        """The slide's review of version 1, unless the reader has taken it over."""
+        earlier = (each.review for each in self.others if each.owner == NAMELESS)
+        return None if self.review.taken_over else next(earlier, None)
+
+    @property
+    def others_patient(self) -> str:
+        return typed_patient(self.others)
+
+    @property
+    def scale(self) -> Review:
+        """The review whose typed scale applies to hers."""
+        return typed_scale(self.review, self.others)
+
+    @property
+    def sighted(self) -> bool:
+        """Whether the reader has been shown a model's or a colleague's answer for the slide."""
+        seen = self.review.sighted or self._store.sightings.has(self.owner, self.digest)
+        return seen or self.owner == CONSENSUS
+
+    @property
+    def unsaved(self) -> bool:
+        """Whether no disk would take a change."""
+        return any(log.unsaved for log in self._own_logs)
+
+    @property
+    def only_here(self) -> bool:
+        """Whether a change could be saved only on this computer."""
+        names = tuple(log.name for log in self._own_logs)
+        earlier = (e for e in self._local if not e.path.name.startswith(names))
+        refused = any(log.share_error and not log.unsaved for log in self._own_logs)
+        return refused or any(filed.owner == self.owner for filed in earlier)
+
+    @property
+    def shared(self) -> bool:
+        """Whether she has a review, and all of it lies beside the slide."""
+        written = all(log.shared == len(log.events) for log in self._own_logs)
+        return bool(self._events) and written and not self.only_here
+
+    @property
+    def _own_logs(self) -> list[OwnLog]:
+        return [log for log in self._store.saver.logs_of(self.digest) if log.owner == self.owner]
+
+    def slide_was_replaced(self) -> bool:
+        """Whether another scan has taken the slide's name. One out of reach does not count."""
+        try:
+            return slide_digest(self.slide) != self.digest
+        except UfcmilError:
+            return False
+
+    def look_again(self, afresh: bool = True) -> Stored:
+        """Everyone's events as they are now. Any thread may ask."""
+        return self._store.read(self.slide, self.digest, afresh)
+
+    def take(self, stored: Stored) -> bool:
+        """Catch up with what other windows have saved, and say whether there was anything."""
+        before = self.review, self.others, self.problems, self.others_problems, self.only_here
+        self._take_own(stored.events.get(self.owner, {}))
+        if stored.begun < self._latest:  # a slow reading must not undo a later one
+            return self.review != before[0]
+        self._latest = stored.begun
+        self.others = tuple(each for each in stored.reads if each.owner != self.owner)
+        self.problems = tuple(stored.problems.get(self.owner, ()))
+        others = (own for owner, own in stored.problems.items() if owner != self.owner)
+        self.others_problems = tuple(problem for own in others for problem in own)
+        self._local = stored.local
+        now = self.review, self.others, self.problems, self.others_problems, self.only_here
+        return now != before
+
+    def share_left_over(self) -> None:
+        """Put beside the slide what earlier windows could save only on this computer."""
+        for filed in self._local:
+            self._store.saver.share_left_over(self.slide, self.digest, filed)
+
+    def note_sighting(self) -> None:
+        """Record that a model's or a colleague's answer for the slide is on the screen."""
+        self._store.sightings.note(self.owner, self.digest)
+
+    def note_own_answer(self) -> None:
+        """Record that the reader's own answer, if she has one, is on the screen."""
+        if self.review.has_findings:
+            self._store.sightings.note_own_answer(self.digest)
+
+    def update(self, change: Change) -> None:
+        """Apply a change at once, and have it saved. It replaces only what this window has seen."""
+        log = self._store.saver.log_for(self.slide.absolute(), self.digest, self.owner)
+        self._take_own({event.id: event for event in log.events})
+        self._store.sightings.look_up(self.owner, self.digest)
+        # She begins at the scale that she was shown, and keeps it.
+        first = self.review if self._events else replace(self.review, mpp=self.scale.mpp)
+        added, removed = difference(self.review, after := change(first))
+        if not (added or removed):
+            return
+        event = Event(
+            log.writer,
+            len(log.events) + 1,
+            time_now(),
+            self.reader,
+            login_name(),
+            {writer: n for writer, n in self._merger.seen.items() if writer != log.writer},
+            self.sighted or after.sighted,
+            review_with(added),
+            review_with(removed),
+        )
+        self._events[event.id] = event
+        self._merger.add(event)
+        self.review = self._merger.review()
+        self._store.saver.append(log, event)
+
+    def _take_own(self, events: dict[EventId, Event]) -> None:
+        """Add events. Those that were read once stay, even while their disk is away."""
+        if not events.keys() <= self._events.keys():
+            self._events = events | self._events
+            self._merger = Merger(self._events.values())
+            self.review = self._merger.review()

@@ -1,0 +1,157 @@
+"""The files of a review: logs, and the whole reviews that earlier releases saved."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from stat import S_ISREG
+from typing import Any, NamedTuple
+
+import shapely
+from pydantic import TypeAdapter
+
+from ...base import limits
+from ...base.container import NewerFormatError, require_readable_version
+from ...base.errors import UfcmilError, some_of
+from ...base.files import text_digest
+from ...slide.scale import is_plausible
+from ..events import Event
+from ..review import Review
+
+REVIEW_VERSION, LOG_SUFFIX = 4, ".jsonl"
+_EVENT, _REVIEW = TypeAdapter(Event), TypeAdapter(Review)
+_KEPT_FILES = 2**16
+_MALFORMED = (UfcmilError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class Contents(NamedTuple):
+    """What could be read of a file. `slide` is the slide's name when the file was written."""
+
+    slide: str = ""
+    events: tuple[Event, ...] = ()
+    problem: str = ""
+
+
+class _UnreadableError(Exception):
+    """A file cannot be read, for the cause that is its message."""
+
+
+def log_text(slide: str, events: Iterable[Event]) -> str:
+    header = {"kind": "review", "version": REVIEW_VERSION, "slide": slide}
+    lines = (header, *(_EVENT.dump_python(each, exclude_defaults=True) for each in events))
+    return "".join(json.dumps(line, allow_nan=False) + "\n" for line in lines)
+
+
+def read_review_file(path: Path) -> Contents:
+    """Read a file, unless it is as it was. Of a damaged log, every sound line counts."""
+    try:
+        stat = path.stat()
+        if not S_ISREG(stat.st_mode) or stat.st_size > limits.REVIEW_BYTES:
+            return Contents(problem=_damaged(path, "it is too large, or no plain file"))
+        return _read(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    except FileNotFoundError:  # it has just been moved beside its slide
+        return Contents()
+    except OSError as error:
+        return Contents(problem=out_of_reach(path, error))
+
+
+def out_of_reach(path: Path, error: OSError) -> str:
+    way_out = (
+        "Ask its owner to let you read it."
+        if isinstance(error, PermissionError)
+        else "Check its disk."
+    )
+    return f"{path}: this review cannot be read ({error.strerror}). {way_out}"
+
+
+@lru_cache(maxsize=_KEPT_FILES)
+def _read(path: Path, stamp: tuple[int, ...]) -> Contents:
+    data = path.read_bytes()
+    first, *lines = (data.splitlines() or [b""]) if path.suffix == LOG_SUFFIX else [data]
+    try:
+        with _parsing():
+            header = json.loads(first)
+            if header["kind"] != "review" or not isinstance(slide := header.get("slide", ""), str):
+                raise ValueError(header["kind"])
+            require_readable_version(path, "review", header["version"], REVIEW_VERSION)
+            events = [] if path.suffix == LOG_SUFFIX else [_sound(_released(header))]
+    except NewerFormatError as error:
+        return Contents(problem=str(error))
+    except _UnreadableError as error:
+        return Contents(problem=_damaged(path, str(error)))
+    problem = ""
+    for number, line in enumerate(lines, 2):
+        try:
+            with _parsing():
+                events += [_sound(_EVENT.validate_python(json.loads(line)))] if line.strip() else []
+        except _UnreadableError as error:
+            problem = problem or _damaged(path, f"in line {number}, {error}")
+    return Contents(slide, tuple(events), problem)
+
+
+@contextmanager
+def _parsing() -> Iterator[None]:
+    try:
+        yield
+    except NewerFormatError:
+        raise
+    except (*_MALFORMED, shapely.errors.ShapelyError) as error:
+        raise _UnreadableError("it is damaged, or another kind of file") from error
+
+
+def _released(content: dict[str, Any]) -> Event:
+    """The migration of versions 1 to 3: the whole review is one event."""
+    fields = dict(content["review"])
+    fields["sign_outs"] = list(filter(None, [fields.pop("signed", None)]))
+    if content["version"] == 1:  # it did not record what was in sight, and its viewer hid nothing
+        fields["sighted"] = True
+    review = _REVIEW.validate_python(fields)
+    writer = text_digest(review.saved or content)[:12]
+    return Event(
+        writer, 1, review.saved, review.reader, sighted=review.sighted, added=review, released=True
+    )
+
+
+def _sound(event: Event) -> Event:
+    if event.at or not event.released:
+        datetime.fromisoformat(event.at)
+    for review in (event.added, event.removed):
+        if fault := _fault_in(review):
+            raise _UnreadableError(fault)
+    return event
+
+
+def _fault_in(review: Review) -> str:
+    drawn = [*review.strokes, *(each for signed in review.sign_outs for each in signed.outlines)]
+    outlines = shapely.from_wkt([*review.regions, *(each.wkt for each in drawn)])
+    pictured = (each.pictures for signed in review.sign_outs for each in signed.slides)
+    times = [each.at for each in review.history] + [each.at for each in review.sign_outs]
+    offered = review.classes.names if review.classes else ()
+    faults = {
+        "a time lacks its zone": not all(datetime.fromisoformat(each).tzinfo for each in times),
+        "a region has no area": not all(
+            each.geom_type.endswith("Polygon") and each.area > 0 for each in outlines
+        ),
+        "an outline crosses itself": not shapely.is_valid(outlines[len(review.regions) :]).all(),
+        "a picture is not a part of the slide": not all(
+            1 <= side <= limits.SLIDE_SIDE_PX
+            for left, top, right, bottom in chain(review.pictures, *pictured)
+            for side in (right - left, bottom - top, abs(left) + 1, abs(top) + 1)
+        ),
+        f"its verdict “{review.verdict}” is not one of its choices: {some_of(offered)}": (
+            offered and review.verdict not in (None, *offered)
+        ),
+        "it has both a verdict and the answer “unsure”": review.verdict and review.unsure,
+        "its scale is not plausible": review.mpp is not None and not is_plausible(review.mpp),
+    }
+    return next((fault for fault, holds in faults.items() if holds), "")
+
+
+def _damaged(path: Path, cause: str) -> str:
+    return (
+        f"{path}: this review cannot be read whole ({cause}), and is left as it is. "
+        "Restore it from a backup, or move it away."
+    )

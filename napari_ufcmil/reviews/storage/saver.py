@@ -1,0 +1,199 @@
+"""Writing logs off the caller's thread: first to this computer's outbox, then beside the slide.
+
+A log has one writer, and each save replaces its file by a longer one, so nothing needs a lock.
+"""
+
+import logging
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from ...base.errors import UfcmilError
+from ...base.files import write_text
+from ...base.locations import REVIEWS, takes_files, write_shared
+from ..events import Event
+from .folders import Filed, log_name, outbox
+from .log_format import LOG_SUFFIX, log_text, read_review_file
+
+# Each save writes a whole file, so a long one is left, and a new one begun.
+_LONGEST_LOG = 2**20
+# A file of the outbox that is younger may be one that another window is about to share.
+_LEFT_SECONDS = 2
+
+
+class _Worker:
+    """Runs jobs in order, on a thread that lasts while there are any."""
+
+    def __init__(self, daemon: bool) -> None:
+        self._daemon, self._running = daemon, False
+        self._jobs: dict[object, Callable[[], object]] = {}
+        self._lock = threading.Lock()
+
+    def submit(self, key: object, job: Callable[[], object]) -> None:
+        """Add a job, unless one with that key is still waiting."""
+        with self._lock:
+            self._jobs.setdefault(key, job)
+            if not self._running:
+                threading.Thread(target=self._run, name="ufcmil-save", daemon=self._daemon).start()
+                self._running = True
+
+    def wait(self, seconds: float | None) -> None:
+        self.submit(done := threading.Event(), done.set)
+        done.wait(seconds)
+
+    def _run(self) -> None:
+        while job := self._next():
+            try:
+                job()
+            except Exception:
+                logging.getLogger("ufcmil").exception("Unexpected error")
+
+    def _next(self) -> Callable[[], object] | None:
+        with self._lock:
+            self._running = bool(self._jobs)
+            return self._jobs.pop(next(iter(self._jobs))) if self._jobs else None
+
+
+# A network disk that hangs must neither hold up the outbox nor keep the program from ending.
+_LOCAL, _SHARED = _Worker(daemon=False), _Worker(daemon=True)
+
+
+@dataclass(eq=False)
+class OwnLog:
+    """The events of one writer. `kept` counts those in the outbox, and `shared` those beside it."""
+
+    slide: Path
+    digest: str
+    owner: str
+    writer: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    outbox: Path = field(default_factory=outbox)
+    events: list[Event] = field(default_factory=list)
+    kept: int = 0
+    shared: int = 0
+    size: int = 0
+    keep_error: str = ""
+    share_error: str = ""
+
+    @property
+    def name(self) -> str:
+        return log_name(self.digest, self.owner, self.writer)
+
+    @property
+    def on_disk(self) -> bool:
+        return max(self.kept, self.shared) == len(self.events)
+
+    @property
+    def unsaved(self) -> bool:
+        """Whether neither place would take it."""
+        return bool(self.keep_error and self.share_error) and not self.on_disk
+
+    def kept_at(self, events: int) -> Path:
+        # Its content never changes, so that any window may share it and then delete it.
+        return self.outbox / f"{self.name}-{events}{LOG_SUFFIX}"
+
+
+class Saver:
+    """One window's logs. `on_saved` is called on another thread after each attempt to save."""
+
+    def __init__(self) -> None:
+        self._logs: dict[str, list[OwnLog]] = {}
+        self.on_saved: Callable[[], object] = lambda: None
+
+    @property
+    def logs(self) -> list[OwnLog]:
+        return [log for logs in list(self._logs.values()) for log in logs]
+
+    def logs_of(self, digest: str) -> Sequence[OwnLog]:
+        return self._logs.get(digest, ())
+
+    def log_for(self, slide: Path, digest: str, owner: str) -> OwnLog:
+        """The log that takes the next event of a review."""
+        logs = self._logs.setdefault(digest, [])
+        for log in logs:
+            if (log.slide, log.owner) == (slide, owner) and log.size < _LONGEST_LOG:
+                return log
+        logs.append(OwnLog(slide, digest, owner))
+        return logs[-1]
+
+    def append(self, log: OwnLog, event: Event) -> None:
+        log.events.append(event)
+        _LOCAL.submit(log, partial(self._keep, log))
+
+    def retry(self) -> None:
+        """Try again with whatever is not yet beside its slide."""
+        for log in self.logs:
+            if log.shared < len(log.events):
+                _LOCAL.submit(log, partial(self._keep, log))
+
+    def flush(self, seconds: float | None = None) -> None:
+        """Wait for all that was asked for; for the slides' disk, at most so many seconds."""
+        _LOCAL.wait(None)
+        _SHARED.wait(seconds)
+        _LOCAL.wait(None)
+
+    def share_left_over(self, slide: Path, digest: str, filed: Filed) -> None:
+        """Put beside a slide what an earlier window could keep only on this computer."""
+        if not any(filed.path.name.startswith(log.name) for log in self.logs_of(digest)):
+            _SHARED.submit(filed.path, partial(_share_left_over, slide, digest, filed))
+
+    def later(self, key: object, job: Callable[[], object]) -> None:
+        """Run a job that writes to this computer's own disk."""
+        _LOCAL.submit(key, job)
+
+    def _keep(self, log: OwnLog) -> None:
+        events, before = log.events[:], log.kept
+        if len(events) > max(log.kept, log.shared):
+            try:
+                write_text(log.kept_at(len(events)), log_text(str(log.slide), events))
+                log.kept, log.keep_error = len(events), ""
+                _remove(log.kept_at(before))
+            except UfcmilError as error:
+                log.keep_error = str(error)
+        _SHARED.submit(log, partial(self._share, log))
+
+    def _share(self, log: OwnLog) -> None:
+        if len(events := log.events[:]) > log.shared:
+            log.size = len(text := log_text(log.slide.name, events))
+            try:
+                _write_beside(log.slide, log.name + LOG_SUFFIX, text)
+                log.shared, log.share_error = len(events), ""
+                _LOCAL.submit((log, "clear"), partial(_clear_outbox, log))
+            except UfcmilError as error:
+                log.share_error = str(error)
+        self.on_saved()
+
+
+def _clear_outbox(log: OwnLog) -> None:
+    if log.kept <= log.shared:
+        _remove(log.kept_at(log.kept))
+
+
+def _share_left_over(slide: Path, digest: str, filed: Filed) -> None:
+    with suppress(UfcmilError, OSError):  # it is tried again while the slide is listed
+        contents, name = read_review_file(filed.path), filed.path.name
+        if contents.problem or time.time() - filed.path.stat().st_mtime < _LEFT_SECONDS:
+            return
+        if filed.slide:
+            name = log_name(digest, filed.owner, contents.events[0].writer) + LOG_SUFFIX
+        if not (slide.parent / REVIEWS / name).exists():
+            _write_beside(slide, name, log_text(slide.name, contents.events))
+        if not filed.slide:  # a released file stays as it is
+            filed.path.unlink()
+
+
+def _write_beside(slide: Path, name: str, text: str) -> None:
+    # Where a network disk is not mounted, its empty folder would take the file, and then hide it.
+    if not (takes_files(slide.parent) and os.path.exists(slide)):  # noqa: PTH110 (never raises)
+        raise UfcmilError(f"{slide.parent}: is read-only, or no longer holds the slide.")
+    write_shared(slide.parent / REVIEWS / name, text)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()

@@ -1,1 +1,0 @@
-"""Where and how analyses run: in a batch, on a cluster, or beside the viewer."""

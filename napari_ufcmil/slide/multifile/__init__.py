@@ -1,0 +1,1 @@
+"""Slides that consist of several files, and which files belong to each."""

@@ -1,0 +1,98 @@
+"""Which of a folder's DICOM files make up one slide."""
+
+import warnings
+from collections import defaultdict
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...base.files import change_stamp
+from .zarr_folder import is_zarr
+
+DICOM_SUFFIXES = (".dcm", ".dicom")
+_WHOLE_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"
+_TOTAL_ROWS = 0x00480007
+
+
+class Series(NamedTuple):
+    """A DICOM slide: its pyramid's `scans`, finest first, and `others` such as the label."""
+
+    scans: tuple[Path, ...] = ()
+    others: tuple[Path, ...] = ()
+    damaged: tuple[Path, ...] = ()
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (*self.scans, *self.others, *self.damaged)
+
+
+class _Member(NamedTuple):
+    series: str
+    is_scan: bool
+    order: tuple[int, str]
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether a file is DICOM: by its ending, or by its content if it has none."""
+    if path.name.startswith("."):
+        return False
+    if path.suffix.lower() in DICOM_SUFFIXES:
+        return path.is_file()
+    if (path.suffix and not path.suffix[1:].isdigit()) or not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            return file.read(132)[128:] == b"DICM"
+    except OSError:
+        return False
+
+
+def series_in(folder: Path) -> list[Series]:
+    """A folder's series. A damaged file joins the only one, or else is one of its own."""
+    members, damaged = defaultdict(list), []
+    for path in sorted(filter(is_dicom, folder.iterdir())):
+        try:
+            if member := _member(path, change_stamp(path)):
+                members[member.series].append((member.order, member.is_scan, path))
+        except Exception:  # pydicom has no exception type of its own
+            damaged.append(path)
+    found = [
+        Series(
+            tuple(path for _, is_scan, path in sorted(files) if is_scan),
+            tuple(path for _, is_scan, path in sorted(files) if not is_scan),
+        )
+        for files in members.values()
+    ]
+    if len(found) == 1:
+        return [found[0]._replace(damaged=tuple(damaged))]
+    return [*found, *(Series(damaged=(path,)) for path in damaged)]
+
+
+def series_of(path: Path) -> Series | None:
+    """A folder's only series, or the one that a file belongs to."""
+    if path.is_dir():
+        found = [] if is_zarr(path) else series_in(path)
+        return found[0] if len(found) == 1 else None
+    if not is_dicom(path):
+        return None
+    return next((series for series in series_in(path.parent) if path in series.files), None)
+
+
+def read_header(path: Path, last_tag: int) -> Any:
+    """Read the start of a DICOM file, since the rest can take seconds to parse."""
+    from pydicom.filereader import read_partial  # slow to import, and seldom needed
+
+    with path.open("rb") as file:
+        return read_partial(file, lambda tag, *_, **__: tag > last_tag)
+
+
+@lru_cache(maxsize=2**16)
+def _member(path: Path, stamp: str) -> _Member | None:
+    with warnings.catch_warnings(action="ignore"):
+        header = read_header(path, _TOTAL_ROWS)
+        if header.file_meta.MediaStorageSOPClassUID != _WHOLE_SLIDE_IMAGE:
+            return None
+        # Not by name, so that a renamed series keeps its digests.
+        area = header.TotalPixelMatrixColumns * header.TotalPixelMatrixRows
+        order = (-area, str(header.SOPInstanceUID))
+        return _Member(str(header.SeriesInstanceUID), header.ImageType[2] == "VOLUME", order)

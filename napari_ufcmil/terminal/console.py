@@ -1,0 +1,151 @@
+"""How both commands talk: messages and progress on standard error, errors without a traceback."""
+
+import io
+import logging
+import re
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from importlib import metadata
+from typing import Annotated
+
+import rich.progress
+import typer
+from rich.console import Console
+
+from ..base.errors import UfcmilError, unworded
+from ..base.progress import Progress
+from ..base.waiting import cancel_reads
+from ..uncertainty.slide_rules import SlideRule
+from .options import option
+
+SOME_FAILED, UNUSABLE, INTERRUPTED = 1, 2, 130
+_LOG_EVERY_SECONDS = 20
+_LEVELS = {logging.WARNING: ("Warning: ", "yellow"), logging.ERROR: ("Error: ", "red")}
+
+_log = logging.getLogger("ufcmil")
+
+
+RuleOption = Annotated[
+    SlideRule | None,
+    option("What the verdict promises. Default: the model's own, or class-conditional."),
+]
+
+# Markup stays off: file names and labels are users' text.
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def new_app(description: str) -> typer.Typer:
+    app = typer.Typer(
+        help=f"{description} For research; not a medical device.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.callback()(_before_any_command)
+    return app
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"napari-ufcmil {metadata.version('napari-ufcmil')}")
+        raise typer.Exit
+
+
+def _before_any_command(
+    version: Annotated[
+        bool, option("Show the version and exit.", "--version", callback=_show_version)
+    ] = False,
+) -> None:
+    pass
+
+
+def printable(text: str) -> str:
+    """Replace control characters, so that no file's or class's name steers the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+
+
+def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
+    """Run a command. This is the one place where its errors are shown."""
+    _log.handlers, _log.propagate = [_Messages()], False
+    _log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has µ and α
+    try:
+        with _interruptible():
+            app(arguments)
+    except UfcmilError as error:
+        _log.error(error)
+        sys.exit(UNUSABLE)
+    except OSError as error:
+        _log.error(unworded(error))
+        sys.exit(UNUSABLE)
+    except MemoryError:
+        _log.error("Memory ran out. Close other programs and run it again: it carries on.")
+        sys.exit(UNUSABLE)
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            _log.info("Interrupted. What is finished is kept: run the same command to carry on.")
+        raise
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Let Ctrl-C end the reads of other threads too, since the command would wait for them."""
+
+    def interrupt(*_: object) -> None:
+        cancel_reads()
+        raise KeyboardInterrupt
+
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not usual or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Show a bar with the time left for each stage; in a log file, a line now and then."""
+    bars = rich.progress.Progress(
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TaskProgressColumn(),
+        rich.progress.TimeRemainingColumn(),
+        rich.progress.TextColumn("left"),
+        console=_console,
+        transient=True,
+        disable=not _console.is_terminal,
+        redirect_stdout=False,
+        speed_estimate_period=120,
+    )
+    task = bars.add_task("", total=None)
+    current, logged_at = "", time.monotonic()
+
+    def update(stage: str, done: float, total: float) -> None:
+        nonlocal task, current, logged_at
+        if stage != current:
+            bars.remove_task(task)
+            task, current = bars.add_task(stage, total=total or None), stage
+        bars.update(task, completed=done)
+        if bars.disable and time.monotonic() - logged_at > _LOG_EVERY_SECONDS:
+            logged_at = time.monotonic()
+            if (left := bars.tasks[0].time_remaining) is not None:
+                _log.info(f"{stage}: {done / total:.0%}, {timedelta(seconds=left)} left")
+
+    with bars:
+        yield update
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix, style = _LEVELS.get(record.levelno, ("", None))
+        _console.print(prefix + printable(record.getMessage()), style=style)

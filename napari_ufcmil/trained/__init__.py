@@ -1,1 +1,0 @@
-"""A trained model: its card, its file, its guided zoom and their migrations."""
