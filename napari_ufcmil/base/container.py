@@ -20,7 +20,7 @@ from .files import atomic_path, require_size
 Header = TypeVar("Header")
 Content = TypeVar("Content")
 Arrays = dict[str, np.ndarray]
-# Brings a header, as JSON, from the version before up to its own, in place.
+# Changes a header, as parsed JSON, in place.
 Migration = Callable[[dict[str, Any]], None]
 
 # safetensors orders several metadata keys at random; one key keeps files byte-identical.
@@ -32,15 +32,16 @@ _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
 class Format(Generic[Header]):
     """A kind of stored file, whose header is a dataclass.
 
-    `migrations` has a step for each version after the first. They run as a file is read, so that
-    no other code meets an old header.
+    `migrations` maps (old version, new version) to the step from one release to the next. The
+    steps run as a file is read, so that no other code meets an old header. A file of a version
+    from which no step leads is refused.
     """
 
     kind: str
     version: int
     header_type: type[Header]
     way_out: str
-    migrations: Mapping[int, Migration] = field(default_factory=dict)
+    migrations: Mapping[Any, Migration] = field(default_factory=dict)
     most_bytes: int | None = None
 
     @cached_property
@@ -67,7 +68,9 @@ class Format(Generic[Header]):
         try:
             with safetensors.safe_open(path, "np") as file:
                 envelope = json.loads(file.metadata()[_METADATA_KEY])
-                self._check_kind_and_version(path, envelope)
+                if envelope["kind"] != self.kind:
+                    raise self.damaged(path, f"it is a {envelope['kind']} file")
+                migrations = self._migrations_from(envelope["version"], path)
                 arrays = {name: file.get_tensor(name) for name in list(file.keys())}
             sound = checksum(content := envelope["content"], arrays) == envelope["sha256"]
         except OSError as error:
@@ -77,8 +80,8 @@ class Format(Generic[Header]):
         if not sound:
             raise self.damaged(path, "its content does not match its checksum")
         try:
-            for version in range(envelope["version"] + 1, self.version + 1):
-                self.migrations[version](content)
+            for migrate in migrations:
+                migrate(content)
             return self._adapter.validate_python(content), arrays
         except (UfcmilError, ArithmeticError, *_MALFORMED) as error:
             raise self.damaged(path, "its settings are not valid") from error
@@ -86,10 +89,20 @@ class Format(Generic[Header]):
     def damaged(self, path: Path, cause: str) -> UfcmilError:
         return UfcmilError(f"{path}: not a usable {self.kind} file: {cause}. {self.way_out}")
 
-    def _check_kind_and_version(self, path: Path, envelope: dict[str, Any]) -> None:
-        if envelope["kind"] != self.kind:
-            raise self.damaged(path, f"it is a {envelope['kind']} file")
-        require_readable_version(path, self.kind, envelope["version"], self.version)
+    def _migrations_from(self, version: int, path: Path) -> list[Migration]:
+        require_readable_version(path, self.kind, version, self.version)
+        pairs = {(k - 1, k) if isinstance(k, int) else k: v for k, v in self.migrations.items()}
+        steps = {old: (new, migrate) for (old, new), migrate in pairs.items()}
+        migrations, reached = [], version
+        while reached != self.version:
+            if reached not in steps:
+                raise UfcmilError(
+                    f"{path}: this {self.kind} file has format version {version}, which this "
+                    f"release does not read. {self.way_out}"
+                )
+            reached, migrate = steps[reached]
+            migrations.append(migrate)
+        return migrations
 
 
 def adding(**values: Any) -> Migration:
