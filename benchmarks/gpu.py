@@ -21,10 +21,12 @@ import numpy as np
 import safetensors.torch
 import timm
 import torch
-from mosaic_slides import REGION_PX, write_scan
 from PIL import Image
-from speed import Timing, baseline, predict, processor, timed, write_task
 
+sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it also runs as a script
+
+from benchmarks.common.mosaic_slides import REGION_PX, write_scan
+from benchmarks.common.timing import Timing, baseline, predict, processor, timed, write_task
 from napari_ufcmil.base.device import choose_device, fastest_precision
 from napari_ufcmil.base.files import write_text
 from napari_ufcmil.base.progress import silent

@@ -1,9 +1,7 @@
 """The small-lesion benchmark's mosaics, from patches of flat colour."""
 
-import importlib
 import io
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +9,7 @@ import shapely
 from PIL import Image
 from scipy import ndimage
 
+from benchmarks.common import node_mosaics
 from napari_ufcmil.slide.slide import open_slide
 
 COUNT = 80
@@ -18,13 +17,7 @@ NORMAL, TUMOUR = (230, 160, 200), (90, 40, 140)
 
 
 @pytest.fixture
-def node_mosaics(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    return importlib.import_module("node_mosaics")
-
-
-@pytest.fixture
-def patches(node_mosaics, tmp_path):
+def patches(tmp_path):
     """A patch's first feature is 1 for tumour."""
     names = np.array([f"{('normal', 'tumour')[n % 2]}/{n}.jpg" for n in range(COUNT)])
     with zipfile.ZipFile(tmp_path / "train.zip", "w") as archive:
@@ -38,7 +31,7 @@ def patches(node_mosaics, tmp_path):
 
 
 @pytest.mark.parametrize(("form", "one_focus"), [("round", True), ("scattered", False)])
-def test_every_other_mosaic_has_3_to_200_tumour_patches(node_mosaics, patches, form, one_focus):
+def test_every_other_mosaic_has_3_to_200_tumour_patches(patches, form, one_focus):
     mosaics = node_mosaics.draw_mosaics(patches, 40, 32, form, 0, "train")
     assert not any(mosaic.lesion.any() for mosaic in mosaics[::2])
     assert all(3 <= mosaic.lesion.sum() <= 200 for mosaic in mosaics[1::2])
@@ -46,7 +39,7 @@ def test_every_other_mosaic_has_3_to_200_tumour_patches(node_mosaics, patches, f
     assert (max(foci) == 1) == one_focus
 
 
-def test_bag_slide_file_and_outline_have_the_lesion_in_one_place(node_mosaics, patches, tmp_path):
+def test_bag_slide_file_and_outline_have_the_lesion_in_one_place(patches, tmp_path):
     mosaic = node_mosaics.draw_mosaics(patches, 2, 16, "scattered", 0, "test")[1]
     cohort = node_mosaics.as_cohort([mosaic])
     bag = cohort.bag(cohort.members[0])

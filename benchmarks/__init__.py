@@ -1,0 +1,1 @@
+"""The measurements behind the figures in the manual. `python -m benchmarks` lists them."""

@@ -1,0 +1,1 @@
+"""Benchmarks of what the models find and of what their guarantees deliver."""

@@ -1,0 +1,139 @@
+"""What rejections alone remove on the atlas's slides, beside the carcinoma that they cost."""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.common.atlas import BIOPSIES, CARCINOMA, CLEAN, EPITHELIUM, AtlasSlide, read_atlas
+from benchmarks.common.atlas_figures import Scored
+from napari_ufcmil.base.progress import silent
+from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
+from napari_ufcmil.model.taught import Head, log_odds
+from napari_ufcmil.results.places import find_places
+from napari_ufcmil.results.result import ModelRecord, Result
+from ufcmil_train.cohort.annotations.grid import LesionGrid
+from ufcmil_train.teaching.lessons import Lesson
+from ufcmil_train.teaching.teacher import Start, Teacher
+
+FEWEST_PATCHES = 10
+COLUMNS = (
+    "carcinoma kept on other slides",
+    "on the worst of them",
+    "all painted there, worst slide",
+    "carcinoma kept on the same slide",
+    "rejected removed",
+    "other alarms removed, same slide",
+    "alarms removed, other slides",
+)
+
+
+class Case:
+    """A slide as the untaught model sees it. Arrays have a row for each finest patch."""
+
+    def __init__(self, slide: AtlasSlide, teacher: Teacher) -> None:
+        self.slide, self._teacher = slide, teacher
+        self.seen = seen = teacher.see(slide.path, None, silent)
+        assert teacher.start.model
+        about = (seen.slide, ModelRecord("", ""), teacher.start.model.card)
+        logits = seen.scores.patch_logits
+        result = Result(
+            *about, seen.scores.level_logits, (), tree=seen.bag.tree, patch_logits=logits
+        )
+        scored, finest = Scored(slide, result), seen.bag.tree[-1]
+        self.scores, self.painted = result.patch_scores(-1), scored.painted()
+        self.places = find_places(finest, self.scores).grid[*finest.cells[finest.tissue].T]
+        self.carcinoma = self.painted & (scored.share(CARCINOMA) > 0.5)
+        benign = scored.share(CLEAN) + scored.share(EPITHELIUM)
+        # The outlines are partial, so what is painted outside all of them may be carcinoma too.
+        self.suspect = self.painted & (benign == 0) & (slide.label == "tumour")
+        self.alarms = self.painted & ((benign > 0.5) | (slide.label != "tumour")) & ~self.carcinoma
+
+    def lesson(self, rejected: np.ndarray) -> Lesson:
+        clean = self.seen.bag.tree[-1].to_grid(1.0 * rejected, 0)
+        return self._teacher.lesson(self.seen, self.slide.case, LesionGrid(0 * clean, clean))
+
+    def still_painted(self, head: Head, rejected: np.ndarray | None) -> np.ndarray:
+        """Rejections raise no patch, so on other slides only the painted ones need scoring."""
+        bag = self.seen.bag
+        if rejected is None:
+            bag = bag.only((*bag.usable[:-1], self.painted))
+        return log_odds(head.applied(bag, *self.seen.scores, 0)[1][-1], 0) > 0
+
+
+Rejections = dict[Case, np.ndarray]
+
+
+def choices(cases: Sequence[Case]) -> Iterator[tuple[str, Rejections]]:
+    benign = [each for each in cases if each.slide.label != "tumour"]
+    alarmed = [each for each in benign if each.painted.any()]
+    for each in benign:
+        around = each.seen.bag.tree[-1].neighbours()[np.argsort(-each.scores)[:3]]
+        yield "3 circles on a benign slide", {each: np.isin(range(len(each.scores)), around)}
+    for each in alarmed:
+        yield "3 places on a benign slide", {each: each.alarms & (each.places <= 3)}
+        yield "all places on a benign slide", {each: each.alarms}
+    yield "all places on all benign slides", {each: each.alarms for each in alarmed}
+    for each in cases:
+        if each not in benign and each.alarms.sum() >= FEWEST_PATCHES:
+            yield "benign tissue on a carcinoma slide", {each: each.alarms}
+
+
+def figures(
+    teacher: Teacher,
+    cases: Sequence[Case],
+    rejections: Rejections,
+    fold: int | None,
+    unguarded: bool,
+) -> list[float]:
+    """The shares that `COLUMNS` names. With a `fold`, only its carcinoma is counted."""
+    head = teacher.head([case.lesson(rejected) for case, rejected in rejections.items()])
+    if unguarded:
+        head = replace(head, guard=None)
+    left = {e: e.still_painted(head, rejections.get(e)) for e in cases if e.painted.any()}
+    own = [each for each in left if each in rejections]
+    others = [each for each in left if each not in rejections]
+    tested = [each for each in others if fold in (None, each.slide.fold)]
+
+    def kept(parts: Sequence[np.ndarray]) -> float:
+        return np.concatenate(parts).mean() if any(map(len, parts)) else np.nan
+
+    def worst(parts: Sequence[np.ndarray]) -> float:
+        return min(each.mean() for each in parts if len(each) >= FEWEST_PATCHES)
+
+    carcinoma = [left[each][each.carcinoma] for each in tested]
+    return [
+        kept(carcinoma),
+        worst(carcinoma),
+        worst([left[each][each.suspect] for each in tested]),
+        kept([left[each][each.carcinoma] for each in own]),
+        1 - kept([left[each][each.painted & rejections[each]] for each in own]),
+        1 - kept([left[each][each.alarms & ~rejections[each]] for each in own]),
+        1 - kept([left[each][each.alarms] for each in others]),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("atlas", type=Path, help="holds the staged slides/ and labels.csv")
+    parser.add_argument("--model", type=Path, default=LYMPH_NODE)
+    parser.add_argument("--fold", type=int, help="the fold that the model has not learned from")
+    parser.add_argument("--store", type=Path, help="a feature store")
+    parser.add_argument("--unguarded", action="store_true", help="let rejections lower anything")
+    options, cpu = parser.parse_args(), torch.device("cpu")
+    start = Start.of_model(model_path(options.model), cpu, None)
+    teacher = Teacher(start, cpu, FeatureStore(options.store))
+    cases = [Case(each, teacher) for each in read_atlas(options.atlas) if each.name not in BIOPSIES]
+    rows = defaultdict(list)
+    for name, rejections in choices(cases):
+        rows[name].append(figures(teacher, cases, rejections, options.fold, options.unguarded))
+    for name, trials in rows.items():
+        print(f"{name}, {len(trials)} trials")
+        for column, values in zip(COLUMNS, np.transpose(trials), strict=True):
+            if len(known := values[~np.isnan(values)]):
+                print(f"  {column}: mean {known.mean():.1%}, lowest {known.min():.1%}")

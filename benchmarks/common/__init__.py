@@ -1,0 +1,1 @@
+"""The public data, mosaics and timers that several benchmarks share."""

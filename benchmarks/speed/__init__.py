@@ -1,0 +1,1 @@
+"""Benchmarks of time, memory and recovery from interruptions."""

@@ -1,0 +1,82 @@
+"""How soon the map mends after a stroke, in the window, on a mosaic of about 20,000 patches.
+
+It needs a display. A pause is the longest time between two turns of the window's loop.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from benchmarks.common.mosaic_slides import ocelot_regions, write_scan
+from benchmarks.common.timing import processor
+from benchmarks.speed.worklist import open_window
+from napari_ufcmil.reviews.strokes import Kind
+
+_TICK_MS, _STROKES, _CORNERS = 5, 12, 25
+
+
+def wait_until(done: Callable[[], bool]) -> list[float]:
+    """Run the window until something is so, and return the times of its turns."""
+    from qtpy.QtCore import QEventLoop, QTimer
+
+    loop, ticks = QEventLoop(), []
+
+    def tick() -> None:
+        ticks.append(time.perf_counter())
+        if done():
+            loop.quit()
+
+    timer = QTimer(interval=_TICK_MS, timeout=tick)
+    timer.start()
+    loop.exec()
+    timer.stop()
+    return ticks
+
+
+def draw(panel: Any, kind: Kind, centre: np.ndarray, radius: float) -> tuple[float, float]:
+    """Finish a stroke on the Shapes layer, and return the time to mend and the longest pause."""
+    panel.drawing.use(kind)
+    wait_until(lambda: not panel.running)
+    circle = shapely.Point(centre[::-1]).buffer(radius, _CORNERS)
+    before, start = panel.session.viewed.taught, time.perf_counter()
+    panel.drawing.pen.layer.add_polygons(shapely.get_coordinates(circle)[:-1])
+    ticks = wait_until(lambda: panel.session.viewed.taught is not before or not panel.running)
+    panel.window().repaint()
+    return time.perf_counter() - start, np.diff([start, *ticks]).max()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="OCELOT's folder")
+    parser.add_argument("--model", type=Path, help="Default: none.")
+    parser.add_argument("--mm2", type=float, default=175, help="of tissue")
+    options = parser.parse_args()
+    print(processor())
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ |= {"UFCMIL_CACHE": f"{scratch}/cache", "UFCMIL_DATA": f"{scratch}/data"}
+        regions, size = ocelot_regions(options.data), (50_000, 40_000)
+        slide = write_scan(Path(scratch, "a.svs"), regions, options.mm2, 20, size)
+        viewer, panel = open_window()
+        panel.form.model.line_edit.value = str(options.model or "lymph-node")
+        panel.open(slide)
+        wait_until(lambda: not panel.running)
+        finest, random = panel.session.result.tree[-1], np.random.default_rng(0)
+        if not options.model:
+            panel.form.model.line_edit.value = ""
+        corners, seconds = finest.boxes()[finest.tissue, :2], []
+        for n in range(_STROKES):
+            where = (random.choice(corners), random.uniform(2, 12) * finest.size_base_px)
+            seconds.append(draw(panel, (Kind.LESION, Kind.NOT_LESION)[n % 2], *where))
+        mended, pauses = np.transpose(seconds[1:])  # the first alone may give no map
+        print(
+            f"{len(corners):,} finest patches: the map mends in {np.median(mended):.2f} s, at most "
+            f"{mended.max():.2f} s; pause {np.median(pauses):.2f} s, at most {pauses.max():.2f} s"
+        )
+        viewer.close()
