@@ -24,12 +24,12 @@ from .cohort.cohort import Cohort, LabelledSlide, Member
 from .cohort.extraction import extracted
 from .cohort.intake import Intake
 from .cohort.options import Sources
+from .cohort.splitting.diagnoses import DiagnosedSlide, DiagnosedSplits, split_diagnosed
 from .evaluation.predictions import Predictions
 from .fitting.fit import fit_model
 from .fitting.learner import Fit
 from .fitting.recipe import Recipe
-from .process.client import Comparison, Improve, Verdicts
-from .process.diagnoses import Deal, Diagnosed, deal
+from .process.messages import ImproveRequest, ModelComparison, VerdictCounts
 from .recalibration import recalibrated
 from .teaching.live import LiveTeacher
 from .teaching.strokes import stroke_grid
@@ -39,28 +39,28 @@ _log = logging.getLogger("ufcmil")
 RECIPE = Recipe()
 
 
-def improve(request: Improve, progress: Progress) -> Comparison:
+def improve(request: ImproveRequest, progress: Progress) -> ModelComparison:
     """Write the new model, and compare it with the old one on patients that were held back."""
-    course, live = request.course, LiveTeacher.of(request.course)
+    inputs, live = request.inputs, LiveTeacher.of(request.inputs)
     require_writable(request.path.parent)
     before = live.start.model
-    model = live.model(course.lessons, progress) if course.lessons else before
+    model = live.model(inputs.outlined, progress) if inputs.outlined else before
     cohort, slides = _cohort(request, live, progress)
     card = model.card if model else None
-    dealt = deal(slides, request.classes, card, course.lessons, request.trains)
-    if dealt.alpha is None:
+    split = split_diagnosed(slides, request.classes, card, inputs.outlined, request.trains)
+    if split.alpha is None:
         raise UfcmilError(
             f"Too few patients are left: {len(cohort.left_out)} slides cannot be read, and "
-            f"{len(dealt.learned)} are of patients that the model has learned from. Diagnose more."
+            f"{len(split.learned)} are of patients that the model has learned from. Diagnose more."
         )
     members = {member.slide_id: member for member in cohort.members}
-    splits = {name: [members[each.name] for each in part] for name, part in dealt.splits.items()}
+    splits = {name: [members[each.name] for each in part] for name, part in split.splits.items()}
     if request.trains:
         fit = Fit(cohort, splits["train"], splits["validation"], RECIPE, live.device, progress)
-        model = _trained(fit, live.start, dealt)
+        model = _trained(fit, live.start, split)
     assert model
     rule = choose_rule(model.card, None)
-    after = recalibrated(model, cohort, splits["calibration"], dealt.alpha, rule, progress)
+    after = recalibrated(model, cohort, splits["calibration"], split.alpha, rule, progress)
     test, old = splits["test"], None
     if before and not any(is_among(e.fingerprint, before.card.calibrated_on) for e in test):
         old = _verdicts(before, cohort, test, progress)
@@ -68,12 +68,14 @@ def improve(request: Improve, progress: Progress) -> Comparison:
     after.save(request.path)
     assert after.card.calibration
     promise = slide_promise(after.card.calibration, cohort.classes)
-    return Comparison(old, new, len(test), len({each.patient_id for each in test}), promise, [])
+    return ModelComparison(
+        old, new, len(test), len({each.patient_id for each in test}), promise, []
+    )
 
 
 def _cohort(
-    request: Improve, live: LiveTeacher, progress: Progress
-) -> tuple[Cohort, list[Diagnosed]]:
+    request: ImproveRequest, live: LiveTeacher, progress: Progress
+) -> tuple[Cohort, list[DiagnosedSlide]]:
     """Encode the slides, and return those that can be used, each with its fingerprint."""
     pipeline, folder = live.start.pipeline, request.slides[0].slide.path.parent
     sources = Sources(folder, folder, encoder_weights=live.start.weights)
@@ -96,7 +98,7 @@ def _cohort(
     return replace(cohort, left_out=left_out, generated_tissue=generated, credit=credit), usable
 
 
-def _labelled(diagnosed: Diagnosed, tiling: Tiling, intake: Intake) -> LabelledSlide:
+def _labelled(diagnosed: DiagnosedSlide, tiling: Tiling, intake: Intake) -> LabelledSlide:
     marked, annotation = diagnosed.slide, ""
     if marked.strokes and diagnosed.label != intake.classes.negative:
         with open_slide(marked.path, marked.mpp) as slide:
@@ -107,9 +109,9 @@ def _labelled(diagnosed: Diagnosed, tiling: Tiling, intake: Intake) -> LabelledS
     return LabelledSlide(*facts, annotation=annotation, exhaustive=marked.exhaustive)
 
 
-def _trained(fit: Fit, start: Start, dealt: Deal) -> Bundle:
+def _trained(fit: Fit, start: Start, split: DiagnosedSplits) -> Bundle:
     model = fit_model(fit)
-    for each in (*dealt.splits["train"], *dealt.splits["validation"]):
+    for each in (*split.splits["train"], *split.splits["validation"]):
         if each.slide.patient:
             record_patient(patient_digest(each.slide.patient), [each.fingerprint])
     slides = set(model.card.fitted_on)
@@ -122,7 +124,7 @@ def _trained(fit: Fit, start: Start, dealt: Deal) -> Bundle:
 
 def _verdicts(
     model: Bundle, cohort: Cohort, members: Sequence[Member], progress: Progress
-) -> Verdicts:
+) -> VerdictCounts:
     scored, calibration = score_slides(model, cohort, members, progress), model.card.calibration
     probabilities = np.array([each.probabilities for each in scored])
     labels = np.array([each.label for each in scored])
@@ -133,4 +135,4 @@ def _verdicts(
     wrong, negative = decided & (verdicts != labels), verdicts == cohort.classes.negative
     kinds = (decided & ~wrong, ~decided, wrong & negative, wrong & ~negative)
     counts = (int(each.sum()) for each in (*kinds, probabilities.argmax(1) == labels))
-    return Verdicts(calibration.alpha if calibration else None, *counts)
+    return VerdictCounts(calibration.alpha if calibration else None, *counts)

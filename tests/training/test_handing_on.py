@@ -12,7 +12,7 @@ from napari_ufcmil.base.progress import silent
 from napari_ufcmil.model.card import MODEL_FORMAT, export_model
 from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.reviews.strokes import Kind, Stroke
-from ufcmil_train.process.diagnoses import Marked
+from ufcmil_train.cohort.splitting.diagnoses import OutlinedSlide
 from ufcmil_train.teaching.live import LiveTeacher
 
 RELEASED = Path(__file__).parents[1] / "formats/v12/model.ufcmil"
@@ -32,7 +32,7 @@ def account(model_file, tmp_path, monkeypatch):
 
 def taught(model, path, *patients):
     slides = [
-        Marked(
+        OutlinedSlide(
             write_tiff(path.parent / f"{n}.tiff", slide_pixels("tumour", n)), None, each, STROKES
         )
         for n, each in enumerate(patients)

@@ -19,7 +19,7 @@ from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.model.taught import log_odds
 from napari_ufcmil.reviews.strokes import Kind, Stroke
 from ufcmil_train.cohort.annotations.grid import LesionGrid
-from ufcmil_train.process.diagnoses import Marked
+from ufcmil_train.cohort.splitting.diagnoses import OutlinedSlide
 from ufcmil_train.teaching.head import fit_head, held_out
 from ufcmil_train.teaching.lessons import Lesson
 from ufcmil_train.teaching.live import LiveTeacher
@@ -114,7 +114,7 @@ def test_the_guard_is_its_dense_definition(seed):
 def test_a_model_keeps_its_lesion_and_its_guard_when_it_is_taught(model_file, tmp_path, kind):
     path = write_tiff(tmp_path / "a.tiff", slide_pixels("tumour", 700))
     live, marked = LiveTeacher(model_file, "cpu", None), [Stroke.around(kind, box(*LESION_BOX))]
-    taught = live.model([Marked(path, strokes=tuple(marked))], silent)
+    taught = live.model([OutlinedSlide(path, strokes=tuple(marked))], silent)
     taught.save(saved := tmp_path / "model.ufcmil")
     loaded, bag = load_bundle(saved, CPU), live.teacher.see(path, None, silent).bag
     np.testing.assert_allclose(*(m.score(bag).patch_logits[-1] for m in (loaded, taught)), 1e-5)
@@ -138,7 +138,9 @@ def test_the_included_model_keeps_a_real_metastasis_after_rejections(public_data
     benign = [row for row in read_csv(ocelot / "labels.csv") if row["label"] == "normal"][::3]
     everything = (Stroke.around(Kind.NOT_LESION, box(0, 0, 1024, 1024)),)
     rejected = [
-        Marked(ocelot / f"slides/{row['slide_id']}.jpg", float(row["mpp"]), strokes=everything)
+        OutlinedSlide(
+            ocelot / f"slides/{row['slide_id']}.jpg", float(row["mpp"]), strokes=everything
+        )
         for row in benign
     ]
     live = LiveTeacher(model_path(Path(LYMPH_NODE)), "cpu", None)

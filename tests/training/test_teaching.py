@@ -34,9 +34,14 @@ from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.reviews.strokes import Kind, Stroke
 from ufcmil_train.cohort.annotations.grid import Frame, LesionGrid
+from ufcmil_train.cohort.splitting.diagnoses import (
+    DiagnosedSlide,
+    OutlinedSlide,
+    diagnoses_needed,
+    split_diagnosed,
+)
 from ufcmil_train.improving import improve
-from ufcmil_train.process.client import Course, Improve
-from ufcmil_train.process.diagnoses import Diagnosed, Marked, deal, needed
+from ufcmil_train.process.messages import ImproveRequest, TeachingInputs
 from ufcmil_train.teaching.head import fit_head, held_out
 from ufcmil_train.teaching.lessons import MOST_EXAMPLES, Lesson
 from ufcmil_train.teaching.strokes import stroke_grid
@@ -232,11 +237,13 @@ def test_her_corrections_are_calibrated_on_other_patients_and_bad_slides_are_lef
     slides = []
     for n in range(13):
         path = write_tiff(tmp_path / f"{n}.tiff", slide_pixels(CLASSES.names[n % 2], 600 + n))
-        slides.append(Diagnosed(str(n), Marked(path, None, f"p{n % 11}"), n % 2))
+        slides.append(DiagnosedSlide(str(n), OutlinedSlide(path, None, f"p{n % 11}"), n % 2))
     slides[12].slide.path.write_bytes(b"broken")
     lesson = slides[11].slide._replace(strokes=(LESION, CLEAN))  # of the same patient as slide 0
-    course = Course(model_file, "cpu", None, (lesson,))
-    comparison = improve(Improve(course, tuple(slides), CLASSES, False, tmp_path / "m"), silent)
+    inputs = TeachingInputs(model_file, "cpu", None, (lesson,))
+    comparison = improve(
+        ImproveRequest(inputs, tuple(slides), CLASSES, False, tmp_path / "m"), silent
+    )
     card = load_bundle(tmp_path / "m", CPU).card
     assert (len(card.taught), card.calibration.patients, comparison.patients) == (1, (4, 4), 2)
     assert (sum(comparison.after[1:5]), comparison.after.likeliest_right) == (2, 2)
@@ -245,26 +252,28 @@ def test_her_corrections_are_calibrated_on_other_patients_and_bad_slides_are_lef
 
 def test_the_patients_needed_by_hand():
     # 19, 9 and 4 set the thresholds, and a quarter of all are held back.
-    assert [needed(alpha, False) for alpha in (0.05, 0.1, 0.2)] == [25, 11, 5]
+    assert [diagnoses_needed(alpha, False) for alpha in (0.05, 0.1, 0.2)] == [25, 11, 5]
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(0, 1)), max_size=120), st.booleans())
 def test_no_patient_is_in_two_splits_and_none_that_taught_sets_a_threshold(rows, trains):
     slides = [
-        Diagnosed(str(n), Marked(Path(str(n)), None, f"P{p}"), label)
+        DiagnosedSlide(str(n), OutlinedSlide(Path(str(n)), None, f"P{p}"), label)
         for n, (p, label) in enumerate(rows)
     ]
-    dealt = deal(slides, CLASSES, None, [Marked(Path("elsewhere"), None, " p0")], trains)
-    patients = {name: {each.patient for each in part} for name, part in dealt.splits.items()}
+    split = split_diagnosed(
+        slides, CLASSES, None, [OutlinedSlide(Path("elsewhere"), None, " p0")], trains
+    )
+    patients = {name: {each.patient for each in part} for name, part in split.splits.items()}
     assert sum(map(len, patients.values())) == len(set().union(*patients.values()))
     assert "p0" not in patients["calibration"] | patients["test"] | patients["validation"]
-    if dealt.alpha:
-        assert sum(map(len, dealt.splits.values())) == len(slides) - len(dealt.learned) * (
+    if split.alpha:
+        assert sum(map(len, split.splits.values())) == len(slides) - len(split.learned) * (
             not trains
         )
         for label in (0, 1):
             calibrated = {
-                each.patient for each in dealt.splits["calibration"] if each.label == label
+                each.patient for each in split.splits["calibration"] if each.label == label
             }
-            assert (len(calibrated) + 1) * dealt.alpha >= 1
+            assert (len(calibrated) + 1) * split.alpha >= 1

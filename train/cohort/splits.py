@@ -15,7 +15,7 @@ from napari_ufcmil.uncertainty.ranks import patients_needed
 
 from .cohort import Labelled, Slide
 from .options import Splitting
-from .sites import deal_sites
+from .splitting.sites import deal_sites
 
 SPLITS = ("train", "validation", "calibration", "test")
 OTHER_SITES = (

@@ -9,23 +9,23 @@ from napari_ufcmil.base.child import Say, serve
 from napari_ufcmil.base.errors import unworded
 
 from ..teaching.live import LiveTeacher
-from .client import Improve, SaveTaught, Step, Teach
+from .messages import ImproveRequest, SaveRequest, TeachRequest, TrainingProgress
 
 _MOST_WARNINGS = 10**6
 
 
-def _answer(say: Say, request: Teach | SaveTaught | Improve) -> object:
+def _answer(say: Say, request: TeachRequest | SaveRequest | ImproveRequest) -> object:
     def progress(stage: str, done: float, total: float) -> None:
-        say(Step(stage, done, total))
+        say(TrainingProgress(stage, done, total))
 
     try:
-        if isinstance(request, Teach):
-            for note in LiveTeacher.of(request.course).mend(request, progress):
+        if isinstance(request, TeachRequest):
+            for note in LiveTeacher.of(request.inputs).mend(request, progress):
                 say(note)
             return None
-        if isinstance(request, SaveTaught):
-            course = request.course
-            LiveTeacher.of(course).model(course.lessons, progress).save(request.path)
+        if isinstance(request, SaveRequest):
+            inputs = request.inputs
+            LiveTeacher.of(inputs).model(inputs.outlined, progress).save(request.path)
             return request.path
         from ..improving import improve
 

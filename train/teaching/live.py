@@ -14,8 +14,8 @@ from napari_ufcmil.model.model import Bundle
 from napari_ufcmil.slide.finding import slide_stamp
 
 from ..cohort.annotations.grid import Frame
-from ..process.client import Course, Mended, Teach, Tested
-from ..process.diagnoses import Marked
+from ..cohort.splitting.diagnoses import OutlinedSlide
+from ..process.messages import CorrectedResult, HeldOutFigures, TeachingInputs, TeachRequest
 from .lessons import Lesson
 from .strokes import stroke_grid
 from .teacher import Seen, Start, Teacher
@@ -28,31 +28,35 @@ class LiveTeacher:
         self.device = choose_device(device)
         self.start = Start.of_model(model, self.device, weights) if model else Start.included()
         self._seen: dict[object, Seen] = {}
-        self._lessons: dict[tuple[Marked, str], Lesson] = {}
+        self._lessons: dict[tuple[OutlinedSlide, str], Lesson] = {}
 
     @classmethod
-    def of(cls, course: Course) -> "LiveTeacher":
-        stamp = change_stamp(course.model) if course.model and course.model.is_file() else None
-        return _kept(course.model, course.device, course.weights, stamp)
+    def of(cls, inputs: TeachingInputs) -> "LiveTeacher":
+        stamp = change_stamp(inputs.model) if inputs.model and inputs.model.is_file() else None
+        return _kept(inputs.model, inputs.device, inputs.weights, stamp)
 
     @cached_property
     def teacher(self) -> Teacher:
         return Teacher(self.start, self.device, FeatureStore())
 
-    def mend(self, request: Teach, progress: Progress) -> Iterator[Mended | Tested]:
+    def mend(
+        self, request: TeachRequest, progress: Progress
+    ) -> Iterator[CorrectedResult | HeldOutFigures]:
         teacher, seen = self.teacher, self._see(request.slide, progress)
-        lessons, problems = self._learn(request.course.lessons, progress)
+        lessons, problems = self._learn(request.inputs.outlined, progress)
         if lacking := teacher.lacking(lessons):
-            yield Mended(None, lacking, problems)
+            yield CorrectedResult(None, lacking, problems)
         else:
-            yield Mended(teacher.result(seen, lessons, teacher.head(lessons)), "", problems)
-            yield Tested(teacher.held_out(lessons, progress))
+            yield CorrectedResult(
+                teacher.result(seen, lessons, teacher.head(lessons)), "", problems
+            )
+            yield HeldOutFigures(teacher.held_out(lessons, progress))
         if request.ahead:
             with suppress(SlideError):  # it is reported if that slide is opened
                 ahead = request.ahead
                 teacher.prepare(ahead.path, ahead.mpp, lambda *_: progress("", 0, 0))
 
-    def model(self, marked: Sequence[Marked], progress: Progress) -> Bundle:
+    def model(self, marked: Sequence[OutlinedSlide], progress: Progress) -> Bundle:
         lessons, problems = self._learn(marked, progress)
         if problems:
             raise UfcmilError(f"Not all outlines can be taught. {problems[0]}")
@@ -61,7 +65,7 @@ class LiveTeacher:
         return self.teacher.model(lessons, progress)
 
     def _learn(
-        self, marked: Sequence[Marked], progress: Progress
+        self, marked: Sequence[OutlinedSlide], progress: Progress
     ) -> tuple[list[Lesson], list[str]]:
         lessons, problems = {}, []
         for index, slide in enumerate(marked):
@@ -76,12 +80,12 @@ class LiveTeacher:
         self._lessons = lessons
         return [each for each in lessons.values() if len(each.targets)], problems
 
-    def _lesson(self, slide: Marked, seen: Seen) -> Lesson:
+    def _lesson(self, slide: OutlinedSlide, seen: Seen) -> Lesson:
         frame = Frame(seen.slide.size, seen.bag.tree[-1].size_base_px)
         grid = stroke_grid(slide.strokes, slide.exhaustive, frame)
         return self.teacher.lesson(seen, slide.patient, grid)
 
-    def _see(self, slide: Marked, progress: Progress) -> Seen:
+    def _see(self, slide: OutlinedSlide, progress: Progress) -> Seen:
         key = (slide.path, slide.mpp, _stamp(slide.path))
         seen = self._seen.pop(key, None) or self.teacher.see(slide.path, slide.mpp, progress)
         self._seen = dict([*self._seen.items()][-1:]) | {key: seen}

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from napari_ufcmil.base.errors import UfcmilError, some_of
 
-from .cohort import Slide
+from ..cohort import Slide
 
 _STARTS = 30
 # A part without some class costs more than any imbalance can.

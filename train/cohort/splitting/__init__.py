@@ -1,0 +1,1 @@
+"""Dividing patients into training, validation, calibration and test splits."""
