@@ -41,6 +41,9 @@ class Difference(NamedTuple):
 
     case: Case
     entry: Entry
+    entry_id: int
+    name: str
+    patient: str
     answers: dict[str, str]
     between_readers: bool
     consensus: str
@@ -79,7 +82,8 @@ def differences(cases: Sequence[Case]) -> list[Difference]:
             if readers and len((readers | {verdict}) - {"", NEEDS_REVIEW}) > 1:
                 settled = case.consensus.answers[n] if case.consensus else ""
                 answers |= {MODEL: verdict} if verdict else {}
-                found.append(Difference(case, entry, answers, entry in case.disputed, settled))
+                slide = (case, entry, entry.id, entry.name, case.patient)
+                found.append(Difference(*slide, answers, entry in case.disputed, settled))
     return sorted(found, key=lambda each: not each.between_readers)
 
 

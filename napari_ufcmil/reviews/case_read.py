@@ -71,6 +71,11 @@ class CaseRead:
         return replace(self, reviews=tuple(first))
 
     @cached_property
+    def without_opinions(self) -> "CaseRead":
+        """The read without the model's opinions that its sign-outs froze."""
+        return replace(self, reviews=tuple(each.without_opinions for each in self.reviews))
+
+    @cached_property
     def answered_at(self) -> str:
         return max(review.answered_at for review in self.reviews)
 

@@ -71,6 +71,7 @@ class Entry:
     listed: Listed | None = None  # in a table of patients
     thumbnail: np.ndarray | None = None
     stamp: str | None = None
+    id: int = field(default_factory=_REVISIONS.__next__)
     _looked_up: bool = False
     _unsaved: bool = False
     _revision: int = field(default_factory=_REVISIONS.__next__)
@@ -132,6 +133,10 @@ class Entry:
         if review.sign_outs and own is not typed_scale(Review(), self.reads):
             return own.mpp or self.file_mpp
         return self.scale
+
+    def copy(self) -> "Entry":
+        """A snapshot for another thread to read. It shares the review log."""
+        return replace(self)
 
     def rename(self, name: str) -> None:
         self._set(name=name)

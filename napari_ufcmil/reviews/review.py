@@ -118,6 +118,15 @@ class Review:
         return self if self.answer == self.blind_answer else self.answering(self.blind_answer)
 
     @property
+    def without_opinions(self) -> "Review":
+        """The review without the model's opinions that its sign-outs froze."""
+        return self._without_opinions if self.sign_outs else self
+
+    @cached_property
+    def _without_opinions(self) -> "Review":
+        return replace(self, sign_outs=tuple(replace(e, opinion=None) for e in self.sign_outs))
+
+    @property
     def state(self) -> ReviewState:
         if self.answer:
             return ReviewState.REVIEWED

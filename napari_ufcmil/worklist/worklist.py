@@ -56,6 +56,7 @@ class Worklist:
         self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
         self.problem = ""
         self._grouper = Grouper()
+        self._by_id: dict[int, Entry] = {}
 
     @property
     def card(self) -> ModelCard | None:
@@ -104,6 +105,10 @@ class Worklist:
         self.entries += (Entry(slide) for real, slide in new.items() if real not in listed)
         self._name_entries()
         self.read_patients()
+
+    def entry(self, entry_id: int) -> Entry | None:
+        """The entry with that id, if it is still listed."""
+        return self._by_id.get(entry_id)
 
     def copy(self) -> "Worklist":
         """The list as it is now, for another thread to read."""
@@ -244,7 +249,7 @@ class Worklist:
 
     def _name_entries(self) -> None:
         """Name each entry by its slide's id, or as much of its path as tells it apart."""
-        self.unlisted = None
+        self.unlisted, self._by_id = None, {entry.id: entry for entry in self.entries}
         self.store.index.include(entry.path.parent for entry in self.entries)
         names = distinct_names([entry.path for entry in self.entries])
         for entry, name in zip(self.entries, names, strict=True):

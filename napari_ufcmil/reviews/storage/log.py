@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 
 from ...base.errors import UfcmilError
@@ -13,6 +14,8 @@ from ..review import Change, Review
 from .folders import Filed
 from .saver import OwnLog
 from .store import ReviewStore, Stored
+
+_IDS = count(1)
 
 
 def time_now() -> str:
@@ -30,6 +33,7 @@ class ReviewLog:
         self, store: ReviewStore, slide: Path, reader: str, consensus: bool = False
     ) -> None:
         self._store, self.slide, self.reader = store, slide, reader
+        self.id = next(_IDS)
         self.owner = CONSENSUS if consensus else owner_of(reader)
         self.digest = slide_digest(slide)
         self._events: dict[EventId, Event] = {}
