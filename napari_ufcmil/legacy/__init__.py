@@ -1,1 +1,1 @@
-"""What the models of earlier releases need to give their scores. Nothing here is trained."""
+"""What the files of earlier releases need in order to open and to give the same answers."""

@@ -1,31 +1,44 @@
-"""Each version of the model format, as the step that brings the version before it up to date."""
+"""The migrations of a model card, as parsed JSON, from each released format to the next."""
 
 from dataclasses import asdict
 from typing import Any
 
 from ..base.container import adding
-from ..features.store import (
-    WITH_DETECTION,
-    WITH_FAINT_TISSUE,
-    WITH_IMPORTS,
-    WITH_READING,
-    WITH_TUNING,
-)
 from ..uncertainty.risk import LossCurve
-from ..uncertainty.sizes import estimated_range
+from .pipeline_format import FIRST_RELEASE_PIPELINE
+from .size_estimate import estimated_range
 
 
-def _states_votes_and_sizes(card: dict[str, Any]) -> None:
-    network, calibration = card["network"], card["calibration"]
-    network["finest_decides"] = network["architecture"] in ("ds-mil", "hag-mil", "graph")
-    # Patches that guided zoom passed over share their scores, which would spoil the estimate.
-    if calibration and not calibration["sizes"] and card["zoom"] == "full":
+def card_5_to_10(card: dict[str, Any]) -> None:
+    """State which level decides, and estimate the calibration slides' sizes."""
+    finest_decides = card["network"]["architecture"] in ("ds-mil", "hag-mil", "graph")
+    adding(
+        pipeline=FIRST_RELEASE_PIPELINE,
+        network={"finest_decides": finest_decides},
+        calibration={"sizes": None},
+        guided={"shares": []},
+        from_patches=False,
+        credit="",
+        distance_limit=None,
+    )(card)
+    # Patches that guided zoom skipped share their parent's score, which would spoil the estimate.
+    if (calibration := card["calibration"]) and card["zoom"] == "full":
         sizes = estimated_range(LossCurve(**calibration["flagged_area"]))
         calibration["sizes"] = sizes and asdict(sizes)
 
 
-def _names_its_network(card: dict[str, Any]) -> None:
-    """Released networks shared one set of settings. Each kind keeps only its own."""
+card_10_to_12 = adding(
+    taught=[],
+    fitted_patients=[],
+    calibrated_on=[],
+    training_slides=None,
+    calibration_slides=None,
+    calibration={"cases": None},
+)
+
+
+def card_12_to_13(card: dict[str, Any]) -> None:
+    """Tag the network's settings with its kind. In format 12, four fields together implied it."""
     network = card["network"]
     network["negative"] = card["classes"]["negative"]
     if network["architecture"] != "ufc-mil":
@@ -39,26 +52,8 @@ def _names_its_network(card: dict[str, Any]) -> None:
         network |= {"kind": "focal", "members": members, "hidden": network["width"] // members}
 
 
-CARD_STEPS = {
-    2: adding(
-        network={
-            "pooling": "conjunctive",
-            "activation": "elu",
-            "smoothing": 0.0,
-            "local_vote": "all",
-            "rescaled_maps": False,
-        },
-        calibration={"rule": "class-conditional", "flagged_area": {}},
-    ),
-    3: adding(guided=None, zoom="full"),
-    4: adding(network={"architecture": "ufc-mil", "position": "tnam"}, **WITH_IMPORTS),
-    5: adding(**WITH_FAINT_TISSUE),
-    6: adding(network={"negative": None}, calibration={"sizes": None}),
-    7: _states_votes_and_sizes,
-    8: adding(**WITH_DETECTION),
-    9: adding(from_patches=False, credit="", distance_limit=None, **WITH_TUNING),
-    10: adding(guided={"shares": []}, **WITH_READING),
-    11: adding(taught=[], fitted_patients=[], calibrated_on=[]),
-    12: adding(training_slides=None, calibration_slides=None, calibration={"cases": None}),
-    13: _names_its_network,
+CARD_STEPS = {n: adding() for n in range(2, 12)} | {
+    6: card_5_to_10,
+    12: card_10_to_12,
+    13: card_12_to_13,
 }

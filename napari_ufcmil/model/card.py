@@ -14,7 +14,7 @@ from ..base.container import Format
 from ..base.errors import UfcmilError
 from ..base.files import atomic_path
 from ..base.settings import Classes, Pipeline, Precision, Zoom
-from ..legacy.model_format import CARD_STEPS
+from ..legacy.model_format import card_5_to_10, card_10_to_12, card_12_to_13
 from ..legacy.settings import FocalSettings, LocalHeadSettings
 from ..networks.settings import BaselineSettings, BlankSettings, PaperSettings, UfcMilSettings
 from ..slide.fingerprint import is_among
@@ -260,7 +260,7 @@ MODEL_FORMAT = Format(
     13,
     ModelCard,
     "Choose the model.ufcmil that ufcmil-train wrote, or copy it again.",
-    CARD_STEPS,
+    {(5, 10): card_5_to_10, (10, 12): card_10_to_12, (12, 13): card_12_to_13},
     limits.MODEL_BYTES,
 )
 

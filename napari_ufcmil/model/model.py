@@ -18,10 +18,11 @@ from ..networks.catalogue import BASELINES
 from ..networks.network import LevelInput, Network
 from ..networks.settings import BaselineSettings
 from ..slide.tree import tissue_parents, unplaced_level
+from ..uncertainty.probability import lesion_probability, softmax
 from .build_network import new_network
 from .card import MODEL_FORMAT, ModelCard
 from .outliers import Known, Strangeness
-from .taught import Head
+from .taught import Head, log_odds
 from .zoom import ByTheMaps, ZoomRule, chosen_by, needs_a_closer_look
 
 _PROBES, _GUIDED, _LESION = "guide.probes", "guided.", "lesion.examples"
@@ -32,6 +33,14 @@ _MISFIT = "its weights do not fit its settings"
 class Scores(NamedTuple):
     level_logits: np.ndarray  # [levels, C]
     patch_logits: tuple[np.ndarray, ...]  # per level, [tissue patches, C]
+
+    def lesion_probability(self, negative: int) -> np.ndarray:
+        """Each finest patch's probability of any class but the `negative` one, `[N]`."""
+        return lesion_probability(softmax(self.patch_logits[-1]), negative)
+
+    def lesion_log_odds(self, negative: int) -> np.ndarray:
+        """Each finest patch's log-odds of any class but the `negative` one, `[N]`."""
+        return log_odds(self.patch_logits[-1], negative)
 
 
 @dataclass(frozen=True)

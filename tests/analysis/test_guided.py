@@ -320,7 +320,7 @@ def test_a_full_result_completes_a_guided_one_under_its_promise_and_outranks_it(
 
 
 def test_a_model_without_guided_zoom_says_why(model_file, slide, tmp_path, capsys):
-    old = Path(__file__).parents[1] / "formats" / "v2" / "model.ufcmil"
+    old = Path(__file__).parents[1] / "formats" / "v6" / "model.ufcmil"
     assert ufcmil("predict", slide.path, "--model", old, "--out", tmp_path, "--zoom", "guided") == 2
     assert "trained by an earlier release" in capsys.readouterr().err
     card, _ = MODEL_FORMAT.read(model_file)

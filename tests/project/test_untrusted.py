@@ -34,7 +34,7 @@ from napari_ufcmil.reports.wording.promises import all_promises
 from napari_ufcmil.results.maps import patch_maps
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
 from napari_ufcmil.slide.slide import open_slide
-from ufcmil_train.cohort.annotations.asap import read_asap
+from ufcmil_train.cohort.annotations.folder import read_outlines
 from ufcmil_train.cohort.labels import read_labels
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -66,7 +66,7 @@ def forge(source, target, place, value):
     return target
 
 
-MODEL = FORMATS / "v4" / "model.ufcmil"
+MODEL = FORMATS / "9f86e5d/guided/model.ufcmil"
 
 
 @settings(max_examples=int(os.environ.get("FORGERIES", 250)), derandomize=True, deadline=None)
@@ -81,7 +81,7 @@ def test_a_forged_model_is_refused_by_name_or_works(tmp_path_factory, place, val
         card = bundle.card
         assert all_promises(card.calibration, card.classes)
         assert model_facts(card)
-        scores = bundle.score(read_bag(FORMATS / "v1" / "bag.safetensors"))
+        scores = bundle.score(read_bag(FORMATS / "9f86e5d/local-head/bag.safetensors"))
         assert card.slide_probabilities(scores.level_logits).sum() == pytest.approx(1)
         return
     assert message.startswith(f"{path}: not a usable model file")
@@ -157,8 +157,8 @@ def test_a_model_file_names_no_slide_or_patient(model_file, cohort):
     ],
 )
 def test_a_result_whose_arrays_disagree_is_refused(tmp_path, name, change):
-    assert patch_maps(load_result(FORMATS / "v2"))
-    header, arrays = RESULT_FORMAT.read(FORMATS / "v2" / "result.safetensors")
+    assert patch_maps(load_result(FORMATS / "v6"))
+    header, arrays = RESULT_FORMAT.read(FORMATS / "v6" / "result.safetensors")
     RESULT_FORMAT.write(
         tmp_path / "result.safetensors", header, arrays | {name: change(arrays[name])}
     )
@@ -176,7 +176,7 @@ def test_entities_are_not_expanded_in_annotations_tables_or_slides(tmp_path):
     )
     (tmp_path / "a.xml").write_text(asap)
     with pytest.raises(UfcmilError, match="EntitiesForbidden"):
-        read_asap(tmp_path / "a.xml")
+        read_outlines(tmp_path / "a.xml")
 
     workbook = openpyxl.Workbook()
     for row in (("slide", "label"), ("a", "HERE")):

@@ -13,7 +13,6 @@ from napari_ufcmil.model.outliers import Known
 from napari_ufcmil.slide.tree import highest_below
 from napari_ufcmil.uncertainty.coreset import Coreset, fit_coreset
 from napari_ufcmil.uncertainty.familiarity import fit_reference, telling_channels, usual_limit
-from napari_ufcmil.uncertainty.probability import lesion_probability, softmax
 
 from ..cohort.bags import Bags
 from ..cohort.cohort import Member
@@ -122,4 +121,4 @@ def _lesion(bundle: Bundle, bags: Bags, member: Member, bag: Bag) -> np.ndarray:
         return np.zeros(len(bag.features[-1]), bool)
     if grid := bags.cohort.lesion_grid(member):
         return grid.shares(bag.tree, -1).is_lesion
-    return lesion_probability(softmax(bundle.score(bag).patch_logits[-1]), negative) > 0.5
+    return bundle.score(bag).lesion_probability(negative) > 0.5

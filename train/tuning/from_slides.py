@@ -17,7 +17,6 @@ from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.slide.slide import Slide, open_slide
 from napari_ufcmil.slide.tissue.detect import find_tree
 from napari_ufcmil.slide.tree import PatchTree
-from napari_ufcmil.uncertainty.probability import lesion_probability, softmax
 
 from ..cohort.annotations.grid import LesionGrid, read_grid
 from ..cohort.cohort import LabelledSlide
@@ -47,7 +46,7 @@ def guessed_grids(fit: Fit) -> dict[str, LesionGrid]:
     for member in fit.train:
         if member.label != negative and not member.annotation:
             bag = fit.cohort.bag(member)
-            lesion = lesion_probability(softmax(bundle.score(bag).patch_logits[-1]), negative)
+            lesion = bundle.score(bag).lesion_probability(negative)
             surest = lesion >= min(_SURELY_LESION, lesion.max())  # the slide has some lesion
             sides = (surest, ~surest & (lesion < _SURELY_CLEAN))
             on_grid = (bag.tree[-1].to_grid(side.astype(np.float32), 0) for side in sides)

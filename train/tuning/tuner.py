@@ -60,7 +60,7 @@ class Tuned:
     key: str
 
 
-_STEPS = {2: adding()}  # it may hold heads
+_STEPS = {(1, 2): adding()}  # the header is the same; version 2 may also hold heads
 TUNED_FORMAT = Format("tuned encoder", 2, Tuned, "Run `ufcmil-train run --tune` again.", _STEPS)
 
 
