@@ -279,6 +279,16 @@ class SlideView:
         return self._entry.state
 
     @property
+    def is_loading(self) -> bool:
+        """Whether its stored result and review are still to be looked up."""
+        return self._entry.state == State.NEW
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it is looked up, and has neither a result nor an error."""
+        return self._entry.state == State.WAITING
+
+    @property
     def error(self) -> SlideError | None:
         return self._entry.error
 
