@@ -1,6 +1,7 @@
-"""A user's text: read from a file, and compared."""
+"""Reading users' files, decoding their text, and comparing names."""
 
 import math
+import re
 import unicodedata
 from pathlib import Path
 from typing import NamedTuple
@@ -31,7 +32,30 @@ def plain(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
+def split_camel_case(name: str) -> str:
+    """Put a space between the words of a name such as "InvasiveTumor"."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+
+
+def decode_text(path: Path, data: bytes) -> str:
+    """Decode UTF-8, UTF-16 with its byte-order mark, or Windows-1252. Errors name `path`."""
+    # Judged by how the text looks, valid UTF-8 can lose to Windows-1252, and ids pass for noise.
+    # With a sample of one byte, only validity decides.
+    match = charset_normalizer.from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
+        preemptive_behaviour=False,
+    ).best()
+    if match is None or "\0" in str(match)[:2]:
+        raise UfcmilError(f"{path}: cannot be read as text. {OTHER_ENCODING}")
+    return str(match)
+
+
 def read_bytes(path: Path, most_bytes: int) -> bytes:
+    """Read a user's file whole, unless it is larger than `most_bytes`."""
     try:
         require_size(path, most_bytes, "Check the path, or save only what is needed.")
         return path.read_bytes()
