@@ -90,18 +90,17 @@ def locked(path: Path) -> Iterator[None]:
     marker = path.with_name(f".{path.name}.lock")
     lease = SoftFileLease(marker, lease_duration=_LEASE_SECONDS, timeout=_WAIT_SECONDS, mode=0o644)
     try:
-        with ExitStack() as stack:
+        with lease:
+            token = _lease.set(lease)
             try:
-                stack.enter_context(lease)
-            except Timeout:
-                if lease.owner:
-                    raise
-                lease.break_lock()  # only a lease expires, and this marker was left without one
-                stack.enter_context(lease)
-            stack.callback(_lease.reset, _lease.set(lease))
-            yield
+                yield
+            finally:
+                _lease.reset(token)
     except Timeout as error:
-        raise UfcmilError(f"{path}: another process is writing it. Try again later.") from error
+        raise UfcmilError(
+            f"{path}: another process is writing it. Try again later. If none is running, delete "
+            f"{marker}."
+        ) from error
     except OSError as error:
         raise _cannot_write(path, error) from error
 

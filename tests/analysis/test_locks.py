@@ -74,12 +74,12 @@ def test_a_killed_writer_is_not_waited_for_again(table):
 
 
 @pytest.mark.parametrize("marker", ["", "123\nanother-machine\n"])
-def test_a_marker_that_an_earlier_release_left_gives_way(table, marker, monkeypatch):
+def test_a_lock_file_that_never_expires_is_named_for_deletion(table, marker, monkeypatch):
     monkeypatch.setattr(files, "_WAIT_SECONDS", 0.1)
     table.with_name(".table.csv.lock").write_text(marker)
-    with locked(table):
+    with pytest.raises(UfcmilError, match=r"delete .*\.table\.csv\.lock"), locked(table):
         write_text(table, "next")
-    assert list(table.parent.iterdir()) == [table]
+    assert not table.exists()
 
 
 def test_a_folder_that_takes_no_files_fails_before_any_wait(table, monkeypatch):
