@@ -9,11 +9,11 @@ from scipy import ndimage
 from support import GLASS, PINK, TILING, slide_pixels, ufcmil, write_tiff
 
 from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.legacy import tissue as first_release
 from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue.detect import find_tissue, find_tree
-from napari_ufcmil.slide.tissue.first import _quartiles, first_tissue_mask
-from napari_ufcmil.slide.tissue.patches import patches_in
+from napari_ufcmil.slide.tissue.patches import classify_patches
 from napari_ufcmil.slide.tissue.unassessed import mask_warnings
 from napari_ufcmil.slide.tree import Obscured, build_tree
 
@@ -21,9 +21,14 @@ FIRST = Tiling(detection=1)  # of models before format 8
 EARLIER = Tiling(faint_stain=None, drop_ink=False, detection=1)  # of models before format 5
 
 
+def classify(pixels, cell_px, tiling):
+    method = first_release.classify_patches if tiling.detection == 1 else classify_patches
+    return method(pixels, cell_px, tiling)
+
+
 def found(pixels, tiling=Tiling()):  # noqa: B008
     """The patches of a thumbnail of 8 µm/px, each of 10 px, as grids of its own size."""
-    grids = patches_in(pixels.astype(np.uint8), 10, replace(tiling, patch_px=160))
+    grids = classify(pixels.astype(np.uint8), 10, replace(tiling, patch_px=160))
     return [grid.repeat(10, 0).repeat(10, 1) for grid in grids]
 
 
@@ -97,8 +102,8 @@ def test_ink_can_be_kept():
 
 def test_a_model_from_before_ink_was_dropped_keeps_its_own_tissue():
     pixels = marked((30, 60, 160), 0.9)
-    assert first_tissue_mask(pixels, 8, EARLIER)[250, 70]
-    assert first_tissue_mask(pixels, 8, FIRST)[250, [70, 250]].tolist() == [False, True]
+    assert first_release.tissue_mask(pixels, 8, EARLIER)[250, 70]
+    assert first_release.tissue_mask(pixels, 8, FIRST)[250, [70, 250]].tolist() == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +119,7 @@ def test_tissue_with_a_colour_near_ink_stays(colour, spread):
 
 def warnings_of(pixels, tiling):
     tiling = replace(tiling, mpps=(0.5,), patch_px=160)
-    tissue, obscured = patches_in(pixels, 10, tiling)
+    tissue, obscured = classify(pixels, 10, tiling)
     (finest,) = build_tree(tissue, tiling, 8, obscured)
     return " ".join(mask_warnings(pixels, pixels.shape[1::-1], 8, finest, tiling))
 
@@ -195,7 +200,7 @@ def test_real_ink_is_left_out_and_the_tissue_away_from_it_is_not(public_data):
     for number in (2, 54, 68):  # blue, black and green
         path = public_data / "pen" / f"thumbnail_{number:05}.jpg"
         pixels = np.asarray(Image.open(path))[:640, :800]
-        mask, _ = patches_in(pixels, 8, Tiling((10.0,), 16))
+        mask, _ = classify(pixels, 8, Tiling((10.0,), 16))
         mask, (red, green, _) = mask.repeat(8, 0).repeat(8, 1), np.moveaxis(pixels, -1, 0) * 1.0
         ink = ndimage.minimum_filter(red < 80, 5)
         assert mask[ink].mean() < 0.05
@@ -232,5 +237,5 @@ def test_real_tissue_is_found_and_its_glass_is_not(public_data):
 @settings(max_examples=50, derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=30))
 def test_quartiles_from_a_histogram_are_numpys(values):
-    from_counts = _quartiles(np.arange(10), np.bincount(values))
+    from_counts = first_release._quartiles(np.arange(10), np.bincount(values))
     assert from_counts.tolist() == np.percentile(values, (25, 50, 75)).tolist()

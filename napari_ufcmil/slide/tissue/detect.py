@@ -1,4 +1,7 @@
-"""Tissue detection, once per slide: what is read for it, and at which scale."""
+"""Finding a slide's tissue patches, by the method that a model's tiling names.
+
+This module reads the pictures. The image analysis is in `slide/tissue/` and `legacy/tissue.py`.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,10 +15,11 @@ from ...base import limits
 from ...base.errors import SlideError
 from ...base.progress import Progress, counted, silent
 from ...base.settings import Tiling
+from ...legacy import tissue as first_release
 from ..slide import Slide
 from ..tree import Obscured, PatchTree, build_tree
 from . import focus
-from .patches import Found, patches_in
+from .patches import PatchClasses, classify_patches
 
 Part = TypeVar("Part")
 
@@ -26,7 +30,7 @@ _READERS = 2
 
 
 def grid_shape(slide: Slide, tiling: Tiling) -> tuple[int, int]:
-    """The (rows, columns) of the finest level."""
+    """The (rows, columns) of the finest level's patch grid. It raises if there are too many."""
     patch_base_px = tiling.patch_um / slide.mpp
     columns, rows = (math.ceil(side / patch_base_px) for side in slide.size)
     cells = math.prod(side + -side % tiling.span(0) for side in (rows, columns))
@@ -41,39 +45,37 @@ def grid_shape(slide: Slide, tiling: Tiling) -> tuple[int, int]:
 
 def find_tissue(slide: Slide, tiling: Tiling, progress: Progress = silent) -> np.ndarray:
     """`[rows, columns]` of the finest level's grid: True for patches that would be assessed."""
-    return _found(slide, tiling, progress).tissue
+    return _classify_slide(slide, tiling, progress).tissue
 
 
 def find_tree(slide: Slide, tiling: Tiling, progress: Progress = silent) -> PatchTree:
-    """The patches that would be assessed. The finest level also says what is obscured."""
-    tissue, obscured = _found(slide, tiling, progress)
+    """Build the slide's patch tree. Its finest level also records the obscured tissue."""
+    tissue, obscured = _classify_slide(slide, tiling, progress)
     return build_tree(tissue, tiling, slide.mpp, obscured)
 
 
 def rough_tree(slide: Slide, tiling: Tiling, progress: Progress = silent) -> PatchTree:
-    """Nearly the tree of `find_tree`, at once: from a small thumbnail, and with blur left in."""
-    thumbnail = _thumbnail(slide.as_read_for(tiling), tiling, _ROUGH_THUMBNAIL_PIXELS, progress)
-    tissue, obscured = patches_in(*thumbnail, tiling)
+    """A quick approximation of `find_tree`, from a small thumbnail and with no focus check."""
+    slide = slide.as_read_for(tiling)
+    tissue, obscured = _classify_thumbnail(slide, tiling, _ROUGH_THUMBNAIL_PIXELS, progress)
     return build_tree(tissue, tiling, slide.mpp, obscured)
 
 
-def _found(slide: Slide, tiling: Tiling, progress: Progress) -> Found:
+def _classify_slide(slide: Slide, tiling: Tiling, progress: Progress) -> PatchClasses:
     slide = slide.as_read_for(tiling)
-    tissue, obscured = patches_in(
-        *_thumbnail(slide, tiling, _MAX_THUMBNAIL_PIXELS, progress), tiling
-    )
+    tissue, obscured = _classify_thumbnail(slide, tiling, _MAX_THUMBNAIL_PIXELS, progress)
     mpp = max(focus.MPP, tiling.mpps[-1])
     # A coarse scan lacks fine detail however well it is focused.
     if tiling.detection > 1 and slide.mpp <= 0.6 * mpp:
         details = _details(slide, tiling, tissue, mpp, progress)
         obscured[focus.find_blur(details, tissue, tiling.patch_um)] = Obscured.BLUR
-    return Found(tissue & (obscured == 0), obscured)
+    return PatchClasses(tissue & (obscured == 0), obscured)
 
 
-def _thumbnail(
+def _classify_thumbnail(
     slide: Slide, tiling: Tiling, most_pixels: int, progress: Progress
-) -> tuple[np.ndarray, int]:
-    """A picture of the finest grid, and the side of a patch in it."""
+) -> PatchClasses:
+    """Read a thumbnail of at most `most_pixels`, aligned to the finest grid, and classify it."""
     patch_base_px = tiling.patch_um / slide.mpp
     rows, columns = grid_shape(slide, tiling)
     cell_px = max(1, min(_CELL_PX, math.isqrt(most_pixels // (rows * columns))))
@@ -86,7 +88,8 @@ def _thumbnail(
         band[:] = slide.read_region(0, row * patch_base_px, mpp, (band.shape[1], len(band)))
 
     _read_all(read_band, range(0, rows, band_rows), progress, "Finding tissue")
-    return thumbnail, cell_px
+    classify = first_release.classify_patches if tiling.detection == 1 else classify_patches
+    return classify(thumbnail, cell_px, tiling)
 
 
 def _details(

@@ -1,4 +1,4 @@
-"""From a thumbnail to what each finest patch holds: glass, tissue, or tissue that is obscured."""
+"""Classifying each finest patch of a thumbnail as glass, tissue, or obscured tissue."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ from scipy import ndimage
 
 from ...base.settings import Tiling
 from ..tree import Obscured
-from .first import first_tissue_mask
 from .folds import find_folds
 from .glass import on_white_glass
 from .ink import find_ink
@@ -20,38 +19,40 @@ _INKED_SHARE, _FOLDED_SHARE, _SOLID_SHARE = 0.15, 0.25, 0.2
 _STROKE_UM, _WIDEST_STROKE_UM = 800, 2400
 
 
-class Found(NamedTuple):
-    """Two finest grids: True for tissue that can be assessed, and an `Obscured` value or 0."""
+class PatchClasses(NamedTuple):
+    """What each patch of the finest level holds, as two `[rows, columns]` grids.
+
+    `tissue` is True where a patch can be assessed. `obscured` has an `Obscured` value, or 0.
+    """
 
     tissue: np.ndarray
     obscured: np.ndarray
 
 
-def patches_in(thumbnail: np.ndarray, cell_px: int, tiling: Tiling) -> Found:
-    """Sort the patches of an RGB thumbnail, in which each has `cell_px` pixels a side."""
-    mpp, shape = tiling.patch_um / cell_px, np.floor_divide(thumbnail.shape[:2], cell_px)
-    obscured = np.zeros(shape, np.uint8)
+def patch_means(mask: np.ndarray, cell_px: int) -> np.ndarray:
+    """`[rows, columns]`: the share of each patch that a mask of the thumbnail covers."""
+    return mask.reshape(len(mask) // cell_px, cell_px, -1, cell_px).mean((1, 3))
 
-    def share(mask: np.ndarray) -> np.ndarray:
-        return mask.reshape(shape[0], cell_px, shape[1], cell_px).mean((1, 3))
 
-    if tiling.detection == 1:
-        mask = first_tissue_mask(thumbnail, mpp, tiling)
-        return Found(share(mask) >= tiling.min_tissue_share, obscured)
+def classify_patches(thumbnail: np.ndarray, cell_px: int, tiling: Tiling) -> PatchClasses:
+    """Classify the patches of an RGB thumbnail, in which each is `cell_px` pixels a side."""
+    mpp = tiling.patch_um / cell_px
     thumbnail = on_white_glass(thumbnail)
     clear, faint = stained(thumbnail, tiling)
-    ink, folds = _marks(thumbnail, clear, mpp, tiling.drop_ink)
-    tissue_share = share(without_specks(clear & ~ink, faint & ~ink, mpp))
-    tissue, inked = tissue_share >= tiling.min_tissue_share, share(ink) >= _INKED_SHARE
-    obscured[tissue & (share(folds) >= _FOLDED_SHARE)] = Obscured.FOLD
+    ink, folds = _ink_and_folds(thumbnail, clear, mpp, tiling.drop_ink)
+    tissue_share = patch_means(without_specks(clear & ~ink, faint & ~ink, mpp), cell_px)
+    tissue = tissue_share >= tiling.min_tissue_share
+    inked = patch_means(ink, cell_px) >= _INKED_SHARE
+    obscured = np.zeros(tissue.shape, np.uint8)
+    obscured[tissue & (patch_means(folds, cell_px) >= _FOLDED_SHARE)] = Obscured.FOLD
     solid = (tissue_share >= _SOLID_SHARE) & ~inked
     near = ndimage.maximum_filter(solid, 2 * round(_STROKE_UM / 2 / tiling.patch_um) + 1)
     amid = between(solid, round(_WIDEST_STROKE_UM / tiling.patch_um))
     obscured[inked & (near | amid | (tissue_share >= _SOLID_SHARE))] = Obscured.INK
-    return Found(tissue & ~inked & (obscured == 0), obscured)
+    return PatchClasses(tissue & ~inked & (obscured == 0), obscured)
 
 
-def _marks(
+def _ink_and_folds(
     thumbnail: np.ndarray, tissue: np.ndarray, mpp: float, drop_ink: bool
 ) -> tuple[np.ndarray, ...]:
     """Ink and folds, found at one scale whatever the patches' size, as masks of the thumbnail."""
