@@ -15,6 +15,7 @@ from ..base.files import cache_dir, text_digest, unreadable, write_text
 from ..base.progress import Progress, silent
 from ..base.settings import Pipeline
 from ..base.waiting import waiting_for
+from ..legacy.pipeline_format import FIRST_RELEASE_PIPELINE
 from ..slide.finding import files_of, slide_stamp
 from ..slide.fingerprint import read_fingerprint
 from ..slide.stamps import is_folder_of_tiles, whole_stamp
@@ -43,16 +44,14 @@ WITH_FAINT_TISSUE = {"pipeline": {"tiling": {"faint_stain": None, "drop_ink": Fa
 WITH_DETECTION = {"pipeline": {"tiling": {"detection": 1}}}
 WITH_TUNING = {"pipeline": {"encoder": {"tuned": False}}}
 WITH_READING = {"pipeline": {"tiling": {"reading": 1}, "weight_bits": 8}}
-_BAG_STEPS = {
-    2: adding(**WITH_IMPORTS),
-    3: adding(**WITH_FAINT_TISSUE),
-    4: adding(correction="", **WITH_DETECTION),
-    5: adding(**WITH_TUNING),
-    6: adding(**WITH_READING),
-}
-BAG_FORMAT = Format("feature", 6, BagKey, "Run `ufcmil-train extract` again.", _BAG_STEPS)
-_PART_STEPS = {version: _BAG_STEPS[version + 1] for version in range(2, 6)}
-PART_FORMAT = Format("partial feature", 5, BagKey, "Delete it.", _PART_STEPS)
+BAG_FORMAT = Format(
+    "feature",
+    6,
+    BagKey,
+    "Run `ufcmil-train extract` again.",
+    {(3, 6): adding(correction="", pipeline=FIRST_RELEASE_PIPELINE)},
+)
+PART_FORMAT = Format("partial feature", 5, BagKey, "Delete it.")
 
 
 class FeatureStore:
@@ -60,23 +59,8 @@ class FeatureStore:
         self.folder = folder or cache_dir() / "features"
 
     def path(self, key: BagKey) -> Path:
-        tiling, bits = key.pipeline.tiling, key.pipeline.weight_bits
-        added = (tiling.faint_stain, tiling.drop_ink)  # left out, they keep the keys of version 1
-        # Any change to how features are made needs a setting, both here and for the models that
-        # rely on it.
-        pipeline = text_digest(
-            [float(mpp) for mpp in tiling.mpps],
-            (tiling.patch_px, float(tiling.min_tissue_share), float(tiling.min_stain)),
-            *([added] if any(added) else []),
-            *([tiling.detection] if tiling.detection > 1 else []),
-            *(["reading", tiling.reading] if tiling.reading > 1 else []),
-            *key.pipeline.encoder.identity,
-            key.pipeline.precision,
-            *([bits] if key.pipeline.precision == "int8" and bits != 8 else []),
-            *(astuple(key.pipeline.imported) if key.pipeline.imported else ()),
-        )
         slide = text_digest(key.fingerprint, float(key.slide_mpp), *filter(None, [key.correction]))
-        return self.folder / pipeline / f"{slide}.safetensors"
+        return self.folder / _pipeline_digest(key.pipeline) / f"{slide}.safetensors"
 
     def save(self, key: BagKey, bag: Bag) -> None:
         """Store a bag. One that lacks patches gets a file apart from the complete one."""
@@ -156,6 +140,27 @@ def read_part(path: Path) -> Bag:
     for rows, mask, present in zip(bag.features, encoded, stored.features, strict=True):
         rows[mask] = present
     return replace(bag, lost=stored.lost)
+
+
+def _pipeline_digest(pipeline: Pipeline) -> str:
+    """Digest every setting that affects the features. A new setting must be added here.
+
+    Stored cohorts find their features by this digest, so it must not change for their pipelines.
+    A setting is therefore left out while it has the value that older files imply.
+    """
+    tiling, bits = pipeline.tiling, pipeline.weight_bits
+    stain = (tiling.faint_stain, tiling.drop_ink)
+    return text_digest(
+        [float(mpp) for mpp in tiling.mpps],
+        (tiling.patch_px, float(tiling.min_tissue_share), float(tiling.min_stain)),
+        *([stain] if any(stain) else []),
+        *([tiling.detection] if tiling.detection > 1 else []),
+        *(["reading", tiling.reading] if tiling.reading > 1 else []),
+        *pipeline.encoder.identity,
+        pipeline.precision,
+        *([bits] if pipeline.precision == "int8" and bits != 8 else []),
+        *(astuple(pipeline.imported) if pipeline.imported else ()),
+    )
 
 
 def _is_small(slide_path: Path) -> bool:

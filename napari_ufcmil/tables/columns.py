@@ -40,26 +40,29 @@ class Table:
     body: Rows
     encoding_assumed: bool
 
+    def by_role(self, cells: list[str]) -> dict[str, str]:
+        """Return a row's cells by role. Cells that a short row lacks are empty."""
+        return {role: cells[at] if at < len(cells) else "" for role, at in self.columns.items()}
+
     def records(self, classes: Collection[str] = ()) -> Iterator[Record]:
         """The rows below the header. A label among `classes` is never taken for a placeholder."""
         body = [(number, cells) for number, cells in self.body if cells != self.header]
         if not body:
             raise UfcmilError(f"{self.path}: has no rows below its header. Add one per slide.")
+        rows = [self.by_role(cells) for _, cells in body]
         placeholders = {
-            role: placeholders_in(role, ("".join(cells[at : at + 1]) for _, cells in body))
-            for role, at in self.columns.items()
+            role: placeholders_in(role, (row[role] for row in rows)) for role in self.columns
         }
         if labels := placeholders.get("label"):
             known = set(map(plain, classes))
             placeholders["label"] = {each for each in labels if plain(from_text(each)) not in known}
-        for number, cells in body:
+        for (number, cells), values in zip(body, rows, strict=True):
             where = f"{self.path}, row {number}"
             if any(cells[len(self.header) :]):
                 raise UfcmilError(
                     f"{where}: has more cells than the header. "
                     "Put quotes around values with a delimiter."
                 )
-            values = {role: "".join(cells[at : at + 1]) for role, at in self.columns.items()}
             missing = frozenset(role for role in values if values[role] in placeholders[role])
             yield Record(number, values, dict.fromkeys(values, where), missing)
 

@@ -87,10 +87,10 @@ def test_a_transformer_stays_close_and_no_patch_sways_another(tmp_path, patches)
 
 ON_AN_OLD_PROCESSOR = """
 import pickle, sys
-from napari_ufcmil.features import int8
+from napari_ufcmil.features.encoders import int8
 old, new, patches = pickle.load(sys.stdin.buffer)
 cured = int8.load_int8(old).encode(patches)
-int8.sums_are_exact = lambda probe: True
+int8.eight_bit_weights._sums_overflow = lambda: False
 pickle.dump([cured, *(int8.load_int8(p).encode(patches) for p in (old, new))], sys.stdout.buffer)
 """
 

@@ -18,8 +18,8 @@ from ufcmil_train.cohort.labels import read_labels
 from ufcmil_train.settings_file import _as_typed, read_settings
 
 seeded = settings(max_examples=120, derandomize=True, deadline=None)
-ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
-NEWLINES = st.sampled_from(["\n", "\r\n"])
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
+NEWLINES = ["\n", "\r\n"]
 IDS = st.sampled_from(["007", "1e5", "Zoë 2", "A.DX1.9f", "a,b", "a;b", 'say "a"', "3-4", "TRUE"])
 ROWS = st.lists(
     st.tuples(IDS, IDS, st.sampled_from(["normal", "tumour"]), st.sampled_from([None, 0.25, 1.0])),
@@ -49,9 +49,9 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path_factory, rows, dat
         workbook.save(path)
     else:
         text, quoting = io.StringIO(), draw(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
-        ending = data.draw(NEWLINES)
+        ending = draw(*NEWLINES)
         csv.writer(text, delimiter=form, quoting=quoting, lineterminator=ending).writerows(lines)
-        path.write_bytes(text.getvalue().encode(data.draw(ENCODINGS)))
+        path.write_bytes(text.getvalue().encode(draw(*ENCODINGS)))
     assert [(r.slide, r.patient, r.label, r.mpp) for r in read_labels(path)] == rows
 
 
@@ -111,15 +111,41 @@ SAMPLES = {
 }
 
 
-@seeded
-@given(st.sampled_from(list(SAMPLES)), ENCODINGS, NEWLINES, st.sampled_from(["", "\n\n"]))
-def test_any_encoding_and_line_ending_gives_the_same(
-    tmp_path_factory, name, encoding, newline, top
+# The encodings that each format allows.
+ALLOWED = {".csv": ENCODINGS, ".toml": ENCODINGS[:2]}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("newline", NEWLINES)
+def test_a_file_reads_the_same_in_its_formats_encodings_and_is_never_misread(
+    tmp_path, name, encoding, newline
 ):
     text, read, expected = SAMPLES[name]
-    path = tmp_path_factory.getbasetemp() / name
-    path.write_bytes((top + text).replace("\n", newline).encode(encoding))
-    assert read(path) == expected
+    path = tmp_path / name
+    path.write_bytes(text.replace("\n", newline).encode(encoding))
+    try:
+        found = read(path)
+    except UfcmilError as error:
+        found = str(error)
+    if found != expected:
+        assert encoding not in ALLOWED.get(path.suffix, ENCODINGS[:-1])
+        assert found.startswith(str(path))
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_blank_lines_at_the_top_are_ignored(tmp_path, name):
+    text, read, expected = SAMPLES[name]
+    (tmp_path / name).write_bytes(f"\r\n\n{text}".encode())
+    assert read(tmp_path / name) == expected
+
+
+@pytest.mark.parametrize("encoding", ["windows-1252", "ISO-8859-1", "UTF-16"])
+def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, encoding):
+    text, read, expected = SAMPLES["a.xml"]
+    declared = text.replace("?>", f' encoding="{encoding}"?>')
+    (tmp_path / "a.xml").write_bytes(declared.encode(encoding))
+    assert read(tmp_path / "a.xml") == expected
 
 
 NOISE = st.sampled_from(

@@ -4,7 +4,6 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -16,13 +15,13 @@ from ...base.errors import EncoderError, UfcmilError
 from ...base.files import cache_dir, text_digest
 from ...base.progress import Progress, silent
 from ...base.settings import EncoderSpec, Pipeline
+from ...legacy import eight_bit_weights
 
 _LEAST_COSINE = 0.95
 _CHECKED_PATTERNS = 4
-_ON_THE_CPU = ["CPUExecutionProvider"]
 _WAY_OUT = "Use --precision fp32."
 
-_building = threading.Lock()  # torch's exporter keeps global state
+_conversion_lock = threading.Lock()  # torch's exporter keeps global state
 
 onnxruntime.disable_telemetry_events()  # Windows has a channel that the variable does not close
 
@@ -35,27 +34,19 @@ class GraphHeader:
 GRAPH_FORMAT = Format("int8 encoder", 1, GraphHeader, "Delete it.")
 
 
-class Graphs(NamedTuple):
-    """An encoder's graph, and the probe for overflow, which would be slow to build each time."""
-
-    encoder: bytes
-    probe: bytes
-
-
 class Int8Encoder:
     """An int8 encoder. It runs on the calling thread, so call it from one for each core.
 
     A feature never depends on the rest of its batch.
     """
 
-    def __init__(self, pipeline: Pipeline, graphs: Graphs) -> None:
+    def __init__(self, pipeline: Pipeline, graph: bytes) -> None:
         self._spec = pipeline.encoder
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
-        # The cure is slow, even where it is not needed.
-        if pipeline.weight_bits == 8 and not sums_are_exact(graphs.probe):
-            options.add_session_config_entry("session.x64quantprecision", "1")
-        self._session = onnxruntime.InferenceSession(graphs.encoder, options, _ON_THE_CPU)
+        if pipeline.weight_bits == 8:
+            eight_bit_weights.prevent_overflow(options)
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         (self._input,) = self._session.get_inputs()
 
     def encode(self, patches: np.ndarray) -> np.ndarray:
@@ -64,13 +55,6 @@ class Int8Encoder:
         inputs = [patches] if takes_pixels else (normalised(self._spec, p)[None] for p in patches)
         features = [self._session.run(None, {self._input.name: each})[0] for each in inputs]
         return np.concatenate(features).astype(np.float16)
-
-
-def sums_are_exact(probe: bytes) -> bool:
-    """Whether large products add up right, which they do not on x86 processors without VNNI."""
-    session = onnxruntime.InferenceSession(probe, None, _ON_THE_CPU)
-    largest = {"a": np.full((8, 8), 255, np.uint8), "b": np.full((8, 8), 127, np.int8)}
-    return bool((session.run(None, largest)[0] == 8 * 255 * 127).all())
 
 
 def normalised(spec: EncoderSpec, patch: np.ndarray) -> np.ndarray:
@@ -89,52 +73,50 @@ def load_int8(
     pipeline: Pipeline, weights_file: Path | None = None, progress: Progress = silent
 ) -> Int8Encoder:
     """Load an encoder at int8. It is converted once, and kept in the cache."""
-    spec, bits = pipeline.encoder, pipeline.weight_bits
+    spec = pipeline.encoder
     side_px = spec.input_px or pipeline.tiling.patch_px
-    name = text_digest(*spec.identity, side_px, *[bits] * (bits != 8))
+    name = text_digest(*spec.identity, side_px, pipeline.weight_bits)
     path = cache_dir() / "encoders" / f"{name}.int8.safetensors"
     if weights_file and not spec.tuned:
         from .weights import locate_weights
 
         locate_weights(spec, weights_file)  # a wrong file is an error, needed or not
     mark_used(path)
-    with _building:
+    with _conversion_lock:
         with suppress(Exception):  # absent, damaged, or made for another ONNX Runtime
-            arrays = GRAPH_FORMAT.read(path)[1]
-            return Int8Encoder(pipeline, Graphs(*(arrays[n].tobytes() for n in Graphs._fields)))
+            _, arrays = GRAPH_FORMAT.read(path)
+            return Int8Encoder(pipeline, arrays["encoder"].tobytes())
         progress("Converting the encoder, once", 0, 0)
-        graphs = _convert(pipeline, side_px, weights_file)
-        arrays = {name: np.frombuffer(graph, np.uint8) for name, graph in graphs._asdict().items()}
+        graph = _convert(pipeline, side_px, weights_file)
         with suppress(UfcmilError):  # without a cache it is only slower
-            GRAPH_FORMAT.write(path, GraphHeader(), arrays)
-        return Int8Encoder(pipeline, graphs)
+            GRAPH_FORMAT.write(path, GraphHeader(), {"encoder": np.frombuffer(graph, np.uint8)})
+        return Int8Encoder(pipeline, graph)
 
 
-def _convert(pipeline: Pipeline, side_px: int, weights_file: Path | None) -> Graphs:
+def _convert(pipeline: Pipeline, side_px: int, weights_file: Path | None) -> bytes:
     import torch  # it takes seconds to load, as do timm and the exporter
 
     from .encoder import load_encoder
-    from .quantise import product_graph, quantised_graph, stain_patterns
+    from .quantise import quantised_graph, stain_patterns
 
     spec = pipeline.encoder
     encoder = load_encoder(spec, torch.device("cpu"), weights_file)
     patterns = stain_patterns(side_px)
-    exact = encoder.encode(patterns[:_CHECKED_PATTERNS], "fp32").astype(np.float64)
+    samples = patterns[:_CHECKED_PATTERNS]
+    exact = encoder.encode(samples, "fp32").astype(np.float64)
     try:
         images = np.stack([normalised(spec, each) for each in patterns])
-        graphs = Graphs(quantised_graph(encoder, images, pipeline.weight_bits), product_graph())
-        rough = (
-            Int8Encoder(pipeline, graphs).encode(patterns[:_CHECKED_PATTERNS]).astype(np.float64)
-        )
+        graph = quantised_graph(encoder, images, pipeline.weight_bits)
+        approximate = Int8Encoder(pipeline, graph).encode(samples).astype(np.float64)
     except Exception as error:  # three libraries, each with exceptions of its own
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise EncoderError(
             f"The encoder {spec.name} cannot be converted to int8 ({cause}). {_WAY_OUT}"
         ) from error
-    cosine = np.vdot(exact, rough) / (np.linalg.norm(exact) * np.linalg.norm(rough))
+    cosine = np.vdot(exact, approximate) / (np.linalg.norm(exact) * np.linalg.norm(approximate))
     if not cosine >= _LEAST_COSINE:
         raise EncoderError(
             f"The encoder {spec.name} loses too much at int8: the cosine between its features and "
             f"the exact ones is {cosine:.2f}. {_WAY_OUT}"
         )
-    return graphs
+    return graph

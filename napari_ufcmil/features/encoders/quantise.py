@@ -16,18 +16,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from onnx import numpy_helper, parser
+from onnx import numpy_helper
 from onnxruntime import quantization
 from scipy import ndimage
 from scipy.special import expit
 
+from ...legacy import eight_bit_weights
 from .encoder import Encoder
 from .small_net import SmallNet
 from .small_net_graph import pixel_steps, small_net_graph, take_pixels
 
 INPUT = "images"
-# A weight's largest whole number, by its bits. Two products of 255 and 64 still fit in 16 bits.
-_STEPS = {8: 127, 7: 64}
+# The largest quantised weight, by its bits. The sum of two products 255 x 64 fits in 16 bits.
+_LARGEST_WEIGHT = {7: 64, 8: eight_bit_weights.LARGEST_WEIGHT}
 _PATTERNS = 32
 # Optical densities in red, green and blue.
 _HAEMATOXYLIN, _EOSIN = (0.65, 0.70, 0.29), (0.2, 0.9, 0.35)
@@ -46,7 +47,7 @@ def quantised_graph(encoder: Encoder, images: np.ndarray, bits: int) -> bytes:
                 model, target, ["MatMul"], per_channel=True, reduce_range=bits == 7
             )
         else:
-            _round_kernels(model, _STEPS[bits])
+            _round_kernels(model, _LARGEST_WEIGHT[bits])
             steps = {INPUT: [pixel_steps(encoder.spec)]} if of_pixels else {}
             quantization.quantize_static(
                 model,
@@ -62,14 +63,6 @@ def quantised_graph(encoder: Encoder, images: np.ndarray, bits: int) -> bytes:
     if of_pixels:
         take_pixels(quantised, "pixels")
     return quantised.SerializeToString()
-
-
-def product_graph() -> bytes:
-    """The product of two 8 x 8 matrices, by the kernels that the encoder uses."""
-    return parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 13]>'
-        "product (uint8[8, 8] a, int8[8, 8] b) => (int32[8, 8] c) { c = MatMulInteger(a, b) }"
-    ).SerializeToString()
 
 
 def stain_patterns(side_px: int) -> np.ndarray:

@@ -78,7 +78,7 @@ def _copied_in(folder: Path) -> EncoderSpec | None:
     in_hub_cache = folder.parent.name == "snapshots"
     name = folder.parents[1].name.rpartition("--")[2] if in_hub_cache else folder.name
     try:
-        architecture = json.loads((folder / "config.json").read_text("utf-8")).get("architecture")
+        architecture = json.loads((folder / "config.json").read_bytes()).get("architecture")
     except (OSError, ValueError, AttributeError):
         architecture = None
     for spec in ENCODERS.values():

@@ -32,7 +32,7 @@ def from_registry(name: str) -> EncoderSpec:
 
 def from_config(path: Path, name: str, repository: str | None) -> EncoderSpec:
     try:
-        config = json.loads(path.read_text("utf-8"))
+        config = json.loads(path.read_bytes())
         architecture, arguments = config["architecture"], dict(config.get("model_args", {}))
         if config.get("global_pool"):
             arguments.setdefault("global_pool", config["global_pool"])

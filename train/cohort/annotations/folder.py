@@ -23,16 +23,13 @@ from napari_ufcmil.tables.faults import Finding, Tally, a_few
 
 from ..cohort import LabelledSlide
 from ..options import Masks, Origin
-from .asap import read_asap
 from .grid import Frame, LesionGrid, store_grid
-from .imagescope import ROOT_TAG, read_imagescope
 from .label_images import choose_coding, extents_of, image_grid, read_values, values_in
-from .ndpa import in_pixels, read_ndpa
 from .on_tissue import MISSES, Placement, placement_of, require_usual_axes
 from .origin import Drawn, choose_extent, choose_origin, scanned_patches
 from .outlines import Role, lesion_of, outline_grid, roles_of
 from .pairing import IMAGES, pair_files
-from .xml_file import root_tag
+from .xml_outlines import is_ndpa, ndpa_to_pixels, read_xml_outlines
 
 _log = logging.getLogger("ufcmil")
 _READING = "Reading annotations"
@@ -187,9 +184,9 @@ class Annotations:
     def _of_outlines(self, slide: LabelledSlide, exhaustive: bool) -> LesionGrid:
         path, frame = self._files[slide], self.frames[slide]
         outlines = self._areas(path)
-        if _is_ndpa(path):
+        if is_ndpa(path):
             info = self._infos[slide]
-            outlines = [replace(o, shape=in_pixels(path, o.shape, info)) for o in outlines]
+            outlines = [replace(o, shape=ndpa_to_pixels(path, o.shape, info)) for o in outlines]
         elif _is_geojson(path) and self._origin == "bounds":
             outlines = [
                 replace(o, shape=translate(o.shape, *frame.bounds_origin)) for o in outlines
@@ -251,20 +248,12 @@ class Annotations:
 
 
 def read_outlines(path: Path) -> list[Outline]:
-    """Any file's outlines, in its own coordinates."""
-    if _is_geojson(path):
-        return read_qupath(path)
-    if _is_ndpa(path):
-        return read_ndpa(path)
-    return read_imagescope(path) if root_tag(path) == ROOT_TAG else read_asap(path)
+    """Read a GeoJSON, XML or NDPA file's outlines, in that file's own coordinates."""
+    return read_qupath(path) if _is_geojson(path) else read_xml_outlines(path)
 
 
 def _is_image(path: Path) -> bool:
     return path.name.lower().endswith(IMAGES)
-
-
-def _is_ndpa(path: Path) -> bool:
-    return path.suffix.lower() == ".ndpa"
 
 
 def _is_geojson(path: Path) -> bool:

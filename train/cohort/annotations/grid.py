@@ -98,9 +98,13 @@ class GridHeader:
     """The header of a stored annotation. It is empty: the cohort says whose grid it is."""
 
 
-_STEPS = {2: adding(), 3: adding()}  # a grid may have an outline, and unfamiliar tissue
+# Version 3 adds only the optional array of unfamiliar tissue.
 GRID_FORMAT = Format(
-    "annotation", 3, GridHeader, "Run `ufcmil-train extract` with --masks again.", _STEPS
+    "annotation",
+    3,
+    GridHeader,
+    "Run `ufcmil-train extract` with --masks again.",
+    {(2, 3): adding()},
 )
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.text import plain
-from napari_ufcmil.tables.spreadsheet import Rows, readings
+from napari_ufcmil.tables.columns import find_table
+from napari_ufcmil.tables.spreadsheet import Rows
 
 from ..options import Masks
 
@@ -41,15 +42,11 @@ def columns_of(path: Path, *headings: str) -> Rows:
 
 
 def find_columns(path: Path, headings: Sequence[str]) -> Rows | None:
-    wanted = list(map(plain, headings))
-    for rows, *_ in readings(path):
-        for position, (_, header) in enumerate(rows):
-            titles = list(map(plain, header))
-            if set(wanted) <= set(titles):
-                places, blanks = list(map(titles.index, wanted)), [""] * len(titles)
-                body = rows[position + 1 :]
-                return [(n, [(cells + blanks)[at] for at in places]) for n, cells in body]
-    return None
+    """Return those columns of each row below the header, or None if no row has these headings."""
+    table = find_table(path, {heading: (heading,) for heading in headings}, *headings)
+    if table is None:
+        return None
+    return [(number, list(table.by_role(cells).values())) for number, cells in table.body]
 
 
 def label_of(path: Path, number: int, text: str, labels: dict[str, str]) -> str:
