@@ -1,6 +1,6 @@
-"""The comparisons in docs/comparison.md. Run again, each carries on where it stopped.
+"""UFC-MIL against the baselines, by `ufcmil-train compare`. A second run resumes the first.
 
-python -m benchmarks compare kidney|ocelot DATA OUT [models|seeds|methods|gap|generated ...]
+python -m benchmarks compare kidney|ocelot DATA OUT [models|seeds|methods ...]
 """
 
 import argparse
@@ -17,9 +17,7 @@ PARTS = {
     },
     "ocelot": {
         "models": ["--studies", "models", "--folds", "3"],
-        "gap": ["--studies", "gap", "--folds", "5"],
         "methods": ["--studies", "calibration,ablations", "--folds", "2"],
-        "generated": ["--studies", "generated-gap"],
     },
 }
 
