@@ -171,7 +171,7 @@ class Grouper:
         for entry in entries:
             groups[_key_of(entry.patient) or entry].append(entry)
         unread = unlisted is None or any(
-            e.state == State.NEW and not (e.review_log or e.listed) for e in entries
+            e.state == State.NEW and not (e.review_log or e.assigned) for e in entries
         )
         if entries and self._gone[:2] != (unlisted, entries[0].reader):
             self._gone = unlisted, entries[0].reader, _by_patient(unlisted or (), entries[0].reader)
@@ -197,10 +197,10 @@ def _by_patient(unlisted: Sequence[Unlisted], reader: str) -> dict[object, set[s
 
 def _absent(own: list[Entry], gone: set[str]) -> tuple[str, ...]:
     """What a case lacks. A slide that was scanned again under its name is not lacking."""
-    if not (gone or any(entry.listed for entry in own)):
+    if not (gone or any(entry.assigned for entry in own)):
         return ()
     patient = _key_of(own[0].patient)
-    tables = {e.listed for e in own if e.listed and _key_of(e.listed.patient) == patient}
+    tables = {e.assigned for e in own if e.assigned and _key_of(e.assigned.patient) == patient}
     missing = {name for each in tables for name in each.missing}
     named = {Path(name).name for name in missing} | {entry.path.name for entry in own}
     return tuple(sorted(missing | (gone - named)))

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..base import units
-from ..base.files import text_digest
 from ..base.settings import Classes
 from ..base.text import plain
+from ..legacy.review_format import sign_out_digest
 from .reads import CONSENSUS
 from .review import UNSURE, Review, ruler_length, ruler_px
 from .sign_out import Findings, SignOut, SlideFindings
@@ -158,7 +158,9 @@ class CaseRead:
         if signed.findings:
             return signed
         then = replace(self, reviews=tuple(each.released or Review() for each in self.reviews))
-        scans = (f"{plain(self.patient)} {slide.digest}" for slide in self.slides)
-        said = ((each.answer, each.note, [*map(ruler_px, each.rulers)]) for each in then.reviews)
-        covered = text_digest(sorted(zip(scans, said, strict=True))) == signed.covers
+        slides = (
+            (slide.digest, each.answer, each.note, [*map(ruler_px, each.rulers)])
+            for slide, each in zip(self.slides, then.reviews, strict=True)
+        )
+        covered = sign_out_digest(self.patient, slides) == signed.covers
         return replace(signed, findings=then.findings) if covered else signed

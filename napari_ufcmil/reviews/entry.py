@@ -1,6 +1,7 @@
 """One slide in the worklist: its file, its result and its review."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.errors import SlideError, UfcmilError
+from ..base.settings import Classes
 from ..results import ruling
 from ..results.result import Result, SlideScores
 from ..slide.finding import slide_stamp
@@ -18,12 +20,12 @@ from ..slide.source import Box
 from .held import Held
 from .patients import Listed
 from .reads import Read, login_name, typed_scale
-from .review import Change, Review
+from .review import CLASSES_WITHOUT_MODEL, Change, Review
 from .storage.log import ReviewLog
 from .storage.store import ReviewStore, Stored
 
 _MISSING = "missing"
-_REVISIONS = count()
+_NUMBERS = count()
 _NO_REVIEW = Review()
 
 
@@ -50,7 +52,7 @@ class Found(NamedTuple):
     file_mpp: float | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Entry:
     """One slide in the worklist. Anyone may read it, and only its own methods change it."""
 
@@ -68,13 +70,18 @@ class Entry:
     review_log: ReviewLog | None = None
     review_error: str = ""
     file_mpp: float | None = None  # the scale that the file states
-    listed: Listed | None = None  # in a table of patients
+    assigned: Listed | None = None  # by a table of patients
     thumbnail: np.ndarray | None = None
     stamp: str | None = None
-    id: int = field(default_factory=_REVISIONS.__next__)
+    id: int = field(default_factory=_NUMBERS.__next__)
     _looked_up: bool = False
     _unsaved: bool = False
-    _revision: int = field(default_factory=_REVISIONS.__next__)
+    revision: int = field(default_factory=_NUMBERS.__next__)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name not in ("thumbnail", "revision"):
+            self._changed()
 
     @property
     def state(self) -> State:
@@ -103,14 +110,9 @@ class Entry:
     @property
     def given_patient(self) -> str:
         """The patient, unless the reader types another: a table's, or else a colleague's."""
-        if self.listed:
-            return self.listed.patient
+        if self.assigned:
+            return self.assigned.patient
         return self.review_log.others_patient if self.review_log else ""
-
-    @property
-    def revision(self) -> int:
-        """A value of its own, which changes with anything but its thumbnail."""
-        return self._revision
 
     @cached_property
     def real_path(self) -> Path:
@@ -138,107 +140,111 @@ class Entry:
         """A snapshot for another thread to read. It shares the review log."""
         return replace(self)
 
-    def rename(self, name: str) -> None:
-        self._set(name=name)
-
-    def list_under(self, listed: Listed | None) -> None:
-        if listed != self.listed:
-            self._set(listed=listed)
+    def assign(self, assigned: Listed | None) -> None:
+        if assigned != self.assigned:  # an equal value must not renew the revision
+            self.assigned = assigned
 
     def read_by(self, reader: str, store: ReviewStore) -> None:
+        """Switch to a reader and a store. The review is then opened again."""
         if reader != self.reader:
             self.forget_result()
         if reader != self.reader or store is not self.store:
-            self._set(reader=reader, store=store, review_log=None, review_error="")
+            self.reader, self.store, self.review_log, self.review_error = reader, store, None, ""
 
     def note_sighting(self) -> None:
-        """Record that a model's or a colleague's answer for this slide is on her screen."""
         if self.review_log:
             self.review_log.note_sighting()
 
     def note_own_answer(self) -> None:
-        """Record that her own answer for this slide, if she has one, is on the screen."""
         if self.review_log:
             self.review_log.note_own_answer()
 
     def show_as(self, thumbnail: np.ndarray) -> None:
-        vars(self).update(thumbnail=thumbnail)
-
-    def offer(self, folders: Sequence[Path]) -> None:
-        self._set(candidates=(*folders, *self.candidates))
+        self.thumbnail = thumbnail
 
     def choose(self, folder: Path | None) -> None:
-        self._set(chosen=folder)
+        self.chosen = folder
 
     def rescale(self, mpp: float | None) -> None:
-        self._set(mpp=mpp, chosen=None)
+        self.mpp, self.chosen = mpp, None
 
     def forget_result(self) -> None:
-        self._set(held=None, error=None, notice="", to_explore=(), _looked_up=False, _unsaved=False)
+        """Drop the result and any error, so that the slide is looked up again."""
+        self.held, self.error, self.notice, self.to_explore = None, None, "", ()
+        self._looked_up = self._unsaved = False
 
     def meet_new_model(self) -> None:
-        """Become new, since that model may have a result of its own; unless one was chosen."""
-        self._set(_looked_up=self._looked_up and bool(self.chosen))
+        """Have the slide looked up again for another model, unless the user chose its result."""
+        self._looked_up = self._looked_up and bool(self.chosen)
 
     def notice_new_file(self) -> bool:
-        """Become new if the file has changed since it was last seen, and say whether it has."""
+        """Reset the entry if its file has changed since the last call, and say whether it has."""
         try:
             stamp = slide_stamp(self.path)
         except OSError:
             stamp = _MISSING
         if changed := self.stamp not in (None, stamp):
             self.forget_result()
-            self._set(thumbnail=None)
+            self.thumbnail = None
             if self.review_log is None or self.review_log.slide_was_replaced():
-                self._set(review_log=None, mpp=None, chosen=None)
-        self._set(stamp=stamp)
+                self.review_log = self.mpp = self.chosen = None
+        self.stamp = stamp
         return changed
 
     def settle(self, found: Found) -> None:
-        if self.review_log:  # it may have been edited meanwhile
-            found = found._replace(review_log=self.review_log, review_error=self.review_error)
-        self._set(**found._asdict(), _looked_up=True, _unsaved=False)
+        """Apply a look-up. A review that is already open stays, since it may have been edited."""
+        self.held, self.chosen = found.held, found.chosen
+        self.mpp, self.file_mpp = found.mpp, found.file_mpp
+        self.notice, self.error = found.notice, found.error
+        if self.review_log is None:
+            self.review_log, self.review_error = found.review_log, found.review_error
+        self._looked_up, self._unsaved = True, False
 
     def take(self, result: Result) -> None:
+        """Take a new result, which is still to be saved."""
         self.forget_result()
-        self._set(held=Held.of(result), chosen=None, _looked_up=True, _unsaved=True)
+        self.held, self.chosen = Held.of(result), None
+        self._looked_up = self._unsaved = True
 
     def fail(self, error: SlideError) -> None:
-        self._set(error=type(error)(*error.args))  # without its frames
+        self.error = type(error)(*error.args)  # a copy, without the traceback's frames
 
     def retry(self) -> None:
-        self._set(error=None)
+        self.error = None
 
     def set_alpha(self, alpha: float) -> None:
         """Bring the result to this α, if its calibration supports that."""
         own = self.scores and self.scores.calibration
         if self.held and own and alpha != own.alpha and own.supports(alpha):
-            held = replace(self.held, scores=ruling.at_alpha(self.held.scores, alpha))
-            self._set(held=held, _unsaved=True)
+            self.held = replace(self.held, scores=ruling.at_alpha(self.held.scores, alpha))
+            self._unsaved = True
 
     def saved(self, held: Held, folder: Path) -> None:
+        """Record that `held` was written to `folder`."""
         if held is self.held:  # else it changed meanwhile, and is saved again
-            stored = replace(held, folder=folder, unsaved=None)
-            self._set(held=stored, chosen=self.chosen and folder, _unsaved=False)
+            self.held = replace(held, folder=folder, unsaved=None)
+            self.chosen, self._unsaved = self.chosen and folder, False
 
     def not_saved(self, error: UfcmilError) -> None:
-        self._set(notice=f"The result is not saved. {error}", _unsaved=False)
+        self.notice, self._unsaved = f"The result is not saved. {error}", False
 
     def explore(self, box: Box) -> None:
-        self._set(to_explore=(*self.to_explore, box))
+        """Queue a box, in base pixels, for analysis at full resolution."""
+        self.to_explore += (box,)
 
     def explored(self, box: Box, before: Result, after: Result) -> None:
-        self._set(to_explore=tuple(each for each in self.to_explore if each != box))
+        """Take `after`, which is the result `before` with that box at full resolution."""
+        self.to_explore = tuple(each for each in self.to_explore if each != box)
         if self.held and self.held.scores.origin == before.origin:  # else it was replaced meanwhile
             now = self.held.scores  # whose α may have changed
             whole = replace(after, card=now.card, first_alpha=now.first_alpha)
-            self._set(held=replace(Held.of(whole), folder=self.held.folder), _unsaved=True)
+            self.held, self._unsaved = replace(Held.of(whole), folder=self.held.folder), True
 
     def not_explored(self, error: UfcmilError) -> None:
-        self._set(to_explore=(), notice=f"The region was not analysed. {error}")
+        self.to_explore, self.notice = (), f"The region was not analysed. {error}"
 
     def open_review(self) -> tuple[ReviewLog | None, str]:
-        """The slide's review as it is stored, or why it cannot be had. Any thread may ask."""
+        """The slide's stored review, or why it cannot be opened. It changes nothing here."""
         try:
             return ReviewLog(self.store or ReviewStore(), self.path, self.reader), ""
         except UfcmilError as error:
@@ -247,15 +253,14 @@ class Entry:
     def read_review(self) -> None:
         """Take in what other windows have saved, or open the review if it is not open."""
         if self.review_log is None:
-            log, error = self.open_review()
-            self._set(review_log=log, review_error=error)
+            self.review_log, self.review_error = self.open_review()
         elif self.stamp != _MISSING:
             self.catch_up(self.review_log.look_again())
 
     def catch_up(self, stored: Stored) -> bool:
         """Take in what other windows have saved, and say whether there was anything."""
         if news := bool(self.review_log and self.review_log.take(stored)):
-            self._set()
+            self._changed()
         return news
 
     @property
@@ -266,7 +271,15 @@ class Entry:
     def edit_review(self, change: Change) -> None:
         if self.review_log:
             self.review_log.update(change)
-            self._set()
+            self._changed()
 
-    def _set(self, **changes: object) -> None:
-        vars(self).update(changes, _revision=next(_REVISIONS))
+    def _changed(self) -> None:
+        self.revision = next(_NUMBERS)
+
+
+def common_classes(entries: Iterable[Entry]) -> Classes:
+    """The classes that most verdicts were given among. A model's go before those without one."""
+    reviews = (read.review for entry in entries for read in entry.reads)
+    given = Counter(review.classes for review in reviews if review.verdict)
+    named = (each for each, _ in given.most_common() if each not in (None, CLASSES_WITHOUT_MODEL))
+    return next(named, None) or CLASSES_WITHOUT_MODEL

@@ -17,6 +17,7 @@ from ..base.errors import UfcmilError
 from ..base.files import locked, write_text
 from ..base.locations import REVIEWS, folders_for, make_shared_folder, write_shared, write_to_first
 from ..base.text import plain, read_bytes
+from ..legacy.review_format import patients_with_sizes
 from ..slide.finding import slide_id
 from ..tables.cases import Patients
 from ..tables.file_names import FileNames
@@ -188,13 +189,12 @@ def _read(folder: Path) -> _Table:
     try:
         content = json.loads(read_bytes(path, limits.TABLE_BYTES))
         require_readable_version(path, "patients", content["version"], PATIENTS_VERSION)
-        patients = _SLIDES.validate_python(content["patients"])
-        # Version 1 kept no sizes, and only a slide that was found had an ending.
         if content["version"] == 1:
-            names = (name for own in patients.values() for name in own)
-            return _Table(patients, dict.fromkeys(e for e in names if slide_id(e) != e))
-        return _Table(patients, _SIZES.validate_python(content["sizes"]))
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+            content = patients_with_sizes(content)
+        return _Table(
+            _SLIDES.validate_python(content["patients"]), _SIZES.validate_python(content["sizes"])
+        )
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise UfcmilError(
             f"{path}: the list of patients is damaged. Move it away, and load their table again."
         ) from error

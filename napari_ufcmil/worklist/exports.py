@@ -10,11 +10,10 @@ from ..base.files import unused_path
 from ..base.settings import Classes
 from ..reports.geojson import write_regions
 from ..reports.tables import Row, failure_row, prediction_columns, prediction_row, write_rows
-from ..reviews.entry import Entry
+from ..reviews.entry import Entry, common_classes
 from ..reviews.review import Review
 from ..slide.finding import slide_id
 from ..slide.slide import open_slide
-from .worklist import common_classes
 
 _REVIEW_COLUMNS = ("model", "review_state", "review_verdict", "review_note")
 _REGION_COLUMNS = ("regions_confirmed", "regions_rejected")

@@ -1,7 +1,7 @@
 """The worklist: which slides are on it, in what order, and which needs the model next."""
 
 import copy
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,10 +15,9 @@ from ..results.reasons import Reason
 from ..results.result import Result
 from ..results.storage import load_result
 from ..reviews.case import Case, Grouper
-from ..reviews.entry import Entry, State
+from ..reviews.entry import Entry, State, common_classes
 from ..reviews.patients import given_patients, store_patients, stored_patients
 from ..reviews.reads import CONSENSUS, NAMELESS, login_name, owner_of
-from ..reviews.review import CLASSES_WITHOUT_MODEL
 from ..reviews.storage.folders import FolderIndex
 from ..reviews.storage.store import ReviewStore, Unlisted
 from ..slide.finding import find_slides, slide_id
@@ -113,7 +112,7 @@ class Worklist:
     def copy(self) -> "Worklist":
         """The list as it is now, for another thread to read."""
         other = copy.copy(self)
-        other.entries, other._grouper = [replace(each) for each in self.entries], Grouper()
+        other.entries, other._grouper = [each.copy() for each in self.entries], Grouper()
         return other
 
     def read_patients(self) -> None:
@@ -123,7 +122,7 @@ class Worklist:
         )
         self.problem = "\n".join([*stored.problems, *self.store.index.problems])
         for entry in self.entries:
-            entry.list_under(stored.listed.get(entry.path))
+            entry.assign(stored.listed.get(entry.path))
 
     def find_unlisted(self) -> tuple[Unlisted, ...]:
         """The reviews of the slides that are gone or not listed. Any thread may ask."""
@@ -139,7 +138,7 @@ class Worklist:
         else:
             given = given_patients(patients)
             for entry in self.entries:
-                entry.list_under(given.get(entry.path, entry.listed))
+                entry.assign(given.get(entry.path, entry.assigned))
         return warnings
 
     def cases(self) -> list[Case]:
@@ -254,15 +253,7 @@ class Worklist:
         names = distinct_names([entry.path for entry in self.entries])
         for entry, name in zip(self.entries, names, strict=True):
             entry.read_by(self.reader, self.store)
-            entry.rename(name)
-
-
-def common_classes(entries: Iterable[Entry]) -> Classes:
-    """The classes that most verdicts were given among. A model's go before those without one."""
-    reviews = (read.review for entry in entries for read in entry.reads)
-    given = Counter(review.classes for review in reviews if review.verdict)
-    named = (each for each, _ in given.most_common() if each not in (None, CLASSES_WITHOUT_MODEL))
-    return next(named, None) or CLASSES_WITHOUT_MODEL
+            entry.name = name
 
 
 def entries_in(folder: Path, mpp: float | None = None) -> tuple[list[Entry], list[str]]:
@@ -286,7 +277,7 @@ def offer_results(entries: list[Entry], folders: list[Path]) -> list[Entry]:
     offered = []
     for entry in entries:
         if named := by_name[slide_id(entry.path.name)] + by_name[entry.path.name]:
-            entry.offer(named)
+            entry.candidates = (*named, *entry.candidates)
             offered.append(entry)
     return offered
 

@@ -106,7 +106,7 @@ def test_alpha_reaches_a_result_that_is_found_later(worklist):
     assert (late.scores.calibration.alpha, late.state) == (0.4, State.UNSAVED)
 
 
-def test_an_entry_goes_through_its_states_and_nobody_else_can_set_them(tmp_path):
+def test_an_entry_goes_through_its_states(tmp_path):
     entry = Entry(tmp_path / "a.svs")
     for step, state in (
         (entry.retry, State.NEW),
@@ -122,8 +122,15 @@ def test_an_entry_goes_through_its_states_and_nobody_else_can_set_them(tmp_path)
     ):
         step()
         assert entry.state == state
-    with pytest.raises(AttributeError):
-        entry.held = None
+
+
+def test_any_change_to_an_entry_but_its_thumbnail_renews_its_case(worklist):
+    before, entry = worklist.cases()[0], worklist.entries[0]
+    assert before.answer
+    entry.thumbnail = np.zeros((1, 1, 3))
+    assert worklist.cases()[0] is before
+    entry.held = None
+    assert worklist.cases()[0].answer is None
 
 
 def test_slides_that_share_an_id_are_told_apart(tmp_path):

@@ -272,6 +272,7 @@ def test_a_damaged_line_is_named_and_hides_no_other(slide, added, cause):
         ("{", "damaged"),
         ("[]", "damaged"),
         ('{"kind":"review","version":5}', "Upgrade"),
+        ('{"kind":"review","version":2}', "does not read its format version 2"),
     ],
 )
 @pytest.mark.parametrize("ending", [".json", ".jsonl"])

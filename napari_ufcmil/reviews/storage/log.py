@@ -83,7 +83,7 @@ class ReviewLog:
         """Whether a change could be saved only on this computer."""
         names = tuple(log.name for log in self._own_logs)
         earlier = (e for e in self._local if not e.path.name.startswith(names))
-        refused = any(log.share_error and not log.unsaved for log in self._own_logs)
+        refused = any(log.share_failed and not log.unsaved for log in self._own_logs)
         return refused or any(filed.owner == self.owner for filed in earlier)
 
     @property

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from stat import S_ISREG
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import shapely
 from pydantic import TypeAdapter
@@ -16,13 +16,13 @@ from pydantic import TypeAdapter
 from ...base import limits
 from ...base.container import NewerFormatError, require_readable_version
 from ...base.errors import UfcmilError, some_of
-from ...base.files import text_digest
+from ...legacy.review_format import RELEASED_VERSIONS, review_as_event
 from ...slide.scale import is_plausible
 from ..events import Event
 from ..review import Review
 
 REVIEW_VERSION, LOG_SUFFIX = 4, ".jsonl"
-_EVENT, _REVIEW = TypeAdapter(Event), TypeAdapter(Review)
+_EVENT = TypeAdapter(Event)
 _KEPT_FILES = 2**16
 _MALFORMED = (UfcmilError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
@@ -70,14 +70,17 @@ def out_of_reach(path: Path, error: OSError) -> str:
 @lru_cache(maxsize=_KEPT_FILES)
 def _read(path: Path, stamp: tuple[int, ...]) -> Contents:
     data = path.read_bytes()
-    first, *lines = (data.splitlines() or [b""]) if path.suffix == LOG_SUFFIX else [data]
+    is_log = path.suffix == LOG_SUFFIX
+    first, *lines = (data.splitlines() or [b""]) if is_log else [data]
     try:
         with _parsing():
             header = json.loads(first)
             if header["kind"] != "review" or not isinstance(slide := header.get("slide", ""), str):
                 raise ValueError(header["kind"])
-            require_readable_version(path, "review", header["version"], REVIEW_VERSION)
-            events = [] if path.suffix == LOG_SUFFIX else [_sound(_released(header))]
+            require_readable_version(path, "review", version := header["version"], REVIEW_VERSION)
+            if version not in ((REVIEW_VERSION,) if is_log else RELEASED_VERSIONS):
+                raise _UnreadableError(f"this release does not read its format version {version}")
+            events = [] if is_log else [_valid_event(review_as_event(header))]
     except NewerFormatError as error:
         return Contents(problem=str(error))
     except _UnreadableError as error:
@@ -86,7 +89,7 @@ def _read(path: Path, stamp: tuple[int, ...]) -> Contents:
     for number, line in enumerate(lines, 2):
         try:
             with _parsing():
-                events += [_sound(_EVENT.validate_python(json.loads(line)))] if line.strip() else []
+                events += [_valid_event(json.loads(line))] if line.strip() else []
         except _UnreadableError as error:
             problem = problem or _damaged(path, f"in line {number}, {error}")
     return Contents(slide, tuple(events), problem)
@@ -102,20 +105,8 @@ def _parsing() -> Iterator[None]:
         raise _UnreadableError("it is damaged, or another kind of file") from error
 
 
-def _released(content: dict[str, Any]) -> Event:
-    """The migration of versions 1 to 3: the whole review is one event."""
-    fields = dict(content["review"])
-    fields["sign_outs"] = list(filter(None, [fields.pop("signed", None)]))
-    if content["version"] == 1:  # it did not record what was in sight, and its viewer hid nothing
-        fields["sighted"] = True
-    review = _REVIEW.validate_python(fields)
-    writer = text_digest(review.saved or content)[:12]
-    return Event(
-        writer, 1, review.saved, review.reader, sighted=review.sighted, added=review, released=True
-    )
-
-
-def _sound(event: Event) -> Event:
+def _valid_event(content: object) -> Event:
+    event = _EVENT.validate_python(content)
     if event.at or not event.released:
         datetime.fromisoformat(event.at)
     for review in (event.added, event.removed):

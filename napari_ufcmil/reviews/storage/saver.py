@@ -77,8 +77,8 @@ class OwnLog:
     kept: int = 0
     shared: int = 0
     size: int = 0
-    keep_error: str = ""
-    share_error: str = ""
+    keep_failed: bool = False
+    share_failed: bool = False
 
     @property
     def name(self) -> str:
@@ -91,7 +91,7 @@ class OwnLog:
     @property
     def unsaved(self) -> bool:
         """Whether neither place would take it."""
-        return bool(self.keep_error and self.share_error) and not self.on_disk
+        return self.keep_failed and self.share_failed and not self.on_disk
 
     def kept_at(self, events: int) -> Path:
         # Its content never changes, so that any window may share it and then delete it.
@@ -151,10 +151,10 @@ class Saver:
         if len(events) > max(log.kept, log.shared):
             try:
                 write_text(log.kept_at(len(events)), log_text(str(log.slide), events))
-                log.kept, log.keep_error = len(events), ""
+                log.kept, log.keep_failed = len(events), False
                 _remove(log.kept_at(before))
-            except UfcmilError as error:
-                log.keep_error = str(error)
+            except UfcmilError:
+                log.keep_failed = True
         _SHARED.submit(log, partial(self._share, log))
 
     def _share(self, log: OwnLog) -> None:
@@ -162,10 +162,10 @@ class Saver:
             log.size = len(text := log_text(log.slide.name, events))
             try:
                 _write_beside(log.slide, log.name + LOG_SUFFIX, text)
-                log.shared, log.share_error = len(events), ""
+                log.shared, log.share_failed = len(events), False
                 _LOCAL.submit((log, "clear"), partial(_clear_outbox, log))
-            except UfcmilError as error:
-                log.share_error = str(error)
+            except UfcmilError:
+                log.share_failed = True
         self.on_saved()
 
 
