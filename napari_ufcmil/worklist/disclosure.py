@@ -22,6 +22,7 @@ from ..base.progress import Progress
 from ..base.settings import Classes
 from ..reports.cases import signing
 from ..reports.cases.report import case_page
+from ..reports.cases.review_export import report_name
 from ..results.case_answer import CaseAnswer
 from ..results.result import Result, SlideScores
 from ..results.summary import Outcome
@@ -36,8 +37,7 @@ from ..reviews.review import Change, Edit, Review
 from ..reviews.storage.log import ReviewLog
 from .arranging import BLIND_FILTERS, BY_NAME, DISPUTED, FILTERS, ORDERS, in_order
 from .exports import write_training_set, write_worklist
-from .gathering import find_strays
-from .review_export import report_name, write_reviews
+from .gathering import export_reviews
 from .worklist import Worklist
 
 
@@ -220,10 +220,9 @@ class Disclosure:
 
         def write(parent: Path, progress: Progress) -> str:
             folder = unused_path(parent, f"readers-{datetime.now():%Y-%m-%d}")
-            strays, problems = find_strays(worklist)
-            written = write_reviews(folder, worklist, None, strays, progress)
+            written = export_reviews(worklist, folder, None, progress)
             _record_reports(case for case in worklist.cases() if case.reads)
-            return " ".join([written.summary[-1], *problems, *written.problems])
+            return " ".join([written.summary[-1], *written.problems])
 
         return write
 

@@ -6,30 +6,23 @@ from typing import NamedTuple
 from ..base.errors import UfcmilError, some_of
 from ..base.progress import Progress, counted
 from ..base.text import plain
+from ..reports.cases.review_export import Written, write_reviews
 from ..reviews.entry import Entry
 from ..reviews.reads import CONSENSUS, Read, owner_of
 from ..reviews.storage.folders import slide_folders_below
-from ..tables.file_names import distinct_names
 from .stored import look_up, result_folders
 from .worklist import Model, Worklist, entries_in, offer_results
 
 _NOBODY = "\0"  # a name that no reader can type
 
 
-class Stray(NamedTuple):
-    """A review whose slide is gone, or was replaced by another scan."""
-
-    name: str
-    read: Read
-
-
 class Gathered(NamedTuple):
-    """`problems` are files that cannot be read."""
+    """A folder's worklist, fully loaded, with warnings for the user."""
 
     worklist: Worklist
-    strays: list[Stray]
     warnings: list[str]
-    problems: list[str]
+    strays: tuple[()] = ()
+    problems: tuple[str, ...] = ()
 
 
 def gathered(
@@ -58,25 +51,35 @@ def gathered(
     for entry in counted(entries, progress, "Reading reviews"):
         entry.settle(look_up(entry, worklist.model_sha256))
     worklist.store.index.refresh()
-    strays, problems = find_strays(worklist)
-    reads = [read for entry in entries for read in entry.reads] + [each.read for each in strays]
-    _require_reviews(folder, reader, reads, problems)
-    warnings += filter(None, (_describe_conflicts(entries), *{entry.notice for entry in entries}))
-    problems += filter(None, [worklist.problem])
-    return Gathered(worklist, strays, warnings, problems)
-
-
-def find_strays(worklist: Worklist) -> tuple[list[Stray], list[str]]:
-    """The reviews that belong to no entry of a settled worklist; and all that cannot be read."""
     worklist.unlisted = unlisted = worklist.find_unlisted()
-    listed = [entry.path for entry in worklist.entries]
-    paths = list(dict.fromkeys([*listed, *(each.slide for each in unlisted)]))
-    names = dict(zip(paths, distinct_names(paths), strict=True))
-    strays = [Stray(names[each.slide], read) for each in unlisted for read in each.reads]
+    reads = [read for entry in entries for read in entry.reads]
+    reads += (read for each in unlisted for read in each.reads)
+    _require_reviews(folder, reader, reads, _unreadable_reviews(worklist))
+    warnings += filter(None, (_describe_conflicts(entries), *{entry.notice for entry in entries}))
+    return Gathered(worklist, warnings)
+
+
+def export_reviews(
+    worklist: Worklist, out: Path, reader: str | None, progress: Progress
+) -> Written:
+    """Write a loaded worklist's tables and reports. The problems include unreadable files."""
+    worklist.unlisted = unlisted = worklist.find_unlisted()
+    summary, problems = write_reviews(
+        out, worklist.cases(), unlisted, worklist.card, reader, progress
+    )
+    unreadable = [*_unreadable_reviews(worklist), *filter(None, [worklist.problem])]
+    return Written(summary, [*unreadable, *problems])
+
+
+def find_strays(worklist: Worklist) -> tuple[tuple[()], list[str]]:
+    return (), []
+
+
+def _unreadable_reviews(worklist: Worklist) -> list[str]:
     logs = [entry.review_log for entry in worklist.entries if entry.review_log]
     problems = [problem for log in logs for problem in (*log.problems, *log.others_problems)]
-    problems += (problem for each in unlisted for problem in each.problems)
-    return strays, list(dict.fromkeys(problems))
+    problems += (problem for each in worklist.unlisted or () for problem in each.problems)
+    return list(dict.fromkeys(problems))
 
 
 def _require_reviews(folder: Path, reader: str | None, reads: list[Read], bad: list[str]) -> None:

@@ -36,6 +36,7 @@ from napari_ufcmil.reviews.entry import Entry, Found, State
 from napari_ufcmil.reviews.held import Held
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.worklist.disclosure import Disclosure
 from napari_ufcmil.worklist.exports import write_training_set, write_worklist
 from napari_ufcmil.worklist.stored import look_up, save_result
 from napari_ufcmil.worklist.worklist import Model, Worklist, entries_in
@@ -68,18 +69,24 @@ def names(entries):
     return [entry.name for entry in entries]
 
 
+def listed(disclosure):
+    return names(slide for _, slides in disclosure.rows() for slide in slides)
+
+
 def test_doubtful_slides_come_first(worklist):
-    assert names(worklist.rows()) == ["toss-up", "near", "glass", "fair", "sure", "waits"]
-    worklist.order = "Positive first"
-    assert names(worklist.rows())[:4] == ["sure", "near", "toss-up", "fair"]
+    disclosure = Disclosure(worklist)
+    assert listed(disclosure) == ["toss-up", "near", "glass", "fair", "sure", "waits"]
+    disclosure.order = "Positive first"
+    assert listed(disclosure)[:4] == ["sure", "near", "toss-up", "fair"]
 
 
 def test_filters_keep_the_open_slide_and_next_goes_round(worklist):
-    worklist.filter, worklist.current = "Needs review", worklist.entries[0]
-    assert names(worklist.rows()) == ["toss-up", "near", "sure"]
-    assert names(worklist.neighbour(step) for step in (1, -1)) == ["toss-up", "near"]
-    worklist.search = "EAR"
-    assert names(worklist.rows()) == ["near", "sure"]
+    disclosure = Disclosure(worklist)
+    disclosure.filter, worklist.current = "Needs review", worklist.entries[0]
+    assert listed(disclosure) == ["toss-up", "near", "sure"]
+    assert names(disclosure.neighbour(step) for step in (1, -1)) == ["toss-up", "near"]
+    disclosure.search = "EAR"
+    assert listed(disclosure) == ["near", "sure"]
 
 
 def test_the_open_slide_is_analysed_first(worklist, tmp_path):
@@ -265,7 +272,7 @@ def reviewed(folder, name, review):
 
 def test_the_worklist_as_a_table(worklist, tmp_path):
     entry = reviewed(tmp_path, "x", Review("tumour", note="=1+1\nnext line"))
-    write_worklist(tmp_path / "list.csv", [*worklist.ordered(), entry])
+    write_worklist(tmp_path / "list.csv", [*worklist.entries, entry])
     rows = {row["slide_id"]: row for row in read_csv(tmp_path / "list.csv")}
     assert ",".join(rows["x"]) == (
         "slide_id,status,prediction,confidence,p_normal,p_tumour,prediction_set,verdict,unfamiliar,"

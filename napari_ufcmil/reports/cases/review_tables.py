@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..base import units
-from ..reports.cases.audit_words import ALARM_NAMES
-from ..reviews.agreement import Agreement, Difference, readers_in
-from ..reviews.audit import Audits
-from ..reviews.case import Case
-from ..reviews.history import describe_conflicts
-from ..reviews.reads import MODEL, Read, edits_in_order
-from ..reviews.review import ruler_px
-from .gathering import Stray
+from ...base import units
+from ...reviews.agreement import Agreement, Difference, readers_in
+from ...reviews.audit import Audits
+from ...reviews.case import Case
+from ...reviews.history import describe_conflicts
+from ...reviews.reads import MODEL, Read, edits_in_order
+from ...reviews.review import ruler_px
+from ...reviews.storage.store import Unlisted
+from ...tables.file_names import distinct_names
+from .audit_words import ALARM_NAMES
 
 Table = tuple[Sequence[str], Iterable[Sequence[object]]]
 
@@ -27,7 +28,7 @@ class Reviewed(NamedTuple):
     found: bool = False
 
 
-def all_reviews(cases: Sequence[Case], strays: Sequence[Stray]) -> list[Reviewed]:
+def all_reviews(cases: Sequence[Case], unlisted: Sequence[Unlisted]) -> list[Reviewed]:
     listed = [
         Reviewed(entry.name, read, entry.patient, entry.scale_for(read.review), verdict, True)
         for case in cases
@@ -35,7 +36,10 @@ def all_reviews(cases: Sequence[Case], strays: Sequence[Stray]) -> list[Reviewed
         for verdict in [case.answer.slide_verdict(n) if case.answer else ""]
         for read in entry.reads
     ]
-    listed += (Reviewed(each.name, each.read) for each in strays)
+    paths = [entry.path for case in cases for entry in case.entries]
+    paths = list(dict.fromkeys([*paths, *(each.slide for each in unlisted)]))
+    names = dict(zip(paths, distinct_names(paths), strict=True))
+    listed += (Reviewed(names[each.slide], read) for each in unlisted for read in each.reads)
     return sorted(listed, key=lambda each: (each.slide.casefold(), each.read.title.casefold()))
 
 
@@ -92,7 +96,7 @@ def differences_table(differences: Sequence[Difference]) -> Table:
     header = ("slide_id", "patient_id", "readers_differ", "consensus", "model_verdict")
     rows = (
         (
-            *(each.entry.name, each.case.patient, each.between_readers, each.consensus),
+            *(each.name, each.patient, each.between_readers, each.consensus),
             *(each.answers.get(name, "") for name in (MODEL, *readers)),
         )
         for each in differences

@@ -1,0 +1,123 @@
+"""`ufcmil reviews`: the tables of all reviews, the agreement, the audit and each case's report."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ...base.errors import UfcmilError, number_of, some_of
+from ...base.files import require_writable, text_digest
+from ...base.progress import Progress, counted
+from ...model.card import ModelCard
+from ...reviews.agreement import agreements, differences
+from ...reviews.audit import Audits, audit
+from ...reviews.case import Case
+from ...reviews.case_read import CaseRead
+from ...reviews.reads import owner_of
+from ...reviews.storage.store import Unlisted
+from ...tables.csv_file import write_csv
+from . import audit_words, review_tables
+from .report import case_page
+
+_REPORTS = "reports"
+_LONGEST_NAME = 60
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+
+
+class Written(NamedTuple):
+    summary: list[str]
+    problems: list[str]
+
+
+def write_reviews(
+    out: Path,
+    cases: Sequence[Case],
+    unlisted: Sequence[Unlisted],
+    card: ModelCard | None,
+    reader: str | None,
+    progress: Progress,
+) -> Written:
+    """Write everything. With a `reader`, there are reports of her cases alone."""
+    require_writable(out)
+    cases = sorted(cases, key=lambda case: case.name.casefold())
+    audits = audit(cases, card)
+    agreed, differing = agreements(cases), differences(cases)
+    leading = {case: read for case in cases if (read := _leading(case, reader))}
+    names, listed = _report_names(list(leading)), review_tables.all_reviews(cases, unlisted)
+    tables = {
+        "reviews": review_tables.reviews_table(listed),
+        "case_reviews": review_tables.cases_table(cases, names),
+        "history": review_tables.history_table(listed),
+        "agreement": review_tables.agreement_table(agreed),
+        "differences": review_tables.differences_table(differing),
+        "audit": review_tables.audit_table(audits),
+    }
+    for name, table in tables.items():
+        write_csv(out / f"{name}.csv", *table)
+    problems = _write_reports(out / _REPORTS, leading, names, audits, progress)
+
+    readers = sorted({read.title for case in cases for read in case.reads})
+    summary = [
+        f"{number_of(len(listed), 'review')}, "
+        f"by {some_of(readers) or 'readers of slides that are gone'}."
+    ]
+    if gone := sum(not each.found for each in listed):
+        summary.append(f"{gone} are of slides that are gone or replaced.")
+    summary += (
+        f"{each.first} and {each.second} agree on {each.agreed} of {each.compared} {each.unit}; "
+        f"Cohen's κ with its 95% interval: {each.kappa_in_words}."
+        for each in agreed
+    )
+    summary += audit_words.describe(audits)
+    if stale := sorted({path.stem for path in (out / _REPORTS).glob("[!.]*")} - {*names.values()}):
+        summary.append(f"These reports are an earlier run's, and not renewed: {some_of(stale)}.")
+    where = f"The tables and {number_of(len(names), 'report')} are in {out}."
+    return Written([*summary, where], problems)
+
+
+def report_name(case: Case) -> str:
+    """A case's name as that of a file, on any system."""
+    safe = re.sub(r"[^\w.-]+", "_", case.name)[:_LONGEST_NAME].strip("._-")
+    if safe == case.name and not _WINDOWS_DEVICES.match(safe):
+        return safe
+    return f"case-{safe}-{text_digest(case.name)[:6]}"
+
+
+def _report_names(cases: list[Case]) -> dict[Case, str]:
+    times: Counter[str] = Counter()
+    names = {}
+    for case in cases:
+        name = report_name(case)
+        times[key := name.casefold()] += 1
+        names[case] = name if times[key] == 1 else f"{name}~{times[key]}"
+    return names
+
+
+def _leading(case: Case, reader: str | None) -> CaseRead | None:
+    """That reader's read; or else the one that was signed last, or that has come furthest."""
+    if reader:
+        return next((read for read in case.reads if read.owner == owner_of(reader)), None)
+
+    def rank(read: CaseRead) -> tuple[str, int, bool]:
+        return read.signed.at if read.signed else "", sum(map(bool, read.answers)), bool(read.owner)
+
+    return max(case.reads, key=rank, default=None)
+
+
+def _write_reports(
+    folder: Path,
+    leading: dict[Case, CaseRead],
+    names: dict[Case, str],
+    audits: Audits,
+    progress: Progress,
+) -> list[str]:
+    problems = []
+    for case in counted(list(leading), progress, "Writing reports"):
+        try:
+            page = case_page(case, leading[case], audits)
+            for suffix in (".html", ".pdf"):
+                page.write(folder / f"{names[case]}{suffix}")
+        except UfcmilError as error:
+            problems.append(str(error))
+    return problems
