@@ -1,1 +1,1 @@
-"""What readers said of slides and cases, and how it is kept."""
+"""Readers' reviews of slides and cases: their content, storage, agreement and audit."""

@@ -20,7 +20,11 @@ _UNDECIDED = (UNSURE, NEEDS_REVIEW)
 
 
 class Agreement(NamedTuple):
-    """How two agree on slides or on cases. Of those `compared`, `blind` were read so by both."""
+    """How well two readers, or a reader and the model, agree. `unit` is slides or cases.
+
+    Of the `compared` pairs of answers, `agreed` are equal and `blind` were both read blind. The
+    `undecided` pairs are not compared.
+    """
 
     first: str
     second: str
@@ -37,7 +41,7 @@ class Agreement(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """A slide with more than one answer. `answers` has each reader's, and then the model's."""
+    """A slide on which answers differ. `answers` has each reader's, and then the model's."""
 
     case: Case
     entry: Entry
@@ -49,19 +53,22 @@ class Difference(NamedTuple):
     consensus: str
 
 
-class _Said(NamedTuple):
+class _Answer(NamedTuple):
     answer: str
     blind: bool = True
 
 
 def agreements(cases: Sequence[Case]) -> list[Agreement]:
-    """Every pair of readers, and each with the model: by slide, and by case if any has several."""
-    model, units = _usual_model(cases), ["slides"]
+    """The agreement of each pair of readers, and of each reader with the model.
+
+    It is counted by slide, and also by case if any case has several slides.
+    """
+    model, units = _commonest_model(cases), ["slides"]
     units += ["cases"] * any(case.slides > 1 for case in cases)
-    pairs: dict[tuple[str, str, str], list[list[tuple[_Said, _Said]]]] = defaultdict(list)
+    pairs: dict[tuple[str, str, str], list[list[tuple[_Answer, _Answer]]]] = defaultdict(list)
     for case in cases:
         for unit in units if case.reads else ():
-            said = _said(case, unit, model)
+            said = _first_answers(case, unit, model)
             for first, second in combinations(said, 2):
                 both = zip(said[first], said[second], strict=True)
                 if given := [pair for pair in both if all(each.answer for each in pair)]:
@@ -71,8 +78,8 @@ def agreements(cases: Sequence[Case]) -> list[Agreement]:
 
 
 def differences(cases: Sequence[Case]) -> list[Difference]:
-    """The slides whose present answers differ. The model's “needs review” differs from none."""
-    model, found = _usual_model(cases), []
+    """The slides whose current answers differ. The model's “needs review” differs from none."""
+    model, found = _commonest_model(cases), []
     for case in (case for case in cases if case.reads):
         for n, (entry, verdict) in enumerate(
             zip(case.entries, _verdicts(case, model), strict=True)
@@ -91,35 +98,36 @@ def readers_in(differences: Sequence[Difference]) -> list[str]:
     return sorted({name for each in differences for name in each.answers} - {MODEL})
 
 
-def _usual_model(cases: Sequence[Case]) -> str | None:
+def _commonest_model(cases: Sequence[Case]) -> str | None:
     answers = (case.answer for case in cases if case.answer and case.answer.card.calibration)
     models = Counter(answer.model.sha256 for answer in answers)
     return max(models, key=models.__getitem__, default=None)
 
 
 def _verdicts(case: Case, model: str | None) -> list[str]:
-    """That model's verdict on each slide, or nothing."""
+    """That model's verdict on each slide, or an empty string."""
     answer = case.answer
     if answer is None or answer.model.sha256 != model:
         return [""] * len(case.entries)
     return [answer.slide_verdict(n) for n in range(len(case.entries))]
 
 
-def _said(case: Case, unit: str, model: str | None) -> dict[str, list[_Said]]:
+def _first_answers(case: Case, unit: str, model: str | None) -> dict[str, list[_Answer]]:
+    """Each reader's and the model's answers for a case. A blind answer replaces a later one."""
     reads = {read.title: read.as_first_read for read in case.reads}
     if unit == "slides":
         return {
-            title: [_Said(a, e.blind) for a, e in zip(read.answers, read.reviews, strict=True)]
+            title: [_Answer(a, e.blind) for a, e in zip(read.answers, read.reviews, strict=True)]
             for title, read in reads.items()
-        } | {MODEL: [*map(_Said, _verdicts(case, model))]}
+        } | {MODEL: [*map(_Answer, _verdicts(case, model))]}
     ours = case.answer and case.answer.model.sha256 == model and not case.waiting
-    return {title: [_Said(read.diagnosis, read.blind)] for title, read in reads.items()} | {
-        MODEL: [_Said(case.answer.verdict_name if case.answer and ours else "")]
+    return {title: [_Answer(read.diagnosis, read.blind)] for title, read in reads.items()} | {
+        MODEL: [_Answer(case.answer.verdict_name if case.answer and ours else "")]
     }
 
 
 def _agreement(
-    first: str, second: str, unit: str, patients: list[list[tuple[_Said, _Said]]]
+    first: str, second: str, unit: str, patients: list[list[tuple[_Answer, _Answer]]]
 ) -> Agreement:
     decided = [
         [pair for pair in pairs if not any(each.answer in _UNDECIDED for each in pair)]

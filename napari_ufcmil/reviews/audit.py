@@ -1,4 +1,4 @@
-"""The audit: a model's verdicts against blind diagnoses, patient by patient."""
+"""The audit, which tests a model's guarantee against blind diagnoses, case by case."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -22,23 +22,25 @@ from .review import UNSURE
 
 
 class Alarm(IntEnum):
+    """Whether errors exceed the promised rate, and by more than calibration noise explains."""
+
     NONE = 0
     ABOVE_PROMISE = 1
     BEYOND_LUCK = 2
 
 
-class Group(NamedTuple):
-    """Cases whose errors are counted together, such as the truly negative ones."""
+class AuditGroup(NamedTuple):
+    """A group of cases whose errors are counted together, such as the truly negative ones."""
 
     promised: bool
-    words: str
+    name: str
     label: int | None = None  # their class, if the promise is for each class
 
 
-class Rate(NamedTuple):
-    """A group's errors. `warned_at` counts the cases up to its first warning."""
+class ErrorRate(NamedTuple):
+    """The errors in one group. `warned_at` is the number of cases at its first warning."""
 
-    group: Group
+    group: AuditGroup
     cases: int
     errors: int
     undecided: int
@@ -51,12 +53,12 @@ class Rate(NamedTuple):
 
 
 class Audit(NamedTuple):
-    """One model's record under one promise."""
+    """The error rates of one model under one calibration."""
 
     model: str
     card: ModelCard
     calibration: Calibration
-    rates: list[Rate]
+    rates: list[ErrorRate]
     cases: list[Case]
 
     @property
@@ -65,7 +67,7 @@ class Audit(NamedTuple):
 
 
 class Audits(NamedTuple):
-    """The audits of a worklist, the largest first; and how many diagnosed cases count in none."""
+    """A worklist's audits, the largest first. `left_out` counts the other cases by reason."""
 
     each: list[Audit]
     left_out: Counter[str]
@@ -75,7 +77,7 @@ class Audits(NamedTuple):
         return max((each.alarm for each in self.each), default=Alarm.NONE)
 
 
-class _Counted(NamedTuple):
+class _AuditedCase(NamedTuple):
     at: str
     case: Case
     answer: CaseAnswer
@@ -83,8 +85,12 @@ class _Counted(NamedTuple):
 
 
 def audit(cases: Sequence[Case], model: ModelCard | None = None, only_own: bool = False) -> Audits:
-    """Audit by each case's first blind read. `model`, the card in its file, knows its patients."""
-    counted: dict[tuple[object, ...], list[_Counted]] = defaultdict(list)
+    """Compare the models' verdicts with each case's first blind read.
+
+    `model` is the card from the model's file, which lists the slides and patients that it was
+    fitted and calibrated on. With `only_own`, colleagues' reads are ignored.
+    """
+    counted: dict[tuple[object, ...], list[_AuditedCase]] = defaultdict(list)
     left_out: Counter[str] = Counter()
     seen = {*model.fitted_on, *model.calibrated_on} if model else set()
     for case in cases:
@@ -93,11 +99,11 @@ def audit(cases: Sequence[Case], model: ModelCard | None = None, only_own: bool 
             continue
         blind = [read.as_read_blind for read in reads if all(read.as_read_blind.answers)]
         first, answer = min(blind, key=lambda read: read.answered_at, default=None), case.answer
-        if reason := _why_not(case, first) or _known_to_the_model(case, model, seen):
+        if reason := _reason_to_leave_out(case, first) or _seen_in_training(case, model, seen):
             left_out[reason] += 1
         elif first and answer and (own := answer.card.calibration):
             label = answer.card.classes.names.index(first.diagnosis)
-            each = _Counted(first.answered_at, case, answer, label)
+            each = _AuditedCase(first.answered_at, case, answer, label)
             counted[answer.model.sha256, own.alpha, own.rule].append(each)
     audits = (_audit(sorted(each, key=lambda e: (e.at, e.case.name))) for each in counted.values())
     return Audits(sorted(audits, key=lambda each: -len(each.cases)), left_out)
@@ -106,11 +112,12 @@ def audit(cases: Sequence[Case], model: ModelCard | None = None, only_own: bool 
 def alarms(
     errors: np.ndarray, calibration: Calibration, label: int | None, joined: Collection[int] = ()
 ) -> np.ndarray:
-    """The `Alarm` after each of a group's `[..., cases]` errors.
+    """The `Alarm` level after each case, for boolean `errors` of shape `[..., cases]`.
 
-    A rule that promises something for each class is tested for each, and the tests share the chance
-    of a false warning. For the higher alarm, half of that chance goes to luck in the calibration.
-    `joined` has the numbers of slides of the negative cases that were judged by single slides.
+    A class-conditional rule is tested for each class (`label`), and the tests share the chance of a
+    false warning. For the higher alarm, half of that chance covers the randomness of the
+    calibration set. `joined` has the slide counts of the negative cases that were judged slide by
+    slide.
     """
     by_class = calibration.rule == SlideRule.CLASS_CONDITIONAL
     chance = FALSE_WARNINGS / (len(calibration.class_scores) if by_class else 1)
@@ -124,7 +131,7 @@ def alarms(
     return above.astype(int) + (above & warned(errors, luck, chance / 2))
 
 
-def _why_not(case: Case, read: CaseRead | None) -> str:
+def _reason_to_leave_out(case: Case, read: CaseRead | None) -> str:
     answer = case.answer
     if read is None:
         return "not all read blind"
@@ -135,7 +142,7 @@ def _why_not(case: Case, read: CaseRead | None) -> str:
     return "" if read.diagnosis in answer.card.classes.names else "not in one of its classes"
 
 
-def _known_to_the_model(case: Case, model: ModelCard | None, seen: set[str]) -> str:
+def _seen_in_training(case: Case, model: ModelCard | None, seen: set[str]) -> str:
     scores = [entry.scores for entry in case.entries if entry.scores]
     known = any(Reason.KNOWN_SLIDE in each.reasons for each in scores)
     if model and any(each.model.sha256 == case.model_sha256 for each in scores):
@@ -144,31 +151,35 @@ def _known_to_the_model(case: Case, model: ModelCard | None, seen: set[str]) -> 
     return "used to train or calibrate the model" * known
 
 
-def _audit(counted: list[_Counted]) -> Audit:
+def _audit(counted: list[_AuditedCase]) -> Audit:
     answer = counted[0].answer
     assert answer.card.calibration
     groups = defaultdict(list)
     for each in counted:
         groups[_group_of(each.answer, each.label)].append(each)
     rates = [_rate(group, groups[group], answer.card.calibration) for group in groups]
-    rates.sort(key=lambda rate: (not rate.group.promised, rate.group.words))
+    rates.sort(key=lambda rate: (not rate.group.promised, rate.group.name))
     cases = [each.case for each in counted]
     return Audit(describe_model(answer.model), answer.card, answer.card.calibration, rates, cases)
 
 
-def _group_of(answer: CaseAnswer, label: int) -> Group:
+def _group_of(answer: CaseAnswer, label: int) -> AuditGroup:
     classes, calibration = answer.card.classes, answer.card.calibration
     assert calibration
     joined = len(answer.sets) > 1 and not answer.whole and classes.negative is not None
     truly = f"truly “{classes.names[label]}”"
     if calibration.rule == SlideRule.FALSE_NEGATIVE:
-        return Group(False, truly) if label == classes.negative else Group(True, "truly positive")
+        return (
+            AuditGroup(False, truly)
+            if label == classes.negative
+            else AuditGroup(True, "truly positive")
+        )
     if calibration.rule != SlideRule.CLASS_CONDITIONAL:
-        return Group(False, "all, several slides") if joined else Group(True, "all")
-    return Group(True, truly, label)
+        return AuditGroup(False, "all, several slides") if joined else AuditGroup(True, "all")
+    return AuditGroup(True, truly, label)
 
 
-def _rate(group: Group, counted: list[_Counted], calibration: Calibration) -> Rate:
+def _rate(group: AuditGroup, counted: list[_AuditedCase], calibration: Calibration) -> ErrorRate:
     verdicts = [(each.answer.verdict, each.label) for each in counted]
     if group.promised and calibration.rule == SlideRule.FALSE_NEGATIVE:
         errors = np.array([verdict == calibration.negative for verdict, _ in verdicts])
@@ -181,4 +192,4 @@ def _rate(group: Group, counted: list[_Counted], calibration: Calibration) -> Ra
         levels = alarms(errors, calibration, group.label, joined)
     undecided = sum(verdict is None for verdict, _ in verdicts)
     first = 1 + int((levels > 0).argmax()) if levels[-1] else None
-    return Rate(group, len(counted), int(errors.sum()), undecided, Alarm(levels[-1]), first)
+    return ErrorRate(group, len(counted), int(errors.sum()), undecided, Alarm(levels[-1]), first)

@@ -1,4 +1,4 @@
-"""A case: one patient's slides, with what the model and each reader say of them."""
+"""A case is one patient's slides, with the model's answer and each reader's read."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from ..base.settings import Classes
 from ..base.text import plain
 from ..results.case_answer import CaseAnswer, judge_case
 from ..results.summary import Outcome
-from .case_read import CaseRead, ReadSlide
+from .case_read import CaseRead, MeasuredSlide
 from .entry import Entry, State
 from .reads import CONSENSUS, NAMELESS, Read, owner_of, title_of
 from .review import Review
@@ -21,11 +21,10 @@ _key_of = lru_cache(maxsize=2**14)(plain)
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """A patient's slides as they stood when it was made. A slide with no patient is one alone.
+    """A snapshot of one patient's slides. A slide without a patient is a case of its own.
 
-    `absent` names its slides that are not listed: those of its table, and those whose reviews gave
-    them this patient. While it is `unsettled`, a review that
-    is still to be read may add a slide to it.
+    `absent` names the patient's slides that are not in the worklist, as known from a table or from
+    reviews. While the case is `unsettled`, reviews are still loading and may add slides to it.
     """
 
     patient: str
@@ -52,7 +51,7 @@ class Case:
 
     @cached_property
     def outcome(self) -> Outcome | None:
-        """That of a patient. While slides are waiting, only a positive one has any."""
+        """The patient's outcome. While slides are waiting, only a positive one is given."""
         if not (self.patient and self.answer):
             return None
         outcome = self.answer.headline[1]
@@ -60,7 +59,7 @@ class Case:
 
     @cached_property
     def largest_focus_um(self) -> float:
-        """Of the flagged regions on the slides that are called positive. It reads their results."""
+        """The size of the largest flagged region on the positive slides. It loads their results."""
         held = (self.entries[n].held for n in (self.answer.positives if self.answer else ()))
         return max((each.largest_focus_um for each in held if each), default=0.0)
 
@@ -70,11 +69,13 @@ class Case:
 
     @cached_property
     def waiting(self) -> int:
+        """The number of slides that are still to be analysed."""
         lacking = self.answer.lacking if self.answer else self.slides
         return lacking - self.failed - len(self.absent)
 
     @cached_property
     def own(self) -> CaseRead:
+        """The read of the window's reader."""
         reader = self.entries[0].reader
         return self._read(
             owner_of(reader), title_of(reader), [entry.review for entry in self.entries]
@@ -82,7 +83,7 @@ class Case:
 
     @cached_property
     def reads(self) -> list[CaseRead]:
-        """The reads of all who have saved anything of a slide, without the consensus."""
+        """The read of everyone who has reviewed one of the slides, without the consensus."""
         titles = {read.owner: read.title for slide in self._by_owner for read in slide.values()}
         return [
             self._read(owner, title, self._reviews_of(owner))
@@ -92,7 +93,7 @@ class Case:
 
     @cached_property
     def consensus(self) -> CaseRead | None:
-        """What was settled, if anything was. A slide that all read alike needs no settling."""
+        """The consensus, if any is recorded. Slides on which all readers agree are filled in."""
         settled = self._reviews_of(CONSENSUS)
         if not any(review.answer for review in settled):
             return None
@@ -105,7 +106,7 @@ class Case:
 
     @cached_property
     def disputed(self) -> set[Entry]:
-        """The slides on which readers' present answers differ."""
+        """The slides on which readers' current answers differ."""
         said = zip(self.entries, *(read.answers for read in self.reads), strict=True)
         return {entry for entry, *answers in said if len({*answers} - {""}) > 1}
 
@@ -119,7 +120,7 @@ class Case:
 
     @cached_property
     def _by_owner(self) -> list[dict[str, Read]]:
-        """Each slide's reviews. A nameless one that a reader took over would count twice."""
+        """Each slide's reviews by owner, without an unnamed one that a reader has taken over."""
         slides = [{read.owner: read for read in entry.reads} for entry in self.entries]
         for reads in slides:
             if any(read.review.taken_over for read in reads.values()):
@@ -131,7 +132,7 @@ class Case:
 
     def _read(self, owner: str, title: str, reviews: list[Review]) -> CaseRead:
         slides = (
-            ReadSlide(entry.name, log.digest if log else "", entry.scale_for(review))
+            MeasuredSlide(entry.name, log.digest if log else "", entry.scale_for(review))
             for review, entry in zip(reviews, self.entries, strict=True)
             for log in [entry.review_log]
         )
@@ -139,8 +140,8 @@ class Case:
         return CaseRead(owner, title, tuple(reviews), self.classes, tuple(slides), *facts)
 
 
-class Grouper:
-    """Makes cases of entries. A case in which nothing has changed stays the same object."""
+class CaseGrouper:
+    """Groups entries into cases. A case in which nothing has changed stays the same object."""
 
     def __init__(self) -> None:
         self._made: dict[tuple[object, ...], Case] = {}
@@ -196,7 +197,7 @@ def _by_patient(unlisted: Sequence[Unlisted], reader: str) -> dict[object, set[s
 
 
 def _absent(own: list[Entry], gone: set[str]) -> tuple[str, ...]:
-    """What a case lacks. A slide that was scanned again under its name is not lacking."""
+    """The names of a case's missing slides. One that was scanned again is not missing."""
     if not (gone or any(entry.assigned for entry in own)):
         return ()
     patient = _key_of(own[0].patient)

@@ -10,11 +10,11 @@ from ..base.text import plain
 from ..legacy.review_format import sign_out_digest
 from .reads import CONSENSUS
 from .review import UNSURE, Review, ruler_length, ruler_px
-from .sign_out import Findings, SignOut, SlideFindings
+from .sign_out import ReportFindings, SignOut, SlideFindings
 
 
-class ReadSlide(NamedTuple):
-    """A slide of a case, with the scale of one reader's measurements."""
+class MeasuredSlide(NamedTuple):
+    """A slide of a case, with the scale (µm/px) of one reader's measurements on it."""
 
     name: str
     digest: str
@@ -23,16 +23,16 @@ class ReadSlide(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CaseRead:
-    """A reader's review of each slide of a case; an empty one where she has none.
+    """One reader's reviews of a case, one for each slide. An unread slide has an empty one.
 
-    `absent` names the slides that the case lacks. While it is `unsettled`, it may have more.
+    `absent` and `unsettled` are those of the `Case`.
     """
 
     owner: str
     title: str
     reviews: tuple[Review, ...]
     classes: Classes
-    slides: tuple[ReadSlide, ...]
+    slides: tuple[MeasuredSlide, ...]
     patient: str
     absent: tuple[str, ...]
     unsettled: bool
@@ -43,13 +43,13 @@ class CaseRead:
 
     @cached_property
     def positives(self) -> tuple[int, ...]:
-        """The places of the slides with a verdict other than the negative one."""
+        """The indices of the slides with a verdict other than the negative one."""
         other = ("", UNSURE, self.classes.negative_name)
         return tuple(n for n, answer in enumerate(self.answers) if answer not in other)
 
     @cached_property
     def diagnosis(self) -> str:
-        """Each lesion that she found; else negative or unsure, once all slides are read."""
+        """The classes of lesion found; otherwise negative or unsure, once all slides are read."""
         if found := sorted({self.answers[n] for n in self.positives}):
             return "; ".join(found)
         if not all(self.answers) or self.absent or self.unsettled:
@@ -62,11 +62,12 @@ class CaseRead:
 
     @cached_property
     def as_read_blind(self) -> "CaseRead":
+        """The read with only the answers that were given blind."""
         return replace(self, reviews=tuple(each.as_read_blind for each in self.reviews))
 
     @cached_property
     def as_first_read(self) -> "CaseRead":
-        """With the blind answers, where she gave any, in place of later ones."""
+        """The read with the blind answers, where there are any, in place of later ones."""
         first = (each.as_read_blind if each.blind_answer else each for each in self.reviews)
         return replace(self, reviews=tuple(first))
 
@@ -81,13 +82,13 @@ class CaseRead:
 
     @property
     def largest_focus_um(self) -> float:
-        """Her longest ruler on a positive slide, or 0."""
+        """The length of the longest ruler on a positive slide, or 0."""
         rulers = ((e, self.slides[n].mpp) for n in self.positives for e in self.reviews[n].rulers)
         return max((ruler_px(ruler) * mpp for ruler, mpp in rulers if mpp), default=0.0)
 
     @property
     def counts(self) -> str:
-        """How her slides stand, in words."""
+        """The numbers of positive, unsure and unread slides, in words."""
         slides, focus = len(self.reviews), self.largest_focus_um
         unsure, unread = self.answers.count(UNSURE), self.answers.count("")
         parts = {
@@ -101,8 +102,8 @@ class CaseRead:
         return ", ".join(part for part, holds in parts.items() if holds)
 
     @cached_property
-    def findings(self) -> Findings:
-        """What a report would now say in her name."""
+    def findings(self) -> ReportFindings:
+        """The reader's part of a report that was signed at this moment."""
         slides = (
             SlideFindings(
                 *(slide.name, slide.digest[:16], answer, review.note, slide.mpp),
@@ -112,13 +113,15 @@ class CaseRead:
             for slide, review, answer in zip(self.slides, self.reviews, self.answers, strict=True)
         )
         said = (self.diagnosis, self.counts, self.blind)
-        return Findings(self.patient, self.classes, *said, tuple(slides), self.absent)
+        return ReportFindings(self.patient, self.classes, *said, tuple(slides), self.absent)
 
     @cached_property
     def sign_outs(self) -> list[SignOut]:
-        """Her sign-out of this case, and then its amendments."""
+        """The reader's sign-out of this case, and then its amendments."""
         carried = {each.at: each for review in self.reviews for each in review.sign_outs}
-        own = (self._with_findings(each) for each in carried.values() if self._is_ours(each))
+        own = (
+            self._with_findings(each) for each in carried.values() if self._belongs_to_case(each)
+        )
         return sorted(own, key=lambda each: (each.amendment, each.at))
 
     @property
@@ -127,7 +130,7 @@ class CaseRead:
 
     @cached_property
     def unsigned_changes(self) -> list[str]:
-        """How the case or her reviews differ from what she last signed."""
+        """What has changed in the case or in the reviews since the last sign-out."""
         if (last := self.last_sign_out) is None:
             return []
         if last.findings is None:
@@ -136,17 +139,18 @@ class CaseRead:
 
     @property
     def signed(self) -> SignOut | None:
-        """Her last sign-out, unless the case or her reviews have changed since."""
+        """The last sign-out, unless the case or the reviews have changed since."""
         return None if self.unsigned_changes else self.last_sign_out
 
     @property
     def standing(self) -> str:
+        """The state of the sign-out, in words."""
         if self.signed:
             return "amended" if self.signed.amendment else "signed out"
         return "changed since sign-out" if self.last_sign_out else "not signed out"
 
-    def _is_ours(self, signed: SignOut) -> bool:
-        """Whether a sign-out is this case's, and not that of one which a slide has left."""
+    def _belongs_to_case(self, signed: SignOut) -> bool:
+        """Whether a sign-out is this case's. A slide may carry one from an earlier case."""
         if signed.findings is None:
             return True
         here = {slide.digest[:16] for slide in self.slides}
@@ -154,7 +158,7 @@ class CaseRead:
         return bool(same_patient) or all(slide.digest in here for slide in signed.slides)
 
     def _with_findings(self, signed: SignOut) -> SignOut:
-        """A sign-out of version 3, with its findings if the released reviews still hold them."""
+        """Restore the findings of a version 3 sign-out, if the released reviews match it."""
         if signed.findings:
             return signed
         then = replace(self, reviews=tuple(each.released or Review() for each in self.reviews))

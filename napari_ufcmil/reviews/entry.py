@@ -18,7 +18,7 @@ from ..results.result import Result, SlideScores
 from ..slide.finding import slide_stamp
 from ..slide.source import Box
 from .held import Held
-from .patients import Listed
+from .patients import AssignedPatient
 from .reads import Read, login_name, typed_scale
 from .review import CLASSES_WITHOUT_MODEL, Change, Review
 from .storage.log import ReviewLog
@@ -30,7 +30,7 @@ _NO_REVIEW = Review()
 
 
 class State(StrEnum):
-    """Where an entry stands. The first that applies is its state."""
+    """The processing state of an entry. The first that applies counts."""
 
     NEW = "new"  # its stored result and review are still to be looked up
     UNSAVED = "unsaved"  # its result is new or has changed, and is still to be written
@@ -40,7 +40,7 @@ class State(StrEnum):
 
 
 class Found(NamedTuple):
-    """What looking up a slide gave. Each field becomes that of its `Entry`."""
+    """The outcome of looking up a slide's stored result and review. See `Entry` for the fields."""
 
     held: Held | None = None
     mpp: float | None = None
@@ -54,7 +54,11 @@ class Found(NamedTuple):
 
 @dataclass(eq=False)
 class Entry:
-    """One slide in the worklist. Anyone may read it, and only its own methods change it."""
+    """One slide in the worklist, with its result and its review.
+
+    It is mutable, and belongs to one thread; others work on a `copy`. Every change, except to the
+    thumbnail, gives it a new `revision`, by which cases are cached.
+    """
 
     path: Path
     name: str = ""
@@ -70,7 +74,7 @@ class Entry:
     review_log: ReviewLog | None = None
     review_error: str = ""
     file_mpp: float | None = None  # the scale that the file states
-    assigned: Listed | None = None  # by a table of patients
+    assigned: AssignedPatient | None = None  # by a table of patients
     thumbnail: np.ndarray | None = None
     stamp: str | None = None
     id: int = field(default_factory=_NUMBERS.__next__)
@@ -109,10 +113,10 @@ class Entry:
 
     @property
     def given_patient(self) -> str:
-        """The patient, unless the reader types another: a table's, or else a colleague's."""
+        """The patient from a table, or else from a colleague. One that the reader types wins."""
         if self.assigned:
             return self.assigned.patient
-        return self.review_log.others_patient if self.review_log else ""
+        return self.review_log.colleagues_patient if self.review_log else ""
 
     @cached_property
     def real_path(self) -> Path:
@@ -120,15 +124,16 @@ class Entry:
 
     @property
     def scale(self) -> float | None:
+        """The scale in use, in µm/px."""
         return self.given_mpp or self.file_mpp
 
     @property
     def given_mpp(self) -> float | None:
-        """The scale that was given in this sitting, or else the one kept with the review."""
+        """The scale that was given in this window, or else the one kept with the review."""
         return self.mpp or (self.review_log.scale.mpp if self.review_log else None)
 
     def scale_for(self, review: Review) -> float | None:
-        """The scale of one reader's measurements. No colleague changes one that she has signed."""
+        """The scale of a review's measurements. No colleague changes that of a signed review."""
         own = typed_scale(review, self.reads)
         if own is review and (own.mpp or own.own_scale):
             return own.mpp or self.file_mpp
@@ -140,7 +145,7 @@ class Entry:
         """A snapshot for another thread to read. It shares the review log."""
         return replace(self)
 
-    def assign(self, assigned: Listed | None) -> None:
+    def assign(self, assigned: AssignedPatient | None) -> None:
         if assigned != self.assigned:  # an equal value must not renew the revision
             self.assigned = assigned
 

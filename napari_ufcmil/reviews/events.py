@@ -1,4 +1,4 @@
-"""One entry of a review's log, and a review as the separate facts that entries change."""
+"""The events of a review's log, and a review split into the facts that events change."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -24,10 +24,11 @@ _COLLECTIONS = ("strokes", "rulers", "pictures", "sign_outs")
 
 @dataclass(frozen=True, eq=False)
 class Event:
-    """The `number`-th change by one `writer`, which is one window's work on one review.
+    """One change to a review: the `number`-th by a `writer`, which is one window's log.
 
-    `seen` has the number of the last event of each other writer that the window had read. That
-    orders events, and no clock does. A `released` event is a whole review of version 1 to 3.
+    `seen` is a vector clock: the number of the last event that the window had read of each other
+    writer. It orders events, and wall clocks do not. `sighted` says that the reader had seen
+    another answer. A `released` event holds a whole review of version 1 or 3.
     """
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid")
@@ -53,7 +54,7 @@ class Event:
         return self.number + sum(self.seen.values()), not self.released, self.at, self.writer
 
     def follows(self, other: "Event") -> bool:
-        """Whether this change was made in knowledge of another."""
+        """Whether this event's window had seen the other event."""
         last = self.number - 1 if other.writer == self.writer else self.seen.get(other.writer, 0)
         return other.number <= last
 
@@ -67,6 +68,7 @@ def facts_of(review: Review) -> Facts:
 
 
 def review_with(facts: Facts, **other_fields: Any) -> Review:
+    """The review that has these facts. It is the inverse of `facts_of`."""
     members: dict[str, dict[Any, Any]] = defaultdict(dict)
     for (name, member), value in facts.items():
         if name in _VALUES:

@@ -1,4 +1,4 @@
-"""A result as the worklist holds it, for thousands of slides at once."""
+"""A result whose patch scores stay on disk, so that a worklist can hold thousands."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,8 +17,8 @@ from ..results.summary import Outcome, headline, shown_probability
 _CARDS: WeakValueDictionary[str, ModelCard] = WeakValueDictionary()
 
 
-class Standing(NamedTuple):
-    """What a row shows and is sorted by. Without thresholds it names no class and no confidence."""
+class RowSummary(NamedTuple):
+    """What a row shows and is sorted by. Without thresholds, it has no class or confidence."""
 
     headline: str
     outcome: Outcome
@@ -29,7 +29,10 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Held:
-    """A result, kept small: its patches stay in `folder`, or in `unsaved` until it has one."""
+    """A result's slide-level scores, and where to load its patch scores from.
+
+    They are in `folder`, or in `unsaved` until the result has been written.
+    """
 
     scores: SlideScores
     folder: Path | None = None
@@ -40,9 +43,9 @@ class Held:
         return cls(_shared(result.without_patches()), folder, None if folder else result)
 
     @cached_property
-    def standing(self) -> Standing:
+    def standing(self) -> RowSummary:
         scores = self.scores
-        standing = Standing(*headline(scores), bool(ruling.unfamiliar(scores)))
+        standing = RowSummary(*headline(scores), bool(ruling.unfamiliar(scores)))
         if scores.card.calibration is None:
             return standing
         likeliest, confidence = shown_probability(scores)
@@ -53,6 +56,7 @@ class Held:
         return largest_focus_um(self.whole())
 
     def whole(self) -> Result:
+        """Load the result with its patch scores."""
         stored = self.unsaved or load_result(self.folder or Path())
         if stored.origin != self.scores.origin:
             raise UfcmilError(
@@ -62,6 +66,6 @@ class Held:
 
 
 def _shared(scores: SlideScores) -> SlideScores:
-    """With an equal card that is already held, since each has all of the calibration's scores."""
+    """Share equal model cards between results, since each holds all calibration scores."""
     card = _CARDS.setdefault(scores.model.sha256, scores.card)
     return replace(scores, card=card) if card == scores.card else scores

@@ -1,4 +1,4 @@
-"""A review from the events of all its writers. Any computer gets the same from the same events."""
+"""Merging all writers' events into one review. The same events always give the same review."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,15 +7,15 @@ from .events import Event, Facts, Key, facts_of, review_with
 from .history import add_edits, describe_value
 from .review import DIAGNOSIS, Edit, Review
 
-# Two values of these cannot both stand, so the reader is asked.
+# Concurrent values of these are a conflict, which the reader resolves.
 _EXCLUSIVE = (DIAGNOSIS, "patient", "scale")
 
 
-class Merger:
-    """Events folded into a review.
+class EventMerger:
+    """Folds events into a review.
 
-    An event replaces only the values that its window had seen. Values that were given apart all
-    stay until an event has seen them, and meanwhile the one that loses least is shown.
+    An event replaces only the values that its window had seen. Concurrent values all stay until a
+    later event has seen them. Meanwhile, the one that loses the least information is shown.
     """
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
@@ -30,13 +30,13 @@ class Merger:
             self.add(event)
 
     def add(self, event: Event) -> None:
-        """Fold in an event that none of the earlier ones has seen."""
+        """Fold in an event. Events must come in causal order."""
         added, removed = facts_of(event.added), facts_of(event.removed)
         touched = removed | added
         before = self._shown(key for key in touched if key in self._values)
         for key in touched:
-            apart = [each for each in self._values.pop(key, ()) if not event.follows(each[0])]
-            if values := apart + ([(event, added[key])] if key in added else []):
+            concurrent = [each for each in self._values.pop(key, ()) if not event.follows(each[0])]
+            if values := concurrent + ([(event, added[key])] if key in added else []):
                 self._values[key] = values
         if event.released:
             self._history += event.added.history
@@ -67,7 +67,9 @@ class Merger:
         )
 
     def _shown(self, keys: Iterable[Key]) -> Facts:
-        return {key: _chosen(key[0], [value for _, value in self._values[key]]) for key in keys}
+        return {
+            key: _value_to_show(key[0], [value for _, value in self._values[key]]) for key in keys
+        }
 
     def _blind_answer(self) -> str:
         """The last answer that is known to have come before every sighting."""
@@ -88,8 +90,8 @@ class Merger:
         return conflicts
 
 
-def _chosen(name: str, values: list[Any]) -> Any:
-    """The value to show, of those that were given apart."""
+def _value_to_show(name: str, values: list[Any]) -> Any:
+    """Choose among concurrent values: all notes, the gravest diagnosis, the coarsest scale."""
     if len(values) == 1:
         return values[0]
     if name == "note":
@@ -109,7 +111,7 @@ def _seriousness(value: Any) -> tuple[bool, bool, str]:
 
 
 def _without_older_copies(events: list[Event]) -> list[Event]:
-    """The events but for any released copy of the review from which a later copy descends."""
+    """Drop each released copy of the review from which a later copy descends."""
     copies = [each for each in events if each.released]
     older = {
         one

@@ -1,4 +1,4 @@
-"""The patients that a table gave a folder's slides. They are kept with its reviews, for all."""
+"""The assignment of slides to patients. It is stored with a folder's reviews, for all readers."""
 
 import json
 import os
@@ -28,8 +28,8 @@ _Slides = dict[str, list[str]]
 _SLIDES, _SIZES = TypeAdapter(_Slides), TypeAdapter(dict[str, int | None])
 
 
-class Listed(NamedTuple):
-    """A patient of a table, with those of its slides that are not in the worklist."""
+class AssignedPatient(NamedTuple):
+    """A slide's patient from a table, and that patient's slides that are not in the worklist."""
 
     patient: str
     missing: tuple[str, ...]
@@ -38,18 +38,18 @@ class Listed(NamedTuple):
 class StoredPatients(NamedTuple):
     """The patients of slides, and a message for each list that cannot be read."""
 
-    listed: dict[Path, Listed]
+    listed: dict[Path, AssignedPatient]
     problems: list[str]
 
 
-class _Table(NamedTuple):
-    """A folder's list. `sizes` has the bytes of each slide found, to know it if it moves."""
+class _PatientList(NamedTuple):
+    """A folder's stored patients. `sizes` has each file's bytes, to recognise it if it moves."""
 
     patients: _Slides
     sizes: dict[str, int | None]
 
 
-class _Row(NamedTuple):
+class _ListedSlide(NamedTuple):
     folder: Path
     patient: str
     name: str
@@ -58,12 +58,12 @@ class _Row(NamedTuple):
 
 
 def stored_patients(slides: Sequence[Path], other_folders: Iterable[Path]) -> StoredPatients:
-    """The slides' patients, from the lists of their own folders and of these others.
+    """The slides' patients, from the lists in their own folders and in `other_folders`.
 
-    A slide that arrived after its table, or has moved since, is given to its patient if no other
-    file could be meant. Else its case lacks it.
+    A slide that arrived after its table, or has moved since, is matched if no other file could be
+    meant. Otherwise it counts as missing from its case.
     """
-    rows: list[_Row] = []
+    rows: list[_ListedSlide] = []
     problems = []
     for folder in sorted({*(slide.parent for slide in slides), *other_folders}):
         try:
@@ -72,7 +72,7 @@ def stored_patients(slides: Sequence[Path], other_folders: Iterable[Path]) -> St
             problems.append(str(error))
             continue
         rows += (
-            _Row(folder, patient, name, name in sizes, sizes.get(name))
+            _ListedSlide(folder, patient, name, name in sizes, sizes.get(name))
             for patient, names in patients.items()
             for name in names
         )
@@ -81,24 +81,24 @@ def stored_patients(slides: Sequence[Path], other_folders: Iterable[Path]) -> St
     for row in (row for row in rows if row not in found):
         missing[plain(row.patient)].setdefault(_path_of(row) if row.found else row.name, row.name)
     listed = {}
-    for row in sorted(found, key=lambda row: row.folder == found[row].parent):  # its own decides
+    for row in sorted(found, key=lambda row: row.folder == found[row].parent):  # own folder last
         names = missing[plain(row.patient)].values()
-        listed[found[row]] = Listed(row.patient, tuple(sorted(names)))
+        listed[found[row]] = AssignedPatient(row.patient, tuple(sorted(names)))
     return StoredPatients(listed, problems)
 
 
-def given_patients(patients: Patients) -> dict[Path, Listed]:
+def given_patients(patients: Patients) -> dict[Path, AssignedPatient]:
     """The patients of a table that is not stored, by the paths of their slides."""
-    listed: dict[Path, Listed] = {}
+    listed: dict[Path, AssignedPatient] = {}
     for patient, slides in patients.items():
-        whole = Listed(patient, tuple(each for each in slides if isinstance(each, str)))
+        whole = AssignedPatient(patient, tuple(each for each in slides if isinstance(each, str)))
         listed |= {slide: whole for slide in slides if isinstance(slide, Path)}
     return listed
 
 
 def store_patients(patients: Patients, other_folders: Iterable[Path]) -> None:
-    """Put a table's patients in place of the stored ones of their names. Other patients stay."""
-    tables: dict[Path, _Table] = defaultdict(lambda: _Table({}, {}))
+    """Store a table's patients, replacing stored ones of the same names. Other patients stay."""
+    tables: dict[Path, _PatientList] = defaultdict(lambda: _PatientList({}, {}))
     for patient, slides in patients.items():
         sizes = {each: _size(each) for each in slides if isinstance(each, Path)}
         for folder in {each.parent for each in sizes}:
@@ -109,20 +109,21 @@ def store_patients(patients: Patients, other_folders: Iterable[Path]) -> None:
             tables[folder].sizes.update((names[each], size) for each, size in sizes.items())
     replaced = {plain(patient) for table in tables.values() for patient in table.patients}
     for folder in {*tables, *other_folders}:
-        # One that cannot be read is not passed over.
+        # Reading comes first, so that a damaged list raises instead of being replaced.
         if not replaced.isdisjoint(map(plain, _read(folder).patients)) or folder in tables:
             merge = partial(_merge_into, folder, tables[folder], replaced)
             write_to_first(folder / "any", _paths(folder), merge)
 
 
-def _matched(rows: list[_Row], slides: Sequence[Path]) -> dict[_Row, Path]:
+def _matched(rows: list[_ListedSlide], slides: Sequence[Path]) -> dict[_ListedSlide, Path]:
+    """The slide that each row means: by its path, or else by a unique name and size."""
     by_path = {_absolute(slide): slide for slide in slides}
     found = {row: by_path[_path_of(row)] for row in rows if _path_of(row) in by_path}
     if not (lacking := [row for row in rows if row not in found]):
         return found
     patients = {slide: plain(row.patient) for row, slide in found.items()}
     names = FileNames({slide: _names_of(slide) for slide in slides}, [e.name for e in lacking])
-    claims: dict[Path, list[_Row]] = defaultdict(list)
+    claims: dict[Path, list[_ListedSlide]] = defaultdict(list)
     for row in lacking:
         called = names.called(Path(row.name).name if row.found else row.name)
         own = [
@@ -139,12 +140,12 @@ def _matched(rows: list[_Row], slides: Sequence[Path]) -> dict[_Row, Path]:
 
 
 def _names_of(slide: Path) -> set[str]:
-    """What a table may call a slide, from any folder above it."""
+    """The names that a table may use for a slide, relative to any folder above it."""
     tails = ("/".join(slide.parts[-depth:]) for depth in range(1, len(slide.parts) + 1))
     return {name for tail in tails for name in (tail, slide_id(tail))}
 
 
-def _path_of(row: _Row) -> str:
+def _path_of(row: _ListedSlide) -> str:
     return _absolute(row.folder / row.name)
 
 
@@ -162,7 +163,7 @@ def _paths(folder: Path) -> list[Path]:
     return [each / PATIENTS_NAME for each in folders_for(folder / "any", REVIEWS)]
 
 
-def _merge_into(folder: Path, new: _Table, replaced: set[str], path: Path) -> None:
+def _merge_into(folder: Path, new: _PatientList, replaced: set[str], path: Path) -> None:
     slides = {name for own in new.patients.values() for name in own}
     slides |= set(map(slide_id, slides))
     beside = path.parent.parent == folder
@@ -182,16 +183,16 @@ def _merge_into(folder: Path, new: _Table, replaced: set[str], path: Path) -> No
         (write_shared if beside else write_text)(path, text + "\n")
 
 
-def _read(folder: Path) -> _Table:
+def _read(folder: Path) -> _PatientList:
     if not (paths := list(filter(os.path.isfile, _paths(folder)))):
-        return _Table({}, {})
+        return _PatientList({}, {})
     path = max(paths, key=os.path.getmtime)
     try:
         content = json.loads(read_bytes(path, limits.TABLE_BYTES))
         require_readable_version(path, "patients", content["version"], PATIENTS_VERSION)
         if content["version"] == 1:
             content = patients_with_sizes(content)
-        return _Table(
+        return _PatientList(
             _SLIDES.validate_python(content["patients"]), _SIZES.validate_python(content["sizes"])
         )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""Whose a review is, and everyone's reviews of one slide."""
+"""The owners of reviews, and rules that span all the reviews of one slide."""
 
 import getpass
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from ..base.files import text_digest
 from ..base.text import plain
 from .review import Edit, Review
 
-# The owners that are no reader. All who read a folder shared its reviews of version 1.
+# Owners that are not readers. Reviews of version 1 record no name.
 NAMELESS, CONSENSUS = "", "consensus"
 MODEL = "(model)"
 _TITLES = {NAMELESS: "(unnamed)", CONSENSUS: "(consensus)"}
@@ -16,7 +16,7 @@ _RESERVED = {title.strip("()") for title in (MODEL, *_TITLES.values())}
 
 
 class Read(NamedTuple):
-    """One review of a slide: a reader's, a nameless one, or the consensus."""
+    """A review of a slide with its owner: a reader, nobody (version 1), or the consensus."""
 
     owner: str
     review: Review
@@ -27,12 +27,12 @@ class Read(NamedTuple):
 
 
 def title_of(reader: str) -> str:
-    """A reader's name in tables and reports, where it must not pass for the model's."""
+    """A reader's name for tables and reports, marked if it looks like a reserved title."""
     return f"{reader} (a reader)" if plain(reader).strip("() ") in _RESERVED else reader
 
 
 def owner_of(reader: str) -> str:
-    """A reader's name as part of a file's, whatever its letters."""
+    """The id of a reader in file names, which is safe whatever the name's characters."""
     return f"by-{text_digest(plain(reader))[:8]}" if reader else NAMELESS
 
 
@@ -67,7 +67,7 @@ def typed_scale(review: Review, reads: Iterable[Read]) -> Review:
 
 
 def edits_in_order(reads: Iterable[Read]) -> list[tuple[Edit, int]]:
-    """All edits, with the index of their read. No clock changes the order within one."""
+    """All edits by time, each with its read's index. Those of one read keep their order."""
     timed = []
     for index, read in enumerate(reads):
         latest = ""

@@ -1,4 +1,4 @@
-"""What a reader decided about a slide. No analysis ever writes to it."""
+"""One reader's review of one slide. No analysis ever writes to it."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -47,7 +47,7 @@ class ReviewState(StrEnum):
 
 @dataclass(frozen=True)
 class Edit:
-    """One change to a review. Anyone can type any name, so the login's `account` is kept too."""
+    """A line of a review's history. `by` is the typed name, and `account` the login's."""
 
     at: str
     by: str
@@ -59,17 +59,19 @@ class Edit:
 
 @dataclass(frozen=True)
 class Review:
-    """A reader's verdict, note, outlines and decisions on one slide.
+    """A reader's verdict, note, outlines and decisions on one slide. The field names are stored.
 
-    `verdict` is one of `classes`, the choices that there were. `mpp` is a scale that was typed, and
-    `own_scale` says that one was taken back. `regions` says of each of a model's outlines, as WKT
-    in base pixels, whether it was confirmed or rejected. They outlast the run that proposed them.
-    With `exhaustive`, all lesion is outlined. A `sighted` reader has seen a model's or a
-    colleague's answer, and `blind_answer` is the last one that she gave before that. `pictures` are
-    the boxes that she chose for the report. Only version 1 filled in `visited`, and `taken_over`
-    says that the slide's review of that version is part of this one. `conflicts` has the values
-    that two windows gave apart, by what they are of. `released` is the review as an earlier
-    release left it, if it was signed there.
+    `verdict` is one of `classes`, the choices that the reader had.
+    `mpp` is a scale that was typed. `own_scale` says that the file's own scale applies again.
+    `regions` maps a model's outlines, as WKT in base pixels, to confirmed (True) or rejected.
+    `exhaustive` says that all lesion is outlined.
+    `sighted` says that the reader has seen a model's or a colleague's answer.
+    `blind_answer` is the last answer that was given before that.
+    `pictures` are the boxes chosen for the report, in base pixels.
+    `conflicts` has the values that two windows gave concurrently, by the name of the value.
+    `taken_over` says that the slide's unnamed review of version 1 was copied into this one.
+    `visited` is only filled in by version 1.
+    `released` is the review as an earlier release left it, if it was signed there.
     """
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid")
@@ -99,12 +101,12 @@ class Review:
 
     @property
     def answer(self) -> str:
-        """The verdict, "unsure", or nothing."""
+        """The verdict, "unsure", or an empty string."""
         return self.verdict or (UNSURE if self.unsure else "")
 
     @property
     def blind(self) -> bool:
-        """Whether the present answer was given before any other was seen."""
+        """Whether the current answer was given before any other was seen."""
         return bool(self.answer) and self.answer == self.blind_answer
 
     @property
@@ -137,11 +139,11 @@ class Review:
         return any((self.answer, self.note, self.regions, self.strokes, self.rulers, self.pictures))
 
     def changed_at(self, what: str) -> str:
-        """When a value was last changed; nothing if the history does not say."""
+        """When a value was last changed, or an empty string if the history does not say."""
         return next((each.at for each in reversed(self.history) if each.what == what), "")
 
     def answering(self, answer: str) -> "Review":
-        """The review with that `answer`: a verdict, `UNSURE`, or nothing."""
+        """A copy with that `answer`: a verdict, `UNSURE`, or an empty string."""
         unsure = answer == UNSURE
         return replace(self, verdict=None if unsure else answer or None, unsure=unsure)
 
@@ -167,7 +169,7 @@ class Review:
         return self.verdict
 
     def decision(self, region: Region) -> str:
-        """Whether a region is "confirmed", "rejected" or "redrawn"; or nothing."""
+        """A region's state: "confirmed", "rejected", "redrawn", or an empty string."""
         confirmed = region.decision_in(self.regions)
         return (
             REDRAWN if not confirmed and self._is_redrawn(region.outline) else DECISIONS[confirmed]
@@ -193,7 +195,7 @@ class Review:
         return [Region(shapely.from_wkt(wkt), "decided earlier") for wkt in self.regions]
 
     def decided_strokes(self) -> dict[str, Stroke]:
-        """Each decided region by its WKT, less what the reader drew there herself."""
+        """Each decided region as a stroke, by its WKT, less the parts that were drawn over."""
         found = {}
         for wkt, confirmed in self.regions.items():
             shape = shapely.from_wkt(wkt)
@@ -205,7 +207,7 @@ class Review:
 
     @cached_property
     def all_strokes(self) -> tuple[Stroke, ...]:
-        """All that the reader has said of the tissue, by deciding or by drawing."""
+        """The decided regions and the drawn outlines together."""
         return (*self.decided_strokes().values(), *self.strokes)
 
     @property
@@ -219,12 +221,12 @@ class Review:
         return bool(negative) and self.verdict == negative and self.marks_lesion
 
     def deciding(self, wkt: str, confirmed: bool | None) -> "Review":
-        """The review with a region confirmed or rejected. None takes a decision back."""
+        """A copy with a region confirmed or rejected. None clears the decision."""
         regions = {other: each for other, each in self.regions.items() if other != wkt}
         return replace(self, regions=regions | ({} if confirmed is None else {wkt: confirmed}))
 
     def taking_over(self, earlier: "Review") -> "Review":
-        """The review with all of another in it, but for what this one already says."""
+        """A copy that includes an earlier review. Where both have a value, this one's stays."""
         if self.taken_over:  # in another window
             return self
         answered = self if self.answer else earlier
@@ -242,6 +244,7 @@ class Review:
         )
 
     def drawing(self, added: Iterable[Stroke], removed: Iterable[Stroke] = ()) -> "Review":
+        """A copy with strokes added and removed."""
         gone = set(removed)
         kept = (stroke for stroke in self.strokes if stroke not in gone)
         return replace(self, strokes=tuple(dict.fromkeys((*kept, *added))))

@@ -26,8 +26,8 @@ class SlideFindings:
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What a report says in the reader's name. `absent` names the slides that the case lacks."""
+class ReportFindings:
+    """The reader's part of a report. `absent` names the slides that the case lacks."""
 
     patient: str
     classes: Classes
@@ -37,14 +37,14 @@ class Findings:
     slides: tuple[SlideFindings, ...]
     absent: tuple[str, ...] = ()
 
-    def changes_since(self, earlier: "Findings") -> list[str]:
-        """Each difference in words. A slide that was only renamed or moved is none."""
+    def changes_since(self, earlier: "ReportFindings") -> list[str]:
+        """Each difference in words. Renaming or moving a slide is not one."""
         return list(_changes(earlier, self))
 
 
 @dataclass(frozen=True)
 class Opinion:
-    """What a report says in the model's name. `slides` has its word on each of the findings'."""
+    """The model's part of a report, as text. `slides` has its answer for each slide."""
 
     headline: str
     outcome: Outcome
@@ -58,17 +58,18 @@ class Opinion:
 
 @dataclass(frozen=True)
 class SignOut:
-    """A case's sign-out, which each of its slides carries. Any after the first is an `amendment`.
+    """A signed report, of which each slide of the case stores a copy.
 
-    `outlines` are those of the slide that carries it, if the report has a picture of that slide.
-    Reviews of version 3 kept no findings, and only a digest of what the sign-out `covers`.
+    `amendment` counts from 0, the first sign-out. `outlines` are those of the slide that stores the
+    copy, if the report has a picture of it. Reviews of version 3 kept no findings, only the digest
+    in `covers`.
     """
 
     at: str
     covers: str = ""
     comment: str = ""
     amendment: int = 0
-    findings: Findings | None = None
+    findings: ReportFindings | None = None
     opinion: Opinion | None = None
     outlines: tuple[Stroke, ...] = ()
 
@@ -85,7 +86,7 @@ class SignOut:
         return f"amendment {self.amendment}" if self.amendment else "signed out"
 
 
-def _changes(old: Findings, new: Findings) -> Iterator[str]:
+def _changes(old: ReportFindings, new: ReportFindings) -> Iterator[str]:
     if plain(old.patient) != plain(new.patient):
         yield _changed("the patient", old.patient, new.patient)
     before, after = _by_scan(old), _by_scan(new)
@@ -103,7 +104,7 @@ def _changes(old: Findings, new: Findings) -> Iterator[str]:
         yield "the case has further slides, which are missing"
 
 
-def _by_scan(findings: Findings) -> dict[tuple[str, int], SlideFindings]:
+def _by_scan(findings: ReportFindings) -> dict[tuple[str, int], SlideFindings]:
     """The slides by their digests. Copies of one scan are numbered."""
     copies, slides = Counter[str](), {}
     for slide in findings.slides:

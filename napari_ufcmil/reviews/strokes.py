@@ -26,7 +26,7 @@ _DECIMALS = 4
 
 
 class Kind(StrEnum):
-    """What a reader says of the tissue inside an outline. The values are stored."""
+    """The label of the tissue inside an outline. The values are stored."""
 
     LESION = "lesion"
     NOT_LESION = "not lesion"
@@ -79,7 +79,7 @@ def rounded(shape: BaseGeometry) -> BaseGeometry:
 
 
 def areas(strokes: Iterable[Stroke]) -> dict[Kind, BaseGeometry]:
-    """The tissue that each kind of outline is left with, once all have cut each other."""
+    """The area of each kind. Other outlines cut holes in the lesion that encloses them."""
     parts: dict[Kind, list[BaseGeometry]] = {kind: [] for kind in Kind}
     for stroke in strokes:
         parts[stroke.kind] += polygons(stroke.shape)

@@ -1,1 +1,1 @@
-"""The slides of a sitting, with their results and reviews. No Qt and no torch."""
+"""The slides that a window lists, and what the reader may see of them. No Qt and no torch."""

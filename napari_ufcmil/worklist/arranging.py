@@ -1,4 +1,4 @@
-"""The orders and filters of a worklist. A case moves as one, with its slides beneath it."""
+"""The orders and filters of a worklist. A case's slides always stay together."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -15,8 +15,8 @@ DISPUTED = "Readers differ"
 _OUTCOMES = (Outcome.POSITIVE, Outcome.NEEDS_REVIEW, Outcome.NOT_CALIBRATED, Outcome.NEGATIVE, None)
 
 
-class Order(NamedTuple):
-    """A slide's sort key; and a case's, from its outcome and its first slide's key."""
+class SortKeys(NamedTuple):
+    """The sort key of a slide, and that of a case from its outcome and its first slide's key."""
 
     of_slide: Callable[[Entry], Key]
     of_case: Callable[[Outcome, Key], Key]
@@ -29,43 +29,43 @@ class Shown(NamedTuple):
     entries: list[Entry]
 
 
-class _Place(NamedTuple):
+class _SortedCase(NamedTuple):
     key: tuple[Key, str]
     entries: list[Entry]
 
 
 # A case never changes, and thousands are sorted whenever one result arrives.
-_PLACES: WeakKeyDictionary[Case, dict[Order, _Place]] = WeakKeyDictionary()
+_SORTED: WeakKeyDictionary[Case, dict[SortKeys, _SortedCase]] = WeakKeyDictionary()
 
 
 def outcome_of(entry: Entry) -> Outcome | None:
     return entry.held.standing.outcome if entry.held else None
 
 
-def _by_evidence(entry: Entry) -> float:
+def _evidence_key(entry: Entry) -> float:
     """A key that puts the most suspicious first, among slides of a model without thresholds."""
     return -entry.scores.evidence.score if entry.scores and entry.scores.evidence else 0
 
 
-def _doubt(entry: Entry) -> Key:
-    """Needs review, failed, unfamiliar, the rest; the least confident or most suspicious first."""
+def _doubt_key(entry: Entry) -> Key:
+    """Sort needs review, failed, unfamiliar, the rest; within each, the least confident first."""
     if entry.held is None:
         return (1 if entry.error else 4, 0)
     standing = entry.held.standing
     group = 0 if standing.outcome in WITHOUT_VERDICT else 2 if standing.unfamiliar else 3
-    return group, _by_evidence(entry) if standing.confidence is None else standing.confidence
+    return group, _evidence_key(entry) if standing.confidence is None else standing.confidence
 
 
 ORDERS = {
-    "Doubtful first": Order(
-        _doubt,
+    "Doubtful first": SortKeys(
+        _doubt_key,
         lambda outcome, first: (0 if outcome in WITHOUT_VERDICT else max(first[0], 1), first[1]),
     ),
-    "Positive first": Order(
-        lambda entry: (_OUTCOMES.index(outcome_of(entry)), _by_evidence(entry)),
+    "Positive first": SortKeys(
+        lambda entry: (_OUTCOMES.index(outcome_of(entry)), _evidence_key(entry)),
         lambda outcome, first: (_OUTCOMES.index(outcome), first[1]),
     ),
-    BY_NAME: Order(lambda entry: (), lambda *_: ()),
+    BY_NAME: SortKeys(lambda entry: (), lambda *_: ()),
 }
 FILTERS: dict[str, Callable[[Case, Entry], bool]] = {
     "All": lambda *_: True,
@@ -85,17 +85,20 @@ FILTERS: dict[str, Callable[[Case, Entry], bool]] = {
 }
 
 
-def in_order(cases: Iterable[Case], order: Order) -> list[Shown]:
-    placed = sorted(((_place(case, order), case) for case in cases), key=lambda each: each[0].key)
+def in_order(cases: Iterable[Case], order: SortKeys) -> list[Shown]:
+    """The cases in that order, each with its slides in that order."""
+    placed = sorted(
+        ((_sorted_case(case, order), case) for case in cases), key=lambda each: each[0].key
+    )
     return [Shown(case, place.entries) for place, case in placed]
 
 
-def _place(case: Case, order: Order) -> _Place:
-    known = _PLACES.setdefault(case, {})
+def _sorted_case(case: Case, order: SortKeys) -> _SortedCase:
+    known = _SORTED.setdefault(case, {})
     if order not in known:
         entries = sorted(case.entries, key=lambda e: (order.of_slide(e), e.name.casefold()))
         key = order.of_slide(entries[0])
         if outcome := case.outcome:
             key = order.of_case(outcome, key)
-        known[order] = _Place((key, case.name.casefold()), entries)
+        known[order] = _SortedCase((key, case.name.casefold()), entries)
     return known[order]

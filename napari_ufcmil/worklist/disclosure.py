@@ -31,7 +31,7 @@ from ..reviews.audit import Alarm, Audits, audit
 from ..reviews.case import Case
 from ..reviews.case_read import CaseRead
 from ..reviews.entry import Entry, State
-from ..reviews.held import Standing
+from ..reviews.held import RowSummary
 from ..reviews.reads import CONSENSUS, NAMELESS, Read, edits_in_order
 from ..reviews.review import Change, Edit, Review
 from ..reviews.storage.log import ReviewLog
@@ -45,7 +45,7 @@ class SlideRow(NamedTuple):
     """What a slide's row says of the model and of colleagues. It is empty in a blind read."""
 
     scores: SlideScores | None = None
-    standing: Standing | None = None
+    standing: RowSummary | None = None
     other_reads: int = 0
     has_consensus: bool = False
 

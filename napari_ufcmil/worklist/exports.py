@@ -1,4 +1,4 @@
-"""A worklist as a table, and its reviews as training data."""
+"""Exporting a worklist as a table, and its reviews as training data."""
 
 from collections import Counter
 from collections.abc import Sequence

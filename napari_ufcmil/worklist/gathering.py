@@ -1,4 +1,4 @@
-"""A folder's slides with all their reviews and results, read without a window or any change."""
+"""Loading a folder's slides, reviews and results without a window, and exporting the reviews."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..base.errors import UfcmilError, some_of
 from ..base.progress import Progress, counted
 from ..base.text import plain
-from ..reports.cases.review_export import Written, write_reviews
+from ..reports.cases.review_export import WrittenReviews, write_reviews
 from ..reviews.entry import Entry
 from ..reviews.reads import CONSENSUS, Read, owner_of
 from ..reviews.storage.folders import slide_folders_below
@@ -16,7 +16,7 @@ from .worklist import Model, Worklist, entries_in, offer_results
 _NOBODY = "\0"  # a name that no reader can type
 
 
-class Gathered(NamedTuple):
+class ReviewedFolder(NamedTuple):
     """A folder's worklist, fully loaded, with warnings for the user."""
 
     worklist: Worklist
@@ -32,7 +32,12 @@ def gathered(
     model: Path | None,
     reader: str | None,
     progress: Progress,
-) -> Gathered:
+) -> ReviewedFolder:
+    """Load a folder as `ufcmil reviews` does, changing none of its files.
+
+    `table` is a table of cases, and `results` the output folder of `ufcmil predict`. The results of
+    `model` count where a slide has several. `reader` is whose typed patients and scales apply.
+    """
     worklist = Worklist()
     worklist.reader, worklist.model = reader or _NOBODY, Model.read(model) if model else None
     try:
@@ -55,20 +60,22 @@ def gathered(
     reads = [read for entry in entries for read in entry.reads]
     reads += (read for each in unlisted for read in each.reads)
     _require_reviews(folder, reader, reads, _unreadable_reviews(worklist))
-    warnings += filter(None, (_describe_conflicts(entries), *{entry.notice for entry in entries}))
-    return Gathered(worklist, warnings)
+    warnings += filter(
+        None, (_describe_patient_conflicts(entries), *{entry.notice for entry in entries})
+    )
+    return ReviewedFolder(worklist, warnings)
 
 
 def export_reviews(
     worklist: Worklist, out: Path, reader: str | None, progress: Progress
-) -> Written:
+) -> WrittenReviews:
     """Write a loaded worklist's tables and reports. The problems include unreadable files."""
     worklist.unlisted = unlisted = worklist.find_unlisted()
     summary, problems = write_reviews(
         out, worklist.cases(), unlisted, worklist.card, reader, progress
     )
     unreadable = [*_unreadable_reviews(worklist), *filter(None, [worklist.problem])]
-    return Written(summary, [*unreadable, *problems])
+    return WrittenReviews(summary, [*unreadable, *problems])
 
 
 def find_strays(worklist: Worklist) -> tuple[tuple[()], list[str]]:
@@ -92,13 +99,13 @@ def _require_reviews(folder: Path, reader: str | None, reads: list[Read], bad: l
         raise UfcmilError(f"{folder}: has no review by “{reader}”. Its readers: {some_of(names)}.")
 
 
-def _describe_conflicts(entries: list[Entry]) -> str:
+def _describe_patient_conflicts(entries: list[Entry]) -> str:
     conflicts = [
         f"{entry.name} (as {entry.patient})"
         for entry in entries
         if {plain(read.review.patient) for read in entry.reads} - {"", plain(entry.patient)}
     ]
     return (
-        f"A reader gave another patient to slides that are taken so: {some_of(conflicts)}. "
-        "To go by her ids, name her with --reader."
+        f"A reader typed a different patient id for these slides: {some_of(conflicts)}. "
+        "To use that reader's ids, give the name with --reader."
     ) * bool(conflicts)

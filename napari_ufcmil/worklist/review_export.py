@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..base.progress import Progress
-from ..reports.cases.review_export import Written, report_name
+from ..reports.cases.review_export import WrittenReviews, report_name
 from .gathering import export_reviews
 from .worklist import Worklist
 
@@ -12,5 +12,5 @@ __all__ = ["report_name", "write_reviews"]
 
 def write_reviews(
     out: Path, worklist: Worklist, reader: str | None, strays: object, progress: Progress
-) -> Written:
+) -> WrittenReviews:
     return export_reviews(worklist, out, reader, progress)

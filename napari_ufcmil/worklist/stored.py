@@ -33,7 +33,7 @@ def written_at(folder: Path) -> int:
 
 
 def look_up(entry: Entry, model_sha256: str | None, progress: Progress = silent) -> Found:
-    """Find a slide's stored review and result, and the scale that they give it."""
+    """Find a slide's stored review and result, and their scale. That model's result goes first."""
     file, review_error = entry.open_review()
     review = file.scale if file else Review()
     typed = entry.mpp or review.mpp
@@ -46,7 +46,9 @@ def look_up(entry: Entry, model_sha256: str | None, progress: Progress = silent)
             if held is None:
                 # No result has a scale of 0: one made at a scale that was taken back stays away.
                 mpp = typed or ((slide.scale.mpp or 0) if review.own_scale else None)
-                held, other = _find_result(slide, _places(entry), mpp, model_sha256, progress)
+                held, other = _find_result(
+                    slide, _candidate_folders(entry), mpp, model_sha256, progress
+                )
                 found = found._replace(chosen=None, notice=notice or other)
             if held is None:
                 slide.with_mpp(typed).require_scale()
@@ -75,7 +77,7 @@ def save_result(slide: Path, held: Held) -> Path:
     return write_to_first(slide, [*([held.folder] if held.folder else []), *own], write)
 
 
-def _places(entry: Entry) -> list[Path]:
+def _candidate_folders(entry: Entry) -> list[Path]:
     own = (each for folder in _own_folders(entry.path) for each in result_folders(folder))
     remembered = remembered_result(entry.path)
     return [*entry.candidates, *own, *([remembered] if remembered else [])]
@@ -88,7 +90,10 @@ def _find_result(
     model_sha256: str | None,
     progress: Progress,
 ) -> tuple[Held | None, str]:
-    """A result made from this very file at this scale: best by this model, then full, then new."""
+    """The best result of this file at this scale, or else why one was passed over.
+
+    This model's goes first, then one at full zoom, then the newest.
+    """
     notice, fingerprint, fitting = "", "", []
     for folder in filter(is_result_folder, dict.fromkeys(folders)):
         try:
@@ -112,5 +117,5 @@ def _find_result(
 
 
 def _own_folders(slide: Path) -> list[Path]:
-    """The viewer's folders for a slide. Each has one for each model, so none is replaced."""
+    """The viewer's result folders for a slide. Each has a subfolder for each model."""
     return [folder / slide.name for folder in folders_for(slide, RESULTS)]

@@ -1,4 +1,4 @@
-"""The worklist: which slides are on it, in what order, and which needs the model next."""
+"""The worklist: its slides and cases, and which slide needs the model next."""
 
 import copy
 from collections import defaultdict
@@ -14,7 +14,7 @@ from ..results.locating import slide_of
 from ..results.reasons import Reason
 from ..results.result import Result
 from ..results.storage import load_result
-from ..reviews.case import Case, Grouper
+from ..reviews.case import Case, CaseGrouper
 from ..reviews.entry import Entry, State, common_classes
 from ..reviews.patients import given_patients, store_patients, stored_patients
 from ..reviews.reads import CONSENSUS, NAMELESS, login_name, owner_of
@@ -29,6 +29,8 @@ from .stored import result_folders, written_at
 
 @dataclass(frozen=True)
 class Model:
+    """The chosen model's file and card, without its weights."""
+
     path: Path
     sha256: str
     card: ModelCard
@@ -40,6 +42,11 @@ class Model:
 
 
 class Worklist:
+    """The slides of one window, with their reader, model and reviews.
+
+    It holds every answer, so widgets get a `Disclosure` of it instead.
+    """
+
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.current: Entry | None = None
@@ -54,7 +61,7 @@ class Worklist:
         self._alphas: dict[str, float] = {}  # as chosen for this list, by the model's SHA-256
         self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
         self.problem = ""
-        self._grouper = Grouper()
+        self._grouper = CaseGrouper()
         self._by_id: dict[int, Entry] = {}
 
     @property
@@ -67,7 +74,7 @@ class Worklist:
 
     @property
     def classes(self) -> Classes:
-        """The model's; failing that, a result's; failing that, the readers'."""
+        """The classes of the model, or else of a result, or else of the readers' verdicts."""
         source = self.model or next((each.scores for each in self.entries if each.held), None)
         return source.card.classes if source else common_classes(self.entries)
 
@@ -91,7 +98,7 @@ class Worklist:
         self.read_patients()
 
     def add(self, slide: Path) -> Entry:
-        """The slide's entry, which is new unless the slide is listed."""
+        """Add a slide unless it is listed, and return its entry."""
         real = slide.resolve()
         if entry := next((entry for entry in self.entries if entry.real_path == real), None):
             return entry
@@ -110,9 +117,9 @@ class Worklist:
         return self._by_id.get(entry_id)
 
     def copy(self) -> "Worklist":
-        """The list as it is now, for another thread to read."""
+        """A snapshot for another thread to read."""
         other = copy.copy(self)
-        other.entries, other._grouper = [each.copy() for each in self.entries], Grouper()
+        other.entries, other._grouper = [each.copy() for each in self.entries], CaseGrouper()
         return other
 
     def read_patients(self) -> None:
@@ -125,12 +132,12 @@ class Worklist:
             entry.assign(stored.listed.get(entry.path))
 
     def find_unlisted(self) -> tuple[Unlisted, ...]:
-        """The reviews of the slides that are gone or not listed. Any thread may ask."""
+        """The reviews of the slides that are gone or not listed. Any thread may call it."""
         logs = (entry.review_log for entry in self.entries)
         return self.store.unlisted(log.digest for log in logs if log)
 
     def group_by(self, table: Path, store: bool = True) -> list[str]:
-        """Group the slides as a table says, and return what the user should know of it."""
+        """Group the slides by a table of cases, and return warnings. `store` keeps it on disk."""
         patients, warnings = read_cases(table, slide_names(e.path for e in self.entries))
         if store:
             store_patients(patients, self.store.index.slide_folders)
@@ -142,14 +149,14 @@ class Worklist:
         return warnings
 
     def cases(self) -> list[Case]:
-        """The cases as they are now. Asking also brings `open_case` up to date."""
+        """The current cases. Calling it also updates `open_case`."""
         cases = self._grouper.group(self.entries, self.unlisted, self.classes, self.model_sha256)
         self.open_case = next((case for case in cases if self.current in case.entries), None)
         return cases
 
     def set_reader(self, reader: str) -> None:
-        """Go on as another reader, who has seen whatever this window has shown."""
-        # Under a name that has no review here, it was she who looked on earlier days too.
+        """Switch to another reader, who counts as having seen whatever this window has shown."""
+        # If the old name has no review here, its earlier sightings were the new reader's too.
         if owner_of(self.reader) not in self.store.index.owners:
             for log in (entry.review_log for entry in self.entries):
                 if log and log.sighted:
@@ -188,7 +195,7 @@ class Worklist:
         return rows[(rows.index(self.current) + step) % len(rows)]
 
     def by_urgency(self, needs: Callable[[Entry], bool]) -> Iterator[Entry]:
-        """The entries that need something, with the open slide and its case before others."""
+        """The entries for which `needs` holds: the open slide, its case, and then the others."""
         near = self.open_case.entries if self.open_case else ()
         return (e for e in dict.fromkeys((self.current, *near, *self.entries)) if e and needs(e))
 
@@ -200,7 +207,7 @@ class Worklist:
         return bool(self.model and entry.scores and entry.scores.model.sha256 != self.model.sha256)
 
     def would_redo(self, entry: Entry) -> bool:
-        """Whether its result is another model's, maybe another file's, or guided at full zoom."""
+        """Whether its result is another model's, may be another file's, or needs full zoom."""
         guided = entry.scores is not None and entry.scores.card.zoom == Zoom.GUIDED
         in_doubt = entry.scores is not None and Reason.REPLACED in entry.scores.reasons
         lesser = in_doubt or (guided and self.zoom == Zoom.FULL)
@@ -214,7 +221,7 @@ class Worklist:
         return bool(entry.to_explore and self.model and not self.is_outdated(entry))
 
     def set_alpha(self, alpha: float, model_sha256: str) -> None:
-        """Set α for all of a model's slides: one chosen slide by slide promises nothing."""
+        """Set α for all of a model's slides. An α chosen slide by slide guarantees nothing."""
         self._alphas[model_sha256] = alpha
         for entry in self.entries:
             self.apply_alpha(entry)
@@ -257,7 +264,7 @@ class Worklist:
 
 
 def entries_in(folder: Path, mpp: float | None = None) -> tuple[list[Entry], list[str]]:
-    """A folder's slides, or else its results' slides; and what had to be left out."""
+    """Entries for a folder's slides, or else for its results' slides, and any problems."""
     results = result_folders(folder)
     try:
         entries = [Entry(path, mpp=mpp) for path in find_slides(folder)]

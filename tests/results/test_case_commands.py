@@ -271,7 +271,7 @@ def test_text_stays_text_in_names_tables_and_reports(folder, out):
     assert columns(out / "reviews.csv", "reader", "note", "patient_id") == [(f"'{MARKUP}",) * 3]
 
 
-def test_a_report_has_her_chosen_view_and_not_the_slides_label(folder, out):
+def test_a_report_has_the_chosen_view_and_not_the_slides_label(folder, out):
     slide = write_aperio(folder / "a.svs", slide_pixels("tumour"))
     label = np.full((99, 99, 3), (0, 255, 0), np.uint8)
     tifffile.imwrite(slide, label, append=True, description="Aperio\nlabel 99x99", subfiletype=1)

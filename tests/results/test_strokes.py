@@ -92,7 +92,7 @@ def test_another_programs_classes_are_imported_and_only_like_outlines_compared(
     assert len(compared) == 39
 
 
-def test_what_she_rejected_or_outlined_as_clean_is_not_exported_as_flagged(tmp_path):
+def test_what_was_rejected_or_outlined_as_clean_is_not_exported_as_flagged(tmp_path):
     lesion = np.full((4, 8), 0.1)
     lesion[0, :3], lesion[2, :2], lesion[2, 4] = 0.99, 0.9, 0.8
     result = hand_made_result(lesion)

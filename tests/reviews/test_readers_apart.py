@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import CLASSES, review_of, slide_pixels, write_tiff
 
-from napari_ufcmil.reviews.merging import Merger
+from napari_ufcmil.reviews.merging import EventMerger
 from napari_ufcmil.reviews.storage import log as log_module
 
 WINDOW = """
@@ -70,7 +70,7 @@ def test_three_windows_of_two_readers_lose_no_edit_though_one_is_killed(slide):
     assert (len(bo.rulers), len(ana.history)) == (100, len(ana.rulers))
 
 
-def test_a_visit_writes_nothing_and_an_edit_only_her_own_review(slide):
+def test_a_visit_writes_nothing_and_an_edit_only_the_readers_review(slide):
     review_of(slide, "Ana").update(saying(verdict="tumour"))
     before = files_in(slide.parent)
     visitor = review_of(slide, "Bo")
@@ -161,7 +161,7 @@ def test_windows_that_catch_up_at_random_agree_and_lose_only_what_was_seen(slide
     assert set(review.rulers) == rulers
     assert set(review.conflicts.get("patient", [review.patient])) == patients
     (events,) = (list(each.values()) for each in windows[0].look_again().events.values())
-    assert Merger(chance.sample(events, len(events))).review() == review
+    assert EventMerger(chance.sample(events, len(events))).review() == review
 
 
 def test_a_released_review_is_listed_with_the_others_and_never_rewritten(tmp_path):

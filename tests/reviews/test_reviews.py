@@ -34,7 +34,7 @@ with_modes = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no 
 @pytest.fixture
 def slide(tmp_path, monkeypatch):
     monkeypatch.setenv("UFCMIL_DATA", str(tmp_path / "data"))
-    monkeypatch.setattr(saver, "_LEFT_SECONDS", -1)
+    monkeypatch.setattr(saver, "_ABANDONED_SECONDS", -1)
     (tmp_path / "slides").mkdir()
     return write_tiff(tmp_path / "slides" / "a[1].tiff", slide_pixels())
 
@@ -59,7 +59,7 @@ def test_a_review_moves_through_its_states(slide, tmp_path):
     assert (log.shared, log.only_here) == (True, False)
 
 
-def test_a_region_with_her_own_lesion_in_it_is_redrawn_and_not_rejected():
+def test_a_region_with_an_outlined_lesion_in_it_is_redrawn_and_not_rejected():
     rejected = Review(regions={REGION.wkt: False})
     redrawn = rejected.drawing([Stroke.around(Kind.LESION, box(8, 8, 20, 20))])
     said = [(each.decision(REGION), each.regions_rejected) for each in (rejected, redrawn)]
@@ -226,7 +226,7 @@ def test_whoever_may_read_the_slides_may_read_a_review_under_any_umask(
     assert modes == [folder_mode, file_mode]
 
 
-def test_a_review_that_she_may_not_read_is_not_called_damaged(slide, monkeypatch):
+def test_a_review_without_read_permission_is_not_called_damaged(slide, monkeypatch):
     def refused(path):
         raise PermissionError(13, "Permission denied")
 
@@ -289,7 +289,7 @@ def test_a_log_that_windows_has_saved_again_reads_the_same(slide):
     assert (review_of(slide).review, review_of(slide).problems) == (log.review, ())
 
 
-def test_each_reader_has_a_review_of_her_own_whatever_her_name(slide):
+def test_each_reader_has_a_separate_review_whatever_the_name(slide):
     names = ("../Ana", "Bo <b>", "美")
     for name in names:
         review_of(slide, name).update(saying(note=name))

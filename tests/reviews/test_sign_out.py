@@ -83,7 +83,7 @@ def test_renaming_or_moving_a_slide_changes_no_signed_report(folder):
         ({"pictures": ((0, 0, 64, 64),)}, "other pictures of a were chosen"),
     ],
 )
-def test_her_own_change_is_reported_only_once_she_signs_an_amendment(folder, said, change):
+def test_a_later_change_is_reported_only_once_an_amendment_is_signed(folder, said, change):
     sign(folder, "First")
     edit(folder, "a", **said)
     html, signed = report(folder), "1 of 2 positive, largest focus 770 µm"

@@ -1,1 +1,1 @@
-"""The report of a case, its sign-out, and the audit's wording."""
+"""Reports and tables of cases and reviews, and the signing of a report."""

@@ -1,7 +1,7 @@
-"""An audit in words, the same in the window, in reports and on the command line."""
+"""The audit's wording, which the window, the reports and the command line share."""
 
 from ...base.errors import number_of
-from ...reviews.audit import Alarm, Audit, Audits, Rate
+from ...reviews.audit import Alarm, Audit, Audits, ErrorRate
 from ..wording.promises import in_100
 
 COLUMNS = ("Cases", "Promised", "Observed (95% interval)", "Wrong", "Needs review", "Warning")
@@ -26,7 +26,7 @@ ALARM_NAMES = {
 def conclusion(audit: Audit) -> str:
     promise = in_100(audit.calibration.alpha)
     if audit.alarm:
-        groups = " and ".join(rate.group.words for rate in audit.rates if rate.alarm)
+        groups = " and ".join(rate.group.name for rate in audit.rates if rate.alarm)
         return (
             f"On {groups} cases the model is wrong more often than the promised {promise}. "
             f"{_CAUSES[audit.alarm]} Calibrate it again on your own recent cases."
@@ -38,11 +38,11 @@ def conclusion(audit: Audit) -> str:
     )
 
 
-def cells(audit: Audit, rate: Rate) -> tuple[str, ...]:
-    """A rate under the `COLUMNS`."""
+def cells(audit: Audit, rate: ErrorRate) -> tuple[str, ...]:
+    """An error rate as a row of a table with the `COLUMNS`."""
     low, high = rate.interval
     return (
-        rate.group.words,
+        rate.group.name,
         f"at most {100 * audit.calibration.alpha:g}%" if rate.group.promised else "nothing",
         f"{rate.errors / rate.cases:.1%} ({low:.1%} to {high:.1%})",
         f"{rate.errors} of {rate.cases}",
@@ -71,7 +71,7 @@ def caveats(audits: Audits) -> list[str]:
 
 
 def describe(audits: Audits) -> list[str]:
-    """All of it as lines of text."""
+    """The audits as lines of text."""
     lines = []
     for audit in audits.each:
         lines.append(f"Audit of {audit.model}: {conclusion(audit)}")

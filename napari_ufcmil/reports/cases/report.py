@@ -18,7 +18,7 @@ from ...reviews.audit import Audits
 from ...reviews.case import Case
 from ...reviews.case_read import CaseRead
 from ...reviews.review import Review
-from ...reviews.sign_out import Findings, Opinion, SignOut
+from ...reviews.sign_out import Opinion, ReportFindings, SignOut
 from ...slide.pictures import Pictures
 from ...slide.slide import open_slide
 from ..drawing import chosen_picture
@@ -26,18 +26,21 @@ from ..page import Block, Page
 from . import audit_words
 from .signing import opinion_of, pictured
 
-_CORNER = "UFC-MIL · For research; not a medical device"
-_MOST_PLAIN_ROWS = 12
+_PAGE_NOTE = "UFC-MIL · For research; not a medical device"
+_MOST_NEGATIVE_ROWS = 12
 
 
 def case_page(case: Case, read: CaseRead, audits: Audits | None) -> Page:
-    """The report of one reader's read. Without `audits` she is blind, and it has hers alone."""
+    """The report of one reader's read of a case.
+
+    Without `audits`, it is for a blind reader, and has neither the model's nor colleagues' answers.
+    """
     last = read.last_sign_out
     signed = last if last and last.findings else None
     findings = (signed and signed.findings) or read.findings
     opinion = None if audits is None else signed.opinion if signed else opinion_of(case)
     page = Page(
-        f"Case {findings.patient}" if findings.patient else findings.slides[0].name, _CORNER
+        f"Case {findings.patient}" if findings.patient else findings.slides[0].name, _PAGE_NOTE
     )
     page.blocks += _diagnosis(read, findings)
     pictures, problems = _pictures(case, read, findings, signed)
@@ -46,7 +49,7 @@ def case_page(case: Case, read: CaseRead, audits: Audits | None) -> Page:
     page.blocks += _opinion(opinion)
     page.blocks += _slides(read.title, findings, opinion)
     page.blocks += _model_card(opinion)
-    if audits and (later := list(_beyond_the_read(case, read, audits, signed))):
+    if audits and (later := list(_unsigned_context(case, read, audits, signed))):
         page.blocks.append(Block("heading", "Not part of the signed report" if signed else "Also"))
         page.blocks += later
     return page
@@ -56,7 +59,7 @@ def local_time(at: str) -> str:
     return f"{datetime.fromisoformat(at).astimezone():%Y-%m-%d %H:%M}"
 
 
-def _diagnosis(read: CaseRead, findings: Findings) -> Iterator[Block]:
+def _diagnosis(read: CaseRead, findings: ReportFindings) -> Iterator[Block]:
     yield Block("heading", f"Diagnosis by {read.title}")
     yield Block("lead", findings.counts, findings.diagnosis or "No diagnosis yet")
     last, blind = read.last_sign_out, " Read blind." * findings.blind
@@ -91,7 +94,7 @@ def _amended(earlier: SignOut, amendment: SignOut) -> str:
 
 
 def _pictures(
-    case: Case, read: CaseRead, findings: Findings, signed: SignOut | None
+    case: Case, read: CaseRead, findings: ReportFindings, signed: SignOut | None
 ) -> tuple[list[tuple[np.ndarray, str]], list[str]]:
     """The report's pictures with their captions, and why any is lacking."""
     places = {slide.digest[:16]: n for n, slide in enumerate(read.slides)}
@@ -140,9 +143,9 @@ def _model_card(opinion: Opinion | None) -> Iterator[Block]:
         yield from (Block("fine", f"{text}.", f"{name}:") for name, text in opinion.card)
 
 
-def _slides(reader: str, findings: Findings, opinion: Opinion | None) -> Iterator[Block]:
+def _slides(reader: str, findings: ReportFindings, opinion: Opinion | None) -> Iterator[Block]:
     """A row for each slide. In a large case, those that all call negative are only counted."""
-    negative, large = findings.classes.negative_name, len(findings.slides) > _MOST_PLAIN_ROWS
+    negative, large = findings.classes.negative_name, len(findings.slides) > _MOST_NEGATIVE_ROWS
     rows, plain = [], Counter[str]()
     for n, slide in enumerate(findings.slides):
         said = [slide.answer, *([opinion.slides[n]] if opinion else [])]
@@ -160,10 +163,10 @@ def _slides(reader: str, findings: Findings, opinion: Opinion | None) -> Iterato
         yield Block("text", f"On the other {rest}, every {whose}answer is “{name}”.")
 
 
-def _beyond_the_read(
+def _unsigned_context(
     case: Case, read: CaseRead, audits: Audits, signed: SignOut | None
 ) -> Iterator[Block]:
-    """What is as it now stands: other reads, the audit, and a newer opinion of a model."""
+    """The current state of other reads and of the audit, and any newer opinion of a model."""
     for other in filter(None, (*case.reads, case.consensus)):
         if other.owner != read.owner:
             yield Block("text", _summary(other, read), f"{other.title}:")

@@ -25,7 +25,7 @@ _LONGEST_NAME = 60
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 
-class Written(NamedTuple):
+class WrittenReviews(NamedTuple):
     summary: list[str]
     problems: list[str]
 
@@ -37,13 +37,17 @@ def write_reviews(
     card: ModelCard | None,
     reader: str | None,
     progress: Progress,
-) -> Written:
-    """Write everything. With a `reader`, there are reports of her cases alone."""
+) -> WrittenReviews:
+    """Write the tables, and a report for each case, to the folder `out`.
+
+    `unlisted` are the reviews of slides that are gone, and `card` is the chosen model's. With a
+    `reader`, only that reader's cases get reports.
+    """
     require_writable(out)
     cases = sorted(cases, key=lambda case: case.name.casefold())
     audits = audit(cases, card)
     agreed, differing = agreements(cases), differences(cases)
-    leading = {case: read for case in cases if (read := _leading(case, reader))}
+    leading = {case: read for case in cases if (read := _leading_read(case, reader))}
     names, listed = _report_names(list(leading)), review_tables.all_reviews(cases, unlisted)
     tables = {
         "reviews": review_tables.reviews_table(listed),
@@ -73,11 +77,11 @@ def write_reviews(
     if stale := sorted({path.stem for path in (out / _REPORTS).glob("[!.]*")} - {*names.values()}):
         summary.append(f"These reports are an earlier run's, and not renewed: {some_of(stale)}.")
     where = f"The tables and {number_of(len(names), 'report')} are in {out}."
-    return Written([*summary, where], problems)
+    return WrittenReviews([*summary, where], problems)
 
 
 def report_name(case: Case) -> str:
-    """A case's name as that of a file, on any system."""
+    """A case's name as a file name that is valid on any system."""
     safe = re.sub(r"[^\w.-]+", "_", case.name)[:_LONGEST_NAME].strip("._-")
     if safe == case.name and not _WINDOWS_DEVICES.match(safe):
         return safe
@@ -94,8 +98,8 @@ def _report_names(cases: list[Case]) -> dict[Case, str]:
     return names
 
 
-def _leading(case: Case, reader: str | None) -> CaseRead | None:
-    """That reader's read; or else the one that was signed last, or that has come furthest."""
+def _leading_read(case: Case, reader: str | None) -> CaseRead | None:
+    """That reader's read; or else the one that was signed last, or that is most complete."""
     if reader:
         return next((read for read in case.reads if read.owner == owner_of(reader)), None)
 

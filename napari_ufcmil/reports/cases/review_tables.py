@@ -1,4 +1,4 @@
-"""All readers' work as tables. Each function gives a header and its rows."""
+"""The tables of all readers' reviews. Each `*_table` function returns a header and rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -17,8 +17,8 @@ from .audit_words import ALARM_NAMES
 Table = tuple[Sequence[str], Iterable[Sequence[object]]]
 
 
-class Reviewed(NamedTuple):
-    """A review with what is known of its slide."""
+class SlideReview(NamedTuple):
+    """A review, with its slide's name, patient, scale and model verdict if the slide is `found`."""
 
     slide: str
     read: Read
@@ -28,9 +28,9 @@ class Reviewed(NamedTuple):
     found: bool = False
 
 
-def all_reviews(cases: Sequence[Case], unlisted: Sequence[Unlisted]) -> list[Reviewed]:
+def all_reviews(cases: Sequence[Case], unlisted: Sequence[Unlisted]) -> list[SlideReview]:
     listed = [
-        Reviewed(entry.name, read, entry.patient, entry.scale_for(read.review), verdict, True)
+        SlideReview(entry.name, read, entry.patient, entry.scale_for(read.review), verdict, True)
         for case in cases
         for n, entry in enumerate(case.entries)
         for verdict in [case.answer.slide_verdict(n) if case.answer else ""]
@@ -39,11 +39,11 @@ def all_reviews(cases: Sequence[Case], unlisted: Sequence[Unlisted]) -> list[Rev
     paths = [entry.path for case in cases for entry in case.entries]
     paths = list(dict.fromkeys([*paths, *(each.slide for each in unlisted)]))
     names = dict(zip(paths, distinct_names(paths), strict=True))
-    listed += (Reviewed(names[each.slide], read) for each in unlisted for read in each.reads)
+    listed += (SlideReview(names[each.slide], read) for each in unlisted for read in each.reads)
     return sorted(listed, key=lambda each: (each.slide.casefold(), each.read.title.casefold()))
 
 
-def reviews_table(listed: Sequence[Reviewed]) -> Table:
+def reviews_table(listed: Sequence[SlideReview]) -> Table:
     header = (
         *("slide_id", "reader", "verdict", "blind", "note", "patient_id", "blind_verdict"),
         *("longest_ruler_mm", "outlines", "regions_confirmed", "regions_rejected"),
@@ -52,7 +52,7 @@ def reviews_table(listed: Sequence[Reviewed]) -> Table:
     return header, map(_review_row, listed)
 
 
-def history_table(listed: Sequence[Reviewed]) -> Table:
+def history_table(listed: Sequence[SlideReview]) -> Table:
     rows = (
         (e.at, listed[n].slide, listed[n].read.title, e.by, e.account, e.what, e.before, e.after)
         for e, n in edits_in_order(each.read for each in listed)
@@ -112,7 +112,7 @@ def audit_table(audits: Audits) -> Table:
     return header, _audit_rows(audits)
 
 
-def _review_row(listed: Reviewed) -> Sequence[object]:
+def _review_row(listed: SlideReview) -> Sequence[object]:
     review, mpp = listed.read.review, listed.read.review.mpp or listed.mpp
     longest = max(map(ruler_px, review.rulers), default=0) * (mpp or 0)
     return (
@@ -128,7 +128,7 @@ def _audit_rows(audits: Audits) -> Iterator[Sequence[object]]:
     for audit in audits.each:
         for rate in audit.rates:
             yield (
-                *(audit.model, audit.calibration.rule, rate.group.words),
+                *(audit.model, audit.calibration.rule, rate.group.name),
                 audit.calibration.alpha if rate.group.promised else "",
                 *(rate.cases, rate.errors, rate.undecided, rate.errors / rate.cases),
                 *(*rate.interval, ALARM_NAMES[rate.alarm], rate.warned_at or ""),

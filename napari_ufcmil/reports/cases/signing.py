@@ -12,12 +12,12 @@ from ...results.summary import all_warnings, describe_model
 from ...reviews.case import Case
 from ...reviews.entry import Entry
 from ...reviews.review import UNSURE, Review
-from ...reviews.sign_out import Findings, Opinion, SignOut
+from ...reviews.sign_out import Opinion, ReportFindings, SignOut
 from ...reviews.storage.log import time_now
 from ..wording.words import facts_in_her_words, in_her_words
 
 _OVERVIEWS, _NAMED = 3, 4
-_OF_WHOLE_PATCHES = "Its focus is the extent of whole suspicious patches, not a measurement."
+_FOCUS_CAVEAT = "Its focus is the extent of whole suspicious patches, not a measurement."
 
 
 def require_signable(case: Case) -> None:
@@ -51,8 +51,8 @@ def sign_out(case: Case, comment: str) -> None:
         entry.edit_review(partial(_signed, copy, own.slides[n].mpp, entry.file_mpp))
 
 
-def pictured(findings: Findings) -> list[int]:
-    """The slides of a report's pictures: those with chosen views, or else the first positive."""
+def pictured(findings: ReportFindings) -> list[int]:
+    """The indices of the slides to picture: those with chosen views, else the first positive."""
     other = ("", UNSURE, findings.classes.negative_name)
     chosen = [n for n, slide in enumerate(findings.slides) if slide.pictures]
     positive = [n for n, slide in enumerate(findings.slides) if slide.answer not in other]
@@ -77,21 +77,21 @@ def opinion_of(case: Case) -> Opinion | None:
         describe_opinion(answer, case.largest_focus_um) if calibrated else answer.counts,
         tuple(warnings),
         in_her_words(answer.promise),
-        _OF_WHOLE_PATCHES * bool(case.largest_focus_um),
+        _FOCUS_CAVEAT * bool(case.largest_focus_um),
         (("File", describe_model(answer.model)), *facts_in_her_words(answer.card)),
-        tuple(_word_on(answer, n, entry) for n, entry in enumerate(case.entries)),
+        tuple(_slide_opinion(answer, n, entry) for n, entry in enumerate(case.entries)),
     )
 
 
 def describe_opinion(answer: CaseAnswer, focus_um: float) -> str:
-    """What goes with a case's verdict."""
+    """The line below a case's verdict. `focus_um` is 0 if it is not known."""
     parts = [answer.counts, focus_um and f"largest focus about {units.length(focus_um)}"]
     counts = ", ".join(str(part) for part in parts if part)
     possible = ", ".join(f"“{name}”" for name in answer.possible) or "no class fits well"
     return f"{counts}. " * bool(counts) + f"Not excluded: {possible}. {answer.why_review}".strip()
 
 
-def _word_on(answer: CaseAnswer, index: int, entry: Entry) -> str:
+def _slide_opinion(answer: CaseAnswer, index: int, entry: Entry) -> str:
     if (places := answer.slide_places[index]) is not None:
         return describe_places(places)
     return answer.slide_verdict(index) or ("failed" if entry.error else "")

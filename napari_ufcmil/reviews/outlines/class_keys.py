@@ -1,4 +1,4 @@
-"""Where GeoJSON keeps an outline's class. The standard is silent, so programs differ."""
+"""Finding the GeoJSON property that holds an outline's class, on which programs differ."""
 
 import re
 from collections import defaultdict
@@ -7,6 +7,7 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ...base.text import split_camel_case
 from ...results.outlines import (
     CLEAN_NAMES,
     IGNORED_NAMES,
@@ -44,15 +45,15 @@ _DRAWING = re.compile(
 _FLATTENED = re.compile(r"""\{.*?["']name["']\s*:\s*["'](.*?)["']\s*[,}].*""", re.DOTALL)
 
 
-class Name(NamedTuple):
-    """What an outline is called. Unless `classified`, that may be no class at all."""
+class OutlineName(NamedTuple):
+    """An outline's name. Unless `classified`, it may be a title rather than a class."""
 
     text: str
     classified: bool
 
 
-class _Rank(IntEnum):
-    """What a key's own words say of it, from the surest down."""
+class _KeyRank(IntEnum):
+    """How surely a key's name means a class, from the surest down."""
 
     CLASS = 0
     LABEL = 1
@@ -62,66 +63,66 @@ class _Rank(IntEnum):
     NUMBER = 5
 
 
-def names_of(properties: Sequence[Mapping[str, Any]]) -> list[Name]:
+def names_of(properties: Sequence[Mapping[str, Any]]) -> list[OutlineName]:
     """The name of each outline of one file. All of them together show which key holds it."""
     texts = [dict(_texts(each, ())) for each in properties]
     values = defaultdict(set)
     for own in texts:
         for key, text in own.items():
             values[key].add(text)
-    orders = {key: order for key in values if (order := _order(key, values[key]))}
+    priorities = {key: each for key in values if (each := _priority(key, values[key]))}
     names = []
     for own in texts:
-        if keys := own.keys() & orders.keys():
-            key = min(keys, key=lambda key: (orders[key], key))
-            names.append(Name(own[key], orders[key].classified))
+        if keys := own.keys() & priorities.keys():
+            key = min(keys, key=lambda key: (priorities[key], key))
+            names.append(OutlineName(own[key], priorities[key].classified))
         else:
-            names.append(Name(UNCLASSIFIED, False))
+            names.append(OutlineName(UNCLASSIFIED, False))
     return names
 
 
-class _Order(NamedTuple):
-    """A key's place: a class first, and then whichever holds most of the usual names."""
+class _KeyPriority(NamedTuple):
+    """A sort key for properties: a class first, then the one with the most usual class names."""
 
     not_a_class: bool
     fewer_usual: int
-    rank: _Rank
+    rank: _KeyRank
     place: int
     classified: bool
 
 
-def _order(key: Key, values: set[str]) -> _Order | None:
-    """None for a key that says nothing of what the outlines are."""
+def _priority(key: Key, values: set[str]) -> _KeyPriority | None:
+    """A key's priority, or None if it says nothing of what the outlines are."""
     rank, word = _rank(key), _head(key)
     usual = set().union(*map(spellings, values)) & (_TISSUES | IGNORED_NAMES)
     if key in _QUPATHS:
-        return _Order(False, 0, rank, 0, True)
+        return _KeyPriority(False, 0, rank, 0, True)
     if key[-1] in _CODES or all(value.isdecimal() for value in values):
-        rank = _Rank.NUMBER if rank <= _Rank.LABEL else _Rank.REMARK
+        rank = _KeyRank.NUMBER if rank <= _KeyRank.LABEL else _KeyRank.REMARK
     # An unknown key that tells outlines apart is used, so that its values are asked about.
-    telling = len(values) > 1 and rank == _Rank.OTHER
-    if rank in (_Rank.OTHER, _Rank.REMARK) and not (telling or usual & _TISSUES):
+    telling = len(values) > 1 and rank == _KeyRank.OTHER
+    if rank in (_KeyRank.OTHER, _KeyRank.REMARK) and not (telling or usual & _TISSUES):
         return None
     # One value for the whole file may be the slide's diagnosis.
-    count = len(usual) * (rank <= _Rank.TITLE or len(values) > 1)
-    if rank == _Rank.CLASS:
-        return _Order(False, 0, rank, 1, True)
+    count = len(usual) * (rank <= _KeyRank.TITLE or len(values) > 1)
+    if rank == _KeyRank.CLASS:
+        return _KeyPriority(False, 0, rank, 1, True)
     place = _LABELS.index(word) if word in _LABELS else 0
-    classified = rank == _Rank.LABEL or (rank == _Rank.OTHER and bool(usual))
-    return _Order(True, -count, rank, place, classified)
+    classified = rank == _KeyRank.LABEL or (rank == _KeyRank.OTHER and bool(usual))
+    return _KeyPriority(True, -count, rank, place, classified)
 
 
-def _rank(key: Key) -> _Rank:
+def _rank(key: Key) -> _KeyRank:
     word = _head(key)
     if key[:1] == (COLLECTION,):
-        return _Rank.OTHER
+        return _KeyRank.OTHER
     if word in _CLASSES:
-        return _Rank.CLASS
+        return _KeyRank.CLASS
     if word in _LABELS:
-        return _Rank.LABEL
+        return _KeyRank.LABEL
     if key in (("name",), ("title",)):
-        return _Rank.TITLE
-    return _Rank.REMARK if word in _REMARKS else _Rank.OTHER
+        return _KeyRank.TITLE
+    return _KeyRank.REMARK if word in _REMARKS else _KeyRank.OTHER
 
 
 def _head(key: Key) -> str:
@@ -141,12 +142,12 @@ def _texts(properties: Mapping[str, Any], above: Key) -> Iterator[tuple[Key, str
 
 @lru_cache(maxsize=4096)
 def _words(name: str) -> Key:
-    return tuple(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+    return tuple(re.findall(r"[^\W_]+", split_camel_case(name).casefold()))
 
 
 @lru_cache(maxsize=4096)
 def _may_hold_class(key: Key) -> bool:
-    if not key or "measurements" in key or (_rank(key) > _Rank.LABEL and key[-1:] == ("id",)):
+    if not key or "measurements" in key or (_rank(key) > _KeyRank.LABEL and key[-1:] == ("id",)):
         return False
     # Digital Slide Archive keeps a user's own keys below "user".
     return not _NO_CLASS & {*(word for word in key if word not in ("user", "id")), _head(key)}
@@ -154,7 +155,7 @@ def _may_hold_class(key: Key) -> bool:
 
 def _text(key: Key, value: Any) -> str:
     if isinstance(value, list):  # QuPath's derived classes, or Cytomine's terms
-        listed = _rank(key) <= _Rank.LABEL and value
+        listed = _rank(key) <= _KeyRank.LABEL and value
         return ": ".join(filter(None, (_text(key, each) for each in listed or ())))
     if isinstance(value, dict):
         return _text(key, value.get("name"))
@@ -163,6 +164,6 @@ def _text(key: Key, value: Any) -> str:
             return f"{'_'.join(key)}={bool(value)}"
         return str(int(value)) if value % 1 == 0 and not isinstance(value, bool) else ""
     text = (value or "").strip()
-    if _rank(key) == _Rank.CLASS:
+    if _rank(key) == _KeyRank.CLASS:
         return flattened[1] if (flattened := _FLATTENED.fullmatch(text)) else text
     return "" if _DRAWING.fullmatch(text) else meaningful(text)

@@ -1,4 +1,4 @@
-"""A file of outlines, as strokes to add to a review."""
+"""Importing a file of outlines into a review."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,15 +20,15 @@ from .qupath import read_qupath
 _ROUNDING_PX = 0.01
 
 
-class Imported(NamedTuple):
-    """What a file adds to a review, which outlines of that it replaces, and what was skipped."""
+class ImportedStrokes(NamedTuple):
+    """The strokes that a file adds, those that it replaces, and a message for the user."""
 
     added: list[Stroke]
     replaced: list[Stroke]
     note: str
 
 
-def read_strokes(path: Path, slide: Slide, review: Review) -> Imported:
+def read_strokes(path: Path, slide: Slide, review: Review) -> ImportedStrokes:
     """Read GeoJSON's outlines. One that came from this review and was edited replaces the old."""
     origin, image = slide.source.info.bounds_origin, shapely.box(0, 0, *slide.size)
     found, ids, unclear = [], [], set()
@@ -50,7 +50,9 @@ def read_strokes(path: Path, slide: Slide, review: Review) -> Imported:
             f" Those called {some_of(sorted(unclear))} were skipped: in QuPath, give them the "
             "class Lesion, Normal or Ignore*."
         )
-    return Imported([found[n] for n in new], [drawn[ids[n]] for n in new if ids[n] in drawn], note)
+    return ImportedStrokes(
+        [found[n] for n in new], [drawn[ids[n]] for n in new if ids[n] in drawn], note
+    )
 
 
 def _new(strokes: Sequence[Stroke], known: Sequence[Stroke]) -> list[int]:

@@ -1,4 +1,4 @@
-"""The folders that hold reviews, and what the names of their files say."""
+"""Listing the folders that hold reviews, and parsing the names of their files."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from ...base.locations import REVIEWS, folders_for
 from ...base.private import DATA
 from ...slide.deep_zoom.files import walk_past_tiles
 from ..reads import CONSENSUS, NAMELESS
-from .log_format import LOG_SUFFIX, out_of_reach
+from .log_format import LOG_SUFFIX, describe_unreadable
 
 _OWNER = rf"(?:\.(?P<owner>by-[0-9a-f]{{8}}|{CONSENSUS}))?"
 _LOG = re.compile(rf"(?P<digest>[0-9a-f]{{16}}){_OWNER}\.[0-9a-f]{{12}}.*\{LOG_SUFFIX}")
@@ -23,8 +23,8 @@ _RELEASED = re.compile(rf"(?P<slide>.+?)\.(?P<digest>[0-9a-f]{{8}}){_OWNER}\.jso
 _TICK_SECONDS = 2.5
 
 
-class Filed(NamedTuple):
-    """A review's file, with what its name says. Only a released one names its `slide`."""
+class ReviewFile(NamedTuple):
+    """A review's file, with the parts of its name. Only released names include the `slide`."""
 
     path: Path
     digest: str  # the start of the slide's
@@ -33,22 +33,23 @@ class Filed(NamedTuple):
 
 
 # Files by the first eight digits of their slide's digest.
-Listing = dict[str, list[Filed]]
+FilesByDigest = dict[str, list[ReviewFile]]
 
 
 class FolderIndex:
-    """The files of reviews in an opened folder and below it, in the outbox, and beside its slides.
+    """An index of the review files below an opened folder, beside its slides and in the outbox.
 
-    One thread refreshes it, and any may read it. `problems` are the folders that cannot be listed.
+    One thread refreshes it, and any may read it. `problems` has a message for each folder that
+    cannot be listed.
     """
 
     def __init__(self, root: Path | None = None) -> None:
-        self.files: Listing = {}
+        self.files: FilesByDigest = {}
         self.problems: list[str] = []
         # Each folder of reviews, with the folder of slides that it belongs to.
         self.homes: dict[Path, Path] = {}
         self._stamps: dict[Path, float | None] = {}
-        self._listings: dict[Path, Listing] = {}
+        self._listings: dict[Path, FilesByDigest] = {}
         self.include([root, *slide_folders_below(root)] if root else [])
         self.refresh()
 
@@ -58,9 +59,9 @@ class FolderIndex:
 
     @property
     def owners(self) -> set[str]:
-        """Who has a review in the opened folder."""
-        files = (filed for each in self.files.values() for filed in each)
-        return {filed.owner for filed in files if filed.path.parent in self.homes}
+        """The owners who have a review in the opened folder."""
+        files = (file for each in self.files.values() for file in each)
+        return {file.owner for file in files if file.path.parent in self.homes}
 
     def include(self, slide_folders: Iterable[Path]) -> None:
         new = set(slide_folders) - self.slide_folders
@@ -68,7 +69,7 @@ class FolderIndex:
         self.homes = self.homes | places
 
     def refresh(self) -> set[str]:
-        """List the folders that have changed, and return the keys of all files in those."""
+        """List the folders that have changed, and return the digest keys of all their files."""
         changed, problems = set[str](), []
         for folder in (outbox(), *self.homes):
             if (stamp := folder_stamp(folder)) != self._stamps.get(folder):
@@ -80,7 +81,7 @@ class FolderIndex:
                 changed.update(files, self._listings.get(folder, ()))
                 self._listings[folder], self._stamps[folder] = files, stamp
         if changed:
-            merged: Listing = {}
+            merged: FilesByDigest = {}
             for key, own in (each for files in self._listings.values() for each in files.items()):
                 merged.setdefault(key, []).extend(own)
             self.files = merged
@@ -94,7 +95,7 @@ def log_name(digest: str, owner: str, writer: str) -> str:
 
 
 def outbox() -> Path:
-    """Where this computer keeps logs until they lie beside their slides."""
+    """The local folder that keeps logs until they are written beside their slides."""
     return DATA.path / REVIEWS / "outbox"
 
 
@@ -113,34 +114,34 @@ def folder_stamp(folder: Path) -> float | None:
     return now if abs(now - changed) < _TICK_SECONDS else changed
 
 
-def listing(folder: Path) -> Listing:
-    """List a folder anew only if it has changed, since each of thousands of slides asks."""
+def listing(folder: Path) -> FilesByDigest:
+    """A folder's review files. It is cached until the folder changes, since every slide asks."""
     stamp = folder_stamp(folder)
     try:
         return {} if stamp is None else _listing(folder, stamp)
     except (NotADirectoryError, FileNotFoundError):
         return {}
     except OSError as error:
-        raise UfcmilError(out_of_reach(folder, error)) from error
+        raise UfcmilError(describe_unreadable(folder, error)) from error
 
 
 @lru_cache(maxsize=64)
-def _listing(folder: Path, stamp: float) -> Listing:
-    return _parsed(folder, tuple(os.listdir(folder)))  # noqa: PTH208 (thousands of paths are slow)
+def _listing(folder: Path, stamp: float) -> FilesByDigest:
+    return _parse_names(folder, tuple(os.listdir(folder)))  # noqa: PTH208 (thousands of paths are slow)
 
 
 @lru_cache(maxsize=8)
-def _parsed(folder: Path, names: Iterable[str]) -> Listing:
+def _parse_names(folder: Path, names: Iterable[str]) -> FilesByDigest:
     files = defaultdict(list)
     for name in sorted(names):
-        if filed := _filed(folder, name):
-            files[filed.digest[:8]].append(filed)
+        if file := _parse_name(folder, name):
+            files[file.digest[:8]].append(file)
     return dict(files)
 
 
 @lru_cache(maxsize=2**16)
-def _filed(folder: Path, name: str) -> Filed | None:
+def _parse_name(folder: Path, name: str) -> ReviewFile | None:
     if name.startswith("._") or not (said := _LOG.fullmatch(name) or _RELEASED.fullmatch(name)):
         return None
     slide, owner = said.groupdict().get("slide", ""), said["owner"] or NAMELESS
-    return Filed(folder / name, said["digest"], owner, slide)
+    return ReviewFile(folder / name, said["digest"], owner, slide)

@@ -1,4 +1,4 @@
-"""The review that a reader has open, with everyone else's of that slide."""
+"""A reader's open review of one slide, together with the other reviews of that slide."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -8,11 +8,11 @@ from pathlib import Path
 from ...base.errors import UfcmilError
 from ...slide.finding import slide_digest
 from ..events import Event, EventId, difference, review_with
-from ..merging import Merger
+from ..merging import EventMerger
 from ..reads import CONSENSUS, NAMELESS, Read, login_name, owner_of, typed_patient, typed_scale
 from ..review import Change, Review
-from .folders import Filed
-from .saver import OwnLog
+from .folders import ReviewFile
+from .saver import WriterLog
 from .store import ReviewStore, Stored
 
 _IDS = count(1)
@@ -25,8 +25,8 @@ def time_now() -> str:
 class ReviewLog:
     """One reader's review of one slide, or the `consensus` as that reader edits it.
 
-    `others` are the slide's other reviews. `problems` are the files of this review that cannot be
-    read, and `others_problems` the rest.
+    `others` are the slide's other reviews. `problems` has a message for each file of this review
+    that cannot be read, and `others_problems` the same for theirs.
     """
 
     def __init__(
@@ -37,8 +37,8 @@ class ReviewLog:
         self.owner = CONSENSUS if consensus else owner_of(reader)
         self.digest = slide_digest(slide)
         self._events: dict[EventId, Event] = {}
-        self._merger = Merger()
-        self._local: list[Filed] = []
+        self._merger = EventMerger()
+        self._local: list[ReviewFile] = []
         self._latest = 0
         self.review = Review()
         self.others: tuple[Read, ...] = ()
@@ -49,7 +49,7 @@ class ReviewLog:
 
     @property
     def reads(self) -> tuple[Read, ...]:
-        """Everyone's reviews, with her own if she has begun one."""
+        """Everyone's reviews, including the reader's own once it is begun."""
         return (*[Read(self.owner, self.review)] * bool(self._events), *self.others)
 
     @property
@@ -59,12 +59,12 @@ class ReviewLog:
         return None if self.review.taken_over else next(earlier, None)
 
     @property
-    def others_patient(self) -> str:
+    def colleagues_patient(self) -> str:
         return typed_patient(self.others)
 
     @property
     def scale(self) -> Review:
-        """The review whose typed scale applies to hers."""
+        """The review whose typed scale applies to this one."""
         return typed_scale(self.review, self.others)
 
     @property
@@ -75,7 +75,7 @@ class ReviewLog:
 
     @property
     def unsaved(self) -> bool:
-        """Whether no disk would take a change."""
+        """Whether a change could be saved neither locally nor beside the slide."""
         return any(log.unsaved for log in self._own_logs)
 
     @property
@@ -84,27 +84,27 @@ class ReviewLog:
         names = tuple(log.name for log in self._own_logs)
         earlier = (e for e in self._local if not e.path.name.startswith(names))
         refused = any(log.share_failed and not log.unsaved for log in self._own_logs)
-        return refused or any(filed.owner == self.owner for filed in earlier)
+        return refused or any(file.owner == self.owner for file in earlier)
 
     @property
     def shared(self) -> bool:
-        """Whether she has a review, and all of it lies beside the slide."""
+        """Whether the review is begun, and all of it is saved beside the slide."""
         written = all(log.shared == len(log.events) for log in self._own_logs)
         return bool(self._events) and written and not self.only_here
 
     @property
-    def _own_logs(self) -> list[OwnLog]:
+    def _own_logs(self) -> list[WriterLog]:
         return [log for log in self._store.saver.logs_of(self.digest) if log.owner == self.owner]
 
     def slide_was_replaced(self) -> bool:
-        """Whether another scan has taken the slide's name. One out of reach does not count."""
+        """Whether another scan has taken the slide's name. An unreadable file does not count."""
         try:
             return slide_digest(self.slide) != self.digest
         except UfcmilError:
             return False
 
     def look_again(self, afresh: bool = True) -> Stored:
-        """Everyone's events as they are now. Any thread may ask."""
+        """Read everyone's events from disk, for `take`. Any thread may call it."""
         return self._store.read(self.slide, self.digest, afresh)
 
     def take(self, stored: Stored) -> bool:
@@ -123,25 +123,25 @@ class ReviewLog:
         return now != before
 
     def share_left_over(self) -> None:
-        """Put beside the slide what earlier windows could save only on this computer."""
-        for filed in self._local:
-            self._store.saver.share_left_over(self.slide, self.digest, filed)
+        """Copy beside the slide what earlier windows could save only on this computer."""
+        for file in self._local:
+            self._store.saver.share_left_over(self.slide, self.digest, file)
 
     def note_sighting(self) -> None:
         """Record that a model's or a colleague's answer for the slide is on the screen."""
         self._store.sightings.note(self.owner, self.digest)
 
     def note_own_answer(self) -> None:
-        """Record that the reader's own answer, if she has one, is on the screen."""
+        """Record that the reader's own findings, if there are any, are on the screen."""
         if self.review.has_findings:
             self._store.sightings.note_own_answer(self.digest)
 
     def update(self, change: Change) -> None:
-        """Apply a change at once, and have it saved. It replaces only what this window has seen."""
+        """Apply a change and queue it for saving. It replaces only what this window has seen."""
         log = self._store.saver.log_for(self.slide.absolute(), self.digest, self.owner)
         self._take_own({event.id: event for event in log.events})
         self._store.sightings.look_up(self.owner, self.digest)
-        # She begins at the scale that she was shown, and keeps it.
+        # A new review keeps the colleague's scale at which the slide was shown.
         first = self.review if self._events else replace(self.review, mpp=self.scale.mpp)
         added, removed = difference(self.review, after := change(first))
         if not (added or removed):
@@ -163,8 +163,8 @@ class ReviewLog:
         self._store.saver.append(log, event)
 
     def _take_own(self, events: dict[EventId, Event]) -> None:
-        """Add events. Those that were read once stay, even while their disk is away."""
+        """Add events. None is ever dropped, even while its disk is unreachable."""
         if not events.keys() <= self._events.keys():
             self._events = events | self._events
-            self._merger = Merger(self._events.values())
+            self._merger = EventMerger(self._events.values())
             self.review = self._merger.review()

@@ -1,4 +1,4 @@
-"""The files of a review: logs, and the whole reviews that earlier releases saved."""
+"""Reading, validating and writing the files of a review."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -27,7 +27,7 @@ _KEPT_FILES = 2**16
 _MALFORMED = (UfcmilError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-class Contents(NamedTuple):
+class FileContents(NamedTuple):
     """What could be read of a file. `slide` is the slide's name when the file was written."""
 
     slide: str = ""
@@ -45,20 +45,20 @@ def log_text(slide: str, events: Iterable[Event]) -> str:
     return "".join(json.dumps(line, allow_nan=False) + "\n" for line in lines)
 
 
-def read_review_file(path: Path) -> Contents:
-    """Read a file, unless it is as it was. Of a damaged log, every sound line counts."""
+def read_review_file(path: Path) -> FileContents:
+    """Read a file, with a cache. Every valid line of a damaged log counts."""
     try:
         stat = path.stat()
         if not S_ISREG(stat.st_mode) or stat.st_size > limits.REVIEW_BYTES:
-            return Contents(problem=_damaged(path, "it is too large, or no plain file"))
+            return FileContents(problem=_damaged(path, "it is too large, or no plain file"))
         return _read(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     except FileNotFoundError:  # it has just been moved beside its slide
-        return Contents()
+        return FileContents()
     except OSError as error:
-        return Contents(problem=out_of_reach(path, error))
+        return FileContents(problem=describe_unreadable(path, error))
 
 
-def out_of_reach(path: Path, error: OSError) -> str:
+def describe_unreadable(path: Path, error: OSError) -> str:
     way_out = (
         "Ask its owner to let you read it."
         if isinstance(error, PermissionError)
@@ -68,7 +68,7 @@ def out_of_reach(path: Path, error: OSError) -> str:
 
 
 @lru_cache(maxsize=_KEPT_FILES)
-def _read(path: Path, stamp: tuple[int, ...]) -> Contents:
+def _read(path: Path, stamp: tuple[int, ...]) -> FileContents:
     data = path.read_bytes()
     is_log = path.suffix == LOG_SUFFIX
     first, *lines = (data.splitlines() or [b""]) if is_log else [data]
@@ -82,9 +82,9 @@ def _read(path: Path, stamp: tuple[int, ...]) -> Contents:
                 raise _UnreadableError(f"this release does not read its format version {version}")
             events = [] if is_log else [_valid_event(review_as_event(header))]
     except NewerFormatError as error:
-        return Contents(problem=str(error))
+        return FileContents(problem=str(error))
     except _UnreadableError as error:
-        return Contents(problem=_damaged(path, str(error)))
+        return FileContents(problem=_damaged(path, str(error)))
     problem = ""
     for number, line in enumerate(lines, 2):
         try:
@@ -92,7 +92,7 @@ def _read(path: Path, stamp: tuple[int, ...]) -> Contents:
                 events += [_valid_event(json.loads(line))] if line.strip() else []
         except _UnreadableError as error:
             problem = problem or _damaged(path, f"in line {number}, {error}")
-    return Contents(slide, tuple(events), problem)
+    return FileContents(slide, tuple(events), problem)
 
 
 @contextmanager
@@ -110,12 +110,12 @@ def _valid_event(content: object) -> Event:
     if event.at or not event.released:
         datetime.fromisoformat(event.at)
     for review in (event.added, event.removed):
-        if fault := _fault_in(review):
+        if fault := _validation_error(review):
             raise _UnreadableError(fault)
     return event
 
 
-def _fault_in(review: Review) -> str:
+def _validation_error(review: Review) -> str:
     drawn = [*review.strokes, *(each for signed in review.sign_outs for each in signed.outlines)]
     outlines = shapely.from_wkt([*review.regions, *(each.wkt for each in drawn)])
     pictured = (each.pictures for signed in review.sign_outs for each in signed.slides)

@@ -18,13 +18,13 @@ from ...base.errors import UfcmilError
 from ...base.files import write_text
 from ...base.locations import REVIEWS, takes_files, write_shared
 from ..events import Event
-from .folders import Filed, log_name, outbox
+from .folders import ReviewFile, log_name, outbox
 from .log_format import LOG_SUFFIX, log_text, read_review_file
 
-# Each save writes a whole file, so a long one is left, and a new one begun.
+# Each save writes a whole file, so a long log is continued in a new one.
 _LONGEST_LOG = 2**20
-# A file of the outbox that is younger may be one that another window is about to share.
-_LEFT_SECONDS = 2
+# A younger file in the outbox may be one that another window is about to share.
+_ABANDONED_SECONDS = 2
 
 
 class _Worker:
@@ -65,8 +65,11 @@ _LOCAL, _SHARED = _Worker(daemon=False), _Worker(daemon=True)
 
 
 @dataclass(eq=False)
-class OwnLog:
-    """The events of one writer. `kept` counts those in the outbox, and `shared` those beside it."""
+class WriterLog:
+    """The events that one window has written to one review.
+
+    `in_outbox` counts those that are saved in the outbox, and `shared` those beside the slide.
+    """
 
     slide: Path
     digest: str
@@ -74,10 +77,10 @@ class OwnLog:
     writer: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     outbox: Path = field(default_factory=outbox)
     events: list[Event] = field(default_factory=list)
-    kept: int = 0
+    in_outbox: int = 0
     shared: int = 0
     size: int = 0
-    keep_failed: bool = False
+    outbox_failed: bool = False
     share_failed: bool = False
 
     @property
@@ -86,78 +89,78 @@ class OwnLog:
 
     @property
     def on_disk(self) -> bool:
-        return max(self.kept, self.shared) == len(self.events)
+        return max(self.in_outbox, self.shared) == len(self.events)
 
     @property
     def unsaved(self) -> bool:
-        """Whether neither place would take it."""
-        return self.keep_failed and self.share_failed and not self.on_disk
+        """Whether it could be saved in neither place."""
+        return self.outbox_failed and self.share_failed and not self.on_disk
 
-    def kept_at(self, events: int) -> Path:
+    def outbox_path(self, events: int) -> Path:
         # Its content never changes, so that any window may share it and then delete it.
         return self.outbox / f"{self.name}-{events}{LOG_SUFFIX}"
 
 
 class Saver:
-    """One window's logs. `on_saved` is called on another thread after each attempt to save."""
+    """Saves one window's logs. `on_saved` is called on another thread after each attempt."""
 
     def __init__(self) -> None:
-        self._logs: dict[str, list[OwnLog]] = {}
+        self._logs: dict[str, list[WriterLog]] = {}
         self.on_saved: Callable[[], object] = lambda: None
 
     @property
-    def logs(self) -> list[OwnLog]:
+    def logs(self) -> list[WriterLog]:
         return [log for logs in list(self._logs.values()) for log in logs]
 
-    def logs_of(self, digest: str) -> Sequence[OwnLog]:
+    def logs_of(self, digest: str) -> Sequence[WriterLog]:
         return self._logs.get(digest, ())
 
-    def log_for(self, slide: Path, digest: str, owner: str) -> OwnLog:
+    def log_for(self, slide: Path, digest: str, owner: str) -> WriterLog:
         """The log that takes the next event of a review."""
         logs = self._logs.setdefault(digest, [])
         for log in logs:
             if (log.slide, log.owner) == (slide, owner) and log.size < _LONGEST_LOG:
                 return log
-        logs.append(OwnLog(slide, digest, owner))
+        logs.append(WriterLog(slide, digest, owner))
         return logs[-1]
 
-    def append(self, log: OwnLog, event: Event) -> None:
+    def append(self, log: WriterLog, event: Event) -> None:
         log.events.append(event)
-        _LOCAL.submit(log, partial(self._keep, log))
+        _LOCAL.submit(log, partial(self._write_outbox, log))
 
     def retry(self) -> None:
-        """Try again with whatever is not yet beside its slide."""
+        """Try again to save whatever is not yet beside its slide."""
         for log in self.logs:
             if log.shared < len(log.events):
-                _LOCAL.submit(log, partial(self._keep, log))
+                _LOCAL.submit(log, partial(self._write_outbox, log))
 
     def flush(self, seconds: float | None = None) -> None:
-        """Wait for all that was asked for; for the slides' disk, at most so many seconds."""
+        """Wait for all queued writes; for those beside the slides, at most `seconds`."""
         _LOCAL.wait(None)
         _SHARED.wait(seconds)
         _LOCAL.wait(None)
 
-    def share_left_over(self, slide: Path, digest: str, filed: Filed) -> None:
-        """Put beside a slide what an earlier window could keep only on this computer."""
-        if not any(filed.path.name.startswith(log.name) for log in self.logs_of(digest)):
-            _SHARED.submit(filed.path, partial(_share_left_over, slide, digest, filed))
+    def share_left_over(self, slide: Path, digest: str, file: ReviewFile) -> None:
+        """Copy beside a slide what an earlier window could save only on this computer."""
+        if not any(file.path.name.startswith(log.name) for log in self.logs_of(digest)):
+            _SHARED.submit(file.path, partial(_share_left_over, slide, digest, file))
 
     def later(self, key: object, job: Callable[[], object]) -> None:
-        """Run a job that writes to this computer's own disk."""
+        """Queue a job that writes to this computer's own disk."""
         _LOCAL.submit(key, job)
 
-    def _keep(self, log: OwnLog) -> None:
-        events, before = log.events[:], log.kept
-        if len(events) > max(log.kept, log.shared):
+    def _write_outbox(self, log: WriterLog) -> None:
+        events, before = log.events[:], log.in_outbox
+        if len(events) > max(log.in_outbox, log.shared):
             try:
-                write_text(log.kept_at(len(events)), log_text(str(log.slide), events))
-                log.kept, log.keep_failed = len(events), False
-                _remove(log.kept_at(before))
+                write_text(log.outbox_path(len(events)), log_text(str(log.slide), events))
+                log.in_outbox, log.outbox_failed = len(events), False
+                _remove(log.outbox_path(before))
             except UfcmilError:
-                log.keep_failed = True
+                log.outbox_failed = True
         _SHARED.submit(log, partial(self._share, log))
 
-    def _share(self, log: OwnLog) -> None:
+    def _share(self, log: WriterLog) -> None:
         if len(events := log.events[:]) > log.shared:
             log.size = len(text := log_text(log.slide.name, events))
             try:
@@ -169,22 +172,22 @@ class Saver:
         self.on_saved()
 
 
-def _clear_outbox(log: OwnLog) -> None:
-    if log.kept <= log.shared:
-        _remove(log.kept_at(log.kept))
+def _clear_outbox(log: WriterLog) -> None:
+    if log.in_outbox <= log.shared:
+        _remove(log.outbox_path(log.in_outbox))
 
 
-def _share_left_over(slide: Path, digest: str, filed: Filed) -> None:
+def _share_left_over(slide: Path, digest: str, file: ReviewFile) -> None:
     with suppress(UfcmilError, OSError):  # it is tried again while the slide is listed
-        contents, name = read_review_file(filed.path), filed.path.name
-        if contents.problem or time.time() - filed.path.stat().st_mtime < _LEFT_SECONDS:
+        contents, name = read_review_file(file.path), file.path.name
+        if contents.problem or time.time() - file.path.stat().st_mtime < _ABANDONED_SECONDS:
             return
-        if filed.slide:
-            name = log_name(digest, filed.owner, contents.events[0].writer) + LOG_SUFFIX
+        if file.slide:
+            name = log_name(digest, file.owner, contents.events[0].writer) + LOG_SUFFIX
         if not (slide.parent / REVIEWS / name).exists():
             _write_beside(slide, name, log_text(slide.name, contents.events))
-        if not filed.slide:  # a released file stays as it is
-            filed.path.unlink()
+        if not file.slide:  # a released file stays as it is
+            file.path.unlink()
 
 
 def _write_beside(slide: Path, name: str, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Which slides' answers a reader has been shown, which decides whether her read is blind."""
+"""The record of which slides' answers a reader has seen. It decides whether a read is blind."""
 
 import os
 from contextlib import suppress
@@ -14,29 +14,30 @@ from .saver import Saver
 class Sightings:
     """The sightings on this computer, by reader and by the slide's digest.
 
-    Whoever types a name into a window has had its screen before her, whatever name it showed then.
+    Whoever types a new name into a window is taken to have seen all that the window has shown. A
+    sighting counts at once, and is written on the saver's thread.
     """
 
     def __init__(self, saver: Saver) -> None:
         self._saver = saver
         self._known: set[tuple[str, str]] = set()
-        self._on_this_screen: set[str] = set()
+        self._shown_in_window: set[str] = set()
 
     def note(self, owner: str, digest: str) -> None:
         """Record that a reader was shown a model's or a colleague's answer."""
-        self._on_this_screen.add(digest)
+        self._shown_in_window.add(digest)
         if (owner, digest) not in self._known:
             self._known.add((owner, digest))
             path = _path(owner, digest)
             self._saver.later(path, partial(_touch, path))
 
     def note_own_answer(self, digest: str) -> None:
-        """Record that a reader was shown her own answer, which is a colleague's for the next."""
-        self._on_this_screen.add(digest)
+        """Record that a reader's own answer was shown. To the next reader, it is a colleague's."""
+        self._shown_in_window.add(digest)
 
     def hand_over(self, owner: str) -> None:
-        """Give a reader the sighting of every answer that this window has shown."""
-        for digest in list(self._on_this_screen):
+        """Record that a new reader has seen every answer that this window has shown."""
+        for digest in list(self._shown_in_window):
             self.note(owner, digest)
 
     def look_up(self, owner: str, digest: str) -> None:
@@ -53,5 +54,5 @@ def _path(owner: str, digest: str) -> Path:
 
 
 def _touch(path: Path) -> None:
-    with suppress(UfcmilError):  # her next edit records it too
+    with suppress(UfcmilError):  # the review's next edit records it too
         write_bytes(path, b"")

@@ -13,10 +13,10 @@ from ...base.locations import REVIEWS, folders_for
 from ...base.private import DATA
 from ...slide.finding import can_open, slide_digest
 from ..events import Event, EventId
-from ..merging import Merger
+from ..merging import EventMerger
 from ..reads import Read, typed_patient
 from ..review import Review
-from .folders import Filed, FolderIndex, listing, outbox
+from .folders import FolderIndex, ReviewFile, listing, outbox
 from .log_format import read_review_file
 from .saver import Saver
 from .sightings import Sightings
@@ -26,14 +26,14 @@ _READINGS = count(1)
 
 @dataclass
 class Stored:
-    """All that is stored of one slide, by owner. `local` files lie only on this computer.
+    """The stored events of one slide, by owner. `local` files are only on this computer.
 
-    `begun` numbers the readings in the order in which they began.
+    `begun` orders the reads from disk by when they began.
     """
 
     events: dict[str, dict[EventId, Event]] = field(default_factory=dict)
     problems: dict[str, list[str]] = field(default_factory=dict)
-    local: list[Filed] = field(default_factory=list)
+    local: list[ReviewFile] = field(default_factory=list)
     begun: int = field(default_factory=_READINGS.__next__)
 
     def add(self, owner: str, events: Iterable[Event]) -> None:
@@ -47,14 +47,14 @@ class Stored:
 
 
 class Unlisted(NamedTuple):
-    """The reviews of a scan that is not in the worklist, and where it lay when it was read."""
+    """The reviews of a scan that is not in the worklist, and its path when it was reviewed."""
 
     slide: Path
     reads: tuple[Read, ...]
     problems: tuple[str, ...]
 
     def patient_for(self, owner: str) -> str:
-        """The patient that this reader typed, or else a colleague."""
+        """The patient that this reader typed, or else the one that a colleague typed."""
         own = (each for each in self.reads if each.owner == owner)
         return typed_patient(own) or typed_patient(self.reads)
 
@@ -69,16 +69,16 @@ class ReviewStore:
         self.index = FolderIndex(root)
 
     def read(self, slide: Path, digest: str, afresh: bool = True) -> Stored:
-        """Everyone's events of a slide. Unless `afresh`, it goes by the folders as last listed."""
+        """Everyone's events of a slide. Unless `afresh`, the folders are not listed again."""
         index, stored, key = self.index, Stored(), digest[:8]
         files, own = set(index.files.get(key, ())), folders_for(slide, REVIEWS) if afresh else ()
         for folder in (outbox(), *own) if afresh else ():
             with suppress(UfcmilError):  # the index reports it
                 files.update(listing(folder).get(key, ()))
-        for filed in sorted(each for each in files if digest.startswith(each.digest)):
-            home = slide.parent if filed.path.parent in own else index.homes.get(filed.path.parent)
-            if not _is_a_copy(_origin(filed, home), slide, filed.digest):
-                _take(stored, filed)
+        for file in sorted(each for each in files if digest.startswith(each.digest)):
+            home = slide.parent if file.path.parent in own else index.homes.get(file.path.parent)
+            if not _is_a_copy(_origin(file, home), slide, file.digest):
+                _take(stored, file)
         for log in self.saver.logs_of(digest):
             if not _is_a_copy(log.slide, slide, digest):
                 stored.add(log.owner, log.events[:])
@@ -92,10 +92,10 @@ class ReviewStore:
         index, homes = self.index, {each.absolute() for each in self.index.slide_folders}
         found: dict[str, tuple[Path, Stored]] = {}
         for key, files in index.files.items():
-            for filed in (each for each in files if each.digest not in listed):
-                origin = _origin(filed, home := index.homes.get(filed.path.parent))
+            for file in (each for each in files if each.digest not in listed):
+                origin = _origin(file, home := index.homes.get(file.path.parent))
                 if home or origin.parent in homes:
-                    _take(found.setdefault(key, (origin, Stored()))[1], filed)
+                    _take(found.setdefault(key, (origin, Stored()))[1], file)
         return tuple(
             Unlisted(slide, tuple(stored.reads), tuple(chain(*stored.problems.values())))
             for slide, stored in found.values()
@@ -103,33 +103,33 @@ class ReviewStore:
         )
 
 
-def _not_yet_shared(local: list[Filed], files: set[Filed]) -> list[Filed]:
+def _not_yet_shared(local: list[ReviewFile], files: set[ReviewFile]) -> list[ReviewFile]:
     """Released files stay on this computer even after their content lies beside the slide."""
     shared = {e.id for each in files.difference(local) for e in read_review_file(each.path).events}
     return [
-        filed
-        for filed in local
-        if not filed.slide or any(e.id not in shared for e in read_review_file(filed.path).events)
+        file
+        for file in local
+        if not file.slide or any(e.id not in shared for e in read_review_file(file.path).events)
     ]
 
 
-def _take(stored: Stored, filed: Filed) -> None:
-    contents = read_review_file(filed.path)
-    stored.add(filed.owner, contents.events)
+def _take(stored: Stored, file: ReviewFile) -> None:
+    contents = read_review_file(file.path)
+    stored.add(file.owner, contents.events)
     if contents.problem:
-        stored.problems.setdefault(filed.owner, []).append(contents.problem)
-    if contents.events and filed.path.is_relative_to(DATA.path / REVIEWS):
-        stored.local.append(filed)
+        stored.problems.setdefault(file.owner, []).append(contents.problem)
+    if contents.events and file.path.is_relative_to(DATA.path / REVIEWS):
+        stored.local.append(file)
 
 
-def _origin(filed: Filed, home: Path | None) -> Path:
-    """Where a file's slide lay when it was written. Only the outbox records whole paths."""
-    slide = Path(filed.slide or read_review_file(filed.path).slide or "?")
+def _origin(file: ReviewFile, home: Path | None) -> Path:
+    """The slide's path when a file was written. Only the outbox records whole paths."""
+    slide = Path(file.slide or read_review_file(file.path).slide or "?")
     return home / slide.name if home else slide
 
 
 def _is_a_copy(origin: Path, slide: Path, digest: str) -> bool:
-    """Whether a slide is a second file of a scan that still lies where it was reviewed."""
+    """Whether a slide is a copy of a scan that is still where it was reviewed."""
     if origin.absolute() != slide.absolute():
         with suppress(OSError, ValueError, UfcmilError):
             distinct = can_open(origin) and not origin.samefile(slide)
@@ -139,4 +139,4 @@ def _is_a_copy(origin: Path, slide: Path, digest: str) -> bool:
 
 @lru_cache(maxsize=2**15)
 def _merged(events: tuple[Event, ...]) -> Review:
-    return Merger(events).review()
+    return EventMerger(events).review()
