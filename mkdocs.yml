@@ -12,38 +12,24 @@ validation:
 nav:
   - index.md
   - install.md
-  - troubleshooting.md
-  - glossary.md
   - For the pathologist:
       - viewer.md
-      - lymph-node.md
-      - teaching.md
       - cases.md
-      - calibrating.md
       - guarantees.md
-      - audit.md
   - For the researcher:
       - training.md
-      - annotations.md
-      - tuning.md
-      - features.md
-      - comparing.md
-      - cluster.md
-  - For the contributor:
-      - contributing.md
-      - architecture.md
-  - Reference:
-      - commands.md
-      - python.md
-      - window.md
-      - slides.md
-      - tissue.md
       - cohorts.md
       - models.md
       - rules.md
+  - Reference:
+      - glossary.md
+      - commands.md
+      - python.md
       - files.md
-  - Method and measurements:
+      - slides.md
       - method.md
       - accuracy.md
-      - comparison.md
       - performance.md
+  - For the contributor:
+      - contributing.md
+      - architecture.md

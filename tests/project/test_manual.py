@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from feature_files import write_trident
+from markdown.extensions.toc import slugify
 from support import (
     TINY_ENCODER,
     slide_pixels,
@@ -32,6 +33,7 @@ PAGES = {
     path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
 }
 SLIDES = 12
+BENCHMARK, GPU_SCRIPT = "python -m benchmarks ", "python benchmarks/gpu.py"
 
 
 def blocks(page, language):
@@ -48,7 +50,7 @@ def lab(tmp_path, monkeypatch, model_file, camelyon):  # noqa: F811
     """A folder with every file that the manual speaks of."""
     monkeypatch.chdir(tmp_path)
     camelyon.rename("CAMELYON16")
-    for folder in ("slides", "ours", "new-slides", "annotations", "run", "DATA"):
+    for folder in ("slides", "ours", "new-slides", "annotations", "run"):
         Path(folder).mkdir()
     rows = ["slide_id,patient_id,label"]
     for n, label in enumerate(["normal", "tumour"] * (SLIDES // 2)):
@@ -56,9 +58,9 @@ def lab(tmp_path, monkeypatch, model_file, camelyon):  # noqa: F811
             write_tiff(Path(folder, f"{n}.tiff"), slide_pixels(label, 200 + n)[64:192, :256])
         write_trident(Path("features"), str(n), n, n % 2)
         rows.append(f"{n},{n},{label}")
-    for table in ("labels.csv", "ours.csv", "DATA/labels.csv"):
+    for table in ("labels.csv", "ours.csv"):
         Path(table).write_text("\n".join(rows))
-    shutil.copytree("slides", "DATA/slides")
+    shutil.copytree("slides", "ATLAS/slides")
     Path("annotations/1.xml").write_text(outline((128, 0, 256, 128)))
     write_tiff(Path("new-slides/case-1.tiff"), slide_pixels("tumour", 300))
     write_patches(Path("patches"))
@@ -115,7 +117,7 @@ def test_the_settings_file_and_the_notebook_run(lab, tiny_weights):
 
 
 class Parsed(Exception):
-    pass
+    """Stops a benchmark once it has accepted its arguments."""
 
 
 def test_the_benchmarks_take_the_options_that_the_manual_gives(monkeypatch):
@@ -123,17 +125,24 @@ def test_the_benchmarks_take_the_options_that_the_manual_gives(monkeypatch):
         raise Parsed(parse_args(parser))
 
     monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse)
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    listed = [words for page in PAGES for words in commands(page, "python benchmarks/")]
+    monkeypatch.syspath_prepend(ROOT)
+    listed = benchmark_commands()
     assert len(listed) > 10
-    for _, script, *options in listed:
-        monkeypatch.setattr(sys, "argv", [script, *(each.strip("[]") for each in options)])
+    for arguments in listed:
+        monkeypatch.setattr(sys, "argv", ["benchmarks", *(each.strip("[]") for each in arguments)])
         with pytest.raises(Parsed):
-            runpy.run_path(str(ROOT / script), run_name="__main__")
+            runpy.run_module("benchmarks", run_name="__main__")
+
+
+def benchmark_commands():
+    """The name and arguments of each benchmark that the manual runs."""
+    named = [words[3:] for page in PAGES for words in commands(page, BENCHMARK)]
+    gpu = [["gpu", *words[2:]] for page in PAGES for words in commands(page, GPU_SCRIPT)]
+    return named + gpu
 
 
 def test_no_command_of_the_manual_is_of_a_kind_that_is_not_run():
-    known = ("ufcmil", "python benchmarks/", "python bootstrap.py", "git clone")
+    known = ("ufcmil", BENCHMARK, GPU_SCRIPT, "python bootstrap.py", "git clone")
     assert all(commands(page, "") == commands(page, *known) for page in PAGES)
 
 
@@ -143,9 +152,23 @@ def test_the_manual_builds_in_strict_mode(tmp_path):
     assert built.returncode == 0, built.stderr
 
 
-def test_the_readmes_links_and_the_tests_that_the_manual_names_exist():
-    for link in re.findall(r"\]\(([^)#]+)", PAGES["README.md"]):
-        assert (ROOT / link).exists(), link
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_links_into_the_manual_lead_to_a_file_and_a_heading(name):
+    text = (ROOT / name).read_text("utf-8")
+    for file, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", text):
+        assert (ROOT / file).exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", PAGES[Path(file).name], re.MULTILINE)
+            assert anchor in [slugify(heading, "-") for heading in headings], (file, anchor)
+
+
+def test_every_picture_is_on_a_page():
+    text = "".join(PAGES.values())
+    pictures = [path for path in ROOT.glob("docs/*") if path.suffix in (".jpg", ".png", ".svg")]
+    assert [path.name for path in pictures if f"({path.name})" not in text] == []
+
+
+def test_the_tests_that_the_manual_names_exist():
     tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
     for name in re.findall(r"`(test_\w+)`", PAGES["contributing.md"]):
         assert f"def {name}(" in tests, name
