@@ -12,11 +12,12 @@ from .base.settings import Zoom
 from .features.store import FeatureStore
 from .model.included import model_path
 from .reports.folder import write_result_folder
+from .reports.wording.verdicts import in_one_line, verdict_promise
+from .reports.wording.warnings import all_warnings
 from .results import result as results
 from .results import ruling, storage
 from .results.locating import checked_against_slide, verified_slide_of
-from .results.reasons import Reason
-from .results.summary import all_warnings, in_one_line, summarise, verdict_name
+from .results.warnings import WarningKind
 from .slide import slide as slides
 from .slide.colour import for_display
 
@@ -79,7 +80,7 @@ class Result:
     @property
     def verdict(self) -> str:
         """The verdict: a class name, "needs review", or "not calibrated" for such a model."""
-        return verdict_name(self._result)
+        return ruling.verdict_name(self._result)
 
     @property
     def prediction_set(self) -> list[str]:
@@ -101,7 +102,7 @@ class Result:
     @property
     def promise(self) -> str:
         """The verdict's guarantee, in words."""
-        return summarise(self._result).promise
+        return verdict_promise(self._result)
 
     @property
     def warnings(self) -> list[str]:
@@ -223,7 +224,7 @@ def load_result(folder: AnyPath) -> Result:
     stored = storage.load_result(path := _path(folder))
     checked = checked_against_slide(path, stored, FeatureStore())
     # A result is often handed on without its slide.
-    return Result(stored if Reason.GONE in checked.reasons else checked, path)
+    return Result(stored if checked.has_warning(WarningKind.FILE_MISSING) else checked, path)
 
 
 def _path(given: AnyPath) -> Path:

@@ -1,4 +1,4 @@
-"""Bags and a model in, ever finer results out: the one path for the viewer and the commands."""
+"""Analyses slides with a model. The viewer, the commands and the Python interface all use it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -14,26 +14,28 @@ from ..base.files import file_sha256
 from ..base.progress import Progress, silent
 from ..base.settings import Zoom
 from ..features.store import FeatureStore
-from ..model.card import CALIBRATED_ON_IT, FITTED_ON_IT, GENERATED_TISSUE
 from ..model.model import load_bundle
 from ..model.outliers import Strangeness
-from ..reports.wording.promises import UNFAMILIAR
-from ..results import exploring, ruling
-from ..results.reasons import Reason
+from ..results import exploring
 from ..results.result import ModelRecord, Result
+from ..results.warnings import ResultWarning, WarningKind
 from ..slide.fingerprint import is_among
 from ..slide.slide import Slide
 from ..slide.source import Box
-from ..slide.tree import every_patch
 from ..uncertainty.slide_rules import SlideRule
 from .encoding_options import EncodingOptions
 from .from_slides import FromSlides
-from .source import BagSource, Supplied
-from .watcher import Watcher
+from .previews import PreviewSchedule
+from .scoring import make_result
+from .source import BagSource, SourcedBag
 
 
 class Analyser:
-    """A model made ready to analyse any number of slides, or their `features` from another tool."""
+    """A loaded model that analyses any number of slides.
+
+    The arguments are the options of `ufcmil predict`. With `features`, bags are read from those
+    folders, and nothing is encoded. `warnings` holds those that apply to every slide.
+    """
 
     def __init__(
         self,
@@ -47,12 +49,12 @@ class Analyser:
         features: Sequence[Path] = (),
         encoding: EncodingOptions = EncodingOptions(),  # noqa: B008 (it is immutable)
     ) -> None:
-        bundle = load_bundle(model_file, choose_device(device))
-        bundle.card.require_zoom(zoom, model_file)
-        bundle = bundle.at_zoom(zoom)
-        card = bundle.card if features else encoding.applied_to(bundle.card, model_file)
+        trained = load_bundle(model_file, choose_device(device))
+        trained.card.require_zoom(zoom, model_file)
+        trained = trained.at_zoom(zoom)
+        card = trained.card if features else encoding.applied_to(trained.card, model_file)
         self.card = card.at_alpha(alpha, rule)
-        self._bundle = replace(bundle, card=self.card)
+        self._trained = replace(trained, card=self.card)
         self.model = ModelRecord(str(model_file.absolute()), file_sha256(model_file))
         self._source: BagSource
         if features:
@@ -60,16 +62,16 @@ class Analyser:
 
             self._source = FromFeatures(self.card, model_file, FeatureStore(store), features)
         else:
-            self._source = FromSlides(self._bundle, model_file, FeatureStore(store), encoding)
-        # What holds for every slide that this model analyses here.
-        self.warnings = (*[GENERATED_TISSUE] * card.generated_tissue, *self._source.warnings)
+            self._source = FromSlides(self._trained, model_file, FeatureStore(store), encoding)
+        demo = [ResultWarning(WarningKind.DEMO_MODEL)] if card.generated_tissue else []
+        self.warnings = (*demo, *self._source.warnings)
 
     def analyse(
         self, slide: Slide | None, progress: Progress = silent, slide_id: str = ""
     ) -> Result:
         """Return the complete result. Imported features are found by id, and need no slide."""
-        (supplied,) = self._source.bags(slide, slide_id, progress, None)
-        return self._scored(supplied)
+        (sourced,) = self._source.bags(slide, slide_id, progress, None)
+        return self._score(sourced)
 
     def stream(
         self,
@@ -78,54 +80,44 @@ class Analyser:
         focus: Callable[[], Box | None] = lambda: None,
     ) -> Iterator[Result]:
         """Yield provisional results, the coarsest level first, and then the complete one."""
-        watcher = Watcher(focus)
-        with closing(self._source.bags(slide, "", progress, watcher)) as bags:
-            for supplied in bags:
-                score = partial(self._scored, supplied)
-                yield watcher.previewed(score) if supplied.provisional else score()
+        previews = PreviewSchedule(focus)
+        with closing(self._source.bags(slide, "", progress, previews)) as bags:
+            for sourced in bags:
+                score = partial(self._score, sourced)
+                yield previews.preview(score) if sourced.provisional else score()
 
     def explore(
         self, slide: Slide, result: Result, box: Box, progress: Progress = silent
     ) -> Result:
         """Return a guided result with a box analysed at every level. Its verdict and flags stay."""
         assert isinstance(self._source, FromSlides)
-        wider = self._source.widened(slide, result, self.model, box, progress)
-        return exploring.explored(result, self._scored(wider))
+        wider = self._source.explored(slide, result, self.model, box, progress)
+        return exploring.explored(result, self._score(wider))
 
-    def _scored(self, supplied: Supplied) -> Result:
-        bag, card = supplied.bag, self.card
-        scores = self._bundle.score(bag)
+    def _score(self, sourced: SourcedBag) -> Result:
+        bag, card = sourced.bag, self.card
+        scores = self._trained.score(bag)
         if not np.isfinite(scores.level_logits).all():
             raise SlideError(
-                f"{supplied.slide.path}: the model's scores are not finite numbers. Try --device "
-                "cpu; check that imported features are of its encoder; or train it again."
+                f"{sourced.slide.path}: the model's scores are not finite numbers. Set the device "
+                "to cpu; check that imported features are of its encoder; or train it again."
             )
-        strangeness = Strangeness() if supplied.provisional else self._bundle.strangeness(bag)
-        if supplied.other_stain:
-            strangeness = strangeness._replace(patches=np.ones(len(scores.patch_logits[-1]), bool))
-        own = [FITTED_ON_IT] * is_among(supplied.fingerprint, card.fitted_on)
-        own += [CALIBRATED_ON_IT] * is_among(supplied.fingerprint, card.calibrated_on)
-        usable = bag.usable
-        unzoomed = every_patch(bag.tree, levels=0)[len(usable) : len(scores.patch_logits)]
-        result = Result(
-            supplied.slide,
-            self.model,
+        outliers = Strangeness() if sourced.provisional else self._trained.strangeness(bag)
+        if sourced.other_stain:
+            outliers = outliers._replace(patches=np.ones(len(scores.patch_logits[-1]), bool))
+        warnings = [*self.warnings, *sourced.warnings]
+        if is_among(sourced.fingerprint, card.fitted_on):
+            warnings.append(ResultWarning(WarningKind.TRAINING_SLIDE))
+        if is_among(sourced.fingerprint, card.calibrated_on):
+            warnings.append(ResultWarning(WarningKind.CALIBRATION_SLIDE))
+        return make_result(
+            bag,
             card,
-            scores.level_logits,
-            distance=strangeness.distance,
-            precision=supplied.precision,
-            lost=() if supplied.provisional else bag.lost,
-            reasons=(*supplied.reasons, *[Reason.KNOWN_SLIDE] * bool(own)),
-            provisional=supplied.provisional,
-            tree=bag.tree,
-            patch_logits=scores.patch_logits,
-            encoded=() if bag.complete else (*usable, *unzoomed),
-            unfamiliar=strangeness.patches,
+            scores,
+            sourced.slide,
+            self.model,
+            outliers,
+            warnings=tuple(warnings),
+            precision=sourced.precision,
+            provisional=sourced.provisional,
         )
-        if ruling.unfamiliar(result) or supplied.other_stain:
-            own.append(
-                UNFAMILIAR.format(
-                    "guarantees may not hold" if card.calibration else "scores may mislead"
-                )
-            )
-        return replace(result, warnings=(*self.warnings, *supplied.warnings, *own))

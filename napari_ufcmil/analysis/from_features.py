@@ -1,4 +1,4 @@
-"""The bag source that reads another tool's features, and lays them on their slide, if any."""
+"""Makes bags from another tool's features, and places them on their slide if it is given."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import replace
@@ -12,17 +12,12 @@ from ..features.imported.importer import Importer, Survey, other_encoder
 from ..features.imported.reading import Patches
 from ..features.store import FeatureStore
 from ..model.card import ModelCard
-from ..results.reasons import Reason
 from ..results.result import SlideRecord
+from ..results.warnings import ResultWarning, WarningKind, slide_warnings
 from ..slide.slide import Slide
 from ..slide.tree import PatchLevel
-from .source import Supplied
-from .watcher import Watcher
-
-_NO_COORDINATES = (
-    "The model was trained with its patches' coordinates, and these features have none, so its "
-    "guarantees may not hold. Give --features the .h5 files."
-)
+from .previews import PreviewSchedule
+from .source import SourcedBag
 
 
 class FromFeatures:
@@ -39,38 +34,39 @@ class FromFeatures:
         self._expected = Survey(card.pipeline, card.network.feature_dim)
         self._importer, self._store = Importer(folders), store
         self._importer.require_levels(card.pipeline)
-        self.warnings: list[str] = []
+        self.warnings: list[ResultWarning] = []
 
     def bags(
-        self, slide: Slide | None, slide_id: str, progress: Progress, watcher: Watcher | None
-    ) -> Generator[Supplied, None, None]:
+        self,
+        slide: Slide | None,
+        slide_id: str,
+        progress: Progress,
+        previews: PreviewSchedule | None,
+    ) -> Generator[SourcedBag, None, None]:
         bag, fingerprint, finest = self._importer.bag(slide_id, self._expected)
-        unplaced = self._expected.pipeline.placed and not bag.tree[-1].placed
-        warnings = [_NO_COORDINATES] * unplaced
+        warnings = []
+        if self._expected.pipeline.placed and not bag.tree[-1].placed:
+            warnings.append(ResultWarning(WarningKind.NO_COORDINATES))
         if other_encoder(finest, self._expected):
-            warnings.append(
-                f"The features name their encoder {finest.encoder}, and only their folder names "
-                f"the model's, {self._expected.made_by}. If these are two encoders, the result "
-                "means nothing."
-            )
+            encoders = (str(finest.encoder), self._expected.made_by)
+            warnings.append(ResultWarning(WarningKind.OTHER_ENCODER, encoders))
         if finest.base_mpp:  # without a slide, the tables give places in µm, as the file does
             scale = finest.base_mpp / (slide.mpp if slide else 1)
             bag = replace(bag, tree=tuple(_scaled(level, scale) for level in bag.tree))
         record = SlideRecord(str(finest.path), "", (0, 0), 0)  # good for tables only
-        reasons = (Reason.OTHER_PIPELINE,) * bool(warnings)
-        supplied = Supplied(bag, record, fingerprint, tuple(warnings), reasons=reasons)
-        yield self._on_slide(supplied, finest, slide, progress) if slide else supplied
+        sourced = SourcedBag(bag, record, fingerprint, tuple(warnings))
+        yield self._on_slide(sourced, finest, slide, progress) if slide else sourced
 
     def _on_slide(
-        self, supplied: Supplied, finest: Patches, slide: Slide, progress: Progress
-    ) -> Supplied:
+        self, sourced: SourcedBag, finest: Patches, slide: Slide, progress: Progress
+    ) -> SourcedBag:
         pipeline = self._expected.pipeline
         if finest.corners is None:
             raise UfcmilError(
                 f"{finest.path}: has no coordinates, so no map can be laid on {slide.path.name}. "
                 "Give --features the .h5 files, or leave out the slides."
             )
-        corners = supplied.bag.tree[-1].boxes()[:, :2]
+        corners = sourced.bag.tree[-1].boxes()[:, :2]
         if (corners >= slide.size).any() or finest.slide_size not in (None, slide.size):
             scale = f", and check its scale of {slide.mpp:.3g} µm/px" if finest.base_mpp else ""
             raise SlideError(
@@ -81,29 +77,19 @@ class FromFeatures:
         patch_px = finest.patch_px or pipeline.tiling.patch_px
         tree = tuple(
             replace(level, mpp=level.side_base_px * slide.mpp / patch_px)
-            for level in supplied.bag.tree
+            for level in sourced.bag.tree
         )
-        warnings = [*supplied.warnings, *finest.doubts, *slide.warnings]
+        notes = (ResultWarning(WarningKind.OTHER, text=each) for each in finest.doubts)
+        warnings = [*sourced.warnings, *notes, *slide_warnings(slide)]
         if not (finest.patch_px or pipeline.scaled):
-            warnings.append(
-                f"The features do not state their magnification: it is named as if their patches "
-                f"were {patch_px} px. The maps' places and sizes do not depend on that."
-            )
+            warnings.append(ResultWarning(WarningKind.PATCH_SIZE_ASSUMED, (patch_px,)))
         record = SlideRecord.of(slide, self._store.fingerprint(slide.path, progress))
-        return replace(
-            supplied,
-            bag=replace(supplied.bag, tree=tree),
-            slide=record,
-            warnings=tuple(warnings),
-            reasons=(
-                *supplied.reasons,
-                *[Reason.UNREAD_IMAGES] * bool(slide.source.info.unread_images),
-            ),
-        )
+        bag = replace(sourced.bag, tree=tree)
+        return replace(sourced, bag=bag, slide=record, warnings=tuple(warnings))
 
 
 def _scaled(level: PatchLevel, scale: float) -> PatchLevel:
-    """The level in other base pixels. Its cells stay, and so do its patches' scores."""
+    """Return the level with its positions multiplied by `scale`. Its grid and scores stay."""
     assert level.placement
     placement = level.placement._replace(
         corners=np.rint(level.placement.corners * scale).astype(np.int64),

@@ -1,4 +1,4 @@
-"""What an analysis needs of anything that gives it bags."""
+"""The interface between the analyser and a source of bags: slides, or another tool's features."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -7,32 +7,35 @@ from typing import Protocol
 from ..base.progress import Progress
 from ..base.settings import Precision
 from ..features.bag import Bag
-from ..results.reasons import Reason
 from ..results.result import SlideRecord
+from ..results.warnings import ResultWarning
 from ..slide.slide import Slide
-from .watcher import Watcher
+from .previews import PreviewSchedule
 
 
 @dataclass(frozen=True, eq=False)
-class Supplied:
+class SourcedBag:
     """A bag to be scored, with what its source knows of it."""
 
     bag: Bag
     slide: SlideRecord
-    fingerprint: str  # of what the model sees, as its card lists the slides that it was fitted on
-    warnings: tuple[str, ...]
+    fingerprint: str  # of the model's input, to compare with those on its card
+    warnings: tuple[ResultWarning, ...]
     precision: Precision | None = None
     provisional: bool = False
-    other_stain: bool = False  # it lacks the eosin that the model needs
-    reasons: tuple[Reason, ...] = ()  # against a negative verdict
+    other_stain: bool = False  # whether the slide lacks the eosin that the model needs
 
 
 class BagSource(Protocol):
-    """Slides through an encoder, or another tool's files. `warnings` hold for all of its bags."""
+    """A source of bags. Its `warnings` hold for all of them."""
 
-    warnings: list[str]
+    warnings: list[ResultWarning]
 
     def bags(
-        self, slide: Slide | None, slide_id: str, progress: Progress, watcher: Watcher | None
-    ) -> Generator[Supplied, None, None]:
-        """Yield any provisional bags that the watcher wants, and then the complete one."""
+        self,
+        slide: Slide | None,
+        slide_id: str,
+        progress: Progress,
+        previews: PreviewSchedule | None,
+    ) -> Generator[SourcedBag, None, None]:
+        """Yield a provisional bag whenever `previews` asks for one, and then the complete bag."""

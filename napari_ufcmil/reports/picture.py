@@ -15,9 +15,12 @@ from matplotlib.patches import Patch
 from ..base.files import write_bytes
 from ..results.maps import PatchMap, Ramp, patch_maps
 from ..results.result import Result
-from ..results.summary import all_warnings, in_one_line, summarise
 from ..slide.pictures import Pictures
 from ..slide.slide import Slide
+from .wording.maps import describe_sets
+from .wording.promises import familiarity_promise
+from .wording.verdicts import in_one_line, verdict_promise
+from .wording.warnings import all_warnings
 
 _THUMBNAIL_PX = 800
 _COLUMNS = 3
@@ -39,9 +42,10 @@ def write_picture(path: Path, slide: Slide, result: Result) -> None:
 def draw_maps(slide: Slide, result: Result) -> _Picture:
     width, height = slide.size
     thumbnail = Pictures(slide).whole(_THUMBNAIL_PX)
-    summary, verdict = summarise(result), in_one_line(result)
-    lines = (verdict, summary.promise, summary.flags, summary.ruled_out, summary.familiarity)
-    text = "\n".join(textwrap.fill(line, 170) for line in (*all_warnings(result), *lines))
+    lines = [*all_warnings(result), in_one_line(result), verdict_promise(result)]
+    if result.calibration:
+        lines += [*describe_sets(result), familiarity_promise(result.calibration)]
+    text = "\n".join(textwrap.fill(line, 170) for line in lines)
     maps = patch_maps(result)
     key_lines = max(3 if isinstance(m.legend, Ramp) else len(m.legend) + 1 for m in maps)
     row = [0.3 + _MAP_WIDTH * min(height / width, 1.5), _KEY_LINE * key_lines]

@@ -6,16 +6,10 @@ import numpy as np
 
 from ..base import units
 from ..base.files import write_text
-from ..results.maps import PROBABILITY, SETS, UNCERTAINTY, Ramp, maps_by_kind, on_tissue
+from ..results.maps import Ramp, maps_by_kind, on_tissue
 from ..results.regions import Ranking, ranked_regions
 from ..results.result import Result
-from ..results.summary import (
-    OUTCOME_COLOURS,
-    all_warnings,
-    describe_model,
-    headline,
-    summarise,
-)
+from ..results.ruling import outcome
 from ..reviews.review import Review, ruler_length
 from ..reviews.strokes import COLOURS
 from ..slide.finding import slide_id
@@ -24,7 +18,12 @@ from ..slide.slide import Slide
 from .drawing import chosen_picture, region_picture, with_map, with_outlines, with_strokes
 from .page import as_address, as_jpeg
 from .templates import templates_in
-from .wording.words import facts_in_her_words, in_her_words
+from .wording.maps import MapKind, map_label, region_label
+from .wording.model_facts import model_facts
+from .wording.promises import familiarity_promise
+from .wording.verdicts import OUTCOME_COLOURS, describe_confidence, slide_headline, verdict_promise
+from .wording.vocabulary import CLINICAL
+from .wording.warnings import all_warnings
 
 REPORT_NAME = "report.html"
 _LARGE_PX, _SMALL_PX, _REGION_PX = 720, 480, 240
@@ -33,7 +32,15 @@ _REGIONS = 6
 _templates = templates_in(Path(__file__).parent)
 _templates.filters |= {
     function.__name__: function
-    for function in (in_her_words, on_tissue, units.length, units.area, units.power, units.score)
+    for function in (
+        map_label,
+        region_label,
+        on_tissue,
+        units.length,
+        units.area,
+        units.power,
+        units.score,
+    )
 }
 _templates.tests["ramp"] = lambda legend: isinstance(legend, Ramp)
 
@@ -68,18 +75,23 @@ def write_report(
 
 def _of_model(pictures: Pictures, whole: np.ndarray, result: Result) -> dict[str, object]:
     maps, small = maps_by_kind(result), pictures.whole(_SMALL_PX)
-    findings = maps.get(SETS, maps[PROBABILITY])[-1]
-    text, outcome = headline(result)
+    findings = maps.get(MapKind.SETS, maps[MapKind.PROBABILITY])[-1]
     return {
         "mpp": result.slide.mpp,
-        "headline": text,
-        "colours": OUTCOME_COLOURS[outcome],
-        "summary": summarise(result),
-        "warnings": all_warnings(result),
+        "headline": slide_headline(result),
+        "colours": OUTCOME_COLOURS[outcome(result)],
+        "confidence": describe_confidence(result),
+        "promise": verdict_promise(result, CLINICAL),
+        "familiarity": familiarity_promise(result.calibration, CLINICAL)
+        if result.calibration
+        else "",
+        "warnings": all_warnings(result, CLINICAL),
         "findings": (findings, _embedded(with_map(whole, result, findings))),
-        "doubts": [(each, _embedded(with_map(small, result, each))) for each in maps[UNCERTAINTY]],
-        "model": describe_model(result.model),
-        "facts": facts_in_her_words(result.card),
+        "doubts": [
+            (each, _embedded(with_map(small, result, each))) for each in maps[MapKind.UNCERTAINTY]
+        ],
+        "model": result.model.label,
+        "facts": model_facts(result.card, CLINICAL),
     }
 
 

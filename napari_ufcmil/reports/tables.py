@@ -13,9 +13,9 @@ from ..base.files import locked
 from ..base.settings import Classes
 from ..results import exploring, ruling
 from ..results.result import Result, SlideScores
-from ..results.summary import all_warnings, describe_model, verdict_name, why_withheld
 from ..tables.csv_file import from_text, write_csv
 from ..uncertainty.conformal import PatchRule
+from .wording.warnings import all_warnings, why_review
 
 Row = dict[str, object]
 
@@ -25,7 +25,9 @@ PREDICTIONS_NAME = "predictions.csv"
 def prediction_row(slide_id: str, result: SlideScores) -> Row:
     classes, probabilities = result.card.classes, result.probabilities.tolist()
     unfamiliar, likeliest = ruling.unfamiliar(result), result.prediction
-    notes = [why_withheld(result)] * ruling.is_withheld(result) + all_warnings(result)
+    notes = all_warnings(result)
+    if ruling.is_withheld(result):
+        notes.insert(0, why_review(ruling.reasons_against_negative(result)))
     return {
         "slide_id": slide_id,
         "status": "ok",
@@ -33,14 +35,14 @@ def prediction_row(slide_id: str, result: SlideScores) -> Row:
         "confidence": "" if likeliest is None else probabilities[likeliest],
         **dict(zip(_probability_columns(classes.names), probabilities, strict=True)),
         "prediction_set": _joined(classes, ruling.prediction_set(result)),
-        "verdict": verdict_name(result),
+        "verdict": ruling.verdict_name(result),
         "unfamiliar": "not checked" if unfamiliar is None else unfamiliar,
         "patches_encoded": result.patches_encoded,
         "alpha": result.calibration.alpha if result.calibration else "",
         "note": " ".join(notes),
         "rule": result.calibration.rule if result.calibration else "",
         "places": result.evidence.places if result.evidence else "",
-        "model": describe_model(result.model),
+        "model": result.model.label,
     }
 
 

@@ -60,5 +60,5 @@ def weigh_evidence(finest: PatchLevel, lesion: np.ndarray) -> Evidence:
     return Evidence(len(weights), 1 - 1 / (2 + math.log2(1 + weights[0])))
 
 
-def describe_places(count: int) -> str:
+def describe_places(count: int) -> str:  # TRANSITION
     return f"{number_of(count, 'place') if count else 'No place'} to check"

@@ -20,11 +20,28 @@ from .deposits import TOUCHING, greatest_extent, join_patches
 from .places import PROBABLE, find_places
 from .result import Result
 
-FLAGGED, UNFAMILIAR, PLACE = "flagged", "unfamiliar", "place"
 _MOST_HIGHEST, _PATCHES_PER_HIGHEST = 10, 50
 
 
+class RegionKind(StrEnum):
+    """Why a region was chosen."""
+
+    FLAGGED = "flagged"
+    NOT_FLAGGED = "not flagged"
+    TOP_SCORE = "top score"  # under a model without a negative class
+    PLACE = "place"  # this and the next under a model without thresholds
+    LOW_SCORE = "low score"
+    IN_DOUBT = "in doubt"
+    EXPLORED = "explored"
+    UNFAMILIAR = "unfamiliar"
+
+
+PLACE, UNFAMILIAR = RegionKind.PLACE, RegionKind.UNFAMILIAR  # TRANSITION
+
+
 class Ranking(StrEnum):
+    """The order of regions: by lesion probability, or by entropy."""
+
     SUSPICION = "suspicion"
     DOUBT = "doubt"
 
@@ -88,7 +105,9 @@ def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
     if flagged is None:
         return []
     groups = join_patches(result.tree[-1].to_grid(flagged, False))
-    return _regions(result, groups, _suspicion(exploring.as_ruled(result)), FLAGGED, most)
+    return _regions(
+        result, groups, _suspicion(exploring.as_ruled(result)), RegionKind.FLAGGED, most
+    )
 
 
 def place_regions(result: Result, most: int | None = None) -> list[Region]:
@@ -96,7 +115,7 @@ def place_regions(result: Result, most: int | None = None) -> list[Region]:
     if result.evidence is None:
         return []
     grid, weights = find_places(result.tree[-1], result.patch_scores(-1))
-    return _regions(result, grid, _suspicion(result), PLACE, most, weights)
+    return _regions(result, grid, _suspicion(result), RegionKind.PLACE, most, weights)
 
 
 def largest_focus_um(result: Result) -> float:
@@ -132,7 +151,7 @@ def _found_by_hand(result: Result, most: int) -> list[Region]:
     if not found.any():
         return []
     groups = join_patches(result.tree[-1].to_grid(found, False))
-    return _regions(result, groups, _suspicion(result), "explored", most)
+    return _regions(result, groups, _suspicion(result), RegionKind.EXPLORED, most)
 
 
 def _suspicion(result: Result) -> np.ndarray:
@@ -147,7 +166,7 @@ def _low_regions(result: Result, most: int) -> list[Region]:
     chosen = np.zeros(len(scores), bool)
     chosen[away[np.argsort(-scores[away], kind="stable")[: _how_many_highest(result)]]] = True
     groups = join_patches(level.to_grid(chosen, False))
-    return _regions(result, groups, _suspicion(result), "low score", most)
+    return _regions(result, groups, _suspicion(result), RegionKind.LOW_SCORE, most)
 
 
 def _how_many_highest(result: Result) -> int:
@@ -167,7 +186,7 @@ def _unflagged_regions(result: Result, most: int) -> list[Region]:
     flagged = ruling.flagged(result)
     if flagged is not None:
         groups[np.isin(groups, np.unique(groups[level.to_grid(flagged, False)]))] = 0
-    kind = "top score" if flagged is None else "not flagged"
+    kind = RegionKind.TOP_SCORE if flagged is None else RegionKind.NOT_FLAGGED
     return _regions(result, groups, _suspicion(result), kind, most)
 
 
@@ -178,14 +197,14 @@ def _doubtful_regions(result: Result, most: int) -> list[Region]:
     roots = tissue_roots(result.tree, len(result.tree) - 1)
     groups = level.to_grid(1 + roots, 0) * (entropy > IN_DOUBT)
     sums = np.bincount(groups.ravel(), entropy.ravel())[1:]
-    return _regions(result, groups, entropy, "in doubt", most, sums)
+    return _regions(result, groups, entropy, RegionKind.IN_DOUBT, most, sums)
 
 
 def _regions(
     result: Result,
     groups: np.ndarray,
     scores: np.ndarray,
-    kind: str,
+    kind: RegionKind,
     most: int | None,
     weights: np.ndarray | None = None,
 ) -> list[Region]:
@@ -203,16 +222,17 @@ def _regions(
         weights = weights[numbers - 1]
     windows, regions, finest = ndimage.find_objects(groups), [], result.tree[-1]
     patch_at = finest.to_grid(np.flatnonzero(finest.tissue), -1)
-    strange = np.zeros(len(finest.tissue), bool)
-    strange[finest.tissue] = False if result.unfamiliar is None else result.unfamiliar
+    unfamiliar = np.zeros(len(finest.tissue), bool)
+    unfamiliar[finest.tissue] = False if result.unfamiliar is None else result.unfamiliar
     for number in numbers[np.argsort(-weights, kind="stable")][:most]:
         window = windows[number - 1]
         inside = groups[window] == number
         row, column = np.unravel_index(np.where(inside, scores[window], -1).argmax(), inside.shape)
         outline = shapely.union_all(_boxes(result, inside, window)).simplify(0)
         top, score = patch_at[window][row, column], float(scores[window][row, column])
-        own = UNFAMILIAR if kind not in (FLAGGED, PLACE) and strange[top] else kind
-        regions.append(Region(outline, own, score, _path(result, top), bool(strange[top])))
+        is_finding = kind in (RegionKind.FLAGGED, RegionKind.PLACE)
+        own = RegionKind.UNFAMILIAR if unfamiliar[top] and not is_finding else kind
+        regions.append(Region(outline, own, score, _path(result, top), bool(unfamiliar[top])))
     return regions
 
 

@@ -1,7 +1,8 @@
-"""What a model scored on one slide: the record that verdicts, maps and exports are made from."""
+"""The scores of one slide under one model, from which verdicts, maps and exports are made."""
 
-from dataclasses import dataclass, fields
-from typing import NamedTuple, Self
+from dataclasses import dataclass, fields, replace
+from pathlib import PureWindowsPath
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ..slide.tree import Chosen, PatchTree
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import entropy, lesion_probability, softmax
 from .places import Evidence, weigh_evidence
-from .reasons import Reason
+from .warnings import Reason, ResultWarning, WarningKind
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class SlideRecord:
     size: tuple[int, int]
     mpp: float
     bounds_origin: tuple[int, int] = (0, 0)
-    correction: str = ""  # that of the slide's `SourceInfo`
+    correction: str = ""  # as in the slide's `SourceInfo`
 
     @classmethod
     def of(cls, slide: Slide, fingerprint: str) -> Self:
@@ -40,17 +41,23 @@ class ModelRecord:
     path: str
     sha256: str
 
+    @property
+    def label(self) -> str:
+        """The model's name in tables and reports, such as "run/model.ufcmil (1a2b3c4d)"."""
+        name = "/".join(PureWindowsPath(self.path).parts[-2:])  # splits at either slash
+        return f"{name} ({self.sha256[:8]})"
+
 
 @dataclass(frozen=True)
 class Exploration:
-    """How many patches were zoomed by hand, and the highest lesion probability of the finest."""
+    """How many patches the user had analysed after guided zoom, and their highest score."""
 
     patches: int
     highest: float
 
 
 class Unexplored(NamedTuple):
-    """The finest level as it was before any exploring."""
+    """The finest level before any exploration: its logits, `[N, C]`, and which were encoded."""
 
     logits: np.ndarray
     encoded: np.ndarray
@@ -58,27 +65,26 @@ class Unexplored(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SlideScores:
-    """The part of a result that is about the whole slide. It is small, and gives the verdict."""
+    """A result without its patches. It is small, and is enough to give the verdict."""
 
     slide: SlideRecord
     model: ModelRecord
     card: ModelCard
-    level_logits: np.ndarray
-    warnings: tuple[str, ...] = ()
+    level_logits: np.ndarray  # `[levels, C]`
+    warnings: tuple[Any, ...] = ()  # TRANSITION
     distance: float | None = None  # from the training slides
-    first_alpha: float | None = None  # that of the analysis, if another was chosen afterwards
+    first_alpha: float | None = None  # the α of the analysis, if another was chosen afterwards
     exploration: Exploration | None = None
     precision: Precision | None = None  # that the encoder ran at, which may not be the model's
     lost: tuple[Box, ...] = ()  # the parts of the slide that cannot be decoded
-    reasons: tuple[Reason, ...] = ()  # those against a negative that the scores do not show
-    provisional: bool = False  # then it may lack the finer levels, and has no verdict or flags
+    reasons: tuple[Reason, ...] = ()  # TRANSITION
+    provisional: bool = False  # if so, it may lack the finer levels, and has no verdict or flags
+    # `Result` derives the rest from its patches.
     finest_patches: int = 0
     patches_encoded: int = 0
     obscured_patches: tuple[int, ...] = ()  # of the finest, for each cause in `Obscured`
     unfamiliar_patches: int | None = None  # of the finest; None if the model cannot tell
-    # Only a model with a negative class and no thresholds has it. It is not stored, but worked
-    # out from the patches.
-    evidence: Evidence | None = None
+    evidence: Evidence | None = None  # only for a model with a negative class and no thresholds
 
     @property
     def complete(self) -> bool:
@@ -96,17 +102,17 @@ class SlideScores:
 
     @property
     def origin(self) -> tuple[object, ...]:
-        """What is equal for results with the same scores, whatever their α."""
+        """A key that is equal for results with the same scores, whatever their α."""
         return self.slide, self.model, self.card.zoom, self.exploration
 
     @property
     def calibration(self) -> Calibration | None:
-        """The thresholds that apply: none, until the whole pipeline has run."""
+        """The thresholds that apply. A provisional result has none."""
         return self.card.calibration if self.complete else None
 
     @property
     def probabilities(self) -> np.ndarray:
-        """Each class's probability. Without thresholds, these are scores that only rank slides."""
+        """Each class's probability, `[C]`. Without thresholds, these only rank slides."""
         classes = self.card.classes
         if self.evidence and classes.negative is not None:
             return self.evidence.by_class(len(classes.names), classes.negative)
@@ -117,36 +123,49 @@ class SlideScores:
         """The most probable class, which can differ from the verdict; None without thresholds."""
         return int(self.probabilities.argmax()) if self.card.calibration else None
 
+    def has_warning(self, kind: WarningKind) -> bool:
+        if kind == WarningKind.FILE_CHANGED and Reason.REPLACED in self.reasons:  # TRANSITION
+            return True
+        return any(not isinstance(each, str) and each.kind == kind for each in self.warnings)
+
+    def with_warning(self, kind: WarningKind, *values: str | float) -> Self:
+        return replace(self, warnings=(*self.warnings, ResultWarning(kind, values)))
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result(SlideScores):
-    """A slide's scores and those of its patches. Patch arrays have a row for each tissue patch."""
+    """A slide's scores and those of its patches.
+
+    Patch arrays have a row for each tissue patch. A `level` indexes `tree`, coarsest first.
+    """
 
     tree: PatchTree
-    patch_logits: tuple[np.ndarray, ...]
+    patch_logits: tuple[np.ndarray, ...]  # for each level, `[N, C]`
     encoded: Chosen = ()  # empty if every patch is; one that is not has its parent's logits
     unexplored: Unexplored | None = None
     unfamiliar: np.ndarray | None = None  # which finest patches are unlike the training patches
 
     def __post_init__(self) -> None:
-        encoded = sum(int(self.encoded_at(n).sum()) for n in range(len(self.patch_logits)))
-        vars(self).update(
-            finest_patches=int(self.tree[-1].tissue.sum()),
-            patches_encoded=encoded,
-            obscured_patches=self.tree[-1].obscured_patches,
-            unfamiliar_patches=None if self.unfamiliar is None else int(self.unfamiliar.sum()),
-            evidence=self._weigh_evidence(),
-        )
-
-    def _weigh_evidence(self) -> Evidence | None:
-        if self.card.calibration or self.provisional or self.card.classes.negative is None:
-            return None
-        return weigh_evidence(self.tree[-1], self.patch_scores(-1))
+        finest = self.tree[-1]
+        ranks_only = self.card.calibration is None and self.card.classes.negative is not None
+        has_places = ranks_only and self.complete
+        derived = {
+            "finest_patches": int(finest.tissue.sum()),
+            "patches_encoded": sum(
+                int(self.encoded_at(level).sum()) for level in range(len(self.patch_logits))
+            ),
+            "obscured_patches": finest.obscured_patches,
+            "unfamiliar_patches": None if self.unfamiliar is None else int(self.unfamiliar.sum()),
+            "evidence": weigh_evidence(finest, self.patch_scores(-1)) if has_places else None,
+        }
+        for name, value in derived.items():
+            object.__setattr__(self, name, value)
 
     def without_patches(self) -> SlideScores:
         return SlideScores(*(getattr(self, each.name) for each in fields(SlideScores)))
 
     def encoded_at(self, level: int) -> np.ndarray:
+        """Return which of a level's patches were encoded, as `[N]` booleans."""
         return self.encoded[level] if self.encoded else np.ones(len(self.patch_logits[level]), bool)
 
     def patch_probabilities(self, level: int) -> np.ndarray:
@@ -156,7 +175,7 @@ class Result(SlideScores):
         return entropy(self.patch_probabilities(level))
 
     def lesion_probability(self, level: int) -> np.ndarray | None:
-        """Each patch's probability of any lesion; None for a model without a negative class."""
+        """Return each patch's probability of any lesion; None without a negative class."""
         negative = self.card.classes.negative
         if negative is None:
             return None
@@ -164,10 +183,10 @@ class Result(SlideScores):
 
     @property
     def mapped_class(self) -> int:
-        """The class to map if none is negative: the likeliest, or the first if that is not told."""
+        """The class to map if none is negative: the prediction, or else the first class."""
         return self.prediction or 0
 
     def patch_scores(self, level: int) -> np.ndarray:
-        """The lesion probability; without a negative class, that of `mapped_class`."""
+        """Return the lesion probabilities; without a negative class, those of `mapped_class`."""
         lesion = self.lesion_probability(level)
         return self.patch_probabilities(level)[:, self.mapped_class] if lesion is None else lesion

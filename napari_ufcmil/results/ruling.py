@@ -1,11 +1,13 @@
-"""What a model's conformal rules make of a result: the slide's verdict, and its patches' marks."""
+"""Applies a model's conformal rules to a result: the slide's verdict, and its patches' marks."""
 
 import math
 from dataclasses import replace
+from enum import StrEnum
 from typing import TypeVar
 
 import numpy as np
 
+from ..base.settings import Classes
 from ..uncertainty.cases import never_negative
 from ..uncertainty.conformal import PatchRule
 from ..uncertainty.familiarity import MOST_UNFAMILIAR, is_unfamiliar
@@ -13,15 +15,36 @@ from ..uncertainty.probability import softmax
 from ..uncertainty.sizes import Misfit
 from . import exploring
 from .places import PROBABLE
-from .reasons import PARTLY_READ, Reason
 from .result import Result, SlideScores
+from .warnings import PARTLY_READ, Reason
 
-Scores = TypeVar("Scores", bound=SlideScores)
+AnyResult = TypeVar("AnyResult", bound=SlideScores)
 NOTICEABLE_ENLARGEMENT = 1.1
+# The documented values of a verdict that names no class.
+NEEDS_REVIEW, NO_VERDICT = "needs review", "not calibrated"
+
+
+class Outcome(StrEnum):
+    """The kind of a verdict, whatever the classes are called. The values are stored in reviews."""
+
+    NEEDS_REVIEW = NEEDS_REVIEW
+    POSITIVE = "positive"
+    NEGATIVE = "negative"
+    NOT_CALIBRATED = NO_VERDICT
+
+    @classmethod
+    def of(cls, classes: Classes, verdict: int | None) -> "Outcome":
+        """Return the kind of a calibrated model's verdict, which is a class index or None."""
+        if verdict is None:
+            return cls.NEEDS_REVIEW
+        return cls.NEGATIVE if verdict == classes.negative else cls.POSITIVE
+
+
+WITHOUT_VERDICT = (Outcome.NEEDS_REVIEW, Outcome.NOT_CALIBRATED)
 
 
 def prediction_set(scores: SlideScores) -> np.ndarray:
-    """The classes that cannot be excluded, as `[C]` booleans. Without a calibration, all."""
+    """Return the classes that cannot be excluded, as `[C]` booleans. Without thresholds, all."""
     if scores.calibration is None:
         return np.ones(len(scores.card.classes.names), bool)
     members = scores.calibration.prediction_sets(scores.probabilities)
@@ -30,14 +53,44 @@ def prediction_set(scores: SlideScores) -> np.ndarray:
     return members
 
 
-def reasons_against_negative(scores: SlideScores) -> tuple[Reason, ...]:
-    """Why a slide, and any case with it, cannot be negative whatever it scores.
+def verdict(scores: SlideScores) -> int | None:
+    """Return the one class in the prediction set; None, for "needs review", if it has not one."""
+    members = np.flatnonzero(prediction_set(scores))
+    return int(members[0]) if len(members) == 1 else None
 
-    This is the one rule for negative verdicts: all tissue was read, the result is of the file as it
-    now is, and the promise applies.
+
+def verdict_name(scores: SlideScores) -> str:
+    """Return the verdict as tables give it: a class name, `NEEDS_REVIEW` or `NO_VERDICT`."""
+    if scores.card.calibration is None:
+        return NO_VERDICT
+    index = verdict(scores)
+    return NEEDS_REVIEW if index is None else scores.card.classes.names[index]
+
+
+def outcome(scores: SlideScores) -> Outcome:
+    if scores.card.calibration is None:
+        return Outcome.NOT_CALIBRATED
+    return Outcome.of(scores.card.classes, verdict(scores))
+
+
+def shown_probability(scores: SlideScores) -> tuple[str, float]:
+    """Return the name and probability of the verdict's class, or else of the most probable class.
+
+    The model must be calibrated.
     """
-    size, explored = misfit(scores), scores.exploration
-    holds = {
+    assert scores.prediction is not None
+    shown = scores.prediction if (index := verdict(scores)) is None else index
+    return scores.card.classes.names[shown], float(scores.probabilities[shown])
+
+
+def reasons_against_negative(scores: SlideScores) -> tuple[Reason, ...]:
+    """Return why a slide, and any case with it, cannot be negative whatever it scores.
+
+    This is the one rule for negative verdicts: all tissue was read, the result is that of the
+    current file, and the guarantee applies.
+    """
+    size, explored, recorded = misfit(scores), scores.exploration, scores.reasons  # TRANSITION
+    implied = {
         Reason.DAMAGED: scores.lost,
         Reason.OBSCURED: scores.obscured_share,
         Reason.LARGER: size == "larger",
@@ -46,7 +99,8 @@ def reasons_against_negative(scores: SlideScores) -> tuple[Reason, ...]:
         Reason.COARSER: _is_too_coarse(scores),
         Reason.FOUND_BY_HAND: explored and explored.highest > PROBABLE,
     }
-    return tuple(each for each in Reason if each in scores.reasons or holds.get(each))
+    recorded += tuple(w.reason for w in scores.warnings if not isinstance(w, str) and w.reason)
+    return tuple(each for each in Reason if each in recorded or implied.get(each))
 
 
 def is_partly_read(scores: SlideScores) -> bool:
@@ -55,9 +109,9 @@ def is_partly_read(scores: SlideScores) -> bool:
 
 def is_withheld(scores: SlideScores) -> bool:
     """Whether the thresholds alone would give a verdict, and the slide needs review instead."""
-    own = scores.calibration
-    decided = own is not None and own.prediction_sets(scores.probabilities).sum() == 1
-    return bool(decided) and verdict(scores) is None
+    if scores.calibration is None or verdict(scores) is not None:
+        return False
+    return bool(scores.calibration.prediction_sets(scores.probabilities).sum() == 1)
 
 
 def _is_too_coarse(scores: SlideScores) -> bool:
@@ -68,30 +122,24 @@ def _is_too_coarse(scores: SlideScores) -> bool:
     return not pipeline.imported and scores.slide.mpp > needed * NOTICEABLE_ENLARGEMENT
 
 
-def verdict(scores: SlideScores) -> int | None:
-    """The set's one class; None, for "needs review", if it has several or none."""
-    members = np.flatnonzero(prediction_set(scores))
-    return int(members[0]) if len(members) == 1 else None
-
-
 def unfamiliar(scores: SlideScores) -> bool | None:
     """Whether the slide is unlike the training slides; None if that cannot be checked."""
     distance, usual = scores.distance, scores.calibration.distances if scores.calibration else ()
-    warned = None if distance is None else is_unfamiliar(distance, usual)
-    if warned is None and scores.unfamiliar_patches is not None:
+    by_calibration = None if distance is None else is_unfamiliar(distance, usual)
+    if by_calibration is None and scores.unfamiliar_patches is not None:
         far = (distance or 0) > (scores.card.distance_limit or math.inf)
         return far or scores.unfamiliar_share > MOST_UNFAMILIAR
-    return warned
+    return by_calibration
 
 
 def misfit(scores: SlideScores) -> Misfit | None:
-    """Whether the slide is far larger or smaller than the calibration slides."""
+    """Return whether the slide is far "larger" or "smaller" than the calibration slides."""
     sizes = scores.card.calibration_sizes
     return sizes.misfit(scores.finest_patches) if sizes else None
 
 
-def at_alpha(scores: Scores, alpha: float) -> Scores:
-    """The same scores under another α, with a record of the change."""
+def at_alpha(scores: AnyResult, alpha: float) -> AnyResult:
+    """Return the same scores under another α, with a record of the change."""
     if scores.card.calibration is None:
         return scores
     first = scores.first_alpha or scores.card.calibration.alpha
@@ -100,7 +148,7 @@ def at_alpha(scores: Scores, alpha: float) -> Scores:
 
 
 def marks(result: Result, rule: PatchRule) -> np.ndarray | None:
-    """The finest patches that a rule picks, as booleans; None where patch rules do not apply."""
+    """Return the finest patches that a rule picks, as `[N]` booleans; None if no rule applies."""
     if result.calibration is None or result.card.classes.negative is None:
         return None
     lesion = exploring.as_ruled(result).patch_scores(-1)
@@ -112,7 +160,7 @@ def flagged(result: Result) -> np.ndarray | None:
 
 
 def transferred_sets(result: Result) -> np.ndarray | None:
-    """The slide's thresholds on the finest patches, `[N, C]`. They carry no guarantee."""
+    """Apply the slide's thresholds to the finest patches: `[N, C]` booleans, with no guarantee."""
     if result.calibration is None:
         return None
     # The thresholds were set on scores at the model's temperature.

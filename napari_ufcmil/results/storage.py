@@ -1,22 +1,21 @@
-"""A result as a file, and the migrations of that file."""
+"""Reads and writes `result.safetensors`."""
 
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..base import limits
-from ..base.container import Format, Migration, adding
+from ..base.container import Format
 from ..base.settings import Precision
-from ..legacy.model_format import CARD_STEPS
+from ..legacy.result_format import result_6_to_13, result_13_to_14
 from ..model.card import ModelCard
 from ..slide.scale import is_plausible
 from ..slide.source import Box
 from ..slide.tree import is_sound, tree_from_arrays, tree_to_arrays
 from . import exploring
-from .reasons import Reason
 from .result import Exploration, ModelRecord, Result, SlideRecord, Unexplored
+from .warnings import ResultWarning
 
 RESULT_NAME = "result.safetensors"
 _UNEXPLORED = ("unexplored/logits", "unexplored/encoded")
@@ -24,66 +23,25 @@ _UNEXPLORED = ("unexplored/logits", "unexplored/encoded")
 
 @dataclass(frozen=True)
 class ResultHeader:
+    """The fields of a `Result` that are stored as JSON."""
+
     slide: SlideRecord
     model: ModelRecord
     card: ModelCard
-    warnings: tuple[str, ...]
+    warnings: tuple[ResultWarning, ...]
     distance: float | None = None
     first_alpha: float | None = None
     exploration: Exploration | None = None
     precision: Precision | None = None
     lost: tuple[Box, ...] = ()
-    reasons: tuple[Reason, ...] = ()
 
 
-def _with_card(version: int, **added: Any) -> Migration:
-    """A result's step to the version that holds a model card of this version."""
-
-    def migrate(content: dict[str, Any]) -> None:
-        CARD_STEPS[version](content["card"])
-        adding(**added)(content)
-
-    return migrate
-
-
-def _states_reasons(content: dict[str, Any]) -> None:
-    """Released results held their reasons against a negative verdict only as warnings."""
-    CARD_STEPS[13](content["card"])
-    phrases = {
-        "images is assessed": Reason.UNREAD_IMAGES,
-        "that is not blank was not assessed": Reason.UNASSESSED,
-        "Whether any tissue was not assessed is unknown": Reason.UNASSESSED,
-        "precision and runs here at": Reason.OTHER_PIPELINE,
-        "on another tool's features": Reason.OTHER_PIPELINE,
-        "and these features have none": Reason.OTHER_PIPELINE,
-        "If these are two encoders": Reason.OTHER_PIPELINE,
-        "on this very slide": Reason.KNOWN_SLIDE,
-    }
-    said = " ".join(content["warnings"])
-    content["reasons"] = sorted({each.value for text, each in phrases.items() if text in said})
-
-
-_STEPS = {
-    2: _with_card(2, distance=None),
-    3: adding(first_alpha=None),
-    4: _with_card(3, exploration=None, precision=None),
-    5: _with_card(4),
-    6: _with_card(5, lost=[]),
-    7: _with_card(6),
-    8: _with_card(7),
-    9: _with_card(8, slide={"correction": ""}),
-    10: _with_card(9),
-    11: _with_card(10),
-    12: _with_card(11),
-    13: _with_card(12),
-    14: _states_reasons,
-}
 RESULT_FORMAT = Format(
     "result",
     14,
     ResultHeader,
     "Run `ufcmil predict` on the slide again.",
-    _STEPS,
+    {(6, 13): result_6_to_13, (13, 14): result_13_to_14},
     limits.RESULT_BYTES,
 )
 

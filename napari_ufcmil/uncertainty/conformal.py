@@ -8,10 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from ..base.errors import UfcmilError
-from .ranks import conformal_threshold, lower_threshold, require_alpha, smallest_alpha
+from .probability import lesion_probability
+from .ranks import conformal_threshold, exact, lower_threshold, require_alpha, smallest_alpha
 from .risk import LossCurve
 from .sizes import SizeRange
-from .slide_rules import SLIDE_RULES, Patients, Scores, SlideRule, Support, require_rule
+from .slide_rules import Scores, SlideRule, Support, require_rule
 
 _ROUND_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 # What a slide rule reads of a calibration.
@@ -116,7 +117,7 @@ class Calibration:
     @property
     def support(self) -> Support:
         everyone, positive = len(self.marginal_scores), self.missed_slides.patients
-        return SLIDE_RULES[self.rule].support(Patients(self.patients, everyone, positive))
+        return self.rule.support(self.patients, everyone, positive)
 
     @property
     def abstains(self) -> bool:
@@ -140,7 +141,26 @@ class Calibration:
         # A class that can never be excluded would make itself the only possible verdict.
         if self.abstains:
             return np.ones(probabilities.shape, bool)
-        return SLIDE_RULES[self.rule].sets(self, probabilities)
+        match self.rule:
+            case SlideRule.FALSE_NEGATIVE:
+                return self._negative_or_likeliest(probabilities)
+            case SlideRule.CLASS_CONDITIONAL:
+                thresholds = [conformal_threshold(each, self.alpha) for each in self.class_scores]
+            case SlideRule.MARGINAL:
+                thresholds = [conformal_threshold(self.marginal_scores, self.alpha)]
+            case SlideRule.ONE_VS_REST:  # a test of each class, with Bonferroni's correction
+                alpha = exact(self.alpha) / len(self.one_vs_rest_scores)
+                thresholds = [conformal_threshold(each, alpha) for each in self.one_vs_rest_scores]
+        return 1 - probabilities <= np.array(thresholds)
+
+    def _negative_or_likeliest(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return the negative class below a threshold, and else the likeliest lesion class."""
+        assert self.negative is not None
+        threshold = self.missed_slides.threshold(self.alpha) or 0
+        classes = np.arange(probabilities.shape[-1])
+        likeliest = np.where(classes == self.negative, -1, probabilities).argmax(-1)
+        positive = lesion_probability(probabilities, self.negative) >= threshold
+        return np.where(positive, likeliest, self.negative)[..., None] == classes
 
     @property
     def flag_threshold(self) -> float:

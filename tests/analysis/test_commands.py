@@ -11,6 +11,7 @@ from support import CPU, GLASS, LESION_BOX, read_csv, slide_pixels, ufcmil, ufcm
 
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.slide.slide import open_slide
 from ufcmil_train import demo
@@ -121,7 +122,7 @@ def test_a_training_slide_and_another_precision_are_warned_of(
     replace(bundle, card=card).save(tmp_path / "gpu.ufcmil")
     name = next(r["slide_id"] for r in read_csv(trained / "splits.csv") if r["split"] == "train")
     with open_slide(cohort / "slides" / f"{name}.tiff") as slide:
-        precision, seen = Analyser(tmp_path / "gpu.ufcmil", device="cpu").analyse(slide).warnings
+        precision, seen = all_warnings(Analyser(tmp_path / "gpu.ufcmil", "cpu").analyse(slide))
     assert "calibrated at bf16 precision and runs here at fp32" in precision
     assert "fitted on this very slide" in seen
 

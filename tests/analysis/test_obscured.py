@@ -8,9 +8,10 @@ from support import GLASS, PINK, hand_made_result, read_csv, slide_pixels, ufcmi
 
 import napari_ufcmil
 from napari_ufcmil.analysis.analyser import Analyser
+from napari_ufcmil.reports.wording.maps import describe_patch
+from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result, write_result
-from napari_ufcmil.results.summary import all_warnings, describe_patch
 from napari_ufcmil.reviews.entry import Entry
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import Obscured

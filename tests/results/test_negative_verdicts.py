@@ -22,12 +22,13 @@ from support import (
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.model.card import Population
 from napari_ufcmil.reports.tables import prediction_row
+from napari_ufcmil.reports.wording.verdicts import case_why_review, describe_confidence
+from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.case_answer import judge_case
-from napari_ufcmil.results.reasons import Reason
 from napari_ufcmil.results.result import Exploration
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result, write_result
-from napari_ufcmil.results.summary import summarise
+from napari_ufcmil.results.warnings import WarningKind
 from napari_ufcmil.uncertainty.sizes import SizeRange
 from napari_ufcmil.worklist.gathering import gathered
 
@@ -41,7 +42,7 @@ def calibrated(result, **changes):
 
 CAUSES = {
     "could not be read": lambda r: replace(r, lost=((0, 0, 9, 9),)),
-    "further images": lambda r: replace(r, reasons=(Reason.UNREAD_IMAGES,)),
+    "further images": lambda r: r.with_warning(WarningKind.UNREAD_IMAGES, 2),
     "much larger": lambda r: calibrated(r, sizes=SizeRange(20, 95)),
     "much smaller": lambda r: calibrated(r, sizes=SizeRange(385, 400)),
     "is unlike": lambda r: replace(calibrated(r, distances=(1.0,) * 19), distance=1.1),
@@ -60,12 +61,12 @@ def test_each_reason_turns_a_negative_into_a_review_and_says_why(cause):
     negative, positive = (CAUSES[cause](hand_made_result(GRID, p)) for p in (0.1, 0.9))
     assert [ruling.verdict(each) for each in (clean, negative, positive)] == [0, None, 1]
     assert ruling.verdict(negative.without_patches()) is None
-    assert cause in summarise(negative).confidence
+    assert cause in describe_confidence(negative)
     row = prediction_row("a", negative)
     assert (row["verdict"], row["prediction_set"]) == ("needs review", "normal;tumour")
     assert cause in row["note"].partition(".")[0]
     case = judge_case([clean, negative])
-    assert (case.verdict, cause in case.why_review) == (None, True)
+    assert (case.verdict, cause in case_why_review(case)) == (None, True)
 
 
 def test_a_slide_within_the_calibrations_sizes_and_scales_stays_negative():
@@ -86,14 +87,16 @@ def test_a_slide_within_the_calibrations_sizes_and_scales_stays_negative():
     ],
 )
 def test_a_released_result_keeps_its_scores_and_loses_a_wrong_negative(tmp_path, warning, verdict):
-    write_result(tmp_path, replace(hand_made_result(GRID, 0.1), warnings=(warning,)))
+    write_result(tmp_path, hand_made_result(GRID, 0.1))
     path = tmp_path / "result.safetensors"
     header, arrays = RESULT_FORMAT.read(path)
     content = TypeAdapter(type(header)).dump_python(header, mode="json")
     content["card"]["network"] |= {"architecture": "ufc-mil", "local_head": False}
+    content["warnings"] = [warning]
     replace(RESULT_FORMAT, version=13, header_type=dict).write(path, content, arrays)
     result = load_result(tmp_path)
     assert (ruling.verdict(result), result.probabilities[1]) == (verdict, pytest.approx(0.1))
+    assert all_warnings(result) == [warning]
 
 
 def test_predict_withholds_a_negative_that_it_cannot_promise(cohort, model_file, tmp_path):

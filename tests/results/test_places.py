@@ -21,13 +21,14 @@ from napari_ufcmil.reports.tables import (
     write_predictions,
     write_rows,
 )
+from napari_ufcmil.reports.wording.maps import MapKind
+from napari_ufcmil.reports.wording.verdicts import case_headline, in_one_line, slide_headline
 from napari_ufcmil.results.case_answer import judge_case
-from napari_ufcmil.results.maps import PROBABILITY, UNCERTAINTY, maps_by_kind
+from napari_ufcmil.results.maps import maps_by_kind
 from napari_ufcmil.results.places import Evidence, find_places
 from napari_ufcmil.results.regions import Ranking, place_regions, ranked_regions
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.results.summary import headline, in_one_line
 from napari_ufcmil.reviews.audit import audit
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.slide.slide import open_slide
@@ -109,7 +110,10 @@ def test_a_provisional_result_and_one_with_thresholds_count_nothing():
 
 def test_the_first_map_colours_the_places_unless_a_model_has_thresholds():
     results = (first_look(DEPOSIT), hand_made_result(np.array([[0.9]])))
-    assert [next(iter(maps_by_kind(each))) for each in results] == [PROBABILITY, UNCERTAINTY]
+    assert [next(iter(maps_by_kind(each))) for each in results] == [
+        MapKind.PROBABILITY,
+        MapKind.UNCERTAINTY,
+    ]
 
 
 def test_several_lesion_classes_share_the_score():
@@ -123,8 +127,8 @@ def test_without_a_negative_class_nothing_is_counted_and_no_map_names_the_likeli
     row = prediction_row("s", result)
     assert (row["prediction"], row["confidence"], row["places"]) == ("", "", "")
     assert row["p_b"] == pytest.approx(slide_p)
-    assert headline(result)[0] == judge_case([result]).headline[0] == "Not calibrated"
-    assert maps_by_kind(result)[PROBABILITY][-1].name == "Probability of a"
+    assert slide_headline(result) == case_headline(judge_case([result])) == "Not calibrated"
+    assert maps_by_kind(result)[MapKind.PROBABILITY][-1].name == "Probability of a"
     assert {each.kind for each in ranked_regions(result, Ranking.SUSPICION, 9)} == {"top score"}
 
 
@@ -163,7 +167,7 @@ def test_a_case_adds_up_its_places_and_ranks_by_its_most_suspicious_slide(workli
     worklist.unlisted = ()
     for worklist.order in ("Doubtful first", "Positive first"):
         cases = [each.case for each in worklist.shown()]
-        assert [each.answer.headline[0] for each in cases] == [
+        assert [case_headline(each.answer) for each in cases] == [
             "4 places to check",
             "No place to check",
         ]
@@ -171,7 +175,7 @@ def test_a_case_adds_up_its_places_and_ranks_by_its_most_suspicious_slide(workli
     blocks = case_page(cases[0], cases[0].own, audit(cases)).blocks
     (slides,) = (each.rows for each in blocks if each.rows)
     assert [row[2] for row in slides] == ["Model", "3 places to check", "1 place to check"]
-    assert judge_case([first_look({}), None]).headline[0] == "Not all analysed"
+    assert case_headline(judge_case([first_look({}), None])) == "Not all analysed"
 
 
 def test_a_stored_result_and_its_exports_have_places_and_no_percentage(tmp_path):
@@ -206,6 +210,6 @@ def test_a_table_from_before_the_column_of_places_is_still_kept_up(tmp_path):
 
 
 def test_a_result_that_an_earlier_release_stored_gets_its_places():
-    result = load_result(Path(__file__).parents[1] / "formats" / "v12")
-    assert headline(result.without_patches())[0] == "1 place to check"
+    result = load_result(Path(__file__).parents[1] / "formats" / "8f66b44" / "taught")
+    assert slide_headline(result.without_patches()) == "1 place to check"
     assert (result.prediction, len(place_regions(result))) == (None, 1)

@@ -11,7 +11,11 @@ from shapely import box, contains_xy, union_all
 from skimage import draw, measure
 from support import GLASS, PINK, TILING, hand_made_result, without_negative
 
+from napari_ufcmil.analysis.mask_check import mask_warnings
 from napari_ufcmil.base import units
+from napari_ufcmil.reports.wording.maps import describe_patch
+from napari_ufcmil.reports.wording.verdicts import slide_headline
+from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.maps import looked_into, maps_by_kind
 from napari_ufcmil.results.regions import (
@@ -22,8 +26,7 @@ from napari_ufcmil.results.regions import (
     ranked_regions,
 )
 from napari_ufcmil.results.storage import load_result, write_result
-from napari_ufcmil.results.summary import all_warnings, describe_patch, headline
-from napari_ufcmil.slide.tissue.unassessed import mask_warnings
+from napari_ufcmil.results.warnings import ResultWarning, WarningKind
 from napari_ufcmil.slide.tree import row_runs
 from napari_ufcmil.uncertainty.conformal import Calibration
 
@@ -63,7 +66,7 @@ def test_without_a_negative_class_no_region_is_called_flagged():
     result = hand_made_result(np.array([[0.1, 0.9]]))
     result = replace(result, card=without_negative(result.card))
     assert [r.kind for r in ranked_regions(result, Ranking.SUSPICION, 9)] == ["top score"]
-    assert headline(result)[0] == "Verdict: b"
+    assert slide_headline(result) == "Verdict: b"
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -119,9 +122,9 @@ def test_a_decision_on_a_part_is_none_on_the_whole_and_its_own_comes_first():
 def test_a_patchs_numbers():
     result = hand_made_result(np.array([[0.1, 0.9, np.nan]]))
     assert describe_patch(result, 2, 40, 31) == (
-        "20x patch · entropy 0.47 · tumour 0.90 · flagged · not ruled out"
+        "20x patch · unsure 0.47 · tumour 0.90 · suspicious"
     )
-    assert describe_patch(result, 0, 40, 31) == "5x patch · entropy 1.00 · tumour 0.50"
+    assert describe_patch(result, 0, 40, 31) == "5x patch · unsure 1.00 · tumour 0.50"
     assert describe_patch(result, 2, 64, 0).startswith("Not assessed")
 
 
@@ -165,8 +168,8 @@ def test_grey_matter_outside_the_patches_is_warned_of(colour, warned):
     picture = np.full((96, 128, 3), GLASS, np.uint8)
     picture[:, :32], picture[:, 64:] = PINK, colour
     finest = hand_made_result(lesion).tree[-1]
-    warning = next(mask_warnings(picture, (512, 384), 0.5, finest, TILING), None)
-    assert (warning or "").startswith("About 0.025 mm² ") == warned
+    expected = [ResultWarning(WarningKind.UNASSESSED_AREA, (0.025,))] if warned else []
+    assert list(mask_warnings(picture, (512, 384), 0.5, finest, TILING)) == expected
 
 
 def test_lengths_keep_the_side_of_the_staging_limits():

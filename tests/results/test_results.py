@@ -8,11 +8,13 @@ from support import hand_made_result, read_csv, without_negative
 
 from napari_ufcmil.reports.geojson import write_regions
 from napari_ufcmil.reports.tables import write_patches
+from napari_ufcmil.reports.wording.maps import describe_sets
+from napari_ufcmil.reports.wording.verdicts import describe_confidence, describe_verdict
+from napari_ufcmil.reports.wording.vocabulary import percent
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.maps import patch_maps
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import load_result, write_result
-from napari_ufcmil.results.summary import percent, summarise
 from napari_ufcmil.uncertainty.conformal import Calibration
 from napari_ufcmil.uncertainty.risk import LossCurve
 
@@ -28,18 +30,18 @@ LESION = np.array([[0.1, 0.5, 0.65, 0.9], [np.nan, 0.1, 0.1, 0.1]])
     ],
 )
 def test_verdicts(slide_p, verdict, confidence):
-    summary = summarise(hand_made_result(LESION, slide_p))
-    assert summary.verdict == verdict
-    assert summary.confidence.endswith(confidence)
-    assert summary.flags.startswith("1 of 7 finest patches are flagged.")
+    result = hand_made_result(LESION, slide_p)
+    assert ruling.verdict_name(result) == verdict
+    assert describe_confidence(result).endswith(confidence)
+    assert describe_sets(result)[0].startswith("1 of 7 finest patches are flagged.")
 
 
 def test_a_verdict_shows_its_own_probability_even_if_another_class_has_more():
     result = hand_made_result(LESION, slide_p=0.3)
     calibration = Calibration(0.2, ((0.1,) * 4, (0.8,) * 4))
-    summary = summarise(replace(result, card=replace(result.card, calibration=calibration)))
-    assert summary.verdict == "tumour"
-    assert "“tumour”: 30%. Another class is more probable" in summary.confidence
+    result = replace(result, card=replace(result.card, calibration=calibration))
+    assert ruling.verdict_name(result) == "tumour"
+    assert "“tumour”: 30%. Another class is more probable" in describe_confidence(result)
 
 
 def test_the_slide_probability_is_the_mean_log_odds_at_the_temperature():
@@ -83,7 +85,7 @@ def test_the_three_patch_sets_look_different_and_reach_the_table(tmp_path):
         ("tumour", "flagged"),
     }
     assert len(set(seen.values())) == 3
-    assert summarise(result).ruled_out.startswith("6 of 7 finest patches are ruled out. On truly")
+    assert describe_sets(result)[1].startswith("6 of 7 finest patches are ruled out. On truly")
 
 
 def test_transferred_thresholds_meet_patches_at_the_slides_temperature():
@@ -146,10 +148,10 @@ def test_a_saved_result_is_the_same_result(tmp_path):
     result = hand_made_result(LESION)
     write_result(tmp_path, result)
     loaded = load_result(tmp_path)
-    assert (loaded.card, loaded.slide, summarise(loaded)) == (
+    assert (loaded.card, loaded.slide, describe_verdict(loaded)) == (
         result.card,
         result.slide,
-        summarise(result),
+        describe_verdict(result),
     )
     np.testing.assert_equal(
         [m.grid for m in patch_maps(loaded)], [m.grid for m in patch_maps(result)]

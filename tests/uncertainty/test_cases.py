@@ -13,6 +13,7 @@ from sklearn.metrics import cohen_kappa_score
 from support import CLASSES, hand_made_result
 
 from napari_ufcmil.reports.wording.promises import describe_luck
+from napari_ufcmil.reports.wording.verdicts import case_verdict_promise
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.case_answer import judge_case
 from napari_ufcmil.uncertainty.cases import case_probabilities
@@ -94,7 +95,7 @@ def test_a_case_has_the_set_and_the_promise_of_its_calibration(
 ):
     answer = judge_case(slides(calibrated(patients), *probabilities))
     assert answer.possible == possible
-    assert words in answer.promise
+    assert words in case_verdict_promise(answer)
 
 
 CHANCES = st.floats(0.01, 0.99)

@@ -9,12 +9,14 @@ import shapely
 from support import TILING, hand_made_result, read_csv, slide_pixels, ufcmil, write_tiff
 
 from napari_ufcmil.base.settings import Zoom
+from napari_ufcmil.legacy.size_estimate import estimated_range
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.reports.tables import prediction_row
-from napari_ufcmil.results.summary import all_warnings, summarise
+from napari_ufcmil.reports.wording.maps import describe_sets
+from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.slide.tree import build_tree
 from napari_ufcmil.uncertainty.risk import LossCurve, Stakes, loss_above
-from napari_ufcmil.uncertainty.sizes import SizeRange, estimated_range
+from napari_ufcmil.uncertainty.sizes import SizeRange
 from ufcmil_train.cohort.annotations.foci import patches_of_foci
 from ufcmil_train.cohort.annotations.grid import LesionGrid
 
@@ -29,14 +31,14 @@ def test_a_slide_must_be_more_than_twice_beyond_the_range():
 @pytest.mark.parametrize(("sizes", "word"), [((1, 3), "larger"), ((17, 20), "smaller")])
 def test_a_misfit_is_warned_of_and_keeps_its_flags_without_their_promise(sizes, word):
     result = hand_made_result(np.full((2, 4), 0.9))
-    assert "show any flag" in summarise(result).flags
+    assert "show any flag" in describe_sets(result)[0]
     calibration = replace(result.calibration, sizes=SizeRange(*sizes))
     result = replace(result, card=replace(result.card, calibration=calibration))
     (warning,) = all_warnings(result)
     assert f"much {word} than" in warning
     assert f"8 finest patches against {sizes[0]} to {sizes[1]}" in warning
     assert prediction_row("a", result.without_patches())["note"] == warning
-    assert summarise(result).flags.startswith("8 of 8 finest patches are flagged. Nothing is prom")
+    assert describe_sets(result)[0].startswith("8 of 8 finest patches are flagged. No error guar")
 
 
 def test_predict_warns_in_the_note_the_report_and_the_log(model_file, tmp_path, capsys):
@@ -98,8 +100,7 @@ def test_scores_that_tie_are_not_taken_for_a_slide_of_one_patch():
 
 def test_released_models_have_a_range_at_either_zoom_unless_they_kept_no_curve():
     assert estimated_range(LossCurve()) is None
-    assert MODEL_FORMAT.read(FORMATS / "v1" / "model.ufcmil")[0].calibration_sizes is None
-    card, _ = MODEL_FORMAT.read(FORMATS / "v4" / "model.ufcmil")
+    card, _ = MODEL_FORMAT.read(FORMATS / "9f86e5d" / "guided" / "model.ufcmil")
     assert card.calibration_sizes.misfit(16_384) == "larger"
     assert card.at_zoom(Zoom.GUIDED).calibration_sizes == card.calibration_sizes
 

@@ -10,13 +10,15 @@ from ...base.errors import UfcmilError
 from ...base.settings import Classes
 from ...features.store import FeatureStore
 from ...reports.tables import PREDICTIONS_NAME, failed_slides
+from ...reports.wording.verdicts import case_verdict_promise, case_why_review
+from ...reports.wording.warnings import all_warnings
 from ...results.case_answer import judge_case
 from ...results.locating import checked_against_slide
-from ...results.reasons import Reason
 from ...results.regions import largest_focus_um
 from ...results.result import Result
+from ...results.ruling import NEEDS_REVIEW
 from ...results.storage import RESULT_NAME, load_result
-from ...results.summary import NEEDS_REVIEW, all_warnings
+from ...results.warnings import WarningKind
 from ...tables.cases import read_cases, slide_names
 from ...tables.csv_file import write_csv
 from ...tables.faults import a_few
@@ -83,7 +85,8 @@ def _row(classes: Classes, ids: list[str], results: list[Result | None]) -> dict
         for warning in (all_warnings(result) if result else ())
     ]
     # The result of another file is no finding either.
-    results = [None if each and Reason.REPLACED in each.reasons else each for each in results]
+    changed = WarningKind.FILE_CHANGED
+    results = [None if each and each.has_warning(changed) else each for each in results]
     lacking = [name for name, result in zip(ids, results, strict=True) if result is None]
     notes = [f"No result for {a_few(lacking)}."] * bool(lacking) + notes
     row: dict[str, object] = {
@@ -100,8 +103,8 @@ def _row(classes: Classes, ids: list[str], results: list[Result | None]) -> dict
     row |= {
         "verdict": answer.verdict_name,
         "prediction_set": ";".join(answer.possible),
-        "promise": answer.promise,
-        "note": " ".join([answer.why_review, *notes]).strip(),
+        "promise": case_verdict_promise(answer),
+        "note": " ".join([case_why_review(answer), *notes]).strip(),
         "places": "" if answer.places is None else answer.places,
     }
     if calibration := answer.card.calibration:

@@ -14,13 +14,14 @@ from ...base.errors import SlideError, UfcmilError
 from ...base.files import require_writable, unused_path
 from ...base.locations import remember_result
 from ...base.progress import Progress
-from ...base.settings import Classes, Zoom
+from ...base.settings import Classes
 from ...reports.folder import PATCHES_NAME, write_result_folder
 from ...reports.tables import PREDICTIONS_NAME, Row, failure_row, prediction_row, write_predictions
 from ...reports.wording.promises import all_promises
+from ...reports.wording.verdicts import describe_verdict
+from ...reports.wording.warnings import all_warnings, describe_warning, zoom_warnings
 from ...results import ruling
 from ...results.storage import is_result_folder, load_result
-from ...results.summary import GUIDED, all_warnings, describe_model, summarise
 from ...slide.finding import find_slides, slide_id, slide_path, without_converted
 from ...slide.slide import open_slide
 from ...uncertainty.sizes import Misfit
@@ -68,8 +69,8 @@ def predict_slides(
 
     With `features_only`, the paths are those of imported features, and there are no slides.
     """
-    card, model, general_warnings = workers.ask(make, attrgetter("card", "model", "warnings"))
-    general_warnings += (GUIDED,) * (card.zoom == Zoom.GUIDED)
+    card, model, of_model = workers.ask(make, attrgetter("card", "model", "warnings"))
+    general_warnings = [*(describe_warning(each, card) for each in of_model), *zoom_warnings(card)]
     require_writable(out)
     for warning in general_warnings:
         _log.warning(warning)
@@ -108,7 +109,7 @@ def predict_slides(
                 case_promises = cases.write(card.classes, model.sha256, analysed)
     if table.others:
         _log.info(f"{table.path} also keeps the rows of other runs' slides: {len(table.others)}.")
-    own = describe_model(model)
+    own = model.label
     if mixed := sum(row["status"] == "ok" and row.get("model") != own for row in table.others):
         _log.warning(f"{table.path} has rows that are not this model's: {mixed}. See “model”.")
     if analysed:
@@ -175,11 +176,8 @@ def _predict(analyser: Analyser, job: _Job, progress: Progress) -> _Done:
     with nullcontext() if job.features_only else open_slide(job.path, job.mpp) as slide:
         result = analyser.analyse(slide, progress, job.folder.name)
         write_result_folder(job.folder, slide, result)
-    summary = summarise(result)
     row = prediction_row(job.folder.name, result)
-    return _Done(
-        row, f"{summary.verdict}. {summary.confidence}", all_warnings(result), ruling.misfit(result)
-    )
+    return _Done(row, describe_verdict(result), all_warnings(result), ruling.misfit(result))
 
 
 def _failed(job: _Job, error: SlideError) -> Row:

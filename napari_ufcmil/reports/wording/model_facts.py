@@ -1,109 +1,107 @@
-"""A model in words: what it is, what it learned from, and how its teaching did."""
+"""The words for a model's card: what the model is, what it learned from, and its calibration."""
 
 from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 
 from ...base.errors import number_of, some_of
+from ...base.settings import Pipeline, Zoom
 from ...base.units import area, power
 from ...model.card import HeldOut, ModelCard, Population
 from ...uncertainty.conformal import Calibration
-from .promises import describe_luck, size_range
+from .promises import describe_luck, describe_sizes
+from .vocabulary import TECHNICAL, Vocabulary
 
-_NAMED_SOURCES = 6
+_MAX_NAMED_SOURCES = 6
 
 
-def describe_patch_scores(card: ModelCard) -> str:
-    if card.taught:
-        return "It was taught from outlines, is not calibrated, and has no guarantee."
-    if card.from_patches:
-        return "It is scaled on mosaics of patches, with no guarantee."
-    if card.network.has_scaled_maps:
-        return "It is scaled on the training slides, with no guarantee."
-    return (
-        "Unlike the slide's, it is not calibrated." if card.calibration else "It is not calibrated."
-    )
+def model_facts(card: ModelCard, words: Vocabulary = TECHNICAL) -> list[tuple[str, str]]:
+    """Return a model's card as (heading, text) pairs. No text ends in a full stop."""
+    classes, facts = card.classes, [("Trained on", _describe_training(card))]
+    for teaching in card.taught:
+        held_out = describe_held_out(teaching.held_out).removesuffix(".")
+        facts.append(("Taught", f"outlines on {number_of(teaching.slides, 'slide')}. {held_out}"))
+    names = [
+        f"{name} (negative)" if index == classes.negative else name
+        for index, name in enumerate(classes.names)
+    ]
+    facts += [
+        ("Classes", ", ".join(names)),
+        ("Model", card.network.description),
+        ("Levels", _describe_levels(card.pipeline)),
+        ("Encoder", _describe_encoder(card.pipeline)),
+        ("Calibration", _describe_calibration(card, words)),
+        ("Calibrated on", _describe_slides(card.calibration_slides, card)),
+        ("Luck of calibration", _describe_luck(card.calibration)),
+    ]
+    return [(heading, text) for heading, text in facts if text]
 
 
 def describe_held_out(figures: HeldOut | None) -> str:
-    """How teaching did on the outlines of slides that it was not taught on."""
+    """Say how teaching did on the outlines of slides that it was not taught on."""
     if figures is None:
         return "How well it does on other slides is unknown: that takes outlines on more of them."
     parts = []
-    for n, words in enumerate(("finds {} of the {} lesion", "mistakes {} of the {} clean")):
+    for n, (verb, kind) in enumerate((("finds", "lesion"), ("mistakes", "clean"))):
         if patches := figures.patches[n]:
-            part = words.format(figures.called_lesion[n], patches) + " patches"
-            before = figures.called_before
-            parts.append(part + (f" (before: {before[n]})" if before else ""))
+            before = f" (before: {figures.called_before[n]})" if figures.called_before else ""
+            parts.append(
+                f"{verb} {figures.called_lesion[n]} of the {patches} {kind} patches{before}"
+            )
     auc = "" if figures.auc is None else f" Patch AUC {figures.auc:.2f}."
     slides = number_of(figures.slides, "outlined slide")
     return f"Tested on {slides}, each left out in turn, it {' and '.join(parts)}.{auc}"
 
 
-def model_facts(card: ModelCard) -> list[tuple[str, str]]:
-    """The model's card, as headings and their text."""
-    classes, calibration, tiling = card.classes, card.calibration, card.pipeline.tiling
-    names = [
-        f"{name} (negative)" if index == classes.negative else name
-        for index, name in enumerate(classes.names)
-    ]
+def _describe_training(card: ModelCard) -> str:
+    patches = "patches alone, and no whole slide" if card.from_patches else ""
+    parts = filter(None, [patches, _describe_slides(card.training_slides, card), card.credit])
+    unknown = "" if card.taught else "not recorded, as an earlier release trained it"
+    return "; ".join(parts) or unknown
+
+
+def _describe_levels(pipeline: Pipeline) -> str:
+    tiling = pipeline.tiling
+    if not pipeline.scaled:
+        return f"{len(tiling.mpps)}; the imported features do not state their scale"
     levels = ", ".join(f"{power(mpp)} ({mpp:.3g} µm/px)" for mpp in tiling.mpps)
-    levels += f"; {tiling.patch_px} px patches"
-    if not card.pipeline.scaled:
-        levels = f"{len(tiling.mpps)}; the imported features do not state their scale"
-    tuned = ", tuned" * card.pipeline.encoder.tuned
-    encoder = f"{card.pipeline.encoder.name}{tuned}, {card.pipeline.precision}"
-    if imported := card.pipeline.imported:
-        encoder = f"{imported.encoder or card.pipeline.encoder.name}; features from another tool"
-    calibrated = "none"
-    if calibration:
-        counts = zip(calibration.patients, classes.names, strict=True)
-        patients = ", ".join(f"{count} “{name}”" for count, name in counts)
-        calibrated = f"{calibration.rule} at α = {calibration.alpha:g}; patients: {patients}"
-    if sizes := card.calibration_sizes:
-        calibrated += f"; slides of {size_range(sizes)} finest patches"
-    data = ["patches alone, and no whole slide"] * card.from_patches
-    data += filter(None, [_describe_slides(card.training_slides, card), card.credit])
-    if not (data or card.taught):
-        data = ["not recorded, as an earlier release trained it"]
-    return [
-        *([("Trained on", "; ".join(data))] if data else []),
-        *(
-            (
-                "Taught",
-                f"outlines on {number_of(each.slides, 'slide')}. "
-                f"{describe_held_out(each.held_out)[:-1]}",
-            )
-            for each in card.taught
-        ),
-        ("Classes", ", ".join(names)),
-        ("Model", card.network.description),
-        ("Levels", levels),
-        ("Encoder", encoder),
-        ("Calibration", f"{calibrated}; for {card.zoom} zoom" if calibration else calibrated),
-        *(
-            [("Calibrated on", on)]
-            if (on := _describe_slides(card.calibration_slides, card))
-            else []
-        ),
-        *([("Luck of calibration", luck)] if calibration and (luck := _luck(calibration)) else []),
-    ]
+    return f"{levels}; {tiling.patch_px} px patches"
 
 
-def _luck(calibration: Calibration) -> str:
-    if not (text := describe_luck(calibration)):
+def _describe_encoder(pipeline: Pipeline) -> str:
+    encoder = pipeline.encoder
+    if pipeline.imported:
+        return f"{pipeline.imported.encoder or encoder.name}; features from another tool"
+    return f"{encoder.name}{', tuned' if encoder.tuned else ''}, {pipeline.precision}"
+
+
+def _describe_calibration(card: ModelCard, words: Vocabulary) -> str:
+    if (calibration := card.calibration) is None:
+        return "none"
+    patients = ", ".join(_per_class(calibration.patients, card))
+    parts = [f"{calibration.rule} at {words.alpha_of(calibration.alpha)}", f"patients: {patients}"]
+    if calibration.sizes:
+        parts.append(f"slides of {describe_sizes(calibration.sizes)} finest patches")
+    parts.append(f"for {words.guided_zoom if card.zoom == Zoom.GUIDED else words.full_zoom}")
+    return "; ".join(parts)
+
+
+def _describe_luck(calibration: Calibration | None) -> str:
+    if calibration is None or calibration.abstains:
         return ""
-    if calibration.of_cases and (of_cases := describe_luck(calibration.of_cases)):
-        text += f" Whole cases: {of_cases}" * (of_cases != text)
-    return f"the promise is an average over all draws of patients. {text[:-1]}"
+    text = describe_luck(calibration)
+    of_cases = describe_luck(calibration.of_cases) if calibration.of_cases else ""
+    if of_cases not in ("", text):
+        text += f" Whole cases: {of_cases}"
+    return f"the promise is an average over all draws of patients. {text.removesuffix('.')}"
 
 
 def _describe_slides(slides: Population | None, card: ModelCard) -> str:
     if slides is None:
         return ""
-    counts = zip(slides.patients, card.classes.names, strict=True)
-    patients = " and ".join(f"{count} “{name}”" for count, name in counts)
-    parts = [f"{slides.slides} slides of {patients} patients"]
+    parts = [
+        f"{slides.slides} slides of {' and '.join(_per_class(slides.patients, card))} patients"
+    ]
     if slides.mpps:
         parts.append(f"scanned at {_span(f'{mpp:.3g}' for mpp in slides.mpps)} µm/px")
     if card.pipeline.scaled:
@@ -111,8 +109,12 @@ def _describe_slides(slides: Population | None, card: ModelCard) -> str:
         sizes = (slides.sizes.fewest, slides.sizes.most)
         parts.append(f"{_span(area(each * mm2) for each in sizes)} of tissue each")
     for kind, pairs in groupby(slides.sources, itemgetter(0)):
-        parts.append(f"{kind} {some_of([f'“{name}”' for _, name in pairs], _NAMED_SOURCES)}")
+        parts.append(f"{kind} {some_of([f'“{name}”' for _, name in pairs], _MAX_NAMED_SOURCES)}")
     return ", ".join(parts)
+
+
+def _per_class(counts: tuple[int, ...], card: ModelCard) -> list[str]:
+    return [f"{count} “{name}”" for count, name in zip(counts, card.classes.names, strict=True)]
 
 
 def _span(ends: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Each guarantee in one plain sentence, for the viewer, the exports and the commands."""
+"""The sentence for each guarantee of a calibration, or for why it gives none."""
 
 import math
 
@@ -8,36 +8,32 @@ from ...uncertainty.familiarity import WARNING_LEVEL
 from ...uncertainty.luck import Luck
 from ...uncertainty.ranks import exact, patients_needed, smallest_alpha
 from ...uncertainty.sizes import Misfit, SizeRange
-from ...uncertainty.slide_rules import SLIDE_RULES, SlideRule, Support
+from ...uncertainty.slide_rules import SlideRule, Support
+from .vocabulary import TECHNICAL, Vocabulary, capitalised, in_100
 
 NO_PATCH_GUARANTEE = "no patch-level guarantee"
-NOT_CALIBRATED = (
-    "This model is not calibrated, so it promises nothing: it gives no verdict, and flags and "
-    "rules out nothing. `ufcmil-train calibrate` sets its thresholds on your own labelled slides."
-)
 NO_NEGATIVE_CLASS = "The model has no negative class: its maps carry no guarantee."
-UNFAMILIAR = (
-    "This slide is unlike those the model was trained on (another stain, scanner or organ, or "
-    "blur), so its {}."
-)
+NO_WHOLE_SLIDE = "The model learned from patches alone, and has never seen a whole slide."
 
-_LIKE = "like those it was calibrated on, on average at most"
-_BOTH_WAYS = (
+# `_filled` fills in the fields of these templates.
+_MARGINAL = "Of all cases {like} {rate} are called a wrong class; a rare class may fare worse."
+_SLIDE_PROMISES = {
+    SlideRule.CLASS_CONDITIONAL: (
+        "Of cases of any one class, {like} {rate} are called another class."
+    ),
+    SlideRule.MARGINAL: _MARGINAL,
+    SlideRule.FALSE_NEGATIVE: (
+        "Of truly {positive} cases {like} {rate} are called {negative}; nothing bounds other "
+        "mistakes."
+    ),
+    SlideRule.ONE_VS_REST: _MARGINAL,
+}
+_TWO_CLASSES = (
     "Of truly {positive} cases {like} {rate} are called {negative}; likewise the other way round."
 )
-_JOINED = "A case is {{negative}} only if every slide is. {misses} {alarms}"
-_ALARMS = (
-    "Of truly {negative} cases with such slides, on average at most {rate} are called {positive}."
-)
-_NO_ALARMS = (
-    "A case of {slides} slides is never called {{positive}}, and needs review instead: to bound "
-    "its false alarms takes {more} more {{negative}} calibration patients."
-)
-_MISSES = "Of truly {positive} cases with slides {like} {rate} are called {negative}."
-_NO_MISSES = "Under this rule nothing bounds the missed cases."
 _PATCH_PROMISES = {
     PatchRule.FLAGGED: (
-        "Of truly {negative} slides {like} {rate} show any flag; nothing bounds false flags on "
+        "Of truly {negative} slides {like} {rate} show any {flag}; nothing bounds false alarms on "
         "other slides."
     ),
     PatchRule.FLAGGED_AREA: (
@@ -53,212 +49,249 @@ _PATCH_PROMISES = {
         "or not assessed; on one slide it can be all of it."
     ),
 }
-_WITHHELD = "Nothing is promised of this on a slide much {} than those of the calibration."
 _FOCI = "Likewise, on average at most {share} of a slide's foci lie wholly there."
 _NO_FOCI = (
-    "A small focus beside a large one counts for little: for a promise about foci, run "
-    "`ufcmil-train calibrate` again."
+    "A small focus beside a large one counts for little: for a promise about foci, "
+    "{calibrate_again}."
 )
-# What happens without a threshold, and whose patients are lacking.
-_UNSUPPORTED = {
-    PatchRule.FLAGGED: ("No patch can be flagged", "{negative}"),
+# What a rule does without a threshold, and which patients it lacks.
+_WITHOUT_THRESHOLD = {
+    PatchRule.FLAGGED: ("No patch can be {flagged}", "{negative}"),
     PatchRule.FLAGGED_AREA: ("No area can be marked", "{negative}"),
     PatchRule.LOOK_HERE: ("Every patch is highlighted", "{positive}"),
     PatchRule.CANNOT_RULE_OUT: ("No tissue is ruled out", "fully annotated {positive}"),
 }
+_CLINICAL_RULE_NAMES = {
+    PatchRule.FLAGGED: "Marked suspicious",
+    PatchRule.FLAGGED_AREA: "Suspicious area",
+}
+
+
+def not_calibrated(words: Vocabulary = TECHNICAL) -> str:
+    """Return what stands in place of every promise for a model without thresholds."""
+    return (
+        "This model is not calibrated, so it promises nothing: it gives no verdict, and nothing is "
+        f"{words.flagged} or ruled out. {words.calibrate} sets its thresholds from your own "
+        f"{'diagnoses' if words.clinical else 'labelled slides'}."
+    )
+
+
+NOT_CALIBRATED = not_calibrated()
+
+
+def rule_name(rule: PatchRule, words: Vocabulary = TECHNICAL) -> str:
+    name = rule.replace("_", " ").capitalize()
+    return _CLINICAL_RULE_NAMES.get(rule, name) if words.clinical else name
 
 
 def all_promises(
-    calibration: Calibration | None, classes: Classes, misfit: Misfit | None = None
+    calibration: Calibration | None,
+    classes: Classes,
+    misfit: Misfit | None = None,
+    words: Vocabulary = TECHNICAL,
 ) -> list[str]:
-    """One line for each rule, under its name. `misfit` is that of the slide at hand, if any."""
+    """Return a line for each rule, the verdict's first. `misfit` is that of a given slide."""
     if calibration is None:
-        return [NOT_CALIBRATED]
+        return [not_calibrated(words)]
     patches = [
-        f"{rule.replace('_', ' ').capitalize()}: "
-        f"{patch_promise(rule, calibration, classes, misfit)}"
+        f"{rule_name(rule, words)}: {patch_promise(rule, calibration, classes, misfit, words)}"
         for rule in PatchRule
     ]
     return [
-        f"Verdict: {slide_promise(calibration, classes)}",
+        f"Verdict: {slide_promise(calibration, classes, words)}",
         *([NO_NEGATIVE_CLASS] if classes.negative is None else patches),
-        familiarity_promise(calibration),
+        familiarity_promise(calibration, words),
     ]
 
 
-def slide_promise(calibration: Calibration, classes: Classes) -> str:
+def slide_promise(calibration: Calibration, classes: Classes, words: Vocabulary = TECHNICAL) -> str:
+    """Return the guarantee of a slide's verdict."""
+    rule, alpha = calibration.rule, calibration.alpha
     if calibration.abstains:
-        reason = rule_shortfall(
-            calibration.rule, calibration.support, calibration.patients, calibration.alpha, classes
+        cause = rule_shortfall(
+            rule, calibration.support, calibration.patients, alpha, classes, words
         )
-        return f"The model abstains on every slide. {reason}"
-    two_sided = len(classes.names) == 2 and classes.negative is not None
-    both_ways = two_sided and calibration.rule == SlideRule.CLASS_CONDITIONAL
-    template = _BOTH_WAYS if both_ways else SLIDE_RULES[calibration.rule].promise
-    promise = _filled(template, calibration, classes)
+        return f"The model abstains on every slide. {cause}"
+    template = _SLIDE_PROMISES[rule]
+    two_classes = len(classes.names) == 2 and classes.negative is not None
+    if two_classes and rule == SlideRule.CLASS_CONDITIONAL:
+        template = _TWO_CLASSES
+    promise = _filled(template, calibration, classes, words)
     return f"{promise} This is not the chance that this verdict is right."
 
 
-def case_promise(calibration: Calibration, classes: Classes, slides: int) -> str:
-    """What a verdict promises for a patient with so many slides."""
+def case_promise(
+    calibration: Calibration, classes: Classes, slides: int, words: Vocabulary = TECHNICAL
+) -> str:
+    """Return the guarantee of the verdict on a case of so many slides."""
     if calibration.abstains:
-        return slide_promise(calibration, classes)
-    cases = calibration.cases
+        return slide_promise(calibration, classes, words)
     if whole := calibration.for_case_of(slides):
-        return f"Calibrated on whole cases. {slide_promise(whole, classes)}"
-    basis = "Calibrated on single slides."
-    if cases and calibration.of_cases and calibration.of_cases.abstains:
+        return f"Calibrated on whole cases. {slide_promise(whole, classes, words)}"
+    basis, cases = "Calibrated on single slides.", calibration.cases
+    if calibration.of_cases and calibration.of_cases.abstains:
         basis = "Calibrated on single slides, as there were too few whole cases."
     elif cases:
         basis = f"Calibrated on single slides: its whole cases had {_span(cases)}, not {slides}."
-    return f"{basis} {joined_promise(calibration, classes, slides)}"
+    return f"{basis} {joined_promise(calibration, classes, slides, words)}"
 
 
-def joined_promise(calibration: Calibration, classes: Classes, slides: int) -> str:
-    """The promise for a case whose set is joined from those of its slides."""
+def joined_promise(
+    calibration: Calibration, classes: Classes, slides: int, words: Vocabulary = TECHNICAL
+) -> str:
+    """Return the guarantee for a case whose prediction set is joined from those of its slides."""
     if slides == 1 or classes.negative is None:
-        return slide_promise(calibration, classes)
-    misses = _MISSES if SLIDE_RULES[calibration.rule].bounds_misses else _NO_MISSES
+        return slide_promise(calibration, classes, words)
+    misses = "Under this rule nothing bounds the missed cases."
+    if calibration.rule.bounds_misses:
+        misses = "Of truly {positive} cases with slides {like} {rate} are called {negative}."
+    alarms = (
+        "Of truly {negative} cases with such slides, on average at most {rate} are called "
+        "{positive}."
+    )
     needed = patients_needed(exact(calibration.alpha) / slides)
-    more = needed - calibration.patients[classes.negative]
-    alarms = _NO_ALARMS.format(slides=slides, more=more) if more > 0 else _ALARMS
-    return _filled(_JOINED.format(misses=misses, alarms=alarms), calibration, classes)
+    if (more := needed - calibration.patients[classes.negative]) > 0:
+        alarms = (
+            f"A case of {slides} slides is never called {{positive}}, and needs review instead: to "
+            f"bound its false alarms takes {more} more {{negative}} calibration patients."
+        )
+    template = f"A case is {{negative}} only if every slide is. {misses} {alarms}"
+    return _filled(template, calibration, classes, words)
 
 
-def cases_promise(calibration: Calibration, classes: Classes) -> str:
-    """What verdicts promise for patients with several slides."""
-    if (cases := calibration.cases) and calibration.for_case_of(cases.most):
-        whole = case_promise(calibration, classes, cases.most)
-        return f"{whole} That holds for cases of {_span(cases)}; others go by their single slides."
-    return case_promise(calibration, classes, cases.most if cases else 2)
-
-
-def _span(cases: CaseScores) -> str:
-    return f"{cases.fewest} to " * (cases.fewest < cases.most) + f"{cases.most} slides"
-
-
-def describe_luck(calibration: Calibration) -> str:
-    """How far the draw of calibration patients may have moved the verdict's error rate."""
-    if calibration.abstains:
-        return ""
-    luck = Luck(calibration.support, calibration.alpha)
-    whose = SLIDE_RULES[calibration.rule].whose
-    above = (
-        f"the true rate exceeds {100 * calibration.alpha:g}% in {luck.chance_above:.0%} of "
-        "calibrations, and "
-    )
-    return (
-        f"With {luck.support.patients} {whose}, "
-        f"{above if luck.support.tests == 1 else 'the true rate '}"
-        f"is below {math.ceil(100 * luck.limit())}% with 95% confidence."
-    )
+def cases_promise(calibration: Calibration, classes: Classes, words: Vocabulary = TECHNICAL) -> str:
+    """Return the guarantee for cases of several slides in general."""
+    cases = calibration.cases
+    promise = case_promise(calibration, classes, cases.most if cases else 2, words)
+    if cases and calibration.for_case_of(cases.most):
+        promise += f" That holds for cases of {_span(cases)}; others go by their single slides."
+    return promise
 
 
 def patch_promise(
-    rule: PatchRule, calibration: Calibration, classes: Classes, misfit: Misfit | None = None
+    rule: PatchRule,
+    calibration: Calibration,
+    classes: Classes,
+    misfit: Misfit | None = None,
+    words: Vocabulary = TECHNICAL,
 ) -> str:
-    """The rule's guarantee, or why there is none."""
+    """Return a patch rule's guarantee, or why there is none. `misfit` is that of a given slide."""
     if classes.negative is None:
         return NO_NEGATIVE_CLASS
-    if calibration.patch_threshold(rule) is not None:
-        promise = _PATCH_PROMISES[rule]
-        if rule == PatchRule.CANNOT_RULE_OUT:
-            promise += f" {_FOCI if calibration.counts_foci else _NO_FOCI}"
-        elif misfit:
-            return _WITHHELD.format(misfit)
-        return _filled(promise, calibration, classes)
-    (outcome, whose), alpha = _UNSUPPORTED[rule], calibration.alpha
+    template = _PATCH_PROMISES[rule]
+    if calibration.patch_threshold(rule) is None:
+        template = _why_no_threshold(rule, calibration, words)
+    elif rule == PatchRule.CANNOT_RULE_OUT:
+        template += f" {_FOCI if calibration.counts_foci else _NO_FOCI}"
+    elif misfit:
+        return f"No error guarantee: this slide is much {misfit} than the calibration slides."
+    return _filled(template, calibration, classes, words)
+
+
+def _why_no_threshold(rule: PatchRule, calibration: Calibration, words: Vocabulary) -> str:
+    """Return a template that says why a rule has no threshold."""
+    (outcome, lacking), alpha = _WITHOUT_THRESHOLD[rule], calibration.alpha
     if rule != PatchRule.FLAGGED and not calibration.has_every_rule:
-        return f"{outcome}: the model predates this rule. Run `ufcmil-train calibrate` again."
+        return f"{outcome}: the model predates this rule. {capitalised(words.calibrate_again)}."
     patients, needed = calibration.patch_patients(rule), patients_needed(alpha)
-    if patients >= needed:
-        lost, what = calibration.missed_lesion, "lesion"
-        if lost.threshold(alpha) is not None:
-            lost, what = calibration.missed_foci, "foci"
+    if patients < needed:
         return (
-            f"{outcome}: {100 * lost.unavoidable:.3g}% of the annotated {what} lay on what was "
-            f"taken as glass, too much for α = {alpha:g} with {patients} patients."
+            f"{outcome}: {words.alpha_of(alpha)} needs {needed} {lacking} calibration patients, "
+            f"and there are {patients}."
         )
+    losses, what = calibration.missed_lesion, "lesion"
+    if losses.threshold(alpha) is not None:
+        losses, what = calibration.missed_foci, "foci"
     return (
-        f"{outcome}: α = {alpha:g} needs {needed} {_filled(whose, calibration, classes)} "
-        f"calibration patients, and there are {patients}."
+        f"{outcome}: {100 * losses.unavoidable:.3g}% of the annotated {what} lay on what was taken "
+        f"as glass, too much for {words.alpha_of(alpha)} with {patients} patients."
     )
 
 
-def size_warning(misfit: Misfit, patches: int, sizes: SizeRange, classes: Classes) -> str:
-    flags = "" if classes.negative is None else ", and nothing is promised of its flags"
-    return (
-        f"This slide is much {misfit} than those the model was calibrated on: {patches:,} finest "
-        f"patches against {size_range(sizes)}. Its guarantees may not hold{flags}. Calibrate the "
-        "model on slides of this size."
-    )
-
-
-def size_range(sizes: SizeRange) -> str:
-    span = f"{sizes.fewest:,} to " * (sizes.fewest < sizes.most) + f"{sizes.most:,}"
-    return f"an estimated {span}" if sizes.estimated else span
-
-
-def familiarity_promise(calibration: Calibration) -> str:
+def familiarity_promise(calibration: Calibration, words: Vocabulary = TECHNICAL) -> str:
+    """Return the guarantee of the warning that a slide is unfamiliar."""
     patients, needed = len(calibration.distances), patients_needed(WARNING_LEVEL)
     if patients >= needed:
         return (
             f"The unfamiliar-slide warning is false for at most {in_100(WARNING_LEVEL)} ordinary "
             "slides on average; its absence does not prove that a slide is ordinary."
         )
-    reason = (
-        f"that takes {needed} calibration patients, and there are {patients}"
+    requirement = (
+        f"{needed} calibration patients, and there are {patients}"
         if patients
-        else "that takes full zoom, and a model of a recent release"
+        else f"{words.full_zoom}, and a model of a recent release"
     )
     return (
         "Whether a slide is unlike the training slides is not checked at a known error rate: "
-        f"{reason}."
+        f"that takes {requirement}."
     )
 
 
-def shortfall(patients: tuple[int, ...], alpha: float, classes: Classes) -> str:
-    """How many more patients class-conditional sets need, and which α the present ones support."""
-    needed = patients_needed(alpha)
-    missing = ", ".join(
-        f"{needed - count} more “{name}”"
-        for name, count in zip(classes.names, patients, strict=True)
-        if count < needed
-    )
-    return (
-        f"α = {alpha:g} needs {needed} calibration patients per class: {missing}. "
-        f"{_supported(Support(min(patients)))}"
-    )
+def describe_luck(calibration: Calibration) -> str:
+    """Say how far the draw of calibration patients may have moved the verdict's error rate."""
+    if calibration.abstains:
+        return ""
+    luck, (patients, tests) = Luck(calibration.support, calibration.alpha), calibration.support
+    counted = {
+        SlideRule.CLASS_CONDITIONAL: "calibration patients in the smallest class",
+        SlideRule.FALSE_NEGATIVE: "positive calibration patients",
+    }.get(calibration.rule, "calibration patients")
+    exceeds = f"exceeds {100 * calibration.alpha:g}% in {luck.chance_above:.0%} of calibrations"
+    below = f"is below {math.ceil(100 * luck.limit())}% with 95% confidence"
+    rate = f"{exceeds}, and {below}" if tests == 1 else below
+    return f"With {patients} {counted}, the true rate {rate}."
 
 
 def rule_shortfall(
-    rule: SlideRule, support: Support, per_class: tuple[int, ...], alpha: float, classes: Classes
+    rule: SlideRule,
+    support: Support,
+    per_class: tuple[int, ...],
+    alpha: float,
+    classes: Classes,
+    words: Vocabulary = TECHNICAL,
 ) -> str:
+    """Say how many more calibration patients a rule needs at α, and which α the present support.
+
+    `per_class` counts the calibration patients of each class.
+    """
+    needed = support.needed(alpha)
     if rule == SlideRule.CLASS_CONDITIONAL:
-        return shortfall(per_class, alpha, classes)
-    needed, whose = support.needed(alpha), "positive " * (rule == SlideRule.FALSE_NEGATIVE)
+        counts = zip(classes.names, per_class, strict=True)
+        missing = ", ".join(f"{needed - n} more “{name}”" for name, n in counts if n < needed)
+        lacking = f"calibration patients per class: {missing}"
+    else:
+        whose = "positive " if rule == SlideRule.FALSE_NEGATIVE else ""
+        lacking = (
+            f"{whose}calibration patients for the rule {rule}: {needed - support.patients} more"
+        )
+    supported = "no error rate" if words.clinical else "no α"
+    if smallest := smallest_alpha(*support):
+        supported = f"{words.alpha_of(smallest)} or more"
     return (
-        f"α = {alpha:g} needs {needed} {whose}calibration patients for the rule {rule}: "
-        f"{needed - support.patients} more. {_supported(support)}"
+        f"{capitalised(words.alpha_of(alpha))} needs {needed} {lacking}. "
+        f"The present ones support {supported}."
     )
 
 
-def _supported(support: Support) -> str:
-    alpha = smallest_alpha(*support)
-    return f"The present ones support {f'α = {alpha:g} or more' if alpha else 'no α'}."
+def describe_sizes(sizes: SizeRange) -> str:
+    """Write the range of the calibration slides' numbers of patches."""
+    span = f"{sizes.fewest:,} to {sizes.most:,}" if sizes.fewest < sizes.most else f"{sizes.most:,}"
+    return f"an estimated {span}" if sizes.estimated else span
 
 
-def _filled(template: str, calibration: Calibration, classes: Classes) -> str:
+def _span(cases: CaseScores) -> str:
+    fewest = f"{cases.fewest} to " if cases.fewest < cases.most else ""
+    return f"{fewest}{cases.most} slides"
+
+
+def _filled(template: str, calibration: Calibration, classes: Classes, words: Vocabulary) -> str:
     quoted = [f"“{name}”" for name in classes.names]
     negative = "" if classes.negative is None else quoted.pop(classes.negative)
     return template.format(
-        like=_LIKE,
+        like="like those it was calibrated on, on average at most",
         rate=in_100(calibration.alpha),
         share=f"{100 * calibration.alpha:g}%",
         negative=negative,
         positive=quoted[0] if len(quoted) == 1 else "positive",
+        **vars(words),
     )
-
-
-def in_100(alpha: float) -> str:
-    return f"{100 * alpha:g} in 100"

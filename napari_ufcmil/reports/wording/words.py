@@ -3,14 +3,13 @@
 import re
 
 from ...model.card import ModelCard
-from ...results.maps import SETS, UNCERTAINTY
 from .model_facts import model_facts
-from .promises import in_100
+from .vocabulary import in_100
 
 # Whole labels, which read otherwise within a sentence.
 _LABELS = {
-    UNCERTAINTY: "Model unsure",
-    SETS: "Suspicious",
+    "Uncertainty": "Model unsure",
+    "Conformal sets": "Suspicious",
     "flagged": "suspicious",
     "not flagged": "lower score",
     "in doubt": "model unsure",

@@ -1,0 +1,125 @@
+"""The words for the verdict on a slide or a case, and for what goes with it."""
+
+from ...base.errors import number_of
+from ...base.settings import Classes
+from ...results import ruling
+from ...results.case_answer import CaseAnswer
+from ...results.result import SlideScores
+from ...results.ruling import Outcome
+from .promises import NO_WHOLE_SLIDE, case_promise, joined_promise, not_calibrated, slide_promise
+from .vocabulary import TECHNICAL, Vocabulary, percent
+from .warnings import why_review
+
+# The background and the text colour of a headline, on screen and on paper.
+OUTCOME_COLOURS = {
+    Outcome.NEEDS_REVIEW: ("#f0c53d", "black"),
+    Outcome.POSITIVE: ("#b84a00", "white"),
+    Outcome.NEGATIVE: ("#0072b2", "white"),
+    Outcome.NOT_CALIBRATED: ("#5a5f6b", "white"),
+}
+
+
+def slide_headline(result: SlideScores) -> str:
+    """Return the verdict as a title; without thresholds, the number of places to check."""
+    if result.card.calibration is None:
+        return describe_places(result.evidence.places if result.evidence else None)
+    return _verdict_headline(result.card.classes, ruling.verdict(result))
+
+
+def describe_confidence(result: SlideScores) -> str:
+    """Return what follows a headline: the probability, and why there is no verdict if so."""
+    calibration, verdict = result.calibration, ruling.verdict(result)
+    if calibration is None:
+        source = "Taught" if result.card.taught else "First look"
+        text = f"{source}: {'unfamiliar tissue' if ruling.unfamiliar(result) else 'no verdict'}."
+        if result.evidence and not result.evidence.places:
+            text += " Lesion is not ruled out."
+        return text
+    name, probability = ruling.shown_probability(result)
+    text = f"Calibrated probability of “{name}”: {percent(probability)}."
+    if ruling.is_withheld(result):
+        text += f" {why_review(ruling.reasons_against_negative(result))}"
+    elif verdict is None and not calibration.abstains:
+        several = ruling.prediction_set(result).any()
+        text += " Several classes remain possible." if several else " No class fits well."
+    elif verdict is not None and verdict != result.prediction:
+        text += " Another class is more probable, but the thresholds exclude it."
+    return text
+
+
+def describe_verdict(result: SlideScores) -> str:
+    """Return the verdict and its confidence in one line, for the terminal."""
+    verdict = ruling.verdict_name(result) if result.calibration else slide_headline(result)
+    return f"{verdict}. {describe_confidence(result)}"
+
+
+def in_one_line(result: SlideScores) -> str:
+    """Return `describe_verdict`, labelled as a verdict if it is one."""
+    return f"{'Verdict: ' if result.calibration else ''}{describe_verdict(result)}"
+
+
+def verdict_promise(result: SlideScores, words: Vocabulary = TECHNICAL) -> str:
+    """Return the guarantee of a slide's verdict, or why there is none."""
+    if result.calibration:
+        return slide_promise(result.calibration, result.card.classes, words)
+    if result.card.from_patches and not result.card.taught:
+        return f"{NO_WHOLE_SLIDE} {not_calibrated(words)}"
+    return not_calibrated(words)
+
+
+def describe_places(count: int | None) -> str:
+    """Write a number of places to check. A model without a negative class has None."""
+    if count is None:
+        return "Not calibrated"
+    return f"{number_of(count, 'place') if count else 'No place'} to check"
+
+
+def case_headline(answer: CaseAnswer) -> str:
+    """Return a case's verdict as a title; without thresholds, the number of places to check."""
+    if answer.card.calibration:
+        return _verdict_headline(answer.card.classes, answer.verdict)
+    if answer.places == 0 and answer.lacking:  # a slide without a result may have some
+        return "Not all analysed"
+    return describe_places(answer.places)
+
+
+def case_counts(answer: CaseAnswer) -> str:
+    """Say how many of a case's slides are positive, need review, or have no result."""
+    parts = []
+    if answer.card.calibration and answer.card.classes.negative is not None:
+        parts.append(f"{len(answer.positives)} of {len(answer.sets)} positive")
+    if answer.card.calibration and answer.doubtful:
+        parts.append(f"{answer.doubtful} to review")
+    if answer.lacking:
+        parts.append(f"{answer.lacking} without a result")
+    return ", ".join(parts)
+
+
+def case_why_review(answer: CaseAnswer) -> str:
+    """Say why a case needs review, if more than its score keeps it from a verdict."""
+    if answer.too_weak:
+        cause = f"no slide is positive surely enough for a case of {len(answer.sets)} slides"
+        return why_review((), cause)
+    if answer.card.calibration is None or answer.verdict is not None:
+        return ""
+    if answer.lacking:
+        cause = f"it lacks the result of {number_of(answer.lacking, 'slide')}"
+        return why_review(answer.reasons, cause)
+    return why_review(answer.reasons) if answer.reasons else ""
+
+
+def case_verdict_promise(answer: CaseAnswer, words: Vocabulary = TECHNICAL) -> str:
+    """Return the guarantee of a case's verdict, or why there is none."""
+    calibration, classes, slides = answer.card.calibration, answer.card.classes, len(answer.sets)
+    if calibration is None:
+        return not_calibrated(words)
+    if calibration.for_case_of(slides) and not answer.whole:
+        return f"Judged by single slides. {joined_promise(calibration, classes, slides, words)}"
+    return case_promise(calibration, classes, slides, words)
+
+
+def _verdict_headline(classes: Classes, verdict: int | None) -> str:
+    if verdict is None:
+        return "Needs review"
+    label = "Verdict" if classes.negative is None else Outcome.of(classes, verdict).capitalize()
+    return f"{label}: {classes.names[verdict]}"
