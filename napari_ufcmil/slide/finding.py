@@ -10,11 +10,11 @@ from ..base.errors import UfcmilError, some_of
 from ..base.files import change_stamp, sample_digest, text_digest
 from ..base.locations import RESULTS, REVIEWS
 from .deep_zoom.files import deep_zoom_files, dzi_of, holds_tiles, watched_beside
-from .deep_zoom.pyramid import DZI_SUFFIX, is_dzi
 from .formats import DECODERS
 from .multifile.companions import companions_of, parts_beside
 from .multifile.dicom_series import DICOM_SUFFIXES, is_dicom, series_in, series_of
-from .multifile.zarr_folder import ZARR_SUFFIXES, evenly, is_zarr, zarr_files
+from .multifile.dzi_file import DZI_SUFFIX, is_dzi
+from .multifile.zarr_folder import ZARR_SUFFIXES, even_sample, is_zarr, zarr_files
 from .unread_formats import UNREAD_SUFFIXES
 
 # Of the formats that are read.
@@ -147,7 +147,7 @@ def slide_digest(path: Path) -> str:
         files = files_of(path)
         if is_zarr(path) or is_dzi(path):  # any one tile may be the same glass in two slides
             sizes = [file.stat().st_size for file in files]
-            return text_digest(sizes, *map(sample_digest, evenly(files, _DIGESTED_TILES)))
+            return text_digest(sizes, *map(sample_digest, even_sample(files, _DIGESTED_TILES)))
         path = files[0]
     return sample_digest(path)
 

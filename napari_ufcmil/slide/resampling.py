@@ -1,4 +1,4 @@
-"""Reading past a level's edges and at other sizes. It runs beside the decoder."""
+"""Padding and resampling boxes of a pyramid level. These functions run in the decoding process."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,52 +8,50 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from .source import Box, Readable
+from .source import MOST_COARSER, Box, ImagePyramid
 
 _BICUBIC_REACH_PX = 2
-# How much coarser than wanted a file's pixels may be.
-MOST_COARSER = 1.05
 _SHRINKS = (8, 4, 2)
 
 
 class _Plane(NamedTuple):
-    """A level, or a shrunk copy of one. `downsample` is base pixels for each of its own."""
+    """A level, or a shrunk copy of one. `downsample` is the base pixels per pixel, in x and y."""
 
     read: Callable[[int, int, int, int], np.ndarray]
     size: tuple[int, int]
     downsample: tuple[float, float]
 
 
-def padded(source: Readable, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
+def padded(source: ImagePyramid, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
     """Read a box of a level, with white for whatever lies outside it."""
     return _padded(_level(source, level), x, y, width, height)
 
 
-def resampled(source: Readable, level: int, box: Box, size: tuple[int, int]) -> np.ndarray:
-    """A box in base pixels, from one level, at `size` (width, height)."""
+def resampled(source: ImagePyramid, level: int, box: Box, size: tuple[int, int]) -> np.ndarray:
+    """Read a box in base pixels from one level, resampled bicubically to `size` (width, height)."""
     return _resampled(_level(source, level), box, size)
 
 
 def resampled_from_shrunk(
-    source: Readable, level: int, box: Box, size: tuple[int, int]
+    source: ImagePyramid, level: int, box: Box, size: tuple[int, int]
 ) -> np.ndarray:
     """`resampled`, from the smallest shrunk copy of the level that is fine enough."""
     return _resampled(_shrunk(source, level, (box[2] - box[0]) / size[0]), box, size)
 
 
 def patches(
-    source: Readable, wanted: Sequence[tuple[int, Box]], size: tuple[int, int]
+    source: ImagePyramid, wanted: Sequence[tuple[int, Box]], size: tuple[int, int]
 ) -> np.ndarray:
     """`[N, height, width, 3]`: `resampled_from_shrunk` for each level and box."""
     return np.stack([resampled_from_shrunk(source, level, box, size) for level, box in wanted])
 
 
-def _level(source: Readable, level: int) -> _Plane:
+def _level(source: ImagePyramid, level: int) -> _Plane:
     info = source.info
     return _Plane(partial(source.read, level), info.level_sizes[level], info.downsample(level))
 
 
-def _shrunk(source: Readable, level: int, downsample: float) -> _Plane:
+def _shrunk(source: ImagePyramid, level: int, downsample: float) -> _Plane:
     (width, height), own = source.info.level_sizes[level], source.info.downsample(level)
     most = min(downsample * MOST_COARSER / max(own), width, height)
     shrink = next((each for each in _SHRINKS if each <= most), 1)

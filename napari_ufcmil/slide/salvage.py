@@ -7,21 +7,21 @@ import numpy as np
 
 from ..base.errors import DecodeError, SlideError
 from .resampling import padded, resampled
-from .source import Box, Pixels, Readable, shrunk
+from .source import Box, DecoderHandle, ImagePyramid, shrunk
 
 _BLOCK_PX = 128
 # Each costs a failed read, and with OpenSlide a new handle.
 _MOST_BLOCKS = 1024
 
 
-class Salvage(Readable):
-    """A slide's `Pixels`, read around damage.
+class Salvage(ImagePyramid):
+    """A slide's `DecoderHandle`, read around damage.
 
     A damaged block of a reduced level is made from the level below. One of the base level is lost:
     it is filled in, and noted. Too much damage is still an error.
     """
 
-    def __init__(self, source: Pixels, fill: int) -> None:
+    def __init__(self, source: DecoderHandle, fill: int) -> None:
         self._source, self._fill = source, fill
         self._damaged: set[tuple[int, Box]] = set()
         self.info = source.info

@@ -1,4 +1,4 @@
-"""A slide's µm/px: where it comes from, and when it cannot be believed."""
+"""Choosing a slide's µm/px from the user's value, the file's metadata or its objective."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,23 @@ from ..base.units import POWER_AT_1_MPP
 from .source import SourceInfo
 
 MIN_MPP, MAX_MPP = 0.05, 20.0
+# The µm in each unit of length, as OME-TIFF, OME-Zarr and ImageJ spell them.
+MICRONS_PER_UNIT = {
+    **dict.fromkeys(("nm", "nanometer"), 1e-3),
+    **dict.fromkeys(("µm", "μm", "um", "\\u00B5m", "micron", "micrometer"), 1.0),
+    **dict.fromkeys(("mm", "millimeter"), 1e3),
+    "centimeter": 1e4,
+    "meter": 1e6,
+}
 
 
 @dataclass(frozen=True)
 class Scale:
-    """A slide's µm/px and its origin. `note` says why it is unknown or doubtful."""
+    """A slide's µm/px.
+
+    `origin` is "given", "file", "objective" or "unknown". `note` says why the value is unknown or
+    doubtful.
+    """
 
     mpp: float | None
     origin: str

@@ -14,10 +14,10 @@ from ..base.settings import Tiling
 from ..base.waiting import waiting_for
 from .decoding.remote import RemoteSource
 from .finding import can_open, slide_path, slide_stamp
-from .resampling import MOST_COARSER, padded, patches, resampled, resampled_from_shrunk
+from .resampling import padded, patches, resampled, resampled_from_shrunk
 from .salvage import Salvage
 from .scale import Scale, has_oblong_pixels, require_plausible, resolve_scale
-from .source import Pixels
+from .source import DecoderHandle
 from .stamps import identity_stamp, is_folder_of_tiles, whole_stamp
 
 _BLOCK_PX = 4096
@@ -33,7 +33,7 @@ class Slide:
     """
 
     path: Path
-    source: Pixels
+    source: DecoderHandle
     scale: Scale
     stamp: str
     identity: str
@@ -111,7 +111,7 @@ class Slide:
     ) -> np.ndarray:
         """`read_region` by base pixels per output pixel, which needs no scale."""
         width, height = size
-        level = self._level_for(downsample)
+        level = self.source.info.level_for(downsample)
         step = self._block_px(level, downsample)
         pixels = np.empty((height, width, 3), np.uint8)
         resample = resampled if self.reading == 1 else resampled_from_shrunk
@@ -130,7 +130,7 @@ class Slide:
     def read_patches(self, places: Sequence[Place], size: tuple[int, int]) -> np.ndarray:
         """`[N, height, width, 3]`: `read_region` at each place, in one request where it can be."""
         downsamples = {mpp: mpp / self.mpp for _, _, mpp in places}
-        levels = {mpp: self._level_for(each) for mpp, each in downsamples.items()}
+        levels = {mpp: self.source.info.level_for(each) for mpp, each in downsamples.items()}
         most_px = min(self._block_px(levels[mpp], each) for mpp, each in downsamples.items())
         if self.reading == 1 or max(size) > most_px:
             return np.stack([self.read_region(*place, size) for place in places])
@@ -156,11 +156,6 @@ class Slide:
     def _block_px(self, level: int, downsample: float) -> int:
         """The most output pixels a side in one read, which bounds memory without a pyramid."""
         return max(1, int(_BLOCK_PX * self.source.info.downsample(level)[0] / max(downsample, 1)))
-
-    def _level_for(self, downsample: float) -> int:
-        info, most = self.source.info, downsample * MOST_COARSER
-        usable = (n for n in range(len(info.level_sizes)) if max(info.downsample(n)) <= most)
-        return max(usable, default=0)
 
 
 def open_slide(path: Path, mpp: float | None = None) -> Slide:

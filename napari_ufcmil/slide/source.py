@@ -1,7 +1,8 @@
-"""What a slide format must provide."""
+"""The interface that each slide format implements."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol
@@ -13,17 +14,23 @@ from ..base.errors import SlideError
 
 # left, top, right, bottom in base pixels
 Box = tuple[float, float, float, float]
+# How many times coarser than requested a pyramid level may be, and still be used.
+MOST_COARSER = 1.05
 
 
 @dataclass(frozen=True)
 class SourceInfo:
-    """What a file says of itself. Sizes are (width, height), finest pyramid level first.
+    """A slide file's metadata. Sizes are (width, height), and positions are base pixels.
 
-    Positions are base pixels. The bounds are the part that was scanned, where QuPath crops to it.
-    `unread_images` counts the scans and focal planes that are not read, but no labels or copies.
-    `glass_centre` is the middle of the glass slide, which may lie outside the image. `correction`
-    names a fault that an earlier release made in this file's pixels, so that nothing made from
-    those is reused. `why_no_scale` explains an absent `mpp_xy`, where there is more to say.
+    Attributes:
+        level_sizes: The size of each pyramid level, finest first.
+        mpp_xy: The µm/px along x and y, as the file states them.
+        bounds_origin, bounds_size: The scanned part, for the formats that QuPath crops to it.
+        unread_images: The scans and focal planes that are not read. Labels do not count.
+        glass_centre: The middle of the glass slide, which may lie outside the image.
+        correction: Names the faults that an earlier release made in this file's pixels. It is part
+            of cache keys, so that nothing computed from the wrong pixels is reused.
+        why_no_scale: Explains an absent `mpp_xy`, where there is more to say.
     """
 
     format: str
@@ -39,12 +46,19 @@ class SourceInfo:
     why_no_scale: str = ""
 
     def downsample(self, level: int) -> tuple[float, float]:
-        """Base pixels for each of a level's, along x and y."""
+        """The base pixels per pixel of a level, along x and y."""
         (base_width, base_height), (width, height) = self.level_sizes[0], self.level_sizes[level]
         return base_width / width, base_height / height
 
+    def level_for(self, downsample: float) -> int:
+        """The coarsest level that is fine enough for `downsample` base pixels per pixel."""
+        levels, most = range(len(self.level_sizes)), downsample * MOST_COARSER
+        return max((n for n in levels if max(self.downsample(n)) <= most), default=0)
 
-class Readable(Protocol):
+
+class ImagePyramid(Protocol):
+    """An image pyramid whose levels can be read in boxes."""
+
     info: SourceInfo
 
     @abstractmethod
@@ -61,17 +75,17 @@ class Readable(Protocol):
         return shrunk(self, level, shrink, x, y, width, height)
 
 
-class Decoder(Readable):
+class Decoder(ImagePyramid):
     """An open slide of one format, in the decoding process. Its errors need not name the file."""
 
     suffixes: ClassVar[tuple[str, ...]]  # in lower case
-    # The lowest is asked first whether it claims a file. A general format comes after special ones.
-    turn: ClassVar[int] = 0
+    # Decoders are offered a file in this order, so general formats have higher numbers.
+    claim_order: ClassVar[int] = 0
 
     @staticmethod
     @abstractmethod
     def claims(path: Path, signature: bytes) -> bool:
-        """Whether it reads this path, whose first four bytes are `signature`."""
+        """Whether this decoder reads the path, whose first four bytes are `signature`."""
 
     @abstractmethod
     def __init__(self, path: Path) -> None: ...
@@ -80,28 +94,28 @@ class Decoder(Readable):
     def close(self) -> None: ...
 
 
-class Pixels(Protocol):
-    """A decoder as a slide holds it: at a distance."""
+class DecoderHandle(Protocol):
+    """A handle to a `Decoder` that runs in another process."""
 
     info: SourceInfo
 
     def apply(self, function: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
-        """`function(readable, *arguments)`, run where the pixels are."""
+        """Run `function(decoder, *arguments)` in the decoder's process, and return its pixels."""
 
     def reopen(self) -> bool:
-        """Forget all that was read from the files, and say whether `info` is still the same."""
+        """Open the files again with empty caches, and return whether `info` is unchanged."""
 
     def close(self) -> None: ...
 
 
-def shrunk(source: Readable, level: int, shrink: int, *box: int) -> np.ndarray:
-    """`read_shrunk` by averaging the level's own pixels."""
+def shrunk(source: ImagePyramid, level: int, shrink: int, *box: int) -> np.ndarray:
+    """Implement `read_shrunk` by averaging the level's full-size pixels."""
     pixels = source.read(level, *(shrink * each for each in box))
     return pixels if shrink == 1 else np.asarray(Image.fromarray(pixels).reduce(shrink))
 
 
 def on_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:
-    """RGB from RGB or RGBA. Unscanned areas are transparent, and would otherwise turn black."""
+    """Composite RGBA pixels on white, so that unscanned areas are not black. RGB is unchanged."""
     if pixels.shape[-1] == 3 or pixels[..., 3].min() == 255:
         return pixels[..., :3]
     alpha = pixels[..., 3:] / np.float32(255)
@@ -109,7 +123,18 @@ def on_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:
     return np.rint(colour + 255 * (1 - alpha)).clip(0, 255).astype(np.uint8)
 
 
+@contextmanager
+def closed_on_error(close: Callable[[], object]) -> Iterator[None]:
+    """Close a half-opened file if the block raises."""
+    try:
+        yield
+    except Exception:
+        close()
+        raise
+
+
 def not_brightfield(found: str) -> SlideError:
+    """The error for an image that is not RGB brightfield. `found` says what it is instead."""
     return SlideError(
         f"not an RGB brightfield image: {found}. Fluorescence, z-stacks and greyscale are not "
         "supported; export one focal plane as 8-bit RGB."

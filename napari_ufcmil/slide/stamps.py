@@ -12,8 +12,8 @@ from pathlib import Path
 from ..base.errors import UfcmilError
 from ..base.files import change_stamp, sample_digest, text_digest
 from .deep_zoom.files import all_tiles
-from .deep_zoom.pyramid import is_dzi
 from .finding import files_of
+from .multifile.dzi_file import is_dzi
 from .multifile.zarr_folder import all_chunks, is_zarr
 
 

@@ -10,7 +10,7 @@ from pydicom.uid import JPEG2000, JPEGBaseline8Bit, JPEGLSLossless, RLELossless
 from support import write_dicom
 
 from napari_ufcmil.base.errors import SlideError
-from napari_ufcmil.slide.decoding.server import open_source
+from napari_ufcmil.slide.decoding.server import open_decoder
 
 APERIO = "Aperio Image Library\n256x256|AppMag = 20|MPP = 0.5"
 
@@ -89,7 +89,7 @@ def write_coded(path, levels, coder, compression, photometric="rgb", description
 
 def read(path, expected, tolerance=2):
     """What the file says of itself, once its finest level is seen to hold the expected pixels."""
-    source = open_source(path)
+    source = open_decoder(path)
     try:
         pixels = source.read(0, 0, 0, *source.info.level_sizes[0])
     finally:
@@ -184,7 +184,7 @@ def test_each_dicom_level_is_judged_alone(tmp_path):
     write_coded_dicom(tmp_path / "a.dcm", TISSUE, "jpeg rgb, unmarked", "RGB")
     write_coded_dicom(tmp_path / "b.dcm", half, "jpeg ycbcr, unmarked", "RGB", 1.0)
     assert read(tmp_path, TISSUE).correction
-    source = open_source(tmp_path)
+    source = open_decoder(tmp_path)
     assert np.abs(source.read(1, 0, 0, 128, 128) - half.astype(float)).mean() < 2
     source.close()
 
@@ -210,7 +210,7 @@ def write_planes(path, pixels=TISSUE, order=(0, 1, 2), axes="CYX", **channel):
 def test_three_ome_planes_are_rgb_in_the_order_that_they_state(tmp_path, order, channel):
     path = write_planes(tmp_path / "a.ome.tif", order=order, **channel)
     assert read(path, TISSUE, 0).correction == ""
-    source = open_source(path)
+    source = open_decoder(path)
     np.testing.assert_array_equal(source.read(1, 50, 9, 70, 99), TISSUE[18:216:2, 100:240:2])
     source.close()
 
@@ -238,4 +238,4 @@ def test_imagej_and_planar_grey_planes_are_rgb(tmp_path):
 )
 def test_fluorescence_and_z_stacks_of_three_planes_are_refused(tmp_path, options, cause):
     with pytest.raises(SlideError, match=cause):
-        open_source(write_planes(tmp_path / "a.ome.tif", **options))
+        open_decoder(write_planes(tmp_path / "a.ome.tif", **options))

@@ -11,7 +11,7 @@ from PIL import Image
 
 from napari_ufcmil.base.errors import DecodeError, ScaleError, SlideError
 from napari_ufcmil.features.store import FeatureStore
-from napari_ufcmil.slide.decoding.server import open_source
+from napari_ufcmil.slide.decoding.server import open_decoder
 from napari_ufcmil.slide.finding import find_slides, is_slide, slide_digest, slide_id, slide_stamp
 from napari_ufcmil.slide.scale import resolve_scale
 from napari_ufcmil.slide.slide import open_slide
@@ -65,7 +65,7 @@ def difference(first, second):
     ],
 )
 def test_tiles_give_the_image_again(tmp_path, tile_px, overlap, ending, levels, read_levels):
-    source = open_source(write_dzi(tmp_path / "a.dzi", PIXELS, tile_px, overlap, ending, levels))
+    source = open_decoder(write_dzi(tmp_path / "a.dzi", PIXELS, tile_px, overlap, ending, levels))
     sizes, most = source.info.level_sizes, 0 if ending == "png" else 2
     assert sizes == ((515, 301), (258, 151), (129, 76), (65, 38))[:read_levels]
     assert difference(source.read(*WHOLE), PIXELS) <= most
@@ -81,15 +81,15 @@ def test_any_namespace_and_encoding_is_read(dzi, namespace, encoding):
     d = "d:" * bool(namespace)
     head = f'<{d}Image {namespace} Format="png" Overlap="1" TileSize="128" Url="../b_files/">'
     dzi.write_text(f'{head}<{d}Size Width="515" Height="301"/></{d}Image>', encoding)
-    assert np.array_equal(open_source(dzi).read(*WHOLE), PIXELS)
+    assert np.array_equal(open_decoder(dzi).read(*WHOLE), PIXELS)
 
 
 def test_transparent_tiles_are_white_and_grey_slides_are_refused(dzi):
     Image.new("RGBA", (129, 129)).save(tile(dzi, "0_0.png"))
-    assert open_source(dzi).read(0, 0, 0, 128, 128).min() == 255
+    assert open_decoder(dzi).read(0, 0, 0, 128, 128).min() == 255
     Image.new("L", (65, 38)).save(tile(dzi, "0_0.png", FINEST - 3))
     with pytest.raises(SlideError, match="greyscale"):
-        open_source(dzi)
+        open_decoder(dzi)
 
 
 @pytest.mark.parametrize(
@@ -113,10 +113,10 @@ def test_an_unusable_dzi_names_its_cause(dzi, old, new, cause):
 
 def test_a_missing_level_is_passed_over_unless_it_is_the_finest(dzi):
     shutil.rmtree(tile(dzi, "", FINEST - 1))
-    assert open_source(dzi).info.level_sizes == ((515, 301), (129, 76), (65, 38))
+    assert open_decoder(dzi).info.level_sizes == ((515, 301), (129, 76), (65, 38))
     shutil.rmtree(tile(dzi, ""))
     with pytest.raises(SlideError, match="lacks the finest level"):
-        open_source(dzi)
+        open_decoder(dzi)
     shutil.rmtree(dzi.with_name("a_files"))
     with pytest.raises(SlideError, match=r"tiles are missing.*a_files"):
         open_slide(dzi)
@@ -159,10 +159,10 @@ def test_a_skipped_tile_is_glass_only_where_a_coarser_level_shows_glass(tmp_path
         if np.asarray(Image.open(path)).min() >= 250:
             path.unlink()
     assert not tile(dzi, "2_0.png", 8).exists()
-    assert np.array_equal(open_source(dzi).read(0, 0, 0, 512, 256), pixels)
+    assert np.array_equal(open_decoder(dzi).read(0, 0, 0, 512, 256), pixels)
     tile(dzi, "6_3.png", 9).unlink()
     with pytest.raises(DecodeError, match=r"6_3\.png is missing"):
-        open_source(dzi).read(0, 0, 0, 512, 256)
+        open_decoder(dzi).read(0, 0, 0, 512, 256)
 
 
 def scanned(width, height, level=0, downsample=1):
@@ -191,7 +191,7 @@ def scanned(width, height, level=0, downsample=1):
 )
 def test_the_scale_is_believed_only_if_it_is_this_images(dzi, stated, expected):
     write_properties(dzi, stated)
-    scale = resolve_scale(open_source(dzi).info, None)
+    scale = resolve_scale(open_decoder(dzi).info, None)
     if isinstance(expected, str):
         assert scale.mpp is None
         assert expected in scale.note
@@ -209,7 +209,7 @@ def test_a_slide_without_properties_asks_for_its_scale(dzi):
 
 def test_the_colour_profile_comes_from_the_properties(dzi):
     write_properties(dzi, {"icc-profile-data": base64.b64encode(b"profile").decode()})
-    assert open_source(dzi).info.icc_profile == b"profile"
+    assert open_decoder(dzi).info.icc_profile == b"profile"
 
 
 def test_tiles_are_neither_listed_nor_walked(dzi, tmp_path, monkeypatch, caplog):

@@ -13,7 +13,7 @@ from support import slide_pixels, write_dicom
 
 from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.features.store import FeatureStore
-from napari_ufcmil.slide.decoding.server import open_source
+from napari_ufcmil.slide.decoding.server import open_decoder
 from napari_ufcmil.slide.finding import (
     files_of,
     find_slides,
@@ -22,7 +22,7 @@ from napari_ufcmil.slide.finding import (
     slide_stamp,
 )
 from napari_ufcmil.slide.formats.isyntax import _failing_on_lost_tiles
-from napari_ufcmil.slide.formats.scanners import _glass_centre
+from napari_ufcmil.slide.formats.openslide import _glass_centre
 from napari_ufcmil.slide.slide import open_slide
 
 
@@ -31,7 +31,7 @@ from napari_ufcmil.slide.slide import open_slide
     [(2, "tczyx", "micrometer", 0.5), (3, "cyx", "nanometer", 5e-4), (2, "yxc", None, None)],
 )
 def test_ome_zarr_gives_its_pixels_levels_and_scale(tmp_path, version, axes, unit, mpp):
-    source = open_source(write_zarr(tmp_path / "a.ome.zarr", PIXELS, version, axes, unit))
+    source = open_decoder(write_zarr(tmp_path / "a.ome.zarr", PIXELS, version, axes, unit))
     assert source.info.level_sizes == ((300, 200), (150, 100))
     assert source.info.mpp_xy == (mpp and (mpp, mpp))
     np.testing.assert_array_equal(source.read(0, 100, 90, 200, 110), PIXELS[90:, 100:])
@@ -66,12 +66,12 @@ def test_an_unusable_zarr_names_its_cause(tmp_path, file, old, new, cause):
     path = write_zarr(tmp_path / "a.zarr", PIXELS[:8, :8])
     (path / file).write_text((path / file).read_text().replace(old, new))
     with pytest.raises(SlideError, match=cause):
-        open_source(path)
+        open_decoder(path)
 
 
 def test_fluorescence_in_zarr_is_refused(tmp_path):
     with pytest.raises(SlideError, match="dark ground"):
-        open_source(write_zarr(tmp_path / "a.zarr", PIXELS[:64, :64] // 8))
+        open_decoder(write_zarr(tmp_path / "a.zarr", PIXELS[:64, :64] // 8))
 
 
 def test_zarr_slides_are_told_apart_by_a_bounded_sample_of_their_chunks(tmp_path, monkeypatch):
@@ -110,7 +110,7 @@ def test_an_unread_file_is_listed_and_refused_by_its_format(tmp_path, name, caus
     (path,) = find_slides(tmp_path)
     assert slide_id(path.name) == "a"
     with pytest.raises(SlideError, match=cause):
-        open_source(path)
+        open_decoder(path)
 
 
 def touch(folder, *names):
@@ -154,7 +154,7 @@ def test_motic_states_its_scale_in_its_description(tmp_path):
             (pixels[:90, :70], "label", None),
         ):
             writer.write(image, description=description, tile=tile, metadata=None)
-    info = open_source(tmp_path / "a.svs").info
+    info = open_decoder(tmp_path / "a.svs").info
     assert (info.mpp_xy, info.objective_power) == ((0.25729, 0.25729), 40)
     assert (info.level_sizes, info.unread_images) == (((512, 384), (256, 192)), 0)
 
@@ -181,7 +181,7 @@ def test_a_czi_beyond_openslide_names_the_cause(tmp_path, compression, pixel_typ
     head = segment(b"ZISRAWFILE", struct.pack("<2i44x2q444x", 1, 0, 544, 544 + len(directory)))
     (tmp_path / "a.czi").write_bytes(head + directory + metadata)
     with pytest.raises(SlideError, match=cause):
-        open_source(tmp_path / "a.czi")
+        open_decoder(tmp_path / "a.czi")
 
 
 def test_a_ventana_file_that_joins_its_tiles_leftward_names_the_cause(tmp_path):
@@ -197,4 +197,4 @@ def test_a_ventana_file_that_joins_its_tiles_leftward_names_the_cause(tmp_path):
             writer.write(PIXELS[:128, :256], description=description, **options)
     assert openslide.OpenSlide.detect_format(tmp_path / "a.bif") == "ventana"
     with pytest.raises(SlideError, match=r"Ventana.*LEFT.*Export"):
-        open_source(tmp_path / "a.bif")
+        open_decoder(tmp_path / "a.bif")

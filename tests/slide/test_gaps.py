@@ -19,7 +19,7 @@ from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.results import ruling
-from napari_ufcmil.slide.decoding.server import open_source
+from napari_ufcmil.slide.decoding.server import open_decoder
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue.detect import find_tissue
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
@@ -122,11 +122,11 @@ def test_a_tile_that_no_level_of_a_tiff_has_is_glass(tmp_path):
         "tiff", tmp_path, [*beneath, *((1, r, c) for r in (0, 1) for c in (2, 3)), (2, 0, 1)]
     )
     assert read_all(path)[1:] == ((), False)
-    assert open_source(path).info.bounds_size is None
+    assert open_decoder(path).info.bounds_size is None
 
 
 def test_an_empty_reduced_level_is_passed_over(tmp_path):
-    info = open_source(write("tiff", tmp_path, [(2, 0, 0), (2, 0, 1)])).info
+    info = open_decoder(write("tiff", tmp_path, [(2, 0, 0), (2, 0, 1)])).info
     assert (info.level_sizes, info.correction) == (((1024, 512), (512, 256)), "absent-tiles")
 
 
@@ -139,8 +139,8 @@ def test_lost_tissue_is_found_among_many_absent_tiles(tmp_path):
     tissue = [(4, 12), (4, 13), (5, 12)]
     path = write_pages(tmp_path / "a.tif", levels)
     drop_tiles(path, 0, *(tile for tile in blank if tile not in tissue))
-    assert open_source(path).info.correction == ""
-    assert open_source(drop_tiles(path, 0, (5, 13))).info.correction == "absent-tiles"
+    assert open_decoder(path).info.correction == ""
+    assert open_decoder(drop_tiles(path, 0, (5, 13))).info.correction == "absent-tiles"
 
 
 @pytest.mark.parametrize("fill", [0, 255])
@@ -217,7 +217,7 @@ def test_an_incomplete_zarr_is_never_called_negative(model_file, tmp_path, level
 
 def test_dicom_tiles_off_the_grid_are_refused(tmp_path):
     with pytest.raises(SlideError, match="do not lie on one grid"):
-        open_source(write_sparse_dicom(tmp_path / "a.dcm", LEVELS[1], 0.5, shift=8))
+        open_decoder(write_sparse_dicom(tmp_path / "a.dcm", LEVELS[1], 0.5, shift=8))
 
 
 @pytest.mark.parametrize("kept", [0, 1])

@@ -6,9 +6,9 @@ import tifffile
 from PIL import Image
 from slide_files import padded, reduced, section, write_pages, write_zarr
 
-from napari_ufcmil.slide.decoding.server import open_source
-from napari_ufcmil.slide.levels.level import Level
-from napari_ufcmil.slide.levels.padding import unpadded
+from napari_ufcmil.slide.decoding.server import open_decoder
+from napari_ufcmil.slide.formats.common.level import StoredLevel
+from napari_ufcmil.slide.formats.common.padding import unpadded
 from napari_ufcmil.slide.slide import open_slide
 
 NOISE = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
@@ -51,7 +51,7 @@ def test_a_padded_level_shows_tissue_where_the_finest_does(tmp_path, name, size)
 def test_a_level_of_whole_tiles_that_is_not_padded_keeps_its_size(tmp_path, sides):
     image = Image.fromarray(section((sides[0],) * 2, [(500, 500, 760, 760)]))
     levels = [np.asarray(image.resize((side, side), Image.Resampling.BOX)) for side in sides]
-    info = open_source(write_pages(tmp_path / "a.tif", levels)).info
+    info = open_decoder(write_pages(tmp_path / "a.tif", levels)).info
     assert (info.level_sizes, info.correction) == (tuple((side, side) for side in sides), "")
 
 
@@ -61,7 +61,7 @@ def test_any_pyramid_gets_its_true_sizes(seed):
         def read(x, y, width, height):
             return pixels[y : y + height, x : x + width]
 
-        return Level(read, pixels.shape[1::-1], (64, 64))
+        return StoredLevel(read, pixels.shape[1::-1], (64, 64))
 
     random = np.random.default_rng(seed)
     width, height = random.integers(300, 900, 2).tolist()

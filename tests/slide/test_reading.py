@@ -15,11 +15,11 @@ from support import spoil_tile, write_aperio, write_tiff
 
 from napari_ufcmil.base.errors import DecodeError
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.slide.decoding.server import open_source
+from napari_ufcmil.slide.decoding.server import open_decoder
 from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.resampling import patches
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.source import Readable, SourceInfo
+from napari_ufcmil.slide.source import ImagePyramid, SourceInfo
 from napari_ufcmil.slide.tissue import focus
 
 PIXELS = generate_slide(0, 1, (600, 520)).pixels
@@ -28,7 +28,7 @@ RGB = {"compression": "jpeg", "compressionargs": {"level": 90, "outcolorspace": 
 
 
 def require_openslides_pixels(path, monkeypatch, corner):
-    source = open_source(path)
+    source = open_decoder(path)
     source.read_shrunk(0, 1, 0, 0, 8, 8)
     monkeypatch.setattr(source, "read", None)  # nothing more goes through the format's decoder
     with openslide.OpenSlide(path) as slide:
@@ -51,7 +51,7 @@ def test_so_do_those_of_a_real_scanner(public_data, monkeypatch):
 
 
 def test_each_tile_is_decoded_once(tmp_path, monkeypatch):
-    source, calls = open_source(write_aperio(tmp_path / "a.svs", PIXELS, **YCBCR)), []
+    source, calls = open_decoder(write_aperio(tmp_path / "a.svs", PIXELS, **YCBCR)), []
     source.read_shrunk(0, 8, 0, 0, 1, 1)
     decode = simplejpeg.decode_jpeg
     monkeypatch.setattr(
@@ -65,7 +65,7 @@ def test_each_tile_is_decoded_once(tmp_path, monkeypatch):
 def test_tiles_whose_own_header_belies_their_colours_are_left_to_their_decoder(
     tmp_path, monkeypatch
 ):
-    source = open_source(write_tiff(tmp_path / "a.tiff", PIXELS, **YCBCR))
+    source = open_decoder(write_tiff(tmp_path / "a.tiff", PIXELS, **YCBCR))
     decode = simplejpeg.decode_jpeg
     monkeypatch.setattr(simplejpeg, "decode_jpeg", lambda *a, **k: decode(*a, **k)[..., ::-1])
     np.testing.assert_equal(
@@ -108,7 +108,7 @@ def test_other_formats_are_averaged_and_old_models_keep_their_filter(tmp_path):
     np.testing.assert_equal(old, np.asarray(bicubic))
 
 
-class Ramp(Readable):
+class Ramp(ImagePyramid):
     """A slide whose red is a quarter of x, and whose green a quarter of y."""
 
     info = SourceInfo("ramp", ((1000, 1000),))

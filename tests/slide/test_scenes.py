@@ -13,10 +13,10 @@ from support import write_dicom
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.model.included import model_path
-from napari_ufcmil.slide.decoding.server import open_source
-from napari_ufcmil.slide.formats.focal_planes import count_unread
+from napari_ufcmil.slide.decoding.server import open_decoder
+from napari_ufcmil.slide.formats.openslide import count_unread_images
+from napari_ufcmil.slide.formats.vsi.ets_file import EtsFile
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.vsi.stack import Stack
 
 SCAN = section((512, 384), [(30, 30, 480, 350)])
 OTHER = section((512, 384), [(30, 30, 480, 350)], seed=1)
@@ -62,7 +62,7 @@ def write_series(path, images):
 @pytest.mark.parametrize("case", FILES)
 def test_only_real_scans_count_as_unread(tmp_path, case, write):
     images, unread = FILES[case]
-    source = open_source(write(tmp_path / "a", images))
+    source = open_decoder(write(tmp_path / "a", images))
     assert (source.info.level_sizes[0], source.info.unread_images) == ((512, 384), unread)
     assert source.info.correction == "scene" * (case in ("large label first", "unnamed macro"))
     np.testing.assert_array_equal(source.read(0, 0, 0, 512, 384), SCAN)
@@ -79,24 +79,24 @@ def test_only_real_scans_count_as_unread(tmp_path, case, write):
     ],
 )
 def test_pages_without_flags_are_levels_only_if_they_show_the_same(tmp_path, pages, levels, unread):
-    info = open_source(write_pages(tmp_path / "a.tif", pages, flagged=False)).info
+    info = open_decoder(write_pages(tmp_path / "a.tif", pages, flagged=False)).info
     assert (len(info.level_sizes), info.unread_images) == (levels, unread)
 
 
 def test_a_plain_tiff_may_name_its_label_in_its_description(tmp_path):
     path = write_pages(tmp_path / "a.tif", [SCAN])
     tifffile.imwrite(path, OTHER[:200], append=True, description="Label 512x200", metadata=None)
-    assert open_source(path).info.unread_images == 0
+    assert open_decoder(path).info.unread_images == 0
 
 
 def test_a_scene_that_a_zarr_copy_lacks_is_unread(tmp_path):
     path = write_series(tmp_path / "a.zarr", [("", SCAN, 0.5), ("", OTHER, 0.5), ("", PHOTO, 0.5)])
     shutil.rmtree(path / "1")
-    assert open_source(path).info.unread_images == 1
+    assert open_decoder(path).info.unread_images == 1
     (path / "OME").mkdir()
     names = "".join(f'<Image Name="{name}"/>' for name in ("a", "b", "c", "label image"))
     (path / "OME" / "METADATA.ome.xml").write_text(f"<OME>{names}</OME>")
-    assert open_source(path).info.unread_images == 2
+    assert open_decoder(path).info.unread_images == 2
 
 
 def at(x_mm):
@@ -118,21 +118,21 @@ def at(x_mm):
 def test_a_second_scan_in_a_dicom_series_is_unread(tmp_path, pixels, mpp, where, unread):
     write_dicom(tmp_path / "1.dcm", SCAN, **at(0))
     write_dicom(tmp_path / "2.dcm", pixels, mpp, SOPInstanceUID="1.9", **where)
-    source = open_source(tmp_path)
+    source = open_decoder(tmp_path)
     assert source.info.unread_images == unread
     assert len(source.info.level_sizes) == 1 or not unread
 
 
 def test_the_other_focal_planes_of_a_scanners_file_are_unread(tmp_path):
     path = write_pages(tmp_path / "a.svs", [SCAN, OTHER, OTHER, HALF], False, "Aperio\n|MPP = 0.5")
-    assert open_source(path).info.unread_images == 2
+    assert open_decoder(path).info.unread_images == 2
     for stated, unread in (
         ({"hamamatsu.NoLayers": "3"}, 2),
         ({"hamamatsu.NoLayers": "1"}, 0),
         ({"ventana.Z-layers": "5"}, 4),
         ({"argos.MinZ": "-1", "argos.MaxZ": "1"}, 2),
     ):
-        assert count_unread({"openslide.vendor": "", **stated}, []) == unread
+        assert count_unread_images({"openslide.vendor": "", **stated}, []) == unread
 
 
 def write_scn(path, *regions):
@@ -193,7 +193,7 @@ def test_leica_regions_lie_at_their_places_however_unlike(tmp_path, macro, objec
     ],
 )
 def test_leica_planes_and_regions_that_are_left_out_are_unread(tmp_path, regions, unread):
-    assert open_source(write_scn(tmp_path / "a.scn", MACRO, *regions)).info.unread_images == unread
+    assert open_decoder(write_scn(tmp_path / "a.scn", MACRO, *regions)).info.unread_images == unread
 
 
 SPARSE = section((1400, 900), [(10, 10, 120, 120), (1160, 650, 1270, 760)], glass=255)
@@ -210,7 +210,7 @@ def test_a_vsi_stack_that_is_mostly_empty_is_read(tmp_path, codec, beside):
     for n in range(len(beside)):
         write_ets(tmp_path / f"_a_/stack1000{2 + n}/frame_t.ets", OTHER, codec=0)
     frames = [("20x_01", (1400, 900), 0.25), *((name, (512, 384), 0.5) for name in beside)]
-    source = open_source(write_vsi(tmp_path / "a.vsi", *frames))
+    source = open_decoder(write_vsi(tmp_path / "a.vsi", *frames))
     info = source.info
     assert (info.level_sizes, info.mpp_xy) == (((1400, 900), (700, 450)), (0.25, 0.25))
     assert (info.unread_images, info.correction) == (len(beside[1:]), "vsi-scan sparse-stack")
@@ -221,8 +221,8 @@ def test_a_vsi_stack_that_is_mostly_empty_is_read(tmp_path, codec, beside):
 
 @pytest.mark.parametrize("codec", [0, 2, 3])
 def test_a_stack_gives_the_pixels_that_fastslide_does(tmp_path, codec):
-    stack = Stack(write_ets(tmp_path / "_a_/stack10001/frame_t.ets", SCAN, codec=codec))
-    source = open_source(write_vsi(tmp_path / "a.vsi", ("", (512, 384), 0.5)))
+    stack = EtsFile(write_ets(tmp_path / "_a_/stack10001/frame_t.ets", SCAN, codec=codec))
+    source = open_decoder(write_vsi(tmp_path / "a.vsi", ("", (512, 384), 0.5)))
     assert source.info.correction == "vsi-scan"
     own, theirs = stack.read(1, 20, 30, 200, 150), source.read(1, 20, 30, 200, 150)
     assert np.abs(own.astype(int) - theirs).mean() <= 1.5 * (codec == 2)
@@ -255,7 +255,7 @@ def test_vsi_stacks_and_planes_that_are_not_read_are_counted(tmp_path, fault, un
     if fault not in ("planes", "not copied"):
         other = write_ets(tmp_path / "_a_/stack10002/frame_t.ets", SPARSE, keep=is_scanned, codec=0)
         other.write_bytes(other.read_bytes()[: 500 if "damaged" in fault else None])
-    info = open_source(write_vsi(tmp_path / "a.vsi", *frames)).info
+    info = open_decoder(write_vsi(tmp_path / "a.vsi", *frames)).info
     assert (info.level_sizes[0], info.unread_images) == ((1500, 1000), unread)
     assert info.correction == "vsi-scan"
 

@@ -1,1 +1,1 @@
-"""The decoders, one file for each kind of slide, and the process of their own in which they run."""
+"""The child process in which slides are decoded, and the client that talks to it."""

@@ -45,7 +45,7 @@ def shared_process() -> Child:
 
 
 class RemoteSource:
-    """The `Pixels` of a slide that is open in the decoding process.
+    """The `DecoderHandle` of a slide that is open in the decoding process.
 
     When the shared process dies, each slide that was being read gets one of its own, which shows
     whose fault it was.

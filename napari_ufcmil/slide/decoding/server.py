@@ -16,7 +16,7 @@ _MOST_THREADS = 64
 _sources: dict[int, list[Decoder]] = {}
 
 
-def open_source(path: Path) -> Decoder:
+def open_decoder(path: Path) -> Decoder:
     """Open a file with the decoder that claims it.
 
     Its errors give the cause and the way out. The caller names the file.
@@ -48,7 +48,7 @@ def _work(say: Say, handle: int, task: Path | Callable | None, arguments: Any) -
     """Open a path, call a function on its source, or, for None, close it."""
     try:
         if isinstance(task, Path):
-            source = open_source(task)
+            source = open_decoder(task)
             _sources.setdefault(handle, []).append(source)
             return source.info
         if task:

@@ -1,4 +1,4 @@
-"""Which of a DeepZoom slide's many files stand for it, and keeping searches out of the rest."""
+"""Listing and sampling a DeepZoom slide's tile files, and skipping them in searches."""
 
 import os
 import re
@@ -7,14 +7,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...base.errors import SlideError
-from .properties import PROPERTIES_NAME
-from .pyramid import DZI_SUFFIX, FOLDER_ENDING, TILE_FORMATS, Pyramid, read_pyramid, tile_folder
+from ..multifile.dzi_file import (
+    DZI_SUFFIX,
+    FOLDER_ENDING,
+    PROPERTIES_NAME,
+    TILE_FORMATS,
+    DeepZoomPyramid,
+    read_pyramid,
+    tile_folder,
+)
 
 _SAMPLED_TILES = 64
 _TILE_NAME = re.compile(r"\d+_\d+\.\w+")
 
 
-def sampled_tiles(pyramid: Pyramid) -> Iterator[Path]:
+def sampled_tiles(pyramid: DeepZoomPyramid) -> Iterator[Path]:
     """An even sample of each level's tiles, and all of a small level's. No folder is listed."""
     for level in range(len(pyramid.levels)):
         columns, rows = pyramid.grid(level)
@@ -65,7 +72,7 @@ def holds_tiles(folder: Path) -> bool:
 
 
 def walk_past_tiles(folder: Path) -> Iterator[tuple[Path, list[str]]]:
-    """A folder and each below it, with the names of its files; but no folder of tiles."""
+    """Yield each folder and its file names, as `os.walk` does, but skip folders of tiles."""
     for parent, subfolders, names in os.walk(folder):
         subfolders[:] = [name for name in subfolders if not holds_tiles(Path(parent, name))]
         yield Path(parent), names

@@ -1,14 +1,15 @@
-"""One module for each kind of slide file. Each `Decoder` that is defined here is found by itself.
+"""The slide formats: one module for each, or a folder if it needs several.
 
-Every process imports them for their suffixes, so each imports a large library only as it uses it.
+Every `Decoder` that is defined below this package is registered automatically. All processes import
+these modules for their suffixes, so each imports a large library only when it uses it.
 """
 
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 
 from ..source import Decoder
 
-for _module in iter_modules(__path__):
-    import_module(f".{_module.name}", __name__)
+for _module in walk_packages(__path__, f"{__name__}."):
+    import_module(_module.name)
 
-DECODERS = sorted(Decoder.__subclasses__(), key=lambda decoder: decoder.turn)
+DECODERS = sorted(Decoder.__subclasses__(), key=lambda decoder: decoder.claim_order)

@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import SlideError
-from ..levels import scenes
-from ..levels.gaps import Gaps, ThroughGaps
-from ..levels.level import Level
 from ..multifile.dicom_series import DICOM_SUFFIXES, is_dicom, read_header, series_of
-from ..source import Decoder, SourceInfo, not_brightfield
-from . import ycbcr
+from ..source import Decoder, SourceInfo, closed_on_error, not_brightfield
+from .common import scenes, ycbcr
+from .common.absent_tiles import SparseMixin, SparsePyramid
+from .common.level import StoredLevel
 
 _OPTICAL_PATHS = 0x00480105
 _SCALE_TOLERANCE = 0.1
 _TRIED_CELLS = 4096  # most of a sparse level may be empty
 
 
-class DicomSource(ThroughGaps, Decoder):
-    suffixes, turn = DICOM_SUFFIXES, 1
+class DicomDecoder(SparseMixin, Decoder):
+    suffixes, claim_order = DICOM_SUFFIXES, 1
 
     @staticmethod
     def claims(path: Path, signature: bytes) -> bool:
@@ -34,23 +33,20 @@ class DicomSource(ThroughGaps, Decoder):
 
         series = series_of(path)
         if series is None or series.damaged or not series.scans:
-            raise SlideError(_no_scan(series.damaged if series else ()))
+            raise SlideError(_why_no_scan(series.damaged if series else ()))
         header = read_header(series.scans[0], _OPTICAL_PATHS)
         if header.SamplesPerPixel != 3:
             raise not_brightfield("it is greyscale or fluorescence")
         settings = Settings(level_scale_tolerance=0.5, strict_tile_size_check=False)
         self._slide = WsiDicom.open(list(series.scans), settings=settings)
-        try:
-            self.info = self._described(header, series.scans)
-        except Exception:
-            self.close()
-            raise
+        with closed_on_error(self.close):
+            self.info = self._read_info(header, series.scans)
 
     def close(self) -> None:
         self._slide.close()
 
-    def _described(self, header: Any, scans: tuple[Path, ...]) -> SourceInfo:
-        # wsidicom passes over files that it cannot use, and would show a coarser or emptier slide.
+    def _read_info(self, header: Any, scans: tuple[Path, ...]) -> SourceInfo:
+        # wsidicom skips files that it cannot use, and would show a coarser or emptier slide.
         used = {file.name for file in self._slide.files or ()}
         if skipped := [scan.name for scan in scans if scan.name not in used]:
             raise SlideError(
@@ -74,35 +70,34 @@ class DicomSource(ThroughGaps, Decoder):
             raise not_brightfield("it has several focal planes or channels")
         images = [each.image_data for level in own for each in level.instances.values()]
         corrected = [_correct_colours(image) for image in images]
-        self.gaps = Gaps([self._level(main, level, base) for level in own])
+        self.pyramid = SparsePyramid([self._level(main, level, base) for level in own])
         unread = len(base.instances) - 1 + len(pyramids[main]) - len(own)
         for n, (first, *_) in enumerate(pyramids):
             unread += n != main and not self._is_copy(self._level(n, first, first))
-        corrections = (
+        correction = self.pyramid.corrections(
             ycbcr.CORRECTION * any(corrected),
             scenes.CORRECTION * (len(own) < len(pyramids[main])),
-            self.gaps.correction,
         )
         return SourceInfo(
             format="dicom",
-            level_sizes=self.gaps.info.level_sizes,
+            level_sizes=self.pyramid.info.level_sizes,
             mpp_xy=(base.mpp.width, base.mpp.height),
             objective_power=float(optics.get("ObjectiveLensPower") or 0) or None,
             unread_images=unread,
             icc_profile=optics.get("ICCProfile"),
-            correction=" ".join(filter(None, corrections)),
+            correction=correction,
         )
 
-    def _level(self, pyramid: int, level: Any, base: Any) -> Level:
+    def _level(self, pyramid: int, level: Any, base: Any) -> StoredLevel:
         read = partial(self._read, pyramid, level.level)
-        return Level(read, _unpadded(level, base), level.tile_size.to_tuple(), _stored(level))
+        return StoredLevel(read, _unpadded(level, base), level.tile_size.to_tuple(), _stored(level))
 
     def _read(self, pyramid: int, level: int, x: int, y: int, *size: int) -> np.ndarray:
         return self._slide.read_region((x, y), level, size, pyramid=pyramid, as_array=True)
 
-    def _is_copy(self, image: Level) -> bool:
+    def _is_copy(self, image: StoredLevel) -> bool:
         """Whether it is a reduced level, whose stated origin is a little off."""
-        return scenes.is_reduced_copy(image, self.gaps.levels)
+        return scenes.is_reduced_copy(image, self.pyramid.levels)
 
 
 def _fits(level: Any, base: Any) -> bool:
@@ -113,7 +108,7 @@ def _fits(level: Any, base: Any) -> bool:
 
 
 def _stored(level: Any) -> np.ndarray | None:
-    """Where a sparse level has tiles."""
+    """`[rows, columns]`, True where a sparse level has a tile; None if it has all."""
     instance = level.default_instance
     image = instance.image_data
     if not hasattr(image.tiles, "planes"):
@@ -133,17 +128,17 @@ def _correct_colours(image: Any) -> bool:
     """Replace a level's decoder if it gives the wrong colours, and say whether it did."""
     from pydicom.uid import JPEGTransferSyntaxes, RLELossless
 
-    tiles = _some_tiles(image)
+    tiles = _sample_tiles(image)
     is_ycbcr = image.photometric_interpretation.startswith("YBR")
     if tiles and image.transfer_syntax not in (*JPEGTransferSyntaxes, RLELossless):
         is_ycbcr &= not ycbcr.undoes_its_own_colours(tiles[0].data)
-    coding = ycbcr.Coding(image.decoder.decode, is_ycbcr).judged(tiles)
-    if coding.misread:
-        image.decoder.decode = coding.decode
-    return coding.misread
+    colour_space = ycbcr.TileColourSpace(image.decoder.decode, is_ycbcr).checked_against(tiles)
+    if colour_space.misread:
+        image.decoder.decode = colour_space.decode
+    return colour_space.misread
 
 
-def _some_tiles(image: Any) -> list[ycbcr.Tile]:
+def _sample_tiles(image: Any) -> list[ycbcr.CompressedTile]:
     """A few stored tiles from all over a level, the most detailed first."""
     from wsidicom.geometry import Point
 
@@ -155,7 +150,9 @@ def _some_tiles(image: Any) -> list[ycbcr.Tile]:
         with suppress(Exception):  # a damaged tile is reported when it is read
             if image.tiles.get_frame_index(Point(column, row), *plane) >= 0:
                 data = image.get_encoded_tile(Point(column, row), *plane)
-                tiles.append(ycbcr.Tile(data, width - column * step_x, height - row * step_y))
+                tiles.append(
+                    ycbcr.CompressedTile(data, width - column * step_x, height - row * step_y)
+                )
         if len(tiles) == ycbcr.SAMPLED_TILES:
             break
     return sorted(tiles, key=lambda tile: -len(tile.data))
@@ -170,7 +167,7 @@ def _unpadded(level: Any, base: Any) -> tuple[int, int]:
     return min(level.size.width, width), min(level.size.height, height)
 
 
-def _no_scan(damaged: tuple[Path, ...]) -> str:
+def _why_no_scan(damaged: tuple[Path, ...]) -> str:
     if damaged:
         return f"{damaged[0].name} is not readable DICOM. Copy it again, or move it away."
     return (

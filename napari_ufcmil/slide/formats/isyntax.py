@@ -10,30 +10,28 @@ from pathlib import Path
 import numpy as np
 
 from ...base.errors import SlideError
-from ..source import Decoder, SourceInfo
-from .fastslide_images import cause_of, open_fastslide, read_image, require_colour
+from ..source import Decoder, SourceInfo, closed_on_error
+from .common.fastslide import FastslideError, open_fastslide, read_image, require_colour
 
-_listening = threading.Lock()
+_stderr_lock = threading.Lock()
 
 
-class ISyntaxSource(Decoder):
+class ISyntaxDecoder(Decoder):
     suffixes = (".isyntax", ".i2syntax")
 
     @staticmethod
     def claims(path: Path, signature: bytes) -> bool:
-        return path.suffix.lower() in ISyntaxSource.suffixes and not path.is_dir()
+        return path.suffix.lower() in ISyntaxDecoder.suffixes and not path.is_dir()
 
     def __init__(self, path: Path) -> None:
         try:
             self._slide = open_fastslide(path)
-        except MemoryError:
-            raise
-        except Exception as error:  # it has no exception type of its own
+        except FastslideError as error:
             raise SlideError(
-                f"this Philips iSyntax slide cannot be read ({cause_of(error)}). Copy it again, or "
+                f"this Philips iSyntax slide cannot be read ({error}). Copy it again, or "
                 "export it as TIFF or DICOM from Philips' software."
             ) from None
-        try:
+        with closed_on_error(self.close):
             self._image = image = self._slide.images.primary
             require_colour(image)
             self.info = SourceInfo(
@@ -43,9 +41,6 @@ class ISyntaxSource(Decoder):
                 unread_images=len(self._slide.images) - 1,
                 icc_profile=self._slide.icc_profile,
             )
-        except Exception:
-            self.close()
-            raise
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         with _failing_on_lost_tiles():
@@ -58,7 +53,7 @@ class ISyntaxSource(Decoder):
 @contextmanager
 def _failing_on_lost_tiles() -> Iterator[None]:
     """Raise if an iSyntax tile fails. fastslide only prints that, and paints it as glass."""
-    with _listening, tempfile.TemporaryFile() as printed:
+    with _stderr_lock, tempfile.TemporaryFile() as printed:
         before = os.dup(2)
         os.dup2(printed.fileno(), 2)
         try:

@@ -10,11 +10,12 @@ from PIL.PngImagePlugin import PngImageFile
 
 from ...base import limits
 from ...base.errors import SlideError
-from ..source import Decoder, SourceInfo, not_brightfield, on_white
+from ..source import Decoder, SourceInfo
+from .common.channels import require_colour_mode, rgb_pixels
 
 
 class ImageSource(Decoder):
-    suffixes, turn = (".jpg", ".jpeg", ".png"), 4
+    suffixes, claim_order = (".jpg", ".jpeg", ".png"), 4
 
     @staticmethod
     def claims(path: Path, signature: bytes) -> bool:
@@ -27,9 +28,7 @@ class ImageSource(Decoder):
         self._image: Image.Image | None = None
         self._lock = threading.Lock()
         with self._open() as image:
-            if image.mode not in ("RGB", "RGBA", "P"):
-                grey = Image.getmodebase(image.mode) == "L"
-                raise not_brightfield("it is greyscale" if grey else f"it is {image.mode}")
+            require_colour_mode(image, "it is")
             dpi_x, dpi_y = map(float, image.info.get("dpi", (0, 0)))
             self.info = SourceInfo(
                 format=str(image.format).lower(),
@@ -46,23 +45,23 @@ class ImageSource(Decoder):
                     image.load()  # which closes the file
                 except (OSError, SyntaxError, ValueError) as error:
                     image.close()
-                    # Not a DecodeError: there is no sound part to salvage.
+                    # Not a DecodeError: there is no intact part to salvage.
                     raise SlideError(
                         f"the image cannot be decoded ({error}). Copy or export it again."
                     ) from error
                 self._image = image
             region = self._image.crop((x, y, x + width, y + height))
-        return on_white(
-            np.asarray(region.convert("RGBA" if region.has_transparency_data else "RGB"))
-        )
+        return rgb_pixels(region)
 
     def close(self) -> None:
         self._image = None
 
     def _open(self) -> Image.Image:
-        with self._path.open("rb") as file:
-            is_png = file.read(4) == b"\x89PNG"
-        image = (PngImageFile if is_png else JpegImageFile)(self._path)
+        # Image.open would apply Pillow's own limit on pixels, which is too low for a biopsy.
+        try:
+            image: Image.Image = PngImageFile(self._path)
+        except SyntaxError:
+            image = JpegImageFile(self._path)
         if image.width * image.height > limits.PLAIN_IMAGE_PIXELS:
             image.close()
             raise SlideError(

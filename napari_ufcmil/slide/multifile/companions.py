@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from ..deep_zoom.pyramid import DZI_SUFFIX, tile_folder
+from .dzi_file import DZI_SUFFIX, tile_folder
 
 
 def parts_beside(path: Path) -> list[Path]:

@@ -14,7 +14,7 @@ _WHOLE_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"
 _TOTAL_ROWS = 0x00480007
 
 
-class Series(NamedTuple):
+class DicomSeries(NamedTuple):
     """A DICOM slide: its pyramid's `scans`, finest first, and `others` such as the label."""
 
     scans: tuple[Path, ...] = ()
@@ -26,7 +26,9 @@ class Series(NamedTuple):
         return (*self.scans, *self.others, *self.damaged)
 
 
-class _Member(NamedTuple):
+class _Instance(NamedTuple):
+    """One file of a series, which DICOM calls an instance. `order` sorts the finest first."""
+
     series: str
     is_scan: bool
     order: tuple[int, str]
@@ -40,24 +42,25 @@ def is_dicom(path: Path) -> bool:
         return path.is_file()
     if (path.suffix and not path.suffix[1:].isdigit()) or not path.is_file():
         return False
+    import pydicom.misc  # slow to import, and seldom needed
+
     try:
-        with path.open("rb") as file:
-            return file.read(132)[128:] == b"DICM"
+        return pydicom.misc.is_dicom(path)
     except OSError:
         return False
 
 
-def series_in(folder: Path) -> list[Series]:
+def series_in(folder: Path) -> list[DicomSeries]:
     """A folder's series. A damaged file joins the only one, or else is one of its own."""
     members, damaged = defaultdict(list), []
     for path in sorted(filter(is_dicom, folder.iterdir())):
         try:
-            if member := _member(path, change_stamp(path)):
+            if member := _read_instance(path, change_stamp(path)):
                 members[member.series].append((member.order, member.is_scan, path))
         except Exception:  # pydicom has no exception type of its own
             damaged.append(path)
     found = [
-        Series(
+        DicomSeries(
             tuple(path for _, is_scan, path in sorted(files) if is_scan),
             tuple(path for _, is_scan, path in sorted(files) if not is_scan),
         )
@@ -65,10 +68,10 @@ def series_in(folder: Path) -> list[Series]:
     ]
     if len(found) == 1:
         return [found[0]._replace(damaged=tuple(damaged))]
-    return [*found, *(Series(damaged=(path,)) for path in damaged)]
+    return [*found, *(DicomSeries(damaged=(path,)) for path in damaged)]
 
 
-def series_of(path: Path) -> Series | None:
+def series_of(path: Path) -> DicomSeries | None:
     """A folder's only series, or the one that a file belongs to."""
     if path.is_dir():
         found = [] if is_zarr(path) else series_in(path)
@@ -87,7 +90,7 @@ def read_header(path: Path, last_tag: int) -> Any:
 
 
 @lru_cache(maxsize=2**16)
-def _member(path: Path, stamp: str) -> _Member | None:
+def _read_instance(path: Path, stamp: str) -> _Instance | None:
     with warnings.catch_warnings(action="ignore"):
         header = read_header(path, _TOTAL_ROWS)
         if header.file_meta.MediaStorageSOPClassUID != _WHOLE_SLIDE_IMAGE:
@@ -95,4 +98,4 @@ def _member(path: Path, stamp: str) -> _Member | None:
         # Not by name, so that a renamed series keeps its digests.
         area = header.TotalPixelMatrixColumns * header.TotalPixelMatrixRows
         order = (-area, str(header.SOPInstanceUID))
-        return _Member(str(header.SeriesInstanceUID), header.ImageType[2] == "VOLUME", order)
+        return _Instance(str(header.SeriesInstanceUID), header.ImageType[2] == "VOLUME", order)

@@ -1,4 +1,4 @@
-"""A Zarr folder as one slide: how it is known, and which of its files stand for it."""
+"""Recognising a Zarr folder, reading its headers, and listing or sampling its chunks."""
 
 import json
 import math
@@ -14,7 +14,7 @@ ZARR_SUFFIXES = (".zarr", ".ome.zarr")
 _IMAGE_KEYS = {"multiscales", "bioformats2raw.layout", "plate"}
 _HEADERS = {".zattrs", ".zarray", "zarr.json", "METADATA.ome.xml"}
 # Masks and tables leave the scan the same.
-_ADDED_LATER = {"labels", "tables"}
+_NOT_THE_SCAN = {"labels", "tables"}
 _HEADER_BYTES = 16 * 10**6
 _SAMPLED_CHUNKS = 512
 _CHUNK_NAME = re.compile(r"c?[\d.]*")
@@ -52,13 +52,13 @@ def zarr_files(folder: Path) -> list[Path]:
     headers: list[Path] = []
     levels: list[list[str]] = []
     for parent, subfolders, names in os.walk(folder):
-        subfolders[:] = sorted(set(subfolders) - _ADDED_LATER)
+        subfolders[:] = sorted(set(subfolders) - _NOT_THE_SCAN)
         if found := sorted(_HEADERS.intersection(names)):
             headers += (Path(parent, name) for name in found)
             levels.append([])
         if levels:
             levels[-1] += (parent + os.sep + n for n in sorted(names) if _CHUNK_NAME.fullmatch(n))
-    chunks = (name for level in levels for name in evenly(level, _SAMPLED_CHUNKS))
+    chunks = (name for level in levels for name in even_sample(level, _SAMPLED_CHUNKS))
     return [*map(Path, chunks), *headers]
 
 
@@ -66,7 +66,7 @@ def all_chunks(folder: Path) -> dict[str, str]:
     """The path of every chunk or shard, by its name within the folder, in order."""
     chunks = {}
     for parent, subfolders, names in os.walk(folder, followlinks=True):
-        subfolders[:] = sorted(set(subfolders) - _ADDED_LATER)
+        subfolders[:] = sorted(set(subfolders) - _NOT_THE_SCAN)
         inside = parent[len(str(folder)) :].replace(os.sep, "/")
         for name in sorted(filter(_CHUNK_NAME.fullmatch, names)):
             chunks[f"{inside}/{name}".lstrip("/")] = parent + os.sep + name
@@ -87,6 +87,6 @@ def _grid_of(array: dict[str, Any]) -> list[int]:
     return [-(-side // step) for side, step in zip(array["shape"], steps, strict=True)]
 
 
-def evenly(items: list[Any], most: int) -> list[Any]:
+def even_sample(items: list[Any], most: int) -> list[Any]:
     count = min(len(items), most)
     return [items[len(items) * n // count] for n in range(count)]

@@ -1,0 +1,1 @@
+"""What several decoders share: absent tiles, padded levels, scenes, channels and colour spaces."""

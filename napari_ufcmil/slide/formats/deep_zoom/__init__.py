@@ -1,0 +1,1 @@
+"""DeepZoom slides."""

@@ -1,0 +1,1 @@
+"""The Leica SCN files that OpenSlide refuses."""

@@ -1,1 +1,0 @@
-"""What all formats share in judging the images of a file: absent tiles, padding and scenes."""

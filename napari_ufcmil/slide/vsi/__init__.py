@@ -1,1 +1,0 @@
-"""The parts of an Olympus VSI slide that fastslide does not give."""
