@@ -1,4 +1,4 @@
-"""From patches to features: encoders, bags and the feature store."""
+"""Turns slides, or other tools' feature files, into bags, and stores the bags."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""A slide as the model sees it."""
+"""The bag: a slide's patches with their features, which is the input of every MIL network."""
 
 from dataclasses import dataclass, replace
 
@@ -10,11 +10,13 @@ from ..slide.tree import Chosen, PatchTree, count, every_patch, tissue_parents, 
 
 @dataclass(frozen=True, eq=False)
 class Bag:
-    """A slide's patch tree with the patches' features.
+    """A slide's patch tree, with a feature vector for each tissue patch.
 
-    `features[level]` is `[tissue patches, D]`, float16. They may end before the finest level. With
-    `encoded`, only those rows mean anything: the rest are still to come, or were not zoomed. `lost`
-    are the parts of the slide that cannot be decoded, and were encoded as glass.
+    - `features`: for each level, coarsest first, `[tissue patches, D]` float16. Finer levels may be
+      absent.
+    - `encoded`: for each level, a `[tissue patches]` mask of the rows that hold features. The
+      others are not encoded yet, or were skipped by guided zoom. None means all rows.
+    - `lost`: boxes, in base pixels, that could not be decoded and were encoded as glass.
     """
 
     tree: PatchTree
@@ -24,12 +26,13 @@ class Bag:
 
     @classmethod
     def blank(cls, tree: PatchTree, width: int, encoded: Chosen) -> "Bag":
-        """Make a bag with room for every patch. Rows take no memory until they are filled in."""
+        """Make a bag of zeros with `width` features a patch. Unfilled rows take no memory."""
         rows = tuple(np.zeros((len(mask), width), np.float16) for mask in encoded)
         return cls(tree, rows, encoded)
 
     @property
     def complete(self) -> bool:
+        """Whether every tissue patch of every level is encoded."""
         masks = self.encoded or ()
         return len(self.features) == len(self.tree) and all(mask.all() for mask in masks)
 
@@ -49,11 +52,11 @@ class Bag:
         return tuple(masks)
 
     def only(self, chosen: Chosen) -> "Bag":
-        """The bag as if no other patch had been encoded. The features are shared, not copied."""
+        """Return a bag in which only these patches count as encoded. It shares the features."""
         return replace(self, encoded=chosen)
 
     def readable(self) -> "Bag":
-        """The bag without the patches that touch what is lost, or are left with no child."""
+        """Drop the finest patches that touch a `lost` box, and ancestors left without children."""
         if not self.lost:
             return self
         finest = self.tree[-1]
@@ -65,23 +68,26 @@ class Bag:
         for level in range(len(self.tree) - 1, 0, -1):
             parents = tissue_parents(self.tree, level)[kept[0]]
             kept.insert(0, np.bincount(parents, minlength=self.tree[level - 1].tissue.sum()) > 0)
-        return self._keeping(kept)
+        return self._subset(kept)
 
     def apart_from(self, finest: np.ndarray) -> "Bag":
-        """The bag without the coarsest patches that hold any of these finest ones."""
+        """Drop each coarsest patch, with its descendants, that contains a marked finest patch.
+
+        `finest` is a mask over the finest level's tissue patches.
+        """
         if not finest.any():
             return self
         roots = [tissue_roots(self.tree, n) for n in range(len(self.tree))]
-        return self._keeping([~np.isin(own, roots[-1][finest]) for own in roots])
+        return self._subset([~np.isin(level_roots, roots[-1][finest]) for level_roots in roots])
 
     def begun(self) -> "Bag":
-        """The bag in which all passes for glass whose coarsest patch is still to come."""
+        """Drop the coarsest patches that are not encoded yet, with their descendants."""
         if self.encoded is None or (roots := self.encoded[0]).all():
             return self
-        return self._keeping([roots[tissue_roots(self.tree, n)] for n in range(len(self.tree))])
+        return self._subset([roots[tissue_roots(self.tree, n)] for n in range(len(self.tree))])
 
     def pruned(self) -> "Bag":
-        """A bag of the usable patches alone, in which all others pass for glass."""
+        """Drop every patch that is not `usable`, and the levels that are then empty."""
         if self.encoded is None:
             return self
         usable = self.usable
@@ -94,10 +100,11 @@ class Bag:
             lost=self.lost,
         )
 
-    def _keeping(self, kept: list[np.ndarray]) -> "Bag":
+    def _subset(self, kept: list[np.ndarray]) -> "Bag":
         return Bag(
             tuple(level.only(mask) for level, mask in zip(self.tree, kept, strict=True)),
             tuple(rows[mask] for rows, mask in zip(self.features, kept, strict=False)),
-            self.encoded and tuple(had[mask] for had, mask in zip(self.encoded, kept, strict=True)),
+            self.encoded
+            and tuple(encoded[mask] for encoded, mask in zip(self.encoded, kept, strict=True)),
             self.lost,
         )

@@ -1,4 +1,4 @@
-"""One slide on its way to a bag: which patches are still to come, and in what order."""
+"""Encodes one slide's patches batch by batch, in an order that the caller can change."""
 
 from collections import deque
 from collections.abc import Callable, Generator
@@ -19,14 +19,18 @@ from ..slide.tree import Chosen, count, every_patch, tissue_roots
 from .bag import Bag
 from .encoders.backends import BackEnd
 
-# `[N, 3]`: each patch's root, its level, and its index among that level's tissue patches.
+# `[N, 3]`: each patch's coarsest ancestor, its level, and its index among that level's tissue.
 Batch = np.ndarray
 
 
 class Encoding:
-    """A slide's `bag` as it fills in. `expected` is how many patches the progress counts up to.
+    """The encoding of one slide, which fills `bag` with features.
 
-    `adopts` is False if the files may have changed since their glimpse.
+    `salvage` records the parts of the slide that cannot be decoded. `back_end` loads the encoder,
+    and is called only if a patch is missing. `after_batch` is called after each batch.
+
+    `expected` is the number of patches that progress counts up to, and `added` the number encoded
+    so far. `may_reuse_preview` is False if the files may have changed since their preview.
     """
 
     def __init__(
@@ -45,43 +49,44 @@ class Encoding:
         self._encoded = bag.encoded or every_patch(bag.tree)
         self._corners = [level.cells[level.tissue] * level.size_base_px for level in bag.tree]
         self._queue: deque[Batch] = deque()
-        self._urgency = np.zeros(len(bag.tree[0].cells))
+        self._priority = np.zeros(len(bag.tree[0].cells))
         self.bag = bag
         self.expected = count(every_patch(bag.tree))
         self.added = 0
-        self.adopts = True
+        self.may_reuse_preview = True
 
-    def prefer(self, urgency: np.ndarray) -> None:
-        """From now on, first encode what lies below the most urgent of the coarsest patches."""
-        self._urgency = urgency
-        self._queue = deque(sorted(self._queue, key=lambda batch: -urgency[batch[:, 0]].max()))
+    def prefer(self, priority: np.ndarray) -> None:
+        """Encode in this order from now on. `priority` has a value for each coarsest patch."""
+        self._priority = priority
+        self._queue = deque(sorted(self._queue, key=lambda batch: -priority[batch[:, 0]].max()))
 
     def adopt(self, other: Bag) -> None:
-        """Take over the coarsest features of another tree on the same grid."""
-        if not (self.adopts and other.features and other.encoded) or other.lost:
+        """Copy the coarsest level's features from a preview's bag, which has the same grid."""
+        if not (self.may_reuse_preview and other.features and other.encoded) or other.lost:
             return
-        own, theirs = self.bag.tree[0], other.tree[0]
-        known = np.where(other.encoded[0], np.arange(len(theirs.cells)), -1)
-        sources = theirs.to_grid(known, -1)[tuple(own.cells.T)]
+        own, previewed = self.bag.tree[0], other.tree[0]
+        known = np.where(other.encoded[0], np.arange(len(previewed.cells)), -1)
+        sources = previewed.to_grid(known, -1)[tuple(own.cells.T)]
         if len(rows := np.flatnonzero((sources >= 0) & ~self._encoded[0])):
             batch = np.stack([rows, np.zeros_like(rows), rows], 1)
-            self._take(batch, other.features[0][sources[rows]])
+            self._store_features(batch, other.features[0][sources[rows]])
 
     def lacks(self, wanted: Chosen) -> bool:
+        """Whether any of these patches is not encoded yet."""
         return any(mask.any() for mask in self._missing(wanted))
 
     def steps(self, wanted: Chosen) -> Generator[None, None, None]:
-        """Encode those of the patches that the bag lacks, pausing after each batch."""
+        """Encode the wanted patches that are missing, and yield after each batch."""
         missing = self._missing(wanted)
         if not count(missing):
             return
         back_end = self._back_end()
         self._queue = deque(self._batches(missing, back_end.batch_size))
-        self.prefer(self._urgency)
+        self.prefer(self._priority)
         total = max(self.expected, count(self._encoded) + count(missing))
         done = count(self._encoded)
         running: deque[tuple[Batch, Future[Any]]] = deque()
-        with on_one_core(), ExitStack() as stack:  # new threads take it over, and get a core each
+        with on_one_core(), ExitStack() as stack:  # the pool's threads inherit the limit
             pool = ThreadPoolExecutor(back_end.threads, "ufcmil-reader")
             stack.callback(pool.shutdown, cancel_futures=True)
             while self._queue or running:
@@ -90,12 +95,13 @@ class Encoding:
                     batch = self._queue.popleft()
                     running.append((batch, pool.submit(self._read, batch, back_end)))
                 batch, prepared = running.popleft()
-                self._take(batch, back_end.finish(prepared.result()))
+                self._store_features(batch, back_end.finish(prepared.result()))
                 done += len(batch)
                 self._after_batch()
                 yield
 
     def encode(self, wanted: Chosen) -> None:
+        """Encode the wanted patches that are missing."""
         for _ in self.steps(wanted):
             pass
 
@@ -103,9 +109,9 @@ class Encoding:
         return tuple(want & ~have for want, have in zip(wanted, self._encoded, strict=True))
 
     def _batches(self, missing: Chosen, size: int) -> list[Batch]:
-        """Batch all levels below one root together, so that shared tiles are decoded once.
+        """Group the patches below one coarsest patch, so that shared tiles are decoded once.
 
-        What a batch holds does not depend on urgency, and so neither do the features.
+        The batches do not depend on the priority, and so neither do the features.
         """
         parts = []
         for level, mask in enumerate(missing):
@@ -117,19 +123,19 @@ class Encoding:
         return np.split(patches, range(size, len(patches), size))
 
     def _read(self, batch: Batch, back_end: BackEnd) -> Any:
-        places = [
+        positions = [
             (*self._corners[level][row, ::-1].tolist(), self.bag.tree[level].mpp)
             for _, level, row in batch.tolist()
         ]
-        return back_end.prepare(self._slide.read_patches(places, self._shape))
+        return back_end.prepare(self._slide.read_patches(positions, self._shape))
 
-    def _take(self, batch: Batch, features: np.ndarray) -> None:
+    def _store_features(self, batch: Batch, features: np.ndarray) -> None:
         if not np.isfinite(features).all():
             raise SlideError(
                 f"{self._slide.path}: the encoder gave features that are not finite numbers. "
                 "Check its weights, or train with --precision fp32."
             )
-        if not self.bag.features:  # their width is known only now
+        if not self.bag.features:  # the first batch shows the number of features
             self.bag = Bag.blank(self.bag.tree, features.shape[1], self._encoded)
         for (_, level, row), feature in zip(batch.tolist(), features, strict=True):
             self.bag.features[level][row], self._encoded[level][row] = feature, True

@@ -1,4 +1,4 @@
-"""The one path from a slide to a bag, for training, batch prediction and the viewer."""
+"""Extracts a slide's bag, through the feature store, for training, prediction and the viewer."""
 
 import math
 import time
@@ -27,14 +27,15 @@ from .store import BagKey, FeatureStore
 MAX_ENLARGEMENT = 1.5
 _SAVE_EVERY_SECONDS = 120
 _LEAST_CELLS_TO_GLIMPSE = 2000
-# Of the file's coarsest level, which a glimpse reads one more time.
-_MOST_PIXELS_TO_GLIMPSE = 2**26
+# The limit on the file's coarsest level, which a preview reads one more time.
+_MAX_PIXELS_TO_PREVIEW = 2**26
 
 
 class Extractor:
-    """A pipeline with its store. It loads the encoder only when the store lacks a patch.
+    """Extracts bags with one pipeline, and loads the encoder only if the store lacks a patch.
 
-    Whatever is encoded goes into the store, so an interrupted slide carries on where it stopped.
+    All features go into the store, so an interrupted slide resumes where it stopped. `weights_file`
+    is a local copy of the encoder's weights; for a tuned encoder, the file that holds it.
     """
 
     def __init__(
@@ -49,56 +50,61 @@ class Extractor:
         self._store = store
         self._weights_file = weights_file
         self._back_end: BackEnd | None = None
-        self._glimpsed = ""  # the stamp of the files that the last glimpse saw
+        self._preview_stamp = ""  # the files' change stamp at the last preview
 
     def key(self, slide: Slide, progress: Progress = silent) -> BagKey:
+        """Check that the slide suits the pipeline, and return its key. This may read the file."""
         require_fine_enough(slide, self.pipeline.tiling)
         grid_shape(slide, self.pipeline.tiling)
         fingerprint = self._store.fingerprint(slide.path, progress)
-        slide.require_unchanged()  # else the digest is of another file than the open one
+        slide.require_unchanged()  # the fingerprint must be that of the open file
         return BagKey(fingerprint, slide.mpp, self.pipeline, slide.source.info.correction)
 
     def bag(self, slide: Slide, key: BagKey, progress: Progress = silent) -> Bag:
-        """Encode a whole slide, in the order of an analysis and so with the same features."""
-        with self.encoding(slide, key, progress) as work:
+        """Encode every patch. The batches are those of an analysis, so the features are too."""
+        with self.encoding(slide, key, progress) as encoding:
             for levels in (1, None):
-                work.encode(every_patch(work.bag.tree, levels))
-        return readable_part(slide, work.bag)
+                encoding.encode(every_patch(encoding.bag.tree, levels))
+        return readable_part(slide, encoding.bag)
 
     def glimpse(self, slide: Slide, progress: Progress) -> Encoding | None:
-        """Open an encoding for a first map, before the slide is digested and its focus checked.
+        """Start an encoding for a preview, before the slide is hashed and its focus is checked.
 
-        It is of roughly the tissue, and is not stored. None means that it would gain no time.
+        It uses a rough tissue mask, and is not stored. Returns None if a preview would save no
+        time.
         """
         tiling = self.pipeline.tiling
         require_fine_enough(slide, tiling)
         is_small = math.prod(grid_shape(slide, tiling)) < _LEAST_CELLS_TO_GLIMPSE
-        if is_small or math.prod(slide.source.info.level_sizes[-1]) > _MOST_PIXELS_TO_GLIMPSE:
+        if is_small or math.prod(slide.source.info.level_sizes[-1]) > _MAX_PIXELS_TO_PREVIEW:
             return None
-        if self._store.knows(slide.path) and self._store.holds(self.key(slide)):
+        if self._store.knows(slide.path) and self._store.contains(self.key(slide)):
             return None
-        # A stamp of every tile would hold up the first map, so that of a folder is never adopted.
-        self._glimpsed = "" if is_folder_of_tiles(slide.path) else slide.current_stamp()
+        # Stamping every tile of a folder would delay the first map, so its preview is not reused.
+        self._preview_stamp = "" if is_folder_of_tiles(slide.path) else slide.current_stamp()
         slide.require_unchanged()
         slide, salvage = slide.salvaged()
         tree = rough_tree(slide, tiling, progress)
         if not 0 < count(every_patch(tree)) <= limits.PATCHES:
             return None
-        bag, back_end = Bag(tree, (), every_patch(tree, levels=0)), partial(self._loaded, progress)
+        bag, back_end = (
+            Bag(tree, (), every_patch(tree, levels=0)),
+            partial(self._load_encoder, progress),
+        )
         return Encoding(slide, salvage, bag, tiling, back_end, progress, lambda: None)
 
     @contextmanager
     def encoding(self, slide: Slide, key: BagKey, progress: Progress) -> Iterator[Encoding]:
-        """Open a slide's encoding, from what the store has, for a caller to choose patches."""
+        """Resume a slide's encoding from the store, and save what the caller adds to it."""
         saved, saved_at = 0, time.monotonic()
 
         def save() -> None:
             nonlocal saved, saved_at
-            if work.added > saved:
-                self._keep(slide, key, work.bag)
-                saved, saved_at = work.added, time.monotonic()
+            if encoding.added > saved:
+                self._save(slide, key, encoding.bag)
+                saved, saved_at = encoding.added, time.monotonic()
 
-        def save_now_and_then() -> None:
+        def save_periodically() -> None:
             if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                 save()
 
@@ -108,20 +114,22 @@ class Extractor:
             if bag and not salvage.still_lost(bag.lost):
                 self._store.discard(key)
                 bag = None
-            bag = bag or self._start(slide, salvage, progress)
-            tiling, back_end = self.pipeline.tiling, partial(self._loaded, progress)
-            work = Encoding(slide, salvage, bag, tiling, back_end, progress, save_now_and_then)
-            glimpsed, self._glimpsed = self._glimpsed, ""
-            work.adopts = bool(glimpsed) and glimpsed == slide.current_stamp()
+            bag = bag or self._empty_bag(slide, salvage, progress)
+            tiling, back_end = self.pipeline.tiling, partial(self._load_encoder, progress)
+            encoding = Encoding(slide, salvage, bag, tiling, back_end, progress, save_periodically)
+            preview_stamp, self._preview_stamp = self._preview_stamp, ""
+            encoding.may_reuse_preview = (
+                bool(preview_stamp) and preview_stamp == slide.current_stamp()
+            )
             try:
-                yield work
+                yield encoding
             except BaseException:
-                with suppress(UfcmilError):  # what stopped the work is the error to show
+                with suppress(UfcmilError):  # do not hide the original error
                     save()
                 raise
             save()
 
-    def _loaded(self, progress: Progress) -> BackEnd:
+    def _load_encoder(self, progress: Progress) -> BackEnd:
         if self._back_end is None:
             progress("Loading the encoder", 0, 0)
             self._back_end = load_back_end(
@@ -129,7 +137,7 @@ class Extractor:
             )
         return self._back_end
 
-    def _start(self, slide: Slide, salvage: Salvage, progress: Progress) -> Bag:
+    def _empty_bag(self, slide: Slide, salvage: Salvage, progress: Progress) -> Bag:
         tree = find_tree(slide, self.pipeline.tiling, progress)
         if salvage.lost and not len(tree[0].cells):
             raise _nothing_readable(slide)
@@ -151,13 +159,14 @@ class Extractor:
             )
         return Bag(tree, (), every_patch(tree, levels=0), salvage.lost)
 
-    def _keep(self, slide: Slide, key: BagKey, bag: Bag) -> None:
+    def _save(self, slide: Slide, key: BagKey, bag: Bag) -> None:
         if self._store.fingerprint(slide.path) != key.fingerprint:
             raise SlideError(f"{slide.path}: the file changed while it was read. Run it again.")
         self._store.save(key, bag)
 
 
 def readable_part(slide: Slide, bag: Bag) -> Bag:
+    """Drop the patches that could not be decoded, and raise if no tissue is left."""
     if not (readable := bag.readable()).tree[-1].tissue.any():
         raise _nothing_readable(slide)
     return readable
@@ -171,11 +180,12 @@ def _nothing_readable(slide: Slide) -> SlideError:
 
 
 def require_fine_enough(slide: Slide, tiling: Tiling) -> None:
+    """Raise `ScaleError` if the slide is too coarse for the tiling's finest level."""
     finest = tiling.mpps[-1]
     if slide.mpp > finest * MAX_ENLARGEMENT:
-        fitting = float(f"{slide.mpp:.2g}")
+        suggested = float(f"{slide.mpp:.2g}")
         raise ScaleError(
             f"{slide.path}: at {slide.mpp:.3g} µm/px it is too coarse for the model's finest "
             f"level, {finest:.3g} µm/px. Use a finer scan, or a model with coarser levels, such as "
-            f"one trained with --mpps {4 * fitting:g},{2 * fitting:g},{fitting:g}."
+            f"one trained with --mpps {4 * suggested:g},{2 * suggested:g},{suggested:g}."
         )

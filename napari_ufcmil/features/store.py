@@ -1,4 +1,4 @@
-"""The feature store: one file per slide content, scale and pipeline."""
+"""The feature store: one file for each combination of slide content, scale and pipeline."""
 
 import re
 import time
@@ -30,7 +30,11 @@ _FINGERPRINT = "[0-9a-f]{64}(-[0-9a-f]{64})?"
 
 @dataclass(frozen=True)
 class BagKey:
-    """All that decides a bag. `correction` is that of the slide's `SourceInfo`."""
+    """Everything that determines a bag's features.
+
+    `fingerprint` is a digest of the slide's files, `slide_mpp` its µm per base pixel, and
+    `correction` that of its `SourceInfo`.
+    """
 
     fingerprint: str
     slide_mpp: float
@@ -55,6 +59,8 @@ PART_FORMAT = Format("partial feature", 5, BagKey, "Delete it.")
 
 
 class FeatureStore:
+    """A folder of stored bags. By default it lies in the user's cache folder."""
+
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or cache_dir() / "features"
 
@@ -63,7 +69,7 @@ class FeatureStore:
         return self.folder / _pipeline_digest(key.pipeline) / f"{slide}.safetensors"
 
     def save(self, key: BagKey, bag: Bag) -> None:
-        """Store a bag. One that lacks patches gets a file apart from the complete one."""
+        """Store a bag. An incomplete one goes into a separate .part file."""
         arrays = tree_to_arrays(bag.tree) | ({"lost": np.array(bag.lost)} if bag.lost else {})
         if bag.complete:
             arrays |= {f"{level}/features": rows for level, rows in enumerate(bag.features)}
@@ -76,16 +82,17 @@ class FeatureStore:
         PART_FORMAT.write(self._part_path(key), key, arrays)
 
     def find(self, key: BagKey) -> Bag | None:
-        """The complete bag; None if it is absent or damaged, and so has to be encoded."""
+        """Read the complete bag, or return None if it is absent or damaged."""
         mark_used(self.path(key))
         return if_sound(read_bag, self.path(key))
 
     def find_part(self, key: BagKey) -> Bag | None:
-        """What guided zoom or an interrupted run has encoded."""
+        """Read the incomplete bag that guided zoom or an interrupted run left, if any."""
         mark_used(self._part_path(key))
-        return if_sound(read_part, self._part_path(key))
+        return if_sound(_read_part, self._part_path(key))
 
-    def holds(self, key: BagKey) -> bool:
+    def contains(self, key: BagKey) -> bool:
+        """Whether a complete or an incomplete bag is stored."""
         return self.path(key).exists() or self._part_path(key).exists()
 
     def discard(self, key: BagKey) -> None:
@@ -94,22 +101,24 @@ class FeatureStore:
                 path.unlink()
 
     def knows(self, slide_path: Path) -> bool:
-        """Whether a slide's `fingerprint` is likely to take no time."""
+        """Whether `fingerprint` will be quick, because the slide is small or was hashed before."""
         with suppress(OSError):
-            return _is_small(slide_path) or self._memo_of(slide_path).exists()
+            return _is_small(slide_path) or self._fingerprint_file(slide_path).exists()
         return False
 
     def fingerprint(self, slide_path: Path, progress: Progress = silent) -> str:
-        """A digest of every byte of a slide. A large one is read only once while unchanged."""
+        """Hash every byte of a slide. A large slide's digest is cached until its files change."""
         try:
             if _is_small(slide_path):
                 return read_fingerprint(slide_path, progress)
-            memo = self._memo_of(slide_path)
+            cache_file = self._fingerprint_file(slide_path)
             with waiting_for(slide_path):
                 stamp = whole_stamp(slide_path)
             with suppress(OSError):
-                if known := re.fullmatch(f"{stamp} ({_FINGERPRINT})", memo.read_text("latin-1")):
-                    mark_used(memo)
+                if known := re.fullmatch(
+                    f"{stamp} ({_FINGERPRINT})", cache_file.read_text("latin-1")
+                ):
+                    mark_used(cache_file)
                     return known[1]
             written = max(part.stat().st_mtime for part in files_of(slide_path))
             settled = time.time() - written > _SETTLED_SECONDS
@@ -117,11 +126,11 @@ class FeatureStore:
         except OSError as error:
             raise unreadable(slide_path, error) from error
         if settled:
-            with suppress(UfcmilError):  # without it, the next time is only slower
-                write_text(memo, f"{stamp} {fingerprint}")
+            with suppress(UfcmilError):  # caching the digest is optional
+                write_text(cache_file, f"{stamp} {fingerprint}")
         return fingerprint
 
-    def _memo_of(self, slide_path: Path) -> Path:
+    def _fingerprint_file(self, slide_path: Path) -> Path:
         return self.folder / "fingerprints" / text_digest("whole", slide_stamp(slide_path))
 
     def _part_path(self, key: BagKey) -> Path:
@@ -129,12 +138,12 @@ class FeatureStore:
 
 
 def read_bag(path: Path) -> Bag:
-    return _bag_of(*BAG_FORMAT.read(path))
+    return _bag_from_arrays(*BAG_FORMAT.read(path))
 
 
-def read_part(path: Path) -> Bag:
+def _read_part(path: Path) -> Bag:
     key, arrays = PART_FORMAT.read(path)
-    stored = _bag_of(key, arrays)
+    stored = _bag_from_arrays(key, arrays)
     encoded = tuple(arrays[f"{level}/encoded"] for level in range(len(stored.tree)))
     bag = Bag.blank(stored.tree, stored.features[0].shape[1], encoded)
     for rows, mask, present in zip(bag.features, encoded, stored.features, strict=True):
@@ -168,7 +177,7 @@ def _is_small(slide_path: Path) -> bool:
     return size < _MIN_REMEMBERED_BYTES and not is_folder_of_tiles(slide_path)
 
 
-def _bag_of(key: BagKey, arrays: Arrays) -> Bag:
+def _bag_from_arrays(key: BagKey, arrays: Arrays) -> Bag:
     levels = len(key.pipeline.tiling.mpps)
     features = tuple(arrays[f"{level}/features"] for level in range(levels))
     lost = tuple(map(tuple, arrays["lost"].tolist())) if "lost" in arrays else ()

@@ -1,1 +1,1 @@
-"""Users' tables: reading them however they were saved, and matching their ids to slides."""
+"""Reads users' tables, matches their ids to slide files, and writes CSV."""

@@ -1,4 +1,4 @@
-"""A table of cases: which slides belong to which patient."""
+"""Reads a table of cases, which says which slides belong to which patient."""
 
 import os
 from collections import defaultdict
@@ -8,40 +8,45 @@ from typing import NamedTuple
 
 from ..base.errors import UfcmilError, number_of
 from ..base.text import plain
-from .cells import ID_HEADINGS, NO_ID_HEADER, require_one_form, require_sound
-from .columns import find_table
+from .cells import require_consistent_numbers, require_valid_cell
+from .columns import read_id_table
 from .csv_file import from_text
 from .faults import a_few
-from .file_names import FileNames, names_of_slide
+from .file_names import FileNames, names_for_slide
 
-# A patient's slides: a path for each that was found, and else the table's id.
+# Each patient's slides: a path if the file was found, and otherwise the table's id.
 Patients = dict[str, list[Path | str]]
 
 
-class Grouping(NamedTuple):
+class CaseGrouping(NamedTuple):
+    """The slides of each patient, and warnings about the table."""
+
     patients: Patients
     warnings: list[str]
 
 
-class _Row(NamedTuple):
+class _CaseRow(NamedTuple):
     number: int
     slide: str
     patient: str
 
 
 def slide_names(slides: Iterable[Path]) -> dict[Path, set[str]]:
-    """What a table may call each slide."""
+    """Return the names by which a table may refer to each slide."""
     slides = list(slides)
     folder = Path(os.path.commonpath([each.absolute().parent for each in slides]))
-    return {each: names_of_slide(each, folder) for each in slides}
+    return {each: names_for_slide(each, folder) for each in slides}
 
 
-def read_cases(path: Path, names: Mapping[Path, Iterable[str]]) -> Grouping:
-    """Match a table to slides, which have these names. One that is absent stays in its case."""
-    rows, warnings = _rows(path)
+def read_cases(path: Path, names: Mapping[Path, Iterable[str]]) -> CaseGrouping:
+    """Match a table's rows to slides. A slide without a file stays in its case, as an id.
+
+    `names` has the names of each slide file, as `slide_names` gives them.
+    """
+    rows, warnings = _read_rows(path), []
     files = FileNames(names, [row.slide for row in rows])
     spellings: dict[str, str] = {}
-    placed: dict[Path | str, _Row] = {}
+    placed: dict[Path | str, _CaseRow] = {}
     patients: Patients = defaultdict(list)
     for row in rows:
         where, found = f"{path}, row {row.number}", files.called(row.slide)
@@ -77,21 +82,15 @@ def read_cases(path: Path, names: Mapping[Path, Iterable[str]]) -> Grouping:
     if unlisted := [each.name for each in names if each not in placed]:
         count = number_of(len(unlisted), "slide")
         warnings.append(f"{path}: gives no patient for {count}: {a_few(unlisted)}.")
-    return Grouping(dict(patients), warnings)
+    return CaseGrouping(dict(patients), warnings)
 
 
-def _rows(path: Path) -> tuple[list[_Row], list[str]]:
-    if (table := find_table(path, ID_HEADINGS, *ID_HEADINGS)) is None:
-        raise UfcmilError(f"{path}: {NO_ID_HEADER}")
+def _read_rows(path: Path) -> list[_CaseRow]:
     rows = []
-    for record in table.records():
+    for record in read_id_table(path).records():
         for role, value in record.values.items():
-            require_sound(record.places[role], role, value)
-        rows.append(_Row(record.number, *(from_text(record.values[each]) for each in ID_HEADINGS)))
-    require_one_form(path, "patient", ((row.number, row.patient) for row in rows))
-    doubtful = sorted({row.patient for row in rows if not row.patient.isascii()})
-    warning = (
-        f"{path}: is not UTF-8, and is read as Windows-1252, with the patients {a_few(doubtful)}. "
-        "If those are misspelled, save it as UTF-8."
-    )
-    return rows, [warning] * bool(table.encoding_assumed and doubtful)
+            require_valid_cell(record.places[role], role, value)
+        slide, patient = (from_text(record.values[role]) for role in ("slide", "patient"))
+        rows.append(_CaseRow(record.number, slide, patient))
+    require_consistent_numbers(path, "patient", ((row.number, row.patient) for row in rows))
+    return rows

@@ -1,4 +1,4 @@
-"""A table's header, and its rows by the role of each column."""
+"""Finds a table's header row, and reads its rows by column role, such as slide or label."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,19 +9,24 @@ from ..base.text import plain
 from .csv_file import from_text
 from .placeholders import placeholders_in
 from .spelling import letters
-from .spreadsheet import Rows, readings
+from .spreadsheet import Rows, candidate_sheets
 
 # Each role's headings, in order of preference.
 Headings = Mapping[str, tuple[str, ...]]
 
-_MOST_ROWS_ABOVE = 1000
+ID_HEADINGS = {
+    "slide": ("slide_id", "slide", "wsi", "filename", "file_name", "image"),
+    "patient": ("patient_id", "patient", "case_id", "case"),
+}
+_MAX_ROWS_ABOVE_HEADER = 1000
 
 
 @dataclass(frozen=True)
-class Record:
-    """One row's values by role. `places` names the file and row that each of them came from.
+class TableRow:
+    """One row of a table, with its number as a spreadsheet shows it.
 
-    `missing` has the roles whose cells are empty, or hold a placeholder.
+    `values` has its cells by role, and `places` the file and row that each came from. `missing` has
+    the roles whose cells are empty or hold a placeholder.
     """
 
     number: int
@@ -32,20 +37,19 @@ class Record:
 
 @dataclass(frozen=True)
 class Table:
-    """A table, with the index of each role's column."""
+    """A table's header and the rows below it. `columns` has the index of each role's column."""
 
     path: Path
     header: list[str]
     columns: dict[str, int]
     body: Rows
-    encoding_assumed: bool
 
     def by_role(self, cells: list[str]) -> dict[str, str]:
         """Return a row's cells by role. Cells that a short row lacks are empty."""
         return {role: cells[at] if at < len(cells) else "" for role, at in self.columns.items()}
 
-    def records(self, classes: Collection[str] = ()) -> Iterator[Record]:
-        """The rows below the header. A label among `classes` is never taken for a placeholder."""
+    def records(self, classes: Collection[str] = ()) -> Iterator[TableRow]:
+        """Yield the rows below the header. A label in `classes` is never a placeholder."""
         body = [(number, cells) for number, cells in self.body if cells != self.header]
         if not body:
             raise UfcmilError(f"{self.path}: has no rows below its header. Add one per slide.")
@@ -64,22 +68,25 @@ class Table:
                     "Put quotes around values with a delimiter."
                 )
             missing = frozenset(role for role in values if values[role] in placeholders[role])
-            yield Record(number, values, dict.fromkeys(values, where), missing)
+            yield TableRow(number, values, dict.fromkeys(values, where), missing)
 
     def __str__(self) -> str:
         return ", ".join(f"{role} from “{self.header[at]}”" for role, at in self.columns.items())
 
 
 def find_table(path: Path, headings: Headings, *needed: str) -> Table | None:
-    """The file's table whose header has the needed roles, if it has one."""
+    """Find the table whose header has the `needed` roles, or return None.
+
+    `headings` has the accepted headings of each role. Case and punctuation are ignored.
+    """
     found = {}
-    for rows, sheet, assumed in readings(path):
-        for position, (_, cells) in enumerate(rows[:_MOST_ROWS_ABOVE]):
+    for rows, sheet in candidate_sheets(path):
+        for position, (_, cells) in enumerate(rows[:_MAX_ROWS_ABOVE_HEADER]):
             columns = _find_columns(path, cells, headings)
             if set(needed) <= set(columns):
-                found[sheet] = Table(path, cells, columns, rows[position + 1 :], assumed)
+                found[sheet] = Table(path, cells, columns, rows[position + 1 :])
                 break
-        if "" in found:
+        if "" in found:  # a text file, whose delimiter is now known
             break
     if len(found) > 1:
         raise UfcmilError(
@@ -87,6 +94,16 @@ def find_table(path: Path, headings: Headings, *needed: str) -> Table | None:
             "Join them into one, or hide all but the one to use."
         )
     return next(iter(found.values()), None)
+
+
+def read_id_table(path: Path, optional: Headings | None = None) -> Table:
+    """Read a table that has a slide column and a patient column, and maybe `optional` ones."""
+    if (table := find_table(path, {**ID_HEADINGS, **(optional or {})}, *ID_HEADINGS)) is None:
+        raise UfcmilError(
+            f"{path}: no header row names a slide column and a patient column. Add one, such as "
+            "slide_id,patient_id."
+        )
+    return table
 
 
 def _find_columns(path: Path, header: list[str], headings: Headings) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet opens without running any of it."""
+"""Writes CSV files in which a spreadsheet never runs a user's text as a formula."""
 
 import csv
 from collections.abc import Iterable, Sequence
@@ -15,11 +15,12 @@ def as_text(text: str) -> str:
 
 
 def from_text(cell: str) -> str:
-    """Undoes `as_text`."""
+    """Remove the apostrophe that `as_text` added."""
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a UTF-8 table atomically. Floats keep eight significant digits."""
     with (
         atomic_path(path) as partial,
         partial.open("w", encoding="utf-8", errors="replace", newline="") as file,

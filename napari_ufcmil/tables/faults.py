@@ -1,4 +1,4 @@
-"""What is wrong with many slides, said once for each kind of fault."""
+"""Groups errors and warnings about many slides into one message for each kind."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ _NAMED = 5
 
 
 class Finding(NamedTuple):
-    """A message, with all the ids that it concerns."""
+    """An error or a warning, with all the ids that it concerns."""
 
     text: str
     ids: Sequence[str] = ()
@@ -35,18 +35,19 @@ class FindingsError(UfcmilError):
 
 
 def a_few(names: Sequence[str]) -> str:
+    """List the first five names, and count the rest."""
     return some_of(names, _NAMED)
 
 
-def once(messages: Sequence[tuple[str, str]]) -> Finding:
-    """The first of some (id, message) pairs of one kind, with their count and a few ids."""
+def summarise(messages: Sequence[tuple[str, str]]) -> Finding:
+    """Merge (id, message) pairs of one kind into the first message, a count and a few ids."""
     ids = [name for name, _ in messages]
     others = f" This concerns {len(ids)} slides: {a_few(ids)}." * (len(ids) > 1)
     return Finding(messages[0][1] + others, ids)
 
 
-class Tally:
-    """Messages about slides. Those that differ only in names and figures are of one kind."""
+class FindingGroups:
+    """Collects messages about slides, and groups those that differ only in names and numbers."""
 
     def __init__(self) -> None:
         self._kinds: dict[str, list[tuple[str, str]]] = defaultdict(list)
@@ -58,6 +59,7 @@ class Tally:
 
     @contextmanager
     def catching(self, slide_id: str, path: Path) -> Iterator[None]:
+        """Add any `UfcmilError` that the block raises, and carry on."""
         try:
             yield
         except UfcmilError as error:
@@ -65,7 +67,7 @@ class Tally:
 
     @property
     def findings(self) -> list[Finding]:
-        return [once(messages) for messages in self._kinds.values()]
+        return [summarise(messages) for messages in self._kinds.values()]
 
     def warn(self) -> None:
         for finding in self.findings:
@@ -76,5 +78,6 @@ class Tally:
 
 
 def require_none(findings: Iterable[Finding]) -> None:
+    """Raise a `FindingsError` if there are any findings."""
     if findings := list(findings):
         raise FindingsError(findings)

@@ -1,4 +1,4 @@
-"""What tables hold in place of a value that nobody knows."""
+"""Recognises the cells that mean a missing value, such as NA or [Not Available]."""
 
 import re
 from collections.abc import Iterable
@@ -20,14 +20,14 @@ _WORDS = {
     *("unknown", "unk", "unavailable", "unspecified", "undefined", "unlabelled", "unlabeled"),
     *("missing", "missingdata", "nodata", "datanotavailable", "pending", "tbd"),
 }
-# In an id these are initials or a number. Without its stop, ND is a class: not dysplastic.
+# Only for labels: in an id these are initials or a number. ND without a dot is "not dysplastic".
 _OF_LABELS = re.compile(r"(?i)n[./][dk]\.?|k\.\s?a\.?|999+([.,]0+)?")
 _BRACKETED = re.compile(r"(?i)\[(not .*|discrepancy|completed|n/?a)\]")
 _MINUS = {"-", "\N{EN DASH}", "\N{MINUS SIGN}"}
 
 
 def is_placeholder(role: str, cell: str) -> bool:
-    """Whether a cell of the column with this role says only that its value is missing."""
+    """Whether a cell, in the column with this role, means that its value is missing."""
     if any(form.fullmatch(cell) for form in (_SIGNS, _SHORT, _BRACKETED)):
         return True
     if role == "slide" and not cell.startswith("["):  # a file may be called anything
@@ -39,7 +39,7 @@ def is_placeholder(role: str, cell: str) -> bool:
 
 
 def placeholders_in(role: str, column: Iterable[str]) -> set[str]:
-    """A column's placeholders, but for those that its other cells show to be values."""
+    """Return a column's placeholders, except those that its other cells show to be values."""
     cells = set(column)
     missing = {cell for cell in cells if is_placeholder(role, cell)}
     values = {plain(from_text(cell)) for cell in cells - missing}

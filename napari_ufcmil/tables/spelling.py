@@ -1,4 +1,4 @@
-"""When two names in a table are the same name."""
+"""Compares and merges different spellings of the same name in a table."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,31 +9,32 @@ from ..base.text import plain
 from .faults import Finding, a_few
 
 
-def as_number(text: str) -> str | None:
-    """What a spreadsheet leaves of a whole number: 7 of 007, and of 7.0."""
+def normalised_integer(text: str) -> str | None:
+    """Return a whole number as a spreadsheet would write it (7 for 007 or 7.0), or None."""
     number = re.fullmatch(r"0*([0-9]+)(?:[.,]0)?", text)
     return number[1] if number else None
 
 
 def letters(text: str) -> str:
+    """Keep only the letters and digits of a text, in lower case."""
     return re.sub(r"[\W_]", "", text.casefold())
 
 
-def usual_spellings(path: Path, role: str, values: Iterable[str]) -> dict[str, str]:
-    """Map values that differ only in case or spacing to the commonest of them, and say so."""
+def merge_spellings(path: Path, role: str, values: Iterable[str]) -> dict[str, str]:
+    """Map values that differ only in case or spacing to the commonest of them, and warn."""
     counts = Counter(values)
     spellings = defaultdict(list)
     for value in sorted(counts, key=lambda value: (-counts[value], value)):
         spellings[plain(value)].append(value)
     usual = {value: alike[0] for alike in spellings.values() for value in alike}
-    say_merged(path, role, usual)
+    warn_merged_spellings(path, role, usual)
     return usual
 
 
-def say_merged(path: Path, role: str, taken_as: dict[str, str]) -> None:
+def warn_merged_spellings(path: Path, role: str, taken_as: dict[str, str]) -> None:
     if merged := [value for value, usual in taken_as.items() if value != usual]:
         pairs = [f"“{value}” as “{taken_as[value]}”" for value in merged]
-        # No merged class goes unnamed.
+        # Every merged class is listed, however many there are.
         listed = ", ".join(pairs) if role == "label" else a_few(pairs)
         Finding(
             f"{path}: {len(merged)} {role} spellings are merged with another, as they differ only "

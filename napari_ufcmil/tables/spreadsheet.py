@@ -1,4 +1,4 @@
-"""A table file as rows of text, however it was saved."""
+"""Reads a CSV, TSV or xlsx file as rows of text."""
 
 import csv
 import io
@@ -10,60 +10,67 @@ from zipfile import ZipFile
 
 from ..base import limits
 from ..base.errors import UfcmilError
-from ..base.text import decoded, read_bytes
+from ..base.text import decode_text, read_bytes
 
 # (row number as a spreadsheet shows it, cells)
 Rows = list[tuple[int, list[str]]]
 
-_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+# File signatures, since exports often have the wrong suffix.
+_XLSX, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
 
 
-class Reading(NamedTuple):
+class Sheet(NamedTuple):
+    """The rows of a worksheet, which has a name, or of a text file split at one delimiter."""
+
     rows: Rows
-    sheet: str = ""
-    encoding_assumed: bool = False
+    name: str = ""
 
 
-def readings(path: Path) -> Iterator[Reading]:
-    """Each way to read the file: by sheet, or by delimiter. The header shows which is right."""
+def candidate_sheets(path: Path) -> Iterator[Sheet]:
+    """Yield each visible worksheet, or the text split at each possible delimiter.
+
+    The caller chooses the one in which it finds its header.
+    """
     data = read_bytes(path, limits.TABLE_BYTES)
-    if data.startswith(b"PK\x03\x04"):
-        yield from _sheets(path, data)
+    if data.startswith(_XLSX):
+        yield from _read_workbook(path, data)
         return
     if data.startswith(_OLD_EXCEL):
         raise UfcmilError(
             f"{path}: not a text table or an xlsx file. Save it as CSV (UTF-8) or xlsx."
         )
-    (text, assumed), failure = decoded(path, data), None
+    text, failure = decode_text(path, data), None
     for delimiter in ",;\t|":
         reader = csv.reader(
             io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
         )
         try:
-            rows = _tidied(path, ((reader.line_num, row) for row in reader))
+            rows = _clean_rows(path, ((reader.line_num, row) for row in reader))
         except csv.Error as error:
             failure = error
         else:
-            yield Reading(rows, encoding_assumed=assumed)
+            yield Sheet(rows)
     if failure:
         raise UfcmilError(f"{path}: not a readable table ({failure}). Save it as CSV or xlsx.")
 
 
-def _sheets(path: Path, data: bytes) -> list[Reading]:
+def _read_workbook(path: Path, data: bytes) -> list[Sheet]:
     import openpyxl  # it would slow the viewer's start
 
     try:
         with ZipFile(io.BytesIO(data)) as archive:
             if sum(each.file_size for each in archive.infolist()) > 4 * limits.TABLE_BYTES:
                 raise _too_large(path)
-        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it drops
+        with warnings.catch_warnings(action="ignore"):  # about unsupported styles and extensions
             workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
             for sheet in visible:
                 sheet.reset_dimensions()  # some programs state too few rows
             return [
-                Reading(_tidied(path, enumerate(sheet.iter_rows(values_only=True), 1)), sheet.title)
+                Sheet(
+                    _clean_rows(path, enumerate(sheet.iter_rows(values_only=True), 1)), sheet.title
+                )
                 for sheet in visible
             ]
     except UfcmilError:
@@ -72,8 +79,8 @@ def _sheets(path: Path, data: bytes) -> list[Reading]:
         raise UfcmilError(f"{path}: not a readable xlsx file. Save it again, or as CSV.") from error
 
 
-def _tidied(path: Path, rows: Iterable[tuple[int, Sequence[object]]]) -> Rows:
-    """The rows as text, without empty rows, stray spaces or invisible marks."""
+def _clean_rows(path: Path, rows: Iterable[tuple[int, Sequence[object]]]) -> Rows:
+    """Convert rows to text, and remove empty rows, outer spaces and invisible characters."""
     kept, cells = [], 0
     for number, row in rows:
         if number > 4 * limits.TABLE_ROWS or (cells := cells + len(row)) > limits.TABLE_CELLS:

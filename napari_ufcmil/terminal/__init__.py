@@ -1,1 +1,1 @@
-"""What both commands share: options, messages and progress bars."""
+"""The command-line code that both commands share: options, messages and progress bars."""

@@ -1,4 +1,4 @@
-"""How both commands talk: messages and progress on standard error, errors without a traceback."""
+"""Runs a command, and prints its messages, progress and errors to standard error."""
 
 import io
 import logging
@@ -32,7 +32,10 @@ _log = logging.getLogger("ufcmil")
 
 RuleOption = Annotated[
     SlideRule | None,
-    option("What the verdict promises. Default: the model's own, or class-conditional."),
+    option(
+        "The conformal rule for slide verdicts, which sets the kind of error that --alpha limits. "
+        "Default: the model's own rule, or class-conditional."
+    ),
 ]
 
 # Markup stays off: file names and labels are users' text.
@@ -40,6 +43,7 @@ _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft
 
 
 def new_app(description: str) -> typer.Typer:
+    """Create a Typer application with --version and the research-use notice."""
     app = typer.Typer(
         help=f"{description} For research; not a medical device.",
         no_args_is_help=True,
@@ -65,13 +69,13 @@ def _before_any_command(
 
 
 def printable(text: str) -> str:
-    """Replace control characters, so that no file's or class's name steers the terminal."""
+    """Replace control characters, so that a user's text cannot send terminal escape codes."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
 def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
     """Run a command. This is the one place where its errors are shown."""
-    _log.handlers, _log.propagate = [_Messages()], False
+    _log.handlers, _log.propagate = [_ConsoleHandler()], False
     _log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has µ and α
@@ -95,14 +99,14 @@ def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """Let Ctrl-C end the reads of other threads too, since the command would wait for them."""
+    """Make Ctrl-C also cancel other threads' reads, which the command would wait for."""
 
     def interrupt(*_: object) -> None:
         cancel_reads()
         raise KeyboardInterrupt
 
-    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if not usual or threading.current_thread() is not threading.main_thread():
+    has_default_handler = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not has_default_handler or threading.current_thread() is not threading.main_thread():
         yield
         return
     signal.signal(signal.SIGINT, interrupt)
@@ -114,7 +118,7 @@ def _interruptible() -> Iterator[None]:
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """Show a bar with the time left for each stage; in a log file, a line now and then."""
+    """Show a progress bar for each stage; without a terminal, log a line every 20 seconds."""
     bars = rich.progress.Progress(
         rich.progress.TextColumn("{task.description}", markup=False),
         rich.progress.BarColumn(),
@@ -145,7 +149,7 @@ def progress_bars() -> Iterator[Progress]:
         yield update
 
 
-class _Messages(logging.Handler):
+class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix, style = _LEVELS.get(record.levelno, ("", None))
         _console.print(prefix + printable(record.getMessage()), style=style)

@@ -1,4 +1,8 @@
-"""Command-line options, declared once each: as annotated fields of the settings that they fill."""
+"""Turns dataclasses into groups of Typer options, so that commands can share their options.
+
+A field that is annotated with `option` becomes an option, and a field that is itself a dataclass is
+expanded. A tuple is given as values joined by commas.
+"""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -12,36 +16,41 @@ import typer
 from ..base.errors import UfcmilError
 
 
-def option(text: str, *flags: str, **bounds: Any) -> Any:
-    """Mark a field or a parameter as an option, with its help. A tuple is typed with commas."""
-    return typer.Option(*flags, help=text, **bounds)
+def option(text: str, *flags: str, **kwargs: Any) -> Any:
+    """Declare an option with its help text. `kwargs` go to `typer.Option`, as in `min=0`."""
+    return typer.Option(*flags, help=text, **kwargs)
 
 
-# A field's metadata: its numbers, given as "", are refused instead of being taken as not given.
+# Metadata for a field of numbers: refuse an empty string, instead of taking it as the default.
 NEVER_EMPTY = {"never_empty": True}
 
 
 def second_fills(other: str) -> dict[str, str]:
-    """A path field's metadata: given twice, its second value is that of the `other` field."""
+    """Return metadata for a path field: if given twice, the second path goes to field `other`."""
     return {"second": other}
 
 
-DeviceOption = Annotated[str, option("auto (CUDA, MPS, then CPU), cuda, mps or cpu.")]
+DeviceOption = Annotated[
+    str, option("The device to compute on: cuda, mps, cpu, or auto for the first that works.")
+]
 MppOption = Annotated[
-    float | None, option("The slides' µm/px, where the files' is missing or wrong.")
+    float | None, option("The slides' scale in µm per pixel. It overrides the scale in the files.")
 ]
 FeaturesOption = Annotated[
     list[Path] | None,
     option("A folder of CLAM, TRIDENT or STAMP features. Repeat it for several levels."),
 ]
-StoreOption = Annotated[Path | None, option("The feature store. Default: in your cache folder.")]
+StoreOption = Annotated[
+    Path | None, option("The folder that stores extracted features. Default: in your cache folder.")
+]
 EncoderWeightsOption = Annotated[
-    Path | None, option("A local copy of the encoder's weights, instead of a download.")
+    Path | None,
+    option("A local file of the encoder's weights, to use instead of downloading them."),
 ]
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command an option for each annotated field of its dataclass parameters."""
+    """Decorate a command, so that each dataclass parameter is filled from its own options."""
     own = inspect.signature(command).parameters
     groups = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
     flat = [
@@ -52,7 +61,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def flattened(**given: Any) -> None:
-        built = {name: _built(group, given) for name, group in groups.items()}
+        built = {name: _build_group(group, given) for name, group in groups.items()}
         command(**built, **given)
 
     flattened.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
@@ -61,12 +70,12 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def parameters_of(group: Any) -> Iterator[inspect.Parameter]:
-    """A group's options as the command line sees them, with those of the groups inside it."""
+    """Yield a Typer parameter for each option of a dataclass, including nested ones."""
     for each in _option_fields(group):
         if is_dataclass(each.type):
             yield from parameters_of(each.type)
             continue
-        kind, default = each.type, as_typed(each.default)
+        kind, default = each.type, as_option_value(each.default)
         if _item_type(each):
             kind = Annotated[str | None, get_args(kind)[1]]
         elif "second" in each.metadata:
@@ -77,11 +86,11 @@ def parameters_of(group: Any) -> Iterator[inspect.Parameter]:
 
 
 def values_of(settings: Any) -> dict[str, Any]:
-    """The options that would give these settings."""
+    """Return the option values, by name, that would produce this dataclass instance."""
     values: dict[str, Any] = {}
     for each in _option_fields(settings):
         value = getattr(settings, each.name)
-        values |= values_of(value) if is_dataclass(value) else {each.name: as_typed(value)}
+        values |= values_of(value) if is_dataclass(value) else {each.name: as_option_value(value)}
     return values
 
 
@@ -89,7 +98,8 @@ def _option_fields(group: Any) -> list[Field]:
     return [f for f in fields(group) if get_origin(f.type) is Annotated or is_dataclass(f.type)]
 
 
-def _built(group: Any, given: dict[str, Any]) -> Any:
+def _build_group(group: Any, given: dict[str, Any]) -> Any:
+    """Build a dataclass from the parsed options, and remove those from `given`."""
     for each in _option_fields(group):
         if other := each.metadata.get("second"):
             given[each.name], *more = given[each.name] or [None]
@@ -100,7 +110,9 @@ def _built(group: Any, given: dict[str, Any]) -> Any:
             given[other] = more[0] if more else given[other]
     return group(
         **{
-            f.name: _built(f.type, given) if is_dataclass(f.type) else _parsed(f, given.pop(f.name))
+            f.name: _build_group(f.type, given)
+            if is_dataclass(f.type)
+            else _parse_value(f, given.pop(f.name))
             for f in _option_fields(group)
         }
     )
@@ -111,7 +123,7 @@ def _item_type(field: Field) -> type | None:
     return get_args(kind)[0] if get_origin(kind) is tuple else None
 
 
-def _parsed(field: Field, value: Any) -> Any:
+def _parse_value(field: Field, value: Any) -> Any:
     if (item := _item_type(field)) is None:
         return value
     if value is None or item is str or not (value or "never_empty" in field.metadata):
@@ -127,8 +139,8 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def as_typed(value: Any) -> Any:
-    """A value as a user would give it: a tuple is joined by commas."""
+def as_option_value(value: Any) -> Any:
+    """Format a value as it is typed on the command line: a tuple is joined by commas."""
     if not isinstance(value, tuple):
         return value
     words = (each if isinstance(each, str) else str(each).removesuffix(".0") for each in value)

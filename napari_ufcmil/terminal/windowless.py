@@ -1,4 +1,4 @@
-"""A command that has no standard output, as a program started from a Windows shortcut."""
+"""Runs a command that has no terminal, such as one started from a Windows shortcut."""
 
 import os
 import sys
@@ -10,25 +10,25 @@ from typing import TextIO
 from ..base.files import cache_dir
 from ..base.private import make_folder_for
 
-_SHOWN_LETTERS = 3000
+_SHOWN_CHARACTERS = 3000
 
 
 def run_without_terminal(command: Callable[[], None]) -> None:
-    """Send the command's output to a log. If it fails, or only prints its help, show that."""
-    with _log() as log, redirect_stdout(log), redirect_stderr(log):
+    """Send the output to a log file, and show it in a message box on an error or for --help."""
+    with _open_log() as log, redirect_stdout(log), redirect_stderr(log):
         try:
             command()
         except SystemExit as stop:
             if stop.code or "--help" in sys.argv:
                 log.seek(0)
-                _show(log.read()[-_SHOWN_LETTERS:])
+                _show(log.read()[-_SHOWN_CHARACTERS:])
             raise
         except Exception as error:
             _show(f"Unexpected {type(error).__name__}: {error}")
             raise
 
 
-def _log() -> TextIO:
+def _open_log() -> TextIO:
     path = cache_dir() / "viewer.log"
     try:
         make_folder_for(path)
@@ -39,7 +39,7 @@ def _log() -> TextIO:
 
 
 def _show(text: str) -> None:
-    if sys.platform == "win32":  # not through Qt, whose absence may be the very error
+    if sys.platform == "win32":  # not through Qt, since the error may be that Qt is missing
         import ctypes
 
         ctypes.windll.user32.MessageBoxW(None, text, "UFC-MIL", 0)

@@ -28,7 +28,7 @@ from ufcmil_train.cohort.annotations import folder as masks_folder
 from ufcmil_train.cohort.annotations import label_images
 from ufcmil_train.cohort.annotations.folder import annotate, read_outlines
 from ufcmil_train.cohort.annotations.grid import Frame, LesionGrid, read_grid
-from ufcmil_train.cohort.annotations.label_images import Coding, choose_coding, image_grid
+from ufcmil_train.cohort.annotations.label_images import PixelCoding, choose_coding, image_grid
 from ufcmil_train.cohort.annotations.outlines import Role, outline_grid
 from ufcmil_train.cohort.cohort import COHORT_FORMAT, LabelledSlide
 from ufcmil_train.cohort.options import Masks
@@ -297,7 +297,7 @@ def test_a_palette_is_read_by_index_unless_its_zero_looks_painted(tmp_path):
     ],
 )
 def test_label_values(tmp_path, values, words, lesion, ignored):
-    assert choose_coding(Masks(tmp_path, **words), dict.fromkeys(values, 9)) == Coding(
+    assert choose_coding(Masks(tmp_path, **words), dict.fromkeys(values, 9)) == PixelCoding(
         lesion, ignored
     )
 
@@ -567,7 +567,7 @@ def test_pixels_and_outlines_agree_at_any_patch_size(tmp_path_factory, side, x, 
     Image.fromarray(values).save(path)
     frame = Frame((70 * reduction, 50 * reduction), side)
     drawn = Outline("t", shapely.box(*reduction * np.array([x, y, x + 30, y + 20])))
-    from_pixels = image_grid(path, Coding({1}, set()), frame)
+    from_pixels = image_grid(path, PixelCoding({1}, set()), frame)
     from_outline = outline_grid(path, [drawn], {"t": Role.LESION}, frame)
     np.testing.assert_allclose(from_pixels.lesion, from_outline.lesion, atol=1e-5)
     np.testing.assert_allclose(from_pixels.clean, from_outline.clean, atol=1e-5)

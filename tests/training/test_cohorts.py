@@ -14,7 +14,7 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.terminal.options import values_of, with_groups
-from ufcmil_train.cohort.classes import classes_of, in_classes
+from ufcmil_train.cohort.classes import classes_of, with_model_classes
 from ufcmil_train.cohort.cohort import Member
 from ufcmil_train.cohort.intake import Intake
 from ufcmil_train.cohort.labels import LabelRow, gives_splits, read_labels
@@ -134,6 +134,8 @@ def table_of(*labels):
         ("gbk", ["良性", "恶性"]),
         ("big5", ["良性", "惡性"]),
         ("cp1251", ["рак", "норма"]),
+        ("cp1251", ["G1 рак", "normal"]),
+        ("cp949", ["ER양성", "normal"]),
     ],
 )
 def test_labels_in_another_code_page_are_refused(tmp_path, encoding, labels, copies):
@@ -143,10 +145,10 @@ def test_labels_in_another_code_page_are_refused(tmp_path, encoding, labels, cop
         read(tmp_path, text.encode(encoding))
 
 
-def test_a_label_that_rests_on_an_assumed_encoding_is_shown(tmp_path, said):
-    labels = ["niño", "größe", "lesão"]
-    assert [row[2] for row in read(tmp_path, table_of(*labels).encode("cp1252"))] == labels
-    assert "Windows-1252, with the labels “größe”, “lesão”, “niño”" in said.text
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_western_labels_are_not_taken_for_garbled_ones(tmp_path, encoding):
+    labels = ["niño", "größe", "lesão", "küçük hücreli", "góðkynja", "±"]
+    assert [row[2] for row in read(tmp_path, table_of(*labels).encode(encoding))] == labels
 
 
 def test_valid_utf8_is_never_taken_for_windows_1252(tmp_path):
@@ -161,7 +163,7 @@ def test_no_spellings_are_merged_silently(tmp_path, said, usual, other):
     assert {row[2] for row in read(tmp_path, table_of(usual, other, usual))} == {usual}
     assert f"“{other}” as “{usual}”" in said.text
     said.clear()
-    in_classes(tmp_path, rows_of(("s", other)), Classes((usual, "x")))
+    with_model_classes(tmp_path, rows_of(("s", other)), Classes((usual, "x")))
     assert f"“{other}” as “{usual}”" in said.text
 
 

@@ -18,7 +18,7 @@ from ufcmil_train.cohort.labels import read_labels
 from ufcmil_train.settings_file import _as_typed, read_settings
 
 seeded = settings(max_examples=120, derandomize=True, deadline=None)
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 NEWLINES = ["\n", "\r\n"]
 IDS = st.sampled_from(["007", "1e5", "Zoë 2", "A.DX1.9f", "a,b", "a;b", 'say "a"', "3-4", "TRUE"])
 ROWS = st.lists(
@@ -116,7 +116,7 @@ ALLOWED = {".csv": ENCODINGS, ".toml": ENCODINGS[:2]}
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("encoding", [*ENCODINGS, "utf-16-le"])
 @pytest.mark.parametrize("newline", NEWLINES)
 def test_a_file_reads_the_same_in_its_formats_encodings_and_is_never_misread(
     tmp_path, name, encoding, newline

@@ -1,1 +1,1 @@
-"""`ufcmil-train check`: what would stop or spoil a run, before anything is encoded."""
+"""`ufcmil-train check`, which finds a cohort's problems and estimates the cost of a run."""

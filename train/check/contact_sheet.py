@@ -1,4 +1,4 @@
-"""Every slide's tissue mask on one page."""
+"""Writes an HTML page with a thumbnail of every slide's tissue mask."""
 
 import io
 import logging
@@ -22,7 +22,7 @@ from ..evaluation.reports.page import Section, Thumbnail, write_page
 
 _SIDE_PX = 256
 _OUTLINE, _OBSCURED, _SHADE = (0, 110, 60), (255, 170, 0), 0.8
-_KEY = (
+_LEGEND = (
     "What is outlined would be encoded. What is shaded would be taken as glass, and what is orange "
     "as tissue that is under ink, out of focus or folded."
 )
@@ -44,17 +44,18 @@ def write_contact_sheet(
     thumbnails = []
     for slide in counted(slides, progress, "Drawing tissue masks"):
         try:
-            patches, jpeg = _masked(slide, tiling)
+            patches, jpeg = _mask_thumbnail(slide, tiling)
             caption = f"{slide.slide_id}, {classes.names[slide.label]}: {patches:,} finest patches"
             thumbnails.append(Thumbnail(caption, jpeg))
         except SlideError as error:
             thumbnails.append(Thumbnail(str(error), None))
-    section = Section(f"{len(slides)} slides", [_KEY], thumbnails=thumbnails)
+    section = Section(f"{len(slides)} slides", [_LEGEND], thumbnails=thumbnails)
     write_page(path, "Tissue masks", (), [section])
     logging.getLogger("ufcmil").info(f"The tissue masks: {path}")
 
 
-def _masked(labelled: LabelledSlide, tiling: Tiling) -> tuple[int, bytes]:
+def _mask_thumbnail(labelled: LabelledSlide, tiling: Tiling) -> tuple[int, bytes]:
+    """Return a slide's number of finest tissue patches, and a JPEG that shows its mask."""
     with open_slide(labelled.path, labelled.given_mpp) as slide:
         level = find_tree(slide.salvaged()[0], tiling)[-1]
         picture = Pictures(slide).whole(_SIDE_PX).copy()

@@ -1,4 +1,4 @@
-"""Rough times on this machine. Nothing is downloaded, and no encoder is built in memory."""
+"""Estimates encoding and training times on this machine, without loading an encoder."""
 
 import time
 from collections.abc import Callable
@@ -31,7 +31,7 @@ _CONTEXT_STEP_SECONDS = 0.015  # on the CPU, whatever the features
 def encoder_cost(
     spec: EncoderSpec, patch_px: int, precision: Precision, device: torch.device, cores: int
 ) -> tuple[int, float]:
-    """The width of its features, and the seconds for a patch."""
+    """Return the encoder's number of features, and the estimated seconds for one patch."""
     with torch.device("meta"), torch.no_grad():
         encoder = Encoder(spec).requires_grad_(False)
         side = spec.input_px or patch_px
@@ -49,7 +49,7 @@ def encoder_cost(
 def training_seconds(
     patches: float, width: int, levels: int, recipe: Training, device: torch.device
 ) -> float:
-    """One fit of the default model to so many patches: steps of a fixed size, and passes."""
+    """Estimate one fit of the default network to this many patches of `width` features."""
     committee = Committee(width, UfcMilSettings.members, UfcMilSettings.hidden, 2).to(device)
     descent = Descent(committee, 1e-6, 1, "fp32")
     stored = torch.ones((_TIMED_PATCHES, width), dtype=torch.float16, device=device)

@@ -1,4 +1,4 @@
-"""A first look at a cohort's files: can they be used, and how many patches do they hold?"""
+"""Opens a cohort's files to find unusable ones, and estimates their number of patches."""
 
 import filecmp
 import math
@@ -32,24 +32,26 @@ _SAMPLED, _SAMPLING_SECONDS = 30, 10
 
 
 class OutOfTime(Exception):
+    """The time limit of `with_time_limit` has passed."""
+
     pass
 
 
-def until(seconds: float, progress: Progress) -> Progress:
-    """Progress that stops its caller once the time is up."""
+def with_time_limit(seconds: float, progress: Progress) -> Progress:
+    """Wrap `progress`, so that it raises `OutOfTime` once these seconds have passed."""
     end = time.monotonic() + seconds
 
-    def watched(stage: str, done: float, total: float) -> None:
+    def limited(stage: str, done: float, total: float) -> None:
         if time.monotonic() > end:
             raise OutOfTime
         progress(stage, done, total)
 
-    return watched
+    return limited
 
 
 @dataclass
-class Look:
-    """Faults and warnings by slide id. `patches` is estimated from `sampled` slides."""
+class FileInspection:
+    """Errors and warnings by slide id, and `patches` in all, estimated from `sampled` slides."""
 
     unreadable: dict[str, str] = field(default_factory=dict)
     unscaled: dict[str, str] = field(default_factory=dict)
@@ -58,55 +60,68 @@ class Look:
     sampled: int = 0
 
 
-def look_at_slides(slides: Sequence[LabelledSlide], tiling: Tiling, progress: Progress) -> Look:
-    """Open every slide, and find the tissue on a random few."""
-    look, areas = Look(), {}
+def inspect_slides(
+    slides: Sequence[LabelledSlide], tiling: Tiling, progress: Progress
+) -> FileInspection:
+    """Open every slide, and detect the tissue on a random sample of them."""
+    inspection, areas = FileInspection(), {}
     with ThreadPoolExecutor(_OPENERS, "ufcmil-check") as pool:
-        outcomes = zip(slides, pool.map(partial(_opened, tiling), slides), strict=True)
+        outcomes = zip(slides, pool.map(partial(_try_opening, tiling), slides), strict=True)
         for index, (slide, outcome) in enumerate(outcomes):
             progress("Opening slides", index, len(slides))
             if isinstance(outcome, SlideError):
-                faults = look.unscaled if isinstance(outcome, ScaleError) else look.unreadable
+                faults = (
+                    inspection.unscaled
+                    if isinstance(outcome, ScaleError)
+                    else inspection.unreadable
+                )
                 faults[slide.slide_id] = str(outcome)
             else:
-                areas[slide], look.warnings[slide.slide_id] = outcome
-    found, searched, watched = 0, 0.0, until(_SAMPLING_SECONDS, progress)
+                areas[slide], inspection.warnings[slide.slide_id] = outcome
+    found, searched, limited = 0, 0.0, with_time_limit(_SAMPLING_SECONDS, progress)
     with suppress(OutOfTime):
         for slide in _shuffled(list(areas))[:_SAMPLED]:
             try:
                 with open_slide(slide.path, slide.given_mpp) as opened:
-                    tissue = find_tissue(opened.salvaged()[0], tiling, watched)
+                    tissue = find_tissue(opened.salvaged()[0], tiling, limited)
             except SlideError as error:
-                look.unreadable[slide.slide_id] = str(error)
+                inspection.unreadable[slide.slide_id] = str(error)
                 continue
             if not tissue.any():
-                look.unreadable[slide.slide_id] = f"{slide.path}: no tissue was found."
+                inspection.unreadable[slide.slide_id] = f"{slide.path}: no tissue was found."
             found += count(every_patch(build_tree(tissue, tiling, 1)))
-            searched, look.sampled = searched + areas[slide], look.sampled + 1
+            searched, inspection.sampled = searched + areas[slide], inspection.sampled + 1
     all_tissue = sum(tiling.span(level) ** -2 for level in range(len(tiling.mpps)))
-    look.patches = round(sum(areas.values()) * (found / searched if searched else all_tissue))
-    return look
+    inspection.patches = round(sum(areas.values()) * (found / searched if searched else all_tissue))
+    return inspection
 
 
-def look_at_features(
+def inspect_features(
     slides: Sequence[LabelledSlide], importer: Importer, survey: Survey, progress: Progress
-) -> Look:
+) -> FileInspection:
     """Read as many files of features as there is time for, in random order."""
-    look, found, read_bytes, watched = Look(), 0, 0, until(_SAMPLING_SECONDS, progress)
+    inspection, found, read_bytes, limited = (
+        FileInspection(),
+        0,
+        0,
+        with_time_limit(_SAMPLING_SECONDS, progress),
+    )
     with suppress(OutOfTime):
         for index, slide in enumerate(_shuffled(slides)):
             try:
                 found += sum(map(len, importer.bag(feature_id(slide.path), survey).bag.features))
                 read_bytes += size_if_present(slide.path)
             except SlideError as error:
-                look.unreadable[slide.slide_id] = str(error)
-            look.sampled += 1
-            watched("Reading features", index, len(slides))
+                inspection.unreadable[slide.slide_id] = str(error)
+            inspection.sampled += 1
+            limited("Reading features", index, len(slides))
     usable_bytes = sum(
-        size_if_present(slide.path) for slide in slides if slide.slide_id not in look.unreadable
+        size_if_present(slide.path)
+        for slide in slides
+        if slide.slide_id not in inspection.unreadable
     )
-    look.patches = round(found * usable_bytes / max(read_bytes, 1))
-    return look
+    inspection.patches = round(found * usable_bytes / max(read_bytes, 1))
+    return inspection
 
 
 def exact_copies(slides: Sequence[LabelledSlide]) -> list[tuple[LabelledSlide, LabelledSlide]]:
@@ -122,8 +137,8 @@ def exact_copies(slides: Sequence[LabelledSlide]) -> list[tuple[LabelledSlide, L
     return [(a, b) for a, b in pairs if filecmp.cmp(main_file[a], main_file[b], False)]
 
 
-def _opened(tiling: Tiling, slide: LabelledSlide) -> tuple[int, list[str]] | SlideError:
-    """The slide's area in finest patches, and its warnings."""
+def _try_opening(tiling: Tiling, slide: LabelledSlide) -> tuple[int, list[str]] | SlideError:
+    """Return the slide's area in finest patches and its warnings, or else its error."""
     try:
         with open_slide(slide.path, slide.given_mpp) as opened:
             require_fine_enough(opened, tiling)

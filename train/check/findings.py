@@ -1,4 +1,4 @@
-"""Everything that can be known of a cohort in a minute."""
+"""Runs the checks on a cohort, and collects their findings in a `CheckReport`."""
 
 import logging
 import shutil
@@ -20,7 +20,7 @@ from napari_ufcmil.features.encoders.resolve import describe_encoder
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.reports.wording.promises import rule_shortfall
 from napari_ufcmil.slide.scale import require_plausible
-from napari_ufcmil.tables.faults import Finding, FindingsError, Tally, once
+from napari_ufcmil.tables.faults import Finding, FindingGroups, FindingsError, summarise
 from napari_ufcmil.uncertainty.ranks import default_alpha, smallest_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule
 
@@ -34,18 +34,25 @@ from ..cohort.splits import patients_per_class, plan_splits
 from ..fitting.recipe import Training
 from .contact_sheet import require_sheet_name, write_contact_sheet
 from .cost import encoder_cost, training_seconds
-from .files import Look, OutOfTime, exact_copies, look_at_features, look_at_slides, until
+from .files import (
+    FileInspection,
+    OutOfTime,
+    exact_copies,
+    inspect_features,
+    inspect_slides,
+    with_time_limit,
+)
 
 _ANNOTATION_SECONDS = 10
 _BYTES_PER_FEATURE = 2
 
 
 @dataclass
-class Checked:
-    """What `check --json` prints. `problems` would stop a run; `warnings` would not.
+class CheckReport:
+    """The findings, as `check --json` prints them. `problems` would stop a run.
 
-    The counts are of the slides that have a file. `splits` has patients by class, for each fold.
-    `affected` has all the ids that a problem or a warning concerns, by its text.
+    The counts are of the slides that have a file. `splits` has the patients of each class in each
+    split, for each fold. `affected` maps a problem's or warning's text to the ids it concerns.
     """
 
     version: int = 1
@@ -79,12 +86,14 @@ class Checked:
 
 
 class Check:
+    """Checks a cohort as a run would, but reports all problems instead of stopping at one."""
+
     def __init__(self, inputs: Inputs, recipe: Training, device: str, progress: Progress) -> None:
         self._inputs, self._recipe, self._progress = inputs, recipe, progress
         self._device = choose_device(device)
         say_if_gpu_is_idle(device)
-        self._found = Checked()
-        self._drawable: tuple[list[LabelledSlide], Tiling] | None = None
+        self._report = CheckReport()
+        self._to_draw: tuple[list[LabelledSlide], Tiling] | None = None
 
     @cached_property
     def _intake(self) -> Intake:
@@ -94,66 +103,67 @@ class Check:
     def _classes(self) -> Classes:
         return self._intake.classes
 
-    def run(self, rule: SlideRule, contact_sheet: Path | None) -> Checked:
-        with _keeping_warnings(self._found):
-            return self._run(rule, contact_sheet)
+    def run(self, rule: SlideRule, contact_sheet: Path | None) -> CheckReport:
+        """Run all checks. `contact_sheet` is only validated here, and is written by `draw`."""
+        with _collecting_warnings(self._report):
+            self._run(rule, contact_sheet)
+        return self._report
 
-    def _run(self, rule: SlideRule, contact_sheet: Path | None) -> Checked:
+    def _run(self, rule: SlideRule, contact_sheet: Path | None) -> None:
         inputs, folder = self._inputs, self._intake.folder
         if contact_sheet and isinstance(folder, Importer):
             raise UfcmilError("--contact-sheet shows slides. Give --slides, not --features.")
         if contact_sheet:
             require_sheet_name(contact_sheet)
         require_plausible(inputs.mpp)
-        slides = self._matched()
+        slides = self._match_files()
         if not slides:
-            return self._found
+            return
         tiling, width = inputs.tiling, None
         if isinstance(folder, Importer):
             survey = folder.survey(inputs.mpps, inputs.patch_size)
-            look = look_at_features(slides, folder, survey, self._progress)
+            inspection = inspect_features(slides, folder, survey, self._progress)
             tiling, width = survey.pipeline.tiling, survey.feature_dim
         else:
-            look = look_at_slides(slides, tiling, self._progress)
-        self._note(look, slides)
-        usable = [slide for slide in slides if slide.slide_id not in look.unreadable]
-        with self._noting():
-            self._annotations(usable)
-        with self._noting():
-            self._splits(usable, rule)
-        with self._noting():
-            self._cost(look, len(usable), tiling, width)
-        self._drawable = slides, tiling
-        return self._found
+            inspection = inspect_slides(slides, tiling, self._progress)
+        self._record_file_faults(inspection, slides)
+        usable = [slide for slide in slides if slide.slide_id not in inspection.unreadable]
+        with self._recording_errors():
+            self._check_annotations(usable)
+        with self._recording_errors():
+            self._check_splits(usable, rule)
+        with self._recording_errors():
+            self._estimate_cost(inspection, len(usable), tiling, width)
+        self._to_draw = slides, tiling
 
     def draw(self, contact_sheet: Path, progress: Progress) -> None:
-        """Draw the masks of the slides that `run` found. This reads them all, and so takes long."""
-        if self._drawable:
-            slides, tiling = self._drawable
+        """Write the contact sheet of the slides that `run` found. This reads them all."""
+        if self._to_draw:
+            slides, tiling = self._to_draw
             write_contact_sheet(contact_sheet, slides, self._classes, tiling, progress)
 
     @contextmanager
-    def _noting(self) -> Iterator[None]:
-        """Note a block's error as a problem, so that it does not hide the next."""
+    def _recording_errors(self) -> Iterator[None]:
+        """Record an error in the block as a problem, so that the later checks still run."""
         try:
             yield
         except FindingsError as error:
-            self._found.add(self._found.problems, error.findings)
+            self._report.add(self._report.problems, error.findings)
         except UfcmilError as error:
-            self._found.problems.append(str(error))
+            self._report.problems.append(str(error))
 
-    def _matched(self) -> list[LabelledSlide]:
-        inputs, classes, found, intake = self._inputs, self._classes, self._found, self._intake
+    def _match_files(self) -> list[LabelledSlide]:
+        inputs, classes, report, intake = self._inputs, self._classes, self._report, self._intake
         matching = match_rows(inputs.table, intake.rows, classes, intake.folder, inputs.mpp)
         slides, copies = matching.slides, exact_copies(matching.slides)
         counts = Counter(slide.label for slide in slides)
-        found.slides, found.patients = len(slides), len({slide.patient_id for slide in slides})
-        found.classes = {name: counts[label] for label, name in enumerate(classes.names)}
-        found.negative_class = classes.negative_name
-        found.ids_without_files = matching.missing
-        found.files_without_ids = list(map(str, matching.unlisted))
-        found.duplicates = matching.duplicates + [copy.slide_id for _, copy in copies]
-        found.conflicting_patients = _conflicts(slides, classes)
+        report.slides, report.patients = len(slides), len({slide.patient_id for slide in slides})
+        report.classes = {name: counts[label] for label, name in enumerate(classes.names)}
+        report.negative_class = classes.negative_name
+        report.ids_without_files = matching.missing
+        report.files_without_ids = list(map(str, matching.unlisted))
+        report.duplicates = matching.duplicates + [copy.slide_id for _, copy in copies]
+        report.conflicting_patients = _conflicting_labels(slides, classes)
         copied = [
             (
                 copy.slide_id,
@@ -161,42 +171,47 @@ class Check:
             )
             for first, copy in copies
         ]
-        found.add(found.problems, matching.problems + ([once(copied)] if copied else []))
+        report.add(report.problems, matching.problems + ([summarise(copied)] if copied else []))
         return slides
 
-    def _note(self, look: Look, slides: Sequence[LabelledSlide]) -> None:
-        found, problems, warnings = self._found, Tally(), Tally()
-        found.missing_scales, found.unreadable = list(look.unscaled), sorted(look.unreadable)
+    def _record_file_faults(
+        self, inspection: FileInspection, slides: Sequence[LabelledSlide]
+    ) -> None:
+        report, problems, warnings = self._report, FindingGroups(), FindingGroups()
+        report.missing_scales, report.unreadable = (
+            list(inspection.unscaled),
+            sorted(inspection.unreadable),
+        )
         for slide in slides:
             name, path = slide.slide_id, slide.path
-            if name in look.unscaled:
-                problems.add(name, path, look.unscaled[name])
-            if name in look.unreadable:
-                warnings.add(name, path, f"Would be left out: {look.unreadable[name]}")
-            for warning in look.warnings.get(name, ()):
+            if name in inspection.unscaled:
+                problems.add(name, path, inspection.unscaled[name])
+            if name in inspection.unreadable:
+                warnings.add(name, path, f"Would be left out: {inspection.unreadable[name]}")
+            for warning in inspection.warnings.get(name, ()):
                 warnings.add(name, path, f"{path}: {warning}")
-        found.add(found.problems, problems.findings)
-        found.add(found.warnings, warnings.findings)
+        report.add(report.problems, problems.findings)
+        report.add(report.warnings, warnings.findings)
 
-    def _annotations(self, slides: Sequence[LabelledSlide]) -> None:
+    def _check_annotations(self, slides: Sequence[LabelledSlide]) -> None:
         if masks := self._inputs.annotations:
-            watched = until(_ANNOTATION_SECONDS, self._progress)
+            limited = with_time_limit(_ANNOTATION_SECONDS, self._progress)
             with tempfile.TemporaryDirectory() as store:
                 try:
                     annotate(
-                        slides, masks, self._classes, self._inputs.tiling, Path(store), watched
+                        slides, masks, self._classes, self._inputs.tiling, Path(store), limited
                     )
                 except OutOfTime:
-                    self._found.warnings.append(
+                    self._report.warnings.append(
                         "There was no time to read every annotation. A run reads them all before "
                         "it encodes anything."
                     )
 
-    def _splits(self, slides: list[LabelledSlide], rule: SlideRule) -> None:
-        classes, found = self._classes, self._found
+    def _check_splits(self, slides: list[LabelledSlide], rule: SlideRule) -> None:
+        classes, report = self._classes, self._report
         require_rule(rule, classes.negative)
         folds = plan_splits(slides, classes, self._recipe)
-        found.splits = [
+        report.splits = [
             {
                 name: dict(zip(classes.names, patients_per_class(part, classes), strict=True))
                 for name, part in splits.items()
@@ -204,49 +219,51 @@ class Check:
             for splits in folds
         ]
         support, per_class = support_of([each["calibration"] for each in folds], classes, rule)
-        found.alpha, found.smallest_alpha = (
+        report.alpha, report.smallest_alpha = (
             self._recipe.alpha or default_alpha(*support),
             smallest_alpha(*support),
         )
-        if support.patients < support.needed(found.alpha):
-            reason = rule_shortfall(rule, support, per_class, found.alpha, classes)
-            found.warnings.append(f"The model would abstain on every slide. {reason}")
+        if support.patients < support.needed(report.alpha):
+            reason = rule_shortfall(rule, support, per_class, report.alpha, classes)
+            report.warnings.append(f"The model would abstain on every slide. {reason}")
 
-    def _cost(self, look: Look, slides: int, tiling: Tiling, width: int | None) -> None:
-        inputs, recipe, found, device = self._inputs, self._recipe, self._found, self._device
+    def _estimate_cost(
+        self, inspection: FileInspection, slides: int, tiling: Tiling, width: int | None
+    ) -> None:
+        inputs, recipe, report, device = self._inputs, self._recipe, self._report, self._device
         self._progress("Timing this machine", 0, 0)
         if width is None:
             spec, _ = describe_encoder(inputs.encoder or DEFAULT_ENCODER)
             precision = precision_for(spec, inputs.precision, device)
             width, seconds = encoder_cost(spec, tiling.patch_px, precision, device, allowed_cores())
-            found.encoding_seconds = look.patches * seconds
-        found.sampled_slides, found.patches = look.sampled, look.patches
-        found.disk_bytes = look.patches * width * _BYTES_PER_FEATURE
-        if found.splits and look.patches:
-            trained = sum(sum(each["train"].values()) for each in found.splits) / found.patients
-            folds, levels = len(found.splits), len(tiling.mpps)
-            patches = look.patches * trained / folds
-            found.training_seconds = folds * training_seconds(
+            report.encoding_seconds = inspection.patches * seconds
+        report.sampled_slides, report.patches = inspection.sampled, inspection.patches
+        report.disk_bytes = inspection.patches * width * _BYTES_PER_FEATURE
+        if report.splits and inspection.patches:
+            trained = sum(sum(each["train"].values()) for each in report.splits) / report.patients
+            folds, levels = len(report.splits), len(tiling.mpps)
+            patches = inspection.patches * trained / folds
+            report.training_seconds = folds * training_seconds(
                 patches, width, levels, recipe, device
             )
         store = self._intake.store.folder.absolute()
         free = shutil.disk_usage(next(p for p in (store, *store.parents) if p.exists())).free
-        if found.disk_bytes > free:
-            found.warnings.append(
+        if report.disk_bytes > free:
+            report.warnings.append(
                 f"{store}: has {free / 1e9:.1f} GB free, too little for all the features. "
                 "Free some space, or choose another --store."
             )
 
 
 @contextmanager
-def _keeping_warnings(found: Checked) -> Iterator[None]:
-    """Put what a run would log as a warning among the findings, and not in the log as well."""
+def _collecting_warnings(report: CheckReport) -> Iterator[None]:
+    """Add logged warnings to the report, instead of printing them."""
 
     def passes(record: logging.LogRecord) -> bool:
         if record.levelno != logging.WARNING:
             return True
         ids = record.msg.ids if isinstance(record.msg, Finding) else ()
-        found.add(found.warnings, [Finding(record.getMessage(), ids)])
+        report.add(report.warnings, [Finding(record.getMessage(), ids)])
         return False
 
     log = logging.getLogger("ufcmil")
@@ -257,12 +274,12 @@ def _keeping_warnings(found: Checked) -> Iterator[None]:
         finally:
             log.removeFilter(passes)
     except UfcmilError:  # there will be no report, and they may explain the error
-        for warning in found.warnings:
+        for warning in report.warnings:
             log.warning(warning)
         raise
 
 
-def _conflicts(slides: Sequence[LabelledSlide], classes: Classes) -> dict[str, list[str]]:
+def _conflicting_labels(slides: Sequence[LabelledSlide], classes: Classes) -> dict[str, list[str]]:
     labels = defaultdict(set)
     for slide in slides:
         labels[slide.patient_id].add(classes.names[slide.label])

@@ -1,4 +1,4 @@
-"""A cohort's classes, from its labels, and which of them is negative."""
+"""Derives a cohort's classes from its labels, and chooses the negative class."""
 
 import logging
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from pathlib import Path
 from napari_ufcmil.base.errors import UfcmilError, some_of
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.base.text import plain
-from napari_ufcmil.tables.spelling import letters, say_merged
+from napari_ufcmil.tables.spelling import letters, warn_merged_spellings
 
 from .labels import LabelRow
 
@@ -19,7 +19,7 @@ NO_LESION = {"normal", "benign", "healthy", "notumor", "notumour", "nontumor", "
 
 
 def classes_of(path: Path, rows: list[LabelRow], negative: str | None) -> Classes:
-    """A table's classes: the negative one first, then the others alphabetically.
+    """Return a table's classes: the negative one first, then the others alphabetically.
 
     `negative` is a class name, "none", or None to infer it from the names.
     """
@@ -29,6 +29,7 @@ def classes_of(path: Path, rows: list[LabelRow], negative: str | None) -> Classe
 
 
 def classes_named(path: Path, labels: Iterable[str], negative: str | None) -> Classes:
+    """Order these labels as `classes_of` does. `path` is named in messages."""
     names = sorted(labels, key=str.casefold)
     if negative is None:
         matches = [name for name in names if letters(name) in NO_LESION]
@@ -49,8 +50,8 @@ def classes_named(path: Path, labels: Iterable[str], negative: str | None) -> Cl
     return Classes((matches[0], *names), negative=0)
 
 
-def in_classes(path: Path, rows: list[LabelRow], classes: Classes) -> list[LabelRow]:
-    """The rows, with their labels spelled as an existing model spells its classes."""
+def with_model_classes(path: Path, rows: list[LabelRow], classes: Classes) -> list[LabelRow]:
+    """Respell the rows' labels as an existing model's classes, and refuse unknown ones."""
     names = {plain(name): name for name in classes.names}
     for row in rows:
         if plain(row.label) not in names:
@@ -58,5 +59,5 @@ def in_classes(path: Path, rows: list[LabelRow], classes: Classes) -> list[Label
                 f"{row.table or path}, row {row.number}: the model has no class “{row.label}”. "
                 f"Use its own names: {some_of(classes.names)}."
             )
-    say_merged(path, "label", {row.label: names[plain(row.label)] for row in rows})
+    warn_merged_spellings(path, "label", {row.label: names[plain(row.label)] for row in rows})
     return [replace(row, label=names[plain(row.label)]) for row in rows]

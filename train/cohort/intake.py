@@ -1,4 +1,4 @@
-"""A label table and its slides or features, matched and checked before any encoding."""
+"""Reads a label table, matches it to slides or features, and checks them before encoding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.slide.scale import require_plausible
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.tables.faults import Tally
+from napari_ufcmil.tables.faults import FindingGroups
 
 from .annotations.folder import annotate
-from .classes import classes_of, in_classes
+from .classes import classes_of, with_model_classes
 from .cohort import LabelledSlide
 from .labels import LabelRow, read_labels
 from .matching import match_slides
@@ -26,7 +26,7 @@ from .options import Inputs, Sources
 
 @dataclass(frozen=True)
 class Intake:
-    """A label table that has been read, with its classes and the sources that it refers to."""
+    """A cohort before extraction: its label rows, its classes, and where its files are."""
 
     sources: Sources
     classes: Classes
@@ -37,22 +37,29 @@ class Intake:
     def for_model(
         cls, sources: Sources, classes: Classes, imported: bool, progress: Progress
     ) -> "Intake":
-        """Slides that test or recalibrate a model, and so must be of the kind that it knows."""
+        """Read a cohort that tests or recalibrates a model with these classes.
+
+        `imported` says whether the model was trained on another tool's features.
+        """
         if imported != bool(sources.features):
             kind = "imported features" if imported else "slides"
             raise UfcmilError(
                 f"{sources.table}: the model is trained on {kind}. Give these as {kind} too."
             )
-        rows = in_classes(sources.table, _rows(sources, "none", classes.names), classes)
+        rows = with_model_classes(
+            sources.table, _read_rows(sources, "none", classes.names), classes
+        )
         return cls(sources, classes, rows, progress)
 
     @classmethod
     def for_training(cls, inputs: Inputs, progress: Progress) -> "Intake":
-        rows = _rows(inputs, inputs.split_column, [inputs.negative] if inputs.negative else [])
+        """Read the cohort of a new model, whose classes come from the labels."""
+        rows = _read_rows(inputs, inputs.split_column, [inputs.negative] if inputs.negative else [])
         return cls(inputs, classes_of(inputs.table, rows, inputs.negative), rows, progress)
 
     @cached_property
     def folder(self) -> Path | Importer:
+        """The folder of slides, or the importer of features."""
         return self.sources.slides or Importer(self.sources.features or ())
 
     @cached_property
@@ -60,7 +67,7 @@ class Intake:
         return FeatureStore(FeatureStore(self.sources.store).folder.resolve())
 
     def matched(self, tiling: Tiling) -> list[LabelledSlide]:
-        """Match the rows to their files, and check all that can be checked before encoding."""
+        """Match the rows to their files, check the scales, and store the annotations."""
         sources = self.sources
         require_plausible(sources.mpp)
         slides = match_slides(sources.table, self.rows, self.classes, self.folder, sources.mpp)
@@ -68,19 +75,23 @@ class Intake:
             check_scales(slides, tiling, self.progress)
         require_writable(self.store.folder)
         if sources.annotations:
-            where = (tiling, self.store.folder, self.progress)
-            slides = annotate(slides, sources.annotations, self.classes, *where)
+            slides = annotate(
+                slides, sources.annotations, self.classes, tiling, self.store.folder, self.progress
+            )
         return slides
 
 
-def _rows(sources: Sources, split_column: str | None, classes: Sequence[str]) -> list[LabelRow]:
-    columns = (split_column, sources.slide_table, sources.label_column)
-    return read_labels(sources.table, *columns, classes)
+def _read_rows(
+    sources: Sources, split_column: str | None, classes: Sequence[str]
+) -> list[LabelRow]:
+    return read_labels(
+        sources.table, split_column, sources.slide_table, sources.label_column, classes
+    )
 
 
 def check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress) -> None:
-    """Stop now for a scale that would otherwise stop a slide hours into the extraction."""
-    problems, warnings = Tally(), Tally()
+    """Raise for every slide whose scale is missing or too coarse, before any is encoded."""
+    problems, warnings = FindingGroups(), FindingGroups()
     for labelled in counted(slides, progress, "Checking slides"):
         try:
             with open_slide(labelled.path, labelled.given_mpp) as slide:

@@ -1,4 +1,4 @@
-"""The label table: one row per slide. Ids stay text, as typed."""
+"""Reads the label table, which has one row for each slide. Ids stay text, exactly as typed."""
 
 import logging
 import re
@@ -9,17 +9,23 @@ from pathlib import Path
 from napari_ufcmil.base.errors import UfcmilError, some_of
 from napari_ufcmil.base.text import OTHER_ENCODING, plain
 from napari_ufcmil.slide.scale import MAX_MPP, MIN_MPP, is_plausible
-from napari_ufcmil.tables.cells import ID_HEADINGS, NO_ID_HEADER, require_one_form, require_sound
-from napari_ufcmil.tables.columns import Headings, Record, Table, find_table
+from napari_ufcmil.tables.cells import require_consistent_numbers, require_valid_cell
+from napari_ufcmil.tables.columns import (
+    ID_HEADINGS,
+    Headings,
+    Table,
+    TableRow,
+    find_table,
+    read_id_table,
+)
 from napari_ufcmil.tables.csv_file import from_text
-from napari_ufcmil.tables.faults import Finding
-from napari_ufcmil.tables.spelling import usual_spellings
+from napari_ufcmil.tables.spelling import merge_spellings
 
-from .joining import joined
+from .label_table.joining import join_tables
 
 _log = logging.getLogger("ufcmil")
 
-# In order of preference.
+# Each role's headings, in order of preference.
 _COLUMNS = {
     **ID_HEADINGS,
     "label": ("label", "class", "diagnosis"),
@@ -38,8 +44,13 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _YES, _NO = {"yes", "y", "true", "1", ""}, {"no", "n", "false", "0"}
-# What another script looks like in Windows-1252, and no Western word does.
-_GARBLED = re.compile(r"[^\x00-\x7f]{3}|^[^A-Za-z]*[^\x00-\x7f]{2}[^A-Za-z]*$")
+# How other scripts look in Windows-1252. Western words, such as "küçük", do not match.
+_GARBLED = re.compile(
+    r"""[^\0-\x7f]{4}
+    | (?<![A-Za-z]) [^\0-\x7f]{3} (?![A-Za-z])
+    | ^[^A-Za-z]* [^\0-\x7f]{2} [^A-Za-z]*$""",
+    re.VERBOSE,
+)
 
 
 # Pairs such as ("site", "Leeds"), for the columns that a row has filled in.
@@ -48,9 +59,12 @@ Groups = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class LabelRow:
-    """One row of a label table. `split` is a split's name, a fold's number, or empty.
+    """One row of a label table.
 
-    `table` is the file that `number` counts in: of two tables, the one that lists the slides.
+    - `number`: the row's number in `table`. Of two joined tables, that is the one of the slides.
+    - `mpp`: the slide's µm/px, if the table overrides the file's.
+    - `exhaustive`: whether all of the slide's lesion is annotated.
+    - `split`: a split's name, a fold's number, or empty.
     """
 
     number: int
@@ -71,38 +85,43 @@ def read_labels(
     label_column: str | None = None,
     classes: Collection[str] = (),
 ) -> list[LabelRow]:
-    """Read a label table, or one of patients with one of their slides, in either order.
+    """Read a label table, or join a table of patients with a `slide_table`, in either order.
 
-    `split_column` is a heading, "none", or None for one headed split. `classes` are labels that
-    are known to be meant, even if they look like placeholders.
+    `split_column` is a heading, "none" to ignore splits, or None for the column headed split.
+    `label_column` is the labels' heading. `classes` are valid labels, even if they look like
+    placeholders.
     """
-    tables = _tables(path, split_column, slide_table, label_column)
-    labelling, listing = tables[0], tables[-1]
+    tables = _find_tables(path, split_column, slide_table, label_column)
+    label_table, slide_list = tables[0], tables[-1]
     if slide_table and len(tables) == 1:
         _log.warning(f"{path} is not used: {slide_table} holds both slides and labels as well.")
-    records = joined(labelling, listing, classes) if len(tables) > 1 else listing.records(classes)
-    rows = [_parse_row(listing.path, record) for record in records]
+    records = (
+        join_tables(label_table, slide_list, classes)
+        if len(tables) > 1
+        else slide_list.records(classes)
+    )
+    rows = [_parse_row(slide_list.path, record) for record in records]
     for table in tables:
         _log.info(
-            f"{table.path}: {len(rows) if table is listing else len(table.body)} rows; {table}."
+            f"{table.path}: {len(rows) if table is slide_list else len(table.body)} rows; {table}."
         )
-    if labelling.encoding_assumed:
-        _require_legible(labelling.path, sorted({row.label for row in rows}))
-    if "patient" not in listing.columns:
+    _require_legible(label_table.path, {row.label for row in rows})
+    if "patient" not in slide_list.columns:
         _log.warning(
-            f"{listing.path} has no patient_id column, so each slide counts as its own patient. If "
-            "a patient has several slides, add it: without it the figures and guarantees are void."
+            f"{slide_list.path} has no patient_id column, so each slide counts as its own patient. "
+            "If a patient has several slides, add it: without it the figures and guarantees are "
+            "void."
         )
     for role in ("patient", "label"):
-        require_one_form(listing.path, role, ((e.number, getattr(e, role) or "") for e in rows))
-    return _spelled_alike(labelling.path, rows)
+        require_consistent_numbers(
+            slide_list.path, role, ((e.number, getattr(e, role) or "") for e in rows)
+        )
+    return _with_merged_spellings(label_table.path, rows)
 
 
 def read_patients(path: Path) -> list[LabelRow]:
-    """Read a table of slides and their patients. The rows have no labels."""
-    headings = {role: _COLUMNS[role] for role in ("slide", "patient", "mpp")}
-    if (table := find_table(path, headings, "slide", "patient")) is None:
-        raise UfcmilError(f"{path}: {NO_ID_HEADER}")
+    """Read a table of slides and their patients. The rows' labels are empty."""
+    table = read_id_table(path, {"mpp": _COLUMNS["mpp"]})
     return [_parse_row(path, record) for record in table.records()]
 
 
@@ -112,17 +131,20 @@ def gives_splits(
     slide_table: Path | None = None,
     label_column: str | None = None,
 ) -> bool:
-    tables = _tables(path, split_column, slide_table, label_column)
+    """Whether the table assigns slides to splits. The arguments are those of `read_labels`."""
+    tables = _find_tables(path, split_column, slide_table, label_column)
     return any("split" in table.columns for table in tables)
 
 
-def _tables(
+def _find_tables(
     path: Path, split_column: str | None, slide_table: Path | None, label_column: str | None
 ) -> list[Table]:
-    """The one table; or that of the patients, and then that of the slides."""
+    """Return the single label table, or the patients' table followed by the slides' table."""
     splits = () if plain(split_column or "") == "none" else (split_column or "split",)
     headings = _COLUMNS | {"split": splits} | ({"label": (label_column,)} if label_column else {})
-    tables = _pair(path, slide_table, headings) if slide_table else [_single(path, headings)]
+    tables = (
+        _table_pair(path, slide_table, headings) if slide_table else [_single_table(path, headings)]
+    )
     if split_column and splits and not any("split" in table.columns for table in tables):
         raise UfcmilError(
             f"{path}: has no column “{split_column}”. Give --split-column one of "
@@ -131,7 +153,7 @@ def _tables(
     return tables
 
 
-def _single(path: Path, headings: Headings) -> Table:
+def _single_table(path: Path, headings: Headings) -> Table:
     if table := find_table(path, headings, "slide", "label"):
         return table
     raise UfcmilError(
@@ -142,8 +164,8 @@ def _single(path: Path, headings: Headings) -> Table:
     )
 
 
-def _pair(first: Path, second: Path, headings: Headings) -> list[Table]:
-    # Of two whole tables the later wins, as with any option that is given twice.
+def _table_pair(first: Path, second: Path, headings: Headings) -> list[Table]:
+    # If both tables are complete, the later one is used, as with any repeated option.
     if (whole := find_table(second, headings, "slide", "label")) and find_table(
         first, headings, "slide", "label"
     ):
@@ -159,25 +181,18 @@ def _pair(first: Path, second: Path, headings: Headings) -> list[Table]:
     )
 
 
-def _require_legible(path: Path, labels: list[str]) -> None:
-    """Let no class name pass unseen that rests on an assumed encoding."""
-    if garbled := next(filter(_GARBLED.search, labels), None):
-        raise UfcmilError(
-            f"{path}: is not UTF-8, and as Windows-1252 one of its labels reads “{garbled}”. "
-            f"{OTHER_ENCODING}"
-        )
-    if doubtful := [f"“{label}”" for label in labels if not label.isascii()]:
-        Finding(
-            f"{path}: is not UTF-8, and is read as Windows-1252, with the labels "
-            f"{', '.join(doubtful)}. If those are misspelled, save it as UTF-8."
-        ).warn()
+def _require_legible(path: Path, labels: set[str]) -> None:
+    """Refuse a label in another code page, which was decoded as Windows-1252."""
+    for label in sorted(labels):
+        if _GARBLED.search(label) and label.encode("cp1252", "ignore").decode("cp1252") == label:
+            raise UfcmilError(f"{path}: the label “{label}” looks garbled. {OTHER_ENCODING}")
 
 
-def _spelled_alike(path: Path, rows: list[LabelRow]) -> list[LabelRow]:
-    labels = usual_spellings(path, "label", [row.label for row in rows])
-    patients = usual_spellings(path, "patient", [row.patient for row in rows if row.patient])
+def _with_merged_spellings(path: Path, rows: list[LabelRow]) -> list[LabelRow]:
+    labels = merge_spellings(path, "label", [row.label for row in rows])
+    patients = merge_spellings(path, "patient", [row.patient for row in rows if row.patient])
     groups = {
-        grouping: usual_spellings(
+        grouping: merge_spellings(
             path, grouping, [name for row in rows for own, name in row.groups if own == grouping]
         )
         for grouping in GROUPINGS
@@ -193,11 +208,13 @@ def _spelled_alike(path: Path, rows: list[LabelRow]) -> list[LabelRow]:
     ]
 
 
-def _parse_row(table: Path, record: Record) -> LabelRow:
+def _parse_row(table: Path, record: TableRow) -> LabelRow:
     values, places = dict(record.values), record.places
     split = _parse_split(places["split"], values.pop("split")) if "split" in values else ""
     for role, value in values.items():
-        require_sound(places[role], role, value, role in _OPTIONAL or role not in record.missing)
+        require_valid_cell(
+            places[role], role, value, role in _OPTIONAL or role not in record.missing
+        )
     if ";" in values.get("label", ""):
         raise UfcmilError(
             f"{places['label']}: the label “{values['label']}” holds a “;”. Give one label."
@@ -214,8 +231,10 @@ def _parse_row(table: Path, record: Record) -> LabelRow:
         from_text(values.get(role, "")) for role in ("slide", "patient", "label")
     )
     groups = tuple((each, from_text(values[each])) for each in GROUPINGS if each in stated)
-    facts = (slide, patient or None, label, mpp, answer in _YES, groups, split)
-    return LabelRow(record.number, *facts, table)
+    exhaustive = answer in _YES
+    return LabelRow(
+        record.number, slide, patient or None, label, mpp, exhaustive, groups, split, table
+    )
 
 
 def _parse_split(where: str, text: str) -> str:

@@ -1,4 +1,4 @@
-"""Pairing a label table's rows with the files of slides or of their features."""
+"""Matches a label table's rows to slide files or feature files."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,19 +7,19 @@ from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.imported.layout import feature_id, is_feature_file
 from napari_ufcmil.slide.finding import find_slides, slide_id
-from napari_ufcmil.tables.faults import Finding, a_few, once, require_none
-from napari_ufcmil.tables.file_names import FileNames, names_of_slide
+from napari_ufcmil.tables.faults import Finding, a_few, require_none, summarise
+from napari_ufcmil.tables.file_names import FileNames, names_for_slide
 
 from .cohort import LabelledSlide
 from .labels import LabelRow
 
 
 @dataclass
-class Matching:
-    """The outcome of pairing rows with files.
+class RowMatches:
+    """The result of matching rows to files.
 
     `missing` are ids without a file, and `unlisted` files without an id. `problems` has a message
-    for each kind of fault that stops a run.
+    for each kind of error that stops a run.
     """
 
     slides: list[LabelledSlide] = field(default_factory=list)
@@ -32,7 +32,11 @@ class Matching:
 def match_slides(
     table: Path, rows: list[LabelRow], classes: Classes, folder: Path | Importer, mpp: float | None
 ) -> list[LabelledSlide]:
-    """Pair each row with exactly one file. `mpp` overrides the table's and the files' own."""
+    """Match each row to exactly one file, or raise.
+
+    `table` is named in messages. `folder` holds slides, or imports features. `mpp` overrides the
+    µm/px of both the table and the files.
+    """
     matching = match_rows(table, rows, classes, folder, mpp)
     require_none(matching.problems)
     return matching.slides
@@ -40,23 +44,24 @@ def match_slides(
 
 def match_rows(
     table: Path, rows: list[LabelRow], classes: Classes, folder: Path | Importer, mpp: float | None
-) -> Matching:
+) -> RowMatches:
+    """Match rows as `match_slides` does, but return the problems instead of raising them."""
     if isinstance(folder, Path):
-        names = {path: names_of_slide(path, folder) for path in find_slides(folder)}
+        names = {path: names_for_slide(path, folder) for path in find_slides(folder)}
     else:
         names = {path: {path.name, _id_of(path)} for path in folder.files.values()}
-    files, matching = FileNames(names, [row.slide for row in rows]), Matching()
+    files, matching = FileNames(names, [row.slide for row in rows]), RowMatches()
     slides: dict[str, LabelledSlide] = {}
     named: set[Path] = set()
-    places, ambiguous, repeated = [], [], []
+    unmatched, ambiguous, repeated = [], [], []
     for row in rows:
         table = row.table or table
         where = f"{table}, row {row.number}"
-        paths = files.called(_as_filed(row.slide, files, isinstance(folder, Importer)))
+        paths = files.called(_lookup_name(row.slide, files, isinstance(folder, Importer)))
         named.update(paths)
         if not paths:
             matching.missing.append(row.slide)
-            places.append(f"{row.slide} (row {row.number})")
+            unmatched.append(f"{row.slide} (row {row.number})")
             continue
         path, name = paths[0], _id_of(paths[0])
         if len(paths) > 1:
@@ -67,18 +72,24 @@ def match_rows(
             matching.duplicates.append(name)
             repeated.append((name, f"{where}: the slide id {name} is listed twice. Keep one row."))
         else:
-            facts = (row.patient or name, classes.names.index(row.label), path, mpp or row.mpp)
             slides[name] = LabelledSlide(
-                name, *facts, exhaustive=row.exhaustive, groups=row.groups, split=row.split
+                name,
+                row.patient or name,
+                classes.names.index(row.label),
+                path,
+                mpp or row.mpp,
+                exhaustive=row.exhaustive,
+                groups=row.groups,
+                split=row.split,
             )
-    if places:
+    if unmatched:
         text = (
-            f"{table}: {len(places)} of {len(rows)} ids match no slide in "
-            f"{folder if isinstance(folder, Path) else folder.name}: {a_few(places)}. "
+            f"{table}: {len(unmatched)} of {len(rows)} ids match no slide in "
+            f"{folder if isinstance(folder, Path) else folder.name}: {a_few(unmatched)}. "
             "Correct them, or delete their rows."
         )
         matching.problems.append(Finding(text, matching.missing))
-    matching.problems += [once(messages) for messages in (ambiguous, repeated) if messages]
+    matching.problems += [summarise(messages) for messages in (ambiguous, repeated) if messages]
     for finding in files.loose_matches(table):
         finding.warn()
     matching.slides = [slides[name] for name in sorted(slides)]
@@ -86,8 +97,8 @@ def match_rows(
     return matching
 
 
-def _as_filed(name: str, files: FileNames, imported: bool) -> str:
-    """A table of slides also serves for their features, and STAMP's of features for slides."""
+def _lookup_name(name: str, files: FileNames, imported: bool) -> str:
+    """Convert an id that names a slide file to one that names its features, or the reverse."""
     if name in files:
         return name
     if imported:

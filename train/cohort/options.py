@@ -1,4 +1,4 @@
-"""The options that say what a cohort is made of, and how it is split."""
+"""The command-line options that define a cohort, its features and its splits."""
 
 import math
 from dataclasses import dataclass, field
@@ -14,42 +14,52 @@ from napari_ufcmil.terminal.options import (
     FeaturesOption,
     MppOption,
     StoreOption,
-    as_typed,
+    as_option_value,
     option,
     second_fills,
 )
 from napari_ufcmil.uncertainty.ranks import require_alpha
 
 AlphaOption = Annotated[
-    float | None, option("The error rate. Default: the smallest supported of 0.05, 0.1 and 0.2.")
+    float | None,
+    option(
+        "The error rate α of the conformal guarantees. Default: the smallest of 0.05, 0.1 and "
+        "0.2 for which there are enough calibration patients."
+    ),
 ]
 Origin = Literal["bounds", "slide"]
-_USUAL_SHARES = (50, 15, 15, 20)
+_DEFAULT_SHARES = (50, 15, 15, 20)
 
 
 @dataclass(frozen=True)
 class Masks:
-    """A folder of annotations, and the user's word on which classes or pixel values mean what."""
+    """The options for a folder of annotations. An instance without a folder is false."""
 
     masks: Annotated[
         Path | None,
-        option("Annotations named after the slides: label images, GeoJSON, XML or NDPA."),
+        option(
+            "A folder of annotations named after the slides: label images, GeoJSON, XML or NDPA."
+        ),
     ] = None
     mask_lesion: Annotated[
         tuple[str, ...],
-        option("The pixel values or outline names that are lesion, joined by commas."),
+        option("The pixel values or outline names in --masks that mark lesion, joined by commas."),
     ] = ()
     mask_ignore: Annotated[
-        tuple[str, ...], option("Likewise, those that are unknown, or 'none'.")
+        tuple[str, ...],
+        option(
+            "The pixel values or outline names in --masks to ignore, joined by commas. 255 and "
+            "names such as Ignore* are ignored too, unless you give 'none'."
+        ),
     ] = ()
     mask_origin: Annotated[
         Origin | None,
         option(
-            "The corner that GeoJSON and label images count from: the scanned bounds', as in "
-            "QuPath, or the whole slide's. Default: the one that puts the lesion on the scan."
+            "The origin of GeoJSON and label images: the corner of the scanned bounds, as in "
+            "QuPath, or of the whole slide. Default: the one that puts the lesion on the scan."
         ),
     ] = None
-    suffix: str = ""  # files whose names end otherwise are passed over
+    suffix: str = ""  # if set, only files with this ending are read
 
     def __post_init__(self) -> None:
         if not self and (self.mask_lesion or self.mask_ignore or self.mask_origin):
@@ -66,26 +76,30 @@ class Masks:
         return self.masks
 
     @property
-    def usual_ignores(self) -> bool:
-        """Whether 255 and names such as Ignore* are ignored, besides what the user named."""
+    def uses_default_ignores(self) -> bool:
+        """Whether the value 255 and names such as Ignore* are ignored, as they are by default."""
         return "none" not in map(str.casefold, self.mask_ignore)
 
 
 @dataclass(frozen=True)
 class Sources:
-    """Where labelled slides or their imported features are, whatever the pipeline."""
+    """The options that locate a cohort: its label table, its slides or features, and the store."""
 
     labels: Annotated[
         Path | None,
-        option("CSV, TSV or xlsx: slide_id, patient_id, label. A second one is the --slide-table."),
+        option(
+            "The label table (CSV, TSV or xlsx), with the columns slide_id, patient_id and label. "
+            "If given twice, the second is the --slide-table."
+        ),
     ] = field(default=None, metadata=second_fills("slide_table"))
     slides: Annotated[Path | None, option("The folder that holds the slides.")] = None
     features: FeaturesOption = None
     slide_table: Annotated[
-        Path | None, option("Each slide's patient, if --labels has a row for each patient.")
+        Path | None,
+        option("A table of each slide's patient, for use if --labels has one row per patient."),
     ] = None
     label_column: Annotated[
-        str | None, option("The heading of the labels. Default: label, class or diagnosis.")
+        str | None, option("The heading of the label column. Default: label, class or diagnosis.")
     ] = None
     annotations: Masks = Masks()
     encoder_weights: EncoderWeightsOption = None
@@ -94,7 +108,7 @@ class Sources:
 
     @property
     def table(self) -> Path:
-        """The label table, of sources that are complete."""
+        """The label table. It raises unless the options define a whole cohort."""
         if self.labels is None:
             raise UfcmilError("The label table is missing. Give it with --labels.")
         if (self.slides is None) == (not self.features):
@@ -106,43 +120,56 @@ class Sources:
 
 @dataclass(frozen=True)
 class Inputs(Sources):
-    """The sources of a new model, and the pipeline that takes them to features."""
+    """The options for a new model's cohort, and for the extraction of its features."""
 
     dataset: Annotated[
         Literal["camelyon16", "dhmc", "bcnb"] | None,
-        option("Take slides, labels and splits from this dataset, in --data."),
+        option("A public dataset, in the folder --data, that supplies slides, labels and splits."),
     ] = None
-    data: Annotated[Path | None, option("The dataset's folder, in its own layout.")] = None
+    data: Annotated[Path | None, option("The folder of the --dataset, as it was downloaded.")] = (
+        None
+    )
     mpps: Annotated[
         tuple[float, ...],
-        option(f"Each level's µm/px, coarse to fine. Default: {as_typed(Tiling.mpps)}."),
+        option(f"Each level's µm/px, coarse to fine. Default: {as_option_value(Tiling.mpps)}."),
     ] = field(default=(), metadata=NEVER_EMPTY)
     patch_size: Annotated[
         int | None, option(f"The side of a patch in pixels. Default: {Tiling.patch_px}.")
     ] = None
     drop_ink: Annotated[
-        bool, option("Take marker ink on the glass as glass.", "--drop-ink/--keep-ink")
+        bool,
+        option(
+            "Treat marker ink on the glass as background, not as tissue.", "--drop-ink/--keep-ink"
+        ),
     ] = Tiling.drop_ink
     encoder: Annotated[
         str | None,
         option(
-            f"{', '.join(ENCODERS)}; a timm name or hub id; or local weights. Default: "
-            f"{DEFAULT_ENCODER}. With --features, the one that made them."
+            f"The patch encoder: one of {', '.join(ENCODERS)}; a timm name or hub id; or a local "
+            f"weights file. Default: {DEFAULT_ENCODER}. With --features, the one that made them."
         ),
     ] = None
     precision: Annotated[
         PrecisionChoice,
-        option("The encoder's; the model then runs at it. Choose int8 for use on laptops."),
+        option(
+            "The numeric precision of the encoder, in training and whenever the model is used. "
+            "Choose int8 for use on laptops."
+        ),
     ] = "auto"
     negative: Annotated[
         str | None,
-        option("The class that holds no lesion, or 'none'. Default: from names like normal."),
+        option(
+            "The class of slides without lesion, or 'none'. Default: a class named like normal."
+        ),
     ] = None
     split_column: Annotated[
         str | None,
-        option("The table's column of splits or folds, or 'none'. Default: one headed split."),
+        option(
+            "The label table's column of splits or folds, or 'none' to ignore it. Default: the "
+            "column headed split."
+        ),
     ] = None
-    credit: Annotated[str, option("Where the data came from, for the model's card.")] = ""
+    credit: Annotated[str, option("The source of the data, to be stored in the model.")] = ""
     generated_tissue: bool = False
 
     def __post_init__(self) -> None:
@@ -157,49 +184,78 @@ class Inputs(Sources):
 
 @dataclass(frozen=True)
 class External:
-    """A cohort that only tests the model."""
+    """The options for an external cohort, which is used only to test the model."""
 
-    test_labels: Annotated[Path | None, option("An external test cohort's label table.")] = field(
-        default=None, metadata=second_fills("test_slide_table")
+    test_labels: Annotated[Path | None, option("The label table of an external test cohort.")] = (
+        field(default=None, metadata=second_fills("test_slide_table"))
     )
-    test_slides: Annotated[Path | None, option("Its slides.")] = None
-    test_features: Annotated[list[Path] | None, option("Or its features.")] = None
-    test_slide_table: Annotated[Path | None, option("Its slide table, if it has two.")] = None
-    test_label_column: Annotated[str | None, option("The heading of its labels.")] = None
+    test_slides: Annotated[
+        Path | None, option("The folder of the external test cohort's slides.")
+    ] = None
+    test_features: Annotated[
+        list[Path] | None,
+        option("A folder of the external test cohort's features. Repeat it for several levels."),
+    ] = None
+    test_slide_table: Annotated[
+        Path | None,
+        option(
+            "A table of each external slide's patient, if --test-labels has one row per patient."
+        ),
+    ] = None
+    test_label_column: Annotated[
+        str | None, option("The heading of the label column in --test-labels.")
+    ] = None
 
     def sources(self, encoder_weights: Path | None) -> Sources | None:
+        """Return the external cohort's location, or None if none was given."""
         if self == External():
             return None
         if self.test_labels is None or (self.test_slides is None) == (not self.test_features):
             raise UfcmilError(
                 "An external cohort needs --test-labels, and --test-slides or --test-features."
             )
-        where = (self.test_labels, self.test_slides, self.test_features)
         return Sources(
-            *where, self.test_slide_table, self.test_label_column, encoder_weights=encoder_weights
+            self.test_labels,
+            self.test_slides,
+            self.test_features,
+            self.test_slide_table,
+            self.test_label_column,
+            encoder_weights=encoder_weights,
         )
 
 
 @dataclass(frozen=True)
 class Splitting:
-    """How the patients are dealt into train, validation, calibration and test."""
+    """The options that split patients into train, validation, calibration and test."""
 
-    seed: Annotated[int, option("Fixes the splits and the training.", min=0, max=2**32)] = 0
+    seed: Annotated[
+        int, option("The random seed of the splits and of training.", min=0, max=2**32)
+    ] = 0
     split: Annotated[
         tuple[float, ...],
         option(
-            "Patient shares: train, validation, calibration, test. Default: "
-            f"{as_typed(_USUAL_SHARES)}, with more for calibration if --alpha needs it."
+            "The shares of patients for train, validation, calibration and test. Default: "
+            f"{as_option_value(_DEFAULT_SHARES)}, with more for calibration if --alpha needs it."
         ),
     ] = field(default=(), metadata=NEVER_EMPTY)
     folds: Annotated[
-        int | None, option("Cross-validate by patient. Default: 1; in compare, 5.", min=1, max=100)
+        int | None,
+        option(
+            "The number of cross-validation folds, split by patient. Default: 1; in compare, 5.",
+            min=1,
+            max=100,
+        ),
     ] = None
     sites_apart: Annotated[bool, option("Put all slides of a site in the same split.")] = False
     alpha: AlphaOption = None
     split_for_alpha: Annotated[
         float | None,
-        option("The α that a run was split for, or 0 for none.", hidden=True, min=0, max=0.999),
+        option(
+            "The α for which an earlier step sized the splits, or 0 for none.",
+            hidden=True,
+            min=0,
+            max=0.999,
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -212,7 +268,7 @@ class Splitting:
 
     @property
     def shares(self) -> tuple[float, ...]:
-        return self.split or _USUAL_SHARES
+        return self.split or _DEFAULT_SHARES
 
     @property
     def fold_count(self) -> int:
@@ -220,6 +276,6 @@ class Splitting:
 
     @property
     def room_for_alpha(self) -> float | None:
-        """The α that the calibration split grows to support, if it can."""
+        """The α for which the calibration split is enlarged. None if `--split` fixes its size."""
         alpha = self.alpha if self.split_for_alpha is None else self.split_for_alpha
         return None if self.split else alpha or None

@@ -1,4 +1,4 @@
-"""How a pipeline's encoder runs on a device: with which library, batches and threads."""
+"""Chooses how an encoder runs on a device: the library, the batch size and the threads."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -23,15 +23,16 @@ from .catalogue import INT8_BY_DEFAULT
 
 _CPU_BATCH_PIXELS = 8 * 256**2
 _GPU_BATCH_PIXELS = 128 * 256**2
-_MOST_READERS = 16
+_MAX_READERS = 16
 
 
 @dataclass(frozen=True)
 class BackEnd:
     """An encoder that is ready to run on one device.
 
-    Each of `threads` reads a batch of patches and calls `prepare` on it. `finish` turns what that
-    gave into features, one batch at a time.
+    `prepare` runs in each of `threads` reader threads, on `[B, H, W, 3]` uint8 patches. `finish`
+    runs in the caller's thread, and turns that output into `[B, D]` float16 features. On a CPU,
+    `prepare` does all the work.
     """
 
     prepare: Callable[[np.ndarray], Any]
@@ -40,14 +41,14 @@ class BackEnd:
     batch_size: int
 
     def encode(self, patches: np.ndarray) -> np.ndarray:
-        """Encode any number of patches that are already in memory."""
+        """Encode `[N, H, W, 3]` uint8 patches, any number of them, as `[N, D]` features."""
         batches = np.split(patches, range(self.batch_size, len(patches), self.batch_size))
         with on_one_core(), ThreadPoolExecutor(self.threads, "ufcmil-encoder") as pool:
             return np.concatenate([self.finish(each) for each in pool.map(self.prepare, batches)])
 
 
 def precision_for(encoder: EncoderSpec, wanted: PrecisionChoice, device: torch.device) -> Precision:
-    """Choose a new model's precision: by default the fastest, which is then checked."""
+    """Choose a new model's precision. "auto" gives the fastest that suits the encoder."""
     if wanted != "auto":
         require_precision(wanted, device)
         return wanted
@@ -76,4 +77,4 @@ def load_back_end(
     if device.type == "cpu":
         # A batch for each core, since threads that share one wait for each other on a busy machine.
         return BackEnd(finish, np.asarray, usable_cores(), cpu_batch)
-    return BackEnd(encoder.staged, finish, min(allowed_cores(), _MOST_READERS), gpu_batch)
+    return BackEnd(encoder.pinned_batch, finish, min(allowed_cores(), _MAX_READERS), gpu_batch)

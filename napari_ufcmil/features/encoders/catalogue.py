@@ -1,4 +1,4 @@
-"""Encoders known by name. Each entry is complete, so a local weights file needs no network."""
+"""The encoders that are known by name. Each is fully described, so it can be built offline."""
 
 from dataclasses import replace
 
@@ -8,8 +8,8 @@ DEFAULT_ENCODER = "lunit-dino"
 DEFAULT_TO_TUNE = "resnet18"
 UNTRAINED = EncoderSpec(SMALL_NET, SMALL_NET, None, None, (0.65,) * 3, (0.25,) * 3)
 
-# Among a spec's arguments, the one that is for loading and not for timm's constructor.
-SMOOTH_POSITIONS = "antialias_positions"
+# This key of `EncoderSpec.arguments` controls the loading of weights, and is not passed to timm.
+ANTIALIAS_POSITIONS = "antialias_positions"
 
 _HALVES = (0.5, 0.5, 0.5)
 
@@ -49,10 +49,10 @@ _MIDNIGHT = replace(
     mean=_HALVES,
     std=_HALVES,
     pooling="token+mean",
-    arguments={"img_size": 224, SMOOTH_POSITIONS: False},  # as the Transformers library runs it
+    arguments={"img_size": 224, ANTIALIAS_POSITIONS: False},  # as the Transformers library runs it
 )
 
-# Where two share their weights, the hub id stands for the first.
+# If two encoders share a hub id, that id selects the first.
 _SPECS = (
     EncoderSpec("resnet18", "resnet18", "timm/resnet18.a1_in1k", None, pooling="stages"),
     EncoderSpec("resnet50", "resnet50", "timm/resnet50.a1_in1k", None, pooling="stages"),
@@ -163,7 +163,7 @@ NEEDING_OWN_CODE = {
 # Repositories whose weights have none of the usual file names.
 WEIGHTS_FILES = {"majiabo/GPFM": "GPFM.pth", "SophontAI/OpenMidnight": "teacher_checkpoint_load.pt"}
 
-# Those that int8 speeds up on a CPU, and that are small enough to convert unasked.
+# The encoders that int8 speeds up on a CPU, and that are small enough to convert quickly.
 INT8_BY_DEFAULT = ("resnet18", "resnet50", "dinov2-small", "lunit-dino", SMALL_NET)
 
 _LICENSED_UNDER = {
@@ -191,8 +191,8 @@ def known_encoder(name: str) -> EncoderSpec | None:
     return ENCODERS.get(_ALIASES.get(name, name)) or by_id.get(name)
 
 
-def weights_named(name: str) -> str | None:
-    """The hub id that an encoder's name stands for, by which two names can be compared."""
+def hub_id_of(name: str) -> str | None:
+    """Return the hub id for an encoder's name, so that different tools' names can be compared."""
     known = known_encoder(name)
     return known.repository if known else NEEDING_OWN_CODE.get(name.lower())
 

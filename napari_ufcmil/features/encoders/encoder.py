@@ -1,4 +1,4 @@
-"""A network that turns patches into features. timm is imported only for its own networks."""
+"""The encoder as a torch module. timm is slow to import, and is imported only when needed."""
 
 import sys
 import threading
@@ -15,14 +15,14 @@ from torch.nn import functional
 from ...base.device import computing_at, is_out_of_memory
 from ...base.errors import EncoderError, UfcmilError
 from ...base.settings import SMALL_NET, EncoderSpec, Precision
-from .catalogue import SMOOTH_POSITIONS
+from .catalogue import ANTIALIAS_POSITIONS
 from .small_net import SmallNet
 from .tuned import PREFIX, read_tuned
 from .weights import StateDict, locate_weights, read_weights
 
 
 class Encoder(nn.Module):
-    """A network from `[B, H, W, 3]` uint8 patches to `[B, D]` features, random until loaded."""
+    """Maps `[B, H, W, 3]` uint8 patches to `[B, D]` features. `load_encoder` adds its weights."""
 
     mean: torch.Tensor
     std: torch.Tensor
@@ -33,7 +33,7 @@ class Encoder(nn.Module):
         self.backbone: Any = build_backbone(spec)
         self.register_buffer("mean", 255 * torch.tensor(spec.mean).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(spec.std).view(3, 1, 1))
-        self._most_at_once = sys.maxsize
+        self._max_batch_size = sys.maxsize
         self.eval()
 
     def forward(self, patches: torch.Tensor) -> torch.Tensor:
@@ -56,8 +56,8 @@ class Encoder(nn.Module):
             return torch.cat([tokens[:, 0], patch_tokens.mean(1)], 1)
         return self.backbone(images)
 
-    def staged(self, patches: np.ndarray) -> torch.Tensor:
-        """Make a batch ready to be copied: still uint8, and for CUDA in pinned memory."""
+    def pinned_batch(self, patches: np.ndarray) -> torch.Tensor:
+        """Wrap uint8 patches as a tensor, in pinned memory if the encoder is on CUDA."""
         batch = torch.from_numpy(patches)
         if self.mean.is_cuda:
             with torch.cuda.device(self.mean.device):  # a new thread would start on the first GPU
@@ -65,28 +65,28 @@ class Encoder(nn.Module):
         return batch
 
     def encode(self, patches: np.ndarray | torch.Tensor, precision: Precision) -> np.ndarray:
-        """Compute features as the store keeps them, so that fresh and stored ones are equal."""
+        """Encode patches as `[B, D]` float16, so that fresh features equal stored ones."""
         device = self.mean.device
         try:
             with torch.inference_mode(), computing_at(precision, device):
-                return self._in_parts_that_fit(torch.as_tensor(patches)).half().cpu().numpy()
+                return self._forward_in_chunks(torch.as_tensor(patches)).half().cpu().numpy()
         except (RuntimeError, AssertionError) as error:
             raise UfcmilError(
                 f"The encoder {self.spec.name} failed on {patches.shape[1]} px patches on {device} "
                 f"({error}). Try the device cpu, or train with another patch size or encoder."
             ) from error
 
-    def _in_parts_that_fit(self, patches: torch.Tensor) -> torch.Tensor:
-        """Halves the batch whenever memory runs out, and remembers that for the next."""
+    def _forward_in_chunks(self, patches: torch.Tensor) -> torch.Tensor:
+        """Run the network. If memory runs out, halve the batch size, for later calls too."""
         while True:
-            size = min(self._most_at_once, len(patches))
+            size = min(self._max_batch_size, len(patches))
             try:
                 parts = (p.to(self.mean.device, non_blocking=True) for p in patches.split(size))
                 return torch.cat([self(part) for part in parts])
             except RuntimeError as error:
                 if size == 1 or not is_out_of_memory(error):
                     raise
-                self._most_at_once = size // 2
+                self._max_batch_size = size // 2
 
 
 def load_encoder(
@@ -100,30 +100,35 @@ def load_encoder(
     else:
         path = locate_weights(spec, weights_file)
         weights = read_weights(path)
-    misfit = EncoderError(
+    mismatch = EncoderError(
         f"{path}: these weights do not fit the architecture {spec.architecture}. "
         "Name the encoder that they belong to with --encoder."
     )
     # Random initial weights must not use up the random numbers of a seeded caller.
-    with torch.random.fork_rng(devices=[]), _no_larger_than(weights, misfit):
+    with torch.random.fork_rng(devices=[]), _limit_parameters(weights, mismatch):
         encoder = Encoder(spec)
     try:
-        _fill(encoder.backbone, weights, bool(spec.arguments.get(SMOOTH_POSITIONS, True)))
+        _load_weights(
+            encoder.backbone, weights, bool(spec.arguments.get(ANTIALIAS_POSITIONS, True))
+        )
     except (RuntimeError, KeyError, ValueError, AttributeError) as error:
-        raise misfit from error
+        raise mismatch from error
     return encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 @contextmanager
-def _no_larger_than(weights: StateDict, misfit: EncoderError) -> Iterator[None]:
-    """Stop building a network once it outgrows its weights: a model file can claim any size."""
+def _limit_parameters(weights: StateDict, mismatch: EncoderError) -> Iterator[None]:
+    """Raise once a network being built is far larger than its weights file.
+
+    A model file can claim an architecture of any size, which would exhaust the memory.
+    """
     left = 2 * sum(each.numel() for each in weights.values() if isinstance(each, torch.Tensor))
     builder = threading.current_thread()
 
     def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
         nonlocal left
         if threading.current_thread() is builder and (left := left - parameter.numel()) < -(2**24):
-            raise misfit
+            raise mismatch
 
     with nn.modules.module.register_module_parameter_registration_hook(count):
         yield
@@ -135,7 +140,7 @@ def build_backbone(spec: EncoderSpec) -> nn.Module:
     import timm
 
     arguments: dict[str, Any] = dict(spec.arguments)
-    arguments.pop(SMOOTH_POSITIONS, None)
+    arguments.pop(ANTIALIAS_POSITIONS, None)
     if spec.swiglu:
         arguments |= {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU}
     try:
@@ -151,8 +156,8 @@ def build_backbone(spec: EncoderSpec) -> nn.Module:
         ) from error
 
 
-def _fill(backbone: Any, weights: StateDict, antialias: bool) -> None:
-    """Load the weights. Every tensor must find its place, except an unused classifier's."""
+def _load_weights(backbone: Any, weights: StateDict, antialias: bool) -> None:
+    """Load the weights strictly, except for those of an unused classifier."""
     if isinstance(backbone, SmallNet):
         backbone.load_state_dict(weights)
         backbone.fuse()
@@ -160,7 +165,7 @@ def _fill(backbone: Any, weights: StateDict, antialias: bool) -> None:
     from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 
     if isinstance(backbone, VisionTransformer):
-        # This resamples embeddings of another size. `fit` refuses that for a new model.
+        # This resamples embeddings of another size, which `check_weights` refuses for a new model.
         weights = checkpoint_filter_fn(weights, backbone, antialias=antialias)
     classifier = backbone.pretrained_cfg.get("classifier") or ()
     names = [classifier] if isinstance(classifier, str) else classifier

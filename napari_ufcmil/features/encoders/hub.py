@@ -1,4 +1,4 @@
-"""Files from the Hugging Face hub. The network is used only for what is not on this computer."""
+"""Gets files from the Hugging Face hub. The local cache is tried before the network."""
 
 import logging
 import os
@@ -22,7 +22,10 @@ def fetch(
     revision: str | None = None,
     choose: Callable[[list[str]], str] | None = None,
 ) -> Path:
-    """The first of `names` that a repository holds; or else what `choose` takes of its files."""
+    """Return the local path of the first of `names` that the repository has.
+
+    If it has none of them, `choose` picks a name from the list of all its files.
+    """
     try:
         for name in names:
             cached = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)

@@ -1,4 +1,4 @@
-"""An encoder in 8-bit integers on the CPU, through ONNX Runtime."""
+"""Runs an encoder in 8-bit integers on the CPU, through ONNX Runtime."""
 
 import threading
 from contextlib import suppress
@@ -17,27 +17,27 @@ from ...base.progress import Progress, silent
 from ...base.settings import EncoderSpec, Pipeline
 from ...legacy import eight_bit_weights
 
-_LEAST_COSINE = 0.95
+_MIN_COSINE = 0.95
 _CHECKED_PATTERNS = 4
-_WAY_OUT = "Use --precision fp32."
+_USE_FP32 = "Use --precision fp32."
 
 _conversion_lock = threading.Lock()  # torch's exporter keeps global state
 
-onnxruntime.disable_telemetry_events()  # Windows has a channel that the variable does not close
+onnxruntime.disable_telemetry_events()  # on Windows, ORT_DISABLE_TELEMETRY is not enough
 
 
 @dataclass(frozen=True)
 class GraphHeader:
-    """The header of a converted encoder. It is empty: the file's name says whose graph it is."""
+    """The header of a cached int8 graph. It is empty, since the file's name identifies it."""
 
 
 GRAPH_FORMAT = Format("int8 encoder", 1, GraphHeader, "Delete it.")
 
 
 class Int8Encoder:
-    """An int8 encoder. It runs on the calling thread, so call it from one for each core.
+    """An int8 encoder. It runs on the calling thread, so use one thread for each core.
 
-    A feature never depends on the rest of its batch.
+    A patch's features never depend on the other patches in its batch.
     """
 
     def __init__(self, pipeline: Pipeline, graph: bytes) -> None:
@@ -72,7 +72,7 @@ def normalised(spec: EncoderSpec, patch: np.ndarray) -> np.ndarray:
 def load_int8(
     pipeline: Pipeline, weights_file: Path | None = None, progress: Progress = silent
 ) -> Int8Encoder:
-    """Load an encoder at int8. It is converted once, and kept in the cache."""
+    """Load an encoder at int8. It is converted once, and the graph is cached."""
     spec = pipeline.encoder
     side_px = spec.input_px or pipeline.tiling.patch_px
     name = text_digest(*spec.identity, side_px, pipeline.weight_bits)
@@ -80,7 +80,7 @@ def load_int8(
     if weights_file and not spec.tuned:
         from .weights import locate_weights
 
-        locate_weights(spec, weights_file)  # a wrong file is an error, needed or not
+        locate_weights(spec, weights_file)  # refuse a wrong file even if the graph is cached
     mark_used(path)
     with _conversion_lock:
         with suppress(Exception):  # absent, damaged, or made for another ONNX Runtime
@@ -88,7 +88,7 @@ def load_int8(
             return Int8Encoder(pipeline, arrays["encoder"].tobytes())
         progress("Converting the encoder, once", 0, 0)
         graph = _convert(pipeline, side_px, weights_file)
-        with suppress(UfcmilError):  # without a cache it is only slower
+        with suppress(UfcmilError):  # caching the graph is optional
             GRAPH_FORMAT.write(path, GraphHeader(), {"encoder": np.frombuffer(graph, np.uint8)})
         return Int8Encoder(pipeline, graph)
 
@@ -111,12 +111,12 @@ def _convert(pipeline: Pipeline, side_px: int, weights_file: Path | None) -> byt
     except Exception as error:  # three libraries, each with exceptions of its own
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise EncoderError(
-            f"The encoder {spec.name} cannot be converted to int8 ({cause}). {_WAY_OUT}"
+            f"The encoder {spec.name} cannot be converted to int8 ({cause}). {_USE_FP32}"
         ) from error
     cosine = np.vdot(exact, approximate) / (np.linalg.norm(exact) * np.linalg.norm(approximate))
-    if not cosine >= _LEAST_COSINE:
+    if not cosine >= _MIN_COSINE:
         raise EncoderError(
             f"The encoder {spec.name} loses too much at int8: the cosine between its features and "
-            f"the exact ones is {cosine:.2f}. {_WAY_OUT}"
+            f"the exact ones is {cosine:.2f}. {_USE_FP32}"
         )
     return graph

@@ -1,9 +1,10 @@
-"""An encoder as an int8 ONNX graph: one normalised `[1, 3, H, W]` image to `[1, D]` features.
+"""Quantises an encoder to an int8 ONNX graph.
 
-The small encoder's takes `[B, H, W, 3]` pixels instead.
+The graph maps one normalised `[1, 3, H, W]` image to `[1, D]` features. That of `SmallNet` takes
+`[B, H, W, 3]` uint8 pixels instead.
 
-It depends on the weights alone, never on a slide, so every computer builds its own. Stored models
-were calibrated on what this module gives: a change to that needs a new setting in `Pipeline`.
+It depends only on the weights, never on a slide, so every computer builds the same one. Stored
+models were calibrated on its output, so any change to that needs a new setting in `Pipeline`.
 """
 
 import logging
@@ -24,7 +25,7 @@ from scipy.special import expit
 from ...legacy import eight_bit_weights
 from .encoder import Encoder
 from .small_net import SmallNet
-from .small_net_graph import pixel_steps, small_net_graph, take_pixels
+from .small_net_graph import pixel_quantisation, small_net_graph, use_pixel_input
 
 INPUT = "images"
 # The largest quantised weight, by its bits. The sum of two products 255 x 64 fits in 16 bits.
@@ -35,9 +36,14 @@ _HAEMATOXYLIN, _EOSIN = (0.65, 0.70, 0.29), (0.2, 0.9, 0.35)
 
 
 def quantised_graph(encoder: Encoder, images: np.ndarray, bits: int) -> bytes:
-    """Convert an encoder. `images` show how large a convolutional network's activations get."""
+    """Return the serialised graph, with weights of `bits` bits.
+
+    `images` are normalised `[N, 3, H, W]`, and set a convolutional network's activation ranges.
+    """
     # The small encoder is so fast that normalising would take a quarter of its time.
-    of_pixels = isinstance(encoder.backbone, SmallNet) and bits == 7 and not encoder.spec.input_px
+    takes_pixels = (
+        isinstance(encoder.backbone, SmallNet) and bits == 7 and not encoder.spec.input_px
+    )
     with tempfile.TemporaryDirectory() as folder, _quiet():
         target = Path(folder, "int8.onnx")
         model = _exported(encoder, images[:1])
@@ -48,25 +54,25 @@ def quantised_graph(encoder: Encoder, images: np.ndarray, bits: int) -> bytes:
             )
         else:
             _round_kernels(model, _LARGEST_WEIGHT[bits])
-            steps = {INPUT: [pixel_steps(encoder.spec)]} if of_pixels else {}
+            overrides = {INPUT: [pixel_quantisation(encoder.spec)]} if takes_pixels else {}
             quantization.quantize_static(
                 model,
                 target,
-                _Feed(images),
+                _CalibrationImages(images),
                 op_types_to_quantize=["Conv", "Add", "MaxPool", "Relu"],
                 per_channel=True,
                 reduce_range=bits == 7,
                 activation_type=quantization.QuantType.QUInt8,
-                extra_options={"TensorQuantOverrides": steps},
+                extra_options={"TensorQuantOverrides": overrides},
             )
         quantised = onnx.load(target)
-    if of_pixels:
-        take_pixels(quantised, "pixels")
+    if takes_pixels:
+        use_pixel_input(quantised, "pixels")
     return quantised.SerializeToString()
 
 
 def stain_patterns(side_px: int) -> np.ndarray:
-    """`[N, H, W, 3]` uint8 blotches with the colours and contrast of H&E."""
+    """Generate `[N, H, W, 3]` uint8 images with the colours and contrast of H&E."""
     random = np.random.RandomState(0)  # the generator whose numbers NumPy never changes
 
     def noise(sigma: float) -> np.ndarray:
@@ -87,7 +93,7 @@ def stain_patterns(side_px: int) -> np.ndarray:
 
 
 def rounded_keeping_sums(values: np.ndarray) -> np.ndarray:
-    """Whole numbers, each within 1 of its value, whose sum along the last axis is within 0.5."""
+    """Round each value up or down, so that sums along the last axis change by 0.5 at most."""
     nearest = np.rint(values)
     errors = values - nearest
     missing = np.rint(errors.sum(-1, keepdims=True))
@@ -98,7 +104,7 @@ def rounded_keeping_sums(values: np.ndarray) -> np.ndarray:
 def _exported(encoder: Encoder, example: np.ndarray) -> onnx.ModelProto:
     if isinstance(encoder.backbone, SmallNet):
         return small_net_graph(encoder.backbone, INPUT, example.shape[-1])
-    network, inputs = _Embedding(encoder).eval(), (torch.from_numpy(example),)
+    network, inputs = _EmbedOnly(encoder).eval(), (torch.from_numpy(example),)
     program = torch.onnx.export(network, inputs, input_names=[INPUT], dynamo=True, verbose=False)
     assert program is not None
     model = program.model_proto
@@ -106,20 +112,20 @@ def _exported(encoder: Encoder, example: np.ndarray) -> onnx.ModelProto:
     return model
 
 
-def _round_kernels(model: onnx.ModelProto, most: int) -> None:
-    """Round the weights so that errors cancel within a kernel, whose pixels are alike."""
+def _round_kernels(model: onnx.ModelProto, largest: int) -> None:
+    """Round weights so that errors cancel within each kernel, as nearby pixels are similar."""
     names = {node.input[1] for node in model.graph.node if node.op_type == "Conv"}
     for tensor in model.graph.initializer:
         if tensor.name in names:
             weights = numpy_helper.to_array(tensor).astype(np.float64)
-            step = np.abs(weights).max((1, 2, 3), keepdims=True).clip(1e-30) / most
+            step = np.abs(weights).max((1, 2, 3), keepdims=True).clip(1e-30) / largest
             area = weights[0, 0].size
             kernels = (weights / step).reshape(-1, area if area > 1 else weights.shape[1])
-            steps = rounded_keeping_sums(kernels).reshape(weights.shape).clip(-most, most)
+            steps = rounded_keeping_sums(kernels).reshape(weights.shape).clip(-largest, largest)
             tensor.CopyFrom(numpy_helper.from_array((steps * step).astype(np.float32), tensor.name))
 
 
-class _Embedding(torch.nn.Module):
+class _EmbedOnly(torch.nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
@@ -128,7 +134,7 @@ class _Embedding(torch.nn.Module):
         return self.encoder.embed(images)
 
 
-class _Feed(quantization.CalibrationDataReader):
+class _CalibrationImages(quantization.CalibrationDataReader):
     def __init__(self, images: np.ndarray) -> None:
         self._inputs = ({INPUT: image[None]} for image in images)
 

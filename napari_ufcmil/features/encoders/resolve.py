@@ -1,4 +1,4 @@
-"""From what a user calls an encoder to a full description of it."""
+"""Resolves the value of `--encoder` to an `EncoderSpec` with its exact weights."""
 
 import json
 import logging
@@ -8,22 +8,23 @@ from pathlib import Path
 from ...base.errors import EncoderError
 from ...base.settings import SMALL_NET, EncoderSpec
 from . import hub
-from .catalogue import ENCODERS, NEEDING_OWN_CODE, known_encoder, licence_note, weights_named
+from .catalogue import ENCODERS, NEEDING_OWN_CODE, hub_id_of, known_encoder, licence_note
 from .timm_config import from_config, from_registry
 from .weights import WEIGHTS_SUFFIXES, download_weights, remember_weights, weights_at
-from .weights_check import fitted
+from .weights_check import check_weights
 
 _log = logging.getLogger("ufcmil")
 
 
 def resolve_encoder(name: str, weights_file: Path | None = None, made_by: str = "") -> EncoderSpec:
-    """Pin an encoder to its exact weights, downloading them if need be, and state its licence.
+    """Pin an encoder to its exact weights, download them if necessary, and log its licence.
 
-    `made_by` is the encoder that imported features name as theirs, if it is to stand in for that.
+    `name` is as for `describe_encoder`. `made_by` is the encoder that a model's imported features
+    name, if this one is to reproduce them.
     """
     spec, local = describe_encoder(name)
     listed = spec.name in ENCODERS and spec == ENCODERS[spec.name]
-    if listed and weights_named(made_by) not in (None, spec.repository):
+    if listed and hub_id_of(made_by) not in (None, spec.repository):
         raise EncoderError(
             f"The features were made by the encoder {made_by}, not {spec.name}. "
             "Correct --encoder, or leave it out."
@@ -36,16 +37,16 @@ def resolve_encoder(name: str, weights_file: Path | None = None, made_by: str = 
     else:
         raise EncoderError(f"timm has no weights for {name}. Pass some with --encoder-weights.")
     sha256 = remember_weights(path)
-    spec = fitted(spec, path, from_config=not listed and ("/" in name or local is not None))
+    spec = check_weights(spec, path, from_config=not listed and ("/" in name or local is not None))
     _log.info(licence_note(spec))
     return replace(spec, revision=revision, weights_sha256=sha256)
 
 
 def describe_encoder(name: str) -> tuple[EncoderSpec, Path | None]:
-    """The encoder without its weights, and their file or folder if `name` is a local one.
+    """Return an encoder's description without weights, and their path if `name` is local.
 
-    `name` is a catalogue name, a timm model name, a hub id, or a local weights file or folder
-    with timm's config.json.
+    `name` is a catalogue name, a timm model name, a hub id, or a local weights file or folder with
+    timm's config.json.
     """
     if name.lower() == SMALL_NET:
         raise EncoderError(
@@ -58,7 +59,9 @@ def describe_encoder(name: str) -> tuple[EncoderSpec, Path | None]:
         return known, None
     if local.exists():
         folder = local if local.is_dir() else local.parent
-        spec = _copied_in(folder) or from_config(folder / "config.json", local.resolve().name, None)
+        spec = _catalogue_entry_for(folder) or from_config(
+            folder / "config.json", local.resolve().name, None
+        )
         return spec, local
     if local.suffix in WEIGHTS_SUFFIXES or local.is_absolute():
         raise EncoderError(f"{local}: there is no such weights file. Check the path.")
@@ -72,8 +75,8 @@ def describe_encoder(name: str) -> tuple[EncoderSpec, Path | None]:
     return from_registry(name), None
 
 
-def _copied_in(folder: Path) -> EncoderSpec | None:
-    """The catalogue's entry for a folder that is named after its repository, as a download is."""
+def _catalogue_entry_for(folder: Path) -> EncoderSpec | None:
+    """Return the catalogue's entry for a folder that is named after its hub repository."""
     folder = folder.resolve()
     in_hub_cache = folder.parent.name == "snapshots"
     name = folder.parents[1].name.rpartition("--")[2] if in_hub_cache else folder.name

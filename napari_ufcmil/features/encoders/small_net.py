@@ -8,30 +8,34 @@ from torch.nn.utils import fuse_conv_bn_eval
 from ...base.settings import SMALL_NET_STAGES
 
 
-class _Layer(nn.Module):
-    """A convolution, normalised and rectified. One that keeps its input's shape adds to it."""
+class _ConvBlock(nn.Module):
+    """Convolution, batch norm and ReLU, with a residual connection if the shape is unchanged."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=1, bias=False)
         self.norm: nn.Module = nn.BatchNorm2d(outputs)
-        self.adds = (inputs, stride) == (outputs, 1)
+        self.residual = (inputs, stride) == (outputs, 1)
 
     def forward(self, maps: Tensor) -> Tensor:
         changed = self.norm(self.conv(maps)).relu_()
-        return maps + changed if self.adds else changed
+        return maps + changed if self.residual else changed
 
 
 class SmallNet(nn.Module):
-    """`[B, 3, H, W]` images of any size to the mean of each stage's maps, earliest first."""
+    """Maps `[B, 3, H, W]` images of any size to the concatenated channel means of its stages."""
 
     def __init__(self) -> None:
         super().__init__()
         early, middle, late = SMALL_NET_STAGES
         self.layers = (
-            (_Layer(3, early, 6, 4), _Layer(early, early)),
-            (_Layer(early, middle, stride=2), _Layer(middle, middle), _Layer(middle, middle)),
-            (_Layer(middle, late, stride=2),),
+            (_ConvBlock(3, early, 6, 4), _ConvBlock(early, early)),
+            (
+                _ConvBlock(early, middle, stride=2),
+                _ConvBlock(middle, middle),
+                _ConvBlock(middle, middle),
+            ),
+            (_ConvBlock(middle, late, stride=2),),
         )
         self.stages = nn.ModuleList(nn.Sequential(*layers) for layers in self.layers)
 
@@ -43,7 +47,7 @@ class SmallNet(nn.Module):
         return torch.cat(means, 1)
 
     def fuse(self) -> None:
-        """Fold each normalisation into its convolution, which is faster and ends all training."""
+        """Fold each batch norm into its convolution. The net is then faster, but cannot train."""
         for layer in list(self.modules()):
-            if isinstance(layer, _Layer) and isinstance(layer.norm, nn.BatchNorm2d):
+            if isinstance(layer, _ConvBlock) and isinstance(layer.norm, nn.BatchNorm2d):
                 layer.conv, layer.norm = fuse_conv_bn_eval(layer.conv, layer.norm), nn.Identity()

@@ -1,4 +1,4 @@
-"""The small encoder as an ONNX graph. torch's exporter would hold up the first map for seconds."""
+"""Builds `SmallNet`'s ONNX graph directly. torch's exporter would take seconds to load."""
 
 import numpy as np
 import onnx
@@ -11,7 +11,7 @@ _OPSET, _IR_VERSION = 17, 8
 
 
 def small_net_graph(net: SmallNet, images: str, side_px: int) -> onnx.ModelProto:
-    """The graph of a fused net, whose input is named `images`, for batches of any size."""
+    """Build the graph of a fused net. Its input, named `images`, is `[B, 3, side_px, side_px]`."""
     nodes: list[onnx.NodeProto] = []
     weights, means, maps = [], [], images
 
@@ -28,7 +28,7 @@ def small_net_graph(net: SmallNet, images: str, side_px: int) -> onnx.ModelProto
             names = (each.name for each in weights[-2:])
             changed = node("Conv", maps, *names, strides=conv.stride, pads=conv.padding * 2)
             changed = node("Relu", changed)
-            maps = node("Add", maps, changed) if layer.adds else changed
+            maps = node("Add", maps, changed) if layer.residual else changed
         means.append(node("ReduceMean", maps, axes=(2, 3), keepdims=0))
     features = node("Concat", *means, axis=1)
     first, last = (
@@ -45,14 +45,14 @@ def small_net_graph(net: SmallNet, images: str, side_px: int) -> onnx.ModelProto
     )
 
 
-def pixel_steps(spec: EncoderSpec) -> dict[str, np.ndarray]:
-    """The quantisation under which a normalised image's whole numbers are its pixels."""
+def pixel_quantisation(spec: EncoderSpec) -> dict[str, np.ndarray]:
+    """Return the scale and zero point that quantise a normalised image back to its pixels."""
     scale, zero = 1 / (255 * spec.std[0]), round(255 * spec.mean[0])
     return {"scale": np.array(scale, np.float32), "zero_point": np.array(zero, np.uint8)}
 
 
-def take_pixels(model: onnx.ModelProto, pixels: str) -> None:
-    """Make a graph that was quantised with `pixel_steps` take `[B, H, W, 3]` uint8 instead."""
+def use_pixel_input(model: onnx.ModelProto, pixels: str) -> None:
+    """Change a graph quantised with `pixel_quantisation` to take `[B, H, W, 3]` uint8."""
     (images,) = model.graph.input
     side_px = images.type.tensor_type.shape.dim[-1].dim_value
     (first,) = (node for node in model.graph.node if images.name in node.input)

@@ -1,4 +1,4 @@
-"""An encoder that the catalogue lacks, as timm's registry or a config.json describes it."""
+"""Describes an encoder that the catalogue lacks, from timm's registry or a config.json."""
 
 import json
 import logging
@@ -59,7 +59,7 @@ def _registered(name: str) -> dict[str, Any]:
 
 
 def _trained_px(name: str, architecture: str, stated: int, arguments: dict[str, Any]) -> int:
-    """The size to run at. A config's `input_size` may be no more than its architecture's."""
+    """Choose the input size. A config's `input_size` may be only its architecture's default."""
     built, named = arguments.get("img_size"), _SIZE_IN_NAME.search(name)
     if built:
         size, source = built[-1] if isinstance(built, list) else built, "the img_size in it"

@@ -1,4 +1,4 @@
-"""A tuned encoder's weights, which a model file or a run's folder holds among its arrays."""
+"""Reads a tuned encoder's weights, which are stored among the arrays of another file."""
 
 from pathlib import Path
 
@@ -9,25 +9,27 @@ from ...base.errors import EncoderError
 from ...base.settings import EncoderSpec
 
 PREFIX = "encoder."
-_WAY_OUT = "Copy the model again, or run `ufcmil-train run --tune` again."
+_ADVICE = "Copy the model again, or run `ufcmil-train run --tune` again."
 
 
 def digest_of(weights: Arrays) -> str:
+    """Return the checksum that a tuned encoder's `weights_sha256` holds."""
     return checksum(None, weights)
 
 
 def take_weights(path: Path, spec: EncoderSpec, arrays: Arrays) -> Arrays:
-    """Take the encoder's arrays out of those of a file, and prove that they are the right ones."""
+    """Remove the encoder's arrays from `arrays`, verify their checksum, and return them."""
     weights = {name: arrays.pop(name) for name in list(arrays) if name.startswith(PREFIX)}
     if digest_of(weights) != spec.weights_sha256:
-        raise EncoderError(f"{path}: does not hold the model's tuned encoder. {_WAY_OUT}")
+        raise EncoderError(f"{path}: does not hold the model's tuned encoder. {_ADVICE}")
     return weights
 
 
 def read_tuned(path: Path, spec: EncoderSpec) -> Arrays:
+    """Read and verify the encoder's arrays from a model file or a run's encoder file."""
     try:
         with safetensors.safe_open(path, "np") as file:
             arrays = {name: file.get_tensor(name) for name in list(file.keys())}
     except (OSError, TypeError, safetensors.SafetensorError) as error:
-        raise EncoderError(f"{path}: is missing or damaged. {_WAY_OUT}") from error
+        raise EncoderError(f"{path}: is missing or damaged. {_ADVICE}") from error
     return take_weights(path, spec, arrays)

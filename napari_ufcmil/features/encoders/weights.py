@@ -1,4 +1,4 @@
-"""Finding an encoder's weights, proving that they are the right ones, and reading them."""
+"""Finds, verifies and reads the weights of a pretrained encoder."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -25,14 +25,14 @@ def download_weights(repository: str, revision: str | None = None) -> Path:
 
 
 def weights_at(path: Path) -> Path:
-    """The file itself, or a folder's file of weights."""
+    """Return the path itself, or the weights file in it if it is a folder."""
     if not path.is_dir():
         return path
     return path / _weights_among(str(path), (each.name for each in path.iterdir()))
 
 
 def _weights_among(source: str, files: Iterable[str]) -> str:
-    """The file with a usual name, or else the only one that holds weights."""
+    """Choose the file with a standard name, or else the only file of weights."""
     found = [
         name
         for name in sorted(files)
@@ -47,21 +47,21 @@ def _weights_among(source: str, files: Iterable[str]) -> str:
 
 
 def remember_weights(path: Path) -> str:
-    """Note where a local weights file lies, so that models trained on it find it again."""
+    """Record a local weights file's path, so that models find it again. Return its SHA-256."""
     try:
         sha256 = file_sha256(path)
     except OSError as error:
         raise EncoderError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    write_text(_pointer(sha256), str(path.resolve()))
+    write_text(_location_file(sha256), str(path.resolve()))
     return sha256
 
 
 def locate_weights(spec: EncoderSpec, given: Path | None = None) -> Path:
-    """A file whose checksum is the one in `spec`. Nothing else is ever used in its place."""
+    """Find a file with the checksum in `spec`: the given one, a recorded one or a download."""
     if given:
         path = weights_at(given)
         sha256 = remember_weights(path)
-    elif remembered := _remembered(spec):
+    elif remembered := _recorded_location(spec):
         return remembered
     elif spec.repository:
         path = download_weights(spec.repository, spec.revision)
@@ -82,11 +82,9 @@ def locate_weights(spec: EncoderSpec, given: Path | None = None) -> Path:
 def read_weights(path: Path) -> StateDict:
     """Read a file of weights as plain tensors. No code in it is run."""
     try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"
-        if is_safetensors:
+        try:  # the hub's cached files have no suffix to go by
             weights = safetensors.torch.load_file(path)
-        else:
+        except safetensors.SafetensorError:
             weights = torch.load(path, map_location="cpu", weights_only=True)
             weights = weights.get("state_dict", weights)
         is_transformers = any(name.endswith("embeddings.cls_token") for name in weights)
@@ -98,15 +96,15 @@ def read_weights(path: Path) -> StateDict:
         ) from error
 
 
-def _pointer(sha256: str) -> Path:
+def _location_file(sha256: str) -> Path:
     return cache_dir() / "encoders" / f"{sha256}.txt"
 
 
-def _remembered(spec: EncoderSpec) -> Path | None:
+def _recorded_location(spec: EncoderSpec) -> Path | None:
     if not spec.weights_sha256 or not spec.weights_sha256.isalnum():
         return None
     try:
-        path = Path(_pointer(spec.weights_sha256).read_text("utf-8"))
+        path = Path(_location_file(spec.weights_sha256).read_text("utf-8"))
         return path if file_sha256(path) == spec.weights_sha256 else None
     except OSError:
         return None
@@ -134,7 +132,7 @@ _TIMM_NAMES = {
 
 
 def _from_transformers(weights: StateDict) -> StateDict:
-    """ViT and DINOv2 as the Transformers library stores them, under timm's names."""
+    """Rename ViT and DINOv2 weights from the Transformers library's layout to timm's."""
     converted = {}
     for name, tensor in weights.items():
         if any(part in name for part in (".key.", ".value.", "pooler.", "classifier.")):

@@ -1,6 +1,6 @@
-"""Whether weights are those of an architecture, judged when an encoder is chosen.
+"""Checks that weights match an architecture, when an encoder is chosen for a new model.
 
-Loading stays lenient, because a stored model was calibrated on whatever its encoder gave.
+Loading does not repeat the check, since a stored model was calibrated on its encoder as it is.
 """
 
 import logging
@@ -27,8 +27,11 @@ _POSITIONS = ("pos_embed", "visual.positional_embedding")
 _Shapes = dict[str, torch.Size]
 
 
-def fitted(spec: EncoderSpec, path: Path, from_config: bool) -> EncoderSpec:
-    """Refuse weights that timm would resample, and add what a config.json cannot say."""
+def check_weights(spec: EncoderSpec, path: Path, from_config: bool) -> EncoderSpec:
+    """Refuse weights that timm would resample, and return the completed description.
+
+    If it came `from_config`, layers that only the weights show are added to it.
+    """
     shapes = _shapes(read_weights(path))
     if _shape(shapes, _KERNELS):
         with torch.random.fork_rng(devices=[]), torch.device("meta"):
@@ -37,11 +40,11 @@ def fitted(spec: EncoderSpec, path: Path, from_config: bool) -> EncoderSpec:
             _require_no_resampling(spec, path, shapes, backbone)
             if from_config:
                 spec = _with_layers_of(shapes, spec, _shapes(backbone.state_dict()))
-    return _pooled(spec)
+    return _with_pooling(spec)
 
 
 def _shapes(weights: StateDict) -> _Shapes:
-    """Each tensor's shape, also within the wrappers that timm opens."""
+    """Return each tensor's shape, including those in the nested dictionaries that timm unwraps."""
     found: _Shapes = {}
     for name, value in weights.items():
         if isinstance(value, torch.Tensor):
@@ -78,17 +81,17 @@ def _require_no_resampling(spec: EncoderSpec, path: Path, shapes: _Shapes, backb
 
 
 def _with_layers_of(shapes: _Shapes, spec: EncoderSpec, own: _Shapes) -> EncoderSpec:
-    """Add the layers that a model's card tells its users to pass to timm."""
+    """Add layer scaling and SwiGLU, if the weights have them and the configuration does not."""
     if _shape(shapes, "blocks.0.ls1.gamma") and not _shape(own, "blocks.0.ls1.gamma"):
         spec = replace(spec, arguments=spec.arguments | {"init_values": 1e-5})
     if _is_gated(shapes) and not _is_gated(own):
-        kin = (e for e in ENCODERS.values() if e.swiglu and e.architecture == spec.architecture)
+        similar = (e for e in ENCODERS.values() if e.swiglu and e.architecture == spec.architecture)
         spec = replace(spec, swiglu=True)
-        said = f"{spec.name}: its weights have gated layers, so it is built with SwiGLU."
-        if (like := next(kin, None)) and like.pooling == "token+mean":
+        message = f"{spec.name}: its weights have gated layers, so it is built with SwiGLU."
+        if (like := next(similar, None)) and like.pooling == "token+mean":
             spec = replace(spec, pooling=like.pooling)
-            said += f" As for {like.name}, its class token is joined with its mean patch token."
-        _log.warning(said)
+            message += f" As for {like.name}, its class token is joined with its mean patch token."
+        _log.warning(message)
     return spec
 
 
@@ -97,8 +100,8 @@ def _is_gated(shapes: _Shapes) -> bool:
     return bool(first and second) and first[0] == 2 * second[-1]
 
 
-def _pooled(spec: EncoderSpec) -> EncoderSpec:
-    """Give one vector for each patch, where a config.json leaves pooling to the user."""
+def _with_pooling(spec: EncoderSpec) -> EncoderSpec:
+    """Use the architecture's default pooling if a config.json turns pooling off."""
     if spec.arguments.get("global_pool") != "":
         return spec
     if spec.pooling == "default":

@@ -1,1 +1,1 @@
-"""Features that CLAM, TRIDENT or STAMP made, as bags."""
+"""Imports the feature files of CLAM, TRIDENT and STAMP as bags."""

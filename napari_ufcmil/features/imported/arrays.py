@@ -1,4 +1,4 @@
-"""The arrays of .h5 and .pt files. A header is checked before the numbers behind it are read."""
+"""Reads arrays from .h5 and .pt files. Each array's size is checked before it is loaded."""
 
 import io
 import math
@@ -15,16 +15,17 @@ import numpy as np
 from ...base import limits
 from ...base.errors import NoTissueError, SlideError
 
-FARTHEST_PX = 2**24
-WAY_OUT = "Extract this slide's features again."
+MAX_COORDINATE_PX = 2**24
+EXTRACT_AGAIN = "Extract this slide's features again."
 _HEADER_BYTES = 4096
 
 
 def read_pt(path: Path) -> np.ndarray:
+    """Read `[patches, D]` features from a .pt file, without running any code in it."""
     import torch
 
     if shape := _first_shape(_pickle_start(path)):
-        _require_few(path, shape)
+        _require_within_limits(path, shape)
     # TRIDENT saves a NumPy array. Arrays of objects stay out, as their type is not listed.
     rebuild = np.empty(0).__reduce__()[0]
     allowed: list[Any] = [np.ndarray, np.dtype, *(type(np.dtype(f"f{n}")) for n in (2, 4, 8))]
@@ -32,29 +33,29 @@ def read_pt(path: Path) -> np.ndarray:
     with torch.serialization.safe_globals(allowed):
         array = torch.load(path, map_location="cpu", weights_only=True)
     if not isinstance(array, np.ndarray | torch.Tensor):
-        raise SlideError(f"{path}: holds a {type(array).__name__}, not one tensor. {WAY_OUT}")
-    _require_few(path, array.shape)
+        raise SlideError(f"{path}: holds a {type(array).__name__}, not one tensor. {EXTRACT_AGAIN}")
+    _require_within_limits(path, array.shape)
     if isinstance(array, torch.Tensor):
         array = (array.float() if array.dtype == torch.bfloat16 else array).detach().numpy()
-    return array.reshape(require_rows(path, array))
+    return array.reshape(feature_shape(path, array))
 
 
 def _pickle_start(path: Path) -> bytes:
     if not is_zipfile(path):  # the layout of torch before 1.6
-        _require_few(path, (path.stat().st_size // 8,))
+        _require_within_limits(path, (path.stat().st_size // 8,))
         with path.open("rb") as file:
             return file.read(_HEADER_BYTES)
     with ZipFile(path) as archive:
-        _require_few(path, (sum(each.file_size for each in archive.infolist()) // 8,))
+        _require_within_limits(path, (sum(each.file_size for each in archive.infolist()) // 8,))
         name = next(name for name in archive.namelist() if name.endswith("data.pkl"))
         with archive.open(name) as member:
             return member.read(_HEADER_BYTES)
 
 
 def _first_shape(start: bytes) -> tuple[int, ...]:
-    """The first tuple of two or three whole numbers in a pickle, which is only scanned.
+    """Scan a pickle, without loading it, for its first tuple of two or three integers.
 
-    torch's own lazy loading cannot serve, as a NumPy array's numbers lie within the pickle.
+    torch's lazy loading does not help, since a NumPy array's data lies inside the pickle.
     """
     stream = io.BytesIO(start)
     numbers: list[int] = []
@@ -69,65 +70,69 @@ def _first_shape(start: bytes) -> tuple[int, ...]:
     return ()
 
 
-def dataset(path: Path, file: h5py.File, name: str) -> h5py.Dataset | None:
-    """An array of the file, yet unread, that is within the limits; None if there is none."""
+def checked_dataset(path: Path, file: h5py.File, name: str) -> h5py.Dataset | None:
+    """Return the named array, unread and checked against the limits, or None if it is absent."""
     link = file.get(name, getlink=True)
     if link is None:
         return None
     if isinstance(link, h5py.ExternalLink) or file[name].is_virtual or file[name].external:
-        raise SlideError(f"{path}: its {name} lie in another file, which is not read. {WAY_OUT}")
-    _require_few(path, (math.prod(file[name].shape) * -(-file[name].dtype.itemsize // 8),))
-    _require_few(path, file[name].shape)
+        raise SlideError(
+            f"{path}: its {name} lie in another file, which is not read. {EXTRACT_AGAIN}"
+        )
+    _require_within_limits(
+        path, (math.prod(file[name].shape) * -(-file[name].dtype.itemsize // 8),)
+    )
+    _require_within_limits(path, file[name].shape)
     return file[name]
 
 
-def table_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A shape without the axes of one that batching and pooling leave, as in `[1, N, D]`."""
+def squeezed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Remove the axes of length one that batching and pooling leave, as in `[1, N, D]`."""
     if len(shape) <= 2:
         return tuple(shape)
     longer = tuple(side for side in shape if side != 1)
     return (1,) * (2 - len(longer)) + longer
 
 
-def require_rows(path: Path, features: np.ndarray | h5py.Dataset) -> tuple[int, ...]:
-    """Return the number of patches, and that of each one's features."""
+def feature_shape(path: Path, features: np.ndarray | h5py.Dataset) -> tuple[int, ...]:
+    """Check that an array has a row of floats for each patch, and return (patches, D)."""
     shape = features.shape
     if not features.size:
         raise NoTissueError(
             f"{path}: holds no patches. Check the tool's tissue mask of this slide."
         )
-    if len(table_shape(shape)) != 2 or features.dtype.kind != "f":
+    if len(squeezed_shape(shape)) != 2 or features.dtype.kind != "f":
         raise SlideError(
             f"{path}: its features are {features.dtype} of shape {list(shape)}, not one "
             "row of real numbers for each patch. Choose patch features, not slide features."
         )
-    return table_shape(shape)
+    return squeezed_shape(shape)
 
 
-def number(notes: Mapping[str, Any], name: str) -> float | None:
-    """An attribute's value, if it is a plausible size or scale."""
+def number_attribute(attributes: Mapping[str, Any], name: str) -> float | None:
+    """Return an attribute's value if it is a plausible size or scale, and otherwise None."""
     try:
-        value = float(np.ravel(notes[name])[0])
+        value = float(np.ravel(attributes[name])[0])
     except (LookupError, TypeError, ValueError):
         return None
-    return value if math.isfinite(value) and 0.1 <= value < FARTHEST_PX else None
+    return value if math.isfinite(value) and 0.1 <= value < MAX_COORDINATE_PX else None
 
 
-def text(notes: Mapping[str, Any], name: str) -> str:
-    value = notes.get(name)
+def text_attribute(attributes: Mapping[str, Any], name: str) -> str:
+    value = attributes.get(name)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return str(value) if isinstance(value, str) else ""
 
 
-def _require_few(path: Path, shape: tuple[int, ...]) -> None:
+def _require_within_limits(path: Path, shape: tuple[int, ...]) -> None:
     """Refuse an array that is too large, since a small file can claim any size."""
     if math.prod(shape) > limits.FEATURE_VALUES:
         raise SlideError(
             f"{path}: holds {math.prod(shape):,} numbers, and the limit is "
-            f"{limits.FEATURE_VALUES:,}. {WAY_OUT}"
+            f"{limits.FEATURE_VALUES:,}. {EXTRACT_AGAIN}"
         )
-    if (patches := math.prod(table_shape(shape)[:-1])) > limits.PATCHES:
+    if (patches := math.prod(squeezed_shape(shape)[:-1])) > limits.PATCHES:
         raise SlideError(
             f"{path}: holds {patches:,} patches, and the limit is {limits.PATCHES:,}. "
             "Extract larger patches."

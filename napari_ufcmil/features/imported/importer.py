@@ -1,4 +1,4 @@
-"""Folders of features as bags, each checked against what a model or a cohort expects."""
+"""Reads folders of feature files as bags, and checks them against a model or a cohort."""
 
 import hashlib
 import logging
@@ -13,18 +13,18 @@ from ...base.files import size_if_present
 from ...base.settings import UNKNOWN_ENCODER, Imported, Pipeline, Tiling, imported_tiling
 from ...slide.tree import unplaced_level
 from ..bag import Bag
-from ..encoders.catalogue import weights_named
+from ..encoders.catalogue import hub_id_of
 from .layout import files_by_id, level_folders
-from .nesting import nested, spacing
+from .nesting import build_bag, patch_spacing
 from .reading import Patches, read_patches
 
 _log = logging.getLogger("ufcmil")
-_SAME_SCALE = 0.1
-_SURVEYED = 20
+_SCALE_TOLERANCE = 0.1
+_MAX_FILES_TRIED = 20
 
 
 class ImportedBag(NamedTuple):
-    """An imported bag, a digest of what a model sees of it, and its finest level's file."""
+    """An imported bag, a digest of the model's input, and the file of its finest level."""
 
     bag: Bag
     fingerprint: str
@@ -33,7 +33,10 @@ class ImportedBag(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    """What features are expected to be: by a model's card, or by the files of a `new` cohort."""
+    """The pipeline and the feature length that imported files must match.
+
+    They come from a model's card, or from the files themselves if the cohort is `new`.
+    """
 
     pipeline: Pipeline
     feature_dim: int
@@ -41,10 +44,13 @@ class Survey:
 
     @property
     def made_by(self) -> str:
+        """The name that the features give their encoder, or an empty string."""
         return self.pipeline.imported.encoder if self.pipeline.imported else ""
 
 
 class Importer:
+    """Reads bags from the folders that `--features` names, which hold one or more levels."""
+
     def __init__(self, given: Sequence[Path]) -> None:
         self.folders = level_folders(given)
         self._files = [files_by_id(folder) for folder in self.folders]
@@ -52,14 +58,17 @@ class Importer:
 
     @property
     def files(self) -> dict[str, Path]:
-        """A file for each slide that any level has, by its id."""
+        """One file for each slide that has features at any level, by slide id."""
         return dict(sorted({k: v for files in self._files for k, v in files.items()}.items()))
 
     def survey(self, mpps: tuple[float, ...] = (), patch_px: int | None = None) -> Survey:
-        """What the features are, by the user's word and by the largest file that can be read."""
-        levels = self._example()
-        finest, sides = levels[-1], [_side(level) or 1 for level in levels]
-        if any(not _whole(a / b) or round(a / b) < 2 for a, b in pairwise(sides)):
+        """Infer a new cohort's pipeline from its largest readable file.
+
+        `mpps` (each level's µm/px) and `patch_px` are the user's options, and override the file.
+        """
+        levels = self._largest_readable()
+        finest, sides = levels[-1], [_side_base_px(level) or 1 for level in levels]
+        if any(not _is_near_integer(a / b) or round(a / b) < 2 for a, b in pairwise(sides)):
             unit, size = ("µm", finest.base_mpp) if finest.base_mpp else ("base pixels", 1)
             raise UfcmilError(
                 f"{self.name}: patches of {some_of([f'{side * size:g}' for side in sides])} {unit} "
@@ -80,23 +89,23 @@ class Importer:
                 "from the spacing of its patches."
             )
         imported = Imported(finest.corners is not None, bool(mpps or stated), finest.encoder)
-        # Nothing is encoded, so it equals the pipeline that any earlier release gave these files.
+        # No encoder runs, so `weight_bits` has no effect. With 8, stored cohorts compare equal.
         pipeline = Pipeline(tiling, UNKNOWN_ENCODER, "fp32", imported, weight_bits=8)
         return Survey(pipeline, finest.features.shape[1], new=True)
 
     def bag(self, slide_id: str, expected: Survey) -> ImportedBag:
         """Read a slide's bag. Its levels' µm/px are 0 unless the pipeline is scaled."""
-        levels, pipeline = self._levels(slide_id), expected.pipeline
+        levels, pipeline = self._read_levels(slide_id), expected.pipeline
         for level in levels:
-            _require_like(level, expected)
+            _require_same_encoder(level, expected)
         tiling, finest = pipeline.tiling, levels[-1]
         _require_scale(finest, pipeline)
         mpps = [tiling.mpp(n) * pipeline.scaled for n in range(len(levels))]
         if finest.corners is None:
             bag = Bag((unplaced_level(len(finest.features), mpps[0]),), (finest.features,))
         else:
-            # Order changes the scores, and a model without coordinates knew only the files' order.
-            bag = nested(levels, _sides(levels, tiling), mpps, not pipeline.placed)
+            # Patch order affects the scores, and a model without coordinates used the files' order.
+            bag = build_bag(levels, _checked_sides(levels, tiling), mpps, not pipeline.placed)
         digest = hashlib.sha256()
         for grid, features in zip(bag.tree, bag.features, strict=True):
             digest.update(features.data)
@@ -110,7 +119,7 @@ class Importer:
                 "Give --features once for each level that it was trained on."
             )
 
-    def _levels(self, slide_id: str) -> list[Patches]:
+    def _read_levels(self, slide_id: str) -> list[Patches]:
         """Read a slide's levels, coarse to fine."""
         levels = []
         for folder, files in zip(self.folders, self._files, strict=True):
@@ -119,9 +128,9 @@ class Importer:
             levels.append(read_patches(files[slide_id]))
         if len(levels) == 1:
             return levels
-        if bare := [level.path for level in levels if level.corners is None]:
+        if paths := [level.path for level in levels if level.corners is None]:
             raise SlideError(
-                f"{bare[0]}: has no coordinates, which several levels need. Give --features the "
+                f"{paths[0]}: has no coordinates, which several levels need. Give --features the "
                 ".h5 files, or a single level."
             )
         if len({level.base_mpp for level in levels}) > 1:
@@ -130,28 +139,30 @@ class Importer:
                 "Give --features the levels of one tool."
             )
         # A level with a single patch has no spacing, and is coarser than any that has.
-        return sorted(levels, key=lambda level: -(_side(level) or float("inf")))
+        return sorted(levels, key=lambda level: -(_side_base_px(level) or float("inf")))
 
-    def _example(self) -> list[Patches]:
+    def _largest_readable(self) -> list[Patches]:
         files, first = self.files, None
-        for slide_id in sorted(files, key=lambda name: -size_if_present(files[name]))[:_SURVEYED]:
+        for slide_id in sorted(files, key=lambda name: -size_if_present(files[name]))[
+            :_MAX_FILES_TRIED
+        ]:
             try:
-                return self._levels(slide_id)
+                return self._read_levels(slide_id)
             except SlideError as error:
                 first = first or error
         raise UfcmilError(str(first))
 
 
-def _side(level: Patches) -> int | None:
-    return level.side_base_px or (None if level.corners is None else spacing(level.corners))
+def _side_base_px(level: Patches) -> int | None:
+    return level.side_base_px or (None if level.corners is None else patch_spacing(level.corners))
 
 
-def _whole(ratio: float) -> bool:
+def _is_near_integer(ratio: float) -> bool:
     return abs(ratio - round(ratio)) <= 0.01 * ratio
 
 
-def _sides(levels: Sequence[Patches], tiling: Tiling) -> list[int]:
-    finest = _side(levels[-1]) or tiling.patch_px
+def _checked_sides(levels: Sequence[Patches], tiling: Tiling) -> list[int]:
+    finest = _side_base_px(levels[-1]) or tiling.patch_px
     sides = [level.side_base_px or finest * tiling.span(n) for n, level in enumerate(levels)]
     for n, side in enumerate(sides):
         if abs(side / finest / tiling.span(n) - 1) > 0.01:
@@ -162,11 +173,11 @@ def _sides(levels: Sequence[Patches], tiling: Tiling) -> list[int]:
     return sides
 
 
-def _require_like(level: Patches, expected: Survey) -> None:
+def _require_same_encoder(level: Patches, expected: Survey) -> None:
     width = level.features.shape[1]
     if width != expected.feature_dim:
         cause = f"has {width} features for each patch, not {expected.feature_dim}"
-    elif other_encoder(level, expected) and not _known_by_its_folder(level, expected):
+    elif other_encoder(level, expected) and not _named_after_folder(level, expected):
         cause = f"was made by the encoder {level.encoder}, not {expected.made_by}"
     else:
         return
@@ -174,20 +185,23 @@ def _require_like(level: Patches, expected: Survey) -> None:
 
 
 def other_encoder(level: Patches, expected: Survey) -> bool:
-    """Whether a file and the survey both name an encoder, and not the same one."""
+    """Whether the file and the model both name an encoder, and the two differ."""
     names = (level.encoder, expected.made_by)
-    return all(names) and len({weights_named(name) or name for name in names}) > 1
+    return all(names) and len({hub_id_of(name) or name for name in names}) > 1
 
 
-def _known_by_its_folder(level: Patches, expected: Survey) -> bool:
-    """Whether this may be an older model, which took the name from a folder that was renamed."""
-    surely_two = weights_named(level.encoder) and weights_named(expected.made_by)
-    return level.folder_encoder == expected.made_by and not (expected.new or surely_two)
+def _named_after_folder(level: Patches, expected: Survey) -> bool:
+    """Whether the model's encoder name may be that of the file's folder, not of the file.
+
+    Released models took the name from the folder, which the user may have renamed.
+    """
+    both_known = hub_id_of(level.encoder) and hub_id_of(expected.made_by)
+    return level.folder_encoder == expected.made_by and not (expected.new or both_known)
 
 
 def _require_scale(finest: Patches, pipeline: Pipeline) -> None:
     mpp, patch_px = pipeline.tiling.mpps[-1], pipeline.tiling.patch_px
-    same_mpp = abs((finest.mpp or mpp) / mpp - 1) <= _SAME_SCALE
+    same_mpp = abs((finest.mpp or mpp) / mpp - 1) <= _SCALE_TOLERANCE
     if pipeline.scaled and not (same_mpp and finest.patch_px in (None, patch_px)):
         raise SlideError(
             f"{finest.path}: has patches of {finest.patch_px} px at {finest.mpp or mpp:.3g} µm/px, "

@@ -1,4 +1,4 @@
-"""Which folders hold a tool's features: one for each level."""
+"""Finds the folders and files of features in the output of CLAM, TRIDENT or STAMP."""
 
 import re
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ TRIDENT_GRID = re.compile(r"(\d+(?:\.\d+)?)x_(\d+)px_\d+px_overlap")
 
 
 def level_folders(given: Sequence[Path]) -> list[Path]:
+    """Return one folder of feature files for each level, found in or below the given folders."""
     folders = [folder for each in given for folder in _levels_in(each)]
     return list({folder.resolve(): folder for folder in folders}.values())
 
@@ -21,12 +22,12 @@ def is_feature_file(path: Path) -> bool:
 
 
 def feature_id(path: Path) -> str:
-    """The slide id of a file of features. Of a.ome.tiff, CLAM makes a.ome.h5."""
+    """Return the slide id of a feature file. CLAM names the features of a.ome.tiff a.ome.h5."""
     return re.sub(r"(?i)(?<=.)\.ome$", "", path.stem)
 
 
 def files_by_id(folder: Path) -> dict[str, Path]:
-    """A folder's files by slide id. An .h5 wins over a .pt, since it has the coordinates."""
+    """Return a folder's files by slide id. An .h5 is preferred to a .pt, as it has coordinates."""
     ranked = sorted(filter(is_feature_file, folder.iterdir()), key=_rank, reverse=True)
     return dict(sorted({feature_id(path): path for path in ranked}.items()))
 

@@ -1,4 +1,4 @@
-"""Another tool's patches as a tree. They may overlap, and need not lie on one grid."""
+"""Builds a patch tree from another tool's patches, which may overlap or lie off a grid."""
 
 import math
 from collections.abc import Sequence
@@ -12,14 +12,14 @@ from ...slide.tree import PatchLevel, Placement, z_codes
 from ..bag import Bag
 from .reading import Patches
 
-_MOST_CELLS_PER_PATCH = 8
-_USUAL_CELLS = 4_000_000
-_MOST_STRADDLING, _MOST_OUTSIDE = 0.2, 0.5
+_MAX_CELLS_PER_PATCH = 8
+_TARGET_CELLS = 4_000_000
+_MAX_STRADDLING, _MAX_OUTSIDE = 0.2, 0.5
 _TOLERANCE = 0.05
 
 
-def spacing(corners: np.ndarray) -> int | None:
-    """The commonest distance to the next patch; None for a single one."""
+def patch_spacing(corners: np.ndarray) -> int | None:
+    """Return the commonest distance between neighbours of `[N, 2]` corners, or None for one."""
     distinct = np.unique(corners, axis=0)
     if len(distinct) < 2:
         return None
@@ -28,15 +28,23 @@ def spacing(corners: np.ndarray) -> int | None:
     return int(values[counts.argmax()])
 
 
-def nested(
+def build_bag(
     levels: Sequence[Patches], sides: Sequence[int], mpps: Sequence[float], in_file_order: bool
 ) -> Bag:
-    """Join levels, coarse to fine, into a bag. A patch with no finer one below it is dropped."""
+    """Join the levels, coarse to fine, into a bag. A coarse patch without children is dropped.
+
+    `sides` has each level's patch side in base pixels, and `mpps` its µm/px. Unless
+    `in_file_order`, patches are sorted by parent and then in Z-order.
+    """
     corners = [level.corners for level in levels if level.corners is not None]
-    steps = [min(spacing(each) or side, side) for each, side in zip(corners, sides, strict=True)]
-    # Where patches overlap, each paints only the square at its centre.
-    painted = [c + (side - step) / 2 for c, side, step in zip(corners, sides, steps, strict=True)]
-    cell_px, shape = _grid(levels[-1], painted, steps)
+    steps = [
+        min(patch_spacing(each) or side, side) for each, side in zip(corners, sides, strict=True)
+    ]
+    # Where patches overlap, each covers only the square at its centre in a map.
+    map_corners = [
+        c + (side - step) / 2 for c, side, step in zip(corners, sides, steps, strict=True)
+    ]
+    cell_px, shape = _grid(levels[-1], map_corners, steps)
 
     kept = [np.arange(len(each)) for each in corners]
     parents = [np.full(len(each), -1) for each in corners]
@@ -46,7 +54,7 @@ def nested(
 
     tree, features, position_above = [], [], np.full(1, -1)
     for n, rows in enumerate(kept):
-        cells = np.rint(painted[n][:, ::-1] / cell_px).astype(np.int64)
+        cells = np.rint(map_corners[n][:, ::-1] / cell_px).astype(np.int64)
         reach, parent = max(1, round(steps[n] / cell_px)), position_above[parents[n]]
         if not in_file_order:
             places = (cells[rows] + reach // 2) // reach
@@ -62,33 +70,33 @@ def nested(
 
 
 def _grid(
-    finest: Patches, painted: Sequence[np.ndarray], steps: Sequence[int]
+    finest: Patches, map_corners: Sequence[np.ndarray], steps: Sequence[int]
 ) -> tuple[float, tuple[int, int]]:
-    """The side of a cell and the shape of the one grid on which all levels are painted."""
+    """Return the cell size, in base pixels, and the shape of the grid that all levels share."""
     step = steps[-1]
-    extent = np.max([each.max(0) + own for each, own in zip(painted, steps, strict=True)], 0)
+    extent = np.max([each.max(0) + own for each, own in zip(map_corners, steps, strict=True)], 0)
     patches = float(np.prod(extent / step))
     if patches > limits.GRID_CELLS:
         raise SlideError(
             f"{finest.path}: its patches are {step} px apart, and span {extent[0]:.0f} x "
             f"{extent[1]:.0f} px. Its coordinates are damaged: extract this slide's features again."
         )
-    on_grid = not any((each % step).any() for each in painted)
-    finer = min(_MOST_CELLS_PER_PATCH, math.isqrt(int(_USUAL_CELLS / patches)))
+    on_grid = not any((each % step).any() for each in map_corners)
+    finer = min(_MAX_CELLS_PER_PATCH, math.isqrt(int(_TARGET_CELLS / patches)))
     cell_px = step / (1 if on_grid else max(1, finer))
-    # An empty row and column beyond the last, for all of the slide that lies past them.
+    # An extra empty row and column stand for the rest of the slide.
     columns, rows = (np.ceil(extent / cell_px).astype(int) + 2).tolist()
     return cell_px, (rows, columns)
 
 
 def _parents(fine: Patches, corners: Sequence[np.ndarray], sides: Sequence[int]) -> np.ndarray:
-    """The nearest coarse patch. At the tissue's edge a tool may have left out the true one."""
+    """Return each fine patch's nearest coarse patch. The true parent may be absent at an edge."""
     above, below = (each + side / 2 for each, side in zip(corners, sides, strict=True))
     distance, parent = KDTree(above).query(below, p=np.inf)
     slack = _TOLERANCE * sides[1]
     inside = distance <= (sides[0] - sides[1]) / 2 + slack
     outside = distance >= (sides[0] + sides[1]) / 2 - slack
-    if (~inside & ~outside).mean() > _MOST_STRADDLING or outside.mean() > _MOST_OUTSIDE:
+    if (~inside & ~outside).mean() > _MAX_STRADDLING or outside.mean() > _MAX_OUTSIDE:
         raise SlideError(
             f"{fine.path}: its grid does not nest in that of the coarser level: only "
             f"{inside.mean():.0%} of its patches lie within one. Give --features a single level."

@@ -1,4 +1,4 @@
-"""What STAMP's files say of their tiles, which they measure in µm and not in a slide's pixels."""
+"""Reads the tile geometry of STAMP's files, which is in µm and not in a slide's pixels."""
 
 import json
 import re
@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...base.errors import SlideError
-from .arrays import WAY_OUT, number, text
+from .arrays import EXTRACT_AGAIN, number_attribute, text_attribute
 
-_USUAL_UM, _USUAL_PX = 256.0, 224
-_MOST_INFO_BYTES = 2**16
-_EXCHANGED = (
+_DEFAULT_UM, _DEFAULT_PX = 256.0, 224
+_MAX_INFO_BYTES = 2**16
+_SWAPPED_AXES = (
     "STAMP 1 exchanged x and y where it worked from its cached pictures. Check that the maps lie "
     "on the tissue."
 )
 
 
-class Tiles(NamedTuple):
-    """A file's tiles: `[N, 2]` corners (x, y) and their side in µm, and their side in pixels."""
+class StampTiles(NamedTuple):
+    """A file's `[N, 2]` tile corners (x, y), the tiles' side, and warnings about their places."""
 
     corners_um: np.ndarray
     side_um: float
@@ -28,41 +28,56 @@ class Tiles(NamedTuple):
     doubts: tuple[str, ...] = ()
 
 
-def stamp_tiles(path: Path, coords: np.ndarray, notes: Mapping[str, Any]) -> Tiles:
+def stamp_tiles(path: Path, coords: np.ndarray, attributes: Mapping[str, Any]) -> StampTiles:
     # Version 2.0 calls the side tile_size, and leaves out its pixels.
-    in_um = text(notes, "unit") == "um"
-    if side_um := number(notes, "tile_size_um") or (in_um and number(notes, "tile_size")):
-        return Tiles(coords, side_um, round(number(notes, "tile_size_px") or _USUAL_PX))
+    in_um = text_attribute(attributes, "unit") == "um"
+    if side_um := number_attribute(attributes, "tile_size_um") or (
+        in_um and number_attribute(attributes, "tile_size")
+    ):
+        return StampTiles(
+            coords, side_um, round(number_attribute(attributes, "tile_size_px") or _DEFAULT_PX)
+        )
     # Version 1 counts the pixels of a resized slide, whose scale is in a file for the folder.
-    info = _info(path.with_name("info.json"))
-    side_um = number(info, "microns")
-    side_px = number(notes, "tile_size") or number(info, "patch_size") or _step(coords, notes)
-    if in_um or not side_px or not (side_um or round(side_px) == _USUAL_PX):
+    info = _read_info(path.with_name("info.json"))
+    side_um = number_attribute(info, "microns")
+    side_px = (
+        number_attribute(attributes, "tile_size")
+        or number_attribute(info, "patch_size")
+        or _tile_step(coords, attributes)
+    )
+    if in_um or not side_px or not (side_um or round(side_px) == _DEFAULT_PX):
         raise SlideError(
             f"{path}: is laid out as STAMP's files are, but states neither the size of its tiles "
-            f"nor a unit for their coordinates. {WAY_OUT}"
+            f"nor a unit for their coordinates. {EXTRACT_AGAIN}"
         )
-    assumed = f"The features state no scale, so tiles are taken as STAMP's usual {_USUAL_UM:g} µm."
-    doubts = (_EXCHANGED,) if side_um else (assumed, _EXCHANGED)
-    side_um = side_um or _USUAL_UM
-    return Tiles(coords * (side_um / side_px), side_um, round(side_px), doubts)
+    assumed = (
+        f"The features state no scale, so tiles are taken as STAMP's usual {_DEFAULT_UM:g} µm."
+    )
+    doubts = (_SWAPPED_AXES,) if side_um else (assumed, _SWAPPED_AXES)
+    side_um = side_um or _DEFAULT_UM
+    return StampTiles(coords * (side_um / side_px), side_um, round(side_px), doubts)
 
 
-def stamp_encoder(notes: Mapping[str, Any]) -> str:
-    """The encoder's name, without the version and the digests that older releases add to it."""
-    return re.sub(r"^STAMP-extract-\d+_[\d-]+_|(-[0-9a-f]{8})+$", "", text(notes, "extractor"))
+def stamp_encoder(attributes: Mapping[str, Any]) -> str:
+    """Return the encoder's name, without the version and digests that older STAMP adds to it."""
+    return re.sub(
+        r"^STAMP-extract-\d+_[\d-]+_|(-[0-9a-f]{8})+$", "", text_attribute(attributes, "extractor")
+    )
 
 
-def _step(coords: np.ndarray, notes: Mapping[str, Any]) -> float | None:
-    if text(notes, "extractor").startswith("STAMP-extract") and not (coords % _USUAL_PX).any():
-        return _USUAL_PX  # even if no two tiles touch
+def _tile_step(coords: np.ndarray, attributes: Mapping[str, Any]) -> float | None:
+    if (
+        text_attribute(attributes, "extractor").startswith("STAMP-extract")
+        and not (coords % _DEFAULT_PX).any()
+    ):
+        return _DEFAULT_PX  # even if no two tiles touch
     steps = np.concatenate([np.diff(np.unique(axis)) for axis in coords.T])
     return float(steps.min()) if steps.size else None
 
 
-def _info(path: Path) -> dict[str, Any]:
+def _read_info(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            return dict(json.loads(file.read(_MOST_INFO_BYTES)))
+            return dict(json.loads(file.read(_MAX_INFO_BYTES)))
     except (OSError, ValueError, TypeError):
         return {}

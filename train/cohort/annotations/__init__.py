@@ -1,1 +1,1 @@
-"""Annotations, from their files to the share of lesion in each patch."""
+"""Reads annotation files, and converts them to the share of lesion in each patch."""

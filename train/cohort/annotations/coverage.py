@@ -8,14 +8,15 @@ from napari_ufcmil.results.outlines import polygons
 
 from .grid import Frame
 
-# Sums along a row leave a trace of rounding, and a patch without lesion must hold exactly none.
+# Sums along a row leave rounding errors, and a patch without lesion must be exactly 0.
 _DECIMALS = 9
 
 
 def coverage(shape: BaseGeometry, frame: Frame) -> np.ndarray:
-    """`[rows, columns]` shares of a valid shape that lies on the slide, in base pixels.
+    """Return the `[rows, columns]` share of each finest patch that a shape covers.
 
-    By Green's theorem, each piece of an outline adds the area to its right, or takes it away.
+    The shape is valid, lies on the slide, and is in base pixels. By Green's theorem, each piece of
+    its outline adds or subtracts the area to its right.
     """
     rings = shapely.get_rings(shapely.orient_polygons(np.array(polygons(shape), object)))
     points, ring = shapely.get_coordinates(rings, return_index=True)

@@ -1,4 +1,4 @@
-"""A slide's annotated lesion as foci: pieces that lie closer than 75 µm are one."""
+"""Groups a slide's annotated lesion into foci. Pieces closer than 75 µm are one focus."""
 
 import numpy as np
 import shapely
@@ -14,15 +14,16 @@ _INSET_PX = 0.01
 
 
 def grown_foci(outline: BaseGeometry, mpp: float) -> np.ndarray:
-    """A polygon for each focus, in base pixels: grown by half of that distance, without holes."""
+    """Return a polygon for each focus, in base pixels, grown by 37.5 µm and without holes."""
     grown = shapely.get_parts(outline.buffer(_MARGIN_UM / mpp))
     return shapely.get_parts(shapely.union_all([shapely.Polygon(part.exterior) for part in grown]))
 
 
 def patches_of_foci(grid: LesionGrid, finest: PatchLevel, mpp: float) -> tuple[np.ndarray, ...]:
-    """For each focus, the indices of the tissue patches that hold some of it: none if on glass.
+    """For each focus, return the indices of the finest tissue patches that overlap it.
 
-    A label image has no outline, so its pieces are the whole patches that hold any lesion.
+    `mpp` is the slide's µm per base pixel. A focus on glass has no patches. A label image has no
+    outline, so the patches that contain any lesion are used as one.
     """
     side, outline = finest.size_base_px, grid.outline
     if outline is None:

@@ -1,4 +1,4 @@
-"""The `--masks` folder: each slide's file, read and checked before anything is encoded."""
+"""Reads and checks all annotations of the `--masks` folder, before anything is encoded."""
 
 import logging
 from collections import Counter
@@ -19,16 +19,16 @@ from napari_ufcmil.reviews.outlines.qupath import read_qupath
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.source import SourceInfo
 from napari_ufcmil.slide.tissue.detect import grid_shape
-from napari_ufcmil.tables.faults import Finding, Tally, a_few
+from napari_ufcmil.tables.faults import Finding, FindingGroups, a_few
 
 from ..cohort import LabelledSlide
 from ..options import Masks, Origin
 from .grid import Frame, LesionGrid, store_grid
-from .label_images import choose_coding, extents_of, image_grid, read_values, values_in
-from .on_tissue import MISSES, Placement, placement_of, require_usual_axes
-from .origin import Drawn, choose_extent, choose_origin, scanned_patches
+from .label_images import choose_coding, count_values, image_grid, possible_extents, read_values
+from .on_tissue import MISSES, TissueOverlap, measure_overlap, require_standard_axes
+from .origin import OriginCandidates, choose_extent, choose_origin, scanned_patches
 from .outlines import Role, lesion_of, outline_grid, roles_of
-from .pairing import IMAGES, pair_files
+from .pairing import IMAGE_SUFFIXES, pair_files
 from .xml_outlines import is_ndpa, ndpa_to_pixels, read_xml_outlines
 
 _log = logging.getLogger("ufcmil")
@@ -43,10 +43,10 @@ def annotate(
     store: Path,
     progress: Progress,
 ) -> list[LabelledSlide]:
-    """Store the slides' annotations, and return the slides with their grids' names."""
+    """Store each slide's annotation as a grid in `store`, and return the slides with its name."""
     files = pair_files(slides, masks)
     reader = Annotations(masks, classes, files, tiling, progress)
-    stored, empty, faults = {}, [], Tally()
+    stored, empty, faults = {}, [], FindingGroups()
     for slide in reader.each_slide():
         path, negative = files[slide], slide.label == classes.negative
         with faults.catching(slide.slide_id, path):
@@ -62,7 +62,7 @@ def annotate(
                     f"labelled “{classes.names[slide.label]}”. Correct one of them, or set "
                     "--mask-lesion."
                 )
-            # A label image cannot say which of its background was looked at.
+            # A label image does not record which of its background was examined.
             clean = grid.clean * (slide.exhaustive or not _is_image(path))
             stored[slide] = store_grid(store, replace(grid, clean=clean))
     faults.require_none()
@@ -86,7 +86,11 @@ def annotate(
 
 
 class Annotations:
-    """A reader of any kind of file, after a first look at all of them to see what they mean."""
+    """Reads the annotation files of a cohort, in any format.
+
+    The constructor scans all `files` to infer which values and names are lesion, and the origin of
+    their coordinates. `frames` has the geometry of each slide that can be opened.
+    """
 
     def __init__(
         self,
@@ -96,24 +100,26 @@ class Annotations:
         tiling: Tiling,
         progress: Progress,
     ) -> None:
-        self._masks, self._files, self.warnings = masks, files, Tally()
+        self._masks, self._files, self.warnings = masks, files, FindingGroups()
         self._tiling, self._progress = tiling, progress
-        self._placements: dict[Path, Placement] = {}
+        self._overlaps: dict[Path, TissueOverlap] = {}
         self._extents: dict[LabelledSlide, list[Origin]] = {}
         self.frames: dict[LabelledSlide, Frame] = {}
         self._infos: dict[LabelledSlide, SourceInfo] = {}
         pixels: Counter[int] = Counter()
         found: dict[str, Path] = {}
-        faults = Tally()
+        faults = FindingGroups()
         for slide, path in counted(files.items(), progress, "Looking through annotations"):
-            self._measure(slide)
+            self._read_geometry(slide)
             with faults.catching(slide.slide_id, path):
                 if _is_image(path):
-                    pixels += values_in(path, values := read_values(path))
+                    pixels += count_values(path, values := read_values(path))
                     if slide in self.frames:
-                        self._extents[slide] = extents_of(path, values.shape, self.frames[slide])
+                        self._extents[slide] = possible_extents(
+                            path, values.shape, self.frames[slide]
+                        )
                     continue
-                drawn = self._as_written(path)
+                drawn = self._named_outlines(path)
                 with_area = [outline for outline in drawn if areas(outline)]
                 found = {outline.name: path for outline in with_area} | found
                 if skipped := len(drawn) - len(with_area):
@@ -122,11 +128,12 @@ class Annotations:
         self._numbers = {slide: number for number, slide in enumerate(self.frames)}
         self._coding = choose_coding(masks, pixels) if pixels else None
         self._roles = roles_of(found, masks, classes)
-        self._origin = masks.mask_origin or self._evident_origin()
-        self._extent = masks.mask_origin or self._evident_extent()
+        self._origin = masks.mask_origin or self._infer_origin()
+        self._extent = masks.mask_origin or self._infer_extent()
 
     @property
     def meaning(self) -> str:
+        """A sentence for the user that says which values and names were taken as lesion."""
         parts = [f"in label images {self._coding}"] if self._coding else []
         for role in Role:
             if names := sorted(name for name in self._roles if self._roles[name] == role):
@@ -134,42 +141,42 @@ class Annotations:
         return "; ".join(parts) or "there are no outlines"
 
     def each_slide(self) -> Iterator[LabelledSlide]:
-        """The slides to `read`. After the last, what they showed together is said, or stops."""
+        """Yield the slides to `read`. Afterwards, check their axes together and log warnings."""
         yield from counted(self.frames, self._progress, _READING)
-        require_usual_axes(self._placements)
+        require_standard_axes(self._overlaps)
         self.warnings.warn()
 
     def read(self, slide: LabelledSlide, exhaustive: bool) -> LesionGrid:
-        """Unless outlines are `exhaustive`, only what they cut out of lesion is clean."""
+        """Read a slide's annotation. Unless `exhaustive`, tissue without an outline is unknown."""
         is_image = _is_image(self._files[slide])
-        grid = self._of_image(slide) if is_image else self._of_outlines(slide, exhaustive)
+        grid = self._read_image(slide) if is_image else self._read_drawn(slide, exhaustive)
         if grid.lesion.any():
             with suppress(SlideError):  # extraction reports it, and goes on without it
-                return self._held_to_tissue(slide, grid)
+                return self._checked_against_tissue(slide, grid)
         return grid
 
-    def _held_to_tissue(self, slide: LabelledSlide, grid: LesionGrid) -> LesionGrid:
+    def _checked_against_tissue(self, slide: LabelledSlide, grid: LesionGrid) -> LesionGrid:
         path, frame = self._files[slide], self.frames[slide]
         progress = one_of_many(self._progress, _READING, self._numbers[slide], len(self.frames))
-        placed = placement_of(grid.lesion, slide, frame, self._tiling, progress)
-        self._placements[path] = placed
-        if placed.inverted and _is_image(path) and not self._masks.mask_lesion:
+        overlap = measure_overlap(grid.lesion, slide, frame, self._tiling, progress)
+        self._overlaps[path] = overlap
+        if overlap.inverted and _is_image(path) and not self._masks.mask_lesion:
             raise UfcmilError(
                 f"{path}: its lesion covers nearly all the glass ({self._coding}), so that may be "
                 "its background. Name the lesion's value with --mask-lesion."
             )
-        if not placed.misplaced:
+        if not overlap.misplaced:
             return grid
         self._warn(
             slide,
-            f"{placed}, so the rest of its slide counts as unknown, not as clean. Check that the "
+            f"{overlap}, so the rest of its slide counts as unknown, not as clean. Check that the "
             "file is this slide's, in full-resolution pixels from the top left corner. If the "
             "tissue is too pale to be found, the lesion counts as missed.",
         )
         # The lesion stays, since tissue that is not found must count against the model.
         return LesionGrid(grid.lesion, 0 * grid.clean, grid.outline)
 
-    def _of_image(self, slide: LabelledSlide) -> LesionGrid:
+    def _read_image(self, slide: LabelledSlide) -> LesionGrid:
         assert self._coding
         path, frame, extents = self._files[slide], self.frames[slide], self._extents[slide]
         covers = self._extent if self._extent in extents else extents[0]
@@ -181,7 +188,7 @@ class Annotations:
             )
         return grid
 
-    def _of_outlines(self, slide: LabelledSlide, exhaustive: bool) -> LesionGrid:
+    def _read_drawn(self, slide: LabelledSlide, exhaustive: bool) -> LesionGrid:
         path, frame = self._files[slide], self.frames[slide]
         outlines = self._areas(path)
         if is_ndpa(path):
@@ -208,7 +215,7 @@ class Annotations:
         path = self._files[slide]
         self.warnings.add(slide.slide_id, path, f"{path}: {text}")
 
-    def _measure(self, slide: LabelledSlide) -> None:
+    def _read_geometry(self, slide: LabelledSlide) -> None:
         # Extraction reports a slide that cannot be used, and goes on without it.
         with suppress(SlideError), open_slide(slide.path, slide.given_mpp) as opened:
             grid_shape(opened, self._tiling)
@@ -216,32 +223,34 @@ class Annotations:
             self.frames[slide] = Frame(opened.size, side, info.bounds_origin, info.bounds_size)
             self._infos[slide] = replace(info, icc_profile=None)
 
-    def _evident_origin(self) -> Origin:
+    def _infer_origin(self) -> Origin:
         evidence = []
         for slide, frame in counted(self.frames.items(), self._progress, "Placing annotations"):
             path = self._files[slide]
             if _is_geojson(path) and frame.bounds_origin != (0, 0):
                 lesion = lesion_of(self._areas(path), self._roles)
                 if lesion.area:
-                    evidence.append(Drawn.of_outline(path, slide, frame, lesion))
+                    evidence.append(OriginCandidates.of_outline(path, slide, frame, lesion))
         return choose_origin(evidence, self._tiling, self._progress)
 
-    def _evident_extent(self) -> Origin:
+    def _infer_extent(self) -> Origin:
         evidence, shown = [], set()
         for slide in counted(self._extents, self._progress, "Placing annotations"):
             frame, (first, *others) = self.frames[slide], self._extents[slide]
             if others and self._coding:
-                evidence.append(Drawn.of_image(self._files[slide], slide, frame, self._coding))
+                evidence.append(
+                    OriginCandidates.of_image(self._files[slide], slide, frame, self._coding)
+                )
             elif frame.has_margin:
                 shown.add(first)
         return choose_extent(evidence, shown, self._tiling, self._progress)
 
     def _areas(self, path: Path) -> list[Outline]:
-        return [area for outline in self._as_written(path) for area in areas(outline)]
+        return [area for outline in self._named_outlines(path) for area in areas(outline)]
 
-    def _as_written(self, path: Path) -> list[Outline]:
+    def _named_outlines(self, path: Path) -> list[Outline]:
         outlines = read_outlines(path)
-        # A user who speaks of the unclassified means all of them, whatever they are called.
+        # In an option, "unclassified" means every outline without a class, whatever its name.
         if UNCLASSIFIED in map(plain, self._masks.mask_lesion + self._masks.mask_ignore):
             return [o if o.classified else replace(o, name=UNCLASSIFIED) for o in outlines]
         return outlines
@@ -253,7 +262,7 @@ def read_outlines(path: Path) -> list[Outline]:
 
 
 def _is_image(path: Path) -> bool:
-    return path.name.lower().endswith(IMAGES)
+    return path.name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def _is_geojson(path: Path) -> bool:

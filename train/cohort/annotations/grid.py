@@ -1,4 +1,4 @@
-"""An annotation as shares of each patch, whatever file it came from."""
+"""An annotation as shares of lesion and of clean tissue in each patch, and its stored form."""
 
 import hashlib
 import math
@@ -18,7 +18,11 @@ _LESION_SHARE, _KNOWN_SHARE = 0.25, 0.5
 
 @dataclass(frozen=True)
 class Frame:
-    """A slide's (width, height), the side of its finest patches, and its scanned bounds."""
+    """The geometry of a slide and of its grid of finest patches, all in base pixels.
+
+    `size` is (width, height), and `patch_base_px` the side of a finest patch. The bounds are the
+    rectangle that was scanned, which some formats store within a larger slide.
+    """
 
     size: tuple[int, int]
     patch_base_px: float
@@ -27,6 +31,7 @@ class Frame:
 
     @property
     def scanned(self) -> BaseGeometry:
+        """The scanned rectangle."""
         (left, top), (width, height) = self.bounds_origin, self.bounds_size or self.size
         return shapely.box(left, top, left + width, top + height) & shapely.box(0, 0, *self.size)
 
@@ -63,9 +68,9 @@ class PatchShares(NamedTuple):
 class LesionGrid:
     """An annotation as each finest patch's share of lesion and of clean tissue.
 
-    `[rows, columns]` of the finest level, glass included. The rest of a patch is unknown. `outline`
-    is the lesion in base pixels, if it was drawn. `unfamiliar` is each patch's share of tissue that
-    the model is not meant for, if any was drawn.
+    The arrays are `[rows, columns]` of the finest level, glass included. What is neither lesion nor
+    clean is unknown. `outline` is the lesion in base pixels, if it was drawn. `unfamiliar` is the
+    share that was outlined as tissue that the model is not meant for.
     """
 
     lesion: np.ndarray
@@ -77,6 +82,7 @@ class LesionGrid:
         return tuple(self.shares(tree, level) for level in range(len(tree)))
 
     def shares(self, tree: PatchTree, level: int) -> PatchShares:
+        """Return the shares for the tissue patches of one level."""
         rows, columns = tree[level].grid_shape
         span = tree[-1].grid_shape[0] // rows
         cells = tuple(tree[level].cells[tree[level].tissue].T)
@@ -95,7 +101,7 @@ class LesionGrid:
 
 @dataclass(frozen=True)
 class GridHeader:
-    """The header of a stored annotation. It is empty: the cohort says whose grid it is."""
+    """The header of a stored annotation. It is empty, since the cohort records its slide."""
 
 
 # Version 3 adds only the optional array of unfamiliar tissue.
@@ -109,7 +115,7 @@ GRID_FORMAT = Format(
 
 
 def store_grid(store: Path, grid: LesionGrid) -> str:
-    """Keep a grid beside the features, under a name that follows from its content."""
+    """Save a grid in the feature store, and return its name, which is a hash of its content."""
     arrays = {"lesion": grid.lesion.astype(np.float32), "clean": grid.clean.astype(np.float32)}
     if grid.outline is not None:
         arrays["outline"] = np.frombuffer(shapely.to_wkb(grid.outline), np.uint8)

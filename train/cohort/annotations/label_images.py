@@ -1,4 +1,4 @@
-"""Label images: a value for each pixel of the slide or of its scan, at full size or reduced."""
+"""Reads label images, which cover a slide or its scanned bounds at any resolution."""
 
 import math
 import re
@@ -20,12 +20,14 @@ from .grid import Frame, LesionGrid
 
 _MAX_PIXELS = 2**28
 _MAX_VALUES = 32
-_EXPORT_PLAINLY = "Export with one value for each class, without smoothing or lossy compression"
-_COLOUR = 1 << 24  # marks a packed RGB value, so that no colour passes for a number
+_EXPORT_ADVICE = "Export with one value for each class, without smoothing or lossy compression"
+_COLOUR = 1 << 24  # marks a packed RGB value, so that it cannot equal a grey value
 
 
 @dataclass(frozen=True)
-class Coding:
+class PixelCoding:
+    """The pixel values that mean lesion, and those that are ignored."""
+
     lesion: frozenset[int]
     ignored: frozenset[int]
 
@@ -56,26 +58,33 @@ def read_values(path: Path) -> np.ndarray:
     return pixels.astype({"b": np.uint8, "f": np.int32}.get(pixels.dtype.kind, pixels.dtype))
 
 
-def values_in(path: Path, pixels: np.ndarray) -> Counter[int]:
-    """How many pixels have each value."""
+def count_values(path: Path, pixels: np.ndarray) -> Counter[int]:
+    """Count the pixels of each value, and refuse an image with too many values."""
     values, counts = np.unique(pixels, return_counts=True)
     if len(values) > _MAX_VALUES:
         raise UfcmilError(
-            f"{path}: has {len(values)} different values, too many for labels. {_EXPORT_PLAINLY}."
+            f"{path}: has {len(values)} different values, too many for labels. {_EXPORT_ADVICE}."
         )
     return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
-def choose_coding(masks: Masks, pixels: Mapping[int, int]) -> Coding:
-    """Decide which values are lesion, from all images: a clean slide's highest is not."""
+def choose_coding(masks: Masks, pixels: Mapping[int, int]) -> PixelCoding:
+    """Decide which values are lesion, from the pixel counts of all images together.
+
+    By default it is the highest value, which an image without lesion does not contain.
+    """
     values = set(pixels)
-    named, lesion, ignored = _given(masks.mask_lesion), set(), _given(masks.mask_ignore) & values
+    named, lesion, ignored = (
+        _parse_values(masks.mask_lesion),
+        set(),
+        _parse_values(masks.mask_ignore) & values,
+    )
     if named and not (lesion := named & values):
         raise UfcmilError(
             f"{masks.folder}: no label image has a value that --mask-lesion names. "
             f"Choose from {_listed(values)}."
         )
-    if masks.usual_ignores and len(values - {0} - ignored) > 1:
+    if masks.uses_default_ignores and len(values - {0} - ignored) > 1:
         ignored |= {255} & values - lesion
     if not named and (candidates := values - {0} - ignored):
         highest = max(candidates)
@@ -85,14 +94,14 @@ def choose_coding(masks: Masks, pixels: Mapping[int, int]) -> Coding:
         if rim or (len(candidates) > 1 and highest >= 255):
             raise UfcmilError(
                 f"{masks.folder}: its label images have the values {_listed(values)}, and it is "
-                f"unclear which are lesion. {_EXPORT_PLAINLY}, or name them with --mask-lesion."
+                f"unclear which are lesion. {_EXPORT_ADVICE}, or name them with --mask-lesion."
             )
         lesion = {highest}
-    return Coding(frozenset(lesion), frozenset(ignored))
+    return PixelCoding(frozenset(lesion), frozenset(ignored))
 
 
-def extents_of(path: Path, shape: tuple[int, ...], frame: Frame) -> list[Origin]:
-    """What an image of this shape may cover: the whole slide, or only its scanned bounds."""
+def possible_extents(path: Path, shape: tuple[int, ...], frame: Frame) -> list[Origin]:
+    """Return what an image of this shape may cover: the slide, its scanned bounds, or either."""
     height, width = shape
     sizes: dict[Origin, tuple[int, int]] = {"slide": frame.size}
     scan_width, scan_height = _extent(frame, "bounds")[1].tolist()
@@ -110,8 +119,10 @@ def extents_of(path: Path, shape: tuple[int, ...], frame: Frame) -> list[Origin]
     return alike[:1] if width > scan_width + 1 else alike
 
 
-def image_grid(path: Path, coding: Coding, frame: Frame, covers: Origin = "slide") -> LesionGrid:
-    """The grid of a label image. What lies beyond the bounds that it `covers` is background."""
+def image_grid(
+    path: Path, coding: PixelCoding, frame: Frame, covers: Origin = "slide"
+) -> LesionGrid:
+    """Convert a label image. If it `covers` only the bounds, the rest of the slide is clean."""
     values = read_values(path)
     (height, width), (corner, size) = values.shape, _extent(frame, covers)
     scale = np.array([width, height]) / size
@@ -141,7 +152,7 @@ def _extent(frame: Frame, covers: Origin) -> np.ndarray:
 
 def _read_png(path: Path) -> np.ndarray:
     with Image.open(path, formats=("PNG",)) as image:
-        if image.mode == "P" and _is_painted(image):
+        if image.mode == "P" and _has_display_palette(image):
             raise UfcmilError(
                 f"{path}: its palette gives the value 0 a colour, so that may or may not be the "
                 "background. Export it as greyscale, with 0 for the background."
@@ -149,8 +160,8 @@ def _read_png(path: Path) -> np.ndarray:
         return np.asarray(image.convert("RGBA") if image.mode == "LA" else image)
 
 
-def _is_painted(image: Image.Image) -> bool:
-    """Whether a palette looks made for a picture: a coloured 0 beside white or black."""
+def _has_display_palette(image: Image.Image) -> bool:
+    """Whether a palette seems meant for display: value 0 is coloured, and another is plain."""
     first, *others = np.reshape(image.getpalette() or (0, 0, 0), (-1, 3)).tolist()
     used = {index for _, index in image.getcolors() or ()}
     plain = ([0, 0, 0], [255, 255, 255])
@@ -176,14 +187,14 @@ def _from_colours(pixels: np.ndarray) -> np.ndarray:
     return values * (pixels[..., 3] > 0) if pixels.shape[-1] == 4 else values
 
 
-def is_value(word: str) -> bool:
-    """Whether a user's word is a number or a #rrggbb colour, rather than a name of outlines."""
+def is_pixel_value(word: str) -> bool:
+    """Whether an option's item is a number or a #rrggbb colour, and not an outline's name."""
     return bool(re.fullmatch(r"[0-9]+|#[0-9a-fA-F]{6}", word))
 
 
-def _given(words: Iterable[str]) -> set[int]:
+def _parse_values(words: Iterable[str]) -> set[int]:
     values = set()
-    for word in filter(is_value, words):
+    for word in filter(is_pixel_value, words):
         if word.startswith("#"):
             values.add(int(_from_colours(np.array(list(bytes.fromhex(word[1:]))))))
         else:

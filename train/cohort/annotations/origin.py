@@ -1,4 +1,4 @@
-"""The corner that GeoJSON and label images count from, which the files do not state.
+"""Infers the coordinate origin of GeoJSON and label images, which the files do not state.
 
 QuPath crops a slide to its scanned bounds and counts from their corner, unless it is given
 --no-crop. Other programs count from the corner of the whole slide.
@@ -26,24 +26,26 @@ from ..cohort import LabelledSlide
 from ..options import Origin
 from .coverage import coverage
 from .grid import Frame
-from .label_images import Coding, image_grid
-from .on_tissue import FITS, MISSES, tissue_of
+from .label_images import PixelCoding, image_grid
+from .on_tissue import FITS, MISSES, tissue_mask
 
 _log = logging.getLogger("ufcmil")
 _ORIGINS: tuple[Origin, Origin] = ("bounds", "slide")
 _CORNERS = {"bounds": "the scanned bounds' corner", "slide": "the whole slide's corner"}
-_WAY_OUT = (
+_GIVE_ORIGIN = (
     "Give --mask-origin bounds for QuPath's usual export, or --mask-origin slide for one made with "
     "its --no-crop or by another program."
 )
-# A gap between two shares of a lesion that is more than chance
-_LEANS = 0.15
+# A difference between the two origins' shares of a lesion that is more than chance.
+_CLEAR_DIFFERENCE = 0.15
 _SEARCHED_FOR_TISSUE = 3
 
 Shares = Mapping[Origin, float]
 
 
-class _Witness(NamedTuple):
+class _Evidence(NamedTuple):
+    """A file whose lesion lies `where` it should with only one of the origins."""
+
     origin: Origin
     path: Path
     where: str
@@ -56,10 +58,10 @@ class _Witness(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Drawn:
-    """A file's grid of lesion under each origin, for a slide on which the two corners differ.
+class OriginCandidates:
+    """One file's lesion grid under each origin, on a slide where the two origins differ.
 
-    `area` is that of all its lesion under each, in patches, even if some lies beyond the slide.
+    `area` is the whole lesion's area under each, in patches, including any beyond the slide.
     """
 
     path: Path
@@ -71,7 +73,7 @@ class Drawn:
     @classmethod
     def of_outline(
         cls, path: Path, slide: LabelledSlide, frame: Frame, lesion: BaseGeometry
-    ) -> "Drawn":
+    ) -> "OriginCandidates":
         image = shapely.box(0, 0, *frame.size)
         moved = zip(_ORIGINS, (translate(lesion, *frame.bounds_origin), lesion), strict=True)
         grids = {origin: csr_array(coverage(each & image, frame)) for origin, each in moved}
@@ -79,105 +81,115 @@ class Drawn:
         return cls(path, slide, frame, grids, dict.fromkeys(_ORIGINS, area))
 
     @classmethod
-    def of_image(cls, path: Path, slide: LabelledSlide, frame: Frame, coding: Coding) -> "Drawn":
+    def of_image(
+        cls, path: Path, slide: LabelledSlide, frame: Frame, coding: PixelCoding
+    ) -> "OriginCandidates":
         grids = {each: csr_array(image_grid(path, coding, frame, each).lesion) for each in _ORIGINS}
         return cls(path, slide, frame, grids, {each: grids[each].sum() for each in _ORIGINS})
 
     def shares_in(self, patches: np.ndarray) -> Shares:
+        """Return the share of the lesion within a `[rows, columns]` mask, for each origin."""
         return {each: (self.lesion[each] * patches).sum() / self.area[each] for each in _ORIGINS}
 
 
-def choose_origin(files: Sequence[Drawn], tiling: Tiling, progress: Progress) -> Origin:
-    """The corner that GeoJSON counts from. If nothing shows it, that is QuPath's."""
+def choose_origin(files: Sequence[OriginCandidates], tiling: Tiling, progress: Progress) -> Origin:
+    """Infer the origin of GeoJSON files. Without evidence, QuPath's is assumed."""
     if not files:
         return "bounds"
-    witness, shares = _evidence(files, tiling, progress)
-    if witness:
+    evidence, shares = _find_evidence(files, tiling, progress)
+    if evidence:
         _log.log(
-            logging.INFO if witness.origin == "bounds" else logging.WARNING,
-            f"GeoJSON is counted from {witness}.",
+            logging.INFO if evidence.origin == "bounds" else logging.WARNING,
+            f"GeoJSON is counted from {evidence}.",
         )
-        return witness.origin
+        return evidence.origin
     for path, share in shares:
-        if _lean(share) > _LEANS:
+        if _preference_for_slide(share) > _CLEAR_DIFFERENCE:
             raise UfcmilError(
                 f"{path}: does not state its origin. Its lesion fits the slide better counted from "
-                f"{_CORNERS['slide']} than from {_CORNERS['bounds']}, but not clearly. {_WAY_OUT}"
+                f"{_CORNERS['slide']} than from {_CORNERS['bounds']}, but not clearly. "
+                f"{_GIVE_ORIGIN}"
             )
     ids = [each.slide.slide_id for each in files]
     Finding(
         f"The outlines of {len(ids)} slides ({a_few(ids)}) do not state their origin, and their "
         f"places do not show it. They are counted from {_CORNERS['bounds']}, as QuPath does. "
-        f"{_WAY_OUT}",
+        f"{_GIVE_ORIGIN}",
         ids,
     ).warn()
     return "bounds"
 
 
 def choose_extent(
-    files: Sequence[Drawn], shown: Set[Origin], tiling: Tiling, progress: Progress
+    files: Sequence[OriginCandidates], shown: Set[Origin], tiling: Tiling, progress: Progress
 ) -> Origin:
-    """What the label images cover whose shape fits both. The shapes of others have `shown` some."""
+    """Infer what label images cover, when their shape fits both the slide and its bounds.
+
+    `shown` has the extents of the other images, whose shape fits only one.
+    """
     if not (files := [each for each in files if all(each.area.values())]):
         return "slide"
-    witness, shares = _evidence(files, tiling, progress)
-    if witness:
-        _log.info(f"Label images are counted from {witness}.")
-        return witness.origin
+    evidence, shares = _find_evidence(files, tiling, progress)
+    if evidence:
+        _log.info(f"Label images are counted from {evidence}.")
+        return evidence.origin
     if len(shown) == 1:
         return min(shown)
     for path, share in shares:
-        if -_lean(share) > _LEANS:
+        if -_preference_for_slide(share) > _CLEAR_DIFFERENCE:
             raise UfcmilError(
                 f"{path}: has the shape both of its slide and of that slide's scanned bounds. Its "
-                f"lesion fits better if it covers only the bounds, but not clearly. {_WAY_OUT}"
+                f"lesion fits better if it covers only the bounds, but not clearly. {_GIVE_ORIGIN}"
             )
     ids = [each.slide.slide_id for each in files]
     Finding(
         f"The label images of {len(ids)} slides ({a_few(ids)}) have the shape both of the slide "
         f"and of its scanned bounds, and fit either. They are laid over the whole slide. "
-        f"{_WAY_OUT}",
+        f"{_GIVE_ORIGIN}",
         ids,
     ).warn()
     return "slide"
 
 
-def _evidence(
-    files: Sequence[Drawn], tiling: Tiling, progress: Progress
-) -> tuple[_Witness | None, list[tuple[Path, Shares]]]:
-    """A file whose lesion only one corner puts in the scan, or else on tissue; and all shares."""
+def _find_evidence(
+    files: Sequence[OriginCandidates], tiling: Tiling, progress: Progress
+) -> tuple[_Evidence | None, list[tuple[Path, Shares]]]:
+    """Find a file that only one origin puts in the scan, or else on tissue.
+
+    If there is none, the shares that were measured are returned for a weaker comparison.
+    """
     shares = {each.path: each.shares_in(scanned_patches(each.frame)) for each in files}
-    if witness := _decided(shares, "in what was scanned"):
-        return witness, []
-    # Those that lean most say most.
-    leaning = sorted(files, key=lambda each: -abs(_lean(shares[each.path])))
+    if evidence := _deciding_file(shares, "in what was scanned"):
+        return evidence, []
+    # Finding tissue is slow, so only the files whose shares differ most are tried.
+    by_difference = sorted(files, key=lambda each: -abs(_preference_for_slide(shares[each.path])))
     on_tissue = {}
-    for each in leaning[:_SEARCHED_FOR_TISSUE]:
+    for each in by_difference[:_SEARCHED_FOR_TISSUE]:
         with suppress(SlideError):  # extraction reports it, and goes on without it
-            tissue = tissue_of(each.slide, each.frame, tiling, progress)
+            tissue = tissue_mask(each.slide, each.frame, tiling, progress)
             on_tissue[each.path] = each.shares_in(tissue)
-    return _decided(on_tissue, "on tissue"), [*shares.items(), *on_tissue.items()]
+    return _deciding_file(on_tissue, "on tissue"), [*shares.items(), *on_tissue.items()]
 
 
 def scanned_patches(frame: Frame) -> np.ndarray:
     return coverage(frame.scanned, frame) > 0
 
 
-def _lean(share: Shares) -> float:
+def _preference_for_slide(share: Shares) -> float:
     return share["slide"] - share["bounds"]
 
 
-def _decided(shares: Mapping[Path, Shares], where: str) -> _Witness | None:
-    witnesses = {
+def _deciding_file(shares: Mapping[Path, Shares], where: str) -> _Evidence | None:
+    deciding = {
         origin: path
         for path, share in shares.items()
         for origin in _ORIGINS
         if share[origin] >= FITS and min(share.values()) < MISSES
     }
-    if len(witnesses) > 1:
+    if len(deciding) > 1:
         raise UfcmilError(
-            f"{witnesses['bounds']} counts from {_CORNERS['bounds']}, but {witnesses['slide']} "
+            f"{deciding['bounds']} counts from {_CORNERS['bounds']}, but {deciding['slide']} "
             f"from {_CORNERS['slide']}: only so does their lesion lie {where}. Export all alike, "
             "and name the origin with --mask-origin."
         )
-    return next((_Witness(origin, path, where) for origin, path in witnesses.items()), None)
+    return next((_Evidence(origin, path, where) for origin, path in deciding.items()), None)

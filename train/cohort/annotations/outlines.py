@@ -1,4 +1,4 @@
-"""Drawn outlines: which of them are lesion, and how much of each patch they cover."""
+"""Decides which drawn outlines are lesion, and converts them to a `LesionGrid`."""
 
 import logging
 import re
@@ -30,16 +30,18 @@ from napari_ufcmil.results.outlines import (
 from ..options import Masks
 from .coverage import coverage
 from .grid import Frame, LesionGrid
-from .label_images import is_value
+from .label_images import is_pixel_value
 
 _LESION = LESION_NAMES | {"_0", "_1"}  # CAMELYON16
 _CUT_OUT = CLEAN_NAMES | {"_2", UNGROUPED}
 _OTHER = {"other", "region*", "tissue", plain(FLAGGED_NAME), plain(f"{FLAGGED_NAME} (demo model)")}
-# What tells outlines apart without saying what they are: layers, colours and numbers.
+# Names that do not say what an outline is: layers, colours and numbers.
 _NAMELESS = re.compile(rf"{UNCLASSIFIED}|Layer \d+|#[0-9a-f]{{6}}|\d+")
 
 
 class Role(Enum):
+    """What a class of outlines means. The values are shown to the user."""
+
     LESION = "lesion"
     CUT_OUT = "cut out of lesion"
     UNKNOWN = "ignored"
@@ -48,20 +50,23 @@ class Role(Enum):
 
 
 def roles_of(found: Mapping[str, Path], masks: Masks, classes: Classes) -> dict[str, Role]:
-    """What each class of outline means, given a file that has it. An unclear one is an error.
+    """Assign a role to each outline name, and raise if one is unclear.
 
-    All files decide together: where others say Tumor, an outline without a class may be anything.
+    `found` maps each name to a file that has it. All files are judged together: an outline without
+    a class is lesion only if no other name is.
     """
     own = [plain(name) for name in classes.names]
     negative = set() if classes.negative is None else {own[classes.negative]}
-    # A number among the user's words may be meant for label images alone.
+    # A number in --mask-lesion may be meant only for label images.
     named = {
-        plain(word) for word in masks.mask_lesion if plain(word) in found or not is_value(word)
+        plain(word)
+        for word in masks.mask_lesion
+        if plain(word) in found or not is_pixel_value(word)
     }
     meanings = (
         (Role.LESION, named),
         (Role.UNKNOWN, {plain(word) for word in masks.mask_ignore}),
-        (Role.UNKNOWN, IGNORED_NAMES if masks.usual_ignores else set()),
+        (Role.UNKNOWN, IGNORED_NAMES if masks.uses_default_ignores else set()),
         (Role.CUT_OUT, negative),
         (Role.LESION, set() if named else _LESION | set(own)),
         (Role.CUT_OUT, _CUT_OUT),
@@ -95,6 +100,7 @@ def roles_of(found: Mapping[str, Path], masks: Masks, classes: Classes) -> dict[
 
 
 def lesion_of(outlines: Sequence[Outline], roles: Mapping[str, Role]) -> BaseGeometry:
+    """Return the union of the lesion outlines, without the holes that other outlines cut."""
     holes = _shapes(outlines, roles, Role.CUT_OUT, Role.UNKNOWN, Role.UNFAMILIAR)
     return union(cut(_shapes(outlines, roles, Role.LESION), holes))
 
@@ -106,7 +112,7 @@ def outline_grid(
     frame: Frame,
     exhaustive: bool = True,
 ) -> LesionGrid:
-    """The grid of outlines in base pixels. Unless `exhaustive`, unmarked tissue is unknown."""
+    """Convert outlines in base pixels. Unmarked tissue is clean only if `exhaustive`."""
     lesion, image = lesion_of(outlines, roles), shapely.box(0, 0, *frame.size)
     if (lesion - frame.scanned).area > lesion.area / 2:
         left, top, right, bottom = frame.scanned.bounds
@@ -129,6 +135,7 @@ def outline_grid(
 
 
 def grid_of(lesion: BaseGeometry, clean: BaseGeometry, frame: Frame) -> LesionGrid:
+    """Convert the shapes of lesion and of clean tissue, in base pixels, to a grid."""
     image = shapely.box(0, 0, *frame.size)
     on_slide = lesion & image
     return LesionGrid(coverage(on_slide, frame), coverage(clean & image, frame), on_slide)

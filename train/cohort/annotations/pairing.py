@@ -1,4 +1,4 @@
-"""Which file of the `--masks` folder belongs to which slide."""
+"""Matches the files of the `--masks` folder to slides, by name."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,25 +6,34 @@ from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.slide.deep_zoom.files import walk_past_tiles
-from napari_ufcmil.tables.faults import Finding, a_few, once, require_none
+from napari_ufcmil.tables.faults import Finding, a_few, require_none, summarise
 
 from ..cohort import LabelledSlide
 from ..options import Masks
 
-IMAGES = (".png", ".ome.tiff", ".ome.tif", ".tiff", ".tif")
-_EXPORTED = (*IMAGES, ".geojson", ".json", ".xml")
-# These may lie beside an export of themselves, which then wins.
-_ORIGINALS = (".ndpa", ".geojson.gz", ".json.gz", ".gz", ".geojson.zip", ".json.zip", ".zip")
+IMAGE_SUFFIXES = (".png", ".ome.tiff", ".ome.tif", ".tiff", ".tif")
+_PREFERRED_SUFFIXES = (*IMAGE_SUFFIXES, ".geojson", ".json", ".xml")
+# Used only if the slide has none of the files above, which may be exported from these.
+_FALLBACK_SUFFIXES = (
+    ".ndpa",
+    ".geojson.gz",
+    ".json.gz",
+    ".gz",
+    ".geojson.zip",
+    ".json.zip",
+    ".zip",
+)
 _ENDINGS = ("", "_mask", "-mask", "_labels", "-labels", "-regions")
 
 
 def pair_files(slides: Sequence[LabelledSlide], masks: Masks) -> dict[LabelledSlide, Path]:
+    """Return the annotation file of each slide that has one, and warn about unused files."""
     folder = masks.folder
     if not folder.is_dir():
         raise UfcmilError(f"{folder}: there is no such folder of annotations. Check --masks.")
     by_name = {
         stem + ending: slide
-        # An exact id wins over another slide's id with an ending.
+        # An exact id takes precedence over another slide's id with an ending.
         for ending in reversed(_ENDINGS)
         for slide in slides
         for stem in (slide.path.name, slide.slide_id)
@@ -37,7 +46,9 @@ def pair_files(slides: Sequence[LabelledSlide], masks: Masks) -> dict[LabelledSl
         if hidden or not path.is_file() or path.resolve() in slide_files:
             continue
         listed.append(path)
-        suffix = next(filter(path.name.lower().endswith, _EXPORTED + _ORIGINALS), None)
+        suffix = next(
+            filter(path.name.lower().endswith, _PREFERRED_SUFFIXES + _FALLBACK_SUFFIXES), None
+        )
         if suffix and (slide := by_name.get(path.name[: -len(suffix)])):
             named[slide].append(path)
     if not named:
@@ -48,11 +59,13 @@ def pair_files(slides: Sequence[LabelledSlide], masks: Masks) -> dict[LabelledSl
         )
     files, doubled = {}, []
     for slide, paths in named.items():
-        files[slide], *more = [p for p in paths if p.name.lower().endswith(_EXPORTED)] or paths
+        files[slide], *more = [
+            p for p in paths if p.name.lower().endswith(_PREFERRED_SUFFIXES)
+        ] or paths
         if more:
             both = f"{files[slide]} and {more[0]} both annotate slide {slide.slide_id}. Keep one."
             doubled.append((slide.slide_id, both))
-    require_none([once(doubled)] if doubled else [])
+    require_none([summarise(doubled)] if doubled else [])
     used = set(files.values())
     if unused := [path.name for path in listed if path not in used]:
         Finding(

@@ -1,1 +1,1 @@
-"""The paper's three datasets, each read in its own layout."""
+"""Readers for the paper's three public datasets, each in its own layout."""

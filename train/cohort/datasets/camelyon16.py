@@ -6,10 +6,10 @@ from pathlib import Path
 from napari_ufcmil.base.errors import UfcmilError, number_of, some_of
 from napari_ufcmil.base.text import plain
 from napari_ufcmil.slide.finding import find_slides, slide_id
-from napari_ufcmil.tables.spreadsheet import readings
+from napari_ufcmil.tables.spreadsheet import candidate_sheets
 
 from ..options import Masks
-from .listing import Listing, find_columns, label_of, one_file
+from .listing import DatasetTable, find_columns, find_single, label_of
 
 _SLIDE = re.compile(r"(normal|tumor|test)_\d{3}")
 _LABELS = {"normal": "normal", "tumor": "tumor"}
@@ -22,8 +22,8 @@ _PARTLY_ANNOTATED = {
 }
 
 
-def read_camelyon16(folder: Path) -> Listing:
-    table = one_file(folder, "reference.csv", "CAMELYON16")
+def read_camelyon16(folder: Path) -> DatasetTable:
+    table = find_single(folder, "reference.csv", "CAMELYON16")
     reference = _reference(table)
     named = ((slide_id(path.name).casefold(), path) for path in find_slides(folder))
     slides = [(name, path) for name, path in named if _SLIDE.fullmatch(name) and name != _WITHDRAWN]
@@ -51,14 +51,14 @@ def read_camelyon16(folder: Path) -> Listing:
         )
     # The dataset's own *_mask.tif files repeat the outlines.
     masks = Masks(folder, suffix=".xml") if any(folder.rglob("*.xml")) else Masks()
-    return Listing(rows, "normal", masks)
+    return DatasetTable(rows, "normal", masks)
 
 
 def _reference(table: Path) -> dict[str, tuple[str, str]]:
-    """Each slide's label and centre. The older table has no header, and only the test slides."""
+    """Read each slide's label and centre. The older table has no header, and only test slides."""
     rows = find_columns(table, ("image", "type", "center"))
     if rows is None:
-        ways = (reading.rows for reading in readings(table))
+        ways = (reading.rows for reading in candidate_sheets(table))
         split = max(ways, key=lambda each: sum(len(cells) for _, cells in each))
         rows = [(number, [cells[0], "".join(cells[1:2]), ""]) for number, cells in split]
     reference: dict[str, tuple[str, str]] = {}

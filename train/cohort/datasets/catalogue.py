@@ -1,4 +1,4 @@
-"""Each dataset by the name that `--dataset` takes."""
+"""Turns `--dataset` and `--data` into a label table and a folder of slides."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from .dhmc import read_dhmc
 
 
 def with_dataset(inputs: Inputs) -> Inputs:
-    """The inputs with their dataset's annotations, and its labels and splits as a cached table."""
+    """Replace `--dataset` by a cached label table, the slides' folder and the annotations."""
     dataset, folder, imported = inputs.dataset, inputs.data, bool(inputs.features)
     if not (dataset or folder):
         return inputs
@@ -21,8 +21,8 @@ def with_dataset(inputs: Inputs) -> Inputs:
         raise UfcmilError("--dataset and --data go together. Give both, or neither.")
     if inputs.labels or inputs.slides or inputs.slide_table or inputs.label_column:
         raise UfcmilError(
-            "--dataset brings its own. Leave out --labels, --slides, --slide-table and "
-            "--label-column."
+            "--dataset brings its own labels and slides. Leave out --labels, --slides, "
+            "--slide-table and --label-column."
         )
     if not folder.is_dir():
         raise UfcmilError(f"{folder}: there is no such folder. Check --data.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_ufcmil.slide.finding import slide_id
 
-from .listing import Listing, columns_of, label_of, one_file
+from .listing import DatasetTable, find_single, label_of, require_columns
 
 _FOLDS = 5
 _PROGNOSES = {
@@ -15,10 +15,10 @@ _PROGNOSES = {
 }
 
 
-def read_dhmc(folder: Path) -> Listing:
-    """List DHMC, which has no splits, in folds that are the same whatever the seed."""
-    table = one_file(folder, "MetaData_Release_*.csv", "DHMC")
-    listed = columns_of(table, "File Name", "Class", "Microns Per Pixel")
+def read_dhmc(folder: Path) -> DatasetTable:
+    """Read DHMC. It has no official splits, so it gets five stratified folds for any seed."""
+    table = find_single(folder, "MetaData_Release_*.csv", "DHMC")
+    listed = require_columns(table, "File Name", "Class", "Microns Per Pixel")
     slides = sorted(
         (slide_id(name), label_of(table, number, pattern, _PROGNOSES), mpp)
         for number, (name, pattern, mpp) in listed
@@ -26,7 +26,7 @@ def read_dhmc(folder: Path) -> Listing:
     shuffled = [slides[index] for index in np.random.default_rng(0).permutation(len(slides))]
     shuffled.sort(key=lambda slide: slide[1])
     headings = ("slide_id", "patient_id", "label", "mpp", "split")
-    return Listing(
+    return DatasetTable(
         [
             dict(zip(headings, (name, name, label, mpp, str(1 + place % _FOLDS)), strict=True))
             for place, (name, label, mpp) in enumerate(shuffled)

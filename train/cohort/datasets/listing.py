@@ -1,4 +1,4 @@
-"""A dataset as an ordinary label table, and what its readers share."""
+"""The result of reading a dataset, and the helpers that the datasets' readers share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,15 +13,16 @@ from ..options import Masks
 
 
 @dataclass(frozen=True)
-class Listing:
-    """A dataset's slides, as `rows` whose keys are a label table's headings."""
+class DatasetTable:
+    """A dataset's label table as `rows` by heading, with its negative class and annotations."""
 
     rows: list[dict[str, str]]
     negative: str = "none"
     masks: Masks = field(default_factory=Masks)
 
 
-def one_file(folder: Path, name: str, dataset: str) -> Path:
+def find_single(folder: Path, name: str, dataset: str) -> Path:
+    """Find the only file or folder, at any depth, that matches the pattern `name`."""
     found = sorted(folder.rglob(name))
     if len(found) != 1:
         cause = f"holds both {found[0]} and {found[1]}" if found else f"holds no {name}"
@@ -31,8 +32,8 @@ def one_file(folder: Path, name: str, dataset: str) -> Path:
     return found[0]
 
 
-def columns_of(path: Path, *headings: str) -> Rows:
-    """Those columns of each row below the header."""
+def require_columns(path: Path, *headings: str) -> Rows:
+    """Return those columns of each row below the header, and raise if there is no header."""
     if (rows := find_columns(path, headings)) is None:
         raise UfcmilError(
             f"{path}: no header row has the columns {', '.join(headings)}. "
@@ -50,6 +51,7 @@ def find_columns(path: Path, headings: Sequence[str]) -> Rows | None:
 
 
 def label_of(path: Path, number: int, text: str, labels: dict[str, str]) -> str:
+    """Translate the `text` in row `number` of a dataset's table by `labels`."""
     if plain(text) not in labels:
         raise UfcmilError(
             f"{path}, row {number}: “{text}” is none of {', '.join(labels)}. "

@@ -1,25 +1,32 @@
-"""A table of patients' labels joined to a table of their slides, as STAMP keeps them."""
+"""Joins a table of patients' labels to a table of their slides, the layout that STAMP uses."""
 
 from collections.abc import Collection
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.text import plain
-from napari_ufcmil.tables.columns import Record, Table
+from napari_ufcmil.tables.columns import Table, TableRow
 from napari_ufcmil.tables.csv_file import from_text
 from napari_ufcmil.tables.faults import Finding, a_few
-from napari_ufcmil.tables.spelling import as_number, say_merged
+from napari_ufcmil.tables.spelling import normalised_integer, warn_merged_spellings
 
 
-def joined(clinical: Table, slides: Table, classes: Collection[str]) -> list[Record]:
-    """A record for each slide with a label. Of other columns that both have, the slide's wins."""
+def join_tables(clinical: Table, slides: Table, classes: Collection[str]) -> list[TableRow]:
+    """Return a row for each slide whose patient has a label, and warn about the others.
+
+    In other columns that both tables have, the slide's value is used unless it is missing.
+    """
     patients = _by_patient(clinical, classes)
-    numbers = {as_number(key): record for key, record in patients.items() if as_number(key)}
+    numbers = {
+        normalised_integer(key): record
+        for key, record in patients.items()
+        if normalised_integer(key)
+    }
     records, unlabelled, taken_as = [], [], {}
     placeholders: set[str] = set()
     for slide in slides.records():
         name = _patient(slide)
         patient = patients.get(plain(name))
-        if patient is None and (alike := numbers.get(as_number(name))):
+        if patient is None and (alike := numbers.get(normalised_integer(name))):
             raise UfcmilError(
                 f"{slide.places['patient']}: the patient {name} may be {_patient(alike)} of "
                 f"{alike.places['patient']}, as a spreadsheet changes numbers. Write them alike."
@@ -30,18 +37,18 @@ def joined(clinical: Table, slides: Table, classes: Collection[str]) -> list[Rec
             unlabelled.append(slide.values["slide"])
             placeholders |= {patient.values["label"]} if patient else set()
             continue
-        stated = (patient.values.keys() - patient.missing) & (slide.missing - {"slide"})
-        own = slide.values.keys() - {"patient", "label"} - stated
-        values = patient.values | {role: slide.values[role] for role in own}
-        places = patient.places | {role: slide.places[role] for role in own}
-        missing = (patient.missing - own) | (slide.missing & own)
-        records.append(Record(slide.number, values, places, missing))
+        from_patient = (patient.values.keys() - patient.missing) & (slide.missing - {"slide"})
+        from_slide = slide.values.keys() - {"patient", "label"} - from_patient
+        values = patient.values | {role: slide.values[role] for role in from_slide}
+        places = patient.places | {role: slide.places[role] for role in from_slide}
+        missing = (patient.missing - from_slide) | (slide.missing & from_slide)
+        records.append(TableRow(slide.number, values, places, missing))
     if not records:
         raise UfcmilError(
             f"{slides.path}: none of its patients has a label in {clinical.path}. "
             "Use the same patient ids in both."
         )
-    say_merged(slides.path, "patient", taken_as)
+    warn_merged_spellings(slides.path, "patient", taken_as)
     if unlabelled:
         quoted = [f"“{each}”" for each in sorted(placeholders) if each]
         Finding(
@@ -60,12 +67,12 @@ def joined(clinical: Table, slides: Table, classes: Collection[str]) -> list[Rec
     return records
 
 
-def _patient(record: Record) -> str:
+def _patient(record: TableRow) -> str:
     return from_text(record.values["patient"])
 
 
-def _by_patient(clinical: Table, classes: Collection[str]) -> dict[str, Record]:
-    patients: dict[str, Record] = {}
+def _by_patient(clinical: Table, classes: Collection[str]) -> dict[str, TableRow]:
+    patients: dict[str, TableRow] = {}
     for record in clinical.records(classes):
         if "patient" in record.missing:
             continue

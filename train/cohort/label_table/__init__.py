@@ -1,0 +1,1 @@
+"""Reads a label table, derives its classes, and matches its rows to files."""
