@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from ..results.summary import NEEDS_REVIEW
+from ..results.ruling import NEEDS_REVIEW
 from ..uncertainty.kappa import Kappa, cohens_kappa
 from .case import Case
 from .entry import Entry

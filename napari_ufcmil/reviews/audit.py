@@ -9,8 +9,8 @@ import numpy as np
 
 from ..model.card import ModelCard
 from ..results.case_answer import CaseAnswer
-from ..results.reasons import Reason
-from ..results.summary import describe_model
+from ..results.ruling import reasons_against_negative
+from ..results.warnings import Reason
 from ..slide.fingerprint import is_among
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.luck import Luck
@@ -144,7 +144,7 @@ def _reason_to_leave_out(case: Case, read: CaseRead | None) -> str:
 
 def _seen_in_training(case: Case, model: ModelCard | None, seen: set[str]) -> str:
     scores = [entry.scores for entry in case.entries if entry.scores]
-    known = any(Reason.KNOWN_SLIDE in each.reasons for each in scores)
+    known = any(Reason.KNOWN_SLIDE in reasons_against_negative(each) for each in scores)
     if model and any(each.model.sha256 == case.model_sha256 for each in scores):
         known |= any(is_among(each.slide.fingerprint, seen) for each in scores)
         known |= bool(case.patient) and model.learned_from("", case.patient)
@@ -160,7 +160,7 @@ def _audit(counted: list[_AuditedCase]) -> Audit:
     rates = [_rate(group, groups[group], answer.card.calibration) for group in groups]
     rates.sort(key=lambda rate: (not rate.group.promised, rate.group.name))
     cases = [each.case for each in counted]
-    return Audit(describe_model(answer.model), answer.card, answer.card.calibration, rates, cases)
+    return Audit(answer.model.label, answer.card, answer.card.calibration, rates, cases)
 
 
 def _group_of(answer: CaseAnswer, label: int) -> AuditGroup:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..base.settings import Classes
 from ..base.text import plain
 from ..results.case_answer import CaseAnswer, judge_case
-from ..results.summary import Outcome
+from ..results.ruling import Outcome
 from .case_read import CaseRead, MeasuredSlide
 from .entry import Entry, State
 from .reads import CONSENSUS, NAMELESS, Read, owner_of, title_of
@@ -54,7 +54,7 @@ class Case:
         """The patient's outcome. While slides are waiting, only a positive one is given."""
         if not (self.patient and self.answer):
             return None
-        outcome = self.answer.headline[1]
+        outcome = self.answer.outcome
         return None if self.waiting and outcome != Outcome.POSITIVE else outcome
 
     @cached_property

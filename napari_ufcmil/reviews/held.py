@@ -8,11 +8,12 @@ from weakref import WeakValueDictionary
 
 from ..base.errors import UfcmilError
 from ..model.card import ModelCard
+from ..reports.wording.verdicts import slide_headline
 from ..results import ruling
 from ..results.regions import largest_focus_um
 from ..results.result import Result, SlideScores
+from ..results.ruling import Outcome
 from ..results.storage import load_result
-from ..results.summary import Outcome, headline, shown_probability
 
 _CARDS: WeakValueDictionary[str, ModelCard] = WeakValueDictionary()
 
@@ -45,10 +46,12 @@ class Held:
     @cached_property
     def standing(self) -> RowSummary:
         scores = self.scores
-        standing = RowSummary(*headline(scores), bool(ruling.unfamiliar(scores)))
+        standing = RowSummary(
+            slide_headline(scores), ruling.outcome(scores), bool(ruling.unfamiliar(scores))
+        )
         if scores.card.calibration is None:
             return standing
-        likeliest, confidence = shown_probability(scores)
+        likeliest, confidence = ruling.shown_probability(scores)
         return standing._replace(likeliest=likeliest, confidence=confidence)
 
     @cached_property

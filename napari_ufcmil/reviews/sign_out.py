@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..base.settings import Classes
 from ..base.text import plain
-from ..results.summary import Outcome
+from ..results.ruling import Outcome
 from ..slide.source import Box
 from .strokes import Stroke
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from ..results.summary import WITHOUT_VERDICT, Outcome
+from ..results.ruling import WITHOUT_VERDICT, Outcome
 from ..reviews.case import Case
 from ..reviews.entry import Entry
 from ..reviews.review import ReviewState

@@ -25,7 +25,7 @@ from ..reports.cases.report import case_page
 from ..reports.cases.review_export import report_name
 from ..results.case_answer import CaseAnswer
 from ..results.result import Result, SlideScores
-from ..results.summary import Outcome
+from ..results.ruling import Outcome
 from ..reviews.agreement import Agreement, Difference, agreements, differences
 from ..reviews.audit import Alarm, Audits, audit
 from ..reviews.case import Case

@@ -1,7 +1,6 @@
 """Finding the results that a slide already has, and saving new or changed ones."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ..base.container import if_sound
@@ -13,8 +12,8 @@ from ..features.store import FeatureStore
 from ..reports.folder import PATCHES_NAME, write_result_folder
 from ..reports.slide_report import REPORT_NAME
 from ..reports.tables import PREDICTIONS_NAME, update_prediction
-from ..results.reasons import Reason
 from ..results.storage import RESULT_NAME, is_result_folder, load_result, write_result
+from ..results.warnings import WarningKind
 from ..reviews.entry import Entry, Found
 from ..reviews.held import Held
 from ..reviews.review import Review
@@ -110,7 +109,7 @@ def _find_result(
             notice = f"{folder}: made at {result.slide.mpp:.4g} µm/px, so it is not shown."
         else:
             if result.slide.fingerprint != fingerprint:  # it is known by a sample only
-                result = replace(result, reasons=(*result.reasons, Reason.REPLACED))
+                result = result.with_warning(WarningKind.FILE_CHANGED)
             ours, full = result.model.sha256 == model_sha256, result.card.zoom == Zoom.FULL
             fitting.append(((ours, full, written_at(folder)), Held.of(result, folder)))
     return (max(fitting, key=lambda each: each[0])[1], "") if fitting else (None, notice)

@@ -11,9 +11,9 @@ from ..base.files import file_sha256
 from ..base.settings import Classes, Zoom
 from ..model.card import MODEL_FORMAT, ModelCard
 from ..results.locating import slide_of
-from ..results.reasons import Reason
 from ..results.result import Result
 from ..results.storage import load_result
+from ..results.warnings import WarningKind
 from ..reviews.case import Case, CaseGrouper
 from ..reviews.entry import Entry, State, common_classes
 from ..reviews.patients import given_patients, store_patients, stored_patients
@@ -209,7 +209,7 @@ class Worklist:
     def would_redo(self, entry: Entry) -> bool:
         """Whether its result is another model's, may be another file's, or needs full zoom."""
         guided = entry.scores is not None and entry.scores.card.zoom == Zoom.GUIDED
-        in_doubt = entry.scores is not None and Reason.REPLACED in entry.scores.reasons
+        in_doubt = entry.scores is not None and entry.scores.has_warning(WarningKind.FILE_CHANGED)
         lesser = in_doubt or (guided and self.zoom == Zoom.FULL)
         return self.is_outdated(entry) or bool(self.model and lesser)
 

@@ -15,7 +15,6 @@ from support import hand_made_result
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.reports.geojson import write_regions
-from napari_ufcmil.reports.wording.words import in_her_words
 from napari_ufcmil.results.regions import flagged_regions
 from napari_ufcmil.reviews.outlines import importing
 from napari_ufcmil.reviews.outlines.importing import read_strokes
@@ -121,20 +120,3 @@ def test_one_diagnosis_has_one_name(given_among, verdict, now, expected):
     review = Review(verdict, Classes(tuple(given_among.split()), 0))
     assert review.verdict_among(Classes(tuple(now.split()), 0)) == expected
     assert replace(review, verdict=None).verdict_among(review.classes) is None
-
-
-@pytest.mark.parametrize(
-    ("technical", "hers"),
-    [
-        ("α = 0.05 needs 19 “flagged”.", "An accepted error rate of 5 in 100 needs 19 “flagged”."),
-        (
-            "No patch is flagged: α = 0.1 needs",
-            "No patch is marked suspicious: an accepted error rate of 10 in 100 needs",
-        ),
-        ("entropy 0.50 · not flagged · not ruled out", "unsure 0.50 · cannot exclude"),
-        ("entropy 0.50 · flagged · not ruled out", "unsure 0.50 · suspicious"),
-        ("Guided zoom: it was not zoomed", "The quick scan: it was passed over"),
-    ],
-)
-def test_her_words(technical, hers):
-    assert in_her_words(technical) == hers

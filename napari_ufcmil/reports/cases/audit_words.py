@@ -2,7 +2,7 @@
 
 from ...base.errors import number_of
 from ...reviews.audit import Alarm, Audit, Audits, ErrorRate
-from ..wording.promises import in_100
+from ..wording.vocabulary import in_100
 
 COLUMNS = ("Cases", "Promised", "Observed (95% interval)", "Wrong", "Needs review", "Warning")
 ABOUT = (

@@ -12,8 +12,7 @@ import numpy as np
 
 from ...base import units
 from ...base.errors import UfcmilError, number_of, some_of
-from ...results.places import describe_places
-from ...results.summary import OUTCOME_COLOURS, Outcome, describe_model
+from ...results.ruling import Outcome
 from ...reviews.audit import Audits
 from ...reviews.case import Case
 from ...reviews.case_read import CaseRead
@@ -23,6 +22,7 @@ from ...slide.pictures import Pictures
 from ...slide.slide import open_slide
 from ..drawing import chosen_picture
 from ..page import Block, Page
+from ..wording.verdicts import OUTCOME_COLOURS, describe_places
 from . import audit_words
 from .signing import opinion_of, pictured
 
@@ -176,7 +176,7 @@ def _unsigned_context(
             yield Block("text", dict(now.card)["File"], "The model's opinion now:")
             yield from _verdict(now)
     for audit in audits.each:
-        if case.answer and audit.model == describe_model(case.answer.model):
+        if case.answer and audit.model == case.answer.model.label:
             said = f"Audit: {audit_words.conclusion(audit)}"
             yield Block("warning" if audit.alarm else "fine", said)
 

@@ -7,14 +7,21 @@ from functools import partial
 from ...base import units
 from ...base.errors import UfcmilError, some_of
 from ...results.case_answer import CaseAnswer
-from ...results.places import describe_places
-from ...results.summary import all_warnings, describe_model
 from ...reviews.case import Case
 from ...reviews.entry import Entry
 from ...reviews.review import UNSURE, Review
 from ...reviews.sign_out import Opinion, ReportFindings, SignOut
 from ...reviews.storage.log import time_now
-from ..wording.words import facts_in_her_words, in_her_words
+from ..wording.model_facts import model_facts
+from ..wording.verdicts import (
+    case_counts,
+    case_headline,
+    case_verdict_promise,
+    case_why_review,
+    describe_places,
+)
+from ..wording.vocabulary import CLINICAL
+from ..wording.warnings import all_warnings
 
 _OVERVIEWS, _NAMED = 3, 4
 _FOCUS_CAVEAT = "Its focus is the extent of whole suspicious patches, not a measurement."
@@ -66,29 +73,31 @@ def opinion_of(case: Case) -> Opinion | None:
     calibrated = answer.card.calibration is not None
     slides = defaultdict(list)
     for entry in case.entries:
-        for warning in all_warnings(entry.scores) if entry.scores else ():
+        for warning in all_warnings(entry.scores, CLINICAL) if entry.scores else ():
             slides[warning].append(entry.name)
     warnings = (
-        f"{some_of(names, _NAMED)}: " * (len(names) < len(case.entries)) + in_her_words(warning)
+        f"{some_of(names, _NAMED)}: " * (len(names) < len(case.entries)) + warning
         for warning, names in slides.items()
     )
     return Opinion(
-        *answer.headline,
-        describe_opinion(answer, case.largest_focus_um) if calibrated else answer.counts,
+        case_headline(answer),
+        answer.outcome,
+        describe_opinion(answer, case.largest_focus_um) if calibrated else case_counts(answer),
         tuple(warnings),
-        in_her_words(answer.promise),
+        case_verdict_promise(answer, CLINICAL),
         _FOCUS_CAVEAT * bool(case.largest_focus_um),
-        (("File", describe_model(answer.model)), *facts_in_her_words(answer.card)),
+        (("File", answer.model.label), *model_facts(answer.card, CLINICAL)),
         tuple(_slide_opinion(answer, n, entry) for n, entry in enumerate(case.entries)),
     )
 
 
 def describe_opinion(answer: CaseAnswer, focus_um: float) -> str:
     """The line below a case's verdict. `focus_um` is 0 if it is not known."""
-    parts = [answer.counts, focus_um and f"largest focus about {units.length(focus_um)}"]
+    parts = [case_counts(answer), focus_um and f"largest focus about {units.length(focus_um)}"]
     counts = ", ".join(str(part) for part in parts if part)
     possible = ", ".join(f"“{name}”" for name in answer.possible) or "no class fits well"
-    return f"{counts}. " * bool(counts) + f"Not excluded: {possible}. {answer.why_review}".strip()
+    sentences = (counts and f"{counts}.", f"Not excluded: {possible}.", case_why_review(answer))
+    return " ".join(filter(None, sentences))
 
 
 def _slide_opinion(answer: CaseAnswer, index: int, entry: Entry) -> str:
