@@ -1,14 +1,14 @@
-"""The focal network: each patch gives evidence, neighbours support it, and the peak decides.
+"""The focal network, which was the default in model formats 10 and 12.
 
 With a negative class, at each level:
 
-    e = committee(x)                                    a patch's own evidence of lesion
-    z = e' + u support(e') + 2 (1 - f) ring_mean(e')    e' is e less the slide's offset
+    e = ensemble(x)                                       a patch's own log-odds of lesion
+    z = e' + u ising_support(e') + 2 (1 - f) neighbour_mean(e')     e' is e less the stain offset
     map = a z + b
-    slide = w log mean exp(r z) / r + w' survey + c     r = 3^(2 f - 1)
+    slide = w log mean exp(r z) / r + w' survey + c       r = 3^(2 f - 1)
 
 f is 1 for a cohort whose lesions are focal, and 0 where they are extensive. Without a negative
-class, the map is the committee's class scores, smoothed, and the slide is their mean.
+class, the map is the ensemble's class scores, smoothed, and the slide's score is their mean.
 """
 
 import math
@@ -17,17 +17,20 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
-from ..networks.layers.tnam import ring_mean
+from ..networks.layers.tnam import NEIGHBOUR_COLUMNS, neighbour_mean
 from ..networks.network import LevelInput, LevelOutput, Network
 from ..networks.ufcmil.committee import Committee
-from .ising import support
 from .settings import FocalSettings
 
 _RING_WEIGHT, _SHARPNESS = 2.0, 3.0
+# A neighbour at a corner shares less with a patch than one at a side.
+_CLOSENESS = (0.6, 1, 0.6, 1, 1, 0.6, 1, 0.6)
+_PRIOR, _COUPLING, _ROUNDS = -5.0, 3.0, 3
 
 
-class Readout(nn.Module):
+class FocalReadout(nn.Module):
     """The step from a level's `[N, C]` patch logits to its map and its slide score.
 
     `clean` holds the mean, the lowest and the highest of the negative slides' median evidence.
@@ -53,16 +56,16 @@ class Readout(nn.Module):
     def forward(
         self, logits: Tensor, neighbours: Tensor, survey: Tensor | None = None
     ) -> LevelOutput:
-        scores = self.in_context(logits, neighbours)
-        slide = (self.slide_weights[:, None] * self.pooled(scores, survey)).sum(0)
-        return LevelOutput(slide + self.slide_shift, self.mapped(logits, scores))
+        scores = self.with_context(logits, neighbours)
+        slide = (self.slide_weights[:, None] * self.pool(scores, survey)).sum(0)
+        return LevelOutput(slide + self.slide_shift, self.map_logits(logits, scores))
 
     def evidence(self, logits: Tensor) -> Tensor:
         """`[N]` log-odds of any lesion."""
         return self._lesion_only(logits).logsumexp(1) - logits[:, self.negative]
 
-    def levelled(self, evidence: Tensor) -> Tensor:
-        """The evidence, less what the slide's stain adds to every patch.
+    def without_offset(self, evidence: Tensor) -> Tensor:
+        """The `[N]` log-odds, less what the slide's stain adds to every patch.
 
         A median beyond those of the negative slides may be lesion, and so is not taken off.
         """
@@ -70,24 +73,27 @@ class Readout(nn.Module):
         median = evidence.sort().values[len(evidence) // 2]
         return evidence - self.offset_weight * (median.clamp(lowest, highest) - mean)
 
-    def lent(self, own: Tensor, neighbours: Tensor) -> Tensor:
-        supported = self.support_weight * support(own, neighbours, self.clean[0])
-        return supported + _RING_WEIGHT * (1 - self.focality) * ring_mean(own, neighbours)
+    def from_neighbours(self, own: Tensor, neighbours: Tensor) -> Tensor:
+        supported = self.support_weight * ising_support(own, neighbours, self.clean[0])
+        return supported + _RING_WEIGHT * (1 - self.focality) * neighbour_mean(own, neighbours)
 
-    def in_context(self, logits: Tensor, neighbours: Tensor) -> Tensor:
+    def with_context(self, logits: Tensor, neighbours: Tensor) -> Tensor:
         """The `[N, C]` scores in context. A negative class scores 0, and the others share z."""
         if self.negative is None:
-            return (logits + _RING_WEIGHT * ring_mean(logits, neighbours)) / (1 + _RING_WEIGHT)
-        own = self.levelled(self.evidence(logits))
-        return self._shared_out(own + self.lent(own, neighbours), logits)
+            return (logits + _RING_WEIGHT * neighbour_mean(logits, neighbours)) / (1 + _RING_WEIGHT)
+        own = self.without_offset(self.evidence(logits))
+        return self._split_among_subtypes(own + self.from_neighbours(own, neighbours), logits)
 
-    def mapped(self, logits: Tensor, scores: Tensor) -> Tensor:
+    def map_logits(self, logits: Tensor, scores: Tensor) -> Tensor:
         if self.negative is not None:
-            return self._shared_out(self.map_scale * self.evidence(scores), logits) + self.map_shift
+            return (
+                self._split_among_subtypes(self.map_scale * self.evidence(scores), logits)
+                + self.map_shift
+            )
         return self.map_scale * scores + self.map_shift
 
-    def pooled(self, scores: Tensor, survey: Tensor | None) -> Tensor:
-        """`[2, C]`: what the map says of the slide, and what the survey's `[N, C]` logits say."""
+    def pool(self, scores: Tensor, survey: Tensor | None) -> Tensor:
+        """`[2, C]`: the pooled map, and the mean of the survey's `[N, C]` logits."""
         of_map = scores.mean(0)
         if self.negative is not None:
             sharpness = _SHARPNESS ** (2 * self.focality - 1)
@@ -100,19 +106,19 @@ class Readout(nn.Module):
     def _lesion_only(self, logits: Tensor) -> Tensor:
         return logits.masked_fill(self._is_negative(logits), -torch.inf)
 
-    def _shared_out(self, log_odds: Tensor, logits: Tensor) -> Tensor:
+    def _split_among_subtypes(self, log_odds: Tensor, logits: Tensor) -> Tensor:
         shared = log_odds[:, None] + self._lesion_only(logits).log_softmax(1)
         return shared.masked_fill(self._is_negative(logits), 0)
 
 
 class FocalMil(Network):
-    """The focal network. Its `survey` reads the finest patches for the slide's class alone."""
+    """The focal network. `survey` is a second ensemble that adds only to the slide's score."""
 
     def __init__(self, settings: FocalSettings) -> None:
         super().__init__(settings)
         sizes = (settings.feature_dim, settings.members, settings.hidden, settings.classes)
         self.committees = nn.ModuleList(Committee(*sizes) for _ in range(settings.levels))
-        self.readouts = nn.ModuleList(Readout(settings) for _ in range(settings.levels))
+        self.readouts = nn.ModuleList(FocalReadout(settings) for _ in range(settings.levels))
         self.survey = None if settings.negative is None else Committee(*sizes)
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
@@ -124,3 +130,23 @@ class FocalMil(Network):
             surveyed = survey.logits(features) if survey else None
             outputs.append(self.readouts[n](logits, level.neighbours, surveyed))
         return outputs
+
+
+def ising_support(evidence: Tensor, neighbours: Tensor, clean: Tensor | float) -> Tensor:
+    """The `[N]` log-odds that neighbours add, by belief propagation in an Ising field.
+
+        s_n = Σ_k closeness_k (m(e_k + s_k) - m(clean))
+        m(h) = log (1 + e^(h+b+J)) / (1 + e^(h+b))
+
+    `neighbours` is `[N, 9]`, with -1 for none. A missing neighbour counts as a typical `clean` one.
+    """
+    around = neighbours[:, NEIGHBOUR_COLUMNS]
+    weights, index = (around >= 0) * evidence.new_tensor(_CLOSENESS), around.clamp(min=0)
+    from_neighbours, usual = torch.zeros_like(evidence), _message(torch.as_tensor(clean))
+    for _ in range(_ROUNDS):
+        from_neighbours = (weights * (_message(evidence + from_neighbours) - usual)[index]).sum(1)
+    return from_neighbours
+
+
+def _message(belief: Tensor) -> Tensor:
+    return softplus(belief + _PRIOR + _COUPLING) - softplus(belief + _PRIOR)

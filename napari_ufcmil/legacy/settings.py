@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..base.errors import UfcmilError
-from ..networks.settings import AttentionShape, NetworkShape, Position, finest_alone
+from ..networks.paper.settings import Position
+from ..networks.shape import AttentionShape, NetworkShape, finest_level_only
 
 
 @dataclass(frozen=True)
 class FocalSettings(NetworkShape):
-    """Committees of `members` perceptrons with `hidden` units each, and a hand-set context."""
+    """The focal network: ensembles of `members` MLPs with `hidden` units each."""
 
     kind: Literal["focal"] = "focal"
     members: int = 4
@@ -23,25 +24,20 @@ class FocalSettings(NetworkShape):
         return "focal pooling of patch scores, without UFC-MIL's attention or mask"
 
     def level_votes(self, present: int) -> tuple[int, ...]:
-        return (1,) * present if self.negative is None else finest_alone(present)
+        return (1,) * present if self.negative is None else finest_level_only(present)
 
 
 @dataclass(frozen=True)
 class LocalHeadSettings(AttentionShape):
-    """The paper's network, with a local head that draws the maps.
+    """The paper's network, with a local head that gives the maps.
 
-    `smoothing` is the τ of neighbour smoothing, or 0 for none. `local_vote` names the levels whose
-    local head takes part in the slide's score. With `rescaled_maps`, its patch logits have a scale
-    and a shift of their own.
+    `smoothing` is the τ of neighbour smoothing, or 0 for none.
     """
 
     kind: Literal["local-head"] = "local-head"
     position: Position = Position.TNAM
     pooling: Literal["conjunctive", "attention", "additive"] = "conjunctive"
-    activation: Literal["elu", "relu"] = "relu"
     smoothing: float = 0.5
-    local_vote: Literal["all", "finest"] = "finest"
-    rescaled_maps: bool = True
 
     has_mask = True
 
@@ -56,9 +52,7 @@ class LocalHeadSettings(AttentionShape):
 
     @property
     def local_votes(self) -> tuple[int, ...]:
-        """The votes of each level's local head. In all they match the class tokens' one each."""
-        if self.local_vote == "all":
-            return (1,) * self.levels
+        """Each level's local head's weight. The finest weighs as much as all class tokens."""
         return (*(0,) * (self.levels - 1), self.levels)
 
     def level_votes(self, present: int) -> tuple[int, ...]:

@@ -1,1 +1,1 @@
-"""A trained model: its card, its file, its guided zoom and their migrations."""
+"""A trained model: its card, its file, guided zoom, outlier detection and corrections."""

@@ -1,25 +1,26 @@
-"""The network that a model file's settings describe."""
+"""Building the network that a model's settings describe."""
 
 from ..legacy.focal import FocalMil
 from ..legacy.local_head import LocalHeadMil
-from ..networks.blank import Blank
+from ..networks.baselines.settings import BaselineSettings
+from ..networks.blank.network import BlankNetwork
 from ..networks.catalogue import baseline_named
 from ..networks.network import Network
 from ..networks.paper.network import PaperMil
-from ..networks.settings import BaselineSettings
 from ..networks.ufcmil.network import UfcMil
 from .card import NetworkSettings
 
 _BY_KIND: dict[str, type[Network]] = {
     "ufc-mil": UfcMil,
     "paper": PaperMil,
-    "blank": Blank,
+    "blank": BlankNetwork,
     "focal": FocalMil,
     "local-head": LocalHeadMil,
 }
 
 
 def new_network(settings: NetworkSettings) -> Network:
+    """Return the untrained network of these settings."""
     if isinstance(settings, BaselineSettings):
         return baseline_named(settings.architecture)(settings)
     return _BY_KIND[settings.kind](settings)

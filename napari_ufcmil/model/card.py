@@ -1,4 +1,4 @@
-"""What a model is, apart from its weights."""
+"""The model card, which is the header of a model file, and that file's format."""
 
 import math
 import shutil
@@ -16,7 +16,9 @@ from ..base.files import atomic_path
 from ..base.settings import Classes, Pipeline, Precision, Zoom
 from ..legacy.model_format import card_5_to_10, card_10_to_12, card_12_to_13
 from ..legacy.settings import FocalSettings, LocalHeadSettings
-from ..networks.settings import BaselineSettings, BlankSettings, PaperSettings, UfcMilSettings
+from ..networks.baselines.settings import BaselineSettings
+from ..networks.blank.settings import BlankSettings
+from ..networks.settings import TrainableSettings
 from ..slide.fingerprint import is_among
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import softmax
@@ -25,13 +27,7 @@ from ..uncertainty.slide_rules import SlideRule
 from .patients import is_recorded, patient_digest, record_patient
 
 NetworkSettings = Annotated[
-    UfcMilSettings
-    | PaperSettings
-    | BaselineSettings
-    | BlankSettings
-    | FocalSettings
-    | LocalHeadSettings,
-    Field(discriminator="kind"),
+    TrainableSettings | FocalSettings | LocalHeadSettings, Field(discriminator="kind")
 ]
 
 GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
@@ -59,10 +55,10 @@ class Population:
 
 @dataclass(frozen=True)
 class GuidedZoom:
-    """Guided zoom's own temperature and calibration: it is another pipeline.
+    """The temperature and calibration of guided zoom, whose scores differ from full zoom's.
 
-    `share_encoded`, of the patches, is the mean over the validation slides. A model before format
-    13 has the `shares` or the `thresholds` of its `Guide`.
+    `share_encoded` is the mean share of patches that it encodes on the validation slides. A model
+    before format 13 also has the `shares` or the `thresholds` of its `ProbeZoom`.
     """
 
     share_encoded: float
@@ -72,16 +68,16 @@ class GuidedZoom:
     shares: tuple[float, ...] = ()
 
     @property
-    def has_guide(self) -> bool:
+    def has_probes(self) -> bool:
         return bool(self.thresholds or self.shares)
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """How teaching did on outlined slides that it had not seen.
+    """The cross-validated results of teaching, on the outlined slides.
 
-    Each pair counts lesion patches and then clean ones: all of them, those that were taken for
-    lesion, and those that the untaught model took for lesion.
+    Each pair counts lesion patches and then clean ones: all of them, those predicted to be lesion
+    after teaching, and those predicted to be lesion before it.
     """
 
     slides: int
@@ -103,14 +99,16 @@ class Taught:
 class ModelCard:
     """Everything about a model except its weights.
 
-    `fitted_on` holds content digests of the training and validation slides, never their ids.
-    `fitted_digest` is one digest of those slides together with their labels and scales.
-    `temperature` and `calibration` are those of `zoom`, which is full in a model file. A model
-    `from_patches` was fitted on mosaics of them, and on no slide. `credit` names its data.
-    A slide beyond `distance_limit` is unfamiliar, unless the calibration has its own limit.
-    `calibrated_on` holds content digests of the slides that set the thresholds.
-    `fitted_patients` holds the digests of patients' ids that a model of format 11 or 12 may have.
-    They are read and never written, since an id can be guessed from its digest.
+    temperature, calibration   those of `zoom`, which is full in a model file
+    fitted_on         content digests of the training and validation slides, never their ids
+    fitted_digest     one digest of those slides with their labels and scales
+    calibrated_on     content digests of the slides that set the thresholds
+    from_patches      whether it was fitted on mosaics of patches, and on no slide
+    credit            the source of its training data
+    distance_limit    the outlier score above which a slide is unfamiliar, unless the
+                      calibration has its own limit
+    fitted_patients   digests of patient ids in a model of format 12. They are never written,
+                      since an id can be guessed from its digest.
     """
 
     classes: Classes
@@ -155,7 +153,7 @@ class ModelCard:
             raise UfcmilError("The model's classes, levels and calibration do not agree.")
 
     def slide_logits(self, level_logits: np.ndarray) -> np.ndarray:
-        """Average `[..., levels, C]` log-odds to `[..., C]`, each level by its votes."""
+        """Average `[..., levels, C]` logits to `[..., C]`, weighted by `level_votes`."""
         votes = self.network.level_votes(level_logits.shape[-2])
         return np.average(level_logits.astype(np.float64), axis=-2, weights=votes)
 
@@ -167,7 +165,7 @@ class ModelCard:
         return self.calibration.sizes if self.calibration else None
 
     def learned_from(self, fingerprint: str, patient_id: str) -> bool:
-        """Whether the model has learned from a slide, or from another of that patient's.
+        """Whether the model was fitted on a slide, or on another of that patient's.
 
         Patients are known only to the account that taught the model, or trained it in the viewer.
         """
@@ -177,12 +175,12 @@ class ModelCard:
         return digest in self.fitted_patients or is_recorded(digest, self.fitted_on)
 
     def record_patients(self) -> None:
-        """Put an old model's patients in the user's own record, before a copy is made without."""
+        """Copy `fitted_patients` to the user's data folder, before the card is written."""
         for digest in self.fitted_patients:
             record_patient(digest, self.fitted_on)
 
     def mark_if_demo(self, name: str) -> str:
-        """Mark the name of anything from the demo model that is seen without its warning."""
+        """Add “(demo model)” to a name, if the model was trained on generated tissue."""
         return f"{name} (demo model)" if self.generated_tissue else name
 
     def at_alpha(self, alpha: float | None, rule: SlideRule | None = None) -> "ModelCard":
@@ -197,7 +195,7 @@ class ModelCard:
         return replace(self, pipeline=replace(self.pipeline, precision=precision))
 
     def at_zoom(self, zoom: Zoom) -> "ModelCard":
-        """The card for one zoom, from a model file's own."""
+        """The card with that zoom's temperature and calibration. `self` must be full zoom."""
         if zoom == self.zoom:
             return self
         assert self.guided
@@ -206,6 +204,7 @@ class ModelCard:
         return replace(self, zoom=zoom, temperature=temperature, calibration=calibration)
 
     def require_zoom(self, zoom: Zoom, path: Path) -> None:
+        """Raise an error that says why, if the model in `path` lacks this zoom."""
         if zoom == Zoom.GUIDED and self.guided is None:
             cause = (
                 "it was trained by an earlier release, by `compare`, or without a positive "

@@ -1,8 +1,8 @@
-"""Which patches a round of teaching may lower, so that it does not erase lesion.
+"""The constraint on which patches a kernel correction may lower, so that it erases no lesion.
 
-A patch must be nearer to an example of clean tissue than to any known lesion. That alone loses
-kinds of lesion that no example shows, so its surroundings must also be close to a clean example's.
-An example reaches further on its own slide, where the reader sees what it does.
+A patch must be nearer to a clean example than to any lesion example. That alone would miss kinds of
+lesion that no example shows, so the mean of its neighbourhood must also be close to a clean
+example's. The radius is larger on the example's own slide, where the reader sees the effect.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -16,16 +16,17 @@ from ..base.container import Arrays
 from ..base.device import usable_cores
 from ..slide.tree import PatchLevel
 
-_STEPS, _TELLING = 3, 32
+_AVERAGING_STEPS, _MATCHING_DIMENSIONS = 3, 32
 # Two computers' features of one patch lie closer than this.
 _SAME_PATCH = 2e-3
 _BLOCK = 128
 
 
 def averaging(finest: PatchLevel, log_odds: np.ndarray, rows: np.ndarray) -> sparse.csr_array:
-    """`[rows, N]`: the weights of a mean over these patches' surroundings.
+    """The sparse `[len(rows), N]` matrix that averages over each row's neighbourhood.
 
-    Patches that the model takes for lesion are averaged only with each other, and so is the rest.
+    `log_odds`, `[N]`, split the patches into predicted lesion and the rest, and the average never
+    crosses from one to the other.
     """
     around, probable = finest.neighbours(), log_odds > 0
     linked = (around >= 0) & (probable[around] == probable[:, None])
@@ -33,18 +34,18 @@ def averaging(finest: PatchLevel, log_odds: np.ndarray, rows: np.ndarray) -> spa
     weights = 1 / linked.sum(1, np.float32)[own]
     step = sparse.csr_array((weights, (own, around[linked])), shape=(len(around),) * 2)
     mean = step[rows]
-    for _ in range(_STEPS - 1):
+    for _ in range(_AVERAGING_STEPS - 1):
         mean = mean @ step
     return mean
 
 
 @dataclass(frozen=True, eq=False)
 class Guard:
-    """The examples that bound one round of teaching, after a `projection`, `[D, P]`.
+    """The examples that constrain one kernel correction, after a `[D, P]` `projection`.
 
-    `clean`, `[M, P]`, have their `surroundings`, `[M, P]`. `lesion` is `[L, P]`, and may be empty.
-    `reach` holds the squared distance between surroundings that counts as close: on other slides,
-    and on the example's own.
+    `clean` and their neighbourhood means, `surroundings`, are `[M, P]`. `lesion` is `[L, P]`, and
+    may be empty. `reach` holds two squared radii around those means: for other slides, and for the
+    example's own. The fields' names are keys of the model file.
     """
 
     projection: np.ndarray
@@ -57,21 +58,29 @@ class Guard:
         self, patches: np.ndarray, surroundings: np.ndarray, slide: np.ndarray
     ) -> np.ndarray:
         """Which of `[N, P]` patches may be lowered. `slide` holds all patches of their slide."""
-        # A few directions are enough to know a patch again.
-        at_home = _nearest(self.clean[:, :_TELLING], slide[:, :_TELLING].copy()) < _SAME_PATCH / 4
+        # A few directions are enough to recognise a patch.
+        on_this_slide = (
+            _distance_to_nearest(
+                self.clean[:, :_MATCHING_DIMENSIONS], slide[:, :_MATCHING_DIMENSIONS].copy()
+            )
+            < _SAME_PATCH / 4
+        )
         close = np.zeros(len(patches), bool)
-        for examples, reach in zip((~at_home, at_home), self.reach, strict=True):
-            close |= _nearest(surroundings, self.surroundings[examples]) < reach
+        for examples, reach in zip((~on_this_slide, on_this_slide), self.reach, strict=True):
+            close |= _distance_to_nearest(surroundings, self.surroundings[examples]) < reach
         near = patches[close]
-        close[close] = _nearest(near, self.clean) <= _nearest(near, self.lesion) + _SAME_PATCH
+        close[close] = (
+            _distance_to_nearest(near, self.clean)
+            <= _distance_to_nearest(near, self.lesion) + _SAME_PATCH
+        )
         return close
 
     def to_arrays(self, prefix: str) -> Arrays:
         return {f"{prefix}guard.{name}": array for name, array in vars(self).items()}
 
     @classmethod
-    def taken_from(cls, arrays: Arrays, prefix: str, feature_dim: int) -> Self | None:
-        """Take it out of a model file's arrays. Raises ValueError or KeyError if it is unsound."""
+    def pop_from(cls, arrays: Arrays, prefix: str, feature_dim: int) -> Self | None:
+        """Remove and return it from a model's arrays. Bad ones raise ValueError or KeyError."""
         names = [f"{prefix}guard.{each.name}" for each in fields(cls)]
         if names[0] not in arrays:
             return None
@@ -83,7 +92,7 @@ class Guard:
         return guard
 
 
-def _nearest(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+def _distance_to_nearest(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Each row's squared distance from the nearest of the points, or infinity without any."""
     halves = np.square(points).sum(1) / 2
 

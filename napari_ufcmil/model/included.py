@@ -1,4 +1,4 @@
-"""The model that comes with the package, which a user names instead of giving a file."""
+"""The model that comes with the package, which a user selects by name."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The model file: a card and weights in one safetensors file."""
+"""A trained model: loading it, scoring a bag with it, and saving it."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,24 +13,26 @@ from ..base.errors import UfcmilError
 from ..base.settings import Zoom
 from ..features.bag import Bag
 from ..features.encoders.tuned import take_weights
-from ..legacy.guide import Guide
+from ..legacy.probe_zoom import ProbeZoom
+from ..networks.baselines.settings import BaselineSettings
 from ..networks.catalogue import BASELINES
 from ..networks.network import LevelInput, Network
-from ..networks.settings import BaselineSettings
 from ..slide.tree import tissue_parents, unplaced_level
 from ..uncertainty.probability import lesion_probability, softmax
 from .build_network import new_network
 from .card import MODEL_FORMAT, ModelCard
 from .outliers import Known, Strangeness
 from .taught import Head, log_odds
-from .zoom import ByTheMaps, ZoomRule, chosen_by, needs_a_closer_look
+from .zoom import UncertaintyZoom, ZoomRule, needs_zoom, patches_to_encode
 
 _PROBES, _GUIDED, _LESION = "guide.probes", "guided.", "lesion.examples"
 MOST_LESION_EXAMPLES = 256
-_MISFIT = "its weights do not fit its settings"
+_MISMATCH = "its weights do not fit its settings"
 
 
 class Scores(NamedTuple):
+    """A model's logits for one bag."""
+
     level_logits: np.ndarray  # [levels, C]
     patch_logits: tuple[np.ndarray, ...]  # per level, [tissue patches, C]
 
@@ -45,18 +47,19 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class Bundle:
-    """A trained model.
+    """A trained model: its card, its network, and the optional parts of its file.
 
-    Only a model before format 13 has a `guide`, and a `guided_network` for what it leaves of bags.
-    `encoder_weights` are those of a tuned encoder, under their stored names. `heads` correct the
-    network's scores, one for each round of teaching. `lesion_examples`, `[L, D]`, are the features
-    of finest patches of lesion, which teaching must spare. A model before format 13 has none.
+    known             the outlier detector
+    probe_zoom, guided_network   guided zoom's rule and network, in a model before format 13
+    encoder_weights   those of a tuned encoder, under their stored names
+    heads             kernel corrections of the network's scores, one for each round of teaching
+    lesion_examples   `[L, D]` features of finest lesion patches, which teaching must not lower
     """
 
     card: ModelCard
     network: Network
     known: Known | None = None
-    guide: Guide | None = None
+    probe_zoom: ProbeZoom | None = None
     guided_network: Network | None = None
     encoder_weights: Arrays = field(default_factory=dict)
     heads: tuple[Head, ...] = ()
@@ -67,7 +70,7 @@ class Bundle:
         return self.network.feature_mean.device
 
     def runnable(self) -> "Bundle":
-        """The model at the precision at which its device runs it."""
+        """The model with a precision that its device supports."""
         used = usable_precision(self.card.pipeline.precision, self.device)
         return replace(self, card=self.card.at_precision(used))
 
@@ -80,17 +83,17 @@ class Bundle:
 
     @property
     def zoom_rule(self) -> ZoomRule | None:
-        """What chooses the patches to encode at this zoom; None if all are."""
+        """The rule that selects the patches to encode; None at full zoom."""
         if self.card.zoom == Zoom.FULL:
             return None
         assert self.card.classes.negative is not None
-        return self.guide or ByTheMaps(
+        return self.probe_zoom or UncertaintyZoom(
             lambda bag: self.score(bag).patch_logits, self.card.classes.negative
         )
 
     def seen(self, bag: Bag) -> Bag:
-        """What an analysis at this zoom would encode of a bag that is stored whole."""
-        return bag.only(chosen_by(rule, bag)) if (rule := self.zoom_rule) else bag
+        """The part of a complete bag that an analysis at this zoom would encode."""
+        return bag.only(patches_to_encode(rule, bag)) if (rule := self.zoom_rule) else bag
 
     def score(self, bag: Bag) -> Scores:
         """The one forward pass behind calibration, evaluation and every analysis.
@@ -108,7 +111,7 @@ class Bundle:
             inherited = patch_logits[level - 1][tissue_parents(bag.tree, level)]
             inherited[mask] = patch_logits[level]
             patch_logits[level] = inherited
-        if self._has_zoomed_enough(patch_logits):
+        if self._zoom_stops_here(patch_logits):
             for level in range(len(patch_logits), len(bag.tree)):
                 patch_logits.append(patch_logits[-1][tissue_parents(bag.tree, level)])
                 outputs.append(outputs[-1])
@@ -119,17 +122,19 @@ class Bundle:
         return scores
 
     def strangeness(self, bag: Bag) -> Strangeness:
-        """How unlike the training slides a bag is. A model of format version 1 cannot say."""
-        judged = self.known.judge(bag) if self.known else Strangeness()
-        # The few doubtful patches that were zoomed do not stand for the slide.
-        return judged._replace(distance=None) if isinstance(self.zoom_rule, ByTheMaps) else judged
+        """Measure how unlike the training slides a bag is."""
+        score = self.known.score(bag) if self.known else Strangeness()
+        # The few patches that guided zoom encoded do not represent the slide.
+        return (
+            score._replace(distance=None) if isinstance(self.zoom_rule, UncertaintyZoom) else score
+        )
 
-    def _has_zoomed_enough(self, patch_logits: list[np.ndarray]) -> bool:
+    def _zoom_stops_here(self, patch_logits: list[np.ndarray]) -> bool:
         """Whether guided zoom ends at the last of these levels, which then scores the slide."""
         rule = self.zoom_rule
         return (
-            isinstance(rule, ByTheMaps)
-            and not needs_a_closer_look(patch_logits[-1], rule.negative).any()
+            isinstance(rule, UncertaintyZoom)
+            and not needs_zoom(patch_logits[-1], rule.negative).any()
         )
 
     def save(self, path: Path) -> None:
@@ -140,8 +145,8 @@ class Bundle:
             weights[_LESION] = self.lesion_examples.astype(np.float32)
         if self.known:
             weights |= self.known.to_arrays()
-        if self.guide and self.guided_network:
-            weights |= _weights_of(self.guided_network, _GUIDED) | {_PROBES: self.guide.probes}
+        if self.probe_zoom and self.guided_network:
+            weights |= _weights_of(self.guided_network, _GUIDED) | {_PROBES: self.probe_zoom.probes}
         self.card.record_patients()
         MODEL_FORMAT.write(path, self.card, weights)
 
@@ -151,28 +156,30 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
     if not all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()):
         raise MODEL_FORMAT.damaged(path, "its weights are not all finite numbers")
     try:
-        known = Known.taken_from(arrays, card.network)
+        known = Known.pop_from(arrays, card.network)
         rounds = range(len(card.taught))
-        heads = tuple(Head.taken_from(arrays, n, card.network.feature_dim) for n in rounds)
+        heads = tuple(Head.pop_from(arrays, n, card.network.feature_dim) for n in rounds)
     except (KeyError, ValueError) as error:
-        raise MODEL_FORMAT.damaged(path, _MISFIT) from error
+        raise MODEL_FORMAT.damaged(path, _MISMATCH) from error
     lesion = arrays.pop(_LESION, None)
     if lesion is not None and (
         lesion.shape[1:] != (card.network.feature_dim,) or len(lesion) > MOST_LESION_EXAMPLES
     ):
-        raise MODEL_FORMAT.damaged(path, _MISFIT)
+        raise MODEL_FORMAT.damaged(path, _MISMATCH)
     encoder = card.pipeline.encoder
     tuned = take_weights(path, encoder, arrays) if encoder.tuned else {}
-    guide = guided_network = None
-    if card.guided and card.guided.has_guide:
-        guide = Guide(arrays.pop(_PROBES, np.empty(0)), card.guided.thresholds, card.guided.shares)
-        if guide.probes.shape != (card.network.levels, card.network.feature_dim + 1):
-            raise MODEL_FORMAT.damaged(path, _MISFIT)
+    probe_zoom = guided_network = None
+    if card.guided and card.guided.has_probes:
+        probe_zoom = ProbeZoom(
+            arrays.pop(_PROBES, np.empty(0)), card.guided.thresholds, card.guided.shares
+        )
+        if probe_zoom.probes.shape != (card.network.levels, card.network.feature_dim + 1):
+            raise MODEL_FORMAT.damaged(path, _MISMATCH)
         names = [name for name in arrays if name.startswith(_GUIDED)]
         weights = {name.removeprefix(_GUIDED): arrays.pop(name) for name in names}
         guided_network = _network(path, card, weights).to(device)
     network = _network(path, card, arrays).to(device)
-    return Bundle(card, network, known, guide, guided_network, tuned, heads, lesion)
+    return Bundle(card, network, known, probe_zoom, guided_network, tuned, heads, lesion)
 
 
 def _weights_of(network: Network, prefix: str = "") -> Arrays:
@@ -185,14 +192,14 @@ def _network(path: Path, card: ModelCard, arrays: Arrays) -> Network:
             f"{path}: this release has no model “{card.network.architecture}”. "
             "Upgrade napari-ufcmil."
         )
-    # Nothing is allocated for the sizes that the card claims until the weights bear them out.
+    # Nothing is allocated for the sizes that the card claims until the weights confirm them.
     with torch.device("meta"):
         network = new_network(card.network)
     try:
         weights = {name: torch.tensor(array) for name, array in arrays.items()}
         network.load_state_dict(weights, assign=True)
     except RuntimeError as error:
-        raise MODEL_FORMAT.damaged(path, _MISFIT) from error
+        raise MODEL_FORMAT.damaged(path, _MISMATCH) from error
     return network
 
 

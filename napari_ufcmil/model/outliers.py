@@ -1,4 +1,4 @@
-"""What a model has seen, by which it tells unfamiliar patches and slides."""
+"""Out-of-distribution detection: which patches and slides are unlike the training data."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -7,7 +7,7 @@ import numpy as np
 
 from ..base.container import Arrays
 from ..features.bag import Bag
-from ..networks.settings import NetworkShape
+from ..networks.shape import NetworkShape
 from ..slide.tree import tissue_parents
 from ..uncertainty.coreset import Coreset
 from ..uncertainty.familiarity import MOST_UNFAMILIAR, Reference
@@ -18,7 +18,7 @@ _USUAL, _PROBES, _EOSIN = "reference.usual", "unfamiliar.probes", "unfamiliar.ne
 
 
 class Strangeness(NamedTuple):
-    """A slide's distance from the training slides, and which finest patches are unfamiliar."""
+    """A slide's distance from the training slides, and its `[N]` unfamiliar finest patches."""
 
     distance: float | None = None
     patches: np.ndarray | None = None
@@ -26,11 +26,13 @@ class Strangeness(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Known:
-    """The training slides' mean patch, and each level's coreset, which models before 9 lack.
+    """Detects outliers by their distance from the training data in feature space.
 
-    `usual` holds the validation slides' median of each of the two `measures`. `probes`,
-    `[levels, D + 1]`, give the log-odds that a patch is like tissue outlined as unfamiliar. To a
-    model that `needs_eosin`, a slide without it is unfamiliar throughout.
+    reference     the distribution of the training slides' mean features
+    coresets      each level's representative training patches; none in model format 5
+    usual         the validation slides' median of each of the two `measures`
+    probes        `[levels, D + 1]` linear classifiers of tissue that was outlined as unfamiliar
+    needs_eosin   whether a slide without eosin is unfamiliar throughout
     """
 
     reference: Reference
@@ -39,8 +41,8 @@ class Known:
     probes: np.ndarray | None = None
     needs_eosin: bool = False
 
-    def judge(self, bag: Bag) -> Strangeness:
-        """Judge a bag. A patch that is not encoded is as its parent."""
+    def score(self, bag: Bag) -> Strangeness:
+        """Score a bag. A patch that is not encoded inherits its parent's result."""
         encoded_part = bag.pruned()
         features = encoded_part.features
         has_finest = len(features) == len(bag.tree)
@@ -54,11 +56,11 @@ class Known:
             if n < len(features) and (n == finest or not bag.complete):
                 distances = coreset.distances(features[n])
                 beyond = distances > coreset.limit
-                unfamiliar[usable[n]] = beyond | self._like_outlined(encoded_part, n)
+                unfamiliar[usable[n]] = beyond | self._probe_marks(encoded_part, n)
                 distance = self.distance(features[n], distances) if n == finest else None
         return Strangeness(distance, unfamiliar)
 
-    def _like_outlined(self, bag: Bag, level: int) -> np.ndarray:
+    def _probe_marks(self, bag: Bag, level: int) -> np.ndarray:
         """Which patches a level's probe marks, by the mean over each one's neighbourhood."""
         features = bag.features[level]
         if self.probes is None:
@@ -70,16 +72,17 @@ class Known:
         return (own[around] * (around >= 0)).sum(1) > 0
 
     def distance(self, finest: np.ndarray, distances: np.ndarray) -> float:
-        """The larger of a slide's two measures, each against its usual value."""
+        """The larger of a slide's two `measures`, each divided by its usual value."""
         return float((self.measures(finest, distances) / self.usual).max())
 
     def measures(self, finest: np.ndarray, distances: np.ndarray) -> np.ndarray:
-        """How far a slide's mean patch lies, and how far its stranger patches do.
+        """The distance of a slide's mean feature, and a high quantile of its patches'.
 
-        Neither reads a coreset's limit, so that calibration may move it.
+        `finest` is `[N, D]` features, and `distances` their `[N]` distances from the coreset.
+        Neither measure depends on a coreset's limit, so that calibration may move it.
         """
-        stranger = np.quantile(distances, 1 - MOST_UNFAMILIAR)
-        return np.array([self.reference.distance(finest), stranger], np.float32)
+        high_distance = np.quantile(distances, 1 - MOST_UNFAMILIAR)
+        return np.array([self.reference.distance(finest), high_distance], np.float32)
 
     def to_arrays(self) -> Arrays:
         arrays = dict(zip(_REFERENCE, self.reference, strict=True))
@@ -90,8 +93,8 @@ class Known:
         return arrays | {name: each for name, each in optional.items() if each is not None}
 
     @classmethod
-    def taken_from(cls, arrays: Arrays, network: NetworkShape) -> Self | None:
-        """Take it out of a model file's arrays. Raises ValueError or KeyError if it is unsound."""
+    def pop_from(cls, arrays: Arrays, network: NetworkShape) -> Self | None:
+        """Remove and return it from a model's arrays. Bad ones raise ValueError or KeyError."""
         if not any(name in arrays for name in _REFERENCE):
             return None
         mean, whitening = map(arrays.pop, _REFERENCE)

@@ -1,4 +1,4 @@
-"""Which patients a model has learned from. The record stays in the user's data folder.
+"""The record of which patients a model was fitted on, kept in the user's data folder.
 
 A model holds only digests of its slides' content. The record says whose slides those were, and so
 serves every copy of the model and every model that is made from it.
@@ -13,7 +13,7 @@ from ..base.text import plain
 
 
 def patient_digest(patient_id: str) -> str:
-    """A name for an id, however it is spelled. A short id can be guessed from it."""
+    """A digest of an id, whatever its case or spacing. A short id can be guessed from it."""
     return text_digest("patient", plain(patient_id))
 
 

@@ -1,11 +1,11 @@
-"""What a model was taught from outlines: a correction of its patches' log-odds of lesion.
+"""The kernel correction that teaching from outlines adds to the patches' log-odds of lesion.
 
     z = t s(e) + smoothed Σ_i a_i k(x, x_i)        k = exp(-n d² / 2) (1 - 0.75 b) + exp(-d² / 2) b
 
-e is the model's own log-odds, or 0 without one, and s tames it where it is extreme. t is the trust
-that is left in it. d is the distance from the taught example x_i. The breadth b is near 0 while
-the examples are of one kind only, so that they move nothing but what looks very much like them.
-A `Guard` says where z may be lower than s(e).
+e is the network's log-odds, s compresses extreme values, and t is their weight, the trust. d is the
+distance from the outlined example x_i. The breadth b mixes a narrow and a wide RBF kernel. It is
+near 0 while the examples are of one class, so that they move only very similar patches. A
+`LoweringConstraint` says where z may be lower than s(e).
 """
 
 from collections.abc import Sequence
@@ -25,10 +25,10 @@ from ..slide.tree import tissue_parents
 from .guard import Guard, averaging
 
 _NARROW_LEFT = 0.25
-_TAME_LOG_ODDS = 3.0
+_COMPRESSION_SCALE = 3.0
 _SHARPNESS = 3
 # Neighbours move a patch by so many log-odds at most, or they would erase a small lesion.
-_SMOOTHING, _MOST_LENT = 0.55, 0.75
+_SMOOTHING, _MOST_SMOOTHING = 0.55, 0.75
 _BLOCK = 128  # so that its kernel stays in the processor's cache
 HEAD_ARRAYS = ("mean", "scale", "directions", "points", "lengths", "weights", "mix")
 
@@ -37,17 +37,17 @@ _thread_pools = cache(ThreadpoolController)  # finding them takes longer than a 
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
-    """NumPy's and SciPy's threads only wait for each other on matrices this small."""
+    """Limit BLAS to one thread, since more are slower on matrices this small."""
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def tamed(log_odds: np.ndarray) -> np.ndarray:
-    """Shrink extreme log-odds in their order, so that a stroke can overturn them."""
-    return _TAME_LOG_ODDS * np.arcsinh(log_odds / _TAME_LOG_ODDS)
+    """Compress extreme log-odds monotonically, so that an outline can overturn them."""
+    return _COMPRESSION_SCALE * np.arcsinh(log_odds / _COMPRESSION_SCALE)
 
 
 def evened(features: np.ndarray) -> np.ndarray:
-    """The features' signed roots, in which rare large values count for less."""
+    """The signed square roots of features, in which rare large values count for less."""
     rows = features.astype(np.float32)
     return np.copysign(np.sqrt(np.abs(rows)), rows)
 
@@ -59,12 +59,13 @@ def log_odds(logits: np.ndarray, negative: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """One round of teaching, over D features and M examples.
+    """The kernel logistic regression of one round of teaching, on M examples.
 
-    Features count less `mean` and times `scale`, both `[D]`. The examples are `points`, `[M, P]`,
-    along the `directions`, `[D, P]`, with their whole squared `lengths` and their `weights`.
-    `mix` holds the trust, the breadth and the narrowness n. A head has no `guard` if it replaces
-    the model's scores, or if its file is of a format before 13.
+    Features are standardised by `mean` and `scale`, both `[D]`. `points`, `[M, P]`, are the
+    examples projected on the `directions`, `[D, P]`. `lengths` are their `[M]` squared norms before
+    projection, and `weights` their `[M]` coefficients. `mix` holds t, b and n. There is no `guard`
+    if it replaces the network's scores, or before model format 13. The fields' names are keys of
+    the model file.
     """
 
     mean: np.ndarray
@@ -77,7 +78,7 @@ class Head:
     guard: Guard | None = None
 
     def standardised(self, roots: np.ndarray) -> np.ndarray:
-        """`[N, D]` features that are `evened`, as the kernel and the guard compare them."""
+        """Standardise `[N, D]` signed roots of features, for the kernel and the constraint."""
         return (roots - self.mean) * self.scale
 
     def likeness(self, features: np.ndarray) -> np.ndarray:
@@ -96,6 +97,7 @@ class Head:
         return np.add(near, narrow, out=near)
 
     def correction(self, features: np.ndarray) -> np.ndarray:
+        """The `[N]` change in log-odds for `[N, D]` features, before smoothing."""
         blocks = np.split(features, range(_BLOCK, len(features), _BLOCK))
         with one_blas_thread(), ThreadPoolExecutor(usable_cores()) as pool:
             return np.concatenate([*pool.map(lambda b: self.likeness(b) @ self.weights, blocks)])
@@ -103,7 +105,10 @@ class Head:
     def applied(
         self, bag: Bag, level_logits: np.ndarray, patch_logits: Sequence[np.ndarray], negative: int
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-        """Correct a bag's scores. Coarser patches and the slide move as their finest ones do."""
+        """Return a bag's corrected `[levels, C]` slide logits and each level's patch logits.
+
+        Coarser patches and the slide shift as the maximum of their finest patches does.
+        """
         if len(patch_logits) < len(bag.tree):
             return level_logits, tuple(patch_logits)
         trust, breadth, _ = self.mix
@@ -111,28 +116,32 @@ class Head:
         change[encoded] = self.correction(bag.features[-1][encoded])
         ring = np.delete(bag.tree[-1].neighbours(), 4, 1)
         around = np.where(ring >= 0, change[ring] - change[:, None], 0).sum(1)
-        lent = _SMOOTHING * breadth * around / (ring >= 0).sum(1).clip(1)
-        change += lent.clip(-_MOST_LENT, _MOST_LENT)
+        smoothing = _SMOOTHING * breadth * around / (ring >= 0).sum(1).clip(1)
+        change += smoothing.clip(-_MOST_SMOOTHING, _MOST_SMOOTHING)
         before = tamed(log_odds(patch_logits[-1], negative))
         after = trust * before + change
         if self.guard:
-            after = self._guarded(self.guard, bag, before, after)
+            after = self._constrained(self.guard, bag, before, after)
 
-        def moved(logits: np.ndarray, was: np.ndarray, now: np.ndarray) -> np.ndarray:
+        def shifted_logits(logits: np.ndarray, was: np.ndarray, now: np.ndarray) -> np.ndarray:
             own, shifted = log_odds(logits, negative), logits.copy()
             shifted[..., negative] += own - (trust * (tamed(own) - was) + now)
             return shifted
 
-        slide = moved(level_logits, _pooled(before), _pooled(after))
-        patches = [moved(patch_logits[-1], before, after)]
+        slide = shifted_logits(level_logits, _soft_maximum(before), _soft_maximum(after))
+        patches = [shifted_logits(patch_logits[-1], before, after)]
         for level in range(len(bag.tree) - 1, 0, -1):
             parents, above = tissue_parents(bag.tree, level), patch_logits[level - 1]
-            before, after = (_highest(each, parents, len(above)) for each in (before, after))
-            patches.insert(0, moved(above, before, after))
+            before, after = (
+                _maximum_per_parent(each, parents, len(above)) for each in (before, after)
+            )
+            patches.insert(0, shifted_logits(above, before, after))
         return slide, tuple(patches)
 
-    def _guarded(self, guard: Guard, bag: Bag, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """The new log-odds, with the old ones wherever the guard allows no lower."""
+    def _constrained(
+        self, guard: Guard, bag: Bag, before: np.ndarray, after: np.ndarray
+    ) -> np.ndarray:
+        """The new log-odds, with the old ones wherever lowering is not allowed."""
         features, finest, encoded = bag.features[-1], bag.tree[-1], bag.usable[-1]
         own = np.flatnonzero(encoded)
         lowered = np.flatnonzero((after < before)[own])
@@ -143,19 +152,19 @@ class Head:
             )
             surroundings = averaging(finest.only(encoded), before[own], lowered) @ slide
             allowed = own[lowered[guard.allows(slide[lowered], surroundings, slide)]]
-        guarded = np.maximum(before, after)
-        guarded[allowed] = after[allowed]
-        return guarded
+        constrained = np.maximum(before, after)
+        constrained[allowed] = after[allowed]
+        return constrained
 
     def to_arrays(self, number: int) -> Arrays:
         own = {_prefix(number) + name: getattr(self, name) for name in HEAD_ARRAYS}
         return own | (self.guard.to_arrays(_prefix(number)) if self.guard else {})
 
     @classmethod
-    def taken_from(cls, arrays: Arrays, number: int, feature_dim: int) -> Self:
-        """Take it out of a model file's arrays. Raises ValueError or KeyError if it is unsound."""
+    def pop_from(cls, arrays: Arrays, number: int, feature_dim: int) -> Self:
+        """Remove and return it from a model's arrays. Bad ones raise ValueError or KeyError."""
         own = {name: arrays.pop(_prefix(number) + name) for name in HEAD_ARRAYS}
-        head = cls(**own, guard=Guard.taken_from(arrays, _prefix(number), feature_dim))
+        head = cls(**own, guard=Guard.pop_from(arrays, _prefix(number), feature_dim))
         examples, directions = head.points.shape
         shapes = [(feature_dim,), (feature_dim,), (feature_dim, directions), head.points.shape]
         shapes += [(examples,), (examples,), (3,)]
@@ -168,13 +177,13 @@ def _prefix(number: int) -> str:
     return f"taught.{number}."
 
 
-def _pooled(scores: np.ndarray) -> np.ndarray:
-    """A soft maximum, as the default model takes for focal lesions."""
+def _soft_maximum(scores: np.ndarray) -> np.ndarray:
+    """Log-sum-exp pooling of `[N]` log-odds."""
     sharpened = _SHARPNESS * scores.astype(np.float64)
     return (np.logaddexp.reduce(sharpened) - np.log(len(scores))) / _SHARPNESS
 
 
-def _highest(scores: np.ndarray, parents: np.ndarray, count: int) -> np.ndarray:
+def _maximum_per_parent(scores: np.ndarray, parents: np.ndarray, count: int) -> np.ndarray:
     highest = np.full(count, scores.min(), scores.dtype)
     np.maximum.at(highest, parents, scores)
     return highest

@@ -1,4 +1,4 @@
-"""Guided zoom: into what is doubtful or suspicious on the map of the level above."""
+"""Guided zoom, which encodes only below the uncertain or suspicious patches of each level."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,16 +12,18 @@ from ..uncertainty.probability import entropy, lesion_probability, softmax
 
 _SUSPICIOUS = 0.5
 # An entropy that the map shows in colour. At the mask's 0.5, a fifth of real deposits are lost.
-_SOME_DOUBT = 0.3
+_UNCERTAIN = 0.3
 
 
 class ZoomRule(Protocol):
+    """Selects the patches that guided zoom encodes."""
+
     def rounds(self, bag: Callable[[], Bag]) -> Iterator[Chosen]:
-        """Yield ever more patches. Each round's must be in the bag before the next begins."""
+        """Yield growing selections. Each must be encoded in `bag()` before the next."""
 
 
 @dataclass(frozen=True)
-class ByTheMaps:
+class UncertaintyZoom:
     """The `ZoomRule` of the default network. `maps` gives each level's `[N, C]` patch logits."""
 
     maps: Callable[[Bag], tuple[np.ndarray, ...]]
@@ -32,20 +34,20 @@ class ByTheMaps:
         yield (wanted := every_patch(tree, levels=1))
         for n in range(1, len(tree)):
             logits = self.maps(bag().only(wanted))[n - 1]
-            opened = wanted[n - 1] & needs_a_closer_look(logits, self.negative)
+            opened = wanted[n - 1] & needs_zoom(logits, self.negative)
             if not opened.any():
                 return
             yield (wanted := (*wanted[:n], opened[tissue_parents(tree, n)], *wanted[n + 1 :]))
 
 
-def needs_a_closer_look(patch_logits: np.ndarray, negative: int) -> np.ndarray:
-    """Which patches are doubtful or suspicious."""
+def needs_zoom(patch_logits: np.ndarray, negative: int) -> np.ndarray:
+    """Which of `[N, C]` patch logits are uncertain or suspicious, `[N]`."""
     probabilities = softmax(patch_logits)
     suspicious = lesion_probability(probabilities, negative) > _SUSPICIOUS
-    return suspicious | (entropy(probabilities) > _SOME_DOUBT)
+    return suspicious | (entropy(probabilities) > _UNCERTAIN)
 
 
-def chosen_by(rule: ZoomRule, bag: Bag) -> Chosen:
-    """What guided zoom would encode of a bag that is stored whole."""
+def patches_to_encode(rule: ZoomRule, bag: Bag) -> Chosen:
+    """The patches of a complete bag that guided zoom would encode."""
     *_, chosen = rule.rounds(lambda: bag)
     return chosen

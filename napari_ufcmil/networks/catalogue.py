@@ -10,11 +10,13 @@ from .settings import UFC_MIL
 if TYPE_CHECKING:
     from .network import Network
 
-BASELINES = tuple(each.name.replace("_", "-") for each in iter_modules(baselines.__path__))
+_MODULES = [each.name for each in iter_modules(baselines.__path__) if each.name != "settings"]
+BASELINES = tuple(name.replace("_", "-") for name in _MODULES)
 ARCHITECTURES = (UFC_MIL, *BASELINES)
 
 
 def baseline_named(architecture: str) -> type["Network"]:
+    """Return the `Network` subclass that the baseline's module defines."""
     from .network import Network
 
     module = import_module(f".baselines.{architecture.replace('-', '_')}", __package__)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 
-class Target(NamedTuple):
-    """What a training slide teaches a model."""
+class SlideTarget(NamedTuple):
+    """A training slide's label, and the settings of its loss."""
 
     label: int
     class_weights: np.ndarray | None = None

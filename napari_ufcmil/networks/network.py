@@ -1,4 +1,4 @@
-"""What every model is: levels in, and for each level a slide score and a map."""
+"""The base class of all networks, with its input and output at each level."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,12 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .losses import Target, soft_cross_entropy
-from .rows import BLOCK, Rows, StandardisedRows
-from .settings import NetworkShape
+from .losses import SlideTarget, soft_cross_entropy
+from .rows import BLOCK, Features, LazyFeatures
+from .shape import NetworkShape
 
 
 class LevelInput(NamedTuple):
+    """The tissue patches of one level, as tensors."""
+
     features: Tensor  # [N, D]
     neighbours: Tensor  # [N, 9], -1 where there is none
     parent: Tensor  # [N], into the previous level
@@ -19,6 +21,8 @@ class LevelInput(NamedTuple):
 
 
 class LevelOutput(NamedTuple):
+    """A network's logits at one level."""
+
     slide_logits: Tensor  # [C]
     patch_logits: Tensor  # [N, C], the map
 
@@ -34,9 +38,10 @@ def random_parameter(*shape: int, spread: float = 0.02) -> nn.Parameter:
 
 
 class Network(nn.Module):
-    """A model, with its loss.
+    """A multi-resolution MIL network, with its loss and its features' mean and deviation.
 
-    No level may read a finer one, so that the coarsest levels alone give their final outputs.
+    No level may read a finer one, so that the coarse levels' outputs are final before the fine ones
+    are encoded.
     """
 
     # Whether a baseline's finest level alone gives the slide's score.
@@ -53,15 +58,16 @@ class Network(nn.Module):
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         raise NotImplementedError
 
-    def loss(self, levels: Sequence[LevelInput], target: Target) -> Tensor:
+    def loss(self, levels: Sequence[LevelInput], target: SlideTarget) -> Tensor:
         """One slide's loss, summed over its levels."""
         both = zip(self(levels), target.smoothing, strict=True)
         return torch.stack([self.level_loss(each, target, float(e)) for each, e in both]).sum()
 
-    def level_loss(self, output: LevelOutput, target: Target, epsilon: float) -> Tensor:
+    def level_loss(self, output: LevelOutput, target: SlideTarget, epsilon: float) -> Tensor:
         return soft_cross_entropy(output.slide_logits, target.label, epsilon, target.class_weights)
 
-    def standardised(self, n: int, level: LevelInput) -> Rows:
-        rows = StandardisedRows(level.features, self.feature_mean[n], self.feature_std[n])
+    def standardised(self, n: int, level: LevelInput) -> Features:
+        """The features of level number `n`, scaled to zero mean and unit variance."""
+        rows = LazyFeatures(level.features, self.feature_mean[n], self.feature_std[n])
         # Training keeps every row for the backward pass anyway.
         return rows[:] if len(rows) <= BLOCK or torch.is_grad_enabled() else rows

@@ -1,12 +1,13 @@
-"""A model made for one magnification, given to each level. Their log-odds are averaged."""
+"""The base of single-resolution baselines, which get one independent head for each level."""
 
 from collections.abc import Sequence
 
 from torch import nn
 
+from .baselines.settings import BaselineSettings
 from .layers.heads import AttentionPooling
 from .network import LevelInput, LevelOutput, Network
-from .settings import BaselineSettings, SlidePooling
+from .shape import SlidePooling
 
 
 class PerLevel(Network):
@@ -24,6 +25,7 @@ class PerLevel(Network):
 
 
 def embedding(settings: BaselineSettings) -> nn.Sequential:
+    """The layer that projects `[N, D]` features to `[N, width]`."""
     return nn.Sequential(
         nn.Linear(settings.feature_dim, settings.width), nn.ReLU(), nn.Dropout(0.25)
     )

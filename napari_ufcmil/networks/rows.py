@@ -1,4 +1,4 @@
-"""A bag's features, standardised as they are read: as fp32 a long bag would take gigabytes."""
+"""Standardising a bag's features in chunks. In fp32, a large bag would take gigabytes."""
 
 from collections.abc import Callable
 
@@ -8,8 +8,8 @@ from torch import Tensor
 BLOCK = 4096
 
 
-class StandardisedRows:
-    """Stands in for the `[N, D]` tensor wherever only some rows are needed at a time."""
+class LazyFeatures:
+    """An `[N, D]` feature matrix whose rows are standardised only when they are indexed."""
 
     def __init__(self, features: Tensor, mean: Tensor, std: Tensor) -> None:
         self._features, self._mean, self._std = features, mean, std
@@ -21,10 +21,11 @@ class StandardisedRows:
         return (self._features[rows].float() - self._mean).div_(self._std)
 
 
-Rows = Tensor | StandardisedRows
+Features = Tensor | LazyFeatures
 
 
-def row_by_row(function: Callable[[Tensor], Tensor], rows: Rows) -> Tensor:
+def map_in_chunks(function: Callable[[Tensor], Tensor], rows: Features) -> Tensor:
+    """Apply a function that treats each patch separately, and join its outputs."""
     if isinstance(rows, Tensor):
         return function(rows)
     return torch.cat([function(rows[at : at + BLOCK]) for at in range(0, len(rows), BLOCK)])

@@ -29,10 +29,10 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Tiling, Zoom
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.legacy.guide import Guide
+from napari_ufcmil.legacy.guide import ProbeZoom
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.model import load_bundle
-from napari_ufcmil.model.zoom import ByTheMaps, chosen_by
+from napari_ufcmil.model.zoom import UncertaintyZoom, patches_to_encode
 from napari_ufcmil.reports.tables import write_patches
 from napari_ufcmil.results import exploring, ruling
 from napari_ufcmil.results.maps import maps_by_kind
@@ -50,9 +50,9 @@ from ufcmil_train.cohort.annotations.outlines import grid_of
 from ufcmil_train.evaluation.guided_metrics import lesions_of
 
 # Each patch's one feature is its log-odds, or the guess of a released model's guide.
-BY_MAPS = ByTheMaps(lambda bag: [rows * [0, 1] for rows in bag.features], 0)
-AS_GIVEN = Guide(np.array([[1, 0]] * 3, np.float32), shares=(0.25, 0.06))
-BY_THRESHOLD = Guide(AS_GIVEN.probes, thresholds=(0.0, 0.0))
+BY_MAPS = UncertaintyZoom(lambda bag: [rows * [0, 1] for rows in bag.features], 0)
+AS_GIVEN = ProbeZoom(np.array([[1, 0]] * 3, np.float32), shares=(0.25, 0.06))
+BY_THRESHOLD = ProbeZoom(AS_GIVEN.probes, thresholds=(0.0, 0.0))
 EITHER = pytest.mark.parametrize("guide", [AS_GIVEN, BY_THRESHOLD])
 
 
@@ -60,7 +60,7 @@ def chosen_grids(guide, coarse, middle, finest):
     tree = build_tree(np.ones(finest.shape, bool), TILING, 0.5)
     grids = zip(tree, (coarse, middle, finest), strict=True)
     bag = Bag(tree, tuple(grid[tuple(level.cells.T)][:, None] for level, grid in grids))
-    chosen = zip(tree, chosen_by(guide, bag), strict=True)
+    chosen = zip(tree, patches_to_encode(guide, bag), strict=True)
     return [level.to_grid(mask, False) for level, mask in chosen]
 
 
@@ -132,12 +132,12 @@ def test_the_guide_reads_nothing_that_it_did_not_ask_for(seed, mpps, rule):
     tree = build_tree(random.random((20, 33)) < 0.7, Tiling(mpps, 32), 0.5)
     whole = Bag(tree, tuple(random.normal(-1, 1, (len(m), 1)) for m in every_patch(tree)))
     probes = np.array([[1, 0]] * len(mpps), np.float32)
-    guide = BY_MAPS if rule == "maps" else Guide(probes, **{rule: (0.1,) * (len(mpps) - 1)})
+    guide = BY_MAPS if rule == "maps" else ProbeZoom(probes, **{rule: (0.1,) * (len(mpps) - 1)})
     filling = Bag(tree, tuple(np.full_like(rows, 99) for rows in whole.features))
     for wanted in guide.rounds(lambda: filling):
         for rows, true, mask in zip(filling.features, whole.features, wanted, strict=True):
             rows[mask] = true[mask]
-    np.testing.assert_equal(wanted, chosen_by(guide, whole))
+    np.testing.assert_equal(wanted, patches_to_encode(guide, whole))
     np.testing.assert_equal(whole.only(wanted).usable, wanted)
 
 
@@ -257,7 +257,7 @@ def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, t
     pixels = slide_pixels("tumour", 100)
     pixels[224:256, 320:352] = pixels[96:128, 160:192]
     bundle = load_bundle(model_file, CPU)
-    bundle.network.readout_of(0).map_scaling.shift[0] += 99
+    bundle.network.readout_at(0).map_scaling.shift[0] += 99
     bundle.save(tmp_path / "strict.ufcmil")
     analyser = Analyser(tmp_path / "strict.ufcmil", store=tmp_path, zoom=Zoom.GUIDED)
     with open_slide(write_tiff(tmp_path / "speck.tiff", pixels)) as slide:

@@ -12,12 +12,13 @@ from napari_ufcmil.model.build_network import new_network
 from napari_ufcmil.model.model import Bundle, load_bundle, network_input
 from napari_ufcmil.networks.baselines.ds_mil import DualStream
 from napari_ufcmil.networks.baselines.graph import GraphAttention, edges
+from napari_ufcmil.networks.baselines.settings import BaselineSettings
 from napari_ufcmil.networks.catalogue import BASELINES
 from napari_ufcmil.networks.layers.position import Ppeg, rotated
-from napari_ufcmil.networks.losses import Target
-from napari_ufcmil.networks.settings import BaselineSettings, PaperSettings, Position
+from napari_ufcmil.networks.losses import SlideTarget
+from napari_ufcmil.networks.paper.settings import PaperSettings, Position
 from ufcmil_train.compare.generated_bags import bag_types
-from ufcmil_train.fitting.udls import udls_factors
+from ufcmil_train.fitting.label_smoothing import udls_epsilon
 
 SMALL, PAPER = (kind(8, 3, 2, 0, 16, landmarks=8) for kind in (BaselineSettings, PaperSettings))
 EVERY = {each: replace(SMALL, architecture=each) for each in BASELINES}
@@ -34,7 +35,7 @@ def bundle_of(settings):
 def test_every_model_learns_saves_and_scores_coarse_levels_alone(settings, tmp_path):
     bundle, bag = bundle_of(settings), random_bag(5, 7, 8)
     network, levels = bundle.network.eval(), network_input(bag, CPU)
-    target = Target(1, smoothing=(0, 0, 0), delta=0.49)
+    target = SlideTarget(1, smoothing=(0, 0, 0), delta=0.49)
     (before := network.loss(levels, target)).backward()
     torch.optim.SGD(network.parameters(), 1e-3).step()
     assert network.loss(levels, target) < before
@@ -128,7 +129,7 @@ def test_hag_mil_reads_below_half_of_the_patches():
 def test_udls_smooths_the_doubtful_slide_most():
     bundle, bag = bundle_of(replace(SMALL, architecture="mean")), random_bag(4, 4, 8)
     loud = replace(bag, features=tuple(100 * rows for rows in bag.features))
-    np.testing.assert_allclose(udls_factors(bundle, [loud, bag], 0.1, 0), [[0] * 3, [0.1] * 3])
+    np.testing.assert_allclose(udls_epsilon(bundle, [loud, bag], 0.1, 0), [[0] * 3, [0.1] * 3])
 
 
 @pytest.mark.parametrize("positive", [False, True])

@@ -6,7 +6,7 @@ import torch
 from scipy.special import softmax
 
 from napari_ufcmil.networks.losses import patch_wise_loss, soft_cross_entropy
-from ufcmil_train.fitting.srls import smoothing_factors
+from ufcmil_train.fitting.label_smoothing import srls_epsilon
 from ufcmil_train.fitting.temperature import fit_temperature, tempered_log_loss
 
 
@@ -51,7 +51,7 @@ def test_srls_by_hand():
     # First level: means 0.2, 0.4, 0.6 scale to 0, 0.5, 1; deviations 0, 0.4, 0.1 to 0, 1, 0.25.
     # Second level: constant, so 0.
     slides = [([0.2], [0.5, 0.7]), ([0.0, 0.8], [0.5, 0.7]), ([0.5, 0.7], [0.5, 0.7])]
-    epsilon = smoothing_factors(([np.array(level) for level in s] for s in slides), 0.1)
+    epsilon = srls_epsilon(([np.array(level) for level in s] for s in slides), 0.1)
     np.testing.assert_allclose(epsilon, [[0, 0], [0.075, 0], [0.0625, 0]])
 
 

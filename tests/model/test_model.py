@@ -12,9 +12,8 @@ from support import CPU, hand_made_result, random_bag
 
 from napari_ufcmil.base.device import computing_at
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.legacy.local_head import LocalHeadMil
+from napari_ufcmil.legacy.local_head import LocalHeadMil, smooth
 from napari_ufcmil.legacy.settings import LocalHeadSettings
-from napari_ufcmil.legacy.smoothing import smooth
 from napari_ufcmil.model.model import network_input
 from napari_ufcmil.networks.layers import attention
 from napari_ufcmil.networks.layers.attention import (
@@ -27,7 +26,7 @@ from napari_ufcmil.networks.layers.heads import AttentionPooling
 from napari_ufcmil.networks.layers.tnam import NeighbourAttention
 from napari_ufcmil.networks.layers.uncertainty_mask import fuse, patch_entropy, uncertainty_mask
 from napari_ufcmil.networks.paper.network import PaperMil
-from napari_ufcmil.networks.settings import PaperSettings
+from napari_ufcmil.networks.paper.settings import PaperSettings
 
 
 @pytest.fixture(autouse=True)
@@ -264,7 +263,8 @@ from support import CPU, random_bag
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.model import network_input
 from napari_ufcmil.model.build_network import new_network
-from napari_ufcmil.networks.settings import PaperSettings, UfcMilSettings
+from napari_ufcmil.networks.paper.settings import PaperSettings
+from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 tree, some = random_bag(250, 400, 1).tree, random_bag(30, 30, 1536).features[-1]
 bag = Bag(tree, tuple(np.resize(some, (level.tissue.sum(), 1536)) for level in tree))
 with torch.inference_mode():

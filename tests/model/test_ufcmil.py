@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from support import CPU, random_bag
 
 from napari_ufcmil.legacy import focal
-from napari_ufcmil.legacy.ising import support
+from napari_ufcmil.legacy.focal import ising_support
 from napari_ufcmil.legacy.settings import FocalSettings
 from napari_ufcmil.model.model import network_input
 from napari_ufcmil.networks.layers.attention import WINDOW, WindowAttention, Windows
-from napari_ufcmil.networks.layers.tnam import ring_mean
-from napari_ufcmil.networks.settings import UfcMilSettings
-from napari_ufcmil.networks.ufcmil.levelling import Levelling
+from napari_ufcmil.networks.layers.tnam import neighbour_mean
 from napari_ufcmil.networks.ufcmil.network import Readout, UfcMil
+from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
+from napari_ufcmil.networks.ufcmil.stain_offset import StainOffset
 
 SETTINGS = UfcMilSettings(8, 3, 2, negative=0)
 
@@ -60,7 +60,7 @@ def test_the_peaks_and_the_subtypes_by_hand():
     readout = Readout(replace(SETTINGS, classes=3, negative=1), level=0)
     readout.floor.fill_(-2)
     scores = torch.tensor([[0.0, 6], [1, 1], [0, -9]])
-    assert readout.pooled(scores)[:, 1].tolist() == [8, 10 / 4, 10 / 16, 10 / 64]
+    assert readout.pool(scores)[:, 1].tolist() == [8, 10 / 4, 10 / 16, 10 / 64]
     readout.slide_scaling.weights[:] = torch.tensor([math.log(3) / 8, 0, 0, 0])
     logits = torch.tensor([[math.log(2), 50, 0]] * 3)
     assert readout.slide_logits(scores, logits).softmax(0).tolist() == pytest.approx(
@@ -83,7 +83,7 @@ def test_no_added_patch_lowers_a_slides_score(seed, before, added):
 
 
 def test_a_stain_is_taken_off_only_as_far_as_negative_slides_showed_it():
-    levelling, windows = Levelling(), Windows.of(torch.arange(64) % 4)
+    levelling, windows = StainOffset(), Windows.of(torch.arange(64) % 4)
     levelling.weight[:], levelling.clean[:] = 0.5, torch.tensor([-4.0, -3, -1])
     log_odds = torch.tensor([-2.0, 6, -9, -3]).repeat(16)
     log_odds[:4] = 50
@@ -92,22 +92,22 @@ def test_a_stain_is_taken_off_only_as_far_as_negative_slides_showed_it():
 
 def test_the_ring_mean_by_hand():
     values = torch.tensor([1.0, 2, 6])
-    assert ring_mean(values, neighbours_on(1, 3)).tolist() == [2, 3.5, 2]
-    assert ring_mean(values, torch.full((3, 9), -1)).tolist() == [1, 2, 6]
+    assert neighbour_mean(values, neighbours_on(1, 3)).tolist() == [2, 3.5, 2]
+    assert neighbour_mean(values, torch.full((3, 9), -1)).tolist() == [1, 2, 6]
 
 
 def test_in_a_released_model_a_sure_neighbour_lends_three_log_odds():
     evidence = torch.tensor([40.0, -40, -40, -40])
-    lent = support(evidence, neighbours_on(2, 2), -40.0)
+    lent = ising_support(evidence, neighbours_on(2, 2), -40.0)
     assert lent.tolist() == pytest.approx([0, 3, 3, 0.6 * 3], abs=1e-4)
 
 
 def test_a_released_model_pools_its_peak_and_takes_off_a_stain():
-    readout = focal.Readout(FocalSettings(1, 1, 2, negative=0))
+    readout = focal.FocalReadout(FocalSettings(1, 1, 2, negative=0))
     readout.focality[:], readout.map_scale[:], readout.slide_weights[0] = 1, 1, 1
     output = readout(torch.tensor([[0.0, 4], [0, -1], [0, -1], [0, -1]]), neighbours_on(2, 2))
     peak = math.log((math.exp(12) + 3 * math.exp(-3)) / 4) / 3
     assert output.slide_logits.tolist() == pytest.approx([0, peak], abs=1e-5)
     readout.offset_weight[:], readout.clean[:] = 1, torch.tensor([-3.0, -4, -1])
-    assert readout.levelled(torch.tensor([-2.0, -2, 5])).tolist() == [-3, -3, 4]
-    assert readout.levelled(torch.tensor([6.0, 6, 6])).tolist() == [4, 4, 4]
+    assert readout.without_offset(torch.tensor([-2.0, -2, 5])).tolist() == [-3, -3, 4]
+    assert readout.without_offset(torch.tensor([6.0, 6, 6])).tolist() == [4, 4, 4]

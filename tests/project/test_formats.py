@@ -26,7 +26,7 @@ from napari_ufcmil.base.settings import Tiling, Zoom
 from napari_ufcmil.features.store import BAG_FORMAT, BagKey, FeatureStore, read_bag
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.model import load_bundle
-from napari_ufcmil.networks.settings import UfcMilSettings
+from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 from napari_ufcmil.reports.wording.model_facts import model_facts
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result
@@ -36,7 +36,7 @@ from napari_ufcmil.uncertainty.slide_rules import SlideRule
 from napari_ufcmil.worklist.gathering import gathered
 from ufcmil_train.cohort.annotations.grid import read_grid
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
-from ufcmil_train.fitting.checkpoints import CHECKPOINT_FORMAT, Journal, Stage, Standing
+from ufcmil_train.fitting.checkpoints import CHECKPOINT_FORMAT, Journal, StageState, TrainingStage
 from ufcmil_train.fitting.curve import CURVE_FORMAT
 from ufcmil_train.settings_file import read_settings
 from ufcmil_train.tuning.tuner import TUNED_FORMAT, read_heads
@@ -373,7 +373,7 @@ def test_version_3_reviews_keep_their_case_sign_out_history_and_consensus():
 def test_a_version_4_review_keeps_its_amended_report_and_a_version_14_result_its_reasons():
     (case,) = gathered(V15, None, None, None, "A reader", silent).worklist.cases()
     first, amended = case.own.sign_outs
-    assert (case.patient, case.absent, case.own.standing) == ("007", ("absent",), "amended")
+    assert (case.patient, case.absent, case.own.state) == ("007", ("absent",), "amended")
     assert (first.findings.diagnosis, amended.findings.diagnosis) == ("", "tumour")
     assert (amended.slides[0].measured, amended.opinion.headline) == ("50 µm", "Needs review")
     assert load_result(V15 / "slide").reasons == ("unread images",)
@@ -407,9 +407,9 @@ def test_a_model_that_this_release_lacks_is_refused_by_name(tmp_path):
 
 def test_a_newer_checkpoint_is_refused_and_not_overwritten(tmp_path):
     journal = Journal(tmp_path)
-    replace(CHECKPOINT_FORMAT, version=99).write(journal.path("main", ()), Standing(), {})
+    replace(CHECKPOINT_FORMAT, version=99).write(journal.path("main", ()), StageState(), {})
     with pytest.raises(UfcmilError, match="format version 99"):
-        Stage(journal, "main", (), None, np.random.default_rng(0))
+        TrainingStage(journal, "main", (), None, np.random.default_rng(0))
 
 
 def test_a_newer_version_is_refused_and_not_overwritten(tmp_path):

@@ -14,8 +14,8 @@ from support import CPU, TILING, random_bag
 from napari_ufcmil.base.settings import IN_DOUBT, UNKNOWN_ENCODER, Classes, Pipeline, Zoom
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.model import load_bundle
-from napari_ufcmil.networks.settings import Part, UfcMilSettings
 from napari_ufcmil.networks.ufcmil.network import Readout
+from napari_ufcmil.networks.ufcmil.settings import Part, UfcMilSettings
 from napari_ufcmil.slide.tree import build_tree, tissue_parents
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 from ufcmil_train.calibration.patients import score_slides
@@ -27,9 +27,9 @@ from ufcmil_train.fitting.fit import fit_model, fit_network
 from ufcmil_train.fitting.learner import Fit
 from ufcmil_train.fitting.recipe import Recipe
 from ufcmil_train.fitting.ufcmil import fit as ufcmil_fit
+from ufcmil_train.fitting.ufcmil.mixture import fit_mixture
 from ufcmil_train.fitting.ufcmil.readout import fit_linear
-from ufcmil_train.fitting.ufcmil.slides import NO_FOLD, Slide, folds_of
-from ufcmil_train.fitting.ufcmil.two_groups import excess
+from ufcmil_train.fitting.ufcmil.slides import NO_FOLD, TrainingSlide, assign_folds
 
 CLASSES = Classes(("normal", "tumour"), 0)
 SIDE, WIDTH = 16, 24
@@ -41,7 +41,7 @@ def test_the_share_of_lesion_is_found_and_not_assumed(share):
     random, count = np.random.default_rng(0), 100_000
     lesion = random.random(count) < share
     scores = random.standard_normal(count) + 3 * lesion
-    found = excess(random.standard_normal(count), scores).on_positive_slide(scores)
+    found = fit_mixture(random.standard_normal(count), scores).on_positive_slide(scores)
     # Bayes' rule for two unit Gaussians that lie 3 apart.
     exact = 1 / (1 + (1 - share) / share * np.exp(4.5 - 3 * scores))
     assert found.mean() == pytest.approx(share, rel=0.2)
@@ -60,7 +60,7 @@ def test_the_readouts_fit_is_a_logistic_regression():
 
 def test_a_patient_is_in_one_fold_and_a_rare_class_in_none():
     members = [Member(f"{n}", f"p{n // 2}", n // 16, f"{n}", 1) for n in range(36)]
-    folds = np.reshape(folds_of(members, 4, 0), (18, 2))
+    folds = np.reshape(assign_folds(members, 4, 0), (18, 2))
     assert (folds[:, 0] == folds[:, 1]).all()
     assert sorted(folds[:8, 0]) == sorted(folds[8:16, 0]) == [0, 0, 1, 1, 2, 2, 3, 3]
     assert folds[16:, 0].tolist() == [NO_FOLD] * 2
@@ -134,10 +134,10 @@ def test_an_estimate_teaches_coarse_patches_only_where_an_annotation_is_silent(m
     tree = random_bag(4, 12, 1).tree
     third = tree[-1].cells[:, 1] // 4  # outlined as clean, not outlined, and outlined as lesion
     outlined = [PatchShares(1.0 * (third == 2), 1.0 * (third == 0))]
-    slide = Slide(Member("a", "a", 1, "a", 1), NO_FOLD, tree, [None], outlined)
+    slide = TrainingSlide(Member("a", "a", 1, "a", 1), NO_FOLD, tree, [None], outlined)
     monkeypatch.setattr(ufcmil_fit, "estimated_lesion", lambda *_: [np.full(48, 0.75)])
     readout = Readout(UfcMilSettings(1, 3, 2, negative=0), level=0)
-    known = ufcmil_fit._known(readout, [slide], [torch.zeros(48, 2)])
+    known = ufcmil_fit._patch_labels(readout, [slide], [torch.zeros(48, 2)])
     np.testing.assert_allclose(known.completed[0][0], [[0, 0.75, 1], [1, 0.25, 0]])
     np.testing.assert_allclose(known.shares[0][0], [[0, 0, 1], [1, 0, 0]])
 
@@ -174,7 +174,7 @@ def briefly_fitted(**changes):
 def test_each_block_takes_part_in_the_map_and_the_verdict(part):
     bundle, cohort, test = fitted(2, False)
     without = replace(bundle, network=copy.deepcopy(bundle.network))
-    without.network.readout_of(-1).context.parts.remove(part)
+    without.network.readout_at(-1).context.parts.remove(part)
     pairs = [(bundle.score(bag), without.score(bag)) for bag in map(cohort.bag, test[:10])]
     assert max(np.abs(a.patch_logits[-1] - b.patch_logits[-1]).max() for a, b in pairs) > 0.01
     assert max(np.abs(a.level_logits[-1] - b.level_logits[-1]).max() for a, b in pairs) > 0.001

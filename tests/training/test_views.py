@@ -8,8 +8,8 @@ from torch import nn
 
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.encoders.small_net import SmallNet
-from ufcmil_train.tuning import jitter
-from ufcmil_train.tuning.batches import Batches
+from ufcmil_train.tuning import augmentation
+from ufcmil_train.tuning.batches import ViewSampler
 from ufcmil_train.tuning.examples import Examples
 from ufcmil_train.tuning.rotations import could_be_tied, tie_filters, untie_filters
 from ufcmil_train.tuning.views import View, views_of_patches
@@ -23,9 +23,9 @@ def grey(value, side=32):
 
 def draws(views, lesion=None):
     """How often each view is drawn, in 6,400 draws."""
-    batches = Batches(views, CLASSES, TILING, np.random.default_rng(0), CPU)
+    batches = ViewSampler(views, CLASSES, TILING, np.random.default_rng(0), CPU)
     if lesion is not None:
-        batches.mine(np.array(lesion))
+        batches.mine_hard_negatives(np.array(lesion))
     rows = torch.cat([batches.draw(16).rows for _ in range(100)])
     return rows.bincount(minlength=len(views)).numpy()
 
@@ -59,10 +59,10 @@ def test_rare_lesion_and_small_patients_get_their_share_from_each_source():
 def test_jitter_reaches_half_the_stain_and_a_fifth_of_the_scale_either_way():
     torch.manual_seed(0)
     pink = torch.tensor([200, 100, 180], dtype=torch.uint8).view(1, 3, 1, 1).expand(512, 3, 8, 8)
-    density = -(jitter.jittered(pink)[:, 1].mean((1, 2)) / 255).log() / -np.log(100 / 255)
+    density = -(augmentation.augmented(pink)[:, 1].mean((1, 2)) / 255).log() / -np.log(100 / 255)
     assert density.quantile(0.1) < 0.5 < 1.2 < density.quantile(0.9)
     ramp, random = np.indices((128, 128, 3), np.uint8)[1], np.random.default_rng(0)
-    cuts = [jitter.cut(ramp, 64, 96, random) for _ in range(200)]
+    cuts = [augmentation.random_crop(ramp, 64, 96, random) for _ in range(200)]
     widths = np.array([int(each.max() - each.min()) + 1 for each in cuts]) / 64
     assert widths.min() < 0.8 < 1.25 < widths.max()
     # A labelled patch's class may be that of its middle third alone.
@@ -71,9 +71,9 @@ def test_jitter_reaches_half_the_stain_and_a_fifth_of_the_scale_either_way():
 
 def test_jitter_turns_images_in_all_eight_ways(monkeypatch):
     for name in ("_restained", "_refocused"):
-        monkeypatch.setattr(jitter, name, lambda planes: planes)
+        monkeypatch.setattr(augmentation, name, lambda planes: planes)
     corners = torch.arange(4, dtype=torch.uint8).view(1, 1, 2, 2).expand(64, 3, 2, 2)
-    assert len(jitter.jittered(corners).flatten(1).unique(dim=0)) == 8
+    assert len(augmentation.augmented(corners).flatten(1).unique(dim=0)) == 8
 
 
 def test_tied_filters_see_a_turned_image_alike_and_are_stored_as_plain_ones():

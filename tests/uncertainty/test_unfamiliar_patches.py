@@ -47,10 +47,10 @@ def test_a_patch_that_guided_zoom_passed_over_is_as_unfamiliar_as_its_parent():
     coresets = (fit_coreset(rows, random)._replace(limit=np.array([9])) for rows in usual.features)
     known = Known(fit_reference([usual.features[-1]], 4), tuple(coresets), np.ones(2))
     bag.features[1][2] = 50
-    assert not known.judge(bag).patches.any()
+    assert not known.score(bag).patches.any()
     parents = tissue_parents(bag.tree, 2)
     zoomed = bag.only((*every_patch(bag.tree)[:2], parents == 0))
-    assert known.judge(zoomed).patches.tolist() == (parents == 2).tolist()
+    assert known.score(zoomed).patches.tolist() == (parents == 2).tolist()
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""Learning a model's weights, temperature and zoom guide from a cohort."""
+"""Training a model's network, temperature and outlier detector on a cohort's features."""

@@ -1,4 +1,4 @@
-"""Training that carries on after an interruption, and ends as it would have without one."""
+"""Checkpoints, by which interrupted training resumes and gives the same result."""
 
 import json
 import logging
@@ -22,25 +22,28 @@ _SAVE_EVERY_SECONDS = 5.0
 
 
 @dataclass
-class Standing:
-    """How far one stage of training has come. `shuffler` is its numpy generator's state."""
+class StageState:
+    """The progress of one stage of training. `random_state` is its NumPy generator's."""
 
     epochs: list[Epoch] = field(default_factory=list)
     finished: bool = False
     kept_epoch: int = 0
-    shuffler: str = ""
+    random_state: str = ""
 
     @property
-    def lowest(self) -> float:
+    def lowest_loss(self) -> float:
         losses = (epoch.validation_loss for epoch in self.epochs)
         return min((loss for loss in losses if loss is not None), default=math.inf)
 
 
-CHECKPOINT_FORMAT = Format("checkpoint", 1, Standing, "Delete it.")
+CHECKPOINT_FORMAT = Format("checkpoint", 2, StageState, "Delete it.")
 
 
 class Journal:
-    """Keeps each stage's checkpoint in `folder`, if given, and the learning curve in `curve`."""
+    """The folder of a run's checkpoints, if it has one, and the learning `curve` so far.
+
+    With `announce`, resuming from a checkpoint is logged.
+    """
 
     def __init__(self, folder: Path | None = None, announce: bool = True) -> None:
         self.folder, self.announce = folder, announce
@@ -59,10 +62,11 @@ class Journal:
                 self.folder.rmdir()
 
 
-class Stage:
-    """A run of epochs. Made anew, it puts the weights, the optimiser and chance back as they were.
+class TrainingStage:
+    """A resumable series of epochs, whose checkpoint is named by `name` and `settings`.
 
-    `kept` is for a copy of the best weights so far.
+    If that checkpoint exists, the constructor restores the weights, the optimiser and the random
+    generators. `kept` is for a copy of the best weights so far.
     """
 
     def __init__(
@@ -70,49 +74,50 @@ class Stage:
         journal: Journal,
         name: str,
         settings: object,
-        descent: Descent,
-        shuffler: np.random.Generator,
+        optimiser: Descent,
+        random: np.random.Generator,
     ) -> None:
         self._journal, self._name, self._path = journal, name, journal.path(name, settings)
-        self._descent, self._shuffler = descent, shuffler
+        self._optimiser, self._random = optimiser, random
         self._saved_at = time.monotonic()
-        self.standing = Standing()
+        self.state = StageState()
         self.kept: dict[str, Tensor] = {}
         if self._path and self._path.exists():
             self._restore(self._path)
 
     def remaining(self, epochs: int) -> range:
-        return range(0) if self.standing.finished else range(len(self.standing.epochs), epochs)
+        """The numbers of the epochs that are still to run, out of `epochs`."""
+        return range(0) if self.state.finished else range(len(self.state.epochs), epochs)
 
     def record(self, loss: float, validation_loss: float | None = None) -> None:
-        self.standing.epochs.append(Epoch(self._name, loss, validation_loss))
+        self.state.epochs.append(Epoch(self._name, loss, validation_loss))
 
-    def save_now_and_then(self) -> None:
+    def save_periodically(self) -> None:
         if time.monotonic() - self._saved_at >= _SAVE_EVERY_SECONDS:
             self._save()
 
     def finish(self) -> None:
-        if not self.standing.finished:
-            self.standing.finished, self.kept = True, {}
+        if not self.state.finished:
+            self.state.finished, self.kept = True, {}
             self._save()
-        self._journal.curve += self.standing.epochs
+        self._journal.curve += self.state.epochs
 
     def _save(self) -> None:
         if self._path is None:
             return
         parts = {
-            "weights": self._descent.module.state_dict(),
+            "weights": self._optimiser.module.state_dict(),
             "kept": self.kept,
-            "descent": self._descent.state(),
-            "chance": _chance(self._descent.device),
+            "optimiser": self._optimiser.state(),
+            "random": _torch_random_states(self._optimiser.device),
         }
         arrays = {
             f"{part}/{name}": value.detach().cpu().numpy()
             for part, values in parts.items()
             for name, value in values.items()
         }
-        self.standing.shuffler = json.dumps(self._shuffler.bit_generator.state)
-        CHECKPOINT_FORMAT.write(self._path, self.standing, arrays)
+        self.state.random_state = json.dumps(self._random.bit_generator.state)
+        CHECKPOINT_FORMAT.write(self._path, self.state, arrays)
         self._saved_at = time.monotonic()
 
     def _restore(self, path: Path) -> None:
@@ -120,19 +125,19 @@ class Stage:
         if (stored := if_sound(CHECKPOINT_FORMAT.read, path)) is None:
             log.warning(f"{path}: not a usable checkpoint, so this part of training starts again.")
             return
-        self.standing, arrays = stored
-        self._descent.module.load_state_dict(_part(arrays, "weights"))
+        self.state, arrays = stored
+        self._optimiser.module.load_state_dict(_part(arrays, "weights"))
         self.kept = _part(arrays, "kept")
-        self._descent.restore(_part(arrays, "descent"))
-        for kind, state in _part(arrays, "chance").items():
-            own = () if kind == "cpu" else (self._descent.device,)
+        self._optimiser.restore(_part(arrays, "optimiser"))
+        for kind, state in _part(arrays, "random").items():
+            own = () if kind == "cpu" else (self._optimiser.device,)
             (torch if kind == "cpu" else getattr(torch, kind)).set_rng_state(state, *own)
-        self._shuffler.bit_generator.state = json.loads(self.standing.shuffler)
+        self._random.bit_generator.state = json.loads(self.state.random_state)
         if self._journal.announce:
-            log.info(f"Resuming: {len(self.standing.epochs)} {self._name} epochs are done.")
+            log.info(f"Resuming: {len(self.state.epochs)} {self._name} epochs are done.")
 
 
-def _chance(device: torch.device) -> dict[str, Tensor]:
+def _torch_random_states(device: torch.device) -> dict[str, Tensor]:
     states = {"cpu": torch.get_rng_state()}
     if device.type != "cpu":
         states[device.type] = getattr(torch, device.type).get_rng_state(device)

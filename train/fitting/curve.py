@@ -7,12 +7,12 @@ from napari_ufcmil.base.container import Format
 
 @dataclass(frozen=True)
 class Epoch:
-    """An epoch's training loss, and its validation log loss after a temperature."""
+    """An epoch's training loss, and its validation log loss after temperature scaling."""
 
     stage: str
     loss: float
     validation_loss: float | None = None
-    kept: bool = False  # training went on from this one
+    kept: bool = False  # early stopping kept its weights
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Adam, with a learning rate that follows a cosine to zero."""
+"""The optimiser of all training: Adam with cosine decay, whose state can be checkpointed."""
 
 import math
 from collections import defaultdict
@@ -13,7 +13,7 @@ from napari_ufcmil.base.settings import Precision
 _SCALER = "scaler"
 
 
-def not_finite(slide_id: str) -> UfcmilError:
+def non_finite_loss_error(slide_id: str) -> UfcmilError:
     if not slide_id:
         return UfcmilError(
             "The loss is not a finite number. Run again with a lower --learning-rate."
@@ -25,6 +25,11 @@ def not_finite(slide_id: str) -> UfcmilError:
 
 
 class Descent:
+    """Adam on a module, with a learning rate that decays from `rate` to 0 in `steps` steps.
+
+    `decay` is the weight decay. At fp16 the loss is scaled.
+    """
+
     def __init__(
         self, module: nn.Module, rate: float, steps: int, precision: Precision, decay: float = 0
     ) -> None:
@@ -32,26 +37,28 @@ class Descent:
         self._rate = rate
         self.device = next(module.parameters()).device
         fused = self.device.type != "mps"
-        self._optimiser = torch.optim.Adam(
-            module.parameters(), rate, weight_decay=decay, fused=fused
-        )
+        self._adam = torch.optim.Adam(module.parameters(), rate, weight_decay=decay, fused=fused)
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
 
     def take(self, step: int, loss: torch.Tensor, slide_id: str = "") -> float:
-        """Take one step down the loss, and return its value."""
+        """Back-propagate the loss, take step number `step`, and return the loss's value.
+
+        `slide_id` is named in the error if the loss is not finite.
+        """
         if not math.isfinite(value := loss.item()):
-            raise not_finite(slide_id)
+            raise non_finite_loss_error(slide_id)
         cosine = (1 + math.cos(math.pi * step / self.steps)) / 2
-        self._optimiser.param_groups[0]["lr"] = self._rate * cosine
-        self._optimiser.zero_grad()
+        self._adam.param_groups[0]["lr"] = self._rate * cosine
+        self._adam.zero_grad()
         with computing_at("fp32", self.device):
             self._scaler.scale(loss).backward()
-        self._scaler.step(self._optimiser)
+        self._scaler.step(self._adam)
         self._scaler.update()
         return value
 
     def state(self) -> dict[str, torch.Tensor]:
-        moments = self._optimiser.state_dict()["state"]
+        """Adam's moments and the loss scale as flat tensors, for a checkpoint."""
+        moments = self._adam.state_dict()["state"]
         flat = {f"{n}.{name}": value for n, each in moments.items() for name, value in each.items()}
         if scaler := self._scaler.state_dict():
             flat[_SCALER] = torch.tensor([scaler["scale"], scaler["_growth_tracker"]])
@@ -69,4 +76,4 @@ class Descent:
                 # Fused Adam assumes that a moment lies in memory as its parameter does.
                 like = torch.empty(()) if name == "step" else parameters[int(index)]
                 moments[int(index)][name] = torch.empty_like(like).copy_(value.view(like.shape))
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": dict(moments)})
+        self._adam.load_state_dict(self._adam.state_dict() | {"state": dict(moments)})

@@ -1,4 +1,4 @@
-"""Fitting a model: its network with a temperature, what it finds familiar, and guided zoom."""
+"""Fitting a model: its network, temperature, outlier detector and guided zoom."""
 
 import logging
 from collections.abc import Iterator
@@ -12,14 +12,19 @@ from napari_ufcmil.base.device import on_one_core
 from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.model.card import GuidedZoom
 from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.networks.baselines.settings import BaselineSettings
+from napari_ufcmil.networks.catalogue import baseline_named
+from napari_ufcmil.networks.paper.settings import PaperSettings
+from napari_ufcmil.networks.settings import TrainableSettings
+from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 
 from ..cohort.cohort import digest_of
 from ..cohort.population import population_of
-from .known import lesion_examples, with_known
+from .end_to_end import EndToEndTrainer
+from .known import lesion_examples, with_outlier_detector
 from .learner import Fit, TrainingSet
 from .temperature import fit_temperature
 from .ufcmil.fit import fit_ufcmil
-from .whole_slides import fit_baseline, fit_paper
 
 _log = logging.getLogger("ufcmil")
 # Threads gain nothing on smaller bags, and on a busy machine they only wait for each other.
@@ -27,7 +32,7 @@ _FEW_PATCHES = 256
 
 
 def fit_model(fit: Fit) -> Bundle:
-    """Return a model with a temperature and no thresholds. It sees no other split."""
+    """Return a model that has all but its conformal thresholds."""
     with _training_set(fit) as data:
         bundle, seen = _fit_network(fit, data), (*fit.train, *fit.validation)
         card = replace(
@@ -38,22 +43,40 @@ def fit_model(fit: Fit) -> Bundle:
             fitted_on=tuple(sorted(member.fingerprint for member in seen)),
             fitted_digest=digest_of(seen),
         )
-        bundle = with_known(replace(bundle, card=card), data.bags, data.train, data.validation)
+        bundle = with_outlier_detector(
+            replace(bundle, card=card), data.bags, data.train, data.validation
+        )
         bundle = replace(bundle, lesion_examples=lesion_examples(bundle, data.bags, data.train))
         guided = card.could_be_guided and fit.recipe.guided
         return _with_guided_zoom(bundle, data) if guided else bundle
 
 
 def fit_network(fit: Fit) -> Bundle:
-    """Return a model that is good for its maps alone. The default needs no validation slides."""
+    """Return a model with only its network and temperature, which is enough for maps.
+
+    The default network needs no validation slides for this.
+    """
     with _training_set(fit) as data:
         return _fit_network(fit, data)
 
 
 def _fit_network(fit: Fit, data: TrainingSet) -> Bundle:
-    if fit.recipe.is_baseline:
-        return fit_baseline(fit, data)
-    return fit_paper(fit, data) if fit.recipe.preset == "paper" else fit_ufcmil(fit, data)
+    settings = _network_settings(fit, data)
+    if isinstance(settings, UfcMilSettings):
+        return fit_ufcmil(fit, data, settings)
+    return EndToEndTrainer(fit, data, data.untrained(settings)).run()
+
+
+def _network_settings(fit: Fit, data: TrainingSet) -> TrainableSettings:
+    """Turn the options --architecture, --preset and --pooling into one network's own settings."""
+    recipe, name = fit.recipe, fit.recipe.architecture
+    if recipe.is_baseline:
+        finest_decides = baseline_named(name).finest_decides
+        return BaselineSettings(*data.shape, architecture=name, finest_decides=finest_decides)
+    if recipe.preset == "paper":
+        return PaperSettings(*data.shape, position=recipe.position)
+    parts = recipe.parts if fit.cohort.pipeline.placed else ()
+    return UfcMilSettings(*data.shape, parts=parts, pooling=recipe.pooling)
 
 
 def _with_guided_zoom(bundle: Bundle, data: TrainingSet) -> Bundle:
@@ -65,7 +88,7 @@ def _with_guided_zoom(bundle: Bundle, data: TrainingSet) -> Bundle:
         shares.append(bag.share_encoded)
         logits.append(card.slide_logits(guided.score(bag).level_logits))
     zoom = replace(zoom, share_encoded=float(np.mean(shares)))
-    # The default network has learned from the validation slides, and zooms into its own peaks.
+    # The default network was trained on the validation slides, so it keeps its temperature.
     if not card.network.has_scaled_maps:
         labels = np.array([member.label for member in data.validation])
         zoom = replace(zoom, temperature=fit_temperature(np.array(logits), labels))

@@ -1,4 +1,4 @@
-"""Noting what a model has seen: its training patches, its lesion, and how far others stray."""
+"""Fitting a model's outlier detector, and choosing the lesion examples that it stores."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -28,9 +28,10 @@ class _Sample(NamedTuple):
     lesion: list[np.ndarray]
 
 
-def with_known(
+def with_outlier_detector(
     bundle: Bundle, bags: Bags, train: Sequence[Member], validation: Sequence[Member]
 ) -> Bundle:
+    """Add a detector that is fitted to `train`, with limits that are set on `validation`."""
     card, random = bundle.card, np.random.default_rng(bundle.card.seed)
     channels = telling_channels(card.pipeline.encoder, card.network.feature_dim)
     reference = fit_reference((bag.features[-1] for bag in bags.each(train)), channels)
@@ -45,7 +46,7 @@ def with_known(
 
 
 def lesion_examples(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> np.ndarray | None:
-    """The features of some finest patches of lesion, to which these slides contribute alike."""
+    """The `[L, D]` features of some finest lesion patches, drawn evenly from the slides."""
     random, negative = np.random.default_rng(bundle.card.seed), bundle.card.classes.negative
     positive = [each for each in members if negative not in (None, each.label)]
     chosen = [positive[n] for n in random.permutation(len(positive))[:MOST_LESION_EXAMPLES]]
@@ -57,7 +58,7 @@ def lesion_examples(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> np
 
 
 def taken_in_turn(groups: Sequence[np.ndarray]) -> np.ndarray | None:
-    """As many rows as a model keeps of lesion: each group's first, then its second, and so on."""
+    """Interleave the groups' rows, up to `MOST_LESION_EXAMPLES`; None if there are none."""
     if not any(map(len, groups)):
         return None
     ranks = np.concatenate([np.arange(len(each)) for each in groups])
@@ -65,7 +66,7 @@ def taken_in_turn(groups: Sequence[np.ndarray]) -> np.ndarray | None:
 
 
 def admitting(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> Known:
-    """Raise a model's limits until 95% of these slides' patches, and of their lesion, pass."""
+    """Raise the detector's limits until 95% of these slides' patches, and lesion, pass."""
     known = bundle.known
     assert known
     if not known.coresets:
@@ -79,7 +80,7 @@ def admitting(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> Known:
 
 
 def admitting_each(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> Known:
-    """Raise a model's limits until 95% of the patches of every one of these slides pass."""
+    """Raise the detector's limits until 95% of the patches of each of these slides pass."""
     known = bundle.known
     assert known
     samples = _samples(bundle, bags, members, len(known.reference.mean))
@@ -115,7 +116,7 @@ def _samples(bundle: Bundle, bags: Bags, members: Sequence[Member], channels: in
 
 
 def _lesion(bundle: Bundle, bags: Bags, member: Member, bag: Bag) -> np.ndarray:
-    """Which finest patches are lesion: as annotated, or else as the model sees them."""
+    """Which finest patches are lesion: as annotated, or else as the model predicts."""
     negative = bundle.card.classes.negative
     if negative is None or member.label == negative:
         return np.zeros(len(bag.features[-1]), bool)

@@ -1,7 +1,8 @@
-"""What the fit of any model starts from: its slides, and a network that knows their scale."""
+"""The inputs of a fit, and the training set that is prepared from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,25 +10,26 @@ import torch
 from napari_ufcmil.base.device import usable_precision
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress, silent
+from napari_ufcmil.base.settings import Precision
 from napari_ufcmil.model.build_network import new_network
 from napari_ufcmil.model.card import ModelCard, NetworkSettings
 from napari_ufcmil.model.model import Bundle
 
 from ..cohort.bags import Bags
 from ..cohort.cohort import Cohort, Member
-from .checkpoints import Journal, Stage
+from .checkpoints import Journal, TrainingStage
 from .descent import Descent
 from .imbalance import class_weights
 from .recipe import Recipe
 
 
-@dataclass
+@dataclass(frozen=True)
 class Fit:
-    """A model that is to be fitted: on which slides, by which recipe and where.
+    """The slides, settings and device of one fit.
 
-    A first look takes two linear maps that were tuned with its encoder, each with its bias last.
-    `head`, `[C, D + 1]`, scores the finest patches. `probes`, `[levels, D + 1]`, give the log-odds
-    of tissue that was outlined as unfamiliar.
+    With --first-look, two linear maps that were tuned with the encoder are given, each with its
+    bias last. `head`, `[C, D + 1]`, scores the finest patches. `probes`, `[levels, D + 1]`, give
+    the log-odds of tissue that was outlined as unfamiliar.
     """
 
     cohort: Cohort
@@ -40,23 +42,21 @@ class Fit:
     head: np.ndarray | None = None
     probes: np.ndarray | None = None
 
-    def __post_init__(self) -> None:
-        self.precision = usable_precision(self.cohort.pipeline.precision, self.device)
-        if not self.recipe.train_on_masks:
-            self.train = [replace(member, annotation="") for member in self.train]
-            self.validation = [replace(member, annotation="") for member in self.validation]
+    @cached_property
+    def precision(self) -> Precision:
+        return usable_precision(self.cohort.pipeline.precision, self.device)
 
     def stage(
-        self, name: str, recipe: Recipe, descent: Descent, random: np.random.Generator
-    ) -> Stage:
-        """A part of training, whose checkpoint is named by all that decides its outcome."""
+        self, name: str, recipe: Recipe, optimiser: Descent, random: np.random.Generator
+    ) -> TrainingStage:
+        """Start or resume a stage, whose checkpoint is named by all that decides its result."""
         slides = (self.cohort.classes, self.cohort.pipeline, self.train, self.validation)
         key = (*slides, recipe, self.precision, self.device.type)
-        return Stage(self.journal, name, key, descent, random)
+        return TrainingStage(self.journal, name, key, optimiser, random)
 
 
 class TrainingSet:
-    """A fit's slides without their unfamiliar tissue, and the scale of their features."""
+    """A fit's slides without their unfamiliar tissue, with their feature statistics."""
 
     def __init__(self, fit: Fit) -> None:
         self._fit, self.bags = fit, Bags(fit.cohort)
@@ -73,6 +73,7 @@ class TrainingSet:
         return feature_dim, levels, len(classes.names), classes.negative
 
     def untrained(self, settings: NetworkSettings) -> Bundle:
+        """A model with random weights that standardises features by these statistics."""
         cohort, network = self._fit.cohort, new_network(settings)
         network.feature_mean.copy_(torch.from_numpy(self._mean))
         network.feature_std.copy_(torch.from_numpy(self._std))
@@ -87,6 +88,8 @@ class TrainingSet:
         return Bundle(card, network.to(self._fit.device))
 
     def _familiar(self, members: Sequence[Member]) -> list[Member]:
+        if not self._fit.recipe.train_on_masks:
+            members = [replace(member, annotation="") for member in members]
         kept = self.bags.with_tissue(members)
         if lost := {member.label for member in members} - {member.label for member in kept}:
             name = self._fit.cohort.classes.names[min(lost)]
@@ -97,7 +100,7 @@ class TrainingSet:
         return kept
 
     def _feature_statistics(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """The training patches' mean and standard deviation, `[levels, D]`; and patches a slide."""
+        """The features' `[levels, D]` mean and deviation, and the mean patches per slide."""
         counts, sums, squares = np.zeros((3, 1, 1))
         for bag in self.bags.each(self.train, self._fit.progress, "Reading features"):
             levels = [features.astype(np.float64) for features in bag.features]
@@ -106,6 +109,6 @@ class TrainingSet:
             squares = squares + np.array([np.square(features).sum(0) for features in levels])
         mean = sums / counts
         std = np.sqrt(np.maximum(squares / counts - mean**2, 0))
-        # A channel that is all but silent in training must not explode on a slide that wakes it.
+        # A channel that barely varies in training must not dominate on a slide where it does.
         std = np.maximum(std, 0.1 * std.mean(axis=1, keepdims=True) + 1e-6)
         return mean, std, counts.sum() / len(self.train)

@@ -5,7 +5,10 @@ from typing import Annotated, Any, Literal
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.networks.catalogue import ARCHITECTURES
-from napari_ufcmil.networks.settings import UFC_MIL, Part, Position, SlidePooling
+from napari_ufcmil.networks.paper.settings import Position
+from napari_ufcmil.networks.settings import UFC_MIL
+from napari_ufcmil.networks.shape import SlidePooling
+from napari_ufcmil.networks.ufcmil.settings import Part
 from napari_ufcmil.terminal.options import option
 
 from ..cohort.options import Splitting
@@ -15,14 +18,14 @@ _Architecture: Any = Literal[ARCHITECTURES]
 
 @dataclass(frozen=True)
 class Training(Splitting):
-    """The settings that every model shares, and so that a comparison takes too."""
+    """The training settings that all networks share, which `compare` also takes."""
 
     epochs: Annotated[
-        int, option("Rounds of training; for other models, the most epochs.", min=1)
+        int, option("Training epochs. The paper's network and baselines may stop early.", min=1)
     ] = 20
-    learning_rate: Annotated[float, option("Adam's, at its start.")] = 1e-4
+    learning_rate: Annotated[float, option("Initial learning rate of Adam.")] = 1e-4
     max_imbalance: Annotated[
-        float, option("Weight up any class that the commonest outnumbers by more than this.")
+        float, option("Upweight a class that the largest class outnumbers by over this ratio.")
     ] = 5.0
 
     def __post_init__(self) -> None:
@@ -35,38 +38,43 @@ class Training(Splitting):
 
 @dataclass(frozen=True)
 class Recipe(Training):
-    """Which model is fitted, and how."""
+    """The choice of network and all settings of its training.
 
-    architecture: Annotated[_Architecture, option("UFC-MIL, or a baseline.")] = UFC_MIL
+    The fields that are not options are varied by the ablation studies of `compare`.
+    """
+
+    architecture: Annotated[_Architecture, option("The network: UFC-MIL, or a baseline.")] = UFC_MIL
     preset: Annotated[
-        Literal["default", "paper"], option("paper is the model as in Hong et al.")
+        Literal["default", "paper"], option("paper trains UFC-MIL exactly as in Hong et al.")
     ] = "default"
     pooling: Annotated[
-        SlidePooling, option("How the map gives the slide's score. focal reads its peaks.")
+        SlidePooling,
+        option("How patch scores are pooled into the slide's score. focal uses the highest."),
     ] = "focal"
-    train_on_masks: Annotated[bool, option("Else annotations only calibrate and test.")] = True
-    patience: int = 8
+    train_on_masks: Annotated[
+        bool, option("Train on the annotations. Otherwise they only calibrate and test.")
+    ] = True
+    patience: int = 8  # epochs without improvement before early stopping
     delta: float | None = 0.49  # of the patch-wise loss, or None to leave it out
     parts: tuple[Part, ...] = tuple(Part)  # of the default network
     position: Position = Position.TNAM  # of the paper's
     label_smoothing: float = 0.0  # in the main epochs
     last_epochs: Literal["SRLS", "UDLS", "none"] | None = None  # SRLS, except for a baseline
     srls_epochs: int = 3
-    smoothing: float = 0.1  # scales that of the last epochs
-    srls_std: bool = True
+    smoothing: float = 0.1  # the largest ε of SRLS or UDLS
+    srls_std: bool = True  # whether SRLS also uses the standard deviation of entropy
     guided: bool = True  # whether the model gets guided zoom
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.last_epochs is None:
-            vars(self)["last_epochs"] = "none" if self.is_baseline else "SRLS"
-        if not self.is_default:
-            if self.pooling not in ("focal", "conjunctive"):
-                raise UfcmilError(
-                    "--pooling does not apply to --preset paper or to a baseline, which pool in "
-                    "their own way. Leave out one of them."
-                )
-            vars(self)["pooling"] = "conjunctive"
+            object.__setattr__(self, "last_epochs", "none" if self.is_baseline else "SRLS")
+        # A released settings.toml names conjunctive pooling whatever its network.
+        if not self.is_default and self.pooling not in ("focal", "conjunctive"):
+            raise UfcmilError(
+                "--pooling does not apply to --preset paper or to a baseline, which pool in "
+                "their own way. Leave out one of them."
+            )
 
     @property
     def is_baseline(self) -> bool:
@@ -77,14 +85,14 @@ class Recipe(Training):
         return not self.is_baseline and self.preset == "default"
 
     @property
-    def until_last_epochs(self) -> "Recipe":
-        """The recipe that all share which differ from this one only after their main epochs."""
+    def for_main_epochs(self) -> "Recipe":
+        """The settings that decide the main epochs, so that fits can share a checkpoint."""
         return replace(self, last_epochs="none", smoothing=0, srls_std=True, guided=False)
 
     @property
-    def until_context(self) -> "Recipe":
-        """The recipe that all share whose default network has the same committees."""
-        return replace(self.until_last_epochs, parts=(), delta=None, pooling="focal")
+    def for_ensembles(self) -> "Recipe":
+        """The settings that decide the default network's ensembles, for their checkpoint."""
+        return replace(self.for_main_epochs, parts=(), delta=None, pooling="focal")
 
     def of_paper(self) -> "Recipe":
         return replace(self, preset="paper")

@@ -1,1 +1,1 @@
-"""Tuning the encoder: on annotated slides, on slide labels, or on labelled patches."""
+"""Fine-tuning the encoder: on annotated slides, on slide labels, or on labelled patches."""

@@ -1,4 +1,4 @@
-"""Batches for tuning: which views are drawn how often, with hard negatives mined on the way."""
+"""Balanced sampling of views into batches, with hard-negative mining."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,21 +9,21 @@ from torch import Tensor
 
 from napari_ufcmil.base.settings import Classes, Tiling
 
-from .jitter import cut, jittered
+from .augmentation import augmented, random_crop
 from .views import NO_PATIENT, UNFAMILIAR, View
 
 BATCH = 64
 _FINEST_SHARE = 0.7
-# Against the slides' 1. Coarser views of loose patches are only tiled from them.
-_LOOSE_WEIGHT, _TILED_WEIGHT = 0.9, 0.3
-# Against a lesion class's 1. Slides hold far more kinds of clean tissue than of lesion.
+# Weights of a folder's patches and of the coarser views tiled from them; a slide's have 1.
+_FOLDER_WEIGHT, _TILED_WEIGHT = 0.9, 0.3
+# A lesion class has weight 1. Slides hold far more kinds of clean tissue than of lesion.
 _CLEAN_WEIGHT, _UNFAMILIAR_WEIGHT = 1.6, 0.5
 # A clean view that was last taken for lesion is drawn so many times more often.
 _HARD_WEIGHT = 40.0
 _INLAID_SHARE, _INLAY_RADII = 0.3, (0.6, 1.4)  # in finest patches
 
 
-class Batch(NamedTuple):
+class ViewBatch(NamedTuple):
     """`pixels` is `[B, side, side, 3]`, from 0 to 255. `rows` index the views that were drawn."""
 
     pixels: Tensor
@@ -32,8 +32,8 @@ class Batch(NamedTuple):
     rows: Tensor
 
 
-class Batches:
-    """A source of jittered batches."""
+class ViewSampler:
+    """Draws augmented batches, balanced over levels, classes, sources and patients."""
 
     def __init__(
         self,
@@ -58,40 +58,43 @@ class Batches:
             np.flatnonzero((self._levels == level) & (self._labels == classes.negative))
             for level in range(len(tiling.mpps))
         ]
-        self.mine(np.zeros(len(views)))
+        self.mine_hard_negatives(np.zeros(len(views)))
 
-    def mine(self, lesion: np.ndarray) -> None:
+    def mine_hard_negatives(self, lesion: np.ndarray) -> None:
         """Favour the clean views that look like lesion, given each view's probability of it."""
         weights = self._usual * (1 + _HARD_WEIGHT * lesion**2 * (self._labels == self._negative))
         weights *= (self._shares / np.bincount(self._kind, weights))[self._kind]
         self._cumulative = np.cumsum(weights) / weights.sum()
 
-    def draw(self, side_px: int) -> Batch:
+    def draw(self, side_px: int) -> ViewBatch:
+        """Draw one batch of crops that are `side_px` wide."""
         rows = np.searchsorted(self._cumulative[:-1], self._random.random(BATCH))
         images = torch.stack([self._picture(self._views[row], side_px) for row in rows])
         parts = (self._labels[rows], self._levels[rows], rows)
-        pixels = jittered(images.to(self._device)).permute(0, 2, 3, 1)
-        return Batch(pixels, *(torch.from_numpy(each).to(self._device) for each in parts))
+        pixels = augmented(images.to(self._device)).permute(0, 2, 3, 1)
+        return ViewBatch(pixels, *(torch.from_numpy(each).to(self._device) for each in parts))
 
-    def _shares_of(self, levels: np.ndarray, loose: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """The share of the draws for each kind of view."""
+    def _shares_of(
+        self, levels: np.ndarray, from_folder: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        """The share of the draws for each combination of level, source and class."""
         finest = levels == len(self._tiling.mpps) - 1
-        weights = np.where(loose, np.where(finest, _LOOSE_WEIGHT, _TILED_WEIGHT) * 1.5, 1.0)
-        weights[(labels == self._negative) & (loose == 0)] = _CLEAN_WEIGHT
+        weights = np.where(from_folder, np.where(finest, _FOLDER_WEIGHT, _TILED_WEIGHT) * 1.5, 1.0)
+        weights[(labels == self._negative) & (from_folder == 0)] = _CLEAN_WEIGHT
         weights[labels == UNFAMILIAR] = _UNFAMILIAR_WEIGHT
         of_level = np.where(finest, _FINEST_SHARE, (1 - _FINEST_SHARE) / max(levels.max(), 1))
         return of_level * weights / np.bincount(levels, weights)[levels]
 
     def _picture(self, view: View, side_px: int) -> Tensor:
-        """Cut a view. Some coarse ones are set into clean tissue, as a small deposit would lie.
+        """Crop a view. Some coarse ones are pasted into clean tissue, like a small deposit.
 
-        Clean views are set in too, so that the seam tells nothing.
+        Clean views are pasted too, so that the seam predicts nothing.
         """
         random, patch_px, span = self._random, self._tiling.patch_px, self._tiling.span(view.level)
-        own, clean = cut(view.pixels, side_px, patch_px, random), self._clean[view.level]
+        own, clean = random_crop(view.pixels, side_px, patch_px, random), self._clean[view.level]
         if span == 1 or not clean.size or random.random() > _INLAID_SHARE:
             return own
-        around = cut(self._views[random.choice(clean)].pixels, side_px, patch_px, random)
+        around = random_crop(self._views[random.choice(clean)].pixels, side_px, patch_px, random)
         steps = (np.arange(side_px, dtype=np.float32) - side_px / 2) * span / patch_px
         radius = np.float32(random.uniform(*_INLAY_RADII))
         inside = np.clip(4 * (radius - np.hypot(steps, steps[:, None])) + 0.5, 0, 1)

@@ -1,4 +1,4 @@
-"""Labelled patches in memory: what an encoder is tuned on."""
+"""Labelled patches in memory, and the measure of their stain."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ _STAIN_GROUPS = 200
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """`pixels` is `[N, side, side, 3]` uint8, and `labels` is `[N]` class indices."""
+    """Labelled patches: `[N, side, side, 3]` uint8 `pixels`, and `[N]` class indices."""
 
     pixels: np.ndarray
     labels: np.ndarray
@@ -27,7 +27,7 @@ class Examples:
         return Examples(self.pixels[chosen], self.labels[chosen])
 
     def held_out(self, share: float, seed: int) -> np.ndarray:
-        """Choose about a share of each class, in groups of like stain that stand in for slides."""
+        """Mask about `share` of each class, in clusters of stain that stand in for slides."""
         count = min(_STAIN_GROUPS, len(np.unique(self.stains, axis=0)))
         groups = KMeans(count, random_state=seed).fit_predict(self.stains)
         turns = np.random.default_rng(seed).permutation(count)[groups]
@@ -39,6 +39,7 @@ class Examples:
 
 
 def capacity(side_px: int) -> int:
+    """The number of patches of this size that fit in `MOST_BYTES`."""
     return MOST_BYTES // (3 * side_px**2)
 
 

@@ -1,4 +1,4 @@
-"""Views for tuning from the training slides: as annotated, or as a first model is sure."""
+"""Reading views for tuning from the training slides, by annotations or pseudo-labels."""
 
 import logging
 import math
@@ -40,11 +40,15 @@ def needs_guesses(slides: Sequence[LabelledSlide], classes: Classes) -> bool:
 
 
 def guessed_grids(fit: Fit) -> dict[str, LesionGrid]:
-    """Fit a first model, and by slide id annotate the positive slides where it is surest."""
+    """Fit a first model, and return its confident patches as annotations, by slide id.
+
+    Only positive slides without an annotation get one.
+    """
     bundle, negative, grids = fit_network(fit), fit.cohort.classes.negative, {}
     assert negative is not None
     for member in fit.train:
-        if member.label != negative and not member.annotation:
+        annotated = member.annotation and fit.recipe.train_on_masks
+        if member.label != negative and not annotated:
             bag = fit.cohort.bag(member)
             lesion = bundle.score(bag).lesion_probability(negative)
             surest = lesion >= min(_SURELY_LESION, lesion.max())  # the slide has some lesion
@@ -59,14 +63,18 @@ def views_of_slides(
     classes: Classes,
     tiling: Tiling,
     store: Path,
-    guessed: Mapping[str, LesionGrid],
+    pseudo_labels: Mapping[str, LesionGrid],
     most: int,
     random: np.random.Generator,
     progress: Progress,
 ) -> list[View]:
-    """Read up to about `most` views whose class is known, at every level of the slides' files."""
+    """Read up to about `most` views whose class is known, at every level of the slides.
+
+    `store` is the feature store that holds their annotations. `pseudo_labels` stand in for missing
+    annotations, by slide id.
+    """
     negative, side_px = classes.negative, round(VIEW_SIDE * tiling.patch_px)
-    usable = [s for s in slides if negative in (None, s.label) or _grid(s, store, guessed)]
+    usable = [s for s in slides if negative in (None, s.label) or _grid(s, store, pseudo_labels)]
     patients = sorted({slide.patient_id for slide in usable})
     each = max(1, min(most, _JPEG_SAVING * capacity(side_px)) // (2 * max(len(usable), 1)))
     views: list[View] = []
@@ -76,7 +84,7 @@ def views_of_slides(
             with open_slide(labelled.path, labelled.given_mpp) as opened:
                 slide, _ = opened.as_read_for(tiling).salvaged()
                 tree = find_tree(slide, tiling)
-                grid = _grid(labelled, store, guessed)
+                grid = _grid(labelled, store, pseudo_labels)
                 grids = _by_label(tree, labelled.label, negative, grid)
                 for level, label in product(range(len(tree)), grids):
                     span = tiling.span(level)
@@ -108,9 +116,13 @@ def _pictures(slide: Slide, centres: np.ndarray, mpp: float, side_px: int) -> It
 
 
 def _grid(
-    slide: LabelledSlide, store: Path, guessed: Mapping[str, LesionGrid]
+    slide: LabelledSlide, store: Path, pseudo_labels: Mapping[str, LesionGrid]
 ) -> LesionGrid | None:
-    return read_grid(store, slide.annotation) if slide.annotation else guessed.get(slide.slide_id)
+    return (
+        read_grid(store, slide.annotation)
+        if slide.annotation
+        else pseudo_labels.get(slide.slide_id)
+    )
 
 
 def _by_label(

@@ -1,4 +1,4 @@
-"""What tuning gives a model besides its encoder."""
+"""The linear heads that are trained with an encoder and stored beside it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,10 +15,11 @@ from .views import UNFAMILIAR, View
 
 
 class Heads(NamedTuple):
-    """The finest level's `head`, `[C, D + 1]`, and each level's probe for unfamiliar tissue.
+    """The finest level's classifier, and the detectors of unfamiliar tissue and stains.
 
-    Probes that are fitted to stored features follow the stain, and these have met every stain.
-    `eosin`, `[1]`, is 1 if every patient's tissue had it.
+    `head` is `[C, D + 1]`. `probes`, `[levels, D + 1]`, detect tissue outlined as unfamiliar; they
+    were trained with stain augmentation, which stored features lack. `eosin`, `[1]`, is 1 if every
+    patient's tissue had eosin. The fields' names are keys of the encoder's file.
     """
 
     head: np.ndarray | None = None
@@ -28,15 +29,15 @@ class Heads(NamedTuple):
     @classmethod
     def of(cls, maps: np.ndarray, views: Sequence[View]) -> Self:
         """`maps` is `[levels, C + 1, D + 1]`: each class, and then unfamiliar tissue."""
-        taught = any(view.label == UNFAMILIAR for view in views)
+        has_unfamiliar = any(view.label == UNFAMILIAR for view in views)
         eosin = np.full(1, _all_have_eosin(views), np.float32)
-        return cls(maps[-1, :-1].copy(), maps[:, -1].copy() if taught else None, eosin)
+        return cls(maps[-1, :-1].copy(), maps[:, -1].copy() if has_unfamiliar else None, eosin)
 
     def to_arrays(self) -> Arrays:
         return {name: each for name, each in self._asdict().items() if each is not None}
 
     def guarding(self, bundle: Bundle) -> Bundle:
-        """Let a fitted model mark unfamiliar tissue and other stains."""
+        """Return the model with the probes and the eosin check in its outlier detector."""
         assert bundle.known
         known = replace(bundle.known, probes=self.probes, needs_eosin=bool(self.eosin))
         return replace(bundle, known=known)

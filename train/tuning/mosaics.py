@@ -1,7 +1,8 @@
-"""Labelled patches laid out as mosaics, which stand in for slides when there are none.
+"""Mosaics of labelled patches, which stand in for slides when there are none.
 
-A mosaic has one stain, so that colour does not give its lesion away. Its lesion is a few foci of
-any shape. Mistakes on a slide come in clumps, and so it has clumps of look-alikes too.
+A mosaic's patches are of similar stain, so that colour does not reveal its lesion. The lesion is a
+few foci of random shape. False positives on real slides come in clusters, so a mosaic also has
+clusters of similar clean patches.
 """
 
 import math
@@ -21,7 +22,7 @@ from .examples import Examples
 
 Encode = Callable[[np.ndarray], np.ndarray]
 
-_LARGEST_SIDE, _NEAREST_IN_STAIN = 32, 300
+_LARGEST_SIDE, _NEAREST_BY_STAIN = 32, 300
 _MOST_FOCI, _PATCHES_PER_CLUMP, _CLUMP_SOURCES, _LARGEST_CLUMP = 3, 256, 15, 30
 
 
@@ -31,14 +32,15 @@ class Mosaics(InMemory):
     def add(
         self, stock: "Stock", name: str, count: int, shares: tuple[float, float], progress: Progress
     ) -> list[Member]:
-        """Lay out mosaics of each class in turn. The lesion's share lies between two `shares`."""
+        """Add `count` mosaics, of each class in turn, whose ids start with `name`.
+
+        The share of lesion in each is drawn between the two `shares`.
+        """
         members, tiling, negative = [], self.pipeline.tiling, self.classes.negative
         for number in counted(range(count), progress, "Laying out mosaics"):
-            label, own = (
-                number % len(self.classes.names),
-                f"/{name}-{number}",
-            )  # no slide has such an id
-            sources = stock.laid_out(label, self.classes, tiling.span(0), shares)
+            label = number % len(self.classes.names)
+            own = f"/{name}-{number}"  # no slide has such an id
+            sources = stock.lay_out(label, self.classes, tiling.span(0), shares)
             lesion = stock.examples.labels[sources] != negative
             self.held[own] = (stock.bag(sources, tiling), lesion)
             annotation = own * (negative not in (None, label))
@@ -55,17 +57,17 @@ class Stock:
         rows = self.features.astype(np.float32)
         self._standard = (rows - rows.mean(0)) / (rows.std(0) + 1e-6)
 
-    def laid_out(
+    def lay_out(
         self, label: int, classes: Classes, span: int, shares: tuple[float, float]
     ) -> np.ndarray:
-        """`[side, side]` indices of patches. A small stock gives small mosaics."""
+        """Draw the `[side, side]` patch indices of one mosaic. `side` is a multiple of `span`."""
         random, stains, labels = self._random, self.examples.stains, self.examples.labels
         side = span * math.ceil(np.clip(math.isqrt(len(labels)), 4, _LARGEST_SIDE) / span)
         by_stain = np.linalg.norm(stains - random.choice(stains), axis=1).argsort()
-        own = by_stain[labels[by_stain] == label][:_NEAREST_IN_STAIN]
+        own = by_stain[labels[by_stain] == label][:_NEAREST_BY_STAIN]
         if classes.negative is None:
             return random.choice(own, (side, side))
-        clean = by_stain[labels[by_stain] == classes.negative][:_NEAREST_IN_STAIN]
+        clean = by_stain[labels[by_stain] == classes.negative][:_NEAREST_BY_STAIN]
         sources = random.choice(clean, (side, side))
 
         def fill(size: int, candidates: np.ndarray) -> None:
@@ -85,6 +87,7 @@ class Stock:
         return sources
 
     def bag(self, sources: np.ndarray, tiling: Tiling) -> Bag:
+        """The bag of the mosaic with these patch indices. Its coarser levels are encoded here."""
         tree = build_tree(np.ones(sources.shape, bool), tiling, tiling.mpps[-1])
         side_px = tiling.patch_px
         whole = self.examples.pixels[sources].swapaxes(1, 2).reshape(len(sources) * side_px, -1, 3)
@@ -102,7 +105,7 @@ def log_uniform(low: float, high: float, random: np.random.Generator) -> int:
 
 
 def blob(side: int, size: int, random: np.random.Generator) -> np.ndarray:
-    """The cells that a walk visits, which turns at random and may jump back to an earlier one."""
+    """The `[size, 2]` cells of a random connected region in a square grid of this `side`."""
     cells, steps = [tuple(random.integers(side, size=2))], ((0, 1), (1, 0), (0, -1), (-1, 0))
     while len(cells) < size:
         start = cells[-1] if random.random() < 0.7 else cells[random.integers(len(cells))]

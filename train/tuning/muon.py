@@ -18,7 +18,7 @@ _PREFIX = "muon."
 
 
 class Muon(Descent):
-    """Orthogonalised steps for wide kernels, and Adam's for the rest. The rate rises and falls."""
+    """Muon for wide convolution kernels and Adam for the rest, with linear warm-up and decay."""
 
     def __init__(self, module: nn.Module, rate: float, steps: int) -> None:
         super().__init__(module, rate, steps, "fp32")
@@ -32,17 +32,17 @@ class Muon(Descent):
     def take(self, step: int, loss: Tensor, slide_id: str = "") -> float:
         done = (step + 0.5) / self.steps
         rate = self._rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-        self._optimiser.zero_grad()
+        self._adam.zero_grad()
         loss.backward()
         with torch.no_grad():
             for name, kernel in self._kernels.items():
                 if (gradient := kernel.grad) is not None:
                     momentum = self._momenta[name].lerp_(gradient, 1 - _MOMENTUM)
                     ahead = gradient.lerp(momentum, _MOMENTUM)
-                    kernel.mul_(1 - rate * _DECAY).sub_(_orthogonal(ahead), alpha=rate)
+                    kernel.mul_(1 - rate * _DECAY).sub_(_orthogonalised(ahead), alpha=rate)
                     kernel.grad = None  # so that Adam passes over it
-        self._optimiser.param_groups[0]["lr"] = rate
-        self._optimiser.step()
+        self._adam.param_groups[0]["lr"] = rate
+        self._adam.step()
         return loss.item()
 
     def state(self) -> dict[str, Tensor]:
@@ -54,7 +54,7 @@ class Muon(Descent):
         super().restore(state)
 
 
-def _orthogonal(step: Tensor) -> Tensor:
+def _orthogonalised(step: Tensor) -> Tensor:
     rows = step.reshape(len(step), -1)
     rows = zeropower_via_newtonschulz(rows, _ROUNDS, _COEFFICIENTS, dtype=torch.float32)
     return (_ADAM_RMS * max(rows.shape) ** 0.5 * rows).reshape(step.shape)

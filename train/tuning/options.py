@@ -23,20 +23,21 @@ class Tuning:
         Path | None,
         option(
             "Tune on these patches: a folder or zip file with one folder for each class. Its val "
-            "and test folders are not learned from."
+            "and test folders are not trained on."
         ),
     ] = None
     patch_mpp: Annotated[
-        float | None, option("Their µm/px. Default: the last of --mpps.", min=0.05, max=20)
+        float | None,
+        option("Scale of --patches, in µm/px. Default: the last of --mpps.", min=0.05, max=20),
     ] = None
     test_patches: Annotated[
         Path | None, option("Other patients' patches, to test a model that has no test slides.")
     ] = None
     tune_steps: Annotated[
-        int | None, option("Batches of 64 patches. Default: by encoder and patch size.", min=1)
+        int | None, option("Tuning steps of 64 patches. Default: by encoder and patch size.", min=1)
     ] = None
     first_look: Annotated[
-        bool, option("Learn from every slide, and keep none to calibrate or test: maps only.")
+        bool, option("Train on every slide, with none kept to calibrate or test. Gives maps only.")
     ] = False
 
     def __post_init__(self) -> None:

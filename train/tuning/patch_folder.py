@@ -82,7 +82,7 @@ class PatchFolder:
         if not to_learn:
             return self.read_split(self.split_to_test, classes, seed, progress)
         files = self._by_label(TRAIN, classes, _FEWEST_PER_CLASS)
-        self._say_what_is_learned(files)
+        self._log_training_patches(files)
         return self._examples(files, 1, seed, progress)
 
     def read_split(self, split: str, classes: Classes, seed: int, progress: Progress) -> Examples:
@@ -97,7 +97,7 @@ class PatchFolder:
             )
         return self._splits[split]
 
-    def _say_what_is_learned(self, files: list[list[PurePosixPath]]) -> None:
+    def _log_training_patches(self, files: list[list[PurePosixPath]]) -> None:
         counts = {split: sum(map(len, own.values())) for split, own in self._splits.items()}
         held = [f"{count:,} for {split}" for split, count in counts.items() if split != TRAIN]
         _log.info(
@@ -177,21 +177,21 @@ class PatchFolder:
         """The names of all files, and a way to read each."""
         try:
             if self.path.is_dir():
-                paths = (path.relative_to(self.path) for path in _walked(self.path))
+                paths = (path.relative_to(self.path) for path in _walk(self.path))
                 names = [PurePosixPath(path.as_posix()) for path in paths]
-                yield names, lambda name: _whole((self.path / name).open("rb"))
+                yield names, lambda name: _read_capped((self.path / name).open("rb"))
                 return
             with zipfile.ZipFile(self.path) as archive:
                 # Some zip programs of Windows write its own separator.
                 listed = archive.infolist()
                 members = {PurePosixPath(each.filename.replace("\\", "/")): each for each in listed}
-                yield list(members), lambda name: _whole(archive.open(members[name]))
+                yield list(members), lambda name: _read_capped(archive.open(members[name]))
         except (OSError, zipfile.BadZipFile) as error:
             cause = getattr(error, "strerror", None) or "it is no folder or zip file"
             raise UfcmilError(f"{self.path}: cannot be read ({cause}). {LAYOUT}") from error
 
 
-def _walked(folder: Path) -> Iterator[Path]:
+def _walk(folder: Path) -> Iterator[Path]:
     """All files below a folder. Links to folders are followed, each once."""
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -203,7 +203,7 @@ def _walked(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names)
 
 
-def _whole(opened: IO[bytes]) -> bytes:
+def _read_capped(opened: IO[bytes]) -> bytes:
     with opened:
         return opened.read(_MOST_FILE_BYTES)
 

@@ -1,4 +1,4 @@
-"""Which folders of a set of patches are classes, and which are splits or only wrap the rest."""
+"""Inferring which folders of a patch dataset are classes, splits, or mere wrappers."""
 
 import re
 from collections import Counter, defaultdict
@@ -41,7 +41,10 @@ def split_named(name: str) -> str | None:
 
 
 def sort_patches(path: Path, names: Sequence[PurePosixPath]) -> dict[str, Files]:
-    """The patches by split and class. Those that lie in no split's folder are for training."""
+    """Group files by split and class. Those in no split's folder are for training.
+
+    `names` are relative to the dataset, whose `path` is only for error messages.
+    """
     folders = _unwrapped({name: name.parts[:-1] for name in names})
     splits, below = {}, {}
     for name, parts in folders.items():

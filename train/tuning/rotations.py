@@ -1,7 +1,7 @@
-"""Filters that are tied in fours, a quarter turn apart (Cohen and Welling, 2016).
+"""Rotation-equivariant filters, tied in fours a quarter turn apart (Cohen and Welling, 2016).
 
-Tissue has no upright, so a network that is trained from scratch need not learn each pattern four
-times. The tie holds only in training: what is stored are ordinary convolutions.
+Tissue has no orientation, so a network that is trained from scratch need not learn each pattern
+four times. The filters are tied only in training, and stored as ordinary convolutions.
 """
 
 import torch
@@ -11,8 +11,8 @@ from torch.nn.utils import parametrize
 _TURNS, _COLOURS = 4, 3
 
 
-class _Turned(nn.Module):
-    """A quarter of a layer's filters, to all. Each turn also passes the input's turns on by one."""
+class _RotatedCopies(nn.Module):
+    """Expands a quarter of a layer's filters to all, by rotating and shifting input groups."""
 
     def forward(self, filters: Tensor) -> Tensor:
         step = 0 if filters.shape[1] == _COLOURS else filters.shape[1] // _TURNS
@@ -26,7 +26,7 @@ class _Turned(nn.Module):
 def tie_filters(network: nn.Module) -> None:
     """Replace three quarters of each layer's filters by turns of the first quarter."""
     for layer in _convolutions(network):
-        parametrize.register_parametrization(layer, "weight", _Turned(), unsafe=True)
+        parametrize.register_parametrization(layer, "weight", _RotatedCopies(), unsafe=True)
 
 
 def untie_filters(network: nn.Module) -> None:
@@ -37,7 +37,7 @@ def untie_filters(network: nn.Module) -> None:
 
 def could_be_tied(network: nn.Module) -> bool:
     """Whether tying would leave a network as it is."""
-    filters, turned = (layer.weight for layer in _convolutions(network)), _Turned()
+    filters, turned = (layer.weight for layer in _convolutions(network)), _RotatedCopies()
     return all(torch.equal(turned(turned.right_inverse(each)), each) for each in filters)
 
 

@@ -1,4 +1,4 @@
-"""Tuning an encoder on examples, resumably, into a file in the run's folder."""
+"""Resumable fine-tuning of an encoder, and the file that holds the result."""
 
 import logging
 import math
@@ -21,9 +21,9 @@ from napari_ufcmil.base.settings import SMALL_NET, Classes, EncoderSpec, Precisi
 from napari_ufcmil.features.encoders.encoder import Encoder, load_encoder
 from napari_ufcmil.features.encoders.tuned import PREFIX, digest_of, read_tuned
 
-from ..fitting.checkpoints import Journal, Stage
+from ..fitting.checkpoints import Journal, TrainingStage
 from ..fitting.descent import Descent
-from .batches import BATCH, Batch, Batches
+from .batches import BATCH, ViewBatch, ViewSampler
 from .heads import Heads
 from .muon import Muon
 from .rotations import could_be_tied, tie_filters, untie_filters
@@ -34,11 +34,11 @@ _STEPS_PER_EPOCH = 25
 _FEWEST_STEPS = 300
 # The first steps see parts of patches, which is quicker: the side, by the share of steps done.
 _SIDES, _SMALLEST_CROP_PX = {0.4: 1 / 2, 0.85: 2 / 3, 1.0: 1.0}, 48
-_SMOOTHING, _UNSEEN_LESION = 0.04, 0.2
+_SMOOTHING, _INITIAL_LESION_PROBABILITY = 0.04, 0.2
 
 
 class _Schedule(NamedTuple):
-    """The steps for patches of 96 px, the highest learning rate, and whether Muon takes them."""
+    """The default steps for 96 px patches, the peak learning rate, and whether to use Muon."""
 
     steps: int
     rate: float
@@ -48,7 +48,7 @@ class _Schedule(NamedTuple):
     def of(cls, start: EncoderSpec) -> "_Schedule":
         if start.architecture == SMALL_NET:
             return cls(20_000, 3e-3, muon=True)
-        # Muon undoes what a pretrained network knows, and a transformer forgets it soonest.
+        # Muon erases pretraining, and transformers need the lowest rate to keep it.
         return cls(1_000, 3e-4 if start.pooling == "stages" else 2e-5)
 
 
@@ -70,7 +70,11 @@ def read_heads(path: Path) -> Heads:
 
 @dataclass(frozen=True)
 class Tuner:
-    """How an encoder is to be tuned. `file` gets its weights, and `journal` its checkpoints."""
+    """Fine-tunes the encoder `start`, and writes its weights to `file`.
+
+    `start_weights` is a local file of its initial weights, if any. `steps` is None for the default.
+    `journal` keeps the checkpoints.
+    """
 
     start: EncoderSpec
     start_weights: Path | None
@@ -98,7 +102,7 @@ class Tuner:
             f"of {BATCH}. If it is stopped, the same command carries on."
         )
         network = self._trained(views, classes, tiling, key, steps)
-        weights = _stored(network.encoder)
+        weights = _encoder_arrays(network.encoder)
         spec = replace(self.start, repository=None, revision=None, tuned=True)
         spec = replace(spec, weights_sha256=digest_of(weights))
         heads = Heads.of(network.linear_maps(), views)
@@ -110,17 +114,20 @@ class Tuner:
     ) -> "EncoderWithHeads":
         torch.manual_seed(self.seed)
         random = np.random.default_rng(self.seed)
-        batches, encoder = Batches(views, classes, tiling, random, self.device), self._untuned()
+        batches, encoder = (
+            ViewSampler(views, classes, tiling, random, self.device),
+            self._initial_encoder(),
+        )
         width = encoder.encode(views[0].pixels[None], "fp32").shape[1]
         network = EncoderWithHeads(encoder, width, len(tiling.mpps), classes, len(views))
         network.to(self.device).train()
         _, rate, muon = _Schedule.of(self.start)
-        descent = Muon(network, rate, steps) if muon else Descent(network, rate, steps, "fp32")
-        stage = Stage(self.journal, "tuning", (key, self.device.type), descent, random)
+        optimiser = Muon(network, rate, steps) if muon else Descent(network, rate, steps, "fp32")
+        stage = TrainingStage(self.journal, "tuning", (key, self.device.type), optimiser, random)
         precision: Precision = "bf16" if fastest_precision(self.device) == "bf16" else "fp32"
         for epoch in stage.remaining(math.ceil(steps / _STEPS_PER_EPOCH)):
             losses, first = [], epoch * _STEPS_PER_EPOCH
-            batches.mine(network.last_lesion.cpu().numpy())
+            batches.mine_hard_negatives(network.lesion_probability.cpu().numpy())
             for step in range(first, min(first + _STEPS_PER_EPOCH, steps)):
                 self.progress("Tuning the encoder", step, steps)
                 with computing_at("fp32", self.device):
@@ -132,14 +139,14 @@ class Tuner:
                             f"Tuning {self.start.name} gave a loss that is not a finite number. "
                             "Try another --seed or --encoder, or --device cpu."
                         )
-                    losses.append(descent.take(step, loss))
+                    losses.append(optimiser.take(step, loss))
             stage.record(float(np.mean(losses)))
-            stage.save_now_and_then()
+            stage.save_periodically()
         stage.finish()
         untie_filters(encoder)
         return network
 
-    def _untuned(self) -> Encoder:
+    def _initial_encoder(self) -> Encoder:
         if self.start.architecture != SMALL_NET:
             return load_encoder(self.start, self.device, self.start_weights)
         encoder = Encoder(self.start)
@@ -162,29 +169,32 @@ class Tuner:
 class EncoderWithHeads(nn.Module):
     """The encoder with linear heads for each level: for the class, and for unfamiliar tissue.
 
-    `last_lesion` is each view's probability of lesion when it was last drawn. As a buffer, it is
-    in every checkpoint.
+    `lesion_probability` is each view's when it was last drawn, for hard-negative mining. As a
+    buffer, it is in every checkpoint.
     """
 
-    last_lesion: Tensor
+    lesion_probability: Tensor
 
     def __init__(self, encoder: Encoder, width: int, levels: int, classes: Classes, views: int):
         super().__init__()
         self.encoder, self._levels, self._negative = encoder, levels, classes.negative or 0
         self.heads = nn.Linear(width, levels * (len(classes.names) + 1))
-        nn.init.zeros_(self.heads.weight)  # random heads would first undo what the encoder knows
-        self.register_buffer("last_lesion", torch.full((views,), _UNSEEN_LESION))
+        # Random heads would disturb the pretrained weights.
+        nn.init.zeros_(self.heads.weight)
+        self.register_buffer(
+            "lesion_probability", torch.full((views,), _INITIAL_LESION_PROBABILITY)
+        )
 
     def linear_maps(self) -> np.ndarray:
         """`[levels, C + 1, D + 1]`: each class and then unfamiliar tissue, with the bias last."""
         both = torch.cat([self.heads.weight, self.heads.bias[:, None]], 1).detach().cpu()
         return both.unflatten(0, (self._levels, -1)).numpy()
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: ViewBatch) -> Tensor:
         logits = self.heads(self.encoder(batch.pixels)).float().unflatten(1, (self._levels, -1))
         own = logits[torch.arange(len(logits), device=logits.device), batch.levels]
         of_class, unfamiliar = own[:, :-1], (batch.labels == UNFAMILIAR).float()
-        self.last_lesion[batch.rows] = 1 - of_class.detach().softmax(1)[:, self._negative]
+        self.lesion_probability[batch.rows] = 1 - of_class.detach().softmax(1)[:, self._negative]
         each = cross_entropy(
             of_class,
             batch.labels,
@@ -192,8 +202,8 @@ class EncoderWithHeads(nn.Module):
             reduction="none",
             label_smoothing=_SMOOTHING,
         )
-        apart = binary_cross_entropy_with_logits(own[:, -1], unfamiliar)
-        return each.mean() + apart
+        of_unfamiliar = binary_cross_entropy_with_logits(own[:, -1], unfamiliar)
+        return each.mean() + of_unfamiliar
 
 
 def _finest_counts(views: Sequence[View], classes: Classes, tiling: Tiling) -> list[int]:
@@ -209,7 +219,7 @@ def _finest_counts(views: Sequence[View], classes: Classes, tiling: Tiling) -> l
     return counts
 
 
-def _stored(encoder: Encoder) -> Arrays:
+def _encoder_arrays(encoder: Encoder) -> Arrays:
     weights = encoder.backbone.state_dict().items()
     return {
         PREFIX + name: np.ascontiguousarray(value.float().cpu().numpy())

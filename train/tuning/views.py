@@ -1,4 +1,4 @@
-"""What an encoder is tuned on: labelled pictures of patches, at every level."""
+"""Views, the labelled images of any level on which an encoder is tuned."""
 
 import hashlib
 import math
@@ -13,12 +13,12 @@ from napari_ufcmil.base.settings import Classes, Tiling
 
 from .examples import Examples
 
-# The label of tissue that is outlined as unfamiliar, and the patient of a loose patch.
+# The label of tissue that is outlined as unfamiliar, and the patient of a patch from a folder.
 UNFAMILIAR, NO_PATIENT = -1, -1
 # A view's side, in patches. The margin leaves room to shift and scale.
 VIEW_SIDE = 4 / 3
 _JPEG_QUALITY = 92
-_WIDEST_SPAN, _NEAREST_IN_STAIN, _PATCHES_PER_TILED_VIEW = 4, 150, 4
+_WIDEST_SPAN, _NEAREST_BY_STAIN, _PATCHES_PER_TILED_VIEW = 4, 150, 4
 
 
 class View(NamedTuple):
@@ -64,7 +64,7 @@ def views_of_patches(
 def _tiled(
     patches: Examples, classes: Classes, span: int, random: np.random.Generator
 ) -> list[tuple[np.ndarray, int]]:
-    """Lay patches of one stain around a central one, whose class any share of them has."""
+    """Tile patches of similar stain around a central one, whose class a random share has."""
     across, tiled = math.ceil(VIEW_SIDE * span - 0.5) | 1, []
     small = np.array([Image.fromarray(each).reduce(span) for each in patches.pixels])
     for centre in random.permutation(len(small))[::_PATCHES_PER_TILED_VIEW]:
@@ -83,5 +83,5 @@ def _tiled(
 
 def _nearest(distances: np.ndarray, among: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(among)
-    count = min(_NEAREST_IN_STAIN, len(rows))
+    count = min(_NEAREST_BY_STAIN, len(rows))
     return rows[np.argpartition(distances[rows], count - 1)[:count]]

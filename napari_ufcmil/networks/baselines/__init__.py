@@ -1,1 +1,1 @@
-"""The models that UFC-MIL is compared with. Each module here is one, under its own name."""
+"""The MIL baselines. Each module but `settings` is one, and its name is its --architecture."""

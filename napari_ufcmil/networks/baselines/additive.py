@@ -3,7 +3,7 @@
 from torch import nn
 
 from ..per_level import PerLevel, pooling_head
-from ..settings import BaselineSettings
+from .settings import BaselineSettings
 
 
 class AdditiveMil(PerLevel):

@@ -1,7 +1,7 @@
-"""DS-MIL (Li et al., 2021): each patch is joined with its ancestors, and two streams are averaged.
+"""DS-MIL (Li et al., 2021): a dual-stream head on each patch's and its ancestors' features.
 
-One takes each class's critical patch m, the one that scores highest. The other pools by likeness
-to it: b = Σ softmax(qᵢ · q_m / √d) vᵢ. Its map is the first stream's scores.
+One stream takes each class's critical patch m, the one that scores highest. The other pools by
+similarity to it: b = Σ softmax(qᵢ · q_m / √d) vᵢ. The map is the first stream's scores.
 """
 
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from ..network import LevelInput, LevelOutput, Network
 from ..per_level import embedding
-from ..rows import row_by_row
-from ..settings import BaselineSettings
+from ..rows import map_in_chunks
+from .settings import BaselineSettings
 
 
 class DsMil(Network):
@@ -29,7 +29,7 @@ class DsMil(Network):
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         outputs, joined = [], None
         for n, level in enumerate(levels):
-            own = row_by_row(self.embeddings[n], self.standardised(n, level))
+            own = map_in_chunks(self.embeddings[n], self.standardised(n, level))
             above: list[Tensor] = [] if joined is None else [joined.index_select(0, level.parent)]
             joined = torch.cat([*above, own], 1)
             outputs.append(self.heads[n](joined))
@@ -47,6 +47,6 @@ class DualStream(nn.Module):
     def forward(self, patches: Tensor) -> LevelOutput:
         logits, queries = self.score(patches), self.query(patches)
         highest, critical = logits.max(0)
-        likeness = queries @ queries.index_select(0, critical).T / queries.shape[1] ** 0.5
-        pooled = likeness.softmax(0).T @ self.value(patches)
+        similarity = queries @ queries.index_select(0, critical).T / queries.shape[1] ** 0.5
+        pooled = similarity.softmax(0).T @ self.value(patches)
         return LevelOutput.of((highest + self.classify(pooled.flatten())) / 2, logits)

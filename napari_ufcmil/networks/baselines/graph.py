@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
 
-from ..layers.tnam import GatedScore
+from ..layers.tnam import GatedAttentionScore
 from ..network import LevelInput, LevelOutput, Network
 from ..per_level import embedding
-from ..rows import row_by_row
-from ..settings import BaselineSettings
+from ..rows import map_in_chunks
+from .settings import BaselineSettings
 
 _LAYERS = 2
 
@@ -26,13 +26,13 @@ class GraphMil(Network):
         super().__init__(settings)
         self.embeddings = nn.ModuleList(embedding(settings) for _ in range(settings.levels))
         self.layers = nn.ModuleList(GraphAttention(settings.width) for _ in range(_LAYERS))
-        self.attend = GatedScore(settings.width)
+        self.attend = GatedAttentionScore(settings.width)
         self.classify = nn.Linear(settings.width, settings.classes)
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         outputs, embedded = [], []
         for n, level in enumerate(levels):
-            embedded.append(row_by_row(self.embeddings[n], self.standardised(n, level)))
+            embedded.append(map_in_chunks(self.embeddings[n], self.standardised(n, level)))
             nodes, links = torch.cat(embedded), edges(levels[: n + 1])
             for layer in self.layers:
                 nodes = nodes + elu(layer(nodes, links))
@@ -66,9 +66,11 @@ class GraphAttention(nn.Module):
 
     def forward(self, nodes: Tensor, links: Tensor) -> Tensor:
         (source, target), values = links, self.project(nodes)
-        giving, taking = self.score(values).float().unbind(1)
-        scores = leaky_relu(giving.index_select(0, source) + taking.index_select(0, target), 0.2)
-        zeros = torch.zeros_like(giving)
+        source_scores, target_scores = self.score(values).float().unbind(1)
+        scores = leaky_relu(
+            source_scores.index_select(0, source) + target_scores.index_select(0, target), 0.2
+        )
+        zeros = torch.zeros_like(source_scores)
         highest = zeros.scatter_reduce(0, target, scores.detach(), "amax", include_self=False)
         weights = (scores - highest.index_select(0, target)).exp()
         messages = weights[:, None] * values.index_select(0, source)

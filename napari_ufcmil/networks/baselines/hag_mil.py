@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from ..layers.attention import Attention
-from ..layers.tnam import GatedScore
+from ..layers.tnam import GatedAttentionScore
 from ..network import LevelInput, LevelOutput, Network
-from ..settings import BaselineSettings
+from .settings import BaselineSettings
 
 _BLOCKS = 4
 
@@ -23,7 +23,9 @@ class HagMil(Network):
 
     def __init__(self, settings: BaselineSettings) -> None:
         super().__init__(settings)
-        self.transformers = nn.ModuleList(_Transformer(settings) for _ in range(settings.levels))
+        self.transformers = nn.ModuleList(
+            _IntegratedTransformer(settings) for _ in range(settings.levels)
+        )
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         outputs: list[LevelOutput] = []
@@ -41,7 +43,7 @@ class HagMil(Network):
         return outputs
 
 
-class _Block(nn.Module):
+class _AttentionBlock(nn.Module):
     def __init__(self, in_width: int, settings: BaselineSettings) -> None:
         super().__init__()
         width = settings.width
@@ -49,7 +51,7 @@ class _Block(nn.Module):
             nn.Linear(in_width, width), nn.LayerNorm(width), nn.GELU(), nn.Dropout(0.25)
         )
         self.attention = Attention(width, settings.heads, settings.landmarks)
-        self.score = GatedScore(width)
+        self.score = GatedAttentionScore(width)
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         tokens = self.project(patches)
@@ -57,11 +59,11 @@ class _Block(nn.Module):
         return tokens, self.score(tokens).float().softmax(0)
 
 
-class _Transformer(nn.Module):
+class _IntegratedTransformer(nn.Module):
     def __init__(self, settings: BaselineSettings) -> None:
         super().__init__()
         widths = (settings.feature_dim, *(settings.width,) * (_BLOCKS - 1))
-        self.blocks = nn.ModuleList(_Block(width, settings) for width in widths)
+        self.blocks = nn.ModuleList(_AttentionBlock(width, settings) for width in widths)
         self.mixture = nn.Parameter(torch.zeros(_BLOCKS))
         self.classify = nn.Linear(settings.width, settings.classes)
 

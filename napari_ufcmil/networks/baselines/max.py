@@ -3,21 +3,21 @@
 from torch import Tensor, nn
 
 from ..per_level import PerLevel, embedding
-from ..rows import Rows, row_by_row
-from ..settings import BaselineSettings
+from ..rows import Features, map_in_chunks
+from .settings import BaselineSettings
 
 
 class MaxPooling(PerLevel):
     def new_head(self, settings: BaselineSettings) -> nn.Module:
-        return _Head(settings)
+        return _MaxHead(settings)
 
 
-class _Head(nn.Module):
+class _MaxHead(nn.Module):
     def __init__(self, settings: BaselineSettings) -> None:
         super().__init__()
         self.embed = embedding(settings)
         self.classify = nn.Linear(settings.width, settings.classes)
 
-    def forward(self, features: Rows) -> tuple[Tensor, Tensor]:
-        hidden = row_by_row(self.embed, features)
+    def forward(self, features: Features) -> tuple[Tensor, Tensor]:
+        hidden = map_in_chunks(self.embed, features)
         return self.classify(hidden), self.classify(hidden.amax(0))

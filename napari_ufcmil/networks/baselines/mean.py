@@ -3,16 +3,16 @@
 from torch import Tensor, nn
 
 from ..per_level import PerLevel, embedding
-from ..rows import Rows, row_by_row
-from ..settings import BaselineSettings
+from ..rows import Features, map_in_chunks
+from .settings import BaselineSettings
 
 
 class MeanPooling(PerLevel):
     def new_head(self, settings: BaselineSettings) -> nn.Module:
-        return _Head(embedding(settings), nn.Linear(settings.width, settings.classes))
+        return _MeanHead(embedding(settings), nn.Linear(settings.width, settings.classes))
 
 
-class _Head(nn.Sequential):
-    def forward(self, features: Rows) -> tuple[Tensor, Tensor]:
-        logits = row_by_row(super().forward, features).float()
+class _MeanHead(nn.Sequential):
+    def forward(self, features: Features) -> tuple[Tensor, Tensor]:
+        logits = map_in_chunks(super().forward, features).float()
         return logits, logits.mean(0)

@@ -10,16 +10,16 @@ from ..layers.attention import Attention
 from ..layers.position import Ppeg
 from ..network import random_parameter
 from ..per_level import PerLevel, embedding
-from ..rows import Rows, row_by_row
-from ..settings import BaselineSettings
+from ..rows import Features, map_in_chunks
+from .settings import BaselineSettings
 
 
 class TransMil(PerLevel):
     def new_head(self, settings: BaselineSettings) -> nn.Module:
-        return _Head(settings)
+        return _TransMilHead(settings)
 
 
-class _Head(nn.Module):
+class _TransMilHead(nn.Module):
     def __init__(self, settings: BaselineSettings) -> None:
         super().__init__()
         width = settings.width
@@ -30,8 +30,8 @@ class _Head(nn.Module):
         self.second = Attention(width, settings.heads, settings.landmarks)
         self.classify = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, settings.classes))
 
-    def forward(self, features: Rows) -> tuple[Tensor, Tensor]:
-        tokens = torch.cat([self.class_token, row_by_row(self.embed, features)])
+    def forward(self, features: Features) -> tuple[Tensor, Tensor]:
+        tokens = torch.cat([self.class_token, map_in_chunks(self.embed, features)])
         tokens = self.first(tokens, tokens)
         tokens = torch.cat([tokens[:1], self.ppeg(tokens[1:])])
         logits = self.classify(self.second(tokens, tokens))

@@ -1,7 +1,7 @@
-"""Attention that is linear in the number of patches: within windows, or by Nyström's method.
+"""Attention whose cost is linear in the number of patches: windowed, or Nyström's.
 
-For that (Xiong et al., 2021), with landmarks q̃ and k̃, the means of m runs of queries and keys,
-and S(a, b) = softmax(a bᵀ / √d):
+Nyström attention (Xiong et al., 2021) has landmarks q̃ and k̃, the means of m segments of the
+queries and keys. With S(a, b) = softmax(a bᵀ / √d):
 
     S(q, k) v  ≈  S(q, k̃) · S(q̃, k̃)⁺ · S(q̃, k) v
 """
@@ -78,7 +78,7 @@ class Attention(nn.Module):
         return queries + self.out(attended[0].transpose(0, 1).flatten(1))
 
     def _by_head(self, queries: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Query, key and value. A long bag's copies are let go as early as they can be."""
+        """Query, key and value as `[1, heads, N, d]`. Temporaries are freed early."""
         normed = self.norm(queries)
         query = self.query(normed)
         if context is not queries:
@@ -91,7 +91,7 @@ class Attention(nn.Module):
 
 
 class Windows(NamedTuple):
-    """N patches in W windows of up to S each.
+    """A partition of N patches into W windows of up to S patches each.
 
     `members`, `[W, S]`, indexes the patches, where `present` is True. `places`, `[N]`, gives each
     patch's index in the flattened `members`.
@@ -116,8 +116,8 @@ class Windows(NamedTuple):
         rows, columns = (cells // WINDOW).T
         return cls.of(rows * (columns.max() + 1) + columns)
 
-    def gathered(self, values: Tensor) -> Tensor:
-        """`[N, ...]` to `[W, S, ...]`. What is not `present` means nothing."""
+    def gather(self, values: Tensor) -> Tensor:
+        """Group `[N, ...]` values as `[W, S, ...]`. Entries not `present` are padding."""
         return values.index_select(0, self.members.flatten()).unflatten(0, self.members.shape)
 
 
@@ -136,6 +136,6 @@ class WindowAttention(nn.Module):
     def forward(self, queries: Tensor, context: Tensor, windows: Windows) -> Tensor:
         """`queries` `[N, d]` attend to `context` `[N, d]`."""
         projected = (self.query(queries), self.key(context), self.value(context))
-        query, key, value = (windows.gathered(each)[:, None] for each in projected)
+        query, key, value = (windows.gather(each)[:, None] for each in projected)
         attended = scaled_dot_product_attention(query, key, value, windows.present[:, None, None])
         return queries + attended.flatten(0, 2).index_select(0, windows.places)

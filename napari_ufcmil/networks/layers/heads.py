@@ -1,12 +1,12 @@
-"""From features to class scores."""
+"""Classification heads and attention pooling."""
 
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from ..rows import Rows, row_by_row
-from ..settings import SlidePooling
-from .tnam import GatedScore
+from ..rows import Features, map_in_chunks
+from ..shape import SlidePooling
+from .tnam import GatedAttentionScore
 
 
 def shared_head(width: int, classes: int) -> nn.Sequential:
@@ -16,7 +16,7 @@ def shared_head(width: int, classes: int) -> nn.Sequential:
     )
 
 
-class Pooled(NamedTuple):
+class PoolingOutput(NamedTuple):
     patch_logits: Tensor  # [N, C]
     pooled_log_p: Tensor  # [C], the slide's log-probabilities
 
@@ -34,19 +34,19 @@ class AttentionPooling(nn.Module):
         self.classify = (
             nn.Linear(width, classes) if pooling == "conjunctive" else _two_layers(width, classes)
         )
-        self.attend = GatedScore(width)
+        self.attend = GatedAttentionScore(width)
 
-    def forward(self, features: Rows) -> Pooled:
+    def forward(self, features: Features) -> PoolingOutput:
         """Score `[N, D]` features, and pool them."""
-        hidden = row_by_row(self.embed, features)
+        hidden = map_in_chunks(self.embed, features)
         logits = self.classify(hidden).float()
         log_attention = self.attend(hidden).float().log_softmax(0)[:, None]
         if self.pooling == "conjunctive":
-            return Pooled(logits, (log_attention + logits.log_softmax(1)).logsumexp(0))
+            return PoolingOutput(logits, (log_attention + logits.log_softmax(1)).logsumexp(0))
         weighted = log_attention.exp() * hidden
         if self.pooling == "attention":
             weighted = weighted.sum(0, keepdim=True)
-        return Pooled(logits, self.classify(weighted).float().sum(0).log_softmax(0))
+        return PoolingOutput(logits, self.classify(weighted).float().sum(0).log_softmax(0))
 
 
 def _two_layers(width: int, classes: int) -> nn.Sequential:

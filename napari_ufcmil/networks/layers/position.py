@@ -1,4 +1,4 @@
-"""Ways to tell attention where patches lie, which TNAM is compared with.
+"""The positional encodings that TNAM is compared with.
 
 `patches` is `[N, d]` and `cells` is `[N, 2]`, row and column.
 """
@@ -22,18 +22,18 @@ def angles(cells: Tensor, count: int) -> Tensor:
 def rotated(vectors: Tensor, cells: Tensor) -> Tensor:
     """Rotary encoding (Su et al.) of `[..., N, d]`: products then depend on offsets alone."""
     first, second = vectors.chunk(2, -1)
-    turn = angles(cells, first.shape[-1])
-    cos, sin = turn.cos().to(vectors.dtype), turn.sin().to(vectors.dtype)
+    phase = angles(cells, first.shape[-1])
+    cos, sin = phase.cos().to(vectors.dtype), phase.sin().to(vectors.dtype)
     return torch.cat([first * cos - second * sin, first * sin + second * cos], -1)
 
 
-class Sinusoidal(nn.Module):
+class SinusoidalPosition(nn.Module):
     def forward(self, patches: Tensor, cells: Tensor) -> Tensor:
-        turn = angles(cells, patches.shape[1] // 2)
-        return patches + torch.cat([turn.sin(), turn.cos()], 1)
+        phase = angles(cells, patches.shape[1] // 2)
+        return patches + torch.cat([phase.sin(), phase.cos()], 1)
 
 
-class Learned(nn.Module):
+class LearnedPosition(nn.Module):
     """A vector for each row and one for each column. They repeat after 512."""
 
     def __init__(self, width: int) -> None:

@@ -8,18 +8,18 @@ import torch
 from torch import Tensor, nn
 
 # The columns of a patch's 3 x 3 block, without the patch itself.
-AROUND = [0, 1, 2, 3, 5, 6, 7, 8]
+NEIGHBOUR_COLUMNS = [0, 1, 2, 3, 5, 6, 7, 8]
 
 
-def ring_mean(values: Tensor, neighbours: Tensor) -> Tensor:
+def neighbour_mean(values: Tensor, neighbours: Tensor) -> Tensor:
     """`[N]` or `[N, C]`: the mean over a patch's neighbours; its own value if it has none."""
-    around, columns = neighbours[:, AROUND], values.reshape(len(values), -1)
+    around, columns = neighbours[:, NEIGHBOUR_COLUMNS], values.reshape(len(values), -1)
     present = (around >= 0)[..., None]
     means = (columns[around.clamp(min=0)] * present).sum(1) / present.sum(1).clamp(min=1)
     return torch.where(present.any(1), means, columns).view_as(values)
 
 
-class GatedScore(nn.Module):
+class GatedAttentionScore(nn.Module):
     """Gated attention, from `[N, d]` to one score for each patch."""
 
     def __init__(self, width: int) -> None:
@@ -37,7 +37,7 @@ class NeighbourAttention(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.score = GatedScore(width)
+        self.score = GatedAttentionScore(width)
 
     def forward(self, patches: Tensor, neighbours: Tensor) -> Tensor:
         index = neighbours.clamp(min=0)

@@ -18,7 +18,7 @@ def patch_entropy(logits: Tensor) -> Tensor:
 
 
 def uncertainty_mask(entropy: Tensor, training: bool) -> Tensor:
-    """The mask: 1 for doubtful patches, and 0 for the rest.
+    """Return 1 for each patch of high entropy, and 0 for the others.
 
     At inference this is H > 0.5. In training it is a straight-through Gumbel-softmax (τ = 1)
     over (log H, log(1 - H)). Each logit draws its own noise: a shared draw would cancel out.

@@ -1,4 +1,4 @@
-"""UFC-MIL as in Hong et al.: each level looks again where the level above it was in doubt."""
+"""UFC-MIL as in Hong et al.: each level cross-attends to the uncertain patches above it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,18 +9,21 @@ from torch.nn.functional import pad
 
 from ..layers.attention import Attention
 from ..layers.heads import shared_head
-from ..layers.position import Learned, Ppeg, Sinusoidal
+from ..layers.position import LearnedPosition, Ppeg, SinusoidalPosition
 from ..layers.tnam import NeighbourAttention
 from ..layers.uncertainty_mask import fuse, patch_entropy, uncertainty_mask
-from ..losses import Target, patch_wise_loss
+from ..losses import SlideTarget, patch_wise_loss
 from ..network import LevelInput, LevelOutput, Network, random_parameter
-from ..rows import Rows, row_by_row
-from ..settings import AttentionShape, PaperSettings, Position
+from ..rows import Features, map_in_chunks
+from ..shape import AttentionShape
+from .settings import PaperSettings, Position
 
 _ADDED = (Position.SINUSOIDAL, Position.LEARNED)
 
 
-class Coarser(NamedTuple):
+class CoarserLevel(NamedTuple):
+    """The previous level's `[N, d]` patch tokens and `[N]` uncertainty mask."""
+
     patches: Tensor
     mask: Tensor
 
@@ -40,17 +43,23 @@ class LevelBlock(nn.Module):
         elif position == Position.PPEG:
             self.ppeg = Ppeg(settings.width)
         elif position in _ADDED:
-            self.placed = Learned(settings.width) if position == Position.LEARNED else Sinusoidal()
+            self.placed = (
+                LearnedPosition(settings.width)
+                if position == Position.LEARNED
+                else SinusoidalPosition()
+            )
         self.cross_attention = None if coarsest else Attention(*sizes)
 
-    def forward(self, features: Rows, level: LevelInput, coarser: Coarser | None) -> Tensor:
+    def forward(
+        self, features: Features, level: LevelInput, coarser: CoarserLevel | None
+    ) -> Tensor:
         """`[N, D]` to `[1 + N, d]`, the class token first."""
-        tokens = row_by_row(self.project, features)
+        tokens = map_in_chunks(self.project, features)
         if self.position in _ADDED:
             tokens = self.placed(tokens, level.cells)
         tokens = torch.cat([self.class_token, tokens])
-        turned_by = pad(level.cells, (0, 0, 1, 0)) if self.position == Position.ROTARY else None
-        tokens = self.self_attention(tokens, tokens, turned_by)
+        rotary_cells = pad(level.cells, (0, 0, 1, 0)) if self.position == Position.ROTARY else None
+        tokens = self.self_attention(tokens, tokens, rotary_cells)
         if self.position == Position.TNAM:
             tokens = torch.cat([tokens[:1], self.neighbour_attention(tokens[1:], level.neighbours)])
         elif self.position == Position.PPEG:
@@ -75,10 +84,10 @@ class PaperMil(Network):
             logits = self.head(tokens).float()
             outputs.append(LevelOutput(logits[0], logits[1:]))
             mask = uncertainty_mask(patch_entropy(logits[1:]), self.training)
-            coarser = Coarser(tokens[1:], mask)
+            coarser = CoarserLevel(tokens[1:], mask)
         return outputs
 
-    def level_loss(self, output: LevelOutput, target: Target, epsilon: float) -> Tensor:
+    def level_loss(self, output: LevelOutput, target: SlideTarget, epsilon: float) -> Tensor:
         """Eq. 4: cross-entropy on the class token, and Eq. 3 on the patches."""
         loss = super().level_loss(output, target, epsilon)
         if target.delta is None:

@@ -1,17 +1,20 @@
-"""A patch's own evidence, from its features alone."""
+"""The instance classifier of the default network, which scores each patch by its features."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from ..network import random_parameter
-from ..rows import Rows, row_by_row
+from ..rows import Features, map_in_chunks
 
-EVERYONE = slice(None)
+ALL_MEMBERS = slice(None)
 
 
 class Committee(nn.Module):
-    """Small perceptrons side by side. Each is trained without one fold of the patients."""
+    """An ensemble of two-layer MLPs, evaluated in one batched product.
+
+    Member k is trained without fold k of the patients, and so gives out-of-fold scores for it.
+    """
 
     def __init__(self, features: int, members: int, width: int, classes: int) -> None:
         super().__init__()
@@ -21,7 +24,7 @@ class Committee(nn.Module):
         self.outer_bias = nn.Parameter(torch.zeros(members, classes))
         self.dropout = nn.Dropout(0.25)
 
-    def forward(self, features: Tensor, members: slice = EVERYONE) -> Tensor:
+    def forward(self, features: Tensor, members: slice = ALL_MEMBERS) -> Tensor:
         """`[N, D]` to each member's logits, `[N, members, C]`."""
         inner, bias = self.inner[members], self.inner_bias[members]
         hidden = (features @ inner.flatten(0, 1).T).unflatten(1, bias.shape) + bias
@@ -29,12 +32,14 @@ class Committee(nn.Module):
         return logits.float() + self.outer_bias[members]
 
     def loss(self, features: Tensor, labels: Tensor, folds: Tensor) -> Tensor:
-        """The members' summed cross-entropy on `[N]` patches. None learns from its own fold."""
+        """The members' summed cross-entropy on `[N]` patches, each without its own fold."""
         logits = self(features)
         members = torch.arange(logits.shape[1], device=folds.device)
-        targets, learns = labels.repeat_interleave(len(members)), folds[:, None] != members
-        each = cross_entropy(logits.flatten(0, 1), targets, reduction="none").view(learns.shape)
-        return ((each * learns).sum(0) / learns.sum(0).clamp(min=1)).sum()
+        targets, in_training = labels.repeat_interleave(len(members)), folds[:, None] != members
+        each = cross_entropy(logits.flatten(0, 1), targets, reduction="none").view(
+            in_training.shape
+        )
+        return ((each * in_training).sum(0) / in_training.sum(0).clamp(min=1)).sum()
 
     @torch.no_grad()
     def set_linear(self, weights: Tensor, bias: Tensor) -> None:
@@ -47,11 +52,14 @@ class Committee(nn.Module):
         self.outer_bias[:] = bias
 
     @torch.no_grad()
-    def set_ramp(self, weights: Tensor, bias: Tensor, lowered: int) -> None:
-        """Let each member's last unit take relu(weights · x + bias) off the class `lowered`."""
+    def set_last_unit(self, weights: Tensor, bias: Tensor, lowered: int) -> None:
+        """Make each member's last unit subtract relu(weights · x + bias) from one class.
+
+        `weights` is `[D]`, and `lowered` is the index of that class.
+        """
         self.inner[:, -1], self.inner_bias[:, -1], self.outer[:, -1] = weights, bias, 0
         self.outer[:, -1, lowered] = -1
 
-    def logits(self, features: Rows, members: slice = EVERYONE) -> Tensor:
-        """`[N, C]`: the members' mean."""
-        return row_by_row(lambda rows: self(rows, members).mean(1), features)
+    def logits(self, features: Features, members: slice = ALL_MEMBERS) -> Tensor:
+        """The `[N, C]` mean logits of these members."""
+        return map_in_chunks(lambda rows: self(rows, members).mean(1), features)

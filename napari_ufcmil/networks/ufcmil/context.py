@@ -16,23 +16,23 @@ from torch.nn.functional import elu, pad
 
 from ..layers.attention import WindowAttention, Windows
 from ..layers.tnam import NeighbourAttention
-from ..settings import Part, UfcMilSettings
+from .settings import Part, UfcMilSettings
 
 _TNAM_LAYERS, _USUAL_LOGIT = 2, 2.0
 _MOST_LOWERED = 0.5  # of a coarse patch's log-odds
 
 
-class Parents(NamedTuple):
-    """Coarser patches' `[N, d]` tokens and `[N]` uncertainty mask."""
+class ParentTokens(NamedTuple):
+    """The coarser level's `[N, d]` tokens and `[N]` uncertainty mask."""
 
     tokens: Tensor
     mask: Tensor
 
-    def rows(self, index: Tensor) -> "Parents":
-        return Parents(self.tokens[index], self.mask[index])
+    def select(self, index: Tensor) -> "ParentTokens":
+        return ParentTokens(self.tokens[index], self.mask[index])
 
 
-class InContext(NamedTuple):
+class ContextOutput(NamedTuple):
     """Corrected `[N, C]` logits, the `[N, d]` tokens, and each part's `[N, C]` correction."""
 
     logits: Tensor
@@ -41,13 +41,13 @@ class InContext(NamedTuple):
 
 
 class Context(nn.Module):
-    """One level's blocks, for logits of `classes` columns."""
+    """The context blocks of one level, which correct logits of `classes` columns."""
 
     def __init__(self, settings: UfcMilSettings, classes: int, level: int) -> None:
         super().__init__()
         width, parts = settings.width, set(settings.parts)
         self.parts = parts - {Part.CROSS_ATTENTION} if level == 0 else parts
-        self._foretells = settings.negative is not None and level < settings.levels - 1
+        self._is_coarse = settings.negative is not None and level < settings.levels - 1
         self.embed = nn.Linear(classes, width)
         if Part.ATTENTION in self.parts:
             self.attention = WindowAttention(width)
@@ -61,8 +61,8 @@ class Context(nn.Module):
             self.cross_head = _correction(width, width, classes)
 
     def forward(
-        self, logits: Tensor, neighbours: Tensor, windows: Windows, parents: Parents | None
-    ) -> InContext:
+        self, logits: Tensor, neighbours: Tensor, windows: Windows, parents: ParentTokens | None
+    ) -> ContextOutput:
         """Correct `[N, C]` logits, given each patch's `[N, 9]` neighbours and its parent."""
         corrections, tokens = {}, self._tokens(logits)
         if Part.ATTENTION in self.parts:
@@ -80,13 +80,13 @@ class Context(nn.Module):
             crossed = self.cross_attention(tokens.lerp(parents.tokens, mask), tokens, windows)
             corrections[Part.CROSS_ATTENTION] = mask * self.cross_head(crossed)
         change = sum(corrections.values(), torch.zeros_like(logits))
-        if self._foretells:  # a deposit may lie under one coarse patch, among clean ones
+        if self._is_coarse:  # lower it only a little: a deposit may lie under one coarse patch
             change = pad(_MOST_LOWERED * elu(change.diff() / _MOST_LOWERED), (1, 0))
-        return InContext(logits + change, tokens, corrections)
+        return ContextOutput(logits + change, tokens, corrections)
 
     @torch.no_grad()
-    def weaken(self, share: float) -> None:
-        """Keep only this share of each correction."""
+    def scale_corrections(self, share: float) -> None:
+        """Multiply each block's correction by `share`."""
         for name, head in self.named_children():
             if name.endswith("_head"):
                 list(head.parameters())[-1].mul_(share)

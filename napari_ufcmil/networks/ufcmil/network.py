@@ -1,7 +1,8 @@
-"""The default network: UFC-MIL, built around each patch's own evidence.
+"""The default network: an instance-level classifier with UFC-MIL's blocks as corrections.
 
-At each level a committee scores the patches, the context corrects those scores into the map, and
-the slide's score is pooled from the map. A level's doubt masks the next one's cross-attention.
+At each level an MLP ensemble scores the patches, the context blocks correct those scores into the
+map, and top-k pooling of the map gives the slide's score. A level's uncertainty masks the next
+level's cross-attention.
 """
 
 from collections.abc import Sequence
@@ -15,16 +16,16 @@ from ..layers.attention import Windows
 from ..layers.heads import AttentionPooling
 from ..layers.uncertainty_mask import patch_entropy, uncertainty_mask
 from ..network import LevelInput, LevelOutput, Network
-from ..settings import UfcMilSettings
 from .committee import Committee
-from .context import Context, Parents
-from .levelling import Levelling
+from .context import Context, ParentTokens
+from .settings import UfcMilSettings
+from .stain_offset import StainOffset
 
-# A slide's score reads the means of so many of its highest patches.
+# The values of k in top-k mean pooling.
 TOP_COUNTS = (1, 4, 16, 64)
 
 
-class Scaling(nn.Module):
+class LinearScaling(nn.Module):
     """A weighted sum of F scores, and a shift: `[..., F, C]` to `[..., C]`."""
 
     weights: Tensor
@@ -40,7 +41,7 @@ class Scaling(nn.Module):
 
 
 class Readout(nn.Module):
-    """The step from a committee's `[N, C]` logits to its level's map and slide score.
+    """The layers from an ensemble's `[N, C]` logits to its level's map and slide score.
 
     With a negative class, *scores* have two columns, clean and lesion, and the lesion's probability
     is then shared among the other classes. Without one, they have a column for each class.
@@ -52,41 +53,41 @@ class Readout(nn.Module):
         super().__init__()
         self.negative = settings.negative
         columns = settings.classes if self.negative is None else 2
-        self.levelling = Levelling()
+        self.levelling = StainOffset()
         self.context = Context(settings, columns, level)
-        self.own_scaling, self.map_scaling = Scaling(1, columns), Scaling(1, columns)
+        self.own_scaling, self.map_scaling = LinearScaling(1, columns), LinearScaling(1, columns)
         self.attention_pooling = None
         if settings.pooling != "focal":
             sizes = (columns, settings.width, columns)
             self.attention_pooling = AttentionPooling(*sizes, settings.pooling)
-        by_peaks = self.negative is not None and not self.attention_pooling
-        self.slide_scaling = Scaling(len(TOP_COUNTS) if by_peaks else 1, columns)
-        self.subtype_scaling = Scaling(1, settings.classes - 1)
+        top_k = self.negative is not None and not self.attention_pooling
+        self.slide_scaling = LinearScaling(len(TOP_COUNTS) if top_k else 1, columns)
+        self.subtype_scaling = LinearScaling(1, settings.classes - 1)
         self.register_buffer("floor", torch.zeros(1))
 
     def log_odds(self, logits: Tensor) -> Tensor:
-        """The committee's `[N]` log-odds of any lesion."""
-        return self._of_lesion(logits).logsumexp(1) - logits[:, self.negative]
+        """The `[N]` log-odds of any lesion, from the ensemble's `[N, C]` logits."""
+        return self._lesion_columns(logits).logsumexp(1) - logits[:, self.negative]
 
-    def levelled(self, logits: Tensor, windows: Windows) -> Tensor:
-        """The committee's logits as scores, without what all of a window has in common."""
+    def without_offset(self, logits: Tensor, windows: Windows) -> Tensor:
+        """Turn the ensemble's logits into scores, less each window's stain offset."""
         if self.negative is None:
             return logits
         log_odds = self.log_odds(logits)
         return pad((log_odds - self.levelling(log_odds, windows))[:, None], (1, 0))
 
-    def mapped(
-        self, logits: Tensor, neighbours: Tensor, windows: Windows, parents: Parents | None
+    def map_scores(
+        self, logits: Tensor, neighbours: Tensor, windows: Windows, parents: ParentTokens | None
     ) -> tuple[Tensor, Tensor]:
-        """The map's scores, and the patches' tokens."""
-        own = self.own_scaling(self.levelled(logits, windows)[:, None])
+        """The map's `[N, columns]` scores and the `[N, d]` tokens, from `[N, C]` logits."""
+        own = self.own_scaling(self.without_offset(logits, windows)[:, None])
         scores, tokens, _ = self.context(own, neighbours, windows, parents)
         return self.map_scaling(scores[:, None]), tokens
 
-    def pooled(self, scores: Tensor) -> Tensor:
-        """The `[F, columns]` summaries of a map that the slide's score is a weighted sum of.
+    def pool(self, scores: Tensor) -> Tensor:
+        """Pool a map to `[F, columns]` summaries, whose weighted sum is the slide's score.
 
-        No mean of the highest patches can fall as patches are added, and so neither can the score.
+        A top-k mean cannot fall as patches are added, so clean tissue does not dilute a lesion.
         """
         if self.attention_pooling:
             return self.attention_pooling(scores).pooled_log_p[None]
@@ -98,31 +99,37 @@ class Readout(nn.Module):
         return torch.stack([torch.zeros_like(means), means], 1)
 
     def subtypes(self, scores: Tensor, logits: Tensor) -> Tensor:
-        """`[1, C - 1]`: the lesion classes' log shares, averaged over what is likely lesion."""
+        """The `[1, C - 1]` log shares of the lesion classes, averaged over likely lesion."""
         weights = scores.log_softmax(1)[:, 1].mul(2).softmax(0)
-        return weights[None] @ self._of_lesion(logits).log_softmax(1)
+        return weights[None] @ self._lesion_columns(logits).log_softmax(1)
 
     def patch_logits(self, scores: Tensor, logits: Tensor) -> Tensor:
-        return scores if self.negative is None else self._shared(scores, self._of_lesion(logits))
+        return (
+            scores
+            if self.negative is None
+            else self._split_among_subtypes(scores, self._lesion_columns(logits))
+        )
 
     def slide_logits(self, scores: Tensor, logits: Tensor) -> Tensor:
-        slide = self.slide_scaling(self.pooled(scores))
+        slide = self.slide_scaling(self.pool(scores))
         if self.negative is None:
             return slide
-        return self._shared(slide, self.subtype_scaling(self.subtypes(scores, logits)))
+        return self._split_among_subtypes(
+            slide, self.subtype_scaling(self.subtypes(scores, logits))
+        )
 
-    def _of_lesion(self, logits: Tensor) -> Tensor:
+    def _lesion_columns(self, logits: Tensor) -> Tensor:
         return logits[:, [c for c in range(logits.shape[1]) if c != self.negative]]
 
-    def _shared(self, scores: Tensor, subtypes: Tensor) -> Tensor:
-        """`[..., C]` logits in which the negative class has 0."""
+    def _split_among_subtypes(self, scores: Tensor, subtypes: Tensor) -> Tensor:
+        """Turn two-column scores into `[..., C]` logits, with 0 for the negative class."""
         lesion, at = scores[..., 1:] - scores[..., :1] + subtypes.log_softmax(-1), self.negative
         return torch.cat([pad(lesion[..., :at], (0, 1)), lesion[..., at:]], -1)
 
 
-def handed_down(tokens: Tensor, patch_logits: Tensor) -> Parents:
-    """What a level's patches hand to their children."""
-    return Parents(tokens, uncertainty_mask(patch_entropy(patch_logits), False))
+def as_parents(tokens: Tensor, patch_logits: Tensor) -> ParentTokens:
+    """The tokens and uncertainty mask that a level passes to the next finer one."""
+    return ParentTokens(tokens, uncertainty_mask(patch_entropy(patch_logits), False))
 
 
 class UfcMil(Network):
@@ -130,27 +137,28 @@ class UfcMil(Network):
         super().__init__(settings)
         levels, self.negative = range(settings.levels), settings.negative
         sizes = (settings.feature_dim, settings.members, settings.hidden, settings.classes)
+        # Attribute names here and in the readouts are keys of the model file.
         self.committees = nn.ModuleList(Committee(*sizes) for _ in levels)
         self.readouts = nn.ModuleList(Readout(settings, n) for n in levels)
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         outputs: list[LevelOutput] = []
-        above: Parents | None = None
+        above: ParentTokens | None = None
         for n, level in enumerate(levels):
             logits = self.committee_of(n).logits(self.standardised(n, level))
-            readout = self.readout_of(n)
+            readout = self.readout_at(n)
             # The readout is small, and half precision would tie its scores.
             with torch.autocast("cuda" if logits.is_cuda else "cpu", enabled=False):
-                parents = above and above.rows(level.parent)
+                parents = above and above.select(level.parent)
                 layout = (level.neighbours, Windows.on_grid(level.cells))
-                scores, tokens = readout.mapped(logits, *layout, parents)
+                scores, tokens = readout.map_scores(logits, *layout, parents)
                 slide = readout.slide_logits(scores, logits)
                 outputs.append(LevelOutput(slide, readout.patch_logits(scores, logits)))
-                above = handed_down(tokens, outputs[-1].patch_logits)
+                above = as_parents(tokens, outputs[-1].patch_logits)
         return outputs
 
     def committee_of(self, n: int) -> Committee:
         return cast(Committee, self.committees[n])
 
-    def readout_of(self, n: int) -> Readout:
+    def readout_at(self, n: int) -> Readout:
         return cast(Readout, self.readouts[n])

@@ -1,1 +1,1 @@
-"""How the default network learns."""
+"""Training the default network. `fit.py` gives the order of the steps."""

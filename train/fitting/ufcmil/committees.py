@@ -1,24 +1,34 @@
-"""Training the committees: the finest in rounds, and the coarser ones to foretell it."""
+"""Training the default network's patch classifiers, one MLP ensemble for each level.
+
+The finest is self-trained on pseudo-labels. Each coarser one learns to predict whether the finest
+level finds lesion below a patch.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from napari_ufcmil.networks.settings import UfcMilSettings
 from napari_ufcmil.networks.ufcmil.network import Readout, UfcMil
+from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 
 from ...cohort.annotations.grid import PatchShares
 from ..descent import Descent
 from ..learner import Fit, TrainingSet
-from .first_guess import first_guess
-from .lessons import Lessons, guessed_shares, lesion_against_clean, slide_labels
-from .practice import practise
-from .readout import fit_slides
-from .slides import Reader, Slide, labels_of
+from .discriminant import discriminant_scores
+from .practice import (
+    BATCH,
+    SamplingWeights,
+    draw_patches,
+    lesion_sampling_weights,
+    slide_label_weights,
+)
+from .pseudo_labels import pseudo_label_shares
+from .readout import fit_slide_score
+from .slides import FeatureLoader, TrainingSlide, labels_of
 
 _STEPS_PER_ROUND, _RATE_FACTOR = 40, 10
-# The coarser committees learn from fixed lessons, and need fewer steps.
+# The coarser ensembles have fixed labels, and need fewer steps.
 _COARSE_STEPS_PER_ROUND, _COARSE_MOST_STEPS = 20, 300
 # Weight decay falls with the root of the number of training patches, within these limits.
 _DECAY_AT_ONE_PATCH, _DECAY_LIMITS, _SLIDE_LABEL_DECAY = 6.0, (0.02, 0.1), 0.01
@@ -26,101 +36,120 @@ _FAMILIAR_LOG_ODDS = -1.0
 
 
 def steps_of(rounds: int, finest: bool) -> int:
+    """The optimiser steps that one level's ensemble takes in so many epochs."""
     coarse = min(_COARSE_STEPS_PER_ROUND * rounds, _COARSE_MOST_STEPS)
     return rounds * _STEPS_PER_ROUND if finest else coarse
 
 
-class Committees:
-    """The training of a network's committees, on slides that each have a fold."""
+class EnsembleTrainer:
+    """Trains a network's ensembles on slides that each have a cross-validation fold."""
 
     def __init__(
-        self, fit: Fit, data: TrainingSet, network: UfcMil, slides: Sequence[Slide]
+        self, fit: Fit, data: TrainingSet, network: UfcMil, slides: Sequence[TrainingSlide]
     ) -> None:
         self._fit, self._data, self._network, self._slides = fit, data, network, slides
-        self._reader, self._negative = Reader(data.bags, network), network.negative
+        self._loader, self._negative = FeatureLoader(data.bags, network), network.negative
         self._windows = [slide.windows(-1) for slide in slides]
         patches = sum(len(slide.neighbours[-1]) for slide in slides)
         decay = float(np.clip(_DECAY_AT_ONE_PATCH / np.sqrt(patches), *_DECAY_LIMITS))
         self._decay = _SLIDE_LABEL_DECAY if self._negative is None else decay
 
     def train_finest(self) -> list[torch.Tensor]:
-        """Train the finest committee, and return each slide's held-out `[N, C]` logits."""
+        """Train the finest ensemble, and return each slide's out-of-fold `[N, C]` logits."""
         if self._fit.head is None:
             self._train_in_rounds()
-        else:  # unlike stored features, the tuned head has met every stain and scale
+        else:  # unlike stored features, the tuned head was trained with augmentation
             self._network.committee_of(-1).set_linear(*self._standardised(self._fit.head, -1))
-        return self._finished(-1)
+        return self._finish_level(-1)
 
     def train_coarse(self, n: int, shares: Sequence[PatchShares]) -> list[torch.Tensor]:
-        """The same for a coarser level, from which of its patches hold lesion."""
-        fit, committee = self._fit, self._network.committee_of(n)
+        """Train the ensemble of level `n`, and return each slide's out-of-fold logits.
+
+        `shares` says for each slide which of that level's patches hold lesion.
+        """
+        fit, ensemble = self._fit, self._network.committee_of(n)
         fit.progress("Training the coarser maps", 0, 0)
         if self._negative is None:
-            lessons = slide_labels(self._slides, n, self._data.class_weights)
+            weights = slide_label_weights(self._slides, n, self._data.class_weights)
         else:
-            lessons = lesion_against_clean(self._slides, shares, self._negative)
+            weights = lesion_sampling_weights(self._slides, shares, self._negative)
             if fit.probes is not None:  # a unit that never fires is kept free for the probe
-                committee.set_ramp(torch.tensor(0), torch.tensor(-1), self._negative)
-        descent = self._descent(n, steps_of(fit.recipe.epochs, finest=False))
-        self._practise(n, descent, range(descent.steps), lessons)
-        return self._finished(n)
+                ensemble.set_last_unit(torch.tensor(0), torch.tensor(-1), self._negative)
+        optimiser = self._optimiser(n, steps_of(fit.recipe.epochs, finest=False))
+        self._train_steps(n, optimiser, range(optimiser.steps), weights)
+        return self._finish_level(n)
 
     def _train_in_rounds(self) -> None:
-        """Each round learns from what the one before it found."""
+        """Self-training: each round's pseudo-labels come from the previous round's scores."""
         fit, rounds = self._fit, self._fit.recipe.epochs
-        descent = self._descent(-1, steps_of(rounds, finest=True))
-        stage = fit.stage("main", fit.recipe.until_context, descent, self._data.random)
-        logits = self._reader.held_out(self._slides, -1) if stage.standing.epochs else None
+        optimiser = self._optimiser(-1, steps_of(rounds, finest=True))
+        stage = fit.stage("main", fit.recipe.for_ensembles, optimiser, self._data.random)
+        logits = self._loader.out_of_fold_logits(self._slides, -1) if stage.state.epochs else None
         for number in stage.remaining(rounds):
             fit.progress("Training", number, rounds)
             steps = range(number * _STEPS_PER_ROUND, (number + 1) * _STEPS_PER_ROUND)
-            loss = self._practise(-1, descent, steps, self._finest_lessons(logits))
-            logits = self._reader.held_out(self._slides, -1)
+            loss = self._train_steps(-1, optimiser, steps, self._finest_weights(logits))
+            logits = self._loader.out_of_fold_logits(self._slides, -1)
             stage.record(loss, self._slide_loss(logits))
-            stage.save_now_and_then()
+            stage.save_periodically()
         stage.finish()
 
-    def _finest_lessons(self, logits: Sequence[torch.Tensor] | None) -> Lessons:
+    def _finest_weights(self, logits: Sequence[torch.Tensor] | None) -> SamplingWeights:
         slides, negative, evidence = self._slides, self._negative, None
         if negative is None:
-            return slide_labels(slides, -1, self._data.class_weights)
+            return slide_label_weights(slides, -1, self._data.class_weights)
         if logits:
-            evidence = [self._network.readout_of(-1).log_odds(each).numpy() for each in logits]
+            evidence = [self._network.readout_at(-1).log_odds(each).numpy() for each in logits]
         else:
             classes = len(self._fit.cohort.classes.names)
-            logits = first_guess(self._reader, slides, negative, classes)
-        shares = guessed_shares(slides, logits, negative)
-        return lesion_against_clean(slides, shares, negative, evidence)
+            logits = discriminant_scores(self._loader, slides, negative, classes)
+        shares = pseudo_label_shares(slides, logits, negative)
+        return lesion_sampling_weights(slides, shares, negative, evidence)
 
     def _slide_loss(self, logits: Sequence[torch.Tensor]) -> float:
         """The slides' log loss without any context. It is for the learning curve alone."""
         settings = UfcMilSettings(1, 1, logits[0].shape[1], self._negative, parts=())
         with torch.random.fork_rng([]):
             plain = Readout(settings, level=0)
-        maps = list(map(plain.levelled, logits, self._windows))
-        return fit_slides(plain, maps, labels_of(self._slides)) / len(maps)
+        maps = list(map(plain.without_offset, logits, self._windows))
+        return fit_slide_score(plain, maps, labels_of(self._slides)) / len(maps)
 
-    def _finished(self, n: int) -> list[torch.Tensor]:
-        """Count likeness to unfamiliar tissue as evidence, since no lesson gives that a class.
+    def _finish_level(self, n: int) -> list[torch.Tensor]:
+        """Add the probe of unfamiliar tissue, if any, and return the out-of-fold logits.
 
-        A metastasis can look like the benign glands that were outlined so, and pass for clean.
+        Likeness to unfamiliar tissue counts towards lesion. That tissue has no class in training,
+        and a metastasis that resembles the benign glands outlined so would pass for clean.
         """
         if self._fit.probes is not None and self._negative is not None:
             weights, bias = self._standardised(self._fit.probes[n], n)
-            committee = self._network.committee_of(n)
-            committee.set_ramp(weights, bias - _FAMILIAR_LOG_ODDS, self._negative)
-        return self._reader.held_out(self._slides, n)
+            ensemble = self._network.committee_of(n)
+            ensemble.set_last_unit(weights, bias - _FAMILIAR_LOG_ODDS, self._negative)
+        return self._loader.out_of_fold_logits(self._slides, n)
 
-    def _descent(self, n: int, steps: int) -> Descent:
+    def _optimiser(self, n: int, steps: int) -> Descent:
         rate = _RATE_FACTOR * self._fit.recipe.learning_rate
         return Descent(self._network.committee_of(n), rate, steps, "fp32", self._decay)
 
-    def _practise(self, n: int, descent: Descent, steps: range, lessons: Lessons) -> float:
-        shown = (self._reader, self._slides, n, lessons, self._data.random)
-        return practise(self._network.committee_of(n), descent, steps, *shown)
+    def _train_steps(
+        self, n: int, optimiser: Descent, steps: range, weights: SamplingWeights
+    ) -> float:
+        """Take these steps on patches that are drawn by their weights. Return the mean loss."""
+        ensemble, random = self._network.committee_of(n).train(), self._data.random
+        device, members = ensemble.inner.device, len(ensemble.inner)
+        stored, *rest = draw_patches(
+            self._loader, self._slides, n, weights, len(steps) * BATCH, random
+        )
+        features = self._loader.standardised(n, stored)
+        labels, folds = (torch.from_numpy(each).to(device) for each in rest)
+        batches = torch.from_numpy(random.permutation(len(features))).to(device).split(BATCH)
+        losses = []
+        for step, batch in zip(steps, batches, strict=True):
+            loss = ensemble.loss(features[batch], labels[batch], folds[batch])
+            losses.append(optimiser.take(step, loss) / members)
+        return float(np.mean(losses))
 
     def _standardised(self, linear: np.ndarray, n: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """A `[..., D + 1]` map of a level's features, as weights and bias for its committee."""
+        """Convert a `[..., D + 1]` linear map to weights and bias for standardised features."""
         network, both = self._network, torch.from_numpy(linear).to(self._fit.device)
         weights, bias = both[..., :-1], both[..., -1]
         return weights * network.feature_std[n], bias + weights @ network.feature_mean[n]

@@ -1,4 +1,4 @@
-"""Training a level's attention block, TNAM and cross-attention, on windows of held-out scores."""
+"""Training a level's context blocks on windows of the ensemble's out-of-fold scores."""
 
 from collections.abc import Sequence
 
@@ -8,43 +8,45 @@ from torch import Tensor, nn
 
 from napari_ufcmil.networks.layers.uncertainty_mask import patch_entropy
 from napari_ufcmil.networks.losses import patch_wise_loss
-from napari_ufcmil.networks.settings import Part
-from napari_ufcmil.networks.ufcmil.context import Context, InContext
+from napari_ufcmil.networks.ufcmil.context import Context, ContextOutput
+from napari_ufcmil.networks.ufcmil.settings import Part
 
 from ..descent import Descent
+from ..label_smoothing import srls_epsilon
 from ..recipe import Recipe
-from ..srls import smoothing_factors
-from .windows import Batch, Example, draw_batches
+from .window_batches import LevelExample, WindowBatch, draw_batches
 
 _RATE_FACTOR, _MOST_RATE = 100, 0.03
 _STEPS_PER_ROUND, _COARSE_STEPS_PER_ROUND = 16, 7
 _WINDOW_WEIGHT, _PATCH_WISE_WEIGHT = 0.1, 0.1
 # Blocks that see a whole window could learn how common lesion is in it, which does not carry over.
-_RESTRAINED, _RESTRAINT = (Part.ATTENTION, Part.CROSS_ATTENTION), 1.0
-# A window holds a class if some patch is surer of it than the first, and none if under the second.
-_HOLDS, _LACKS = 0.5, 0.1
+_PENALISED_PARTS, _PENALTY_WEIGHT = (Part.ATTENTION, Part.CROSS_ATTENTION), 1.0
+# Limits on a window's highest patch label. Between them, the window's class is unknown.
+_POSITIVE_ABOVE, _NEGATIVE_BELOW = 0.5, 0.1
 _TINY = 1e-9
 
 
 class WindowLoss(nn.Module):
     """The paper's two losses, with each window as a bag: Eq. 2 on its pooled score, and Eq. 3."""
 
-    def __init__(self, columns: int, by_peak: bool) -> None:
+    def __init__(self, columns: int, max_pooled: bool) -> None:
         super().__init__()
-        self.by_peak = by_peak
+        self.max_pooled = max_pooled
         self.log_scale = nn.Parameter(torch.zeros(()))
         self.shift = nn.Parameter(torch.zeros(columns))
 
-    def forward(self, logits: Tensor, batch: Batch, epsilon: Tensor, delta: float | None) -> Tensor:
+    def forward(
+        self, logits: Tensor, batch: WindowBatch, epsilon: Tensor, delta: float | None
+    ) -> Tensor:
         """`epsilon` is each window's label smoothing. Without `delta`, Eq. 3 is left out."""
         windows, present = batch.windows, batch.windows.present[..., None]
-        scores, targets = windows.gathered(logits), windows.gathered(batch.targets) * present
-        if self.by_peak:
+        scores, targets = windows.gather(logits), windows.gather(batch.targets) * present
+        if self.max_pooled:
             peaks = (scores - scores[..., :1]).masked_fill(~present, -torch.inf)
             pooled, highest = peaks.amax(1), targets[..., 1].amax(1)
-            labels = (highest > _HOLDS).long()
+            labels = (highest > _POSITIVE_ABOVE).long()
             all_known = (targets.sum(2) > 0).eq(windows.present).all(1)
-            known = (highest > _HOLDS) | (all_known & (highest < _LACKS))
+            known = (highest > _POSITIVE_ABOVE) | (all_known & (highest < _NEGATIVE_BELOW))
         else:
             pooled, labels = (scores * present).sum(1) / present.sum(1), targets.sum(1).argmax(1)
             known = torch.ones_like(labels, dtype=torch.bool)
@@ -52,66 +54,67 @@ class WindowLoss(nn.Module):
         own = log_p.gather(1, labels[:, None])[:, 0]
         losses = -_WINDOW_WEIGHT * own.lerp(log_p.mean(1), epsilon)
         if delta is not None:
-            negative, probabilities = 0 if self.by_peak else None, scores.softmax(2) * present
+            negative, probabilities = 0 if self.max_pooled else None, scores.softmax(2) * present
             losses += _PATCH_WISE_WEIGHT * patch_wise_loss(probabilities, labels, negative, delta)
         return (losses * known).mean()
 
 
 def steps_of(rounds: int, finest: bool) -> int:
+    """The optimiser steps that one level's context blocks take in so many epochs."""
     return rounds * (_STEPS_PER_ROUND if finest else _COARSE_STEPS_PER_ROUND)
 
 
 def fit_context(
     context: Context,
-    examples: Sequence[Example],
+    examples: Sequence[LevelExample],
     recipe: Recipe,
     random: np.random.Generator,
     *,
-    by_peak: bool,
+    max_pooled: bool,
     finest: bool,
-    errors: tuple[float, float],
+    noise: tuple[float, float],
 ) -> None:
-    """Train a level's blocks. The last steps are those of SRLS.
+    """Train a level's context blocks. The last steps use SRLS.
 
-    A window's class is told `by_peak` where there is a negative class, and else by its mean.
-    The scores are given `errors`, as in `Batch.noisier`, for the blocks to correct.
+    With `max_pooled`, a window's class follows from its highest score, and otherwise from its mean.
+    `noise` holds the arguments of `WindowBatch.with_noise`, which the blocks learn to remove.
     """
-    window_loss = WindowLoss(examples[0].scores.shape[1], by_peak)
+    window_loss = WindowLoss(examples[0].scores.shape[1], max_pooled)
     main, last = (steps_of(rounds, finest) for rounds in (recipe.epochs, recipe.srls_epochs))
     rate = min(_RATE_FACTOR * recipe.learning_rate, _MOST_RATE)
-    descent = Descent(nn.ModuleList([context, window_loss]), rate, main + last, "fp32")
+    optimiser = Descent(nn.ModuleList([context, window_loss]), rate, main + last, "fp32")
     epsilon, delta = np.full(len(examples), recipe.label_smoothing), recipe.delta
     own_loss = sum(float(-(e.targets * e.scores.log_softmax(1)).sum()) for e in examples)
     usual = own_loss / sum(float(each.targets.sum()) for each in examples) + _TINY
     for step, batch in enumerate(draw_batches(examples, main + last, random)):
         if step == main and recipe.last_epochs == "SRLS":
-            maps = [in_context(context, each).logits for each in examples]
-            epsilon, delta = srls_factors(maps, recipe), None
-        if any(errors):
-            batch = batch.noisier(*errors)
+            maps = [with_context(context, each).logits for each in examples]
+            epsilon, delta = srls_epsilon_of_maps(maps, recipe), None
+        if any(noise):
+            batch = batch.with_noise(*noise)
         output = context(batch.scores, batch.neighbours, batch.windows, batch.parents)
         own = torch.from_numpy(epsilon[batch.slides]).float()
         loss = _patch_loss(output, batch) / usual + window_loss(output.logits, batch, own, delta)
-        descent.take(step, loss)
+        optimiser.take(step, loss)
 
 
 @torch.no_grad()
-def in_context(context: Context, example: Example) -> InContext:
+def with_context(context: Context, example: LevelExample) -> ContextOutput:
     return context(example.scores, example.neighbours, example.windows, example.parents())
 
 
-def srls_factors(maps: Sequence[Tensor], recipe: Recipe) -> np.ndarray:
+def srls_epsilon_of_maps(maps: Sequence[Tensor], recipe: Recipe) -> np.ndarray:
     """Each slide's ε at one level, from its map's `[N, C]` logits."""
     entropies = ([patch_entropy(each).numpy()] for each in maps)
-    return smoothing_factors(entropies, recipe.smoothing, recipe.srls_std)[:, 0]
+    return srls_epsilon(entropies, recipe.smoothing, recipe.srls_std)[:, 0]
 
 
-def _patch_loss(output: InContext, batch: Batch) -> Tensor:
-    """The patches' log loss, and half the variance of each restrained part's correction."""
+def _patch_loss(output: ContextOutput, batch: WindowBatch) -> Tensor:
+    """The patches' log loss, plus half the variance of each penalised block's correction."""
     log_p = output.logits.log_softmax(1)
     losses, p = -(batch.targets * log_p).sum(1), log_p.detach().exp()
-    for part in _RESTRAINED:
+    for part in _PENALISED_PARTS:
         if (change := output.corrections.get(part)) is not None:
             centred = change - (p * change).sum(1, keepdim=True)
-            losses += _RESTRAINT / 2 * batch.targets.sum(1) * (p * centred.square()).sum(1)
+            losses += _PENALTY_WEIGHT / 2 * batch.targets.sum(1) * (p * centred.square()).sum(1)
     return batch.weights @ losses

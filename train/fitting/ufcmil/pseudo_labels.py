@@ -1,4 +1,4 @@
-"""Each finest patch's probability of lesion, estimated from slide labels alone."""
+"""Labels for the finest patches: from annotations, or estimated from the slides' labels."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -7,61 +7,127 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_ufcmil.networks.layers.tnam import ring_mean
-from napari_ufcmil.networks.ufcmil.levelling import Levelling
+from napari_ufcmil.networks.layers.tnam import neighbour_mean
+from napari_ufcmil.networks.ufcmil.stain_offset import StainOffset
 
-from .first_guess import smoothed
-from .readout import fit_levelling
-from .slides import Slide, labels_of
-from .two_groups import clarity, clean_share, excess, focality, without_halo
+from ...cohort.annotations.grid import PatchShares
+from .discriminant import neighbour_smoothed
+from .mixture import clean_share, fit_mixture, focality, refine_near_lesions, separability
+from .readout import fit_stain_offset
+from .slides import TrainingSlide, labels_of
 
-# A neighbour speaks for a focus only with log-odds in this range, and then with this weight.
+# A neighbour supports a focus only with log-odds in this range, and then with this weight.
 _SUSPICIOUS, _FOCAL_WEIGHT = (0.5, 4.0), 6.0
 _EXTENSIVE_WEIGHT, _ROUNDS = 2.0, 2
 
 
-def clarity_of(evidence: Sequence[Tensor], is_positive: np.ndarray) -> float:
-    """How far the slides' `[N]` log-odds set lesion apart by themselves, from 0 to 1."""
-    sides = (list(compress(evidence, side)) for side in (~is_positive, is_positive))
-    return clarity(*(torch.cat(side).numpy() for side in sides))
+def pseudo_label_shares(
+    slides: Sequence[TrainingSlide], logits: Sequence[Tensor], negative: int
+) -> list[PatchShares]:
+    """Each slide's soft patch labels for a round of self-training, from `[N, C]` logits.
+
+    Known labels are kept. The others come from a mixture that is fitted to the scores.
+    """
+    shares = {slide: known for slide in slides if (known := known_shares(slide, negative))}
+    for label in sorted({slide.label for slide in slides if slide not in shares}):
+        own = {
+            slide: each[:, label] - each[:, negative]
+            for slide, each in zip(slides, logits, strict=True)
+            if slide.label in (label, negative)
+        }
+        for slide, lesion in _pseudo_labels(own, negative).items():
+            # Squared, so that the many unlikely patches do not outweigh the few likely ones.
+            shares.setdefault(slide, PatchShares(lesion**2, 1 - lesion))
+    return [shares[slide] for slide in slides]
+
+
+def _pseudo_labels(
+    evidence: dict[TrainingSlide, Tensor], negative: int
+) -> dict[TrainingSlide, np.ndarray]:
+    """Estimate the lesion probabilities on the positive slides, which are of one class."""
+    clean, positive = ([s for s in evidence if (s.label == negative) == n] for n in (True, False))
+
+    def by_slide_label(scores: dict[TrainingSlide, Tensor], offset: float = 0) -> list[np.ndarray]:
+        centred = {slide: z - offset * z.median() for slide, z in scores.items()}
+        return [torch.cat([centred[slide] for slide in side]).numpy() for side in (clean, positive)]
+
+    separable = separability(*by_slide_label(evidence))
+    scores = {
+        s: neighbour_smoothed(e, s.neighbours[-1]).lerp(e, separable) for s, e in evidence.items()
+    }
+    # A slide's median is its stain only where most of the slide is clean.
+    on_clean, on_positive = by_slide_label(scores, focality(clean_share(*by_slide_label(scores))))
+    lesion = fit_mixture(on_clean, on_positive).probability(on_positive)
+    ends = np.cumsum([len(evidence[slide]) for slide in positive])
+    return dict(zip(positive, np.split(lesion, ends[:-1]), strict=True))
+
+
+def known_shares(slide: TrainingSlide, negative: int) -> PatchShares | None:
+    """The finest patches' labels on a negative or annotated slide; None on any other.
+
+    Each share is 1 or 0. A patch on an outline's rim is neither lesion nor clean.
+    """
+    if slide.label == negative:
+        return PatchShares(np.zeros(len(slide.neighbours[-1])), np.ones(len(slide.neighbours[-1])))
+    if not slide.annotated:
+        return None
+    shares = slide.annotated[-1]
+    # A focus that fills a quarter of no patch must still give a label.
+    lesion = shares.is_lesion if shares.is_lesion.any() else shares.lesion > 0
+    return PatchShares(1.0 * lesion, 1.0 * shares.is_clean)
+
+
+def separability_of(evidence: Sequence[Tensor], is_positive: np.ndarray) -> float:
+    """The `separability` of the slides' `[N]` log-odds, given which slides are positive."""
+    by_slide_label = (list(compress(evidence, side)) for side in (~is_positive, is_positive))
+    return separability(*(torch.cat(side).numpy() for side in by_slide_label))
 
 
 def estimated_lesion(
-    evidence: Sequence[Tensor], slides: Sequence[Slide], negative: int
+    evidence: Sequence[Tensor], slides: Sequence[TrainingSlide], negative: int
 ) -> list[np.ndarray]:
-    """Estimate it from each slide's `[N]` held-out log-odds."""
+    """Each slide's final `[N]` lesion probabilities, from its out-of-fold log-odds."""
     sizes, is_positive = list(map(len, evidence)), labels_of(slides) != negative
-    neighbours, levelling = [slide.neighbours[-1] for slide in slides], Levelling()
+    neighbours, offset = [slide.neighbours[-1] for slide in slides], StainOffset()
     in_windows = [(each, slide.windows(-1)) for each, slide in zip(evidence, slides, strict=True)]
     positive = np.repeat(is_positive, sizes)
 
-    def sides(scores: Sequence[Tensor]) -> tuple[np.ndarray, np.ndarray]:
+    def by_slide_label(scores: Sequence[Tensor]) -> tuple[np.ndarray, np.ndarray]:
         joined = torch.cat(list(scores)).numpy()
         return joined[~positive], joined[positive]
 
-    clear = clarity_of(evidence, is_positive)
-    focal = max(focality(clean_share(*sides(list(map(smoothed, evidence, neighbours))))), clear)
-    fit_levelling(levelling, compress(in_windows, ~is_positive), focal)
-    own = [each - levelling(each, windows) for each, windows in in_windows]
-    lent = [
-        focal * (1 - clear) * _support(each, around)
-        + (1 - focal) * _EXTENSIVE_WEIGHT * ring_mean(each, around)
+    separable = separability_of(evidence, is_positive)
+    focal = max(
+        focality(clean_share(*by_slide_label(list(map(neighbour_smoothed, evidence, neighbours))))),
+        separable,
+    )
+    fit_stain_offset(offset, compress(in_windows, ~is_positive), focal)
+    own = [each - offset(each, windows) for each, windows in in_windows]
+    from_neighbours = [
+        focal * (1 - separable) * _support(each, around)
+        + (1 - focal) * _EXTENSIVE_WEIGHT * neighbour_mean(each, around)
         for each, around in zip(own, neighbours, strict=True)
     ]
-    on_clean, on_positive = sides(list(map(torch.add, own, lent)))
-    line, lesion = excess(on_clean, on_positive), np.zeros(len(positive))
+    on_clean, on_positive = by_slide_label(list(map(torch.add, own, from_neighbours)))
+    mixture, lesion = fit_mixture(on_clean, on_positive), np.zeros(len(positive))
     # Beside extensive lesions, clean tissue scores higher than on negative slides and mistakes
     # come in clumps. The mixture lacks both, and the lower figure of any slide is nearer the truth.
-    lesion[positive] = line.probability(on_positive)
+    lesion[positive] = mixture.probability(on_positive)
     if focal:
-        mixed = without_halo(*sides(own), sides(lent)[1], line.on_positive_slide(on_positive))
+        mixed = refine_near_lesions(
+            *by_slide_label(own),
+            by_slide_label(from_neighbours)[1],
+            mixture.on_positive_slide(on_positive),
+        )
         lesion[positive] += focal * (mixed - lesion[positive])
     return np.split(lesion, np.cumsum(sizes)[:-1])
 
 
 def _support(evidence: Tensor, neighbours: Tensor) -> Tensor:
-    """What suspicious neighbours lend. Clean ones take nothing from a focus of one patch."""
-    lent, (low, high) = torch.zeros_like(evidence), _SUSPICIOUS
+    """The log-odds that suspicious neighbours add. Clean neighbours subtract nothing."""
+    from_neighbours, (low, high) = torch.zeros_like(evidence), _SUSPICIOUS
     for _ in range(_ROUNDS):
-        lent = _FOCAL_WEIGHT * ring_mean((evidence + lent).clamp(low, high) - low, neighbours)
-    return lent
+        from_neighbours = _FOCAL_WEIGHT * neighbour_mean(
+            (evidence + from_neighbours).clamp(low, high) - low, neighbours
+        )
+    return from_neighbours

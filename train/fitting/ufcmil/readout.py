@@ -1,4 +1,4 @@
-"""Fitting the few weights that scale a level's map and its slide score."""
+"""Fitting a readout's small layers: its stain offset, its scalings and its pooling."""
 
 from collections.abc import Iterable, Sequence
 from itertools import cycle, islice
@@ -10,23 +10,24 @@ from scipy.special import log_softmax
 from torch import Tensor
 
 from napari_ufcmil.networks.layers.attention import Windows
-from napari_ufcmil.networks.ufcmil.levelling import Levelling, window_quantiles
-from napari_ufcmil.networks.ufcmil.network import Readout, Scaling
+from napari_ufcmil.networks.ufcmil.network import LinearScaling, Readout
+from napari_ufcmil.networks.ufcmil.stain_offset import StainOffset, window_quantiles
 
 from ..descent import Descent
 from ..temperature import soft_targets
-from .two_groups import binned
+from .mixture import binned
 
 _PATCHES_PER_SLIDE = 200
 # On scores of unit variance. The least weight keeps the order of a model that has learned little.
 _RIDGE, _LEAST_WEIGHT = 0.02, 0.05
-_FLOOR, _JOINED = 0.02, 4  # a quantile of the clean scores; negative slides
+_FLOOR = 0.02  # a quantile of the clean scores
+_JOINED = 4  # negative slides that are appended to each slide
 _PEAK = 0.99
 _POOLING_STEPS, _POOLING_RATE = 600, 0.01
 
 
 def fit_linear(scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Weights w ≥ 0, shifts b and the log loss of softmax(Σ_f w_f scores_f + b).
+    """Fit softmax(Σ_f w_f scores_f + b) with w ≥ 0. Return w, b and the summed log loss.
 
     `scores` is `[rows, F, C]`, and `targets` is `[rows, C]` soft counts.
     """
@@ -49,7 +50,7 @@ def fit_linear(scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.
     return weights, fit.x[count:] - weights @ centre, float(fit.fun)
 
 
-def fit_scaling(scaling: Scaling, scores: np.ndarray, targets: np.ndarray) -> float:
+def fit_scaling(scaling: LinearScaling, scores: np.ndarray, targets: np.ndarray) -> float:
     """Set a scaling by `fit_linear`, and return its summed log loss."""
     weights, shift, loss = fit_linear(scores.astype(np.float64), targets)
     scaling.weights.copy_(torch.from_numpy(weights))
@@ -57,12 +58,13 @@ def fit_scaling(scaling: Scaling, scores: np.ndarray, targets: np.ndarray) -> fl
     return loss
 
 
-def fit_levelling(
-    levelling: Levelling, clean: Iterable[tuple[Tensor, Windows]], focal: float
+def fit_stain_offset(
+    offset: StainOffset, clean: Iterable[tuple[Tensor, Windows]], focal: float
 ) -> None:
-    """Take off as much of a window's median as the peaks of negative slides follow it.
+    """Fit the offset's weight by regressing negative windows' peaks on their medians.
 
-    `clean` has those slides' log-odds. Where lesions are not `focal`, the median is often lesion.
+    `clean` has the negative slides' log-odds and windows. The weight is scaled by `focal`, since
+    the median is often lesion where lesions are extensive.
     """
     rows = [
         [*(window_quantiles(*each, share) for share in (0.5, _PEAK)), each[1].present.sum(1)]
@@ -71,12 +73,12 @@ def fit_levelling(
     medians, peaks, sizes = (torch.cat(column).numpy() for column in zip(*rows, strict=True))
     lowest, highest = np.quantile(medians, (1 - _PEAK, _PEAK), weights=sizes, method="inverted_cdf")
     (spread, together), _ = np.cov(medians, peaks, aweights=sizes, ddof=0)
-    levelling.clean.copy_(torch.tensor([lowest, np.average(medians, weights=sizes), highest]))
-    levelling.weight.fill_(focal * float(np.clip(together / (spread + 1e-9), 0, 1)))
+    offset.clean.copy_(torch.tensor([lowest, np.average(medians, weights=sizes), highest]))
+    offset.weight.fill_(focal * float(np.clip(together / (spread + 1e-9), 0, 1)))
 
 
-def fit_map(scaling: Scaling, scores: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
-    """Scale the slides' `[N, C]` patch scores to their `[N, C]` soft counts."""
+def fit_map(scaling: LinearScaling, scores: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
+    """Fit a scaling of the slides' `[N, C]` patch scores to their `[N, C]` soft labels."""
     if scores[0].shape[1] == 2:
         both, counts = torch.cat(list(scores)).numpy(), torch.cat(list(targets)).numpy()
         centres, sums = binned(both[:, 1] - both[:, 0], *counts.T)
@@ -94,7 +96,7 @@ def columns_of(labels: np.ndarray, negative: int | None) -> np.ndarray:
 
 
 @torch.no_grad()
-def fit_slides(
+def fit_slide_score(
     readout: Readout,
     maps: Sequence[Tensor],
     labels: np.ndarray,
@@ -112,10 +114,10 @@ def fit_slides(
     clean = [each for each, column in zip(maps, columns, strict=True) if not column]
     if readout.negative is not None:
         readout.floor.fill_(float(np.median([np.quantile(e.diff(), _FLOOR) for e in clean])))
-    pooled = list(map(readout.pooled, maps))
+    pooled = list(map(readout.pool, maps))
     if focal:
         others = cycle(clean)
-        pooled += [readout.pooled(torch.cat([each, *islice(others, _JOINED)])) for each in maps]
+        pooled += [readout.pool(torch.cat([each, *islice(others, _JOINED)])) for each in maps]
         targets = np.concatenate([(1 - focal / 2) * targets, focal / 2 * targets])
     return fit_scaling(readout.slide_scaling, torch.stack(pooled).numpy(), targets)
 
@@ -136,10 +138,10 @@ def fit_subtypes(
 def fit_attention_pooling(
     readout: Readout, maps: Sequence[Tensor], labels: np.ndarray, random: np.random.Generator
 ) -> None:
-    """Train the pooling that `--pooling` puts in the place of the peaks, one slide a step."""
+    """Train the attention pooling that --pooling selects, if any, on one slide per step."""
     if (pooling := readout.attention_pooling) is None:
         return
     columns = columns_of(labels, readout.negative)
-    descent = Descent(pooling.eval(), _POOLING_RATE, _POOLING_STEPS, "fp32")
+    optimiser = Descent(pooling.eval(), _POOLING_RATE, _POOLING_STEPS, "fp32")
     for step, n in enumerate(random.integers(len(maps), size=_POOLING_STEPS).tolist()):
-        descent.take(step, -pooling(maps[n]).pooled_log_p[columns[n]])
+        optimiser.take(step, -pooling(maps[n]).pooled_log_p[columns[n]])

@@ -1,4 +1,4 @@
-"""The slides that the default model learns from, each with the members that have not seen it."""
+"""The default network's training slides, their cross-validation folds and their features."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from torch import Tensor
 
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.networks.layers.attention import Windows
-from napari_ufcmil.networks.rows import BLOCK, Rows, StandardisedRows
-from napari_ufcmil.networks.ufcmil.committee import EVERYONE
+from napari_ufcmil.networks.rows import BLOCK, Features, LazyFeatures
+from napari_ufcmil.networks.ufcmil.committee import ALL_MEMBERS
 from napari_ufcmil.networks.ufcmil.network import UfcMil
 from napari_ufcmil.slide.tree import PatchTree
 
@@ -22,8 +22,12 @@ NO_FOLD = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Slide:
-    """A slide to learn from. `fold` is the member that never sees it. `annotated` is by level."""
+class TrainingSlide:
+    """A training slide without its features.
+
+    `fold` is the ensemble member that is not trained on it. `neighbours` and `annotated` have an
+    entry for each level.
+    """
 
     member: Member
     fold: int
@@ -36,19 +40,22 @@ class Slide:
         return self.member.label
 
     @property
-    def judges(self) -> slice:
-        return EVERYONE if self.fold == NO_FOLD else slice(self.fold, self.fold + 1)
+    def held_out_members(self) -> slice:
+        return ALL_MEMBERS if self.fold == NO_FOLD else slice(self.fold, self.fold + 1)
 
     def windows(self, n: int) -> Windows:
         return Windows.on_grid(torch.from_numpy(self.tree[n].places))
 
 
-def labels_of(slides: Sequence[Slide]) -> np.ndarray:
+def labels_of(slides: Sequence[TrainingSlide]) -> np.ndarray:
     return np.array([slide.label for slide in slides])
 
 
-def folds_of(members: Sequence[Member], count: int, seed: int) -> list[int]:
-    """Whole patients, each class spread evenly. A class too small for that is never held out."""
+def assign_folds(members: Sequence[Member], count: int, seed: int) -> list[int]:
+    """Give each slide one of `count` folds, grouped by patient and stratified by class.
+
+    The patients of a class with fewer than `count` get `NO_FOLD`, and are never held out.
+    """
     labels: dict[str, set[int]] = {}
     for member in members:
         labels.setdefault(member.patient_id, set()).add(member.label)
@@ -62,36 +69,38 @@ def folds_of(members: Sequence[Member], count: int, seed: int) -> list[int]:
     return [fold_of[member.patient_id] for member in members]
 
 
-def slides_of(bags: Bags, members: Sequence[Member], folds: Sequence[int]) -> list[Slide]:
+def training_slides(
+    bags: Bags, members: Sequence[Member], folds: Sequence[int]
+) -> list[TrainingSlide]:
     slides = []
     for member, fold, bag in zip(members, folds, bags.each(members), strict=True):
         grid = bags.cohort.lesion_grid(member)
         annotated = grid.by_level(bag.tree) if grid else None
         neighbours = tuple(torch.from_numpy(level.neighbours()).int() for level in bag.tree)
-        slides.append(Slide(member, fold, bag.tree, neighbours, annotated))
+        slides.append(TrainingSlide(member, fold, bag.tree, neighbours, annotated))
     return slides
 
 
-class Reader:
-    """Passes over the slides' features, which need not fit in memory together."""
+class FeatureLoader:
+    """Loads the slides' features one bag at a time, since they may not all fit in memory."""
 
     def __init__(self, bags: Bags, network: UfcMil) -> None:
         self.network, self._bags = network, bags
 
-    def each(self, slides: Sequence[Slide]) -> Iterator[tuple[Slide, Bag]]:
+    def each(self, slides: Sequence[TrainingSlide]) -> Iterator[tuple[TrainingSlide, Bag]]:
         return zip(slides, self._bags.each([slide.member for slide in slides]), strict=True)
 
-    def rows(self, n: int, features: np.ndarray) -> Rows:
-        """Features standardised, on the network's device."""
+    def standardised(self, n: int, features: np.ndarray) -> Features:
+        """Standardise `[N, D]` features of level `n`, on the network's device."""
         mean, std = self.network.feature_mean[n], self.network.feature_std[n]
-        rows = StandardisedRows(torch.from_numpy(features).to(mean.device), mean, std)
+        rows = LazyFeatures(torch.from_numpy(features).to(mean.device), mean, std)
         return rows[:] if len(rows) <= BLOCK else rows
 
     @torch.no_grad()
-    def held_out(self, slides: Sequence[Slide], n: int) -> list[Tensor]:
-        """Each slide's `[N, C]` logits at a level, by members that have not seen it, on the CPU."""
-        committee = self.network.committee_of(n).eval()
+    def out_of_fold_logits(self, slides: Sequence[TrainingSlide], n: int) -> list[Tensor]:
+        """Each slide's `[N, C]` logits at level `n` from its held-out member, on the CPU."""
+        ensemble = self.network.committee_of(n).eval()
         return [
-            committee.logits(self.rows(n, bag.features[n]), slide.judges).cpu()
+            ensemble.logits(self.standardised(n, bag.features[n]), slide.held_out_members).cpu()
             for slide, bag in self.each(slides)
         ]

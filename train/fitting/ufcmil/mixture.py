@@ -1,7 +1,8 @@
-"""How likely a score is lesion, from slide labels alone.
+"""A two-component mixture of patch scores, fitted from slide labels alone.
 
-Negative slides show how clean patches score. What positive slides have in excess of that is lesion.
-No share of lesion is assumed: it is estimated too.
+Negative slides give the distribution of clean scores, and whatever positive slides have in excess
+of it is lesion. Throughout, `negative` and `positive` are the scores of all patches of those
+slides.
 """
 
 from typing import NamedTuple
@@ -19,13 +20,13 @@ _LOG_SLOPE, _USUAL_LOG_SLOPE, _SHIFT = (-1, 2), 0.5, (-30, 10)
 # The positive slides' share of clean patches: up to the first, lesion is extensive; from the
 # second on, it is focal.
 _EXTENSIVE, _FOCAL = 0.6, 0.9
-# Likewise for how far patches' own scores set lesion apart, in standard deviations of clean ones.
+# The `separation` at which separability is 0, and at which it is 1.
 _NOISY, _CLEAR = 3.5, 6.0
 _TINY = 1e-6
 
 
-class Line(NamedTuple):
-    """A fitted log-odds line, and the chance that a clean patch lies on a positive slide."""
+class LesionMixture(NamedTuple):
+    """Linear log-odds of lesion, and the chance that a clean patch is on a positive slide."""
 
     slope: float
     shift: float
@@ -36,6 +37,7 @@ class Line(NamedTuple):
         return expit(self.slope * scores.astype(np.float64) + self.shift)
 
     def on_positive_slide(self, scores: np.ndarray) -> np.ndarray:
+        """The probability of lesion for a patch that is known to lie on a positive slide."""
         lesion = self.probability(scores)
         return lesion / (lesion + (1 - lesion) * self.clean_on_positive)
 
@@ -47,15 +49,15 @@ def clean_share(negative: np.ndarray, positive: np.ndarray) -> float:
 
 
 def binned(scores: np.ndarray, *weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean score of each narrow bin, and `[bins, len(weights)]` sums: few rows for any fit."""
+    """Bin scores for a fast fit. Return each bin's mean, and `[bins, len(weights)]` sums."""
     bins = ((scores - scores.min()) * (_BINS / (np.ptp(scores) + _TINY))).astype(int)
     counts = np.bincount(bins)
     sums = np.stack([np.bincount(bins, each) for each in (scores, *weights)], 1)[counts > 0]
     return sums[:, 0] / counts[counts > 0], sums[:, 1:]
 
 
-def excess(negative: np.ndarray, positive: np.ndarray) -> Line:
-    """P(lesion | score) = p, by P(positive slide | score) = p + (1 - p) c.
+def fit_mixture(negative: np.ndarray, positive: np.ndarray) -> LesionMixture:
+    """Fit p = P(lesion | score), using P(positive slide | score) = p + (1 - p) c.
 
     c, the chance that a clean patch lies on a positive slide, follows from `clean_share`. Left
     free, it could not be told from a p that is the same at every score.
@@ -74,7 +76,7 @@ def excess(negative: np.ndarray, positive: np.ndarray) -> Line:
     start = min((np.array([_USUAL_LOG_SLOPE, shift]) for shift in range(*_SHIFT)), key=loss)
     log_slope, shift = minimize(loss, start, bounds=[_LOG_SLOPE, _SHIFT]).x
     slope = np.exp(log_slope) / spread
-    return Line(float(slope), float(shift - slope * centre), c)
+    return LesionMixture(float(slope), float(shift - slope * centre), c)
 
 
 def separation(negative: np.ndarray, positive: np.ndarray) -> float:
@@ -84,32 +86,35 @@ def separation(negative: np.ndarray, positive: np.ndarray) -> float:
 
 
 def focality(clean: float) -> float:
-    """How focal the lesions are: 1 where positive slides are nearly all clean, 0 if far from it."""
+    """How focal lesions are, from 0 to 1, given the `clean` share of positive slides."""
     return float(np.interp(clean, (_EXTENSIVE, _FOCAL), (0, 1)))
 
 
-def clarity(negative: np.ndarray, positive: np.ndarray) -> float:
-    """How clear patches' own scores are: 1 where smoothing would only blur them."""
+def separability(negative: np.ndarray, positive: np.ndarray) -> float:
+    """How well single patches' scores separate lesion: from 0, to 1 if they need no context."""
     return float(np.interp(separation(negative, positive), (_NOISY, _CLEAR), (0, 1)))
 
 
-def without_halo(
-    negative: np.ndarray, own: np.ndarray, lent: np.ndarray, at_most: np.ndarray
+def refine_near_lesions(
+    negative: np.ndarray, own: np.ndarray, from_neighbours: np.ndarray, at_most: np.ndarray
 ) -> np.ndarray:
-    """Lesion probabilities for the positive slides' patches, from those that `excess` gives.
+    """Lower the positive slides' lesion probabilities, `at_most`, for clean patches by lesion.
 
-    A clean patch beside a lesion scores high only on positive slides, and so passes for lesion.
-    Its `own` evidence is still like the `negative` slides'. So among patches that are `lent` alike
-    by their neighbours, the share of lesion is found by fitting a mixture to their own evidence.
+    Smoothing raises such a patch's score, but its `own` score is still like those of `negative`
+    slides. So the patches are stratified by what they get `from_neighbours`, and each stratum's
+    share of lesion is fitted to their own scores by expectation maximisation.
     """
     edges = _edges(own, at_most)
-    kind, stratum = np.searchsorted(edges, own), np.searchsorted(_edges(lent, at_most), lent)
+    own_bin, stratum = (
+        np.searchsorted(edges, own),
+        np.searchsorted(_edges(from_neighbours, at_most), from_neighbours),
+    )
     if_clean = np.bincount(np.searchsorted(edges, negative), minlength=_STRATA) + 0.5
-    if_clean, sizes = (if_clean / if_clean.sum())[kind], np.bincount(stratum).clip(1)
+    if_clean, sizes = (if_clean / if_clean.sum())[own_bin], np.bincount(stratum).clip(1)
     lesion = 0.9 * at_most  # a share of 1 would never fall
     for _ in range(_ROUNDS):
         share = (np.bincount(stratum, lesion) / sizes)[stratum]
-        if_lesion = share * (np.bincount(kind, lesion) / (lesion.sum() + _TINY))[kind]
+        if_lesion = share * (np.bincount(own_bin, lesion) / (lesion.sum() + _TINY))[own_bin]
         lesion = np.minimum(at_most, if_lesion / (if_lesion + (1 - share) * if_clean + _TINY**2))
     return lesion
 

@@ -1,25 +1,26 @@
-"""Taking off what stain or tissue type adds to every patch of a window."""
+"""The offset that stain or tissue type adds to the log-odds of every patch of a window."""
 
 import torch
 from torch import Tensor, nn
 
 from ..layers.attention import Windows
 
-# A window of so many patches counts half, since its median says little.
+# The offset is halved in a window of this many patches, whose median is noisy.
 _FEW_PATCHES = 16
 
 
 def window_quantiles(log_odds: Tensor, windows: Windows, share: float) -> Tensor:
-    """`[N]` to `[W]`: the value in each window that has this share of the others below it."""
-    ordered = windows.gathered(log_odds).masked_fill(~windows.present, torch.inf).sort(1).values
+    """The `share` quantile of `[N]` log-odds in each of the W windows, `[W]`."""
+    ordered = windows.gather(log_odds).masked_fill(~windows.present, torch.inf).sort(1).values
     ranks = (share * (windows.present.sum(1, keepdim=True) - 1)).long()
     return ordered.gather(1, ranks)[:, 0]
 
 
-class Levelling(nn.Module):
-    """`clean` holds the lowest, the mean and the highest median of the negative slides' windows.
+class StainOffset(nn.Module):
+    """Estimates each window's offset as `weight` times its median's shift from normal.
 
-    A median beyond those may be lesion, and so is not taken off.
+    `clean` holds the lowest, the mean and the highest median of the negative slides' windows. A
+    median beyond that range may be lesion, so it is clamped.
     """
 
     clean: Tensor

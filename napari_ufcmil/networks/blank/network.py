@@ -1,12 +1,12 @@
-"""The network of a model that was only taught from outlines. It has no opinion of its own."""
+"""A network that outputs zeros, so that a model's kernel corrections alone give its scores."""
 
 from collections.abc import Sequence
 
-from .network import LevelInput, LevelOutput, Network
+from ..network import LevelInput, LevelOutput, Network
 from .settings import BlankSettings
 
 
-class Blank(Network):
+class BlankNetwork(Network):
     def __init__(self, settings: BlankSettings) -> None:
         super().__init__(settings)
         self._classes = settings.classes

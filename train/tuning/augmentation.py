@@ -1,4 +1,4 @@
-"""Changes of scale, focus and stain, as they differ between labs and scanners."""
+"""Augmentation of scale, orientation, focus and stain, which differ between labs."""
 
 import math
 
@@ -16,8 +16,13 @@ _AMOUNT, _HUE, _LIGHT = 0.25, 0.07, 0.03
 _THINNEST, _THICKEST = 0.42, 1.5
 
 
-def cut(pixels: np.ndarray, side_px: int, patch_px: int, random: np.random.Generator) -> Tensor:
-    """Cut `[3, side_px, side_px]` from near a picture's centre, at a random scale."""
+def random_crop(
+    pixels: np.ndarray, side_px: int, patch_px: int, random: np.random.Generator
+) -> Tensor:
+    """Crop `[3, side_px, side_px]` from near an image's centre, at a random scale.
+
+    `pixels` is `[H, H, 3]`. The shift is limited to a sixth of `patch_px`.
+    """
     across, down, scale = random.random(3).tolist()
     source_px = min(round(side_px * _MOST_SCALE ** (2 * scale - 1)), len(pixels))
     margin = (len(pixels) - source_px) / 2
@@ -27,8 +32,8 @@ def cut(pixels: np.ndarray, side_px: int, patch_px: int, random: np.random.Gener
     return interpolate(part.permute(0, 3, 1, 2), side_px, mode="bicubic", antialias=True)[0]
 
 
-def jittered(images: Tensor) -> Tensor:
-    """Turn, refocus and restain `[B, 3, H, W]` uint8 images. They become floats from 0 to 255."""
+def augmented(images: Tensor) -> Tensor:
+    """Flip, rotate, blur and restain `[B, 3, H, W]` uint8 images, to floats from 0 to 255."""
     planes = torch.empty(images.shape, device=images.device)
     for way, (turned, own) in enumerate(zip(planes.chunk(8), images.chunk(8), strict=True)):
         flipped = own.flip([axis for axis in (2, 3) if way & axis - 1])

@@ -1,8 +1,8 @@
-"""A linear score for lesion, in closed form, for the first round to learn from.
+"""A linear discriminant of lesion, whose scores give the first round's pseudo-labels.
 
 Where lesions are small, slides differ far more by stain than by lesion, and gradient descent from
-slide labels follows the stain. So this is Fisher's discriminant, in which the directions along
-which negative slides differ from each other count as a hundred times noisier than they are.
+slide labels follows the stain. So this is Fisher's discriminant, with the covariance between
+negative slides counted a hundred times in the noise.
 """
 
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.networks.layers.tnam import ring_mean
-from napari_ufcmil.networks.rows import BLOCK, Rows, row_by_row
+from napari_ufcmil.networks.layers.tnam import neighbour_mean
+from napari_ufcmil.networks.rows import BLOCK, Features, map_in_chunks
 
-from .slides import Reader, Slide
+from .slides import FeatureLoader, TrainingSlide
 
 _BETWEEN_SLIDES, _RIDGE = 100.0, 1.0
 _ROUNDS = 3
@@ -26,21 +26,22 @@ _CLEARLY_HIGH = 4.0
 _TINY = 1e-6
 
 
-def smoothed(evidence: Tensor, neighbours: Tensor) -> Tensor:
-    return _OWN_SHARE * evidence + (1 - _OWN_SHARE) * ring_mean(evidence, neighbours)
+def neighbour_smoothed(evidence: Tensor, neighbours: Tensor) -> Tensor:
+    """Mix each patch's score with the mean of its `[N, 9]` neighbours' scores."""
+    return _OWN_SHARE * evidence + (1 - _OWN_SHARE) * neighbour_mean(evidence, neighbours)
 
 
 @torch.no_grad()
-def first_guess(
-    reader: Reader, slides: Sequence[Slide], negative: int, classes: int
+def discriminant_scores(
+    loader: FeatureLoader, slides: Sequence[TrainingSlide], negative: int, classes: int
 ) -> list[Tensor]:
-    """Each slide's `[N, C]` finest scores: each class against the negative one, which scores 0.
+    """Each slide's `[N, C]` finest scores of each class against the negative one.
 
     The first direction is between the slides' means. Each later one is between their most
     suspicious neighbourhoods, so that look-alikes, which negative slides have too, cancel out.
     """
     labels = torch.tensor([slide.label for slide in slides])
-    means, noise = _moments(reader, slides, labels == negative)
+    means, noise = _moments(loader, slides, labels == negative)
     centres = means[:, None].expand(-1, classes, -1)
     for remaining in reversed(range(_ROUNDS + 1)):
         contrasts = [
@@ -48,21 +49,21 @@ def first_guess(
             for c in range(classes)
         ]
         directions = torch.linalg.solve(noise, torch.stack(contrasts, 1).nan_to_num().double())
-        scores = [_scores(_finest(reader, b), directions.float()) for _, b in reader.each(slides)]
+        scores = [_scores(_finest(loader, b), directions.float()) for _, b in loader.each(slides)]
         if remaining:
-            centres = _suspicious_centres(reader, slides, scores, negative)
+            centres = _suspicious_centres(loader, slides, scores, negative)
     return scores
 
 
-def _finest(reader: Reader, bag: Bag) -> Rows:
-    return reader.rows(-1, bag.features[-1])
+def _finest(loader: FeatureLoader, bag: Bag) -> Features:
+    return loader.standardised(-1, bag.features[-1])
 
 
-def _scores(rows: Rows, directions: Tensor) -> Tensor:
-    return row_by_row(lambda block: block @ directions.to(block.device), rows).cpu()
+def _scores(rows: Features, directions: Tensor) -> Tensor:
+    return map_in_chunks(lambda block: block @ directions.to(block.device), rows).cpu()
 
 
-def _weighted_means(rows: Rows, weights: Tensor) -> Tensor:
+def _weighted_means(rows: Features, weights: Tensor) -> Tensor:
     """The `[C, D]` means of the features, under `[N, C]` weights."""
     blocks = (
         (weights[at : at + BLOCK], rows[at : at + BLOCK]) for at in range(0, len(rows), BLOCK)
@@ -70,11 +71,13 @@ def _weighted_means(rows: Rows, weights: Tensor) -> Tensor:
     return torch.stack([(w.to(x.device).T @ x).cpu() for w, x in blocks]).sum(0)
 
 
-def _moments(reader: Reader, slides: Sequence[Slide], negative: Tensor) -> tuple[Tensor, Tensor]:
-    """Each slide's mean feature, and the covariance that stands for noise."""
+def _moments(
+    loader: FeatureLoader, slides: Sequence[TrainingSlide], negative: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each slide's mean feature, `[slides, D]`, and the `[D, D]` noise covariance."""
     means, samples = [], []
-    for _, bag in reader.each(slides):
-        rows = _finest(reader, bag)
+    for _, bag in loader.each(slides):
+        rows = _finest(loader, bag)
         means.append(_weighted_means(rows, torch.full((len(rows), 1), 1 / len(rows)))[0])
         step = int(np.ceil(len(rows) * len(slides) / _SAMPLED_PATCHES))
         samples.append(rows[::step].cpu() - means[-1])
@@ -85,18 +88,18 @@ def _moments(reader: Reader, slides: Sequence[Slide], negative: Tensor) -> tuple
 
 
 def _suspicious_centres(
-    reader: Reader, slides: Sequence[Slide], scores: Sequence[Tensor], negative: int
+    loader: FeatureLoader, slides: Sequence[TrainingSlide], scores: Sequence[Tensor], negative: int
 ) -> Tensor:
     """`[slides, C, D]`: the mean feature where each class scores high, or of what is annotated."""
     relative = [
-        smoothed(own - own.mean(0), slide.neighbours[-1])
+        neighbour_smoothed(own - own.mean(0), slide.neighbours[-1])
         for slide, own in zip(slides, scores, strict=True)
     ]
     clean = torch.cat([z for s, z in zip(slides, relative, strict=True) if s.label == negative])
     spread, centres = clean.square().mean(0).sqrt() + _TINY, []
-    for (slide, bag), z in zip(reader.each(slides), relative, strict=True):
+    for (slide, bag), z in zip(loader.each(slides), relative, strict=True):
         weights = (z / spread).clamp(max=_CLEARLY_HIGH).softmax(0)
         if slide.annotated and (lesion := slide.annotated[-1].lesion).any():
             weights[:, slide.label] = torch.from_numpy(lesion / lesion.sum())
-        centres.append(_weighted_means(_finest(reader, bag), weights))
+        centres.append(_weighted_means(_finest(loader, bag), weights))
     return torch.stack(centres)

@@ -1,0 +1,1 @@
+"""The placeholder network of a model that was trained from outlines alone."""
