@@ -50,10 +50,3 @@ def card_12_to_13(card: dict[str, Any]) -> None:
     else:
         members = network["heads"]
         network |= {"kind": "focal", "members": members, "hidden": network["width"] // members}
-
-
-CARD_STEPS = {n: adding() for n in range(2, 12)} | {
-    6: card_5_to_10,
-    12: card_10_to_12,
-    13: card_12_to_13,
-}

@@ -32,7 +32,6 @@ NetworkSettings = Annotated[
 
 GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
 NO_WHOLE_SLIDE = "The model learned from patches alone, and has never seen a whole slide."
-FITTED_ON_IT = "The model was fitted on this very slide, so its guarantees do not apply to it."
 CALIBRATED_ON_IT = (
     "The model's thresholds were set on this very slide, so its guarantees do not apply to it."
 )
@@ -213,7 +212,10 @@ class ModelCard:
                 else "that takes UFC-MIL trained on slides and not taught since, a negative class "
                 "and two or more levels. Use"
             )
-            raise UfcmilError(f"{path}: this model has no guided zoom: {cause} full zoom.")
+            raise UfcmilError(
+                f"{path}: this model has no guided zoom (quick scan): {cause} full zoom (the "
+                "thorough scan)."
+            )
 
     @property
     def could_be_guided(self) -> bool:

@@ -34,11 +34,12 @@ from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.model.zoom import UncertaintyZoom, patches_to_encode
 from napari_ufcmil.reports.tables import write_patches
+from napari_ufcmil.reports.wording.maps import describe_patch
+from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results import exploring, ruling
 from napari_ufcmil.results.maps import maps_by_kind
 from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.results.storage import RESULT_NAME, load_result, write_result
-from napari_ufcmil.results.summary import all_warnings, describe_patch
 from napari_ufcmil.reviews.entry import Entry
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree, every_patch, highest_below, tissue_parents
@@ -209,8 +210,8 @@ def test_predict_zooms_into_the_lesion_and_says_what_it_left(model_file, slide, 
     assert corners >= {(x, y) for x in range(left, right, 32) for y in range(top, bottom, 32)}
     assert "</i> passed over" in (tmp_path / "new" / "report.html").read_text("utf-8")
     result = load_result(tmp_path / "new")
-    assert describe_patch(result, 2, 340, 250).startswith("Not zoomed")
-    assert maps_by_kind(result)["Not zoomed"][0].grid[7, 10] == 2
+    assert describe_patch(result, 2, 340, 250).startswith("Passed over")
+    assert maps_by_kind(result)["Passed over"][0].grid[7, 10] == 2
 
 
 def test_its_thresholds_come_from_what_a_guided_analysis_gives(trained, cohort, tmp_path):

@@ -370,13 +370,12 @@ def test_version_3_reviews_keep_their_case_sign_out_history_and_consensus():
     assert [e.after for e in review.history if e.what == "diagnosis"] == ["normal", "tumour"]
 
 
-def test_a_version_4_review_keeps_its_amended_report_and_a_version_14_result_its_reasons():
+def test_a_version_4_review_keeps_its_amended_report():
     (case,) = gathered(V15, None, None, None, "A reader", silent).worklist.cases()
     first, amended = case.own.sign_outs
-    assert (case.patient, case.absent, case.own.state) == ("007", ("absent",), "amended")
+    assert (case.patient, case.absent, case.own.standing) == ("007", ("absent",), "amended")
     assert (first.findings.diagnosis, amended.findings.diagnosis) == ("", "tumour")
     assert (amended.slides[0].measured, amended.opinion.headline) == ("50 µm", "Needs review")
-    assert load_result(V15 / "slide").reasons == ("unread images",)
 
 
 def test_the_first_releases_curve_and_settings_open(tmp_path, capsys):

@@ -11,10 +11,11 @@ import napari_ufcmil
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.model.outliers import Known
+from napari_ufcmil.reports.wording.maps import MapKind
+from napari_ufcmil.reports.wording.verdicts import in_one_line
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.maps import PROBABILITY, SETS, UNCERTAINTY, maps_by_kind
+from napari_ufcmil.results.maps import maps_by_kind
 from napari_ufcmil.results.regions import Ranking, ranked_regions
-from napari_ufcmil.results.summary import in_one_line
 from napari_ufcmil.slide.tree import every_patch, tissue_parents
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.coreset import fit_coreset
@@ -68,9 +69,9 @@ def test_an_unfamiliar_patch_is_never_ruled_out_and_is_drawn_only_if_probable(re
     kept = result.tree[-1].to_grid(ruling.marks(result, PatchRule.CANNOT_RULE_OUT), False)
     assert kept.tolist() == [[1, 1, 0, 1]] + [[1, 1, 0, 0]] * 3
     maps = maps_by_kind(result)
-    assert maps[SETS][0].grid[:2].tolist() == [[2, 1, 3, 2], [4, 4, 3, 3]]
-    assert np.isnan(maps[PROBABILITY][-1].grid).tolist() == [[0] * 4] + [[1, 1, 0, 0]] * 3
-    assert np.isnan(maps[UNCERTAINTY][1].grid).tolist() == [[0, 0], [1, 0]]
+    assert maps[MapKind.SETS][0].grid[:2].tolist() == [[2, 1, 3, 2], [4, 4, 3, 3]]
+    assert np.isnan(maps[MapKind.PROBABILITY][-1].grid).tolist() == [[0] * 4] + [[1, 1, 0, 0]] * 3
+    assert np.isnan(maps[MapKind.UNCERTAINTY][1].grid).tolist() == [[0, 0], [1, 0]]
 
 
 def test_without_thresholds_an_unfamiliar_place_counts_as_any_other(result):

@@ -8,7 +8,7 @@ from os.path import commonprefix
 from pathlib import Path, PurePosixPath
 
 from napari_ufcmil.base.errors import UfcmilError, some_of
-from napari_ufcmil.base.text import plain
+from napari_ufcmil.base.text import plain, split_camel_case
 from napari_ufcmil.results.outlines import CLEAN_NAMES, LESION_NAMES
 from napari_ufcmil.tables.spelling import letters
 
@@ -95,7 +95,7 @@ def _without_splits(parts: Sequence[str]) -> tuple[str, ...]:
 
 
 def _class_in(name: str) -> str:
-    words = re.split(r"[\s_.-]+|(?<=[a-z])(?=[A-Z])", name)
+    words = re.split(r"[\s_.-]+", split_camel_case(name))
     return " ".join(w for w in words if not (split_named(w) or re.fullmatch(_FILLER, w.casefold())))
 
 
@@ -123,7 +123,7 @@ def _require_one_level(path: Path, folders: _Folders) -> None:
 
 
 def _words(name: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    spaced = split_camel_case(name).casefold()
     return re.findall(r"[^\W\d_]+", re.sub(r"(hold|held)[\s_-]out", r"\1out", spaced))
 
 
