@@ -33,6 +33,7 @@ from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.networks.settings import UfcMilSettings
 from napari_ufcmil.plugin.reader import get_reader
+from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import tissue_parents
@@ -228,7 +229,7 @@ def test_told_their_encoder_a_model_of_features_reads_slides(
     from_slide = load_result(tmp_path / "a" / "001")
     from_features = read_csv(tmp_path / "b" / "predictions.csv")[1]
     assert from_slide.probabilities[1] == pytest.approx(float(from_features["p_tumour"]), abs=1e-3)
-    assert any("guarantees may not hold" in warning for warning in from_slide.warnings)
+    assert any("guarantees may not hold" in warning for warning in all_warnings(from_slide))
 
 
 def test_tridents_pt_holds_a_numpy_array_which_is_read_unless_it_holds_objects(tmp_path):
@@ -277,7 +278,7 @@ def test_a_model_that_knows_only_the_folders_name_accepts_its_features(tmp_path)
     assert supplied(usual, encoder="uni").warnings == ()
     renamed = name_encoder(write_trident(tmp_path / "renamed", "a", encoder="ours"), "uni_v1")
     (warning,) = supplied(renamed, encoder="ours").warnings
-    assert "uni_v1, and only their folder names the model's, ours" in warning
+    assert "uni_v1, and only their folder names the model's, ours" in warning.text
     with pytest.raises(SlideError, match="encoder phikon_v2, not uni"):
         supplied(name_encoder(usual, "phikon_v2"), encoder="uni")
 
@@ -308,7 +309,7 @@ def test_stamps_tiles_are_laid_on_a_slide_by_its_scale(tmp_path, step, attribute
     stored = dict(zip(map(tuple, cells), features(6, 0), strict=True))
     np.testing.assert_allclose(laid.bag.features[0], [stored[x, y] for x, y in own], atol=0.01)
     np.testing.assert_array_equal(alone.boxes(), np.hstack([own, own + 1]) * side_um)
-    assert any("exchanged x and y" in each for each in laid.warnings) == (step == 224)
+    assert any("exchanged x and y" in each.text for each in laid.warnings) == (step == 224)
 
 
 @pytest.mark.parametrize(

@@ -20,13 +20,14 @@ from napari_ufcmil.features.encoders.resolve import describe_encoder
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.reports.wording.promises import rule_shortfall
 from napari_ufcmil.slide.scale import require_plausible
-from napari_ufcmil.tables.faults import Finding, FindingGroups, FindingsError, summarise
+from napari_ufcmil.tables.faults import Finding, FindingsError, summarise
 from napari_ufcmil.uncertainty.ranks import default_alpha, smallest_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule
 
 from ..calibration.thresholds import support_of
 from ..cohort.annotations.folder import annotate
 from ..cohort.cohort import LabelledSlide
+from ..cohort.inspection import FileInspection
 from ..cohort.intake import Intake
 from ..cohort.matching import match_rows
 from ..cohort.options import Inputs
@@ -35,8 +36,8 @@ from ..fitting.recipe import Training
 from .contact_sheet import require_sheet_name, write_contact_sheet
 from .cost import encoder_cost, training_seconds
 from .files import (
-    FileInspection,
     OutOfTime,
+    PatchEstimate,
     exact_copies,
     inspect_features,
     inspect_slides,
@@ -122,18 +123,18 @@ class Check:
         tiling, width = inputs.tiling, None
         if isinstance(folder, Importer):
             survey = folder.survey(inputs.mpps, inputs.patch_size)
-            inspection = inspect_features(slides, folder, survey, self._progress)
+            inspection, estimate = inspect_features(slides, folder, survey, self._progress)
             tiling, width = survey.pipeline.tiling, survey.feature_dim
         else:
-            inspection = inspect_slides(slides, tiling, self._progress)
-        self._record_file_faults(inspection, slides)
-        usable = [slide for slide in slides if slide.slide_id not in inspection.unreadable]
+            inspection, estimate = inspect_slides(slides, tiling, self._progress)
+        self._record_file_faults(inspection)
+        usable = [slide for slide in slides if slide not in inspection.unreadable]
         with self._recording_errors():
             self._check_annotations(usable)
         with self._recording_errors():
             self._check_splits(usable, rule)
         with self._recording_errors():
-            self._estimate_cost(inspection, len(usable), tiling, width)
+            self._estimate_cost(estimate, tiling, width)
         self._to_draw = slides, tiling
 
     def draw(self, contact_sheet: Path, progress: Progress) -> None:
@@ -174,23 +175,14 @@ class Check:
         report.add(report.problems, matching.problems + ([summarise(copied)] if copied else []))
         return slides
 
-    def _record_file_faults(
-        self, inspection: FileInspection, slides: Sequence[LabelledSlide]
-    ) -> None:
-        report, problems, warnings = self._report, FindingGroups(), FindingGroups()
-        report.missing_scales, report.unreadable = (
-            list(inspection.unscaled),
-            sorted(inspection.unreadable),
-        )
-        for slide in slides:
-            name, path = slide.slide_id, slide.path
-            if name in inspection.unscaled:
-                problems.add(name, path, inspection.unscaled[name])
-            if name in inspection.unreadable:
-                warnings.add(name, path, f"Would be left out: {inspection.unreadable[name]}")
-            for warning in inspection.warnings.get(name, ()):
-                warnings.add(name, path, f"{path}: {warning}")
-        report.add(report.problems, problems.findings)
+    def _record_file_faults(self, inspection: FileInspection) -> None:
+        report, warnings = self._report, inspection.warnings
+        for slide in sorted(inspection.unreadable, key=lambda slide: slide.slide_id):
+            report.unreadable.append(slide.slide_id)
+            message = f"Would be left out: {inspection.unreadable[slide]}"
+            warnings.add(slide.slide_id, slide.path, message)
+        report.missing_scales = inspection.unscaled
+        report.add(report.problems, inspection.problems.findings)
         report.add(report.warnings, warnings.findings)
 
     def _check_annotations(self, slides: Sequence[LabelledSlide]) -> None:
@@ -227,22 +219,20 @@ class Check:
             reason = rule_shortfall(rule, support, per_class, report.alpha, classes)
             report.warnings.append(f"The model would abstain on every slide. {reason}")
 
-    def _estimate_cost(
-        self, inspection: FileInspection, slides: int, tiling: Tiling, width: int | None
-    ) -> None:
+    def _estimate_cost(self, estimate: PatchEstimate, tiling: Tiling, width: int | None) -> None:
         inputs, recipe, report, device = self._inputs, self._recipe, self._report, self._device
         self._progress("Timing this machine", 0, 0)
         if width is None:
             spec, _ = describe_encoder(inputs.encoder or DEFAULT_ENCODER)
             precision = precision_for(spec, inputs.precision, device)
             width, seconds = encoder_cost(spec, tiling.patch_px, precision, device, allowed_cores())
-            report.encoding_seconds = inspection.patches * seconds
-        report.sampled_slides, report.patches = inspection.sampled, inspection.patches
-        report.disk_bytes = inspection.patches * width * _BYTES_PER_FEATURE
-        if report.splits and inspection.patches:
+            report.encoding_seconds = estimate.patches * seconds
+        report.sampled_slides, report.patches = estimate.sampled_slides, estimate.patches
+        report.disk_bytes = estimate.patches * width * _BYTES_PER_FEATURE
+        if report.splits and estimate.patches:
             trained = sum(sum(each["train"].values()) for each in report.splits) / report.patients
             folds, levels = len(report.splits), len(tiling.mpps)
-            patches = inspection.patches * trained / folds
+            patches = estimate.patches * trained / folds
             report.training_seconds = folds * training_seconds(
                 patches, width, levels, recipe, device
             )

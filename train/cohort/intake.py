@@ -5,20 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from napari_ufcmil.base.errors import ScaleError, SlideError, UfcmilError
+from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import Classes, Tiling
-from napari_ufcmil.features.extractor import require_fine_enough
 from napari_ufcmil.features.imported.importer import Importer
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.slide.scale import require_plausible
-from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.tables.faults import FindingGroups
 
 from .annotations.folder import annotate
 from .classes import classes_of, with_model_classes
 from .cohort import LabelledSlide
+from .inspection import FileInspection, try_opening
 from .labels import LabelRow, read_labels
 from .matching import match_slides
 from .options import Inputs, Sources
@@ -91,16 +89,8 @@ def _read_rows(
 
 def check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress) -> None:
     """Raise for every slide whose scale is missing or too coarse, before any is encoded."""
-    problems, warnings = FindingGroups(), FindingGroups()
-    for labelled in counted(slides, progress, "Checking slides"):
-        try:
-            with open_slide(labelled.path, labelled.given_mpp) as slide:
-                require_fine_enough(slide, tiling)
-                for warning in slide.warnings:
-                    warnings.add(labelled.slide_id, slide.path, f"{slide.path}: {warning}")
-        except ScaleError as error:
-            problems.add(labelled.slide_id, labelled.path, str(error))
-        except SlideError:
-            continue  # extraction reports it, and goes on without it
-    warnings.warn()
-    problems.require_none()
+    inspection = FileInspection()
+    for slide in counted(slides, progress, "Checking slides"):
+        inspection.add(slide, try_opening(slide, tiling))
+    inspection.warnings.warn()
+    inspection.problems.require_none()  # extraction reports unreadable slides, and skips them

@@ -49,5 +49,6 @@ def fetch(
     raise EncoderError(
         f"The encoder {repository} cannot be downloaded from huggingface.co ({cause}). Check the "
         "connection; for a gated model, accept its terms there and run `hf auth login`; or pass a "
-        "copy of the weights with --encoder-weights. For training, another --encoder may do."
+        "copy of the weights with --encoder-weights, or in the viewer's Weights field. For "
+        "training, another --encoder may do."
     )

@@ -15,6 +15,7 @@ from .catalogue import WEIGHTS_FILES
 
 WEIGHTS_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".ckpt", ".torch")
 _USUAL_NAMES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
+_HOW_TO_PASS = "with --encoder-weights, or in the viewer's Weights field"
 
 StateDict = dict[str, torch.Tensor]
 
@@ -43,7 +44,7 @@ def _weights_among(source: str, files: Iterable[str]) -> str:
     if len({Path(name).stem for name in found}) == 1:
         return min(found, key=lambda name: WEIGHTS_SUFFIXES.index(Path(name).suffix))
     held = f"several files of weights: {some_of(found)}" if found else "no file of weights"
-    raise EncoderError(f"{source}: holds {held}. Pass the right one with --encoder-weights.")
+    raise EncoderError(f"{source}: holds {held}. Pass the right one {_HOW_TO_PASS}.")
 
 
 def remember_weights(path: Path) -> str:
@@ -69,12 +70,12 @@ def locate_weights(spec: EncoderSpec, given: Path | None = None) -> Path:
     else:
         raise EncoderError(
             f"The encoder {spec.name} came from a local weights file that is not known here. "
-            "Get that file from whoever trained the model, and pass it with --encoder-weights."
+            f"Get that file from whoever trained the model, and pass it {_HOW_TO_PASS}."
         )
     if sha256 != spec.weights_sha256:
         raise EncoderError(
             f"{path}: these are not the {spec.name} weights that the model was trained with. "
-            f"Pass the file with SHA-256 {spec.weights_sha256} with --encoder-weights."
+            f"Pass the file with SHA-256 {spec.weights_sha256} {_HOW_TO_PASS}."
         )
     return path
 
