@@ -9,8 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from napari_ufcmil.base.device import computing_at
 from napari_ufcmil.base.settings import EncoderSpec, Precision
 from napari_ufcmil.features.encoders.encoder import Encoder
-from napari_ufcmil.networks.settings import UfcMilSettings
 from napari_ufcmil.networks.ufcmil.committee import Committee
+from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 
 from ..fitting.descent import Descent
 from ..fitting.recipe import Training
