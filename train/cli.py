@@ -33,10 +33,10 @@ from napari_ufcmil.terminal.options import (
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from .cohort.options import AlphaOption, External, Inputs, Sources
-from .compare.plan import Plan
+from .compare.options import ComparisonOptions
 from .fitting.recipe import Recipe, Training
 from .settings_file import Config, write_calibration, write_settings
-from .teaching.options import Teaching
+from .teaching.options import TeachOptions
 from .tuning.options import Tuning
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def check(
     device: DeviceOption = "auto",
     config: Config = None,
 ) -> None:
-    """Find what would stop or spoil a run, before anything is encoded."""
+    """Check the labels, slides and annotations for problems, before anything is encoded."""
     from .check.findings import Check
     from .check.words import describe
 
@@ -82,7 +82,7 @@ def check(
 def run(
     out: Out,
     inputs: Inputs,
-    recipe: Recipe,
+    settings: Recipe,
     tuning: Tuning,
     external: External,
     machine: Machine,
@@ -94,46 +94,45 @@ def run(
     from .tuned_runs import TunedRun
 
     rule, others = rule or SlideRule.CLASS_CONDITIONAL, external.sources(inputs.encoder_weights)
+    chosen = values_of(settings) | values_of(tuning)
     with _open_run(out, machine) as steps:
         listed = _with_dataset(inputs)
         if tuning.first_look and others:
             raise UfcmilError("--first-look gives no verdict to test. Leave out --test-labels.")
         if tuning.first_look or (tuning.patches and not (listed.labels or listed.slides or others)):
-            left_out = FirstLook(steps, listed, recipe, tuning).make()
-            write_settings(out, values_of(inputs) | values_of(recipe) | values_of(tuning), True)
+            left_out = FirstLook(steps, listed, settings, tuning).train()
+            write_settings(out, values_of(inputs) | chosen, replace_all=True)
             _exit_if_some(left_out)
             return
-        tuned = TunedRun(steps, listed, recipe, tuning) if tuning.tune else None
-        extracted = (
-            tuned.extract(rule, others) if tuned else steps.extract(listed, recipe, rule, others)
-        )
-        steps.fit(recipe)
-        fitted = values_of(recipe) | values_of(tuning)
-        settings = _resolved(inputs, extracted) | fitted | values_of(external) | {"rule": rule}
-        write_settings(out, settings, afresh=True)
-        steps.calibrate(recipe.alpha, rule)
+        if tuning.tune:
+            cohort = TunedRun(steps, listed, settings, tuning).extract(rule, others)
+        else:
+            cohort = steps.extract(listed, settings, rule, others)
+        steps.fit(settings)
+        used = _resolved(inputs, cohort) | chosen | values_of(external) | {"rule": rule}
+        write_settings(out, used, replace_all=True)
+        steps.calibrate(settings.alpha, rule)
         metrics = steps.evaluate(others)
-    _exit_if_some(extracted.left_out + _external_left_out(metrics))
+    _exit_if_some(cohort.left_out + _external_left_out(metrics))
 
 
 @app.command()
 @with_groups
 def extract(out: Out, inputs: Inputs, machine: Machine, config: Config = None) -> None:
-    """Encode or import the slides into the feature store. Run again, it carries on."""
+    """Encode or import the slides into the feature store. It can be resumed."""
     with _open_run(out, machine) as steps:
-        extracted = steps.extract(_with_dataset(inputs))
-    write_settings(out, _resolved(inputs, extracted))
-    _exit_if_some(extracted.left_out)
+        cohort = steps.extract(_with_dataset(inputs))
+    write_settings(out, _resolved(inputs, cohort))
+    _exit_if_some(cohort.left_out)
 
 
 @app.command()
 @with_groups
-def fit(out: Out, recipe: Recipe, device: DeviceOption = "auto", config: Config = None) -> None:
+def fit(out: Out, settings: Recipe, device: DeviceOption = "auto", config: Config = None) -> None:
     """Split the extracted cohort by patient, train, and fit the temperature. It can be resumed."""
     with _open_run(out, Machine(device)) as steps:
-        steps.fit(recipe)
-        fitted = values_of(recipe)
-    write_settings(out, fitted | {"rule": None})
+        steps.fit(settings)
+    write_settings(out, values_of(settings) | {"rule": None})
 
 
 @app.command()
@@ -154,13 +153,13 @@ def calibrate(
     if model and others.labels and (others.slides or others.features):
         from napari_ufcmil.base.device import choose_device
 
-        from .recalibration import recalibrate
+        from .pipeline.recalibration import recalibrate_file
+        from .pipeline.run_folder import RunFolder
 
         with cache.in_use(), progress_bars() as progress:
-            chosen = choose_device(device)
-            _exit_if_some(
-                recalibrate(model_path(model), others, out, alpha, rule, chosen, progress)
-            )
+            chosen, path = choose_device(device), model_path(model)
+            left_out = recalibrate_file(path, others, RunFolder(out), alpha, rule, chosen, progress)
+        _exit_if_some(left_out)
     elif model or (others != Sources() and not config):
         raise UfcmilError(
             "To recalibrate a model on other slides, give all of --model, --labels and --slides "
@@ -177,17 +176,18 @@ def calibrate(
 @with_groups
 def teach(
     out: Annotated[Path, option("A new folder for model.ufcmil.")],
-    teaching: Teaching,
+    options: TeachOptions,
     device: DeviceOption = "auto",
 ) -> None:
-    """Make a model from outlines alone, or correct one with them. It promises nothing yet."""
+    """Make a model from outlines alone, or correct one with them. It is not calibrated."""
     from napari_ufcmil.base.device import choose_device
 
-    from .run_folder import MODEL_NAME
+    from .pipeline.run_folder import RunFolder
     from .teaching.command import teach
 
     with cache.in_use(), progress_bars() as progress:
-        _exit_if_some(teach(teaching, out / MODEL_NAME, choose_device(device), progress))
+        left_out = teach(options, RunFolder(out).model, choose_device(device), progress)
+    _exit_if_some(left_out)
 
 
 @app.command()
@@ -212,21 +212,21 @@ def evaluate(
 def compare(
     out: Annotated[Path, option("The comparison's folder.")],
     inputs: Inputs,
-    plan: Plan,
+    options: ComparisonOptions,
     training: Training,
     machine: Machine,
     config: Config = None,
 ) -> None:
     """Compare models, calibration methods or ablations on the same splits. It can be resumed."""
-    from .compare.command import compare_on, usual_folds
+    from .compare.command import default_folds, run_comparison
 
     listed = _with_dataset(inputs)
-    training = replace(training, folds=training.folds or usual_folds(listed))
+    training = replace(training, folds=training.folds or default_folds(listed))
     with _open_run(out, machine) as steps:
-        extracted = compare_on(steps, listed, Recipe(**vars(training)), plan)
-    settings = _resolved(inputs, extracted) | values_of(training) | values_of(plan)
-    write_settings(out, settings, afresh=True)
-    _exit_if_some(extracted.left_out)
+        cohort = run_comparison(steps, listed, Recipe(**vars(training)), options)
+    used = _resolved(inputs, cohort) | values_of(training) | values_of(options)
+    write_settings(out, used, replace_all=True)
+    _exit_if_some(cohort.left_out)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -248,7 +248,7 @@ def _with_dataset(inputs: Inputs) -> Inputs:
 
 
 def _resolved(inputs: Inputs, cohort: "Cohort") -> dict[str, Any]:
-    """The options, with what depended on this machine or on this release's defaults."""
+    """The options, with the values that were chosen by this machine or this release's defaults."""
     pipeline = cohort.pipeline
     if pipeline.imported:
         return values_of(inputs)

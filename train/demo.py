@@ -1,28 +1,24 @@
-"""The demo: generate a cohort, really train and calibrate on it, then analyse an unseen slide."""
+"""The demo: generate a cohort, train and calibrate on it, then analyse an unseen slide."""
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 from napari_ufcmil.analysis.batch.workers import Machine
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import EncoderSpec
-from napari_ufcmil.features.encoders.tuned import read_tuned
-from napari_ufcmil.model.card import MODEL_FORMAT
-from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.reports.folder import write_result_folder
+from napari_ufcmil.reports.wording.verdicts import describe_verdict
+from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.results.summary import summarise
 from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.tables.csv_file import write_csv
-from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from .cohort.options import Inputs, Masks
 from .fitting.recipe import Recipe
-from .run_folder import ENCODER_NAME
+from .pipeline.run_folder import RunFolder
 
 _log = logging.getLogger("ufcmil")
 
@@ -31,15 +27,15 @@ SLIDES = 50
 RECIPE = Recipe(split=(9, 3, 10, 3), epochs=15, learning_rate=3e-4)
 PATCH_PX = 64
 UNSEEN_SEED, UNSEEN_LESIONS = 1000, 2
-_GENERATORS = 4
+_THREADS = 4
 
 
 class Demo:
-    """The demo's files in one folder. An interrupted build carries on where it stopped."""
+    """The demo's files in one folder. An interrupted build can be resumed."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.model = folder / "model.ufcmil"
+        self.folder, self._files = folder, RunFolder(folder)
+        self.model = self._files.model
         self.slide = folder / "generated-unseen.ome.tiff"
         self.result = folder / "generated-unseen"
         self.picture = folder / "demo.png"
@@ -61,7 +57,7 @@ class Demo:
 
         from .steps import Run
 
-        for path in (self.model, self.folder / ENCODER_NAME):
+        for path in (self.model, self._files.encoder):
             if path.exists() and not self._labels.exists():
                 raise UfcmilError(f"{path}: the demo would replace it. Choose another --out.")
         run = Run(self.folder, Machine(device), progress)
@@ -70,13 +66,12 @@ class Demo:
             self._labels,
             self._generate_cohort(progress),
             annotations=Masks(self._masks),
-            encoder_weights=self.folder / ENCODER_NAME,
             patch_size=PATCH_PX,
             precision="int8",
             generated_tissue=True,
         )
-        intake, slides, validation = run.take_in(inputs, RECIPE, SlideRule.CLASS_CONDITIONAL, None)
-        run.keep(run.encoded(inputs, intake, slides, self._borrow_encoder(), validation), inputs)
+        matched, encoder = run.match_slides(inputs, RECIPE), self._copy_included_encoder()
+        run.save_cohort(run.encode(inputs, matched, encoder, self._files.encoder), inputs)
         run.fit(RECIPE)
         run.calibrate(None)
         run.evaluate()
@@ -88,24 +83,25 @@ class Demo:
 
     def describe(self) -> str:
         result = load_result(self.result)
-        summary = summarise(result)
         return "\n".join(
             [
-                *result.warnings,
-                f"Verdict on an unseen slide with lesions: {summary.verdict}. {summary.confidence}",
+                *all_warnings(result),
+                f"Verdict on an unseen slide with lesions: {describe_verdict(result)}",
                 f"Model:   {self.model}",
                 f"Picture: {self.picture}",
             ]
         )
 
-    def _borrow_encoder(self) -> EncoderSpec:
+    def _copy_included_encoder(self) -> EncoderSpec:
         """Give the run the included model's encoder, which is fast and needs no download."""
+        from .pipeline.encoder import StartingPoint, weights_to_embed
         from .tuning.tuner import TUNED_FORMAT, Tuned
 
-        included = model_path(Path(LYMPH_NODE))
-        spec = MODEL_FORMAT.read(included)[0].pipeline.encoder
-        TUNED_FORMAT.write(self.folder / ENCODER_NAME, Tuned(spec, ""), read_tuned(included, spec))
-        return spec
+        included = StartingPoint.included()
+        encoder = included.pipeline.encoder
+        weights = weights_to_embed(encoder, included.weights_file)
+        TUNED_FORMAT.write(self._files.encoder, Tuned(encoder, ""), weights)
+        return encoder
 
     def _generate_cohort(self, progress: Progress) -> Path:
         folder = self.folder / "generated-slides"
@@ -119,10 +115,11 @@ class Demo:
                 generated.save_mask(mask)
             return name, name, "lesion" if lesions else "normal"
 
-        with ExitStack() as stack:
-            pool = ThreadPoolExecutor(_GENERATORS)
-            stack.callback(pool.shutdown, cancel_futures=True)
+        pool = ThreadPoolExecutor(_THREADS)
+        try:
             made = [pool.submit(row, index) for index in range(SLIDES)]
             rows = [each.result() for each in counted(made, progress, "Generating slides")]
+        finally:
+            pool.shutdown(cancel_futures=True)
         write_csv(self._labels, ("slide_id", "patient_id", "label"), rows)
         return folder

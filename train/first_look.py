@@ -1,4 +1,4 @@
-"""A tuned model that keeps no patient for calibration: it shows maps, and promises nothing."""
+"""A tuned run that keeps no patient for calibration. Its model gives maps, and no verdict."""
 
 import logging
 from dataclasses import replace
@@ -10,25 +10,24 @@ import torch
 from napari_ufcmil.base.device import require_precision
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import require_writable
-from napari_ufcmil.base.settings import Classes, EncoderSpec, Pipeline
+from napari_ufcmil.base.settings import Classes, Pipeline
 from napari_ufcmil.features.encoders.backends import load_back_end, precision_for
-from napari_ufcmil.features.encoders.tuned import read_tuned
-from napari_ufcmil.model.card import MODEL_FORMAT, NO_WHOLE_SLIDE
+from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.model import Bundle
-from napari_ufcmil.reports.wording.promises import NOT_CALIBRATED
+from napari_ufcmil.reports.wording.promises import NO_WHOLE_SLIDE, NOT_CALIBRATED
 
 from .cohort.bags import Bags
 from .cohort.cohort import Cohort, digest_of
 from .cohort.intake import Intake
 from .cohort.population import population_of
-from .cohort.precision import PATCHES, checked
-from .cohort.splits import without_held_out
+from .cohort.splits import split_train_validation
 from .evaluation.patch_sets import patch_auc
 from .fitting.checkpoints import Journal
-from .fitting.fit import fit_model
 from .fitting.known import admitting_each
 from .fitting.learner import Fit
-from .run_folder import CHECKPOINTS_NAME, COHORT_NAME
+from .pipeline.fit import fit
+from .pipeline.int8_check import SAMPLED_PATCHES, check_int8
+from .steps import MatchedSlides
 from .tuned_runs import TunedRun
 from .tuning.examples import Examples
 from .tuning.mosaics import Mosaics, Stock
@@ -37,48 +36,42 @@ from .tuning.patch_layout import TEST, VALIDATION
 from .tuning.tuner import read_heads
 
 _log = logging.getLogger("ufcmil")
-_HELD_OUT = 0.1
-_MOST_CLASSES_OF_A_HEAD = 15  # each takes two of a committee's 32 units, and the probe one
+_VALIDATION_SHARE = 0.1
+_MAX_CLASSES_WITH_HEAD = 15  # each takes two of a committee's 32 units, and the probe one
 _MOSAICS_PER_CLASS, _MOSAICS_BESIDE_SLIDES = 40, 12
 # The lesion's share of a mosaic: large to learn from, and as small as on slides to set the scales.
 _TRAINING_LESION, _VALIDATION_LESION = (0.1, 0.4), (0.003, 0.2)
 
 
-class _Patches(NamedTuple):
+class _PatchSplits(NamedTuple):
     train: Examples
     validation: Examples
     test: Examples | None
 
 
 class FirstLook(TunedRun):
-    """A run on patches, on slides or on both, whose every patient teaches the model."""
+    """A run on labelled patches, on slides or on both, which trains on every patient."""
 
-    def make(self) -> tuple[str, ...]:
-        """Tune, fit and save the model. Return the slides that had to be left out."""
-        run, inputs = self.run, self.inputs
-        self._require_fit_options()
-        if inputs.labels or inputs.slides or not self.patches:
-            cohort, patches = self._of_slides()
+    def train(self) -> tuple[str, ...]:
+        """Tune, extract, fit and save the model. Return the ids of the slides left out."""
+        files, inputs = self.run.files, self.inputs
+        self._check_options()
+        if inputs.labels or inputs.slides or not self.patch_folder:
+            cohort, patches = self._tune_on_slides()
         else:
-            cohort, patches = self._of_patches(self.patches.classes(inputs.negative))
-        bundle = self._fitted(cohort, patches)
-        weights = read_tuned(self.encoder_file, cohort.pipeline.encoder)
-        replace(bundle, encoder_weights=weights).save(run.model_file)
-        Journal(run.folder / CHECKPOINTS_NAME).clear()
-        alone = f"{NO_WHOLE_SLIDE} " * bundle.card.from_patches
-        _log.info(f"{alone}{NOT_CALIBRATED}\nThe model: {run.model_file}")
+            cohort, patches = self._tune_on_patches(self.patch_folder.classes(inputs.negative))
+        model = self._fit(cohort, patches)
+        model.save(files.model)
+        Journal(files.checkpoints).clear()
+        caveat = f"{NO_WHOLE_SLIDE} " if model.card.from_patches else ""
+        _log.info(f"{caveat}{NOT_CALIBRATED}\nThe model: {files.model}")
         return cohort.left_out
 
-    def _require_fit_options(self) -> None:
-        run, inputs, recipe = self.run, self.inputs, self.recipe
-        earlier = run.model_file.exists() and MODEL_FORMAT.read(run.model_file)[0]
-        if (earlier and earlier.calibration) or (run.folder / COHORT_NAME).exists():
-            raise UfcmilError(f"{run.folder}: holds work on slides. Give --out a new folder.")
-        if earlier and not (
-            earlier.from_patches or (inputs.slides and earlier.pipeline.encoder.tuned)
-        ):
-            raise UfcmilError(f"{run.folder}: holds work on slides. Give --out a new folder.")
-        if recipe.pooling != "focal" or recipe.fold_count > 1:
+    def _check_options(self) -> None:
+        files, inputs, settings = self.run.files, self.inputs, self.settings
+        if files.cohort.exists() or (files.model.exists() and not self._may_replace_model()):
+            raise UfcmilError(f"{files.folder}: holds work on slides. Give --out a new folder.")
+        if settings.pooling != "focal" or settings.fold_count > 1:
             raise UfcmilError(
                 "Patches alone, and --first-look, give the default model in one fold. Leave out "
                 "--architecture, --preset, --pooling and --folds."
@@ -86,104 +79,109 @@ class FirstLook(TunedRun):
         if inputs.annotations and not inputs.slides:
             raise UfcmilError("--masks annotates slides. Add --labels and --slides.")
         if inputs.precision != "auto":
-            require_precision(inputs.precision, run.device)
-        require_writable(run.folder)
+            require_precision(inputs.precision, self.run.device)
+        require_writable(files.folder)
 
-    def _of_slides(self) -> tuple[Cohort, _Patches | None]:
-        intake = Intake.for_training(self.inputs, self.run.progress)
-        slides = without_held_out(intake.matched(self.inputs.tiling), intake.classes, self.recipe)
-        slides = self.as_annotated(slides)
-        patches = self._read_patches(intake.classes) if self.patches else None
-        encoder = self.tune(intake.classes, patches and patches.train, intake, slides)
-        return self.encoded(intake, slides, encoder, slides), patches
+    def _may_replace_model(self) -> bool:
+        """Whether the folder's model is an earlier first look that this one supersedes."""
+        card, _ = MODEL_FORMAT.read(self.run.files.model)
+        of_slides = bool(self.inputs.slides) and card.pipeline.encoder.tuned
+        return not card.calibration and (card.from_patches or of_slides)
 
-    def _of_patches(self, classes: Classes) -> tuple[Cohort, _Patches]:
-        patches = self._read_patches(classes)
-        pipeline = self._pipeline(self.tune(classes, patches.train), patches.validation.pixels)
+    def _tune_on_slides(self) -> tuple[Cohort, _PatchSplits | None]:
+        """Tune on the slides and any patches, and extract the slides."""
+        run, inputs = self.run, self.inputs
+        intake = Intake.for_training(inputs, run.progress)
+        classes = intake.classes
+        slides = split_train_validation(intake.matched(inputs.tiling), classes, self.settings)
+        slides = self.with_allowed_annotations(slides)
+        patches = self._read_patches(classes) if self.patch_folder else None
+        encoder = self.tune(classes, patches and patches.train, intake, slides)
+        matched = MatchedSlides(intake, slides, slides)
+        return run.encode(inputs, matched, encoder, run.files.encoder), patches
+
+    def _tune_on_patches(self, classes: Classes) -> tuple[Cohort, _PatchSplits]:
+        """Tune on the patches alone. The cohort has no slides."""
+        run, wanted, patches = self.run, self.inputs.precision, self._read_patches(classes)
+        encoder = self.tune(classes, patches.train)
+        device = torch.device("cpu") if wanted == "auto" else run.device  # to run on any computer
+        pipeline = Pipeline(self.inputs.tiling, encoder, precision_for(encoder, wanted, device))
+        if pipeline.precision == "int8":
+            pixels = patches.validation.pixels
+            sample = pixels[:: -(-len(pixels) // SAMPLED_PATCHES)]
+            required = wanted == "int8"
+            pipeline = check_int8(pipeline, sample, required, run.files.encoder, run.progress)
         return Cohort(classes, pipeline, "", ()), patches
 
-    def _read_patches(self, classes: Classes) -> _Patches:
-        assert self.patches
-        seed, progress, tests = self.recipe.seed, self.run.progress, self.tuning.test_patches
-        folder, test, validation = self.patches, None, None
+    def _read_patches(self, classes: Classes) -> _PatchSplits:
+        assert self.patch_folder
+        seed, progress, tests = self.settings.seed, self.run.progress, self.tuning.test_patches
+        folder, test, validation = self.patch_folder, None, None
         if tests:
             test = PatchFolder(tests).read(classes, seed, progress, to_learn=False)
         elif folder.has_labelled(TEST):
             test = folder.read_split(TEST, classes, seed, progress)
         if folder.has_labelled(VALIDATION):
             validation = folder.read_split(VALIDATION, classes, seed, progress)
-        for where, held in ((tests or folder.path, test), (folder.path, validation)):
-            if held and held.pixels.shape[1] != self.inputs.tiling.patch_px:
+        for path, split in ((tests or folder.path, test), (folder.path, validation)):
+            if split and split.pixels.shape[1] != self.inputs.tiling.patch_px:
                 raise UfcmilError(
-                    f"{where}: its patches are of another size than those for training. Give "
+                    f"{path}: its patches are of another size than those for training. Give "
                     "patches of one size and scale."
                 )
         patches = folder.read(classes, seed, progress, to_learn=True)
         if validation:
-            return _Patches(patches, validation, test)
-        held_out = patches.held_out(_HELD_OUT, seed)
-        return _Patches(patches.only(~held_out), patches.only(held_out), test)
+            return _PatchSplits(patches, validation, test)
+        held_out = patches.held_out(_VALIDATION_SHARE, seed)
+        return _PatchSplits(patches.only(~held_out), patches.only(held_out), test)
 
-    def _pipeline(self, encoder: EncoderSpec, validation: np.ndarray) -> Pipeline:
-        """The pipeline of a model of patches, which by default runs on any computer."""
-        run, wanted = self.run, self.inputs.precision
-        device = torch.device("cpu") if wanted == "auto" else run.device
-        pipeline = Pipeline(self.inputs.tiling, encoder, precision_for(encoder, wanted, device))
-        if pipeline.precision != "int8":
-            return pipeline
-        patches = validation[:: -(-len(validation) // PATCHES)]
-        return checked(pipeline, patches, wanted == "int8", self.encoder_file, run.progress)
-
-    def _fitted(self, cohort: Cohort, patches: _Patches | None) -> Bundle:
+    def _fit(self, cohort: Cohort, patches: _PatchSplits | None) -> Bundle:
         """Fit the model on the slides, and on mosaics of the patches."""
-        run, slides = self.run, cohort.members
+        run, slides, encoder_file = self.run, cohort.members, self.run.files.encoder
         both = replace(
             Mosaics(**vars(cohort)), tuned_on_train=not slides, credit=self.inputs.credit
         )
-        train, validation = ([m for m in slides if m.split == name] for name in _SPLITS)
+        train = [slide for slide in slides if slide.split == "train"]
+        validation = [slide for slide in slides if slide.split == "validation"]
         if patches:
-            encode = load_back_end(
-                cohort.pipeline, run.device, self.encoder_file, run.progress
-            ).encode
-            random = np.random.default_rng(self.recipe.seed)
-            each = _MOSAICS_BESIDE_SLIDES if slides else _MOSAICS_PER_CLASS
-            count = each * len(cohort.classes.names)
+            encode = load_back_end(cohort.pipeline, run.device, encoder_file, run.progress).encode
+            random = np.random.default_rng(self.settings.seed)
+            per_class = _MOSAICS_BESIDE_SLIDES if slides else _MOSAICS_PER_CLASS
+            count = per_class * len(cohort.classes.names)
             run.progress("Encoding patches", 0, 0)
-            seen, unseen = (Stock(part, encode, random) for part in patches[:2])
+            seen = Stock(patches.train, encode, random)
+            unseen = Stock(patches.validation, encode, random)
             train += both.add(seen, "train", count, _TRAINING_LESION, run.progress)
             validation += both.add(unseen, "validation", count, _VALIDATION_LESION, run.progress)
-        heads = read_heads(self.encoder_file)
-        fit = Fit(both, train, validation, self.recipe, run.device, run.progress)
-        if len(cohort.classes.names) <= _MOST_CLASSES_OF_A_HEAD:
-            fit = replace(fit, head=heads.head, probes=heads.probes)
-        bundle = heads.guarding(fit_model(fit))
+        heads = read_heads(encoder_file)
+        job = Fit(both, train, validation, self.settings, run.device, run.progress)
+        if len(cohort.classes.names) <= _MAX_CLASSES_WITH_HEAD:
+            job = replace(job, head=heads.head, probes=heads.probes)
+        model = fit(job, encoder_file, heads)
         if slides:  # they differ from each other far more than mosaics do
             bags = Bags(cohort)
-            bundle = replace(bundle, known=admitting_each(bundle, bags, bags.with_tissue(slides)))
+            model = replace(model, known=admitting_each(model, bags, bags.with_tissue(slides)))
         if patches:
-            _say_auc(bundle, "validation", unseen.features, patches.validation.labels)
+            _log_auc(model, "validation", unseen.features, patches.validation.labels)
             if patches.test:
-                _say_auc(bundle, "test", encode(patches.test.pixels), patches.test.labels)
-        return _without_mosaics(bundle, cohort)
+                _log_auc(model, "test", encode(patches.test.pixels), patches.test.labels)
+        return _without_mosaics(model, cohort)
 
 
-_SPLITS = ("train", "validation")
-
-
-def _without_mosaics(bundle: Bundle, cohort: Cohort) -> Bundle:
-    """Let the card record the real slides alone."""
+def _without_mosaics(model: Bundle, cohort: Cohort) -> Bundle:
+    """The model with a card that records the real slides alone."""
     slides = cohort.members
-    sizes = (len(cohort.bag(member).features[-1]) for member in slides)
+    sizes = (len(cohort.bag(slide).features[-1]) for slide in slides)
     card = replace(
-        bundle.card,
-        fitted_on=tuple(sorted(member.fingerprint for member in slides)),
+        model.card,
+        fitted_on=tuple(sorted(slide.fingerprint for slide in slides)),
         fitted_digest=digest_of(slides) if slides else "",
         training_slides=population_of(cohort, slides, sizes) if slides else None,
         from_patches=not slides,
     )
-    return replace(bundle, card=card)
+    return replace(model, card=card)
 
 
-def _say_auc(bundle: Bundle, kind: str, features: np.ndarray, labels: np.ndarray) -> None:
-    auc = patch_auc(bundle, features, labels)
-    _log.info(f"Patch AUC on {len(labels):,} {kind} patches: {auc:.3f}.")
+def _log_auc(model: Bundle, split: str, features: np.ndarray, labels: np.ndarray) -> None:
+    auc = patch_auc(model, features, labels)
+    _log.info(f"Patch AUC on {len(labels):,} {split} patches: {auc:.3f}.")

@@ -1,10 +1,8 @@
-"""The viewer's one button: calibrate a model, or train one, on a reader's own diagnoses."""
+"""Calibrating a model, or training a new one, on the diagnoses that a reader gave in the viewer."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from napari_ufcmil.analysis.batch.workers import Workers
 from napari_ufcmil.base.errors import SlideError, UfcmilError
@@ -14,71 +12,71 @@ from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.model.model import Bundle
 from napari_ufcmil.model.patients import patient_digest, record_patient
 from napari_ufcmil.reports.wording.promises import slide_promise
+from napari_ufcmil.reports.wording.vocabulary import CLINICAL
 from napari_ufcmil.slide.fingerprint import is_among
 from napari_ufcmil.slide.slide import open_slide
 
-from .calibration.patients import score_slides
 from .calibration.thresholds import choose_rule
 from .cohort.annotations.grid import Frame, store_grid
-from .cohort.cohort import Cohort, LabelledSlide, Member
-from .cohort.extraction import extracted
+from .cohort.cohort import Cohort, LabelledSlide
 from .cohort.intake import Intake
 from .cohort.options import Sources
-from .cohort.splitting.diagnoses import DiagnosedSlide, DiagnosedSplits, split_diagnosed
-from .evaluation.predictions import Predictions
-from .fitting.fit import fit_model
+from .cohort.splitting.diagnoses import DiagnosedSlide, split_diagnosed
+from .evaluation.evaluation import ModelEvaluation
 from .fitting.learner import Fit
 from .fitting.recipe import Recipe
+from .pipeline.calibrate import recalibrate
+from .pipeline.encoder import StartingPoint
+from .pipeline.evaluate import evaluate
+from .pipeline.extract import extract
+from .pipeline.fit import fit
 from .process.messages import ImproveRequest, ModelComparison, VerdictCounts
-from .recalibration import recalibrated
+from .teaching.examples import stroke_grid
 from .teaching.live import LiveTeacher
-from .teaching.strokes import stroke_grid
-from .teaching.teacher import Start
 
 _log = logging.getLogger("ufcmil")
 RECIPE = Recipe()
 
 
 def improve(request: ImproveRequest, progress: Progress) -> ModelComparison:
-    """Write the new model, and compare it with the old one on patients that were held back."""
-    inputs, live = request.inputs, LiveTeacher.of(request.inputs)
+    """Write the new model, and compare it with the old one on held-out patients."""
+    outlined, live = request.inputs.outlined, LiveTeacher.of(request.inputs)
     require_writable(request.path.parent)
     before = live.start.model
-    model = live.model(inputs.outlined, progress) if inputs.outlined else before
-    cohort, slides = _cohort(request, live, progress)
+    model = live.model(outlined, progress) if outlined else before
+    cohort, diagnosed = _extract(request, live, progress)
     card = model.card if model else None
-    split = split_diagnosed(slides, request.classes, card, inputs.outlined, request.trains)
+    split = split_diagnosed(diagnosed, request.classes, card, outlined, request.trains)
     if split.alpha is None:
         raise UfcmilError(
             f"Too few patients are left: {len(cohort.left_out)} slides cannot be read, and "
             f"{len(split.learned)} are of patients that the model has learned from. Diagnose more."
         )
-    members = {member.slide_id: member for member in cohort.members}
-    splits = {name: [members[each.name] for each in part] for name, part in split.splits.items()}
+    by_id = {slide.slide_id: slide for slide in cohort.members}
+    splits = {name: [by_id[each.name] for each in part] for name, part in split.splits.items()}
     if request.trains:
-        fit = Fit(cohort, splits["train"], splits["validation"], RECIPE, live.device, progress)
-        model = _trained(fit, live.start, split)
+        job = Fit(cohort, splits["train"], splits["validation"], RECIPE, live.device, progress)
+        seen = (*split.splits["train"], *split.splits["validation"])
+        model = _with_patients_recorded(fit(job, live.start.weights_file), seen, live.start)
     assert model
     rule = choose_rule(model.card, None)
-    after = recalibrated(model, cohort, splits["calibration"], split.alpha, rule, progress)
+    after = recalibrate(model, cohort, splits["calibration"], split.alpha, rule, progress)
     test, old = splits["test"], None
-    if before and not any(is_among(e.fingerprint, before.card.calibrated_on) for e in test):
-        old = _verdicts(before, cohort, test, progress)
-    new = _verdicts(after, cohort, test, progress)
+    if before and not any(is_among(each.fingerprint, before.card.calibrated_on) for each in test):
+        old = _count_verdicts(evaluate(before, cohort, test, progress))
+    new = evaluate(after, cohort, test, progress)
     after.save(request.path)
-    assert after.card.calibration
-    promise = slide_promise(after.card.calibration, cohort.classes)
-    return ModelComparison(
-        old, new, len(test), len({each.patient_id for each in test}), promise, []
-    )
+    promise = slide_promise(new.calibration, cohort.classes, CLINICAL)
+    patients = len({each.patient_id for each in test})
+    return ModelComparison(old, _count_verdicts(new), len(test), patients, promise, [])
 
 
-def _cohort(
+def _extract(
     request: ImproveRequest, live: LiveTeacher, progress: Progress
 ) -> tuple[Cohort, list[DiagnosedSlide]]:
-    """Encode the slides, and return those that can be used, each with its fingerprint."""
-    pipeline, folder = live.start.pipeline, request.slides[0].slide.path.parent
-    sources = Sources(folder, folder, encoder_weights=live.start.weights)
+    """Encode the slides. Also return those that can be used, each with its fingerprint."""
+    start, folder = live.start, request.slides[0].slide.path.parent
+    sources = Sources(folder, folder, encoder_weights=start.weights_file)
     intake = Intake(sources, request.classes, [], progress)
     labelled: dict[str, LabelledSlide] = {}
     for each in counted(request.slides, progress, "Checking slides"):
@@ -86,53 +84,52 @@ def _cohort(
             fingerprint = intake.store.fingerprint(each.slide.path)
             if twin := labelled.get(fingerprint):
                 raise SlideError(f"{each.slide.path}: is a copy of {twin.slide_id}.")
-            labelled[fingerprint] = _labelled(each, pipeline.tiling, intake)
+            labelled[fingerprint] = _as_labelled(each, start.pipeline.tiling, intake)
         except SlideError as error:
             _log.warning(f"Left out: {error}")
-    cohort = extracted(intake, [*labelled.values()], pipeline, Workers(str(live.device)))
-    found = {member.slide_id: member.fingerprint for member in cohort.members}
-    left_out = tuple(each.name for each in request.slides if each.name not in found)
-    generated = bool(live.start.model and live.start.model.card.generated_tissue)
+    cohort = extract(intake, [*labelled.values()], start.pipeline, Workers(str(live.device)))
+    found = {slide.slide_id: slide.fingerprint for slide in cohort.members}
+    cohort = replace(
+        cohort,
+        left_out=tuple(each.name for each in request.slides if each.name not in found),
+        generated_tissue=bool(start.model and start.model.card.generated_tissue),
+        credit=start.credit,
+    )
     usable = [s._replace(fingerprint=found[s.name]) for s in request.slides if s.name in found]
-    credit = live.start.credit
-    return replace(cohort, left_out=left_out, generated_tissue=generated, credit=credit), usable
+    return cohort, usable
 
 
-def _labelled(diagnosed: DiagnosedSlide, tiling: Tiling, intake: Intake) -> LabelledSlide:
-    marked, annotation = diagnosed.slide, ""
-    if marked.strokes and diagnosed.label != intake.classes.negative:
-        with open_slide(marked.path, marked.mpp) as slide:
+def _as_labelled(diagnosed: DiagnosedSlide, tiling: Tiling, intake: Intake) -> LabelledSlide:
+    """A diagnosed slide as a label table would give it, with its outlines as its annotation."""
+    outlined, annotation = diagnosed.slide, ""
+    if outlined.strokes and diagnosed.label != intake.classes.negative:
+        with open_slide(outlined.path, outlined.mpp) as slide:
             frame = Frame(slide.size, tiling.patch_um / slide.mpp)
-        if (grid := stroke_grid(marked.strokes, marked.exhaustive, frame)).lesion.any():
+        grid = stroke_grid(outlined.strokes, outlined.exhaustive, frame)
+        if grid.lesion.any():
             annotation = store_grid(intake.store.folder, grid)
-    facts = (diagnosed.name, diagnosed.patient, diagnosed.label, marked.path, marked.mpp)
-    return LabelledSlide(*facts, annotation=annotation, exhaustive=marked.exhaustive)
+    row = (diagnosed.name, diagnosed.patient, diagnosed.label, outlined.path, outlined.mpp)
+    return LabelledSlide(*row, annotation=annotation, exhaustive=outlined.exhaustive)
 
 
-def _trained(fit: Fit, start: Start, split: DiagnosedSplits) -> Bundle:
-    model = fit_model(fit)
-    for each in (*split.splits["train"], *split.splits["validation"]):
+def _with_patients_recorded(
+    model: Bundle, seen: Sequence[DiagnosedSlide], start: StartingPoint
+) -> Bundle:
+    """Record whom a new model has learned from, so that they can never calibrate it."""
+    for each in seen:
         if each.slide.patient:
             record_patient(patient_digest(each.slide.patient), [each.fingerprint])
-    slides = set(model.card.fitted_on)
+    fitted_on = set(model.card.fitted_on)
     if start.model and start.pipeline.encoder.tuned:  # the encoder has learned from those too
-        slides.update(start.model.card.fitted_on)
+        fitted_on.update(start.model.card.fitted_on)
         start.model.card.record_patients()
-    card = replace(model.card, fitted_on=tuple(sorted(slides)))
-    return replace(model, card=card, encoder_weights=start.encoder_weights)
+    return replace(model, card=replace(model.card, fitted_on=tuple(sorted(fitted_on))))
 
 
-def _verdicts(
-    model: Bundle, cohort: Cohort, members: Sequence[Member], progress: Progress
-) -> VerdictCounts:
-    scored, calibration = score_slides(model, cohort, members, progress), model.card.calibration
-    probabilities = np.array([each.probabilities for each in scored])
-    labels = np.array([each.label for each in scored])
-    sets = np.ones(probabilities.shape, bool)
-    if calibration:
-        sets = Predictions.of(scored, calibration).sets
-    decided, verdicts = sets.sum(1) == 1, sets.argmax(1)
-    wrong, negative = decided & (verdicts != labels), verdicts == cohort.classes.negative
-    kinds = (decided & ~wrong, ~decided, wrong & negative, wrong & ~negative)
-    counts = (int(each.sum()) for each in (*kinds, probabilities.argmax(1) == labels))
-    return VerdictCounts(calibration.alpha if calibration else None, *counts)
+def _count_verdicts(evaluation: ModelEvaluation) -> VerdictCounts:
+    card, predictions = evaluation.card, evaluation.predictions
+    decided, verdicts = predictions.sets.sum(1) == 1, predictions.sets.argmax(1)
+    wrong, negative = decided & (verdicts != predictions.labels), verdicts == card.classes.negative
+    kinds = (decided & ~wrong, ~decided, wrong & negative, wrong & ~negative, predictions.right)
+    alpha = card.calibration.alpha if card.calibration else None
+    return VerdictCounts(alpha, *(int(each.sum()) for each in kinds))

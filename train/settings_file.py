@@ -1,4 +1,4 @@
-"""Options from one TOML file, by their own names, and the file that each run writes back."""
+"""Reading options from a TOML file with --config, and writing a run's settings.toml."""
 
 import difflib
 import tomllib
@@ -11,22 +11,25 @@ import typer
 from pydantic import Field, TypeAdapter, ValidationError
 
 from napari_ufcmil.analysis.batch.workers import Machine
+from napari_ufcmil.base import limits
+from napari_ufcmil.base.container import require_readable_version
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import write_text
+from napari_ufcmil.base.text import read_bytes
 from napari_ufcmil.features.encoders.catalogue import ENCODERS
 from napari_ufcmil.terminal.console import RuleOption
 from napari_ufcmil.terminal.options import parameters_of
 
 from .cohort.options import External, Inputs
-from .compare.plan import Plan
+from .compare.options import ComparisonOptions
 from .fitting.recipe import Recipe
 from .tuning.options import Tuning
 
 SETTINGS_NAME = "settings.toml"
 _VERSION = 4
-# They say where and how fast, not what.
+# The store's place does not bear on the results.
 _NOT_WRITTEN = ("store",)
-_GROUPS = (Inputs, Recipe, Tuning, External, Machine, Plan)
+_GROUPS = (Inputs, Recipe, Tuning, External, Machine, ComparisonOptions)
 _OPTIONS = {each.name: each.annotation for group in _GROUPS for each in parameters_of(group)}
 _OPTIONS |= {"rule": RuleOption, "out": Annotated[Path, typer.Option()]}
 
@@ -48,11 +51,11 @@ Config = Annotated[
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    from napari_ufcmil.base.container import require_readable_version
-    from napari_ufcmil.base.text import read_text
-
+    """The options in a TOML file, by their names with underscores. Values are not yet checked."""
     try:
-        content = tomllib.loads(read_text(path))
+        content = tomllib.loads(read_bytes(path, limits.TABLE_BYTES).decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise UfcmilError(f"{path}: is not UTF-8, which TOML must be. Save it as UTF-8.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UfcmilError(
             f"{path}: not TOML ({error}). Write lines such as epochs = 20, and put text and "
@@ -70,10 +73,10 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def write_settings(folder: Path, settings: Mapping[str, Any], afresh: bool = False) -> None:
-    """Write settings over those of the run's earlier steps. None takes a setting out."""
+def write_settings(folder: Path, settings: Mapping[str, Any], replace_all: bool = False) -> None:
+    """Update the settings of the run's earlier steps, or `replace_all`. None removes one."""
     path = folder / SETTINGS_NAME
-    merged = (read_settings(path) if path.exists() and not afresh else {}) | dict(settings)
+    merged = (read_settings(path) if path.exists() and not replace_all else {}) | dict(settings)
     kept = {k: v for k, v in merged.items() if v not in (None, "") and k not in _NOT_WRITTEN}
     if "encoder" in kept and _is_local(kept["encoder"], Path()):
         kept["encoder"] = Path(kept["encoder"])
@@ -101,11 +104,11 @@ def _as_stored(value: Any) -> Any:
 
 
 def _as_typed(path: Path, key: str, value: Any) -> str | list[str]:
-    """A setting as it would be typed. Paths count from the file's own folder."""
+    """Check a setting, and spell it as on the command line. Paths count from the file's folder."""
     if key not in _OPTIONS:
         near = difflib.get_close_matches(key, _OPTIONS, 1)
-        way_out = f"Is it {near[0]}?" if near else "The keys are the options that --help lists."
-        raise UfcmilError(f"{path}: there is no setting “{key}”. {way_out}")
+        hint = f"Is it {near[0]}?" if near else "The keys are the options that --help lists."
+        raise UfcmilError(f"{path}: there is no setting “{key}”. {hint}")
     kind, bounds = get_args(_OPTIONS[key])
     kinds, values = get_args(kind) or (kind,), value if isinstance(value, list) else [value]
     repeated = list[Path] in kinds
@@ -121,7 +124,7 @@ def _as_typed(path: Path, key: str, value: Any) -> str | list[str]:
             f"{path}: {key} holds a control character. Put paths with \\ in single quotes."
         )
     if is_path or (key == "encoder" and _is_local(texts[0], path.parent)):
-        texts = [str(path.parent / _at_home(text)) for text in texts]
+        texts = [str(path.parent / _expand_home(text)) for text in texts]
     typed = texts if repeated else ",".join(texts)
     bounded: Any = Annotated[kind, Field(ge=bounds.min, le=bounds.max)]
     try:
@@ -131,9 +134,10 @@ def _as_typed(path: Path, key: str, value: Any) -> str | list[str]:
     return typed
 
 
-def _at_home(text: str) -> Path:
+def _expand_home(text: str) -> Path:
     return Path(text).expanduser() if Path(text).parts[:1] == ("~",) else Path(text)
 
 
 def _is_local(encoder: str, folder: Path) -> bool:
+    """Whether an encoder is named by the path of its weights."""
     return encoder.lower() not in ENCODERS and (folder / encoder).exists()

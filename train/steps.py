@@ -1,11 +1,11 @@
-"""The steps of a run. Each reads what the one before it left in the run's folder."""
+"""A training run. Each of its steps reads what the one before it left in the run's folder."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from napari_ufcmil.analysis.batch.workers import Machine, Workers
 from napari_ufcmil.base import cache
@@ -19,206 +19,125 @@ from napari_ufcmil.base.text import plain
 from napari_ufcmil.features.encoders.backends import precision_for
 from napari_ufcmil.features.encoders.catalogue import DEFAULT_ENCODER
 from napari_ufcmil.features.encoders.resolve import resolve_encoder
-from napari_ufcmil.features.encoders.tuned import read_tuned
 from napari_ufcmil.features.imported.importer import Importer
-from napari_ufcmil.model.card import GENERATED_TISSUE
 from napari_ufcmil.model.model import Bundle, load_bundle
 from napari_ufcmil.reports.wording.promises import NOT_CALIBRATED
+from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 from napari_ufcmil.uncertainty.ranks import require_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule
 
-from .calibration.thresholds import (
-    calibrated,
-    choose_rule,
-    common_alpha,
-    foresee_alpha,
-    require_own_precision,
-)
+from .calibration.thresholds import choose_rule, common_alpha, log_supported_alpha
 from .cohort.cohort import COHORT_FORMAT, Cohort, Labelled, LabelledSlide, Member, digest_of
-from .cohort.extraction import extracted, unseen_by
 from .cohort.intake import Intake
 from .cohort.options import Inputs, Sources, Splitting
-from .cohort.precision import checked, sample_patches
 from .cohort.splits import describe_splits, fixed_splits, plan_splits, read_splits, write_splits
-from .evaluation.evaluation import Evaluation, guided_figures, summary, tested
-from .evaluation.reports.names import REPORT_NAME
+from .evaluation.evaluation import RunEvaluation
+from .evaluation.reports.page import REPORT_NAME
 from .fitting.checkpoints import Journal
 from .fitting.curve import CURVE_FORMAT, Curve
-from .fitting.fit import fit_model
 from .fitting.learner import Fit
 from .fitting.recipe import Recipe
-from .run_folder import (
-    CHECKPOINTS_NAME,
-    COHORT_NAME,
-    ENCODER_NAME,
-    METRICS_NAME,
-    MODEL_NAME,
-    Fold,
-    fitted_folds,
-    fold_in,
-    remove_figures,
-    remove_further_folds,
-)
-from .tuning.heads import Heads
+from .pipeline.calibrate import calibrate, log_guarantees
+from .pipeline.evaluate import evaluate, evaluate_guided
+from .pipeline.extract import extract, extract_unseen, match_for_model
+from .pipeline.fit import fit
+from .pipeline.int8_check import check_int8, sample_patches
+from .pipeline.run_folder import FoldFolder, RunFolder
 from .tuning.tuner import read_heads
 
 _log = logging.getLogger("ufcmil")
 
 
+class MatchedSlides(NamedTuple):
+    """A label table's slides, found and checked but not yet encoded.
+
+    `validation` is the first fold's validation split, or None if they may be trained on elsewhere.
+    """
+
+    intake: Intake
+    slides: list[LabelledSlide]
+    validation: list[LabelledSlide] | None
+
+
+class _FittedFold(NamedTuple):
+    files: FoldFolder
+    model: Bundle
+    splits: dict[str, list[Member]]
+
+
 class Run:
-    """A run's folder and its steps. Only extraction is spread over the machine's workers."""
+    """The pipeline's steps on one folder. Only extraction is spread over the machine's workers."""
 
     def __init__(self, folder: Path, machine: Machine, progress: Progress = silent) -> None:
-        self.folder, self.progress, self._machine = folder, progress, machine
-        self.model_file = folder / MODEL_NAME
-        self.metrics_file = folder / METRICS_NAME
-        self._cohort_file = folder / COHORT_NAME
-        elsewhere = machine.scheduler and machine.device != "cpu"  # the device is then the workers'
-        own_device = "auto" if elsewhere else machine.device
+        self.files, self.progress, self._machine = RunFolder(folder), progress, machine
+        on_cluster = machine.scheduler and machine.device != "cpu"  # --device is then the workers'
+        own_device = "auto" if on_cluster else machine.device
         self.device = choose_device(own_device)
         say_if_gpu_is_idle(own_device)
 
     def extract(
         self,
         inputs: Inputs,
-        plan: Splitting | None = None,
+        splitting: Splitting | None = None,
         rule: SlideRule = SlideRule.CLASS_CONDITIONAL,
         external: Sources | None = None,
     ) -> Cohort:
-        """Encode or import every slide. The other arguments are those of `take_in`."""
-        intake, slides, validation = self.take_in(inputs, plan, rule, external)
-        if isinstance(intake.folder, Importer):
-            survey = intake.folder.survey(inputs.mpps, inputs.patch_size)
+        """Encode or import every slide, and save the cohort. See `match_slides` for the checks."""
+        matched = self.match_slides(inputs, splitting, rule, external)
+        importer = matched.intake.folder
+        if isinstance(importer, Importer):
+            survey = importer.survey(inputs.mpps, inputs.patch_size)
             if inputs.encoder:
-                encoder = self.encoder(inputs, survey.made_by)
+                encoder = self.resolve_encoder(inputs, survey.made_by)
                 survey = replace(survey, pipeline=replace(survey.pipeline, encoder=encoder))
-            return self.keep(extracted(intake, slides, survey, Workers("cpu")), inputs)
-        encoder = self.encoder(inputs)
-        return self.keep(self.encoded(inputs, intake, slides, encoder, validation), inputs)
+            cohort = extract(matched.intake, matched.slides, survey, Workers("cpu"))
+        else:
+            encoder = self.resolve_encoder(inputs)
+            cohort = self.encode(inputs, matched, encoder, inputs.encoder_weights)
+        return self.save_cohort(cohort, inputs)
 
-    def take_in(
-        self, inputs: Inputs, plan: Splitting | None, rule: SlideRule, external: Sources | None
-    ) -> tuple[Intake, list[LabelledSlide], list[LabelledSlide] | None]:
-        """Match the slides, say which α the `plan` supports, and check an `external` cohort.
+    def match_slides(
+        self,
+        inputs: Inputs,
+        splitting: Splitting | None,
+        rule: SlideRule = SlideRule.CLASS_CONDITIONAL,
+        external: Sources | None = None,
+    ) -> MatchedSlides:
+        """Find the slides, and fail now for whatever would stop a later step.
 
-        The second list is the plan's validation slides.
+        With a `splitting`, that includes too few patients for it or for the `rule`. An `external`
+        test cohort must share no patient with the run's own.
         """
         intake = Intake.for_training(inputs, self.progress)
         classes = intake.classes
         require_rule(rule, classes.negative)
         slides = intake.matched(inputs.tiling)
-        require_writable(self.folder)
-        if_sound(COHORT_FORMAT.read, self._cohort_file)  # a newer release's run is not replaced
+        require_writable(self.files.folder)
+        if_sound(COHORT_FORMAT.read, self.files.cohort)  # a newer release's run is not replaced
         if external:
             others = Intake.for_model(external, classes, bool(inputs.features), self.progress)
             _require_other_patients(external.table, others.matched(inputs.tiling), slides)
-        if not plan:
-            return intake, slides, None
-        folds = plan_splits(slides, classes, plan)
-        foresee_alpha([splits["calibration"] for splits in folds], classes, plan.alpha, rule)
-        return intake, slides, folds[0]["validation"]
+        if not splitting:
+            return MatchedSlides(intake, slides, None)
+        folds = plan_splits(slides, classes, splitting)
+        log_supported_alpha([each["calibration"] for each in folds], classes, splitting.alpha, rule)
+        return MatchedSlides(intake, slides, folds[0]["validation"])
 
-    def keep(self, cohort: Cohort, inputs: Inputs) -> Cohort:
-        """Make a cohort the one that the later steps read."""
-        cohort = replace(cohort, generated_tissue=inputs.generated_tissue, credit=inputs.credit)
-        COHORT_FORMAT.write(self._cohort_file, cohort, {})
-        cache.keep_for(self._cohort_file, cohort.stored_files)
-        return cohort
-
-    def fit(self, recipe: Recipe) -> None:
-        """Fit every fold. An old model stays until all are done."""
-        cohort, checkpoints = self._cohort(), self.folder / CHECKPOINTS_NAME
-        require_writable(self.folder)
-        encoder, fitted = cohort.pipeline.encoder, []
-        tuned = read_tuned(self.folder / ENCODER_NAME, encoder) if encoder.tuned else {}
-        heads = read_heads(self.folder / ENCODER_NAME) if encoder.tuned else Heads()
-        plan = fixed_splits if cohort.tuned_on_train else plan_splits
-        folds = plan(cohort.members, cohort.classes, recipe)
-        for number, splits in enumerate(folds, 1):
-            if len(folds) > 1:
-                _log.info(f"Fold {number} of {len(folds)}.")
-            _log.info(describe_splits(splits, cohort.classes, recipe))
-            journal, seen = Journal(checkpoints), (splits["train"], splits["validation"])
-            fit = Fit(cohort, *seen, recipe, self.device, self.progress, journal)
-            bundle = heads.guarding(fit_model(fit))
-            fitted.append((fold_in(self.folder, number), splits, bundle, tuple(journal.curve)))
-        remove_figures(self.folder)
-        remove_further_folds(self.folder)
-        for fold, splits, bundle, epochs in fitted:
-            write_splits(fold.splits_file, splits)
-            CURVE_FORMAT.write(fold.curve_file, Curve(epochs), {})
-            replace(bundle, encoder_weights=tuned).save(fold.model_file)
-            _log.info(f"Fitted, with temperature {bundle.card.temperature:.2f}: {fold.model_file}")
-        Journal(checkpoints).clear()
-
-    def calibrate(self, alpha: float | None, rule: SlideRule | None = None) -> SlideRule:
-        """Set every fold's thresholds, and return the rule that was used."""
-        require_alpha(alpha)
-        cohort = self._cohort()
-        folds = list(self._unseen(cohort))
-        rule = choose_rule(folds[0][1].card, rule)
-        held_back = [splits["calibration"] for _, _, splits in folds]
-        alpha = alpha or common_alpha(held_back, cohort.classes, rule)
-        require_writable(self.folder)
-        remove_figures(self.folder)
-        for (fold, bundle, _), members in zip(folds, held_back, strict=True):
-            say = fold.folder == self.folder
-            calibrated(bundle, cohort, members, alpha, rule, self.progress, say).save(
-                fold.model_file
-            )
-        return rule
-
-    def evaluate(self, external: Sources | None = None) -> dict[str, Any]:
-        from .evaluation.reports.of_run import (
-            write_run_report,  # matplotlib takes a second to import
-        )
-
-        cohort = self._cohort()
-        folds = list(self._unseen(cohort))
-        for fold, bundle, _ in folds:
-            if bundle.card.calibration is None:
-                raise UfcmilError(f"{fold.model_file}: {NOT_CALIBRATED}")
-        _, first, first_splits = folds[0]
-        evaluation = Evaluation(
-            cohort,
-            [tested(bundle, cohort, splits["test"], self.progress) for _, bundle, splits in folds],
-            guided_figures(first, cohort, first_splits["test"], self.progress),
-        )
-        if external:
-            others = self._external(external, first, cohort)
-            outcome = tested(first, others, others.members, self.progress)
-            evaluation = replace(evaluation, external=outcome, external_left_out=others.left_out)
-        files = (fold.curve_file for fold, _, _ in folds)
-        curves = [CURVE_FORMAT.read(path)[0].epochs for path in files if path.exists()]
-        write_run_report(self.folder, evaluation, curves, first_splits)
-        write_json(self.metrics_file, metrics := evaluation.metrics)
-        kinds = {"test": "test", "cross_validation": "cross-validated", "external": "external"}
-        for key, kind in kinds.items():
-            if metrics[key]:
-                _log.info(summary(metrics[key], f"{kind} slides"))
-        _log.info(f"All figures: {self.folder / REPORT_NAME} and {self.metrics_file}")
-        if first.card.generated_tissue:
-            _log.info(GENERATED_TISSUE)
-        self.finish()
-        return metrics
-
-    def finish(self) -> None:
-        """Let the cache treat this run's features like any others."""
-        cache.release(self._cohort_file)
-
-    def encoder(self, inputs: Inputs, made_by: str = "") -> EncoderSpec:
+    def resolve_encoder(self, inputs: Inputs, made_by: str = "") -> EncoderSpec:
+        """The encoder that the options name. Imported features may say what they were `made_by`."""
         self.progress("Getting the encoder", 0, 0)
         return resolve_encoder(inputs.encoder or DEFAULT_ENCODER, inputs.encoder_weights, made_by)
 
-    def encoded(
+    def encode(
         self,
         inputs: Inputs,
-        intake: Intake,
-        slides: list[LabelledSlide],
+        matched: MatchedSlides,
         encoder: EncoderSpec,
-        validation: list[LabelledSlide] | None,
+        weights_file: Path | None,
     ) -> Cohort:
-        """Encode the slides. Without `validation` ones, they may be trained on elsewhere."""
+        """Choose the precision, and encode the slides on the machine's workers."""
+        intake, slides, validation = matched
+        intake = replace(intake, sources=replace(intake.sources, encoder_weights=weights_file))
         earlier = self._earlier_precision(inputs.tiling, encoder)
         wanted = earlier if inputs.precision == "auto" else inputs.precision
         with self._machine.open() as workers:
@@ -230,63 +149,149 @@ class Run:
                     "theirs, or choose --precision fp32."
                 )
             pipeline = Pipeline(inputs.tiling, encoder, precision)
-            if precision == "int8" != earlier:
+            if precision == "int8" and earlier != "int8":
                 patches = sample_patches(validation or slides, inputs.tiling)
-                weights = intake.sources.encoder_weights
-                pipeline = checked(pipeline, patches, wanted == "int8", weights, self.progress)
+                required = wanted == "int8"
+                pipeline = check_int8(pipeline, patches, required, weights_file, self.progress)
             if self.device.type != "cpu" and not self._machine.scheduler:
                 say_if_gpu_is_idle(str(self.device), pipeline)
-            return extracted(intake, slides, pipeline, workers)
+            return extract(intake, slides, pipeline, workers)
 
-    def _external(self, sources: Sources, bundle: Bundle, cohort: Cohort) -> Cohort:
-        sources = replace(sources, store=Path(cohort.store))
-        if cohort.pipeline.encoder.tuned:
-            sources = replace(sources, encoder_weights=self.model_file)
-        intake = Intake.for_model(
-            sources, cohort.classes, cohort.pipeline.imported is not None, self.progress
+    def save_cohort(self, cohort: Cohort, inputs: Inputs) -> Cohort:
+        """Save the cohort for the later steps, and keep its features in the cache until then."""
+        cohort = replace(cohort, generated_tissue=inputs.generated_tissue, credit=inputs.credit)
+        COHORT_FORMAT.write(self.files.cohort, cohort, {})
+        cache.keep_for(self.files.cohort, cohort.stored_files)
+        return cohort
+
+    def fit(self, settings: Recipe) -> None:
+        """Split the patients and fit every fold. An earlier model stays until all are done."""
+        cohort, files, fitted = self._load_cohort(), self.files, []
+        require_writable(files.folder)
+        heads = read_heads(files.encoder) if cohort.pipeline.encoder.tuned else None
+        split = fixed_splits if cohort.tuned_on_train else plan_splits
+        folds = split(cohort.members, cohort.classes, settings)
+        for number, splits in enumerate(folds, 1):
+            if len(folds) > 1:
+                _log.info(f"Fold {number} of {len(folds)}.")
+            _log.info(describe_splits(splits, cohort.classes, settings))
+            train, validation = splits["train"], splits["validation"]
+            journal = Journal(files.checkpoints)
+            job = Fit(cohort, train, validation, settings, self.device, self.progress, journal)
+            model = fit(job, files.encoder, heads)
+            fitted.append((files.fold(number), model, splits, Curve(tuple(journal.curve))))
+        files.remove_evaluation()
+        files.remove_further_folds()
+        for fold, model, splits, curve in fitted:
+            write_splits(fold.splits, splits)
+            CURVE_FORMAT.write(fold.curve, curve, {})
+            model.save(fold.model)
+            _log.info(f"Fitted, with temperature {model.card.temperature:.2f}: {fold.model}")
+        Journal(files.checkpoints).clear()
+
+    def calibrate(self, alpha: float | None, rule: SlideRule | None = None) -> SlideRule:
+        """Set every fold's thresholds, and return the rule that was used."""
+        require_alpha(alpha)
+        cohort = self._load_cohort()
+        folds = list(self._load_folds(cohort))
+        rule = choose_rule(folds[0].model.card, rule)
+        held_out = [fold.splits["calibration"] for fold in folds]
+        alpha = alpha or common_alpha(held_out, cohort.classes, rule)
+        require_writable(self.files.folder)
+        self.files.remove_evaluation()
+        for fold, slides in zip(folds, held_out, strict=True):
+            model = calibrate(fold.model, cohort, slides, alpha, rule, self.progress)
+            if fold is folds[0]:
+                log_guarantees(model.card)
+            model.save(fold.files.model)
+        return rule
+
+    def evaluate(self, external: Sources | None = None) -> dict[str, Any]:
+        """Test every fold, write metrics.json and the report, and return the metrics."""
+        # matplotlib takes a second to import.
+        from .evaluation.reports.run_report import write_run_report
+
+        cohort, files, progress = self._load_cohort(), self.files, self.progress
+        folds = list(self._load_folds(cohort))
+        for fold in folds:
+            if fold.model.card.calibration is None:
+                raise UfcmilError(f"{fold.files.model}: {NOT_CALIBRATED}")
+        first = folds[0]
+        evaluation = RunEvaluation(
+            cohort,
+            [evaluate(fold.model, cohort, fold.splits["test"], progress) for fold in folds],
+            evaluate_guided(first.model, cohort, first.splits["test"], progress),
         )
-        slides = intake.matched(cohort.pipeline.tiling)
+        if external:
+            others = self._extract_external(external, first.model, cohort)
+            tested = evaluate(first.model, others, others.members, progress)
+            evaluation = replace(evaluation, external=tested, external_left_out=others.left_out)
+        curve_files = (fold.files.curve for fold in folds)
+        curves = [CURVE_FORMAT.read(path)[0].epochs for path in curve_files if path.exists()]
+        write_run_report(files.folder, evaluation, curves, first.splits)
+        write_json(files.metrics, evaluation.metrics)
+        for line in evaluation.summary():
+            _log.info(line)
+        _log.info(f"All figures: {files.folder / REPORT_NAME} and {files.metrics}")
+        if first.model.card.generated_tissue:
+            _log.info(GENERATED_TISSUE)
+        self.release_features()
+        return evaluation.metrics
+
+    def release_features(self) -> None:
+        """Let the cache remove this run's features when it needs the room."""
+        cache.release(self.files.cohort)
+
+    def _extract_external(self, sources: Sources, model: Bundle, cohort: Cohort) -> Cohort:
+        sources = replace(sources, store=Path(cohort.store))
+        intake, slides = match_for_model(model.card, self.files.model, sources, self.progress)
         _require_other_patients(sources.table, slides, cohort.members)
         with self._machine.open() as workers:
-            seen = {member.fingerprint for member in cohort.members}
-            return unseen_by(bundle.card, intake, slides, seen, workers)
+            seen = {slide.fingerprint for slide in cohort.members}
+            return extract_unseen(model.card, intake, slides, seen, workers)
 
     def _earlier_precision(self, tiling: Tiling, encoder: EncoderSpec) -> PrecisionChoice:
-        """The run's earlier precision, which it keeps with its features wherever it resumes."""
-        if stored := if_sound(COHORT_FORMAT.read, self._cohort_file):
+        """The precision of an earlier extraction, so that its features serve on any machine."""
+        if stored := if_sound(COHORT_FORMAT.read, self.files.cohort):
             earlier = stored[0].pipeline
             if (earlier.tiling, earlier.encoder, earlier.imported) == (tiling, encoder, None):
                 return earlier.precision
         return "auto"
 
-    def _cohort(self) -> Cohort:
-        cohort, _ = COHORT_FORMAT.read(self._cohort_file)
-        cache.keep_for(self._cohort_file, cohort.stored_files)
+    def _load_cohort(self) -> Cohort:
+        cohort, _ = COHORT_FORMAT.read(self.files.cohort)
+        cache.keep_for(self.files.cohort, cohort.stored_files)
         if cohort.old_readers and not cohort.pipeline.imported:
             _log.warning(
-                f"{self.folder}: was extracted by an earlier release, which misread some slides' "
-                "colours and some outlines, and took ink for tissue. Run `ufcmil-train extract` "
-                "again to read them anew."
+                f"{self.files.folder}: was extracted by an earlier release, which misread some "
+                "slides' colours and some outlines, and took ink for tissue. Run "
+                "`ufcmil-train extract` again to read them anew."
             )
         return cohort
 
-    def _unseen(self, cohort: Cohort) -> Iterator[tuple[Fold, Bundle, dict[str, list[Member]]]]:
-        """Each fold, checked: its held-out splits are new to its model, and of its pipeline."""
-        for fold in fitted_folds(self.folder):
-            path = fold.model_file
-            if not path.exists():
-                raise UfcmilError(f"{path}: not there yet. Run `ufcmil-train fit` first.")
-            bundle = load_bundle(path, self.device)
-            splits, card = read_splits(fold.splits_file, cohort.members), bundle.card
+    def _load_folds(self, cohort: Cohort) -> Iterator[_FittedFold]:
+        """Load each fold, and check that its model was fitted on this cohort and these splits."""
+        for files in self.files.fitted_folds():
+            if not files.model.exists():
+                raise UfcmilError(f"{files.model}: not there yet. Run `ufcmil-train fit` first.")
+            model = load_bundle(files.model, self.device)
+            splits, card = read_splits(files.splits, cohort.members), model.card
             seen = digest_of(splits["train"] + splits["validation"])
             expected = (cohort.pipeline, cohort.classes, seen)
             if (card.pipeline, card.classes, card.fitted_digest) != expected:
                 raise UfcmilError(
-                    f"{path}: was fitted on other slides, labels or settings than those in "
-                    f"{self.folder}. Run `ufcmil-train fit` again."
+                    f"{files.model}: was fitted on other slides, labels or settings than those in "
+                    f"{self.files.folder}. Run `ufcmil-train fit` again."
                 )
-            require_own_precision(path, bundle, self.device)
-            yield fold, bundle, splits
+            precision = card.pipeline.precision
+            if usable_precision(precision, self.device) != precision:
+                raise UfcmilError(
+                    f"{files.model}: its thresholds must be set and tested at {precision}, which "
+                    f"{self.device} lacks. Use a GPU like the one that extracted the features, or "
+                    "extract with --precision fp32. Or recalibrate it here on other slides, with "
+                    "`calibrate --model`."
+                )
+            yield _FittedFold(files, model, splits)
 
 
 def _require_other_patients(

@@ -1,4 +1,4 @@
-"""What --tune adds to a run: which patches and slides the encoder learns from."""
+"""The tune step, which --tune adds to a run: fine-tuning the encoder on patches and slides."""
 
 import logging
 from collections.abc import Sequence
@@ -22,8 +22,7 @@ from .cohort.splits import plan_splits
 from .fitting.checkpoints import Journal
 from .fitting.learner import Fit
 from .fitting.recipe import Recipe
-from .run_folder import CHECKPOINTS_NAME, ENCODER_NAME
-from .steps import Run
+from .steps import MatchedSlides, Run
 from .tuning.batches import BATCH
 from .tuning.examples import Examples
 from .tuning.from_slides import guessed_grids, needs_guesses, views_of_slides
@@ -33,40 +32,38 @@ from .tuning.tuner import Tuner
 from .tuning.views import views_of_patches
 
 _log = logging.getLogger("ufcmil")
-# Mining needs a view to be drawn several times.
-_DRAWS_PER_VIEW, _FEWEST_VIEWS = 5, 10_000
+# Hard-example mining needs each view to be drawn several times.
+_DRAWS_PER_VIEW, _MIN_VIEWS = 5, 10_000
 
 
 class TunedRun:
-    """The tuning of a run's encoder, and the encoding of its slides with the result."""
+    """Tunes a run's encoder into its folder, and extracts the run's slides with the result."""
 
-    def __init__(self, run: Run, inputs: Inputs, recipe: Recipe, tuning: Tuning) -> None:
+    def __init__(self, run: Run, inputs: Inputs, settings: Recipe, tuning: Tuning) -> None:
         if inputs.features:
             raise UfcmilError("--tune needs pixels, and --features has none. Give --slides.")
-        self.run, self.inputs, self.recipe, self.tuning = run, inputs, recipe, tuning
-        self.encoder_file = run.folder / ENCODER_NAME
-        self.patches = PatchFolder(tuning.patches) if tuning.patches else None
-        if self.patches:
-            self.inputs = _at_scale_of(self.patches, inputs, tuning.patch_mpp)
+        self.run, self.inputs, self.settings, self.tuning = run, inputs, settings, tuning
+        self.patch_folder = PatchFolder(tuning.patches) if tuning.patches else None
+        if self.patch_folder:
+            self.inputs = _at_scale_of(self.patch_folder, inputs, tuning.patch_mpp)
 
     def extract(self, rule: SlideRule, external: Sources | None) -> Cohort:
-        """Tune the encoder on the patches and the training split, and encode the slides."""
-        run, recipe = self.run, self.recipe
+        """Like `Run.extract`, after tuning the encoder on the patches and the training split."""
+        run, settings = self.run, self.settings
         if self.tuning.test_patches:
             raise UfcmilError(
                 "With slides, their test split tests the model. Leave out --test-patches."
             )
-        intake, slides, validation = run.take_in(self.inputs, recipe, rule, external)
-        classes, patches = intake.classes, None
-        fixed = self._with_fixed_splits(slides, classes)
-        if self.patches:
-            patches = self.patches.read(classes, recipe.seed, run.progress, to_learn=True)
-            _log.info("The promises need the slides' patients to be others than the patches'.")
-        train = [slide for slide in fixed if slide.split == "train"]
-        encoder = self.tune(classes, patches, intake, train)
-        del patches
-        cohort = self.encoded(intake, fixed or slides, encoder, validation)
-        return run.keep(replace(cohort, tuned_on_train=bool(train)), self.inputs)
+        matched = run.match_slides(self.inputs, settings, rule, external)
+        classes, patches = matched.intake.classes, None
+        matched, train = self._with_fixed_splits(matched)
+        if self.patch_folder:
+            patches = self.patch_folder.read(classes, settings.seed, run.progress, to_learn=True)
+            _log.info("The guarantees hold only if no patch is from a patient of the slides.")
+        encoder = self.tune(classes, patches, matched.intake, train)
+        del patches  # they can take gigabytes
+        cohort = run.encode(self.inputs, matched, encoder, run.files.encoder)
+        return run.save_cohort(replace(cohort, tuned_on_train=bool(train)), self.inputs)
 
     def tune(
         self,
@@ -75,84 +72,80 @@ class TunedRun:
         intake: Intake | None = None,
         slides: Sequence[LabelledSlide] = (),
     ) -> EncoderSpec:
-        """Tune the encoder on loose patches, on the slides of an intake, or on both."""
-        tuner, tiling, views = self._tuner(), self.inputs.tiling, []
-        random = np.random.default_rng(self.recipe.seed)
+        """Tune the encoder on labelled `patches`, on some `slides` of an `intake`, or on both."""
+        tuner, tiling, progress = self._tuner(), self.inputs.tiling, self.run.progress
+        random, views = np.random.default_rng(self.settings.seed), []
         if patches:
-            self.run.progress("Preparing patches", 0, 0)
+            progress("Preparing patches", 0, 0)
             views += views_of_patches(patches, classes, tiling, random)
         if intake and slides:
-            guessed = self._guessed(intake, list(slides), tuner)
-            most = max(tuner.steps_for(tiling) * BATCH // _DRAWS_PER_VIEW, _FEWEST_VIEWS)
-            where = (tiling, intake.store.folder, guessed)
-            views += views_of_slides(slides, classes, *where, most, random, self.run.progress)
+            guessed = self._pseudo_annotations(intake, list(slides), tuner)
+            most = max(tuner.steps_for(tiling) * BATCH // _DRAWS_PER_VIEW, _MIN_VIEWS)
+            store = intake.store.folder
+            views += views_of_slides(
+                slides, classes, tiling, store, guessed, most, random, progress
+            )
         return tuner.tune(views, classes, tiling)
 
-    def encoded(
-        self,
-        intake: Intake,
-        slides: list[LabelledSlide],
-        encoder: EncoderSpec,
-        validation: list[LabelledSlide] | None,
-    ) -> Cohort:
-        intake = replace(intake, sources=replace(self.inputs, encoder_weights=self.encoder_file))
-        return self.run.encoded(self.inputs, intake, slides, encoder, validation)
-
-    def as_annotated(self, slides: list[LabelledSlide]) -> list[LabelledSlide]:
-        """The slides, without the annotations that the recipe keeps from training."""
-        kept = ("calibration", "test")
-        if self.recipe.train_on_masks:
+    def with_allowed_annotations(self, slides: list[LabelledSlide]) -> list[LabelledSlide]:
+        """With --no-train-on-masks, drop the annotations of the training and validation slides."""
+        held_out = ("calibration", "test")
+        if self.settings.train_on_masks:
             return slides
-        return [each if each.split in kept else replace(each, annotation="") for each in slides]
+        return [each if each.split in held_out else replace(each, annotation="") for each in slides]
 
     def _with_fixed_splits(
-        self, slides: list[LabelledSlide], classes: Classes
-    ) -> list[LabelledSlide]:
-        """Fix each slide's split, so that no later step can test on what the encoder has learned.
+        self, matched: MatchedSlides
+    ) -> tuple[MatchedSlides, list[LabelledSlide]]:
+        """Fix each slide's split, so that no later step tests on what the encoder was tuned on.
 
-        The list is empty if only the loose patches can teach it: in folds, or without annotations.
+        Also return the slides to tune on. In folds, or with too few annotations, the patches alone
+        are used if there are any, and then no split is fixed.
         """
-        splits, *more = plan_splits(slides, classes, self.recipe)
+        classes = matched.intake.classes
+        splits, *more_folds = plan_splits(matched.slides, classes, self.settings)
         split_of = {slide.slide_id: name for name, part in splits.items() for slide in part}
-        slides = self.as_annotated([replace(s, split=split_of[s.slide_id]) for s in slides])
+        slides = [replace(slide, split=split_of[slide.slide_id]) for slide in matched.slides]
+        slides = self.with_allowed_annotations(slides)
         train = [slide for slide in slides if slide.split == "train"]
-        if self.patches and (more or needs_guesses(train, classes)):
+        if self.patch_folder and (more_folds or needs_guesses(train, classes)):
             _log.info("The encoder learns from the patches alone, and the rest from the slides.")
-            return []
-        if more:
+            return matched, []
+        if more_folds:
             raise UfcmilError(
                 "An encoder is tuned on one training split, and cannot be cross-validated. Leave "
                 "out --folds, and the folds' column with --split-column none."
             )
-        return slides
+        return matched._replace(slides=slides), train
 
     def _tuner(self) -> Tuner:
         run, inputs = self.run, self.inputs
         name, weights = inputs.encoder or DEFAULT_TO_TUNE, inputs.encoder_weights
         if name.lower() != SMALL_NET:
-            start = run.encoder(replace(inputs, encoder=name))
+            start = run.resolve_encoder(replace(inputs, encoder=name))
         elif weights:
-            start = _small_net_of(weights := model_path(weights))
+            weights = model_path(weights)
+            start = _small_net_of(weights)
         else:
             start = UNTRAINED
-        how = (self.tuning.tune_steps, self.recipe.seed, run.device)
-        journal = Journal(run.folder / CHECKPOINTS_NAME)
-        return Tuner(start, weights, *how, self.encoder_file, journal, run.progress)
+        steps, seed = self.tuning.tune_steps, self.settings.seed
+        file, journal = run.files.encoder, Journal(run.files.checkpoints)
+        return Tuner(start, weights, steps, seed, run.device, file, journal, run.progress)
 
-    def _guessed(
+    def _pseudo_annotations(
         self, intake: Intake, train: list[LabelledSlide], tuner: Tuner
     ) -> dict[str, LesionGrid]:
-        """Where a first model is surest, if too few slides are annotated."""
+        """If too few slides are annotated, a first model's most confident patches, by slide id."""
         if not needs_guesses(train, intake.classes):
             return {}
         run, frozen = self.run, tuner.start
         if frozen == UNTRAINED:
-            frozen = run.encoder(Inputs(encoder=DEFAULT_TO_TUNE))
+            frozen = run.resolve_encoder(Inputs(encoder=DEFAULT_TO_TUNE))
         _log.info(f"A first model, on {frozen.name} as it is, chooses the patches to tune on.")
-        intake = replace(intake, sources=replace(self.inputs, encoder_weights=tuner.start_weights))
-        cohort = run.encoded(self.inputs, intake, train, frozen, train)
-        recipe = Recipe(self.recipe.seed, epochs=self.recipe.epochs)
-        return guessed_grids(Fit(cohort, cohort.members, (), recipe, run.device, run.progress))
+        matched = MatchedSlides(intake, train, train)
+        cohort = run.encode(self.inputs, matched, frozen, tuner.start_weights)
+        settings = Recipe(self.settings.seed, epochs=self.settings.epochs)
+        return guessed_grids(Fit(cohort, cohort.members, (), settings, run.device, run.progress))
 
 
 def _small_net_of(model: Path) -> EncoderSpec:

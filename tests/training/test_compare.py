@@ -7,8 +7,9 @@ from support import CPU, read_csv, slide_pixels, ufcmil, ufcmil_train, write_tif
 
 from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.plugin.reader import get_reader
-from ufcmil_train.compare import generated_bags, running, studies, trials
-from ufcmil_train.compare.plan import MODELS
+from ufcmil_train.compare import comparison as running
+from ufcmil_train.compare import generated_bags, studies, trials
+from ufcmil_train.compare.options import MODELS
 from ufcmil_train.evaluation.reports import plots
 
 BRIEF = ["--epochs", 1, "--learning-rate", 0.003, "--device", "cpu", "--alpha", 0.4]
@@ -41,7 +42,7 @@ def test_every_model_meets_the_same_test_slides(compared):
 
 def test_a_comparison_carries_on_without_training_again(compared, monkeypatch, capsys):
     before = (compared / "report.html").read_bytes()
-    monkeypatch.delattr(trials, "fit_model")
+    monkeypatch.delattr(trials, "fit")
     config = ["--config", compared / "settings.toml", "--device", "cpu"]
     assert ufcmil_train("compare", *config, "--out", compared) == 0
     assert (compared / "report.html").read_bytes() == before

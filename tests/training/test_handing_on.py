@@ -15,7 +15,7 @@ from napari_ufcmil.reviews.strokes import Kind, Stroke
 from ufcmil_train.cohort.splitting.diagnoses import OutlinedSlide
 from ufcmil_train.teaching.live import LiveTeacher
 
-RELEASED = Path(__file__).parents[1] / "formats/v12/model.ufcmil"
+RELEASED = Path(__file__).parents[1] / "formats/8f66b44/taught/model.ufcmil"
 # That model was taught on the patient 007.
 DIGEST = b"03526e7135e84b9fb0f943de5c4006cd"
 STROKES = (Stroke.around(Kind.NOT_LESION, box(*LESION_BOX)),)

@@ -15,17 +15,17 @@ from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.slide.generated import generate_slide
 from ufcmil_train import steps
-from ufcmil_train.cohort import precision
-from ufcmil_train.cohort.precision import MOST_LOST, checked, share_lost
+from ufcmil_train.pipeline import int8_check as precision
+from ufcmil_train.pipeline.int8_check import MAX_LOST, check_int8, share_lost
 
 INCLUDED = model_path(Path(LYMPH_NODE))
 PIPELINE = MODEL_FORMAT.read(INCLUDED)[0].pipeline
 PATCHES = generate_slide(1, 2, (384, 384)).pixels.reshape(4, 96, 4, 96, 3).swapaxes(1, 2)
 
 
-def outcome(asked_for, count=16):
+def outcome(required, count=16):
     patches = PATCHES.reshape(-1, 96, 96, 3)[:count].copy()
-    return checked(PIPELINE, patches, asked_for, INCLUDED, silent).precision
+    return check_int8(PIPELINE, patches, required, INCLUDED, silent).precision
 
 
 def test_the_share_lost_is_what_a_correlation_leaves_out():
@@ -41,27 +41,27 @@ def test_the_share_lost_is_what_a_correlation_leaves_out():
 
 def test_the_limit_costs_a_normal_score_half_a_hundredth_of_its_auc_at_most():
     apart = np.linspace(0, 5, 500)
-    cost = norm.cdf(apart) - norm.cdf(apart * (1 - MOST_LOST) ** 0.5)
+    cost = norm.cdf(apart) - norm.cdf(apart * (1 - MAX_LOST) ** 0.5)
     assert 0.0045 < cost.max() < 0.005
 
 
 def test_a_tuned_encoder_that_keeps_enough_runs_at_int8(said):
-    assert outcome(asked_for=False) == "int8"
+    assert outcome(required=False) == "int8"
     assert "of what tells 16 of your patches apart, which is within the limit" in said[-1]
 
 
 @pytest.mark.parametrize(
-    ("asked_for", "expected", "words"),
+    ("required", "expected", "words"),
     [(False, "fp32", "So it runs at fp32"), (True, "int8", "may cost")],
 )
 def test_one_that_loses_too_much_does_so_only_if_asked(
-    monkeypatch, said, asked_for, expected, words
+    monkeypatch, said, required, expected, words
 ):
     encode = int8.Int8Encoder.encode
     int8.load_int8(PIPELINE, INCLUDED)
     monkeypatch.setattr(int8.Int8Encoder, "encode", lambda *given: encode(*given)[::-1])
-    assert (outcome(asked_for), words in said[-1]) == (expected, True)
-    assert (outcome(asked_for, count=3), "Too few patches" in said[-1]) == (expected, True)
+    assert (outcome(required), words in said[-1]) == (expected, True)
+    assert (outcome(required, count=3), "Too few patches" in said[-1]) == (expected, True)
 
 
 def test_one_that_cannot_be_converted_is_an_error_only_if_asked(monkeypatch, said):
@@ -89,7 +89,7 @@ def test_a_run_checks_its_validation_slides_once_and_keeps_what_it_found(
 
     monkeypatch.setattr(backends, "INT8_BY_DEFAULT", (tiny_encoder.name,))
     monkeypatch.setattr(steps, "sample_patches", sample)
-    monkeypatch.setattr(steps, "checked", refuse)
+    monkeypatch.setattr(steps, "check_int8", refuse)
     options = [*extract_arguments(cohort, tiny_weights), "--out", tmp_path]
     assert ufcmil_train("run", *options, "--epochs", 1) == ufcmil_train("extract", *options) == 0
     rows = read_csv(tmp_path / "splits.csv")

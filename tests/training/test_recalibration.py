@@ -15,7 +15,7 @@ def test_it_is_recalibrated_at_the_devices_precision(model_file, tmp_path, capsy
     pipeline = replace(card.pipeline, precision=precision)
     old, new = tmp_path / "gpu.ufcmil", tmp_path / "out" / "model.ufcmil"
     MODEL_FORMAT.write(old, replace(card, pipeline=pipeline), weights)
-    assert any(precision in warning for warning in Analyser(old, "cpu").warnings)
+    assert any(precision in warning.values for warning in Analyser(old, "cpu").warnings)
 
     lab = make_cohort(tmp_path, ["tumour", "normal"])  # none is a training slide
     slides = ["--labels", lab / "labels.csv", "--slides", lab / "slides", "--alpha", 0.5]

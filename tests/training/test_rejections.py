@@ -20,8 +20,8 @@ from napari_ufcmil.model.taught import log_odds
 from napari_ufcmil.reviews.strokes import Kind, Stroke
 from ufcmil_train.cohort.annotations.grid import LesionGrid
 from ufcmil_train.cohort.splitting.diagnoses import OutlinedSlide
-from ufcmil_train.teaching.head import fit_head, held_out
-from ufcmil_train.teaching.lessons import Lesson
+from ufcmil_train.teaching.examples import SlideExamples
+from ufcmil_train.teaching.head import cross_validate, fit_head
 from ufcmil_train.teaching.live import LiveTeacher
 
 WIDTH = 160
@@ -40,10 +40,10 @@ class Slide:
         self.features[:] = self.features * 0.6 + tissues[self.stripes]
         self.scores = np.where(self.stripes % 4, -6.0, 3.0)
 
-    def lesson(self, clean=(), lesion=()):
+    def examples(self, clean=(), lesion=()):
         marks = (1.0 * np.isin(self.stripes, each) for each in (lesion, clean))
         grid = LesionGrid(*(self.bag.tree[-1].to_grid(each, 0) for each in marks))
-        return Lesson.of(self.name, "", self.bag, self.scores, grid)
+        return SlideExamples.of(self.name, "", self.bag, self.scores, grid)
 
     def painted(self, head, stripe):
         logits = [np.zeros((len(rows), 2), np.float32) for rows in self.bag.features]
@@ -55,8 +55,8 @@ class Slide:
 @pytest.mark.parametrize(("slides", "knows_lesion"), list(product((1, 20), (False, True))))
 def test_rejections_spare_lesion_on_other_slides_even_of_an_unknown_kind(slides, knows_lesion):
     benign, other = [Slide(MIMIC, MIMIC, n) for n in range(slides)], Slide(LESION, MIMIC, 99)
-    known = Slide(OTHER_LESION, STROMA, 98).lesson(lesion=[0]).lesion if knows_lesion else None
-    head = fit_head([each.lesson(clean=[0]) for each in benign], True, known)
+    known = Slide(OTHER_LESION, STROMA, 98).examples(lesion=[0]).lesion if knows_lesion else None
+    head = fit_head([each.examples(clean=[0]) for each in benign], True, known)
     assert other.painted(replace(head, guard=None), 0) < 0.5
     assert other.painted(head, 0) == 1
     assert benign[0].painted(head, 0) == 0
@@ -65,30 +65,33 @@ def test_rejections_spare_lesion_on_other_slides_even_of_an_unknown_kind(slides,
 
 
 def test_lesion_outlined_on_one_patient_does_not_let_a_rejection_erase_another_kind():
-    lessons = [Slide(MIMIC, OTHER_LESION, 0).lesson(clean=[0], lesion=[4])]
-    head, other = fit_head(lessons, True), Slide(LESION, MIMIC, 1)
+    examples = [Slide(MIMIC, OTHER_LESION, 0).examples(clean=[0], lesion=[4])]
+    head, other = fit_head(examples, True), Slide(LESION, MIMIC, 1)
     assert (other.painted(replace(head, guard=None), 0), other.painted(head, 0)) == (0, 1)
 
 
 def test_the_figures_on_other_slides_are_those_of_the_guarded_map():
-    lessons = [Slide(MIMIC, STROMA, 0).lesson(clean=[0]), Slide(LESION, STROMA, 1).lesson([], [0])]
-    figures = held_out(lessons, True, {"0"}, silent)
+    examples = [
+        Slide(MIMIC, STROMA, 0).examples(clean=[0]),
+        Slide(LESION, STROMA, 1).examples([], [0]),
+    ]
+    figures = cross_validate(examples, True, {"0"}, silent)
     assert (figures.patches, figures.called_lesion) == ((64, 0), (64, 0))
 
 
 def test_a_patch_that_is_more_like_known_lesion_stays_beside_a_rejection():
     slide = Slide(MIMIC, MIMIC, 0)
-    known = Slide(LESION, STROMA, 1).lesson(lesion=[0]).lesion
+    known = Slide(LESION, STROMA, 1).examples(lesion=[0]).lesion
     slide.features[np.flatnonzero(slide.stripes == 4)[30]] = known.mean(0)
-    lessons = [slide.lesson(clean=[0])]
-    unknown, kept = (slide.painted(fit_head(lessons, True, each), 4) for each in (None, known))
+    examples = [slide.examples(clean=[0])]
+    unknown, kept = (slide.painted(fit_head(examples, True, each), 4) for each in (None, known))
     assert unknown < 0.02 < kept < 0.1
 
 
 def test_a_small_false_alarm_is_not_crowded_out_of_a_slide_that_is_all_clean():
     bag = random_bag(100, 100, 4)
     scores, ones = np.where(np.arange(10_000) < 4, 3.0, -6.0), np.ones((100, 100))
-    assert (Lesson.of("", "", bag, scores, LesionGrid(0 * ones, ones)).scores > 0).sum() == 4
+    assert (SlideExamples.of("", "", bag, scores, LesionGrid(0 * ones, ones)).scores > 0).sum() == 4
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -116,7 +119,7 @@ def test_a_model_keeps_its_lesion_and_its_guard_when_it_is_taught(model_file, tm
     live, marked = LiveTeacher(model_file, "cpu", None), [Stroke.around(kind, box(*LESION_BOX))]
     taught = live.model([OutlinedSlide(path, strokes=tuple(marked))], silent)
     taught.save(saved := tmp_path / "model.ufcmil")
-    loaded, bag = load_bundle(saved, CPU), live.teacher.see(path, None, silent).bag
+    loaded, bag = load_bundle(saved, CPU), live.teacher.score_slide(path, None, silent).bag
     np.testing.assert_allclose(*(m.score(bag).patch_logits[-1] for m in (loaded, taught)), 1e-5)
     painted = log_odds(loaded.score(bag).patch_logits[-1], 0) > 0
     assert painted.sum() == (16 if kind == Kind.LESION else 0)
@@ -149,7 +152,10 @@ def test_the_included_model_keeps_a_real_metastasis_after_rejections(public_data
     unguarded = replace(taught, heads=(replace(taught.heads[0], guard=None),))
 
     def painted(path, mpp=None):
-        bag, models = live.teacher.see(path, mpp, silent).bag, (live.start.model, taught, unguarded)
+        bag, models = (
+            live.teacher.score_slide(path, mpp, silent).bag,
+            (live.start.model, taught, unguarded),
+        )
         return np.array([(log_odds(m.score(bag).patch_logits[-1], 0) > 0).sum() for m in models])
 
     before, after, without = painted(samples / "node-with-metastasis.tif")

@@ -90,7 +90,7 @@ def test_settings_still_reproduce_a_run_that_was_calibrated_again(tmp_path):
 def test_paths_count_from_the_settings_file_and_flags_win(tmp_path):
     clam_cohort(tmp_path / "data")
     text = "labels = 'data/labels.csv'\nfeatures = 'data'\nnegative = 'tumour'\nsplit-column = 'x'"
-    (tmp_path / "s.toml").write_text(text, "utf-16")
+    (tmp_path / "s.toml").write_text(text, "utf-8-sig")
     flags = ["--config", tmp_path / "s.toml", "--split-column", "none", "--out", tmp_path]
     assert ufcmil_train("extract", *flags) == 0
     written = tomllib.loads((tmp_path / "settings.toml").read_text())
@@ -117,6 +117,12 @@ def test_a_fault_in_the_settings_is_named(text, cause, tmp_path, capsys):
     (tmp_path / "s.toml").write_text(text)
     assert ufcmil_train("run", "--config", tmp_path / "s.toml", "--out", tmp_path) == 2
     assert re.search(rf"s\.toml: .*{re.escape(cause)}", capsys.readouterr().err)
+
+
+def test_settings_that_are_not_utf_8_are_refused(tmp_path, capsys):
+    (tmp_path / "s.toml").write_text("epochs = 3", "utf-16")
+    assert ufcmil_train("run", "--config", tmp_path / "s.toml", "--out", tmp_path) == 2
+    assert "Save it as UTF-8" in capsys.readouterr().err
 
 
 def test_an_external_cohort_may_not_share_patients(tmp_path, capsys):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import shapely
@@ -7,12 +9,12 @@ from sklearn.calibration import calibration_curve
 
 from napari_ufcmil.base.settings import Classes
 from ufcmil_train.compare.statistics import bootstrap_p, holm, mean_of_runs, resampled, t_tests
+from ufcmil_train.evaluation.bootstrap import patient_draws
 from ufcmil_train.evaluation.froc import Hits, froc, hits_of
-from ufcmil_train.evaluation.metrics import class_coverage_interval, interval, weighted_figures
+from ufcmil_train.evaluation.metrics import class_coverage_interval, interval, weighted_metrics
 from ufcmil_train.evaluation.predictions import Predictions
-from ufcmil_train.evaluation.reports.curves import accuracy_after_review, confusion, reliability
+from ufcmil_train.evaluation.reports.plots import accuracy_after_review, reliability
 from ufcmil_train.evaluation.reports.tables import Estimate, PValue, Table
-from ufcmil_train.evaluation.weighted import patient_draws
 
 TWO = Classes(("a", "b"))
 
@@ -35,7 +37,7 @@ def test_a_resample_gives_what_scikit_learn_gives_on_the_repeated_slides(count):
     own, classes = predictions(count), Classes(tuple("abcde"[:count]))
     (weights,) = patient_draws([own.patients], 3, 0)
     assert (weights[:, ::2] == weights[:, 1::2]).all()
-    ours = weighted_figures(own, classes, weights)
+    ours = weighted_metrics(own, classes, weights)
     for n, counts in enumerate(weights):
         drawn = own[np.repeat(np.arange(len(own)), counts.astype(int))]
         y, p = drawn.labels, drawn.probabilities
@@ -55,12 +57,10 @@ def test_a_resample_gives_what_scikit_learn_gives_on_the_repeated_slides(count):
 
 def test_the_plotted_numbers_agree_with_scikit_learn():
     own = predictions()
-    expected = metrics.confusion_matrix(own.labels, own.probabilities.argmax(1))
-    np.testing.assert_array_equal(confusion(own), expected)
     accuracy, confidence = calibration_curve(own.right, own.confidence, n_bins=10)
     slides, *ours = reliability(own)
     np.testing.assert_allclose(ours, [confidence, accuracy])
-    ece = weighted_figures(own, Classes(tuple("abc")), np.ones((1, 200)))["ece"]
+    ece = weighted_metrics(own, Classes(tuple("abc")), np.ones((1, 200)))["ece"]
     assert ece == pytest.approx(np.average(abs(accuracy - confidence), weights=slides))
 
 
@@ -76,6 +76,13 @@ def test_coverage_has_wilsons_interval(covered):
     own = with_odds(np.ones(20, int), np.where(np.arange(20) < covered, 1, -1))
     expected = stats.binomtest(covered, 20).proportion_ci(method="wilson")
     assert class_coverage_interval(own, 1) == pytest.approx(list(expected))
+
+
+def test_a_partly_covered_patient_widens_that_interval():
+    own = with_odds(np.ones(20, int), np.where(np.arange(20) < 17, 1, -1))
+    own = replace(own, patients=np.arange(20) // 2)
+    fewer, more = (stats.binomtest(n, 10).proportion_ci(method="wilson") for n in (8, 9))
+    assert class_coverage_interval(own, 1) == pytest.approx([fewer.low, more.high])
 
 
 def test_the_paired_test_holds_its_level_and_finds_a_small_steady_gain():

@@ -1,4 +1,4 @@
-"""Teaching from outlines, and how a reader's patients are dealt out to calibrate."""
+"""Teaching from outlines, and how a reader's patients are split to calibrate."""
 
 import json
 from pathlib import Path
@@ -42,9 +42,8 @@ from ufcmil_train.cohort.splitting.diagnoses import (
 )
 from ufcmil_train.improving import improve
 from ufcmil_train.process.messages import ImproveRequest, TeachingInputs
-from ufcmil_train.teaching.head import fit_head, held_out
-from ufcmil_train.teaching.lessons import MOST_EXAMPLES, Lesson
-from ufcmil_train.teaching.strokes import stroke_grid
+from ufcmil_train.teaching.examples import MAX_EXAMPLES, SlideExamples, stroke_grid
+from ufcmil_train.teaching.head import cross_validate, fit_head
 
 CLASSES = Classes(("normal", "tumour"), 0)
 LESION = Stroke.around(Kind.LESION, box(*LESION_BOX))
@@ -60,9 +59,11 @@ def tissues(seed=0, side=12, width=16):
     return bag, kinds
 
 
-def lesson_of(bag, lesion, clean, scores=None, name=""):
+def examples_of(bag, lesion, clean, scores=None, name=""):
     grid = LesionGrid(*(bag.tree[-1].to_grid(1.0 * each, 0) for each in (lesion, clean)))
-    return Lesson.of(name, "", bag, np.zeros(len(lesion)) if scores is None else scores, grid)
+    return SlideExamples.of(
+        name, "", bag, np.zeros(len(lesion)) if scores is None else scores, grid
+    )
 
 
 def applied(head, bag, scores):
@@ -74,39 +75,39 @@ def applied(head, bag, scores):
 
 def test_the_head_is_the_kernel_logistic_regression_of_scikit_learn():
     bag, kinds = tissues()
-    head = fit_head([lesson := lesson_of(bag, kinds == 0, kinds > 1)], False)
-    rows = (evened(lesson.features).astype(float) - head.mean) * head.scale
+    head = fit_head([examples := examples_of(bag, kinds == 0, kinds > 1)], False)
+    rows = (evened(examples.features).astype(float) - head.mean) * head.scale
     kernel = 0.25 * pairwise.rbf_kernel(rows, gamma=head.mix[2] / 2)
     kernel += pairwise.rbf_kernel(rows, gamma=0.5)
     noisy = kernel + 0.1 + 1e-3 * np.eye(len(rows))
     root = np.linalg.cholesky(noisy)
     reference = LogisticRegression(C=10, fit_intercept=False, class_weight="balanced", tol=1e-8)
-    reference.fit(root, lesson.targets)
+    reference.fit(root, examples.targets)
     expected = kernel @ np.linalg.solve(root.T, reference.coef_[0])
-    np.testing.assert_allclose(head.correction(lesson.features), expected, atol=0.03)
+    np.testing.assert_allclose(head.correction(examples.features), expected, atol=0.03)
 
 
 def test_a_lesion_of_one_patch_is_not_smoothed_away():
     (bag, kinds), (other, _) = tissues(), tissues(1)
     lone = np.flatnonzero(kinds == 3)[10]
     other.features[-1][lone] = other.features[-1][kinds == 0][0]
-    after = applied(fit_head([lesson_of(bag, kinds == 0, kinds > 0)], False), other, 0)[1][-1]
+    after = applied(fit_head([examples_of(bag, kinds == 0, kinds > 0)], False), other, 0)[1][-1]
     assert np.flatnonzero((after > 1) & (kinds > 0)).tolist() == [lone]
 
 
 def test_coarser_patches_and_the_slide_follow_the_finest():
     bag, kinds = tissues()
     slide, (coarsest, _, finest) = applied(
-        fit_head([lesson_of(bag, kinds == 0, kinds > 1)], False), bag, 0
+        fit_head([examples_of(bag, kinds == 0, kinds > 1)], False), bag, 0
     )
     np.testing.assert_allclose(coarsest, finest.reshape(-1, 16).max(1), atol=1e-5)
     np.testing.assert_allclose(slide, np.log(np.exp(3 * finest).mean()) / 3, atol=1e-5)
 
 
-def test_one_stroke_mends_what_is_like_it_and_undoes_nothing_else():
+def test_one_stroke_corrects_what_is_like_it_and_undoes_nothing_else():
     (bag, kinds), (other, _) = tissues(), tissues(1)
     scores = np.where(kinds < 2, 6.0, -6.0)  # it takes the second tissue for lesion too
-    head = fit_head([lesson_of(bag, kinds < 0, kinds == 1, scores)], True)
+    head = fit_head([examples_of(bag, kinds < 0, kinds == 1, scores)], True)
     after = applied(head, other, scores)[1][-1]
     assert applied(head, bag, scores)[1][-1][kinds == 1].max() < 0
     assert np.median(after[kinds == 1]) < 1 < 4 < after[kinds == 0].min()
@@ -119,28 +120,30 @@ def test_unmarked_tissue_is_unknown_and_a_tiny_outline_is_a_whole_example():
     fold = Stroke.around(Kind.IGNORE, box(0, 0, 32, 256))
     for exhaustive, clean in ((False, 16), (True, 96 - 8 - 16)):
         strokes = [LESION, CLEAN, fold, *[tiny] * (not exhaustive)]
-        lesson = Lesson.of("", "", bag, np.zeros(96), stroke_grid(strokes, exhaustive, frame))
-        assert (lesson.weights == 1).all()
-        assert ((lesson.targets == 0).sum(), lesson.targets.sum()) == (clean, 17 - exhaustive)
+        examples = SlideExamples.of(
+            "", "", bag, np.zeros(96), stroke_grid(strokes, exhaustive, frame)
+        )
+        assert (examples.weights == 1).all()
+        assert ((examples.targets == 0).sum(), examples.targets.sum()) == (clean, 17 - exhaustive)
 
 
 def test_a_small_outline_is_not_crowded_out_by_a_large_one():
     bag = random_bag(60, 60, 4)
     rows, columns = bag.tree[-1].cells.T
-    lesson = lesson_of(bag, (rows == 59) & (columns < 3), rows < 50)
-    assert (len(lesson.targets), lesson.targets.sum()) == (MOST_EXAMPLES, 3)
+    examples = examples_of(bag, (rows == 59) & (columns < 3), rows < 50)
+    assert (len(examples.targets), examples.targets.sum()) == (MAX_EXAMPLES, 3)
 
 
 def test_progress_is_never_that_of_the_outlines_it_was_fitted_to():
     (one, kinds), (other, _) = tissues(), tissues(1)
-    first = lesson_of(one, kinds == 0, kinds == 1, name="a")
-    assert held_out([first], False, set(), silent) is None
-    agreeing = held_out(
-        [first, lesson_of(other, kinds == 0, kinds == 1, name="b")], False, {"a"}, silent
+    first = examples_of(one, kinds == 0, kinds == 1, name="a")
+    assert cross_validate([first], False, set(), silent) is None
+    agreeing = cross_validate(
+        [first, examples_of(other, kinds == 0, kinds == 1, name="b")], False, {"a"}, silent
     )
     assert (agreeing.slides, agreeing.patches, agreeing.called_lesion) == (1, (36, 36), (36, 0))
-    opposed = held_out(
-        [first, lesson_of(other, kinds == 1, kinds == 0, name="b")], False, set(), silent
+    opposed = cross_validate(
+        [first, examples_of(other, kinds == 1, kinds == 0, name="b")], False, set(), silent
     )
     assert (opposed.slides, opposed.auc) == (2, 0)
 
@@ -231,7 +234,7 @@ def test_teaching_a_calibrated_model_voids_its_thresholds(lab, tmp_path, model_f
     assert len({*after.fitted_on} - {*before.fitted_on}) == 1
 
 
-def test_her_corrections_are_calibrated_on_other_patients_and_bad_slides_are_left_out(
+def test_a_readers_corrections_are_calibrated_on_other_patients_and_bad_slides_are_left_out(
     tmp_path, model_file, said
 ):
     slides = []
@@ -239,8 +242,8 @@ def test_her_corrections_are_calibrated_on_other_patients_and_bad_slides_are_lef
         path = write_tiff(tmp_path / f"{n}.tiff", slide_pixels(CLASSES.names[n % 2], 600 + n))
         slides.append(DiagnosedSlide(str(n), OutlinedSlide(path, None, f"p{n % 11}"), n % 2))
     slides[12].slide.path.write_bytes(b"broken")
-    lesson = slides[11].slide._replace(strokes=(LESION, CLEAN))  # of the same patient as slide 0
-    inputs = TeachingInputs(model_file, "cpu", None, (lesson,))
+    examples = slides[11].slide._replace(strokes=(LESION, CLEAN))  # of the same patient as slide 0
+    inputs = TeachingInputs(model_file, "cpu", None, (examples,))
     comparison = improve(
         ImproveRequest(inputs, tuple(slides), CLASSES, False, tmp_path / "m"), silent
     )

@@ -1,1 +1,1 @@
-"""Setting a fitted model's conformal thresholds on patients that it never saw."""
+"""Scoring labelled slides, and computing conformal thresholds from their scores."""

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from napari_ufcmil.analysis.scoring import make_result
 from napari_ufcmil.base.progress import Progress, counted, silent
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.model.model import Bundle
-from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
+from napari_ufcmil.results.result import ModelRecord, SlideRecord
 from napari_ufcmil.results.ruling import reasons_against_negative
 from napari_ufcmil.uncertainty.cases import case_probabilities
 from napari_ufcmil.uncertainty.conformal import OF_VERDICT, Calibration, CaseScores
-from napari_ufcmil.uncertainty.probability import lesion_probability, softmax
+from napari_ufcmil.uncertainty.probability import lesion_probability
 from napari_ufcmil.uncertainty.ranks import default_alpha
 from napari_ufcmil.uncertainty.risk import Stakes, loss_above, loss_below
 from napari_ufcmil.uncertainty.sizes import SizeRange
@@ -26,9 +27,10 @@ from ..cohort.cohort import Cohort, Member
 
 
 class Truth(NamedTuple):
-    """An exhaustive annotation. `lesion_area` is in finest patches, those of glass included.
+    """A slide's exhaustive annotation, on its finest tissue patches.
 
-    `foci` has each focus's patches, as indices among the finest tissue patches.
+    `lesion_area` is in finest patches, those of glass included. `foci` has each focus's patches,
+    as indices among the finest tissue patches.
     """
 
     finest: PatchShares
@@ -43,59 +45,56 @@ class Truth(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """A labelled slide's scores. `lesion` has its finest patches', given a negative class.
+    """A model's scores for one labelled slide, with C classes and N finest tissue patches.
 
-    `never_negative` says that the calibrated model that scored it would withhold such a verdict.
+    The lesion probabilities are None without a negative class.
     """
 
     patient_id: str
     label: int
-    probabilities: np.ndarray
+    probabilities: np.ndarray  # [C]
     highest_lesion: float | None
-    lesion: np.ndarray | None = None
+    lesion: np.ndarray | None = None  # [N] probabilities
     truth: Truth | None = None
-    distance: float | None = None
-    patch_logits: tuple[np.ndarray, ...] = ()
-    unfamiliar: np.ndarray | None = None
-    never_negative: bool = False
+    distance: float | None = None  # the outlier score
+    patch_logits: tuple[np.ndarray, ...] = ()  # [patches, C] for each level
+    unfamiliar: np.ndarray | None = None  # [N] booleans
+    never_negative: bool = False  # the calibrated model would withhold a negative verdict
 
 
 def score_slides(
-    bundle: Bundle, cohort: Cohort, members: Sequence[Member], progress: Progress = silent
+    model: Bundle, cohort: Cohort, slides: Sequence[Member], progress: Progress = silent
 ) -> list[Scored]:
-    negative = bundle.card.classes.negative
-    scored = []
-    for member in counted(members, progress, "Scoring slides"):
-        bag = bundle.seen(cohort.bag(member))
-        level_logits, patch_logits = bundle.score(bag)
-        lesion = highest = truth = None
-        if negative is not None:
-            lesion = lesion_probability(softmax(patch_logits[-1]), negative)
-            highest = float(lesion.max())
-            if member.exhaustive and (grid := cohort.lesion_grid(member)):
-                shares = grid.shares(bag.tree, -1)
-                foci = patches_of_foci(grid, bag.tree[-1], member.slide_mpp)
-                truth = Truth(shares, float(grid.lesion.sum(dtype=np.float64)), foci)
-        slide = (member.patient_id, member.label, bundle.card.slide_probabilities(level_logits))
-        distance, unfamiliar = bundle.strangeness(bag)
-        withheld = False
-        if bundle.card.calibration:  # without one, a `Result` would weigh all its places
-            result = Result(
-                SlideRecord("", member.fingerprint, (0, 0), member.slide_mpp),
-                ModelRecord("", ""),
-                bundle.card,
-                level_logits,
-                distance=distance,
-                lost=bag.lost,
-                tree=bag.tree,
-                patch_logits=patch_logits,
-                unfamiliar=unfamiliar,
-            )
-            withheld = bool(reasons_against_negative(result))
-        scored.append(
-            Scored(*slide, highest, lesion, truth, distance, patch_logits, unfamiliar, withheld)
-        )
-    return scored
+    """Score some of a cohort's slides from their stored features, as an analysis would."""
+    return [_score(model, cohort, slide) for slide in counted(slides, progress, "Scoring slides")]
+
+
+def _score(model: Bundle, cohort: Cohort, slide: Member) -> Scored:
+    card, negative = model.card, model.card.classes.negative
+    bag = model.seen(cohort.bag(slide))
+    scores, outliers = model.score(bag), model.strangeness(bag)
+    lesion = None if negative is None else scores.lesion_probability(negative)
+    truth = None
+    if negative is not None and slide.exhaustive and (grid := cohort.lesion_grid(slide)):
+        foci = patches_of_foci(grid, bag.tree[-1], slide.slide_mpp)
+        truth = Truth(grid.shares(bag.tree, -1), float(grid.lesion.sum(dtype=np.float64)), foci)
+    never_negative = False
+    if card.calibration:  # without one there is no verdict, and a `Result` is slow to make
+        record = SlideRecord("", slide.fingerprint, (0, 0), slide.slide_mpp)
+        result = make_result(bag, card, scores, record, ModelRecord("", ""), outliers)
+        never_negative = bool(reasons_against_negative(result))
+    return Scored(
+        slide.patient_id,
+        slide.label,
+        card.slide_probabilities(scores.level_logits),
+        highest_lesion=None if lesion is None else float(lesion.max()),
+        lesion=lesion,
+        truth=truth,
+        distance=outliers.distance,
+        patch_logits=scores.patch_logits,
+        unfamiliar=outliers.patches,
+        never_negative=never_negative,
+    )
 
 
 def calibrate_on(
@@ -105,7 +104,11 @@ def calibrate_on(
     seed: int,
     rule: SlideRule = SlideRule.CLASS_CONDITIONAL,
 ) -> Calibration:
-    """Calibrate by patient: scores are drawn, and losses averaged, within each."""
+    """Compute the conformal scores and loss curves of every rule.
+
+    One slide of each patient is drawn, by `seed`, for the scores; losses are averaged within each
+    patient. Without an `alpha`, it is the smallest usual one that the `rule` supports.
+    """
     random, negative = np.random.default_rng(seed), classes.negative
     labels = range(len(classes.names))
 
@@ -145,7 +148,10 @@ def calibrate_on(
 
 
 def _case_scores(slides: Sequence[Scored], classes: Classes) -> CaseScores | None:
-    """Calibrate on each patient as on one slide. One with two kinds of lesion has no class."""
+    """Calibrate on whole cases; None if each has one slide.
+
+    A case with two kinds of lesion has no class, and is left out.
+    """
     cases, counts = [], []
     for own in by_patient(slides):
         label, *others = {each.label for each in own} - {classes.negative} or {own[0].label}
@@ -161,6 +167,7 @@ def _case_scores(slides: Sequence[Scored], classes: Classes) -> CaseScores | Non
 
 
 def by_patient(slides: Iterable[Scored]) -> list[list[Scored]]:
+    """Group slides by patient, in the order of the patients' ids."""
     return _grouped(slides, lambda slide: (slide.patient_id,))
 
 
@@ -189,7 +196,7 @@ def _tissue_area(slide: Scored) -> Stakes:
 
 
 def _foci(slide: Scored) -> Stakes:
-    """A slide's foci as stakes. A focus is kept as long as its highest patch is."""
+    """Each focus with an equal weight, and with the score of its highest patch."""
     assert slide.lesion is not None
     assert slide.truth
     highest = np.array([slide.lesion[focus].max() for focus in slide.truth.foci if focus.size])

@@ -1,4 +1,4 @@
-"""A cohort's bags, for code that reads them again and again."""
+"""A cache of a cohort's bags, for training, which reads each many times."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,42 +13,42 @@ from .cohort import Cohort, Member
 
 
 class Bags:
-    """A cohort's bags: from memory, as far as half of it goes, and else from the store.
+    """A cohort's bags, cached in up to half of the free memory.
 
-    They are for learning from, and so lack the tissue that is outlined as unfamiliar.
+    They are for training, and so lack the tissue that is outlined as unfamiliar.
     """
 
     def __init__(self, cohort: Cohort) -> None:
         self.cohort = cohort
-        self._kept: dict[Member, Bag] = {}
+        self._cached: dict[Member, Bag] = {}
         self._room_bytes = _free_bytes() // 2
 
     def __getitem__(self, member: Member) -> Bag:
-        if member in self._kept:
-            return self._kept[member]
+        if member in self._cached:
+            return self._cached[member]
         bag = self.cohort.bag(member)
         bag = bag.apart_from(self.cohort.unfamiliar_patches(member, bag.tree))
         size = sum(features.nbytes for features in bag.features)
         if size <= self._room_bytes:
-            self._kept[member] = bag
+            self._cached[member] = bag
             self._room_bytes -= size
         return bag
 
     def with_tissue(self, members: Sequence[Member]) -> list[Member]:
-        """The members that are not unfamiliar throughout."""
+        """The slides that have tissue left once what is outlined as unfamiliar is removed."""
         return [m for m in members if not m.annotation or len(self[m].features[-1])]
 
     def each(
         self, members: Sequence[Member], progress: Progress = silent, stage: str = ""
     ) -> Iterator[Bag]:
-        """Yield the members' bags in order. While one is in use, the next is read."""
+        """Yield the slides' bags in order. While one is in use, the next is read."""
         with ThreadPoolExecutor(1, "ufcmil-bags") as reader:
-            coming = None
+            prefetched = None
             for index, member in enumerate(members):
                 progress(stage, index, len(members))
-                bag = coming.result() if coming else self[member]
-                absent = [m for m in members[index + 1 : index + 2] if m not in self._kept]
-                coming = reader.submit(self.__getitem__, *absent) if absent else None
+                bag = prefetched.result() if prefetched else self[member]
+                absent = [m for m in members[index + 1 : index + 2] if m not in self._cached]
+                prefetched = reader.submit(self.__getitem__, *absent) if absent else None
                 yield bag
 
 

@@ -11,20 +11,14 @@ from napari_ufcmil.base.container import Format, adding
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.settings import Classes, Pipeline
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.features.store import (
-    WITH_DETECTION,
-    WITH_FAINT_TISSUE,
-    WITH_IMPORTS,
-    WITH_READING,
-    WITH_TUNING,
-    BagKey,
-    FeatureStore,
-    read_bag,
-)
+from napari_ufcmil.features.store import BagKey, FeatureStore, read_bag
+from napari_ufcmil.legacy.pipeline_format import FIRST_RELEASE_PIPELINE
 from napari_ufcmil.slide.tree import PatchTree
 
 from .annotations.grid import LesionGrid, grid_path, read_grid
-from .labels import Groups
+
+# Pairs of a grouping and its value, such as ("site", "A").
+Groups = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -54,31 +48,29 @@ class LabelledSlide(Labelled):
 
 @dataclass(frozen=True)
 class Member(Labelled):
-    """A labelled slide whose features are in the store."""
+    """A labelled slide whose features are in the store. `fingerprint` is its content's digest."""
 
     fingerprint: str
     slide_mpp: float
-    correction: str = ""
+    correction: str = ""  # names any correction to how its pixels are read
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """A run's slides. With `old_readers`, a release that misread some kinds of file made it.
-
-    With `tuned_on_train`, the encoder has learned from the members whose split is train.
-    """
+    """Labelled slides whose features, all made by one `pipeline`, are in the folder `store`."""
 
     classes: Classes
     pipeline: Pipeline
     store: str
     members: tuple[Member, ...]
-    left_out: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()  # the ids of the slides that could not be used
     generated_tissue: bool = False
-    old_readers: bool = False
-    tuned_on_train: bool = False
+    old_readers: bool = False  # made by the first release, which misread some kinds of file
+    tuned_on_train: bool = False  # the encoder was tuned on the slides whose split is train
     credit: str = ""
 
     def bag(self, member: Member) -> Bag:
+        """Read a slide's features from the store."""
         return read_bag(self._bag_file(member)).readable()
 
     def lesion_grid(self, member: Member) -> LesionGrid | None:
@@ -103,17 +95,19 @@ class Cohort:
         return FeatureStore(Path(self.store)).path(key)
 
 
-_STEPS = {
-    2: adding(members={"annotation": "", "exhaustive": True}),
-    3: adding(),  # int8 became a precision
-    4: adding(members={"groups": [], "split": ""}, **WITH_IMPORTS),
-    5: adding(**WITH_FAINT_TISSUE),
-    6: adding(members={"correction": ""}, old_readers=True, **WITH_DETECTION),
-    7: adding(tuned_on_train=False, credit="", **WITH_TUNING),
-    8: adding(**WITH_READING),
-}
+_FROM_FIRST_RELEASE = adding(
+    pipeline=FIRST_RELEASE_PIPELINE,
+    members={"correction": ""},
+    old_readers=True,
+    tuned_on_train=False,
+    credit="",
+)
 COHORT_FORMAT = Format(
-    "cohort", 8, Cohort, "Run `ufcmil-train extract` with this --out first.", _STEPS
+    "cohort",
+    8,
+    Cohort,
+    "Run `ufcmil-train extract` with this --out first.",
+    {(5, 8): _FROM_FIRST_RELEASE},
 )
 
 

@@ -1,4 +1,4 @@
-"""A cohort that is made up, and so has no files."""
+"""A cohort with generated bags, which have no files."""
 
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ from .cohort import Cohort, Member
 
 @dataclass(frozen=True)
 class InMemory(Cohort):
-    """A cohort with some or all slides in memory. `held` has their bags and grids of lesion."""
+    """A cohort that holds some or all bags in memory: in `held`, by id, with lesion masks."""
 
     held: dict[str, tuple[Bag, np.ndarray]] = field(default_factory=dict)
 

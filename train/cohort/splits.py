@@ -15,36 +15,39 @@ from napari_ufcmil.uncertainty.ranks import patients_needed
 
 from .cohort import Labelled, Slide
 from .options import Splitting
-from .splitting.sites import deal_sites
+from .splitting.sites import split_sites
 
 SPLITS = ("train", "validation", "calibration", "test")
 OTHER_SITES = (
     "The test slides are from other sites than the calibration slides, so the guarantees are not "
     "promised for them: their coverage shows what a new site would get."
 )
-_MOST_FOR_CALIBRATION = 0.3
+_MAX_CALIBRATION_SHARE = 0.3
 
 
 def plan_splits(
     slides: Sequence[Slide], classes: Classes, splitting: Splitting
 ) -> list[dict[str, list[Slide]]]:
-    """Divide the slides, once for each fold. With several, each patient is tested once."""
+    """Divide the slides by patient: for each fold, the slides under each name of `SPLITS`.
+
+    With several folds, each patient is tested once. The calibration split grows if α needs it.
+    """
     _require_patients(
         slides, classes, max(len(SPLITS) + (splitting.fold_count > 1), splitting.fold_count)
     )
     fixed = _fixed_parts(slides, classes, splitting)
-    for shares in _roomier(splitting):
-        folds = [_completed(slides, parts, classes, splitting, shares) for parts in fixed]
+    for shares in _candidate_shares(splitting):
+        folds = [_complete(slides, parts, classes, splitting, shares) for parts in fixed]
         fewest = min(min(patients_per_class(each["calibration"], classes)) for each in folds)
         if splitting.room_for_alpha is None or fewest >= patients_needed(splitting.room_for_alpha):
             return folds
-    return [_completed(slides, parts, classes, splitting, splitting.shares) for parts in fixed]
+    return [_complete(slides, parts, classes, splitting, splitting.shares) for parts in fixed]
 
 
 def fixed_splits(
     slides: Sequence[Slide], classes: Classes, splitting: Splitting
 ) -> list[dict[str, list[Slide]]]:
-    """The one fold that an encoder was tuned for. No patient may move, whatever the options."""
+    """The splits that were fixed before an encoder was tuned, as one fold. No patient moves."""
     splits = {name: [slide for slide in slides if slide.split == name] for name in SPLITS}
     lacking = not all(splits.values()) or 0 in patients_per_class(splits["train"], classes)
     if lacking or splitting.fold_count > 1:
@@ -56,7 +59,7 @@ def fixed_splits(
     return [splits]
 
 
-def without_held_out(
+def split_train_validation(
     slides: Sequence[Slide], classes: Classes, splitting: Splitting
 ) -> list[Slide]:
     """Put every slide in train or validation: as the label table says, or else by the shares."""
@@ -69,12 +72,13 @@ def without_held_out(
                 "Correct them, or ignore the column with --split-column none."
             )
         return list(slides)
-    parts = _deal_patients(slides, classes, splitting.shares[:2], splitting.seed)
+    parts = _split_at_random(slides, classes, splitting.shares[:2], splitting.seed)
     pairs = zip(SPLITS, parts, strict=False)
     return [replace(slide, split=name) for name, part in pairs for slide in part]
 
 
 def describe_splits(splits: dict[str, list[Slide]], classes: Classes, splitting: Splitting) -> str:
+    """A line for each split, with its numbers of slides and of patients by class."""
     lines = []
     for name, slides in splits.items():
         counts = zip(classes.names, patients_per_class(slides, classes), strict=True)
@@ -88,8 +92,9 @@ def describe_splits(splits: dict[str, list[Slide]], classes: Classes, splitting:
 
 
 def on_other_sites(splits: dict[str, list[Slide]]) -> bool:
-    held_back, test = (_sites(splits[name]) for name in ("calibration", "test"))
-    return not held_back & test
+    """Whether the test slides share no site with the calibration slides."""
+    calibration, test = (_sites(splits[name]) for name in ("calibration", "test"))
+    return not calibration & test
 
 
 def _sites(slides: Sequence[Labelled]) -> set[str | None]:
@@ -113,11 +118,11 @@ def _require_patients(
             )
 
 
-def _roomier(splitting: Splitting) -> list[Sequence[float]]:
-    """The shares; then with ever more of the training patients moved to calibration."""
+def _candidate_shares(splitting: Splitting) -> list[Sequence[float]]:
+    """The given shares, then those with ever more training patients moved to calibration."""
     train, validation, calibration, test = splitting.shares
     point = sum(splitting.shares) / 100
-    moves = np.arange(point, 100.5 * point * _MOST_FOR_CALIBRATION - calibration, point)
+    moves = np.arange(point, 100.5 * point * _MAX_CALIBRATION_SHARE - calibration, point)
     grown = [(train - m, validation, calibration + m, test) for m in moves.tolist() if m < train]
     return [splitting.shares, *grown]
 
@@ -133,10 +138,10 @@ def _fixed_parts(
     equal = [1] * splitting.fold_count
     if splitting.sites_apart:
         return [{"test": fold} for fold in _by_site(slides, classes, equal, splitting.seed)]
-    random, fold_of, dealt = np.random.default_rng(splitting.seed), {}, 0
+    random, fold_of, assigned = np.random.default_rng(splitting.seed), {}, 0
     for patients in _strata(slides, classes):
         for patient in random.permutation(patients).tolist():
-            fold_of[patient], dealt = dealt % splitting.fold_count, dealt + 1
+            fold_of[patient], assigned = assigned % splitting.fold_count, assigned + 1
     folds = range(splitting.fold_count)
     return [{"test": [s for s in slides if fold_of[s.patient_id] == fold]} for fold in folds]
 
@@ -169,25 +174,25 @@ def _from_column(slides: Sequence[Slide], splitting: Splitting) -> list[dict[str
     return [{name: part for name, part in parts.items() if name != "train"}]
 
 
-def _completed(
+def _complete(
     slides: Sequence[Slide],
     fixed: dict[str, list[Slide]],
     classes: Classes,
     splitting: Splitting,
     all_shares: Sequence[float],
 ) -> dict[str, list[Slide]]:
-    """Complete the fixed splits by dealing the other patients to the others."""
+    """Complete the fixed splits by dividing the other patients among the other splits."""
     taken = {slide.patient_id for part in fixed.values() for slide in part}
     rest = [slide for slide in slides if slide.patient_id not in taken]
     shares = {n: share for n, share in zip(SPLITS, all_shares, strict=True) if n not in fixed}
     sizes, seed, parts = list(shares.values()), splitting.seed, None
     if splitting.sites_apart:
-        parts = deal_sites(rest, len(classes.names), sizes, seed)
+        parts = split_sites(rest, len(classes.names), sizes, seed)
         if parts is None and "test" in shares:
             _, test = _by_site(rest, classes, [sum(sizes[:-1]), sizes[-1]], seed)
-            return _completed(slides, {"test": test}, classes, splitting, all_shares)
-    dealt = dict(zip(shares, parts or _deal_patients(rest, classes, sizes, seed), strict=True))
-    splits = {name: (fixed | dealt)[name] for name in SPLITS}
+            return _complete(slides, {"test": test}, classes, splitting, all_shares)
+    assigned = dict(zip(shares, parts or _split_at_random(rest, classes, sizes, seed), strict=True))
+    splits = {name: (fixed | assigned)[name] for name in SPLITS}
     for name, part in splits.items():
         if not part or (name == "train" and 0 in patients_per_class(part, classes)):
             raise UfcmilError(
@@ -199,15 +204,15 @@ def _completed(
 def _by_site(
     slides: Sequence[Slide], classes: Classes, shares: Sequence[float], seed: int
 ) -> list[list[Slide]]:
-    if (parts := deal_sites(slides, len(classes.names), shares, seed)) is None:
+    if (parts := split_sites(slides, len(classes.names), shares, seed)) is None:
         raise UfcmilError(
-            f"The sites cannot be dealt into {len(shares)} parts that each have every class. "
+            f"The sites cannot be divided into {len(shares)} parts that each have every class. "
             "Use fewer --folds, or leave out --sites-apart."
         )
     return parts
 
 
-def _deal_patients(
+def _split_at_random(
     slides: Sequence[Slide], classes: Classes, shares: Sequence[float], seed: int
 ) -> list[list[Slide]]:
     random, parts = np.random.default_rng(seed), np.arange(len(shares))
@@ -230,6 +235,7 @@ def _strata(slides: Sequence[Labelled], classes: Classes) -> list[list[str]]:
 
 
 def patients_per_class(slides: Sequence[Labelled], classes: Classes) -> tuple[int, ...]:
+    """Count each class's patients. One with slides of several classes counts in each."""
     counts = Counter(label for _, label in {(slide.patient_id, slide.label) for slide in slides})
     return tuple(counts[label] for label in range(len(classes.names)))
 
@@ -240,6 +246,7 @@ def write_splits(path: Path, splits: dict[str, list[Slide]]) -> None:
 
 
 def read_splits(path: Path, slides: Sequence[Slide]) -> dict[str, list[Slide]]:
+    """Divide the slides as splits.csv says, and check that it keeps each patient together."""
     splits: dict[str, list[Slide]] = {name: [] for name in SPLITS}
     try:
         with path.open(encoding="utf-8", newline="") as file:

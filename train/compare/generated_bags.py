@@ -1,4 +1,4 @@
-"""The second paper's three kinds of bag, with noisy prototypes in the place of its images."""
+"""Synthetic bags for the study of the bag-to-instance gap. Instances are noisy prototypes."""
 
 import numpy as np
 

@@ -4,16 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari_ufcmil.base.errors import some_of
-from napari_ufcmil.model.card import GENERATED_TISSUE
 from napari_ufcmil.reports.wording.promises import NO_PATCH_GUARANTEE
+from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 
 from ..cohort.splits import OTHER_SITES, on_other_sites
 from ..evaluation.reports import plots, slide_tables
 from ..evaluation.reports.page import Plot, Section, write_report
-from ..evaluation.reports.slide_tables import FIGURE_NAMES, LEARNING_NOTE, REVIEW_NOTE
+from ..evaluation.reports.slide_tables import LEARNING_NOTE, METRIC_NAMES, REVIEW_NOTE
 from ..evaluation.reports.tables import Table
-from .running import Findings, Gaps
-from .tables import GAP_NAMES, Contest, gap_estimates, gap_table, gap_tests
+from .comparison import ComparisonResults, GapResults
+from .tables import GAP_NAMES, StudyTables, gap_estimates, gap_table, gap_tests
 
 _ABOUT = {
     "Models": "Each model has its temperature. The baselines are not their authors' code.",
@@ -24,70 +24,70 @@ _ABOUT = {
 }
 _GAP = (
     f"A threshold set on slides is applied to their patches, with {NO_PATCH_GUARANTEE}. The gap is "
-    "the slides' figure minus the patches'. Coverage is under the marginal rule, and the "
+    "the slides' metric minus the patches'. Coverage is under the marginal rule, and the "
     "false-negative rate under the rule of that name."
 )
 _GENERATED_BAGS = "These bags are generated vectors, not tissue."
 _PRINTED = ("", "differences", "maps", "t-tests")
 
 
-def write_comparison(folder: Path, findings: Findings) -> list[Table]:
+def write_comparison(folder: Path, results: ComparisonResults) -> list[Table]:
     """Write a comparison's report, and return its main tables."""
-    cohort, divisions = findings.cohort, findings.divisions
-    studies = [_study(Contest(findings, title), findings) for title in findings.tables]
-    gaps = [_gaps(name, each) for name, each in findings.gaps.items()]
+    cohort, folds = results.cohort, results.folds
+    studies = [_study(StudyTables(results, title), results) for title in results.tables]
+    gaps = [_gaps(name, each) for name, each in results.gaps.items()]
     warnings = (
         cohort.generated_tissue and GENERATED_TISSUE,
         cohort.left_out and f"These slides could not be used: {some_of(cohort.left_out)}.",
-        on_other_sites(divisions[0].splits) and OTHER_SITES,
-        *findings.notes,
+        on_other_sites(folds[0].splits) and OTHER_SITES,
+        *results.notes,
     )
-    sections = [_method(findings), *studies, *gaps]
+    sections = [_method(results), *studies, *gaps]
     write_report(folder, "Comparison", [each for each in warnings if each], sections)
     main = (table for section in sections for table in section.tables)
     return [table for table in main if table.title.partition(": ")[2] in _PRINTED]
 
 
-def _method(findings: Findings) -> Section:
-    members, last = findings.cohort.members, findings.divisions[-1]
+def _method(results: ComparisonResults) -> Section:
+    members, last = results.cohort.members, results.folds[-1]
     patients = len({member.patient_id for member in members})
     texts = [
-        f"{len(members)} slides of {patients} patients. Folds: {last.fold}. "
-        f"Repeats: {last.repeat}. α = {findings.alpha:g}. Every row has the same splits, seeds and "
+        f"{len(members)} slides of {patients} patients. Folds: {last.number}. "
+        f"Repeats: {last.repeat}. α = {results.alpha:g}. Every row has the same splits, seeds and "
         "learning rate. Those settings were chosen for UFC-MIL, and none is tuned on this cohort. "
-        "A figure pools the test slides of all folds, and is the mean of the repeats. "
+        "A metric pools the test slides of all folds, and is the mean of the repeats. "
         "Plots and lists of slides are of the first repeat.",
         f"{slide_tables.KEY} Intervals and tests allow for the choice of test patients, but not "
-        "for chance in training: for that, add --repeats and read each split's figures.",
+        "for chance in training: for that, add --repeats and read each split's metrics.",
     ]
     return Section("Method", texts)
 
 
-def _study(contest: Contest, findings: Findings) -> Section:
-    title, rows, classes = contest.title, contest.first_repeat, findings.cohort.classes
-    members = [m for d in findings.divisions if d.repeat == 1 for m in d.splits["test"]]
-    intervals = {FIGURE_NAMES[key]: contest.estimates(key) for key in ("auc", "accuracy", "ece")}
-    figures = [
+def _study(study: StudyTables, results: ComparisonResults) -> Section:
+    title, rows, classes = study.title, study.first_repeat, results.cohort.classes
+    members = [m for each in results.folds if each.repeat == 1 for m in each.splits["test"]]
+    intervals = {METRIC_NAMES[key]: study.estimates(key) for key in ("auc", "accuracy", "ece")}
+    drawn = [
         Plot(f"{title}: intervals", plots.estimates(list(rows), intervals)),
         Plot(f"{title}: ROC", plots.roc(rows, classes.names), "One class against the rest."),
         Plot(f"{title}: accuracy against share reviewed", plots.review_curves(rows), REVIEW_NOTE),
         Plot(f"{title}: reliability", plots.reliability_diagrams(rows)),
     ]
-    tables = [contest.figures(), contest.differences(), contest.maps(), contest.coverage()]
-    if curves := {name: own[0].curve for name, own in contest.entries.items() if own[0].curve}:
+    tables = [study.metrics(), study.differences(), study.maps(), study.coverage()]
+    if curves := {name: own[0].curve for name, own in study.entries.items() if own[0].curve}:
         name, first = next(iter(rows.items()))
-        figures += [
+        drawn += [
             Plot(f"Confusion of {name}", plots.confusion_matrix(first, classes.names)),
             Plot("Learning curves", plots.learning_curves(curves), f"First fold. {LEARNING_NOTE}"),
         ]
         own = slide_tables.by_group(members, first, classes)
         own.append(slide_tables.worst_mistakes(members, first, classes))
         tables += [replace(each, title=f"{name}: {each.title.lower()}") for each in own]
-    tables.append(contest.by_split())
-    return Section(title, [_ABOUT[title.split()[0]]], [t for t in tables if t.rows], figures)
+    tables.append(study.by_split())
+    return Section(title, [_ABOUT[title.split()[0]]], [t for t in tables if t.rows], drawn)
 
 
-def _gaps(name: str, gaps: Gaps) -> Section:
+def _gaps(name: str, gaps: GapResults) -> Section:
     table = gap_table(name, gaps)
     panels = {
         f"Gap in {words}": gap_estimates(gaps, f"{key}_gap") for key, words in GAP_NAMES.items()

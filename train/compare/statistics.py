@@ -9,31 +9,31 @@ from scipy import stats
 
 from napari_ufcmil.base.settings import Classes
 
-from ..evaluation.metrics import weighted_figures
+from ..evaluation.bootstrap import patient_draws
+from ..evaluation.metrics import weighted_metrics
 from ..evaluation.predictions import Predictions
-from ..evaluation.weighted import patient_draws
 
 DRAWS = 2000
 
-# For each figure: its value on the slides as they are, and then on each resample of the patients.
+# For each metric: its value on the slides as they are, and then on each resample of the patients.
 Resampled = dict[str, np.ndarray]
 
 
 def resampled(
     rows: Mapping[str, Sequence[Predictions]], classes: Classes, seed: int
 ) -> dict[str, Resampled]:
-    """Bootstrap each row's figures, as their means over its repeats.
+    """Bootstrap each row's metrics, as their means over its repeats.
 
     All rows see the same resamples, so the difference of two rows is paired by patient.
     """
     repeats = next(iter(rows.values()))
     drawn = patient_draws([each.patients for each in repeats], DRAWS, seed)
     weights = [np.vstack([np.ones(each.shape[1]), each]) for each in drawn]
-    figures = {}
+    metrics = {}
     for name, own in rows.items():
-        by_repeat = [weighted_figures(p, classes, w) for p, w in zip(own, weights, strict=True)]
-        figures[name] = {key: np.mean([f[key] for f in by_repeat], 0) for key in by_repeat[0]}
-    return figures
+        by_repeat = [weighted_metrics(p, classes, w) for p, w in zip(own, weights, strict=True)]
+        metrics[name] = {key: np.mean([f[key] for f in by_repeat], 0) for key in by_repeat[0]}
+    return metrics
 
 
 def bootstrap_p(differences: np.ndarray) -> float:
@@ -57,7 +57,7 @@ def mean_of_runs(
 ) -> tuple[float | None, list[float] | None]:
     """The mean with Student's 95% interval, cut to the `possible` range.
 
-    Runs that could not give the figure are left out.
+    Runs that could not give the metric are left out.
     """
     values = np.array([value for value in runs if value is not None])
     if len(values) < 2:
@@ -74,7 +74,7 @@ class TTests(NamedTuple):
 
 
 def t_tests(first: Sequence[float | None], second: Sequence[float | None]) -> TTests:
-    """Paired t-tests, over the runs in which both have a figure."""
+    """Two-sample and paired t-tests, over the runs in which both have a value."""
     pairs = np.array([first, second], float)
     ones, others = pairs[:, np.isfinite(pairs).all(0)]
     with warnings.catch_warnings(action="ignore"):  # too few or identical runs give NaN

@@ -1,4 +1,4 @@
-"""What each study asks of one split."""
+"""The studies of a comparison. Each yields its rows for one fold."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,8 +12,8 @@ from napari_ufcmil.uncertainty.probability import softmax
 from ..evaluation.predictions import Predictions
 from ..fitting.curve import Epoch
 from ..fitting.recipe import Recipe
-from .plan import PAPER, recipe_of
-from .trials import DROPOUT_PASSES, Figures, Trials
+from .options import PAPER, settings_of
+from .trials import DROPOUT_PASSES, Metrics, Trials
 
 ENSEMBLE = 10
 POOLINGS = {
@@ -27,31 +27,31 @@ _DELTAS, _SMOOTHINGS = (0.3, 0.4), (0.05, 0.2, 0.4)
 
 
 class StudyRow(NamedTuple):
-    """One row of a table, on one split. The others are tested against a table's first row."""
+    """One row of a table, on one fold. The others are tested against a table's first row."""
 
     table: str
     name: str
     predictions: Predictions
-    maps: Figures | None = None
+    maps: Metrics | None = None
     curve: tuple[Epoch, ...] = ()
 
 
 def models(trials: Trials, names: Sequence[str], keep: bool) -> Iterator[StudyRow]:
     """Try each model as it would be used, with its temperature."""
     for name in names:
-        trials.doing = name
-        record, logits = trials.scores(recipe_of(name, trials.recipe), keep)
+        trials.label = name
+        record, logits = trials.scores(settings_of(name, trials.settings), keep)
         predictions = trials.predictions(softmax(logits / record.temperature))
-        yield StudyRow("Models", name, predictions, record.figures, record.curve)
+        yield StudyRow("Models", name, predictions, record.metrics, record.curve)
 
 
 def calibration(trials: Trials, model: str) -> Iterator[StudyRow]:
     """Try each calibration method alone, as in the paper; then SRLS as it is used here."""
-    plain = replace(recipe_of(model, trials.recipe), last_epochs="none")
+    plain = replace(settings_of(model, trials.settings), last_epochs="none")
     srls = replace(plain, last_epochs="SRLS")
 
-    def of(recipe: Recipe, tempered: bool = False) -> np.ndarray:
-        record, logits = trials.scores(recipe)
+    def of(settings: Recipe, tempered: bool = False) -> np.ndarray:
+        record, logits = trials.scores(settings)
         return softmax(logits / (record.temperature if tempered else 1))
 
     seeds = (plain.seed + _MEMBER_SEEDS_APART * member for member in range(ENSEMBLE))
@@ -66,7 +66,7 @@ def calibration(trials: Trials, model: str) -> Iterator[StudyRow]:
         "SRLS and temperature": lambda: of(srls, tempered=True),
     }
     for name, method in methods.items():
-        trials.doing = f"{model}, {name}"
+        trials.label = f"{model}, {name}"
         yield StudyRow(f"Calibration of {model}", name, trials.predictions(method()))
 
 
@@ -84,7 +84,7 @@ def ablated(whole: Recipe) -> dict[str, Recipe]:
 
 def ablations(trials: Trials) -> Iterator[StudyRow]:
     """Vary both networks, without a temperature, which would hide what SRLS does."""
-    whole = recipe_of(PAPER, trials.recipe)
+    whole = settings_of(PAPER, trials.settings)
     parts = {
         "whole": whole,
         "without TNAM": replace(whole, position=Position.NONE),
@@ -95,19 +95,20 @@ def ablations(trials: Trials) -> Iterator[StudyRow]:
     }
     tables = {"Ablations": parts}
     if trials.cohort.pipeline.placed:
-        tables["Parts of the default"] = ablated(trials.recipe)
+        tables["Parts of the default"] = ablated(trials.settings)
         tables["Position"] = {each.value: replace(whole, position=each) for each in Position}
-    for table, recipes in tables.items():
-        for name, recipe in recipes.items():
-            trials.doing = f"{table.lower()}, {name}"
-            record, logits = trials.scores(recipe)
+    for table, variants in tables.items():
+        for name, settings in variants.items():
+            trials.label = f"{table.lower()}, {name}"
+            record, logits = trials.scores(settings)
             predictions = trials.predictions(softmax(logits))
-            yield StudyRow(table, name, predictions, record.figures)
+            yield StudyRow(table, name, predictions, record.metrics)
 
 
-def gaps(trials: Trials, alpha: float) -> dict[str, Figures]:
-    figures = {}
+def gaps(trials: Trials, alpha: float) -> dict[str, Metrics]:
+    """The gap between the guarantee on bags and on instances, for each kind of pooling."""
+    metrics = {}
     for pooling, architecture in POOLINGS.items():
-        trials.doing = f"gap, {pooling}"
-        figures[pooling] = trials.gaps(trials.recipe.of_baseline(architecture), alpha)
-    return figures
+        trials.label = f"gap, {pooling}"
+        metrics[pooling] = trials.gaps(trials.settings.of_baseline(architecture), alpha)
+    return metrics

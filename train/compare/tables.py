@@ -1,15 +1,15 @@
-"""A comparison's findings as tables."""
+"""The tables of a comparison's report."""
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations, compress
 
 import numpy as np
 
-from ..evaluation.metrics import ece_noise_floor, interval, weighted_figures
+from ..evaluation.metrics import ece_noise_floor, interval, weighted_metrics
 from ..evaluation.predictions import Predictions
-from ..evaluation.reports.slide_tables import FIGURE_NAMES
+from ..evaluation.reports.slide_tables import METRIC_NAMES
 from ..evaluation.reports.tables import Cell, Estimate, PValue, Table
-from .running import Findings, Gaps
+from .comparison import ComparisonResults, GapResults
 from .statistics import bootstrap_p, holm, mean_of_runs, resampled, t_tests
 from .trials import GAP_RULES
 
@@ -21,14 +21,14 @@ GAP_NAMES = {"coverage": "coverage", "false_negative_rate": "false-negative rate
 _SHARE, _GAP, _DIFFERENCE_OF_GAPS = (0, 1), (-1, 1), (-2, 2)
 
 
-class Contest:
-    """The rows of one table of the findings. Folds are pooled, and repeats averaged."""
+class StudyTables:
+    """Builds the tables of one study. Folds are pooled, and repeats averaged."""
 
-    def __init__(self, findings: Findings, title: str) -> None:
-        self.title, self.entries = title, findings.tables[title]
-        self._divisions, self._classes = findings.divisions, findings.cohort.classes
-        self._alpha, self._seed = findings.alpha, findings.divisions[0].recipe.seed
-        repeats = np.array([division.repeat for division in findings.divisions])
+    def __init__(self, results: ComparisonResults, title: str) -> None:
+        self.title, self.entries = title, results.tables[title]
+        self._folds, self._classes = results.folds, results.cohort.classes
+        self._alpha, self._seed = results.alpha, results.folds[0].settings.seed
+        repeats = np.array([fold.repeat for fold in results.folds])
         self._repeats = {
             name: [
                 Predictions.pooled([row.predictions for row in compress(own, repeats == repeat)])
@@ -36,31 +36,32 @@ class Contest:
             ]
             for name, own in self.entries.items()
         }
-        self._figures = resampled(self._repeats, self._classes, self._seed)
+        self._metrics = resampled(self._repeats, self._classes, self._seed)
 
     @property
     def first_repeat(self) -> dict[str, Predictions]:
         return {name: repeats[0] for name, repeats in self._repeats.items()}
 
     def estimates(self, key: str) -> list[Estimate]:
-        return [_estimate(figures[key]) for figures in self._figures.values()]
+        return [_estimate(metrics[key]) for metrics in self._metrics.values()]
 
-    def figures(self) -> Table:
+    def metrics(self) -> Table:
         rows: list[list[Cell]] = []
-        for name, figures in self._figures.items():
+        for name, metrics in self._metrics.items():
             random = np.random.default_rng(self._seed)
             floors = [ece_noise_floor(each.confidence, random) for each in self._repeats[name]]
-            plain = figures | {"ece_noise_floor": np.mean(floors, keepdims=True)}
-            estimates = (_estimate(figures[key]) for key in _WITH_INTERVALS)
+            plain = metrics | {"ece_noise_floor": np.mean(floors, keepdims=True)}
+            estimates = (_estimate(metrics[key]) for key in _WITH_INTERVALS)
             rows.append([name, *estimates, *(float(plain[key][0]) for key in _PLAIN)])
         return Table(self.title, ["", *_names((*_WITH_INTERVALS, *_PLAIN))], rows)
 
     def differences(self) -> Table:
-        (reference, base), *others = self._figures.items()
+        """Each row minus the first, with paired bootstrap tests."""
+        (reference, base), *others = self._metrics.items()
         header, cells = [""], list[Sequence[Cell]]([[name for name, _ in others]])
         for key in _TESTED:
-            changes = [figures[key] - base[key] for _, figures in others]
-            header += [FIGURE_NAMES[key], f"p, {FIGURE_NAMES[key]}"]
+            changes = [metrics[key] - base[key] for _, metrics in others]
+            header += [METRIC_NAMES[key], f"p, {METRIC_NAMES[key]}"]
             p_values = holm([bootstrap_p(change[1:]) for change in changes])
             cells += [list(map(_estimate, changes)), list(map(PValue, p_values))]
         note = (
@@ -79,7 +80,7 @@ class Contest:
         return Table(f"{self.title}: coverage", header, rows, note)
 
     def maps(self) -> Table:
-        """The table of the maps' figures, which is empty without annotations."""
+        """The table of the maps' metrics, which is empty without annotations."""
         header, columns = [""], list[Sequence[Cell]]([list(self.entries)])
         for key, title in _MAP_NAMES.items():
             runs = [[(e.maps or {}).get(key) for e in own] for own in self.entries.values()]
@@ -92,28 +93,28 @@ class Contest:
         note = (
             "Within annotated slides; no model learned from the annotations. Means over the splits "
             "with Student's 95% interval, and paired t-tests against the first row with Holm's "
-            "correction. Splits share training patients, so both are somewhat too sure."
+            "correction. Splits share training patients, so both are somewhat overconfident."
         )
         return Table(f"{self.title}: maps", header, rows, note)
 
     def by_split(self) -> Table:
         rows: list[list[Cell]] = []
         for name, own in self.entries.items():
-            for division, row in zip(self._divisions, own, strict=True):
+            for fold, row in zip(self._folds, own, strict=True):
                 once = np.ones((1, len(row.predictions)))
-                figures = weighted_figures(row.predictions, self._classes, once)
-                values = (float(figures[key][0]) for key in _TESTED)
-                rows.append([name, division.repeat, division.fold, *values])
+                metrics = weighted_metrics(row.predictions, self._classes, once)
+                values = (float(metrics[key][0]) for key in _TESTED)
+                rows.append([name, fold.repeat, fold.number, *values])
         return Table(f"{self.title}: each split", ["", "Repeat", "Fold", *_names(_TESTED)], rows)
 
 
-def gap_estimates(gaps: Gaps, key: str) -> list[Estimate]:
+def gap_estimates(gaps: GapResults, key: str) -> list[Estimate]:
     possible = _GAP if key.endswith("_gap") else _SHARE
     by_pooling = ([run[key] for run in runs] for runs in gaps.runs.values())
     return [Estimate(*mean_of_runs(runs, possible)) for runs in by_pooling]
 
 
-def gap_table(name: str, gaps: Gaps) -> Table:
+def gap_table(name: str, gaps: GapResults) -> Table:
     header, columns = ["Pooling"], list[Sequence[Cell]]([list(gaps.runs)])
     for key in GAP_RULES:
         header += [f"Slide {GAP_NAMES[key]}", f"Patch {GAP_NAMES[key]}", f"Gap in {GAP_NAMES[key]}"]
@@ -126,7 +127,7 @@ def gap_table(name: str, gaps: Gaps) -> Table:
     return Table(f"Gap on {name}", header, list(zip(*columns, strict=True)), note)
 
 
-def gap_tests(name: str, gaps: Gaps) -> Table:
+def gap_tests(name: str, gaps: GapResults) -> Table:
     rows: list[list[Cell]] = []
     for key in GAP_RULES:
         for pair in combinations(gaps.runs, 2):
@@ -139,7 +140,9 @@ def gap_tests(name: str, gaps: Gaps) -> Table:
     header = ["Gap in", "Poolings", "Runs", "Difference", "p, two-sample", "p, paired"]
     note = "The two-sample t-test is the paper's. No p-value is corrected for the others."
     shared = (
-        "" if gaps.generated else " The runs share patients, so the tests are somewhat too sure."
+        ""
+        if gaps.generated
+        else " The runs share patients, so the tests are somewhat overconfident."
     )
     return Table(f"Gap on {name}: t-tests", header, rows, note + shared)
 
@@ -149,4 +152,4 @@ def _estimate(values: np.ndarray) -> Estimate:
 
 
 def _names(keys: Iterable[str]) -> list[str]:
-    return [FIGURE_NAMES[key] for key in keys]
+    return [METRIC_NAMES[key] for key in keys]

@@ -1,1 +1,1 @@
-"""Measuring a model on test slides, and reporting the figures."""
+"""Measuring a model on test slides, and reporting its metrics."""

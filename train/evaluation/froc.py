@@ -1,4 +1,4 @@
-"""CAMELYON16's lesion-level score (Ehteshami Bejnordi et al., 2017), from drawn outlines."""
+"""FROC, CAMELYON16's lesion-level score (Ehteshami Bejnordi et al., 2017), from drawn outlines."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -27,25 +27,25 @@ class Hits(NamedTuple):
 
 
 def evaluate_froc(
-    cohort: Cohort, members: Sequence[Member], slides: Sequence[Scored]
+    cohort: Cohort, slides: Sequence[Member], scored: Sequence[Scored]
 ) -> dict[str, Any] | None:
     """The FROC over negative and fully outlined slides; None without a lesion that counts."""
     outlines = {}
-    for member in members:
+    for member in slides:
         if member.exhaustive and (grid := cohort.lesion_grid(member)) and grid.outline:
             outlines[member] = grid.outline
     hits = []
-    for member, slide in zip(members, slides, strict=True) if outlines else ():
-        if slide.lesion is not None and (
+    for member, scores in zip(slides, scored, strict=True) if outlines else ():
+        if scores.lesion is not None and (
             member in outlines or member.label == cohort.classes.negative
         ):
-            found = detections(cohort.bag(member).tree[-1], slide.lesion)
+            found = detections(cohort.bag(member).tree[-1], scores.lesion)
             hits.append(hits_of(*found, outlines.get(member), member.slide_mpp))
     return froc(hits)
 
 
 def detections(level: PatchLevel, lesion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The centres, (x, y), and scores of the patches that no neighbour outscores."""
+    """The centres, (x, y) in base pixels, and scores of the patches that no neighbour outscores."""
     grid = level.to_grid(lesion, -1.0)
     cells = level.cells[level.tissue]
     peaks = (grid == ndimage.maximum_filter(grid, 3))[tuple(cells.T)]

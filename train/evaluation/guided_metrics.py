@@ -1,4 +1,4 @@
-"""What guided zoom saves, and how much annotated lesion it passes over."""
+"""Metrics of guided zoom: the share of patches that it encodes, and the lesion that it reaches."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,17 +18,17 @@ from ..cohort.cohort import Cohort, Member
 
 
 class Lesion(NamedTuple):
-    """Finest patches with any lesion that touch. Areas are in patches."""
+    """A connected group of finest patches with lesion: its size class, and areas in patches."""
 
     size: str
     area: float
     area_reached: float
 
 
-def evaluate_zoom(guided: Bundle, cohort: Cohort, members: Sequence[Member]) -> dict[str, Any]:
+def evaluate_zoom(guided: Bundle, cohort: Cohort, slides: Sequence[Member]) -> dict[str, Any]:
     """Measure guided zoom. Lesion is reached where it is encoded, whatever it then scores."""
     shares, by_slide, tiling = [], [], cohort.pipeline.tiling
-    for member in members:
+    for member in slides:
         bag = guided.seen(cohort.bag(member))
         assert bag.encoded
         shares.append(bag.share_encoded)
@@ -61,9 +61,10 @@ def lesions_of(
     tiling: Tiling,
     outline: BaseGeometry | None = None,
 ) -> Iterator[Lesion]:
-    """Find the lesions, each sized by its greatest extent.
+    """Find the lesions in a finest grid of `lesion` shares, and how much of each is `chosen`.
 
-    That is of the `outline`, in base pixels, within its patches. Without one it is of the patches.
+    `chosen` is a mask over the finest tissue patches. A lesion's size is the greatest extent of
+    the `outline`, in base pixels, within its patches; or else that of the patches.
     """
     side, pieces = finest.size_base_px, shapely.STRtree(shapely.get_parts(outline))
     reached = finest.to_grid(chosen, False)[: lesion.shape[0], : lesion.shape[1]]

@@ -1,6 +1,6 @@
-"""Each promised quantity as observed on labelled slides, and the price paid for it.
+"""The observed value of each guaranteed quantity, and how informative each rule is.
 
-Like the promises, every figure is averaged within a patient first. None means no such slides.
+As in the guarantees, every metric is averaged within a patient first. None means no such slides.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -23,6 +23,7 @@ Measure = Callable[[Scored], Any]
 def observe_slides(
     slides: Sequence[Scored], classes: Classes, calibration: Calibration
 ) -> dict[str, Any]:
+    """Coverage, the false-negative rate, and the share of slides that are called unfamiliar."""
     predictions, negative = Predictions.of(slides, calibration), classes.negative
     sets = dict(zip(slides, predictions.sets, strict=True))
     return {
@@ -41,6 +42,7 @@ def observe_slides(
 def observe_patches(
     slides: Sequence[Scored], classes: Classes, calibration: Calibration
 ) -> dict[str, float | None]:
+    """The error rates of the rules for the maps, and how much each marks."""
     negative = [slide for slide in slides if slide.label == classes.negative]
     positive = _positive(slides, classes)
 
@@ -79,9 +81,9 @@ def observe_patches(
 def observe_transfer(
     slides: Sequence[Scored], classes: Classes, calibration: Calibration, temperature: float
 ) -> dict[str, float | None] | None:
-    """The slide rule on patches, over the slides whose patches' classes are known.
+    """Threshold transfer: the slide rule applied to patches, where the patches' classes are known.
 
-    Each gap is the slides' figure minus the patches'.
+    Each gap is the slides' metric minus the patches'.
     """
     negative = classes.negative
     if not any(slide.truth for slide in slides):
@@ -103,15 +105,15 @@ def observe_transfer(
         own = _without_lesion(calibration.prediction_sets(slide.probabilities), negative)
         return (own, missed.mean()) if missed.size else None
 
-    figures: dict[str, float | None] = {}
+    metrics: dict[str, float | None] = {}
     for measure in (coverage, false_negative_rate):
         values = [None] * 3
         if pairs := _patient_means(known, measure):
             of_slides, of_patches = np.mean(pairs, 0).tolist()
             values = [of_slides, of_patches, of_slides - of_patches]
         name = measure.__name__
-        figures |= dict(zip((f"slide_{name}", f"patch_{name}", f"{name}_gap"), values, strict=True))
-    return figures
+        metrics |= dict(zip((f"slide_{name}", f"patch_{name}", f"{name}_gap"), values, strict=True))
+    return metrics
 
 
 def _positive(slides: Sequence[Scored], classes: Classes) -> list[Scored]:

@@ -1,4 +1,4 @@
-"""How well the maps find annotated lesion, and what their entropy is worth."""
+"""Patch-level metrics: how well the maps find annotated lesion, and their calibration."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from napari_ufcmil.base.settings import IN_DOUBT, Classes
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
 from ..calibration.patients import Scored
-from .weighted import BINS, bin_of
+from .bootstrap import BINS, bin_of
 
 
 def lesion_patches(slide: Scored) -> np.ndarray:
@@ -26,32 +26,32 @@ def clean_patches(slide: Scored, classes: Classes) -> np.ndarray:
 
 
 def evaluate_maps(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
-    """The figures of the maps. Entropy by level is over all the slides.
+    """The metrics of the maps. Entropy by level is over all the slides.
 
     The rest is within annotated positive slides only, lesion patches against clean ones: with
     negative slides in, painting a whole slide with its label would score well.
     """
     by_level = zip(*(slide.patch_logits for slide in slides), strict=True)
     entropies = [entropy(softmax(np.concatenate(level))) for level in by_level]
-    figures: dict[str, Any] = {
+    metrics: dict[str, Any] = {
         "entropy_by_level": [float(level.mean()) for level in entropies],
         "in_doubt_by_level": [float((level > IN_DOUBT).mean()) for level in entropies],
     }
-    labels, scores, doubts = [], [], []
+    labels, scores, patch_entropies = [], [], []
     for slide in slides:
         if slide.truth and slide.lesion is not None:
             judged = lesion_patches(slide) | clean_patches(slide, classes)
             labels += lesion_patches(slide)[judged].tolist()
             scores += slide.lesion[judged].tolist()
-            doubts += entropy(softmax(slide.patch_logits[-1][judged])).tolist()
-    truth, lesion, doubt = np.array(labels, bool), np.array(scores), np.array(doubts)
+            patch_entropies += entropy(softmax(slide.patch_logits[-1][judged])).tolist()
+    truth, lesion, uncertainty = np.array(labels, bool), np.array(scores), np.array(patch_entropies)
     wrong = (lesion > 0.5) != truth
-    return figures | {
+    return metrics | {
         "auc": _auc(truth, lesion),
         "accuracy": _mean(~wrong),
-        "entropy_when_right": _mean(doubt[~wrong]),
-        "entropy_when_wrong": _mean(doubt[wrong]),
-        "entropy_auc_for_errors": _auc(wrong, doubt),
+        "entropy_when_right": _mean(uncertainty[~wrong]),
+        "entropy_when_wrong": _mean(uncertainty[wrong]),
+        "entropy_auc_for_errors": _auc(wrong, uncertainty),
         "between_5_and_95": _mean((lesion > 0.05) & (lesion < 0.95)),
         "lesion_over_half": _mean(lesion[truth] > 0.5),
         **_calibration(slides, classes),

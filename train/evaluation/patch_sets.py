@@ -1,4 +1,4 @@
-"""A model's figure on labelled patches that lie on no slide."""
+"""A model's AUC on labelled patches that lie on no slide."""
 
 import numpy as np
 import torch
@@ -11,10 +11,10 @@ from .metrics import auc
 
 
 @torch.inference_mode()
-def patch_auc(bundle: Bundle, features: np.ndarray, labels: np.ndarray) -> float | None:
-    """The AUC of the finest patches' own scores, to which no neighbour lends anything."""
-    network = bundle.network.eval()
+def patch_auc(model: Bundle, features: np.ndarray, labels: np.ndarray) -> float | None:
+    """The AUC of `[N, D]` finest-level features, each scored without its neighbours."""
+    network = model.network.eval()
     assert isinstance(network, UfcMil)
-    rows = torch.from_numpy(features).to(bundle.device)
+    rows = torch.from_numpy(features).to(model.device)
     standard = (rows - network.feature_mean[-1]) / network.feature_std[-1]
     return auc(softmax(network.committee_of(-1).logits(standard).cpu().numpy()), labels)

@@ -1,4 +1,4 @@
-"""What a model said of labelled slides."""
+"""A model's probabilities and prediction sets for labelled slides, as arrays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -22,10 +22,13 @@ class Predictions:
     sets: np.ndarray
 
     @classmethod
-    def of(cls, slides: Sequence[Scored], calibration: Calibration) -> "Predictions":
+    def of(cls, slides: Sequence[Scored], calibration: Calibration | None) -> "Predictions":
+        """Without a calibration, no class is excluded."""
         patients = np.array([slide.patient_id for slide in slides])
         labels = np.array([slide.label for slide in slides])
         probabilities = np.array([slide.probabilities for slide in slides])
+        if calibration is None:
+            return cls(patients, labels, probabilities, np.ones(probabilities.shape, bool))
         sets = calibration.prediction_sets(probabilities)
         for number, slide in enumerate(slides):
             if slide.never_negative:
@@ -34,6 +37,7 @@ class Predictions:
 
     @classmethod
     def pooled(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        """Concatenate the predictions of several folds."""
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
     def __len__(self) -> int:
@@ -48,14 +52,16 @@ class Predictions:
 
     @property
     def right(self) -> np.ndarray:
+        """Whether each slide's most probable class is its label."""
         return self.probabilities.argmax(1) == self.labels
 
     @property
     def covered(self) -> np.ndarray:
+        """Whether each slide's prediction set holds its label."""
         return self.sets[np.arange(len(self)), self.labels]
 
     def covered_by_patient(self, label: int) -> np.ndarray:
-        """A class's coverage, averaged within each patient as the promise is."""
+        """A class's coverage, averaged within each patient as the guarantee is."""
         own = self[self.labels == label]
         patients = np.unique(own.patients, return_inverse=True)[1]
         return np.bincount(patients, own.covered) / np.bincount(patients)

@@ -1,4 +1,4 @@
-"""The viewer's training process. It teaches, saves what it taught, calibrates and trains."""
+"""The viewer's training process, which answers the requests of `messages`."""
 
 import logging
 import os
@@ -7,39 +7,53 @@ from logging.handlers import BufferingHandler
 from napari_ufcmil.base import cache
 from napari_ufcmil.base.child import Say, serve
 from napari_ufcmil.base.errors import unworded
+from napari_ufcmil.base.progress import Progress
 
 from ..teaching.live import LiveTeacher
-from .messages import ImproveRequest, SaveRequest, TeachRequest, TrainingProgress
+from .messages import (
+    ImproveRequest,
+    ModelComparison,
+    SaveRequest,
+    TeachRequest,
+    TrainingProgress,
+    TrainingRequest,
+)
 
-_MOST_WARNINGS = 10**6
+_MAX_WARNINGS = 10**6
 
 
-def _answer(say: Say, request: TeachRequest | SaveRequest | ImproveRequest) -> object:
+def _answer(say: Say, request: TrainingRequest) -> object:
     def progress(stage: str, done: float, total: float) -> None:
         say(TrainingProgress(stage, done, total))
 
     try:
-        if isinstance(request, TeachRequest):
-            for note in LiveTeacher.of(request.inputs).mend(request, progress):
-                say(note)
-            return None
-        if isinstance(request, SaveRequest):
-            inputs = request.inputs
-            LiveTeacher.of(inputs).model(inputs.outlined, progress).save(request.path)
-            return request.path
-        from ..improving import improve
-
-        log, warnings = logging.getLogger("ufcmil"), BufferingHandler(_MOST_WARNINGS)
-        warnings.setLevel(logging.WARNING)
-        log.addHandler(warnings)
-        try:
-            with cache.in_use():
-                comparison = improve(request, progress)
-        finally:
-            log.removeHandler(warnings)
-        return comparison._replace(warnings=[each.getMessage() for each in warnings.buffer])
+        match request:
+            case TeachRequest(inputs):
+                for reply in LiveTeacher.of(inputs).correct(request, progress):
+                    say(reply)
+                return None
+            case SaveRequest(inputs, path):
+                LiveTeacher.of(inputs).model(inputs.outlined, progress).save(path)
+                return path
+            case ImproveRequest():
+                return _improve_with_warnings(request, progress)
     except OSError as error:
         raise unworded(error) from error
+
+
+def _improve_with_warnings(request: ImproveRequest, progress: Progress) -> ModelComparison:
+    """Collect the warnings that a command would print, since this process has no terminal."""
+    from ..improving import improve  # teaching does not wait for these imports
+
+    log, warnings = logging.getLogger("ufcmil"), BufferingHandler(_MAX_WARNINGS)
+    warnings.setLevel(logging.WARNING)
+    log.addHandler(warnings)
+    try:
+        with cache.in_use():
+            comparison = improve(request, progress)
+    finally:
+        log.removeHandler(warnings)
+    return comparison._replace(warnings=[each.getMessage() for each in warnings.buffer])
 
 
 if __name__ == "__main__":

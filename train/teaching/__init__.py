@@ -1,1 +1,1 @@
-"""Teaching a model from outlines, in about a second: a small head on stored features."""
+"""Teaching: fitting a small head to the features under a reader's outlines, in about a second."""

@@ -28,23 +28,24 @@ from ..cohort.cohort import LabelledSlide
 from ..cohort.intake import check_scales
 from ..cohort.labels import read_patients
 from ..cohort.matching import match_slides
-from ..cohort.precision import checked, sample_patches
-from .options import Teaching
-from .teacher import Start, Teacher
+from ..pipeline.encoder import StartingPoint
+from ..pipeline.int8_check import check_int8, sample_patches
+from .options import TeachOptions
+from .teacher import Teacher
 
 _log = logging.getLogger("ufcmil")
 
 
 def teach(
-    options: Teaching, model_file: Path, device: torch.device, progress: Progress
+    options: TeachOptions, model_file: Path, device: torch.device, progress: Progress
 ) -> tuple[str, ...]:
-    """Write the taught model, and return the slides that were left out."""
+    """Write the taught model, and return the ids of the slides that were left out."""
     require_plausible(options.mpp)
     if model_file.exists():
         raise UfcmilError(f"{model_file}: is there already, and is kept. Give --out a new folder.")
     require_writable(model_file.parent)
-    files = pair_files(_listed(options), options.annotations)
-    start = _start(options, list(files), device, progress)
+    files = pair_files(_find_slides(options), options.annotations)
+    start = _starting_point(options, list(files), device, progress)
     teacher = Teacher(start, device, FeatureStore(options.store))
     classes = start.model.card.classes if start.model else CLASSES_WITHOUT_MODEL
     annotations = Annotations(options.annotations, classes, files, start.pipeline.tiling, progress)
@@ -52,33 +53,33 @@ def teach(
     annotations.warnings.warn()
     _log.info(f"{options.annotations.folder}: {annotations.meaning}.")
 
-    lessons, left_out = {}, []
+    examples, left_out = {}, []
     for index, slide in enumerate(files):
         report = one_of_many(progress, "Encoding slides", index, len(files))
         try:
-            seen = teacher.see(slide.path, slide.given_mpp, report)
-            lesson = teacher.lesson(seen, slide.patient_id, grids[slide])
-            if not len(lesson.targets):
+            scored = teacher.score_slide(slide.path, slide.given_mpp, report)
+            found = teacher.examples_of(scored, slide.patient_id, grids[slide])
+            if not len(found.targets):
                 raise SlideError(f"{files[slide]}: marks none of its slide's tissue. Check it.")
-            lessons[lesson.fingerprint] = lesson
+            examples[found.fingerprint] = found
         except SlideError as error:
             _log.warning(f"Left out: {error}")
             left_out.append(slide.slide_id)
-    if lacking := teacher.lacking([*lessons.values()]):
+    if lacking := teacher.lacking([*examples.values()]):
         raise UfcmilError(
             f"{options.annotations.folder}: teaching still needs {lacking}. Outline it as Lesion "
             "or Normal; or, if all lesion is outlined and the rest is clean, add --exhaustive."
         )
-    model = teacher.model([*lessons.values()], progress)
+    model = teacher.model([*examples.values()], progress)
     model.save(model_file)
-    figures = describe_held_out(model.card.taught[-1].held_out)
-    slides_taught = number_of(len(lessons), "slide")
-    _log.info(f"Taught on {slides_taught}: {model_file}\n{figures}\n{NOT_CALIBRATED}")
+    held_out = describe_held_out(model.card.taught[-1].held_out)
+    slides_taught = number_of(len(examples), "slide")
+    _log.info(f"Taught on {slides_taught}: {model_file}\n{held_out}\n{NOT_CALIBRATED}")
     return tuple(left_out)
 
 
-def _listed(options: Teaching) -> list[LabelledSlide]:
-    """The slides, all with one label, which is not read."""
+def _find_slides(options: TeachOptions) -> list[LabelledSlide]:
+    """The slides, with their patients if a table gives them. Their label is a placeholder."""
     assert options.slides
     if options.patients:
         rows = read_patients(options.patients)
@@ -93,15 +94,15 @@ def _listed(options: Teaching) -> list[LabelledSlide]:
     ]
 
 
-def _start(
-    options: Teaching, slides: list[LabelledSlide], device: torch.device, progress: Progress
-) -> Start:
+def _starting_point(
+    options: TeachOptions, slides: list[LabelledSlide], device: torch.device, progress: Progress
+) -> StartingPoint:
     weights, included = options.encoder_weights, options.encoder in (None, SMALL_NET)
     if options.model:
-        start = Start.of_model(model_path(options.model), device, weights)
+        start = StartingPoint.of_model(model_path(options.model), device, weights)
         check_scales(slides, start.pipeline.tiling, progress)
         return start
-    start = Start.included()
+    start = StartingPoint.included()
     usual = start.pipeline.tiling if included else Tiling()
     patch_px = usual.patch_px if options.patch_size is None else options.patch_size
     tiling = Tiling(options.mpps or usual.mpps, patch_px)
@@ -112,5 +113,5 @@ def _start(
     encoder = resolve_encoder(options.encoder or "", weights)
     pipeline = Pipeline(tiling, encoder, precision_for(encoder, "auto", device))
     if pipeline.precision == "int8":
-        pipeline = checked(pipeline, sample_patches(slides, tiling), False, weights, progress)
-    return Start(pipeline, weights)
+        pipeline = check_int8(pipeline, sample_patches(slides, tiling), False, weights, progress)
+    return StartingPoint(pipeline, weights)

@@ -1,4 +1,4 @@
-"""Fitting a head to lessons, by kernel logistic regression, and testing it on other slides."""
+"""Fitting a head to outlined examples by kernel logistic regression, and cross-validating it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,8 +15,8 @@ from napari_ufcmil.model.card import HeldOut
 from napari_ufcmil.model.taught import HEAD_ARRAYS, Head, evened, one_blas_thread
 from napari_ufcmil.slide.fingerprint import is_among
 
-from .guarding import fit_guard, guarded_scores
-from .lessons import MOST_EXAMPLES, Lesson, joined
+from .examples import MAX_EXAMPLES, SlideExamples, concatenated
+from .guard import fit_guard, guarded_scores
 
 _DIRECTIONS = 128
 _RIDGE, _JITTER = 0.1, 1e-3
@@ -25,47 +25,54 @@ _SLIDE_VARIANCE = 0.1
 _TRUST_VARIANCE = 0.25
 # With so many examples of the rarer kind, a correction has half its breadth.
 _HALF_BROAD_EXAMPLES = 20
-# The narrow kernel is measured by how far an example lies from the fourth likest sampled patch.
+# The narrow kernel is measured by how far an example lies from the fourth nearest sampled patch.
 _NARROWNESS, _NEIGHBOUR, _FOR_REACH = 4.0, 4, 256
 _FOLDS = 5
 
 
-def masses(lessons: Sequence[Lesson]) -> tuple[float, float]:
-    """How many examples of lesion there are, and how many of clean tissue."""
-    lesion = sum(float(each.weights @ each.targets) for each in lessons)
-    return lesion, sum(float(each.weights @ (1 - each.targets)) for each in lessons)
+def class_totals(examples: Sequence[SlideExamples]) -> tuple[float, float]:
+    """The total weight of the examples of lesion, and that of the examples of clean tissue."""
+    lesion = sum(float(each.weights @ each.targets) for each in examples)
+    return lesion, sum(float(each.weights @ (1 - each.targets)) for each in examples)
 
 
-def can_teach(lessons: Sequence[Lesson], corrects: bool) -> bool:
+def can_teach(examples: Sequence[SlideExamples], corrects: bool) -> bool:
     """Whether a head can be fitted: one that `corrects` no model needs examples of both kinds."""
-    return (max if corrects else min)(masses(lessons)) > 0
+    return (max if corrects else min)(class_totals(examples)) > 0
 
 
-def fit_head(lessons: Sequence[Lesson], corrects: bool, lesion: np.ndarray | None = None) -> Head:
-    """`lesion` holds the examples that the model keeps, if it has any."""
+def fit_head(
+    examples: Sequence[SlideExamples], corrects: bool, lesion: np.ndarray | None = None
+) -> Head:
+    """Fit a head that `corrects` a model's scores, or else replaces them.
+
+    `lesion`, `[L, D]`, holds the features of lesion that the model kept, which the head must spare.
+    """
     with one_blas_thread():
-        return _fitted(lessons, corrects, lesion)
+        return _fit(examples, corrects, lesion)
 
 
-def _fitted(lessons: Sequence[Lesson], corrects: bool, lesion: np.ndarray | None) -> Head:
-    kept = np.argsort(joined(lessons, "ranks"), kind="stable")[:MOST_EXAMPLES]
+def _fit(examples: Sequence[SlideExamples], corrects: bool, lesion: np.ndarray | None) -> Head:
+    kept = np.argsort(concatenated(examples, "ranks"), kind="stable")[:MAX_EXAMPLES]
     features, scores, targets, weights = (
-        joined(lessons, name)[kept] for name in ("features", "scores", "targets", "weights")
+        concatenated(examples, name)[kept] for name in ("features", "scores", "targets", "weights")
     )
-    slides = np.repeat(np.arange(len(lessons)), [len(each.ranks) for each in lessons])[kept]
+    slides = np.repeat(np.arange(len(examples)), [len(each.ranks) for each in examples])[kept]
     sides = np.array([targets, 1 - targets], np.float64)
     mass = sides @ weights
-    afresh = not corrects or (mass.all() and 2 * sum(e.strange for e in lessons) > len(lessons))
-    breadth = 1.0 if afresh else mass.min() / (mass.min() + _HALF_BROAD_EXAMPLES)
-    trust = 0.0 if afresh else 1.0
-    # As it broadens, the two kinds come to count alike.
+    from_scratch = not corrects or (
+        mass.all() and 2 * sum(e.is_outlier for e in examples) > len(examples)
+    )
+    breadth = 1.0 if from_scratch else mass.min() / (mass.min() + _HALF_BROAD_EXAMPLES)
+    trust = 0.0 if from_scratch else 1.0
+    # The broader the correction, the more the two classes are balanced.
     sides *= weights * (mass.mean() / mass.clip(1e-9))[:, None] ** breadth
-    head = _placed(lessons, features, breadth)
+    head = _unfitted_head(examples, features, breadth)
 
     kernel = head.likeness(features) + _JITTER * np.eye(len(features))
     kernel += _SLIDE_VARIANCE * breadth * (slides[:, None] == slides)
     root = cholesky(kernel / _RIDGE, lower=True, check_finite=False)
-    # The last value is the trust's fall, in its prior's standard deviations.
+    # The last parameter lowers the weight of the model's own score, in prior standard deviations.
     spread = np.sqrt(_TRUST_VARIANCE) * breadth * trust
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -81,13 +88,13 @@ def _fitted(lessons: Sequence[Lesson], corrects: bool, lesion: np.ndarray | None
     found = solve_triangular(root, values[:-1], lower=True, trans="T") / _RIDGE
     mix = np.array([trust - spread * values[-1], *head.mix[1:]], np.float32)
     head = replace(head, weights=found.astype(np.float32), mix=mix)
-    if afresh:
+    if from_scratch:
         return head
-    return replace(head, guard=fit_guard(head, lessons, kept, lesion))
+    return replace(head, guard=fit_guard(head, examples, kept, lesion))
 
 
-def held_out(
-    lessons: Sequence[Lesson],
+def cross_validate(
+    examples: Sequence[SlideExamples],
     corrects: bool,
     seen: set[str],
     progress: Progress,
@@ -95,17 +102,17 @@ def held_out(
 ) -> HeldOut | None:
     """Score each patient's examples with a head that never saw them; None if none can be.
 
-    Slides that the untaught model has `seen` teach, and are not scored.
+    Slides whose fingerprints the untaught model has `seen` are trained on, and never scored.
     """
     # In the order of their slides, so that no figure depends on an id.
-    ordered = sorted(lessons, key=lambda each: each.fingerprint)
+    ordered = sorted(examples, key=lambda each: each.fingerprint)
     patients = dict.fromkeys(each.patient or each.fingerprint for each in ordered)
     fold_of = {patient: place % _FOLDS for place, patient in enumerate(patients)}
-    tested: list[Lesson] = []
+    tested: list[SlideExamples] = []
     scores = []
     for fold in counted(sorted(set(fold_of.values())), progress, "Testing on other slides"):
-        held = [each for each in lessons if fold_of[each.patient or each.fingerprint] == fold]
-        rest = [each for each in lessons if each not in held]
+        held = [each for each in examples if fold_of[each.patient or each.fingerprint] == fold]
+        rest = [each for each in examples if each not in held]
         held = [each for each in held if not is_among(each.fingerprint, seen)]
         if held and can_teach(rest, corrects):
             head = fit_head(rest, corrects, lesion)
@@ -113,7 +120,7 @@ def held_out(
             tested += held
     if not tested:
         return None
-    targets, after = joined(tested, "targets"), np.concatenate(scores)
+    targets, after = concatenated(tested, "targets"), np.concatenate(scores)
     marked, clean = targets > 0.5, targets == 0
 
     def called_lesion(z: np.ndarray) -> tuple[int, int]:
@@ -122,15 +129,15 @@ def held_out(
     if not (judged := marked | clean).any():
         return None
     auc = roc_auc_score(marked[judged], after[judged]) if marked.any() and clean.any() else None
-    before = called_lesion(joined(tested, "scores")) if corrects else None
+    before = called_lesion(concatenated(tested, "scores")) if corrects else None
     patches = (int(marked.sum()), int(clean.sum()))
     return HeldOut(len(tested), patches, called_lesion(after), before, auc and float(auc))
 
 
-def _placed(lessons: Sequence[Lesson], features: np.ndarray, breadth: float) -> Head:
+def _unfitted_head(examples: Sequence[SlideExamples], features: np.ndarray, breadth: float) -> Head:
     """A head that has its examples, and no weights yet. The whole slides set its scale."""
-    sample = joined(lessons, "sample")
-    sample = evened(sample[:: -(-len(sample) // MOST_EXAMPLES)])
+    sample = concatenated(examples, "sample")
+    sample = evened(sample[:: -(-len(sample) // MAX_EXAMPLES)])
     mean, spread = sample.mean(0), sample.std(0)
     scale = 1 / ((spread + spread.mean() / 2 + 1e-6) * np.sqrt(len(mean)))
     rows = (evened(features) - mean) * scale

@@ -1,4 +1,4 @@
-"""Teaching for the viewer, which asks again after every stroke. Only what changed is redone."""
+"""Teaching for the viewer, which asks again after every stroke, and so needs caching."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,23 +15,27 @@ from napari_ufcmil.slide.finding import slide_stamp
 
 from ..cohort.annotations.grid import Frame
 from ..cohort.splitting.diagnoses import OutlinedSlide
+from ..pipeline.encoder import StartingPoint
 from ..process.messages import CorrectedResult, HeldOutFigures, TeachingInputs, TeachRequest
-from .lessons import Lesson
-from .strokes import stroke_grid
-from .teacher import Seen, Start, Teacher
+from .examples import SlideExamples, stroke_grid
+from .teacher import ScoredBag, Teacher
 
 
 class LiveTeacher:
-    """A teacher that keeps its lessons, and the two slides that it saw last."""
+    """A `Teacher` with a cache of each slide's examples, and of the last two slides' scores."""
 
     def __init__(self, model: Path | None, device: str, weights: Path | None) -> None:
         self.device = choose_device(device)
-        self.start = Start.of_model(model, self.device, weights) if model else Start.included()
-        self._seen: dict[object, Seen] = {}
-        self._lessons: dict[tuple[OutlinedSlide, str], Lesson] = {}
+        if model:
+            self.start = StartingPoint.of_model(model, self.device, weights)
+        else:
+            self.start = StartingPoint.included()
+        self._scored: dict[object, ScoredBag] = {}
+        self._examples: dict[tuple[OutlinedSlide, str], SlideExamples] = {}
 
     @classmethod
     def of(cls, inputs: TeachingInputs) -> "LiveTeacher":
+        """The teacher of the last request, unless the model file or the device has changed."""
         stamp = change_stamp(inputs.model) if inputs.model and inputs.model.is_file() else None
         return _kept(inputs.model, inputs.device, inputs.weights, stamp)
 
@@ -39,57 +43,59 @@ class LiveTeacher:
     def teacher(self) -> Teacher:
         return Teacher(self.start, self.device, FeatureStore())
 
-    def mend(
+    def correct(
         self, request: TeachRequest, progress: Progress
     ) -> Iterator[CorrectedResult | HeldOutFigures]:
-        teacher, seen = self.teacher, self._see(request.slide, progress)
-        lessons, problems = self._learn(request.inputs.outlined, progress)
-        if lacking := teacher.lacking(lessons):
+        """Yield the slide's corrected result, and then the slower cross-validation."""
+        teacher, scored = self.teacher, self._score(request.slide, progress)
+        examples, problems = self._gather_examples(request.inputs.outlined, progress)
+        if lacking := teacher.lacking(examples):
             yield CorrectedResult(None, lacking, problems)
         else:
-            yield CorrectedResult(
-                teacher.result(seen, lessons, teacher.head(lessons)), "", problems
-            )
-            yield HeldOutFigures(teacher.held_out(lessons, progress))
+            yield CorrectedResult(teacher.result(scored, examples), "", problems)
+            yield HeldOutFigures(teacher.cross_validate(examples, progress))
         if request.ahead:
             with suppress(SlideError):  # it is reported if that slide is opened
                 ahead = request.ahead
-                teacher.prepare(ahead.path, ahead.mpp, lambda *_: progress("", 0, 0))
+                teacher.encode(ahead.path, ahead.mpp, lambda *_: progress("", 0, 0))
 
-    def model(self, marked: Sequence[OutlinedSlide], progress: Progress) -> Bundle:
-        lessons, problems = self._learn(marked, progress)
+    def model(self, outlined: Sequence[OutlinedSlide], progress: Progress) -> Bundle:
+        """The taught model. Every outlined slide must be usable."""
+        examples, problems = self._gather_examples(outlined, progress)
         if problems:
             raise UfcmilError(f"Not all outlines can be taught. {problems[0]}")
-        if lacking := self.teacher.lacking(lessons):
+        if lacking := self.teacher.lacking(examples):
             raise UfcmilError(f"There is nothing to learn yet. Outline {lacking}.")
-        return self.teacher.model(lessons, progress)
+        return self.teacher.model(examples, progress)
 
-    def _learn(
-        self, marked: Sequence[OutlinedSlide], progress: Progress
-    ) -> tuple[list[Lesson], list[str]]:
-        lessons, problems = {}, []
-        for index, slide in enumerate(marked):
+    def _gather_examples(
+        self, outlined: Sequence[OutlinedSlide], progress: Progress
+    ) -> tuple[list[SlideExamples], list[str]]:
+        examples, problems = {}, []
+        for index, slide in enumerate(outlined):
             try:
                 key = (slide, _stamp(slide.path))
-                if key not in self._lessons:
-                    report = one_of_many(progress, "Reading outlined slides", index, len(marked))
-                    self._lessons[key] = self._lesson(slide, self._see(slide, report))
-                lessons[key] = self._lessons[key]
+                if key not in self._examples:
+                    report = one_of_many(progress, "Reading outlined slides", index, len(outlined))
+                    self._examples[key] = self._examples_of(slide, self._score(slide, report))
+                examples[key] = self._examples[key]
             except SlideError as error:
                 problems.append(str(error))
-        self._lessons = lessons
-        return [each for each in lessons.values() if len(each.targets)], problems
+        self._examples = examples
+        return [each for each in examples.values() if len(each.targets)], problems
 
-    def _lesson(self, slide: OutlinedSlide, seen: Seen) -> Lesson:
-        frame = Frame(seen.slide.size, seen.bag.tree[-1].size_base_px)
+    def _examples_of(self, slide: OutlinedSlide, scored: ScoredBag) -> SlideExamples:
+        frame = Frame(scored.slide.size, scored.bag.tree[-1].size_base_px)
         grid = stroke_grid(slide.strokes, slide.exhaustive, frame)
-        return self.teacher.lesson(seen, slide.patient, grid)
+        return self.teacher.examples_of(scored, slide.patient, grid)
 
-    def _see(self, slide: OutlinedSlide, progress: Progress) -> Seen:
+    def _score(self, slide: OutlinedSlide, progress: Progress) -> ScoredBag:
         key = (slide.path, slide.mpp, _stamp(slide.path))
-        seen = self._seen.pop(key, None) or self.teacher.see(slide.path, slide.mpp, progress)
-        self._seen = dict([*self._seen.items()][-1:]) | {key: seen}
-        return seen
+        scored = self._scored.pop(key, None) or self.teacher.score_slide(
+            slide.path, slide.mpp, progress
+        )
+        self._scored = dict([*self._scored.items()][-1:]) | {key: scored}
+        return scored
 
 
 @lru_cache(maxsize=1)

@@ -18,15 +18,18 @@ from ..cohort.options import Masks
 
 
 @dataclass(frozen=True)
-class Teaching:
+class TeachOptions:
+    """The slides and outlines to teach from, and the model or encoder to start with."""
+
     slides: Annotated[Path | None, option("The folder that holds the slides.")] = None
     annotations: Masks = field(default_factory=Masks)
     exhaustive: Annotated[
-        bool, option("All lesion is outlined, so that the rest is clean. Else it is unknown.")
+        bool, option("All lesion is outlined, so other tissue counts as clean, not unknown.")
     ] = False
     model: Annotated[Path | None, option(f"A model file, or {LYMPH_NODE}, to correct.")] = None
     patients: Annotated[
-        Path | None, option("A table of slide_id and patient_id, for calibration to refuse them.")
+        Path | None,
+        option("A table of slide_id and patient_id. These patients can never calibrate the model."),
     ] = None
     mpp: MppOption = None
     mpps: Annotated[

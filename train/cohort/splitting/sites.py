@@ -1,4 +1,4 @@
-"""Dealing whole sites into parts, so that a model is tested on sites that it has never seen."""
+"""Splitting by site, so that a model is tested on sites that it has never seen."""
 
 from collections.abc import Sequence
 
@@ -10,33 +10,33 @@ from napari_ufcmil.base.errors import UfcmilError, some_of
 
 from ..cohort import Slide
 
-_STARTS = 30
+_RESTARTS = 30
 # A part without some class costs more than any imbalance can.
-_LACKING = 1e6
+_MISSING_CLASS_COST = 1e6
 
 
-def deal_sites(
-    slides: Sequence[Slide], classes: int, shares: Sequence[float], seed: int
+def split_sites(
+    slides: Sequence[Slide], class_count: int, shares: Sequence[float], seed: int
 ) -> list[list[Slide]] | None:
-    """Deal sites into parts, each class near the shares; None if a part then lacks a class."""
+    """Divide whole sites into parts, each class near the `shares`; None if a part lacks a class."""
     unit_of = _units(slides)
-    counts = np.zeros((unit_of.max() + 1, classes))
+    counts = np.zeros((unit_of.max() + 1, class_count))
     cases = {(unit, s.label, s.patient_id) for unit, s in zip(unit_of, slides, strict=True)}
     for unit, label, _ in cases:
         counts[unit, label] += 1
     counts /= counts.sum(0).clip(1)
     wanted, random = np.array(shares)[:, None] / sum(shares), np.random.default_rng(seed)
     cost, part_of = min(
-        (_climb(counts, wanted, random) for _ in range(_STARTS)), key=lambda t: t[0]
+        (_hill_climb(counts, wanted, random) for _ in range(_RESTARTS)), key=lambda t: t[0]
     )
-    if cost >= _LACKING:
+    if cost >= _MISSING_CLASS_COST:
         return None
     places = list(zip(slides, part_of[unit_of], strict=True))
     return [[slide for slide, place in places if place == part] for part in range(len(shares))]
 
 
 def _units(slides: Sequence[Slide]) -> np.ndarray:
-    """For each slide, a number that it shares with its site, and with its patient's other sites."""
+    """Number each slide's group of sites. Sites that share a patient form one group."""
     if lacking := [slide.slide_id for slide in slides if "site" not in dict(slide.groups)]:
         raise UfcmilError(
             f"--sites-apart needs each slide's site, and the label table has none for "
@@ -48,14 +48,14 @@ def _units(slides: Sequence[Slide]) -> np.ndarray:
     return connected_components(visits @ visits.T)[1][sites]
 
 
-def _climb(
+def _hill_climb(
     counts: np.ndarray, wanted: np.ndarray, random: np.random.Generator
 ) -> tuple[float, np.ndarray]:
-    """From a random deal, move one site at a time for as long as that helps."""
+    """From a random assignment, move one site at a time for as long as the cost falls."""
     parts = np.eye(len(wanted))
 
     def cost(held: np.ndarray) -> np.ndarray:
-        return ((held - wanted) ** 2 / wanted + _LACKING * (held < 1e-9)).sum((-2, -1))
+        return ((held - wanted) ** 2 / wanted + _MISSING_CLASS_COST * (held < 1e-9)).sum((-2, -1))
 
     part_of = random.integers(len(parts), size=len(counts))
     while True:

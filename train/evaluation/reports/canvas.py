@@ -1,4 +1,4 @@
-"""Panels to draw on, and their SVG: the same bytes for the same figures."""
+"""Laying out matplotlib panels, and saving them as SVG whose bytes are reproducible."""
 
 import io
 import warnings
@@ -53,7 +53,7 @@ def svg_of(
     """
     columns, rows = min(panels, _PER_ROW), -(-panels // _PER_ROW)
     side = _PANEL if columns < _PER_ROW else 0.82 * _PANEL
-    left, key = max(_LEFT, _room(row_names) + 0.4), _room(legend) + 0.6 * bool(legend)
+    left, key = max(_LEFT, _text_width(row_names) + 0.4), _text_width(legend) + 0.6 * bool(legend)
     cell_width, cell_height = _LEFT + side + _RIGHT, _BOTTOM + side + _TOP
     width = left - _LEFT + columns * cell_width + key
     height = max(rows * cell_height, _TOP + _LEGEND_LINE * (len(legend) + 1))
@@ -75,5 +75,5 @@ def svg_of(
     return text.getvalue()
 
 
-def _room(names: Sequence[str]) -> float:
+def _text_width(names: Sequence[str]) -> float:
     return _LETTER * max((len(short(name)) for name in names), default=0)

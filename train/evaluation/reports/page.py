@@ -1,7 +1,9 @@
-"""One HTML file that needs no other, from sections of text, tables and figures."""
+"""Writing a self-contained HTML page from sections of text, tables and plots."""
 
 import base64
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +11,10 @@ from typing import NamedTuple
 from napari_ufcmil.base.files import write_text
 from napari_ufcmil.reports.templates import templates_in
 
-from .names import FIGURES, REPORT_NAME, TABLES, file_name, remove_report
 from .tables import Table
+
+REPORT_NAME = "report.html"
+_OWN_FILE = re.compile(r'data-file="((?:figures|tables)/[a-z0-9-]+\.(?:svg|csv))"')
 
 
 class Plot(NamedTuple):
@@ -38,6 +42,7 @@ class Section:
 def write_report(
     folder: Path, title: str, warnings: Sequence[str], sections: Sequence[Section]
 ) -> None:
+    """Write report.html, with each table also as CSV and each plot as SVG."""
     remove_report(folder)
     for section in sections:
         for table in section.tables:
@@ -51,14 +56,26 @@ def write_page(
     path: Path, title: str, warnings: Sequence[str], sections: Sequence[Section]
 ) -> None:
     templates = templates_in(Path(__file__).parent)
-    templates.filters |= {"file": _file_of, "anchor": file_name, "base64": _base64}
+    templates.filters |= {"file": _file_of, "anchor": _slug, "base64": _base64}
     page = templates.get_template("page.html.jinja")
     write_text(path, page.render(title=title, warnings=warnings, sections=sections))
 
 
+def remove_report(folder: Path) -> None:
+    """Remove a report, with the figures and tables that it names and no others."""
+    with suppress(FileNotFoundError):
+        for name in _OWN_FILE.findall((folder / REPORT_NAME).read_text("utf-8", "replace")):
+            (folder / name).unlink(missing_ok=True)
+        (folder / REPORT_NAME).unlink()
+
+
+def _slug(title: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", title.casefold()).strip("-")
+
+
 def _file_of(item: Table | Plot) -> str:
-    name = file_name(item.title)
-    return f"{TABLES}/{name}.csv" if isinstance(item, Table) else f"{FIGURES}/{name}.svg"
+    name = _slug(item.title)
+    return f"tables/{name}.csv" if isinstance(item, Table) else f"figures/{name}.svg"
 
 
 def _base64(content: str | bytes) -> str:

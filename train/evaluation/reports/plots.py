@@ -1,24 +1,42 @@
-"""The figures of a report, each as SVG."""
+"""The plots of a report. Each is returned as the text of an SVG file."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter
-from sklearn.metrics import roc_curve
+from sklearn import metrics
 
 from ...fitting.curve import Epoch
+from ..bootstrap import BINS, bin_of
 from ..predictions import Predictions
 from .canvas import GUIDE, line_style, short, svg_of
-from .curves import accuracy_after_review, confusion, reliability
 from .tables import Estimate
 
 _UNIT = (-0.02, 1.02)
-_MOST_CLASSES_COUNTED = 10
+_MAX_CLASSES_COUNTED = 10
+
+
+def reliability(predictions: Predictions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each of ECE's bins that holds a slide: their number, mean confidence and accuracy."""
+    bins = bin_of(predictions.confidence)
+    slides, confidence, right = (
+        np.bincount(bins, values, BINS)
+        for values in (None, predictions.confidence, predictions.right)
+    )
+    used = slides > 0
+    return slides[used], confidence[used] / slides[used], right[used] / slides[used]
+
+
+def accuracy_after_review(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """The share set aside, least confident first, and the accuracy on the others."""
+    right = predictions.right[np.argsort(-predictions.confidence, kind="stable")]
+    kept = np.arange(1, len(right) + 1)
+    return (1 - kept / len(right))[::-1], (right.cumsum() / kept)[::-1]
 
 
 def learning_curves(curves: Mapping[str, Sequence[Epoch]]) -> str:
-    """The epochs of the network itself; a dot marks the one that training went on from."""
+    """Training and validation loss by epoch. A dot marks the epoch whose weights were kept."""
 
     def draw(axes: Axes, panel: int) -> None:
         for index, curve in enumerate(curves.values()):
@@ -42,7 +60,9 @@ def roc(rows: Mapping[str, Predictions], names: Sequence[str]) -> str:
         axes.plot((0, 1), (0, 1), **GUIDE)
         for index, each in enumerate(rows.values()):
             if 0 < (truth := each.labels == label).sum() < len(each):
-                axes.plot(*roc_curve(truth, each.probabilities[:, label])[:2], **line_style(index))
+                axes.plot(
+                    *metrics.roc_curve(truth, each.probabilities[:, label])[:2], **line_style(index)
+                )
         axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=_UNIT, ylim=_UNIT)
         axes.set_title(short(names[label]))
 
@@ -50,14 +70,15 @@ def roc(rows: Mapping[str, Predictions], names: Sequence[str]) -> str:
 
 
 def confusion_matrix(predictions: Predictions, names: Sequence[str]) -> str:
-    counts, places = confusion(predictions), range(len(names))
+    places, predicted = range(len(names)), predictions.probabilities.argmax(1)
+    counts = metrics.confusion_matrix(predictions.labels, predicted, labels=places)
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     numbered = [f"{number + 1} {short(name)}" for number, name in enumerate(names)]
 
     def draw(axes: Axes, panel: int) -> None:
         axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=1)
         for (row, column), count in np.ndenumerate(counts):
-            if count or len(names) <= _MOST_CLASSES_COUNTED:
+            if count or len(names) <= _MAX_CLASSES_COUNTED:
                 colour = "white" if shares[row, column] > 0.6 else "black"
                 axes.text(column, row, str(count), ha="center", va="center", color=colour)
         axes.set_xticks(places, [str(place + 1) for place in places])
@@ -83,8 +104,8 @@ def reliability_diagrams(panels: Mapping[str, Predictions]) -> str:
 
 def patch_reliability(sums: np.ndarray) -> str:
     """Plot patch reliability. Each row of `sums` has a bin's patches, probability and lesion."""
-    patches, promised, lesion = sums[sums[:, 0] > 0].T
-    points = (promised / patches, lesion / patches)
+    patches, predicted, lesion = sums[sums[:, 0] > 0].T
+    points = (predicted / patches, lesion / patches)
 
     def draw(axes: Axes, panel: int) -> None:
         if panel:

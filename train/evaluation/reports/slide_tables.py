@@ -1,4 +1,4 @@
-"""Tables of test slides, and the words that runs and comparisons share."""
+"""Tables of test slides, and the labels and notes that runs and comparisons share."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -9,11 +9,11 @@ from napari_ufcmil.base.settings import Classes
 
 from ...cohort.cohort import Member
 from ...cohort.labels import GROUPINGS
-from ..metrics import class_coverage_interval, weighted_figures
+from ..metrics import class_coverage_interval, weighted_metrics
 from ..predictions import Predictions
 from .tables import Cell, Estimate, Table
 
-FIGURE_NAMES = {
+METRIC_NAMES = {
     "slides": "Slides",
     "patients": "Patients",
     "auc": "AUC",
@@ -59,6 +59,7 @@ def coverage(predictions: Predictions, classes: Classes, promised: float | None)
 
 
 def by_group(members: Sequence[Member], predictions: Predictions, classes: Classes) -> list[Table]:
+    """A table of metrics by site, by scanner and so on, for each grouping that is given."""
     tables = []
     for grouping in GROUPINGS:
         of_slide = np.array([dict(member.groups).get(grouping, "") for member in members])
@@ -67,17 +68,17 @@ def by_group(members: Sequence[Member], predictions: Predictions, classes: Class
             continue
         names = names[np.argsort(-counts, kind="stable")]
         within = of_slide == names[:, None]
-        figures = weighted_figures(predictions, classes, within.astype(float))
+        metrics = weighted_metrics(predictions, classes, within.astype(float))
         rows: list[list[Cell]] = [
             [
                 str(name) or "(not given)",
                 int(within[n].sum()),
                 len(set(predictions.patients[within[n]])),
-                *(float(figures[key][n]) for key in _BY_GROUP),
+                *(float(metrics[key][n]) for key in _BY_GROUP),
             ]
             for n, name in enumerate(names)
         ]
-        header = [grouping.title(), "Slides", "Patients", *map(FIGURE_NAMES.__getitem__, _BY_GROUP)]
+        header = [grouping.title(), "Slides", "Patients", *map(METRIC_NAMES.__getitem__, _BY_GROUP)]
         note = f"Coverage is not promised for each {grouping}. An AUC takes slides of every class."
         tables.append(Table(f"By {grouping}", header, rows, note))
     return tables

@@ -1,4 +1,4 @@
-"""A table of figures, for a page, a terminal and a CSV file."""
+"""A table of metrics, which can be shown on a page or in a terminal, or saved as CSV."""
 
 import math
 from collections.abc import Sequence
@@ -10,14 +10,14 @@ from napari_ufcmil.tables.csv_file import write_csv
 
 
 class Estimate(NamedTuple):
-    """A figure and its 95% interval."""
+    """A value and its 95% interval."""
 
     value: float | None
     interval: Sequence[float] | None = None
 
 
 class PValue(float):
-    pass
+    """A p-value, which is shown as <0.001 when it is that small."""
 
 
 Cell = str | int | float | Estimate | None

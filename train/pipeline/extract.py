@@ -1,4 +1,4 @@
-"""From labelled slides to a cohort in the feature store: by encoding, or by importing."""
+"""The extract step: labelled slides into the feature store, by encoding or by importing."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -21,60 +21,75 @@ from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.slide.fingerprint import is_among
 from napari_ufcmil.slide.slide import open_slide
 
-from .cohort import Cohort, Labelled, LabelledSlide, Member
-from .intake import Intake
+from ..cohort.cohort import Cohort, Labelled, LabelledSlide, Member
+from ..cohort.intake import Intake
+from ..cohort.options import Sources
+from .encoder import weights_file_of
 
 _log = logging.getLogger("ufcmil")
 # Imported patches are where their files say, at whatever scale.
 _NO_SCALE = 0.0
 
 
-class _Stored(NamedTuple):
+class _StoredBag(NamedTuple):
     key: BagKey
     damaged: bool = False
 
 
-_Outcomes = Iterator[tuple[int, _Stored | SlideError]]
+_Outcomes = Iterator[tuple[int, _StoredBag | SlideError]]
 
 
-def extracted(
-    intake: Intake, slides: list[LabelledSlide], kind: Pipeline | Survey, workers: Workers
+def extract(
+    intake: Intake, slides: list[LabelledSlide], source: Pipeline | Survey, workers: Workers
 ) -> Cohort:
-    """Encode the slides with a pipeline, or import the features that a survey describes."""
-    pipeline = kind.pipeline if isinstance(kind, Survey) else kind
-    outcomes = (
-        _imported(intake, slides, kind)
-        if isinstance(kind, Survey)
-        else _encoded(intake, slides, kind, workers)
-    )
-    members: dict[str, Member] = {}
+    """Encode the slides with a pipeline, or import the features that a survey describes.
+
+    A slide that cannot be used is left out with a warning. Stored features are not made again.
+    """
+    pipeline = source.pipeline if isinstance(source, Survey) else source
+    if isinstance(source, Survey):
+        outcomes = _import_all(intake, slides, source)
+    else:
+        outcomes = _encode_all(intake, slides, source, workers)
+    by_fingerprint: dict[str, Member] = {}
     for index, stored in outcomes:
         if isinstance(stored, SlideError):
             _log.warning(f"Left out: {stored}")
             continue
         require_shared(intake.store.path(stored.key), "--store")
-        _join(members, slides[index], stored.key)
+        _add_slide(by_fingerprint, slides[index], stored.key)
         if stored.damaged:
             _log.warning(
                 f"{slides[index].path}: part of the image cannot be decoded, and only the rest is "
                 "used. If its lesion may lie there, copy the slide again or delete its row."
             )
-    if not members:
+    if not by_fingerprint:
         raise UfcmilError(f"{intake.sources.table}: none of its slides could be used; see above.")
-    by_id = {member.slide_id: member for member in members.values()}
+    by_id = {slide.slide_id: slide for slide in by_fingerprint.values()}
     kept = tuple(by_id[slide.slide_id] for slide in slides if slide.slide_id in by_id)
     left_out = tuple(slide.slide_id for slide in slides if slide.slide_id not in by_id)
     return Cohort(intake.classes, pipeline, str(intake.store.folder), kept, left_out)
 
 
-def unseen_by(
+def match_for_model(
+    card: ModelCard, model_file: Path, sources: Sources, progress: Progress
+) -> tuple[Intake, list[LabelledSlide]]:
+    """Find and check the slides of a label table that is to test or recalibrate a model."""
+    pipeline = card.pipeline
+    weights_file = weights_file_of(pipeline.encoder, model_file, sources.encoder_weights)
+    sources = replace(sources, encoder_weights=weights_file)
+    intake = Intake.for_model(sources, card.classes, pipeline.imported is not None, progress)
+    return intake, intake.matched(pipeline.tiling)
+
+
+def extract_unseen(
     card: ModelCard,
     intake: Intake,
     slides: list[LabelledSlide],
     seen: Collection[str],
     workers: Workers,
 ) -> Cohort:
-    """Extract slides through a model's own pipeline. No fingerprint in `seen` may recur."""
+    """Extract slides as a model needs them. Refuse its patients, and the fingerprints `seen`."""
     taught = (s for s in slides if card.learned_from("", s.patient_id))
     if patients := sorted({slide.patient_id for slide in taught}):
         raise UfcmilError(
@@ -82,22 +97,24 @@ def unseen_by(
             f"{some_of(patients)}. Delete their rows; or, if they are other people, rename them."
         )
     if card.pipeline.imported:
-        cohort = extracted(intake, slides, Survey(card.pipeline, card.network.feature_dim), workers)
-        _refuse(intake, [m.slide_id for m in cohort.members if m.fingerprint in seen])
+        cohort = extract(intake, slides, Survey(card.pipeline, card.network.feature_dim), workers)
+        _refuse_seen(intake, [m.slide_id for m in cohort.members if m.fingerprint in seen])
     else:
-        _refuse(intake, list(_among(intake, slides, seen)))
-        cohort = extracted(intake, slides, card.pipeline, workers)
+        _refuse_seen(intake, list(_seen_slides(intake, slides, seen)))
+        cohort = extract(intake, slides, card.pipeline, workers)
     return replace(cohort, generated_tissue=card.generated_tissue)
 
 
-def _among(intake: Intake, slides: list[LabelledSlide], seen: Collection[str]) -> Iterator[str]:
+def _seen_slides(
+    intake: Intake, slides: list[LabelledSlide], seen: Collection[str]
+) -> Iterator[str]:
     for slide in counted(slides, intake.progress, "Looking for training slides"):
         with suppress(SlideError):  # extraction reports it, and goes on without it
             if is_among(intake.store.fingerprint(slide.path), seen):
                 yield slide.slide_id
 
 
-def _refuse(intake: Intake, seen: list[str]) -> None:
+def _refuse_seen(intake: Intake, seen: list[str]) -> None:
     if seen:
         raise UfcmilError(
             f"{intake.sources.table}: the model was trained or calibrated on {len(seen)} of these "
@@ -106,7 +123,7 @@ def _refuse(intake: Intake, seen: list[str]) -> None:
         )
 
 
-def _encoded(
+def _encode_all(
     intake: Intake, slides: list[LabelledSlide], pipeline: Pipeline, workers: Workers
 ) -> _Outcomes:
     store, weights = intake.store, intake.sources.encoder_weights
@@ -122,7 +139,7 @@ def _encoded(
     return workers.each(make, _encode, jobs, intake.progress, "Encoding slides")
 
 
-def _imported(intake: Intake, slides: list[LabelledSlide], survey: Survey) -> _Outcomes:
+def _import_all(intake: Intake, slides: list[LabelledSlide], survey: Survey) -> _Outcomes:
     pipeline, store, importer = survey.pipeline, intake.store, intake.folder
     assert isinstance(importer, Importer)
     importer.require_levels(pipeline)
@@ -145,7 +162,7 @@ def _imported(intake: Intake, slides: list[LabelledSlide], survey: Survey) -> _O
         key = BagKey(imported.fingerprint, _NO_SCALE, pipeline)
         if store.find(key) is None:
             store.save(key, imported.bag)
-        yield index, _Stored(key)
+        yield index, _StoredBag(key)
 
 
 def _extractor(
@@ -156,19 +173,19 @@ def _extractor(
     return Extractor(pipeline, chosen, store, weights)
 
 
-def _encode(extractor: Extractor, labelled: LabelledSlide, progress: Progress) -> _Stored:
+def _encode(extractor: Extractor, labelled: LabelledSlide, progress: Progress) -> _StoredBag:
     with open_slide(labelled.path, labelled.given_mpp) as slide:
         key = extractor.key(slide, progress)
-        return _Stored(key, bool(extractor.bag(slide, key, progress).lost))
+        return _StoredBag(key, bool(extractor.bag(slide, key, progress).lost))
 
 
-def _join(members: dict[str, Member], labelled: LabelledSlide, key: BagKey) -> None:
-    if twin := members.get(key.fingerprint):
+def _add_slide(by_fingerprint: dict[str, Member], labelled: LabelledSlide, key: BagKey) -> None:
+    if twin := by_fingerprint.get(key.fingerprint):
         raise UfcmilError(
             f"{labelled.path} is an exact copy of slide {twin.slide_id}, and could land on "
             "both sides of a split. Delete one of their rows from the label table."
         )
     facts = {each.name: getattr(labelled, each.name) for each in fields(Labelled)}
-    members[key.fingerprint] = Member(
+    by_fingerprint[key.fingerprint] = Member(
         **facts, fingerprint=key.fingerprint, slide_mpp=key.slide_mpp, correction=key.correction
     )

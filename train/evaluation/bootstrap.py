@@ -1,7 +1,7 @@
-"""Each figure under many weightings of the slides at once, for a bootstrap over patients.
+"""Metrics under many weightings of the slides at once, for a bootstrap over patients.
 
-`weights` is `[draws, slides]` and counts how often each slide is drawn. The answer is `[draws]`,
-and NaN for a draw that cannot give the figure.
+`weights` is `[draws, slides]` and counts how often each slide is drawn. The result is `[draws]`,
+and NaN for a draw that cannot give the metric. scikit-learn would take a call for each draw.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ BINS = 10
 
 
 def patient_draws(patients: Sequence[np.ndarray], draws: int, seed: int) -> list[np.ndarray]:
-    """Weights for several lists of slides, given as their patients' ids, from the same draws."""
+    """Resample patients. Return weights for each list of slides, given as its patients' ids."""
     everyone = np.unique(np.concatenate(patients))
     chances = np.full(len(everyone), 1 / len(everyone))
     counts = np.random.default_rng(seed).multinomial(len(everyone), chances, draws).astype(float)

@@ -6,23 +6,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from napari_ufcmil.base.errors import number_of, some_of
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.model.card import GENERATED_TISSUE
 from napari_ufcmil.reports.wording.model_facts import model_facts
 from napari_ufcmil.reports.wording.promises import NO_PATCH_GUARANTEE
+from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from ...cohort.cohort import Member
 from ...cohort.splits import OTHER_SITES, on_other_sites, patients_per_class
 from ...fitting.curve import Epoch
-from ..evaluation import Evaluation, Tested
+from ..evaluation import ModelEvaluation, RunEvaluation
 from ..metrics import calibration_error, ece_noise_floor
 from ..predictions import Predictions
 from . import plots, slide_tables
 from .page import Plot, Section, write_report
-from .slide_tables import FIGURE_NAMES, LEARNING_NOTE, REVIEW_NOTE
+from .slide_tables import LEARNING_NOTE, METRIC_NAMES, REVIEW_NOTE
 from .tables import Cell, Estimate, Table
 
 _ALPHAS = np.arange(1, 31) / 100
@@ -38,10 +39,11 @@ _EXTERNAL = (
 
 def write_run_report(
     folder: Path,
-    evaluation: Evaluation,
+    evaluation: RunEvaluation,
     curves: Sequence[Sequence[Epoch]],
     first_splits: dict[str, list[Member]],
 ) -> None:
+    """Write report.html. `curves` has each fold's epochs."""
     cohort, folds = evaluation.cohort, evaluation.folds
     left_out = cohort.left_out + evaluation.external_left_out
     warnings = (
@@ -63,7 +65,7 @@ def write_run_report(
     write_report(folder, "Training report", [each for each in warnings if each], sections)
 
 
-def _summary(evaluation: Evaluation) -> Section:
+def _summary(evaluation: RunEvaluation) -> Section:
     metrics, folds = evaluation.metrics, len(evaluation.folds)
     columns = {
         f"All {folds} folds": metrics["cross_validation"],
@@ -71,12 +73,12 @@ def _summary(evaluation: Evaluation) -> Section:
         "With guided zoom": metrics["guided"],
         "External cohort": metrics["external"],
     }
-    present = {title: figures for title, figures in columns.items() if figures}
+    present = {title: values for title, values in columns.items() if values}
     rows: list[list[Cell]] = [
-        [name, *(_cell(figures, key) for figures in present.values())]
-        for key, name in FIGURE_NAMES.items()
+        [name, *(_cell(values, key) for values in present.values())]
+        for key, name in METRIC_NAMES.items()
     ]
-    texts = ["Every figure is of patients that its model never saw in training or calibration."]
+    texts = ["Every metric is of patients that its model never saw in training or calibration."]
     if folds > 1:
         texts.append(
             "Each fold has a model of its own, and model.ufcmil is the first's. The sections below "
@@ -85,15 +87,17 @@ def _summary(evaluation: Evaluation) -> Section:
     return Section("Summary", texts, [Table("Summary", ["", *present], rows, slide_tables.KEY)])
 
 
-def _cell(figures: dict[str, Any], key: str) -> Cell:
-    interval = figures.get(f"{key}_interval")
-    return Estimate(figures[key], interval) if interval else figures[key]
+def _cell(metrics: dict[str, Any], key: str) -> Cell:
+    interval = metrics.get(f"{key}_interval")
+    return Estimate(metrics[key], interval) if interval else metrics[key]
 
 
-def _slides(folds: Sequence[Tested], classes: Classes, suffix: str) -> list[Section]:
+def _slides(folds: Sequence[ModelEvaluation], classes: Classes, suffix: str) -> list[Section]:
     pooled, names = Predictions.pooled([fold.predictions for fold in folds]), classes.names
-    members, seed = [member for fold in folds for member in fold.members], folds[0].card.seed
-    before = replace(pooled, probabilities=np.concatenate([fold.untempered for fold in folds]))
+    members, seed = [slide for fold in folds for slide in fold.slides], folds[0].card.seed
+    before = replace(
+        pooled, probabilities=np.concatenate([_before_temperature(fold) for fold in folds])
+    )
     floor = ece_noise_floor(pooled.confidence, np.random.default_rng(seed))
     stages = {
         f"{name}: ECE {calibration_error(each.confidence, each.right):.3f}": each
@@ -121,6 +125,11 @@ def _slides(folds: Sequence[Tested], classes: Classes, suffix: str) -> list[Sect
     return [_suffixed(section, suffix) for section in sections]
 
 
+def _before_temperature(fold: ModelEvaluation) -> np.ndarray:
+    log_p = np.log(np.maximum(fold.predictions.probabilities, 1e-300))
+    return softmax(log_p * fold.card.temperature, axis=-1)
+
+
 def _suffixed(section: Section, suffix: str) -> Section:
     return replace(
         section,
@@ -130,7 +139,7 @@ def _suffixed(section: Section, suffix: str) -> Section:
     )
 
 
-def _coverage(folds: Sequence[Tested], classes: Classes) -> Section:
+def _coverage(folds: Sequence[ModelEvaluation], classes: Classes) -> Section:
     def at(alpha: float) -> Predictions:
         rules = (replace(fold.calibration, alpha=alpha) for fold in folds)
         sets = [
@@ -154,7 +163,7 @@ def _coverage(folds: Sequence[Tested], classes: Classes) -> Section:
     return Section("Coverage", folds[0].promises, [table], [figure])
 
 
-def _maps(folds: Sequence[Tested]) -> list[Section]:
+def _maps(folds: Sequence[ModelEvaluation]) -> list[Section]:
     names = {
         "patch_auc": "Patch AUC within annotated slides",
         "froc": "FROC",
@@ -176,7 +185,7 @@ def _maps(folds: Sequence[Tested]) -> list[Section]:
         | each["maps"]
         | {"patch_ece": each["maps"].get("ece")}
         | {"patch_auc": each["maps"]["auc"], "froc": each["froc"] and each["froc"]["score"]}
-        for each in (fold.figures for fold in folds)
+        for each in (fold.metrics for fold in folds)
     ]
     rows = [[name, *(column.get(key) for column in columns)] for key, name in names.items()]
     rows = [row for row in rows if set(row[1:]) != {None}]
@@ -193,7 +202,7 @@ def _maps(folds: Sequence[Tested]) -> list[Section]:
 
 
 def _training(
-    evaluation: Evaluation, curves: Sequence[Sequence[Epoch]], splits: dict[str, list[Member]]
+    evaluation: RunEvaluation, curves: Sequence[Sequence[Epoch]], splits: dict[str, list[Member]]
 ) -> Section:
     classes, by_fold = evaluation.cohort.classes, {f"Fold {n}": c for n, c in enumerate(curves, 1)}
     rows: list[list[Cell]] = [

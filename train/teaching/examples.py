@@ -1,49 +1,47 @@
-"""What the outlines of one slide teach: a few of its patches, with their labels."""
+"""Turning a reader's outlines into labelled example patches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+import shapely
 from scipy import ndimage
 
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.guard import averaging
 from napari_ufcmil.model.taught import evened, tamed
 from napari_ufcmil.results.deposits import join_patches
+from napari_ufcmil.reviews.strokes import Kind, Stroke, areas
 
-from ..cohort.annotations.grid import LesionGrid
+from ..cohort.annotations.grid import Frame, LesionGrid
+from ..cohort.annotations.outlines import grid_of
 
-MOST_EXAMPLES = 1024
+MAX_EXAMPLES = 1024
 _SAMPLED = 256
 _LEAST_KNOWN = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    """A slide's N examples: `[N, D]` features, and for each a value of the other arrays.
-
-    `surroundings` are means of the evened features around them.
-    `scores` are the untaught model's tamed log-odds. `targets` run from 0, clean, to 1, lesion.
-    `ranks` count the examples within each outlined area, so that a cut by rank spares small ones.
-    `sample` has features from all over the slide, by which distances are judged. A `strange`
-    slide is mostly unfamiliar to an uncalibrated model, whose scores are then not worth keeping.
-    """
+class SlideExamples:
+    """The N finest patches of one slide that its outlines label, with D features each."""
 
     fingerprint: str
     patient: str
-    features: np.ndarray
-    surroundings: np.ndarray
-    scores: np.ndarray
-    targets: np.ndarray
-    weights: np.ndarray
-    ranks: np.ndarray
-    sample: np.ndarray
-    strange: bool = False
+    features: np.ndarray  # [N, D]
+    surroundings: np.ndarray  # [N, D]: the mean of the transformed features around each patch
+    scores: np.ndarray  # [N]: the untaught model's log-odds of lesion, shrunk where extreme
+    targets: np.ndarray  # [N]: from 0, clean, to 1, lesion
+    weights: np.ndarray  # [N]
+    ranks: np.ndarray  # [N]: the order within each outlined area; a cut by rank spares small areas
+    sample: np.ndarray  # [S, D]: patches from all over the slide, which set the scale of distances
+    is_outlier: bool = False  # an uncalibrated model finds most of the slide unfamiliar
 
     @classmethod
     def of(
         cls, fingerprint: str, patient: str, bag: Bag, log_odds: np.ndarray, grid: LesionGrid
-    ) -> "Lesson":
+    ) -> Self:
+        """Sample a bag's annotated patches. `log_odds` are the model's, for every finest patch."""
         finest, features = bag.tree[-1], bag.features[-1]
         shares = grid.shares(bag.tree, -1)
         known = shares.lesion + shares.clean
@@ -55,13 +53,13 @@ class Lesson:
         weights = known / ndimage.maximum_filter(on_grid, 3)[cells].clip(_LEAST_KNOWN)
         # A false alarm is an area of its own, however much clean tissue is outlined with it.
         lesion, alarm = targets > 0.5, (targets <= 0.5) & (log_odds > 0)
-        areas = np.zeros(len(known), np.int64)
+        regions = np.zeros(len(known), np.int64)
         for side in (~(lesion | alarm), alarm, lesion):
             numbers = join_patches(finest.to_grid(side & (known > 0), False))[cells]
-            areas += np.where(numbers > 0, numbers + areas.max(initial=0), 0)
+            regions += np.where(numbers > 0, numbers + regions.max(initial=0), 0)
         rows = np.random.default_rng(0).permutation(np.flatnonzero(known))
-        ranks = _ranks_within(areas[rows])
-        kept = np.argsort(ranks, kind="stable")[:MOST_EXAMPLES]
+        ranks = _ranks_within(regions[rows])
+        kept = np.argsort(ranks, kind="stable")[:MAX_EXAMPLES]
         rows, sample = rows[kept], features[:: -(-len(features) // _SAMPLED)].copy()
         mean = averaging(finest, log_odds, rows)
         around = np.unique(mean.indices)
@@ -75,9 +73,18 @@ class Lesson:
         return self.features[self.targets > 0.5]
 
 
-def joined(lessons: Sequence[Lesson], name: str) -> np.ndarray:
-    """One of the lessons' arrays, end to end."""
-    return np.concatenate([getattr(each, name) for each in lessons])
+def stroke_grid(strokes: Sequence[Stroke], exhaustive: bool, frame: Frame) -> LesionGrid:
+    """A reader's outlines as a grid. Unless they are `exhaustive`, other tissue is unknown."""
+    found = areas(strokes)
+    lesion, clean = found[Kind.LESION], found[Kind.NOT_LESION]
+    if exhaustive:
+        clean = shapely.box(0, 0, *frame.size) - shapely.union_all([lesion, found[Kind.IGNORE]])
+    return grid_of(lesion, clean, frame)
+
+
+def concatenated(examples: Sequence[SlideExamples], name: str) -> np.ndarray:
+    """Concatenate one field over several slides."""
+    return np.concatenate([getattr(each, name) for each in examples])
 
 
 def _ranks_within(groups: np.ndarray) -> np.ndarray:

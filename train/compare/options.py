@@ -1,4 +1,4 @@
-"""What a comparison covers. It imports no torch, so that a bad call fails at once."""
+"""The options of `ufcmil-train compare`. It imports no torch, so that a bad call fails at once."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -24,24 +24,27 @@ class Study(StrEnum):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ComparisonOptions:
     """The studies and models of a comparison.
 
     Without `models`, the study of models has them all, and that of calibration has the paper's.
     """
 
-    studies: Annotated[tuple[str, ...], option(f"all, or some of {', '.join(Study)}.")] = (
-        Study.MODELS.value,
-    )
-    models: Annotated[tuple[str, ...], option(f"all, or some of {', '.join(MODELS)}.")] = ()
-    repeats: Annotated[int, option("Seeds, each with all its folds.", min=1)] = 1
+    studies: Annotated[
+        tuple[str, ...], option(f"Which to run: all, or some of {', '.join(Study)}.")
+    ] = (Study.MODELS.value,)
+    models: Annotated[
+        tuple[str, ...], option(f"Which to fit: all, or some of {', '.join(MODELS)}.")
+    ] = ()
+    repeats: Annotated[int, option("The number of seeds. Each has all the folds.", min=1)] = 1
 
     def __post_init__(self) -> None:
         vars(self)["studies"] = _names("--studies", self.studies or ("",), tuple(Study))
         vars(self)["models"] = _names("--models", self.models, MODELS)
 
 
-def recipe_of(model: str, base: Recipe) -> Recipe:
+def settings_of(model: str, base: Recipe) -> Recipe:
+    """The training settings of one of `MODELS`."""
     if model == UFC_MIL:
         return base
     if model == PAPER:

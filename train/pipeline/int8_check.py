@@ -1,4 +1,4 @@
-"""Whether an encoder keeps enough at int8, judged on the user's own patches."""
+"""Checking, on the user's own patches, how much an encoder's features lose at int8."""
 
 import logging
 from collections.abc import Sequence
@@ -16,68 +16,72 @@ from napari_ufcmil.features.encoders.backends import load_back_end
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue.detect import rough_tree
 
-from .cohort import LabelledSlide
+from ..cohort.cohort import LabelledSlide
 
 _log = logging.getLogger("ufcmil")
-PATCHES, _SLIDES, _FEWEST_PATCHES = 128, 8, 8
+SAMPLED_PATCHES, _SAMPLED_SLIDES, _MIN_PATCHES = 128, 8, 8
 # Noise that takes this share of a normal score's variance costs it at most 0.005 of its AUC.
-MOST_LOST = 0.04
-_STAGE = "Checking int8"
+MAX_LOST = 0.04
 
 
 def sample_patches(slides: Sequence[LabelledSlide], tiling: Tiling) -> np.ndarray:
-    """Read finest patches, spread over the tissue of a few slides."""
-    chosen, shape = slides[:: -(-len(slides) // _SLIDES)], (tiling.patch_px, tiling.patch_px)
+    """Read `[N, side, side, 3]` finest patches, spread over the tissue of a few slides."""
+    chosen, shape = (
+        slides[:: -(-len(slides) // _SAMPLED_SLIDES)],
+        (tiling.patch_px, tiling.patch_px),
+    )
     parts = [np.empty((0, *shape, 3), np.uint8)]
     for labelled in chosen:
         # Extraction reports a bad slide, and goes on without it.
         with suppress(SlideError), open_slide(labelled.path, labelled.given_mpp) as slide:
             finest = rough_tree(slide, tiling)[-1]
             if corners := finest.boxes()[finest.tissue, :2].tolist():
-                spread = corners[:: -(-len(corners) * len(chosen) // PATCHES)]
+                spread = corners[:: -(-len(corners) * len(chosen) // SAMPLED_PATCHES)]
                 places = [(x, y, finest.mpp) for x, y in spread]
                 parts.append(slide.as_read_for(tiling).read_patches(places, shape))
-    return np.concatenate(parts)[:PATCHES]
+    return np.concatenate(parts)[:SAMPLED_PATCHES]
 
 
-def share_lost(exact: np.ndarray, rough: np.ndarray) -> float:
-    """The share of a feature's variance that its rough value does not explain, on average."""
-    exact, rough = (rows - rows.mean(0, float) for rows in (exact, rough))
+def share_lost(exact: np.ndarray, quantised: np.ndarray) -> float:
+    """1 − r² between `[N, D]` features and their quantised values, averaged over the D."""
+    exact, quantised = (rows - rows.mean(0, float) for rows in (exact, quantised))
     varies = exact.std(0) > 0
-    both = (exact.var(0) * rough.var(0)).clip(np.finfo(float).tiny)
-    return float(1 - ((exact * rough).mean(0) ** 2 / both)[varies].mean()) if varies.any() else 0
+    both = (exact.var(0) * quantised.var(0)).clip(np.finfo(float).tiny)
+    return (
+        float(1 - ((exact * quantised).mean(0) ** 2 / both)[varies].mean()) if varies.any() else 0
+    )
 
 
-def checked(
+def check_int8(
     pipeline: Pipeline,
     patches: np.ndarray,
-    asked_for: bool,
+    required: bool,
     weights: Path | None,
     progress: Progress,
 ) -> Pipeline:
-    """Return an int8 pipeline; or, if it loses too much and was not asked for, the fp32 one."""
+    """Return the int8 pipeline; or its fp32 form, if it loses too much and is not `required`."""
     exact, name = replace(pipeline, precision="fp32"), pipeline.encoder.name
-    if len(patches) < _FEWEST_PATCHES:
+    if len(patches) < _MIN_PATCHES:
         _log.warning(f"Too few patches could be read to check what {name} loses at int8.")
-        return pipeline if asked_for else exact
+        return pipeline if required else exact
 
     def features(of: Pipeline) -> np.ndarray:
-        progress(_STAGE, 0, 0)
+        progress("Checking int8", 0, 0)
         return load_back_end(of, torch.device("cpu"), weights, progress).encode(patches)
 
     wanted = features(exact)
     try:
         lost = share_lost(wanted, features(pipeline))
     except EncoderError as error:
-        if asked_for:
+        if required:
             raise
         _log.info(f"{name} runs at fp32. {str(error).removesuffix(' Use --precision fp32.')}")
         return exact
     found = f"At int8, {name} loses {lost:.1%} of what tells {len(patches)} of your patches apart"
-    if lost <= MOST_LOST:
-        _log.info(f"{found}, which is within the limit of {MOST_LOST:.0%}.")
-    elif asked_for:
-        _log.warning(f"{found}. Over {MOST_LOST:.0%} may cost accuracy: try --precision fp32.")
+    if lost <= MAX_LOST:
+        _log.info(f"{found}, which is within the limit of {MAX_LOST:.0%}.")
+    elif required:
+        _log.warning(f"{found}. Over {MAX_LOST:.0%} may cost accuracy: try --precision fp32.")
     else:
-        _log.info(f"{found}, which is over {MOST_LOST:.0%}. So it runs at fp32, more slowly.")
-    return pipeline if asked_for or lost <= MOST_LOST else exact
+        _log.info(f"{found}, which is over {MAX_LOST:.0%}. So it runs at fp32, more slowly.")
+    return pipeline if required or lost <= MAX_LOST else exact

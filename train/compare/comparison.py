@@ -1,0 +1,167 @@
+"""Running every study of a comparison on every fold."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+
+from napari_ufcmil.base.progress import Progress
+from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.uncertainty.slide_rules import SlideRule
+
+from ..calibration.thresholds import common_alpha
+from ..cohort.cohort import Cohort, Member
+from ..cohort.splits import plan_splits
+from ..fitting.recipe import Recipe
+from ..pipeline.calibrate import calibrate
+from . import studies
+from .generated_bags import KINDS, generated_cohort
+from .options import MODELS, PAPER, ComparisonOptions, Study, settings_of
+from .studies import StudyRow
+from .trials import Metrics, Trials
+
+_log = logging.getLogger("ufcmil")
+GENERATED_RUNS = 5
+_GENERATED = Recipe(split=(40, 10, 25, 25), learning_rate=1e-3, train_on_masks=False)
+_GENERATED_ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class ComparisonFold:
+    """One fold of one repeat, both counted from 1. The settings have that repeat's seed."""
+
+    repeat: int
+    number: int
+    settings: Recipe
+    splits: dict[str, list[Member]]
+
+
+@dataclass
+class GapResults:
+    """The bag-to-instance gaps of one cohort. `runs` has each pooling's, run by run."""
+
+    alpha: float
+    generated: bool
+    runs: dict[str, list[Metrics]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, by_pooling: dict[str, Metrics]) -> None:
+        for pooling, metrics in by_pooling.items():
+            self.runs[pooling].append(metrics)
+
+
+@dataclass
+class ComparisonResults:
+    """The results of a comparison. `tables[table][row]` has an item for each of the `folds`."""
+
+    cohort: Cohort
+    folds: list[ComparisonFold]
+    alpha: float
+    tables: dict[str, dict[str, list[StudyRow]]] = field(default_factory=dict)
+    gaps: dict[str, GapResults] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class Comparison:
+    """Runs the chosen studies. Finished trials are stored in `folder`, and not run again."""
+
+    def __init__(
+        self,
+        folder: Path,
+        options: ComparisonOptions,
+        settings: Recipe,
+        device: torch.device,
+        progress: Progress,
+    ) -> None:
+        self._folder, self._options, self._device, self._progress = (
+            folder,
+            options,
+            device,
+            progress,
+        )
+        # No model may learn from annotations that the others cannot use.
+        self._settings = replace(settings, train_on_masks=False, guided=False)
+
+    def run(self, cohort: Cohort) -> ComparisonResults:
+        options, folds = self._options, list(self._folds(cohort))
+        held_out = [fold.splits["calibration"] for fold in folds]
+        alpha = self._settings.alpha or common_alpha(
+            held_out, cohort.classes, SlideRule.CLASS_CONDITIONAL
+        )
+        results = ComparisonResults(cohort, folds, alpha)
+        gaps = self._gaps_of_cohort(results) if Study.GAP in options.studies else None
+        if Study.ABLATIONS in options.studies and not cohort.pipeline.placed:
+            results.notes.append("The features have no coordinates, so position is not compared.")
+        for number, fold in enumerate(folds, 1):
+            _log.info(f"Split {number} of {len(folds)}.")
+            trials = self._trials(cohort, fold.splits, fold.settings, results.alpha)
+            for row in self._rows(trials, keep_models=number == 1):
+                results.tables.setdefault(row.table, {}).setdefault(row.name, []).append(row)
+            if gaps:
+                gaps.add(studies.gaps(trials, gaps.alpha))
+            trials.finish()
+        if Study.GENERATED_GAP in options.studies:
+            results.gaps |= {f"generated {kind} bags": self._generated(kind) for kind in KINDS}
+        return results
+
+    def _folds(self, cohort: Cohort) -> Iterator[ComparisonFold]:
+        for repeat in range(self._options.repeats):
+            settings = replace(self._settings, seed=self._settings.seed + repeat)
+            for number, splits in enumerate(
+                plan_splits(cohort.members, cohort.classes, settings), 1
+            ):
+                yield ComparisonFold(repeat + 1, number, settings, splits)
+
+    def _rows(self, trials: Trials, keep_models: bool) -> Iterator[StudyRow]:
+        chosen, models = self._options.studies, self._options.models
+        if Study.MODELS in chosen:
+            yield from studies.models(trials, models or MODELS, keep_models)
+            for name in (models or MODELS) if keep_models else ():
+                self._save_calibrated(trials, name)
+        if Study.CALIBRATION in chosen:
+            for model in models or (PAPER,):
+                yield from studies.calibration(trials, model)
+        if Study.ABLATIONS in chosen:
+            yield from studies.ablations(trials)
+
+    def _save_calibrated(self, trials: Trials, name: str) -> None:
+        model = load_bundle(trials.model_file(settings_of(name, trials.settings)), self._device)
+        model = calibrate(model, trials.cohort, trials.splits["calibration"], trials.alpha)
+        model.save(self._folder / "models" / f"{name}.ufcmil")
+
+    def _gaps_of_cohort(self, results: ComparisonResults) -> GapResults | None:
+        cohort, negative = results.cohort, results.cohort.classes.negative
+        if negative is None or not any(
+            m.annotation and m.exhaustive and m.label != negative for m in cohort.members
+        ):
+            results.notes.append(
+                "The bag-to-instance gap is not measured on this cohort: that takes a negative "
+                "class, and --masks."
+            )
+            return None
+        held_out = [fold.splits["calibration"] for fold in results.folds]
+        alpha = self._settings.alpha or common_alpha(
+            held_out, cohort.classes, SlideRule.FALSE_NEGATIVE
+        )
+        results.gaps["this cohort"] = GapResults(alpha, generated=False)
+        return results.gaps["this cohort"]
+
+    def _generated(self, kind: str) -> GapResults:
+        _log.info(f"Generated {kind} bags.")
+        gaps = GapResults(_GENERATED_ALPHA, generated=True)
+        for seed in range(self._settings.seed, self._settings.seed + GENERATED_RUNS):
+            settings = replace(_GENERATED, seed=seed, epochs=self._settings.epochs)
+            cohort = generated_cohort(kind, seed)
+            (splits,) = plan_splits(cohort.members, cohort.classes, settings)
+            trials = self._trials(cohort, splits, settings, gaps.alpha)
+            gaps.add(studies.gaps(trials, gaps.alpha))
+            trials.finish()
+        return gaps
+
+    def _trials(
+        self, cohort: Cohort, splits: dict[str, list[Member]], settings: Recipe, alpha: float
+    ) -> Trials:
+        folder = self._folder / "trials"
+        return Trials(cohort, splits, settings, alpha, folder, self._device, self._progress)

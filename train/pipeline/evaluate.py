@@ -1,0 +1,46 @@
+"""The evaluate step: a model's metrics on slides that it was not trained or calibrated on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from napari_ufcmil.base.progress import Progress, silent
+from napari_ufcmil.base.settings import Zoom
+from napari_ufcmil.model.model import Bundle
+
+from ..calibration.patients import score_slides
+from ..cohort.cohort import Cohort, Member
+from ..evaluation.evaluation import ModelEvaluation
+from ..evaluation.froc import evaluate_froc
+from ..evaluation.guided_metrics import evaluate_zoom
+from ..evaluation.metrics import evaluate_slides
+from ..evaluation.observed import observe_transfer
+from ..evaluation.patch_metrics import evaluate_maps
+from ..evaluation.predictions import Predictions
+
+
+def evaluate(
+    model: Bundle, cohort: Cohort, slides: Sequence[Member], progress: Progress = silent
+) -> ModelEvaluation:
+    """Score the slides and measure the model. Without thresholds, only its maps get metrics."""
+    card, calibration = model.card, model.card.calibration
+    scored = score_slides(model, cohort, slides, progress)
+    metrics = evaluate_slides(scored, card.classes, calibration, card.seed) if calibration else {}
+    metrics["maps"] = evaluate_maps(scored, card.classes)
+    if calibration:
+        metrics["transfer"] = observe_transfer(scored, card.classes, calibration, card.temperature)
+    metrics["froc"] = evaluate_froc(cohort, slides, scored)
+    return ModelEvaluation(card, slides, Predictions.of(scored, calibration), metrics)
+
+
+def evaluate_guided(
+    model: Bundle, cohort: Cohort, slides: Sequence[Member], progress: Progress
+) -> dict[str, Any] | None:
+    """The metrics of a calibrated model's guided zoom; None if it has none."""
+    if model.card.guided is None:
+        return None
+    guided = model.at_zoom(Zoom.GUIDED)
+    card = guided.card
+    assert card.calibration
+    scored = score_slides(guided, cohort, slides, progress)
+    metrics = evaluate_slides(scored, card.classes, card.calibration, card.seed)
+    return metrics | evaluate_zoom(guided, cohort, slides)

@@ -1,0 +1,22 @@
+"""The fit step: from the features of the training and validation slides to a model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from napari_ufcmil.model.model import Bundle
+
+from ..fitting.fit import fit_model
+from ..fitting.learner import Fit
+from ..tuning.heads import Heads
+from .encoder import weights_to_embed
+
+
+def fit(job: Fit, weights_file: Path | None = None, heads: Heads | None = None) -> Bundle:
+    """Train a model that is ready to be saved. It has a temperature, and no thresholds yet.
+
+    If the cohort's encoder is tuned, the model gets its weights from `weights_file`. The `heads`
+    that were tuned with it let the model mark unfamiliar tissue and other stains.
+    """
+    weights = weights_to_embed(job.cohort.pipeline.encoder, weights_file)
+    model = replace(fit_model(job), encoder_weights=weights)
+    return heads.guarding(model) if heads else model
