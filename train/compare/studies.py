@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_ufcmil.networks.settings import Part, Position
+from napari_ufcmil.networks.paper.settings import Position
+from napari_ufcmil.networks.ufcmil.settings import Part
 from napari_ufcmil.uncertainty.probability import softmax
 
 from ..evaluation.predictions import Predictions
