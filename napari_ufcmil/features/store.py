@@ -42,12 +42,6 @@ class BagKey:
     correction: str = ""
 
 
-# What every format that holds a pipeline has gained.
-WITH_IMPORTS = {"pipeline": {"imported": None}}
-WITH_FAINT_TISSUE = {"pipeline": {"tiling": {"faint_stain": None, "drop_ink": False}}}
-WITH_DETECTION = {"pipeline": {"tiling": {"detection": 1}}}
-WITH_TUNING = {"pipeline": {"encoder": {"tuned": False}}}
-WITH_READING = {"pipeline": {"tiling": {"reading": 1}, "weight_bits": 8}}
 BAG_FORMAT = Format(
     "feature",
     6,

@@ -21,6 +21,7 @@ from napari_ufcmil.tables.columns import (
 from napari_ufcmil.tables.csv_file import from_text
 from napari_ufcmil.tables.spelling import merge_spellings
 
+from .cohort import Groups
 from .label_table.joining import join_tables
 
 _log = logging.getLogger("ufcmil")
@@ -51,10 +52,6 @@ _GARBLED = re.compile(
     | ^[^A-Za-z]* [^\0-\x7f]{2} [^A-Za-z]*$""",
     re.VERBOSE,
 )
-
-
-# Pairs such as ("site", "Leeds"), for the columns that a row has filled in.
-Groups = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
