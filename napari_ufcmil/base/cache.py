@@ -1,4 +1,4 @@
-"""The cache's size limit. What was used longest ago goes first, and what a run needs stays."""
+"""The cache's size limit. The least recently used files go first, unless a run holds them."""
 
 import json
 import math
@@ -27,12 +27,14 @@ _KINDS = {
     "Converted encoders": "encoders/*.int8.*",
 }
 # UFCMIL_CACHE may name a folder that holds the user's own files too.
-_OURS = re.compile(r".*/[0-9a-f]{32}(|(\.part|\.int8)?\.safetensors|/\d+\.tiff)")
+_CACHE_FILE = re.compile(r".*/[0-9a-f]{32}(|(\.part|\.int8)?\.safetensors|/\d+\.tiff)")
 
 _thread = threading.local()
 
 
-class Cached(NamedTuple):
+class CachedFile(NamedTuple):
+    """One file in the cache. These sort by their time of last use."""
+
     used_at: float
     size_bytes: int
     kind: str
@@ -47,6 +49,7 @@ def limit_bytes() -> float:
 
 
 def mark_used(path: Path) -> None:
+    """Record that a cached file was just used."""
     with suppress(OSError):
         os.utime(path)
 
@@ -83,10 +86,10 @@ def release(owner: Path) -> None:
 
 
 def trim(most_bytes: float) -> int:
-    """Remove files until the cache fits, or all that are left are needed. Return the bytes."""
+    """Remove files until the cache fits, or all that are left are needed. Return bytes freed."""
     files, freed = sorted(contents()), 0
     excess = size_of(files) - most_bytes
-    for each in _spare(files) if excess > 0 else ():
+    for each in _removable(files) if excess > 0 else ():
         if freed >= excess:
             break
         with suppress(OSError):
@@ -96,27 +99,28 @@ def trim(most_bytes: float) -> int:
     return freed
 
 
-def contents() -> Iterator[Cached]:
+def contents() -> Iterator[CachedFile]:
     cache = cache_dir().resolve()
     for kind, pattern in _KINDS.items():
         for path in cache.glob(pattern):
             with suppress(OSError):
-                if _OURS.fullmatch(path.as_posix()) and path.is_file():
+                if _CACHE_FILE.fullmatch(path.as_posix()) and path.is_file():
                     stat = path.stat()
-                    yield Cached(stat.st_mtime, stat.st_size, kind, path)
+                    yield CachedFile(stat.st_mtime, stat.st_size, kind, path)
 
 
-def size_of(files: Iterable[Cached]) -> int:
+def size_of(files: Iterable[CachedFile]) -> int:
     return sum(each.size_bytes for each in files)
 
 
 def describe() -> str:
+    """A report of the cache's size, by kind of file."""
     files = list(contents())
-    total, spare = size_of(files), size_of(_spare(files))
+    total, removable = size_of(files), size_of(_removable(files))
     lines = [f"{cache_dir()}: {in_words(total)}, with a limit of {in_words(limit_bytes())}"]
     for kind in _KINDS:
         lines.append(f"{kind}: {in_words(size_of(each for each in files if each.kind == kind))}")
-    lines.append(f"Needed by runs that are not finished: {in_words(total - spare)}")
+    lines.append(f"Needed by runs that are not finished: {in_words(total - removable)}")
     return "\n".join([*lines, *(f"  {owner.parent}" for owner in _unfinished_runs())])
 
 
@@ -131,13 +135,13 @@ def in_words(size_bytes: float) -> str:
     return f"{size_bytes / 1e9:,.1f} GB" if size_bytes >= 1e9 else f"{size_bytes / 1e6:.1f} MB"
 
 
-def _spare(files: list[Cached]) -> list[Cached]:
+def _removable(files: list[CachedFile]) -> list[CachedFile]:
     since, kept = _earliest_running(), set().union(*_unfinished_runs().values())
     return [each for each in files if each.used_at < since and str(each.path) not in kept]
 
 
 def _earliest_running() -> float:
-    """When the oldest work in progress began. A killed process lets go of its lock."""
+    """When the oldest work in progress began. A killed process releases its lock."""
     earliest = math.inf
     for hold in _holds().glob("*-*.lock"):
         with suppress(ValueError):

@@ -1,8 +1,8 @@
-"""The one protocol between this program and its child processes.
+"""Requests and responses between this program and its child processes.
 
-A request gets any number of notes, each of which waits for a reply, and then an answer or a
-`UfcmilError`. Requests are served side by side. Unasked, a child also says which files it is
-stalled on. Messages are pickled, and are never stored.
+While it works on a request, a child may send notes, and waits for a reply to each. It ends with an
+answer or a `UfcmilError`. Requests are served concurrently. A child also reports the files whose
+reads have stalled. Messages are pickled, and are never stored.
 """
 
 import os
@@ -27,8 +27,8 @@ from .waiting import Wait, stalled
 # Sends a note to whoever made the request, and returns their reply.
 Say = Callable[[object], Any]
 
-_REQUEST, _NOTE, _REPLY, _DROP, _ANSWER, _ERROR, _STALLED = range(7)
-_NOBODY = 0
+_REQUEST, _NOTE, _REPLY, _CANCEL, _ANSWER, _ERROR, _STALLED = range(7)
+_NO_REQUEST = 0
 _TICK_SECONDS, _DYING_SECONDS = 0.5, 5
 _PIPE_BYTES = 2**20
 
@@ -41,12 +41,15 @@ class Hung(Exception):
     """The child process was silent for too long, or until the user gave up. It is stopped."""
 
 
-class _Dropped(BaseException):
+class _RequestCancelled(BaseException):
     """Ends a request that nobody waits for. No library catches it, as it is not an Exception."""
 
 
 class Child:
-    """A process that runs a module which calls `serve`. Any thread may use it."""
+    """A child process that runs a module which calls `serve`. It is safe to use from any thread.
+
+    `options` go to `subprocess.Popen`.
+    """
 
     def __init__(self, module: str, **options: Any) -> None:
         # A program without a terminal has no standard error to hand on.
@@ -66,7 +69,7 @@ class Child:
                 fcntl.fcntl(self._process.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self.started = self._ended = False
         self.stalled: list[Path] = []
-        self._owner, self._numbers = os.getpid(), count(_NOBODY + 1)
+        self._owner, self._numbers = os.getpid(), count(_NO_REQUEST + 1)
         self._inboxes: dict[int, SimpleQueue] = {}
         self._outbox: SimpleQueue[bytes] = SimpleQueue()
         for work in (self._write, self._read):
@@ -83,7 +86,13 @@ class Child:
         patience_seconds: float = 0,
         wait: Wait | None = None,
     ) -> Generator[Any, None, None]:
-        """Yield a request's notes and then its answer. Closed early, it drops the request."""
+        """Send a request, and yield its notes and then its answer. Closing this cancels it.
+
+        Args:
+            reply: Gives the reply to each note.
+            patience_seconds: How long the child may be silent before it is stopped; 0 for no limit.
+            wait: The child is stopped if this is cancelled.
+        """
         number, kind = next(self._numbers), _REQUEST
         inbox = self._inboxes[number] = SimpleQueue()
         self._send(number, kind, request)
@@ -98,15 +107,16 @@ class Child:
         finally:
             del self._inboxes[number]
             if kind != _ANSWER:
-                self._send(number, _DROP, None)
+                self._send(number, _CANCEL, None)
 
     def ask(self, *request: object, patience_seconds: float = 0, wait: Wait | None = None) -> Any:
+        """Send a request, and return its answer. The arguments are those of `follow`."""
         *_, answer = self.follow(*request, patience_seconds=patience_seconds, wait=wait)
         return answer
 
     def tell(self, *request: object) -> None:
         """Make a request without waiting or locking, so that the garbage collector may do it."""
-        self._send(_NOBODY, _REQUEST, request)
+        self._send(_NO_REQUEST, _REQUEST, request)
 
     def stop(self) -> None:
         """End the process at once. That is safe, since every file is written atomically."""
@@ -165,10 +175,10 @@ def serve(handle: Callable[..., object], threads: int) -> None:
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for stream in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-    turn, inboxes = threading.Lock(), dict[int, SimpleQueue]()
+    sending, inboxes = threading.Lock(), dict[int, SimpleQueue]()
 
     def send(*message: object) -> None:
-        with turn, suppress(OSError):  # the parent is gone, which ends the loop below
+        with sending, suppress(OSError):  # the parent is gone, which ends the loop below
             pickle.dump(message, outgoing, pickle.HIGHEST_PROTOCOL)
             outgoing.flush()
 
@@ -176,31 +186,31 @@ def serve(handle: Callable[..., object], threads: int) -> None:
         def say(note: object) -> Any:
             send(number, _NOTE, note)
             kind, content = inbox.get()
-            if kind == _DROP:
-                raise _Dropped
+            if kind == _CANCEL:
+                raise _RequestCancelled
             return content
 
         try:
             send(number, _ANSWER, handle(say, *request))
         except UfcmilError as error:
             send(number, _ERROR, error)
-        except _Dropped:
+        except _RequestCancelled:
             pass
         except BaseException:
             traceback.print_exc()
             os._exit(1)
         inboxes.pop(number, None)
 
-    def tell_of_stalls() -> None:
+    def report_stalls() -> None:
         told: list[Path] = []
         while True:
             time.sleep(_TICK_SECONDS)
             if (now := stalled()) != told:
-                send(_NOBODY, _STALLED, told := now)
+                send(_NO_REQUEST, _STALLED, told := now)
 
     pool = ThreadPoolExecutor(threads)
-    send(_NOBODY, _ANSWER, None)
-    threading.Thread(target=tell_of_stalls, daemon=True).start()
+    send(_NO_REQUEST, _ANSWER, None)
+    threading.Thread(target=report_stalls, daemon=True).start()
     try:
         while True:
             number, kind, content = pickle.load(incoming)

@@ -1,4 +1,4 @@
-"""The one container for stored data: safetensors arrays, a versioned header, a checksum."""
+"""The file format of models, results and features: safetensors with a versioned JSON header."""
 
 import hashlib
 import json
@@ -30,11 +30,15 @@ _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
 
 @dataclass(frozen=True)
 class Format(Generic[Header]):
-    """A kind of stored file, whose header is a dataclass.
+    """Reads and writes one kind of stored file: a dataclass header, arrays and their checksum.
 
-    `migrations` maps (old version, new version) to the step from one release to the next. The
-    steps run as a file is read, so that no other code meets an old header. A file of a version
-    from which no step leads is refused.
+    Attributes:
+        kind: The name that is stored in the file and shown in errors, such as "model".
+        version: The version that is written.
+        way_out: What an error tells the user to do about an unusable file.
+        migrations: The step from each release to the next, by (old version, new version). They run
+            as a file is read. A version from which no step leads is refused.
+        most_bytes: The size above which a file is refused.
     """
 
     kind: str
@@ -72,12 +76,12 @@ class Format(Generic[Header]):
                     raise self.damaged(path, f"it is a {envelope['kind']} file")
                 migrations = self._migrations_from(envelope["version"], path)
                 arrays = {name: file.get_tensor(name) for name in list(file.keys())}
-            sound = checksum(content := envelope["content"], arrays) == envelope["sha256"]
+            is_intact = checksum(content := envelope["content"], arrays) == envelope["sha256"]
         except OSError as error:
             raise UfcmilError(f"{path}: cannot be read ({error}). {self.way_out}") from error
         except (safetensors.SafetensorError, *_MALFORMED) as error:
             raise self.damaged(path, "it is cut short, or another kind of file") from error
-        if not sound:
+        if not is_intact:
             raise self.damaged(path, "its content does not match its checksum")
         try:
             for migrate in migrations:
@@ -87,6 +91,7 @@ class Format(Generic[Header]):
             raise self.damaged(path, "its settings are not valid") from error
 
     def damaged(self, path: Path, cause: str) -> UfcmilError:
+        """The error for a file of this kind that cannot be used."""
         return UfcmilError(f"{path}: not a usable {self.kind} file: {cause}. {self.way_out}")
 
     def _migrations_from(self, version: int, path: Path) -> list[Migration]:
@@ -108,7 +113,7 @@ class Format(Generic[Header]):
 def adding(**values: Any) -> Migration:
     """A migration that gives new settings the values that older files implied.
 
-    A dictionary reaches into the part of that name, or into each of a list of them, if it is there.
+    A dictionary value applies to the nested header of that name, or to each in a list of them.
     """
 
     def migrate(content: dict[str, Any]) -> None:
@@ -137,6 +142,7 @@ def if_sound(read: Callable[[Path], Content], path: Path) -> Content | None:
 
 
 def require_readable_version(path: Path, kind: str, found: int, newest: int) -> None:
+    """Refuse a file whose version, `found`, is later than the `newest` that this release reads."""
     if found > newest:
         raise NewerFormatError(
             f"{path}: this {kind} file has format version {found}, and this release reads up to "

@@ -1,4 +1,4 @@
-"""Where tensors live, and at what precision."""
+"""Choosing the torch device, the numeric precision and the number of cores."""
 
 import logging
 import os
@@ -38,7 +38,7 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def speed_note(device_name: str, pipeline: Pipeline | None = None) -> str | None:
-    """Why a GPU of this computer stays idle for a pipeline, if one does and it matters."""
+    """A warning that a GPU will stay idle with this pipeline, and why; otherwise None."""
     device = choose_device(device_name)
     if pipeline and pipeline.encoder.architecture == SMALL_NET:  # it waits for the slide's reader
         return None
@@ -58,12 +58,13 @@ def say_if_gpu_is_idle(device_name: str, pipeline: Pipeline | None = None) -> No
 
 
 def allowed_cores() -> int:
+    """Count the cores that this process may run on."""
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def usable_cores() -> int:
-    """Count the cores for arithmetic, as torch does: it heeds OMP_NUM_THREADS."""
+    """Count the cores for arithmetic, as torch does: it respects OMP_NUM_THREADS."""
     return min(torch.get_num_threads(), allowed_cores())
 
 

@@ -1,27 +1,33 @@
-"""Errors for users: worded where the cause is known, shown without a traceback."""
+"""The exceptions that users see as a message, without a traceback."""
 
 from collections.abc import Sequence
 
 
 class UfcmilError(Exception):
-    """An error for users. Its message names the file or setting, the cause and the way out."""
+    """An error for users. Its message names the file or setting, the cause and what to do."""
 
 
 class SlideError(UfcmilError):
-    """One slide cannot be used. A batch goes on without it."""
+    """One slide cannot be used. A batch goes on, and lists the slide with this `status`."""
 
     status = "unreadable"
 
 
 class MissingSlideError(SlideError):
+    """There is no such slide file."""
+
     status = "missing"
 
 
 class ScaleError(SlideError):
+    """The slide's µm/px is unknown or unusable."""
+
     status = "bad_scale"
 
 
 class NoTissueError(SlideError):
+    """No tissue was found on the slide."""
+
     status = "no_tissue"
 
 
@@ -30,10 +36,14 @@ class DecodeError(SlideError):
 
 
 class CrashError(SlideError):
+    """The process that worked on the slide died or hung."""
+
     status = "crashed"
 
 
 class CancelledReadError(SlideError):
+    """The user cancelled a read that had stalled."""
+
     @classmethod
     def of(cls, path: str) -> "CancelledReadError":
         return cls(
@@ -42,20 +52,20 @@ class CancelledReadError(SlideError):
 
 
 class EncoderError(UfcmilError):
-    """The encoder or its weights cannot be had."""
+    """The encoder or its weights cannot be loaded."""
 
 
 def unworded(error: OSError) -> UfcmilError:
-    """Word a fault of the file system that no caller has put into words."""
+    """Turn a file system error that no caller has handled into an error for users."""
     return UfcmilError(f"{error}. Check the path, its permissions and its disk.")
 
 
 def some_of(items: Sequence[str], most: int = 12) -> str:
-    """A list short enough for a message."""
+    """Join the first `most` items for a message, and count the rest."""
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
 
 
 def number_of(count: int, noun: str) -> str:
-    """Such as "1 slide" or "2 slides"."""
+    """A count with its noun, such as "1 slide" or "2 slides"."""
     return f"{count} {noun}{'s' * (count != 1)}"

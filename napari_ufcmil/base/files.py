@@ -20,7 +20,7 @@ import psutil
 from filelock import SoftFileLease, Timeout
 
 from .errors import MissingSlideError, SlideError, UfcmilError
-from .private import CACHE, DATA, close_to_others, make_folder_for
+from .private import CACHE, DATA, make_folder_for, make_private
 
 _SAMPLES, _SAMPLE_BYTES = 16, 2**16
 _ABANDONED_SECONDS = 24 * 3600
@@ -30,26 +30,26 @@ _lease: ContextVar[SoftFileLease | None] = ContextVar("lease", default=None)
 
 
 def cache_dir() -> Path:
-    """Where everything that can be computed again is kept."""
+    """The folder for everything that can be computed again."""
     return CACHE.closed()
 
 
 def data_dir() -> Path:
-    """Where the user's own work is kept if it cannot lie beside the slides."""
+    """The folder for the user's own work, when that cannot be saved beside the slides."""
     return DATA.closed()
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """A temporary path that becomes `path` only if the block completes."""
+    """Yield a temporary path, which replaces `path` only if the block completes."""
     try:
         private = make_folder_for(path)
         with _scratch_in(path.parent) as scratch:
             if private:
-                close_to_others(scratch)
+                make_private(scratch)
             yield (draft := scratch / "partial")
             if private:
-                close_to_others(draft)
+                make_private(draft)
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             if (lease := _lease.get()) and not lease.is_lock_held_by_us:
@@ -57,16 +57,16 @@ def atomic_path(path: Path) -> Iterator[Path]:
                     f"{path}: another process took it over while this one was suspended, and "
                     "what that wrote is kept. Run the command again."
                 )
-            _patiently(partial(draft.replace, path))
+            _retry_on_windows(partial(draft.replace, path))
     except OSError as error:
         raise _cannot_write(path, error) from error
 
 
 @contextmanager
 def replaced_together(folder: Path, names: Sequence[str]) -> Iterator[Path]:
-    """A temporary folder whose files take the place of all these, if the block completes.
+    """Yield a temporary folder, whose files replace `names` in `folder` if the block completes.
 
-    Old and new never lie side by side, and the last name is there only while the set is whole.
+    Old and new files are never mixed, and the last name exists only while the set is complete.
     """
     try:
         with _scratch_in(folder) as scratch:
@@ -82,13 +82,15 @@ def replaced_together(folder: Path, names: Sequence[str]) -> Iterator[Path]:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Take turns at a file with other processes, on any machine.
+    """Hold an exclusive lock on a file against other processes, on any machine.
 
-    A process that is killed or suspended loses its turn, and `atomic_path` then refuses to write.
+    The lock of a killed or suspended process expires, and its `atomic_path` then refuses to write.
     """
-    require_writable(path.parent)  # on Windows, the lock would take a refusal for another's turn
-    marker = path.with_name(f".{path.name}.lock")
-    lease = SoftFileLease(marker, lease_duration=_LEASE_SECONDS, timeout=_WAIT_SECONDS, mode=0o644)
+    require_writable(path.parent)  # on Windows, filelock mistakes a refusal for a held lock
+    lock_file = path.with_name(f".{path.name}.lock")
+    lease = SoftFileLease(
+        lock_file, lease_duration=_LEASE_SECONDS, timeout=_WAIT_SECONDS, mode=0o644
+    )
     try:
         with lease:
             token = _lease.set(lease)
@@ -99,7 +101,7 @@ def locked(path: Path) -> Iterator[None]:
     except Timeout as error:
         raise UfcmilError(
             f"{path}: another process is writing it. Try again later. If none is running, delete "
-            f"{marker}."
+            f"{lock_file}."
         ) from error
     except OSError as error:
         raise _cannot_write(path, error) from error
@@ -170,7 +172,7 @@ def sample_digest(path: Path) -> str:
 
 
 def text_digest(*parts: object) -> str:
-    """A short name that changes whenever one of the parts does."""
+    """A 32-character digest of the parts' `repr`, for use as a cache key or file name."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
@@ -221,12 +223,12 @@ def _swap(folder: Path, scratch: Path, names: Sequence[str]) -> None:
             if source.is_dir():
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(source))
             if source.exists():
-                _patiently(partial(source.replace, target))
+                _retry_on_windows(partial(source.replace, target))
                 undo.callback(target.replace, source)
         undo.pop_all()
 
 
-def _patiently(change: Callable[[], object]) -> None:
+def _retry_on_windows(change: Callable[[], object]) -> None:
     # Windows refuses for as long as another program is reading the old file.
     for _ in range(20 if os.name == "nt" else 0):
         with suppress(PermissionError):
@@ -237,6 +239,7 @@ def _patiently(change: Callable[[], object]) -> None:
 
 
 def unreadable(slide: Path, error: OSError) -> SlideError:
+    """The error for a slide whose file cannot be read."""
     kind = MissingSlideError if isinstance(error, FileNotFoundError) else SlideError
     return kind(f"{slide}: cannot be read ({error.strerror}). Check the file and its disk.")
 

@@ -1,4 +1,4 @@
-"""Why an NVIDIA GPU cannot be used, in words that name the way out."""
+"""Diagnosing why an NVIDIA GPU cannot be used."""
 
 import os
 import subprocess
@@ -18,11 +18,11 @@ def cuda_works(device: torch.device) -> bool:
 
 
 def why_no_cuda(device: torch.device) -> str | None:
-    """The cause and the way out; None if the GPU works, is hidden on purpose, or is not there."""
+    """The cause and the remedy; None if the GPU works, is hidden on purpose, or is not there."""
     error = _failure(device)
     if error is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
-    said = str(error).strip().partition("\n")[0]
+    message = str(error).strip().partition("\n")[0]
     if not _is_available():
         if not _has_nvidia_card():
             return None
@@ -31,16 +31,16 @@ def why_no_cuda(device: torch.device) -> str | None:
                 f"this build of torch ({torch.__version__}) has no CUDA. "
                 f"Choose one with CUDA {_CHOOSE_A_BUILD}."
             )
-        if "too old" in said:
+        if "too old" in message:
             return (
                 f"NVIDIA's driver is too old for this build of torch (CUDA {torch.version.cuda}). "
                 f"Update the driver, or choose a build for an older CUDA {_CHOOSE_A_BUILD}."
             )
         return (
-            f"CUDA does not start ({said}). Install or repair NVIDIA's driver until `nvidia-smi` "
-            "lists the card; a container or a cluster's job must also be given the GPU."
+            f"CUDA does not start ({message}). Install or repair NVIDIA's driver until "
+            "`nvidia-smi` lists the card; a container or a cluster's job must also get the GPU."
         )
-    if "no kernel image" in said:
+    if "no kernel image" in message:
         with warnings.catch_warnings(action="ignore"):
             major, minor = torch.cuda.get_device_capability(device)
         return (
@@ -48,7 +48,7 @@ def why_no_cuda(device: torch.device) -> str | None:
             f"{', '.join(torch.cuda.get_arch_list())}. Choose one that has {_CHOOSE_A_BUILD}."
         )
     return (
-        f"its first computation failed ({said}). Close other programs that use it, "
+        f"its first computation failed ({message}). Close other programs that use it, "
         "or restart the computer."
     )
 
@@ -59,7 +59,7 @@ def _is_available() -> bool:
 
 
 def _failure(device: torch.device) -> Exception | None:
-    """What goes wrong in a first computation: torch calls a GPU available without trying one."""
+    """The error of a first computation, if any. torch calls a GPU available without trying one."""
     try:
         with warnings.catch_warnings(action="ignore"):
             _first_kernel(device)

@@ -1,14 +1,15 @@
-"""How large an input may be. Each limit lies well above real use, and is checked before reading."""
+"""Limits on the size of inputs. Each lies well above real use, and is checked before reading."""
 
 SLIDE_SIDE_PX = 1_000_000
-# Decoded in one piece. Pillow's own limit would refuse biopsies that are saved as JPEG.
+# A JPEG or PNG is decoded in one piece. Pillow's own limit would refuse a biopsy.
 PLAIN_IMAGE_PIXELS = 10**9
 TIFF_BLOCK_BYTES = 2**30
 DEEP_ZOOM_TILE_PX = 8192
 # libvips's properties can hold a large colour profile.
 DEEP_ZOOM_XML_BYTES = 64 * 10**6
-# Of the finest level, glass included; and of all levels, tissue alone.
+# The cells of the finest level's grid, glass included.
 GRID_CELLS = 4_000_000
+# The tissue patches of all levels together.
 PATCHES = 1_000_000
 # Imported patches can be painted on a finer grid than their own.
 MAP_CELLS = 20_000_000

@@ -1,4 +1,4 @@
-"""Where a slide's reviews and results are kept, and the models that the viewer makes."""
+"""The folders beside the slides that hold reviews, results and the viewer's models."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ REVIEWS, RESULTS, MODELS = "ufcmil-reviews", "ufcmil-results", "ufcmil-models"
 
 
 def folders_for(slide: Path, kind: str) -> tuple[Path, Path]:
-    """Where to keep a slide's files: beside it, or else in the user's data folder."""
+    """A slide's folder of this `kind`: the one beside it, and the fallback in the data folder."""
     parent = slide.parent.resolve()
     return slide.parent / kind, DATA.path / kind / f"{parent.name}-{text_digest(str(parent))[:8]}"
 
@@ -32,7 +32,7 @@ def write_to_first(slide: Path, paths: Sequence[Path], write: Callable[[Path], N
 
 
 def write_shared(path: Path, text: str) -> None:
-    """Write a file in a folder beside slides, for all who may read those, whatever the umask."""
+    """Write a file that everyone who can read the slides can read, whatever the umask."""
     make_shared_folder(path.parent)
     with atomic_path(path) as draft:
         draft.write_bytes(text.encode("utf-8", "replace"))
@@ -40,14 +40,14 @@ def write_shared(path: Path, text: str) -> None:
 
 
 def make_shared_folder(folder: Path) -> None:
-    """Make a folder that all may write to who may write to its parent, whatever the umask."""
+    """Make a folder with its parent's group and permissions, whatever the umask."""
     with suppress(OSError):  # it is there already, or the write that follows says what is wrong
         folder.mkdir()
     _share_like(folder, folder.parent, 0o077)
 
 
 def _share_like(path: Path, folder: Path, bits: int) -> None:
-    """Give a path a folder's group, and those of its permissions. Only its owner can."""
+    """Give a path a folder's group, and its permissions within `bits`. Only the owner can."""
     with suppress(OSError):
         like = folder.stat()
         if path.stat().st_gid != like.st_gid:
@@ -59,7 +59,7 @@ def _share_like(path: Path, folder: Path, bits: int) -> None:
 
 
 def remember_result(slide: Path, folder: Path) -> None:
-    """Let the viewer find a result that lies far from its slide."""
+    """Record in the cache where a slide's result is, so that the viewer finds it."""
     with suppress(UfcmilError):  # only a shortcut: the folder can be opened by hand
         write_text(_pointer(slide), str(folder.absolute()))
 

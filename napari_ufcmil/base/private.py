@@ -1,4 +1,4 @@
-"""The cache and the data folder, whose content no other account may read."""
+"""The user's cache and data folders, which other accounts must not be able to read."""
 
 import os
 from collections.abc import Callable
@@ -10,9 +10,10 @@ import platformdirs
 
 
 class PrivateFolder(NamedTuple):
-    """A folder of one user's. Its `variable` may name one that holds other files too.
+    """A per-user folder, which the environment `variable` can move from its `default` place.
 
-    Only the `entries` are the product's own there, and the rest keeps its permissions.
+    A folder that the variable names may hold other files. There, only the `entries` are made
+    private, and the rest keeps its permissions.
     """
 
     variable: str
@@ -24,19 +25,19 @@ class PrivateFolder(NamedTuple):
         return Path(os.environ.get(self.variable) or self.default("napari-ufcmil", False))
 
     @property
-    def _own(self) -> list[Path]:
+    def _private_paths(self) -> list[Path]:
         path = self.path
         return [path / name for name in self.entries] if os.environ.get(self.variable) else [path]
 
     def closed(self) -> Path:
-        """The folder's path, after closing whatever lies open in it."""
-        for each in self._own:
-            close_to_others(each)
+        """Remove other accounts' permissions from the folder, and return its path."""
+        for each in self._private_paths:
+            make_private(each)
         return self.path
 
     def holds(self, path: Path) -> bool:
         real = Path(os.path.realpath(path))
-        return any(real.is_relative_to(os.path.realpath(each)) for each in self._own)
+        return any(real.is_relative_to(os.path.realpath(each)) for each in self._private_paths)
 
 
 CACHE = PrivateFolder(
@@ -61,7 +62,7 @@ DATA = PrivateFolder(
 
 
 def make_folder_for(path: Path) -> bool:
-    """Make the folder in which a file is to lie, and return whether the file is private."""
+    """Create a file's parent folder, and return whether the file lies in a private folder."""
     homes = [each for each in (CACHE, DATA) if each.holds(path)]
     for home in homes:
         home.path.mkdir(0o700, parents=True, exist_ok=True)
@@ -71,7 +72,8 @@ def make_folder_for(path: Path) -> bool:
     return bool(homes)
 
 
-def close_to_others(path: Path) -> None:
+def make_private(path: Path) -> None:
+    """Remove the permissions of the group and of others, where that is possible."""
     with suppress(OSError):  # it is absent or another account's, or its disk has no modes
         if (mode := path.stat().st_mode) & 0o077:
             path.chmod(mode & ~0o077)

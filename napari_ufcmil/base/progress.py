@@ -1,4 +1,4 @@
-"""How long work reports its progress, whoever is listening."""
+"""The callback through which long work reports its progress."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
@@ -12,7 +12,7 @@ ENCODING = "Encoding patches"
 
 
 def silent(stage: str, done: float, total: float) -> None:
-    """A listener for callers that show no progress."""
+    """The callback for callers that show no progress."""
 
 
 def counted(items: Collection[Item], progress: Progress, stage: str) -> Iterator[Item]:
@@ -23,7 +23,7 @@ def counted(items: Collection[Item], progress: Progress, stage: str) -> Iterator
 
 
 def one_of_many(progress: Progress, stage: str, index: int, count: int) -> Progress:
-    """Report one slide's work as part of a batch, so that the time left is the batch's."""
+    """Wrap a batch's callback for slide `index` of `count`, so that it reports the whole batch."""
     progress(stage, index, count)
 
     def report(inner_stage: str, done: float, total: float) -> None:

@@ -29,12 +29,19 @@ class Zoom(StrEnum):
 
 @dataclass(frozen=True)
 class Tiling:
-    """How a slide is cut into patches. `mpps` has each level's µm/px, coarsest first.
+    """How a slide is cut into patches.
 
-    Tissue down to `faint_stain` counts where it joins some of `min_stain`. `detection` is the
-    version of the method that finds it: 2 knows tinted glass, and sets obscured tissue apart.
-    `reading` is that of the way to a patch's pixels: 1 resamples a level of the file, and 2 first
-    shrinks it by a power of two.
+    Attributes:
+        mpps: Each level's µm/px, coarsest first.
+        patch_px: The side of a patch, in its level's pixels.
+        min_tissue_share: The share of a finest patch that must be tissue.
+        min_stain: How far a tissue pixel's green must lie below its red or blue, in 8-bit values.
+        faint_stain: A lower threshold, for areas that touch tissue of `min_stain`.
+        drop_ink: Whether marker ink is left out.
+        detection: The version of tissue detection. 1 is in `legacy/tissue.py`; 2 also corrects for
+            tinted glass, and sets obscured tissue apart.
+        reading: The version of patch reading. 1 resamples a pyramid level, and 2 first shrinks it
+            by a power of two.
     """
 
     mpps: tuple[float, ...] = (2.0, 1.0, 0.5)
@@ -65,7 +72,7 @@ class Tiling:
 
     @property
     def patch_um(self) -> float:
-        """The side of a finest patch."""
+        """The side of a finest patch, in µm."""
         return self.patch_px * self.mpps[-1]
 
     @property
@@ -74,11 +81,11 @@ class Tiling:
 
     @property
     def ratios(self) -> tuple[int, ...]:
-        """Children along one side of a patch, for each level but the finest."""
+        """For each level but the finest, the number of children along one side of a patch."""
         return tuple(round(coarse / fine) for coarse, fine in pairwise(self.mpps))
 
     def span(self, level: int) -> int:
-        """Finest patches along one side of a patch of this level."""
+        """The number of finest patches along one side of a patch of this level."""
         return math.prod(self.ratios[level:])
 
     def mpp(self, level: int) -> float:
@@ -87,15 +94,17 @@ class Tiling:
 
 
 def imported_tiling(mpps: tuple[float, ...], patch_px: int) -> Tiling:
-    """The levels of another tool's features, whose tissue was not found here."""
+    """The tiling of imported features, to which the settings of tissue detection do not apply."""
     return Tiling(mpps, patch_px, faint_stain=None, drop_ink=False, detection=1, reading=1)
 
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """An encoder, described so that it can be rebuilt. Without `input_px`, nothing is resized.
+    """All that is needed to rebuild a patch encoder.
 
-    A `tuned` one has its weights in the model file, and `weights_sha256` is that of its tensors.
+    `architecture` and `arguments` go to timm, and `repository` and `revision` name its weights on
+    the Hugging Face hub. Patches are resized to `input_px`, unless that is None. A `tuned` encoder
+    has its weights in the model file, and `weights_sha256` is then the digest of its tensors.
     """
 
     name: str
@@ -131,7 +140,7 @@ class EncoderSpec:
 
     @property
     def identity(self) -> tuple[object, object]:
-        """All that decides its features, and so neither its name nor its origin."""
+        """The settings that determine the features. The name and the origin are not among them."""
         return (
             (self.weights_sha256, self.architecture, sorted(self.arguments.items())),
             (self.swiglu, self.pooling, self.input_px, self.mean, self.std),
@@ -144,11 +153,13 @@ def _as_list(value: Any) -> list[Any]:
 
 @dataclass(frozen=True)
 class Imported:
-    """Features that another tool made.
+    """What is known about features that another tool extracted.
 
-    `placed` ones came with coordinates. Unless `scaled`, their µm/px and patch size are unknown,
-    and the pipeline's tiling gives only the levels' number and ratios. `encoder` is their own word
-    for it, if any.
+    Attributes:
+        placed: Whether the patches came with coordinates.
+        scaled: Whether their µm/px and patch size are known. If not, the pipeline's tiling gives
+            only the number of levels and their ratios.
+        encoder: The other tool's name for the encoder, if it gave one.
     """
 
     placed: bool
@@ -156,13 +167,13 @@ class Imported:
     encoder: str = ""
 
 
-# In the place of an encoder that nobody has named.
+# The placeholder for the encoder of imported features that name none.
 UNKNOWN_ENCODER = EncoderSpec("unknown", "", None, None)
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Everything between a slide's pixels and its features. Thresholds hold for one pipeline.
+    """The settings that turn a slide's pixels into features. Thresholds hold for one pipeline.
 
     At int8, weights have `weight_bits`. With 7, their sums overflow on no processor.
     """

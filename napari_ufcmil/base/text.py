@@ -28,7 +28,7 @@ class Text(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """A form that is the same for names that differ only in case or spacing."""
+    """Normalise a name for comparison, so that case, spacing and Unicode form do not matter."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 

@@ -1,4 +1,4 @@
-"""Lengths, areas and magnifications as a pathologist writes them."""
+"""Formatting lengths, areas, magnifications and scores, and the size classes of deposits."""
 
 from bisect import bisect_left
 
@@ -12,6 +12,7 @@ _NOISE_UM = 1e-9
 
 
 def power(mpp: float) -> str:
+    """Format a µm/px as an objective's magnification, such as "20x"."""
     value = POWER_AT_1_MPP / mpp
     return f"{value:.2g}x" if value < 10 else f"{value:.0f}x"
 
@@ -23,7 +24,7 @@ def size_class(microns: float) -> str:
 
 
 def length(microns: float) -> str:
-    """Write a length. The rounding keeps its size class."""
+    """Format a length in µm or mm. The rounding keeps its size class."""
     if microns < 10:
         return f"{microns:.1f} µm"
     whole = _whole_microns(microns)
@@ -39,17 +40,18 @@ def millimetres(microns: float) -> float:
 
 
 def _whole_microns(microns: float) -> int:
-    """The nearest whole number, but the next one where that would be a limit that is exceeded."""
+    """Round to whole µm, but upwards where rounding down would change the size class."""
     nearest = round(microns)
     return nearest + (size_class(nearest) != size_class(microns))
 
 
 def score(value: float) -> str:
-    """Write a probability, but never as 0.00 or 1.00, which would read as certainty."""
+    """Format a probability, but never as 0.00 or 1.00, which would read as certainty."""
     if 0.01 <= value <= 0.99:
         return f"{value:.2f}"
     return "<0.01" if value < 0.01 else ">0.99"
 
 
 def area(mm2: float) -> str:
+    """Format an area in mm²."""
     return f"{mm2:.2g} mm²" if mm2 < 10 else f"{mm2:.0f} mm²"

@@ -1,4 +1,4 @@
-"""The files that this process waits for, so that a stalled read is told of and can be ended."""
+"""Tracking file reads in progress, so that a stalled one can be reported and cancelled."""
 
 import logging
 import threading
@@ -26,6 +26,7 @@ _waits: set[Wait] = set()
 
 @contextmanager
 def waiting_for(path: Path) -> Iterator[Wait]:
+    """Register a read of this file for the duration of a block."""
     _start_watching()
     _waits.add(wait := Wait(path))
     try:
@@ -35,12 +36,13 @@ def waiting_for(path: Path) -> Iterator[Wait]:
 
 
 def stalled() -> list[Path]:
+    """The files whose reads have made no progress for `STALLED_SECONDS`."""
     before = time.monotonic() - STALLED_SECONDS
     return sorted({wait.path for wait in _waits.copy() if wait.since < before})
 
 
 def cancel_reads(path: Path | None = None) -> None:
-    """Give up on one file's reads, or on all."""
+    """Cancel the reads of one file, or of all files."""
     for wait in _waits.copy():
         wait.cancelled |= path in (None, wait.path)
 
@@ -55,9 +57,9 @@ def _start_watching() -> None:
 
 
 def _watch() -> None:
-    told: set[Path] = set()
+    reported: set[Path] = set()
     while True:
         time.sleep(0.5)
-        for path in (now := set(stalled())) - told:
+        for path in (now := set(stalled())) - reported:
             logging.getLogger("ufcmil").warning(f"{describe_stall(path)} Ctrl-C stops waiting.")
-        told = now
+        reported = now

@@ -1,4 +1,4 @@
-"""A scanner's colours as a screen should show them. The model always sees the file's own values."""
+"""Converting pixels to sRGB for display. The model always sees the file's own values."""
 
 import io
 from functools import lru_cache

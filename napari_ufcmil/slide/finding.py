@@ -17,11 +17,11 @@ from .multifile.dzi_file import DZI_SUFFIX, is_dzi
 from .multifile.zarr_folder import ZARR_SUFFIXES, even_sample, is_zarr, zarr_files
 from .unread_formats import UNREAD_SUFFIXES
 
-# Of the formats that are read.
+# The endings of the formats that are read.
 SUFFIXES = tuple(suffix for decoder in DECODERS for suffix in decoder.suffixes)
 _LISTED = (*SUFFIXES, *UNREAD_SUFFIXES)
-# Labs convert these and keep both files. Each group gives way to those before it, and to the rest.
-_GIVING_WAY = (
+# Labs convert these formats and keep both files. Later groups are less preferred than earlier ones.
+_LESS_PREFERRED = (
     (*ZARR_SUFFIXES, ".tf2", ".tf8", ".ptif", ".ptiff"),
     (DZI_SUFFIX,),
     (".vsi", ".isyntax", ".i2syntax"),
@@ -57,7 +57,7 @@ def slide_id(name: str) -> str:
 
 
 def slide_path(path: Path) -> Path:
-    """The one path that stands for a slide, whichever of a DICOM series' files is given."""
+    """A slide's canonical path, which is the same whichever file of a DICOM series is given."""
     with suppress(OSError):
         if series := series_of(path):
             folder = path if path.is_dir() else path.parent
@@ -99,18 +99,18 @@ def find_slides(folder: Path) -> list[Path]:
 
 
 def without_converted(paths: Iterable[Path]) -> list[Path]:
-    """The paths but those whose id a file in a preferred format has too. A warning names them."""
+    """Drop each path whose slide id also exists in a preferred format, and warn of it."""
     paths = list(dict.fromkeys(paths))
     best: dict[str, Path] = {}
     for path in sorted(paths, key=_rank):
         best.setdefault(slide_id(path.name).casefold(), path)
     kept, left_out = [], []
     for path in paths:
-        rival = best[slide_id(path.name).casefold()]
+        preferred = best[slide_id(path.name).casefold()]
         # Two refused files of one id would stop a batch that can read neither.
-        is_second_refusal = path != rival and _rank(path) == len(_GIVING_WAY)
-        if _rank(path) > _rank(rival) or is_second_refusal:
-            left_out.append(f"{path} (for {rival})")
+        is_second_refusal = path != preferred and _rank(path) == len(_LESS_PREFERRED)
+        if _rank(path) > _rank(preferred) or is_second_refusal:
+            left_out.append(f"{path} (for {preferred})")
         else:
             kept.append(path)
     if left_out:
@@ -124,7 +124,7 @@ def without_converted(paths: Iterable[Path]) -> list[Path]:
 def files_of(path: Path) -> list[Path]:
     """Every file that holds part of a slide's scan, the main one first.
 
-    Of Zarr and DeepZoom, a sample.
+    For Zarr and DeepZoom, this is a sample of the tiles.
     """
     if is_dzi(path):
         return deep_zoom_files(path)
@@ -165,8 +165,9 @@ def _slides_in(folder: Path) -> list[Path]:
 
 
 def _rank(path: Path) -> int:
+    """0 for a preferred format, or else the number of its group in `_LESS_PREFERRED`."""
     name = ZARR_SUFFIXES[0] if is_zarr(path) else path.name.lower()
-    return next((n for n, group in enumerate(_GIVING_WAY, 1) if name.endswith(group)), 0)
+    return next((n for n, group in enumerate(_LESS_PREFERRED, 1) if name.endswith(group)), 0)
 
 
 def _named(path: Path) -> Path:

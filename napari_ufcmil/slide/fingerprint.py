@@ -1,7 +1,7 @@
-"""A slide's fingerprint: the digest of its content, by which features, results and models know it.
+"""A slide's fingerprint: the digest of its content, which identifies it in stored files.
 
-Release 8f66b44 knew a Zarr slide by a sample of its chunks. Where that sample is not the whole, the
-fingerprint is that digest, a hyphen, and the digest of all chunks.
+Release 8f66b44 identified a Zarr slide by a sample of its chunks. Where that is not all of them,
+the fingerprint is that digest, a hyphen, and the digest of all chunks.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ _TILES_A_STEP = 256
 
 
 def is_among(fingerprint: str, recorded: Container[str]) -> bool:
-    """Whether a slide is one of those recorded, under its fingerprint or that of the release."""
+    """Whether a slide is one of those recorded, by its fingerprint or its 8f66b44 one."""
     return fingerprint in recorded or fingerprint.partition("-")[0] in recorded
 
 

@@ -25,6 +25,8 @@ _EOSIN = np.array([0.09, 0.62, 0.26], np.float32)
 
 @dataclass(frozen=True, eq=False)
 class GeneratedSlide:
+    """`[height, width, 3]` RGB pixels at `MPP`, and the `[height, width]` mask of the lesions."""
+
     pixels: np.ndarray
     lesion: np.ndarray
 
@@ -46,6 +48,7 @@ class GeneratedSlide:
 
 
 def generate_slide(seed: int, lesions: int, size: tuple[int, int] = SIZE) -> GeneratedSlide:
+    """Generate a slide of `size` (width, height), in which `lesions` of 8 nests are lesions."""
     random = np.random.default_rng(seed)
     width, height = size
     outline = _noise(random, size, min(size) / 4)
@@ -55,8 +58,8 @@ def generate_slide(seed: int, lesions: int, size: tuple[int, int] = SIZE) -> Gen
     nests, lesion = np.zeros((2, height, width), bool)
     wobble = 0.12 * _noise(random, size, 90)
     start = random.uniform(0, 2 * np.pi)
-    for nest, seat in enumerate(random.permutation(_NESTS)):
-        angle = start + 2 * np.pi * seat / _NESTS + random.uniform(-0.1, 0.1)
+    for nest, slot in enumerate(random.permutation(_NESTS)):
+        angle = start + 2 * np.pi * slot / _NESTS + random.uniform(-0.1, 0.1)
         place = centre + 0.25 * np.array([width * np.cos(angle), height * np.sin(angle)])
         radii = random.uniform(*_NEST_RADIUS_PX, 2)
         area = tissue & (_distance(size, place, radii) + wobble < 1)

@@ -56,7 +56,7 @@ class Overview:
                 self._built.append(open_slide(path))
 
     def coarsest_for(self, downsample: float, progress: Progress = silent) -> Slide:
-        """The slide, or one of these levels if it is fine enough, which is then built."""
+        """The coarsest of these levels that is fine enough, built if need be; else the slide."""
         usable = sum(max(self._slide.size) / max(size) <= downsample for size in self.level_sizes)
         if not usable:
             return self._slide
@@ -78,7 +78,7 @@ class Overview:
 
 
 def grey(width: int, height: int) -> np.ndarray:
-    """Grey, for pixels that cannot be shown. White would pass for glass."""
+    """A grey image, for pixels that cannot be shown. White would be mistaken for glass."""
     return np.full((height, width, 3), GREY, np.uint8)
 
 

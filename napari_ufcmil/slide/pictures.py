@@ -1,4 +1,4 @@
-"""Small pictures of the scan itself. A file's label and macro images are never read."""
+"""Thumbnails and crops of a slide. A file's label and macro images are never read."""
 
 import math
 
@@ -13,14 +13,14 @@ from .source import Box
 
 
 class Pictures:
-    """Any part of a slide at any size, from the overview's levels where the pyramid ends."""
+    """Renders any box of a slide at any size, using the overview where the pyramid ends."""
 
     def __init__(self, slide: Slide, overview: Overview | None = None) -> None:
         self._slide = slide
         self._overview = overview or Overview(slide)
 
     def raw(self, box: Box, longest_px: int, progress: Progress = silent) -> np.ndarray:
-        """The box in the file's own colours, with its longer side `longest_px` long.
+        """A box in base pixels, in the file's own colours, with a longer side of `longest_px`.
 
         What cannot be decoded is grey.
         """
@@ -42,4 +42,5 @@ class Pictures:
             return grey(*(math.ceil(side) for side in sides * longest_px / sides.max()))
 
     def whole(self, longest_px: int, progress: Progress = silent) -> np.ndarray:
+        """A thumbnail of the whole slide, in display colours."""
         return self.shown((0, 0, *self._slide.size), longest_px, progress)

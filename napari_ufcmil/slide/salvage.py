@@ -1,4 +1,4 @@
-"""Reading around tiles that cannot be decoded."""
+"""Reading a slide although some of its tiles cannot be decoded."""
 
 from collections.abc import Callable, Iterable
 from operator import methodcaller
@@ -15,10 +15,10 @@ _MOST_BLOCKS = 1024
 
 
 class Salvage(ImagePyramid):
-    """A slide's `DecoderHandle`, read around damage.
+    """Wraps a `DecoderHandle`, and replaces the blocks that cannot be decoded.
 
-    A damaged block of a reduced level is made from the level below. One of the base level is lost:
-    it is filled in, and noted. Too much damage is still an error.
+    A damaged block of a reduced level is rebuilt from the next finer level. One of the finest level
+    gets the grey value `fill`, and is recorded in `lost`. Too much damage is still an error.
     """
 
     def __init__(self, source: DecoderHandle, fill: int) -> None:
@@ -28,10 +28,11 @@ class Salvage(ImagePyramid):
 
     @property
     def lost(self) -> tuple[Box, ...]:
+        """The boxes, in base pixels, that could not be decoded so far."""
         return tuple(sorted(box for level, box in self._damaged.copy() if level == 0))
 
     def still_lost(self, boxes: Iterable[Box]) -> bool:
-        """Whether the boxes still cannot be read: a disk that was away may be back."""
+        """Whether the boxes still cannot be read: a disk may have come back."""
         boxes = list(boxes)
         for left, top, right, bottom in boxes:
             self._blocks(0, int(left), int(top), int(right), int(bottom))
@@ -54,7 +55,7 @@ class Salvage(ImagePyramid):
     def read_shrunk(
         self, level: int, shrink: int, x: int, y: int, width: int, height: int
     ) -> np.ndarray:
-        """Read what is whole as if nothing were damaged, whatever else was asked for with it."""
+        """Read an undamaged box exactly as the decoder does, even in a batch with damaged ones."""
         where = (level, shrink, x, y, width, height)
         try:
             return self._source.apply(methodcaller("read_shrunk", *where))
@@ -75,7 +76,7 @@ class Salvage(ImagePyramid):
             except DecodeError as error:
                 if max(width, height) > _BLOCK_PX:
                     return self._halves(level, *box)
-                self._note(level, box, error)
+                self._record_damage(level, box, error)
         if level == 0:
             return np.full((height, width, 3), self._fill, np.uint8)
         in_base = tuple(np.multiply(box, self.info.downsample(level) * 2).tolist())
@@ -91,7 +92,7 @@ class Salvage(ImagePyramid):
         )
         return np.concatenate([self._blocks(level, *part) for part in parts], int(wide))
 
-    def _note(self, level: int, box: Box, error: DecodeError) -> None:
+    def _record_damage(self, level: int, box: Box, error: DecodeError) -> None:
         self._damaged.add((level, box))
         width, height = self.info.level_sizes[0]
         if len(self._damaged) > _MOST_BLOCKS or area_px(self.lost) > width * height / 2:

@@ -1,4 +1,4 @@
-"""A slide, read at any µm/px. Positions are base pixels: those of the file's finest level."""
+"""Opening a slide and reading it at any µm/px. Positions are base pixels, of its finest level."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -27,9 +27,12 @@ Place = tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Slide:
-    """An open slide. `stamp` and `identity` are the stamps of its files when it was opened.
+    """An open slide.
 
-    `reading` is the version of the way from the file's pixels to others, as `Tiling` describes it.
+    Attributes:
+        source: The decoder, and the file's metadata as `source.info`.
+        stamp, identity: The files' `slide_stamp` and `identity_stamp` when it was opened.
+        reading: How regions are resampled; see `Tiling.reading`.
     """
 
     path: Path
@@ -65,10 +68,7 @@ class Slide:
         """What anyone who analyses this slide should be told."""
         warnings = [self.scale.note] if self.scale.mpp and self.scale.note else []
         if unread := self.source.info.unread_images:
-            warnings.append(
-                f"Only the largest of the file's {unread + 1} images is assessed. "
-                "If the others hold tissue, export each as a file of its own."
-            )
+            warnings.append(describe_unread_images(unread + 1))
         return warnings
 
     def with_mpp(self, mpp: float | None) -> "Slide":
@@ -76,19 +76,22 @@ class Slide:
         return replace(self, scale=resolve_scale(self.source.info, mpp))
 
     def as_read_for(self, tiling: Tiling) -> "Slide":
-        """The same open file, with the pixels that a model of this tiling sees."""
+        """The same open file, resampled in the way that a model of this tiling was trained on."""
         return replace(self, reading=tiling.reading)
 
     def salvaged(self, fill: int = 255) -> tuple["Slide", Salvage]:
-        """The same open file, read around its damage; and the record of what that has lost."""
+        """The same open file, but tolerant of damaged tiles, and the record of the areas lost.
+
+        A lost area gets the grey value `fill`.
+        """
         salvage = Salvage(self.source, fill)
         return replace(self, source=salvage), salvage
 
     def require_unchanged(self) -> None:
-        """Make sure that whatever is read from now on is of the files as they now are.
+        """Raise if the slide's files have changed since it was opened.
 
-        A change of attributes cannot be told from a rewrite that hides its traces, and no stamp
-        covers every tile. Either way the decoder starts afresh.
+        A change of attributes looks like a rewrite that keeps size and time, and no stamp covers
+        every tile. In both cases the decoder is reopened, so that it serves no old pixels.
         """
         unchanged = _stamp(self.path, identity_stamp) == self.identity
         in_doubt = is_folder_of_tiles(self.path) or _stamp(self.path, slide_stamp) != self.stamp
@@ -109,7 +112,7 @@ class Slide:
     def read_downsampled(
         self, x: float, y: float, downsample: float, size: tuple[int, int]
     ) -> np.ndarray:
-        """`read_region` by base pixels per output pixel, which needs no scale."""
+        """Like `read_region`, at `downsample` base pixels per output pixel. It needs no scale."""
         width, height = size
         level = self.source.info.level_for(downsample)
         step = self._block_px(level, downsample)
@@ -128,7 +131,7 @@ class Slide:
         return pixels
 
     def read_patches(self, places: Sequence[Place], size: tuple[int, int]) -> np.ndarray:
-        """`[N, height, width, 3]`: `read_region` at each place, in one request where it can be."""
+        """`[N, height, width, 3]`: `read_region` at each place, in one request if possible."""
         downsamples = {mpp: mpp / self.mpp for _, _, mpp in places}
         levels = {mpp: self.source.info.level_for(each) for mpp, each in downsamples.items()}
         most_px = min(self._block_px(levels[mpp], each) for mpp, each in downsamples.items())
@@ -170,6 +173,14 @@ def open_slide(path: Path, mpp: float | None = None) -> Slide:
     stamps = _stamp(path, slide_stamp), _stamp(path, identity_stamp)
     source = RemoteSource(path)
     return Slide(path, source, resolve_scale(source.info, mpp), *stamps)
+
+
+def describe_unread_images(images_in_file: int) -> str:
+    """The warning for a file that holds several scans, of which only one is read."""
+    return (
+        f"Only the largest of the file's {images_in_file} images is assessed. "
+        "If the others hold tissue, export each as a file of its own."
+    )
 
 
 def _stamp(path: Path, stamp_of: Callable[[Path], str]) -> str:

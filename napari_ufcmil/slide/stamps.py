@@ -1,4 +1,4 @@
-"""Whether a slide's files have changed, without reading them whole.
+"""Stamps: cheap digests that show whether a slide's files have changed.
 
 A file's status time moves when it is rewritten, but also with its mode, owner, links and
 attributes. `slide_stamp` and `whole_stamp` hold that time, and so miss no change. `identity_stamp`
@@ -23,7 +23,7 @@ def is_folder_of_tiles(path: Path) -> bool:
 
 
 def tile_files(path: Path) -> dict[str, str]:
-    """The path of every tile of a Zarr or DeepZoom slide, by a name that a copy has too."""
+    """The path of every tile of a Zarr or DeepZoom slide, keyed by its relative name."""
     return all_tiles(path) if is_dzi(path) else all_chunks(path) if is_zarr(path) else {}
 
 

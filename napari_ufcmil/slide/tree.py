@@ -1,4 +1,4 @@
-"""The patch tree: nested grids, coarse to fine."""
+"""The patch tree: a slide's patches on nested grids, from the coarsest level to the finest."""
 
 import math
 from dataclasses import dataclass, replace
@@ -45,13 +45,17 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class PatchLevel:
-    """One level's patches, in canonical order.
+    """The N patches of one level, in Z order below their parents. T of them are tissue.
 
-    `cells` is `[N, 2]` (row, column) on a grid of `grid_shape` that starts at the slide's corner.
-    `parent` indexes the previous level, and is -1 on the coarsest. `tissue` is False for bare
-    glass, which stays in the tree but is not encoded, scored or painted. An `mpp` of 0 is unknown.
-    It is False for obscured tissue too. If there is any, the finest level's `obscured` is a grid of
-    `Obscured` values, with 0 elsewhere.
+    Attributes:
+        mpp: The level's µm/px; 0 if unknown.
+        size_base_px: The side of a grid cell, in base pixels; 0 without coordinates.
+        grid_shape: The (rows, columns) of the grid, which starts at the slide's top left corner.
+        cells: `[N, 2]` (row, column) of each patch.
+        parent: `[N]` indices into the previous level; -1 on the coarsest.
+        tissue: `[N]`, False for glass and obscured tissue, which are not encoded, scored or shown.
+        placement: The true positions of imported patches.
+        obscured: On the finest level, if any tissue is obscured: a grid of `Obscured` values or 0.
     """
 
     mpp: float
@@ -65,6 +69,7 @@ class PatchLevel:
 
     @property
     def placed(self) -> bool:
+        """Whether the patches have coordinates."""
         return self.size_base_px > 0
 
     @property
@@ -83,7 +88,7 @@ class PatchLevel:
 
     @property
     def assessed(self) -> np.ndarray:
-        """The grid, True for tissue."""
+        """`[rows, columns]`, True for the cells that hold assessed tissue."""
         return self.to_grid(self.tissue[self.tissue], False)
 
     @property
@@ -102,13 +107,13 @@ class PatchLevel:
         return Obscured(value) if (value := self.obscured[tuple(cell.astype(int))]) else None
 
     def only(self, chosen: np.ndarray) -> "PatchLevel":
-        """The level with all but the chosen tissue patches taken as glass."""
+        """A copy in which only the `[T]` chosen tissue patches count as tissue."""
         tissue = self.tissue.copy()
         tissue[self.tissue] = chosen
         return replace(self, tissue=tissue)
 
     def touching(self, box: tuple[float, float, float, float]) -> np.ndarray:
-        """Which tissue patches touch a box: left, top, right, bottom in base pixels."""
+        """`[T]`: which tissue patches touch a box: left, top, right, bottom in base pixels."""
         boxes = self.boxes()[self.tissue]
         return (boxes[:, :2] < box[2:]).all(1) & (boxes[:, 2:] > box[:2]).all(1)
 
@@ -121,7 +126,7 @@ class PatchLevel:
         return np.rint(np.hstack([corners, corners + 1]) * self.size_base_px).astype(np.int64)
 
     def to_grid(self, values: np.ndarray, elsewhere: float) -> np.ndarray:
-        """A map with one pixel per cell, from one value per tissue patch."""
+        """Spread `[T]` values over the `[rows, columns]` grid, with `elsewhere` in other cells."""
         grid = np.full(self.grid_shape, elsewhere, values.dtype)
         within = np.arange(self._reach)
         rows, columns = self.cells[self.tissue].T[..., None, None]
@@ -137,7 +142,10 @@ class PatchLevel:
     def to_picture(
         self, grid: np.ndarray, shape: tuple[int, ...], slide_size: tuple[int, int]
     ) -> np.ndarray:
-        """A grid's value under each pixel of a picture of the whole slide, `shape` rows first."""
+        """Resample a grid to a picture of the whole slide.
+
+        `shape` is the picture's (rows, columns), and `slide_size` is (width, height) in base px.
+        """
         rows, columns = (
             ((np.arange(pixels) + 0.5) * side / pixels / self.size_base_px).astype(int)
             for pixels, side in zip(shape, slide_size[::-1], strict=True)
@@ -156,14 +164,17 @@ class PatchLevel:
 
 
 PatchTree = tuple[PatchLevel, ...]
-# For each level, a boolean for each tissue patch.
+# A selection of patches: for each level, one boolean per tissue patch.
 Chosen = tuple[np.ndarray, ...]
 
 
 def build_tree(
     finest_tissue: np.ndarray, tiling: Tiling, slide_mpp: float, obscured: np.ndarray | None = None
 ) -> PatchTree:
-    """Keep each coarsest patch that has tissue anywhere below it, with all its descendants."""
+    """Build the tree of each coarsest patch that has tissue below it, with all its descendants.
+
+    `finest_tissue` (booleans) and `obscured` (`Obscured` values) are grids of the finest level.
+    """
     padding = [(0, -side % tiling.span(0)) for side in finest_tissue.shape]
     finest_tissue = np.pad(finest_tissue, padding)
     levels: list[PatchLevel] = []
@@ -226,6 +237,7 @@ def every_patch(tree: PatchTree, levels: int | None = None) -> Chosen:
 
 
 def count(chosen: Chosen) -> int:
+    """Count the chosen patches of all levels."""
     return sum(map(np.count_nonzero, chosen))
 
 
@@ -266,12 +278,12 @@ def tree_from_arrays(arrays: dict[str, np.ndarray], levels: int) -> PatchTree:
 
 
 def is_sound(tree: PatchTree) -> bool:
-    """Whether a tree from a file can be drawn, in bounded memory."""
+    """Whether a tree that was read from a file is consistent, and small enough to draw."""
     return all(
         math.prod(level.grid_shape) <= limits.MAP_CELLS
         and level.tissue.dtype == bool
         and level.tissue.any()
-        and (level.obscured is None or _is_sound_grid(level.obscured, level.grid_shape))
+        and (level.obscured is None or _is_valid_obscured_grid(level.obscured, level.grid_shape))
         and level.cells.shape == (len(level.tissue), 2) == (len(level.parent), 2)
         and bool(((level.cells >= 0) & (level.cells + level._reach <= level.grid_shape)).all())
         and (n == 0 or bool(((level.parent >= 0) & (level.parent < len(tree[n - 1].cells))).all()))
@@ -279,7 +291,7 @@ def is_sound(tree: PatchTree) -> bool:
     )
 
 
-def _is_sound_grid(obscured: np.ndarray, shape: tuple[int, int]) -> bool:
+def _is_valid_obscured_grid(obscured: np.ndarray, shape: tuple[int, int]) -> bool:
     return (obscured.dtype, obscured.shape) == (np.uint8, shape) and obscured.max() <= max(Obscured)
 
 

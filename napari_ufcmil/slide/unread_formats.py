@@ -1,4 +1,4 @@
-"""Slide formats that labs have and that are not read, each with its name and its way out."""
+"""Slide formats that are recognised but not supported, with advice on converting each."""
 
 AS_OME_TIFF = "Convert it to OME-TIFF with QuPath or Bio-Formats."
 _EXPORT = "Export it as SVS, tiled TIFF or DICOM from the scanner's software."

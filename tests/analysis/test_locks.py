@@ -1,4 +1,4 @@
-"""Taking turns at a file that several processes write."""
+"""Locking a file that several processes write."""
 
 import errno
 import os
@@ -97,7 +97,7 @@ def test_a_file_that_another_program_holds_is_named_as_such(table, monkeypatch):
         raise PermissionError(errno.EACCES, "Access is denied")
 
     table.write_text("old")
-    monkeypatch.setattr(files, "_patiently", refuse)
+    monkeypatch.setattr(files, "_retry_on_windows", refuse)
     with pytest.raises(UfcmilError, match="such as Excel, close it"):
         write_text(table, "new")
     assert table.read_text() == "old"

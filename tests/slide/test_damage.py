@@ -23,9 +23,9 @@ from napari_ufcmil.base import waiting
 from napari_ufcmil.base.errors import CancelledReadError, CrashError, DecodeError, SlideError
 from napari_ufcmil.base.progress import ENCODING
 from napari_ufcmil.base.settings import Zoom
+from napari_ufcmil.reports.wording.maps import describe_patch
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.results.summary import describe_patch
 from napari_ufcmil.reviews.held import Held
 from napari_ufcmil.slide.decoding.remote import shared_process
 from napari_ufcmil.slide.slide import open_slide

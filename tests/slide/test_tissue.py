@@ -8,13 +8,14 @@ from PIL import Image
 from scipy import ndimage
 from support import GLASS, PINK, TILING, slide_pixels, ufcmil, write_tiff
 
+from napari_ufcmil.analysis.mask_check import mask_warnings
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.legacy import tissue as first_release
+from napari_ufcmil.results.warnings import ResultWarning, WarningKind
 from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue.detect import find_tissue, find_tree
 from napari_ufcmil.slide.tissue.patches import classify_patches
-from napari_ufcmil.slide.tissue.unassessed import mask_warnings
 from napari_ufcmil.slide.tree import Obscured, build_tree
 
 FIRST = Tiling(detection=1)  # of models before format 8
@@ -121,7 +122,7 @@ def warnings_of(pixels, tiling):
     tiling = replace(tiling, mpps=(0.5,), patch_px=160)
     tissue, obscured = classify(pixels, 10, tiling)
     (finest,) = build_tree(tissue, tiling, 8, obscured)
-    return " ".join(mask_warnings(pixels, pixels.shape[1::-1], 8, finest, tiling))
+    return list(mask_warnings(pixels, pixels.shape[1::-1], 8, finest, tiling))
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
@@ -140,11 +141,12 @@ def test_dim_or_tinted_glass_is_glass(green, redder, bluer, filled):
 
 def test_an_older_model_says_when_it_scores_glass_or_ink():
     pixels = np.full((200, 200, 3), (200, 186, 178), np.uint8)
-    assert "takes the slide's tinted glass for tissue" in warnings_of(pixels, FIRST)
+    assert ResultWarning(WarningKind.TINTED_GLASS) in warnings_of(pixels, FIRST)
     pixels = textured(PINK, (200, 200)).astype(np.uint8)
     assert not warnings_of(pixels, FIRST)
     pixels[:, 90:120] = (30, 60, 160)
-    assert "scores about 0.4 mm² of ink" in warnings_of(pixels, FIRST).replace("0.41", "0.4")
+    (ink,) = (w for w in warnings_of(pixels, FIRST) if w.kind == WarningKind.INK_AS_TISSUE)
+    assert ink.values == pytest.approx((0.4,), abs=0.011)
 
 
 @pytest.mark.parametrize(

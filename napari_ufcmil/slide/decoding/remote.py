@@ -1,4 +1,4 @@
-"""A slide that is open in the decoding process, where a crash or a hang harms no other."""
+"""The client of the decoding process, which keeps a decoder's crash or hang from the program."""
 
 import os
 import subprocess
@@ -26,6 +26,7 @@ _starting = threading.Lock()
 
 
 def patience_seconds() -> float:
+    """How long a decoder may be silent before it counts as hung."""
     given = os.environ.get("UFCMIL_READ_TIMEOUT") or str(_PATIENCE_SECONDS)
     if not (given.isdecimal() and int(given)):
         raise UfcmilError(f"UFCMIL_READ_TIMEOUT is “{given}”. Set it to whole seconds, as in 600.")
@@ -38,6 +39,7 @@ def _new_process() -> Child:
 
 
 def shared_process() -> Child:
+    """The decoding process that all slides share. It is started if it is not running."""
     with _starting:
         if not (_shared and _shared[0].alive):
             _shared[:] = [_new_process()]
@@ -48,7 +50,7 @@ class RemoteSource:
     """The `DecoderHandle` of a slide that is open in the decoding process.
 
     When the shared process dies, each slide that was being read gets one of its own, which shows
-    whose fault it was.
+    which slide caused the crash.
     """
 
     def __init__(self, path: Path) -> None:
@@ -56,7 +58,7 @@ class RemoteSource:
         self._handle = next(_handles)
         self._process: Child | None = None
         self._release: Callable[[], object] = lambda: None
-        self._suspect = self._cancelled = False
+        self._isolated = self._cancelled = False
         self._failure = ""
         self._opening = threading.Lock()
         self.info: SourceInfo
@@ -77,7 +79,7 @@ class RemoteSource:
 
     def _ask(self, task: Callable[..., np.ndarray] | Path | None, arguments: object) -> Any:
         while not (self._failure or self._cancelled):
-            alone = self._suspect
+            was_isolated = self._isolated
             try:
                 process = self._opened()
                 return task and self._call(process, task, arguments)
@@ -87,8 +89,8 @@ class RemoteSource:
                     "its disk; for a slow one, set UFCMIL_READ_TIMEOUT to more seconds."
                 )
             except Died:
-                self._suspect = True
-                if alone and not self._failure:
+                self._isolated = True
+                if was_isolated and not self._failure:
                     self._failure = (
                         "it crashes its decoder, or memory ran out. Copy or export it again."
                     )
@@ -99,7 +101,7 @@ class RemoteSource:
     def _opened(self) -> Child:
         with self._opening:
             if not (self._process and self._process.alive):
-                if self._suspect:
+                if self._isolated:
                     process = _new_process()
                     self._release = weakref.finalize(self, process.stop)
                 else:

@@ -12,14 +12,14 @@ from ..source import Decoder
 from ..unread_formats import why_unread
 
 _MOST_THREADS = 64
-# The last is current. A file that is opened again may still have readers in the one before.
-_sources: dict[int, list[Decoder]] = {}
+# By handle. The last is current; after a reopen, threads may still be reading the earlier ones.
+_decoders: dict[int, list[Decoder]] = {}
 
 
 def open_decoder(path: Path) -> Decoder:
     """Open a file with the decoder that claims it.
 
-    Its errors give the cause and the way out. The caller names the file.
+    Its errors give the cause and the remedy. The caller names the file.
     """
     signature = b""
     if not path.is_dir():
@@ -45,22 +45,22 @@ def open_decoder(path: Path) -> Decoder:
 
 
 def _work(say: Say, handle: int, task: Path | Callable | None, arguments: Any) -> object:
-    """Open a path, call a function on its source, or, for None, close it."""
+    """Open a path, call a function on its decoder, or, for None, close it."""
     try:
         if isinstance(task, Path):
             source = open_decoder(task)
-            _sources.setdefault(handle, []).append(source)
+            _decoders.setdefault(handle, []).append(source)
             return source.info
         if task:
-            return task(_sources[handle][-1], *arguments)
-        for source in _sources.pop(handle):
+            return task(_decoders[handle][-1], *arguments)
+        for source in _decoders.pop(handle):
             source.close()
         return None
     except Exception as error:  # each decoder has exceptions of its own
-        raise _worded(error, opening=isinstance(task, Path)) from None
+        raise _as_slide_error(error, opening=isinstance(task, Path)) from None
 
 
-def _worded(error: Exception, opening: bool) -> SlideError:
+def _as_slide_error(error: Exception, opening: bool) -> SlideError:
     if isinstance(error, SlideError):
         return error
     if isinstance(error, MemoryError):

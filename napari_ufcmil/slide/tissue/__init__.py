@@ -1,1 +1,1 @@
-"""What a picture of a slide shows: glass, stained tissue, ink, folds and blur."""
+"""The image analysis of tissue detection: glass, stain, ink, folds and blur."""

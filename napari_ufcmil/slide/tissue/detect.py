@@ -67,7 +67,7 @@ def _classify_slide(slide: Slide, tiling: Tiling, progress: Progress) -> PatchCl
     mpp = max(focus.MPP, tiling.mpps[-1])
     # A coarse scan lacks fine detail however well it is focused.
     if tiling.detection > 1 and slide.mpp <= 0.6 * mpp:
-        details = _details(slide, tiling, tissue, mpp, progress)
+        details = _read_sharpness(slide, tiling, tissue, mpp, progress)
         obscured[focus.find_blur(details, tissue, tiling.patch_um)] = Obscured.BLUR
     return PatchClasses(tissue & (obscured == 0), obscured)
 
@@ -92,10 +92,10 @@ def _classify_thumbnail(
     return classify(thumbnail, cell_px, tiling)
 
 
-def _details(
+def _read_sharpness(
     slide: Slide, tiling: Tiling, tissue: np.ndarray, mpp: float, progress: Progress
 ) -> np.ndarray:
-    """The `focus.detail` of every patch, from the blocks of the slide that hold tissue."""
+    """The `focus.sharpness` of every patch, from the blocks of the slide that hold tissue."""
     cell_px, patch_base_px = round(tiling.patch_um / mpp), tiling.patch_um / slide.mpp
     step, details = max(1, _FOCUS_BLOCK_PX // cell_px), np.zeros((2, *tissue.shape), np.float32)
 
@@ -104,7 +104,7 @@ def _details(
         block = details[:, row : row + step, column : column + step]
         size = (block.shape[2] * cell_px, block.shape[1] * cell_px)
         place = (column * patch_base_px, row * patch_base_px, tiling.patch_um / cell_px)
-        block[:] = focus.detail(slide.read_patches([place], size)[0, ..., 1], cell_px)
+        block[:] = focus.sharpness(slide.read_patches([place], size)[0, ..., 1], cell_px)
 
     corners = product(*(range(0, side, step) for side in tissue.shape))
     wanted = [(r, c) for r, c in corners if tissue[r : r + step, c : c + step].any()]

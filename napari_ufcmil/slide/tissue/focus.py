@@ -1,4 +1,4 @@
-"""Blur, from pictures of about 2 µm/px."""
+"""Detecting out-of-focus tissue, in pictures of about 2 µm/px."""
 
 import numpy as np
 from scipy import ndimage
@@ -12,7 +12,7 @@ _LEAST_CONTRAST, _NOISE = 3.0, 1.5
 _WEIGHTS = np.array([1, 3**2], np.float32)[:, None, None]
 
 
-def detail(green: np.ndarray, cell_px: int) -> np.ndarray:
+def sharpness(green: np.ndarray, cell_px: int) -> np.ndarray:
     """`[2, rows, columns]`: each cell's mean square curvature over one pixel, and over three."""
     wide = np.pad(green, 4, "symmetric").astype(np.int16)
     fine, coarse = both = np.zeros((2, *green.shape), np.float32)

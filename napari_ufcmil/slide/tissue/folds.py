@@ -1,4 +1,4 @@
-"""Folds, on a picture of about 16 µm/px with white glass."""
+"""Detecting tissue folds, in a picture of about 16 µm/px with white glass."""
 
 import numpy as np
 from scipy import ndimage

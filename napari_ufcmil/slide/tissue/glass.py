@@ -1,4 +1,4 @@
-"""The colour of a slide's glass, and the slide as it would look on white glass."""
+"""Estimating the colour of a slide's glass, and white-balancing a picture by it."""
 
 from functools import reduce
 
@@ -16,7 +16,7 @@ _MOST_MAGENTA, _MOST_MAGENTA_IF_DIM, _DIM_RED = 20, 35, 215
 
 
 def on_white_glass(picture: np.ndarray) -> np.ndarray:
-    """An RGB picture without the lamp's dimness and cast. One that shows no glass is unchanged."""
+    """White-balance an RGB picture by its glass. One that shows no glass is unchanged."""
     glass = glass_colour(picture)
     if glass is None:
         return picture

@@ -1,4 +1,4 @@
-"""Marker ink, on a picture of about 16 µm/px with white glass."""
+"""Detecting marker ink, in a picture of about 16 µm/px with white glass."""
 
 import numpy as np
 from scipy import ndimage
@@ -22,7 +22,9 @@ def find_ink(picture: np.ndarray, mpp: float) -> np.ndarray:
     deep_blue = (red > 0.85 * green) & (red - blue > 0.75)
     coloured = (cool > 0.06) | deep_blue | black | _is_red(picture, _REDDER_THAN_BLOOD)
     coloured &= picture.max(-1) > _UNSCANNED
-    strokes = _large(ndimage.binary_opening(coloured, np.ones((3, 3))), picture, density, mpp)
+    strokes = _strokes_among(
+        ndimage.binary_opening(coloured, np.ones((3, 3))), picture, density, mpp
+    )
     if not strokes.any():
         return strokes
     tinted = (most > 0.08) & ((red > 0.9 * green) | (least > 0.7 * most) | (least > 1.2))
@@ -34,7 +36,7 @@ def find_ink(picture: np.ndarray, mpp: float) -> np.ndarray:
     return ndimage.maximum_filter(grown, 3)
 
 
-def _large(
+def _strokes_among(
     coloured: np.ndarray, picture: np.ndarray, density: np.ndarray, mpp: float
 ) -> np.ndarray:
     """The areas that are large, and too dark or too smooth to be counterstained cells."""

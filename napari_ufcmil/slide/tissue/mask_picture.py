@@ -1,4 +1,4 @@
-"""A slide's tissue mask as a picture."""
+"""Exporting a slide's tissue mask as a PNG file."""
 
 from pathlib import Path
 

@@ -16,13 +16,14 @@ def stain_of(pixels: np.ndarray) -> np.ndarray:
 
 
 def bands_of(thumbnail: np.ndarray) -> list[np.ndarray]:
+    """Split a thumbnail into horizontal bands, to bound the memory of work on it."""
     return np.array_split(thumbnail, -(-thumbnail[..., 0].size // _PIXELS_AT_ONCE))
 
 
 def stained(
     thumbnail: np.ndarray, tiling: Tiling, tint: float = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What is clearly stained, and what at least faintly, beyond the glass's own tint."""
+    """Two masks: clearly stained, and at least faintly stained. `tint` is the glass's own stain."""
     clear, faint = (
         np.concatenate([stain_of(band) > tint + least for band in bands_of(thumbnail)])
         for least in (tiling.min_stain, tiling.faint_stain or tiling.min_stain)

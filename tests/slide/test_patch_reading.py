@@ -45,7 +45,7 @@ def test_jpeg_tiles_give_openslides_pixels_at_every_scale(write, coding, tmp_pat
     require_openslides_pixels(write(tmp_path / "a.tiff", PIXELS, **coding), monkeypatch, (96, 104))
 
 
-def test_so_do_those_of_a_real_scanner(public_data, monkeypatch):
+def test_a_real_scanners_jpeg_tiles_give_openslides_pixels(public_data, monkeypatch):
     path = public_data / "slides" / "CMU-1-Small-Region.svs"
     require_openslides_pixels(path, monkeypatch, (904, 1200))
 
@@ -134,4 +134,4 @@ def test_the_focus_is_measured_as_by_a_filter():
         for weights in ([1, -2, 1], np.repeat([1, -2, 1], 3) / 3)
     ]
     expected = np.reshape(squares, (2, 2, 12, 3, 12)).mean((2, 4))
-    np.testing.assert_allclose(focus.detail(green, 12), expected, rtol=1e-5)
+    np.testing.assert_allclose(focus.sharpness(green, 12), expected, rtol=1e-5)
