@@ -1,4 +1,4 @@
-"""The public Python interface. Programs rely on it, so its names and arguments only ever grow."""
+"""The public Python interface. Names and arguments may be added to it, but not removed."""
 
 from os import PathLike
 from pathlib import Path
@@ -139,7 +139,7 @@ class Result:
             values = ruling.flagged(found) if level % levels == levels - 1 else None
             if values is None:
                 raise UfcmilError(
-                    "Flags take the finest level, and a calibrated model with a negative class."
+                    "Flags need the finest level, and a calibrated model with a negative class."
                 )
         elif kind in ("entropy", "probability"):
             values = found.patch_entropy(level) if kind == "entropy" else found.patch_scores(level)
@@ -217,7 +217,7 @@ def open_slide(path: AnyPath, mpp: float | None = None) -> Slide:
 
 
 def load_result(folder: AnyPath) -> Result:
-    """One slide's result, from the folder that `ufcmil predict` or `Result.save` wrote for it.
+    """Load one slide's result, from the folder that `ufcmil predict` or `Result.save` wrote for it.
 
     If another file has taken the slide's place, the verdict is not negative.
     """

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from .analysis.batch.workers import Machine
+from .analysis.batch.machine import Machine
 from .analysis.encoding_options import EncodingOptions
 from .base import cache as caching
 from .base.errors import UfcmilError
@@ -28,16 +28,18 @@ from .terminal.options import (
     with_groups,
 )
 
-app = new_app("See where UFC-MIL is in doubt on a whole-slide image.")
+app = new_app("Run UFC-MIL on whole-slide images, and view its verdicts and maps.")
 _log = logging.getLogger("ufcmil")
-_MODEL_HELP = f"A model.ufcmil file, or {LYMPH_NODE} for the model that is included."
+_MODEL_HELP = f"A model.ufcmil file, or {LYMPH_NODE} for the included model."
 _CASES_HELP = "A table with the columns slide_id and patient_id."
 
 
 @app.command()
 def demo(
-    out: Annotated[Path | None, option("Default: in your cache folder.")] = None,
-    view: Annotated[bool, option("Open the viewer; else only save a picture.")] = True,
+    out: Annotated[
+        Path | None, option("The folder for the demo's files. Default: in the cache.")
+    ] = None,
+    view: Annotated[bool, option("Open the viewer. With --no-view, only save a picture.")] = True,
     device: DeviceOption = "auto",
 ) -> None:
     """Train on generated slides, then show an unseen one with its maps."""
@@ -64,7 +66,7 @@ def view(
     mpp: MppOption = None,
     device: DeviceOption = "auto",
     reader: Annotated[
-        str | None, option("Who reads. Default: as last time, or your login.")
+        str | None, option("The reader's name. Default: the last one used, or your login.")
     ] = None,
     blind: Annotated[bool, option("Start with the model's answers hidden.", "--blind")] = False,
     cases: Annotated[Path | None, option(f"{_CASES_HELP} It is kept with the slides.")] = None,
@@ -77,14 +79,15 @@ def view(
 
 @app.command()
 def info(
-    slide: Path,
+    slide: Annotated[Path, typer.Argument(help="The slide's file.")],
     mpp: MppOption = None,
     as_json: Annotated[bool, option("Print JSON.", "--json")] = False,
     tissue: Annotated[
         Path | None, option("Write a PNG that is white for the tissue that would be assessed.")
     ] = None,
     model: Annotated[
-        Path | None, option("With --tissue: the model that would. Default: a new one.")
+        Path | None,
+        option("With --tissue: use this model's tissue detection. Default: the current one."),
     ] = None,
 ) -> None:
     """Show a slide's size, scale and pyramid, and write its tissue mask."""
@@ -130,16 +133,16 @@ def predict(
     out: Annotated[Path, option("The folder for the results.")],
     slides: Annotated[
         list[Path] | None,
-        typer.Argument(help="Slides, or folders of slides. With --features, they get its maps."),
+        typer.Argument(help="Slides, or folders of slides. Optional with --features."),
     ] = None,
     *,
     cases: Annotated[Path | None, option(f"{_CASES_HELP} Adds cases.csv.")] = None,
     features: FeaturesOption = None,
     mpp: MppOption = None,
-    alpha: Annotated[float | None, option("Default: the model's own.")] = None,
+    alpha: Annotated[float | None, option("The error rate α. Default: the model's own.")] = None,
     rule: RuleOption = None,
     zoom: Annotated[
-        Zoom, option("guided is faster than full, and can pass over small lesions.")
+        Zoom, option("guided is faster than full, and can miss small lesions.")
     ] = Zoom.FULL,
     store: StoreOption = None,
     encoding: EncodingOptions,
@@ -148,7 +151,7 @@ def predict(
     """Write a verdict, patch scores, flagged regions and a report for each slide."""
     from .analysis.analyser import Analyser
     from .analysis.batch.case_table import CaseTable
-    from .analysis.batch.predict import naming_folders, predict_slides, slides_by_id
+    from .analysis.batch.predict import predict_slides, slides_by_id, unique_ids
     from .base.device import say_if_gpu_is_idle
     from .features.store import FeatureStore
     from .model.card import MODEL_FORMAT
@@ -162,7 +165,7 @@ def predict(
     else:
         from .features.imported.importer import Importer
 
-        found = naming_folders(Importer(features or ()).files.items())
+        found = unique_ids(Importer(features or ()).files.items())
     case_table = CaseTable(cases, found, out, FeatureStore(store)) if cases else None
     model = model_path(model)
     card, _ = MODEL_FORMAT.read(model)
@@ -191,32 +194,36 @@ def predict(
 def reviews(
     folder: Annotated[Path, typer.Argument(help="A folder of slides that readers have reviewed.")],
     out: Annotated[Path, option("The folder for the tables and the reports.")],
-    cases: Annotated[Path | None, option(f"{_CASES_HELP} Default: as in the viewer.")] = None,
-    results: Annotated[Path | None, option("The --out of `ufcmil predict`.")] = None,
-    model: Annotated[Path | None, option("Whose results count, if a slide has several.")] = None,
+    cases: Annotated[Path | None, option(f"{_CASES_HELP} Default: the viewer's grouping.")] = None,
+    results: Annotated[Path | None, option("The output folder of `ufcmil predict`.")] = None,
+    model: Annotated[
+        Path | None, option("The model whose results to use, if a slide has several.")
+    ] = None,
     reader: Annotated[
-        str | None, option("Whose diagnoses the reports lead with. Default: who signed out.")
+        str | None,
+        option("The reader whose diagnoses head the reports. Default: whoever signed out."),
     ] = None,
 ) -> None:
     """Write all readers' reviews, their agreement, the audit and a report for each case."""
-    from .worklist.gathering import gathered
-    from .worklist.review_export import write_reviews
+    from .worklist.gathering import export_reviews, gathered
 
     with progress_bars() as progress:
         found = gathered(folder, cases, results, model and model_path(model), reader, progress)
         for warning in found.warnings:
             _log.warning(warning)
-        written = write_reviews(out, found.worklist, reader, found.strays, progress)
+        written = export_reviews(found.worklist, out, reader, progress)
     _log.info("\n".join(written.summary))
-    for problem in (problems := [*found.problems, *written.problems]):
+    for problem in written.problems:
         _log.error(problem)
-    if problems:
+    if written.problems:
         raise typer.Exit(SOME_FAILED)
 
 
 @app.command()
 def cache(
-    clear: Annotated[bool, option("Remove all that no unfinished run needs.", "--clear")] = False,
+    clear: Annotated[
+        bool, option("Delete everything that no unfinished run needs.", "--clear")
+    ] = False,
 ) -> None:
     """Show what the cache holds, or clear it."""
     print(caching.clear() if clear else caching.describe())
@@ -227,7 +234,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def viewer() -> None:
-    """`ufcmil view` for a desktop shortcut. On Windows it has no terminal, and so keeps a log."""
+    """Run `ufcmil view` from a desktop shortcut. Without a terminal, it keeps a log."""
     if sys.stdout is None or sys.stderr is None:
         from .terminal.windowless import run_without_terminal
 

@@ -1,1 +1,1 @@
-"""The one path from a slide or its imported features, through a model, to a result."""
+"""Runs a model on a slide, or on its imported features, to give a result."""

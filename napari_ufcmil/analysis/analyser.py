@@ -79,7 +79,10 @@ class Analyser:
         progress: Progress = silent,
         focus: Callable[[], Box | None] = lambda: None,
     ) -> Iterator[Result]:
-        """Yield provisional results, the coarsest level first, and then the complete one."""
+        """Yield provisional results, the coarsest level first, and then the complete one.
+
+        `focus` returns the box in view, in base pixels, which is encoded first.
+        """
         previews = PreviewSchedule(focus)
         with closing(self._source.bags(slide, "", progress, previews)) as bags:
             for sourced in bags:

@@ -1,4 +1,4 @@
-"""What a user can say about how a model's slides are encoded."""
+"""The command-line options for how `ufcmil predict` encodes slides."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,15 +18,22 @@ class EncodingOptions:
 
     encoder_weights: EncoderWeightsOption = None
     precision: Annotated[
-        PrecisionChoice, option("The encoder's. auto is the one it was calibrated at.")
+        PrecisionChoice,
+        option("The encoder's precision. auto is the one that the model was calibrated at."),
     ] = "auto"
     encoder: Annotated[
-        str | None, option("For slides and a model of imported features: their encoder.")
+        str | None,
+        option("To read slides with a model of imported features: the encoder that made them."),
     ] = None
-    mpps: Annotated[tuple[float, ...], option("Likewise, each level's µm/px.")] = ()
-    patch_size: Annotated[int | None, option("Likewise, the patches' side.")] = None
+    mpps: Annotated[
+        tuple[float, ...], option("Each level's µm/px in the imported features, joined by commas.")
+    ] = ()
+    patch_size: Annotated[int | None, option("Patch size of the imported features, in pixels.")] = (
+        None
+    )
 
     def applied_to(self, card: "ModelCard", path: Path) -> "ModelCard":
+        """Return the card of the model file at `path`, with a pipeline that can encode slides."""
         pipeline = card.pipeline
         if pipeline.imported is None:
             if self.encoder or self.mpps or self.patch_size:
@@ -35,8 +42,9 @@ class EncodingOptions:
                     "--mpps and --patch-size, which are for models of imported features."
                 )
             return card
-        needed = ["--encoder"] * (pipeline.encoder == UNKNOWN_ENCODER and not self.encoder)
-        needed += ["--mpps", "--patch-size"] * (not pipeline.scaled and not self.mpps)
+        needed = ["--encoder"] if pipeline.encoder == UNKNOWN_ENCODER and not self.encoder else []
+        if not (pipeline.scaled or self.mpps):
+            needed += ["--mpps", "--patch-size"]
         if needed:
             raise UfcmilError(
                 f"{path}: this model was trained on imported features, and cannot encode slides by "

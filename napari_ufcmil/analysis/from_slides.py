@@ -134,7 +134,7 @@ class FromSlides:
             )
 
     def _rounds(self, work: Encoding) -> Iterator[Chosen]:
-        """The patches to encode, growing from the coarsest level to all that the result needs."""
+        """Yield the patches to encode, from the coarsest level up to all that are needed."""
         rule, card = self._trained.zoom_rule, self._trained.card
         if rule and card.guided:
             work.expected = round(work.expected * card.guided.share_encoded)

@@ -1,1 +1,1 @@
-"""Results as files for other programs."""
+"""Results and reviews as people and other programs get them: words, maps, tables and pages."""

@@ -16,33 +16,35 @@ from ..reviews.strokes import COLOURS
 from ..slide.pictures import Pictures
 from ..slide.source import Box
 
-_HATCH_PX, _CROSS_PX, _LEVEL_PX = 16, 5, 4
+_HATCH_PX, _CROSS_PX, _HORIZONTAL_PX = 16, 5, 4
 _HATCH_GREY = 150
 _CHOSEN_PX = 720
 _DOT_PX, _DOT_GREY = 8, 50
 
 
 def with_map(picture: np.ndarray, result: Result, patch_map: PatchMap) -> np.ndarray:
-    """A picture of the whole slide under a map, hatched where nothing was assessed.
+    """Draw a map over an `[H, W, 3]` picture of the whole slide.
 
-    What was not zoomed is dotted, what is obscured has crossed lines, and what is unfamiliar has
-    level ones.
+    What was not assessed gets diagonal lines, what is unfamiliar horizontal ones, what is obscured
+    crossed ones, and what was not zoomed dots.
     """
-    slide_size, finest = result.slide.size, result.tree[-1]
-    rgba = patch_map.level.to_picture(patch_map.rgba(), picture.shape[:2], slide_size)
+    shape, slide_size, finest = picture.shape[:2], result.slide.size, result.tree[-1]
+    rgba = patch_map.level.to_picture(patch_map.rgba(), shape, slide_size)
     alpha = rgba[..., 3:]
     mixed = np.rint(255 * rgba[..., :3] * alpha + picture * (1 - alpha)).astype(np.uint8)
-    stripes = np.indices(picture.shape[:2]).sum(0) % _HATCH_PX == 0
-    assessed = patch_map.level.to_picture(patch_map.level.assessed, picture.shape[:2], slide_size)
+    stripes = np.indices(shape).sum(0) % _HATCH_PX == 0
+    assessed = patch_map.level.to_picture(patch_map.level.assessed, shape, slide_size)
     mixed[stripes & ~assessed] = _HATCH_GREY
     if (grid := unfamiliar_grid(result)) is not None:
-        unfamiliar = finest.to_picture(grid, picture.shape[:2], slide_size)
-        mixed[unfamiliar & (np.arange(len(picture)) % _LEVEL_PX == 0)[:, None]] = UNFAMILIAR_RGB
+        unfamiliar = finest.to_picture(grid, shape, slide_size)
+        mixed[unfamiliar & (np.arange(len(picture)) % _HORIZONTAL_PX == 0)[:, None]] = (
+            UNFAMILIAR_RGB
+        )
     if patch_map.inherited is not None:
-        inherited = patch_map.level.to_picture(patch_map.inherited, picture.shape[:2], slide_size)
+        inherited = patch_map.level.to_picture(patch_map.inherited, shape, slide_size)
         mixed[inherited & (np.indices(inherited.shape) % _DOT_PX < 2).all(0)] = _DOT_GREY
     if finest.obscured is not None:
-        obscured = finest.to_picture(finest.obscured, picture.shape[:2], slide_size) > 0
+        obscured = finest.to_picture(finest.obscured, shape, slide_size) > 0
         crossed = (np.indices(obscured.shape) % _CROSS_PX == 0).any(0)
         mixed[obscured] = np.where(crossed[..., None], OBSCURED_RGB, picture)[obscured]
     return mixed
@@ -70,11 +72,12 @@ def with_outlines(
 def region_picture(
     pictures: Pictures, region: Region, side_px: int, progress: Progress = silent
 ) -> np.ndarray:
+    """Return a square picture of a region, with its outline."""
     return with_outlines(pictures.shown(region.square, side_px, progress), region.square, [region])
 
 
 def chosen_picture(pictures: Pictures, box: Box, review: Review) -> np.ndarray:
-    """A view that a reader chose for the report, with her outlines and rulers."""
+    """Return a view that a reader chose for the report, with the review's outlines and rulers."""
     return with_strokes(pictures.shown(box, _CHOSEN_PX), box, review)
 
 

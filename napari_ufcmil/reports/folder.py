@@ -1,4 +1,4 @@
-"""One slide's result folder."""
+"""Writes one slide's result folder."""
 
 from pathlib import Path
 

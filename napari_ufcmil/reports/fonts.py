@@ -26,7 +26,7 @@ def fonts() -> typst.Fonts:
 
 
 def without_font(letters: Iterable[str]) -> set[str]:
-    """The letters that no font has. Spaces and control characters need none."""
+    """Return the letters that no font has. Spaces and control characters need none."""
     missing = {each for each in set(letters) if unicodedata.category(each)[0] not in "CZ"}
     for font in sorted(fonts().fonts(), key=lambda font: font.family != "FiraGO"):
         if missing and font.path:

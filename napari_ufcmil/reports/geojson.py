@@ -28,24 +28,24 @@ _FLAGGED_COLOUR = "#f0e442"
 def write_regions(
     path: Path, origin: Origin, result: Result | None, review: Review | None = None
 ) -> None:
-    """Write the flagged regions that the reader has not judged, and all that she has marked."""
+    """Write the flagged regions and a review's outlines. `origin` is a `bounds_origin`."""
     review = review or Review()
-    own = {wkt: _of_stroke(each, origin) for wkt, each in review.decided_strokes().items()}
-    features = list(_flagged(result, origin, review, own)) if result else []
-    features += [*own.values(), *(_of_stroke(each, origin) for each in review.strokes)]
+    decided = {wkt: _of_stroke(each, origin) for wkt, each in review.decided_strokes().items()}
+    features = list(_flagged(result, origin, review, decided)) if result else []
+    features += [*decided.values(), *(_of_stroke(each, origin) for each in review.strokes)]
     write_text(path, json.dumps({"type": "FeatureCollection", "features": features}))
 
 
 def _flagged(
-    result: Result, origin: Origin, review: Review, own: dict[str, Feature]
+    result: Result, origin: Origin, review: Review, decided: dict[str, Feature]
 ) -> Iterator[Feature]:
-    """Yield the flagged regions. One that was decided on is taken out of `own`."""
+    """Yield the flagged regions. One that was decided on is taken out of `decided`."""
     slide, name = result.slide, result.card.mark_if_demo(FLAGGED_NAME)
     dismissed = _dismissed(result, review)
     for number, region in enumerate(flagged_regions(result), 1):
         title = f"Region {number}"
         if region.decision_in(review.regions) is not None:
-            feature, title = own.pop(region.wkt, None), f"{title}, {review.decision(region)}"
+            feature, title = decided.pop(region.wkt, None), f"{title}, {review.decision(region)}"
         else:
             if region.outline.intersection(dismissed).area:
                 region = Region(region.outline - dismissed, region.kind, region.score)
@@ -65,7 +65,7 @@ def _flagged(
 
 
 def _dismissed(result: Result, review: Review) -> BaseGeometry:
-    """The finest patches whose centres the reader has marked as not lesion, or to be ignored."""
+    """Return the finest patches whose centres the reader marked as not lesion, or as ignored."""
     area = area_of(review.all_strokes, Kind.NOT_LESION, Kind.IGNORE)
     if area.is_empty:
         return area

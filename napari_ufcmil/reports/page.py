@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import typst
@@ -19,7 +19,6 @@ from .fonts import fonts, without_font
 from .templates import templates_in
 
 _HERE = Path(__file__).parent
-_ACROSS = 4  # pictures
 _NO_FONT = (
     "Letters for which this computer has no font are given by their Unicode numbers, as [U+…]. "
     "The report in HTML has the letters themselves."
@@ -28,57 +27,83 @@ _NO_FONT = (
 
 @dataclass(frozen=True)
 class Block:
-    """A part of a page. `strong` words come first, and a table's first row heads it."""
+    """A part of a page. Its `strong` text comes before its `text`. Four kinds have `rows`.
 
-    kind: Literal["heading", "lead", "banner", "text", "warning", "fine", "table", "pictures"]
+    - table: the cells, with the header first.
+    - pictures: (file, caption), from `Page.add_pictures`.
+    - facts, in HTML only: (heading, text), run together as fine print.
+    - legend, in HTML only: a label, then its colours or the name of a pattern in the template.
+    """
+
+    kind: Literal[
+        "heading",
+        "lead",
+        "banner",
+        "text",
+        "warning",
+        "fine",
+        "table",
+        "pictures",
+        "facts",
+        "legend",
+    ]
     text: str = ""
     strong: str = ""
-    colours: tuple[str, str] = ("#ffffff", "black")
+    colours: tuple[str, str] = ("#ffffff", "black")  # a banner's background and text
     rows: Sequence[Sequence[str]] = ()
+    across: int = 0  # pictures in a row
+    height_mm: int = 0  # of a picture, at most
 
 
 @dataclass
 class Page:
+    """A document. `corner` is a short text beside its title."""
+
     title: str
     corner: str
     blocks: list[Block] = field(default_factory=list)
-    jpegs: list[bytes] = field(default_factory=list)
+    jpegs: dict[str, bytes] = field(default_factory=dict)
 
-    def add_pictures(self, pictures: Sequence[tuple[np.ndarray, str]]) -> None:
-        """Add pictures with their captions. Each row of the block names one, and its caption."""
-        rows = [(f"{len(self.jpegs) + n}.jpg", text) for n, (_, text) in enumerate(pictures)]
-        self.jpegs += (as_jpeg(pixels) for pixels, _ in pictures)
-        self.blocks += [Block("pictures", rows=rows)] * bool(rows)
+    def add_pictures(
+        self, pictures: Sequence[tuple[np.ndarray, str]], across: int = 0, height_mm: int = 44
+    ) -> None:
+        """Add `[H, W, 3]` pictures with their captions: by default, three or four `across`."""
+        rows = []
+        for pixels, caption in pictures:
+            Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=82)
+            rows.append((name := f"{len(self.jpegs)}.jpg", caption))
+            self.jpegs[name] = buffer.getvalue()
+        if rows:
+            across = across or (4 if len(rows) > 3 else 3)
+            self.blocks.append(Block("pictures", rows=rows, across=across, height_mm=height_mm))
 
     def write(self, path: Path) -> None:
-        """Write a PDF if the name ends so, and else HTML that needs no other file."""
-        files = {f"{n}.jpg": jpeg for n, jpeg in enumerate(self.jpegs)}
-        blocks = [*map(asdict, self.blocks)]
-        content = {"title": self.title, "corner": self.corner, "blocks": blocks, "across": _ACROSS}
-        if path.suffix.lower() != ".pdf":
-            addresses = {name: as_address(jpeg) for name, jpeg in files.items()}
-            template = templates_in(_HERE).get_template("page.html.jinja")
-            write_text(path, template.render(content, addresses=addresses))
-            return
-        missing = without_font(json.dumps(content, ensure_ascii=False))
-        if missing:
-            blocks.append(asdict(Block("fine", _NO_FONT)))
+        """Write a PDF if the name ends in .pdf, and else HTML."""
+        if path.suffix.lower() == ".pdf":
+            self._write_pdf(path)
+        else:
+            self.write_html(path)
+
+    def write_html(self, path: Path) -> None:
+        """Write HTML that needs no other file."""
+        jpegs = {name: base64.b64encode(jpeg).decode() for name, jpeg in self.jpegs.items()}
+        template = templates_in(_HERE).get_template("page.html.jinja")
+        write_text(path, template.render(self._content(), jpegs=jpegs))
+
+    def _write_pdf(self, path: Path) -> None:
+        content = self._content()
+        if missing := without_font(json.dumps(content, ensure_ascii=False)):
+            content["blocks"].append(asdict(Block("fine", _NO_FONT)))
         data = re.sub("[\ud800-\udfff]", "?", json.dumps(content, ensure_ascii=False))
         inputs = {
             "page": data.translate({ord(each): f"[U+{ord(each):04X}]" for each in missing}),
-            **{name: json.dumps(list(jpeg)) for name, jpeg in files.items()},
+            **{name: json.dumps(list(jpeg)) for name, jpeg in self.jpegs.items()},
         }
         try:
             pdf = typst.compile(_HERE / "page.typ", font_paths=fonts(), sys_inputs=inputs)
         except typst.TypstError as error:
-            raise UfcmilError(f"{path}: cannot be set ({error}). Export it as HTML.") from error
+            raise UfcmilError(f"{path}: cannot be typeset ({error}). Export it as HTML.") from error
         write_bytes(path, pdf)
 
-
-def as_jpeg(pixels: np.ndarray) -> bytes:
-    Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=82)
-    return buffer.getvalue()
-
-
-def as_address(jpeg: bytes) -> str:
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+    def _content(self) -> dict[str, Any]:
+        return {"title": self.title, "corner": self.corner, "blocks": [*map(asdict, self.blocks)]}

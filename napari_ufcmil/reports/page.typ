@@ -32,9 +32,9 @@
     stroke: (x: none, y: 0.3pt + silver), inset: (x: 4pt, y: 3pt),
     table.header(..part.rows.first().map(strong)), ..part.rows.slice(1).flatten()))
 } else if part.kind == "pictures" {
-  grid(columns: (1fr,) * calc.clamp(part.rows.len(), 3, data.across), gutter: 2mm, align: center,
+  grid(columns: (1fr,) * part.across, gutter: 2mm, align: center,
     ..part.rows.map(((file, caption)) => grid.cell(breakable: false, {
-      image(bytes(json(bytes(sys.inputs.at(file)))), width: 100%, height: 44mm, fit: "contain")
+      image(bytes(json(bytes(sys.inputs.at(file)))), width: 100%, height: part.height_mm * 1mm, fit: "contain")
       text(size: 0.8em, caption)
     })))
 } else {

@@ -40,6 +40,7 @@ def write_picture(path: Path, slide: Slide, result: Result) -> None:
 
 
 def draw_maps(slide: Slide, result: Result) -> _Picture:
+    """Return a figure with the verdict, and with each map over a thumbnail of the slide."""
     width, height = slide.size
     thumbnail = Pictures(slide).whole(_THUMBNAIL_PX)
     lines = [*all_warnings(result), in_one_line(result), verdict_promise(result)]

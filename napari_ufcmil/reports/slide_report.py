@@ -1,13 +1,11 @@
-"""A slide's report: one page of HTML that needs no other file."""
+"""A slide's report: one page of HTML with the reader's diagnosis and the model's opinion."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from ..base import units
-from ..base.files import write_text
-from ..results.maps import Ramp, maps_by_kind, on_tissue
-from ..results.regions import Ranking, ranked_regions
+from ..results.maps import PatchMap, Ramp, maps_by_kind, on_tissue
+from ..results.regions import Ranking, Region, ranked_regions
 from ..results.result import Result
 from ..results.ruling import outcome
 from ..reviews.review import Review, ruler_length
@@ -16,8 +14,7 @@ from ..slide.finding import slide_id
 from ..slide.pictures import Pictures
 from ..slide.slide import Slide
 from .drawing import chosen_picture, region_picture, with_map, with_outlines, with_strokes
-from .page import as_address, as_jpeg
-from .templates import templates_in
+from .page import Block, Page
 from .wording.maps import MapKind, map_label, region_label
 from .wording.model_facts import model_facts
 from .wording.promises import familiarity_promise
@@ -27,73 +24,146 @@ from .wording.warnings import all_warnings
 
 REPORT_NAME = "report.html"
 _LARGE_PX, _SMALL_PX, _REGION_PX = 720, 480, 240
+_LARGE_MM, _SMALL_MM, _REGION_MM, _FULL_PAGE_MM = 48, 32, 24, 180
 _REGIONS = 6
-
-_templates = templates_in(Path(__file__).parent)
-_templates.filters |= {
-    function.__name__: function
-    for function in (
-        map_label,
-        region_label,
-        on_tissue,
-        units.length,
-        units.area,
-        units.power,
-        units.score,
-    )
-}
-_templates.tests["ramp"] = lambda legend: isinstance(legend, Ramp)
 
 
 def write_report(
     path: Path, slide: Slide, result: Result | None, review: Review | None = None
 ) -> None:
-    """Write the reader's diagnosis and the model's opinion. Either may be absent."""
-    pictures, review, mpp = Pictures(slide), review or Review(), slide.scale.mpp
+    """Write a slide's report. Either the result or the review may be absent."""
+    page = Page(slide_id(slide.path.name), "UFC-MIL · For research; not a medical device")
+    pictures, review = Pictures(slide), review or Review()
+    marked = review.rulers or review.all_strokes or review.pictures
+    if review.answer or review.note or marked or not result:
+        answer = review.verdict_among(result.card.classes) if result else review.verdict
+        _add_diagnosis(page, pictures, slide.scale.mpp, review, answer or review.answer)
+    if result is None:
+        _add_findings(page, pictures, slide, review, [], None)
+        page.blocks.append(Block("fine", "No model's opinion is part of this report."))
+    else:
+        maps, regions = maps_by_kind(result), ranked_regions(result, Ranking.SUSPICION, _REGIONS)
+        findings = maps.get(MapKind.SETS, maps[MapKind.PROBABILITY])[-1]
+        page.blocks += _opinion(result)
+        _add_findings(page, pictures, slide, review, regions, (result, findings))
+        _add_uncertainty(page, pictures, result, maps[MapKind.UNCERTAINTY])
+        _add_regions(page, pictures, result, review, regions)
+        page.blocks += _about_model(result)
+    page.write_html(path)
+
+
+def _add_diagnosis(
+    page: Page, pictures: Pictures, mpp: float | None, review: Review, answer: str | None
+) -> None:
+    by = f" by {review.reader}" if review.reader else ""
+    date = f", {review.saved[:10]}" if review.saved else ""
+    details = [f"Patient {review.patient}."] if review.patient else []
+    if review.rulers:
+        details.append(f"Measured: {', '.join(ruler_length(each, mpp) for each in review.rulers)}.")
+    page.blocks += [
+        Block("heading", f"Diagnosis{by}{date}"),
+        Block("lead", " ".join(details), answer or "No diagnosis yet"),
+        Block("text", review.note),
+    ]
+    views = [
+        (chosen_picture(pictures, box, review), _width(box[2] - box[0], mpp))
+        for box in review.pictures
+    ]
+    page.add_pictures(views, height_mm=_SMALL_MM)
+
+
+def _opinion(result: Result) -> list[Block]:
+    colours = OUTCOME_COLOURS[outcome(result)]
+    return [
+        Block("heading", "The model's opinion"),
+        Block("banner", describe_confidence(result), slide_headline(result), colours),
+        *(Block("warning", each) for each in all_warnings(result, CLINICAL)),
+        Block("text", verdict_promise(result, CLINICAL)),
+    ]
+
+
+def _add_findings(
+    page: Page,
+    pictures: Pictures,
+    slide: Slide,
+    review: Review,
+    regions: Sequence[Region],
+    mapped: tuple[Result, PatchMap] | None,
+) -> None:
+    """Add the slide with its regions and outlines, and beside it the `mapped` result, if any."""
     whole, box = pictures.whole(_LARGE_PX), (0, 0, *slide.size)
-    regions = ranked_regions(result, Ranking.SUSPICION, _REGIONS) if result else []
-    tissue = with_strokes(with_outlines(whole, box, regions, numbered=True), box, review)
-    kinds = {stroke.kind for stroke in review.all_strokes}
-    page = _templates.get_template("report.html.jinja").render(
-        name=slide_id(slide.path.name),
-        result=result,
-        review=review,
-        answer=review.verdict_among(result.card.classes) if result else review.verdict,
-        width=mpp and slide.size[0] * mpp,
-        tissue=_embedded(tissue),
-        drawn=[(kind, colour) for kind, colour in COLOURS.items() if kind in kinds],
-        chosen=[
-            (_embedded(chosen_picture(pictures, each, review)), mpp and (each[2] - each[0]) * mpp)
-            for each in review.pictures
-        ],
-        rulers=[ruler_length(ruler, mpp) for ruler in review.rulers],
-        regions=[(each, _embedded(region_picture(pictures, each, _REGION_PX))) for each in regions],
-        **(_of_model(pictures, whole, result) if result else {}),
+    outlined = with_strokes(with_outlines(whole, box, regions, numbered=True), box, review)
+    caption = "The top regions" if mapped else "The slide"
+    if width := _width(slide.size[0], slide.scale.mpp):
+        caption += f"; the picture is {width}"
+    drawn = {stroke.kind for stroke in review.all_strokes}
+    strokes = Block("legend", rows=[each for each in COLOURS.items() if each[0] in drawn])
+    page.blocks.append(Block("heading", "Findings"))
+    if mapped is None:
+        page.add_pictures([(outlined, caption)], 1, _FULL_PAGE_MM)
+        page.blocks.append(strokes)
+        return
+    result, patch_map = mapped
+    label = patch_map.name if patch_map.kind == MapKind.PROBABILITY else map_label(patch_map.kind)
+    page.add_pictures([(outlined, caption), (with_map(whole, *mapped), label)], 2, _LARGE_MM)
+    page.blocks += [strokes, _legend(result, patch_map), Block("fine", patch_map.description)]
+
+
+def _add_uncertainty(page: Page, pictures: Pictures, result: Result, maps: list[PatchMap]) -> None:
+    whole = pictures.whole(_SMALL_PX)
+    levels = [(with_map(whole, result, each), units.power(each.level.mpp)) for each in maps]
+    page.blocks.append(Block("heading", "Where the model is unsure"))
+    page.add_pictures(levels, len(levels), _SMALL_MM)
+    page.blocks.append(_legend(result, maps[0]))
+
+
+def _add_regions(
+    page: Page, pictures: Pictures, result: Result, review: Review, regions: Sequence[Region]
+) -> None:
+    mpp, heading = result.slide.mpp, "Top regions"
+    if result.evidence and result.evidence.places > len(regions):
+        heading = f"The first {len(regions)} of {result.evidence.places} places"
+    shown = []
+    for number, region in enumerate(regions, 1):
+        caption = (
+            f"{number}: {region_label(region.kind)}, {units.score(region.score or 0)}\n"
+            f"{units.area(region.area_mm2(mpp))}, {units.length(region.extent_um(mpp))}\n"
+            f"{review.decision(region)}"
+        )
+        shown.append((region_picture(pictures, region, _REGION_PX), caption.strip()))
+    note = (
+        "Highest patch score (no guarantee), area and greatest extent. Sizes are those of whole "
+        f"{units.length(result.tree[-1].size_base_px * mpp)} patches, not of a lesion."
     )
-    write_text(path, page)
+    page.blocks.append(Block("heading", heading))
+    page.add_pictures(shown, _REGIONS, _REGION_MM)
+    page.blocks.append(Block("fine", note))
 
 
-def _of_model(pictures: Pictures, whole: np.ndarray, result: Result) -> dict[str, object]:
-    maps, small = maps_by_kind(result), pictures.whole(_SMALL_PX)
-    findings = maps.get(MapKind.SETS, maps[MapKind.PROBABILITY])[-1]
-    return {
-        "mpp": result.slide.mpp,
-        "headline": slide_headline(result),
-        "colours": OUTCOME_COLOURS[outcome(result)],
-        "confidence": describe_confidence(result),
-        "promise": verdict_promise(result, CLINICAL),
-        "familiarity": familiarity_promise(result.calibration, CLINICAL)
-        if result.calibration
-        else "",
-        "warnings": all_warnings(result, CLINICAL),
-        "findings": (findings, _embedded(with_map(whole, result, findings))),
-        "doubts": [
-            (each, _embedded(with_map(small, result, each))) for each in maps[MapKind.UNCERTAINTY]
-        ],
-        "model": result.model.label,
-        "facts": model_facts(result.card, CLINICAL),
-    }
+def _about_model(result: Result) -> list[Block]:
+    slide = f"{result.slide.mpp:.4g} µm/px, SHA-256 {result.slide.fingerprint[:16]}"
+    facts = [("File", result.model.label), *model_facts(result.card, CLINICAL), ("Slide", slide)]
+    promises = "Each promise holds by itself, not jointly with the others."
+    if result.calibration:
+        promises += f" {familiarity_promise(result.calibration, CLINICAL)}"
+    return [Block("heading", "Model"), Block("facts", rows=facts), Block("fine", promises)]
 
 
-def _embedded(pixels: np.ndarray) -> str:
-    return as_address(as_jpeg(pixels))
+def _legend(result: Result, patch_map: PatchMap) -> Block:
+    """Return the key to a map, and to the hatching that `with_map` draws over it."""
+    legend = patch_map.legend
+    hatching = [("not assessed", "hatch")]
+    if result.obscured_share:
+        hatching.append(("obscured", "crossed"))
+    if result.unfamiliar_patches:
+        hatching.append(("unfamiliar", "lined"))
+    if result.encoded:
+        hatching.append((CLINICAL.not_zoomed, "dots"))
+    if isinstance(legend, Ramp):
+        scale = (legend.high, *map(on_tissue, legend.colours[::9]))
+        return Block("legend", legend.low, rows=[scale, *hatching])
+    return Block("legend", rows=[*((label, on_tissue(ink)) for label, ink in legend), *hatching])
+
+
+def _width(base_px: float, mpp: float | None) -> str:
+    return f"{units.length(base_px * mpp)} wide" if mpp else ""

@@ -1,9 +1,9 @@
-"""`predictions.csv` and `patches.csv`."""
+"""Writes `predictions.csv` for slides, and `patches.csv` for a slide's patches."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count, repeat
 from pathlib import Path
 
 import numpy as np
@@ -91,7 +91,7 @@ def update_prediction(path: Path, slide_id: str, result: Result) -> None:
 
 
 def failed_slides(path: Path) -> set[str]:
-    """The ids whose last analysis failed. A table that was edited or is absent names none."""
+    """Return the ids whose last analysis failed. An edited or absent table names none."""
     with suppress(OSError, ValueError, csv.Error):
         return {name for name, row in _read_predictions(path)[1].items() if row["status"] != "ok"}
     return set()
@@ -116,46 +116,48 @@ def prediction_columns(class_names: Sequence[str]) -> list[str]:
 
 
 def write_rows(path: Path, header: Sequence[str], rows: Sequence[Row]) -> None:
+    """Write a table in which a row's missing columns are empty."""
     write_csv(path, header, ([row.get(column, "") for column in header] for row in rows))
 
 
 def write_patches(path: Path, result: Result) -> None:
+    """Write a row for each tissue patch of each level."""
     header = [
         *("level", "mpp", "x", "y", "size", *_probability_columns(result.card.classes.names)),
         *("entropy", "prediction_set", "flagged", "cannot_rule_out", "encoded"),
         *("transfer_set_no_guarantee", "flagged_area", "look_here", "explored_by_hand"),
         "unfamiliar",
     ]
-    levels = range(len(result.tree))
-    write_csv(path, header, (row for level in levels for row in _patch_rows(result, level)))
+    levels = (_patch_columns(result, index) for index in range(len(result.tree)))
+    rows = (
+        zip(*(level.get(name, repeat("")) for name in header), strict=False) for level in levels
+    )
+    write_csv(path, header, chain.from_iterable(rows))
 
 
-def _patch_rows(result: Result, index: int) -> Iterator[list[object]]:
+def _patch_columns(result: Result, index: int) -> dict[str, Iterable[object]]:
+    """Return the columns of `patches.csv` that one level has values for."""
     level, classes = result.tree[index], result.card.classes
-    finest = index == len(result.tree) - 1
-    marks = {rule: ruling.marks(result, rule) if finest else None for rule in PatchRule}
-    transferred = ruling.transferred_sets(result) if finest else None
-    probabilities = result.patch_probabilities(index).tolist()
-    entropies = result.patch_entropy(index).tolist()
-    encoded = result.encoded_at(index).tolist()
-    by_hand = exploring.by_hand(result).tolist() if finest else [""] * len(encoded)
-    judged = result.unfamiliar if finest else None
-    unfamiliar = [""] * len(encoded) if judged is None else judged.tolist()
-    is_negative = np.arange(len(classes.names)) == classes.negative
-    for n, (x, y, _, _) in enumerate(level.boxes()[level.tissue].tolist()):
-        marked = {rule: "" if each is None else bool(each[n]) for rule, each in marks.items()}
-        flagged, possible = marked[PatchRule.FLAGGED], marked[PatchRule.CANNOT_RULE_OUT]
-        members = (
-            "" if flagged == "" else _joined(classes, np.where(is_negative, not flagged, possible))
-        )
-        transfer = "" if transferred is None else _joined(classes, transferred[n])
-        place = (x, y, level.side_base_px) if level.placed else ("", "", "")
-        yield [
-            *(index, level.mpp or "", *place, *probabilities[n], entropies[n]),
-            *(members, flagged, possible, encoded[n], transfer),
-            *(marked[PatchRule.FLAGGED_AREA], marked[PatchRule.LOOK_HERE], by_hand[n]),
-            unfamiliar[n],
-        ]
+    probabilities = result.patch_probabilities(index).T
+    arrays = dict(zip(_probability_columns(classes.names), probabilities, strict=True))
+    arrays |= {"entropy": result.patch_entropy(index), "encoded": result.encoded_at(index)}
+    columns: dict[str, Iterable[object]] = {"level": repeat(index), "mpp": repeat(level.mpp or "")}
+    if level.placed:
+        arrays["x"], arrays["y"] = level.boxes()[level.tissue, :2].T
+        columns["size"] = repeat(level.side_base_px)
+    if index == len(result.tree) - 1:
+        arrays["explored_by_hand"] = exploring.by_hand(result)
+        arrays |= {r: marks for r in PatchRule if (marks := ruling.marks(result, r)) is not None}
+        if result.unfamiliar is not None:
+            arrays["unfamiliar"] = result.unfamiliar
+        if PatchRule.FLAGGED in arrays:
+            is_negative = np.arange(len(classes.names)) == classes.negative
+            flagged, possible = arrays[PatchRule.FLAGGED], arrays[PatchRule.CANNOT_RULE_OUT]
+            sets = np.where(is_negative, ~flagged[:, None], possible[:, None])
+            columns["prediction_set"] = (_joined(classes, each) for each in sets)
+        if (transferred := ruling.transferred_sets(result)) is not None:
+            columns["transfer_set_no_guarantee"] = (_joined(classes, each) for each in transferred)
+    return columns | {name: array.tolist() for name, array in arrays.items()}
 
 
 def _probability_columns(class_names: Sequence[str]) -> list[str]:

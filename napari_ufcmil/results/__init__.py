@@ -1,1 +1,1 @@
-"""What a model found on a slide, as numbers, maps, words and files; and its review. No torch."""
+"""What a model found on a slide or a case, as numbers and kinds. `reports` words and draws it."""

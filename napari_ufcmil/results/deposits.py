@@ -11,10 +11,10 @@ TOUCHING = np.ones((3, 3), bool)
 
 
 def join_patches(chosen: np.ndarray) -> np.ndarray:
-    """A grid with a number from 1 for each group of chosen patches that touch, and 0 elsewhere."""
+    """Label the connected components of a boolean grid from 1, with 0 elsewhere."""
     return ndimage.label(chosen, TOUCHING)[0]
 
 
 def greatest_extent(shape: BaseGeometry) -> float:
-    """The greatest distance between two points of a shape, in the shape's own unit."""
+    """Return the greatest distance between two points of a shape, in the shape's own unit."""
     return float(pdist(shapely.get_coordinates(shape.convex_hull)).max(initial=0))

@@ -1,4 +1,7 @@
-"""Patches that were zoomed by hand after a guided analysis. They change only its maps."""
+"""Exploration: patches that the user has analysed after guided zoom skipped them.
+
+They change a result's maps. The conformal rules were not calibrated with them, and ignore them.
+"""
 
 from dataclasses import replace
 
@@ -8,7 +11,7 @@ from .result import Exploration, Result, Unexplored
 
 
 def explored(result: Result, wider: Result) -> Result:
-    """The result with the maps of one that has more patches."""
+    """Return `result` with the patch scores of `wider`, in which more patches are encoded."""
     new = wider.patch_scores(-1)[wider.encoded_at(-1) & ~result.encoded_at(-1)]
     if not new.size:
         return result
@@ -24,7 +27,7 @@ def explored(result: Result, wider: Result) -> Result:
 
 
 def as_ruled(result: Result) -> Result:
-    """The result with the finest level that the rules read: the one from before exploring."""
+    """Return the result with its finest level as it was before any exploration."""
     if result.unexplored is None:
         return result
     return replace(
@@ -36,5 +39,5 @@ def as_ruled(result: Result) -> Result:
 
 
 def by_hand(result: Result) -> np.ndarray:
-    """The finest patches that only exploring has encoded."""
+    """Return which finest patches only exploration has encoded, as `[N]` booleans."""
     return result.encoded_at(-1) & ~as_ruled(result).encoded_at(-1)

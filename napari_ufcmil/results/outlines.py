@@ -1,4 +1,4 @@
-"""Outlines from any program: what their usual class names mean, and how they cut each other."""
+"""Outlines that were drawn in any program: their usual class names, and their geometry."""
 
 import re
 from collections import defaultdict
@@ -23,7 +23,7 @@ FLAGGED_NAME = "UFC-MIL flagged"
 
 @dataclass(frozen=True)
 class Outline:
-    """Something drawn, maybe a point or a line. Unless `classified`, its name is a stand-in."""
+    """A drawn polygon, line or point. Unless it is `classified`, its name is a placeholder."""
 
     name: str
     shape: BaseGeometry
@@ -32,18 +32,18 @@ class Outline:
 
 
 def spellings(name: str) -> set[str]:
-    # QuPath's "Tumor: Positive" is a kind of "Tumor".
+    """Return a class name's normalised forms. QuPath's "Tumor: Positive" is also a "Tumor"."""
     return {plain(name), plain(name.partition(":")[0])}
 
 
 def meaningful(title: str | None) -> str:
-    """A title, or nothing for one that only numbers things, such as "Annotation 3"."""
+    """Return a title, or "" for one that only numbers things, such as "Annotation 3"."""
     title = (title or "").strip()
     return "" if re.fullmatch(r"(?i)(annotation|region|roi|layer)[\s_#-]*\d*", title) else title
 
 
 def polygons(shape: BaseGeometry) -> list[shapely.Polygon]:
-    """A shape's polygons, one by one: none for a point or a line."""
+    """Return a shape's polygons. A point or a line has none."""
     if isinstance(shape, shapely.Polygon):
         return [shape]
     parts = shapely.get_parts(shapely.get_parts(shape))
@@ -51,11 +51,12 @@ def polygons(shape: BaseGeometry) -> list[shapely.Polygon]:
 
 
 def areas(outline: Outline) -> list[Outline]:
+    """Split an outline into its polygons."""
     return [Outline(outline.name, part) for part in polygons(outline.shape)]
 
 
 def mended(shape: BaseGeometry) -> BaseGeometry:
-    """Mend a freehand outline that crosses itself. All that it encloses counts, loops too."""
+    """Repair a freehand outline that crosses itself. All that it encloses counts, loops too."""
     if shape.is_valid:
         return shape
     return shapely.make_valid(shape, method="structure", keep_collapsed=False)
@@ -67,12 +68,12 @@ def ellipse(centre: ArrayLike, radii: ArrayLike) -> BaseGeometry:
 
 
 def union(shapes: Sequence[BaseGeometry] | np.ndarray) -> BaseGeometry:
-    """The union of valid shapes. It is quick where most of them lie apart, as outlines do."""
+    """Return the union of valid shapes. It is quick if most lie apart, as outlines do."""
     return shapely.disjoint_subset_union_all(shapes)
 
 
 def cut(shapes: Sequence[BaseGeometry], holes: Sequence[BaseGeometry]) -> list[BaseGeometry]:
-    """Each shape without the holes. An island that is drawn wholly inside a hole stays."""
+    """Return each shape without the holes. An island that is drawn wholly inside a hole stays."""
     kept, cuts = (np.array([*map(mended, each)], object) for each in (shapes, holes))
     shapely.prepare(kept)
     shapely.prepare(cuts)

@@ -16,7 +16,7 @@ PROBABLE = 0.5
 class Places(NamedTuple):
     """A slide's places. `grid` has each one's number from 1, the heaviest first, and 0 elsewhere.
 
-    A place's weight is the sum of 2p - 1 over its patches: 1 for a sure one, 0 for a toss-up.
+    A place's weight is the sum of 2p - 1 over its patches: 1 at p = 1, and 0 at p = 0.5.
     """
 
     grid: np.ndarray
@@ -30,7 +30,7 @@ class Evidence(NamedTuple):
     score: float
 
     def by_class(self, classes: int, negative: int) -> np.ndarray:
-        """The score as `[C]` values that sum to 1. No lesion class is named, so all share it."""
+        """Return the score as `[C]` values that sum to 1. All lesion classes share it."""
         return np.where(np.arange(classes) == negative, 1 - self.score, self.score / (classes - 1))
 
 
@@ -50,7 +50,7 @@ def find_places(finest: PatchLevel, lesion: np.ndarray) -> Places:
 def weigh_evidence(finest: PatchLevel, lesion: np.ndarray) -> Evidence:
     """Score a slide by its heaviest place, over 0.5; without a place, by its highest patch.
 
-    Neither clean tissue nor the strays that come with more tissue can move that score.
+    The score does not grow with the amount of tissue, or with isolated false positives in it.
     """
     highest = float(lesion.max(initial=0))
     if not highest > PROBABLE:

@@ -1,4 +1,4 @@
-"""The parts of a slide that are worth a look, ranked, each with the model's path to it."""
+"""Ranks the regions of a slide that a reader should look at."""
 
 import hashlib
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from .deposits import TOUCHING, greatest_extent, join_patches
 from .places import PROBABLE, find_places
 from .result import Result
 
-_MOST_HIGHEST, _PATCHES_PER_HIGHEST = 10, 50
+_MAX_TOP_PATCHES, _PATCHES_PER_TOP_PATCH = 10, 50
 
 
 class RegionKind(StrEnum):
@@ -48,7 +48,7 @@ class Ranking(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """A part of a slide that is worth a look.
+    """A group of finest patches that a reader should look at.
 
     `outline` is in base pixels, and has several polygons where patches touch only at a corner.
     `score` is that of its top patch, the one at the end of `path`. `path` has that patch's box at
@@ -56,7 +56,7 @@ class Region:
     """
 
     outline: BaseGeometry
-    kind: str
+    kind: str  # a `RegionKind`, unless it comes from a review
     score: float | None = None
     path: tuple[Box, ...] = ()
     unfamiliar: bool = False
@@ -67,9 +67,9 @@ class Region:
         return shapely.to_wkt(self.outline.normalize())
 
     def decision_in(self, decisions: Mapping[str, bool]) -> bool | None:
-        """What a review's decisions, by WKT, say of it: its own, or the one on all its polygons.
+        """Return whether a review confirms the region, given its decisions by WKT; None if open.
 
-        Released reviews hold a decision for each polygon.
+        Released reviews hold a decision for each polygon, and these must all agree.
         """
         if not decisions or self.wkt in decisions:
             return decisions.get(self.wkt)
@@ -95,31 +95,31 @@ class Region:
         return self.outline.area * (mpp / 1000) ** 2
 
     def extent_um(self, mpp: float) -> float:
-        """The greatest distance between two of its points."""
+        """Return the greatest distance between two of its points."""
         return greatest_extent(self.outline) * mpp
 
 
 def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
-    """Flagged patches that touch, the highest lesion probability first."""
+    """Return the groups of flagged patches, the highest lesion probability first."""
     flagged = ruling.flagged(result)
     if flagged is None:
         return []
     groups = join_patches(result.tree[-1].to_grid(flagged, False))
     return _regions(
-        result, groups, _suspicion(exploring.as_ruled(result)), RegionKind.FLAGGED, most
+        result, groups, _score_grid(exploring.as_ruled(result)), RegionKind.FLAGGED, most
     )
 
 
 def place_regions(result: Result, most: int | None = None) -> list[Region]:
-    """The places to check, the heaviest first. A result without `evidence` has none."""
+    """Return the places to check, the heaviest first. A result without `evidence` has none."""
     if result.evidence is None:
         return []
     grid, weights = find_places(result.tree[-1], result.patch_scores(-1))
-    return _regions(result, grid, _suspicion(result), RegionKind.PLACE, most, weights)
+    return _regions(result, grid, _score_grid(result), RegionKind.PLACE, most, weights)
 
 
 def largest_focus_um(result: Result) -> float:
-    """The greatest extent of any flagged region, or 0."""
+    """Return the greatest extent of any flagged region, or 0."""
     flagged = ruling.flagged(result)
     if flagged is None or not flagged.any():
         return 0.0
@@ -127,17 +127,17 @@ def largest_focus_um(result: Result) -> float:
     windows = ndimage.find_objects(groups)
     sides = np.array([groups[window].shape for window in windows])
     # An extent lies between the longer side and the diagonal, so few regions need measuring.
-    rivals = np.flatnonzero(np.hypot(*sides.T) >= sides.max() - 1)
-    boxes = (_boxes(result, groups[windows[n]] == n + 1, windows[n]) for n in rivals)
+    candidates = np.flatnonzero(np.hypot(*sides.T) >= sides.max() - 1)
+    boxes = (_boxes(result, groups[windows[n]] == n + 1, windows[n]) for n in candidates)
     return max(greatest_extent(shapely.multipolygons(each)) for each in boxes) * result.slide.mpp
 
 
 def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
-    """The top regions of a complete result. By suspicion there is always one."""
+    """Return up to `most` regions of a complete result. By suspicion there is at least one."""
     if not result.complete:
         return []
     if ranking == Ranking.DOUBT:
-        return _doubtful_regions(result, most)
+        return _uncertain_regions(result, most)
     if result.evidence:
         places = place_regions(result, most)
         return places + _low_regions(result, most - len(places))
@@ -146,40 +146,40 @@ def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
 
 
 def _found_by_hand(result: Result, most: int) -> list[Region]:
-    """The probable regions among explored patches. No rule has seen them, so none is flagged."""
+    """Return the probable regions among explored patches. None of them is flagged."""
     found = exploring.by_hand(result) & (result.patch_scores(-1) > PROBABLE)
     if not found.any():
         return []
     groups = join_patches(result.tree[-1].to_grid(found, False))
-    return _regions(result, groups, _suspicion(result), RegionKind.EXPLORED, most)
+    return _regions(result, groups, _score_grid(result), RegionKind.EXPLORED, most)
 
 
-def _suspicion(result: Result) -> np.ndarray:
+def _score_grid(result: Result) -> np.ndarray:
     return result.tree[-1].to_grid(result.patch_scores(-1), 0.0)
 
 
 def _low_regions(result: Result, most: int) -> list[Region]:
-    """The highest patches away from every place. The rim of a place would only repeat it."""
+    """Return the highest-scoring patches that do not touch a place, which they would repeat."""
     level, scores = result.tree[-1], result.patch_scores(-1)
     near = ndimage.binary_dilation(level.only(scores > PROBABLE).assessed, TOUCHING)
     away = np.flatnonzero(~near[*level.cells[level.tissue].T])
     chosen = np.zeros(len(scores), bool)
-    chosen[away[np.argsort(-scores[away], kind="stable")[: _how_many_highest(result)]]] = True
+    chosen[away[np.argsort(-scores[away], kind="stable")[: _top_count(result)]]] = True
     groups = join_patches(level.to_grid(chosen, False))
-    return _regions(result, groups, _suspicion(result), RegionKind.LOW_SCORE, most)
+    return _regions(result, groups, _score_grid(result), RegionKind.LOW_SCORE, most)
 
 
-def _how_many_highest(result: Result) -> int:
-    """Without thresholds nothing is highlighted, so more of the highest scores are shown."""
-    most = 1 if result.calibration else _MOST_HIGHEST
-    return min(max(result.finest_patches // _PATCHES_PER_HIGHEST, 1), most)
+def _top_count(result: Result) -> int:
+    """Return how many top patches to show: more without thresholds, as none is highlighted."""
+    most = 1 if result.calibration else _MAX_TOP_PATCHES
+    return min(max(result.finest_patches // _PATCHES_PER_TOP_PATCH, 1), most)
 
 
 def _unflagged_regions(result: Result, most: int) -> list[Region]:
-    """Patches that are probable, highlighted or the slide's highest, apart from any flag."""
+    """Return the probable, highlighted or highest-scoring patches that touch no flagged one."""
     level, scores, calibration = result.tree[-1], result.patch_scores(-1), result.calibration
     chosen = scores > PROBABLE
-    chosen[np.argsort(-scores, kind="stable")[: _how_many_highest(result)]] = True
+    chosen[np.argsort(-scores, kind="stable")[: _top_count(result)]] = True
     if calibration and calibration.patch_threshold(PatchRule.LOOK_HERE) is not None:
         chosen |= calibration.marks(PatchRule.LOOK_HERE, scores)
     groups = join_patches(level.to_grid(chosen, False))
@@ -187,11 +187,11 @@ def _unflagged_regions(result: Result, most: int) -> list[Region]:
     if flagged is not None:
         groups[np.isin(groups, np.unique(groups[level.to_grid(flagged, False)]))] = 0
     kind = RegionKind.TOP_SCORE if flagged is None else RegionKind.NOT_FLAGGED
-    return _regions(result, groups, _suspicion(result), kind, most)
+    return _regions(result, groups, _score_grid(result), kind, most)
 
 
-def _doubtful_regions(result: Result, most: int) -> list[Region]:
-    """The regions in doubt: one for each coarsest patch, as doubt is too widespread to group."""
+def _uncertain_regions(result: Result, most: int) -> list[Region]:
+    """Return the uncertain patches under each coarsest patch; they are too widespread to join."""
     level = result.tree[-1]
     entropy = level.to_grid(result.patch_entropy(-1), 0.0)
     roots = tissue_roots(result.tree, len(result.tree) - 1)
@@ -245,7 +245,7 @@ def _path(result: Result, index: int) -> tuple[Box, ...]:
 
 
 def _boxes(result: Result, inside: np.ndarray, window: tuple[slice, ...]) -> np.ndarray:
-    """Polygons in base pixels that cover `inside`, a window of the finest grid, on the slide."""
+    """Return boxes in base pixels that cover `inside`, a window of the finest grid."""
     cells = row_runs(inside) + (window[1].start, window[0].start) * 2
     boxes = np.minimum(np.rint(cells * result.tree[-1].size_base_px), result.slide.size * 2)
     return shapely.box(*boxes.T)

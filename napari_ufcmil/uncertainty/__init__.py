@@ -1,1 +1,1 @@
-"""Entropy, conformal rules and the wording of their promises. numpy only."""
+"""Conformal rules, outlier distances and the statistics of audits, as arithmetic without I/O."""

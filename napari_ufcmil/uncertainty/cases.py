@@ -1,4 +1,7 @@
-"""A patient's slides as one case: its score, and its prediction set."""
+"""Combines the scores and prediction sets of one patient's slides into those of the case.
+
+`negative` is always the index of the negative class.
+"""
 
 import numpy as np
 
@@ -10,7 +13,7 @@ _SMALLEST = 1e-300
 
 
 def case_probabilities(slides: np.ndarray, negative: int | None) -> np.ndarray:
-    """Of `[slides, C]`, the most suspicious slide's; without a negative class, mean log-odds."""
+    """Reduce `[slides, C]` to the most suspicious slide; without `negative`, to mean log-odds."""
     if negative is None:
         return softmax(np.log(np.maximum(slides, _SMALLEST)).mean(0))
     return slides[lesion_probability(slides, negative).argmax()]
@@ -38,10 +41,10 @@ def excludes_negative(
 
 
 def called_positive(sets: np.ndarray, negative: int | None) -> np.ndarray:
-    """Which of `[slides, C]` sets hold a single class, and not the negative one."""
+    """Return which of `[slides, C]` sets hold a single class, and not the negative one."""
     return (sets.sum(1) == 1) & (sets.argmax(1) != negative)
 
 
 def never_negative(members: np.ndarray, negative: int | None) -> np.ndarray:
-    """Widen a set that allows the negative class to all classes. Lesion stays a finding."""
+    """Widen a set that allows the negative class to all classes. A positive set is unchanged."""
     return members | bool(negative is None or members[negative])

@@ -1,4 +1,4 @@
-"""Every conformal rule, worked out from what the calibration patients left behind."""
+"""A model's calibration: the scores of its calibration patients, and the thresholds they give."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from .sizes import SizeRange
 from .slide_rules import Scores, SlideRule, Support, require_rule
 
 _ROUND_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
-# What a slide rule reads of a calibration.
+# The fields of a calibration that the slide rules read.
 OF_VERDICT = ("class_scores", "marginal_scores", "one_vs_rest_scores", "missed_slides")
 
 
@@ -30,7 +30,7 @@ class PatchRule(StrEnum):
 
 @dataclass(frozen=True)
 class CaseScores:
-    """The verdict's scores with a patient's slides taken as one, and how many slides cases had."""
+    """The calibration scores of whole cases, and the `fewest` and `most` slides that a case had."""
 
     class_scores: tuple[Scores, ...]
     marginal_scores: Scores
@@ -50,18 +50,18 @@ class Calibration:
     alpha: float
     # For each class, 1 - p(class) of one slide per patient.
     class_scores: tuple[Scores, ...]
-    # The highest lesion probability of a finest patch, for one negative slide per patient.
+    # The highest lesion probability of any finest patch, for one negative slide per patient.
     negative_maxima: Scores = ()
     rule: SlideRule = SlideRule.CLASS_CONDITIONAL
-    negative: int | None = None
+    negative: int | None = None  # the index of the negative class
     # 1 - p(true class), and for each class 1 - p(true side of "it or the rest"), per patient.
     marginal_scores: Scores = ()
     one_vs_rest_scores: tuple[Scores, ...] = ()
-    positive_maxima: Scores = ()
+    positive_maxima: Scores = ()  # as `negative_maxima`, for one positive slide per patient
     missed_slides: LossCurve = field(default_factory=LossCurve)
     flagged_area: LossCurve = field(default_factory=LossCurve)
     missed_lesion: LossCurve = field(default_factory=LossCurve)
-    # From the training slides, for one slide per patient.
+    # The distance from the training slides, for one slide per patient.
     distances: Scores = ()
     missed_foci: LossCurve = field(default_factory=LossCurve)
     sizes: SizeRange | None = None
@@ -76,11 +76,8 @@ class Calibration:
         )
         if not all(np.isfinite(each).all() for each in scores):
             raise UfcmilError("Some calibration scores are not finite numbers.")
-        if self.rule != SlideRule.CLASS_CONDITIONAL and not self.has_every_rule:
-            raise UfcmilError(
-                f"The model was calibrated by an earlier release, without the rule {self.rule}. "
-                "Run `ufcmil-train calibrate` again, or leave out --rule."
-            )
+        if self.rule == SlideRule.ONE_VS_REST and not self.one_vs_rest_scores:
+            raise UfcmilError(f"The calibration has no scores for the rule {self.rule}.")
         require_rule(self.rule, self.negative)
         if self.of_cases and not (
             len(self.of_cases.class_scores) == len(self.of_cases.one_vs_rest_scores)
@@ -96,22 +93,18 @@ class Calibration:
         return replace(self, cases=None, **{name: getattr(self.cases, name) for name in OF_VERDICT})
 
     def for_case_of(self, slides: int) -> "Calibration | None":
-        """`of_cases`, if there were enough cases, and so many slides are within their range."""
+        """Return `of_cases` if it has enough cases, and their range includes so many slides."""
         fits = self.cases and self.cases.fewest <= slides <= self.cases.most
         return self.of_cases if fits and self.of_cases and not self.of_cases.abstains else None
 
     @property
-    def has_every_rule(self) -> bool:
-        """Whether it has more than format version 1's class-conditional sets and flags."""
-        return bool(self.one_vs_rest_scores)
-
-    @property
     def counts_foci(self) -> bool:
-        """Whether ruling out promises anything of foci, besides area."""
+        """Whether the guarantee of ruling out covers foci as well as area."""
         return self.missed_foci.patients > 0
 
     @property
     def patients(self) -> tuple[int, ...]:
+        """The number of calibration patients of each class."""
         return tuple(map(len, self.class_scores))
 
     @property
@@ -134,7 +127,7 @@ class Calibration:
         return self.support.patients >= self.support.needed(alpha)
 
     def prediction_sets(self, probabilities: np.ndarray) -> np.ndarray:
-        """`[..., C]` booleans: the classes that the slide rule cannot exclude.
+        """Return the classes that the slide rule cannot exclude: `[..., C]`, as `probabilities` is.
 
         On patches' probabilities this is threshold transfer, which carries no guarantee.
         """
@@ -168,20 +161,21 @@ class Calibration:
         return conformal_threshold(self.negative_maxima, self.alpha)
 
     def patch_threshold(self, rule: PatchRule) -> float | None:
-        """A rule's threshold, or None where the calibration cannot support it at α."""
+        """Return a rule's threshold, or None if the calibration cannot support it at α."""
         if rule == PatchRule.FLAGGED_AREA:
             return self.flagged_area.threshold(self.alpha)
         if rule == PatchRule.CANNOT_RULE_OUT:
             by_area = self.missed_lesion.threshold(self.alpha)
             by_foci = self.missed_foci.threshold(self.alpha) if self.counts_foci else by_area
             return None if by_area is None or by_foci is None else min(by_area, by_foci)
-        flagging = rule == PatchRule.FLAGGED
-        value = (
-            self.flag_threshold if flagging else lower_threshold(self.positive_maxima, self.alpha)
-        )
+        if rule == PatchRule.FLAGGED:
+            value = self.flag_threshold
+        else:
+            value = lower_threshold(self.positive_maxima, self.alpha)
         return value if math.isfinite(value) else None
 
     def patch_patients(self, rule: PatchRule) -> int:
+        """Return the number of calibration patients that a rule's threshold rests on."""
         return {
             PatchRule.FLAGGED: len(self.negative_maxima),
             PatchRule.FLAGGED_AREA: self.flagged_area.patients,
@@ -192,7 +186,10 @@ class Calibration:
     def marks(
         self, rule: PatchRule, lesion: np.ndarray, unfamiliar: np.ndarray | None = None
     ) -> np.ndarray:
-        """The finest patches that a rule picks. Without a threshold, none is ruled on."""
+        """Return which finest patches a rule picks, given their `[N]` lesion probabilities.
+
+        Without a threshold, nothing is flagged or ruled out. No `unfamiliar` patch is ruled out.
+        """
         threshold = self.patch_threshold(rule)
         if rule in (PatchRule.FLAGGED, PatchRule.FLAGGED_AREA):
             return lesion > (math.inf if threshold is None else threshold)

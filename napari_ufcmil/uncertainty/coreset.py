@@ -1,4 +1,4 @@
-"""How unlike the training patches each patch is: its distance from the nearest few of them."""
+"""Patch-level outlier detection by the distance to the nearest of a sample of training patches."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,13 +7,12 @@ import numpy as np
 
 from .familiarity import WARNING_LEVEL
 
-POINTS = 768
-_NEAREST, _DIRECTIONS, _SHRINKAGE = 5, 128, 0.1
+_POINTS, _NEAREST, _DIRECTIONS, _SHRINKAGE = 768, 5, 128, 0.1
 _BLOCK = 4096
 
 
 class Coreset(NamedTuple):
-    """Training patches of one level, over their first K features.
+    """A sample of one level's training patches, over their first K features.
 
     `points` is `[M, P]`: the patches less their `mean`, `[K]`, after a whitening `projection`,
     `[K, P]`. A patch that lies further from them than `limit`, `[1]`, is unfamiliar.
@@ -34,13 +33,15 @@ class Coreset(NamedTuple):
         )
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        """`[N]`: each patch's mean distance from its nearest points."""
+        """Return the mean distance of each of `[N, D]` patches from its nearest points, `[N]`."""
         nearest, lengths = min(_NEAREST, len(self.points)), np.square(self.points).sum(1)
         found = []
         for block in np.split(features, range(_BLOCK, len(features), _BLOCK)):
-            own = (block[:, : len(self.mean)] - self.mean) @ self.projection
-            squares = np.partition(lengths - 2 * own @ self.points.T, nearest - 1)[:, :nearest]
-            found.append(np.sqrt((squares + np.square(own).sum(1)[:, None]).clip(0)).mean(1))
+            projected = (block[:, : len(self.mean)] - self.mean) @ self.projection
+            squares = np.partition(lengths - 2 * projected @ self.points.T, nearest - 1)[
+                :, :nearest
+            ]
+            found.append(np.sqrt((squares + np.square(projected).sum(1)[:, None]).clip(0)).mean(1))
         return np.concatenate(found)
 
     def admitting(self, slides: Sequence[np.ndarray]) -> "Coreset":
@@ -52,13 +53,13 @@ class Coreset(NamedTuple):
 
 
 def fit_coreset(patches: np.ndarray, random: np.random.Generator) -> Coreset:
-    """Fit it to a sample of training patches, `[N, K]`. Its limit is still 0."""
+    """Fit a coreset to a sample of training patches, `[N, K]`. Its limit is still 0."""
     mean = patches.mean(0, np.float64)
     variance = np.square(patches - mean).mean(0)
     spread = np.sqrt(np.maximum(variance, 0.01 * variance.mean()) + 1e-12)
     standard = (patches - mean) / spread
     variances, directions = np.linalg.eigh(standard.T @ standard / len(patches))
     whitening = (directions / np.sqrt(variances.clip(0) + _SHRINKAGE))[:, -_DIRECTIONS:]
-    points = random.permutation(standard)[:POINTS] @ whitening
+    points = random.permutation(standard)[:_POINTS] @ whitening
     parts = (mean, whitening / spread[:, None], points, np.zeros(1))
     return Coreset(*(part.astype(np.float32) for part in parts))

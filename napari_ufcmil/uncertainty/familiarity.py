@@ -1,4 +1,4 @@
-"""How unlike the training slides a slide is, and whether that deserves a warning."""
+"""Slide-level outlier detection by the Mahalanobis distance from the training patches."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,8 +9,9 @@ import numpy as np
 from ..base.settings import SMALL_NET, SMALL_NET_STAGES, EncoderSpec
 from .ranks import conformal_threshold, patients_needed
 
+# The share of ordinary slides, or patches, that may be called unfamiliar.
 WARNING_LEVEL = 0.05
-# Without calibration patients enough, a slide is unfamiliar if more of its patches are.
+# With too few calibration patients, a slide is unfamiliar if a larger share of its patches is.
 MOST_UNFAMILIAR = 0.15
 # New slides stray further than validation slides, which come from the training lab.
 _MARGIN = 1.3
@@ -25,13 +26,13 @@ class Reference(NamedTuple):
     whitening: np.ndarray
 
     def distance(self, features: np.ndarray) -> float:
-        """The Mahalanobis distance of a slide's mean patch, from its `[N, D]` features."""
+        """Return the Mahalanobis distance of a slide's mean patch, from its `[N, D]` features."""
         centre = features[:, : len(self.mean)].mean(0, np.float64)
         return float(np.linalg.norm((centre - self.mean) @ self.whitening))
 
 
 def telling_channels(encoder: EncoderSpec, feature_dim: int) -> int:
-    """How many leading features the distance reads.
+    """Return how many leading features the distance is computed from.
 
     Early stages are what blur and colour change most. A ResNet's first is a seventh of them.
     """
@@ -41,7 +42,7 @@ def telling_channels(encoder: EncoderSpec, feature_dim: int) -> int:
 
 
 def fit_reference(slides: Iterable[np.ndarray], channels: int) -> Reference:
-    """Fit it to the training slides' `[N, D]` features. Slides count alike, whatever their size."""
+    """Fit to the first `channels` of each slide's `[N, D]` features. Slides count alike."""
     count, sums, products = 0, np.zeros(channels), np.zeros((channels, channels))
     for features in slides:
         sample = features[:: -(-len(features) // _PATCHES_PER_SLIDE), :channels].astype(np.float64)
@@ -58,7 +59,7 @@ def fit_reference(slides: Iterable[np.ndarray], channels: int) -> Reference:
 
 
 def usual_limit(validation_distances: Sequence[float]) -> float | None:
-    """A distance that ordinary slides seldom pass, with no promise; None from too few slides."""
+    """Return a distance that ordinary slides seldom exceed, or None from too few. No guarantee."""
     if len(validation_distances) < patients_needed(WARNING_LEVEL):
         return None
     return _MARGIN * float(max(validation_distances))

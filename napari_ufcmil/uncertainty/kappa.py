@@ -7,19 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 _DRAWS = 2000
-# Imagined patients, spread over all pairs of answers. Without them, a few pairs that all agree
+# A prior, spread over all pairs of answers. Without it, a few pairs that all agree
 # would give an interval of no width.
 _PRIOR_PATIENTS = 2
 
 
 class Kappa(NamedTuple):
+    """A value of κ with its 95% interval."""
+
     value: float
     low: float
     high: float
 
 
 def cohens_kappa(patients: Sequence[Sequence[tuple[str, str]]]) -> Kappa | None:
-    """κ of each patient's pairs of answers, with its 95% interval by a Bayesian bootstrap.
+    """Return κ of each patient's pairs of answers, with its 95% interval by a Bayesian bootstrap.
 
     It is None unless two different answers occur.
     """

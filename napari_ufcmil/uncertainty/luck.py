@@ -1,4 +1,4 @@
-"""How far the luck of one calibration can move its true error rate from the promised one."""
+"""How far the random draw of calibration patients can move the true error rate from α."""
 
 import math
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from .slide_rules import Support
 
 
 class Luck(NamedTuple):
-    """With the threshold at rank r of n, the true error rate follows Beta(n + 1 - r, r)."""
+    """The true error rate, which follows Beta(n + 1 - r, r) for a threshold at rank r of n."""
 
     support: Support
     alpha: float
@@ -27,6 +27,6 @@ class Luck(NamedTuple):
         return float(1 - betainc(*self._shape, self.alpha / self.support.tests))
 
     def limit(self, confidence: float = 0.95) -> float:
-        """The rate that the true one stays below, with that confidence."""
+        """Return the rate that the true one stays below, with that confidence."""
         tests = self.support.tests
         return min(1.0, tests * float(betaincinv(*self._shape, 1 - (1 - confidence) / tests)))

@@ -1,4 +1,4 @@
-"""Split conformal thresholds, and how many patients they take. A score stands for a patient."""
+"""Split conformal thresholds, and how many patients they need. Each patient gives one score."""
 
 import math
 from collections.abc import Sequence
@@ -15,32 +15,33 @@ def require_alpha(alpha: float | None) -> None:
 
 
 def conformal_threshold(scores: Sequence[float], alpha: float | Fraction) -> float:
-    """The ⌈(n+1)(1-α)⌉-th smallest score; infinite, never clipped, if there are too few."""
+    """Return the ⌈(n+1)(1-α)⌉-th smallest score; infinite, never clipped, if there are too few."""
     rank = math.ceil((len(scores) + 1) * (1 - exact(alpha)))
     return sorted(scores)[rank - 1] if rank <= len(scores) else math.inf
 
 
 def lower_threshold(scores: Sequence[float], alpha: float) -> float:
-    """The ⌊α(n+1)⌋-th smallest score; minus infinity if that rank is 0."""
+    """Return the ⌊α(n+1)⌋-th smallest score; minus infinity if that rank is 0."""
     return -conformal_threshold([-score for score in scores], alpha)
 
 
 def patients_needed(alpha: float | Fraction) -> int:
-    """The fewest scores that give a finite threshold."""
+    """Return the fewest scores that give a finite threshold."""
     return math.ceil(1 / exact(alpha)) - 1
 
 
 def smallest_alpha(patients: int, tests: int = 1) -> float | None:
-    """The smallest α that so many patients support, shared by `tests`, to three decimals."""
+    """Return the smallest α that so many patients support, shared by `tests`, to three decimals."""
     return math.ceil(Fraction(1000 * tests, patients + 1)) / 1000 if patients >= tests else None
 
 
 def default_alpha(patients: int, tests: int = 1) -> float:
-    """The smallest usual α that so many patients support, or else the largest."""
+    """Return the smallest usual α that so many patients support, or else the largest."""
     supported = (a for a in USUAL_ALPHAS if patients >= patients_needed(exact(a) / tests))
     return next(supported, USUAL_ALPHAS[-1])
 
 
 def exact(alpha: float | Fraction) -> Fraction:
+    """Return α as the fraction that its decimal digits state."""
     # In floating point 10 * (1 - 0.7) exceeds 3, and the rank would come out one too high.
     return alpha if isinstance(alpha, Fraction) else Fraction(str(float(alpha)))

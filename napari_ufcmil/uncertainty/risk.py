@@ -15,7 +15,10 @@ _ROUNDING = 1e-9
 
 
 class Stakes(NamedTuple):
-    """What one slide can lose: each score's weight. What they leave of 1 is lost at any λ."""
+    """One slide's `[N]` scores, and the loss that each adds if the threshold λ misses it.
+
+    If the weights sum to less than 1, the rest is lost at any λ.
+    """
 
     scores: np.ndarray
     weights: np.ndarray
@@ -37,7 +40,7 @@ class LossCurve:
             raise UfcmilError("A loss curve needs patients, and finite numbers.")
 
     def threshold(self, alpha: float) -> float | None:
-        """The most useful λ that meets α, or None if none does."""
+        """Return the most useful λ that meets α, or None if none does."""
         budget = float(exact(alpha) * (self.patients + 1) - 1)
         within = bisect_right(self.losses, budget + _ROUNDING)
         return self.thresholds[within - 1] if within else None
@@ -49,7 +52,7 @@ class LossCurve:
 
 
 def loss_below(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
-    """The curve for losing scores strictly below λ. A patient's loss is their slides' mean."""
+    """Return the loss of scores strictly below λ, from each patient's slides on average."""
     if not patients:
         return LossCurve()
     scores = np.concatenate([slide.scores for slides in patients for slide in slides])
@@ -68,6 +71,6 @@ def loss_below(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
 
 
 def loss_above(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
-    """The curve for losing scores strictly above λ."""
+    """Return the loss of scores strictly above λ, as `loss_below` does."""
     mirrored = loss_below([[Stakes(-s.scores, s.weights) for s in slides] for slides in patients])
     return replace(mirrored, thresholds=tuple(-value for value in mirrored.thresholds))

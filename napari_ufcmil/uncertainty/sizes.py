@@ -1,4 +1,4 @@
-"""How large the calibration slides were. A slide's highest score grows with its area."""
+"""The sizes of the calibration slides, which matter as a slide's top score grows with its area."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,14 +16,14 @@ class SizeRange:
 
     fewest: int
     most: int
-    estimated: bool = False
+    estimated: bool = False  # for a released model that did not record them
 
     def __post_init__(self) -> None:
         if not 0 < self.fewest <= self.most:
             raise UfcmilError("The calibration slides' sizes are not a range.")
 
     def misfit(self, patches: int) -> Misfit | None:
-        """Whether a slide is more than twice beyond the range, and on which side."""
+        """Return the side on which a slide of so many patches is over twice beyond the range."""
         if patches > _TIMES_BEYOND * self.most:
             return "larger"
         return "smaller" if _TIMES_BEYOND * patches < self.fewest else None

@@ -1,4 +1,4 @@
-"""Real processes that are killed, interrupted or run side by side. benchmarks/kills.py has more."""
+"""Real processes that are killed, interrupted or run side by side."""
 
 import errno
 import os

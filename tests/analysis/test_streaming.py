@@ -17,8 +17,8 @@ from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.networks import network, rows
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.maps import maps_by_kind
-from napari_ufcmil.slide.formats.tiff import TiffSource
-from napari_ufcmil.slide.formats.tiff_pixels import TiffPixels
+from napari_ufcmil.slide.formats.tiff.decoder import TiffDecoder
+from napari_ufcmil.slide.formats.tiff.pixels import TiffPixels
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree, tissue_roots
 from ufcmil_train.cohort import bags
@@ -147,7 +147,7 @@ def test_levels_that_read_the_same_tiles_decode_them_once(model_file, tmp_path, 
             counts.append(sum(level == 0 for level, _ in decoded))
 
     with open_slide(write_tiff(tmp_path / "b.tiff", pixels, reductions=(4,))) as slide:
-        here = TiffSource(slide.path)
+        here = TiffDecoder(slide.path)
         monkeypatch.setattr(slide.source, "apply", lambda read, *where: read(here, *where))
         Analyser(model_file, store=tmp_path).analyse(slide, count_base_tiles)
     # The resampling filter reaches into the next tile, so a few are read early and again.

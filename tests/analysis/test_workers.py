@@ -15,7 +15,8 @@ from distributed import Client, LocalCluster
 from support import extract_arguments, read_csv, ufcmil, ufcmil_train
 
 from napari_ufcmil.analysis.batch import cluster
-from napari_ufcmil.analysis.batch.workers import Machine, require_shared
+from napari_ufcmil.analysis.batch.machine import Machine
+from napari_ufcmil.analysis.batch.workers import require_shared
 from napari_ufcmil.base.errors import CrashError, UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.results.storage import load_result

@@ -33,7 +33,8 @@ from napari_ufcmil.reviews.audit import audit
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import Placement, unplaced_level
-from napari_ufcmil.worklist.exports import write_worklist
+from napari_ufcmil.worklist.arranging import ORDERS, in_order
+from napari_ufcmil.worklist.disclosure import Disclosure
 from napari_ufcmil.worklist.worklist import Worklist
 
 
@@ -144,9 +145,10 @@ def worklist(tmp_path):
 
 @pytest.mark.parametrize("order", ["Doubtful first", "Positive first"])
 def test_the_worklist_and_its_table_rank_slides_alike(worklist, tmp_path, order):
-    worklist.order = order
-    assert [each.name for each in worklist.rows()] == ["d", "c", "b", "a"]
-    write_worklist(tmp_path / "w.csv", worklist.rows())
+    view = Disclosure(worklist)
+    view.order = order
+    assert [slide.name for _, slides in view.rows() for slide in slides] == ["d", "c", "b", "a"]
+    view.table_export()(tmp_path / "w.csv")
     rows = read_csv(tmp_path / "w.csv")
     # The heaviest stray weighs 0.4, and 1 - 1 / (2 + log2 1.4) = 0.5977.
     scores = [float(each["p_tumour"]) for each in rows]
@@ -157,16 +159,17 @@ def test_the_worklist_and_its_table_rank_slides_alike(worklist, tmp_path, order)
 
 
 def test_no_filter_calls_such_a_slide_positive_or_negative(worklist):
-    for worklist.filter, count in {"Positive": 0, "Negative": 0, "Needs review": 4}.items():
-        assert len(worklist.rows()) == count
+    view = Disclosure(worklist)
+    for view.filter, count in {"Positive": 0, "Negative": 0, "Needs review": 4}.items():
+        assert sum(len(slides) for _, slides in view.rows()) == count
 
 
 def test_a_case_adds_up_its_places_and_ranks_by_its_most_suspicious_slide(worklist, tmp_path):
     (table := tmp_path / "t.csv").write_text("slide_id,patient_id\na,P\nb,P\nc,Q\nd,Q")
     worklist.group_by(table, store=False)
     worklist.unlisted = ()
-    for worklist.order in ("Doubtful first", "Positive first"):
-        cases = [each.case for each in worklist.shown()]
+    for order in ("Doubtful first", "Positive first"):
+        cases = [case for case, _ in in_order(worklist.cases(), ORDERS[order])]
         assert [case_headline(each.answer) for each in cases] == [
             "4 places to check",
             "No place to check",

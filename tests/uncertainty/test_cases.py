@@ -1,8 +1,6 @@
 """Cases, luck, κ and the audit's rule, against hand-worked values, libraries and simulation."""
 
-import importlib
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 from support import CLASSES, hand_made_result
 
+from benchmarks.accuracy import cases as simulation
 from napari_ufcmil.reports.wording.promises import describe_luck
 from napari_ufcmil.reports.wording.verdicts import case_verdict_promise
 from napari_ufcmil.results import ruling
@@ -24,12 +23,6 @@ from napari_ufcmil.uncertainty.slide_rules import SlideRule, Support
 from ufcmil_train.calibration.patients import Scored, calibrate_on
 
 RESULT = hand_made_result(np.full((4, 4), 0.1)).without_patches()
-
-
-@pytest.fixture
-def simulation(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    return importlib.import_module("cases")
 
 
 def calibrated(patients, rule=SlideRule.CLASS_CONDITIONAL):
@@ -114,7 +107,7 @@ def test_a_case_is_never_negative_with_a_slide_that_is_positive_or_lacking(drawn
         assert judge_case(case).verdict != 0
 
 
-def test_whole_cases_and_single_slides_both_bound_misses_and_false_alarms(simulation):
+def test_whole_cases_and_single_slides_both_bound_misses_and_false_alarms():
     def rates(sizes):
         random = np.random.default_rng(0)
         return np.mean([simulation.case_rates(random, sizes, (1, 6), 19, 4) for _ in range(200)], 0)
@@ -160,7 +153,7 @@ def test_at_the_promised_rate_the_evidence_is_a_fair_bet():
     assert chances @ np.exp(log_evidence(every, 0.2)) == pytest.approx(np.ones(8))
 
 
-def test_looking_after_every_case_seldom_warns_falsely_and_catches_a_shift(simulation):
+def test_looking_after_every_case_seldom_warns_falsely_and_catches_a_shift():
     random = np.random.default_rng(0)
     steady = simulation.audited(random, np.full((600, 2, 300), 0.05), 59)
     shifted = simulation.audited(random, np.full((100, 1, 60), 0.3), 59)

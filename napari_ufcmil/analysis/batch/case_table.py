@@ -1,4 +1,4 @@
-"""`cases.csv`: a row for each patient, from the results of `ufcmil predict`."""
+"""Writes `cases.csv`: a row for each patient, from the results of `ufcmil predict`."""
 
 import logging
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from ...base.container import if_sound
 from ...base.errors import UfcmilError
 from ...base.settings import Classes
 from ...features.store import FeatureStore
-from ...reports.tables import PREDICTIONS_NAME, failed_slides
+from ...reports.tables import PREDICTIONS_NAME, Row, failed_slides, write_rows
 from ...reports.wording.verdicts import case_verdict_promise, case_why_review
 from ...reports.wording.warnings import all_warnings
 from ...results.case_answer import judge_case
@@ -20,7 +20,6 @@ from ...results.ruling import NEEDS_REVIEW
 from ...results.storage import RESULT_NAME, load_result
 from ...results.warnings import WarningKind
 from ...tables.cases import read_cases, slide_names
-from ...tables.csv_file import write_csv
 from ...tables.faults import a_few
 
 CASES_NAME = "cases.csv"
@@ -56,7 +55,10 @@ class CaseTable:
             _log.warning(warning)
 
     def write(self, classes: Classes, model_sha256: str, done: Iterable[str] | None) -> list[str]:
-        """Write the table, and return its promises. With `done` None, no slide has a result yet."""
+        """Write the table, and return its promises.
+
+        `done` has the ids that this run has analysed. With None, no slide has a result yet.
+        """
         usable = set() if done is None else {*self._ids.values()} - self._given | {*done}
         header = [
             *("patient_id", "slides", "verdict", "prediction_set"),
@@ -68,7 +70,7 @@ class CaseTable:
             ids = [self._ids[each] if isinstance(each, Path) else each for each in slides]
             results = [self._result(name, model_sha256) if name in usable else None for name in ids]
             rows.append({"patient_id": patient} | _row(classes, ids, results))
-        write_csv(self.path, header, ([row.get(name, "") for name in header] for row in rows))
+        write_rows(self.path, header, rows)
         return list(dict.fromkeys(str(row["promise"]) for row in rows if "promise" in row))
 
     def _result(self, name: str, model_sha256: str) -> Result | None:
@@ -78,7 +80,7 @@ class CaseTable:
         return checked_against_slide(self._out / name, result, self._store)
 
 
-def _row(classes: Classes, ids: list[str], results: list[Result | None]) -> dict[str, object]:
+def _row(classes: Classes, ids: list[str], results: list[Result | None]) -> Row:
     notes = [
         f"{name}: {warning}"
         for name, result in zip(ids, results, strict=True)
@@ -88,8 +90,9 @@ def _row(classes: Classes, ids: list[str], results: list[Result | None]) -> dict
     changed = WarningKind.FILE_CHANGED
     results = [None if each and each.has_warning(changed) else each for each in results]
     lacking = [name for name, result in zip(ids, results, strict=True) if result is None]
-    notes = [f"No result for {a_few(lacking)}."] * bool(lacking) + notes
-    row: dict[str, object] = {
+    if lacking:
+        notes.insert(0, f"No result for {a_few(lacking)}.")
+    row: Row = {
         "slides": len(ids),
         "verdict": NEEDS_REVIEW,
         "prediction_set": ";".join(classes.names),

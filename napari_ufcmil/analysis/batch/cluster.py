@@ -1,4 +1,4 @@
-"""Slides as Dask tasks. Only paths and table rows travel: the workers share a file system."""
+"""Runs slides as Dask tasks. The workers share a file system, so only paths and rows are sent."""
 
 import logging
 import pickle
@@ -131,7 +131,7 @@ def scheduled_workers(address: str, device: str) -> Iterator[DaskWorkers]:
 
 
 def device_for(worker_name: object, device: str, gpus: int) -> str:
-    """A worker's device: the GPUs in turn for those that one command has numbered."""
+    """Return a worker's device. Local workers, whose names are numbers, take the GPUs in turn."""
     if device in ("auto", "cuda") and gpus > 1 and isinstance(worker_name, int):
         return f"cuda:{worker_name % gpus}"
     return device

@@ -1,4 +1,4 @@
-"""`ufcmil predict`: many slides, each failing alone."""
+"""The batch of `ufcmil predict`: analyses slides, and writes their folders and tables."""
 
 import logging
 import time
@@ -34,14 +34,14 @@ _SAVE_EVERY_SECONDS = 1
 
 
 def slides_by_id(paths: Sequence[Path]) -> dict[str, Path]:
-    """The slides by their ids. A folder stands for the slides in it."""
+    """Return the slides by their ids. A folder stands for the slides in it."""
     groups = (find_slides(given) if given.is_dir() else [slide_path(given)] for given in paths)
     found = without_converted(path for group in groups for path in group)
-    return naming_folders((slide_id(path.name), path) for path in found)
+    return unique_ids((slide_id(path.name), path) for path in found)
 
 
-def naming_folders(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
-    """Check that each id can name a result folder, and is unique whatever its case."""
+def unique_ids(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
+    """Return (id, path) pairs as a dict, if each id can name a folder and is unique in any case."""
     files: dict[str, tuple[str, Path]] = {}
     for name, path in named:
         if not name.strip(". ") or name.casefold() == PREDICTIONS_NAME:
@@ -67,7 +67,8 @@ def predict_slides(
 ) -> int:
     """Write a folder for each slide and one table for all; return how many failed.
 
-    With `features_only`, the paths are those of imported features, and there are no slides.
+    `make` builds the analyser for a device. `slides` maps ids to paths, and `mpp` overrides their
+    scale. With `features_only`, the paths are those of imported features.
     """
     card, model, of_model = workers.ask(make, attrgetter("card", "model", "warnings"))
     general_warnings = [*(describe_warning(each, card) for each in of_model), *zoom_warnings(card)]
@@ -75,7 +76,7 @@ def predict_slides(
     for warning in general_warnings:
         _log.warning(warning)
     jobs = [
-        _Job(path.absolute(), mpp, out.absolute() / name, features_only)
+        _SlideJob(path.absolute(), mpp, out.absolute() / name, features_only)
         for name, path in slides.items()
     ]
     if cases:  # or a killed run would leave the verdicts of the one before
@@ -84,7 +85,7 @@ def predict_slides(
         _log.warning(f"{out / CASES_NAME} is an earlier run's. Give --cases to renew it.")
     analysed, case_promises = [], []
     misfits: list[Misfit] = []
-    table = _Table(out / PREDICTIONS_NAME, card.classes, list(slides))
+    table = _PredictionTable(out / PREDICTIONS_NAME, card.classes, list(slides))
     try:
         for index, done in workers.each(make, _predict, jobs, progress, "Analysing slides"):
             job = jobs[index]
@@ -109,8 +110,7 @@ def predict_slides(
                 case_promises = cases.write(card.classes, model.sha256, analysed)
     if table.others:
         _log.info(f"{table.path} also keeps the rows of other runs' slides: {len(table.others)}.")
-    own = model.label
-    if mixed := sum(row["status"] == "ok" and row.get("model") != own for row in table.others):
+    if mixed := sum(r["status"] == "ok" and r.get("model") != model.label for r in table.others):
         _log.warning(f"{table.path} has rows that are not this model's: {mixed}. See “model”.")
     if analysed:
         none_fits = len(misfits) == len(analysed)
@@ -123,8 +123,8 @@ def predict_slides(
 
 
 @dataclass
-class _Table:
-    """`predictions.csv` as it fills in, so that it keeps up with the result folders."""
+class _PredictionTable:
+    """`predictions.csv`, saved as rows arrive so that it keeps up with the result folders."""
 
     path: Path
     classes: Classes
@@ -157,30 +157,30 @@ class _Table:
             ) from error
 
 
-class _Job(NamedTuple):
+class _SlideJob(NamedTuple):
     path: Path
     mpp: float | None
     folder: Path
     features_only: bool
 
 
-class _Done(NamedTuple):
+class _SlideOutput(NamedTuple):
     row: Row
     summary: str
     warnings: list[str]
     misfit: Misfit | None
 
 
-def _predict(analyser: Analyser, job: _Job, progress: Progress) -> _Done:
+def _predict(analyser: Analyser, job: _SlideJob, progress: Progress) -> _SlideOutput:
     if_sound(load_result, job.folder)  # refuses to replace a newer format
     with nullcontext() if job.features_only else open_slide(job.path, job.mpp) as slide:
         result = analyser.analyse(slide, progress, job.folder.name)
         write_result_folder(job.folder, slide, result)
     row = prediction_row(job.folder.name, result)
-    return _Done(row, describe_verdict(result), all_warnings(result), ruling.misfit(result))
+    return _SlideOutput(row, describe_verdict(result), all_warnings(result), ruling.misfit(result))
 
 
-def _failed(job: _Job, error: SlideError) -> Row:
+def _failed(job: _SlideJob, error: SlideError) -> Row:
     if is_result_folder(job.folder):
         error = type(error)(f"{error} {job.folder} still holds an earlier result.")
     _log.error(error)

@@ -1,4 +1,4 @@
-"""Where a batch of slides is worked on: in this process, or on the workers of a Dask cluster."""
+"""Runs a task on each slide of a batch, so that one slide's failure does not stop the others."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,16 +15,16 @@ Tool = TypeVar("Tool")
 Answer = TypeVar("Answer")
 
 
-class OfSlide(Protocol):
+class HasPath(Protocol):
     @property
     def path(self) -> Path: ...
 
 
-Item = TypeVar("Item", bound=OfSlide)
+Item = TypeVar("Item", bound=HasPath)
 
 
 class Workers:
-    """What works on a batch: this process, or, in a subclass, a cluster's.
+    """Runs tasks in this process. The subclass `DaskWorkers` runs them on a cluster.
 
     `make` builds a tool, such as a loaded model, from a device's name: once for each worker.
     Functions and items must be picklable, and their paths absolute.
@@ -34,7 +34,7 @@ class Workers:
         self._tool: Callable[[Any], Any] = lru_cache(1)(lambda make: make(device))
 
     def ask(self, make: Callable[[str], Tool], question: Callable[[Tool], Answer]) -> Answer:
-        """Return what any one worker answers."""
+        """Call `question` with the tool of any one worker."""
         return question(self._tool(make))
 
     def each(
@@ -57,6 +57,7 @@ class Workers:
 
 
 def require_shared(written: Path, option: str) -> None:
+    """Refuse to go on if a worker's file is not visible here. `option` names its folder."""
     if not written.exists():
         raise UfcmilError(
             f"{written}: a worker wrote it, but it is not there on this machine. "
@@ -66,11 +67,11 @@ def require_shared(written: Path, option: str) -> None:
 
 @dataclass(frozen=True)
 class Machine:
-    """Where slides are worked on: in processes of this computer, or on a Dask cluster."""
+    """The options for where slides are processed: on this computer, or on a Dask cluster."""
 
     device: DeviceOption = "auto"
     workers: Annotated[
-        int, option("Processes that share the slides. They take the GPUs in turn.", min=1)
+        int, option("The number of worker processes. They are spread over the GPUs.", min=1)
     ] = 1
     scheduler: Annotated[
         str | None, option("Use the workers of this Dask scheduler.", metavar="ADDRESS")

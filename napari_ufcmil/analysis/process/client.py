@@ -18,7 +18,7 @@ from ...slide.source import Box
 
 
 class Request(NamedTuple):
-    """An analysis; or with `explore`, a box of a guided result at full resolution."""
+    """A slide to analyse. With `explore`, only that box is added to that result of guided zoom."""
 
     slide: Path
     mpp: float | None

@@ -1,4 +1,4 @@
-"""The viewer's analysis process. It tells of results and progress, and hears what is in view."""
+"""The viewer's analysis process. It sends results and progress, and receives the box in view."""
 
 import os
 from functools import lru_cache
@@ -38,7 +38,7 @@ def _analyse(say: Say, request: Request) -> None:
 def _analyser(
     model_file: Path, stamp: str | None, device: str, weights: Path | None, zoom: Zoom
 ) -> tuple[Analyser, str | None]:
-    """The analyser and its `speed_note`, kept until the model file or a setting changes."""
+    """Return the analyser and its `speed_note`, kept until the model file or a setting changes."""
     analyser = Analyser(model_file, device, zoom=zoom, encoding=EncodingOptions(weights))
     return analyser, speed_note(device, analyser.card.pipeline)
 

@@ -1,1 +1,1 @@
-"""The sentences that describe results, models and guarantees."""
+"""Every sentence that describes a result, a warning, a guarantee or a model."""

@@ -191,8 +191,6 @@ def patch_promise(
 def _why_no_threshold(rule: PatchRule, calibration: Calibration, words: Vocabulary) -> str:
     """Return a template that says why a rule has no threshold."""
     (outcome, lacking), alpha = _WITHOUT_THRESHOLD[rule], calibration.alpha
-    if rule != PatchRule.FLAGGED and not calibration.has_every_rule:
-        return f"{outcome}: the model predates this rule. {capitalised(words.calibrate_again)}."
     patients, needed = calibration.patch_patients(rule), patients_needed(alpha)
     if patients < needed:
         return (

@@ -1,4 +1,4 @@
-"""Whether tissue holds eosin. An encoder that is tuned on jittered stains can no longer tell."""
+"""Detects tissue without eosin, which an encoder that was tuned with stain jitter cannot do."""
 
 import numpy as np
 
@@ -8,22 +8,22 @@ from ..tree import PatchLevel
 from .glass import optical_density
 
 SAMPLED_PATCHES, _SIDE_PX = 64, 48
-# Haematoxylin absorbs red nearly as it does green, and DAB absorbs blue most. Eosin's green leads.
-_LEAST_DENSITY, _LEAD_OVER_RED = 0.35, 0.07
+# Eosin absorbs green most. Haematoxylin absorbs red nearly as much, and DAB absorbs blue most.
+_MIN_DENSITY, _LEAD_OVER_RED = 0.35, 0.07
 # The H&E of the atlas and OCELOT has 79% of such pixels or more, and DAB stains 5% or less.
-_LEAST_SHARE = 0.4
+_MIN_SHARE = 0.4
 
 
 def lacks_eosin(pixels: np.ndarray) -> bool:
     """Whether the stained ones among `[..., 3]` RGB pixels are mostly neither pink nor purple."""
     density = optical_density(pixels.reshape(-1, 3))
-    red, green, blue = density[:, density.sum(0) > _LEAST_DENSITY]
+    red, green, blue = density[:, density.sum(0) > _MIN_DENSITY]
     with_eosin = (green - red > _LEAD_OVER_RED * (red + green + blue)) & (green > blue)
-    return bool(with_eosin.sum() < _LEAST_SHARE * len(with_eosin))
+    return bool(with_eosin.sum() < _MIN_SHARE * len(with_eosin))
 
 
 def slide_lacks_eosin(slide: Slide, finest: PatchLevel) -> bool:
-    """Judge a slide by patches from all over its tissue."""
+    """Apply `lacks_eosin` to a sample of patches from all over a slide's tissue."""
     corners = finest.boxes()[finest.tissue, :2]
     places = [(x, y, finest.mpp) for x, y in corners[:: -(-len(corners) // SAMPLED_PATCHES)]]
     try:
