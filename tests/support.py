@@ -17,7 +17,7 @@ from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Classes, EncoderSpec, Pipeline, Tiling
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.card import ModelCard
-from napari_ufcmil.networks.settings import PaperSettings
+from napari_ufcmil.networks.paper.settings import PaperSettings
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.storage import write_result
 from napari_ufcmil.reviews.reads import login_name

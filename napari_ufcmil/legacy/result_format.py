@@ -21,7 +21,6 @@ _KINDS = {
 def result_6_to_13(result: dict[str, Any]) -> None:
     card_5_to_10(result["card"])
     card_10_to_12(result["card"])
-    result["lost"] = []
     result["slide"]["correction"] = ""
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from pathlib import PureWindowsPath
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ..slide.tree import Chosen, PatchTree
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import entropy, lesion_probability, softmax
 from .places import Evidence, weigh_evidence
-from .warnings import Reason, ResultWarning, WarningKind
+from .warnings import ResultWarning, WarningKind
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,12 @@ class SlideScores:
     model: ModelRecord
     card: ModelCard
     level_logits: np.ndarray  # `[levels, C]`
-    warnings: tuple[Any, ...] = ()  # TRANSITION
+    warnings: tuple[ResultWarning, ...] = ()
     distance: float | None = None  # from the training slides
     first_alpha: float | None = None  # the α of the analysis, if another was chosen afterwards
     exploration: Exploration | None = None
     precision: Precision | None = None  # that the encoder ran at, which may not be the model's
     lost: tuple[Box, ...] = ()  # the parts of the slide that cannot be decoded
-    reasons: tuple[Reason, ...] = ()  # TRANSITION
     provisional: bool = False  # if so, it may lack the finer levels, and has no verdict or flags
     # `Result` derives the rest from its patches.
     finest_patches: int = 0
@@ -124,9 +123,7 @@ class SlideScores:
         return int(self.probabilities.argmax()) if self.card.calibration else None
 
     def has_warning(self, kind: WarningKind) -> bool:
-        if kind == WarningKind.FILE_CHANGED and Reason.REPLACED in self.reasons:  # TRANSITION
-            return True
-        return any(not isinstance(each, str) and each.kind == kind for each in self.warnings)
+        return any(each.kind == kind for each in self.warnings)
 
     def with_warning(self, kind: WarningKind, *values: str | float) -> Self:
         return replace(self, warnings=(*self.warnings, ResultWarning(kind, values)))

@@ -89,7 +89,7 @@ def reasons_against_negative(scores: SlideScores) -> tuple[Reason, ...]:
     This is the one rule for negative verdicts: all tissue was read, the result is that of the
     current file, and the guarantee applies.
     """
-    size, explored, recorded = misfit(scores), scores.exploration, scores.reasons  # TRANSITION
+    size, explored = misfit(scores), scores.exploration
     implied = {
         Reason.DAMAGED: scores.lost,
         Reason.OBSCURED: scores.obscured_share,
@@ -99,7 +99,7 @@ def reasons_against_negative(scores: SlideScores) -> tuple[Reason, ...]:
         Reason.COARSER: _is_too_coarse(scores),
         Reason.FOUND_BY_HAND: explored and explored.highest > PROBABLE,
     }
-    recorded += tuple(w.reason for w in scores.warnings if not isinstance(w, str) and w.reason)
+    recorded = {warning.reason for warning in scores.warnings}
     return tuple(each for each in Reason if each in recorded or implied.get(each))
 
 

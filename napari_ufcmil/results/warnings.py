@@ -3,6 +3,7 @@
 These are data. `reports.wording.warnings` puts them into words.
 """
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -99,7 +100,8 @@ class ResultWarning:
 
     def __post_init__(self) -> None:
         types = tuple(str if isinstance(value, str) else float for value in self.values)
-        if not self.text and types != _VALUE_TYPES.get(self.kind, ()):
+        finite = all(isinstance(value, str) or math.isfinite(value) for value in self.values)
+        if not (self.text or (finite and types == _VALUE_TYPES.get(self.kind, ()))):
             raise ValueError(f"wrong values for the warning {self.kind}")
 
     @property

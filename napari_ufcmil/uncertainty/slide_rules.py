@@ -56,21 +56,3 @@ def require_rule(rule: SlideRule, negative: int | None) -> None:
             f"The rule {rule} needs a negative class, and the model has none. "
             "Choose another --rule, or train with --negative."
         )
-
-
-# TRANSITION
-class Patients(NamedTuple):
-    per_class: Sequence[int]
-    everyone: int
-    positive: int
-
-
-class _Rule(NamedTuple):
-    rule: SlideRule
-
-    def support(self, patients: Patients) -> Support:
-        return self.rule.support(*patients)
-
-
-SLIDE_RULES = {rule: _Rule(rule) for rule in SlideRule}
-# END

@@ -46,7 +46,7 @@ def test_each_reason_is_worded():
     assert len({why_review([reason]) for reason in Reason}) == len(Reason)
 
 
-@pytest.mark.parametrize("values", [[], ["many"], [1, 2]])
+@pytest.mark.parametrize("values", [[], ["many"], [1, 2], [10**400]])
 def test_a_result_whose_warning_has_the_wrong_values_is_refused(tmp_path, values):
     write_result(tmp_path, hand_made_result(GRID))
     header, arrays = RESULT_FORMAT.read(tmp_path / RESULT_NAME)

@@ -258,8 +258,9 @@ def test_the_false_negative_rule_names_the_likeliest_lesion_class_above_its_thre
 def test_rules_that_a_model_cannot_have_are_refused():
     with pytest.raises(UfcmilError, match="needs a negative class"):
         calibrate_on([slide(0, 1, 0.5)], Classes(("a", "b")), 0.2, 0, SlideRule.FALSE_NEGATIVE)
-    with pytest.raises(UfcmilError, match="earlier release"):
-        Calibration(0.2, ((0.1,), (0.1,)), rule=SlideRule.MARGINAL)
+    with pytest.raises(UfcmilError, match="no scores for the rule"):
+        Calibration(0.2, ((0.1,), (0.1,)), rule=SlideRule.ONE_VS_REST)
+    assert Calibration(0.5, ((0.1,), (0.1,)), rule=SlideRule.MARGINAL).abstains
 
 
 def test_class_names_stay_text_in_every_promise():

@@ -9,6 +9,7 @@ from ...results import ruling
 from ...results.result import SlideScores
 from ...results.warnings import Reason, ResultWarning, WarningKind
 from ...slide.salvage import area_px
+from ...slide.slide import describe_unread_images
 from ...slide.tree import describe_obscured
 from ...uncertainty.familiarity import MOST_UNFAMILIAR
 from .promises import describe_sizes
@@ -23,7 +24,6 @@ _OTHER_PRECISION = (
 _TRAIN_AGAIN = "A model that is trained with this release would not."
 # A number in braces is the index of one of the warning's values.
 _WARNINGS = {
-    WarningKind.OTHER: "",
     WarningKind.DEMO_MODEL: GENERATED_TISSUE,
     WarningKind.CALIBRATED_ON_IMPORTS: (
         "The model was calibrated on another tool's features, whose tissue masks and pixels differ "
@@ -48,10 +48,6 @@ _WARNINGS = {
     WarningKind.ENLARGED: (
         "The slide ({0:.3g} µm/px) is coarser than the model's finest level ({1:.3g} µm/px) and "
         "was enlarged."
-    ),
-    WarningKind.UNREAD_IMAGES: (
-        "Only the largest of the file's {0:g} images is assessed. If the others hold tissue, "
-        "export each as a file of its own."
     ),
     WarningKind.UNASSESSED_AREA: (
         "About {0:g} mm² that is not blank was not assessed. It may be pale tissue, ink or dirt: "
@@ -106,20 +102,19 @@ def all_warnings(result: SlideScores, words: Vocabulary = TECHNICAL) -> list[str
     """Return every warning about a result: those it records, and those that its numbers imply."""
     return [
         *(describe_warning(each, result.card, words) for each in result.warnings),
-        *([_WARNINGS[WarningKind.FILE_CHANGED]] if result.reasons else []),  # TRANSITION
         *_about_tissue(result, words),
         *zoom_warnings(result.card, words),
         *_about_later_changes(result, words),
     ]
 
 
-def describe_warning(
-    warning: ResultWarning | str, card: ModelCard, words: Vocabulary = TECHNICAL
-) -> str:
+def describe_warning(warning: ResultWarning, card: ModelCard, words: Vocabulary = TECHNICAL) -> str:
     """Return the sentence for one recorded warning about the model of `card`."""
-    if isinstance(warning, str):
-        return warning
-    return warning.text or _WARNINGS[warning.kind].format(
+    if warning.text or warning.kind == WarningKind.OTHER:
+        return warning.text
+    if warning.kind == WarningKind.UNREAD_IMAGES:
+        return describe_unread_images(int(warning.values[0]))
+    return _WARNINGS[warning.kind].format(
         *warning.values,
         recalibrate=words.calibrate if words.clinical else "`ufcmil-train calibrate --model`",
         consequence="guarantees may not hold" if card.calibration else "scores may mislead",

@@ -1,5 +1,0 @@
-"""Moved to `warnings`."""
-
-from .warnings import Reason
-
-__all__ = ["Reason"]
