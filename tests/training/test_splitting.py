@@ -48,7 +48,7 @@ def test_folds_test_everyone_once_and_never_share_a_patient(seed, sites_apart):
 def test_with_two_sites_one_is_the_test_and_with_one_it_is_refused():
     (splits,) = plan_splits(slides_of(90, sites=2), CLASSES, Recipe(sites_apart=True))
     assert places(splits, lambda slide: slide.groups)[splits["test"][0].groups] == 1
-    with pytest.raises(UfcmilError, match="cannot be dealt"):
+    with pytest.raises(UfcmilError, match="cannot be divided"):
         plan_splits(slides_of(90, sites=1), CLASSES, Recipe(sites_apart=True))
 
 

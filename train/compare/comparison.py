@@ -75,21 +75,14 @@ class Comparison:
         device: torch.device,
         progress: Progress,
     ) -> None:
-        self._folder, self._options, self._device, self._progress = (
-            folder,
-            options,
-            device,
-            progress,
-        )
+        self._folder, self._options = folder, options
+        self._device, self._progress = device, progress
         # No model may learn from annotations that the others cannot use.
         self._settings = replace(settings, train_on_masks=False, guided=False)
 
     def run(self, cohort: Cohort) -> ComparisonResults:
         options, folds = self._options, list(self._folds(cohort))
-        held_out = [fold.splits["calibration"] for fold in folds]
-        alpha = self._settings.alpha or common_alpha(
-            held_out, cohort.classes, SlideRule.CLASS_CONDITIONAL
-        )
+        alpha = self._alpha(cohort, folds, SlideRule.CLASS_CONDITIONAL)
         results = ComparisonResults(cohort, folds, alpha)
         gaps = self._gaps_of_cohort(results) if Study.GAP in options.studies else None
         if Study.ABLATIONS in options.studies and not cohort.pipeline.placed:
@@ -103,16 +96,20 @@ class Comparison:
                 gaps.add(studies.gaps(trials, gaps.alpha))
             trials.finish()
         if Study.GENERATED_GAP in options.studies:
-            results.gaps |= {f"generated {kind} bags": self._generated(kind) for kind in KINDS}
+            for kind in KINDS:
+                results.gaps[f"generated {kind} bags"] = self._gaps_of_generated(kind)
         return results
 
     def _folds(self, cohort: Cohort) -> Iterator[ComparisonFold]:
         for repeat in range(self._options.repeats):
             settings = replace(self._settings, seed=self._settings.seed + repeat)
-            for number, splits in enumerate(
-                plan_splits(cohort.members, cohort.classes, settings), 1
-            ):
+            folds = plan_splits(cohort.members, cohort.classes, settings)
+            for number, splits in enumerate(folds, 1):
                 yield ComparisonFold(repeat + 1, number, settings, splits)
+
+    def _alpha(self, cohort: Cohort, folds: list[ComparisonFold], rule: SlideRule) -> float:
+        held_out = [fold.splits["calibration"] for fold in folds]
+        return self._settings.alpha or common_alpha(held_out, cohort.classes, rule)
 
     def _rows(self, trials: Trials, keep_models: bool) -> Iterator[StudyRow]:
         chosen, models = self._options.studies, self._options.models
@@ -141,14 +138,11 @@ class Comparison:
                 "class, and --masks."
             )
             return None
-        held_out = [fold.splits["calibration"] for fold in results.folds]
-        alpha = self._settings.alpha or common_alpha(
-            held_out, cohort.classes, SlideRule.FALSE_NEGATIVE
-        )
+        alpha = self._alpha(cohort, results.folds, SlideRule.FALSE_NEGATIVE)
         results.gaps["this cohort"] = GapResults(alpha, generated=False)
         return results.gaps["this cohort"]
 
-    def _generated(self, kind: str) -> GapResults:
+    def _gaps_of_generated(self, kind: str) -> GapResults:
         _log.info(f"Generated {kind} bags.")
         gaps = GapResults(_GENERATED_ALPHA, generated=True)
         for seed in range(self._settings.seed, self._settings.seed + GENERATED_RUNS):

@@ -81,21 +81,22 @@ class Trials:
 
     def gaps(self, settings: Recipe, alpha: float) -> Metrics:
         """Coverage and false-negative rate on slides and on patches, and their differences."""
-        record, _ = self._stored(f"gaps {alpha}", settings, lambda b: (self._gaps(b, alpha), {}))
+        record, _ = self._stored(f"gaps {alpha}", settings, lambda m: (self._gaps(m, alpha), {}))
         return record.metrics
 
     def model_file(self, settings: Recipe) -> Path:
         return self._path("model", settings).with_suffix(".ufcmil")
 
     def predictions(self, probabilities: np.ndarray) -> Predictions:
-        """The test slides' predictions, with class-conditional sets from the others."""
+        """The test slides' predictions, with sets from the calibration slides' probabilities."""
         rows = zip(self._held_out, probabilities, strict=True)
-        scored = [Scored(member.patient_id, member.label, p, None) for member, p in rows]
+        scored = [Scored(slide.patient_id, slide.label, p, None) for slide, p in rows]
         first_test, classes = len(self.splits["calibration"]), self.cohort.classes
         calibration = calibrate_on(scored[:first_test], classes, self.alpha, self.settings.seed)
         return Predictions.of(scored[first_test:], calibration)
 
     def finish(self) -> None:
+        """Remove the fold's checkpoints."""
         Journal(self._checkpoints).clear()
 
     def _path(self, kind: str, settings: Recipe) -> Path:
@@ -128,10 +129,8 @@ class Trials:
         untempered = replace(model, card=replace(model.card, temperature=1.0))
         held_out = score_slides(untempered, self.cohort, self.splits["calibration"])
         test = evaluate(untempered, self.cohort, self.splits["test"])
-        probabilities = [
-            *(each.probabilities for each in held_out),
-            *test.predictions.probabilities,
-        ]
+        probabilities = [each.probabilities for each in held_out]
+        probabilities += list(test.predictions.probabilities)
         maps, froc = test.metrics["maps"], test.metrics["froc"]
         metrics = {"patch_auc": maps["auc"], "froc": froc and froc["score"]}
         return metrics, {"logits": np.log(np.maximum(probabilities, 1e-300))}
@@ -143,8 +142,8 @@ class Trials:
                 module.train().p = _DROPOUT
         probabilities = []
         with torch.inference_mode():
-            for member in self._held_out:
-                levels = network_input(self.cohort.bag(member), self._device)
+            for slide in self._held_out:
+                levels = network_input(self.cohort.bag(slide), self._device)
                 passes = (model.network(levels) for _ in range(DROPOUT_PASSES))
                 logits = np.array([[each.slide_logits.tolist() for each in one] for one in passes])
                 probabilities.append(softmax(model.card.slide_logits(logits)).mean(0))

@@ -46,11 +46,10 @@ def extract(
 
     A slide that cannot be used is left out with a warning. Stored features are not made again.
     """
-    pipeline = source.pipeline if isinstance(source, Survey) else source
     if isinstance(source, Survey):
-        outcomes = _import_all(intake, slides, source)
+        pipeline, outcomes = source.pipeline, _import_all(intake, slides, source)
     else:
-        outcomes = _encode_all(intake, slides, source, workers)
+        pipeline, outcomes = source, _encode_all(intake, slides, source, workers)
     by_fingerprint: dict[str, Member] = {}
     for index, stored in outcomes:
         if isinstance(stored, SlideError):

@@ -26,10 +26,8 @@ MAX_LOST = 0.04
 
 def sample_patches(slides: Sequence[LabelledSlide], tiling: Tiling) -> np.ndarray:
     """Read `[N, side, side, 3]` finest patches, spread over the tissue of a few slides."""
-    chosen, shape = (
-        slides[:: -(-len(slides) // _SAMPLED_SLIDES)],
-        (tiling.patch_px, tiling.patch_px),
-    )
+    chosen = slides[:: -(-len(slides) // _SAMPLED_SLIDES)]
+    shape = (tiling.patch_px, tiling.patch_px)
     parts = [np.empty((0, *shape, 3), np.uint8)]
     for labelled in chosen:
         # Extraction reports a bad slide, and goes on without it.
@@ -46,10 +44,10 @@ def share_lost(exact: np.ndarray, quantised: np.ndarray) -> float:
     """1 − r² between `[N, D]` features and their quantised values, averaged over the D."""
     exact, quantised = (rows - rows.mean(0, float) for rows in (exact, quantised))
     varies = exact.std(0) > 0
+    if not varies.any():
+        return 0
     both = (exact.var(0) * quantised.var(0)).clip(np.finfo(float).tiny)
-    return (
-        float(1 - ((exact * quantised).mean(0) ** 2 / both)[varies].mean()) if varies.any() else 0
-    )
+    return float(1 - ((exact * quantised).mean(0) ** 2 / both)[varies].mean())
 
 
 def check_int8(

@@ -60,9 +60,8 @@ def _fit(examples: Sequence[SlideExamples], corrects: bool, lesion: np.ndarray |
     slides = np.repeat(np.arange(len(examples)), [len(each.ranks) for each in examples])[kept]
     sides = np.array([targets, 1 - targets], np.float64)
     mass = sides @ weights
-    from_scratch = not corrects or (
-        mass.all() and 2 * sum(e.is_outlier for e in examples) > len(examples)
-    )
+    mostly_outliers = 2 * sum(each.is_outlier for each in examples) > len(examples)
+    from_scratch = not corrects or (mass.all() and mostly_outliers)
     breadth = 1.0 if from_scratch else mass.min() / (mass.min() + _HALF_BROAD_EXAMPLES)
     trust = 0.0 if from_scratch else 1.0
     # The broader the correction, the more the two classes are balanced.
@@ -104,7 +103,7 @@ def cross_validate(
 
     Slides whose fingerprints the untaught model has `seen` are trained on, and never scored.
     """
-    # In the order of their slides, so that no figure depends on an id.
+    # In the order of their slides, so that no metric depends on an id.
     ordered = sorted(examples, key=lambda each: each.fingerprint)
     patients = dict.fromkeys(each.patient or each.fingerprint for each in ordered)
     fold_of = {patient: place % _FOLDS for place, patient in enumerate(patients)}
