@@ -4,7 +4,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from napari_ufcmil.analysis.batch.workers import Machine
+from napari_ufcmil.analysis.batch.machine import Machine
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress, counted
 from napari_ufcmil.base.settings import EncoderSpec

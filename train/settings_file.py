@@ -10,7 +10,7 @@ import tomli_w
 import typer
 from pydantic import Field, TypeAdapter, ValidationError
 
-from napari_ufcmil.analysis.batch.workers import Machine
+from napari_ufcmil.analysis.batch.machine import Machine
 from napari_ufcmil.base import limits
 from napari_ufcmil.base.container import require_readable_version
 from napari_ufcmil.base.errors import UfcmilError

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from napari_ufcmil.analysis.batch.workers import Machine, Workers
+from napari_ufcmil.analysis.batch.machine import Machine
+from napari_ufcmil.analysis.batch.workers import Workers
 from napari_ufcmil.base import cache
 from napari_ufcmil.base.container import if_sound
 from napari_ufcmil.base.device import choose_device, say_if_gpu_is_idle, usable_precision
