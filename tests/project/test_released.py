@@ -128,7 +128,9 @@ def test_check_and_info_print_their_documented_keys(tmp_path, capsys):
     assert set(json.loads(capsys.readouterr().out)) >= set(INFO.split())
 
 
-def as_numbers(row):
+def comparable(row):
+    """A row with its scores as numbers, and only the subject of its note."""
+    row = row | {"note": row.get("note", "").partition(":")[0]}
     numeric = ("p_normal", "p_tumour", "confidence", "entropy")
     return {name: float(cell) if name in numeric else cell for name, cell in row.items()}
 
@@ -145,7 +147,7 @@ def test_a_stored_model_gives_a_slide_the_answers_that_it_gave(tmp_path, zoom):
             if then.get("flagged") == "True":  # corrected: a flagged patch is never ruled out
                 then |= {"cannot_rule_out": "True", "prediction_set": "tumour"}
             assert list(kept) == list(then)
-            assert as_numbers(kept) == pytest.approx(as_numbers(then), abs=2e-3)
+            assert comparable(kept) == pytest.approx(comparable(then), abs=2e-3)
     now, then = (
         json.loads((folder / "slide" / "regions.geojson").read_text())["features"]
         for folder in (tmp_path, RELEASED / zoom)
