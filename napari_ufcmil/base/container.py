@@ -45,7 +45,7 @@ class Format(Generic[Header]):
     version: int
     header_type: type[Header]
     way_out: str
-    migrations: Mapping[Any, Migration] = field(default_factory=dict)
+    migrations: Mapping[tuple[int, int], Migration] = field(default_factory=dict)
     most_bytes: int | None = None
 
     @cached_property
@@ -96,8 +96,7 @@ class Format(Generic[Header]):
 
     def _migrations_from(self, version: int, path: Path) -> list[Migration]:
         require_readable_version(path, self.kind, version, self.version)
-        pairs = {(k - 1, k) if isinstance(k, int) else k: v for k, v in self.migrations.items()}
-        steps = {old: (new, migrate) for (old, new), migrate in pairs.items()}
+        steps = {old: (new, migrate) for (old, new), migrate in self.migrations.items()}
         migrations, reached = [], version
         while reached != self.version:
             if reached not in steps:

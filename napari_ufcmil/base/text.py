@@ -4,27 +4,16 @@ import math
 import re
 import unicodedata
 from pathlib import Path
-from typing import NamedTuple
 
 import charset_normalizer
 
-from . import limits
 from .errors import UfcmilError
 from .files import require_size
 
-# A few words are too little to tell other code pages apart, so none of them is tried.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 OTHER_ENCODING = (
     "Its encoding may be one that is not read, such as CP949, Shift-JIS, GBK or Windows-1251. "
     "Save it as UTF-8."
 )
-
-
-class Text(NamedTuple):
-    """A decoded file. Windows-1252 is `assumed`: almost any bytes are valid in it."""
-
-    content: str
-    assumed: bool
 
 
 def plain(text: str) -> str:
@@ -39,6 +28,7 @@ def split_camel_case(name: str) -> str:
 
 def decode_text(path: Path, data: bytes) -> str:
     """Decode UTF-8, UTF-16 with its byte-order mark, or Windows-1252. Errors name `path`."""
+    # A few words are too little to tell other code pages apart, so none of them is tried.
     # Judged by how the text looks, valid UTF-8 can lose to Windows-1252, and ids pass for noise.
     # With a sample of one byte, only validity decides.
     match = charset_normalizer.from_bytes(
@@ -61,20 +51,3 @@ def read_bytes(path: Path, most_bytes: int) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise UfcmilError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-
-
-def read_text(path: Path, most_bytes: int = limits.TABLE_BYTES) -> str:
-    return decoded(path, read_bytes(path, most_bytes)).content
-
-
-def decoded(path: Path, data: bytes) -> Text:
-    # Ids and coordinates look like noise to the library, which by default gives up on them.
-    matches = charset_normalizer.from_bytes(
-        data, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    )
-    if (best := matches.best()) is None:
-        raise UfcmilError(f"{path}: cannot be read as text. {OTHER_ENCODING}")
-    # It ranks by looks alone, and may like Â better than a symbol of valid UTF-8.
-    if best.encoding == "cp1252":
-        best = next((match for match in matches if match.encoding == "utf_8"), best)
-    return Text(str(best), best.encoding == "cp1252")
