@@ -1,5 +1,1 @@
 """Generic TIFF and OME-TIFF. The OpenSlide and Leica decoders use parts of it too."""
-
-from .decoder import TiffDecoder as TiffSource
-
-__all__ = ["TiffSource"]

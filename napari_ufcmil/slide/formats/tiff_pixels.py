@@ -1,3 +1,0 @@
-from .tiff.pixels import TiffPixels
-
-__all__ = ["TiffPixels"]
