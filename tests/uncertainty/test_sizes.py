@@ -47,7 +47,7 @@ def test_predict_warns_in_the_note_the_report_and_the_log(model_file, tmp_path, 
         write_tiff(tmp_path / f"{name}.tiff", pixels.copy())
     options = ["--model", model_file, "--out", tmp_path / "out", "--device", "cpu"]
     assert ufcmil("predict", tmp_path, *options) == 0
-    assert "leave out the slides of another size: 2" in capsys.readouterr().err
+    assert "do not cover the 2 slides of another size" in capsys.readouterr().err
     rows = read_csv(tmp_path / "out" / "predictions.csv")
     for row, word in zip(rows, ("larger", "smaller", None), strict=True):
         report = (tmp_path / "out" / row["slide_id"] / "report.html").read_text("utf-8")

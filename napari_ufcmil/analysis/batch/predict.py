@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...base.container import if_sound
-from ...base.errors import SlideError, UfcmilError
+from ...base.errors import SlideError, UfcmilError, number_of
 from ...base.files import require_writable, unused_path
 from ...base.locations import remember_result
 from ...base.progress import Progress
 from ...base.settings import Classes
+from ...model.card import ModelCard
 from ...reports.folder import PATCHES_NAME, write_result_folder
 from ...reports.tables import PREDICTIONS_NAME, Row, failure_row, prediction_row, write_predictions
 from ...reports.wording.promises import all_promises
 from ...reports.wording.verdicts import describe_verdict
 from ...reports.wording.warnings import all_warnings, describe_warning, zoom_warnings
 from ...results import ruling
+from ...results.result import ModelRecord
 from ...results.storage import is_result_folder, load_result
 from ...slide.finding import find_slides, slide_id, slide_path, without_converted
 from ...slide.slide import open_slide
@@ -82,9 +84,9 @@ def predict_slides(
     if cases:  # or a killed run would leave the verdicts of the one before
         cases.write(card.classes, model.sha256, None)
     elif (out / CASES_NAME).is_file():
-        _log.warning(f"{out / CASES_NAME} is an earlier run's. Give --cases to renew it.")
-    analysed, case_promises = [], []
-    misfits: list[Misfit] = []
+        _log.warning(f"{out / CASES_NAME} is an earlier run's. Give --cases to update it.")
+    analysed: dict[str, _SlideOutput] = {}
+    case_promises = []
     table = _PredictionTable(out / PREDICTIONS_NAME, card.classes, list(slides))
     try:
         for index, done in workers.each(make, _predict, jobs, progress, "Analysing slides"):
@@ -96,8 +98,7 @@ def predict_slides(
             if not features_only:
                 remember_result(job.path, job.folder)
             table.add(done.row)
-            analysed.append(job.folder.name)
-            misfits += [done.misfit] if done.misfit else []
+            analysed[job.folder.name] = done
             _log.info(f"{job.folder.name}: {done.summary}")
             for warning in done.warnings:
                 if warning not in general_warnings:
@@ -108,18 +109,20 @@ def predict_slides(
         finally:
             if cases:
                 case_promises = cases.write(card.classes, model.sha256, analysed)
-    if table.others:
-        _log.info(f"{table.path} also keeps the rows of other runs' slides: {len(table.others)}.")
-    if mixed := sum(r["status"] == "ok" and r.get("model") != model.label for r in table.others):
-        _log.warning(f"{table.path} has rows that are not this model's: {mixed}. See “model”.")
+    table.log_other_rows(model)
     if analysed:
-        none_fits = len(misfits) == len(analysed)
-        promises = all_promises(card.calibration, card.classes, misfits[0] if none_fits else None)
-        if misfits and not none_fits:
-            promises.append(f"These leave out the slides of another size: {len(misfits)}, above.")
-        promises += (f"Cases: {each}" for each in case_promises[:3] if card.calibration)
+        promises = _promises(card, [each.misfit for each in analysed.values()], case_promises)
         _log.info("\n".join([*promises, f"Results are in {out}."]))
     return len(jobs) - len(analysed)
+
+
+def _promises(card: ModelCard, misfits: list[Misfit | None], of_cases: list[str]) -> list[str]:
+    """Return the promises of a batch, given each analysed slide's mismatch in size."""
+    promises = all_promises(card.calibration, card.classes, misfits[0] if all(misfits) else None)
+    if any(misfits) and not all(misfits):
+        slides = number_of(len(misfits) - misfits.count(None), "slide")
+        promises.append(f"These promises do not cover the {slides} of another size, named above.")
+    return promises + [f"Cases: {each}" for each in of_cases[:3] if card.calibration]
 
 
 @dataclass
@@ -155,6 +158,17 @@ class _PredictionTable:
             raise UfcmilError(
                 f"{error} It is out of date: the rows that it lacks are in {beside.name}."
             ) from error
+
+    def log_other_rows(self, model: ModelRecord) -> None:
+        """Say how many rows of earlier runs the table keeps, and warn of those of other models."""
+        if self.others:
+            _log.info(
+                f"{self.path} also keeps {number_of(len(self.others), 'row')} of earlier runs."
+            )
+        if mixed := sum(r["status"] == "ok" and r.get("model") != model.label for r in self.others):
+            _log.warning(
+                f"{self.path} has rows that are not this model's: {mixed}. See the column “model”."
+            )
 
 
 class _SlideJob(NamedTuple):
