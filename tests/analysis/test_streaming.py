@@ -28,9 +28,9 @@ from ufcmil_train.cohort.cohort import COHORT_FORMAT
 @pytest.fixture
 def slide(tmp_path, monkeypatch):
     monkeypatch.setattr(backends, "_CPU_BATCH_PIXELS", 4 * 32**2)
-    monkeypatch.setattr("napari_ufcmil.analysis.watcher._PREVIEW_EVERY_SECONDS", 0)
-    monkeypatch.setattr("napari_ufcmil.analysis.watcher._FIRST_PREVIEW_SECONDS", np.inf)
-    monkeypatch.setattr("napari_ufcmil.analysis.watcher._PREVIEW_SHARE_OF_TIME", np.inf)
+    monkeypatch.setattr("napari_ufcmil.analysis.previews._PREVIEW_EVERY_SECONDS", 0)
+    monkeypatch.setattr("napari_ufcmil.analysis.previews._FIRST_PREVIEW_SECONDS", np.inf)
+    monkeypatch.setattr("napari_ufcmil.analysis.previews._PREVIEW_SHARE_OF_TIME", np.inf)
     path = write_tiff(tmp_path / "new.tiff", slide_pixels("tumour", 100), reductions=(4,))
     with open_slide(path) as opened:
         yield opened
@@ -68,7 +68,7 @@ def large(slide, monkeypatch):
     monkeypatch.setattr(store, "_SETTLED_SECONDS", -1)
     monkeypatch.setattr(backends, "_CPU_BATCH_PIXELS", 32**2)
     monkeypatch.setattr(backends, "usable_cores", lambda: 1)
-    monkeypatch.setattr("napari_ufcmil.analysis.watcher._FIRST_PREVIEW_SECONDS", 0)
+    monkeypatch.setattr("napari_ufcmil.analysis.previews._FIRST_PREVIEW_SECONDS", 0)
     return slide
 
 
@@ -76,7 +76,7 @@ def large(slide, monkeypatch):
 def test_a_large_slide_has_a_map_before_it_is_digested(
     model_file, large, tmp_path, monkeypatch, seconds
 ):
-    monkeypatch.setattr("napari_ufcmil.analysis.from_slides._GLIMPSE_SECONDS", seconds)
+    monkeypatch.setattr("napari_ufcmil.analysis.from_slides._FIRST_PREVIEWS_SECONDS", seconds)
     events, encoded, encode = [], [], Encoder.encode
     monkeypatch.setattr(Encoder, "encode", lambda s, p, **k: encoded.extend(p) or encode(s, p, **k))
     analyser, corner = Analyser(model_file, store=tmp_path / "a"), (330, 200, 340, 210)
@@ -122,7 +122,7 @@ def test_each_core_encodes_a_batch_of_its_own(model_file, slide, tmp_path, monke
         torch.set_num_threads(before)
 
 
-def test_the_view_comes_first_and_then_the_doubt(model_file, slide, tmp_path):
+def test_patches_in_view_are_encoded_first_and_then_uncertain_ones(model_file, slide, tmp_path):
     results = list(Analyser(model_file, store=tmp_path / "a").stream(slide))
     interest = np.maximum(results[0].patch_entropy(0), results[0].lesion_probability(0))
     order = order_of_roots(results)
@@ -202,7 +202,7 @@ def test_the_batch_shrinks_until_it_fits_and_stays_so(tiny_encoder, monkeypatch,
 
     monkeypatch.setattr(Encoder, "forward", with_room_for_six)
     for _ in range(2):
-        actual = encoder.encode(encoder.staged(patches), "fp32")
+        actual = encoder.encode(encoder.pinned_batch(patches), "fp32")
         np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=1e-4)
     assert sizes == [20, 10] + [5] * 8
 

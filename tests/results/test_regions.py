@@ -46,7 +46,7 @@ def test_regions_by_hand():
     assert len(ranked_regions(hand_made_result(lesion), Ranking.SUSPICION, 2)) == 2
 
 
-def test_doubt_is_ranked_by_how_much_of_it_a_coarsest_patch_holds():
+def test_uncertain_regions_are_ranked_by_the_entropy_under_each_coarsest_patch():
     lesion = np.full((4, 12), 0.01)
     lesion[0, 0], lesion[0, 4:6], lesion[0, 8] = 0.5, 0.3, 0.1  # entropies 1, 0.88 and 0.47
     wide, sharp = ranked_regions(hand_made_result(lesion), Ranking.DOUBT, 9)
