@@ -91,13 +91,13 @@ class FirstLook(TunedRun):
     def _tune_on_slides(self) -> tuple[Cohort, _PatchSplits | None]:
         """Tune on the slides and any patches, and extract the slides."""
         run, inputs = self.run, self.inputs
-        intake = Intake.for_training(inputs, run.progress)
-        classes = intake.classes
-        slides = split_train_validation(intake.matched(inputs.tiling), classes, self.settings)
+        loader = Intake.for_training(inputs, run.progress)
+        classes = loader.classes
+        slides = split_train_validation(loader.matched(inputs.tiling), classes, self.settings)
         slides = self.with_allowed_annotations(slides)
         patches = self._read_patches(classes) if self.patch_folder else None
-        encoder = self.tune(classes, patches and patches.train, intake, slides)
-        matched = MatchedSlides(intake, slides, slides)
+        encoder = self.tune(classes, patches and patches.train, loader, slides)
+        matched = MatchedSlides(loader, slides, slides)
         return run.encode(inputs, matched, encoder, run.files.encoder), patches
 
     def _tune_on_patches(self, classes: Classes) -> tuple[Cohort, _PatchSplits]:

@@ -77,17 +77,17 @@ def _extract(
     """Encode the slides. Also return those that can be used, each with its fingerprint."""
     start, folder = live.start, request.slides[0].slide.path.parent
     sources = Sources(folder, folder, encoder_weights=start.weights_file)
-    intake = Intake(sources, request.classes, [], progress)
+    loader = Intake(sources, request.classes, [], progress)
     labelled: dict[str, LabelledSlide] = {}
     for each in counted(request.slides, progress, "Checking slides"):
         try:
-            fingerprint = intake.store.fingerprint(each.slide.path)
+            fingerprint = loader.store.fingerprint(each.slide.path)
             if twin := labelled.get(fingerprint):
                 raise SlideError(f"{each.slide.path}: is a copy of {twin.slide_id}.")
-            labelled[fingerprint] = _as_labelled(each, start.pipeline.tiling, intake)
+            labelled[fingerprint] = _as_labelled(each, start.pipeline.tiling, loader)
         except SlideError as error:
             _log.warning(f"Left out: {error}")
-    cohort = extract(intake, [*labelled.values()], start.pipeline, Workers(str(live.device)))
+    cohort = extract(loader, [*labelled.values()], start.pipeline, Workers(str(live.device)))
     found = {slide.slide_id: slide.fingerprint for slide in cohort.members}
     cohort = replace(
         cohort,
@@ -99,15 +99,15 @@ def _extract(
     return cohort, usable
 
 
-def _as_labelled(diagnosed: DiagnosedSlide, tiling: Tiling, intake: Intake) -> LabelledSlide:
+def _as_labelled(diagnosed: DiagnosedSlide, tiling: Tiling, loader: Intake) -> LabelledSlide:
     """A diagnosed slide as a label table would give it, with its outlines as its annotation."""
     outlined, annotation = diagnosed.slide, ""
-    if outlined.strokes and diagnosed.label != intake.classes.negative:
+    if outlined.strokes and diagnosed.label != loader.classes.negative:
         with open_slide(outlined.path, outlined.mpp) as slide:
             frame = Frame(slide.size, tiling.patch_um / slide.mpp)
         grid = stroke_grid(outlined.strokes, outlined.exhaustive, frame)
         if grid.lesion.any():
-            annotation = store_grid(intake.store.folder, grid)
+            annotation = store_grid(loader.store.folder, grid)
     row = (diagnosed.name, diagnosed.patient, diagnosed.label, outlined.path, outlined.mpp)
     return LabelledSlide(*row, annotation=annotation, exhaustive=outlined.exhaustive)
 

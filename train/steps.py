@@ -55,7 +55,7 @@ class MatchedSlides(NamedTuple):
     `validation` is the first fold's validation split, or None if they may be trained on elsewhere.
     """
 
-    intake: Intake
+    loader: Intake
     slides: list[LabelledSlide]
     validation: list[LabelledSlide] | None
 
@@ -85,13 +85,13 @@ class Run:
     ) -> Cohort:
         """Encode or import every slide, and save the cohort. See `match_slides` for the checks."""
         matched = self.match_slides(inputs, splitting, rule, external)
-        importer = matched.intake.folder
+        importer = matched.loader.folder
         if isinstance(importer, Importer):
             survey = importer.survey(inputs.mpps, inputs.patch_size)
             if inputs.encoder:
                 encoder = self.resolve_encoder(inputs, survey.made_by)
                 survey = replace(survey, pipeline=replace(survey.pipeline, encoder=encoder))
-            cohort = extract(matched.intake, matched.slides, survey, Workers("cpu"))
+            cohort = extract(matched.loader, matched.slides, survey, Workers("cpu"))
         else:
             encoder = self.resolve_encoder(inputs)
             cohort = self.encode(inputs, matched, encoder, inputs.encoder_weights)
@@ -109,20 +109,20 @@ class Run:
         With a `splitting`, that includes too few patients for it or for the `rule`. An `external`
         test cohort must share no patient with the run's own.
         """
-        intake = Intake.for_training(inputs, self.progress)
-        classes = intake.classes
+        loader = Intake.for_training(inputs, self.progress)
+        classes = loader.classes
         require_rule(rule, classes.negative)
-        slides = intake.matched(inputs.tiling)
+        slides = loader.matched(inputs.tiling)
         require_writable(self.files.folder)
         if_sound(COHORT_FORMAT.read, self.files.cohort)  # a newer release's run is not replaced
         if external:
             others = Intake.for_model(external, classes, bool(inputs.features), self.progress)
             _require_other_patients(external.table, others.matched(inputs.tiling), slides)
         if not splitting:
-            return MatchedSlides(intake, slides, None)
+            return MatchedSlides(loader, slides, None)
         folds = plan_splits(slides, classes, splitting)
         log_supported_alpha([each["calibration"] for each in folds], classes, splitting.alpha, rule)
-        return MatchedSlides(intake, slides, folds[0]["validation"])
+        return MatchedSlides(loader, slides, folds[0]["validation"])
 
     def resolve_encoder(self, inputs: Inputs, made_by: str = "") -> EncoderSpec:
         """The encoder that the options name. Imported features may say what they were `made_by`."""
@@ -137,8 +137,8 @@ class Run:
         weights_file: Path | None,
     ) -> Cohort:
         """Choose the precision, and encode the slides on the machine's workers."""
-        intake, slides, validation = matched
-        intake = replace(intake, sources=replace(intake.sources, encoder_weights=weights_file))
+        loader, slides, validation = matched
+        loader = replace(loader, sources=replace(loader.sources, encoder_weights=weights_file))
         earlier = self._earlier_precision(inputs.tiling, encoder)
         wanted = earlier if inputs.precision == "auto" else inputs.precision
         with self._machine.open() as workers:
@@ -156,7 +156,7 @@ class Run:
                 pipeline = check_int8(pipeline, patches, required, weights_file, self.progress)
             if self.device.type != "cpu" and not self._machine.scheduler:
                 say_if_gpu_is_idle(str(self.device), pipeline)
-            return extract(intake, slides, pipeline, workers)
+            return extract(loader, slides, pipeline, workers)
 
     def save_cohort(self, cohort: Cohort, inputs: Inputs) -> Cohort:
         """Save the cohort for the later steps, and keep its features in the cache until then."""
@@ -245,11 +245,11 @@ class Run:
 
     def _extract_external(self, sources: Sources, model: Bundle, cohort: Cohort) -> Cohort:
         sources = replace(sources, store=Path(cohort.store))
-        intake, slides = match_for_model(model.card, self.files.model, sources, self.progress)
+        loader, slides = match_for_model(model.card, self.files.model, sources, self.progress)
         _require_other_patients(sources.table, slides, cohort.members)
         with self._machine.open() as workers:
             seen = {slide.fingerprint for slide in cohort.members}
-            return extract_unseen(model.card, intake, slides, seen, workers)
+            return extract_unseen(model.card, loader, slides, seen, workers)
 
     def _earlier_precision(self, tiling: Tiling, encoder: EncoderSpec) -> PrecisionChoice:
         """The precision of an earlier extraction, so that its features serve on any machine."""

@@ -55,12 +55,12 @@ class TunedRun:
                 "With slides, their test split tests the model. Leave out --test-patches."
             )
         matched = run.match_slides(self.inputs, settings, rule, external)
-        classes, patches = matched.intake.classes, None
+        classes, patches = matched.loader.classes, None
         matched, train = self._with_fixed_splits(matched)
         if self.patch_folder:
             patches = self.patch_folder.read(classes, settings.seed, run.progress, to_learn=True)
             _log.info("The guarantees hold only if no patch is from a patient of the slides.")
-        encoder = self.tune(classes, patches, matched.intake, train)
+        encoder = self.tune(classes, patches, matched.loader, train)
         del patches  # they can take gigabytes
         cohort = run.encode(self.inputs, matched, encoder, run.files.encoder)
         return run.save_cohort(replace(cohort, tuned_on_train=bool(train)), self.inputs)
@@ -69,19 +69,19 @@ class TunedRun:
         self,
         classes: Classes,
         patches: Examples | None,
-        intake: Intake | None = None,
+        loader: Intake | None = None,
         slides: Sequence[LabelledSlide] = (),
     ) -> EncoderSpec:
-        """Tune the encoder on labelled `patches`, on some `slides` of an `intake`, or on both."""
+        """Tune the encoder on labelled `patches`, on some `slides` of a `loader`, or on both."""
         tuner, tiling, progress = self._tuner(), self.inputs.tiling, self.run.progress
         random, views = np.random.default_rng(self.settings.seed), []
         if patches:
             progress("Preparing patches", 0, 0)
             views += views_of_patches(patches, classes, tiling, random)
-        if intake and slides:
-            guessed = self._pseudo_annotations(intake, list(slides), tuner)
+        if loader and slides:
+            guessed = self._pseudo_annotations(loader, list(slides), tuner)
             most = max(tuner.steps_for(tiling) * BATCH // _DRAWS_PER_VIEW, _MIN_VIEWS)
-            store = intake.store.folder
+            store = loader.store.folder
             views += views_of_slides(
                 slides, classes, tiling, store, guessed, most, random, progress
             )
@@ -102,7 +102,7 @@ class TunedRun:
         Also return the slides to tune on. In folds, or with too few annotations, the patches alone
         are used if there are any, and then no split is fixed.
         """
-        classes = matched.intake.classes
+        classes = matched.loader.classes
         splits, *more_folds = plan_splits(matched.slides, classes, self.settings)
         split_of = {slide.slide_id: name for name, part in splits.items() for slide in part}
         slides = [replace(slide, split=split_of[slide.slide_id]) for slide in matched.slides]
@@ -133,16 +133,16 @@ class TunedRun:
         return Tuner(start, weights, steps, seed, run.device, file, journal, run.progress)
 
     def _pseudo_annotations(
-        self, intake: Intake, train: list[LabelledSlide], tuner: Tuner
+        self, loader: Intake, train: list[LabelledSlide], tuner: Tuner
     ) -> dict[str, LesionGrid]:
         """If too few slides are annotated, a first model's most confident patches, by slide id."""
-        if not needs_guesses(train, intake.classes):
+        if not needs_guesses(train, loader.classes):
             return {}
         run, frozen = self.run, tuner.start
         if frozen == UNTRAINED:
             frozen = run.resolve_encoder(Inputs(encoder=DEFAULT_TO_TUNE))
         _log.info(f"A first model, on {frozen.name} as it is, chooses the patches to tune on.")
-        matched = MatchedSlides(intake, train, train)
+        matched = MatchedSlides(loader, train, train)
         cohort = run.encode(self.inputs, matched, frozen, tuner.start_weights)
         settings = Recipe(self.settings.seed, epochs=self.settings.epochs)
         return guessed_grids(Fit(cohort, cohort.members, (), settings, run.device, run.progress))

@@ -23,31 +23,31 @@ class Bags:
         self._cached: dict[Member, Bag] = {}
         self._room_bytes = _free_bytes() // 2
 
-    def __getitem__(self, member: Member) -> Bag:
-        if member in self._cached:
-            return self._cached[member]
-        bag = self.cohort.bag(member)
-        bag = bag.apart_from(self.cohort.unfamiliar_patches(member, bag.tree))
+    def __getitem__(self, slide: Member) -> Bag:
+        if slide in self._cached:
+            return self._cached[slide]
+        bag = self.cohort.bag(slide)
+        bag = bag.apart_from(self.cohort.unfamiliar_patches(slide, bag.tree))
         size = sum(features.nbytes for features in bag.features)
         if size <= self._room_bytes:
-            self._cached[member] = bag
+            self._cached[slide] = bag
             self._room_bytes -= size
         return bag
 
-    def with_tissue(self, members: Sequence[Member]) -> list[Member]:
+    def with_tissue(self, slides: Sequence[Member]) -> list[Member]:
         """The slides that have tissue left once what is outlined as unfamiliar is removed."""
-        return [m for m in members if not m.annotation or len(self[m].features[-1])]
+        return [s for s in slides if not s.annotation or len(self[s].features[-1])]
 
     def each(
-        self, members: Sequence[Member], progress: Progress = silent, stage: str = ""
+        self, slides: Sequence[Member], progress: Progress = silent, stage: str = ""
     ) -> Iterator[Bag]:
         """Yield the slides' bags in order. While one is in use, the next is read."""
         with ThreadPoolExecutor(1, "ufcmil-bags") as reader:
             prefetched = None
-            for index, member in enumerate(members):
-                progress(stage, index, len(members))
-                bag = prefetched.result() if prefetched else self[member]
-                absent = [m for m in members[index + 1 : index + 2] if m not in self._cached]
+            for index, slide in enumerate(slides):
+                progress(stage, index, len(slides))
+                bag = prefetched.result() if prefetched else self[slide]
+                absent = [s for s in slides[index + 1 : index + 2] if s not in self._cached]
                 prefetched = reader.submit(self.__getitem__, *absent) if absent else None
                 yield bag
 

@@ -69,29 +69,29 @@ class Cohort:
     tuned_on_train: bool = False  # the encoder was tuned on the slides whose split is train
     credit: str = ""
 
-    def bag(self, member: Member) -> Bag:
+    def bag(self, slide: Member) -> Bag:
         """Read a slide's features from the store."""
-        return read_bag(self._bag_file(member)).readable()
+        return read_bag(self._bag_file(slide)).readable()
 
-    def lesion_grid(self, member: Member) -> LesionGrid | None:
+    def lesion_grid(self, slide: Member) -> LesionGrid | None:
         """A positive slide's annotation. All of a negative slide is clean, whatever is drawn."""
-        return None if member.label == self.classes.negative else self._stored_grid(member)
+        return None if slide.label == self.classes.negative else self._stored_grid(slide)
 
-    def unfamiliar_patches(self, member: Member, tree: PatchTree) -> np.ndarray:
+    def unfamiliar_patches(self, slide: Member, tree: PatchTree) -> np.ndarray:
         """Which of a slide's finest tissue patches are outlined as unfamiliar."""
-        grid = self.lesion_grid(member) or self._stored_grid(member)
+        grid = self.lesion_grid(slide) or self._stored_grid(slide)
         return grid.unfamiliar_patches(tree) if grid else np.zeros(tree[-1].tissue.sum(), bool)
 
-    def _stored_grid(self, member: Member) -> LesionGrid | None:
-        return read_grid(Path(self.store), member.annotation) if member.annotation else None
+    def _stored_grid(self, slide: Member) -> LesionGrid | None:
+        return read_grid(Path(self.store), slide.annotation) if slide.annotation else None
 
     @property
     def stored_files(self) -> list[Path]:
-        grids = (grid_path(Path(self.store), m.annotation) for m in self.members if m.annotation)
+        grids = (grid_path(Path(self.store), s.annotation) for s in self.members if s.annotation)
         return [*map(self._bag_file, self.members), *grids]
 
-    def _bag_file(self, member: Member) -> Path:
-        key = BagKey(member.fingerprint, member.slide_mpp, self.pipeline, member.correction)
+    def _bag_file(self, slide: Member) -> Path:
+        key = BagKey(slide.fingerprint, slide.slide_mpp, self.pipeline, slide.correction)
         return FeatureStore(Path(self.store)).path(key)
 
 
@@ -111,8 +111,8 @@ COHORT_FORMAT = Format(
 )
 
 
-def digest_of(members: Iterable[Member]) -> str:
+def digest_of(slides: Iterable[Member]) -> str:
     """A digest of these slides' pixels, labels and scales. Masks may be added after a fit."""
     return text_digest(
-        sorted((m.fingerprint + m.correction, m.label, float(m.slide_mpp)) for m in members)
+        sorted((s.fingerprint + s.correction, s.label, float(s.slide_mpp)) for s in slides)
     )

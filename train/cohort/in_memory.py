@@ -16,12 +16,12 @@ class InMemory(Cohort):
 
     held: dict[str, tuple[Bag, np.ndarray]] = field(default_factory=dict)
 
-    def bag(self, member: Member) -> Bag:
-        held = self.held.get(member.slide_id)
-        return held[0] if held else super().bag(member)
+    def bag(self, slide: Member) -> Bag:
+        held = self.held.get(slide.slide_id)
+        return held[0] if held else super().bag(slide)
 
-    def lesion_grid(self, member: Member) -> LesionGrid | None:
-        if member.slide_id not in self.held:
-            return super().lesion_grid(member)
-        lesion = self.held[member.slide_id][1].astype(np.float32)
-        return LesionGrid(lesion, 1 - lesion) if member.annotation else None
+    def lesion_grid(self, slide: Member) -> LesionGrid | None:
+        if slide.slide_id not in self.held:
+            return super().lesion_grid(slide)
+        lesion = self.held[slide.slide_id][1].astype(np.float32)
+        return LesionGrid(lesion, 1 - lesion) if slide.annotation else None

@@ -9,19 +9,17 @@ from .cohort import Cohort, Member
 from .splits import patients_per_class
 
 
-def population_of(cohort: Cohort, members: Sequence[Member], patches: Iterable[int]) -> Population:
+def population_of(cohort: Cohort, slides: Sequence[Member], patches: Iterable[int]) -> Population:
     """Summarise some of a cohort's slides. `patches` has each one's number of finest patches."""
-    sizes, mpps = list(patches), [member.slide_mpp for member in members]
+    sizes, mpps = list(patches), [slide.slide_mpp for slide in slides]
     negative = cohort.classes.negative
-    positive = {member.patient_id for member in members if member.label != negative}
+    positive = {slide.patient_id for slide in slides if slide.label != negative}
     # A patient with any positive slide does not count as negative.
-    counted = [
-        each for each in members if each.label != negative or each.patient_id not in positive
-    ]
+    counted = [each for each in slides if each.label != negative or each.patient_id not in positive]
     return Population(
         patients_per_class(counted, cohort.classes),
-        len(members),
+        len(slides),
         None if cohort.pipeline.imported else (min(mpps), max(mpps)),
         SizeRange(min(sizes), max(sizes)),
-        tuple(sorted({group for member in members for group in member.groups})),
+        tuple(sorted({group for slide in slides for group in slide.groups})),
     )

@@ -131,7 +131,7 @@ class Comparison:
     def _gaps_of_cohort(self, results: ComparisonResults) -> GapResults | None:
         cohort, negative = results.cohort, results.cohort.classes.negative
         if negative is None or not any(
-            m.annotation and m.exhaustive and m.label != negative for m in cohort.members
+            s.annotation and s.exhaustive and s.label != negative for s in cohort.members
         ):
             results.notes.append(
                 "The bag-to-instance gap is not measured on this cohort: that takes a negative "

@@ -30,7 +30,7 @@ def generated_cohort(kind: str, seed: int) -> InMemory:
     random = np.random.default_rng([seed, KINDS.index(kind)])
     prototypes = random.standard_normal((_TYPES, _WIDTH))
     trees = {size: build_tree(np.ones((1, size), bool), _TILING, 1) for size in range(*_SIZES)}
-    members, held = [], {}
+    slides, held = [], {}
     for number in range(BAGS):
         name, label = f"{kind}-{seed}-{number}", number % 2
         types = bag_types(kind, bool(label), random)
@@ -39,10 +39,10 @@ def generated_cohort(kind: str, seed: int) -> InMemory:
             features = np.hstack([features, _positions(len(types))])
         bag = Bag(trees[len(types)], (features.astype(np.float16),))
         held[name] = (bag, types[None] < _FILLERS_FROM)
-        members.append(Member(name, name, label, name, 1, annotation=name * label))
+        slides.append(Member(name, name, label, name, 1, annotation=name * label))
     pipeline = Pipeline(_TILING, UNKNOWN_ENCODER, imported=Imported(placed=True, scaled=False))
     classes = Classes(("negative", "positive"), 0)
-    return InMemory(classes, pipeline, "", tuple(members), generated_tissue=True, held=held)
+    return InMemory(classes, pipeline, "", tuple(slides), generated_tissue=True, held=held)
 
 
 def bag_types(kind: str, positive: bool, random: np.random.Generator) -> np.ndarray:

@@ -49,10 +49,10 @@ def write_comparison(folder: Path, results: ComparisonResults) -> list[Table]:
 
 
 def _method(results: ComparisonResults) -> Section:
-    members, last = results.cohort.members, results.folds[-1]
-    patients = len({member.patient_id for member in members})
+    slides, last = results.cohort.members, results.folds[-1]
+    patients = len({slide.patient_id for slide in slides})
     texts = [
-        f"{len(members)} slides of {patients} patients. Folds: {last.number}. "
+        f"{len(slides)} slides of {patients} patients. Folds: {last.number}. "
         f"Repeats: {last.repeat}. α = {results.alpha:g}. Every row has the same splits, seeds and "
         "learning rate. Those settings were chosen for UFC-MIL, and none is tuned on this cohort. "
         "A metric pools the test slides of all folds, and is the mean of the repeats. "
@@ -65,7 +65,7 @@ def _method(results: ComparisonResults) -> Section:
 
 def _study(study: StudyTables, results: ComparisonResults) -> Section:
     title, rows, classes = study.title, study.first_repeat, results.cohort.classes
-    members = [m for each in results.folds if each.repeat == 1 for m in each.splits["test"]]
+    slides = [s for each in results.folds if each.repeat == 1 for s in each.splits["test"]]
     intervals = {METRIC_NAMES[key]: study.estimates(key) for key in ("auc", "accuracy", "ece")}
     drawn = [
         Plot(f"{title}: intervals", plots.estimates(list(rows), intervals)),
@@ -80,8 +80,8 @@ def _study(study: StudyTables, results: ComparisonResults) -> Section:
             Plot(f"Confusion of {name}", plots.confusion_matrix(first, classes.names)),
             Plot("Learning curves", plots.learning_curves(curves), f"First fold. {LEARNING_NOTE}"),
         ]
-        own = slide_tables.by_group(members, first, classes)
-        own.append(slide_tables.worst_mistakes(members, first, classes))
+        own = slide_tables.by_group(slides, first, classes)
+        own.append(slide_tables.worst_mistakes(slides, first, classes))
         tables += [replace(each, title=f"{name}: {each.title.lower()}") for each in own]
     tables.append(study.by_split())
     return Section(title, [_ABOUT[title.split()[0]]], [t for t in tables if t.rows], drawn)

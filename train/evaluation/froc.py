@@ -31,16 +31,16 @@ def evaluate_froc(
 ) -> dict[str, Any] | None:
     """The FROC over negative and fully outlined slides; None without a lesion that counts."""
     outlines = {}
-    for member in slides:
-        if member.exhaustive and (grid := cohort.lesion_grid(member)) and grid.outline:
-            outlines[member] = grid.outline
+    for slide in slides:
+        if slide.exhaustive and (grid := cohort.lesion_grid(slide)) and grid.outline:
+            outlines[slide] = grid.outline
     hits = []
-    for member, scores in zip(slides, scored, strict=True) if outlines else ():
+    for slide, scores in zip(slides, scored, strict=True) if outlines else ():
         if scores.lesion is not None and (
-            member in outlines or member.label == cohort.classes.negative
+            slide in outlines or slide.label == cohort.classes.negative
         ):
-            found = detections(cohort.bag(member).tree[-1], scores.lesion)
-            hits.append(hits_of(*found, outlines.get(member), member.slide_mpp))
+            found = detections(cohort.bag(slide).tree[-1], scores.lesion)
+            hits.append(hits_of(*found, outlines.get(slide), slide.slide_mpp))
     return froc(hits)
 
 
@@ -67,10 +67,10 @@ def hits_of(
 
 def froc(hits: Sequence[Hits]) -> dict[str, Any] | None:
     """The mean sensitivity at the lowest thresholds that allow so many false positives a slide."""
-    lesions = np.array([score for slide in hits for score in slide.lesions])
+    lesions = np.array([score for each in hits for score in each.lesions])
     if not lesions.size:
         return None
-    wrong = sorted((score for slide in hits for score in slide.false_positives), reverse=True)
+    wrong = sorted((score for each in hits for score in each.false_positives), reverse=True)
     allowed = (int(rate * len(hits)) for rate in FALSE_POSITIVES)
     found = [float(np.mean(lesions > (wrong[n] if n < len(wrong) else -np.inf))) for n in allowed]
     return {

@@ -28,15 +28,15 @@ class Lesion(NamedTuple):
 def evaluate_zoom(guided: Bundle, cohort: Cohort, slides: Sequence[Member]) -> dict[str, Any]:
     """Measure guided zoom. Lesion is reached where it is encoded, whatever it then scores."""
     shares, by_slide, tiling = [], [], cohort.pipeline.tiling
-    for member in slides:
-        bag = guided.seen(cohort.bag(member))
+    for slide in slides:
+        bag = guided.seen(cohort.bag(slide))
         assert bag.encoded
         shares.append(bag.share_encoded)
-        if (grid := cohort.lesion_grid(member)) and grid.lesion.any():
+        if (grid := cohort.lesion_grid(slide)) and grid.lesion.any():
             found = lesions_of(grid.lesion, bag.tree[-1], bag.encoded[-1], tiling, grid.outline)
             by_slide.append(list(found))
     by_size = {
-        size: [lesion for slide in by_slide for lesion in slide if lesion.size == size]
+        size: [lesion for found in by_slide for lesion in found if lesion.size == size]
         for size in SIZE_CLASSES
     }
     return {

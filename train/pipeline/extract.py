@@ -40,22 +40,22 @@ _Outcomes = Iterator[tuple[int, _StoredBag | SlideError]]
 
 
 def extract(
-    intake: Intake, slides: list[LabelledSlide], source: Pipeline | Survey, workers: Workers
+    loader: Intake, slides: list[LabelledSlide], source: Pipeline | Survey, workers: Workers
 ) -> Cohort:
     """Encode the slides with a pipeline, or import the features that a survey describes.
 
     A slide that cannot be used is left out with a warning. Stored features are not made again.
     """
     if isinstance(source, Survey):
-        pipeline, outcomes = source.pipeline, _import_all(intake, slides, source)
+        pipeline, outcomes = source.pipeline, _import_all(loader, slides, source)
     else:
-        pipeline, outcomes = source, _encode_all(intake, slides, source, workers)
+        pipeline, outcomes = source, _encode_all(loader, slides, source, workers)
     by_fingerprint: dict[str, Member] = {}
     for index, stored in outcomes:
         if isinstance(stored, SlideError):
             _log.warning(f"Left out: {stored}")
             continue
-        require_shared(intake.store.path(stored.key), "--store")
+        require_shared(loader.store.path(stored.key), "--store")
         _add_slide(by_fingerprint, slides[index], stored.key)
         if stored.damaged:
             _log.warning(
@@ -63,11 +63,11 @@ def extract(
                 "used. If its lesion may lie there, copy the slide again or delete its row."
             )
     if not by_fingerprint:
-        raise UfcmilError(f"{intake.sources.table}: none of its slides could be used; see above.")
+        raise UfcmilError(f"{loader.sources.table}: none of its slides could be used; see above.")
     by_id = {slide.slide_id: slide for slide in by_fingerprint.values()}
     kept = tuple(by_id[slide.slide_id] for slide in slides if slide.slide_id in by_id)
     left_out = tuple(slide.slide_id for slide in slides if slide.slide_id not in by_id)
-    return Cohort(intake.classes, pipeline, str(intake.store.folder), kept, left_out)
+    return Cohort(loader.classes, pipeline, str(loader.store.folder), kept, left_out)
 
 
 def match_for_model(
@@ -77,13 +77,13 @@ def match_for_model(
     pipeline = card.pipeline
     weights_file = weights_file_of(pipeline.encoder, model_file, sources.encoder_weights)
     sources = replace(sources, encoder_weights=weights_file)
-    intake = Intake.for_model(sources, card.classes, pipeline.imported is not None, progress)
-    return intake, intake.matched(pipeline.tiling)
+    loader = Intake.for_model(sources, card.classes, pipeline.imported is not None, progress)
+    return loader, loader.matched(pipeline.tiling)
 
 
 def extract_unseen(
     card: ModelCard,
-    intake: Intake,
+    loader: Intake,
     slides: list[LabelledSlide],
     seen: Collection[str],
     workers: Workers,
@@ -92,40 +92,40 @@ def extract_unseen(
     taught = (s for s in slides if card.learned_from("", s.patient_id))
     if patients := sorted({slide.patient_id for slide in taught}):
         raise UfcmilError(
-            f"{intake.sources.table}: the model has learned from {len(patients)} of its patients: "
+            f"{loader.sources.table}: the model has learned from {len(patients)} of its patients: "
             f"{some_of(patients)}. Delete their rows; or, if they are other people, rename them."
         )
     if card.pipeline.imported:
-        cohort = extract(intake, slides, Survey(card.pipeline, card.network.feature_dim), workers)
-        _refuse_seen(intake, [m.slide_id for m in cohort.members if m.fingerprint in seen])
+        cohort = extract(loader, slides, Survey(card.pipeline, card.network.feature_dim), workers)
+        _refuse_seen(loader, [s.slide_id for s in cohort.members if s.fingerprint in seen])
     else:
-        _refuse_seen(intake, list(_seen_slides(intake, slides, seen)))
-        cohort = extract(intake, slides, card.pipeline, workers)
+        _refuse_seen(loader, list(_seen_slides(loader, slides, seen)))
+        cohort = extract(loader, slides, card.pipeline, workers)
     return replace(cohort, generated_tissue=card.generated_tissue)
 
 
 def _seen_slides(
-    intake: Intake, slides: list[LabelledSlide], seen: Collection[str]
+    loader: Intake, slides: list[LabelledSlide], seen: Collection[str]
 ) -> Iterator[str]:
-    for slide in counted(slides, intake.progress, "Looking for training slides"):
+    for slide in counted(slides, loader.progress, "Looking for training slides"):
         with suppress(SlideError):  # extraction reports it, and goes on without it
-            if is_among(intake.store.fingerprint(slide.path), seen):
+            if is_among(loader.store.fingerprint(slide.path), seen):
                 yield slide.slide_id
 
 
-def _refuse_seen(intake: Intake, seen: list[str]) -> None:
+def _refuse_seen(loader: Intake, seen: list[str]) -> None:
     if seen:
         raise UfcmilError(
-            f"{intake.sources.table}: the model was trained or calibrated on {len(seen)} of these "
+            f"{loader.sources.table}: the model was trained or calibrated on {len(seen)} of these "
             f"slides: {some_of(seen)}. They would make it look better than it is. Delete their "
             "rows, and all other rows of the same patients."
         )
 
 
 def _encode_all(
-    intake: Intake, slides: list[LabelledSlide], pipeline: Pipeline, workers: Workers
+    loader: Intake, slides: list[LabelledSlide], pipeline: Pipeline, workers: Workers
 ) -> _Outcomes:
-    store, weights = intake.store, intake.sources.encoder_weights
+    store, weights = loader.store, loader.sources.encoder_weights
     device = "cpu" if pipeline.precision == "int8" else workers.ask(choose_device, str)
     levels = ", ".join(f"{mpp:g}" for mpp in pipeline.tiling.mpps)
     _log.info(
@@ -135,11 +135,11 @@ def _encode_all(
     )
     make = partial(_extractor, pipeline, store, weights and weights.absolute())
     jobs = [replace(slide, path=slide.path.absolute()) for slide in slides]
-    return workers.each(make, _encode, jobs, intake.progress, "Encoding slides")
+    return workers.each(make, _encode, jobs, loader.progress, "Encoding slides")
 
 
-def _import_all(intake: Intake, slides: list[LabelledSlide], survey: Survey) -> _Outcomes:
-    pipeline, store, importer = survey.pipeline, intake.store, intake.folder
+def _import_all(loader: Intake, slides: list[LabelledSlide], survey: Survey) -> _Outcomes:
+    pipeline, store, importer = survey.pipeline, loader.store, loader.folder
     assert isinstance(importer, Importer)
     importer.require_levels(pipeline)
     _log.info(
@@ -147,7 +147,7 @@ def _import_all(intake: Intake, slides: list[LabelledSlide], survey: Survey) -> 
         f"patch, {'with' if pipeline.placed else 'without'} coordinates. "
         f"A copy is kept in {store.folder}."
     )
-    for index, slide in enumerate(counted(slides, intake.progress, "Importing features")):
+    for index, slide in enumerate(counted(slides, loader.progress, "Importing features")):
         try:
             imported = importer.bag(feature_id(slide.path), survey)
             if pipeline.placed and not imported.bag.tree[-1].placed:

@@ -44,7 +44,7 @@ def recalibrate_file(
     before, precision = stored.card.pipeline.precision, card.pipeline.precision
     rule = choose_rule(card, rule)
     _require_own_folder(out, model_file, card)
-    intake, slides = match_for_model(card, model_file, sources, progress)
+    loader, slides = match_for_model(card, model_file, sources, progress)
     require_writable(out.folder)
     log_supported_alpha([slides], card.classes, alpha, rule)
 
@@ -55,7 +55,7 @@ def recalibrate_file(
         )
     if device.type != "cpu":
         say_if_gpu_is_idle(str(device), card.pipeline)
-    cohort = extract_unseen(card, intake, slides, set(card.fitted_on), Workers(str(device)))
+    cohort = extract_unseen(card, loader, slides, set(card.fitted_on), Workers(str(device)))
     recalibrate(model, cohort, cohort.members, alpha, rule, progress).save(out.model)
     rounding = "" if precision == before else " but for rounding"
     _log.info(

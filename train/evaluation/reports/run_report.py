@@ -94,7 +94,7 @@ def _cell(metrics: dict[str, Any], key: str) -> Cell:
 
 def _slides(folds: Sequence[ModelEvaluation], classes: Classes, suffix: str) -> list[Section]:
     pooled, names = Predictions.pooled([fold.predictions for fold in folds]), classes.names
-    members, seed = [slide for fold in folds for slide in fold.slides], folds[0].card.seed
+    slides, seed = [slide for fold in folds for slide in fold.slides], folds[0].card.seed
     before = replace(
         pooled, probabilities=np.concatenate([_before_temperature(fold) for fold in folds])
     )
@@ -115,11 +115,11 @@ def _slides(folds: Sequence[ModelEvaluation], classes: Classes, suffix: str) -> 
         Plot("Accuracy against share reviewed", plots.review_curves({"": pooled}), REVIEW_NOTE),
     ]
     sections = [Section("Accuracy and calibration", plots=figures), _coverage(folds, classes)]
-    if groups := slide_tables.by_group(members, pooled, classes):
+    if groups := slide_tables.by_group(slides, pooled, classes):
         sections.append(Section("By group", tables=groups))
     tables = [
-        slide_tables.worst_mistakes(members, pooled, classes),
-        slide_tables.every_slide(members, pooled, classes),
+        slide_tables.worst_mistakes(slides, pooled, classes),
+        slide_tables.every_slide(slides, pooled, classes),
     ]
     sections.append(Section("Slides", tables=[table for table in tables if table.rows]))
     return [_suffixed(section, suffix) for section in sections]

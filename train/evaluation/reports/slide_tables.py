@@ -58,11 +58,11 @@ def coverage(predictions: Predictions, classes: Classes, promised: float | None)
     return Table("Coverage by class", ["Class", "Patients", "Promised", "Observed"], rows, note)
 
 
-def by_group(members: Sequence[Member], predictions: Predictions, classes: Classes) -> list[Table]:
+def by_group(slides: Sequence[Member], predictions: Predictions, classes: Classes) -> list[Table]:
     """A table of metrics by site, by scanner and so on, for each grouping that is given."""
     tables = []
     for grouping in GROUPINGS:
-        of_slide = np.array([dict(member.groups).get(grouping, "") for member in members])
+        of_slide = np.array([dict(slide.groups).get(grouping, "") for slide in slides])
         names, counts = np.unique(of_slide, return_counts=True)
         if not any(names):
             continue
@@ -84,10 +84,10 @@ def by_group(members: Sequence[Member], predictions: Predictions, classes: Class
     return tables
 
 
-def worst_mistakes(members: Sequence[Member], predictions: Predictions, classes: Classes) -> Table:
-    true_class = predictions.probabilities[np.arange(len(members)), predictions.labels]
+def worst_mistakes(slides: Sequence[Member], predictions: Predictions, classes: Classes) -> Table:
+    true_class = predictions.probabilities[np.arange(len(slides)), predictions.labels]
     order = [at for at in np.argsort(true_class, kind="stable") if not predictions.right[at]]
-    table = every_slide(members, predictions, classes)
+    table = every_slide(slides, predictions, classes)
     note = (
         "Those with the lowest probability of their own class come first. Check their labels too."
     )
@@ -96,15 +96,15 @@ def worst_mistakes(members: Sequence[Member], predictions: Predictions, classes:
     )
 
 
-def every_slide(members: Sequence[Member], predictions: Predictions, classes: Classes) -> Table:
-    names, slides = classes.names, (members, predictions.probabilities, predictions.sets)
+def every_slide(slides: Sequence[Member], predictions: Predictions, classes: Classes) -> Table:
+    names, columns = classes.names, (slides, predictions.probabilities, predictions.sets)
     rows: list[list[Cell]] = [
         [
-            *(member.slide_id, member.patient_id, names[member.label], names[p.argmax()]),
+            *(slide.slide_id, slide.patient_id, names[slide.label], names[p.argmax()]),
             *p.tolist(),
             ";".join(compress(names, kept)),
         ]
-        for member, p, kept in zip(*slides, strict=True)
+        for slide, p, kept in zip(*columns, strict=True)
     ]
     probabilities = (f"p_{name}" for name in names)
     header = ["slide_id", "patient_id", "label", "prediction", *probabilities, "prediction_set"]
