@@ -49,11 +49,10 @@ class Scores(NamedTuple):
 class Bundle:
     """A trained model: its card, its network, and the optional parts of its file.
 
-    known             the outlier detector
-    probe_zoom, guided_network   guided zoom's rule and network, in a model before format 13
-    encoder_weights   those of a tuned encoder, under their stored names
-    heads             kernel corrections of the network's scores, one for each round of teaching
-    lesion_examples   `[L, D]` features of finest lesion patches, which teaching must not lower
+    Only a model before format 13 has a `probe_zoom`, and a `guided_network` for the patches that it
+    selects. `encoder_weights` are those of a tuned encoder, under their stored names. Each round of
+    teaching adds a kernel correction. `lesion_examples`, `[L, D]`, are the features of finest
+    lesion patches, whose scores teaching must not lower.
     """
 
     card: ModelCard
@@ -156,7 +155,7 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
     if not all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()):
         raise MODEL_FORMAT.damaged(path, "its weights are not all finite numbers")
     try:
-        known = Known.pop_from(arrays, card.network)
+        detector = Known.pop_from(arrays, card.network)
         rounds = range(len(card.taught))
         heads = tuple(Head.pop_from(arrays, n, card.network.feature_dim) for n in rounds)
     except (KeyError, ValueError) as error:
@@ -179,7 +178,7 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
         weights = {name.removeprefix(_GUIDED): arrays.pop(name) for name in names}
         guided_network = _network(path, card, weights).to(device)
     network = _network(path, card, arrays).to(device)
-    return Bundle(card, network, known, probe_zoom, guided_network, tuned, heads, lesion)
+    return Bundle(card, network, detector, probe_zoom, guided_network, tuned, heads, lesion)
 
 
 def _weights_of(network: Network, prefix: str = "") -> Arrays:

@@ -63,8 +63,8 @@ class Head:
 
     Features are standardised by `mean` and `scale`, both `[D]`. `points`, `[M, P]`, are the
     examples projected on the `directions`, `[D, P]`. `lengths` are their `[M]` squared norms before
-    projection, and `weights` their `[M]` coefficients. `mix` holds t, b and n. There is no `guard`
-    if it replaces the network's scores, or before model format 13. The fields' names are keys of
+    projection, and `weights` their `[M]` coefficients. `mix` holds t, b and n. It is unconstrained
+    if it replaces the network's scores, or before model format 13. The arrays' names are keys of
     the model file.
     """
 

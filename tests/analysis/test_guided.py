@@ -29,7 +29,7 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import silent
 from napari_ufcmil.base.settings import Tiling, Zoom
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.legacy.guide import ProbeZoom
+from napari_ufcmil.legacy.probe_zoom import ProbeZoom
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.model.zoom import UncertaintyZoom, patches_to_encode

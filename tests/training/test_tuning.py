@@ -264,7 +264,9 @@ def other_size(folder):
         (str, ["--no-tune"], "Add --tune"),
     ],
 )
-def test_unusable_patches_are_refused_before_any_tuning(tmp_path, capsys, spoil, more, said):
+def test_unusable_patches_are_refused_before_any_tuning(
+    tmp_path, capsys, monkeypatch, spoil, more, said
+):
     spoil(write_patches(tmp_path / "patches"))
     given = [
         "--tune",
@@ -275,6 +277,7 @@ def test_unusable_patches_are_refused_before_any_tuning(tmp_path, capsys, spoil,
         "--encoder",
         "small-net",
     ]
+    monkeypatch.setattr(Tuner, "tune", lambda *_: pytest.fail("Tuning began."))
     assert ufcmil_train("run", *given, *more, "--out", tmp_path / "run") == 2
     assert said in capsys.readouterr().err
     assert not list(tmp_path.glob("run/*"))

@@ -21,26 +21,26 @@ _NEAR_LOWEST = 0.02
 class EndToEndTrainer:
     """Trains a model's network: main epochs with early stopping, then label smoothing."""
 
-    def __init__(self, fit: Fit, data: TrainingSet, bundle: Bundle) -> None:
-        self.fit, self.recipe, self.data, self.bundle = fit, fit.recipe, data, bundle
+    def __init__(self, fit: Fit, data: TrainingSet, model: Bundle) -> None:
+        self.fit, self.recipe, self.data, self.model = fit, fit.recipe, data, model
 
     def run(self) -> Bundle:
         """Train the network, and return the model with its temperature."""
-        recipe, bundle = self.recipe, self.bundle
+        recipe, model = self.recipe, self.model
         self._main_epochs()
         bags = self.data.bags.each(self.data.train)
         if recipe.last_epochs == "SRLS":
-            maps = (bundle.score(bag).patch_logits for bag in bags)
+            maps = (model.score(bag).patch_logits for bag in bags)
             entropies = ([entropy(softmax(level)) for level in each] for each in maps)
             self._smoothed_epochs(srls_epsilon(entropies, recipe.smoothing, recipe.srls_std))
         elif recipe.last_epochs == "UDLS":
-            self._smoothed_epochs(udls_epsilon(bundle, bags, recipe.smoothing, recipe.seed))
+            self._smoothed_epochs(udls_epsilon(model, bags, recipe.smoothing, recipe.seed))
         temperature = fit_temperature(*self._validation_logits())
-        return replace(bundle, card=replace(bundle.card, temperature=temperature))
+        return replace(model, card=replace(model.card, temperature=temperature))
 
     def _main_epochs(self) -> None:
         """Keep the last epoch whose validation loss is near the lowest."""
-        network, recipe = self.bundle.network, self.recipe
+        network, recipe = self.model.network, self.recipe
         optimiser = self._optimiser(recipe.epochs + recipe.srls_epochs)
         stage = self.fit.stage("main", recipe.for_main_epochs, optimiser, self.data.random)
         state = stage.state
@@ -69,9 +69,9 @@ class EndToEndTrainer:
 
     def _validation_logits(self) -> tuple[np.ndarray, np.ndarray]:
         bags = self.data.bags.each(self.data.validation)
-        by_level = [self.bundle.score(bag).level_logits for bag in bags]
+        by_level = [self.model.score(bag).level_logits for bag in bags]
         labels = np.array([member.label for member in self.data.validation])
-        return self.bundle.card.slide_logits(np.array(by_level)), labels
+        return self.model.card.slide_logits(np.array(by_level)), labels
 
     def _validation_loss(self) -> float:
         logits, labels = self._validation_logits()
@@ -82,12 +82,12 @@ class EndToEndTrainer:
 
     def _optimiser(self, epochs: int) -> Descent:
         rate, steps = self.recipe.learning_rate, epochs * len(self.data.train)
-        return Descent(self.bundle.network, rate, steps, self.fit.precision)
+        return Descent(self.model.network, rate, steps, self.fit.precision)
 
     def _epoch(self, epoch: int, optimiser: Descent, epsilon: np.ndarray | None) -> float:
         """Train on every slide once, with `epsilon` in the last epochs. Returns the mean loss."""
-        network = self.bundle.network.train()
-        plain = [self.recipe.label_smoothing] * self.bundle.card.network.levels, self.recipe.delta
+        network = self.model.network.train()
+        plain = [self.recipe.label_smoothing] * self.model.card.network.levels, self.recipe.delta
         order = self.data.random.permutation(len(self.data.train))
         bags, losses = self.data.bags.each([self.data.train[index] for index in order]), []
         for step, (index, bag) in enumerate(zip(order, bags, strict=True), epoch * len(order)):

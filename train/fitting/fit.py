@@ -34,21 +34,21 @@ _FEW_PATCHES = 256
 def fit_model(fit: Fit) -> Bundle:
     """Return a model that has all but its conformal thresholds."""
     with _training_set(fit) as data:
-        bundle, seen = _fit_network(fit, data), (*fit.train, *fit.validation)
+        model, seen = _fit_network(fit, data), (*fit.train, *fit.validation)
         card = replace(
-            bundle.card,
+            model.card,
             training_slides=population_of(
                 fit.cohort, seen, (len(fit.cohort.bag(member).features[-1]) for member in seen)
             ),
             fitted_on=tuple(sorted(member.fingerprint for member in seen)),
             fitted_digest=digest_of(seen),
         )
-        bundle = with_outlier_detector(
-            replace(bundle, card=card), data.bags, data.train, data.validation
+        model = with_outlier_detector(
+            replace(model, card=card), data.bags, data.train, data.validation
         )
-        bundle = replace(bundle, lesion_examples=lesion_examples(bundle, data.bags, data.train))
+        model = replace(model, lesion_examples=lesion_examples(model, data.bags, data.train))
         guided = card.could_be_guided and fit.recipe.guided
-        return _with_guided_zoom(bundle, data) if guided else bundle
+        return _with_guided_zoom(model, data) if guided else model
 
 
 def fit_network(fit: Fit) -> Bundle:
@@ -79,10 +79,10 @@ def _network_settings(fit: Fit, data: TrainingSet) -> TrainableSettings:
     return UfcMilSettings(*data.shape, parts=parts, pooling=recipe.pooling)
 
 
-def _with_guided_zoom(bundle: Bundle, data: TrainingSet) -> Bundle:
-    card = bundle.card
+def _with_guided_zoom(model: Bundle, data: TrainingSet) -> Bundle:
+    card = model.card
     zoom = GuidedZoom(1.0, card.temperature)
-    guided = replace(bundle, card=replace(card, guided=zoom)).at_zoom(Zoom.GUIDED)
+    guided = replace(model, card=replace(card, guided=zoom)).at_zoom(Zoom.GUIDED)
     shares, logits = [], []
     for bag in map(guided.seen, data.bags.each(data.validation)):
         shares.append(bag.share_encoded)
@@ -93,7 +93,7 @@ def _with_guided_zoom(bundle: Bundle, data: TrainingSet) -> Bundle:
         labels = np.array([member.label for member in data.validation])
         zoom = replace(zoom, temperature=fit_temperature(np.array(logits), labels))
     _log.info(f"On the validation slides, guided zoom encodes {zoom.share_encoded:.0%} of patches.")
-    return replace(bundle, card=replace(card, guided=zoom))
+    return replace(model, card=replace(card, guided=zoom))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Fitting a model's outlier detector, and choosing the lesion examples that it stores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -29,30 +29,32 @@ class _Sample(NamedTuple):
 
 
 def with_outlier_detector(
-    bundle: Bundle, bags: Bags, train: Sequence[Member], validation: Sequence[Member]
+    model: Bundle, bags: Bags, train: Sequence[Member], validation: Sequence[Member]
 ) -> Bundle:
     """Add a detector that is fitted to `train`, with limits that are set on `validation`."""
-    card, random = bundle.card, np.random.default_rng(bundle.card.seed)
+    card, random = model.card, np.random.default_rng(model.card.seed)
     channels = telling_channels(card.pipeline.encoder, card.network.feature_dim)
     reference = fit_reference((bag.features[-1] for bag in bags.each(train)), channels)
-    samples = _samples(bundle, bags, train, channels)
+    samples = _samples(model, bags, train, channels)
     coresets = (fit_coreset(_joined(each, random), random) for each in samples)
-    known = Known(reference, tuple(coresets))
-    known = admitting(replace(bundle, known=known), bags, validation)
-    measures = [known.measures(*each) for each in _with_distances(known, bags.each(validation))]
+    detector = Known(reference, tuple(coresets))
+    detector = admitting(replace(model, known=detector), bags, validation)
+    measures = [
+        detector.measures(*each) for each in _with_distances(detector, bags.each(validation))
+    ]
     usual = np.median(measures, 0).clip(_TINY)
     card = replace(card, distance_limit=usual_limit((measures / usual).max(1)))
-    return replace(bundle, card=card, known=replace(known, usual=usual))
+    return replace(model, card=card, known=replace(detector, usual=usual))
 
 
-def lesion_examples(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> np.ndarray | None:
+def lesion_examples(model: Bundle, bags: Bags, members: Sequence[Member]) -> np.ndarray | None:
     """The `[L, D]` features of some finest lesion patches, drawn evenly from the slides."""
-    random, negative = np.random.default_rng(bundle.card.seed), bundle.card.classes.negative
+    random, negative = np.random.default_rng(model.card.seed), model.card.classes.negative
     positive = [each for each in members if negative not in (None, each.label)]
     chosen = [positive[n] for n in random.permutation(len(positive))[:MOST_LESION_EXAMPLES]]
     slides = []
     for member, bag in zip(chosen, bags.each(chosen), strict=True):
-        rows = random.permutation(np.flatnonzero(_lesion(bundle, bags, member, bag)))
+        rows = random.permutation(np.flatnonzero(_lesion(model, bags, member, bag)))
         slides.append(bag.features[-1][rows[:MOST_LESION_EXAMPLES]])
     return taken_in_turn(slides)
 
@@ -65,34 +67,39 @@ def taken_in_turn(groups: Sequence[np.ndarray]) -> np.ndarray | None:
     return np.concatenate(groups)[np.argsort(ranks, kind="stable")[:MOST_LESION_EXAMPLES]]
 
 
-def admitting(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> Known:
+def admitting(model: Bundle, bags: Bags, members: Sequence[Member]) -> Known:
     """Raise the detector's limits until 95% of these slides' patches, and lesion, pass."""
-    known = bundle.known
-    assert known
-    if not known.coresets:
-        return known
-    samples = _samples(bundle, bags, members, len(known.reference.mean))
-    coresets = (
-        reduce(Coreset.admitting, filter(None, own), coreset)
-        for coreset, own in zip(known.coresets, samples, strict=True)
-    )
-    return replace(known, coresets=tuple(coresets))
+    return _widened(model, bags, members, lambda sample: filter(None, sample))
 
 
-def admitting_each(bundle: Bundle, bags: Bags, members: Sequence[Member]) -> Known:
+def admitting_each(model: Bundle, bags: Bags, members: Sequence[Member]) -> Known:
     """Raise the detector's limits until 95% of the patches of each of these slides pass."""
-    known = bundle.known
-    assert known
-    samples = _samples(bundle, bags, members, len(known.reference.mean))
+    return _widened(model, bags, members, lambda sample: ([each] for each in sample.anywhere))
+
+
+def _widened(
+    model: Bundle,
+    bags: Bags,
+    members: Sequence[Member],
+    groups_of: Callable[[_Sample], Iterable[list[np.ndarray]]],
+) -> Known:
+    """Raise each level's limit so that it admits each group of that level's sampled features."""
+    detector = model.known
+    assert detector
+    if not detector.coresets:
+        return detector
+    samples = _samples(model, bags, members, len(detector.reference.mean))
     coresets = (
-        reduce(Coreset.admitting, ([slide] for slide in own.anywhere), coreset)
-        for coreset, own in zip(known.coresets, samples, strict=True)
+        reduce(Coreset.admitting, groups_of(sample), coreset)
+        for coreset, sample in zip(detector.coresets, samples, strict=True)
     )
-    return replace(known, coresets=tuple(coresets))
+    return replace(detector, coresets=tuple(coresets))
 
 
-def _with_distances(known: Known, bags: Iterable[Bag]) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-    return ((bag.features[-1], known.coresets[-1].distances(bag.features[-1])) for bag in bags)
+def _with_distances(
+    detector: Known, bags: Iterable[Bag]
+) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+    return ((bag.features[-1], detector.coresets[-1].distances(bag.features[-1])) for bag in bags)
 
 
 def _joined(sample: _Sample, random: np.random.Generator) -> np.ndarray:
@@ -102,12 +109,12 @@ def _joined(sample: _Sample, random: np.random.Generator) -> np.ndarray:
     return np.concatenate([anywhere, random.permutation(lesion)[: len(anywhere) // 2]])
 
 
-def _samples(bundle: Bundle, bags: Bags, members: Sequence[Member], channels: int) -> list[_Sample]:
-    random = np.random.default_rng(bundle.card.seed)
+def _samples(model: Bundle, bags: Bags, members: Sequence[Member], channels: int) -> list[_Sample]:
+    random = np.random.default_rng(model.card.seed)
     most = max(_SAMPLED_PATCHES // len(members), _FEWEST_PER_SLIDE)
-    levels = [_Sample([], []) for _ in range(bundle.card.network.levels)]
+    levels = [_Sample([], []) for _ in range(model.card.network.levels)]
     for member, bag in zip(members, bags.each(members), strict=True):
-        lesions = highest_below(bag.tree, _lesion(bundle, bags, member, bag))
+        lesions = highest_below(bag.tree, _lesion(model, bags, member, bag))
         for sample, rows, lesion in zip(levels, bag.features, lesions, strict=True):
             for kept, among in zip(sample, (np.ones(len(rows)), lesion), strict=True):
                 if (drawn := random.permutation(np.flatnonzero(among > 0))[:most]).size:
@@ -115,11 +122,11 @@ def _samples(bundle: Bundle, bags: Bags, members: Sequence[Member], channels: in
     return levels
 
 
-def _lesion(bundle: Bundle, bags: Bags, member: Member, bag: Bag) -> np.ndarray:
+def _lesion(model: Bundle, bags: Bags, member: Member, bag: Bag) -> np.ndarray:
     """Which finest patches are lesion: as annotated, or else as the model predicts."""
-    negative = bundle.card.classes.negative
+    negative = model.card.classes.negative
     if negative is None or member.label == negative:
         return np.zeros(len(bag.features[-1]), bool)
     if grid := bags.cohort.lesion_grid(member):
         return grid.shares(bag.tree, -1).is_lesion
-    return bundle.score(bag).lesion_probability(negative) > 0.5
+    return model.score(bag).lesion_probability(negative) > 0.5

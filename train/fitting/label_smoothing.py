@@ -24,9 +24,9 @@ def srls_epsilon(
     return smoothing * _min_max_scaled(moments)[..., : 1 + with_std].mean(axis=-1)
 
 
-def udls_epsilon(bundle: Bundle, bags: Iterable[Bag], smoothing: float, seed: int) -> np.ndarray:
+def udls_epsilon(model: Bundle, bags: Iterable[Bag], smoothing: float, seed: int) -> np.ndarray:
     """UDLS (Park et al.): `[slides, levels]` ε, by the entropy under patch dropout."""
-    random, means = np.random.default_rng(seed), bundle.network.feature_mean.cpu().numpy()
+    random, means = np.random.default_rng(seed), model.network.feature_mean.cpu().numpy()
 
     def with_dropout(bag: Bag) -> np.ndarray:
         # The mean is zero once standardised.
@@ -34,13 +34,13 @@ def udls_epsilon(bundle: Bundle, bags: Iterable[Bag], smoothing: float, seed: in
             np.where(random.random((len(rows), 1)) < _DROPOUT_RATE, mean.astype(rows.dtype), rows)
             for rows, mean in zip(bag.features, means, strict=True)
         )
-        scores = bundle.score(replace(bag, features=features))
-        return softmax(bundle.card.slide_logits(scores.level_logits))
+        scores = model.score(replace(bag, features=features))
+        return softmax(model.card.slide_logits(scores.level_logits))
 
-    doubt = [
+    entropies = [
         entropy(np.mean([with_dropout(bag) for _ in range(_DROPOUT_DRAWS)], 0)) for bag in bags
     ]
-    return smoothing * _min_max_scaled(np.array(doubt))[:, None].repeat(len(means), 1)
+    return smoothing * _min_max_scaled(np.array(entropies))[:, None].repeat(len(means), 1)
 
 
 def _min_max_scaled(values: np.ndarray) -> np.ndarray:

@@ -44,13 +44,13 @@ def guessed_grids(fit: Fit) -> dict[str, LesionGrid]:
 
     Only positive slides without an annotation get one.
     """
-    bundle, negative, grids = fit_network(fit), fit.cohort.classes.negative, {}
+    model, negative, grids = fit_network(fit), fit.cohort.classes.negative, {}
     assert negative is not None
     for member in fit.train:
         annotated = member.annotation and fit.recipe.train_on_masks
         if member.label != negative and not annotated:
             bag = fit.cohort.bag(member)
-            lesion = bundle.score(bag).lesion_probability(negative)
+            lesion = model.score(bag).lesion_probability(negative)
             surest = lesion >= min(_SURELY_LESION, lesion.max())  # the slide has some lesion
             sides = (surest, ~surest & (lesion < _SURELY_CLEAN))
             on_grid = (bag.tree[-1].to_grid(side.astype(np.float32), 0) for side in sides)

@@ -36,11 +36,11 @@ class Heads(NamedTuple):
     def to_arrays(self) -> Arrays:
         return {name: each for name, each in self._asdict().items() if each is not None}
 
-    def guarding(self, bundle: Bundle) -> Bundle:
+    def guarding(self, model: Bundle) -> Bundle:
         """Return the model with the probes and the eosin check in its outlier detector."""
-        assert bundle.known
-        known = replace(bundle.known, probes=self.probes, needs_eosin=bool(self.eosin))
-        return replace(bundle, known=known)
+        assert model.known
+        detector = replace(model.known, probes=self.probes, needs_eosin=bool(self.eosin))
+        return replace(model, known=detector)
 
 
 def _all_have_eosin(views: Sequence[View]) -> bool:

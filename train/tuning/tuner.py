@@ -73,7 +73,7 @@ class Tuner:
     """Fine-tunes the encoder `start`, and writes its weights to `file`.
 
     `start_weights` is a local file of its initial weights, if any. `steps` is None for the default.
-    `journal` keeps the checkpoints.
+
     """
 
     start: EncoderSpec

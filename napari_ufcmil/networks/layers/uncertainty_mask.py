@@ -33,5 +33,5 @@ def uncertainty_mask(entropy: Tensor, training: bool) -> Tensor:
 
 def fuse(fine: Tensor, coarse: Tensor, mask: Tensor, parent: Tensor) -> Tensor:
     """(1 - m) · fine + m · parent, where m is the parent's mask. `parent` indexes `coarse`."""
-    doubt = mask.index_select(0, parent)[:, None]
-    return (1 - doubt) * fine + doubt * coarse.index_select(0, parent)
+    parent_mask = mask.index_select(0, parent)[:, None]
+    return (1 - parent_mask) * fine + parent_mask * coarse.index_select(0, parent)

@@ -139,8 +139,8 @@ class _ReadoutTrainer:
 
 def fit_ufcmil(fit: Fit, data: TrainingSet, settings: UfcMilSettings) -> Bundle:
     recipe, members = fit.recipe, (*data.train, *data.validation)
-    bundle = data.untrained(settings)
-    network = cast(UfcMil, bundle.network)
+    model = data.untrained(settings)
+    network = cast(UfcMil, model.network)
     slides = training_slides(
         data.bags, members, assign_folds(members, settings.members, recipe.seed)
     )
@@ -171,13 +171,13 @@ def fit_ufcmil(fit: Fit, data: TrainingSet, settings: UfcMilSettings) -> Bundle:
 
     if recipe.last_epochs == "UDLS":
         bags = data.bags.each([slide.member for slide in slides])
-        epsilon = udls_epsilon(bundle, bags, recipe.smoothing, recipe.seed)[:, 0]
+        epsilon = udls_epsilon(model, bags, recipe.smoothing, recipe.seed)[:, 0]
         for level in levels:
             level.fit_slide_score(epsilon, patch_labels.focal)
         _store(levels, network)
     by_level = torch.stack([level.slide_logits() for level in levels], 1).numpy()
-    temperature = fit_temperature(bundle.card.slide_logits(by_level), labels_of(slides))
-    return replace(bundle, card=replace(bundle.card, temperature=temperature))
+    temperature = fit_temperature(model.card.slide_logits(by_level), labels_of(slides))
+    return replace(model, card=replace(model.card, temperature=temperature))
 
 
 def _store(levels: Sequence[_ReadoutTrainer], network: UfcMil) -> None:
