@@ -71,15 +71,15 @@ class Slide:
             warnings.append(describe_unread_images(unread + 1))
         return warnings
 
-    def with_mpp(self, mpp: float | None) -> "Slide":
+    def with_mpp(self, mpp: float | None) -> Self:
         """The same open file at a given scale; None returns to the file's own."""
         return replace(self, scale=resolve_scale(self.source.info, mpp))
 
-    def as_read_for(self, tiling: Tiling) -> "Slide":
+    def as_read_for(self, tiling: Tiling) -> Self:
         """The same open file, resampled in the way that a model of this tiling was trained on."""
         return replace(self, reading=tiling.reading)
 
-    def salvaged(self, fill: int = 255) -> tuple["Slide", Salvage]:
+    def salvaged(self, fill: int = 255) -> tuple[Self, Salvage]:
         """The same open file, but tolerant of damaged tiles, and the record of the areas lost.
 
         A lost area gets the grey value `fill`.
