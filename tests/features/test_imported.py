@@ -35,6 +35,7 @@ from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 from napari_ufcmil.plugin.reader import get_reader
 from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.results.warnings import WarningKind
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import tissue_parents
 
@@ -278,7 +279,7 @@ def test_a_model_that_knows_only_the_folders_name_accepts_its_features(tmp_path)
     assert supplied(usual, encoder="uni").warnings == ()
     renamed = name_encoder(write_trident(tmp_path / "renamed", "a", encoder="ours"), "uni_v1")
     (warning,) = supplied(renamed, encoder="ours").warnings
-    assert "uni_v1, and only their folder names the model's, ours" in warning.text
+    assert (warning.kind, warning.values) == (WarningKind.OTHER_ENCODER, ("uni_v1", "ours"))
     with pytest.raises(SlideError, match="encoder phikon_v2, not uni"):
         supplied(name_encoder(usual, "phikon_v2"), encoder="uni")
 
