@@ -71,7 +71,7 @@ class FirstLook(TunedRun):
         files, inputs, settings = self.run.files, self.inputs, self.settings
         if files.cohort.exists() or (files.model.exists() and not self._may_replace_model()):
             raise UfcmilError(f"{files.folder}: holds work on slides. Give --out a new folder.")
-        if settings.pooling != "focal" or settings.fold_count > 1:
+        if not settings.is_default or settings.pooling != "focal" or settings.fold_count > 1:
             raise UfcmilError(
                 "Patches alone, and --first-look, give the default model in one fold. Leave out "
                 "--architecture, --preset, --pooling and --folds."
