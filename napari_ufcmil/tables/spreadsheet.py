@@ -20,14 +20,14 @@ _XLSX, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
 
 
-class Sheet(NamedTuple):
+class SheetRows(NamedTuple):
     """The rows of a worksheet, which has a name, or of a text file split at one delimiter."""
 
     rows: Rows
     name: str = ""
 
 
-def candidate_sheets(path: Path) -> Iterator[Sheet]:
+def candidate_sheets(path: Path) -> Iterator[SheetRows]:
     """Yield each visible worksheet, or the text split at each possible delimiter.
 
     The caller chooses the one in which it finds its header.
@@ -50,12 +50,12 @@ def candidate_sheets(path: Path) -> Iterator[Sheet]:
         except csv.Error as error:
             failure = error
         else:
-            yield Sheet(rows)
+            yield SheetRows(rows)
     if failure:
         raise UfcmilError(f"{path}: not a readable table ({failure}). Save it as CSV or xlsx.")
 
 
-def _read_workbook(path: Path, data: bytes) -> list[Sheet]:
+def _read_workbook(path: Path, data: bytes) -> list[SheetRows]:
     import openpyxl  # it would slow the viewer's start
 
     try:
@@ -68,7 +68,7 @@ def _read_workbook(path: Path, data: bytes) -> list[Sheet]:
             for sheet in visible:
                 sheet.reset_dimensions()  # some programs state too few rows
             return [
-                Sheet(
+                SheetRows(
                     _clean_rows(path, enumerate(sheet.iter_rows(values_only=True), 1)), sheet.title
                 )
                 for sheet in visible
