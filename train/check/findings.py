@@ -211,10 +211,8 @@ class Check:
             for splits in folds
         ]
         support, per_class = support_of([each["calibration"] for each in folds], classes, rule)
-        report.alpha, report.smallest_alpha = (
-            self._recipe.alpha or default_alpha(*support),
-            smallest_alpha(*support),
-        )
+        report.alpha = self._recipe.alpha or default_alpha(*support)
+        report.smallest_alpha = smallest_alpha(*support)
         if support.patients < support.needed(report.alpha):
             reason = rule_shortfall(rule, support, per_class, report.alpha, classes)
             report.warnings.append(f"The model would abstain on every slide. {reason}")

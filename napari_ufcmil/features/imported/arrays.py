@@ -109,17 +109,17 @@ def feature_shape(path: Path, features: np.ndarray | h5py.Dataset) -> tuple[int,
     return squeezed_shape(shape)
 
 
-def number_attribute(attributes: Mapping[str, Any], name: str) -> float | None:
+def number_attr(attrs: Mapping[str, Any], name: str) -> float | None:
     """Return an attribute's value if it is a plausible size or scale, and otherwise None."""
     try:
-        value = float(np.ravel(attributes[name])[0])
+        value = float(np.ravel(attrs[name])[0])
     except (LookupError, TypeError, ValueError):
         return None
     return value if math.isfinite(value) and 0.1 <= value < MAX_COORDINATE_PX else None
 
 
-def text_attribute(attributes: Mapping[str, Any], name: str) -> str:
-    value = attributes.get(name)
+def text_attr(attrs: Mapping[str, Any], name: str) -> str:
+    value = attrs.get(name)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return str(value) if isinstance(value, str) else ""

@@ -15,10 +15,10 @@ from .arrays import (
     MAX_COORDINATE_PX,
     checked_dataset,
     feature_shape,
-    number_attribute,
+    number_attr,
     read_pt,
     squeezed_shape,
-    text_attribute,
+    text_attr,
 )
 from .layout import TRIDENT_GRID
 from .stamp import stamp_encoder, stamp_tiles
@@ -81,40 +81,34 @@ def _from_h5(path: Path, file: h5py.File) -> Patches:
     shape = feature_shape(path, stored)
     corners = None if coords is None else _corners(path, coords, shape[0])
     features = _as_float16(path, stored[()].reshape(shape))
-    if name != _FEATURES[0] or text_attribute(file.attrs, "unit") == "um":
+    if name != _FEATURES[0] or text_attr(file.attrs, "unit") == "um":
         return _from_stamp(path, features, corners, file.attrs)
-    attributes: dict[str, Any] = {}
+    attrs: dict[str, Any] = {}
     if coords is not None and corners is not None:
-        attributes = dict(coords.attrs) or _clam_attributes(path, corners)
-    patches, named = (
-        _from_clam_or_trident(path, features, corners, attributes),
-        text_attribute(stored.attrs, "encoder"),
-    )
+        attrs = dict(coords.attrs) or _clam_attributes(path, corners)
+    patches = _from_clam_or_trident(path, features, corners, attrs)
+    named = text_attr(stored.attrs, "encoder")
     # TRIDENT writes "None" for an encoder without a name.
     return patches if named in ("", "None") else replace(patches, encoder=named)
 
 
 def _from_clam_or_trident(
-    path: Path, features: np.ndarray, corners: np.ndarray | None, attributes: Mapping[str, Any]
+    path: Path, features: np.ndarray, corners: np.ndarray | None, attrs: Mapping[str, Any]
 ) -> Patches:
-    patch_px, power = (
-        number_attribute(attributes, "patch_size"),
-        number_attribute(attributes, "target_magnification"),
-    )
+    patch_px = number_attr(attrs, "patch_size")
+    power = number_attr(attrs, "target_magnification")
     folder, encoder = path.absolute().parent, ""
     if grid := TRIDENT_GRID.fullmatch(folder.parent.name):
         patch_px, power = patch_px or float(grid[2]), power or float(grid[1])
         if folder.name.startswith("features_"):
             encoder = folder.name.removeprefix("features_")
-    width, height = (
-        number_attribute(attributes, "level0_width"),
-        number_attribute(attributes, "level0_height"),
-    )
+    width = number_attr(attrs, "level0_width")
+    height = number_attr(attrs, "level0_height")
     return Patches(
         path,
         features,
         None if corners is None else _whole_pixels(path, corners),
-        _side_base_px(attributes),
+        _side_base_px(attrs),
         round(patch_px) if patch_px else None,
         POWER_AT_1_MPP / power if power else None,
         (round(width), round(height)) if width and height else None,
@@ -124,13 +118,13 @@ def _from_clam_or_trident(
 
 
 def _from_stamp(
-    path: Path, features: np.ndarray, coords: np.ndarray | None, attributes: Mapping[str, Any]
+    path: Path, features: np.ndarray, coords: np.ndarray | None, attrs: Mapping[str, Any]
 ) -> Patches:
-    if (kind := text_attribute(attributes, "feat_type")) not in ("", "tile"):
+    if (kind := text_attr(attrs, "feat_type")) not in ("", "tile"):
         raise SlideError(f"{path}: holds {kind} features. Choose the folder of tile features.")
     if coords is None:
-        return Patches(path, features, encoder=stamp_encoder(attributes))
-    tiles = stamp_tiles(path, coords.astype(np.float64), attributes)
+        return Patches(path, features, encoder=stamp_encoder(attrs))
+    tiles = stamp_tiles(path, coords.astype(np.float64), attrs)
     return Patches(
         path,
         features,
@@ -138,7 +132,7 @@ def _from_stamp(
         round(tiles.side_um / _FINE_MPP),
         tiles.side_px,
         tiles.side_um / tiles.side_px,
-        encoder=stamp_encoder(attributes),
+        encoder=stamp_encoder(attrs),
         base_mpp=_FINE_MPP,
         doubts=tiles.doubts,
     )
@@ -163,13 +157,11 @@ def _clam_attributes(path: Path, corners: np.ndarray) -> dict[str, Any]:
     return {}
 
 
-def _side_base_px(attributes: Mapping[str, Any]) -> int | None:
-    if stated := number_attribute(attributes, "patch_size_level0"):
+def _side_base_px(attrs: Mapping[str, Any]) -> int | None:
+    if stated := number_attr(attrs, "patch_size_level0"):
         return round(stated)
-    patch_px, downsample = (
-        number_attribute(attributes, "patch_size"),
-        number_attribute(attributes, "downsample"),
-    )
+    patch_px = number_attr(attrs, "patch_size")
+    downsample = number_attr(attrs, "downsample")
     return round(patch_px * downsample) if patch_px and downsample else None
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...base.errors import SlideError
-from .arrays import EXTRACT_AGAIN, number_attribute, text_attribute
+from .arrays import EXTRACT_AGAIN, number_attr, text_attr
 
 _DEFAULT_UM, _DEFAULT_PX = 256.0, 224
 _MAX_INFO_BYTES = 2**16
@@ -28,22 +28,18 @@ class StampTiles(NamedTuple):
     doubts: tuple[str, ...] = ()
 
 
-def stamp_tiles(path: Path, coords: np.ndarray, attributes: Mapping[str, Any]) -> StampTiles:
+def stamp_tiles(path: Path, coords: np.ndarray, attrs: Mapping[str, Any]) -> StampTiles:
     # Version 2.0 calls the side tile_size, and leaves out its pixels.
-    in_um = text_attribute(attributes, "unit") == "um"
-    if side_um := number_attribute(attributes, "tile_size_um") or (
-        in_um and number_attribute(attributes, "tile_size")
-    ):
-        return StampTiles(
-            coords, side_um, round(number_attribute(attributes, "tile_size_px") or _DEFAULT_PX)
-        )
+    in_um = text_attr(attrs, "unit") == "um"
+    if side_um := number_attr(attrs, "tile_size_um") or (in_um and number_attr(attrs, "tile_size")):
+        return StampTiles(coords, side_um, round(number_attr(attrs, "tile_size_px") or _DEFAULT_PX))
     # Version 1 counts the pixels of a resized slide, whose scale is in a file for the folder.
     info = _read_info(path.with_name("info.json"))
-    side_um = number_attribute(info, "microns")
+    side_um = number_attr(info, "microns")
     side_px = (
-        number_attribute(attributes, "tile_size")
-        or number_attribute(info, "patch_size")
-        or _tile_step(coords, attributes)
+        number_attr(attrs, "tile_size")
+        or number_attr(info, "patch_size")
+        or _tile_step(coords, attrs)
     )
     if in_um or not side_px or not (side_um or round(side_px) == _DEFAULT_PX):
         raise SlideError(
@@ -58,16 +54,14 @@ def stamp_tiles(path: Path, coords: np.ndarray, attributes: Mapping[str, Any]) -
     return StampTiles(coords * (side_um / side_px), side_um, round(side_px), doubts)
 
 
-def stamp_encoder(attributes: Mapping[str, Any]) -> str:
+def stamp_encoder(attrs: Mapping[str, Any]) -> str:
     """Return the encoder's name, without the version and digests that older STAMP adds to it."""
-    return re.sub(
-        r"^STAMP-extract-\d+_[\d-]+_|(-[0-9a-f]{8})+$", "", text_attribute(attributes, "extractor")
-    )
+    return re.sub(r"^STAMP-extract-\d+_[\d-]+_|(-[0-9a-f]{8})+$", "", text_attr(attrs, "extractor"))
 
 
-def _tile_step(coords: np.ndarray, attributes: Mapping[str, Any]) -> float | None:
+def _tile_step(coords: np.ndarray, attrs: Mapping[str, Any]) -> float | None:
     if (
-        text_attribute(attributes, "extractor").startswith("STAMP-extract")
+        text_attr(attrs, "extractor").startswith("STAMP-extract")
         and not (coords % _DEFAULT_PX).any()
     ):
         return _DEFAULT_PX  # even if no two tiles touch

@@ -74,11 +74,9 @@ def choose_coding(masks: Masks, pixels: Mapping[int, int]) -> PixelCoding:
     By default it is the highest value, which an image without lesion does not contain.
     """
     values = set(pixels)
-    named, lesion, ignored = (
-        _parse_values(masks.mask_lesion),
-        set(),
-        _parse_values(masks.mask_ignore) & values,
-    )
+    named = _parse_values(masks.mask_lesion)
+    lesion = set()
+    ignored = _parse_values(masks.mask_ignore) & values
     if named and not (lesion := named & values):
         raise UfcmilError(
             f"{masks.folder}: no label image has a value that --mask-lesion names. "

@@ -12,17 +12,9 @@ from ..cohort import LabelledSlide
 from ..options import Masks
 
 IMAGE_SUFFIXES = (".png", ".ome.tiff", ".ome.tif", ".tiff", ".tif")
-_PREFERRED_SUFFIXES = (*IMAGE_SUFFIXES, ".geojson", ".json", ".xml")
+_PREFERRED = (*IMAGE_SUFFIXES, ".geojson", ".json", ".xml")
 # Used only if the slide has none of the files above, which may be exported from these.
-_FALLBACK_SUFFIXES = (
-    ".ndpa",
-    ".geojson.gz",
-    ".json.gz",
-    ".gz",
-    ".geojson.zip",
-    ".json.zip",
-    ".zip",
-)
+_FALLBACK = (".ndpa", ".geojson.gz", ".json.gz", ".gz", ".geojson.zip", ".json.zip", ".zip")
 _ENDINGS = ("", "_mask", "-mask", "_labels", "-labels", "-regions")
 
 
@@ -46,9 +38,7 @@ def pair_files(slides: Sequence[LabelledSlide], masks: Masks) -> dict[LabelledSl
         if hidden or not path.is_file() or path.resolve() in slide_files:
             continue
         listed.append(path)
-        suffix = next(
-            filter(path.name.lower().endswith, _PREFERRED_SUFFIXES + _FALLBACK_SUFFIXES), None
-        )
+        suffix = next(filter(path.name.lower().endswith, _PREFERRED + _FALLBACK), None)
         if suffix and (slide := by_name.get(path.name[: -len(suffix)])):
             named[slide].append(path)
     if not named:
@@ -59,9 +49,7 @@ def pair_files(slides: Sequence[LabelledSlide], masks: Masks) -> dict[LabelledSl
         )
     files, doubled = {}, []
     for slide, paths in named.items():
-        files[slide], *more = [
-            p for p in paths if p.name.lower().endswith(_PREFERRED_SUFFIXES)
-        ] or paths
+        files[slide], *more = [p for p in paths if p.name.lower().endswith(_PREFERRED)] or paths
         if more:
             both = f"{files[slide]} and {more[0]} both annotate slide {slide.slide_id}. Keep one."
             doubled.append((slide.slide_id, both))
