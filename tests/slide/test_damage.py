@@ -24,9 +24,9 @@ from napari_ufcmil.base.errors import CancelledReadError, CrashError, DecodeErro
 from napari_ufcmil.base.progress import ENCODING
 from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.reports.wording.maps import describe_patch
+from napari_ufcmil.reports.wording.verdicts import slide_headline
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.reviews.held import Held
 from napari_ufcmil.slide.decoding.remote import shared_process
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
@@ -66,7 +66,7 @@ def test_a_bad_tile_is_not_assessed_and_the_slide_is_not_called_negative(
                 level.boxes()[level.tissue].tolist()
                 == whole.boxes()[whole.tissue][outside].tolist()
             )
-    assert Held.of(result).standing.headline == "Needs review"
+    assert slide_headline(result.without_patches()) == "Needs review"
     assert describe_patch(result, 2, 50, 50) == "Not assessed: damaged in the file"
 
 
