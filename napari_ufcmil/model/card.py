@@ -31,7 +31,6 @@ NetworkSettings = Annotated[
 ]
 
 GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
-NO_WHOLE_SLIDE = "The model learned from patches alone, and has never seen a whole slide."
 CALIBRATED_ON_IT = (
     "The model's thresholds were set on this very slide, so its guarantees do not apply to it."
 )

@@ -211,7 +211,7 @@ def test_predict_zooms_into_the_lesion_and_says_what_it_left(model_file, slide, 
     assert "</i> passed over" in (tmp_path / "new" / "report.html").read_text("utf-8")
     result = load_result(tmp_path / "new")
     assert describe_patch(result, 2, 340, 250).startswith("Passed over")
-    assert maps_by_kind(result)["Passed over"][0].grid[7, 10] == 2
+    assert maps_by_kind(result)["Not zoomed"][0].grid[7, 10] == 2
 
 
 def test_its_thresholds_come_from_what_a_guided_analysis_gives(trained, cohort, tmp_path):

@@ -361,13 +361,29 @@ def test_taking_over_a_version_1_review_keeps_all_of_it_and_its_file(tmp_path):
     assert (own.nameless, own.review.blind, old.read_bytes()) == (None, False, before)
 
 
-def test_version_3_reviews_keep_their_case_sign_out_history_and_consensus():
-    (case,) = gathered(SECOND, None, None, None, "A reader", silent).worklist.cases()
+def test_version_3_reviews_keep_their_case_sign_out_history_and_consensus(tmp_path):
+    folder = shutil.copytree(SECOND, tmp_path / "slides")  # so that no earlier reading is reused
+    (case,) = gathered(folder, None, None, None, "A reader", silent).worklist.cases()
     assert (case.patient, case.absent, case.consensus.answers) == ("007", ("absent",), ("normal",))
     assert (case.own.signed.comment, case.own.largest_focus_um) == ("One focus", 50)
     (review,) = case.own.reviews
     assert review.pictures == ((0, 0, 128, 128),)
     assert [e.after for e in review.history if e.what == "diagnosis"] == ["normal", "tumour"]
+
+
+@pytest.mark.parametrize(
+    "migration",
+    [
+        "napari_ufcmil.reviews.storage.log_format.review_as_event",
+        "napari_ufcmil.reviews.patients.patients_with_sizes",
+    ],
+)
+def test_emptying_a_migration_of_reviews_fails_the_check_of_a_released_case(
+    migration, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(migration, lambda content: content)
+    with pytest.raises((AssertionError, AttributeError, ValueError, UfcmilError)):
+        test_version_3_reviews_keep_their_case_sign_out_history_and_consensus(tmp_path)
 
 
 def test_a_version_4_review_keeps_its_amended_report():

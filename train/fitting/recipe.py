@@ -75,8 +75,6 @@ class Recipe(Training):
                 "--pooling does not apply to --preset paper or to a baseline, which pool in "
                 "their own way. Leave out one of them."
             )
-        if not self.is_default:
-            object.__setattr__(self, "pooling", "conjunctive")
 
     @property
     def is_baseline(self) -> bool:
