@@ -1,48 +1,26 @@
 """Make the manual's pictures: python docs/screenshot.py DEMO_FOLDER, after `ufcmil demo --out`."""
 
-import base64
-import io
 import os
-import re
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import napari
 import numpy as np
 import shapely
-from matplotlib.figure import Figure
 from napari.utils.notifications import notification_manager
-from PIL import Image
 from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QImage, QPainter
 from qtpy.QtSvg import QSvgRenderer
 from qtpy.QtTest import QTest
 from scipy import ndimage
 
-from napari_ufcmil.reports.cases.report import case_page
 from napari_ufcmil.slide.generated import generate_slide
 
 DOCS = Path(__file__).resolve().parent
-THUMBNAILS, PATIENTS, LESIONS = 4, 24, (2, 0, 1, 0, 0, 1, 0, 2)
+PATIENTS, LESIONS = 24, (2, 0, 1, 0, 0, 1, 0, 2)
 PLOTS, PLOT_HEIGHT_PX = ("roc", "confusion", "promised-against-observed-coverage"), 300
-
-
-def draw_contact_sheet(scratch: Path) -> None:
-    """Save the first thumbnails of the contact sheet of the demo's cohort, with their captions."""
-    sheet = scratch / "masks.html"
-    command = "ufcmil-train check --labels generated-labels.csv --slides generated-slides"
-    settings = "--encoder resnet18 --patch-size 64"
-    subprocess.run([*command.split(), *settings.split(), "--contact-sheet", sheet], check=True)
-    found = re.findall(r'base64,([^"]+)".*?<figcaption>([^<]+)', sheet.read_text("utf-8"), re.S)
-    figure = Figure((9, 2.2), dpi=100, layout="constrained")
-    for axes, (jpeg, caption) in zip(figure.subplots(1, THUMBNAILS), found, strict=False):
-        axes.imshow(Image.open(io.BytesIO(base64.b64decode(jpeg))))
-        axes.set(xticks=[], yticks=[])
-        axes.set_xlabel(caption.replace(": ", ":\n"), fontsize=9)
-    figure.savefig(DOCS / "contact-sheet.jpg", pil_kwargs={"quality": 90})
 
 
 def draw_report_plots() -> None:
@@ -60,7 +38,7 @@ def draw_report_plots() -> None:
 
 def settle(panel) -> None:
     QTest.qWait(500)
-    while panel.running:
+    while panel.controllers.busy:
         QTest.qWait(100)
     QTest.qWait(500)
 
@@ -74,14 +52,12 @@ def draw_viewer(slides: Path) -> None:
     viewer.window.resize(1440, 800)
     _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
     QTest.qWait(500)
-    panel.session.set_reader("reader")
-    panel.form.model.line_edit.value = "model.ufcmil"
-    panel.open(slides)
+    panel.controllers.worklist.set_reader("reader")
+    panel.ui.form.model.line_edit.value = "model.ufcmil"
+    panel.controllers.opener.open(slides)
     settle(panel)
-    panel.session.choose_map(pinned=1)
-    QTest.qWait(500)
-    viewer.screenshot(str(DOCS / "viewer.png"), canvas_only=False, flash=False)
-    panel.maps.kinds["Conformal sets"].click()
+    panel.controllers.canvas.choose_map(pinned=1)
+    panel.ui.maps.kinds["Conformal sets"].click()
     QTest.qWait(1000)
     panel.window().grab().save(str(DOCS / "flags.jpg"), quality=85)
     draw_calibrating(panel, slides)
@@ -91,31 +67,29 @@ def draw_viewer(slides: Path) -> None:
 
 
 def draw_calibrating(panel, slides: Path) -> None:
-    """Diagnose more slides blind, as they were generated, and save the plan and its outcome."""
+    """Diagnose more slides blind, as they were generated, and save a calibration's outcome."""
     for number in range(8, PATIENTS):
         generate_slide(1000 + number, LESIONS[number % 8]).save(
             slides / f"generated-{number}.ome.tiff"
         )
-    panel.session.set_blind(True)
-    panel.open(slides)
+    panel.controllers.worklist.set_blind(True)
+    panel.controllers.opener.open(slides)
     settle(panel)
-    for entry in panel.session.worklist.entries:
-        panel.session.select(entry)
-        number = int(entry.name.rpartition("-")[2])
-        panel.review.patient.setText(str(number))
-        panel.review.patient.textEdited.emit(str(number))
-        panel.review.record_and_go_on(min(1, LESIONS[number % 8]))
-    panel.worklist.calibrate.click()
-    dialog = panel.worklist.dialog
-    QTest.qWait(500)
-    dialog.grab().save(str(DOCS / "calibrate-plan.png"))
+    worklist, editor = panel.controllers.worklist, panel.controllers.editor
+    for slide in worklist.disclosure.slides:
+        worklist.select(slide.id)
+        number = int(slide.name.rpartition("-")[2])
+        editor.type_text("patient", str(number))
+        editor.diagnose_and_go_on(min(1, LESIONS[number % 8]))
+    panel.ui.improve.calibrate.click()
+    dialog = panel.ui.improve.dialog
     dialog.start.click()
-    while not (dialog.comparison or dialog.error.text()):
+    while not (dialog.keep.isVisible() or dialog.error.text()):
         QTest.qWait(200)
     QTest.qWait(500)
     dialog.grab().save(str(DOCS / "calibrate-outcome.png"))
     dialog.reject()
-    panel.session.set_blind(False)
+    panel.controllers.worklist.set_blind(False)
 
 
 def draw_cases(panel, slides: Path) -> None:
@@ -125,44 +99,38 @@ def draw_cases(panel, slides: Path) -> None:
         generate_slide(3000 + number, count).save(slides / f"{name}.ome.tiff")
     rows = (f"{name},G-{name[-3:-1]}" for name in lesions)
     (table := slides / "cases.csv").write_text("\n".join(["slide_id,patient_id", *rows]))
-    session, bar = panel.session, panel.worklist.cases
-    session.set_blind(True)
-    panel.open(slides)
-    panel.casework.load_table(table)
+    worklist, editor = panel.controllers.worklist, panel.controllers.editor
+    worklist.set_blind(True)
+    panel.controllers.opener.open(slides)
+    panel.controllers.worklist.load_cases(table)
     for reader, missed in (("second reader", "generated-03c"), ("reader", None)):
-        session.set_reader(reader)
+        worklist.set_reader(reader)
         settle(panel)
-        for entry in session.worklist.entries:
-            session.select(entry)
-            panel.review.record_and_go_on(lesions[entry.name] * (entry.name != missed))
-    session.set_blind(False)
-    panel.worklist.order.setCurrentText("By name")
-    session.select(session.worklist.entries[1])
+        for slide in worklist.disclosure.slides:
+            worklist.select(slide.id)
+            editor.diagnose_and_go_on(lesions[slide.name] * (slide.name != missed))
+    worklist.set_blind(False)
+    panel.ui.filters.order.setCurrentText("By name")
+    worklist.select(worklist.disclosure.slides[1].id)
     settle(panel)
-    panel.tour.step(1)
+    panel.controllers.tour.step(1)
     QTest.qWait(2500)
     rows, columns = np.nonzero(np.asarray(generate_slide(3001, 1).lesion))
     ruler = tuple(map(float, (columns.min(), rows.mean(), columns.max(), rows.mean())))
-    session.edit_review(lambda review: replace(review, rulers=(ruler,)))
-    panel.tools.bar.add_picture()
-    panel.casework.sign_out(panel.casework.case_to_sign(), "")
+    panel.controllers.drawing.add_ruler(ruler)
+    panel.controllers.drawing.add_picture()
+    editor.sign_out(editor.case_to_sign(), "")
     settle(panel)
     panel.window().grab().save(str(DOCS / "case.jpg"), quality=85)
-    for name, dialog in (("compare", bar.comparison), ("audit", bar.audit)):
-        dialog.bring_up()
-        QTest.qWait(500)
-        dialog.grab().save(str(DOCS / f"{name}.png"))
-        dialog.reject()
-    case, report = panel.casework.case, slides / "report.pdf"
-    case_page(case, case.own, panel.casework.audits).write(report)
+    audit = panel.ui.cases.audit
+    audit.bring_up()
+    QTest.qWait(500)
+    audit.grab().save(str(DOCS / "audit.png"))
+    audit.reject()
+    _, write_report = worklist.disclosure.case_export()
+    write_report(report := slides / "report.pdf")
     command = [
-        "pdftoppm",
-        "-H",
-        "800",
-        "-r",
-        "96",
-        "-png",
-        "-singlefile",
+        *["pdftoppm", "-H", "800", "-r", "96", "-png", "-singlefile"],
         report,
         DOCS / "case-report",
     ]
@@ -173,8 +141,8 @@ def draw_teaching(panel, slides: Path) -> None:
     """Save the map that two circles teach, with no model."""
     generated = generate_slide(1000, 4)
     generated.save(slides / "generated.ome.tiff")
-    panel.form.model.line_edit.value = ""
-    panel.open(slides, 1.0)  # so that a nest is larger than a patch
+    panel.ui.form.model.line_edit.value = ""
+    panel.controllers.opener.open(slides, mpp=1.0)  # so that a nest is larger than a patch
     settle(panel)
     lesion = np.asarray(generated.lesion, bool)
     tissue = generated.pixels.min(-1) < 215
@@ -184,8 +152,8 @@ def draw_teaching(panel, slides: Path) -> None:
         circle = shapely.Point(np.unravel_index(depth.argmax(), depth.shape)).buffer(
             0.9 * depth.max()
         )
-        panel.drawing.use(kind)
-        panel.drawing.pen.layer.add_polygons(shapely.get_coordinates(circle)[:-1])
+        panel.controllers.drawing.set_tool(kind)
+        panel.controllers.drawing.outlines.layer.add_polygons(shapely.get_coordinates(circle)[:-1])
     settle(panel)
     panel.window().grab().save(str(DOCS / "teaching.jpg"), quality=85)
 
@@ -194,6 +162,5 @@ os.chdir(sys.argv[1])
 with tempfile.TemporaryDirectory() as folder:
     os.environ["UFCMIL_CACHE"] = str(Path(folder, ".cache"))
     os.environ["UFCMIL_DATA"] = str(Path(folder, ".data"))
-    draw_contact_sheet(Path(folder))
     draw_viewer(Path(folder, "slides"))
     draw_report_plots()

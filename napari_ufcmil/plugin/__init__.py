@@ -1,1 +1,7 @@
-"""The napari plugin: the only place that imports napari or Qt."""
+"""The napari plugin, and the only package that imports napari or Qt.
+
+Each feature has a package with its controllers and its widgets. A controller owns some state, is
+the only code that changes it, and emits a psygnal signal when it does. A widget shows that state
+and calls the controller's methods. `panel.py` creates the controllers, and `layout.py` arranges
+the widgets.
+"""

@@ -1,4 +1,4 @@
-"""A napari window with the panel docked: what `ufcmil view` opens."""
+"""Opening a napari window with the panel docked, for `ufcmil view`."""
 
 import gc
 import os
@@ -18,10 +18,10 @@ def run_viewer(
     blind: bool,
     cases: Path | None,
 ) -> None:
-    # Tiles then decode off the interface's thread. napari reads this as it starts.
+    # Tiles then decode off the main thread. napari reads this as it starts.
     os.environ.setdefault("NAPARI_ASYNC", "1")
     warnings.filterwarnings("ignore", "System theme detection")  # said at every start on PyQt5
-    shared_process()  # these two start while napari does
+    shared_process()  # these two processes start while napari does
     start_early()
     import napari
     from napari.utils.notifications import notification_manager
@@ -31,12 +31,12 @@ def run_viewer(
     # napari's notice that PyQt5 is deprecated would be drawn before the layout, over the slide.
     with notification_manager.notification_ready.blocker():
         panel.window().showMaximized()
-    panel.session.set_reader(reader or "")
+    panel.controllers.worklist.set_reader(reader or "")
     if blind:
-        panel.session.set_blind(True)
-    panel.form.fill(model, device)
+        panel.controllers.worklist.set_blind(True)
+    panel.ui.form.fill(model, device)
     if path:
-        panel.open_soon(path, mpp, cases)
+        panel.open_at_start(path, mpp, cases)
     # napari collects garbage whenever a slide goes: spare it all that the libraries have loaded.
     gc.freeze()
     napari.run()

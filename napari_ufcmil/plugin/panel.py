@@ -1,4 +1,4 @@
-"""The dock widget that napari opens. It builds the other parts around one session."""
+"""The dock widget that napari opens, with the window's keys, drops, start and end."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,272 +6,161 @@ from pathlib import Path
 
 from napari.layers import Labels
 from napari.viewer import Viewer
-from qtpy.QtCore import QCoreApplication, QEvent, Qt, QTimer
-from qtpy.QtWidgets import QMessageBox, QScrollArea, QWidget
+from qtpy.QtCore import QCoreApplication, QEvent
+from qtpy.QtWidgets import QMessageBox, QWidget
 
-from ..base.errors import ScaleError, some_of
-from ..reviews.strokes import Kind
 from ..slide.decoding.remote import shared_process
-from . import recent
-from .canvas.pen import EDIT
-from .canvas.tools import CanvasTools
-from .casework import Casework
-from .controls.case_box import CaseBox
-from .controls.map_box import MapBox
-from .controls.others_box import OthersBox
-from .controls.review_box import ReviewBox
-from .controls.slide_box import SlideBox
-from .controls.teach_box import TeachBox
-from .controls.tour_box import TourBox
-from .controls.verdict_card import VerdictCard
-from .controls.worklist_box import WorklistBox
-from .drawing import Drawing
-from .keys import KEYS, VERDICT_KEYS, bind_escape, bind_keys, key_list
-from .session import Session
-from .stalls import StallNotice
-from .teaching import Teaching
-from .tour import Tour
-from .widgets import ERROR_STYLE, MESSAGE_STYLE, SMALL_PRINT, Text, row, stack
-from .window import MODELS, OUTLINES, TABLES, Window
+from .common import recent
+from .common.keys import KEYS, VERDICT_KEYS, bind_escape, bind_keys
+from .controllers import Controllers
+from .layout import WindowLayout
+from .review.tool_bars import TOOLS
+from .window import MODEL_SUFFIXES, OUTLINE_SUFFIXES, TABLE_SUFFIXES, NapariWindow
 
+# The first slide opens once the window has its size, so that it is fitted to that.
 _LAYOUT_MS = 200
-_WELCOME = (
-    "Open a folder of slides, or drop it on this window. For lymph nodes a model is included; for "
-    "other tissue, you can teach one by drawing. A colleague's model can be dropped here too."
-)
-_KEEP_OPEN = "Keep this window open and free some disk space: it is tried again and again."
-_CLOSING = (
+_NOT_SAVED = (
     "Some of your work could not be saved, and is lost if you close the window. Free some disk "
     "space, or export your outlines and reports to another disk."
 )
-# The commands' ways out, as the viewer offers them.
-_IN_THE_VIEWER = {
-    "with --encoder-weights": "in the Weights field",
-    "Try --device cpu": "Set Device to cpu",
-    "no guided zoom": "no quick scan",
-    "at full zoom": "with the thorough scan",
-    " full zoom.": " the thorough scan.",
-}
 
 
 class AnalysisPanel(QWidget):
+    """The right dock. It creates the `controllers`, and all the window's widgets in `ui`."""
+
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__()
         # napari hands plugins a proxy that wraps each object anew, which would break identity.
-        viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self._viewer = viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         shared_process()  # so that the first slide does not wait for it
-        session = self.session = Session(viewer)
-        self.casework = Casework(session)
-        self.drawing = Drawing(session)
-        self.teaching = Teaching(session, self.drawing)
-        self.tour = Tour(session, self.drawing)
-        self._window = Window(viewer)
         self._docked = True
-
-        self.worklist = WorklistBox(session, self.casework, self.drawing, self.teaching)
-        self.regions = TourBox(session, self.tour)
-        self.tools = CanvasTools(self._window.canvas, session, self.tour, self.drawing)
-        self.teach = TeachBox(session, self.drawing, self.teaching)
-        self.case, self.others = CaseBox(session, self.casework), OthersBox(session, self.casework)
-        self.slide, self.card = SlideBox(session), VerdictCard(session)
-        self.maps, self.review = MapBox(session), ReviewBox(session, self.drawing)
-        self.error, self.message = Text(ERROR_STYLE), Text(MESSAGE_STYLE)
-        self.stall = StallNotice(session.background)
-        self.form, self.progress = self.worklist.form, self.worklist.progress
-        self.run_button, self.cancel_button = self.worklist.run_button, self.worklist.cancel_button
-        self._lay_out()
+        self.controllers = controllers = Controllers(viewer, self)
+        self._window = window = NapariWindow(viewer)
+        self.ui = WindowLayout(self, window, controllers)
         self._bind_keys()
 
-        session.changed.connect(self._show_messages)
-        session.leaving.connect(self._window.canvas.setFocus)
-        self._window.dropped.connect(self._open_dropped)
-        self._window.escaped.connect(self._escape)
-        self._window.closing.connect(self._guard_unsaved)
-        self._window.closed.connect(self._finish)
-        self._window.shown.connect(session.resume)
-        QCoreApplication.instance().aboutToQuit.connect(self._finish)
-        self.form.fill(recent.recall("model"), "auto")
-        session.adopt_layers()
-        self._show_messages()
-        self._first = self._last_folder()
-        self._first_cases: Path | None = None
-        session.leaving.connect(self._forget_first)  # something else was opened meanwhile
-        QTimer(self, singleShot=True, timeout=self._open_first).start(_LAYOUT_MS)
+        window.dropped.connect(self._open_dropped)
+        window.escaped.connect(self._escape)
+        window.closing.connect(self._confirm_unsaved)
+        window.closed.connect(self._shut_down)
+        window.shown.connect(controllers.tasks.reopen)
+        QCoreApplication.instance().aboutToQuit.connect(self._shut_down)
+        self.ui.form.fill(recent.recall_path("model"), "auto")
+        controllers.opener.adopt_layers()
+        self._first: tuple[Path | None, float | None, Path | None]
+        self.open_at_start(self._folder_to_reopen())
+        controllers.worklist.slide_closing.connect(self._on_slide_closing)
+        controllers.tasks.timer(self._open_first, _LAYOUT_MS).start()
 
-    @property
-    def running(self) -> bool:
-        """Whether results are still being found, computed or saved."""
-        return self.session.background.busy or self.teaching.busy or self.casework.busy
-
-    def open(self, path: Path, mpp: float | None = None) -> None:
-        """Show a slide, a result folder, or a folder of slides or of results."""
-        self.session.open(path, mpp)
-
-    def open_soon(self, path: Path, mpp: float | None = None, cases: Path | None = None) -> None:
-        """Have a new panel open this, and not the last folder, once the window has its size."""
-        self._first, self._first_cases = (path, mpp), cases
-
-    def run(self) -> None:
-        self.session.adopt_layers()
-        self.worklist.run()
-
-    def cancel(self) -> None:
-        self.session.background.pause()
+    def open_at_start(
+        self, path: Path | None, mpp: float | None = None, cases: Path | None = None
+    ) -> None:
+        """Have a new panel open this in place of the last folder, with a table of its cases."""
+        self._first = (path, mpp, cases)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
         # napari closes a dock by taking its widget out, without destroying it.
         if event.type() == QEvent.Type.ParentChange and self.parent() is None and self._docked:
             self._docked = False
-            self._finish()
-            self.session.stage.detach()
-            self.tools.remove()
+            self._shut_down()
+            self.ui.tools.remove()
             self._window.release()
             for shortcut in self._shortcuts.values():
                 shortcut.setEnabled(False)
                 shortcut.deleteLater()
-            QCoreApplication.instance().aboutToQuit.disconnect(self._finish)
-
-    def _lay_out(self) -> None:
-        self._window.dock(self.worklist, Qt.DockWidgetArea.LeftDockWidgetArea, "Worklist")
-        self._window.dock(self.regions, Qt.DockWidgetArea.BottomDockWidgetArea, "Regions")
-        content, notice = QWidget(), Text(SMALL_PRINT)
-        notices = (self.stall, self.error, self.message, self.others, self.slide)
-        column = stack(content, *notices, self.teach, self.card, self.case, self.maps)
-        column.setSpacing(6)
-        column.addStretch(1)
-        column.addWidget(key_list())
-        column.addWidget(notice)
-        notice.say("For research; not a medical device.")
-        self.scroller = QScrollArea(widgetResizable=True)
-        self.scroller.setWidget(content)
-        self.scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.review.layout().addWidget(
-            row(None, self.others.history, self.others.settle, self.case.sign)
-        )
-        # The verdict and the reader's own stay in view, however much there is to say between.
-        whole = stack(self, self.slide.title, self.card.head, self.scroller, self.review)
-        whole.setContentsMargins(4, 4, 4, 4)
-        whole.setStretchFactor(self.scroller, 1)
-        self.setSizePolicy(self.scroller.sizePolicy())
-        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-        self.setMinimumWidth(370)
+            QCoreApplication.instance().aboutToQuit.disconnect(self._shut_down)
 
     def _bind_keys(self) -> None:
-        session, tour, overlay, drawing = self.session, self.tour, self.tools.overlay, self.drawing
-        for dock in (self, self.worklist, self.regions):
-            bind_escape(dock, self._escape)
-        go_on = self.review.record_and_go_on
+        controllers, maps = self.controllers, self.ui.maps
+        worklist, tour, drawing = controllers.worklist, controllers.tour, controllers.drawing
+        canvas, diagnose = controllers.canvas, controllers.editor.diagnose_and_go_on
         actions: dict[str, Callable[[], object]] = {
-            "next_slide": partial(session.step, 1),
-            "previous_slide": partial(session.step, -1),
+            "next_slide": partial(worklist.step, 1),
+            "previous_slide": partial(worklist.step, -1),
             "next_region": partial(tour.step, 1),
             "previous_region": partial(tour.step, -1),
             "confirm": partial(tour.decide, True),
             "reject": partial(tour.decide, False),
-            "hide": lambda: self.maps.set_hidden(not session.choice.hidden),
-            "next_map": self.maps.next_kind,
-            "side_by_side": lambda: self.maps.set_side_by_side(not session.choice.side_by_side),
-            "ruler": lambda: overlay.measure(not overlay.measuring),
-            "picture": self.tools.bar.add_picture,
-            "lesion": partial(drawing.toggle, Kind.LESION),
-            "not_lesion": partial(drawing.toggle, Kind.NOT_LESION),
-            "ignore": partial(drawing.toggle, Kind.IGNORE),
-            "edit": partial(drawing.toggle, EDIT),
+            "hide": lambda: canvas.choose_map(hidden=not canvas.choice.hidden),
+            "next_map": maps.next_kind,
+            "side_by_side": lambda: maps.set_side_by_side(not canvas.choice.side_by_side),
+            "ruler": lambda: drawing.set_measuring(not drawing.measuring),
+            "picture": drawing.add_picture,
             "undo": drawing.undo,
-            "redo": drawing.redo,
-            **{key: partial(go_on, place) for place, key in enumerate(VERDICT_KEYS)},
+            "redo": controllers.editor.redo,
+            **{key: partial(drawing.toggle_tool, tool) for tool, (_, key, _) in TOOLS.items()},
+            **{key: partial(diagnose, index) for index, key in enumerate(VERDICT_KEYS)},
         }
         self._shortcuts = bind_keys(self._window.main, actions)
-        drawing.changed.connect(self._follow_tool)
-        session.viewer.layers.selection.events.active.connect(self._lend_undo)
+        for dock in (self, self.ui.left_dock, self.ui.regions):
+            bind_escape(dock, self._escape)
+        drawing.changed.connect(self._focus_for_drawing)
+        self._viewer.layers.selection.events.active.connect(self._share_undo_keys)
 
-    def _follow_tool(self) -> None:
-        if self.drawing.tool:  # napari's own keys, such as Space and Delete, act on the canvas
+    def _focus_for_drawing(self) -> None:
+        if self.controllers.drawing.tool:  # napari's keys, such as Space, act only on the canvas
             self._window.canvas.setFocus()
 
-    def _lend_undo(self) -> None:
-        """Leave the keys for undoing to a Labels layer of the user's, while one is selected."""
-        ours = not isinstance(self.session.viewer.layers.selection.active, Labels)
-        for name in ("undo", "redo") if self._docked else ():
+    def _share_undo_keys(self) -> None:
+        """Leave the keys for undo and redo to a user's Labels layer, while one is selected."""
+        ours = not isinstance(self._viewer.layers.selection.active, Labels)
+        for name in () if self.controllers.tasks.closed else ("undo", "redo"):
             self._shortcuts[KEYS[name].sequences[0]].setEnabled(ours)
 
-    def _show_messages(self) -> None:
-        session = self.session
-        own = session.entry.error if session.entry else None
-        error = session.problem or session.background.halted_by or own
-        prompted = (
-            isinstance(error, ScaleError) and session.viewed and not session.viewed.slide.scale.mpp
-        )
-        text = "" if error is None or prompted else str(error)
-        for command, viewer in _IN_THE_VIEWER.items():
-            text = text.replace(command, viewer)
-        if unsaved := session.saving.unsaved:
-            names = some_of([slide.name for slide in unsaved])
-            text = f"Your review of {names} is not saved. {_KEEP_OPEN}\n{text}".strip()
-        if text and text != self.error.text():
-            self.scroller.verticalScrollBar().setValue(0)
-        self.error.say(text)
-        self.message.say(session.message or ("" if session.worklist.entries else _WELCOME))
+    def _escape(self) -> None:
+        """Return to the slide from a text field, the ruler, a drawing tool or a flight."""
+        self.controllers.drawing.set_measuring(False)
+        self.controllers.canvas.flight.stop()
+        self._window.canvas.setFocus()
 
     def _open_dropped(self, paths: list[Path]) -> None:
         models, outlines, tables = (
-            [path for path in paths if path.suffix.lower() in endings]
-            for endings in (MODELS, OUTLINES, TABLES)
+            [path for path in paths if path.suffix.lower() in suffixes]
+            for suffixes in (MODEL_SUFFIXES, OUTLINE_SUFFIXES, TABLE_SUFFIXES)
         )
-        others = [path for path in paths if path not in models + outlines + tables]
         if models:
-            self.form.model.value = models[-1]
-        if others:
-            self.session.open_many(others)
+            self.ui.form.model.value = models[-1]
+        if others := [path for path in paths if path not in models + outlines + tables]:
+            self.controllers.opener.open(*others)
         for path in tables:
-            self.casework.load_table(path)
+            self.controllers.worklist.load_cases(path)
         for path in outlines:
-            self.drawing.import_file(path)
+            self.controllers.drawing.import_outlines(path)
 
-    def _escape(self) -> None:
-        """Return to the slide from a text field, a ruler, a drawing tool or a flight."""
-        self.drawing.use(None)
-        self.tour.land()
-        self.tools.overlay.measure(False)
-        self._window.canvas.setFocus()
-
-    def _last_folder(self) -> tuple[Path, float | None] | None:
-        """The folder to reopen, unless napari already shows something that is not in it."""
-        folder, entry = recent.recall("folder"), self.session.entry
-        if folder and entry:
-            fits = entry.path.absolute().is_relative_to(folder) and not entry.chosen
-            return (folder, None) if fits else None
-        return (folder, None) if folder and not self.session.viewer.layers else None
+    def _folder_to_reopen(self) -> Path | None:
+        """The last folder, unless napari already shows something other than one of its slides."""
+        folder, viewed = recent.recall_path("folder"), self.controllers.canvas.viewed
+        if folder and viewed:
+            inside = viewed.slide.path.absolute().is_relative_to(folder)
+            return folder if inside and not viewed.folder else None
+        return None if self._viewer.layers else folder
 
     def _open_first(self) -> None:
-        problem = self.session.problem  # the model's, which must not be lost
-        if self._first and self._docked:
-            self.open(*self._first)
-            if self._first_cases and self.session.worklist.entries:
-                self.casework.load_table(self._first_cases)
-            if problem and not self.session.problem:
-                self.session.report(problem)
+        (path, mpp, cases), worklist = self._first, self.controllers.worklist
+        messages = self.controllers.messages
+        if path:
+            model_error = messages.error  # opening would clear it
+            self.controllers.opener.open(path, mpp=mpp)
+            if cases and worklist.current:
+                worklist.load_cases(cases)
+            if model_error and not messages.error:
+                messages.show_error(model_error)
 
-    def _forget_first(self) -> None:
-        self._first = None
+    def _on_slide_closing(self) -> None:
+        self.open_at_start(None)  # the user has opened something else first
+        self._window.canvas.setFocus()
 
-    def _guard_unsaved(self, closing: QEvent) -> None:
-        """Stay open while a review could not be saved, unless the reader gives it up."""
-        self.drawing.use(None)
-        self.session.typing_ended.emit()
-        if not self.session.saving.finish() and closing.spontaneous():
+    def _confirm_unsaved(self, closing: QEvent) -> None:
+        """Keep the window open while a review cannot be saved, unless the reader discards it."""
+        self.controllers.drawing.set_tool(None)
+        self.controllers.editor.save_typed()
+        if not self.controllers.saving.flush() and closing.spontaneous():
             buttons = QMessageBox.StandardButton
             choices = (buttons.Discard | buttons.Cancel, buttons.Cancel)
-            if QMessageBox.warning(self, "Not saved", _CLOSING, *choices) != buttons.Discard:
+            if QMessageBox.warning(self, "Not saved", _NOT_SAVED, *choices) != buttons.Discard:
                 closing.ignore()
 
-    def _finish(self) -> None:
-        self.session.finish()
-        self.teaching.finish()
-        if self.worklist.dialog:
-            self.worklist.dialog.reject()
-        self.worklist.cases.close_dialogs()
-        for lane in (self.worklist.exports.lane, self.case.lane, self.casework.colleagues.lane):
-            lane.stop(wait=True)
+    def _shut_down(self) -> None:
+        self.ui.close_dialogs()
+        self.controllers.shut_down()

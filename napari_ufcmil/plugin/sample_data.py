@@ -2,7 +2,7 @@
 
 from ..base.files import cache_dir
 from ..slide.generated import generate_slide
-from .layers import LayerData
+from .canvas.layers import LayerData
 from .reader import read_for_napari
 
 

@@ -1,20 +1,22 @@
-"""The panel's place in napari's window. The only code that reaches into napari's private parts."""
+"""The plugin's changes to napari's window. No other module uses napari's private attributes."""
 
 from pathlib import Path
 
 from napari.viewer import Viewer
-from qtpy.QtCore import QEvent, QObject, Qt, Signal
+from psygnal import Signal
+from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QDockWidget, QWidget
 
 from ..slide.finding import is_slide
 
-# The endings of what can be dropped, besides slides.
-MODELS, OUTLINES, TABLES = (".ufcmil",), (".geojson",), (".csv", ".tsv", ".xlsx")
-_DROPPED = MODELS + OUTLINES + TABLES
+# The suffixes of what can be dropped, besides slides.
+MODEL_SUFFIXES, OUTLINE_SUFFIXES = (".ufcmil",), (".geojson",)
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+_DROPPED = MODEL_SUFFIXES + OUTLINE_SUFFIXES + TABLE_SUFFIXES
 
 
-class Window(QObject):
-    """napari's window, whose layer docks lend their room to the worklist until `release`."""
+class NapariWindow(QObject):
+    """Reports the window's drops and closing, and hides its layer docks until `release`."""
 
     dropped = Signal(list)
     closed = Signal()
@@ -28,7 +30,7 @@ class Window(QObject):
         self._qt_viewer = viewer.window._qt_viewer
         self.canvas = self._qt_viewer.canvas.native
         layer_docks = (self._qt_viewer.dockLayerControls, self._qt_viewer.dockLayerList)
-        self._displaced = [dock for dock in layer_docks if not dock.isHidden()]
+        self._hidden_docks = [dock for dock in layer_docks if not dock.isHidden()]
         self._docks: list[QDockWidget] = []
         self._corner = (
             self.main.corner(Qt.Corner.BottomLeftCorner),
@@ -39,12 +41,12 @@ class Window(QObject):
         )
         self._before = (self._qt_viewer.show_welcome_screen, self.main.acceptDrops())
         self._set_drop_targets(welcome_screen=False, whole_window=True)
-        for dock in self._displaced:
+        for dock in self._hidden_docks:
             dock.hide()
         for watched in (self.main, self._qt_viewer, self.canvas):
             watched.installEventFilter(self)
 
-    def dock(self, widget: QWidget, area: Qt.DockWidgetArea, name: str) -> None:
+    def add_dock(self, widget: QWidget, area: Qt.DockWidgetArea, name: str) -> None:
         """Add a fixed dock without a title bar, which comes and goes with the panel."""
         dock = QDockWidget(name, self.main, objectName=f"ufcmil {name}")
         dock.setFeatures(QDockWidget.DockWidgetFeature.NoDockWidgetFeatures)
@@ -56,12 +58,13 @@ class Window(QObject):
         self._docks.append(dock)
 
     def release(self) -> None:
+        """Return the window to how it was."""
         for watched in (self.main, self._qt_viewer, self.canvas):
             watched.removeEventFilter(self)
         for dock in self._docks:
             self.main.removeDockWidget(dock)
             dock.deleteLater()
-        for dock in self._displaced:
+        for dock in self._hidden_docks:
             dock.show()
         self._set_corners(*self._corner)
         self._set_drop_targets(*self._before)
@@ -73,13 +76,13 @@ class Window(QObject):
                 Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()
             ]
             # Taken here, napari neither asks for a reader nor reads a folder as a stack.
-            if paths and all(map(_is_ours, paths)):
+            if paths and all(map(_can_be_dropped, paths)):
                 event.acceptProposedAction()
                 if kind == QEvent.Type.Drop:
                     self.dropped.emit(paths)
                 return True
         elif watched is self.main and kind in (QEvent.Type.Hide, QEvent.Type.Show):
-            if not event.spontaneous():  # minimising is
+            if not event.spontaneous():  # minimising the window is spontaneous
                 (self.closed if kind == QEvent.Type.Hide else self.shown).emit()
         elif watched is self.main and kind == QEvent.Type.Close:
             self.closing.emit(event)
@@ -98,7 +101,7 @@ class Window(QObject):
         self.main.setCorner(Qt.Corner.BottomRightCorner, right)
 
 
-def _is_ours(path: Path) -> bool:
+def _can_be_dropped(path: Path) -> bool:
     if path.is_dir():
         return path.suffix.lower() != ".zarr"
     return is_slide(path) or path.suffix.lower() in _DROPPED

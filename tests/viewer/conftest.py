@@ -1,27 +1,72 @@
+import shutil
+from functools import cache, partial
+
 import napari
 import napari.settings
+import psutil
 import pytest
-from driving import PATIENCE_MS, analysis_processes, no_worker_is_left, open_panel
-from in_process import stand_in
+from driving import PATIENCE_MS, SHARED_PIDS, analysis_processes, no_worker_is_left, open_panel
 from qtpy.QtWidgets import QFileDialog
 from support import slide_pixels, write_tiff
 
+from napari_ufcmil.analysis.process.client import AnalysisProcess
 from napari_ufcmil.features.encoders.weights import remember_weights
-from napari_ufcmil.plugin import recent
+from napari_ufcmil.plugin.common import recent
 from napari_ufcmil.plugin.display import why_no_window
+from ufcmil_train.process.client import TrainingProcess
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    """Holds the cache and the data folder. Their paths stay, since a shared child has them."""
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture(scope="session")
+def shared_process():
+    """Gives the one real child process of a class, since each takes seconds to import torch.
+
+    The window cannot stop it. A request that the window cancels is dropped by the protocol.
+    """
+    started = []
+
+    @cache
+    def get(kind):
+        before = set(psutil.Process().children())
+        started.append(process := kind())
+        SHARED_PIDS.update(each.pid for each in set(psutil.Process().children()) - before)
+        return process
+
+    yield get
+    for process in started:
+        process.stop()
 
 
 @pytest.fixture
-def viewer(request, tmp_path, monkeypatch, tiny_weights):
+def viewer(request, monkeypatch, tiny_weights, home, shared_process):
     if reason := why_no_window():
         pytest.skip(reason)
     qtbot = request.getfixturevalue("qtbot")
-    monkeypatch.setenv("UFCMIL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("UFCMIL_DATA", str(tmp_path / "data"))
+    shutil.rmtree(home)
+    home.mkdir()
+    monkeypatch.setenv("UFCMIL_CACHE", str(home / "cache"))
+    monkeypatch.setenv("UFCMIL_DATA", str(home / "data"))
     remember_weights(tiny_weights)
-    recent.remember_choice("model", "")  # not her first day, on which a model is chosen for her
+    recent.remember("model", "")  # not a new user, for whom a model would be chosen
     if not request.node.get_closest_marker("real_processes"):
-        stand_in(monkeypatch)
+
+        def lend(kind):
+            monkeypatch.setattr(shared_process(kind), "stop", lambda: None)
+            return shared_process(kind)
+
+        plugin = "napari_ufcmil.plugin"
+        monkeypatch.setattr(
+            f"{plugin}.worklist.analysis_queue.new_process", partial(lend, AnalysisProcess)
+        )
+        for module in ("controller", "improver"):
+            monkeypatch.setattr(
+                f"{plugin}.teaching.{module}.TrainingProcess", partial(lend, TrainingProcess)
+            )
     # Settings that are never saved, so that the developer's own napari is left as it was.
     monkeypatch.setattr(napari.settings, "_SETTINGS", napari.settings.NapariSettings(None))
     window = napari.Viewer()

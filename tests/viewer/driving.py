@@ -9,6 +9,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
 PATIENCE_MS = 90_000
+SHARED_PIDS = set()
 LEFT, NO_BUTTON, PLAIN = (
     Qt.MouseButton.LeftButton,
     Qt.MouseButton.NoButton,
@@ -25,21 +26,22 @@ def open_panel(qtbot, viewer):
 
 
 def no_worker_is_left():
-    return not any(thread.name.startswith("ufcmil") for thread in threading.enumerate())
+    return not any(thread.name.startswith("ufcmil-") for thread in threading.enumerate())
 
 
 def analysis_processes():
-    return [
-        p
-        for p in psutil.Process().children()
-        if {"napari_ufcmil.analysis.process.server", "ufcmil_train.process.server"} & {*p.cmdline()}
-    ]
+    """The analysis and training processes that are running, apart from those that tests share."""
+    children = (each for each in psutil.Process().children() if each.pid not in SHARED_PIDS)
+    return [each for each in children if any(".process." in word for word in each.cmdline())]
 
 
 def settle(qtbot, panel):
     qtbot.wait(10)
-    qtbot.waitUntil(lambda: not (panel.running or panel.tour.flying), timeout=PATIENCE_MS)
-    panel.casework.update()
+    qtbot.waitUntil(
+        lambda: not (panel.controllers.busy or panel.controllers.canvas.flight.active),
+        timeout=PATIENCE_MS,
+    )
+    panel.controllers.worklist.regroup()
 
 
 def click(widget, place=None):
@@ -91,7 +93,7 @@ def drag(widget, start, end):
 
 def encircle(panel, area):
     """Drag around a box of the slide; or, given a point, click there."""
-    canvas = panel.tools.overlay.parentWidget()
+    canvas = panel.ui.tools.overlay.parentWidget()
     if len(area) == 2:
         move(canvas, on_screen(panel, *area))
         let_move_arrive()
@@ -118,7 +120,7 @@ def export(qtbot, menu, action, answer, path):
     answer(path)
     assert action.isEnabled()
     action.trigger()
-    qtbot.waitUntil(lambda: not menu.lane.busy, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: not menu.runner.busy, timeout=PATIENCE_MS)
     return path
 
 
@@ -132,8 +134,8 @@ def drop(target, *paths):
 
 def on_screen(panel, x, y):
     """Where base pixel (x, y) is on the canvas, or in the first pane."""
-    view = panel.session.view
-    across, down, _ = view.to_screen(view.pane_size) @ (x, y, 1)
+    view = panel.controllers.canvas.viewport
+    across, down, _ = view.to_screen() @ (x, y, 1)
     return QPoint(round(across), round(down))
 
 
@@ -142,5 +144,5 @@ def shown(viewer):
 
 
 def rows(panel):
-    listed = panel.worklist.rows.model()
+    listed = panel.ui.slide_list.model()
     return [listed.index(index).data() for index in range(listed.rowCount())]

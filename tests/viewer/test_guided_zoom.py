@@ -8,41 +8,44 @@ from napari_ufcmil.results.storage import load_result
 
 
 @pytest.mark.one_binding
-def test_she_zooms_by_hand_and_later_asks_for_all_of_it(qtbot, panel, slide_file, model_file):
-    session = panel.session
-    choose(panel.form.zoom, "quick")
-    panel.open(slide_file)
-    panel.form.model.value = model_file
+def test_a_guided_result_is_explored_by_hand_and_then_completed(
+    qtbot, panel, slide_file, model_file
+):
+    controllers = panel.controllers
+    canvas, worklist = controllers.canvas, controllers.worklist
+    choose(panel.ui.form.zoom, "quick")
+    panel.controllers.opener.open(slide_file)
+    panel.ui.form.model.value = model_file
     settle(qtbot, panel)
-    guided, verdict = session.result, panel.card.confidence.text()
+    guided, verdict = canvas.result, panel.ui.card.confidence.text()
     assert guided.patches_encoded < 118
-    assert "quick scan" in panel.card.warnings.text()
+    assert "quick scan" in panel.ui.card.warnings.text()
     assert "quick scan" in rows(panel)[0]
 
-    session.view.go((192, 128), 12)
-    left, top, right, bottom = session.background.in_view
+    canvas.viewport.move_to((192, 128), 12)
+    left, top, right, bottom = controllers.analysis._field
     assert 128 < left < 192 < right < 256
     assert 64 < top < 128 < bottom < 192
-    click(panel.maps.explore)
-    assert "already analysed" in panel.message.text()
-    session.view.go((340, 240))
-    click(panel.maps.explore)
+    click(panel.ui.maps.explore)
+    assert "already analysed" in panel.ui.notices.message.text()
+    canvas.viewport.move_to((340, 240))
+    click(panel.ui.maps.explore)
     # Another slide cuts in, and the region is taken up again after it.
-    first = session.entry
-    panel.open(write_tiff(slide_file.with_name("other.tiff"), slide_pixels()))
-    session.background.restart()
-    session.background.advance()
+    first = worklist.current
+    panel.controllers.opener.open(write_tiff(slide_file.with_name("other.tiff"), slide_pixels()))
+    controllers.analysis.discard_work()
+    controllers.analysis.advance()
     settle(qtbot, panel)
-    session.select(first)
+    worklist.select(first.id)
     (folder,) = slide_file.parent.glob("ufcmil-results/new.tiff/*")
-    for explored in (session.result, load_result(folder)):
+    for explored in (canvas.result, load_result(folder)):
         assert guided.patches_encoded < explored.patches_encoded < 118
         assert explored.encoded[-1][explored.tree[-1].touching((330, 230, 350, 250))].all()
-    assert "Explored by hand" in panel.card.warnings.text()
-    assert panel.card.confidence.text() == verdict
+    assert "Explored by hand" in panel.ui.card.warnings.text()
+    assert panel.ui.card.confidence.text() == verdict
 
-    choose(panel.form.zoom, "thorough")
+    choose(panel.ui.form.zoom, "thorough")
     settle(qtbot, panel)
-    assert (session.result.card.zoom, load_result(folder).patches_encoded) == ("full", 118)
-    assert not panel.maps.explore.isVisible()
-    assert "quick scan" not in panel.card.warnings.text()
+    assert (canvas.result.card.zoom, load_result(folder).patches_encoded) == ("full", 118)
+    assert not panel.ui.maps.explore.isVisible()
+    assert "quick scan" not in panel.ui.card.warnings.text()

@@ -21,11 +21,11 @@ from support import (
 
 from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.plugin import layers
-from napari_ufcmil.plugin.canvas.view import View
-from napari_ufcmil.plugin.lazy_level import LazyLevel
+from napari_ufcmil.plugin.canvas import layers
+from napari_ufcmil.plugin.canvas.lazy_level import LazyLevel
+from napari_ufcmil.plugin.canvas.viewport import Viewport
+from napari_ufcmil.plugin.maps.tour import flight_stops
 from napari_ufcmil.plugin.reader import get_reader, read_layers
-from napari_ufcmil.plugin.tour import stops_to
 from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.slide.decoding.remote import RemoteSource
@@ -113,7 +113,7 @@ def test_a_new_scale_moves_the_slide_to_microns_and_drops_its_maps(tmp_path):
     (viewed,) = layers.open_slides(viewer)
     assert str(layer.units[0]) == "pixel"
     layers.set_scale(viewer, viewed, 0.5)
-    layers.extend_maps(viewer, viewed, hand_made_result(np.full((4, 4), 0.5)))
+    layers.set_maps(viewer, viewed, hand_made_result(np.full((4, 4), 0.5)))
     assert (str(layer.units[0]), tuple(layer.scale), len(viewer.layers)) == (
         "micrometer",
         (0.5, 0.5),
@@ -148,14 +148,14 @@ def view(tmp_path):
     (viewed,) = layers.open_slides(viewer)
     lesion = np.full((12, 16), 0.1)
     lesion[5, 10] = 0.9
-    layers.extend_maps(viewer, viewed, hand_made_result(lesion))
-    return View(viewer, layer, viewed)
+    layers.set_maps(viewer, viewed, hand_made_result(lesion))
+    return Viewport(viewer, layer, viewed)
 
 
 def map_at(view, power, **choices):
-    vars(view.viewed.choice).update(choices)
+    view.viewed.choice = replace(view.viewed.choice, **choices)
     view.viewer.scene.camera.zoom = power / 10
-    layers.follow_choice(view.viewer, view.viewed)
+    layers.show_chosen_map(view.viewer, view.viewed)
     return [layer.name for layer in view.viewer.layers[1:] if layer.visible]
 
 
@@ -174,27 +174,28 @@ def test_the_probability_map_is_the_finest_at_low_power_too(view):
 
 
 def test_during_an_analysis_the_finest_map_shows_at_any_zoom(view):
-    layers.extend_maps(view.viewer, view.viewed, replace(view.viewed.result, provisional=True))
+    layers.set_maps(view.viewer, view.viewed, replace(view.viewed.result, provisional=True))
     assert map_at(view, 0.5) == ["Entropy at 0.5 µm/px"]
     assert map_at(view, 0.5, pinned=0) == ["Entropy at 2 µm/px"]
 
 
 def test_a_point_on_the_slide_has_its_place_on_screen_however_napari_is_turned(view):
-    view.go((100, 50), 2)
+    view.viewer.canvas.size = (200, 400)
+    view.move_to((100, 50), 2)
     assert view.centre == pytest.approx((100, 50))
-    assert view.field((400, 200)) == pytest.approx((0, 0, 200, 100))
-    assert view.to_screen((400, 200)) @ (110, 55, 1) == pytest.approx((220, 110, 1))
+    assert view.field() == pytest.approx((0, 0, 200, 100))
+    assert view.to_screen() @ (110, 55, 1) == pytest.approx((220, 110, 1))
     view.viewer.scene.camera.orientation2d = ("up", "left")
-    assert view.to_screen((400, 200)) @ (110, 55, 1) == pytest.approx((180, 90, 1))
+    assert view.to_screen() @ (110, 55, 1) == pytest.approx((180, 90, 1))
     view.viewer.scene.camera.orientation2d = ("down", "right")
     view.viewer.dims.transpose()
-    view.go((100, 50), 2)
-    assert view.to_screen((400, 200)) @ (110, 55, 1) == pytest.approx((210, 120, 1))
+    view.move_to((100, 50), 2)
+    assert view.to_screen() @ (110, 55, 1) == pytest.approx((210, 120, 1))
 
 
 def test_a_flight_goes_coarse_to_fine_through_the_top_patchs_parents(view):
     (region,) = ranked_regions(view.viewed.result, Ranking.SUSPICION, 5)
-    assert stops_to(region, view) == [((336, 176), 0.25), ((352, 160), 0.5), ((336, 176), 1)]
+    assert flight_stops(region, view) == [((336, 176), 0.25), ((352, 160), 0.5), ((336, 176), 1)]
 
 
 def test_the_screen_gets_the_profiles_colours_and_the_model_the_files(tmp_path):

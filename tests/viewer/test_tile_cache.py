@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from napari_ufcmil.base.errors import SlideError
-from napari_ufcmil.plugin import tile_cache
-from napari_ufcmil.plugin.tile_cache import TileCache
+from napari_ufcmil.plugin.canvas import tile_cache
+from napari_ufcmil.plugin.canvas.tile_cache import TileCache
 
 pytestmark = pytest.mark.one_binding
 
@@ -15,7 +15,7 @@ LEVELS = [np.random.default_rng(n).integers(256, size=(n, n + 7, 3), dtype="u1")
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
     monkeypatch.setattr(tile_cache, "_TILE_PX", 8)
-    monkeypatch.setattr(tile_cache, "_MOST_TILES", 100)
+    monkeypatch.setattr(tile_cache, "_MAX_TILES", 100)
 
 
 def cache_with_log(bad_column=-1):

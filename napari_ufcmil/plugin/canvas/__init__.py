@@ -1,1 +1,1 @@
-"""What is drawn on and around the slide, over napari's canvas."""
+"""The open slide and its map on napari's canvas: layers, tiles and the camera."""

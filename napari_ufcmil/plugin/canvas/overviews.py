@@ -1,0 +1,46 @@
+"""Building a slide's missing coarse levels in the background, while it is already on screen."""
+
+from functools import cache
+
+from napari.components import ViewerModel
+from napari.utils.events import Event
+from napari.utils.notifications import show_warning
+from qtpy.QtCore import QCoreApplication
+
+from ..common.tasks import TaskManager
+from .layers import LayerData, ViewedSlide, open_slides, slide_in
+
+
+def build_overviews(viewer: ViewerModel, layers: list[LayerData]) -> None:
+    for _, options, _ in layers:
+        if (viewed := slide_in(options["metadata"])) and not viewed.overview.ready:
+            _build(viewer, viewed)
+
+
+@cache
+def _layer_tasks() -> TaskManager:
+    """These tasks are not the panel's, because a layer can be open without it."""
+    application = QCoreApplication.instance()
+    application.aboutToQuit.connect((tasks := TaskManager(application)).shut_down)
+    return tasks
+
+
+def _build(viewer: ViewerModel, viewed: ViewedSlide) -> None:
+    def show_progress(stage: str, done: float, total: float) -> None:
+        viewer.status = f"{stage}: {done / total:.0%}"
+
+    def cancel_if_closed(event: Event) -> None:
+        if slide_in(event.value.metadata) is viewed:
+            runner.cancel()
+            viewer.layers.events.removed.disconnect(cancel_if_closed)
+
+    def redraw() -> None:
+        viewer.layers.events.removed.disconnect(cancel_if_closed)
+        viewer.status = "Ready"
+        if layer := open_slides(viewer).get(viewed):
+            # napari keeps a copy of the coarsest level until the data is set again.
+            layer.data = list(layer.data)
+
+    runner = _layer_tasks().runner(on_finished=redraw)
+    viewer.layers.events.removed.connect(cancel_if_closed)
+    runner.start(viewed.overview.build, None, lambda error: show_warning(str(error)), show_progress)

@@ -1,0 +1,54 @@
+"""The paths and choices that the viewer used last, kept in `recent.json` in the cache.
+
+The file names slides and readers, so it belongs in that private folder rather than in QSettings.
+Little is lost with it, so a file that cannot be read or written is ignored.
+"""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from ...base.errors import UfcmilError
+from ...base.files import cache_dir, write_text
+
+_VERSION = 1
+
+
+def remember(name: str, value: str | Path) -> None:
+    text = str(value.absolute() if isinstance(value, Path) else value)
+    with suppress(UfcmilError):
+        write_text(_file(), json.dumps(_read() | {"version": _VERSION, name: text}))
+
+
+def recall(name: str) -> str | None:
+    value = _read().get(name)
+    return value if isinstance(value, str) else None
+
+
+def recall_path(name: str) -> Path | None:
+    """The path remembered under that name, if it still exists."""
+    text = recall(name)
+    return Path(text) if text and os.path.exists(text) else None  # noqa: PTH110 (never raises)
+
+
+def slides_folder() -> Path:
+    """The folder in which a dialog for opening starts."""
+    return recall_path("folder") or Path.home()
+
+
+def exports_folder() -> Path:
+    """The folder in which a dialog for saving starts."""
+    return recall_path("exports") or slides_folder()
+
+
+def _file() -> Path:
+    return cache_dir() / "recent.json"
+
+
+def _read() -> dict[str, object]:
+    try:
+        content = json.loads(_file().read_bytes())
+        return content if content["version"] == _VERSION else {}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}

@@ -1,0 +1,219 @@
+"""Background threads, timers and child processes, with one owner that shuts them all down.
+
+superqt's workers are not used, for two reasons. They can be cancelled only between two results,
+and they share a pool with a thread for each core, which a few stalled reads would fill.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, TypeVar
+from weakref import WeakSet
+
+from psygnal import Signal
+from qtpy import QtCore
+from qtpy.QtCore import QObject, Qt, QTimer
+
+from ...base.child import Child
+from ...base.errors import UfcmilError
+from ...base.progress import Progress, silent
+
+Process = TypeVar("Process", bound=Child)
+
+_PROGRESS_INTERVAL_SECONDS = 0.1
+
+
+class _TaskCancelled(BaseException):
+    """Ends a cancelled task. It is not an Exception, so that no decoder catches it."""
+
+
+class TaskManager(QObject):
+    """The owner of all background work. After `shut_down`, nothing starts until `reopen`."""
+
+    reopened = Signal()
+    _posted = QtCore.Signal(object)
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.closed = False
+        self._runners: WeakSet[TaskRunner] = WeakSet()
+        self._processes: list[LazyProcess[Any]] = []
+        self._timers: list[Timer] = []
+        self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)
+
+    def runner(
+        self, on_finished: Callable[[], object] | None = None, *, writes_files: bool = False
+    ) -> "TaskRunner":
+        """Make a runner for one kind of task.
+
+        Args:
+            on_finished: Called after each task that succeeds or fails, but not if it is cancelled.
+            writes_files: Whether cancelling, and so shutting down, waits for the task's thread.
+        """
+        self._runners.add(runner := TaskRunner(self, on_finished, writes_files))
+        return runner
+
+    def process(self, start: Callable[[], Process]) -> "LazyProcess[Process]":
+        """Make a handle to a child process, which `start` starts when it is first needed."""
+        self._processes.append(process := LazyProcess(start))
+        return process
+
+    def timer(self, callback: Callable[[], object], delay_ms: int = 0) -> "Timer":
+        """Make a timer that calls back once, however often it is started within the delay."""
+        self._timers.append(timer := Timer(self, callback, delay_ms))
+        return timer
+
+    def repeat(self, callback: Callable[[], object], interval_ms: int) -> None:
+        """Call back at an interval, except while shut down."""
+        QTimer(self, timeout=partial(self._call, callback)).start(interval_ms)
+
+    def post(self, callback: Callable[[], object]) -> None:
+        """Have the main thread call back, unless it is shut down by then. Any thread may post."""
+        with suppress(RuntimeError):  # at exit, Qt has already destroyed this object
+            self._posted.emit(callback)
+
+    def shut_down(self) -> None:
+        """Cancel every task and timer, and end every child process."""
+        self.closed = True
+        for timer in self._timers:
+            timer.cancel()
+        for runner in list(self._runners):
+            runner.cancel()
+        for process in self._processes:
+            process.stop()
+
+    def reopen(self) -> None:
+        self.closed = False
+        self.reopened.emit()
+
+    def _call(self, callback: Callable[[], object]) -> None:
+        if not self.closed:
+            callback()
+
+
+class TaskRunner:
+    """Runs one background task at a time. Starting another cancels it.
+
+    Callbacks run on the main thread, and a cancelled task calls none.
+    """
+
+    def __init__(
+        self, manager: TaskManager, on_finished: Callable[[], object] | None, writes_files: bool
+    ) -> None:
+        self._manager, self._on_finished, self._writes_files = manager, on_finished, writes_files
+        self._thread: threading.Thread | None = None
+        self.subject: int | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._thread is not None
+
+    def start(
+        self,
+        work: Callable[[Progress], Iterable[Any] | None],
+        on_result: Callable[[Any], object] | None = None,
+        on_error: Callable[[UfcmilError], object] | None = None,
+        on_progress: Progress = silent,
+        subject: int | None = None,
+    ) -> None:
+        """Run `work` on a new thread.
+
+        Args:
+            work: Takes a progress callback, which raises once the task is cancelled.
+            on_result: Called with each item that `work` yields.
+            on_error: Called with the error that ended `work`.
+            on_progress: Called for each new stage, and otherwise at most ten times a second.
+            subject: The id of the slide that it works on, which is kept until the next task.
+        """
+        self.cancel()
+        if not self._manager.closed:
+            arguments = (work, on_result, on_error, on_progress)
+            self._thread = threading.Thread(None, self._run, "ufcmil-task", arguments)
+            self.subject = subject
+            self._thread.start()
+
+    def cancel(self) -> None:
+        thread, self._thread = self._thread, None
+        if thread and self._writes_files:
+            thread.join()
+
+    def _run(
+        self,
+        work: Callable[[Progress], Iterable[Any] | None],
+        on_result: Callable[[Any], object] | None,
+        on_error: Callable[[UfcmilError], object] | None,
+        on_progress: Progress,
+    ) -> None:
+        thread, last_stage, last_time = threading.current_thread(), "", 0.0
+
+        def deliver(callback: Callable[..., object] | None, *arguments: object) -> None:
+            if callback:
+                self._manager.post(lambda: self._thread is thread and callback(*arguments))
+
+        def report(stage: str, done: float, total: float) -> None:
+            nonlocal last_stage, last_time
+            if self._thread is not thread or not threading.main_thread().is_alive():
+                raise _TaskCancelled
+            if stage != last_stage or time.monotonic() - last_time > _PROGRESS_INTERVAL_SECONDS:
+                last_stage, last_time = stage, time.monotonic()
+                deliver(on_progress, stage, done, total)
+
+        try:
+            for item in work(report) or ():
+                deliver(on_result, item)
+        except _TaskCancelled:
+            return
+        except UfcmilError as error:
+            deliver(on_error, error)
+        except Exception as error:
+            logging.getLogger("ufcmil").exception("Unexpected error")
+            deliver(on_error, UfcmilError(f"Unexpected {type(error).__name__}: {error}"))
+        deliver(self._finish)
+
+    def _finish(self) -> None:
+        self._thread = None
+        if self._on_finished:
+            self._on_finished()
+
+
+class LazyProcess(Generic[Process]):
+    """A child process that starts on first use, and starts again if it has ended."""
+
+    def __init__(self, start: Callable[[], Process]) -> None:
+        self._start = start
+        self._process: Process | None = None
+
+    @property
+    def running(self) -> Process | None:
+        return self._process if self._process and self._process.alive else None
+
+    def get(self) -> Process:
+        self._process = self.running or self._start()
+        return self._process
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.stop()
+
+
+class Timer:
+    """A delayed call on the main thread, which merges the requests made while it is pending."""
+
+    def __init__(self, manager: TaskManager, callback: Callable[[], object], delay_ms: int) -> None:
+        self._manager, self._delay_ms = manager, delay_ms
+        self._timer = QTimer(manager, singleShot=True, timeout=lambda: callback())
+
+    @property
+    def pending(self) -> bool:
+        return not self._manager.closed and self._timer.isActive()
+
+    def start(self, *, extra_ms: int = 0) -> None:
+        if not (self._manager.closed or self.pending):
+            self._timer.start(self._delay_ms + extra_ms)
+
+    def cancel(self) -> None:
+        self._timer.stop()

@@ -1,0 +1,53 @@
+"""The creation of one window's controllers, each with the others that it needs."""
+
+from napari.components import ViewerModel
+from qtpy.QtCore import QObject
+
+from ..worklist.worklist import Worklist
+from .canvas.controller import CanvasController
+from .common.messages import Messages
+from .common.tasks import TaskManager
+from .maps.tour import TourController
+from .review.drawing import DrawingController
+from .review.editor import ReviewEditor
+from .review.save_status import SaveStatus
+from .teaching.controller import TeachingController
+from .teaching.improver import ModelImprover
+from .worklist.analysis_queue import AnalysisQueue
+from .worklist.controller import WorklistController
+from .worklist.folder_watcher import FolderWatcher
+from .worklist.opener import SlideOpener
+
+
+class Controllers:
+    """One window's controllers. Only the panel and its layout get this; features get its parts."""
+
+    def __init__(self, viewer: ViewerModel, parent: QObject) -> None:
+        entries = Worklist()  # it holds every answer, so no widget is given it
+        self.tasks = tasks = TaskManager(parent)
+        self.messages = messages = Messages()
+        self.canvas = canvas = CanvasController(viewer, tasks)
+        self.analysis = analysis = AnalysisQueue(entries, tasks)
+        self.worklist = worklist = WorklistController(entries, analysis, canvas, messages, tasks)
+        self.opener = SlideOpener(entries, worklist, analysis, canvas, messages)
+        self.watcher = FolderWatcher(entries, worklist, messages, tasks)
+        self.editor = editor = ReviewEditor(worklist, messages, tasks)
+        self.saving = SaveStatus(entries.store.saver, tasks)
+        self.drawing = drawing = DrawingController(worklist, editor, canvas, messages, tasks)
+        self.tour = TourController(worklist, editor, drawing, canvas, tasks)
+        self.teaching = TeachingController(
+            worklist, analysis, editor, drawing, canvas, messages, tasks
+        )
+        self.improver = ModelImprover(entries, self.teaching, tasks)
+        self.saving.unsaved_changed.connect(worklist.refresh)
+
+    @property
+    def busy(self) -> bool:
+        """Whether results are still being looked up, computed or saved."""
+        return self.analysis.busy or self.teaching.busy or self.watcher.busy
+
+    def shut_down(self) -> None:
+        """Save everything, and end all background work until `tasks.reopen`."""
+        self.worklist.close()
+        self.saving.flush()
+        self.tasks.shut_down()

@@ -1,0 +1,126 @@
+"""The hatching and outlines that go with a result's maps."""
+
+import math
+from functools import cache
+
+import numpy as np
+from qtpy.QtCore import QLineF, QRect, Qt
+from qtpy.QtGui import QBrush, QColor, QImage, QPainter, QPen, QTransform
+
+from ...results.maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, looked_into, unfamiliar_grid
+from ...results.result import Result
+from ...slide.tree import PatchLevel, row_runs
+from ..canvas.map_choice import HIGH_POWER_OPACITY
+from ..canvas.painting import thin_pen
+
+_UNASSESSED_BRUSH = QBrush(QColor(70, 70, 70, 90), Qt.BrushStyle.BDiagPattern)
+OBSCURED_BRUSH = QBrush(QColor(*OBSCURED_RGB), Qt.BrushStyle.CrossPattern)
+_OUTLINED_PX = 32  # smaller patches would vanish under their outlines
+_LOOKED_INTO = "#101010"
+
+
+class MapMarks:
+    """Paints one result's hatching and outlines, and caches their geometry in base pixels."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+        self._shaded: dict[int, list[tuple[QBrush, np.ndarray]]] = {}
+        self._looked_into: dict[PatchMap, list[QLineF]] = {}
+        self._outlines: dict[PatchMap, list[tuple[QPen, list[QLineF]]]] = {}
+
+    def paint(
+        self, painter: QPainter, to_screen: QTransform, patch_map: PatchMap, high_power: bool
+    ) -> None:
+        """Paint a map's marks. At high power they are faint, and lines stand in for its colours."""
+        index = patch_map.index
+        if index not in self._shaded:
+            self._find_shaded(index)
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+        painter.setPen(Qt.PenStyle.NoPen)
+        painter.setOpacity(2 * HIGH_POWER_OPACITY if high_power else 1)
+        for brush, boxes in self._shaded[index]:
+            # In screen pixels, so that the pattern keeps its spacing at any zoom.
+            painter.setBrush(brush)
+            if rectangles := _on_screen(boxes, to_screen, painter.viewport()):
+                painter.drawRects(rectangles)
+        painter.restore()
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+        painter.setTransform(to_screen, True)
+        patch_px = patch_map.level.size_base_px * math.hypot(to_screen.m11(), to_screen.m12())
+        around = self._outlines_of(patch_map) if high_power or patch_px > _OUTLINED_PX else []
+        for pen, lines in (*around, (thin_pen(_LOOKED_INTO, 1), self._doubt_of(patch_map))):
+            if lines:
+                painter.setPen(pen)
+                painter.drawLines(lines)
+        painter.restore()
+
+    def _outlines_of(self, patch_map: PatchMap) -> list[tuple[QPen, list[QLineF]]]:
+        if patch_map not in self._outlines:
+            self._outlines[patch_map] = pens = []
+            for ink, grid in patch_map.outlined():
+                edges = self._edges(patch_map.level, grid)
+                pens += [
+                    (thin_pen("#303030", 4), edges),
+                    (thin_pen(QColor.fromRgbF(*ink).name(), 2), edges),
+                ]
+        return self._outlines[patch_map]
+
+    def _doubt_of(self, patch_map: PatchMap) -> list[QLineF]:
+        """The edges of the patches whose doubt was passed on to the next level."""
+        if patch_map not in self._looked_into:
+            looked = looked_into(self.result, patch_map)
+            self._looked_into[patch_map] = self._edges(*looked) if looked else []
+        return self._looked_into[patch_map]
+
+    def _find_shaded(self, index: int) -> None:
+        level = self.result.tree[index]
+        inherited = level.to_grid(~self.result.encoded_at(index), False)
+        shaded = [
+            (_UNASSESSED_BRUSH, ~level.assessed, level),
+            (_inherited_brush(), inherited, level),
+        ]
+        if (finest := self.result.tree[-1]).obscured is not None:
+            shaded.append((OBSCURED_BRUSH, finest.obscured > 0, finest))
+        if (unfamiliar := unfamiliar_grid(self.result)) is not None:
+            shaded.append((unfamiliar_brush(), unfamiliar, finest))
+        self._shaded[index] = [
+            (brush, self._on_slide(row_runs(grid), own)) for brush, grid, own in shaded
+        ]
+
+    def _edges(self, level: PatchLevel, grid: np.ndarray) -> list[QLineF]:
+        across = row_runs(np.diff(np.pad(grid, ((1, 1), (0, 0))), axis=0))[:, [0, 1, 2, 1]]
+        down = row_runs(np.diff(np.pad(grid.T, ((1, 1), (0, 0))), axis=0))[:, [1, 0, 1, 2]]
+        return [QLineF(*each) for each in self._on_slide(np.vstack([across, down]), level).tolist()]
+
+    def _on_slide(self, cells: np.ndarray, level: PatchLevel) -> np.ndarray:
+        return np.minimum(cells * level.size_base_px, self.result.slide.size * 2)
+
+
+def _on_screen(boxes: np.ndarray, to_screen: QTransform, screen: QRect) -> list[QRect]:
+    """The boxes that can be seen, in whole pixels, so that those that touch never overlap."""
+    turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
+    corners = boxes.reshape(-1, 2, 2) @ turn + (to_screen.dx(), to_screen.dy())
+    corners = np.rint(corners.clip(0, (screen.width(), screen.height()))).astype(int)
+    sizes = np.ptp(corners, axis=1)
+    return [QRect(*each) for each in np.hstack([corners.min(1), sizes])[sizes.all(1)].tolist()]
+
+
+@cache
+def unfamiliar_brush() -> QBrush:
+    """Dark lines with a light edge, which show on any tissue and in a patch of a few pixels."""
+    tile = QImage(1, 5, QImage.Format.Format_ARGB32_Premultiplied)
+    tile.fill(0)
+    tile.setPixelColor(0, 0, QColor(*UNFAMILIAR_RGB))
+    tile.setPixelColor(0, 1, QColor(170, 255, 220, 170))
+    return QBrush(tile)
+
+
+@cache
+def _inherited_brush() -> QBrush:
+    tile = QImage(8, 8, QImage.Format.Format_ARGB32_Premultiplied)
+    tile.fill(0)
+    for x, y in np.ndindex(2, 2):
+        tile.setPixelColor(x, y, QColor(40, 40, 40, 150))
+    return QBrush(tile)

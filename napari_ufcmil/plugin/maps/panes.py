@@ -1,0 +1,125 @@
+"""All resolutions side by side: panes that show one field, and move together."""
+
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from qtpy.QtCore import QPointF, QRectF
+from qtpy.QtGui import QImage, QPainter, QTransform
+from qtpy.QtWidgets import QWidget
+
+from ...base import units
+from ...reports.wording.maps import MapKind, map_label
+from ...results.maps import PatchMap
+from ...slide.pictures import Pictures
+from ...slide.source import Box
+from ...slide.tree import PatchLevel
+from ..canvas.controller import CanvasController
+from ..canvas.viewport import Viewport
+from ..common.tasks import TaskManager
+from ..common.widgets import as_image
+
+
+class Pane(NamedTuple):
+    """A part of the canvas, in screen pixels, and the map in it."""
+
+    area: QRectF
+    title: str
+    patch_map: PatchMap | None
+
+
+def map_caption(kind: str, level: PatchLevel) -> str:
+    return f"{map_label(kind)} at {units.power(level.mpp)}"
+
+
+def panes_of(viewport: Viewport) -> list[Pane]:
+    """The panes to draw: one without a title, unless they are side by side."""
+    viewed, (columns, rows) = viewport.viewed, viewport.pane_grid
+    width, height = viewport.pane_size
+    if viewed.result is None or columns * rows == 1:
+        return [Pane(QRectF(0, 0, width, height), "", viewed.shown_map)]
+    kind = viewed.choice.kind_in(viewed.maps)
+    # The conformal maps have one level, so they take the pane that is otherwise bare.
+    by_level = viewed.maps[kind][0].index >= 0
+    levels = viewed.maps[kind if by_level else MapKind.UNCERTAINTY]
+    contents: list[tuple[str, PatchMap | None]] = [
+        (map_caption(kind if by_level else MapKind.UNCERTAINTY, level), levels[n])
+        if n < len(levels)
+        else (f"{units.power(level.mpp)}: not analysed yet", None)
+        for n, level in enumerate(viewed.result.tree)
+    ]
+    contents.append(("Tissue", None) if by_level else (map_label(kind), viewed.maps[kind][0]))
+    return [
+        Pane(QRectF(n % columns * width, n // columns * height, width, height), *content)
+        for n, content in enumerate(contents)
+    ]
+
+
+class FieldPicture:
+    """The tissue that the panes show, read in the background and once for all of them."""
+
+    def __init__(self, overlay: QWidget, canvas: CanvasController, tasks: TaskManager) -> None:
+        self._overlay, self._canvas = overlay, canvas
+        self._runner = tasks.runner(on_finished=self.request)
+        self._pictures: Pictures | None = None
+        self._requested: tuple[Box, int] | None = None
+        self._latest: tuple[Box, QImage] | None = None
+        canvas.moved.connect(self.request)
+        canvas.map_changed.connect(self.request)
+
+    def request(self) -> None:
+        """Read the field in view, unless a read is under way. Its end then asks again."""
+        viewport = self._canvas.viewport
+        if not (viewport and viewport.side_by_side and viewport.flat) or self._runner.busy:
+            return
+        left, top, right, bottom = box = viewport.field_on_slide()
+        zoom = min(viewport.zoom * self._overlay.devicePixelRatioF(), 1)
+        longest_px = round(max(right - left, bottom - top) * zoom)
+        if (box, longest_px) == self._requested or min(right - left, bottom - top, longest_px) < 1:
+            return
+        self._requested = (box, longest_px)
+        self._pictures = self._pictures or Pictures(viewport.viewed.slide, viewport.viewed.overview)
+        read = partial(self._pictures.shown, box, longest_px)
+        self._runner.start(lambda progress: [read(progress)], partial(self._keep, box))
+
+    def paint(
+        self,
+        painter: QPainter,
+        to_screen: QTransform,
+        slide_size: tuple[int, int],
+        thumbnail: np.ndarray | None,
+    ) -> None:
+        """Paint the latest picture, over the whole slide's thumbnail."""
+        painter.save()
+        painter.setTransform(to_screen, True)
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+        if thumbnail is not None:
+            painter.drawImage(QRectF(0, 0, *slide_size), as_image(thumbnail))
+        if self._latest:
+            box, image = self._latest
+            painter.drawImage(QRectF(QPointF(*box[:2]), QPointF(*box[2:])), image)
+        painter.restore()
+
+    def clear(self) -> None:
+        self._runner.cancel()
+        self._pictures = self._requested = self._latest = None
+
+    def _keep(self, box: Box, pixels: np.ndarray) -> None:
+        self._latest = (box, as_image(pixels))
+        self._overlay.update()
+
+
+def paint_map(
+    painter: QPainter, to_screen: QTransform, patch_map: PatchMap, opacity: float
+) -> None:
+    bottom, right = np.array(patch_map.grid.shape) * patch_map.level.size_base_px
+    painter.save()
+    painter.setTransform(to_screen, True)
+    painter.setOpacity(opacity)
+    painter.drawImage(QRectF(0, 0, right, bottom), _map_image(patch_map))
+    painter.restore()
+
+
+@lru_cache(maxsize=8)
+def _map_image(patch_map: PatchMap) -> QImage:
+    return as_image(patch_map.pixels())

@@ -1,0 +1,129 @@
+"""The open slide's case: the model's answer for the patient, the reader's own, and sign-out."""
+
+from qtpy.QtWidgets import QWidget
+
+from ...base.errors import some_of
+from ...reports.cases.report import local_time
+from ...reports.cases.signing import describe_opinion
+from ...reports.wording.verdicts import case_verdict_promise
+from ...reports.wording.vocabulary import CLINICAL
+from ...worklist.disclosure import CaseView
+from ..common.dialogs import Dialog
+from ..common.messages import Messages
+from ..common.tasks import TaskManager
+from ..common.widgets import (
+    BOLD,
+    SMALL_PRINT,
+    WARNING_STYLE,
+    Paragraph,
+    banner_style,
+    button,
+    column,
+    text_field,
+)
+from ..worklist.analysis_queue import AnalysisQueue
+from ..worklist.controller import WorklistController
+from ..worklist.row_text import case_text
+from .editor import ReviewEditor
+
+
+class CaseBox(QWidget):
+    """A summary of the case, if the slide has a patient. `sign` is placed by the layout."""
+
+    def __init__(
+        self,
+        worklist: WorklistController,
+        analysis: AnalysisQueue,
+        editor: ReviewEditor,
+        messages: Messages,
+        tasks: TaskManager,
+    ) -> None:
+        super().__init__()
+        self._worklist, self._analysis = worklist, analysis
+        self._editor, self._messages = editor, messages
+        self._runner = tasks.runner()
+        self._described: CaseView | None = None
+        self.verdict, self.absent = Paragraph(), Paragraph(WARNING_STYLE + SMALL_PRINT)
+        self.opinion, self.promise, self.own = (Paragraph(SMALL_PRINT) for _ in range(3))
+        self.sign = button("Sign out…", self._ask_to_sign, "Sign out this slide's whole case")
+        column(self, self.verdict, self.opinion, self.promise, self.absent, self.own)
+        worklist.regrouped.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        case = self._worklist.disclosure.open_case
+        self.setVisible(bool(case and case.patient))
+        if case and case.own.last_sign_out:
+            self.sign.setText("Signed out ✓" if case.own.signed else "Amend…")
+        else:
+            self.sign.setText("Sign out…")
+        if not (case and case.patient):
+            return
+        badge, own = case_text(case, self._analysis).badge, case.own
+        self.verdict.set_style(banner_style(*badge.colours) + BOLD)
+        self.verdict.show_text(f"Case {case.patient} · {badge.text}")
+        self.absent.show_text(
+            f"Not in the worklist: {some_of(case.absent)}." if case.absent else ""
+        )
+        when = f" {local_time(own.signed.at)}" if own.signed else ""
+        self.own.show_text(f"Yours: {_own_summary(case)}; {own.standing}{when}.")
+        self._show_opinion(case)
+
+    def _show_opinion(self, case: CaseView) -> None:
+        """Show the model's opinion. Its largest focus follows, since that means loading results."""
+        shown = case.show_answer()
+        if shown and case == self._described:
+            return
+        before, self._described = self._described, case if shown else None
+        self._runner.cancel()
+        if not (shown and shown.answer.card.calibration):
+            self.opinion.show_text("")
+            self.promise.show_text("")
+            return
+        answer, without_focus = shown.answer, describe_opinion(shown.answer, 0)
+        self.promise.show_text(case_verdict_promise(answer, CLINICAL))
+        # If only a review was edited, the line keeps its focus meanwhile, or it would flicker.
+        if not (answer.positives and before and before.slides == case.slides):
+            self.opinion.show_text(without_focus)
+        if answer.positives:
+            self._runner.start(
+                lambda _: [describe_opinion(answer, shown.largest_focus_um())],
+                self.opinion.show_text,
+                lambda _: self.opinion.show_text(without_focus),
+            )
+
+    def _ask_to_sign(self) -> None:
+        with self._messages.reporting():
+            case, reader = self._editor.case_to_sign(), self._worklist.disclosure.reader
+            text = Paragraph(BOLD, f"{case.name}, by {reader}: {_own_summary(case)}.")
+            warning, last = (
+                Paragraph(WARNING_STYLE, _sign_out_warnings(case)),
+                case.own.last_sign_out,
+            )
+            comment = text_field("A comment for the report", lines=5)
+            comment.setPlainText(last.comment if last else "")
+            title = "Sign amendment" if last else "Sign out"
+            dialog = Dialog(self.window(), title, text, warning, comment, accept=title)
+            dialog.accepted.connect(lambda: self._editor.sign_out(case, comment.toPlainText()))
+            dialog.open_once(480)
+
+
+def _own_summary(case: CaseView) -> str:
+    own = case.own
+    diagnosis = f"“{own.diagnosis}”" if own.diagnosis else "no diagnosis yet"
+    return f"{diagnosis}; {own.counts or 'all read'}"
+
+
+def _sign_out_warnings(case: CaseView) -> str:
+    own = case.own
+    warnings = {
+        f"This amends your signed report: {'; '.join(own.unsigned_changes)}.": own.unsigned_changes,
+        f"Slides of this case are missing: {some_of(case.absent)}.": case.absent,
+        "No focus is measured: draw a ruler on a positive slide.": (
+            own.positives and own.classes.negative is not None and not own.largest_focus_um
+        ),
+        "A slide that you call negative has lesion outlined.": any(
+            review.contradicts_itself for review in own.reviews
+        ),
+    }
+    return "\n".join(text for text, applies in warnings.items() if applies)

@@ -1,0 +1,181 @@
+"""The controller through which the reader's reviews are changed, with undo and redo."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from psygnal import Signal
+
+from ...base.errors import UfcmilError
+from ...reviews.events import as_change
+from ...reviews.review import Change
+from ...worklist.disclosure import CaseView, SlideView
+from ..common.messages import Messages
+from ..common.tasks import TaskManager
+from ..worklist.controller import WorklistController
+
+# Typed text is saved this soon after a key, and at once on leaving the slide.
+_TYPING_MS = 200
+
+
+class _UndoStep(NamedTuple):
+    slide: SlideView
+    review_id: int | None
+    redo: Change
+    undo: Change
+
+
+class ReviewEditor:
+    """Changes reviews: diagnoses, notes, patients, the consensus and sign-outs."""
+
+    changed = Signal()
+    tissue_marked = Signal()  # the open slide's outlines, or its decisions on regions, changed
+
+    def __init__(
+        self, worklist: WorklistController, messages: Messages, tasks: TaskManager
+    ) -> None:
+        self._worklist, self._messages = worklist, messages
+        self._done: list[_UndoStep] = []
+        self._undone: list[_UndoStep] = []
+        self._typed: dict[str, Any] = {}
+        self._typed_into: int | None = None
+        self._typing_timer = tasks.timer(self.save_typed, _TYPING_MS)
+        self.changed.connect(worklist.refresh)
+        worklist.syncing.connect(self.save_typed)
+
+    @property
+    def can_undo(self) -> bool:
+        return self._can_apply(self._done)
+
+    @property
+    def can_redo(self) -> bool:
+        return self._can_apply(self._undone)
+
+    @property
+    def verdict_choices(self) -> tuple[str, ...]:
+        """The classes, and then a verdict given under another model if it is none of them."""
+        classes = self._worklist.classes
+        given = self._worklist.review.verdict_among(classes)
+        return tuple(dict.fromkeys((*classes.names, *([given] if given else []))))
+
+    def edit(self, change: Change) -> None:
+        """Change the open slide's review, in a step that can be undone."""
+        if slide := self._worklist.current:
+            before = slide.review
+            if (after := change(before)) != before:
+                changes = as_change(before, after), as_change(after, before)
+                self._done.append(_UndoStep(slide, slide.review_id, *changes))
+                self._undone.clear()
+            self._apply(slide, change)
+
+    def undo(self) -> None:
+        """Undo the last step. If that was on another slide, open it."""
+        if self.can_undo:
+            self._undone.append(step := self._done.pop())
+            self._worklist.select(step.slide.id)
+            self._apply(step.slide, step.undo)
+
+    def redo(self) -> None:
+        if self.can_redo:
+            self._done.append(step := self._undone.pop())
+            self._worklist.select(step.slide.id)
+            self._apply(step.slide, step.redo)
+
+    def set_verdict(self, verdict: str | None) -> None:
+        classes = self._worklist.classes
+        self.edit(lambda review: replace(review, verdict=verdict, classes=classes, unsure=False))
+
+    def set_unsure(self, unsure: bool) -> None:
+        self.edit(lambda review: replace(review, verdict=None, unsure=unsure))
+
+    def diagnose_and_go_on(self, index: int) -> None:
+        """Record one of `verdict_choices`, or for the index after them "unsure", and go on."""
+        slide, choices = self._worklist.current, self.verdict_choices
+        if slide is None or slide.review_id is None or index > len(choices):
+            return
+        self.save_typed()
+        if index == len(choices):
+            if not slide.review.unsure:
+                self.set_unsure(True)
+        elif slide.review.verdict_among(self._worklist.classes) != choices[index]:
+            self.set_verdict(choices[index])
+        self._worklist.step(1)
+
+    def keep_shown_values(self) -> None:
+        """Resolve the conflicts between two windows' edits in favour of what is shown."""
+        if slide := self._worklist.current:
+            self._apply(slide, lambda review: replace(review, conflicts={}))
+
+    def text(self, field: str) -> str:
+        """The open slide's "note" or "patient", including typing that is not yet saved."""
+        typed = self._typed if self._typed_into == self._review_id else {}
+        return typed.get(field, getattr(self._worklist.review, field))
+
+    def type_text(self, field: str, text: str) -> None:
+        """Set the open slide's "note" or "patient". It is saved after a moment."""
+        self._typed[field], self._typed_into = text, self._review_id
+        self._typing_timer.start()
+
+    def save_typed(self) -> None:
+        self._typing_timer.cancel()
+        slide, typed, self._typed = self._worklist.current, self._typed, {}
+        if slide and typed and self._typed_into == slide.review_id:
+            self._apply(slide, lambda review: replace(review, **typed))
+
+    def set_patient(self, slides: Sequence[SlideView], patient: str) -> None:
+        """Group slides as one patient's case. An empty id clears the assignment."""
+        self.save_typed()
+        for slide in slides:
+            edited = slide.edit(lambda review: replace(review, patient=patient.strip()))
+            if not edited and slide is not self._worklist.current:  # whose problem is on show
+                self._messages.show_error(UfcmilError(slide.review_problem))
+        self._announce_case_change()
+
+    def take_over_unnamed(self) -> None:
+        """Copy all reviews that have no reader's name into the reader's own."""
+        self.save_typed()
+        with self._messages.reporting():
+            self._worklist.disclosure.take_over_unnamed()
+        self._announce_case_change()
+
+    def record_consensus(self, slide: SlideView, answer: str, note: str) -> None:
+        """Record what the readers of a slide agreed on. An empty answer clears it."""
+        with self._messages.reporting():
+            slide.settle(answer, note, self._worklist.classes)
+        self._announce_case_change()
+
+    def case_to_sign(self) -> CaseView:
+        """The open case as it is now. Raises if it cannot be signed out."""
+        self._worklist.sync()
+        self._worklist.regroup()
+        if (case := self._worklist.disclosure.open_case) is None:
+            raise UfcmilError("Open a slide of the case that you want to sign out.")
+        case.require_signable()
+        return case
+
+    def sign_out(self, case: CaseView, comment: str) -> None:
+        with self._messages.reporting():
+            case.sign_out(comment.strip())
+        self._announce_case_change()
+
+    @property
+    def _review_id(self) -> int | None:
+        return self._worklist.current.review_id if self._worklist.current else None
+
+    def _can_apply(self, steps: list[_UndoStep]) -> bool:
+        """Whether the last step is the present reader's, on a slide that is still listed."""
+        if not steps:
+            return False
+        slide, review_id, *_ = steps[-1]
+        return review_id == slide.review_id and self._worklist.disclosure.slide(slide.id) is slide
+
+    def _apply(self, slide: SlideView, change: Change) -> None:
+        before = slide.review
+        slide.edit(change)
+        if (slide.review.strokes, slide.review.regions) != (before.strokes, before.regions):
+            self.tissue_marked.emit()
+        self.changed.emit()
+
+    def _announce_case_change(self) -> None:
+        self.changed.emit()
+        self._worklist.regroup()

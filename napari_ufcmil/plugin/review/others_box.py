@@ -1,0 +1,109 @@
+"""Colleagues' reviews of the open slide, and the dialogs for its consensus and its history."""
+
+from qtpy.QtWidgets import QLineEdit, QWidget
+
+from ...base.errors import number_of
+from ...reports.cases.report import local_time
+from ...reviews.history import describe_edit
+from ...reviews.reads import CONSENSUS, NAMELESS, Read
+from ...reviews.review import UNSURE, Review, ruler_length
+from ...worklist.disclosure import SlideView
+from ..common.dialogs import Dialog, TextTable
+from ..common.widgets import (
+    ERROR_STYLE,
+    MESSAGE_STYLE,
+    SMALL_PRINT,
+    DropDown,
+    Paragraph,
+    button,
+    column,
+)
+from ..worklist.controller import WorklistController
+from .editor import ReviewEditor
+
+_TITLES = {NAMELESS: "Unnamed, from an earlier release", CONSENSUS: "Consensus"}
+
+
+class OthersBox(QWidget):
+    """A line for each other review. `consensus` and `history` are placed by the layout."""
+
+    def __init__(self, worklist: WorklistController, editor: ReviewEditor) -> None:
+        super().__init__()
+        self._worklist, self._editor = worklist, editor
+        self.text = Paragraph(MESSAGE_STYLE + SMALL_PRINT)
+        self.error = Paragraph(ERROR_STYLE + SMALL_PRINT)
+        self.take_over = button(
+            "These reviews are mine",
+            editor.take_over_unnamed,
+            "Copy all unnamed reviews in the worklist into your own. Their files stay as they are.",
+        )
+        self.consensus = button(
+            "Consensus…", self._ask_for_consensus, "What the readers have settled on"
+        )
+        self.history = button("History…", self._show_history, "Who changed what, and when")
+        column(self, self.text, self.take_over, self.error)
+        worklist.slide_changed.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        slide = self._worklist.current
+        others = slide.show_other_reads() if slide else []
+        self.text.show_text("\n".join(self._describe_all(others, slide) if slide else ()))
+        self.error.show_text("\n".join(slide.others_problems if slide else ()))
+        self.take_over.setVisible(any(read.owner == NAMELESS for read in others))
+        self.setVisible(bool(self.text.text() or self.error.text()))
+        self.consensus.setEnabled(bool(slide and slide.can_settle))
+        self.history.setEnabled(bool(slide and slide.review_id is not None))
+
+    def _describe_all(self, reads: list[Read], slide: SlideView) -> list[str]:
+        wanted = (read for read in reads if read.review.has_findings or read.owner == NAMELESS)
+        return [self._describe(read, slide) for read in wanted]
+
+    def _describe(self, read: Read, slide: SlideView) -> str:
+        review = read.review
+        parts = (
+            review.answer_among(self._worklist.classes) or "no verdict",
+            review.blind and "read blind",
+            read.owner == NAMELESS and review.patient and f"patient {review.patient}",
+            read.owner == CONSENSUS and f"recorded by {review.reader}",
+            ", ".join(ruler_length(each, slide.scale_for(review)) for each in review.rulers),
+            review.mpp not in (None, slide.scale) and f"at {review.mpp:g} µm/px",
+            review.conflicts and f"two windows differ in the {' and '.join(review.conflicts)}",
+            review.regions and f"{number_of(len(review.regions), 'region')} decided",
+            review.strokes and f"{len(review.strokes)} outlines",
+            review.note and f"“{review.note}”",
+        )
+        findings = "; ".join(str(part) for part in parts if part)
+        return f"{_TITLES.get(read.owner, read.title)}: {findings}"
+
+    def _ask_for_consensus(self) -> None:
+        if (slide := self._worklist.current) is None:
+            return
+        self._editor.save_typed()
+        reads, classes = slide.show_all_reads(), self._worklist.classes
+        before = next((read.review for read in reads if read.owner == CONSENSUS), Review())
+        answers, given = [*classes.names, UNSURE, ""], before.answer_among(classes)
+        lines = [slide.name, *self._describe_all(reads, slide)]
+        text = Paragraph(text="\n".join([*lines, "", "Each reader's own review stays as it is."]))
+        choice = DropDown((*answers[:-1], "No consensus"))
+        choice.setCurrentIndex(answers.index(given if given in answers else ""))
+        note = QLineEdit(before.note, placeholderText="Why, and who took part")
+        dialog = Dialog(self.window(), "Consensus", text, choice, note, accept="Record")
+        dialog.accepted.connect(
+            lambda: self._editor.record_consensus(
+                slide, answers[choice.currentIndex()], note.text()
+            )
+        )
+        dialog.open_once(480)
+
+    def _show_history(self) -> None:
+        if (slide := self._worklist.current) is None:
+            return
+        self._editor.save_typed()
+        rows = [
+            (local_time(edit.at), read.title, edit.by, edit.account, describe_edit(edit))
+            for edit, read in reversed(slide.show_history())
+        ]
+        table = TextTable()
+        table.fill(("When", "Review", "By", "Login", "Change"), rows)
+        Dialog(self.window(), f"History of {slide.name}", table).open_once(820, 440)

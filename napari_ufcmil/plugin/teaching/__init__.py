@@ -1,0 +1,1 @@
+"""Improving the model from the window: teaching it with outlines, calibrating and training."""

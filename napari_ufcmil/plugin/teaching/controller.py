@@ -1,0 +1,184 @@
+"""The controller that keeps the taught map up to date with the reader's outlines."""
+
+from functools import partial
+from pathlib import Path
+
+from psygnal import Signal
+
+from ufcmil_train.cohort.splitting.diagnoses import OutlinedSlide
+from ufcmil_train.process.client import TrainingProcess
+from ufcmil_train.process.messages import (
+    CorrectedResult,
+    HeldOutFigures,
+    SaveRequest,
+    TeachingInputs,
+    TeachRequest,
+)
+
+from ...base.errors import UfcmilError
+from ...reports.wording.model_facts import describe_held_out
+from ...worklist.disclosure import SlideView
+from ..canvas.controller import CanvasController
+from ..common import recent
+from ..common.messages import Messages
+from ..common.tasks import TaskManager
+from ..review.drawing import DrawingController
+from ..review.editor import ReviewEditor
+from ..worklist.analysis_queue import AnalysisQueue
+from ..worklist.controller import WorklistController
+
+_UPDATE_MS = 10
+
+
+def outlined_slide(slide: SlideView) -> OutlinedSlide:
+    """A slide with the reader's outlines and decisions, as the training process takes it."""
+    review = slide.review
+    findings = (slide.patient, review.all_strokes, review.exhaustive)
+    return OutlinedSlide(slide.path.absolute(), slide.given_mpp, *findings)
+
+
+class TeachingController:
+    """Teaches the chosen model, or none, with the outlines of all listed slides.
+
+    It turns itself on at the first use of a drawing tool, unless the user has ever turned it off.
+
+    Attributes:
+        updating: Whether the taught map of the open slide is being computed.
+        lacking: What must still be outlined before there can be a map.
+        figures: How well the teaching does on outlined slides that were held out.
+    """
+
+    changed = Signal()
+    progressed = Signal(str, float, float)
+
+    def __init__(
+        self,
+        worklist: WorklistController,
+        analysis: AnalysisQueue,
+        editor: ReviewEditor,
+        drawing: DrawingController,
+        canvas: CanvasController,
+        messages: Messages,
+        tasks: TaskManager,
+    ) -> None:
+        self._worklist, self._analysis, self._drawing = worklist, analysis, drawing
+        self._canvas, self._messages = canvas, messages
+        self._updates = tasks.runner(self.changed.emit)
+        self._saves = tasks.runner(self.changed.emit, writes_files=True)
+        self._process = tasks.process(TrainingProcess)
+        self._update_timer = tasks.timer(self._update, _UPDATE_MS)
+        self._request: TeachRequest | None = None
+        choice = recent.recall("teaching")
+        self.on, self._ever_chosen = choice == "on", choice in ("on", "off")
+        self._switch_to_map = self.on
+        self.updating = False
+        self.lacking = self.figures = self.problem = ""
+        worklist.list_changed.connect(self._update_soon)
+        worklist.slide_changed.connect(self._update_soon)
+        worklist.slide_closing.connect(self._cancel)
+        drawing.changed.connect(self._on_tool_changed)
+        editor.tissue_marked.connect(self._on_tissue_marked)
+
+    @property
+    def busy(self) -> bool:
+        return self._updates.busy or self._saves.busy or self._update_timer.pending
+
+    @property
+    def waits_for_analysis(self) -> bool:
+        slide = self._worklist.current
+        return slide is not None and self._analysis.is_pending(slide.id)
+
+    def inputs(self, with_outlines: bool = True) -> TeachingInputs:
+        """The chosen model and its settings, with all outlined slides."""
+        analysis = self._analysis
+        slides = self._worklist.disclosure.slides if with_outlines else ()
+        outlined = tuple(outlined_slide(each) for each in slides if each.review.all_strokes)
+        model = analysis.model.path.absolute() if analysis.model else None
+        return TeachingInputs(model, analysis.device, analysis.encoder_weights, outlined)
+
+    def set_on(self, on: bool) -> None:
+        self.on = self._switch_to_map = on
+        self._ever_chosen = True
+        recent.remember("teaching", "on" if on else "off")
+        self._update()
+        if not on and not self._saves.busy:
+            self._process.stop()
+
+    def save(self, path: Path) -> None:
+        """Write what is taught as a model file. No file is ever replaced."""
+        self._worklist.sync(check_files=False)
+        with self._messages.reporting():
+            if path.exists():
+                raise UfcmilError(f"{path}: is there already, and is kept. Choose a new name.")
+            self._messages.show("Saving the model…")
+            self._updates.cancel()
+            work = partial(self._process.get().stream, SaveRequest(self.inputs(), path.absolute()))
+            self._saves.start(work, self._on_saved, self._messages.show_error)
+        self.changed.emit()
+
+    def _on_saved(self, path: Path) -> None:
+        self._messages.show(f"Saved {path}. It promises nothing until it is calibrated.")
+        self._request = None  # saving may have cancelled it
+        self._update_soon()
+
+    def _on_tool_changed(self) -> None:
+        if self._drawing.tool and not self._ever_chosen:
+            self.set_on(True)
+        self._update_soon()
+
+    def _on_tissue_marked(self) -> None:
+        self._switch_to_map = True
+
+    def _update_soon(self) -> None:
+        if self.on:
+            self._update_timer.start()
+
+    def _wanted_request(self) -> TeachRequest | None:
+        slide, viewed = self._worklist.current, self._canvas.viewed
+        disclosure = self._worklist.disclosure
+        if not (self.on and slide and viewed and viewed.slide.scale.mpp):
+            return None
+        # In a blind read, the work would be wasted.
+        if disclosure.blind or slide.is_loading or slide.error or self.waits_for_analysis:
+            return None
+        inputs = self.inputs()
+        if not (inputs.outlined or self._drawing.tool):
+            return None
+        # With a model, the worklist's own analyses encode the slides to come.
+        after = None if inputs.model else disclosure.neighbour(1)
+        ahead = OutlinedSlide(after.path.absolute(), after.given_mpp) if after else None
+        return TeachRequest(inputs, OutlinedSlide(slide.path.absolute(), slide.given_mpp), ahead)
+
+    def _update(self) -> None:
+        wanted, before = self._wanted_request(), self._request
+        if wanted != before:
+            self._updates.cancel()
+            self._request, self.updating = wanted, wanted is not None
+            self.lacking = self.figures = self.problem = ""
+            if not (wanted and before and wanted.inputs.model == before.inputs.model):
+                self._canvas.show_taught(None)
+            if wanted:
+                work = partial(self._process.get().stream, wanted)
+                self._updates.start(work, self._on_result, self._on_error, self.progressed.emit)
+        elif wanted is None:
+            self._canvas.show_taught(None)
+        self.changed.emit()
+
+    def _on_result(self, note: CorrectedResult | HeldOutFigures) -> None:
+        if isinstance(note, HeldOutFigures):
+            self.figures = describe_held_out(note.figures)
+        elif slide := self._worklist.current:
+            self.updating, self.lacking = False, note.lacking
+            self.problem = " ".join(f"Not taught: {each}" for each in note.problems[:2])
+            switches = note.result and (self._switch_to_map or not self._canvas.result)
+            self._canvas.show_taught(slide.show(note.result), choose=bool(switches))
+            self._switch_to_map &= not switches
+        self.changed.emit()
+
+    def _on_error(self, error: UfcmilError) -> None:
+        self.updating, self.problem = False, str(error)
+        self._canvas.show_taught(None)
+
+    def _cancel(self) -> None:
+        self._updates.cancel()
+        self._request, self.updating = None, False

@@ -1,0 +1,1 @@
+"""The list of slides: opening them, choosing a model, analysing them and exporting."""

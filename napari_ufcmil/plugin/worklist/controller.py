@@ -1,0 +1,296 @@
+"""The worklist's controller: which slide is open, at what scale and α, and who is reading."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from psygnal import Signal
+
+from ...base.errors import UfcmilError, number_of, some_of
+from ...base.settings import Classes
+from ...results.result import SlideScores
+from ...reviews.entry import Entry, State
+from ...reviews.reads import login_name
+from ...reviews.review import CLASSES_WITHOUT_MODEL, Review
+from ...slide.scale import require_plausible
+from ...slide.slide import open_slide
+from ...slide.source import Box
+from ...worklist.disclosure import Disclosure, SlideView
+from ...worklist.worklist import Worklist
+from ..canvas import layers
+from ..canvas.controller import CanvasController
+from ..common import recent
+from ..common.messages import Messages
+from ..common.tasks import TaskManager
+from .analysis_queue import AnalysisQueue
+
+# A large folder reports its slides far faster than they can be grouped and sorted. So regrouping
+# waits this long, and a multiple of what it last took, up to a limit.
+_REGROUP_MS, _REST_FACTOR, _LONGEST_REST_MS = 150, 10, 850
+
+
+class WorklistController:
+    """Keeps track of the open slide, and puts it and its result on the canvas.
+
+    Widgets read the slides through `disclosure`, which leaves out what the reader may not see.
+    The methods that take an `Entry` are for other controllers.
+    """
+
+    syncing = Signal()  # input that is not yet in the review must be put there now
+    slide_closing = Signal()  # the open slide is about to be replaced
+    slide_changed = Signal()  # which slide is open, or its state, result or review
+    list_changed = Signal()  # any slide
+    regrouped = Signal()  # soon after `list_changed`, when the cases are up to date
+    reader_changed = Signal()  # the reader's name, or whether the read is blind
+
+    def __init__(
+        self,
+        worklist: Worklist,
+        analysis: AnalysisQueue,
+        canvas: CanvasController,
+        messages: Messages,
+        tasks: TaskManager,
+    ) -> None:
+        self._worklist, self._analysis = worklist, analysis
+        self._canvas, self._messages = canvas, messages
+        worklist.reader = recent.recall("reader") or login_name()
+        self.disclosure = Disclosure(worklist)
+        self.disclosure.set_blind(recent.recall("blind") == "yes")
+        self._shown_scores: SlideScores | None = None
+        self._shown_stamp: str | None = None
+        self._regroup_timer, self._rest_ms = tasks.timer(self.regroup, _REGROUP_MS), 0
+        analysis.changed.connect(self.refresh_list)
+        analysis.entry_changed.connect(self._on_entry_changed)
+        canvas.moved.connect(self._on_moved)
+
+    @property
+    def current(self) -> SlideView | None:
+        """The open slide."""
+        return self.disclosure.current
+
+    @property
+    def review(self) -> Review:
+        """The reader's review of the open slide; an empty one if none is open."""
+        return self.current.review if self.current else Review()
+
+    @property
+    def classes(self) -> Classes:
+        """The classes among which the open slide is diagnosed."""
+        source = self._canvas.result or self._worklist.model
+        return source.card.classes if source else self.review.classes or CLASSES_WITHOUT_MODEL
+
+    def load_cases(self, table: Path) -> None:
+        """Group the slides into cases, by a table of their patients."""
+        with self._messages.reporting():
+            entries = self._worklist.entries
+            if not entries:
+                raise UfcmilError("Open the folder of slides first, and then its table of cases.")
+            warnings = self._worklist.group_by(table)
+            self.refresh()
+            self.regroup()
+            if typed := [each.name for each in entries if each.patient != each.given_patient]:
+                warnings.append(f"The ids that you typed go first, for {some_of(typed, 4)}.")
+            count = number_of(sum(bool(case.patient) for case in self.disclosure.cases()), "case")
+            self._messages.show("\n".join([f"The slides are grouped into {count}.", *warnings]))
+
+    def replace_slides(self, entries: list[Entry], folder: Path) -> None:
+        """List a folder's slides in place of the present ones. None of them is open yet."""
+        self.close()
+        self._worklist.replace(entries, folder)
+        self.disclosure.hide_if_second_read()
+        self.reader_changed.emit()
+
+    def show_entry(self, entry: Entry | None, viewed: layers.ViewedSlide | None = None) -> None:
+        """Make an entry the open slide. `viewed` is its slide, if that already has a layer."""
+        self._close_slide()
+        self._worklist.current = entry
+        try:
+            if entry is None:
+                self._canvas.show_slide(None)
+                return
+            if entry.notice_new_file():
+                self._analysis.discard_work(entry)
+            self._shown_stamp = entry.stamp
+            entry.read_review()
+            recent.remember("slide", entry.path)
+            self._canvas.show_slide(viewed or entry.path, entry.given_mpp)
+            self._show_result()
+        finally:
+            self._analysis.advance()
+            self.slide_changed.emit()
+            self.regroup()
+
+    def update_open_slide(self) -> None:
+        """Follow a change to the open slide's result or scale."""
+        try:
+            self._show_result()
+        finally:
+            self._analysis.advance()
+            self.slide_changed.emit()
+
+    def select(self, slide_id: int) -> None:
+        """Open a listed slide."""
+        entry = self._worklist.entry(slide_id)
+        if entry and (entry is not self._worklist.current or not self._canvas.viewport):
+            with self._messages.reporting():
+                self.show_entry(entry)
+
+    def step(self, rows: int) -> None:
+        """Open the slide so many rows below the open one."""
+        if neighbour := self.disclosure.neighbour(rows):
+            self.select(neighbour.id)
+
+    def arrange(self, order: str, filter_name: str, search: str) -> None:
+        """Sort and filter the list. The first two are labels that `disclosure` offers."""
+        disclosure = self.disclosure
+        disclosure.order, disclosure.filter, disclosure.search = order, filter_name, search
+        self.regroup()
+
+    def set_reader(self, name: str) -> None:
+        """Continue as another reader, with that reader's reviews."""
+        name, before, entry = " ".join(name.split()), self._worklist.reader, self._worklist.current
+        if name and name != before:
+            with self._messages.reporting():
+                if entry:
+                    self._close_slide()
+                self._analysis.interrupt(self._worklist.entries)
+                self._worklist.set_reader(name)
+                recent.remember("reader", name)
+                self.reader_changed.emit()
+                if entry:
+                    self._messages.show(f"The reviews of “{before}” are kept under that name.")
+                    self.show_entry(entry)
+
+    def set_blind(self, blind: bool) -> None:
+        with self._messages.reporting():
+            self.disclosure.set_blind(blind)
+            recent.remember("blind", "yes" if blind else "no")
+            self._canvas.show_taught(None)
+            self.reader_changed.emit()
+            self.update_open_slide()
+            self.regroup()
+
+    def set_alpha(self, alpha: float) -> None:
+        """Set the error rate of all results by the model whose result is on screen."""
+        if result := self._canvas.result:
+            with self._messages.reporting():
+                self._worklist.set_alpha(alpha, result.model.sha256)
+                self.update_open_slide()
+
+    def set_scale(self, mpp: float | None, also_unscaled: bool) -> None:
+        """Give the open slide a scale, which its review keeps.
+
+        Args:
+            mpp: µm per pixel, or None to return to the file's own scale.
+            also_unscaled: Whether the other slides that have no scale get it too.
+        """
+        if (current := self._worklist.current) is None:
+            return
+        require_plausible(mpp)
+        listed = self._worklist.entries if also_unscaled else ()
+        others = [each for each in listed if each is not current and _lacks_scale(each)]
+        self._analysis.forget_results(others if self._canvas.has_scale(mpp) else [current, *others])
+        for entry in (current, *others):
+            entry.rescale(mpp)
+            entry.read_review()
+            entry.edit_review(lambda review: replace(review, mpp=mpp, own_scale=mpp is None))
+        self._canvas.show_scale(mpp)
+        self.update_open_slide()
+
+    def explore_field(self) -> None:
+        """Analyse the tissue in view at full resolution, where guided zoom passed over it."""
+        entry, result, box = self._worklist.current, self._canvas.result, self._field()
+        if entry and entry.held and result and box:
+            with self._messages.reporting():
+                if result.encoded_at(-1)[result.tree[-1].touching(box)].all():
+                    done = "All tissue in view is already analysed at full resolution."
+                    self._messages.show(done)
+                else:
+                    self._analysis.explore(entry, box)
+
+    def sync(self, check_files: bool = True) -> None:
+        """Take in pending input and look for replaced files, before an export or a signature."""
+        self.syncing.emit()
+        if check_files:
+            self.check_files(self._worklist.entries)
+
+    def check_files(self, entries: Iterable[Entry]) -> None:
+        """Forget the results of those slides whose files have been replaced."""
+        for entry in entries:
+            if entry.notice_new_file():
+                self._analysis.discard_work(entry)
+                self._on_entry_changed(entry.id)
+        self._analysis.advance()
+
+    def refresh(self) -> None:
+        """Follow a change to reviews, which may include the open slide's."""
+        self.slide_changed.emit()
+        self.refresh_list()
+
+    def refresh_list(self) -> None:
+        """Follow a change to any slide's state."""
+        self.list_changed.emit()
+        self._regroup_timer.start(extra_ms=self._rest_ms)
+
+    def regroup(self) -> None:
+        """Bring the cases up to date at once."""
+        self._regroup_timer.cancel()
+        start = time.perf_counter()
+        self._worklist.cases()
+        self.regrouped.emit()
+        elapsed_ms = 1000 * (time.perf_counter() - start)
+        self._rest_ms = min(round(_REST_FACTOR * elapsed_ms), _LONGEST_REST_MS)
+
+    def close(self) -> None:
+        """End the work on the open slide, and save the results that are not yet saved."""
+        self._close_slide()
+        self._analysis.interrupt(self._worklist.entries)
+
+    def _close_slide(self) -> None:
+        self._canvas.flight.stop()
+        self.syncing.emit()
+        self.slide_closing.emit()
+
+    def _show_result(self) -> None:
+        """Put the open slide's scale on the canvas, and its newest result if that may be seen."""
+        entry, slide, canvas = self._worklist.current, self.current, self._canvas
+        if entry is None or slide is None or canvas.viewport is None:
+            return
+        if entry.state != State.NEW:
+            canvas.show_scale(entry.mpp)
+        scores = slide.show_scores()
+        provisional = None if scores else slide.show(self._analysis.provisional(entry))
+        newest = scores or provisional
+        if newest is not self._shown_scores or bool(newest) != bool(canvas.model_result):
+            canvas.show_result(slide.show_result() if scores else provisional)
+            self._shown_scores = newest
+        elif canvas.result is None:  # napari's reader may have added layers of maps
+            canvas.show_result(None)
+
+    def _on_entry_changed(self, slide_id: int) -> None:
+        entry = self._worklist.current
+        if entry and entry.id == slide_id:
+            try:
+                if entry.stamp != self._shown_stamp:  # the file has changed
+                    self.show_entry(entry)
+                self._show_result()
+            except UfcmilError as error:
+                self._messages.show_error(error)
+            self.slide_changed.emit()
+        self.refresh_list()
+
+    def _field(self) -> Box | None:
+        viewport = self._canvas.viewport
+        return viewport.field() if viewport and viewport.flat else None
+
+    def _on_moved(self) -> None:
+        self._analysis.set_field(self._field())
+
+
+def _lacks_scale(entry: Entry) -> bool:
+    try:
+        with open_slide(entry.path, entry.given_mpp) as slide:
+            return slide.scale.mpp is None
+    except UfcmilError:
+        return False

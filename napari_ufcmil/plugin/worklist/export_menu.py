@@ -1,0 +1,129 @@
+"""The Export menu. Files are written in the background, and a message says where."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtWidgets import QFileDialog, QMenu, QWidget
+
+from ...base.progress import Progress
+from ...model.card import export_model
+from ...reports.geojson import write_regions
+from ...reports.slide_report import write_report
+from ...results.result import Result
+from ...slide.finding import slide_id
+from ..canvas.controller import CanvasController
+from ..common import recent
+from ..common.messages import Messages
+from ..common.tasks import TaskManager
+from .analysis_queue import AnalysisQueue
+from .controller import WorklistController
+
+
+class ExportMenu(QMenu):
+    """Asks where to put each export. What it may contain is decided by the `Disclosure`."""
+
+    def __init__(
+        self,
+        parent: QWidget,
+        worklist: WorklistController,
+        analysis: AnalysisQueue,
+        canvas: CanvasController,
+        messages: Messages,
+        tasks: TaskManager,
+    ) -> None:
+        super().__init__(parent)
+        self._worklist, self._disclosure = worklist, worklist.disclosure
+        self._analysis, self._canvas, self._messages = analysis, canvas, messages
+        self.runner = tasks.runner(writes_files=True)
+        self.case_pdf = self.addAction("Case report (PDF)…", partial(self._case, ".pdf"))
+        self.case_html = self.addAction("Case report (HTML)…", partial(self._case, ".html"))
+        self.report = self.addAction("Slide report (HTML)…", self._report)
+        self.regions = self.addAction("Regions for QuPath…", self._regions)
+        self.table = self.addAction("Worklist (CSV)…", self._table)
+        self.reviews = self.addAction("All reviews, audit and reports…", self._reviews)
+        self.training = self.addAction("Reviews for training…", self._training)
+        self.model = self.addAction("Model, for a colleague…", self._model)
+        self.aboutToShow.connect(self._enable)
+
+    def _enable(self) -> None:
+        self._worklist.sync()
+        for action in (self.report, self.regions):
+            action.setEnabled(self._canvas.viewed is not None)
+        self.model.setEnabled(self._analysis.model is not None)
+        # Until all slides are looked up, reviews that are on disk would be missing.
+        ready = self._disclosure.settled and bool(self._disclosure.slides)
+        for action in (self.training, self.case_pdf, self.case_html):
+            action.setEnabled(ready)
+        for action in (self.table, self.reviews):
+            action.setEnabled(ready and not self._disclosure.blind)
+
+    def _complete_result(self) -> Result | None:
+        result = self._canvas.result
+        return result if result and result.complete else None
+
+    def _case(self, suffix: str) -> None:
+        if export := self._disclosure.case_export():
+            stem, write = export
+            self._save_file(f"{stem}{suffix}", write)
+
+    def _report(self) -> None:
+        viewed, result, slide = self._canvas.viewed, self._complete_result(), self._worklist.current
+        if viewed and slide:
+            opened, review = viewed.slide, replace(slide.review, patient=slide.patient)
+            name = f"{slide_id(slide.path.name)}-report.html"
+            self._save_file(name, lambda path: write_report(path, opened, result, review))
+
+    def _regions(self) -> None:
+        viewed, result, slide = self._canvas.viewed, self._complete_result(), self._worklist.current
+        if viewed and slide:
+            origin, review = viewed.slide.source.info.bounds_origin, slide.review
+            name = f"{slide_id(slide.path.name)}-regions.geojson"
+            self._save_file(name, lambda path: write_regions(path, origin, result, review))
+
+    def _table(self) -> None:
+        if write := self._disclosure.table_export():
+            self._save_file("worklist.csv", write)
+
+    def _reviews(self) -> None:
+        if write := self._disclosure.reviews_export():
+            self._save_folder(write)
+
+    def _training(self) -> None:
+        write = self._disclosure.training_export()
+        self._save_folder(lambda parent, _: write(parent))
+
+    def _model(self) -> None:
+        if model := self._analysis.model:
+            self._save_file(model.path.name, partial(export_model, model.path))
+
+    def _save_folder(self, write: Callable[[Path, Progress], str]) -> None:
+        title, start = "Choose where to put the new folder of reviews", recent.exports_folder()
+        if parent := QFileDialog.getExistingDirectory(self.parentWidget(), title, str(start)):
+            recent.remember("exports", Path(parent))
+            self._run(partial(write, Path(parent)))
+
+    def _save_file(self, name: str, write: Callable[[Path], None]) -> None:
+        suffix, start = Path(name).suffix, str(recent.exports_folder() / name)
+        kind = f"{suffix[1:].upper()} (*{suffix})"
+        if not (
+            chosen := QFileDialog.getSaveFileName(self.parentWidget(), "Export", start, kind)[0]
+        ):
+            return
+        path = Path(chosen)
+        # The dialog asked about replacing the name as typed, not about the one with the suffix.
+        if not path.suffix and not (whole := path.with_suffix(suffix)).exists():
+            path = whole
+        recent.remember("exports", path.parent)
+
+        def work(_: Progress) -> str:
+            write(path)
+            return f"Saved {path}."
+
+        self._run(work)
+
+    def _run(self, work: Callable[[Progress], str]) -> None:
+        messages = self._messages
+        self.runner.start(lambda progress: [work(progress)], messages.show, messages.show_error)
+        messages.show("Exporting…")

@@ -1,0 +1,139 @@
+"""Polling the worklist's folders for what other windows and programs have saved there."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from ...base.errors import UfcmilError
+from ...base.locations import REVIEWS
+from ...base.progress import Progress
+from ...reviews.entry import Entry
+from ...reviews.patients import PATIENTS_NAME
+from ...reviews.storage.folders import FolderIndex, folder_stamp
+from ...reviews.storage.log import ReviewLog
+from ...reviews.storage.store import ReviewStore, Stored, Unlisted
+from ...slide.finding import slide_stamp
+from ...worklist.worklist import Worklist
+from ..common.messages import Messages
+from ..common.tasks import TaskManager
+from .controller import WorklistController
+
+_POLL_MS = 3000
+# Each poll checks the files of the open case, and of this many other slides in turn.
+_FILES_PER_POLL = 100
+
+
+class _Poll(NamedTuple):
+    """What a poll checks. `new_logs` were opened since the one before."""
+
+    folders: FolderIndex
+    logs: dict[ReviewLog, Entry]
+    new_logs: set[ReviewLog]
+    stamps: dict[Entry, str | None]
+    settled: bool
+    needs_unlisted: bool
+
+
+class _Changes(NamedTuple):
+    patient_lists: dict[Path, float]
+    reviews: list[tuple[Entry, ReviewLog, Stored]]
+    unlisted: tuple[Unlisted, ...] | None
+    replaced: list[Entry]
+
+
+class FolderWatcher:
+    """Finds colleagues' new reviews, reviews of unlisted slides, and replaced slide files."""
+
+    def __init__(
+        self,
+        worklist: Worklist,
+        controller: WorklistController,
+        messages: Messages,
+        tasks: TaskManager,
+    ) -> None:
+        self._worklist, self._controller = worklist, controller
+        self._messages, self._tasks = messages, tasks
+        self._runner = tasks.runner(self._poll_if_incomplete, writes_files=True)
+        self._patient_lists: dict[Path, float] = {}
+        self._known_logs: dict[ReviewLog, Entry] = {}
+        self._next_file = 0
+        controller.list_changed.connect(self._poll_if_incomplete)
+        tasks.repeat(self.poll, _POLL_MS)
+
+    @property
+    def busy(self) -> bool:
+        """Whether the reviews of unlisted slides, which cases need, have still to be read."""
+        worklist = self._worklist
+        return bool(worklist.entries) and worklist.unlisted is None and not self._tasks.closed
+
+    def poll(self) -> None:
+        worklist = self._worklist
+        if self._runner.busy or not worklist.entries:
+            return
+        entries = list(worklist.entries)
+        logs = {entry.review_log: entry for entry in entries if entry.review_log}
+        open_case = worklist.open_case.entries if worklist.open_case else ()
+        first = self._next_file if self._next_file < len(entries) else 0
+        self._next_file = first + _FILES_PER_POLL
+        poll = _Poll(
+            worklist.store.index,
+            logs,
+            logs.keys() - self._known_logs.keys(),
+            {entry: entry.stamp for entry in (*open_case, *entries[first : self._next_file])},
+            worklist.settled,
+            logs != self._known_logs or worklist.unlisted is None,
+        )
+        work = partial(_find_changes, worklist.store, poll)
+        self._runner.start(work, partial(self._apply, logs, entries), self._on_error)
+
+    def _poll_if_incomplete(self) -> None:
+        if self.busy and not self._runner.busy and self._worklist.settled:
+            self.poll()
+
+    def _on_error(self, error: UfcmilError) -> None:
+        self._worklist.unlisted = self._worklist.unlisted or ()
+        self._messages.show_error(error)
+
+    def _apply(self, logs: dict[ReviewLog, Entry], entries: list[Entry], found: _Changes) -> None:
+        worklist = self._worklist
+        changed = [
+            entry
+            for entry, log, stored in found.reviews
+            if entry.review_log is log and entry.catch_up(stored)
+        ]
+        self._known_logs, unlisted_before = logs, worklist.unlisted
+        if entries == worklist.entries and found.unlisted not in (None, unlisted_before):
+            worklist.unlisted = found.unlisted
+        if new_patients := found.patient_lists != self._patient_lists:
+            self._patient_lists = found.patient_lists
+            worklist.read_patients()
+        if replaced := [entry for entry in found.replaced if entry in worklist.entries]:
+            self._controller.check_files(replaced)
+        if changed or new_patients or worklist.unlisted is not unlisted_before:
+            self._controller.refresh()
+
+
+def _find_changes(store: ReviewStore, poll: _Poll, progress: Progress) -> Iterator[_Changes]:
+    changed, reviews = poll.folders.refresh(), []
+    for log, entry in poll.logs.items():
+        progress("", 0, 0)  # raises if cancelled
+        log.share_left_over()
+        # While a network folder is unreachable, what was read from it stays.
+        if (log.digest[:8] in changed or log in poll.new_logs) and log.slide.parent.exists():
+            reviews.append((entry, log, log.look_again(afresh=False)))
+    # Until every slide's digest is known, any review would seem to be of an unlisted slide.
+    wanted = poll.settled and (changed or poll.needs_unlisted)
+    unlisted = store.unlisted(log.digest for log in poll.logs) if wanted else None
+    paths = (folder / REVIEWS / PATIENTS_NAME for folder in poll.folders.slide_folders)
+    patient_lists = {path: stamp for path in paths if (stamp := folder_stamp(path))}
+    replaced = [entry for entry, stamp in poll.stamps.items() if _is_replaced(entry, stamp)]
+    yield _Changes(patient_lists, reviews, unlisted, replaced)
+
+
+def _is_replaced(entry: Entry, stamp: str | None) -> bool:
+    """Whether another file has taken a slide's place. One that is unreachable has not."""
+    with suppress(OSError):
+        return stamp not in (None, slide_stamp(entry.path))
+    return False

@@ -1,0 +1,111 @@
+"""The text of a slide's or a case's row. Making it records any answer in it as seen."""
+
+from typing import NamedTuple
+
+from ...base.errors import MissingSlideError, NoTissueError, ScaleError, number_of
+from ...base.settings import Classes, Zoom
+from ...reports.wording.verdicts import OUTCOME_COLOURS, case_counts, case_headline, slide_headline
+from ...reports.wording.vocabulary import in_100, percent
+from ...results import ruling
+from ...results.ruling import WITHOUT_VERDICT, Outcome
+from ...reviews.review import UNSURE, ReviewState
+from ...worklist.disclosure import CaseView, SlideRow, SlideView
+from ..common.widgets import FAILED_COLOURS, WAITING_COLOURS, Colours
+from .analysis_queue import AnalysisQueue
+
+_FAILURES = {
+    MissingSlideError.status: "File missing",
+    NoTissueError.status: "No tissue",
+    ScaleError.status: "Check the scale",
+}
+
+
+class Badge(NamedTuple):
+    """A few words on a coloured ground."""
+
+    text: str
+    colours: Colours = WAITING_COLOURS
+
+
+class RowText(NamedTuple):
+    """A row's three lines: the name, the badge with a detail beside it, and remarks."""
+
+    name: str
+    badge: Badge
+    detail: str
+    remarks: str
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self.name, self.badge.text, self.detail, self.remarks)))
+
+
+def slide_text(slide: SlideView, analysis: AnalysisQueue, classes: Classes, blind: bool) -> RowText:
+    """A slide's row. In a `blind` read, it warns if an answer has already been seen."""
+    row, detail = slide.show_row(), ""
+    if row.scores and (standing := row.standing):
+        badge = Badge(slide_headline(row.scores), OUTCOME_COLOURS[standing.outcome])
+        if standing.confidence is not None:
+            # Without a verdict, a bare percentage would not say of what.
+            named = f" {standing.likeliest}" if standing.outcome in WITHOUT_VERDICT else ""
+            detail = f"{percent(standing.confidence)}{named}"
+    else:
+        badge = Badge("Hidden") if slide.has_result else badge_without_result(slide, analysis)
+    return RowText(slide.name, badge, detail, _slide_remarks(slide, row, classes, blind))
+
+
+def case_text(case: CaseView, analysis: AnalysisQueue) -> RowText:
+    shown, own = case.show_answer(), case.own
+    if shown and shown.outcome:
+        badge = Badge(case_headline(shown.answer), OUTCOME_COLOURS[shown.outcome])
+    elif case.has_answer and not shown:
+        badge = Badge("Hidden")
+    elif case.waiting:
+        badge = _waiting(analysis, case.unsettled)
+    else:
+        badge = Badge("Needs review", OUTCOME_COLOURS[Outcome.NEEDS_REVIEW])
+    read = sum(map(bool, own.answers))
+    progress = f"✓ {own.diagnosis}" if own.diagnosis and all(own.answers) else f"{read} read"
+    missing = f"⚠ {len(case.absent)} missing · " if case.absent else ""
+    name = f"{case.patient} · {number_of(case.slide_count, 'slide')}"
+    detail = case_counts(shown.answer) if shown else ""
+    return RowText(name, badge, detail, f"{missing}{progress} · {own.standing}")
+
+
+def badge_without_result(slide: SlideView, analysis: AnalysisQueue) -> Badge:
+    if slide.error:
+        return Badge(_FAILURES.get(slide.error.status, "Failed"), FAILED_COLOURS)
+    if slide.id == analysis.analysing:
+        return Badge("Analysing…")
+    return _waiting(analysis, slide.is_loading)
+
+
+def _waiting(analysis: AnalysisQueue, is_loading: bool) -> Badge:
+    will_run = is_loading or (analysis.model and not analysis.paused)
+    return Badge("Waiting" if will_run else "Not analysed")
+
+
+def _slide_remarks(slide: SlideView, row: SlideRow, classes: Classes, blind: bool) -> str:
+    review, scores = slide.review, row.scores
+    answer = review.verdict_among(classes) or UNSURE
+    states = {ReviewState.REVIEWED: f"✓ {answer}", ReviewState.STARTED: "review started"}
+    alpha = scores.calibration.alpha if scores and scores.calibration else None
+    misfit = scores and ruling.misfit(scores)
+    remarks = {
+        "⚠ unfamiliar": row.standing and row.standing.unfamiliar,
+        f"⚠ {misfit}": misfit,
+        # With thresholds, the verdict takes this into account. A count of places cannot.
+        "⚠ partly assessed": scores and scores.evidence and ruling.is_partly_read(scores),
+        states.get(review.state, "not reviewed"): True,
+        "⚠ given two ways": review.conflicts,
+        "⚠ not blind": blind and slide.cannot_be_blind,
+        "consensus" if row.has_consensus else number_of(row.other_reads, "other read"): (
+            row.other_reads
+        ),
+        "earlier review": slide.has_unnamed_review,
+        "demo": scores and scores.card.generated_tissue,
+        "quick scan": scores and scores.card.zoom == Zoom.GUIDED,
+        in_100(alpha or 0): scores and scores.first_alpha,
+        "other model": slide.is_outdated,
+        "⚠ review not saved": slide.review_unsaved,
+    }
+    return " · ".join(remark for remark, applies in remarks.items() if applies)

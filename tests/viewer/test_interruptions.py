@@ -1,0 +1,188 @@
+"""Switching slides, stopping and closing during an analysis; and leaks after many slides."""
+
+import gc
+import threading
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from driving import PATIENCE_MS, analysis_processes, click, no_worker_is_left, press, settle, shown
+from napari.layers import Layer
+from qtpy.QtCore import QCoreApplication, QEvent, QObject, Qt, QTimer
+from qtpy.QtWidgets import QApplication, QLabel, QPushButton
+from support import hand_made_result, review_of, slide_pixels, write_tiff
+
+from napari_ufcmil.base.files import file_sha256
+from napari_ufcmil.plugin.canvas import slow_open
+from napari_ufcmil.plugin.canvas.layers import ViewedSlide
+from napari_ufcmil.results.result import SlideRecord
+from napari_ufcmil.results.storage import load_result, write_result
+from napari_ufcmil.slide.decoding.remote import RemoteSource
+from napari_ufcmil.slide.tree import PatchLevel
+
+
+@pytest.fixture
+def two(panel, tmp_path):
+    (tmp_path / "two").mkdir()
+    paths = [
+        write_tiff(tmp_path / "two" / f"{name}.tiff", slide_pixels(name, 300))
+        for name in ("normal", "tumour")
+    ]
+    panel.controllers.opener.open(tmp_path / "two")
+    return paths
+
+
+def at_the_first_map(qtbot, panel, then):
+    """Interrupt from within the first result's delivery, before any later one can arrive."""
+    done = []
+
+    def interrupt():
+        if panel.controllers.canvas.result and not done:
+            done.append(panel.controllers.canvas.result.complete)
+            then()
+
+    panel.controllers.analysis.entry_changed.connect(interrupt)
+    qtbot.waitUntil(lambda: bool(done), timeout=PATIENCE_MS)
+    assert done == [False]
+
+
+@pytest.mark.one_binding
+def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, two, model_file):
+    seen = set()
+
+    def watch():
+        if result := panel.controllers.canvas.result:
+            seen.add((viewer.layers[0].name, result.slide.path))
+
+    panel.controllers.canvas.map_changed.connect(watch)
+    panel.ui.form.model.value = model_file
+    at_the_first_map(qtbot, panel, lambda: press(panel, "J"))
+    assert panel.controllers.worklist.current.name == "tumour"
+    settle(qtbot, panel)
+    assert seen == {(path.stem, str(path)) for path in two}
+    for path in two:
+        saved = load_result(*path.parent.glob(f"ufcmil-results/{path.name}/*"))
+        assert saved.slide.fingerprint == file_sha256(path)
+
+    write_tiff(two[0], slide_pixels("tumour", 301))
+    press(panel, "J")
+    assert (shown(viewer), panel.controllers.canvas.result) == (["normal"], None)
+    settle(qtbot, panel)
+    assert panel.controllers.canvas.result.slide.fingerprint == file_sha256(two[0])
+
+
+@pytest.mark.real_processes
+@pytest.mark.one_binding
+def test_stopping_a_crash_and_closing_each_end_the_work(qtbot, viewer, panel, two, model_file):
+    panel.ui.form.model.value = model_file
+    at_the_first_map(qtbot, panel, lambda: click(panel.ui.analysis.stop))
+    qtbot.waitUntil(no_worker_is_left, timeout=PATIENCE_MS)
+    assert (analysis_processes(), panel.ui.card.verdict.text()) == ([], "No verdict yet")
+    assert (len(shown(viewer)), panel.ui.notices.error.isVisible()) == (2, False)
+
+    click(panel.ui.analysis.start)
+    (process,) = analysis_processes()
+    process.kill()
+    qtbot.waitUntil(panel.ui.notices.error.isVisible, timeout=PATIENCE_MS)
+    assert "normal.tiff: the analysis stopped unexpectedly" in panel.ui.notices.error.text()
+    qtbot.waitUntil(
+        lambda: (
+            panel.controllers.analysis.analysing
+            == panel.controllers.worklist.disclosure.slides[1].id
+        )
+    )
+
+    panel.ui.review.note.setPlainText("typed just before closing")
+    viewer.window.remove_dock_widget(panel)
+    assert (analysis_processes(), panel.controllers.busy) == ([], False)
+    (review,) = (two[0].parent / "ufcmil-reviews").iterdir()
+    assert "typed just before closing" in review.read_text()
+
+
+def test_nothing_typed_reaches_another_slide_or_is_dropped_unsaid(
+    qtbot, panel, two, tmp_path, home
+):
+    qtbot.keyClicks(panel.ui.review.note, "private")
+    panel.ui.review.note.selectAll()
+    qtbot.keyClick(panel.ui.review.note, Qt.Key.Key_Delete)
+    panel.ui.slide.scale.setFocus()
+    qtbot.keyClicks(panel.ui.slide.scale, "2")
+    click(panel.ui.slide.next)
+    panel.ui.review.note.undo()
+    assert (
+        panel.ui.review.note.toPlainText(),
+        panel.controllers.worklist.disclosure.slides[0].given_mpp,
+    ) == ("", None)
+
+    obstacles = (two[1].with_name("ufcmil-reviews"), home / "data")
+    for obstacle in obstacles:
+        obstacle.touch()
+    panel.ui.review.note.setPlainText("precious")
+    (tmp_path / "bare").mkdir()
+    bare = [write_tiff(tmp_path / "bare" / f"{n}.tiff", slide_pixels(), None) for n in range(3)]
+    review_of(bare[2]).update(lambda review: replace(review, unsure=True))
+    panel.controllers.opener.open(tmp_path / "bare")
+    qtbot.waitUntil(
+        lambda: "Your review of tumour.tiff is not saved" in panel.ui.notices.error.text()
+    )
+    obstacles[0].unlink()
+    panel.ui.slide.for_all.setChecked(True)
+    qtbot.keyClicks(panel.ui.slide.scale, "0.5\r")  # before the other slides have been looked up
+    settle(qtbot, panel)
+    assert [review_of(path).review.mpp for path in bare] == [0.5] * 3
+    assert panel.ui.analysis.counts.text().endswith("1 reviewed")
+    qtbot.waitUntil(lambda: not panel.ui.notices.error.text(), timeout=PATIENCE_MS)
+    assert review_of(two[1]).review.note == "precious"
+
+
+@pytest.mark.one_binding
+def test_ten_slides_leave_nothing_behind(qtbot, panel, tmp_path):
+    (tmp_path / "many").mkdir()
+    for index in range(10):
+        path = write_tiff(tmp_path / "many" / f"{index:02}.tiff", slide_pixels(seed=index))
+        record = SlideRecord(str(path), file_sha256(path), (512, 384), 0.5)
+        write_result(path.with_suffix(""), hand_made_result(np.full((12, 16), 0.9), slide=record))
+
+    def census():
+        qtbot.waitUntil(no_worker_is_left, timeout=PATIENCE_MS)
+        qtbot.wait(150)
+        QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+        gc.collect()
+        kinds = (ViewedSlide, RemoteSource, threading.Thread, Layer, PatchLevel)
+        alive = [type(each) for each in gc.get_objects() if issubclass(type(each), kinds)]
+        return Counter(alive), len(panel.window().findChildren(QObject))
+
+    for timer in panel.controllers.tasks.findChildren(QTimer):
+        if not timer.isSingleShot():
+            timer.stop()  # a poll that is under way would count as left behind
+    panel.controllers.opener.open(tmp_path / "many")
+    settle(qtbot, panel)
+    press(panel, "J")
+    before, visited = census(), set()
+    for _ in range(10):
+        press(panel, "J")
+        visited.add(panel.controllers.canvas.result.slide.path)
+        panel.controllers.watcher.poll()
+        qtbot.wait(1)
+    after = census()
+    assert (len(visited), after[0] - before[0], after[1]) == (10, Counter(), before[1])
+
+
+def test_a_slide_that_stalls_as_it_opens_is_named_and_can_be_given_up(
+    panel, slide_file, monkeypatch
+):
+    away, said = threading.Event(), []
+    monkeypatch.setattr(slow_open, "_SILENT_WAIT_SECONDS", 0)
+    monkeypatch.setattr(slow_open, "read_layers", lambda *_: away.wait(60))
+
+    def give_up():
+        dialog = QApplication.activeModalWidget()
+        said.append(dialog.findChild(QLabel).text())
+        click(dialog.findChild(QPushButton))
+
+    QTimer.singleShot(0, give_up)
+    panel.controllers.opener.open(slide_file)
+    away.set()
+    assert said[0].startswith(f"Waiting for {slide_file}")
+    assert "you stopped waiting" in panel.ui.notices.error.text()

@@ -1,0 +1,346 @@
+"""What is on screen, and how the panel lives in napari."""
+
+import copy
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from driving import (
+    PATIENCE_MS,
+    choose,
+    click,
+    drop,
+    on_screen,
+    open_panel,
+    press,
+    rows,
+    settle,
+    shown,
+)
+from napari.qt import QtViewer
+from napari.utils.shortcuts import default_shortcuts
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtGui import QImage, QKeySequence
+from qtpy.QtWidgets import QDockWidget, QLabel, QMenu
+from support import (
+    GLASS,
+    PINK,
+    hand_made_result,
+    read_csv,
+    slide_pixels,
+    ufcmil,
+    write_dicom,
+    write_huge_tiff,
+    write_tiff,
+)
+
+from napari_ufcmil.base.files import file_sha256
+from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.networks.baselines.settings import BaselineSettings
+from napari_ufcmil.plugin.canvas import layers
+from napari_ufcmil.plugin.common.keys import KEYS, VERDICT_KEYS
+from napari_ufcmil.plugin.display import why_no_window
+from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
+from napari_ufcmil.results import ruling
+from napari_ufcmil.results.result import SlideRecord
+from napari_ufcmil.results.storage import load_result, write_result
+from napari_ufcmil.results.warnings import WarningKind
+
+
+def grab(qtbot, panel):
+    """The canvas with all that is drawn over it."""
+    qtbot.wait(100)
+    canvas = panel.ui.tools.overlay.parentWidget()
+    image = canvas.grab().toImage().convertToFormat(QImage.Format.Format_RGBA8888)
+    pixels = np.frombuffer(image.constBits().asstring(image.sizeInBytes()), np.uint8)
+    return pixels.reshape(image.height(), image.width(), 4)[..., :3].astype(int)
+
+
+@pytest.fixture
+def square(qtbot, panel, tmp_path):
+    """A white slide with one square of tissue, and a result that covers just that."""
+    pixels = np.full((4096, 4096, 3), 255, np.uint8)
+    pixels[3072:3584, 2560:3072] = PINK
+    path = write_tiff(tmp_path / "a.tiff", pixels, 0.25, reductions=(4, 16))
+    lesion = np.full((32, 32), np.nan)
+    lesion[24:28, 20:24] = 0.9
+    record = SlideRecord(str(path), file_sha256(path), (4096, 4096), 0.25)
+    result = hand_made_result(lesion, 0.9, record, Tiling(patch_px=64))
+    write_result(tmp_path / "a", result.with_warning(WarningKind.DEMO_MODEL))
+    panel.controllers.opener.open(tmp_path / "a")
+    settle(qtbot, panel)
+    return panel.controllers.canvas.viewport
+
+
+def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, panel, square):
+    viewer.canvas.overlays.scale_bar.visible = False
+
+    def screenshot(name):
+        layers.show_only_map(viewer, square.viewed, name)
+        qtbot.wait(30)
+        return viewer.screenshot(flash=False)[..., :3].astype(int)
+
+    def bounds(mask):
+        return np.array([np.argwhere(mask).min(0), np.argwhere(mask).max(0)])
+
+    for zoom, wash in ((0.1, 1), (0.75, 0.25)):
+        square.move_to((2900, 3300), zoom)
+        bare = screenshot(None)
+        tissue = bounds(bare[..., 0] - bare[..., 1] > (PINK[0] - PINK[1]) / 2)
+        corners = (on_screen(panel, 2560, 3072), on_screen(panel, 3072, 3584))
+        assert np.abs(tissue - [(at.y(), at.x()) for at in corners]).max() <= 2
+        for patch_map in (each for kind in square.viewed.maps.values() for each in kind):
+            picture = screenshot(patch_map.name)
+            assert np.abs(bounds(np.abs(picture - bare).sum(-1) > 5) - tissue).max() <= 1
+            *ink, alpha = patch_map.rgba()[tuple(patch_map.level.cells[0])]
+            alpha *= wash
+            expected = 255 * alpha * np.array(ink) + (1 - alpha) * np.array(PINK)
+            assert picture[tuple(tissue.sum(0) // 2)] == pytest.approx(expected, abs=5)
+
+
+def test_a_baseline_has_no_outlines_and_its_legend_names_none(qtbot, panel, square, tmp_path):
+    def said():
+        qtbot.wait(50)
+        return " ".join(
+            each.text() for each in panel.ui.maps.findChildren(QLabel) if each.isVisible()
+        )
+
+    assert "doubt passed on" in said()
+    result = panel.controllers.canvas.result
+    network = BaselineSettings(8, 3, 2, 0, architecture="mean")
+    other = write_tiff(tmp_path / "b.tiff", np.full((4096, 4096, 3), 250, np.uint8), 0.25)
+    slide = replace(result.slide, path=str(other), fingerprint=file_sha256(other))
+    write_result(
+        tmp_path / "b", replace(result, slide=slide, card=replace(result.card, network=network))
+    )
+    panel.controllers.opener.open(tmp_path / "b")
+    settle(qtbot, panel)
+    assert "not assessed" in said()
+    assert "utline" not in said()
+
+
+def test_hatching_and_outlines_show_in_every_pane_until_all_is_hidden(qtbot, panel, square):
+    def look(pane=(0, 0)):
+        """Whether glass is hatched, the tissue's edge is outlined, and the tissue is painted."""
+        picture, shift = (
+            grab(qtbot, panel),
+            QPoint(*np.multiply(pane, square.pane_size).astype(int)),
+        )
+
+        def near(x, y, reach):
+            at = on_screen(panel, x, y) + shift
+            return picture[at.y() - reach : at.y() + reach, at.x() - reach : at.x() + reach]
+
+        painted = np.abs(near(2816, 3328, 10) - PINK).max() > 5
+        return near(2400, 3328, 10).min() < 240, near(3072, 3328, 2).max(-1).min() < 60, painted
+
+    square.move_to((2816, 3328), 0.5)
+    assert look() == (True, True, True)
+    press(panel, "G")
+    qtbot.waitUntil(lambda: look((1, 1)) == (False, False, False))
+    assert [look(pane) for pane in ((0, 0), (1, 0), (0, 1))] == [(True, True, True)] * 3
+    press(panel, "H")
+    assert look((1, 0)) == (False, False, False)
+    press(panel, "G")
+    press(panel, "H")
+    assert look() == (False, False, False)
+
+
+@pytest.mark.parametrize("theme", ["dark", "light"])
+def test_the_panel_fits_a_small_screen(qtbot, viewer, panel, square, theme):
+    viewer.theme = theme
+    click(panel.ui.review.unsure)
+    qtbot.wait(100)
+    assert (panel.window().width(), panel.window().height()) == (1366, 740)
+    assert min(square.size) > 500
+    assert panel.ui.scroller.widget().width() == panel.ui.scroller.viewport().width()
+    assert panel.ui.card.warnings.text() == GENERATED_TISSUE
+    panel.controllers.messages.show("A long message. " * 200)
+    qtbot.wait(50)
+    for part in (
+        panel.ui.card.verdict,
+        panel.ui.review.unsure,
+        panel.ui.slide.next,
+        panel.ui.regions.next,
+    ):
+        assert part.visibleRegion().boundingRect().size() == part.size()
+    assert panel.window().height() == 740
+
+
+def test_no_key_is_one_of_naparis(panel):
+    napari_keys = [str(key) for keys in default_shortcuts.values() for key in keys]
+    taken = {QKeySequence(key).toString() for key in napari_keys}
+    actions = (each for menu in panel.window().findChildren(QMenu) for each in menu.actions())
+    taken |= {key.toString() for action in actions for key in action.shortcuts()}
+    assert {"V", "Shift+L", "Ctrl+O"} <= taken
+    assert not taken & {QKeySequence(s).toString() for key in KEYS.values() for s in key.sequences}
+    assert not taken & {*VERDICT_KEYS}
+    listed = {label.text() for label in panel.findChildren(QLabel)}
+    assert all(key.sequences[0] in listed for key in KEYS.values())
+
+
+def test_a_result_folder_opens_with_its_maps_with_or_without_the_panel(
+    qtbot, viewer, slide_file, model_file, tmp_path
+):
+    assert ufcmil("predict", slide_file, "--model", model_file, "--out", tmp_path) == 0
+    slide, *maps = viewer.open(tmp_path / "new", plugin="napari-ufcmil")
+    assert (slide.multiscale, len(maps), viewer.canvas.overlays.scale_bar.visible) == (
+        True,
+        9,
+        True,
+    )
+    copy.deepcopy(slide.as_layer_data_tuple())  # what "Duplicate layer" does
+    panel = open_panel(qtbot, viewer)
+    (row,) = read_csv(tmp_path / "predictions.csv")
+    assert row["verdict"] in panel.ui.card.verdict.text().lower()
+    assert (viewer.layers[0], len(viewer.layers)) == (slide, 2)
+    choose(panel.ui.card.alpha, "30 in")
+    settle(qtbot, panel)
+    assert load_result(tmp_path / "new").calibration.alpha == 0.3
+
+    other = write_tiff(tmp_path / "other.tiff", slide_pixels())
+    viewer.open(other, plugin="napari-ufcmil")
+    qtbot.waitUntil(lambda: shown(viewer) == ["other"])
+    assert (panel.controllers.canvas.result, panel.ui.maps.isVisible()) == (None, False)
+    drop(panel.window().findChild(QtViewer), tmp_path / "new")
+    settle(qtbot, panel)
+    assert (shown(viewer)[0], len(viewer.layers), len(rows(panel))) == ("new", 2, 2)
+    viewer.layers.remove("new")
+    qtbot.waitUntil(lambda: not viewer.layers)
+    assert not panel.ui.card.isVisible()
+
+
+def test_closing_the_panel_gives_napari_its_window_back(qtbot, viewer, panel, square):
+    def docks():
+        return {d.windowTitle() for d in window.findChildren(QDockWidget) if d.isVisible()}
+
+    window = panel.window()
+    assert {"Worklist", "Regions"} < docks()
+    viewer.window.remove_dock_widget(panel)
+    qtbot.wait(50)
+    assert docks() == {"layer controls", "layer list"}
+    viewer.scene.camera.zoom *= 4
+    assert len(shown(viewer)) == 2
+
+
+@pytest.mark.one_binding
+def test_errors_are_shown_in_the_panel_as_plain_text(qtbot, panel, model_file, tmp_path):
+    def after_running():
+        click(panel.ui.analysis.start)
+        settle(qtbot, panel)
+        assert panel.ui.notices.error.isVisible()
+        return panel.ui.notices.error.text()
+
+    assert "Open a slide first" in after_running()
+    panel.controllers.opener.open(tmp_path / "absent.svs")
+    assert "absent.svs: there is no such file" in panel.ui.notices.error.text()
+    panel.controllers.opener.open(
+        write_tiff(tmp_path / "glass.tiff", np.full((256, 256, 3), GLASS, np.uint8))
+    )
+    assert "Choose a model file" in after_running()
+    qtbot.keyClicks(panel.ui.slide.scale, "500\r")
+    assert "not a plausible scale" in panel.ui.notices.error.text()
+    (tmp_path / "cut.ufcmil").write_bytes(model_file.read_bytes()[:5000])
+    drop(panel.window(), tmp_path / "cut.ufcmil")
+    assert "cut.ufcmil: not a usable model file" in panel.ui.notices.error.text()
+    panel.ui.form.model.value = model_file
+    settle(qtbot, panel)
+    assert "glass.tiff: no tissue" in panel.ui.notices.error.text()
+    assert panel.ui.notices.error.textFormat() == Qt.TextFormat.PlainText
+
+    panel.controllers.opener.open(write_tiff(tmp_path / "a.tiff", slide_pixels()))
+    panel.controllers.analysis.pause()
+    settle(qtbot, panel)
+    panel.ui.form.encoder_weights.value = model_file
+    assert "Weights field" in after_running()
+    qtbot.waitUntil(panel.ui.form.encoder_weights.native.isVisible)
+    click(panel.ui.slide.next)
+    assert "Weights field" in panel.ui.notices.error.text()  # it is why nothing runs
+
+
+def test_the_panel_says_where_a_review_is_saved_and_when_it_cannot_be_read(
+    qtbot, panel, slide_file, tmp_path
+):
+    (tmp_path / "ufcmil-reviews").touch()
+    panel.controllers.opener.open(slide_file)
+    click(panel.ui.review.verdicts["normal"])
+    qtbot.waitUntil(lambda: "saved only on this computer" in panel.ui.review.warning.text())
+    (tmp_path / "ufcmil-reviews").unlink()
+    qtbot.waitUntil(lambda: not panel.ui.review.warning.text(), timeout=PATIENCE_MS)
+    (saved,) = (tmp_path / "ufcmil-reviews").glob("*.jsonl")
+    saved.with_name(saved.name.replace(saved.suffixes[-2], ".0123456789ab")).write_text("{\n")
+    qtbot.waitUntil(lambda: "is left as it is" in panel.ui.review.error.text(), timeout=PATIENCE_MS)
+    assert panel.ui.review.verdicts["normal"].isChecked()
+
+
+@pytest.mark.skipif(bool(why_no_window()), reason=str(why_no_window()))
+def test_ufcmil_view_analyses_and_exits_without_loading_torch(model_file, slide_file):
+    # In a fresh process: here torch was loaded before Qt, which hides the crash of the reverse.
+    script = """
+import sys, napari
+from qtpy.QtCore import QTimer
+from napari_ufcmil.cli import main
+def use():
+    viewer = napari.current_viewer()
+    (panel,) = viewer.window.dock_widgets.values()
+    if panel.ui.card.promise.text() or panel.ui.notices.error.text():
+        print(len(viewer.layers), "torch" in sys.modules, panel.ui.notices.error.text())
+        timer.stop()
+        viewer.close()
+event_loop, timer = napari.run, QTimer()
+timer.timeout.connect(use)
+napari.run = lambda: (timer.start(100), event_loop())
+main()
+"""
+    command = [sys.executable, "-c", script, "view", slide_file, "--model", model_file]
+    environment = os.environ | {"NAPARI_CONFIG": ""}
+    output = subprocess.check_output(command, env=environment, text=True, timeout=180)
+    assert output.split() == ["2", "False"]
+    assert load_result(*slide_file.parent.glob("ufcmil-results/new.tiff/*")).complete
+
+
+def test_a_flat_slides_overview_fills_in_behind_it(qtbot, viewer, tmp_path):
+    path = write_huge_tiff(tmp_path / "flat.tiff", (17000, 4096), 0.5, {(8, 60)})
+    viewer.open(path, plugin="napari-ufcmil")
+
+    def tissue_is_on_screen():
+        return bool(
+            (np.abs(viewer.screenshot(flash=False)[..., :3] - np.array(PINK)).sum(-1) < 20).any()
+        )
+
+    qtbot.waitUntil(tissue_is_on_screen, timeout=PATIENCE_MS)
+    assert [level.shape[1] for level in viewer.layers[0].data] == [17000, 4250, 1063]
+
+
+def test_sample_data(viewer):
+    (layer,) = viewer.open_sample("napari-ufcmil", "generated-slide")
+    assert (layer.data[0].shape, len(layer.data), layer.scale[0]) == ((1536, 2048, 3), 3, 0.5)
+
+
+@pytest.mark.one_binding
+def test_the_viewer_gives_the_scores_of_the_command(panel, qtbot, model_file, tmp_path):
+    path = write_dicom(tmp_path / "case" / "1.dcm", slide_pixels("tumour", 100))
+    panel.ui.form.model.value = model_file
+    drop(panel.window(), path)
+    settle(qtbot, panel)
+    elsewhere = ["--out", tmp_path / "out", "--store", tmp_path / "store"]
+    assert ufcmil("predict", path.parent, "--model", model_file, *elsewhere) == 0
+    shown, written = panel.controllers.canvas.result, load_result(tmp_path / "out" / "case")
+    assert (panel.controllers.worklist.current.name, ruling.verdict(shown)) == (
+        "case",
+        ruling.verdict(written),
+    )
+    np.testing.assert_allclose(shown.patch_logits[-1], written.patch_logits[-1], atol=1e-4)
+
+
+def test_the_installed_qt_keeps_its_arguments():
+    """A binding that loses them crashes at random, whenever Qt names a new window."""
+    code = (
+        "from qtpy.QtWidgets import QApplication;"
+        "app = QApplication(['name', '-platform', 'offscreen']); print(app.arguments())"
+    )
+    found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert found.stdout.strip() == "['name']"

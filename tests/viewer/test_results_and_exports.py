@@ -1,0 +1,272 @@
+"""A folder with stored results: analysing, verdicts, maps, the tour, reviews and exports."""
+
+import json
+import shutil
+
+import pytest
+from driving import (
+    choose,
+    click,
+    click_item,
+    drag,
+    export,
+    move,
+    on_screen,
+    open_panel,
+    press,
+    rows,
+    settle,
+    shown,
+)
+from qtpy.QtCore import QPoint
+from qtpy.QtWidgets import QPlainTextEdit
+from support import LESION_BOX, read_csv, review_of, slide_pixels, ufcmil, write_tiff
+
+from napari_ufcmil.results.storage import load_result
+from ufcmil_train.cohort.labels import read_labels
+
+
+@pytest.fixture(scope="module")
+def predicted(tmp_path_factory, model_file):
+    """Five slides, of which `ufcmil predict` can analyse three."""
+    folder = tmp_path_factory.mktemp("nodes")
+    for seed, name in enumerate(("a-tumour", "b-normal", "c-tumour"), 200):
+        write_tiff(folder / f"{name}.tiff", slide_pixels(name[2:], seed), reductions=(4,))
+    write_tiff(folder / "d-<b>bare.tiff", slide_pixels("normal", 204), None)
+    (folder / "e-broken.svs").write_bytes(b"not a slide")
+    assert ufcmil("predict", folder, "--model", model_file, "--out", folder / "results") == 1
+    return folder
+
+
+@pytest.fixture
+def folder(predicted, tmp_path):
+    return shutil.copytree(predicted, tmp_path / "nodes")
+
+
+@pytest.fixture
+def opened(qtbot, panel, folder, model_file):
+    """The panel at the first slide, with the stored results."""
+    panel.ui.form.model.value = model_file
+    panel.controllers.opener.open(folder)
+    choose(panel.ui.filters.order, "By name")
+    settle(qtbot, panel)
+    return panel
+
+
+@pytest.fixture
+def reviewed(qtbot, opened):
+    """With a confirmed region, a ruler, a verdict and a note."""
+    press(opened, "N")
+    settle(qtbot, opened)
+    click(opened.ui.regions.confirm)
+    press(opened, "Shift+R")
+    drag(opened.ui.tools.overlay, QPoint(100, 100), QPoint(400, 500))
+    click(opened.ui.review.verdicts["tumour"])
+    opened.ui.review.note.setFocus()
+    qtbot.keyClicks(opened.ui.review.note, "junk <i>")  # none of these may act as a key
+    press(opened, "Escape")
+    return opened
+
+
+def test_a_folder_is_analysed_from_the_open_slide_on(
+    qtbot, viewer, panel, folder, model_file, answer
+):
+    shutil.rmtree(folder / "results")
+    answer(folder)
+    click(panel.ui.files.open_folder)
+    assert shown(viewer) == ["a-tumour"]
+    settle(qtbot, panel)
+    assert panel.ui.card.confidence.text().startswith("Choose a model")
+    click_item(panel.ui.slide_list, [row[0] for row in rows(panel)].index("c"))
+    order = []
+
+    def note_result(slide_id):
+        if (slide := panel.controllers.worklist.disclosure.slide(slide_id)).has_result:
+            order.append(slide.name)
+
+    panel.controllers.analysis.entry_changed.connect(note_result)
+    panel.ui.form.model.value = model_file
+    settle(qtbot, panel)
+    assert list(dict.fromkeys(order)) == ["c-tumour", "a-tumour", "b-normal"]
+    assert panel.ui.analysis.counts.text() == "3 of 5 analysed, 0 reviewed"
+    assert all(case.thumbnail is not None for case in panel.controllers.worklist.disclosure.slides)
+    choose(panel.ui.filters.order, "By name")
+    assert [row.split(", ")[1] for row in rows(panel)][3:] == ["Check the scale", "Failed"]
+    press(panel, "K")
+    press(panel, "PageUp")
+    assert shown(viewer)[0] == "a-tumour"
+
+
+@pytest.mark.usefixtures("opened")
+def test_the_verdict_is_that_of_the_command(panel, folder):
+    row = read_csv(folder / "results" / "predictions.csv")[0]
+    assert row["verdict"] in panel.ui.card.verdict.text().lower()
+    assert f"{float(row['p_tumour']):.0%}" in panel.ui.card.confidence.text()
+    assert "at most 20 in 100" in panel.ui.card.promise.text()
+    click(panel.ui.card.model_button)
+    text = panel.ui.card.findChild(QPlainTextEdit)
+    assert "Encoder: test_resnet" in text.toPlainText()
+    text.window().close()
+
+
+@pytest.mark.usefixtures("opened")
+def test_the_maps_follow_the_zoom_and_the_choice_of_map(viewer, panel, folder):
+    tools, canvas = panel.ui.tools, panel.ui.tools.overlay.parentWidget()
+    patches = {
+        (p["level"], p["x"], p["y"]): p for p in read_csv(folder / "results/a-tumour/patches.csv")
+    }
+    for power, mpp, level in ((2, 2, "0"), (10, 1, "1"), (20, 0.5, "2")):
+        click(tools.zoom.powers[power])
+        assert (tools.zoom.power.text(), shown(viewer)[1]) == (
+            f"{power}x",
+            f"Entropy at {mpp} µm/px",
+        )
+        move(canvas, on_screen(panel, 144, 144))
+        assert (
+            f"unsure {float(patches[level, '128', '128']['entropy']):.2f}" in tools.readout.text()
+        )
+    move(canvas, on_screen(panel, 480, 340))
+    assert tools.readout.text().startswith("Not assessed")
+    choose(panel.ui.maps.level, "Pinned to 5x")
+    press(panel, "U")
+    assert shown(viewer)[1] == "Lesion probability at 2 µm/px"
+    click(panel.ui.maps.more)
+    panel.ui.maps.menu.actions()[-2].trigger()
+    panel.ui.maps.menu.close()
+    assert "no patch-level guarantee" in shown(viewer)[1]
+    click(panel.ui.maps.kinds["Conformal sets"])
+    panel.ui.maps.opacity.setValue(40)
+    assert (shown(viewer)[1], viewer.layers[1].opacity) == ("Conformal sets", 0.1)  # washed, at 20x
+    assert "show any suspicious patch" in panel.ui.maps.description.text()
+    click(tools.overview, QPoint(33, 33))
+    assert panel.controllers.canvas.viewport.centre == pytest.approx((128, 128))
+
+    press(panel, "U")
+    press(panel, "G")
+    pane = QPoint(*(round(side) for side in panel.controllers.canvas.viewport.pane_size))
+    move(tools.overlay, on_screen(panel, 144, 144) + QPoint(pane.x(), 0))
+    assert tools.readout.text().startswith("10x patch")
+    drag(tools.overlay, pane + QPoint(50, 50), pane + QPoint(40, 30))
+    assert panel.controllers.canvas.viewport.centre == pytest.approx((148, 168))  # at 10x now
+    press(panel, "G")
+    assert tools.zoom.power.text() == "20x"
+
+
+@pytest.mark.usefixtures("opened")
+def test_the_tour_descends_to_the_lesion_and_records_a_decision(qtbot, panel):
+    levels = []
+
+    def note_level():
+        levels.append(panel.controllers.canvas.viewed.shown_map.index)
+
+    panel.controllers.canvas.map_changed.connect(note_level)
+    press(panel, "N")
+    settle(qtbot, panel)
+    panel.controllers.canvas.map_changed.disconnect(note_level)
+    # On a slow computer a flight may skip frames, but it never turns back to a coarser level.
+    descent = levels[levels.index(min(levels)) :] if levels else []
+    assert descent == sorted(descent)
+    (x, y), (left, top, right, bottom) = panel.controllers.canvas.viewport.centre, LESION_BOX
+    assert (left < x < right, top < y < bottom, panel.ui.tools.zoom.power.text()) == (
+        True,
+        True,
+        "20x",
+    )
+    assert panel.controllers.worklist.review.state == "not reviewed"  # a visit is no judgement
+    assert "mm²" in panel.ui.regions.details.text()
+    qtbot.waitUntil(
+        lambda: len(panel.controllers.tour.pictures) == len(panel.controllers.tour.regions)
+    )
+    press(panel, "Shift+X")
+    assert panel.ui.regions.reject.isChecked()
+    click(panel.ui.regions.confirm)
+    assert panel.ui.regions.gallery.item(0).text().endswith("confirmed")
+    choose(panel.ui.regions.ranking, "By doubt")
+    assert panel.controllers.tour.regions[-1].kind == "decided earlier"
+
+
+@pytest.mark.usefixtures("reviewed")
+def test_a_note_is_saved_as_it_is_typed_and_escape_frees_the_keys(qtbot, viewer, panel, folder):
+    press(panel, "H")
+    assert shown(viewer) == ["a-tumour"]
+    press(panel, "H")
+    assert len(shown(viewer)) == 2
+    qtbot.waitUntil(lambda: review_of(folder / "a-tumour.tiff").review.note == "junk <i>")
+    qtbot.waitUntil(lambda: "Saved beside the slide" in panel.ui.review.saved.text())
+
+
+@pytest.mark.usefixtures("opened")
+def test_another_alpha_reaches_every_stored_result(qtbot, panel, folder):
+    offered = [panel.ui.card.alpha.itemText(n) for n in range(panel.ui.card.alpha.count())]
+    assert offered == ["20 in 100", "25 in 100", "30 in 100"]
+    choose(panel.ui.card.alpha, "30 in")
+    assert "at most 30 in 100" in panel.ui.card.promise.text()
+    assert "rate was changed from 20 in 100 to 30 in 100" in panel.ui.card.warnings.text()
+    assert panel.controllers.analysis.analysing is None
+    settle(qtbot, panel)
+    saved = [load_result(each) for each in folder.glob("results/*-*/")]
+    assert [(each.first_alpha, each.calibration.alpha) for each in saved] == [(0.2, 0.3)] * 3
+
+
+@pytest.mark.one_binding
+@pytest.mark.usefixtures("reviewed")
+def test_each_export_holds_the_review(qtbot, panel, answer, tmp_path):
+    choose(panel.ui.card.alpha, "30 in")
+    menu, out = panel.ui.exports, tmp_path
+    for action, name in (
+        (menu.report, "r.html"),
+        (menu.regions, "r"),
+        (menu.table, "w.csv"),
+        (menu.training, ""),
+    ):
+        export(qtbot, menu, action, answer, out / name)
+        assert str(out / name) in panel.ui.notices.message.text()
+    report = (out / "r.html").read_text("utf-8")
+    assert all(text in report for text in ("junk &lt;i&gt;", "250 µm", "30 in 100", "confirmed"))
+    first = json.loads((out / "r.geojson").read_text())["features"][0]
+    assert first["properties"]["name"] == "Region 1, confirmed"
+    assert [row["review_verdict"] for row in read_csv(out / "w.csv")] == ["tumour", *[""] * 4]
+    (training,) = out.glob("reviews-*")
+    assert [(row.slide, row.label) for row in read_labels(training / "labels.csv")] == [
+        ("a-tumour.tiff", "tumour")
+    ]
+    assert (training / "annotations" / "a-tumour.geojson").is_file()
+
+
+@pytest.mark.one_binding
+@pytest.mark.usefixtures("opened")
+def test_a_slide_without_a_scale_asks_for_one_and_a_broken_one_says_why(
+    qtbot, viewer, panel, folder
+):
+    choose(panel.ui.card.alpha, "30 in")
+    choose(panel.ui.filters.filter, "No result")
+    press(panel, "J")
+    assert (panel.ui.slide.name.text(), panel.ui.review.note.toPlainText()) == ("d-<b>bare", "")
+    assert (panel.ui.slide.prompt.isVisible(), panel.ui.notices.error.isVisible()) == (True, False)
+    qtbot.keyClicks(panel.ui.slide.scale, "0,5\r")
+    settle(qtbot, panel)
+    assert "at most 30 in 100" in panel.ui.card.promise.text()
+    assert [str(layer.units[0]) for layer in viewer.layers] == ["micrometer"] * 2
+    panel.ui.review.note.setPlainText("typed just before leaving")
+    click(panel.ui.slide.next)
+    assert "e-broken.svs: not in a known slide format" in panel.ui.notices.error.text()
+    assert (shown(viewer), panel.ui.review.note.toPlainText()) == ([], "")
+    bare = review_of(folder / "d-<b>bare.tiff").review
+    assert (bare.mpp, bare.note) == (0.5, "typed just before leaving")
+
+
+@pytest.mark.one_binding
+def test_a_new_panel_reopens_the_last_folder_slide_and_model(qtbot, viewer, reviewed, model_file):
+    choose(reviewed.ui.card.alpha, "30 in")
+    viewer.window.remove_dock_widget(reviewed)
+    viewer.layers.clear()
+    panel = open_panel(qtbot, viewer)
+    started = []
+    panel.controllers.analysis.progressed.connect(lambda *step: started.append(step))
+    qtbot.waitUntil(lambda: len(panel.controllers.worklist.disclosure.slides) == 5)
+    settle(qtbot, panel)
+    assert (panel.controllers.analysis.model.path, started) == (model_file, [])
+    assert panel.ui.analysis.counts.text() == "3 of 5 analysed, 1 reviewed"
+    assert (shown(viewer)[0], panel.ui.review.note.toPlainText()) == ("a-tumour", "junk <i>")
+    assert panel.ui.review.verdicts["tumour"].isChecked()
+    assert panel.ui.card.alpha.currentText() == "30 in 100"
