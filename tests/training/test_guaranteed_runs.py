@@ -18,7 +18,6 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.model.card import CALIBRATED_ON_IT
 from napari_ufcmil.model.model import load_bundle
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result
@@ -94,7 +93,9 @@ def test_every_rule_reaches_the_tables_and_a_strange_slide_is_warned_of(
     )
     strange, ordinary = read_csv(out / "predictions.csv")
     assert (strange["unfamiliar"], ordinary["unfamiliar"]) == ("True", "False")
-    assert ("unlike those" in strange["note"], ordinary["note"]) == (True, CALIBRATED_ON_IT)
+    assert "unlike those" in strange["note"]
+    assert ordinary["note"].startswith("The model's thresholds were set on this very slide")
+    assert "unlike those" not in ordinary["note"]
     assert ruling.unfamiliar(load_result(out / "strange"))
     assert "at most 10% of a slide's lesion" in capsys.readouterr().err
     finest = [row for row in read_csv(out / "usual" / "patches.csv") if row["level"] == "2"]

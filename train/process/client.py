@@ -8,7 +8,6 @@ from napari_ufcmil.base.child import Child, Died
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress
 
-from . import messages
 from .messages import TrainingProgress, TrainingRequest
 
 
@@ -33,14 +32,3 @@ class TrainingProcess(Child):
                 "Learning stopped unexpectedly; memory may have run out. Your outlines and "
                 "diagnoses are kept. Close other programs, and try again."
             ) from error
-
-
-# TEMPORARY
-Course = messages.TeachingInputs
-Teach = messages.TeachRequest
-SaveTaught = messages.SaveRequest
-Improve = messages.ImproveRequest
-Mended = messages.CorrectedResult
-Tested = messages.HeldOutFigures
-Verdicts = messages.VerdictCounts
-Comparison = messages.ModelComparison

@@ -18,10 +18,6 @@ class TeachingInputs(NamedTuple):
     weights: Path | None
     outlined: tuple[OutlinedSlide, ...] = ()
 
-    @property
-    def lessons(self) -> tuple[OutlinedSlide, ...]:  # TEMPORARY
-        return self.outlined
-
 
 class TeachRequest(NamedTuple):
     """Asks for a slide's `CorrectedResult`, then for `HeldOutFigures`.
@@ -32,10 +28,6 @@ class TeachRequest(NamedTuple):
     inputs: TeachingInputs
     slide: OutlinedSlide
     ahead: OutlinedSlide | None = None
-
-    @property
-    def course(self) -> TeachingInputs:  # TEMPORARY
-        return self.inputs
 
 
 class SaveRequest(NamedTuple):
