@@ -80,33 +80,6 @@ class CaseAnswer:
         """The number of slides that need review."""
         return sum(bool(each is not None and each.sum() != 1) for each in self.sets)
 
-    # TRANSITION
-    @cached_property
-    def headline(self) -> tuple[str, Outcome]:
-        from ..reports.wording.verdicts import case_headline
-
-        return case_headline(self), self.outcome
-
-    @property
-    def counts(self) -> str:
-        from ..reports.wording.verdicts import case_counts
-
-        return case_counts(self)
-
-    @property
-    def promise(self) -> str:
-        from ..reports.wording.verdicts import case_verdict_promise
-
-        return case_verdict_promise(self)
-
-    @property
-    def why_review(self) -> str:
-        from ..reports.wording.verdicts import case_why_review
-
-        return case_why_review(self)
-
-    # END
-
 
 def judge_case(
     slides: Sequence[SlideScores | None], model_sha256: str | None = None, is_patient: bool = True

@@ -18,12 +18,6 @@ from .result import Result
 
 Rgba = tuple[float, float, float, float]
 
-# TRANSITION
-UNCERTAINTY: str = MapKind.UNCERTAINTY
-PROBABILITY, SETS = MapKind.PROBABILITY, MapKind.SETS
-UNFAMILIAR, TAUGHT = MapKind.UNFAMILIAR, MapKind.TAUGHT
-# END
-
 # From the Okabe-Ito palette, which stays distinct with any kind of colour blindness.
 _YELLOW, _BLUE, _GREEN = (0.94, 0.89, 0.26), (0.0, 0.45, 0.70), (0.0, 0.62, 0.45)
 _ORANGE, _SKY, _VERMILION = (0.90, 0.62, 0.0), (0.34, 0.71, 0.91), (0.84, 0.37, 0.0)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.errors import number_of
 from ..slide.tree import PatchLevel
 from .deposits import join_patches
 
@@ -58,7 +57,3 @@ def weigh_evidence(finest: PatchLevel, lesion: np.ndarray) -> Evidence:
     weights = find_places(finest, lesion).weights
     # The logarithm keeps large deposits apart in a table's few digits, and away from "0.99".
     return Evidence(len(weights), 1 - 1 / (2 + math.log2(1 + weights[0])))
-
-
-def describe_places(count: int) -> str:  # TRANSITION
-    return f"{number_of(count, 'place') if count else 'No place'} to check"

@@ -36,9 +36,6 @@ class RegionKind(StrEnum):
     UNFAMILIAR = "unfamiliar"
 
 
-PLACE, UNFAMILIAR = RegionKind.PLACE, RegionKind.UNFAMILIAR  # TRANSITION
-
-
 class Ranking(StrEnum):
     """The order of regions: by lesion probability, or by entropy."""
 

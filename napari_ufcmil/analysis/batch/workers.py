@@ -1,15 +1,12 @@
 """Runs a task on each slide of a batch, so that one slide's failure does not stop the others."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ...base.errors import CrashError, SlideError, UfcmilError
 from ...base.progress import Progress, one_of_many
-from ...terminal.options import DeviceOption, option
 
 Tool = TypeVar("Tool")
 Answer = TypeVar("Answer")
@@ -63,32 +60,3 @@ def require_shared(written: Path, option: str) -> None:
             f"{written}: a worker wrote it, but it is not there on this machine. "
             f"Give {option} a folder that all machines share."
         )
-
-
-@dataclass(frozen=True)
-class Machine:
-    """The options for where slides are processed: on this computer, or on a Dask cluster."""
-
-    device: DeviceOption = "auto"
-    workers: Annotated[
-        int, option("The number of worker processes. They are spread over the GPUs.", min=1)
-    ] = 1
-    scheduler: Annotated[
-        str | None, option("Use the workers of this Dask scheduler.", metavar="ADDRESS")
-    ] = None
-
-    def __post_init__(self) -> None:
-        if self.scheduler and self.workers > 1:
-            raise UfcmilError(
-                "--workers starts processes here, and --scheduler uses a cluster's. "
-                "Give one of them."
-            )
-
-    def open(self) -> AbstractContextManager[Workers]:
-        if not self.scheduler and self.workers <= 1:
-            return nullcontext(Workers(self.device))
-        from .cluster import local_workers, scheduled_workers
-
-        if self.scheduler:
-            return scheduled_workers(self.scheduler, self.device)
-        return local_workers(self.workers, self.device)
