@@ -8,7 +8,6 @@ from typing import NamedTuple
 from ..results.ruling import NEEDS_REVIEW
 from ..uncertainty.kappa import Kappa, cohens_kappa
 from .case import Case
-from .entry import Entry
 from .reads import MODEL
 from .review import UNSURE
 
@@ -43,8 +42,6 @@ class Agreement(NamedTuple):
 class Difference(NamedTuple):
     """A slide on which answers differ. `answers` has each reader's, and then the model's."""
 
-    case: Case
-    entry: Entry
     entry_id: int
     name: str
     patient: str
@@ -64,7 +61,7 @@ def agreements(cases: Sequence[Case]) -> list[Agreement]:
     It is counted by slide, and also by case if any case has several slides.
     """
     model, units = _commonest_model(cases), ["slides"]
-    units += ["cases"] * any(case.slides > 1 for case in cases)
+    units += ["cases"] * any(case.slide_count > 1 for case in cases)
     pairs: dict[tuple[str, str, str], list[list[tuple[_Answer, _Answer]]]] = defaultdict(list)
     for case in cases:
         for unit in units if case.reads else ():
@@ -89,7 +86,7 @@ def differences(cases: Sequence[Case]) -> list[Difference]:
             if readers and len((readers | {verdict}) - {"", NEEDS_REVIEW}) > 1:
                 settled = case.consensus.answers[n] if case.consensus else ""
                 answers |= {MODEL: verdict} if verdict else {}
-                slide = (case, entry, entry.id, entry.name, case.patient)
+                slide = (entry.id, entry.name, case.patient)
                 found.append(Difference(*slide, answers, entry in case.disputed, settled))
     return sorted(found, key=lambda each: not each.between_readers)
 

@@ -59,7 +59,9 @@ class Audit(NamedTuple):
     card: ModelCard
     calibration: Calibration
     rates: list[ErrorRate]
-    cases: list[Case]
+    case_count: int
+    without_patient: int
+    entry_ids: frozenset[int]
 
     @property
     def alarm(self) -> Alarm:
@@ -106,7 +108,7 @@ def audit(cases: Sequence[Case], model: ModelCard | None = None, only_own: bool 
             each = _AuditedCase(first.answered_at, case, answer, label)
             counted[answer.model.sha256, own.alpha, own.rule].append(each)
     audits = (_audit(sorted(each, key=lambda e: (e.at, e.case.name))) for each in counted.values())
-    return Audits(sorted(audits, key=lambda each: -len(each.cases)), left_out)
+    return Audits(sorted(audits, key=lambda each: -each.case_count), left_out)
 
 
 def alarms(
@@ -160,7 +162,15 @@ def _audit(counted: list[_AuditedCase]) -> Audit:
     rates = [_rate(group, groups[group], answer.card.calibration) for group in groups]
     rates.sort(key=lambda rate: (not rate.group.promised, rate.group.name))
     cases = [each.case for each in counted]
-    return Audit(answer.model.label, answer.card, answer.card.calibration, rates, cases)
+    return Audit(
+        model=answer.model.label,
+        card=answer.card,
+        calibration=answer.card.calibration,
+        rates=rates,
+        case_count=len(cases),
+        without_patient=sum(not case.patient for case in cases),
+        entry_ids=frozenset(entry.id for case in cases for entry in case.entries),
+    )
 
 
 def _group_of(answer: CaseAnswer, label: int) -> AuditGroup:

@@ -39,7 +39,7 @@ class Case:
         return self.patient or self.entries[0].name
 
     @property
-    def slides(self) -> int:
+    def slide_count(self) -> int:
         return len(self.entries) + len(self.absent)
 
     @cached_property
@@ -70,7 +70,7 @@ class Case:
     @cached_property
     def waiting(self) -> int:
         """The number of slides that are still to be analysed."""
-        lacking = self.answer.lacking if self.answer else self.slides
+        lacking = self.answer.lacking if self.answer else self.slide_count
         return lacking - self.failed - len(self.absent)
 
     @cached_property
@@ -109,14 +109,6 @@ class Case:
         """The slides on which readers' current answers differ."""
         said = zip(self.entries, *(read.answers for read in self.reads), strict=True)
         return {entry for entry, *answers in said if len({*answers} - {""}) > 1}
-
-    def note_sighting(self) -> None:
-        for entry in self.entries:
-            entry.note_sighting()
-
-    def note_own_answer(self) -> None:
-        for entry in self.entries:
-            entry.note_own_answer()
 
     @cached_property
     def _by_owner(self) -> list[dict[str, Read]]:

@@ -156,14 +156,6 @@ class Entry:
         if reader != self.reader or store is not self.store:
             self.reader, self.store, self.review_log, self.review_error = reader, store, None, ""
 
-    def note_sighting(self) -> None:
-        if self.review_log:
-            self.review_log.note_sighting()
-
-    def note_own_answer(self) -> None:
-        if self.review_log:
-            self.review_log.note_own_answer()
-
     def show_as(self, thumbnail: np.ndarray) -> None:
         self.thumbnail = thumbnail
 

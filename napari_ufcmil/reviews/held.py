@@ -8,7 +8,6 @@ from weakref import WeakValueDictionary
 
 from ..base.errors import UfcmilError
 from ..model.card import ModelCard
-from ..reports.wording.verdicts import slide_headline
 from ..results import ruling
 from ..results.regions import largest_focus_um
 from ..results.result import Result, SlideScores
@@ -21,11 +20,10 @@ _CARDS: WeakValueDictionary[str, ModelCard] = WeakValueDictionary()
 class RowSummary(NamedTuple):
     """What a row shows and is sorted by. Without thresholds, it has no class or confidence."""
 
-    headline: str
     outcome: Outcome
     unfamiliar: bool
-    likeliest: str = ""
-    confidence: float | None = None
+    likeliest: str
+    confidence: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +44,8 @@ class Held:
     @cached_property
     def standing(self) -> RowSummary:
         scores = self.scores
-        standing = RowSummary(
-            slide_headline(scores), ruling.outcome(scores), bool(ruling.unfamiliar(scores))
-        )
-        if scores.card.calibration is None:
-            return standing
-        likeliest, confidence = ruling.shown_probability(scores)
-        return standing._replace(likeliest=likeliest, confidence=confidence)
+        shown = ruling.shown_probability(scores) if scores.card.calibration else ("", None)
+        return RowSummary(ruling.outcome(scores), bool(ruling.unfamiliar(scores)), *shown)
 
     @cached_property
     def largest_focus_um(self) -> float:

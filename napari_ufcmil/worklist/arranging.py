@@ -22,13 +22,6 @@ class SortKeys(NamedTuple):
     of_case: Callable[[Outcome, Key], Key]
 
 
-class Shown(NamedTuple):
-    """A case, and those of its slides that are listed."""
-
-    case: Case
-    entries: list[Entry]
-
-
 class _SortedCase(NamedTuple):
     key: tuple[Key, str]
     entries: list[Entry]
@@ -85,12 +78,12 @@ FILTERS: dict[str, Callable[[Case, Entry], bool]] = {
 }
 
 
-def in_order(cases: Iterable[Case], order: SortKeys) -> list[Shown]:
+def in_order(cases: Iterable[Case], order: SortKeys) -> list[tuple[Case, list[Entry]]]:
     """The cases in that order, each with its slides in that order."""
     placed = sorted(
         ((_sorted_case(case, order), case) for case in cases), key=lambda each: each[0].key
     )
-    return [Shown(case, place.entries) for place, case in placed]
+    return [(case, place.entries) for place, case in placed]
 
 
 def _sorted_case(case: Case, order: SortKeys) -> _SortedCase:

@@ -27,7 +27,7 @@ from ..results.case_answer import CaseAnswer
 from ..results.result import Result, SlideScores
 from ..results.ruling import Outcome
 from ..reviews.agreement import Agreement, Difference, agreements, differences
-from ..reviews.audit import Alarm, Audits, audit
+from ..reviews.audit import Alarm, Audit, Audits, audit
 from ..reviews.case import Case
 from ..reviews.case_read import CaseRead
 from ..reviews.entry import Entry, State
@@ -63,14 +63,14 @@ class Disclosure:
 
     def __init__(self, worklist: Worklist) -> None:
         self._worklist = worklist
-        self._undecided = False
+        self._blind = self._undecided = False
         self._views: dict[int, SlideView] = {}
         self._audited: tuple[object, Audits] | None = None
         self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
 
     @property
     def blind(self) -> bool:
-        return self._worklist.blind
+        return self._blind
 
     @property
     def undecided(self) -> bool:
@@ -78,12 +78,12 @@ class Disclosure:
         return self._undecided
 
     def set_blind(self, blind: bool) -> None:
-        self._worklist.blind, self._undecided = blind, False
+        self._blind, self._undecided = blind, False
 
     def hide_if_second_read(self) -> None:
         """Hide the answers of a folder that only colleagues have read, until `set_blind`."""
         if self._undecided or not self.blind:
-            self._worklist.blind = self._undecided = self._worklist.is_second_read
+            self._blind = self._undecided = self._worklist.is_second_read
 
     @property
     def reader(self) -> str:
@@ -168,14 +168,13 @@ class Disclosure:
     def show_audit(self) -> Audits:
         """The audit. In a blind read, it counts only cases that this reader has finished."""
         audits = self._audits()
-        _record(entry for each in audits.each for case in each.cases for entry in case.entries)
+        self._record_audits(audits.each)
         return audits
 
     def show_alarm(self) -> Alarm:
         """The audit's highest alarm. Only an alarm tells anything of the cases behind it."""
         audits = self._audits()
-        alarming = (case for each in audits.each if each.alarm for case in each.cases)
-        _record(entry for case in alarming for entry in case.entries)
+        self._record_audits(each for each in audits.each if each.alarm)
         return audits.alarm
 
     def take_over_unnamed(self) -> None:
@@ -241,6 +240,10 @@ class Disclosure:
     def _in_order(self) -> Iterable[tuple[Case, list[Entry]]]:
         return in_order(self._worklist.cases(), ORDERS[BY_NAME if self.blind else self.order])
 
+    def _record_audits(self, audits: Iterable[Audit]) -> None:
+        entries = (self._worklist.entry(each) for audit in audits for each in audit.entry_ids)
+        _record(filter(None, entries))
+
     def _audits(self) -> Audits:
         if not self.settled:  # the cases that load first are not the first that were read
             return Audits([], Counter())
@@ -272,10 +275,6 @@ class SlideView:
     @property
     def thumbnail(self) -> np.ndarray | None:
         return self._entry.thumbnail
-
-    @property
-    def state(self) -> State:
-        return self._entry.state
 
     @property
     def is_loading(self) -> bool:
@@ -471,7 +470,7 @@ class CaseView:
 
     @property
     def slide_count(self) -> int:
-        return self._case.slides
+        return self._case.slide_count
 
     @property
     def absent(self) -> tuple[str, ...]:

@@ -21,8 +21,6 @@ class ReviewedFolder(NamedTuple):
 
     worklist: Worklist
     warnings: list[str]
-    strays: tuple[()] = ()
-    problems: tuple[str, ...] = ()
 
 
 def gathered(
@@ -76,10 +74,6 @@ def export_reviews(
     )
     unreadable = [*_unreadable_reviews(worklist), *filter(None, [worklist.problem])]
     return WrittenReviews(summary, [*unreadable, *problems])
-
-
-def find_strays(worklist: Worklist) -> tuple[tuple[()], list[str]]:
-    return (), []
 
 
 def _unreadable_reviews(worklist: Worklist) -> list[str]:

@@ -23,7 +23,6 @@ from ..reviews.storage.store import ReviewStore, Unlisted
 from ..slide.finding import find_slides, slide_id
 from ..tables.cases import read_cases, slide_names
 from ..tables.file_names import distinct_names
-from .arranging import BLIND_FILTERS, BY_NAME, FILTERS, ORDERS, Shown, in_order
 from .stored import result_folders, written_at
 
 
@@ -57,9 +56,7 @@ class Worklist:
         self.store = ReviewStore()
         # The reviews of slides that are not listed; None until they have been looked for.
         self.unlisted: tuple[Unlisted, ...] | None = None
-        self.blind = False  # then neither the order nor a filter tells of the model's answers
         self._alphas: dict[str, float] = {}  # as chosen for this list, by the model's SHA-256
-        self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
         self.problem = ""
         self._grouper = CaseGrouper()
         self._by_id: dict[int, Entry] = {}
@@ -166,34 +163,6 @@ class Worklist:
         for entry in self.entries:
             entry.read_by(reader, self.store)
 
-    def ordered(self) -> list[Entry]:
-        return [entry for _, entries in self._in_order() for entry in entries]
-
-    def shown(self) -> list[Shown]:
-        """What to list. The open slide is always there, so that "next" has a start."""
-        wanted = FILTERS["All" if self.blind and self.filter not in BLIND_FILTERS else self.filter]
-        text, shown = self.search.casefold(), []
-        for case, entries in self._in_order():
-            named = text in case.patient.casefold()
-            if kept := [
-                entry
-                for entry in entries
-                if entry is self.current
-                or ((named or text in entry.name.casefold()) and wanted(case, entry))
-            ]:
-                shown.append(Shown(case, kept))
-        return shown
-
-    def rows(self) -> list[Entry]:
-        return [entry for _, entries in self.shown() for entry in entries]
-
-    def neighbour(self, step: int) -> Entry | None:
-        """The row so many steps on. It goes round, since rows move as their results come in."""
-        rows = self.rows()
-        if self.current not in rows:
-            return next(iter(rows), None)
-        return rows[(rows.index(self.current) + step) % len(rows)]
-
     def by_urgency(self, needs: Callable[[Entry], bool]) -> Iterator[Entry]:
         """The entries for which `needs` holds: the open slide, its case, and then the others."""
         near = self.open_case.entries if self.open_case else ()
@@ -249,9 +218,6 @@ class Worklist:
             result = replace(result, card=card)
         entry.take(result)
         self.apply_alpha(entry, alpha)
-
-    def _in_order(self) -> list[Shown]:
-        return in_order(self.cases(), ORDERS[BY_NAME if self.blind else self.order])
 
     def _name_entries(self) -> None:
         """Name each entry by its slide's id, or as much of its path as tells it apart."""

@@ -162,7 +162,7 @@ def test_listing_sorting_and_properties_record_nothing(read_folder):
 )
 def test_showing_an_answer_records_it_for_later_windows(read_folder, tmp_path, show, names):
     worklist, disclosure = opened(read_folder)
-    show(disclosure, tmp_path)
+    as_data(show(disclosure, tmp_path))
     worklist.store.saver.flush()
     assert sighted(disclosure) == sighted(opened(read_folder)[1]) == names
 
@@ -194,7 +194,7 @@ def test_a_blind_audit_counts_and_records_only_the_readers_finished_cases(read_f
     say(read_folder, "e", "Bo", verdict="normal")
     _, disclosure = opened(read_folder, blind=True)
     (audit,) = disclosure.show_audit().each
-    assert (sum(rate.cases for rate in audit.rates), sighted(disclosure)) == (1, "ab")
+    assert (audit.case_count, sighted(disclosure)) == (1, "ab")
 
 
 def test_signing_out_blind_does_not_hand_back_the_opinion_that_it_froze(read_folder):

@@ -31,7 +31,7 @@ def conclusion(audit: Audit) -> str:
             f"On {groups} cases the model is wrong more often than the promised {promise}. "
             f"{_CAUSES[audit.alarm]} Calibrate it again on your own recent cases."
         )
-    cases = number_of(len(audit.cases), "case")
+    cases = number_of(audit.case_count, "case")
     return (
         f"No warning after {cases} read blind. That does not prove the promise of {promise}: the "
         "intervals show which error rates remain possible."
@@ -54,7 +54,7 @@ def cells(audit: Audit, rate: ErrorRate) -> tuple[str, ...]:
 def caveats(audits: Audits) -> list[str]:
     """What the figures leave out, or may wrongly take in."""
     left_out = "; ".join(f"{count} {reason}" for reason, count in audits.left_out.most_common())
-    unnamed = sum(not case.patient for each in audits.each for case in each.cases)
+    unnamed = sum(each.without_patient for each in audits.each)
     said = {
         _NOTHING: not audits.each,
         f"Diagnosed cases that are left out: {left_out}.": left_out,

@@ -68,7 +68,7 @@ def cases_table(cases: Sequence[Case], reports: dict[Case, str]) -> Table:
     )
     rows = (
         (
-            *(case.patient, read.title, read.diagnosis, read.blind, case.slides),
+            *(case.patient, read.title, read.diagnosis, read.blind, case.slide_count),
             "" if case.classes.negative is None else len(read.positives),
             units.millimetres(read.largest_focus_um) or "",
             *((read.signed.at, read.signed.comment) if read.signed else ("", "")),
