@@ -30,11 +30,6 @@ NetworkSettings = Annotated[
     TrainableSettings | FocalSettings | LocalHeadSettings, Field(discriminator="kind")
 ]
 
-GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."
-CALIBRATED_ON_IT = (
-    "The model's thresholds were set on this very slide, so its guarantees do not apply to it."
-)
-
 
 @dataclass(frozen=True)
 class Population:

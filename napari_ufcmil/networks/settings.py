@@ -2,19 +2,8 @@
 
 from .baselines.settings import BaselineSettings
 from .blank.settings import BlankSettings
-from .paper.settings import PaperSettings, Position
-from .ufcmil.settings import Part, UfcMilSettings
-
-__all__ = [
-    "UFC_MIL",
-    "BaselineSettings",
-    "BlankSettings",
-    "PaperSettings",
-    "Part",
-    "Position",
-    "TrainableSettings",
-    "UfcMilSettings",
-]
+from .paper.settings import PaperSettings
+from .ufcmil.settings import UfcMilSettings
 
 UFC_MIL = "ufc-mil"
 TrainableSettings = UfcMilSettings | PaperSettings | BaselineSettings | BlankSettings
