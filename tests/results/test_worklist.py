@@ -32,6 +32,7 @@ from napari_ufcmil.reports.slide_report import write_report
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.regions import Region
 from napari_ufcmil.results.storage import RESULT_FORMAT, RESULT_NAME, load_result, write_result
+from napari_ufcmil.results.warnings import ResultWarning, WarningKind
 from napari_ufcmil.reviews.entry import Entry, Found, State
 from napari_ufcmil.reviews.held import Held
 from napari_ufcmil.reviews.review import Review
@@ -332,9 +333,10 @@ def pictures_in(page):
 def test_the_report_keeps_users_text_as_text_and_needs_no_other_file(tmp_path):
     attack = '"><script>x</script>'
     result = hand_made_result(LESION, names=("normal", attack))
+    warning = ResultWarning(WarningKind.OTHER, text=attack)
     review = Review(attack, note=attack, rulers=((0, 0, 300, 400),))
     with open_slide(write_tiff(tmp_path / "a&b.tiff", slide_pixels())) as slide:
-        write_report(tmp_path / "r.html", slide, replace(result, warnings=(attack,)), review)
+        write_report(tmp_path / "r.html", slide, replace(result, warnings=(warning,)), review)
     page = (tmp_path / "r.html").read_text("utf-8")
     assert "<script" not in page
     assert not re.search(r'(src|href)="(?!data:)|url\(', page)
