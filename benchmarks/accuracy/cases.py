@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from napari_ufcmil.base.settings import Classes, EncoderSpec, Pipeline, Tiling
 from napari_ufcmil.model.card import ModelCard
-from napari_ufcmil.networks.settings import UfcMilSettings
+from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 from napari_ufcmil.results.case_answer import judge_case
 from napari_ufcmil.results.result import ModelRecord, SlideRecord, SlideScores
 from napari_ufcmil.reviews.audit import Alarm, alarms

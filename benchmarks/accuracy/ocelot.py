@@ -7,13 +7,13 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from benchmarks.common.cohorts import MODELS, development_patients, fit, folds, ocelot, recipe_named
 from ufcmil_train.calibration.patients import Scored, score_slides
 from ufcmil_train.cohort.annotations.grid import PatchShares
 from ufcmil_train.cohort.cohort import Cohort, Member
-from ufcmil_train.evaluation.metrics import auc, brier_score
+from ufcmil_train.evaluation.metrics import auc
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 
 
@@ -36,7 +36,7 @@ def figures(cohort: Cohort, slides: dict[Member, Scored]) -> dict[str, float]:
     maps = evaluate_maps(scored, cohort.classes)
     return {
         "region AUC": auc(probabilities, labels),
-        "Brier": brier_score(probabilities, labels),
+        "Brier": brier_score_loss(labels, probabilities, scale_by_half=False),
         "patch AUC, with glass": patch_auc_with_glass(cohort, slides),
         "patch AUC, tissue only": maps.pop("auc"),
         **{name: value for name, value in maps.items() if name != "reliability"},

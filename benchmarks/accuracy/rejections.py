@@ -18,8 +18,10 @@ from napari_ufcmil.model.taught import Head, log_odds
 from napari_ufcmil.results.places import find_places
 from napari_ufcmil.results.result import ModelRecord, Result
 from ufcmil_train.cohort.annotations.grid import LesionGrid
-from ufcmil_train.teaching.lessons import Lesson
-from ufcmil_train.teaching.teacher import Start, Teacher
+from ufcmil_train.pipeline.encoder import StartingPoint
+from ufcmil_train.teaching.examples import SlideExamples
+from ufcmil_train.teaching.head import fit_head
+from ufcmil_train.teaching.teacher import Teacher
 
 FEWEST_PATCHES = 10
 COLUMNS = (
@@ -38,7 +40,7 @@ class Case:
 
     def __init__(self, slide: AtlasSlide, teacher: Teacher) -> None:
         self.slide, self._teacher = slide, teacher
-        self.seen = seen = teacher.see(slide.path, None, silent)
+        self.seen = seen = teacher.score_slide(slide.path, None, silent)
         assert teacher.start.model
         about = (seen.slide, ModelRecord("", ""), teacher.start.model.card)
         logits = seen.scores.patch_logits
@@ -54,9 +56,9 @@ class Case:
         self.suspect = self.painted & (benign == 0) & (slide.label == "tumour")
         self.alarms = self.painted & ((benign > 0.5) | (slide.label != "tumour")) & ~self.carcinoma
 
-    def lesson(self, rejected: np.ndarray) -> Lesson:
+    def examples(self, rejected: np.ndarray) -> SlideExamples:
         clean = self.seen.bag.tree[-1].to_grid(1.0 * rejected, 0)
-        return self._teacher.lesson(self.seen, self.slide.case, LesionGrid(0 * clean, clean))
+        return self._teacher.examples_of(self.seen, self.slide.case, LesionGrid(0 * clean, clean))
 
     def still_painted(self, head: Head, rejected: np.ndarray | None) -> np.ndarray:
         """Rejections raise no patch, so on other slides only the painted ones need scoring."""
@@ -92,7 +94,8 @@ def figures(
     unguarded: bool,
 ) -> list[float]:
     """The shares that `COLUMNS` names. With a `fold`, only its carcinoma is counted."""
-    head = teacher.head([case.lesson(rejected) for case, rejected in rejections.items()])
+    examples = [case.examples(rejected) for case, rejected in rejections.items()]
+    head = fit_head(examples, True, teacher.start.model.lesion_examples)
     if unguarded:
         head = replace(head, guard=None)
     left = {e: e.still_painted(head, rejections.get(e)) for e in cases if e.painted.any()}
@@ -126,7 +129,7 @@ def main() -> None:
     parser.add_argument("--store", type=Path, help="a feature store")
     parser.add_argument("--unguarded", action="store_true", help="let rejections lower anything")
     options, cpu = parser.parse_args(), torch.device("cpu")
-    start = Start.of_model(model_path(options.model), cpu, None)
+    start = StartingPoint.of_model(model_path(options.model), cpu, None)
     teacher = Teacher(start, cpu, FeatureStore(options.store))
     cases = [Case(each, teacher) for each in read_atlas(options.atlas) if each.name not in BIOPSIES]
     rows = defaultdict(list)

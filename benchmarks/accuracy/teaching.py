@@ -16,13 +16,13 @@ from napari_ufcmil.base.settings import SMALL_NET
 from napari_ufcmil.model.taught import Head, log_odds
 from ufcmil_train.cohort.annotations.grid import LesionGrid
 from ufcmil_train.cohort.cohort import Cohort, Member
-from ufcmil_train.cohort.extraction import extracted
 from ufcmil_train.cohort.intake import Intake
 from ufcmil_train.cohort.options import Inputs, Masks
 from ufcmil_train.fitting.known import taken_in_turn
+from ufcmil_train.pipeline.encoder import StartingPoint
+from ufcmil_train.pipeline.extract import extract
+from ufcmil_train.teaching.examples import SlideExamples
 from ufcmil_train.teaching.head import can_teach, fit_head
-from ufcmil_train.teaching.lessons import Lesson
-from ufcmil_train.teaching.teacher import Start
 
 REGIONS, BASE_PATIENTS, WORST_REGIONS = 8, 20, 3
 
@@ -30,10 +30,10 @@ REGIONS, BASE_PATIENTS, WORST_REGIONS = 8, 20, 3
 def encoded(data: Path, encoder: str) -> Cohort:
     if encoder != SMALL_NET:
         return ocelot(data, encoder, "int8")
-    start, masks = Start.included(), Masks(data / "masks")
+    start, masks = StartingPoint.included(), Masks(data / "masks")
     inputs = Inputs(data / "labels.csv", data / "slides", annotations=masks)
-    intake = Intake.for_training(replace(inputs, encoder_weights=start.weights), silent)
-    return extracted(intake, intake.matched(start.pipeline.tiling), start.pipeline, Workers("cpu"))
+    intake = Intake.for_training(replace(inputs, encoder_weights=start.weights_file), silent)
+    return extract(intake, intake.matched(start.pipeline.tiling), start.pipeline, Workers("cpu"))
 
 
 class Region:
@@ -52,8 +52,8 @@ class Region:
             scores = head.applied(self.bag, *scores, 0)
         return log_odds(scores[1][-1], 0)
 
-    def lesson(self, *heads: Head, grid: LesionGrid | None = None) -> Lesson:
-        return Lesson.of("", self.patient, self.bag, self.scores(*heads), grid or self.grid)
+    def examples(self, *heads: Head, grid: LesionGrid | None = None) -> SlideExamples:
+        return SlideExamples.of("", self.patient, self.bag, self.scores(*heads), grid or self.grid)
 
 
 def figures(regions: list[Region], *heads: Head) -> tuple[float, float, float]:
@@ -76,8 +76,8 @@ def drawn(
 
 def first_model(regions: list[Region]) -> tuple[Head, np.ndarray | None]:
     """A head that stands for a model, and the examples of lesion that the model would keep."""
-    lessons = [region.lesson() for region in regions]
-    return fit_head(lessons, False), taken_in_turn([each.lesion for each in lessons])
+    taught = [region.examples() for region in regions]
+    return fit_head(taught, False), taken_in_turn([each.lesion for each in taught])
 
 
 def correct_with_both_kinds(
@@ -87,7 +87,7 @@ def correct_with_both_kinds(
     own, rest = drawn(teaching, BASE_PATIENTS, random)
     base, lesion = first_model(own)
     further, rest = drawn([each for each in rest if each.lesion.any()], count, random)
-    head, tested = fit_head([each.lesson(base) for each in further], True, lesion), others or rest
+    head, tested = fit_head([each.examples(base) for each in further], True, lesion), others or rest
     rounds = ((base,), (base, head), (base, replace(head, guard=None)))
     return tuple(value for heads in rounds for value in figures(tested, *heads))
 
@@ -102,8 +102,8 @@ def correct_mistakes(
     for region in sorted(rest, key=lambda region: -len(alarms[region]))[:WORST_REGIONS]:
         marked, unmarked = np.array_split(alarms[region], 2)
         clean = region.bag.tree[-1].to_grid(np.isin(np.arange(len(region.clean)), marked), False)
-        lesson = region.lesson(base, grid=LesionGrid(0.0 * clean, 1.0 * clean))
-        head = fit_head([lesson], True, lesion)
+        examples = region.examples(base, grid=LesionGrid(0.0 * clean, 1.0 * clean))
+        head = fit_head([examples], True, lesion)
         tested = others or [each for each in rest if each.patient != region.patient]
         left = region.scores(base, head) > 0
         shares = (left[marked].mean(), left[unmarked].mean())
@@ -127,8 +127,8 @@ def main() -> None:
             aucs, start = [], time.perf_counter()
             for _ in range(arguments.draws):
                 own, rest = drawn(teaching, count, random)
-                if can_teach(lessons := [region.lesson() for region in own], False):
-                    aucs.append(figures(others or rest, fit_head(lessons, False))[0])
+                if can_teach(taught := [region.examples() for region in own], False):
+                    aucs.append(figures(others or rest, fit_head(taught, False))[0])
             print(
                 f"{encoder}, {count} regions, {len(aucs)} draws: patch AUC {np.mean(aucs):.3f}, "
                 f"from {min(aucs):.3f} to {max(aucs):.3f} ({time.perf_counter() - start:.0f} s)"

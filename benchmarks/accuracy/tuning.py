@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.accuracy.ocelot import figures
 from benchmarks.common.cohorts import OCELOT_TILING, development_patients, fit, folds, ocelot
 from benchmarks.common.rows import read_rows
-from napari_ufcmil.analysis.batch.workers import Machine
+from napari_ufcmil.analysis.batch.machine import Machine
 from napari_ufcmil.model.model import Bundle, load_bundle
 from napari_ufcmil.tables.csv_file import write_csv
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
@@ -73,6 +73,6 @@ def main() -> None:
     tuned = TunedRun(run, inputs, recipe, Tuning(True, tune_steps=options.steps))
     cohort = tuned.extract(SlideRule.CLASS_CONDITIONAL, None)
     run.fit(recipe)
-    run.finish()
+    run.release_features()
     minutes = (time.monotonic() - start) / 60
-    report(f"tuned in {minutes:.0f} min", load_bundle(run.model_file, run.device), cohort, tested)
+    report(f"tuned in {minutes:.0f} min", load_bundle(run.files.model, run.device), cohort, tested)

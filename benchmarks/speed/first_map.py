@@ -9,6 +9,7 @@ import os
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -22,33 +23,33 @@ SIZE = (100_000, 80_000)
 _TICK_MS, _NOTICEABLE_SECONDS = 5, 0.1
 
 
-def watch(panel: object, slide: Path) -> None:
+def watch(panel: Any, slide: Path) -> None:
     from qtpy.QtCore import QEventLoop, QTimer
 
-    session, loop, process = panel.session, QEventLoop(), psutil.Process()
+    canvas, loop, process = panel.controllers.canvas, QEventLoop(), psutil.Process()
     ticks, maps, last, peak = [], [], None, 0
 
     def tick() -> None:
         nonlocal last, peak
         ticks.append(time.perf_counter() - start)
-        if session.result is not last:
-            last = session.result
+        if canvas.result is not last:
+            last = canvas.result
             panel.window().repaint()
             maps.append(time.perf_counter() - start)
         if len(ticks) % 20 == 0:
             peak = max(peak, memory_mb(process))
-        if not panel.running:
+        if not panel.controllers.busy:
             loop.quit()
 
     start = time.perf_counter()
-    panel.open(slide)
+    panel.controllers.opener.open(slide)
     panel.window().repaint()
     opened = time.perf_counter() - start
     timer = QTimer(interval=_TICK_MS, timeout=tick)
     timer.start()
     loop.exec()
     timer.stop()
-    assert last.complete, session.problem
+    assert last.complete, panel.controllers.messages.error
     pauses = np.diff(ticks)
     print(
         f"slide on screen {opened:.2f} s; first map {maps[0]:.2f} s, {maps[0] / maps[-1]:.1%} of "
@@ -75,7 +76,7 @@ def main() -> None:
         )
         start_early()
         viewer, panel = open_window()
-        panel.form.model.value = model
+        panel.ui.form.model.value = model
         for name, slide in (("first", first), ("second", second), ("first, reopened", first)):
             print(name, end=": ")
             watch(panel, slide)

@@ -100,16 +100,17 @@ def sit(model: str, first: str) -> None:
     from benchmarks.speed.worklist import open_window
 
     _, panel = open_window()
-    panel.form.model.value = Path(model)
-    panel.open(Path("shown"))
+    panel.ui.form.model.value = Path(model)
+    panel.controllers.opener.open(Path("shown"))
     for number in count(int(first)):
-        panel.session.edit_review(lambda review, n=number: replace(review, note=str(n)))
-        panel.session.saving.finish()
+        panel.controllers.editor.edit(lambda review, n=number: replace(review, note=str(n)))
+        panel.controllers.saving.flush()
         # In one write, so that a kill cannot cut it.
-        os.write(1, f"noted {panel.session.entry.path} {number} {not panel.running}\n".encode())
+        path, idle = panel.controllers.worklist.current.path, not panel.controllers.busy
+        os.write(1, f"noted {path} {number} {idle}\n".encode())
         QTest.qWait(30)
         if number % 40 == 0:
-            panel.session.step(1)
+            panel.controllers.worklist.step(1)
 
 
 def viewer_survives(kills: int, model: Path, predicted: Path) -> None:

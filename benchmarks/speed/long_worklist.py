@@ -61,17 +61,19 @@ def make_folder(folder: Path, picture: Path, model: Model, slides: int) -> None:
 
 def measure(folder: Path, model: Path) -> None:
     viewer, panel = open_window()
-    box, panel.form.model.value = panel.worklist, model
+    ui, panel.ui.form.model.value = panel.ui, model
 
     def report(name: str, *actions: Callable[[], object]) -> None:
         times, pauses = [], []
         for action in actions:
             start = time.perf_counter()
             action()
-            box.repaint()
+            ui.left_dock.repaint()
             times.append(time.perf_counter() - start)
             until = time.perf_counter() + 0.3
-            ticks = wait_until(lambda end=until: time.perf_counter() > end and not panel.running)
+            ticks = wait_until(
+                lambda end=until: time.perf_counter() > end and not panel.controllers.busy
+            )
             pauses += [*np.diff([start + times[-1], *ticks])]
         print(
             f"{name}: median {np.median(times):.3f} s, longest {max(times):.3f} s; later pauses: "
@@ -80,19 +82,21 @@ def measure(folder: Path, model: Path) -> None:
             flush=True,
         )
 
-    report("one slide", lambda: panel.open(folder / "results" / "0000"))
-    report("open", lambda: panel.open(folder))
-    report("group", lambda: panel.casework.load_table(folder / "cases.csv"))
-    report("open, grouped", lambda: panel.open(folder))
-    for choice in (box.filter, box.order):
+    report("one slide", lambda: panel.controllers.opener.open(folder / "results" / "0000"))
+    report("open", lambda: panel.controllers.opener.open(folder))
+    report("group", lambda: panel.controllers.worklist.load_cases(folder / "cases.csv"))
+    report("open, grouped", lambda: panel.controllers.opener.open(folder))
+    for choice in (ui.filters.filter, ui.filters.order):
         places = [*range(1, choice.count()), 0]
         report("filter or order", *(lambda c=choice, n=n: c.setCurrentIndex(n) for n in places))
-    report("search", *(lambda t=text: box.search.setText(t) for text in ("1", "12", "123", "")))
-    bar = box.rows.verticalScrollBar()
+    report(
+        "search", *(lambda t=text: ui.filters.search.setText(t) for text in ("1", "12", "123", ""))
+    )
+    bar = ui.slide_list.verticalScrollBar()
     report("scroll", *(lambda n=n: bar.setValue(n * bar.maximum() // 20) for n in range(1, 21)))
-    report("diagnose and go on", *[lambda: panel.review.record_and_go_on(1)] * 10)
-    report("audit", box.cases.audit.bring_up)
-    report("compare", box.cases.comparison.bring_up)
+    report("diagnose and go on", *[lambda: panel.controllers.editor.diagnose_and_go_on(1)] * 10)
+    report("audit", ui.cases.audit.bring_up)
+    report("compare", ui.cases.comparison.bring_up)
     print(f"{psutil.Process().memory_info().rss / 2**20:.0f} MB")
     viewer.close()
 

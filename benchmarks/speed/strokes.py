@@ -42,12 +42,14 @@ def wait_until(done: Callable[[], bool]) -> list[float]:
 
 def draw(panel: Any, kind: Kind, centre: np.ndarray, radius: float) -> tuple[float, float]:
     """Finish a stroke on the Shapes layer, and return the time to mend and the longest pause."""
-    panel.drawing.use(kind)
-    wait_until(lambda: not panel.running)
+    panel.controllers.drawing.set_tool(kind)
+    wait_until(lambda: not panel.controllers.busy)
     circle = shapely.Point(centre[::-1]).buffer(radius, _CORNERS)
-    before, start = panel.session.viewed.taught, time.perf_counter()
-    panel.drawing.pen.layer.add_polygons(shapely.get_coordinates(circle)[:-1])
-    ticks = wait_until(lambda: panel.session.viewed.taught is not before or not panel.running)
+    before, start = panel.controllers.canvas.taught, time.perf_counter()
+    panel.controllers.drawing.outlines.layer.add_polygons(shapely.get_coordinates(circle)[:-1])
+    ticks = wait_until(
+        lambda: panel.controllers.canvas.taught is not before or not panel.controllers.busy
+    )
     panel.window().repaint()
     return time.perf_counter() - start, np.diff([start, *ticks]).max()
 
@@ -64,12 +66,12 @@ def main() -> None:
         regions, size = ocelot_regions(options.data), (50_000, 40_000)
         slide = write_scan(Path(scratch, "a.svs"), regions, options.mm2, 20, size)
         viewer, panel = open_window()
-        panel.form.model.line_edit.value = str(options.model or "lymph-node")
-        panel.open(slide)
-        wait_until(lambda: not panel.running)
-        finest, random = panel.session.result.tree[-1], np.random.default_rng(0)
+        panel.ui.form.model.line_edit.value = str(options.model or "lymph-node")
+        panel.controllers.opener.open(slide)
+        wait_until(lambda: not panel.controllers.busy)
+        finest, random = panel.controllers.canvas.result.tree[-1], np.random.default_rng(0)
         if not options.model:
-            panel.form.model.line_edit.value = ""
+            panel.ui.form.model.line_edit.value = ""
         corners, seconds = finest.boxes()[finest.tissue, :2], []
         for n in range(_STROKES):
             where = (random.choice(corners), random.uniform(2, 12) * finest.size_base_px)

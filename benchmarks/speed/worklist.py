@@ -91,7 +91,7 @@ def measure(folder: Path) -> None:
     from qtpy.QtTest import QTest
 
     viewer, panel = open_window()
-    session = panel.session
+    worklist, canvas = panel.controllers.worklist, panel.controllers.canvas
 
     def seconds(action: Callable[[], object]) -> float:
         """Until the window has been drawn again. Tiles may still be loading."""
@@ -105,22 +105,22 @@ def measure(folder: Path) -> None:
     def report(name: str, times: list[float]) -> None:
         print(f"{name}: median {statistics.median(times):.2f} s, longest {max(times):.2f} s")
 
-    panel.open(folder)
-    while panel.running:
+    panel.controllers.opener.open(folder)
+    while panel.controllers.busy:
         QTest.qWait(100)
     times = []
     for count in range(1, 2 * SLIDES + 1):
-        times.append(seconds(lambda: session.step(1)))
+        times.append(seconds(lambda: worklist.step(1)))
         if count in (1, 10, 25, SLIDES, 2 * SLIDES):
             memory = psutil.Process().memory_info().rss / 2**20
             print(
                 f"after {count} slides: {memory:.0f} MB, {psutil.Process().num_threads()} threads"
             )
     report("next slide, with its maps", times)
-    report("next map", [seconds(panel.maps.next_kind) for _ in range(9)])
-    report("overlay, whole slide", [seconds(panel.tools.overlay.repaint) for _ in range(9)])
-    alphas = session.result.calibration.offered_alphas
-    report("another α", [seconds(lambda a=a: session.set_alpha(a)) for a in alphas * 2])
+    report("next map", [seconds(panel.ui.maps.next_kind) for _ in range(9)])
+    report("overlay, whole slide", [seconds(panel.ui.tools.overlay.repaint) for _ in range(9)])
+    alphas = canvas.result.calibration.offered_alphas
+    report("another α", [seconds(lambda a=a: worklist.set_alpha(a)) for a in alphas * 2])
     viewer.close()
 
 
