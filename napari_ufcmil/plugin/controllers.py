@@ -50,4 +50,5 @@ class Controllers:
         """Save everything, and end all background work until `tasks.reopen`."""
         self.worklist.close()
         self.saving.flush()
+        self.canvas.show_taught(None)  # nothing would keep it up to date
         self.tasks.shut_down()

@@ -38,6 +38,7 @@ class TeachBox(QWidget):
         super().__init__()
         self._teaching, self._worklist = teaching, worklist
         self._drawing, self._canvas = drawing, canvas
+        self._outlined = 0  # how many slides have outlines
         self.on = QCheckBox("Learn from my outlines")
         self.on.setToolTip(tooltip("Those of every listed slide, and your decisions on regions"))
         self.exhaustive = QCheckBox("All lesion on this slide is outlined")
