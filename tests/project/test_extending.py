@@ -30,14 +30,14 @@ def patched(text, diff):
         lines = hunk.splitlines(keepends=True)
         before = "".join(line[1:] for line in lines if line[0] != "+")
         assert text.count(before) == 1, hunk
-        text = text.replace(before, "".join(line[1:] for line in lines))
+        text = text.replace(before, "".join(line[1:] for line in lines if line[0] != "-"))
     return text
 
 
-def test_a_format_an_encoder_a_model_and_a_rule_each_take_one_file(tmp_path):
+def test_a_format_an_encoder_a_network_and_a_rule_are_added_as_the_page_says(tmp_path):
     shutil.copytree(ROOT / "napari_ufcmil", tmp_path / "napari_ufcmil")
     examples = EXAMPLE.findall((ROOT / "docs" / "contributing.md").read_text("utf-8"))
-    assert len(examples) == 4
+    assert len(examples) == 6
     for name, kind, code in examples:
         path = tmp_path / name
         path.write_text(

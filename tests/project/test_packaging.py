@@ -29,7 +29,7 @@ def test_the_wheel_holds_every_module_and_a_manifest_that_napari_finds(tmp_path)
         names = set(wheel.namelist())
     modules = {p.relative_to(ROOT).as_posix() for p in (ROOT / "napari_ufcmil").rglob("*.py")}
     modules |= {f"ufcmil_{p.relative_to(ROOT).as_posix()}" for p in (ROOT / "train").rglob("*.py")}
-    templates = {"napari_ufcmil/py.typed", "napari_ufcmil/reports/report.html.jinja"}
+    templates = {"napari_ufcmil/py.typed", "napari_ufcmil/reports/page.html.jinja"}
     templates.add("ufcmil_train/evaluation/reports/page.html.jinja")
     assert modules | templates | {"napari_ufcmil/model/lymph-node.ufcmil"} <= names
     script = """
