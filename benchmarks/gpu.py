@@ -29,7 +29,7 @@ from benchmarks.common.mosaic_slides import REGION_PX, write_scan
 from benchmarks.common.timing import Timing, baseline, predict, processor, timed, write_task
 from napari_ufcmil.base.device import choose_device, fastest_precision
 from napari_ufcmil.base.files import write_text
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import EncoderSpec, Pipeline, Tiling
 from napari_ufcmil.features.encoders.backends import load_back_end
 from napari_ufcmil.features.encoders.resolve import resolve_encoder
@@ -72,10 +72,10 @@ class Check:
         patches = np.stack([np.asarray(each)[384:640, 384:640] for each in self._regions])
         for spec in self._encoders.values():
             pipeline = Pipeline(Tiling(), spec)
-            exact = load_back_end(pipeline, CPU, None, silent).encode(patches).astype(float)
+            exact = load_back_end(pipeline, CPU, None, no_progress).encode(patches).astype(float)
             for precision in self.precisions:
                 own = load_back_end(
-                    replace(pipeline, precision=precision), self.device, None, silent
+                    replace(pipeline, precision=precision), self.device, None, no_progress
                 )
                 error = np.linalg.norm(own.encode(patches) - exact) / np.linalg.norm(exact)
                 many = np.resize(patches, (own.batch_size * own.threads, *patches.shape[1:]))

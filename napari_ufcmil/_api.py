@@ -16,7 +16,7 @@ from .reports.wording.verdicts import in_one_line, verdict_promise
 from .reports.wording.warnings import all_warnings
 from .results import result as results
 from .results import ruling, storage
-from .results.locating import checked_against_slide, verified_slide_of
+from .results.slide_lookup import checked_against_slide, verified_slide_of
 from .results.warnings import WarningKind
 from .slide import slide as slides
 from .slide.colour import for_display
@@ -30,7 +30,7 @@ AnyPath = str | PathLike[str]
 class Slide:
     """An open slide, from `open_slide`. Positions are base pixels: those of its finest level."""
 
-    def __init__(self, opened: slides.Slide) -> None:
+    def __init__(self, opened: slides.WholeSlide) -> None:
         self._slide = opened
 
     @property
@@ -153,7 +153,7 @@ class Result:
 
     def plot(self) -> "Figure":
         """Draw every map over the slide, with the verdict, as a Matplotlib figure."""
-        from .reports.picture import draw_maps
+        from .reports.figure import draw_maps
 
         with self._open_slide() as slide:
             return draw_maps(slide, self._result)
@@ -163,7 +163,7 @@ class Result:
         with self._open_slide() as slide:
             write_result_folder(_path(folder), slide, self._result)
 
-    def _open_slide(self) -> slides.Slide:
+    def _open_slide(self) -> slides.WholeSlide:
         record = self._result.slide
         path = verified_slide_of(self._folder or Path(record.path), self._result)
         return slides.open_slide(path, record.mpp)
@@ -189,7 +189,7 @@ class Model:
         encoder_weights: AnyPath | None = None,
     ) -> None:
         from .analysis.analyser import Analyser  # torch takes seconds to import
-        from .base.device import say_if_gpu_is_idle
+        from .base.device import warn_if_gpu_is_idle
 
         if zoom not in list(Zoom):
             raise UfcmilError(f"There is no zoom “{zoom}”. Use full or guided.")
@@ -197,7 +197,7 @@ class Model:
         self._analyser = Analyser(
             model_path(_path(path)), device, alpha=alpha, zoom=Zoom(zoom), encoding=encoding
         )
-        say_if_gpu_is_idle(device, self._analyser.card.pipeline)
+        warn_if_gpu_is_idle(device, self._analyser.card.pipeline)
 
     @property
     def classes(self) -> list[str]:

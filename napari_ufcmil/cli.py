@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from .analysis.batch.machine import Machine
+from .analysis.batch.machine import ComputeOptions
 from .analysis.encoding_options import EncodingOptions
 from .base import cache as caching
 from .base.errors import UfcmilError
@@ -25,7 +25,7 @@ from .terminal.options import (
     MppOption,
     StoreOption,
     option,
-    with_groups,
+    with_option_groups,
 )
 
 app = new_app("Run UFC-MIL on whole-slide images, and view its verdicts and maps.")
@@ -99,7 +99,7 @@ def info(
         source, scale, (width, height) = opened.source.info, opened.scale, opened.size
         if tissue:
             from .model.card import MODEL_FORMAT
-            from .slide.tissue.mask_picture import write_mask
+            from .reports.tissue_mask import write_mask
 
             tiling = MODEL_FORMAT.read(model_path(model))[0].pipeline.tiling if model else Tiling()
             with progress_bars() as progress:
@@ -127,7 +127,7 @@ def info(
 
 
 @app.command()
-@with_groups
+@with_option_groups
 def predict(
     model: Annotated[Path, option(_MODEL_HELP)],
     out: Annotated[Path, option("The folder for the results.")],
@@ -146,13 +146,13 @@ def predict(
     ] = Zoom.FULL,
     store: StoreOption = None,
     encoding: EncodingOptions,
-    machine: Machine,
+    machine: ComputeOptions,
 ) -> None:
     """Write a verdict, patch scores, flagged regions and a report for each slide."""
     from .analysis.analyser import Analyser
     from .analysis.batch.case_table import CaseTable
     from .analysis.batch.predict import predict_slides, slides_by_id, unique_ids
-    from .base.device import say_if_gpu_is_idle
+    from .base.device import warn_if_gpu_is_idle
     from .features.store import FeatureStore
     from .model.card import MODEL_FORMAT
 
@@ -163,16 +163,16 @@ def predict(
     if slides:
         found = slides_by_id(slides)
     else:
-        from .features.imported.importer import Importer
+        from .features.imported.importer import FeatureImporter
 
-        found = unique_ids(Importer(features or ()).files.items())
+        found = unique_ids(FeatureImporter(features or ()).files.items())
     case_table = CaseTable(cases, found, out, FeatureStore(store)) if cases else None
     model = model_path(model)
     card, _ = MODEL_FORMAT.read(model)
     card.require_zoom(zoom, model)  # before any wait for workers
     if not machine.scheduler and not features:
         used = card.pipeline.precision if encoding.precision == "auto" else encoding.precision
-        say_if_gpu_is_idle(machine.device, replace(card.pipeline, precision=used))
+        warn_if_gpu_is_idle(machine.device, replace(card.pipeline, precision=used))
     weights = encoding.encoder_weights and encoding.encoder_weights.absolute()
     make = partial(
         Analyser,
@@ -205,10 +205,12 @@ def reviews(
     ] = None,
 ) -> None:
     """Write all readers' reviews, their agreement, the audit and a report for each case."""
-    from .worklist.gathering import export_reviews, gathered
+    from .worklist.reviewed_folder import export_reviews, load_reviewed_folder
 
     with progress_bars() as progress:
-        found = gathered(folder, cases, results, model and model_path(model), reader, progress)
+        found = load_reviewed_folder(
+            folder, cases, results, model and model_path(model), reader, progress
+        )
         for warning in found.warnings:
             _log.warning(warning)
         written = export_reviews(found.worklist, out, reader, progress)

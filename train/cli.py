@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_ufcmil.analysis.batch.machine import Machine
+from napari_ufcmil.analysis.batch.machine import ComputeOptions
 from napari_ufcmil.base import cache
-from napari_ufcmil.base.errors import UfcmilError, some_of
+from napari_ufcmil.base.errors import UfcmilError, short_list
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.terminal.console import (
     SOME_FAILED,
@@ -27,21 +27,21 @@ from napari_ufcmil.terminal.options import (
     DeviceOption,
     EncoderWeightsOption,
     option,
-    values_of,
-    with_groups,
+    option_values,
+    with_option_groups,
 )
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
-from .cohort.options import AlphaOption, External, Inputs, Sources
+from .cohort.options import AlphaOption, CohortOptions, CohortSource, ExternalTestOptions
 from .compare.options import ComparisonOptions
-from .fitting.recipe import Recipe, Training
+from .fitting.settings import SharedTrainingSettings, TrainingSettings
 from .settings_file import Config, write_calibration, write_settings
 from .teaching.options import TeachOptions
-from .tuning.options import Tuning
+from .tuning.options import TuningOptions
 
 if TYPE_CHECKING:
     from .cohort.cohort import Cohort
-    from .steps import Run
+    from .pipeline.run import Run
 
 app = new_app("Fit and calibrate UFC-MIL on your own labelled slides.")
 
@@ -49,10 +49,10 @@ Out = Annotated[Path, option("The run's folder.")]
 
 
 @app.command()
-@with_groups
+@with_option_groups
 def check(
-    inputs: Inputs,
-    training: Training,
+    inputs: CohortOptions,
+    training: SharedTrainingSettings,
     rule: RuleOption = None,
     contact_sheet: Annotated[
         Path | None, option("Write the tissue masks to this HTML file.")
@@ -62,11 +62,11 @@ def check(
     config: Config = None,
 ) -> None:
     """Check the labels, slides and annotations for problems, before anything is encoded."""
-    from .check.findings import Check
-    from .check.words import describe
+    from .check.checks import CohortCheck
+    from .check.summary import describe
 
     with progress_bars() as progress:
-        checking = Check(_with_dataset(inputs), training, device, progress)
+        checking = CohortCheck(_with_dataset(inputs), training, device, progress)
         checked = checking.run(rule or SlideRule.CLASS_CONDITIONAL, contact_sheet)
     findings = json.dumps(vars(checked), indent=2) if as_json else printable(describe(checked))
     print(findings, flush=True)
@@ -78,30 +78,30 @@ def check(
 
 
 @app.command()
-@with_groups
+@with_option_groups
 def run(
     out: Out,
-    inputs: Inputs,
-    settings: Recipe,
-    tuning: Tuning,
-    external: External,
-    machine: Machine,
+    inputs: CohortOptions,
+    settings: TrainingSettings,
+    tuning: TuningOptions,
+    external: ExternalTestOptions,
+    machine: ComputeOptions,
     rule: RuleOption = None,
     config: Config = None,
 ) -> None:
     """Extract, fit, calibrate and evaluate. With --tune, first tune the encoder."""
-    from .first_look import FirstLook
-    from .tuned_runs import TunedRun
+    from .pipeline.first_look import FirstLook
+    from .pipeline.tune import TunedRun
 
     rule, others = rule or SlideRule.CLASS_CONDITIONAL, external.sources(inputs.encoder_weights)
-    chosen = values_of(settings) | values_of(tuning)
+    chosen = option_values(settings) | option_values(tuning)
     with _open_run(out, machine) as steps:
         listed = _with_dataset(inputs)
         if tuning.first_look and others:
             raise UfcmilError("--first-look gives no verdict to test. Leave out --test-labels.")
         if tuning.first_look or (tuning.patches and not (listed.labels or listed.slides or others)):
             left_out = FirstLook(steps, listed, settings, tuning).train()
-            write_settings(out, values_of(inputs) | chosen, replace_all=True)
+            write_settings(out, option_values(inputs) | chosen, replace_all=True)
             _exit_if_some(left_out)
             return
         if tuning.tune:
@@ -109,7 +109,7 @@ def run(
         else:
             cohort = steps.extract(listed, settings, rule, others)
         steps.fit(settings)
-        used = _resolved(inputs, cohort) | chosen | values_of(external) | {"rule": rule}
+        used = _resolved(inputs, cohort) | chosen | option_values(external) | {"rule": rule}
         write_settings(out, used, replace_all=True)
         steps.calibrate(settings.alpha, rule)
         metrics = steps.evaluate(others)
@@ -117,8 +117,10 @@ def run(
 
 
 @app.command()
-@with_groups
-def extract(out: Out, inputs: Inputs, machine: Machine, config: Config = None) -> None:
+@with_option_groups
+def extract(
+    out: Out, inputs: CohortOptions, machine: ComputeOptions, config: Config = None
+) -> None:
     """Encode or import the slides into the feature store. It can be resumed."""
     with _open_run(out, machine) as steps:
         cohort = steps.extract(_with_dataset(inputs))
@@ -127,19 +129,21 @@ def extract(out: Out, inputs: Inputs, machine: Machine, config: Config = None) -
 
 
 @app.command()
-@with_groups
-def fit(out: Out, settings: Recipe, device: DeviceOption = "auto", config: Config = None) -> None:
+@with_option_groups
+def fit(
+    out: Out, settings: TrainingSettings, device: DeviceOption = "auto", config: Config = None
+) -> None:
     """Split the extracted cohort by patient, train, and fit the temperature. It can be resumed."""
-    with _open_run(out, Machine(device)) as steps:
+    with _open_run(out, ComputeOptions(device)) as steps:
         steps.fit(settings)
-    write_settings(out, values_of(settings) | {"rule": None})
+    write_settings(out, option_values(settings) | {"rule": None})
 
 
 @app.command()
-@with_groups
+@with_option_groups
 def calibrate(
     out: Annotated[Path, option("The run's folder; with --model, a new folder.")],
-    others: Sources,
+    others: CohortSource,
     alpha: AlphaOption = None,
     rule: RuleOption = None,
     model: Annotated[
@@ -160,20 +164,20 @@ def calibrate(
             chosen, path = choose_device(device), model_path(model)
             left_out = recalibrate_file(path, others, RunFolder(out), alpha, rule, chosen, progress)
         _exit_if_some(left_out)
-    elif model or (others != Sources() and not config):
+    elif model or (others != CohortSource() and not config):
         raise UfcmilError(
             "To recalibrate a model on other slides, give all of --model, --labels and --slides "
             "(or --features). To calibrate a run, give only --out, --alpha and --rule; its --masks "
             "go to `extract`."
         )
     else:
-        with _open_run(out, Machine(device)) as steps:
+        with _open_run(out, ComputeOptions(device)) as steps:
             used = steps.calibrate(alpha, rule)
         write_calibration(out, alpha, used)
 
 
 @app.command()
-@with_groups
+@with_option_groups
 def teach(
     out: Annotated[Path, option("A new folder for model.ufcmil.")],
     options: TeachOptions,
@@ -191,11 +195,11 @@ def teach(
 
 
 @app.command()
-@with_groups
+@with_option_groups
 def evaluate(
     out: Out,
-    external: External,
-    machine: Machine,
+    external: ExternalTestOptions,
+    machine: ComputeOptions,
     encoder_weights: EncoderWeightsOption = None,
     config: Config = None,
 ) -> None:
@@ -203,18 +207,18 @@ def evaluate(
     others = external.sources(encoder_weights)
     with _open_run(out, machine) as steps:
         metrics = steps.evaluate(others)
-    write_settings(out, values_of(external))
+    write_settings(out, option_values(external))
     _exit_if_some(_external_left_out(metrics))
 
 
 @app.command()
-@with_groups
+@with_option_groups
 def compare(
     out: Annotated[Path, option("The comparison's folder.")],
-    inputs: Inputs,
+    inputs: CohortOptions,
     options: ComparisonOptions,
-    training: Training,
-    machine: Machine,
+    training: SharedTrainingSettings,
+    machine: ComputeOptions,
     config: Config = None,
 ) -> None:
     """Compare models, calibration methods or ablations on the same splits. It can be resumed."""
@@ -223,8 +227,8 @@ def compare(
     listed = _with_dataset(inputs)
     training = replace(training, folds=training.folds or default_folds(listed))
     with _open_run(out, machine) as steps:
-        cohort = run_comparison(steps, listed, Recipe(**vars(training)), options)
-    used = _resolved(inputs, cohort) | values_of(training) | values_of(options)
+        cohort = run_comparison(steps, listed, TrainingSettings(**vars(training)), options)
+    used = _resolved(inputs, cohort) | option_values(training) | option_values(options)
     write_settings(out, used, replace_all=True)
     _exit_if_some(cohort.left_out)
 
@@ -234,25 +238,25 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 @contextmanager
-def _open_run(folder: Path, machine: Machine) -> Iterator["Run"]:
-    from .steps import Run
+def _open_run(folder: Path, machine: ComputeOptions) -> Iterator["Run"]:
+    from .pipeline.run import Run
 
     with cache.in_use(), progress_bars() as progress:
         yield Run(folder, machine, progress)
 
 
-def _with_dataset(inputs: Inputs) -> Inputs:
+def _with_dataset(inputs: CohortOptions) -> CohortOptions:
     from .cohort.datasets.catalogue import with_dataset
 
     return with_dataset(inputs)
 
 
-def _resolved(inputs: Inputs, cohort: "Cohort") -> dict[str, Any]:
+def _resolved(inputs: CohortOptions, cohort: "Cohort") -> dict[str, Any]:
     """The options, with the values that were chosen by this machine or this release's defaults."""
     pipeline = cohort.pipeline
     if pipeline.imported:
-        return values_of(inputs)
-    return values_of(inputs) | {
+        return option_values(inputs)
+    return option_values(inputs) | {
         "mpps": list(pipeline.tiling.mpps),
         "patch_size": pipeline.tiling.patch_px,
         "encoder": inputs.encoder or pipeline.encoder.name,
@@ -267,6 +271,6 @@ def _external_left_out(metrics: dict[str, Any]) -> tuple[str, ...]:
 def _exit_if_some(left_out: tuple[str, ...]) -> None:
     if left_out:
         logging.getLogger("ufcmil").warning(
-            f"Slides left out, for the reasons above: {some_of(left_out)}."
+            f"Slides left out, for the reasons above: {short_list(left_out)}."
         )
         raise typer.Exit(SOME_FAILED)

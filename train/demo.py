@@ -4,9 +4,9 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from napari_ufcmil.analysis.batch.machine import Machine
+from napari_ufcmil.analysis.batch.machine import ComputeOptions
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.base.progress import Progress, with_progress
 from napari_ufcmil.base.settings import EncoderSpec
 from napari_ufcmil.reports.folder import write_result_folder
 from napari_ufcmil.reports.wording.verdicts import describe_verdict
@@ -16,15 +16,15 @@ from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.tables.csv_file import write_csv
 
-from .cohort.options import Inputs, Masks
-from .fitting.recipe import Recipe
+from .cohort.options import AnnotationOptions, CohortOptions
+from .fitting.settings import TrainingSettings
 from .pipeline.run_folder import RunFolder
 
 _log = logging.getLogger("ufcmil")
 
 # 25 patients a class leave 10 for calibration: enough for α = 0.1 and the unfamiliar-slide warning.
 SLIDES = 50
-RECIPE = Recipe(split=(9, 3, 10, 3), epochs=15, learning_rate=3e-4)
+SETTINGS = TrainingSettings(split=(9, 3, 10, 3), epochs=15, learning_rate=3e-4)
 PATCH_PX = 64
 UNSEEN_SEED, UNSEEN_LESIONS = 1000, 2
 _THREADS = 4
@@ -53,26 +53,26 @@ class Demo:
     def build(self, device: str, progress: Progress) -> None:
         # Imported here so that a finished demo opens without waiting for torch.
         from napari_ufcmil.analysis.analyser import Analyser
-        from napari_ufcmil.reports.picture import write_picture
+        from napari_ufcmil.reports.figure import write_picture
 
-        from .steps import Run
+        from .pipeline.run import Run
 
         for path in (self.model, self._files.encoder):
             if path.exists() and not self._labels.exists():
                 raise UfcmilError(f"{path}: the demo would replace it. Choose another --out.")
-        run = Run(self.folder, Machine(device), progress)
+        run = Run(self.folder, ComputeOptions(device), progress)
         _log.info(f"Building the demo in {self.folder}. This takes about a minute, once.")
-        inputs = Inputs(
+        inputs = CohortOptions(
             self._labels,
             self._generate_cohort(progress),
-            annotations=Masks(self._masks),
+            annotations=AnnotationOptions(self._masks),
             patch_size=PATCH_PX,
             precision="int8",
             generated_tissue=True,
         )
-        matched, encoder = run.match_slides(inputs, RECIPE), self._copy_included_encoder()
+        matched, encoder = run.match_slides(inputs, SETTINGS), self._copy_included_encoder()
         run.save_cohort(run.encode(inputs, matched, encoder, self._files.encoder), inputs)
-        run.fit(RECIPE)
+        run.fit(SETTINGS)
         run.calibrate(None)
         run.evaluate()
         generate_slide(UNSEEN_SEED, UNSEEN_LESIONS).save(self.slide)
@@ -95,12 +95,12 @@ class Demo:
     def _copy_included_encoder(self) -> EncoderSpec:
         """Give the run the included model's encoder, which is fast and needs no download."""
         from .pipeline.encoder import StartingPoint, weights_to_embed
-        from .tuning.tuner import TUNED_FORMAT, Tuned
+        from .tuning.tuner import TUNED_FORMAT, TunedEncoderHeader
 
         included = StartingPoint.included()
         encoder = included.pipeline.encoder
         weights = weights_to_embed(encoder, included.weights_file)
-        TUNED_FORMAT.write(self._files.encoder, Tuned(encoder, ""), weights)
+        TUNED_FORMAT.write(self._files.encoder, TunedEncoderHeader(encoder, ""), weights)
         return encoder
 
     def _generate_cohort(self, progress: Progress) -> Path:
@@ -118,7 +118,7 @@ class Demo:
         pool = ThreadPoolExecutor(_THREADS)
         try:
             made = [pool.submit(row, index) for index in range(SLIDES)]
-            rows = [each.result() for each in counted(made, progress, "Generating slides")]
+            rows = [each.result() for each in with_progress(made, progress, "Generating slides")]
         finally:
             pool.shutdown(cancel_futures=True)
         write_csv(self._labels, ("slide_id", "patient_id", "label"), rows)

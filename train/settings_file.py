@@ -10,7 +10,7 @@ import tomli_w
 import typer
 from pydantic import Field, TypeAdapter, ValidationError
 
-from napari_ufcmil.analysis.batch.machine import Machine
+from napari_ufcmil.analysis.batch.machine import ComputeOptions
 from napari_ufcmil.base import limits
 from napari_ufcmil.base.container import require_readable_version
 from napari_ufcmil.base.errors import UfcmilError
@@ -18,19 +18,26 @@ from napari_ufcmil.base.files import write_text
 from napari_ufcmil.base.text import read_bytes
 from napari_ufcmil.features.encoders.catalogue import ENCODERS
 from napari_ufcmil.terminal.console import RuleOption
-from napari_ufcmil.terminal.options import parameters_of
+from napari_ufcmil.terminal.options import option_parameters
 
-from .cohort.options import External, Inputs
+from .cohort.options import CohortOptions, ExternalTestOptions
 from .compare.options import ComparisonOptions
-from .fitting.recipe import Recipe
-from .tuning.options import Tuning
+from .fitting.settings import TrainingSettings
+from .tuning.options import TuningOptions
 
 SETTINGS_NAME = "settings.toml"
 _VERSION = 4
 # The store's place does not bear on the results.
 _NOT_WRITTEN = ("store",)
-_GROUPS = (Inputs, Recipe, Tuning, External, Machine, ComparisonOptions)
-_OPTIONS = {each.name: each.annotation for group in _GROUPS for each in parameters_of(group)}
+_GROUPS = (
+    CohortOptions,
+    TrainingSettings,
+    TuningOptions,
+    ExternalTestOptions,
+    ComputeOptions,
+    ComparisonOptions,
+)
+_OPTIONS = {each.name: each.annotation for group in _GROUPS for each in option_parameters(group)}
 _OPTIONS |= {"rule": RuleOption, "out": Annotated[Path, typer.Option()]}
 
 

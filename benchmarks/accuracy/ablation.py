@@ -18,21 +18,21 @@ from benchmarks.common.atlas import read_atlas, write_cohort
 from benchmarks.common.cohorts import encode, folds, ocelot
 from napari_ufcmil.base.device import choose_device
 from napari_ufcmil.base.settings import Tiling
-from ufcmil_train.calibration.patients import Scored, score_slides
-from ufcmil_train.cohort.cohort import Cohort, Member
+from ufcmil_train.calibration.patients import ScoredSlide, score_slides
+from ufcmil_train.cohort.cohort import Cohort, CohortSlide
 from ufcmil_train.compare.studies import ablated
-from ufcmil_train.fitting.checkpoints import Journal
+from ufcmil_train.fitting.checkpoints import CheckpointFolder
 from ufcmil_train.fitting.fit import fit_network
-from ufcmil_train.fitting.learner import Fit
-from ufcmil_train.fitting.recipe import Recipe
+from ufcmil_train.fitting.inputs import FitInputs
+from ufcmil_train.fitting.settings import TrainingSettings
 
 ATLAS_TILING = Tiling((4, 2, 1), 128)
 RESAMPLES = 2000
-Slides = dict[Member, Scored]
+Slides = dict[CohortSlide, ScoredSlide]
 
 
 def trials(
-    cohort: Cohort, count: int, recipes: dict[str, Recipe], seed: int
+    cohort: Cohort, count: int, recipes: dict[str, TrainingSettings], seed: int
 ) -> Iterator[tuple[str, Slides]]:
     """Each recipe's test slides, fold by fold. They share the finest committee's checkpoint."""
     for test in folds(cohort.members, count, seed):
@@ -40,8 +40,10 @@ def trials(
         seen = ([member for fold in rest for member in fold], validation)
         with tempfile.TemporaryDirectory() as folder:
             for name, recipe in recipes.items():
-                journal = Journal(Path(folder), announce=False)
-                bundle = fit_network(Fit(cohort, *seen, recipe, choose_device(), journal=journal))
+                journal = CheckpointFolder(Path(folder), announce=False)
+                bundle = fit_network(
+                    FitInputs(cohort, *seen, recipe, choose_device(), checkpoints=journal)
+                )
                 yield name, dict(zip(test, score_slides(bundle, cohort, test), strict=True))
 
 
@@ -49,7 +51,7 @@ def on_ocelot(data: Path, seeds: Sequence[int]) -> None:
     cohort, table = ocelot(data, "resnet18"), defaultdict(list)
     names = ("region AUC", "Brier", "patch AUC, with glass", "patch AUC, tissue only", "ece")
     for seed in seeds:
-        for name, slides in trials(cohort, 5, ablated(Recipe(seed)), seed):
+        for name, slides in trials(cohort, 5, ablated(TrainingSettings(seed)), seed):
             table[name].append(list(map(figures(cohort, slides).get, names)))
     print(f"{'':30}{'; '.join(names)}")
     for name, rows in table.items():
@@ -63,7 +65,7 @@ def on_atlas(data: Path, seeds: Sequence[int]) -> None:
         cohort = encode(*where, "int8", ATLAS_TILING)
     members, runs = cohort.members, defaultdict(lambda: defaultdict(dict))
     for seed in seeds:
-        whole = Recipe(seed, train_on_masks=False)
+        whole = TrainingSettings(seed, train_on_masks=False)
         recipes = ablated(whole) | {
             "conjunctive pooling": replace(whole, pooling="conjunctive"),
             "abmil": whole.of_baseline("abmil"),

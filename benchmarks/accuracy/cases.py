@@ -12,13 +12,13 @@ from scipy.special import expit
 from napari_ufcmil.base.settings import Classes, EncoderSpec, Pipeline, Tiling
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
-from napari_ufcmil.results.case_answer import judge_case
+from napari_ufcmil.results.case_verdict import judge_case
 from napari_ufcmil.results.result import ModelRecord, SlideRecord, SlideScores
 from napari_ufcmil.reviews.audit import Alarm, alarms
 from napari_ufcmil.uncertainty.conformal import Calibration
 from napari_ufcmil.uncertainty.kappa import cohens_kappa
 from napari_ufcmil.uncertainty.monitoring import clopper_pearson
-from ufcmil_train.calibration.patients import Scored, calibrate_on
+from ufcmil_train.calibration.patients import ScoredSlide, compute_calibration
 
 CLASSES, ALPHA = Classes(("normal", "tumour"), 0), 0.05
 _RECORDS = SlideRecord("", "", (1, 1), 0.5), ModelRecord("", "")
@@ -28,14 +28,14 @@ _SEPARATION, _FURTHER_POSITIVE, _MOST_SLIDES = 2.5, 0.15, 12
 Sizes = tuple[int, int]
 
 
-def patient(random: np.random.Generator, label: int, sizes: Sizes) -> list[Scored]:
+def patient(random: np.random.Generator, label: int, sizes: Sizes) -> list[ScoredSlide]:
     """A positive patient has one positive slide, and each further one by chance."""
     labels = label * (random.random(random.integers(*sizes, endpoint=True)) < _FURTHER_POSITIVE)
     labels[0] = label
     odds = _SEPARATION * (labels - 0.5) + random.normal(0, 0.5) + random.normal(size=len(labels))
     name = str(random.integers(2**62))
     return [
-        Scored(name, int(own), np.array([1 - p, p]), None)
+        ScoredSlide(name, int(own), np.array([1 - p, p]), None)
         for own, p in zip(labels, expit(odds), strict=True)
     ]
 
@@ -45,7 +45,7 @@ def case_rates(
 ) -> np.ndarray:
     """Under one calibration on so many of each class: misses, false alarms and cases to review."""
     slides = [e for n in range(2 * patients) for e in patient(random, n % 2, calibrated)]
-    calibration = calibrate_on(slides, CLASSES, ALPHA, 0)
+    calibration = compute_calibration(slides, CLASSES, ALPHA, 0)
     card = ModelCard(
         CLASSES, _PIPELINE, UfcMilSettings(8, 1, 2, negative=0), calibration=calibration
     )

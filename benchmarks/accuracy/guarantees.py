@@ -18,7 +18,12 @@ from benchmarks.common.cohorts import MODELS, fit, folds, kidney, ocelot, recipe
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
-from ufcmil_train.calibration.patients import Scored, by_patient, calibrate_on, score_slides
+from ufcmil_train.calibration.patients import (
+    ScoredSlide,
+    by_patient,
+    compute_calibration,
+    score_slides,
+)
 from ufcmil_train.evaluation.metrics import auc
 from ufcmil_train.evaluation.observed import observe_patches, observe_slides, observe_transfer
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
@@ -37,9 +42,13 @@ Table = defaultdict[tuple[float, str, bool], list[float]]
 
 
 def one_split(
-    calibrating: list[Scored], test: list[Scored], card: ModelCard, alphas: list[float], seed: int
+    calibrating: list[ScoredSlide],
+    test: list[ScoredSlide],
+    card: ModelCard,
+    alphas: list[float],
+    seed: int,
 ) -> Iterator[tuple[float, Figure]]:
-    card = replace(card, calibration=calibrate_on(calibrating, card.classes, None, seed))
+    card = replace(card, calibration=compute_calibration(calibrating, card.classes, None, seed))
     has_negative = card.classes.negative is not None
     rules = [rule for rule in SlideRule if has_negative or rule != SlideRule.FALSE_NEGATIVE]
     for alpha in alphas:
@@ -51,7 +60,7 @@ def one_split(
             yield from ((alpha, figure) for figure in patch_figures(test, model))
 
 
-def patch_figures(test: list[Scored], card: ModelCard) -> Iterator[Figure]:
+def patch_figures(test: list[ScoredSlide], card: ModelCard) -> Iterator[Figure]:
     observed = observe_patches(test, card.classes, card.calibration)
     for rule, name in PATCH_PROMISES.items():
         yield f"{rule}: {name}", True, observed.pop(name)
@@ -60,7 +69,7 @@ def patch_figures(test: list[Scored], card: ModelCard) -> Iterator[Figure]:
     yield from ((name, False, value) for name, value in observed.items())
 
 
-def slide_figures(test: list[Scored], card: ModelCard) -> Iterator[Figure]:
+def slide_figures(test: list[ScoredSlide], card: ModelCard) -> Iterator[Figure]:
     calibration, rule = card.calibration, card.calibration.rule
     observed = observe_slides(test, card.classes, calibration)
     if rule == SlideRule.CLASS_CONDITIONAL:
@@ -83,12 +92,12 @@ def slide_figures(test: list[Scored], card: ModelCard) -> Iterator[Figure]:
 
 def resplit(
     card: ModelCard,
-    slides: list[Scored],
+    slides: list[ScoredSlide],
     alphas: list[float],
     times: int,
     table: Table,
     random: np.random.Generator | None = None,
-    tested: list[Scored] | None = None,
+    tested: list[ScoredSlide] | None = None,
 ) -> None:
     """Add each split's figures to the table. `tested` are the same slides, scored another way."""
     random = random or np.random.default_rng(0)
@@ -112,7 +121,7 @@ def print_promises(table: Table) -> None:
         print(f"α = {alpha:g}  {name:56}{mean:6.3f} ± {error:.3f}  {verdict if promised else ''}")
 
 
-def scored_halves(options: argparse.Namespace) -> Iterator[tuple[ModelCard, list[Scored]]]:
+def scored_halves(options: argparse.Namespace) -> Iterator[tuple[ModelCard, list[ScoredSlide]]]:
     cohort = (
         kidney(options.data) if options.kind == "kidney" else ocelot(options.data, options.encoder)
     )

@@ -28,13 +28,13 @@ from benchmarks.common.pcam import MPP, PATCH_PX, Patches, load_patches
 from benchmarks.common.rows import read_rows
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import NoTissueError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.features.encoders.backends import load_back_end
 from napari_ufcmil.features.encoders.encoder import load_encoder
 from napari_ufcmil.features.encoders.resolve import resolve_encoder
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.result import Result
 from napari_ufcmil.slide.slide import open_slide
@@ -126,11 +126,11 @@ def per_second(encode: Callable[[np.ndarray, str], np.ndarray], pixels: np.ndarr
 
 
 def on_patches(model: Path, patches: Patches) -> None:
-    bundle, pixels = load_bundle(model, CPU), patches.pixels(np.arange(len(patches.names)))
+    bundle, pixels = load_model(model, CPU), patches.pixels(np.arange(len(patches.names)))
     own = load_encoder(bundle.card.pipeline.encoder, CPU, model)
     for precision in ("fp32", "int8"):
         pipeline = replace(bundle.card.pipeline, precision=precision)
-        features = load_back_end(pipeline, CPU, model, silent).encode(pixels)
+        features = load_back_end(pipeline, CPU, model, no_progress).encode(pixels)
         print(f"patch AUC at {precision} {patch_auc(bundle, features, 1 * patches.tumour):.4f}")
     resnet = load_encoder(resolve_encoder("resnet18"), CPU)
     ours, theirs = (per_second(each.encode, pixels[:1024]) for each in (own, resnet))

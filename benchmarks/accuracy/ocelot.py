@@ -10,14 +10,14 @@ import numpy as np
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from benchmarks.common.cohorts import MODELS, development_patients, fit, folds, ocelot, recipe_named
-from ufcmil_train.calibration.patients import Scored, score_slides
-from ufcmil_train.cohort.annotations.grid import PatchShares
-from ufcmil_train.cohort.cohort import Cohort, Member
+from ufcmil_train.calibration.patients import ScoredSlide, score_slides
+from ufcmil_train.cohort.cohort import Cohort, CohortSlide
+from ufcmil_train.cohort.lesion_grid import PatchShares
 from ufcmil_train.evaluation.metrics import auc
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 
 
-def patch_auc_with_glass(cohort: Cohort, slides: dict[Member, Scored]) -> float:
+def patch_auc_with_glass(cohort: Cohort, slides: dict[CohortSlide, ScoredSlide]) -> float:
     """Over all 64 patches of each positive region: one taken as glass scores 0."""
     labels, scores = [], []
     for member, slide in slides.items():
@@ -29,7 +29,7 @@ def patch_auc_with_glass(cohort: Cohort, slides: dict[Member, Scored]) -> float:
     return float(roc_auc_score(labels, scores))
 
 
-def figures(cohort: Cohort, slides: dict[Member, Scored]) -> dict[str, float]:
+def figures(cohort: Cohort, slides: dict[CohortSlide, ScoredSlide]) -> dict[str, float]:
     scored = list(slides.values())
     probabilities = np.array([slide.probabilities for slide in scored])
     labels = np.array([slide.label for slide in scored])

@@ -16,7 +16,7 @@ from napari_ufcmil.base.settings import Tiling
 from ufcmil_train.calibration.patients import score_slides
 from ufcmil_train.evaluation.metrics import auc
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
-from ufcmil_train.fitting.recipe import Recipe
+from ufcmil_train.fitting.settings import TrainingSettings
 
 PRECISIONS = ("fp32", "int8")
 
@@ -36,7 +36,7 @@ def main() -> None:
         halves = folds(cohorts["fp32"].members, 2, seed)
         for seen, unseen in (halves, halves[::-1]):
             for own, other in (PRECISIONS, PRECISIONS[::-1]):
-                bundle = fit(cohorts[own], seen, Recipe(seed, guided=False), masks=False)
+                bundle = fit(cohorts[own], seen, TrainingSettings(seed, guided=False), masks=False)
                 scored = {used: score_slides(bundle, cohorts[used], unseen) for used in PRECISIONS}
                 for used, slides in scored.items():
                     probabilities = np.array([slide.probabilities for slide in slides])

@@ -11,13 +11,13 @@ import torch
 
 from benchmarks.common.atlas import BIOPSIES, CARCINOMA, CLEAN, EPITHELIUM, AtlasSlide, read_atlas
 from benchmarks.common.atlas_figures import Scored
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
-from napari_ufcmil.model.taught import Head, log_odds
+from napari_ufcmil.model.kernel_correction import KernelCorrection, log_odds
 from napari_ufcmil.results.places import find_places
 from napari_ufcmil.results.result import ModelRecord, Result
-from ufcmil_train.cohort.annotations.grid import LesionGrid
+from ufcmil_train.cohort.lesion_grid import LesionGrid
 from ufcmil_train.pipeline.encoder import StartingPoint
 from ufcmil_train.teaching.examples import SlideExamples
 from ufcmil_train.teaching.head import fit_head
@@ -40,7 +40,7 @@ class Case:
 
     def __init__(self, slide: AtlasSlide, teacher: Teacher) -> None:
         self.slide, self._teacher = slide, teacher
-        self.seen = seen = teacher.score_slide(slide.path, None, silent)
+        self.seen = seen = teacher.score_slide(slide.path, None, no_progress)
         assert teacher.start.model
         about = (seen.slide, ModelRecord("", ""), teacher.start.model.card)
         logits = seen.scores.patch_logits
@@ -60,12 +60,12 @@ class Case:
         clean = self.seen.bag.tree[-1].to_grid(1.0 * rejected, 0)
         return self._teacher.examples_of(self.seen, self.slide.case, LesionGrid(0 * clean, clean))
 
-    def still_painted(self, head: Head, rejected: np.ndarray | None) -> np.ndarray:
+    def still_painted(self, head: KernelCorrection, rejected: np.ndarray | None) -> np.ndarray:
         """Rejections raise no patch, so on other slides only the painted ones need scoring."""
         bag = self.seen.bag
         if rejected is None:
             bag = bag.only((*bag.usable[:-1], self.painted))
-        return log_odds(head.applied(bag, *self.seen.scores, 0)[1][-1], 0) > 0
+        return log_odds(head.apply(bag, *self.seen.scores, 0)[1][-1], 0) > 0
 
 
 Rejections = dict[Case, np.ndarray]
@@ -97,7 +97,7 @@ def figures(
     examples = [case.examples(rejected) for case, rejected in rejections.items()]
     head = fit_head(examples, True, teacher.start.model.lesion_examples)
     if unguarded:
-        head = replace(head, guard=None)
+        head = replace(head, constraint=None)
     left = {e: e.still_painted(head, rejections.get(e)) for e in cases if e.painted.any()}
     own = [each for each in left if each in rejections]
     others = [each for each in left if each not in rejections]

@@ -10,20 +10,20 @@ import torch
 
 from benchmarks.common.atlas import AtlasSlide, read_atlas, write_cohort
 from benchmarks.common.pcam import MPP
-from napari_ufcmil.analysis.batch.machine import Machine
+from napari_ufcmil.analysis.batch.machine import ComputeOptions
 from napari_ufcmil.base.files import atomic_path
 from napari_ufcmil.base.settings import EncoderSpec
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from ufcmil_train import cli
-from ufcmil_train.cohort.options import Inputs, Masks
-from ufcmil_train.first_look import FirstLook
-from ufcmil_train.fitting.recipe import Recipe
+from ufcmil_train.cohort.options import AnnotationOptions, CohortOptions
+from ufcmil_train.fitting.settings import TrainingSettings
+from ufcmil_train.pipeline.first_look import FirstLook
+from ufcmil_train.pipeline.run import Run
 from ufcmil_train.pipeline.run_folder import RunFolder
-from ufcmil_train.steps import Run
-from ufcmil_train.tuning.heads import Heads
-from ufcmil_train.tuning.options import Tuning
-from ufcmil_train.tuning.tuner import TUNED_FORMAT, Tuned
+from ufcmil_train.tuning.heads import TunedHeads
+from ufcmil_train.tuning.options import TuningOptions
+from ufcmil_train.tuning.tuner import TUNED_FORMAT, TunedEncoderHeader
 
 PATCH_STEPS, JOINT_STEPS = 14_000, 12_000
 CREDIT = (
@@ -58,20 +58,20 @@ class _Refit(FirstLook):
 
 def refitted(model: Path, pcam: Path, slides: Sequence[AtlasSlide], out: Path) -> Path:
     """Fit a first look again, on the encoder and the tuned heads that it holds."""
-    bundle = load_bundle(model, torch.device("cpu"))
-    network, known = bundle.network, bundle.known
+    bundle = load_model(model, torch.device("cpu"))
+    network, known = bundle.network, bundle.outlier_detector
     # `MlpEnsemble.set_linear` left the head in the first units of each member.
     weights = network.committees[-1].inner[0, :2].detach() / network.feature_std[-1]
     bias = network.committees[-1].outer_bias[0].detach() - weights @ network.feature_mean[-1]
     head = torch.column_stack([weights, bias]).numpy()
-    heads = Heads(head, known.probes, np.full(1, known.needs_eosin, np.float32))
+    heads = TunedHeads(head, known.probes, np.full(1, known.needs_eosin, np.float32))
     write_cohort(cohort := out / "cohort", slides)
-    tuned = Tuned(bundle.card.pipeline.encoder, "")
+    tuned = TunedEncoderHeader(bundle.card.pipeline.encoder, "")
     TUNED_FORMAT.write(RunFolder(out).encoder, tuned, bundle.encoder_weights | heads.to_arrays())
     sources = (cohort / "labels.csv", slides[0].path.parent)
-    inputs = Inputs(*sources, annotations=Masks(cohort / "masks"), credit=CREDIT)
-    tuning = Tuning(tune=True, patches=pcam / "train.zip", patch_mpp=MPP, first_look=True)
-    _Refit(run := Run(out, Machine()), inputs, Recipe(), tuning).train()
+    inputs = CohortOptions(*sources, annotations=AnnotationOptions(cohort / "masks"), credit=CREDIT)
+    tuning = TuningOptions(tune=True, patches=pcam / "train.zip", patch_mpp=MPP, first_look=True)
+    _Refit(run := Run(out, ComputeOptions()), inputs, TrainingSettings(), tuning).train()
     return run.files.model
 
 

@@ -26,13 +26,13 @@ from benchmarks.common.node_mosaics import (
 from benchmarks.common.pcam import Patches, load_patches
 from napari_ufcmil.base.device import choose_device
 from napari_ufcmil.base.settings import Zoom
-from napari_ufcmil.model.model import Bundle
-from ufcmil_train.calibration.patients import calibrate_on, score_slides
+from napari_ufcmil.model.model import TrainedModel
+from ufcmil_train.calibration.patients import compute_calibration, score_slides
 from ufcmil_train.evaluation.froc import evaluate_froc
 from ufcmil_train.evaluation.metrics import evaluate_slides
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 from ufcmil_train.fitting.fit import fit_model
-from ufcmil_train.fitting.learner import Fit
+from ufcmil_train.fitting.inputs import FitInputs
 
 SIDE, LARGE_SIDE, SMALL_LESION, ALPHA = 32, 128, 10, 0.1
 COUNTS = {"train": 160, "validation": 40, "calibration": 100, "test": 400}
@@ -47,10 +47,10 @@ def draw_splits(
     }
 
 
-def figures(bundle: Bundle, calibrating: NodeCohort, test: NodeCohort) -> dict[str, float]:
+def figures(bundle: TrainedModel, calibrating: NodeCohort, test: NodeCohort) -> dict[str, float]:
     classes = test.classes
     held_back, slides = (score_slides(bundle, each, each.members) for each in (calibrating, test))
-    calibration = calibrate_on(held_back, classes, ALPHA, 0)
+    calibration = compute_calibration(held_back, classes, ALPHA, 0)
     tumour = np.array([slide.probabilities[1] for slide in slides])
     sizes = np.array([mosaic.lesion.sum() for mosaic in test.mosaics.values()])
     sets = calibration.prediction_sets(np.array([slide.probabilities for slide in slides]))
@@ -73,10 +73,10 @@ def figures(bundle: Bundle, calibrating: NodeCohort, test: NodeCohort) -> dict[s
     }
 
 
-def with_guided_zoom(bundle: Bundle, test: NodeCohort) -> Iterator[tuple[str, float]]:
+def with_guided_zoom(bundle: TrainedModel, test: NodeCohort) -> Iterator[tuple[str, float]]:
     guided, shares, reached, scores = bundle.at_zoom(Zoom.GUIDED), [], [], []
     for member in test.members:
-        seen = guided.seen(test.bag(member))
+        seen = guided.encoded_part(test.bag(member))
         shares.append(seen.share_encoded)
         reached.append(seen.tree[-1].to_grid(seen.encoded[-1], False))
         scores.append(guided.card.slide_probabilities(guided.score(seen).level_logits)[1])
@@ -102,7 +102,7 @@ def one_seed(options: argparse.Namespace, seed: int) -> Iterator[tuple[str, floa
     recipe = replace(recipe_named(options.model, seed), train_on_masks=options.masks)
     seen = cohort.members[: counts["train"]], cohort.members[counts["train"] :]
     start = time.process_time()
-    bundle = fit_model(Fit(cohort, *seen, recipe, choose_device()))
+    bundle = fit_model(FitInputs(cohort, *seen, recipe, choose_device()))
     yield "CPU seconds to fit", time.process_time() - start
     held_out = [as_cohort(splits[name], options.levels) for name in ("calibration", "test")]
     yield from figures(bundle, *held_out).items()

@@ -11,14 +11,14 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.common.cohorts import development_patients, ocelot
 from napari_ufcmil.analysis.batch.workers import Workers
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import SMALL_NET
-from napari_ufcmil.model.taught import Head, log_odds
-from ufcmil_train.cohort.annotations.grid import LesionGrid
-from ufcmil_train.cohort.cohort import Cohort, Member
-from ufcmil_train.cohort.intake import Intake
-from ufcmil_train.cohort.options import Inputs, Masks
-from ufcmil_train.fitting.known import taken_in_turn
+from napari_ufcmil.model.kernel_correction import KernelCorrection, log_odds
+from ufcmil_train.cohort.cohort import Cohort, CohortSlide
+from ufcmil_train.cohort.lesion_grid import LesionGrid
+from ufcmil_train.cohort.loader import CohortLoader
+from ufcmil_train.cohort.options import AnnotationOptions, CohortOptions
+from ufcmil_train.fitting.outliers import interleaved
 from ufcmil_train.pipeline.encoder import StartingPoint
 from ufcmil_train.pipeline.extract import extract
 from ufcmil_train.teaching.examples import SlideExamples
@@ -30,33 +30,35 @@ REGIONS, BASE_PATIENTS, WORST_REGIONS = 8, 20, 3
 def encoded(data: Path, encoder: str) -> Cohort:
     if encoder != SMALL_NET:
         return ocelot(data, encoder, "int8")
-    start, masks = StartingPoint.included(), Masks(data / "masks")
-    inputs = Inputs(data / "labels.csv", data / "slides", annotations=masks)
-    intake = Intake.for_training(replace(inputs, encoder_weights=start.weights_file), silent)
+    start, masks = StartingPoint.included(), AnnotationOptions(data / "masks")
+    inputs = CohortOptions(data / "labels.csv", data / "slides", annotations=masks)
+    intake = CohortLoader.for_training(
+        replace(inputs, encoder_weights=start.weights_file), no_progress
+    )
     return extract(intake, intake.matched(start.pipeline.tiling), start.pipeline, Workers("cpu"))
 
 
 class Region:
     """One of OCELOT's regions, with its whole annotation."""
 
-    def __init__(self, cohort: Cohort, member: Member) -> None:
+    def __init__(self, cohort: Cohort, member: CohortSlide) -> None:
         self.patient, self.bag = member.patient_id, cohort.bag(member)
         ones = np.ones(self.bag.tree[-1].grid_shape, np.float32)
         self.grid = cohort.lesion_grid(member) or LesionGrid(0 * ones, ones)
         shares = self.grid.shares(self.bag.tree, -1)
         self.lesion, self.clean = shares.is_lesion, shares.is_clean
 
-    def scores(self, *heads: Head) -> np.ndarray:
+    def scores(self, *heads: KernelCorrection) -> np.ndarray:
         scores = np.zeros((3, 2)), tuple(np.zeros((len(rows), 2)) for rows in self.bag.features)
         for head in heads:
-            scores = head.applied(self.bag, *scores, 0)
+            scores = head.apply(self.bag, *scores, 0)
         return log_odds(scores[1][-1], 0)
 
-    def examples(self, *heads: Head, grid: LesionGrid | None = None) -> SlideExamples:
+    def examples(self, *heads: KernelCorrection, grid: LesionGrid | None = None) -> SlideExamples:
         return SlideExamples.of("", self.patient, self.bag, self.scores(*heads), grid or self.grid)
 
 
-def figures(regions: list[Region], *heads: Head) -> tuple[float, float, float]:
+def figures(regions: list[Region], *heads: KernelCorrection) -> tuple[float, float, float]:
     """The patch AUC, and the shares of lesion and of clean patches that are called lesion."""
     scores = np.concatenate([region.scores(*heads) for region in regions])
     lesion = scores[np.concatenate([region.lesion for region in regions])]
@@ -74,10 +76,10 @@ def drawn(
     return own, [region for region in regions if region.patient not in chosen]
 
 
-def first_model(regions: list[Region]) -> tuple[Head, np.ndarray | None]:
+def first_model(regions: list[Region]) -> tuple[KernelCorrection, np.ndarray | None]:
     """A head that stands for a model, and the examples of lesion that the model would keep."""
     taught = [region.examples() for region in regions]
-    return fit_head(taught, False), taken_in_turn([each.lesion for each in taught])
+    return fit_head(taught, False), interleaved([each.lesion for each in taught])
 
 
 def correct_with_both_kinds(
@@ -88,7 +90,7 @@ def correct_with_both_kinds(
     base, lesion = first_model(own)
     further, rest = drawn([each for each in rest if each.lesion.any()], count, random)
     head, tested = fit_head([each.examples(base) for each in further], True, lesion), others or rest
-    rounds = ((base,), (base, head), (base, replace(head, guard=None)))
+    rounds = ((base,), (base, head), (base, replace(head, constraint=None)))
     return tuple(value for heads in rounds for value in figures(tested, *heads))
 
 

@@ -16,8 +16,8 @@ from scipy import ndimage
 
 from benchmarks.common.cohorts import OCELOT_TILING
 from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.features.tissue import find_tree
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue.detect import find_tree
 
 _PEN_MPP, _MPP, _GLASS = 20, 0.778, np.array([242, 241, 243])
 _BAND = slice(384, 512)  # 100 µm of a region

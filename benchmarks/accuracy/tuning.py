@@ -11,22 +11,22 @@ from pathlib import Path
 from benchmarks.accuracy.ocelot import figures
 from benchmarks.common.cohorts import OCELOT_TILING, development_patients, fit, folds, ocelot
 from benchmarks.common.rows import read_rows
-from napari_ufcmil.analysis.batch.machine import Machine
-from napari_ufcmil.model.model import Bundle, load_bundle
+from napari_ufcmil.analysis.batch.machine import ComputeOptions
+from napari_ufcmil.model.model import TrainedModel, load_model
 from napari_ufcmil.tables.csv_file import write_csv
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 from ufcmil_train.calibration.patients import score_slides
 from ufcmil_train.cohort.cohort import Cohort
-from ufcmil_train.cohort.options import Inputs, Masks
-from ufcmil_train.fitting.recipe import Recipe
-from ufcmil_train.steps import Run
-from ufcmil_train.tuned_runs import TunedRun
-from ufcmil_train.tuning.options import Tuning
+from ufcmil_train.cohort.options import AnnotationOptions, CohortOptions
+from ufcmil_train.fitting.settings import TrainingSettings
+from ufcmil_train.pipeline.run import Run
+from ufcmil_train.pipeline.tune import TunedRun
+from ufcmil_train.tuning.options import TuningOptions
 
 SHOWN = ("region AUC", "patch AUC, with glass", "patch AUC, tissue only", "ece")
 
 
-def report(name: str, bundle: Bundle, cohort: Cohort, tested: set[str]) -> None:
+def report(name: str, bundle: TrainedModel, cohort: Cohort, tested: set[str]) -> None:
     test = [member for member in cohort.members if member.slide_id in tested]
     found = figures(cohort, dict(zip(test, score_slides(bundle, cohort, test), strict=True)))
     print(f"{name}: " + "; ".join(f"{key} {found[key]:.3f}" for key in SHOWN), flush=True)
@@ -47,7 +47,7 @@ def main() -> None:
     seen = [member for member in frozen.members if member.patient_id in development]
     test = folds(seen, 3, 0)[0] if options.development else set(frozen.members) - set(seen)
     seen, tested = [m for m in seen if m not in test], {member.slide_id for member in test}
-    recipe = Recipe(train_on_masks=options.masks)
+    recipe = TrainingSettings(train_on_masks=options.masks)
     report("frozen", fit(frozen, seen, recipe, options.masks), frozen, tested)
 
     # Nothing is calibrated here, so some of the tested patients stand in for that split.
@@ -61,18 +61,18 @@ def main() -> None:
         if row["slide_id"] in split_of
     ]
     write_csv(table := options.out / "labels.csv", (*columns, "split"), rows)
-    inputs = Inputs(
+    inputs = CohortOptions(
         table,
         options.data / "slides",
-        annotations=Masks(options.data / "masks"),
+        annotations=AnnotationOptions(options.data / "masks"),
         mpps=OCELOT_TILING.mpps,
         patch_size=OCELOT_TILING.patch_px,
         encoder=options.encoder,
     )
-    run, start = Run(options.out, Machine()), time.monotonic()
-    tuned = TunedRun(run, inputs, recipe, Tuning(True, tune_steps=options.steps))
+    run, start = Run(options.out, ComputeOptions()), time.monotonic()
+    tuned = TunedRun(run, inputs, recipe, TuningOptions(True, tune_steps=options.steps))
     cohort = tuned.extract(SlideRule.CLASS_CONDITIONAL, None)
     run.fit(recipe)
     run.release_features()
     minutes = (time.monotonic() - start) / 60
-    report(f"tuned in {minutes:.0f} min", load_bundle(run.files.model, run.device), cohort, tested)
+    report(f"tuned in {minutes:.0f} min", load_model(run.files.model, run.device), cohort, tested)

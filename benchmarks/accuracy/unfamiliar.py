@@ -18,12 +18,12 @@ from skimage.color import rgb_from_hed
 
 from benchmarks.common.cohorts import development_patients, encode, ocelot, patients_of
 from benchmarks.common.rows import read_rows
-from napari_ufcmil.model.outliers import Known
+from napari_ufcmil.model.outliers import OutlierDetector
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.tables.csv_file import write_csv
 from napari_ufcmil.uncertainty.coreset import fit_coreset
-from napari_ufcmil.uncertainty.familiarity import fit_reference, is_unfamiliar, telling_channels
-from ufcmil_train.cohort.cohort import Member
+from napari_ufcmil.uncertainty.mahalanobis import distance_channels, fit_reference, is_unfamiliar
+from ufcmil_train.cohort.cohort import CohortSlide
 
 MPP = 0.7778
 HAEMATOXYLIN, EOSIN, DAB = rgb_from_hed
@@ -99,8 +99,8 @@ def main() -> None:
 
     cohort, random = ocelot(options.data, options.encoder), np.random.default_rng(0)
     features = {member: cohort.bag(member).features[-1] for member in cohort.members}
-    channels = telling_channels(cohort.pipeline.encoder, features[cohort.members[0]].shape[1])
-    regions: dict[str, list[Member]] = defaultdict(list)
+    channels = distance_channels(cohort.pipeline.encoder, features[cohort.members[0]].shape[1])
+    regions: dict[str, list[CohortSlide]] = defaultdict(list)
     for member in cohort.members:
         regions[member.patient_id].append(member)
     untouched = sorted(set(regions) - development_patients(cohort))
@@ -119,7 +119,7 @@ def main() -> None:
             for part in np.split(rest, [len(rest) // 4])
         )
         coreset = fit_coreset(np.concatenate(training)[:, :channels], random)
-        known = Known(fit_reference(training, channels), (coreset,))
+        known = OutlierDetector(fit_reference(training, channels), (coreset,))
 
         def measures(slide: np.ndarray) -> np.ndarray:
             return known.measures(slide, coreset.distances(slide))

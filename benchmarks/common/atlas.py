@@ -12,7 +12,7 @@ import shapely
 from shapely.affinity import scale
 
 from benchmarks.common.rows import read_rows
-from napari_ufcmil.results.outlines import Outline, mended
+from napari_ufcmil.results.outlines import Outline, repair_shape
 from napari_ufcmil.reviews.outlines.qupath import read_qupath
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.tables.csv_file import write_csv
@@ -96,6 +96,6 @@ def _outlines(path: Path) -> tuple[Outline, ...]:
     if path.stem in BIOPSIES:
         return (Outline(EPITHELIUM, shapely.box(0, 0, *size)),)
     return tuple(
-        Outline(each.name, scale(mended(each.shape), per_um, per_um, origin=(0, 0)))
+        Outline(each.name, scale(repair_shape(each.shape), per_um, per_um, origin=(0, 0)))
         for each in read_qupath(OUTLINES / f"{path.stem}.geojson")
     )

@@ -12,10 +12,10 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.common.atlas import BIOPSIES, CARCINOMA, CLEAN, EPITHELIUM, NODE, AtlasSlide
 from napari_ufcmil.base.settings import IN_DOUBT
-from napari_ufcmil.base.units import power
+from napari_ufcmil.base.units import format_magnification
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.outlines import polygons
-from napari_ufcmil.results.places import PROBABLE, find_places
+from napari_ufcmil.results.places import PLACE_THRESHOLD, find_places
 from napari_ufcmil.results.result import Result
 from napari_ufcmil.slide.tree import highest_below
 
@@ -31,7 +31,7 @@ class Scored:
     result: Result
 
     def painted(self, level: int = -1) -> np.ndarray:
-        return self.result.patch_scores(level) > PROBABLE
+        return self.result.patch_scores(level) > PLACE_THRESHOLD
 
     def coloured(self, level: int) -> np.ndarray:
         """The patches that are suspicious or unsure."""
@@ -72,7 +72,7 @@ def print_figures(scored: Sequence[Scored]) -> None:
     benign = [e for e in scored if e not in carcinoma and e.slide.name not in BIOPSIES]
     levels = scored[0].result.tree
     for level in reversed(range(len(levels))):
-        print(f"\nAt {power(levels[level].mpp)}")
+        print(f"\nAt {format_magnification(levels[level].mpp)}")
         _print_painted(carcinoma, benign, level)
         if level < len(levels) - 1:
             _print_foretold(carcinoma, benign, level)

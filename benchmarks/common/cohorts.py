@@ -7,29 +7,33 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_ufcmil.analysis.batch.machine import Machine
+from napari_ufcmil.analysis.batch.machine import ComputeOptions
 from napari_ufcmil.base.device import choose_device
 from napari_ufcmil.base.settings import Precision, Tiling
-from napari_ufcmil.model.model import Bundle
-from ufcmil_train.cohort.cohort import Cohort, Member
-from ufcmil_train.cohort.options import Inputs, Masks
+from napari_ufcmil.model.model import TrainedModel
+from ufcmil_train.cohort.cohort import Cohort, CohortSlide
+from ufcmil_train.cohort.options import AnnotationOptions, CohortOptions
 from ufcmil_train.fitting.fit import fit_model
-from ufcmil_train.fitting.learner import Fit
-from ufcmil_train.fitting.recipe import Recipe
-from ufcmil_train.steps import Run
+from ufcmil_train.fitting.inputs import FitInputs
+from ufcmil_train.fitting.settings import TrainingSettings
+from ufcmil_train.pipeline.run import Run
 
 OCELOT_TILING = Tiling((3.112, 1.556, 0.778), 128)
 MODELS = ("focal", "conjunctive", "attention", "additive", "paper")
 
 
-def recipe_named(model: str, seed: int = 0) -> Recipe:
+def recipe_named(model: str, seed: int = 0) -> TrainingSettings:
     """One of `MODELS`: a choice of --pooling, or --preset paper."""
-    return Recipe(seed).of_paper() if model == "paper" else Recipe(seed, pooling=model)
+    return (
+        TrainingSettings(seed).of_paper()
+        if model == "paper"
+        else TrainingSettings(seed, pooling=model)
+    )
 
 
-def extract(inputs: Inputs) -> Cohort:
+def extract(inputs: CohortOptions) -> Cohort:
     with tempfile.TemporaryDirectory() as folder:
-        return Run(Path(folder), Machine()).extract(inputs)
+        return Run(Path(folder), ComputeOptions()).extract(inputs)
 
 
 def encode(
@@ -40,7 +44,9 @@ def encode(
     precision: Precision = "fp32",
     tiling: Tiling = OCELOT_TILING,
 ) -> Cohort:
-    inputs = Inputs(labels, slides, annotations=Masks(masks), encoder=encoder, precision=precision)
+    inputs = CohortOptions(
+        labels, slides, annotations=AnnotationOptions(masks), encoder=encoder, precision=precision
+    )
     return extract(replace(inputs, mpps=tiling.mpps, patch_size=tiling.patch_px))
 
 
@@ -58,14 +64,14 @@ def development_patients(cohort: Cohort) -> set[str]:
 
 def kidney(data: Path) -> Cohort:
     """`data` holds labels.csv and pt_files/<id>.pt: one level, without coordinates."""
-    return extract(Inputs(data / "labels.csv", features=[data]))
+    return extract(CohortOptions(data / "labels.csv", features=[data]))
 
 
-def patients_of(members: Sequence[Member]) -> list[str]:
+def patients_of(members: Sequence[CohortSlide]) -> list[str]:
     return sorted({member.patient_id for member in members})
 
 
-def folds(members: Sequence[Member], count: int, seed: int) -> list[list[Member]]:
+def folds(members: Sequence[CohortSlide], count: int, seed: int) -> list[list[CohortSlide]]:
     """Whole patients, dealt out so that each combination of classes is spread evenly."""
     shuffled = np.random.default_rng(seed).permutation(patients_of(members)).tolist()
     shuffled.sort(key=lambda patient: sorted({m.label for m in members if m.patient_id == patient}))
@@ -73,9 +79,11 @@ def folds(members: Sequence[Member], count: int, seed: int) -> list[list[Member]
     return [[m for m in members if fold_of[m.patient_id] == fold] for fold in range(count)]
 
 
-def fit(cohort: Cohort, members: Sequence[Member], recipe: Recipe, masks: bool) -> Bundle:
+def fit(
+    cohort: Cohort, members: Sequence[CohortSlide], recipe: TrainingSettings, masks: bool
+) -> TrainedModel:
     """A sixth of the patients serve for validation."""
     recipe = replace(recipe, train_on_masks=masks)
     validation, *rest = folds(members, 6, recipe.seed)
     train = [member for fold in rest for member in fold]
-    return fit_model(Fit(cohort, train, validation, recipe, choose_device()))
+    return fit_model(FitInputs(cohort, train, validation, recipe, choose_device()))

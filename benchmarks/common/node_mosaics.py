@@ -21,8 +21,8 @@ from napari_ufcmil.base.settings import UNKNOWN_ENCODER, Classes, Pipeline, Tili
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.slide.tree import build_tree, row_runs
 from napari_ufcmil.tables.csv_file import write_csv
-from ufcmil_train.cohort.annotations.grid import LesionGrid
-from ufcmil_train.cohort.cohort import Cohort, Member
+from ufcmil_train.cohort.cohort import Cohort, CohortSlide
+from ufcmil_train.cohort.lesion_grid import LesionGrid
 from ufcmil_train.tuning.mosaics import blob, log_uniform
 
 FORMS = ("round", "scattered")
@@ -115,7 +115,7 @@ class NodeCohort(Cohort):
 
     mosaics: dict[str, Mosaic] = field(default_factory=dict)
 
-    def bag(self, member: Member) -> Bag:
+    def bag(self, member: CohortSlide) -> Bag:
         mosaic, tiling = self.mosaics[member.slide_id], self.pipeline.tiling
         tree, levels = build_tree(np.ones(mosaic.sources.shape, bool), tiling, MPP), []
         sources = mosaic.sources[tuple(tree[-1].cells.T)]
@@ -124,7 +124,7 @@ class NodeCohort(Cohort):
             levels.append(rows[:, 0] if n == len(tree) - 1 else _mean(rows))
         return Bag(tree, tuple(levels))
 
-    def lesion_grid(self, member: Member) -> LesionGrid | None:
+    def lesion_grid(self, member: CohortSlide) -> LesionGrid | None:
         if not member.annotation:
             return None
         mosaic = self.mosaics[member.slide_id]
@@ -153,7 +153,8 @@ def guided_figures(mosaics: Sequence[Mosaic], reached: Sequence[np.ndarray]) -> 
 def as_cohort(mosaics: Sequence[Mosaic], levels: int = len(REDUCTIONS)) -> NodeCohort:
     tiling = Tiling(tuple(MPP * factor for factor in REDUCTIONS[-levels:]), PATCH_PX)
     members = tuple(
-        Member(m.name, m.name, m.label, m.name, MPP, annotation=m.name * m.label) for m in mosaics
+        CohortSlide(m.name, m.name, m.label, m.name, MPP, annotation=m.name * m.label)
+        for m in mosaics
     )
     by_name = {mosaic.name: mosaic for mosaic in mosaics}
     return NodeCohort(CLASSES, Pipeline(tiling, UNKNOWN_ENCODER), "", members, mosaics=by_name)

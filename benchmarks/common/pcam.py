@@ -16,7 +16,7 @@ from napari_ufcmil.base.device import choose_device
 from napari_ufcmil.base.files import atomic_path, cache_dir, file_sha256
 from napari_ufcmil.features.encoders.encoder import load_encoder
 from napari_ufcmil.features.encoders.resolve import resolve_encoder
-from ufcmil_train.tuning.examples import stain_of
+from ufcmil_train.tuning.labelled_patches import stain_of
 
 PATCH_PX, MPP = 96, 0.972
 REDUCTIONS = (4, 2, 1)

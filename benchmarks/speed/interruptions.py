@@ -30,7 +30,12 @@ from napari_ufcmil.slide.generated import generate_slide
 
 _SLIDES, _SHOWN, _IN_A_ROW = 12, 4, 3
 _SIZE = (1024, 768)
-_PRELOADED = ["timm", "torch._dynamo", "ufcmil_train.steps", "napari_ufcmil.analysis.batch.predict"]
+_PRELOADED = [
+    "timm",
+    "torch._dynamo",
+    "ufcmil_train.pipeline.run",
+    "napari_ufcmil.analysis.batch.predict",
+]
 
 
 def command(arguments: list[str]) -> None:

@@ -25,12 +25,12 @@ from napari_ufcmil.reviews.storage.log import ReviewLog
 from napari_ufcmil.reviews.storage.store import ReviewStore
 from napari_ufcmil.slide.tree import build_tree
 from napari_ufcmil.tables.csv_file import write_csv
-from napari_ufcmil.worklist.worklist import Model
+from napari_ufcmil.worklist.worklist import ChosenModel
 
 _GRID, _SLIDES_A_CASE = 8, 5
 
 
-def make_folder(folder: Path, picture: Path, model: Model, slides: int) -> None:
+def make_folder(folder: Path, picture: Path, model: ChosenModel, slides: int) -> None:
     tiling, classes, random = (
         model.card.pipeline.tiling,
         model.card.classes,
@@ -110,5 +110,5 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         os.environ |= {f"UFCMIL_{each}": f"{temporary}/{each}" for each in ("CACHE", "DATA")}
         (listed := Path(temporary, "slides")).mkdir()
-        make_folder(listed, options.picture, Model.read(options.model), options.slides)
+        make_folder(listed, options.picture, ChosenModel.read(options.model), options.slides)
         measure(listed, options.model)

@@ -21,11 +21,11 @@ from napari_ufcmil.reviews.outlines.importing import read_strokes
 from napari_ufcmil.reviews.outlines.qupath import read_qupath
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.reviews.strokes import areas
-from ufcmil_train.cohort.annotations.grid import Frame
-from ufcmil_train.cohort.annotations.outlines import Role, outline_grid
+from ufcmil_train.cohort.annotations.outlines import OutlineRole, outline_grid
+from ufcmil_train.cohort.lesion_grid import SlideGeometry
 
 _SIDE_PX = 100_000
-_ROLES = {"Tumor": Role.LESION, "Normal": Role.CUT_OUT}
+_ROLES = {"Tumor": OutlineRole.LESION, "Normal": OutlineRole.CUT_OUT}
 # The class of one large outline around all others, and the classes of those in turn
 _LAYOUTS = {
     "apart": (None, ("Tumor", "Normal")),
@@ -55,7 +55,9 @@ def timed(work: Callable[[], Any]) -> tuple[Any, str]:
 def measure(path: Path) -> list[str]:
     size, info = (_SIDE_PX, _SIDE_PX), SimpleNamespace(bounds_origin=(0, 0))
     slide: Any = SimpleNamespace(path=path, size=size, source=SimpleNamespace(info=info))
-    _, masks = timed(lambda: outline_grid(path, read_qupath(path), _ROLES, Frame(size, 256)))
+    _, masks = timed(
+        lambda: outline_grid(path, read_qupath(path), _ROLES, SlideGeometry(size, 256))
+    )
     added, first = timed(lambda: read_strokes(path, slide, Review()).added)
     _, again = timed(lambda: read_strokes(path, slide, Review(strokes=tuple(added))))
     return [masks, first, again, timed(lambda: areas(added))[1]]

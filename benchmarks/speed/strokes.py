@@ -17,7 +17,7 @@ import shapely
 from benchmarks.common.mosaic_slides import ocelot_regions, write_scan
 from benchmarks.common.timing import processor
 from benchmarks.speed.worklist import open_window
-from napari_ufcmil.reviews.strokes import Kind
+from napari_ufcmil.reviews.strokes import StrokeKind
 
 _TICK_MS, _STROKES, _CORNERS = 5, 12, 25
 
@@ -40,7 +40,7 @@ def wait_until(done: Callable[[], bool]) -> list[float]:
     return ticks
 
 
-def draw(panel: Any, kind: Kind, centre: np.ndarray, radius: float) -> tuple[float, float]:
+def draw(panel: Any, kind: StrokeKind, centre: np.ndarray, radius: float) -> tuple[float, float]:
     """Finish a stroke on the Shapes layer, and return the time to mend and the longest pause."""
     panel.controllers.drawing.set_tool(kind)
     wait_until(lambda: not panel.controllers.busy)
@@ -75,7 +75,7 @@ def main() -> None:
         corners, seconds = finest.boxes()[finest.tissue, :2], []
         for n in range(_STROKES):
             where = (random.choice(corners), random.uniform(2, 12) * finest.size_base_px)
-            seconds.append(draw(panel, (Kind.LESION, Kind.NOT_LESION)[n % 2], *where))
+            seconds.append(draw(panel, (StrokeKind.LESION, StrokeKind.NOT_LESION)[n % 2], *where))
         mended, pauses = np.transpose(seconds[1:])  # the first alone may give no map
         print(
             f"{len(corners):,} finest patches: the map mends in {np.median(mended):.2f} s, at most "

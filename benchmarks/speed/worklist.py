@@ -23,7 +23,7 @@ from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.storage import write_result
 from napari_ufcmil.slide.tree import build_tree
-from napari_ufcmil.worklist.worklist import Model
+from napari_ufcmil.worklist.worklist import ChosenModel
 
 SLIDES, GRID, FINEST_PATCHES, TILE_PX = 50, (144, 192), 16_000, 256
 
@@ -54,7 +54,7 @@ def write_slide(path: Path, picture: Path, size: tuple[int, int], mpp: float) ->
             )
 
 
-def make_worklist(folder: Path, picture: Path, model: Model) -> None:
+def make_worklist(folder: Path, picture: Path, model: ChosenModel) -> None:
     tiling, first = model.card.pipeline.tiling, folder / "00.tiff"
     size, mpp = (GRID[1] * tiling.patch_px, GRID[0] * tiling.patch_px), tiling.mpps[-1]
     write_slide(first, picture, size, mpp)
@@ -131,5 +131,5 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         os.environ["UFCMIL_CACHE"] = str(Path(temporary, ".cache"))
-        make_worklist(Path(temporary), arguments.picture, Model.read(arguments.model))
+        make_worklist(Path(temporary), arguments.picture, ChosenModel.read(arguments.model))
         measure(Path(temporary))

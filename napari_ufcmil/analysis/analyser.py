@@ -11,17 +11,17 @@ import numpy as np
 from ..base.device import choose_device
 from ..base.errors import SlideError
 from ..base.files import file_sha256
-from ..base.progress import Progress, silent
+from ..base.progress import Progress, no_progress
 from ..base.settings import Zoom
 from ..features.store import FeatureStore
-from ..model.model import load_bundle
-from ..model.outliers import Strangeness
+from ..model.model import load_model
+from ..model.outliers import OutlierScore
 from ..results import exploring
 from ..results.result import ModelRecord, Result
 from ..results.warnings import ResultWarning, WarningKind
-from ..slide.fingerprint import is_among
-from ..slide.slide import Slide
-from ..slide.source import Box
+from ..slide.decoder import Box
+from ..slide.fingerprint import fingerprint_in
+from ..slide.slide import WholeSlide
 from ..uncertainty.slide_rules import SlideRule
 from .encoding_options import EncodingOptions
 from .from_slides import FromSlides
@@ -49,7 +49,7 @@ class Analyser:
         features: Sequence[Path] = (),
         encoding: EncodingOptions = EncodingOptions(),  # noqa: B008 (it is immutable)
     ) -> None:
-        trained = load_bundle(model_file, choose_device(device))
+        trained = load_model(model_file, choose_device(device))
         trained.card.require_zoom(zoom, model_file)
         trained = trained.at_zoom(zoom)
         card = trained.card if features else encoding.applied_to(trained.card, model_file)
@@ -67,7 +67,7 @@ class Analyser:
         self.warnings = (*demo, *self._source.warnings)
 
     def analyse(
-        self, slide: Slide | None, progress: Progress = silent, slide_id: str = ""
+        self, slide: WholeSlide | None, progress: Progress = no_progress, slide_id: str = ""
     ) -> Result:
         """Return the complete result. Imported features are found by id, and need no slide."""
         (sourced,) = self._source.bags(slide, slide_id, progress, None)
@@ -75,8 +75,8 @@ class Analyser:
 
     def stream(
         self,
-        slide: Slide,
-        progress: Progress = silent,
+        slide: WholeSlide,
+        progress: Progress = no_progress,
         focus: Callable[[], Box | None] = lambda: None,
     ) -> Iterator[Result]:
         """Yield provisional results, the coarsest level first, and then the complete one.
@@ -90,12 +90,12 @@ class Analyser:
                 yield previews.preview(score) if sourced.provisional else score()
 
     def explore(
-        self, slide: Slide, result: Result, box: Box, progress: Progress = silent
+        self, slide: WholeSlide, result: Result, box: Box, progress: Progress = no_progress
     ) -> Result:
         """Return a guided result with a box analysed at every level. Its verdict and flags stay."""
         assert isinstance(self._source, FromSlides)
         wider = self._source.explored(slide, result, self.model, box, progress)
-        return exploring.explored(result, self._score(wider))
+        return exploring.with_exploration(result, self._score(wider))
 
     def _score(self, sourced: SourcedBag) -> Result:
         bag, card = sourced.bag, self.card
@@ -105,13 +105,13 @@ class Analyser:
                 f"{sourced.slide.path}: the model's scores are not finite numbers. Set the device "
                 "to cpu; check that imported features are of its encoder; or train it again."
             )
-        outliers = Strangeness() if sourced.provisional else self._trained.strangeness(bag)
+        outliers = OutlierScore() if sourced.provisional else self._trained.outlier_score(bag)
         if sourced.other_stain:
             outliers = outliers._replace(patches=np.ones(len(scores.patch_logits[-1]), bool))
         warnings = [*self.warnings, *sourced.warnings]
-        if is_among(sourced.fingerprint, card.fitted_on):
+        if fingerprint_in(sourced.fingerprint, card.fitted_on):
             warnings.append(ResultWarning(WarningKind.TRAINING_SLIDE))
-        if is_among(sourced.fingerprint, card.calibrated_on):
+        if fingerprint_in(sourced.fingerprint, card.calibrated_on):
             warnings.append(ResultWarning(WarningKind.CALIBRATION_SLIDE))
         return make_result(
             bag,

@@ -8,13 +8,13 @@ import numpy as np
 
 from ..base.errors import SlideError, UfcmilError
 from ..base.progress import Progress
-from ..features.imported.importer import Importer, Survey, other_encoder
-from ..features.imported.reading import Patches
+from ..features.imported.feature_file import FeatureFile
+from ..features.imported.importer import ExpectedFeatures, FeatureImporter, names_other_encoder
 from ..features.store import FeatureStore
 from ..model.card import ModelCard
 from ..results.result import SlideRecord
 from ..results.warnings import ResultWarning, WarningKind, slide_warnings
-from ..slide.slide import Slide
+from ..slide.slide import WholeSlide
 from ..slide.tree import PatchLevel
 from .previews import PreviewSchedule
 from .source import SourcedBag
@@ -31,14 +31,14 @@ class FromFeatures:
                 f"{model_file}: this model encodes slides itself, and its guarantees do not hold "
                 "for another tool's features. Give it slides, or train one with --features."
             )
-        self._expected = Survey(card.pipeline, card.network.feature_dim)
-        self._importer, self._store = Importer(folders), store
+        self._expected = ExpectedFeatures(card.pipeline, card.network.feature_dim)
+        self._importer, self._store = FeatureImporter(folders), store
         self._importer.require_levels(card.pipeline)
         self.warnings: list[ResultWarning] = []
 
     def bags(
         self,
-        slide: Slide | None,
+        slide: WholeSlide | None,
         slide_id: str,
         progress: Progress,
         previews: PreviewSchedule | None,
@@ -47,8 +47,8 @@ class FromFeatures:
         warnings = []
         if self._expected.pipeline.placed and not bag.tree[-1].placed:
             warnings.append(ResultWarning(WarningKind.NO_COORDINATES))
-        if other_encoder(finest, self._expected):
-            encoders = (str(finest.encoder), self._expected.made_by)
+        if names_other_encoder(finest, self._expected):
+            encoders = (str(finest.encoder), self._expected.encoder_name)
             warnings.append(ResultWarning(WarningKind.OTHER_ENCODER, encoders))
         if finest.base_mpp:  # without a slide, the tables give places in µm, as the file does
             scale = finest.base_mpp / (slide.mpp if slide else 1)
@@ -58,7 +58,7 @@ class FromFeatures:
         yield self._on_slide(sourced, finest, slide, progress) if slide else sourced
 
     def _on_slide(
-        self, sourced: SourcedBag, finest: Patches, slide: Slide, progress: Progress
+        self, sourced: SourcedBag, finest: FeatureFile, slide: WholeSlide, progress: Progress
     ) -> SourcedBag:
         pipeline = self._expected.pipeline
         if finest.corners is None:
@@ -79,7 +79,7 @@ class FromFeatures:
             replace(level, mpp=level.side_base_px * slide.mpp / patch_px)
             for level in sourced.bag.tree
         )
-        notes = (ResultWarning(WarningKind.OTHER, text=each) for each in finest.doubts)
+        notes = (ResultWarning(WarningKind.OTHER, text=each) for each in finest.warnings)
         warnings = [*sourced.warnings, *notes, *slide_warnings(slide)]
         if not (finest.patch_px or pipeline.scaled):
             warnings.append(ResultWarning(WarningKind.PATCH_SIZE_ASSUMED, (patch_px,)))

@@ -11,17 +11,17 @@ from ..base.device import require_precision, usable_precision
 from ..base.errors import UfcmilError
 from ..base.progress import Progress
 from ..features.bag import Bag
-from ..features.encoding import Encoding
-from ..features.extractor import Extractor, readable_part
+from ..features.encoding import SlideEncoding
+from ..features.extractor import FeatureExtractor, readable_part
 from ..features.store import FeatureStore
-from ..model.model import Bundle
+from ..model.model import TrainedModel
 from ..results.result import ModelRecord, Result, SlideRecord
 from ..results.ruling import NOTICEABLE_ENLARGEMENT
 from ..results.warnings import ResultWarning, WarningKind, slide_warnings
-from ..slide.slide import Slide
-from ..slide.source import Box
+from ..slide.decoder import Box
+from ..slide.slide import WholeSlide
 from ..slide.tissue.eosin import slide_lacks_eosin
-from ..slide.tree import Chosen, every_patch
+from ..slide.tree import PatchSelection, every_patch
 from .encoding_options import EncodingOptions
 from .mask_check import check_mask
 from .previews import PreviewSchedule
@@ -38,7 +38,7 @@ class FromSlides:
     """A `BagSource` for slides, through the model's own pipeline."""
 
     def __init__(
-        self, trained: Bundle, model_file: Path, store: FeatureStore, options: EncodingOptions
+        self, trained: TrainedModel, model_file: Path, store: FeatureStore, options: EncodingOptions
     ) -> None:
         self._model_file = model_file.absolute()
         self._trained, own, device = trained, trained.card.pipeline, trained.device
@@ -50,7 +50,7 @@ class FromSlides:
         require_precision(used, device)
         pipeline = replace(own, precision=used, imported=None)
         weights = self._model_file if own.encoder.tuned else options.encoder_weights
-        self._extractor = Extractor(pipeline, device, store, weights)
+        self._extractor = FeatureExtractor(pipeline, device, store, weights)
         self.warnings = [ResultWarning(WarningKind.CALIBRATED_ON_IMPORTS)] if own.imported else []
         if used != own.precision:
             forced = used == usable_precision(own.precision, device)
@@ -59,19 +59,19 @@ class FromSlides:
 
     def bags(
         self,
-        slide: Slide | None,
+        slide: WholeSlide | None,
         slide_id: str,
         progress: Progress,
         previews: PreviewSchedule | None,
     ) -> Generator[SourcedBag, None, None]:
         assert slide
-        glimpse = self._extractor.glimpse(slide, progress) if previews else None
+        glimpse = self._extractor.preview(slide, progress) if previews else None
         if previews and glimpse:
             yield from self._provisional(slide, "", _first_previews(glimpse, previews))
         key = self._extractor.key(slide, progress)
         with self._extractor.encoding(slide, key, progress) as work:
             if glimpse:
-                work.adopt(glimpse.bag)
+                work.reuse_preview(glimpse.bag)
             for wanted in self._rounds(work):
                 if previews and work.lacks(wanted):
                     bags = _encode_with_previews(work, wanted, previews)
@@ -82,7 +82,7 @@ class FromSlides:
         yield replace(last, warnings=(*last.warnings, *of_mask))
 
     def explored(
-        self, slide: Slide, result: Result, model: ModelRecord, box: Box, progress: Progress
+        self, slide: WholeSlide, result: Result, model: ModelRecord, box: Box, progress: Progress
     ) -> SourcedBag:
         """Return the bag of a guided result, with every patch that touches a box."""
         key = self._extractor.key(slide, progress)
@@ -113,11 +113,11 @@ class FromSlides:
             )
         return self._final(slide, key.fingerprint, bag)
 
-    def _encode(self, work: Encoding, wanted: Chosen) -> None:
+    def _encode(self, work: SlideEncoding, wanted: PatchSelection) -> None:
         work.encode(wanted)
         self._require_width(work.bag)
 
-    def _provisional(self, slide: Slide, fingerprint: str, bags: Bags) -> Iterator[SourcedBag]:
+    def _provisional(self, slide: WholeSlide, fingerprint: str, bags: Bags) -> Iterator[SourcedBag]:
         with closing(bags):
             for bag in bags:
                 self._require_width(bag)
@@ -133,7 +133,7 @@ class FromSlides:
                 "made them with --encoder, or give --features."
             )
 
-    def _rounds(self, work: Encoding) -> Iterator[Chosen]:
+    def _rounds(self, work: SlideEncoding) -> Iterator[PatchSelection]:
         """Yield the patches to encode, from the coarsest level up to all that are needed."""
         rule, card = self._trained.zoom_rule, self._trained.card
         if rule and card.guided:
@@ -141,12 +141,12 @@ class FromSlides:
             return rule.rounds(lambda: work.bag)
         return iter([every_patch(work.bag.tree, levels=1), every_patch(work.bag.tree)])
 
-    def _final(self, slide: Slide, fingerprint: str, bag: Bag) -> SourcedBag:
-        known = self._trained.known
+    def _final(self, slide: WholeSlide, fingerprint: str, bag: Bag) -> SourcedBag:
+        known = self._trained.outlier_detector
         other_stain = bool(known and known.needs_eosin) and slide_lacks_eosin(slide, bag.tree[-1])
         return replace(self._sourced(slide, fingerprint, bag), other_stain=other_stain)
 
-    def _sourced(self, slide: Slide, fingerprint: str, bag: Bag) -> SourcedBag:
+    def _sourced(self, slide: WholeSlide, fingerprint: str, bag: Bag) -> SourcedBag:
         pipeline = self._extractor.pipeline
         warnings, finest = slide_warnings(slide), pipeline.tiling.mpps[-1]
         if slide.mpp > finest * NOTICEABLE_ENLARGEMENT:
@@ -155,7 +155,7 @@ class FromSlides:
         return SourcedBag(bag, record, fingerprint, warnings, pipeline.precision)
 
 
-def _first_previews(work: Encoding, previews: PreviewSchedule) -> Bags:
+def _first_previews(work: SlideEncoding, previews: PreviewSchedule) -> Bags:
     """Yield the coarsest level as it fills in."""
     coarsest, end = every_patch(work.bag.tree, levels=1), time.monotonic() + _FIRST_PREVIEWS_SECONDS
     with closing(_encode_with_previews(work, coarsest, previews)) as bags:
@@ -165,13 +165,15 @@ def _first_previews(work: Encoding, previews: PreviewSchedule) -> Bags:
                 return
 
 
-def _encode_with_previews(work: Encoding, wanted: Chosen, previews: PreviewSchedule) -> Bags:
+def _encode_with_previews(
+    work: SlideEncoding, wanted: PatchSelection, previews: PreviewSchedule
+) -> Bags:
     """Encode the wanted patches by their priority, and yield those so far when a preview is due."""
     with closing(work.steps(wanted)) as steps:
         for _ in chain([None], steps):
             have = work.bag.encoded or wanted
             if previews.is_due(have[0]):
                 both = zip(wanted, have, strict=True)
-                yield work.bag.only(tuple(want & had for want, had in both)).begun()
+                yield work.bag.only(tuple(want & had for want, had in both)).without_pending_roots()
             if (priorities := previews.new_priorities(work.bag.tree[0])) is not None:
-                work.prefer(priorities)
+                work.set_priority(priorities)

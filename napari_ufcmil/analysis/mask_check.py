@@ -9,8 +9,8 @@ from ..base.progress import Progress
 from ..base.settings import Tiling
 from ..legacy.tissue import glass_tint
 from ..results.warnings import ResultWarning, WarningKind
-from ..slide.pictures import Pictures
-from ..slide.slide import Slide
+from ..slide.renderer import SlideRenderer
+from ..slide.slide import WholeSlide
 from ..slide.tissue.glass import glass_colour, on_white_glass
 from ..slide.tissue.ink import find_ink
 from ..slide.tissue.stain import stain_of
@@ -25,11 +25,11 @@ _MIN_MM2, _MIN_SHARE = 0.02, 0.03
 
 
 def check_mask(
-    slide: Slide, finest: PatchLevel, tiling: Tiling, progress: Progress
+    slide: WholeSlide, finest: PatchLevel, tiling: Tiling, progress: Progress
 ) -> tuple[ResultWarning, ...]:
     """Return the warnings about the tissue that `tiling` found on a slide."""
     try:
-        picture = Pictures(slide).raw((0, 0, *slide.size), _OVERVIEW_PX, progress)
+        picture = SlideRenderer(slide).raw((0, 0, *slide.size), _OVERVIEW_PX, progress)
     except SlideError:
         return (ResultWarning(WarningKind.NO_OVERVIEW),)
     return tuple(mask_warnings(picture, slide.size, slide.mpp, finest, tiling))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..base.device import on_one_core
 from ..results.result import Result
-from ..slide.source import Box
+from ..slide.decoder import Box
 from ..slide.tree import PatchLevel
 
 _FIRST_PREVIEW_SECONDS, _PREVIEW_EVERY_SECONDS = 0.7, 2.0

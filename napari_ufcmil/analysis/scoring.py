@@ -5,8 +5,8 @@ from dataclasses import replace
 from ..base.settings import Precision
 from ..features.bag import Bag
 from ..model.card import ModelCard
-from ..model.model import Scores
-from ..model.outliers import Strangeness
+from ..model.model import BagScores
+from ..model.outliers import OutlierScore
 from ..results import ruling
 from ..results.result import ModelRecord, Result, SlideRecord
 from ..results.warnings import ResultWarning, WarningKind
@@ -16,10 +16,10 @@ from ..slide.tree import every_patch
 def make_result(
     bag: Bag,
     card: ModelCard,
-    scores: Scores,
+    scores: BagScores,
     slide: SlideRecord,
     model: ModelRecord,
-    outliers: Strangeness | None = None,
+    outliers: OutlierScore | None = None,
     *,
     warnings: tuple[ResultWarning, ...] = (),
     precision: Precision | None = None,

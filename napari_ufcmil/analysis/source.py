@@ -9,7 +9,7 @@ from ..base.settings import Precision
 from ..features.bag import Bag
 from ..results.result import SlideRecord
 from ..results.warnings import ResultWarning
-from ..slide.slide import Slide
+from ..slide.slide import WholeSlide
 from .previews import PreviewSchedule
 
 
@@ -33,7 +33,7 @@ class BagSource(Protocol):
 
     def bags(
         self,
-        slide: Slide | None,
+        slide: WholeSlide | None,
         slide_id: str,
         progress: Progress,
         previews: PreviewSchedule | None,

@@ -117,21 +117,23 @@ def describe() -> str:
     """A report of the cache's size, by kind of file."""
     files = list(contents())
     total, removable = size_of(files), size_of(_removable(files))
-    lines = [f"{cache_dir()}: {in_words(total)}, with a limit of {in_words(limit_bytes())}"]
+    lines = [f"{cache_dir()}: {format_bytes(total)}, with a limit of {format_bytes(limit_bytes())}"]
     for kind in _KINDS:
-        lines.append(f"{kind}: {in_words(size_of(each for each in files if each.kind == kind))}")
-    lines.append(f"Needed by runs that are not finished: {in_words(total - removable)}")
+        lines.append(
+            f"{kind}: {format_bytes(size_of(each for each in files if each.kind == kind))}"
+        )
+    lines.append(f"Needed by runs that are not finished: {format_bytes(total - removable)}")
     return "\n".join([*lines, *(f"  {owner.parent}" for owner in _unfinished_runs())])
 
 
 def clear() -> str:
     """Remove all that no run needs, and say what was done."""
     freed, left = trim(0), size_of(contents())
-    kept = f" {in_words(left)} stay, for runs that are not finished." * bool(left)
-    return f"Removed {in_words(freed)} from the cache.{kept}"
+    kept = f" {format_bytes(left)} stay, for runs that are not finished." * bool(left)
+    return f"Removed {format_bytes(freed)} from the cache.{kept}"
 
 
-def in_words(size_bytes: float) -> str:
+def format_bytes(size_bytes: float) -> str:
     return f"{size_bytes / 1e9:,.1f} GB" if size_bytes >= 1e9 else f"{size_bytes / 1e6:.1f} MB"
 
 

@@ -109,7 +109,7 @@ class Format(Generic[Header]):
         return migrations
 
 
-def adding(**values: Any) -> Migration:
+def add_defaults(**values: Any) -> Migration:
     """A migration that gives new settings the values that older files implied.
 
     A dictionary value applies to the nested header of that name, or to each in a list of them.
@@ -121,7 +121,7 @@ def adding(**values: Any) -> Migration:
                 content.setdefault(name, value)
             elif part := content[name]:
                 for each in part if isinstance(part, list) else [part]:
-                    adding(**value)(each)
+                    add_defaults(**value)(each)
 
     return migrate
 
@@ -130,7 +130,7 @@ class NewerFormatError(UfcmilError):
     """A file of a later release, which must not be replaced as if it were damaged."""
 
 
-def if_sound(read: Callable[[Path], Content], path: Path) -> Content | None:
+def read_if_valid(read: Callable[[Path], Content], path: Path) -> Content | None:
     """Read a file, or return None if it is absent or damaged. A newer file still raises."""
     try:
         return read(path)

@@ -37,7 +37,7 @@ def choose_device(name: str = "auto") -> torch.device:
     return device
 
 
-def speed_note(device_name: str, pipeline: Pipeline | None = None) -> str | None:
+def idle_gpu_warning(device_name: str, pipeline: Pipeline | None = None) -> str | None:
     """A warning that a GPU will stay idle with this pipeline, and why; otherwise None."""
     device = choose_device(device_name)
     if pipeline and pipeline.encoder.architecture == SMALL_NET:  # it waits for the slide's reader
@@ -52,8 +52,8 @@ def speed_note(device_name: str, pipeline: Pipeline | None = None) -> str | None
     return None
 
 
-def say_if_gpu_is_idle(device_name: str, pipeline: Pipeline | None = None) -> None:
-    if note := speed_note(device_name, pipeline):
+def warn_if_gpu_is_idle(device_name: str, pipeline: Pipeline | None = None) -> None:
+    if note := idle_gpu_warning(device_name, pipeline):
         _log.warning(note)
 
 

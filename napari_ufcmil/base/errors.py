@@ -55,17 +55,17 @@ class EncoderError(UfcmilError):
     """The encoder or its weights cannot be loaded."""
 
 
-def unworded(error: OSError) -> UfcmilError:
+def from_os_error(error: OSError) -> UfcmilError:
     """Turn a file system error that no caller has handled into an error for users."""
     return UfcmilError(f"{error}. Check the path, its permissions and its disk.")
 
 
-def some_of(items: Sequence[str], most: int = 12) -> str:
+def short_list(items: Sequence[str], most: int = 12) -> str:
     """Join the first `most` items for a message, and count the rest."""
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
 
 
-def number_of(count: int, noun: str) -> str:
+def count_with_noun(count: int, noun: str) -> str:
     """A count with its noun, such as "1 slide" or "2 slides"."""
     return f"{count} {noun}{'s' * (count != 1)}"

@@ -20,7 +20,7 @@ import psutil
 from filelock import SoftFileLease, Timeout
 
 from .errors import MissingSlideError, SlideError, UfcmilError
-from .private import CACHE, DATA, make_folder_for, make_private
+from .user_folders import CACHE, DATA, make_folder_for, make_private
 
 _SAMPLES, _SAMPLE_BYTES = 16, 2**16
 _ABANDONED_SECONDS = 24 * 3600
@@ -31,12 +31,12 @@ _lease: ContextVar[SoftFileLease | None] = ContextVar("lease", default=None)
 
 def cache_dir() -> Path:
     """The folder for everything that can be computed again."""
-    return CACHE.closed()
+    return CACHE.secured_path()
 
 
 def data_dir() -> Path:
     """The folder for the user's own work, when that cannot be saved beside the slides."""
-    return DATA.closed()
+    return DATA.secured_path()
 
 
 @contextmanager
@@ -238,7 +238,7 @@ def _retry_on_windows(change: Callable[[], object]) -> None:
     change()
 
 
-def unreadable(slide: Path, error: OSError) -> SlideError:
+def unreadable_slide_error(slide: Path, error: OSError) -> SlideError:
     """The error for a slide whose file cannot be read."""
     kind = MissingSlideError if isinstance(error, FileNotFoundError) else SlideError
     return kind(f"{slide}: cannot be read ({error.strerror}). Check the file and its disk.")

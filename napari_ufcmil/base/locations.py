@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .errors import UfcmilError
 from .files import atomic_path, cache_dir, text_digest, write_text
-from .private import DATA
+from .user_folders import DATA
 
 REVIEWS, RESULTS, MODELS = "ufcmil-reviews", "ufcmil-results", "ufcmil-models"
 
@@ -22,7 +22,7 @@ def folders_for(slide: Path, kind: str) -> tuple[Path, Path]:
 def write_to_first(slide: Path, paths: Sequence[Path], write: Callable[[Path], None]) -> Path:
     """Write to the first path that allows it, and return that path; or raise the last error."""
     for path in paths[:-1]:
-        if path.is_relative_to(slide.parent) and not takes_files(slide.parent):
+        if path.is_relative_to(slide.parent) and not is_writable_folder(slide.parent):
             continue
         with suppress(UfcmilError):
             write(path)
@@ -71,7 +71,7 @@ def remembered_result(slide: Path) -> Path | None:
         return None
 
 
-def takes_files(folder: Path) -> bool:
+def is_writable_folder(folder: Path) -> bool:
     """Whether a folder is there and is not marked read-only, which holds even for root."""
     try:
         mode = folder.stat().st_mode

@@ -8,25 +8,25 @@ Progress = Callable[[str, float, float], None]
 
 Item = TypeVar("Item")
 # The stage that takes nearly all of a slide's time.
-ENCODING = "Encoding patches"
+ENCODING_STAGE = "Encoding patches"
 
 
-def silent(stage: str, done: float, total: float) -> None:
+def no_progress(stage: str, done: float, total: float) -> None:
     """The callback for callers that show no progress."""
 
 
-def counted(items: Collection[Item], progress: Progress, stage: str) -> Iterator[Item]:
+def with_progress(items: Collection[Item], progress: Progress, stage: str) -> Iterator[Item]:
     """Yield the items, and report each as it begins."""
     for index, item in enumerate(items):
         progress(stage, index, len(items))
         yield item
 
 
-def one_of_many(progress: Progress, stage: str, index: int, count: int) -> Progress:
+def batch_progress(progress: Progress, stage: str, index: int, count: int) -> Progress:
     """Wrap a batch's callback for slide `index` of `count`, so that it reports the whole batch."""
     progress(stage, index, count)
 
     def report(inner_stage: str, done: float, total: float) -> None:
-        progress(stage, index + (done / total if inner_stage == ENCODING else 0), count)
+        progress(stage, index + (done / total if inner_stage == ENCODING_STAGE else 0), count)
 
     return report

@@ -152,7 +152,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedFeatures:
     """What is known about features that another tool extracted.
 
     Attributes:
@@ -181,7 +181,7 @@ class Pipeline:
     tiling: Tiling
     encoder: EncoderSpec
     precision: Precision = "fp32"
-    imported: Imported | None = None
+    imported: ImportedFeatures | None = None
     weight_bits: Literal[7, 8] = 7
 
     @property

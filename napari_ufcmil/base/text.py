@@ -16,7 +16,7 @@ OTHER_ENCODING = (
 )
 
 
-def plain(text: str) -> str:
+def normalise_name(text: str) -> str:
     """Normalise a name for comparison, so that case, spacing and Unicode form do not matter."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 

@@ -11,7 +11,7 @@ SIZE_CLASSES = ("up to 0.2 mm", "0.2 to 2 mm", "over 2 mm")
 _NOISE_UM = 1e-9
 
 
-def power(mpp: float) -> str:
+def format_magnification(mpp: float) -> str:
     """Format a µm/px as an objective's magnification, such as "20x"."""
     value = POWER_AT_1_MPP / mpp
     return f"{value:.2g}x" if value < 10 else f"{value:.0f}x"
@@ -23,7 +23,7 @@ def size_class(microns: float) -> str:
     return SIZE_CLASSES[bisect_left(limits, microns - _NOISE_UM)]
 
 
-def length(microns: float) -> str:
+def format_length(microns: float) -> str:
     """Format a length in µm or mm. The rounding keeps its size class."""
     if microns < 10:
         return f"{microns:.1f} µm"
@@ -45,13 +45,13 @@ def _whole_microns(microns: float) -> int:
     return nearest + (size_class(nearest) != size_class(microns))
 
 
-def score(value: float) -> str:
+def format_score(value: float) -> str:
     """Format a probability, but never as 0.00 or 1.00, which would read as certainty."""
     if 0.01 <= value <= 0.99:
         return f"{value:.2f}"
     return "<0.01" if value < 0.01 else ">0.99"
 
 
-def area(mm2: float) -> str:
+def format_area(mm2: float) -> str:
     """Format an area in mm²."""
     return f"{mm2:.2g} mm²" if mm2 < 10 else f"{mm2:.0f} mm²"

@@ -4,8 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..slide.source import Box
-from ..slide.tree import Chosen, PatchTree, count, every_patch, tissue_parents, tissue_roots
+from ..slide.decoder import Box
+from ..slide.tree import (
+    PatchSelection,
+    PatchTree,
+    count_selected,
+    every_patch,
+    tissue_parents,
+    tissue_roots,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +28,11 @@ class Bag:
 
     tree: PatchTree
     features: tuple[np.ndarray, ...]
-    encoded: Chosen | None = None
+    encoded: PatchSelection | None = None
     lost: tuple[Box, ...] = ()
 
     @classmethod
-    def blank(cls, tree: PatchTree, width: int, encoded: Chosen) -> "Bag":
+    def blank(cls, tree: PatchTree, width: int, encoded: PatchSelection) -> "Bag":
         """Make a bag of zeros with `width` features a patch. Unfilled rows take no memory."""
         rows = tuple(np.zeros((len(mask), width), np.float16) for mask in encoded)
         return cls(tree, rows, encoded)
@@ -38,10 +45,10 @@ class Bag:
 
     @property
     def share_encoded(self) -> float:
-        return count(self.usable) / count(every_patch(self.tree))
+        return count_selected(self.usable) / count_selected(every_patch(self.tree))
 
     @property
-    def usable(self) -> Chosen:
+    def usable(self) -> PatchSelection:
         """The encoded patches whose ancestors are encoded too, down to the last level with any."""
         masks: list[np.ndarray] = []
         for level, mask in enumerate(self.encoded or every_patch(self.tree[: len(self.features)])):
@@ -51,7 +58,7 @@ class Bag:
             masks.append(linked)
         return tuple(masks)
 
-    def only(self, chosen: Chosen) -> "Bag":
+    def only(self, chosen: PatchSelection) -> "Bag":
         """Return a bag in which only these patches count as encoded. It shares the features."""
         return replace(self, encoded=chosen)
 
@@ -70,7 +77,7 @@ class Bag:
             kept.insert(0, np.bincount(parents, minlength=self.tree[level - 1].tissue.sum()) > 0)
         return self._subset(kept)
 
-    def apart_from(self, finest: np.ndarray) -> "Bag":
+    def without_roots_of(self, finest: np.ndarray) -> "Bag":
         """Drop each coarsest patch, with its descendants, that contains a marked finest patch.
 
         `finest` is a mask over the finest level's tissue patches.
@@ -80,7 +87,7 @@ class Bag:
         roots = [tissue_roots(self.tree, n) for n in range(len(self.tree))]
         return self._subset([~np.isin(level_roots, roots[-1][finest]) for level_roots in roots])
 
-    def begun(self) -> "Bag":
+    def without_pending_roots(self) -> "Bag":
         """Drop the coarsest patches that are not encoded yet, with their descendants."""
         if self.encoded is None or (roots := self.encoded[0]).all():
             return self

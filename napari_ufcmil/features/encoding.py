@@ -11,11 +11,11 @@ import numpy as np
 
 from ..base.device import on_one_core
 from ..base.errors import SlideError
-from ..base.progress import ENCODING, Progress
+from ..base.progress import ENCODING_STAGE, Progress
 from ..base.settings import Tiling
-from ..slide.salvage import Salvage
-from ..slide.slide import Slide
-from ..slide.tree import Chosen, count, every_patch, tissue_roots
+from ..slide.salvage import DamageTolerantDecoder
+from ..slide.slide import WholeSlide
+from ..slide.tree import PatchSelection, count_selected, every_patch, tissue_roots
 from .bag import Bag
 from .encoders.backends import BackEnd
 
@@ -23,7 +23,7 @@ from .encoders.backends import BackEnd
 Batch = np.ndarray
 
 
-class Encoding:
+class SlideEncoding:
     """The encoding of one slide, which fills `bag` with features.
 
     `salvage` records the parts of the slide that cannot be decoded. `back_end` loads the encoder,
@@ -35,8 +35,8 @@ class Encoding:
 
     def __init__(
         self,
-        slide: Slide,
-        salvage: Salvage,
+        slide: WholeSlide,
+        salvage: DamageTolerantDecoder,
         bag: Bag,
         tiling: Tiling,
         back_end: Callable[[], BackEnd],
@@ -51,16 +51,16 @@ class Encoding:
         self._queue: deque[Batch] = deque()
         self._priority = np.zeros(len(bag.tree[0].cells))
         self.bag = bag
-        self.expected = count(every_patch(bag.tree))
+        self.expected = count_selected(every_patch(bag.tree))
         self.added = 0
         self.may_reuse_preview = True
 
-    def prefer(self, priority: np.ndarray) -> None:
+    def set_priority(self, priority: np.ndarray) -> None:
         """Encode in this order from now on. `priority` has a value for each coarsest patch."""
         self._priority = priority
         self._queue = deque(sorted(self._queue, key=lambda batch: -priority[batch[:, 0]].max()))
 
-    def adopt(self, other: Bag) -> None:
+    def reuse_preview(self, other: Bag) -> None:
         """Copy the coarsest level's features from a preview's bag, which has the same grid."""
         if not (self.may_reuse_preview and other.features and other.encoded) or other.lost:
             return
@@ -71,26 +71,26 @@ class Encoding:
             batch = np.stack([rows, np.zeros_like(rows), rows], 1)
             self._store_features(batch, other.features[0][sources[rows]])
 
-    def lacks(self, wanted: Chosen) -> bool:
+    def lacks(self, wanted: PatchSelection) -> bool:
         """Whether any of these patches is not encoded yet."""
         return any(mask.any() for mask in self._missing(wanted))
 
-    def steps(self, wanted: Chosen) -> Generator[None, None, None]:
+    def steps(self, wanted: PatchSelection) -> Generator[None, None, None]:
         """Encode the wanted patches that are missing, and yield after each batch."""
         missing = self._missing(wanted)
-        if not count(missing):
+        if not count_selected(missing):
             return
         back_end = self._back_end()
         self._queue = deque(self._batches(missing, back_end.batch_size))
-        self.prefer(self._priority)
-        total = max(self.expected, count(self._encoded) + count(missing))
-        done = count(self._encoded)
+        self.set_priority(self._priority)
+        total = max(self.expected, count_selected(self._encoded) + count_selected(missing))
+        done = count_selected(self._encoded)
         running: deque[tuple[Batch, Future[Any]]] = deque()
         with on_one_core(), ExitStack() as stack:  # the pool's threads inherit the limit
             pool = ThreadPoolExecutor(back_end.threads, "ufcmil-reader")
             stack.callback(pool.shutdown, cancel_futures=True)
             while self._queue or running:
-                self._progress(ENCODING, done, total)
+                self._progress(ENCODING_STAGE, done, total)
                 while self._queue and len(running) < back_end.threads + 2:
                     batch = self._queue.popleft()
                     running.append((batch, pool.submit(self._read, batch, back_end)))
@@ -100,15 +100,15 @@ class Encoding:
                 self._after_batch()
                 yield
 
-    def encode(self, wanted: Chosen) -> None:
+    def encode(self, wanted: PatchSelection) -> None:
         """Encode the wanted patches that are missing."""
         for _ in self.steps(wanted):
             pass
 
-    def _missing(self, wanted: Chosen) -> Chosen:
+    def _missing(self, wanted: PatchSelection) -> PatchSelection:
         return tuple(want & ~have for want, have in zip(wanted, self._encoded, strict=True))
 
-    def _batches(self, missing: Chosen, size: int) -> list[Batch]:
+    def _batches(self, missing: PatchSelection, size: int) -> list[Batch]:
         """Group the patches below one coarsest patch, so that shared tiles are decoded once.
 
         The batches do not depend on the priority, and so neither do the features.

@@ -12,17 +12,17 @@ import torch
 from ..base import limits
 from ..base.cache import in_use
 from ..base.errors import NoTissueError, ScaleError, SlideError, UfcmilError
-from ..base.progress import Progress, silent
+from ..base.progress import Progress, no_progress
 from ..base.settings import Pipeline, Tiling
-from ..slide.salvage import Salvage
-from ..slide.slide import Slide
+from ..slide.salvage import DamageTolerantDecoder
+from ..slide.slide import WholeSlide
 from ..slide.stamps import is_folder_of_tiles
-from ..slide.tissue.detect import find_tree, grid_shape, rough_tree
-from ..slide.tree import count, describe_obscured, every_patch
+from ..slide.tree import count_selected, describe_obscured, every_patch
 from .bag import Bag
 from .encoders.backends import BackEnd, load_back_end
-from .encoding import Encoding
+from .encoding import SlideEncoding
 from .store import BagKey, FeatureStore
+from .tissue import find_tree, grid_shape, rough_tree
 
 MAX_ENLARGEMENT = 1.5
 _SAVE_EVERY_SECONDS = 120
@@ -31,7 +31,7 @@ _LEAST_CELLS_TO_GLIMPSE = 2000
 _MAX_PIXELS_TO_PREVIEW = 2**26
 
 
-class Extractor:
+class FeatureExtractor:
     """Extracts bags with one pipeline, and loads the encoder only if the store lacks a patch.
 
     All features go into the store, so an interrupted slide resumes where it stopped. `weights_file`
@@ -52,7 +52,7 @@ class Extractor:
         self._back_end: BackEnd | None = None
         self._preview_stamp = ""  # the files' change stamp at the last preview
 
-    def key(self, slide: Slide, progress: Progress = silent) -> BagKey:
+    def key(self, slide: WholeSlide, progress: Progress = no_progress) -> BagKey:
         """Check that the slide suits the pipeline, and return its key. This may read the file."""
         require_fine_enough(slide, self.pipeline.tiling)
         grid_shape(slide, self.pipeline.tiling)
@@ -60,14 +60,14 @@ class Extractor:
         slide.require_unchanged()  # the fingerprint must be that of the open file
         return BagKey(fingerprint, slide.mpp, self.pipeline, slide.source.info.correction)
 
-    def bag(self, slide: Slide, key: BagKey, progress: Progress = silent) -> Bag:
+    def bag(self, slide: WholeSlide, key: BagKey, progress: Progress = no_progress) -> Bag:
         """Encode every patch. The batches are those of an analysis, so the features are too."""
         with self.encoding(slide, key, progress) as encoding:
             for levels in (1, None):
                 encoding.encode(every_patch(encoding.bag.tree, levels))
         return readable_part(slide, encoding.bag)
 
-    def glimpse(self, slide: Slide, progress: Progress) -> Encoding | None:
+    def preview(self, slide: WholeSlide, progress: Progress) -> SlideEncoding | None:
         """Start an encoding for a preview, before the slide is hashed and its focus is checked.
 
         It uses a rough tissue mask, and is not stored. Returns None if a preview would save no
@@ -78,23 +78,25 @@ class Extractor:
         is_small = math.prod(grid_shape(slide, tiling)) < _LEAST_CELLS_TO_GLIMPSE
         if is_small or math.prod(slide.source.info.level_sizes[-1]) > _MAX_PIXELS_TO_PREVIEW:
             return None
-        if self._store.knows(slide.path) and self._store.contains(self.key(slide)):
+        if self._store.has_quick_fingerprint(slide.path) and self._store.contains(self.key(slide)):
             return None
         # Stamping every tile of a folder would delay the first map, so its preview is not reused.
         self._preview_stamp = "" if is_folder_of_tiles(slide.path) else slide.current_stamp()
         slide.require_unchanged()
-        slide, salvage = slide.salvaged()
+        slide, salvage = slide.tolerating_damage()
         tree = rough_tree(slide, tiling, progress)
-        if not 0 < count(every_patch(tree)) <= limits.PATCHES:
+        if not 0 < count_selected(every_patch(tree)) <= limits.PATCHES:
             return None
         bag, back_end = (
             Bag(tree, (), every_patch(tree, levels=0)),
             partial(self._load_encoder, progress),
         )
-        return Encoding(slide, salvage, bag, tiling, back_end, progress, lambda: None)
+        return SlideEncoding(slide, salvage, bag, tiling, back_end, progress, lambda: None)
 
     @contextmanager
-    def encoding(self, slide: Slide, key: BagKey, progress: Progress) -> Iterator[Encoding]:
+    def encoding(
+        self, slide: WholeSlide, key: BagKey, progress: Progress
+    ) -> Iterator[SlideEncoding]:
         """Resume a slide's encoding from the store, and save what the caller adds to it."""
         saved, saved_at = 0, time.monotonic()
 
@@ -108,7 +110,7 @@ class Extractor:
             if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                 save()
 
-        slide, salvage = slide.salvaged()
+        slide, salvage = slide.tolerating_damage()
         with in_use():
             bag = self._store.find(key) or self._store.find_part(key)
             if bag and not salvage.still_lost(bag.lost):
@@ -116,7 +118,9 @@ class Extractor:
                 bag = None
             bag = bag or self._empty_bag(slide, salvage, progress)
             tiling, back_end = self.pipeline.tiling, partial(self._load_encoder, progress)
-            encoding = Encoding(slide, salvage, bag, tiling, back_end, progress, save_periodically)
+            encoding = SlideEncoding(
+                slide, salvage, bag, tiling, back_end, progress, save_periodically
+            )
             preview_stamp, self._preview_stamp = self._preview_stamp, ""
             encoding.may_reuse_preview = (
                 bool(preview_stamp) and preview_stamp == slide.current_stamp()
@@ -137,7 +141,9 @@ class Extractor:
             )
         return self._back_end
 
-    def _empty_bag(self, slide: Slide, salvage: Salvage, progress: Progress) -> Bag:
+    def _empty_bag(
+        self, slide: WholeSlide, salvage: DamageTolerantDecoder, progress: Progress
+    ) -> Bag:
         tree = find_tree(slide, self.pipeline.tiling, progress)
         if salvage.lost and not len(tree[0].cells):
             raise _nothing_readable(slide)
@@ -152,34 +158,34 @@ class Extractor:
                 f"{slide.path}: no tissue was found; nothing in the image is stained. "
                 "Check that it is a stained brightfield slide and that its scale is right."
             )
-        if (patches := count(every_patch(tree))) > limits.PATCHES:
+        if (patches := count_selected(every_patch(tree))) > limits.PATCHES:
             raise SlideError(
                 f"{slide.path}: its tissue takes {patches:,} patches, and the limit is "
                 f"{limits.PATCHES:,}. Check its scale, or use larger patches."
             )
         return Bag(tree, (), every_patch(tree, levels=0), salvage.lost)
 
-    def _save(self, slide: Slide, key: BagKey, bag: Bag) -> None:
+    def _save(self, slide: WholeSlide, key: BagKey, bag: Bag) -> None:
         if self._store.fingerprint(slide.path) != key.fingerprint:
             raise SlideError(f"{slide.path}: the file changed while it was read. Run it again.")
         self._store.save(key, bag)
 
 
-def readable_part(slide: Slide, bag: Bag) -> Bag:
+def readable_part(slide: WholeSlide, bag: Bag) -> Bag:
     """Drop the patches that could not be decoded, and raise if no tissue is left."""
     if not (readable := bag.readable()).tree[-1].tissue.any():
         raise _nothing_readable(slide)
     return readable
 
 
-def _nothing_readable(slide: Slide) -> SlideError:
+def _nothing_readable(slide: WholeSlide) -> SlideError:
     return SlideError(
         f"{slide.path}: part of the image cannot be decoded, and the rest holds no tissue. "
         "Copy, export or scan the slide again."
     )
 
 
-def require_fine_enough(slide: Slide, tiling: Tiling) -> None:
+def require_fine_enough(slide: WholeSlide, tiling: Tiling) -> None:
     """Raise `ScaleError` if the slide is too coarse for the tiling's finest level."""
     finest = tiling.mpps[-1]
     if slide.mpp > finest * MAX_ENLARGEMENT:

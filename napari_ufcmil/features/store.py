@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from ..base.cache import mark_used
-from ..base.container import Arrays, Format, adding, if_sound
+from ..base.container import Arrays, Format, add_defaults, read_if_valid
 from ..base.errors import UfcmilError
-from ..base.files import cache_dir, text_digest, unreadable, write_text
-from ..base.progress import Progress, silent
+from ..base.files import cache_dir, text_digest, unreadable_slide_error, write_text
+from ..base.progress import Progress, no_progress
 from ..base.settings import Pipeline
-from ..base.waiting import waiting_for
+from ..base.stalled_reads import waiting_for
 from ..legacy.pipeline_format import FIRST_RELEASE_PIPELINE
 from ..slide.finding import files_of, slide_stamp
 from ..slide.fingerprint import read_fingerprint
@@ -47,7 +47,7 @@ BAG_FORMAT = Format(
     6,
     BagKey,
     "Run `ufcmil-train extract` again.",
-    {(3, 6): adding(correction="", pipeline=FIRST_RELEASE_PIPELINE)},
+    {(3, 6): add_defaults(correction="", pipeline=FIRST_RELEASE_PIPELINE)},
 )
 PART_FORMAT = Format("partial feature", 5, BagKey, "Delete it.")
 
@@ -78,12 +78,12 @@ class FeatureStore:
     def find(self, key: BagKey) -> Bag | None:
         """Read the complete bag, or return None if it is absent or damaged."""
         mark_used(self.path(key))
-        return if_sound(read_bag, self.path(key))
+        return read_if_valid(read_bag, self.path(key))
 
     def find_part(self, key: BagKey) -> Bag | None:
         """Read the incomplete bag that guided zoom or an interrupted run left, if any."""
         mark_used(self._part_path(key))
-        return if_sound(_read_part, self._part_path(key))
+        return read_if_valid(_read_part, self._part_path(key))
 
     def contains(self, key: BagKey) -> bool:
         """Whether a complete or an incomplete bag is stored."""
@@ -94,13 +94,13 @@ class FeatureStore:
             with suppress(OSError):
                 path.unlink()
 
-    def knows(self, slide_path: Path) -> bool:
+    def has_quick_fingerprint(self, slide_path: Path) -> bool:
         """Whether `fingerprint` will be quick, because the slide is small or was hashed before."""
         with suppress(OSError):
             return _is_small(slide_path) or self._fingerprint_file(slide_path).exists()
         return False
 
-    def fingerprint(self, slide_path: Path, progress: Progress = silent) -> str:
+    def fingerprint(self, slide_path: Path, progress: Progress = no_progress) -> str:
         """Hash every byte of a slide. A large slide's digest is cached until its files change."""
         try:
             if _is_small(slide_path):
@@ -118,7 +118,7 @@ class FeatureStore:
             settled = time.time() - written > _SETTLED_SECONDS
             fingerprint = read_fingerprint(slide_path, progress)
         except OSError as error:
-            raise unreadable(slide_path, error) from error
+            raise unreadable_slide_error(slide_path, error) from error
         if settled:
             with suppress(UfcmilError):  # caching the digest is optional
                 write_text(cache_file, f"{stamp} {fingerprint}")

@@ -21,7 +21,7 @@ from torch.nn.functional import softplus
 
 from ..networks.layers.tnam import NEIGHBOUR_COLUMNS, neighbour_mean
 from ..networks.network import LevelInput, LevelOutput, Network
-from ..networks.ufcmil.committee import Committee
+from ..networks.ufcmil.ensemble import MlpEnsemble
 from .settings import FocalSettings
 
 _RING_WEIGHT, _SHARPNESS = 2.0, 3.0
@@ -117,16 +117,16 @@ class FocalMil(Network):
     def __init__(self, settings: FocalSettings) -> None:
         super().__init__(settings)
         sizes = (settings.feature_dim, settings.members, settings.hidden, settings.classes)
-        self.committees = nn.ModuleList(Committee(*sizes) for _ in range(settings.levels))
+        self.committees = nn.ModuleList(MlpEnsemble(*sizes) for _ in range(settings.levels))
         self.readouts = nn.ModuleList(FocalReadout(settings) for _ in range(settings.levels))
-        self.survey = None if settings.negative is None else Committee(*sizes)
+        self.survey = None if settings.negative is None else MlpEnsemble(*sizes)
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         outputs = []
         for n, level in enumerate(levels):
             features = self.standardised(n, level)
             survey = self.survey if n == len(self.committees) - 1 else None
-            logits = cast(Committee, self.committees[n]).logits(features)
+            logits = cast(MlpEnsemble, self.committees[n]).logits(features)
             surveyed = survey.logits(features) if survey else None
             outputs.append(self.readouts[n](logits, level.neighbours, surveyed))
         return outputs

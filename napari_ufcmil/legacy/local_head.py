@@ -8,9 +8,9 @@ from torch.nn.functional import normalize
 
 from ..networks.layers.heads import AttentionPooling, shared_head
 from ..networks.layers.uncertainty_mask import patch_entropy, uncertainty_mask
+from ..networks.lazy_features import Features
 from ..networks.network import LevelInput, LevelOutput, Network
 from ..networks.paper.network import CoarserLevel, LevelBlock
-from ..networks.rows import Features
 from .settings import LocalHeadSettings
 
 _BLOCK = 256

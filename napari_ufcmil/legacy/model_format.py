@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from ..base.container import adding
+from ..base.container import add_defaults
 from ..uncertainty.risk import LossCurve
 from .pipeline_format import FIRST_RELEASE_PIPELINE
 from .size_estimate import estimated_range
@@ -12,7 +12,7 @@ from .size_estimate import estimated_range
 def card_5_to_10(card: dict[str, Any]) -> None:
     """State which level decides, and estimate the calibration slides' sizes."""
     finest_decides = card["network"]["architecture"] in ("ds-mil", "hag-mil", "graph")
-    adding(
+    add_defaults(
         pipeline=FIRST_RELEASE_PIPELINE,
         network={"finest_decides": finest_decides},
         calibration={"sizes": None},
@@ -27,7 +27,7 @@ def card_5_to_10(card: dict[str, Any]) -> None:
         calibration["sizes"] = sizes and asdict(sizes)
 
 
-card_10_to_12 = adding(
+card_10_to_12 = add_defaults(
     taught=[],
     fitted_patients=[],
     calibrated_on=[],

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..slide.tree import Chosen, PatchTree, count, every_patch, tissue_parents
+from ..slide.tree import PatchSelection, PatchTree, count_selected, every_patch, tissue_parents
 
 _BLOCK = 4096
 # One finest patch alone is often a false positive.
@@ -43,13 +43,13 @@ class ProbeZoom:
         weights, bias = self.probes[level, :-1], self.probes[level, -1]
         return np.concatenate([block.astype(np.float32) @ weights + bias for block in blocks])
 
-    def rounds(self, bag: Callable[[], _EncodedSlide]) -> Iterator[Chosen]:
+    def rounds(self, bag: Callable[[], _EncodedSlide]) -> Iterator[PatchSelection]:
         """Yield ever more patches. Each round's must be in the bag before the next begins."""
         tree = bag().tree
         predictions = [np.full(len(mask), -np.inf) for mask in every_patch(tree)]
         encoded, wanted = every_patch(tree, levels=0), every_patch(tree, levels=1)
         expansion = _Expansion(tree, self)
-        while count(wanted) > count(encoded):
+        while count_selected(wanted) > count_selected(encoded):
             yield wanted
             for level, (rows, old, new) in enumerate(
                 zip(bag().features, encoded, wanted, strict=True)
@@ -67,7 +67,7 @@ class _Expansion:
         self._neighbours = tree[-2].neighbours()
         self._opened = list(every_patch(tree[:-1], levels=0))
 
-    def after(self, encoded: Chosen, predictions: list[np.ndarray]) -> Chosen:
+    def after(self, encoded: PatchSelection, predictions: list[np.ndarray]) -> PatchSelection:
         """The patches of the next round. A patch not yet encoded has the prediction -inf."""
         opened, parents = self._opened, self._parents
         choose = self._by_rank if self._rule.shares else self._by_threshold
@@ -77,7 +77,7 @@ class _Expansion:
             opened[level - 1][parents[level - 1][opened[level]]] = True
         return (encoded[0], *(mask[of] for mask, of in zip(opened, parents, strict=True)))
 
-    def _by_rank(self, encoded: Chosen, predictions: list[np.ndarray]) -> np.ndarray:
+    def _by_rank(self, encoded: PatchSelection, predictions: list[np.ndarray]) -> np.ndarray:
         """Select patches, and return which of the last level but one hold lesion."""
         found = lesion = (
             np.bincount(self._parents[-1], predictions[-1] > 0) >= _LEAST_LESION_PATCHES
@@ -91,7 +91,7 @@ class _Expansion:
                 lesion = np.bincount(self._parents[level - 1], lesion) > 0
         return found
 
-    def _by_threshold(self, encoded: Chosen, predictions: list[np.ndarray]) -> np.ndarray:
+    def _by_threshold(self, encoded: PatchSelection, predictions: list[np.ndarray]) -> np.ndarray:
         opened = self._opened
         for level, threshold in enumerate(self._rule.thresholds):
             opened[level] |= predictions[level] >= threshold

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..base.files import text_digest
-from ..base.text import plain
+from ..base.text import normalise_name
 from ..slide.finding import slide_id
 
 RELEASED_VERSIONS = (1, 3)
@@ -36,7 +36,7 @@ def sign_out_digest(patient: str, slides: Iterable[tuple[str, str, str, list[flo
 
     Each of `slides` is a scan's digest, its answer, its note, and its rulers' lengths in pixels.
     """
-    signed = ((f"{plain(patient)} {digest}", tuple(said)) for digest, *said in slides)
+    signed = ((f"{normalise_name(patient)} {digest}", tuple(said)) for digest, *said in slides)
     return text_digest(sorted(signed))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..uncertainty.risk import MOST_STEPS, LossCurve
+from ..uncertainty.risk import MAX_STEPS, LossCurve
 from ..uncertainty.sizes import SizeRange
 
 # An estimate is widened by this factor wherever the curve leaves a bound open.
@@ -21,14 +21,14 @@ def estimated_range(flagged_area: LossCurve) -> SizeRange | None:
     """
     if len(flagged_area.losses) < 2:
         return None
-    losses, spacing = np.array(flagged_area.losses), flagged_area.patients / MOST_STEPS
+    losses, spacing = np.array(flagged_area.losses), flagged_area.patients / MAX_STEPS
     steps = np.diff(losses, append=flagged_area.patients)
     steps, short = steps[steps > _ROUNDING], -losses % spacing
     short = short[(short > _ROUNDING) & (short < spacing - _ROUNDING)]
     if not steps.size or steps.min() > _TIED_STEP:
         return None
     smallest, largest = steps.min(), steps.max()
-    if len(short) > MOST_STEPS / 4 and (typical := 4 * np.quantile(short, 0.25)) < 0.7 * spacing:
+    if len(short) > MAX_STEPS / 4 and (typical := 4 * np.quantile(short, 0.25)) < 0.7 * spacing:
         smallest, largest = min(smallest, typical / _SLACK), short.max()
     most = max(1, round(1 / smallest))
     return SizeRange(min(most, max(1, round(1 / largest / _SLACK))), most, estimated=True)

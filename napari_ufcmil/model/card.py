@@ -19,7 +19,7 @@ from ..legacy.settings import FocalSettings, LocalHeadSettings
 from ..networks.baselines.settings import BaselineSettings
 from ..networks.blank.settings import BlankSettings
 from ..networks.settings import TrainableSettings
-from ..slide.fingerprint import is_among
+from ..slide.fingerprint import fingerprint_in
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import softmax
 from ..uncertainty.sizes import SizeRange
@@ -66,7 +66,7 @@ class GuidedZoom:
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class TeachingEvaluation:
     """The cross-validated results of teaching, on the outlined slides.
 
     Each pair counts lesion patches and then clean ones: all of them, those predicted to be lesion
@@ -81,11 +81,11 @@ class HeldOut:
 
 
 @dataclass(frozen=True)
-class Taught:
+class TeachingRound:
     """One round of teaching from outlines."""
 
     slides: int
-    held_out: HeldOut | None
+    held_out: TeachingEvaluation | None
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class ModelCard:
     from_patches: bool = False
     credit: str = ""
     distance_limit: float | None = None
-    taught: tuple[Taught, ...] = ()
+    taught: tuple[TeachingRound, ...] = ()
     fitted_patients: Annotated[tuple[str, ...], Field(exclude=True)] = field(
         default=(), compare=False
     )
@@ -162,7 +162,7 @@ class ModelCard:
 
         Patients are known only to the account that taught the model, or trained it in the viewer.
         """
-        if is_among(fingerprint, self.fitted_on):
+        if fingerprint_in(fingerprint, self.fitted_on):
             return True
         digest = patient_digest(patient_id)
         return digest in self.fitted_patients or is_recorded(digest, self.fitted_on)

@@ -12,7 +12,7 @@ from ..base.device import computing_at, usable_precision
 from ..base.errors import UfcmilError
 from ..base.settings import Zoom
 from ..features.bag import Bag
-from ..features.encoders.tuned import take_weights
+from ..features.encoders.tuned import pop_tuned_weights
 from ..legacy.probe_zoom import ProbeZoom
 from ..networks.baselines.settings import BaselineSettings
 from ..networks.catalogue import BASELINES
@@ -21,8 +21,8 @@ from ..slide.tree import tissue_parents, unplaced_level
 from ..uncertainty.probability import lesion_probability, softmax
 from .build_network import new_network
 from .card import MODEL_FORMAT, ModelCard
-from .outliers import Known, Strangeness
-from .taught import Head, log_odds
+from .kernel_correction import KernelCorrection, log_odds
+from .outliers import OutlierDetector, OutlierScore
 from .zoom import UncertaintyZoom, ZoomRule, needs_zoom, patches_to_encode
 
 _PROBES, _GUIDED, _LESION = "guide.probes", "guided.", "lesion.examples"
@@ -30,7 +30,7 @@ MOST_LESION_EXAMPLES = 256
 _MISMATCH = "its weights do not fit its settings"
 
 
-class Scores(NamedTuple):
+class BagScores(NamedTuple):
     """A model's logits for one bag."""
 
     level_logits: np.ndarray  # [levels, C]
@@ -46,7 +46,7 @@ class Scores(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bundle:
+class TrainedModel:
     """A trained model: its card, its network, and the optional parts of its file.
 
     Only a model before format 13 has a `probe_zoom`, and a `guided_network` for the patches that it
@@ -57,23 +57,23 @@ class Bundle:
 
     card: ModelCard
     network: Network
-    known: Known | None = None
+    outlier_detector: OutlierDetector | None = None
     probe_zoom: ProbeZoom | None = None
     guided_network: Network | None = None
     encoder_weights: Arrays = field(default_factory=dict)
-    heads: tuple[Head, ...] = ()
+    corrections: tuple[KernelCorrection, ...] = ()
     lesion_examples: np.ndarray | None = None
 
     @property
     def device(self) -> torch.device:
         return self.network.feature_mean.device
 
-    def runnable(self) -> "Bundle":
+    def runnable(self) -> "TrainedModel":
         """The model with a precision that its device supports."""
         used = usable_precision(self.card.pipeline.precision, self.device)
         return replace(self, card=self.card.at_precision(used))
 
-    def at_zoom(self, zoom: Zoom) -> "Bundle":
+    def at_zoom(self, zoom: Zoom) -> "TrainedModel":
         """The model for one zoom. It can score, and must not be saved."""
         if zoom == self.card.zoom:
             return self
@@ -90,11 +90,11 @@ class Bundle:
             lambda bag: self.score(bag).patch_logits, self.card.classes.negative
         )
 
-    def seen(self, bag: Bag) -> Bag:
+    def encoded_part(self, bag: Bag) -> Bag:
         """The part of a complete bag that an analysis at this zoom would encode."""
         return bag.only(patches_to_encode(rule, bag)) if (rule := self.zoom_rule) else bag
 
-    def score(self, bag: Bag) -> Scores:
+    def score(self, bag: Bag) -> BagScores:
         """The one forward pass behind calibration, evaluation and every analysis.
 
         A patch that is not encoded takes no part in it, and gets its parent's logits.
@@ -115,14 +115,14 @@ class Bundle:
                 patch_logits.append(patch_logits[-1][tissue_parents(bag.tree, level)])
                 outputs.append(outputs[-1])
         level_logits = torch.stack([output.slide_logits for output in outputs])
-        scores = Scores(level_logits.cpu().numpy(), tuple(patch_logits))
-        for head in self.heads:
-            scores = Scores(*head.applied(bag, *scores, self.card.classes.negative or 0))
+        scores = BagScores(level_logits.cpu().numpy(), tuple(patch_logits))
+        for head in self.corrections:
+            scores = BagScores(*head.apply(bag, *scores, self.card.classes.negative or 0))
         return scores
 
-    def strangeness(self, bag: Bag) -> Strangeness:
+    def outlier_score(self, bag: Bag) -> OutlierScore:
         """Measure how unlike the training slides a bag is."""
-        score = self.known.score(bag) if self.known else Strangeness()
+        score = self.outlier_detector.score(bag) if self.outlier_detector else OutlierScore()
         # The few patches that guided zoom encoded do not represent the slide.
         return (
             score._replace(distance=None) if isinstance(self.zoom_rule, UncertaintyZoom) else score
@@ -138,26 +138,28 @@ class Bundle:
 
     def save(self, path: Path) -> None:
         weights = _weights_of(self.network) | self.encoder_weights
-        for number, head in enumerate(self.heads):
+        for number, head in enumerate(self.corrections):
             weights |= head.to_arrays(number)
         if self.lesion_examples is not None:
             weights[_LESION] = self.lesion_examples.astype(np.float32)
-        if self.known:
-            weights |= self.known.to_arrays()
+        if self.outlier_detector:
+            weights |= self.outlier_detector.to_arrays()
         if self.probe_zoom and self.guided_network:
             weights |= _weights_of(self.guided_network, _GUIDED) | {_PROBES: self.probe_zoom.probes}
         self.card.record_patients()
         MODEL_FORMAT.write(path, self.card, weights)
 
 
-def load_bundle(path: Path, device: torch.device) -> Bundle:
+def load_model(path: Path, device: torch.device) -> TrainedModel:
     card, arrays = MODEL_FORMAT.read(path)
     if not all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()):
         raise MODEL_FORMAT.damaged(path, "its weights are not all finite numbers")
     try:
-        detector = Known.pop_from(arrays, card.network)
+        detector = OutlierDetector.pop_from(arrays, card.network)
         rounds = range(len(card.taught))
-        heads = tuple(Head.pop_from(arrays, n, card.network.feature_dim) for n in rounds)
+        heads = tuple(
+            KernelCorrection.pop_from(arrays, n, card.network.feature_dim) for n in rounds
+        )
     except (KeyError, ValueError) as error:
         raise MODEL_FORMAT.damaged(path, _MISMATCH) from error
     lesion = arrays.pop(_LESION, None)
@@ -166,7 +168,7 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
     ):
         raise MODEL_FORMAT.damaged(path, _MISMATCH)
     encoder = card.pipeline.encoder
-    tuned = take_weights(path, encoder, arrays) if encoder.tuned else {}
+    tuned = pop_tuned_weights(path, encoder, arrays) if encoder.tuned else {}
     probe_zoom = guided_network = None
     if card.guided and card.guided.has_probes:
         probe_zoom = ProbeZoom(
@@ -178,7 +180,7 @@ def load_bundle(path: Path, device: torch.device) -> Bundle:
         weights = {name.removeprefix(_GUIDED): arrays.pop(name) for name in names}
         guided_network = _network(path, card, weights).to(device)
     network = _network(path, card, arrays).to(device)
-    return Bundle(card, network, detector, probe_zoom, guided_network, tuned, heads, lesion)
+    return TrainedModel(card, network, detector, probe_zoom, guided_network, tuned, heads, lesion)
 
 
 def _weights_of(network: Network, prefix: str = "") -> Arrays:

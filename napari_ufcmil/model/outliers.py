@@ -10,14 +10,14 @@ from ..features.bag import Bag
 from ..networks.shape import NetworkShape
 from ..slide.tree import tissue_parents
 from ..uncertainty.coreset import Coreset
-from ..uncertainty.familiarity import MOST_UNFAMILIAR, Reference
+from ..uncertainty.mahalanobis import MAX_UNFAMILIAR_SHARE, MahalanobisReference
 
 _REFERENCE = ("reference.mean", "reference.whitening")
 _BLOCK = 4096
 _USUAL, _PROBES, _EOSIN = "reference.usual", "unfamiliar.probes", "unfamiliar.needs_eosin"
 
 
-class Strangeness(NamedTuple):
+class OutlierScore(NamedTuple):
     """A slide's distance from the training slides, and its `[N]` unfamiliar finest patches."""
 
     distance: float | None = None
@@ -25,7 +25,7 @@ class Strangeness(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Known:
+class OutlierDetector:
     """Detects outliers by their distance from the training data in feature space.
 
     reference     the distribution of the training slides' mean features
@@ -35,19 +35,19 @@ class Known:
     needs_eosin   whether a slide without eosin is unfamiliar throughout
     """
 
-    reference: Reference
+    reference: MahalanobisReference
     coresets: tuple[Coreset, ...] = ()
     usual: np.ndarray | None = None
     probes: np.ndarray | None = None
     needs_eosin: bool = False
 
-    def score(self, bag: Bag) -> Strangeness:
+    def score(self, bag: Bag) -> OutlierScore:
         """Score a bag. A patch that is not encoded inherits its parent's result."""
         encoded_part = bag.pruned()
         features = encoded_part.features
         has_finest = len(features) == len(bag.tree)
         if self.usual is None:
-            return Strangeness(self.reference.distance(features[-1]) if has_finest else None)
+            return OutlierScore(self.reference.distance(features[-1]) if has_finest else None)
         usable, finest = bag.usable, len(bag.tree) - 1
         distance, unfamiliar = None, np.zeros(len(usable[0]), bool)
         for n, coreset in enumerate(self.coresets):
@@ -58,7 +58,7 @@ class Known:
                 beyond = distances > coreset.limit
                 unfamiliar[usable[n]] = beyond | self._probe_marks(encoded_part, n)
                 distance = self.distance(features[n], distances) if n == finest else None
-        return Strangeness(distance, unfamiliar)
+        return OutlierScore(distance, unfamiliar)
 
     def _probe_marks(self, bag: Bag, level: int) -> np.ndarray:
         """Which patches a level's probe marks, by the mean over each one's neighbourhood."""
@@ -81,7 +81,7 @@ class Known:
         `finest` is `[N, D]` features, and `distances` their `[N]` distances from the coreset.
         Neither measure depends on a coreset's limit, so that calibration may move it.
         """
-        high_distance = np.quantile(distances, 1 - MOST_UNFAMILIAR)
+        high_distance = np.quantile(distances, 1 - MAX_UNFAMILIAR_SHARE)
         return np.array([self.reference.distance(finest), high_distance], np.float32)
 
     def to_arrays(self) -> Arrays:
@@ -108,10 +108,10 @@ class Known:
             and whitening.shape == mean.shape * 2
             and (usual is None or (usual.shape == (2,) and (usual > 0).all()))
             and (probes is None or probes.shape == (network.levels, network.feature_dim + 1))
-            and all(each.is_sound and each.mean.shape == mean.shape for each in coresets)
+            and all(each.is_valid and each.mean.shape == mean.shape for each in coresets)
         ):
             raise ValueError
-        return cls(Reference(mean, whitening), coresets, usual, probes, needs_eosin)
+        return cls(MahalanobisReference(mean, whitening), coresets, usual, probes, needs_eosin)
 
 
 def _coreset_names(level: int) -> list[str]:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from ..base.errors import UfcmilError
 from ..base.files import data_dir, text_digest, write_text
-from ..base.text import plain
+from ..base.text import normalise_name
 
 
 def patient_digest(patient_id: str) -> str:
     """A digest of an id, whatever its case or spacing. A short id can be guessed from it."""
-    return text_digest("patient", plain(patient_id))
+    return text_digest("patient", normalise_name(patient_id))
 
 
 def record_patient(digest: str, fingerprints: Collection[str]) -> None:

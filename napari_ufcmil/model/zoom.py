@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from ..features.bag import Bag
-from ..slide.tree import Chosen, every_patch, tissue_parents
+from ..slide.tree import PatchSelection, every_patch, tissue_parents
 from ..uncertainty.probability import entropy, lesion_probability, softmax
 
 _SUSPICIOUS = 0.5
@@ -18,7 +18,7 @@ _UNCERTAIN = 0.3
 class ZoomRule(Protocol):
     """Selects the patches that guided zoom encodes."""
 
-    def rounds(self, bag: Callable[[], Bag]) -> Iterator[Chosen]:
+    def rounds(self, bag: Callable[[], Bag]) -> Iterator[PatchSelection]:
         """Yield growing selections. Each must be encoded in `bag()` before the next."""
 
 
@@ -29,7 +29,7 @@ class UncertaintyZoom:
     maps: Callable[[Bag], tuple[np.ndarray, ...]]
     negative: int
 
-    def rounds(self, bag: Callable[[], Bag]) -> Iterator[Chosen]:
+    def rounds(self, bag: Callable[[], Bag]) -> Iterator[PatchSelection]:
         tree = bag().tree
         yield (wanted := every_patch(tree, levels=1))
         for n in range(1, len(tree)):
@@ -47,7 +47,7 @@ def needs_zoom(patch_logits: np.ndarray, negative: int) -> np.ndarray:
     return suspicious | (entropy(probabilities) > _UNCERTAIN)
 
 
-def patches_to_encode(rule: ZoomRule, bag: Bag) -> Chosen:
+def patches_to_encode(rule: ZoomRule, bag: Bag) -> PatchSelection:
     """The patches of a complete bag that guided zoom would encode."""
     *_, chosen = rule.rounds(lambda: bag)
     return chosen

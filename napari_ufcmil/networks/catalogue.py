@@ -10,7 +10,8 @@ from .settings import UFC_MIL
 if TYPE_CHECKING:
     from .network import Network
 
-_MODULES = [each.name for each in iter_modules(baselines.__path__) if each.name != "settings"]
+_SHARED = ("per_level", "settings")
+_MODULES = [each.name for each in iter_modules(baselines.__path__) if each.name not in _SHARED]
 BASELINES = tuple(name.replace("_", "-") for name in _MODULES)
 ARCHITECTURES = (UFC_MIL, *BASELINES)
 

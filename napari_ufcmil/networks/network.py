@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .lazy_features import BLOCK, Features, LazyFeatures
 from .losses import SlideTarget, soft_cross_entropy
-from .rows import BLOCK, Features, LazyFeatures
 from .shape import NetworkShape
 
 

@@ -3,8 +3,8 @@
 from psygnal import Signal
 from qtpy.QtWidgets import QWidget
 
-from ..base.errors import ScaleError, some_of
-from ..base.waiting import describe_stall
+from ..base.errors import ScaleError, short_list
+from ..base.stalled_reads import describe_stall
 from .common.widgets import ERROR_STYLE, MESSAGE_STYLE, WARNING_STYLE, Paragraph, button, column
 from .controllers import Controllers
 
@@ -56,7 +56,7 @@ class Notices(QWidget):
         prompted = isinstance(error, ScaleError) and viewed and not viewed.slide.scale.mpp
         text = "" if error is None or prompted else str(error)
         if unsaved := controllers.saving.unsaved:
-            names = some_of([path.name for path in unsaved])
+            names = short_list([path.name for path in unsaved])
             return f"Your review of {names} is not saved. {_KEEP_OPEN}\n{text}".strip()
         return text
 

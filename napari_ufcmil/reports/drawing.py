@@ -7,14 +7,14 @@ import shapely
 from PIL import Image, ImageDraw, ImageFont
 from shapely.geometry.base import BaseGeometry
 
-from ..base.progress import Progress, silent
-from ..results.maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, unfamiliar_grid
+from ..base.progress import Progress, no_progress
 from ..results.regions import Region
 from ..results.result import Result
 from ..reviews.review import RULER_COLOUR, Review
 from ..reviews.strokes import COLOURS
-from ..slide.pictures import Pictures
-from ..slide.source import Box
+from ..slide.decoder import Box
+from ..slide.renderer import SlideRenderer
+from .maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, unfamiliar_grid
 
 _HATCH_PX, _CROSS_PX, _HORIZONTAL_PX = 16, 5, 4
 _HATCH_GREY = 150
@@ -70,13 +70,13 @@ def with_outlines(
 
 
 def region_picture(
-    pictures: Pictures, region: Region, side_px: int, progress: Progress = silent
+    pictures: SlideRenderer, region: Region, side_px: int, progress: Progress = no_progress
 ) -> np.ndarray:
     """Return a square picture of a region, with its outline."""
     return with_outlines(pictures.shown(region.square, side_px, progress), region.square, [region])
 
 
-def chosen_picture(pictures: Pictures, box: Box, review: Review) -> np.ndarray:
+def chosen_picture(pictures: SlideRenderer, box: Box, review: Review) -> np.ndarray:
     """Return a view that a reader chose for the report, with the review's outlines and rulers."""
     return with_strokes(pictures.shown(box, _CHOSEN_PX), box, review)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from ..base.files import replaced_together
 from ..results.result import Result
 from ..results.storage import RESULT_NAME, write_result
-from ..slide.slide import Slide
+from ..slide.slide import WholeSlide
 from .geojson import write_regions
 from .slide_report import REPORT_NAME, write_report
 from .tables import write_patches
@@ -13,7 +13,7 @@ from .tables import write_patches
 PATCHES_NAME, _REGIONS_NAME = "patches.csv", "regions.geojson"
 
 
-def write_result_folder(folder: Path, slide: Slide | None, result: Result) -> None:
+def write_result_folder(folder: Path, slide: WholeSlide | None, result: Result) -> None:
     """Write a result's table, regions, report and file; without a slide, its table alone."""
     with replaced_together(
         folder, (REPORT_NAME, _REGIONS_NAME, PATCHES_NAME, RESULT_NAME)

@@ -17,7 +17,7 @@ from ..results.outlines import FLAGGED_NAME
 from ..results.regions import Region, flagged_regions
 from ..results.result import Result
 from ..reviews.review import Review
-from ..reviews.strokes import CLASS_NAMES, COLOURS, Kind, Stroke, area_of, rounded
+from ..reviews.strokes import CLASS_NAMES, COLOURS, Stroke, StrokeKind, area_of, rounded
 
 Feature = dict[str, Any]
 Origin = tuple[int, int]
@@ -66,7 +66,7 @@ def _flagged(
 
 def _dismissed(result: Result, review: Review) -> BaseGeometry:
     """Return the finest patches whose centres the reader marked as not lesion, or as ignored."""
-    area = area_of(review.all_strokes, Kind.NOT_LESION, Kind.IGNORE)
+    area = area_of(review.all_strokes, StrokeKind.NOT_LESION, StrokeKind.IGNORE)
     if area.is_empty:
         return area
     boxes = result.tree[-1].boxes()

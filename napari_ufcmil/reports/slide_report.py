@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..base import units
-from ..results.maps import PatchMap, Ramp, maps_by_kind, on_tissue
 from ..results.regions import Ranking, Region, ranked_regions
 from ..results.result import Result
 from ..results.ruling import outcome
 from ..reviews.review import Review, ruler_length
 from ..reviews.strokes import COLOURS
 from ..slide.finding import slide_id
-from ..slide.pictures import Pictures
-from ..slide.slide import Slide
+from ..slide.renderer import SlideRenderer
+from ..slide.slide import WholeSlide
 from .drawing import chosen_picture, region_picture, with_map, with_outlines, with_strokes
+from .maps import ColourScale, PatchMap, maps_by_kind, on_tissue
 from .page import Block, Page
 from .wording.maps import MapKind, map_label, region_label
 from .wording.model_facts import model_facts
@@ -29,11 +29,11 @@ _REGIONS = 6
 
 
 def write_report(
-    path: Path, slide: Slide, result: Result | None, review: Review | None = None
+    path: Path, slide: WholeSlide, result: Result | None, review: Review | None = None
 ) -> None:
     """Write a slide's report. Either the result or the review may be absent."""
     page = Page(slide_id(slide.path.name), "UFC-MIL · For research; not a medical device")
-    pictures, review = Pictures(slide), review or Review()
+    pictures, review = SlideRenderer(slide), review or Review()
     marked = review.rulers or review.all_strokes or review.pictures
     if review.answer or review.note or marked or not result:
         answer = review.verdict_among(result.card.classes) if result else review.verdict
@@ -53,7 +53,7 @@ def write_report(
 
 
 def _add_diagnosis(
-    page: Page, pictures: Pictures, mpp: float | None, review: Review, answer: str | None
+    page: Page, pictures: SlideRenderer, mpp: float | None, review: Review, answer: str | None
 ) -> None:
     by = f" by {review.reader}" if review.reader else ""
     date = f", {review.saved[:10]}" if review.saved else ""
@@ -84,8 +84,8 @@ def _opinion(result: Result) -> list[Block]:
 
 def _add_findings(
     page: Page,
-    pictures: Pictures,
-    slide: Slide,
+    pictures: SlideRenderer,
+    slide: WholeSlide,
     review: Review,
     regions: Sequence[Region],
     mapped: tuple[Result, PatchMap] | None,
@@ -109,16 +109,20 @@ def _add_findings(
     page.blocks += [strokes, _legend(result, patch_map), Block("fine", patch_map.description)]
 
 
-def _add_uncertainty(page: Page, pictures: Pictures, result: Result, maps: list[PatchMap]) -> None:
+def _add_uncertainty(
+    page: Page, pictures: SlideRenderer, result: Result, maps: list[PatchMap]
+) -> None:
     whole = pictures.whole(_SMALL_PX)
-    levels = [(with_map(whole, result, each), units.power(each.level.mpp)) for each in maps]
+    levels = [
+        (with_map(whole, result, each), units.format_magnification(each.level.mpp)) for each in maps
+    ]
     page.blocks.append(Block("heading", "Where the model is unsure"))
     page.add_pictures(levels, len(levels), _SMALL_MM)
     page.blocks.append(_legend(result, maps[0]))
 
 
 def _add_regions(
-    page: Page, pictures: Pictures, result: Result, review: Review, regions: Sequence[Region]
+    page: Page, pictures: SlideRenderer, result: Result, review: Review, regions: Sequence[Region]
 ) -> None:
     mpp, heading = result.slide.mpp, "Top regions"
     if result.evidence and result.evidence.places > len(regions):
@@ -126,14 +130,15 @@ def _add_regions(
     shown = []
     for number, region in enumerate(regions, 1):
         caption = (
-            f"{number}: {region_label(region.kind)}, {units.score(region.score or 0)}\n"
-            f"{units.area(region.area_mm2(mpp))}, {units.length(region.extent_um(mpp))}\n"
+            f"{number}: {region_label(region.kind)}, {units.format_score(region.score or 0)}\n"
+            f"{units.format_area(region.area_mm2(mpp))}, "
+            f"{units.format_length(region.extent_um(mpp))}\n"
             f"{review.decision(region)}"
         )
         shown.append((region_picture(pictures, region, _REGION_PX), caption.strip()))
     note = (
         "Highest patch score (no guarantee), area and greatest extent. Sizes are those of whole "
-        f"{units.length(result.tree[-1].size_base_px * mpp)} patches, not of a lesion."
+        f"{units.format_length(result.tree[-1].size_base_px * mpp)} patches, not of a lesion."
     )
     page.blocks.append(Block("heading", heading))
     page.add_pictures(shown, _REGIONS, _REGION_MM)
@@ -159,11 +164,11 @@ def _legend(result: Result, patch_map: PatchMap) -> Block:
         hatching.append(("unfamiliar", "lined"))
     if result.encoded:
         hatching.append((CLINICAL.not_zoomed, "dots"))
-    if isinstance(legend, Ramp):
+    if isinstance(legend, ColourScale):
         scale = (legend.high, *map(on_tissue, legend.colours[::9]))
         return Block("legend", legend.low, rows=[scale, *hatching])
     return Block("legend", rows=[*((label, on_tissue(ink)) for label, ink in legend), *hatching])
 
 
 def _width(base_px: float, mpp: float | None) -> str:
-    return f"{units.length(base_px * mpp)} wide" if mpp else ""
+    return f"{units.format_length(base_px * mpp)} wide" if mpp else ""

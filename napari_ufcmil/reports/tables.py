@@ -13,7 +13,7 @@ from ..base.files import locked
 from ..base.settings import Classes
 from ..results import exploring, ruling
 from ..results.result import Result, SlideScores
-from ..tables.csv_file import from_text, write_csv
+from ..tables.csv_file import unescape_formula, write_csv
 from ..uncertainty.conformal import PatchRule
 from .wording.warnings import all_warnings, why_review
 
@@ -100,7 +100,9 @@ def failed_slides(path: Path) -> set[str]:
 def _read_predictions(path: Path) -> tuple[list[str], dict[str, Row]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         header, *lines = csv.reader(file)
-    rows: list[Row] = [dict(zip(header, map(from_text, line), strict=True)) for line in lines]
+    rows: list[Row] = [
+        dict(zip(header, map(unescape_formula, line), strict=True)) for line in lines
+    ]
     table = {str(row.get("slide_id")): row for row in rows}
     if header[:2] != ["slide_id", "status"] or len(table) < len(rows):
         raise ValueError("not a table of predictions")
@@ -146,7 +148,7 @@ def _patch_columns(result: Result, index: int) -> dict[str, Iterable[object]]:
         arrays["x"], arrays["y"] = level.boxes()[level.tissue, :2].T
         columns["size"] = repeat(level.side_base_px)
     if index == len(result.tree) - 1:
-        arrays["explored_by_hand"] = exploring.by_hand(result)
+        arrays["explored_by_hand"] = exploring.explored_patches(result)
         arrays |= {r: marks for r in PatchRule if (marks := ruling.marks(result, r)) is not None}
         if result.unfamiliar is not None:
             arrays["unfamiliar"] = result.unfamiliar

@@ -10,7 +10,7 @@ import numpy as np
 from .result import Exploration, Result, Unexplored
 
 
-def explored(result: Result, wider: Result) -> Result:
+def with_exploration(result: Result, wider: Result) -> Result:
     """Return `result` with the patch scores of `wider`, in which more patches are encoded."""
     new = wider.patch_scores(-1)[wider.encoded_at(-1) & ~result.encoded_at(-1)]
     if not new.size:
@@ -26,7 +26,7 @@ def explored(result: Result, wider: Result) -> Result:
     )
 
 
-def as_ruled(result: Result) -> Result:
+def before_exploration(result: Result) -> Result:
     """Return the result with its finest level as it was before any exploration."""
     if result.unexplored is None:
         return result
@@ -38,6 +38,6 @@ def as_ruled(result: Result) -> Result:
     )
 
 
-def by_hand(result: Result) -> np.ndarray:
+def explored_patches(result: Result) -> np.ndarray:
     """Return which finest patches only exploration has encoded, as `[N]` booleans."""
-    return result.encoded_at(-1) & ~as_ruled(result).encoded_at(-1)
+    return result.encoded_at(-1) & ~before_exploration(result).encoded_at(-1)

@@ -10,7 +10,7 @@ import shapely
 from numpy.typing import ArrayLike
 from shapely.geometry.base import BaseGeometry
 
-from ..base.text import plain
+from ..base.text import normalise_name
 
 UNCLASSIFIED, UNGROUPED = "unclassified", "ungrouped"
 
@@ -31,12 +31,12 @@ class Outline:
     id: str = ""
 
 
-def spellings(name: str) -> set[str]:
+def name_variants(name: str) -> set[str]:
     """Return a class name's normalised forms. QuPath's "Tumor: Positive" is also a "Tumor"."""
-    return {plain(name), plain(name.partition(":")[0])}
+    return {normalise_name(name), normalise_name(name.partition(":")[0])}
 
 
-def meaningful(title: str | None) -> str:
+def meaningful_title(title: str | None) -> str:
     """Return a title, or "" for one that only numbers things, such as "Annotation 3"."""
     title = (title or "").strip()
     return "" if re.fullmatch(r"(?i)(annotation|region|roi|layer)[\s_#-]*\d*", title) else title
@@ -50,12 +50,12 @@ def polygons(shape: BaseGeometry) -> list[shapely.Polygon]:
     return [part for part in parts if part.geom_type == "Polygon"]
 
 
-def areas(outline: Outline) -> list[Outline]:
+def split_outline(outline: Outline) -> list[Outline]:
     """Split an outline into its polygons."""
     return [Outline(outline.name, part) for part in polygons(outline.shape)]
 
 
-def mended(shape: BaseGeometry) -> BaseGeometry:
+def repair_shape(shape: BaseGeometry) -> BaseGeometry:
     """Repair a freehand outline that crosses itself. All that it encloses counts, loops too."""
     if shape.is_valid:
         return shape
@@ -72,9 +72,11 @@ def union(shapes: Sequence[BaseGeometry] | np.ndarray) -> BaseGeometry:
     return shapely.disjoint_subset_union_all(shapes)
 
 
-def cut(shapes: Sequence[BaseGeometry], holes: Sequence[BaseGeometry]) -> list[BaseGeometry]:
+def subtract_holes(
+    shapes: Sequence[BaseGeometry], holes: Sequence[BaseGeometry]
+) -> list[BaseGeometry]:
     """Return each shape without the holes. An island that is drawn wholly inside a hole stays."""
-    kept, cuts = (np.array([*map(mended, each)], object) for each in (shapes, holes))
+    kept, cuts = (np.array([*map(repair_shape, each)], object) for each in (shapes, holes))
     shapely.prepare(kept)
     shapely.prepare(cuts)
     index, near = shapely.STRtree(cuts).query(kept)

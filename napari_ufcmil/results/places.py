@@ -9,7 +9,7 @@ from ..slide.tree import PatchLevel
 from .deposits import join_patches
 
 # A patch whose lesion probability is over this is part of a place.
-PROBABLE = 0.5
+PLACE_THRESHOLD = 0.5
 
 
 class Places(NamedTuple):
@@ -22,7 +22,7 @@ class Places(NamedTuple):
     weights: np.ndarray
 
 
-class Evidence(NamedTuple):
+class PlaceSummary(NamedTuple):
     """How many places a slide has, and its `score` from 0 to 1, which only ranks slides."""
 
     places: int
@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
 
 def find_places(finest: PatchLevel, lesion: np.ndarray) -> Places:
     """Group the probable patches, given each finest patch's lesion probability."""
-    probable = lesion > PROBABLE
+    probable = lesion > PLACE_THRESHOLD
     groups = join_patches(finest.only(probable).assessed)
     count = int(groups.max(initial=0))
     own = groups[*finest.cells[finest.tissue][probable].T]
@@ -46,14 +46,14 @@ def find_places(finest: PatchLevel, lesion: np.ndarray) -> Places:
     return Places(numbers[groups], weights[order])
 
 
-def weigh_evidence(finest: PatchLevel, lesion: np.ndarray) -> Evidence:
+def summarise_places(finest: PatchLevel, lesion: np.ndarray) -> PlaceSummary:
     """Score a slide by its heaviest place, over 0.5; without a place, by its highest patch.
 
     The score does not grow with the amount of tissue, or with isolated false positives in it.
     """
     highest = float(lesion.max(initial=0))
-    if not highest > PROBABLE:
-        return Evidence(0, highest)
+    if not highest > PLACE_THRESHOLD:
+        return PlaceSummary(0, highest)
     weights = find_places(finest, lesion).weights
     # The logarithm keeps large deposits apart in a table's few digits, and away from "0.99".
-    return Evidence(len(weights), 1 - 1 / (2 + math.log2(1 + weights[0])))
+    return PlaceSummary(len(weights), 1 - 1 / (2 + math.log2(1 + weights[0])))

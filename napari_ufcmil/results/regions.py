@@ -12,12 +12,12 @@ from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
 from ..base.settings import IN_DOUBT
-from ..slide.source import Box
+from ..slide.decoder import Box
 from ..slide.tree import row_runs, tissue_roots
 from ..uncertainty.conformal import PatchRule
 from . import exploring, ruling
 from .deposits import TOUCHING, greatest_extent, join_patches
-from .places import PROBABLE, find_places
+from .places import PLACE_THRESHOLD, find_places
 from .result import Result
 
 _MAX_TOP_PATCHES, _PATCHES_PER_TOP_PATCH = 10, 50
@@ -103,7 +103,7 @@ def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
         return []
     groups = join_patches(result.tree[-1].to_grid(flagged, False))
     return _regions(
-        result, groups, _score_grid(exploring.as_ruled(result)), RegionKind.FLAGGED, most
+        result, groups, _score_grid(exploring.before_exploration(result)), RegionKind.FLAGGED, most
     )
 
 
@@ -139,12 +139,12 @@ def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
         places = place_regions(result, most)
         return places + _low_regions(result, most - len(places))
     first = (_found_by_hand(result, most) + flagged_regions(result, most))[:most]
-    return first + _unflagged_regions(exploring.as_ruled(result), most - len(first))
+    return first + _unflagged_regions(exploring.before_exploration(result), most - len(first))
 
 
 def _found_by_hand(result: Result, most: int) -> list[Region]:
     """Return the probable regions among explored patches. None of them is flagged."""
-    found = exploring.by_hand(result) & (result.patch_scores(-1) > PROBABLE)
+    found = exploring.explored_patches(result) & (result.patch_scores(-1) > PLACE_THRESHOLD)
     if not found.any():
         return []
     groups = join_patches(result.tree[-1].to_grid(found, False))
@@ -158,7 +158,7 @@ def _score_grid(result: Result) -> np.ndarray:
 def _low_regions(result: Result, most: int) -> list[Region]:
     """Return the highest-scoring patches that do not touch a place, which they would repeat."""
     level, scores = result.tree[-1], result.patch_scores(-1)
-    near = ndimage.binary_dilation(level.only(scores > PROBABLE).assessed, TOUCHING)
+    near = ndimage.binary_dilation(level.only(scores > PLACE_THRESHOLD).assessed, TOUCHING)
     away = np.flatnonzero(~near[*level.cells[level.tissue].T])
     chosen = np.zeros(len(scores), bool)
     chosen[away[np.argsort(-scores[away], kind="stable")[: _top_count(result)]]] = True
@@ -175,7 +175,7 @@ def _top_count(result: Result) -> int:
 def _unflagged_regions(result: Result, most: int) -> list[Region]:
     """Return the probable, highlighted or highest-scoring patches that touch no flagged one."""
     level, scores, calibration = result.tree[-1], result.patch_scores(-1), result.calibration
-    chosen = scores > PROBABLE
+    chosen = scores > PLACE_THRESHOLD
     chosen[np.argsort(-scores, kind="stable")[: _top_count(result)]] = True
     if calibration and calibration.patch_threshold(PatchRule.LOOK_HERE) is not None:
         chosen |= calibration.marks(PatchRule.LOOK_HERE, scores)

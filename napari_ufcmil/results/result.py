@@ -8,12 +8,12 @@ import numpy as np
 
 from ..base.settings import Precision
 from ..model.card import ModelCard
-from ..slide.slide import Slide
-from ..slide.source import Box
-from ..slide.tree import Chosen, PatchTree
+from ..slide.decoder import Box
+from ..slide.slide import WholeSlide
+from ..slide.tree import PatchSelection, PatchTree
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import entropy, lesion_probability, softmax
-from .places import Evidence, weigh_evidence
+from .places import PlaceSummary, summarise_places
 from .warnings import ResultWarning, WarningKind
 
 
@@ -29,7 +29,7 @@ class SlideRecord:
     correction: str = ""  # as in the slide's `SourceInfo`
 
     @classmethod
-    def of(cls, slide: Slide, fingerprint: str) -> Self:
+    def of(cls, slide: WholeSlide, fingerprint: str) -> Self:
         path, info = str(slide.path.absolute()), slide.source.info
         return cls(path, fingerprint, slide.size, slide.mpp, info.bounds_origin, info.correction)
 
@@ -83,7 +83,7 @@ class SlideScores:
     patches_encoded: int = 0
     obscured_patches: tuple[int, ...] = ()  # of the finest, for each cause in `Obscured`
     unfamiliar_patches: int | None = None  # of the finest; None if the model cannot tell
-    evidence: Evidence | None = None  # only for a model with a negative class and no thresholds
+    evidence: PlaceSummary | None = None  # only for a model with a negative class and no thresholds
 
     @property
     def complete(self) -> bool:
@@ -138,7 +138,7 @@ class Result(SlideScores):
 
     tree: PatchTree
     patch_logits: tuple[np.ndarray, ...]  # for each level, `[N, C]`
-    encoded: Chosen = ()  # empty if every patch is; one that is not has its parent's logits
+    encoded: PatchSelection = ()  # empty if every patch is; one that is not has its parent's logits
     unexplored: Unexplored | None = None
     unfamiliar: np.ndarray | None = None  # which finest patches are unlike the training patches
 
@@ -153,7 +153,7 @@ class Result(SlideScores):
             ),
             "obscured_patches": finest.obscured_patches,
             "unfamiliar_patches": None if self.unfamiliar is None else int(self.unfamiliar.sum()),
-            "evidence": weigh_evidence(finest, self.patch_scores(-1)) if has_places else None,
+            "evidence": summarise_places(finest, self.patch_scores(-1)) if has_places else None,
         }
         for name, value in derived.items():
             object.__setattr__(self, name, value)

@@ -10,11 +10,11 @@ import numpy as np
 from ..base.settings import Classes
 from ..uncertainty.cases import never_negative
 from ..uncertainty.conformal import PatchRule
-from ..uncertainty.familiarity import MOST_UNFAMILIAR, is_unfamiliar
+from ..uncertainty.mahalanobis import MAX_UNFAMILIAR_SHARE, is_unfamiliar
 from ..uncertainty.probability import softmax
-from ..uncertainty.sizes import Misfit
+from ..uncertainty.sizes import SizeMismatch
 from . import exploring
-from .places import PROBABLE
+from .places import PLACE_THRESHOLD
 from .result import Result, SlideScores
 from .warnings import PARTLY_READ, Reason
 
@@ -89,15 +89,15 @@ def reasons_against_negative(scores: SlideScores) -> tuple[Reason, ...]:
     This is the one rule for negative verdicts: all tissue was read, the result is that of the
     current file, and the guarantee applies.
     """
-    size, explored = misfit(scores), scores.exploration
+    size, explored = size_mismatch(scores), scores.exploration
     implied = {
         Reason.DAMAGED: scores.lost,
         Reason.OBSCURED: scores.obscured_share,
         Reason.LARGER: size == "larger",
         Reason.SMALLER: size == "smaller",
-        Reason.UNFAMILIAR: unfamiliar(scores) or scores.unfamiliar_share > MOST_UNFAMILIAR,
+        Reason.UNFAMILIAR: unfamiliar(scores) or scores.unfamiliar_share > MAX_UNFAMILIAR_SHARE,
         Reason.COARSER: _is_too_coarse(scores),
-        Reason.FOUND_BY_HAND: explored and explored.highest > PROBABLE,
+        Reason.FOUND_BY_HAND: explored and explored.highest > PLACE_THRESHOLD,
     }
     recorded = {warning.reason for warning in scores.warnings}
     return tuple(each for each in Reason if each in recorded or implied.get(each))
@@ -128,11 +128,11 @@ def unfamiliar(scores: SlideScores) -> bool | None:
     by_calibration = None if distance is None else is_unfamiliar(distance, usual)
     if by_calibration is None and scores.unfamiliar_patches is not None:
         far = (distance or 0) > (scores.card.distance_limit or math.inf)
-        return far or scores.unfamiliar_share > MOST_UNFAMILIAR
+        return far or scores.unfamiliar_share > MAX_UNFAMILIAR_SHARE
     return by_calibration
 
 
-def misfit(scores: SlideScores) -> Misfit | None:
+def size_mismatch(scores: SlideScores) -> SizeMismatch | None:
     """Return whether the slide is far "larger" or "smaller" than the calibration slides."""
     sizes = scores.card.calibration_sizes
     return sizes.misfit(scores.finest_patches) if sizes else None
@@ -151,7 +151,7 @@ def marks(result: Result, rule: PatchRule) -> np.ndarray | None:
     """Return the finest patches that a rule picks, as `[N]` booleans; None if no rule applies."""
     if result.calibration is None or result.card.classes.negative is None:
         return None
-    lesion = exploring.as_ruled(result).patch_scores(-1)
+    lesion = exploring.before_exploration(result).patch_scores(-1)
     return result.calibration.marks(rule, lesion, result.unfamiliar)
 
 
@@ -164,5 +164,5 @@ def transferred_sets(result: Result) -> np.ndarray | None:
     if result.calibration is None:
         return None
     # The thresholds were set on scores at the model's temperature.
-    logits = exploring.as_ruled(result).patch_logits[-1] / result.card.temperature
+    logits = exploring.before_exploration(result).patch_logits[-1] / result.card.temperature
     return result.calibration.prediction_sets(softmax(logits))

@@ -10,9 +10,9 @@ from ..base.container import Format
 from ..base.settings import Precision
 from ..legacy.result_format import result_6_to_13, result_13_to_14
 from ..model.card import ModelCard
+from ..slide.decoder import Box
 from ..slide.scale import is_plausible
-from ..slide.source import Box
-from ..slide.tree import is_sound, tree_from_arrays, tree_to_arrays
+from ..slide.tree import is_valid_tree, tree_from_arrays, tree_to_arrays
 from . import exploring
 from .result import Exploration, ModelRecord, Result, SlideRecord, Unexplored
 from .warnings import ResultWarning
@@ -70,7 +70,7 @@ def load_result(folder: Path) -> Result:
     levels = header.card.network.levels
     try:
         tree = tree_from_arrays(arrays, levels)
-        if not is_sound(tree):  # before a result lays its places out on the tree's grid
+        if not is_valid_tree(tree):  # before a result lays its places out on the tree's grid
             raise ValueError
         logits = tuple(arrays[f"{level}/logits"] for level in range(levels))
         level_logits = arrays["level_logits"]
@@ -94,7 +94,7 @@ def load_result(folder: Path) -> Result:
 
 def _is_consistent(result: Result) -> bool:
     """Whether a result's parts fit together. A checksum does not show who wrote a file."""
-    classes, ruled = len(result.card.classes.names), exploring.as_ruled(result)
+    classes, ruled = len(result.card.classes.names), exploring.before_exploration(result)
     unfamiliar = result.unfamiliar
     return (
         (

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ..slide.slide import Slide
+from ..slide.slide import WholeSlide
 
 
 class Reason(StrEnum):
@@ -110,7 +110,7 @@ class ResultWarning:
         return _REASONS.get(self.kind)
 
 
-def slide_warnings(slide: Slide) -> tuple[ResultWarning, ...]:
+def slide_warnings(slide: WholeSlide) -> tuple[ResultWarning, ...]:
     """Return the warnings about a slide's file: its scale, and images in it that are not read."""
     warnings = []
     if slide.scale.mpp and slide.scale.note:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model.card import ModelCard
-from ..results.case_answer import CaseAnswer
+from ..results.case_verdict import CaseVerdict
 from ..results.ruling import reasons_against_negative
 from ..results.warnings import Reason
-from ..slide.fingerprint import is_among
+from ..slide.fingerprint import fingerprint_in
 from ..uncertainty.conformal import Calibration
-from ..uncertainty.luck import Luck
-from ..uncertainty.monitoring import FALSE_WARNINGS, clopper_pearson, warned
+from ..uncertainty.monitoring import FALSE_ALARM_RATE, alarm_raised, clopper_pearson
 from ..uncertainty.slide_rules import SlideRule, Support
+from ..uncertainty.true_error_rate import TrueErrorRate
 from .case import Case
 from .case_read import CaseRead
 from .review import UNSURE
@@ -68,7 +68,7 @@ class Audit(NamedTuple):
         return max(rate.alarm for rate in self.rates)
 
 
-class Audits(NamedTuple):
+class AuditSummary(NamedTuple):
     """A worklist's audits, the largest first. `left_out` counts the other cases by reason."""
 
     each: list[Audit]
@@ -82,11 +82,13 @@ class Audits(NamedTuple):
 class _AuditedCase(NamedTuple):
     at: str
     case: Case
-    answer: CaseAnswer
+    answer: CaseVerdict
     label: int
 
 
-def audit(cases: Sequence[Case], model: ModelCard | None = None, only_own: bool = False) -> Audits:
+def audit(
+    cases: Sequence[Case], model: ModelCard | None = None, only_own: bool = False
+) -> AuditSummary:
     """Compare the models' verdicts with each case's first blind read.
 
     `model` is the card from the model's file, which lists the slides and patients that it was
@@ -108,7 +110,7 @@ def audit(cases: Sequence[Case], model: ModelCard | None = None, only_own: bool 
             each = _AuditedCase(first.answered_at, case, answer, label)
             counted[answer.model.sha256, own.alpha, own.rule].append(each)
     audits = (_audit(sorted(each, key=lambda e: (e.at, e.case.name))) for each in counted.values())
-    return Audits(sorted(audits, key=lambda each: -each.case_count), left_out)
+    return AuditSummary(sorted(audits, key=lambda each: -each.case_count), left_out)
 
 
 def alarms(
@@ -122,15 +124,17 @@ def alarms(
     slide.
     """
     by_class = calibration.rule == SlideRule.CLASS_CONDITIONAL
-    chance = FALSE_WARNINGS / (len(calibration.class_scores) if by_class else 1)
+    chance = FALSE_ALARM_RATE / (len(calibration.class_scores) if by_class else 1)
     bases = [each for each in (calibration, calibration.of_cases) if each and not each.abstains]
     supports = [each.support if label is None else Support(each.patients[label]) for each in bases]
     several = (Support(calibration.patients[label or 0], slides) for slides in joined)
     supports += (each for each in several if each.patients >= each.needed(calibration.alpha))
     confidence = 1 - chance / 2 / max(len(supports), 1)
-    luck = max((Luck(each, calibration.alpha).limit(confidence) for each in supports), default=1)
-    above = warned(errors, calibration.alpha, chance)
-    return above.astype(int) + (above & warned(errors, luck, chance / 2))
+    luck = max(
+        (TrueErrorRate(each, calibration.alpha).limit(confidence) for each in supports), default=1
+    )
+    above = alarm_raised(errors, calibration.alpha, chance)
+    return above.astype(int) + (above & alarm_raised(errors, luck, chance / 2))
 
 
 def _reason_to_leave_out(case: Case, read: CaseRead | None) -> str:
@@ -148,7 +152,7 @@ def _seen_in_training(case: Case, model: ModelCard | None, seen: set[str]) -> st
     scores = [entry.scores for entry in case.entries if entry.scores]
     known = any(Reason.KNOWN_SLIDE in reasons_against_negative(each) for each in scores)
     if model and any(each.model.sha256 == case.model_sha256 for each in scores):
-        known |= any(is_among(each.slide.fingerprint, seen) for each in scores)
+        known |= any(fingerprint_in(each.slide.fingerprint, seen) for each in scores)
         known |= bool(case.patient) and model.learned_from("", case.patient)
     return "used to train or calibrate the model" * known
 
@@ -173,10 +177,14 @@ def _audit(counted: list[_AuditedCase]) -> Audit:
     )
 
 
-def _group_of(answer: CaseAnswer, label: int) -> AuditGroup:
+def _group_of(answer: CaseVerdict, label: int) -> AuditGroup:
     classes, calibration = answer.card.classes, answer.card.calibration
     assert calibration
-    joined = len(answer.sets) > 1 and not answer.whole and classes.negative is not None
+    joined = (
+        len(answer.slide_sets) > 1
+        and not answer.calibrated_on_cases
+        and classes.negative is not None
+    )
     truly = f"truly “{classes.names[label]}”"
     if calibration.rule == SlideRule.FALSE_NEGATIVE:
         return (
@@ -196,7 +204,7 @@ def _rate(group: AuditGroup, counted: list[_AuditedCase], calibration: Calibrati
     else:
         errors = np.array([verdict not in (None, label) for verdict, label in verdicts])
     negative = (e.answer for e in counted if e.label == group.label == calibration.negative)
-    joined = {len(answer.sets) for answer in negative if not answer.whole} - {1}
+    joined = {len(answer.slide_sets) for answer in negative if not answer.calibrated_on_cases} - {1}
     levels = np.zeros(1, int)
     if group.promised:
         levels = alarms(errors, calibration, group.label, joined)

@@ -7,16 +7,16 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from ..base.settings import Classes
-from ..base.text import plain
-from ..results.case_answer import CaseAnswer, judge_case
+from ..base.text import normalise_name
+from ..results.case_verdict import CaseVerdict, judge_case
 from ..results.ruling import Outcome
 from .case_read import CaseRead, MeasuredSlide
-from .entry import Entry, State
-from .reads import CONSENSUS, NAMELESS, Read, owner_of, title_of
+from .entry import Entry, EntryState
+from .reads import CONSENSUS, UNNAMED, Read, owner_of, title_of
 from .review import Review
-from .storage.store import Unlisted
+from .storage.store import UnlistedReviews
 
-_key_of = lru_cache(maxsize=2**14)(plain)
+_key_of = lru_cache(maxsize=2**14)(normalise_name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Case:
         return len(self.entries) + len(self.absent)
 
     @cached_property
-    def answer(self) -> CaseAnswer | None:
+    def answer(self) -> CaseVerdict | None:
         if self.unsettled:
             return None
         scores = [None if entry.error else entry.scores for entry in self.entries]
@@ -60,7 +60,7 @@ class Case:
     @cached_property
     def largest_focus_um(self) -> float:
         """The size of the largest flagged region on the positive slides. It loads their results."""
-        held = (self.entries[n].held for n in (self.answer.positives if self.answer else ()))
+        held = (self.entries[n].result for n in (self.answer.positives if self.answer else ()))
         return max((each.largest_focus_um for each in held if each), default=0.0)
 
     @cached_property
@@ -70,7 +70,7 @@ class Case:
     @cached_property
     def waiting(self) -> int:
         """The number of slides that are still to be analysed."""
-        lacking = self.answer.lacking if self.answer else self.slide_count
+        lacking = self.answer.slides_without_result if self.answer else self.slide_count
         return lacking - self.failed - len(self.absent)
 
     @cached_property
@@ -87,7 +87,7 @@ class Case:
         titles = {read.owner: read.title for slide in self._by_owner for read in slide.values()}
         return [
             self._read(owner, title, self._reviews_of(owner))
-            for owner, title in sorted(titles.items(), key=lambda each: plain(each[1]))
+            for owner, title in sorted(titles.items(), key=lambda each: normalise_name(each[1]))
             if owner != CONSENSUS
         ]
 
@@ -116,7 +116,7 @@ class Case:
         slides = [{read.owner: read for read in entry.reads} for entry in self.entries]
         for reads in slides:
             if any(read.review.taken_over for read in reads.values()):
-                reads.pop(NAMELESS, None)
+                reads.pop(UNNAMED, None)
         return slides
 
     def _reviews_of(self, owner: str) -> list[Review]:
@@ -143,7 +143,7 @@ class CaseGrouper:
     def group(
         self,
         entries: Sequence[Entry],
-        unlisted: Sequence[Unlisted] | None,
+        unlisted: Sequence[UnlistedReviews] | None,
         classes: Classes,
         model_sha256: str | None,
     ) -> list[Case]:
@@ -156,7 +156,7 @@ class CaseGrouper:
     def _regroup(
         self,
         entries: Sequence[Entry],
-        unlisted: Sequence[Unlisted] | None,
+        unlisted: Sequence[UnlistedReviews] | None,
         classes: Classes,
         model_sha256: str | None,
     ) -> None:
@@ -164,7 +164,7 @@ class CaseGrouper:
         for entry in entries:
             groups[_key_of(entry.patient) or entry].append(entry)
         unread = unlisted is None or any(
-            e.state == State.NEW and not (e.review_log or e.assigned) for e in entries
+            e.state == EntryState.NEW and not (e.review_log or e.assigned) for e in entries
         )
         if entries and self._gone[:2] != (unlisted, entries[0].reader):
             self._gone = unlisted, entries[0].reader, _by_patient(unlisted or (), entries[0].reader)
@@ -181,7 +181,7 @@ class CaseGrouper:
             self._made[state] = before.get(state) or Case(own[0].patient, tuple(own), *facts)
 
 
-def _by_patient(unlisted: Sequence[Unlisted], reader: str) -> dict[object, set[str]]:
+def _by_patient(unlisted: Sequence[UnlistedReviews], reader: str) -> dict[object, set[str]]:
     names: dict[object, set[str]] = defaultdict(set)
     for each in unlisted:
         names[_key_of(each.patient_for(owner_of(reader)))].add(each.slide.name)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..base import units
 from ..base.settings import Classes
-from ..base.text import plain
+from ..base.text import normalise_name
 from ..legacy.review_format import sign_out_digest
 from .reads import CONSENSUS
 from .review import UNSURE, Review, ruler_length, ruler_px
@@ -97,7 +97,7 @@ class CaseRead:
             ),
             f"{unsure} unsure": unsure,
             f"{unread} not {'settled' if self.owner == CONSENSUS else 'read'}": unread,
-            f"largest focus {units.length(focus)}": focus,
+            f"largest focus {units.format_length(focus)}": focus,
         }
         return ", ".join(part for part, holds in parts.items() if holds)
 
@@ -143,7 +143,7 @@ class CaseRead:
         return None if self.unsigned_changes else self.last_sign_out
 
     @property
-    def standing(self) -> str:
+    def sign_out_state(self) -> str:
         """The state of the sign-out, in words."""
         if self.signed:
             return "amended" if self.signed.amendment else "signed out"
@@ -154,7 +154,9 @@ class CaseRead:
         if signed.findings is None:
             return True
         here = {slide.digest[:16] for slide in self.slides}
-        same_patient = self.patient and plain(signed.findings.patient) == plain(self.patient)
+        same_patient = self.patient and normalise_name(signed.findings.patient) == normalise_name(
+            self.patient
+        )
         return bool(same_patient) or all(slide.digest in here for slide in signed.slides)
 
     def _with_findings(self, signed: SignOut) -> SignOut:

@@ -15,21 +15,21 @@ from ..base.errors import SlideError, UfcmilError
 from ..base.settings import Classes
 from ..results import ruling
 from ..results.result import Result, SlideScores
+from ..slide.decoder import Box
 from ..slide.finding import slide_stamp
-from ..slide.source import Box
-from .held import Held
+from .lazy_result import LazyResult
 from .patients import AssignedPatient
 from .reads import Read, login_name, typed_scale
 from .review import CLASSES_WITHOUT_MODEL, Change, Review
 from .storage.log import ReviewLog
-from .storage.store import ReviewStore, Stored
+from .storage.store import ReviewStore, StoredReviews
 
 _MISSING = "missing"
 _NUMBERS = count()
 _NO_REVIEW = Review()
 
 
-class State(StrEnum):
+class EntryState(StrEnum):
     """The processing state of an entry. The first that applies counts."""
 
     NEW = "new"  # its stored result and review are still to be looked up
@@ -39,10 +39,10 @@ class State(StrEnum):
     WAITING = "waiting"  # for a model
 
 
-class Found(NamedTuple):
+class Lookup(NamedTuple):
     """The outcome of looking up a slide's stored result and review. See `Entry` for the fields."""
 
-    held: Held | None = None
+    result: LazyResult | None = None
     mpp: float | None = None
     chosen: Path | None = None
     notice: str = ""
@@ -67,7 +67,7 @@ class Entry:
     mpp: float | None = None  # a scale that the user gave
     chosen: Path | None = None  # a result folder that the user opened, whichever model made it
     candidates: tuple[Path, ...] = ()  # other folders that may hold its result
-    held: Held | None = None
+    result: LazyResult | None = None
     error: SlideError | None = None
     notice: str = ""  # why a stored result was passed over, or why some work on it failed
     to_explore: tuple[Box, ...] = ()  # boxes of a guided result that wait for full resolution
@@ -88,16 +88,22 @@ class Entry:
             self._changed()
 
     @property
-    def state(self) -> State:
+    def state(self) -> EntryState:
         if not self._looked_up:
-            return State.NEW
+            return EntryState.NEW
         if self._unsaved:
-            return State.UNSAVED
-        return State.FAILED if self.error else State.ANALYSED if self.held else State.WAITING
+            return EntryState.UNSAVED
+        return (
+            EntryState.FAILED
+            if self.error
+            else EntryState.ANALYSED
+            if self.result
+            else EntryState.WAITING
+        )
 
     @property
     def scores(self) -> SlideScores | None:
-        return self.held.scores if self.held else None
+        return self.result.scores if self.result else None
 
     @property
     def review(self) -> Review:
@@ -156,7 +162,7 @@ class Entry:
         if reader != self.reader or store is not self.store:
             self.reader, self.store, self.review_log, self.review_error = reader, store, None, ""
 
-    def show_as(self, thumbnail: np.ndarray) -> None:
+    def set_thumbnail(self, thumbnail: np.ndarray) -> None:
         self.thumbnail = thumbnail
 
     def choose(self, folder: Path | None) -> None:
@@ -167,14 +173,14 @@ class Entry:
 
     def forget_result(self) -> None:
         """Drop the result and any error, so that the slide is looked up again."""
-        self.held, self.error, self.notice, self.to_explore = None, None, "", ()
+        self.result, self.error, self.notice, self.to_explore = None, None, "", ()
         self._looked_up = self._unsaved = False
 
-    def meet_new_model(self) -> None:
+    def reset_for_new_model(self) -> None:
         """Have the slide looked up again for another model, unless the user chose its result."""
         self._looked_up = self._looked_up and bool(self.chosen)
 
-    def notice_new_file(self) -> bool:
+    def reset_if_file_changed(self) -> bool:
         """Reset the entry if its file has changed since the last call, and say whether it has."""
         try:
             stamp = slide_stamp(self.path)
@@ -188,9 +194,9 @@ class Entry:
         self.stamp = stamp
         return changed
 
-    def settle(self, found: Found) -> None:
+    def apply_lookup(self, found: Lookup) -> None:
         """Apply a look-up. A review that is already open stays, since it may have been edited."""
-        self.held, self.chosen = found.held, found.chosen
+        self.result, self.chosen = found.result, found.chosen
         self.mpp, self.file_mpp = found.mpp, found.file_mpp
         self.notice, self.error = found.notice, found.error
         if self.review_log is None:
@@ -200,7 +206,7 @@ class Entry:
     def take(self, result: Result) -> None:
         """Take a new result, which is still to be saved."""
         self.forget_result()
-        self.held, self.chosen = Held.of(result), None
+        self.result, self.chosen = LazyResult.of(result), None
         self._looked_up = self._unsaved = True
 
     def fail(self, error: SlideError) -> None:
@@ -212,14 +218,14 @@ class Entry:
     def set_alpha(self, alpha: float) -> None:
         """Bring the result to this α, if its calibration supports that."""
         own = self.scores and self.scores.calibration
-        if self.held and own and alpha != own.alpha and own.supports(alpha):
-            self.held = replace(self.held, scores=ruling.at_alpha(self.held.scores, alpha))
+        if self.result and own and alpha != own.alpha and own.supports(alpha):
+            self.result = replace(self.result, scores=ruling.at_alpha(self.result.scores, alpha))
             self._unsaved = True
 
-    def saved(self, held: Held, folder: Path) -> None:
-        """Record that `held` was written to `folder`."""
-        if held is self.held:  # else it changed meanwhile, and is saved again
-            self.held = replace(held, folder=folder, unsaved=None)
+    def saved(self, held: LazyResult, folder: Path) -> None:
+        """Record that `result` was written to `folder`."""
+        if held is self.result:  # else it changed meanwhile, and is saved again
+            self.result = replace(held, folder=folder, unsaved=None)
             self.chosen, self._unsaved = self.chosen and folder, False
 
     def not_saved(self, error: UfcmilError) -> None:
@@ -232,10 +238,15 @@ class Entry:
     def explored(self, box: Box, before: Result, after: Result) -> None:
         """Take `after`, which is the result `before` with that box at full resolution."""
         self.to_explore = tuple(each for each in self.to_explore if each != box)
-        if self.held and self.held.scores.origin == before.origin:  # else it was replaced meanwhile
-            now = self.held.scores  # whose α may have changed
+        if (
+            self.result and self.result.scores.origin == before.origin
+        ):  # else it was replaced meanwhile
+            now = self.result.scores  # whose α may have changed
             whole = replace(after, card=now.card, first_alpha=now.first_alpha)
-            self.held, self._unsaved = replace(Held.of(whole), folder=self.held.folder), True
+            self.result, self._unsaved = (
+                replace(LazyResult.of(whole), folder=self.result.folder),
+                True,
+            )
 
     def not_explored(self, error: UfcmilError) -> None:
         self.to_explore, self.notice = (), f"The region was not analysed. {error}"
@@ -252,9 +263,9 @@ class Entry:
         if self.review_log is None:
             self.review_log, self.review_error = self.open_review()
         elif self.stamp != _MISSING:
-            self.catch_up(self.review_log.look_again())
+            self.catch_up(self.review_log.read_stored())
 
-    def catch_up(self, stored: Stored) -> bool:
+    def catch_up(self, stored: StoredReviews) -> bool:
         """Take in what other windows have saved, and say whether there was anything."""
         if news := bool(self.review_log and self.review_log.take(stored)):
             self._changed()

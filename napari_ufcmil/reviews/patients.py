@@ -16,11 +16,11 @@ from ..base.container import require_readable_version
 from ..base.errors import UfcmilError
 from ..base.files import locked, write_text
 from ..base.locations import REVIEWS, folders_for, make_shared_folder, write_shared, write_to_first
-from ..base.text import plain, read_bytes
+from ..base.text import normalise_name, read_bytes
 from ..legacy.review_format import patients_with_sizes
 from ..slide.finding import slide_id
 from ..tables.cases import Patients
-from ..tables.file_names import FileNames
+from ..tables.file_names import FileIndex
 
 PATIENTS_NAME, PATIENTS_VERSION = "patients.json", 2
 # Each patient's slides: by their path from the folder, or by the table's id if none was found.
@@ -79,10 +79,12 @@ def stored_patients(slides: Sequence[Path], other_folders: Iterable[Path]) -> St
     found = _matched(rows, slides) if rows else {}
     missing: dict[str, dict[str, str]] = defaultdict(dict)
     for row in (row for row in rows if row not in found):
-        missing[plain(row.patient)].setdefault(_path_of(row) if row.found else row.name, row.name)
+        missing[normalise_name(row.patient)].setdefault(
+            _path_of(row) if row.found else row.name, row.name
+        )
     listed = {}
     for row in sorted(found, key=lambda row: row.folder == found[row].parent):  # own folder last
-        names = missing[plain(row.patient)].values()
+        names = missing[normalise_name(row.patient)].values()
         listed[found[row]] = AssignedPatient(row.patient, tuple(sorted(names)))
     return StoredPatients(listed, problems)
 
@@ -107,10 +109,10 @@ def store_patients(patients: Patients, other_folders: Iterable[Path]) -> None:
                 each if isinstance(each, str) else names[each] for each in slides
             ]
             tables[folder].sizes.update((names[each], size) for each, size in sizes.items())
-    replaced = {plain(patient) for table in tables.values() for patient in table.patients}
+    replaced = {normalise_name(patient) for table in tables.values() for patient in table.patients}
     for folder in {*tables, *other_folders}:
         # Reading comes first, so that a damaged list raises instead of being replaced.
-        if not replaced.isdisjoint(map(plain, _read(folder).patients)) or folder in tables:
+        if not replaced.isdisjoint(map(normalise_name, _read(folder).patients)) or folder in tables:
             merge = partial(_merge_into, folder, tables[folder], replaced)
             write_to_first(folder / "any", _paths(folder), merge)
 
@@ -121,20 +123,22 @@ def _matched(rows: list[_ListedSlide], slides: Sequence[Path]) -> dict[_ListedSl
     found = {row: by_path[_path_of(row)] for row in rows if _path_of(row) in by_path}
     if not (lacking := [row for row in rows if row not in found]):
         return found
-    patients = {slide: plain(row.patient) for row, slide in found.items()}
-    names = FileNames({slide: _names_of(slide) for slide in slides}, [e.name for e in lacking])
+    patients = {slide: normalise_name(row.patient) for row, slide in found.items()}
+    names = FileIndex({slide: _names_of(slide) for slide in slides}, [e.name for e in lacking])
     claims: dict[Path, list[_ListedSlide]] = defaultdict(list)
     for row in lacking:
-        called = names.called(Path(row.name).name if row.found else row.name)
+        called = names.matching(Path(row.name).name if row.found else row.name)
         own = [
-            each for each in called if patients.get(each, plain(row.patient)) == plain(row.patient)
+            each
+            for each in called
+            if patients.get(each, normalise_name(row.patient)) == normalise_name(row.patient)
         ]
         if row.found:
             own = [e for e in own if e not in patients and row.size and _size(e) == row.size]
         if len(own) == 1:
             claims[own[0]].append(row)
     for slide, claiming in claims.items():
-        if len({plain(row.patient) for row in claiming}) == 1:
+        if len({normalise_name(row.patient) for row in claiming}) == 1:
             found |= dict.fromkeys(claiming, slide)
     return found
 
@@ -174,7 +178,8 @@ def _merge_into(folder: Path, new: _PatientList, replaced: set[str], path: Path)
         patients = {
             patient: left
             for patient, own in old.patients.items()
-            if plain(patient) not in replaced and (left := [n for n in own if n not in slides])
+            if normalise_name(patient) not in replaced
+            and (left := [n for n in own if n not in slides])
         } | new.patients
         names = {name for own in patients.values() for name in own}
         sizes = {name: size for name, size in (old.sizes | new.sizes).items() if name in names}

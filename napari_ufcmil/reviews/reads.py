@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..base.files import text_digest
-from ..base.text import plain
+from ..base.text import normalise_name
 from .review import Edit, Review
 
 # Owners that are not readers. Reviews of version 1 record no name.
-NAMELESS, CONSENSUS = "", "consensus"
+UNNAMED, CONSENSUS = "", "consensus"
 MODEL = "(model)"
-_TITLES = {NAMELESS: "(unnamed)", CONSENSUS: "(consensus)"}
+_TITLES = {UNNAMED: "(unnamed)", CONSENSUS: "(consensus)"}
 _RESERVED = {title.strip("()") for title in (MODEL, *_TITLES.values())}
 
 
@@ -28,12 +28,12 @@ class Read(NamedTuple):
 
 def title_of(reader: str) -> str:
     """A reader's name for tables and reports, marked if it looks like a reserved title."""
-    return f"{reader} (a reader)" if plain(reader).strip("() ") in _RESERVED else reader
+    return f"{reader} (a reader)" if normalise_name(reader).strip("() ") in _RESERVED else reader
 
 
 def owner_of(reader: str) -> str:
     """The id of a reader in file names, which is safe whatever the name's characters."""
-    return f"by-{text_digest(plain(reader))[:8]}" if reader else NAMELESS
+    return f"by-{text_digest(normalise_name(reader))[:8]}" if reader else UNNAMED
 
 
 def login_name() -> str:

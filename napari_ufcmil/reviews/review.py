@@ -13,12 +13,12 @@ from shapely.geometry.base import BaseGeometry
 
 from ..base import units
 from ..base.settings import Classes
-from ..base.text import plain
+from ..base.text import normalise_name
 from ..results.outlines import LESION_NAMES
 from ..results.regions import Region
-from ..slide.source import Box
+from ..slide.decoder import Box
 from .sign_out import SignOut
-from .strokes import Kind, Stroke
+from .strokes import Stroke, StrokeKind
 
 UNSURE, DIAGNOSIS = "unsure", "diagnosis"
 CLASSES_WITHOUT_MODEL = Classes(("normal", "lesion"), 0)
@@ -36,7 +36,7 @@ def ruler_px(ruler: Ruler) -> float:
 
 def ruler_length(ruler: Ruler, mpp: float | None) -> str:
     pixels = ruler_px(ruler)
-    return units.length(pixels * mpp) if mpp else f"{pixels:.0f} px"
+    return units.format_length(pixels * mpp) if mpp else f"{pixels:.0f} px"
 
 
 class ReviewState(StrEnum):
@@ -155,7 +155,9 @@ class Review:
         own = self.classes
         if self.verdict is None or own is None:
             return self.verdict
-        if same := [name for name in classes.names if plain(name) == plain(self.verdict)]:
+        if same := [
+            name for name in classes.names if normalise_name(name) == normalise_name(self.verdict)
+        ]:
             return same[0]
         if own.negative is None or classes.negative is None:
             return self.verdict
@@ -163,7 +165,7 @@ class Review:
             return classes.negative_name
         if len(own.names) == len(classes.names) == 2:
             other = classes.names[1 - classes.negative]
-            both = {plain(self.verdict), plain(other)}
+            both = {normalise_name(self.verdict), normalise_name(other)}
             if "lesion" in both or both <= LESION_NAMES:
                 return other
         return self.verdict
@@ -185,7 +187,7 @@ class Review:
 
     def _is_redrawn(self, shape: BaseGeometry) -> bool:
         over = self._drawn.query(shape, "intersects")
-        return any(self.strokes[n].kind == Kind.LESION for n in over)
+        return any(self.strokes[n].kind == StrokeKind.LESION for n in over)
 
     @cached_property
     def _drawn(self) -> shapely.STRtree:
@@ -201,7 +203,9 @@ class Review:
             shape = shapely.from_wkt(wkt)
             if (over := self._drawn.query(shape, "intersects")).size:
                 shape -= shapely.union_all(self._drawn.geometries[np.sort(over)])
-            if stroke := Stroke.around(Kind.LESION if confirmed else Kind.NOT_LESION, shape):
+            if stroke := Stroke.around(
+                StrokeKind.LESION if confirmed else StrokeKind.NOT_LESION, shape
+            ):
                 found[wkt] = stroke
         return found
 
@@ -212,7 +216,7 @@ class Review:
 
     @property
     def marks_lesion(self) -> bool:
-        return any(stroke.kind == Kind.LESION for stroke in self.all_strokes)
+        return any(stroke.kind == StrokeKind.LESION for stroke in self.all_strokes)
 
     @property
     def contradicts_itself(self) -> bool:

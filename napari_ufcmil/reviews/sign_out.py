@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..base.settings import Classes
-from ..base.text import plain
+from ..base.text import normalise_name
 from ..results.ruling import Outcome
-from ..slide.source import Box
+from ..slide.decoder import Box
 from .strokes import Stroke
 
 
@@ -87,7 +87,7 @@ class SignOut:
 
 
 def _changes(old: ReportFindings, new: ReportFindings) -> Iterator[str]:
-    if plain(old.patient) != plain(new.patient):
+    if normalise_name(old.patient) != normalise_name(new.patient):
         yield _changed("the patient", old.patient, new.patient)
     before, after = _by_scan(old), _by_scan(new)
     for scan, was in before.items():

@@ -14,10 +14,10 @@ from ..results.outlines import (
     CLEAN_NAMES,
     IGNORED_NAMES,
     LESION_NAMES,
-    cut,
-    mended,
+    name_variants,
     polygons,
-    spellings,
+    repair_shape,
+    subtract_holes,
     union,
 )
 
@@ -25,7 +25,7 @@ from ..results.outlines import (
 _DECIMALS = 4
 
 
-class Kind(StrEnum):
+class StrokeKind(StrEnum):
     """The label of the tissue inside an outline. The values are stored."""
 
     LESION = "lesion"
@@ -33,30 +33,38 @@ class Kind(StrEnum):
     IGNORE = "ignore"
 
     @classmethod
-    def named(cls, name: str) -> "Kind | None":
+    def named(cls, name: str) -> "StrokeKind | None":
         """The kind that another program's class stands for, if its name is a usual one."""
         kinds = zip(cls, (LESION_NAMES, CLEAN_NAMES, IGNORED_NAMES), strict=True)
-        return next((kind for kind, names in kinds if spellings(name) & names), None)
+        return next((kind for kind, names in kinds if name_variants(name) & names), None)
 
 
 # Names that QuPath and `--masks` understand, and colours for any kind of colour blindness.
-CLASS_NAMES = {Kind.LESION: "Lesion", Kind.NOT_LESION: "Normal", Kind.IGNORE: "Ignore*"}
-COLOURS = {Kind.LESION: "#d55e00", Kind.NOT_LESION: "#0072b2", Kind.IGNORE: "#606060"}
+CLASS_NAMES = {
+    StrokeKind.LESION: "Lesion",
+    StrokeKind.NOT_LESION: "Normal",
+    StrokeKind.IGNORE: "Ignore*",
+}
+COLOURS = {
+    StrokeKind.LESION: "#d55e00",
+    StrokeKind.NOT_LESION: "#0072b2",
+    StrokeKind.IGNORE: "#606060",
+}
 
 
 @dataclass(frozen=True)
 class Stroke:
     """One outline, as WKT in base pixels. `name` is its class in the file that it came from."""
 
-    kind: Kind
+    kind: StrokeKind
     wkt: str
     name: str = ""
 
     @classmethod
-    def around(cls, kind: Kind, shape: BaseGeometry, name: str = "") -> "Stroke | None":
+    def around(cls, kind: StrokeKind, shape: BaseGeometry, name: str = "") -> "Stroke | None":
         """Make a valid outline of all that a shape encloses; None if that is nothing."""
         if not (shape := rounded(shape)).is_valid:
-            shape = rounded(shapely.set_precision(mended(shape), 10**-_DECIMALS))
+            shape = rounded(shapely.set_precision(repair_shape(shape), 10**-_DECIMALS))
         parts = [part for part in polygons(shape) if part.area]
         if not parts:
             return None
@@ -78,18 +86,18 @@ def rounded(shape: BaseGeometry) -> BaseGeometry:
     return shapely.transform(shape, lambda points: np.round(points, _DECIMALS))
 
 
-def areas(strokes: Iterable[Stroke]) -> dict[Kind, BaseGeometry]:
+def areas(strokes: Iterable[Stroke]) -> dict[StrokeKind, BaseGeometry]:
     """The area of each kind. Other outlines cut holes in the lesion that encloses them."""
-    parts: dict[Kind, list[BaseGeometry]] = {kind: [] for kind in Kind}
+    parts: dict[StrokeKind, list[BaseGeometry]] = {kind: [] for kind in StrokeKind}
     for stroke in strokes:
         parts[stroke.kind] += polygons(stroke.shape)
-    holes = parts[Kind.NOT_LESION] + parts[Kind.IGNORE]
-    lesion = union(cut(parts[Kind.LESION], holes))
-    ignored = union(parts[Kind.IGNORE]) - lesion
-    clean = union(parts[Kind.NOT_LESION]) - lesion - ignored
-    return {Kind.LESION: lesion, Kind.NOT_LESION: clean, Kind.IGNORE: ignored}
+    holes = parts[StrokeKind.NOT_LESION] + parts[StrokeKind.IGNORE]
+    lesion = union(subtract_holes(parts[StrokeKind.LESION], holes))
+    ignored = union(parts[StrokeKind.IGNORE]) - lesion
+    clean = union(parts[StrokeKind.NOT_LESION]) - lesion - ignored
+    return {StrokeKind.LESION: lesion, StrokeKind.NOT_LESION: clean, StrokeKind.IGNORE: ignored}
 
 
-def area_of(strokes: Iterable[Stroke], *kinds: Kind) -> BaseGeometry:
+def area_of(strokes: Iterable[Stroke], *kinds: StrokeKind) -> BaseGeometry:
     found = areas(strokes)
     return union([found[kind] for kind in kinds])

@@ -6,10 +6,10 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageCms
 
-from .source import SourceInfo
+from .decoder import SlideMetadata
 
 
-def for_display(pixels: np.ndarray, info: SourceInfo) -> np.ndarray:
+def for_display(pixels: np.ndarray, info: SlideMetadata) -> np.ndarray:
     """RGB pixels in sRGB, by the file's ICC profile; unchanged without a usable one."""
     transform = _to_srgb(info.icc_profile)
     if transform is None or not pixels.size:
@@ -17,7 +17,7 @@ def for_display(pixels: np.ndarray, info: SourceInfo) -> np.ndarray:
     return np.asarray(transform.apply(Image.fromarray(pixels)))
 
 
-def describe_colour(info: SourceInfo) -> str:
+def describe_colour(info: SlideMetadata) -> str:
     if not info.icc_profile:
         return "no colour profile"
     return "ICC colour" if _to_srgb(info.icc_profile) else "unusable colour profile, not applied"

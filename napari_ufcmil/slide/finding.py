@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ..base.errors import UfcmilError, some_of
+from ..base.errors import UfcmilError, short_list
 from ..base.files import change_stamp, sample_digest, text_digest
 from ..base.locations import RESULTS, REVIEWS
-from .deep_zoom.files import deep_zoom_files, dzi_of, holds_tiles, watched_beside
 from .formats import DECODERS
 from .multifile.companions import companions_of, parts_beside
 from .multifile.dicom_series import DICOM_SUFFIXES, is_dicom, series_in, series_of
 from .multifile.dzi_file import DZI_SUFFIX, is_dzi
+from .multifile.dzi_tiles import deep_zoom_files, dzi_of, holds_tiles, watched_beside
 from .multifile.zarr_folder import ZARR_SUFFIXES, even_sample, is_zarr, zarr_files
 from .unread_formats import UNREAD_SUFFIXES
 
@@ -115,7 +115,7 @@ def without_converted(paths: Iterable[Path]) -> list[Path]:
             kept.append(path)
     if left_out:
         _log.warning(
-            f"Left out because another file has the same id: {some_of(left_out, 5)}. "
+            f"Left out because another file has the same id: {short_list(left_out, 5)}. "
             "If one is a different slide, rename it."
         )
     return kept

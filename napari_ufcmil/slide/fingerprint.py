@@ -11,7 +11,7 @@ from collections.abc import Container
 from pathlib import Path
 
 from ..base.progress import Progress
-from ..base.waiting import waiting_for
+from ..base.stalled_reads import waiting_for
 from .finding import files_of
 from .multifile.zarr_folder import is_whole_sample, is_zarr
 from .stamps import tile_files
@@ -21,7 +21,7 @@ _STAGE = "Reading the slide"
 _TILES_A_STEP = 256
 
 
-def is_among(fingerprint: str, recorded: Container[str]) -> bool:
+def fingerprint_in(fingerprint: str, recorded: Container[str]) -> bool:
     """Whether a slide is one of those recorded, by its fingerprint or its 8f66b44 one."""
     return fingerprint in recorded or fingerprint.partition("-")[0] in recorded
 

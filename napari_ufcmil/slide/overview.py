@@ -12,8 +12,8 @@ import tifffile
 from ..base.cache import in_use, mark_used
 from ..base.errors import DecodeError
 from ..base.files import atomic_path, cache_dir, text_digest
-from ..base.progress import Progress, silent
-from .slide import Slide, open_slide
+from ..base.progress import Progress, no_progress
+from .slide import WholeSlide, open_slide
 from .stamps import is_folder_of_tiles
 
 GREY = 128
@@ -28,9 +28,9 @@ _building: "WeakValueDictionary[Path, threading.Lock]" = WeakValueDictionary()
 class Overview:
     """Levels that continue a slide's pyramid, each a tiled TIFF in the cache."""
 
-    def __init__(self, slide: Slide) -> None:
+    def __init__(self, slide: WholeSlide) -> None:
         self._slide = slide
-        self._built: list[Slide] = []
+        self._built: list[WholeSlide] = []
         self.level_sizes: list[tuple[int, int]] = []
         width, height = slide.source.info.level_sizes[-1]
         while max(width, height) > _MAX_COARSEST_PX:
@@ -41,7 +41,7 @@ class Overview:
     def ready(self) -> bool:
         return len(self._built) == len(self.level_sizes)
 
-    def build(self, progress: Progress = silent) -> None:
+    def build(self, progress: Progress = no_progress) -> None:
         """Stream the slide's coarsest level once; later calls find the levels in the cache."""
         if self.ready:
             return
@@ -55,7 +55,7 @@ class Overview:
                     _write_level(path, finer, self.level_sizes[level], progress)
                 self._built.append(open_slide(path))
 
-    def coarsest_for(self, downsample: float, progress: Progress = silent) -> Slide:
+    def coarsest_for(self, downsample: float, progress: Progress = no_progress) -> WholeSlide:
         """The coarsest of these levels that is fine enough, built if need be; else the slide."""
         usable = sum(max(self._slide.size) / max(size) <= downsample for size in self.level_sizes)
         if not usable:
@@ -82,7 +82,7 @@ def grey(width: int, height: int) -> np.ndarray:
     return np.full((height, width, 3), GREY, np.uint8)
 
 
-def _write_level(path: Path, finer: Slide, size: tuple[int, int], progress: Progress) -> None:
+def _write_level(path: Path, finer: WholeSlide, size: tuple[int, int], progress: Progress) -> None:
     width, height = size
     downsample = max(finer.size) / max(size)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from .source import MOST_COARSER, Box, ImagePyramid
+from .decoder import MOST_COARSER, Box, ImagePyramid
 
 _BICUBIC_REACH_PX = 2
 _SHRINKS = (8, 4, 2)

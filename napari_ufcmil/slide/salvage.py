@@ -6,15 +6,15 @@ from operator import methodcaller
 import numpy as np
 
 from ..base.errors import DecodeError, SlideError
+from .decoder import Box, DecoderHandle, ImagePyramid, shrunk
 from .resampling import padded, resampled
-from .source import Box, DecoderHandle, ImagePyramid, shrunk
 
 _BLOCK_PX = 128
 # Each costs a failed read, and with OpenSlide a new handle.
 _MOST_BLOCKS = 1024
 
 
-class Salvage(ImagePyramid):
+class DamageTolerantDecoder(ImagePyramid):
     """Wraps a `DecoderHandle`, and replaces the blocks that cannot be decoded.
 
     A damaged block of a reduced level is rebuilt from the next finer level. One of the finest level

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..base.errors import UfcmilError
 from ..base.units import POWER_AT_1_MPP
-from .source import SourceInfo
+from .decoder import SlideMetadata
 
 MIN_MPP, MAX_MPP = 0.05, 20.0
 # The µm in each unit of length, as OME-TIFF, OME-Zarr and ImageJ spell them.
@@ -42,12 +42,12 @@ def require_plausible(mpp: float | None) -> None:
         )
 
 
-def has_oblong_pixels(info: SourceInfo) -> bool:
+def has_oblong_pixels(info: SlideMetadata) -> bool:
     x, y = info.mpp_xy or (1, 1)
     return is_plausible(x) and is_plausible(y) and abs(x / y - 1) > 0.02
 
 
-def resolve_scale(info: SourceInfo, given_mpp: float | None) -> Scale:
+def resolve_scale(info: SlideMetadata, given_mpp: float | None) -> Scale:
     """Choose a scale: the user's, then the file's, then the objective's with a warning."""
     require_plausible(given_mpp)
     stated = _stated_scale(info)
@@ -70,7 +70,7 @@ def resolve_scale(info: SourceInfo, given_mpp: float | None) -> Scale:
     return stated if stated.mpp else Scale(None, "unknown", stated.note)
 
 
-def _stated_scale(info: SourceInfo) -> Scale:
+def _stated_scale(info: SlideMetadata) -> Scale:
     if info.mpp_xy is None:
         return Scale(None, "unknown", info.why_no_scale or "the file states no µm/px")
     x, y = info.mpp_xy

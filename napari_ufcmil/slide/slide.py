@@ -9,15 +9,15 @@ from typing import Self
 import numpy as np
 
 from ..base.errors import MissingSlideError, ScaleError, SlideError
-from ..base.files import unreadable
+from ..base.files import unreadable_slide_error
 from ..base.settings import Tiling
-from ..base.waiting import waiting_for
-from .decoding.remote import RemoteSource
+from ..base.stalled_reads import waiting_for
+from .decoder import DecoderHandle
+from .decoding.remote import RemoteDecoder
 from .finding import can_open, slide_path, slide_stamp
 from .resampling import padded, patches, resampled, resampled_from_shrunk
-from .salvage import Salvage
+from .salvage import DamageTolerantDecoder
 from .scale import Scale, has_oblong_pixels, require_plausible, resolve_scale
-from .source import DecoderHandle
 from .stamps import identity_stamp, is_folder_of_tiles, whole_stamp
 
 _BLOCK_PX = 4096
@@ -26,7 +26,7 @@ Place = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
-class Slide:
+class WholeSlide:
     """An open slide.
 
     Attributes:
@@ -79,12 +79,12 @@ class Slide:
         """The same open file, resampled in the way that a model of this tiling was trained on."""
         return replace(self, reading=tiling.reading)
 
-    def salvaged(self, fill: int = 255) -> tuple[Self, Salvage]:
+    def tolerating_damage(self, fill: int = 255) -> tuple[Self, DamageTolerantDecoder]:
         """The same open file, but tolerant of damaged tiles, and the record of the areas lost.
 
         A lost area gets the grey value `fill`.
         """
-        salvage = Salvage(self.source, fill)
+        salvage = DamageTolerantDecoder(self.source, fill)
         return replace(self, source=salvage), salvage
 
     def require_unchanged(self) -> None:
@@ -161,7 +161,7 @@ class Slide:
         return max(1, int(_BLOCK_PX * self.source.info.downsample(level)[0] / max(downsample, 1)))
 
 
-def open_slide(path: Path, mpp: float | None = None) -> Slide:
+def open_slide(path: Path, mpp: float | None = None) -> WholeSlide:
     """Open a slide without decoding it. `mpp` overrides the file's µm/px."""
     require_plausible(mpp)
     with waiting_for(path):
@@ -171,8 +171,8 @@ def open_slide(path: Path, mpp: float | None = None) -> Slide:
         cause = "this is a folder, not one slide" if path.is_dir() else "there is no such file"
         raise MissingSlideError(f"{path}: {cause}. Check the path.")
     stamps = _stamp(path, slide_stamp), _stamp(path, identity_stamp)
-    source = RemoteSource(path)
-    return Slide(path, source, resolve_scale(source.info, mpp), *stamps)
+    source = RemoteDecoder(path)
+    return WholeSlide(path, source, resolve_scale(source.info, mpp), *stamps)
 
 
 def describe_unread_images(images_in_file: int) -> str:
@@ -188,4 +188,4 @@ def _stamp(path: Path, stamp_of: Callable[[Path], str]) -> str:
         with waiting_for(path):
             return stamp_of(path)
     except OSError as error:
-        raise unreadable(path, error) from error
+        raise unreadable_slide_error(path, error) from error

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..base import limits
 from ..base.settings import Tiling
-from ..base.units import area
+from ..base.units import format_area
 
 
 class Obscured(IntEnum):
@@ -28,10 +28,12 @@ class Obscured(IntEnum):
 def describe_obscured(patches: tuple[int, ...], tiling: Tiling) -> str:
     """The area that each cause hides, from `PatchLevel.obscured_patches`."""
     counts = zip(Obscured, patches, strict=True)
-    return ", ".join(f"{area(n * tiling.patch_mm2)} {cause.words}" for cause, n in counts if n)
+    return ", ".join(
+        f"{format_area(n * tiling.patch_mm2)} {cause.words}" for cause, n in counts if n
+    )
 
 
-class Placement(NamedTuple):
+class ImportedPositions(NamedTuple):
     """Where another tool put its patches, which need not lie on one grid.
 
     `corners` is `[N, 2]` (x, y) in base pixels. The level's grid then serves only for maps, and may
@@ -64,7 +66,7 @@ class PatchLevel:
     cells: np.ndarray
     parent: np.ndarray
     tissue: np.ndarray
-    placement: Placement | None = None
+    placement: ImportedPositions | None = None
     obscured: np.ndarray | None = None
 
     @property
@@ -165,7 +167,7 @@ class PatchLevel:
 
 PatchTree = tuple[PatchLevel, ...]
 # A selection of patches: for each level, one boolean per tissue patch.
-Chosen = tuple[np.ndarray, ...]
+PatchSelection = tuple[np.ndarray, ...]
 
 
 def build_tree(
@@ -229,14 +231,14 @@ def highest_below(tree: PatchTree, finest: np.ndarray) -> list[np.ndarray]:
     return levels
 
 
-def every_patch(tree: PatchTree, levels: int | None = None) -> Chosen:
+def every_patch(tree: PatchTree, levels: int | None = None) -> PatchSelection:
     """Choose every tissue patch, or only those of the coarsest so many levels."""
     return tuple(
         np.full(level.tissue.sum(), levels is None or n < levels) for n, level in enumerate(tree)
     )
 
 
-def count(chosen: Chosen) -> int:
+def count_selected(chosen: PatchSelection) -> int:
     """Count the chosen patches of all levels."""
     return sum(map(np.count_nonzero, chosen))
 
@@ -271,13 +273,13 @@ def tree_from_arrays(arrays: dict[str, np.ndarray], levels: int) -> PatchTree:
         shape, tissue, placement = (int(rows), int(columns)), arrays[f"{n}/tissue"], None
         if f"{n}/corners" in arrays:
             corners = arrays[f"{n}/corners"].astype(np.int64)
-            placement = Placement(corners, *arrays[f"{n}/placement"].tolist())
+            placement = ImportedPositions(corners, *arrays[f"{n}/placement"].tolist())
         patches = (cells, parent, tissue, placement, arrays.get(f"{n}/obscured"))
         tree.append(PatchLevel(mpp, size_base_px, shape, *patches))
     return tuple(tree)
 
 
-def is_sound(tree: PatchTree) -> bool:
+def is_valid_tree(tree: PatchTree) -> bool:
     """Whether a tree that was read from a file is consistent, and small enough to draw."""
     return all(
         math.prod(level.grid_shape) <= limits.MAP_CELLS

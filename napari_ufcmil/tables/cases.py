@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ..base.errors import UfcmilError, number_of
-from ..base.text import plain
+from ..base.errors import UfcmilError, count_with_noun
+from ..base.text import normalise_name
 from .cells import require_consistent_numbers, require_valid_cell
 from .columns import read_id_table
-from .csv_file import from_text
-from .faults import a_few
-from .file_names import FileNames, names_for_slide
+from .csv_file import unescape_formula
+from .file_names import FileIndex, names_for_slide
+from .findings import a_few
 
 # Each patient's slides: a path if the file was found, and otherwise the table's id.
 Patients = dict[str, list[Path | str]]
@@ -44,12 +44,12 @@ def read_cases(path: Path, names: Mapping[Path, Iterable[str]]) -> CaseGrouping:
     `names` has the names of each slide file, as `slide_names` gives them.
     """
     rows, warnings = _read_rows(path), []
-    files = FileNames(names, [row.slide for row in rows])
+    files = FileIndex(names, [row.slide for row in rows])
     spellings: dict[str, str] = {}
     placed: dict[Path | str, _CaseRow] = {}
     patients: Patients = defaultdict(list)
     for row in rows:
-        where, found = f"{path}, row {row.number}", files.called(row.slide)
+        where, found = f"{path}, row {row.number}", files.matching(row.slide)
         if found[1:]:
             raise UfcmilError(
                 f"{where}: {row.slide} matches both {found[0]} and {found[1]}. Give the file's "
@@ -57,12 +57,12 @@ def read_cases(path: Path, names: Mapping[Path, Iterable[str]]) -> CaseGrouping:
             )
         slide: Path | str = found[0] if found else row.slide
         first = placed.setdefault(slide, row)
-        if plain(first.patient) != plain(row.patient):
+        if normalise_name(first.patient) != normalise_name(row.patient):
             raise UfcmilError(
                 f"{where}: {row.slide} is given to the patient {row.patient}, and in row "
                 f"{first.number} to {first.patient}. Keep one row."
             )
-        usual = spellings.setdefault(plain(row.patient), row.patient)
+        usual = spellings.setdefault(normalise_name(row.patient), row.patient)
         if usual != row.patient:
             warnings.append(f"{where}: the patient “{row.patient}” is taken as “{usual}”.")
         if first is row:
@@ -80,7 +80,7 @@ def read_cases(path: Path, names: Mapping[Path, Iterable[str]]) -> CaseGrouping:
             f"negative: {a_few(absent)}."
         )
     if unlisted := [each.name for each in names if each not in placed]:
-        count = number_of(len(unlisted), "slide")
+        count = count_with_noun(len(unlisted), "slide")
         warnings.append(f"{path}: gives no patient for {count}: {a_few(unlisted)}.")
     return CaseGrouping(dict(patients), warnings)
 
@@ -90,7 +90,7 @@ def _read_rows(path: Path) -> list[_CaseRow]:
     for record in read_id_table(path).records():
         for role, value in record.values.items():
             require_valid_cell(record.places[role], role, value)
-        slide, patient = (from_text(record.values[role]) for role in ("slide", "patient"))
+        slide, patient = (unescape_formula(record.values[role]) for role in ("slide", "patient"))
         rows.append(_CaseRow(record.number, slide, patient))
     require_consistent_numbers(path, "patient", ((row.number, row.patient) for row in rows))
     return rows

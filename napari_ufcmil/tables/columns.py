@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..base.errors import UfcmilError, some_of
-from ..base.text import plain
-from .csv_file import from_text
+from ..base.errors import UfcmilError, short_list
+from ..base.text import normalise_name
+from .csv_file import unescape_formula
 from .placeholders import placeholders_in
-from .spelling import letters
+from .spelling import alphanumeric
 from .spreadsheet import Rows, candidate_sheets
 
 # Each role's headings, in order of preference.
@@ -58,8 +58,10 @@ class Table:
             role: placeholders_in(role, (row[role] for row in rows)) for role in self.columns
         }
         if labels := placeholders.get("label"):
-            known = set(map(plain, classes))
-            placeholders["label"] = {each for each in labels if plain(from_text(each)) not in known}
+            known = set(map(normalise_name, classes))
+            placeholders["label"] = {
+                each for each in labels if normalise_name(unescape_formula(each)) not in known
+            }
         for (number, cells), values in zip(body, rows, strict=True):
             where = f"{self.path}, row {number}"
             if any(cells[len(self.header) :]):
@@ -90,7 +92,7 @@ def find_table(path: Path, headings: Headings, *needed: str) -> Table | None:
             break
     if len(found) > 1:
         raise UfcmilError(
-            f"{path}: the sheets {some_of(list(found))} each hold such a table. "
+            f"{path}: the sheets {short_list(list(found))} each hold such a table. "
             "Join them into one, or hide all but the one to use."
         )
     return next(iter(found.values()), None)
@@ -107,11 +109,11 @@ def read_id_table(path: Path, optional: Headings | None = None) -> Table:
 
 
 def _find_columns(path: Path, header: list[str], headings: Headings) -> dict[str, int]:
-    titles = [letters(cell) for cell in header]
+    titles = [alphanumeric(cell) for cell in header]
     columns = {}
     for role, names in headings.items():
-        if name := next((name for name in names if letters(name) in titles), None):
-            if titles.count(letters(name)) > 1:
+        if name := next((name for name in names if alphanumeric(name) in titles), None):
+            if titles.count(alphanumeric(name)) > 1:
                 raise UfcmilError(f"{path}: two columns are headed {name}. Rename one.")
-            columns[role] = titles.index(letters(name))
+            columns[role] = titles.index(alphanumeric(name))
     return columns

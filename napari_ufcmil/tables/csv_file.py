@@ -9,13 +9,13 @@ from ..base.files import atomic_path
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def as_text(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Put an apostrophe before users' text that a spreadsheet would read as a formula."""
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
 
-def from_text(cell: str) -> str:
-    """Remove the apostrophe that `as_text` added."""
+def unescape_formula(cell: str) -> str:
+    """Remove the apostrophe that `escape_formula` added."""
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
@@ -32,5 +32,5 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 def _cell(value: object) -> object:
     if isinstance(value, str):
-        return as_text(value)
+        return escape_formula(value)
     return f"{value:.8g}" if isinstance(value, float) else value

@@ -6,14 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ..base.text import plain
+from ..base.text import normalise_name
 from ..slide.finding import slide_id
 from ..slide.multifile.dicom_series import series_of
-from .faults import Finding, a_few
+from .findings import Finding, a_few
 from .spelling import normalised_integer
 
 
-class FileNames:
+class FileIndex:
     """An index of files by name.
 
     An id that matches no name exactly may differ in case, spacing, extension or leading zeros.
@@ -33,7 +33,7 @@ class FileNames:
     def __contains__(self, name: str) -> bool:
         return name in self._exact
 
-    def called(self, name: str) -> list[Path]:
+    def matching(self, name: str) -> list[Path]:
         """Return the files that an id matches. More than one means that it is ambiguous."""
         exact, loose = self._exact.get(name), self._loose.get(_loose_form(name), set())
         if normalised_integer(name) and self._zeros_kept:  # then 7 is not 007
@@ -45,7 +45,7 @@ class FileNames:
         return sorted(loose)
 
     def loose_matches(self, table: Path) -> list[Finding]:
-        """Return a warning about the ids that `called` matched inexactly, if there are any."""
+        """Return a warning about the ids that `matching` matched inexactly, if there are any."""
         pairs = [f"{name} as {path.name}" for name, path in self._inexact_matches.items()]
         text = (
             f"{table}: {len(pairs)} ids are matched although they differ in case, ending or "
@@ -77,5 +77,5 @@ def distinct_names(slides: Sequence[Path]) -> list[str]:
 
 
 def _loose_form(name: str) -> str:
-    name = plain(slide_id(name.replace("\\", "/")))
+    name = normalise_name(slide_id(name.replace("\\", "/")))
     return normalised_integer(name) or name

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from ..base.text import plain
-from .csv_file import from_text
-from .spelling import letters
+from ..base.text import normalise_name
+from .csv_file import unescape_formula
+from .spelling import alphanumeric
 
 # Dashes as in GDC's '--, the dot of SAS and SPSS, and what spreadsheets and databases write.
 _SIGNS = re.compile(r"(?i)'?[.?_\-\u2010-\u2015\u2212]*|/|#n/?[abdv]|\\n|-99+([.,]0+)?")
@@ -32,7 +32,7 @@ def is_placeholder(role: str, cell: str) -> bool:
         return True
     if role == "slide" and not cell.startswith("["):  # a file may be called anything
         return False
-    if letters(cell) in _WORDS:
+    if alphanumeric(cell) in _WORDS:
         return True
     # As a label, None is a class: no tumour, or no response.
     return bool(_OF_LABELS.fullmatch(cell)) if role == "label" else cell.casefold() == "none"
@@ -42,9 +42,9 @@ def placeholders_in(role: str, column: Iterable[str]) -> set[str]:
     """Return a column's placeholders, except those that its other cells show to be values."""
     cells = set(column)
     missing = {cell for cell in cells if is_placeholder(role, cell)}
-    values = {plain(from_text(cell)) for cell in cells - missing}
+    values = {normalise_name(unescape_formula(cell)) for cell in cells - missing}
     if role == "label" and any(set(value) == {"+"} for value in values):
-        return {cell for cell in missing if from_text(cell) not in _MINUS}
+        return {cell for cell in missing if unescape_formula(cell) not in _MINUS}
     if role == "site" and (len(values) < 2 or any(len(value) == 2 for value in values)):
         return missing - {"NA"}  # a code of TCGA's, unless the other sites have longer names
     return missing

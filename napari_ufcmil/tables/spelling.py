@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..base.text import plain
-from .faults import Finding, a_few
+from ..base.text import normalise_name
+from .findings import Finding, a_few
 
 
 def normalised_integer(text: str) -> str | None:
@@ -15,7 +15,7 @@ def normalised_integer(text: str) -> str | None:
     return number[1] if number else None
 
 
-def letters(text: str) -> str:
+def alphanumeric(text: str) -> str:
     """Keep only the letters and digits of a text, in lower case."""
     return re.sub(r"[\W_]", "", text.casefold())
 
@@ -25,7 +25,7 @@ def merge_spellings(path: Path, role: str, values: Iterable[str]) -> dict[str, s
     counts = Counter(values)
     spellings = defaultdict(list)
     for value in sorted(counts, key=lambda value: (-counts[value], value)):
-        spellings[plain(value)].append(value)
+        spellings[normalise_name(value)].append(value)
     usual = {value: alike[0] for alike in spellings.values() for value in alike}
     warn_merged_spellings(path, role, usual)
     return usual

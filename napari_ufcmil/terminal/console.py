@@ -17,9 +17,9 @@ import rich.progress
 import typer
 from rich.console import Console
 
-from ..base.errors import UfcmilError, unworded
+from ..base.errors import UfcmilError, from_os_error
 from ..base.progress import Progress
-from ..base.waiting import cancel_reads
+from ..base.stalled_reads import cancel_reads
 from ..uncertainty.slide_rules import SlideRule
 from .options import option
 
@@ -86,7 +86,7 @@ def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
         _log.error(error)
         sys.exit(UNUSABLE)
     except OSError as error:
-        _log.error(unworded(error))
+        _log.error(from_os_error(error))
         sys.exit(UNUSABLE)
     except MemoryError:
         _log.error("Memory ran out. Close other programs and run it again: it carries on.")

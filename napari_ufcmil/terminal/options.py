@@ -49,14 +49,14 @@ EncoderWeightsOption = Annotated[
 ]
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Decorate a command, so that each dataclass parameter is filled from its own options."""
     own = inspect.signature(command).parameters
     groups = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
     flat = [
         each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
         for name, parameter in own.items()
-        for each in (parameters_of(groups[name]) if name in groups else [parameter])
+        for each in (option_parameters(groups[name]) if name in groups else [parameter])
     ]
 
     @wraps(command)
@@ -69,11 +69,11 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return flattened
 
 
-def parameters_of(group: Any) -> Iterator[inspect.Parameter]:
+def option_parameters(group: Any) -> Iterator[inspect.Parameter]:
     """Yield a Typer parameter for each option of a dataclass, including nested ones."""
     for each in _option_fields(group):
         if is_dataclass(each.type):
-            yield from parameters_of(each.type)
+            yield from option_parameters(each.type)
             continue
         kind, default = each.type, as_option_value(each.default)
         if _item_type(each):
@@ -85,12 +85,14 @@ def parameters_of(group: Any) -> Iterator[inspect.Parameter]:
         )
 
 
-def values_of(settings: Any) -> dict[str, Any]:
+def option_values(settings: Any) -> dict[str, Any]:
     """Return the option values, by name, that would produce this dataclass instance."""
     values: dict[str, Any] = {}
     for each in _option_fields(settings):
         value = getattr(settings, each.name)
-        values |= values_of(value) if is_dataclass(value) else {each.name: as_option_value(value)}
+        values |= (
+            option_values(value) if is_dataclass(value) else {each.name: as_option_value(value)}
+        )
     return values
 
 

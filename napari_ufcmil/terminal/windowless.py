@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from ..base.files import cache_dir
-from ..base.private import make_folder_for
+from ..base.user_folders import make_folder_for
 
 _SHOWN_CHARACTERS = 3000
 

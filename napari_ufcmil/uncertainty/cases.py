@@ -7,7 +7,7 @@ import numpy as np
 
 from .conformal import Calibration
 from .probability import lesion_probability, softmax
-from .ranks import conformal_threshold, exact
+from .quantiles import as_fraction, conformal_threshold
 
 _SMALLEST = 1e-300
 
@@ -35,7 +35,7 @@ def excludes_negative(
 
     By Bonferroni's inequality, at most α of healthy cases of so many slides have such a slide.
     """
-    alpha = exact(calibration.alpha) / slides
+    alpha = as_fraction(calibration.alpha) / slides
     threshold = conformal_threshold(calibration.class_scores[negative], alpha)
     return bool(1 - probabilities[negative] > threshold)
 

@@ -9,14 +9,20 @@ import numpy as np
 
 from ..base.errors import UfcmilError
 from .probability import lesion_probability
-from .ranks import conformal_threshold, exact, lower_threshold, require_alpha, smallest_alpha
+from .quantiles import (
+    as_fraction,
+    conformal_threshold,
+    lower_threshold,
+    require_alpha,
+    smallest_alpha,
+)
 from .risk import LossCurve
 from .sizes import SizeRange
-from .slide_rules import Scores, SlideRule, Support, require_rule
+from .slide_rules import ConformalScores, SlideRule, Support, require_rule
 
 _ROUND_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 # The fields of a calibration that the slide rules read.
-OF_VERDICT = ("class_scores", "marginal_scores", "one_vs_rest_scores", "missed_slides")
+VERDICT_FIELDS = ("class_scores", "marginal_scores", "one_vs_rest_scores", "missed_slides")
 
 
 class PatchRule(StrEnum):
@@ -32,9 +38,9 @@ class PatchRule(StrEnum):
 class CaseScores:
     """The calibration scores of whole cases, and the `fewest` and `most` slides that a case had."""
 
-    class_scores: tuple[Scores, ...]
-    marginal_scores: Scores
-    one_vs_rest_scores: tuple[Scores, ...]
+    class_scores: tuple[ConformalScores, ...]
+    marginal_scores: ConformalScores
+    one_vs_rest_scores: tuple[ConformalScores, ...]
     missed_slides: LossCurve
     fewest: int
     most: int
@@ -49,20 +55,20 @@ class Calibration:
 
     alpha: float
     # For each class, 1 - p(class) of one slide per patient.
-    class_scores: tuple[Scores, ...]
+    class_scores: tuple[ConformalScores, ...]
     # The highest lesion probability of any finest patch, for one negative slide per patient.
-    negative_maxima: Scores = ()
+    negative_maxima: ConformalScores = ()
     rule: SlideRule = SlideRule.CLASS_CONDITIONAL
     negative: int | None = None  # the index of the negative class
     # 1 - p(true class), and for each class 1 - p(true side of "it or the rest"), per patient.
-    marginal_scores: Scores = ()
-    one_vs_rest_scores: tuple[Scores, ...] = ()
-    positive_maxima: Scores = ()  # as `negative_maxima`, for one positive slide per patient
+    marginal_scores: ConformalScores = ()
+    one_vs_rest_scores: tuple[ConformalScores, ...] = ()
+    positive_maxima: ConformalScores = ()  # highest score of one positive slide per patient
     missed_slides: LossCurve = field(default_factory=LossCurve)
     flagged_area: LossCurve = field(default_factory=LossCurve)
     missed_lesion: LossCurve = field(default_factory=LossCurve)
     # The distance from the training slides, for one slide per patient.
-    distances: Scores = ()
+    distances: ConformalScores = ()
     missed_foci: LossCurve = field(default_factory=LossCurve)
     sizes: SizeRange | None = None
     # None if no patient had several slides.
@@ -90,7 +96,9 @@ class Calibration:
         """The same rule and α, for the scores of whole cases."""
         if self.cases is None:
             return None
-        return replace(self, cases=None, **{name: getattr(self.cases, name) for name in OF_VERDICT})
+        return replace(
+            self, cases=None, **{name: getattr(self.cases, name) for name in VERDICT_FIELDS}
+        )
 
     def for_case_of(self, slides: int) -> "Calibration | None":
         """Return `of_cases` if it has enough cases, and their range includes so many slides."""
@@ -142,7 +150,7 @@ class Calibration:
             case SlideRule.MARGINAL:
                 thresholds = [conformal_threshold(self.marginal_scores, self.alpha)]
             case SlideRule.ONE_VS_REST:  # a test of each class, with Bonferroni's correction
-                alpha = exact(self.alpha) / len(self.one_vs_rest_scores)
+                alpha = as_fraction(self.alpha) / len(self.one_vs_rest_scores)
                 thresholds = [conformal_threshold(each, alpha) for each in self.one_vs_rest_scores]
         return 1 - probabilities <= np.array(thresholds)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .familiarity import WARNING_LEVEL
+from .mahalanobis import WARNING_LEVEL
 
 _POINTS, _NEAREST, _DIRECTIONS, _SHRINKAGE = 768, 5, 128, 0.1
 _BLOCK = 4096
@@ -24,7 +24,7 @@ class Coreset(NamedTuple):
     limit: np.ndarray
 
     @property
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         return (
             self.projection.ndim == self.points.ndim == 2
             and self.points.size > 0
@@ -44,7 +44,7 @@ class Coreset(NamedTuple):
             found.append(np.sqrt((squares + np.square(projected).sum(1)[:, None]).clip(0)).mean(1))
         return np.concatenate(found)
 
-    def admitting(self, slides: Sequence[np.ndarray]) -> "Coreset":
+    def with_limit_for(self, slides: Sequence[np.ndarray]) -> "Coreset":
         """Raise the limit until 95% of these slides' patches are within it. Slides count alike."""
         weights = np.concatenate([np.full(len(each), 1 / len(each)) for each in slides])
         distances = self.distances(np.concatenate(slides))

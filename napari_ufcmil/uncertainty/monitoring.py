@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import betaincinv, logsumexp
 
-FALSE_WARNINGS = 0.05
+FALSE_ALARM_RATE = 0.05
 # The alternatives, as multiples of the promised odds of an error.
 _ODDS = np.array([1.5, 2, 3, 5, 10, 20])
 # The prior of when a shift begins: half at the first case, half of the rest within this many.
@@ -31,7 +31,7 @@ def log_evidence(errors: np.ndarray, rate: float) -> np.ndarray:
     return np.logaddexp(logsumexp(shifted, -1, 1 / len(_ODDS)), np.log(not_begun))
 
 
-def warned(errors: np.ndarray, rate: float, chance: float = FALSE_WARNINGS) -> np.ndarray:
+def alarm_raised(errors: np.ndarray, rate: float, chance: float = FALSE_ALARM_RATE) -> np.ndarray:
     """Return whether the alarm is raised after each case. `chance` bounds a false alarm ever."""
     if not errors.size:
         return errors.astype(bool)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.errors import UfcmilError
-from .ranks import exact
+from .quantiles import as_fraction
 
-MOST_STEPS = 1000
+MAX_STEPS = 1000
 _ROUNDING = 1e-9
 
 
-class Stakes(NamedTuple):
+class WeightedScores(NamedTuple):
     """One slide's `[N]` scores, and the loss that each adds if the threshold λ misses it.
 
     If the weights sum to less than 1, the rest is lost at any λ.
@@ -41,7 +41,7 @@ class LossCurve:
 
     def threshold(self, alpha: float) -> float | None:
         """Return the most useful λ that meets α, or None if none does."""
-        budget = float(exact(alpha) * (self.patients + 1) - 1)
+        budget = float(as_fraction(alpha) * (self.patients + 1) - 1)
         within = bisect_right(self.losses, budget + _ROUNDING)
         return self.thresholds[within - 1] if within else None
 
@@ -51,7 +51,7 @@ class LossCurve:
         return self.losses[0] / self.patients if self.losses else 1.0
 
 
-def loss_below(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
+def loss_below(patients: Sequence[Sequence[WeightedScores]]) -> LossCurve:
     """Return the loss of scores strictly below λ, from each patient's slides on average."""
     if not patients:
         return LossCurve()
@@ -62,15 +62,17 @@ def loss_below(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
     thresholds, place = np.unique(scores, return_inverse=True)
     at_or_above = np.cumsum(np.bincount(place, weights)[::-1])[::-1]
     losses = np.maximum(len(patients) - at_or_above, 0)
-    if len(losses) > MOST_STEPS:
+    if len(losses) > MAX_STEPS:
         # Dropping candidates errs only on the safe side, by at most 0.001 of risk.
-        step = np.ceil((losses - losses[0]) * MOST_STEPS / len(patients))
+        step = np.ceil((losses - losses[0]) * MAX_STEPS / len(patients))
         kept = np.append(np.diff(step) > 0, True)
         thresholds, losses = thresholds[kept], losses[kept]
     return LossCurve(len(patients), tuple(thresholds.tolist()), tuple(losses.tolist()))
 
 
-def loss_above(patients: Sequence[Sequence[Stakes]]) -> LossCurve:
+def loss_above(patients: Sequence[Sequence[WeightedScores]]) -> LossCurve:
     """Return the loss of scores strictly above λ, as `loss_below` does."""
-    mirrored = loss_below([[Stakes(-s.scores, s.weights) for s in slides] for slides in patients])
+    mirrored = loss_below(
+        [[WeightedScores(-s.scores, s.weights) for s in slides] for slides in patients]
+    )
     return replace(mirrored, thresholds=tuple(-value for value in mirrored.thresholds))

@@ -5,9 +5,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from ..base.errors import UfcmilError
-from .ranks import exact, patients_needed
+from .quantiles import as_fraction, patients_needed
 
-Scores = tuple[float, ...]
+ConformalScores = tuple[float, ...]
 
 
 class Support(NamedTuple):
@@ -18,7 +18,7 @@ class Support(NamedTuple):
 
     def needed(self, alpha: float) -> int:
         """Return the fewest patients that give a threshold at α."""
-        return patients_needed(exact(alpha) / self.tests)
+        return patients_needed(as_fraction(alpha) / self.tests)
 
 
 class SlideRule(StrEnum):

@@ -23,21 +23,21 @@ from ..base.settings import Classes
 from ..reports.cases import signing
 from ..reports.cases.report import case_page
 from ..reports.cases.review_export import report_name
-from ..results.case_answer import CaseAnswer
+from ..reports.cases.worklist_export import write_training_set, write_worklist
+from ..results.case_verdict import CaseVerdict
 from ..results.result import Result, SlideScores
 from ..results.ruling import Outcome
 from ..reviews.agreement import Agreement, Difference, agreements, differences
-from ..reviews.audit import Alarm, Audit, Audits, audit
+from ..reviews.audit import Alarm, Audit, AuditSummary, audit
 from ..reviews.case import Case
 from ..reviews.case_read import CaseRead
-from ..reviews.entry import Entry, State
-from ..reviews.held import RowSummary
-from ..reviews.reads import CONSENSUS, NAMELESS, Read, edits_in_order
+from ..reviews.entry import Entry, EntryState
+from ..reviews.lazy_result import RowSummary
+from ..reviews.reads import CONSENSUS, UNNAMED, Read, edits_in_order
 from ..reviews.review import Change, Edit, Review
 from ..reviews.storage.log import ReviewLog
-from .arranging import BLIND_FILTERS, BY_NAME, DISPUTED, FILTERS, ORDERS, in_order
-from .exports import write_training_set, write_worklist
-from .gathering import export_reviews
+from .reviewed_folder import export_reviews
+from .sorting import BLIND_FILTERS, BY_NAME, DISPUTED, FILTERS, ORDERS, in_order
 from .worklist import Worklist
 
 
@@ -53,7 +53,7 @@ class SlideRow(NamedTuple):
 class ShownAnswer(NamedTuple):
     """The model's answer for a case. `largest_focus_um` loads results, so a worker calls it."""
 
-    answer: CaseAnswer
+    answer: CaseVerdict
     outcome: Outcome | None
     largest_focus_um: Callable[[], float]
 
@@ -65,7 +65,7 @@ class Disclosure:
         self._worklist = worklist
         self._blind = self._undecided = False
         self._views: dict[int, SlideView] = {}
-        self._audited: tuple[object, Audits] | None = None
+        self._audited: tuple[object, AuditSummary] | None = None
         self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
 
     @property
@@ -165,7 +165,7 @@ class Disclosure:
         _record(entry for entry in entries if entry.id in differing or entry.review.answer)
         return agreements(cases), found
 
-    def show_audit(self) -> Audits:
+    def show_audit(self) -> AuditSummary:
         """The audit. In a blind read, it counts only cases that this reader has finished."""
         audits = self._audits()
         self._record_audits(audits.each)
@@ -180,7 +180,7 @@ class Disclosure:
     def take_over_unnamed(self) -> None:
         """Copy all reviews that have no reader's name into the reader's own."""
         for entry in () if self.blind else self._worklist.entries:
-            if entry.review_log and (earlier := entry.review_log.nameless):
+            if entry.review_log and (earlier := entry.review_log.unnamed_review):
                 entry.edit_review(partial(Review.taking_over, earlier=earlier))
 
     # An export takes its snapshot at once, and returns the function for a worker to run.
@@ -207,7 +207,7 @@ class Disclosure:
 
         def write(path: Path) -> None:
             write_worklist(path, entries)
-            _record(entry for entry in entries if entry.held)
+            _record(entry for entry in entries if entry.result)
 
         return write
 
@@ -244,9 +244,9 @@ class Disclosure:
         entries = (self._worklist.entry(each) for audit in audits for each in audit.entry_ids)
         _record(filter(None, entries))
 
-    def _audits(self) -> Audits:
+    def _audits(self) -> AuditSummary:
         if not self.settled:  # the cases that load first are not the first that were read
-            return Audits([], Counter())
+            return AuditSummary([], Counter())
         key = (cases := self._worklist.cases(), self.blind)
         if self._audited is None or self._audited[0] != key:
             self._audited = key, audit(cases, self._worklist.card, only_own=self.blind)
@@ -279,12 +279,12 @@ class SlideView:
     @property
     def is_loading(self) -> bool:
         """Whether its stored result and review are still to be looked up."""
-        return self._entry.state == State.NEW
+        return self._entry.state == EntryState.NEW
 
     @property
     def is_waiting(self) -> bool:
         """Whether it is looked up, and has neither a result nor an error."""
-        return self._entry.state == State.WAITING
+        return self._entry.state == EntryState.WAITING
 
     @property
     def error(self) -> SlideError | None:
@@ -304,7 +304,7 @@ class SlideView:
 
     @property
     def has_result(self) -> bool:
-        return self._entry.held is not None
+        return self._entry.result is not None
 
     @property
     def is_outdated(self) -> bool:
@@ -356,7 +356,7 @@ class SlideView:
 
     @property
     def has_unnamed_review(self) -> bool:
-        return bool(self._log and self._log.nameless)
+        return bool(self._log and self._log.unnamed_review)
 
     @property
     def has_earlier_scan(self) -> bool:
@@ -365,7 +365,7 @@ class SlideView:
         return bool(self._log) and any(each.slide == self.path for each in unlisted)
 
     @property
-    def can_settle(self) -> bool:
+    def can_record_consensus(self) -> bool:
         """Whether a consensus can be recorded."""
         return bool(self._entry.reads) and not self._disclosure.blind
 
@@ -385,7 +385,7 @@ class SlideView:
         _record_own([self._entry])
         return self._log is not None
 
-    def settle(self, answer: str, note: str, classes: Classes) -> None:
+    def record_consensus(self, answer: str, note: str, classes: Classes) -> None:
         """Record the slide's consensus, in a review of its own. An empty answer clears it."""
         log = ReviewLog(self._worklist.store, self.path, self._worklist.reader, consensus=True)
         log.update(lambda old: replace(old.answering(answer), note=note.strip(), classes=classes))
@@ -397,11 +397,11 @@ class SlideView:
         if self._disclosure.blind:
             return SlideRow()
         others = self._log.others if self._log else ()
-        answered = [each.owner for each in others if each.review.answer and each.owner != NAMELESS]
+        answered = [each.owner for each in others if each.review.answer and each.owner != UNNAMED]
         # A row does not say what colleagues answered, unless it is listed because they differ.
-        if entry.held or (answered and self._disclosure.filter == DISPUTED):
+        if entry.result or (answered and self._disclosure.filter == DISPUTED):
             _record([entry])
-        standing = entry.held.standing if entry.held else None
+        standing = entry.result.summary if entry.result else None
         return SlideRow(entry.scores, standing, len(answered), CONSENSUS in answered)
 
     def show(self, result: Result | None) -> Result | None:
@@ -409,18 +409,18 @@ class SlideView:
         return result if result and self._reveal() else None
 
     def show_scores(self) -> SlideScores | None:
-        return self._entry.scores if self._entry.held and self._reveal() else None
+        return self._entry.scores if self._entry.result and self._reveal() else None
 
     def show_result(self) -> Result | None:
         """The stored result with its patches, which are loaded from disk."""
-        held = self._entry.held
-        return held.whole() if held and self._reveal() else None
+        held = self._entry.result
+        return held.load() if held and self._reveal() else None
 
     def show_other_reads(self) -> list[Read]:
         """Colleagues' reviews, the consensus, and an unnamed review that was not taken over."""
         if self._disclosure.blind or not (log := self._log):
             return []
-        others = [each for each in log.others if each.owner != NAMELESS or log.nameless]
+        others = [each for each in log.others if each.owner != UNNAMED or log.unnamed_review]
         if any(each.review.has_findings for each in others):
             _record([self._entry])
         return others

@@ -10,24 +10,24 @@ from ..base.errors import UfcmilError
 from ..base.files import file_sha256
 from ..base.settings import Classes, Zoom
 from ..model.card import MODEL_FORMAT, ModelCard
-from ..results.locating import slide_of
 from ..results.result import Result
+from ..results.slide_lookup import slide_of
 from ..results.storage import load_result
 from ..results.warnings import WarningKind
 from ..reviews.case import Case, CaseGrouper
-from ..reviews.entry import Entry, State, common_classes
+from ..reviews.entry import Entry, EntryState, common_classes
 from ..reviews.patients import given_patients, store_patients, stored_patients
-from ..reviews.reads import CONSENSUS, NAMELESS, login_name, owner_of
+from ..reviews.reads import CONSENSUS, UNNAMED, login_name, owner_of
 from ..reviews.storage.folders import FolderIndex
-from ..reviews.storage.store import ReviewStore, Unlisted
+from ..reviews.storage.store import ReviewStore, UnlistedReviews
 from ..slide.finding import find_slides, slide_id
 from ..tables.cases import read_cases, slide_names
 from ..tables.file_names import distinct_names
-from .stored import result_folders, written_at
+from .result_lookup import result_folders, written_at
 
 
 @dataclass(frozen=True)
-class Model:
+class ChosenModel:
     """The chosen model's file and card, without its weights."""
 
     path: Path
@@ -35,7 +35,7 @@ class Model:
     card: ModelCard
 
     @classmethod
-    def read(cls, path: Path) -> "Model":
+    def read(cls, path: Path) -> "ChosenModel":
         card, _ = MODEL_FORMAT.read(path)
         return cls(path, file_sha256(path), card)
 
@@ -50,12 +50,12 @@ class Worklist:
         self.entries: list[Entry] = []
         self.current: Entry | None = None
         self.open_case: Case | None = None
-        self.model: Model | None = None
+        self.model: ChosenModel | None = None
         self.zoom = Zoom.FULL
         self.reader = login_name()
         self.store = ReviewStore()
         # The reviews of slides that are not listed; None until they have been looked for.
-        self.unlisted: tuple[Unlisted, ...] | None = None
+        self.unlisted: tuple[UnlistedReviews, ...] | None = None
         self._alphas: dict[str, float] = {}  # as chosen for this list, by the model's SHA-256
         self.problem = ""
         self._grouper = CaseGrouper()
@@ -72,18 +72,18 @@ class Worklist:
     @property
     def classes(self) -> Classes:
         """The classes of the model, or else of a result, or else of the readers' verdicts."""
-        source = self.model or next((each.scores for each in self.entries if each.held), None)
+        source = self.model or next((each.scores for each in self.entries if each.result), None)
         return source.card.classes if source else common_classes(self.entries)
 
     @property
     def settled(self) -> bool:
         """Whether every slide's reviews and result have been looked up."""
-        return all(entry.state != State.NEW for entry in self.entries)
+        return all(entry.state != EntryState.NEW for entry in self.entries)
 
     @property
     def is_second_read(self) -> bool:
         """Whether colleagues have reviews in the opened folder, and the reader has none."""
-        owners = self.store.index.owners - {NAMELESS, CONSENSUS}
+        owners = self.store.index.owners - {UNNAMED, CONSENSUS}
         return bool(owners) and owner_of(self.reader) not in owners
 
     def replace(self, entries: list[Entry], folder: Path | None = None) -> None:
@@ -128,7 +128,7 @@ class Worklist:
         for entry in self.entries:
             entry.assign(stored.listed.get(entry.path))
 
-    def find_unlisted(self) -> tuple[Unlisted, ...]:
+    def find_unlisted(self) -> tuple[UnlistedReviews, ...]:
         """The reviews of the slides that are gone or not listed. Any thread may call it."""
         logs = (entry.review_log for entry in self.entries)
         return self.store.unlisted(log.digest for log in logs if log)

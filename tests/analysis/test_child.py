@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from napari_ufcmil.base.child import Child, Died, Hung
+from napari_ufcmil.base.child_process import ChildDiedError, ChildHungError, ChildProcess
 from napari_ufcmil.base.errors import ScaleError
 
 OBEDIENT = """
 import threading
-from napari_ufcmil.base.child import serve
+from napari_ufcmil.base.child_process import serve
 from napari_ufcmil.base.errors import ScaleError
 meeting, dropped = threading.Barrier(2), []
 
@@ -35,7 +35,7 @@ def start(tmp_path):
 
     def start(threads=1):
         environment = os.environ | {"PYTHONPATH": str(tmp_path), "THREADS": str(threads)}
-        children.append(Child("obedient", env=environment))
+        children.append(ChildProcess("obedient", env=environment))
         return children[-1]
 
     yield start
@@ -66,8 +66,8 @@ def test_requests_are_served_side_by_side(start):
 
 def test_a_fault_ends_the_child_and_silence_gets_it_stopped(start):
     crashing, silent = start(), start()
-    with pytest.raises(Died):
+    with pytest.raises(ChildDiedError):
         crashing.ask("1 / 0")
-    with pytest.raises(Hung):
+    with pytest.raises(ChildHungError):
         silent.ask("meeting.wait()", patience_seconds=0.1)
     assert (crashing.started, crashing.alive, silent.alive) == (True, False, False)

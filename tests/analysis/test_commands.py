@@ -10,7 +10,7 @@ from PIL import Image
 from support import CPU, GLASS, LESION_BOX, read_csv, slide_pixels, ufcmil, ufcmil_train, write_tiff
 
 from napari_ufcmil.analysis.analyser import Analyser
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.slide.slide import open_slide
@@ -117,7 +117,7 @@ def test_a_bad_call_is_one_line_and_status_2(
 def test_a_training_slide_and_another_precision_are_warned_of(
     model_file, trained, cohort, tmp_path
 ):
-    bundle = load_bundle(model_file, CPU)
+    bundle = load_model(model_file, CPU)
     card = replace(bundle.card, pipeline=replace(bundle.card.pipeline, precision="bf16"))
     replace(bundle, card=card).save(tmp_path / "gpu.ufcmil")
     name = next(r["slide_id"] for r in read_csv(trained / "splits.csv") if r["split"] == "train")
@@ -132,7 +132,7 @@ def test_the_demo_without_a_display_saves_a_picture_and_is_built_once(
     tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr(demo, "SLIDES", 8)
-    monkeypatch.setattr(demo, "RECIPE", replace(demo.RECIPE, epochs=1))
+    monkeypatch.setattr(demo, "SETTINGS", replace(demo.SETTINGS, epochs=1))
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     assert ufcmil("demo", "--out", tmp_path) == 0

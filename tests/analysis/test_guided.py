@@ -26,28 +26,28 @@ from support import (
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.analysis.encoding_options import EncodingOptions
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import Tiling, Zoom
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.legacy.probe_zoom import ProbeZoom
 from napari_ufcmil.model.card import MODEL_FORMAT
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.model.zoom import UncertaintyZoom, patches_to_encode
+from napari_ufcmil.reports.maps import maps_by_kind
 from napari_ufcmil.reports.tables import write_patches
 from napari_ufcmil.reports.wording.maps import describe_patch
 from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results import exploring, ruling
-from napari_ufcmil.results.maps import maps_by_kind
 from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.results.storage import RESULT_NAME, load_result, write_result
 from napari_ufcmil.reviews.entry import Entry
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree, every_patch, highest_below, tissue_parents
 from napari_ufcmil.uncertainty.conformal import PatchRule
-from napari_ufcmil.worklist.stored import look_up, save_result
+from napari_ufcmil.worklist.result_lookup import look_up, save_result
 from napari_ufcmil.worklist.worklist import Worklist
-from ufcmil_train.cohort.annotations.grid import Frame
 from ufcmil_train.cohort.annotations.outlines import grid_of
+from ufcmil_train.cohort.lesion_grid import SlideGeometry
 from ufcmil_train.evaluation.guided_metrics import lesions_of
 
 # Each patch's one feature is its log-odds, or the guess of a released model's guide.
@@ -143,7 +143,7 @@ def test_the_guide_reads_nothing_that_it_did_not_ask_for(seed, mpps, rule):
 
 
 def test_patches_that_are_not_zoomed_take_no_part_and_keep_their_parents_score(model_file):
-    bundle = load_bundle(model_file, CPU)
+    bundle = load_model(model_file, CPU)
     bag = random_bag(8, 8, bundle.card.network.feature_dim)
     chosen = (np.ones(4, bool), np.arange(16) < 4, np.arange(64) < 4)
     scores = bundle.score(bag.only(chosen))
@@ -176,7 +176,7 @@ def test_lesions_are_sized_and_their_reach_is_by_area():
 
 def test_lesions_are_sized_by_their_greatest_extent_at_any_angle():
     level = build_tree(np.ones((24, 24), bool), Tiling(), 0.5)[-1]
-    frame, random = Frame((24 * 256,) * 2, 256), np.random.default_rng(0)
+    frame, random = SlideGeometry((24 * 256,) * 2, 256), np.random.default_rng(0)
 
     def sizes(lesion, outline=None):
         return [each.size for each in lesions_of(lesion, level, level.tissue, Tiling(), outline)]
@@ -227,7 +227,7 @@ def test_its_thresholds_come_from_what_a_guided_analysis_gives(trained, cohort, 
     assert calibration.class_scores[0] == pytest.approx(scores, abs=1e-4)
     maxima = sorted(result.lesion_probability(-1).max() for result in results)
     assert calibration.negative_maxima == pytest.approx(maxima, abs=1e-3)
-    full = load_bundle(trained / "model.ufcmil", CPU).card.calibration
+    full = load_model(trained / "model.ufcmil", CPU).card.calibration
     assert full.class_scores[0] != pytest.approx(scores, abs=1e-4)
     metrics = json.loads((trained / "metrics.json").read_text("utf-8"))["guided"]
     assert (metrics["auc"], metrics["share_encoded"] < 0.7) == (1, True)
@@ -257,7 +257,7 @@ def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, t
     # A speck of lesion, which low power misses.
     pixels = slide_pixels("tumour", 100)
     pixels[224:256, 320:352] = pixels[96:128, 160:192]
-    bundle = load_bundle(model_file, CPU)
+    bundle = load_model(model_file, CPU)
     bundle.network.readout_at(0).map_scaling.shift[0] += 99
     bundle.save(tmp_path / "strict.ufcmil")
     analyser = Analyser(tmp_path / "strict.ufcmil", store=tmp_path, zoom=Zoom.GUIDED)
@@ -288,7 +288,7 @@ def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, t
 def test_what_is_found_by_hand_is_toured_and_never_shown_as_ruled_on(tmp_path):
     guided = hand_made_result(np.array([[0.8, 0.1, 0.1]]))
     guided = replace(guided, encoded=(*every_patch(guided.tree)[:2], np.array([1, 1, 0], bool)))
-    explored = exploring.explored(guided, hand_made_result(np.array([[0.6, 0.6, 0.9]])))
+    explored = exploring.with_exploration(guided, hand_made_result(np.array([[0.6, 0.6, 0.9]])))
     regions = ranked_regions(explored, Ranking.SUSPICION, 9)
     assert [(each.kind, each.outline.bounds[0]) for each in regions] == [
         ("explored", 64),
@@ -315,9 +315,9 @@ def test_a_full_result_completes_a_guided_one_under_its_promise_and_outranks_it(
         worklist.take(case, result)
     assert (case.scores.card.zoom, case.scores.first_alpha) == ("full", None)
     assert (case.scores.calibration.alpha, case.scores.calibration.rule) == (0.3, "marginal")
-    full = save_result(slide.path, case.held)
+    full = save_result(slide.path, case.result)
     os.utime(full / RESULT_NAME, (0, 0))
-    assert look_up(Entry(slide.path, ""), guided.model.sha256, silent).held.folder == full
+    assert look_up(Entry(slide.path, ""), guided.model.sha256, no_progress).result.folder == full
 
 
 def test_a_model_without_guided_zoom_says_why(model_file, slide, tmp_path, capsys):
@@ -334,4 +334,4 @@ def test_a_model_without_guided_zoom_says_why(model_file, slide, tmp_path, capsy
     del arrays["guide.probes"]
     MODEL_FORMAT.write(tmp_path / "m.ufcmil", card, arrays)
     with pytest.raises(UfcmilError, match="do not fit"):
-        load_bundle(tmp_path / "m.ufcmil", CPU)
+        load_model(tmp_path / "m.ufcmil", CPU)

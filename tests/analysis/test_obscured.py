@@ -15,7 +15,7 @@ from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.reviews.entry import Entry
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import Obscured
-from napari_ufcmil.worklist.stored import look_up
+from napari_ufcmil.worklist.result_lookup import look_up
 
 INK = (30, 60, 160)
 
@@ -63,4 +63,4 @@ def test_features_and_results_from_misread_pixels_are_not_reused(model_file, tmp
     for result, shown in ((before, True), (after, False)):
         write_result(tmp_path / "result", result)
         found = look_up(Entry(path, candidates=(tmp_path / "result",)), None)
-        assert (bool(found.held), "misread" in found.notice) == (shown, not shown)
+        assert (bool(found.result), "misread" in found.notice) == (shown, not shown)

@@ -13,10 +13,11 @@ from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.features import extractor, store
 from napari_ufcmil.features.encoders import backends
 from napari_ufcmil.features.encoders.encoder import Encoder, load_encoder
-from napari_ufcmil.model.model import load_bundle
-from napari_ufcmil.networks import network, rows
+from napari_ufcmil.model.model import load_model
+from napari_ufcmil.networks import lazy_features as rows
+from napari_ufcmil.networks import network
+from napari_ufcmil.reports.maps import maps_by_kind
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.maps import maps_by_kind
 from napari_ufcmil.slide.formats.tiff.decoder import TiffDecoder
 from napari_ufcmil.slide.formats.tiff.pixels import TiffPixels
 from napari_ufcmil.slide.slide import open_slide
@@ -166,7 +167,7 @@ def test_another_model_on_the_same_features_encodes_nothing(
     model_file, slide, tmp_path, monkeypatch
 ):
     first = Analyser(model_file, store=tmp_path).analyse(slide)
-    bundle = load_bundle(model_file, CPU)
+    bundle = load_model(model_file, CPU)
     replace(bundle, card=replace(bundle.card, temperature=9.0)).save(tmp_path / "other.ufcmil")
     monkeypatch.delattr(extractor, "load_back_end")
     (second,) = Analyser(tmp_path / "other.ufcmil", store=tmp_path).stream(slide)
@@ -174,7 +175,7 @@ def test_another_model_on_the_same_features_encodes_nothing(
 
 
 def test_reading_a_bag_in_blocks_changes_no_score(model_file, monkeypatch):
-    bundle = load_bundle(model_file, CPU)
+    bundle = load_model(model_file, CPU)
     bundle.network.feature_mean.fill_(0.3)
     bundle.network.feature_std.fill_(2)
     bag = random_bag(28, 28, bundle.card.network.feature_dim)
@@ -214,7 +215,7 @@ def test_training_keeps_the_bags_that_fit_and_streams_the_rest(trained, monkeypa
     size = sum(features.nbytes for features in bag(members[0]).features)
     monkeypatch.setattr(bags, "_free_bytes", lambda: 2 * room * size)
     monkeypatch.setattr(type(cohort), "bag", lambda _, member: read.update([member]) or bag(member))
-    source = bags.Bags(cohort)
+    source = bags.BagCache(cohort)
     for _ in range(3):
         for member, given in zip(members, source.each(members), strict=True):
             np.testing.assert_equal(given.features, bag(member).features)

@@ -15,10 +15,10 @@ from distributed import Client, LocalCluster
 from support import extract_arguments, read_csv, ufcmil, ufcmil_train
 
 from napari_ufcmil.analysis.batch import cluster
-from napari_ufcmil.analysis.batch.machine import Machine
+from napari_ufcmil.analysis.batch.machine import ComputeOptions
 from napari_ufcmil.analysis.batch.workers import require_shared
 from napari_ufcmil.base.errors import CrashError, UfcmilError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.results.storage import load_result
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
@@ -90,12 +90,12 @@ def die_on_poison(tool, item, progress):
 
 def test_a_slide_that_kills_its_workers_fails_alone(scheduler):
     items = [Item(Path(name)) for name in ("a.x", "poison", "b.x")]
-    with Machine("cpu", scheduler=scheduler).open() as workers:
-        answers = dict(workers.each(str, die_on_poison, items, silent, ""))
+    with ComputeOptions("cpu", scheduler=scheduler).open() as workers:
+        answers = dict(workers.each(str, die_on_poison, items, no_progress, ""))
         assert (answers[0], type(answers[1]), answers[2]) == (0.5, CrashError, 0.5)
         assert str(answers[1]).startswith("poison: every worker")
         with pytest.raises(UfcmilError, match=r"A worker failed \(ZeroDivisionError"):
-            list(workers.each(str, die_on_poison, [Item(Path("bare"))], silent, ""))
+            list(workers.each(str, die_on_poison, [Item(Path("bare"))], no_progress, ""))
 
 
 def test_numbered_workers_take_the_gpus_in_turn():

@@ -16,7 +16,7 @@ from napari_ufcmil.base.settings import Pipeline
 from napari_ufcmil.features import store as store_module
 from napari_ufcmil.features.encoders.encoder import Encoder, load_encoder
 from napari_ufcmil.features.encoders.resolve import resolve_encoder
-from napari_ufcmil.features.extractor import Extractor
+from napari_ufcmil.features.extractor import FeatureExtractor
 from napari_ufcmil.features.store import BagKey, FeatureStore
 from napari_ufcmil.slide.slide import open_slide
 
@@ -29,7 +29,7 @@ def extract(tmp_path, tiny_encoder):
 
     def run(path, mpp=None, progress=None, **changes):
         pipeline = replace(Pipeline(TILING, tiny_encoder), **changes)
-        extractor, stages = Extractor(pipeline, CPU, FeatureStore(tmp_path / "store")), []
+        extractor, stages = FeatureExtractor(pipeline, CPU, FeatureStore(tmp_path / "store")), []
         with open_slide(path, mpp) as slide:
             report = progress or (lambda stage, *_: stages.append(stage))
             bag = extractor.bag(slide, extractor.key(slide), report)

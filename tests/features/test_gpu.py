@@ -13,17 +13,22 @@ import torch
 from support import CPU, random_bag, slide_pixels, train_arguments, ufcmil_train, write_tiff
 
 from napari_ufcmil.analysis.analyser import Analyser
-from napari_ufcmil.analysis.batch.machine import Machine
+from napari_ufcmil.analysis.batch.machine import ComputeOptions
 from napari_ufcmil.base import gpu as nvidia
-from napari_ufcmil.base.device import choose_device, fastest_precision, speed_note, usable_precision
+from napari_ufcmil.base.device import (
+    choose_device,
+    fastest_precision,
+    idle_gpu_warning,
+    usable_precision,
+)
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Pipeline, Tiling
-from napari_ufcmil.features.encoders.catalogue import ENCODERS, UNTRAINED
+from napari_ufcmil.features.encoders.catalogue import ENCODERS, SMALL_NET_SPEC
 from napari_ufcmil.features.encoders.encoder import load_encoder
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.uncertainty.probability import softmax
-from ufcmil_train.steps import Run
+from ufcmil_train.pipeline.run import Run
 
 AVAILABLE = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 
@@ -74,27 +79,27 @@ def computer(monkeypatch):
 def test_an_unusable_gpu_is_passed_over_with_its_cause(computer, failure, available, build, cause):
     computer(failure, available, build)
     assert choose_device("auto") == CPU
-    assert re.search(f"GPU is not used.*{cause}", speed_note("auto"))
-    assert speed_note("cpu") is None
+    assert re.search(f"GPU is not used.*{cause}", idle_gpu_warning("auto"))
+    assert idle_gpu_warning("cpu") is None
     with pytest.raises(UfcmilError, match=cause):
         choose_device("cuda")
 
 
 def test_nothing_is_said_of_a_gpu_that_works_is_absent_or_is_hidden(computer, monkeypatch):
     computer()
-    assert speed_note("auto", pipeline_at("fp16")) is None
+    assert idle_gpu_warning("auto", pipeline_at("fp16")) is None
     computer("Found no NVIDIA driver", available=False, card=False)
-    assert speed_note("auto", pipeline_at("int8")) is None
+    assert idle_gpu_warning("auto", pipeline_at("int8")) is None
     computer("No CUDA GPUs are available", available=False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert speed_note("auto") is None
+    assert idle_gpu_warning("auto") is None
 
 
 def test_an_int8_encoder_is_said_to_leave_the_gpu_idle(computer):
     computer()
-    assert re.search("int8.*idle.*--precision fp16", speed_note("auto", pipeline_at("int8")))
-    assert speed_note("cpu", pipeline_at("int8")) is None
-    assert speed_note("auto", pipeline_at("int8", UNTRAINED)) is None
+    assert re.search("int8.*idle.*--precision fp16", idle_gpu_warning("auto", pipeline_at("int8")))
+    assert idle_gpu_warning("cpu", pipeline_at("int8")) is None
+    assert idle_gpu_warning("auto", pipeline_at("int8", SMALL_NET_SPEC)) is None
 
 
 def test_a_card_is_found_without_its_driver(tmp_path, monkeypatch):
@@ -109,7 +114,7 @@ def test_a_card_is_found_without_its_driver(tmp_path, monkeypatch):
 
 def test_training_says_once_that_the_gpu_is_unusable(computer, tmp_path, said):
     computer("Torch not compiled with CUDA enabled", False, None)
-    assert Run(tmp_path, Machine()).device == CPU
+    assert Run(tmp_path, ComputeOptions()).device == CPU
     assert ["has no CUDA" in line for line in said] == [True]
 
 
@@ -155,7 +160,7 @@ def test_the_encoder_matches_the_cpu(gpu, tiny_encoder):
 
 
 def test_a_long_bag_matches_the_cpu(gpu, model_file):
-    on_cpu, on_gpu = load_bundle(model_file, CPU), load_bundle(model_file, gpu)
+    on_cpu, on_gpu = load_model(model_file, CPU), load_model(model_file, gpu)
     for bundle in (on_cpu, on_gpu):
         bundle.network.feature_mean.zero_()
         bundle.network.feature_std.fill_(1)
@@ -183,6 +188,6 @@ def test_training_learns_and_on_cuda_repeats_exactly(gpu, cohort, tiny_weights, 
         assert ufcmil_train("run", *train_arguments(cohort, tiny_weights), *options) == 0
     first, second = tmp_path / "first" / "model.ufcmil", tmp_path / "second" / "model.ufcmil"
     assert json.loads(first.with_name("metrics.json").read_text())["test"]["auc"] == 1
-    assert load_bundle(first, CPU).card.pipeline.precision == fastest_precision(gpu)
+    assert load_model(first, CPU).card.pipeline.precision == fastest_precision(gpu)
     if gpu.type == "cuda":
         assert first.read_bytes() == second.read_bytes()

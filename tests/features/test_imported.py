@@ -25,10 +25,10 @@ from support import TINY_ENCODER, read_csv, slide_pixels, ufcmil, ufcmil_train, 
 from napari_ufcmil.analysis.from_features import FromFeatures
 from napari_ufcmil.base import limits
 from napari_ufcmil.base.errors import SlideError, UfcmilError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.features.imported.importer import Importer
-from napari_ufcmil.features.imported.reading import read_patches
+from napari_ufcmil.features.imported.feature_file import read_feature_file
+from napari_ufcmil.features.imported.importer import FeatureImporter
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
@@ -41,8 +41,8 @@ from napari_ufcmil.slide.tree import tissue_parents
 
 
 def bag_of(folder, name="a"):
-    importer = Importer([folder])
-    return importer.bag(name, importer.survey()).bag
+    importer = FeatureImporter([folder])
+    return importer.bag(name, importer.infer_pipeline()).bag
 
 
 @pytest.fixture(scope="module")
@@ -99,18 +99,18 @@ def test_pieces_of_tissue_on_grids_of_their_own_are_painted_where_they_lie(tmp_p
 def test_grids_that_do_not_nest_are_refused(tmp_path):
     write_h5(tmp_path / "c" / "a.h5", features(16, 0), grid(64, 4, 4), patch_size_level0=64)
     write_h5(tmp_path / "f" / "a.h5", features(49, 0), grid(32, 7, 7, 16), patch_size_level0=32)
-    importer = Importer([tmp_path / "f", tmp_path / "c"])
+    importer = FeatureImporter([tmp_path / "f", tmp_path / "c"])
     with pytest.raises(SlideError, match="does not nest"):
-        importer.bag("a", importer.survey())
+        importer.bag("a", importer.infer_pipeline())
     write_h5(tmp_path / "f" / "a.h5", features(4, 0), grid(48, 2, 2), patch_size_level0=48)
     with pytest.raises(UfcmilError, match="64, 48 base pixels do not nest"):
-        importer.survey()
+        importer.infer_pipeline()
 
 
 def test_several_encoders_are_never_chosen_between(tmp_path):
     write_trident(write_trident(tmp_path, "a"), "a", encoder="conch")
     with pytest.raises(UfcmilError, match="several encoders"):
-        Importer([tmp_path])
+        FeatureImporter([tmp_path])
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_several_encoders_are_never_chosen_between(tmp_path):
 )
 def test_an_unusable_file_is_named_with_its_cause(tmp_path, rows, corners, cause):
     with pytest.raises(SlideError, match=rf"a\.h5: .*{cause}"):
-        read_patches(write_h5(tmp_path / "a.h5", rows, corners))
+        read_feature_file(write_h5(tmp_path / "a.h5", rows, corners))
 
 
 @pytest.mark.parametrize("count", [1, 2, 6])
@@ -139,9 +139,9 @@ def test_axes_of_one_are_dropped_in_every_format(tmp_path, monkeypatch, axes, co
     rows, corners = features(count, 0), grid(8, count, 1)
     batched, places = np.expand_dims(rows, axes), np.expand_dims(corners, axes)
     write_h5(tmp_path / "patches" / "a.h5", None, places, patch_size_level0=8)
-    clam = read_patches(write_h5(tmp_path / "h5_files" / "a.h5", batched, places))
-    stamp = read_patches(write_stamp(tmp_path / "b.h5", batched, places, tile_size_um=8))
-    tensor = read_patches(write_pt(tmp_path / "c.pt", batched))
+    clam = read_feature_file(write_h5(tmp_path / "h5_files" / "a.h5", batched, places))
+    stamp = read_feature_file(write_stamp(tmp_path / "b.h5", batched, places, tile_size_um=8))
+    tensor = read_feature_file(write_pt(tmp_path / "c.pt", batched))
     for patches in (clam, stamp, tensor):
         np.testing.assert_array_equal(patches.features, rows.astype(np.float16))
     assert (clam.corners.tolist(), clam.side_base_px) == (corners.tolist(), 8)
@@ -159,7 +159,7 @@ def test_a_feature_file_runs_no_code_and_reads_no_other_file(tmp_path):
         file["features"] = h5py.ExternalLink(str(other), "features")
     for name, cause in (("a.pt", "more than tensors"), ("b.h5", "in another file")):
         with pytest.raises(SlideError, match=cause):
-            read_patches(tmp_path / name)
+            read_feature_file(tmp_path / name)
     assert not (tmp_path / "ran").exists()
 
 
@@ -236,10 +236,10 @@ def test_told_their_encoder_a_model_of_features_reads_slides(
 def test_tridents_pt_holds_a_numpy_array_which_is_read_unless_it_holds_objects(tmp_path):
     features = np.arange(6, dtype=np.float32).reshape(3, 2)
     torch.save(features, tmp_path / "a.pt")
-    np.testing.assert_array_equal(read_patches(tmp_path / "a.pt").features, features)
+    np.testing.assert_array_equal(read_feature_file(tmp_path / "a.pt").features, features)
     torch.save(features.astype(object), tmp_path / "a.pt")
     with pytest.raises(SlideError, match="holds more than tensors"):
-        read_patches(tmp_path / "a.pt")
+        read_feature_file(tmp_path / "a.pt")
 
 
 def test_what_clam_left_half_written_is_refused_and_ome_is_no_part_of_an_id(tmp_path):
@@ -249,29 +249,29 @@ def test_what_clam_left_half_written_is_refused_and_ome_is_no_part_of_an_id(tmp_
         with h5py.File(tmp_path / folder / "a.ome.h5", "w") as file:
             file.update(coords=corners[:rows], features=np.ones((rows, 4), np.float32))
     with pytest.raises(SlideError, match="only the first 2 of the 3 patches"):
-        read_patches(Importer([tmp_path]).files["a"])
+        read_feature_file(FeatureImporter([tmp_path]).files["a"])
 
 
 def supplied(folder, slide=None, **imported):
     """What a model of these very features is given, with changes to what it knows of them."""
-    pipeline = Importer([folder]).survey().pipeline
+    pipeline = FeatureImporter([folder]).infer_pipeline().pipeline
     pipeline = replace(pipeline, imported=replace(pipeline.imported, **imported))
     network = UfcMilSettings(WIDTH, len(pipeline.tiling.mpps), 2)
     card = ModelCard(Classes(("normal", "tumour")), pipeline, network)
     source = FromFeatures(card, folder / "model", FeatureStore(), [folder])
-    return next(source.bags(slide, "a", silent, None))
+    return next(source.bags(slide, "a", no_progress, None))
 
 
 def test_a_file_names_its_encoder_wherever_it_lies(tmp_path):
     for name, encoder in (("a", "uni_v1"), ("b", "phikon_v2")):
         write_h5(tmp_path / name / f"{name}.h5", features(4, 0), grid(8, 2, 2))
         name_encoder(tmp_path / name, np.bytes_(encoder))
-    survey = Importer([tmp_path / "a"]).survey()
-    assert survey.made_by == "uni_v1"
+    survey = FeatureImporter([tmp_path / "a"]).infer_pipeline()
+    assert survey.encoder_name == "uni_v1"
     with pytest.raises(SlideError, match="encoder phikon_v2, not uni_v1"):
-        Importer([tmp_path / "b"]).bag("b", survey)
+        FeatureImporter([tmp_path / "b"]).bag("b", survey)
     name_encoder(write_trident(tmp_path / "c", "a"), "None")
-    assert Importer([tmp_path / "c"]).survey().made_by == "uni"
+    assert FeatureImporter([tmp_path / "c"]).infer_pipeline().encoder_name == "uni"
 
 
 def test_a_model_that_knows_only_the_folders_name_accepts_its_features(tmp_path):
@@ -299,7 +299,7 @@ def test_stamps_tiles_are_laid_on_a_slide_by_its_scale(tmp_path, step, attribute
     write_stamp(folder / "a.h5", features(6, 0), cells * step, **attributes)
     if info:
         (folder / "info.json").write_text(json.dumps({"microns": info, "patch_size": 224}))
-    assert Importer([folder]).survey().made_by == "uni"
+    assert FeatureImporter([folder]).infer_pipeline().encoder_name == "uni"
     with open_slide(write_tiff(tmp_path / "a.tiff", slide_pixels(), mpp)) as slide:
         laid = supplied(folder, slide)
     (level,), (alone,) = laid.bag.tree, supplied(folder).bag.tree
@@ -319,7 +319,9 @@ def test_stamps_tiles_are_laid_on_a_slide_by_its_scale(tmp_path, step, attribute
 )
 def test_stamps_files_without_placed_tiles_are_refused(tmp_path, attributes, cause):
     with pytest.raises(SlideError, match=cause):
-        read_patches(write_stamp(tmp_path / "a.h5", features(4, 0), grid(512, 2, 2), **attributes))
+        read_feature_file(
+            write_stamp(tmp_path / "a.h5", features(4, 0), grid(512, 2, 2), **attributes)
+        )
 
 
 @pytest.mark.parametrize("kind", ["h5", "tensor", "batch", "array", "old tensor", "old array"])
@@ -331,9 +333,9 @@ def test_too_many_patches_are_refused_before_any_is_read(tmp_path, monkeypatch, 
         saved = rows if "array" in kind else torch.tensor(rows[None] if kind == "batch" else rows)
         torch.save(saved, path, _use_new_zipfile_serialization="old" not in kind)
     monkeypatch.setattr(limits, "PATCHES", 301)
-    assert read_patches(path).features.shape == (301, WIDTH)
+    assert read_feature_file(path).features.shape == (301, WIDTH)
     monkeypatch.setattr(limits, "PATCHES", 300)
     monkeypatch.delattr(torch, "load")
     monkeypatch.delattr(h5py.Dataset, "__getitem__")
     with pytest.raises(SlideError, match="301 patches, and the limit is 300"):
-        read_patches(path)
+        read_feature_file(path)

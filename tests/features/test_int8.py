@@ -31,14 +31,14 @@ from napari_ufcmil.base.errors import EncoderError, UfcmilError
 from napari_ufcmil.base.files import cache_dir
 from napari_ufcmil.base.settings import Pipeline, Tiling
 from napari_ufcmil.features.encoders import backends, quantise
-from napari_ufcmil.features.encoders.backends import precision_for
+from napari_ufcmil.features.encoders.backends import choose_precision
 from napari_ufcmil.features.encoders.catalogue import ENCODERS
 from napari_ufcmil.features.encoders.encoder import load_encoder
 from napari_ufcmil.features.encoders.int8 import load_int8
 from napari_ufcmil.features.encoders.resolve import resolve_encoder
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.slide.generated import generate_slide
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
@@ -156,12 +156,12 @@ def test_an_encoder_that_int8_ruins_or_cannot_take_is_refused(tiny_encoder, monk
 
 
 def test_int8_is_the_default_only_on_a_cpu_and_for_small_encoders():
-    assert precision_for(ENCODERS["resnet18"], "auto", CPU) == "int8"
-    assert precision_for(ENCODERS["resnet18"], "auto", torch.device("mps")) == "fp32"
-    assert precision_for(ENCODERS["resnet18"], "fp32", CPU) == "fp32"
-    assert precision_for(ENCODERS["uni"], "auto", CPU) == "fp32"
+    assert choose_precision(ENCODERS["resnet18"], "auto", CPU) == "int8"
+    assert choose_precision(ENCODERS["resnet18"], "auto", torch.device("mps")) == "fp32"
+    assert choose_precision(ENCODERS["resnet18"], "fp32", CPU) == "fp32"
+    assert choose_precision(ENCODERS["uni"], "auto", CPU) == "fp32"
     with pytest.raises(UfcmilError, match="cannot compute at bf16"):
-        precision_for(ENCODERS["resnet18"], "bf16", CPU)
+        choose_precision(ENCODERS["resnet18"], "bf16", CPU)
 
 
 def test_telemetry_is_off_before_onnx_runtime_is_imported():
@@ -183,7 +183,7 @@ def test_a_model_runs_at_its_own_precision_and_warns_at_another(cohort, tiny_wei
     arguments = [*train_arguments(cohort, tiny_weights), "--precision", "int8", "--epochs", 8]
     assert ufcmil_train("run", *arguments, "--out", tmp_path) == 0
     model = tmp_path / "model.ufcmil"
-    assert load_bundle(model, CPU).card.pipeline.precision == "int8"
+    assert load_model(model, CPU).card.pipeline.precision == "int8"
     slide, rows = write_tiff(tmp_path / "new.tiff", slide_pixels("tumour", 100)), {}
     for precision in ("auto", "fp32"):
         options = ["--model", model, "--out", tmp_path / precision, "--precision", precision]

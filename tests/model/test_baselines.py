@@ -9,7 +9,7 @@ from torchmil.nn import AttentionPool
 
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.build_network import new_network
-from napari_ufcmil.model.model import Bundle, load_bundle, network_input
+from napari_ufcmil.model.model import TrainedModel, load_model, network_input
 from napari_ufcmil.networks.baselines.ds_mil import DualStream
 from napari_ufcmil.networks.baselines.graph import GraphAttention, edges
 from napari_ufcmil.networks.baselines.settings import BaselineSettings
@@ -28,7 +28,7 @@ EVERY |= {each.value: replace(PAPER, position=each) for each in Position}
 def bundle_of(settings):
     torch.manual_seed(0)
     card = replace(hand_made_result(np.ones((4, 4)) / 2).card, network=settings)
-    return Bundle(card, new_network(settings))
+    return TrainedModel(card, new_network(settings))
 
 
 @pytest.mark.parametrize("settings", EVERY.values(), ids=EVERY)
@@ -42,7 +42,7 @@ def test_every_model_learns_saves_and_scores_coarse_levels_alone(settings, tmp_p
     scores = bundle.score(bag)
     assert [each.shape for each in scores.patch_logits] == [(4, 2), (12, 2), (35, 2)]
     bundle.save(tmp_path / "m.ufcmil")
-    loaded = load_bundle(tmp_path / "m.ufcmil", CPU)
+    loaded = load_model(tmp_path / "m.ufcmil", CPU)
     np.testing.assert_array_equal(loaded.score(bag).level_logits, scores.level_logits)
     coarse = loaded.score(Bag(bag.tree, bag.features[:1]))
     np.testing.assert_allclose(coarse.level_logits, scores.level_logits[:1], atol=1e-6)

@@ -44,7 +44,7 @@ def test_an_untrained_context_leaves_each_patch_its_own_score():
     torch.manual_seed(0)
     network, levels = UfcMil(SETTINGS).eval(), network_input(random_bag(8, 12, 8), CPU)
     for n, output in enumerate(network(levels)):
-        own = network.committee_of(n).logits(levels[n].features.float())
+        own = network.ensemble_at(n).logits(levels[n].features.float())
         torch.testing.assert_close(output.patch_logits.softmax(1), own.softmax(1))
 
 

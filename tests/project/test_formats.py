@@ -21,11 +21,11 @@ from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.container import Format
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import atomic_path
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import Tiling, Zoom
 from napari_ufcmil.features.store import BAG_FORMAT, BagKey, FeatureStore, read_bag
 from napari_ufcmil.model.card import MODEL_FORMAT
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 from napari_ufcmil.reports.wording.model_facts import model_facts
 from napari_ufcmil.results import ruling
@@ -33,10 +33,15 @@ from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
-from napari_ufcmil.worklist.gathering import gathered
-from ufcmil_train.cohort.annotations.grid import read_grid
+from napari_ufcmil.worklist.reviewed_folder import load_reviewed_folder
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
-from ufcmil_train.fitting.checkpoints import CHECKPOINT_FORMAT, Journal, StageState, TrainingStage
+from ufcmil_train.cohort.lesion_grid import read_grid
+from ufcmil_train.fitting.checkpoints import (
+    CHECKPOINT_FORMAT,
+    CheckpointFolder,
+    StageState,
+    TrainingStage,
+)
 from ufcmil_train.fitting.curve import CURVE_FORMAT
 from ufcmil_train.settings_file import read_settings
 from ufcmil_train.tuning.tuner import TUNED_FORMAT, read_heads
@@ -170,11 +175,11 @@ def test_a_format_5_model_with_a_local_head_gives_its_scores_sets_and_marks():
         json.loads((LOCAL_HEAD / "expected.json").read_text()),
         load_result(LOCAL_HEAD),
     )
-    bundle, bag = load_bundle(LOCAL_HEAD / "model.ufcmil", CPU), read_bag(BAG)
+    bundle, bag = load_model(LOCAL_HEAD / "model.ufcmil", CPU), read_bag(BAG)
     scores = bundle.score(bag)
     np.testing.assert_allclose(scores.level_logits, result.level_logits, atol=1e-4)
     np.testing.assert_allclose(scores.patch_logits[-1], result.patch_logits[-1], atol=1e-4)
-    assert bundle.strangeness(bag) == (pytest.approx(result.distance), None)
+    assert bundle.outlier_score(bag) == (pytest.approx(result.distance), None)
     assert result.probabilities == pytest.approx(expected["p"])
     assert (result.calibration.alpha, result.first_alpha) == (0.4, bundle.card.calibration.alpha)
     result = replace(result, card=bundle.card)
@@ -198,8 +203,8 @@ def test_a_format_5_cohort_finds_its_annotations():
 
 def test_a_format_5_model_zooms_as_it_did_and_a_format_6_result_stays_explored():
     expected, result = json.loads((GUIDED_5 / "expected.json").read_text()), load_result(GUIDED_5)
-    bundle = load_bundle(GUIDED_5 / "model.ufcmil", CPU).at_zoom(Zoom.GUIDED)
-    seen = bundle.seen(read_bag(BAG))
+    bundle = load_model(GUIDED_5 / "model.ufcmil", CPU).at_zoom(Zoom.GUIDED)
+    seen = bundle.encoded_part(read_bag(BAG))
     assert [np.flatnonzero(mask).tolist() for mask in seen.encoded] == expected["zoomed"]
     fresh = bundle.card.slide_probabilities(bundle.score(seen).level_logits)
     for card, probabilities in ((bundle.card, fresh), (result.card, result.probabilities)):
@@ -221,7 +226,7 @@ def test_format_5_models_of_every_kind_score_imported_features_as_they_did():
     assert grid.outline.bounds == (0, 0, 64, 32)
     expected = json.loads((BASELINES / "expected.json").read_text())
     for name, then in expected.items():
-        bundle = load_bundle(BASELINES / "models" / f"{name}.ufcmil", CPU)
+        bundle = load_model(BASELINES / "models" / f"{name}.ufcmil", CPU)
         slide, patches = bundle.score(cohort.bag(member))
         now = [bundle.card.slide_probabilities(slide)[1], patches[1][5, 1]]
         assert now == pytest.approx(then, abs=1e-4), name
@@ -235,7 +240,7 @@ def test_format_3_features_and_a_format_6_result_keep_what_could_not_be_decoded(
     cohort, _ = COHORT_FORMAT.read(FIRST / "cohort.safetensors")
     (member,), result = cohort.members, load_result(FIRST)
     bundle, bag = (
-        load_bundle(FIRST / "model.ufcmil", CPU),
+        load_model(FIRST / "model.ufcmil", CPU),
         replace(cohort, store=str(FIRST)).bag(member),
     )
     key = BagKey(member.fingerprint, member.slide_mpp, cohort.pipeline)
@@ -250,7 +255,7 @@ def test_format_3_features_and_a_format_6_result_keep_what_could_not_be_decoded(
 def test_a_format_12_focal_model_and_its_result_keep_their_maps_foci_and_sizes():
     expected, result = json.loads((FOCAL / "expected.json").read_text()), load_result(FOCAL)
     cohort = replace(COHORT_FORMAT.read(FIRST / "cohort.safetensors")[0], store=str(FIRST))
-    bundle = load_bundle(FOCAL / "model.ufcmil", CPU)
+    bundle = load_model(FOCAL / "model.ufcmil", CPU)
     scores = bundle.score(cohort.bag(cohort.members[0]))
     for now, then in zip(scores.patch_logits, result.patch_logits, strict=True):
         np.testing.assert_allclose(now, then, atol=1e-4)
@@ -265,7 +270,7 @@ def test_a_format_12_focal_model_and_its_result_keep_their_maps_foci_and_sizes()
 
 def test_format_6_features_and_a_format_13_result_keep_what_is_obscured_or_was_corrected():
     cohort, result = COHORT_FORMAT.read(OBSCURED / "cohort.safetensors")[0], load_result(OBSCURED)
-    (member,), bundle = cohort.members, load_bundle(OBSCURED / "model.ufcmil", CPU)
+    (member,), bundle = cohort.members, load_model(OBSCURED / "model.ufcmil", CPU)
     bag = replace(cohort, store=str(OBSCURED)).bag(member)
     key = BagKey(member.fingerprint, member.slide_mpp, cohort.pipeline, "ycbcr")
     for tree in (bag.tree, result.tree, FeatureStore(OBSCURED).find_part(key).tree):
@@ -284,7 +289,7 @@ def test_a_format_12_model_keeps_its_tuned_encoder_and_its_unfamiliar_patches():
     for kind in ("probability", "unfamiliar"):
         grids = (each.map(kind)[0] for each in (now, napari_ufcmil.load_result(TUNED)))
         np.testing.assert_allclose(*grids, atol=2e-3)
-    assert not load_bundle(OBSCURED / "model.ufcmil", CPU).card.pipeline.encoder.tuned
+    assert not load_model(OBSCURED / "model.ufcmil", CPU).card.pipeline.encoder.tuned
     assert load_result(OBSCURED).unfamiliar is None
 
 
@@ -315,7 +320,7 @@ def test_a_format_12_model_keeps_what_it_was_taught(tmp_path):
 
 
 def test_a_format_12_model_keeps_its_cases_and_what_it_was_calibrated_on():
-    card = load_bundle(SECOND / "model.ufcmil", CPU).card
+    card = load_model(SECOND / "model.ufcmil", CPU).card
     assert card.calibration == load_result(SECOND).calibration
     assert card.calibration.for_case_of(2).patients == (4, 4)
     assert dict(model_facts(card))["Calibrated on"] == (
@@ -330,7 +335,9 @@ def test_a_format_13_model_keeps_what_it_learned_of_unfamiliar_tissue():
         now = napari_ufcmil.Model(V14 / "model.ufcmil", device="cpu").analyse(slide)
     for kind, then in json.loads((V14 / "expected.json").read_text()).items():
         np.testing.assert_allclose(np.nan_to_num(now.map(kind)[0]), then, atol=2e-3)
-    known, earlier = (load_bundle(each / "model.ufcmil", CPU).known for each in (V14, TUNED))
+    known, earlier = (
+        load_model(each / "model.ufcmil", CPU).outlier_detector for each in (V14, TUNED)
+    )
     np.testing.assert_array_equal(known.probes, read_heads(V14 / "encoder.safetensors").probes)
     assert (known.needs_eosin, earlier.needs_eosin, earlier.probes) == (True, False, None)
     assert read_heads(FORMATS / "v10/encoder.safetensors") == (None, None, None)
@@ -338,7 +345,7 @@ def test_a_format_13_model_keeps_what_it_learned_of_unfamiliar_tissue():
 
 
 def test_a_version_1_review_is_still_found_beside_its_slide():
-    review = review_of(FORMATS / "v1/reviewed" / "slide.png").nameless
+    review = review_of(FORMATS / "v1/reviewed" / "slide.png").unnamed_review
     assert (review.verdict, review.classes.negative, review.unsure) == ("tumour", 0, False)
     assert (review.note, review.patient, review.mpp) == ("0.3 mm – µ\nsecond line", "007", 0.5)
     assert [(each.outline.area, review.decision(each)) for each in review.decided_regions()] == [
@@ -353,17 +360,19 @@ def test_taking_over_a_version_1_review_keeps_all_of_it_and_its_file(tmp_path):
     folder = shutil.copytree(FORMATS / "v1/reviewed", tmp_path / "slides")
     (old,) = folder.glob("*/*.json")
     before, file = old.read_bytes(), review_of(folder / "slide.png")
-    earlier = file.nameless
+    earlier = file.unnamed_review
     file.update(lambda review: review.taking_over(earlier))
     own = review_of(folder / "slide.png")
     unmarked = {"reader": "", "saved": earlier.saved, "taken_over": False, "history": ()}
     assert replace(own.review, **unmarked) == earlier
-    assert (own.nameless, own.review.blind, old.read_bytes()) == (None, False, before)
+    assert (own.unnamed_review, own.review.blind, old.read_bytes()) == (None, False, before)
 
 
 def test_version_3_reviews_keep_their_case_sign_out_history_and_consensus(tmp_path):
     folder = shutil.copytree(SECOND, tmp_path / "slides")  # so that no earlier reading is reused
-    (case,) = gathered(folder, None, None, None, "A reader", silent).worklist.cases()
+    (case,) = load_reviewed_folder(
+        folder, None, None, None, "A reader", no_progress
+    ).worklist.cases()
     assert (case.patient, case.absent, case.consensus.answers) == ("007", ("absent",), ("normal",))
     assert (case.own.signed.comment, case.own.largest_focus_um) == ("One focus", 50)
     (review,) = case.own.reviews
@@ -387,9 +396,9 @@ def test_emptying_a_migration_of_reviews_fails_the_check_of_a_released_case(
 
 
 def test_a_version_4_review_keeps_its_amended_report():
-    (case,) = gathered(V15, None, None, None, "A reader", silent).worklist.cases()
+    (case,) = load_reviewed_folder(V15, None, None, None, "A reader", no_progress).worklist.cases()
     first, amended = case.own.sign_outs
-    assert (case.patient, case.absent, case.own.standing) == ("007", ("absent",), "amended")
+    assert (case.patient, case.absent, case.own.sign_out_state) == ("007", ("absent",), "amended")
     assert (first.findings.diagnosis, amended.findings.diagnosis) == ("", "tumour")
     assert (amended.slides[0].measured, amended.opinion.headline) == ("50 µm", "Needs review")
 
@@ -417,11 +426,11 @@ def test_a_model_that_this_release_lacks_is_refused_by_name(tmp_path):
     other = replace(card, network=replace(card.network, architecture="..os"))
     MODEL_FORMAT.write(tmp_path / "m.ufcmil", other, weights)
     with pytest.raises(UfcmilError, match=r"m.ufcmil: this release has no model “..os”. Upgrade"):
-        load_bundle(tmp_path / "m.ufcmil", CPU)
+        load_model(tmp_path / "m.ufcmil", CPU)
 
 
 def test_a_newer_checkpoint_is_refused_and_not_overwritten(tmp_path):
-    journal = Journal(tmp_path)
+    journal = CheckpointFolder(tmp_path)
     replace(CHECKPOINT_FORMAT, version=99).write(journal.path("main", ()), StageState(), {})
     with pytest.raises(UfcmilError, match="format version 99"):
         TrainingStage(journal, "main", (), None, np.random.default_rng(0))
@@ -437,7 +446,7 @@ def test_a_newer_version_is_refused_and_not_overwritten(tmp_path):
 
 def test_another_kind_of_file_is_named_as_such():
     with pytest.raises(UfcmilError, match="it is a result file"):
-        load_bundle(LOCAL_HEAD / "result.safetensors", CPU)
+        load_model(LOCAL_HEAD / "result.safetensors", CPU)
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
@@ -451,11 +460,11 @@ def test_any_damage_to_a_model_is_a_clear_error_or_harmless(tmp_path_factory, pl
     path.write_bytes(data if flip else data[:at])
     message, loaded = None, None
     try:
-        loaded = load_bundle(path, CPU)
+        loaded = load_model(path, CPU)
     except UfcmilError as error:
         message = str(error)
     if loaded:
-        original = load_bundle(LOCAL_HEAD / "model.ufcmil", CPU)
+        original = load_model(LOCAL_HEAD / "model.ufcmil", CPU)
         assert loaded.card == original.card
         torch.testing.assert_close(loaded.network.state_dict(), original.network.state_dict())
     else:
@@ -469,7 +478,7 @@ def test_weights_that_do_not_fit_or_are_not_finite_are_refused(tmp_path):
     for content, cause in (((huge, weights), "do not fit"), ((card, broken), "finite")):
         MODEL_FORMAT.write(tmp_path / "m.ufcmil", *content)
         with pytest.raises(UfcmilError, match=cause):
-            load_bundle(tmp_path / "m.ufcmil", CPU)
+            load_model(tmp_path / "m.ufcmil", CPU)
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

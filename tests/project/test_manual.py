@@ -25,8 +25,9 @@ from test_datasets import camelyon, outline  # noqa: F401 (a fixture)
 
 from napari_ufcmil import cli
 from napari_ufcmil.model.included import model_path
-from napari_ufcmil.worklist.worklist import Model, entries_in
-from ufcmil_train import demo, first_look
+from napari_ufcmil.worklist.worklist import ChosenModel, entries_in
+from ufcmil_train import demo
+from ufcmil_train.pipeline import first_look
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -92,7 +93,7 @@ def test_the_commands_of_a_page_run_in_their_order(page, lab, tiny_weights, monk
     def look(path, model, *_):
         """tests/viewer opens real windows, and test_commands.py builds the demo."""
         assert path.is_file() or entries_in(path)[0]
-        assert model is None or Model.read(model_path(model))
+        assert model is None or ChosenModel.read(model_path(model))
 
     monkeypatch.setattr(cli, "_launch", look)
     monkeypatch.setattr(demo.Demo, "build", lambda *_: sys.exit(0))

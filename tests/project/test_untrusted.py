@@ -28,14 +28,14 @@ from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.encoders.encoder import load_encoder
 from napari_ufcmil.features.store import read_bag
 from napari_ufcmil.model.card import MODEL_FORMAT
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
+from napari_ufcmil.reports.maps import patch_maps
 from napari_ufcmil.reports.wording.model_facts import model_facts
 from napari_ufcmil.reports.wording.promises import all_promises
-from napari_ufcmil.results.maps import patch_maps
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
 from napari_ufcmil.slide.slide import open_slide
 from ufcmil_train.cohort.annotations.folder import read_outlines
-from ufcmil_train.cohort.labels import read_labels
+from ufcmil_train.cohort.label_table.rows import read_labels
 
 FORMATS = Path(__file__).parents[1] / "formats"
 ODD_VALUES = [None, True, -1, 0, 3, 10**12, 1e308, float("nan"), "", "../x", [], [[]], {}, [-1.0]]
@@ -74,7 +74,7 @@ MODEL = FORMATS / "9f86e5d/guided/model.ufcmil"
 def test_a_forged_model_is_refused_by_name_or_works(tmp_path_factory, place, value):
     path = forge(MODEL, tmp_path_factory.getbasetemp() / "forged.ufcmil", place, value)
     try:
-        bundle = load_bundle(path, CPU)
+        bundle = load_model(path, CPU)
     except UfcmilError as error:
         message = str(error)
     else:
@@ -101,7 +101,7 @@ def test_a_forged_model_is_refused_by_name_or_works(tmp_path_factory, place, val
 def test_a_model_cannot_send_the_encoder_anywhere(tmp_path, name, value):
     path = forge(MODEL, tmp_path / "m.ufcmil", ("pipeline", "encoder", name), value)
     with pytest.raises(UfcmilError, match="its settings are not valid"):
-        load_bundle(path, CPU)
+        load_model(path, CPU)
 
 
 @pytest.mark.parametrize(
@@ -211,11 +211,11 @@ from pathlib import Path
 resource.setrlimit(resource.RLIMIT_DATA, (600 * 2**20,) * 2)
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.features.imported.reading import read_patches
+from napari_ufcmil.features.imported.feature_file import read_patches
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue.detect import find_tissue
-from ufcmil_train.cohort.labels import read_labels
+from napari_ufcmil.features.tissue import find_tissue
+from ufcmil_train.cohort.label_table.rows import read_labels
 
 readers = {".ufcmil": MODEL_FORMAT.read, ".h5": read_patches, ".csv": read_labels}
 readers[".xlsx"] = read_labels

@@ -19,18 +19,18 @@ from support import (
     write_with_result,
 )
 
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.model.card import Population
 from napari_ufcmil.reports.tables import prediction_row
 from napari_ufcmil.reports.wording.verdicts import case_why_review, describe_confidence
 from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.case_answer import judge_case
+from napari_ufcmil.results.case_verdict import judge_case
 from napari_ufcmil.results.result import Exploration
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result, write_result
 from napari_ufcmil.results.warnings import WarningKind
 from napari_ufcmil.uncertainty.sizes import SizeRange
-from napari_ufcmil.worklist.gathering import gathered
+from napari_ufcmil.worklist.reviewed_folder import load_reviewed_folder
 
 GRID = np.full((12, 16), 0.1)
 
@@ -137,7 +137,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def opened(folder):
-    return gathered(folder, None, None, None, None, silent).worklist
+    return load_reviewed_folder(folder, None, None, None, None, no_progress).worklist
 
 
 def load_table(folder, *slides):

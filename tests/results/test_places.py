@@ -14,6 +14,7 @@ from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.reports.cases.report import case_page
 from napari_ufcmil.reports.folder import write_result_folder
+from napari_ufcmil.reports.maps import maps_by_kind
 from napari_ufcmil.reports.tables import (
     prediction_columns,
     prediction_row,
@@ -23,18 +24,17 @@ from napari_ufcmil.reports.tables import (
 )
 from napari_ufcmil.reports.wording.maps import MapKind
 from napari_ufcmil.reports.wording.verdicts import case_headline, in_one_line, slide_headline
-from napari_ufcmil.results.case_answer import judge_case
-from napari_ufcmil.results.maps import maps_by_kind
-from napari_ufcmil.results.places import Evidence, find_places
+from napari_ufcmil.results.case_verdict import judge_case
+from napari_ufcmil.results.places import PlaceSummary, find_places
 from napari_ufcmil.results.regions import Ranking, place_regions, ranked_regions
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.reviews.audit import audit
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tree import Placement, unplaced_level
-from napari_ufcmil.worklist.arranging import ORDERS, in_order
+from napari_ufcmil.slide.tree import ImportedPositions, unplaced_level
 from napari_ufcmil.worklist.disclosure import Disclosure
+from napari_ufcmil.worklist.sorting import ORDERS, in_order
 from napari_ufcmil.worklist.worklist import Worklist
 
 
@@ -70,7 +70,7 @@ def test_imported_patches_count_though_they_overlap_or_have_no_coordinates():
     apart, lesion = unplaced_level(3), np.array([0.9, 0.8, 0.1])
     assert find_places(apart, lesion).weights == pytest.approx([0.8, 0.6])
     cells = np.array([[0, 0], [0, 1], [0, 2]])
-    over = replace(apart, cells=cells, grid_shape=(2, 4), placement=Placement(cells, 32, 2))
+    over = replace(apart, cells=cells, grid_shape=(2, 4), placement=ImportedPositions(cells, 32, 2))
     assert find_places(over, lesion).weights == pytest.approx([1.4])
 
 
@@ -118,7 +118,7 @@ def test_the_first_map_colours_the_places_unless_a_model_has_thresholds():
 
 
 def test_several_lesion_classes_share_the_score():
-    assert Evidence(1, 0.75).by_class(3, negative=1).tolist() == [0.375, 0.25, 0.375]
+    assert PlaceSummary(1, 0.75).by_class(3, negative=1).tolist() == [0.375, 0.25, 0.375]
 
 
 @pytest.mark.parametrize("slide_p", [0.1, 0.9])

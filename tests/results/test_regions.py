@@ -13,11 +13,11 @@ from support import GLASS, PINK, TILING, hand_made_result, without_negative
 
 from napari_ufcmil.analysis.mask_check import mask_warnings
 from napari_ufcmil.base import units
+from napari_ufcmil.reports.maps import maps_by_kind, uncertain_patches
 from napari_ufcmil.reports.wording.maps import describe_patch
 from napari_ufcmil.reports.wording.verdicts import slide_headline
 from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.maps import looked_into, maps_by_kind
 from napari_ufcmil.results.regions import (
     Ranking,
     Region,
@@ -134,9 +134,9 @@ def test_what_was_looked_into_is_what_the_models_mask_passes_on():
     result = replace(result, patch_logits=(result.patch_logits[0], middle, result.patch_logits[2]))
     maps = maps_by_kind(result)
     for patch_map in maps["Uncertainty"][1:]:
-        level, grid = looked_into(result, patch_map)
+        level, grid = uncertain_patches(result, patch_map)
         assert (level.mpp, grid[0].tolist()) == (1, [False, True])
-    assert [looked_into(result, each) for each in maps["Probability"]] == [None] * 3
+    assert [uncertain_patches(result, each) for each in maps["Probability"]] == [None] * 3
 
 
 def test_only_supported_alphas_are_offered():
@@ -173,18 +173,18 @@ def test_grey_matter_outside_the_patches_is_warned_of(colour, warned):
 
 
 def test_lengths_keep_the_side_of_the_staging_limits():
-    lengths = [units.length(microns) for microns in (3.14, 199.4, 201, 999.7, 1996, 2004)]
+    lengths = [units.format_length(microns) for microns in (3.14, 199.4, 201, 999.7, 1996, 2004)]
     assert lengths == ["3.1 µm", "199 µm", "201 µm", "1.00 mm", "2.00 mm", "2.004 mm"]
     near = (199.7, 200, 200.3, 1999.7, 2000, 2000.001, 2040, 3 * (200 / 3 + 1e-14))
     assert [units.millimetres(each) for each in near] == [0.2, 0.2, 0.201, 2, 2, 2.001, 2.04, 0.2]
-    assert [units.length(each) for each in (200.3, 2000.4)] == ["201 µm", "2.001 mm"]
+    assert [units.format_length(each) for each in (200.3, 2000.4)] == ["201 µm", "2.001 mm"]
 
 
 def test_no_length_is_written_on_the_other_side_of_a_limit():
     random = np.random.default_rng(0)
     for limit in (200, 2000):
         for microns in limit + random.normal(size=300) * 10 ** random.uniform(-5, 1.5, 300):
-            number, unit = units.length(microns).split()
+            number, unit = units.format_length(microns).split()
             for mm in (float(number) / (1000 if unit == "µm" else 1), units.millimetres(microns)):
                 assert (mm > limit / 1000) == (microns > limit)
                 assert mm == pytest.approx(microns / 1000, rel=0.003, abs=0.001)

@@ -19,9 +19,9 @@ from napari_ufcmil.results.regions import flagged_regions
 from napari_ufcmil.reviews.outlines import importing
 from napari_ufcmil.reviews.outlines.importing import read_strokes
 from napari_ufcmil.reviews.review import Review
-from napari_ufcmil.reviews.strokes import Kind, Stroke, area_of
+from napari_ufcmil.reviews.strokes import Stroke, StrokeKind, area_of
 
-LESION, CLEAN, IGNORE = Kind
+LESION, CLEAN, IGNORE = StrokeKind
 ORIGIN = (70_001, 33)
 
 
@@ -37,7 +37,7 @@ def test_not_lesion_cuts_lesion_but_for_an_island_inside_it():
         Stroke.around(LESION, box(20, 2, 22, 4)),
         Stroke.around(IGNORE, box(0, 0, 6, 1)),
     ]
-    assert [area_of(strokes, kind).area for kind in Kind] == [45 + 4, 250 - 4 - 1, 6]
+    assert [area_of(strokes, kind).area for kind in StrokeKind] == [45 + 4, 250 - 4 - 1, 6]
 
 
 def test_a_figure_of_eight_keeps_both_loops_and_a_line_is_no_outline():
@@ -49,7 +49,9 @@ def test_a_figure_of_eight_keeps_both_loops_and_a_line_is_no_outline():
 @given(st.integers(0, 10**6), st.integers(3, 12))
 def test_any_outlines_go_to_qupath_and_back_unchanged(tmp_path_factory, seed, corners):
     points = np.random.default_rng(seed).uniform(80_000, 80_300, (3, corners, 2)).round(2)
-    strokes = tuple(Stroke.around(kind, Polygon(p)) for kind, p in zip(Kind, points, strict=True))
+    strokes = tuple(
+        Stroke.around(kind, Polygon(p)) for kind, p in zip(StrokeKind, points, strict=True)
+    )
     path = tmp_path_factory.getbasetemp() / "round.geojson"
     write_regions(path, ORIGIN, None, Review(strokes=strokes))
     assert all(

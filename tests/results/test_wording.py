@@ -9,13 +9,13 @@ from support import hand_made_result
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Zoom
+from napari_ufcmil.reports.maps import ColourScale, maps_by_kind
 from napari_ufcmil.reports.wording.maps import describe_patch, map_label
 from napari_ufcmil.reports.wording.model_facts import model_facts
 from napari_ufcmil.reports.wording.promises import all_promises, not_calibrated, slide_promise
 from napari_ufcmil.reports.wording.vocabulary import CLINICAL, TECHNICAL
 from napari_ufcmil.reports.wording.warnings import all_warnings, why_review
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.maps import Ramp, maps_by_kind
 from napari_ufcmil.results.result import Exploration
 from napari_ufcmil.results.storage import RESULT_FORMAT, RESULT_NAME, load_result, write_result
 from napari_ufcmil.results.warnings import _VALUE_TYPES, Reason, WarningKind
@@ -73,7 +73,9 @@ def test_a_pathologist_meets_no_technical_term(alpha):
     said = [*texts(CLINICAL), describe_patch(result, 2, 9, 9)]
     for kind, (first, *_) in maps_by_kind(result).items():
         legend = first.legend
-        labels = [legend.high] if isinstance(legend, Ramp) else [label for label, _ in legend]
+        labels = (
+            [legend.high] if isinstance(legend, ColourScale) else [label for label, _ in legend]
+        )
         said += [map_label(kind), first.description, *labels]
     assert [text for text in said if any(term in text for term in TERMS)] == []
     assert all(term in " ".join(texts(TECHNICAL)) for term in ("α", "flag", "ufcmil-train"))

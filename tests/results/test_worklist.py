@@ -26,26 +26,26 @@ from support import (
 )
 
 from napari_ufcmil.base.errors import NoTissueError, UfcmilError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.reports.cases.worklist_export import write_training_set, write_worklist
 from napari_ufcmil.reports.slide_report import write_report
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.regions import Region
 from napari_ufcmil.results.storage import RESULT_FORMAT, RESULT_NAME, load_result, write_result
 from napari_ufcmil.results.warnings import ResultWarning, WarningKind
-from napari_ufcmil.reviews.entry import Entry, Found, State
-from napari_ufcmil.reviews.held import Held
+from napari_ufcmil.reviews.entry import Entry, EntryState, Lookup
+from napari_ufcmil.reviews.lazy_result import LazyResult
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.worklist.disclosure import Disclosure
-from napari_ufcmil.worklist.exports import write_training_set, write_worklist
-from napari_ufcmil.worklist.stored import look_up, save_result
-from napari_ufcmil.worklist.worklist import Model, Worklist, entries_in
-from ufcmil_train.cohort.annotations.folder import annotate
-from ufcmil_train.cohort.classes import classes_of
-from ufcmil_train.cohort.labels import read_labels
-from ufcmil_train.cohort.matching import match_slides
-from ufcmil_train.cohort.options import Masks
+from napari_ufcmil.worklist.result_lookup import look_up, save_result
+from napari_ufcmil.worklist.worklist import ChosenModel, Worklist, entries_in
+from ufcmil_train.cohort.annotations.folder import store_annotations
+from ufcmil_train.cohort.label_table.classes import classes_of
+from ufcmil_train.cohort.label_table.matching import match_slides
+from ufcmil_train.cohort.label_table.rows import read_labels
+from ufcmil_train.cohort.options import AnnotationOptions
 
 CLASSES = Classes(("normal", "tumour"), 0)
 LESION = np.array([[0.1, 0.9]])
@@ -62,7 +62,7 @@ def worklist(tmp_path):
 
 
 def looked_up(entry, model_sha256):
-    entry.settle(look_up(entry, model_sha256))
+    entry.apply_lookup(look_up(entry, model_sha256))
     return entry
 
 
@@ -103,30 +103,30 @@ def test_alpha_applies_to_all_of_a_models_slides_and_to_later_ones(worklist):
     assert {entry.scores.first_alpha for entry in worklist.entries[:4]} == {None}
     worklist.set_alpha(0.4, "0" * 64)
     worklist.take(worklist.entries[4], hand_made_result(LESION))
-    assert {entry.held.whole().calibration.alpha for entry in worklist.entries[:5]} == {0.4}
+    assert {entry.result.load().calibration.alpha for entry in worklist.entries[:5]} == {0.4}
 
 
 def test_alpha_reaches_a_result_that_is_found_later(worklist):
     worklist.set_alpha(0.4, "0" * 64)
     late = worklist.entries[4]
-    late.settle(Found(Held.of(hand_made_result(LESION))))
+    late.apply_lookup(Lookup(LazyResult.of(hand_made_result(LESION))))
     worklist.apply_alpha(late)
-    assert (late.scores.calibration.alpha, late.state) == (0.4, State.UNSAVED)
+    assert (late.scores.calibration.alpha, late.state) == (0.4, EntryState.UNSAVED)
 
 
 def test_an_entry_goes_through_its_states(tmp_path):
     entry = Entry(tmp_path / "a.svs")
     for step, state in (
-        (entry.retry, State.NEW),
-        (lambda: entry.settle(Found()), State.WAITING),
-        (lambda: entry.fail(NoTissueError("glass")), State.FAILED),
-        (entry.retry, State.WAITING),
-        (lambda: entry.take(hand_made_result(LESION)), State.UNSAVED),
-        (lambda: entry.saved(entry.held, tmp_path), State.ANALYSED),
-        (lambda: entry.set_alpha(0.4), State.UNSAVED),
-        (lambda: entry.saved(replace(entry.held), tmp_path), State.UNSAVED),  # a stale save
-        (lambda: entry.not_saved(UfcmilError("disk full")), State.ANALYSED),
-        (entry.meet_new_model, State.NEW),
+        (entry.retry, EntryState.NEW),
+        (lambda: entry.apply_lookup(Lookup()), EntryState.WAITING),
+        (lambda: entry.fail(NoTissueError("glass")), EntryState.FAILED),
+        (entry.retry, EntryState.WAITING),
+        (lambda: entry.take(hand_made_result(LESION)), EntryState.UNSAVED),
+        (lambda: entry.saved(entry.result, tmp_path), EntryState.ANALYSED),
+        (lambda: entry.set_alpha(0.4), EntryState.UNSAVED),
+        (lambda: entry.saved(replace(entry.result), tmp_path), EntryState.UNSAVED),  # a stale save
+        (lambda: entry.not_saved(UfcmilError("disk full")), EntryState.ANALYSED),
+        (entry.reset_for_new_model, EntryState.NEW),
     ):
         step()
         assert entry.state == state
@@ -137,7 +137,7 @@ def test_any_change_to_an_entry_but_its_thumbnail_renews_its_case(worklist):
     assert before.answer
     entry.thumbnail = np.zeros((1, 1, 3))
     assert worklist.cases()[0] is before
-    entry.held = None
+    entry.result = None
     assert worklist.cases()[0].answer is None
 
 
@@ -162,7 +162,7 @@ def test_predicts_results_are_found_from_either_folder(predicted, tmp_path, monk
     for opened in (slide.parent, folder.parent, tmp_path):
         (entry,), _ = entries_in(opened)
         entry = looked_up(entry, None)
-        assert (entry.path, entry.held.folder, entry.mpp) == (slide, folder, 0.5)
+        assert (entry.path, entry.result.folder, entry.mpp) == (slide, folder, 0.5)
         # The later two must not need the note that `predict` leaves in the cache.
         monkeypatch.setenv("UFCMIL_CACHE", str(tmp_path / "empty"))
 
@@ -171,20 +171,20 @@ def test_a_result_of_another_file_scale_or_model_is_not_taken_for_this_one(predi
     slide, _ = predicted
     assert "made at 0.5 µm/px" in looked_up(Entry(slide, "a", mpp=0.25), None).notice
     worklist, entry = Worklist(), looked_up(Entry(slide, "a"), None)
-    worklist.model = Model.read(model_file)
+    worklist.model = ChosenModel.read(model_file)
     assert not worklist.needs_analysis(entry)
     worklist.model = replace(worklist.model, sha256="other")
     assert worklist.needs_analysis(entry)
     write_tiff(slide, slide_pixels("normal"))
     entry = looked_up(Entry(slide, "a"), None)
-    assert entry.held is None
+    assert entry.result is None
     assert "made from another file" in entry.notice
 
 
 def test_a_changed_alpha_reaches_every_file_of_a_result_folder(predicted):
     slide, folder = predicted
     changed = ruling.at_alpha(load_result(folder), 0.6)
-    assert save_result(slide, Held.of(changed, folder)) == folder
+    assert save_result(slide, LazyResult.of(changed, folder)) == folder
     assert load_result(folder).calibration.alpha == 0.6
     assert "at most 60 in 100" in (folder / "report.html").read_text("utf-8")
     assert [row["alpha"] for row in read_csv(folder.parent / "predictions.csv")] == ["0.6"]
@@ -197,7 +197,7 @@ def test_a_changed_alpha_reaches_every_file_of_a_result_folder(predicted):
 def test_a_new_result_replaces_neither_predicts_nor_a_newer_releases(predicted):
     slide, folder = predicted
     before = (folder / RESULT_NAME).read_bytes()
-    own = save_result(slide, Held.of(ruling.at_alpha(load_result(folder), 0.6)))
+    own = save_result(slide, LazyResult.of(ruling.at_alpha(load_result(folder), 0.6)))
     assert (own.parent.parent.name, (folder / RESULT_NAME).read_bytes()) == (
         "ufcmil-results",
         before,
@@ -205,7 +205,7 @@ def test_a_new_result_replaces_neither_predicts_nor_a_newer_releases(predicted):
     replace(RESULT_FORMAT, version=99).write(
         own / RESULT_NAME, *RESULT_FORMAT.read(own / RESULT_NAME)
     )
-    assert save_result(slide, Held.of(load_result(folder))) != own
+    assert save_result(slide, LazyResult.of(load_result(folder))) != own
     with pytest.raises(UfcmilError, match="version 99"):
         load_result(own)
 
@@ -214,7 +214,9 @@ def test_each_model_keeps_its_own_result_and_the_slide_is_listed_once(predicted)
     slide, folder = predicted
     result = load_result(folder)
     for sha256 in ("a" * 64, "b" * 64):
-        save_result(slide, Held.of(replace(result, model=replace(result.model, sha256=sha256))))
+        save_result(
+            slide, LazyResult.of(replace(result, model=replace(result.model, sha256=sha256)))
+        )
     assert looked_up(Entry(slide, "a"), "a" * 64).scores.model.sha256 == "a" * 64
     assert [entry.path for entry in entries_in(slide.with_name("ufcmil-results"))[0]] == [slide]
 
@@ -223,7 +225,7 @@ def test_a_chosen_result_of_another_file_does_not_hide_the_slides_own(predicted,
     slide, folder = predicted
     write_result(tmp_path / "wrong", hand_made_result(LESION))
     entry = looked_up(Entry(slide, "a", chosen=tmp_path / "wrong"), None)
-    assert (entry.held.folder, entry.chosen) == (folder, None)
+    assert (entry.result.folder, entry.chosen) == (folder, None)
     assert "made from another file" in entry.notice
 
 
@@ -231,18 +233,18 @@ def test_a_scale_that_was_taken_back_does_not_return_with_its_result(predicted):
     slide, _ = predicted
     review_of(slide).update(lambda review: replace(review, own_scale=True))
     entry = looked_up(Entry(slide, "a"), None)
-    assert (entry.held, entry.mpp, entry.error.status) == (None, None, "bad_scale")
+    assert (entry.result, entry.mpp, entry.error.status) == (None, None, "bad_scale")
 
 
 def test_a_new_scan_of_the_same_name_inherits_nothing_but_a_touched_one_keeps_all(tmp_path):
     entry = reviewed(tmp_path, "a", Review("tumour"))
-    entry.notice_new_file()
+    entry.reset_if_file_changed()
     os.utime(entry.path, (1, 1))
-    assert (entry.notice_new_file(), entry.mpp, entry.review.verdict) == (True, 0.5, "tumour")
+    assert (entry.reset_if_file_changed(), entry.mpp, entry.review.verdict) == (True, 0.5, "tumour")
     write_tiff(entry.path, slide_pixels(seed=1))
     with pytest.raises(UfcmilError, match="no longer the file that was reviewed: a"):
         write_training_set(tmp_path, [entry])
-    assert (entry.notice_new_file(), entry.mpp, entry.review.verdict) == (True, None, None)
+    assert (entry.reset_if_file_changed(), entry.mpp, entry.review.verdict) == (True, None, None)
 
 
 @pytest.mark.parametrize(
@@ -309,7 +311,9 @@ def test_exported_reviews_are_read_by_training(tmp_path):
         ("clean", "p2", 0, 0.5, False),
     ]
     store = tmp_path / "store"
-    annotate(slides, Masks(folder / "annotations"), CLASSES, TILING, store, silent)
+    store_annotations(
+        slides, AnnotationOptions(folder / "annotations"), CLASSES, TILING, store, no_progress
+    )
     (grid,) = store.rglob("*.safetensors")
     lesion_share = safetensors.numpy.load_file(grid)["lesion"]
     assert np.argwhere(lesion_share == 1).tolist() == [[1, 3], [1, 4], [2, 2], [2, 3], [2, 4]]

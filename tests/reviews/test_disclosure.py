@@ -9,13 +9,13 @@ from dataclasses import fields, is_dataclass, replace
 import pytest
 from support import CLASSES, review_of, write_with_result
 
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.reviews.case import Case
 from napari_ufcmil.reviews.entry import Entry
 from napari_ufcmil.reviews.storage import sightings
 from napari_ufcmil.reviews.storage.log import ReviewLog
 from napari_ufcmil.worklist.disclosure import CaseView, Disclosure, SlideView
-from napari_ufcmil.worklist.stored import look_up
+from napari_ufcmil.worklist.result_lookup import look_up
 from napari_ufcmil.worklist.worklist import Worklist, entries_in
 
 PATIENTS = {"a": "p", "b": "p", "c": "q", "d": "q", "e": ""}
@@ -49,7 +49,7 @@ def opened(folder, blind=False):
     worklist.reader = "Ana"
     worklist.replace(entries_in(folder)[0], folder)
     for entry in worklist.entries:
-        entry.settle(look_up(entry, None))
+        entry.apply_lookup(look_up(entry, None))
     worklist.unlisted, worklist.current = (), worklist.entries[0]
     disclosure = Disclosure(worklist)
     disclosure.set_blind(blind)
@@ -93,7 +93,7 @@ def all_handed_out(worklist, disclosure, orders, filters, out):
         worklist.current = entry
         disclosure.case_export()[1](out / "case.html")
         found += [(out / "case.html").read_text("utf-8")]
-        found += [disclosure.current.show(entry.held.whole())]
+        found += [disclosure.current.show(entry.result.load())]
     return [*found, disclosure.table_export(), disclosure.reviews_export()]
 
 
@@ -157,7 +157,7 @@ def test_listing_sorting_and_properties_record_nothing(read_folder):
         (lambda d, out: d.show_comparison(), "abc"),
         (lambda d, out: d.case_export()[1](out / "case.html"), "ab"),
         (lambda d, out: d.table_export()(out / "table.csv"), "abcde"),
-        (lambda d, out: d.reviews_export()(out, silent), "abcde"),
+        (lambda d, out: d.reviews_export()(out, no_progress), "abcde"),
     ],
 )
 def test_showing_an_answer_records_it_for_later_windows(read_folder, tmp_path, show, names):

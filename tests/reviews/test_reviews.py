@@ -24,7 +24,7 @@ from napari_ufcmil.reviews.storage import saver
 from napari_ufcmil.reviews.storage.log import ReviewLog
 from napari_ufcmil.reviews.storage.log_format import read_review_file
 from napari_ufcmil.reviews.storage.store import ReviewStore
-from napari_ufcmil.reviews.strokes import Kind, Stroke
+from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
 
 REGION = Region(box(0, 0, 32, 32), "flagged")
 V13 = Path(__file__).parents[1] / "formats" / "v13"
@@ -61,7 +61,7 @@ def test_a_review_moves_through_its_states(slide, tmp_path):
 
 def test_a_region_with_an_outlined_lesion_in_it_is_redrawn_and_not_rejected():
     rejected = Review(regions={REGION.wkt: False})
-    redrawn = rejected.drawing([Stroke.around(Kind.LESION, box(8, 8, 20, 20))])
+    redrawn = rejected.drawing([Stroke.around(StrokeKind.LESION, box(8, 8, 20, 20))])
     said = [(each.decision(REGION), each.regions_rejected) for each in (rejected, redrawn)]
     assert said == [("rejected", 1), ("redrawn", 0)]
 
@@ -162,7 +162,7 @@ def test_an_edit_while_the_disk_is_not_mounted_is_not_hidden_beneath_it(slide, t
     (log := review_of(slide)).update(saying(note="before"))
     slide.parent.rename(tmp_path / "away")
     slide.parent.mkdir()
-    log.take(log.look_again())
+    log.take(log.read_stored())
     log.update(lambda review: review.deciding(REGION.wkt, True))
     assert (log.only_here, log.review.note) == (True, "before")
     slide.parent.rmdir()

@@ -8,9 +8,9 @@ import pytest
 from support import CLASSES, read_csv, review_of, ufcmil, write_with_result
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.reports.cases import signing
-from napari_ufcmil.worklist.gathering import gathered
+from napari_ufcmil.worklist.reviewed_folder import load_reviewed_folder
 
 LATER = "<h2>Not part of the signed report"
 
@@ -32,7 +32,7 @@ def edit(folder, name, reader="Ana", **said):
 
 
 def case_of(folder, patient="p", reader="Ana"):
-    cases = gathered(folder, None, None, None, reader, silent).worklist.cases()
+    cases = load_reviewed_folder(folder, None, None, None, reader, no_progress).worklist.cases()
     return next(case for case in cases if case.patient == patient)
 
 
@@ -60,7 +60,10 @@ def test_nothing_that_a_colleague_or_a_model_does_changes_a_signed_report(folder
     write_with_result(folder / "b.tiff", 0.9)
     assert signed_part(after := report(folder)) == before
     assert "a is “normal”; a is read at 0.125 µm/px" in after.partition(LATER)[2]
-    assert (case_of(folder).own.standing, case_of(folder).entries[0].scale) == ("signed out", 0.5)
+    assert (case_of(folder).own.sign_out_state, case_of(folder).entries[0].scale) == (
+        "signed out",
+        0.5,
+    )
     rows = read_csv(folder.with_name("out") / "case_reviews.csv")
     assert (rows[0]["reader"], rows[0]["largest_focus_mm"]) == ("Ana", "0.77")
 
@@ -88,7 +91,7 @@ def test_a_later_change_is_reported_only_once_an_amendment_is_signed(folder, sai
     edit(folder, "a", **said)
     html, signed = report(folder), "1 of 2 positive, largest focus 770 µm"
     assert (signed in html, f"not yet signed: {change}" in html) == (True, True)
-    assert case_of(folder).own.standing == "changed since sign-out"
+    assert case_of(folder).own.sign_out_state == "changed since sign-out"
     sign(folder, "First")
     html = report(folder)
     assert ("Amended" in html, change in html, "not yet signed" in html) == (True, True, False)
@@ -100,7 +103,7 @@ def test_a_slide_that_leaves_its_case_takes_no_report_with_it(folder):
     sign(folder)
     edit(folder, "a", patient="q")
     assert case_of(folder).own.unsigned_changes == ["a is no longer in the case"]
-    assert case_of(folder, "q").own.standing == "not signed out"
+    assert case_of(folder, "q").own.sign_out_state == "not signed out"
     assert "Case p" not in report(folder, "q")
 
 

@@ -18,10 +18,10 @@ from support import write_dicom
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.features.tissue import find_tissue
 from napari_ufcmil.results import ruling
 from napari_ufcmil.slide.decoding.server import open_decoder
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue.detect import find_tissue
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 # Of 8 x 4 tiles of 128 px, the one at (2, 6) holds an island of tissue.
@@ -79,7 +79,7 @@ def write(kind, folder, absent):
 def read_all(path):
     """Each level as an analysis sees it, what that has lost, and the file's correction."""
     with open_slide(path, 0.5) as slide:
-        whole, salvage = slide.salvaged()
+        whole, salvage = slide.tolerating_damage()
         sizes = slide.source.info.level_sizes
         levels = [whole.read_level(n, 0, 0, *size) for n, size in enumerate(sizes)]
         return levels, salvage.lost, "absent-tiles" in slide.source.info.correction

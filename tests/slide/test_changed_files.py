@@ -21,19 +21,19 @@ from support import (
 
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import SlideError
-from napari_ufcmil.base.progress import ENCODING
+from napari_ufcmil.base.progress import ENCODING_STAGE
 from napari_ufcmil.features import store as store_module
 from napari_ufcmil.features.store import FeatureStore
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.locating import verified_slide_of
+from napari_ufcmil.results.slide_lookup import verified_slide_of
 from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.slide.finding import files_of
-from napari_ufcmil.slide.fingerprint import is_among
+from napari_ufcmil.slide.fingerprint import fingerprint_in
 from napari_ufcmil.slide.overview import Overview
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.worklist.stored import look_up
-from napari_ufcmil.worklist.worklist import Model, Worklist
+from napari_ufcmil.worklist.result_lookup import look_up
+from napari_ufcmil.worklist.worklist import ChosenModel, Worklist
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +56,7 @@ def rewrite(path, data):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-@pytest.mark.parametrize("stage", ["opened", "Finding tissue", ENCODING])
+@pytest.mark.parametrize("stage", ["opened", "Finding tissue", ENCODING_STAGE])
 @pytest.mark.parametrize("name", ["a.tiff", "a.zarr", "a.dzi"])
 def test_a_new_mode_or_link_does_not_fail_an_analysis(analyser, tmp_path, stage, name):
     write = {"a.tiff": write_tiff, "a.zarr": write_zarr, "a.dzi": write_dzi}[name]
@@ -74,7 +74,7 @@ def test_a_new_mode_or_link_does_not_fail_an_analysis(analyser, tmp_path, stage,
     assert (tmp_path / "link").exists()
 
 
-@pytest.mark.parametrize("stage", ["opened", ENCODING])
+@pytest.mark.parametrize("stage", ["opened", ENCODING_STAGE])
 def test_a_rewrite_that_keeps_size_and_time_is_noticed(analyser, tmp_path, stage):
     path = write_tiff(tmp_path / "a.tiff", slide_pixels("normal", 100))
     new = write_tiff(tmp_path / "b.tiff", slide_pixels("tumour", 100)).read_bytes()
@@ -119,14 +119,14 @@ def test_a_rewritten_slide_gets_a_new_overview(tmp_path):
 @pytest.mark.parametrize("kind", ["zarr", "dzi"])
 def test_a_fingerprint_covers_every_tile(tmp_path, monkeypatch, kind):
     monkeypatch.setattr("napari_ufcmil.slide.multifile.zarr_folder._SAMPLED_CHUNKS", 1)
-    monkeypatch.setattr("napari_ufcmil.slide.deep_zoom.files._SAMPLED_TILES", 1)
+    monkeypatch.setattr("napari_ufcmil.slide.multifile.dzi_tiles._SAMPLED_TILES", 1)
     (folder := tmp_path / "slides").mkdir()
     write = {"zarr": write_zarr, "dzi": write_dzi}[kind]
     path, store = write(folder / f"a.{kind}", section()), FeatureStore(tmp_path / "store")
     tile = folder / {"zarr": "a.zarr/0/1.2.6", "dzi": "a_files/10/6_2.png"}[kind]
     assert tile not in files_of(path)
     data, seen = tile.read_bytes(), [store.fingerprint(path)]
-    assert store.knows(path)
+    assert store.has_quick_fingerprint(path)
     assert store.fingerprint(shutil.copytree(folder, tmp_path / "copy") / path.name) == seen[0]
     for change in (
         lambda: rewrite(tile, data[::-1]),
@@ -151,8 +151,8 @@ def test_a_zarr_is_still_known_by_its_fingerprint_of_the_release(
     released = hashlib.sha256(b"".join(file.read_bytes() for file in files_of(path))).hexdigest()
     fingerprint = FeatureStore(tmp_path / "store").fingerprint(path)
     assert (fingerprint == released) == (sampled == 512 and not absent)
-    assert is_among(fingerprint, {released})
-    assert not is_among(fingerprint, {released + "-other", "other"})
+    assert fingerprint_in(fingerprint, {released})
+    assert not fingerprint_in(fingerprint, {released + "-other", "other"})
 
 
 @pytest.fixture
@@ -168,7 +168,7 @@ def large_zarr(tmp_path, monkeypatch):
 def test_a_released_model_still_knows_the_zarr_that_it_learned_from(
     large_zarr, model_file, tmp_path, capsys
 ):
-    (path, released), bundle = large_zarr, load_bundle(model_file, CPU)
+    (path, released), bundle = large_zarr, load_model(model_file, CPU)
     card = replace(bundle.card, fitted_on=(released,))
     replace(bundle, card=card).save(model := tmp_path / "old.ufcmil")
     assert card.learned_from(FeatureStore().fingerprint(path), "")
@@ -191,7 +191,7 @@ def test_a_released_result_of_a_zarr_opens_and_is_not_negative(large_zarr, model
     write_result(folder, old := replace(result, slide=replace(result.slide, fingerprint=released)))
     assert verified_slide_of(folder, old) == path
     worklist = Worklist()
-    worklist.model, entry = Model.read(model_file), worklist.add(path)
-    entry.settle(look_up(entry, worklist.model_sha256))
-    np.testing.assert_equal(entry.held.whole().patch_logits, result.patch_logits)
+    worklist.model, entry = ChosenModel.read(model_file), worklist.add(path)
+    entry.apply_lookup(look_up(entry, worklist.model_sha256))
+    np.testing.assert_equal(entry.result.load().patch_logits, result.patch_logits)
     assert (ruling.verdict(entry.scores), worklist.needs_analysis(entry)) == (None, True)

@@ -19,9 +19,9 @@ from support import (
 )
 
 from napari_ufcmil.analysis.analyser import Analyser
-from napari_ufcmil.base import waiting
+from napari_ufcmil.base import stalled_reads as waiting
 from napari_ufcmil.base.errors import CancelledReadError, CrashError, DecodeError, SlideError
-from napari_ufcmil.base.progress import ENCODING
+from napari_ufcmil.base.progress import ENCODING_STAGE
 from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.reports.wording.maps import describe_patch
 from napari_ufcmil.reports.wording.verdicts import slide_headline
@@ -158,7 +158,7 @@ def test_training_uses_the_rest_of_a_damaged_slide_and_says_so(tiny_weights, tmp
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows does not let go of a file that is open")
-@pytest.mark.parametrize("stage", ["opened", "Finding tissue", ENCODING])
+@pytest.mark.parametrize("stage", ["opened", "Finding tissue", ENCODING_STAGE])
 @pytest.mark.parametrize("replaced", [False, True])
 def test_a_slide_that_goes_or_is_replaced_in_mid_run_stores_nothing(
     analyser, tmp_path, stage, replaced

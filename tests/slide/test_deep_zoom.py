@@ -15,7 +15,7 @@ from napari_ufcmil.slide.decoding.server import open_decoder
 from napari_ufcmil.slide.finding import find_slides, is_slide, slide_digest, slide_id, slide_stamp
 from napari_ufcmil.slide.scale import resolve_scale
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.worklist.stored import result_folders
+from napari_ufcmil.worklist.result_lookup import result_folders
 
 _Y, _X = np.mgrid[:301, :515]
 PIXELS = (150 + 70 * np.sin(np.dstack([_X / 17, _Y / 13, (_X + _Y) / 29]))).astype(np.uint8)
@@ -136,7 +136,7 @@ def test_a_bad_tile_is_lost_tissue(tmp_path, ending, fault):
     with open_slide(dzi) as slide:
         with pytest.raises(DecodeError, match=rf"a\.dzi: its tile .*2_1\.{ending}"):
             slide.read_level(*WHOLE)
-        salvaged, salvage = slide.salvaged()
+        salvaged, salvage = slide.tolerating_damage()
         assert difference(salvaged.read_level(*WHOLE)[:128], PIXELS[:128]) < 2
         assert salvage.lost == ((256, 128, 384, 256),)
 
@@ -144,7 +144,7 @@ def test_a_bad_tile_is_lost_tissue(tmp_path, ending, fault):
 def test_a_missing_tile_of_a_reduced_level_loses_nothing(dzi):
     tile(dzi, "0_0.png", FINEST - 1).unlink()
     with open_slide(dzi) as slide:
-        salvaged, salvage = slide.salvaged()
+        salvaged, salvage = slide.tolerating_damage()
         pixels = salvaged.read_level(1, 0, 0, 258, 151)
     assert difference(pixels, Image.fromarray(PIXELS).reduce(2)) < 3
     assert not salvage.lost
@@ -239,7 +239,7 @@ def test_slides_with_the_same_xml_are_told_apart_and_a_copy_is_not(dzi, tmp_path
 
 
 def test_a_replaced_tile_is_noticed_outside_the_sample(dzi, tmp_path, monkeypatch):
-    monkeypatch.setattr("napari_ufcmil.slide.deep_zoom.files._SAMPLED_TILES", 1)
+    monkeypatch.setattr("napari_ufcmil.slide.multifile.dzi_tiles._SAMPLED_TILES", 1)
     os.utime(tile(dzi, ""), (0, 0))
     store = FeatureStore(tmp_path / "store")
     fingerprint, stamp = store.fingerprint(dzi), slide_stamp(dzi)

@@ -7,9 +7,9 @@ from napari_ufcmil.plugin.reader import get_reader, read_layers
 from napari_ufcmil.slide.finding import find_slides, slide_digest
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.worklist.worklist import entries_in
-from ufcmil_train.cohort.classes import classes_of
-from ufcmil_train.cohort.labels import LabelRow
-from ufcmil_train.cohort.matching import match_slides
+from ufcmil_train.cohort.label_table.classes import classes_of
+from ufcmil_train.cohort.label_table.matching import match_slides
+from ufcmil_train.cohort.label_table.rows import LabelRow
 
 PIXELS = slide_pixels("tumour", 100)
 

@@ -15,11 +15,11 @@ from support import spoil_tile, write_aperio, write_tiff
 
 from napari_ufcmil.base.errors import DecodeError
 from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.slide.decoder import ImagePyramid, SlideMetadata
 from napari_ufcmil.slide.decoding.server import open_decoder
 from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.resampling import patches
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.source import ImagePyramid, SourceInfo
 from napari_ufcmil.slide.tissue import focus
 
 PIXELS = generate_slide(0, 1, (600, 520)).pixels
@@ -90,7 +90,7 @@ def test_a_tile_that_is_garbled_within_is_damage_and_its_neighbours_are_untouche
                 continue
             with pytest.raises(DecodeError):
                 slide.read_patches(places, (64, 64))
-            slide, salvage = slide.salvaged()
+            slide, salvage = slide.tolerating_damage()
             whole, lost = slide.read_patches(places, (64, 64))
             assert ((lost == 255).all(), salvage.lost) == (True, ((128, 128, 256, 256),))
             np.testing.assert_equal(whole, sound[0])
@@ -111,7 +111,7 @@ def test_other_formats_are_averaged_and_old_models_keep_their_filter(tmp_path):
 class Ramp(ImagePyramid):
     """A slide whose red is a quarter of x, and whose green a quarter of y."""
 
-    info = SourceInfo("ramp", ((1000, 1000),))
+    info = SlideMetadata("ramp", ((1000, 1000),))
 
     def read(self, level, x, y, width, height):
         rows, columns = np.mgrid[y : y + height, x : x + width] // 4

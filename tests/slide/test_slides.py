@@ -20,15 +20,15 @@ from support import (
 
 from napari_ufcmil.base.errors import ScaleError, SlideError, UfcmilError
 from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.features.tissue import find_tissue
 from napari_ufcmil.slide.colour import describe_colour
+from napari_ufcmil.slide.decoder import SlideMetadata
 from napari_ufcmil.slide.decoding.remote import shared_process
 from napari_ufcmil.slide.finding import files_of, find_slides, slide_id
 from napari_ufcmil.slide.overview import Overview
-from napari_ufcmil.slide.pictures import Pictures
+from napari_ufcmil.slide.renderer import SlideRenderer
 from napari_ufcmil.slide.scale import resolve_scale
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.source import SourceInfo
-from napari_ufcmil.slide.tissue.detect import find_tissue
 
 NOISE = np.random.default_rng(0).integers(0, 256, (300, 421, 3), np.uint8)
 
@@ -145,7 +145,7 @@ def test_transparent_areas_are_white(tmp_path, name):
     ],
 )
 def test_scale_order(stated, power, given, expected, origin, warns):
-    scale = resolve_scale(SourceInfo("test", ((1, 1),), stated, power), given)
+    scale = resolve_scale(SlideMetadata("test", ((1, 1),), stated, power), given)
     assert (scale.mpp, scale.origin, bool(scale.note)) == (expected, origin, warns)
 
 
@@ -366,15 +366,15 @@ def test_pictures_follow_a_usable_colour_profile(tmp_path, name, usable):
         (write_aperio if name == "a.svs" else write_tiff)(path, NOISE, iccprofile=profile)
     with open_slide(path) as slide:
         expected = NOISE[..., ::-1] if usable else NOISE
-        np.testing.assert_allclose(Pictures(slide).whole(421), expected, atol=1)
+        np.testing.assert_allclose(SlideRenderer(slide).whole(421), expected, atol=1)
         assert ("unusable" in describe_colour(slide.source.info)) != usable
 
 
 def test_a_picture_of_a_flat_slide_comes_from_its_overview(tmp_path, monkeypatch):
     with open_slide(write_huge_tiff(tmp_path / "a.tiff", (8192, 2048), 0.5, {(4, 24)})) as slide:
-        Pictures(slide).whole(64)
+        SlideRenderer(slide).whole(64)
         monkeypatch.setattr(slide.source, "apply", lambda *_: pytest.fail("read in full again"))
-        picture = Pictures(slide).raw((4096, 0, 8192, 2048), 64)
+        picture = SlideRenderer(slide).raw((4096, 0, 8192, 2048), 64)
     assert np.argwhere(picture[..., 1] < 200).tolist() == [
         [16 + i, 32 + j] for i, j in np.ndindex(4, 4)
     ]

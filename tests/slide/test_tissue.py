@@ -10,11 +10,11 @@ from support import GLASS, PINK, TILING, slide_pixels, ufcmil, write_tiff
 
 from napari_ufcmil.analysis.mask_check import mask_warnings
 from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.features.tissue import find_tissue, find_tree
 from napari_ufcmil.legacy import tissue as first_release
 from napari_ufcmil.results.warnings import ResultWarning, WarningKind
 from napari_ufcmil.slide.generated import generate_slide
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue.detect import find_tissue, find_tree
 from napari_ufcmil.slide.tissue.patches import classify_patches
 from napari_ufcmil.slide.tree import Obscured, build_tree
 

@@ -19,19 +19,19 @@ from support import TILING, TINY_ENCODER, slide_pixels, ufcmil_train, write_tiff
 
 from napari_ufcmil.base import limits
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.results.outlines import Outline
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree
 from ufcmil_train.cohort.annotations import folder as masks_folder
 from ufcmil_train.cohort.annotations import label_images
-from ufcmil_train.cohort.annotations.folder import annotate, read_outlines
-from ufcmil_train.cohort.annotations.grid import Frame, LesionGrid, read_grid
+from ufcmil_train.cohort.annotations.folder import read_outlines, store_annotations
 from ufcmil_train.cohort.annotations.label_images import PixelCoding, choose_coding, image_grid
-from ufcmil_train.cohort.annotations.outlines import Role, outline_grid
+from ufcmil_train.cohort.annotations.outlines import OutlineRole, outline_grid
 from ufcmil_train.cohort.cohort import COHORT_FORMAT, LabelledSlide
-from ufcmil_train.cohort.options import Masks
+from ufcmil_train.cohort.lesion_grid import LesionGrid, SlideGeometry, read_grid
+from ufcmil_train.cohort.options import AnnotationOptions
 
 CLASSES = Classes(("normal", "melanoma"), 0)
 OUTER, HOLE = shapely.box(16, 32, 96, 96), shapely.box(64, 64, 80, 96)
@@ -141,7 +141,9 @@ def read(tmp_path):
             LabelledSlide("a", "a", 1, path, None, exhaustive=exhaustive),
             LabelledSlide("b", "b", 0, write_tiff(tmp_path / "b.tiff", slide_pixels()), None),
         ]
-        first, _ = annotate(slides, Masks(folder, **words), CLASSES, TILING, tmp_path, silent)
+        first, _ = store_annotations(
+            slides, AnnotationOptions(folder, **words), CLASSES, TILING, tmp_path, no_progress
+        )
         return read_grid(tmp_path, first.annotation)
 
     return run
@@ -297,9 +299,9 @@ def test_a_palette_is_read_by_index_unless_its_zero_looks_painted(tmp_path):
     ],
 )
 def test_label_values(tmp_path, values, words, lesion, ignored):
-    assert choose_coding(Masks(tmp_path, **words), dict.fromkeys(values, 9)) == PixelCoding(
-        lesion, ignored
-    )
+    assert choose_coding(
+        AnnotationOptions(tmp_path, **words), dict.fromkeys(values, 9)
+    ) == PixelCoding(lesion, ignored)
 
 
 def test_a_colour_can_be_named(read):
@@ -463,7 +465,9 @@ def test_outlines_in_microns_are_told_by_where_they_would_fit(tmp_path, said):
     path = write_tiff(tmp_path / "a.tiff", slide_pixels()[::-1, ::-1])
     (tmp_path / "a.json").write_text(geojson(("Tumor", shapely.box(96, 64, 160, 128))))
     slides = [LabelledSlide("a", "a", 1, path, None)]
-    annotate(slides, Masks(tmp_path), CLASSES, TILING, tmp_path / "store", silent)
+    store_annotations(
+        slides, AnnotationOptions(tmp_path), CLASSES, TILING, tmp_path / "store", no_progress
+    )
     assert "lies on no tissue, but would fit if its positions are in µm" in said.text
 
 
@@ -482,7 +486,9 @@ def test_several_files_that_fit_only_upside_down_stop_the_run(tmp_path):
     def run(*boxes):
         for name, box in zip("abcd", boxes, strict=True):
             (tmp_path / f"{name}.json").write_text(geojson(("Tumor", box)))
-        return annotate(slides, Masks(tmp_path), CLASSES, TILING, tmp_path / "store", silent)
+        return store_annotations(
+            slides, AnnotationOptions(tmp_path), CLASSES, TILING, tmp_path / "store", no_progress
+        )
 
     assert all(slide.annotation for slide in run(GLASS_BOX, GLASS_BOX, upright, upright))
     with pytest.raises(UfcmilError, match=r"y counts up from the bottom.*2 files: a.json, b.json"):
@@ -555,7 +561,7 @@ def test_extracting_again_uses_todays_reading_of_an_unchanged_file(
 
 def test_an_outline_that_crosses_itself_keeps_both_loops(tmp_path):
     bow = Outline("t", shapely.Polygon([(0, 0), (64, 32), (64, 0), (0, 32)]))
-    grid = outline_grid(tmp_path, [bow], {"t": Role.LESION}, Frame((64, 32), 32))
+    grid = outline_grid(tmp_path, [bow], {"t": OutlineRole.LESION}, SlideGeometry((64, 32), 32))
     assert grid.lesion.tolist() == [[0.5, 0.5]]
 
 
@@ -565,10 +571,10 @@ def test_pixels_and_outlines_agree_at_any_patch_size(tmp_path_factory, side, x, 
     values, path = np.zeros((50, 70), np.uint8), tmp_path_factory.getbasetemp() / "values.png"
     values[y : y + 20, x : x + 30] = 1
     Image.fromarray(values).save(path)
-    frame = Frame((70 * reduction, 50 * reduction), side)
+    frame = SlideGeometry((70 * reduction, 50 * reduction), side)
     drawn = Outline("t", shapely.box(*reduction * np.array([x, y, x + 30, y + 20])))
     from_pixels = image_grid(path, PixelCoding({1}, set()), frame)
-    from_outline = outline_grid(path, [drawn], {"t": Role.LESION}, frame)
+    from_outline = outline_grid(path, [drawn], {"t": OutlineRole.LESION}, frame)
     np.testing.assert_allclose(from_pixels.lesion, from_outline.lesion, atol=1e-5)
     np.testing.assert_allclose(from_pixels.clean, from_outline.clean, atol=1e-5)
 

@@ -12,7 +12,8 @@ from PIL import Image
 from support import CPU, TINY_ENCODER, make_cohort, read_csv, slide_pixels, ufcmil_train, write_tiff
 
 from napari_ufcmil.features.encoders.catalogue import ENCODERS
-from ufcmil_train.check import cost, files, findings
+from ufcmil_train.check import checks as findings
+from ufcmil_train.check import cost, files
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 TILES = ["--patch-size", 32, "--encoder", TINY_ENCODER, "--device", "cpu"]

@@ -11,17 +11,17 @@ from hypothesis import strategies as st
 
 from napari_ufcmil.analysis.encoding_options import EncodingOptions
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.terminal.options import values_of, with_groups
-from ufcmil_train.cohort.classes import classes_of, with_model_classes
-from ufcmil_train.cohort.cohort import Member
-from ufcmil_train.cohort.intake import Intake
-from ufcmil_train.cohort.labels import LabelRow, gives_splits, read_labels
-from ufcmil_train.cohort.matching import match_slides
-from ufcmil_train.cohort.options import Inputs, Splitting
-from ufcmil_train.cohort.splits import SPLITS, plan_splits, read_splits, write_splits
-from ufcmil_train.fitting.recipe import Recipe
+from napari_ufcmil.terminal.options import option_values, with_option_groups
+from ufcmil_train.cohort.cohort import CohortSlide
+from ufcmil_train.cohort.label_table.classes import classes_of, with_model_classes
+from ufcmil_train.cohort.label_table.matching import match_slides
+from ufcmil_train.cohort.label_table.rows import LabelRow, gives_splits, read_labels
+from ufcmil_train.cohort.loader import CohortLoader
+from ufcmil_train.cohort.options import CohortOptions, SplitOptions
+from ufcmil_train.cohort.splitting.splits import SPLITS, read_splits, split_patients, write_splits
+from ufcmil_train.fitting.settings import TrainingSettings
 
 CLEAN = (
     "slide_id,patient_id,label,mpp\n007,Zoë,tumour,0.25\n1e5,p2,normal,\nA.DX1.9f,p2,tumour,0.5\n"
@@ -255,9 +255,12 @@ def test_a_class_is_not_taken_for_a_placeholder(tmp_path, labels):
 
 def test_a_placeholder_is_a_class_if_the_model_or_the_user_says_so(tmp_path):
     (table := tmp_path / "t.csv").write_text(table_of("x", "Unknown"))
-    inputs, classes = Inputs(table, tmp_path, negative="unknown"), Classes(("Unknown", "x"), 0)
-    assert Intake.for_training(inputs, silent).classes == classes
-    assert len(Intake.for_model(inputs, classes, False, silent).rows) == 2
+    inputs, classes = (
+        CohortOptions(table, tmp_path, negative="unknown"),
+        Classes(("Unknown", "x"), 0),
+    )
+    assert CohortLoader.for_training(inputs, no_progress).classes == classes
+    assert len(CohortLoader.for_model(inputs, classes, False, no_progress).rows) == 2
 
 
 def test_none_and_na_depend_on_their_column(tmp_path):
@@ -282,7 +285,7 @@ def parsed(group, *arguments):
     app, seen = typer.Typer(), []
 
     @app.command()
-    @with_groups
+    @with_option_groups
     def command(settings: group):
         seen.append(settings)
 
@@ -291,18 +294,21 @@ def parsed(group, *arguments):
 
 
 def test_a_second_label_table_is_the_slide_table():
-    inputs = parsed(Inputs, "--labels", "a", "--labels", "b")
-    assert inputs == parsed(Inputs, "--labels", "a", "--slide-table", "b")
-    assert [values_of(inputs)[key] for key in ("labels", "slide_table")] == [Path("a"), Path("b")]
+    inputs = parsed(CohortOptions, "--labels", "a", "--labels", "b")
+    assert inputs == parsed(CohortOptions, "--labels", "a", "--slide-table", "b")
+    assert [option_values(inputs)[key] for key in ("labels", "slide_table")] == [
+        Path("a"),
+        Path("b"),
+    ]
     with pytest.raises(UfcmilError, match="two files at most"):
-        parsed(Inputs, "--labels", "a", "--labels", "b", "--slide-table", "c")
+        parsed(CohortOptions, "--labels", "a", "--labels", "b", "--slide-table", "c")
 
 
 def test_empty_numbers_are_refused_in_training_but_not_in_prediction():
-    for group, flag in ((Inputs, "--mpps"), (Splitting, "--split")):
+    for group, flag in ((CohortOptions, "--mpps"), (SplitOptions, "--split")):
         with pytest.raises(UfcmilError, match=f"{flag} takes numbers joined by commas"):
             parsed(group, flag, "")
-    assert parsed(EncodingOptions, "--mpps", "").mpps == parsed(Inputs).mpps == ()
+    assert parsed(EncodingOptions, "--mpps", "").mpps == parsed(CohortOptions).mpps == ()
 
 
 def rows_of(*pairs):
@@ -366,13 +372,13 @@ def test_an_id_that_can_mean_only_one_file_finds_it(tmp_path, typed, file):
 
 
 def split_by_patient(slides, classes, shares, seed):
-    (splits,) = plan_splits(slides, classes, Recipe(seed, shares))
+    (splits,) = split_patients(slides, classes, TrainingSettings(seed, shares))
     return splits
 
 
 def members(labels_by_patient):
     return [
-        Member(f"={patient}-{n}", f"p{patient}", label, "", 0.5)
+        CohortSlide(f"={patient}-{n}", f"p{patient}", label, "", 0.5)
         for patient, labels in enumerate(labels_by_patient)
         for n, label in enumerate(labels)
     ]

@@ -5,7 +5,7 @@ import pytest
 from feature_files import clam_cohort, trident_cohort, write_trident
 from support import CPU, read_csv, slide_pixels, ufcmil, ufcmil_train, write_tiff
 
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.plugin.reader import get_reader
 from ufcmil_train.compare import comparison as running
 from ufcmil_train.compare import generated_bags, studies, trials
@@ -52,7 +52,7 @@ def test_a_comparison_carries_on_without_training_again(compared, monkeypatch, c
 @pytest.mark.parametrize("name", MODELS)
 def test_any_of_the_models_is_calibrated_and_opens_on_a_slide(compared, name, tmp_path):
     model = compared / "models" / f"{name}.ufcmil"
-    assert load_bundle(model, CPU).card.calibration.alpha == 0.4
+    assert load_model(model, CPU).card.calibration.alpha == 0.4
     slide = write_tiff(tmp_path / "new.tiff", slide_pixels())
     features = ["--features", write_trident(tmp_path / "features", "new", 99)]
     assert ufcmil("predict", slide, *features, "--model", model, "--out", tmp_path) == 0

@@ -16,7 +16,7 @@ from support import (
 )
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.slide.formats.jpeg_png import ImageSource
+from napari_ufcmil.slide.formats.jpeg_png import JpegPngDecoder
 from ufcmil_train.cohort.datasets.bcnb import read_bcnb
 from ufcmil_train.cohort.datasets.camelyon16 import read_camelyon16
 from ufcmil_train.cohort.datasets.dhmc import read_dhmc
@@ -137,6 +137,6 @@ def test_bcnb_reads_er_status_and_its_three_lists(tmp_path, capsys):
 def test_a_jpeg_may_be_larger_than_pillow_allows(tmp_path, monkeypatch):
     Image.fromarray(slide_pixels()).save(tmp_path / "a.jpg")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
-    assert ImageSource(tmp_path / "a.jpg").read(0, 400, 300, 16, 16).mean() == pytest.approx(
+    assert JpegPngDecoder(tmp_path / "a.jpg").read(0, 400, 300, 16, 16).mean() == pytest.approx(
         242, abs=2
     )

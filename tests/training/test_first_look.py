@@ -22,13 +22,13 @@ from support import (
 import napari_ufcmil
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.included import model_path
-from napari_ufcmil.model.model import load_bundle
-from ufcmil_train import first_look
-from ufcmil_train.cohort.bags import Bags
+from napari_ufcmil.model.model import load_model
+from ufcmil_train.cohort.bags import BagCache
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
-from ufcmil_train.tuning.heads import Heads
-from ufcmil_train.tuning.tuner import Tuner
-from ufcmil_train.tuning.views import NO_PATIENT, UNFAMILIAR, View
+from ufcmil_train.pipeline import first_look
+from ufcmil_train.tuning.heads import TunedHeads
+from ufcmil_train.tuning.tuner import EncoderTuner
+from ufcmil_train.tuning.views import NO_PATIENT, UNFAMILIAR, TuningView
 
 KINDS = ("normal", "tumour", "other") * 4
 DAB, HAEMATOXYLIN = (150, 110, 70), (170, 170, 205)
@@ -58,13 +58,13 @@ def lab(tmp_path_factory):
 
 @pytest.fixture
 def views(monkeypatch):
-    seen, tune = [], Tuner.tune
+    seen, tune = [], EncoderTuner.tune
 
     def spy(self, views, *rest):
         seen[:] = views
         return tune(self, views, *rest)
 
-    monkeypatch.setattr(Tuner, "tune", spy)
+    monkeypatch.setattr(EncoderTuner, "tune", spy)
     return seen
 
 
@@ -82,7 +82,7 @@ def test_a_first_look_learns_from_all_and_marks_tissue_like_that_outlined_as_unf
     for view in (each for each in views if each.label == UNFAMILIAR):
         middle = view.pixels[19:24, 19:24].mean((0, 1))
         assert middle == pytest.approx(LESION_COLOURS["other"], abs=15)
-    bundle = load_bundle(model := tmp_path / "model.ufcmil", CPU)
+    bundle = load_model(model := tmp_path / "model.ufcmil", CPU)
     card = bundle.card
     assert (card.calibration, card.from_patches, len(card.fitted_on)) == (None, False, 12)
     assert card.training_slides.patients == (8, 4)
@@ -107,19 +107,22 @@ def test_a_run_tunes_on_patches_and_its_training_split_and_tests_whole_slides(la
     cohort, _ = COHORT_FORMAT.read(tmp_path / "cohort.safetensors")
     other = next(member for member in cohort.members if member.slide_id == "2")
     # Its 16 patches lie in two coarsest ones, of 16 patches each. They are clean for a promise.
-    assert [len(bag.features[-1]) for bag in (cohort.bag(other), Bags(cohort)[other])] == [88, 56]
+    assert [len(bag.features[-1]) for bag in (cohort.bag(other), BagCache(cohort)[other])] == [
+        88,
+        56,
+    ]
     assert (cohort.tuned_on_train, cohort.lesion_grid(other)) == (True, None)
-    known = load_bundle(tmp_path / "model.ufcmil", CPU).known
+    known = load_model(tmp_path / "model.ufcmil", CPU).outlier_detector
     assert (known.probes.shape, known.needs_eosin) == ((3, 225), True)
 
 
 @pytest.mark.parametrize(("second", "needed"), [(PINK, 1), (DAB, 0), (HAEMATOXYLIN, 0)])
 def test_a_model_needs_eosin_only_if_all_its_patients_had_it(second, needed):
     views = [
-        View.of(patch_pixels(colour, 1)[0], 0, 0, patient)
+        TuningView.of(patch_pixels(colour, 1)[0], 0, 0, patient)
         for patient, colour in enumerate((LESION_COLOURS["tumour"], second))
     ]
-    heads = Heads.of(np.zeros((1, 3, 5), np.float32), views)
+    heads = TunedHeads.of(np.zeros((1, 3, 5), np.float32), views)
     assert (heads.eosin, heads.probes) == (needed, None)
 
 
@@ -130,8 +133,8 @@ def test_in_folds_the_encoder_learns_from_the_patches_alone(lab, views, tmp_path
     def stop(*_):
         raise Stop
 
-    monkeypatch.setattr(Tuner, "_trained", stop)
-    monkeypatch.setattr("ufcmil_train.cohort.splits._require_patients", lambda *_: None)
+    monkeypatch.setattr(EncoderTuner, "_trained", stop)
+    monkeypatch.setattr("ufcmil_train.cohort.splitting.splits._require_patients", lambda *_: None)
     with pytest.raises(Stop):
         ufcmil_train("run", *lab, "--folds", 4, "--out", tmp_path)
     assert {view.patient for view in views} == {NO_PATIENT}

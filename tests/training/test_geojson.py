@@ -9,10 +9,10 @@ import shapely
 from shapely.affinity import rotate
 from shapely.geometry import mapping
 
-from napari_ufcmil.results.outlines import cut, mended
+from napari_ufcmil.results.outlines import repair_shape, subtract_holes
 from napari_ufcmil.reviews.outlines.qupath import read_qupath
 from ufcmil_train.cohort.annotations.coverage import coverage
-from ufcmil_train.cohort.annotations.grid import Frame
+from ufcmil_train.cohort.lesion_grid import SlideGeometry
 
 BOX = mapping(shapely.box(0, 0, 4, 2))
 NAMES = ["Tumor", "Stroma", "Fat"]
@@ -92,12 +92,14 @@ def scribbles(seed, count, reach):
     random = np.random.default_rng(seed)
     points = random.uniform(0, 100, (count, 1, 2)) + random.uniform(-reach, reach, (count, 6, 2))
     # Whole numbers put corners and edges on the patches' own.
-    return [mended(shapely.Polygon(each)) for each in (points.round(-1) if seed % 2 else points)]
+    return [
+        repair_shape(shapely.Polygon(each)) for each in (points.round(-1) if seed % 2 else points)
+    ]
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_coverage_equals_each_patchs_own_intersection(seed):
-    frame = Frame((100, 93), (10, 7.3, 10)[seed % 3])
+    frame = SlideGeometry((100, 93), (10, 7.3, 10)[seed % 3])
     shape = shapely.union_all(scribbles(seed, 8, 30)) & shapely.box(0, 0, *frame.size)
     y, x = np.indices(frame.shape) * (side := frame.patch_base_px)
     expected = shapely.area(shape & shapely.box(x, y, x + side, y + side)) / side**2
@@ -112,6 +114,6 @@ def test_cutting_equals_trying_every_hole(seed):
         scribbles(seed, 30, 8),
         [*scribbles(seed + 10, 6, 20), shapely.box(0, 0, 50, 50)],
     )
-    for shape, kept in zip(shapes, cut(shapes, holes), strict=True):
+    for shape, kept in zip(shapes, subtract_holes(shapes, holes), strict=True):
         expected = shape - shapely.union_all([hole for hole in holes if not hole.covers(shape)])
         assert (kept ^ expected).area == pytest.approx(0, abs=1e-6)

@@ -18,13 +18,13 @@ from support import (
     write_tiff,
 )
 
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 from ufcmil_train.fitting.fit import fit_model
-from ufcmil_train.fitting.learner import Fit
-from ufcmil_train.fitting.recipe import Recipe
+from ufcmil_train.fitting.inputs import FitInputs
+from ufcmil_train.fitting.settings import TrainingSettings
 
 
 def write_masks(folder, names, box=LESION_BOX):
@@ -68,7 +68,7 @@ def recalibrated(model_file, other_lab, tmp_path_factory):
 
 
 def test_recalibration_changes_the_thresholds_and_nothing_else(model_file, recalibrated):
-    before, after = load_bundle(model_file, CPU), load_bundle(recalibrated, CPU)
+    before, after = load_model(model_file, CPU), load_model(recalibrated, CPU)
     torch.testing.assert_close(
         after.network.state_dict(), before.network.state_dict(), atol=0, rtol=0
     )
@@ -179,14 +179,16 @@ def test_masks_on_some_slides_teach_the_maps(cohort, tiny_weights, tmp_path):
     inputs = [*extract_arguments(cohort, tiny_weights), "--masks", masks]
     assert ufcmil_train("extract", *inputs, "--out", tmp_path) == 0
     stored, _ = COHORT_FORMAT.read(tmp_path / "cohort.safetensors")
-    members, recipe = stored.members, Recipe(epochs=8, srls_epochs=0, learning_rate=1e-3)
+    members, recipe = stored.members, TrainingSettings(epochs=8, srls_epochs=0, learning_rate=1e-3)
     assert [bool(member.annotation) for member in members[1:9:2]] == [True, True, True, False]
     bag, scores = stored.bag(members[21]), []
     corners = bag.tree[-1].boxes()[bag.tree[-1].tissue]
     purple = [in_lesion({"x": x, "y": y}) for x, y, _, _ in corners]
     for train in (members[:6], members[6:12]):
         logits = (
-            fit_model(Fit(stored, train, members[12:14], recipe, CPU)).score(bag).patch_logits[-1]
+            fit_model(FitInputs(stored, train, members[12:14], recipe, CPU))
+            .score(bag)
+            .patch_logits[-1]
         )
         scores.append((logits[:, 1] - logits[:, 0])[purple].mean())
     assert scores[0] < 0 < scores[1]

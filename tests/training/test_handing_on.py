@@ -8,17 +8,17 @@ from shapely import box
 from support import CPU, LESION_BOX, slide_pixels, ufcmil_train, write_tiff
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.model.card import MODEL_FORMAT, export_model
-from napari_ufcmil.model.model import load_bundle
-from napari_ufcmil.reviews.strokes import Kind, Stroke
+from napari_ufcmil.model.model import load_model
+from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
 from ufcmil_train.cohort.splitting.diagnoses import OutlinedSlide
-from ufcmil_train.teaching.live import LiveTeacher
+from ufcmil_train.process.live_teaching import LiveTeacher
 
 RELEASED = Path(__file__).parents[1] / "formats/8f66b44/taught/model.ufcmil"
 # That model was taught on the patient 007.
 DIGEST = b"03526e7135e84b9fb0f943de5c4006cd"
-STROKES = (Stroke.around(Kind.NOT_LESION, box(*LESION_BOX)),)
+STROKES = (Stroke.around(StrokeKind.NOT_LESION, box(*LESION_BOX)),)
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +37,7 @@ def taught(model, path, *patients):
         )
         for n, each in enumerate(patients)
     ]
-    LiveTeacher(model, "cpu", None).model(slides, silent).save(path)
+    LiveTeacher(model, "cpu", None).model(slides, no_progress).save(path)
     return path
 
 
@@ -65,7 +65,7 @@ def test_whatever_is_made_of_a_released_model_lacks_its_patients(way, tmp_path, 
     if way == "export":
         export_model(RELEASED, new)
     elif way == "save":
-        load_bundle(RELEASED, CPU).save(new)
+        load_model(RELEASED, CPU).save(new)
     else:
         taught(RELEASED, new, "")
     assert DIGEST not in new.read_bytes()

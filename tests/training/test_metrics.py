@@ -4,8 +4,8 @@ from sklearn import metrics
 
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.uncertainty.conformal import Calibration
-from ufcmil_train.calibration.patients import Scored, Truth
-from ufcmil_train.cohort.annotations.grid import PatchShares
+from ufcmil_train.calibration.patients import ScoredSlide, SlideAnnotation
+from ufcmil_train.cohort.lesion_grid import PatchShares
 from ufcmil_train.evaluation.metrics import (
     auc,
     calibration_error,
@@ -27,7 +27,7 @@ def test_agrees_with_scikit_learn(count):
     random = np.random.default_rng(0)
     p = random.dirichlet(np.ones(count), 80)
     y = random.multinomial(1, p).argmax(1)
-    slides = [Scored(str(n // 2), y[n], p[n], None) for n in range(80)]
+    slides = [ScoredSlide(str(n // 2), y[n], p[n], None) for n in range(80)]
     calibration = Calibration(0.2, ((0.5,) * 4,) * count)
     ours = evaluate_slides(slides, Classes(tuple("abc"[:count])), calibration, 0)
     scores = p[:, 1] if count == 2 else p
@@ -44,7 +44,7 @@ def test_coverage_by_hand():
     cases = zip("aaabc", (0, 0, 0, 0, 1), p, (0.1, 0.2, 0.3, 0.9, 0.9), strict=True)
     calibration = Calibration(0.2, ((0.3,) * 4,) * 2, (0.5,) * 4)
     ours = evaluate_slides(
-        [Scored(*case) for case in cases], Classes(("n", "t"), 0), calibration, 0
+        [ScoredSlide(*case) for case in cases], Classes(("n", "t"), 0), calibration, 0
     )
     assert (ours["coverage"], ours["needs_review"]) == (0.8, 0.2)
     assert ours["coverage_by_class"] == pytest.approx({"n": (2 / 3 + 1) / 2, "t": 1})
@@ -56,7 +56,9 @@ def test_map_figures_by_hand():
     lesion = np.array([0.99, 0.5, 0.75, 0.01, 0.99, 0.99])
     shares = PatchShares(np.array([1, 0.3, 0, 0, 0.2, 0]), np.array([0, 0.7, 1, 1, 0.8, 0.4]))
     logits = (np.zeros((1, 2)), np.log(binary(*lesion)))
-    slide = Scored("a", 1, binary(0.9)[0], 0.99, lesion, Truth(shares, 1.5, ()), None, logits)
+    slide = ScoredSlide(
+        "a", 1, binary(0.9)[0], 0.99, lesion, SlideAnnotation(shares, 1.5, ()), None, logits
+    )
     ours = evaluate_maps([slide], Classes(("n", "t"), 0))
     assert ours.pop("in_doubt_by_level") == [1, 2 / 6]
     assert ours.pop("entropy_by_level") == pytest.approx([1, (4 * 0.08079 + 1.81128) / 6], abs=1e-4)

@@ -9,13 +9,13 @@ from scipy.stats import norm, pearsonr
 from support import extract_arguments, read_csv, ufcmil_train
 
 from napari_ufcmil.base.errors import EncoderError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.features.encoders import backends, int8
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.slide.generated import generate_slide
-from ufcmil_train import steps
 from ufcmil_train.pipeline import int8_check as precision
+from ufcmil_train.pipeline import run as steps
 from ufcmil_train.pipeline.int8_check import MAX_LOST, check_int8, share_lost
 
 INCLUDED = model_path(Path(LYMPH_NODE))
@@ -25,7 +25,7 @@ PATCHES = generate_slide(1, 2, (384, 384)).pixels.reshape(4, 96, 4, 96, 3).swapa
 
 def outcome(required, count=16):
     patches = PATCHES.reshape(-1, 96, 96, 3)[:count].copy()
-    return check_int8(PIPELINE, patches, required, INCLUDED, silent).precision
+    return check_int8(PIPELINE, patches, required, INCLUDED, no_progress).precision
 
 
 def test_the_share_lost_is_what_a_correlation_leaves_out():

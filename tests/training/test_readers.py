@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.results.outlines import areas
+from napari_ufcmil.results.outlines import split_outline
 from ufcmil_train.cohort.annotations.folder import read_outlines
-from ufcmil_train.cohort.labels import read_labels
+from ufcmil_train.cohort.label_table.rows import read_labels
 from ufcmil_train.settings_file import _as_typed, read_settings
 
 seeded = settings(max_examples=120, derandomize=True, deadline=None)
@@ -61,7 +61,7 @@ def settings_in(path):
 
 def outlines_in(path):
     drawn = read_outlines(path)
-    return [(each.name, each.shape.area) for outline in drawn for each in areas(outline)]
+    return [(each.name, each.shape.area) for outline in drawn for each in split_outline(outline)]
 
 
 SQUARE = shapely.box(1.5, 2, 11.5, 12)

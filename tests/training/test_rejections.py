@@ -11,18 +11,18 @@ from sklearn.metrics import pairwise_distances
 from support import CPU, LESION_BOX, random_bag, read_csv, slide_pixels, write_tiff
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.model.card import MODEL_FORMAT
-from napari_ufcmil.model.guard import Guard, averaging
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
-from napari_ufcmil.model.model import load_bundle
-from napari_ufcmil.model.taught import log_odds
-from napari_ufcmil.reviews.strokes import Kind, Stroke
-from ufcmil_train.cohort.annotations.grid import LesionGrid
+from napari_ufcmil.model.kernel_correction import log_odds
+from napari_ufcmil.model.lowering_constraint import LoweringConstraint, neighbourhood_average
+from napari_ufcmil.model.model import load_model
+from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
+from ufcmil_train.cohort.lesion_grid import LesionGrid
 from ufcmil_train.cohort.splitting.diagnoses import OutlinedSlide
+from ufcmil_train.process.live_teaching import LiveTeacher
 from ufcmil_train.teaching.examples import SlideExamples
 from ufcmil_train.teaching.head import cross_validate, fit_head
-from ufcmil_train.teaching.live import LiveTeacher
 
 WIDTH = 160
 STROMA, MIMIC, _APART, _OTHER = np.random.default_rng(0).normal(0, 2, (4, WIDTH))
@@ -48,7 +48,7 @@ class Slide:
     def painted(self, head, stripe):
         logits = [np.zeros((len(rows), 2), np.float32) for rows in self.bag.features]
         logits[-1][:, 1] = self.scores
-        after = head.applied(self.bag, np.zeros((3, 2), np.float32), logits, 0)[1][-1]
+        after = head.apply(self.bag, np.zeros((3, 2), np.float32), logits, 0)[1][-1]
         return np.mean(log_odds(after, 0)[self.stripes == stripe] > 0)
 
 
@@ -57,7 +57,7 @@ def test_rejections_spare_lesion_on_other_slides_even_of_an_unknown_kind(slides,
     benign, other = [Slide(MIMIC, MIMIC, n) for n in range(slides)], Slide(LESION, MIMIC, 99)
     known = Slide(OTHER_LESION, STROMA, 98).examples(lesion=[0]).lesion if knows_lesion else None
     head = fit_head([each.examples(clean=[0]) for each in benign], True, known)
-    assert other.painted(replace(head, guard=None), 0) < 0.5
+    assert other.painted(replace(head, constraint=None), 0) < 0.5
     assert other.painted(head, 0) == 1
     assert benign[0].painted(head, 0) == 0
     assert benign[0].painted(head, 4) < 0.05
@@ -67,7 +67,7 @@ def test_rejections_spare_lesion_on_other_slides_even_of_an_unknown_kind(slides,
 def test_lesion_outlined_on_one_patient_does_not_let_a_rejection_erase_another_kind():
     examples = [Slide(MIMIC, OTHER_LESION, 0).examples(clean=[0], lesion=[4])]
     head, other = fit_head(examples, True), Slide(LESION, MIMIC, 1)
-    assert (other.painted(replace(head, guard=None), 0), other.painted(head, 0)) == (0, 1)
+    assert (other.painted(replace(head, constraint=None), 0), other.painted(head, 0)) == (0, 1)
 
 
 def test_the_figures_on_other_slides_are_those_of_the_guarded_map():
@@ -75,7 +75,7 @@ def test_the_figures_on_other_slides_are_those_of_the_guarded_map():
         Slide(MIMIC, STROMA, 0).examples(clean=[0]),
         Slide(LESION, STROMA, 1).examples([], [0]),
     ]
-    figures = cross_validate(examples, True, {"0"}, silent)
+    figures = cross_validate(examples, True, {"0"}, no_progress)
     assert (figures.patches, figures.called_lesion) == ((64, 0), (64, 0))
 
 
@@ -101,11 +101,13 @@ def test_the_guard_is_its_dense_definition(seed):
     linked = pairwise_distances(finest.cells, metric="chebyshev") <= 1
     linked &= (scores > 0) == (scores > 0)[:, None]
     around = np.linalg.matrix_power(linked / linked.sum(1, keepdims=True), 3) @ slide
-    np.testing.assert_allclose(averaging(finest, scores, np.arange(320)) @ slide, around, atol=1e-5)
+    np.testing.assert_allclose(
+        neighbourhood_average(finest, scores, np.arange(320)) @ slide, around, atol=1e-5
+    )
 
     strangers, theirs, lesion = random.normal(size=(3, 10, 6))
     clean, surroundings = np.r_[slide[:5], strangers], np.r_[around[:5], theirs / 2]
-    guard = Guard(np.eye(6), clean, surroundings, lesion, np.array([0.5, 1.0]))
+    guard = LoweringConstraint(np.eye(6), clean, surroundings, lesion, np.array([0.5, 1.0]))
     close = (pairwise_distances(around, surroundings) ** 2 < [1.0] * 5 + [0.5] * 10).any(1)
     to_clean, to_lesion = (pairwise_distances(slide, e).min(1) ** 2 for e in (clean, lesion))
     nearer = to_clean <= to_lesion + 2e-3
@@ -113,19 +115,19 @@ def test_the_guard_is_its_dense_definition(seed):
     assert (guard.allows(slide, around, slide) == close & nearer).all()
 
 
-@pytest.mark.parametrize("kind", [Kind.LESION, Kind.NOT_LESION])
+@pytest.mark.parametrize("kind", [StrokeKind.LESION, StrokeKind.NOT_LESION])
 def test_a_model_keeps_its_lesion_and_its_guard_when_it_is_taught(model_file, tmp_path, kind):
     path = write_tiff(tmp_path / "a.tiff", slide_pixels("tumour", 700))
     live, marked = LiveTeacher(model_file, "cpu", None), [Stroke.around(kind, box(*LESION_BOX))]
-    taught = live.model([OutlinedSlide(path, strokes=tuple(marked))], silent)
+    taught = live.model([OutlinedSlide(path, strokes=tuple(marked))], no_progress)
     taught.save(saved := tmp_path / "model.ufcmil")
-    loaded, bag = load_bundle(saved, CPU), live.teacher.score_slide(path, None, silent).bag
+    loaded, bag = load_model(saved, CPU), live.teacher.score_slide(path, None, no_progress).bag
     np.testing.assert_allclose(*(m.score(bag).patch_logits[-1] for m in (loaded, taught)), 1e-5)
     painted = log_odds(loaded.score(bag).patch_logits[-1], 0) > 0
-    assert painted.sum() == (16 if kind == Kind.LESION else 0)
+    assert painted.sum() == (16 if kind == StrokeKind.LESION else 0)
 
     own = live.start.model.lesion_examples
-    assert len(loaded.lesion_examples) == len(own) + 16 * (kind == Kind.LESION)
+    assert len(loaded.lesion_examples) == len(own) + 16 * (kind == StrokeKind.LESION)
     nearest = pairwise_distances(own, bag.features[-1]).argmin(1)
     assert (log_odds(live.start.model.score(bag).patch_logits[-1], 0)[nearest] > 0).mean() > 0.95
 
@@ -133,13 +135,13 @@ def test_a_model_keeps_its_lesion_and_its_guard_when_it_is_taught(model_file, tm
     for name in ("lesion.examples", "taught.0.guard.surroundings", "taught.0.guard.reach"):
         MODEL_FORMAT.write(tmp_path / "forged", card, arrays | {name: np.ones((2, 3), "f4")})
         with pytest.raises(UfcmilError, match="do not fit"):
-            load_bundle(tmp_path / "forged", CPU)
+            load_model(tmp_path / "forged", CPU)
 
 
 def test_the_included_model_keeps_a_real_metastasis_after_rejections(public_data):
     samples, ocelot = public_data / "atlas/samples", public_data / "ocelot"
     benign = [row for row in read_csv(ocelot / "labels.csv") if row["label"] == "normal"][::3]
-    everything = (Stroke.around(Kind.NOT_LESION, box(0, 0, 1024, 1024)),)
+    everything = (Stroke.around(StrokeKind.NOT_LESION, box(0, 0, 1024, 1024)),)
     rejected = [
         OutlinedSlide(
             ocelot / f"slides/{row['slide_id']}.jpg", float(row["mpp"]), strokes=everything
@@ -148,12 +150,12 @@ def test_the_included_model_keeps_a_real_metastasis_after_rejections(public_data
     ]
     live = LiveTeacher(model_path(Path(LYMPH_NODE)), "cpu", None)
     assert len(live.start.model.lesion_examples) == 256
-    taught = live.model(rejected, silent)
-    unguarded = replace(taught, heads=(replace(taught.heads[0], guard=None),))
+    taught = live.model(rejected, no_progress)
+    unguarded = replace(taught, corrections=(replace(taught.corrections[0], constraint=None),))
 
     def painted(path, mpp=None):
         bag, models = (
-            live.teacher.score_slide(path, mpp, silent).bag,
+            live.teacher.score_slide(path, mpp, no_progress).bag,
             (live.start.model, taught, unguarded),
         )
         return np.array([(log_odds(m.score(bag).patch_logits[-1], 0) > 0).sum() for m in models])

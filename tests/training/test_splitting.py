@@ -5,10 +5,10 @@ import pytest
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
-from ufcmil_train.cohort.cohort import Member
-from ufcmil_train.cohort.labels import read_labels
-from ufcmil_train.cohort.splits import patients_per_class, plan_splits
-from ufcmil_train.fitting.recipe import Recipe
+from ufcmil_train.cohort.cohort import CohortSlide
+from ufcmil_train.cohort.label_table.rows import read_labels
+from ufcmil_train.cohort.splitting.splits import patients_per_class, split_patients
+from ufcmil_train.fitting.settings import TrainingSettings
 
 CLASSES = Classes(("a", "b", "c"))
 
@@ -20,7 +20,7 @@ def slides_of(patients, seed=0, sites=12, split=lambda patient: ""):
         for n in range(random.integers(1, 4)):
             name = f"{patient}-{n}"
             slides.append(
-                Member(name, str(patient), label, name, 1, groups=site, split=split(patient))
+                CohortSlide(name, str(patient), label, name, 1, groups=site, split=split(patient))
             )
     return slides
 
@@ -33,7 +33,9 @@ def places(splits, of):
 @pytest.mark.parametrize("sites_apart", [False, True])
 def test_folds_test_everyone_once_and_never_share_a_patient(seed, sites_apart):
     slides, count = slides_of(150, seed), 2 + seed % 3
-    folds = plan_splits(slides, CLASSES, Recipe(seed, folds=count, sites_apart=sites_apart))
+    folds = split_patients(
+        slides, CLASSES, TrainingSettings(seed, folds=count, sites_apart=sites_apart)
+    )
     assert Counter(slide for splits in folds for slide in splits["test"]) == Counter(slides)
     for splits in folds:
         assert Counter(slide for part in splits.values() for slide in part) == Counter(slides)
@@ -46,30 +48,36 @@ def test_folds_test_everyone_once_and_never_share_a_patient(seed, sites_apart):
 
 
 def test_with_two_sites_one_is_the_test_and_with_one_it_is_refused():
-    (splits,) = plan_splits(slides_of(90, sites=2), CLASSES, Recipe(sites_apart=True))
+    (splits,) = split_patients(slides_of(90, sites=2), CLASSES, TrainingSettings(sites_apart=True))
     assert places(splits, lambda slide: slide.groups)[splits["test"][0].groups] == 1
     with pytest.raises(UfcmilError, match="cannot be divided"):
-        plan_splits(slides_of(90, sites=1), CLASSES, Recipe(sites_apart=True))
+        split_patients(slides_of(90, sites=1), CLASSES, TrainingSettings(sites_apart=True))
 
 
 def test_calibration_grows_to_support_alpha_but_the_test_split_stays():
     slides = slides_of(240)
-    (plain,), (roomy,) = (plan_splits(slides, CLASSES, Recipe(alpha=a)) for a in (None, 0.1))
+    (plain,), (roomy,) = (
+        split_patients(slides, CLASSES, TrainingSettings(alpha=a)) for a in (None, 0.1)
+    )
     assert [min(patients_per_class(s["calibration"], CLASSES)) for s in (plain, roomy)] == [6, 9]
     assert patients_per_class(plain["test"], CLASSES) == patients_per_class(roomy["test"], CLASSES)
 
 
 def test_a_column_fixes_its_splits_and_the_rest_come_out_of_train():
     slides = slides_of(90, split=lambda patient: "test" if patient < 30 else "train")
-    (splits,) = plan_splits(slides, CLASSES, Recipe())
+    (splits,) = split_patients(slides, CLASSES, TrainingSettings())
     assert splits["test"] == [slide for slide in slides if slide.split == "test"]
     assert all(splits.values())
-    folds = plan_splits(slides_of(90, split=lambda patient: str(patient // 30)), CLASSES, Recipe())
+    folds = split_patients(
+        slides_of(90, split=lambda patient: str(patient // 30)), CLASSES, TrainingSettings()
+    )
     assert [{slide.split for slide in each["test"]} for each in folds] == [{"0"}, {"1"}, {"2"}]
     with pytest.raises(UfcmilError, match="patient 0 in two splits"):
-        plan_splits([*slides, Member("x", "0", 0, "x", 1, split="train")], CLASSES, Recipe())
+        split_patients(
+            [*slides, CohortSlide("x", "0", 0, "x", 1, split="train")], CLASSES, TrainingSettings()
+        )
     with pytest.raises(UfcmilError, match="already gives the splits"):
-        plan_splits(slides, CLASSES, Recipe(folds=5))
+        split_patients(slides, CLASSES, TrainingSettings(folds=5))
 
 
 def test_the_table_names_splits_and_sites_in_many_ways(tmp_path):

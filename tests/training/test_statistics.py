@@ -14,7 +14,7 @@ from ufcmil_train.evaluation.froc import Hits, froc, hits_of
 from ufcmil_train.evaluation.metrics import class_coverage_interval, interval, weighted_metrics
 from ufcmil_train.evaluation.predictions import Predictions
 from ufcmil_train.evaluation.reports.plots import accuracy_after_review, reliability
-from ufcmil_train.evaluation.reports.tables import Estimate, PValue, Table
+from ufcmil_train.evaluation.reports.tables import Estimate, PValue, ReportTable
 
 TWO = Classes(("a", "b"))
 
@@ -137,7 +137,7 @@ def test_a_table_is_rounded_for_reading_and_whole_in_its_file(tmp_path):
         ["=a", Estimate(0.12345, [-0.0001, 0.2]), PValue(1e-5), None],
         ["b", None, np.nan, None],
     ]
-    table = Table("t", ["", "AUC", "p", "none"], rows)
+    table = ReportTable("t", ["", "AUC", "p", "none"], rows)
     assert table.shown == [
         ["", "AUC", "p"],
         ["=a", "0.123 (0.000 to 0.200)", "<0.001"],

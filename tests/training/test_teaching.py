@@ -24,30 +24,30 @@ from support import (
 )
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.model.card import MODEL_FORMAT
-from napari_ufcmil.model.model import load_bundle
-from napari_ufcmil.model.taught import evened, log_odds
+from napari_ufcmil.model.kernel_correction import log_odds, signed_sqrt
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.reports.geojson import write_regions
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.reviews.review import Review
-from napari_ufcmil.reviews.strokes import Kind, Stroke
-from ufcmil_train.cohort.annotations.grid import Frame, LesionGrid
+from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
+from ufcmil_train.cohort.lesion_grid import LesionGrid, SlideGeometry
 from ufcmil_train.cohort.splitting.diagnoses import (
     DiagnosedSlide,
     OutlinedSlide,
     diagnoses_needed,
     split_diagnosed,
 )
-from ufcmil_train.improving import improve
+from ufcmil_train.process.improve import improve
 from ufcmil_train.process.messages import ImproveRequest, TeachingInputs
 from ufcmil_train.teaching.examples import MAX_EXAMPLES, SlideExamples, stroke_grid
 from ufcmil_train.teaching.head import cross_validate, fit_head
 
 CLASSES = Classes(("normal", "tumour"), 0)
-LESION = Stroke.around(Kind.LESION, box(*LESION_BOX))
-CLEAN = Stroke.around(Kind.NOT_LESION, box(0, 0, 96, 256))
+LESION = Stroke.around(StrokeKind.LESION, box(*LESION_BOX))
+CLEAN = Stroke.around(StrokeKind.NOT_LESION, box(0, 0, 96, 256))
 
 
 def tissues(seed=0, side=12, width=16):
@@ -69,14 +69,14 @@ def examples_of(bag, lesion, clean, scores=None, name=""):
 def applied(head, bag, scores):
     logits = [np.zeros((len(rows), 2), np.float32) for rows in bag.features]
     logits[-1][:, 1] = scores
-    slide, patches = head.applied(bag, np.zeros((3, 2), np.float32), logits, 0)
+    slide, patches = head.apply(bag, np.zeros((3, 2), np.float32), logits, 0)
     return log_odds(slide, 0), [log_odds(each, 0) for each in patches]
 
 
 def test_the_head_is_the_kernel_logistic_regression_of_scikit_learn():
     bag, kinds = tissues()
     head = fit_head([examples := examples_of(bag, kinds == 0, kinds > 1)], False)
-    rows = (evened(examples.features).astype(float) - head.mean) * head.scale
+    rows = (signed_sqrt(examples.features).astype(float) - head.mean) * head.scale
     kernel = 0.25 * pairwise.rbf_kernel(rows, gamma=head.mix[2] / 2)
     kernel += pairwise.rbf_kernel(rows, gamma=0.5)
     noisy = kernel + 0.1 + 1e-3 * np.eye(len(rows))
@@ -115,9 +115,9 @@ def test_one_stroke_corrects_what_is_like_it_and_undoes_nothing_else():
 
 
 def test_unmarked_tissue_is_unknown_and_a_tiny_outline_is_a_whole_example():
-    bag, frame = random_bag(8, 12, 4), Frame((384, 256), 32)
-    tiny = Stroke.around(Kind.LESION, box(322, 2, 326, 6))
-    fold = Stroke.around(Kind.IGNORE, box(0, 0, 32, 256))
+    bag, frame = random_bag(8, 12, 4), SlideGeometry((384, 256), 32)
+    tiny = Stroke.around(StrokeKind.LESION, box(322, 2, 326, 6))
+    fold = Stroke.around(StrokeKind.IGNORE, box(0, 0, 32, 256))
     for exhaustive, clean in ((False, 16), (True, 96 - 8 - 16)):
         strokes = [LESION, CLEAN, fold, *[tiny] * (not exhaustive)]
         examples = SlideExamples.of(
@@ -137,13 +137,13 @@ def test_a_small_outline_is_not_crowded_out_by_a_large_one():
 def test_progress_is_never_that_of_the_outlines_it_was_fitted_to():
     (one, kinds), (other, _) = tissues(), tissues(1)
     first = examples_of(one, kinds == 0, kinds == 1, name="a")
-    assert cross_validate([first], False, set(), silent) is None
+    assert cross_validate([first], False, set(), no_progress) is None
     agreeing = cross_validate(
-        [first, examples_of(other, kinds == 0, kinds == 1, name="b")], False, {"a"}, silent
+        [first, examples_of(other, kinds == 0, kinds == 1, name="b")], False, {"a"}, no_progress
     )
     assert (agreeing.slides, agreeing.patches, agreeing.called_lesion) == (1, (36, 36), (36, 0))
     opposed = cross_validate(
-        [first, examples_of(other, kinds == 1, kinds == 0, name="b")], False, set(), silent
+        [first, examples_of(other, kinds == 1, kinds == 0, name="b")], False, set(), no_progress
     )
     assert (opposed.slides, opposed.auc) == (2, 0)
 
@@ -221,14 +221,14 @@ def test_lesion_alone_teaches_nothing_unless_the_rest_is_said_to_be_clean(lab, t
         forged := tmp_path / "m.ufcmil", card, arrays | {"taught.0.weights": np.ones(1, "f4")}
     )
     with pytest.raises(UfcmilError, match="do not fit"):
-        load_bundle(forged, CPU)
+        load_model(forged, CPU)
 
 
 def test_teaching_a_calibrated_model_voids_its_thresholds(lab, tmp_path, model_file):
     assert ufcmil_train("teach", *lab, "--model", model_file, "--patch-size", 64) == 2
     assert ufcmil_train("teach", *lab, "--model", model_file) == 0
     before, after = (
-        load_bundle(each, CPU).card for each in (model_file, tmp_path / "out/model.ufcmil")
+        load_model(each, CPU).card for each in (model_file, tmp_path / "out/model.ufcmil")
     )
     assert (after.calibration, after.guided, after.calibrated_on) == (None, None, ())
     assert len({*after.fitted_on} - {*before.fitted_on}) == 1
@@ -245,9 +245,9 @@ def test_a_readers_corrections_are_calibrated_on_other_patients_and_bad_slides_a
     examples = slides[11].slide._replace(strokes=(LESION, CLEAN))  # of the same patient as slide 0
     inputs = TeachingInputs(model_file, "cpu", None, (examples,))
     comparison = improve(
-        ImproveRequest(inputs, tuple(slides), CLASSES, False, tmp_path / "m"), silent
+        ImproveRequest(inputs, tuple(slides), CLASSES, False, tmp_path / "m"), no_progress
     )
-    card = load_bundle(tmp_path / "m", CPU).card
+    card = load_model(tmp_path / "m", CPU).card
     assert (len(card.taught), card.calibration.patients, comparison.patients) == (1, (4, 4), 2)
     assert (sum(comparison.after[1:5]), comparison.after.likeliest_right) == (2, 2)
     assert any("Left out" in str(line) and "12.tiff" in str(line) for line in said)

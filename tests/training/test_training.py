@@ -20,13 +20,13 @@ from support import (
 )
 
 from napari_ufcmil.features.store import BagKey, FeatureStore
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
-from ufcmil_train.fitting import learner
-from ufcmil_train.fitting.checkpoints import Journal
+from ufcmil_train.fitting import inputs as learner
+from ufcmil_train.fitting.checkpoints import CheckpointFolder
 from ufcmil_train.fitting.fit import fit_model
-from ufcmil_train.fitting.learner import Fit
-from ufcmil_train.fitting.recipe import Recipe
+from ufcmil_train.fitting.inputs import FitInputs
+from ufcmil_train.fitting.settings import TrainingSettings
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_calibration_scores_are_those_that_prediction_gives(trained, cohort, tmp
     scores = [float(row["p_tumour"]) for row in read_csv(tmp_path / "predictions.csv")]
     patches = [read_csv(tmp_path / name / "patches.csv") for name in normal]
     maxima = [max(float(p["p_tumour"]) for p in rows if p["level"] == "2") for rows in patches]
-    calibration = load_bundle(model, CPU).card.calibration
+    calibration = load_model(model, CPU).card.calibration
     assert calibration.class_scores[0] == pytest.approx(sorted(scores))
     assert calibration.negative_maxima == pytest.approx(sorted(maxima))
     assert not any(patch["flagged"] == "True" for rows in patches for patch in rows)
@@ -104,10 +104,12 @@ def test_the_calibration_and_test_slides_leave_the_weights_alone(run_copy, tmp_p
 
 def test_srls_has_a_schedule_of_its_own_and_so_changes_the_papers_model(trained):
     cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
-    train, validation, journal = cohort.members[:4], cohort.members[4:6], Journal()
-    paper = replace(Recipe(epochs=20, patience=20, guided=False).of_paper(), srls_epochs=1)
+    train, validation, journal = cohort.members[:4], cohort.members[4:6], CheckpointFolder()
+    paper = replace(
+        TrainingSettings(epochs=20, patience=20, guided=False).of_paper(), srls_epochs=1
+    )
     plain, smoothed = (
-        fit_model(Fit(cohort, train, validation, recipe, CPU, journal=journal)).network
+        fit_model(FitInputs(cohort, train, validation, recipe, CPU, checkpoints=journal)).network
         for recipe in (replace(paper, last_epochs="none"), paper)
     )
     pairs = zip(plain.parameters(), smoothed.parameters(), strict=True)
@@ -119,11 +121,11 @@ def test_srls_has_a_schedule_of_its_own_and_so_changes_the_papers_model(trained)
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_the_papers_training_loop_works_under_mixed_precision(trained, monkeypatch, precision):
     cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
-    recipe = Recipe(epochs=1, srls_epochs=0, guided=False).of_paper()
+    recipe = TrainingSettings(epochs=1, srls_epochs=0, guided=False).of_paper()
     arguments = (cohort, cohort.members[:6], cohort.members[6:8], recipe, CPU)
-    full = fit_model(Fit(*arguments)).score(cohort.bag(cohort.members[9])).level_logits
+    full = fit_model(FitInputs(*arguments)).score(cohort.bag(cohort.members[9])).level_logits
     monkeypatch.setattr(learner, "usable_precision", lambda *_: precision)
-    mixed = fit_model(Fit(*arguments)).score(cohort.bag(cohort.members[9])).level_logits
+    mixed = fit_model(FitInputs(*arguments)).score(cohort.bag(cohort.members[9])).level_logits
     assert 0 < np.abs(mixed - full).max() < 0.2
 
 
@@ -131,7 +133,7 @@ def test_another_seed_and_the_paper_preset(run_copy, trained):
     options = ["--seed", 1, "--preset", "paper", "--epochs", 1, "--split", "8,2,4,2"]
     assert ufcmil_train("fit", "--out", run_copy, *options) == 0
     assert read_csv(run_copy / "splits.csv") != read_csv(trained / "splits.csv")
-    assert load_bundle(run_copy / "model.ufcmil", CPU).card.network.kind == "paper"
+    assert load_model(run_copy / "model.ufcmil", CPU).card.network.kind == "paper"
     assert not (run_copy / "metrics.json").exists()
     assert ufcmil_train("evaluate", "--out", run_copy) == 2
 

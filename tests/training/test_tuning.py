@@ -26,19 +26,20 @@ from support import (
 
 import napari_ufcmil
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.progress import silent
+from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.features.encoders.catalogue import UNTRAINED
+from napari_ufcmil.features.encoders.catalogue import SMALL_NET_SPEC
 from napari_ufcmil.features.encoders.small_net import SmallNet
 from napari_ufcmil.model.card import MODEL_FORMAT
-from napari_ufcmil.model.model import load_bundle
-from ufcmil_train import first_look, tuned_runs
+from napari_ufcmil.model.model import load_model
 from ufcmil_train.fitting import checkpoints
-from ufcmil_train.fitting.checkpoints import Journal
-from ufcmil_train.tuning import examples
-from ufcmil_train.tuning.examples import Examples
+from ufcmil_train.fitting.checkpoints import CheckpointFolder
+from ufcmil_train.pipeline import first_look
+from ufcmil_train.pipeline import tune as tuned_runs
+from ufcmil_train.tuning import labelled_patches as examples
+from ufcmil_train.tuning.labelled_patches import LabelledPatches
 from ufcmil_train.tuning.patch_folder import PatchFolder
-from ufcmil_train.tuning.tuner import Tuner
+from ufcmil_train.tuning.tuner import EncoderTuner
 from ufcmil_train.tuning.views import views_of_patches
 
 CLASSES = Classes(("normal", "tumour"), 0)
@@ -46,7 +47,7 @@ CLASSES = Classes(("normal", "tumour"), 0)
 
 def two_colours(count=20):
     pixels = np.concatenate([patch_pixels(colour, count) for colour in PATCH_COLOURS.values()])
-    patches = Examples(pixels, np.repeat([0, 1], count))
+    patches = LabelledPatches(pixels, np.repeat([0, 1], count))
     return views_of_patches(patches, CLASSES, TILING, np.random.default_rng(0))
 
 
@@ -103,7 +104,7 @@ def test_slide_labels_alone_tune_an_encoder_that_travels_in_the_model(
     name = next(name for name in arrays if name.startswith("encoder."))
     MODEL_FORMAT.write(model, card, arrays | {name: arrays[name] + 1})
     with pytest.raises(UfcmilError, match="does not hold the model's tuned encoder"):
-        load_bundle(model, CPU)
+        load_model(model, CPU)
 
 
 def test_annotations_label_the_patches_and_need_no_first_model(
@@ -119,7 +120,7 @@ def test_annotations_label_the_patches_and_need_no_first_model(
     mask[LESION_BOX[1] : LESION_BOX[3], LESION_BOX[0] : LESION_BOX[2]] = 1
     for index in range(1, 32, 2):
         Image.fromarray(mask).save(tmp_path / f"{index:03}.png")
-    monkeypatch.setattr(Tuner, "tune", stop)
+    monkeypatch.setattr(EncoderTuner, "tune", stop)
     sources = [
         "--labels",
         cohort / "labels.csv",
@@ -184,22 +185,24 @@ def test_a_killed_tuning_ends_with_the_weights_of_an_unbroken_one(tmp_path, monk
             raise KeyboardInterrupt
 
     def tune(name, progress):
-        files = (tmp_path / f"{name}.safetensors", Journal(tmp_path / name))
-        return Tuner(UNTRAINED, None, 28, 0, CPU, *files, progress).tune(
+        files = (tmp_path / f"{name}.safetensors", CheckpointFolder(tmp_path / name))
+        return EncoderTuner(SMALL_NET_SPEC, None, 28, 0, CPU, *files, progress).tune(
             two_colours(), CLASSES, TILING
         )
 
     with pytest.raises(KeyboardInterrupt):
         tune("broken", killed)
-    assert tune("broken", killed) == tune("broken", killed) == tune("whole", silent)
+    assert tune("broken", killed) == tune("broken", killed) == tune("whole", no_progress)
     assert steps[27:] == [25, 26, 27]
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA")
 def test_tuning_on_a_gpu_lowers_the_loss(tmp_path):
-    journal, cuda = Journal(), torch.device("cuda")
-    tuner = Tuner(UNTRAINED, None, 75, 0, cuda, tmp_path / "encoder", journal, silent)
+    journal, cuda = CheckpointFolder(), torch.device("cuda")
+    tuner = EncoderTuner(
+        SMALL_NET_SPEC, None, 75, 0, cuda, tmp_path / "encoder", journal, no_progress
+    )
     tuner.tune(two_colours(), CLASSES, TILING)
     assert journal.curve[-1].loss < 0.5 * np.log(2)
 
@@ -216,14 +219,14 @@ def test_fusing_the_small_net_keeps_its_features():
 def test_held_out_patches_are_of_every_class_and_of_whole_stains():
     stains = np.random.default_rng(0).integers(40, 200, (20, 3))
     pixels = np.repeat(stains, 10, 0)[:, None, None].astype(np.uint8)
-    held_out = Examples(pixels, np.arange(200) % 2).held_out(0.15, 0)
+    held_out = LabelledPatches(pixels, np.arange(200) % 2).held_out(0.15, 0)
     assert sorted(held_out.reshape(20, 10).sum(1)) == [0] * 17 + [10] * 3
 
 
 def test_more_patches_than_fit_in_memory_are_sampled_by_class(tmp_path, monkeypatch):
     monkeypatch.setattr(examples, "MOST_BYTES", 10 * 32 * 32 * 3)
     folder = PatchFolder(write_patches(tmp_path))
-    found = folder.read(folder.classes(None), 0, silent, to_learn=True)
+    found = folder.read(folder.classes(None), 0, no_progress, to_learn=True)
     assert found.labels.tolist() == is_dark(found.pixels).tolist() == [0] * 5 + [1] * 5
 
 
@@ -277,7 +280,7 @@ def test_unusable_patches_are_refused_before_any_tuning(
         "--encoder",
         "small-net",
     ]
-    monkeypatch.setattr(Tuner, "tune", lambda *_: pytest.fail("Tuning began."))
+    monkeypatch.setattr(EncoderTuner, "tune", lambda *_: pytest.fail("Tuning began."))
     assert ufcmil_train("run", *given, *more, "--out", tmp_path / "run") == 2
     assert said in capsys.readouterr().err
     assert not list(tmp_path.glob("run/*"))

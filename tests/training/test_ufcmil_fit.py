@@ -13,19 +13,19 @@ from support import CPU, TILING, random_bag
 
 from napari_ufcmil.base.settings import IN_DOUBT, UNKNOWN_ENCODER, Classes, Pipeline, Zoom
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.networks.ufcmil.network import Readout
 from napari_ufcmil.networks.ufcmil.settings import Part, UfcMilSettings
 from napari_ufcmil.slide.tree import build_tree, tissue_parents
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 from ufcmil_train.calibration.patients import score_slides
-from ufcmil_train.cohort.annotations.grid import PatchShares
-from ufcmil_train.cohort.cohort import Member
-from ufcmil_train.cohort.in_memory import InMemory
+from ufcmil_train.cohort.cohort import CohortSlide
+from ufcmil_train.cohort.in_memory import InMemoryCohort
+from ufcmil_train.cohort.lesion_grid import PatchShares
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 from ufcmil_train.fitting.fit import fit_model, fit_network
-from ufcmil_train.fitting.learner import Fit
-from ufcmil_train.fitting.recipe import Recipe
+from ufcmil_train.fitting.inputs import FitInputs
+from ufcmil_train.fitting.settings import TrainingSettings
 from ufcmil_train.fitting.ufcmil import fit as ufcmil_fit
 from ufcmil_train.fitting.ufcmil.mixture import fit_mixture
 from ufcmil_train.fitting.ufcmil.readout import fit_linear
@@ -59,7 +59,7 @@ def test_the_readouts_fit_is_a_logistic_regression():
 
 
 def test_a_patient_is_in_one_fold_and_a_rare_class_in_none():
-    members = [Member(f"{n}", f"p{n // 2}", n // 16, f"{n}", 1) for n in range(36)]
+    members = [CohortSlide(f"{n}", f"p{n // 2}", n // 16, f"{n}", 1) for n in range(36)]
     folds = np.reshape(assign_folds(members, 4, 0), (18, 2))
     assert (folds[:, 0] == folds[:, 1]).all()
     assert sorted(folds[:8, 0]) == sorted(folds[8:16, 0]) == [0, 0, 1, 1, 2, 2, 3, 3]
@@ -83,8 +83,10 @@ def drawn(lesion_side, count=120):
         lesion = np.zeros((SIDE, SIDE), bool)
         lesion[row : row + lesion_side, column : column + lesion_side] = n % 2
         held[str(n)] = (noisy_bag(n, lesion), lesion)
-    members = tuple(Member(n, n, int(n) % 2, n, 0.5, annotation=n * (int(n) % 2)) for n in held)
-    return InMemory(CLASSES, Pipeline(TILING, UNKNOWN_ENCODER), "", members, held=held)
+    members = tuple(
+        CohortSlide(n, n, int(n) % 2, n, 0.5, annotation=n * (int(n) % 2)) for n in held
+    )
+    return InMemoryCohort(CLASSES, Pipeline(TILING, UNKNOWN_ENCODER), "", members, held=held)
 
 
 @cache
@@ -92,7 +94,9 @@ def fitted(lesion_side, masks=False):
     cohort = drawn(lesion_side)
     train, validation, test = cohort.members[:48], cohort.members[48:60], cohort.members[60:]
     return (
-        fit_model(Fit(cohort, train, validation, Recipe(train_on_masks=masks), CPU)),
+        fit_model(
+            FitInputs(cohort, train, validation, TrainingSettings(train_on_masks=masks), CPU)
+        ),
         cohort,
         test,
     )
@@ -120,7 +124,9 @@ def test_a_coarse_level_foretells_a_lone_deposit_after_learning_from_extensive_l
 
     cohort = drawn(12, 60)
     cohort.held.update({n: (unclear_at_low_power(bag), at) for n, (bag, at) in cohort.held.items()})
-    fit = Fit(cohort, cohort.members[:48], cohort.members[48:], Recipe(guided=False), CPU)
+    fit = FitInputs(
+        cohort, cohort.members[:48], cohort.members[48:], TrainingSettings(guided=False), CPU
+    )
     bundle, deposit = fit_model(fit), np.zeros((SIDE, SIDE), bool)
     deposit[4:8, 8:12] = True
     scores = [bundle.score(noisy_bag(seed, deposit)).patch_logits[0] for seed in range(100, 120)]
@@ -134,7 +140,7 @@ def test_an_estimate_teaches_coarse_patches_only_where_an_annotation_is_silent(m
     tree = random_bag(4, 12, 1).tree
     third = tree[-1].cells[:, 1] // 4  # outlined as clean, not outlined, and outlined as lesion
     outlined = [PatchShares(1.0 * (third == 2), 1.0 * (third == 0))]
-    slide = TrainingSlide(Member("a", "a", 1, "a", 1), NO_FOLD, tree, [None], outlined)
+    slide = TrainingSlide(CohortSlide("a", "a", 1, "a", 1), NO_FOLD, tree, [None], outlined)
     monkeypatch.setattr(ufcmil_fit, "estimated_lesion", lambda *_: [np.full(48, 0.75)])
     readout = Readout(UfcMilSettings(1, 3, 2, negative=0), level=0)
     known = ufcmil_fit._patch_labels(readout, [slide], [torch.zeros(48, 2)])
@@ -165,8 +171,8 @@ def test_a_coarse_levels_features_change_a_finer_map_only_under_doubt(changed, m
 @cache
 def briefly_fitted(**changes):
     cohort = drawn(3, 26)
-    recipe = Recipe(epochs=2, **changes)
-    bundle = fit_network(Fit(cohort, cohort.members[:20], cohort.members[20:24], recipe, CPU))
+    recipe = TrainingSettings(epochs=2, **changes)
+    bundle = fit_network(FitInputs(cohort, cohort.members[:20], cohort.members[20:24], recipe, CPU))
     return bundle, cohort.bag(cohort.members[25])
 
 
@@ -190,10 +196,10 @@ def test_each_loss_takes_part_in_the_map_and_the_verdict(change):
 @pytest.mark.parametrize("pooling", ["conjunctive", "attention", "additive"])
 def test_another_pooling_is_learned_and_saved(pooling, tmp_path):
     cohort = drawn(12, 40)
-    recipe = Recipe(epochs=3, pooling=pooling)
-    fit = Fit(cohort, cohort.members[:20], cohort.members[20:24], recipe, CPU)
+    recipe = TrainingSettings(epochs=3, pooling=pooling)
+    fit = FitInputs(cohort, cohort.members[:20], cohort.members[20:24], recipe, CPU)
     fit_network(fit).save(tmp_path / "model.ufcmil")
-    slides = score_slides(load_bundle(tmp_path / "model.ufcmil", CPU), cohort, cohort.members[24:])
+    slides = score_slides(load_model(tmp_path / "model.ufcmil", CPU), cohort, cohort.members[24:])
     assert [each.probabilities.argmax() for each in slides] == [each.label for each in slides]
 
 
@@ -227,7 +233,7 @@ def test_guided_zoom_goes_under_what_is_coloured_and_nowhere_else():
     bundle, cohort, test = fitted(2, True)
     guided, shares, reached, stopped_early = bundle.at_zoom(Zoom.GUIDED), [], [], 0
     for member in test:
-        seen = guided.seen(cohort.bag(member))
+        seen = guided.encoded_part(cohort.bag(member))
         scores = guided.score(seen)
         assert (len(scores.patch_logits), len(scores.level_logits)) == (3, 3)
         for n in (1, 2):
@@ -236,7 +242,7 @@ def test_guided_zoom_goes_under_what_is_coloured_and_nowhere_else():
                 softmax(scores.patch_logits[n - 1])[:, 1] > 0.05323904
             )
             np.testing.assert_array_equal(seen.encoded[n], coloured[tissue_parents(TREE, n)])
-        assert guided.strangeness(seen).patches.shape == (SIDE**2,)
+        assert guided.outlier_score(seen).patches.shape == (SIDE**2,)
         stopped_early += not seen.encoded[2].any()
         shares.append(seen.share_encoded)
         if member.label:
@@ -251,7 +257,9 @@ def test_guided_zoom_goes_under_what_is_coloured_and_nowhere_else():
 def test_patch_figures_by_hand():
     cohort = drawn(2, 4)
     members = [*cohort.members[:3], replace(cohort.members[3], annotation="")]
-    bundle = fit_model(Fit(cohort, members[:2], members[2:], Recipe(epochs=1, guided=False), CPU))
+    bundle = fit_model(
+        FitInputs(cohort, members[:2], members[2:], TrainingSettings(epochs=1, guided=False), CPU)
+    )
     slides = score_slides(bundle, cohort, members)
     lesion = slides[1].truth.finest.lesion
     scores = (np.full(256, 0.05), np.where(lesion, 0.75, 0.05), np.repeat([0.05, 0.95], [255, 1]))

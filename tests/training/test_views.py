@@ -10,9 +10,9 @@ from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.encoders.small_net import SmallNet
 from ufcmil_train.tuning import augmentation
 from ufcmil_train.tuning.batches import ViewSampler
-from ufcmil_train.tuning.examples import Examples
+from ufcmil_train.tuning.labelled_patches import LabelledPatches
 from ufcmil_train.tuning.rotations import could_be_tied, tie_filters, untie_filters
-from ufcmil_train.tuning.views import View, views_of_patches
+from ufcmil_train.tuning.views import TuningView, views_of_patches
 
 CLASSES = Classes(("normal", "tumour"), 0)
 
@@ -31,7 +31,7 @@ def draws(views, lesion=None):
 
 
 def test_a_tiled_view_is_lesion_if_any_of_it_is_and_then_its_centre_is():
-    patches = Examples(np.array([grey(200), grey(0)] * 40), np.arange(80) % 2)
+    patches = LabelledPatches(np.array([grey(200), grey(0)] * 40), np.arange(80) % 2)
     views = views_of_patches(patches, CLASSES, TILING, np.random.default_rng(0))
     assert np.bincount([view.level for view in views]).tolist() == [20, 20, 80]
     for view in views:
@@ -41,7 +41,7 @@ def test_a_tiled_view_is_lesion_if_any_of_it_is_and_then_its_centre_is():
 
 
 def test_a_clean_view_that_looks_like_lesion_is_drawn_more_at_no_cost_to_lesion():
-    views = [View.of(grey(200), label, 2, 0) for label in [0] * 10 + [1] * 2]
+    views = [TuningView.of(grey(200), label, 2, 0) for label in [0] * 10 + [1] * 2]
     plain, mined = draws(views), draws(views, [1] + [0] * 9 + [1, 0])
     assert plain[0] / plain[:10].sum() == pytest.approx(1 / 10, abs=0.02)
     assert mined[0] / mined[:10].sum() == pytest.approx(41 / 50, abs=0.02)
@@ -49,8 +49,12 @@ def test_a_clean_view_that_looks_like_lesion_is_drawn_more_at_no_cost_to_lesion(
 
 
 def test_rare_lesion_and_small_patients_get_their_share_from_each_source():
-    slides = [View.of(grey(200), 0, 2, patient) for patient in [0] * 160 + [1] * 10]
-    others = [View.of(grey(0), 1, 2, 1), View.of(grey(200), 0, 2), View.of(grey(0), 1, 2)]
+    slides = [TuningView.of(grey(200), 0, 2, patient) for patient in [0] * 160 + [1] * 10]
+    others = [
+        TuningView.of(grey(0), 1, 2, 1),
+        TuningView.of(grey(200), 0, 2),
+        TuningView.of(grey(0), 1, 2),
+    ]
     counts = draws(slides + others)
     assert counts[:160].sum() / counts[160:170].sum() == pytest.approx(4, rel=0.15)
     assert (counts[-3:] > 0.15 * counts.sum()).all()

@@ -14,13 +14,13 @@ from benchmarks.accuracy import cases as simulation
 from napari_ufcmil.reports.wording.promises import describe_luck
 from napari_ufcmil.reports.wording.verdicts import case_verdict_promise
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.case_answer import judge_case
+from napari_ufcmil.results.case_verdict import judge_case
 from napari_ufcmil.uncertainty.cases import case_probabilities
 from napari_ufcmil.uncertainty.kappa import cohens_kappa
-from napari_ufcmil.uncertainty.luck import Luck
 from napari_ufcmil.uncertainty.monitoring import clopper_pearson, log_evidence
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, Support
-from ufcmil_train.calibration.patients import Scored, calibrate_on
+from napari_ufcmil.uncertainty.true_error_rate import TrueErrorRate
+from ufcmil_train.calibration.patients import ScoredSlide, compute_calibration
 
 RESULT = hand_made_result(np.full((4, 4), 0.1)).without_patches()
 
@@ -28,11 +28,11 @@ RESULT = hand_made_result(np.full((4, 4), 0.1)).without_patches()
 def calibrated(patients, rule=SlideRule.CLASS_CONDITIONAL):
     """On patients who are lists of their slides' labels and probabilities of tumour."""
     slides = [
-        Scored(str(n), label, np.array([1 - p, p]), None)
+        ScoredSlide(str(n), label, np.array([1 - p, p]), None)
         for n, own in enumerate(patients)
         for label, p in own
     ]
-    return calibrate_on(slides, CLASSES, 0.2, 0, rule)
+    return compute_calibration(slides, CLASSES, 0.2, 0, rule)
 
 
 def slides(calibration, *probabilities):
@@ -87,7 +87,7 @@ def test_a_case_has_the_set_and_the_promise_of_its_calibration(
     patients, probabilities, possible, words
 ):
     answer = judge_case(slides(calibrated(patients), *probabilities))
-    assert answer.possible == possible
+    assert answer.possible_classes == possible
     assert words in case_verdict_promise(answer)
 
 
@@ -130,10 +130,10 @@ def test_healthy_patients_of_12_slides_get_false_alarms_at_most_at_alpha(rule):
 
 
 def test_luck_is_as_the_method_states_and_as_drawn_calibrations_show():
-    assert Luck(Support(19), 0.05).chance_above == pytest.approx(0.95**19)
-    assert Luck(Support(19), 0.05).limit() == pytest.approx(1 - 0.05 ** (1 / 19))
+    assert TrueErrorRate(Support(19), 0.05).chance_above == pytest.approx(0.95**19)
+    assert TrueErrorRate(Support(19), 0.05).limit() == pytest.approx(1 - 0.05 ** (1 / 19))
     true_rates = 1 - np.sort(np.random.default_rng(0).random((20_000, 59)))[:, 56]
-    luck = Luck(Support(59), 0.05)
+    luck = TrueErrorRate(Support(59), 0.05)
     assert (true_rates > 0.05).mean() == pytest.approx(luck.chance_above, abs=0.01)
     assert (true_rates < luck.limit()).mean() == pytest.approx(0.95, abs=0.005)
     nineteen = replace(RESULT.calibration, alpha=0.05, class_scores=((0.5,) * 19,) * 2)

@@ -11,13 +11,13 @@ from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.reports.wording.promises import patch_promise, slide_promise
 from napari_ufcmil.uncertainty.conformal import Calibration, PatchRule
 from napari_ufcmil.uncertainty.probability import entropy, lesion_probability, softmax
-from napari_ufcmil.uncertainty.ranks import (
+from napari_ufcmil.uncertainty.quantiles import (
     conformal_threshold,
     default_alpha,
     patients_needed,
     smallest_alpha,
 )
-from ufcmil_train.calibration.patients import Scored, calibrate_on
+from ufcmil_train.calibration.patients import ScoredSlide, compute_calibration
 
 CLASSES = Classes(("normal", "tumour"), 0)
 
@@ -56,11 +56,11 @@ def test_class_conditional_sets_agree_with_mapie_run_on_each_class(alpha):
     model, x, y = three_class_model(900)
     new, held_out = x[600:], [x[300:600][y[300:600] == c][:79] for c in range(3)]
     slides = [
-        Scored(f"{c}-{n}", c, p, None)
+        ScoredSlide(f"{c}-{n}", c, p, None)
         for c in range(3)
         for n, p in enumerate(model.predict_proba(held_out[c]))
     ]
-    calibration = calibrate_on(slides, Classes(("a", "b", "c")), alpha, 0)
+    calibration = compute_calibration(slides, Classes(("a", "b", "c")), alpha, 0)
     ours = calibration.prediction_sets(model.predict_proba(new))
     for c in range(3):
         theirs = mapie_sets(model, alpha, held_out[c], np.full(79, c), new)[:, c]
@@ -74,12 +74,12 @@ def test_coverage_and_false_flags_meet_alpha_and_no_more():
         # A patient's slides are alike; the rare class is the harder one.
         margin = random.normal((-2, 0.5)[label]) + random.normal(0, 0.1, slides)
         p = 1 / (1 + np.exp(-margin))
-        return [Scored(name, label, np.array([1 - q, q]), q**0.5) for q in p]
+        return [ScoredSlide(name, label, np.array([1 - q, q]), q**0.5) for q in p]
 
     missed, flagged = [], []
     for draw in range(1500):
         slides = [s for n in range(28) for s in patient(str(n), int(n < 9), 1 + n % 4)]
-        calibration = calibrate_on(slides, CLASSES, 0.1, draw)
+        calibration = compute_calibration(slides, CLASSES, 0.1, draw)
         (negative,), (positive,) = patient("new", 0, 1), patient("new", 1, 1)
         sets = calibration.prediction_sets(
             np.array([negative.probabilities, positive.probabilities])
@@ -92,8 +92,8 @@ def test_coverage_and_false_flags_meet_alpha_and_no_more():
 
 
 def test_a_patient_with_both_classes_counts_once_in_each():
-    slides = [Scored("p", label, np.array([0.5, 0.5]), 0.5) for label in (0, 0, 1, 1, 1)]
-    calibration = calibrate_on(slides, CLASSES, 0.5, 0)
+    slides = [ScoredSlide("p", label, np.array([0.5, 0.5]), 0.5) for label in (0, 0, 1, 1, 1)]
+    calibration = compute_calibration(slides, CLASSES, 0.5, 0)
     assert (calibration.patients, len(calibration.negative_maxima)) == ((1, 1), 1)
 
 

@@ -16,12 +16,12 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.reports.wording.promises import all_promises, patch_promise, slide_promise
 from napari_ufcmil.uncertainty.conformal import Calibration, PatchRule
-from napari_ufcmil.uncertainty.familiarity import fit_reference, is_unfamiliar
-from napari_ufcmil.uncertainty.ranks import lower_threshold
-from napari_ufcmil.uncertainty.risk import LossCurve, Stakes, loss_above, loss_below
+from napari_ufcmil.uncertainty.mahalanobis import fit_reference, is_unfamiliar
+from napari_ufcmil.uncertainty.quantiles import lower_threshold
+from napari_ufcmil.uncertainty.risk import LossCurve, WeightedScores, loss_above, loss_below
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
-from ufcmil_train.calibration.patients import Scored, Truth, calibrate_on
-from ufcmil_train.cohort.annotations.grid import PatchShares
+from ufcmil_train.calibration.patients import ScoredSlide, SlideAnnotation, compute_calibration
+from ufcmil_train.cohort.lesion_grid import PatchShares
 from ufcmil_train.evaluation.observed import observe_patches, observe_slides, observe_transfer
 
 BINARY = Classes(("normal", "tumour"), 0)
@@ -34,9 +34,11 @@ def slide(patient, label, p, scores=(0.5,), lesion=None, on_glass=0.0, foci=None
     if lesion is not None:
         lesion = np.array(lesion, float)
         foci = (np.flatnonzero(lesion),) if foci is None else tuple(np.array(f, int) for f in foci)
-        truth = Truth(PatchShares(lesion, 1 - lesion), lesion.sum() + on_glass, foci)
+        truth = SlideAnnotation(PatchShares(lesion, 1 - lesion), lesion.sum() + on_glass, foci)
     logits = (np.log(np.stack([1 - scores, scores], 1)),)
-    return Scored(str(patient), label, np.array([1 - p, p]), scores.max(), scores, truth, p, logits)
+    return ScoredSlide(
+        str(patient), label, np.array([1 - p, p]), scores.max(), scores, truth, p, logits
+    )
 
 
 def simulated_patient(random, name, label, rounding=12, apart=False):
@@ -65,7 +67,7 @@ def error_rates(rounding, draws, apart=False):
         negative, positive = (2 * random.permutation(600)[:49] + label for label in (0, 1))
         seen = [s for n in (*negative[:29], *positive[:29]) for s in pool[n]]
         new = [s for n in (*negative[29:], *positive[29:]) for s in pool[n]]
-        calibration = calibrate_on(seen, BINARY, 0.2, draw)
+        calibration = compute_calibration(seen, BINARY, 0.2, draw)
         missing = replace(calibration, rule=SlideRule.FALSE_NEGATIVE)
         patches = observe_patches(new, BINARY, calibration)
         rates.append(
@@ -99,7 +101,7 @@ def test_the_risk_of_losing_a_focus_meets_alpha_and_area_is_then_safer_still():
 def test_a_small_focus_beside_a_large_one_is_not_ruled_out_for_free():
     scores, lesion = (0.9, 0.8, 0.2, 0.1), (1, 1, 0.02, 0)
     seen = [slide(n, 1, 0.9, scores, lesion, foci=([0, 1], [2])) for n in range(9)]
-    calibration = calibrate_on(seen, BINARY, 0.2, 0)
+    calibration = compute_calibration(seen, BINARY, 0.2, 0)
     # The small focus is 1% of the area, and half of the foci: (9 x 0.5 + 1) / 10 = 0.55.
     at = [replace(calibration, alpha=alpha) for alpha in (0.2, 0.54, 0.55)]
     assert [c.patch_threshold(PatchRule.CANNOT_RULE_OUT) for c in at] == [0.2, 0.2, 0.8]
@@ -115,7 +117,7 @@ def test_a_small_focus_beside_a_large_one_is_not_ruled_out_for_free():
 @pytest.mark.parametrize("foci", [([0], []), ([], [])])
 def test_foci_on_glass_count_as_lost_and_can_forbid_ruling_out(foci):
     seen = [slide(n, 1, 0.9, (0.9, 0.1), (1, 0), 0.01, foci) for n in range(9)]
-    calibration = calibrate_on(seen, BINARY, 0.2, 0)
+    calibration = compute_calibration(seen, BINARY, 0.2, 0)
     assert calibration.marks(PatchRule.CANNOT_RULE_OUT, np.zeros(1)).all()
     promise = patch_promise(PatchRule.CANNOT_RULE_OUT, calibration, BINARY)
     assert f"{50 if foci[0] else 100}% of the annotated foci lay on" in promise
@@ -125,7 +127,7 @@ def test_a_flagged_patch_is_never_ruled_out():
     seen = [
         slide(n, n % 2, 0.5, (0.2, 0.9)[n % 2 :][:1], (1,) if n % 2 else None) for n in range(8)
     ]
-    calibration, scores = calibrate_on(seen, BINARY, 0.2, 0), np.array([0.1, 0.2, 0.5, 0.9])
+    calibration, scores = compute_calibration(seen, BINARY, 0.2, 0), np.array([0.1, 0.2, 0.5, 0.9])
     assert calibration.patch_threshold(PatchRule.CANNOT_RULE_OUT) == 0.9
     for rule in (PatchRule.FLAGGED, PatchRule.CANNOT_RULE_OUT):
         assert calibration.marks(rule, scores).tolist() == [False, False, True, True]
@@ -144,10 +146,10 @@ def test_marginal_rules_meet_alpha_for_three_unequal_classes(rule, lowest):
     for draw in range(400):
         labels = random.choice(3, 159, p=(0.7, 0.2, 0.1))
         p = softmax(random.normal(1.5 * np.eye(3)[labels]), 1)
-        seen = [Scored(str(n), labels[n], p[n], None) for n in range(59)]
-        sets = calibrate_on(seen, Classes(("a", "b", "c")), 0.15, draw, rule).prediction_sets(
-            p[59:]
-        )
+        seen = [ScoredSlide(str(n), labels[n], p[n], None) for n in range(59)]
+        sets = compute_calibration(
+            seen, Classes(("a", "b", "c")), 0.15, draw, rule
+        ).prediction_sets(p[59:])
         missed.append(~sets[np.arange(100), labels[59:]])
     assert lowest < np.mean(missed) < 0.158
 
@@ -156,10 +158,12 @@ def test_marginal_rules_meet_alpha_for_three_unequal_classes(rule, lowest):
 def test_marginal_and_one_vs_rest_sets_agree_with_mapie(alpha):
     model, x, y = three_class_model(800)
     held_out, labels, new = x[300:499], y[300:499], x[499:]
-    seen = [Scored(str(n), labels[n], p, None) for n, p in enumerate(model.predict_proba(held_out))]
+    seen = [
+        ScoredSlide(str(n), labels[n], p, None) for n, p in enumerate(model.predict_proba(held_out))
+    ]
 
     def ours(rule):
-        calibration = calibrate_on(seen, Classes(("a", "b", "c")), alpha, 0, rule)
+        calibration = compute_calibration(seen, Classes(("a", "b", "c")), alpha, 0, rule)
         return calibration.prediction_sets(model.predict_proba(new))
 
     np.testing.assert_array_equal(
@@ -183,7 +187,7 @@ def test_every_rule_starts_at_exactly_the_fewest_patients(n, supported):
         for k in range(n)
         for c in (0, 1)
     ]
-    calibration = calibrate_on(seen, BINARY, 0.1, 0)
+    calibration = compute_calibration(seen, BINARY, 0.1, 0)
     for rule, alpha in zip(SlideRule, (0.1, 0.1, 0.1, 0.2), strict=True):
         ruled = replace(calibration, rule=rule, alpha=alpha)
         assert ruled.prediction_sets(np.array([0.95, 0.05])).tolist() == [True, not supported]
@@ -214,7 +218,8 @@ def test_the_look_here_rank_by_hand(n, alpha, rank):
 )
 def test_risk_control_agrees_with_trying_every_threshold(patients, alpha):
     stakes = [
-        [Stakes(np.array(s, float), np.full(len(s), 1 / len(s))) for s in p] for p in patients
+        [WeightedScores(np.array(s, float), np.full(len(s), 1 / len(s))) for s in p]
+        for p in patients
     ]
     candidates = {score for p in patients for s in p for score in s}
 
@@ -230,7 +235,7 @@ def test_risk_control_agrees_with_trying_every_threshold(patients, alpha):
 
 def test_a_long_loss_curve_is_thinned_to_the_safe_side_and_barely():
     scores = np.random.default_rng(0).random((40, 2000))
-    curve = loss_below([[Stakes(row, np.full(2000, 1 / 2000))] for row in scores])
+    curve = loss_below([[WeightedScores(row, np.full(2000, 1 / 2000))] for row in scores])
     assert len(curve.thresholds) <= 1001
     for alpha in (0.03, 0.1, 0.37):
         risk = ((scores < curve.threshold(alpha)).mean(1).sum() + 1) / 41
@@ -239,7 +244,7 @@ def test_a_long_loss_curve_is_thinned_to_the_safe_side_and_barely():
 
 def test_lesion_on_glass_counts_as_left_outside_and_can_forbid_ruling_out():
     seen = [slide(n, 1, 0.9, (0.3, 0.8), (0.1, 0.7), on_glass=0.2) for n in range(9)]
-    calibration = calibrate_on(seen, BINARY, 0.2, 0)
+    calibration = compute_calibration(seen, BINARY, 0.2, 0)
     # (9 x 0.2 + 1) / 10 is lost whatever λ is, and (9 x 0.3 + 1) / 10 once λ passes 0.3.
     at = [replace(calibration, alpha=alpha) for alpha in (0.27, 0.28, 0.36, 0.37)]
     assert [c.patch_threshold(PatchRule.CANNOT_RULE_OUT) for c in at] == [None, 0.3, 0.3, 0.8]
@@ -248,8 +253,8 @@ def test_lesion_on_glass_counts_as_left_outside_and_can_forbid_ruling_out():
 
 
 def test_the_false_negative_rule_names_the_likeliest_lesion_class_above_its_threshold():
-    seen = [Scored(str(n), 1 + n % 2, np.array([0.75, 0.125, 0.125]), None) for n in range(4)]
-    calibration = calibrate_on(seen, THREE, None, 0, SlideRule.FALSE_NEGATIVE)
+    seen = [ScoredSlide(str(n), 1 + n % 2, np.array([0.75, 0.125, 0.125]), None) for n in range(4)]
+    calibration = compute_calibration(seen, THREE, None, 0, SlideRule.FALSE_NEGATIVE)
     sets = calibration.prediction_sets(np.array([[0.8, 0.1, 0.1], [0.75, 0.0625, 0.1875]]))
     assert sets.tolist() == [[True, False, False], [False, False, True]]
     assert "Of truly positive cases" in slide_promise(calibration, THREE)
@@ -257,7 +262,9 @@ def test_the_false_negative_rule_names_the_likeliest_lesion_class_above_its_thre
 
 def test_rules_that_a_model_cannot_have_are_refused():
     with pytest.raises(UfcmilError, match="needs a negative class"):
-        calibrate_on([slide(0, 1, 0.5)], Classes(("a", "b")), 0.2, 0, SlideRule.FALSE_NEGATIVE)
+        compute_calibration(
+            [slide(0, 1, 0.5)], Classes(("a", "b")), 0.2, 0, SlideRule.FALSE_NEGATIVE
+        )
     with pytest.raises(UfcmilError, match="no scores for the rule"):
         Calibration(0.2, ((0.1,), (0.1,)), rule=SlideRule.ONE_VS_REST)
     assert Calibration(0.5, ((0.1,), (0.1,)), rule=SlideRule.MARGINAL).abstains
@@ -266,7 +273,9 @@ def test_rules_that_a_model_cannot_have_are_refused():
 def test_class_names_stay_text_in_every_promise():
     classes = Classes(("{rate}", "<b>{0}"), 0)
     seen = [slide(n, n % 2, 0.5, lesion=(1,) if n % 2 else None) for n in range(20)]
-    verdict, flagged, ruled_out, *_ = all_promises(calibrate_on(seen, classes, 0.1, 0), classes)
+    verdict, flagged, ruled_out, *_ = all_promises(
+        compute_calibration(seen, classes, 0.1, 0), classes
+    )
     assert "“<b>{0}” cases" in verdict
     assert (
         "“{rate}” slides like those it was calibrated on, on average at most 10 in 100" in flagged
@@ -294,7 +303,9 @@ def test_the_transfer_gap_by_hand():
 
 
 def test_the_price_of_ruling_out_by_hand():
-    calibration = calibrate_on([slide(n, 1, 0.9, (0.6,), (1,)) for n in range(4)], BINARY, 0.2, 0)
+    calibration = compute_calibration(
+        [slide(n, 1, 0.9, (0.6,), (1,)) for n in range(4)], BINARY, 0.2, 0
+    )
     new = [
         slide("a", 1, 0.9, (0.9, 0.1, 0.1, 0.7), (1, 0.5, 0, 0), 0.5),
         slide("b", 0, 0.1, (0.1,)),

@@ -15,10 +15,10 @@ from napari_ufcmil.reports.tables import prediction_row
 from napari_ufcmil.reports.wording.maps import describe_sets
 from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.slide.tree import build_tree
-from napari_ufcmil.uncertainty.risk import LossCurve, Stakes, loss_above
+from napari_ufcmil.uncertainty.risk import LossCurve, WeightedScores, loss_above
 from napari_ufcmil.uncertainty.sizes import SizeRange
 from ufcmil_train.cohort.annotations.foci import patches_of_foci
-from ufcmil_train.cohort.annotations.grid import LesionGrid
+from ufcmil_train.cohort.lesion_grid import LesionGrid
 
 FORMATS = Path(__file__).parents[1] / "formats"
 
@@ -61,7 +61,10 @@ def test_predict_warns_in_the_note_the_report_and_the_log(model_file, tmp_path, 
 
 def curve_of(patients, random):
     return loss_above(
-        [[Stakes(random.random(n), np.full(n, 1 / n)) for n in slides] for slides in patients]
+        [
+            [WeightedScores(random.random(n), np.full(n, 1 / n)) for n in slides]
+            for slides in patients
+        ]
     )
 
 
@@ -91,8 +94,8 @@ def test_an_estimate_warns_of_none_of_its_own_slides(seed):
 def test_scores_that_tie_are_not_taken_for_a_slide_of_one_patch():
     tied = loss_above(
         [
-            [Stakes(np.zeros(500), np.full(500, 1 / 500))],
-            [Stakes(np.ones(500), np.full(500, 1 / 500))],
+            [WeightedScores(np.zeros(500), np.full(500, 1 / 500))],
+            [WeightedScores(np.ones(500), np.full(500, 1 / 500))],
         ]
     )
     assert estimated_range(tied) is None

@@ -9,18 +9,18 @@ from support import CPU, hand_made_result, random_bag, read_csv, slide_pixels, u
 
 import napari_ufcmil
 from napari_ufcmil.model.card import MODEL_FORMAT
-from napari_ufcmil.model.model import load_bundle
-from napari_ufcmil.model.outliers import Known
+from napari_ufcmil.model.model import load_model
+from napari_ufcmil.model.outliers import OutlierDetector
+from napari_ufcmil.reports.maps import maps_by_kind
 from napari_ufcmil.reports.wording.maps import MapKind
 from napari_ufcmil.reports.wording.verdicts import in_one_line
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.maps import maps_by_kind
 from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.slide.tree import every_patch, tissue_parents
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.coreset import fit_coreset
-from napari_ufcmil.uncertainty.familiarity import fit_reference, usual_limit
-from napari_ufcmil.uncertainty.risk import Stakes, loss_below
+from napari_ufcmil.uncertainty.mahalanobis import fit_reference, limit_from_validation
+from napari_ufcmil.uncertainty.risk import WeightedScores, loss_below
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -36,17 +36,17 @@ def test_distances_are_mahalanobis_distances_to_the_five_nearest(seed):
 def test_five_in_100_ordinary_patches_pass_the_limit_and_slides_count_alike():
     random = np.random.default_rng(0)
     train, validation, new = random.normal(size=(3, 4000, 4))
-    coreset = fit_coreset(train, random).admitting([validation])
+    coreset = fit_coreset(train, random).with_limit_for([validation])
     assert np.mean(coreset.distances(new) > coreset.limit) == pytest.approx(0.05, abs=0.015)
-    assert coreset.admitting([0.1 * new]).limit == coreset.limit
-    wider = coreset.admitting([validation, 5 * new[:20]])
+    assert coreset.with_limit_for([0.1 * new]).limit == coreset.limit
+    wider = coreset.with_limit_for([validation, 5 * new[:20]])
     assert np.sum(wider.distances(5 * new[:20]) > 1.001 * wider.limit) in (1, 2)
 
 
 def test_a_patch_that_guided_zoom_passed_over_is_as_unfamiliar_as_its_parent():
     random, usual, bag = np.random.default_rng(0), random_bag(32, 32, 4), random_bag(4, 4, 4, 1)
     coresets = (fit_coreset(rows, random)._replace(limit=np.array([9])) for rows in usual.features)
-    known = Known(fit_reference([usual.features[-1]], 4), tuple(coresets), np.ones(2))
+    known = OutlierDetector(fit_reference([usual.features[-1]], 4), tuple(coresets), np.ones(2))
     bag.features[1][2] = 50
     assert not known.score(bag).patches.any()
     parents = tissue_parents(bag.tree, 2)
@@ -60,7 +60,7 @@ def result():
     lesion = np.full((4, 4), 0.01)
     lesion[0] = (0.65, 0.9, 0.01, 0.6)
     made = hand_made_result(lesion, slide_p=0.99)
-    missed = loss_below([[Stakes(np.array([0.5]), np.ones(1))]] * 9)
+    missed = loss_below([[WeightedScores(np.array([0.5]), np.ones(1))]] * 9)
     card = replace(made.card, calibration=replace(made.calibration, missed_lesion=missed))
     return replace(made, card=card, distance=1.0, unfamiliar=made.tree[-1].cells[:, 1] < 2)
 
@@ -81,7 +81,10 @@ def test_without_thresholds_an_unfamiliar_place_counts_as_any_other(result):
     assert [(each.kind, each.unfamiliar) for each in regions] == [("place", True), ("place", False)]
     few = replace(first, unfamiliar=np.arange(16) < 2)
     assert (ruling.unfamiliar(few), few.evidence) == (False, first.evidence)
-    assert (usual_limit([0.5] * 18), usual_limit([0.1] * 18 + [0.5])) == (None, 0.65)
+    assert (limit_from_validation([0.5] * 18), limit_from_validation([0.1] * 18 + [0.5])) == (
+        None,
+        0.65,
+    )
     assert ruling.unfamiliar(replace(few, card=replace(few.card, distance_limit=0.65)))
 
 
@@ -104,7 +107,7 @@ def test_a_coreset_that_does_not_fit_is_refused(model_file, tmp_path, name):
     card, arrays = MODEL_FORMAT.read(model_file)
     MODEL_FORMAT.write(tmp_path / "m", card, arrays | {name: np.ones(3, np.float32)})
     with pytest.raises(napari_ufcmil.UfcmilError, match="do not fit"):
-        load_bundle(tmp_path / "m", CPU)
+        load_model(tmp_path / "m", CPU)
 
 
 def test_without_thresholds_the_tour_of_a_clean_slide_has_its_highest_scores():

@@ -23,7 +23,7 @@ from support import (
 
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.reports.wording.maps import MapKind
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import write_result
@@ -262,7 +262,7 @@ def test_a_calibrated_model_is_compared_kept_and_exported(
     assert panel.controllers.canvas.result.calibration.patients == (4, 4)
     menu = panel.ui.exports
     copy = export(qtbot, menu, menu.model, answer, tmp_path / "ours.ufcmil")
-    assert len(load_bundle(copy, CPU).card.calibrated_on) == 8
+    assert len(load_model(copy, CPU).card.calibrated_on) == 8
 
 
 def test_a_model_is_trained_on_the_diagnoses(qtbot, panel, folder):

@@ -26,7 +26,7 @@ from shapely import box
 from support import CPU, LESION_BOX, review_of, slide_pixels, write_tiff
 
 from napari_ufcmil.base.files import cache_dir
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.plugin.maps.tour import PAGE
 from napari_ufcmil.reports.wording.maps import MapKind
 from napari_ufcmil.reports.wording.verdicts import describe_places
@@ -231,7 +231,7 @@ def test_teaching_reaches_the_next_slide_and_is_saved_as_a_model(qtbot, opened, 
         settle(qtbot, opened)
         assert "mine.ufcmil" in said.text()
     assert "is there already" in opened.ui.notices.error.text()
-    card = load_bundle(tmp_path / "mine.ufcmil", CPU).card
+    card = load_model(tmp_path / "mine.ufcmil", CPU).card
     assert (card.calibration, len(card.fitted_on), card.taught[0].held_out.auc) == (None, 2, 1)
     live = opened.controllers.canvas.viewed.taught.patch_scores(-1)
     opened.ui.form.model.value = tmp_path / "mine.ufcmil"

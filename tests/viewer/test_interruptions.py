@@ -18,7 +18,7 @@ from napari_ufcmil.plugin.canvas import slow_open
 from napari_ufcmil.plugin.canvas.layers import ViewedSlide
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import load_result, write_result
-from napari_ufcmil.slide.decoding.remote import RemoteSource
+from napari_ufcmil.slide.decoding.remote import RemoteDecoder
 from napari_ufcmil.slide.tree import PatchLevel
 
 
@@ -149,7 +149,7 @@ def test_ten_slides_leave_nothing_behind(qtbot, panel, tmp_path):
         qtbot.wait(150)
         QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
         gc.collect()
-        kinds = (ViewedSlide, RemoteSource, threading.Thread, Layer, PatchLevel)
+        kinds = (ViewedSlide, RemoteDecoder, threading.Thread, Layer, PatchLevel)
         alive = [type(each) for each in gc.get_objects() if issubclass(type(each), kinds)]
         return Counter(alive), len(panel.window().findChildren(QObject))
 

@@ -28,7 +28,7 @@ from napari_ufcmil.plugin.maps.tour import flight_stops
 from napari_ufcmil.plugin.reader import get_reader, read_layers
 from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.results.result import SlideRecord
-from napari_ufcmil.slide.decoding.remote import RemoteSource
+from napari_ufcmil.slide.decoding.remote import RemoteDecoder
 from napari_ufcmil.slide.finding import SUFFIXES
 from napari_ufcmil.slide.slide import open_slide
 
@@ -84,7 +84,7 @@ def huge_file(tmp_path_factory):
 
 
 def test_a_huge_flat_slide_opens_without_being_decoded(huge_file, monkeypatch):
-    monkeypatch.setattr(RemoteSource, "apply", lambda *_: pytest.fail("decoded on opening"))
+    monkeypatch.setattr(RemoteDecoder, "apply", lambda *_: pytest.fail("decoded on opening"))
     viewer = ViewerModel()
     (layer,) = layers.add_layers(viewer, read_layers(huge_file))
     assert [level.shape[1] for level in layer.data] == [100_000, 25_000, 6250, 1563]

@@ -23,7 +23,7 @@ from qtpy.QtWidgets import QPlainTextEdit
 from support import LESION_BOX, read_csv, review_of, slide_pixels, ufcmil, write_tiff
 
 from napari_ufcmil.results.storage import load_result
-from ufcmil_train.cohort.labels import read_labels
+from ufcmil_train.cohort.label_table.rows import read_labels
 
 
 @pytest.fixture(scope="module")

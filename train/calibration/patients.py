@@ -8,25 +8,25 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ufcmil.analysis.scoring import make_result
-from napari_ufcmil.base.progress import Progress, counted, silent
+from napari_ufcmil.base.progress import Progress, no_progress, with_progress
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.model.model import TrainedModel
 from napari_ufcmil.results.result import ModelRecord, SlideRecord
 from napari_ufcmil.results.ruling import reasons_against_negative
 from napari_ufcmil.uncertainty.cases import case_probabilities
-from napari_ufcmil.uncertainty.conformal import OF_VERDICT, Calibration, CaseScores
+from napari_ufcmil.uncertainty.conformal import VERDICT_FIELDS, Calibration, CaseScores
 from napari_ufcmil.uncertainty.probability import lesion_probability
-from napari_ufcmil.uncertainty.ranks import default_alpha
-from napari_ufcmil.uncertainty.risk import Stakes, loss_above, loss_below
+from napari_ufcmil.uncertainty.quantiles import default_alpha
+from napari_ufcmil.uncertainty.risk import WeightedScores, loss_above, loss_below
 from napari_ufcmil.uncertainty.sizes import SizeRange
-from napari_ufcmil.uncertainty.slide_rules import Scores, SlideRule
+from napari_ufcmil.uncertainty.slide_rules import ConformalScores, SlideRule
 
 from ..cohort.annotations.foci import patches_of_foci
-from ..cohort.annotations.grid import PatchShares
-from ..cohort.cohort import Cohort, Member
+from ..cohort.cohort import Cohort, CohortSlide
+from ..cohort.lesion_grid import PatchShares
 
 
-class Truth(NamedTuple):
+class SlideAnnotation(NamedTuple):
     """A slide's exhaustive annotation, on its finest tissue patches.
 
     `lesion_area` is in finest patches, those of glass included. `foci` has each focus's patches,
@@ -44,7 +44,7 @@ class Truth(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
+class ScoredSlide:
     """A model's scores for one labelled slide, with C classes and N finest tissue patches.
 
     The lesion probabilities are None without a negative class.
@@ -55,7 +55,7 @@ class Scored:
     probabilities: np.ndarray  # [C]
     highest_lesion: float | None
     lesion: np.ndarray | None = None  # [N] probabilities
-    truth: Truth | None = None
+    truth: SlideAnnotation | None = None
     distance: float | None = None  # the outlier score
     patch_logits: tuple[np.ndarray, ...] = ()  # [patches, C] for each level
     unfamiliar: np.ndarray | None = None  # [N] booleans
@@ -63,27 +63,34 @@ class Scored:
 
 
 def score_slides(
-    model: Bundle, cohort: Cohort, slides: Sequence[Member], progress: Progress = silent
-) -> list[Scored]:
+    model: TrainedModel,
+    cohort: Cohort,
+    slides: Sequence[CohortSlide],
+    progress: Progress = no_progress,
+) -> list[ScoredSlide]:
     """Score some of a cohort's slides from their stored features, as an analysis would."""
-    return [_score(model, cohort, slide) for slide in counted(slides, progress, "Scoring slides")]
+    return [
+        _score(model, cohort, slide) for slide in with_progress(slides, progress, "Scoring slides")
+    ]
 
 
-def _score(model: Bundle, cohort: Cohort, slide: Member) -> Scored:
+def _score(model: TrainedModel, cohort: Cohort, slide: CohortSlide) -> ScoredSlide:
     card, negative = model.card, model.card.classes.negative
-    bag = model.seen(cohort.bag(slide))
-    scores, outliers = model.score(bag), model.strangeness(bag)
+    bag = model.encoded_part(cohort.bag(slide))
+    scores, outliers = model.score(bag), model.outlier_score(bag)
     lesion = None if negative is None else scores.lesion_probability(negative)
     truth = None
     if negative is not None and slide.exhaustive and (grid := cohort.lesion_grid(slide)):
         foci = patches_of_foci(grid, bag.tree[-1], slide.slide_mpp)
-        truth = Truth(grid.shares(bag.tree, -1), float(grid.lesion.sum(dtype=np.float64)), foci)
+        truth = SlideAnnotation(
+            grid.shares(bag.tree, -1), float(grid.lesion.sum(dtype=np.float64)), foci
+        )
     never_negative = False
     if card.calibration:  # without one there is no verdict, and a `Result` is slow to make
         record = SlideRecord("", slide.fingerprint, (0, 0), slide.slide_mpp)
         result = make_result(bag, card, scores, record, ModelRecord("", ""), outliers)
         never_negative = bool(reasons_against_negative(result))
-    return Scored(
+    return ScoredSlide(
         slide.patient_id,
         slide.label,
         card.slide_probabilities(scores.level_logits),
@@ -97,8 +104,8 @@ def _score(model: Bundle, cohort: Cohort, slide: Member) -> Scored:
     )
 
 
-def calibrate_on(
-    slides: Sequence[Scored],
+def compute_calibration(
+    slides: Sequence[ScoredSlide],
     classes: Classes,
     alpha: float | None,
     seed: int,
@@ -112,7 +119,7 @@ def calibrate_on(
     random, negative = np.random.default_rng(seed), classes.negative
     labels = range(len(classes.names))
 
-    def one_each(cases: Iterable[list[Scored]]) -> list[Scored]:
+    def one_each(cases: Iterable[list[ScoredSlide]]) -> list[ScoredSlide]:
         return [case[random.integers(len(case))] for case in cases]
 
     by_class = one_each(_grouped(slides, lambda slide: (slide.patient_id, slide.label)))
@@ -147,7 +154,7 @@ def calibrate_on(
     return replace(calibration, alpha=alpha, cases=_case_scores(slides, classes))
 
 
-def _case_scores(slides: Sequence[Scored], classes: Classes) -> CaseScores | None:
+def _case_scores(slides: Sequence[ScoredSlide], classes: Classes) -> CaseScores | None:
     """Calibrate on whole cases; None if each has one slide.
 
     A case with two kinds of lesion has no class, and is left out.
@@ -157,54 +164,58 @@ def _case_scores(slides: Sequence[Scored], classes: Classes) -> CaseScores | Non
         label, *others = {each.label for each in own} - {classes.negative} or {own[0].label}
         if not others:
             score = case_probabilities(np.array([e.probabilities for e in own]), classes.negative)
-            cases.append(Scored(own[0].patient_id, label, score, None))
+            cases.append(ScoredSlide(own[0].patient_id, label, score, None))
             counts.append(len(own))
     if max(counts, default=1) == 1:
         return None
-    whole = calibrate_on(cases, classes, None, 0)
-    scores = {name: getattr(whole, name) for name in OF_VERDICT}
+    whole = compute_calibration(cases, classes, None, 0)
+    scores = {name: getattr(whole, name) for name in VERDICT_FIELDS}
     return CaseScores(**scores, fewest=min(counts), most=max(counts))
 
 
-def by_patient(slides: Iterable[Scored]) -> list[list[Scored]]:
+def by_patient(slides: Iterable[ScoredSlide]) -> list[list[ScoredSlide]]:
     """Group slides by patient, in the order of the patients' ids."""
     return _grouped(slides, lambda slide: (slide.patient_id,))
 
 
-def _grouped(slides: Iterable[Scored], key: Callable[[Scored], tuple]) -> list[list[Scored]]:
+def _grouped(
+    slides: Iterable[ScoredSlide], key: Callable[[ScoredSlide], tuple]
+) -> list[list[ScoredSlide]]:
     groups = defaultdict(list)
     for slide in slides:
         groups[key(slide)].append(slide)
     return [groups[name] for name in sorted(groups)]
 
 
-def _sorted(values: Iterable[float | None]) -> Scores:
+def _sorted(values: Iterable[float | None]) -> ConformalScores:
     return tuple(sorted(float(value) for value in values if value is not None))
 
 
-def _stakes(slides: Iterable[Scored], of: Callable[[Scored], Stakes]) -> list[list[Stakes]]:
+def _stakes(
+    slides: Iterable[ScoredSlide], of: Callable[[ScoredSlide], WeightedScores]
+) -> list[list[WeightedScores]]:
     return [[of(slide) for slide in patient] for patient in by_patient(slides)]
 
 
-def _whole_slide(slide: Scored, negative: int) -> Stakes:
-    return Stakes(lesion_probability(slide.probabilities[None], negative), np.ones(1))
+def _whole_slide(slide: ScoredSlide, negative: int) -> WeightedScores:
+    return WeightedScores(lesion_probability(slide.probabilities[None], negative), np.ones(1))
 
 
-def _tissue_area(slide: Scored) -> Stakes:
+def _tissue_area(slide: ScoredSlide) -> WeightedScores:
     assert slide.lesion is not None
-    return Stakes(slide.lesion, np.full(len(slide.lesion), 1 / len(slide.lesion)))
+    return WeightedScores(slide.lesion, np.full(len(slide.lesion), 1 / len(slide.lesion)))
 
 
-def _foci(slide: Scored) -> Stakes:
+def _foci(slide: ScoredSlide) -> WeightedScores:
     """Each focus with an equal weight, and with the score of its highest patch."""
     assert slide.lesion is not None
     assert slide.truth
     highest = np.array([slide.lesion[focus].max() for focus in slide.truth.foci if focus.size])
-    return Stakes(highest, np.ones(len(highest)) / len(slide.truth.foci))
+    return WeightedScores(highest, np.ones(len(highest)) / len(slide.truth.foci))
 
 
-def _lesion_area(slide: Scored) -> Stakes:
+def _lesion_area(slide: ScoredSlide) -> WeightedScores:
     assert slide.lesion is not None
     assert slide.truth
     weights = slide.truth.lesion_weights
-    return Stakes(slide.lesion[weights > 0], weights[weights > 0])
+    return WeightedScores(slide.lesion[weights > 0], weights[weights > 0])

@@ -11,14 +11,14 @@ from skimage.segmentation import find_boundaries
 
 from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.files import require_writable
-from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.base.progress import Progress, with_progress
 from napari_ufcmil.base.settings import Classes, Tiling
-from napari_ufcmil.slide.pictures import Pictures
+from napari_ufcmil.features.tissue import find_tree
+from napari_ufcmil.slide.renderer import SlideRenderer
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue.detect import find_tree
 
 from ..cohort.cohort import LabelledSlide
-from ..evaluation.reports.page import Section, Thumbnail, write_page
+from ..evaluation.reports.page import ReportSection, Thumbnail, write_page
 
 _SIDE_PX = 256
 _OUTLINE, _OBSCURED, _SHADE = (0, 110, 60), (255, 170, 0), 0.8
@@ -42,14 +42,14 @@ def write_contact_sheet(
     progress: Progress,
 ) -> None:
     thumbnails = []
-    for slide in counted(slides, progress, "Drawing tissue masks"):
+    for slide in with_progress(slides, progress, "Drawing tissue masks"):
         try:
             patches, jpeg = _mask_thumbnail(slide, tiling)
             caption = f"{slide.slide_id}, {classes.names[slide.label]}: {patches:,} finest patches"
             thumbnails.append(Thumbnail(caption, jpeg))
         except SlideError as error:
             thumbnails.append(Thumbnail(str(error), None))
-    section = Section(f"{len(slides)} slides", [_LEGEND], thumbnails=thumbnails)
+    section = ReportSection(f"{len(slides)} slides", [_LEGEND], thumbnails=thumbnails)
     write_page(path, "Tissue masks", (), [section])
     logging.getLogger("ufcmil").info(f"The tissue masks: {path}")
 
@@ -57,8 +57,8 @@ def write_contact_sheet(
 def _mask_thumbnail(labelled: LabelledSlide, tiling: Tiling) -> tuple[int, bytes]:
     """Return a slide's number of finest tissue patches, and a JPEG that shows its mask."""
     with open_slide(labelled.path, labelled.given_mpp) as slide:
-        level = find_tree(slide.salvaged()[0], tiling)[-1]
-        picture = Pictures(slide).whole(_SIDE_PX).copy()
+        level = find_tree(slide.tolerating_damage()[0], tiling)[-1]
+        picture = SlideRenderer(slide).whole(_SIDE_PX).copy()
     tissue = level.to_picture(level.assessed, picture.shape[:2], slide.size)
     picture[~tissue] = _SHADE * picture[~tissue]
     if level.obscured is not None:

@@ -9,13 +9,14 @@ from torch.utils.flop_counter import FlopCounterMode
 from napari_ufcmil.base.device import computing_at
 from napari_ufcmil.base.settings import EncoderSpec, Precision
 from napari_ufcmil.features.encoders.encoder import Encoder
-from napari_ufcmil.networks.ufcmil.committee import Committee
+from napari_ufcmil.networks.ufcmil.ensemble import MlpEnsemble
 from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 
-from ..fitting.descent import Descent
-from ..fitting.recipe import Training
-from ..fitting.ufcmil import committees, context
-from ..fitting.ufcmil.practice import BATCH
+from ..fitting.optimiser import Optimiser
+from ..fitting.settings import SharedTrainingSettings
+from ..fitting.ufcmil import context
+from ..fitting.ufcmil import ensembles as committees
+from ..fitting.ufcmil.sampling import BATCH
 
 _MATRIX = 1024
 # Networks reach about this share of the speed of one large product, and int8 this multiple.
@@ -47,19 +48,19 @@ def encoder_cost(
 
 
 def training_seconds(
-    patches: float, width: int, levels: int, recipe: Training, device: torch.device
+    patches: float, width: int, levels: int, recipe: SharedTrainingSettings, device: torch.device
 ) -> float:
     """Estimate one fit of the default network to this many patches of `width` features."""
-    committee = Committee(width, UfcMilSettings.members, UfcMilSettings.hidden, 2).to(device)
-    descent = Descent(committee, 1e-6, 1, "fp32")
+    committee = MlpEnsemble(width, UfcMilSettings.members, UfcMilSettings.hidden, 2).to(device)
+    descent = Optimiser(committee, 1e-6, 1, "fp32")
     stored = torch.ones((_TIMED_PATCHES, width), dtype=torch.float16, device=device)
-    step = _fastest(lambda: descent.take(0, committee(stored[:BATCH].float()).mean()))
+    step = _fastest(lambda: descent.step(0, committee(stored[:BATCH].float()).mean()))
     with torch.no_grad():
         one_pass = _fastest(lambda: committee((stored.float() - 1) / 2, slice(1)).sum().item())
     passes = (recipe.epochs + _OTHER_PASSES) * patches / _TIMED_PATCHES
     each_level = [(recipe.epochs, n == levels - 1) for n in range(levels)]
-    steps = sum(committees.steps_of(*each) for each in each_level)
-    in_context = _CONTEXT_STEP_SECONDS * sum(context.steps_of(*each) for each in each_level)
+    steps = sum(committees.step_count(*each) for each in each_level)
+    in_context = _CONTEXT_STEP_SECONDS * sum(context.step_count(*each) for each in each_level)
     return _OVERHEAD * (steps * step + passes * one_pass) + in_context
 
 

@@ -14,14 +14,14 @@ import numpy as np
 
 from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.files import size_if_present
-from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.base.progress import Progress, with_progress
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.features.imported.importer import Importer, Survey
+from napari_ufcmil.features.imported.importer import ExpectedFeatures, FeatureImporter
 from napari_ufcmil.features.imported.layout import feature_id
+from napari_ufcmil.features.tissue import find_tissue
 from napari_ufcmil.slide.finding import files_of, slide_digest
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue.detect import find_tissue
-from napari_ufcmil.slide.tree import build_tree, count, every_patch
+from napari_ufcmil.slide.tree import build_tree, count_selected, every_patch
 
 from ..cohort.cohort import LabelledSlide
 from ..cohort.inspection import FileInspection, try_opening
@@ -62,7 +62,7 @@ def inspect_slides(
     inspection = FileInspection()
     with ThreadPoolExecutor(_OPENERS, "ufcmil-check") as pool:
         outcomes = pool.map(partial(try_opening, tiling=tiling), slides)
-        for slide in counted(slides, progress, "Opening slides"):
+        for slide in with_progress(slides, progress, "Opening slides"):
             inspection.add(slide, next(outcomes))
     areas, limited = inspection.areas, with_time_limit(_SAMPLING_SECONDS, progress)
     found, sampled = 0, []
@@ -70,13 +70,13 @@ def inspect_slides(
         for slide in _shuffled(list(areas))[:_SAMPLED]:
             try:
                 with open_slide(slide.path, slide.given_mpp) as opened:
-                    tissue = find_tissue(opened.salvaged()[0], tiling, limited)
+                    tissue = find_tissue(opened.tolerating_damage()[0], tiling, limited)
             except SlideError as error:
                 inspection.unreadable[slide] = str(error)
                 continue
             if not tissue.any():
                 inspection.unreadable[slide] = f"{slide.path}: no tissue was found."
-            found += count(every_patch(build_tree(tissue, tiling, 1)))
+            found += count_selected(every_patch(build_tree(tissue, tiling, 1)))
             sampled.append(areas[slide])
     all_tissue = sum(tiling.span(level) ** -2 for level in range(len(tiling.mpps)))
     density = found / sum(sampled) if sampled else all_tissue
@@ -84,7 +84,10 @@ def inspect_slides(
 
 
 def inspect_features(
-    slides: Sequence[LabelledSlide], importer: Importer, survey: Survey, progress: Progress
+    slides: Sequence[LabelledSlide],
+    importer: FeatureImporter,
+    survey: ExpectedFeatures,
+    progress: Progress,
 ) -> tuple[FileInspection, PatchEstimate]:
     """Read as many files of features as there is time for, in random order."""
     inspection, limited = FileInspection(), with_time_limit(_SAMPLING_SECONDS, progress)

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 from distributed.system import memory_limit
 
-from napari_ufcmil.base.progress import Progress, silent
+from napari_ufcmil.base.progress import Progress, no_progress
 from napari_ufcmil.features.bag import Bag
 
-from .cohort import Cohort, Member
+from .cohort import Cohort, CohortSlide
 
 
-class Bags:
+class BagCache:
     """A cohort's bags, cached in up to half of the free memory.
 
     They are for training, and so lack the tissue that is outlined as unfamiliar.
@@ -20,26 +20,26 @@ class Bags:
 
     def __init__(self, cohort: Cohort) -> None:
         self.cohort = cohort
-        self._cached: dict[Member, Bag] = {}
+        self._cached: dict[CohortSlide, Bag] = {}
         self._room_bytes = _free_bytes() // 2
 
-    def __getitem__(self, slide: Member) -> Bag:
+    def __getitem__(self, slide: CohortSlide) -> Bag:
         if slide in self._cached:
             return self._cached[slide]
         bag = self.cohort.bag(slide)
-        bag = bag.apart_from(self.cohort.unfamiliar_patches(slide, bag.tree))
+        bag = bag.without_roots_of(self.cohort.unfamiliar_patches(slide, bag.tree))
         size = sum(features.nbytes for features in bag.features)
         if size <= self._room_bytes:
             self._cached[slide] = bag
             self._room_bytes -= size
         return bag
 
-    def with_tissue(self, slides: Sequence[Member]) -> list[Member]:
+    def with_tissue(self, slides: Sequence[CohortSlide]) -> list[CohortSlide]:
         """The slides that have tissue left once what is outlined as unfamiliar is removed."""
         return [s for s in slides if not s.annotation or len(self[s].features[-1])]
 
     def each(
-        self, slides: Sequence[Member], progress: Progress = silent, stage: str = ""
+        self, slides: Sequence[CohortSlide], progress: Progress = no_progress, stage: str = ""
     ) -> Iterator[Bag]:
         """Yield the slides' bags in order. While one is in use, the next is read."""
         with ThreadPoolExecutor(1, "ufcmil-bags") as reader:

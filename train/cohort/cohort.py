@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from napari_ufcmil.base.container import Format, adding
+from napari_ufcmil.base.container import Format, add_defaults
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.settings import Classes, Pipeline
 from napari_ufcmil.features.bag import Bag
@@ -15,14 +15,14 @@ from napari_ufcmil.features.store import BagKey, FeatureStore, read_bag
 from napari_ufcmil.legacy.pipeline_format import FIRST_RELEASE_PIPELINE
 from napari_ufcmil.slide.tree import PatchTree
 
-from .annotations.grid import LesionGrid, grid_path, read_grid
+from .lesion_grid import LesionGrid, grid_path, read_grid
 
 # Pairs of a grouping and its value, such as ("site", "A").
 Groups = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
-class Labelled:
+class SlideLabel:
     """What the label table and the annotations say of one slide."""
 
     slide_id: str
@@ -35,11 +35,11 @@ class Labelled:
     split: str = ""
 
 
-Slide = TypeVar("Slide", bound=Labelled)
+AnySlide = TypeVar("AnySlide", bound=SlideLabel)
 
 
 @dataclass(frozen=True)
-class LabelledSlide(Labelled):
+class LabelledSlide(SlideLabel):
     """A labelled slide with its file, or that of its imported features."""
 
     path: Path
@@ -47,7 +47,7 @@ class LabelledSlide(Labelled):
 
 
 @dataclass(frozen=True)
-class Member(Labelled):
+class CohortSlide(SlideLabel):
     """A labelled slide whose features are in the store. `fingerprint` is its content's digest."""
 
     fingerprint: str
@@ -62,27 +62,27 @@ class Cohort:
     classes: Classes
     pipeline: Pipeline
     store: str
-    members: tuple[Member, ...]
+    members: tuple[CohortSlide, ...]
     left_out: tuple[str, ...] = ()  # the ids of the slides that could not be used
     generated_tissue: bool = False
     old_readers: bool = False  # made by the first release, which misread some kinds of file
     tuned_on_train: bool = False  # the encoder was tuned on the slides whose split is train
     credit: str = ""
 
-    def bag(self, slide: Member) -> Bag:
+    def bag(self, slide: CohortSlide) -> Bag:
         """Read a slide's features from the store."""
         return read_bag(self._bag_file(slide)).readable()
 
-    def lesion_grid(self, slide: Member) -> LesionGrid | None:
+    def lesion_grid(self, slide: CohortSlide) -> LesionGrid | None:
         """A positive slide's annotation. All of a negative slide is clean, whatever is drawn."""
         return None if slide.label == self.classes.negative else self._stored_grid(slide)
 
-    def unfamiliar_patches(self, slide: Member, tree: PatchTree) -> np.ndarray:
+    def unfamiliar_patches(self, slide: CohortSlide, tree: PatchTree) -> np.ndarray:
         """Which of a slide's finest tissue patches are outlined as unfamiliar."""
         grid = self.lesion_grid(slide) or self._stored_grid(slide)
         return grid.unfamiliar_patches(tree) if grid else np.zeros(tree[-1].tissue.sum(), bool)
 
-    def _stored_grid(self, slide: Member) -> LesionGrid | None:
+    def _stored_grid(self, slide: CohortSlide) -> LesionGrid | None:
         return read_grid(Path(self.store), slide.annotation) if slide.annotation else None
 
     @property
@@ -90,12 +90,12 @@ class Cohort:
         grids = (grid_path(Path(self.store), s.annotation) for s in self.members if s.annotation)
         return [*map(self._bag_file, self.members), *grids]
 
-    def _bag_file(self, slide: Member) -> Path:
+    def _bag_file(self, slide: CohortSlide) -> Path:
         key = BagKey(slide.fingerprint, slide.slide_mpp, self.pipeline, slide.correction)
         return FeatureStore(Path(self.store)).path(key)
 
 
-_FROM_FIRST_RELEASE = adding(
+_FROM_FIRST_RELEASE = add_defaults(
     pipeline=FIRST_RELEASE_PIPELINE,
     members={"correction": ""},
     old_readers=True,
@@ -111,7 +111,7 @@ COHORT_FORMAT = Format(
 )
 
 
-def digest_of(slides: Iterable[Member]) -> str:
+def cohort_digest(slides: Iterable[CohortSlide]) -> str:
     """A digest of these slides' pixels, labels and scales. Masks may be added after a fit."""
     return text_digest(
         sorted((s.fingerprint + s.correction, s.label, float(s.slide_mpp)) for s in slides)

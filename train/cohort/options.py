@@ -18,7 +18,7 @@ from napari_ufcmil.terminal.options import (
     option,
     second_fills,
 )
-from napari_ufcmil.uncertainty.ranks import require_alpha
+from napari_ufcmil.uncertainty.quantiles import require_alpha
 
 AlphaOption = Annotated[
     float | None,
@@ -32,7 +32,7 @@ _DEFAULT_SHARES = (50, 15, 15, 20)
 
 
 @dataclass(frozen=True)
-class Masks:
+class AnnotationOptions:
     """The options for a folder of annotations. An instance without a folder is false."""
 
     masks: Annotated[
@@ -82,7 +82,7 @@ class Masks:
 
 
 @dataclass(frozen=True)
-class Sources:
+class CohortSource:
     """The options that locate a cohort: its label table, its slides or features, and the store."""
 
     labels: Annotated[
@@ -101,7 +101,7 @@ class Sources:
     label_column: Annotated[
         str | None, option("The heading of the label column. Default: label, class or diagnosis.")
     ] = None
-    annotations: Masks = Masks()
+    annotations: AnnotationOptions = AnnotationOptions()
     encoder_weights: EncoderWeightsOption = None
     mpp: MppOption = None
     store: StoreOption = None
@@ -119,7 +119,7 @@ class Sources:
 
 
 @dataclass(frozen=True)
-class Inputs(Sources):
+class CohortOptions(CohortSource):
     """The options for a new model's cohort, and for the extraction of its features."""
 
     dataset: Annotated[
@@ -183,7 +183,7 @@ class Inputs(Sources):
 
 
 @dataclass(frozen=True)
-class External:
+class ExternalTestOptions:
     """The options for an external cohort, which is used only to test the model."""
 
     test_labels: Annotated[Path | None, option("The label table of an external test cohort.")] = (
@@ -206,15 +206,15 @@ class External:
         str | None, option("The heading of the label column in --test-labels.")
     ] = None
 
-    def sources(self, encoder_weights: Path | None) -> Sources | None:
+    def sources(self, encoder_weights: Path | None) -> CohortSource | None:
         """Return the external cohort's location, or None if none was given."""
-        if self == External():
+        if self == ExternalTestOptions():
             return None
         if self.test_labels is None or (self.test_slides is None) == (not self.test_features):
             raise UfcmilError(
                 "An external cohort needs --test-labels, and --test-slides or --test-features."
             )
-        return Sources(
+        return CohortSource(
             self.test_labels,
             self.test_slides,
             self.test_features,
@@ -225,7 +225,7 @@ class External:
 
 
 @dataclass(frozen=True)
-class Splitting:
+class SplitOptions:
     """The options that split patients into train, validation, calibration and test."""
 
     seed: Annotated[

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from napari_ufcmil.model.card import Population
 from napari_ufcmil.uncertainty.sizes import SizeRange
 
-from .cohort import Cohort, Member
-from .splits import patients_per_class
+from .cohort import Cohort, CohortSlide
+from .splitting.splits import patients_per_class
 
 
-def population_of(cohort: Cohort, slides: Sequence[Member], patches: Iterable[int]) -> Population:
+def population_of(
+    cohort: Cohort, slides: Sequence[CohortSlide], patches: Iterable[int]
+) -> Population:
     """Summarise some of a cohort's slides. `patches` has each one's number of finest patches."""
     sizes, mpps = list(patches), [slide.slide_mpp for slide in slides]
     negative = cohort.classes.negative

@@ -6,11 +6,11 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.tables.csv_file import write_csv
 
 from ..cohort.cohort import Cohort
-from ..cohort.labels import gives_splits
-from ..cohort.options import Inputs
+from ..cohort.label_table.rows import gives_splits
+from ..cohort.options import CohortOptions
 from ..evaluation.reports.page import REPORT_NAME
-from ..fitting.recipe import Recipe
-from ..steps import Run
+from ..fitting.settings import TrainingSettings
+from ..pipeline.run import Run
 from .comparison import Comparison
 from .options import ComparisonOptions
 from .report import write_comparison
@@ -19,14 +19,14 @@ _log = logging.getLogger("ufcmil")
 _FOLDS = 5
 
 
-def default_folds(inputs: Inputs) -> int:
+def default_folds(inputs: CohortOptions) -> int:
     """The default number of folds, which is 1 if the label table gives its own splits."""
     given = gives_splits(inputs.table, inputs.split_column, inputs.slide_table, inputs.label_column)
     return 1 if given else _FOLDS
 
 
 def run_comparison(
-    run: Run, inputs: Inputs, settings: Recipe, options: ComparisonOptions
+    run: Run, inputs: CohortOptions, settings: TrainingSettings, options: ComparisonOptions
 ) -> Cohort:
     """Extract the cohort, run the studies, write the report, and print its main tables."""
     folder = run.files.folder

@@ -9,13 +9,13 @@ from pathlib import Path
 import torch
 
 from napari_ufcmil.base.progress import Progress
-from napari_ufcmil.model.model import load_bundle
+from napari_ufcmil.model.model import load_model
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
-from ..calibration.thresholds import common_alpha
-from ..cohort.cohort import Cohort, Member
-from ..cohort.splits import plan_splits
-from ..fitting.recipe import Recipe
+from ..calibration.alpha import common_alpha
+from ..cohort.cohort import Cohort, CohortSlide
+from ..cohort.splitting.splits import split_patients
+from ..fitting.settings import TrainingSettings
 from ..pipeline.calibrate import calibrate
 from . import studies
 from .generated_bags import KINDS, generated_cohort
@@ -25,7 +25,7 @@ from .trials import Metrics, Trials
 
 _log = logging.getLogger("ufcmil")
 GENERATED_RUNS = 5
-_GENERATED = Recipe(split=(40, 10, 25, 25), learning_rate=1e-3, train_on_masks=False)
+_GENERATED = TrainingSettings(split=(40, 10, 25, 25), learning_rate=1e-3, train_on_masks=False)
 _GENERATED_ALPHA = 0.05
 
 
@@ -35,8 +35,8 @@ class ComparisonFold:
 
     repeat: int
     number: int
-    settings: Recipe
-    splits: dict[str, list[Member]]
+    settings: TrainingSettings
+    splits: dict[str, list[CohortSlide]]
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Comparison:
         self,
         folder: Path,
         options: ComparisonOptions,
-        settings: Recipe,
+        settings: TrainingSettings,
         device: torch.device,
         progress: Progress,
     ) -> None:
@@ -103,7 +103,7 @@ class Comparison:
     def _folds(self, cohort: Cohort) -> Iterator[ComparisonFold]:
         for repeat in range(self._options.repeats):
             settings = replace(self._settings, seed=self._settings.seed + repeat)
-            folds = plan_splits(cohort.members, cohort.classes, settings)
+            folds = split_patients(cohort.members, cohort.classes, settings)
             for number, splits in enumerate(folds, 1):
                 yield ComparisonFold(repeat + 1, number, settings, splits)
 
@@ -124,7 +124,7 @@ class Comparison:
             yield from studies.ablations(trials)
 
     def _save_calibrated(self, trials: Trials, name: str) -> None:
-        model = load_bundle(trials.model_file(settings_of(name, trials.settings)), self._device)
+        model = load_model(trials.model_file(settings_of(name, trials.settings)), self._device)
         model = calibrate(model, trials.cohort, trials.splits["calibration"], trials.alpha)
         model.save(self._folder / "models" / f"{name}.ufcmil")
 
@@ -148,14 +148,18 @@ class Comparison:
         for seed in range(self._settings.seed, self._settings.seed + GENERATED_RUNS):
             settings = replace(_GENERATED, seed=seed, epochs=self._settings.epochs)
             cohort = generated_cohort(kind, seed)
-            (splits,) = plan_splits(cohort.members, cohort.classes, settings)
+            (splits,) = split_patients(cohort.members, cohort.classes, settings)
             trials = self._trials(cohort, splits, settings, gaps.alpha)
             gaps.add(studies.gaps(trials, gaps.alpha))
             trials.finish()
         return gaps
 
     def _trials(
-        self, cohort: Cohort, splits: dict[str, list[Member]], settings: Recipe, alpha: float
+        self,
+        cohort: Cohort,
+        splits: dict[str, list[CohortSlide]],
+        settings: TrainingSettings,
+        alpha: float,
     ) -> Trials:
         folder = self._folder / "trials"
         return Trials(cohort, splits, settings, alpha, folder, self._device, self._progress)

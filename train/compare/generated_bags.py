@@ -5,15 +5,15 @@ import numpy as np
 from napari_ufcmil.base.settings import (
     UNKNOWN_ENCODER,
     Classes,
-    Imported,
+    ImportedFeatures,
     Pipeline,
     imported_tiling,
 )
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.slide.tree import build_tree
 
-from ..cohort.cohort import Member
-from ..cohort.in_memory import InMemory
+from ..cohort.cohort import CohortSlide
+from ..cohort.in_memory import InMemoryCohort
 
 KINDS = ("independent", "co-occurrence", "ordered")
 BAGS = 1000
@@ -25,7 +25,7 @@ _FIRST, _SECOND, _FILLERS_FROM = 0, 1, 2
 _TILING = imported_tiling((1.0,), 256)
 
 
-def generated_cohort(kind: str, seed: int) -> InMemory:
+def generated_cohort(kind: str, seed: int) -> InMemoryCohort:
     """Generate bags whose lesion is the instances that make a bag positive."""
     random = np.random.default_rng([seed, KINDS.index(kind)])
     prototypes = random.standard_normal((_TYPES, _WIDTH))
@@ -39,10 +39,12 @@ def generated_cohort(kind: str, seed: int) -> InMemory:
             features = np.hstack([features, _positions(len(types))])
         bag = Bag(trees[len(types)], (features.astype(np.float16),))
         held[name] = (bag, types[None] < _FILLERS_FROM)
-        slides.append(Member(name, name, label, name, 1, annotation=name * label))
-    pipeline = Pipeline(_TILING, UNKNOWN_ENCODER, imported=Imported(placed=True, scaled=False))
+        slides.append(CohortSlide(name, name, label, name, 1, annotation=name * label))
+    pipeline = Pipeline(
+        _TILING, UNKNOWN_ENCODER, imported=ImportedFeatures(placed=True, scaled=False)
+    )
     classes = Classes(("negative", "positive"), 0)
-    return InMemory(classes, pipeline, "", tuple(slides), generated_tissue=True, held=held)
+    return InMemoryCohort(classes, pipeline, "", tuple(slides), generated_tissue=True, held=held)
 
 
 def bag_types(kind: str, positive: bool, random: np.random.Generator) -> np.ndarray:

@@ -9,7 +9,7 @@ from napari_ufcmil.networks.catalogue import BASELINES
 from napari_ufcmil.networks.settings import UFC_MIL
 from napari_ufcmil.terminal.options import option
 
-from ..fitting.recipe import Recipe
+from ..fitting.settings import TrainingSettings
 
 PAPER = "ufc-mil-paper"
 MODELS = (UFC_MIL, PAPER, *BASELINES)
@@ -43,7 +43,7 @@ class ComparisonOptions:
         vars(self)["models"] = _names("--models", self.models, MODELS)
 
 
-def settings_of(model: str, base: Recipe) -> Recipe:
+def settings_of(model: str, base: TrainingSettings) -> TrainingSettings:
     """The training settings of one of `MODELS`."""
     if model == UFC_MIL:
         return base

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-from napari_ufcmil.base.errors import some_of
+from napari_ufcmil.base.errors import short_list
 from napari_ufcmil.reports.wording.promises import NO_PATCH_GUARANTEE
 from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 
-from ..cohort.splits import OTHER_SITES, on_other_sites
+from ..cohort.splitting.splits import OTHER_SITES, on_other_sites
 from ..evaluation.reports import plots, slide_tables
-from ..evaluation.reports.page import Plot, Section, write_report
+from ..evaluation.reports.page import Plot, ReportSection, write_report
 from ..evaluation.reports.slide_tables import LEARNING_NOTE, METRIC_NAMES, REVIEW_NOTE
-from ..evaluation.reports.tables import Table
+from ..evaluation.reports.tables import ReportTable
 from .comparison import ComparisonResults, GapResults
 from .tables import GAP_NAMES, StudyTables, gap_estimates, gap_table, gap_tests
 
@@ -31,14 +31,14 @@ _GENERATED_BAGS = "These bags are generated vectors, not tissue."
 _PRINTED = ("", "differences", "maps", "t-tests")
 
 
-def write_comparison(folder: Path, results: ComparisonResults) -> list[Table]:
+def write_comparison(folder: Path, results: ComparisonResults) -> list[ReportTable]:
     """Write a comparison's report, and return its main tables."""
     cohort, folds = results.cohort, results.folds
     studies = [_study(StudyTables(results, title), results) for title in results.tables]
     gaps = [_gaps(name, each) for name, each in results.gaps.items()]
     warnings = (
         cohort.generated_tissue and GENERATED_TISSUE,
-        cohort.left_out and f"These slides could not be used: {some_of(cohort.left_out)}.",
+        cohort.left_out and f"These slides could not be used: {short_list(cohort.left_out)}.",
         on_other_sites(folds[0].splits) and OTHER_SITES,
         *results.notes,
     )
@@ -48,7 +48,7 @@ def write_comparison(folder: Path, results: ComparisonResults) -> list[Table]:
     return [table for table in main if table.title.partition(": ")[2] in _PRINTED]
 
 
-def _method(results: ComparisonResults) -> Section:
+def _method(results: ComparisonResults) -> ReportSection:
     slides, last = results.cohort.members, results.folds[-1]
     patients = len({slide.patient_id for slide in slides})
     texts = [
@@ -60,10 +60,10 @@ def _method(results: ComparisonResults) -> Section:
         f"{slide_tables.KEY} Intervals and tests allow for the choice of test patients, but not "
         "for chance in training: for that, add --repeats and read each split's metrics.",
     ]
-    return Section("Method", texts)
+    return ReportSection("Method", texts)
 
 
-def _study(study: StudyTables, results: ComparisonResults) -> Section:
+def _study(study: StudyTables, results: ComparisonResults) -> ReportSection:
     title, rows, classes = study.title, study.first_repeat, results.cohort.classes
     slides = [s for each in results.folds if each.repeat == 1 for s in each.splits["test"]]
     intervals = {METRIC_NAMES[key]: study.estimates(key) for key in ("auc", "accuracy", "ece")}
@@ -84,14 +84,14 @@ def _study(study: StudyTables, results: ComparisonResults) -> Section:
         own.append(slide_tables.worst_mistakes(slides, first, classes))
         tables += [replace(each, title=f"{name}: {each.title.lower()}") for each in own]
     tables.append(study.by_split())
-    return Section(title, [_ABOUT[title.split()[0]]], [t for t in tables if t.rows], drawn)
+    return ReportSection(title, [_ABOUT[title.split()[0]]], [t for t in tables if t.rows], drawn)
 
 
-def _gaps(name: str, gaps: GapResults) -> Section:
+def _gaps(name: str, gaps: GapResults) -> ReportSection:
     table = gap_table(name, gaps)
     panels = {
         f"Gap in {words}": gap_estimates(gaps, f"{key}_gap") for key, words in GAP_NAMES.items()
     }
     figure = Plot(table.title, plots.estimates(list(gaps.runs), panels, mark=0))
     texts = [_GAP, *[_GENERATED_BAGS] * gaps.generated]
-    return Section(table.title, texts, [table, gap_tests(name, gaps)], [figure])
+    return ReportSection(table.title, texts, [table, gap_tests(name, gaps)], [figure])

@@ -12,7 +12,7 @@ from napari_ufcmil.uncertainty.probability import softmax
 
 from ..evaluation.predictions import Predictions
 from ..fitting.curve import Epoch
-from ..fitting.recipe import Recipe
+from ..fitting.settings import TrainingSettings
 from .options import PAPER, settings_of
 from .trials import DROPOUT_PASSES, Metrics, Trials
 
@@ -51,7 +51,7 @@ def calibration(trials: Trials, model: str) -> Iterator[StudyRow]:
     plain = replace(settings_of(model, trials.settings), last_epochs="none")
     srls = replace(plain, last_epochs="SRLS")
 
-    def of(settings: Recipe, tempered: bool = False) -> np.ndarray:
+    def of(settings: TrainingSettings, tempered: bool = False) -> np.ndarray:
         record, logits = trials.scores(settings)
         return softmax(logits / (record.temperature if tempered else 1))
 
@@ -71,7 +71,7 @@ def calibration(trials: Trials, model: str) -> Iterator[StudyRow]:
         yield StudyRow(f"Calibration of {model}", name, trials.predictions(method()))
 
 
-def ablated(whole: Recipe) -> dict[str, Recipe]:
+def ablated(whole: TrainingSettings) -> dict[str, TrainingSettings]:
     """The default network, and the same without each of the paper's parts."""
     blocks = {part: tuple(each for each in Part if each != part) for part in Part}
     return {

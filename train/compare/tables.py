@@ -8,7 +8,7 @@ import numpy as np
 from ..evaluation.metrics import ece_noise_floor, interval, weighted_metrics
 from ..evaluation.predictions import Predictions
 from ..evaluation.reports.slide_tables import METRIC_NAMES
-from ..evaluation.reports.tables import Cell, Estimate, PValue, Table
+from ..evaluation.reports.tables import Cell, Estimate, PValue, ReportTable
 from .comparison import ComparisonResults, GapResults
 from .statistics import bootstrap_p, holm, mean_of_runs, resampled, t_tests
 from .trials import GAP_RULES
@@ -45,7 +45,7 @@ class StudyTables:
     def estimates(self, key: str) -> list[Estimate]:
         return [_estimate(metrics[key]) for metrics in self._metrics.values()]
 
-    def metrics(self) -> Table:
+    def metrics(self) -> ReportTable:
         rows: list[list[Cell]] = []
         for name, metrics in self._metrics.items():
             random = np.random.default_rng(self._seed)
@@ -53,9 +53,9 @@ class StudyTables:
             plain = metrics | {"ece_noise_floor": np.mean(floors, keepdims=True)}
             estimates = (_estimate(metrics[key]) for key in _WITH_INTERVALS)
             rows.append([name, *estimates, *(float(plain[key][0]) for key in _PLAIN)])
-        return Table(self.title, ["", *_names((*_WITH_INTERVALS, *_PLAIN))], rows)
+        return ReportTable(self.title, ["", *_names((*_WITH_INTERVALS, *_PLAIN))], rows)
 
-    def differences(self) -> Table:
+    def differences(self) -> ReportTable:
         """Each row minus the first, with paired bootstrap tests."""
         (reference, base), *others = self._metrics.items()
         header, cells = [""], list[Sequence[Cell]]([[name for name, _ in others]])
@@ -68,18 +68,20 @@ class StudyTables:
             f"Each row minus {reference}, paired by patient. Lower is better for ECE and Brier. "
             "The p-values have Holm's correction within their column; the intervals have none."
         )
-        return Table(f"{self.title}: differences", header, list(zip(*cells, strict=True)), note)
+        return ReportTable(
+            f"{self.title}: differences", header, list(zip(*cells, strict=True)), note
+        )
 
-    def coverage(self) -> Table:
+    def coverage(self) -> ReportTable:
         rows: list[list[Cell]] = []
         for name, repeats in self._repeats.items():
             each = [list(p.coverage_by_class(self._classes).values()) for p in repeats]
             rows.append([name, 1 - self._alpha, *np.array(each, float).mean(0).tolist()])
         header = ["", "Promised", *(f"Observed, {name}" for name in self._classes.names)]
         note = "Class-conditional sets. The promise is an average: one cohort may fall below it."
-        return Table(f"{self.title}: coverage", header, rows, note)
+        return ReportTable(f"{self.title}: coverage", header, rows, note)
 
-    def maps(self) -> Table:
+    def maps(self) -> ReportTable:
         """The table of the maps' metrics, which is empty without annotations."""
         header, columns = [""], list[Sequence[Cell]]([list(self.entries)])
         for key, title in _MAP_NAMES.items():
@@ -95,9 +97,9 @@ class StudyTables:
             "with Student's 95% interval, and paired t-tests against the first row with Holm's "
             "correction. Splits share training patients, so both are somewhat overconfident."
         )
-        return Table(f"{self.title}: maps", header, rows, note)
+        return ReportTable(f"{self.title}: maps", header, rows, note)
 
-    def by_split(self) -> Table:
+    def by_split(self) -> ReportTable:
         rows: list[list[Cell]] = []
         for name, own in self.entries.items():
             for fold, row in zip(self._folds, own, strict=True):
@@ -105,7 +107,9 @@ class StudyTables:
                 metrics = weighted_metrics(row.predictions, self._classes, once)
                 values = (float(metrics[key][0]) for key in _TESTED)
                 rows.append([name, fold.repeat, fold.number, *values])
-        return Table(f"{self.title}: each split", ["", "Repeat", "Fold", *_names(_TESTED)], rows)
+        return ReportTable(
+            f"{self.title}: each split", ["", "Repeat", "Fold", *_names(_TESTED)], rows
+        )
 
 
 def gap_estimates(gaps: GapResults, key: str) -> list[Estimate]:
@@ -114,7 +118,7 @@ def gap_estimates(gaps: GapResults, key: str) -> list[Estimate]:
     return [Estimate(*mean_of_runs(runs, possible)) for runs in by_pooling]
 
 
-def gap_table(name: str, gaps: GapResults) -> Table:
+def gap_table(name: str, gaps: GapResults) -> ReportTable:
     header, columns = ["Pooling"], list[Sequence[Cell]]([list(gaps.runs)])
     for key in GAP_RULES:
         header += [f"Slide {GAP_NAMES[key]}", f"Patch {GAP_NAMES[key]}", f"Gap in {GAP_NAMES[key]}"]
@@ -124,10 +128,10 @@ def gap_table(name: str, gaps: GapResults) -> Table:
         columns.append(gap_estimates(gaps, f"{key}_gap"))
     runs = len(next(iter(gaps.runs.values())))
     note = f"α = {gaps.alpha:g}. Means of {runs} runs, with Student's 95% interval."
-    return Table(f"Gap on {name}", header, list(zip(*columns, strict=True)), note)
+    return ReportTable(f"Gap on {name}", header, list(zip(*columns, strict=True)), note)
 
 
-def gap_tests(name: str, gaps: GapResults) -> Table:
+def gap_tests(name: str, gaps: GapResults) -> ReportTable:
     rows: list[list[Cell]] = []
     for key in GAP_RULES:
         for pair in combinations(gaps.runs, 2):
@@ -144,7 +148,7 @@ def gap_tests(name: str, gaps: GapResults) -> Table:
         if gaps.generated
         else " The runs share patients, so the tests are somewhat overconfident."
     )
-    return Table(f"Gap on {name}: t-tests", header, rows, note + shared)
+    return ReportTable(f"Gap on {name}: t-tests", header, rows, note + shared)
 
 
 def _estimate(values: np.ndarray) -> Estimate:

@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import nn
 
-from napari_ufcmil.base.container import Arrays, Format, if_sound
+from napari_ufcmil.base.container import Arrays, Format, read_if_valid
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.progress import Progress
-from napari_ufcmil.model.model import Bundle, network_input
+from napari_ufcmil.model.model import TrainedModel, network_input
 from napari_ufcmil.uncertainty.probability import softmax
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
-from ..calibration.patients import Scored, calibrate_on, score_slides
-from ..cohort.cohort import Cohort, Member
+from ..calibration.patients import ScoredSlide, compute_calibration, score_slides
+from ..cohort.cohort import Cohort, CohortSlide
 from ..evaluation.observed import observe_transfer
 from ..evaluation.predictions import Predictions
-from ..fitting.checkpoints import Journal
+from ..fitting.checkpoints import CheckpointFolder
 from ..fitting.curve import Epoch
-from ..fitting.learner import Fit
-from ..fitting.recipe import Recipe
+from ..fitting.inputs import FitInputs
+from ..fitting.settings import TrainingSettings
 from ..pipeline.evaluate import evaluate
 from ..pipeline.fit import fit
 
@@ -49,8 +49,8 @@ class Trials:
     """The trials of one fold. Those whose training begins alike share its checkpoints."""
 
     cohort: Cohort
-    splits: dict[str, list[Member]]
-    settings: Recipe
+    splits: dict[str, list[CohortSlide]]
+    settings: TrainingSettings
     alpha: float
     _folder: Path
     _device: torch.device
@@ -63,11 +63,13 @@ class Trials:
         self._identity = (cohort.classes, cohort.pipeline, list(splits.values()), self._device.type)
         self._checkpoints = self._folder / text_digest(self._identity)
 
-    def scores(self, settings: Recipe, keep_model: bool = False) -> tuple[TrialRecord, np.ndarray]:
+    def scores(
+        self, settings: TrainingSettings, keep_model: bool = False
+    ) -> tuple[TrialRecord, np.ndarray]:
         """The record, and the `[calibration + test slides, C]` logits before the temperature."""
         lacks_model = keep_model and not self.model_file(settings).exists()
 
-        def measure(model: Bundle) -> tuple[Metrics, Arrays]:
+        def measure(model: TrainedModel) -> tuple[Metrics, Arrays]:
             if keep_model:
                 model.save(self.model_file(settings))
             return self._scores(model)
@@ -75,57 +77,59 @@ class Trials:
         record, arrays = self._stored("scores", settings, measure, lacks_model)
         return record, arrays["logits"]
 
-    def with_dropout(self, settings: Recipe) -> np.ndarray:
+    def with_dropout(self, settings: TrainingSettings) -> np.ndarray:
         """MC dropout: the mean probabilities of several passes that drop half the hidden units."""
         return self._stored("dropout", settings, self._with_dropout)[1]["probabilities"]
 
-    def gaps(self, settings: Recipe, alpha: float) -> Metrics:
+    def gaps(self, settings: TrainingSettings, alpha: float) -> Metrics:
         """Coverage and false-negative rate on slides and on patches, and their differences."""
         record, _ = self._stored(f"gaps {alpha}", settings, lambda m: (self._gaps(m, alpha), {}))
         return record.metrics
 
-    def model_file(self, settings: Recipe) -> Path:
+    def model_file(self, settings: TrainingSettings) -> Path:
         return self._path("model", settings).with_suffix(".ufcmil")
 
     def predictions(self, probabilities: np.ndarray) -> Predictions:
         """The test slides' predictions, with sets from the calibration slides' probabilities."""
         rows = zip(self._held_out, probabilities, strict=True)
-        scored = [Scored(slide.patient_id, slide.label, p, None) for slide, p in rows]
+        scored = [ScoredSlide(slide.patient_id, slide.label, p, None) for slide, p in rows]
         first_test, classes = len(self.splits["calibration"]), self.cohort.classes
-        calibration = calibrate_on(scored[:first_test], classes, self.alpha, self.settings.seed)
+        calibration = compute_calibration(
+            scored[:first_test], classes, self.alpha, self.settings.seed
+        )
         return Predictions.of(scored[first_test:], calibration)
 
     def finish(self) -> None:
         """Remove the fold's checkpoints."""
-        Journal(self._checkpoints).clear()
+        CheckpointFolder(self._checkpoints).clear()
 
-    def _path(self, kind: str, settings: Recipe) -> Path:
+    def _path(self, kind: str, settings: TrainingSettings) -> Path:
         return self._folder / f"{text_digest(kind, self._identity, settings)}.safetensors"
 
     def _stored(
         self,
         kind: str,
-        settings: Recipe,
-        measure: Callable[[Bundle], tuple[Metrics, Arrays]],
+        settings: TrainingSettings,
+        measure: Callable[[TrainedModel], tuple[Metrics, Arrays]],
         again: bool = False,
     ) -> tuple[TrialRecord, Arrays]:
         """Read a trial; or, if it is absent or wanted `again`, fit, `measure` and store it."""
         path = self._path(kind, settings)
-        if not again and (stored := if_sound(TRIAL_FORMAT.read, path)):
+        if not again and (stored := read_if_valid(TRIAL_FORMAT.read, path)):
             return stored
-        journal, label = Journal(self._checkpoints, announce=False), self.label
+        journal, label = CheckpointFolder(self._checkpoints, announce=False), self.label
 
         def progress(stage: str, done: float, total: float) -> None:
             self._progress(f"{label}. {stage}", done, total)
 
         seen = (self.splits["train"], self.splits["validation"])
-        model = fit(Fit(self.cohort, *seen, settings, self._device, progress, journal))
+        model = fit(FitInputs(self.cohort, *seen, settings, self._device, progress, journal))
         metrics, arrays = measure(model)
         record = TrialRecord(model.card.temperature, tuple(journal.curve), metrics)
         TRIAL_FORMAT.write(path, record, arrays)
         return record, arrays
 
-    def _scores(self, model: Bundle) -> tuple[Metrics, Arrays]:
+    def _scores(self, model: TrainedModel) -> tuple[Metrics, Arrays]:
         untempered = replace(model, card=replace(model.card, temperature=1.0))
         held_out = score_slides(untempered, self.cohort, self.splits["calibration"])
         test = evaluate(untempered, self.cohort, self.splits["test"])
@@ -135,7 +139,7 @@ class Trials:
         metrics = {"patch_auc": maps["auc"], "froc": froc and froc["score"]}
         return metrics, {"logits": np.log(np.maximum(probabilities, 1e-300))}
 
-    def _with_dropout(self, model: Bundle) -> tuple[Metrics, Arrays]:
+    def _with_dropout(self, model: TrainedModel) -> tuple[Metrics, Arrays]:
         torch.manual_seed(self.settings.seed)
         for module in model.network.eval().modules():
             if isinstance(module, nn.Dropout):
@@ -149,14 +153,14 @@ class Trials:
                 probabilities.append(softmax(model.card.slide_logits(logits)).mean(0))
         return {}, {"probabilities": np.array(probabilities)}
 
-    def _gaps(self, model: Bundle, alpha: float) -> Metrics:
+    def _gaps(self, model: TrainedModel, alpha: float) -> Metrics:
         """Each metric under the slide rule that guarantees it."""
         classes, temperature, metrics = self.cohort.classes, model.card.temperature, {}
         held_out, test = (
             score_slides(model, self.cohort, self.splits[name]) for name in ("calibration", "test")
         )
         for name, rule in GAP_RULES.items():
-            calibration = calibrate_on(held_out, classes, alpha, self.settings.seed, rule)
+            calibration = compute_calibration(held_out, classes, alpha, self.settings.seed, rule)
             observed = observe_transfer(test, classes, calibration, temperature) or {}
             for key in (f"slide_{name}", f"patch_{name}", f"{name}_gap"):
                 metrics[key] = None if calibration.abstains else observed.get(key)

@@ -9,7 +9,7 @@ from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.reports.wording.promises import all_promises
 from napari_ufcmil.uncertainty.conformal import Calibration
 
-from ..cohort.cohort import Cohort, Member
+from ..cohort.cohort import Cohort, CohortSlide
 from .metrics import evaluate_predictions
 from .predictions import Predictions
 
@@ -23,7 +23,7 @@ class ModelEvaluation:
     """One model's predictions and metrics on one set of slides."""
 
     card: ModelCard
-    slides: Sequence[Member]
+    slides: Sequence[CohortSlide]
     predictions: Predictions
     metrics: dict[str, Any]
 

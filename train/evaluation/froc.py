@@ -10,9 +10,9 @@ from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.slide.tree import PatchLevel
 
-from ..calibration.patients import Scored
+from ..calibration.patients import ScoredSlide
 from ..cohort.annotations.foci import grown_foci
-from ..cohort.cohort import Cohort, Member
+from ..cohort.cohort import Cohort, CohortSlide
 
 FALSE_POSITIVES = (0.25, 0.5, 1, 2, 4, 8)
 _ISOLATED_CELLS_UM = 275
@@ -27,7 +27,7 @@ class Hits(NamedTuple):
 
 
 def evaluate_froc(
-    cohort: Cohort, slides: Sequence[Member], scored: Sequence[Scored]
+    cohort: Cohort, slides: Sequence[CohortSlide], scored: Sequence[ScoredSlide]
 ) -> dict[str, Any] | None:
     """The FROC over negative and fully outlined slides; None without a lesion that counts."""
     outlines = {}

@@ -10,11 +10,11 @@ from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.base.units import SIZE_CLASSES, size_class
-from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.model.model import TrainedModel
 from napari_ufcmil.results.deposits import greatest_extent, join_patches
 from napari_ufcmil.slide.tree import PatchLevel, row_runs
 
-from ..cohort.cohort import Cohort, Member
+from ..cohort.cohort import Cohort, CohortSlide
 
 
 class Lesion(NamedTuple):
@@ -25,11 +25,13 @@ class Lesion(NamedTuple):
     area_reached: float
 
 
-def evaluate_zoom(guided: Bundle, cohort: Cohort, slides: Sequence[Member]) -> dict[str, Any]:
+def evaluate_zoom(
+    guided: TrainedModel, cohort: Cohort, slides: Sequence[CohortSlide]
+) -> dict[str, Any]:
     """Measure guided zoom. Lesion is reached where it is encoded, whatever it then scores."""
     shares, by_slide, tiling = [], [], cohort.pipeline.tiling
     for slide in slides:
-        bag = guided.seen(cohort.bag(slide))
+        bag = guided.encoded_part(cohort.bag(slide))
         assert bag.encoded
         shares.append(bag.share_encoded)
         if (grid := cohort.lesion_grid(slide)) and grid.lesion.any():

@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.uncertainty.conformal import Calibration
 
-from ..calibration.patients import Scored
+from ..calibration.patients import ScoredSlide
 from . import bootstrap
 from .observed import observe_patches, observe_slides
 from .predictions import Predictions
@@ -19,7 +19,7 @@ _DRAWS = 1000
 
 
 def evaluate_slides(
-    slides: Sequence[Scored], classes: Classes, calibration: Calibration, seed: int
+    slides: Sequence[ScoredSlide], classes: Classes, calibration: Calibration, seed: int
 ) -> dict[str, Any]:
     """The slide-level metrics, and the observed value of each guaranteed quantity."""
     return {

@@ -10,18 +10,18 @@ import numpy as np
 
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.uncertainty.conformal import Calibration, PatchRule
-from napari_ufcmil.uncertainty.familiarity import is_unfamiliar
+from napari_ufcmil.uncertainty.mahalanobis import is_unfamiliar
 from napari_ufcmil.uncertainty.probability import softmax
 
-from ..calibration.patients import Scored, by_patient
+from ..calibration.patients import ScoredSlide, by_patient
 from .patch_metrics import clean_patches, lesion_patches
 from .predictions import Predictions
 
-Measure = Callable[[Scored], Any]
+Measure = Callable[[ScoredSlide], Any]
 
 
 def observe_slides(
-    slides: Sequence[Scored], classes: Classes, calibration: Calibration
+    slides: Sequence[ScoredSlide], classes: Classes, calibration: Calibration
 ) -> dict[str, Any]:
     """Coverage, the false-negative rate, and the share of slides that are called unfamiliar."""
     predictions, negative = Predictions.of(slides, calibration), classes.negative
@@ -40,28 +40,28 @@ def observe_slides(
 
 
 def observe_patches(
-    slides: Sequence[Scored], classes: Classes, calibration: Calibration
+    slides: Sequence[ScoredSlide], classes: Classes, calibration: Calibration
 ) -> dict[str, float | None]:
     """The error rates of the rules for the maps, and how much each marks."""
     negative = [slide for slide in slides if slide.label == classes.negative]
     positive = _positive(slides, classes)
 
-    def marks(rule: PatchRule, slide: Scored) -> np.ndarray:
+    def marks(rule: PatchRule, slide: ScoredSlide) -> np.ndarray:
         lesion = np.array([slide.highest_lesion]) if slide.lesion is None else slide.lesion
         return calibration.marks(rule, lesion, slide.unfamiliar)
 
-    def left_outside(slide: Scored) -> float | None:
+    def left_outside(slide: ScoredSlide) -> float | None:
         if slide.truth is None:
             return None
         return 1 - slide.truth.lesion_weights[marks(PatchRule.CANNOT_RULE_OUT, slide)].sum()
 
-    def foci_left_outside(slide: Scored) -> float | None:
+    def foci_left_outside(slide: ScoredSlide) -> float | None:
         if slide.truth is None:
             return None
         kept = marks(PatchRule.CANNOT_RULE_OUT, slide)
         return float(np.mean([not kept[focus].any() for focus in slide.truth.foci]))
 
-    def clean_ruled_out(slide: Scored) -> float | None:
+    def clean_ruled_out(slide: ScoredSlide) -> float | None:
         clean = clean_patches(slide, classes)
         return (~marks(PatchRule.CANNOT_RULE_OUT, slide)[clean]).mean() if clean.any() else None
 
@@ -79,7 +79,7 @@ def observe_patches(
 
 
 def observe_transfer(
-    slides: Sequence[Scored], classes: Classes, calibration: Calibration, temperature: float
+    slides: Sequence[ScoredSlide], classes: Classes, calibration: Calibration, temperature: float
 ) -> dict[str, float | None] | None:
     """Threshold transfer: the slide rule applied to patches, where the patches' classes are known.
 
@@ -90,17 +90,17 @@ def observe_transfer(
         return None
     known = [slide for slide in slides if slide.truth or slide.label == negative]
 
-    def patch_sets(slide: Scored, patches: np.ndarray) -> np.ndarray:
+    def patch_sets(slide: ScoredSlide, patches: np.ndarray) -> np.ndarray:
         return calibration.prediction_sets(softmax(slide.patch_logits[-1][patches] / temperature))
 
-    def coverage(slide: Scored) -> tuple[bool, float] | None:
+    def coverage(slide: ScoredSlide) -> tuple[bool, float] | None:
         on_lesion = patch_sets(slide, lesion_patches(slide))[:, slide.label]
         on_clean = patch_sets(slide, clean_patches(slide, classes))[:, negative]
         covered = np.concatenate([on_lesion, on_clean])
         own = calibration.prediction_sets(slide.probabilities)[slide.label]
         return (own, covered.mean()) if covered.size else None
 
-    def false_negative_rate(slide: Scored) -> tuple[np.ndarray, float] | None:
+    def false_negative_rate(slide: ScoredSlide) -> tuple[np.ndarray, float] | None:
         missed = _without_lesion(patch_sets(slide, lesion_patches(slide)), negative)
         own = _without_lesion(calibration.prediction_sets(slide.probabilities), negative)
         return (own, missed.mean()) if missed.size else None
@@ -116,7 +116,7 @@ def observe_transfer(
     return metrics
 
 
-def _positive(slides: Sequence[Scored], classes: Classes) -> list[Scored]:
+def _positive(slides: Sequence[ScoredSlide], classes: Classes) -> list[ScoredSlide]:
     return [] if classes.negative is None else [s for s in slides if s.label != classes.negative]
 
 
@@ -124,13 +124,13 @@ def _without_lesion(sets: np.ndarray, negative: int | None) -> np.ndarray:
     return np.logical_not(sets[..., np.arange(sets.shape[-1]) != negative].any(-1))
 
 
-def _patient_means(slides: Iterable[Scored], measure: Measure) -> list[np.ndarray]:
+def _patient_means(slides: Iterable[ScoredSlide], measure: Measure) -> list[np.ndarray]:
     measured = (
         [v for v in map(measure, patient) if v is not None] for patient in by_patient(slides)
     )
     return [np.mean(values, 0) for values in measured if values]
 
 
-def _mean(slides: Iterable[Scored], measure: Measure) -> float | None:
+def _mean(slides: Iterable[ScoredSlide], measure: Measure) -> float | None:
     means = _patient_means(slides, measure)
     return float(np.mean(means)) if means else None

@@ -9,23 +9,23 @@ from sklearn.metrics import roc_auc_score
 from napari_ufcmil.base.settings import IN_DOUBT, Classes
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
-from ..calibration.patients import Scored
+from ..calibration.patients import ScoredSlide
 from .bootstrap import BINS, bin_of
 
 
-def lesion_patches(slide: Scored) -> np.ndarray:
+def lesion_patches(slide: ScoredSlide) -> np.ndarray:
     """Which finest patches are over a quarter lesion."""
     return slide.truth.finest.is_lesion if slide.truth else _everywhere(slide, False)
 
 
-def clean_patches(slide: Scored, classes: Classes) -> np.ndarray:
+def clean_patches(slide: ScoredSlide, classes: Classes) -> np.ndarray:
     """Which finest patches are known to hold no lesion."""
     if slide.truth:
         return slide.truth.finest.is_clean
     return _everywhere(slide, slide.label == classes.negative)
 
 
-def evaluate_maps(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
+def evaluate_maps(slides: Sequence[ScoredSlide], classes: Classes) -> dict[str, Any]:
     """The metrics of the maps. Entropy by level is over all the slides.
 
     The rest is within annotated positive slides only, lesion patches against clean ones: with
@@ -58,7 +58,7 @@ def evaluate_maps(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
     }
 
 
-def _calibration(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
+def _calibration(slides: Sequence[ScoredSlide], classes: Classes) -> dict[str, Any]:
     """The calibration of the patches, those of negative slides too.
 
     `reliability` has a row for each of ECE's bins: its patches, their summed probability, and how
@@ -85,7 +85,7 @@ def _calibration(slides: Sequence[Scored], classes: Classes) -> dict[str, Any]:
     }
 
 
-def _everywhere(slide: Scored, value: bool) -> np.ndarray:
+def _everywhere(slide: ScoredSlide, value: bool) -> np.ndarray:
     return np.full(0 if slide.lesion is None else len(slide.lesion), value)
 
 

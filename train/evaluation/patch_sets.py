@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.model.model import TrainedModel
 from napari_ufcmil.networks.ufcmil.network import UfcMil
 from napari_ufcmil.uncertainty.probability import softmax
 
@@ -11,10 +11,10 @@ from .metrics import auc
 
 
 @torch.inference_mode()
-def patch_auc(model: Bundle, features: np.ndarray, labels: np.ndarray) -> float | None:
+def patch_auc(model: TrainedModel, features: np.ndarray, labels: np.ndarray) -> float | None:
     """The AUC of `[N, D]` finest-level features, each scored without its neighbours."""
     network = model.network.eval()
     assert isinstance(network, UfcMil)
     rows = torch.from_numpy(features).to(model.device)
     standard = (rows - network.feature_mean[-1]) / network.feature_std[-1]
-    return auc(softmax(network.committee_of(-1).logits(standard).cpu().numpy()), labels)
+    return auc(softmax(network.ensemble_at(-1).logits(standard).cpu().numpy()), labels)

@@ -9,7 +9,7 @@ from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.uncertainty.cases import never_negative
 from napari_ufcmil.uncertainty.conformal import Calibration
 
-from ..calibration.patients import Scored
+from ..calibration.patients import ScoredSlide
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Predictions:
     sets: np.ndarray
 
     @classmethod
-    def of(cls, slides: Sequence[Scored], calibration: Calibration | None) -> "Predictions":
+    def of(cls, slides: Sequence[ScoredSlide], calibration: Calibration | None) -> "Predictions":
         """Without a calibration, no class is excluded."""
         patients = np.array([slide.patient_id for slide in slides])
         labels = np.array([slide.label for slide in slides])

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_ufcmil.base.container import Arrays, Format, if_sound
+from napari_ufcmil.base.container import Arrays, Format, read_if_valid
 from napari_ufcmil.base.files import require_writable, text_digest
 
 from .curve import Epoch
-from .descent import Descent
+from .optimiser import Optimiser
 
 _SAVE_EVERY_SECONDS = 5.0
 
@@ -39,7 +39,7 @@ class StageState:
 CHECKPOINT_FORMAT = Format("checkpoint", 2, StageState, "Delete it.")
 
 
-class Journal:
+class CheckpointFolder:
     """The folder of a run's checkpoints, if it has one, and the learning `curve` so far.
 
     With `announce`, resuming from a checkpoint is logged.
@@ -71,10 +71,10 @@ class TrainingStage:
 
     def __init__(
         self,
-        journal: Journal,
+        journal: CheckpointFolder,
         name: str,
         settings: object,
-        optimiser: Descent,
+        optimiser: Optimiser,
         random: np.random.Generator,
     ) -> None:
         self._journal, self._name, self._path = journal, name, journal.path(name, settings)
@@ -122,7 +122,7 @@ class TrainingStage:
 
     def _restore(self, path: Path) -> None:
         log = logging.getLogger("ufcmil")
-        if (stored := if_sound(CHECKPOINT_FORMAT.read, path)) is None:
+        if (stored := read_if_valid(CHECKPOINT_FORMAT.read, path)) is None:
             log.warning(f"{path}: not a usable checkpoint, so this part of training starts again.")
             return
         self.state, arrays = stored

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from napari_ufcmil.base.device import computing_at
-from napari_ufcmil.model.model import Bundle, network_input
+from napari_ufcmil.model.model import TrainedModel, network_input
 from napari_ufcmil.networks.losses import SlideTarget
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
-from .descent import Descent, non_finite_loss_error
+from .inputs import FitInputs, TrainingSet
 from .label_smoothing import srls_epsilon, udls_epsilon
-from .learner import Fit, TrainingSet
+from .optimiser import Optimiser, non_finite_loss_error
 from .temperature import fit_temperature, tempered_log_loss
 
 _NEAR_LOWEST = 0.02
@@ -21,10 +21,10 @@ _NEAR_LOWEST = 0.02
 class EndToEndTrainer:
     """Trains a model's network: main epochs with early stopping, then label smoothing."""
 
-    def __init__(self, fit: Fit, data: TrainingSet, model: Bundle) -> None:
-        self.fit, self.recipe, self.data, self.model = fit, fit.recipe, data, model
+    def __init__(self, fit: FitInputs, data: TrainingSet, model: TrainedModel) -> None:
+        self.fit, self.recipe, self.data, self.model = fit, fit.settings, data, model
 
-    def run(self) -> Bundle:
+    def run(self) -> TrainedModel:
         """Train the network, and return the model with its temperature."""
         recipe, model = self.recipe, self.model
         self._main_epochs()
@@ -80,11 +80,11 @@ class EndToEndTrainer:
                 raise non_finite_loss_error(member.slide_id)
         return tempered_log_loss(logits, labels)
 
-    def _optimiser(self, epochs: int) -> Descent:
+    def _optimiser(self, epochs: int) -> Optimiser:
         rate, steps = self.recipe.learning_rate, epochs * len(self.data.train)
-        return Descent(self.model.network, rate, steps, self.fit.precision)
+        return Optimiser(self.model.network, rate, steps, self.fit.precision)
 
-    def _epoch(self, epoch: int, optimiser: Descent, epsilon: np.ndarray | None) -> float:
+    def _epoch(self, epoch: int, optimiser: Optimiser, epsilon: np.ndarray | None) -> float:
         """Train on every slide once, with `epsilon` in the last epochs. Returns the mean loss."""
         network = self.model.network.train()
         plain = [self.recipe.label_smoothing] * self.model.card.network.levels, self.recipe.delta
@@ -97,5 +97,5 @@ class EndToEndTrainer:
             target = SlideTarget(member.label, self.data.class_weights, smoothing, delta)
             with computing_at(self.fit.precision, self.fit.device):
                 loss = network.loss(network_input(bag, self.fit.device), target)
-            losses.append(optimiser.take(step, loss, member.slide_id))
+            losses.append(optimiser.step(step, loss, member.slide_id))
         return float(np.mean(losses))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.model.model import TrainedModel
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
 _DROPOUT_DRAWS, _DROPOUT_RATE = 10, 0.1
@@ -24,7 +24,9 @@ def srls_epsilon(
     return smoothing * _min_max_scaled(moments)[..., : 1 + with_std].mean(axis=-1)
 
 
-def udls_epsilon(model: Bundle, bags: Iterable[Bag], smoothing: float, seed: int) -> np.ndarray:
+def udls_epsilon(
+    model: TrainedModel, bags: Iterable[Bag], smoothing: float, seed: int
+) -> np.ndarray:
     """UDLS (Park et al.): `[slides, levels]` ε, by the entropy under patch dropout."""
     random, means = np.random.default_rng(seed), model.network.feature_mean.cpu().numpy()
 

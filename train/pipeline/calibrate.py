@@ -4,41 +4,41 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from napari_ufcmil.base.progress import Progress, silent
+from napari_ufcmil.base.progress import Progress, no_progress
 from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.model.card import ModelCard
-from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.model.model import TrainedModel
 from napari_ufcmil.reports.wording.promises import all_promises, cases_promise, describe_luck
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
-from ..calibration.patients import calibrate_on, score_slides
-from ..cohort.bags import Bags
-from ..cohort.cohort import Cohort, Member
+from ..calibration.patients import compute_calibration, score_slides
+from ..cohort.bags import BagCache
+from ..cohort.cohort import Cohort, CohortSlide
 from ..cohort.population import population_of
-from ..fitting.known import admitting
+from ..fitting.outliers import widened_detector
 
 _log = logging.getLogger("ufcmil")
 
 
 def calibrate(
-    model: Bundle,
+    model: TrainedModel,
     cohort: Cohort,
-    slides: Sequence[Member],
+    slides: Sequence[CohortSlide],
     alpha: float | None,
     rule: SlideRule = SlideRule.CLASS_CONDITIONAL,
-    progress: Progress = silent,
-) -> Bundle:
+    progress: Progress = no_progress,
+) -> TrainedModel:
     """Return the model with thresholds for full zoom, and for guided zoom if it has that.
 
     Without an `alpha`, it gets the smallest usual error rate that the `slides` support.
     """
     seed, guided = model.card.seed, model.card.guided
     scored = score_slides(model, cohort, slides, progress)
-    calibration = calibrate_on(scored, cohort.classes, alpha, seed, rule)
+    calibration = compute_calibration(scored, cohort.classes, alpha, seed, rule)
     population = population_of(cohort, slides, (len(each.patch_logits[-1]) for each in scored))
     if guided:
         scored = score_slides(model.at_zoom(Zoom.GUIDED), cohort, slides, progress)
-        when_guided = calibrate_on(scored, cohort.classes, calibration.alpha, seed, rule)
+        when_guided = compute_calibration(scored, cohort.classes, calibration.alpha, seed, rule)
         guided = replace(guided, calibration=when_guided)
     card = replace(
         model.card,
@@ -51,20 +51,20 @@ def calibrate(
 
 
 def recalibrate(
-    model: Bundle,
+    model: TrainedModel,
     cohort: Cohort,
-    slides: Sequence[Member],
+    slides: Sequence[CohortSlide],
     alpha: float | None,
     rule: SlideRule,
     progress: Progress,
-) -> Bundle:
+) -> TrainedModel:
     """Calibrate a model for another lab, and raise its outlier limits to accept these slides."""
     model = calibrate(model, cohort, slides, alpha, rule, progress)
     log_guarantees(model.card)
-    if not model.known:
+    if not model.outlier_detector:
         return model
-    bags = Bags(cohort)  # with the old limits, a new lab's stain would hide most of every map
-    return replace(model, known=admitting(model, bags, bags.with_tissue(slides)))
+    bags = BagCache(cohort)  # with the old limits, a new lab's stain would hide most of every map
+    return replace(model, outlier_detector=widened_detector(model, bags, bags.with_tissue(slides)))
 
 
 def log_guarantees(card: ModelCard) -> None:

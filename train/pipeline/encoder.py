@@ -9,10 +9,10 @@ import torch
 from napari_ufcmil.base.container import Arrays
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import EncoderSpec, Pipeline
-from napari_ufcmil.features.encoders.tuned import read_tuned
+from napari_ufcmil.features.encoders.tuned import read_tuned_weights
 from napari_ufcmil.model.card import MODEL_FORMAT, ModelCard
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
-from napari_ufcmil.model.model import Bundle, load_bundle
+from napari_ufcmil.model.model import TrainedModel, load_model
 
 _CREDIT_PREFIX = "for the encoder, "
 
@@ -28,7 +28,7 @@ def weights_file_of(encoder: EncoderSpec, holder: Path, given: Path | None) -> P
 
 def weights_to_embed(encoder: EncoderSpec, weights_file: Path | None) -> Arrays:
     """The weights that a model file must carry: those of a tuned encoder, and else none."""
-    return read_tuned(weights_file, encoder) if encoder.tuned and weights_file else {}
+    return read_tuned_weights(weights_file, encoder) if encoder.tuned and weights_file else {}
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class StartingPoint:
 
     pipeline: Pipeline
     weights_file: Path | None  # the encoder's
-    model: Bundle | None = None
+    model: TrainedModel | None = None
     credit: str = ""  # for the data that the encoder was tuned on
 
     @classmethod
@@ -50,7 +50,7 @@ class StartingPoint:
     @classmethod
     def of_model(cls, path: Path, device: torch.device, given_weights: Path | None) -> Self:
         """A model file, at the precision at which the device can run it."""
-        model = load_bundle(path, device).runnable()
+        model = load_model(path, device).runnable()
         pipeline = model.card.pipeline
         if pipeline.imported:
             raise UfcmilError(

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from napari_ufcmil.base.progress import Progress, silent
+from napari_ufcmil.base.progress import Progress, no_progress
 from napari_ufcmil.base.settings import Zoom
-from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.model.model import TrainedModel
 
 from ..calibration.patients import score_slides
-from ..cohort.cohort import Cohort, Member
+from ..cohort.cohort import Cohort, CohortSlide
 from ..evaluation.evaluation import ModelEvaluation
 from ..evaluation.froc import evaluate_froc
 from ..evaluation.guided_metrics import evaluate_zoom
@@ -19,7 +19,10 @@ from ..evaluation.predictions import Predictions
 
 
 def evaluate(
-    model: Bundle, cohort: Cohort, slides: Sequence[Member], progress: Progress = silent
+    model: TrainedModel,
+    cohort: Cohort,
+    slides: Sequence[CohortSlide],
+    progress: Progress = no_progress,
 ) -> ModelEvaluation:
     """Score the slides and measure the model. Without thresholds, only its maps get metrics."""
     card, calibration = model.card, model.card.calibration
@@ -33,7 +36,7 @@ def evaluate(
 
 
 def evaluate_guided(
-    model: Bundle, cohort: Cohort, slides: Sequence[Member], progress: Progress
+    model: TrainedModel, cohort: Cohort, slides: Sequence[CohortSlide], progress: Progress
 ) -> dict[str, Any] | None:
     """The metrics of a calibrated model's guided zoom; None if it has none."""
     if model.card.guided is None:

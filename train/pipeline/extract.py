@@ -10,20 +10,20 @@ from typing import NamedTuple
 
 from napari_ufcmil.analysis.batch.workers import Workers, require_shared
 from napari_ufcmil.base.device import choose_device, require_precision
-from napari_ufcmil.base.errors import SlideError, UfcmilError, some_of
-from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.base.errors import SlideError, UfcmilError, short_list
+from napari_ufcmil.base.progress import Progress, with_progress
 from napari_ufcmil.base.settings import Pipeline
-from napari_ufcmil.features.extractor import Extractor
-from napari_ufcmil.features.imported.importer import Importer, Survey
+from napari_ufcmil.features.extractor import FeatureExtractor
+from napari_ufcmil.features.imported.importer import ExpectedFeatures, FeatureImporter
 from napari_ufcmil.features.imported.layout import feature_id
 from napari_ufcmil.features.store import BagKey, FeatureStore
 from napari_ufcmil.model.card import ModelCard
-from napari_ufcmil.slide.fingerprint import is_among
+from napari_ufcmil.slide.fingerprint import fingerprint_in
 from napari_ufcmil.slide.slide import open_slide
 
-from ..cohort.cohort import Cohort, Labelled, LabelledSlide, Member
-from ..cohort.intake import Intake
-from ..cohort.options import Sources
+from ..cohort.cohort import Cohort, CohortSlide, LabelledSlide, SlideLabel
+from ..cohort.loader import CohortLoader
+from ..cohort.options import CohortSource
 from .encoder import weights_file_of
 
 _log = logging.getLogger("ufcmil")
@@ -40,17 +40,20 @@ _Outcomes = Iterator[tuple[int, _StoredBag | SlideError]]
 
 
 def extract(
-    loader: Intake, slides: list[LabelledSlide], source: Pipeline | Survey, workers: Workers
+    loader: CohortLoader,
+    slides: list[LabelledSlide],
+    source: Pipeline | ExpectedFeatures,
+    workers: Workers,
 ) -> Cohort:
     """Encode the slides with a pipeline, or import the features that a survey describes.
 
     A slide that cannot be used is left out with a warning. Stored features are not made again.
     """
-    if isinstance(source, Survey):
+    if isinstance(source, ExpectedFeatures):
         pipeline, outcomes = source.pipeline, _import_all(loader, slides, source)
     else:
         pipeline, outcomes = source, _encode_all(loader, slides, source, workers)
-    by_fingerprint: dict[str, Member] = {}
+    by_fingerprint: dict[str, CohortSlide] = {}
     for index, stored in outcomes:
         if isinstance(stored, SlideError):
             _log.warning(f"Left out: {stored}")
@@ -71,19 +74,19 @@ def extract(
 
 
 def match_for_model(
-    card: ModelCard, model_file: Path, sources: Sources, progress: Progress
-) -> tuple[Intake, list[LabelledSlide]]:
+    card: ModelCard, model_file: Path, sources: CohortSource, progress: Progress
+) -> tuple[CohortLoader, list[LabelledSlide]]:
     """Find and check the slides of a label table that is to test or recalibrate a model."""
     pipeline = card.pipeline
     weights_file = weights_file_of(pipeline.encoder, model_file, sources.encoder_weights)
     sources = replace(sources, encoder_weights=weights_file)
-    loader = Intake.for_model(sources, card.classes, pipeline.imported is not None, progress)
+    loader = CohortLoader.for_model(sources, card.classes, pipeline.imported is not None, progress)
     return loader, loader.matched(pipeline.tiling)
 
 
 def extract_unseen(
     card: ModelCard,
-    loader: Intake,
+    loader: CohortLoader,
     slides: list[LabelledSlide],
     seen: Collection[str],
     workers: Workers,
@@ -93,10 +96,12 @@ def extract_unseen(
     if patients := sorted({slide.patient_id for slide in taught}):
         raise UfcmilError(
             f"{loader.sources.table}: the model has learned from {len(patients)} of its patients: "
-            f"{some_of(patients)}. Delete their rows; or, if they are other people, rename them."
+            f"{short_list(patients)}. Delete their rows; or, if they are other people, rename them."
         )
     if card.pipeline.imported:
-        cohort = extract(loader, slides, Survey(card.pipeline, card.network.feature_dim), workers)
+        cohort = extract(
+            loader, slides, ExpectedFeatures(card.pipeline, card.network.feature_dim), workers
+        )
         _refuse_seen(loader, [s.slide_id for s in cohort.members if s.fingerprint in seen])
     else:
         _refuse_seen(loader, list(_seen_slides(loader, slides, seen)))
@@ -105,25 +110,25 @@ def extract_unseen(
 
 
 def _seen_slides(
-    loader: Intake, slides: list[LabelledSlide], seen: Collection[str]
+    loader: CohortLoader, slides: list[LabelledSlide], seen: Collection[str]
 ) -> Iterator[str]:
-    for slide in counted(slides, loader.progress, "Looking for training slides"):
+    for slide in with_progress(slides, loader.progress, "Looking for training slides"):
         with suppress(SlideError):  # extraction reports it, and goes on without it
-            if is_among(loader.store.fingerprint(slide.path), seen):
+            if fingerprint_in(loader.store.fingerprint(slide.path), seen):
                 yield slide.slide_id
 
 
-def _refuse_seen(loader: Intake, seen: list[str]) -> None:
+def _refuse_seen(loader: CohortLoader, seen: list[str]) -> None:
     if seen:
         raise UfcmilError(
             f"{loader.sources.table}: the model was trained or calibrated on {len(seen)} of these "
-            f"slides: {some_of(seen)}. They would make it look better than it is. Delete their "
+            f"slides: {short_list(seen)}. They would make it look better than it is. Delete their "
             "rows, and all other rows of the same patients."
         )
 
 
 def _encode_all(
-    loader: Intake, slides: list[LabelledSlide], pipeline: Pipeline, workers: Workers
+    loader: CohortLoader, slides: list[LabelledSlide], pipeline: Pipeline, workers: Workers
 ) -> _Outcomes:
     store, weights = loader.store, loader.sources.encoder_weights
     device = "cpu" if pipeline.precision == "int8" else workers.ask(choose_device, str)
@@ -138,16 +143,18 @@ def _encode_all(
     return workers.each(make, _encode, jobs, loader.progress, "Encoding slides")
 
 
-def _import_all(loader: Intake, slides: list[LabelledSlide], survey: Survey) -> _Outcomes:
+def _import_all(
+    loader: CohortLoader, slides: list[LabelledSlide], survey: ExpectedFeatures
+) -> _Outcomes:
     pipeline, store, importer = survey.pipeline, loader.store, loader.folder
-    assert isinstance(importer, Importer)
+    assert isinstance(importer, FeatureImporter)
     importer.require_levels(pipeline)
     _log.info(
         f"Importing {len(slides)} slides from {importer.name}: {survey.feature_dim} features a "
         f"patch, {'with' if pipeline.placed else 'without'} coordinates. "
         f"A copy is kept in {store.folder}."
     )
-    for index, slide in enumerate(counted(slides, loader.progress, "Importing features")):
+    for index, slide in enumerate(with_progress(slides, loader.progress, "Importing features")):
         try:
             imported = importer.bag(feature_id(slide.path), survey)
             if pipeline.placed and not imported.bag.tree[-1].placed:
@@ -166,25 +173,27 @@ def _import_all(loader: Intake, slides: list[LabelledSlide], survey: Survey) -> 
 
 def _extractor(
     pipeline: Pipeline, store: FeatureStore, weights: Path | None, device: str
-) -> Extractor:
+) -> FeatureExtractor:
     chosen = choose_device(device)
     require_precision(pipeline.precision, chosen)  # a cluster's workers may differ
-    return Extractor(pipeline, chosen, store, weights)
+    return FeatureExtractor(pipeline, chosen, store, weights)
 
 
-def _encode(extractor: Extractor, labelled: LabelledSlide, progress: Progress) -> _StoredBag:
+def _encode(extractor: FeatureExtractor, labelled: LabelledSlide, progress: Progress) -> _StoredBag:
     with open_slide(labelled.path, labelled.given_mpp) as slide:
         key = extractor.key(slide, progress)
         return _StoredBag(key, bool(extractor.bag(slide, key, progress).lost))
 
 
-def _add_slide(by_fingerprint: dict[str, Member], labelled: LabelledSlide, key: BagKey) -> None:
+def _add_slide(
+    by_fingerprint: dict[str, CohortSlide], labelled: LabelledSlide, key: BagKey
+) -> None:
     if twin := by_fingerprint.get(key.fingerprint):
         raise UfcmilError(
             f"{labelled.path} is an exact copy of slide {twin.slide_id}, and could land on "
             "both sides of a split. Delete one of their rows from the label table."
         )
-    facts = {each.name: getattr(labelled, each.name) for each in fields(Labelled)}
-    by_fingerprint[key.fingerprint] = Member(
+    facts = {each.name: getattr(labelled, each.name) for each in fields(SlideLabel)}
+    by_fingerprint[key.fingerprint] = CohortSlide(
         **facts, fingerprint=key.fingerprint, slide_mpp=key.slide_mpp, correction=key.correction
     )

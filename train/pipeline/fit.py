@@ -3,15 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.model.model import TrainedModel
 
 from ..fitting.fit import fit_model
-from ..fitting.learner import Fit
-from ..tuning.heads import Heads
+from ..fitting.inputs import FitInputs
+from ..tuning.heads import TunedHeads
 from .encoder import weights_to_embed
 
 
-def fit(job: Fit, weights_file: Path | None = None, heads: Heads | None = None) -> Bundle:
+def fit(
+    job: FitInputs, weights_file: Path | None = None, heads: TunedHeads | None = None
+) -> TrainedModel:
     """Train a model that is ready to be saved. It has a temperature, and no thresholds yet.
 
     If the cohort's encoder is tuned, the model gets its weights from `weights_file`. The `heads`
@@ -19,4 +21,4 @@ def fit(job: Fit, weights_file: Path | None = None, heads: Heads | None = None) 
     """
     weights = weights_to_embed(job.cohort.pipeline.encoder, weights_file)
     model = replace(fit_model(job), encoder_weights=weights)
-    return heads.guarding(model) if heads else model
+    return heads.added_to(model) if heads else model

@@ -13,8 +13,8 @@ from napari_ufcmil.base.errors import EncoderError, SlideError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Pipeline, Tiling
 from napari_ufcmil.features.encoders.backends import load_back_end
+from napari_ufcmil.features.tissue import rough_tree
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue.detect import rough_tree
 
 from ..cohort.cohort import LabelledSlide
 

@@ -6,17 +6,17 @@ from pathlib import Path
 import torch
 
 from napari_ufcmil.analysis.batch.workers import Workers
-from napari_ufcmil.base.device import say_if_gpu_is_idle
+from napari_ufcmil.base.device import warn_if_gpu_is_idle
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import require_writable
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.model.card import MODEL_FORMAT, ModelCard
-from napari_ufcmil.model.model import load_bundle
-from napari_ufcmil.uncertainty.ranks import require_alpha
+from napari_ufcmil.model.model import load_model
+from napari_ufcmil.uncertainty.quantiles import require_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
-from ..calibration.thresholds import choose_rule, log_supported_alpha
-from ..cohort.options import Sources
+from ..calibration.alpha import choose_rule, log_supported_alpha
+from ..cohort.options import CohortSource
 from .calibrate import recalibrate
 from .extract import extract_unseen, match_for_model
 from .run_folder import RunFolder
@@ -26,7 +26,7 @@ _log = logging.getLogger("ufcmil")
 
 def recalibrate_file(
     model_file: Path,
-    sources: Sources,
+    sources: CohortSource,
     out: RunFolder,
     alpha: float | None,
     rule: SlideRule | None,
@@ -38,7 +38,7 @@ def recalibrate_file(
     Its weights and temperature stay. It takes the precision at which this device can run it.
     """
     require_alpha(alpha)
-    stored = load_bundle(model_file, device)
+    stored = load_model(model_file, device)
     model = stored.runnable()
     card = model.card
     before, precision = stored.card.pipeline.precision, card.pipeline.precision
@@ -54,7 +54,7 @@ def recalibrate_file(
             f"recalibrated at {precision}, and the new model runs at {precision} on every device."
         )
     if device.type != "cpu":
-        say_if_gpu_is_idle(str(device), card.pipeline)
+        warn_if_gpu_is_idle(str(device), card.pipeline)
     cohort = extract_unseen(card, loader, slides, set(card.fitted_on), Workers(str(device)))
     recalibrate(model, cohort, cohort.members, alpha, rule, progress).save(out.model)
     rounding = "" if precision == before else " but for rounding"

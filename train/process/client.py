@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from napari_ufcmil.base.child import Child, Died
+from napari_ufcmil.base.child_process import ChildDiedError, ChildProcess
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress
 
 from .messages import TrainingProgress, TrainingRequest
 
 
-class TrainingProcess(Child):
+class TrainingProcess(ChildProcess):
     """A child process that serves one request at a time, and caches its examples between them."""
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class TrainingProcess(Child):
                         progress(*reply)
                     elif reply:
                         yield reply
-        except Died as error:
+        except ChildDiedError as error:
             raise UfcmilError(
                 "Learning stopped unexpectedly; memory may have run out. Your outlines and "
                 "diagnoses are kept. Close other programs, and try again."

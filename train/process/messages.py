@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.model.card import HeldOut
+from napari_ufcmil.model.card import TeachingEvaluation
 from napari_ufcmil.results.result import Result
 
 from ..cohort.splitting.diagnoses import DiagnosedSlide, OutlinedSlide
@@ -75,7 +75,7 @@ class CorrectedResult(NamedTuple):
 class HeldOutFigures(NamedTuple):
     """How teaching did in cross-validation over the outlined patients; None with too few."""
 
-    figures: HeldOut | None
+    figures: TeachingEvaluation | None
 
 
 class VerdictCounts(NamedTuple):

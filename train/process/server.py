@@ -5,11 +5,11 @@ import os
 from logging.handlers import BufferingHandler
 
 from napari_ufcmil.base import cache
-from napari_ufcmil.base.child import Say, serve
-from napari_ufcmil.base.errors import unworded
+from napari_ufcmil.base.child_process import SendNote, serve
+from napari_ufcmil.base.errors import from_os_error
 from napari_ufcmil.base.progress import Progress
 
-from ..teaching.live import LiveTeacher
+from .live_teaching import LiveTeacher
 from .messages import (
     ImproveRequest,
     ModelComparison,
@@ -22,7 +22,7 @@ from .messages import (
 _MAX_WARNINGS = 10**6
 
 
-def _answer(say: Say, request: TrainingRequest) -> object:
+def _answer(say: SendNote, request: TrainingRequest) -> object:
     def progress(stage: str, done: float, total: float) -> None:
         say(TrainingProgress(stage, done, total))
 
@@ -38,12 +38,12 @@ def _answer(say: Say, request: TrainingRequest) -> object:
             case ImproveRequest():
                 return _improve_with_warnings(request, progress)
     except OSError as error:
-        raise unworded(error) from error
+        raise from_os_error(error) from error
 
 
 def _improve_with_warnings(request: ImproveRequest, progress: Progress) -> ModelComparison:
     """Collect the warnings that a command would print, since this process has no terminal."""
-    from ..improving import improve  # teaching does not wait for these imports
+    from .improve import improve
 
     log, warnings = logging.getLogger("ufcmil"), BufferingHandler(_MAX_WARNINGS)
     warnings.setLevel(logging.WARNING)

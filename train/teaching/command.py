@@ -7,11 +7,11 @@ from pathlib import Path
 
 import torch
 
-from napari_ufcmil.base.errors import SlideError, UfcmilError, number_of
+from napari_ufcmil.base.errors import SlideError, UfcmilError, count_with_noun
 from napari_ufcmil.base.files import require_writable
-from napari_ufcmil.base.progress import Progress, one_of_many
+from napari_ufcmil.base.progress import Progress, batch_progress
 from napari_ufcmil.base.settings import SMALL_NET, Classes, Pipeline, Tiling
-from napari_ufcmil.features.encoders.backends import precision_for
+from napari_ufcmil.features.encoders.backends import choose_precision
 from napari_ufcmil.features.encoders.resolve import resolve_encoder
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.model.included import model_path
@@ -20,14 +20,14 @@ from napari_ufcmil.reports.wording.promises import NOT_CALIBRATED
 from napari_ufcmil.reviews.review import CLASSES_WITHOUT_MODEL
 from napari_ufcmil.slide.finding import find_slides, slide_id
 from napari_ufcmil.slide.scale import require_plausible
-from napari_ufcmil.tables.faults import a_few
+from napari_ufcmil.tables.findings import a_few
 
-from ..cohort.annotations.folder import Annotations
-from ..cohort.annotations.pairing import pair_files
+from ..cohort.annotations.folder import AnnotationLoader
+from ..cohort.annotations.matching import match_annotation_files
 from ..cohort.cohort import LabelledSlide
-from ..cohort.intake import check_scales
-from ..cohort.labels import read_patients
-from ..cohort.matching import match_slides
+from ..cohort.label_table.matching import match_slides
+from ..cohort.label_table.rows import read_patients
+from ..cohort.loader import check_scales
 from ..pipeline.encoder import StartingPoint
 from ..pipeline.int8_check import check_int8, sample_patches
 from .options import TeachOptions
@@ -44,18 +44,20 @@ def teach(
     if model_file.exists():
         raise UfcmilError(f"{model_file}: is there already, and is kept. Give --out a new folder.")
     require_writable(model_file.parent)
-    files = pair_files(_find_slides(options), options.annotations)
+    files = match_annotation_files(_find_slides(options), options.annotations)
     start = _starting_point(options, list(files), device, progress)
     teacher = Teacher(start, device, FeatureStore(options.store))
     classes = start.model.card.classes if start.model else CLASSES_WITHOUT_MODEL
-    annotations = Annotations(options.annotations, classes, files, start.pipeline.tiling, progress)
+    annotations = AnnotationLoader(
+        options.annotations, classes, files, start.pipeline.tiling, progress
+    )
     grids = {slide: annotations.read(slide, options.exhaustive) for slide in annotations.frames}
     annotations.warnings.warn()
     _log.info(f"{options.annotations.folder}: {annotations.meaning}.")
 
     examples, left_out = {}, []
     for index, slide in enumerate(files):
-        report = one_of_many(progress, "Encoding slides", index, len(files))
+        report = batch_progress(progress, "Encoding slides", index, len(files))
         try:
             scored = teacher.score_slide(slide.path, slide.given_mpp, report)
             found = teacher.examples_of(scored, slide.patient_id, grids[slide])
@@ -73,7 +75,7 @@ def teach(
     model = teacher.model([*examples.values()], progress)
     model.save(model_file)
     held_out = describe_held_out(model.card.taught[-1].held_out)
-    slides_taught = number_of(len(examples), "slide")
+    slides_taught = count_with_noun(len(examples), "slide")
     _log.info(f"Taught on {slides_taught}: {model_file}\n{held_out}\n{NOT_CALIBRATED}")
     return tuple(left_out)
 
@@ -111,7 +113,7 @@ def _starting_point(
         return replace(start, pipeline=replace(start.pipeline, tiling=tiling))
     progress("Getting the encoder", 0, 0)
     encoder = resolve_encoder(options.encoder or "", weights)
-    pipeline = Pipeline(tiling, encoder, precision_for(encoder, "auto", device))
+    pipeline = Pipeline(tiling, encoder, choose_precision(encoder, "auto", device))
     if pipeline.precision == "int8":
         pipeline = check_int8(pipeline, sample_patches(slides, tiling), False, weights, progress)
     return StartingPoint(pipeline, weights)

@@ -9,13 +9,13 @@ import shapely
 from scipy import ndimage
 
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.model.guard import averaging
-from napari_ufcmil.model.taught import evened, tamed
+from napari_ufcmil.model.kernel_correction import compressed, signed_sqrt
+from napari_ufcmil.model.lowering_constraint import neighbourhood_average
 from napari_ufcmil.results.deposits import join_patches
-from napari_ufcmil.reviews.strokes import Kind, Stroke, areas
+from napari_ufcmil.reviews.strokes import Stroke, StrokeKind, areas
 
-from ..cohort.annotations.grid import Frame, LesionGrid
 from ..cohort.annotations.outlines import grid_of
+from ..cohort.lesion_grid import LesionGrid, SlideGeometry
 
 MAX_EXAMPLES = 1024
 _SAMPLED = 256
@@ -61,10 +61,10 @@ class SlideExamples:
         ranks = _ranks_within(regions[rows])
         kept = np.argsort(ranks, kind="stable")[:MAX_EXAMPLES]
         rows, sample = rows[kept], features[:: -(-len(features) // _SAMPLED)].copy()
-        mean = averaging(finest, log_odds, rows)
+        mean = neighbourhood_average(finest, log_odds, rows)
         around = np.unique(mean.indices)
-        surroundings = mean[:, around] @ evened(features[around])
-        labels = (tamed(log_odds[rows]), targets[rows], weights[rows], ranks[kept])
+        surroundings = mean[:, around] @ signed_sqrt(features[around])
+        labels = (compressed(log_odds[rows]), targets[rows], weights[rows], ranks[kept])
         return cls(fingerprint, patient, features[rows], surroundings, *labels, sample)
 
     @property
@@ -73,12 +73,14 @@ class SlideExamples:
         return self.features[self.targets > 0.5]
 
 
-def stroke_grid(strokes: Sequence[Stroke], exhaustive: bool, frame: Frame) -> LesionGrid:
+def stroke_grid(strokes: Sequence[Stroke], exhaustive: bool, frame: SlideGeometry) -> LesionGrid:
     """A reader's outlines as a grid. Unless they are `exhaustive`, other tissue is unknown."""
     found = areas(strokes)
-    lesion, clean = found[Kind.LESION], found[Kind.NOT_LESION]
+    lesion, clean = found[StrokeKind.LESION], found[StrokeKind.NOT_LESION]
     if exhaustive:
-        clean = shapely.box(0, 0, *frame.size) - shapely.union_all([lesion, found[Kind.IGNORE]])
+        clean = shapely.box(0, 0, *frame.size) - shapely.union_all(
+            [lesion, found[StrokeKind.IGNORE]]
+        )
     return grid_of(lesion, clean, frame)
 
 

@@ -10,13 +10,18 @@ from scipy.special import expit
 from sklearn.metrics import euclidean_distances, roc_auc_score
 from sklearn.utils.extmath import randomized_svd
 
-from napari_ufcmil.base.progress import Progress, counted
-from napari_ufcmil.model.card import HeldOut
-from napari_ufcmil.model.taught import HEAD_ARRAYS, Head, evened, one_blas_thread
-from napari_ufcmil.slide.fingerprint import is_among
+from napari_ufcmil.base.progress import Progress, with_progress
+from napari_ufcmil.model.card import TeachingEvaluation
+from napari_ufcmil.model.kernel_correction import (
+    CORRECTION_ARRAYS,
+    KernelCorrection,
+    one_blas_thread,
+    signed_sqrt,
+)
+from napari_ufcmil.slide.fingerprint import fingerprint_in
 
 from .examples import MAX_EXAMPLES, SlideExamples, concatenated
-from .guard import fit_guard, guarded_scores
+from .lowering_constraint import fit_guard, guarded_scores
 
 _DIRECTIONS = 128
 _RIDGE, _JITTER = 0.1, 1e-3
@@ -43,7 +48,7 @@ def can_teach(examples: Sequence[SlideExamples], corrects: bool) -> bool:
 
 def fit_head(
     examples: Sequence[SlideExamples], corrects: bool, lesion: np.ndarray | None = None
-) -> Head:
+) -> KernelCorrection:
     """Fit a head that `corrects` a model's scores, or else replaces them.
 
     `lesion`, `[L, D]`, holds the features of lesion that the model kept, which the head must spare.
@@ -52,7 +57,9 @@ def fit_head(
         return _fit(examples, corrects, lesion)
 
 
-def _fit(examples: Sequence[SlideExamples], corrects: bool, lesion: np.ndarray | None) -> Head:
+def _fit(
+    examples: Sequence[SlideExamples], corrects: bool, lesion: np.ndarray | None
+) -> KernelCorrection:
     kept = np.argsort(concatenated(examples, "ranks"), kind="stable")[:MAX_EXAMPLES]
     features, scores, targets, weights = (
         concatenated(examples, name)[kept] for name in ("features", "scores", "targets", "weights")
@@ -68,7 +75,7 @@ def _fit(examples: Sequence[SlideExamples], corrects: bool, lesion: np.ndarray |
     sides *= weights * (mass.mean() / mass.clip(1e-9))[:, None] ** breadth
     head = _unfitted_head(examples, features, breadth)
 
-    kernel = head.likeness(features) + _JITTER * np.eye(len(features))
+    kernel = head.kernel(features) + _JITTER * np.eye(len(features))
     kernel += _SLIDE_VARIANCE * breadth * (slides[:, None] == slides)
     root = cholesky(kernel / _RIDGE, lower=True, check_finite=False)
     # The last parameter lowers the weight of the model's own score, in prior standard deviations.
@@ -89,7 +96,7 @@ def _fit(examples: Sequence[SlideExamples], corrects: bool, lesion: np.ndarray |
     head = replace(head, weights=found.astype(np.float32), mix=mix)
     if from_scratch:
         return head
-    return replace(head, guard=fit_guard(head, examples, kept, lesion))
+    return replace(head, constraint=fit_guard(head, examples, kept, lesion))
 
 
 def cross_validate(
@@ -98,7 +105,7 @@ def cross_validate(
     seen: set[str],
     progress: Progress,
     lesion: np.ndarray | None = None,
-) -> HeldOut | None:
+) -> TeachingEvaluation | None:
     """Score each patient's examples with a head that never saw them; None if none can be.
 
     Slides whose fingerprints the untaught model has `seen` are trained on, and never scored.
@@ -109,10 +116,10 @@ def cross_validate(
     fold_of = {patient: place % _FOLDS for place, patient in enumerate(patients)}
     tested: list[SlideExamples] = []
     scores = []
-    for fold in counted(sorted(set(fold_of.values())), progress, "Testing on other slides"):
+    for fold in with_progress(sorted(set(fold_of.values())), progress, "Testing on other slides"):
         held = [each for each in examples if fold_of[each.patient or each.fingerprint] == fold]
         rest = [each for each in examples if each not in held]
-        held = [each for each in held if not is_among(each.fingerprint, seen)]
+        held = [each for each in held if not fingerprint_in(each.fingerprint, seen)]
         if held and can_teach(rest, corrects):
             head = fit_head(rest, corrects, lesion)
             scores += [guarded_scores(head, each) for each in held]
@@ -130,20 +137,24 @@ def cross_validate(
     auc = roc_auc_score(marked[judged], after[judged]) if marked.any() and clean.any() else None
     before = called_lesion(concatenated(tested, "scores")) if corrects else None
     patches = (int(marked.sum()), int(clean.sum()))
-    return HeldOut(len(tested), patches, called_lesion(after), before, auc and float(auc))
+    return TeachingEvaluation(
+        len(tested), patches, called_lesion(after), before, auc and float(auc)
+    )
 
 
-def _unfitted_head(examples: Sequence[SlideExamples], features: np.ndarray, breadth: float) -> Head:
+def _unfitted_head(
+    examples: Sequence[SlideExamples], features: np.ndarray, breadth: float
+) -> KernelCorrection:
     """A head that has its examples, and no weights yet. The whole slides set its scale."""
     sample = concatenated(examples, "sample")
-    sample = evened(sample[:: -(-len(sample) // MAX_EXAMPLES)])
+    sample = signed_sqrt(sample[:: -(-len(sample) // MAX_EXAMPLES)])
     mean, spread = sample.mean(0), sample.std(0)
     scale = 1 / ((spread + spread.mean() / 2 + 1e-6) * np.sqrt(len(mean)))
-    rows = (evened(features) - mean) * scale
+    rows = (signed_sqrt(features) - mean) * scale
     directions = randomized_svd(rows, min(_DIRECTIONS, *rows.shape), n_iter=2, random_state=0)[2].T
     parts = (mean, scale, directions, rows @ directions, np.square(rows).sum(1))
     squares = np.sort(euclidean_distances(rows[:_FOR_REACH], (sample - mean) * scale, squared=True))
     reach = np.median(squares[:, min(_NEIGHBOUR, len(sample) - 1)])
     unfitted = (np.zeros(len(rows)), np.array([1, breadth, _NARROWNESS / max(reach, 1e-3)]))
     arrays = (np.asarray(part, np.float32) for part in (*parts, *unfitted))
-    return Head(**dict(zip(HEAD_ARRAYS, arrays, strict=True)), guard=None)
+    return KernelCorrection(**dict(zip(CORRECTION_ARRAYS, arrays, strict=True)), constraint=None)

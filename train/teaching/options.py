@@ -14,7 +14,7 @@ from napari_ufcmil.terminal.options import (
     option,
 )
 
-from ..cohort.options import Masks
+from ..cohort.options import AnnotationOptions
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class TeachOptions:
     """The slides and outlines to teach from, and the model or encoder to start with."""
 
     slides: Annotated[Path | None, option("The folder that holds the slides.")] = None
-    annotations: Masks = field(default_factory=Masks)
+    annotations: AnnotationOptions = field(default_factory=AnnotationOptions)
     exhaustive: Annotated[
         bool, option("All lesion is outlined, so other tissue counts as clean, not unknown.")
     ] = False

@@ -12,21 +12,21 @@ from napari_ufcmil.analysis.scoring import make_result
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.features.bag import Bag
-from napari_ufcmil.features.extractor import Extractor
+from napari_ufcmil.features.extractor import FeatureExtractor
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.model.build_network import new_network
-from napari_ufcmil.model.card import HeldOut, ModelCard, Taught
-from napari_ufcmil.model.model import Bundle, Scores
+from napari_ufcmil.model.card import ModelCard, TeachingEvaluation, TeachingRound
+from napari_ufcmil.model.kernel_correction import KernelCorrection
+from napari_ufcmil.model.model import BagScores, TrainedModel
 from napari_ufcmil.model.patients import patient_digest, record_patient
-from napari_ufcmil.model.taught import Head
 from napari_ufcmil.networks.blank.settings import BlankSettings
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.warnings import ResultWarning, slide_warnings
 from napari_ufcmil.reviews.review import CLASSES_WITHOUT_MODEL
 from napari_ufcmil.slide.slide import open_slide
 
-from ..cohort.annotations.grid import LesionGrid
-from ..fitting.known import taken_in_turn
+from ..cohort.lesion_grid import LesionGrid
+from ..fitting.outliers import interleaved
 from ..pipeline.encoder import StartingPoint, weights_to_embed
 from .examples import SlideExamples
 from .head import can_teach, class_totals, cross_validate, fit_head
@@ -37,7 +37,7 @@ class ScoredBag(NamedTuple):
 
     slide: SlideRecord
     bag: Bag
-    scores: Scores
+    scores: BagScores
     warnings: tuple[ResultWarning, ...]
 
 
@@ -51,14 +51,14 @@ class Teacher:
                 "outlines cannot correct it. Choose another model, or none."
             )
         self.start, self._device, self._store, self._model = start, device, store, start.model
-        self._extractor = Extractor(start.pipeline, device, store, start.weights_file)
+        self._extractor = FeatureExtractor(start.pipeline, device, store, start.weights_file)
 
     @property
     def corrects(self) -> bool:
         return self.start.model is not None
 
     @property
-    def _untaught(self) -> Bundle:
+    def _untaught(self) -> TrainedModel:
         assert self._model, "no slide has been scored yet"
         return self._model
 
@@ -87,9 +87,11 @@ class Teacher:
         digest = patient and patient_digest(patient)
         examples = SlideExamples.of(scored.slide.fingerprint, digest, scored.bag, scores, grid)
         model = self._untaught
-        if model.card.calibration or not (model.known and model.known.coresets):
+        if model.card.calibration or not (
+            model.outlier_detector and model.outlier_detector.coresets
+        ):
             return examples
-        known, finest = model.known, model.known.coresets[-1]
+        known, finest = model.outlier_detector, model.outlier_detector.coresets[-1]
         distances = finest.distances(examples.sample)
         far = known.distance(examples.sample, distances) > (model.card.distance_limit or np.inf)
         return replace(examples, is_outlier=far or bool(np.mean(distances > finest.limit) > 0.5))
@@ -103,58 +105,60 @@ class Teacher:
         kinds = zip(("lesion", "tissue that is not lesion"), class_totals(examples), strict=True)
         return " and ".join(f"some {name}" for name, mass in kinds if not mass)
 
-    def _fit_head(self, examples: Sequence[SlideExamples]) -> Head:
+    def _fit_head(self, examples: Sequence[SlideExamples]) -> KernelCorrection:
         return fit_head(examples, self.corrects, self._untaught.lesion_examples)
 
     def cross_validate(
         self, examples: Sequence[SlideExamples], progress: Progress
-    ) -> HeldOut | None:
+    ) -> TeachingEvaluation | None:
         seen, lesion = set(self._untaught.card.fitted_on), self._untaught.lesion_examples
         return cross_validate(examples, self.corrects, seen, progress, lesion)
 
     def result(self, scored: ScoredBag, examples: Sequence[SlideExamples]) -> Result:
         """The taught model's result for a slide, without outlier detection."""
         head = self._fit_head(examples)
-        scores = Scores(*head.applied(scored.bag, *scored.scores, self._negative))
+        scores = BagScores(*head.apply(scored.bag, *scored.scores, self._negative))
         card, model = self._card(examples, None), ModelRecord("taught, not saved", "")
         return make_result(scored.bag, card, scores, scored.slide, model, warnings=scored.warnings)
 
-    def model(self, examples: Sequence[SlideExamples], progress: Progress) -> Bundle:
+    def model(self, examples: Sequence[SlideExamples], progress: Progress) -> TrainedModel:
         """The taught model. It has no thresholds, and no guided zoom, which would ignore it."""
-        before, known = self._untaught, self._untaught.known
+        before, known = self._untaught, self._untaught.outlier_detector
         if known and known.coresets:
-            taught = known.coresets[-1].admitting([each.features for each in examples])
+            taught = known.coresets[-1].with_limit_for([each.features for each in examples])
             known = replace(known, coresets=(*known.coresets[:-1], taught))
         card = self._card(examples, self.cross_validate(examples, progress))
-        heads = (*before.heads, self._fit_head(examples))
+        heads = (*before.corrections, self._fit_head(examples))
         weights = weights_to_embed(self.start.pipeline.encoder, self.start.weights_file)
         before.card.record_patients()
         for each in examples:
             if each.patient:
                 record_patient(each.patient, [each.fingerprint])
-        lesion = (before.lesion_examples, taken_in_turn([each.lesion for each in examples]))
-        return Bundle(
+        lesion = (before.lesion_examples, interleaved([each.lesion for each in examples]))
+        return TrainedModel(
             card,
             before.network,
             known,
             encoder_weights=weights,
-            heads=heads,
-            lesion_examples=taken_in_turn([each for each in lesion if each is not None]),
+            corrections=heads,
+            lesion_examples=interleaved([each for each in lesion if each is not None]),
         )
 
-    def _card(self, examples: Sequence[SlideExamples], held_out: HeldOut | None) -> ModelCard:
+    def _card(
+        self, examples: Sequence[SlideExamples], held_out: TeachingEvaluation | None
+    ) -> ModelCard:
         card = self._untaught.card.without_calibration()
         return replace(
             card,
             guided=None,
             fitted_on=tuple(sorted({*card.fitted_on, *(each.fingerprint for each in examples)})),
             fitted_digest="",
-            taught=(*card.taught, Taught(len(examples), held_out)),
+            taught=(*card.taught, TeachingRound(len(examples), held_out)),
         )
 
-    def _blank_model(self, feature_dim: int) -> Bundle:
+    def _blank_model(self, feature_dim: int) -> TrainedModel:
         pipeline = self.start.pipeline
         sizes = (feature_dim, len(pipeline.tiling.mpps), len(CLASSES_WITHOUT_MODEL.names))
         network = BlankSettings(*sizes, CLASSES_WITHOUT_MODEL.negative)
         card = ModelCard(CLASSES_WITHOUT_MODEL, pipeline, network, credit=self.start.credit)
-        return Bundle(card, new_network(network).to(self._device))
+        return TrainedModel(card, new_network(network).to(self._device))

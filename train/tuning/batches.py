@@ -10,7 +10,7 @@ from torch import Tensor
 from napari_ufcmil.base.settings import Classes, Tiling
 
 from .augmentation import augmented, random_crop
-from .views import NO_PATIENT, UNFAMILIAR, View
+from .views import NO_PATIENT, UNFAMILIAR, TuningView
 
 BATCH = 64
 _FINEST_SHARE = 0.7
@@ -37,7 +37,7 @@ class ViewSampler:
 
     def __init__(
         self,
-        views: Sequence[View],
+        views: Sequence[TuningView],
         classes: Classes,
         tiling: Tiling,
         random: np.random.Generator,
@@ -85,7 +85,7 @@ class ViewSampler:
         of_level = np.where(finest, _FINEST_SHARE, (1 - _FINEST_SHARE) / max(levels.max(), 1))
         return of_level * weights / np.bincount(levels, weights)[levels]
 
-    def _picture(self, view: View, side_px: int) -> Tensor:
+    def _picture(self, view: TuningView, side_px: int) -> Tensor:
         """Crop a view. Some coarse ones are pasted into clean tissue, like a small deposit.
 
         Clean views are pasted too, so that the seam predicts nothing.

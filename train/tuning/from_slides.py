@@ -12,18 +12,18 @@ from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.base.errors import SlideError
-from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.base.progress import Progress, with_progress
 from napari_ufcmil.base.settings import Classes, Tiling
-from napari_ufcmil.slide.slide import Slide, open_slide
-from napari_ufcmil.slide.tissue.detect import find_tree
+from napari_ufcmil.features.tissue import find_tree
+from napari_ufcmil.slide.slide import WholeSlide, open_slide
 from napari_ufcmil.slide.tree import PatchTree
 
-from ..cohort.annotations.grid import LesionGrid, read_grid
 from ..cohort.cohort import LabelledSlide
+from ..cohort.lesion_grid import LesionGrid, read_grid
 from ..fitting.fit import fit_network
-from ..fitting.learner import Fit
-from .examples import capacity
-from .views import UNFAMILIAR, VIEW_SIDE, View
+from ..fitting.inputs import FitInputs
+from .labelled_patches import capacity
+from .views import UNFAMILIAR, VIEW_SIDE, TuningView
 
 _log = logging.getLogger("ufcmil")
 _SURELY_LESION, _SURELY_CLEAN = 0.7, 0.2
@@ -31,7 +31,7 @@ _KNOWN_SHARE, _FEWER_UNFAMILIAR = 0.6, 5
 _JPEG_SAVING, _AT_ONCE = 4, 64
 
 
-def needs_guesses(slides: Sequence[LabelledSlide], classes: Classes) -> bool:
+def needs_pseudo_labels(slides: Sequence[LabelledSlide], classes: Classes) -> bool:
     """Whether fewer than half of some lesion class's slides are annotated."""
     return classes.negative is not None and any(
         np.mean([bool(slide.annotation) for slide in slides if slide.label == label]) < 0.5
@@ -39,7 +39,7 @@ def needs_guesses(slides: Sequence[LabelledSlide], classes: Classes) -> bool:
     )
 
 
-def guessed_grids(fit: Fit) -> dict[str, LesionGrid]:
+def pseudo_label_grids(fit: FitInputs) -> dict[str, LesionGrid]:
     """Fit a first model, and return its confident patches as annotations, by slide id.
 
     Only positive slides without an annotation get one.
@@ -47,7 +47,7 @@ def guessed_grids(fit: Fit) -> dict[str, LesionGrid]:
     model, negative, grids = fit_network(fit), fit.cohort.classes.negative, {}
     assert negative is not None
     for member in fit.train:
-        annotated = member.annotation and fit.recipe.train_on_masks
+        annotated = member.annotation and fit.settings.train_on_masks
         if member.label != negative and not annotated:
             bag = fit.cohort.bag(member)
             lesion = model.score(bag).lesion_probability(negative)
@@ -67,7 +67,7 @@ def views_of_slides(
     most: int,
     random: np.random.Generator,
     progress: Progress,
-) -> list[View]:
+) -> list[TuningView]:
     """Read up to about `most` views whose class is known, at every level of the slides.
 
     `store` is the feature store that holds their annotations. `pseudo_labels` stand in for missing
@@ -77,12 +77,12 @@ def views_of_slides(
     usable = [s for s in slides if negative in (None, s.label) or _grid(s, store, pseudo_labels)]
     patients = sorted({slide.patient_id for slide in usable})
     each = max(1, min(most, _JPEG_SAVING * capacity(side_px)) // (2 * max(len(usable), 1)))
-    views: list[View] = []
-    for labelled in counted(usable, progress, "Reading patches"):
+    views: list[TuningView] = []
+    for labelled in with_progress(usable, progress, "Reading patches"):
         patient = patients.index(labelled.patient_id)
         try:
             with open_slide(labelled.path, labelled.given_mpp) as opened:
-                slide, _ = opened.as_read_for(tiling).salvaged()
+                slide, _ = opened.as_read_for(tiling).tolerating_damage()
                 tree = find_tree(slide, tiling)
                 grid = _grid(labelled, store, pseudo_labels)
                 grids = _by_label(tree, labelled.label, negative, grid)
@@ -94,7 +94,7 @@ def views_of_slides(
                     outline = grid.outline if grid and label not in (negative, UNFAMILIAR) else None
                     centres = _centres(cells, tree[-1].size_base_px, outline)
                     pictures = _pictures(slide, centres, tiling.mpp(level), side_px)
-                    views += [View.of(picture, label, level, patient) for picture in pictures]
+                    views += [TuningView.of(picture, label, level, patient) for picture in pictures]
         except SlideError as error:
             _log.warning(f"Not tuned on: {error}")
     return views
@@ -109,7 +109,9 @@ def _centres(cells: np.ndarray, side_base_px: float, outline: BaseGeometry | Non
     return shapely.get_coordinates(shapely.centroid(parts))
 
 
-def _pictures(slide: Slide, centres: np.ndarray, mpp: float, side_px: int) -> Iterator[np.ndarray]:
+def _pictures(
+    slide: WholeSlide, centres: np.ndarray, mpp: float, side_px: int
+) -> Iterator[np.ndarray]:
     places = [(x, y, mpp) for x, y in (centres - side_px / 2 * mpp / slide.mpp).tolist()]
     for at in range(0, len(places), _AT_ONCE):
         yield from slide.read_patches(places[at : at + _AT_ONCE], (side_px, side_px))

@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from napari_ufcmil.base.container import Arrays
-from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.model.model import TrainedModel
 from napari_ufcmil.slide.tissue.eosin import SAMPLED_PATCHES, lacks_eosin
 
-from .views import UNFAMILIAR, View
+from .views import UNFAMILIAR, TuningView
 
 
-class Heads(NamedTuple):
+class TunedHeads(NamedTuple):
     """The finest level's classifier, and the detectors of unfamiliar tissue and stains.
 
     `head` is `[C, D + 1]`. `probes`, `[levels, D + 1]`, detect tissue outlined as unfamiliar; they
@@ -27,7 +27,7 @@ class Heads(NamedTuple):
     eosin: np.ndarray | None = None
 
     @classmethod
-    def of(cls, maps: np.ndarray, views: Sequence[View]) -> Self:
+    def of(cls, maps: np.ndarray, views: Sequence[TuningView]) -> Self:
         """`maps` is `[levels, C + 1, D + 1]`: each class, and then unfamiliar tissue."""
         has_unfamiliar = any(view.label == UNFAMILIAR for view in views)
         eosin = np.full(1, _all_have_eosin(views), np.float32)
@@ -36,14 +36,14 @@ class Heads(NamedTuple):
     def to_arrays(self) -> Arrays:
         return {name: each for name, each in self._asdict().items() if each is not None}
 
-    def guarding(self, model: Bundle) -> Bundle:
+    def added_to(self, model: TrainedModel) -> TrainedModel:
         """Return the model with the probes and the eosin check in its outlier detector."""
-        assert model.known
-        detector = replace(model.known, probes=self.probes, needs_eosin=bool(self.eosin))
-        return replace(model, known=detector)
+        assert model.outlier_detector
+        detector = replace(model.outlier_detector, probes=self.probes, needs_eosin=bool(self.eosin))
+        return replace(model, outlier_detector=detector)
 
 
-def _all_have_eosin(views: Sequence[View]) -> bool:
+def _all_have_eosin(views: Sequence[TuningView]) -> bool:
     by_patient = defaultdict(list)
     for view in views:
         by_patient[view.patient].append(view)

@@ -11,14 +11,14 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.base.progress import Progress, with_progress
 from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.slide.tree import build_tree
 
-from ..cohort.cohort import Member
-from ..cohort.in_memory import InMemory
-from .examples import Examples
+from ..cohort.cohort import CohortSlide
+from ..cohort.in_memory import InMemoryCohort
+from .labelled_patches import LabelledPatches
 
 Encode = Callable[[np.ndarray], np.ndarray]
 
@@ -26,32 +26,41 @@ _LARGEST_SIDE, _NEAREST_BY_STAIN = 32, 300
 _MOST_FOCI, _PATCHES_PER_CLUMP, _CLUMP_SOURCES, _LARGEST_CLUMP = 3, 256, 15, 30
 
 
-class Mosaics(InMemory):
+class Mosaics(InMemoryCohort):
     """A cohort of mosaics, which are added split by split."""
 
     def add(
-        self, stock: "Stock", name: str, count: int, shares: tuple[float, float], progress: Progress
-    ) -> list[Member]:
+        self,
+        stock: "PatchPool",
+        name: str,
+        count: int,
+        shares: tuple[float, float],
+        progress: Progress,
+    ) -> list[CohortSlide]:
         """Add `count` mosaics, of each class in turn, whose ids start with `name`.
 
         The share of lesion in each is drawn between the two `shares`.
         """
         members, tiling, negative = [], self.pipeline.tiling, self.classes.negative
-        for number in counted(range(count), progress, "Laying out mosaics"):
+        for number in with_progress(range(count), progress, "Laying out mosaics"):
             label = number % len(self.classes.names)
             own = f"/{name}-{number}"  # no slide has such an id
             sources = stock.lay_out(label, self.classes, tiling.span(0), shares)
             lesion = stock.examples.labels[sources] != negative
             self.held[own] = (stock.bag(sources, tiling), lesion)
             annotation = own * (negative not in (None, label))
-            members.append(Member(own, own, label, own, tiling.mpps[-1], annotation=annotation))
+            members.append(
+                CohortSlide(own, own, label, own, tiling.mpps[-1], annotation=annotation)
+            )
         return members
 
 
-class Stock:
+class PatchPool:
     """The patches that mosaics are drawn from, with their features."""
 
-    def __init__(self, examples: Examples, encode: Encode, random: np.random.Generator) -> None:
+    def __init__(
+        self, examples: LabelledPatches, encode: Encode, random: np.random.Generator
+    ) -> None:
         self.examples, self._encode, self._random = examples, encode, random
         self.features = encode(examples.pixels)
         rows = self.features.astype(np.float32)

@@ -7,7 +7,7 @@ import torch
 from timm.optim.muon import zeropower_via_newtonschulz
 from torch import Tensor, nn
 
-from ..fitting.descent import Descent
+from ..fitting.optimiser import Optimiser
 
 _COEFFICIENTS, _ROUNDS = [(3.4445, -4.7750, 2.0315)], 3
 _MOMENTUM, _DECAY, _WARM_UP = 0.9, 0.05, 0.05
@@ -17,7 +17,7 @@ _NARROWEST = 8
 _PREFIX = "muon."
 
 
-class Muon(Descent):
+class Muon(Optimiser):
     """Muon for wide convolution kernels and Adam for the rest, with linear warm-up and decay."""
 
     def __init__(self, module: nn.Module, rate: float, steps: int) -> None:
@@ -29,7 +29,7 @@ class Muon(Descent):
         }
         self._momenta = {name: torch.zeros_like(each) for name, each in self._kernels.items()}
 
-    def take(self, step: int, loss: Tensor, slide_id: str = "") -> float:
+    def step(self, step: int, loss: Tensor, slide_id: str = "") -> float:
         done = (step + 0.5) / self.steps
         rate = self._rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
         self._adam.zero_grad()

@@ -11,7 +11,7 @@ from napari_ufcmil.terminal.options import option
 
 
 @dataclass(frozen=True)
-class Tuning:
+class TuningOptions:
     tune: Annotated[
         bool,
         option(

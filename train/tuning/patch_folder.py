@@ -15,14 +15,14 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
-from napari_ufcmil.base.errors import UfcmilError, some_of
-from napari_ufcmil.base.progress import Progress, counted
+from napari_ufcmil.base.errors import UfcmilError, short_list
+from napari_ufcmil.base.progress import Progress, with_progress
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.base.text import plain
-from napari_ufcmil.slide.source import on_white
+from napari_ufcmil.base.text import normalise_name
+from napari_ufcmil.slide.decoder import on_white
 
-from ..cohort.classes import classes_named
-from .examples import Examples, capacity
+from ..cohort.label_table.classes import classes_named
+from .labelled_patches import LabelledPatches, capacity
 from .patch_layout import (
     LAYOUT,
     TEST,
@@ -77,7 +77,9 @@ class PatchFolder:
         """The split to read if this set is given for testing: all of it, if it has no splits."""
         return TEST if len(self._splits) > 1 else TRAIN
 
-    def read(self, classes: Classes, seed: int, progress: Progress, to_learn: bool) -> Examples:
+    def read(
+        self, classes: Classes, seed: int, progress: Progress, to_learn: bool
+    ) -> LabelledPatches:
         """Read the patches to learn from or to test on, or a sample if they are too many."""
         if not to_learn:
             return self.read_split(self.split_to_test, classes, seed, progress)
@@ -85,14 +87,16 @@ class PatchFolder:
         self._log_training_patches(files)
         return self._examples(files, 1, seed, progress)
 
-    def read_split(self, split: str, classes: Classes, seed: int, progress: Progress) -> Examples:
+    def read_split(
+        self, split: str, classes: Classes, seed: int, progress: Progress
+    ) -> LabelledPatches:
         share = _VALIDATION_MEMORY if split == VALIDATION else 1
         return self._examples(self._by_label(split, classes, 1), share, seed, progress)
 
     def _files(self, split: str) -> Files:
         if split not in self._splits:
             raise UfcmilError(
-                f"{self.path}: has the splits {some_of(sorted(self._splits))}, but no {split} "
+                f"{self.path}: has the splits {short_list(sorted(self._splits))}, but no {split} "
                 f"split. Give the folder of the one to use, or call it {split}."
             )
         return self._splits[split]
@@ -101,7 +105,7 @@ class PatchFolder:
         counts = {split: sum(map(len, own.values())) for split, own in self._splits.items()}
         held = [f"{count:,} for {split}" for split, count in counts.items() if split != TRAIN]
         _log.info(
-            f"{self.path}: {counts[TRAIN]:,} patches of {some_of(list(self._files(TRAIN)))} are "
+            f"{self.path}: {counts[TRAIN]:,} patches of {short_list(list(self._files(TRAIN)))} are "
             "for training." + f" Not learned from: {', '.join(held)}." * bool(held)
         )
         wrappers = [name for name in self._wrappers if split_named(name) == TEST and not held]
@@ -115,7 +119,7 @@ class PatchFolder:
 
     def _examples(
         self, files: list[list[PurePosixPath]], memory_share: float, seed: int, progress: Progress
-    ) -> Examples:
+    ) -> LabelledPatches:
         with self._opened() as (_, read):
             first = self._decoded(read, files[0][0])
             most = max(round(memory_share * capacity(len(first))), len(files))
@@ -126,24 +130,24 @@ class PatchFolder:
                 files = [[own[n] for n in sorted(s)] for own, s in zip(files, samples, strict=True)]
             names = [name for own in files for name in own]
             pixels = np.empty((len(names), *first.shape), np.uint8)
-            for index, name in enumerate(counted(names, progress, "Reading patches")):
+            for index, name in enumerate(with_progress(names, progress, "Reading patches")):
                 if (patch := self._decoded(read, name)).shape != first.shape:
                     raise UfcmilError(
                         f"{self.path / name}: is {len(patch)} px wide, and others are "
                         f"{len(first)}. Give patches of one size and scale."
                     )
                 pixels[index] = patch
-        return Examples(pixels, np.repeat(range(len(files)), list(map(len, files))))
+        return LabelledPatches(pixels, np.repeat(range(len(files)), list(map(len, files))))
 
     def _by_label(self, split: str, classes: Classes, fewest: int) -> list[list[PurePosixPath]]:
         folders, where = self._files(split), f" for {split}" * (len(self._splits) > 1)
         if "" in folders:
             raise UfcmilError(f"{self.path / folders[''][0]}: lies in no class's folder. {LAYOUT}")
-        files = {plain(name): own for name, own in folders.items()}
-        if files.keys() != set(map(plain, classes.names)):
+        files = {normalise_name(name): own for name, own in folders.items()}
+        if files.keys() != set(map(normalise_name, classes.names)):
             raise UfcmilError(
-                f"{self.path}: its folders{where} are {some_of(list(folders))}, and the classes "
-                f"are {some_of(classes.names)}. Name one folder after each class."
+                f"{self.path}: its folders{where} are {short_list(list(folders))}, and the classes "
+                f"are {short_list(classes.names)}. Name one folder after each class."
             )
         for name, own in folders.items():
             if len(own) < fewest:
@@ -151,7 +155,7 @@ class PatchFolder:
                     f"{self.path}: the class “{name}” has {len(own)} patches, and needs {fewest}. "
                     "Add patches; thousands are usual."
                 )
-        return [files[plain(name)] for name in classes.names]
+        return [files[normalise_name(name)] for name in classes.names]
 
     def _decoded(self, read: _Reader, name: PurePosixPath) -> np.ndarray:
         try:

@@ -7,12 +7,12 @@ from functools import lru_cache
 from os.path import commonprefix
 from pathlib import Path, PurePosixPath
 
-from napari_ufcmil.base.errors import UfcmilError, some_of
-from napari_ufcmil.base.text import plain, split_camel_case
+from napari_ufcmil.base.errors import UfcmilError, short_list
+from napari_ufcmil.base.text import normalise_name, split_camel_case
 from napari_ufcmil.results.outlines import CLEAN_NAMES, LESION_NAMES
-from napari_ufcmil.tables.spelling import letters
+from napari_ufcmil.tables.spelling import alphanumeric
 
-from ..cohort.classes import NO_LESION
+from ..cohort.label_table.classes import NO_LESION
 
 TRAIN, VALIDATION, CALIBRATION, TEST = "train", "validation", "calibration", "test"
 LAYOUT = "Give a folder or zip file that holds one folder of JPEG, PNG or TIFF patches per class."
@@ -29,7 +29,7 @@ _SPLIT_WORDS = {
     VALIDATION: r"val(id(ate|ation)?)?|dev(el(opment)?)?|eval(uation)?",
 }
 _FILLER = r"(set|data(set)?|split|images?|patches|tiles)"
-_USUAL_CLASSES = {*map(letters, LESION_NAMES | CLEAN_NAMES), *NO_LESION, "malignant"}
+_USUAL_CLASSES = {*map(alphanumeric, LESION_NAMES | CLEAN_NAMES), *NO_LESION, "malignant"}
 _NUMBERED_GROUP = re.compile(r"(fold|batch|part|site|cent(er|re)|patient|case|slide|p)\d+|\d+x")
 
 
@@ -61,7 +61,7 @@ def sort_patches(path: Path, names: Sequence[PurePosixPath]) -> dict[str, Files]
         (own, *_), split = labelled.get(name) or ("",), splits[name]
         if not own and split != TEST:
             raise UfcmilError(f"{path / name}: lies in no class's folder. {LAYOUT}")
-        usual = spelled.setdefault(plain(own), own)
+        usual = spelled.setdefault(normalise_name(own), own)
         if usual != own and split == TRAIN:
             raise UfcmilError(f"{path}: two folders differ only in case or spacing. Join them.")
         files[split][usual].append(name)
@@ -89,8 +89,8 @@ def _without_splits(parts: Sequence[str]) -> tuple[str, ...]:
         if not split_named(part):
             kept.append(part)
         elif rest := _class_in(part):
-            only_class = all(_NUMBERED_GROUP.fullmatch(letters(other)) for other in others)
-            kept += [rest] * (only_class or letters(rest) in _USUAL_CLASSES)
+            only_class = all(_NUMBERED_GROUP.fullmatch(alphanumeric(other)) for other in others)
+            kept += [rest] * (only_class or alphanumeric(rest) in _USUAL_CLASSES)
     return tuple(kept)
 
 
@@ -103,7 +103,7 @@ def _require_one_level(path: Path, folders: _Folders) -> None:
     """Stop if the folders below the first level could be the classes just as well."""
     inside = defaultdict[str, set[str]](set)
     for parts in filter(None, folders.values()):
-        inside[letters(parts[0])].update(map(letters, parts[1:]))
+        inside[alphanumeric(parts[0])].update(map(alphanumeric, parts[1:]))
     holders = Counter(each for own in inside.values() for each in own)
     for top, own in inside.items():
         if _USUAL_CLASSES.intersection(inside):
@@ -116,8 +116,9 @@ def _require_one_level(path: Path, folders: _Folders) -> None:
         if doubtful:
             tops = sorted({parts[0] for parts in folders.values() if parts})
             raise UfcmilError(
-                f"{path}: it is unclear whether the classes are its folders {some_of(tops)}, or "
-                f"{some_of(sorted(doubtful))} inside them. Call the folders of splits train, val "
+                f"{path}: it is unclear whether the classes are its folders {short_list(tops)}, or "
+                f"{short_list(sorted(doubtful))} inside them. Call the folders of splits "
+                "train, val "
                 "and test, and put all of a class's other patches in one folder."
             )
 

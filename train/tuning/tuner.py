@@ -12,22 +12,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from napari_ufcmil.base.container import Arrays, Format, adding, if_sound
+from napari_ufcmil.base.container import Arrays, Format, add_defaults, read_if_valid
 from napari_ufcmil.base.device import computing_at, fastest_precision
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import SMALL_NET, Classes, EncoderSpec, Precision, Tiling
 from napari_ufcmil.features.encoders.encoder import Encoder, load_encoder
-from napari_ufcmil.features.encoders.tuned import PREFIX, digest_of, read_tuned
+from napari_ufcmil.features.encoders.tuned import (
+    TUNED_PREFIX,
+    read_tuned_weights,
+    tuned_weights_sha256,
+)
 
-from ..fitting.checkpoints import Journal, TrainingStage
-from ..fitting.descent import Descent
+from ..fitting.checkpoints import CheckpointFolder, TrainingStage
+from ..fitting.optimiser import Optimiser
 from .batches import BATCH, ViewBatch, ViewSampler
-from .heads import Heads
+from .heads import TunedHeads
 from .muon import Muon
 from .rotations import could_be_tied, tie_filters, untie_filters
-from .views import UNFAMILIAR, View, digest_of_views
+from .views import UNFAMILIAR, TuningView, digest_of_views
 
 _log = logging.getLogger("ufcmil")
 _STEPS_PER_EPOCH = 25
@@ -53,23 +57,25 @@ class _Schedule(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TunedEncoderHeader:
     """A tuned encoder's header. `key` is a digest of all that decided its weights."""
 
     spec: EncoderSpec
     key: str
 
 
-_STEPS = {(1, 2): adding()}  # the header is the same; version 2 may also hold heads
-TUNED_FORMAT = Format("tuned encoder", 2, Tuned, "Run `ufcmil-train run --tune` again.", _STEPS)
+_STEPS = {(1, 2): add_defaults()}  # the header is the same; version 2 may also hold heads
+TUNED_FORMAT = Format(
+    "tuned encoder", 2, TunedEncoderHeader, "Run `ufcmil-train run --tune` again.", _STEPS
+)
 
 
-def read_heads(path: Path) -> Heads:
-    return Heads(*map(TUNED_FORMAT.read(path)[1].get, Heads._fields))
+def read_heads(path: Path) -> TunedHeads:
+    return TunedHeads(*map(TUNED_FORMAT.read(path)[1].get, TunedHeads._fields))
 
 
 @dataclass(frozen=True)
-class Tuner:
+class EncoderTuner:
     """Fine-tunes the encoder `start`, and writes its weights to `file`.
 
     `start_weights` is a local file of its initial weights, if any. `steps` is None for the default.
@@ -82,18 +88,18 @@ class Tuner:
     seed: int
     device: torch.device
     file: Path
-    journal: Journal
+    checkpoints: CheckpointFolder
     progress: Progress
 
     def steps_for(self, tiling: Tiling) -> int:
         usual, side_px = _Schedule.of(self.start).steps, self.start.input_px or tiling.patch_px
         return self.steps or max(round(usual * min(96 / side_px, 1) ** 2), _FEWEST_STEPS)
 
-    def tune(self, views: Sequence[View], classes: Classes, tiling: Tiling) -> EncoderSpec:
+    def tune(self, views: Sequence[TuningView], classes: Classes, tiling: Tiling) -> EncoderSpec:
         """Return the tuned encoder. One that the file already holds is not tuned again."""
         steps, seen = self.steps_for(tiling), digest_of_views(views)
         key = text_digest(seen, *self.start.identity, tiling.ratios, steps, self.seed)
-        if (stored := if_sound(TUNED_FORMAT.read, self.file)) and stored[0].key == key:
+        if (stored := read_if_valid(TUNED_FORMAT.read, self.file)) and stored[0].key == key:
             _log.info(f"{self.file}: holds the encoder, already tuned.")
             return stored[0].spec
         counts = " and ".join(f"{count:,}" for count in _finest_counts(views, classes, tiling))
@@ -104,13 +110,13 @@ class Tuner:
         network = self._trained(views, classes, tiling, key, steps)
         weights = _encoder_arrays(network.encoder)
         spec = replace(self.start, repository=None, revision=None, tuned=True)
-        spec = replace(spec, weights_sha256=digest_of(weights))
-        heads = Heads.of(network.linear_maps(), views)
-        TUNED_FORMAT.write(self.file, Tuned(spec, key), weights | heads.to_arrays())
+        spec = replace(spec, weights_sha256=tuned_weights_sha256(weights))
+        heads = TunedHeads.of(network.linear_maps(), views)
+        TUNED_FORMAT.write(self.file, TunedEncoderHeader(spec, key), weights | heads.to_arrays())
         return spec
 
     def _trained(
-        self, views: Sequence[View], classes: Classes, tiling: Tiling, key: str, steps: int
+        self, views: Sequence[TuningView], classes: Classes, tiling: Tiling, key: str, steps: int
     ) -> "EncoderWithHeads":
         torch.manual_seed(self.seed)
         random = np.random.default_rng(self.seed)
@@ -122,8 +128,10 @@ class Tuner:
         network = EncoderWithHeads(encoder, width, len(tiling.mpps), classes, len(views))
         network.to(self.device).train()
         _, rate, muon = _Schedule.of(self.start)
-        optimiser = Muon(network, rate, steps) if muon else Descent(network, rate, steps, "fp32")
-        stage = TrainingStage(self.journal, "tuning", (key, self.device.type), optimiser, random)
+        optimiser = Muon(network, rate, steps) if muon else Optimiser(network, rate, steps, "fp32")
+        stage = TrainingStage(
+            self.checkpoints, "tuning", (key, self.device.type), optimiser, random
+        )
         precision: Precision = "bf16" if fastest_precision(self.device) == "bf16" else "fp32"
         for epoch in stage.remaining(math.ceil(steps / _STEPS_PER_EPOCH)):
             losses, first = [], epoch * _STEPS_PER_EPOCH
@@ -139,7 +147,7 @@ class Tuner:
                             f"Tuning {self.start.name} gave a loss that is not a finite number. "
                             "Try another --seed or --encoder, or --device cpu."
                         )
-                    losses.append(optimiser.take(step, loss))
+                    losses.append(optimiser.step(step, loss))
             stage.record(float(np.mean(losses)))
             stage.save_periodically()
         stage.finish()
@@ -151,8 +159,8 @@ class Tuner:
             return load_encoder(self.start, self.device, self.start_weights)
         encoder = Encoder(self.start)
         if self.start_weights:
-            stored = read_tuned(self.start_weights, self.start).items()
-            weights = {name.removeprefix(PREFIX): torch.tensor(each) for name, each in stored}
+            stored = read_tuned_weights(self.start_weights, self.start).items()
+            weights = {name.removeprefix(TUNED_PREFIX): torch.tensor(each) for name, each in stored}
             encoder.backbone.load_state_dict(weights)
         if not self.start_weights or could_be_tied(encoder):
             tie_filters(encoder)
@@ -206,7 +214,7 @@ class EncoderWithHeads(nn.Module):
         return each.mean() + of_unfamiliar
 
 
-def _finest_counts(views: Sequence[View], classes: Classes, tiling: Tiling) -> list[int]:
+def _finest_counts(views: Sequence[TuningView], classes: Classes, tiling: Tiling) -> list[int]:
     """Count each class's finest views, and refuse a class that has none."""
     labels = [view.label for view in views if view.level == len(tiling.mpps) - 1]
     counts = [labels.count(label) for label in range(len(classes.names))]
@@ -222,7 +230,7 @@ def _finest_counts(views: Sequence[View], classes: Classes, tiling: Tiling) -> l
 def _encoder_arrays(encoder: Encoder) -> Arrays:
     weights = encoder.backbone.state_dict().items()
     return {
-        PREFIX + name: np.ascontiguousarray(value.float().cpu().numpy())
+        TUNED_PREFIX + name: np.ascontiguousarray(value.float().cpu().numpy())
         for name, value in weights
         if not name.endswith("num_batches_tracked")
     }

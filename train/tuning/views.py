@@ -11,7 +11,7 @@ from PIL import Image
 
 from napari_ufcmil.base.settings import Classes, Tiling
 
-from .examples import Examples
+from .labelled_patches import LabelledPatches
 
 # The label of tissue that is outlined as unfamiliar, and the patient of a patch from a folder.
 UNFAMILIAR, NO_PATIENT = -1, -1
@@ -21,7 +21,7 @@ _JPEG_QUALITY = 92
 _WIDEST_SPAN, _NEAREST_BY_STAIN, _PATCHES_PER_TILED_VIEW = 4, 150, 4
 
 
-class View(NamedTuple):
+class TuningView(NamedTuple):
     """A square picture whose centre has the class `label`. `level` 0 is the coarsest.
 
     It is kept as a JPEG, so that five times as many fit in memory.
@@ -33,7 +33,9 @@ class View(NamedTuple):
     patient: int = NO_PATIENT
 
     @classmethod
-    def of(cls, pixels: np.ndarray, label: int, level: int, patient: int = NO_PATIENT) -> "View":
+    def of(
+        cls, pixels: np.ndarray, label: int, level: int, patient: int = NO_PATIENT
+    ) -> "TuningView":
         jpeg = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), _JPEG_QUALITY)
         return cls(jpeg, int(label), level, patient)
 
@@ -42,7 +44,7 @@ class View(NamedTuple):
         return simplejpeg.decode_jpeg(self.jpeg, fastdct=True)
 
 
-def digest_of_views(views: Sequence[View]) -> str:
+def digest_of_views(views: Sequence[TuningView]) -> str:
     digest = hashlib.sha256()
     for view in views:
         digest.update(view.jpeg + repr(view[1:]).encode())
@@ -50,19 +52,23 @@ def digest_of_views(views: Sequence[View]) -> str:
 
 
 def views_of_patches(
-    patches: Examples, classes: Classes, tiling: Tiling, random: np.random.Generator
-) -> list[View]:
+    patches: LabelledPatches, classes: Classes, tiling: Tiling, random: np.random.Generator
+) -> list[TuningView]:
     """Return the patches themselves, and coarser views that are tiled from them."""
     finest = len(tiling.mpps) - 1
-    views = [View.of(*each, finest) for each in zip(patches.pixels, patches.labels, strict=True)]
+    views = [
+        TuningView.of(*each, finest) for each in zip(patches.pixels, patches.labels, strict=True)
+    ]
     for level in range(finest):
         if (span := tiling.span(level)) <= _WIDEST_SPAN:
-            views += [View.of(*each, level) for each in _tiled(patches, classes, span, random)]
+            views += [
+                TuningView.of(*each, level) for each in _tiled(patches, classes, span, random)
+            ]
     return views
 
 
 def _tiled(
-    patches: Examples, classes: Classes, span: int, random: np.random.Generator
+    patches: LabelledPatches, classes: Classes, span: int, random: np.random.Generator
 ) -> list[tuple[np.ndarray, int]]:
     """Tile patches of similar stain around a central one, whose class a random share has."""
     across, tiled = math.ceil(VIEW_SIDE * span - 0.5) | 1, []

@@ -5,22 +5,22 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...base import units
-from ...base.container import if_sound
+from ...base.container import read_if_valid
 from ...base.errors import UfcmilError
 from ...base.settings import Classes
 from ...features.store import FeatureStore
 from ...reports.tables import PREDICTIONS_NAME, Row, failed_slides, write_rows
 from ...reports.wording.verdicts import case_verdict_promise, case_why_review
 from ...reports.wording.warnings import all_warnings
-from ...results.case_answer import judge_case
-from ...results.locating import checked_against_slide
+from ...results.case_verdict import judge_case
 from ...results.regions import largest_focus_um
 from ...results.result import Result
 from ...results.ruling import NEEDS_REVIEW
+from ...results.slide_lookup import checked_against_slide
 from ...results.storage import RESULT_NAME, load_result
 from ...results.warnings import WarningKind
 from ...tables.cases import read_cases, slide_names
-from ...tables.faults import a_few
+from ...tables.findings import a_few
 
 CASES_NAME = "cases.csv"
 _LATER_COLUMNS = (
@@ -74,7 +74,7 @@ class CaseTable:
         return list(dict.fromkeys(str(row["promise"]) for row in rows if "promise" in row))
 
     def _result(self, name: str, model_sha256: str) -> Result | None:
-        result = if_sound(load_result, self._out / name)
+        result = read_if_valid(load_result, self._out / name)
         if result is None or result.model.sha256 != model_sha256:
             return None
         return checked_against_slide(self._out / name, result, self._store)
@@ -105,7 +105,7 @@ def _row(classes: Classes, ids: list[str], results: list[Result | None]) -> Row:
     row |= zip((f"p_{name}" for name in classes.names), answer.probabilities.tolist(), strict=True)
     row |= {
         "verdict": answer.verdict_name,
-        "prediction_set": ";".join(answer.possible),
+        "prediction_set": ";".join(answer.possible_classes),
         "promise": case_verdict_promise(answer),
         "note": " ".join([case_why_review(answer), *notes]).strip(),
         "places": "" if answer.places is None else answer.places,
@@ -115,10 +115,10 @@ def _row(classes: Classes, ids: list[str], results: list[Result | None]) -> Row:
         focus = max(map(largest_focus_um, positive), default=0)
         row |= {
             "positive_slides": "" if classes.negative is None else len(answer.positives),
-            "slides_to_review": answer.doubtful,
+            "slides_to_review": answer.slides_to_review,
             "largest_focus_mm": units.millimetres(focus) or "",
             "alpha": calibration.alpha,
             "rule": calibration.rule,
-            "calibrated_on": "whole cases" if answer.whole else "single slides",
+            "calibrated_on": "whole cases" if answer.calibrated_on_cases else "single slides",
         }
     return row

@@ -15,7 +15,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 
 from ...base.device import choose_device, usable_cores
 from ...base.errors import CrashError, SlideError, UfcmilError
-from ...base.progress import Progress, silent
+from ...base.progress import Progress, no_progress
 from .workers import Workers
 
 _CONNECT_SECONDS = 20
@@ -41,7 +41,7 @@ class DaskWorkers(Workers):
         progress: Progress,
         stage: str,
     ) -> Iterator[tuple[int, Any]]:
-        futures = {self._submit(make, task, item, silent): n for n, item in enumerate(items)}
+        futures = {self._submit(make, task, item, no_progress): n for n, item in enumerate(items)}
         suspects = []
         progress(stage, 0, len(items))
         for done, future in enumerate(as_completed(futures, self._client.loop), 1):
@@ -52,7 +52,7 @@ class DaskWorkers(Workers):
                 yield futures[future], answer
         # A slide may only have shared its workers with the one that killed them.
         for index in suspects:
-            answer = self._answer_or_failure(self._submit(make, task, items[index], silent))
+            answer = self._answer_or_failure(self._submit(make, task, items[index], no_progress))
             crashed = isinstance(answer, CrashError)
             yield index, CrashError(f"{items[index].path}: {answer}") if crashed else answer
 

@@ -10,7 +10,7 @@ from .workers import Workers
 
 
 @dataclass(frozen=True)
-class Machine:
+class ComputeOptions:
     """The options for where slides are processed: on this computer, or on a Dask cluster."""
 
     device: DeviceOption = "auto"

@@ -9,8 +9,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from ...base.container import if_sound
-from ...base.errors import SlideError, UfcmilError, number_of
+from ...base.container import read_if_valid
+from ...base.errors import SlideError, UfcmilError, count_with_noun
 from ...base.files import require_writable, unused_path
 from ...base.locations import remember_result
 from ...base.progress import Progress
@@ -26,7 +26,7 @@ from ...results.result import ModelRecord
 from ...results.storage import is_result_folder, load_result
 from ...slide.finding import find_slides, slide_id, slide_path, without_converted
 from ...slide.slide import open_slide
-from ...uncertainty.sizes import Misfit
+from ...uncertainty.sizes import SizeMismatch
 from ..analyser import Analyser
 from .case_table import CASES_NAME, CaseTable
 from .workers import Workers, require_shared
@@ -116,11 +116,13 @@ def predict_slides(
     return len(jobs) - len(analysed)
 
 
-def _promises(card: ModelCard, misfits: list[Misfit | None], of_cases: list[str]) -> list[str]:
+def _promises(
+    card: ModelCard, misfits: list[SizeMismatch | None], of_cases: list[str]
+) -> list[str]:
     """Return the promises of a batch, given each analysed slide's mismatch in size."""
     promises = all_promises(card.calibration, card.classes, misfits[0] if all(misfits) else None)
     if any(misfits) and not all(misfits):
-        slides = number_of(len(misfits) - misfits.count(None), "slide")
+        slides = count_with_noun(len(misfits) - misfits.count(None), "slide")
         promises.append(f"These promises do not cover the {slides} of another size, named above.")
     return promises + [f"Cases: {each}" for each in of_cases[:3] if card.calibration]
 
@@ -163,7 +165,8 @@ class _PredictionTable:
         """Say how many rows of earlier runs the table keeps, and warn of those of other models."""
         if self.others:
             _log.info(
-                f"{self.path} also keeps {number_of(len(self.others), 'row')} of earlier runs."
+                f"{self.path} also keeps {count_with_noun(len(self.others), 'row')} of earlier "
+                "runs."
             )
         if mixed := sum(r["status"] == "ok" and r.get("model") != model.label for r in self.others):
             _log.warning(
@@ -182,16 +185,18 @@ class _SlideOutput(NamedTuple):
     row: Row
     summary: str
     warnings: list[str]
-    misfit: Misfit | None
+    misfit: SizeMismatch | None
 
 
 def _predict(analyser: Analyser, job: _SlideJob, progress: Progress) -> _SlideOutput:
-    if_sound(load_result, job.folder)  # refuses to replace a newer format
+    read_if_valid(load_result, job.folder)  # refuses to replace a newer format
     with nullcontext() if job.features_only else open_slide(job.path, job.mpp) as slide:
         result = analyser.analyse(slide, progress, job.folder.name)
         write_result_folder(job.folder, slide, result)
     row = prediction_row(job.folder.name, result)
-    return _SlideOutput(row, describe_verdict(result), all_warnings(result), ruling.misfit(result))
+    return _SlideOutput(
+        row, describe_verdict(result), all_warnings(result), ruling.size_mismatch(result)
+    )
 
 
 def _failed(job: _SlideJob, error: SlideError) -> Row:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ...base.errors import CrashError, SlideError, UfcmilError
-from ...base.progress import Progress, one_of_many
+from ...base.progress import Progress, batch_progress
 
 Tool = TypeVar("Tool")
 Answer = TypeVar("Answer")
@@ -44,7 +44,7 @@ class Workers:
     ) -> Iterator[tuple[int, Answer | SlideError]]:
         """Yield each item's index with its answer or its own failure, in the order they finish."""
         for index, item in enumerate(items):
-            report = one_of_many(progress, stage, index, len(items))
+            report = batch_progress(progress, stage, index, len(items))
             try:
                 yield index, task(self._tool(make), item, report)
             except SlideError as error:

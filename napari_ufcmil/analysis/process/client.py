@@ -9,15 +9,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from ...base.child import Child, Died
+from ...base.child_process import ChildDiedError, ChildProcess
 from ...base.errors import SlideError
 from ...base.progress import Progress
 from ...base.settings import Zoom
 from ...results.result import Result
-from ...slide.source import Box
+from ...slide.decoder import Box
 
 
-class Request(NamedTuple):
+class AnalysisRequest(NamedTuple):
     """A slide to analyse. With `explore`, only that box is added to that result of guided zoom."""
 
     slide: Path
@@ -29,7 +29,7 @@ class Request(NamedTuple):
     explore: tuple[Result, Box] | None = None
 
 
-class AnalysisProcess(Child):
+class AnalysisProcess(ChildProcess):
     """A child that serves one analysis at a time, and keeps the model loaded between them."""
 
     speed_note = ""  # why the latest analysis leaves a GPU idle, if it does
@@ -38,7 +38,7 @@ class AnalysisProcess(Child):
         super().__init__("napari_ufcmil.analysis.process.server")
 
     def stream(
-        self, request: Request, progress: Progress, in_view: Callable[[], Box | None]
+        self, request: AnalysisRequest, progress: Progress, in_view: Callable[[], Box | None]
     ) -> Iterator[Result]:
         """Yield what `Analyser.stream` does. If `progress` raises, the slide is dropped."""
         progress("Loading the model", 0, 0)
@@ -52,7 +52,7 @@ class AnalysisProcess(Child):
                         self.speed_note = note
                     elif note:
                         progress(*note)
-        except Died as error:
+        except ChildDiedError as error:
             raise SlideError(
                 f"{request.slide}: the analysis stopped unexpectedly; memory may have run out. "
                 "Run it again, with the device set to cpu if it was on a GPU."

@@ -4,19 +4,19 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
-from ...base.child import Say, serve
-from ...base.device import speed_note
+from ...base.child_process import SendNote, serve
+from ...base.device import idle_gpu_warning
 from ...base.files import change_stamp
 from ...base.settings import Zoom
+from ...slide.decoder import Box
 from ...slide.decoding.remote import shared_process
 from ...slide.slide import open_slide
-from ...slide.source import Box
 from ..analyser import Analyser
 from ..encoding_options import EncodingOptions
-from .client import Request
+from .client import AnalysisRequest
 
 
-def _analyse(say: Say, request: Request) -> None:
+def _analyse(say: SendNote, request: AnalysisRequest) -> None:
     in_view: Box | None = None
 
     def progress(*step: object) -> None:
@@ -38,9 +38,9 @@ def _analyse(say: Say, request: Request) -> None:
 def _analyser(
     model_file: Path, stamp: str | None, device: str, weights: Path | None, zoom: Zoom
 ) -> tuple[Analyser, str | None]:
-    """Return the analyser and its `speed_note`, kept until the model file or a setting changes."""
+    """Return the analyser and its GPU warning, kept until the model file or a setting changes."""
     analyser = Analyser(model_file, device, zoom=zoom, encoding=EncodingOptions(weights))
-    return analyser, speed_note(device, analyser.card.pipeline)
+    return analyser, idle_gpu_warning(device, analyser.card.pipeline)
 
 
 if __name__ == "__main__":

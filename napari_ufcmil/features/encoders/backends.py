@@ -47,7 +47,9 @@ class BackEnd:
             return np.concatenate([self.finish(each) for each in pool.map(self.prepare, batches)])
 
 
-def precision_for(encoder: EncoderSpec, wanted: PrecisionChoice, device: torch.device) -> Precision:
+def choose_precision(
+    encoder: EncoderSpec, wanted: PrecisionChoice, device: torch.device
+) -> Precision:
     """Choose a new model's precision. "auto" gives the fastest that suits the encoder."""
     if wanted != "auto":
         require_precision(wanted, device)

@@ -6,7 +6,7 @@ from ...base.settings import SMALL_NET, EncoderSpec
 
 DEFAULT_ENCODER = "lunit-dino"
 DEFAULT_TO_TUNE = "resnet18"
-UNTRAINED = EncoderSpec(SMALL_NET, SMALL_NET, None, None, (0.65,) * 3, (0.25,) * 3)
+SMALL_NET_SPEC = EncoderSpec(SMALL_NET, SMALL_NET, None, None, (0.65,) * 3, (0.25,) * 3)
 
 # This key of `EncoderSpec.arguments` controls the loading of weights, and is not passed to timm.
 ANTIALIAS_POSITIONS = "antialias_positions"

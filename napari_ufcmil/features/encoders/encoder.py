@@ -17,7 +17,7 @@ from ...base.errors import EncoderError, UfcmilError
 from ...base.settings import SMALL_NET, EncoderSpec, Precision
 from .catalogue import ANTIALIAS_POSITIONS
 from .small_net import SmallNet
-from .tuned import PREFIX, read_tuned
+from .tuned import TUNED_PREFIX, read_tuned_weights
 from .weights import StateDict, locate_weights, read_weights
 
 
@@ -95,8 +95,10 @@ def load_encoder(
     """Load an encoder. A tuned one needs the `weights_file` that holds it."""
     if spec.tuned:
         assert weights_file
-        path, arrays = weights_file, read_tuned(weights_file, spec)
-        weights = {name.removeprefix(PREFIX): torch.tensor(each) for name, each in arrays.items()}
+        path, arrays = weights_file, read_tuned_weights(weights_file, spec)
+        weights = {
+            name.removeprefix(TUNED_PREFIX): torch.tensor(each) for name, each in arrays.items()
+        }
     else:
         path = locate_weights(spec, weights_file)
         weights = read_weights(path)

@@ -13,7 +13,7 @@ from ...base.cache import mark_used
 from ...base.container import Format
 from ...base.errors import EncoderError, UfcmilError
 from ...base.files import cache_dir, text_digest
-from ...base.progress import Progress, silent
+from ...base.progress import Progress, no_progress
 from ...base.settings import EncoderSpec, Pipeline
 from ...legacy import eight_bit_weights
 
@@ -70,7 +70,7 @@ def normalised(spec: EncoderSpec, patch: np.ndarray) -> np.ndarray:
 
 
 def load_int8(
-    pipeline: Pipeline, weights_file: Path | None = None, progress: Progress = silent
+    pipeline: Pipeline, weights_file: Path | None = None, progress: Progress = no_progress
 ) -> Int8Encoder:
     """Load an encoder at int8. It is converted once, and the graph is cached."""
     spec = pipeline.encoder

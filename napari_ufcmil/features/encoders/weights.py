@@ -7,7 +7,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from ...base.errors import EncoderError, some_of
+from ...base.errors import EncoderError, short_list
 from ...base.files import cache_dir, file_sha256, write_text
 from ...base.settings import EncoderSpec
 from . import hub
@@ -43,7 +43,7 @@ def _weights_among(source: str, files: Iterable[str]) -> str:
         return usual[0]
     if len({Path(name).stem for name in found}) == 1:
         return min(found, key=lambda name: WEIGHTS_SUFFIXES.index(Path(name).suffix))
-    held = f"several files of weights: {some_of(found)}" if found else "no file of weights"
+    held = f"several files of weights: {short_list(found)}" if found else "no file of weights"
     raise EncoderError(f"{source}: holds {held}. Pass the right one {_HOW_TO_PASS}.")
 
 

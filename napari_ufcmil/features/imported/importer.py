@@ -8,15 +8,15 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from ...base.errors import MissingSlideError, SlideError, UfcmilError, some_of
+from ...base.errors import MissingSlideError, SlideError, UfcmilError, short_list
 from ...base.files import size_if_present
-from ...base.settings import UNKNOWN_ENCODER, Imported, Pipeline, Tiling, imported_tiling
+from ...base.settings import UNKNOWN_ENCODER, ImportedFeatures, Pipeline, Tiling, imported_tiling
 from ...slide.tree import unplaced_level
 from ..bag import Bag
 from ..encoders.catalogue import hub_id_of
+from .feature_file import FeatureFile, read_feature_file
 from .layout import files_by_id, level_folders
-from .nesting import build_bag, patch_spacing
-from .reading import Patches, read_patches
+from .patch_tree import build_bag, patch_spacing
 
 _log = logging.getLogger("ufcmil")
 _SCALE_TOLERANCE = 0.1
@@ -28,11 +28,11 @@ class ImportedBag(NamedTuple):
 
     bag: Bag
     fingerprint: str
-    finest: Patches
+    finest: FeatureFile
 
 
 @dataclass(frozen=True)
-class Survey:
+class ExpectedFeatures:
     """The pipeline and the feature length that imported files must match.
 
     They come from a model's card, or from the files themselves if the cohort is `new`.
@@ -43,12 +43,12 @@ class Survey:
     new: bool = False
 
     @property
-    def made_by(self) -> str:
+    def encoder_name(self) -> str:
         """The name that the features give their encoder, or an empty string."""
         return self.pipeline.imported.encoder if self.pipeline.imported else ""
 
 
-class Importer:
+class FeatureImporter:
     """Reads bags from the folders that `--features` names, which hold one or more levels."""
 
     def __init__(self, given: Sequence[Path]) -> None:
@@ -61,7 +61,9 @@ class Importer:
         """One file for each slide that has features at any level, by slide id."""
         return dict(sorted({k: v for files in self._files for k, v in files.items()}.items()))
 
-    def survey(self, mpps: tuple[float, ...] = (), patch_px: int | None = None) -> Survey:
+    def infer_pipeline(
+        self, mpps: tuple[float, ...] = (), patch_px: int | None = None
+    ) -> ExpectedFeatures:
         """Infer a new cohort's pipeline from its largest readable file.
 
         `mpps` (each level's µm/px) and `patch_px` are the user's options, and override the file.
@@ -71,7 +73,8 @@ class Importer:
         if any(not _is_near_integer(a / b) or round(a / b) < 2 for a, b in pairwise(sides)):
             unit, size = ("µm", finest.base_mpp) if finest.base_mpp else ("base pixels", 1)
             raise UfcmilError(
-                f"{self.name}: patches of {some_of([f'{side * size:g}' for side in sides])} {unit} "
+                f"{self.name}: patches of {short_list([f'{side * size:g}' for side in sides])} "
+                f"{unit} "
                 "do not nest. Give --features one level, or levels whose sides are whole multiples."
             )
         stated = finest.mpp if all(each.patch_px == finest.patch_px for each in levels) else None
@@ -88,12 +91,14 @@ class Importer:
                 f"{self.name}: the files do not state their patch size, so each slide's is taken "
                 "from the spacing of its patches."
             )
-        imported = Imported(finest.corners is not None, bool(mpps or stated), finest.encoder)
+        imported = ImportedFeatures(
+            finest.corners is not None, bool(mpps or stated), finest.encoder
+        )
         # No encoder runs, so `weight_bits` has no effect. With 8, stored cohorts compare equal.
         pipeline = Pipeline(tiling, UNKNOWN_ENCODER, "fp32", imported, weight_bits=8)
-        return Survey(pipeline, finest.features.shape[1], new=True)
+        return ExpectedFeatures(pipeline, finest.features.shape[1], new=True)
 
-    def bag(self, slide_id: str, expected: Survey) -> ImportedBag:
+    def bag(self, slide_id: str, expected: ExpectedFeatures) -> ImportedBag:
         """Read a slide's bag. Its levels' µm/px are 0 unless the pipeline is scaled."""
         levels, pipeline = self._read_levels(slide_id), expected.pipeline
         for level in levels:
@@ -119,13 +124,13 @@ class Importer:
                 "Give --features once for each level that it was trained on."
             )
 
-    def _read_levels(self, slide_id: str) -> list[Patches]:
+    def _read_levels(self, slide_id: str) -> list[FeatureFile]:
         """Read a slide's levels, coarse to fine."""
         levels = []
         for folder, files in zip(self.folders, self._files, strict=True):
             if slide_id not in files:
                 raise MissingSlideError(f"{folder}: has no features of {slide_id}. Extract them.")
-            levels.append(read_patches(files[slide_id]))
+            levels.append(read_feature_file(files[slide_id]))
         if len(levels) == 1:
             return levels
         if paths := [level.path for level in levels if level.corners is None]:
@@ -141,7 +146,7 @@ class Importer:
         # A level with a single patch has no spacing, and is coarser than any that has.
         return sorted(levels, key=lambda level: -(_side_base_px(level) or float("inf")))
 
-    def _largest_readable(self) -> list[Patches]:
+    def _largest_readable(self) -> list[FeatureFile]:
         files, first = self.files, None
         for slide_id in sorted(files, key=lambda name: -size_if_present(files[name]))[
             :_MAX_FILES_TRIED
@@ -153,7 +158,7 @@ class Importer:
         raise UfcmilError(str(first))
 
 
-def _side_base_px(level: Patches) -> int | None:
+def _side_base_px(level: FeatureFile) -> int | None:
     return level.side_base_px or (None if level.corners is None else patch_spacing(level.corners))
 
 
@@ -161,7 +166,7 @@ def _is_near_integer(ratio: float) -> bool:
     return abs(ratio - round(ratio)) <= 0.01 * ratio
 
 
-def _checked_sides(levels: Sequence[Patches], tiling: Tiling) -> list[int]:
+def _checked_sides(levels: Sequence[FeatureFile], tiling: Tiling) -> list[int]:
     finest = _side_base_px(levels[-1]) or tiling.patch_px
     sides = [level.side_base_px or finest * tiling.span(n) for n, level in enumerate(levels)]
     for n, side in enumerate(sides):
@@ -173,33 +178,33 @@ def _checked_sides(levels: Sequence[Patches], tiling: Tiling) -> list[int]:
     return sides
 
 
-def _require_same_encoder(level: Patches, expected: Survey) -> None:
+def _require_same_encoder(level: FeatureFile, expected: ExpectedFeatures) -> None:
     width = level.features.shape[1]
     if width != expected.feature_dim:
         cause = f"has {width} features for each patch, not {expected.feature_dim}"
-    elif other_encoder(level, expected) and not _named_after_folder(level, expected):
-        cause = f"was made by the encoder {level.encoder}, not {expected.made_by}"
+    elif names_other_encoder(level, expected) and not _named_after_folder(level, expected):
+        cause = f"was made by the encoder {level.encoder}, not {expected.encoder_name}"
     else:
         return
     raise SlideError(f"{level.path}: {cause}. Extract it with the encoder of the training slides.")
 
 
-def other_encoder(level: Patches, expected: Survey) -> bool:
+def names_other_encoder(level: FeatureFile, expected: ExpectedFeatures) -> bool:
     """Whether the file and the model both name an encoder, and the two differ."""
-    names = (level.encoder, expected.made_by)
+    names = (level.encoder, expected.encoder_name)
     return all(names) and len({hub_id_of(name) or name for name in names}) > 1
 
 
-def _named_after_folder(level: Patches, expected: Survey) -> bool:
+def _named_after_folder(level: FeatureFile, expected: ExpectedFeatures) -> bool:
     """Whether the model's encoder name may be that of the file's folder, not of the file.
 
     Released models took the name from the folder, which the user may have renamed.
     """
-    both_known = hub_id_of(level.encoder) and hub_id_of(expected.made_by)
-    return level.folder_encoder == expected.made_by and not (expected.new or both_known)
+    both_known = hub_id_of(level.encoder) and hub_id_of(expected.encoder_name)
+    return level.folder_encoder == expected.encoder_name and not (expected.new or both_known)
 
 
-def _require_scale(finest: Patches, pipeline: Pipeline) -> None:
+def _require_scale(finest: FeatureFile, pipeline: Pipeline) -> None:
     mpp, patch_px = pipeline.tiling.mpps[-1], pipeline.tiling.patch_px
     same_mpp = abs((finest.mpp or mpp) / mpp - 1) <= _SCALE_TOLERANCE
     if pipeline.scaled and not (same_mpp and finest.patch_px in (None, patch_px)):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...base.errors import UfcmilError, some_of
+from ...base.errors import UfcmilError, short_list
 
 _SUFFIXES = (".h5", ".hdf5", ".pt")
 _CLAM = ("h5_files", "pt_files")
@@ -51,7 +51,7 @@ def _levels_in(folder: Path) -> list[Path]:
             "Of STAMP's output, choose the folder that is named after the encoder."
         )
     if len({each.name for each in found}) > 1:
-        choices = some_of([each.relative_to(folder).as_posix() for each in found])
+        choices = short_list([each.relative_to(folder).as_posix() for each in found])
         raise UfcmilError(
             f"{folder}: holds features of several encoders: {choices}. Give --features the folder "
             "of one, and repeat it for each further level."

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from ..per_level import PerLevel, pooling_head
+from .per_level import PerLevel, pooling_head
 from .settings import BaselineSettings
 
 

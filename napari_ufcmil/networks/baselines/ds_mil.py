@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ..lazy_features import map_in_chunks
 from ..network import LevelInput, LevelOutput, Network
-from ..per_level import embedding
-from ..rows import map_in_chunks
+from .per_level import embedding
 from .settings import BaselineSettings
 
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
 
 from ..layers.tnam import GatedAttentionScore
+from ..lazy_features import map_in_chunks
 from ..network import LevelInput, LevelOutput, Network
-from ..per_level import embedding
-from ..rows import map_in_chunks
+from .per_level import embedding
 from .settings import BaselineSettings
 
 _LAYERS = 2

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from ..per_level import PerLevel, embedding
-from ..rows import Features, map_in_chunks
+from ..lazy_features import Features, map_in_chunks
+from .per_level import PerLevel, embedding
 from .settings import BaselineSettings
 
 

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from ..layers.attention import Attention
 from ..layers.position import Ppeg
+from ..lazy_features import Features, map_in_chunks
 from ..network import random_parameter
-from ..per_level import PerLevel, embedding
-from ..rows import Features, map_in_chunks
+from .per_level import PerLevel, embedding
 from .settings import BaselineSettings
 
 

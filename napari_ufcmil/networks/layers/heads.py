@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from ..rows import Features, map_in_chunks
+from ..lazy_features import Features, map_in_chunks
 from ..shape import SlidePooling
 from .tnam import GatedAttentionScore
 

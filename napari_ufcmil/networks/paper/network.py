@@ -12,9 +12,9 @@ from ..layers.heads import shared_head
 from ..layers.position import LearnedPosition, Ppeg, SinusoidalPosition
 from ..layers.tnam import NeighbourAttention
 from ..layers.uncertainty_mask import fuse, patch_entropy, uncertainty_mask
+from ..lazy_features import Features, map_in_chunks
 from ..losses import SlideTarget, patch_wise_loss
 from ..network import LevelInput, LevelOutput, Network, random_parameter
-from ..rows import Features, map_in_chunks
 from ..shape import AttentionShape
 from .settings import PaperSettings, Position
 

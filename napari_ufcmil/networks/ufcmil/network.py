@@ -16,8 +16,8 @@ from ..layers.attention import Windows
 from ..layers.heads import AttentionPooling
 from ..layers.uncertainty_mask import patch_entropy, uncertainty_mask
 from ..network import LevelInput, LevelOutput, Network
-from .committee import Committee
 from .context import Context, ParentTokens
+from .ensemble import MlpEnsemble
 from .settings import UfcMilSettings
 from .stain_offset import StainOffset
 
@@ -138,14 +138,14 @@ class UfcMil(Network):
         levels, self.negative = range(settings.levels), settings.negative
         sizes = (settings.feature_dim, settings.members, settings.hidden, settings.classes)
         # Attribute names here and in the readouts are keys of the model file.
-        self.committees = nn.ModuleList(Committee(*sizes) for _ in levels)
+        self.committees = nn.ModuleList(MlpEnsemble(*sizes) for _ in levels)
         self.readouts = nn.ModuleList(Readout(settings, n) for n in levels)
 
     def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
         outputs: list[LevelOutput] = []
         above: ParentTokens | None = None
         for n, level in enumerate(levels):
-            logits = self.committee_of(n).logits(self.standardised(n, level))
+            logits = self.ensemble_at(n).logits(self.standardised(n, level))
             readout = self.readout_at(n)
             # The readout is small, and half precision would tie its scores.
             with torch.autocast("cuda" if logits.is_cuda else "cpu", enabled=False):
@@ -157,8 +157,8 @@ class UfcMil(Network):
                 above = as_parents(tokens, outputs[-1].patch_logits)
         return outputs
 
-    def committee_of(self, n: int) -> Committee:
-        return cast(Committee, self.committees[n])
+    def ensemble_at(self, n: int) -> MlpEnsemble:
+        return cast(MlpEnsemble, self.committees[n])
 
     def readout_at(self, n: int) -> Readout:
         return cast(Readout, self.readouts[n])

@@ -15,15 +15,15 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 from napari.utils.colormaps import Colormap
 
+from ...reports.maps import ColourScale, PatchMap, maps_by_kind, patch_maps, taught_map
 from ...reports.wording.maps import MapKind
-from ...results.locating import verified_slide_of
-from ...results.maps import PatchMap, Ramp, maps_by_kind, patch_maps, taught_map
 from ...results.result import Result
+from ...results.slide_lookup import verified_slide_of
 from ...results.storage import is_result_folder, load_result
 from ...slide.colour import for_display
 from ...slide.finding import slide_id
 from ...slide.overview import GREY, Overview
-from ...slide.slide import Slide, open_slide
+from ...slide.slide import WholeSlide, open_slide
 from .lazy_level import LazyLevel
 from .map_choice import MapChoice
 from .tile_cache import TileCache
@@ -45,7 +45,7 @@ class ViewedSlide:
         taught: The result as the reader's outlines correct it. With no other, it is also `result`.
     """
 
-    slide: Slide
+    slide: WholeSlide
     overview: Overview
     result: Result | None = None
     folder: Path | None = None
@@ -80,15 +80,15 @@ def read_layers(path: Path, mpp: float | None = None) -> list[LayerData]:
 
 
 def slide_layers(
-    slide: Slide, result: Result | None = None, folder: Path | None = None
+    slide: WholeSlide, result: Result | None = None, folder: Path | None = None
 ) -> list[LayerData]:
     """A lazy multiscale layer for the slide, and a layer for each map of its result."""
     viewed, info = ViewedSlide(slide, Overview(slide), result, folder), slide.source.info
 
-    def read(reader: Slide | Overview, *place: int) -> np.ndarray:
+    def read(reader: WholeSlide | Overview, *place: int) -> np.ndarray:
         return for_display(reader.read_level(*place), info)
 
-    salvaged, _ = slide.salvaged(GREY)
+    salvaged, _ = slide.tolerating_damage(GREY)
     # The overview is not cached, because it is grey until it is built.
     levels = [
         LazyLevel(partial(read_level, level), size)
@@ -234,7 +234,7 @@ def _paint(viewer: ViewerModel, viewed: ViewedSlide, result: Result, patch_map: 
     select_none(viewer)
 
 
-def slide_placement(slide: Slide) -> dict[str, Any]:
+def slide_placement(slide: WholeSlide) -> dict[str, Any]:
     """The options of a layer whose data is in the slide's base pixels."""
     mpp = slide.scale.mpp
     return {"scale": (mpp or 1,) * 2, "units": ("um" if mpp else "pixel",) * 2}
@@ -261,7 +261,7 @@ def _map_layer(viewed: ViewedSlide, result: Result, patch_map: PatchMap) -> Laye
     options = _map_options(viewed, result, patch_map, patch_map.level.size_base_px)
     options["visible"] = patch_map.shown_first
     legend = patch_map.legend
-    if isinstance(legend, Ramp):
+    if isinstance(legend, ColourScale):
         colours = Colormap(patch_map.palette, name=legend.name, nan_color="transparent")
         return patch_map.grid, options | {"colormap": colours, "contrast_limits": (0, 1)}, "image"
     # An image with one step of colour per set: a Labels layer could be painted over.

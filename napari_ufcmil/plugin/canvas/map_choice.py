@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from ...reports.maps import PatchMap
 from ...reports.wording.maps import MapKind
-from ...results.maps import PatchMap
 
 # A level is shown from just below its own magnification, which a mouse wheel never hits exactly.
 _NEARLY = 0.9

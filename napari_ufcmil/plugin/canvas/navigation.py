@@ -34,7 +34,9 @@ class ZoomButtons(QWidget):
         if viewport := self._canvas.viewport:
             mpp = viewport.viewed.slide.scale.mpp
             self.power.setFixedWidth(self.power.fontMetrics().horizontalAdvance("no scale") + 14)
-            self.power.setText(units.power(mpp / viewport.zoom) if mpp else "no scale")
+            self.power.setText(
+                units.format_magnification(mpp / viewport.zoom) if mpp else "no scale"
+            )
             for each in self.powers.values():
                 each.setEnabled(mpp is not None)
 

@@ -9,7 +9,7 @@ from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QDialog
 
 from ...base.errors import CancelledReadError
-from ...base.waiting import cancel_reads, describe_stall
+from ...base.stalled_reads import cancel_reads, describe_stall
 from ..common.widgets import Paragraph, button, column
 from .layers import LayerData, read_layers
 

@@ -6,7 +6,7 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
-from ...slide.source import Box
+from ...slide.decoder import Box
 from .layers import ViewedSlide
 
 Point = tuple[float, float]

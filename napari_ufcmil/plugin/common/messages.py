@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from psygnal import Signal
 
-from ...base.errors import UfcmilError, unworded
+from ...base.errors import UfcmilError, from_os_error
 
 
 class Messages:
@@ -34,4 +34,4 @@ class Messages:
         except UfcmilError as error:
             self.show_error(error)
         except OSError as error:
-            self.show_error(unworded(error))
+            self.show_error(from_os_error(error))

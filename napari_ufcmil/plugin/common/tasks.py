@@ -17,11 +17,11 @@ from psygnal import Signal
 from qtpy import QtCore
 from qtpy.QtCore import QObject, Qt, QTimer
 
-from ...base.child import Child
+from ...base.child_process import ChildProcess
 from ...base.errors import UfcmilError
-from ...base.progress import Progress, silent
+from ...base.progress import Progress, no_progress
 
-Process = TypeVar("Process", bound=Child)
+Process = TypeVar("Process", bound=ChildProcess)
 
 _PROGRESS_INTERVAL_SECONDS = 0.1
 
@@ -116,7 +116,7 @@ class TaskRunner:
         work: Callable[[Progress], Iterable[Any] | None],
         on_result: Callable[[Any], object] | None = None,
         on_error: Callable[[UfcmilError], object] | None = None,
-        on_progress: Progress = silent,
+        on_progress: Progress = no_progress,
         subject: int | None = None,
     ) -> None:
         """Run `work` on a new thread.

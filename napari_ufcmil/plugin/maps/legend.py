@@ -4,8 +4,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QBrush, QPainter, QPaintEvent
 from qtpy.QtWidgets import QFrame, QGridLayout, QWidget
 
+from ...reports.maps import TYPICAL_TISSUE, ColourScale, PatchMap, on_tissue
 from ...reports.wording.maps import inherited_name
-from ...results.maps import TYPICAL_TISSUE, PatchMap, Ramp, on_tissue
 from ...results.result import Result
 from ..common.widgets import SMALL_PRINT, Paragraph, column, plain_label, row
 from .marks import OBSCURED_BRUSH, unfamiliar_brush
@@ -51,7 +51,7 @@ class Legend(QWidget):
         grid.setSpacing(0)
         entries: list[tuple[str, str | QBrush]] = []
         for legend in legends:
-            if isinstance(legend, Ramp):
+            if isinstance(legend, ColourScale):
                 grid.addWidget(_ramp(legend), 0, 0, 1, 2)
             else:
                 entries += [(name, f"background: {on_tissue(ink)};") for name, ink in legend]
@@ -85,7 +85,7 @@ class _PatternSwatch(QWidget):
                 painter.fillRect(self.rect(), brush)
 
 
-def _ramp(ramp: Ramp) -> QWidget:
+def _ramp(ramp: ColourScale) -> QWidget:
     """A colour bar: above as it looks on glass, and below as on tissue."""
     bar = QWidget()
     stripes = []

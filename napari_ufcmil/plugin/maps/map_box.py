@@ -6,8 +6,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QMenu, QSlider, QWidget
 
 from ...base import units
+from ...reports.maps import has_outlines
 from ...reports.wording.maps import MapKind, map_label
-from ...results.maps import has_outlines
 from ..canvas.controller import CanvasController
 from ..common.widgets import (
     SMALL_PRINT,
@@ -115,7 +115,7 @@ class MapBox(QWidget):
         self.side_by_side.setChecked(choice.side_by_side)
         self.hide_all.setChecked(choice.hidden)
         first = viewed.maps[shown][0]
-        pins = [f"Pinned to {units.power(level.mpp)}" for level in result.tree]
+        pins = [f"Pinned to {units.format_magnification(level.mpp)}" for level in result.tree]
         pinned = 0 if choice.pinned is None else min(choice.pinned + 1, len(pins))
         by_level = first.index >= 0
         unpinned = "Follow my zoom" if shown == MapKind.UNCERTAINTY else "Highest power"

@@ -7,7 +7,13 @@ import numpy as np
 from qtpy.QtCore import QLineF, QRect, Qt
 from qtpy.QtGui import QBrush, QColor, QImage, QPainter, QPen, QTransform
 
-from ...results.maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, looked_into, unfamiliar_grid
+from ...reports.maps import (
+    OBSCURED_RGB,
+    UNFAMILIAR_RGB,
+    PatchMap,
+    uncertain_patches,
+    unfamiliar_grid,
+)
 from ...results.result import Result
 from ...slide.tree import PatchLevel, row_runs
 from ..canvas.map_choice import HIGH_POWER_OPACITY
@@ -70,7 +76,7 @@ class MapMarks:
     def _doubt_of(self, patch_map: PatchMap) -> list[QLineF]:
         """The edges of the patches whose doubt was passed on to the next level."""
         if patch_map not in self._looked_into:
-            looked = looked_into(self.result, patch_map)
+            looked = uncertain_patches(self.result, patch_map)
             self._looked_into[patch_map] = self._edges(*looked) if looked else []
         return self._looked_into[patch_map]
 

@@ -9,10 +9,10 @@ from qtpy.QtGui import QImage, QPainter, QTransform
 from qtpy.QtWidgets import QWidget
 
 from ...base import units
+from ...reports.maps import PatchMap
 from ...reports.wording.maps import MapKind, map_label
-from ...results.maps import PatchMap
-from ...slide.pictures import Pictures
-from ...slide.source import Box
+from ...slide.decoder import Box
+from ...slide.renderer import SlideRenderer
 from ...slide.tree import PatchLevel
 from ..canvas.controller import CanvasController
 from ..canvas.viewport import Viewport
@@ -29,7 +29,7 @@ class Pane(NamedTuple):
 
 
 def map_caption(kind: str, level: PatchLevel) -> str:
-    return f"{map_label(kind)} at {units.power(level.mpp)}"
+    return f"{map_label(kind)} at {units.format_magnification(level.mpp)}"
 
 
 def panes_of(viewport: Viewport) -> list[Pane]:
@@ -45,7 +45,7 @@ def panes_of(viewport: Viewport) -> list[Pane]:
     contents: list[tuple[str, PatchMap | None]] = [
         (map_caption(kind if by_level else MapKind.UNCERTAINTY, level), levels[n])
         if n < len(levels)
-        else (f"{units.power(level.mpp)}: not analysed yet", None)
+        else (f"{units.format_magnification(level.mpp)}: not analysed yet", None)
         for n, level in enumerate(viewed.result.tree)
     ]
     contents.append(("Tissue", None) if by_level else (map_label(kind), viewed.maps[kind][0]))
@@ -61,7 +61,7 @@ class FieldPicture:
     def __init__(self, overlay: QWidget, canvas: CanvasController, tasks: TaskManager) -> None:
         self._overlay, self._canvas = overlay, canvas
         self._runner = tasks.runner(on_finished=self.request)
-        self._pictures: Pictures | None = None
+        self._pictures: SlideRenderer | None = None
         self._requested: tuple[Box, int] | None = None
         self._latest: tuple[Box, QImage] | None = None
         canvas.moved.connect(self.request)
@@ -78,7 +78,9 @@ class FieldPicture:
         if (box, longest_px) == self._requested or min(right - left, bottom - top, longest_px) < 1:
             return
         self._requested = (box, longest_px)
-        self._pictures = self._pictures or Pictures(viewport.viewed.slide, viewport.viewed.overview)
+        self._pictures = self._pictures or SlideRenderer(
+            viewport.viewed.slide, viewport.viewed.overview
+        )
         read = partial(self._pictures.shown, box, longest_px)
         self._runner.start(lambda progress: [read(progress)], partial(self._keep, box))
 

@@ -10,9 +10,9 @@ from ...base.progress import Progress
 from ...reports.drawing import region_picture
 from ...results.regions import Ranking, Region, RegionKind, ranked_regions
 from ...results.result import Result
-from ...reviews.strokes import Kind, area_of
-from ...slide.pictures import Pictures
-from ...slide.source import Box
+from ...reviews.strokes import StrokeKind, area_of
+from ...slide.decoder import Box
+from ...slide.renderer import SlideRenderer
 from ..canvas.controller import CanvasController
 from ..canvas.flight import FlightStop
 from ..canvas.layers import ViewedSlide
@@ -128,7 +128,7 @@ class TourController:
         ranked, self.has_more = ranked[: self._limit], len(ranked) > self._limit
         if result and result is viewed.taught:
             # What the reader has outlined is skipped, except for places, which the verdict counts.
-            known = area_of(review.all_strokes, *Kind)
+            known = area_of(review.all_strokes, *StrokeKind)
             ranked = [
                 region
                 for region in ranked
@@ -142,10 +142,10 @@ class TourController:
         self.current = by_key.get(self.current.key) if self.current else None
         self.pictures = {key: picture for key, picture in self.pictures.items() if key in by_key}
         if missing := [region for region in self.regions if region.key not in self.pictures]:
-            self._draw_pictures(Pictures(viewed.slide, viewed.overview), missing)
+            self._draw_pictures(SlideRenderer(viewed.slide, viewed.overview), missing)
         self.changed.emit()
 
-    def _draw_pictures(self, pictures: Pictures, regions: list[Region]) -> None:
+    def _draw_pictures(self, pictures: SlideRenderer, regions: list[Region]) -> None:
         def work(progress: Progress) -> Iterator[dict[str, np.ndarray]]:
             for region in regions:
                 progress("Drawing regions", 0, 0)

@@ -7,7 +7,7 @@ from qtpy.QtGui import QColor, QPainter, QPen
 from qtpy.QtWidgets import QListWidget, QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
 from ...base import units
-from ...base.errors import number_of
+from ...base.errors import count_with_noun
 from ...reports.wording.maps import region_label
 from ...reports.wording.verdicts import describe_places
 from ...results.regions import Ranking, Region, RegionKind
@@ -116,7 +116,7 @@ class TourBox(QWidget):
             return f"{describe_places(places)}.{rest}"
         if self._tour.has_more:
             return f"The top {count} regions. More follow at the end."
-        return f"{number_of(count, 'region')}, as whole patches. Measure with the ruler."
+        return f"{count_with_noun(count, 'region')}, as whole patches. Measure with the ruler."
 
     def _describe(self, index: int, review: Review) -> str:
         viewed, region = self._canvas.viewed, self._tour.regions[index]
@@ -128,8 +128,9 @@ class TourBox(QWidget):
             parts = [f"Place {index + 1} of {evidence.places}"]
             parts += [RegionKind.UNFAMILIAR] if region.unfamiliar else []
         parts += [
-            "" if region.score is None else f"top {measure} {units.score(region.score)}",
-            f"{units.area(region.area_mm2(mpp))}, {units.length(region.extent_um(mpp))} across"
+            "" if region.score is None else f"top {measure} {units.format_score(region.score)}",
+            f"{units.format_area(region.area_mm2(mpp))}, "
+            f"{units.format_length(region.extent_um(mpp))} across"
             if mpp
             else "",
             review.decision(region),

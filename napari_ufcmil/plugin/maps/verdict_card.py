@@ -139,7 +139,7 @@ def _model_card(model: ModelRecord, card: ModelCard, result: Result | None = Non
     facts = [("File", model.path), ("SHA-256", model.sha256), *model_facts(card, CLINICAL)]
     calibration = card.calibration
     promises = all_promises(
-        calibration, card.classes, ruling.misfit(result) if result else None, CLINICAL
+        calibration, card.classes, ruling.size_mismatch(result) if result else None, CLINICAL
     )
     if calibration and not calibration.abstains:
         promises.insert(1, f"Cases: {cases_promise(calibration, card.classes, CLINICAL)}")

@@ -2,7 +2,7 @@
 
 from qtpy.QtWidgets import QWidget
 
-from ...base.errors import some_of
+from ...base.errors import short_list
 from ...reports.cases.report import local_time
 from ...reports.cases.signing import describe_opinion
 from ...reports.wording.verdicts import case_verdict_promise
@@ -63,10 +63,10 @@ class CaseBox(QWidget):
         self.verdict.set_style(banner_style(*badge.colours) + BOLD)
         self.verdict.show_text(f"Case {case.patient} · {badge.text}")
         self.absent.show_text(
-            f"Not in the worklist: {some_of(case.absent)}." if case.absent else ""
+            f"Not in the worklist: {short_list(case.absent)}." if case.absent else ""
         )
         when = f" {local_time(own.signed.at)}" if own.signed else ""
-        self.own.show_text(f"Yours: {_own_summary(case)}; {own.standing}{when}.")
+        self.own.show_text(f"Yours: {_own_summary(case)}; {own.sign_out_state}{when}.")
         self._show_opinion(case)
 
     def _show_opinion(self, case: CaseView) -> None:
@@ -118,7 +118,7 @@ def _sign_out_warnings(case: CaseView) -> str:
     own = case.own
     warnings = {
         f"This amends your signed report: {'; '.join(own.unsigned_changes)}.": own.unsigned_changes,
-        f"Slides of this case are missing: {some_of(case.absent)}.": case.absent,
+        f"Slides of this case are missing: {short_list(case.absent)}.": case.absent,
         "No focus is measured: draw a ruler on a positive slide.": (
             own.positives and own.classes.negative is not None and not own.largest_focus_um
         ),

@@ -5,7 +5,7 @@ from pathlib import Path
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QWidget
 
-from ...base.errors import number_of, some_of
+from ...base.errors import count_with_noun, short_list
 from ..common import recent
 from ..common.dialogs import Dialog
 from ..common.widgets import ERROR_STYLE, SMALL_PRINT, WARNING_STYLE, Paragraph, button, column, row
@@ -65,7 +65,7 @@ class CasesBar(QWidget):
         self.warning.show_text(_WARNING if alarm else "")
         self.error.show_text(disclosure.problem)
         seen = disclosure.blind and sum(slide.cannot_be_blind for slide in slides)
-        self.seen.show_text(_SEEN.format(number_of(seen, "slide")) if seen else "")
+        self.seen.show_text(_SEEN.format(count_with_noun(seen, "slide")) if seen else "")
 
     def _ask_for_table(self) -> None:
         kinds = "Tables (*.csv *.tsv *.txt *.xlsx);;All files (*)"
@@ -76,7 +76,7 @@ class CasesBar(QWidget):
     def _ask_for_patient(self) -> None:
         slides = self._slide_list.picked
         text = Paragraph(
-            text=f"The patient of {some_of([slide.name for slide in slides])}.\n"
+            text=f"The patient of {short_list([slide.name for slide in slides])}.\n"
             "To pick more slides in the list, click them with Ctrl or Shift held."
         )
         known = next((slide.patient for slide in slides if slide.patient), "")

@@ -9,7 +9,7 @@ from psygnal import Signal
 from ...results.regions import Region
 from ...reviews.outlines.importing import read_strokes
 from ...reviews.review import Ruler
-from ...reviews.strokes import Kind, Stroke
+from ...reviews.strokes import Stroke, StrokeKind
 from ..canvas.controller import CanvasController
 from ..common.messages import Messages
 from ..common.tasks import TaskManager
@@ -22,7 +22,7 @@ class DrawingController:
     """Holds the active tool, and passes what is drawn with it on to the editor.
 
     Attributes:
-        tool: A `Kind` of outline, `EDIT`, or None while the mouse pans or measures.
+        tool: A `StrokeKind` of outline, `EDIT`, or None while the mouse pans or measures.
         polygons: Whether outlines are clicked corner by corner, and not drawn freehand.
         measuring: Whether the next drag lays a ruler.
     """
@@ -54,7 +54,7 @@ class DrawingController:
     def set_tool(self, tool: str | None) -> None:
         """Choose a tool for outlines. An outline that is under way is finished first."""
         viewport, slide = self._canvas.viewport, self._worklist.current
-        if tool != Kind.LESION:
+        if tool != StrokeKind.LESION:
             self._redrawing = None
         self.tool = tool if viewport and slide and slide.review_id is not None else None
         if viewport and self.tool:
@@ -64,7 +64,7 @@ class DrawingController:
             if not (self.outlines and self.outlines.present):
                 self.outlines = OutlineLayer(viewport, self._edit_strokes, self._on_drawing)
             mode = EDIT if tool == EDIT else POLYGON if self.polygons else FREEHAND
-            self.outlines.activate(mode, None if tool == EDIT else Kind(self.tool))
+            self.outlines.activate(mode, None if tool == EDIT else StrokeKind(self.tool))
             self.outlines.show(self._worklist.review.strokes)
         elif self.outlines:
             self.outlines.deactivate()
@@ -92,7 +92,7 @@ class DrawingController:
 
     def redraw(self, region: Region) -> None:
         """Choose the lesion tool. An outline in this region then replaces the decision on it."""
-        self.set_tool(Kind.LESION)
+        self.set_tool(StrokeKind.LESION)
         self._redrawing = region
 
     def import_outlines(self, path: Path) -> None:
@@ -124,7 +124,10 @@ class DrawingController:
     def _edit_strokes(self, added: Sequence[Stroke], removed: Sequence[Stroke]) -> None:
         present, gone = set(self._worklist.review.strokes), set(removed)
         new = [stroke for stroke in added if stroke not in present or stroke in gone]
-        region, lesion = self._redrawing, (each.shape for each in new if each.kind == Kind.LESION)
+        region, lesion = (
+            self._redrawing,
+            (each.shape for each in new if each.kind == StrokeKind.LESION),
+        )
         if region and any(map(region.outline.intersects, lesion)):
             self._editor.edit(lambda each: each.deciding(region.wkt, None).drawing(new, removed))
         elif new or removed:

@@ -141,7 +141,7 @@ class ReviewEditor:
     def record_consensus(self, slide: SlideView, answer: str, note: str) -> None:
         """Record what the readers of a slide agreed on. An empty answer clears it."""
         with self._messages.reporting():
-            slide.settle(answer, note, self._worklist.classes)
+            slide.record_consensus(answer, note, self._worklist.classes)
         self._announce_case_change()
 
     def case_to_sign(self) -> CaseView:

@@ -9,13 +9,13 @@ from qtpy.QtGui import QPainter, QPainterPath, QPolygonF, QTransform
 
 from ...results.regions import Region
 from ...reviews.review import DECISIONS, REDRAWN, RULER_COLOUR, Review, Ruler, ruler_length
-from ...reviews.strokes import COLOURS, Kind, Stroke
+from ...reviews.strokes import COLOURS, Stroke, StrokeKind
 from ..canvas.painting import paint_tag, thin_pen
 
 DECISION_COLOURS = {
-    "confirmed": COLOURS[Kind.LESION],
-    "rejected": COLOURS[Kind.NOT_LESION],
-    REDRAWN: COLOURS[Kind.LESION],
+    "confirmed": COLOURS[StrokeKind.LESION],
+    "rejected": COLOURS[StrokeKind.NOT_LESION],
+    REDRAWN: COLOURS[StrokeKind.LESION],
     "": "#101010",
 }
 

@@ -2,10 +2,10 @@
 
 from qtpy.QtWidgets import QLineEdit, QWidget
 
-from ...base.errors import number_of
+from ...base.errors import count_with_noun
 from ...reports.cases.report import local_time
 from ...reviews.history import describe_edit
-from ...reviews.reads import CONSENSUS, NAMELESS, Read
+from ...reviews.reads import CONSENSUS, UNNAMED, Read
 from ...reviews.review import UNSURE, Review, ruler_length
 from ...worklist.disclosure import SlideView
 from ..common.dialogs import Dialog, TextTable
@@ -21,7 +21,7 @@ from ..common.widgets import (
 from ..worklist.controller import WorklistController
 from .editor import ReviewEditor
 
-_TITLES = {NAMELESS: "Unnamed, from an earlier release", CONSENSUS: "Consensus"}
+_TITLES = {UNNAMED: "Unnamed, from an earlier release", CONSENSUS: "Consensus"}
 
 
 class OthersBox(QWidget):
@@ -50,13 +50,13 @@ class OthersBox(QWidget):
         others = slide.show_other_reads() if slide else []
         self.text.show_text("\n".join(self._describe_all(others, slide) if slide else ()))
         self.error.show_text("\n".join(slide.others_problems if slide else ()))
-        self.take_over.setVisible(any(read.owner == NAMELESS for read in others))
+        self.take_over.setVisible(any(read.owner == UNNAMED for read in others))
         self.setVisible(bool(self.text.text() or self.error.text()))
-        self.consensus.setEnabled(bool(slide and slide.can_settle))
+        self.consensus.setEnabled(bool(slide and slide.can_record_consensus))
         self.history.setEnabled(bool(slide and slide.review_id is not None))
 
     def _describe_all(self, reads: list[Read], slide: SlideView) -> list[str]:
-        wanted = (read for read in reads if read.review.has_findings or read.owner == NAMELESS)
+        wanted = (read for read in reads if read.review.has_findings or read.owner == UNNAMED)
         return [self._describe(read, slide) for read in wanted]
 
     def _describe(self, read: Read, slide: SlideView) -> str:
@@ -64,12 +64,12 @@ class OthersBox(QWidget):
         parts = (
             review.answer_among(self._worklist.classes) or "no verdict",
             review.blind and "read blind",
-            read.owner == NAMELESS and review.patient and f"patient {review.patient}",
+            read.owner == UNNAMED and review.patient and f"patient {review.patient}",
             read.owner == CONSENSUS and f"recorded by {review.reader}",
             ", ".join(ruler_length(each, slide.scale_for(review)) for each in review.rulers),
             review.mpp not in (None, slide.scale) and f"at {review.mpp:g} µm/px",
             review.conflicts and f"two windows differ in the {' and '.join(review.conflicts)}",
-            review.regions and f"{number_of(len(review.regions), 'region')} decided",
+            review.regions and f"{count_with_noun(len(review.regions), 'region')} decided",
             review.strokes and f"{len(review.strokes)} outlines",
             review.note and f"“{review.note}”",
         )

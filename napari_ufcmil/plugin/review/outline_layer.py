@@ -8,8 +8,8 @@ import shapely
 from napari.utils.events import Event
 from shapely.geometry.base import BaseGeometry
 
-from ...results.outlines import mended, polygons
-from ...reviews.strokes import COLOURS, Kind, Stroke
+from ...results.outlines import polygons, repair_shape
+from ...reviews.strokes import COLOURS, Stroke, StrokeKind
 from ..canvas import layers
 from ..canvas.viewport import Viewport
 
@@ -42,7 +42,7 @@ class OutlineLayer:
         on_drawing: Callable[[bool], None],
     ) -> None:
         self._viewport, self._on_edited, self._on_drawing = viewport, on_edited, on_drawing
-        self._kind, self._updating, self._drawing = Kind.LESION, False, False
+        self._kind, self._updating, self._drawing = StrokeKind.LESION, False, False
         self._rings: dict[bytes, list[_Ring]] = {}
         place = layers.slide_placement(viewport.viewed.slide)
         self.layer = viewport.viewer.add_shapes(
@@ -54,7 +54,7 @@ class OutlineLayer:
     def present(self) -> bool:
         return self.layer in self._viewport.viewer.layers
 
-    def activate(self, mode: str, kind: Kind | None) -> None:
+    def activate(self, mode: str, kind: StrokeKind | None) -> None:
         """Give the mouse to one of the layer's modes. New strokes are of this `kind`."""
         self.deactivate()
         self._kind, stack = kind or self._kind, self._viewport.viewer.layers
@@ -157,7 +157,7 @@ def _area(points: np.ndarray, form: str) -> BaseGeometry:
         points = points.mean(0) + circle @ (points[[1, 3]] - points[0])
     if len(points) < 3:
         return shapely.Polygon()
-    return mended(shapely.Polygon(points.round(_DECIMALS)))
+    return repair_shape(shapely.Polygon(points.round(_DECIMALS)))
 
 
 def _replace_rings(stroke: Stroke, changes: dict[_Ring, BaseGeometry | None]) -> Stroke | None:

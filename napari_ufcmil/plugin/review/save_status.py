@@ -4,7 +4,7 @@ from pathlib import Path
 
 from psygnal import Signal
 
-from ...reviews.storage.saver import Saver
+from ...reviews.storage.saver import LogSaver
 from ..common.tasks import TaskManager
 
 _RETRY_MS = 3000
@@ -13,12 +13,12 @@ _FLUSH_SECONDS = 5
 
 
 class SaveStatus:
-    """Follows the `Saver`, which writes on its own threads, from the main thread."""
+    """Follows the `LogSaver`, which writes on its own threads, from the main thread."""
 
     attempted = Signal()  # a save has succeeded or failed
     unsaved_changed = Signal()
 
-    def __init__(self, saver: Saver, tasks: TaskManager) -> None:
+    def __init__(self, saver: LogSaver, tasks: TaskManager) -> None:
         self._saver = saver
         self._announced: list[Path] = []
         saver.on_saved = lambda: tasks.post(self._on_attempt)

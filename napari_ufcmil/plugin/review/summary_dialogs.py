@@ -2,11 +2,11 @@
 
 from qtpy.QtWidgets import QWidget
 
-from ...reports.cases import audit_words
+from ...reports.cases import audit_wording as audit_words
 from ...reviews.agreement import ABOUT_KAPPA, Difference, readers_in
 from ...reviews.audit import Alarm
 from ...reviews.reads import MODEL
-from ...worklist.arranging import DISPUTED
+from ...worklist.sorting import DISPUTED
 from ..common.dialogs import Dialog, TextTable
 from ..common.widgets import (
     ERROR_STYLE,

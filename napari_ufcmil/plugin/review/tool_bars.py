@@ -2,7 +2,7 @@
 
 from qtpy.QtWidgets import QFrame, QPushButton, QWidget
 
-from ...reviews.strokes import COLOURS, Kind
+from ...reviews.strokes import COLOURS, StrokeKind
 from ..common.keys import KEYS
 from ..common.widgets import button, checked_style, toggle_button, tool_row
 from ..worklist.controller import WorklistController
@@ -12,9 +12,9 @@ from .outline_layer import EDIT
 
 # Each tool's label, its name in `KEYS`, and its tooltip
 TOOLS = {
-    Kind.LESION: ("Lesion", "lesion", "Outline lesion"),
-    Kind.NOT_LESION: ("Not lesion", "not_lesion", "Outline tissue that is not lesion"),
-    Kind.IGNORE: ("Ignore", "ignore", "Outline what is neither, such as a fold"),
+    StrokeKind.LESION: ("Lesion", "lesion", "Outline lesion"),
+    StrokeKind.NOT_LESION: ("Not lesion", "not_lesion", "Outline tissue that is not lesion"),
+    StrokeKind.IGNORE: ("Ignore", "ignore", "Outline what is neither, such as a fold"),
     EDIT: ("Edit", "edit", "Move an outline's points, or delete it"),
 }
 
@@ -37,7 +37,7 @@ class OutlineBar(QFrame):
         super().__init__(parent)
         self._drawing, self._editor = drawing, editor
         self.tools = {tool: self._tool_button(tool) for tool in TOOLS}
-        for kind in Kind:
+        for kind in StrokeKind:
             self.tools[kind].setStyleSheet(checked_style(COLOURS[kind]))
         self.polygons = toggle_button(
             "Polygon", drawing.set_polygons, "Click corners, in place of drawing freehand"

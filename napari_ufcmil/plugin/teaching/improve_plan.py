@@ -11,12 +11,12 @@ from ufcmil_train.cohort.splitting.diagnoses import (
 )
 from ufcmil_train.process.messages import TeachingInputs
 
-from ...base.errors import some_of
+from ...base.errors import short_list
 from ...base.settings import Classes
 from ...reports.wording.vocabulary import in_100
 from ...reviews.entry import Entry, common_classes
 from ...reviews.review import CLASSES_WITHOUT_MODEL
-from ...uncertainty.ranks import USUAL_ALPHAS
+from ...uncertainty.quantiles import USUAL_ALPHAS
 from ...worklist.worklist import Worklist
 
 _MOST_NAMES = 4
@@ -126,4 +126,4 @@ def _obstacle(
 
 
 def _names(entries: list[Entry]) -> str:
-    return some_of([entry.name for entry in entries], _MOST_NAMES)
+    return short_list([entry.name for entry in entries], _MOST_NAMES)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QWidget
 
-from ...base.errors import number_of
+from ...base.errors import count_with_noun
 from ..canvas.controller import CanvasController
 from ..common import recent
 from ..common.widgets import (
@@ -86,7 +86,8 @@ class TeachBox(QWidget):
             return f"Outline {self._teaching.lacking}, and a map appears."
         if self._canvas.taught is None:
             return ""
-        text = f"Taught on {number_of(self._outlined, 'slide')}. The taught map promises nothing."
+        slides = count_with_noun(self._outlined, "slide")
+        text = f"Taught on {slides}. The taught map promises nothing."
         if self._canvas.model_result:
             text += " The answer above is still the untaught model's."
         return text

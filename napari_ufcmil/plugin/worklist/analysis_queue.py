@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 from psygnal import Signal
 
-from ...analysis.process.client import Request, new_process
+from ...analysis.process.client import AnalysisRequest, new_process
 from ...base.errors import CancelledReadError, SlideError, UfcmilError
 from ...base.progress import Progress
 from ...base.settings import Zoom
-from ...base.waiting import cancel_reads, stalled
+from ...base.stalled_reads import cancel_reads, stalled
 from ...results.result import Result
-from ...reviews.entry import Entry, Found, State
+from ...reviews.entry import Entry, EntryState, Lookup
+from ...slide.decoder import Box
 from ...slide.overview import grey
-from ...slide.pictures import Pictures
+from ...slide.renderer import SlideRenderer
 from ...slide.slide import open_slide
-from ...slide.source import Box
-from ...worklist.stored import look_up, save_result
-from ...worklist.worklist import Model, Worklist
+from ...worklist.result_lookup import look_up, save_result
+from ...worklist.worklist import ChosenModel, Worklist
 from ..common import recent
 from ..common.tasks import TaskManager, TaskRunner
 
@@ -61,7 +61,7 @@ class AnalysisQueue:
         tasks.reopened.connect(self.advance)
 
     @property
-    def model(self) -> Model | None:
+    def model(self) -> ChosenModel | None:
         return self._worklist.model
 
     @property
@@ -94,12 +94,12 @@ class AnalysisQueue:
         worklist = self._worklist
         old, worklist.model = worklist.model, None
         try:
-            worklist.model = Model.read(path) if path else None
+            worklist.model = ChosenModel.read(path) if path else None
         finally:
             if worklist.model != old:
                 self.interrupt(worklist.entries)
                 for entry in worklist.entries:
-                    entry.meet_new_model()
+                    entry.reset_for_new_model()
                 self._announce(worklist.current)
                 self.resume()
         if path or old:
@@ -172,7 +172,7 @@ class AnalysisQueue:
         if self._tasks.closed:
             return
         worklist = self._worklist
-        new = worklist.by_urgency(lambda each: each.state == State.NEW)
+        new = worklist.by_urgency(lambda each: each.state == EntryState.NEW)
         if (entry := next(new, None)) and self._may_start(entry, self._lookups):
             others = () if entry is worklist.current else islice(new, _LOOKUP_BATCH - 1)
             self._look_up([entry, *others])
@@ -180,7 +180,7 @@ class AnalysisQueue:
             self._save(entry)
         self.request_thumbnails(self._wanted_thumbnails)
         entry = worklist.first(self._may_need_model)
-        ready = entry and entry.state != State.NEW and not self.paused
+        ready = entry and entry.state != EntryState.NEW and not self.paused
         if entry and ready and self.model and self._may_start(entry, self._analyses):
             if worklist.needs_analysis(entry):
                 self._analyse(entry, self.model)
@@ -216,9 +216,9 @@ class AnalysisQueue:
         self._thumbnails.cancel()
         self._saves.cancel()
         for entry in filter(_is_unsaved, entries):
-            assert entry.held is not None
+            assert entry.result is not None
             try:
-                entry.saved(entry.held, save_result(entry.path, entry.held))
+                entry.saved(entry.result, save_result(entry.path, entry.result))
             except UfcmilError as error:
                 entry.not_saved(error)
             self._announce(entry)
@@ -231,7 +231,7 @@ class AnalysisQueue:
 
     def _may_need_model(self, entry: Entry) -> bool:
         return (
-            entry.state == State.NEW
+            entry.state == EntryState.NEW
             or self._worklist.needs_analysis(entry)
             or self._worklist.needs_exploring(entry)
         )
@@ -244,9 +244,9 @@ class AnalysisQueue:
         if not self._is_new_user:
             return
         entries, current = self._worklist.entries, self._worklist.current
-        if self.model or any(each.held or each.candidates for each in entries):
+        if self.model or any(each.result or each.candidates for each in entries):
             self._is_new_user = False
-        elif current and current.state == State.WAITING:
+        elif current and current.state == EntryState.WAITING:
             self._is_new_user = False
             self._tasks.post(self.first_look_suggested.emit)
 
@@ -256,35 +256,35 @@ class AnalysisQueue:
 
     def _look_up(self, entries: list[Entry]) -> None:
         for entry in entries:
-            entry.notice_new_file()
+            entry.reset_if_file_changed()
         sha256, copies = self._worklist.model_sha256, [entry.copy() for entry in entries]
 
-        def work(progress: Progress) -> Iterator[Found]:
+        def work(progress: Progress) -> Iterator[Lookup]:
             for copy in copies:
                 progress("", 0, 0)  # raises if cancelled
                 yield look_up(copy, sha256, progress)
 
-        def on_found(found: Found) -> None:
-            (entry := entries.pop(0)).settle(found)
+        def on_found(found: Lookup) -> None:
+            (entry := entries.pop(0)).apply_lookup(found)
             self._worklist.apply_alpha(entry)
             self._announce(entry)
 
         def on_error(error: UfcmilError) -> None:
             entry = entries[0]
-            on_found(Found(entry.held, entry.mpp, entry.chosen, str(error), entry.error))
+            on_found(Lookup(entry.result, entry.mpp, entry.chosen, str(error), entry.error))
 
         self._lookups.start(work, on_found, on_error, subject=entries[0].id)
 
     def _draw_thumbnail(self, entry: Entry) -> None:
         def work(progress: Progress) -> Iterator[np.ndarray]:
             with open_slide(entry.path) as slide:
-                yield Pictures(slide).whole(_THUMBNAIL_PX, progress)
+                yield SlideRenderer(slide).whole(_THUMBNAIL_PX, progress)
 
-        keep = self._announcing(entry, entry.show_as)
+        keep = self._announcing(entry, entry.set_thumbnail)
         self._thumbnails.start(work, keep, lambda _: keep(grey(4, 3)), subject=entry.id)
 
     def _save(self, entry: Entry) -> None:
-        held = entry.held
+        held = entry.result
         assert held is not None
         self._saves.start(
             lambda _: [save_result(entry.path, held)],
@@ -292,16 +292,16 @@ class AnalysisQueue:
             self._announcing(entry, entry.not_saved),
         )
 
-    def _analyse(self, entry: Entry, model: Model) -> None:
+    def _analyse(self, entry: Entry, model: ChosenModel) -> None:
         request = self._request(entry, model, self.zoom)
         self._run(entry, request, partial(self._on_result, entry), partial(self._on_failure, entry))
 
-    def _explore(self, entry: Entry, model: Model) -> None:
+    def _explore(self, entry: Entry, model: ChosenModel) -> None:
         """Analyse the latest box. It stays on the entry until done, as a slide may cut in."""
         box, on_error = entry.to_explore[-1], self._announcing(entry, entry.not_explored)
-        assert entry.held is not None
+        assert entry.result is not None
         try:
-            before = entry.held.whole()
+            before = entry.result.load()
         except UfcmilError as error:
             on_error(error)
             self.advance()
@@ -310,14 +310,16 @@ class AnalysisQueue:
             on_result = self._announcing(entry, partial(entry.explored, box, before))
             self._run(entry, request, on_result, on_error)
 
-    def _request(self, entry: Entry, model: Model, zoom: Zoom) -> Request:
+    def _request(self, entry: Entry, model: ChosenModel, zoom: Zoom) -> AnalysisRequest:
         slide, model_file = entry.path.absolute(), model.path.absolute()
-        return Request(slide, entry.mpp, model_file, self.device, self.encoder_weights, zoom)
+        return AnalysisRequest(
+            slide, entry.mpp, model_file, self.device, self.encoder_weights, zoom
+        )
 
     def _run(
         self,
         entry: Entry,
-        request: Request,
+        request: AnalysisRequest,
         on_result: Callable[[Result], None],
         on_error: Callable[[UfcmilError], None],
     ) -> None:
@@ -330,7 +332,7 @@ class AnalysisQueue:
         self.progressed.emit("Loading the model", 0, 0)
 
     def _on_result(self, entry: Entry, result: Result) -> None:
-        if entry.notice_new_file():
+        if entry.reset_if_file_changed():
             self.discard_work(entry)
             self.advance()
         elif self.model and result.model.sha256 != self.model.sha256:
@@ -372,4 +374,4 @@ class AnalysisQueue:
 
 
 def _is_unsaved(entry: Entry) -> bool:
-    return entry.state == State.UNSAVED
+    return entry.state == EntryState.UNSAVED

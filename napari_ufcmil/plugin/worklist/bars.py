@@ -48,7 +48,7 @@ class FileBar(QWidget):
 
     def _refresh_menu(self) -> None:
         self._import.setEnabled(self._canvas.viewed is not None)
-        size = cache.in_words(cache.size_of(cache.contents()))
+        size = cache.format_bytes(cache.size_of(cache.contents()))
         self._clear.setText(f"Clear the cache ({size})")
 
     def _clear_cache(self) -> None:

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from psygnal import Signal
 
-from ...base.errors import UfcmilError, number_of, some_of
+from ...base.errors import UfcmilError, count_with_noun, short_list
 from ...base.settings import Classes
 from ...results.result import SlideScores
-from ...reviews.entry import Entry, State
+from ...reviews.entry import Entry, EntryState
 from ...reviews.reads import login_name
 from ...reviews.review import CLASSES_WITHOUT_MODEL, Review
+from ...slide.decoder import Box
 from ...slide.scale import require_plausible
 from ...slide.slide import open_slide
-from ...slide.source import Box
 from ...worklist.disclosure import Disclosure, SlideView
 from ...worklist.worklist import Worklist
 from ..canvas import layers
@@ -90,8 +90,10 @@ class WorklistController:
             self.refresh()
             self.regroup()
             if typed := [each.name for each in entries if each.patient != each.given_patient]:
-                warnings.append(f"The ids that you typed go first, for {some_of(typed, 4)}.")
-            count = number_of(sum(bool(case.patient) for case in self.disclosure.cases()), "case")
+                warnings.append(f"The ids that you typed go first, for {short_list(typed, 4)}.")
+            count = count_with_noun(
+                sum(bool(case.patient) for case in self.disclosure.cases()), "case"
+            )
             self._messages.show("\n".join([f"The slides are grouped into {count}.", *warnings]))
 
     def replace_slides(self, entries: list[Entry], folder: Path) -> None:
@@ -109,7 +111,7 @@ class WorklistController:
             if entry is None:
                 self._canvas.show_slide(None)
                 return
-            if entry.notice_new_file():
+            if entry.reset_if_file_changed():
                 self._analysis.discard_work(entry)
             self._shown_stamp = entry.stamp
             entry.read_review()
@@ -201,7 +203,7 @@ class WorklistController:
     def explore_field(self) -> None:
         """Analyse the tissue in view at full resolution, where guided zoom passed over it."""
         entry, result, box = self._worklist.current, self._canvas.result, self._field()
-        if entry and entry.held and result and box:
+        if entry and entry.result and result and box:
             with self._messages.reporting():
                 if result.encoded_at(-1)[result.tree[-1].touching(box)].all():
                     done = "All tissue in view is already analysed at full resolution."
@@ -218,7 +220,7 @@ class WorklistController:
     def check_files(self, entries: Iterable[Entry]) -> None:
         """Forget the results of those slides whose files have been replaced."""
         for entry in entries:
-            if entry.notice_new_file():
+            if entry.reset_if_file_changed():
                 self._analysis.discard_work(entry)
                 self._on_entry_changed(entry.id)
         self._analysis.advance()
@@ -257,7 +259,7 @@ class WorklistController:
         entry, slide, canvas = self._worklist.current, self.current, self._canvas
         if entry is None or slide is None or canvas.viewport is None:
             return
-        if entry.state != State.NEW:
+        if entry.state != EntryState.NEW:
             canvas.show_scale(entry.mpp)
         scores = slide.show_scores()
         provisional = None if scores else slide.show(self._analysis.provisional(entry))

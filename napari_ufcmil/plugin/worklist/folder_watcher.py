@@ -13,7 +13,7 @@ from ...reviews.entry import Entry
 from ...reviews.patients import PATIENTS_NAME
 from ...reviews.storage.folders import FolderIndex, folder_stamp
 from ...reviews.storage.log import ReviewLog
-from ...reviews.storage.store import ReviewStore, Stored, Unlisted
+from ...reviews.storage.store import ReviewStore, StoredReviews, UnlistedReviews
 from ...slide.finding import slide_stamp
 from ...worklist.worklist import Worklist
 from ..common.messages import Messages
@@ -38,8 +38,8 @@ class _Poll(NamedTuple):
 
 class _Changes(NamedTuple):
     patient_lists: dict[Path, float]
-    reviews: list[tuple[Entry, ReviewLog, Stored]]
-    unlisted: tuple[Unlisted, ...] | None
+    reviews: list[tuple[Entry, ReviewLog, StoredReviews]]
+    unlisted: tuple[UnlistedReviews, ...] | None
     replaced: list[Entry]
 
 
@@ -122,7 +122,7 @@ def _find_changes(store: ReviewStore, poll: _Poll, progress: Progress) -> Iterat
         log.share_left_over()
         # While a network folder is unreachable, what was read from it stays.
         if (log.digest[:8] in changed or log in poll.new_logs) and log.slide.parent.exists():
-            reviews.append((entry, log, log.look_again(afresh=False)))
+            reviews.append((entry, log, log.read_stored(afresh=False)))
     # Until every slide's digest is known, any review would seem to be of an unlisted slide.
     wanted = poll.settled and (changed or poll.needs_unlisted)
     unlisted = store.unlisted(log.digest for log in poll.logs) if wanted else None

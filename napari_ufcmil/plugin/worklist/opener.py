@@ -4,13 +4,13 @@ from pathlib import Path
 
 from ...base.errors import UfcmilError
 from ...base.locations import remember_result
-from ...results.locating import slide_of
+from ...results.slide_lookup import slide_of
 from ...results.storage import is_result_folder, load_result
-from ...reviews.entry import Entry, Found
-from ...reviews.held import Held
+from ...reviews.entry import Entry, Lookup
+from ...reviews.lazy_result import LazyResult
 from ...slide.finding import can_open, is_slide, slide_path
 from ...slide.scale import require_plausible
-from ...worklist.stored import result_folders
+from ...worklist.result_lookup import result_folders
 from ...worklist.worklist import Worklist, entries_in, offer_results
 from ..canvas import layers
 from ..canvas.controller import CanvasController
@@ -82,8 +82,8 @@ class SlideOpener:
             for viewed in new:
                 if viewed.folder and viewed.result:
                     entry = self._add_result(viewed.folder, viewed.slide.path)
-                    held = Held.of(viewed.result, viewed.folder)
-                    entry.settle(Found(held, viewed.slide.scale.mpp, viewed.folder))
+                    held = LazyResult.of(viewed.result, viewed.folder)
+                    entry.apply_lookup(Lookup(held, viewed.slide.scale.mpp, viewed.folder))
                 else:
                     entry = self._worklist.add(viewed.slide.path)
             self._controller.show_entry(entry, new[-1] if new else None)

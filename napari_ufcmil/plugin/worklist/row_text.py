@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...base.errors import MissingSlideError, NoTissueError, ScaleError, number_of
+from ...base.errors import MissingSlideError, NoTissueError, ScaleError, count_with_noun
 from ...base.settings import Classes, Zoom
 from ...reports.wording.verdicts import OUTCOME_COLOURS, case_counts, case_headline, slide_headline
 from ...reports.wording.vocabulary import in_100, percent
@@ -66,9 +66,9 @@ def case_text(case: CaseView, analysis: AnalysisQueue) -> RowText:
     read = sum(map(bool, own.answers))
     progress = f"✓ {own.diagnosis}" if own.diagnosis and all(own.answers) else f"{read} read"
     missing = f"⚠ {len(case.absent)} missing · " if case.absent else ""
-    name = f"{case.patient} · {number_of(case.slide_count, 'slide')}"
+    name = f"{case.patient} · {count_with_noun(case.slide_count, 'slide')}"
     detail = case_counts(shown.answer) if shown else ""
-    return RowText(name, badge, detail, f"{missing}{progress} · {own.standing}")
+    return RowText(name, badge, detail, f"{missing}{progress} · {own.sign_out_state}")
 
 
 def badge_without_result(slide: SlideView, analysis: AnalysisQueue) -> Badge:
@@ -89,7 +89,7 @@ def _slide_remarks(slide: SlideView, row: SlideRow, classes: Classes, blind: boo
     answer = review.verdict_among(classes) or UNSURE
     states = {ReviewState.REVIEWED: f"✓ {answer}", ReviewState.STARTED: "review started"}
     alpha = scores.calibration.alpha if scores and scores.calibration else None
-    misfit = scores and ruling.misfit(scores)
+    misfit = scores and ruling.size_mismatch(scores)
     remarks = {
         "⚠ unfamiliar": row.standing and row.standing.unfamiliar,
         f"⚠ {misfit}": misfit,
@@ -98,7 +98,7 @@ def _slide_remarks(slide: SlideView, row: SlideRow, classes: Classes, blind: boo
         states.get(review.state, "not reviewed"): True,
         "⚠ given two ways": review.conflicts,
         "⚠ not blind": blind and slide.cannot_be_blind,
-        "consensus" if row.has_consensus else number_of(row.other_reads, "other read"): (
+        "consensus" if row.has_consensus else count_with_noun(row.other_reads, "other read"): (
             row.other_reads
         ),
         "earlier review": slide.has_unnamed_review,

@@ -4,7 +4,7 @@ from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
 
 from ...base.errors import UfcmilError
 from ...slide.colour import describe_colour
-from ...slide.slide import Slide
+from ...slide.slide import WholeSlide
 from ..canvas.controller import CanvasController
 from ..common.messages import Messages
 from ..common.widgets import (
@@ -30,7 +30,7 @@ class SlideBox(QWidget):
     ) -> None:
         super().__init__()
         self._worklist, self._canvas, self._messages = worklist, canvas, messages
-        self._described: Slide | None = None
+        self._described: WholeSlide | None = None
         self.name = Paragraph(BOLD + "font-size: 14px;")
         self.previous = button("◀", lambda: worklist.step(-1), "Previous slide (K)")
         self.next = button("▶", lambda: worklist.step(1), "Next slide (J)")

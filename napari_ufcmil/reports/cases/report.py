@@ -11,26 +11,26 @@ from itertools import pairwise
 import numpy as np
 
 from ...base import units
-from ...base.errors import UfcmilError, number_of, some_of
+from ...base.errors import UfcmilError, count_with_noun, short_list
 from ...results.ruling import Outcome
-from ...reviews.audit import Audits
+from ...reviews.audit import AuditSummary
 from ...reviews.case import Case
 from ...reviews.case_read import CaseRead
 from ...reviews.review import Review
 from ...reviews.sign_out import Opinion, ReportFindings, SignOut
-from ...slide.pictures import Pictures
+from ...slide.renderer import SlideRenderer
 from ...slide.slide import open_slide
 from ..drawing import chosen_picture
 from ..page import Block, Page
 from ..wording.verdicts import OUTCOME_COLOURS, describe_places
-from . import audit_words
+from . import audit_wording as audit_words
 from .signing import opinion_of, pictured
 
 _PAGE_NOTE = "UFC-MIL · For research; not a medical device"
 _MOST_NEGATIVE_ROWS = 12
 
 
-def case_page(case: Case, read: CaseRead, audits: Audits | None) -> Page:
+def case_page(case: Case, read: CaseRead, audits: AuditSummary | None) -> Page:
     """The report of one reader's read of a case.
 
     Without `audits`, it is for a blind reader, and has neither the model's nor colleagues' answers.
@@ -64,12 +64,13 @@ def _diagnosis(read: CaseRead, findings: ReportFindings) -> Iterator[Block]:
     yield Block("lead", findings.counts, findings.diagnosis or "No diagnosis yet")
     last, blind = read.last_sign_out, " Read blind." * findings.blind
     yield Block(
-        "text", f"{_when(last) if last and last.findings else read.standing.capitalize()}.{blind}"
+        "text",
+        f"{_when(last) if last and last.findings else read.sign_out_state.capitalize()}.{blind}",
     )
     if last and last.comment:
         yield Block("text", last.comment)
     if findings.absent:
-        yield Block("warning", f"Slides of this case are missing: {some_of(findings.absent)}.")
+        yield Block("warning", f"Slides of this case are missing: {short_list(findings.absent)}.")
     for earlier, amendment in reversed(list(pairwise(read.sign_outs))):
         yield Block("text", _amended(earlier, amendment), f"Amendment {amendment.amendment}:")
     if read.unsigned_changes:
@@ -112,9 +113,9 @@ def _pictures(
             marks = Review(rulers=slide.rulers, strokes=outlines)
         try:
             with open_slide(case.entries[place].path) as opened:
-                pictures, mpp = Pictures(opened), slide.mpp
+                pictures, mpp = SlideRenderer(opened), slide.mpp
                 for box in slide.pictures or [(0, 0, *opened.size)]:
-                    wide = f", {units.length((box[2] - box[0]) * mpp)} wide" if mpp else ""
+                    wide = f", {units.format_length((box[2] - box[0]) * mpp)} wide" if mpp else ""
                     found.append((chosen_picture(pictures, box, marks), f"{slide.name}{wide}"))
         except UfcmilError:
             problems.append(problem)
@@ -159,12 +160,12 @@ def _slides(reader: str, findings: ReportFindings, opinion: Opinion | None) -> I
     yield Block("table", rows=[header, *rows])
     whose = "reader's " if opinion and opinion.outcome == Outcome.NOT_CALIBRATED else ""
     for name, count in plain.items():
-        rest = number_of(count, "slide")
+        rest = count_with_noun(count, "slide")
         yield Block("text", f"On the other {rest}, every {whose}answer is “{name}”.")
 
 
 def _unsigned_context(
-    case: Case, read: CaseRead, audits: Audits, signed: SignOut | None
+    case: Case, read: CaseRead, audits: AuditSummary, signed: SignOut | None
 ) -> Iterator[Block]:
     """The current state of other reads and of the audit, and any newer opinion of a model."""
     for other in filter(None, (*case.reads, case.consensus)):

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ...base.errors import UfcmilError, number_of, some_of
+from ...base.errors import UfcmilError, count_with_noun, short_list
 from ...base.files import require_writable, text_digest
-from ...base.progress import Progress, counted
+from ...base.progress import Progress, with_progress
 from ...model.card import ModelCard
 from ...reviews.agreement import agreements, differences
-from ...reviews.audit import Audits, audit
+from ...reviews.audit import AuditSummary, audit
 from ...reviews.case import Case
 from ...reviews.case_read import CaseRead
 from ...reviews.reads import owner_of
-from ...reviews.storage.store import Unlisted
+from ...reviews.storage.store import UnlistedReviews
 from ...tables.csv_file import write_csv
-from . import audit_words, review_tables
+from . import audit_wording as audit_words
+from . import review_tables
 from .report import case_page
 
 _REPORTS = "reports"
@@ -33,7 +34,7 @@ class WrittenReviews(NamedTuple):
 def write_reviews(
     out: Path,
     cases: Sequence[Case],
-    unlisted: Sequence[Unlisted],
+    unlisted: Sequence[UnlistedReviews],
     card: ModelCard | None,
     reader: str | None,
     progress: Progress,
@@ -63,8 +64,8 @@ def write_reviews(
 
     readers = sorted({read.title for case in cases for read in case.reads})
     summary = [
-        f"{number_of(len(listed), 'review')}, "
-        f"by {some_of(readers) or 'readers of slides that are gone'}."
+        f"{count_with_noun(len(listed), 'review')}, "
+        f"by {short_list(readers) or 'readers of slides that are gone'}."
     ]
     if gone := sum(not each.found for each in listed):
         summary.append(f"{gone} are of slides that are gone or replaced.")
@@ -75,8 +76,8 @@ def write_reviews(
     )
     summary += audit_words.describe(audits)
     if stale := sorted({path.stem for path in (out / _REPORTS).glob("[!.]*")} - {*names.values()}):
-        summary.append(f"These reports are an earlier run's, and not renewed: {some_of(stale)}.")
-    where = f"The tables and {number_of(len(names), 'report')} are in {out}."
+        summary.append(f"These reports are an earlier run's, and not renewed: {short_list(stale)}.")
+    where = f"The tables and {count_with_noun(len(names), 'report')} are in {out}."
     return WrittenReviews([*summary, where], problems)
 
 
@@ -113,11 +114,11 @@ def _write_reports(
     folder: Path,
     leading: dict[Case, CaseRead],
     names: dict[Case, str],
-    audits: Audits,
+    audits: AuditSummary,
     progress: Progress,
 ) -> list[str]:
     problems = []
-    for case in counted(list(leading), progress, "Writing reports"):
+    for case in with_progress(list(leading), progress, "Writing reports"):
         try:
             page = case_page(case, leading[case], audits)
             for suffix in (".html", ".pdf"):

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from ...base import units
 from ...reviews.agreement import Agreement, Difference, readers_in
-from ...reviews.audit import Audits
+from ...reviews.audit import AuditSummary
 from ...reviews.case import Case
 from ...reviews.history import describe_conflicts
 from ...reviews.reads import MODEL, Read, edits_in_order
 from ...reviews.review import ruler_px
-from ...reviews.storage.store import Unlisted
+from ...reviews.storage.store import UnlistedReviews
 from ...tables.file_names import distinct_names
-from .audit_words import ALARM_NAMES
+from .audit_wording import ALARM_NAMES
 
 Table = tuple[Sequence[str], Iterable[Sequence[object]]]
 
@@ -28,7 +28,7 @@ class SlideReview(NamedTuple):
     found: bool = False
 
 
-def all_reviews(cases: Sequence[Case], unlisted: Sequence[Unlisted]) -> list[SlideReview]:
+def all_reviews(cases: Sequence[Case], unlisted: Sequence[UnlistedReviews]) -> list[SlideReview]:
     listed = [
         SlideReview(entry.name, read, entry.patient, entry.scale_for(read.review), verdict, True)
         for case in cases
@@ -104,7 +104,7 @@ def differences_table(differences: Sequence[Difference]) -> Table:
     return (*header, *(f"by_{name}" for name in readers)), rows
 
 
-def audit_table(audits: Audits) -> Table:
+def audit_table(audits: AuditSummary) -> Table:
     header = (
         *("model", "rule", "group", "promised", "cases", "wrong", "needs_review"),
         *("observed", "observed_low", "observed_high", "warning", "warned_at_case"),
@@ -124,7 +124,7 @@ def _review_row(listed: SlideReview) -> Sequence[object]:
     )
 
 
-def _audit_rows(audits: Audits) -> Iterator[Sequence[object]]:
+def _audit_rows(audits: AuditSummary) -> Iterator[Sequence[object]]:
     for audit in audits.each:
         for rate in audit.rates:
             yield (

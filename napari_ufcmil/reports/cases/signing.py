@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from ...base import units
-from ...base.errors import UfcmilError, some_of
-from ...results.case_answer import CaseAnswer
+from ...base.errors import UfcmilError, short_list
+from ...results.case_verdict import CaseVerdict
 from ...reviews.case import Case
 from ...reviews.entry import Entry
 from ...reviews.review import UNSURE, Review
@@ -36,11 +36,11 @@ def require_signable(case: Case) -> None:
     if unread := [entry.name for entry, answer in answers if not answer]:
         raise UfcmilError(
             f"First diagnose the other slides of {case.name}, or mark them as unsure: "
-            f"{some_of(unread, _NAMED)}."
+            f"{short_list(unread, _NAMED)}."
         )
     if split := [entry.name for entry in case.entries if entry.review.conflicts]:
         raise UfcmilError(
-            f"First settle what two windows gave differently for {some_of(split, _NAMED)}."
+            f"First settle what two windows gave differently for {short_list(split, _NAMED)}."
         )
 
 
@@ -76,7 +76,7 @@ def opinion_of(case: Case) -> Opinion | None:
         for warning in all_warnings(entry.scores, CLINICAL) if entry.scores else ():
             slides[warning].append(entry.name)
     warnings = (
-        f"{some_of(names, _NAMED)}: " * (len(names) < len(case.entries)) + warning
+        f"{short_list(names, _NAMED)}: " * (len(names) < len(case.entries)) + warning
         for warning, names in slides.items()
     )
     return Opinion(
@@ -91,16 +91,19 @@ def opinion_of(case: Case) -> Opinion | None:
     )
 
 
-def describe_opinion(answer: CaseAnswer, focus_um: float) -> str:
+def describe_opinion(answer: CaseVerdict, focus_um: float) -> str:
     """The line below a case's verdict. `focus_um` is 0 if it is not known."""
-    parts = [case_counts(answer), focus_um and f"largest focus about {units.length(focus_um)}"]
+    parts = [
+        case_counts(answer),
+        focus_um and f"largest focus about {units.format_length(focus_um)}",
+    ]
     counts = ", ".join(str(part) for part in parts if part)
-    possible = ", ".join(f"“{name}”" for name in answer.possible) or "no class fits well"
+    possible = ", ".join(f"“{name}”" for name in answer.possible_classes) or "no class fits well"
     sentences = (counts and f"{counts}.", f"Not excluded: {possible}.", case_why_review(answer))
     return " ".join(filter(None, sentences))
 
 
-def _slide_opinion(answer: CaseAnswer, index: int, entry: Entry) -> str:
+def _slide_opinion(answer: CaseVerdict, index: int, entry: Entry) -> str:
     if (places := answer.slide_places[index]) is not None:
         return describe_places(places)
     return answer.slide_verdict(index) or ("failed" if entry.error else "")

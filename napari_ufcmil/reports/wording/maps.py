@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from ...base.units import power, score
+from ...base.units import format_magnification, format_score
 from ...model.card import ModelCard
 from ...results import exploring, ruling
 from ...results.regions import RegionKind
@@ -138,7 +138,9 @@ def describe_marks(result: Result, rule: PatchRule, words: Vocabulary = TECHNICA
     """Say how many finest patches a rule picks, with its promise. The result must be calibrated."""
     calibration, marks = result.calibration, ruling.marks(result, rule)
     assert calibration
-    promise = patch_promise(rule, calibration, result.card.classes, ruling.misfit(result), words)
+    promise = patch_promise(
+        rule, calibration, result.card.classes, ruling.size_mismatch(result), words
+    )
     if marks is None or calibration.patch_threshold(rule) is None:
         return promise
     picked = (~marks if rule == PatchRule.CANNOT_RULE_OUT else marks).sum()
@@ -159,7 +161,7 @@ def describe_patch(result: Result, index: int, x: float, y: float) -> str:
             for left, top, right, bottom in result.lost
         )
         return f"Not assessed: {'damaged in the file' if lost else 'taken as glass'}"
-    parts, finest = [f"{power(level.mpp)} patch"], index == len(result.tree) - 1
+    parts, finest = [f"{format_magnification(level.mpp)} patch"], index == len(result.tree) - 1
     if not result.encoded_at(index)[row]:
         parts = [f"{capitalised(inherited_name(result))}: a coarser patch's score"]
     if finest and result.unfamiliar is not None and result.unfamiliar[row]:
@@ -167,7 +169,7 @@ def describe_patch(result: Result, index: int, x: float, y: float) -> str:
     probabilities = softmax(result.patch_logits[index][row])
     parts.append(f"unsure {entropy(probabilities):.2f}")
     parts += (
-        f"{name} {score(probabilities[n])}"
+        f"{name} {format_score(probabilities[n])}"
         for n, name in enumerate(classes.names)
         if n != classes.negative
     )
@@ -175,7 +177,7 @@ def describe_patch(result: Result, index: int, x: float, y: float) -> str:
 
 
 def _patch_ruling(result: Result, row: int) -> list[str]:
-    if exploring.by_hand(result)[row]:
+    if exploring.explored_patches(result)[row]:
         return ["explored by hand: no rule has seen this score"]
     flagged, possible = ruling.flagged(result), ruling.marks(result, PatchRule.CANNOT_RULE_OUT)
     if flagged is None or possible is None:

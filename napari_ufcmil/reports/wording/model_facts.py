@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 
-from ...base.errors import number_of, some_of
+from ...base.errors import count_with_noun, short_list
 from ...base.settings import Pipeline, Zoom
-from ...base.units import area, power
-from ...model.card import HeldOut, ModelCard, Population
+from ...base.units import format_area, format_magnification
+from ...model.card import ModelCard, Population, TeachingEvaluation
 from ...uncertainty.conformal import Calibration
 from .promises import describe_luck, describe_sizes
 from .vocabulary import TECHNICAL, Vocabulary
@@ -20,7 +20,9 @@ def model_facts(card: ModelCard, words: Vocabulary = TECHNICAL) -> list[tuple[st
     classes, facts = card.classes, [("Trained on", _describe_training(card))]
     for teaching in card.taught:
         held_out = describe_held_out(teaching.held_out).removesuffix(".")
-        facts.append(("Taught", f"outlines on {number_of(teaching.slides, 'slide')}. {held_out}"))
+        facts.append(
+            ("Taught", f"outlines on {count_with_noun(teaching.slides, 'slide')}. {held_out}")
+        )
     names = [
         f"{name} (negative)" if index == classes.negative else name
         for index, name in enumerate(classes.names)
@@ -37,7 +39,7 @@ def model_facts(card: ModelCard, words: Vocabulary = TECHNICAL) -> list[tuple[st
     return [(heading, text) for heading, text in facts if text]
 
 
-def describe_held_out(figures: HeldOut | None) -> str:
+def describe_held_out(figures: TeachingEvaluation | None) -> str:
     """Say how teaching did on the outlines of slides that it was not taught on."""
     if figures is None:
         return "How well it does on other slides is unknown: that takes outlines on more of them."
@@ -49,7 +51,7 @@ def describe_held_out(figures: HeldOut | None) -> str:
                 f"{verb} {figures.called_lesion[n]} of the {patches} {kind} patches{before}"
             )
     auc = "" if figures.auc is None else f" Patch AUC {figures.auc:.2f}."
-    slides = number_of(figures.slides, "outlined slide")
+    slides = count_with_noun(figures.slides, "outlined slide")
     return f"Tested on {slides}, each left out in turn, it {' and '.join(parts)}.{auc}"
 
 
@@ -64,7 +66,7 @@ def _describe_levels(pipeline: Pipeline) -> str:
     tiling = pipeline.tiling
     if not pipeline.scaled:
         return f"{len(tiling.mpps)}; the imported features do not state their scale"
-    levels = ", ".join(f"{power(mpp)} ({mpp:.3g} µm/px)" for mpp in tiling.mpps)
+    levels = ", ".join(f"{format_magnification(mpp)} ({mpp:.3g} µm/px)" for mpp in tiling.mpps)
     return f"{levels}; {tiling.patch_px} px patches"
 
 
@@ -107,9 +109,9 @@ def _describe_slides(slides: Population | None, card: ModelCard) -> str:
     if card.pipeline.scaled:
         mm2 = card.pipeline.tiling.patch_mm2
         sizes = (slides.sizes.fewest, slides.sizes.most)
-        parts.append(f"{_span(area(each * mm2) for each in sizes)} of tissue each")
+        parts.append(f"{_span(format_area(each * mm2) for each in sizes)} of tissue each")
     for kind, pairs in groupby(slides.sources, itemgetter(0)):
-        parts.append(f"{kind} {some_of([f'“{name}”' for _, name in pairs], _MAX_NAMED_SOURCES)}")
+        parts.append(f"{kind} {short_list([f'“{name}”' for _, name in pairs], _MAX_NAMED_SOURCES)}")
     return ", ".join(parts)
 
 

@@ -4,11 +4,11 @@ import math
 
 from ...base.settings import Classes
 from ...uncertainty.conformal import Calibration, CaseScores, PatchRule
-from ...uncertainty.familiarity import WARNING_LEVEL
-from ...uncertainty.luck import Luck
-from ...uncertainty.ranks import exact, patients_needed, smallest_alpha
-from ...uncertainty.sizes import Misfit, SizeRange
+from ...uncertainty.mahalanobis import WARNING_LEVEL
+from ...uncertainty.quantiles import as_fraction, patients_needed, smallest_alpha
+from ...uncertainty.sizes import SizeMismatch, SizeRange
 from ...uncertainty.slide_rules import SlideRule, Support
+from ...uncertainty.true_error_rate import TrueErrorRate
 from .vocabulary import TECHNICAL, Vocabulary, capitalised, in_100
 
 NO_PATCH_GUARANTEE = "no patch-level guarantee"
@@ -87,7 +87,7 @@ def rule_name(rule: PatchRule, words: Vocabulary = TECHNICAL) -> str:
 def all_promises(
     calibration: Calibration | None,
     classes: Classes,
-    misfit: Misfit | None = None,
+    misfit: SizeMismatch | None = None,
     words: Vocabulary = TECHNICAL,
 ) -> list[str]:
     """Return a line for each rule, the verdict's first. `misfit` is that of a given slide."""
@@ -149,7 +149,7 @@ def joined_promise(
         "Of truly {negative} cases with such slides, on average at most {rate} are called "
         "{positive}."
     )
-    needed = patients_needed(exact(calibration.alpha) / slides)
+    needed = patients_needed(as_fraction(calibration.alpha) / slides)
     if (more := needed - calibration.patients[classes.negative]) > 0:
         alarms = (
             f"A case of {slides} slides is never called {{positive}}, and needs review instead: to "
@@ -172,7 +172,7 @@ def patch_promise(
     rule: PatchRule,
     calibration: Calibration,
     classes: Classes,
-    misfit: Misfit | None = None,
+    misfit: SizeMismatch | None = None,
     words: Vocabulary = TECHNICAL,
 ) -> str:
     """Return a patch rule's guarantee, or why there is none. `misfit` is that of a given slide."""
@@ -229,7 +229,10 @@ def describe_luck(calibration: Calibration) -> str:
     """Say how far the draw of calibration patients may have moved the verdict's error rate."""
     if calibration.abstains:
         return ""
-    luck, (patients, tests) = Luck(calibration.support, calibration.alpha), calibration.support
+    luck, (patients, tests) = (
+        TrueErrorRate(calibration.support, calibration.alpha),
+        calibration.support,
+    )
     counted = {
         SlideRule.CLASS_CONDITIONAL: "calibration patients in the smallest class",
         SlideRule.FALSE_NEGATIVE: "positive calibration patients",

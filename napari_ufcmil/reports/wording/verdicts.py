@@ -1,9 +1,9 @@
 """The words for the verdict on a slide or a case, and for what goes with it."""
 
-from ...base.errors import number_of
+from ...base.errors import count_with_noun
 from ...base.settings import Classes
 from ...results import ruling
-from ...results.case_answer import CaseAnswer
+from ...results.case_verdict import CaseVerdict
 from ...results.result import SlideScores
 from ...results.ruling import Outcome
 from .promises import NO_WHOLE_SLIDE, case_promise, joined_promise, not_calibrated, slide_promise
@@ -71,49 +71,55 @@ def describe_places(count: int | None) -> str:
     """Write a number of places to check. A model without a negative class has None."""
     if count is None:
         return "Not calibrated"
-    return f"{number_of(count, 'place') if count else 'No place'} to check"
+    return f"{count_with_noun(count, 'place') if count else 'No place'} to check"
 
 
-def case_headline(answer: CaseAnswer) -> str:
+def case_headline(answer: CaseVerdict) -> str:
     """Return a case's verdict as a title; without thresholds, the number of places to check."""
     if answer.card.calibration:
         return _verdict_headline(answer.card.classes, answer.verdict)
-    if answer.places == 0 and answer.lacking:  # a slide without a result may have some
+    if (
+        answer.places == 0 and answer.slides_without_result
+    ):  # a slide without a result may have some
         return "Not all analysed"
     return describe_places(answer.places)
 
 
-def case_counts(answer: CaseAnswer) -> str:
+def case_counts(answer: CaseVerdict) -> str:
     """Say how many of a case's slides are positive, need review, or have no result."""
     parts = []
     if answer.card.calibration and answer.card.classes.negative is not None:
-        parts.append(f"{len(answer.positives)} of {len(answer.sets)} positive")
-    if answer.card.calibration and answer.doubtful:
-        parts.append(f"{answer.doubtful} to review")
-    if answer.lacking:
-        parts.append(f"{answer.lacking} without a result")
+        parts.append(f"{len(answer.positives)} of {len(answer.slide_sets)} positive")
+    if answer.card.calibration and answer.slides_to_review:
+        parts.append(f"{answer.slides_to_review} to review")
+    if answer.slides_without_result:
+        parts.append(f"{answer.slides_without_result} without a result")
     return ", ".join(parts)
 
 
-def case_why_review(answer: CaseAnswer) -> str:
+def case_why_review(answer: CaseVerdict) -> str:
     """Say why a case needs review, if more than its score keeps it from a verdict."""
     if answer.too_weak:
-        cause = f"no slide is positive surely enough for a case of {len(answer.sets)} slides"
+        cause = f"no slide is positive surely enough for a case of {len(answer.slide_sets)} slides"
         return why_review((), cause)
     if answer.card.calibration is None or answer.verdict is not None:
         return ""
-    if answer.lacking:
-        cause = f"it lacks the result of {number_of(answer.lacking, 'slide')}"
+    if answer.slides_without_result:
+        cause = f"it lacks the result of {count_with_noun(answer.slides_without_result, 'slide')}"
         return why_review(answer.reasons, cause)
     return why_review(answer.reasons) if answer.reasons else ""
 
 
-def case_verdict_promise(answer: CaseAnswer, words: Vocabulary = TECHNICAL) -> str:
+def case_verdict_promise(answer: CaseVerdict, words: Vocabulary = TECHNICAL) -> str:
     """Return the guarantee of a case's verdict, or why there is none."""
-    calibration, classes, slides = answer.card.calibration, answer.card.classes, len(answer.sets)
+    calibration, classes, slides = (
+        answer.card.calibration,
+        answer.card.classes,
+        len(answer.slide_sets),
+    )
     if calibration is None:
         return not_calibrated(words)
-    if calibration.for_case_of(slides) and not answer.whole:
+    if calibration.for_case_of(slides) and not answer.calibrated_on_cases:
         return f"Judged by single slides. {joined_promise(calibration, classes, slides, words)}"
     return case_promise(calibration, classes, slides, words)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ...base.settings import Zoom
-from ...base.units import area, score
+from ...base.units import format_area, format_score
 from ...model.card import ModelCard
 from ...results import ruling
 from ...results.result import SlideScores
@@ -11,7 +11,7 @@ from ...results.warnings import Reason, ResultWarning, WarningKind
 from ...slide.salvage import area_px
 from ...slide.slide import describe_unread_images
 from ...slide.tree import describe_obscured
-from ...uncertainty.familiarity import MOST_UNFAMILIAR
+from ...uncertainty.mahalanobis import MAX_UNFAMILIAR_SHARE
 from .promises import describe_sizes
 from .vocabulary import TECHNICAL, Vocabulary, capitalised, percent
 
@@ -134,7 +134,7 @@ def zoom_warnings(card: ModelCard, words: Vocabulary = TECHNICAL) -> list[str]:
 
 def _about_tissue(result: SlideScores, words: Vocabulary) -> Iterator[str]:
     card = result.card
-    if (misfit := ruling.misfit(result)) and card.calibration_sizes:
+    if (misfit := ruling.size_mismatch(result)) and card.calibration_sizes:
         flags = f", and nothing is promised of its {words.flags}"
         yield (
             f"This slide is much {misfit} than those the model was calibrated on: "
@@ -146,8 +146,9 @@ def _about_tissue(result: SlideScores, words: Vocabulary) -> Iterator[str]:
     if result.lost:
         mm2 = area_px(result.lost) * (result.slide.mpp / 1000) ** 2
         yield (
-            f"About {area(mm2)} of the image cannot be decoded, and was not assessed. Lesion "
-            "there is not ruled out, and the promises do not cover it. Copy or scan it again."
+            f"About {format_area(mm2)} of the image cannot be decoded, and was not assessed. "
+            "Lesion there is not ruled out, and the promises do not cover it. Copy or scan it "
+            "again."
         )
     if result.obscured_share:
         causes = describe_obscured(result.obscured_patches, card.pipeline.tiling)
@@ -155,7 +156,7 @@ def _about_tissue(result: SlideScores, words: Vocabulary) -> Iterator[str]:
             f"Of the tissue, {percent(result.obscured_share)} is obscured and was not assessed: "
             f"{causes}. Lesion there is not ruled out: look at it."
         )
-    if result.unfamiliar_share > MOST_UNFAMILIAR:
+    if result.unfamiliar_share > MAX_UNFAMILIAR_SHARE:
         yield (
             f"Of the tissue, {percent(result.unfamiliar_share)} is unfamiliar. The scores there "
             "mean little, and lesion there is not ruled out."
@@ -166,7 +167,8 @@ def _about_later_changes(result: SlideScores, words: Vocabulary) -> Iterator[str
     if explored := result.exploration:
         yield (
             f"Explored by hand: {explored.patches} more patches, with a lesion probability of up "
-            f"to {score(explored.highest)}. The verdict and the {words.flags} do not include them."
+            f"to {format_score(explored.highest)}. The verdict and the {words.flags} do not "
+            "include them."
         )
     if result.first_alpha and result.calibration:
         yield (

@@ -13,8 +13,8 @@ from ...results.outlines import (
     IGNORED_NAMES,
     LESION_NAMES,
     UNCLASSIFIED,
-    meaningful,
-    spellings,
+    meaningful_title,
+    name_variants,
 )
 
 # The words of a property's path: ("label", "value"), or ("class", "name") for className
@@ -94,7 +94,7 @@ class _KeyPriority(NamedTuple):
 def _priority(key: Key, values: set[str]) -> _KeyPriority | None:
     """A key's priority, or None if it says nothing of what the outlines are."""
     rank, word = _rank(key), _head(key)
-    usual = set().union(*map(spellings, values)) & (_TISSUES | IGNORED_NAMES)
+    usual = set().union(*map(name_variants, values)) & (_TISSUES | IGNORED_NAMES)
     if key in _QUPATHS:
         return _KeyPriority(False, 0, rank, 0, True)
     if key[-1] in _CODES or all(value.isdecimal() for value in values):
@@ -166,4 +166,4 @@ def _text(key: Key, value: Any) -> str:
     text = (value or "").strip()
     if _rank(key) == _KeyRank.CLASS:
         return flattened[1] if (flattened := _FLATTENED.fullmatch(text)) else text
-    return "" if _DRAWING.fullmatch(text) else meaningful(text)
+    return "" if _DRAWING.fullmatch(text) else meaningful_title(text)

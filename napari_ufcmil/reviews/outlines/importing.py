@@ -9,11 +9,11 @@ import shapely
 from scipy.spatial import KDTree
 from shapely.affinity import translate
 
-from ...base.errors import UfcmilError, some_of
+from ...base.errors import UfcmilError, short_list
 from ...results.outlines import FLAGGED_NAME
-from ...slide.slide import Slide
+from ...slide.slide import WholeSlide
 from ..review import Review
-from ..strokes import Kind, Stroke
+from ..strokes import Stroke, StrokeKind
 from .qupath import read_qupath
 
 # QuPath writes two decimals.
@@ -28,12 +28,12 @@ class ImportedStrokes(NamedTuple):
     note: str
 
 
-def read_strokes(path: Path, slide: Slide, review: Review) -> ImportedStrokes:
+def read_strokes(path: Path, slide: WholeSlide, review: Review) -> ImportedStrokes:
     """Read GeoJSON's outlines. One that came from this review and was edited replaces the old."""
     origin, image = slide.source.info.bounds_origin, shapely.box(0, 0, *slide.size)
     found, ids, unclear = [], [], set()
     for outline in read_qupath(path):
-        if (kind := Kind.named(outline.name)) is None:
+        if (kind := StrokeKind.named(outline.name)) is None:
             unclear |= set() if outline.name.startswith(FLAGGED_NAME) else {f"“{outline.name}”"}
         elif stroke := Stroke.around(kind, translate(outline.shape, *origin), outline.name):
             if not stroke.shape.intersects(image):
@@ -47,7 +47,7 @@ def read_strokes(path: Path, slide: Slide, review: Review) -> ImportedStrokes:
     note = f"{path.name}: {len(new)} of its {len(found)} outlines are new or changed."
     if unclear:
         note += (
-            f" Those called {some_of(sorted(unclear))} were skipped: in QuPath, give them the "
+            f" Those called {short_list(sorted(unclear))} were skipped: in QuPath, give them the "
             "class Lesion, Normal or Ignore*."
         )
     return ImportedStrokes(

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from ...base.errors import UfcmilError
 from ...base.locations import REVIEWS, folders_for
-from ...base.private import DATA
-from ...slide.deep_zoom.files import walk_past_tiles
-from ..reads import CONSENSUS, NAMELESS
+from ...base.user_folders import DATA
+from ...slide.multifile.dzi_tiles import walk_skipping_tiles
+from ..reads import CONSENSUS, UNNAMED
 from .log_format import LOG_SUFFIX, describe_unreadable
 
 _OWNER = rf"(?:\.(?P<owner>by-[0-9a-f]{{8}}|{CONSENSUS}))?"
@@ -101,7 +101,7 @@ def outbox() -> Path:
 
 def slide_folders_below(root: Path) -> list[Path]:
     """The folders in and below one that have a folder of reviews."""
-    return [parent.parent for parent, _ in walk_past_tiles(root) if parent.name == REVIEWS]
+    return [parent.parent for parent, _ in walk_skipping_tiles(root) if parent.name == REVIEWS]
 
 
 def folder_stamp(folder: Path) -> float | None:
@@ -143,5 +143,5 @@ def _parse_names(folder: Path, names: Iterable[str]) -> FilesByDigest:
 def _parse_name(folder: Path, name: str) -> ReviewFile | None:
     if name.startswith("._") or not (said := _LOG.fullmatch(name) or _RELEASED.fullmatch(name)):
         return None
-    slide, owner = said.groupdict().get("slide", ""), said["owner"] or NAMELESS
+    slide, owner = said.groupdict().get("slide", ""), said["owner"] or UNNAMED
     return ReviewFile(folder / name, said["digest"], owner, slide)

@@ -9,11 +9,11 @@ from ...base.errors import UfcmilError
 from ...slide.finding import slide_digest
 from ..events import Event, EventId, difference, review_with
 from ..merging import EventMerger
-from ..reads import CONSENSUS, NAMELESS, Read, login_name, owner_of, typed_patient, typed_scale
+from ..reads import CONSENSUS, UNNAMED, Read, login_name, owner_of, typed_patient, typed_scale
 from ..review import Change, Review
 from .folders import ReviewFile
 from .saver import WriterLog
-from .store import ReviewStore, Stored
+from .store import ReviewStore, StoredReviews
 
 _IDS = count(1)
 
@@ -45,7 +45,7 @@ class ReviewLog:
         self.problems: tuple[str, ...] = ()
         self.others_problems: tuple[str, ...] = ()
         store.sightings.look_up(self.owner, self.digest)
-        self.take(self.look_again())
+        self.take(self.read_stored())
 
     @property
     def reads(self) -> tuple[Read, ...]:
@@ -53,9 +53,9 @@ class ReviewLog:
         return (*[Read(self.owner, self.review)] * bool(self._events), *self.others)
 
     @property
-    def nameless(self) -> Review | None:
+    def unnamed_review(self) -> Review | None:
         """The slide's review of version 1, unless the reader has taken it over."""
-        earlier = (each.review for each in self.others if each.owner == NAMELESS)
+        earlier = (each.review for each in self.others if each.owner == UNNAMED)
         return None if self.review.taken_over else next(earlier, None)
 
     @property
@@ -103,11 +103,11 @@ class ReviewLog:
         except UfcmilError:
             return False
 
-    def look_again(self, afresh: bool = True) -> Stored:
+    def read_stored(self, afresh: bool = True) -> StoredReviews:
         """Read everyone's events from disk, for `take`. Any thread may call it."""
         return self._store.read(self.slide, self.digest, afresh)
 
-    def take(self, stored: Stored) -> bool:
+    def take(self, stored: StoredReviews) -> bool:
         """Catch up with what other windows have saved, and say whether there was anything."""
         before = self.review, self.others, self.problems, self.others_problems, self.only_here
         self._take_own(stored.events.get(self.owner, {}))

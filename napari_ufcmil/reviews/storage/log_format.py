@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from ...base import limits
 from ...base.container import NewerFormatError, require_readable_version
-from ...base.errors import UfcmilError, some_of
+from ...base.errors import UfcmilError, short_list
 from ...legacy.review_format import RELEASED_VERSIONS, review_as_event
 from ...slide.scale import is_plausible
 from ..events import Event
@@ -132,7 +132,7 @@ def _validation_error(review: Review) -> str:
             for left, top, right, bottom in chain(review.pictures, *pictured)
             for side in (right - left, bottom - top, abs(left) + 1, abs(top) + 1)
         ),
-        f"its verdict “{review.verdict}” is not one of its choices: {some_of(offered)}": (
+        f"its verdict “{review.verdict}” is not one of its choices: {short_list(offered)}": (
             offered and review.verdict not in (None, *offered)
         ),
         "it has both a verdict and the answer “unsure”": review.verdict and review.unsure,

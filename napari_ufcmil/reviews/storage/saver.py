@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ...base.errors import UfcmilError
 from ...base.files import write_text
-from ...base.locations import REVIEWS, takes_files, write_shared
+from ...base.locations import REVIEWS, is_writable_folder, write_shared
 from ..events import Event
 from .folders import ReviewFile, log_name, outbox
 from .log_format import LOG_SUFFIX, log_text, read_review_file
@@ -101,7 +101,7 @@ class WriterLog:
         return self.outbox / f"{self.name}-{events}{LOG_SUFFIX}"
 
 
-class Saver:
+class LogSaver:
     """Saves one window's logs. `on_saved` is called on another thread after each attempt."""
 
     def __init__(self) -> None:
@@ -192,7 +192,7 @@ def _share_left_over(slide: Path, digest: str, file: ReviewFile) -> None:
 
 def _write_beside(slide: Path, name: str, text: str) -> None:
     # Where a network disk is not mounted, its empty folder would take the file, and then hide it.
-    if not (takes_files(slide.parent) and os.path.exists(slide)):  # noqa: PTH110 (never raises)
+    if not (is_writable_folder(slide.parent) and os.path.exists(slide)):  # noqa: PTH110 (never raises)
         raise UfcmilError(f"{slide.parent}: is read-only, or no longer holds the slide.")
     write_shared(slide.parent / REVIEWS / name, text)
 

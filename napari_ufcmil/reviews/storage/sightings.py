@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ...base.errors import UfcmilError
 from ...base.files import write_bytes
-from ...base.private import DATA
-from .saver import Saver
+from ...base.user_folders import DATA
+from .saver import LogSaver
 
 
 class Sightings:
@@ -18,7 +18,7 @@ class Sightings:
     sighting counts at once, and is written on the saver's thread.
     """
 
-    def __init__(self, saver: Saver) -> None:
+    def __init__(self, saver: LogSaver) -> None:
         self._saver = saver
         self._known: set[tuple[str, str]] = set()
         self._shown_in_window: set[str] = set()

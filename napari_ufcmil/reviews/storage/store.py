@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ...base.errors import UfcmilError
 from ...base.locations import REVIEWS, folders_for
-from ...base.private import DATA
+from ...base.user_folders import DATA
 from ...slide.finding import can_open, slide_digest
 from ..events import Event, EventId
 from ..merging import EventMerger
@@ -18,14 +18,14 @@ from ..reads import Read, typed_patient
 from ..review import Review
 from .folders import FolderIndex, ReviewFile, listing, outbox
 from .log_format import read_review_file
-from .saver import Saver
+from .saver import LogSaver
 from .sightings import Sightings
 
 _READINGS = count(1)
 
 
 @dataclass
-class Stored:
+class StoredReviews:
     """The stored events of one slide, by owner. `local` files are only on this computer.
 
     `begun` orders the reads from disk by when they began.
@@ -46,7 +46,7 @@ class Stored:
         return [Read(owner, _merged(tuple(events.values()))) for owner, events in owners]
 
 
-class Unlisted(NamedTuple):
+class UnlistedReviews(NamedTuple):
     """The reviews of a scan that is not in the worklist, and its path when it was reviewed."""
 
     slide: Path
@@ -63,14 +63,14 @@ class ReviewStore:
     """One window's access to reviews. Any thread may read through it."""
 
     def __init__(self, root: Path | None = None) -> None:
-        DATA.closed()  # an earlier release may have left it open to others
-        self.saver = Saver()
+        DATA.secured_path()  # an earlier release may have left it open to others
+        self.saver = LogSaver()
         self.sightings = Sightings(self.saver)
         self.index = FolderIndex(root)
 
-    def read(self, slide: Path, digest: str, afresh: bool = True) -> Stored:
+    def read(self, slide: Path, digest: str, afresh: bool = True) -> StoredReviews:
         """Everyone's events of a slide. Unless `afresh`, the folders are not listed again."""
-        index, stored, key = self.index, Stored(), digest[:8]
+        index, stored, key = self.index, StoredReviews(), digest[:8]
         files, own = set(index.files.get(key, ())), folders_for(slide, REVIEWS) if afresh else ()
         for folder in (outbox(), *own) if afresh else ():
             with suppress(UfcmilError):  # the index reports it
@@ -86,18 +86,18 @@ class ReviewStore:
             stored.local = _not_yet_shared(stored.local, files)
         return stored
 
-    def unlisted(self, digests: Iterable[str]) -> tuple[Unlisted, ...]:
+    def unlisted(self, digests: Iterable[str]) -> tuple[UnlistedReviews, ...]:
         """The reviews in the known folders whose scans have none of these digests."""
         listed = {digest[:length] for digest in digests for length in (8, 16)}
         index, homes = self.index, {each.absolute() for each in self.index.slide_folders}
-        found: dict[str, tuple[Path, Stored]] = {}
+        found: dict[str, tuple[Path, StoredReviews]] = {}
         for key, files in index.files.items():
             for file in (each for each in files if each.digest not in listed):
                 origin = _origin(file, home := index.homes.get(file.path.parent))
                 if home or origin.parent in homes:
-                    _take(found.setdefault(key, (origin, Stored()))[1], file)
+                    _take(found.setdefault(key, (origin, StoredReviews()))[1], file)
         return tuple(
-            Unlisted(slide, tuple(stored.reads), tuple(chain(*stored.problems.values())))
+            UnlistedReviews(slide, tuple(stored.reads), tuple(chain(*stored.problems.values())))
             for slide, stored in found.values()
             if stored.events or stored.problems
         )
@@ -113,7 +113,7 @@ def _not_yet_shared(local: list[ReviewFile], files: set[ReviewFile]) -> list[Rev
     ]
 
 
-def _take(stored: Stored, file: ReviewFile) -> None:
+def _take(stored: StoredReviews, file: ReviewFile) -> None:
     contents = read_review_file(file.path)
     stored.add(file.owner, contents.events)
     if contents.problem:

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from ...base.child import Child, Died, Hung
+from ...base.child_process import ChildDiedError, ChildHungError, ChildProcess
 from ...base.errors import CancelledReadError, CrashError, SlideError, UfcmilError
-from ...base.waiting import waiting_for
-from ..source import SourceInfo
+from ...base.stalled_reads import waiting_for
+from ..decoder import SlideMetadata
 
 _SERVER = f"{__package__}.server"
 _PATIENCE_SECONDS = 120
 _handles = count()
-_shared: list[Child] = []
+_shared: list[ChildProcess] = []
 _starting = threading.Lock()
 
 
@@ -33,12 +33,12 @@ def patience_seconds() -> float:
     return int(given)
 
 
-def _new_process() -> Child:
+def _new_process() -> ChildProcess:
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    return Child(_SERVER, stderr=subprocess.DEVNULL, env=environment)
+    return ChildProcess(_SERVER, stderr=subprocess.DEVNULL, env=environment)
 
 
-def shared_process() -> Child:
+def shared_process() -> ChildProcess:
     """The decoding process that all slides share. It is started if it is not running."""
     with _starting:
         if not (_shared and _shared[0].alive):
@@ -46,7 +46,7 @@ def shared_process() -> Child:
         return _shared[0]
 
 
-class RemoteSource:
+class RemoteDecoder:
     """The `DecoderHandle` of a slide that is open in the decoding process.
 
     When the shared process dies, each slide that was being read gets one of its own, which shows
@@ -56,12 +56,12 @@ class RemoteSource:
     def __init__(self, path: Path) -> None:
         self._path, self._absolute = path, path.absolute()
         self._handle = next(_handles)
-        self._process: Child | None = None
+        self._process: ChildProcess | None = None
         self._release: Callable[[], object] = lambda: None
         self._isolated = self._cancelled = False
         self._failure = ""
         self._opening = threading.Lock()
-        self.info: SourceInfo
+        self.info: SlideMetadata
         self._ask(None, ())
 
     def apply(self, function: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
@@ -73,7 +73,9 @@ class RemoteSource:
     def close(self) -> None:
         process, self._process = self._process, None
         if process and process.alive:
-            with suppress(Died, Hung, SlideError):  # waited for, as Windows locks an open file
+            with suppress(
+                ChildDiedError, ChildHungError, SlideError
+            ):  # waited for, as Windows locks an open file
                 self._call(process, None, ())
         self._release()
 
@@ -83,12 +85,12 @@ class RemoteSource:
             try:
                 process = self._opened()
                 return task and self._call(process, task, arguments)
-            except Hung:
+            except ChildHungError:
                 self._failure = (
                     f"its decoder did not answer in {patience_seconds():g} s. Check the file and "
                     "its disk; for a slow one, set UFCMIL_READ_TIMEOUT to more seconds."
                 )
-            except Died:
+            except ChildDiedError:
                 self._isolated = True
                 if was_isolated and not self._failure:
                     self._failure = (
@@ -98,7 +100,7 @@ class RemoteSource:
             raise CancelledReadError.of(str(self._path))
         raise CrashError(f"{self._path}: {self._failure}")
 
-    def _opened(self) -> Child:
+    def _opened(self) -> ChildProcess:
         with self._opening:
             if not (self._process and self._process.alive):
                 if self._isolated:
@@ -111,18 +113,18 @@ class RemoteSource:
                 self._process = process
             return self._process
 
-    def _call(self, process: Child, *task: object) -> Any:
+    def _call(self, process: ChildProcess, *task: object) -> Any:
         try:
             with waiting_for(self._path) as wait:
                 return process.ask(
                     self._handle, *task, patience_seconds=patience_seconds(), wait=wait
                 )
-        except Hung:
+        except ChildHungError:
             self._cancelled |= wait.cancelled
             raise
         except SlideError as error:
             raise type(error)(f"{self._path}: {error}") from None
-        except Died as error:
+        except ChildDiedError as error:
             if process.started:
                 raise
             raise UfcmilError(

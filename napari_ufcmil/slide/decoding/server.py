@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from ...base import limits
-from ...base.child import Say, serve
+from ...base.child_process import SendNote, serve
 from ...base.errors import DecodeError, SlideError
+from ..decoder import Decoder
 from ..formats import DECODERS
-from ..source import Decoder
 from ..unread_formats import why_unread
 
 _MOST_THREADS = 64
@@ -44,7 +44,7 @@ def open_decoder(path: Path) -> Decoder:
     return source
 
 
-def _work(say: Say, handle: int, task: Path | Callable | None, arguments: Any) -> object:
+def _work(say: SendNote, handle: int, task: Path | Callable | None, arguments: Any) -> object:
     """Open a path, call a function on its decoder, or, for None, close it."""
     try:
         if isinstance(task, Path):

@@ -7,7 +7,7 @@ these modules for their suffixes, so each imports a large library only when it u
 from importlib import import_module
 from pkgutil import walk_packages
 
-from ..source import Decoder
+from ..decoder import Decoder
 
 for _module in walk_packages(__path__, f"{__name__}."):
     import_module(_module.name)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import SlideError
+from ..decoder import Decoder, SlideMetadata, closed_on_error, not_brightfield
 from ..multifile.dicom_series import DICOM_SUFFIXES, is_dicom, read_header, series_of
-from ..source import Decoder, SourceInfo, closed_on_error, not_brightfield
 from .common import scenes, ycbcr
 from .common.absent_tiles import SparseMixin, SparsePyramid
 from .common.level import StoredLevel
@@ -45,7 +45,7 @@ class DicomDecoder(SparseMixin, Decoder):
     def close(self) -> None:
         self._slide.close()
 
-    def _read_info(self, header: Any, scans: tuple[Path, ...]) -> SourceInfo:
+    def _read_info(self, header: Any, scans: tuple[Path, ...]) -> SlideMetadata:
         # wsidicom skips files that it cannot use, and would show a coarser or emptier slide.
         used = {file.name for file in self._slide.files or ()}
         if skipped := [scan.name for scan in scans if scan.name not in used]:
@@ -78,7 +78,7 @@ class DicomDecoder(SparseMixin, Decoder):
             ycbcr.CORRECTION * any(corrected),
             scenes.CORRECTION * (len(own) < len(pyramids[main])),
         )
-        return SourceInfo(
+        return SlideMetadata(
             format="dicom",
             level_sizes=self.pyramid.info.level_sizes,
             mpp_xy=(base.mpp.width, base.mpp.height),

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ...base.errors import SlideError
-from ..source import Decoder, SourceInfo, closed_on_error
+from ..decoder import Decoder, SlideMetadata, closed_on_error
 from .common.fastslide import FastslideError, open_fastslide, read_image, require_colour
 
 _stderr_lock = threading.Lock()
@@ -34,7 +34,7 @@ class ISyntaxDecoder(Decoder):
         with closed_on_error(self.close):
             self._image = image = self._slide.images.primary
             require_colour(image)
-            self.info = SourceInfo(
+            self.info = SlideMetadata(
                 format="isyntax",
                 level_sizes=tuple(image.level_dimensions),
                 mpp_xy=tuple(image.mpp) if all(image.mpp) else None,

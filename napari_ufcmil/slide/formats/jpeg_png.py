@@ -10,11 +10,11 @@ from PIL.PngImagePlugin import PngImageFile
 
 from ...base import limits
 from ...base.errors import SlideError
-from ..source import Decoder, SourceInfo
+from ..decoder import Decoder, SlideMetadata
 from .common.channels import require_colour_mode, rgb_pixels
 
 
-class ImageSource(Decoder):
+class JpegPngDecoder(Decoder):
     suffixes, claim_order = (".jpg", ".jpeg", ".png"), 4
 
     @staticmethod
@@ -30,7 +30,7 @@ class ImageSource(Decoder):
         with self._open() as image:
             require_colour_mode(image, "it is")
             dpi_x, dpi_y = map(float, image.info.get("dpi", (0, 0)))
-            self.info = SourceInfo(
+            self.info = SlideMetadata(
                 format=str(image.format).lower(),
                 level_sizes=(image.size,),
                 mpp_xy=(25400 / dpi_x, 25400 / dpi_y) if dpi_x and dpi_y else None,

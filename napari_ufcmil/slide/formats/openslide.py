@@ -13,7 +13,7 @@ import tifffile
 from PIL.ImageCms import PyCMSError
 
 from ...base.errors import SlideError
-from ..source import Decoder, SourceInfo, not_brightfield, on_white
+from ..decoder import Decoder, SlideMetadata, not_brightfield, on_white
 from .common import padding
 from .common.absent_tiles import SparseMixin, SparsePyramid
 from .common.level import StoredLevel
@@ -78,7 +78,7 @@ class OpenSlideDecoder(SparseMixin, Decoder):
                 self._tiff = tifffile.TiffFile(path)
                 pages = [page.aspage() for page in self._tiff.pages]
         self.pyramid = SparsePyramid(self._levels(pages if vendor == "philips" else []))
-        self.info = SourceInfo(
+        self.info = SlideMetadata(
             format=vendor,
             level_sizes=self.pyramid.info.level_sizes,
             mpp_xy=mpp_xy,

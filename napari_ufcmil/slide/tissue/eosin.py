@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...base.errors import SlideError
-from ..slide import Slide
+from ..slide import WholeSlide
 from ..tree import PatchLevel
 from .glass import optical_density
 
@@ -22,7 +22,7 @@ def lacks_eosin(pixels: np.ndarray) -> bool:
     return bool(with_eosin.sum() < _MIN_SHARE * len(with_eosin))
 
 
-def slide_lacks_eosin(slide: Slide, finest: PatchLevel) -> bool:
+def slide_lacks_eosin(slide: WholeSlide, finest: PatchLevel) -> bool:
     """Apply `lacks_eosin` to a sample of patches from all over a slide's tissue."""
     corners = finest.boxes()[finest.tissue, :2]
     places = [(x, y, finest.mpp) for x, y in corners[:: -(-len(corners) // SAMPLED_PATCHES)]]

@@ -6,13 +6,13 @@ from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.results.outlines import polygons
 
-from .grid import Frame
+from ..lesion_grid import SlideGeometry
 
 # Sums along a row leave rounding errors, and a patch without lesion must be exactly 0.
 _DECIMALS = 9
 
 
-def coverage(shape: BaseGeometry, frame: Frame) -> np.ndarray:
+def coverage(shape: BaseGeometry, frame: SlideGeometry) -> np.ndarray:
     """Return the `[rows, columns]` share of each finest patch that a shape covers.
 
     The shape is valid, lies on the slide, and is in base pixels. By Green's theorem, each piece of

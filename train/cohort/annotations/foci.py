@@ -6,7 +6,7 @@ from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.slide.tree import PatchLevel, row_runs
 
-from .grid import LesionGrid
+from ..lesion_grid import LesionGrid
 
 _MARGIN_UM = 37.5
 # So that a patch does not hold a focus that only touches its edge.

@@ -10,42 +10,42 @@ from pathlib import Path
 import shapely
 from shapely.affinity import translate
 
-from napari_ufcmil.base.errors import SlideError, UfcmilError, some_of
-from napari_ufcmil.base.progress import Progress, counted, one_of_many
+from napari_ufcmil.base.errors import SlideError, UfcmilError, short_list
+from napari_ufcmil.base.progress import Progress, batch_progress, with_progress
 from napari_ufcmil.base.settings import Classes, Tiling
-from napari_ufcmil.base.text import plain
-from napari_ufcmil.results.outlines import UNCLASSIFIED, UNGROUPED, Outline, areas
+from napari_ufcmil.base.text import normalise_name
+from napari_ufcmil.features.tissue import grid_shape
+from napari_ufcmil.results.outlines import UNCLASSIFIED, UNGROUPED, Outline, split_outline
 from napari_ufcmil.reviews.outlines.qupath import read_qupath
+from napari_ufcmil.slide.decoder import SlideMetadata
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.source import SourceInfo
-from napari_ufcmil.slide.tissue.detect import grid_shape
-from napari_ufcmil.tables.faults import Finding, FindingGroups, a_few
+from napari_ufcmil.tables.findings import Finding, FindingGroups, a_few
 
 from ..cohort import LabelledSlide
-from ..options import Masks, Origin
-from .grid import Frame, LesionGrid, store_grid
+from ..lesion_grid import LesionGrid, SlideGeometry, store_grid
+from ..options import AnnotationOptions, Origin
 from .label_images import choose_coding, count_values, image_grid, possible_extents, read_values
+from .matching import IMAGE_SUFFIXES, match_annotation_files
 from .on_tissue import MISSES, TissueOverlap, measure_overlap, require_standard_axes
 from .origin import OriginCandidates, choose_extent, choose_origin, scanned_patches
-from .outlines import Role, lesion_of, outline_grid, roles_of
-from .pairing import IMAGE_SUFFIXES, pair_files
+from .outlines import OutlineRole, lesion_of, outline_grid, roles_of
 from .xml_outlines import is_ndpa, ndpa_to_pixels, read_xml_outlines
 
 _log = logging.getLogger("ufcmil")
 _READING = "Reading annotations"
 
 
-def annotate(
+def store_annotations(
     slides: Sequence[LabelledSlide],
-    masks: Masks,
+    masks: AnnotationOptions,
     classes: Classes,
     tiling: Tiling,
     store: Path,
     progress: Progress,
 ) -> list[LabelledSlide]:
     """Store each slide's annotation as a grid in `store`, and return the slides with its name."""
-    files = pair_files(slides, masks)
-    reader = Annotations(masks, classes, files, tiling, progress)
+    files = match_annotation_files(slides, masks)
+    reader = AnnotationLoader(masks, classes, files, tiling, progress)
     stored, empty, faults = {}, [], FindingGroups()
     for slide in reader.each_slide():
         path, negative = files[slide], slide.label == classes.negative
@@ -85,7 +85,7 @@ def annotate(
     return [replace(slide, annotation=stored.get(slide, "")) for slide in slides]
 
 
-class Annotations:
+class AnnotationLoader:
     """Reads the annotation files of a cohort, in any format.
 
     The constructor scans all `files` to infer which values and names are lesion, and the origin of
@@ -94,7 +94,7 @@ class Annotations:
 
     def __init__(
         self,
-        masks: Masks,
+        masks: AnnotationOptions,
         classes: Classes,
         files: Mapping[LabelledSlide, Path],
         tiling: Tiling,
@@ -104,12 +104,12 @@ class Annotations:
         self._tiling, self._progress = tiling, progress
         self._overlaps: dict[Path, TissueOverlap] = {}
         self._extents: dict[LabelledSlide, list[Origin]] = {}
-        self.frames: dict[LabelledSlide, Frame] = {}
-        self._infos: dict[LabelledSlide, SourceInfo] = {}
+        self.frames: dict[LabelledSlide, SlideGeometry] = {}
+        self._infos: dict[LabelledSlide, SlideMetadata] = {}
         pixels: Counter[int] = Counter()
         found: dict[str, Path] = {}
         faults = FindingGroups()
-        for slide, path in counted(files.items(), progress, "Looking through annotations"):
+        for slide, path in with_progress(files.items(), progress, "Looking through annotations"):
             self._read_geometry(slide)
             with faults.catching(slide.slide_id, path):
                 if _is_image(path):
@@ -120,7 +120,7 @@ class Annotations:
                         )
                     continue
                 drawn = self._named_outlines(path)
-                with_area = [outline for outline in drawn if areas(outline)]
+                with_area = [outline for outline in drawn if split_outline(outline)]
                 found = {outline.name: path for outline in with_area} | found
                 if skipped := len(drawn) - len(with_area):
                     self._warn(slide, f"{skipped} points or lines have no area, and are skipped.")
@@ -135,14 +135,14 @@ class Annotations:
     def meaning(self) -> str:
         """A sentence for the user that says which values and names were taken as lesion."""
         parts = [f"in label images {self._coding}"] if self._coding else []
-        for role in Role:
+        for role in OutlineRole:
             if names := sorted(name for name in self._roles if self._roles[name] == role):
-                parts.append(f"outlines called {some_of(names)} are {role.value}")
+                parts.append(f"outlines called {short_list(names)} are {role.value}")
         return "; ".join(parts) or "there are no outlines"
 
     def each_slide(self) -> Iterator[LabelledSlide]:
         """Yield the slides to `read`. Afterwards, check their axes together and log warnings."""
-        yield from counted(self.frames, self._progress, _READING)
+        yield from with_progress(self.frames, self._progress, _READING)
         require_standard_axes(self._overlaps)
         self.warnings.warn()
 
@@ -157,7 +157,7 @@ class Annotations:
 
     def _checked_against_tissue(self, slide: LabelledSlide, grid: LesionGrid) -> LesionGrid:
         path, frame = self._files[slide], self.frames[slide]
-        progress = one_of_many(self._progress, _READING, self._numbers[slide], len(self.frames))
+        progress = batch_progress(self._progress, _READING, self._numbers[slide], len(self.frames))
         overlap = measure_overlap(grid.lesion, slide, frame, self._tiling, progress)
         self._overlaps[path] = overlap
         if overlap.inverted and _is_image(path) and not self._masks.mask_lesion:
@@ -200,7 +200,7 @@ class Annotations:
             ]
         grid = outline_grid(path, outlines, self._roles, frame, exhaustive)
         shapely.prepare(grid.outline)
-        if self._roles.get(UNGROUPED) == Role.CUT_OUT and any(
+        if self._roles.get(UNGROUPED) == OutlineRole.CUT_OUT and any(
             each.name == UNGROUPED and not shapely.intersects(grid.outline, each.shape)
             for each in outlines
         ):
@@ -220,12 +220,16 @@ class Annotations:
         with suppress(SlideError), open_slide(slide.path, slide.given_mpp) as opened:
             grid_shape(opened, self._tiling)
             side, info = self._tiling.patch_um / opened.mpp, opened.source.info
-            self.frames[slide] = Frame(opened.size, side, info.bounds_origin, info.bounds_size)
+            self.frames[slide] = SlideGeometry(
+                opened.size, side, info.bounds_origin, info.bounds_size
+            )
             self._infos[slide] = replace(info, icc_profile=None)
 
     def _infer_origin(self) -> Origin:
         evidence = []
-        for slide, frame in counted(self.frames.items(), self._progress, "Placing annotations"):
+        for slide, frame in with_progress(
+            self.frames.items(), self._progress, "Placing annotations"
+        ):
             path = self._files[slide]
             if _is_geojson(path) and frame.bounds_origin != (0, 0):
                 lesion = lesion_of(self._areas(path), self._roles)
@@ -235,7 +239,7 @@ class Annotations:
 
     def _infer_extent(self) -> Origin:
         evidence, shown = [], set()
-        for slide in counted(self._extents, self._progress, "Placing annotations"):
+        for slide in with_progress(self._extents, self._progress, "Placing annotations"):
             frame, (first, *others) = self.frames[slide], self._extents[slide]
             if others and self._coding:
                 evidence.append(
@@ -246,12 +250,12 @@ class Annotations:
         return choose_extent(evidence, shown, self._tiling, self._progress)
 
     def _areas(self, path: Path) -> list[Outline]:
-        return [area for outline in self._named_outlines(path) for area in areas(outline)]
+        return [area for outline in self._named_outlines(path) for area in split_outline(outline)]
 
     def _named_outlines(self, path: Path) -> list[Outline]:
         outlines = read_outlines(path)
         # In an option, "unclassified" means every outline without a class, whatever its name.
-        if UNCLASSIFIED in map(plain, self._masks.mask_lesion + self._masks.mask_ignore):
+        if UNCLASSIFIED in map(normalise_name, self._masks.mask_lesion + self._masks.mask_ignore):
             return [o if o.classified else replace(o, name=UNCLASSIFIED) for o in outlines]
         return outlines
 

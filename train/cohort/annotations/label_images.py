@@ -12,11 +12,11 @@ import shapely
 import tifffile
 from PIL import Image
 
-from napari_ufcmil.base.errors import UfcmilError, some_of
+from napari_ufcmil.base.errors import UfcmilError, short_list
 
-from ..options import Masks, Origin
+from ..lesion_grid import LesionGrid, SlideGeometry
+from ..options import AnnotationOptions, Origin
 from .coverage import coverage
-from .grid import Frame, LesionGrid
 
 _MAX_PIXELS = 2**28
 _MAX_VALUES = 32
@@ -68,7 +68,7 @@ def count_values(path: Path, pixels: np.ndarray) -> Counter[int]:
     return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
-def choose_coding(masks: Masks, pixels: Mapping[int, int]) -> PixelCoding:
+def choose_coding(masks: AnnotationOptions, pixels: Mapping[int, int]) -> PixelCoding:
     """Decide which values are lesion, from the pixel counts of all images together.
 
     By default it is the highest value, which an image without lesion does not contain.
@@ -98,7 +98,7 @@ def choose_coding(masks: Masks, pixels: Mapping[int, int]) -> PixelCoding:
     return PixelCoding(frozenset(lesion), frozenset(ignored))
 
 
-def possible_extents(path: Path, shape: tuple[int, ...], frame: Frame) -> list[Origin]:
+def possible_extents(path: Path, shape: tuple[int, ...], frame: SlideGeometry) -> list[Origin]:
     """Return what an image of this shape may cover: the slide, its scanned bounds, or either."""
     height, width = shape
     sizes: dict[Origin, tuple[int, int]] = {"slide": frame.size}
@@ -118,7 +118,7 @@ def possible_extents(path: Path, shape: tuple[int, ...], frame: Frame) -> list[O
 
 
 def image_grid(
-    path: Path, coding: PixelCoding, frame: Frame, covers: Origin = "slide"
+    path: Path, coding: PixelCoding, frame: SlideGeometry, covers: Origin = "slide"
 ) -> LesionGrid:
     """Convert a label image. If it `covers` only the bounds, the rest of the slide is clean."""
     values = read_values(path)
@@ -141,7 +141,7 @@ def image_grid(
     return LesionGrid(lesion, clean)
 
 
-def _extent(frame: Frame, covers: Origin) -> np.ndarray:
+def _extent(frame: SlideGeometry, covers: Origin) -> np.ndarray:
     """The corner (x, y) and the size (width, height) of what an image covers, in base pixels."""
     box = frame.scanned.bounds if covers == "bounds" else (0, 0, *frame.size)
     corner, far = np.array(box, int).reshape(2, 2)
@@ -201,7 +201,7 @@ def _parse_values(words: Iterable[str]) -> set[int]:
 
 
 def _listed(values: Iterable[int]) -> str:
-    return some_of([f"#{v ^ _COLOUR:06x}" if v >= _COLOUR else str(v) for v in sorted(values)])
+    return short_list([f"#{v ^ _COLOUR:06x}" if v >= _COLOUR else str(v) for v in sorted(values)])
 
 
 def _too_large(path: Path) -> UfcmilError:

@@ -9,12 +9,12 @@ import numpy as np
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.features.tissue import find_tree, rough_tree
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.slide.tissue.detect import find_tree, rough_tree
-from napari_ufcmil.tables.faults import a_few
+from napari_ufcmil.tables.findings import a_few
 
 from ..cohort import LabelledSlide
-from .grid import Frame
+from ..lesion_grid import SlideGeometry
 
 # Shares of a lesion on tissue: from which it fits, below which it misses, and is surely misplaced.
 FITS, MISSES, _ON_GLASS = 0.8, 0.5, 0.2
@@ -59,18 +59,28 @@ class TissueOverlap(NamedTuple):
 
 
 def tissue_mask(
-    slide: LabelledSlide, frame: Frame, tiling: Tiling, progress: Progress, roughly: bool = False
+    slide: LabelledSlide,
+    frame: SlideGeometry,
+    tiling: Tiling,
+    progress: Progress,
+    roughly: bool = False,
 ) -> np.ndarray:
     """Return a `[rows, columns]` mask of the finest patches with tissue, obscured or not."""
     with open_slide(slide.path, slide.given_mpp) as opened:
-        finest = (rough_tree if roughly else find_tree)(opened.salvaged()[0], tiling, progress)[-1]
+        finest = (rough_tree if roughly else find_tree)(
+            opened.tolerating_damage()[0], tiling, progress
+        )[-1]
     rows, columns = frame.shape
     tissue = finest.assessed[:rows, :columns]
     return tissue if finest.obscured is None else tissue | (finest.obscured[:rows, :columns] > 0)
 
 
 def measure_overlap(
-    lesion: np.ndarray, slide: LabelledSlide, frame: Frame, tiling: Tiling, progress: Progress
+    lesion: np.ndarray,
+    slide: LabelledSlide,
+    frame: SlideGeometry,
+    tiling: Tiling,
+    progress: Progress,
 ) -> TissueOverlap:
     """Measure a lesion grid against a rough tissue mask, and if it fits badly, the exact one."""
     mpp = tiling.patch_um / frame.patch_base_px
@@ -98,7 +108,9 @@ def require_standard_axes(overlaps: Mapping[Path, TissueOverlap]) -> None:
             )
 
 
-def _overlap(lesion: np.ndarray, tissue: np.ndarray, frame: Frame, mpp: float) -> TissueOverlap:
+def _overlap(
+    lesion: np.ndarray, tissue: np.ndarray, frame: SlideGeometry, mpp: float
+) -> TissueOverlap:
     cells = np.nonzero(lesion)
     y, x = np.add(cells, 0.5) * frame.patch_base_px
 

@@ -20,12 +20,12 @@ from shapely.geometry.base import BaseGeometry
 from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.tables.faults import Finding, a_few
+from napari_ufcmil.tables.findings import Finding, a_few
 
 from ..cohort import LabelledSlide
+from ..lesion_grid import SlideGeometry
 from ..options import Origin
 from .coverage import coverage
-from .grid import Frame
 from .label_images import PixelCoding, image_grid
 from .on_tissue import FITS, MISSES, tissue_mask
 
@@ -66,13 +66,13 @@ class OriginCandidates:
 
     path: Path
     slide: LabelledSlide
-    frame: Frame
+    frame: SlideGeometry
     lesion: Mapping[Origin, csr_array]
     area: Mapping[Origin, float]
 
     @classmethod
     def of_outline(
-        cls, path: Path, slide: LabelledSlide, frame: Frame, lesion: BaseGeometry
+        cls, path: Path, slide: LabelledSlide, frame: SlideGeometry, lesion: BaseGeometry
     ) -> "OriginCandidates":
         image = shapely.box(0, 0, *frame.size)
         moved = zip(_ORIGINS, (translate(lesion, *frame.bounds_origin), lesion), strict=True)
@@ -82,7 +82,7 @@ class OriginCandidates:
 
     @classmethod
     def of_image(
-        cls, path: Path, slide: LabelledSlide, frame: Frame, coding: PixelCoding
+        cls, path: Path, slide: LabelledSlide, frame: SlideGeometry, coding: PixelCoding
     ) -> "OriginCandidates":
         grids = {each: csr_array(image_grid(path, coding, frame, each).lesion) for each in _ORIGINS}
         return cls(path, slide, frame, grids, {each: grids[each].sum() for each in _ORIGINS})
@@ -171,7 +171,7 @@ def _find_evidence(
     return _deciding_file(on_tissue, "on tissue"), [*shares.items(), *on_tissue.items()]
 
 
-def scanned_patches(frame: Frame) -> np.ndarray:
+def scanned_patches(frame: SlideGeometry) -> np.ndarray:
     return coverage(frame.scanned, frame) > 0
 
 

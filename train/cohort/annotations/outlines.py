@@ -10,9 +10,9 @@ from pathlib import Path
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from napari_ufcmil.base.errors import UfcmilError, some_of
+from napari_ufcmil.base.errors import UfcmilError, short_list
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.base.text import plain
+from napari_ufcmil.base.text import normalise_name
 from napari_ufcmil.results.outlines import (
     CLEAN_NAMES,
     FLAGGED_NAME,
@@ -21,25 +21,31 @@ from napari_ufcmil.results.outlines import (
     UNCLASSIFIED,
     UNGROUPED,
     Outline,
-    cut,
-    mended,
-    spellings,
+    name_variants,
+    repair_shape,
+    subtract_holes,
     union,
 )
 
-from ..options import Masks
+from ..lesion_grid import LesionGrid, SlideGeometry
+from ..options import AnnotationOptions
 from .coverage import coverage
-from .grid import Frame, LesionGrid
 from .label_images import is_pixel_value
 
 _LESION = LESION_NAMES | {"_0", "_1"}  # CAMELYON16
 _CUT_OUT = CLEAN_NAMES | {"_2", UNGROUPED}
-_OTHER = {"other", "region*", "tissue", plain(FLAGGED_NAME), plain(f"{FLAGGED_NAME} (demo model)")}
+_OTHER = {
+    "other",
+    "region*",
+    "tissue",
+    normalise_name(FLAGGED_NAME),
+    normalise_name(f"{FLAGGED_NAME} (demo model)"),
+}
 # Names that do not say what an outline is: layers, colours and numbers.
 _NAMELESS = re.compile(rf"{UNCLASSIFIED}|Layer \d+|#[0-9a-f]{{6}}|\d+")
 
 
-class Role(Enum):
+class OutlineRole(Enum):
     """What a class of outlines means. The values are shown to the user."""
 
     LESION = "lesion"
@@ -49,67 +55,75 @@ class Role(Enum):
     OTHER = "skipped"
 
 
-def roles_of(found: Mapping[str, Path], masks: Masks, classes: Classes) -> dict[str, Role]:
+def roles_of(
+    found: Mapping[str, Path], masks: AnnotationOptions, classes: Classes
+) -> dict[str, OutlineRole]:
     """Assign a role to each outline name, and raise if one is unclear.
 
     `found` maps each name to a file that has it. All files are judged together: an outline without
     a class is lesion only if no other name is.
     """
-    own = [plain(name) for name in classes.names]
+    own = [normalise_name(name) for name in classes.names]
     negative = set() if classes.negative is None else {own[classes.negative]}
     # A number in --mask-lesion may be meant only for label images.
     named = {
-        plain(word)
+        normalise_name(word)
         for word in masks.mask_lesion
-        if plain(word) in found or not is_pixel_value(word)
+        if normalise_name(word) in found or not is_pixel_value(word)
     }
     meanings = (
-        (Role.LESION, named),
-        (Role.UNKNOWN, {plain(word) for word in masks.mask_ignore}),
-        (Role.UNKNOWN, IGNORED_NAMES if masks.uses_default_ignores else set()),
-        (Role.CUT_OUT, negative),
-        (Role.LESION, set() if named else _LESION | set(own)),
-        (Role.CUT_OUT, _CUT_OUT),
-        (Role.UNFAMILIAR, {"unfamiliar"}),
-        (Role.OTHER, _OTHER | IGNORED_NAMES),
+        (OutlineRole.LESION, named),
+        (OutlineRole.UNKNOWN, {normalise_name(word) for word in masks.mask_ignore}),
+        (OutlineRole.UNKNOWN, IGNORED_NAMES if masks.uses_default_ignores else set()),
+        (OutlineRole.CUT_OUT, negative),
+        (OutlineRole.LESION, set() if named else _LESION | set(own)),
+        (OutlineRole.CUT_OUT, _CUT_OUT),
+        (OutlineRole.UNFAMILIAR, {"unfamiliar"}),
+        (OutlineRole.OTHER, _OTHER | IGNORED_NAMES),
     )
-    if found and (absent := named.difference(*map(spellings, found))):
+    if found and (absent := named.difference(*map(name_variants, found))):
         logging.getLogger("ufcmil").warning(
-            f"{masks.folder}: no outline is called {some_of(sorted(absent))}. "
-            f"Check --mask-lesion against {some_of(sorted(found))}."
+            f"{masks.folder}: no outline is called {short_list(sorted(absent))}. "
+            f"Check --mask-lesion against {short_list(sorted(found))}."
         )
     roles = {}
     for name in found:
-        forms = [spellings(name)]
+        forms = [name_variants(name)]
         if not named:  # "Tumor 2" is the second tumour
-            forms.append({re.sub(r"[ _#-]*\d+$", "", plain(name))})
+            forms.append({re.sub(r"[ _#-]*\d+$", "", normalise_name(name))})
         matching = (role for each in forms for role, known in meanings if each & known)
         if role := next(matching, None):
             roles[name] = role
         elif named:
-            roles[name] = Role.OTHER
+            roles[name] = OutlineRole.OTHER
     unclear = sorted(set(found) - set(roles))
-    if len(unclear) == 1 and _NAMELESS.fullmatch(unclear[0]) and Role.LESION not in roles.values():
-        roles[unclear.pop()] = Role.LESION
+    if (
+        len(unclear) == 1
+        and _NAMELESS.fullmatch(unclear[0])
+        and OutlineRole.LESION not in roles.values()
+    ):
+        roles[unclear.pop()] = OutlineRole.LESION
     if unclear:
         raise UfcmilError(
             f"{found[unclear[0]]}: it is unclear whether the outlines called {unclear[0]} are "
-            f"lesion. Name all that are with --mask-lesion, from: {some_of(sorted(found))}."
+            f"lesion. Name all that are with --mask-lesion, from: {short_list(sorted(found))}."
         )
     return roles
 
 
-def lesion_of(outlines: Sequence[Outline], roles: Mapping[str, Role]) -> BaseGeometry:
+def lesion_of(outlines: Sequence[Outline], roles: Mapping[str, OutlineRole]) -> BaseGeometry:
     """Return the union of the lesion outlines, without the holes that other outlines cut."""
-    holes = _shapes(outlines, roles, Role.CUT_OUT, Role.UNKNOWN, Role.UNFAMILIAR)
-    return union(cut(_shapes(outlines, roles, Role.LESION), holes))
+    holes = _shapes(
+        outlines, roles, OutlineRole.CUT_OUT, OutlineRole.UNKNOWN, OutlineRole.UNFAMILIAR
+    )
+    return union(subtract_holes(_shapes(outlines, roles, OutlineRole.LESION), holes))
 
 
 def outline_grid(
     path: Path,
     outlines: Sequence[Outline],
-    roles: Mapping[str, Role],
-    frame: Frame,
+    roles: Mapping[str, OutlineRole],
+    frame: SlideGeometry,
     exhaustive: bool = True,
 ) -> LesionGrid:
     """Convert outlines in base pixels. Unmarked tissue is clean only if `exhaustive`."""
@@ -124,8 +138,8 @@ def outline_grid(
             * any(frame.bounds_origin)
         )
     unknown, cut_out, unfamiliar = (
-        union([mended(shape) for shape in _shapes(outlines, roles, role)])
-        for role in (Role.UNKNOWN, Role.CUT_OUT, Role.UNFAMILIAR)
+        union([repair_shape(shape) for shape in _shapes(outlines, roles, role)])
+        for role in (OutlineRole.UNKNOWN, OutlineRole.CUT_OUT, OutlineRole.UNFAMILIAR)
     )
     clean = image if exhaustive else cut_out | unfamiliar
     grid = grid_of(lesion, clean - lesion - unknown, frame)
@@ -134,7 +148,7 @@ def outline_grid(
     return replace(grid, unfamiliar=coverage((unfamiliar & image) - lesion, frame))
 
 
-def grid_of(lesion: BaseGeometry, clean: BaseGeometry, frame: Frame) -> LesionGrid:
+def grid_of(lesion: BaseGeometry, clean: BaseGeometry, frame: SlideGeometry) -> LesionGrid:
     """Convert the shapes of lesion and of clean tissue, in base pixels, to a grid."""
     image = shapely.box(0, 0, *frame.size)
     on_slide = lesion & image
@@ -142,6 +156,6 @@ def grid_of(lesion: BaseGeometry, clean: BaseGeometry, frame: Frame) -> LesionGr
 
 
 def _shapes(
-    outlines: Sequence[Outline], roles: Mapping[str, Role], *wanted: Role
+    outlines: Sequence[Outline], roles: Mapping[str, OutlineRole], *wanted: OutlineRole
 ) -> list[BaseGeometry]:
     return [outline.shape for outline in outlines if roles[outline.name] in wanted]

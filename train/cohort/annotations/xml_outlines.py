@@ -12,17 +12,17 @@ from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.base import limits
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.text import plain, read_bytes
+from napari_ufcmil.base.text import normalise_name, read_bytes
 from napari_ufcmil.results.outlines import (
     UNCLASSIFIED,
     UNGROUPED,
     Outline,
-    areas,
-    cut,
     ellipse,
-    meaningful,
+    meaningful_title,
+    split_outline,
+    subtract_holes,
 )
-from napari_ufcmil.slide.source import SourceInfo
+from napari_ufcmil.slide.decoder import SlideMetadata
 
 _ASAP_WITHOUT_AREA = {"Dot", "PointSet", "Measurement"}
 _CAMELYON_LESION = {"_0", "_1", "tumor", "metastases"}
@@ -54,7 +54,7 @@ def read_xml_outlines(path: Path) -> list[Outline]:
         ) from error
 
 
-def ndpa_to_pixels(path: Path, shape: BaseGeometry, slide: SourceInfo) -> BaseGeometry:
+def ndpa_to_pixels(path: Path, shape: BaseGeometry, slide: SlideMetadata) -> BaseGeometry:
     """Convert an NDPA shape to base pixels, by the slide file's own scale and not by --mpp."""
     if slide.glass_centre is None or slide.mpp_xy is None:
         raise UfcmilError(
@@ -67,7 +67,9 @@ def ndpa_to_pixels(path: Path, shape: BaseGeometry, slide: SourceInfo) -> BaseGe
 
 def _read_asap(root: Element) -> list[Outline]:
     outlines = [_asap_outline(annotation) for annotation in root.iter("Annotation")]
-    if not any(plain(each.name) in _CAMELYON_LESION and areas(each) for each in outlines):
+    if not any(
+        normalise_name(each.name) in _CAMELYON_LESION and split_outline(each) for each in outlines
+    ):
         return outlines
     # In a file with CAMELYON's groups, an outline without a group is a hole in the lesion.
     return [each if each.classified else replace(each, name=UNGROUPED) for each in outlines]
@@ -91,23 +93,23 @@ def _read_imagescope(root: Element) -> list[Outline]:
 
 def _imagescope_layer(layer: Element) -> list[Outline]:
     """Read a layer's regions, and subtract those that were drawn with the negative pen."""
-    name = meaningful(layer.get("Name")) or _imagescope_description(layer)
+    name = meaningful_title(layer.get("Name")) or _imagescope_description(layer)
     unnamed = f"Layer {layer.get('Id', 1)}"
     drawn: list[Outline] = []
     holes: list[Outline] = []
     for region in layer.iter("Region"):
-        own = name or meaningful(region.get("Text")) or _imagescope_description(region)
+        own = name or meaningful_title(region.get("Text")) or _imagescope_description(region)
         is_hole = region.get("NegativeROA", "0").lower() in ("1", "true")
         (holes if is_hole else drawn).append(Outline(own or unnamed, _imagescope_shape(region)))
     if not drawn:  # a layer that has only holes applies to the other layers
         return [replace(hole, name="Exclusion") for hole in holes]
-    shapes = cut([each.shape for each in drawn], [hole.shape for hole in holes])
+    shapes = subtract_holes([each.shape for each in drawn], [hole.shape for hole in holes])
     return [replace(each, shape=shape) for each, shape in zip(drawn, shapes, strict=True)]
 
 
 def _imagescope_description(element: Element) -> str:
     attribute = element.find("Attributes/Attribute")
-    return "" if attribute is None else meaningful(attribute.get("Value"))
+    return "" if attribute is None else meaningful_title(attribute.get("Value"))
 
 
 def _imagescope_shape(region: Element) -> BaseGeometry:
@@ -135,7 +137,7 @@ def _read_ndpa(root: Element) -> list[Outline]:
         if (unit := state.findtext("coordformat", "nanometers").strip()) != "nanometers":
             raise ValueError(f"its positions are in {unit}, not in nanometers")
         for drawn in state.findall("annotation"):
-            name = meaningful(state.findtext("title")) or drawn.get("color", "").lower()
+            name = meaningful_title(state.findtext("title")) or drawn.get("color", "").lower()
             outlines.append(Outline(name or UNCLASSIFIED, _ndpa_shape(drawn)))
     return outlines
 

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from napari_ufcmil.base.errors import UfcmilError, number_of, some_of
-from napari_ufcmil.base.text import plain
+from napari_ufcmil.base.errors import UfcmilError, count_with_noun, short_list
+from napari_ufcmil.base.text import normalise_name
 from napari_ufcmil.slide.finding import find_slides, slide_id
 from napari_ufcmil.tables.spreadsheet import candidate_sheets
 
-from ..options import Masks
+from ..options import AnnotationOptions
 from .listing import DatasetTable, find_columns, find_single, label_of
 
 _SLIDE = re.compile(r"(normal|tumor|test)_\d{3}")
@@ -29,8 +29,8 @@ def read_camelyon16(folder: Path) -> DatasetTable:
     slides = [(name, path) for name, path in named if _SLIDE.fullmatch(name) and name != _WITHDRAWN]
     if absent := sorted(reference.keys() - {name for name, _ in slides} - {_WITHDRAWN}):
         raise UfcmilError(
-            f"{folder}: lacks {number_of(len(absent), 'slide')} that {table} lists: "
-            f"{some_of(absent)}. "
+            f"{folder}: lacks {count_with_noun(len(absent), 'slide')} that {table} lists: "
+            f"{short_list(absent)}. "
             "Download them: without them this is not the official split."
         )
     rows = []
@@ -50,7 +50,11 @@ def read_camelyon16(folder: Path) -> DatasetTable:
             }
         )
     # The dataset's own *_mask.tif files repeat the outlines.
-    masks = Masks(folder, suffix=".xml") if any(folder.rglob("*.xml")) else Masks()
+    masks = (
+        AnnotationOptions(folder, suffix=".xml")
+        if any(folder.rglob("*.xml"))
+        else AnnotationOptions()
+    )
     return DatasetTable(rows, "normal", masks)
 
 
@@ -63,7 +67,7 @@ def _reference(table: Path) -> dict[str, tuple[str, str]]:
         rows = [(number, [cells[0], "".join(cells[1:2]), ""]) for number, cells in split]
     reference: dict[str, tuple[str, str]] = {}
     for number, (image, kind, centre) in rows:
-        if (name := slide_id(plain(image))) in reference:
+        if (name := slide_id(normalise_name(image))) in reference:
             raise UfcmilError(f"{table}, row {number}: {name} is listed twice. Keep one row.")
         reference[name] = (label_of(table, number, kind, _LABELS), centre)
     return reference

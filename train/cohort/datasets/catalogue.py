@@ -6,13 +6,13 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import cache_dir, text_digest
 from napari_ufcmil.tables.csv_file import write_csv
 
-from ..options import Inputs
+from ..options import CohortOptions
 from .bcnb import read_bcnb
 from .camelyon16 import read_camelyon16
 from .dhmc import read_dhmc
 
 
-def with_dataset(inputs: Inputs) -> Inputs:
+def with_dataset(inputs: CohortOptions) -> CohortOptions:
     """Replace `--dataset` by a cached label table, the slides' folder and the annotations."""
     dataset, folder, imported = inputs.dataset, inputs.data, bool(inputs.features)
     if not (dataset or folder):

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.text import plain
+from napari_ufcmil.base.text import normalise_name
 from napari_ufcmil.tables.columns import find_table
 from napari_ufcmil.tables.spreadsheet import Rows
 
-from ..options import Masks
+from ..options import AnnotationOptions
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class DatasetTable:
 
     rows: list[dict[str, str]]
     negative: str = "none"
-    masks: Masks = field(default_factory=Masks)
+    masks: AnnotationOptions = field(default_factory=AnnotationOptions)
 
 
 def find_single(folder: Path, name: str, dataset: str) -> Path:
@@ -52,9 +52,9 @@ def find_columns(path: Path, headings: Sequence[str]) -> Rows | None:
 
 def label_of(path: Path, number: int, text: str, labels: dict[str, str]) -> str:
     """Translate the `text` in row `number` of a dataset's table by `labels`."""
-    if plain(text) not in labels:
+    if normalise_name(text) not in labels:
         raise UfcmilError(
             f"{path}, row {number}: “{text}” is none of {', '.join(labels)}. "
             "Use the dataset's own table, unchanged."
         )
-    return labels[plain(text)]
+    return labels[normalise_name(text)]

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.text import plain
+from napari_ufcmil.base.text import normalise_name
 from napari_ufcmil.tables.columns import Table, TableRow
-from napari_ufcmil.tables.csv_file import from_text
-from napari_ufcmil.tables.faults import Finding, a_few
+from napari_ufcmil.tables.csv_file import unescape_formula
+from napari_ufcmil.tables.findings import Finding, a_few
 from napari_ufcmil.tables.spelling import normalised_integer, warn_merged_spellings
 
 
@@ -25,7 +25,7 @@ def join_tables(clinical: Table, slides: Table, classes: Collection[str]) -> lis
     placeholders: set[str] = set()
     for slide in slides.records():
         name = _patient(slide)
-        patient = patients.get(plain(name))
+        patient = patients.get(normalise_name(name))
         if patient is None and (alike := numbers.get(normalised_integer(name))):
             raise UfcmilError(
                 f"{slide.places['patient']}: the patient {name} may be {_patient(alike)} of "
@@ -68,7 +68,7 @@ def join_tables(clinical: Table, slides: Table, classes: Collection[str]) -> lis
 
 
 def _patient(record: TableRow) -> str:
-    return from_text(record.values["patient"])
+    return unescape_formula(record.values["patient"])
 
 
 def _by_patient(clinical: Table, classes: Collection[str]) -> dict[str, TableRow]:
@@ -76,7 +76,7 @@ def _by_patient(clinical: Table, classes: Collection[str]) -> dict[str, TableRow
     for record in clinical.records(classes):
         if "patient" in record.missing:
             continue
-        first = patients.setdefault(plain(_patient(record)), record)
+        first = patients.setdefault(normalise_name(_patient(record)), record)
         for role, value in record.values.items():
             alike = value == first.values[role] or role in record.missing & first.missing
             if role not in ("patient", "slide") and not alike:

@@ -13,11 +13,11 @@ from typing import NamedTuple, Self
 
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.base.text import plain
+from napari_ufcmil.base.text import normalise_name
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.reviews.strokes import Stroke
-from napari_ufcmil.slide.fingerprint import is_among
-from napari_ufcmil.uncertainty.ranks import USUAL_ALPHAS, default_alpha, patients_needed
+from napari_ufcmil.slide.fingerprint import fingerprint_in
+from napari_ufcmil.uncertainty.quantiles import USUAL_ALPHAS, default_alpha, patients_needed
 
 _MIN_CALIBRATION_PATIENTS = patients_needed(USUAL_ALPHAS[-1])
 _MIN_TRAINING_PATIENTS = 3
@@ -44,7 +44,7 @@ class DiagnosedSlide(NamedTuple):
     @property
     def patient(self) -> str:
         """The patient's id. A slide without one counts as a patient of its own."""
-        return plain(self.slide.patient) or f"slide {self.name}"
+        return normalise_name(self.slide.patient) or f"slide {self.name}"
 
 
 class _SplitSizes(NamedTuple):
@@ -110,7 +110,10 @@ def split_diagnosed(
     cases = defaultdict(list)
     for slide in slides:
         cases[slide.patient].append(slide)
-    paths, patients = {each.path for each in taught}, {plain(each.patient) for each in taught}
+    paths, patients = (
+        {each.path for each in taught},
+        {normalise_name(each.patient) for each in taught},
+    )
     calibrated_on = set(card.calibrated_on if card else ())
 
     def is_learned(each: DiagnosedSlide) -> bool:
@@ -118,7 +121,7 @@ def split_diagnosed(
         return bool(by_model) or each.slide.path in paths or each.patient in patients
 
     def order(case: list[DiagnosedSlide]) -> tuple[bool, str]:
-        calibrated = any(is_among(each.fingerprint, calibrated_on) for each in case)
+        calibrated = any(fingerprint_in(each.fingerprint, calibrated_on) for each in case)
         return calibrated, text_digest(case[0].patient)
 
     learned: list[DiagnosedSlide] = []

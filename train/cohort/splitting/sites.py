@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from napari_ufcmil.base.errors import UfcmilError, some_of
+from napari_ufcmil.base.errors import UfcmilError, short_list
 
-from ..cohort import Slide
+from ..cohort import AnySlide
 
 _RESTARTS = 30
 # A part without some class costs more than any imbalance can.
@@ -16,8 +16,8 @@ _MISSING_CLASS_COST = 1e6
 
 
 def split_sites(
-    slides: Sequence[Slide], class_count: int, shares: Sequence[float], seed: int
-) -> list[list[Slide]] | None:
+    slides: Sequence[AnySlide], class_count: int, shares: Sequence[float], seed: int
+) -> list[list[AnySlide]] | None:
     """Divide whole sites into parts, each class near the `shares`; None if a part lacks a class."""
     unit_of = _units(slides)
     counts = np.zeros((unit_of.max() + 1, class_count))
@@ -35,12 +35,12 @@ def split_sites(
     return [[slide for slide, place in places if place == part] for part in range(len(shares))]
 
 
-def _units(slides: Sequence[Slide]) -> np.ndarray:
+def _units(slides: Sequence[AnySlide]) -> np.ndarray:
     """Number each slide's group of sites. Sites that share a patient form one group."""
     if lacking := [slide.slide_id for slide in slides if "site" not in dict(slide.groups)]:
         raise UfcmilError(
             f"--sites-apart needs each slide's site, and the label table has none for "
-            f"{some_of(lacking)}. Fill in a column headed site."
+            f"{short_list(lacking)}. Fill in a column headed site."
         )
     sites = np.unique([dict(slide.groups)["site"] for slide in slides], return_inverse=True)[1]
     patients = np.unique([slide.patient_id for slide in slides], return_inverse=True)[1]

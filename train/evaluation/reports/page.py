@@ -11,7 +11,7 @@ from typing import NamedTuple
 from napari_ufcmil.base.files import write_text
 from napari_ufcmil.reports.templates import templates_in
 
-from .tables import Table
+from .tables import ReportTable
 
 REPORT_NAME = "report.html"
 _OWN_FILE = re.compile(r'data-file="((?:figures|tables)/[a-z0-9-]+\.(?:svg|csv))"')
@@ -31,16 +31,16 @@ class Thumbnail(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     title: str
     texts: Sequence[str] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[ReportTable] = ()
     plots: Sequence[Plot] = ()
     thumbnails: Sequence[Thumbnail] = ()
 
 
 def write_report(
-    folder: Path, title: str, warnings: Sequence[str], sections: Sequence[Section]
+    folder: Path, title: str, warnings: Sequence[str], sections: Sequence[ReportSection]
 ) -> None:
     """Write report.html, with each table also as CSV and each plot as SVG."""
     remove_report(folder)
@@ -53,7 +53,7 @@ def write_report(
 
 
 def write_page(
-    path: Path, title: str, warnings: Sequence[str], sections: Sequence[Section]
+    path: Path, title: str, warnings: Sequence[str], sections: Sequence[ReportSection]
 ) -> None:
     templates = templates_in(Path(__file__).parent)
     templates.filters |= {"file": _file_of, "anchor": _slug, "base64": _base64}
@@ -73,9 +73,9 @@ def _slug(title: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", title.casefold()).strip("-")
 
 
-def _file_of(item: Table | Plot) -> str:
+def _file_of(item: ReportTable | Plot) -> str:
     name = _slug(item.title)
-    return f"tables/{name}.csv" if isinstance(item, Table) else f"figures/{name}.svg"
+    return f"tables/{name}.csv" if isinstance(item, ReportTable) else f"figures/{name}.svg"
 
 
 def _base64(content: str | bytes) -> str:

@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from napari_ufcmil.base.errors import number_of, some_of
+from napari_ufcmil.base.errors import count_with_noun, short_list
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.reports.wording.model_facts import model_facts
 from napari_ufcmil.reports.wording.promises import NO_PATCH_GUARANTEE
 from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
-from ...cohort.cohort import Member
-from ...cohort.splits import OTHER_SITES, on_other_sites, patients_per_class
+from ...cohort.cohort import CohortSlide
+from ...cohort.splitting.splits import OTHER_SITES, on_other_sites, patients_per_class
 from ...fitting.curve import Epoch
 from ..evaluation import ModelEvaluation, RunEvaluation
 from ..metrics import calibration_error, ece_noise_floor
 from ..predictions import Predictions
 from . import plots, slide_tables
-from .page import Plot, Section, write_report
+from .page import Plot, ReportSection, write_report
 from .slide_tables import LEARNING_NOTE, METRIC_NAMES, REVIEW_NOTE
-from .tables import Cell, Estimate, Table
+from .tables import Cell, Estimate, ReportTable
 
 _ALPHAS = np.arange(1, 31) / 100
 _RELIABILITY = (
@@ -41,14 +41,15 @@ def write_run_report(
     folder: Path,
     evaluation: RunEvaluation,
     curves: Sequence[Sequence[Epoch]],
-    first_splits: dict[str, list[Member]],
+    first_splits: dict[str, list[CohortSlide]],
 ) -> None:
     """Write report.html. `curves` has each fold's epochs."""
     cohort, folds = evaluation.cohort, evaluation.folds
     left_out = cohort.left_out + evaluation.external_left_out
     warnings = (
         cohort.generated_tissue and GENERATED_TISSUE,
-        left_out and f"{number_of(len(left_out), 'slide')} could not be used: {some_of(left_out)}.",
+        left_out
+        and f"{count_with_noun(len(left_out), 'slide')} could not be used: {short_list(left_out)}.",
         any(fold.calibration.abstains for fold in folds)
         and "A model has too few calibration patients for its α, and abstains on every slide.",
         on_other_sites(first_splits) and OTHER_SITES,
@@ -60,12 +61,12 @@ def write_run_report(
         _training(evaluation, curves, first_splits),
     ]
     if evaluation.external:
-        sections.append(Section("External cohort", [_EXTERNAL]))
+        sections.append(ReportSection("External cohort", [_EXTERNAL]))
         sections += _slides([evaluation.external], cohort.classes, ", external")
     write_report(folder, "Training report", [each for each in warnings if each], sections)
 
 
-def _summary(evaluation: RunEvaluation) -> Section:
+def _summary(evaluation: RunEvaluation) -> ReportSection:
     metrics, folds = evaluation.metrics, len(evaluation.folds)
     columns = {
         f"All {folds} folds": metrics["cross_validation"],
@@ -84,7 +85,9 @@ def _summary(evaluation: RunEvaluation) -> Section:
             "Each fold has a model of its own, and model.ufcmil is the first's. The sections below "
             "pool the folds' test slides."
         )
-    return Section("Summary", texts, [Table("Summary", ["", *present], rows, slide_tables.KEY)])
+    return ReportSection(
+        "Summary", texts, [ReportTable("Summary", ["", *present], rows, slide_tables.KEY)]
+    )
 
 
 def _cell(metrics: dict[str, Any], key: str) -> Cell:
@@ -92,7 +95,7 @@ def _cell(metrics: dict[str, Any], key: str) -> Cell:
     return Estimate(metrics[key], interval) if interval else metrics[key]
 
 
-def _slides(folds: Sequence[ModelEvaluation], classes: Classes, suffix: str) -> list[Section]:
+def _slides(folds: Sequence[ModelEvaluation], classes: Classes, suffix: str) -> list[ReportSection]:
     pooled, names = Predictions.pooled([fold.predictions for fold in folds]), classes.names
     slides, seed = [slide for fold in folds for slide in fold.slides], folds[0].card.seed
     before = replace(
@@ -114,14 +117,14 @@ def _slides(folds: Sequence[ModelEvaluation], classes: Classes, suffix: str) -> 
         ),
         Plot("Accuracy against share reviewed", plots.review_curves({"": pooled}), REVIEW_NOTE),
     ]
-    sections = [Section("Accuracy and calibration", plots=figures), _coverage(folds, classes)]
+    sections = [ReportSection("Accuracy and calibration", plots=figures), _coverage(folds, classes)]
     if groups := slide_tables.by_group(slides, pooled, classes):
-        sections.append(Section("By group", tables=groups))
+        sections.append(ReportSection("By group", tables=groups))
     tables = [
         slide_tables.worst_mistakes(slides, pooled, classes),
         slide_tables.every_slide(slides, pooled, classes),
     ]
-    sections.append(Section("Slides", tables=[table for table in tables if table.rows]))
+    sections.append(ReportSection("Slides", tables=[table for table in tables if table.rows]))
     return [_suffixed(section, suffix) for section in sections]
 
 
@@ -130,7 +133,7 @@ def _before_temperature(fold: ModelEvaluation) -> np.ndarray:
     return softmax(log_p * fold.card.temperature, axis=-1)
 
 
-def _suffixed(section: Section, suffix: str) -> Section:
+def _suffixed(section: ReportSection, suffix: str) -> ReportSection:
     return replace(
         section,
         title=section.title + suffix,
@@ -139,7 +142,7 @@ def _suffixed(section: Section, suffix: str) -> Section:
     )
 
 
-def _coverage(folds: Sequence[ModelEvaluation], classes: Classes) -> Section:
+def _coverage(folds: Sequence[ModelEvaluation], classes: Classes) -> ReportSection:
     def at(alpha: float) -> Predictions:
         rules = (replace(fold.calibration, alpha=alpha) for fold in folds)
         sets = [
@@ -160,10 +163,10 @@ def _coverage(folds: Sequence[ModelEvaluation], classes: Classes) -> Section:
     )
     promised = 1 - calibration.alpha if by_class else None
     table = slide_tables.coverage(pooled, classes, promised)
-    return Section("Coverage", folds[0].promises, [table], [figure])
+    return ReportSection("Coverage", folds[0].promises, [table], [figure])
 
 
-def _maps(folds: Sequence[ModelEvaluation]) -> list[Section]:
+def _maps(folds: Sequence[ModelEvaluation]) -> list[ReportSection]:
     names = {
         "patch_auc": "Patch AUC within annotated slides",
         "froc": "FROC",
@@ -191,27 +194,31 @@ def _maps(folds: Sequence[ModelEvaluation]) -> list[Section]:
     rows = [row for row in rows if set(row[1:]) != {None}]
     header = [f"Fold {n + 1}" for n in range(len(folds))] if len(folds) > 1 else ["Test split"]
     note = f"α = {folds[0].calibration.alpha:g}. The promises are averages: one split may exceed α."
-    table = Table("Maps", ["", *header], rows, note)
+    table = ReportTable("Maps", ["", *header], rows, note)
     bins = [each["reliability"] for each in columns if each.get("reliability")]
     figures = (
         [Plot("Reliability of patches", plots.patch_reliability(np.sum(bins, 0)), _RELIABILITY)]
         if bins
         else []
     )
-    return [Section("Maps", tables=[table], plots=figures)] if rows else []
+    return [ReportSection("Maps", tables=[table], plots=figures)] if rows else []
 
 
 def _training(
-    evaluation: RunEvaluation, curves: Sequence[Sequence[Epoch]], splits: dict[str, list[Member]]
-) -> Section:
+    evaluation: RunEvaluation,
+    curves: Sequence[Sequence[Epoch]],
+    splits: dict[str, list[CohortSlide]],
+) -> ReportSection:
     classes, by_fold = evaluation.cohort.classes, {f"Fold {n}": c for n, c in enumerate(curves, 1)}
     rows: list[list[Cell]] = [
         [name, len(slides), *patients_per_class(slides, classes)] for name, slides in splits.items()
     ]
     header = ["Split", "Slides", *(f"Patients, {name}" for name in classes.names)]
-    tables = [Table("Splits", header, rows, "Of the first fold." * (len(evaluation.folds) > 1))]
+    tables = [
+        ReportTable("Splits", header, rows, "Of the first fold." * (len(evaluation.folds) > 1))
+    ]
     facts = [f"{heading}: {text}." for heading, text in model_facts(evaluation.folds[0].card)]
     figures = (
         [Plot("Learning curves", plots.learning_curves(by_fold), LEARNING_NOTE)] if curves else []
     )
-    return Section("Training", [" ".join(facts)], tables, figures)
+    return ReportSection("Training", [" ".join(facts)], tables, figures)

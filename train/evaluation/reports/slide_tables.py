@@ -7,11 +7,11 @@ import numpy as np
 
 from napari_ufcmil.base.settings import Classes
 
-from ...cohort.cohort import Member
-from ...cohort.labels import GROUPINGS
+from ...cohort.cohort import CohortSlide
+from ...cohort.label_table.rows import GROUPINGS
 from ..metrics import class_coverage_interval, weighted_metrics
 from ..predictions import Predictions
-from .tables import Cell, Estimate, Table
+from .tables import Cell, Estimate, ReportTable
 
 METRIC_NAMES = {
     "slides": "Slides",
@@ -45,7 +45,7 @@ _WORST = 15
 _BY_GROUP = ("auc", "accuracy", "coverage", "needs_review")
 
 
-def coverage(predictions: Predictions, classes: Classes, promised: float | None) -> Table:
+def coverage(predictions: Predictions, classes: Classes, promised: float | None) -> ReportTable:
     rows: list[list[Cell]] = []
     for label, (name, observed) in enumerate(predictions.coverage_by_class(classes).items()):
         patients = len(set(predictions.patients[predictions.labels == label]))
@@ -55,10 +55,14 @@ def coverage(predictions: Predictions, classes: Classes, promised: float | None)
         "The share of a class's patients whose conformal set holds that class, with Wilson's 95% "
         "interval. The promise is an average over calibration sets, which the interval leaves out."
     )
-    return Table("Coverage by class", ["Class", "Patients", "Promised", "Observed"], rows, note)
+    return ReportTable(
+        "Coverage by class", ["Class", "Patients", "Promised", "Observed"], rows, note
+    )
 
 
-def by_group(slides: Sequence[Member], predictions: Predictions, classes: Classes) -> list[Table]:
+def by_group(
+    slides: Sequence[CohortSlide], predictions: Predictions, classes: Classes
+) -> list[ReportTable]:
     """A table of metrics by site, by scanner and so on, for each grouping that is given."""
     tables = []
     for grouping in GROUPINGS:
@@ -80,23 +84,27 @@ def by_group(slides: Sequence[Member], predictions: Predictions, classes: Classe
         ]
         header = [grouping.title(), "Slides", "Patients", *map(METRIC_NAMES.__getitem__, _BY_GROUP)]
         note = f"Coverage is not promised for each {grouping}. An AUC takes slides of every class."
-        tables.append(Table(f"By {grouping}", header, rows, note))
+        tables.append(ReportTable(f"By {grouping}", header, rows, note))
     return tables
 
 
-def worst_mistakes(slides: Sequence[Member], predictions: Predictions, classes: Classes) -> Table:
+def worst_mistakes(
+    slides: Sequence[CohortSlide], predictions: Predictions, classes: Classes
+) -> ReportTable:
     true_class = predictions.probabilities[np.arange(len(slides)), predictions.labels]
     order = [at for at in np.argsort(true_class, kind="stable") if not predictions.right[at]]
     table = every_slide(slides, predictions, classes)
     note = (
         "Those with the lowest probability of their own class come first. Check their labels too."
     )
-    return Table(
+    return ReportTable(
         "The worst mistakes", table.header, [table.rows[at] for at in order[:_WORST]], note
     )
 
 
-def every_slide(slides: Sequence[Member], predictions: Predictions, classes: Classes) -> Table:
+def every_slide(
+    slides: Sequence[CohortSlide], predictions: Predictions, classes: Classes
+) -> ReportTable:
     names, columns = classes.names, (slides, predictions.probabilities, predictions.sets)
     rows: list[list[Cell]] = [
         [
@@ -108,4 +116,4 @@ def every_slide(slides: Sequence[Member], predictions: Predictions, classes: Cla
     ]
     probabilities = (f"p_{name}" for name in names)
     header = ["slide_id", "patient_id", "label", "prediction", *probabilities, "prediction_set"]
-    return Table("Predictions", header, rows)
+    return ReportTable("Predictions", header, rows)

@@ -24,7 +24,7 @@ Cell = str | int | float | Estimate | None
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]

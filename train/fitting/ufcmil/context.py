@@ -11,9 +11,9 @@ from napari_ufcmil.networks.losses import patch_wise_loss
 from napari_ufcmil.networks.ufcmil.context import Context, ContextOutput
 from napari_ufcmil.networks.ufcmil.settings import Part
 
-from ..descent import Descent
 from ..label_smoothing import srls_epsilon
-from ..recipe import Recipe
+from ..optimiser import Optimiser
+from ..settings import TrainingSettings
 from .window_batches import LevelExample, WindowBatch, draw_batches
 
 _RATE_FACTOR, _MOST_RATE = 100, 0.03
@@ -59,7 +59,7 @@ class WindowLoss(nn.Module):
         return (losses * known).mean()
 
 
-def steps_of(rounds: int, finest: bool) -> int:
+def step_count(rounds: int, finest: bool) -> int:
     """The optimiser steps that one level's context blocks take in so many epochs."""
     return rounds * (_STEPS_PER_ROUND if finest else _COARSE_STEPS_PER_ROUND)
 
@@ -67,7 +67,7 @@ def steps_of(rounds: int, finest: bool) -> int:
 def fit_context(
     context: Context,
     examples: Sequence[LevelExample],
-    recipe: Recipe,
+    recipe: TrainingSettings,
     random: np.random.Generator,
     *,
     max_pooled: bool,
@@ -80,9 +80,9 @@ def fit_context(
     `noise` holds the arguments of `WindowBatch.with_noise`, which the blocks learn to remove.
     """
     window_loss = WindowLoss(examples[0].scores.shape[1], max_pooled)
-    main, last = (steps_of(rounds, finest) for rounds in (recipe.epochs, recipe.srls_epochs))
+    main, last = (step_count(rounds, finest) for rounds in (recipe.epochs, recipe.srls_epochs))
     rate = min(_RATE_FACTOR * recipe.learning_rate, _MOST_RATE)
-    optimiser = Descent(nn.ModuleList([context, window_loss]), rate, main + last, "fp32")
+    optimiser = Optimiser(nn.ModuleList([context, window_loss]), rate, main + last, "fp32")
     epsilon, delta = np.full(len(examples), recipe.label_smoothing), recipe.delta
     own_loss = sum(float(-(e.targets * e.scores.log_softmax(1)).sum()) for e in examples)
     usual = own_loss / sum(float(each.targets.sum()) for each in examples) + _TINY
@@ -95,7 +95,7 @@ def fit_context(
         output = context(batch.scores, batch.neighbours, batch.windows, batch.parents)
         own = torch.from_numpy(epsilon[batch.slides]).float()
         loss = _patch_loss(output, batch) / usual + window_loss(output.logits, batch, own, delta)
-        optimiser.take(step, loss)
+        optimiser.step(step, loss)
 
 
 @torch.no_grad()
@@ -103,7 +103,7 @@ def with_context(context: Context, example: LevelExample) -> ContextOutput:
     return context(example.scores, example.neighbours, example.windows, example.parents())
 
 
-def srls_epsilon_of_maps(maps: Sequence[Tensor], recipe: Recipe) -> np.ndarray:
+def srls_epsilon_of_maps(maps: Sequence[Tensor], recipe: TrainingSettings) -> np.ndarray:
     """Each slide's ε at one level, from its map's `[N, C]` logits."""
     entropies = ([patch_entropy(each).numpy()] for each in maps)
     return srls_epsilon(entropies, recipe.smoothing, recipe.srls_std)[:, 0]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.networks.layers.tnam import neighbour_mean
-from napari_ufcmil.networks.rows import BLOCK, Features, map_in_chunks
+from napari_ufcmil.networks.lazy_features import BLOCK, Features, map_in_chunks
 
 from .slides import FeatureLoader, TrainingSlide
 

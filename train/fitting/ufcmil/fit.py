@@ -15,20 +15,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_ufcmil.model.model import Bundle
+from napari_ufcmil.model.model import TrainedModel
 from napari_ufcmil.networks.ufcmil.context import ParentTokens
 from napari_ufcmil.networks.ufcmil.network import Readout, UfcMil, as_parents
 from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 from napari_ufcmil.slide.tree import highest_below, tissue_parents
 
-from ...cohort.annotations.grid import PatchShares
+from ...cohort.lesion_grid import PatchShares
+from ..inputs import FitInputs, TrainingSet
 from ..label_smoothing import udls_epsilon
-from ..learner import Fit, TrainingSet
-from ..recipe import Recipe
+from ..settings import TrainingSettings
 from ..temperature import fit_temperature
 from . import readout as scalings
-from .committees import EnsembleTrainer
 from .context import fit_context, srls_epsilon_of_maps, with_context
+from .ensembles import EnsembleTrainer
 from .mixture import focality
 from .pseudo_labels import estimated_lesion, known_shares, separability_of
 from .slides import TrainingSlide, assign_folds, labels_of, training_slides
@@ -64,7 +64,7 @@ class _ReadoutTrainer:
         n: int,
         slides: Sequence[TrainingSlide],
         logits: Sequence[Tensor],
-        recipe: Recipe,
+        recipe: TrainingSettings,
         random: np.random.Generator,
     ) -> None:
         self.readout, self._n = copy.deepcopy(readout).cpu().eval(), n
@@ -137,8 +137,8 @@ class _ReadoutTrainer:
         return torch.stack(list(map(self.readout.slide_logits, self._maps, self._logits)))
 
 
-def fit_ufcmil(fit: Fit, data: TrainingSet, settings: UfcMilSettings) -> Bundle:
-    recipe, members = fit.recipe, (*data.train, *data.validation)
+def fit_ufcmil(fit: FitInputs, data: TrainingSet, settings: UfcMilSettings) -> TrainedModel:
+    recipe, members = fit.settings, (*data.train, *data.validation)
     model = data.untrained(settings)
     network = cast(UfcMil, model.network)
     slides = training_slides(

@@ -10,7 +10,7 @@ from torch import Tensor
 from napari_ufcmil.networks.layers.tnam import neighbour_mean
 from napari_ufcmil.networks.ufcmil.stain_offset import StainOffset
 
-from ...cohort.annotations.grid import PatchShares
+from ...cohort.lesion_grid import PatchShares
 from .discriminant import neighbour_smoothed
 from .mixture import clean_share, fit_mixture, focality, refine_near_lesions, separability
 from .readout import fit_stain_offset

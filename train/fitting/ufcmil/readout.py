@@ -13,7 +13,7 @@ from napari_ufcmil.networks.layers.attention import Windows
 from napari_ufcmil.networks.ufcmil.network import LinearScaling, Readout
 from napari_ufcmil.networks.ufcmil.stain_offset import StainOffset, window_quantiles
 
-from ..descent import Descent
+from ..optimiser import Optimiser
 from ..temperature import soft_targets
 from .mixture import binned
 
@@ -142,6 +142,6 @@ def fit_attention_pooling(
     if (pooling := readout.attention_pooling) is None:
         return
     columns = columns_of(labels, readout.negative)
-    optimiser = Descent(pooling.eval(), _POOLING_RATE, _POOLING_STEPS, "fp32")
+    optimiser = Optimiser(pooling.eval(), _POOLING_RATE, _POOLING_STEPS, "fp32")
     for step, n in enumerate(random.integers(len(maps), size=_POOLING_STEPS).tolist()):
-        optimiser.take(step, -pooling(maps[n]).pooled_log_p[columns[n]])
+        optimiser.step(step, -pooling(maps[n]).pooled_log_p[columns[n]])

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.networks.layers.attention import Windows
-from napari_ufcmil.networks.rows import BLOCK, Features, LazyFeatures
-from napari_ufcmil.networks.ufcmil.committee import ALL_MEMBERS
+from napari_ufcmil.networks.lazy_features import BLOCK, Features, LazyFeatures
+from napari_ufcmil.networks.ufcmil.ensemble import ALL_MEMBERS
 from napari_ufcmil.networks.ufcmil.network import UfcMil
 from napari_ufcmil.slide.tree import PatchTree
 
-from ...cohort.annotations.grid import PatchShares
-from ...cohort.bags import Bags
-from ...cohort.cohort import Member
+from ...cohort.bags import BagCache
+from ...cohort.cohort import CohortSlide
+from ...cohort.lesion_grid import PatchShares
 
 NO_FOLD = -1
 
@@ -29,7 +29,7 @@ class TrainingSlide:
     entry for each level.
     """
 
-    member: Member
+    member: CohortSlide
     fold: int
     tree: PatchTree
     neighbours: tuple[Tensor, ...]
@@ -51,7 +51,7 @@ def labels_of(slides: Sequence[TrainingSlide]) -> np.ndarray:
     return np.array([slide.label for slide in slides])
 
 
-def assign_folds(members: Sequence[Member], count: int, seed: int) -> list[int]:
+def assign_folds(members: Sequence[CohortSlide], count: int, seed: int) -> list[int]:
     """Give each slide one of `count` folds, grouped by patient and stratified by class.
 
     The patients of a class with fewer than `count` get `NO_FOLD`, and are never held out.
@@ -70,7 +70,7 @@ def assign_folds(members: Sequence[Member], count: int, seed: int) -> list[int]:
 
 
 def training_slides(
-    bags: Bags, members: Sequence[Member], folds: Sequence[int]
+    bags: BagCache, members: Sequence[CohortSlide], folds: Sequence[int]
 ) -> list[TrainingSlide]:
     slides = []
     for member, fold, bag in zip(members, folds, bags.each(members), strict=True):
@@ -84,7 +84,7 @@ def training_slides(
 class FeatureLoader:
     """Loads the slides' features one bag at a time, since they may not all fit in memory."""
 
-    def __init__(self, bags: Bags, network: UfcMil) -> None:
+    def __init__(self, bags: BagCache, network: UfcMil) -> None:
         self.network, self._bags = network, bags
 
     def each(self, slides: Sequence[TrainingSlide]) -> Iterator[tuple[TrainingSlide, Bag]]:
@@ -99,7 +99,7 @@ class FeatureLoader:
     @torch.no_grad()
     def out_of_fold_logits(self, slides: Sequence[TrainingSlide], n: int) -> list[Tensor]:
         """Each slide's `[N, C]` logits at level `n` from its held-out member, on the CPU."""
-        ensemble = self.network.committee_of(n).eval()
+        ensemble = self.network.ensemble_at(n).eval()
         return [
             ensemble.logits(self.standardised(n, bag.features[n]), slide.held_out_members).cpu()
             for slide, bag in self.each(slides)

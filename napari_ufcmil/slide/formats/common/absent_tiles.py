@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from ....base.errors import DecodeError
+from ...decoder import ImagePyramid, SlideMetadata
 from ...resampling import resampled
-from ...source import ImagePyramid, SourceInfo
 from .level import Area, StoredLevel, inset
 
 CORRECTION = "absent-tiles"
@@ -36,7 +36,7 @@ class SparsePyramid(ImagePyramid):
         is_suspect: Callable[[StoredLevel, int, int], bool] = lambda *_: False,
     ) -> None:
         self.levels = [levels[0], *(level for level in levels[1:] if level.grid.any())]
-        self.info = SourceInfo("", tuple(level.size for level in self.levels))
+        self.info = SlideMetadata("", tuple(level.size for level in self.levels))
         self._has_empty_level = len(self.levels) < len(levels)
         self._is_suspect = is_suspect
         self._seen_above = lru_cache(2**16)(self._tile_from_above)
@@ -64,7 +64,7 @@ class SparsePyramid(ImagePyramid):
         return pixels
 
     def corrections(self, *others: str) -> str:
-        """`SourceInfo.correction`: the decoder's own corrections, and that for absent tiles.
+        """`SlideMetadata.correction`: the decoder's own corrections, and that for absent tiles.
 
         Earlier releases took every absent tile for glass.
         """

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from PIL import Image
 
-from ...source import ImagePyramid, not_brightfield, on_white
+from ...decoder import ImagePyramid, not_brightfield, on_white
 
 _BY_WORD = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
 _BLOCK_PX, _BLOCKS_A_SIDE, _LEAST_SIDE_PX = 32, 6, 256

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...source import not_brightfield, on_white
+from ...decoder import not_brightfield, on_white
 from ...tiles import CACHE_BYTES
 
 

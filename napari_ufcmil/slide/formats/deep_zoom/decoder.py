@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from ....base.errors import DecodeError, SlideError
-from ...deep_zoom.files import sampled_tiles
+from ...decoder import Decoder, SlideMetadata
 from ...multifile.dzi_file import COPY_AGAIN, DZI_SUFFIX, is_dzi, read_pyramid, tile_folder
-from ...source import Decoder, SourceInfo
+from ...multifile.dzi_tiles import sampled_tiles
 from ...tiles import CACHE_BYTES, assemble
 from ..common.channels import require_colour_mode, rgb_pixels
 from .properties import with_properties
@@ -39,7 +39,7 @@ class DeepZoomDecoder(Decoder):
             )
         self._require_colour()
         sizes = tuple(level.size for level in pyramid.levels)
-        self.info = with_properties(SourceInfo("deepzoom", sizes), self._folder)
+        self.info = with_properties(SlideMetadata("deepzoom", sizes), self._folder)
         capacity = CACHE_BYTES // (3 * (pyramid.tile_px + 2 * pyramid.overlap) ** 2)
         self._stored = lru_cache(max(4, min(capacity, 4096)))(self._decoded)
 

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ...decoder import SlideMetadata
 from ...multifile.dzi_file import PROPERTIES_NAME, root_of
 from ...scale import is_plausible
-from ...source import SourceInfo
 
 _Properties = dict[str, str]
 
 
-def with_properties(info: SourceInfo, folder: Path) -> SourceInfo:
+def with_properties(info: SlideMetadata, folder: Path) -> SlideMetadata:
     """Add the scale and colour profile from a folder of tiles to `info`. Both are optional."""
     try:
         root = root_of(folder / PROPERTIES_NAME)
@@ -33,7 +33,7 @@ def with_properties(info: SourceInfo, folder: Path) -> SourceInfo:
     return _with_scale(info, stated)
 
 
-def _with_scale(info: SourceInfo, stated: _Properties) -> SourceInfo:
+def _with_scale(info: SlideMetadata, stated: _Properties) -> SlideMetadata:
     # libvips keeps the scan's scale when it resizes it or reads a reduced level. Only the sizes
     # show that, and they cannot tell a resized image from a cropped one.
     size, level = info.level_sizes[0], f"openslide.level[{stated.get('slide-level', '0')}]"

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
+from ...decoder import Decoder, SlideMetadata, closed_on_error, not_brightfield
 from ...resampling import resampled
-from ...source import Decoder, SourceInfo, closed_on_error, not_brightfield
 from ...tiles import CACHE_BYTES
 from ..common.absent_tiles import SparsePyramid
 from ..tiff.pixels import TiffPixels
@@ -73,7 +73,7 @@ class LeicaDecoder(Decoder):
         first = np.min([start for _, start, _ in self._placed], 0)
         last = np.max([start + size for _, start, size in self._placed], 0)
         width, height = np.maximum(np.ceil(np.divide(glass.size_nm, pixel_nm)), last).tolist()
-        self.info = SourceInfo(
+        self.info = SlideMetadata(
             format="leica",
             level_sizes=tuple(
                 (math.ceil(width / each), math.ceil(height / each)) for each in self._downsamples()

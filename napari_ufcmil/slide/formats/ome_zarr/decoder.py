@@ -12,9 +12,9 @@ from defusedxml import ElementTree
 
 from ....base import limits
 from ....base.errors import SlideError
+from ...decoder import Decoder, SlideMetadata, not_brightfield
 from ...multifile.zarr_folder import ZARR_SUFFIXES, attributes, header, is_zarr
 from ...scale import MICRONS_PER_UNIT, is_plausible
-from ...source import Decoder, SourceInfo, not_brightfield
 from ...tiles import CACHE_BYTES, assemble
 from ..common import padding, scenes
 from ..common.absent_tiles import SparseMixin, SparsePyramid
@@ -60,7 +60,7 @@ class OmeZarrDecoder(SparseMixin, Decoder):
             padding.CORRECTION * any(a.size != b.size for a, b in zip(levels, stated, strict=True)),
         )
         missing = sum(not scenes.is_associated_image(name) for name in absent)
-        self.info = SourceInfo(
+        self.info = SlideMetadata(
             format="ome-zarr",
             level_sizes=self.pyramid.info.level_sizes,
             mpp_xy=image.mpp_xy(),

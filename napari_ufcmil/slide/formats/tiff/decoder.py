@@ -10,7 +10,7 @@ import numpy as np
 import tifffile
 
 from ....base.errors import SlideError
-from ...source import Decoder, SourceInfo, closed_on_error
+from ...decoder import Decoder, SlideMetadata, closed_on_error
 from ..common import padding, scenes, ycbcr
 from ..common.absent_tiles import SparseMixin, SparsePyramid
 from ..common.channels import require_light_background
@@ -72,7 +72,7 @@ class TiffDecoder(SparseMixin, Decoder):
             scenes.CandidateScan(partial(self._finest_of, own), n) for own, n in layout.others
         ]
         # No bounds: QuPath up to 0.7.0 counts from the corner of a TIFF, however sparse it is.
-        self.info = SourceInfo(
+        self.info = SlideMetadata(
             format="ome-tiff" if file.is_ome else "tiff",
             level_sizes=self.pyramid.info.level_sizes,
             mpp_xy=stated_mpp(file, base),

@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 import tifffile
 
-from ...source import ImagePyramid, shrunk
+from ...decoder import ImagePyramid, shrunk
 from ...tiles import CACHE_BYTES, paste, tiles_over
 
 _START = b"\xff\xd8"

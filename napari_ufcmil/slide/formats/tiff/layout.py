@@ -9,8 +9,8 @@ import tifffile
 
 from ....base import limits
 from ....base.errors import SlideError
+from ...decoder import not_brightfield
 from ...scale import is_plausible
-from ...source import not_brightfield
 from ..common.channels import Colour, rgb_order
 from ..common.scenes import ImageMetadata, scan_indices, was_mistaken
 from .metadata import has_aperio_layout, ome_pixels, stated_mpp

@@ -11,7 +11,7 @@ import numpy as np
 import tifffile
 
 from ....base.errors import SlideError
-from ...source import on_white
+from ...decoder import on_white
 from ...tiles import CACHE_BYTES, assemble
 from ..common.level import StoredLevel
 from .colours import colour_space_of

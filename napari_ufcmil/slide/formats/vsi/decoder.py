@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....base.errors import SlideError
+from ...decoder import Decoder, SlideMetadata, closed_on_error
 from ...multifile.companions import vsi_folder, vsi_stacks
-from ...source import Decoder, SourceInfo, closed_on_error
 from ...unread_formats import AS_OME_TIFF
 from ..common.absent_tiles import SparseMixin, SparsePyramid
 from ..common.fastslide import FastslideError, open_fastslide, read_image, require_colour
@@ -114,7 +114,7 @@ class VsiDecoder(SparseMixin, Decoder):
         if image and all(image.mpp) and image.mpp[0] == picture.mpp:
             mpp_xy = tuple(image.mpp)
         correction = self.pyramid.corrections("vsi-scan", "" if image else "sparse-stack")
-        self.info = SourceInfo(
+        self.info = SlideMetadata(
             format="vsi",
             level_sizes=self.pyramid.info.level_sizes,
             mpp_xy=mpp_xy,

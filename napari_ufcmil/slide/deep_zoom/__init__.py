@@ -1,1 +1,0 @@
-"""What is known of a DeepZoom slide without decoding it: its tiles' layout, files and scale."""
