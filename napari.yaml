@@ -5,7 +5,7 @@ categories: ["Image Processing", "Visualization", "IO"]
 contributions:
   commands:
     - id: napari-ufcmil.read
-      python_name: napari_ufcmil.plugin.reader:get_reader
+      python_name: napari_ufcmil.plugin.napari_reader:get_reader
       title: Open a slide or a UFC-MIL result
     - id: napari-ufcmil.sample
       python_name: napari_ufcmil.plugin.sample_data:generated_slide

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from .analysis.batch.machine import ComputeOptions
+from .analysis.batch.compute_options import ComputeOptions
 from .analysis.encoding_options import EncodingOptions
 from .base import cache as caching
 from .base.errors import UfcmilError

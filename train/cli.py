@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_ufcmil.analysis.batch.machine import ComputeOptions
+from napari_ufcmil.analysis.batch.compute_options import ComputeOptions
 from napari_ufcmil.base import cache
 from napari_ufcmil.base.errors import UfcmilError, short_list
 from napari_ufcmil.model.included import LYMPH_NODE, model_path

@@ -4,7 +4,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from napari_ufcmil.analysis.batch.machine import ComputeOptions
+from napari_ufcmil.analysis.batch.compute_options import ComputeOptions
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress, with_progress
 from napari_ufcmil.base.settings import EncoderSpec

@@ -10,10 +10,10 @@ import tomli_w
 import typer
 from pydantic import Field, TypeAdapter, ValidationError
 
-from napari_ufcmil.analysis.batch.machine import ComputeOptions
+from napari_ufcmil.analysis.batch.compute_options import ComputeOptions
 from napari_ufcmil.base import limits
-from napari_ufcmil.base.container import require_readable_version
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.file_format import require_readable_version
 from napari_ufcmil.base.files import write_text
 from napari_ufcmil.base.text import read_bytes
 from napari_ufcmil.features.encoders.catalogue import ENCODERS

@@ -18,7 +18,7 @@ from benchmarks.common.atlas import read_atlas, write_cohort
 from benchmarks.common.cohorts import encode, folds, ocelot
 from napari_ufcmil.base.device import choose_device
 from napari_ufcmil.base.settings import Tiling
-from ufcmil_train.calibration.patients import ScoredSlide, score_slides
+from ufcmil_train.calibration.conformal import ScoredSlide, score_slides
 from ufcmil_train.cohort.cohort import Cohort, CohortSlide
 from ufcmil_train.compare.studies import ablated
 from ufcmil_train.fitting.checkpoints import CheckpointFolder

@@ -18,7 +18,7 @@ from napari_ufcmil.reviews.audit import Alarm, alarms
 from napari_ufcmil.uncertainty.conformal import Calibration
 from napari_ufcmil.uncertainty.kappa import cohens_kappa
 from napari_ufcmil.uncertainty.monitoring import clopper_pearson
-from ufcmil_train.calibration.patients import ScoredSlide, compute_calibration
+from ufcmil_train.calibration.conformal import ScoredSlide, compute_calibration
 
 CLASSES, ALPHA = Classes(("normal", "tumour"), 0), 0.05
 _RECORDS = SlideRecord("", "", (1, 1), 0.5), ModelRecord("", "")

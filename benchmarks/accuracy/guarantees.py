@@ -18,7 +18,7 @@ from benchmarks.common.cohorts import MODELS, fit, folds, kidney, ocelot, recipe
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
-from ufcmil_train.calibration.patients import (
+from ufcmil_train.calibration.conformal import (
     ScoredSlide,
     by_patient,
     compute_calibration,

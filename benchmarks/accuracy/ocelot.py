@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from benchmarks.common.cohorts import MODELS, development_patients, fit, folds, ocelot, recipe_named
-from ufcmil_train.calibration.patients import ScoredSlide, score_slides
+from ufcmil_train.calibration.conformal import ScoredSlide, score_slides
 from ufcmil_train.cohort.cohort import Cohort, CohortSlide
 from ufcmil_train.cohort.lesion_grid import PatchShares
 from ufcmil_train.evaluation.metrics import auc

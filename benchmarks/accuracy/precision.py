@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.accuracy.guarantees import print_promises, resplit
 from benchmarks.common.cohorts import OCELOT_TILING, fit, folds, ocelot
 from napari_ufcmil.base.settings import Tiling
-from ufcmil_train.calibration.patients import score_slides
+from ufcmil_train.calibration.conformal import score_slides
 from ufcmil_train.evaluation.metrics import auc
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps
 from ufcmil_train.fitting.settings import TrainingSettings

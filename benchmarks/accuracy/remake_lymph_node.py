@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.common.atlas import AtlasSlide, read_atlas, write_cohort
 from benchmarks.common.pcam import MPP
-from napari_ufcmil.analysis.batch.machine import ComputeOptions
+from napari_ufcmil.analysis.batch.compute_options import ComputeOptions
 from napari_ufcmil.base.files import atomic_path
 from napari_ufcmil.base.settings import EncoderSpec
 from napari_ufcmil.model.included import LYMPH_NODE, model_path

@@ -27,7 +27,7 @@ from benchmarks.common.pcam import Patches, load_patches
 from napari_ufcmil.base.device import choose_device
 from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.model.model import TrainedModel
-from ufcmil_train.calibration.patients import compute_calibration, score_slides
+from ufcmil_train.calibration.conformal import compute_calibration, score_slides
 from ufcmil_train.evaluation.froc import evaluate_froc
 from ufcmil_train.evaluation.metrics import evaluate_slides
 from ufcmil_train.evaluation.patch_metrics import evaluate_maps

@@ -11,11 +11,11 @@ from pathlib import Path
 from benchmarks.accuracy.ocelot import figures
 from benchmarks.common.cohorts import OCELOT_TILING, development_patients, fit, folds, ocelot
 from benchmarks.common.rows import read_rows
-from napari_ufcmil.analysis.batch.machine import ComputeOptions
+from napari_ufcmil.analysis.batch.compute_options import ComputeOptions
 from napari_ufcmil.model.model import TrainedModel, load_model
 from napari_ufcmil.tables.csv_file import write_csv
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
-from ufcmil_train.calibration.patients import score_slides
+from ufcmil_train.calibration.conformal import score_slides
 from ufcmil_train.cohort.cohort import Cohort
 from ufcmil_train.cohort.options import AnnotationOptions, CohortOptions
 from ufcmil_train.fitting.settings import TrainingSettings

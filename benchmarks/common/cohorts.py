@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_ufcmil.analysis.batch.machine import ComputeOptions
+from napari_ufcmil.analysis.batch.compute_options import ComputeOptions
 from napari_ufcmil.base.device import choose_device
 from napari_ufcmil.base.settings import Precision, Tiling
 from napari_ufcmil.model.model import TrainedModel

@@ -16,7 +16,7 @@ from ..base.settings import Zoom
 from ..features.store import FeatureStore
 from ..model.model import load_model
 from ..model.outliers import OutlierScore
-from ..results import exploring
+from ..results import on_demand_patches
 from ..results.result import ModelRecord, Result
 from ..results.warnings import ResultWarning, WarningKind
 from ..slide.decoder import Box
@@ -95,7 +95,7 @@ class Analyser:
         """Return a guided result with a box analysed at every level. Its verdict and flags stay."""
         assert isinstance(self._source, FromSlides)
         wider = self._source.explored(slide, result, self.model, box, progress)
-        return exploring.with_exploration(result, self._score(wider))
+        return on_demand_patches.with_exploration(result, self._score(wider))
 
     def _score(self, sourced: SourcedBag) -> Result:
         bag, card = sourced.bag, self.card

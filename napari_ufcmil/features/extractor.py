@@ -14,9 +14,9 @@ from ..base.cache import in_use
 from ..base.errors import NoTissueError, ScaleError, SlideError, UfcmilError
 from ..base.progress import Progress, no_progress
 from ..base.settings import Pipeline, Tiling
+from ..slide.change_detection import is_folder_of_tiles
 from ..slide.salvage import DamageTolerantDecoder
 from ..slide.slide import WholeSlide
-from ..slide.stamps import is_folder_of_tiles
 from ..slide.tree import count_selected, describe_obscured, every_patch
 from .bag import Bag
 from .encoders.backends import BackEnd, load_back_end

@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from ..base.cache import mark_used
-from ..base.container import Arrays, Format, add_defaults, read_if_valid
 from ..base.errors import UfcmilError
+from ..base.file_format import Arrays, Format, add_defaults, read_if_valid
 from ..base.files import cache_dir, text_digest, unreadable_slide_error, write_text
 from ..base.progress import Progress, no_progress
 from ..base.settings import Pipeline
 from ..base.stalled_reads import waiting_for
 from ..legacy.pipeline_format import FIRST_RELEASE_PIPELINE
-from ..slide.finding import files_of, slide_stamp
+from ..slide.change_detection import is_folder_of_tiles, whole_stamp
+from ..slide.discovery import files_of, slide_stamp
 from ..slide.fingerprint import read_fingerprint
-from ..slide.stamps import is_folder_of_tiles, whole_stamp
 from ..slide.tree import tree_from_arrays, tree_to_arrays
 from .bag import Bag
 

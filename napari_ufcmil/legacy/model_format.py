@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from ..base.container import add_defaults
+from ..base.file_format import add_defaults
 from ..uncertainty.risk import LossCurve
 from .pipeline_format import FIRST_RELEASE_PIPELINE
 from .size_estimate import estimated_range

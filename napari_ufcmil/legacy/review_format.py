@@ -8,7 +8,7 @@ from typing import Any
 
 from ..base.files import text_digest
 from ..base.text import normalise_name
-from ..slide.finding import slide_id
+from ..slide.discovery import slide_id
 
 RELEASED_VERSIONS = (1, 3)
 

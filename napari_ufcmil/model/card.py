@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from ..base import limits
-from ..base.container import Format
 from ..base.errors import UfcmilError
+from ..base.file_format import Format
 from ..base.files import atomic_path
 from ..base.settings import Classes, Pipeline, Precision, Zoom
 from ..legacy.model_format import card_5_to_10, card_10_to_12, card_12_to_13

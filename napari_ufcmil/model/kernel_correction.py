@@ -18,8 +18,8 @@ from typing import Self
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from ..base.container import Arrays
 from ..base.device import usable_cores
+from ..base.file_format import Arrays
 from ..features.bag import Bag
 from ..slide.tree import tissue_parents
 from .lowering_constraint import LoweringConstraint, neighbourhood_average

@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ..base.container import Arrays
 from ..base.device import usable_cores
+from ..base.file_format import Arrays
 from ..slide.tree import PatchLevel
 
 _AVERAGING_STEPS, _MATCHING_DIMENSIONS = 3, 32

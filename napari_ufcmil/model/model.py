@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..base.container import Arrays
 from ..base.device import computing_at, usable_precision
 from ..base.errors import UfcmilError
+from ..base.file_format import Arrays
 from ..base.settings import Zoom
 from ..features.bag import Bag
 from ..features.encoders.tuned import pop_tuned_weights

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..base.container import Arrays
+from ..base.file_format import Arrays
 from ..features.bag import Bag
 from ..networks.shape import NetworkShape
 from ..slide.tree import tissue_parents

@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 
 from ..analysis.process.client import start_early
-from ..slide.decoding.remote import shared_process
+from ..slide.process.remote import shared_process
 
 
 def run_viewer(

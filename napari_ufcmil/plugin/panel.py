@@ -9,7 +9,7 @@ from napari.viewer import Viewer
 from qtpy.QtCore import QCoreApplication, QEvent
 from qtpy.QtWidgets import QMessageBox, QWidget
 
-from ..slide.decoding.remote import shared_process
+from ..slide.process.remote import shared_process
 from .common import recent
 from .common.keys import KEYS, VERDICT_KEYS, bind_escape, bind_keys
 from .controllers import Controllers

@@ -3,7 +3,7 @@
 from ..base.files import cache_dir
 from ..slide.generated import generate_slide
 from .canvas.layers import LayerData
-from .reader import read_for_napari
+from .napari_reader import read_for_napari
 
 
 def generated_slide() -> list[LayerData]:

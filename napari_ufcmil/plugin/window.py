@@ -7,7 +7,7 @@ from psygnal import Signal
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QDockWidget, QWidget
 
-from ..slide.finding import is_slide
+from ..slide.discovery import is_slide
 
 # The suffixes of what can be dropped, besides slides.
 MODEL_SUFFIXES, OUTLINE_SUFFIXES = (".ufcmil",), (".geojson",)

@@ -14,7 +14,7 @@ from ..reviews.review import RULER_COLOUR, Review
 from ..reviews.strokes import COLOURS
 from ..slide.decoder import Box
 from ..slide.renderer import SlideRenderer
-from .maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, unfamiliar_grid
+from .patch_maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, unfamiliar_grid
 
 _HATCH_PX, _CROSS_PX, _HORIZONTAL_PX = 16, 5, 4
 _HATCH_GREY = 150

@@ -16,9 +16,9 @@ from ..base.files import write_bytes
 from ..results.result import Result
 from ..slide.renderer import SlideRenderer
 from ..slide.slide import WholeSlide
-from .maps import ColourScale, PatchMap, patch_maps
+from .patch_maps import ColourScale, PatchMap, patch_maps
+from .wording.guarantees import familiarity_promise
 from .wording.maps import describe_sets
-from .wording.promises import familiarity_promise
 from .wording.verdicts import in_one_line, verdict_promise
 from .wording.warnings import all_warnings
 

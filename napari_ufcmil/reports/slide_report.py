@@ -9,15 +9,15 @@ from ..results.result import Result
 from ..results.ruling import outcome
 from ..reviews.review import Review, ruler_length
 from ..reviews.strokes import COLOURS
-from ..slide.finding import slide_id
+from ..slide.discovery import slide_id
 from ..slide.renderer import SlideRenderer
 from ..slide.slide import WholeSlide
 from .drawing import chosen_picture, region_picture, with_map, with_outlines, with_strokes
-from .maps import ColourScale, PatchMap, maps_by_kind, on_tissue
 from .page import Block, Page
+from .patch_maps import ColourScale, PatchMap, maps_by_kind, on_tissue
+from .wording.guarantees import familiarity_promise
 from .wording.maps import MapKind, map_label, region_label
 from .wording.model_facts import model_facts
-from .wording.promises import familiarity_promise
 from .wording.verdicts import OUTCOME_COLOURS, describe_confidence, slide_headline, verdict_promise
 from .wording.vocabulary import CLINICAL
 from .wording.warnings import all_warnings

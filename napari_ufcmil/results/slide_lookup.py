@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 
 from ..base.errors import SlideError, UfcmilError
 from ..features.store import FeatureStore
-from ..slide.finding import can_open
+from ..slide.discovery import can_open
 from ..slide.fingerprint import fingerprint_in
 from ..slide.slide import open_slide
 from .result import Result

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from ..base import limits
-from ..base.container import Format
+from ..base.file_format import Format
 from ..base.settings import Precision
 from ..legacy.result_format import result_6_to_13, result_13_to_14
 from ..model.card import ModelCard
 from ..slide.decoder import Box
 from ..slide.scale import is_plausible
 from ..slide.tree import is_valid_tree, tree_from_arrays, tree_to_arrays
-from . import exploring
+from . import on_demand_patches
 from .result import Exploration, ModelRecord, Result, SlideRecord, Unexplored
 from .warnings import ResultWarning
 
@@ -94,7 +94,7 @@ def load_result(folder: Path) -> Result:
 
 def _is_consistent(result: Result) -> bool:
     """Whether a result's parts fit together. A checksum does not show who wrote a file."""
-    classes, ruled = len(result.card.classes.names), exploring.before_exploration(result)
+    classes, ruled = len(result.card.classes.names), on_demand_patches.before_exploration(result)
     unfamiliar = result.unfamiliar
     return (
         (

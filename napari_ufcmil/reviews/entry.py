@@ -16,7 +16,7 @@ from ..base.settings import Classes
 from ..results import ruling
 from ..results.result import Result, SlideScores
 from ..slide.decoder import Box
-from ..slide.finding import slide_stamp
+from ..slide.discovery import slide_stamp
 from .lazy_result import LazyResult
 from .patients import AssignedPatient
 from .reads import Read, login_name, typed_scale

@@ -12,13 +12,13 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from ..base import limits
-from ..base.container import require_readable_version
 from ..base.errors import UfcmilError
+from ..base.file_format import require_readable_version
 from ..base.files import locked, write_text
 from ..base.locations import REVIEWS, folders_for, make_shared_folder, write_shared, write_to_first
 from ..base.text import normalise_name, read_bytes
 from ..legacy.review_format import patients_with_sizes
-from ..slide.finding import slide_id
+from ..slide.discovery import slide_id
 from ..tables.cases import Patients
 from ..tables.file_names import FileIndex
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from ..base.progress import Progress
 from ..base.stalled_reads import waiting_for
-from .finding import files_of
+from .change_detection import tile_files
+from .discovery import files_of
 from .multifile.zarr_folder import is_whole_sample, is_zarr
-from .stamps import tile_files
 
 _CHUNK_BYTES = 2**23
 _STAGE = "Reading the slide"

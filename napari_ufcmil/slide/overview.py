@@ -13,8 +13,8 @@ from ..base.cache import in_use, mark_used
 from ..base.errors import DecodeError
 from ..base.files import atomic_path, cache_dir, text_digest
 from ..base.progress import Progress, no_progress
+from .change_detection import is_folder_of_tiles
 from .slide import WholeSlide, open_slide
-from .stamps import is_folder_of_tiles
 
 GREY = 128
 _STEP = 4

@@ -12,13 +12,13 @@ from ..base.errors import MissingSlideError, ScaleError, SlideError
 from ..base.files import unreadable_slide_error
 from ..base.settings import Tiling
 from ..base.stalled_reads import waiting_for
+from .change_detection import identity_stamp, is_folder_of_tiles, whole_stamp
 from .decoder import DecoderHandle
-from .decoding.remote import RemoteDecoder
-from .finding import can_open, slide_path, slide_stamp
+from .discovery import can_open, slide_path, slide_stamp
+from .process.remote import RemoteDecoder
 from .resampling import padded, patches, resampled, resampled_from_shrunk
 from .salvage import DamageTolerantDecoder
 from .scale import Scale, has_oblong_pixels, require_plausible, resolve_scale
-from .stamps import identity_stamp, is_folder_of_tiles, whole_stamp
 
 _BLOCK_PX = 4096
 # The x and y of a corner in base pixels, and the µm/px to read at.

@@ -12,7 +12,7 @@ from .cells import require_consistent_numbers, require_valid_cell
 from .columns import read_id_table
 from .csv_file import unescape_formula
 from .file_names import FileIndex, names_for_slide
-from .findings import a_few
+from .problems import a_few
 
 # Each patient's slides: a path if the file was found, and otherwise the table's id.
 Patients = dict[str, list[Path | str]]

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..base.text import normalise_name
-from ..slide.finding import slide_id
+from ..slide.discovery import slide_id
 from ..slide.multifile.dicom_series import series_of
-from .findings import Finding, a_few
+from .problems import Finding, a_few
 from .spelling import normalised_integer
 
 

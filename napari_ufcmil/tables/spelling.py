@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..base.text import normalise_name
-from .findings import Finding, a_few
+from .problems import Finding, a_few
 
 
 def normalised_integer(text: str) -> str | None:

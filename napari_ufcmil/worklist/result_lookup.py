@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..base.container import read_if_valid
 from ..base.errors import SlideError, UfcmilError
+from ..base.file_format import read_if_valid
 from ..base.locations import RESULTS, folders_for, remembered_result, write_to_first
 from ..base.progress import Progress, no_progress
 from ..base.settings import Zoom

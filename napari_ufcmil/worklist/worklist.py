@@ -20,7 +20,7 @@ from ..reviews.patients import given_patients, store_patients, stored_patients
 from ..reviews.reads import CONSENSUS, UNNAMED, login_name, owner_of
 from ..reviews.storage.folders import FolderIndex
 from ..reviews.storage.store import ReviewStore, UnlistedReviews
-from ..slide.finding import find_slides, slide_id
+from ..slide.discovery import find_slides, slide_id
 from ..tables.cases import read_cases, slide_names
 from ..tables.file_names import distinct_names
 from .result_lookup import result_folders, written_at

@@ -172,7 +172,7 @@ for command in npe2.PluginManifest.from_distribution("napari-ufcmil").contributi
     if "reader" in command.python_name:
         __import__(command.python_name.partition(":")[0])
 heavy = ("torch", "timm", "onnxruntime", "distributed", "napari_ufcmil.networks.network")
-print("napari_ufcmil.plugin.reader" in sys.modules, [n for n in heavy if n in sys.modules])
+print("napari_ufcmil.plugin.napari_reader" in sys.modules, [n for n in heavy if n in sys.modules])
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.splitlines()[-1] == "True []"

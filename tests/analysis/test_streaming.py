@@ -14,9 +14,8 @@ from napari_ufcmil.features import extractor, store
 from napari_ufcmil.features.encoders import backends
 from napari_ufcmil.features.encoders.encoder import Encoder, load_encoder
 from napari_ufcmil.model.model import load_model
-from napari_ufcmil.networks import lazy_features as rows
-from napari_ufcmil.networks import network
-from napari_ufcmil.reports.maps import maps_by_kind
+from napari_ufcmil.networks import lazy_features, network
+from napari_ufcmil.reports.patch_maps import maps_by_kind
 from napari_ufcmil.results import ruling
 from napari_ufcmil.slide.formats.tiff.decoder import TiffDecoder
 from napari_ufcmil.slide.formats.tiff.pixels import TiffPixels
@@ -180,7 +179,7 @@ def test_reading_a_bag_in_blocks_changes_no_score(model_file, monkeypatch):
     bundle.network.feature_std.fill_(2)
     bag = random_bag(28, 28, bundle.card.network.feature_dim)
     whole = bundle.score(bag)
-    for module in (rows, network):
+    for module in (lazy_features, network):
         monkeypatch.setattr(module, "BLOCK", 50)
     in_blocks = bundle.score(bag)
     np.testing.assert_allclose(in_blocks.level_logits, whole.level_logits, atol=1e-4)

@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 from support import extract_arguments, read_csv, ufcmil, ufcmil_train
 
 from napari_ufcmil.analysis.batch import cluster
-from napari_ufcmil.analysis.batch.machine import ComputeOptions
+from napari_ufcmil.analysis.batch.compute_options import ComputeOptions
 from napari_ufcmil.analysis.batch.workers import require_shared
 from napari_ufcmil.base.errors import CrashError, UfcmilError
 from napari_ufcmil.base.progress import no_progress

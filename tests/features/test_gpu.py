@@ -13,7 +13,7 @@ import torch
 from support import CPU, random_bag, slide_pixels, train_arguments, ufcmil_train, write_tiff
 
 from napari_ufcmil.analysis.analyser import Analyser
-from napari_ufcmil.analysis.batch.machine import ComputeOptions
+from napari_ufcmil.analysis.batch.compute_options import ComputeOptions
 from napari_ufcmil.base import gpu as nvidia
 from napari_ufcmil.base.device import (
     choose_device,

@@ -32,7 +32,7 @@ from napari_ufcmil.features.imported.importer import FeatureImporter
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
-from napari_ufcmil.plugin.reader import get_reader
+from napari_ufcmil.plugin.napari_reader import get_reader
 from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.results.warnings import WarningKind

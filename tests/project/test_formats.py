@@ -18,8 +18,8 @@ from support import CPU, review_of, ufcmil_train
 
 import napari_ufcmil
 from napari_ufcmil.analysis.analyser import Analyser
-from napari_ufcmil.base.container import Format
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.file_format import Format
 from napari_ufcmil.base.files import atomic_path
 from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import Tiling, Zoom

@@ -22,16 +22,16 @@ from hypothesis import strategies as st
 from support import CPU, read_csv, slide_pixels, ufcmil, write_huge_tiff, write_tiff
 
 from napari_ufcmil.analysis.analyser import Analyser
-from napari_ufcmil.base import container, limits
+from napari_ufcmil.base import file_format, limits
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.encoders.encoder import load_encoder
 from napari_ufcmil.features.store import read_bag
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.model import load_model
-from napari_ufcmil.reports.maps import patch_maps
+from napari_ufcmil.reports.patch_maps import patch_maps
+from napari_ufcmil.reports.wording.guarantees import all_promises
 from napari_ufcmil.reports.wording.model_facts import model_facts
-from napari_ufcmil.reports.wording.promises import all_promises
 from napari_ufcmil.results.storage import RESULT_FORMAT, load_result
 from napari_ufcmil.slide.slide import open_slide
 from ufcmil_train.cohort.annotations.folder import read_outlines
@@ -61,7 +61,7 @@ def forge(source, target, place, value):
     for key in place[:-1]:
         holder = holder[key]
     holder[place[-1]] = value
-    envelope["sha256"] = container.checksum(envelope["content"], arrays)
+    envelope["sha256"] = file_format.checksum(envelope["content"], arrays)
     safetensors.numpy.save_file(arrays, target, {"ufcmil": json.dumps(envelope)})
     return target
 

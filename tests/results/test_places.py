@@ -14,7 +14,7 @@ from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.reports.cases.report import case_page
 from napari_ufcmil.reports.folder import write_result_folder
-from napari_ufcmil.reports.maps import maps_by_kind
+from napari_ufcmil.reports.patch_maps import maps_by_kind
 from napari_ufcmil.reports.tables import (
     prediction_columns,
     prediction_row,
@@ -33,7 +33,7 @@ from napari_ufcmil.reviews.audit import audit
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import ImportedPositions, unplaced_level
-from napari_ufcmil.worklist.disclosure import Disclosure
+from napari_ufcmil.worklist.blind_read import Disclosure
 from napari_ufcmil.worklist.sorting import ORDERS, in_order
 from napari_ufcmil.worklist.worklist import Worklist
 

@@ -13,7 +13,7 @@ from support import GLASS, PINK, TILING, hand_made_result, without_negative
 
 from napari_ufcmil.analysis.mask_check import mask_warnings
 from napari_ufcmil.base import units
-from napari_ufcmil.reports.maps import maps_by_kind, uncertain_patches
+from napari_ufcmil.reports.patch_maps import maps_by_kind, uncertain_patches
 from napari_ufcmil.reports.wording.maps import describe_patch
 from napari_ufcmil.reports.wording.verdicts import slide_headline
 from napari_ufcmil.reports.wording.warnings import all_warnings

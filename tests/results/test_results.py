@@ -7,7 +7,7 @@ from shapely.geometry import box, shape
 from support import hand_made_result, read_csv, without_negative
 
 from napari_ufcmil.reports.geojson import write_regions
-from napari_ufcmil.reports.maps import patch_maps
+from napari_ufcmil.reports.patch_maps import patch_maps
 from napari_ufcmil.reports.tables import write_patches
 from napari_ufcmil.reports.wording.maps import describe_sets
 from napari_ufcmil.reports.wording.verdicts import describe_confidence, describe_verdict

@@ -9,10 +9,10 @@ from support import hand_made_result
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Zoom
-from napari_ufcmil.reports.maps import ColourScale, maps_by_kind
+from napari_ufcmil.reports.patch_maps import ColourScale, maps_by_kind
+from napari_ufcmil.reports.wording.guarantees import all_promises, not_calibrated, slide_promise
 from napari_ufcmil.reports.wording.maps import describe_patch, map_label
 from napari_ufcmil.reports.wording.model_facts import model_facts
-from napari_ufcmil.reports.wording.promises import all_promises, not_calibrated, slide_promise
 from napari_ufcmil.reports.wording.vocabulary import CLINICAL, TECHNICAL
 from napari_ufcmil.reports.wording.warnings import all_warnings, why_review
 from napari_ufcmil.results import ruling

@@ -38,7 +38,7 @@ from napari_ufcmil.reviews.entry import Entry, EntryState, Lookup
 from napari_ufcmil.reviews.lazy_result import LazyResult
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.worklist.disclosure import Disclosure
+from napari_ufcmil.worklist.blind_read import Disclosure
 from napari_ufcmil.worklist.result_lookup import look_up, save_result
 from napari_ufcmil.worklist.worklist import ChosenModel, Worklist, entries_in
 from ufcmil_train.cohort.annotations.folder import store_annotations

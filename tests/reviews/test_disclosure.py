@@ -14,7 +14,7 @@ from napari_ufcmil.reviews.case import Case
 from napari_ufcmil.reviews.entry import Entry
 from napari_ufcmil.reviews.storage import sightings
 from napari_ufcmil.reviews.storage.log import ReviewLog
-from napari_ufcmil.worklist.disclosure import CaseView, Disclosure, SlideView
+from napari_ufcmil.worklist.blind_read import CaseView, Disclosure, SlideView
 from napari_ufcmil.worklist.result_lookup import look_up
 from napari_ufcmil.worklist.worklist import Worklist, entries_in
 

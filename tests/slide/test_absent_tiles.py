@@ -20,7 +20,7 @@ from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.features.tissue import find_tissue
 from napari_ufcmil.results import ruling
-from napari_ufcmil.slide.decoding.server import open_decoder
+from napari_ufcmil.slide.process.server import open_decoder
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 

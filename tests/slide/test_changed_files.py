@@ -28,7 +28,7 @@ from napari_ufcmil.model.model import load_model
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.slide_lookup import verified_slide_of
 from napari_ufcmil.results.storage import load_result, write_result
-from napari_ufcmil.slide.finding import files_of
+from napari_ufcmil.slide.discovery import files_of
 from napari_ufcmil.slide.fingerprint import fingerprint_in
 from napari_ufcmil.slide.overview import Overview
 from napari_ufcmil.slide.slide import open_slide
@@ -93,7 +93,7 @@ def test_a_rewrite_that_keeps_size_and_time_is_noticed(analyser, tmp_path, stage
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows does not tell when a file's status changed")
 def test_a_rewrite_that_no_sample_shows_leaves_no_old_pixels(analyser, tmp_path, monkeypatch):
-    monkeypatch.setattr("napari_ufcmil.slide.stamps.sample_digest", lambda path: "")
+    monkeypatch.setattr("napari_ufcmil.slide.change_detection.sample_digest", lambda path: "")
     path = write_tiff(tmp_path / "a.tiff", slide_pixels("normal", 100))
     new = write_tiff(tmp_path / "b.tiff", slide_pixels("tumour", 100)).read_bytes()
     with open_slide(path) as slide:

@@ -10,7 +10,7 @@ from pydicom.uid import JPEG2000, JPEGBaseline8Bit, JPEGLSLossless, RLELossless
 from support import write_dicom
 
 from napari_ufcmil.base.errors import SlideError
-from napari_ufcmil.slide.decoding.server import open_decoder
+from napari_ufcmil.slide.process.server import open_decoder
 
 APERIO = "Aperio Image Library\n256x256|AppMag = 20|MPP = 0.5"
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from napari_ufcmil.base.container import Format, NewerFormatError
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.file_format import Format, NewerFormatError
 
 
 @dataclass

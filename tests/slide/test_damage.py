@@ -19,7 +19,7 @@ from support import (
 )
 
 from napari_ufcmil.analysis.analyser import Analyser
-from napari_ufcmil.base import stalled_reads as waiting
+from napari_ufcmil.base import stalled_reads
 from napari_ufcmil.base.errors import CancelledReadError, CrashError, DecodeError, SlideError
 from napari_ufcmil.base.progress import ENCODING_STAGE
 from napari_ufcmil.base.settings import Zoom
@@ -27,7 +27,7 @@ from napari_ufcmil.reports.wording.maps import describe_patch
 from napari_ufcmil.reports.wording.verdicts import slide_headline
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.slide.decoding.remote import shared_process
+from napari_ufcmil.slide.process.remote import shared_process
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
@@ -230,7 +230,7 @@ def faulty_decoder(tmp_path_factory, monkeypatch):
 def test_a_slide_that_crashes_or_hangs_its_decoder_fails_alone(
     faulty_decoder, model_file, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(waiting, "STALLED_SECONDS", 1)
+    monkeypatch.setattr(stalled_reads, "STALLED_SECONDS", 1)
     monkeypatch.setenv("UFCMIL_READ_TIMEOUT", "3")
     for name in ("a", "crashes", "d", "hangs", "z"):
         write_tiff(tmp_path / f"{name}.tiff", slide_pixels(seed=100))
@@ -243,17 +243,17 @@ def test_a_slide_that_crashes_or_hangs_its_decoder_fails_alone(
 
 
 def test_a_stalled_read_is_named_and_can_be_cancelled(faulty_decoder, tmp_path, monkeypatch):
-    monkeypatch.setattr(waiting, "STALLED_SECONDS", 0)
+    monkeypatch.setattr(stalled_reads, "STALLED_SECONDS", 0)
     path = write_tiff(tmp_path / "hangs.tiff", slide_pixels())
     with ThreadPoolExecutor() as pool:
         opening = pool.submit(open_slide, path)
         while not wait([opening], 0.05).done:
-            for each in waiting.stalled():
+            for each in stalled_reads.stalled():
                 assert each == path
-                waiting.cancel_reads(each)
+                stalled_reads.cancel_reads(each)
     with pytest.raises(CancelledReadError, match=r"hangs.tiff: you stopped waiting"):
         opening.result()
-    assert waiting.stalled() == []
+    assert stalled_reads.stalled() == []
 
 
 def test_an_open_slide_outlives_anothers_crash(faulty_decoder, tmp_path):

@@ -11,8 +11,8 @@ from PIL import Image
 
 from napari_ufcmil.base.errors import DecodeError, ScaleError, SlideError
 from napari_ufcmil.features.store import FeatureStore
-from napari_ufcmil.slide.decoding.server import open_decoder
-from napari_ufcmil.slide.finding import find_slides, is_slide, slide_digest, slide_id, slide_stamp
+from napari_ufcmil.slide.discovery import find_slides, is_slide, slide_digest, slide_id, slide_stamp
+from napari_ufcmil.slide.process.server import open_decoder
 from napari_ufcmil.slide.scale import resolve_scale
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.worklist.result_lookup import result_folders

@@ -3,8 +3,8 @@ import pytest
 from support import read_csv, review_of, slide_pixels, ufcmil, write_dicom, write_tiff
 
 from napari_ufcmil.base.errors import SlideError
-from napari_ufcmil.plugin.reader import get_reader, read_layers
-from napari_ufcmil.slide.finding import find_slides, slide_digest
+from napari_ufcmil.plugin.napari_reader import get_reader, read_layers
+from napari_ufcmil.slide.discovery import find_slides, slide_digest
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.worklist.worklist import entries_in
 from ufcmil_train.cohort.label_table.classes import classes_of

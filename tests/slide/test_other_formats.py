@@ -13,16 +13,10 @@ from support import slide_pixels, write_dicom
 
 from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.features.store import FeatureStore
-from napari_ufcmil.slide.decoding.server import open_decoder
-from napari_ufcmil.slide.finding import (
-    files_of,
-    find_slides,
-    slide_digest,
-    slide_id,
-    slide_stamp,
-)
+from napari_ufcmil.slide.discovery import files_of, find_slides, slide_digest, slide_id, slide_stamp
 from napari_ufcmil.slide.formats.isyntax import _failing_on_lost_tiles
 from napari_ufcmil.slide.formats.openslide import _glass_centre
+from napari_ufcmil.slide.process.server import open_decoder
 from napari_ufcmil.slide.slide import open_slide
 
 

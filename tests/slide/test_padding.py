@@ -6,9 +6,9 @@ import tifffile
 from PIL import Image
 from slide_files import padded, reduced, section, write_pages, write_zarr
 
-from napari_ufcmil.slide.decoding.server import open_decoder
 from napari_ufcmil.slide.formats.common.level import StoredLevel
 from napari_ufcmil.slide.formats.common.padding import unpadded
+from napari_ufcmil.slide.process.server import open_decoder
 from napari_ufcmil.slide.slide import open_slide
 
 NOISE = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)

@@ -16,8 +16,8 @@ from support import spoil_tile, write_aperio, write_tiff
 from napari_ufcmil.base.errors import DecodeError
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.slide.decoder import ImagePyramid, SlideMetadata
-from napari_ufcmil.slide.decoding.server import open_decoder
 from napari_ufcmil.slide.generated import generate_slide
+from napari_ufcmil.slide.process.server import open_decoder
 from napari_ufcmil.slide.resampling import patches
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tissue import focus

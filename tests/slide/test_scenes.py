@@ -13,9 +13,9 @@ from support import write_dicom
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.model.included import model_path
-from napari_ufcmil.slide.decoding.server import open_decoder
 from napari_ufcmil.slide.formats.openslide import count_unread_images
 from napari_ufcmil.slide.formats.vsi.ets_file import EtsFile
+from napari_ufcmil.slide.process.server import open_decoder
 from napari_ufcmil.slide.slide import open_slide
 
 SCAN = section((512, 384), [(30, 30, 480, 350)])

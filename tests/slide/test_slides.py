@@ -23,9 +23,9 @@ from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.features.tissue import find_tissue
 from napari_ufcmil.slide.colour import describe_colour
 from napari_ufcmil.slide.decoder import SlideMetadata
-from napari_ufcmil.slide.decoding.remote import shared_process
-from napari_ufcmil.slide.finding import files_of, find_slides, slide_id
+from napari_ufcmil.slide.discovery import files_of, find_slides, slide_id
 from napari_ufcmil.slide.overview import Overview
+from napari_ufcmil.slide.process.remote import shared_process
 from napari_ufcmil.slide.renderer import SlideRenderer
 from napari_ufcmil.slide.scale import resolve_scale
 from napari_ufcmil.slide.slide import open_slide

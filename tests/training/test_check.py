@@ -12,8 +12,7 @@ from PIL import Image
 from support import CPU, TINY_ENCODER, make_cohort, read_csv, slide_pixels, ufcmil_train, write_tiff
 
 from napari_ufcmil.features.encoders.catalogue import ENCODERS
-from ufcmil_train.check import checks as findings
-from ufcmil_train.check import cost, files
+from ufcmil_train.check import checks, cost, files
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
 
 TILES = ["--patch-size", 32, "--encoder", TINY_ENCODER, "--device", "cpu"]
@@ -65,7 +64,7 @@ def test_the_contact_sheet_shades_glass_and_keeps_names_as_text(faulty, capsys):
 def test_the_findings_do_not_wait_for_the_contact_sheet(tmp_path, capsys, monkeypatch):
     printed = []
     monkeypatch.setattr(
-        findings, "write_contact_sheet", lambda *_: printed.append(capsys.readouterr().out)
+        checks, "write_contact_sheet", lambda *_: printed.append(capsys.readouterr().out)
     )
     check(
         capsys, make_cohort(tmp_path, ["normal", "tumour"]), "--contact-sheet", tmp_path / "a.htm"

@@ -6,9 +6,8 @@ from feature_files import clam_cohort, trident_cohort, write_trident
 from support import CPU, read_csv, slide_pixels, ufcmil, ufcmil_train, write_tiff
 
 from napari_ufcmil.model.model import load_model
-from napari_ufcmil.plugin.reader import get_reader
-from ufcmil_train.compare import comparison as running
-from ufcmil_train.compare import generated_bags, studies, trials
+from napari_ufcmil.plugin.napari_reader import get_reader
+from ufcmil_train.compare import comparison, generated_bags, studies, trials
 from ufcmil_train.compare.options import MODELS
 from ufcmil_train.evaluation.reports import plots
 
@@ -98,7 +97,7 @@ def test_each_method_and_ablation_changes_the_model(tmp_path, monkeypatch):
 
 def test_the_gap_is_the_slides_figure_minus_the_patches(tmp_path, monkeypatch):
     monkeypatch.setattr(generated_bags, "BAGS", 200)
-    monkeypatch.setattr(running, "GENERATED_RUNS", 2)
+    monkeypatch.setattr(comparison, "GENERATED_RUNS", 2)
     named = [*clam_cohort(tmp_path), *BRIEF, "--studies", "generated-gap"]
     assert ufcmil_train("compare", *named, "--out", tmp_path) == 0
     for kind in generated_bags.KINDS:

@@ -4,7 +4,7 @@ from sklearn import metrics
 
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.uncertainty.conformal import Calibration
-from ufcmil_train.calibration.patients import ScoredSlide, SlideAnnotation
+from ufcmil_train.calibration.conformal import ScoredSlide, SlideAnnotation
 from ufcmil_train.cohort.lesion_grid import PatchShares
 from ufcmil_train.evaluation.metrics import (
     auc,

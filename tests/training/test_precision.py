@@ -14,7 +14,7 @@ from napari_ufcmil.features.encoders import backends, int8
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.slide.generated import generate_slide
-from ufcmil_train.pipeline import int8_check as precision
+from ufcmil_train.pipeline import int8_check
 from ufcmil_train.pipeline import run as steps
 from ufcmil_train.pipeline.int8_check import MAX_LOST, check_int8, share_lost
 
@@ -81,7 +81,7 @@ def test_a_run_checks_its_validation_slides_once_and_keeps_what_it_found(
 
     def sample(slides, tiling):
         sampled.append({slide.slide_id for slide in slides})
-        return precision.sample_patches(slides, tiling)
+        return int8_check.sample_patches(slides, tiling)
 
     def refuse(pipeline, patches, *_):
         counts.append(len(patches))

@@ -16,8 +16,7 @@ from sklearn import metrics
 from support import read_csv, ufcmil_train
 
 from napari_ufcmil.networks.losses import soft_cross_entropy
-from ufcmil_train.fitting import checkpoints
-from ufcmil_train.fitting import optimiser as descent
+from ufcmil_train.fitting import checkpoints, optimiser
 from ufcmil_train.fitting.imbalance import class_weights
 
 HOSTILE = "=<script>$\\x$_癌"
@@ -135,7 +134,7 @@ def test_an_external_cohort_may_not_share_patients(tmp_path, capsys):
 
 
 def interrupt_every(count, monkeypatch):
-    steps, take = [], descent.Optimiser.step
+    steps, take = [], optimiser.Optimiser.step
 
     def interrupted(self, step, *rest):
         steps.append(step)
@@ -144,7 +143,7 @@ def interrupt_every(count, monkeypatch):
         return take(self, step, *rest)
 
     monkeypatch.setattr(checkpoints, "_SAVE_EVERY_SECONDS", 0)
-    monkeypatch.setattr(descent.Optimiser, "step", interrupted)
+    monkeypatch.setattr(optimiser.Optimiser, "step", interrupted)
 
 
 @pytest.mark.parametrize(("preset", "steps"), [("default", 100), ("paper", 50)])

@@ -36,7 +36,7 @@ from ufcmil_train.fitting import checkpoints
 from ufcmil_train.fitting.checkpoints import CheckpointFolder
 from ufcmil_train.pipeline import first_look
 from ufcmil_train.pipeline import tune as tuned_runs
-from ufcmil_train.tuning import labelled_patches as examples
+from ufcmil_train.tuning import labelled_patches
 from ufcmil_train.tuning.labelled_patches import LabelledPatches
 from ufcmil_train.tuning.patch_folder import PatchFolder
 from ufcmil_train.tuning.tuner import EncoderTuner
@@ -224,7 +224,7 @@ def test_held_out_patches_are_of_every_class_and_of_whole_stains():
 
 
 def test_more_patches_than_fit_in_memory_are_sampled_by_class(tmp_path, monkeypatch):
-    monkeypatch.setattr(examples, "MOST_BYTES", 10 * 32 * 32 * 3)
+    monkeypatch.setattr(labelled_patches, "MOST_BYTES", 10 * 32 * 32 * 3)
     folder = PatchFolder(write_patches(tmp_path))
     found = folder.read(folder.classes(None), 0, no_progress, to_learn=True)
     assert found.labels.tolist() == is_dark(found.pixels).tolist() == [0] * 5 + [1] * 5

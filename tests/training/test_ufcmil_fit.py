@@ -18,7 +18,7 @@ from napari_ufcmil.networks.ufcmil.network import Readout
 from napari_ufcmil.networks.ufcmil.settings import Part, UfcMilSettings
 from napari_ufcmil.slide.tree import build_tree, tissue_parents
 from napari_ufcmil.uncertainty.probability import entropy, softmax
-from ufcmil_train.calibration.patients import score_slides
+from ufcmil_train.calibration.conformal import score_slides
 from ufcmil_train.cohort.cohort import CohortSlide
 from ufcmil_train.cohort.in_memory import InMemoryCohort
 from ufcmil_train.cohort.lesion_grid import PatchShares

@@ -11,7 +11,7 @@ from sklearn.metrics import cohen_kappa_score
 from support import CLASSES, hand_made_result
 
 from benchmarks.accuracy import cases as simulation
-from napari_ufcmil.reports.wording.promises import describe_luck
+from napari_ufcmil.reports.wording.guarantees import describe_luck
 from napari_ufcmil.reports.wording.verdicts import case_verdict_promise
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.case_verdict import judge_case
@@ -20,7 +20,7 @@ from napari_ufcmil.uncertainty.kappa import cohens_kappa
 from napari_ufcmil.uncertainty.monitoring import clopper_pearson, log_evidence
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, Support
 from napari_ufcmil.uncertainty.true_error_rate import TrueErrorRate
-from ufcmil_train.calibration.patients import ScoredSlide, compute_calibration
+from ufcmil_train.calibration.conformal import ScoredSlide, compute_calibration
 
 RESULT = hand_made_result(np.full((4, 4), 0.1)).without_patches()
 

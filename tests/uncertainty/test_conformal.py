@@ -8,7 +8,7 @@ from mapie_reference import mapie_sets, three_class_model
 from scipy.stats import entropy as scipy_entropy
 
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.reports.wording.promises import patch_promise, slide_promise
+from napari_ufcmil.reports.wording.guarantees import patch_promise, slide_promise
 from napari_ufcmil.uncertainty.conformal import Calibration, PatchRule
 from napari_ufcmil.uncertainty.probability import entropy, lesion_probability, softmax
 from napari_ufcmil.uncertainty.quantiles import (
@@ -17,7 +17,7 @@ from napari_ufcmil.uncertainty.quantiles import (
     patients_needed,
     smallest_alpha,
 )
-from ufcmil_train.calibration.patients import ScoredSlide, compute_calibration
+from ufcmil_train.calibration.conformal import ScoredSlide, compute_calibration
 
 CLASSES = Classes(("normal", "tumour"), 0)
 

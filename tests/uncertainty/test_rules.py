@@ -14,13 +14,13 @@ from sklearn.linear_model import LogisticRegression
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
-from napari_ufcmil.reports.wording.promises import all_promises, patch_promise, slide_promise
+from napari_ufcmil.reports.wording.guarantees import all_promises, patch_promise, slide_promise
 from napari_ufcmil.uncertainty.conformal import Calibration, PatchRule
 from napari_ufcmil.uncertainty.mahalanobis import fit_reference, is_unfamiliar
 from napari_ufcmil.uncertainty.quantiles import lower_threshold
 from napari_ufcmil.uncertainty.risk import LossCurve, WeightedScores, loss_above, loss_below
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
-from ufcmil_train.calibration.patients import ScoredSlide, SlideAnnotation, compute_calibration
+from ufcmil_train.calibration.conformal import ScoredSlide, SlideAnnotation, compute_calibration
 from ufcmil_train.cohort.lesion_grid import PatchShares
 from ufcmil_train.evaluation.observed import observe_patches, observe_slides, observe_transfer
 

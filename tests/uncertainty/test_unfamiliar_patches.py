@@ -11,7 +11,7 @@ import napari_ufcmil
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.model import load_model
 from napari_ufcmil.model.outliers import OutlierDetector
-from napari_ufcmil.reports.maps import maps_by_kind
+from napari_ufcmil.reports.patch_maps import maps_by_kind
 from napari_ufcmil.reports.wording.maps import MapKind
 from napari_ufcmil.reports.wording.verdicts import in_one_line
 from napari_ufcmil.results import ruling

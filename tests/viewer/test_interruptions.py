@@ -18,7 +18,7 @@ from napari_ufcmil.plugin.canvas import slow_open
 from napari_ufcmil.plugin.canvas.layers import ViewedSlide
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import load_result, write_result
-from napari_ufcmil.slide.decoding.remote import RemoteDecoder
+from napari_ufcmil.slide.process.remote import RemoteDecoder
 from napari_ufcmil.slide.tree import PatchLevel
 
 

@@ -25,11 +25,11 @@ from napari_ufcmil.plugin.canvas import layers
 from napari_ufcmil.plugin.canvas.lazy_level import LazyLevel
 from napari_ufcmil.plugin.canvas.viewport import Viewport
 from napari_ufcmil.plugin.maps.tour import flight_stops
-from napari_ufcmil.plugin.reader import get_reader, read_layers
+from napari_ufcmil.plugin.napari_reader import get_reader, read_layers
 from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.results.result import SlideRecord
-from napari_ufcmil.slide.decoding.remote import RemoteDecoder
-from napari_ufcmil.slide.finding import SUFFIXES
+from napari_ufcmil.slide.discovery import SUFFIXES
+from napari_ufcmil.slide.process.remote import RemoteDecoder
 from napari_ufcmil.slide.slide import open_slide
 
 pytestmark = pytest.mark.one_binding

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.model.card import ModelCard
-from napari_ufcmil.reports.wording.promises import rule_shortfall
+from napari_ufcmil.reports.wording.guarantees import rule_shortfall
 from napari_ufcmil.uncertainty.quantiles import default_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, Support, require_rule
 

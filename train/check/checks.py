@@ -18,9 +18,9 @@ from napari_ufcmil.features.encoders.backends import choose_precision
 from napari_ufcmil.features.encoders.catalogue import DEFAULT_ENCODER
 from napari_ufcmil.features.encoders.resolve import describe_encoder
 from napari_ufcmil.features.imported.importer import FeatureImporter
-from napari_ufcmil.reports.wording.promises import rule_shortfall
+from napari_ufcmil.reports.wording.guarantees import rule_shortfall
 from napari_ufcmil.slide.scale import require_plausible
-from napari_ufcmil.tables.findings import Finding, FindingsError, summarise
+from napari_ufcmil.tables.problems import Finding, FindingsError, summarise
 from napari_ufcmil.uncertainty.quantiles import default_alpha, smallest_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule
 

@@ -14,8 +14,7 @@ from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 
 from ..fitting.optimiser import Optimiser
 from ..fitting.settings import SharedTrainingSettings
-from ..fitting.ufcmil import context
-from ..fitting.ufcmil import ensembles as committees
+from ..fitting.ufcmil import context, ensembles
 from ..fitting.ufcmil.sampling import BATCH
 
 _MATRIX = 1024
@@ -59,7 +58,7 @@ def training_seconds(
         one_pass = _fastest(lambda: committee((stored.float() - 1) / 2, slice(1)).sum().item())
     passes = (recipe.epochs + _OTHER_PASSES) * patches / _TIMED_PATCHES
     each_level = [(recipe.epochs, n == levels - 1) for n in range(levels)]
-    steps = sum(committees.step_count(*each) for each in each_level)
+    steps = sum(ensembles.step_count(*each) for each in each_level)
     in_context = _CONTEXT_STEP_SECONDS * sum(context.step_count(*each) for each in each_level)
     return _OVERHEAD * (steps * step + passes * one_pass) + in_context
 

@@ -19,7 +19,7 @@ from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.features.imported.importer import ExpectedFeatures, FeatureImporter
 from napari_ufcmil.features.imported.layout import feature_id
 from napari_ufcmil.features.tissue import find_tissue
-from napari_ufcmil.slide.finding import files_of, slide_digest
+from napari_ufcmil.slide.discovery import files_of, slide_digest
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree, count_selected, every_patch
 

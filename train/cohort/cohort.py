@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from napari_ufcmil.base.container import Format, add_defaults
+from napari_ufcmil.base.file_format import Format, add_defaults
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.settings import Classes, Pipeline
 from napari_ufcmil.features.bag import Bag

@@ -8,7 +8,7 @@ from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.features.extractor import require_fine_enough
 from napari_ufcmil.features.tissue import grid_shape
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.tables.findings import FindingGroups
+from napari_ufcmil.tables.problems import FindingGroups
 
 from .cohort import LabelledSlide
 

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from napari_ufcmil.base.container import Format, add_defaults
+from napari_ufcmil.base.file_format import Format, add_defaults
 from napari_ufcmil.slide.tree import PatchTree
 
 _LESION_SHARE, _KNOWN_SHARE = 0.25, 0.5

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari_ufcmil.base.errors import short_list
-from napari_ufcmil.reports.wording.promises import NO_PATCH_GUARANTEE
+from napari_ufcmil.reports.wording.guarantees import NO_PATCH_GUARANTEE
 from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 
 from ..cohort.splitting.splits import OTHER_SITES, on_other_sites

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from napari_ufcmil.base.container import Arrays, Format, read_if_valid
+from napari_ufcmil.base.file_format import Arrays, Format, read_if_valid
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.model.model import TrainedModel, network_input
 from napari_ufcmil.uncertainty.probability import softmax
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
-from ..calibration.patients import ScoredSlide, compute_calibration, score_slides
+from ..calibration.conformal import ScoredSlide, compute_calibration, score_slides
 from ..cohort.cohort import Cohort, CohortSlide
 from ..evaluation.observed import observe_transfer
 from ..evaluation.predictions import Predictions

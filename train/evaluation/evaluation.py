@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from napari_ufcmil.model.card import ModelCard
-from napari_ufcmil.reports.wording.promises import all_promises
+from napari_ufcmil.reports.wording.guarantees import all_promises
 from napari_ufcmil.uncertainty.conformal import Calibration
 
 from ..cohort.cohort import Cohort, CohortSlide

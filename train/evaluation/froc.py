@@ -10,7 +10,7 @@ from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.slide.tree import PatchLevel
 
-from ..calibration.patients import ScoredSlide
+from ..calibration.conformal import ScoredSlide
 from ..cohort.annotations.foci import grown_foci
 from ..cohort.cohort import Cohort, CohortSlide
 

@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.uncertainty.conformal import Calibration
 
-from ..calibration.patients import ScoredSlide
+from ..calibration.conformal import ScoredSlide
 from . import bootstrap
 from .observed import observe_patches, observe_slides
 from .predictions import Predictions

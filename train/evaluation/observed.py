@@ -13,7 +13,7 @@ from napari_ufcmil.uncertainty.conformal import Calibration, PatchRule
 from napari_ufcmil.uncertainty.mahalanobis import is_unfamiliar
 from napari_ufcmil.uncertainty.probability import softmax
 
-from ..calibration.patients import ScoredSlide, by_patient
+from ..calibration.conformal import ScoredSlide, by_patient
 from .patch_metrics import clean_patches, lesion_patches
 from .predictions import Predictions
 

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from napari_ufcmil.base.settings import IN_DOUBT, Classes
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
-from ..calibration.patients import ScoredSlide
+from ..calibration.conformal import ScoredSlide
 from .bootstrap import BINS, bin_of
 
 

@@ -9,7 +9,7 @@ from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.uncertainty.cases import never_negative
 from napari_ufcmil.uncertainty.conformal import Calibration
 
-from ..calibration.patients import ScoredSlide
+from ..calibration.conformal import ScoredSlide
 
 
 @dataclass(frozen=True, eq=False)

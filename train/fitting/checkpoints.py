@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_ufcmil.base.container import Arrays, Format, read_if_valid
+from napari_ufcmil.base.file_format import Arrays, Format, read_if_valid
 from napari_ufcmil.base.files import require_writable, text_digest
 
 from .curve import Epoch

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from napari_ufcmil.base.container import Format
+from napari_ufcmil.base.file_format import Format
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from napari_ufcmil.base.progress import Progress, no_progress
 from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.model.model import TrainedModel
-from napari_ufcmil.reports.wording.promises import all_promises, cases_promise, describe_luck
+from napari_ufcmil.reports.wording.guarantees import all_promises, cases_promise, describe_luck
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
-from ..calibration.patients import compute_calibration, score_slides
+from ..calibration.conformal import compute_calibration, score_slides
 from ..cohort.bags import BagCache
 from ..cohort.cohort import Cohort, CohortSlide
 from ..cohort.population import population_of

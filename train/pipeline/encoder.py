@@ -6,8 +6,8 @@ from typing import Self
 
 import torch
 
-from napari_ufcmil.base.container import Arrays
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.file_format import Arrays
 from napari_ufcmil.base.settings import EncoderSpec, Pipeline
 from napari_ufcmil.features.encoders.tuned import read_tuned_weights
 from napari_ufcmil.model.card import MODEL_FORMAT, ModelCard

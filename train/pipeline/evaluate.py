@@ -7,7 +7,7 @@ from napari_ufcmil.base.progress import Progress, no_progress
 from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.model.model import TrainedModel
 
-from ..calibration.patients import score_slides
+from ..calibration.conformal import score_slides
 from ..cohort.cohort import Cohort, CohortSlide
 from ..evaluation.evaluation import ModelEvaluation
 from ..evaluation.froc import evaluate_froc

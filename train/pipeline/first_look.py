@@ -14,7 +14,7 @@ from napari_ufcmil.base.settings import Classes, Pipeline
 from napari_ufcmil.features.encoders.backends import choose_precision, load_back_end
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.model import TrainedModel
-from napari_ufcmil.reports.wording.promises import NO_WHOLE_SLIDE, NOT_CALIBRATED
+from napari_ufcmil.reports.wording.guarantees import NO_WHOLE_SLIDE, NOT_CALIBRATED
 
 from ..cohort.bags import BagCache
 from ..cohort.cohort import Cohort, cohort_digest

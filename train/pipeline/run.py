@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from napari_ufcmil.analysis.batch.machine import ComputeOptions
+from napari_ufcmil.analysis.batch.compute_options import ComputeOptions
 from napari_ufcmil.analysis.batch.workers import Workers
 from napari_ufcmil.base import cache
-from napari_ufcmil.base.container import read_if_valid
 from napari_ufcmil.base.device import choose_device, usable_precision, warn_if_gpu_is_idle
 from napari_ufcmil.base.errors import UfcmilError, short_list
+from napari_ufcmil.base.file_format import read_if_valid
 from napari_ufcmil.base.files import require_writable, write_json
 from napari_ufcmil.base.progress import Progress, no_progress
 from napari_ufcmil.base.settings import EncoderSpec, Pipeline, PrecisionChoice, Tiling
@@ -22,7 +22,7 @@ from napari_ufcmil.features.encoders.catalogue import DEFAULT_ENCODER
 from napari_ufcmil.features.encoders.resolve import resolve_encoder
 from napari_ufcmil.features.imported.importer import FeatureImporter
 from napari_ufcmil.model.model import TrainedModel, load_model
-from napari_ufcmil.reports.wording.promises import NOT_CALIBRATED
+from napari_ufcmil.reports.wording.guarantees import NOT_CALIBRATED
 from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 from napari_ufcmil.uncertainty.quantiles import require_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule

@@ -11,7 +11,7 @@ from napari_ufcmil.base.progress import Progress, with_progress
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.model.model import TrainedModel
 from napari_ufcmil.model.patients import patient_digest, record_patient
-from napari_ufcmil.reports.wording.promises import slide_promise
+from napari_ufcmil.reports.wording.guarantees import slide_promise
 from napari_ufcmil.reports.wording.vocabulary import CLINICAL
 from napari_ufcmil.slide.fingerprint import fingerprint_in
 from napari_ufcmil.slide.slide import open_slide

@@ -11,7 +11,7 @@ from napari_ufcmil.base.files import change_stamp, unreadable_slide_error
 from napari_ufcmil.base.progress import Progress, batch_progress
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.model.model import TrainedModel
-from napari_ufcmil.slide.finding import slide_stamp
+from napari_ufcmil.slide.discovery import slide_stamp
 
 from ..cohort.lesion_grid import SlideGeometry
 from ..cohort.splitting.diagnoses import OutlinedSlide

@@ -15,12 +15,12 @@ from napari_ufcmil.features.encoders.backends import choose_precision
 from napari_ufcmil.features.encoders.resolve import resolve_encoder
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.model.included import model_path
+from napari_ufcmil.reports.wording.guarantees import NOT_CALIBRATED
 from napari_ufcmil.reports.wording.model_facts import describe_held_out
-from napari_ufcmil.reports.wording.promises import NOT_CALIBRATED
 from napari_ufcmil.reviews.review import CLASSES_WITHOUT_MODEL
-from napari_ufcmil.slide.finding import find_slides, slide_id
+from napari_ufcmil.slide.discovery import find_slides, slide_id
 from napari_ufcmil.slide.scale import require_plausible
-from napari_ufcmil.tables.findings import a_few
+from napari_ufcmil.tables.problems import a_few
 
 from ..cohort.annotations.folder import AnnotationLoader
 from ..cohort.annotations.matching import match_annotation_files

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from napari_ufcmil.base.container import Arrays
+from napari_ufcmil.base.file_format import Arrays
 from napari_ufcmil.model.model import TrainedModel
 from napari_ufcmil.slide.tissue.eosin import SAMPLED_PATCHES, lacks_eosin
 

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from napari_ufcmil.base.container import Arrays, Format, add_defaults, read_if_valid
 from napari_ufcmil.base.device import computing_at, fastest_precision
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.file_format import Arrays, Format, add_defaults, read_if_valid
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import SMALL_NET, Classes, EncoderSpec, Precision, Tiling

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...base import units
-from ...base.container import read_if_valid
 from ...base.errors import UfcmilError
+from ...base.file_format import read_if_valid
 from ...base.settings import Classes
 from ...features.store import FeatureStore
 from ...reports.tables import PREDICTIONS_NAME, Row, failed_slides, write_rows
@@ -20,7 +20,7 @@ from ...results.slide_lookup import checked_against_slide
 from ...results.storage import RESULT_NAME, load_result
 from ...results.warnings import WarningKind
 from ...tables.cases import read_cases, slide_names
-from ...tables.findings import a_few
+from ...tables.problems import a_few
 
 CASES_NAME = "cases.csv"
 _LATER_COLUMNS = (

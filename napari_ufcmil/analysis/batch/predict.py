@@ -9,8 +9,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from ...base.container import read_if_valid
 from ...base.errors import SlideError, UfcmilError, count_with_noun
+from ...base.file_format import read_if_valid
 from ...base.files import require_writable, unused_path
 from ...base.locations import remember_result
 from ...base.progress import Progress
@@ -18,13 +18,13 @@ from ...base.settings import Classes
 from ...model.card import ModelCard
 from ...reports.folder import PATCHES_NAME, write_result_folder
 from ...reports.tables import PREDICTIONS_NAME, Row, failure_row, prediction_row, write_predictions
-from ...reports.wording.promises import all_promises
+from ...reports.wording.guarantees import all_promises
 from ...reports.wording.verdicts import describe_verdict
 from ...reports.wording.warnings import all_warnings, describe_warning, zoom_warnings
 from ...results import ruling
 from ...results.result import ModelRecord
 from ...results.storage import is_result_folder, load_result
-from ...slide.finding import find_slides, slide_id, slide_path, without_converted
+from ...slide.discovery import find_slides, slide_id, slide_path, without_converted
 from ...slide.slide import open_slide
 from ...uncertainty.sizes import SizeMismatch
 from ..analyser import Analyser

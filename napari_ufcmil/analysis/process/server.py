@@ -9,7 +9,7 @@ from ...base.device import idle_gpu_warning
 from ...base.files import change_stamp
 from ...base.settings import Zoom
 from ...slide.decoder import Box
-from ...slide.decoding.remote import shared_process
+from ...slide.process.remote import shared_process
 from ...slide.slide import open_slide
 from ..analyser import Analyser
 from ..encoding_options import EncodingOptions

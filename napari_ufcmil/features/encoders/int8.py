@@ -10,8 +10,8 @@ import onnxruntime
 from PIL import Image
 
 from ...base.cache import mark_used
-from ...base.container import Format
 from ...base.errors import EncoderError, UfcmilError
+from ...base.file_format import Format
 from ...base.files import cache_dir, text_digest
 from ...base.progress import Progress, no_progress
 from ...base.settings import EncoderSpec, Pipeline

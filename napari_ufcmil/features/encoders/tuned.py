@@ -4,8 +4,8 @@ from pathlib import Path
 
 import safetensors
 
-from ...base.container import Arrays, checksum
 from ...base.errors import EncoderError
+from ...base.file_format import Arrays, checksum
 from ...base.settings import EncoderSpec
 
 TUNED_PREFIX = "encoder."

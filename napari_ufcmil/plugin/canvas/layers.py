@@ -15,13 +15,13 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 from napari.utils.colormaps import Colormap
 
-from ...reports.maps import ColourScale, PatchMap, maps_by_kind, patch_maps, taught_map
+from ...reports.patch_maps import ColourScale, PatchMap, maps_by_kind, patch_maps, taught_map
 from ...reports.wording.maps import MapKind
 from ...results.result import Result
 from ...results.slide_lookup import verified_slide_of
 from ...results.storage import is_result_folder, load_result
 from ...slide.colour import for_display
-from ...slide.finding import slide_id
+from ...slide.discovery import slide_id
 from ...slide.overview import GREY, Overview
 from ...slide.slide import WholeSlide, open_slide
 from .lazy_level import LazyLevel

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...reports.maps import PatchMap
+from ...reports.patch_maps import PatchMap
 from ...reports.wording.maps import MapKind
 
 # A level is shown from just below its own magnification, which a mouse wheel never hits exactly.

@@ -4,7 +4,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QBrush, QPainter, QPaintEvent
 from qtpy.QtWidgets import QFrame, QGridLayout, QWidget
 
-from ...reports.maps import TYPICAL_TISSUE, ColourScale, PatchMap, on_tissue
+from ...reports.patch_maps import TYPICAL_TISSUE, ColourScale, PatchMap, on_tissue
 from ...reports.wording.maps import inherited_name
 from ...results.result import Result
 from ..common.widgets import SMALL_PRINT, Paragraph, column, plain_label, row

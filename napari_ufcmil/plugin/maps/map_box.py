@@ -6,7 +6,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QMenu, QSlider, QWidget
 
 from ...base import units
-from ...reports.maps import has_outlines
+from ...reports.patch_maps import has_outlines
 from ...reports.wording.maps import MapKind, map_label
 from ..canvas.controller import CanvasController
 from ..common.widgets import (

@@ -7,7 +7,7 @@ import numpy as np
 from qtpy.QtCore import QLineF, QRect, Qt
 from qtpy.QtGui import QBrush, QColor, QImage, QPainter, QPen, QTransform
 
-from ...reports.maps import (
+from ...reports.patch_maps import (
     OBSCURED_RGB,
     UNFAMILIAR_RGB,
     PatchMap,

@@ -9,7 +9,7 @@ from qtpy.QtGui import QImage, QPainter, QTransform
 from qtpy.QtWidgets import QWidget
 
 from ...base import units
-from ...reports.maps import PatchMap
+from ...reports.patch_maps import PatchMap
 from ...reports.wording.maps import MapKind, map_label
 from ...slide.decoder import Box
 from ...slide.renderer import SlideRenderer

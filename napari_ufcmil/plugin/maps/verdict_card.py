@@ -3,8 +3,8 @@
 from qtpy.QtWidgets import QPlainTextEdit, QWidget
 
 from ...model.card import ModelCard
+from ...reports.wording.guarantees import all_promises, cases_promise
 from ...reports.wording.model_facts import model_facts
-from ...reports.wording.promises import all_promises, cases_promise
 from ...reports.wording.verdicts import (
     OUTCOME_COLOURS,
     describe_confidence,

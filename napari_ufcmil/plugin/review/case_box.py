@@ -7,7 +7,7 @@ from ...reports.cases.report import local_time
 from ...reports.cases.signing import describe_opinion
 from ...reports.wording.verdicts import case_verdict_promise
 from ...reports.wording.vocabulary import CLINICAL
-from ...worklist.disclosure import CaseView
+from ...worklist.blind_read import CaseView
 from ..common.dialogs import Dialog
 from ..common.messages import Messages
 from ..common.tasks import TaskManager

@@ -7,7 +7,7 @@ from ...reports.cases.report import local_time
 from ...reviews.history import describe_edit
 from ...reviews.reads import CONSENSUS, UNNAMED, Read
 from ...reviews.review import UNSURE, Review, ruler_length
-from ...worklist.disclosure import SlideView
+from ...worklist.blind_read import SlideView
 from ..common.dialogs import Dialog, TextTable
 from ..common.widgets import (
     ERROR_STYLE,

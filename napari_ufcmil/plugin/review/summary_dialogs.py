@@ -2,7 +2,7 @@
 
 from qtpy.QtWidgets import QWidget
 
-from ...reports.cases import audit_wording as audit_words
+from ...reports.cases import audit_wording
 from ...reviews.agreement import ABOUT_KAPPA, Difference, readers_in
 from ...reviews.audit import Alarm
 from ...reviews.reads import MODEL
@@ -123,7 +123,7 @@ class AuditDialog(_LiveDialog):
             self.conclusion,
             self.rates,
             self.caveats,
-            Paragraph(SMALL_PRINT, audit_words.ABOUT),
+            Paragraph(SMALL_PRINT, audit_wording.ABOUT),
         )
         super().__init__(parent, "Audit of the model", worklist, watcher, *parts)
         self.resize(800, 400)
@@ -134,11 +134,11 @@ class AuditDialog(_LiveDialog):
         rows: list[tuple[str, ...]] = []
         for audit in audits.each:
             if len(audits.each) > 1:
-                rows.append((audit.model, *[""] * (len(audit_words.COLUMNS) - 1)))
-            rows += (audit_words.cells(audit, rate) for rate in audit.rates)
-        self.rates.fill(audit_words.COLUMNS, rows)
-        conclusions = (f"{each.model}\n{audit_words.conclusion(each)}" for each in audits.each)
+                rows.append((audit.model, *[""] * (len(audit_wording.COLUMNS) - 1)))
+            rows += (audit_wording.cells(audit, rate) for rate in audit.rates)
+        self.rates.fill(audit_wording.COLUMNS, rows)
+        conclusions = (f"{each.model}\n{audit_wording.conclusion(each)}" for each in audits.each)
         self.conclusion.set_style(ALARM_STYLES[audits.alarm])
         self.conclusion.show_text("\n\n".join(conclusions))
-        caveats = [*([_ONLY_OWN] if disclosure.blind else []), *audit_words.caveats(audits)]
+        caveats = [*([_ONLY_OWN] if disclosure.blind else []), *audit_wording.caveats(audits)]
         self.caveats.show_text("\n".join(caveats) if disclosure.settled else _LOADING)

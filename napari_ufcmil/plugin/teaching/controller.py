@@ -17,7 +17,7 @@ from ufcmil_train.process.messages import (
 
 from ...base.errors import UfcmilError
 from ...reports.wording.model_facts import describe_held_out
-from ...worklist.disclosure import SlideView
+from ...worklist.blind_read import SlideView
 from ..canvas.controller import CanvasController
 from ..common import recent
 from ..common.messages import Messages

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QWidget
 from ...base import cache
 from ...base.errors import UfcmilError
 from ...reviews.review import ReviewState
-from ...slide.finding import SUFFIXES
+from ...slide.discovery import SUFFIXES
 from ..canvas.controller import CanvasController
 from ..common import recent
 from ..common.messages import Messages

@@ -16,7 +16,7 @@ from ...reviews.review import CLASSES_WITHOUT_MODEL, Review
 from ...slide.decoder import Box
 from ...slide.scale import require_plausible
 from ...slide.slide import open_slide
-from ...worklist.disclosure import Disclosure, SlideView
+from ...worklist.blind_read import Disclosure, SlideView
 from ...worklist.worklist import Worklist
 from ..canvas import layers
 from ..canvas.controller import CanvasController

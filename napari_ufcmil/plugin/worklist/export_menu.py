@@ -12,7 +12,7 @@ from ...model.card import export_model
 from ...reports.geojson import write_regions
 from ...reports.slide_report import write_report
 from ...results.result import Result
-from ...slide.finding import slide_id
+from ...slide.discovery import slide_id
 from ..canvas.controller import CanvasController
 from ..common import recent
 from ..common.messages import Messages

@@ -14,7 +14,7 @@ from ...reviews.patients import PATIENTS_NAME
 from ...reviews.storage.folders import FolderIndex, folder_stamp
 from ...reviews.storage.log import ReviewLog
 from ...reviews.storage.store import ReviewStore, StoredReviews, UnlistedReviews
-from ...slide.finding import slide_stamp
+from ...slide.discovery import slide_stamp
 from ...worklist.worklist import Worklist
 from ..common.messages import Messages
 from ..common.tasks import TaskManager

@@ -8,7 +8,7 @@ from ...results.slide_lookup import slide_of
 from ...results.storage import is_result_folder, load_result
 from ...reviews.entry import Entry, Lookup
 from ...reviews.lazy_result import LazyResult
-from ...slide.finding import can_open, is_slide, slide_path
+from ...slide.discovery import can_open, is_slide, slide_path
 from ...slide.scale import require_plausible
 from ...worklist.result_lookup import result_folders
 from ...worklist.worklist import Worklist, entries_in, offer_results

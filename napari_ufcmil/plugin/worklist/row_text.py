@@ -9,7 +9,7 @@ from ...reports.wording.vocabulary import in_100, percent
 from ...results import ruling
 from ...results.ruling import WITHOUT_VERDICT, Outcome
 from ...reviews.review import UNSURE, ReviewState
-from ...worklist.disclosure import CaseView, SlideRow, SlideView
+from ...worklist.blind_read import CaseView, SlideRow, SlideView
 from ..common.widgets import FAILED_COLOURS, WAITING_COLOURS, Colours
 from .analysis_queue import AnalysisQueue
 

@@ -23,7 +23,7 @@ from ...slide.slide import open_slide
 from ..drawing import chosen_picture
 from ..page import Block, Page
 from ..wording.verdicts import OUTCOME_COLOURS, describe_places
-from . import audit_wording as audit_words
+from . import audit_wording
 from .signing import opinion_of, pictured
 
 _PAGE_NOTE = "UFC-MIL · For research; not a medical device"
@@ -178,7 +178,7 @@ def _unsigned_context(
             yield from _verdict(now)
     for audit in audits.each:
         if case.answer and audit.model == case.answer.model.label:
-            said = f"Audit: {audit_words.conclusion(audit)}"
+            said = f"Audit: {audit_wording.conclusion(audit)}"
             yield Block("warning" if audit.alarm else "fine", said)
 
 

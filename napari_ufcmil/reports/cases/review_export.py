@@ -17,8 +17,7 @@ from ...reviews.case_read import CaseRead
 from ...reviews.reads import owner_of
 from ...reviews.storage.store import UnlistedReviews
 from ...tables.csv_file import write_csv
-from . import audit_wording as audit_words
-from . import review_tables
+from . import audit_wording, review_tables
 from .report import case_page
 
 _REPORTS = "reports"
@@ -74,7 +73,7 @@ def write_reviews(
         f"Cohen's κ with its 95% interval: {each.kappa_in_words}."
         for each in agreed
     )
-    summary += audit_words.describe(audits)
+    summary += audit_wording.describe(audits)
     if stale := sorted({path.stem for path in (out / _REPORTS).glob("[!.]*")} - {*names.values()}):
         summary.append(f"These reports are an earlier run's, and not renewed: {short_list(stale)}.")
     where = f"The tables and {count_with_noun(len(names), 'report')} are in {out}."

@@ -10,7 +10,7 @@ from ...base.files import unused_path
 from ...base.settings import Classes
 from ...reviews.entry import Entry, common_classes
 from ...reviews.review import Review
-from ...slide.finding import slide_id
+from ...slide.discovery import slide_id
 from ...slide.slide import open_slide
 from ..geojson import write_regions
 from ..tables import Row, failure_row, prediction_columns, prediction_row, write_rows

@@ -9,7 +9,7 @@ from ...base.settings import Pipeline, Zoom
 from ...base.units import format_area, format_magnification
 from ...model.card import ModelCard, Population, TeachingEvaluation
 from ...uncertainty.conformal import Calibration
-from .promises import describe_luck, describe_sizes
+from .guarantees import describe_luck, describe_sizes
 from .vocabulary import TECHNICAL, Vocabulary
 
 _MAX_NAMED_SOURCES = 6

@@ -6,7 +6,7 @@ from ...results import ruling
 from ...results.case_verdict import CaseVerdict
 from ...results.result import SlideScores
 from ...results.ruling import Outcome
-from .promises import NO_WHOLE_SLIDE, case_promise, joined_promise, not_calibrated, slide_promise
+from .guarantees import NO_WHOLE_SLIDE, case_promise, joined_promise, not_calibrated, slide_promise
 from .vocabulary import TECHNICAL, Vocabulary, percent
 from .warnings import why_review
 

@@ -12,7 +12,7 @@ from ...slide.salvage import area_px
 from ...slide.slide import describe_unread_images
 from ...slide.tree import describe_obscured
 from ...uncertainty.mahalanobis import MAX_UNFAMILIAR_SHARE
-from .promises import describe_sizes
+from .guarantees import describe_sizes
 from .vocabulary import TECHNICAL, Vocabulary, capitalised, percent
 
 GENERATED_TISSUE = "Demo model, trained on generated tissue: it says nothing about real tissue."

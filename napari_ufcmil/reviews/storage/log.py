@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from ...base.errors import UfcmilError
-from ...slide.finding import slide_digest
+from ...slide.discovery import slide_digest
 from ..events import Event, EventId, difference, review_with
 from ..merging import EventMerger
 from ..reads import CONSENSUS, UNNAMED, Read, login_name, owner_of, typed_patient, typed_scale

@@ -14,8 +14,8 @@ import shapely
 from pydantic import TypeAdapter
 
 from ...base import limits
-from ...base.container import NewerFormatError, require_readable_version
 from ...base.errors import UfcmilError, short_list
+from ...base.file_format import NewerFormatError, require_readable_version
 from ...legacy.review_format import RELEASED_VERSIONS, review_as_event
 from ...slide.scale import is_plausible
 from ..events import Event

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...base.errors import UfcmilError
 from ...base.locations import REVIEWS, folders_for
 from ...base.user_folders import DATA
-from ...slide.finding import can_open, slide_digest
+from ...slide.discovery import can_open, slide_digest
 from ..events import Event, EventId
 from ..merging import EventMerger
 from ..reads import Read, typed_patient

@@ -19,7 +19,7 @@ from napari_ufcmil.results.outlines import UNCLASSIFIED, UNGROUPED, Outline, spl
 from napari_ufcmil.reviews.outlines.qupath import read_qupath
 from napari_ufcmil.slide.decoder import SlideMetadata
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.tables.findings import Finding, FindingGroups, a_few
+from napari_ufcmil.tables.problems import Finding, FindingGroups, a_few
 
 from ..cohort import LabelledSlide
 from ..lesion_grid import LesionGrid, SlideGeometry, store_grid

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.slide.multifile.dzi_tiles import walk_skipping_tiles
-from napari_ufcmil.tables.findings import Finding, a_few, require_none, summarise
+from napari_ufcmil.tables.problems import Finding, a_few, require_none, summarise
 
 from ..cohort import LabelledSlide
 from ..options import AnnotationOptions

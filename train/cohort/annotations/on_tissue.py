@@ -11,7 +11,7 @@ from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.features.tissue import find_tree, rough_tree
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.tables.findings import a_few
+from napari_ufcmil.tables.problems import a_few
 
 from ..cohort import LabelledSlide
 from ..lesion_grid import SlideGeometry

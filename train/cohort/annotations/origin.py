@@ -20,7 +20,7 @@ from shapely.geometry.base import BaseGeometry
 from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.tables.findings import Finding, a_few
+from napari_ufcmil.tables.problems import Finding, a_few
 
 from ..cohort import LabelledSlide
 from ..lesion_grid import SlideGeometry

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.slide.finding import find_slides, slide_id
+from napari_ufcmil.slide.discovery import find_slides, slide_id
 from napari_ufcmil.tables.spreadsheet import candidate_sheets
 
 from .listing import DatasetTable, find_single, label_of, require_columns

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError, count_with_noun, short_list
 from napari_ufcmil.base.text import normalise_name
-from napari_ufcmil.slide.finding import find_slides, slide_id
+from napari_ufcmil.slide.discovery import find_slides, slide_id
 from napari_ufcmil.tables.spreadsheet import candidate_sheets
 
 from ..options import AnnotationOptions

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_ufcmil.slide.finding import slide_id
+from napari_ufcmil.slide.discovery import slide_id
 
 from .listing import DatasetTable, find_single, label_of, require_columns
 

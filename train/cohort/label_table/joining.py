@@ -6,7 +6,7 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.text import normalise_name
 from napari_ufcmil.tables.columns import Table, TableRow
 from napari_ufcmil.tables.csv_file import unescape_formula
-from napari_ufcmil.tables.findings import Finding, a_few
+from napari_ufcmil.tables.problems import Finding, a_few
 from napari_ufcmil.tables.spelling import normalised_integer, warn_merged_spellings
 
 

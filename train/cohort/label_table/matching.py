@@ -6,9 +6,9 @@ from pathlib import Path
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.imported.importer import FeatureImporter
 from napari_ufcmil.features.imported.layout import feature_id, is_feature_file
-from napari_ufcmil.slide.finding import find_slides, slide_id
+from napari_ufcmil.slide.discovery import find_slides, slide_id
 from napari_ufcmil.tables.file_names import FileIndex, names_for_slide
-from napari_ufcmil.tables.findings import Finding, a_few, require_none, summarise
+from napari_ufcmil.tables.problems import Finding, a_few, require_none, summarise
 
 from ..cohort import LabelledSlide
 from .rows import LabelRow

@@ -10,8 +10,8 @@ from scipy.special import softmax
 
 from napari_ufcmil.base.errors import count_with_noun, short_list
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.reports.wording.guarantees import NO_PATCH_GUARANTEE
 from napari_ufcmil.reports.wording.model_facts import model_facts
-from napari_ufcmil.reports.wording.promises import NO_PATCH_GUARANTEE
 from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 

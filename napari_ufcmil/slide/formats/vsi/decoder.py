@@ -11,7 +11,7 @@ import numpy as np
 from ....base.errors import SlideError
 from ...decoder import Decoder, SlideMetadata, closed_on_error
 from ...multifile.companions import vsi_folder, vsi_stacks
-from ...unread_formats import AS_OME_TIFF
+from ...unsupported_formats import AS_OME_TIFF
 from ..common.absent_tiles import SparseMixin, SparsePyramid
 from ..common.fastslide import FastslideError, open_fastslide, read_image, require_colour
 from ..common.level import StoredLevel

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..base.errors import UfcmilError
 from ..base.files import change_stamp, sample_digest, text_digest
-from .finding import files_of
+from .discovery import files_of
 from .multifile.dzi_file import is_dzi
 from .multifile.dzi_tiles import all_tiles
 from .multifile.zarr_folder import all_chunks, is_zarr

@@ -15,7 +15,7 @@ from .multifile.dicom_series import DICOM_SUFFIXES, is_dicom, series_in, series_
 from .multifile.dzi_file import DZI_SUFFIX, is_dzi
 from .multifile.dzi_tiles import deep_zoom_files, dzi_of, holds_tiles, watched_beside
 from .multifile.zarr_folder import ZARR_SUFFIXES, even_sample, is_zarr, zarr_files
-from .unread_formats import UNREAD_SUFFIXES
+from .unsupported_formats import UNREAD_SUFFIXES
 
 # The endings of the formats that are read.
 SUFFIXES = tuple(suffix for decoder in DECODERS for suffix in decoder.suffixes)

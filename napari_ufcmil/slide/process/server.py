@@ -9,7 +9,7 @@ from ...base.child_process import SendNote, serve
 from ...base.errors import DecodeError, SlideError
 from ..decoder import Decoder
 from ..formats import DECODERS
-from ..unread_formats import why_unread
+from ..unsupported_formats import why_unread
 
 _MOST_THREADS = 64
 # By handle. The last is current; after a reopen, threads may still be reading the earlier ones.

@@ -6,7 +6,7 @@ from pathlib import Path
 import napari
 
 from ..results.storage import is_result_folder
-from ..slide.finding import is_slide, slide_path
+from ..slide.discovery import is_slide, slide_path
 from .canvas.layers import LayerData, read_layers
 
 Paths = str | list[str]
