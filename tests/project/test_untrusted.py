@@ -211,13 +211,13 @@ from pathlib import Path
 resource.setrlimit(resource.RLIMIT_DATA, (600 * 2**20,) * 2)
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.features.imported.feature_file import read_patches
+from napari_ufcmil.features.imported.feature_file import read_feature_file
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.features.tissue import find_tissue
 from ufcmil_train.cohort.label_table.rows import read_labels
 
-readers = {".ufcmil": MODEL_FORMAT.read, ".h5": read_patches, ".csv": read_labels}
+readers = {".ufcmil": MODEL_FORMAT.read, ".h5": read_feature_file, ".csv": read_labels}
 readers[".xlsx"] = read_labels
 for path in map(Path, sys.argv[1:]):
     try:
