@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from pathlib import Path
+from typing import NamedTuple
 
 import charset_normalizer
 
@@ -16,6 +17,13 @@ OTHER_ENCODING = (
 )
 
 
+class DecodedText(NamedTuple):
+    """A file's text. The encoding is `assumed` if it is Windows-1252, which most bytes fit."""
+
+    text: str
+    assumed: bool
+
+
 def normalise_name(text: str) -> str:
     """Normalise a name for comparison, so that case, spacing and Unicode form do not matter."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
@@ -26,7 +34,7 @@ def split_camel_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
 
 
-def decode_text(path: Path, data: bytes) -> str:
+def decode_text(path: Path, data: bytes) -> DecodedText:
     """Decode UTF-8, UTF-16 with its byte-order mark, or Windows-1252. Errors name `path`."""
     # A few words are too little to tell other code pages apart, so none of them is tried.
     # Judged by how the text looks, valid UTF-8 can lose to Windows-1252, and ids pass for noise.
@@ -41,7 +49,7 @@ def decode_text(path: Path, data: bytes) -> str:
     ).best()
     if match is None or "\0" in str(match)[:2]:
         raise UfcmilError(f"{path}: cannot be read as text. {OTHER_ENCODING}")
-    return str(match)
+    return DecodedText(str(match), match.encoding == "cp1252")
 
 
 def read_bytes(path: Path, most_bytes: int) -> bytes:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..base.text import normalise_name
 from ..slide.discovery import slide_id
 from ..slide.multifile.dicom_series import series_of
-from .problems import Finding, a_few
+from .problems import Problem, a_few
 from .spelling import normalised_integer
 
 
@@ -44,14 +44,14 @@ class FileIndex:
             self._inexact_matches[name] = min(loose)
         return sorted(loose)
 
-    def loose_matches(self, table: Path) -> list[Finding]:
+    def loose_matches(self, table: Path) -> list[Problem]:
         """Return a warning about the ids that `matching` matched inexactly, if there are any."""
         pairs = [f"{name} as {path.name}" for name, path in self._inexact_matches.items()]
         text = (
             f"{table}: {len(pairs)} ids are matched although they differ in case, ending or "
             f"leading zeros: {a_few(pairs)}."
         )
-        return [Finding(text, list(self._inexact_matches))] if pairs else []
+        return [Problem(text, list(self._inexact_matches))] if pairs else []
 
 
 def names_for_slide(path: Path, folder: Path) -> set[str]:

@@ -13,7 +13,7 @@ from ..base.errors import UfcmilError, short_list
 _NAMED = 5
 
 
-class Finding(NamedTuple):
+class Problem(NamedTuple):
     """An error or a warning, with all the ids that it concerns."""
 
     text: str
@@ -26,12 +26,12 @@ class Finding(NamedTuple):
         logging.getLogger("ufcmil").warning(self)
 
 
-class FindingsError(UfcmilError):
+class ProblemsError(UfcmilError):
     """An error with several causes, or with one that concerns several slides."""
 
-    def __init__(self, findings: Sequence[Finding]) -> None:
-        super().__init__("\n".join(map(str, findings)))
-        self.findings = findings
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = problems
 
 
 def a_few(names: Sequence[str]) -> str:
@@ -39,14 +39,14 @@ def a_few(names: Sequence[str]) -> str:
     return short_list(names, _NAMED)
 
 
-def summarise(messages: Sequence[tuple[str, str]]) -> Finding:
+def summarise(messages: Sequence[tuple[str, str]]) -> Problem:
     """Merge (id, message) pairs of one kind into the first message, a count and a few ids."""
     ids = [name for name, _ in messages]
     others = f" This concerns {len(ids)} slides: {a_few(ids)}." * (len(ids) > 1)
-    return Finding(messages[0][1] + others, ids)
+    return Problem(messages[0][1] + others, ids)
 
 
-class FindingGroups:
+class ProblemGroups:
     """Collects messages about slides, and groups those that differ only in names and numbers."""
 
     def __init__(self) -> None:
@@ -66,18 +66,18 @@ class FindingGroups:
             self.add(slide_id, path, str(error))
 
     @property
-    def findings(self) -> list[Finding]:
+    def problems(self) -> list[Problem]:
         return [summarise(messages) for messages in self._kinds.values()]
 
     def warn(self) -> None:
-        for finding in self.findings:
-            finding.warn()
+        for problem in self.problems:
+            problem.warn()
 
     def require_none(self) -> None:
-        require_none(self.findings)
+        require_none(self.problems)
 
 
-def require_none(findings: Iterable[Finding]) -> None:
-    """Raise a `FindingsError` if there are any findings."""
-    if findings := list(findings):
-        raise FindingsError(findings)
+def require_none(problems: Iterable[Problem]) -> None:
+    """Raise a `ProblemsError` if there are any problems."""
+    if problems := list(problems):
+        raise ProblemsError(problems)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..base.text import normalise_name
-from .problems import Finding, a_few
+from .problems import Problem, a_few
 
 
 def normalised_integer(text: str) -> str | None:
@@ -36,7 +36,7 @@ def warn_merged_spellings(path: Path, role: str, taken_as: dict[str, str]) -> No
         pairs = [f"“{value}” as “{taken_as[value]}”" for value in merged]
         # Every merged class is listed, however many there are.
         listed = ", ".join(pairs) if role == "label" else a_few(pairs)
-        Finding(
+        Problem(
             f"{path}: {len(merged)} {role} spellings are merged with another, as they differ only "
             f"in case, spacing or the form of a letter: {listed}. If they are not the same, "
             "rename one.",

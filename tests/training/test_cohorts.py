@@ -151,6 +151,17 @@ def test_western_labels_are_not_taken_for_garbled_ones(tmp_path, encoding):
     assert [row[2] for row in read(tmp_path, table_of(*labels).encode(encoding))] == labels
 
 
+def test_labels_that_depend_on_windows_1252_are_shown(tmp_path, said):
+    read(tmp_path, table_of("złośliwy", "normal"))
+    assert "Windows-1252" not in said.text
+    read(tmp_path, table_of("złośliwy", "normal").encode("cp1250"))
+    assert "Windows-1252, with the labels “z³oœliwy”" in said.text
+
+
+def test_unicode_labels_are_never_taken_for_garbled_ones(tmp_path):
+    assert [row[2] for row in read(tmp_path, table_of("¼–½", "0"))] == ["¼–½", "0"]
+
+
 def test_valid_utf8_is_never_taken_for_windows_1252(tmp_path):
     text = ";;;\nslide_id\tlabel\tmpp\n0\tα\t0.25\n1\tµm\t0.25"
     assert [row[2] for row in read(tmp_path, text)] == ["α", "µm"]

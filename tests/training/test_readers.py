@@ -112,7 +112,7 @@ SAMPLES = {
 
 
 # The encodings that each format allows.
-ALLOWED = {".csv": ENCODINGS, ".toml": ENCODINGS[:2]}
+ALLOWED = {".csv": ENCODINGS, ".xml": ENCODINGS, ".ndpa": ENCODINGS, ".toml": ENCODINGS[:2]}
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -145,6 +145,15 @@ def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, encoding):
     text, read, expected = SAMPLES["a.xml"]
     declared = text.replace("?>", f' encoding="{encoding}"?>')
     (tmp_path / "a.xml").write_bytes(declared.encode(encoding))
+    assert read(tmp_path / "a.xml") == expected
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("declaration", ["", '<?xml version="1.0" encoding="UTF-8"?>'])
+def test_xml_is_read_whatever_it_declares(tmp_path, declaration, encoding):
+    text, read, expected = SAMPLES["a.xml"]
+    body = text.partition("?>")[2] + "<!-- µm -->"
+    (tmp_path / "a.xml").write_bytes((declaration + body).encode(encoding))
     assert read(tmp_path / "a.xml") == expected
 
 

@@ -1,4 +1,4 @@
-"""Runs the checks on a cohort, and collects their findings in a `CheckReport`."""
+"""Runs the checks on a cohort, and collects their results in a `CheckReport`."""
 
 import logging
 import shutil
@@ -20,7 +20,7 @@ from napari_ufcmil.features.encoders.resolve import describe_encoder
 from napari_ufcmil.features.imported.importer import FeatureImporter
 from napari_ufcmil.reports.wording.guarantees import rule_shortfall
 from napari_ufcmil.slide.scale import require_plausible
-from napari_ufcmil.tables.problems import Finding, FindingsError, summarise
+from napari_ufcmil.tables.problems import Problem, ProblemsError, summarise
 from napari_ufcmil.uncertainty.quantiles import default_alpha, smallest_alpha
 from napari_ufcmil.uncertainty.slide_rules import SlideRule, require_rule
 
@@ -50,7 +50,7 @@ _BYTES_PER_FEATURE = 2
 
 @dataclass
 class CheckReport:
-    """The findings, as `check --json` prints them. `problems` would stop a run.
+    """The results, as `check --json` prints them. `problems` would stop a run.
 
     The counts are of the slides that have a file. `splits` has the patients of each class in each
     split, for each fold. `affected` maps a problem's or warning's text to the ids it concerns.
@@ -79,8 +79,8 @@ class CheckReport:
     training_seconds: float | None = None
     affected: dict[str, list[str]] = field(default_factory=dict)
 
-    def add(self, messages: list[str], findings: Iterable[Finding]) -> None:
-        for text, ids in findings:
+    def add(self, messages: list[str], problems: Iterable[Problem]) -> None:
+        for text, ids in problems:
             messages.append(text)
             if ids:
                 self.affected[text] = list(ids)
@@ -150,8 +150,8 @@ class CohortCheck:
         """Record an error in the block as a problem, so that the later checks still run."""
         try:
             yield
-        except FindingsError as error:
-            self._report.add(self._report.problems, error.findings)
+        except ProblemsError as error:
+            self._report.add(self._report.problems, error.problems)
         except UfcmilError as error:
             self._report.problems.append(str(error))
 
@@ -184,8 +184,8 @@ class CohortCheck:
             message = f"Would be left out: {inspection.unreadable[slide]}"
             warnings.add(slide.slide_id, slide.path, message)
         report.missing_scales = inspection.unscaled
-        report.add(report.problems, inspection.problems.findings)
-        report.add(report.warnings, warnings.findings)
+        report.add(report.problems, inspection.errors.problems)
+        report.add(report.warnings, warnings.problems)
 
     def _check_annotations(self, slides: Sequence[LabelledSlide]) -> None:
         if masks := self._inputs.annotations:
@@ -252,8 +252,8 @@ def _collecting_warnings(report: CheckReport) -> Iterator[None]:
     def passes(record: logging.LogRecord) -> bool:
         if record.levelno != logging.WARNING:
             return True
-        ids = record.msg.ids if isinstance(record.msg, Finding) else ()
-        report.add(report.warnings, [Finding(record.getMessage(), ids)])
+        ids = record.msg.ids if isinstance(record.msg, Problem) else ()
+        report.add(report.warnings, [Problem(record.getMessage(), ids)])
         return False
 
     log = logging.getLogger("ufcmil")

@@ -23,7 +23,7 @@ def describe(report: CheckReport) -> str:
 
 
 def _lists(report: CheckReport) -> Iterator[str]:
-    """Yield the findings that are neither problems nor warnings."""
+    """Yield the lists that are neither problems nor warnings."""
     conflicts = [f"{name} ({', '.join(own)})" for name, own in report.conflicting_patients.items()]
     lists = {
         "Files without an id, which are not used": report.files_without_ids,

@@ -8,7 +8,7 @@ from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.features.extractor import require_fine_enough
 from napari_ufcmil.features.tissue import grid_shape
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.tables.problems import FindingGroups
+from napari_ufcmil.tables.problems import ProblemGroups
 
 from .cohort import LabelledSlide
 
@@ -30,20 +30,20 @@ class FileInspection:
     """What opening a cohort's files showed.
 
     `areas` has each usable slide's area in finest patches. `unscaled` has the ids of slides whose
-    scale is missing or too coarse, and `problems` their messages, which stop a run. A slide that
+    scale is missing or too coarse, and `errors` their messages, which stop a run. A slide that
     is `unreadable` is only left out.
     """
 
     areas: dict[LabelledSlide, int] = field(default_factory=dict)
     unscaled: list[str] = field(default_factory=list)
     unreadable: dict[LabelledSlide, str] = field(default_factory=dict)
-    problems: FindingGroups = field(default_factory=FindingGroups)
-    warnings: FindingGroups = field(default_factory=FindingGroups)
+    errors: ProblemGroups = field(default_factory=ProblemGroups)
+    warnings: ProblemGroups = field(default_factory=ProblemGroups)
 
     def add(self, slide: LabelledSlide, opened: Opened) -> None:
         if isinstance(opened, ScaleError):
             self.unscaled.append(slide.slide_id)
-            self.problems.add(slide.slide_id, slide.path, str(opened))
+            self.errors.add(slide.slide_id, slide.path, str(opened))
         elif isinstance(opened, SlideError):
             self.unreadable[slide] = str(opened)
         else:

@@ -93,4 +93,4 @@ def check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress
     for slide in with_progress(slides, progress, "Checking slides"):
         inspection.add(slide, try_opening(slide, tiling))
     inspection.warnings.warn()
-    inspection.problems.require_none()  # extraction reports unreadable slides, and skips them
+    inspection.errors.require_none()  # extraction reports unreadable slides, and skips them

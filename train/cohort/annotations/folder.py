@@ -19,7 +19,7 @@ from napari_ufcmil.results.outlines import UNCLASSIFIED, UNGROUPED, Outline, spl
 from napari_ufcmil.reviews.outlines.qupath import read_qupath
 from napari_ufcmil.slide.decoder import SlideMetadata
 from napari_ufcmil.slide.slide import open_slide
-from napari_ufcmil.tables.problems import Finding, FindingGroups, a_few
+from napari_ufcmil.tables.problems import Problem, ProblemGroups, a_few
 
 from ..cohort import LabelledSlide
 from ..lesion_grid import LesionGrid, SlideGeometry, store_grid
@@ -46,7 +46,7 @@ def store_annotations(
     """Store each slide's annotation as a grid in `store`, and return the slides with its name."""
     files = match_annotation_files(slides, masks)
     reader = AnnotationLoader(masks, classes, files, tiling, progress)
-    stored, empty, faults = {}, [], FindingGroups()
+    stored, empty, faults = {}, [], ProblemGroups()
     for slide in reader.each_slide():
         path, negative = files[slide], slide.label == classes.negative
         with faults.catching(slide.slide_id, path):
@@ -77,7 +77,7 @@ def store_annotations(
         f"some; {reader.meaning}. --mask-lesion and --mask-ignore change that."
     )
     if empty:
-        Finding(
+        Problem(
             f"{len(empty)} files are not used, as they mark no lesion on a slide that has some: "
             f"{a_few([files[slide].name for slide in empty])}.",
             [slide.slide_id for slide in empty],
@@ -100,7 +100,7 @@ class AnnotationLoader:
         tiling: Tiling,
         progress: Progress,
     ) -> None:
-        self._masks, self._files, self.warnings = masks, files, FindingGroups()
+        self._masks, self._files, self.warnings = masks, files, ProblemGroups()
         self._tiling, self._progress = tiling, progress
         self._overlaps: dict[Path, TissueOverlap] = {}
         self._extents: dict[LabelledSlide, list[Origin]] = {}
@@ -108,7 +108,7 @@ class AnnotationLoader:
         self._infos: dict[LabelledSlide, SlideMetadata] = {}
         pixels: Counter[int] = Counter()
         found: dict[str, Path] = {}
-        faults = FindingGroups()
+        faults = ProblemGroups()
         for slide, path in with_progress(files.items(), progress, "Looking through annotations"):
             self._read_geometry(slide)
             with faults.catching(slide.slide_id, path):

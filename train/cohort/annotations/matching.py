@@ -6,7 +6,7 @@ from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.slide.multifile.dzi_tiles import walk_skipping_tiles
-from napari_ufcmil.tables.problems import Finding, a_few, require_none, summarise
+from napari_ufcmil.tables.problems import Problem, a_few, require_none, summarise
 
 from ..cohort import LabelledSlide
 from ..options import AnnotationOptions
@@ -58,7 +58,7 @@ def match_annotation_files(
     require_none([summarise(doubled)] if doubled else [])
     used = set(files.values())
     if unused := [path.name for path in listed if path not in used]:
-        Finding(
+        Problem(
             f"{folder}: {len(unused)} files are not used, as they are not annotations named after "
             f"a slide in the table, or that slide has another: {a_few(unused)}.",
             unused,

@@ -20,7 +20,7 @@ from shapely.geometry.base import BaseGeometry
 from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.tables.problems import Finding, a_few
+from napari_ufcmil.tables.problems import Problem, a_few
 
 from ..cohort import LabelledSlide
 from ..lesion_grid import SlideGeometry
@@ -111,7 +111,7 @@ def choose_origin(files: Sequence[OriginCandidates], tiling: Tiling, progress: P
                 f"{_GIVE_ORIGIN}"
             )
     ids = [each.slide.slide_id for each in files]
-    Finding(
+    Problem(
         f"The outlines of {len(ids)} slides ({a_few(ids)}) do not state their origin, and their "
         f"places do not show it. They are counted from {_CORNERS['bounds']}, as QuPath does. "
         f"{_GIVE_ORIGIN}",
@@ -142,7 +142,7 @@ def choose_extent(
                 f"lesion fits better if it covers only the bounds, but not clearly. {_GIVE_ORIGIN}"
             )
     ids = [each.slide.slide_id for each in files]
-    Finding(
+    Problem(
         f"The label images of {len(ids)} slides ({a_few(ids)}) have the shape both of the slide "
         f"and of its scanned bounds, and fit either. They are laid over the whole slide. "
         f"{_GIVE_ORIGIN}",
@@ -161,7 +161,7 @@ def _find_evidence(
     shares = {each.path: each.shares_in(scanned_patches(each.frame)) for each in files}
     if evidence := _deciding_file(shares, "in what was scanned"):
         return evidence, []
-    # Finding tissue is slow, so only the files whose shares differ most are tried.
+    # Problem tissue is slow, so only the files whose shares differ most are tried.
     by_difference = sorted(files, key=lambda each: -abs(_preference_for_slide(shares[each.path])))
     on_tissue = {}
     for each in by_difference[:_SEARCHED_FOR_TISSUE]:

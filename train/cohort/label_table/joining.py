@@ -6,7 +6,7 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.text import normalise_name
 from napari_ufcmil.tables.columns import Table, TableRow
 from napari_ufcmil.tables.csv_file import unescape_formula
-from napari_ufcmil.tables.problems import Finding, a_few
+from napari_ufcmil.tables.problems import Problem, a_few
 from napari_ufcmil.tables.spelling import normalised_integer, warn_merged_spellings
 
 
@@ -51,7 +51,7 @@ def join_tables(clinical: Table, slides: Table, classes: Collection[str]) -> lis
     warn_merged_spellings(slides.path, "patient", taken_as)
     if unlabelled:
         quoted = [f"“{each}”" for each in sorted(placeholders) if each]
-        Finding(
+        Problem(
             f"{slides.path}: {len(unlabelled)} slides are not used, as their patients have no "
             f"label in {clinical.path}: {a_few(unlabelled)}."
             + (f" Taken as no label: {', '.join(quoted)}." if quoted else ""),
@@ -59,7 +59,7 @@ def join_tables(clinical: Table, slides: Table, classes: Collection[str]) -> lis
         ).warn()
     with_slides = set(taken_as.values())
     if without := [name for name in map(_patient, patients.values()) if name not in with_slides]:
-        Finding(
+        Problem(
             f"{clinical.path}: {len(without)} of its {len(patients)} patients have no slide in "
             f"{slides.path}, and are not used: {a_few(without)}.",
             without,

@@ -8,7 +8,7 @@ from napari_ufcmil.features.imported.importer import FeatureImporter
 from napari_ufcmil.features.imported.layout import feature_id, is_feature_file
 from napari_ufcmil.slide.discovery import find_slides, slide_id
 from napari_ufcmil.tables.file_names import FileIndex, names_for_slide
-from napari_ufcmil.tables.problems import Finding, a_few, require_none, summarise
+from napari_ufcmil.tables.problems import Problem, a_few, require_none, summarise
 
 from ..cohort import LabelledSlide
 from .rows import LabelRow
@@ -26,7 +26,7 @@ class RowMatches:
     missing: list[str] = field(default_factory=list)
     unlisted: list[Path] = field(default_factory=list)
     duplicates: list[str] = field(default_factory=list)
-    problems: list[Finding] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
 
 
 def match_slides(
@@ -96,10 +96,10 @@ def match_rows(
             f"{folder if isinstance(folder, Path) else folder.name}: {a_few(unmatched)}. "
             "Correct them, or delete their rows."
         )
-        matching.problems.append(Finding(text, matching.missing))
+        matching.problems.append(Problem(text, matching.missing))
     matching.problems += [summarise(messages) for messages in (ambiguous, repeated) if messages]
-    for finding in files.loose_matches(table):
-        finding.warn()
+    for problem in files.loose_matches(table):
+        problem.warn()
     matching.slides = [slides[name] for name in sorted(slides)]
     matching.unlisted = sorted(set(names) - named)
     return matching
