@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from ..base.settings import Zoom
 from ..features.store import FeatureStore
 from ..model.model import load_model
 from ..model.outliers import OutlierScore
-from ..results import on_demand_patches
 from ..results.result import ModelRecord, Result
 from ..results.warnings import ResultWarning, WarningKind
 from ..slide.decoder import Box
@@ -26,8 +26,10 @@ from ..uncertainty.slide_rules import SlideRule
 from .encoding_options import EncodingOptions
 from .from_slides import FromSlides
 from .previews import PreviewSchedule
-from .scoring import make_result
-from .source import BagSource, SourcedBag
+from .scoring import SourcedBag, make_result
+
+if TYPE_CHECKING:
+    from .from_features import FromFeatures
 
 
 class Analyser:
@@ -36,6 +38,8 @@ class Analyser:
     The arguments are the options of `ufcmil predict`. With `features`, bags are read from those
     folders, and nothing is encoded. `warnings` holds those that apply to every slide.
     """
+
+    _source: "FromSlides | FromFeatures"
 
     def __init__(
         self,
@@ -56,21 +60,23 @@ class Analyser:
         self.card = card.at_alpha(alpha, rule)
         self._trained = replace(trained, card=self.card)
         self.model = ModelRecord(str(model_file.absolute()), file_sha256(model_file))
-        self._source: BagSource
+        self.warnings = [ResultWarning(WarningKind.DEMO_MODEL)] if card.generated_tissue else []
         if features:
             from .from_features import FromFeatures  # its libraries take half a second to import
 
             self._source = FromFeatures(self.card, model_file, FeatureStore(store), features)
         else:
             self._source = FromSlides(self._trained, model_file, FeatureStore(store), encoding)
-        demo = [ResultWarning(WarningKind.DEMO_MODEL)] if card.generated_tissue else []
-        self.warnings = (*demo, *self._source.warnings)
+            self.warnings += self._source.warnings
 
     def analyse(
         self, slide: WholeSlide | None, progress: Progress = no_progress, slide_id: str = ""
     ) -> Result:
         """Return the complete result. Imported features are found by id, and need no slide."""
-        (sourced,) = self._source.bags(slide, slide_id, progress, None)
+        if not isinstance(self._source, FromSlides):
+            return self._score(self._source.bag(slide, slide_id, progress))
+        assert slide
+        (sourced,) = self._source.bags(slide, progress)
         return self._score(sourced)
 
     def stream(
@@ -83,8 +89,9 @@ class Analyser:
 
         `focus` returns the box in view, in base pixels, which is encoded first.
         """
+        assert isinstance(self._source, FromSlides)
         previews = PreviewSchedule(focus)
-        with closing(self._source.bags(slide, "", progress, previews)) as bags:
+        with closing(self._source.bags(slide, progress, previews)) as bags:
             for sourced in bags:
                 score = partial(self._score, sourced)
                 yield previews.preview(score) if sourced.provisional else score()
@@ -95,7 +102,7 @@ class Analyser:
         """Return a guided result with a box analysed at every level. Its verdict and flags stay."""
         assert isinstance(self._source, FromSlides)
         wider = self._source.explored(slide, result, self.model, box, progress)
-        return on_demand_patches.with_exploration(result, self._score(wider))
+        return result.with_exploration(self._score(wider))
 
     def _score(self, sourced: SourcedBag) -> Result:
         bag, card = sourced.bag, self.card

@@ -16,12 +16,11 @@ from ..results.result import SlideRecord
 from ..results.warnings import ResultWarning, WarningKind, slide_warnings
 from ..slide.slide import WholeSlide
 from ..slide.tree import PatchLevel
-from .previews import PreviewSchedule
-from .source import SourcedBag
+from .scoring import SourcedBag
 
 
 class FromFeatures:
-    """A `BagSource` for folders of CLAM, TRIDENT or STAMP features."""
+    """The source of bags for folders of CLAM, TRIDENT or STAMP features."""
 
     def __init__(
         self, card: ModelCard, model_file: Path, store: FeatureStore, folders: Sequence[Path]
@@ -34,15 +33,12 @@ class FromFeatures:
         self._expected = ExpectedFeatures(card.pipeline, card.network.feature_dim)
         self._importer, self._store = FeatureImporter(folders), store
         self._importer.require_levels(card.pipeline)
-        self.warnings: list[ResultWarning] = []
 
-    def bags(
-        self,
-        slide: WholeSlide | None,
-        slide_id: str,
-        progress: Progress,
-        previews: PreviewSchedule | None,
-    ) -> Generator[SourcedBag, None, None]:
+    def bags(self, slide: WholeSlide | None, name: str, progress: Progress, _: None) -> Generator:
+        yield self.bag(slide, name, progress)
+
+    def bag(self, slide: WholeSlide | None, slide_id: str, progress: Progress) -> SourcedBag:
+        """Return the bag with this id. Without its `slide`, it serves only for tables."""
         bag, fingerprint, finest = self._importer.bag(slide_id, self._expected)
         warnings = []
         if self._expected.pipeline.placed and not bag.tree[-1].placed:
@@ -55,7 +51,7 @@ class FromFeatures:
             bag = replace(bag, tree=tuple(_scaled(level, scale) for level in bag.tree))
         record = SlideRecord(str(finest.path), "", (0, 0), 0)  # good for tables only
         sourced = SourcedBag(bag, record, fingerprint, tuple(warnings))
-        yield self._on_slide(sourced, finest, slide, progress) if slide else sourced
+        return self._on_slide(sourced, finest, slide, progress) if slide else sourced
 
     def _on_slide(
         self, sourced: SourcedBag, finest: FeatureFile, slide: WholeSlide, progress: Progress

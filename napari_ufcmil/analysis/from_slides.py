@@ -25,7 +25,7 @@ from ..slide.tree import PatchSelection, every_patch
 from .encoding_options import EncodingOptions
 from .mask_check import check_mask
 from .previews import PreviewSchedule
-from .source import SourcedBag
+from .scoring import SourcedBag
 
 Bags = Generator[Bag, None, None]
 
@@ -35,51 +35,44 @@ _USE_FULL_ZOOM = "Analyse the slide with the thorough scan."  # only the viewer 
 
 
 class FromSlides:
-    """A `BagSource` for slides, through the model's own pipeline."""
+    """The source of bags for slides. Its `warnings` hold for every slide."""
 
     def __init__(
         self, trained: TrainedModel, model_file: Path, store: FeatureStore, options: EncodingOptions
     ) -> None:
         self._model_file = model_file.absolute()
         self._trained, own, device = trained, trained.card.pipeline, trained.device
-        used = (
-            usable_precision(own.precision, device)
-            if options.precision == "auto"
-            else options.precision
-        )
+        usable = usable_precision(own.precision, device)
+        used = usable if options.precision == "auto" else options.precision
         require_precision(used, device)
         pipeline = replace(own, precision=used, imported=None)
         weights = self._model_file if own.encoder.tuned else options.encoder_weights
         self._extractor = FeatureExtractor(pipeline, device, store, weights)
         self.warnings = [ResultWarning(WarningKind.CALIBRATED_ON_IMPORTS)] if own.imported else []
         if used != own.precision:
-            forced = used == usable_precision(own.precision, device)
+            forced = used == usable
             kind = WarningKind.PRECISION_UNAVAILABLE if forced else WarningKind.PRECISION_OVERRIDDEN
             self.warnings.append(ResultWarning(kind, (own.precision, used)))
 
     def bags(
-        self,
-        slide: WholeSlide | None,
-        slide_id: str,
-        progress: Progress,
-        previews: PreviewSchedule | None,
+        self, slide: WholeSlide, progress: Progress, previews: PreviewSchedule | None = None
     ) -> Generator[SourcedBag, None, None]:
-        assert slide
-        glimpse = self._extractor.preview(slide, progress) if previews else None
-        if previews and glimpse:
-            yield from self._provisional(slide, "", _first_previews(glimpse, previews))
+        """Yield a provisional bag whenever `previews` asks for one, and then the complete bag."""
+        uncached = self._extractor.preview(slide, progress) if previews else None
+        if previews and uncached:
+            yield from self._provisional(slide, "", _first_previews(uncached, previews))
         key = self._extractor.key(slide, progress)
         with self._extractor.encoding(slide, key, progress) as work:
-            if glimpse:
-                work.reuse_preview(glimpse.bag)
+            if uncached:
+                work.reuse_preview(uncached.bag)
             for wanted in self._rounds(work):
                 if previews and work.lacks(wanted):
                     bags = _encode_with_previews(work, wanted, previews)
                     yield from self._provisional(slide, key.fingerprint, bags)
                 self._encode(work, wanted)
-        last = self._final(slide, key.fingerprint, readable_part(slide, work.bag.only(wanted)))
-        of_mask = check_mask(slide, last.bag.tree[-1], key.pipeline.tiling, progress)
-        yield replace(last, warnings=(*last.warnings, *of_mask))
+        final = self._final(slide, key.fingerprint, readable_part(slide, work.bag.only(wanted)))
+        of_mask = check_mask(slide, final.bag.tree[-1], key.pipeline.tiling, progress)
+        yield replace(final, warnings=(*final.warnings, *of_mask))
 
     def explored(
         self, slide: WholeSlide, result: Result, model: ModelRecord, box: Box, progress: Progress
@@ -142,8 +135,9 @@ class FromSlides:
         return iter([every_patch(work.bag.tree, levels=1), every_patch(work.bag.tree)])
 
     def _final(self, slide: WholeSlide, fingerprint: str, bag: Bag) -> SourcedBag:
-        known = self._trained.outlier_detector
-        other_stain = bool(known and known.needs_eosin) and slide_lacks_eosin(slide, bag.tree[-1])
+        detector = self._trained.outlier_detector
+        needs_eosin = detector is not None and detector.needs_eosin
+        other_stain = needs_eosin and slide_lacks_eosin(slide, bag.tree[-1])
         return replace(self._sourced(slide, fingerprint, bag), other_stain=other_stain)
 
     def _sourced(self, slide: WholeSlide, fingerprint: str, bag: Bag) -> SourcedBag:

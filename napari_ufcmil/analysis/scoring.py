@@ -1,6 +1,6 @@
 """Turns a bag and a model's scores into a result. Prediction, evaluation and teaching share it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..base.settings import Precision
 from ..features.bag import Bag
@@ -11,6 +11,19 @@ from ..results import ruling
 from ..results.result import ModelRecord, Result, SlideRecord
 from ..results.warnings import ResultWarning, WarningKind
 from ..slide.tree import every_patch
+
+
+@dataclass(frozen=True, eq=False)
+class SourcedBag:
+    """A bag to be scored, with what `FromSlides` or `FromFeatures` knows of its origin."""
+
+    bag: Bag
+    slide: SlideRecord
+    fingerprint: str  # of the model's input, to compare with those on its card
+    warnings: tuple[ResultWarning, ...]
+    precision: Precision | None = None
+    provisional: bool = False
+    other_stain: bool = False  # whether the slide lacks the eosin that the model needs
 
 
 def make_result(

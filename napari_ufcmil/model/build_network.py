@@ -3,9 +3,8 @@
 from ..legacy.focal import FocalMil
 from ..legacy.local_head import LocalHeadMil
 from ..networks.baselines.settings import BaselineSettings
-from ..networks.blank.network import BlankNetwork
 from ..networks.catalogue import baseline_named
-from ..networks.network import Network
+from ..networks.network import BlankNetwork, Network
 from ..networks.paper.network import PaperMil
 from ..networks.ufcmil.network import UfcMil
 from .card import NetworkSettings

@@ -17,8 +17,7 @@ from ..base.settings import Classes, Pipeline, Precision, Zoom
 from ..legacy.model_format import card_5_to_10, card_10_to_12, card_12_to_13
 from ..legacy.settings import FocalSettings, LocalHeadSettings
 from ..networks.baselines.settings import BaselineSettings
-from ..networks.blank.settings import BlankSettings
-from ..networks.settings import TrainableSettings
+from ..networks.settings import BlankSettings, TrainableSettings
 from ..slide.fingerprint import fingerprint_in
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import softmax

@@ -71,3 +71,18 @@ class Network(nn.Module):
         rows = LazyFeatures(level.features, self.feature_mean[n], self.feature_std[n])
         # Training keeps every row for the backward pass anyway.
         return rows[:] if len(rows) <= BLOCK or torch.is_grad_enabled() else rows
+
+
+class BlankNetwork(Network):
+    """The network of a model that was taught from outlines alone, and trained on no slide label.
+
+    It outputs zeros, so that the model's kernel corrections alone give its scores.
+    """
+
+    def __init__(self, settings: NetworkShape) -> None:
+        super().__init__(settings)
+        self._classes = settings.classes
+
+    def forward(self, levels: Sequence[LevelInput]) -> list[LevelOutput]:
+        rows = (self.feature_mean.new_zeros(len(each.features), self._classes) for each in levels)
+        return [LevelOutput.of(each.sum(0), each) for each in rows]

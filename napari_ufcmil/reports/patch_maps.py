@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 
 from ..base.settings import IN_DOUBT, Rgb, Zoom
-from ..results import on_demand_patches, ruling
+from ..results import ruling
 from ..results.places import PLACE_THRESHOLD
 from ..results.result import Result
 from ..slide.tree import PatchLevel, tissue_parents
@@ -213,8 +213,7 @@ def _category_maps(result: Result, words: Vocabulary) -> list[PatchMap]:
         return PatchMap(kind, name, description, result.tree[-1], grid, legend, inherited=inherited)
 
     of_rules = [
-        as_map(each, _inherited(on_demand_patches.before_exploration(result), -1))
-        for each in _of_rules(result)
+        as_map(each, _inherited(result.before_exploration(), -1)) for each in _of_rules(result)
     ]
     return of_rules + [as_map(each) for each in _of_coverage(result)]
 
@@ -228,11 +227,7 @@ def _of_rules(result: Result) -> Iterator[_Categories]:
         states = np.select([flagged, possible], [1, 2], 3)
         if result.unfamiliar is not None and result.unfamiliar_patches:
             colours.append(_UNFAMILIAR)
-            states[
-                result.unfamiliar
-                & ~flagged
-                & ~_probable(on_demand_patches.before_exploration(result), -1)
-            ] = 4
+            states[result.unfamiliar & ~flagged & ~_probable(result.before_exploration(), -1)] = 4
         yield MapKind.SETS, _finest_grid(result, states), colours
     for kind, rule, colour in (
         (MapKind.LOOK_HERE, PatchRule.LOOK_HERE, _SKY),

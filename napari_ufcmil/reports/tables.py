@@ -11,7 +11,7 @@ import numpy as np
 from ..base.errors import SlideError
 from ..base.files import locked
 from ..base.settings import Classes
-from ..results import on_demand_patches, ruling
+from ..results import ruling
 from ..results.result import Result, SlideScores
 from ..tables.csv_file import unescape_formula, write_csv
 from ..uncertainty.conformal import PatchRule
@@ -148,7 +148,7 @@ def _patch_columns(result: Result, index: int) -> dict[str, Iterable[object]]:
         arrays["x"], arrays["y"] = level.boxes()[level.tissue, :2].T
         columns["size"] = repeat(level.side_base_px)
     if index == len(result.tree) - 1:
-        arrays["explored_by_hand"] = on_demand_patches.explored_patches(result)
+        arrays["explored_by_hand"] = result.explored_patches()
         arrays |= {r: marks for r in PatchRule if (marks := ruling.marks(result, r)) is not None}
         if result.unfamiliar is not None:
             arrays["unfamiliar"] = result.unfamiliar

@@ -15,7 +15,7 @@ from ..base.settings import IN_DOUBT
 from ..slide.decoder import Box
 from ..slide.tree import row_runs, tissue_roots
 from ..uncertainty.conformal import PatchRule
-from . import on_demand_patches, ruling
+from . import ruling
 from .deposits import TOUCHING, greatest_extent, join_patches
 from .places import PLACE_THRESHOLD, find_places
 from .result import Result
@@ -105,7 +105,7 @@ def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
     return _regions(
         result,
         groups,
-        _score_grid(on_demand_patches.before_exploration(result)),
+        _score_grid(result.before_exploration()),
         RegionKind.FLAGGED,
         most,
     )
@@ -143,14 +143,12 @@ def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
         places = place_regions(result, most)
         return places + _low_regions(result, most - len(places))
     first = (_found_by_hand(result, most) + flagged_regions(result, most))[:most]
-    return first + _unflagged_regions(
-        on_demand_patches.before_exploration(result), most - len(first)
-    )
+    return first + _unflagged_regions(result.before_exploration(), most - len(first))
 
 
 def _found_by_hand(result: Result, most: int) -> list[Region]:
     """Return the probable regions among explored patches. None of them is flagged."""
-    found = on_demand_patches.explored_patches(result) & (result.patch_scores(-1) > PLACE_THRESHOLD)
+    found = result.explored_patches() & (result.patch_scores(-1) > PLACE_THRESHOLD)
     if not found.any():
         return []
     groups = join_patches(result.tree[-1].to_grid(found, False))

@@ -50,7 +50,10 @@ class ModelRecord:
 
 @dataclass(frozen=True)
 class Exploration:
-    """How many patches the user had analysed after guided zoom, and their highest score."""
+    """How many patches the user had analysed after guided zoom skipped them, and their top score.
+
+    They change a result's maps. The conformal rules were not calibrated with them, and ignore them.
+    """
 
     patches: int
     highest: float
@@ -187,3 +190,33 @@ class Result(SlideScores):
         """Return the lesion probabilities; without a negative class, those of `mapped_class`."""
         lesion = self.lesion_probability(level)
         return self.patch_probabilities(level)[:, self.mapped_class] if lesion is None else lesion
+
+    def with_exploration(self, wider: "Result") -> Self:
+        """Return the result with the patch scores of `wider`, in which more patches are encoded."""
+        new = wider.patch_scores(-1)[wider.encoded_at(-1) & ~self.encoded_at(-1)]
+        if not new.size:
+            return self
+        before = self.exploration or Exploration(0, 0.0)
+        added = wider.patches_encoded - self.patches_encoded
+        return replace(
+            self,
+            patch_logits=wider.patch_logits,
+            encoded=wider.encoded,
+            exploration=Exploration(before.patches + added, max(before.highest, float(new.max()))),
+            unexplored=self.unexplored or Unexplored(self.patch_logits[-1], self.encoded_at(-1)),
+        )
+
+    def before_exploration(self) -> Self:
+        """Return the result with its finest level as it was before any exploration."""
+        if self.unexplored is None:
+            return self
+        return replace(
+            self,
+            patch_logits=(*self.patch_logits[:-1], self.unexplored.logits),
+            encoded=(*map(self.encoded_at, range(len(self.tree) - 1)), self.unexplored.encoded),
+            unexplored=None,
+        )
+
+    def explored_patches(self) -> np.ndarray:
+        """Return which finest patches only exploration has encoded, as `[N]` booleans."""
+        return self.encoded_at(-1) & ~self.before_exploration().encoded_at(-1)

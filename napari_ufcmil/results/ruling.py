@@ -13,7 +13,6 @@ from ..uncertainty.conformal import PatchRule
 from ..uncertainty.mahalanobis import MAX_UNFAMILIAR_SHARE, is_unfamiliar
 from ..uncertainty.probability import softmax
 from ..uncertainty.sizes import SizeMismatch
-from . import on_demand_patches
 from .places import PLACE_THRESHOLD
 from .result import Result, SlideScores
 from .warnings import PARTLY_READ, Reason
@@ -151,7 +150,7 @@ def marks(result: Result, rule: PatchRule) -> np.ndarray | None:
     """Return the finest patches that a rule picks, as `[N]` booleans; None if no rule applies."""
     if result.calibration is None or result.card.classes.negative is None:
         return None
-    lesion = on_demand_patches.before_exploration(result).patch_scores(-1)
+    lesion = result.before_exploration().patch_scores(-1)
     return result.calibration.marks(rule, lesion, result.unfamiliar)
 
 
@@ -164,5 +163,5 @@ def transferred_sets(result: Result) -> np.ndarray | None:
     if result.calibration is None:
         return None
     # The thresholds were set on scores at the model's temperature.
-    logits = on_demand_patches.before_exploration(result).patch_logits[-1] / result.card.temperature
+    logits = result.before_exploration().patch_logits[-1] / result.card.temperature
     return result.calibration.prediction_sets(softmax(logits))

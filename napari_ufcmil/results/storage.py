@@ -13,7 +13,6 @@ from ..model.card import ModelCard
 from ..slide.decoder import Box
 from ..slide.scale import is_plausible
 from ..slide.tree import is_valid_tree, tree_from_arrays, tree_to_arrays
-from . import on_demand_patches
 from .result import Exploration, ModelRecord, Result, SlideRecord, Unexplored
 from .warnings import ResultWarning
 
@@ -94,7 +93,7 @@ def load_result(folder: Path) -> Result:
 
 def _is_consistent(result: Result) -> bool:
     """Whether a result's parts fit together. A checksum does not show who wrote a file."""
-    classes, ruled = len(result.card.classes.names), on_demand_patches.before_exploration(result)
+    classes, ruled = len(result.card.classes.names), result.before_exploration()
     unfamiliar = result.unfamiliar
     return (
         (

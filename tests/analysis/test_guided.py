@@ -37,7 +37,7 @@ from napari_ufcmil.reports.patch_maps import maps_by_kind
 from napari_ufcmil.reports.tables import write_patches
 from napari_ufcmil.reports.wording.maps import describe_patch
 from napari_ufcmil.reports.wording.warnings import all_warnings
-from napari_ufcmil.results import on_demand_patches, ruling
+from napari_ufcmil.results import ruling
 from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.results.storage import RESULT_NAME, load_result, write_result
 from napari_ufcmil.reviews.entry import Entry
@@ -288,9 +288,7 @@ def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, t
 def test_what_is_found_by_hand_is_toured_and_never_shown_as_ruled_on(tmp_path):
     guided = hand_made_result(np.array([[0.8, 0.1, 0.1]]))
     guided = replace(guided, encoded=(*every_patch(guided.tree)[:2], np.array([1, 1, 0], bool)))
-    explored = on_demand_patches.with_exploration(
-        guided, hand_made_result(np.array([[0.6, 0.6, 0.9]]))
-    )
+    explored = guided.with_exploration(hand_made_result(np.array([[0.6, 0.6, 0.9]])))
     regions = ranked_regions(explored, Ranking.SUSPICION, 9)
     assert [(each.kind, each.outline.bounds[0]) for each in regions] == [
         ("explored", 64),

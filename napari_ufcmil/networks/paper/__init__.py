@@ -1,1 +1,1 @@
-"""UFC-MIL exactly as its paper describes it."""
+"""UFC-MIL exactly as its paper describes it: `--preset paper`. The default is in `ufcmil/`."""

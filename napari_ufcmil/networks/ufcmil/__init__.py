@@ -1,1 +1,1 @@
-"""The default network."""
+"""The default network: patch scores, which the blocks of the network in `paper/` correct."""

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from ...base.units import format_magnification, format_score
 from ...model.card import ModelCard
-from ...results import on_demand_patches, ruling
+from ...results import ruling
 from ...results.regions import RegionKind
 from ...results.result import Result
 from ...slide.tree import Obscured
@@ -177,7 +177,7 @@ def describe_patch(result: Result, index: int, x: float, y: float) -> str:
 
 
 def _patch_ruling(result: Result, row: int) -> list[str]:
-    if on_demand_patches.explored_patches(result)[row]:
+    if result.explored_patches()[row]:
         return ["explored by hand: no rule has seen this score"]
     flagged, possible = ruling.flagged(result), ruling.marks(result, PatchRule.CANNOT_RULE_OUT)
     if flagged is None or possible is None:
