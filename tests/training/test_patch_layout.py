@@ -92,7 +92,7 @@ def test_test_patches_are_those_of_the_test_split_and_links_are_followed(tmp_pat
         (tmp_path / "set" / "test" / name.name).symlink_to(name)
     (tmp_path / "set" / "train" / "loop").symlink_to(tmp_path / "set")
     folder = PatchFolder(tmp_path / "set")
-    assert len(folder.read(folder.classes(None), 0, no_progress, to_learn=False).labels) == 4
+    assert len(folder.read_for_testing(folder.classes(None), 0, no_progress).labels) == 4
 
 
 @pytest.mark.parametrize(("given", "warns"), [("a/test", True), ("a", True), ("b", False)])
@@ -100,5 +100,5 @@ def test_a_test_split_alone_is_not_learned_in_silence(tmp_path, caplog, monkeypa
     monkeypatch.setattr(logging.getLogger("ufcmil"), "handlers", [caplog.handler])
     write_patches(tmp_path / ("a/test" if warns else "b/train"))
     folder = PatchFolder(tmp_path / given)
-    folder.read(folder.classes(None), 0, no_progress, to_learn=True)
+    folder.read_for_training(folder.classes(None), 0, no_progress)
     assert ("“test” is named like a test split" in caplog.text) == warns

@@ -17,7 +17,7 @@ from support import read_csv, ufcmil_train
 
 from napari_ufcmil.networks.losses import soft_cross_entropy
 from ufcmil_train.fitting import checkpoints, optimiser
-from ufcmil_train.fitting.imbalance import class_weights
+from ufcmil_train.fitting.inputs import class_weights
 
 HOSTILE = "=<script>$\\x$_癌"
 

@@ -8,7 +8,13 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from napari_ufcmil.base.settings import Classes
-from ufcmil_train.compare.statistics import bootstrap_p, holm, mean_of_runs, resampled, t_tests
+from ufcmil_train.compare.statistics import (
+    bootstrap_metrics,
+    bootstrap_p,
+    holm,
+    mean_of_runs,
+    t_tests,
+)
 from ufcmil_train.evaluation.bootstrap import patient_draws
 from ufcmil_train.evaluation.froc import Hits, froc, hits_of
 from ufcmil_train.evaluation.metrics import class_coverage_interval, interval, weighted_metrics
@@ -39,7 +45,7 @@ def test_a_resample_gives_what_scikit_learn_gives_on_the_repeated_slides(count):
     assert (weights[:, ::2] == weights[:, 1::2]).all()
     ours = weighted_metrics(own, classes, weights)
     for n, counts in enumerate(weights):
-        drawn = own[np.repeat(np.arange(len(own)), counts.astype(int))]
+        drawn = Predictions(*(each.repeat(counts.astype(int), 0) for each in vars(own).values()))
         y, p = drawn.labels, drawn.probabilities
         scores = p[:, 1] if count == 2 else p
         top = np.argsort(-p.max(1), kind="stable")[:60]
@@ -93,7 +99,9 @@ def test_the_paired_test_holds_its_level_and_finds_a_small_steady_gain():
         shared = truth - 0.5 + random.normal(size=100)
         first, equal, better = (shared + random.normal(0, 0.1, 100) for _ in range(3))
         rows = {"a": first, "b": equal, "c": better + 0.3 * (truth - 0.5)}
-        figures = resampled({n: [with_odds(truth, odds)] for n, odds in rows.items()}, TWO, seed)
+        figures = bootstrap_metrics(
+            {n: [with_odds(truth, odds)] for n, odds in rows.items()}, TWO, seed
+        )
         a, b, c = (each["auc"][1:] for each in figures.values())
         rejected.append([bootstrap_p(b - a) < 0.05, bootstrap_p(c - a) < 0.05])
         assert interval(c)[0] < interval(a)[1]  # unpaired, the gain would not show
@@ -112,8 +120,8 @@ def test_holm_and_the_t_tests_by_hand():
     )
     tests = t_tests([2, 4, 6, 9], [1, 2, 3, None])
     assert tests.differences == [1, 2, 3]
-    assert tests.paired == pytest.approx(1 - 12**0.5 / 14**0.5)  # t² = 12 on 2 degrees of freedom
-    assert np.isnan(t_tests([None], [None]).paired)
+    assert tests.paired_p == pytest.approx(1 - 12**0.5 / 14**0.5)  # t² = 12 on 2 degrees of freedom
+    assert np.isnan(t_tests([None], [None]).paired_p)
 
 
 def test_froc_by_hand():

@@ -2,6 +2,8 @@
 
 import shutil
 import zipfile
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,7 +32,9 @@ from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.features.encoders.catalogue import SMALL_NET_SPEC
 from napari_ufcmil.features.encoders.small_net import SmallNet
+from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.model.model import load_model
 from ufcmil_train.fitting import checkpoints
 from ufcmil_train.fitting.checkpoints import CheckpointFolder
@@ -43,6 +47,14 @@ from ufcmil_train.tuning.tuner import EncoderTuner
 from ufcmil_train.tuning.views import views_of_patches
 
 CLASSES = Classes(("normal", "tumour"), 0)
+
+
+class Stop(BaseException):
+    pass
+
+
+def stop(*_):
+    raise Stop
 
 
 def two_colours(count=20):
@@ -110,12 +122,6 @@ def test_slide_labels_alone_tune_an_encoder_that_travels_in_the_model(
 def test_annotations_label_the_patches_and_need_no_first_model(
     cohort, tmp_path, shown, monkeypatch, capsys
 ):
-    class Stop(BaseException):
-        pass
-
-    def stop(*_):
-        raise Stop
-
     mask = np.zeros((384, 512), np.uint8)
     mask[LESION_BOX[1] : LESION_BOX[3], LESION_BOX[0] : LESION_BOX[2]] = 1
     for index in range(1, 32, 2):
@@ -226,7 +232,7 @@ def test_held_out_patches_are_of_every_class_and_of_whole_stains():
 def test_more_patches_than_fit_in_memory_are_sampled_by_class(tmp_path, monkeypatch):
     monkeypatch.setattr(labelled_patches, "MOST_BYTES", 10 * 32 * 32 * 3)
     folder = PatchFolder(write_patches(tmp_path))
-    found = folder.read(folder.classes(None), 0, no_progress, to_learn=True)
+    found = folder.read_for_training(folder.classes(None), 0, no_progress)
     assert found.labels.tolist() == is_dark(found.pixels).tolist() == [0] * 5 + [1] * 5
 
 
@@ -284,6 +290,33 @@ def test_unusable_patches_are_refused_before_any_tuning(
     assert ufcmil_train("run", *given, *more, "--out", tmp_path / "run") == 2
     assert said in capsys.readouterr().err
     assert not list(tmp_path.glob("run/*"))
+
+
+def test_slides_that_the_starting_encoder_learned_from_never_calibrate_or_test(
+    cohort, tmp_path, capsys, monkeypatch
+):
+    card, arrays = MODEL_FORMAT.read(model_path(Path(LYMPH_NODE)))
+    seen = FeatureStore().fingerprint(cohort / "slides" / "000.tiff")
+    MODEL_FORMAT.write(start := tmp_path / "start.ufcmil", replace(card, fitted_on=(seen,)), arrays)
+    monkeypatch.setattr(tuned_runs.TunedRun, "tune", stop)
+
+    def run_with_first_slide_in(split):
+        others = ("train", "validation", "calibration", "test")
+        rows = [
+            f"{n:03},{n},{CLASSES.names[n % 2]},{others[n // 2 % 4] if n else split}"
+            for n in range(32)
+        ]
+        table = tmp_path / "labels.csv"
+        table.write_text("\n".join(["slide_id,patient_id,label,split", *rows]))
+        given = ["--labels", table, "--slides", cohort / "slides", "--out", tmp_path / "run"]
+        how = ["--tune", "--encoder", "small-net", "--encoder-weights", start, "--patch-size", 32]
+        return ufcmil_train("run", *given, *how)
+
+    for split in ("calibration", "test"):
+        assert run_with_first_slide_in(split) == 2
+        assert "or from their patients: 000." in capsys.readouterr().err
+    with pytest.raises(Stop):
+        run_with_first_slide_in("train")
 
 
 def test_a_name_in_a_zip_file_is_never_a_path_to_read(tmp_path):

@@ -82,9 +82,8 @@ def _score(model: TrainedModel, cohort: Cohort, slide: CohortSlide) -> ScoredSli
     truth = None
     if negative is not None and slide.exhaustive and (grid := cohort.lesion_grid(slide)):
         foci = patches_of_foci(grid, bag.tree[-1], slide.slide_mpp)
-        truth = SlideAnnotation(
-            grid.shares(bag.tree, -1), float(grid.lesion.sum(dtype=np.float64)), foci
-        )
+        area = float(grid.lesion.sum(dtype=np.float64))
+        truth = SlideAnnotation(grid.shares(bag.tree, -1), area, foci)
     never_negative = False
     if card.calibration:  # without one there is no verdict, and a `Result` is slow to make
         record = SlideRecord("", slide.fingerprint, (0, 0), slide.slide_mpp)
@@ -145,10 +144,10 @@ def compute_calibration(
         calibration = replace(
             calibration,
             positive_maxima=_sorted(s.highest_lesion for s in one_each(by_patient(positive))),
-            missed_slides=loss_below(_stakes(positive, lambda s: _whole_slide(s, negative))),
-            flagged_area=loss_above(_stakes(clean, _tissue_area)),
-            missed_lesion=loss_below(_stakes(annotated, _lesion_area)),
-            missed_foci=loss_below(_stakes(annotated, _foci)),
+            missed_slides=loss_below(_loss_terms(positive, lambda s: _whole_slide(s, negative))),
+            flagged_area=loss_above(_loss_terms(clean, _tissue_area)),
+            missed_lesion=loss_below(_loss_terms(annotated, _lesion_area)),
+            missed_foci=loss_below(_loss_terms(annotated, _foci)),
         )
     alpha = alpha or default_alpha(*calibration.support)
     return replace(calibration, alpha=alpha, cases=_case_scores(slides, classes))
@@ -191,17 +190,20 @@ def _sorted(values: Iterable[float | None]) -> ConformalScores:
     return tuple(sorted(float(value) for value in values if value is not None))
 
 
-def _stakes(
-    slides: Iterable[ScoredSlide], of: Callable[[ScoredSlide], WeightedScores]
+def _loss_terms(
+    slides: Iterable[ScoredSlide], of_slide: Callable[[ScoredSlide], WeightedScores]
 ) -> list[list[WeightedScores]]:
-    return [[of(slide) for slide in patient] for patient in by_patient(slides)]
+    """By patient and slide: the scores that a threshold may put wrong, and what each would cost."""
+    return [[of_slide(slide) for slide in patient] for patient in by_patient(slides)]
 
 
 def _whole_slide(slide: ScoredSlide, negative: int) -> WeightedScores:
+    """The slide as one item, with its probability of lesion."""
     return WeightedScores(lesion_probability(slide.probabilities[None], negative), np.ones(1))
 
 
 def _tissue_area(slide: ScoredSlide) -> WeightedScores:
+    """Each finest patch, weighted by its share of the tissue."""
     assert slide.lesion is not None
     return WeightedScores(slide.lesion, np.full(len(slide.lesion), 1 / len(slide.lesion)))
 
@@ -215,6 +217,7 @@ def _foci(slide: ScoredSlide) -> WeightedScores:
 
 
 def _lesion_area(slide: ScoredSlide) -> WeightedScores:
+    """Each finest patch with lesion, weighted by its share of the lesion."""
     assert slide.lesion is not None
     assert slide.truth
     weights = slide.truth.lesion_weights

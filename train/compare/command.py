@@ -33,7 +33,7 @@ def run_comparison(
     if run.files.model.exists():
         raise UfcmilError(f"{folder}: holds a training run. Give the comparison its own --out.")
     cohort = run.extract(inputs, settings)
-    results = Comparison(folder, options, settings, run.device, run.progress).run(cohort)
+    results = Comparison(run, options, settings).run(cohort)
     run.progress("Writing the report", 0, 0)
     rows = (
         (slide.slide_id, slide.patient_id, name, fold.repeat, fold.number)

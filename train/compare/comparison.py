@@ -4,11 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-import torch
-
-from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.model.model import load_model
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
@@ -17,6 +13,7 @@ from ..cohort.cohort import Cohort, CohortSlide
 from ..cohort.splitting.splits import split_patients
 from ..fitting.settings import TrainingSettings
 from ..pipeline.calibrate import calibrate
+from ..pipeline.run import Run
 from . import studies
 from .generated_bags import KINDS, generated_cohort
 from .options import MODELS, PAPER, ComparisonOptions, Study, settings_of
@@ -27,6 +24,8 @@ _log = logging.getLogger("ufcmil")
 GENERATED_RUNS = 5
 _GENERATED = TrainingSettings(split=(40, 10, 25, 25), learning_rate=1e-3, train_on_masks=False)
 _GENERATED_ALPHA = 0.05
+# The baseline that stands for each kind of pooling.
+_POOLINGS = {"conjunctive": "conjunctive", "attention": "abmil", "additive": "additive"}
 
 
 @dataclass(frozen=True)
@@ -47,9 +46,12 @@ class GapResults:
     generated: bool
     runs: dict[str, list[Metrics]] = field(default_factory=lambda: defaultdict(list))
 
-    def add(self, by_pooling: dict[str, Metrics]) -> None:
-        for pooling, metrics in by_pooling.items():
-            self.runs[pooling].append(metrics)
+    def measure(self, trials: Trials) -> None:
+        """Add a run: the gap between the guarantees on bags and on instances, for each pooling."""
+        for pooling, architecture in _POOLINGS.items():
+            trials.label = f"gap, {pooling}"
+            settings = trials.settings.of_baseline(architecture)
+            self.runs[pooling].append(trials.gaps(settings, self.alpha))
 
 
 @dataclass
@@ -65,18 +67,10 @@ class ComparisonResults:
 
 
 class Comparison:
-    """Runs the chosen studies. Finished trials are stored in `folder`, and not run again."""
+    """Runs the chosen studies. Finished trials are kept in the run's folder, and not run again."""
 
-    def __init__(
-        self,
-        folder: Path,
-        options: ComparisonOptions,
-        settings: TrainingSettings,
-        device: torch.device,
-        progress: Progress,
-    ) -> None:
-        self._folder, self._options = folder, options
-        self._device, self._progress = device, progress
+    def __init__(self, run: Run, options: ComparisonOptions, settings: TrainingSettings) -> None:
+        self._run, self._options = run, options
         # No model may learn from annotations that the others cannot use.
         self._settings = replace(settings, train_on_masks=False, guided=False)
 
@@ -89,11 +83,11 @@ class Comparison:
             results.notes.append("The features have no coordinates, so position is not compared.")
         for number, fold in enumerate(folds, 1):
             _log.info(f"Split {number} of {len(folds)}.")
-            trials = self._trials(cohort, fold.splits, fold.settings, results.alpha)
+            trials = Trials(self._run, cohort, fold.splits, fold.settings, results.alpha)
             for row in self._rows(trials, keep_models=number == 1):
                 results.tables.setdefault(row.table, {}).setdefault(row.name, []).append(row)
             if gaps:
-                gaps.add(studies.gaps(trials, gaps.alpha))
+                gaps.measure(trials)
             trials.finish()
         if Study.GENERATED_GAP in options.studies:
             for kind in KINDS:
@@ -124,9 +118,9 @@ class Comparison:
             yield from studies.ablations(trials)
 
     def _save_calibrated(self, trials: Trials, name: str) -> None:
-        model = load_model(trials.model_file(settings_of(name, trials.settings)), self._device)
+        model = load_model(trials.model_file(settings_of(name, trials.settings)), self._run.device)
         model = calibrate(model, trials.cohort, trials.splits["calibration"], trials.alpha)
-        model.save(self._folder / "models" / f"{name}.ufcmil")
+        model.save(self._run.files.folder / "models" / f"{name}.ufcmil")
 
     def _gaps_of_cohort(self, results: ComparisonResults) -> GapResults | None:
         cohort, negative = results.cohort, results.cohort.classes.negative
@@ -149,17 +143,7 @@ class Comparison:
             settings = replace(_GENERATED, seed=seed, epochs=self._settings.epochs)
             cohort = generated_cohort(kind, seed)
             (splits,) = split_patients(cohort.members, cohort.classes, settings)
-            trials = self._trials(cohort, splits, settings, gaps.alpha)
-            gaps.add(studies.gaps(trials, gaps.alpha))
+            trials = Trials(self._run, cohort, splits, settings, gaps.alpha)
+            gaps.measure(trials)
             trials.finish()
         return gaps
-
-    def _trials(
-        self,
-        cohort: Cohort,
-        splits: dict[str, list[CohortSlide]],
-        settings: TrainingSettings,
-        alpha: float,
-    ) -> Trials:
-        folder = self._folder / "trials"
-        return Trials(cohort, splits, settings, alpha, folder, self._device, self._progress)

@@ -3,11 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from napari_ufcmil.base.errors import short_list
 from napari_ufcmil.reports.wording.guarantees import NO_PATCH_GUARANTEE
-from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 
-from ..cohort.splitting.splits import OTHER_SITES, on_other_sites
 from ..evaluation.reports import plots, slide_tables
 from ..evaluation.reports.page import Plot, ReportSection, write_report
 from ..evaluation.reports.slide_tables import LEARNING_NOTE, METRIC_NAMES, REVIEW_NOTE
@@ -36,14 +33,9 @@ def write_comparison(folder: Path, results: ComparisonResults) -> list[ReportTab
     cohort, folds = results.cohort, results.folds
     studies = [_study(StudyTables(results, title), results) for title in results.tables]
     gaps = [_gaps(name, each) for name, each in results.gaps.items()]
-    warnings = (
-        cohort.generated_tissue and GENERATED_TISSUE,
-        cohort.left_out and f"These slides could not be used: {short_list(cohort.left_out)}.",
-        on_other_sites(folds[0].splits) and OTHER_SITES,
-        *results.notes,
-    )
+    warnings = slide_tables.cohort_warnings(cohort, cohort.left_out, folds[0].splits)
     sections = [_method(results), *studies, *gaps]
-    write_report(folder, "Comparison", [each for each in warnings if each], sections)
+    write_report(folder, "Comparison", warnings + results.notes, sections)
     main = (table for section in sections for table in section.tables)
     return [table for table in main if table.title.partition(": ")[2] in _PRINTED]
 

@@ -12,19 +12,19 @@ from napari_ufcmil.base.settings import Classes
 from ..evaluation.bootstrap import patient_draws
 from ..evaluation.metrics import weighted_metrics
 from ..evaluation.predictions import Predictions
+from ..evaluation.reports.tables import Estimate, PValue
 
 DRAWS = 2000
 
-# For each metric: its value on the slides as they are, and then on each resample of the patients.
-Resampled = dict[str, np.ndarray]
 
-
-def resampled(
+def bootstrap_metrics(
     rows: Mapping[str, Sequence[Predictions]], classes: Classes, seed: int
-) -> dict[str, Resampled]:
-    """Bootstrap each row's metrics, as their means over its repeats.
+) -> dict[str, dict[str, np.ndarray]]:
+    """Bootstrap the metrics of a table's rows, each of which has predictions for every repeat.
 
-    All rows see the same resamples, so the difference of two rows is paired by patient.
+    The result, by row and metric, is `[1 + DRAWS]`: the mean of the repeats on the slides as they
+    are, and then on each resample of the patients. All rows see the same resamples, so the
+    difference of two rows is paired by patient.
     """
     repeats = next(iter(rows.values()))
     drawn = patient_draws([each.patients for each in repeats], DRAWS, seed)
@@ -52,25 +52,25 @@ def holm(p_values: Sequence[float]) -> np.ndarray:
     return adjusted
 
 
-def mean_of_runs(
-    runs: Sequence[float | None], possible: tuple[float, float]
-) -> tuple[float | None, list[float] | None]:
+def mean_of_runs(runs: Sequence[float | None], possible: tuple[float, float]) -> Estimate:
     """The mean with Student's 95% interval, cut to the `possible` range.
 
     Runs that could not give the metric are left out.
     """
     values = np.array([value for value in runs if value is not None])
     if len(values) < 2:
-        return (float(values[0]) if len(values) else None), None
+        return Estimate(float(values[0]) if len(values) else None)
     mean = float(values.mean())
     half = float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1))
-    return mean, [max(mean - half, possible[0]), min(mean + half, possible[1])]
+    return Estimate(mean, [max(mean - half, possible[0]), min(mean + half, possible[1])])
 
 
 class TTests(NamedTuple):
+    """The `differences` of two methods, run by run, and the p-values of two t-tests."""
+
     differences: list[float]
-    two_sample: float
-    paired: float
+    two_sample_p: PValue
+    paired_p: PValue
 
 
 def t_tests(first: Sequence[float | None], second: Sequence[float | None]) -> TTests:
@@ -79,4 +79,4 @@ def t_tests(first: Sequence[float | None], second: Sequence[float | None]) -> TT
     ones, others = pairs[:, np.isfinite(pairs).all(0)]
     with warnings.catch_warnings(action="ignore"):  # too few or identical runs give NaN
         tests = (stats.ttest_ind(ones, others), stats.ttest_rel(ones, others))
-    return TTests((ones - others).tolist(), *(float(test.pvalue) for test in tests))
+    return TTests((ones - others).tolist(), *(PValue(test.pvalue) for test in tests))

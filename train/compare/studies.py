@@ -17,11 +17,6 @@ from .options import PAPER, settings_of
 from .trials import DROPOUT_PASSES, Metrics, Trials
 
 ENSEMBLE = 10
-POOLINGS = {
-    "conjunctive": "conjunctive",
-    "attention": "abmil",
-    "additive": "additive",
-}
 _LABEL_SMOOTHING = 0.1
 _MEMBER_SEEDS_APART = 1000
 _DELTAS, _SMOOTHINGS = (0.3, 0.4), (0.05, 0.2, 0.4)
@@ -104,12 +99,3 @@ def ablations(trials: Trials) -> Iterator[StudyRow]:
             record, logits = trials.scores(settings)
             predictions = trials.predictions(softmax(logits))
             yield StudyRow(table, name, predictions, record.metrics)
-
-
-def gaps(trials: Trials, alpha: float) -> dict[str, Metrics]:
-    """The gap between the guarantee on bags and on instances, for each kind of pooling."""
-    metrics = {}
-    for pooling, architecture in POOLINGS.items():
-        trials.label = f"gap, {pooling}"
-        metrics[pooling] = trials.gaps(trials.settings.of_baseline(architecture), alpha)
-    return metrics

@@ -10,8 +10,7 @@ from ..evaluation.predictions import Predictions
 from ..evaluation.reports.slide_tables import METRIC_NAMES
 from ..evaluation.reports.tables import Cell, Estimate, PValue, ReportTable
 from .comparison import ComparisonResults, GapResults
-from .statistics import bootstrap_p, holm, mean_of_runs, resampled, t_tests
-from .trials import GAP_RULES
+from .statistics import bootstrap_metrics, bootstrap_p, holm, mean_of_runs, t_tests
 
 _TESTED = ("auc", "accuracy", "ece", "brier")
 _WITH_INTERVALS = ("auc", "accuracy", "ece")
@@ -36,7 +35,7 @@ class StudyTables:
             ]
             for name, own in self.entries.items()
         }
-        self._metrics = resampled(self._repeats, self._classes, self._seed)
+        self._metrics = bootstrap_metrics(self._repeats, self._classes, self._seed)
 
     @property
     def first_repeat(self) -> dict[str, Predictions]:
@@ -87,9 +86,9 @@ class StudyTables:
         for key, title in _MAP_NAMES.items():
             runs = [[(e.maps or {}).get(key) for e in own] for own in self.entries.values()]
             if any(value is not None for value in runs[0]):
-                p_values = holm([t_tests(own, runs[0]).paired for own in runs[1:]])
+                p_values = holm([t_tests(own, runs[0]).paired_p for own in runs[1:]])
                 header += [title, f"p, {title}"]
-                columns += [[Estimate(*mean_of_runs(own, _SHARE)) for own in runs]]
+                columns += [[mean_of_runs(own, _SHARE) for own in runs]]
                 columns += [[None, *map(PValue, p_values)]]
         rows = list(zip(*columns, strict=True)) if len(columns) > 1 else []
         note = (
@@ -115,12 +114,12 @@ class StudyTables:
 def gap_estimates(gaps: GapResults, key: str) -> list[Estimate]:
     possible = _GAP if key.endswith("_gap") else _SHARE
     by_pooling = ([run[key] for run in runs] for runs in gaps.runs.values())
-    return [Estimate(*mean_of_runs(runs, possible)) for runs in by_pooling]
+    return [mean_of_runs(runs, possible) for runs in by_pooling]
 
 
 def gap_table(name: str, gaps: GapResults) -> ReportTable:
     header, columns = ["Pooling"], list[Sequence[Cell]]([list(gaps.runs)])
-    for key in GAP_RULES:
+    for key in GAP_NAMES:
         header += [f"Slide {GAP_NAMES[key]}", f"Patch {GAP_NAMES[key]}", f"Gap in {GAP_NAMES[key]}"]
         columns += [
             [e.value for e in gap_estimates(gaps, f"{of}_{key}")] for of in ("slide", "patch")
@@ -133,25 +132,21 @@ def gap_table(name: str, gaps: GapResults) -> ReportTable:
 
 def gap_tests(name: str, gaps: GapResults) -> ReportTable:
     rows: list[list[Cell]] = []
-    for key in GAP_RULES:
+    for key in GAP_NAMES:
         for pair in combinations(gaps.runs, 2):
             tests = t_tests(*([run[f"{key}_gap"] for run in gaps.runs[each]] for each in pair))
-            difference = Estimate(*mean_of_runs(tests.differences, _DIFFERENCE_OF_GAPS))
-            p_values = PValue(tests.two_sample), PValue(tests.paired)
-            rows.append(
-                [GAP_NAMES[key], " − ".join(pair), len(tests.differences), difference, *p_values]
-            )
+            difference = mean_of_runs(tests.differences, _DIFFERENCE_OF_GAPS)
+            compared = (GAP_NAMES[key], " − ".join(pair), len(tests.differences))
+            rows.append([*compared, difference, tests.two_sample_p, tests.paired_p])
     header = ["Gap in", "Poolings", "Runs", "Difference", "p, two-sample", "p, paired"]
     note = "The two-sample t-test is the paper's. No p-value is corrected for the others."
-    shared = (
-        ""
-        if gaps.generated
-        else " The runs share patients, so the tests are somewhat overconfident."
-    )
-    return ReportTable(f"Gap on {name}: t-tests", header, rows, note + shared)
+    if not gaps.generated:
+        note += " The runs share patients, so the tests are somewhat overconfident."
+    return ReportTable(f"Gap on {name}: t-tests", header, rows, note)
 
 
 def _estimate(values: np.ndarray) -> Estimate:
+    """A value with its interval, from one array of `bootstrap_metrics`."""
     return Estimate(float(values[0]), interval(values[1:]))
 
 

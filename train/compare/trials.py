@@ -10,21 +10,22 @@ from torch import nn
 
 from napari_ufcmil.base.file_format import Arrays, Format, read_if_valid
 from napari_ufcmil.base.files import text_digest
-from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.model.model import TrainedModel, network_input
 from napari_ufcmil.uncertainty.probability import softmax
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from ..calibration.conformal import ScoredSlide, compute_calibration, score_slides
 from ..cohort.cohort import Cohort, CohortSlide
+from ..evaluation.froc import evaluate_froc
 from ..evaluation.observed import observe_transfer
+from ..evaluation.patch_metrics import evaluate_maps
 from ..evaluation.predictions import Predictions
 from ..fitting.checkpoints import CheckpointFolder
 from ..fitting.curve import Epoch
 from ..fitting.inputs import FitInputs
 from ..fitting.settings import TrainingSettings
-from ..pipeline.evaluate import evaluate
 from ..pipeline.fit import fit
+from ..pipeline.run import Run
 
 DROPOUT_PASSES, _DROPOUT = 10, 0.5
 GAP_RULES = {"coverage": SlideRule.MARGINAL, "false_negative_rate": SlideRule.FALSE_NEGATIVE}
@@ -48,17 +49,16 @@ TRIAL_FORMAT = Format("trial", 3, TrialRecord, "Delete it.")
 class Trials:
     """The trials of one fold. Those whose training begins alike share its checkpoints."""
 
+    run: Run
     cohort: Cohort
     splits: dict[str, list[CohortSlide]]
     settings: TrainingSettings
     alpha: float
-    _folder: Path
-    _device: torch.device
-    _progress: Progress
     label: str = ""  # shown before each stage's name
 
     def __post_init__(self) -> None:
         cohort, splits = self.cohort, self.splits
+        self._folder, self._device = self.run.files.folder / "trials", self.run.device
         self._held_out = [*splits["calibration"], *splits["test"]]
         self._identity = (cohort.classes, cohort.pipeline, list(splits.values()), self._device.type)
         self._checkpoints = self._folder / text_digest(self._identity)
@@ -117,25 +117,25 @@ class Trials:
         path = self._path(kind, settings)
         if not again and (stored := read_if_valid(TRIAL_FORMAT.read, path)):
             return stored
-        journal, label = CheckpointFolder(self._checkpoints, announce=False), self.label
+        checkpoints = CheckpointFolder(self._checkpoints, announce=False)
 
         def progress(stage: str, done: float, total: float) -> None:
-            self._progress(f"{label}. {stage}", done, total)
+            self.run.progress(f"{self.label}. {stage}", done, total)
 
         seen = (self.splits["train"], self.splits["validation"])
-        model = fit(FitInputs(self.cohort, *seen, settings, self._device, progress, journal))
+        model = fit(FitInputs(self.cohort, *seen, settings, self._device, progress, checkpoints))
         metrics, arrays = measure(model)
-        record = TrialRecord(model.card.temperature, tuple(journal.curve), metrics)
+        record = TrialRecord(model.card.temperature, tuple(checkpoints.curve), metrics)
         TRIAL_FORMAT.write(path, record, arrays)
         return record, arrays
 
     def _scores(self, model: TrainedModel) -> tuple[Metrics, Arrays]:
         untempered = replace(model, card=replace(model.card, temperature=1.0))
-        held_out = score_slides(untempered, self.cohort, self.splits["calibration"])
-        test = evaluate(untempered, self.cohort, self.splits["test"])
-        probabilities = [each.probabilities for each in held_out]
-        probabilities += list(test.predictions.probabilities)
-        maps, froc = test.metrics["maps"], test.metrics["froc"]
+        scored = score_slides(untempered, self.cohort, self._held_out)
+        probabilities = [each.probabilities for each in scored]
+        test = scored[len(self.splits["calibration"]) :]
+        maps = evaluate_maps(test, self.cohort.classes)
+        froc = evaluate_froc(self.cohort, self.splits["test"], test)
         metrics = {"patch_auc": maps["auc"], "froc": froc and froc["score"]}
         return metrics, {"logits": np.log(np.maximum(probabilities, 1e-300))}
 

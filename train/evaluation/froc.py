@@ -34,11 +34,11 @@ def evaluate_froc(
     for slide in slides:
         if slide.exhaustive and (grid := cohort.lesion_grid(slide)) and grid.outline:
             outlines[slide] = grid.outline
-    hits = []
-    for slide, scores in zip(slides, scored, strict=True) if outlines else ():
-        if scores.lesion is not None and (
-            slide in outlines or slide.label == cohort.classes.negative
-        ):
+    if not outlines:
+        return None
+    hits, negative = [], cohort.classes.negative
+    for slide, scores in zip(slides, scored, strict=True):
+        if scores.lesion is not None and (slide in outlines or slide.label == negative):
             found = detections(cohort.bag(slide).tree[-1], scores.lesion)
             hits.append(hits_of(*found, outlines.get(slide), slide.slide_mpp))
     return froc(hits)

@@ -47,11 +47,11 @@ def evaluate_maps(slides: Sequence[ScoredSlide], classes: Classes) -> dict[str, 
     truth, lesion, uncertainty = np.array(labels, bool), np.array(scores), np.array(patch_entropies)
     wrong = (lesion > 0.5) != truth
     return metrics | {
-        "auc": _auc(truth, lesion),
+        "auc": binary_auc(truth, lesion),
         "accuracy": _mean(~wrong),
         "entropy_when_right": _mean(uncertainty[~wrong]),
         "entropy_when_wrong": _mean(uncertainty[wrong]),
-        "entropy_auc_for_errors": _auc(wrong, uncertainty),
+        "entropy_auc_for_errors": binary_auc(wrong, uncertainty),
         "between_5_and_95": _mean((lesion > 0.05) & (lesion < 0.95)),
         "lesion_over_half": _mean(lesion[truth] > 0.5),
         **_calibration(slides, classes),
@@ -89,7 +89,8 @@ def _everywhere(slide: ScoredSlide, value: bool) -> np.ndarray:
     return np.full(0 if slide.lesion is None else len(slide.lesion), value)
 
 
-def _auc(truth: np.ndarray, scores: np.ndarray) -> float | None:
+def binary_auc(truth: np.ndarray, scores: np.ndarray) -> float | None:
+    """The AUC of `[N]` scores; None unless the booleans in `truth` are of both kinds."""
     return float(roc_auc_score(truth, scores)) if 0 < truth.sum() < len(truth) else None
 
 

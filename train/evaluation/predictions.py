@@ -43,9 +43,6 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: np.ndarray) -> "Predictions":
-        return Predictions(*(getattr(self, field.name)[rows] for field in fields(self)))
-
     @property
     def confidence(self) -> np.ndarray:
         return self.probabilities.max(1)
@@ -62,9 +59,9 @@ class Predictions:
 
     def covered_by_patient(self, label: int) -> np.ndarray:
         """A class's coverage, averaged within each patient as the guarantee is."""
-        own = self[self.labels == label]
-        patients = np.unique(own.patients, return_inverse=True)[1]
-        return np.bincount(patients, own.covered) / np.bincount(patients)
+        own = self.labels == label
+        patients = np.unique(self.patients[own], return_inverse=True)[1]
+        return np.bincount(patients, self.covered[own]) / np.bincount(patients)
 
     def coverage_by_class(self, classes: Classes) -> dict[str, float | None]:
         by_patient = map(self.covered_by_patient, range(len(classes.names)))

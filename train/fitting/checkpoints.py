@@ -49,9 +49,9 @@ class CheckpointFolder:
         self.folder, self.announce = folder, announce
         self.curve: list[Epoch] = []
 
-    def path(self, stage: str, settings: object) -> Path | None:
-        """A stage's checkpoint file, named by all the `settings` that decide its outcome."""
-        return self.folder and self.folder / f"{text_digest(stage, settings)}.safetensors"
+    def path(self, stage: str, key: object) -> Path | None:
+        """A stage's checkpoint file, named by a `key` of all that decides its outcome."""
+        return self.folder and self.folder / f"{text_digest(stage, key)}.safetensors"
 
     def clear(self) -> None:
         if self.folder and self.folder.is_dir():
@@ -63,7 +63,7 @@ class CheckpointFolder:
 
 
 class TrainingStage:
-    """A resumable series of epochs, whose checkpoint is named by `name` and `settings`.
+    """A resumable series of epochs, whose checkpoint is named by `name` and `key`.
 
     If that checkpoint exists, the constructor restores the weights, the optimiser and the random
     generators. `kept` is for a copy of the best weights so far.
@@ -71,13 +71,13 @@ class TrainingStage:
 
     def __init__(
         self,
-        journal: CheckpointFolder,
+        folder: CheckpointFolder,
         name: str,
-        settings: object,
+        key: object,
         optimiser: Optimiser,
         random: np.random.Generator,
     ) -> None:
-        self._journal, self._name, self._path = journal, name, journal.path(name, settings)
+        self._folder, self._name, self._path = folder, name, folder.path(name, key)
         self._optimiser, self._random = optimiser, random
         self._saved_at = time.monotonic()
         self.state = StageState()
@@ -100,7 +100,7 @@ class TrainingStage:
         if not self.state.finished:
             self.state.finished, self.kept = True, {}
             self._save()
-        self._journal.curve += self.state.epochs
+        self._folder.curve += self.state.epochs
 
     def _save(self) -> None:
         if self._path is None:
@@ -133,7 +133,7 @@ class TrainingStage:
             own = () if kind == "cpu" else (self._optimiser.device,)
             (torch if kind == "cpu" else getattr(torch, kind)).set_rng_state(state, *own)
         self._random.bit_generator.state = json.loads(self.state.random_state)
-        if self._journal.announce:
+        if self._folder.announce:
             log.info(f"Resuming: {len(self.state.epochs)} {self._name} epochs are done.")
 
 

@@ -10,7 +10,7 @@ from napari_ufcmil.model.model import TrainedModel, network_input
 from napari_ufcmil.networks.losses import SlideTarget
 from napari_ufcmil.uncertainty.probability import entropy, softmax
 
-from .inputs import FitInputs, TrainingSet
+from .inputs import TrainingSet
 from .label_smoothing import srls_epsilon, udls_epsilon
 from .optimiser import Optimiser, non_finite_loss_error
 from .temperature import fit_temperature, tempered_log_loss
@@ -21,34 +21,34 @@ _NEAR_LOWEST = 0.02
 class EndToEndTrainer:
     """Trains a model's network: main epochs with early stopping, then label smoothing."""
 
-    def __init__(self, fit: FitInputs, data: TrainingSet, model: TrainedModel) -> None:
-        self.fit, self.recipe, self.data, self.model = fit, fit.settings, data, model
+    def __init__(self, data: TrainingSet, model: TrainedModel) -> None:
+        self.data, self.settings, self.model = data, data.settings, model
 
     def run(self) -> TrainedModel:
         """Train the network, and return the model with its temperature."""
-        recipe, model = self.recipe, self.model
+        settings, model = self.settings, self.model
         self._main_epochs()
         bags = self.data.bags.each(self.data.train)
-        if recipe.last_epochs == "SRLS":
+        if settings.last_epochs == "SRLS":
             maps = (model.score(bag).patch_logits for bag in bags)
             entropies = ([entropy(softmax(level)) for level in each] for each in maps)
-            self._smoothed_epochs(srls_epsilon(entropies, recipe.smoothing, recipe.srls_std))
-        elif recipe.last_epochs == "UDLS":
-            self._smoothed_epochs(udls_epsilon(model, bags, recipe.smoothing, recipe.seed))
+            self._smoothed_epochs(srls_epsilon(entropies, settings.smoothing, settings.srls_std))
+        elif settings.last_epochs == "UDLS":
+            self._smoothed_epochs(udls_epsilon(model, bags, settings.smoothing, settings.seed))
         temperature = fit_temperature(*self._validation_logits())
         return replace(model, card=replace(model.card, temperature=temperature))
 
     def _main_epochs(self) -> None:
         """Keep the last epoch whose validation loss is near the lowest."""
-        network, recipe = self.model.network, self.recipe
-        optimiser = self._optimiser(recipe.epochs + recipe.srls_epochs)
-        stage = self.fit.stage("main", recipe.for_main_epochs, optimiser, self.data.random)
+        network, settings = self.model.network, self.settings
+        optimiser = self._optimiser(settings.epochs + settings.srls_epochs)
+        stage = self.data.stage("main", settings.for_main_epochs, optimiser)
         state = stage.state
-        for epoch in stage.remaining(recipe.epochs):
+        for epoch in stage.remaining(settings.epochs):
             stage.record(self._epoch(epoch, optimiser, None), loss := self._validation_loss())
             if loss <= state.lowest_loss + _NEAR_LOWEST:
                 state.kept_epoch, stage.kept = epoch, copy.deepcopy(network.state_dict())
-            elif epoch - state.kept_epoch >= recipe.patience:
+            elif epoch - state.kept_epoch >= settings.patience:
                 break
             stage.save_periodically()
         if stage.kept:
@@ -58,10 +58,8 @@ class EndToEndTrainer:
 
     def _smoothed_epochs(self, epsilon: np.ndarray) -> None:
         """Train with smoothed labels, on a new schedule since the main one ends near 0."""
-        optimiser = self._optimiser(count := self.recipe.srls_epochs)
-        stage = self.fit.stage(
-            str(self.recipe.last_epochs), self.recipe, optimiser, self.data.random
-        )
+        optimiser = self._optimiser(count := self.settings.srls_epochs)
+        stage = self.data.stage(str(self.settings.last_epochs), self.settings, optimiser)
         for epoch in stage.remaining(count):
             stage.record(self._epoch(epoch, optimiser, epsilon), self._validation_loss())
             stage.save_periodically()
@@ -70,32 +68,36 @@ class EndToEndTrainer:
     def _validation_logits(self) -> tuple[np.ndarray, np.ndarray]:
         bags = self.data.bags.each(self.data.validation)
         by_level = [self.model.score(bag).level_logits for bag in bags]
-        labels = np.array([member.label for member in self.data.validation])
+        labels = np.array([slide.label for slide in self.data.validation])
         return self.model.card.slide_logits(np.array(by_level)), labels
 
     def _validation_loss(self) -> float:
         logits, labels = self._validation_logits()
-        for member, each in zip(self.data.validation, logits, strict=True):
+        for slide, each in zip(self.data.validation, logits, strict=True):
             if not np.isfinite(each).all():
-                raise non_finite_loss_error(member.slide_id)
+                raise non_finite_loss_error(slide.slide_id)
         return tempered_log_loss(logits, labels)
 
     def _optimiser(self, epochs: int) -> Optimiser:
-        rate, steps = self.recipe.learning_rate, epochs * len(self.data.train)
-        return Optimiser(self.model.network, rate, steps, self.fit.precision)
+        rate, steps = self.settings.learning_rate, epochs * len(self.data.train)
+        return Optimiser(self.model.network, rate, steps, self.data.precision)
 
     def _epoch(self, epoch: int, optimiser: Optimiser, epsilon: np.ndarray | None) -> float:
-        """Train on every slide once, with `epsilon` in the last epochs. Returns the mean loss."""
+        """Train on every slide once, and return the mean loss.
+
+        `epsilon`, `[slides, levels]`, is the label smoothing of the SRLS or UDLS epochs.
+        """
         network = self.model.network.train()
-        plain = [self.recipe.label_smoothing] * self.model.card.network.levels, self.recipe.delta
+        uniform = [self.settings.label_smoothing] * self.model.card.network.levels
+        delta = self.settings.delta if epsilon is None else None
         order = self.data.random.permutation(len(self.data.train))
         bags, losses = self.data.bags.each([self.data.train[index] for index in order]), []
         for step, (index, bag) in enumerate(zip(order, bags, strict=True), epoch * len(order)):
-            self.fit.progress("Training", step, optimiser.steps)
-            member = self.data.train[index]
-            smoothing, delta = plain if epsilon is None else (epsilon[index], None)
-            target = SlideTarget(member.label, self.data.class_weights, smoothing, delta)
-            with computing_at(self.fit.precision, self.fit.device):
-                loss = network.loss(network_input(bag, self.fit.device), target)
-            losses.append(optimiser.step(step, loss, member.slide_id))
+            self.data.inputs.progress("Training", step, optimiser.steps)
+            slide = self.data.train[index]
+            smoothing = uniform if epsilon is None else epsilon[index]
+            target = SlideTarget(slide.label, self.data.class_weights, smoothing, delta)
+            with computing_at(self.data.precision, self.model.device):
+                loss = network.loss(network_input(bag, self.model.device), target)
+            losses.append(optimiser.step(step, loss, slide.slide_id))
         return float(np.mean(losses))

@@ -1,7 +1,7 @@
 """Fitting a model: its network, temperature, outlier detector and guided zoom."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from napari_ufcmil.networks.paper.settings import PaperSettings
 from napari_ufcmil.networks.settings import TrainableSettings
 from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 
-from ..cohort.cohort import cohort_digest
+from ..cohort.cohort import Cohort, CohortSlide, cohort_digest
 from ..cohort.population import population_of
 from .end_to_end import EndToEndTrainer
 from .inputs import FitInputs, TrainingSet
@@ -34,20 +34,10 @@ _FEW_PATCHES = 256
 def fit_model(fit: FitInputs) -> TrainedModel:
     """Return a model that has all but its conformal thresholds."""
     with _training_set(fit) as data:
-        model, seen = _fit_network(fit, data), (*fit.train, *fit.validation)
-        card = replace(
-            model.card,
-            training_slides=population_of(
-                fit.cohort, seen, (len(fit.cohort.bag(member).features[-1]) for member in seen)
-            ),
-            fitted_on=tuple(sorted(member.fingerprint for member in seen)),
-            fitted_digest=cohort_digest(seen),
-        )
-        model = with_outlier_detector(
-            replace(model, card=card), data.bags, data.train, data.validation
-        )
+        model = with_fitted_slides(_fit_network(data), fit.cohort, (*fit.train, *fit.validation))
+        model = with_outlier_detector(model, data.bags, data.train, data.validation)
         model = replace(model, lesion_examples=lesion_examples(model, data.bags, data.train))
-        guided = card.could_be_guided and fit.settings.guided
+        guided = model.card.could_be_guided and fit.settings.guided
         return _with_guided_zoom(model, data) if guided else model
 
 
@@ -57,26 +47,41 @@ def fit_network(fit: FitInputs) -> TrainedModel:
     The default network needs no validation slides for this.
     """
     with _training_set(fit) as data:
-        return _fit_network(fit, data)
+        return _fit_network(data)
 
 
-def _fit_network(fit: FitInputs, data: TrainingSet) -> TrainedModel:
-    settings = _network_settings(fit, data)
-    if isinstance(settings, UfcMilSettings):
-        return fit_ufcmil(fit, data, settings)
-    return EndToEndTrainer(fit, data, data.untrained(settings)).run()
+def with_fitted_slides(
+    model: TrainedModel, cohort: Cohort, slides: Sequence[CohortSlide]
+) -> TrainedModel:
+    """Return the model with a card that records the slides that it was fitted on, if any."""
+    sizes = (len(cohort.bag(slide).features[-1]) for slide in slides)
+    card = replace(
+        model.card,
+        fitted_on=tuple(sorted(slide.fingerprint for slide in slides)),
+        fitted_digest=cohort_digest(slides) if slides else "",
+        training_slides=population_of(cohort, slides, sizes) if slides else None,
+    )
+    return replace(model, card=card)
 
 
-def _network_settings(fit: FitInputs, data: TrainingSet) -> TrainableSettings:
+def _fit_network(data: TrainingSet) -> TrainedModel:
+    network = _network_settings(data)
+    model = data.untrained(network)
+    if isinstance(network, UfcMilSettings):
+        return fit_ufcmil(data, model, network)
+    return EndToEndTrainer(data, model).run()
+
+
+def _network_settings(data: TrainingSet) -> TrainableSettings:
     """Turn the options --architecture, --preset and --pooling into one network's own settings."""
-    recipe, name = fit.settings, fit.settings.architecture
-    if recipe.is_baseline:
+    settings, name = data.settings, data.settings.architecture
+    if settings.is_baseline:
         finest_decides = baseline_named(name).finest_decides
         return BaselineSettings(*data.shape, architecture=name, finest_decides=finest_decides)
-    if recipe.preset == "paper":
-        return PaperSettings(*data.shape, position=recipe.position)
-    parts = recipe.parts if fit.cohort.pipeline.placed else ()
-    return UfcMilSettings(*data.shape, parts=parts, pooling=recipe.pooling)
+    if settings.preset == "paper":
+        return PaperSettings(*data.shape, position=settings.position)
+    parts = settings.parts if data.inputs.cohort.pipeline.placed else ()
+    return UfcMilSettings(*data.shape, parts=parts, pooling=settings.pooling)
 
 
 def _with_guided_zoom(model: TrainedModel, data: TrainingSet) -> TrainedModel:
@@ -90,7 +95,7 @@ def _with_guided_zoom(model: TrainedModel, data: TrainingSet) -> TrainedModel:
     zoom = replace(zoom, share_encoded=float(np.mean(shares)))
     # The default network was trained on the validation slides, so it keeps its temperature.
     if not card.network.has_scaled_maps:
-        labels = np.array([member.label for member in data.validation])
+        labels = np.array([slide.label for slide in data.validation])
         zoom = replace(zoom, temperature=fit_temperature(np.array(logits), labels))
     _log.info(f"On the validation slides, guided zoom encodes {zoom.share_encoded:.0%} of patches.")
     return replace(model, card=replace(card, guided=zoom))
@@ -98,23 +103,14 @@ def _with_guided_zoom(model: TrainedModel, data: TrainingSet) -> TrainedModel:
 
 @contextmanager
 def _training_set(fit: FitInputs) -> Iterator[TrainingSet]:
-    with _reproducible(fit.settings.seed, fit.device), ExitStack() as stack:
+    """Prepare a fit's data, and make torch reproducible while the context is open."""
+    torch.manual_seed(fit.settings.seed)
+    with ExitStack() as stack:
+        if fit.device.type == "cuda":  # its default kernels add in no fixed order
+            before = torch.are_deterministic_algorithms_enabled()
+            stack.callback(torch.use_deterministic_algorithms, before)
+            torch.use_deterministic_algorithms(True)
         data = TrainingSet(fit)
         if data.patches_per_slide < _FEW_PATCHES:
             stack.enter_context(on_one_core())
         yield data
-
-
-@contextmanager
-def _reproducible(seed: int, device: torch.device) -> Iterator[None]:
-    torch.manual_seed(seed)
-    if device.type != "cuda":
-        yield
-        return
-    # CUDA's default kernels add in no fixed order.
-    before = torch.are_deterministic_algorithms_enabled()
-    torch.use_deterministic_algorithms(True)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(before)

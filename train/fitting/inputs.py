@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,7 +9,6 @@ import torch
 from napari_ufcmil.base.device import usable_precision
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress, no_progress
-from napari_ufcmil.base.settings import Precision
 from napari_ufcmil.model.build_network import new_network
 from napari_ufcmil.model.card import ModelCard, NetworkSettings
 from napari_ufcmil.model.model import TrainedModel
@@ -18,7 +16,6 @@ from napari_ufcmil.model.model import TrainedModel
 from ..cohort.bags import BagCache
 from ..cohort.cohort import Cohort, CohortSlide
 from .checkpoints import CheckpointFolder, TrainingStage
-from .imbalance import class_weights
 from .optimiser import Optimiser
 from .settings import TrainingSettings
 
@@ -42,39 +39,31 @@ class FitInputs:
     head: np.ndarray | None = None
     probes: np.ndarray | None = None
 
-    @cached_property
-    def precision(self) -> Precision:
-        return usable_precision(self.cohort.pipeline.precision, self.device)
-
-    def stage(
-        self, name: str, recipe: TrainingSettings, optimiser: Optimiser, random: np.random.Generator
-    ) -> TrainingStage:
-        """Start or resume a stage, whose checkpoint is named by all that decides its result."""
-        slides = (self.cohort.classes, self.cohort.pipeline, self.train, self.validation)
-        key = (*slides, recipe, self.precision, self.device.type)
-        return TrainingStage(self.checkpoints, name, key, optimiser, random)
-
 
 class TrainingSet:
-    """A fit's slides without their unfamiliar tissue, with their feature statistics."""
+    """What every trainer works on: a fit's `inputs`, its bags and its random generator.
+
+    `train` and `validation` lack the slides that are outlined as unfamiliar throughout.
+    """
 
     def __init__(self, fit: FitInputs) -> None:
-        self._fit, self.bags = fit, BagCache(fit.cohort)
+        self.inputs, self.settings, self.bags = fit, fit.settings, BagCache(fit.cohort)
+        self.precision = usable_precision(fit.cohort.pipeline.precision, fit.device)
         self.random = np.random.default_rng(fit.settings.seed)
-        self.train, self.validation = map(self._familiar, (fit.train, fit.validation))
-        labels, classes = [member.label for member in self.train], len(fit.cohort.classes.names)
+        self.train, self.validation = map(self._usable, (fit.train, fit.validation))
+        labels, classes = [slide.label for slide in self.train], len(fit.cohort.classes.names)
         self.class_weights = class_weights(labels, classes, fit.settings.max_imbalance)
         self._mean, self._std, self.patches_per_slide = self._feature_statistics()
 
     @property
     def shape(self) -> tuple[int, int, int, int | None]:
         """The fields of a `NetworkShape`."""
-        (levels, feature_dim), classes = self._mean.shape, self._fit.cohort.classes
+        (levels, feature_dim), classes = self._mean.shape, self.inputs.cohort.classes
         return feature_dim, levels, len(classes.names), classes.negative
 
     def untrained(self, settings: NetworkSettings) -> TrainedModel:
         """A model with random weights that standardises features by these statistics."""
-        cohort, network = self._fit.cohort, new_network(settings)
+        cohort, network = self.inputs.cohort, new_network(settings)
         network.feature_mean.copy_(torch.from_numpy(self._mean))
         network.feature_std.copy_(torch.from_numpy(self._std))
         card = ModelCard(
@@ -82,17 +71,24 @@ class TrainingSet:
             cohort.pipeline,
             settings,
             generated_tissue=cohort.generated_tissue,
-            seed=self._fit.settings.seed,
+            seed=self.settings.seed,
             credit=cohort.credit,
         )
-        return TrainedModel(card, network.to(self._fit.device))
+        return TrainedModel(card, network.to(self.inputs.device))
 
-    def _familiar(self, members: Sequence[CohortSlide]) -> list[CohortSlide]:
-        if not self._fit.settings.train_on_masks:
-            members = [replace(member, annotation="") for member in members]
-        kept = self.bags.with_tissue(members)
-        if lost := {member.label for member in members} - {member.label for member in kept}:
-            name = self._fit.cohort.classes.names[min(lost)]
+    def stage(self, name: str, settings: TrainingSettings, optimiser: Optimiser) -> TrainingStage:
+        """Start or resume a stage, whose checkpoint is named by all that decides its result."""
+        fit = self.inputs
+        slides = (fit.cohort.classes, fit.cohort.pipeline, fit.train, fit.validation)
+        key = (*slides, settings, self.precision, fit.device.type)
+        return TrainingStage(fit.checkpoints, name, key, optimiser, self.random)
+
+    def _usable(self, slides: Sequence[CohortSlide]) -> list[CohortSlide]:
+        if not self.settings.train_on_masks:
+            slides = [replace(slide, annotation="") for slide in slides]
+        kept = self.bags.with_tissue(slides)
+        if lost := {slide.label for slide in slides} - {slide.label for slide in kept}:
+            name = self.inputs.cohort.classes.names[min(lost)]
             raise UfcmilError(
                 f"In one split, all slides of “{name}” are outlined as unfamiliar throughout. "
                 "Add other slides, or split with another --seed."
@@ -102,7 +98,7 @@ class TrainingSet:
     def _feature_statistics(self) -> tuple[np.ndarray, np.ndarray, float]:
         """The features' `[levels, D]` mean and deviation, and the mean patches per slide."""
         counts, sums, squares = np.zeros((3, 1, 1))
-        for bag in self.bags.each(self.train, self._fit.progress, "Reading features"):
+        for bag in self.bags.each(self.train, self.inputs.progress, "Reading features"):
             levels = [features.astype(np.float64) for features in bag.features]
             counts = counts + np.array([[len(features)] for features in levels])
             sums = sums + np.array([features.sum(0) for features in levels])
@@ -112,3 +108,13 @@ class TrainingSet:
         # A channel that barely varies in training must not dominate on a slide where it does.
         std = np.maximum(std, 0.1 * std.mean(axis=1, keepdims=True) + 1e-6)
         return mean, std, counts.sum() / len(self.train)
+
+
+def class_weights(labels: Sequence[int], classes: int, max_imbalance: float) -> np.ndarray | None:
+    """Weights by which no class is outweighed by more than `max_imbalance`; None if none is.
+
+    Their mean over the slides is 1.
+    """
+    counts = np.bincount(labels, minlength=classes).clip(1)
+    weights = np.maximum(counts.max() / max_imbalance / counts, 1)
+    return weights / weights[list(labels)].mean() if weights.max() > 1 else None

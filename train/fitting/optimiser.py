@@ -1,4 +1,4 @@
-"""The optimiser of all training: Adam with cosine decay, whose state can be checkpointed."""
+"""Adam with a cosine learning-rate schedule and loss scaling, in a state that can be saved."""
 
 import math
 from collections import defaultdict
@@ -47,14 +47,20 @@ class Optimiser:
         """
         if not math.isfinite(value := loss.item()):
             raise non_finite_loss_error(slide_id)
-        cosine = (1 + math.cos(math.pi * step / self.steps)) / 2
-        self._adam.param_groups[0]["lr"] = self._rate * cosine
         self._adam.zero_grad()
         with computing_at("fp32", self.device):
             self._scaler.scale(loss).backward()
+        self._update(self._rate * self._schedule(step))
+        return value
+
+    def _schedule(self, step: int) -> float:
+        """The learning rate at a step, as a share of the peak rate."""
+        return (1 + math.cos(math.pi * step / self.steps)) / 2
+
+    def _update(self, rate: float) -> None:
+        self._adam.param_groups[0]["lr"] = rate
         self._scaler.step(self._adam)
         self._scaler.update()
-        return value
 
     def state(self) -> dict[str, torch.Tensor]:
         """Adam's moments and the loss scale as flat tensors, for a checkpoint."""

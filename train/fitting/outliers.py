@@ -1,6 +1,11 @@
-"""Fitting a model's outlier detector, and choosing the lesion examples that it stores."""
+"""Fitting a model's outlier detector, and choosing the lesion examples that the model stores.
 
-from collections.abc import Callable, Iterable, Sequence
+The detector has two parts. A Mahalanobis reference measures how far a slide's mean feature lies
+from those of the training slides. For each level, a coreset of training patches measures how far a
+patch lies from its nearest neighbours, and a patch beyond the coreset's limit is unfamiliar.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -25,11 +30,20 @@ _SAMPLED_PATCHES, _FEWEST_PER_SLIDE = 8192, 32
 _TINY = 1e-6
 
 
-class _Sample(NamedTuple):
-    """One level's features, slide by slide. Lesion is drawn apart, since it can be very rare."""
+class _LevelSample(NamedTuple):
+    """Features that are sampled from one level, with an array for each slide.
+
+    Lesion has a sample of its own, since a sample of all tissue may hold next to none.
+    """
 
     anywhere: list[np.ndarray]
     lesion: list[np.ndarray]
+
+    def coreset_patches(self, random: np.random.Generator) -> np.ndarray:
+        """The `[N, K]` features to fit a coreset to, of which up to a third are added lesion."""
+        anywhere = np.concatenate(self.anywhere)
+        lesion = np.concatenate([anywhere[:0], *self.lesion])
+        return np.concatenate([anywhere, random.permutation(lesion)[: len(anywhere) // 2]])
 
 
 def with_outlier_detector(
@@ -43,29 +57,28 @@ def with_outlier_detector(
     channels = distance_channels(card.pipeline.encoder, card.network.feature_dim)
     reference = fit_reference((bag.features[-1] for bag in bags.each(train)), channels)
     samples = _samples(model, bags, train, channels)
-    coresets = (fit_coreset(_joined(each, random), random) for each in samples)
+    coresets = (fit_coreset(each.coreset_patches(random), random) for each in samples)
     detector = OutlierDetector(reference, tuple(coresets))
     detector = widened_detector(replace(model, outlier_detector=detector), bags, validation)
-    measures = [
-        detector.measures(*each) for each in _with_distances(detector, bags.each(validation))
-    ]
+    finest = (bag.features[-1] for bag in bags.each(validation))
+    measures = [detector.measures(rows, detector.coresets[-1].distances(rows)) for rows in finest]
     usual = np.median(measures, 0).clip(_TINY)
     card = replace(card, distance_limit=limit_from_validation((measures / usual).max(1)))
     return replace(model, card=card, outlier_detector=replace(detector, usual=usual))
 
 
 def lesion_examples(
-    model: TrainedModel, bags: BagCache, members: Sequence[CohortSlide]
+    model: TrainedModel, bags: BagCache, slides: Sequence[CohortSlide]
 ) -> np.ndarray | None:
     """The `[L, D]` features of some finest lesion patches, drawn evenly from the slides."""
     random, negative = np.random.default_rng(model.card.seed), model.card.classes.negative
-    positive = [each for each in members if negative not in (None, each.label)]
+    positive = [each for each in slides if negative not in (None, each.label)]
     chosen = [positive[n] for n in random.permutation(len(positive))[:MOST_LESION_EXAMPLES]]
-    slides = []
-    for member, bag in zip(chosen, bags.each(chosen), strict=True):
-        rows = random.permutation(np.flatnonzero(_lesion(model, bags, member, bag)))
-        slides.append(bag.features[-1][rows[:MOST_LESION_EXAMPLES]])
-    return interleaved(slides)
+    by_slide = []
+    for slide, bag in zip(chosen, bags.each(chosen), strict=True):
+        rows = random.permutation(np.flatnonzero(_is_lesion(model, bags, slide, bag)))
+        by_slide.append(bag.features[-1][rows[:MOST_LESION_EXAMPLES]])
+    return interleaved(by_slide)
 
 
 def interleaved(groups: Sequence[np.ndarray]) -> np.ndarray | None:
@@ -77,59 +90,33 @@ def interleaved(groups: Sequence[np.ndarray]) -> np.ndarray | None:
 
 
 def widened_detector(
-    model: TrainedModel, bags: BagCache, members: Sequence[CohortSlide]
+    model: TrainedModel, bags: BagCache, slides: Sequence[CohortSlide], per_slide: bool = False
 ) -> OutlierDetector:
-    """Raise the detector's limits until 95% of these slides' patches, and lesion, pass."""
-    return _widened(model, bags, members, lambda sample: filter(None, sample))
+    """Return the model's detector with each coreset's limit raised to accept these slides.
 
-
-def detector_widened_per_slide(
-    model: TrainedModel, bags: BagCache, members: Sequence[CohortSlide]
-) -> OutlierDetector:
-    """Raise the detector's limits until 95% of the patches of each of these slides pass."""
-    return _widened(model, bags, members, lambda sample: ([each] for each in sample.anywhere))
-
-
-def _widened(
-    model: TrainedModel,
-    bags: BagCache,
-    members: Sequence[CohortSlide],
-    groups_of: Callable[[_Sample], Iterable[list[np.ndarray]]],
-) -> OutlierDetector:
-    """Raise each level's limit so that it admits each group of that level's sampled features."""
+    The limit takes in 95% of the slides' pooled patches, and 95% of their pooled lesion patches.
+    With `per_slide`, it takes in 95% of the patches of every single slide instead.
+    """
     detector = model.outlier_detector
     assert detector
     if not detector.coresets:
         return detector
-    samples = _samples(model, bags, members, len(detector.reference.mean))
-    coresets = (
-        reduce(Coreset.with_limit_for, groups_of(sample), coreset)
-        for coreset, sample in zip(detector.coresets, samples, strict=True)
-    )
+    samples, coresets = _samples(model, bags, slides, len(detector.reference.mean)), []
+    for coreset, sample in zip(detector.coresets, samples, strict=True):
+        groups = [[each] for each in sample.anywhere] if per_slide else filter(None, sample)
+        coresets.append(reduce(Coreset.with_limit_for, groups, coreset))
     return replace(detector, coresets=tuple(coresets))
 
 
-def _with_distances(
-    detector: OutlierDetector, bags: Iterable[Bag]
-) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-    return ((bag.features[-1], detector.coresets[-1].distances(bag.features[-1])) for bag in bags)
-
-
-def _joined(sample: _Sample, random: np.random.Generator) -> np.ndarray:
-    """The patches from anywhere, and up to half as many of lesion."""
-    anywhere = np.concatenate(sample.anywhere)
-    lesion = np.concatenate([anywhere[:0], *sample.lesion])
-    return np.concatenate([anywhere, random.permutation(lesion)[: len(anywhere) // 2]])
-
-
 def _samples(
-    model: TrainedModel, bags: BagCache, members: Sequence[CohortSlide], channels: int
-) -> list[_Sample]:
+    model: TrainedModel, bags: BagCache, slides: Sequence[CohortSlide], channels: int
+) -> list[_LevelSample]:
+    """Sample the first `channels` features of each level, evenly from the slides."""
     random = np.random.default_rng(model.card.seed)
-    most = max(_SAMPLED_PATCHES // len(members), _FEWEST_PER_SLIDE)
-    levels = [_Sample([], []) for _ in range(model.card.network.levels)]
-    for member, bag in zip(members, bags.each(members), strict=True):
-        lesions = highest_below(bag.tree, _lesion(model, bags, member, bag))
+    most = max(_SAMPLED_PATCHES // len(slides), _FEWEST_PER_SLIDE)
+    levels = [_LevelSample([], []) for _ in range(model.card.network.levels)]
+    for slide, bag in zip(slides, bags.each(slides), strict=True):
+        lesions = highest_below(bag.tree, _is_lesion(model, bags, slide, bag))
         for sample, rows, lesion in zip(levels, bag.features, lesions, strict=True):
             for kept, among in zip(sample, (np.ones(len(rows)), lesion), strict=True):
                 if (drawn := random.permutation(np.flatnonzero(among > 0))[:most]).size:
@@ -137,11 +124,11 @@ def _samples(
     return levels
 
 
-def _lesion(model: TrainedModel, bags: BagCache, member: CohortSlide, bag: Bag) -> np.ndarray:
+def _is_lesion(model: TrainedModel, bags: BagCache, slide: CohortSlide, bag: Bag) -> np.ndarray:
     """Which finest patches are lesion: as annotated, or else as the model predicts."""
     negative = model.card.classes.negative
-    if negative is None or member.label == negative:
+    if negative is None or slide.label == negative:
         return np.zeros(len(bag.features[-1]), bool)
-    if grid := bags.cohort.lesion_grid(member):
+    if grid := bags.cohort.lesion_grid(slide):
         return grid.shares(bag.tree, -1).is_lesion
     return model.score(bag).lesion_probability(negative) > 0.5

@@ -69,7 +69,7 @@ class TrainingSettings(SharedTrainingSettings):
         super().__post_init__()
         if self.last_epochs is None:
             object.__setattr__(self, "last_epochs", "none" if self.is_baseline else "SRLS")
-        # A released settings.toml names conjunctive pooling whatever its network.
+        # The settings.toml of an earlier release names conjunctive pooling for any network.
         if not self.is_default and self.pooling not in ("focal", "conjunctive"):
             raise UfcmilError(
                 "--pooling does not apply to --preset paper or to a baseline, which pool in "

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from napari_ufcmil.base.progress import Progress, no_progress
+from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.model.model import TrainedModel
 
@@ -19,18 +19,15 @@ from ..evaluation.predictions import Predictions
 
 
 def evaluate(
-    model: TrainedModel,
-    cohort: Cohort,
-    slides: Sequence[CohortSlide],
-    progress: Progress = no_progress,
+    model: TrainedModel, cohort: Cohort, slides: Sequence[CohortSlide], progress: Progress
 ) -> ModelEvaluation:
-    """Score the slides and measure the model. Without thresholds, only its maps get metrics."""
+    """Score the slides with a calibrated model, and measure it."""
     card, calibration = model.card, model.card.calibration
+    assert calibration
     scored = score_slides(model, cohort, slides, progress)
-    metrics = evaluate_slides(scored, card.classes, calibration, card.seed) if calibration else {}
+    metrics = evaluate_slides(scored, card.classes, calibration, card.seed)
     metrics["maps"] = evaluate_maps(scored, card.classes)
-    if calibration:
-        metrics["transfer"] = observe_transfer(scored, card.classes, calibration, card.temperature)
+    metrics["transfer"] = observe_transfer(scored, card.classes, calibration, card.temperature)
     metrics["froc"] = evaluate_froc(cohort, slides, scored)
     return ModelEvaluation(card, slides, Predictions.of(scored, calibration), metrics)
 

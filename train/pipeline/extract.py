@@ -45,7 +45,7 @@ def extract(
     source: Pipeline | ExpectedFeatures,
     workers: Workers,
 ) -> Cohort:
-    """Encode the slides with a pipeline, or import the features that a survey describes.
+    """Encode the slides with a pipeline, or import the features that are expected.
 
     A slide that cannot be used is left out with a warning. Stored features are not made again.
     """
@@ -99,23 +99,25 @@ def extract_unseen(
             f"{short_list(patients)}. Delete their rows; or, if they are other people, rename them."
         )
     if card.pipeline.imported:
-        cohort = extract(
-            loader, slides, ExpectedFeatures(card.pipeline, card.network.feature_dim), workers
-        )
+        expected = ExpectedFeatures(card.pipeline, card.network.feature_dim)
+        cohort = extract(loader, slides, expected, workers)
         _refuse_seen(loader, [s.slide_id for s in cohort.members if s.fingerprint in seen])
     else:
-        _refuse_seen(loader, list(_seen_slides(loader, slides, seen)))
+        _refuse_seen(loader, seen_slides(loader, slides, seen))
         cohort = extract(loader, slides, card.pipeline, workers)
     return replace(cohort, generated_tissue=card.generated_tissue)
 
 
-def _seen_slides(
-    loader: CohortLoader, slides: list[LabelledSlide], seen: Collection[str]
-) -> Iterator[str]:
+def seen_slides(
+    loader: CohortLoader, slides: list[LabelledSlide], fingerprints: Collection[str]
+) -> list[str]:
+    """The ids of the slides whose files have one of these fingerprints."""
+    seen = []
     for slide in with_progress(slides, loader.progress, "Looking for training slides"):
         with suppress(SlideError):  # extraction reports it, and goes on without it
-            if fingerprint_in(loader.store.fingerprint(slide.path), seen):
-                yield slide.slide_id
+            if fingerprint_in(loader.store.fingerprint(slide.path), fingerprints):
+                seen.append(slide.slide_id)
+    return seen
 
 
 def _refuse_seen(loader: CohortLoader, seen: list[str]) -> None:
@@ -144,19 +146,19 @@ def _encode_all(
 
 
 def _import_all(
-    loader: CohortLoader, slides: list[LabelledSlide], survey: ExpectedFeatures
+    loader: CohortLoader, slides: list[LabelledSlide], expected: ExpectedFeatures
 ) -> _Outcomes:
-    pipeline, store, importer = survey.pipeline, loader.store, loader.folder
+    pipeline, store, importer = expected.pipeline, loader.store, loader.folder
     assert isinstance(importer, FeatureImporter)
     importer.require_levels(pipeline)
     _log.info(
-        f"Importing {len(slides)} slides from {importer.name}: {survey.feature_dim} features a "
+        f"Importing {len(slides)} slides from {importer.name}: {expected.feature_dim} features a "
         f"patch, {'with' if pipeline.placed else 'without'} coordinates. "
         f"A copy is kept in {store.folder}."
     )
     for index, slide in enumerate(with_progress(slides, loader.progress, "Importing features")):
         try:
-            imported = importer.bag(feature_id(slide.path), survey)
+            imported = importer.bag(feature_id(slide.path), expected)
             if pipeline.placed and not imported.bag.tree[-1].placed:
                 raise SlideError(
                     f"{slide.path}: has no coordinates, unlike the others. Give them to all "

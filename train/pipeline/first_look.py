@@ -17,16 +17,16 @@ from napari_ufcmil.model.model import TrainedModel
 from napari_ufcmil.reports.wording.guarantees import NO_WHOLE_SLIDE, NOT_CALIBRATED
 
 from ..cohort.bags import BagCache
-from ..cohort.cohort import Cohort, cohort_digest
+from ..cohort.cohort import Cohort
 from ..cohort.loader import CohortLoader
-from ..cohort.population import population_of
 from ..cohort.splitting.splits import split_train_validation
 from ..evaluation.patch_sets import patch_auc
 from ..fitting.checkpoints import CheckpointFolder
+from ..fitting.fit import with_fitted_slides
 from ..fitting.inputs import FitInputs
-from ..fitting.outliers import detector_widened_per_slide
+from ..fitting.outliers import widened_detector
 from ..tuning.labelled_patches import LabelledPatches
-from ..tuning.mosaics import Mosaics, PatchPool
+from ..tuning.mosaics import MosaicCohort, PatchPool
 from ..tuning.patch_folder import PatchFolder
 from ..tuning.patch_layout import TEST, VALIDATION
 from ..tuning.tuner import read_heads
@@ -37,7 +37,7 @@ from .tune import TunedRun
 
 _log = logging.getLogger("ufcmil")
 _VALIDATION_SHARE = 0.1
-_MAX_CLASSES_WITH_HEAD = 15  # each takes two of a committee's 32 units, and the probe one
+_MAX_CLASSES_WITH_HEAD = 15  # each takes two of an MLP's 32 hidden units, and the probe one
 _MOSAICS_PER_CLASS, _MOSAICS_BESIDE_SLIDES = 40, 12
 # The lesion's share of a mosaic: large to learn from, and as small as on slides to set the scales.
 _TRAINING_LESION, _VALIDATION_LESION = (0.1, 0.4), (0.003, 0.2)
@@ -50,7 +50,7 @@ class _PatchSplits(NamedTuple):
 
 
 class FirstLook(TunedRun):
-    """A run on labelled patches, on slides or on both, which trains on every patient."""
+    """A run on labelled patches, on slides or on mosaics, which trains on every patient."""
 
     def train(self) -> tuple[str, ...]:
         """Tune, extract, fit and save the model. Return the ids of the slides left out."""
@@ -118,7 +118,7 @@ class FirstLook(TunedRun):
         seed, progress, tests = self.settings.seed, self.run.progress, self.tuning.test_patches
         folder, test, validation = self.patch_folder, None, None
         if tests:
-            test = PatchFolder(tests).read(classes, seed, progress, to_learn=False)
+            test = PatchFolder(tests).read_for_testing(classes, seed, progress)
         elif folder.has_labelled(TEST):
             test = folder.read_split(TEST, classes, seed, progress)
         if folder.has_labelled(VALIDATION):
@@ -129,7 +129,7 @@ class FirstLook(TunedRun):
                     f"{path}: its patches are of another size than those for training. Give "
                     "patches of one size and scale."
                 )
-        patches = folder.read(classes, seed, progress, to_learn=True)
+        patches = folder.read_for_training(classes, seed, progress)
         if validation:
             return _PatchSplits(patches, validation, test)
         held_out = patches.held_out(_VALIDATION_SHARE, seed)
@@ -138,9 +138,8 @@ class FirstLook(TunedRun):
     def _fit(self, cohort: Cohort, patches: _PatchSplits | None) -> TrainedModel:
         """Fit the model on the slides, and on mosaics of the patches."""
         run, slides, encoder_file = self.run, cohort.members, self.run.files.encoder
-        both = replace(
-            Mosaics(**vars(cohort)), tuned_on_train=not slides, credit=self.inputs.credit
-        )
+        cohort = replace(cohort, tuned_on_train=not slides, credit=self.inputs.credit)
+        mosaics = MosaicCohort(**vars(cohort))
         train = [slide for slide in slides if slide.split == "train"]
         validation = [slide for slide in slides if slide.split == "validation"]
         if patches:
@@ -149,40 +148,27 @@ class FirstLook(TunedRun):
             per_class = _MOSAICS_BESIDE_SLIDES if slides else _MOSAICS_PER_CLASS
             count = per_class * len(cohort.classes.names)
             run.progress("Encoding patches", 0, 0)
-            seen = PatchPool(patches.train, encode, random)
-            unseen = PatchPool(patches.validation, encode, random)
-            train += both.add(seen, "train", count, _TRAINING_LESION, run.progress)
-            validation += both.add(unseen, "validation", count, _VALIDATION_LESION, run.progress)
+            train_pool = PatchPool(patches.train, encode, random)
+            held_out = PatchPool(patches.validation, encode, random)
+            train += mosaics.add(train_pool, "train", count, _TRAINING_LESION, run.progress)
+            validation += mosaics.add(
+                held_out, "validation", count, _VALIDATION_LESION, run.progress
+            )
         heads = read_heads(encoder_file)
-        job = FitInputs(both, train, validation, self.settings, run.device, run.progress)
+        job = FitInputs(mosaics, train, validation, self.settings, run.device, run.progress)
         if len(cohort.classes.names) <= _MAX_CLASSES_WITH_HEAD:
             job = replace(job, head=heads.head, probes=heads.probes)
         model = fit(job, encoder_file, heads)
         if slides:  # they differ from each other far more than mosaics do
             bags = BagCache(cohort)
-            model = replace(
-                model,
-                outlier_detector=detector_widened_per_slide(model, bags, bags.with_tissue(slides)),
-            )
+            detector = widened_detector(model, bags, bags.with_tissue(slides), per_slide=True)
+            model = replace(model, outlier_detector=detector)
         if patches:
-            _log_auc(model, "validation", unseen.features, patches.validation.labels)
+            _log_auc(model, "validation", held_out.features, patches.validation.labels)
             if patches.test:
                 _log_auc(model, "test", encode(patches.test.pixels), patches.test.labels)
-        return _without_mosaics(model, cohort)
-
-
-def _without_mosaics(model: TrainedModel, cohort: Cohort) -> TrainedModel:
-    """The model with a card that records the real slides alone."""
-    slides = cohort.members
-    sizes = (len(cohort.bag(slide).features[-1]) for slide in slides)
-    card = replace(
-        model.card,
-        fitted_on=tuple(sorted(slide.fingerprint for slide in slides)),
-        fitted_digest=cohort_digest(slides) if slides else "",
-        training_slides=population_of(cohort, slides, sizes) if slides else None,
-        from_patches=not slides,
-    )
-    return replace(model, card=card)
+        model = with_fitted_slides(model, cohort, slides)  # the card records no mosaic
+        return replace(model, card=replace(model.card, from_patches=not slides))
 
 
 def _log_auc(model: TrainedModel, split: str, features: np.ndarray, labels: np.ndarray) -> None:

@@ -102,11 +102,11 @@ class Run:
         matched = self.match_slides(inputs, splitting, rule, external)
         importer = matched.loader.folder
         if isinstance(importer, FeatureImporter):
-            survey = importer.infer_pipeline(inputs.mpps, inputs.patch_size)
+            expected = importer.infer_pipeline(inputs.mpps, inputs.patch_size)
             if inputs.encoder:
-                encoder = self.resolve_encoder(inputs, survey.encoder_name)
-                survey = replace(survey, pipeline=replace(survey.pipeline, encoder=encoder))
-            cohort = extract(matched.loader, matched.slides, survey, Workers("cpu"))
+                encoder = self.resolve_encoder(inputs, expected.encoder_name)
+                expected = replace(expected, pipeline=replace(expected.pipeline, encoder=encoder))
+            cohort = extract(matched.loader, matched.slides, expected, Workers("cpu"))
         else:
             encoder = self.resolve_encoder(inputs)
             cohort = self.encode(inputs, matched, encoder, inputs.encoder_weights)
@@ -129,9 +129,7 @@ class Run:
         require_rule(rule, classes.negative)
         slides = loader.matched(inputs.tiling)
         require_writable(self.files.folder)
-        read_if_valid(
-            COHORT_FORMAT.read, self.files.cohort
-        )  # a newer release's run is not replaced
+        read_if_valid(COHORT_FORMAT.read, self.files.cohort)  # raises for a newer release's run
         if external:
             others = CohortLoader.for_model(external, classes, bool(inputs.features), self.progress)
             _require_other_patients(external.table, others.matched(inputs.tiling), slides)
@@ -193,13 +191,11 @@ class Run:
             if len(folds) > 1:
                 _log.info(f"Fold {number} of {len(folds)}.")
             _log.info(describe_splits(splits, cohort.classes, settings))
-            train, validation = splits["train"], splits["validation"]
-            journal = CheckpointFolder(files.checkpoints)
-            job = FitInputs(
-                cohort, train, validation, settings, self.device, self.progress, journal
-            )
+            seen = (splits["train"], splits["validation"])
+            checkpoints = CheckpointFolder(files.checkpoints)
+            job = FitInputs(cohort, *seen, settings, self.device, self.progress, checkpoints)
             model = fit(job, files.encoder, heads)
-            fitted.append((files.fold(number), model, splits, Curve(tuple(journal.curve))))
+            fitted.append((files.fold(number), model, splits, Curve(tuple(checkpoints.curve))))
         files.remove_evaluation()
         files.remove_further_folds()
         for fold, model, splits, curve in fitted:
@@ -319,10 +315,8 @@ class Run:
 def _require_other_patients(
     table: Path, external: Sequence[SlideLabel], own: Sequence[SlideLabel]
 ) -> None:
-    theirs, ours = (
-        {normalise_name(slide.patient_id) for slide in each} for each in (external, own)
-    )
-    if shared := sorted(theirs & ours):
+    ours = {normalise_name(slide.patient_id) for slide in own}
+    if shared := sorted(ours & {normalise_name(slide.patient_id) for slide in external}):
         raise UfcmilError(
             f"{table}: {len(shared)} of its patients are in the run's own cohort too: "
             f"{short_list(shared)}. Delete their rows; or, if they are other people, rename them."

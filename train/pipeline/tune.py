@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.errors import UfcmilError, short_list
 from napari_ufcmil.base.settings import SMALL_NET, Classes, EncoderSpec
 from napari_ufcmil.features.encoders.catalogue import DEFAULT_TO_TUNE, SMALL_NET_SPEC
 from napari_ufcmil.model.card import MODEL_FORMAT
@@ -29,11 +29,13 @@ from ..tuning.options import TuningOptions
 from ..tuning.patch_folder import PatchFolder
 from ..tuning.tuner import EncoderTuner
 from ..tuning.views import views_of_patches
+from .extract import seen_slides
 from .run import MatchedSlides, Run
 
 _log = logging.getLogger("ufcmil")
 # Hard-example mining needs each view to be drawn several times.
 _DRAWS_PER_VIEW, _MIN_VIEWS = 5, 10_000
+_HELD_OUT = ("calibration", "test")
 
 
 class TunedRun:
@@ -60,7 +62,7 @@ class TunedRun:
         classes, patches = matched.loader.classes, None
         matched, train = self._with_fixed_splits(matched)
         if self.patch_folder:
-            patches = self.patch_folder.read(classes, settings.seed, run.progress, to_learn=True)
+            patches = self.patch_folder.read_for_training(classes, settings.seed, run.progress)
             _log.info("The guarantees hold only if no patch is from a patient of the slides.")
         encoder = self.tune(classes, patches, matched.loader, train)
         del patches  # they can take gigabytes
@@ -81,20 +83,19 @@ class TunedRun:
             progress("Preparing patches", 0, 0)
             views += views_of_patches(patches, classes, tiling, random)
         if loader and slides:
-            guessed = self._pseudo_annotations(loader, list(slides), tuner)
+            pseudo_labels = self._pseudo_annotations(loader, list(slides), tuner)
             most = max(tuner.steps_for(tiling) * BATCH // _DRAWS_PER_VIEW, _MIN_VIEWS)
             store = loader.store.folder
             views += views_of_slides(
-                slides, classes, tiling, store, guessed, most, random, progress
+                slides, classes, tiling, store, pseudo_labels, most, random, progress
             )
         return tuner.tune(views, classes, tiling)
 
     def with_allowed_annotations(self, slides: list[LabelledSlide]) -> list[LabelledSlide]:
         """With --no-train-on-masks, drop the annotations of the training and validation slides."""
-        held_out = ("calibration", "test")
         if self.settings.train_on_masks:
             return slides
-        return [each if each.split in held_out else replace(each, annotation="") for each in slides]
+        return [s if s.split in _HELD_OUT else replace(s, annotation="") for s in slides]
 
     def _with_fixed_splits(
         self, matched: MatchedSlides
@@ -105,7 +106,8 @@ class TunedRun:
         are used if there are any, and then no split is fixed.
         """
         classes = matched.loader.classes
-        splits, *more_folds = split_patients(matched.slides, classes, self.settings)
+        splits, *more_folds = folds = split_patients(matched.slides, classes, self.settings)
+        self._require_new_to_encoder(matched.loader, folds)
         split_of = {slide.slide_id: name for name, part in splits.items() for slide in part}
         slides = [replace(slide, split=split_of[slide.slide_id]) for slide in matched.slides]
         slides = self.with_allowed_annotations(slides)
@@ -120,19 +122,41 @@ class TunedRun:
             )
         return matched._replace(slides=slides), train
 
+    def _require_new_to_encoder(
+        self, loader: CohortLoader, folds: list[dict[str, list[LabelledSlide]]]
+    ) -> None:
+        """Refuse to calibrate or test on slides that the starting model has learned from."""
+        if not (model_file := self._starting_model):
+            return
+        card = MODEL_FORMAT.read(model_file)[0]
+        held_out = list({s: None for splits in folds for name in _HELD_OUT for s in splits[name]})
+        learned = {slide.slide_id for slide in held_out if card.learned_from("", slide.patient_id)}
+        learned.update(seen_slides(loader, held_out, card.fitted_on))
+        if learned:
+            raise UfcmilError(
+                f"{model_file}: has learned from slides that would calibrate or test the new "
+                f"model, or from their patients: {short_list(sorted(learned))}. Give every patient "
+                "a split in the label table, and these train; or leave out --encoder-weights."
+            )
+
+    @property
+    def _starting_model(self) -> Path | None:
+        """The model file whose small-net encoder is to be tuned further, if one is given."""
+        name, weights = self.inputs.encoder or DEFAULT_TO_TUNE, self.inputs.encoder_weights
+        return model_path(weights) if weights and name.lower() == SMALL_NET else None
+
     def _tuner(self) -> EncoderTuner:
         run, inputs = self.run, self.inputs
         name, weights = inputs.encoder or DEFAULT_TO_TUNE, inputs.encoder_weights
-        if name.lower() != SMALL_NET:
-            start = run.resolve_encoder(replace(inputs, encoder=name))
-        elif weights:
-            weights = model_path(weights)
-            start = _small_net_of(weights)
-        else:
+        if model_file := self._starting_model:
+            start, weights = _small_net_of(model_file), model_file
+        elif name.lower() == SMALL_NET:
             start = SMALL_NET_SPEC
+        else:
+            start = run.resolve_encoder(replace(inputs, encoder=name))
         steps, seed = self.tuning.tune_steps, self.settings.seed
-        file, journal = run.files.encoder, CheckpointFolder(run.files.checkpoints)
-        return EncoderTuner(start, weights, steps, seed, run.device, file, journal, run.progress)
+        file, folder = run.files.encoder, CheckpointFolder(run.files.checkpoints)
+        return EncoderTuner(start, weights, steps, seed, run.device, file, folder, run.progress)
 
     def _pseudo_annotations(
         self, loader: CohortLoader, train: list[LabelledSlide], tuner: EncoderTuner

@@ -17,21 +17,21 @@ from napari_ufcmil.slide.fingerprint import fingerprint_in
 from napari_ufcmil.slide.slide import open_slide
 
 from ..calibration.alpha import choose_rule
+from ..calibration.conformal import ScoredSlide, score_slides
 from ..cohort.cohort import Cohort, LabelledSlide
 from ..cohort.lesion_grid import SlideGeometry, store_grid
 from ..cohort.loader import CohortLoader
 from ..cohort.options import CohortSource
 from ..cohort.splitting.diagnoses import DiagnosedSlide, split_diagnosed
-from ..evaluation.evaluation import ModelEvaluation
+from ..evaluation.predictions import Predictions
 from ..fitting.inputs import FitInputs
 from ..fitting.settings import TrainingSettings
 from ..pipeline.calibrate import recalibrate
 from ..pipeline.encoder import StartingPoint
-from ..pipeline.evaluate import evaluate
 from ..pipeline.extract import extract
 from ..pipeline.fit import fit
 from ..teaching.examples import stroke_grid
-from .live_teaching import LiveTeacher
+from .live_teaching import LiveTeacher, teacher_for
 from .messages import ImproveRequest, ModelComparison, VerdictCounts
 
 _log = logging.getLogger("ufcmil")
@@ -40,7 +40,7 @@ SETTINGS = TrainingSettings()
 
 def improve(request: ImproveRequest, progress: Progress) -> ModelComparison:
     """Write the new model, and compare it with the old one on held-out patients."""
-    outlined, live = request.inputs.outlined, LiveTeacher.of(request.inputs)
+    outlined, live = request.inputs.outlined, teacher_for(request.inputs)
     require_writable(request.path.parent)
     before = live.start.model
     model = live.model(outlined, progress) if outlined else before
@@ -64,15 +64,15 @@ def improve(request: ImproveRequest, progress: Progress) -> ModelComparison:
     rule = choose_rule(model.card, None)
     after = recalibrate(model, cohort, splits["calibration"], split.alpha, rule, progress)
     test, old = splits["test"], None
-    if before and not any(
-        fingerprint_in(each.fingerprint, before.card.calibrated_on) for each in test
-    ):
-        old = _count_verdicts(evaluate(before, cohort, test, progress))
-    new = evaluate(after, cohort, test, progress)
+    calibrated_on = before.card.calibrated_on if before else ()
+    if before and not any(fingerprint_in(each.fingerprint, calibrated_on) for each in test):
+        old = _count_verdicts(before, score_slides(before, cohort, test, progress))
+    new = _count_verdicts(after, score_slides(after, cohort, test, progress))
     after.save(request.path)
-    promise = slide_promise(new.calibration, cohort.classes, CLINICAL)
+    assert after.card.calibration
+    promise = slide_promise(after.card.calibration, cohort.classes, CLINICAL)
     patients = len({each.patient_id for each in test})
-    return ModelComparison(old, _count_verdicts(new), len(test), patients, promise, [])
+    return ModelComparison(old, new, len(test), patients, promise, [])
 
 
 def _extract(
@@ -108,8 +108,8 @@ def _as_labelled(diagnosed: DiagnosedSlide, tiling: Tiling, loader: CohortLoader
     outlined, annotation = diagnosed.slide, ""
     if outlined.strokes and diagnosed.label != loader.classes.negative:
         with open_slide(outlined.path, outlined.mpp) as slide:
-            frame = SlideGeometry(slide.size, tiling.patch_um / slide.mpp)
-        grid = stroke_grid(outlined.strokes, outlined.exhaustive, frame)
+            geometry = SlideGeometry(slide.size, tiling.patch_um / slide.mpp)
+        grid = stroke_grid(outlined.strokes, outlined.exhaustive, geometry)
         if grid.lesion.any():
             annotation = store_grid(loader.store.folder, grid)
     row = (diagnosed.name, diagnosed.patient, diagnosed.label, outlined.path, outlined.mpp)
@@ -130,8 +130,8 @@ def _with_patients_recorded(
     return replace(model, card=replace(model.card, fitted_on=tuple(sorted(fitted_on))))
 
 
-def _count_verdicts(evaluation: ModelEvaluation) -> VerdictCounts:
-    card, predictions = evaluation.card, evaluation.predictions
+def _count_verdicts(model: TrainedModel, scored: Sequence[ScoredSlide]) -> VerdictCounts:
+    card, predictions = model.card, Predictions.of(scored, model.card.calibration)
     decided, verdicts = predictions.sets.sum(1) == 1, predictions.sets.argmax(1)
     wrong, negative = decided & (verdicts != predictions.labels), verdicts == card.classes.negative
     kinds = (decided & ~wrong, ~decided, wrong & negative, wrong & ~negative, predictions.right)

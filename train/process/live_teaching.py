@@ -33,12 +33,6 @@ class LiveTeacher:
         self._scored: dict[object, ScoredBag] = {}
         self._examples: dict[tuple[OutlinedSlide, str], SlideExamples] = {}
 
-    @classmethod
-    def of(cls, inputs: TeachingInputs) -> "LiveTeacher":
-        """The teacher of the last request, unless the model file or the device has changed."""
-        stamp = change_stamp(inputs.model) if inputs.model and inputs.model.is_file() else None
-        return _kept(inputs.model, inputs.device, inputs.weights, stamp)
-
     @cached_property
     def teacher(self) -> Teacher:
         return Teacher(self.start, self.device, FeatureStore())
@@ -54,9 +48,8 @@ class LiveTeacher:
         else:
             yield CorrectedResult(teacher.result(scored, examples), "", problems)
             yield HeldOutFigures(teacher.cross_validate(examples, progress))
-        if request.ahead:
+        if ahead := request.ahead:
             with suppress(SlideError):  # it is reported if that slide is opened
-                ahead = request.ahead
                 teacher.encode(ahead.path, ahead.mpp, lambda *_: progress("", 0, 0))
 
     def model(self, outlined: Sequence[OutlinedSlide], progress: Progress) -> TrainedModel:
@@ -87,8 +80,8 @@ class LiveTeacher:
         return [each for each in examples.values() if len(each.targets)], problems
 
     def _examples_of(self, slide: OutlinedSlide, scored: ScoredBag) -> SlideExamples:
-        frame = SlideGeometry(scored.slide.size, scored.bag.tree[-1].size_base_px)
-        grid = stroke_grid(slide.strokes, slide.exhaustive, frame)
+        geometry = SlideGeometry(scored.slide.size, scored.bag.tree[-1].size_base_px)
+        grid = stroke_grid(slide.strokes, slide.exhaustive, geometry)
         return self.teacher.examples_of(scored, slide.patient, grid)
 
     def _score(self, slide: OutlinedSlide, progress: Progress) -> ScoredBag:
@@ -100,8 +93,16 @@ class LiveTeacher:
         return scored
 
 
+def teacher_for(inputs: TeachingInputs) -> LiveTeacher:
+    """The teacher of the last request, unless the model file or the device has changed."""
+    stamp = change_stamp(inputs.model) if inputs.model and inputs.model.is_file() else None
+    return _cached_teacher(inputs.model, inputs.device, inputs.weights, stamp)
+
+
 @lru_cache(maxsize=1)
-def _kept(model: Path | None, device: str, weights: Path | None, stamp: str | None) -> LiveTeacher:
+def _cached_teacher(
+    model: Path | None, device: str, weights: Path | None, stamp: str | None
+) -> LiveTeacher:
     return LiveTeacher(model, device, weights)
 
 

@@ -9,7 +9,7 @@ from napari_ufcmil.base.child_process import SendNote, serve
 from napari_ufcmil.base.errors import from_os_error
 from napari_ufcmil.base.progress import Progress
 
-from .live_teaching import LiveTeacher
+from .live_teaching import teacher_for
 from .messages import (
     ImproveRequest,
     ModelComparison,
@@ -29,11 +29,11 @@ def _answer(say: SendNote, request: TrainingRequest) -> object:
     try:
         match request:
             case TeachRequest(inputs):
-                for reply in LiveTeacher.of(inputs).correct(request, progress):
+                for reply in teacher_for(inputs).correct(request, progress):
                     say(reply)
                 return None
             case SaveRequest(inputs, path):
-                LiveTeacher.of(inputs).model(inputs.outlined, progress).save(path)
+                teacher_for(inputs).model(inputs.outlined, progress).save(path)
                 return path
             case ImproveRequest():
                 return _improve_with_warnings(request, progress)

@@ -78,9 +78,8 @@ def stroke_grid(strokes: Sequence[Stroke], exhaustive: bool, frame: SlideGeometr
     found = areas(strokes)
     lesion, clean = found[StrokeKind.LESION], found[StrokeKind.NOT_LESION]
     if exhaustive:
-        clean = shapely.box(0, 0, *frame.size) - shapely.union_all(
-            [lesion, found[StrokeKind.IGNORE]]
-        )
+        not_clean = shapely.union_all([lesion, found[StrokeKind.IGNORE]])
+        clean = shapely.box(0, 0, *frame.size) - not_clean
     return grid_of(lesion, clean, frame)
 
 

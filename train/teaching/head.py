@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 from scipy.special import expit
-from sklearn.metrics import euclidean_distances, roc_auc_score
+from sklearn.metrics import euclidean_distances
 from sklearn.utils.extmath import randomized_svd
 
 from napari_ufcmil.base.progress import Progress, with_progress
@@ -20,15 +20,17 @@ from napari_ufcmil.model.kernel_correction import (
 )
 from napari_ufcmil.slide.fingerprint import fingerprint_in
 
+from ..evaluation.patch_metrics import binary_auc
 from .examples import MAX_EXAMPLES, SlideExamples, concatenated
-from .lowering_constraint import fit_guard, guarded_scores
+from .lowering_constraint import fit_constraint, held_out_scores
 
 _DIRECTIONS = 128
 _RIDGE, _JITTER = 0.1, 1e-3
 # Each slide gets an offset of its own while the head is fitted, so that stain explains less.
 _SLIDE_VARIANCE = 0.1
 _TRUST_VARIANCE = 0.25
-# With so many examples of the rarer kind, a correction has half its breadth.
+# `breadth`, from 0 to 1, is how far a correction generalises beyond its examples. It is a half with
+# so many examples of the rarer class. `trust` is the weight of the model's own score.
 _HALF_BROAD_EXAMPLES = 20
 # The narrow kernel is measured by how far an example lies from the fourth nearest sampled patch.
 _NARROWNESS, _NEIGHBOUR, _FOR_REACH = 4.0, 4, 256
@@ -96,7 +98,7 @@ def _fit(
     head = replace(head, weights=found.astype(np.float32), mix=mix)
     if from_scratch:
         return head
-    return replace(head, constraint=fit_guard(head, examples, kept, lesion))
+    return replace(head, constraint=fit_constraint(head, examples, kept, lesion))
 
 
 def cross_validate(
@@ -122,7 +124,7 @@ def cross_validate(
         held = [each for each in held if not fingerprint_in(each.fingerprint, seen)]
         if held and can_teach(rest, corrects):
             head = fit_head(rest, corrects, lesion)
-            scores += [guarded_scores(head, each) for each in held]
+            scores += [held_out_scores(head, each) for each in held]
             tested += held
     if not tested:
         return None
@@ -134,12 +136,10 @@ def cross_validate(
 
     if not (judged := marked | clean).any():
         return None
-    auc = roc_auc_score(marked[judged], after[judged]) if marked.any() and clean.any() else None
+    auc = binary_auc(marked[judged], after[judged])
     before = called_lesion(concatenated(tested, "scores")) if corrects else None
     patches = (int(marked.sum()), int(clean.sum()))
-    return TeachingEvaluation(
-        len(tested), patches, called_lesion(after), before, auc and float(auc)
-    )
+    return TeachingEvaluation(len(tested), patches, called_lesion(after), before, auc)
 
 
 def _unfitted_head(

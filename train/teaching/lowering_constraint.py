@@ -15,38 +15,37 @@ _DIRECTIONS = 128
 _REACH_OTHER_SLIDE, _REACH_SAME_SLIDE = 0.02, 0.06
 
 
-def fit_guard(
+def fit_constraint(
     head: KernelCorrection,
     examples: Sequence[SlideExamples],
     kept: np.ndarray,
     lesion: np.ndarray | None,
 ) -> LoweringConstraint:
-    """Fit the guard of a head that was fitted to the `kept` rows of these examples.
+    """Fit the constraint of a head that was fitted to the `kept` rows of these examples.
 
     `lesion`, `[L, D]`, holds the features of lesion that the model kept from its training.
     """
-    features, clean = (
-        concatenated(examples, "features")[kept],
-        concatenated(examples, "targets")[kept] <= 0.5,
-    )
-    known = features[~clean] if lesion is None else np.concatenate([features[~clean], lesion])
+    features = concatenated(examples, "features")[kept]
+    clean = concatenated(examples, "targets")[kept] <= 0.5
+    all_lesion = features[~clean] if lesion is None else np.concatenate([features[~clean], lesion])
     surroundings = concatenated(examples, "surroundings")[kept[clean]]
     projection = _random_projection(features.shape[1])
-    parts = (signed_sqrt(features[clean]), surroundings, signed_sqrt(known))
+    parts = (signed_sqrt(features[clean]), surroundings, signed_sqrt(all_lesion))
     own, around, of_lesion = (
         (head.standardised(each) @ projection).astype(np.float32) for each in parts
     )
     return LoweringConstraint(projection, own, around, of_lesion, _reach(head, examples))
 
 
-def guarded_scores(head: KernelCorrection, slide: SlideExamples) -> np.ndarray:
+def held_out_scores(head: KernelCorrection, slide: SlideExamples) -> np.ndarray:
     """The log-odds of a slide's examples, by a head that was not fitted to their slide."""
     after = head.mix[0] * slide.scores + head.correction(slide.features)
-    if not (guard := head.constraint):
+    if not (constraint := head.constraint):
         return after
     rows = (signed_sqrt(slide.features), slide.surroundings)
-    own, surroundings = (head.standardised(each) @ guard.projection for each in rows)
-    return np.where(guard.allows(own, surroundings, own), after, np.maximum(after, slide.scores))
+    own, surroundings = (head.standardised(each) @ constraint.projection for each in rows)
+    may_lower = constraint.allows(own, surroundings, own)
+    return np.where(may_lower, after, np.maximum(after, slide.scores))
 
 
 def _reach(head: KernelCorrection, examples: Sequence[SlideExamples]) -> np.ndarray:

@@ -86,14 +86,12 @@ class Teacher:
         scores = scored.scores.lesion_log_odds(self._negative)
         digest = patient and patient_digest(patient)
         examples = SlideExamples.of(scored.slide.fingerprint, digest, scored.bag, scores, grid)
-        model = self._untaught
-        if model.card.calibration or not (
-            model.outlier_detector and model.outlier_detector.coresets
-        ):
+        card, detector = self._untaught.card, self._untaught.outlier_detector
+        if card.calibration or not (detector and detector.coresets):
             return examples
-        known, finest = model.outlier_detector, model.outlier_detector.coresets[-1]
+        finest = detector.coresets[-1]
         distances = finest.distances(examples.sample)
-        far = known.distance(examples.sample, distances) > (model.card.distance_limit or np.inf)
+        far = detector.distance(examples.sample, distances) > (card.distance_limit or np.inf)
         return replace(examples, is_outlier=far or bool(np.mean(distances > finest.limit) > 0.5))
 
     def lacking(self, examples: Sequence[SlideExamples]) -> str:
@@ -123,10 +121,10 @@ class Teacher:
 
     def model(self, examples: Sequence[SlideExamples], progress: Progress) -> TrainedModel:
         """The taught model. It has no thresholds, and no guided zoom, which would ignore it."""
-        before, known = self._untaught, self._untaught.outlier_detector
-        if known and known.coresets:
-            taught = known.coresets[-1].with_limit_for([each.features for each in examples])
-            known = replace(known, coresets=(*known.coresets[:-1], taught))
+        before, detector = self._untaught, self._untaught.outlier_detector
+        if detector and detector.coresets:
+            taught = detector.coresets[-1].with_limit_for([each.features for each in examples])
+            detector = replace(detector, coresets=(*detector.coresets[:-1], taught))
         card = self._card(examples, self.cross_validate(examples, progress))
         heads = (*before.corrections, self._fit_head(examples))
         weights = weights_to_embed(self.start.pipeline.encoder, self.start.weights_file)
@@ -138,7 +136,7 @@ class Teacher:
         return TrainedModel(
             card,
             before.network,
-            known,
+            detector,
             encoder_weights=weights,
             corrections=heads,
             lesion_examples=interleaved([each for each in lesion if each is not None]),

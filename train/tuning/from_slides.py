@@ -46,15 +46,15 @@ def pseudo_label_grids(fit: FitInputs) -> dict[str, LesionGrid]:
     """
     model, negative, grids = fit_network(fit), fit.cohort.classes.negative, {}
     assert negative is not None
-    for member in fit.train:
-        annotated = member.annotation and fit.settings.train_on_masks
-        if member.label != negative and not annotated:
-            bag = fit.cohort.bag(member)
+    for slide in fit.train:
+        annotated = slide.annotation and fit.settings.train_on_masks
+        if slide.label != negative and not annotated:
+            bag = fit.cohort.bag(slide)
             lesion = model.score(bag).lesion_probability(negative)
             surest = lesion >= min(_SURELY_LESION, lesion.max())  # the slide has some lesion
             sides = (surest, ~surest & (lesion < _SURELY_CLEAN))
-            on_grid = (bag.tree[-1].to_grid(side.astype(np.float32), 0) for side in sides)
-            grids[member.slide_id] = LesionGrid(next(on_grid), next(on_grid))
+            on_lesion, on_clean = (bag.tree[-1].to_grid(s.astype(np.float32), 0) for s in sides)
+            grids[slide.slide_id] = LesionGrid(on_lesion, on_clean)
     return grids
 
 
@@ -85,15 +85,15 @@ def views_of_slides(
                 slide, _ = opened.as_read_for(tiling).tolerating_damage()
                 tree = find_tree(slide, tiling)
                 grid = _grid(labelled, store, pseudo_labels)
-                grids = _by_label(tree, labelled.label, negative, grid)
+                grids = _masks_by_label(tree, labelled.label, negative, grid)
                 for level, label in product(range(len(tree)), grids):
                     span = tiling.span(level)
                     weights = _centre_weights(grids, label, negative, tree[-1].assessed, span)
                     fewer = min(span, 2) ** 2 * (_FEWER_UNFAMILIAR if label == UNFAMILIAR else 1)
-                    cells = _drawn(weights, math.ceil(each / fewer), span, random)
+                    cells = _sample_cells(weights, math.ceil(each / fewer), span, random)
                     outline = grid.outline if grid and label not in (negative, UNFAMILIAR) else None
                     centres = _centres(cells, tree[-1].size_base_px, outline)
-                    pictures = _pictures(slide, centres, tiling.mpp(level), side_px)
+                    pictures = _read_views(slide, centres, tiling.mpp(level), side_px)
                     views += [TuningView.of(picture, label, level, patient) for picture in pictures]
         except SlideError as error:
             _log.warning(f"Not tuned on: {error}")
@@ -109,7 +109,7 @@ def _centres(cells: np.ndarray, side_base_px: float, outline: BaseGeometry | Non
     return shapely.get_coordinates(shapely.centroid(parts))
 
 
-def _pictures(
+def _read_views(
     slide: WholeSlide, centres: np.ndarray, mpp: float, side_px: int
 ) -> Iterator[np.ndarray]:
     places = [(x, y, mpp) for x, y in (centres - side_px / 2 * mpp / slide.mpp).tolist()]
@@ -120,14 +120,12 @@ def _pictures(
 def _grid(
     slide: LabelledSlide, store: Path, pseudo_labels: Mapping[str, LesionGrid]
 ) -> LesionGrid | None:
-    return (
-        read_grid(store, slide.annotation)
-        if slide.annotation
-        else pseudo_labels.get(slide.slide_id)
-    )
+    if slide.annotation:
+        return read_grid(store, slide.annotation)
+    return pseudo_labels.get(slide.slide_id)
 
 
-def _by_label(
+def _masks_by_label(
     tree: PatchTree, label: int, negative: int | None, grid: LesionGrid | None
 ) -> dict[int, np.ndarray]:
     """For each label that a slide has, the finest grid with True for its patches."""
@@ -162,7 +160,9 @@ def _centre_weights(
     return own / around(grids[label]).clip(1)
 
 
-def _drawn(weights: np.ndarray, most: int, span: int, random: np.random.Generator) -> np.ndarray:
+def _sample_cells(
+    weights: np.ndarray, most: int, span: int, random: np.random.Generator
+) -> np.ndarray:
     """`[N, 2]` cells, in the order of the grid. Coarse views overlap, so fewer are drawn."""
     cells = np.argwhere(weights > 0)
     if not len(cells):

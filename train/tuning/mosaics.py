@@ -26,12 +26,12 @@ _LARGEST_SIDE, _NEAREST_BY_STAIN = 32, 300
 _MOST_FOCI, _PATCHES_PER_CLUMP, _CLUMP_SOURCES, _LARGEST_CLUMP = 3, 256, 15, 30
 
 
-class Mosaics(InMemoryCohort):
-    """A cohort of mosaics, which are added split by split."""
+class MosaicCohort(InMemoryCohort):
+    """A cohort to which mosaics are added, beside any real slides."""
 
     def add(
         self,
-        stock: "PatchPool",
+        pool: "PatchPool",
         name: str,
         count: int,
         shares: tuple[float, float],
@@ -41,28 +41,26 @@ class Mosaics(InMemoryCohort):
 
         The share of lesion in each is drawn between the two `shares`.
         """
-        members, tiling, negative = [], self.pipeline.tiling, self.classes.negative
+        slides, tiling, negative = [], self.pipeline.tiling, self.classes.negative
         for number in with_progress(range(count), progress, "Laying out mosaics"):
             label = number % len(self.classes.names)
             own = f"/{name}-{number}"  # no slide has such an id
-            sources = stock.lay_out(label, self.classes, tiling.span(0), shares)
-            lesion = stock.examples.labels[sources] != negative
-            self.held[own] = (stock.bag(sources, tiling), lesion)
+            sources = pool.lay_out(label, self.classes, tiling.span(0), shares)
+            lesion = pool.patches.labels[sources] != negative
+            self.held[own] = (pool.bag(sources, tiling), lesion)
             annotation = own * (negative not in (None, label))
-            members.append(
-                CohortSlide(own, own, label, own, tiling.mpps[-1], annotation=annotation)
-            )
-        return members
+            slides.append(CohortSlide(own, own, label, own, tiling.mpps[-1], annotation=annotation))
+        return slides
 
 
 class PatchPool:
     """The patches that mosaics are drawn from, with their features."""
 
     def __init__(
-        self, examples: LabelledPatches, encode: Encode, random: np.random.Generator
+        self, patches: LabelledPatches, encode: Encode, random: np.random.Generator
     ) -> None:
-        self.examples, self._encode, self._random = examples, encode, random
-        self.features = encode(examples.pixels)
+        self.patches, self._encode, self._random = patches, encode, random
+        self.features = encode(patches.pixels)
         rows = self.features.astype(np.float32)
         self._standard = (rows - rows.mean(0)) / (rows.std(0) + 1e-6)
 
@@ -70,7 +68,7 @@ class PatchPool:
         self, label: int, classes: Classes, span: int, shares: tuple[float, float]
     ) -> np.ndarray:
         """Draw the `[side, side]` patch indices of one mosaic. `side` is a multiple of `span`."""
-        random, stains, labels = self._random, self.examples.stains, self.examples.labels
+        random, stains, labels = self._random, self.patches.stains, self.patches.labels
         side = span * math.ceil(np.clip(math.isqrt(len(labels)), 4, _LARGEST_SIDE) / span)
         by_stain = np.linalg.norm(stains - random.choice(stains), axis=1).argsort()
         own = by_stain[labels[by_stain] == label][:_NEAREST_BY_STAIN]
@@ -99,7 +97,7 @@ class PatchPool:
         """The bag of the mosaic with these patch indices. Its coarser levels are encoded here."""
         tree = build_tree(np.ones(sources.shape, bool), tiling, tiling.mpps[-1])
         side_px = tiling.patch_px
-        whole = self.examples.pixels[sources].swapaxes(1, 2).reshape(len(sources) * side_px, -1, 3)
+        whole = self.patches.pixels[sources].swapaxes(1, 2).reshape(len(sources) * side_px, -1, 3)
         image, features = Image.fromarray(whole), []
         for level in tree[:-1]:
             across = level.grid_shape[0]

@@ -29,21 +29,19 @@ class Muon(Optimiser):
         }
         self._momenta = {name: torch.zeros_like(each) for name, each in self._kernels.items()}
 
-    def step(self, step: int, loss: Tensor, slide_id: str = "") -> float:
+    def _schedule(self, step: int) -> float:
         done = (step + 0.5) / self.steps
-        rate = self._rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-        self._adam.zero_grad()
-        loss.backward()
-        with torch.no_grad():
-            for name, kernel in self._kernels.items():
-                if (gradient := kernel.grad) is not None:
-                    momentum = self._momenta[name].lerp_(gradient, 1 - _MOMENTUM)
-                    ahead = gradient.lerp(momentum, _MOMENTUM)
-                    kernel.mul_(1 - rate * _DECAY).sub_(_orthogonalised(ahead), alpha=rate)
-                    kernel.grad = None  # so that Adam passes over it
-        self._adam.param_groups[0]["lr"] = rate
-        self._adam.step()
-        return loss.item()
+        return min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+
+    @torch.no_grad()
+    def _update(self, rate: float) -> None:
+        for name, kernel in self._kernels.items():
+            if (gradient := kernel.grad) is not None:
+                momentum = self._momenta[name].lerp_(gradient, 1 - _MOMENTUM)
+                nesterov = gradient.lerp(momentum, _MOMENTUM)
+                kernel.mul_(1 - rate * _DECAY).sub_(_orthogonalised(nesterov), alpha=rate)
+                kernel.grad = None  # so that Adam passes over it
+        super()._update(rate)
 
     def state(self) -> dict[str, Tensor]:
         return super().state() | self._momenta

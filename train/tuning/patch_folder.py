@@ -72,26 +72,21 @@ class PatchFolder:
         """Whether a split's patches lie in the folders of classes."""
         return split in self._splits and "" not in self._splits[split]
 
-    @property
-    def split_to_test(self) -> str:
-        """The split to read if this set is given for testing: all of it, if it has no splits."""
-        return TEST if len(self._splits) > 1 else TRAIN
+    def read_for_testing(self, classes: Classes, seed: int, progress: Progress) -> LabelledPatches:
+        """Read the test split; or all patches, if there are no splits."""
+        return self.read_split(TEST if len(self._splits) > 1 else TRAIN, classes, seed, progress)
 
-    def read(
-        self, classes: Classes, seed: int, progress: Progress, to_learn: bool
-    ) -> LabelledPatches:
-        """Read the patches to learn from or to test on, or a sample if they are too many."""
-        if not to_learn:
-            return self.read_split(self.split_to_test, classes, seed, progress)
+    def read_for_training(self, classes: Classes, seed: int, progress: Progress) -> LabelledPatches:
+        """Read the training split, and warn of patches in it that are named like test patches."""
         files = self._by_label(TRAIN, classes, _FEWEST_PER_CLASS)
         self._log_training_patches(files)
-        return self._examples(files, 1, seed, progress)
+        return self._read_files(files, 1, seed, progress)
 
     def read_split(
         self, split: str, classes: Classes, seed: int, progress: Progress
     ) -> LabelledPatches:
         share = _VALIDATION_MEMORY if split == VALIDATION else 1
-        return self._examples(self._by_label(split, classes, 1), share, seed, progress)
+        return self._read_files(self._by_label(split, classes, 1), share, seed, progress)
 
     def _files(self, split: str) -> Files:
         if split not in self._splits:
@@ -117,9 +112,10 @@ class PatchFolder:
                 "called test, beside one called train."
             )
 
-    def _examples(
+    def _read_files(
         self, files: list[list[PurePosixPath]], memory_share: float, seed: int, progress: Progress
     ) -> LabelledPatches:
+        """Read each class's `files`, or a sample if they would exceed their share of the memory."""
         with self._opened() as (_, read):
             first = self._decoded(read, files[0][0])
             most = max(round(memory_share * capacity(len(first))), len(files))

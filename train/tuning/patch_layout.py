@@ -117,9 +117,8 @@ def _require_one_level(path: Path, folders: _Folders) -> None:
             tops = sorted({parts[0] for parts in folders.values() if parts})
             raise UfcmilError(
                 f"{path}: it is unclear whether the classes are its folders {short_list(tops)}, or "
-                f"{short_list(sorted(doubtful))} inside them. Call the folders of splits "
-                "train, val "
-                "and test, and put all of a class's other patches in one folder."
+                f"{short_list(sorted(doubtful))} inside them. Call the folders of splits train, "
+                "val and test, and put all of a class's other patches in one folder."
             )
 
 

@@ -64,9 +64,9 @@ class TunedEncoderHeader:
     key: str
 
 
-_STEPS = {(1, 2): add_defaults()}  # the header is the same; version 2 may also hold heads
+_MIGRATIONS = {(1, 2): add_defaults()}  # the header is the same; version 2 may also hold heads
 TUNED_FORMAT = Format(
-    "tuned encoder", 2, TunedEncoderHeader, "Run `ufcmil-train run --tune` again.", _STEPS
+    "tuned encoder", 2, TunedEncoderHeader, "Run `ufcmil-train run --tune` again.", _MIGRATIONS
 )
 
 
@@ -79,7 +79,6 @@ class EncoderTuner:
     """Fine-tunes the encoder `start`, and writes its weights to `file`.
 
     `start_weights` is a local file of its initial weights, if any. `steps` is None for the default.
-
     """
 
     start: EncoderSpec
@@ -120,18 +119,15 @@ class EncoderTuner:
     ) -> "EncoderWithHeads":
         torch.manual_seed(self.seed)
         random = np.random.default_rng(self.seed)
-        batches, encoder = (
-            ViewSampler(views, classes, tiling, random, self.device),
-            self._initial_encoder(),
-        )
+        batches = ViewSampler(views, classes, tiling, random, self.device)
+        encoder = self._initial_encoder()
         width = encoder.encode(views[0].pixels[None], "fp32").shape[1]
         network = EncoderWithHeads(encoder, width, len(tiling.mpps), classes, len(views))
         network.to(self.device).train()
         _, rate, muon = _Schedule.of(self.start)
         optimiser = Muon(network, rate, steps) if muon else Optimiser(network, rate, steps, "fp32")
-        stage = TrainingStage(
-            self.checkpoints, "tuning", (key, self.device.type), optimiser, random
-        )
+        stage_key = (key, self.device.type)
+        stage = TrainingStage(self.checkpoints, "tuning", stage_key, optimiser, random)
         precision: Precision = "bf16" if fastest_precision(self.device) == "bf16" else "fp32"
         for epoch in stage.remaining(math.ceil(steps / _STEPS_PER_EPOCH)):
             losses, first = [], epoch * _STEPS_PER_EPOCH
@@ -210,8 +206,7 @@ class EncoderWithHeads(nn.Module):
             reduction="none",
             label_smoothing=_SMOOTHING,
         )
-        of_unfamiliar = binary_cross_entropy_with_logits(own[:, -1], unfamiliar)
-        return each.mean() + of_unfamiliar
+        return each.mean() + binary_cross_entropy_with_logits(own[:, -1], unfamiliar)
 
 
 def _finest_counts(views: Sequence[TuningView], classes: Classes, tiling: Tiling) -> list[int]:

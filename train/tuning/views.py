@@ -70,7 +70,7 @@ def views_of_patches(
 def _tiled(
     patches: LabelledPatches, classes: Classes, span: int, random: np.random.Generator
 ) -> list[tuple[np.ndarray, int]]:
-    """Tile patches of similar stain around a central one, whose class a random share has."""
+    """Tile patches of similar stain around a central one. A random share has its class."""
     across, tiled = math.ceil(VIEW_SIDE * span - 0.5) | 1, []
     small = np.array([Image.fromarray(each).reduce(span) for each in patches.pixels])
     for centre in random.permutation(len(small))[::_PATCHES_PER_TILED_VIEW]:

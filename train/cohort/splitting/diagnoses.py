@@ -110,10 +110,8 @@ def split_diagnosed(
     cases = defaultdict(list)
     for slide in slides:
         cases[slide.patient].append(slide)
-    paths, patients = (
-        {each.path for each in taught},
-        {normalise_name(each.patient) for each in taught},
-    )
+    paths = {each.path for each in taught}
+    patients = {normalise_name(each.patient) for each in taught}
     calibrated_on = set(card.calibrated_on if card else ())
 
     def is_learned(each: DiagnosedSlide) -> bool:

@@ -19,11 +19,11 @@ def split_sites(
     slides: Sequence[AnySlide], class_count: int, shares: Sequence[float], seed: int
 ) -> list[list[AnySlide]] | None:
     """Divide whole sites into parts, each class near the `shares`; None if a part lacks a class."""
-    unit_of = _units(slides)
-    counts = np.zeros((unit_of.max() + 1, class_count))
-    cases = {(unit, s.label, s.patient_id) for unit, s in zip(unit_of, slides, strict=True)}
-    for unit, label, _ in cases:
-        counts[unit, label] += 1
+    group_of = _site_groups(slides)
+    counts = np.zeros((group_of.max() + 1, class_count))
+    cases = {(group, s.label, s.patient_id) for group, s in zip(group_of, slides, strict=True)}
+    for group, label, _ in cases:
+        counts[group, label] += 1
     counts /= counts.sum(0).clip(1)
     wanted, random = np.array(shares)[:, None] / sum(shares), np.random.default_rng(seed)
     cost, part_of = min(
@@ -31,11 +31,11 @@ def split_sites(
     )
     if cost >= _MISSING_CLASS_COST:
         return None
-    places = list(zip(slides, part_of[unit_of], strict=True))
+    places = list(zip(slides, part_of[group_of], strict=True))
     return [[slide for slide, place in places if place == part] for part in range(len(shares))]
 
 
-def _units(slides: Sequence[AnySlide]) -> np.ndarray:
+def _site_groups(slides: Sequence[AnySlide]) -> np.ndarray:
     """Number each slide's group of sites. Sites that share a patient form one group."""
     if lacking := [slide.slide_id for slide in slides if "site" not in dict(slide.groups)]:
         raise UfcmilError(
@@ -62,7 +62,7 @@ def _hill_climb(
         held = parts[part_of].T @ counts
         moves = (parts - parts[part_of][:, None])[..., None] * counts[:, None, None]
         costs = cost(held + moves)
-        unit, part = np.unravel_index(costs.argmin(), costs.shape)
-        if costs[unit, part] > cost(held) - 1e-6:
+        group, part = np.unravel_index(costs.argmin(), costs.shape)
+        if costs[group, part] > cost(held) - 1e-6:
             return float(cost(held)), part_of
-        part_of[unit] = part
+        part_of[group] = part

@@ -32,9 +32,8 @@ def split_patients(
 
     With several folds, each patient is tested once. The calibration split grows if α needs it.
     """
-    _require_patients(
-        slides, classes, max(len(SPLITS) + (splitting.fold_count > 1), splitting.fold_count)
-    )
+    least = max(len(SPLITS) + (splitting.fold_count > 1), splitting.fold_count)
+    _require_patients(slides, classes, least)
     fixed = _fixed_parts(slides, classes, splitting)
     for shares in _candidate_shares(splitting):
         folds = [_complete(slides, parts, classes, splitting, shares) for parts in fixed]
@@ -88,7 +87,8 @@ def describe_splits(
         lines.append(f"{name}: {len(slides)} slides; patients: {patients}")
     if splitting.sites_apart:
         lines.append(OTHER_SITES)
-        if _sites_shared(splits):
+        sites = list(map(_sites, splits.values()))
+        if sum(map(len, sites)) > len(set().union(*sites)):
             lines.append("There are too few sites to keep any but the test split's apart.")
     return "\n".join(lines)
 
@@ -101,11 +101,6 @@ def on_other_sites(splits: dict[str, list[AnySlide]]) -> bool:
 
 def _sites(slides: Sequence[SlideLabel]) -> set[str | None]:
     return {dict(slide.groups).get("site") for slide in slides}
-
-
-def _sites_shared(splits: dict[str, list[AnySlide]]) -> bool:
-    sites = list(map(_sites, splits.values()))
-    return sum(map(len, sites)) > len(set().union(*sites))
 
 
 def _require_patients(
@@ -151,6 +146,7 @@ def _fixed_parts(
 def _from_column(
     slides: Sequence[AnySlide], splitting: SplitOptions
 ) -> list[dict[str, list[AnySlide]]]:
+    """For each fold, the splits that the label table's column fixes. Train is what remains."""
     way_out = "or ignore the column with --split-column none."
     parts, first = defaultdict(list), dict[str, AnySlide]()
     for slide in slides:
@@ -222,7 +218,7 @@ def _split_at_random(
     random, parts = np.random.default_rng(seed), np.arange(len(shares))
     part_of: dict[str, int] = {}
     for patients in _strata(slides, classes):
-        places = np.repeat(parts, _sizes(len(patients), shares))
+        places = np.repeat(parts, _split_sizes(len(patients), shares))
         part_of.update(zip(patients, random.permutation(places).tolist(), strict=True))
     return [[slide for slide in slides if part_of[slide.patient_id] == part] for part in parts]
 
@@ -269,7 +265,7 @@ def read_splits(path: Path, slides: Sequence[AnySlide]) -> dict[str, list[AnySli
     return splits
 
 
-def _sizes(patients: int, shares: Sequence[float]) -> np.ndarray:
+def _split_sizes(patients: int, shares: Sequence[float]) -> np.ndarray:
     """Whole numbers near the shares, with a patient in every split as far as they go."""
     wanted = patients * np.array(shares) / sum(shares)
     sizes = (np.arange(len(shares)) < patients).astype(int)

@@ -48,9 +48,11 @@ def svg_of(
 ) -> str:
     """Draw a figure as SVG.
 
-    `draw` is called with each panel and its number. `legend` names the lines, in style order. The
-    margins are worked out here: matplotlib's own layout takes longer than the drawing.
+    `draw` is called with each panel and its number. `legend` names the lines, in style order, and
+    is left out for a single line. The margins are worked out here: matplotlib's own layout takes
+    longer than the drawing.
     """
+    legend = legend if len(legend) > 1 else ()
     columns, rows = min(panels, _PER_ROW), -(-panels // _PER_ROW)
     side = _PANEL if columns < _PER_ROW else 0.82 * _PANEL
     left, key = max(_LEFT, _text_width(row_names) + 0.4), _text_width(legend) + 0.6 * bool(legend)

@@ -48,7 +48,7 @@ def learning_curves(curves: Mapping[str, Sequence[Epoch]]) -> str:
         axes.set(xlabel="Epoch", ylabel=("Training loss", "Validation log loss")[panel], ylim=0)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
 
-    return svg_of(draw, 2, list(curves) * (len(curves) > 1))
+    return svg_of(draw, 2, list(curves))
 
 
 def roc(rows: Mapping[str, Predictions], names: Sequence[str]) -> str:
@@ -66,7 +66,7 @@ def roc(rows: Mapping[str, Predictions], names: Sequence[str]) -> str:
         axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=_UNIT, ylim=_UNIT)
         axes.set_title(short(names[label]))
 
-    return svg_of(draw, len(labels), list(rows) * (len(rows) > 1))
+    return svg_of(draw, len(labels), list(rows))
 
 
 def confusion_matrix(predictions: Predictions, names: Sequence[str]) -> str:
@@ -131,7 +131,7 @@ def review_curves(rows: Mapping[str, Predictions]) -> str:
         axes.set(xlabel="Share reviewed", ylabel="Accuracy on the rest", xlim=_UNIT)
         axes.set_ylim(top=1 + 0.03 * max(1 - axes.get_ylim()[0], 0.01))
 
-    return svg_of(draw, legend=list(rows) * (len(rows) > 1))
+    return svg_of(draw, legend=list(rows))
 
 
 def coverage_curves(promised: np.ndarray, observed: Mapping[str, np.ndarray]) -> str:

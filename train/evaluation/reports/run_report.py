@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from napari_ufcmil.base.errors import count_with_noun, short_list
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.reports.wording.guarantees import NO_PATCH_GUARANTEE
 from napari_ufcmil.reports.wording.model_facts import model_facts
-from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from ...cohort.cohort import CohortSlide
-from ...cohort.splitting.splits import OTHER_SITES, on_other_sites, patients_per_class
+from ...cohort.splitting.splits import patients_per_class
 from ...fitting.curve import Epoch
 from ..evaluation import ModelEvaluation, RunEvaluation
 from ..metrics import calibration_error, ece_noise_floor
@@ -31,6 +29,7 @@ _RELIABILITY = (
     "The finest patches of negative and of annotated slides, grouped by their probability. On the "
     "diagonal, the probabilities mean what they say. Patches at a lesion's edge are left out."
 )
+_ABSTAINS = "A model has too few calibration patients for its α, and abstains on every slide."
 _EXTERNAL = (
     "The external cohort is scored by model.ufcmil. Its guarantees are promised only for slides "
     "like those it was calibrated on: the coverage here shows whether they carry over."
@@ -46,14 +45,9 @@ def write_run_report(
     """Write report.html. `curves` has each fold's epochs."""
     cohort, folds = evaluation.cohort, evaluation.folds
     left_out = cohort.left_out + evaluation.external_left_out
-    warnings = (
-        cohort.generated_tissue and GENERATED_TISSUE,
-        left_out
-        and f"{count_with_noun(len(left_out), 'slide')} could not be used: {short_list(left_out)}.",
-        any(fold.calibration.abstains for fold in folds)
-        and "A model has too few calibration patients for its α, and abstains on every slide.",
-        on_other_sites(first_splits) and OTHER_SITES,
-    )
+    warnings = slide_tables.cohort_warnings(cohort, left_out, first_splits)
+    if any(fold.calibration.abstains for fold in folds):
+        warnings.append(_ABSTAINS)
     sections = [
         _summary(evaluation),
         *_slides(folds, cohort.classes, ""),
@@ -63,7 +57,7 @@ def write_run_report(
     if evaluation.external:
         sections.append(ReportSection("External cohort", [_EXTERNAL]))
         sections += _slides([evaluation.external], cohort.classes, ", external")
-    write_report(folder, "Training report", [each for each in warnings if each], sections)
+    write_report(folder, "Training report", warnings, sections)
 
 
 def _summary(evaluation: RunEvaluation) -> ReportSection:
@@ -144,10 +138,9 @@ def _suffixed(section: ReportSection, suffix: str) -> ReportSection:
 
 def _coverage(folds: Sequence[ModelEvaluation], classes: Classes) -> ReportSection:
     def at(alpha: float) -> Predictions:
-        rules = (replace(fold.calibration, alpha=alpha) for fold in folds)
         sets = [
-            r.prediction_sets(f.predictions.probabilities)
-            for r, f in zip(rules, folds, strict=True)
+            replace(fold.calibration, alpha=alpha).prediction_sets(fold.predictions.probabilities)
+            for fold in folds
         ]
         return replace(pooled, sets=np.concatenate(sets))
 
@@ -196,11 +189,10 @@ def _maps(folds: Sequence[ModelEvaluation]) -> list[ReportSection]:
     note = f"α = {folds[0].calibration.alpha:g}. The promises are averages: one split may exceed α."
     table = ReportTable("Maps", ["", *header], rows, note)
     bins = [each["reliability"] for each in columns if each.get("reliability")]
-    figures = (
-        [Plot("Reliability of patches", plots.patch_reliability(np.sum(bins, 0)), _RELIABILITY)]
-        if bins
-        else []
-    )
+    figures = []
+    if bins:
+        svg = plots.patch_reliability(np.sum(bins, 0))
+        figures.append(Plot("Reliability of patches", svg, _RELIABILITY))
     return [ReportSection("Maps", tables=[table], plots=figures)] if rows else []
 
 
@@ -214,11 +206,9 @@ def _training(
         [name, len(slides), *patients_per_class(slides, classes)] for name, slides in splits.items()
     ]
     header = ["Split", "Slides", *(f"Patients, {name}" for name in classes.names)]
-    tables = [
-        ReportTable("Splits", header, rows, "Of the first fold." * (len(evaluation.folds) > 1))
-    ]
+    table = ReportTable("Splits", header, rows, "Of the first fold." * (len(evaluation.folds) > 1))
     facts = [f"{heading}: {text}." for heading, text in model_facts(evaluation.folds[0].card)]
-    figures = (
-        [Plot("Learning curves", plots.learning_curves(by_fold), LEARNING_NOTE)] if curves else []
-    )
-    return ReportSection("Training", [" ".join(facts)], tables, figures)
+    figures = []
+    if curves:
+        figures.append(Plot("Learning curves", plots.learning_curves(by_fold), LEARNING_NOTE))
+    return ReportSection("Training", [" ".join(facts)], [table], figures)

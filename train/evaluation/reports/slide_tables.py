@@ -5,10 +5,13 @@ from itertools import compress
 
 import numpy as np
 
+from napari_ufcmil.base.errors import count_with_noun, short_list
 from napari_ufcmil.base.settings import Classes
+from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 
-from ...cohort.cohort import CohortSlide
+from ...cohort.cohort import Cohort, CohortSlide
 from ...cohort.label_table.rows import GROUPINGS
+from ...cohort.splitting.splits import OTHER_SITES, on_other_sites
 from ..metrics import class_coverage_interval, weighted_metrics
 from ..predictions import Predictions
 from .tables import Cell, Estimate, ReportTable
@@ -43,6 +46,17 @@ LEARNING_NOTE = (
 )
 _WORST = 15
 _BY_GROUP = ("auc", "accuracy", "coverage", "needs_review")
+
+
+def cohort_warnings(
+    cohort: Cohort, left_out: Sequence[str], splits: dict[str, list[CohortSlide]]
+) -> list[str]:
+    """The warnings at the top of a report. `left_out` has the ids of the unusable slides."""
+    warnings = [GENERATED_TISSUE] if cohort.generated_tissue else []
+    if left_out:
+        count = count_with_noun(len(left_out), "slide")
+        warnings.append(f"{count} could not be used: {short_list(left_out)}.")
+    return [*warnings, OTHER_SITES] if on_other_sites(splits) else warnings
 
 
 def coverage(predictions: Predictions, classes: Classes, promised: float | None) -> ReportTable:

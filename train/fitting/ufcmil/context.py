@@ -67,7 +67,7 @@ def step_count(rounds: int, finest: bool) -> int:
 def fit_context(
     context: Context,
     examples: Sequence[LevelExample],
-    recipe: TrainingSettings,
+    settings: TrainingSettings,
     random: np.random.Generator,
     *,
     max_pooled: bool,
@@ -80,22 +80,22 @@ def fit_context(
     `noise` holds the arguments of `WindowBatch.with_noise`, which the blocks learn to remove.
     """
     window_loss = WindowLoss(examples[0].scores.shape[1], max_pooled)
-    main, last = (step_count(rounds, finest) for rounds in (recipe.epochs, recipe.srls_epochs))
-    rate = min(_RATE_FACTOR * recipe.learning_rate, _MOST_RATE)
+    main, last = (step_count(rounds, finest) for rounds in (settings.epochs, settings.srls_epochs))
+    rate = min(_RATE_FACTOR * settings.learning_rate, _MOST_RATE)
     optimiser = Optimiser(nn.ModuleList([context, window_loss]), rate, main + last, "fp32")
-    epsilon, delta = np.full(len(examples), recipe.label_smoothing), recipe.delta
-    own_loss = sum(float(-(e.targets * e.scores.log_softmax(1)).sum()) for e in examples)
-    usual = own_loss / sum(float(each.targets.sum()) for each in examples) + _TINY
+    epsilon, delta = np.full(len(examples), settings.label_smoothing), settings.delta
+    initial_loss = sum(float(-(e.targets * e.scores.log_softmax(1)).sum()) for e in examples)
+    loss_scale = initial_loss / sum(float(each.targets.sum()) for each in examples) + _TINY
     for step, batch in enumerate(draw_batches(examples, main + last, random)):
-        if step == main and recipe.last_epochs == "SRLS":
+        if step == main and settings.last_epochs == "SRLS":
             maps = [with_context(context, each).logits for each in examples]
-            epsilon, delta = srls_epsilon_of_maps(maps, recipe), None
+            epsilon, delta = srls_epsilon_of_maps(maps, settings), None
         if any(noise):
             batch = batch.with_noise(*noise)
         output = context(batch.scores, batch.neighbours, batch.windows, batch.parents)
-        own = torch.from_numpy(epsilon[batch.slides]).float()
-        loss = _patch_loss(output, batch) / usual + window_loss(output.logits, batch, own, delta)
-        optimiser.step(step, loss)
+        smoothing = torch.from_numpy(epsilon[batch.slides]).float()
+        patch_loss = _patch_loss(output, batch) / loss_scale
+        optimiser.step(step, patch_loss + window_loss(output.logits, batch, smoothing, delta))
 
 
 @torch.no_grad()
@@ -103,10 +103,10 @@ def with_context(context: Context, example: LevelExample) -> ContextOutput:
     return context(example.scores, example.neighbours, example.windows, example.parents())
 
 
-def srls_epsilon_of_maps(maps: Sequence[Tensor], recipe: TrainingSettings) -> np.ndarray:
+def srls_epsilon_of_maps(maps: Sequence[Tensor], settings: TrainingSettings) -> np.ndarray:
     """Each slide's ε at one level, from its map's `[N, C]` logits."""
     entropies = ([patch_entropy(each).numpy()] for each in maps)
-    return srls_epsilon(entropies, recipe.smoothing, recipe.srls_std)[:, 0]
+    return srls_epsilon(entropies, settings.smoothing, settings.srls_std)[:, 0]
 
 
 def _patch_loss(output: ContextOutput, batch: WindowBatch) -> Tensor:

@@ -13,7 +13,7 @@ from napari_ufcmil.networks.ufcmil.network import Readout, UfcMil
 from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 
 from ...cohort.lesion_grid import PatchShares
-from ..inputs import FitInputs, TrainingSet
+from ..inputs import TrainingSet
 from ..optimiser import Optimiser
 from .discriminant import discriminant_scores
 from .pseudo_labels import pseudo_label_shares
@@ -44,10 +44,8 @@ def step_count(rounds: int, finest: bool) -> int:
 class EnsembleTrainer:
     """Trains a network's ensembles on slides that each have a cross-validation fold."""
 
-    def __init__(
-        self, fit: FitInputs, data: TrainingSet, network: UfcMil, slides: Sequence[TrainingSlide]
-    ) -> None:
-        self._fit, self._data, self._network, self._slides = fit, data, network, slides
+    def __init__(self, data: TrainingSet, network: UfcMil, slides: Sequence[TrainingSlide]) -> None:
+        self._fit, self._data, self._network, self._slides = data.inputs, data, network, slides
         self._loader, self._negative = FeatureLoader(data.bags, network), network.negative
         self._windows = [slide.windows(-1) for slide in slides]
         patches = sum(len(slide.neighbours[-1]) for slide in slides)
@@ -83,7 +81,7 @@ class EnsembleTrainer:
         """Self-training: each round's pseudo-labels come from the previous round's scores."""
         fit, rounds = self._fit, self._fit.settings.epochs
         optimiser = self._optimiser(-1, step_count(rounds, finest=True))
-        stage = fit.stage("main", fit.settings.for_ensembles, optimiser, self._data.random)
+        stage = self._data.stage("main", fit.settings.for_ensembles, optimiser)
         logits = self._loader.out_of_fold_logits(self._slides, -1) if stage.state.epochs else None
         for number in stage.remaining(rounds):
             fit.progress("Training", number, rounds)

@@ -22,16 +22,15 @@ from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 from napari_ufcmil.slide.tree import highest_below, tissue_parents
 
 from ...cohort.lesion_grid import PatchShares
-from ..inputs import FitInputs, TrainingSet
+from ..inputs import TrainingSet
 from ..label_smoothing import udls_epsilon
-from ..settings import TrainingSettings
 from ..temperature import fit_temperature
-from . import readout as scalings
+from . import readout as readout_layers
 from .context import fit_context, srls_epsilon_of_maps, with_context
 from .ensembles import EnsembleTrainer
 from .mixture import focality
 from .pseudo_labels import estimated_lesion, known_shares, separability_of
-from .slides import TrainingSlide, assign_folds, labels_of, training_slides
+from .slides import TrainingSlide, labels_of, training_slides
 from .window_batches import LevelExample
 
 # The share of the corrections kept with --first-look, whose slides may lack small foci.
@@ -64,12 +63,11 @@ class _ReadoutTrainer:
         n: int,
         slides: Sequence[TrainingSlide],
         logits: Sequence[Tensor],
-        recipe: TrainingSettings,
-        random: np.random.Generator,
+        data: TrainingSet,
     ) -> None:
         self.readout, self._n = copy.deepcopy(readout).cpu().eval(), n
         self._slides, self._labels, self._logits = slides, labels_of(slides), logits
-        self._recipe, self._random = recipe, random
+        self._settings, self._random = data.settings, data.random
         self._maps: list[Tensor] = []
 
     def fit_map(
@@ -90,9 +88,9 @@ class _ReadoutTrainer:
         if (max_pooled := readout.negative is not None) and not tuned_head:
             in_windows = zip(map(readout.log_odds, self._logits), windows, strict=True)
             clean = compress(in_windows, self._labels == readout.negative)
-            scalings.fit_stain_offset(readout.levelling, clean, focal)
+            readout_layers.fit_stain_offset(readout.levelling, clean, focal)
         evidence = list(map(readout.without_offset, self._logits, windows))
-        scalings.fit_map(readout.own_scaling, evidence, targets)
+        readout_layers.fit_map(readout.own_scaling, evidence, targets)
         own = (readout.own_scaling(each[:, None]) for each in evidence)
         neighbours = (slide.neighbours[n] for slide in self._slides)
         parents = (torch.from_numpy(tissue_parents(slide.tree, n)) for slide in self._slides)
@@ -103,7 +101,7 @@ class _ReadoutTrainer:
             fit_context(
                 context,
                 examples,
-                self._recipe,
+                self._settings,
                 self._random,
                 max_pooled=max_pooled,
                 finest=finest,
@@ -116,71 +114,69 @@ class _ReadoutTrainer:
                 separable = separability_of(log_odds, self._labels != readout.negative)
                 context.scale_corrections(1 - _FADED_IF_SEPARABLE * separable**2)
         scores, tokens = zip(*(with_context(context, each)[:2] for each in examples), strict=True)
-        scalings.fit_map(readout.map_scaling, scores, targets)
+        readout_layers.fit_map(readout.map_scaling, scores, targets)
         self._maps = [readout.map_scaling(each[:, None]) for each in scores]
         return list(map(as_parents, tokens, map(readout.patch_logits, self._maps, self._logits)))
 
     def fit_pooling(self, focal: float) -> None:
-        readout, maps, recipe = self.readout, self._maps, self._recipe
-        scalings.fit_attention_pooling(readout, maps, self._labels, self._random)
-        scalings.fit_subtypes(readout, maps, self._logits, self._labels)
-        srls = recipe.last_epochs == "SRLS"
+        readout, maps, settings = self.readout, self._maps, self._settings
+        readout_layers.fit_attention_pooling(readout, maps, self._labels, self._random)
+        readout_layers.fit_subtypes(readout, maps, self._logits, self._labels)
+        srls = settings.last_epochs == "SRLS"
         self.fit_slide_score(
-            srls_epsilon_of_maps(maps, recipe) if srls else recipe.label_smoothing, focal
+            srls_epsilon_of_maps(maps, settings) if srls else settings.label_smoothing, focal
         )
 
     def fit_slide_score(self, epsilon: np.ndarray | float, focal: float) -> None:
-        scalings.fit_slide_score(self.readout, self._maps, self._labels, epsilon, focal)
+        readout_layers.fit_slide_score(self.readout, self._maps, self._labels, epsilon, focal)
 
     @torch.no_grad()
     def slide_logits(self) -> Tensor:
         return torch.stack(list(map(self.readout.slide_logits, self._maps, self._logits)))
 
 
-def fit_ufcmil(fit: FitInputs, data: TrainingSet, settings: UfcMilSettings) -> TrainedModel:
-    recipe, members = fit.settings, (*data.train, *data.validation)
-    model = data.untrained(settings)
-    network = cast(UfcMil, model.network)
-    slides = training_slides(
-        data.bags, members, assign_folds(members, settings.members, recipe.seed)
-    )
+def fit_ufcmil(data: TrainingSet, model: TrainedModel, shape: UfcMilSettings) -> TrainedModel:
+    """Train a new `model`, whose network has this `shape`, and return it with its temperature."""
+    fit, settings, network = data.inputs, data.settings, cast(UfcMil, model.network)
+    slides = training_slides(data, shape.members)
 
-    trainer = EnsembleTrainer(fit, data, network, slides)
+    trainer = EnsembleTrainer(data, network, slides)
     finest = trainer.train_finest()
     patch_labels = _patch_labels(network.readout_at(-1), slides, finest)
-    coarser = range(settings.levels - 1)
     logits = [
-        trainer.train_coarse(n, [each[n] for each in patch_labels.completed]) for n in coarser
+        trainer.train_coarse(n, [each[n] for each in patch_labels.completed])
+        for n in range(shape.levels - 1)
     ]
 
-    # An encoder is overconfident on the slides that it was tuned on.
-    has_all = {member.label for member in data.validation} == set(range(settings.classes))
+    # An encoder is overconfident on the slides that it was tuned on, so the readouts then use the
+    # validation slides alone, if those have every class.
+    has_all = {slide.label for slide in data.validation} == set(range(shape.classes))
     unseen = slice(len(data.train) if fit.cohort.tuned_on_train and has_all else 0, None)
     slides, levels = slides[unseen], []
     above: Sequence[ParentTokens | None] = [None] * len(slides)
     for n, own in enumerate([*logits, finest]):
-        fit.progress("Training the context", n, settings.levels)
+        fit.progress("Training the context", n, shape.levels)
         targets = [_targets(each[n]) for each in patch_labels.shares[unseen]]
-        targets = targets or [_slide_targets(slide, n, settings.classes) for slide in slides]
-        level = _ReadoutTrainer(network.readout_at(n), n, slides, own[unseen], recipe, data.random)
+        targets = targets or [_slide_targets(slide, n, shape.classes) for slide in slides]
+        level = _ReadoutTrainer(network.readout_at(n), n, slides, own[unseen], data)
         levels.append(level)
-        tuned_head = own is finest and fit.head is not None and settings.negative is not None
+        tuned_head = own is finest and fit.head is not None and shape.negative is not None
         above = level.fit_map(targets, above, patch_labels.focal, tuned_head)
         level.fit_pooling(patch_labels.focal)
-    _store(levels, network)
+    _copy_readouts(levels, network)
 
-    if recipe.last_epochs == "UDLS":
-        bags = data.bags.each([slide.member for slide in slides])
-        epsilon = udls_epsilon(model, bags, recipe.smoothing, recipe.seed)[:, 0]
+    if settings.last_epochs == "UDLS":
+        bags = data.bags.each([slide.source for slide in slides])
+        epsilon = udls_epsilon(model, bags, settings.smoothing, settings.seed)[:, 0]
         for level in levels:
             level.fit_slide_score(epsilon, patch_labels.focal)
-        _store(levels, network)
+        _copy_readouts(levels, network)
     by_level = torch.stack([level.slide_logits() for level in levels], 1).numpy()
     temperature = fit_temperature(model.card.slide_logits(by_level), labels_of(slides))
     return replace(model, card=replace(model.card, temperature=temperature))
 
 
-def _store(levels: Sequence[_ReadoutTrainer], network: UfcMil) -> None:
+def _copy_readouts(levels: Sequence[_ReadoutTrainer], network: UfcMil) -> None:
     for n, level in enumerate(levels):
         network.readout_at(n).load_state_dict(level.readout.state_dict())
 
@@ -193,11 +189,9 @@ def _patch_labels(
     estimates = estimated_lesion(list(map(readout.log_odds, logits)), slides, negative)
     shares, completed = [], []
     for slide, estimate in zip(slides, estimates, strict=True):
-        patch_labels = known_shares(slide, negative) or PatchShares(estimate, 1 - estimate)
-        lesion = np.where(
-            patch_labels.lesion + patch_labels.clean > 0, patch_labels.lesion, estimate
-        )
-        shares.append(_by_level(slide, patch_labels))
+        own = known_shares(slide, negative) or PatchShares(estimate, 1 - estimate)
+        lesion = np.where(own.lesion + own.clean > 0, own.lesion, estimate)
+        shares.append(_by_level(slide, own))
         completed.append(_by_level(slide, PatchShares(lesion, 1 - lesion)))
     positive = [own[-1] for own, s in zip(completed, slides, strict=True) if s.label != negative]
     clean = np.concatenate([each.clean for each in positive]).mean()

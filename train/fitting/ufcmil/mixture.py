@@ -20,7 +20,8 @@ _LOG_SLOPE, _USUAL_LOG_SLOPE, _SHIFT = (-1, 2), 0.5, (-30, 10)
 # The positive slides' share of clean patches: up to the first, lesion is extensive; from the
 # second on, it is focal.
 _EXTENSIVE, _FOCAL = 0.6, 0.9
-# The `separation` at which separability is 0, and at which it is 1.
+# How far the positive slides' upper scores, by Otsu's threshold, lie above the clean ones when
+# separability is 0, and when it is 1; in standard deviations of the clean scores.
 _NOISY, _CLEAR = 3.5, 6.0
 _TINY = 1e-6
 
@@ -79,12 +80,6 @@ def fit_mixture(negative: np.ndarray, positive: np.ndarray) -> LesionMixture:
     return LesionMixture(float(slope), float(shift - slope * centre), c)
 
 
-def separation(negative: np.ndarray, positive: np.ndarray) -> float:
-    """How many standard deviations of clean scores the positive slides' upper group lies above."""
-    upper = positive[positive >= threshold_otsu(positive)]
-    return float((upper.mean() - negative.mean()) / (negative.std() + _TINY))
-
-
 def focality(clean: float) -> float:
     """How focal lesions are, from 0 to 1, given the `clean` share of positive slides."""
     return float(np.interp(clean, (_EXTENSIVE, _FOCAL), (0, 1)))
@@ -92,23 +87,23 @@ def focality(clean: float) -> float:
 
 def separability(negative: np.ndarray, positive: np.ndarray) -> float:
     """How well single patches' scores separate lesion: from 0, to 1 if they need no context."""
-    return float(np.interp(separation(negative, positive), (_NOISY, _CLEAR), (0, 1)))
+    upper = positive[positive >= threshold_otsu(positive)]
+    separation = float((upper.mean() - negative.mean()) / (negative.std() + _TINY))
+    return float(np.interp(separation, (_NOISY, _CLEAR), (0, 1)))
 
 
 def refine_near_lesions(
     negative: np.ndarray, own: np.ndarray, from_neighbours: np.ndarray, at_most: np.ndarray
 ) -> np.ndarray:
-    """Lower the positive slides' lesion probabilities, `at_most`, for clean patches by lesion.
+    """Lower the lesion probabilities, `at_most`, of clean patches that lie next to lesion.
 
     Smoothing raises such a patch's score, but its `own` score is still like those of `negative`
     slides. So the patches are stratified by what they get `from_neighbours`, and each stratum's
     share of lesion is fitted to their own scores by expectation maximisation.
     """
     edges = _edges(own, at_most)
-    own_bin, stratum = (
-        np.searchsorted(edges, own),
-        np.searchsorted(_edges(from_neighbours, at_most), from_neighbours),
-    )
+    own_bin = np.searchsorted(edges, own)
+    stratum = np.searchsorted(_edges(from_neighbours, at_most), from_neighbours)
     if_clean = np.bincount(np.searchsorted(edges, negative), minlength=_STRATA) + 0.5
     if_clean, sizes = (if_clean / if_clean.sum())[own_bin], np.bincount(stratum).clip(1)
     lesion = 0.9 * at_most  # a share of 1 would never fall

@@ -111,7 +111,8 @@ def estimated_lesion(
     on_clean, on_positive = by_slide_label(list(map(torch.add, own, from_neighbours)))
     mixture, lesion = fit_mixture(on_clean, on_positive), np.zeros(len(positive))
     # Beside extensive lesions, clean tissue scores higher than on negative slides and mistakes
-    # come in clumps. The mixture lacks both, and the lower figure of any slide is nearer the truth.
+    # come in clumps. The mixture models neither, so the lower probability, which ignores the
+    # slide's label, is nearer the truth.
     lesion[positive] = mixture.probability(on_positive)
     if focal:
         mixed = refine_near_lesions(

@@ -17,6 +17,7 @@ from napari_ufcmil.slide.tree import PatchTree
 from ...cohort.bags import BagCache
 from ...cohort.cohort import CohortSlide
 from ...cohort.lesion_grid import PatchShares
+from ..inputs import TrainingSet
 
 NO_FOLD = -1
 
@@ -29,7 +30,7 @@ class TrainingSlide:
     entry for each level.
     """
 
-    member: CohortSlide
+    source: CohortSlide
     fold: int
     tree: PatchTree
     neighbours: tuple[Tensor, ...]
@@ -37,7 +38,7 @@ class TrainingSlide:
 
     @property
     def label(self) -> int:
-        return self.member.label
+        return self.source.label
 
     @property
     def held_out_members(self) -> slice:
@@ -51,14 +52,14 @@ def labels_of(slides: Sequence[TrainingSlide]) -> np.ndarray:
     return np.array([slide.label for slide in slides])
 
 
-def assign_folds(members: Sequence[CohortSlide], count: int, seed: int) -> list[int]:
+def assign_folds(slides: Sequence[CohortSlide], count: int, seed: int) -> list[int]:
     """Give each slide one of `count` folds, grouped by patient and stratified by class.
 
     The patients of a class with fewer than `count` get `NO_FOLD`, and are never held out.
     """
     labels: dict[str, set[int]] = {}
-    for member in members:
-        labels.setdefault(member.patient_id, set()).add(member.label)
+    for slide in slides:
+        labels.setdefault(slide.patient_id, set()).add(slide.label)
     patients = np.bincount([label for own in labels.values() for label in own])
     shuffled = np.random.default_rng(seed).permutation(sorted(labels)).tolist()
     shuffled.sort(key=lambda patient: sorted(labels[patient]))
@@ -66,18 +67,18 @@ def assign_folds(members: Sequence[CohortSlide], count: int, seed: int) -> list[
         patient: place % count if patients[list(labels[patient])].min() >= count else NO_FOLD
         for place, patient in enumerate(shuffled)
     }
-    return [fold_of[member.patient_id] for member in members]
+    return [fold_of[slide.patient_id] for slide in slides]
 
 
-def training_slides(
-    bags: BagCache, members: Sequence[CohortSlide], folds: Sequence[int]
-) -> list[TrainingSlide]:
-    slides = []
-    for member, fold, bag in zip(members, folds, bags.each(members), strict=True):
-        grid = bags.cohort.lesion_grid(member)
+def training_slides(data: TrainingSet, fold_count: int) -> list[TrainingSlide]:
+    """The training slides and then the validation slides, each with its fold."""
+    sources, slides = (*data.train, *data.validation), []
+    folds = assign_folds(sources, fold_count, data.settings.seed)
+    for source, fold, bag in zip(sources, folds, data.bags.each(sources), strict=True):
+        grid = data.inputs.cohort.lesion_grid(source)
         annotated = grid.by_level(bag.tree) if grid else None
         neighbours = tuple(torch.from_numpy(level.neighbours()).int() for level in bag.tree)
-        slides.append(TrainingSlide(member, fold, bag.tree, neighbours, annotated))
+        slides.append(TrainingSlide(source, fold, bag.tree, neighbours, annotated))
     return slides
 
 
@@ -88,7 +89,7 @@ class FeatureLoader:
         self.network, self._bags = network, bags
 
     def each(self, slides: Sequence[TrainingSlide]) -> Iterator[tuple[TrainingSlide, Bag]]:
-        return zip(slides, self._bags.each([slide.member for slide in slides]), strict=True)
+        return zip(slides, self._bags.each([slide.source for slide in slides]), strict=True)
 
     def standardised(self, n: int, features: np.ndarray) -> Features:
         """Standardise `[N, D]` features of level `n`, on the network's device."""
