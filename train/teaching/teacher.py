@@ -19,7 +19,7 @@ from napari_ufcmil.model.card import ModelCard, TeachingEvaluation, TeachingRoun
 from napari_ufcmil.model.kernel_correction import KernelCorrection
 from napari_ufcmil.model.model import BagScores, TrainedModel
 from napari_ufcmil.model.patients import patient_digest, record_patient
-from napari_ufcmil.networks.blank.settings import BlankSettings
+from napari_ufcmil.networks.settings import BlankSettings
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.warnings import ResultWarning, slide_warnings
 from napari_ufcmil.reviews.review import CLASSES_WITHOUT_MODEL
