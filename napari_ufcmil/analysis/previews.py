@@ -54,6 +54,6 @@ class PreviewSchedule:
             return None
         self._box, self._ranked = box, coarsest
         priorities = 2.0 * coarsest.touching(box) if box else np.zeros(len(coarsest.cells))
-        return (
-            priorities if self._interest is None else priorities + self._interest[*coarsest.cells.T]
-        )
+        if self._interest is not None:
+            priorities += self._interest[*coarsest.cells.T]
+        return priorities

@@ -56,9 +56,21 @@ class FocalReadout(nn.Module):
     def forward(
         self, logits: Tensor, neighbours: Tensor, survey: Tensor | None = None
     ) -> LevelOutput:
-        scores = self.with_context(logits, neighbours)
-        slide = (self.slide_weights[:, None] * self.pool(scores, survey)).sum(0)
-        return LevelOutput(slide + self.slide_shift, self.map_logits(logits, scores))
+        """`survey` is the second ensemble's `[N, C]` logits, whose mean adds to the slide's."""
+        if self.negative is None:
+            around = _RING_WEIGHT * neighbour_mean(logits, neighbours)
+            scores = (logits + around) / (1 + _RING_WEIGHT)
+            patches, pooled = self.map_scale * scores, scores.mean(0)
+        else:
+            own = self.without_offset(self.evidence(logits))
+            in_context = own + self._from_neighbours(own, neighbours)
+            scores = self._split_among_subtypes(in_context, logits)
+            patches = self._split_among_subtypes(self.map_scale * self.evidence(scores), logits)
+            sharpness = _SHARPNESS ** (2 * self.focality - 1)
+            pooled = ((sharpness * scores).logsumexp(0) - math.log(len(scores))) / sharpness
+        surveyed = 0 if survey is None else survey.mean(0)
+        slide = self.slide_weights[0] * pooled + self.slide_weights[1] * surveyed
+        return LevelOutput(slide + self.slide_shift, patches + self.map_shift)
 
     def evidence(self, logits: Tensor) -> Tensor:
         """`[N]` log-odds of any lesion."""
@@ -73,32 +85,9 @@ class FocalReadout(nn.Module):
         median = evidence.sort().values[len(evidence) // 2]
         return evidence - self.offset_weight * (median.clamp(lowest, highest) - mean)
 
-    def from_neighbours(self, own: Tensor, neighbours: Tensor) -> Tensor:
+    def _from_neighbours(self, own: Tensor, neighbours: Tensor) -> Tensor:
         supported = self.support_weight * ising_support(own, neighbours, self.clean[0])
         return supported + _RING_WEIGHT * (1 - self.focality) * neighbour_mean(own, neighbours)
-
-    def with_context(self, logits: Tensor, neighbours: Tensor) -> Tensor:
-        """The `[N, C]` scores in context. A negative class scores 0, and the others share z."""
-        if self.negative is None:
-            return (logits + _RING_WEIGHT * neighbour_mean(logits, neighbours)) / (1 + _RING_WEIGHT)
-        own = self.without_offset(self.evidence(logits))
-        return self._split_among_subtypes(own + self.from_neighbours(own, neighbours), logits)
-
-    def map_logits(self, logits: Tensor, scores: Tensor) -> Tensor:
-        if self.negative is not None:
-            return (
-                self._split_among_subtypes(self.map_scale * self.evidence(scores), logits)
-                + self.map_shift
-            )
-        return self.map_scale * scores + self.map_shift
-
-    def pool(self, scores: Tensor, survey: Tensor | None) -> Tensor:
-        """`[2, C]`: the pooled map, and the mean of the survey's `[N, C]` logits."""
-        of_map = scores.mean(0)
-        if self.negative is not None:
-            sharpness = _SHARPNESS ** (2 * self.focality - 1)
-            of_map = ((sharpness * scores).logsumexp(0) - math.log(len(scores))) / sharpness
-        return torch.stack([of_map, torch.zeros_like(of_map) if survey is None else survey.mean(0)])
 
     def _is_negative(self, logits: Tensor) -> Tensor:
         return logits.new_tensor([c == self.negative for c in range(logits.shape[1])]).bool()
@@ -107,6 +96,7 @@ class FocalReadout(nn.Module):
         return logits.masked_fill(self._is_negative(logits), -torch.inf)
 
     def _split_among_subtypes(self, log_odds: Tensor, logits: Tensor) -> Tensor:
+        """Turn `[N]` log-odds into `[N, C]` scores, with 0 for the negative class."""
         shared = log_odds[:, None] + self._lesion_only(logits).log_softmax(1)
         return shared.masked_fill(self._is_negative(logits), 0)
 

@@ -26,7 +26,7 @@ class _EncodedSlide(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class ProbeZoom:
-    """The `ZoomRule` of model formats 5 to 12.
+    """The rule of guided zoom in model formats 5 to 12.
 
     `probes`, `[levels, D + 1]`, predict the highest finest log-odds below a patch. At each level
     but the finest, the patches with the highest predictions have their children encoded: that
@@ -51,10 +51,9 @@ class ProbeZoom:
         expansion = _Expansion(tree, self)
         while count_selected(wanted) > count_selected(encoded):
             yield wanted
-            for level, (rows, old, new) in enumerate(
-                zip(bag().features, encoded, wanted, strict=True)
-            ):
-                predictions[level][new & ~old] = self.predict(level, rows[new & ~old])
+            for level, features in enumerate(bag().features):
+                new = wanted[level] & ~encoded[level]
+                predictions[level][new] = self.predict(level, features[new])
             encoded, wanted = wanted, expansion.after(wanted, predictions)
 
 
@@ -79,9 +78,8 @@ class _Expansion:
 
     def _by_rank(self, encoded: PatchSelection, predictions: list[np.ndarray]) -> np.ndarray:
         """Select patches, and return which of the last level but one hold lesion."""
-        found = lesion = (
-            np.bincount(self._parents[-1], predictions[-1] > 0) >= _LEAST_LESION_PATCHES
-        )
+        probable_children = np.bincount(self._parents[-1], predictions[-1] > 0)
+        found = lesion = probable_children >= _LEAST_LESION_PATCHES
         for level, share in reversed(list(enumerate(self._rule.shares))):
             # Lesion takes none of the share, so that a large one hides no small one.
             others = np.flatnonzero(encoded[level] & ~lesion)

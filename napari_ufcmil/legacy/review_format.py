@@ -14,7 +14,7 @@ RELEASED_VERSIONS = (1, 3)
 
 
 def review_as_event(content: dict[str, Any]) -> dict[str, Any]:
-    """Migrate a released review file to version 4, where it is the first event of a log."""
+    """Migrate a legacy review file to version 4, where it is the first event of a log."""
     review = dict(content["review"])
     if content["version"] == 1:  # its viewer hid nothing, so none of its reads is blind
         review["sighted"] = True

@@ -212,9 +212,8 @@ class ModelCard:
 
     @property
     def could_be_guided(self) -> bool:
-        ours = not isinstance(self.network, BaselineSettings | BlankSettings)
         return (
-            ours
+            not isinstance(self.network, BaselineSettings | BlankSettings)
             and not self.pipeline.imported
             and not self.taught
             and self.classes.negative is not None

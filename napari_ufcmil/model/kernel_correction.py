@@ -121,7 +121,7 @@ class KernelCorrection:
         before = compressed(log_odds(patch_logits[-1], negative))
         after = trust * before + change
         if self.constraint:
-            after = self._constrained(self.constraint, bag, before, after)
+            after = self._constrained(bag, before, after)
 
         def shifted_logits(logits: np.ndarray, was: np.ndarray, now: np.ndarray) -> np.ndarray:
             own, shifted = log_odds(logits, negative), logits.copy()
@@ -132,29 +132,23 @@ class KernelCorrection:
         patches = [shifted_logits(patch_logits[-1], before, after)]
         for level in range(len(bag.tree) - 1, 0, -1):
             parents, above = tissue_parents(bag.tree, level), patch_logits[level - 1]
-            before, after = (
-                _maximum_per_parent(each, parents, len(above)) for each in (before, after)
-            )
+            before = _maximum_per_parent(before, parents, len(above))
+            after = _maximum_per_parent(after, parents, len(above))
             patches.insert(0, shifted_logits(above, before, after))
         return slide, tuple(patches)
 
-    def _constrained(
-        self, guard: LoweringConstraint, bag: Bag, before: np.ndarray, after: np.ndarray
-    ) -> np.ndarray:
+    def _constrained(self, bag: Bag, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """The new log-odds, with the old ones wherever lowering is not allowed."""
+        assert self.constraint
         features, finest, encoded = bag.features[-1], bag.tree[-1], bag.usable[-1]
         own = np.flatnonzero(encoded)
         lowered = np.flatnonzero((after < before)[own])
         blocks = np.split(own, range(_BLOCK, len(own), _BLOCK))
+        standardised = (self.standardised(signed_sqrt(features[each])) for each in blocks)
         with one_blas_thread():
-            slide = np.concatenate(
-                [
-                    self.standardised(signed_sqrt(features[each])) @ guard.projection
-                    for each in blocks
-                ]
-            )
+            slide = np.concatenate([each @ self.constraint.projection for each in standardised])
             surroundings = neighbourhood_average(finest.only(encoded), before[own], lowered) @ slide
-            allowed = own[lowered[guard.allows(slide[lowered], surroundings, slide)]]
+            allowed = own[lowered[self.constraint.allows(slide[lowered], surroundings, slide)]]
         constrained = np.maximum(before, after)
         constrained[allowed] = after[allowed]
         return constrained
@@ -167,15 +161,13 @@ class KernelCorrection:
     def pop_from(cls, arrays: Arrays, number: int, feature_dim: int) -> Self:
         """Remove and return it from a model's arrays. Bad ones raise ValueError or KeyError."""
         own = {name: arrays.pop(_prefix(number) + name) for name in CORRECTION_ARRAYS}
-        head = cls(
-            **own, constraint=LoweringConstraint.pop_from(arrays, _prefix(number), feature_dim)
-        )
-        examples, directions = head.points.shape
-        shapes = [(feature_dim,), (feature_dim,), (feature_dim, directions), head.points.shape]
+        examples, directions = own["points"].shape
+        shapes = [(feature_dim,), (feature_dim,), (feature_dim, directions), (examples, directions)]
         shapes += [(examples,), (examples,), (3,)]
         if [each.shape for each in own.values()] != shapes or examples > 2**14:
             raise ValueError
-        return head
+        constraint = LoweringConstraint.pop_from(arrays, _prefix(number), feature_dim)
+        return cls(**own, constraint=constraint)
 
 
 def _prefix(number: int) -> str:

@@ -61,20 +61,13 @@ class LoweringConstraint:
     ) -> np.ndarray:
         """Which of `[N, P]` patches may be lowered. `slide` holds all patches of their slide."""
         # A few directions are enough to recognise a patch.
-        on_this_slide = (
-            _distance_to_nearest(
-                self.clean[:, :_MATCHING_DIMENSIONS], slide[:, :_MATCHING_DIMENSIONS].copy()
-            )
-            < _SAME_PATCH / 4
-        )
+        few = np.s_[:, :_MATCHING_DIMENSIONS]
+        on_this_slide = _distance_to_nearest(self.clean[few], slide[few].copy()) < _SAME_PATCH / 4
         close = np.zeros(len(patches), bool)
         for examples, reach in zip((~on_this_slide, on_this_slide), self.reach, strict=True):
             close |= _distance_to_nearest(surroundings, self.surroundings[examples]) < reach
-        near = patches[close]
-        close[close] = (
-            _distance_to_nearest(near, self.clean)
-            <= _distance_to_nearest(near, self.lesion) + _SAME_PATCH
-        )
+        to_clean = _distance_to_nearest(patches[close], self.clean)
+        close[close] = to_clean <= _distance_to_nearest(patches[close], self.lesion) + _SAME_PATCH
         return close
 
     def to_arrays(self, prefix: str) -> Arrays:
@@ -86,12 +79,12 @@ class LoweringConstraint:
         names = [f"{prefix}guard.{each.name}" for each in fields(cls)]
         if names[0] not in arrays:
             return None
-        guard = cls(*map(arrays.pop, names))
-        (clean, width), (lesion, _) = guard.clean.shape, guard.lesion.shape
+        found = cls(*map(arrays.pop, names))
+        (clean, width), (lesion, _) = found.clean.shape, found.lesion.shape
         shapes = [(feature_dim, width), (clean, width), (clean, width), (lesion, width), (2,)]
-        if [each.shape for each in vars(guard).values()] != shapes or clean + lesion > 2**14:
+        if [each.shape for each in vars(found).values()] != shapes or clean + lesion > 2**14:
             raise ValueError
-        return guard
+        return found
 
 
 def _distance_to_nearest(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -103,7 +96,6 @@ def _distance_to_nearest(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         near -= halves
         return np.square(block).sum(1) - 2 * near.max(1, initial=-np.inf)
 
+    blocks = np.split(rows, range(_BLOCK, len(rows), _BLOCK))
     with ThreadPoolExecutor(usable_cores()) as pool:
-        return np.concatenate(
-            [*pool.map(of_block, np.split(rows, range(_BLOCK, len(rows), _BLOCK)))]
-        )
+        return np.concatenate([*pool.map(of_block, blocks)])

@@ -116,17 +116,16 @@ class TrainedModel:
                 outputs.append(outputs[-1])
         level_logits = torch.stack([output.slide_logits for output in outputs])
         scores = BagScores(level_logits.cpu().numpy(), tuple(patch_logits))
-        for head in self.corrections:
-            scores = BagScores(*head.apply(bag, *scores, self.card.classes.negative or 0))
+        for correction in self.corrections:
+            scores = BagScores(*correction.apply(bag, *scores, self.card.classes.negative or 0))
         return scores
 
     def outlier_score(self, bag: Bag) -> OutlierScore:
         """Measure how unlike the training slides a bag is."""
         score = self.outlier_detector.score(bag) if self.outlier_detector else OutlierScore()
         # The few patches that guided zoom encoded do not represent the slide.
-        return (
-            score._replace(distance=None) if isinstance(self.zoom_rule, UncertaintyZoom) else score
-        )
+        is_partial = isinstance(self.zoom_rule, UncertaintyZoom)
+        return score._replace(distance=None) if is_partial else score
 
     def _zoom_stops_here(self, patch_logits: list[np.ndarray]) -> bool:
         """Whether guided zoom ends at the last of these levels, which then scores the slide."""
@@ -138,8 +137,8 @@ class TrainedModel:
 
     def save(self, path: Path) -> None:
         weights = _weights_of(self.network) | self.encoder_weights
-        for number, head in enumerate(self.corrections):
-            weights |= head.to_arrays(number)
+        for number, correction in enumerate(self.corrections):
+            weights |= correction.to_arrays(number)
         if self.lesion_examples is not None:
             weights[_LESION] = self.lesion_examples.astype(np.float32)
         if self.outlier_detector:
@@ -154,33 +153,26 @@ def load_model(path: Path, device: torch.device) -> TrainedModel:
     card, arrays = MODEL_FORMAT.read(path)
     if not all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()):
         raise MODEL_FORMAT.damaged(path, "its weights are not all finite numbers")
+    width, encoder, guided = card.network.feature_dim, card.pipeline.encoder, card.guided
     try:
         detector = OutlierDetector.pop_from(arrays, card.network)
-        rounds = range(len(card.taught))
-        heads = tuple(
-            KernelCorrection.pop_from(arrays, n, card.network.feature_dim) for n in rounds
-        )
+        taught = tuple(KernelCorrection.pop_from(arrays, n, width) for n in range(len(card.taught)))
     except (KeyError, ValueError) as error:
         raise MODEL_FORMAT.damaged(path, _MISMATCH) from error
     lesion = arrays.pop(_LESION, None)
-    if lesion is not None and (
-        lesion.shape[1:] != (card.network.feature_dim,) or len(lesion) > MOST_LESION_EXAMPLES
-    ):
+    if lesion is not None and (lesion.shape[1:] != (width,) or len(lesion) > MOST_LESION_EXAMPLES):
         raise MODEL_FORMAT.damaged(path, _MISMATCH)
-    encoder = card.pipeline.encoder
     tuned = pop_tuned_weights(path, encoder, arrays) if encoder.tuned else {}
     probe_zoom = guided_network = None
-    if card.guided and card.guided.has_probes:
-        probe_zoom = ProbeZoom(
-            arrays.pop(_PROBES, np.empty(0)), card.guided.thresholds, card.guided.shares
-        )
-        if probe_zoom.probes.shape != (card.network.levels, card.network.feature_dim + 1):
+    if guided and guided.has_probes:
+        probe_zoom = ProbeZoom(arrays.pop(_PROBES, np.empty(0)), guided.thresholds, guided.shares)
+        if probe_zoom.probes.shape != (card.network.levels, width + 1):
             raise MODEL_FORMAT.damaged(path, _MISMATCH)
         names = [name for name in arrays if name.startswith(_GUIDED)]
         weights = {name.removeprefix(_GUIDED): arrays.pop(name) for name in names}
         guided_network = _network(path, card, weights).to(device)
     network = _network(path, card, arrays).to(device)
-    return TrainedModel(card, network, detector, probe_zoom, guided_network, tuned, heads, lesion)
+    return TrainedModel(card, network, detector, probe_zoom, guided_network, tuned, taught, lesion)
 
 
 def _weights_of(network: Network, prefix: str = "") -> Arrays:

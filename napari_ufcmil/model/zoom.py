@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from ..features.bag import Bag
+from ..legacy.probe_zoom import ProbeZoom
 from ..slide.tree import PatchSelection, every_patch, tissue_parents
 from ..uncertainty.probability import entropy, lesion_probability, softmax
 
@@ -15,21 +15,15 @@ _SUSPICIOUS = 0.5
 _UNCERTAIN = 0.3
 
 
-class ZoomRule(Protocol):
-    """Selects the patches that guided zoom encodes."""
-
-    def rounds(self, bag: Callable[[], Bag]) -> Iterator[PatchSelection]:
-        """Yield growing selections. Each must be encoded in `bag()` before the next."""
-
-
 @dataclass(frozen=True)
 class UncertaintyZoom:
-    """The `ZoomRule` of the default network. `maps` gives each level's `[N, C]` patch logits."""
+    """The rule of guided zoom. `maps` gives a bag's `[N, C]` patch logits at each level."""
 
     maps: Callable[[Bag], tuple[np.ndarray, ...]]
     negative: int
 
     def rounds(self, bag: Callable[[], Bag]) -> Iterator[PatchSelection]:
+        """Yield growing selections. Each must be encoded in `bag()` before the next."""
         tree = bag().tree
         yield (wanted := every_patch(tree, levels=1))
         for n in range(1, len(tree)):
@@ -38,6 +32,9 @@ class UncertaintyZoom:
             if not opened.any():
                 return
             yield (wanted := (*wanted[:n], opened[tissue_parents(tree, n)], *wanted[n + 1 :]))
+
+
+ZoomRule = UncertaintyZoom | ProbeZoom
 
 
 def needs_zoom(patch_logits: np.ndarray, negative: int) -> np.ndarray:

@@ -37,9 +37,8 @@ def with_map(picture: np.ndarray, result: Result, patch_map: PatchMap) -> np.nda
     mixed[stripes & ~assessed] = _HATCH_GREY
     if (grid := unfamiliar_grid(result)) is not None:
         unfamiliar = finest.to_picture(grid, shape, slide_size)
-        mixed[unfamiliar & (np.arange(len(picture)) % _HORIZONTAL_PX == 0)[:, None]] = (
-            UNFAMILIAR_RGB
-        )
+        lined = np.arange(len(picture)) % _HORIZONTAL_PX == 0
+        mixed[unfamiliar & lined[:, None]] = UNFAMILIAR_RGB
     if patch_map.inherited is not None:
         inherited = patch_map.level.to_picture(patch_map.inherited, shape, slide_size)
         mixed[inherited & (np.indices(inherited.shape) % _DOT_PX < 2).all(0)] = _DOT_GREY

@@ -18,6 +18,9 @@ from ..base.files import write_bytes, write_text
 from .fonts import fonts, without_font
 from .templates import templates_in
 
+_TextKind = Literal["heading", "lead", "banner", "text", "warning", "fine"]
+_RowsKind = Literal["table", "pictures", "facts", "legend"]
+
 _HERE = Path(__file__).parent
 _NO_FONT = (
     "Letters for which this computer has no font are given by their Unicode numbers, as [U+…]. "
@@ -35,21 +38,10 @@ class Block:
     - legend, in HTML only: a label, then its colours or the name of a pattern in the template.
     """
 
-    kind: Literal[
-        "heading",
-        "lead",
-        "banner",
-        "text",
-        "warning",
-        "fine",
-        "table",
-        "pictures",
-        "facts",
-        "legend",
-    ]
+    kind: _TextKind | _RowsKind
     text: str = ""
     strong: str = ""
-    colours: tuple[str, str] = ("#ffffff", "black")  # a banner's background and text
+    colours: tuple[str, str] | None = None  # background and text of a banner, or of a lead in HTML
     rows: Sequence[Sequence[str]] = ()
     across: int = 0  # pictures in a row
     height_mm: int = 0  # of a picture, at most

@@ -63,7 +63,7 @@ class PatchMap:
 
     @property
     def palette(self) -> np.ndarray:
-        """`[K, 4]` RGBA: a ramp's steps, or one row for each value that `grid` can hold."""
+        """`[K, 4]` RGBA: a colour scale's steps, or one row for each value that `grid` can hold."""
         if isinstance(self.legend, ColourScale):
             return self.legend.colours
         return np.array([(0, 0, 0, 0), *(colour for _, colour in self.legend)])
@@ -159,7 +159,7 @@ def _score_map(kind: MapKind, result: Result, index: int, words: Vocabulary) -> 
         describe_map(kind, result),
         result.tree[index],
         _familiar_values(result, index, values),
-        _ramp(is_entropy, *legend_labels(kind, result, words)),
+        _colour_scale(is_entropy, *legend_labels(kind, result, words)),
         shown_first=is_entropy and index == len(result.patch_logits) - 1,
         index=index,
         inherited=_inherited(result, index),
@@ -167,7 +167,7 @@ def _score_map(kind: MapKind, result: Result, index: int, words: Vocabulary) -> 
 
 
 @cache  # so that maps with the same scale share one legend
-def _ramp(is_entropy: bool, low: str, high: str) -> ColourScale:
+def _colour_scale(is_entropy: bool, low: str, high: str) -> ColourScale:
     steps = np.linspace(0, 1, 64)
     colours = colormaps["viridis" if is_entropy else "cividis"](steps)
     colours[:, 3] = 0.62 * ((steps - _CLEAR_BELOW) / (1 - _CLEAR_BELOW)).clip(0)
@@ -191,9 +191,8 @@ def _familiar_values(result: Result, index: int, values: np.ndarray) -> np.ndarr
 
 
 def _probable(result: Result, index: int) -> np.ndarray:
-    return (result.patch_scores(index) > PLACE_THRESHOLD) & (
-        result.card.classes.negative is not None
-    )
+    has_negative = result.card.classes.negative is not None
+    return (result.patch_scores(index) > PLACE_THRESHOLD) & has_negative
 
 
 def _inherited(result: Result, index: int) -> np.ndarray | None:
@@ -209,17 +208,16 @@ def _category_maps(result: Result, words: Vocabulary) -> list[PatchMap]:
     def as_map(categories: _Categories, inherited: np.ndarray | None = None) -> PatchMap:
         kind, grid, colours = categories
         legend = tuple(zip(legend_labels(kind, result, words), colours, strict=False))
-        name, description = map_title(kind, result, -1), describe_map(kind, result)
+        name, description = kind.value, describe_map(kind, result)
         return PatchMap(kind, name, description, result.tree[-1], grid, legend, inherited=inherited)
 
-    of_rules = [
-        as_map(each, _inherited(result.before_exploration(), -1)) for each in _of_rules(result)
-    ]
+    ruled = result.before_exploration()
+    of_rules = [as_map(each, _inherited(ruled, -1)) for each in _of_rules(ruled)]
     return of_rules + [as_map(each) for each in _of_coverage(result)]
 
 
 def _of_rules(result: Result) -> Iterator[_Categories]:
-    """Yield the maps of the conformal rules."""
+    """Yield the maps of the conformal rules, for a result without exploration."""
     calibration, classes = result.calibration, result.card.classes
     flagged, possible = ruling.flagged(result), ruling.marks(result, PatchRule.CANNOT_RULE_OUT)
     if flagged is not None and possible is not None:
@@ -227,7 +225,7 @@ def _of_rules(result: Result) -> Iterator[_Categories]:
         states = np.select([flagged, possible], [1, 2], 3)
         if result.unfamiliar is not None and result.unfamiliar_patches:
             colours.append(_UNFAMILIAR)
-            states[result.unfamiliar & ~flagged & ~_probable(result.before_exploration(), -1)] = 4
+            states[result.unfamiliar & ~flagged & ~_probable(result, -1)] = 4
         yield MapKind.SETS, _finest_grid(result, states), colours
     for kind, rule, colour in (
         (MapKind.LOOK_HERE, PatchRule.LOOK_HERE, _SKY),

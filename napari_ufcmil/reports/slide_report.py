@@ -76,7 +76,7 @@ def _opinion(result: Result) -> list[Block]:
     colours = OUTCOME_COLOURS[outcome(result)]
     return [
         Block("heading", "The model's opinion"),
-        Block("banner", describe_confidence(result), slide_headline(result), colours),
+        Block("lead", describe_confidence(result), slide_headline(result), colours),
         *(Block("warning", each) for each in all_warnings(result, CLINICAL)),
         Block("text", verdict_promise(result, CLINICAL)),
     ]

@@ -26,13 +26,11 @@ class CaseVerdict:
 
     model: ModelRecord
     card: ModelCard
-    prediction_set: np.ndarray  # the prediction set, as `[C]` booleans
+    prediction_set: np.ndarray  # `[C]` booleans
     probabilities: np.ndarray
     slide_sets: tuple[np.ndarray | None, ...]  # each slide's; None for a slide without a result
     positives: tuple[int, ...]  # the indices of the slides that are called positive
-    calibrated_on_cases: (
-        bool  # whether it rests on the calibration of whole cases, not of single slides
-    )
+    calibrated_on_cases: bool  # if not, it rests on the calibration of single slides
     slide_places: tuple[int | None, ...]  # each slide's places to check, if they are counted
     reasons: tuple[Reason, ...]  # against a negative verdict, from any of its slides
     too_weak: bool  # whether no slide is positive surely enough for a case of this size
@@ -74,12 +72,10 @@ class CaseVerdict:
 
     @cached_property
     def slides_without_result(self) -> int:
-        """The number of slides without a result."""
         return sum(each is None for each in self.slide_sets)
 
     @cached_property
     def slides_to_review(self) -> int:
-        """The number of slides that need review."""
         return sum(bool(each is not None and each.sum() != 1) for each in self.slide_sets)
 
 
@@ -98,13 +94,14 @@ def judge_case(
     wanted = model_sha256 if model_sha256 in models else models[0]
     by_index = {n: each for n, each in enumerate(slides) if each and each.model.sha256 == wanted}
     indices, results, count = list(by_index), list(by_index.values()), len(slides)
-    weakest = max(results, key=lambda each: each.calibration.alpha if each.calibration else 0)
-    calibration, negative = weakest.calibration, weakest.card.classes.negative
+    # The case gets the guarantee of the largest α among its slides.
+    loosest = max(results, key=lambda each: each.calibration.alpha if each.calibration else 0)
+    calibration, negative = loosest.calibration, loosest.card.classes.negative
     sets = np.array([ruling.prediction_set(each) for each in results])
     probabilities = case_probabilities(np.array([each.probabilities for each in results]), negative)
     positive = called_positive(sets, negative) & (negative is not None)
 
-    alike = is_patient and len({_settings(each) for each in results}) == 1
+    alike = is_patient and len({_ruling_settings(each) for each in results}) == 1
     whole = calibration.for_case_of(count) if calibration and alike else None
     members, too_weak = joined_set(sets, negative), False
     if whole:
@@ -112,7 +109,7 @@ def judge_case(
         kept = members if count == 1 else sets[positive].any(0)
         members = whole.prediction_sets(probabilities) | kept
     elif calibration and negative is not None and count > 1 and not members[negative]:
-        too_weak = not any(_is_alarm(each, negative, count) for each in results)
+        too_weak = not any(_is_surely_positive(each, negative, count) for each in results)
         members[negative] = too_weak
     reasons = {reason for each in results for reason in ruling.reasons_against_negative(each)}
     if reasons or len(results) < count:
@@ -120,8 +117,8 @@ def judge_case(
     slide_sets = dict(zip(indices, sets, strict=True))
     places = {n: each.evidence.places for n, each in by_index.items() if each.evidence}
     return CaseVerdict(
-        weakest.model,
-        weakest.card,
+        loosest.model,
+        loosest.card,
         members,
         probabilities,
         slide_sets=tuple(map(slide_sets.get, range(count))),
@@ -133,11 +130,11 @@ def judge_case(
     )
 
 
-def _is_alarm(scores: SlideScores, negative: int, slides: int) -> bool:
+def _is_surely_positive(scores: SlideScores, negative: int, slides: int) -> bool:
     own = scores.calibration
     return own is not None and excludes_negative(own, scores.probabilities, negative, slides)
 
 
-def _settings(scores: SlideScores) -> tuple[object, ...]:
+def _ruling_settings(scores: SlideScores) -> tuple[object, ...]:
     own = scores.calibration
     return scores.card.zoom, own and (own.alpha, own.rule)

@@ -1,4 +1,8 @@
-"""Places to check: what a model without thresholds says of a slide, in place of a verdict."""
+"""Places to check: what a model without thresholds says of a slide, in place of a verdict.
+
+A place is a connected group of probable patches. Here they are only counted and weighed on the
+patch grid, to score the slide. `regions.py` outlines them, among other kinds of region.
+"""
 
 import math
 from typing import NamedTuple

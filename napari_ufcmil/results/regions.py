@@ -1,4 +1,7 @@
-"""Ranks the regions of a slide that a reader should look at."""
+"""The regions of a slide that a reader should look at, as ranked polygons for tours and exports.
+
+A region is any such group of patches: flagged, uncertain, high-scoring, or one of `places.py`.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -66,7 +69,7 @@ class Region:
     def decision_in(self, decisions: Mapping[str, bool]) -> bool | None:
         """Return whether a review confirms the region, given its decisions by WKT; None if open.
 
-        Released reviews hold a decision for each polygon, and these must all agree.
+        Legacy reviews hold a decision for each polygon, and these must all agree.
         """
         if not decisions or self.wkt in decisions:
             return decisions.get(self.wkt)
@@ -101,14 +104,7 @@ def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
     flagged = ruling.flagged(result)
     if flagged is None:
         return []
-    groups = join_patches(result.tree[-1].to_grid(flagged, False))
-    return _regions(
-        result,
-        groups,
-        _score_grid(result.before_exploration()),
-        RegionKind.FLAGGED,
-        most,
-    )
+    return _regions(result.before_exploration(), _joined(result, flagged), RegionKind.FLAGGED, most)
 
 
 def place_regions(result: Result, most: int | None = None) -> list[Region]:
@@ -116,7 +112,7 @@ def place_regions(result: Result, most: int | None = None) -> list[Region]:
     if result.evidence is None:
         return []
     grid, weights = find_places(result.tree[-1], result.patch_scores(-1))
-    return _regions(result, grid, _score_grid(result), RegionKind.PLACE, most, weights)
+    return _regions(result, grid, RegionKind.PLACE, most, weights)
 
 
 def largest_focus_um(result: Result) -> float:
@@ -124,7 +120,7 @@ def largest_focus_um(result: Result) -> float:
     flagged = ruling.flagged(result)
     if flagged is None or not flagged.any():
         return 0.0
-    groups = join_patches(result.tree[-1].to_grid(flagged, False))
+    groups = _joined(result, flagged)
     windows = ndimage.find_objects(groups)
     sides = np.array([groups[window].shape for window in windows])
     # An extent lies between the longer side and the diagonal, so few regions need measuring.
@@ -142,21 +138,19 @@ def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
     if result.evidence:
         places = place_regions(result, most)
         return places + _low_regions(result, most - len(places))
-    first = (_found_by_hand(result, most) + flagged_regions(result, most))[:most]
+    first = (_explored_regions(result, most) + flagged_regions(result, most))[:most]
     return first + _unflagged_regions(result.before_exploration(), most - len(first))
 
 
-def _found_by_hand(result: Result, most: int) -> list[Region]:
+def _explored_regions(result: Result, most: int) -> list[Region]:
     """Return the probable regions among explored patches. None of them is flagged."""
     found = result.explored_patches() & (result.patch_scores(-1) > PLACE_THRESHOLD)
-    if not found.any():
-        return []
-    groups = join_patches(result.tree[-1].to_grid(found, False))
-    return _regions(result, groups, _score_grid(result), RegionKind.EXPLORED, most)
+    return _regions(result, _joined(result, found), RegionKind.EXPLORED, most)
 
 
-def _score_grid(result: Result) -> np.ndarray:
-    return result.tree[-1].to_grid(result.patch_scores(-1), 0.0)
+def _joined(result: Result, chosen: np.ndarray) -> np.ndarray:
+    """Return the finest grid, with a number for each connected group of `[N]` chosen patches."""
+    return join_patches(result.tree[-1].to_grid(chosen, False))
 
 
 def _low_regions(result: Result, most: int) -> list[Region]:
@@ -166,8 +160,7 @@ def _low_regions(result: Result, most: int) -> list[Region]:
     away = np.flatnonzero(~near[*level.cells[level.tissue].T])
     chosen = np.zeros(len(scores), bool)
     chosen[away[np.argsort(-scores[away], kind="stable")[: _top_count(result)]]] = True
-    groups = join_patches(level.to_grid(chosen, False))
-    return _regions(result, groups, _score_grid(result), RegionKind.LOW_SCORE, most)
+    return _regions(result, _joined(result, chosen), RegionKind.LOW_SCORE, most)
 
 
 def _top_count(result: Result) -> int:
@@ -183,12 +176,11 @@ def _unflagged_regions(result: Result, most: int) -> list[Region]:
     chosen[np.argsort(-scores, kind="stable")[: _top_count(result)]] = True
     if calibration and calibration.patch_threshold(PatchRule.LOOK_HERE) is not None:
         chosen |= calibration.marks(PatchRule.LOOK_HERE, scores)
-    groups = join_patches(level.to_grid(chosen, False))
-    flagged = ruling.flagged(result)
+    groups, flagged = _joined(result, chosen), ruling.flagged(result)
     if flagged is not None:
         groups[np.isin(groups, np.unique(groups[level.to_grid(flagged, False)]))] = 0
     kind = RegionKind.TOP_SCORE if flagged is None else RegionKind.NOT_FLAGGED
-    return _regions(result, groups, _score_grid(result), kind, most)
+    return _regions(result, groups, kind, most)
 
 
 def _uncertain_regions(result: Result, most: int) -> list[Region]:
@@ -198,18 +190,17 @@ def _uncertain_regions(result: Result, most: int) -> list[Region]:
     roots = tissue_roots(result.tree, len(result.tree) - 1)
     groups = level.to_grid(1 + roots, 0) * (entropy > IN_DOUBT)
     sums = np.bincount(groups.ravel(), entropy.ravel())[1:]
-    return _regions(result, groups, entropy, RegionKind.IN_DOUBT, most, sums)
+    return _regions(result, groups, RegionKind.IN_DOUBT, most, sums)
 
 
 def _regions(
     result: Result,
     groups: np.ndarray,
-    scores: np.ndarray,
     kind: RegionKind,
     most: int | None,
     weights: np.ndarray | None = None,
 ) -> list[Region]:
-    """Make regions from two finest grids: a number for each group, or 0, and the scores.
+    """Make regions from the finest grid, which has a number for each group, or 0.
 
     They are ordered by `weights`, which has one for each number from 1, or else by their top score.
     """
@@ -217,11 +208,14 @@ def _regions(
     numbers = np.unique(groups[grouped])
     if not numbers.size:
         return []
+    finest = result.tree[-1]
+    values = result.patch_entropy(-1) if kind == RegionKind.IN_DOUBT else result.patch_scores(-1)
+    scores = finest.to_grid(values, 0.0)
     if weights is None:
         weights = ndimage.maximum(scores[grouped], groups[grouped], numbers)
     else:
         weights = weights[numbers - 1]
-    windows, regions, finest = ndimage.find_objects(groups), [], result.tree[-1]
+    windows, regions = ndimage.find_objects(groups), []
     patch_at = finest.to_grid(np.flatnonzero(finest.tissue), -1)
     unfamiliar = np.zeros(len(finest.tissue), bool)
     unfamiliar[finest.tissue] = False if result.unfamiliar is None else result.unfamiliar

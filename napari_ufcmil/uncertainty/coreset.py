@@ -38,9 +38,8 @@ class Coreset(NamedTuple):
         found = []
         for block in np.split(features, range(_BLOCK, len(features), _BLOCK)):
             projected = (block[:, : len(self.mean)] - self.mean) @ self.projection
-            squares = np.partition(lengths - 2 * projected @ self.points.T, nearest - 1)[
-                :, :nearest
-            ]
+            to_all = lengths - 2 * projected @ self.points.T
+            squares = np.partition(to_all, nearest - 1)[:, :nearest]
             found.append(np.sqrt((squares + np.square(projected).sum(1)[:, None]).clip(0)).mean(1))
         return np.concatenate(found)
 

@@ -16,7 +16,7 @@ class SizeRange:
 
     fewest: int
     most: int
-    estimated: bool = False  # for a released model that did not record them
+    estimated: bool = False  # for a model of format 5, which did not record them
 
     def __post_init__(self) -> None:
         if not 0 < self.fewest <= self.most:

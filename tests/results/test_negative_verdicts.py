@@ -23,6 +23,7 @@ from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.model.card import Population
 from napari_ufcmil.reports.tables import prediction_row
 from napari_ufcmil.reports.wording.verdicts import case_why_review, describe_confidence
+from napari_ufcmil.reports.wording.vocabulary import CLINICAL
 from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.case_verdict import judge_case
@@ -76,13 +77,21 @@ def test_a_slide_within_the_calibrations_sizes_and_scales_stays_negative():
     assert ruling.verdict(replace(result, card=card, slide=replace(result.slide, mpp=1.0))) == 0
 
 
+OTHER_PRECISION = (
+    "The model was calibrated at int8 precision and runs here at fp32, so its guarantees may not "
+    "hold. "
+)
+RECALIBRATE = "Recalibrate it on this computer with `ufcmil-train calibrate --model`."
+
+
 @pytest.mark.parametrize(
     ("warning", "verdict"),
     [
         ("The given scale, 0.5 µm/px, overrides the file's 0.25.", 0),
         ("Only the largest of the file's 2 images is assessed.", None),
         ("About 3 mm² that is not blank was not assessed.", None),
-        ("The model was calibrated at int8 precision and runs here at fp32, so its", None),
+        (OTHER_PRECISION + "Leave out --precision.", None),
+        (OTHER_PRECISION + RECALIBRATE, None),
         ("The model was fitted on this very slide, so its guarantees do not apply to it.", None),
     ],
 )
@@ -97,6 +106,7 @@ def test_a_released_result_keeps_its_scores_and_loses_a_wrong_negative(tmp_path,
     result = load_result(tmp_path)
     assert (ruling.verdict(result), result.probabilities[1]) == (verdict, pytest.approx(0.1))
     assert all_warnings(result) == [warning]
+    assert "--" not in all_warnings(result, CLINICAL)[0]
 
 
 def test_predict_withholds_a_negative_that_it_cannot_promise(cohort, model_file, tmp_path):

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pydantic import TypeAdapter
-from support import hand_made_result
+from support import hand_made_result, slide_pixels, write_tiff
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.reports.patch_maps import ColourScale, maps_by_kind
+from napari_ufcmil.reports.slide_report import write_report
 from napari_ufcmil.reports.wording.guarantees import all_promises, not_calibrated, slide_promise
 from napari_ufcmil.reports.wording.maps import describe_patch, map_label
 from napari_ufcmil.reports.wording.model_facts import model_facts
@@ -19,10 +20,11 @@ from napari_ufcmil.results import ruling
 from napari_ufcmil.results.result import Exploration
 from napari_ufcmil.results.storage import RESULT_FORMAT, RESULT_NAME, load_result, write_result
 from napari_ufcmil.results.warnings import _VALUE_TYPES, Reason, WarningKind
+from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.uncertainty.sizes import SizeRange
 
 GRID = np.full((12, 16), 0.1)
-TERMS = ("α", "ntropy", "onformal", "lag", "uided", "zoom", "ufcmil-train")
+TERMS = ("α", "ntropy", "onformal", "lag", "uided", "zoom", "ufcmil-train", "--")
 
 
 def with_kind(result, kind):
@@ -64,6 +66,7 @@ def test_a_pathologist_meets_no_technical_term(alpha):
     card = replace(result.card, calibration=calibration, zoom=Zoom.GUIDED)
     result = ruling.at_alpha(replace(result, card=card, exploration=Exploration(4, 0.9)), alpha)
     result = with_kind(result, WarningKind.PRECISION_UNAVAILABLE)
+    result = with_kind(result, WarningKind.PRECISION_OVERRIDDEN)
 
     def texts(words):
         promises = all_promises(result.calibration, card.classes, words=words)
@@ -86,3 +89,11 @@ def test_a_class_whose_name_is_a_term_or_a_template_keeps_its_name():
     said = slide_promise(result.calibration, result.card.classes, CLINICAL)
     assert "An accepted error rate of 5 in 100 needs 19" in said
     assert "15 more “{flag}”, 15 more “flagged”" in said
+
+
+def test_a_slides_report_says_what_it_is_and_gives_its_verdict_in_large_letters(tmp_path):
+    with open_slide(write_tiff(tmp_path / "a.tiff", slide_pixels())) as slide:
+        write_report(tmp_path / "a.html", slide, hand_made_result(GRID, 0.1))
+    page = (tmp_path / "a.html").read_text("utf-8")
+    assert "<title>a: UFC-MIL report</title>" in page
+    assert '<p class="lead" style="background: #0072b2; color: white"><b>Negative' in page

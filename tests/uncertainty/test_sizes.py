@@ -9,7 +9,7 @@ import shapely
 from support import TILING, hand_made_result, read_csv, slide_pixels, ufcmil, write_tiff
 
 from napari_ufcmil.base.settings import Zoom
-from napari_ufcmil.legacy.size_estimate import estimated_range
+from napari_ufcmil.legacy.model_format import estimated_range
 from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.reports.tables import prediction_row
 from napari_ufcmil.reports.wording.maps import describe_sets

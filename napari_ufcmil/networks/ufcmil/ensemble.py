@@ -36,10 +36,9 @@ class MlpEnsemble(nn.Module):
         logits = self(features)
         members = torch.arange(logits.shape[1], device=folds.device)
         targets, in_training = labels.repeat_interleave(len(members)), folds[:, None] != members
-        each = cross_entropy(logits.flatten(0, 1), targets, reduction="none").view(
-            in_training.shape
-        )
-        return ((each * in_training).sum(0) / in_training.sum(0).clamp(min=1)).sum()
+        each = cross_entropy(logits.flatten(0, 1), targets, reduction="none")
+        sums = (each.view(in_training.shape) * in_training).sum(0)
+        return (sums / in_training.sum(0).clamp(min=1)).sum()
 
     @torch.no_grad()
     def set_linear(self, weights: Tensor, bias: Tensor) -> None:

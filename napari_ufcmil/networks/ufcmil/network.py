@@ -104,19 +104,16 @@ class Readout(nn.Module):
         return weights[None] @ self._lesion_columns(logits).log_softmax(1)
 
     def patch_logits(self, scores: Tensor, logits: Tensor) -> Tensor:
-        return (
-            scores
-            if self.negative is None
-            else self._split_among_subtypes(scores, self._lesion_columns(logits))
-        )
+        if self.negative is None:
+            return scores
+        return self._split_among_subtypes(scores, self._lesion_columns(logits))
 
     def slide_logits(self, scores: Tensor, logits: Tensor) -> Tensor:
         slide = self.slide_scaling(self.pool(scores))
         if self.negative is None:
             return slide
-        return self._split_among_subtypes(
-            slide, self.subtype_scaling(self.subtypes(scores, logits))
-        )
+        subtypes = self.subtype_scaling(self.subtypes(scores, logits))
+        return self._split_among_subtypes(slide, subtypes)
 
     def _lesion_columns(self, logits: Tensor) -> Tensor:
         return logits[:, [c for c in range(logits.shape[1]) if c != self.negative]]

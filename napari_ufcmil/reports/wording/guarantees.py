@@ -79,11 +79,6 @@ def not_calibrated(words: Vocabulary = TECHNICAL) -> str:
 NOT_CALIBRATED = not_calibrated()
 
 
-def rule_name(rule: PatchRule, words: Vocabulary = TECHNICAL) -> str:
-    name = rule.replace("_", " ").capitalize()
-    return _CLINICAL_RULE_NAMES.get(rule, name) if words.clinical else name
-
-
 def all_promises(
     calibration: Calibration | None,
     classes: Classes,
@@ -93,9 +88,12 @@ def all_promises(
     """Return a line for each rule, the verdict's first. `misfit` is that of a given slide."""
     if calibration is None:
         return [not_calibrated(words)]
+    names = {rule: rule.replace("_", " ").capitalize() for rule in PatchRule}
+    if words.clinical:
+        names |= _CLINICAL_RULE_NAMES
     patches = [
-        f"{rule_name(rule, words)}: {patch_promise(rule, calibration, classes, misfit, words)}"
-        for rule in PatchRule
+        f"{name}: {patch_promise(rule, calibration, classes, misfit, words)}"
+        for rule, name in names.items()
     ]
     return [
         f"Verdict: {slide_promise(calibration, classes, words)}",
@@ -229,17 +227,16 @@ def describe_luck(calibration: Calibration) -> str:
     """Say how far the draw of calibration patients may have moved the verdict's error rate."""
     if calibration.abstains:
         return ""
-    luck, (patients, tests) = (
-        TrueErrorRate(calibration.support, calibration.alpha),
-        calibration.support,
-    )
+    patients, tests = calibration.support
+    true_rate = TrueErrorRate(calibration.support, calibration.alpha)
     counted = {
         SlideRule.CLASS_CONDITIONAL: "calibration patients in the smallest class",
         SlideRule.FALSE_NEGATIVE: "positive calibration patients",
     }.get(calibration.rule, "calibration patients")
-    exceeds = f"exceeds {100 * calibration.alpha:g}% in {luck.chance_above:.0%} of calibrations"
-    below = f"is below {math.ceil(100 * luck.limit())}% with 95% confidence"
-    rate = f"{exceeds}, and {below}" if tests == 1 else below
+    rate = f"is below {math.ceil(100 * true_rate.limit())}% with 95% confidence"
+    if tests == 1:
+        share = f"{true_rate.chance_above:.0%} of calibrations"
+        rate = f"exceeds {100 * calibration.alpha:g}% in {share}, and {rate}"
     return f"With {patients} {counted}, the true rate {rate}."
 
 

@@ -74,52 +74,47 @@ def describe_places(count: int | None) -> str:
     return f"{count_with_noun(count, 'place') if count else 'No place'} to check"
 
 
-def case_headline(answer: CaseVerdict) -> str:
+def case_headline(case: CaseVerdict) -> str:
     """Return a case's verdict as a title; without thresholds, the number of places to check."""
-    if answer.card.calibration:
-        return _verdict_headline(answer.card.classes, answer.verdict)
-    if (
-        answer.places == 0 and answer.slides_without_result
-    ):  # a slide without a result may have some
-        return "Not all analysed"
-    return describe_places(answer.places)
+    if case.card.calibration:
+        return _verdict_headline(case.card.classes, case.verdict)
+    if case.places == 0 and case.slides_without_result:
+        return "Not all analysed"  # a slide without a result may have places
+    return describe_places(case.places)
 
 
-def case_counts(answer: CaseVerdict) -> str:
+def case_counts(case: CaseVerdict) -> str:
     """Say how many of a case's slides are positive, need review, or have no result."""
     parts = []
-    if answer.card.calibration and answer.card.classes.negative is not None:
-        parts.append(f"{len(answer.positives)} of {len(answer.slide_sets)} positive")
-    if answer.card.calibration and answer.slides_to_review:
-        parts.append(f"{answer.slides_to_review} to review")
-    if answer.slides_without_result:
-        parts.append(f"{answer.slides_without_result} without a result")
+    if case.card.calibration and case.card.classes.negative is not None:
+        parts.append(f"{len(case.positives)} of {len(case.slide_sets)} positive")
+    if case.card.calibration and case.slides_to_review:
+        parts.append(f"{case.slides_to_review} to review")
+    if case.slides_without_result:
+        parts.append(f"{case.slides_without_result} without a result")
     return ", ".join(parts)
 
 
-def case_why_review(answer: CaseVerdict) -> str:
+def case_why_review(case: CaseVerdict) -> str:
     """Say why a case needs review, if more than its score keeps it from a verdict."""
-    if answer.too_weak:
-        cause = f"no slide is positive surely enough for a case of {len(answer.slide_sets)} slides"
+    if case.too_weak:
+        cause = f"no slide is positive surely enough for a case of {len(case.slide_sets)} slides"
         return why_review((), cause)
-    if answer.card.calibration is None or answer.verdict is not None:
+    if case.card.calibration is None or case.verdict is not None:
         return ""
-    if answer.slides_without_result:
-        cause = f"it lacks the result of {count_with_noun(answer.slides_without_result, 'slide')}"
-        return why_review(answer.reasons, cause)
-    return why_review(answer.reasons) if answer.reasons else ""
+    if case.slides_without_result:
+        cause = f"it lacks the result of {count_with_noun(case.slides_without_result, 'slide')}"
+        return why_review(case.reasons, cause)
+    return why_review(case.reasons) if case.reasons else ""
 
 
-def case_verdict_promise(answer: CaseVerdict, words: Vocabulary = TECHNICAL) -> str:
+def case_verdict_promise(case: CaseVerdict, words: Vocabulary = TECHNICAL) -> str:
     """Return the guarantee of a case's verdict, or why there is none."""
-    calibration, classes, slides = (
-        answer.card.calibration,
-        answer.card.classes,
-        len(answer.slide_sets),
-    )
+    calibration, classes = case.card.calibration, case.card.classes
+    slides = len(case.slide_sets)
     if calibration is None:
         return not_calibrated(words)
-    if calibration.for_case_of(slides) and not answer.calibrated_on_cases:
+    if calibration.for_case_of(slides) and not case.calibrated_on_cases:
         return f"Judged by single slides. {joined_promise(calibration, classes, slides, words)}"
     return case_promise(calibration, classes, slides, words)
 

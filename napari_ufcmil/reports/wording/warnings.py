@@ -21,8 +21,7 @@ _OTHER_PRECISION = (
     "The model was calibrated at {0} precision and runs here at {1}, so its guarantees may not "
     "hold. "
 )
-_TRAIN_AGAIN = "A model that is trained with this release would not."
-# A number in braces is the index of one of the warning's values.
+# A number in braces is the index of one of the warning's values. `describe_warning` fills the rest.
 _WARNINGS = {
     WarningKind.DEMO_MODEL: GENERATED_TISSUE,
     WarningKind.CALIBRATED_ON_IMPORTS: (
@@ -32,7 +31,7 @@ _WARNINGS = {
     WarningKind.PRECISION_UNAVAILABLE: (
         _OTHER_PRECISION + "Recalibrate it on this computer with {recalibrate}."
     ),
-    WarningKind.PRECISION_OVERRIDDEN: _OTHER_PRECISION + "Leave out --precision.",
+    WarningKind.PRECISION_OVERRIDDEN: _OTHER_PRECISION + "{use_own_precision}",
     WarningKind.NO_COORDINATES: (
         "The model was trained with its patches' coordinates, and these features have none, so its "
         "guarantees may not hold. Give --features the .h5 files."
@@ -56,10 +55,8 @@ _WARNINGS = {
     WarningKind.NO_OVERVIEW: (
         "Whether any tissue was not assessed is unknown: the overview cannot be decoded."
     ),
-    WarningKind.TINTED_GLASS: "This model takes the slide's tinted glass for tissue. "
-    + _TRAIN_AGAIN,
-    WarningKind.INK_AS_TISSUE: "This model scores about {0:g} mm² of ink as tissue. "
-    + _TRAIN_AGAIN,
+    WarningKind.TINTED_GLASS: "This model takes the slide's tinted glass for tissue. {train_again}",
+    WarningKind.INK_AS_TISSUE: "This model scores about {0:g} mm² of ink as tissue. {train_again}",
     WarningKind.TRAINING_SLIDE: (
         "The model was fitted on this very slide, so its guarantees do not apply to it."
     ),
@@ -117,6 +114,8 @@ def describe_warning(warning: ResultWarning, card: ModelCard, words: Vocabulary 
     return _WARNINGS[warning.kind].format(
         *warning.values,
         recalibrate=words.calibrate if words.clinical else "`ufcmil-train calibrate --model`",
+        use_own_precision="Analyse it again." if words.clinical else "Leave out --precision.",
+        train_again="A model that is trained with this release would not.",
         consequence="guarantees may not hold" if card.calibration else "scores may mislead",
     )
 
