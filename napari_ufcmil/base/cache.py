@@ -119,9 +119,8 @@ def describe() -> str:
     total, removable = size_of(files), size_of(_removable(files))
     lines = [f"{cache_dir()}: {format_bytes(total)}, with a limit of {format_bytes(limit_bytes())}"]
     for kind in _KINDS:
-        lines.append(
-            f"{kind}: {format_bytes(size_of(each for each in files if each.kind == kind))}"
-        )
+        size = size_of(each for each in files if each.kind == kind)
+        lines.append(f"{kind}: {format_bytes(size)}")
     lines.append(f"Needed by runs that are not finished: {format_bytes(total - removable)}")
     return "\n".join([*lines, *(f"  {owner.parent}" for owner in _unfinished_runs())])
 

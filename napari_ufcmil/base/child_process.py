@@ -171,7 +171,7 @@ class ChildProcess:
 
 
 def serve(handle: Callable[..., object], threads: int) -> None:
-    """Answer each request with `handle(say, *request)`, until the parent process is gone."""
+    """Answer each request with `handle(send_note, *request)`, until the parent process is gone."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when this process ends
     # Whatever a library prints or reads must not touch the messages.
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -185,7 +185,7 @@ def serve(handle: Callable[..., object], threads: int) -> None:
             outgoing.flush()
 
     def work(number: int, inbox: SimpleQueue, request: tuple) -> None:
-        def say(note: object) -> Any:
+        def send_note(note: object) -> Any:
             send(number, _NOTE, note)
             kind, content = inbox.get()
             if kind == _CANCEL:
@@ -193,7 +193,7 @@ def serve(handle: Callable[..., object], threads: int) -> None:
             return content
 
         try:
-            send(number, _ANSWER, handle(say, *request))
+            send(number, _ANSWER, handle(send_note, *request))
         except UfcmilError as error:
             send(number, _ERROR, error)
         except _RequestCancelled:

@@ -157,17 +157,12 @@ def file_sha256(path: Path) -> str:
 
 def sample_digest(path: Path) -> str:
     """A digest of a file's size and 1 MB of it, which tells scans apart at once."""
-    try:
-        with path.open("rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            digest = hashlib.sha256(str(size).encode())
-            for sample in range(_SAMPLES):
-                file.seek(size * sample // _SAMPLES)
-                digest.update(file.read(_SAMPLE_BYTES))
-    except OSError as error:
-        raise UfcmilError(
-            f"{path}: cannot be read ({error.strerror}). Check the file and its disk."
-        ) from error
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        digest = hashlib.sha256(str(size).encode())
+        for sample in range(_SAMPLES):
+            file.seek(size * sample // _SAMPLES)
+            digest.update(file.read(_SAMPLE_BYTES))
     return digest.hexdigest()
 
 

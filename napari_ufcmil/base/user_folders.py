@@ -44,14 +44,8 @@ CACHE = PrivateFolder(
     "UFCMIL_CACHE",
     platformdirs.user_cache_path,
     (
-        "features",
-        "overviews",
-        "encoders",
-        "results",
-        "holds",
-        "tables",
-        "recent.json",
-        "viewer.log",
+        *("features", "overviews", "encoders", "results", "holds", "tables"),
+        *("recent.json", "viewer.log"),
     ),
 )
 DATA = PrivateFolder(

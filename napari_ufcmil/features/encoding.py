@@ -65,8 +65,8 @@ class SlideEncoding:
         if not (self.may_reuse_preview and other.features and other.encoded) or other.lost:
             return
         own, previewed = self.bag.tree[0], other.tree[0]
-        known = np.where(other.encoded[0], np.arange(len(previewed.cells)), -1)
-        sources = previewed.to_grid(known, -1)[tuple(own.cells.T)]
+        preview_rows = np.where(other.encoded[0], np.arange(len(previewed.cells)), -1)
+        sources = previewed.to_grid(preview_rows, -1)[tuple(own.cells.T)]
         if len(rows := np.flatnonzero((sources >= 0) & ~self._encoded[0])):
             batch = np.stack([rows, np.zeros_like(rows), rows], 1)
             self._store_features(batch, other.features[0][sources[rows]])
@@ -83,8 +83,8 @@ class SlideEncoding:
         back_end = self._back_end()
         self._queue = deque(self._batches(missing, back_end.batch_size))
         self.set_priority(self._priority)
-        total = max(self.expected, count_selected(self._encoded) + count_selected(missing))
         done = count_selected(self._encoded)
+        total = max(self.expected, done + count_selected(missing))
         running: deque[tuple[Batch, Future[Any]]] = deque()
         with on_one_core(), ExitStack() as stack:  # the pool's threads inherit the limit
             pool = ThreadPoolExecutor(back_end.threads, "ufcmil-reader")

@@ -87,10 +87,8 @@ class FeatureExtractor:
         tree = rough_tree(slide, tiling, progress)
         if not 0 < count_selected(every_patch(tree)) <= limits.PATCHES:
             return None
-        bag, back_end = (
-            Bag(tree, (), every_patch(tree, levels=0)),
-            partial(self._load_encoder, progress),
-        )
+        bag = Bag(tree, (), every_patch(tree, levels=0))
+        back_end = partial(self._load_encoder, progress)
         return SlideEncoding(slide, salvage, bag, tiling, back_end, progress, lambda: None)
 
     @contextmanager
@@ -121,10 +119,8 @@ class FeatureExtractor:
             encoding = SlideEncoding(
                 slide, salvage, bag, tiling, back_end, progress, save_periodically
             )
-            preview_stamp, self._preview_stamp = self._preview_stamp, ""
-            encoding.may_reuse_preview = (
-                bool(preview_stamp) and preview_stamp == slide.current_stamp()
-            )
+            stamp, self._preview_stamp = self._preview_stamp, ""
+            encoding.may_reuse_preview = bool(stamp) and stamp == slide.current_stamp()
             try:
                 yield encoding
             except BaseException:

@@ -109,11 +109,10 @@ class FeatureStore:
             with waiting_for(slide_path):
                 stamp = whole_stamp(slide_path)
             with suppress(OSError):
-                if known := re.fullmatch(
-                    f"{stamp} ({_FINGERPRINT})", cache_file.read_text("latin-1")
-                ):
+                cached = cache_file.read_text("latin-1")
+                if match := re.fullmatch(f"{stamp} ({_FINGERPRINT})", cached):
                     mark_used(cache_file)
-                    return known[1]
+                    return match[1]
             written = max(part.stat().st_mtime for part in files_of(slide_path))
             settled = time.time() - written > _SETTLED_SECONDS
             fingerprint = read_fingerprint(slide_path, progress)

@@ -1,15 +1,18 @@
 """Stamps: cheap digests that show whether a slide's files have changed.
 
-A file's status time moves when it is rewritten, but also with its mode, owner, links and
-attributes. `slide_stamp` and `whole_stamp` hold that time, and so miss no change. `identity_stamp`
-leaves it out, and so reports no false one.
+- `discovery.slide_stamp` reads only the status of `files_of`. It also changes with a file's mode,
+  owner or links.
+- `identity_stamp` leaves those out, and samples the content. It reports no false change.
+- `whole_stamp` joins both, and covers every tile of a Zarr or DeepZoom slide. It misses no change.
+
+Stamps differ between copies of a slide. `discovery.slide_digest`, of a sample of the content, and
+the fingerprint, of all of it, do not, and so identify a slide in stored files.
 """
 
 import hashlib
 import os
 from pathlib import Path
 
-from ..base.errors import UfcmilError
 from ..base.files import change_stamp, sample_digest, text_digest
 from .discovery import files_of
 from .multifile.dzi_file import is_dzi
@@ -31,10 +34,7 @@ def identity_stamp(path: Path) -> str:
     """A digest that changes only if a slide's files were written to or replaced."""
     stats = {file: file.stat() for file in files_of(path)}
     largest = max(stats, key=lambda file: stats[file].st_size)
-    try:
-        sample = sample_digest(largest) if largest.is_file() else ""
-    except UfcmilError as error:
-        raise error.__cause__ or error from None
+    sample = sample_digest(largest) if largest.is_file() else ""
     return text_digest(sample, *((s.st_size, s.st_ino, s.st_mtime_ns) for s in stats.values()))
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..base.errors import UfcmilError, short_list
-from ..base.files import change_stamp, sample_digest, text_digest
+from ..base.files import change_stamp, sample_digest, text_digest, unreadable_slide_error
 from ..base.locations import RESULTS, REVIEWS
 from .formats import DECODERS
 from .multifile.companions import companions_of, parts_beside
@@ -143,13 +143,14 @@ def slide_stamp(path: Path) -> str:
 
 def slide_digest(path: Path) -> str:
     """A quick digest that tells scans apart. Stored reviews are named by it."""
-    with suppress(OSError):
+    try:
         files = files_of(path)
         if is_zarr(path) or is_dzi(path):  # any one tile may be the same glass in two slides
             sizes = [file.stat().st_size for file in files]
             return text_digest(sizes, *map(sample_digest, even_sample(files, _DIGESTED_TILES)))
-        path = files[0]
-    return sample_digest(path)
+        return sample_digest(files[0])
+    except OSError as error:
+        raise unreadable_slide_error(path, error) from error
 
 
 def _slides_in(folder: Path) -> list[Path]:

@@ -14,6 +14,11 @@ def tiles_over(start: int, length: int, tile_px: int) -> range:
     return range(start // tile_px, (start + length - 1) // tile_px + 1)
 
 
+def tile_grid(size: tuple[int, int], tile_size: tuple[int, int]) -> tuple[int, int]:
+    """The (rows, columns) of the tiles that cover an image. Both sizes are (width, height)."""
+    return -(-size[1] // tile_size[1]), -(-size[0] // tile_size[0])
+
+
 def paste(box: np.ndarray, tile: np.ndarray, top: int, left: int) -> None:
     """Copy a tile into `box`, with its corner at (`top`, `left`), cutting off what lies outside."""
     part = tile[max(-top, 0) : box.shape[0] - top, max(-left, 0) : box.shape[1] - left]

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from ..base.errors import UfcmilError, count_with_noun
 from ..base.text import normalise_name
-from .cells import require_consistent_numbers, require_valid_cell
 from .columns import read_id_table
-from .csv_file import unescape_formula
 from .file_names import FileIndex, names_for_slide
 from .problems import a_few
+from .spelling import require_consistent_numbers
 
 # Each patient's slides: a path if the file was found, and otherwise the table's id.
 Patients = dict[str, list[Path | str]]
@@ -88,9 +87,7 @@ def read_cases(path: Path, names: Mapping[Path, Iterable[str]]) -> CaseGrouping:
 def _read_rows(path: Path) -> list[_CaseRow]:
     rows = []
     for record in read_id_table(path).records():
-        for role, value in record.values.items():
-            require_valid_cell(record.places[role], role, value)
-        slide, patient = (unescape_formula(record.values[role]) for role in ("slide", "patient"))
-        rows.append(_CaseRow(record.number, slide, patient))
+        record.require_valid()
+        rows.append(_CaseRow(record.number, record.values["slide"], record.values["patient"]))
     require_consistent_numbers(path, "patient", ((row.number, row.patient) for row in rows))
     return rows

@@ -1,5 +1,6 @@
 """Finds a table's header row, and reads its rows by column role, such as slide or label."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,13 +27,29 @@ class TableRow:
     """One row of a table, with its number as a spreadsheet shows it.
 
     `values` has its cells by role, and `places` the file and row that each came from. `missing` has
-    the roles whose cells are empty or hold a placeholder.
+    the roles whose cells are empty or hold a placeholder. `escape_formula` is undone in the rest.
     """
 
     number: int
     values: dict[str, str]
     places: dict[str, str]
     missing: frozenset[str]
+
+    def require_valid(self, optional: Collection[str] = ()) -> None:
+        """Refuse a damaged cell, and a missing value unless its role is `optional`."""
+        for role, value in self.values.items():
+            subject = f"{self.places[role]}: the {role}"
+            if role in self.missing and role not in optional:
+                advice = "Fill it in, or delete the row."
+                if role == "label" and value:
+                    advice += " If that is a class, give it another name."
+                raise UfcmilError(f"{subject} is missing (“{value}”). {advice}")
+            if re.fullmatch(r"#(REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|#+)", value):
+                raise UfcmilError(f"{subject} is a spreadsheet's error, {value}. Correct it.")
+            if "\n" in value or "\r" in value:
+                raise UfcmilError(f"{subject} spans several lines. Check its quotes.")
+            if re.search(r"[\x00-\x08\x0e-\x1f]", value):
+                raise UfcmilError(f"{subject} holds a control character. Type it again.")
 
 
 @dataclass(frozen=True)
@@ -62,9 +79,9 @@ class Table:
             role: placeholders_in(role, (row[role] for row in rows)) for role in self.columns
         }
         if labels := placeholders.get("label"):
-            known = set(map(normalise_name, classes))
+            class_names = set(map(normalise_name, classes))
             placeholders["label"] = {
-                each for each in labels if normalise_name(unescape_formula(each)) not in known
+                each for each in labels if normalise_name(unescape_formula(each)) not in class_names
             }
         for (number, cells), values in zip(body, rows, strict=True):
             where = f"{self.path}, row {number}"
@@ -74,6 +91,8 @@ class Table:
                     "Put quotes around values with a delimiter."
                 )
             missing = frozenset(role for role in values if values[role] in placeholders[role])
+            for role in values.keys() - missing:
+                values[role] = unescape_formula(values[role])
             yield TableRow(number, values, dict.fromkeys(values, where), missing)
 
     def __str__(self) -> str:

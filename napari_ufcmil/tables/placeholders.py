@@ -26,7 +26,7 @@ _BRACKETED = re.compile(r"(?i)\[(not .*|discrepancy|completed|n/?a)\]")
 _MINUS = {"-", "\N{EN DASH}", "\N{MINUS SIGN}"}
 
 
-def is_placeholder(role: str, cell: str) -> bool:
+def _is_placeholder(role: str, cell: str) -> bool:
     """Whether a cell, in the column with this role, means that its value is missing."""
     if any(form.fullmatch(cell) for form in (_SIGNS, _SHORT, _BRACKETED)):
         return True
@@ -41,7 +41,7 @@ def is_placeholder(role: str, cell: str) -> bool:
 def placeholders_in(role: str, column: Iterable[str]) -> set[str]:
     """Return a column's placeholders, except those that its other cells show to be values."""
     cells = set(column)
-    missing = {cell for cell in cells if is_placeholder(role, cell)}
+    missing = {cell for cell in cells if _is_placeholder(role, cell)}
     values = {normalise_name(unescape_formula(cell)) for cell in cells - missing}
     if role == "label" and any(set(value) == {"+"} for value in values):
         return {cell for cell in missing if unescape_formula(cell) not in _MINUS}

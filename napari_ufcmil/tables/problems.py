@@ -39,11 +39,11 @@ def a_few(names: Sequence[str]) -> str:
     return short_list(names, _NAMED)
 
 
-def summarise(messages: Sequence[tuple[str, str]]) -> Problem:
-    """Merge (id, message) pairs of one kind into the first message, a count and a few ids."""
+def summarise(messages: Sequence[tuple[str, str]]) -> list[Problem]:
+    """Merge (id, message) pairs of one kind into one problem, or none if there are no pairs."""
     ids = [name for name, _ in messages]
     others = f" This concerns {len(ids)} slides: {a_few(ids)}." * (len(ids) > 1)
-    return Problem(messages[0][1] + others, ids)
+    return [Problem(messages[0][1] + others, ids)] if messages else []
 
 
 class ProblemGroups:
@@ -67,7 +67,7 @@ class ProblemGroups:
 
     @property
     def problems(self) -> list[Problem]:
-        return [summarise(messages) for messages in self._kinds.values()]
+        return [each for messages in self._kinds.values() for each in summarise(messages)]
 
     def warn(self) -> None:
         for problem in self.problems:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from ..base.errors import UfcmilError
 from ..base.text import normalise_name
 from .problems import Problem, a_few
 
@@ -13,6 +14,20 @@ def normalised_integer(text: str) -> str | None:
     """Return a whole number as a spreadsheet would write it (7 for 007 or 7.0), or None."""
     number = re.fullmatch(r"0*([0-9]+)(?:[.,]0)?", text)
     return number[1] if number else None
+
+
+def require_consistent_numbers(path: Path, role: str, cells: Iterable[tuple[int, str]]) -> None:
+    """Refuse a number written in two ways, such as 007 and 7. `cells` are (row, text) pairs."""
+    first: dict[str, tuple[int, str]] = {}
+    for row, value in cells:
+        if number := normalised_integer(value):
+            other_row, other = first.setdefault(number, (row, value))
+            if other != value:
+                raise UfcmilError(
+                    f"{path}, row {row}: the {role} {value} may be {other} of row {other_row}, as "
+                    "a spreadsheet changes numbers. Write them alike, or tell them apart with a "
+                    "letter."
+                )
 
 
 def alphanumeric(text: str) -> str:

@@ -66,15 +66,13 @@ def _read_workbook(path: Path, data: bytes) -> list[SheetRows]:
                 raise _too_large(path)
         with warnings.catch_warnings(action="ignore"):  # about unsupported styles and extensions
             workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
-            for sheet in visible:
-                sheet.reset_dimensions()  # some programs state too few rows
-            return [
-                SheetRows(
-                    _clean_rows(path, enumerate(sheet.iter_rows(values_only=True), 1)), sheet.title
-                )
-                for sheet in visible
-            ]
+            sheets = []
+            for sheet in workbook.worksheets:
+                if sheet.sheet_state == "visible":
+                    sheet.reset_dimensions()  # some programs state too few rows
+                    rows = enumerate(sheet.iter_rows(values_only=True), 1)
+                    sheets.append(SheetRows(_clean_rows(path, rows), sheet.title))
+            return sheets
     except UfcmilError:
         raise
     except Exception as error:  # openpyxl passes on zip and XML errors of many kinds

@@ -110,14 +110,13 @@ def _build_group(group: Any, given: dict[str, Any]) -> Any:
                     f"{_flag(each.name)} takes two files at most, or one with {_flag(other)}."
                 )
             given[other] = more[0] if more else given[other]
-    return group(
-        **{
-            f.name: _build_group(f.type, given)
-            if is_dataclass(f.type)
-            else _parse_value(f, given.pop(f.name))
-            for f in _option_fields(group)
-        }
-    )
+    values = {}
+    for each in _option_fields(group):
+        if is_dataclass(each.type):
+            values[each.name] = _build_group(each.type, given)
+        else:
+            values[each.name] = _parse_value(each, given.pop(each.name))
+    return group(**values)
 
 
 def _item_type(field: Field) -> type | None:

@@ -259,7 +259,7 @@ def supplied(folder, slide=None, **imported):
     network = UfcMilSettings(WIDTH, len(pipeline.tiling.mpps), 2)
     card = ModelCard(Classes(("normal", "tumour")), pipeline, network)
     source = FromFeatures(card, folder / "model", FeatureStore(), [folder])
-    return next(source.bags(slide, "a", no_progress, None))
+    return source.bag(slide, "a", no_progress)
 
 
 def test_a_file_names_its_encoder_wherever_it_lies(tmp_path):

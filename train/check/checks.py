@@ -90,21 +90,21 @@ class CohortCheck:
     """Checks a cohort as a run would, but reports all problems instead of stopping at one."""
 
     def __init__(
-        self, inputs: CohortOptions, recipe: SharedTrainingSettings, device: str, progress: Progress
+        self,
+        options: CohortOptions,
+        settings: SharedTrainingSettings,
+        device: str,
+        progress: Progress,
     ) -> None:
-        self._inputs, self._recipe, self._progress = inputs, recipe, progress
+        self._options, self._settings, self._progress = options, settings, progress
         self._device = choose_device(device)
         warn_if_gpu_is_idle(device)
         self._report = CheckReport()
         self._to_draw: tuple[list[LabelledSlide], Tiling] | None = None
 
     @cached_property
-    def _intake(self) -> CohortLoader:
-        return CohortLoader.for_training(self._inputs, self._progress)
-
-    @property
-    def _classes(self) -> Classes:
-        return self._intake.classes
+    def _loader(self) -> CohortLoader:
+        return CohortLoader.for_training(self._options, self._progress)
 
     def run(self, rule: SlideRule, contact_sheet: Path | None) -> CheckReport:
         """Run all checks. `contact_sheet` is only validated here, and is written by `draw`."""
@@ -113,20 +113,20 @@ class CohortCheck:
         return self._report
 
     def _run(self, rule: SlideRule, contact_sheet: Path | None) -> None:
-        inputs, folder = self._inputs, self._intake.folder
+        options, folder = self._options, self._loader.folder
         if contact_sheet and isinstance(folder, FeatureImporter):
             raise UfcmilError("--contact-sheet shows slides. Give --slides, not --features.")
         if contact_sheet:
             require_sheet_name(contact_sheet)
-        require_plausible(inputs.mpp)
+        require_plausible(options.mpp)
         slides = self._match_files()
         if not slides:
             return
-        tiling, width = inputs.tiling, None
+        tiling, width = options.tiling, None
         if isinstance(folder, FeatureImporter):
-            survey = folder.infer_pipeline(inputs.mpps, inputs.patch_size)
-            inspection, estimate = inspect_features(slides, folder, survey, self._progress)
-            tiling, width = survey.pipeline.tiling, survey.feature_dim
+            expected = folder.infer_pipeline(options.mpps, options.patch_size)
+            inspection, estimate = inspect_features(slides, folder, expected, self._progress)
+            tiling, width = expected.pipeline.tiling, expected.feature_dim
         else:
             inspection, estimate = inspect_slides(slides, tiling, self._progress)
         self._record_file_faults(inspection)
@@ -143,7 +143,7 @@ class CohortCheck:
         """Write the contact sheet of the slides that `run` found. This reads them all."""
         if self._to_draw:
             slides, tiling = self._to_draw
-            write_contact_sheet(contact_sheet, slides, self._classes, tiling, progress)
+            write_contact_sheet(contact_sheet, slides, self._loader.classes, tiling, progress)
 
     @contextmanager
     def _recording_errors(self) -> Iterator[None]:
@@ -156,8 +156,9 @@ class CohortCheck:
             self._report.problems.append(str(error))
 
     def _match_files(self) -> list[LabelledSlide]:
-        inputs, classes, report, intake = self._inputs, self._classes, self._report, self._intake
-        matching = match_rows(inputs.table, intake.rows, classes, intake.folder, inputs.mpp)
+        options, report, loader = self._options, self._report, self._loader
+        classes = loader.classes
+        matching = match_rows(options.table, loader.rows, classes, loader.folder, options.mpp)
         slides, copies = matching.slides, exact_copies(matching.slides)
         counts = Counter(slide.label for slide in slides)
         report.slides, report.patients = len(slides), len({slide.patient_id for slide in slides})
@@ -168,13 +169,10 @@ class CohortCheck:
         report.duplicates = matching.duplicates + [copy.slide_id for _, copy in copies]
         report.conflicting_patients = _conflicting_labels(slides, classes)
         copied = [
-            (
-                copy.slide_id,
-                f"{copy.path} is an exact copy of {first.path}. Delete one of their rows.",
-            )
-            for first, copy in copies
+            (b.slide_id, f"{b.path} is an exact copy of {a.path}. Delete one of their rows.")
+            for a, b in copies
         ]
-        report.add(report.problems, matching.problems + ([summarise(copied)] if copied else []))
+        report.add(report.problems, matching.problems + summarise(copied))
         return slides
 
     def _record_file_faults(self, inspection: FileInspection) -> None:
@@ -188,13 +186,12 @@ class CohortCheck:
         report.add(report.warnings, warnings.problems)
 
     def _check_annotations(self, slides: Sequence[LabelledSlide]) -> None:
-        if masks := self._inputs.annotations:
+        if masks := self._options.annotations:
             limited = with_time_limit(_ANNOTATION_SECONDS, self._progress)
+            classes, tiling = self._loader.classes, self._options.tiling
             with tempfile.TemporaryDirectory() as store:
                 try:
-                    store_annotations(
-                        slides, masks, self._classes, self._inputs.tiling, Path(store), limited
-                    )
+                    store_annotations(slides, masks, classes, tiling, Path(store), limited)
                 except OutOfTime:
                     self._report.warnings.append(
                         "There was no time to read every annotation. A run reads them all before "
@@ -202,9 +199,9 @@ class CohortCheck:
                     )
 
     def _check_splits(self, slides: list[LabelledSlide], rule: SlideRule) -> None:
-        classes, report = self._classes, self._report
+        classes, report = self._loader.classes, self._report
         require_rule(rule, classes.negative)
-        folds = split_patients(slides, classes, self._recipe)
+        folds = split_patients(slides, classes, self._settings)
         report.splits = [
             {
                 name: dict(zip(classes.names, patients_per_class(part, classes), strict=True))
@@ -213,18 +210,18 @@ class CohortCheck:
             for splits in folds
         ]
         support, per_class = support_of([each["calibration"] for each in folds], classes, rule)
-        report.alpha = self._recipe.alpha or default_alpha(*support)
+        report.alpha = self._settings.alpha or default_alpha(*support)
         report.smallest_alpha = smallest_alpha(*support)
         if support.patients < support.needed(report.alpha):
             reason = rule_shortfall(rule, support, per_class, report.alpha, classes)
             report.warnings.append(f"The model would abstain on every slide. {reason}")
 
     def _estimate_cost(self, estimate: PatchEstimate, tiling: Tiling, width: int | None) -> None:
-        inputs, recipe, report, device = self._inputs, self._recipe, self._report, self._device
+        options, report, device = self._options, self._report, self._device
         self._progress("Timing this machine", 0, 0)
         if width is None:
-            spec, _ = describe_encoder(inputs.encoder or DEFAULT_ENCODER)
-            precision = choose_precision(spec, inputs.precision, device)
+            spec, _ = describe_encoder(options.encoder or DEFAULT_ENCODER)
+            precision = choose_precision(spec, options.precision, device)
             width, seconds = encoder_cost(spec, tiling.patch_px, precision, device, allowed_cores())
             report.encoding_seconds = estimate.patches * seconds
         report.sampled_slides, report.patches = estimate.sampled_slides, estimate.patches
@@ -234,9 +231,9 @@ class CohortCheck:
             folds, levels = len(report.splits), len(tiling.mpps)
             patches = estimate.patches * trained / folds
             report.training_seconds = folds * training_seconds(
-                patches, width, levels, recipe, device
+                patches, width, levels, self._settings, device
             )
-        store = self._intake.store.folder.absolute()
+        store = self._loader.store.folder.absolute()
         free = shutil.disk_usage(next(p for p in (store, *store.parents) if p.exists())).free
         if report.disk_bytes > free:
             report.warnings.append(

@@ -23,7 +23,7 @@ _EFFICIENCY, _INT8_GAIN = 0.7, 3.0
 # One core decodes and resamples about so many pixels a second, and a GPU waits for the cores.
 _READ_PIXELS_PER_SECOND = 40e6
 _TIMED_PATCHES = 2000
-# Beside a pass for each round: the first guess, the readouts and the reference.
+# Beside one in each epoch, the initial labels, readouts and outlier statistics take such passes.
 _OTHER_PASSES, _OVERHEAD = 20, 2
 _CONTEXT_STEP_SECONDS = 0.015  # on the CPU, whatever the features
 
@@ -47,17 +47,17 @@ def encoder_cost(
 
 
 def training_seconds(
-    patches: float, width: int, levels: int, recipe: SharedTrainingSettings, device: torch.device
+    patches: float, width: int, levels: int, settings: SharedTrainingSettings, device: torch.device
 ) -> float:
     """Estimate one fit of the default network to this many patches of `width` features."""
-    committee = MlpEnsemble(width, UfcMilSettings.members, UfcMilSettings.hidden, 2).to(device)
-    descent = Optimiser(committee, 1e-6, 1, "fp32")
+    ensemble = MlpEnsemble(width, UfcMilSettings.members, UfcMilSettings.hidden, 2).to(device)
+    optimiser = Optimiser(ensemble, 1e-6, 1, "fp32")
     stored = torch.ones((_TIMED_PATCHES, width), dtype=torch.float16, device=device)
-    step = _fastest(lambda: descent.step(0, committee(stored[:BATCH].float()).mean()))
+    step = _fastest(lambda: optimiser.step(0, ensemble(stored[:BATCH].float()).mean()))
     with torch.no_grad():
-        one_pass = _fastest(lambda: committee((stored.float() - 1) / 2, slice(1)).sum().item())
-    passes = (recipe.epochs + _OTHER_PASSES) * patches / _TIMED_PATCHES
-    each_level = [(recipe.epochs, n == levels - 1) for n in range(levels)]
+        one_pass = _fastest(lambda: ensemble((stored.float() - 1) / 2, slice(1)).sum().item())
+    passes = (settings.epochs + _OTHER_PASSES) * patches / _TIMED_PATCHES
+    each_level = [(settings.epochs, n == levels - 1) for n in range(levels)]
     steps = sum(ensembles.step_count(*each) for each in each_level)
     in_context = _CONTEXT_STEP_SECONDS * sum(context.step_count(*each) for each in each_level)
     return _OVERHEAD * (steps * step + passes * one_pass) + in_context

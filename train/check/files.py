@@ -33,8 +33,6 @@ _SAMPLED, _SAMPLING_SECONDS = 30, 10
 class OutOfTime(Exception):
     """The time limit of `with_time_limit` has passed."""
 
-    pass
-
 
 def with_time_limit(seconds: float, progress: Progress) -> Progress:
     """Wrap `progress`, so that it raises `OutOfTime` once these seconds have passed."""
@@ -86,7 +84,7 @@ def inspect_slides(
 def inspect_features(
     slides: Sequence[LabelledSlide],
     importer: FeatureImporter,
-    survey: ExpectedFeatures,
+    expected: ExpectedFeatures,
     progress: Progress,
 ) -> tuple[FileInspection, PatchEstimate]:
     """Read as many files of features as there is time for, in random order."""
@@ -95,7 +93,7 @@ def inspect_features(
     with suppress(OutOfTime):
         for slide in _shuffled(slides):
             try:
-                found += sum(map(len, importer.bag(feature_id(slide.path), survey).bag.features))
+                found += sum(map(len, importer.bag(feature_id(slide.path), expected).bag.features))
                 read_bytes += size_if_present(slide.path)
             except SlideError as error:
                 inspection.unreadable[slide] = str(error)

@@ -99,16 +99,11 @@ class LesionGrid:
         return LesionGrid(shares, shares).shares(tree, -1).lesion > _KNOWN_SHARE
 
 
-@dataclass(frozen=True)
-class GridHeader:
-    """The header of a stored annotation. It is empty, since the cohort records its slide."""
-
-
-# Version 3 adds only the optional array of unfamiliar tissue.
+# The header is empty, since the cohort records the slide. Version 3 adds an optional array.
 GRID_FORMAT = Format(
     "annotation",
     3,
-    GridHeader,
+    dict,
     "Run `ufcmil-train extract` with --masks again.",
     {(2, 3): add_defaults()},
 )
@@ -123,7 +118,7 @@ def store_grid(store: Path, grid: LesionGrid) -> str:
         arrays["unfamiliar"] = grid.unfamiliar.astype(np.float32)
     content = b"".join([str(grid.lesion.shape).encode(), *(a.tobytes() for a in arrays.values())])
     name = hashlib.sha256(content).hexdigest()[:32]
-    GRID_FORMAT.write(grid_path(store, name), GridHeader(), arrays)
+    GRID_FORMAT.write(grid_path(store, name), {}, arrays)
     return name
 
 

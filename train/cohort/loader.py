@@ -44,10 +44,8 @@ class CohortLoader:
             raise UfcmilError(
                 f"{sources.table}: the model is trained on {kind}. Give these as {kind} too."
             )
-        rows = with_model_classes(
-            sources.table, _read_rows(sources, "none", classes.names), classes
-        )
-        return cls(sources, classes, rows, progress)
+        rows = _read_rows(sources, "none", classes.names)
+        return cls(sources, classes, with_model_classes(sources.table, rows, classes), progress)
 
     @classmethod
     def for_training(cls, inputs: CohortOptions, progress: Progress) -> "CohortLoader":

@@ -2,7 +2,6 @@
 
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +25,8 @@ _conversion_lock = threading.Lock()  # torch's exporter keeps global state
 onnxruntime.disable_telemetry_events()  # on Windows, ORT_DISABLE_TELEMETRY is not enough
 
 
-@dataclass(frozen=True)
-class GraphHeader:
-    """The header of a cached int8 graph. It is empty, since the file's name identifies it."""
-
-
-GRAPH_FORMAT = Format("int8 encoder", 1, GraphHeader, "Delete it.")
+# The header is empty, since the file's name identifies the graph.
+GRAPH_FORMAT = Format("int8 encoder", 1, dict, "Delete it.")
 
 
 class Int8Encoder:
@@ -89,7 +84,7 @@ def load_int8(
         progress("Converting the encoder, once", 0, 0)
         graph = _convert(pipeline, side_px, weights_file)
         with suppress(UfcmilError):  # caching the graph is optional
-            GRAPH_FORMAT.write(path, GraphHeader(), {"encoder": np.frombuffer(graph, np.uint8)})
+            GRAPH_FORMAT.write(path, {}, {"encoder": np.frombuffer(graph, np.uint8)})
         return Int8Encoder(pipeline, graph)
 
 

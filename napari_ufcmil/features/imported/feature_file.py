@@ -134,7 +134,7 @@ def _from_stamp(
         tiles.side_um / tiles.side_px,
         encoder=stamp_encoder(attrs),
         base_mpp=_FINE_MPP,
-        warnings=tiles.doubts,
+        warnings=tiles.warnings,
     )
 
 

@@ -74,8 +74,8 @@ class FeatureImporter:
             unit, size = ("µm", finest.base_mpp) if finest.base_mpp else ("base pixels", 1)
             raise UfcmilError(
                 f"{self.name}: patches of {short_list([f'{side * size:g}' for side in sides])} "
-                f"{unit} "
-                "do not nest. Give --features one level, or levels whose sides are whole multiples."
+                f"{unit} do not nest. Give --features one level, or levels whose sides are whole "
+                "multiples."
             )
         stated = finest.mpp if all(each.patch_px == finest.patch_px for each in levels) else None
         spans = [round(side / sides[-1]) for side in sides]
@@ -148,9 +148,8 @@ class FeatureImporter:
 
     def _largest_readable(self) -> list[FeatureFile]:
         files, first = self.files, None
-        for slide_id in sorted(files, key=lambda name: -size_if_present(files[name]))[
-            :_MAX_FILES_TRIED
-        ]:
+        largest_first = sorted(files, key=lambda name: -size_if_present(files[name]))
+        for slide_id in largest_first[:_MAX_FILES_TRIED]:
             try:
                 return self._read_levels(slide_id)
             except SlideError as error:
@@ -198,7 +197,7 @@ def names_other_encoder(level: FeatureFile, expected: ExpectedFeatures) -> bool:
 def _named_after_folder(level: FeatureFile, expected: ExpectedFeatures) -> bool:
     """Whether the model's encoder name may be that of the file's folder, not of the file.
 
-    Released models took the name from the folder, which the user may have renamed.
+    Models of earlier releases took the name from the folder, which the user may have renamed.
     """
     both_known = hub_id_of(level.encoder) and hub_id_of(expected.encoder_name)
     return level.folder_encoder == expected.encoder_name and not (expected.new or both_known)

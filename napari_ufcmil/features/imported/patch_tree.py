@@ -61,10 +61,8 @@ def build_bag(
             rows = rows[np.lexsort((*corners[n][rows].T, z_codes(places), parent[rows]))]
         position_above = np.full(len(cells), -1)
         position_above[rows] = np.arange(len(rows))
-        placement, tissue = (
-            ImportedPositions(corners[n][rows], sides[n], reach),
-            np.ones(len(rows), bool),
-        )
+        placement = ImportedPositions(corners[n][rows], sides[n], reach)
+        tissue = np.ones(len(rows), bool)
         tree.append(
             PatchLevel(mpps[n], cell_px, shape, cells[rows], parent[rows], tissue, placement)
         )

@@ -25,7 +25,7 @@ class StampTiles(NamedTuple):
     corners_um: np.ndarray
     side_um: float
     side_px: int
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def stamp_tiles(path: Path, coords: np.ndarray, attrs: Mapping[str, Any]) -> StampTiles:
@@ -49,9 +49,9 @@ def stamp_tiles(path: Path, coords: np.ndarray, attrs: Mapping[str, Any]) -> Sta
     assumed = (
         f"The features state no scale, so tiles are taken as STAMP's usual {_DEFAULT_UM:g} µm."
     )
-    doubts = (_SWAPPED_AXES,) if side_um else (assumed, _SWAPPED_AXES)
+    warnings = (_SWAPPED_AXES,) if side_um else (assumed, _SWAPPED_AXES)
     side_um = side_um or _DEFAULT_UM
-    return StampTiles(coords * (side_um / side_px), side_um, round(side_px), doubts)
+    return StampTiles(coords * (side_um / side_px), side_um, round(side_px), warnings)
 
 
 def stamp_encoder(attrs: Mapping[str, Any]) -> str:
@@ -60,10 +60,8 @@ def stamp_encoder(attrs: Mapping[str, Any]) -> str:
 
 
 def _tile_step(coords: np.ndarray, attrs: Mapping[str, Any]) -> float | None:
-    if (
-        text_attr(attrs, "extractor").startswith("STAMP-extract")
-        and not (coords % _DEFAULT_PX).any()
-    ):
+    is_stamp_1 = text_attr(attrs, "extractor").startswith("STAMP-extract")
+    if is_stamp_1 and not (coords % _DEFAULT_PX).any():
         return _DEFAULT_PX  # even if no two tiles touch
     steps = np.concatenate([np.diff(np.unique(axis)) for axis in coords.T])
     return float(steps.min()) if steps.size else None

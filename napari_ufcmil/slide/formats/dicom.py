@@ -56,11 +56,9 @@ class DicomDecoder(SparseMixin, Decoder):
         pyramids = [list(pyramid.levels) for pyramid in self._slide.pyramids]
         main = int(np.argmax([levels[0].size.area for levels in pyramids]))
         # wsidicom takes two scans that state one origin, or none, for levels of one pyramid.
-        own = [
-            pyramids[main][0],
-            *(each for each in pyramids[main][1:] if _fits(each, pyramids[main][0])),
-        ]
-        base, optics = own[0], (header.get("OpticalPathSequence") or [{}])[0]
+        base, *reduced = pyramids[main]
+        own = [base, *(level for level in reduced if _fits(level, base))]
+        optics = (header.get("OpticalPathSequence") or [{}])[0]
         if base.size.to_tuple() != (header.TotalPixelMatrixColumns, header.TotalPixelMatrixRows):
             raise SlideError(
                 "its levels state scales that disagree, or it holds two scans of one place. "
@@ -73,7 +71,9 @@ class DicomDecoder(SparseMixin, Decoder):
         self.pyramid = SparsePyramid([self._level(main, level, base) for level in own])
         unread = len(base.instances) - 1 + len(pyramids[main]) - len(own)
         for n, (first, *_) in enumerate(pyramids):
-            unread += n != main and not self._is_copy(self._level(n, first, first))
+            if n != main:  # it may be a reduced level, whose stated origin is a little off
+                image = self._level(n, first, first)
+                unread += not scenes.is_reduced_copy(image, self.pyramid.levels)
         correction = self.pyramid.corrections(
             ycbcr.CORRECTION * any(corrected),
             scenes.CORRECTION * (len(own) < len(pyramids[main])),
@@ -94,10 +94,6 @@ class DicomDecoder(SparseMixin, Decoder):
 
     def _read(self, pyramid: int, level: int, x: int, y: int, *size: int) -> np.ndarray:
         return self._slide.read_region((x, y), level, size, pyramid=pyramid, as_array=True)
-
-    def _is_copy(self, image: StoredLevel) -> bool:
-        """Whether it is a reduced level, whose stated origin is a little off."""
-        return scenes.is_reduced_copy(image, self.pyramid.levels)
 
 
 def _fits(level: Any, base: Any) -> bool:
@@ -131,7 +127,7 @@ def _correct_colours(image: Any) -> bool:
     tiles = _sample_tiles(image)
     is_ycbcr = image.photometric_interpretation.startswith("YBR")
     if tiles and image.transfer_syntax not in (*JPEGTransferSyntaxes, RLELossless):
-        is_ycbcr &= not ycbcr.undoes_its_own_colours(tiles[0].data)
+        is_ycbcr &= not ycbcr.decodes_to_rgb(tiles[0].data)
     colour_space = ycbcr.TileColourSpace(image.decoder.decode, is_ycbcr).checked_against(tiles)
     if colour_space.misread:
         image.decoder.decode = colour_space.decode
@@ -150,9 +146,8 @@ def _sample_tiles(image: Any) -> list[ycbcr.CompressedTile]:
         with suppress(Exception):  # a damaged tile is reported when it is read
             if image.tiles.get_frame_index(Point(column, row), *plane) >= 0:
                 data = image.get_encoded_tile(Point(column, row), *plane)
-                tiles.append(
-                    ycbcr.CompressedTile(data, width - column * step_x, height - row * step_y)
-                )
+                inside = (width - column * step_x, height - row * step_y)
+                tiles.append(ycbcr.CompressedTile(data, *inside))
         if len(tiles) == ycbcr.SAMPLED_TILES:
             break
     return sorted(tiles, key=lambda tile: -len(tile.data))

@@ -21,6 +21,7 @@ from .leica.regions import read_collection
 from .tiff.colours import openslide_fails_on_colours
 from .tiff.decoder import TiffDecoder
 from .tiff.jpeg_tiles import JpegTiles
+from .tiff.metadata import page_size
 from .tiff.pixels import level_of
 
 Bounds = tuple[tuple[int, int], tuple[int, int] | None]
@@ -33,16 +34,8 @@ _LAYER_COUNTS = ("hamamatsu.NoLayers", "ventana.Z-layers")
 
 class OpenSlideDecoder(SparseMixin, Decoder):
     suffixes = (
-        ".svs",
-        ".ndpi",
-        ".mrxs",
-        ".scn",
-        ".bif",
-        ".vms",
-        ".vmu",
-        ".svslide",
-        ".czi",
-        ".avs",
+        *(".svs", ".ndpi", ".mrxs", ".scn", ".bif"),
+        *(".vms", ".vmu", ".svslide", ".czi", ".avs"),
     )
     claim_order = 2
 
@@ -63,9 +56,8 @@ class OpenSlideDecoder(SparseMixin, Decoder):
         try:
             self._handle = openslide.OpenSlide(path)
         except openslide.OpenSlideError as error:
-            raise (
-                _unsupported_error(openslide.OpenSlide.detect_format(path), str(error)) or error
-            ) from None
+            vendor = openslide.OpenSlide.detect_format(path)
+            raise _unsupported_error(vendor, str(error)) or error from None
         self._downsamples = self._handle.level_downsamples
         stated = dict(self._handle.properties)
         mpp_x, mpp_y = _number(stated, "openslide.mpp-x"), _number(stated, "openslide.mpp-y")
@@ -91,7 +83,7 @@ class OpenSlideDecoder(SparseMixin, Decoder):
             correction=self.pyramid.corrections(),
         )
         # In other vendors' files, tiles overlap or are padded.
-        by_size = {p.shaped[3:1:-1]: p for p in reversed(pages) if vendor == "aperio"}
+        by_size = {page_size(p): p for p in reversed(pages) if vendor == "aperio"}
         self._jpeg = JpegTiles(self, [by_size.get(each) for each in sizes], threading.Lock())
 
     def _levels(self, pages: list[tifffile.TiffPage]) -> list[StoredLevel]:

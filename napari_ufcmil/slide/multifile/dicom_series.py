@@ -52,11 +52,11 @@ def is_dicom(path: Path) -> bool:
 
 def series_in(folder: Path) -> list[DicomSeries]:
     """A folder's series. A damaged file joins the only one, or else is one of its own."""
-    members, damaged = defaultdict(list), []
+    by_series, damaged = defaultdict(list), []
     for path in sorted(filter(is_dicom, folder.iterdir())):
         try:
-            if member := _read_instance(path, change_stamp(path)):
-                members[member.series].append((member.order, member.is_scan, path))
+            if instance := _read_instance(path, change_stamp(path)):
+                by_series[instance.series].append((instance.order, instance.is_scan, path))
         except Exception:  # pydicom has no exception type of its own
             damaged.append(path)
     found = [
@@ -64,7 +64,7 @@ def series_in(folder: Path) -> list[DicomSeries]:
             tuple(path for _, is_scan, path in sorted(files) if is_scan),
             tuple(path for _, is_scan, path in sorted(files) if not is_scan),
         )
-        for files in members.values()
+        for files in by_series.values()
     ]
     if len(found) == 1:
         return [found[0]._replace(damaged=tuple(damaged))]

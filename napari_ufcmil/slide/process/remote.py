@@ -73,9 +73,8 @@ class RemoteDecoder:
     def close(self) -> None:
         process, self._process = self._process, None
         if process and process.alive:
-            with suppress(
-                ChildDiedError, ChildHungError, SlideError
-            ):  # waited for, as Windows locks an open file
+            # This waits for the answer, since Windows locks a file while it is open.
+            with suppress(ChildDiedError, ChildHungError, SlideError):
                 self._call(process, None, ())
         self._release()
 

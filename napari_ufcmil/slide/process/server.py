@@ -44,7 +44,7 @@ def open_decoder(path: Path) -> Decoder:
     return source
 
 
-def _work(say: SendNote, handle: int, task: Path | Callable | None, arguments: Any) -> object:
+def _work(send_note: SendNote, handle: int, task: Path | Callable | None, arguments: Any) -> object:
     """Open a path, call a function on its decoder, or, for None, close it."""
     try:
         if isinstance(task, Path):

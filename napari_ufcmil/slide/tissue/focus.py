@@ -34,6 +34,5 @@ def find_blur(details: np.ndarray, tissue: np.ndarray, cell_um: float) -> np.nda
     fine, coarse = np.sqrt(ndimage.uniform_filter(details * tissue, (1, window, window)).clip(0))
     doubtful = tissue & (fine < np.hypot(_BLURRED_RATIO * coarse, _NOISE))
     blurred, labels = doubtful & (coarse > _LEAST_CONTRAST), ndimage.label(doubtful)[0]
-    return (
-        doubtful & (np.bincount(labels.ravel(), blurred.ravel()) * cell_um**2 >= _LEAST_UM2)[labels]
-    )
+    blurred_um2 = np.bincount(labels.ravel(), blurred.ravel()) * cell_um**2
+    return doubtful & (blurred_um2 >= _LEAST_UM2)[labels]

@@ -50,7 +50,11 @@ def _strokes_among(
     return strokes
 
 
-def _is_red(picture: np.ndarray, least: int) -> np.ndarray:
-    """Whether a colour is red or orange rather than pink, with at least this much more red."""
+def _is_red(picture: np.ndarray, least_lead: int) -> np.ndarray:
+    """True for the pixels of an RGB picture that are red or orange, and not pink.
+
+    Red must exceed the lower of green and blue by `least_lead`, in 8-bit values. Pink has more blue
+    than green, so blue may lead green by only a quarter of what red does.
+    """
     red, green, blue = np.moveaxis(picture, -1, 0).astype(np.int16)
-    return (red - np.minimum(green, blue) >= least) & (4 * (blue - green) <= red - green)
+    return (red - np.minimum(green, blue) >= least_lead) & (4 * (blue - green) <= red - green)

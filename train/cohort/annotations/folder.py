@@ -115,9 +115,8 @@ class AnnotationLoader:
                 if _is_image(path):
                     pixels += count_values(path, values := read_values(path))
                     if slide in self.frames:
-                        self._extents[slide] = possible_extents(
-                            path, values.shape, self.frames[slide]
-                        )
+                        frame = self.frames[slide]
+                        self._extents[slide] = possible_extents(path, values.shape, frame)
                     continue
                 drawn = self._named_outlines(path)
                 with_area = [outline for outline in drawn if split_outline(outline)]
@@ -195,9 +194,8 @@ class AnnotationLoader:
             info = self._infos[slide]
             outlines = [replace(o, shape=ndpa_to_pixels(path, o.shape, info)) for o in outlines]
         elif _is_geojson(path) and self._origin == "bounds":
-            outlines = [
-                replace(o, shape=translate(o.shape, *frame.bounds_origin)) for o in outlines
-            ]
+            corner = frame.bounds_origin
+            outlines = [replace(o, shape=translate(o.shape, *corner)) for o in outlines]
         grid = outline_grid(path, outlines, self._roles, frame, exhaustive)
         shapely.prepare(grid.outline)
         if self._roles.get(UNGROUPED) == OutlineRole.CUT_OUT and any(
@@ -227,10 +225,8 @@ class AnnotationLoader:
 
     def _infer_origin(self) -> Origin:
         evidence = []
-        for slide, frame in with_progress(
-            self.frames.items(), self._progress, "Placing annotations"
-        ):
-            path = self._files[slide]
+        for slide in with_progress(self.frames, self._progress, "Placing annotations"):
+            path, frame = self._files[slide], self.frames[slide]
             if _is_geojson(path) and frame.bounds_origin != (0, 0):
                 lesion = lesion_of(self._areas(path), self._roles)
                 if lesion.area:
@@ -240,11 +236,10 @@ class AnnotationLoader:
     def _infer_extent(self) -> Origin:
         evidence, shown = [], set()
         for slide in with_progress(self._extents, self._progress, "Placing annotations"):
-            frame, (first, *others) = self.frames[slide], self._extents[slide]
+            path, frame = self._files[slide], self.frames[slide]
+            first, *others = self._extents[slide]
             if others and self._coding:
-                evidence.append(
-                    OriginCandidates.of_image(self._files[slide], slide, frame, self._coding)
-                )
+                evidence.append(OriginCandidates.of_image(path, slide, frame, self._coding))
             elif frame.has_margin:
                 shown.add(first)
         return choose_extent(evidence, shown, self._tiling, self._progress)

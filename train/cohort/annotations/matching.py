@@ -55,7 +55,7 @@ def match_annotation_files(
         if more:
             both = f"{files[slide]} and {more[0]} both annotate slide {slide.slide_id}. Keep one."
             doubled.append((slide.slide_id, both))
-    require_none([summarise(doubled)] if doubled else [])
+    require_none(summarise(doubled))
     used = set(files.values())
     if unused := [path.name for path in listed if path not in used]:
         Problem(

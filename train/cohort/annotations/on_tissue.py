@@ -66,10 +66,9 @@ def tissue_mask(
     roughly: bool = False,
 ) -> np.ndarray:
     """Return a `[rows, columns]` mask of the finest patches with tissue, obscured or not."""
+    find = rough_tree if roughly else find_tree
     with open_slide(slide.path, slide.given_mpp) as opened:
-        finest = (rough_tree if roughly else find_tree)(
-            opened.tolerating_damage()[0], tiling, progress
-        )[-1]
+        finest = find(opened.tolerating_damage()[0], tiling, progress)[-1]
     rows, columns = frame.shape
     tissue = finest.assessed[:rows, :columns]
     return tissue if finest.obscured is None else tissue | (finest.obscured[:rows, :columns] > 0)

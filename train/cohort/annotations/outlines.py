@@ -91,7 +91,7 @@ def roles_of(
         forms = [name_variants(name)]
         if not named:  # "Tumor 2" is the second tumour
             forms.append({re.sub(r"[ _#-]*\d+$", "", normalise_name(name))})
-        matching = (role for each in forms for role, known in meanings if each & known)
+        matching = (role for each in forms for role, names in meanings if each & names)
         if role := next(matching, None):
             roles[name] = role
         elif named:

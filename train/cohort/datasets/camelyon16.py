@@ -50,11 +50,7 @@ def read_camelyon16(folder: Path) -> DatasetTable:
             }
         )
     # The dataset's own *_mask.tif files repeat the outlines.
-    masks = (
-        AnnotationOptions(folder, suffix=".xml")
-        if any(folder.rglob("*.xml"))
-        else AnnotationOptions()
-    )
+    masks = AnnotationOptions(folder if any(folder.rglob("*.xml")) else None, suffix=".xml")
     return DatasetTable(rows, "normal", masks)
 
 

@@ -26,9 +26,8 @@ def read_dhmc(folder: Path) -> DatasetTable:
     shuffled = [slides[index] for index in np.random.default_rng(0).permutation(len(slides))]
     shuffled.sort(key=lambda slide: slide[1])
     headings = ("slide_id", "patient_id", "label", "mpp", "split")
-    return DatasetTable(
-        [
-            dict(zip(headings, (name, name, label, mpp, str(1 + place % _FOLDS)), strict=True))
-            for place, (name, label, mpp) in enumerate(shuffled)
-        ]
-    )
+    rows = [
+        dict(zip(headings, (name, name, label, mpp, str(1 + place % _FOLDS)), strict=True))
+        for place, (name, label, mpp) in enumerate(shuffled)
+    ]
+    return DatasetTable(rows)

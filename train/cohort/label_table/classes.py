@@ -59,7 +59,6 @@ def with_model_classes(path: Path, rows: list[LabelRow], classes: Classes) -> li
                 f"{row.table or path}, row {row.number}: the model has no class “{row.label}”. "
                 f"Use its own names: {short_list(classes.names)}."
             )
-    warn_merged_spellings(
-        path, "label", {row.label: names[normalise_name(row.label)] for row in rows}
-    )
-    return [replace(row, label=names[normalise_name(row.label)]) for row in rows]
+    taken_as = {row.label: names[normalise_name(row.label)] for row in rows}
+    warn_merged_spellings(path, "label", taken_as)
+    return [replace(row, label=taken_as[row.label]) for row in rows]

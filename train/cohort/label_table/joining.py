@@ -5,7 +5,6 @@ from collections.abc import Collection
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.text import normalise_name
 from napari_ufcmil.tables.columns import Table, TableRow
-from napari_ufcmil.tables.csv_file import unescape_formula
 from napari_ufcmil.tables.problems import Problem, a_few
 from napari_ufcmil.tables.spelling import normalised_integer, warn_merged_spellings
 
@@ -16,17 +15,13 @@ def join_tables(clinical: Table, slides: Table, classes: Collection[str]) -> lis
     In other columns that both tables have, the slide's value is used unless it is missing.
     """
     patients = _by_patient(clinical, classes)
-    numbers = {
-        normalised_integer(key): record
-        for key, record in patients.items()
-        if normalised_integer(key)
-    }
+    numbers = {number: row for key, row in patients.items() if (number := normalised_integer(key))}
     records, unlabelled, taken_as = [], [], {}
     placeholders: set[str] = set()
     for slide in slides.records():
         name = _patient(slide)
         patient = patients.get(normalise_name(name))
-        if patient is None and (alike := numbers.get(normalised_integer(name))):
+        if patient is None and (alike := numbers.get(normalised_integer(name) or "")):
             raise UfcmilError(
                 f"{slide.places['patient']}: the patient {name} may be {_patient(alike)} of "
                 f"{alike.places['patient']}, as a spreadsheet changes numbers. Write them alike."
@@ -68,7 +63,7 @@ def join_tables(clinical: Table, slides: Table, classes: Collection[str]) -> lis
 
 
 def _patient(record: TableRow) -> str:
-    return unescape_formula(record.values["patient"])
+    return record.values["patient"]
 
 
 def _by_patient(clinical: Table, classes: Collection[str]) -> dict[str, TableRow]:

@@ -97,7 +97,7 @@ def match_rows(
             "Correct them, or delete their rows."
         )
         matching.problems.append(Problem(text, matching.missing))
-    matching.problems += [summarise(messages) for messages in (ambiguous, repeated) if messages]
+    matching.problems += summarise(ambiguous) + summarise(repeated)
     for problem in files.loose_matches(table):
         problem.warn()
     matching.slides = [slides[name] for name in sorted(slides)]

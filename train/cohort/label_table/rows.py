@@ -9,7 +9,6 @@ from pathlib import Path
 from napari_ufcmil.base.errors import UfcmilError, short_list
 from napari_ufcmil.base.text import OTHER_ENCODING, normalise_name
 from napari_ufcmil.slide.scale import MAX_MPP, MIN_MPP, is_plausible
-from napari_ufcmil.tables.cells import require_consistent_numbers, require_valid_cell
 from napari_ufcmil.tables.columns import (
     ID_HEADINGS,
     Headings,
@@ -18,8 +17,7 @@ from napari_ufcmil.tables.columns import (
     find_table,
     read_id_table,
 )
-from napari_ufcmil.tables.csv_file import unescape_formula
-from napari_ufcmil.tables.spelling import merge_spellings
+from napari_ufcmil.tables.spelling import merge_spellings, require_consistent_numbers
 
 from ..cohort import Groups
 from .joining import join_tables
@@ -99,9 +97,8 @@ def read_labels(
     )
     rows = [_parse_row(slide_list.path, record) for record in records]
     for table in tables:
-        _log.info(
-            f"{table.path}: {len(rows) if table is slide_list else len(table.body)} rows; {table}."
-        )
+        count = len(rows if table is slide_list else table.body)
+        _log.info(f"{table.path}: {count} rows; {table}.")
     if label_table.encoding_assumed:
         _check_assumed_encoding(label_table.path, sorted({row.label for row in rows}))
     if "patient" not in slide_list.columns:
@@ -111,9 +108,8 @@ def read_labels(
             "void."
         )
     for role in ("patient", "label"):
-        require_consistent_numbers(
-            slide_list.path, role, ((e.number, getattr(e, role) or "") for e in rows)
-        )
+        cells = [(row.number, getattr(row, role) or "") for row in rows]
+        require_consistent_numbers(slide_list.path, role, cells)
     return _with_merged_spellings(label_table.path, rows)
 
 
@@ -164,9 +160,8 @@ def _single_table(path: Path, headings: Headings) -> Table:
 
 def _table_pair(first: Path, second: Path, headings: Headings) -> list[Table]:
     # If both tables are complete, the later one is used, as with any repeated option.
-    if (whole := find_table(second, headings, "slide", "label")) and find_table(
-        first, headings, "slide", "label"
-    ):
+    whole = find_table(second, headings, "slide", "label")
+    if whole and find_table(first, headings, "slide", "label"):
         return [whole]
     for one, other in ((first, second), (second, first)):
         clinical = find_table(one, headings, "patient", "label")
@@ -211,12 +206,9 @@ def _with_merged_spellings(path: Path, rows: list[LabelRow]) -> list[LabelRow]:
 
 
 def _parse_row(table: Path, record: TableRow) -> LabelRow:
-    values, places = dict(record.values), record.places
-    split = _parse_split(places["split"], values.pop("split")) if "split" in values else ""
-    for role, value in values.items():
-        require_valid_cell(
-            places[role], role, value, role in _OPTIONAL or role not in record.missing
-        )
+    values, places = record.values, record.places
+    split = _parse_split(places["split"], values["split"]) if "split" in values else ""
+    record.require_valid(_OPTIONAL)
     if ";" in values.get("label", ""):
         raise UfcmilError(
             f"{places['label']}: the label “{values['label']}” holds a “;”. Give one label."
@@ -229,13 +221,16 @@ def _parse_row(table: Path, record: TableRow) -> LabelRow:
             f"{places['exhaustive']}: exhaustive is “{values['exhaustive']}”. Write yes if all of "
             "the slide's lesion is annotated, or else no."
         )
-    slide, patient, label = (
-        unescape_formula(values.get(role, "")) for role in ("slide", "patient", "label")
-    )
-    groups = tuple((each, unescape_formula(values[each])) for each in GROUPINGS if each in stated)
-    exhaustive = answer in _YES
     return LabelRow(
-        record.number, slide, patient or None, label, mpp, exhaustive, groups, split, table
+        record.number,
+        values["slide"],
+        values.get("patient"),
+        values.get("label", ""),
+        mpp,
+        answer in _YES,
+        tuple((grouping, values[grouping]) for grouping in GROUPINGS if grouping in stated),
+        split,
+        table,
     )
 
 

@@ -5,12 +5,11 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 
 import numpy as np
-from PIL import Image
 
 from ....base.errors import DecodeError
 from ...decoder import ImagePyramid, SlideMetadata
 from ...resampling import resampled
-from .level import Area, StoredLevel, inset
+from .level import Area, StoredLevel, averaged, inset
 
 CORRECTION = "absent-tiles"
 # Resampling and JPEG carry a neighbour's colour a little way into an empty area.
@@ -39,8 +38,8 @@ class SparsePyramid(ImagePyramid):
         self.info = SlideMetadata("", tuple(level.size for level in self.levels))
         self._has_empty_level = len(self.levels) < len(levels)
         self._is_suspect = is_suspect
-        self._seen_above = lru_cache(2**16)(self._tile_from_above)
-        self._is_lost = lru_cache(2**16)(self._judged_lost)
+        self._tile_has_tissue = lru_cache(2**16)(self._check_tile_for_tissue)
+        self._is_lost = lru_cache(2**16)(self._check_if_lost)
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         own, area = self.levels[level], (x, y, width, height)
@@ -111,14 +110,14 @@ class SparsePyramid(ImagePyramid):
             made = resampled(self, level - 1, box, (width, height))
             into[y - area[1] :, x - area[0] :][:height, :width] = made
 
-    def _judged_lost(self, level: int, row: int, column: int) -> bool:
-        seen = self._seen_above(level, row, column)
+    def _check_if_lost(self, level: int, row: int, column: int) -> bool:
+        seen = self._tile_has_tissue(level, row, column)
         return self._is_suspect(self.levels[level], row, column) if seen is None else seen
 
-    def _tile_from_above(self, level: int, row: int, column: int) -> bool | None:
-        return self._from_above(level, self.levels[level].tile(row, column))
+    def _check_tile_for_tissue(self, level: int, row: int, column: int) -> bool | None:
+        return self._area_has_tissue(level, self.levels[level].tile(row, column))
 
-    def _from_above(self, level: int, area: Area) -> bool | None:
+    def _area_has_tissue(self, level: int, area: Area) -> bool | None:
         """Whether the nearest coarser levels show tissue in an area; None if none shows it all."""
         if level + 1 == len(self.levels):
             return None
@@ -132,8 +131,8 @@ class SparsePyramid(ImagePyramid):
                 except Exception:  # a damaged tile shows nothing, and one further up may
                     pass
             # The larger area is asked first, since less of it is its neighbours' colour.
-            is_blank = self._seen_above(level + 1, row, column) is False
-            seen.add(False if is_blank else self._from_above(level + 1, part))
+            is_blank = self._tile_has_tissue(level + 1, row, column) is False
+            seen.add(False if is_blank else self._area_has_tissue(level + 1, part))
         return True if True in seen else None if None in seen else False
 
     def _stain_by_tile(self) -> np.ndarray | None:
@@ -174,8 +173,8 @@ def _stain(pixels: np.ndarray) -> np.ndarray:
 
 
 def _spots(pixels: np.ndarray) -> np.ndarray:
-    size = (max(1, pixels.shape[1] // _SPOT_PX), max(1, pixels.shape[0] // _SPOT_PX))
-    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX))
+    height, width = pixels.shape[:2]
+    return averaged(pixels, (max(1, width // _SPOT_PX), max(1, height // _SPOT_PX)))
 
 
 def _is_white(level: StoredLevel, area: Area) -> bool:

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from PIL import Image
 
-from ...tiles import tiles_over
+from ...tiles import tile_grid, tiles_over
 
 # x, y, width, height, in a level's own pixels
 Area = tuple[int, int, int, int]
@@ -33,19 +33,16 @@ class StoredLevel:
     @property
     def grid(self) -> np.ndarray:
         """`[rows, columns]` of the tiles inside the image, True where the file has one."""
-        shape = (-(-self.size[1] // self.tile_size[1]), -(-self.size[0] // self.tile_size[0]))
+        shape = tile_grid(self.size, self.tile_size)
         if self.stored is None:
             return np.broadcast_to(True, shape)
         return self.stored[: shape[0], : shape[1]]
 
     def tile(self, row: int, column: int) -> Area:
-        x, y = column * self.tile_size[0], row * self.tile_size[1]
-        return (
-            x,
-            y,
-            min(self.tile_size[0], self.size[0] - x),
-            min(self.tile_size[1], self.size[1] - y),
-        )
+        """The part of a tile that lies inside the image."""
+        (width, height), (step_x, step_y) = self.size, self.tile_size
+        x, y = column * step_x, row * step_y
+        return x, y, min(step_x, width - x), min(step_y, height - y)
 
     def under(self, area: Area) -> tuple[range, range]:
         """The rows and columns of the tiles that an area touches."""
@@ -101,7 +98,7 @@ def colour_differences(fine: StoredLevel, coarse: StoredLevel) -> np.ndarray:
     for area, pixels in seen:
         if (own := _read_if_intact(fine, coarse.area_in(fine, area))) is not None:
             spots = (max(1, area[2] // _SPOT_PX), max(1, area[3] // _SPOT_PX))
-            found.append(np.abs(_resized(own, spots) - _resized(pixels, spots)).ravel())
+            found.append(np.abs(averaged(own, spots) - averaged(pixels, spots)).ravel())
     return np.concatenate(found)
 
 
@@ -121,5 +118,6 @@ def _read_if_intact(level: StoredLevel, area: Area) -> np.ndarray | None:
     return None
 
 
-def _resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def averaged(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """RGB pixels reduced to `size` (width, height) by a box filter, as int16."""
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX), np.int16)

@@ -41,47 +41,47 @@ def is_associated_image(name: str) -> bool:
     return bool(words & _ASSOCIATED_WORDS) and words <= _ASSOCIATED_WORDS | _FILLER_WORDS
 
 
-def scan_indices(pictures: Sequence[ImageMetadata]) -> list[int]:
+def scan_indices(images: Sequence[ImageMetadata]) -> list[int]:
     """The indices of all but the labels and macro images, the largest first."""
-    words = [_words(picture.name) for picture in pictures]
-    is_plain = [is_associated_image(picture.name) for picture in pictures]
+    words = [_words(image.name) for image in images]
+    is_plain = [is_associated_image(image.name) for image in images]
     # A word that the first scan has in its name is the slide's own: "macro study, region 2".
     first = next((each for each, plain in zip(words, is_plain, strict=True) if not plain), set())
     named = [
         n for n, each in enumerate(words) if not (is_plain[n] or each & _ASSOCIATED_WORDS - first)
     ]
-    scans = named or list(range(len(pictures)))
-    finest = min((mpp for n in scans if (mpp := pictures[n].mpp)), default=None)
-    scans = [n for n in scans if not _is_macro(pictures[n].mpp, finest)]
-    main, *others = sorted(scans, key=lambda n: -pictures[n].size[0] * pictures[n].size[1])
-    return [main, *(n for n in others if not _is_photograph(pictures[n], pictures[main]))]
+    scans = named or list(range(len(images)))
+    finest = min((mpp for n in scans if (mpp := images[n].mpp)), default=None)
+    scans = [n for n in scans if not _is_macro(images[n].mpp, finest)]
+    main, *others = sorted(scans, key=lambda n: -images[n].size[0] * images[n].size[1])
+    return [main, *(n for n in others if not _is_photograph(images[n], images[main]))]
 
 
-def was_mistaken(pictures: Sequence[ImageMetadata], main: int) -> bool:
-    """Whether release 8f66b44, which matched parts of names, opened an image other than `main`."""
+def legacy_main_index(names: Sequence[str], sizes: Sequence[tuple[int, int]]) -> int:
+    """The image that release 8f66b44 opened: the largest not named like a label or macro."""
     kept = [
         n
-        for n, picture in enumerate(pictures)
-        if not (n and any(kind in picture.name.lower() for kind in _ASSOCIATED_WORDS))
+        for n, name in enumerate(names)
+        if not (n and any(word in name.lower() for word in _ASSOCIATED_WORDS))
     ]
-    return main != max(kept, key=lambda n: pictures[n].size[0] * pictures[n].size[1])
+    return max(kept, key=lambda n: sizes[n][0] * sizes[n][1])
 
 
-def count_scans(others: Sequence[CandidateScan], known: Sequence[StoredLevel]) -> int:
-    """Count the planes of the `others`, largest first, that are not copies of `known` levels."""
+def count_scans(others: Sequence[CandidateScan], pyramid: Sequence[StoredLevel]) -> int:
+    """Count the planes of the `others`, largest first, that are not copies of the `pyramid`."""
     count = 0
     for other in others:
         with suppress(Exception):  # what cannot be compared may hold tissue
-            if other.planes == 1 and is_reduced_copy(image := other.open(), known):
-                known = insert_copy(known, image)
+            if other.planes == 1 and is_reduced_copy(image := other.open(), pyramid):
+                pyramid = insert_copy(pyramid, image)
                 continue
         count += other.planes
     return count
 
 
-def is_reduced_copy(image: StoredLevel, known: Sequence[StoredLevel]) -> bool:
+def is_reduced_copy(image: StoredLevel, pyramid: Sequence[StoredLevel]) -> bool:
     """Whether an image shows the same as the levels of a pyramid, finest first, only smaller."""
-    finer = [level for level in known if level.size[0] > image.size[0]]
+    finer = [level for level in pyramid if level.size[0] > image.size[0]]
     if not finer:
         return False
     (width, height), image = finer[0].size, unpadded([finer[-1], image])[-1]
@@ -92,10 +92,10 @@ def is_reduced_copy(image: StoredLevel, known: Sequence[StoredLevel]) -> bool:
     return bool(colour_differences(finer[-1], image).max() <= _MOST_DIFFERENCE)
 
 
-def insert_copy(known: Sequence[StoredLevel], image: StoredLevel) -> list[StoredLevel]:
+def insert_copy(pyramid: Sequence[StoredLevel], image: StoredLevel) -> list[StoredLevel]:
     """Insert a reduced copy among a pyramid's levels, for comparison with smaller images."""
-    finer = [level for level in known if level.size[0] > image.size[0]]
-    return [*finer, unpadded([finer[-1], image])[-1], *known[len(finer) :]]
+    finer = [level for level in pyramid if level.size[0] > image.size[0]]
+    return [*finer, unpadded([finer[-1], image])[-1], *pyramid[len(finer) :]]
 
 
 def _words(name: str) -> set[str]:
@@ -107,7 +107,7 @@ def _is_macro(mpp: float | None, finest: float | None) -> bool:
     return bool(mpp and finest and mpp >= max(MACRO_MPP, _MUCH_SMALLER * finest))
 
 
-def _is_photograph(picture: ImageMetadata, scan: ImageMetadata) -> bool:
-    """Whether a picture is small and has no scale, beside a scan that has one."""
+def _is_photograph(image: ImageMetadata, scan: ImageMetadata) -> bool:
+    """Whether an image is small and has no scale, beside a scan that has one."""
     most_px = min(_MACRO_PX, max(scan.size) / _MUCH_SMALLER)
-    return bool(scan.mpp and not picture.mpp and max(picture.size) <= most_px)
+    return bool(scan.mpp and not image.mpp and max(image.size) <= most_px)

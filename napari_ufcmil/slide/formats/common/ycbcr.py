@@ -58,13 +58,14 @@ class TileColourSpace:
         found = self
         for tile in tiles:
             with suppress(Exception):  # a damaged tile is reported when it is read
-                found, is_sure = self._shown_by(tile)
+                found, is_sure = self._inferred_from(tile)
                 if is_sure:
                     break
         return found
 
-    def _shown_by(self, tile: CompressedTile) -> tuple["TileColourSpace", bool]:
-        stated = _stated_by(tile.data)
+    def _inferred_from(self, tile: CompressedTile) -> tuple["TileColourSpace", bool]:
+        """The colour space that a tile's header and samples suggest, and whether that is sure."""
+        stated = _header_says_ycbcr(tile.data)
         if stated == self.ycbcr:
             return self, True
         if _is_subsampled_jpeg_2000(tile.data):
@@ -110,13 +111,13 @@ def looks_like_ycbcr(samples: np.ndarray) -> bool | None:
     return bool(if_ycbcr < if_rgb) if max(if_ycbcr, if_rgb) > 4 * min(if_ycbcr, if_rgb) else None
 
 
-def undoes_its_own_colours(data: bytes) -> bool:
+def decodes_to_rgb(data: bytes) -> bool:
     """Whether a tile decodes to RGB by itself, as all but a bare JPEG 2000 codestream may."""
     style = data.find(b"\xff\x52", 51, 1024)  # the COD segment, which names a colour transform
     return not data.startswith(CODESTREAM) or data[style + 8 : style + 9] != b"\0"
 
 
-def _stated_by(data: bytes) -> bool | None:
+def _header_says_ycbcr(data: bytes) -> bool | None:
     """Whether a JPEG's own header says YCbCr or RGB; None if neither, or both."""
     try:
         header = JpegImageFile(io.BytesIO(data))

@@ -41,20 +41,20 @@ class DeepZoomDecoder(Decoder):
         sizes = tuple(level.size for level in pyramid.levels)
         self.info = with_properties(SlideMetadata("deepzoom", sizes), self._folder)
         capacity = CACHE_BYTES // (3 * (pyramid.tile_px + 2 * pyramid.overlap) ** 2)
-        self._stored = lru_cache(max(4, min(capacity, 4096)))(self._decoded)
+        self._tile = lru_cache(max(4, min(capacity, 4096)))(self._decoded)
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         def tile_at(row: int, column: int) -> np.ndarray:
             try:
-                return self._stored(level, column, row)
+                return self._tile(level, column, row)
             except FileNotFoundError:
-                return self._skipped(level, column, row)
+                return self._absent_tile(level, column, row)
 
         step = self._pyramid.tile_px
         return assemble(tile_at, (step, step), (x, y, width, height))
 
     def close(self) -> None:
-        self._stored.cache_clear()
+        self._tile.cache_clear()
 
     def _decoded(self, level: int, column: int, row: int) -> np.ndarray:
         """A tile without its overlap."""
@@ -85,7 +85,7 @@ class DeepZoomDecoder(Decoder):
             tile = np.pad(tile, ((0, 1), (0, 1), (0, 0)), "edge")
         return tile[top : top + height, left : left + width]
 
-    def _skipped(self, level: int, column: int, row: int) -> np.ndarray:
+    def _absent_tile(self, level: int, column: int, row: int) -> np.ndarray:
         """An absent tile as glass, but only if a coarser level shows glass there.
 
         libvips's --skip-blanks leaves tiles out without a record, just as a broken copy does.
@@ -105,7 +105,7 @@ class DeepZoomDecoder(Decoder):
         for coarser in range(level + 1, len(levels)):
             ratio = levels[coarser].shrink // levels[level].shrink
             with suppress(FileNotFoundError):
-                tile = self._stored(coarser, column // ratio, row // ratio)
+                tile = self._tile(coarser, column // ratio, row // ratio)
                 rows, columns = (
                     slice(n % ratio * step // ratio, -(-(n % ratio + 1) * step // ratio))
                     for n in (row, column)

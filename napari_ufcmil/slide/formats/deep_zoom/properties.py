@@ -27,9 +27,8 @@ def with_properties(info: SlideMetadata, folder: Path) -> SlideMetadata:
         for each in root.iterfind(".//{*}property")
     }
     with suppress(ValueError):
-        info = replace(
-            info, icc_profile=base64.b64decode(stated.get("icc-profile-data", "")) or None
-        )
+        profile = base64.b64decode(stated.get("icc-profile-data", ""))
+        info = replace(info, icc_profile=profile or None)
     return _with_scale(info, stated)
 
 
@@ -38,10 +37,8 @@ def _with_scale(info: SlideMetadata, stated: _Properties) -> SlideMetadata:
     # show that, and they cannot tell a resized image from a cropped one.
     size, level = info.level_sizes[0], f"openslide.level[{stated.get('slide-level', '0')}]"
     shrink = _number(stated, f"{level}.downsample") or 1
-    saved, scan = (
-        _pair(stated, "width", "height"),
-        _pair(stated, f"{level}.width", f"{level}.height"),
-    )
+    saved = _pair(stated, "width", "height")
+    scan = _pair(stated, f"{level}.width", f"{level}.height")
     bounds = _pair(stated, "openslide.bounds-width", "openslide.bounds-height")
     if bounds and _same_size(size, (bounds[0] / shrink, bounds[1] / shrink)):
         scan = None

@@ -45,7 +45,7 @@ class AbsentChunks:
 
     def __init__(self, coarsest: StoredLevel, fill: int) -> None:
         self._coarsest, self._fill = coarsest, fill
-        self._begins_in_fill = cache(self._has_filled_rim)
+        self._borders_on_fill = cache(self._has_filled_rim)
 
     def seems_lost(self, level: StoredLevel, row: int, column: int) -> bool:
         """Whether a chunk seems to have held more than the fill value.
@@ -60,11 +60,11 @@ class AbsentChunks:
         if any(map(shows_tissue, _rims(level, row, column))):
             return True
         rows, columns = self._coarsest.under(level.area_in(self._coarsest, area))
-        hole = self._numbers[rows.start : rows.stop, columns.start : columns.stop].max()
-        return not (hole and self._begins_in_fill(hole))
+        hole = self._hole_numbers[rows.start : rows.stop, columns.start : columns.stop].max()
+        return not (hole and self._borders_on_fill(hole))
 
     @cached_property
-    def _numbers(self) -> np.ndarray:
+    def _hole_numbers(self) -> np.ndarray:
         from scipy import ndimage
 
         return ndimage.label(~self._coarsest.grid)[0]
@@ -74,7 +74,7 @@ class AbsentChunks:
             return True
         return any(
             (rim == self._fill).all(-1).mean() >= _FILLED_SHARE
-            for row, column in np.argwhere(self._numbers == hole).tolist()
+            for row, column in np.argwhere(self._hole_numbers == hole).tolist()
             for rim in _rims(self._coarsest, row, column)
         )
 

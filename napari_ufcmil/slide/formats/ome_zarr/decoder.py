@@ -48,15 +48,16 @@ class OmeZarrDecoder(SparseMixin, Decoder):
         self._image.block.cache_clear()
 
     def _open(self, images: list["_Multiscale"], absent: list[str]) -> None:
-        pictures = [image.picture for image in images]
-        main, *others = scenes.scan_indices(pictures)
+        described = [image.metadata for image in images]
+        main, *others = scenes.scan_indices(described)
+        names, sizes, _ = zip(*described, strict=True)
         self._image = image = images[main]
         stated = image.levels()
         levels = padding.unpadded(stated)
         self.pyramid = SparsePyramid(levels, self._is_suspect)
         self._holes = AbsentChunks(self.pyramid.levels[-1], int(image.arrays[0].fill_value or 0))
         correction = self.pyramid.corrections(
-            scenes.CORRECTION * scenes.was_mistaken(pictures, main),
+            scenes.CORRECTION * (main != scenes.legacy_main_index(names, sizes)),
             padding.CORRECTION * any(a.size != b.size for a, b in zip(levels, stated, strict=True)),
         )
         missing = sum(not scenes.is_associated_image(name) for name in absent)
@@ -93,7 +94,7 @@ class _Multiscale:
         self.block = lru_cache(max(2, capacity))(self._block)
 
     @property
-    def picture(self) -> scenes.ImageMetadata:
+    def metadata(self) -> scenes.ImageMetadata:
         mpp = (self.mpp_xy() or (0,))[0]
         return scenes.ImageMetadata(self._name, self.size(0), mpp if is_plausible(mpp) else None)
 

@@ -8,7 +8,7 @@ from ..common.ycbcr import (
     SAMPLED_TILES,
     CompressedTile,
     TileColourSpace,
-    undoes_its_own_colours,
+    decodes_to_rgb,
 )
 from .layout import JPEG_2000
 
@@ -26,7 +26,7 @@ def colour_space_of(page: tifffile.TiffPage) -> TileColourSpace | None:
     tiles = _largest_tiles(page)
     is_ycbcr = page.photometric == tifffile.PHOTOMETRIC.YCBCR
     if tiles and page.compression in JPEG_2000:
-        is_ycbcr &= not undoes_its_own_colours(tiles[0].data)
+        is_ycbcr &= not decodes_to_rgb(tiles[0].data)
         # libvips applies JPEG 2000's own transform on top of its YCbCr.
         is_bare = tiles[0].data.startswith(CODESTREAM)
         is_ycbcr |= is_bare and page.compression in (_APERIO_YCBCR, _LIBVIPS)
@@ -36,9 +36,8 @@ def colour_space_of(page: tifffile.TiffPage) -> TileColourSpace | None:
             return page.decode(data, 0, jpegtables=page.jpegtables)[0][0]
         return tifffile.TIFF.DECOMPRESSORS[page.compression](data)
 
-    return TileColourSpace(library, is_ycbcr, page.jpegtables, page.bitspersample).checked_against(
-        tiles
-    )
+    tagged = TileColourSpace(library, is_ycbcr, page.jpegtables, page.bitspersample)
+    return tagged.checked_against(tiles)
 
 
 def openslide_fails_on_colours(file: tifffile.TiffFile) -> bool:
@@ -46,7 +45,7 @@ def openslide_fails_on_colours(file: tifffile.TiffFile) -> bool:
     return file.pages.first.compression in _NOT_APERIO or _is_misread_by_openslide(file)
 
 
-def was_misread(
+def first_release_misread(
     file: tifffile.TiffFile, base: tifffile.TiffPage, colour_spaces: list[TileColourSpace | None]
 ) -> bool:
     """Whether the first release, which trusted the tags, gave wrong colours and no error."""
@@ -58,9 +57,7 @@ def was_misread(
         and base.photometric == tifffile.PHOTOMETRIC.YCBCR
         and (base.is_subsampled or base.compression == _LIBVIPS)
     )
-    return not was_refused and any(
-        colour_space and colour_space.misread for colour_space in colour_spaces
-    )
+    return not was_refused and any(each and each.misread for each in colour_spaces)
 
 
 def _is_misread_by_openslide(file: tifffile.TiffFile) -> bool:

@@ -15,7 +15,7 @@ from ..common import padding, scenes, ycbcr
 from ..common.absent_tiles import SparseMixin, SparsePyramid
 from ..common.channels import require_light_background
 from ..common.level import StoredLevel
-from .colours import was_misread
+from .colours import first_release_misread
 from .jpeg_tiles import JpegTiles
 from .layout import JPEG_2000, Pages, TiffLayout, layout_of
 from .metadata import description_value, stated_mpp
@@ -63,8 +63,8 @@ class TiffDecoder(SparseMixin, Decoder):
         levels = dict(zip(padding.unpadded(own), own, strict=True))
         self.pyramid = SparsePyramid(list(levels))
         correction = self.pyramid.corrections(
-            ycbcr.CORRECTION * was_misread(file, base, pixels.colour_spaces),
-            scenes.CORRECTION * bool(layout.was_mistaken or unrelated),
+            ycbcr.CORRECTION * first_release_misread(file, base, pixels.colour_spaces),
+            scenes.CORRECTION * bool(layout.differs_from_legacy or unrelated),
             padding.CORRECTION * any(new.size != old.size for new, old in levels.items()),
         )
         unread = sum(not (pages[each].is_reduced or pages[each].is_subifd) for each in unrelated)
@@ -110,10 +110,10 @@ class TiffDecoder(SparseMixin, Decoder):
 
 def _own_levels(stated: list[StoredLevel]) -> tuple[list[StoredLevel], list[StoredLevel]]:
     """Split levels into reduced copies of the finest, and other images of a fitting size."""
-    own, known, unrelated = stated[:1], stated[:1], []
+    own, pyramid, unrelated = stated[:1], stated[:1], []
     for level in stated[1:]:
-        if scenes.is_reduced_copy(level, known):
-            own, known = [*own, level], scenes.insert_copy(known, level)
+        if scenes.is_reduced_copy(level, pyramid):
+            own, pyramid = [*own, level], scenes.insert_copy(pyramid, level)
         else:
             unrelated.append(level)
     return own, unrelated

@@ -12,8 +12,8 @@ from ....base.errors import SlideError
 from ...decoder import not_brightfield
 from ...scale import is_plausible
 from ..common.channels import Colour, rgb_order
-from ..common.scenes import ImageMetadata, scan_indices, was_mistaken
-from .metadata import has_aperio_layout, ome_pixels, stated_mpp
+from ..common.scenes import ImageMetadata, legacy_main_index, scan_indices
+from .metadata import has_aperio_layout, ome_pixels, page_size, stated_mpp
 
 JPEG_2000 = (33003, 33004, 33005, 34712)
 _JPEG = (6, 7, *JPEG_2000)
@@ -29,29 +29,32 @@ class TiffLayout(NamedTuple):
         levels: The largest scan's pyramid, finest first.
         others: The other images that may be scans, largest first, each with its number of planes.
         levels_in_doubt: Whether only their sizes suggest that the levels belong to this scan.
-        was_mistaken: Whether release 8f66b44 opened another of the file's images.
+        differs_from_legacy: Whether release 8f66b44 opened another of the file's images.
     """
 
     levels: list[Pages]
     others: list[tuple[Pages, int]]
     levels_in_doubt: bool
-    was_mistaken: bool
+    differs_from_legacy: bool
 
 
 def layout_of(file: tifffile.TiffFile) -> TiffLayout:
     """Find a file's main scan and its other scans. Labels and macro images are left out."""
     first, *rest = file.series
     images = [first, *(s for s in rest if not (s.keyframe.is_reduced or s.keyframe.is_mask))]
-    pictures = [_metadata_of(file, each) for each in images] if images[1:] else []
-    main, *others = scan_indices(pictures) if pictures else [0]
+    main, *others = (
+        scan_indices([_metadata_of(file, each) for each in images]) if images[1:] else [0]
+    )
     levels = _pyramid(file, images[main])
     if has_aperio_layout(levels[0][0]):  # one scan, then its thumbnail, label and macro, unnamed
         return TiffLayout(levels, [], False, False)
     # Three images that shrink by one factor are a pyramid, but two may be so by chance.
     is_pair = len(levels) == 2 and not (levels[1][0].is_reduced or levels[1][0].is_subifd)
     in_doubt = is_pair or bool(others and not file.is_ome)
-    unread = [_with_planes(images[n]) for n in others]
-    return TiffLayout(levels, unread, in_doubt, bool(pictures) and _was_mistaken(images, main))
+    sizes = [page_size(each.keyframe) for each in images]
+    legacy_main = legacy_main_index([each.name for each in images], sizes)
+    unread = [_pages_and_plane_count(images[n]) for n in others]
+    return TiffLayout(levels, unread, in_doubt, main != legacy_main)
 
 
 def _pyramid(file: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> list[Pages]:
@@ -139,20 +142,11 @@ def _metadata_of(file: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> Im
     # A plain TIFF names a page in its tags, which on the first describe the whole file.
     tagged = f"{page.tags.valueof('PageName', '')} {page.description:.80}" if page.index else ""
     name = series.name or (tagged if series.kind == "generic" else "")
-    return ImageMetadata(
-        name, (page.imagewidth, page.imagelength), mpp if is_plausible(mpp) else None
-    )
+    return ImageMetadata(name, page_size(page), mpp if is_plausible(mpp) else None)
 
 
-def _was_mistaken(images: list[tifffile.TiffPageSeries], main: int) -> bool:
-    sizes = ((each.keyframe.imagewidth, each.keyframe.imagelength) for each in images)
-    return was_mistaken(
-        [ImageMetadata(each.name, size, None) for each, size in zip(images, sizes, strict=True)],
-        main,
-    )
-
-
-def _with_planes(series: tifffile.TiffPageSeries) -> tuple[Pages, int]:
+def _pages_and_plane_count(series: tifffile.TiffPageSeries) -> tuple[Pages, int]:
+    """The pages of an image's first plane, and its number of focal planes and time points."""
     sides = zip(series.axes, series.shape, strict=True)
     planes = math.prod(n for axis, n in sides if axis not in "YXSC")
     pages = [page.aspage() for page in series if page] if _is_three_planes(series) else []

@@ -1,4 +1,4 @@
-"""A TIFF's scale and magnification, from its OME header, description or resolution tags."""
+"""A TIFF's size, scale and magnification, from its OME header, description or resolution tags."""
 
 import re
 from contextlib import suppress
@@ -10,6 +10,10 @@ from defusedxml import ElementTree
 from ...scale import MICRONS_PER_UNIT, is_plausible
 
 _MICRONS_BY_TAG = {2: 25400.0, 3: 1e4, 4: 1e3, 5: 1.0}
+
+
+def page_size(page: tifffile.TiffPage) -> tuple[int, int]:
+    return page.imagewidth, page.imagelength
 
 
 def stated_mpp(file: tifffile.TiffFile, page: tifffile.TiffPage) -> tuple[float, float] | None:
@@ -38,7 +42,7 @@ def ome_pixels(file: tifffile.TiffFile, page: tifffile.TiffPage) -> Any:
     """The OME header's element for the image of this page's size, or None."""
     with suppress(ElementTree.ParseError, TypeError, ValueError):
         for pixels in ElementTree.fromstring(file.ome_metadata or "").iterfind(".//{*}Pixels"):
-            if (int(pixels.get("SizeX")), int(pixels.get("SizeY"))) == page.shaped[3:1:-1]:
+            if (int(pixels.get("SizeX")), int(pixels.get("SizeY"))) == page_size(page):
                 return pixels
     return None
 

@@ -12,10 +12,11 @@ import tifffile
 
 from ....base.errors import SlideError
 from ...decoder import on_white
-from ...tiles import CACHE_BYTES, assemble
+from ...tiles import CACHE_BYTES, assemble, tile_grid
 from ..common.level import StoredLevel
 from .colours import colour_space_of
 from .layout import JPEG_2000, Pages, plane_order
+from .metadata import page_size
 
 _SAMPLED_SEGMENTS = 16
 
@@ -42,17 +43,15 @@ class TiffPixels:
         self._segment.cache_clear()
 
     def _read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        page = self._pages[level]
-        step_y = page.tilelength or page.rowsperstrip
-        step_x = page.tilewidth or page.imagewidth
-        down, across = -(-page.imagelength // step_y), -(-page.imagewidth // step_x)
+        page, tile_size = self._pages[level], self.levels[level].tile_size
+        down, across = tile_grid(page_size(page), tile_size)
         planes, channels = page.shaped[0] * len(self._levels[level]), max(page.samplesperpixel, 3)
 
         def read_plane(plane: int) -> np.ndarray:
             def tile_at(row: int, column: int) -> np.ndarray | None:
                 return self._segment(level, (plane * down + row) * across + column)
 
-            return assemble(tile_at, (step_x, step_y), (x, y, width, height), channels // planes)
+            return assemble(tile_at, tile_size, (x, y, width, height), channels // planes)
 
         pixels = np.dstack([read_plane(n) for n in range(planes)]) if planes > 1 else read_plane(0)
         if page.extrasamples and page.extrasamples[0] != tifffile.EXTRASAMPLE.UNSPECIFIED:
@@ -99,9 +98,8 @@ class TiffPixels:
         if page.compression == tifffile.COMPRESSION.JPEG and b"\xff\xd9" not in data:
             raise EOFError("a JPEG tile has no end")
         # tifffile declines JPEG 2000 that is tagged as subsampled.
-        if (colour_space := self.colour_spaces[level]) and (
-            colour_space.misread or page.compression in JPEG_2000
-        ):
+        colour_space = self.colour_spaces[level]
+        if colour_space and (colour_space.misread or page.compression in JPEG_2000):
             return colour_space.decode(data)[: page.chunks[0], : page.chunks[1]]
         return self._decoders[level][plane](data, index, jpegtables=page.jpegtables)[0][0]
 
@@ -115,12 +113,11 @@ def _white(file: tifffile.TiffFile, page: tifffile.TiffPage) -> int:
 
 def level_of(pages: Pages, read: Callable[[int, int, int, int], np.ndarray]) -> StoredLevel:
     """A level with the size and the tiles of its pages. A tile without bytes is absent."""
-    page = pages[0]
-    size = (page.imagewidth, page.imagelength)
+    page, size = pages[0], page_size(pages[0])
     step = (page.tilewidth or page.imagewidth, page.tilelength or page.rowsperstrip)
     if all(all(each.databytecounts) for each in pages):
         return StoredLevel(read, size, step)
-    shape = (-(-size[1] // step[1]), -(-size[0] // step[0]))
+    shape = tile_grid(size, step)
     stored = np.ones((len(pages), page.shaped[0] * math.prod(shape)), bool)
     for own, each in zip(stored, pages, strict=True):
         counts = each.databytecounts[: len(own)]  # too short a table fails when it is read

@@ -28,7 +28,7 @@ class _Stack(NamedTuple):
 
     stack: EtsFile | None
     image: Any
-    picture: ImageMetadata
+    metadata: ImageMetadata
 
 
 class VsiDecoder(SparseMixin, Decoder):
@@ -60,7 +60,7 @@ class VsiDecoder(SparseMixin, Decoder):
     def _describe_stacks(
         self, path: Path, files: list[Path]
     ) -> tuple[list[_Stack], list[ImageMetadata]]:
-        """Each stack with what is known of it, and the frames that have none."""
+        """Each .ets file with its metadata, and the metadata of frames that have no file."""
         images = list(self._slide.images) if self._slide else []
         frames, found = read_frames(path), []
         is_whole, in_order = len(images) == len(files), len(frames) == len(files)
@@ -70,48 +70,42 @@ class VsiDecoder(SparseMixin, Decoder):
                 stack = EtsFile(file)
             image = images.pop(0) if images and (is_whole or _opens(file)) else None
             frame = _take_frame(frames, stack, in_order)
-            picture = ImageMetadata(_default_name(file), stack.size if stack else (0, 0), None)
+            metadata = ImageMetadata(_default_name(file), stack.size if stack else (0, 0), None)
             if image:
-                picture = ImageMetadata(image.name, image.dimensions, image.mpp[0] or None)
+                metadata = ImageMetadata(image.name, image.dimensions, image.mpp[0] or None)
             # fastslide pairs them by their last tiles, which a sparse stack may lack.
-            if frame and not (is_whole and picture.mpp):
-                size = picture.size if image else frame.size
-                picture = ImageMetadata(frame.name or _default_name(file), size, frame.mpp)
-            found.append(_Stack(stack, image, picture))
+            if frame and not (is_whole and metadata.mpp):
+                size = metadata.size if image else frame.size
+                metadata = ImageMetadata(frame.name or _default_name(file), size, frame.mpp)
+            found.append(_Stack(stack, image, metadata))
         return found, frames
 
     def _open(self, found: list[_Stack], absent: list[ImageMetadata], cause: str) -> None:
-        scans = [
-            each
-            for each in found
-            if not _is_associated_image(each.picture, len(found) + len(absent))
-        ]
+        image_count = len(found) + len(absent)
+        scans = [each for each in found if not _is_associated_image(each.metadata, image_count)]
         usable = [s for s in scans if s.stack and (s.image or s.stack.is_decodable)]
         if not usable:
             raise SlideError(
                 f"this Olympus VSI slide cannot be read ({cause}). Copy it again with its whole "
                 f"folder. If it is complete: {AS_OME_TIFF}"
             )
-        stack, image, picture = max(usable, key=lambda each: np.prod(each.picture.size))
+        stack, image, metadata = max(usable, key=lambda each: np.prod(each.metadata.size))
         assert stack
         if image:
             require_colour(image)
-        (width, height), read = picture.size, partial(read_image, image) if image else stack.read
+        (width, height), read = metadata.size, partial(read_image, image) if image else stack.read
         count = image.level_count if image else stack.level_count
         sizes = [(-(-width // 2**n), -(-height // 2**n)) for n in range(count)]
-        self.pyramid = SparsePyramid(
-            [
-                StoredLevel(
-                    partial(read, n), size, stack.tile_size, _unless_full(stack.stored(n, size))
-                )
-                for n, size in enumerate(sizes)
-            ]
-        )
+        levels = [
+            StoredLevel(partial(read, n), size, stack.tile_size, stack.stored(n, size))
+            for n, size in enumerate(sizes)
+        ]
+        self.pyramid = SparsePyramid(levels)
         # The copy lacks their stacks. Masks and focus maps have frames too, but coarse ones.
-        missing = [f for f in absent if f.mpp and f.mpp < min(MACRO_MPP, 4 * (picture.mpp or 1))]
+        missing = [f for f in absent if f.mpp and f.mpp < min(MACRO_MPP, 4 * (metadata.mpp or 1))]
         unread = sum(each.stack.planes if each.stack else 1 for each in scans) - 1
-        mpp_xy = (picture.mpp, picture.mpp) if picture.mpp else None
-        if image and all(image.mpp) and image.mpp[0] == picture.mpp:
+        mpp_xy = (metadata.mpp, metadata.mpp) if metadata.mpp else None
+        if image and all(image.mpp) and image.mpp[0] == metadata.mpp:
             mpp_xy = tuple(image.mpp)
         correction = self.pyramid.corrections("vsi-scan", "" if image else "sparse-stack")
         self.info = SlideMetadata(
@@ -153,12 +147,8 @@ def _default_name(file: Path) -> str:
     return "navigator" if number and int(number) < _FIRST_SCAN else "region"
 
 
-def _is_associated_image(picture: ImageMetadata, image_count: int) -> bool:
+def _is_associated_image(metadata: ImageMetadata, image_count: int) -> bool:
     """Whether it is a label or an overview. An only stack is a scan, whatever its number."""
-    name = picture.name.lower()
+    name = metadata.name.lower()
     is_named = re.match("(label|overview|macro)(?![a-z])", name)
     return bool(is_named) or (image_count > 1 and "navigator" in name)
-
-
-def _unless_full(stored: np.ndarray) -> np.ndarray | None:
-    return None if stored.all() else stored

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ....base import limits
-from ...tiles import CACHE_BYTES, assemble
+from ...tiles import CACHE_BYTES, assemble, tile_grid
 
 _CONTAINER, _IMAGE = struct.Struct("<4s8xIQ8xQI"), struct.Struct("<4s4x2I4xI4x2I")
 _UINT8, _RAW, _JPEG, _JPEG_2000 = 2, 0, 2, 3
@@ -40,12 +40,12 @@ class EtsFile:
         capacity = CACHE_BYTES // (3 * self.tile_size[0] * self.tile_size[1])
         self._tile = lru_cache(max(4, capacity))(self._decoded)
 
-    def stored(self, level: int, size: tuple[int, int]) -> np.ndarray:
-        """`[rows, columns]` of a level of this size, True where it has a tile."""
-        grid = np.zeros((-(-size[1] // self.tile_size[1]), -(-size[0] // self.tile_size[0])), bool)
+    def stored(self, level: int, size: tuple[int, int]) -> np.ndarray | None:
+        """`[rows, columns]` of a level of this size, True for a stored tile; None if all are."""
+        grid = np.zeros(tile_grid(size, self.tile_size), bool)
         places = self._table["place"][self._table["place"][:, -1] == level][:, 1::-1]
         grid[tuple(places[(places < grid.shape).all(1)].T)] = True
-        return grid
+        return None if grid.all() else grid
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         """RGB pixels of a box, with white for absent tiles."""

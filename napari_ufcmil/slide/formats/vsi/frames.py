@@ -38,7 +38,7 @@ def read_frames(path: Path) -> list[ImageMetadata]:
             elif content:
                 own.setdefault(tag, field)
             before = tag
-    return [_picture(frame) for frame in frames if len(_content(frame, _BOUNDARY)) >= 16]
+    return [_metadata_of(frame) for frame in frames if len(_content(frame, _BOUNDARY)) >= 16]
 
 
 def _fields(data: bytes, start: int, depth: int) -> Generator[Field, None, int]:
@@ -69,7 +69,7 @@ def _content(frame: dict[int, Field], tag: int) -> bytes:
     return frame[tag][2] if tag in frame else b""
 
 
-def _picture(frame: dict[int, Field]) -> ImageMetadata:
+def _metadata_of(frame: dict[int, Field]) -> ImageMetadata:
     is_wide = _NAME in frame and frame[_NAME][1] == _UTF_16
     name = _content(frame, _NAME).decode("utf-16-le" if is_wide else "latin-1", "replace")
     (mpp,) = struct.unpack_from("<d", _content(frame, _SCALE).ljust(8, b"\0"))
