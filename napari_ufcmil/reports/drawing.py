@@ -50,21 +50,36 @@ def with_map(picture: np.ndarray, result: Result, patch_map: PatchMap) -> np.nda
 
 
 def with_outlines(
-    picture: np.ndarray, box: Box, regions: Sequence[Region], numbered: bool = False
+    picture: np.ndarray,
+    box: Box,
+    regions: Sequence[Region] = (),
+    review: Review | None = None,
+    numbered: bool = False,
 ) -> np.ndarray:
-    """Draw the regions' outlines on a picture, which shows `box` of the slide."""
+    """Draw regions, and a review's outlines and rulers, on a picture of `box` of the slide."""
     image = Image.fromarray(picture)
     draw, scale = ImageDraw.Draw(image), image.width / (box[2] - box[0])
     width, digit = max(2, max(image.size) // 160), max(image.size) / 18
     font = ImageFont.load_default(digit)
+
+    def draw_line(points: np.ndarray, colour: str) -> None:
+        path = ((points - box[:2]) * scale).ravel().tolist()
+        draw.line(path, "white", width + 2)
+        draw.line(path, colour, width)
+
     for number, region in enumerate(regions, 1):
         for ring in _rings(region.outline):
-            _draw_line(draw, (ring - box[:2]) * scale, "black", width)
+            draw_line(ring, "black")
         if numbered:
             left, top = (np.array(region.outline.bounds[:2]) - box[:2]) * scale
             # Above the region, which may be smaller than its number.
             place = (min(left, image.width - digit), max(top - 1.2 * digit, 0))
             draw.text(place, str(number), "white", font, stroke_width=4, stroke_fill="black")
+    for ruler in review.rulers if review else ():
+        draw_line(np.reshape(ruler, (2, 2)), RULER_COLOUR)
+    for stroke in review.all_strokes if review else ():
+        for ring in _rings(stroke.shape):
+            draw_line(ring, COLOURS[stroke.kind])
     return np.asarray(image)
 
 
@@ -77,25 +92,8 @@ def region_picture(
 
 def chosen_picture(pictures: SlideRenderer, box: Box, review: Review) -> np.ndarray:
     """Return a view that a reader chose for the report, with the review's outlines and rulers."""
-    return with_strokes(pictures.shown(box, _CHOSEN_PX), box, review)
-
-
-def with_strokes(picture: np.ndarray, box: Box, review: Review) -> np.ndarray:
-    """Draw a reader's outlines and rulers on a picture, which shows `box` of the slide."""
-    image = Image.fromarray(picture)
-    draw, scale = ImageDraw.Draw(image), image.width / (box[2] - box[0])
-    lines = [(np.reshape(ruler, (2, 2)), RULER_COLOUR) for ruler in review.rulers]
-    for stroke in review.all_strokes:
-        lines += [(ring, COLOURS[stroke.kind]) for ring in _rings(stroke.shape)]
-    for points, colour in lines:
-        _draw_line(draw, (points - box[:2]) * scale, colour, max(2, max(image.size) // 160))
-    return np.asarray(image)
+    return with_outlines(pictures.shown(box, _CHOSEN_PX), box, review=review)
 
 
 def _rings(shape: BaseGeometry) -> list[np.ndarray]:
     return [*map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(shape)))]
-
-
-def _draw_line(draw: ImageDraw.ImageDraw, points: np.ndarray, colour: str, width: int) -> None:
-    for ink, extra in (("white", 2), (colour, 0)):
-        draw.line(points.ravel().tolist(), ink, width + extra)

@@ -12,7 +12,7 @@ from ..reviews.strokes import COLOURS
 from ..slide.discovery import slide_id
 from ..slide.renderer import SlideRenderer
 from ..slide.slide import WholeSlide
-from .drawing import chosen_picture, region_picture, with_map, with_outlines, with_strokes
+from .drawing import chosen_picture, region_picture, with_map, with_outlines
 from .page import Block, Page
 from .patch_maps import ColourScale, PatchMap, maps_by_kind, on_tissue
 from .wording.guarantees import familiarity_promise
@@ -92,7 +92,7 @@ def _add_findings(
 ) -> None:
     """Add the slide with its regions and outlines, and beside it the `mapped` result, if any."""
     whole, box = pictures.whole(_LARGE_PX), (0, 0, *slide.size)
-    outlined = with_strokes(with_outlines(whole, box, regions, numbered=True), box, review)
+    outlined = with_outlines(whole, box, regions, review, numbered=True)
     caption = "The top regions" if mapped else "The slide"
     if width := _width(slide.size[0], slide.scale.mpp):
         caption += f"; the picture is {width}"

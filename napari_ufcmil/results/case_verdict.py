@@ -16,7 +16,6 @@ from ..uncertainty.cases import (
 )
 from . import ruling
 from .result import ModelRecord, SlideScores
-from .ruling import NEEDS_REVIEW, NO_VERDICT, Outcome
 from .warnings import Reason
 
 
@@ -44,26 +43,22 @@ class CaseVerdict:
     @cached_property
     def verdict(self) -> int | None:
         """The one class in the prediction set, or None."""
-        return int(self.prediction_set.argmax()) if self.prediction_set.sum() == 1 else None
+        return ruling.single_class(self.prediction_set)
 
     @property
     def verdict_name(self) -> str:
-        if self.verdict is None:
-            return NEEDS_REVIEW if self.card.calibration else NO_VERDICT
-        return self.card.classes.names[self.verdict]
+        return ruling.name_of_set(self.card, self.prediction_set)
 
     @cached_property
-    def outcome(self) -> Outcome:
-        if self.card.calibration is None:
-            return Outcome.NOT_CALIBRATED
-        return Outcome.of(self.card.classes, self.verdict)
+    def outcome(self) -> ruling.Outcome:
+        return ruling.outcome_of_set(self.card, self.prediction_set)
 
     def slide_verdict(self, index: int) -> str:
         """Return the name of the verdict on one of its slides, or "" if that has none."""
         members = self.slide_sets[index]
         if members is None or self.card.calibration is None:
             return ""
-        return self.card.classes.names[members.argmax()] if members.sum() == 1 else NEEDS_REVIEW
+        return ruling.name_of_set(self.card, members)
 
     @property
     def possible_classes(self) -> list[str]:

@@ -86,7 +86,7 @@ class SlideScores:
     patches_encoded: int = 0
     obscured_patches: tuple[int, ...] = ()  # of the finest, for each cause in `Obscured`
     unfamiliar_patches: int | None = None  # of the finest; None if the model cannot tell
-    evidence: PlaceSummary | None = None  # only for a model with a negative class and no thresholds
+    evidence: PlaceSummary | None = None  # its places, given a negative class and no thresholds
 
     @property
     def complete(self) -> bool:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..base.settings import Classes
+from ..model.card import ModelCard
 from ..uncertainty.cases import never_negative
 from ..uncertainty.conformal import PatchRule
 from ..uncertainty.mahalanobis import MAX_UNFAMILIAR_SHARE, is_unfamiliar
@@ -31,13 +31,6 @@ class Outcome(StrEnum):
     NEGATIVE = "negative"
     NOT_CALIBRATED = NO_VERDICT
 
-    @classmethod
-    def of(cls, classes: Classes, verdict: int | None) -> "Outcome":
-        """Return the kind of a calibrated model's verdict, which is a class index or None."""
-        if verdict is None:
-            return cls.NEEDS_REVIEW
-        return cls.NEGATIVE if verdict == classes.negative else cls.POSITIVE
-
 
 WITHOUT_VERDICT = (Outcome.NEEDS_REVIEW, Outcome.NOT_CALIBRATED)
 
@@ -52,24 +45,35 @@ def prediction_set(scores: SlideScores) -> np.ndarray:
     return members
 
 
+def single_class(members: np.ndarray) -> int | None:
+    """Return the one class of a `[C]` prediction set; None, for "needs review", if not one."""
+    return int(members.argmax()) if members.sum() == 1 else None
+
+
+def outcome_of_set(card: ModelCard, members: np.ndarray) -> Outcome:
+    if card.calibration is None:
+        return Outcome.NOT_CALIBRATED
+    if (index := single_class(members)) is None:
+        return Outcome.NEEDS_REVIEW
+    return Outcome.NEGATIVE if index == card.classes.negative else Outcome.POSITIVE
+
+
+def name_of_set(card: ModelCard, members: np.ndarray) -> str:
+    """Return a set's verdict as tables give it: a class name, `NEEDS_REVIEW` or `NO_VERDICT`."""
+    kind = outcome_of_set(card, members)
+    return kind.value if kind in WITHOUT_VERDICT else card.classes.names[members.argmax()]
+
+
 def verdict(scores: SlideScores) -> int | None:
-    """Return the one class in the prediction set; None, for "needs review", if it has not one."""
-    members = np.flatnonzero(prediction_set(scores))
-    return int(members[0]) if len(members) == 1 else None
+    return single_class(prediction_set(scores))
 
 
 def verdict_name(scores: SlideScores) -> str:
-    """Return the verdict as tables give it: a class name, `NEEDS_REVIEW` or `NO_VERDICT`."""
-    if scores.card.calibration is None:
-        return NO_VERDICT
-    index = verdict(scores)
-    return NEEDS_REVIEW if index is None else scores.card.classes.names[index]
+    return name_of_set(scores.card, prediction_set(scores))
 
 
 def outcome(scores: SlideScores) -> Outcome:
-    if scores.card.calibration is None:
-        return Outcome.NOT_CALIBRATED
-    return Outcome.of(scores.card.classes, verdict(scores))
+    return outcome_of_set(scores.card, prediction_set(scores))
 
 
 def shown_probability(scores: SlideScores) -> tuple[str, float]:
@@ -134,7 +138,7 @@ def unfamiliar(scores: SlideScores) -> bool | None:
 def size_mismatch(scores: SlideScores) -> SizeMismatch | None:
     """Return whether the slide is far "larger" or "smaller" than the calibration slides."""
     sizes = scores.card.calibration_sizes
-    return sizes.misfit(scores.finest_patches) if sizes else None
+    return sizes.mismatch(scores.finest_patches) if sizes else None
 
 
 def at_alpha(scores: AnyResult, alpha: float) -> AnyResult:

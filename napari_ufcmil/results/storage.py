@@ -93,13 +93,10 @@ def load_result(folder: Path) -> Result:
 
 def _is_consistent(result: Result) -> bool:
     """Whether a result's parts fit together. A checksum does not show who wrote a file."""
-    classes, ruled = len(result.card.classes.names), result.before_exploration()
-    unfamiliar = result.unfamiliar
+    classes, unfamiliar = len(result.card.classes.names), result.unfamiliar
+    finest = (result.finest_patches,)
     return (
-        (
-            unfamiliar is None
-            or (unfamiliar.dtype, unfamiliar.shape) == (bool, (result.finest_patches,))
-        )
+        (unfamiliar is None or (unfamiliar.dtype == bool and unfamiliar.shape == finest))
         and is_plausible(result.slide.mpp)
         and all(0 < side <= limits.SLIDE_SIDE_PX for side in result.slide.size)
         and result.level_logits.shape == (len(result.tree), classes)
@@ -107,7 +104,7 @@ def _is_consistent(result: Result) -> bool:
         and all(
             each.patch_logits[n].shape == (level.tissue.sum(), classes)
             and each.encoded_at(n).shape == (level.tissue.sum(),)
-            for each in (result, ruled)
+            for each in (result, result.before_exploration())
             for n, level in enumerate(result.tree)
         )
     )

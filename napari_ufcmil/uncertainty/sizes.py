@@ -22,7 +22,7 @@ class SizeRange:
         if not 0 < self.fewest <= self.most:
             raise UfcmilError("The calibration slides' sizes are not a range.")
 
-    def misfit(self, patches: int) -> SizeMismatch | None:
+    def mismatch(self, patches: int) -> SizeMismatch | None:
         """Return the side on which a slide of so many patches is over twice beyond the range."""
         if patches > _TIMES_BEYOND * self.most:
             return "larger"

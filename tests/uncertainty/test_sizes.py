@@ -24,12 +24,12 @@ FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def test_a_slide_must_be_more_than_twice_beyond_the_range():
-    misfits = [SizeRange(50, 64).misfit(patches) for patches in (24, 25, 128, 129)]
-    assert misfits == ["smaller", None, None, "larger"]
+    mismatches = [SizeRange(50, 64).mismatch(patches) for patches in (24, 25, 128, 129)]
+    assert mismatches == ["smaller", None, None, "larger"]
 
 
 @pytest.mark.parametrize(("sizes", "word"), [((1, 3), "larger"), ((17, 20), "smaller")])
-def test_a_misfit_is_warned_of_and_keeps_its_flags_without_their_promise(sizes, word):
+def test_a_mismatch_is_warned_of_and_keeps_its_flags_without_their_promise(sizes, word):
     result = hand_made_result(np.full((2, 4), 0.9))
     assert "show any flag" in describe_sets(result)[0]
     calibration = replace(result.calibration, sizes=SizeRange(*sizes))
@@ -72,13 +72,15 @@ def curve_of(patients, random):
 @pytest.mark.parametrize("size", [64, 100, 1024, 16_384])
 def test_an_earlier_models_curve_tells_slides_of_one_size_from_those_far_beyond(patients, size):
     sizes = estimated_range(curve_of([[size]] * patients, np.random.default_rng(size)))
-    misfits = [sizes.misfit(patches) for patches in (size // 64, size // 2, 2 * size, 16 * size)]
-    assert misfits == ["smaller", None, None, "larger"]
+    mismatches = [
+        sizes.mismatch(patches) for patches in (size // 64, size // 2, 2 * size, 16 * size)
+    ]
+    assert mismatches == ["smaller", None, None, "larger"]
 
 
 def test_steps_that_fall_on_the_marks_of_a_thinned_curve_still_show_a_larger_slide():
     sizes = estimated_range(curve_of([[1000]] * 60, np.random.default_rng(0)))
-    assert [sizes.misfit(patches) for patches in (500, 2000, 16_000)] == [None, None, "larger"]
+    assert [sizes.mismatch(patches) for patches in (500, 2000, 16_000)] == [None, None, "larger"]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -87,8 +89,8 @@ def test_an_estimate_warns_of_none_of_its_own_slides(seed):
     typical, counts = 10 ** random.uniform(1.5, 4), random.integers(1, 5, random.integers(4, 40))
     patients = [np.ceil(typical * random.lognormal(0, 0.6, n)).astype(int) for n in counts]
     sizes = estimated_range(curve_of(patients, random))
-    assert {sizes.misfit(patches) for patches in np.concatenate(patients)} == {None}
-    assert sizes.misfit(100 * typical) == "larger"
+    assert {sizes.mismatch(patches) for patches in np.concatenate(patients)} == {None}
+    assert sizes.mismatch(100 * typical) == "larger"
 
 
 def test_scores_that_tie_are_not_taken_for_a_slide_of_one_patch():
@@ -104,7 +106,7 @@ def test_scores_that_tie_are_not_taken_for_a_slide_of_one_patch():
 def test_released_models_have_a_range_at_either_zoom_unless_they_kept_no_curve():
     assert estimated_range(LossCurve()) is None
     card, _ = MODEL_FORMAT.read(FORMATS / "9f86e5d" / "guided" / "model.ufcmil")
-    assert card.calibration_sizes.misfit(16_384) == "larger"
+    assert card.calibration_sizes.mismatch(16_384) == "larger"
     assert card.at_zoom(Zoom.GUIDED).calibration_sizes == card.calibration_sizes
 
 

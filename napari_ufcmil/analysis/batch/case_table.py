@@ -100,25 +100,25 @@ def _row(classes: Classes, ids: list[str], results: list[Result | None]) -> Row:
         "slide_ids": ";".join(ids),
         "note": " ".join(notes),
     }
-    if (answer := judge_case(results)) is None:
+    if (case := judge_case(results)) is None:
         return row
-    row |= zip((f"p_{name}" for name in classes.names), answer.probabilities.tolist(), strict=True)
+    row |= zip((f"p_{name}" for name in classes.names), case.probabilities.tolist(), strict=True)
     row |= {
-        "verdict": answer.verdict_name,
-        "prediction_set": ";".join(answer.possible_classes),
-        "promise": case_verdict_promise(answer),
-        "note": " ".join([case_why_review(answer), *notes]).strip(),
-        "places": "" if answer.places is None else answer.places,
+        "verdict": case.verdict_name,
+        "prediction_set": ";".join(case.possible_classes),
+        "promise": case_verdict_promise(case),
+        "note": " ".join([case_why_review(case), *notes]).strip(),
+        "places": "" if case.places is None else case.places,
     }
-    if calibration := answer.card.calibration:
-        positive = (each for n, each in enumerate(results) if each and n in answer.positives)
+    if calibration := case.card.calibration:
+        positive = (each for n, each in enumerate(results) if each and n in case.positives)
         focus = max(map(largest_focus_um, positive), default=0)
         row |= {
-            "positive_slides": "" if classes.negative is None else len(answer.positives),
-            "slides_to_review": answer.slides_to_review,
+            "positive_slides": "" if classes.negative is None else len(case.positives),
+            "slides_to_review": case.slides_to_review,
             "largest_focus_mm": units.millimetres(focus) or "",
             "alpha": calibration.alpha,
             "rule": calibration.rule,
-            "calibrated_on": "whole cases" if answer.calibrated_on_cases else "single slides",
+            "calibrated_on": "whole cases" if case.calibrated_on_cases else "single slides",
         }
     return row

@@ -111,18 +111,20 @@ def predict_slides(
                 case_promises = cases.write(card.classes, model.sha256, analysed)
     table.log_other_rows(model)
     if analysed:
-        promises = _promises(card, [each.misfit for each in analysed.values()], case_promises)
+        promises = _promises(card, [each.mismatch for each in analysed.values()], case_promises)
         _log.info("\n".join([*promises, f"Results are in {out}."]))
     return len(jobs) - len(analysed)
 
 
 def _promises(
-    card: ModelCard, misfits: list[SizeMismatch | None], of_cases: list[str]
+    card: ModelCard, mismatches: list[SizeMismatch | None], of_cases: list[str]
 ) -> list[str]:
     """Return the promises of a batch, given each analysed slide's mismatch in size."""
-    promises = all_promises(card.calibration, card.classes, misfits[0] if all(misfits) else None)
-    if any(misfits) and not all(misfits):
-        slides = count_with_noun(len(misfits) - misfits.count(None), "slide")
+    promises = all_promises(
+        card.calibration, card.classes, mismatches[0] if all(mismatches) else None
+    )
+    if any(mismatches) and not all(mismatches):
+        slides = count_with_noun(len(mismatches) - mismatches.count(None), "slide")
         promises.append(f"These promises do not cover the {slides} of another size, named above.")
     return promises + [f"Cases: {each}" for each in of_cases[:3] if card.calibration]
 
@@ -185,7 +187,7 @@ class _SlideOutput(NamedTuple):
     row: Row
     summary: str
     warnings: list[str]
-    misfit: SizeMismatch | None
+    mismatch: SizeMismatch | None
 
 
 def _predict(analyser: Analyser, job: _SlideJob, progress: Progress) -> _SlideOutput:

@@ -16,22 +16,22 @@ from ..encoding_options import EncodingOptions
 from .client import AnalysisRequest
 
 
-def _analyse(say: SendNote, request: AnalysisRequest) -> None:
+def _analyse(send: SendNote, request: AnalysisRequest) -> None:
     in_view: Box | None = None
 
     def progress(*step: object) -> None:
         nonlocal in_view
-        in_view = say(step)
+        in_view = send(step)
 
     stamp = change_stamp(request.model) if request.model.is_file() else None
     analyser, note = _analyser(request.model, stamp, request.device, request.weights, request.zoom)
-    say(note)
+    send(note)
     with open_slide(request.slide, request.mpp) as slide:
         if request.explore:
-            say(analyser.explore(slide, *request.explore, progress))
+            send(analyser.explore(slide, *request.explore, progress))
             return
         for result in analyser.stream(slide, progress, lambda: in_view):
-            say(result)
+            send(result)
 
 
 @lru_cache(maxsize=1)

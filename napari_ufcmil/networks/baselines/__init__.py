@@ -1,1 +1,1 @@
-"""The MIL baselines. Each module but `settings` is one, and its name is its --architecture."""
+"""The MIL baselines. Each module but `per_level` and `settings` is one --architecture."""

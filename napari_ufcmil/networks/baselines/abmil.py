@@ -1,11 +1,7 @@
 """ABMIL (Ilse et al., 2018), with gated attention: f(Σ aᵢ hᵢ). Its map is f(hᵢ)."""
 
-from torch import nn
-
-from .per_level import PerLevel, pooling_head
-from .settings import BaselineSettings
+from .per_level import AttentionPooled
 
 
-class Abmil(PerLevel):
-    def new_head(self, settings: BaselineSettings) -> nn.Module:
-        return pooling_head(settings, "attention")
+class Abmil(AttentionPooled):
+    pooling = "attention"

@@ -1,11 +1,7 @@
 """Conjunctive MIL (Early et al., 2024): Σ aᵢ softmax f(hᵢ). Its map is f(hᵢ)."""
 
-from torch import nn
-
-from .per_level import PerLevel, pooling_head
-from .settings import BaselineSettings
+from .per_level import AttentionPooled
 
 
-class ConjunctiveMil(PerLevel):
-    def new_head(self, settings: BaselineSettings) -> nn.Module:
-        return pooling_head(settings, "conjunctive")
+class ConjunctiveMil(AttentionPooled):
+    pooling = "conjunctive"

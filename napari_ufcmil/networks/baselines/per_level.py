@@ -31,5 +31,11 @@ def embedding(settings: BaselineSettings) -> nn.Sequential:
     )
 
 
-def pooling_head(settings: BaselineSettings, pooling: SlidePooling) -> AttentionPooling:
-    return AttentionPooling(settings.feature_dim, settings.width, settings.classes, pooling)
+class AttentionPooled(PerLevel):
+    """A baseline whose head is `AttentionPooling`. A subclass says which `pooling`."""
+
+    pooling: SlidePooling
+
+    def new_head(self, settings: BaselineSettings) -> nn.Module:
+        sizes = (settings.feature_dim, settings.width, settings.classes)
+        return AttentionPooling(*sizes, self.pooling)

@@ -82,17 +82,17 @@ NOT_CALIBRATED = not_calibrated()
 def all_promises(
     calibration: Calibration | None,
     classes: Classes,
-    misfit: SizeMismatch | None = None,
+    mismatch: SizeMismatch | None = None,
     words: Vocabulary = TECHNICAL,
 ) -> list[str]:
-    """Return a line for each rule, the verdict's first. `misfit` is that of a given slide."""
+    """Return a line for each rule, the verdict's first. `mismatch` is a slide's, in size."""
     if calibration is None:
         return [not_calibrated(words)]
     names = {rule: rule.replace("_", " ").capitalize() for rule in PatchRule}
     if words.clinical:
         names |= _CLINICAL_RULE_NAMES
     patches = [
-        f"{name}: {patch_promise(rule, calibration, classes, misfit, words)}"
+        f"{name}: {patch_promise(rule, calibration, classes, mismatch, words)}"
         for rule, name in names.items()
     ]
     return [
@@ -170,10 +170,10 @@ def patch_promise(
     rule: PatchRule,
     calibration: Calibration,
     classes: Classes,
-    misfit: SizeMismatch | None = None,
+    mismatch: SizeMismatch | None = None,
     words: Vocabulary = TECHNICAL,
 ) -> str:
-    """Return a patch rule's guarantee, or why there is none. `misfit` is that of a given slide."""
+    """Return a patch rule's guarantee, or why there is none. `mismatch` is a slide's, in size."""
     if classes.negative is None:
         return NO_NEGATIVE_CLASS
     template = _PATCH_PROMISES[rule]
@@ -181,8 +181,8 @@ def patch_promise(
         template = _why_no_threshold(rule, calibration, words)
     elif rule == PatchRule.CANNOT_RULE_OUT:
         template += f" {_FOCI if calibration.counts_foci else _NO_FOCI}"
-    elif misfit:
-        return f"No error guarantee: this slide is much {misfit} than the calibration slides."
+    elif mismatch:
+        return f"No error guarantee: this slide is much {mismatch} than the calibration slides."
     return _filled(template, calibration, classes, words)
 
 

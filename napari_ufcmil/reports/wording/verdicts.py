@@ -1,7 +1,9 @@
 """The words for the verdict on a slide or a case, and for what goes with it."""
 
+import numpy as np
+
 from ...base.errors import count_with_noun
-from ...base.settings import Classes
+from ...model.card import ModelCard
 from ...results import ruling
 from ...results.case_verdict import CaseVerdict
 from ...results.result import SlideScores
@@ -23,7 +25,7 @@ def slide_headline(result: SlideScores) -> str:
     """Return the verdict as a title; without thresholds, the number of places to check."""
     if result.card.calibration is None:
         return describe_places(result.evidence.places if result.evidence else None)
-    return _verdict_headline(result.card.classes, ruling.verdict(result))
+    return _verdict_headline(result.card, ruling.prediction_set(result))
 
 
 def describe_confidence(result: SlideScores) -> str:
@@ -77,7 +79,7 @@ def describe_places(count: int | None) -> str:
 def case_headline(case: CaseVerdict) -> str:
     """Return a case's verdict as a title; without thresholds, the number of places to check."""
     if case.card.calibration:
-        return _verdict_headline(case.card.classes, case.verdict)
+        return _verdict_headline(case.card, case.prediction_set)
     if case.places == 0 and case.slides_without_result:
         return "Not all analysed"  # a slide without a result may have places
     return describe_places(case.places)
@@ -119,8 +121,9 @@ def case_verdict_promise(case: CaseVerdict, words: Vocabulary = TECHNICAL) -> st
     return case_promise(calibration, classes, slides, words)
 
 
-def _verdict_headline(classes: Classes, verdict: int | None) -> str:
-    if verdict is None:
+def _verdict_headline(card: ModelCard, prediction_set: np.ndarray) -> str:
+    outcome = ruling.outcome_of_set(card, prediction_set)
+    if outcome == Outcome.NEEDS_REVIEW:
         return "Needs review"
-    label = "Verdict" if classes.negative is None else Outcome.of(classes, verdict).capitalize()
-    return f"{label}: {classes.names[verdict]}"
+    label = "Verdict" if card.classes.negative is None else outcome.capitalize()
+    return f"{label}: {ruling.name_of_set(card, prediction_set)}"

@@ -133,10 +133,10 @@ def zoom_warnings(card: ModelCard, words: Vocabulary = TECHNICAL) -> list[str]:
 
 def _about_tissue(result: SlideScores, words: Vocabulary) -> Iterator[str]:
     card = result.card
-    if (misfit := ruling.size_mismatch(result)) and card.calibration_sizes:
+    if (mismatch := ruling.size_mismatch(result)) and card.calibration_sizes:
         flags = f", and nothing is promised of its {words.flags}"
         yield (
-            f"This slide is much {misfit} than those the model was calibrated on: "
+            f"This slide is much {mismatch} than those the model was calibrated on: "
             f"{result.finest_patches:,} finest patches against "
             f"{describe_sizes(card.calibration_sizes)}. Its guarantees may not hold"
             f"{'' if card.classes.negative is None else flags}. Calibrate the model on slides of "

@@ -1,1 +1,0 @@
-"""The placeholder network of a model that was trained from outlines alone."""
