@@ -1,4 +1,8 @@
-"""The dock widget that napari opens, with the window's keys, drops, start and end."""
+"""The plugin's entry point: the dock widget that napari creates for "Analyse slide".
+
+It binds the keyboard shortcuts to their actions, opens dropped files and the first folder, and
+saves the reviews and stops the background work when the window closes.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -47,7 +51,6 @@ class AnalysisPanel(QWidget):
         QCoreApplication.instance().aboutToQuit.connect(self._shut_down)
         self.ui.form.fill(recent.recall_path("model"), "auto")
         controllers.opener.adopt_layers()
-        self._first: tuple[Path | None, float | None, Path | None]
         self.open_at_start(self._folder_to_reopen())
         controllers.worklist.slide_closing.connect(self._on_slide_closing)
         controllers.tasks.timer(self._open_first, _LAYOUT_MS).start()

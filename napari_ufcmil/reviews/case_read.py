@@ -119,9 +119,7 @@ class CaseRead:
     def sign_outs(self) -> list[SignOut]:
         """The reader's sign-out of this case, and then its amendments."""
         carried = {each.at: each for review in self.reviews for each in review.sign_outs}
-        own = (
-            self._with_findings(each) for each in carried.values() if self._belongs_to_case(each)
-        )
+        own = map(self._with_findings, filter(self._belongs_to_case, carried.values()))
         return sorted(own, key=lambda each: (each.amendment, each.at))
 
     @property
@@ -154,16 +152,15 @@ class CaseRead:
         if signed.findings is None:
             return True
         here = {slide.digest[:16] for slide in self.slides}
-        same_patient = self.patient and normalise_name(signed.findings.patient) == normalise_name(
-            self.patient
-        )
-        return bool(same_patient) or all(slide.digest in here for slide in signed.slides)
+        if self.patient and normalise_name(signed.findings.patient) == normalise_name(self.patient):
+            return True
+        return all(slide.digest in here for slide in signed.slides)
 
     def _with_findings(self, signed: SignOut) -> SignOut:
-        """Restore the findings of a version 3 sign-out, if the released reviews match it."""
+        """Restore the findings of a version 3 sign-out, if the legacy reviews match it."""
         if signed.findings:
             return signed
-        then = replace(self, reviews=tuple(each.released or Review() for each in self.reviews))
+        then = replace(self, reviews=tuple(each.legacy or Review() for each in self.reviews))
         slides = (
             (slide.digest, each.answer, each.note, [*map(ruler_px, each.rulers)])
             for slide, each in zip(self.slides, then.reviews, strict=True)

@@ -19,7 +19,7 @@ from ..slide.decoder import Box
 from ..slide.discovery import slide_stamp
 from .lazy_result import LazyResult
 from .patients import AssignedPatient
-from .reads import Read, login_name, typed_scale
+from .reads import Read, login_name, typed_patient, typed_scale
 from .review import CLASSES_WITHOUT_MODEL, Change, Review
 from .storage.log import ReviewLog
 from .storage.store import ReviewStore, StoredReviews
@@ -76,7 +76,7 @@ class Entry:
     file_mpp: float | None = None  # the scale that the file states
     assigned: AssignedPatient | None = None  # by a table of patients
     thumbnail: np.ndarray | None = None
-    stamp: str | None = None
+    stamp: str | None = None  # the file's `slide_stamp` when it was last checked
     id: int = field(default_factory=_NUMBERS.__next__)
     _looked_up: bool = False
     _unsaved: bool = False
@@ -93,13 +93,9 @@ class Entry:
             return EntryState.NEW
         if self._unsaved:
             return EntryState.UNSAVED
-        return (
-            EntryState.FAILED
-            if self.error
-            else EntryState.ANALYSED
-            if self.result
-            else EntryState.WAITING
-        )
+        if self.error:
+            return EntryState.FAILED
+        return EntryState.ANALYSED if self.result else EntryState.WAITING
 
     @property
     def scores(self) -> SlideScores | None:
@@ -122,7 +118,7 @@ class Entry:
         """The patient from a table, or else from a colleague. One that the reader types wins."""
         if self.assigned:
             return self.assigned.patient
-        return self.review_log.colleagues_patient if self.review_log else ""
+        return typed_patient(self.review_log.others) if self.review_log else ""
 
     @cached_property
     def real_path(self) -> Path:
@@ -165,10 +161,8 @@ class Entry:
     def set_thumbnail(self, thumbnail: np.ndarray) -> None:
         self.thumbnail = thumbnail
 
-    def choose(self, folder: Path | None) -> None:
-        self.chosen = folder
-
     def rescale(self, mpp: float | None) -> None:
+        """Give the slide a scale. A result folder that the user chose then no longer applies."""
         self.mpp, self.chosen = mpp, None
 
     def forget_result(self) -> None:
@@ -213,7 +207,10 @@ class Entry:
         self.error = type(error)(*error.args)  # a copy, without the traceback's frames
 
     def retry(self) -> None:
+        """Clear the error. If the review could not be opened, the slide is looked up again."""
         self.error = None
+        if self.review_error and not self.result:
+            self.forget_result()
 
     def set_alpha(self, alpha: float) -> None:
         """Bring the result to this α, if its calibration supports that."""
@@ -223,7 +220,7 @@ class Entry:
             self._unsaved = True
 
     def saved(self, held: LazyResult, folder: Path) -> None:
-        """Record that `result` was written to `folder`."""
+        """Record that `held` was written to `folder`."""
         if held is self.result:  # else it changed meanwhile, and is saved again
             self.result = replace(held, folder=folder, unsaved=None)
             self.chosen, self._unsaved = self.chosen and folder, False
@@ -231,22 +228,14 @@ class Entry:
     def not_saved(self, error: UfcmilError) -> None:
         self.notice, self._unsaved = f"The result is not saved. {error}", False
 
-    def explore(self, box: Box) -> None:
-        """Queue a box, in base pixels, for analysis at full resolution."""
-        self.to_explore += (box,)
-
     def explored(self, box: Box, before: Result, after: Result) -> None:
         """Take `after`, which is the result `before` with that box at full resolution."""
         self.to_explore = tuple(each for each in self.to_explore if each != box)
-        if (
-            self.result and self.result.scores.origin == before.origin
-        ):  # else it was replaced meanwhile
+        if self.result and self.result.scores.origin == before.origin:  # else it was replaced
             now = self.result.scores  # whose α may have changed
             whole = replace(after, card=now.card, first_alpha=now.first_alpha)
-            self.result, self._unsaved = (
-                replace(LazyResult.of(whole), folder=self.result.folder),
-                True,
-            )
+            self.result = replace(LazyResult.of(whole), folder=self.result.folder)
+            self._unsaved = True
 
     def not_explored(self, error: UfcmilError) -> None:
         self.to_explore, self.notice = (), f"The region was not analysed. {error}"
@@ -267,7 +256,7 @@ class Entry:
 
     def catch_up(self, stored: StoredReviews) -> bool:
         """Take in what other windows have saved, and say whether there was anything."""
-        if news := bool(self.review_log and self.review_log.take(stored)):
+        if news := bool(self.review_log and self.review_log.catch_up(stored)):
             self._changed()
         return news
 

@@ -28,7 +28,7 @@ class Event:
 
     `seen` is a vector clock: the number of the last event that the window had read of each other
     writer. It orders events, and wall clocks do not. `sighted` says that the reader had seen
-    another answer. A `released` event holds a whole review of version 1 or 3.
+    another answer. An event with `released` holds a whole legacy review, of version 1 or 3.
     """
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid")

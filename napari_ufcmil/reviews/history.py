@@ -10,7 +10,7 @@ import shapely
 from .events import Event
 from .review import DECISIONS, DIAGNOSIS, Edit, Review, ruler_px
 
-_VALUES: dict[str, Callable[[Review], str]] = {
+VALUE_TEXTS: dict[str, Callable[[Review], str]] = {
     DIAGNOSIS: lambda review: review.answer,
     "note": lambda review: review.note,
     "patient": lambda review: review.patient,
@@ -33,10 +33,6 @@ def add_edits(history: list[Edit], before: Review, after: Review, event: Event) 
         history.append(edit)
 
 
-def describe_value(what: str, review: Review) -> str:
-    return _VALUES[what](review)
-
-
 def describe_conflicts(review: Review) -> list[str]:
     """A sentence for each value that two windows changed concurrently."""
     return [
@@ -53,7 +49,7 @@ def describe_edit(edit: Edit) -> str:
 
 
 def _differences(before: Review, after: Review) -> Iterator[tuple[str, str, str]]:
-    for what, value in _VALUES.items():
+    for what, value in VALUE_TEXTS.items():
         if value(before) != value(after):
             yield what, value(before), value(after)
     yield from _collection_changes(

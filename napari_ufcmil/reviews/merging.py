@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .events import Event, Facts, Key, facts_of, review_with
-from .history import add_edits, describe_value
+from .history import VALUE_TEXTS, add_edits
 from .review import DIAGNOSIS, Edit, Review
 
 # Concurrent values of these are a conflict, which the reader resolves.
@@ -25,7 +25,7 @@ class EventMerger:
         self._unsighted_answers: list[tuple[Event, str]] = []
         self._first_sighted: dict[str, Event] = {}
         self._last: Event | None = None
-        self._released: Review | None = None
+        self._legacy: Review | None = None
         for event in sorted(_without_older_copies(list(events)), key=lambda each: each.order):
             self.add(event)
 
@@ -41,7 +41,7 @@ class EventMerger:
         if event.released:
             self._history += event.added.history
             self._unsighted_answers.append((event, event.added.blind_answer))
-            self._released = event.added
+            self._legacy = event.added
         else:
             add_edits(self._history, review_with(before), event.added, event)
             if (DIAGNOSIS, None) in touched and not event.sighted:
@@ -63,7 +63,7 @@ class EventMerger:
             blind_answer=self._blind_answer(),
             history=tuple(self._history),
             conflicts=self._conflicts(),
-            released=self._released if self._released and self._released.sign_outs else None,
+            legacy=self._legacy if self._legacy and self._legacy.sign_outs else None,
         )
 
     def _shown(self, keys: Iterable[Key]) -> Facts:
@@ -85,7 +85,7 @@ class EventMerger:
             reviews = (
                 review_with({(name, None): v}) for _, v in self._values.get((name, None), ())
             )
-            if (said := sorted({describe_value(name, each) for each in reviews} - {""}))[1:]:
+            if (said := sorted({VALUE_TEXTS[name](each) for each in reviews} - {""}))[1:]:
                 conflicts[name] = tuple(said)
         return conflicts
 
@@ -111,7 +111,7 @@ def _seriousness(value: Any) -> tuple[bool, bool, str]:
 
 
 def _without_older_copies(events: list[Event]) -> list[Event]:
-    """Drop each released copy of the review from which a later copy descends."""
+    """Drop each legacy copy of the review from which a later copy descends."""
     copies = [each for each in events if each.released]
     older = {
         one

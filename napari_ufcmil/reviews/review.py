@@ -71,7 +71,7 @@ class Review:
     `conflicts` has the values that two windows gave concurrently, by the name of the value.
     `taken_over` says that the slide's unnamed review of version 1 was copied into this one.
     `visited` is only filled in by version 1.
-    `released` is the review as an earlier release left it, if it was signed there.
+    `legacy` is the review as an earlier release left it, if it was signed there.
     """
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid")
@@ -97,7 +97,7 @@ class Review:
     sign_outs: tuple[SignOut, ...] = ()
     history: tuple[Edit, ...] = ()
     conflicts: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    released: "Review | None" = None
+    legacy: "Review | None" = None
 
     @property
     def answer(self) -> str:

@@ -44,9 +44,9 @@ def _doubt_key(entry: Entry) -> Key:
     """Sort needs review, failed, unfamiliar, the rest; within each, the least confident first."""
     if entry.result is None:
         return (1 if entry.error else 4, 0)
-    standing = entry.result.summary
-    group = 0 if standing.outcome in WITHOUT_VERDICT else 2 if standing.unfamiliar else 3
-    return group, _evidence_key(entry) if standing.confidence is None else standing.confidence
+    summary = entry.result.summary
+    group = 0 if summary.outcome in WITHOUT_VERDICT else 2 if summary.unfamiliar else 3
+    return group, _evidence_key(entry) if summary.confidence is None else summary.confidence
 
 
 ORDERS = {

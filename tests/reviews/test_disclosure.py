@@ -9,13 +9,15 @@ from dataclasses import fields, is_dataclass, replace
 import pytest
 from support import CLASSES, review_of, write_with_result
 
+from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.reviews.case import Case
-from napari_ufcmil.reviews.entry import Entry
+from napari_ufcmil.reviews.entry import Entry, EntryState
 from napari_ufcmil.reviews.storage import sightings
 from napari_ufcmil.reviews.storage.log import ReviewLog
-from napari_ufcmil.worklist.blind_read import CaseView, Disclosure, SlideView
+from napari_ufcmil.worklist.blind_read import Disclosure
 from napari_ufcmil.worklist.result_lookup import look_up
+from napari_ufcmil.worklist.views import CaseView, SlideView
 from napari_ufcmil.worklist.worklist import Worklist, entries_in
 
 PATIENTS = {"a": "p", "b": "p", "c": "q", "d": "q", "e": ""}
@@ -68,7 +70,7 @@ def handed_out(view):
             value = getattr(view, name)
             if not callable(value):
                 found[name] = as_data(value)
-            elif name.startswith("show_") or name in ("rows", "cases"):
+            elif name.startswith("reveal_") or name in ("rows", "cases"):
                 assert not inspect.signature(value).parameters
                 found[name] = as_data(value())
     return found
@@ -93,7 +95,7 @@ def all_handed_out(worklist, disclosure, orders, filters, out):
         worklist.current = entry
         disclosure.case_export()[1](out / "case.html")
         found += [(out / "case.html").read_text("utf-8")]
-        found += [disclosure.current.show(entry.result.load())]
+        found += [disclosure.current.reveal(entry.result.load())]
     return [*found, disclosure.table_export(), disclosure.reviews_export()]
 
 
@@ -138,23 +140,23 @@ def test_listing_sorting_and_properties_record_nothing(read_folder):
         disclosure.filter = name
         disclosure.rows()
     assert disclosure.table_export()
-    assert not disclosure.show_alarm()
+    assert not disclosure.reveal_alarm()
     assert sighted(disclosure) == ""
 
 
 @pytest.mark.parametrize(
     ("show", "names"),
     [
-        (lambda d, out: d.slides[3].show_row(), "d"),
-        (lambda d, out: d.slides[3].show_scores(), "d"),
-        (lambda d, out: d.slides[3].show_result(), "d"),
-        (lambda d, out: d.slides[3].show(object()), "d"),
-        (lambda d, out: d.slides[3].show_all_reads(), "d"),
-        (lambda d, out: [each.show_other_reads() for each in d.slides], "ac"),
-        (lambda d, out: [each.show_history() for each in d.slides], "ac"),
-        (lambda d, out: d.cases()[1].show_answer(), "cd"),
-        (lambda d, out: d.show_audit(), "ab"),
-        (lambda d, out: d.show_comparison(), "abc"),
+        (lambda d, out: d.slides[3].reveal_row(), "d"),
+        (lambda d, out: d.slides[3].reveal_scores(), "d"),
+        (lambda d, out: d.slides[3].reveal_result(), "d"),
+        (lambda d, out: d.slides[3].reveal(object()), "d"),
+        (lambda d, out: d.slides[3].reveal_all_reads(), "d"),
+        (lambda d, out: [each.reveal_other_reads() for each in d.slides], "ac"),
+        (lambda d, out: [each.reveal_history() for each in d.slides], "ac"),
+        (lambda d, out: d.cases()[1].reveal_answer(), "cd"),
+        (lambda d, out: d.reveal_audit(), "ab"),
+        (lambda d, out: d.reveal_comparison(), "abc"),
         (lambda d, out: d.case_export()[1](out / "case.html"), "ab"),
         (lambda d, out: d.table_export()(out / "table.csv"), "abcde"),
         (lambda d, out: d.reviews_export()(out, no_progress), "abcde"),
@@ -167,11 +169,45 @@ def test_showing_an_answer_records_it_for_later_windows(read_folder, tmp_path, s
     assert sighted(disclosure) == sighted(opened(read_folder)[1]) == names
 
 
+def test_the_tables_of_an_unfinished_export_count_as_seen(read_folder, tmp_path):
+    def stop(*_):
+        raise UfcmilError("stopped")
+
+    _, disclosure = opened(read_folder)
+    with pytest.raises(UfcmilError, match="stopped"):
+        disclosure.reviews_export()(tmp_path, stop)
+    assert sighted(disclosure) == "abcde"
+
+
+@pytest.mark.parametrize("other_answer", ["consensus", "signed opinion"])
+def test_a_report_without_a_result_may_still_show_another_answer(folder, tmp_path, other_answer):
+    write_with_result(folder / "a.tiff", 0.9)
+    say(folder, "a", "Ana", verdict="tumour")
+    if other_answer == "consensus":
+        say(folder, "a", "Bo", consensus=True, verdict="normal")
+    worklist, disclosure = opened(folder)
+    if other_answer == "signed opinion":
+        disclosure.cases()[0].sign_out("")
+    worklist.current.forget_result()
+    assert sighted(disclosure) == ""
+    disclosure.case_export()[1](tmp_path / "case.html")
+    assert sighted(disclosure) == "a"
+
+
+def test_a_slide_that_was_unreadable_gets_its_review_before_it_is_analysed(read_folder):
+    """Without an open review, the sighting of its result could not be recorded."""
+    entry = Entry(read_folder / "late.tiff")
+    entry.apply_lookup(look_up(entry, None))
+    assert entry.review_log is None
+    entry.retry()
+    assert entry.state == EntryState.NEW
+
+
 def test_a_sighting_is_written_on_another_thread(read_folder, monkeypatch):
     threads = []
     monkeypatch.setattr(sightings, "_touch", lambda _: threads.append(threading.current_thread()))
     worklist, disclosure = opened(read_folder)
-    disclosure.current.show_row()
+    disclosure.current.reveal_row()
     worklist.store.saver.flush()
     assert len(threads) == 1
     assert threading.current_thread() not in threads
@@ -181,7 +217,7 @@ def test_a_view_from_before_the_blind_read_hides_the_answers_too(read_folder):
     _, disclosure = opened(read_folder)
     slide, case = disclosure.slides[2], disclosure.cases()[1]
     disclosure.set_blind(True)
-    assert (slide.show_row().scores, slide.show_other_reads(), case.show_answer()) == (
+    assert (slide.reveal_row().scores, slide.reveal_other_reads(), case.reveal_answer()) == (
         None,
         [],
         None,
@@ -193,7 +229,7 @@ def test_a_view_from_before_the_blind_read_hides_the_answers_too(read_folder):
 def test_a_blind_audit_counts_and_records_only_the_readers_finished_cases(read_folder):
     say(read_folder, "e", "Bo", verdict="normal")
     _, disclosure = opened(read_folder, blind=True)
-    (audit,) = disclosure.show_audit().each
+    (audit,) = disclosure.reveal_audit().each
     assert (audit.case_count, sighted(disclosure)) == (1, "ab")
 
 

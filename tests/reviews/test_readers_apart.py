@@ -142,7 +142,7 @@ def test_windows_that_catch_up_at_random_agree_and_lose_only_what_was_seen(slide
     for step in range(30):
         window = windows[n := chance.randrange(3)]
         if chance.random() < 0.3:
-            window.take(window.read_stored())
+            window.catch_up(window.read_stored())
             known[n] = set(patients)
         if (action := chance.randrange(3)) == 0:
             patients = patients - known[n] | {str(step)}
@@ -155,7 +155,7 @@ def test_windows_that_catch_up_at_random_agree_and_lose_only_what_was_seen(slide
             rulers.add(ruler := (step, 0, 0, 0))
             window.update(saying(rulers=(*window.review.rulers, ruler)))
     for window in windows:
-        window.take(window.read_stored())
+        window.catch_up(window.read_stored())
     review = review_of(slide).review
     assert all(window.review == review for window in windows)
     assert set(review.rulers) == rulers
@@ -180,6 +180,6 @@ def test_a_reading_that_arrives_late_takes_back_no_later_one(slide):
     log = review_of(slide, "Ana")
     before_the_consensus = log.read_stored()
     review_of(slide, "Ana", consensus=True).update(saying(verdict="normal", classes=CLASSES))
-    assert log.take(log.read_stored())
-    assert not log.take(before_the_consensus)
+    assert log.catch_up(log.read_stored())
+    assert not log.catch_up(before_the_consensus)
     assert [(each.owner, each.review.verdict) for each in log.others] == [("consensus", "normal")]

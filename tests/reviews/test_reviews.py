@@ -162,7 +162,7 @@ def test_an_edit_while_the_disk_is_not_mounted_is_not_hidden_beneath_it(slide, t
     (log := review_of(slide)).update(saying(note="before"))
     slide.parent.rename(tmp_path / "away")
     slide.parent.mkdir()
-    log.take(log.read_stored())
+    log.catch_up(log.read_stored())
     log.update(lambda review: review.deciding(REGION.wkt, True))
     assert (log.only_here, log.review.note) == (True, "before")
     slide.parent.rmdir()

@@ -19,6 +19,7 @@ from qtpy.QtWidgets import (
 from support import CLASSES, review_of, slide_pixels, write_tiff, write_with_result
 
 from napari_ufcmil.plugin.common.dialogs import Dialog, TextTable
+from napari_ufcmil.worklist.result_lookup import result_folders
 
 MODEL = {"a": 0.1, "b": 0.9, "c": 0.1, "d": 0.5}
 
@@ -117,6 +118,26 @@ def test_only_rows_that_were_on_screen_count_as_seen(qtbot, panel, tmp_path):
     assert [slide.sighted for slide in slides] == on_screen
     listed.scrollToBottom()
     assert slides[-1].sighted
+
+
+@pytest.mark.one_binding
+def test_results_that_napari_opens_together_all_count_as_seen(qtbot, viewer, panel, folder):
+    results = [str(each) for each in result_folders(folder)[:2]]
+    viewer.open(results, plugin="napari-ufcmil")
+    qtbot.waitUntil(lambda: panel.controllers.worklist.current is not None)
+    settle(qtbot, panel)
+    assert [slide.sighted for slide in panel.controllers.worklist.disclosure.slides] == [True] * 2
+
+
+@pytest.mark.one_binding
+def test_the_list_is_read_for_a_new_reader_while_no_slide_is_open(qtbot, panel, folder):
+    worklist = panel.controllers.worklist
+    panel.controllers.opener.open(folder)
+    worklist.show_entry(None)
+    settle(qtbot, panel)
+    worklist.set_reader("Bo")
+    settle(qtbot, panel)
+    assert worklist.disclosure.settled
 
 
 def test_a_blind_second_read_is_compared_settled_and_signed_out(

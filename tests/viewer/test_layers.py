@@ -183,7 +183,7 @@ def test_a_point_on_the_slide_has_its_place_on_screen_however_napari_is_turned(v
     view.viewer.canvas.size = (200, 400)
     view.move_to((100, 50), 2)
     assert view.centre == pytest.approx((100, 50))
-    assert view.field() == pytest.approx((0, 0, 200, 100))
+    assert view.visible_box() == pytest.approx((0, 0, 200, 100))
     assert view.to_screen() @ (110, 55, 1) == pytest.approx((220, 110, 1))
     view.viewer.scene.camera.orientation2d = ("up", "left")
     assert view.to_screen() @ (110, 55, 1) == pytest.approx((180, 90, 1))

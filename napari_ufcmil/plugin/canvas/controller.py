@@ -128,7 +128,7 @@ class CanvasController:
 
     def choose_map(self, **changes: Any) -> None:
         """Change these fields of the `MapChoice`."""
-        with self._keeping_field():
+        with self._keeping_view():
             self._set_choice(**changes)
         self._show_chosen_map()
         self.map_changed.emit()
@@ -139,7 +139,7 @@ class CanvasController:
         return not (self._switching or self._layers_timer.pending)
 
     @contextmanager
-    def _keeping_field(self) -> Iterator[None]:
+    def _keeping_view(self) -> Iterator[None]:
         """Keep the same tissue in view, at another magnification, while panes come or go."""
         viewport = self.viewport
         before = viewport.pane_size[0] if viewport else 0
@@ -155,7 +155,7 @@ class CanvasController:
     def _update_maps(self) -> None:
         self._out_of_date = self._frozen
         if self.viewed and self._layers_are_ours and not self._frozen:
-            with self._keeping_field():
+            with self._keeping_view():
                 if result := self._result or self._taught:
                     layers.set_maps(self.viewer, self.viewed, result, self._taught)
                 else:

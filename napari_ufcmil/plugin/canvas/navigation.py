@@ -70,7 +70,7 @@ class OverviewMap(QWidget):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         viewport = self._canvas.viewport
-        if viewport is None or not viewport.flat:
+        if viewport is None or not viewport.is_2d:
             return
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
@@ -80,7 +80,7 @@ class OverviewMap(QWidget):
             frame = QRectF(self.rect()).adjusted(0, 0, -1, -1)
             painter.setPen(QColor("#404040"))
             painter.drawRect(frame)
-            left, top, right, bottom = (side * self._scale for side in viewport.field())
+            left, top, right, bottom = (side * self._scale for side in viewport.visible_box())
             field = QRectF(QPointF(left, top), QPointF(right, bottom)).adjusted(-1, -1, 1, 1)
             painter.setPen(QPen(QColor(ACCENT_COLOUR), 2))
             painter.drawRect(field.intersected(frame.adjusted(1, 1, 0, 0)))

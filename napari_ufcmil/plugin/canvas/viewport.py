@@ -10,7 +10,6 @@ from ...slide.decoder import Box
 from .layers import ViewedSlide
 
 Point = tuple[float, float]
-Size = tuple[float, float]
 
 _FITTED_SHARE = 0.94
 
@@ -24,8 +23,8 @@ class Viewport:
     viewed: ViewedSlide
 
     @property
-    def flat(self) -> bool:
-        """Whether anything can be drawn over the slide: not in napari's 3D and grid modes."""
+    def is_2d(self) -> bool:
+        """Whether napari is in neither its 3D nor its grid mode, where nothing can be overlaid."""
         dims = self.viewer.dims
         in_plane = sorted(dims.displayed) == [dims.ndim - 2, dims.ndim - 1]
         return in_plane and not self.viewer.canvas.grid.enabled
@@ -45,11 +44,6 @@ class Viewport:
         y, x = self.layer.world_to_data(self._in_axis_order(self.viewer.scene.camera.center[-2:]))
         return x + 0.5, y + 0.5
 
-    @property
-    def size(self) -> Size:
-        height, width = self.viewer.canvas.size
-        return width, height
-
     def to_screen(self) -> np.ndarray:
         """The `[3, 3]` matrix from (x, y, 1) on the slide to a pane's screen pixels."""
         camera = self.viewer.scene.camera
@@ -60,19 +54,16 @@ class Viewport:
         columns = [units[0] - origin, units[1] - origin, origin + np.divide(self.pane_size, 2)]
         return np.vstack([np.transpose(columns), (0, 0, 1)])
 
-    def field(self) -> Box:
+    def visible_box(self) -> Box:
         """The box that a pane shows, in base pixels. It may reach beyond the slide."""
         width, height = self.pane_size
         corners = np.array([(x, y, 1) for x in (0, width) for y in (0, height)])
         points = (corners @ np.linalg.inv(self.to_screen()).T)[:, :2]
         return (*points.min(0), *points.max(0))
 
-    def field_on_slide(self) -> Box:
-        """The part of `field` that lies on the slide, in whole base pixels. It may be empty."""
-        left, top, right, bottom = (
-            np.rint(self.field()).clip(0, self.viewed.slide.size * 2).tolist()
-        )
-        return left, top, right, bottom
+    def visible_box_on_slide(self) -> Box:
+        """The part of `visible_box` on the slide, in whole base pixels. It may be empty."""
+        return tuple(np.rint(self.visible_box()).clip(0, self.viewed.slide.size * 2).tolist())
 
     def zoom_to_fit(self, box: Box) -> float:
         sides = (box[2] - box[0], box[3] - box[1])
@@ -91,8 +82,8 @@ class Viewport:
         return self.pane_grid != (1, 1)
 
     @property
-    def pane_size(self) -> Size:
-        (width, height), (columns, rows) = self.size, self.pane_grid
+    def pane_size(self) -> tuple[float, float]:
+        (height, width), (columns, rows) = self.viewer.canvas.size, self.pane_grid
         return max(width / columns, 1), max(height / rows, 1)
 
     def move_to(self, centre: Point | None = None, zoom: float | None = None) -> None:

@@ -1,4 +1,7 @@
-"""The keyboard shortcuts. None of them is one of napari's defaults, for any kind of layer."""
+"""The keyboard shortcuts and their labels. `AnalysisPanel` in `panel.py` gives each its action.
+
+None of them is one of napari's defaults, for any kind of layer.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -39,7 +42,11 @@ VERDICT_KEYS = tuple(f"Ctrl+{n}" for n in range(1, 10))
 
 
 def bind_keys(window: QWidget, actions: dict[str, Callable[[], object]]) -> dict[str, QShortcut]:
-    """Bind `KEYS` by name, and others by sequence. The letters do not act in a text field."""
+    """Create a shortcut for each action, and return the shortcuts by their key sequences.
+
+    An action is given under a name from `KEYS`, or under a key sequence such as "Ctrl+1". While a
+    text field has the focus, letters are typed there and trigger no action.
+    """
     shortcuts = {}
     for name, action in actions.items():
         for sequence in KEYS[name].sequences if name in KEYS else (name,):

@@ -58,7 +58,7 @@ class MapBox(QWidget):
         self.opacity.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.explore = button(
             "Analyse this region at full resolution",
-            worklist.explore_field,
+            worklist.explore_visible,
             "All tissue in view, for the maps. The verdict and what is suspicious stay.",
         )
         self.legend, self.description = Legend(), Paragraph(SMALL_PRINT)

@@ -28,7 +28,7 @@ from ..review.drawing import DrawingController
 from ..review.marks import paint_regions, paint_rulers, paint_strokes
 from ..worklist.controller import WorklistController
 from .marks import MapMarks
-from .panes import FieldPicture, Pane, paint_map, panes_of
+from .panes import Pane, TissuePicture, paint_map, panes_of
 from .tour import TourController
 
 _SHORTEST_RULER_PX = 4
@@ -52,7 +52,7 @@ class Overlay(QWidget):
         super().__init__(parent)
         self._worklist, self._canvas, self._drawing, self._tour = worklist, canvas, drawing, tour
         self._marks: dict[Result, MapMarks] = {}
-        self._picture = FieldPicture(self, canvas, tasks)
+        self._picture = TissuePicture(self, canvas, tasks)
         self._new_ruler: Ruler | None = None
         self._hidden_rulers: tuple[Ruler, ...] | None = None
         self._grabbed: Point | None = None
@@ -70,7 +70,7 @@ class Overlay(QWidget):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         viewport = self._canvas.viewport
-        if viewport is None or not viewport.flat:
+        if viewport is None or not viewport.is_2d:
             return
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
@@ -175,7 +175,7 @@ class Overlay(QWidget):
     def _point_at(self, place: QPointF) -> Point | None:
         """The point of the slide at a place on screen. This also sets the pane that is there."""
         viewport = self._canvas.viewport
-        if viewport is None or not viewport.flat:
+        if viewport is None or not viewport.is_2d:
             return None
         if self._grabbed is None or self._pane is None:  # a drag stays with its first pane
             self._pane = next(

@@ -55,7 +55,7 @@ def panes_of(viewport: Viewport) -> list[Pane]:
     ]
 
 
-class FieldPicture:
+class TissuePicture:
     """The tissue that the panes show, read in the background and once for all of them."""
 
     def __init__(self, overlay: QWidget, canvas: CanvasController, tasks: TaskManager) -> None:
@@ -70,9 +70,9 @@ class FieldPicture:
     def request(self) -> None:
         """Read the field in view, unless a read is under way. Its end then asks again."""
         viewport = self._canvas.viewport
-        if not (viewport and viewport.side_by_side and viewport.flat) or self._runner.busy:
+        if not (viewport and viewport.side_by_side and viewport.is_2d) or self._runner.busy:
             return
-        left, top, right, bottom = box = viewport.field_on_slide()
+        left, top, right, bottom = box = viewport.visible_box_on_slide()
         zoom = min(viewport.zoom * self._overlay.devicePixelRatioF(), 1)
         longest_px = round(max(right - left, bottom - top) * zoom)
         if (box, longest_px) == self._requested or min(right - left, bottom - top, longest_px) < 1:

@@ -84,7 +84,7 @@ class VerdictCard(QWidget):
         warnings = all_warnings(result, CLINICAL) if result else []
         if slide and slide.notice:
             warnings.append(slide.notice)
-        if result and slide and slide.is_outdated and (scores := slide.show_scores()):
+        if result and slide and slide.is_outdated and (scores := slide.reveal_scores()):
             warnings.append(f"This is the result of another model: {scores.model.label}.")
         # The tooltips have the technical terms.
         self.warnings.show_text(
@@ -117,7 +117,7 @@ class VerdictCard(QWidget):
         elif slide.has_result:
             self._show_headline(Badge("No result"), "")
         else:
-            hint = _NO_MODEL if slide.is_waiting and not self._analysis.model else ""
+            hint = "" if slide.is_loading or slide.error or self._analysis.model else _NO_MODEL
             self._show_headline(badge_without_result(slide, self._analysis), hint)
 
     def _offer_alphas(self, result: Result) -> None:

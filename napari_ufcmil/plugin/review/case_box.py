@@ -7,7 +7,7 @@ from ...reports.cases.report import local_time
 from ...reports.cases.signing import describe_opinion
 from ...reports.wording.verdicts import case_verdict_promise
 from ...reports.wording.vocabulary import CLINICAL
-from ...worklist.blind_read import CaseView
+from ...worklist.views import CaseView
 from ..common.dialogs import Dialog
 from ..common.messages import Messages
 from ..common.tasks import TaskManager
@@ -63,7 +63,7 @@ class CaseBox(QWidget):
         self.verdict.set_style(banner_style(*badge.colours) + BOLD)
         self.verdict.show_text(f"Case {case.patient} · {badge.text}")
         self.absent.show_text(
-            f"Not in the worklist: {short_list(case.absent)}." if case.absent else ""
+            f"Not in the worklist: {short_list(own.absent)}." if own.absent else ""
         )
         when = f" {local_time(own.signed.at)}" if own.signed else ""
         self.own.show_text(f"Yours: {_own_summary(case)}; {own.sign_out_state}{when}.")
@@ -71,7 +71,7 @@ class CaseBox(QWidget):
 
     def _show_opinion(self, case: CaseView) -> None:
         """Show the model's opinion. Its largest focus follows, since that means loading results."""
-        shown = case.show_answer()
+        shown = case.reveal_answer()
         if shown and case == self._described:
             return
         before, self._described = self._described, case if shown else None
@@ -83,7 +83,7 @@ class CaseBox(QWidget):
         answer, without_focus = shown.answer, describe_opinion(shown.answer, 0)
         self.promise.show_text(case_verdict_promise(answer, CLINICAL))
         # If only a review was edited, the line keeps its focus meanwhile, or it would flicker.
-        if not (answer.positives and before and before.slides == case.slides):
+        if not (answer.positives and before and before.slide_ids == case.slide_ids):
             self.opinion.show_text(without_focus)
         if answer.positives:
             self._runner.start(
@@ -118,7 +118,7 @@ def _sign_out_warnings(case: CaseView) -> str:
     own = case.own
     warnings = {
         f"This amends your signed report: {'; '.join(own.unsigned_changes)}.": own.unsigned_changes,
-        f"Slides of this case are missing: {short_list(case.absent)}.": case.absent,
+        f"Slides of this case are missing: {short_list(own.absent)}.": own.absent,
         "No focus is measured: draw a ruler on a positive slide.": (
             own.positives and own.classes.negative is not None and not own.largest_focus_um
         ),

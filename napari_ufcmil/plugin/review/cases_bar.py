@@ -58,7 +58,7 @@ class CasesBar(QWidget):
 
     def _refresh(self) -> None:
         disclosure = self._worklist.disclosure
-        slides, alarm = disclosure.slides, disclosure.show_alarm()
+        slides, alarm = disclosure.slides, disclosure.reveal_alarm()
         self.group.setEnabled(bool(slides))
         self.compare_button.setEnabled(not disclosure.blind)
         self.warning.set_style(ALARM_STYLES[alarm] + SMALL_PRINT)

@@ -113,8 +113,8 @@ class DrawingController:
     def add_picture(self) -> None:
         """Keep the part of the slide that is in view as a picture for the report."""
         self._canvas.flight.stop()
-        if (viewport := self._canvas.viewport) and viewport.flat:
-            left, top, right, bottom = box = viewport.field_on_slide()
+        if (viewport := self._canvas.viewport) and viewport.is_2d:
+            left, top, right, bottom = box = viewport.visible_box_on_slide()
             if left < right and top < bottom and box not in self._worklist.review.pictures:
                 self._editor.edit(lambda review: replace(review, pictures=(*review.pictures, box)))
 

@@ -9,7 +9,7 @@ from psygnal import Signal
 from ...base.errors import UfcmilError
 from ...reviews.events import as_change
 from ...reviews.review import Change
-from ...worklist.blind_read import CaseView, SlideView
+from ...worklist.views import CaseView, SlideView
 from ..common.messages import Messages
 from ..common.tasks import TaskManager
 from ..worklist.controller import WorklistController

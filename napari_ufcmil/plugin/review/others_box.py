@@ -7,7 +7,7 @@ from ...reports.cases.report import local_time
 from ...reviews.history import describe_edit
 from ...reviews.reads import CONSENSUS, UNNAMED, Read
 from ...reviews.review import UNSURE, Review, ruler_length
-from ...worklist.blind_read import SlideView
+from ...worklist.views import SlideView
 from ..common.dialogs import Dialog, TextTable
 from ..common.widgets import (
     ERROR_STYLE,
@@ -47,7 +47,7 @@ class OthersBox(QWidget):
 
     def _refresh(self) -> None:
         slide = self._worklist.current
-        others = slide.show_other_reads() if slide else []
+        others = slide.reveal_other_reads() if slide else []
         self.text.show_text("\n".join(self._describe_all(others, slide) if slide else ()))
         self.error.show_text("\n".join(slide.others_problems if slide else ()))
         self.take_over.setVisible(any(read.owner == UNNAMED for read in others))
@@ -80,7 +80,7 @@ class OthersBox(QWidget):
         if (slide := self._worklist.current) is None:
             return
         self._editor.save_typed()
-        reads, classes = slide.show_all_reads(), self._worklist.classes
+        reads, classes = slide.reveal_all_reads(), self._worklist.classes
         before = next((read.review for read in reads if read.owner == CONSENSUS), Review())
         answers, given = [*classes.names, UNSURE, ""], before.answer_among(classes)
         lines = [slide.name, *self._describe_all(reads, slide)]
@@ -102,7 +102,7 @@ class OthersBox(QWidget):
         self._editor.save_typed()
         rows = [
             (local_time(edit.at), read.title, edit.by, edit.account, describe_edit(edit))
-            for edit, read in reversed(slide.show_history())
+            for edit, read in reversed(slide.reveal_history())
         ]
         table = TextTable()
         table.fill(("When", "Review", "By", "Login", "Change"), rows)

@@ -76,7 +76,7 @@ class CompareDialog(_LiveDialog):
         self.resize(760, 620)
 
     def _refresh(self) -> None:
-        if (comparison := self._worklist.disclosure.show_comparison()) is None:
+        if (comparison := self._worklist.disclosure.reveal_comparison()) is None:
             self.reject()
             return
         agreements, differences = comparison
@@ -130,7 +130,7 @@ class AuditDialog(_LiveDialog):
 
     def _refresh(self) -> None:
         disclosure = self._worklist.disclosure
-        audits = disclosure.show_audit()
+        audits = disclosure.reveal_audit()
         rows: list[tuple[str, ...]] = []
         for audit in audits.each:
             if len(audits.each) > 1:

@@ -17,7 +17,7 @@ from ufcmil_train.process.messages import (
 
 from ...base.errors import UfcmilError
 from ...reports.wording.model_facts import describe_held_out
-from ...worklist.blind_read import SlideView
+from ...worklist.views import SlideView
 from ..canvas.controller import CanvasController
 from ..common import recent
 from ..common.messages import Messages
@@ -171,7 +171,7 @@ class TeachingController:
             self.updating, self.lacking = False, note.lacking
             self.problem = " ".join(f"Not taught: {each}" for each in note.problems[:2])
             switches = note.result and (self._switch_to_map or not self._canvas.result)
-            self._canvas.show_taught(slide.show(note.result), choose=bool(switches))
+            self._canvas.show_taught(slide.reveal(note.result), choose=bool(switches))
             self._switch_to_map &= not switches
         self.changed.emit()
 

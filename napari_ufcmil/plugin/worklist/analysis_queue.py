@@ -51,7 +51,7 @@ class AnalysisQueue:
         self._process = tasks.process(new_process)
         self._provisional: Result | None = None
         self._wanted_thumbnails: list[int] = []
-        self._field: Box | None = None
+        self.visible_box: Box | None = None  # of the open slide, which is analysed first
         self._is_new_user = recent.recall("model") is None
         self.device = "auto"
         self.encoder_weights: Path | None = None
@@ -120,16 +120,12 @@ class AnalysisQueue:
                 self.resume()
             self.advance()
 
-    def set_field(self, field: Box | None) -> None:
-        """Set the box of the open slide, in base pixels, that its analysis does first."""
-        self._field = field
-
     def analyse_all(self) -> None:
         """Resume, retry the slides that failed, and replace the results of other models."""
         for entry in self._worklist.entries:
             entry.retry()
             if self._worklist.would_redo(entry):
-                entry.choose(None)
+                entry.chosen = None
         self._announce(self._worklist.current)
         self.resume()
 
@@ -199,7 +195,7 @@ class AnalysisQueue:
         if self.model is None or self._worklist.is_outdated(entry):
             made_by = entry.scores.model.label
             raise UfcmilError(f"First choose the model that made this result: {made_by}.")
-        entry.explore(box)
+        entry.to_explore += (box,)
         self._explore(entry, self.model)
         self.changed.emit()
 
@@ -324,7 +320,7 @@ class AnalysisQueue:
         on_error: Callable[[UfcmilError], None],
     ) -> None:
         def in_view() -> Box | None:
-            return self._field if entry is self._worklist.current else None
+            return self.visible_box if entry is self._worklist.current else None
 
         work = partial(self._process.get().stream, request, in_view=in_view)
         self._provisional = None

@@ -13,10 +13,10 @@ from ...results.result import SlideScores
 from ...reviews.entry import Entry, EntryState
 from ...reviews.reads import login_name
 from ...reviews.review import CLASSES_WITHOUT_MODEL, Review
-from ...slide.decoder import Box
 from ...slide.scale import require_plausible
 from ...slide.slide import open_slide
-from ...worklist.blind_read import Disclosure, SlideView
+from ...worklist.blind_read import Disclosure
+from ...worklist.views import SlideView
 from ...worklist.worklist import Worklist
 from ..canvas import layers
 from ..canvas.controller import CanvasController
@@ -92,7 +92,7 @@ class WorklistController:
             if typed := [each.name for each in entries if each.patient != each.given_patient]:
                 warnings.append(f"The ids that you typed go first, for {short_list(typed, 4)}.")
             count = count_with_noun(
-                sum(bool(case.patient) for case in self.disclosure.cases()), "case"
+                sum(bool(case.patient) for case in self._worklist.cases()), "case"
             )
             self._messages.show("\n".join([f"The slides are grouped into {count}.", *warnings]))
 
@@ -163,6 +163,8 @@ class WorklistController:
                 if entry:
                     self._messages.show(f"The reviews of “{before}” are kept under that name.")
                     self.show_entry(entry)
+                else:
+                    self._analysis.advance()
 
     def set_blind(self, blind: bool) -> None:
         with self._messages.reporting():
@@ -181,11 +183,9 @@ class WorklistController:
                 self.update_open_slide()
 
     def set_scale(self, mpp: float | None, also_unscaled: bool) -> None:
-        """Give the open slide a scale, which its review keeps.
+        """Give the open slide a scale in µm/px, which its review keeps. None is the file's own.
 
-        Args:
-            mpp: µm per pixel, or None to return to the file's own scale.
-            also_unscaled: Whether the other slides that have no scale get it too.
+        With `also_unscaled`, the other slides that have no scale get it too.
         """
         if (current := self._worklist.current) is None:
             return
@@ -200,10 +200,11 @@ class WorklistController:
         self._canvas.show_scale(mpp)
         self.update_open_slide()
 
-    def explore_field(self) -> None:
+    def explore_visible(self) -> None:
         """Analyse the tissue in view at full resolution, where guided zoom passed over it."""
-        entry, result, box = self._worklist.current, self._canvas.result, self._field()
-        if entry and entry.result and result and box:
+        entry, result, viewport = self._worklist.current, self._canvas.result, self._canvas.viewport
+        if entry and entry.result and result and viewport and viewport.is_2d:
+            box = viewport.visible_box()
             with self._messages.reporting():
                 if result.encoded_at(-1)[result.tree[-1].touching(box)].all():
                     done = "All tissue in view is already analysed at full resolution."
@@ -261,11 +262,11 @@ class WorklistController:
             return
         if entry.state != EntryState.NEW:
             canvas.show_scale(entry.mpp)
-        scores = slide.show_scores()
-        provisional = None if scores else slide.show(self._analysis.provisional(entry))
+        scores = slide.reveal_scores()
+        provisional = None if scores else slide.reveal(self._analysis.provisional(entry))
         newest = scores or provisional
         if newest is not self._shown_scores or bool(newest) != bool(canvas.model_result):
-            canvas.show_result(slide.show_result() if scores else provisional)
+            canvas.show_result(slide.reveal_result() if scores else provisional)
             self._shown_scores = newest
         elif canvas.result is None:  # napari's reader may have added layers of maps
             canvas.show_result(None)
@@ -282,12 +283,9 @@ class WorklistController:
             self.slide_changed.emit()
         self.refresh_list()
 
-    def _field(self) -> Box | None:
-        viewport = self._canvas.viewport
-        return viewport.field() if viewport and viewport.flat else None
-
     def _on_moved(self) -> None:
-        self._analysis.set_field(self._field())
+        viewport = self._canvas.viewport
+        self._analysis.visible_box = viewport.visible_box() if viewport and viewport.is_2d else None
 
 
 def _lacks_scale(entry: Entry) -> bool:

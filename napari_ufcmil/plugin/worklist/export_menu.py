@@ -91,8 +91,7 @@ class ExportMenu(QMenu):
             self._save_folder(write)
 
     def _training(self) -> None:
-        write = self._disclosure.training_export()
-        self._save_folder(lambda parent, _: write(parent))
+        self._save_folder(self._disclosure.training_export())
 
     def _model(self) -> None:
         if model := self._analysis.model:
@@ -107,9 +106,8 @@ class ExportMenu(QMenu):
     def _save_file(self, name: str, write: Callable[[Path], None]) -> None:
         suffix, start = Path(name).suffix, str(recent.exports_folder() / name)
         kind = f"{suffix[1:].upper()} (*{suffix})"
-        if not (
-            chosen := QFileDialog.getSaveFileName(self.parentWidget(), "Export", start, kind)[0]
-        ):
+        chosen, _ = QFileDialog.getSaveFileName(self.parentWidget(), "Export", start, kind)
+        if not chosen:
             return
         path = Path(chosen)
         # The dialog asked about replacing the name as typed, not about the one with the suffix.

@@ -122,7 +122,7 @@ def _find_changes(store: ReviewStore, poll: _Poll, progress: Progress) -> Iterat
         log.share_left_over()
         # While a network folder is unreachable, what was read from it stays.
         if (log.digest[:8] in changed or log in poll.new_logs) and log.slide.parent.exists():
-            reviews.append((entry, log, log.read_stored(afresh=False)))
+            reviews.append((entry, log, log.read_stored(relist=False)))
     # Until every slide's digest is known, any review would seem to be of an unlisted slide.
     wanted = poll.settled and (changed or poll.needs_unlisted)
     unlisted = store.unlisted(log.digest for log in poll.logs) if wanted else None

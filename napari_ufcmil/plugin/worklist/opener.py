@@ -67,7 +67,7 @@ class SlideOpener:
                 )
             self._analysis.forget_results(entries)
             for entry in entries:
-                entry.choose(entry.candidates[0])
+                entry.chosen = entry.candidates[0]
                 remember_result(entry.path, entry.candidates[0])
             self._controller.update_open_slide()
 
@@ -84,6 +84,7 @@ class SlideOpener:
                     entry = self._add_result(viewed.folder, viewed.slide.path)
                     held = LazyResult.of(viewed.result, viewed.folder)
                     entry.apply_lookup(Lookup(held, viewed.slide.scale.mpp, viewed.folder))
+                    entry.read_review()  # its row shows the verdict, which the review records
                 else:
                     entry = self._worklist.add(viewed.slide.path)
             self._controller.show_entry(entry, new[-1] if new else None)
@@ -113,5 +114,5 @@ class SlideOpener:
     def _add_result(self, folder: Path, slide: Path) -> Entry:
         entry = self._worklist.add(slide)
         self._analysis.forget_results([entry])
-        entry.choose(folder)
+        entry.chosen = folder
         return entry

@@ -5,7 +5,7 @@ from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QColor, QFont, QFontMetrics, QPainter
 from qtpy.QtWidgets import QStyle, QStyleOptionViewItem
 
-from ...worklist.blind_read import SlideView
+from ...worklist.views import SlideView
 from ..common.widgets import SELECTED_COLOUR, as_image
 from .row_text import RowText
 

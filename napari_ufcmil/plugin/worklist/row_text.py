@@ -9,7 +9,7 @@ from ...reports.wording.vocabulary import in_100, percent
 from ...results import ruling
 from ...results.ruling import WITHOUT_VERDICT, Outcome
 from ...reviews.review import UNSURE, ReviewState
-from ...worklist.blind_read import CaseView, SlideRow, SlideView
+from ...worklist.views import CaseView, SlideRow, SlideView
 from ..common.widgets import FAILED_COLOURS, WAITING_COLOURS, Colours
 from .analysis_queue import AnalysisQueue
 
@@ -41,31 +41,31 @@ class RowText(NamedTuple):
 
 def slide_text(slide: SlideView, analysis: AnalysisQueue, classes: Classes, blind: bool) -> RowText:
     """A slide's row. In a `blind` read, it warns if an answer has already been seen."""
-    row, detail = slide.show_row(), ""
-    if row.scores and (standing := row.standing):
-        badge = Badge(slide_headline(row.scores), OUTCOME_COLOURS[standing.outcome])
-        if standing.confidence is not None:
+    row, detail = slide.reveal_row(), ""
+    if row.scores and (summary := row.summary):
+        badge = Badge(slide_headline(row.scores), OUTCOME_COLOURS[summary.outcome])
+        if summary.confidence is not None:
             # Without a verdict, a bare percentage would not say of what.
-            named = f" {standing.likeliest}" if standing.outcome in WITHOUT_VERDICT else ""
-            detail = f"{percent(standing.confidence)}{named}"
+            named = f" {summary.likeliest}" if summary.outcome in WITHOUT_VERDICT else ""
+            detail = f"{percent(summary.confidence)}{named}"
     else:
         badge = Badge("Hidden") if slide.has_result else badge_without_result(slide, analysis)
     return RowText(slide.name, badge, detail, _slide_remarks(slide, row, classes, blind))
 
 
 def case_text(case: CaseView, analysis: AnalysisQueue) -> RowText:
-    shown, own = case.show_answer(), case.own
+    shown, own = case.reveal_answer(), case.own
     if shown and shown.outcome:
         badge = Badge(case_headline(shown.answer), OUTCOME_COLOURS[shown.outcome])
     elif case.has_answer and not shown:
         badge = Badge("Hidden")
     elif case.waiting:
-        badge = _waiting(analysis, case.unsettled)
+        badge = _waiting(analysis, own.unsettled)
     else:
         badge = Badge("Needs review", OUTCOME_COLOURS[Outcome.NEEDS_REVIEW])
     read = sum(map(bool, own.answers))
     progress = f"✓ {own.diagnosis}" if own.diagnosis and all(own.answers) else f"{read} read"
-    missing = f"⚠ {len(case.absent)} missing · " if case.absent else ""
+    missing = f"⚠ {len(own.absent)} missing · " if own.absent else ""
     name = f"{case.patient} · {count_with_noun(case.slide_count, 'slide')}"
     detail = case_counts(shown.answer) if shown else ""
     return RowText(name, badge, detail, f"{missing}{progress} · {own.sign_out_state}")
@@ -91,7 +91,7 @@ def _slide_remarks(slide: SlideView, row: SlideRow, classes: Classes, blind: boo
     alpha = scores.calibration.alpha if scores and scores.calibration else None
     misfit = scores and ruling.size_mismatch(scores)
     remarks = {
-        "⚠ unfamiliar": row.standing and row.standing.unfamiliar,
+        "⚠ unfamiliar": row.summary and row.summary.unfamiliar,
         f"⚠ {misfit}": misfit,
         # With thresholds, the verdict takes this into account. A count of places cannot.
         "⚠ partly assessed": scores and scores.evidence and ruling.is_partly_read(scores),

@@ -4,7 +4,7 @@ from qtpy.QtCore import QAbstractListModel, QModelIndex, QPoint, QSize, Qt
 from qtpy.QtGui import QMouseEvent, QPainter, QResizeEvent, QShowEvent
 from qtpy.QtWidgets import QListView, QStyledItemDelegate, QStyleOptionViewItem
 
-from ...worklist.blind_read import CaseView, SlideView
+from ...worklist.views import CaseView, SlideView
 from ..common.widgets import tooltip
 from .analysis_queue import AnalysisQueue
 from .controller import WorklistController

@@ -107,7 +107,7 @@ def _pictures(
             continue
         marks = read.reviews[place]
         if signed and signed.covers:
-            marks = marks.released or marks
+            marks = marks.legacy or marks
         elif signed:
             outlines = next((e.outlines for e in marks.sign_outs if e.at == signed.at), ())
             marks = Review(rulers=slide.rulers, strokes=outlines)

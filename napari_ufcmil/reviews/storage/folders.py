@@ -18,18 +18,22 @@ from .log_format import LOG_SUFFIX, describe_unreadable
 
 _OWNER = rf"(?:\.(?P<owner>by-[0-9a-f]{{8}}|{CONSENSUS}))?"
 _LOG = re.compile(rf"(?P<digest>[0-9a-f]{{16}}){_OWNER}\.[0-9a-f]{{12}}.*\{LOG_SUFFIX}")
-_RELEASED = re.compile(rf"(?P<slide>.+?)\.(?P<digest>[0-9a-f]{{8}}){_OWNER}\.json", re.DOTALL)
+_LEGACY = re.compile(rf"(?P<slide>.+?)\.(?P<digest>[0-9a-f]{{8}}){_OWNER}\.json", re.DOTALL)
 # Some disks tell a folder's time of change only to the nearest two seconds.
 _TICK_SECONDS = 2.5
 
 
 class ReviewFile(NamedTuple):
-    """A review's file, with the parts of its name. Only released names include the `slide`."""
+    """A review's file, with the parts of its name."""
 
     path: Path
-    digest: str  # the start of the slide's
+    digest: str  # the first digits of the slide's digest
     owner: str
-    slide: str = ""
+    slide: str = ""  # only the files of earlier releases are named after their slide
+
+    @property
+    def is_legacy(self) -> bool:
+        return bool(self.slide)
 
 
 # Files by the first eight digits of their slide's digest.
@@ -46,8 +50,8 @@ class FolderIndex:
     def __init__(self, root: Path | None = None) -> None:
         self.files: FilesByDigest = {}
         self.problems: list[str] = []
-        # Each folder of reviews, with the folder of slides that it belongs to.
-        self.homes: dict[Path, Path] = {}
+        # The folder of slides that each folder of reviews belongs to.
+        self.slide_folder_of: dict[Path, Path] = {}
         self._stamps: dict[Path, float | None] = {}
         self._listings: dict[Path, FilesByDigest] = {}
         self.include([root, *slide_folders_below(root)] if root else [])
@@ -55,23 +59,23 @@ class FolderIndex:
 
     @property
     def slide_folders(self) -> set[Path]:
-        return set(self.homes.values())
+        return set(self.slide_folder_of.values())
 
     @property
     def owners(self) -> set[str]:
         """The owners who have a review in the opened folder."""
         files = (file for each in self.files.values() for file in each)
-        return {file.owner for file in files if file.path.parent in self.homes}
+        return {file.owner for file in files if file.path.parent in self.slide_folder_of}
 
     def include(self, slide_folders: Iterable[Path]) -> None:
         new = set(slide_folders) - self.slide_folders
-        places = {each: home for home in new for each in folders_for(home / "any", REVIEWS)}
-        self.homes = self.homes | places
+        places = {each: folder for folder in new for each in folders_for(folder / "any", REVIEWS)}
+        self.slide_folder_of = self.slide_folder_of | places
 
     def refresh(self) -> set[str]:
         """List the folders that have changed, and return the digest keys of all their files."""
         changed, problems = set[str](), []
-        for folder in (outbox(), *self.homes):
+        for folder in (outbox(), *self.slide_folder_of):
             if (stamp := folder_stamp(folder)) != self._stamps.get(folder):
                 try:
                     files = listing(folder)
@@ -141,7 +145,7 @@ def _parse_names(folder: Path, names: Iterable[str]) -> FilesByDigest:
 
 @lru_cache(maxsize=2**16)
 def _parse_name(folder: Path, name: str) -> ReviewFile | None:
-    if name.startswith("._") or not (said := _LOG.fullmatch(name) or _RELEASED.fullmatch(name)):
+    if name.startswith("._") or not (parts := _LOG.fullmatch(name) or _LEGACY.fullmatch(name)):
         return None
-    slide, owner = said.groupdict().get("slide", ""), said["owner"] or UNNAMED
-    return ReviewFile(folder / name, said["digest"], owner, slide)
+    slide, owner = parts.groupdict().get("slide", ""), parts["owner"] or UNNAMED
+    return ReviewFile(folder / name, parts["digest"], owner, slide)

@@ -9,7 +9,7 @@ from ...base.errors import UfcmilError
 from ...slide.discovery import slide_digest
 from ..events import Event, EventId, difference, review_with
 from ..merging import EventMerger
-from ..reads import CONSENSUS, UNNAMED, Read, login_name, owner_of, typed_patient, typed_scale
+from ..reads import CONSENSUS, UNNAMED, Read, login_name, owner_of, typed_scale
 from ..review import Change, Review
 from .folders import ReviewFile
 from .saver import WriterLog
@@ -39,17 +39,17 @@ class ReviewLog:
         self._events: dict[EventId, Event] = {}
         self._merger = EventMerger()
         self._local: list[ReviewFile] = []
-        self._latest = 0
+        self._last_sequence = 0
         self.review = Review()
         self.others: tuple[Read, ...] = ()
         self.problems: tuple[str, ...] = ()
         self.others_problems: tuple[str, ...] = ()
         store.sightings.look_up(self.owner, self.digest)
-        self.take(self.read_stored())
+        self.catch_up(self.read_stored())
 
     @property
     def reads(self) -> tuple[Read, ...]:
-        """Everyone's reviews, including the reader's own once it is begun."""
+        """Everyone's reviews, including the reader's own once it has an event."""
         return (*[Read(self.owner, self.review)] * bool(self._events), *self.others)
 
     @property
@@ -57,10 +57,6 @@ class ReviewLog:
         """The slide's review of version 1, unless the reader has taken it over."""
         earlier = (each.review for each in self.others if each.owner == UNNAMED)
         return None if self.review.taken_over else next(earlier, None)
-
-    @property
-    def colleagues_patient(self) -> str:
-        return typed_patient(self.others)
 
     @property
     def scale(self) -> Review:
@@ -88,7 +84,7 @@ class ReviewLog:
 
     @property
     def shared(self) -> bool:
-        """Whether the review is begun, and all of it is saved beside the slide."""
+        """Whether the review has an event, and all of it is saved beside the slide."""
         written = all(log.shared == len(log.events) for log in self._own_logs)
         return bool(self._events) and written and not self.only_here
 
@@ -103,17 +99,17 @@ class ReviewLog:
         except UfcmilError:
             return False
 
-    def read_stored(self, afresh: bool = True) -> StoredReviews:
-        """Read everyone's events from disk, for `take`. Any thread may call it."""
-        return self._store.read(self.slide, self.digest, afresh)
+    def read_stored(self, relist: bool = True) -> StoredReviews:
+        """Read everyone's events from disk, for `catch_up`. Any thread may call it."""
+        return self._store.read(self.slide, self.digest, relist)
 
-    def take(self, stored: StoredReviews) -> bool:
-        """Catch up with what other windows have saved, and say whether there was anything."""
+    def catch_up(self, stored: StoredReviews) -> bool:
+        """Take in what other windows have saved, and say whether there was anything."""
         before = self.review, self.others, self.problems, self.others_problems, self.only_here
-        self._take_own(stored.events.get(self.owner, {}))
-        if stored.begun < self._latest:  # a slow reading must not undo a later one
+        self._add_own_events(stored.events.get(self.owner, {}))
+        if stored.sequence < self._last_sequence:  # a slow read must not undo a later one
             return self.review != before[0]
-        self._latest = stored.begun
+        self._last_sequence = stored.sequence
         self.others = tuple(each for each in stored.reads if each.owner != self.owner)
         self.problems = tuple(stored.problems.get(self.owner, ()))
         others = (own for owner, own in stored.problems.items() if owner != self.owner)
@@ -139,7 +135,7 @@ class ReviewLog:
     def update(self, change: Change) -> None:
         """Apply a change and queue it for saving. It replaces only what this window has seen."""
         log = self._store.saver.log_for(self.slide.absolute(), self.digest, self.owner)
-        self._take_own({event.id: event for event in log.events})
+        self._add_own_events({event.id: event for event in log.events})
         self._store.sightings.look_up(self.owner, self.digest)
         # A new review keeps the colleague's scale at which the slide was shown.
         first = self.review if self._events else replace(self.review, mpp=self.scale.mpp)
@@ -162,7 +158,7 @@ class ReviewLog:
         self.review = self._merger.review()
         self._store.saver.append(log, event)
 
-    def _take_own(self, events: dict[EventId, Event]) -> None:
+    def _add_own_events(self, events: dict[EventId, Event]) -> None:
         """Add events. None is ever dropped, even while its disk is unreachable."""
         if not events.keys() <= self._events.keys():
             self._events = events | self._events

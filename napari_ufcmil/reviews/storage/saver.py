@@ -182,11 +182,11 @@ def _share_left_over(slide: Path, digest: str, file: ReviewFile) -> None:
         contents, name = read_review_file(file.path), file.path.name
         if contents.problem or time.time() - file.path.stat().st_mtime < _ABANDONED_SECONDS:
             return
-        if file.slide:
+        if file.is_legacy:
             name = log_name(digest, file.owner, contents.events[0].writer) + LOG_SUFFIX
         if not (slide.parent / REVIEWS / name).exists():
             _write_beside(slide, name, log_text(slide.name, contents.events))
-        if not file.slide:  # a released file stays as it is
+        if not file.is_legacy:
             file.path.unlink()
 
 

@@ -20,14 +20,14 @@ class Sightings:
 
     def __init__(self, saver: LogSaver) -> None:
         self._saver = saver
-        self._known: set[tuple[str, str]] = set()
+        self._seen: set[tuple[str, str]] = set()
         self._shown_in_window: set[str] = set()
 
     def note(self, owner: str, digest: str) -> None:
         """Record that a reader was shown a model's or a colleague's answer."""
         self._shown_in_window.add(digest)
-        if (owner, digest) not in self._known:
-            self._known.add((owner, digest))
+        if (owner, digest) not in self._seen:
+            self._seen.add((owner, digest))
             path = _path(owner, digest)
             self._saver.later(path, partial(_touch, path))
 
@@ -43,10 +43,10 @@ class Sightings:
     def look_up(self, owner: str, digest: str) -> None:
         """Take in a sighting that another window has recorded."""
         if os.path.exists(_path(owner, digest)):  # noqa: PTH110 (never raises)
-            self._known.add((owner, digest))
+            self._seen.add((owner, digest))
 
     def has(self, owner: str, digest: str) -> bool:
-        return (owner, digest) in self._known
+        return (owner, digest) in self._seen
 
 
 def _path(owner: str, digest: str) -> Path:

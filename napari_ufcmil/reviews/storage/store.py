@@ -1,4 +1,7 @@
-"""Finding a slide's reviews by its content, anywhere in the opened folder."""
+"""Finding a slide's reviews anywhere in the opened folder, by the `slide_digest` of its file.
+
+A review therefore follows a slide that is renamed or moved.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,20 +24,20 @@ from .log_format import read_review_file
 from .saver import LogSaver
 from .sightings import Sightings
 
-_READINGS = count(1)
+_SEQUENCE = count(1)
 
 
 @dataclass
 class StoredReviews:
     """The stored events of one slide, by owner. `local` files are only on this computer.
 
-    `begun` orders the reads from disk by when they began.
+    `sequence` numbers the reads from disk in the order in which they started.
     """
 
     events: dict[str, dict[EventId, Event]] = field(default_factory=dict)
     problems: dict[str, list[str]] = field(default_factory=dict)
     local: list[ReviewFile] = field(default_factory=list)
-    begun: int = field(default_factory=_READINGS.__next__)
+    sequence: int = field(default_factory=_SEQUENCE.__next__)
 
     def add(self, owner: str, events: Iterable[Event]) -> None:
         for event in events:
@@ -68,17 +71,18 @@ class ReviewStore:
         self.sightings = Sightings(self.saver)
         self.index = FolderIndex(root)
 
-    def read(self, slide: Path, digest: str, afresh: bool = True) -> StoredReviews:
-        """Everyone's events of a slide. Unless `afresh`, the folders are not listed again."""
+    def read(self, slide: Path, digest: str, relist: bool = True) -> StoredReviews:
+        """Everyone's events of a slide. Unless `relist`, the folders are not listed again."""
         index, stored, key = self.index, StoredReviews(), digest[:8]
-        files, own = set(index.files.get(key, ())), folders_for(slide, REVIEWS) if afresh else ()
-        for folder in (outbox(), *own) if afresh else ():
+        files, own = set(index.files.get(key, ())), folders_for(slide, REVIEWS) if relist else ()
+        for folder in (outbox(), *own) if relist else ():
             with suppress(UfcmilError):  # the index reports it
                 files.update(listing(folder).get(key, ()))
         for file in sorted(each for each in files if digest.startswith(each.digest)):
-            home = slide.parent if file.path.parent in own else index.homes.get(file.path.parent)
-            if not _is_a_copy(_origin(file, home), slide, file.digest):
-                _take(stored, file)
+            folder = file.path.parent
+            slide_folder = slide.parent if folder in own else index.slide_folder_of.get(folder)
+            if not _is_a_copy(_origin(file, slide_folder), slide, file.digest):
+                _add_file(stored, file)
         for log in self.saver.logs_of(digest):
             if not _is_a_copy(log.slide, slide, digest):
                 stored.add(log.owner, log.events[:])
@@ -89,13 +93,13 @@ class ReviewStore:
     def unlisted(self, digests: Iterable[str]) -> tuple[UnlistedReviews, ...]:
         """The reviews in the known folders whose scans have none of these digests."""
         listed = {digest[:length] for digest in digests for length in (8, 16)}
-        index, homes = self.index, {each.absolute() for each in self.index.slide_folders}
+        index, slide_folders = self.index, {each.absolute() for each in self.index.slide_folders}
         found: dict[str, tuple[Path, StoredReviews]] = {}
         for key, files in index.files.items():
             for file in (each for each in files if each.digest not in listed):
-                origin = _origin(file, home := index.homes.get(file.path.parent))
-                if home or origin.parent in homes:
-                    _take(found.setdefault(key, (origin, StoredReviews()))[1], file)
+                origin = _origin(file, slide_folder := index.slide_folder_of.get(file.path.parent))
+                if slide_folder or origin.parent in slide_folders:
+                    _add_file(found.setdefault(key, (origin, StoredReviews()))[1], file)
         return tuple(
             UnlistedReviews(slide, tuple(stored.reads), tuple(chain(*stored.problems.values())))
             for slide, stored in found.values()
@@ -104,16 +108,16 @@ class ReviewStore:
 
 
 def _not_yet_shared(local: list[ReviewFile], files: set[ReviewFile]) -> list[ReviewFile]:
-    """Released files stay on this computer even after their content lies beside the slide."""
+    """The local files still to be shared. A legacy file stays after its events are shared."""
     shared = {e.id for each in files.difference(local) for e in read_review_file(each.path).events}
     return [
         file
         for file in local
-        if not file.slide or any(e.id not in shared for e in read_review_file(file.path).events)
+        if not file.is_legacy or any(e.id not in shared for e in read_review_file(file.path).events)
     ]
 
 
-def _take(stored: StoredReviews, file: ReviewFile) -> None:
+def _add_file(stored: StoredReviews, file: ReviewFile) -> None:
     contents = read_review_file(file.path)
     stored.add(file.owner, contents.events)
     if contents.problem:
@@ -122,10 +126,10 @@ def _take(stored: StoredReviews, file: ReviewFile) -> None:
         stored.local.append(file)
 
 
-def _origin(file: ReviewFile, home: Path | None) -> Path:
+def _origin(file: ReviewFile, slide_folder: Path | None) -> Path:
     """The slide's path when a file was written. Only the outbox records whole paths."""
     slide = Path(file.slide or read_review_file(file.path).slide or "?")
-    return home / slide.name if home else slide
+    return slide_folder / slide.name if slide_folder else slide
 
 
 def _is_a_copy(origin: Path, slide: Path, digest: str) -> bool:
