@@ -78,16 +78,15 @@ def differences(cases: Sequence[Case]) -> list[Difference]:
     """The slides whose current answers differ. The model's “needs review” differs from none."""
     model, found = _commonest_model(cases), []
     for case in (case for case in cases if case.reads):
-        for n, (entry, verdict) in enumerate(
-            zip(case.entries, _verdicts(case, model), strict=True)
-        ):
+        for n, verdict in enumerate(_verdicts(case, model)):
+            entry = case.entries[n]
             answers = {read.title: read.answers[n] for read in case.reads if read.answers[n]}
             readers = set(answers.values())
             if readers and len((readers | {verdict}) - {"", NEEDS_REVIEW}) > 1:
-                settled = case.consensus.answers[n] if case.consensus else ""
+                consensus = case.consensus.answers[n] if case.consensus else ""
                 answers |= {MODEL: verdict} if verdict else {}
                 slide = (entry.id, entry.name, case.patient)
-                found.append(Difference(*slide, answers, entry in case.disputed, settled))
+                found.append(Difference(*slide, answers, entry in case.disputed, consensus))
     return sorted(found, key=lambda each: not each.between_readers)
 
 

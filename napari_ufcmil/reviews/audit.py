@@ -150,11 +150,11 @@ def _reason_to_leave_out(case: Case, read: CaseRead | None) -> str:
 
 def _seen_in_training(case: Case, model: ModelCard | None, seen: set[str]) -> str:
     scores = [entry.scores for entry in case.entries if entry.scores]
-    known = any(Reason.KNOWN_SLIDE in reasons_against_negative(each) for each in scores)
+    used = any(Reason.KNOWN_SLIDE in reasons_against_negative(each) for each in scores)
     if model and any(each.model.sha256 == case.model_sha256 for each in scores):
-        known |= any(fingerprint_in(each.slide.fingerprint, seen) for each in scores)
-        known |= bool(case.patient) and model.learned_from("", case.patient)
-    return "used to train or calibrate the model" * known
+        used |= any(fingerprint_in(each.slide.fingerprint, seen) for each in scores)
+        used |= bool(case.patient) and model.learned_from("", case.patient)
+    return "used to train or calibrate the model" * used
 
 
 def _audit(counted: list[_AuditedCase]) -> Audit:
@@ -180,18 +180,12 @@ def _audit(counted: list[_AuditedCase]) -> Audit:
 def _group_of(answer: CaseVerdict, label: int) -> AuditGroup:
     classes, calibration = answer.card.classes, answer.card.calibration
     assert calibration
-    joined = (
-        len(answer.slide_sets) > 1
-        and not answer.calibrated_on_cases
-        and classes.negative is not None
-    )
+    several = len(answer.slide_sets) > 1
+    joined = several and not answer.calibrated_on_cases and classes.negative is not None
     truly = f"truly “{classes.names[label]}”"
     if calibration.rule == SlideRule.FALSE_NEGATIVE:
-        return (
-            AuditGroup(False, truly)
-            if label == classes.negative
-            else AuditGroup(True, "truly positive")
-        )
+        positive = label != classes.negative
+        return AuditGroup(positive, "truly positive" if positive else truly)
     if calibration.rule != SlideRule.CLASS_CONDITIONAL:
         return AuditGroup(False, "all, several slides") if joined else AuditGroup(True, "all")
     return AuditGroup(True, truly, label)

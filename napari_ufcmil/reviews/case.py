@@ -60,26 +60,22 @@ class Case:
     @cached_property
     def largest_focus_um(self) -> float:
         """The size of the largest flagged region on the positive slides. It loads their results."""
-        held = (self.entries[n].result for n in (self.answer.positives if self.answer else ()))
-        return max((each.largest_focus_um for each in held if each), default=0.0)
-
-    @cached_property
-    def failed(self) -> int:
-        return sum(entry.error is not None for entry in self.entries)
+        lazy = (self.entries[n].result for n in (self.answer.positives if self.answer else ()))
+        return max((each.largest_focus_um for each in lazy if each), default=0.0)
 
     @cached_property
     def waiting(self) -> int:
         """The number of slides that are still to be analysed."""
         lacking = self.answer.slides_without_result if self.answer else self.slide_count
-        return lacking - self.failed - len(self.absent)
+        failed = sum(entry.error is not None for entry in self.entries)
+        return lacking - failed - len(self.absent)
 
     @cached_property
     def own(self) -> CaseRead:
         """The read of the window's reader."""
         reader = self.entries[0].reader
-        return self._read(
-            owner_of(reader), title_of(reader), [entry.review for entry in self.entries]
-        )
+        reviews = [entry.review for entry in self.entries]
+        return self._read(owner_of(reader), title_of(reader), reviews)
 
     @cached_property
     def reads(self) -> list[CaseRead]:
@@ -94,15 +90,15 @@ class Case:
     @cached_property
     def consensus(self) -> CaseRead | None:
         """The consensus, if any is recorded. Slides on which all readers agree are filled in."""
-        settled = self._reviews_of(CONSENSUS)
-        if not any(review.answer for review in settled):
+        reviews = self._reviews_of(CONSENSUS)
+        if not any(review.answer for review in reviews):
             return None
-        for n, review in enumerate(settled):
+        for n, review in enumerate(reviews):
             given = [read for read in self.reads if read.answers[n]]
             if not review.answer and given[1:] and len({e.answers[n] for e in given}) == 1:
                 agreed = given[0].reviews[n]
-                settled[n] = Review(agreed.verdict, agreed.classes, agreed.unsure)
-        return self._read(CONSENSUS, Read(CONSENSUS, Review()).title, settled)
+                reviews[n] = Review(agreed.verdict, agreed.classes, agreed.unsure)
+        return self._read(CONSENSUS, Read(CONSENSUS, Review()).title, reviews)
 
     @cached_property
     def disputed(self) -> set[Entry]:
@@ -136,8 +132,9 @@ class CaseGrouper:
     """Groups entries into cases. A case in which nothing has changed stays the same object."""
 
     def __init__(self) -> None:
-        self._made: dict[tuple[object, ...], Case] = {}
+        self._cases: dict[tuple[object, ...], Case] = {}
         self._state: object = None
+        # The unlisted reviews and the reader, and the unlisted slides' names by patient for them
         self._gone: tuple[object, str, dict[object, set[str]]] = None, "", {}
 
     def group(
@@ -148,18 +145,9 @@ class CaseGrouper:
         model_sha256: str | None,
     ) -> list[Case]:
         state = ([entry.revision for entry in entries], unlisted, classes, model_sha256)
-        if state != self._state:
-            self._state = state
-            self._regroup(entries, unlisted, classes, model_sha256)
-        return list(self._made.values())
-
-    def _regroup(
-        self,
-        entries: Sequence[Entry],
-        unlisted: Sequence[UnlistedReviews] | None,
-        classes: Classes,
-        model_sha256: str | None,
-    ) -> None:
+        if state == self._state:
+            return list(self._cases.values())
+        self._state = state
         groups: dict[object, list[Entry]] = defaultdict(list)
         for entry in entries:
             groups[_key_of(entry.patient) or entry].append(entry)
@@ -169,16 +157,13 @@ class CaseGrouper:
         if entries and self._gone[:2] != (unlisted, entries[0].reader):
             self._gone = unlisted, entries[0].reader, _by_patient(unlisted or (), entries[0].reader)
         gone = self._gone[2]
-        before, self._made = self._made, {}
+        before, self._cases = self._cases, {}
         for key, own in groups.items():
-            facts = (
-                _absent(own, gone.get(key, set())),
-                unread and isinstance(key, str),
-                classes,
-                model_sha256,
-            )
-            state = (*facts, *(entry.revision for entry in own))
-            self._made[state] = before.get(state) or Case(own[0].patient, tuple(own), *facts)
+            absent, unsettled = _absent(own, gone.get(key, set())), unread and isinstance(key, str)
+            facts = (absent, unsettled, classes, model_sha256)
+            version = (*facts, *(entry.revision for entry in own))
+            self._cases[version] = before.get(version) or Case(own[0].patient, tuple(own), *facts)
+        return list(self._cases.values())
 
 
 def _by_patient(unlisted: Sequence[UnlistedReviews], reader: str) -> dict[object, set[str]]:

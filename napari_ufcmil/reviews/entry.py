@@ -219,10 +219,10 @@ class Entry:
             self.result = replace(self.result, scores=ruling.at_alpha(self.result.scores, alpha))
             self._unsaved = True
 
-    def saved(self, held: LazyResult, folder: Path) -> None:
-        """Record that `held` was written to `folder`."""
-        if held is self.result:  # else it changed meanwhile, and is saved again
-            self.result = replace(held, folder=folder, unsaved=None)
+    def saved(self, lazy: LazyResult, folder: Path) -> None:
+        """Record that `lazy` was written to `folder`."""
+        if lazy is self.result:  # else it changed meanwhile, and is saved again
+            self.result = replace(lazy, folder=folder, unsaved=None)
             self.chosen, self._unsaved = self.chosen and folder, False
 
     def not_saved(self, error: UfcmilError) -> None:

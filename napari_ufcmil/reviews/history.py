@@ -1,8 +1,9 @@
 """The history of a review: who changed what, and when."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from operator import attrgetter
 from os.path import commonprefix
 
 import shapely
@@ -18,7 +19,17 @@ VALUE_TEXTS: dict[str, Callable[[Review], str]] = {
     "all lesion outlined": lambda review: "yes" * review.exhaustive,
     "earlier review taken over": lambda review: "yes" * review.taken_over,
 }
-_NAMED = 10
+# Each collection's members in a review, and the text of one member
+_COLLECTIONS: dict[str, tuple[Callable[[Review], Iterable], Callable[..., str]]] = {
+    "outline": (attrgetter("strokes"), lambda each: f"{each.kind} {_describe_outline(each.wkt)}"),
+    "region": (
+        lambda review: review.regions.items(),
+        lambda each: f"{DECISIONS[each[1]]} {_describe_outline(each[0])}",
+    ),
+    "ruler": (attrgetter("rulers"), lambda each: f"{ruler_px(each):.0f} px {_position(each)}"),
+    "picture": (attrgetter("pictures"), lambda each: _position(each)),
+}
+_MOST_NAMED = 10
 _TYPED = ("note", "patient")
 # Typing is saved key by key. It makes one edit, unless it deletes more than a typo.
 _TYPING_SECONDS, _TYPO_LETTERS = 120, 20
@@ -52,46 +63,25 @@ def _differences(before: Review, after: Review) -> Iterator[tuple[str, str, str]
     for what, value in VALUE_TEXTS.items():
         if value(before) != value(after):
             yield what, value(before), value(after)
-    yield from _collection_changes(
-        "outline",
-        before.strokes,
-        after.strokes,
-        lambda each: f"{each.kind} {_describe_outline(each.wkt)}",
-    )
-    old, new = ([*each.regions.items()] for each in (before, after))
-    yield from _collection_changes(
-        "region", old, new, lambda each: f"{DECISIONS[each[1]]} {_describe_outline(each[0])}"
-    )
-    yield from _collection_changes(
-        "ruler",
-        before.rulers,
-        after.rulers,
-        lambda each: f"{ruler_px(each):.0f} px {_describe_position(each)}",
-    )
-    yield from _collection_changes("picture", before.pictures, after.pictures, _describe_position)
+    for what, (members, describe) in _COLLECTIONS.items():
+        old, new = dict.fromkeys(members(before)), dict.fromkeys(members(after))
+        removed, added = [e for e in old if e not in new], [e for e in new if e not in old]
+        if removed or added:
+            yield what, _describe_some(removed, describe), _describe_some(added, describe)
     for signed in after.sign_outs:
         yield "sign-out", "", f"{signed.title} {signed.comment}".strip()
 
 
-def _collection_changes(
-    what: str, old: Sequence, new: Sequence, describe: Callable[..., str]
-) -> Iterator[tuple[str, str, str]]:
-    had, has = set(old), set(new)
-    if had != has:
-        gone, come = [e for e in old if e not in has], [e for e in new if e not in had]
-        yield what, _describe_some(gone, describe), _describe_some(come, describe)
-
-
 def _describe_some(members: Sequence, describe: Callable[..., str]) -> str:
-    more = [f"{len(members) - _NAMED:,} more"] * (len(members) > _NAMED)
-    return "; ".join([*map(describe, members[:_NAMED]), *more])
+    more = [f"{len(members) - _MOST_NAMED:,} more"] * (len(members) > _MOST_NAMED)
+    return "; ".join([*map(describe, members[:_MOST_NAMED]), *more])
 
 
 def _describe_outline(wkt: str) -> str:
-    return _describe_position(shapely.from_wkt(wkt).bounds)
+    return _position(shapely.from_wkt(wkt).bounds)
 
 
-def _describe_position(place: Sequence[float]) -> str:
+def _position(place: Sequence[float]) -> str:
     return f"at {place[0]:.0f}, {place[1]:.0f}"
 
 

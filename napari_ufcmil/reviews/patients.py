@@ -35,13 +35,6 @@ class AssignedPatient(NamedTuple):
     missing: tuple[str, ...]
 
 
-class StoredPatients(NamedTuple):
-    """The patients of slides, and a message for each list that cannot be read."""
-
-    listed: dict[Path, AssignedPatient]
-    problems: list[str]
-
-
 class _PatientList(NamedTuple):
     """A folder's stored patients. `sizes` has each file's bytes, to recognise it if it moves."""
 
@@ -57,11 +50,13 @@ class _ListedSlide(NamedTuple):
     size: int | None
 
 
-def stored_patients(slides: Sequence[Path], other_folders: Iterable[Path]) -> StoredPatients:
+def stored_patients(
+    slides: Sequence[Path], other_folders: Iterable[Path]
+) -> tuple[dict[Path, AssignedPatient], list[str]]:
     """The slides' patients, from the lists in their own folders and in `other_folders`.
 
     A slide that arrived after its table, or has moved since, is matched if no other file could be
-    meant. Otherwise it counts as missing from its case.
+    meant. Otherwise it counts as missing from its case. Also returns why any list is unreadable.
     """
     rows: list[_ListedSlide] = []
     problems = []
@@ -86,7 +81,7 @@ def stored_patients(slides: Sequence[Path], other_folders: Iterable[Path]) -> St
     for row in sorted(found, key=lambda row: row.folder == found[row].parent):  # own folder last
         names = missing[normalise_name(row.patient)].values()
         listed[found[row]] = AssignedPatient(row.patient, tuple(sorted(names)))
-    return StoredPatients(listed, problems)
+    return listed, problems
 
 
 def given_patients(patients: Patients) -> dict[Path, AssignedPatient]:

@@ -155,9 +155,8 @@ class Review:
         own = self.classes
         if self.verdict is None or own is None:
             return self.verdict
-        if same := [
-            name for name in classes.names if normalise_name(name) == normalise_name(self.verdict)
-        ]:
+        given = normalise_name(self.verdict)
+        if same := [name for name in classes.names if normalise_name(name) == given]:
             return same[0]
         if own.negative is None or classes.negative is None:
             return self.verdict
@@ -165,7 +164,7 @@ class Review:
             return classes.negative_name
         if len(own.names) == len(classes.names) == 2:
             other = classes.names[1 - classes.negative]
-            both = {normalise_name(self.verdict), normalise_name(other)}
+            both = {given, normalise_name(other)}
             if "lesion" in both or both <= LESION_NAMES:
                 return other
         return self.verdict
@@ -173,9 +172,8 @@ class Review:
     def decision(self, region: Region) -> str:
         """A region's state: "confirmed", "rejected", "redrawn", or an empty string."""
         confirmed = region.decision_in(self.regions)
-        return (
-            REDRAWN if not confirmed and self._is_redrawn(region.outline) else DECISIONS[confirmed]
-        )
+        redrawn = not confirmed and self._is_redrawn(region.outline)
+        return REDRAWN if redrawn else DECISIONS[confirmed]
 
     @property
     def regions_confirmed(self) -> int:
@@ -203,9 +201,8 @@ class Review:
             shape = shapely.from_wkt(wkt)
             if (over := self._drawn.query(shape, "intersects")).size:
                 shape -= shapely.union_all(self._drawn.geometries[np.sort(over)])
-            if stroke := Stroke.around(
-                StrokeKind.LESION if confirmed else StrokeKind.NOT_LESION, shape
-            ):
+            kind = StrokeKind.LESION if confirmed else StrokeKind.NOT_LESION
+            if stroke := Stroke.around(kind, shape):
                 found[wkt] = stroke
         return found
 

@@ -32,35 +32,34 @@ def written_at(folder: Path) -> int:
 
 
 def look_up(entry: Entry, model_sha256: str | None, progress: Progress = no_progress) -> Lookup:
-    """Find a slide's stored review and result, and their scale. That model's result goes first."""
-    file, review_error = entry.open_review()
-    review = file.scale if file else Review()
+    """Find a slide's stored review and result, and their scale, preferring that model's."""
+    log, review_error = entry.open_review()
+    review = log.scale if log else Review()
     typed = entry.mpp or review.mpp
-    found = Lookup(mpp=typed, chosen=entry.chosen, review_log=file, review_error=review_error)
+    found = Lookup(mpp=typed, chosen=entry.chosen, review_log=log, review_error=review_error)
     try:
         with open_slide(entry.path) as slide:
             found = found._replace(file_mpp=slide.scale.mpp)
             chosen = [entry.chosen] if entry.chosen else []
-            held, notice = _find_result(slide, chosen, None, None, progress)
-            if held is None:
+            lazy, notice = _find_result(slide, chosen, None, None, progress)
+            if lazy is None:
                 # No result has a scale of 0: one made at a scale that was taken back stays away.
                 mpp = typed or ((slide.scale.mpp or 0) if review.own_scale else None)
-                held, other = _find_result(
-                    slide, _candidate_folders(entry), mpp, model_sha256, progress
-                )
+                folders = _candidate_folders(entry)
+                lazy, other = _find_result(slide, folders, mpp, model_sha256, progress)
                 found = found._replace(chosen=None, notice=notice or other)
-            if held is None:
+            if lazy is None:
                 slide.with_mpp(typed).require_scale()
-            elif typed or held.scores.slide.mpp != slide.scale.mpp:
-                found = found._replace(mpp=held.scores.slide.mpp)
-            return found._replace(result=held)
+            elif typed or lazy.scores.slide.mpp != slide.scale.mpp:
+                found = found._replace(mpp=lazy.scores.slide.mpp)
+            return found._replace(result=lazy)
     except SlideError as error:
         return found._replace(error=error.with_traceback(None))
 
 
-def save_result(slide: Path, held: LazyResult) -> Path:
+def save_result(slide: Path, lazy: LazyResult) -> Path:
     """Save a result to the folder that it came from; failing that, to the viewer's own."""
-    result = held.load()
+    result = lazy.load()
 
     def write(folder: Path) -> None:
         read_if_valid(load_result, folder)  # refuses to replace a newer format
@@ -73,7 +72,7 @@ def save_result(slide: Path, held: LazyResult) -> Path:
             write_result(folder, result)
 
     own = [folder / result.model.sha256[:8] for folder in _own_folders(slide)]
-    return write_to_first(slide, [*([held.folder] if held.folder else []), *own], write)
+    return write_to_first(slide, [*([lazy.folder] if lazy.folder else []), *own], write)
 
 
 def _candidate_folders(entry: Entry) -> list[Path]:

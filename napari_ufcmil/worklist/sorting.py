@@ -22,16 +22,13 @@ class SortKeys(NamedTuple):
     of_case: Callable[[Outcome, Key], Key]
 
 
-class _SortedCase(NamedTuple):
-    key: tuple[Key, str]
-    entries: list[Entry]
-
-
+# A case's sort key, and its slides in order
+_SortedCase = tuple[tuple[Key, str], list[Entry]]
 # A case never changes, and thousands are sorted whenever one result arrives.
 _SORTED: WeakKeyDictionary[Case, dict[SortKeys, _SortedCase]] = WeakKeyDictionary()
 
 
-def outcome_of(entry: Entry) -> Outcome | None:
+def _outcome_of(entry: Entry) -> Outcome | None:
     return entry.result.summary.outcome if entry.result else None
 
 
@@ -55,7 +52,7 @@ ORDERS = {
         lambda outcome, first: (0 if outcome in WITHOUT_VERDICT else max(first[0], 1), first[1]),
     ),
     "Positive first": SortKeys(
-        lambda entry: (_OUTCOMES.index(outcome_of(entry)), _evidence_key(entry)),
+        lambda entry: (_OUTCOMES.index(_outcome_of(entry)), _evidence_key(entry)),
         lambda outcome, first: (_OUTCOMES.index(outcome), first[1]),
     ),
     BY_NAME: SortKeys(lambda entry: (), lambda *_: ()),
@@ -63,13 +60,13 @@ ORDERS = {
 FILTERS: dict[str, Callable[[Case, Entry], bool]] = {
     "All": lambda *_: True,
     "Needs review": lambda case, entry: (
-        outcome_of(entry) in WITHOUT_VERDICT or case.outcome == Outcome.NEEDS_REVIEW
+        _outcome_of(entry) in WITHOUT_VERDICT or case.outcome == Outcome.NEEDS_REVIEW
     ),
     "Positive": lambda case, entry: (
-        outcome_of(entry) == Outcome.POSITIVE
+        _outcome_of(entry) == Outcome.POSITIVE
         or (case.outcome == Outcome.POSITIVE and not (case.answer and case.answer.positives))
     ),
-    "Negative": lambda _, entry: outcome_of(entry) == Outcome.NEGATIVE,
+    "Negative": lambda _, entry: _outcome_of(entry) == Outcome.NEGATIVE,
     "No result": lambda _, entry: entry.scores is None,
     "Not reviewed": lambda _, entry: entry.review.state != ReviewState.REVIEWED,
     "Reviewed": lambda _, entry: entry.review.state == ReviewState.REVIEWED,
@@ -80,18 +77,16 @@ FILTERS: dict[str, Callable[[Case, Entry], bool]] = {
 
 def in_order(cases: Iterable[Case], order: SortKeys) -> list[tuple[Case, list[Entry]]]:
     """The cases in that order, each with its slides in that order."""
-    placed = sorted(
-        ((_sorted_case(case, order), case) for case in cases), key=lambda each: each[0].key
-    )
-    return [(case, place.entries) for place, case in placed]
+    keyed = ((*_sorted_case(case, order), case) for case in cases)
+    return [(case, entries) for _, entries, case in sorted(keyed, key=lambda each: each[0])]
 
 
 def _sorted_case(case: Case, order: SortKeys) -> _SortedCase:
-    known = _SORTED.setdefault(case, {})
-    if order not in known:
+    cached = _SORTED.setdefault(case, {})
+    if order not in cached:
         entries = sorted(case.entries, key=lambda e: (order.of_slide(e), e.name.casefold()))
         key = order.of_slide(entries[0])
         if outcome := case.outcome:
             key = order.of_case(outcome, key)
-        known[order] = _SortedCase((key, case.name.casefold()), entries)
-    return known[order]
+        cached[order] = (key, case.name.casefold()), entries
+    return cached[order]

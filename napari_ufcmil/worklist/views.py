@@ -205,8 +205,8 @@ class SlideView:
 
     def reveal_result(self) -> Result | None:
         """The stored result with its patches, which are loaded from disk."""
-        held = self._entry.result
-        return held.load() if held and self._record_unless_blind() else None
+        lazy = self._entry.result
+        return lazy.load() if lazy and self._record_unless_blind() else None
 
     def reveal_other_reads(self) -> list[Read]:
         """Colleagues' reviews, the consensus, and an unnamed review that was not taken over."""

@@ -121,12 +121,11 @@ class Worklist:
 
     def read_patients(self) -> None:
         """Give each slide the patient that is stored for it. `problem` says if that failed."""
-        stored = stored_patients(
-            [each.path for each in self.entries], self.store.index.slide_folders
-        )
-        self.problem = "\n".join([*stored.problems, *self.store.index.problems])
+        slides = [each.path for each in self.entries]
+        patients, problems = stored_patients(slides, self.store.index.slide_folders)
+        self.problem = "\n".join([*problems, *self.store.index.problems])
         for entry in self.entries:
-            entry.assign(stored.listed.get(entry.path))
+            entry.assign(patients.get(entry.path))
 
     def find_unlisted(self) -> tuple[UnlistedReviews, ...]:
         """The reviews of the slides that are gone or not listed. Any thread may call it."""

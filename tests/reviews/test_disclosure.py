@@ -22,7 +22,7 @@ from napari_ufcmil.worklist.worklist import Worklist, entries_in
 
 PATIENTS = {"a": "p", "b": "p", "c": "q", "d": "q", "e": ""}
 # These differ between any two windows.
-IDS = {"id", "review_id"}
+IDS = {"id", "review_id", "slide_ids"}
 
 
 @pytest.fixture

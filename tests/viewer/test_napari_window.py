@@ -79,7 +79,8 @@ def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, pan
     viewer.canvas.overlays.scale_bar.visible = False
 
     def screenshot(name):
-        layers.show_only_map(viewer, square.viewed, name)
+        maps = {each.name: each for kind in square.viewed.maps.values() for each in kind}
+        layers.show_map(viewer, square.viewed, maps[name] if name else None)
         qtbot.wait(30)
         return viewer.screenshot(flash=False)[..., :3].astype(int)
 

@@ -127,14 +127,14 @@ def select_none(viewer: ViewerModel) -> None:
 
 def slide_in(metadata: dict[str, Any]) -> ViewedSlide | None:
     """The slide in a layer's metadata, if it is a slide's layer."""
-    held = metadata.get(_KEY)
-    return held if isinstance(held, ViewedSlide) else None
+    value = metadata.get(_KEY)
+    return value if isinstance(value, ViewedSlide) else None
 
 
 def _owner_of(layer: Layer) -> ViewedSlide | None:
     """The slide that a layer shows, or shows a map of."""
-    held = layer.metadata.get(_KEY)
-    return held.owner if isinstance(held, _MapOf) else slide_in(layer.metadata)
+    value = layer.metadata.get(_KEY)
+    return value.owner if isinstance(value, _MapOf) else slide_in(layer.metadata)
 
 
 def open_slides(viewer: ViewerModel) -> dict[ViewedSlide, Layer]:
@@ -162,20 +162,14 @@ def show_chosen_map(viewer: ViewerModel, viewed: ViewedSlide) -> None:
     filling_in = viewed.result and viewed.result.provisional
     screen_mpp = 1 / viewer.scene.camera.zoom
     chosen = viewed.choice.pick(viewed.maps, 0 if filling_in else screen_mpp)
-    show_only_map(viewer, viewed, chosen.name if chosen and not viewed.choice.hidden else None)
+    show_map(viewer, viewed, None if viewed.choice.hidden else chosen)
     for layer in _map_layers(viewer, viewed):
         if layer.opacity != (opacity := viewed.choice.opacity_at(screen_mpp)):
             layer.opacity = opacity
 
 
-def remove_maps(viewer: ViewerModel, viewed: ViewedSlide) -> None:
-    viewed.result, viewed.maps, viewed.shown_map, viewed.taught = None, {}, None, None
-    _remove(viewer, _map_layers(viewer, viewed))
-
-
-def show_only_map(viewer: ViewerModel, viewed: ViewedSlide, name: str | None) -> None:
-    maps = (each for kind in viewed.maps.values() for each in kind)
-    wanted = next((each for each in maps if each.name == name), None)
+def show_map(viewer: ViewerModel, viewed: ViewedSlide, wanted: PatchMap | None) -> None:
+    """Paint one of a slide's maps on its map layer, or hide that layer."""
     source = wanted and viewed.source_of(wanted)
     if wanted and source and (wanted is not viewed.shown_map or not _map_layers(viewer, viewed)):
         _paint(viewer, viewed, source, wanted)
@@ -183,6 +177,11 @@ def show_only_map(viewer: ViewerModel, viewed: ViewedSlide, name: str | None) ->
     for layer in _map_layers(viewer, viewed):
         if layer.visible != bool(wanted):
             layer.visible = bool(wanted)
+
+
+def remove_maps(viewer: ViewerModel, viewed: ViewedSlide) -> None:
+    viewed.result, viewed.maps, viewed.shown_map, viewed.taught = None, {}, None, None
+    _remove(viewer, _map_layers(viewer, viewed))
 
 
 def show_only_slide(viewer: ViewerModel, viewed: ViewedSlide | None) -> None:
@@ -221,11 +220,8 @@ def _paint(viewer: ViewerModel, viewed: ViewedSlide, result: Result, patch_map: 
     pixels = patch_map.pixels().repeat(span, 0).repeat(span, 1)[:rows, :columns]
     options = _map_options(viewed, result, patch_map, cell_base_px)
     present = _map_layers(viewer, viewed)
-    if (
-        len(present) == 1
-        and present[0].data.shape == pixels.shape
-        and (tuple(present[0].scale) == options["scale"])
-    ):
+    grids = [(layer.data.shape, tuple(layer.scale)) for layer in present]
+    if grids == [(pixels.shape, options["scale"])]:
         layer = present[0]
         layer.data, layer.name, layer.metadata = pixels, options["name"], options["metadata"]
         return

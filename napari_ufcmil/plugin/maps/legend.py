@@ -52,7 +52,7 @@ class Legend(QWidget):
         entries: list[tuple[str, str | QBrush]] = []
         for legend in legends:
             if isinstance(legend, ColourScale):
-                grid.addWidget(_ramp(legend), 0, 0, 1, 2)
+                grid.addWidget(_colour_bar(legend), 0, 0, 1, 2)
             else:
                 entries += [(name, f"background: {on_tissue(ink)};") for name, ink in legend]
         if outlined:
@@ -85,18 +85,18 @@ class _PatternSwatch(QWidget):
                 painter.fillRect(self.rect(), brush)
 
 
-def _ramp(ramp: ColourScale) -> QWidget:
+def _colour_bar(scale: ColourScale) -> QWidget:
     """A colour bar: above as it looks on glass, and below as on tissue."""
     bar = QWidget()
     stripes = []
     for ground in ((1.0, 1.0, 1.0), TYPICAL_TISSUE):
         stops = ", ".join(
-            f"stop:{index / (len(ramp.colours) - 1):.3f} {on_tissue(colour, ground)}"
-            for index, colour in enumerate(ramp.colours)
+            f"stop:{index / (len(scale.colours) - 1):.3f} {on_tissue(colour, ground)}"
+            for index, colour in enumerate(scale.colours)
         )
         stripes.append(_swatch(f"background: qlineargradient(x1:0, y1:0, x2:1, y2:0, {stops});", 7))
     column(bar, *stripes).setSpacing(0)
-    return row(plain_label(ramp.low), bar, plain_label(ramp.high), stretch=bar)
+    return row(plain_label(scale.low), bar, plain_label(scale.high), stretch=bar)
 
 
 def _swatch(style: str, height: int = 12) -> QFrame:

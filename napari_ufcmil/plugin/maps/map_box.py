@@ -29,7 +29,7 @@ _MAIN_KINDS = {
     MapKind.SETS: "Conformal sets: suspicious, cannot exclude, and ruled out",
     MapKind.TAUGHT: "The probability of lesion, as your outlines teach it",
 }
-_LOOKED_INTO = "Outlines show the doubt that went on to the next level."
+_ABOUT_OUTLINES = "Outlines show the doubt that went on to the next level."
 
 
 class MapBox(QWidget):
@@ -80,9 +80,8 @@ class MapBox(QWidget):
 
     def next_kind(self) -> None:
         if viewed := self._canvas.viewed:
-            kinds: list[str] = [kind for kind in _MAIN_KINDS if kind in viewed.maps] or [
-                MapKind.UNCERTAINTY
-            ]
+            present: list[str] = [kind for kind in _MAIN_KINDS if kind in viewed.maps]
+            kinds = present or [MapKind.UNCERTAINTY]
             shown = self._canvas.choice.kind_in(viewed.maps)
             self._choose(kinds[(kinds.index(shown) + 1) % len(kinds) if shown in kinds else 0])
 
@@ -119,16 +118,14 @@ class MapBox(QWidget):
         pinned = 0 if choice.pinned is None else min(choice.pinned + 1, len(pins))
         by_level = first.index >= 0
         unpinned = "Follow my zoom" if shown == MapKind.UNCERTAINTY else "Highest power"
-        self.level.set_items(
-            [unpinned, *pins] if by_level else ["Highest power"], pinned if by_level else 0
-        )
+        items = [unpinned, *pins] if by_level else ["Highest power"]
+        self.level.set_items(items, pinned if by_level else 0)
         self.level.setEnabled(by_level and not choice.side_by_side)
-        drawn = [
-            first,
-            *(viewed.maps[MapKind.UNCERTAINTY] if choice.side_by_side and not by_level else ()),
-        ]
+        drawn = [first]
+        if choice.side_by_side and not by_level:
+            drawn += viewed.maps[MapKind.UNCERTAINTY]
         outlined = has_outlines(result, drawn[-1])
         self.legend.show_maps(drawn, viewed.source_of(first) or result, outlined)
         self.explore.setVisible(result.complete and bool(result.encoded))
-        about_outlines = f" {_LOOKED_INTO}" if outlined and by_level else ""
+        about_outlines = f" {_ABOUT_OUTLINES}" if outlined and by_level else ""
         self.description.show_text(first.description + about_outlines)

@@ -22,7 +22,7 @@ from ..canvas.painting import thin_pen
 _UNASSESSED_BRUSH = QBrush(QColor(70, 70, 70, 90), Qt.BrushStyle.BDiagPattern)
 OBSCURED_BRUSH = QBrush(QColor(*OBSCURED_RGB), Qt.BrushStyle.CrossPattern)
 _OUTLINED_PX = 32  # smaller patches would vanish under their outlines
-_LOOKED_INTO = "#101010"
+_UNCERTAIN_COLOUR = "#101010"
 
 
 class MapMarks:
@@ -30,22 +30,18 @@ class MapMarks:
 
     def __init__(self, result: Result) -> None:
         self.result = result
-        self._shaded: dict[int, list[tuple[QBrush, np.ndarray]]] = {}
-        self._looked_into: dict[PatchMap, list[QLineF]] = {}
-        self._outlines: dict[PatchMap, list[tuple[QPen, list[QLineF]]]] = {}
+        self._shaded, self._outlines = cache(self._find_shaded), cache(self._find_outlines)
+        self._uncertain_edges = cache(self._find_uncertain_edges)
 
     def paint(
         self, painter: QPainter, to_screen: QTransform, patch_map: PatchMap, high_power: bool
     ) -> None:
         """Paint a map's marks. At high power they are faint, and lines stand in for its colours."""
-        index = patch_map.index
-        if index not in self._shaded:
-            self._find_shaded(index)
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
         painter.setPen(Qt.PenStyle.NoPen)
         painter.setOpacity(2 * HIGH_POWER_OPACITY if high_power else 1)
-        for brush, boxes in self._shaded[index]:
+        for brush, boxes in self._shaded(patch_map.index):
             # In screen pixels, so that the pattern keeps its spacing at any zoom.
             painter.setBrush(brush)
             if rectangles := _on_screen(boxes, to_screen, painter.viewport()):
@@ -55,32 +51,27 @@ class MapMarks:
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
         painter.setTransform(to_screen, True)
         patch_px = patch_map.level.size_base_px * math.hypot(to_screen.m11(), to_screen.m12())
-        around = self._outlines_of(patch_map) if high_power or patch_px > _OUTLINED_PX else []
-        for pen, lines in (*around, (thin_pen(_LOOKED_INTO, 1), self._doubt_of(patch_map))):
+        around = self._outlines(patch_map) if high_power or patch_px > _OUTLINED_PX else []
+        uncertain = (thin_pen(_UNCERTAIN_COLOUR, 1), self._uncertain_edges(patch_map))
+        for pen, lines in (*around, uncertain):
             if lines:
                 painter.setPen(pen)
                 painter.drawLines(lines)
         painter.restore()
 
-    def _outlines_of(self, patch_map: PatchMap) -> list[tuple[QPen, list[QLineF]]]:
-        if patch_map not in self._outlines:
-            self._outlines[patch_map] = pens = []
-            for ink, grid in patch_map.outlined():
-                edges = self._edges(patch_map.level, grid)
-                pens += [
-                    (thin_pen("#303030", 4), edges),
-                    (thin_pen(QColor.fromRgbF(*ink).name(), 2), edges),
-                ]
-        return self._outlines[patch_map]
+    def _find_outlines(self, patch_map: PatchMap) -> list[tuple[QPen, list[QLineF]]]:
+        pens = []
+        for ink, grid in patch_map.outlined():
+            edges, colour = self._edges(patch_map.level, grid), QColor.fromRgbF(*ink).name()
+            pens += [(thin_pen("#303030", 4), edges), (thin_pen(colour, 2), edges)]
+        return pens
 
-    def _doubt_of(self, patch_map: PatchMap) -> list[QLineF]:
-        """The edges of the patches whose doubt was passed on to the next level."""
-        if patch_map not in self._looked_into:
-            looked = uncertain_patches(self.result, patch_map)
-            self._looked_into[patch_map] = self._edges(*looked) if looked else []
-        return self._looked_into[patch_map]
+    def _find_uncertain_edges(self, patch_map: PatchMap) -> list[QLineF]:
+        """The edges of the patches whose uncertainty was passed on to the next level."""
+        uncertain = uncertain_patches(self.result, patch_map)
+        return self._edges(*uncertain) if uncertain else []
 
-    def _find_shaded(self, index: int) -> None:
+    def _find_shaded(self, index: int) -> list[tuple[QBrush, np.ndarray]]:
         level = self.result.tree[index]
         inherited = level.to_grid(~self.result.encoded_at(index), False)
         shaded = [
@@ -91,9 +82,7 @@ class MapMarks:
             shaded.append((OBSCURED_BRUSH, finest.obscured > 0, finest))
         if (unfamiliar := unfamiliar_grid(self.result)) is not None:
             shaded.append((unfamiliar_brush(), unfamiliar, finest))
-        self._shaded[index] = [
-            (brush, self._on_slide(row_runs(grid), own)) for brush, grid, own in shaded
-        ]
+        return [(brush, self._on_slide(row_runs(grid), own)) for brush, grid, own in shaded]
 
     def _edges(self, level: PatchLevel, grid: np.ndarray) -> list[QLineF]:
         across = row_runs(np.diff(np.pad(grid, ((1, 1), (0, 0))), axis=0))[:, [0, 1, 2, 1]]

@@ -178,9 +178,8 @@ class Overlay(QWidget):
         if viewport is None or not viewport.is_2d:
             return None
         if self._grabbed is None or self._pane is None:  # a drag stays with its first pane
-            self._pane = next(
-                (each for each in panes_of(viewport) if each.area.contains(place)), None
-            )
+            under = (each for each in panes_of(viewport) if each.area.contains(place))
+            self._pane = next(under, None)
         if self._pane is None:
             return None
         to_slide, _ = slide_to_screen(viewport).inverted()
@@ -195,11 +194,8 @@ class Overlay(QWidget):
         viewed, patch_map = self._canvas.viewed, self._pane.patch_map if self._pane else None
         if not (viewed and patch_map and self._pointer) or self._canvas.choice.hidden:
             return ""
-        result, (x, y), (width, height) = (
-            viewed.source_of(patch_map),
-            self._pointer,
-            viewed.slide.size,
-        )
+        result = viewed.source_of(patch_map)
+        (x, y), (width, height) = self._pointer, viewed.slide.size
         if result is None or not (0 <= x < width and 0 <= y < height):
             return ""
         return describe_patch(result, patch_map.index % len(result.tree), x, y)

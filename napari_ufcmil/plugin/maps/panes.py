@@ -61,7 +61,7 @@ class TissuePicture:
     def __init__(self, overlay: QWidget, canvas: CanvasController, tasks: TaskManager) -> None:
         self._overlay, self._canvas = overlay, canvas
         self._runner = tasks.runner(on_finished=self.request)
-        self._pictures: SlideRenderer | None = None
+        self._renderer: SlideRenderer | None = None
         self._requested: tuple[Box, int] | None = None
         self._latest: tuple[Box, QImage] | None = None
         canvas.moved.connect(self.request)
@@ -78,10 +78,9 @@ class TissuePicture:
         if (box, longest_px) == self._requested or min(right - left, bottom - top, longest_px) < 1:
             return
         self._requested = (box, longest_px)
-        self._pictures = self._pictures or SlideRenderer(
-            viewport.viewed.slide, viewport.viewed.overview
-        )
-        read = partial(self._pictures.shown, box, longest_px)
+        if self._renderer is None:
+            self._renderer = SlideRenderer(viewport.viewed.slide, viewport.viewed.overview)
+        read = partial(self._renderer.shown, box, longest_px)
         self._runner.start(lambda progress: [read(progress)], partial(self._keep, box))
 
     def paint(
@@ -104,7 +103,7 @@ class TissuePicture:
 
     def clear(self) -> None:
         self._runner.cancel()
-        self._pictures = self._requested = self._latest = None
+        self._renderer = self._requested = self._latest = None
 
     def _keep(self, box: Box, pixels: np.ndarray) -> None:
         self._latest = (box, as_image(pixels))

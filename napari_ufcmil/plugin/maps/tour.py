@@ -128,12 +128,12 @@ class TourController:
         ranked, self.has_more = ranked[: self._limit], len(ranked) > self._limit
         if result and result is viewed.taught:
             # What the reader has outlined is skipped, except for places, which the verdict counts.
-            known = area_of(review.all_strokes, *StrokeKind)
+            outlined = area_of(review.all_strokes, *StrokeKind)
             ranked = [
                 region
                 for region in ranked
                 if region.kind == RegionKind.PLACE
-                or not shapely.contains_xy(known, *_centre(region.path[-1]))
+                or not shapely.contains_xy(outlined, *_centre(region.path[-1]))
             ]
         # A decision outlasts the result that proposed its region, and can still be changed.
         keys = {region.key for region in ranked}
@@ -145,11 +145,11 @@ class TourController:
             self._draw_pictures(SlideRenderer(viewed.slide, viewed.overview), missing)
         self.changed.emit()
 
-    def _draw_pictures(self, pictures: SlideRenderer, regions: list[Region]) -> None:
+    def _draw_pictures(self, renderer: SlideRenderer, regions: list[Region]) -> None:
         def work(progress: Progress) -> Iterator[dict[str, np.ndarray]]:
             for region in regions:
                 progress("Drawing regions", 0, 0)
-                yield {region.key: region_picture(pictures, region, _PICTURE_PX, progress)}
+                yield {region.key: region_picture(renderer, region, _PICTURE_PX, progress)}
 
         def keep(drawn: dict[str, np.ndarray]) -> None:
             self.pictures |= drawn

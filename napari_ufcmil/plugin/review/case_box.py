@@ -62,9 +62,8 @@ class CaseBox(QWidget):
         badge, own = case_text(case, self._analysis).badge, case.own
         self.verdict.set_style(banner_style(*badge.colours) + BOLD)
         self.verdict.show_text(f"Case {case.patient} · {badge.text}")
-        self.absent.show_text(
-            f"Not in the worklist: {short_list(own.absent)}." if own.absent else ""
-        )
+        absent = short_list(own.absent)
+        self.absent.show_text(f"Not in the worklist: {absent}." if own.absent else "")
         when = f" {local_time(own.signed.at)}" if own.signed else ""
         self.own.show_text(f"Yours: {_own_summary(case)}; {own.sign_out_state}{when}.")
         self._show_opinion(case)
@@ -96,10 +95,8 @@ class CaseBox(QWidget):
         with self._messages.reporting():
             case, reader = self._editor.case_to_sign(), self._worklist.disclosure.reader
             text = Paragraph(BOLD, f"{case.name}, by {reader}: {_own_summary(case)}.")
-            warning, last = (
-                Paragraph(WARNING_STYLE, _sign_out_warnings(case)),
-                case.own.last_sign_out,
-            )
+            warning = Paragraph(WARNING_STYLE, _sign_out_warnings(case))
+            last = case.own.last_sign_out
             comment = text_field("A comment for the report", lines=5)
             comment.setPlainText(last.comment if last else "")
             title = "Sign amendment" if last else "Sign out"

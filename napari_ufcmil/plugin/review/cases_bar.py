@@ -79,8 +79,8 @@ class CasesBar(QWidget):
             text=f"The patient of {short_list([slide.name for slide in slides])}.\n"
             "To pick more slides in the list, click them with Ctrl or Shift held."
         )
-        known = next((slide.patient for slide in slides if slide.patient), "")
-        patient = QLineEdit(known, placeholderText="Patient id")
+        present = next((slide.patient for slide in slides if slide.patient), "")
+        patient = QLineEdit(present, placeholderText="Patient id")
         dialog = Dialog(self, "Group as one case", text, patient, accept="Group")
         dialog.accepted.connect(lambda: self._editor.set_patient(slides, patient.text()))
         dialog.accepted.connect(self._slide_list.clear_picked)

@@ -124,11 +124,8 @@ class DrawingController:
     def _edit_strokes(self, added: Sequence[Stroke], removed: Sequence[Stroke]) -> None:
         present, gone = set(self._worklist.review.strokes), set(removed)
         new = [stroke for stroke in added if stroke not in present or stroke in gone]
-        region, lesion = (
-            self._redrawing,
-            (each.shape for each in new if each.kind == StrokeKind.LESION),
-        )
-        if region and any(map(region.outline.intersects, lesion)):
+        lesion = (each.shape for each in new if each.kind == StrokeKind.LESION)
+        if (region := self._redrawing) and any(map(region.outline.intersects, lesion)):
             self._editor.edit(lambda each: each.deciding(region.wkt, None).drawing(new, removed))
         elif new or removed:
             self._editor.edit(lambda review: review.drawing(new, removed))

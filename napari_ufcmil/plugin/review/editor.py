@@ -1,6 +1,7 @@
 """The controller through which the reader's reviews are changed, with undo and redo."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -28,7 +29,6 @@ class _UndoStep(NamedTuple):
 class ReviewEditor:
     """Changes reviews: diagnoses, notes, patients, the consensus and sign-outs."""
 
-    changed = Signal()
     tissue_marked = Signal()  # the open slide's outlines, or its decisions on regions, changed
 
     def __init__(
@@ -40,7 +40,6 @@ class ReviewEditor:
         self._typed: dict[str, Any] = {}
         self._typed_into: int | None = None
         self._typing_timer = tasks.timer(self.save_typed, _TYPING_MS)
-        self.changed.connect(worklist.refresh)
         worklist.syncing.connect(self.save_typed)
 
     @property
@@ -124,25 +123,21 @@ class ReviewEditor:
 
     def set_patient(self, slides: Sequence[SlideView], patient: str) -> None:
         """Group slides as one patient's case. An empty id clears the assignment."""
-        self.save_typed()
-        for slide in slides:
-            edited = slide.edit(lambda review: replace(review, patient=patient.strip()))
-            if not edited and slide is not self._worklist.current:  # whose problem is on show
-                self._messages.show_error(UfcmilError(slide.review_problem))
-        self._announce_case_change()
+        with self._changing_cases():
+            for slide in slides:
+                edited = slide.edit(lambda review: replace(review, patient=patient.strip()))
+                if not edited and slide is not self._worklist.current:  # whose problem is on show
+                    self._messages.show_error(UfcmilError(slide.review_problem))
 
     def take_over_unnamed(self) -> None:
         """Copy all reviews that have no reader's name into the reader's own."""
-        self.save_typed()
-        with self._messages.reporting():
+        with self._changing_cases():
             self._worklist.disclosure.take_over_unnamed()
-        self._announce_case_change()
 
     def record_consensus(self, slide: SlideView, answer: str, note: str) -> None:
         """Record what the readers of a slide agreed on. An empty answer clears it."""
-        with self._messages.reporting():
+        with self._changing_cases():
             slide.record_consensus(answer, note, self._worklist.classes)
-        self._announce_case_change()
 
     def case_to_sign(self) -> CaseView:
         """The open case as it is now. Raises if it cannot be signed out."""
@@ -154,13 +149,21 @@ class ReviewEditor:
         return case
 
     def sign_out(self, case: CaseView, comment: str) -> None:
-        with self._messages.reporting():
+        with self._changing_cases():
             case.sign_out(comment.strip())
-        self._announce_case_change()
 
     @property
     def _review_id(self) -> int | None:
         return self._worklist.current.review_id if self._worklist.current else None
+
+    @contextmanager
+    def _changing_cases(self) -> Iterator[None]:
+        """Wrap a user action that cannot be undone, and regroup the cases after it."""
+        self.save_typed()
+        with self._messages.reporting():
+            yield
+        self._worklist.refresh()
+        self._worklist.regroup()
 
     def _can_apply(self, steps: list[_UndoStep]) -> bool:
         """Whether the last step is the present reader's, on a slide that is still listed."""
@@ -174,8 +177,4 @@ class ReviewEditor:
         slide.edit(change)
         if (slide.review.strokes, slide.review.regions) != (before.strokes, before.regions):
             self.tissue_marked.emit()
-        self.changed.emit()
-
-    def _announce_case_change(self) -> None:
-        self.changed.emit()
-        self._worklist.regroup()
+        self._worklist.refresh()

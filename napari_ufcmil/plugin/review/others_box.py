@@ -89,11 +89,8 @@ class OthersBox(QWidget):
         choice.setCurrentIndex(answers.index(given if given in answers else ""))
         note = QLineEdit(before.note, placeholderText="Why, and who took part")
         dialog = Dialog(self.window(), "Consensus", text, choice, note, accept="Record")
-        dialog.accepted.connect(
-            lambda: self._editor.record_consensus(
-                slide, answers[choice.currentIndex()], note.text()
-            )
-        )
+        record = self._editor.record_consensus
+        dialog.accepted.connect(lambda: record(slide, answers[choice.currentIndex()], note.text()))
         dialog.open_once(480)
 
     def _show_history(self) -> None:

@@ -83,10 +83,8 @@ class CompareDialog(_LiveDialog):
         self._differences = differences
         pairs = [
             (
-                *(
-                    f"{each.first} and {each.second}",
-                    f"{each.agreed} of {each.compared} {each.unit}",
-                ),
+                f"{each.first} and {each.second}",
+                f"{each.agreed} of {each.compared} {each.unit}",
                 *(each.kappa_in_words, str(each.blind), str(each.undecided)),
             )
             for each in agreements
@@ -119,12 +117,8 @@ class AuditDialog(_LiveDialog):
         self, parent: QWidget, worklist: WorklistController, watcher: FolderWatcher
     ) -> None:
         self.conclusion, self.rates, self.caveats = Paragraph(), TextTable(), Paragraph()
-        parts = (
-            self.conclusion,
-            self.rates,
-            self.caveats,
-            Paragraph(SMALL_PRINT, audit_wording.ABOUT),
-        )
+        about = Paragraph(SMALL_PRINT, audit_wording.ABOUT)
+        parts = (self.conclusion, self.rates, self.caveats, about)
         super().__init__(parent, "Audit of the model", worklist, watcher, *parts)
         self.resize(800, 400)
 

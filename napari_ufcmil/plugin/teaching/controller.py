@@ -17,7 +17,6 @@ from ufcmil_train.process.messages import (
 
 from ...base.errors import UfcmilError
 from ...reports.wording.model_facts import describe_held_out
-from ...worklist.views import SlideView
 from ..canvas.controller import CanvasController
 from ..common import recent
 from ..common.messages import Messages
@@ -26,15 +25,9 @@ from ..review.drawing import DrawingController
 from ..review.editor import ReviewEditor
 from ..worklist.analysis_queue import AnalysisQueue
 from ..worklist.controller import WorklistController
+from .improve_plan import outlined_slide
 
 _UPDATE_MS = 10
-
-
-def outlined_slide(slide: SlideView) -> OutlinedSlide:
-    """A slide with the reader's outlines and decisions, as the training process takes it."""
-    review = slide.review
-    findings = (slide.patient, review.all_strokes, review.exhaustive)
-    return OutlinedSlide(slide.path.absolute(), slide.given_mpp, *findings)
 
 
 class TeachingController:

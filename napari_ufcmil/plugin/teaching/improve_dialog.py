@@ -99,9 +99,9 @@ class ImproveDialog(QDialog):
         self.keep.hide()
         self.table.hide()
         self.cancel.setAutoDefault(False)
-        offers_outlines = not trains and improver.has_outlines
+        offers_outlines = not trains and bool(improver.teaching.inputs().outlined)
         self.with_outlines.setVisible(offers_outlines)
-        self.with_outlines.setChecked(offers_outlines and improver.is_teaching)
+        self.with_outlines.setChecked(offers_outlines and improver.teaching.on)
         self.with_outlines.toggled.connect(self._show_plan)
         worklist.regrouped.connect(self._show_plan)
         improver.changed.connect(self._show_outcome)

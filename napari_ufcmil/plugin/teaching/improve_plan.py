@@ -17,6 +17,7 @@ from ...reports.wording.vocabulary import in_100
 from ...reviews.entry import Entry, common_classes
 from ...reviews.review import CLASSES_WITHOUT_MODEL
 from ...uncertainty.quantiles import USUAL_ALPHAS
+from ...worklist.views import SlideView
 from ...worklist.worklist import Worklist
 
 _MOST_NAMES = 4
@@ -33,6 +34,12 @@ class ImprovePlan:
     text: str
     warnings: list[str]
     obstacle: str
+
+
+def outlined_slide(slide: SlideView | Entry) -> OutlinedSlide:
+    """A slide with the reader's outlines and decisions, as the training process takes it."""
+    findings = (slide.patient, slide.review.all_strokes, slide.review.exhaustive)
+    return OutlinedSlide(slide.path.absolute(), slide.given_mpp, *findings)
 
 
 def make_plan(worklist: Worklist, inputs: TeachingInputs, trains: bool) -> ImprovePlan:
@@ -83,9 +90,7 @@ def _unusable(entry: Entry, classes: Classes) -> str:
 def _diagnosed(entry: Entry, classes: Classes) -> DiagnosedSlide:
     label = classes.names.index(entry.review.verdict_among(classes) or "")
     fingerprint = entry.scores.slide.fingerprint if entry.scores else ""
-    findings = (entry.patient, entry.review.all_strokes, entry.review.exhaustive)
-    slide = OutlinedSlide(entry.path.absolute(), entry.given_mpp, *findings)
-    return DiagnosedSlide(str(entry.path), slide, label, fingerprint)
+    return DiagnosedSlide(str(entry.path), outlined_slide(entry), label, fingerprint)
 
 
 def _describe(split: DiagnosedSplits, classes: Classes) -> str:
@@ -94,12 +99,9 @@ def _describe(split: DiagnosedSplits, classes: Classes) -> str:
     if learned := {each.patient for each in split.learned}:
         use = "serve only for training" if split.trains else "cannot be used"
         lines.append(f"Another {len(learned)} {use}, since the model has learned from them.")
-    needs = {in_100(alpha): diagnoses_needed(alpha, split.trains) for alpha in USUAL_ALPHAS}
-    lines.append(
-        "\n".join(
-            f"An accepted error rate of {rate} needs {n} of each." for rate, n in needs.items()
-        )
-    )
+    needs = ((in_100(alpha), diagnoses_needed(alpha, split.trains)) for alpha in USUAL_ALPHAS)
+    rates = (f"An accepted error rate of {rate} needs {n} of each." for rate, n in needs)
+    lines.append("\n".join(rates))
     if split.alpha:
         size = {name: len({each.patient for each in part}) for name, part in split.splits.items()}
         trained = f"{size['train'] + size['validation']} patients train it, " * split.trains

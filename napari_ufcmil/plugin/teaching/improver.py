@@ -34,24 +34,16 @@ class ModelImprover:
     def __init__(
         self, worklist: Worklist, teaching: TeachingController, tasks: TaskManager
     ) -> None:
-        self._worklist, self._teaching = worklist, teaching
+        self._worklist, self.teaching = worklist, teaching
         self._runner, self._process = tasks.runner(), tasks.process(TrainingProcess)
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self.plan: ImprovePlan | None = None
         self.comparison: ModelComparison | None = None
         self.error: UfcmilError | None = None
 
-    @property
-    def has_outlines(self) -> bool:
-        return bool(self._teaching.inputs().outlined)
-
-    @property
-    def is_teaching(self) -> bool:
-        return self._teaching.on
-
     def make_plan(self, trains: bool, with_outlines: bool) -> ImprovePlan:
         """Plan a training or else a calibration, of a model first taught by the outlines or not."""
-        return make_plan(self._worklist, self._teaching.inputs(with_outlines), trains)
+        return make_plan(self._worklist, self.teaching.inputs(with_outlines), trains)
 
     def start(self, plan: ImprovePlan) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="ufcmil-", ignore_cleanup_errors=True)
@@ -73,7 +65,7 @@ class ModelImprover:
             self._end(self.comparison, error)
             return None
         if self.plan.inputs.outlined:
-            self._teaching.set_on(False)  # the new model has learned those outlines
+            self.teaching.set_on(False)  # the new model has learned those outlines
         return path
 
     def discard(self) -> None:

@@ -39,12 +39,10 @@ class TeachBox(QWidget):
         self._teaching, self._worklist = teaching, worklist
         self._drawing, self._canvas = drawing, canvas
         self._outlined = 0  # how many slides have outlines
-        self.on = QCheckBox("Learn from my outlines")
-        self.on.setToolTip(tooltip("Those of every listed slide, and your decisions on regions"))
-        self.exhaustive = QCheckBox("All lesion on this slide is outlined")
-        self.exhaustive.setToolTip(
-            tooltip("The rest then counts as not lesion. Else it is unknown.")
-        )
+        hint = tooltip("Those of every listed slide, and your decisions on regions")
+        self.on = QCheckBox("Learn from my outlines", toolTip=hint)
+        hint = tooltip("The rest then counts as not lesion. Else it is unknown.")
+        self.exhaustive = QCheckBox("All lesion on this slide is outlined", toolTip=hint)
         self.save = button("Save as model…", self._save, "A model file with what you have taught")
         self.status, self.figures = Paragraph(SMALL_PRINT), Paragraph(SMALL_PRINT)
         self.problem, self.progress = Paragraph(WARNING_STYLE + SMALL_PRINT), ProgressView()

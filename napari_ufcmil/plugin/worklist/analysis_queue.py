@@ -280,11 +280,11 @@ class AnalysisQueue:
         self._thumbnails.start(work, keep, lambda _: keep(grey(4, 3)), subject=entry.id)
 
     def _save(self, entry: Entry) -> None:
-        held = entry.result
-        assert held is not None
+        lazy = entry.result
+        assert lazy is not None
         self._saves.start(
-            lambda _: [save_result(entry.path, held)],
-            self._announcing(entry, partial(entry.saved, held)),
+            lambda _: [save_result(entry.path, lazy)],
+            self._announcing(entry, partial(entry.saved, lazy)),
             self._announcing(entry, entry.not_saved),
         )
 

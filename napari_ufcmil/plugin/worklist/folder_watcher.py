@@ -11,9 +11,9 @@ from ...base.locations import REVIEWS
 from ...base.progress import Progress
 from ...reviews.entry import Entry
 from ...reviews.patients import PATIENTS_NAME
-from ...reviews.storage.folders import FolderIndex, folder_stamp
+from ...reviews.storage.folders import folder_stamp
 from ...reviews.storage.log import ReviewLog
-from ...reviews.storage.store import ReviewStore, StoredReviews, UnlistedReviews
+from ...reviews.storage.store import StoredReviews, UnlistedReviews
 from ...slide.discovery import slide_stamp
 from ...worklist.worklist import Worklist
 from ..common.messages import Messages
@@ -23,17 +23,6 @@ from .controller import WorklistController
 _POLL_MS = 3000
 # Each poll checks the files of the open case, and of this many other slides in turn.
 _FILES_PER_POLL = 100
-
-
-class _Poll(NamedTuple):
-    """What a poll checks. `new_logs` were opened since the one before."""
-
-    folders: FolderIndex
-    logs: dict[ReviewLog, Entry]
-    new_logs: set[ReviewLog]
-    stamps: dict[Entry, str | None]
-    settled: bool
-    needs_unlisted: bool
 
 
 class _Changes(NamedTuple):
@@ -57,7 +46,7 @@ class FolderWatcher:
         self._messages, self._tasks = messages, tasks
         self._runner = tasks.runner(self._poll_if_incomplete, writes_files=True)
         self._patient_lists: dict[Path, float] = {}
-        self._known_logs: dict[ReviewLog, Entry] = {}
+        self._polled_logs: dict[ReviewLog, Entry] = {}
         self._next_file = 0
         controller.list_changed.connect(self._poll_if_incomplete)
         tasks.repeat(self.poll, _POLL_MS)
@@ -72,21 +61,33 @@ class FolderWatcher:
         worklist = self._worklist
         if self._runner.busy or not worklist.entries:
             return
-        entries = list(worklist.entries)
+        entries, store, index = list(worklist.entries), worklist.store, worklist.store.index
         logs = {entry.review_log: entry for entry in entries if entry.review_log}
+        new_logs = logs.keys() - self._polled_logs.keys()
         open_case = worklist.open_case.entries if worklist.open_case else ()
         first = self._next_file if self._next_file < len(entries) else 0
         self._next_file = first + _FILES_PER_POLL
-        poll = _Poll(
-            worklist.store.index,
-            logs,
-            logs.keys() - self._known_logs.keys(),
-            {entry: entry.stamp for entry in (*open_case, *entries[first : self._next_file])},
-            worklist.settled,
-            logs != self._known_logs or worklist.unlisted is None,
-        )
-        work = partial(_find_changes, worklist.store, poll)
-        self._runner.start(work, partial(self._apply, logs, entries), self._on_error)
+        stamps = {entry: entry.stamp for entry in (*open_case, *entries[first : self._next_file])}
+        # Until every slide's digest is known, any review would seem to be of an unlisted slide.
+        settled = worklist.settled
+        needs_unlisted = logs != self._polled_logs or worklist.unlisted is None
+
+        def find_changes(progress: Progress) -> Iterator[_Changes]:
+            changed, reviews, unlisted = index.refresh(), [], None
+            for log, entry in logs.items():
+                progress("", 0, 0)  # raises if cancelled
+                log.share_left_over()
+                # While a network folder is unreachable, what was read from it stays.
+                if (log.digest[:8] in changed or log in new_logs) and log.slide.parent.exists():
+                    reviews.append((entry, log, log.read_stored(relist=False)))
+            if settled and (changed or needs_unlisted):
+                unlisted = store.unlisted(log.digest for log in logs)
+            paths = (folder / REVIEWS / PATIENTS_NAME for folder in index.slide_folders)
+            patient_lists = {path: stamp for path in paths if (stamp := folder_stamp(path))}
+            replaced = [entry for entry, stamp in stamps.items() if _is_replaced(entry, stamp)]
+            yield _Changes(patient_lists, reviews, unlisted, replaced)
+
+        self._runner.start(find_changes, partial(self._apply, logs, entries), self._on_error)
 
     def _poll_if_incomplete(self) -> None:
         if self.busy and not self._runner.busy and self._worklist.settled:
@@ -103,7 +104,7 @@ class FolderWatcher:
             for entry, log, stored in found.reviews
             if entry.review_log is log and entry.catch_up(stored)
         ]
-        self._known_logs, unlisted_before = logs, worklist.unlisted
+        self._polled_logs, unlisted_before = logs, worklist.unlisted
         if entries == worklist.entries and found.unlisted not in (None, unlisted_before):
             worklist.unlisted = found.unlisted
         if new_patients := found.patient_lists != self._patient_lists:
@@ -113,23 +114,6 @@ class FolderWatcher:
             self._controller.check_files(replaced)
         if changed or new_patients or worklist.unlisted is not unlisted_before:
             self._controller.refresh()
-
-
-def _find_changes(store: ReviewStore, poll: _Poll, progress: Progress) -> Iterator[_Changes]:
-    changed, reviews = poll.folders.refresh(), []
-    for log, entry in poll.logs.items():
-        progress("", 0, 0)  # raises if cancelled
-        log.share_left_over()
-        # While a network folder is unreachable, what was read from it stays.
-        if (log.digest[:8] in changed or log in poll.new_logs) and log.slide.parent.exists():
-            reviews.append((entry, log, log.read_stored(relist=False)))
-    # Until every slide's digest is known, any review would seem to be of an unlisted slide.
-    wanted = poll.settled and (changed or poll.needs_unlisted)
-    unlisted = store.unlisted(log.digest for log in poll.logs) if wanted else None
-    paths = (folder / REVIEWS / PATIENTS_NAME for folder in poll.folders.slide_folders)
-    patient_lists = {path: stamp for path in paths if (stamp := folder_stamp(path))}
-    replaced = [entry for entry, stamp in poll.stamps.items() if _is_replaced(entry, stamp)]
-    yield _Changes(patient_lists, reviews, unlisted, replaced)
 
 
 def _is_replaced(entry: Entry, stamp: str | None) -> bool:

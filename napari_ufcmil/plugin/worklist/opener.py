@@ -82,8 +82,8 @@ class SlideOpener:
             for viewed in new:
                 if viewed.folder and viewed.result:
                     entry = self._add_result(viewed.folder, viewed.slide.path)
-                    held = LazyResult.of(viewed.result, viewed.folder)
-                    entry.apply_lookup(Lookup(held, viewed.slide.scale.mpp, viewed.folder))
+                    lazy = LazyResult.of(viewed.result, viewed.folder)
+                    entry.apply_lookup(Lookup(lazy, viewed.slide.scale.mpp, viewed.folder))
                     entry.read_review()  # its row shows the verdict, which the review records
                 else:
                     entry = self._worklist.add(viewed.slide.path)

@@ -27,6 +27,7 @@ from . import audit_wording
 from .signing import opinion_of, pictured
 
 _PAGE_NOTE = "UFC-MIL · For research; not a medical device"
+_NO_OPINION = "No model's opinion is part of this report."
 _MOST_NEGATIVE_ROWS = 12
 
 
@@ -39,16 +40,18 @@ def case_page(case: Case, read: CaseRead, audits: AuditSummary | None) -> Page:
     signed = last if last and last.findings else None
     findings = (signed and signed.findings) or read.findings
     opinion = None if audits is None else signed.opinion if signed else opinion_of(case)
-    page = Page(
-        f"Case {findings.patient}" if findings.patient else findings.slides[0].name, _PAGE_NOTE
-    )
+    title = f"Case {findings.patient}" if findings.patient else findings.slides[0].name
+    page = Page(title, _PAGE_NOTE)
     page.blocks += _diagnosis(read, findings)
     pictures, problems = _pictures(case, read, findings, signed)
     page.add_pictures(pictures)
     page.blocks += (Block("warning", problem) for problem in problems)
-    page.blocks += _opinion(opinion)
+    page.blocks.append(Block("heading", "The model's opinion"))
+    page.blocks += _verdict(opinion) if opinion else [Block("text", _NO_OPINION)]
     page.blocks += _slides(read.title, findings, opinion)
-    page.blocks += _model_card(opinion)
+    if opinion:
+        page.blocks.append(Block("heading", "Model card"))
+        page.blocks += (Block("fine", f"{text}.", f"{name}:") for name, text in opinion.card)
     if audits and (later := list(_unsigned_context(case, read, audits, signed))):
         page.blocks.append(Block("heading", "Not part of the signed report" if signed else "Also"))
         page.blocks += later
@@ -63,10 +66,8 @@ def _diagnosis(read: CaseRead, findings: ReportFindings) -> Iterator[Block]:
     yield Block("heading", f"Diagnosis by {read.title}")
     yield Block("lead", findings.counts, findings.diagnosis or "No diagnosis yet")
     last, blind = read.last_sign_out, " Read blind." * findings.blind
-    yield Block(
-        "text",
-        f"{_when(last) if last and last.findings else read.sign_out_state.capitalize()}.{blind}",
-    )
+    state = _when(last) if last and last.findings else read.sign_out_state.capitalize()
+    yield Block("text", f"{state}.{blind}")
     if last and last.comment:
         yield Block("text", last.comment)
     if findings.absent:
@@ -113,21 +114,13 @@ def _pictures(
             marks = Review(rulers=slide.rulers, strokes=outlines)
         try:
             with open_slide(case.entries[place].path) as opened:
-                pictures, mpp = SlideRenderer(opened), slide.mpp
+                renderer, mpp = SlideRenderer(opened), slide.mpp
                 for box in slide.pictures or [(0, 0, *opened.size)]:
                     wide = f", {units.format_length((box[2] - box[0]) * mpp)} wide" if mpp else ""
-                    found.append((chosen_picture(pictures, box, marks), f"{slide.name}{wide}"))
+                    found.append((chosen_picture(renderer, box, marks), f"{slide.name}{wide}"))
         except UfcmilError:
             problems.append(problem)
     return found, problems
-
-
-def _opinion(opinion: Opinion | None) -> Iterator[Block]:
-    yield Block("heading", "The model's opinion")
-    if opinion:
-        yield from _verdict(opinion)
-    else:
-        yield Block("text", "No model's opinion is part of this report.")
 
 
 def _verdict(opinion: Opinion) -> Iterator[Block]:
@@ -136,12 +129,6 @@ def _verdict(opinion: Opinion) -> Iterator[Block]:
     yield Block("text", opinion.promise)
     if opinion.small_print:
         yield Block("fine", opinion.small_print)
-
-
-def _model_card(opinion: Opinion | None) -> Iterator[Block]:
-    if opinion:
-        yield Block("heading", "Model card")
-        yield from (Block("fine", f"{text}.", f"{name}:") for name, text in opinion.card)
 
 
 def _slides(reader: str, findings: ReportFindings, opinion: Opinion | None) -> Iterator[Block]:

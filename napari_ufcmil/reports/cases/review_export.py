@@ -11,7 +11,7 @@ from ...base.files import require_writable, text_digest
 from ...base.progress import Progress, with_progress
 from ...model.card import ModelCard
 from ...reviews.agreement import agreements, differences
-from ...reviews.audit import AuditSummary, audit
+from ...reviews.audit import audit
 from ...reviews.case import Case
 from ...reviews.case_read import CaseRead
 from ...reviews.reads import owner_of
@@ -59,7 +59,14 @@ def write_reviews(
     }
     for name, table in tables.items():
         write_csv(out / f"{name}.csv", *table)
-    problems = _write_reports(out / _REPORTS, leading, names, audits, progress)
+    problems = []
+    for case in with_progress(list(leading), progress, "Writing reports"):
+        try:
+            page = case_page(case, leading[case], audits)
+            for suffix in (".html", ".pdf"):
+                page.write(out / _REPORTS / f"{names[case]}{suffix}")
+        except UfcmilError as error:
+            problems.append(str(error))
 
     readers = sorted({read.title for case in cases for read in case.reads})
     summary = [
@@ -107,21 +114,3 @@ def _leading_read(case: Case, reader: str | None) -> CaseRead | None:
         return read.signed.at if read.signed else "", sum(map(bool, read.answers)), bool(read.owner)
 
     return max(case.reads, key=rank, default=None)
-
-
-def _write_reports(
-    folder: Path,
-    leading: dict[Case, CaseRead],
-    names: dict[Case, str],
-    audits: AuditSummary,
-    progress: Progress,
-) -> list[str]:
-    problems = []
-    for case in with_progress(list(leading), progress, "Writing reports"):
-        try:
-            page = case_page(case, leading[case], audits)
-            for suffix in (".html", ".pdf"):
-                page.write(folder / f"{names[case]}{suffix}")
-        except UfcmilError as error:
-            problems.append(str(error))
-    return problems

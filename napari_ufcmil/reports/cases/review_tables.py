@@ -1,6 +1,6 @@
 """The tables of all readers' reviews. Each `*_table` function returns a header and rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...base import units
@@ -109,7 +109,17 @@ def audit_table(audits: AuditSummary) -> Table:
         *("model", "rule", "group", "promised", "cases", "wrong", "needs_review"),
         *("observed", "observed_low", "observed_high", "warning", "warned_at_case"),
     )
-    return header, _audit_rows(audits)
+    rows = (
+        (
+            *(audit.model, audit.calibration.rule, rate.group.name),
+            audit.calibration.alpha if rate.group.promised else "",
+            *(rate.cases, rate.errors, rate.undecided, rate.errors / rate.cases),
+            *(*rate.interval, ALARM_NAMES[rate.alarm], rate.warned_at or ""),
+        )
+        for audit in audits.each
+        for rate in audit.rates
+    )
+    return header, rows
 
 
 def _review_row(listed: SlideReview) -> Sequence[object]:
@@ -122,14 +132,3 @@ def _review_row(listed: SlideReview) -> Sequence[object]:
         *(len(review.strokes), review.regions_confirmed, review.regions_rejected),
         *(listed.verdict, review.saved, listed.found, " ".join(describe_conflicts(review))),
     )
-
-
-def _audit_rows(audits: AuditSummary) -> Iterator[Sequence[object]]:
-    for audit in audits.each:
-        for rate in audit.rates:
-            yield (
-                *(audit.model, audit.calibration.rule, rate.group.name),
-                audit.calibration.alpha if rate.group.promised else "",
-                *(rate.cases, rate.errors, rate.undecided, rate.errors / rate.cases),
-                *(*rate.interval, ALARM_NAMES[rate.alarm], rate.warned_at or ""),
-            )

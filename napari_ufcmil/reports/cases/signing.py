@@ -93,11 +93,8 @@ def opinion_of(case: Case) -> Opinion | None:
 
 def describe_opinion(answer: CaseVerdict, focus_um: float) -> str:
     """The line below a case's verdict. `focus_um` is 0 if it is not known."""
-    parts = [
-        case_counts(answer),
-        focus_um and f"largest focus about {units.format_length(focus_um)}",
-    ]
-    counts = ", ".join(str(part) for part in parts if part)
+    focus = f"largest focus about {units.format_length(focus_um)}" if focus_um else ""
+    counts = ", ".join(filter(None, (case_counts(answer), focus)))
     possible = ", ".join(f"“{name}”" for name in answer.possible_classes) or "no class fits well"
     sentences = (counts and f"{counts}.", f"Not excluded: {possible}.", case_why_review(answer))
     return " ".join(filter(None, sentences))

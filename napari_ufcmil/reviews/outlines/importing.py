@@ -55,13 +55,15 @@ def read_strokes(path: Path, slide: WholeSlide, review: Review) -> ImportedStrok
     )
 
 
-def _new(strokes: Sequence[Stroke], known: Sequence[Stroke]) -> list[int]:
-    """The indices of the strokes that are not known. Only those of equal bounds are compared."""
-    if not (strokes and known):
+def _new(strokes: Sequence[Stroke], present: Sequence[Stroke]) -> list[int]:
+    """The indices of the strokes not yet `present`. Only those of equal bounds are compared."""
+    if not (strokes and present):
         return list(range(len(strokes)))
-    own, others = (shapely.bounds([each.shape for each in part]) for part in (strokes, known))
+    own, others = (shapely.bounds([each.shape for each in part]) for part in (strokes, present))
     near = KDTree(others).query_ball_point(own, 2 * _ROUNDING_PX, p=np.inf)
-    return [n for n, each in enumerate(strokes) if not any(_same(each, known[k]) for k in near[n])]
+    return [
+        n for n, each in enumerate(strokes) if not any(_same(each, present[k]) for k in near[n])
+    ]
 
 
 def _same(one: Stroke, other: Stroke) -> bool:
