@@ -32,7 +32,8 @@ def no_worker_is_left():
 def analysis_processes():
     """The analysis and training processes that are running, apart from those that tests share."""
     children = (each for each in psutil.Process().children() if each.pid not in SHARED_PIDS)
-    return [each for each in children if any(".process." in word for word in each.cmdline())]
+    servers = {"napari_ufcmil.analysis.process.server", "ufcmil_train.process.server"}
+    return [each for each in children if servers.intersection(each.cmdline())]
 
 
 def settle(qtbot, panel):
