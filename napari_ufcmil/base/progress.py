@@ -1,12 +1,14 @@
 """The callback through which long work reports its progress."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 # Called with (stage, done, total); a total of 0 means unknown. It may raise to stop the work.
 Progress = Callable[[str, float, float], None]
 
 Item = TypeVar("Item")
+Output = TypeVar("Output")
 # The stage that takes nearly all of a slide's time.
 ENCODING_STAGE = "Encoding patches"
 
@@ -20,6 +22,22 @@ def with_progress(items: Collection[Item], progress: Progress, stage: str) -> It
     for index, item in enumerate(items):
         progress(stage, index, len(items))
         yield item
+
+
+def map_in_threads(
+    work: Callable[[Item], Output],
+    items: Iterable[Item],
+    threads: int,
+    progress: Progress,
+    stage: str,
+) -> list[Output]:
+    """Apply `work` to each item. After an error, the items that have not begun are dropped."""
+    pool = ThreadPoolExecutor(threads, "ufcmil-reader")
+    try:
+        futures = [pool.submit(work, item) for item in items]
+        return [future.result() for future in with_progress(futures, progress, stage)]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def batch_progress(progress: Progress, stage: str, index: int, count: int) -> Progress:

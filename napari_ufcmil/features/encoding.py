@@ -26,7 +26,7 @@ Batch = np.ndarray
 class SlideEncoding:
     """The encoding of one slide, which fills `bag` with features.
 
-    `salvage` records the parts of the slide that cannot be decoded. `back_end` loads the encoder,
+    `decoder` records the parts of the slide that cannot be decoded. `back_end` loads the encoder,
     and is called only if a patch is missing. `after_batch` is called after each batch.
 
     `expected` is the number of patches that progress counts up to, and `added` the number encoded
@@ -36,7 +36,7 @@ class SlideEncoding:
     def __init__(
         self,
         slide: WholeSlide,
-        salvage: DamageTolerantDecoder,
+        decoder: DamageTolerantDecoder,
         bag: Bag,
         tiling: Tiling,
         back_end: Callable[[], BackEnd],
@@ -45,7 +45,7 @@ class SlideEncoding:
     ) -> None:
         self._slide, self._back_end = slide.as_read_for(tiling), back_end
         self._shape = (tiling.patch_px, tiling.patch_px)
-        self._salvage, self._progress, self._after_batch = salvage, progress, after_batch
+        self._decoder, self._progress, self._after_batch = decoder, progress, after_batch
         self._encoded = bag.encoded or every_patch(bag.tree)
         self._corners = [level.cells[level.tissue] * level.size_base_px for level in bag.tree]
         self._queue: deque[Batch] = deque()
@@ -139,6 +139,6 @@ class SlideEncoding:
             self.bag = Bag.blank(self.bag.tree, features.shape[1], self._encoded)
         for (_, level, row), feature in zip(batch.tolist(), features, strict=True):
             self.bag.features[level][row], self._encoded[level][row] = feature, True
-        if (lost := self._salvage.lost) != self.bag.lost:
+        if (lost := self._decoder.lost) != self.bag.lost:
             self.bag = replace(self.bag, lost=lost)
         self.added += len(batch)

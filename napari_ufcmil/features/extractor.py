@@ -83,13 +83,13 @@ class FeatureExtractor:
         # Stamping every tile of a folder would delay the first map, so its preview is not reused.
         self._preview_stamp = "" if is_folder_of_tiles(slide.path) else slide.current_stamp()
         slide.require_unchanged()
-        slide, salvage = slide.tolerating_damage()
+        slide, decoder = slide.tolerating_damage()
         tree = rough_tree(slide, tiling, progress)
         if not 0 < count_selected(every_patch(tree)) <= limits.PATCHES:
             return None
         bag = Bag(tree, (), every_patch(tree, levels=0))
         back_end = partial(self._load_encoder, progress)
-        return SlideEncoding(slide, salvage, bag, tiling, back_end, progress, lambda: None)
+        return SlideEncoding(slide, decoder, bag, tiling, back_end, progress, lambda: None)
 
     @contextmanager
     def encoding(
@@ -108,16 +108,16 @@ class FeatureExtractor:
             if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                 save()
 
-        slide, salvage = slide.tolerating_damage()
+        slide, decoder = slide.tolerating_damage()
         with in_use():
             bag = self._store.find(key) or self._store.find_part(key)
-            if bag and not salvage.still_lost(bag.lost):
+            if bag and not decoder.still_lost(bag.lost):
                 self._store.discard(key)
                 bag = None
-            bag = bag or self._empty_bag(slide, salvage, progress)
+            bag = bag or self._empty_bag(slide, decoder, progress)
             tiling, back_end = self.pipeline.tiling, partial(self._load_encoder, progress)
             encoding = SlideEncoding(
-                slide, salvage, bag, tiling, back_end, progress, save_periodically
+                slide, decoder, bag, tiling, back_end, progress, save_periodically
             )
             stamp, self._preview_stamp = self._preview_stamp, ""
             encoding.may_reuse_preview = bool(stamp) and stamp == slide.current_stamp()
@@ -138,10 +138,10 @@ class FeatureExtractor:
         return self._back_end
 
     def _empty_bag(
-        self, slide: WholeSlide, salvage: DamageTolerantDecoder, progress: Progress
+        self, slide: WholeSlide, decoder: DamageTolerantDecoder, progress: Progress
     ) -> Bag:
         tree = find_tree(slide, self.pipeline.tiling, progress)
-        if salvage.lost and not len(tree[0].cells):
+        if decoder.lost and not len(tree[0].cells):
             raise _nothing_readable(slide)
         if tree[-1].obscured is not None and not len(tree[0].cells):
             obscured = describe_obscured(tree[-1].obscured_patches, self.pipeline.tiling)
@@ -159,7 +159,7 @@ class FeatureExtractor:
                 f"{slide.path}: its tissue takes {patches:,} patches, and the limit is "
                 f"{limits.PATCHES:,}. Check its scale, or use larger patches."
             )
-        return Bag(tree, (), every_patch(tree, levels=0), salvage.lost)
+        return Bag(tree, (), every_patch(tree, levels=0), decoder.lost)
 
     def _save(self, slide: WholeSlide, key: BagKey, bag: Bag) -> None:
         if self._store.fingerprint(slide.path) != key.fingerprint:

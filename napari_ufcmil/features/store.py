@@ -33,7 +33,7 @@ class BagKey:
     """Everything that determines a bag's features.
 
     `fingerprint` is a digest of the slide's files, `slide_mpp` its µm per base pixel, and
-    `correction` that of its `SourceInfo`.
+    `correction` that of its `SlideMetadata`.
     """
 
     fingerprint: str

@@ -4,24 +4,19 @@ This module reads the pictures. The image analysis is in `slide/tissue/` and `le
 """
 
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import product
-from typing import TypeVar
 
 import numpy as np
 
 from ..base import limits
 from ..base.errors import SlideError
-from ..base.progress import Progress, no_progress, with_progress
+from ..base.progress import Progress, map_in_threads, no_progress
 from ..base.settings import Tiling
 from ..legacy import tissue as first_release
 from ..slide.slide import WholeSlide
 from ..slide.tissue import focus
 from ..slide.tissue.patches import PatchClasses, classify_patches
 from ..slide.tree import Obscured, PatchTree, build_tree
-
-Part = TypeVar("Part")
 
 _CELL_PX = 16
 _MAX_THUMBNAIL_PIXELS, _ROUGH_THUMBNAIL_PIXELS = 24_000_000, 500_000
@@ -87,7 +82,7 @@ def _classify_thumbnail(
         band = thumbnail[row * cell_px : (row + band_rows) * cell_px]
         band[:] = slide.read_region(0, row * patch_base_px, mpp, (band.shape[1], len(band)))
 
-    _read_all(read_band, range(0, rows, band_rows), progress, "Finding tissue")
+    map_in_threads(read_band, range(0, rows, band_rows), _READERS, progress, "Finding tissue")
     classify = first_release.classify_patches if tiling.detection == 1 else classify_patches
     return classify(thumbnail, cell_px, tiling)
 
@@ -108,16 +103,5 @@ def _read_sharpness(
 
     corners = product(*(range(0, side, step) for side in tissue.shape))
     wanted = [(r, c) for r, c in corners if tissue[r : r + step, c : c + step].any()]
-    _read_all(read_block, wanted, progress, "Checking the focus")
+    map_in_threads(read_block, wanted, _READERS, progress, "Checking the focus")
     return details
-
-
-def _read_all(
-    read: Callable[[Part], None], parts: Sequence[Part], progress: Progress, stage: str
-) -> None:
-    pool = ThreadPoolExecutor(_READERS, "ufcmil-reader")
-    try:
-        for done in with_progress([pool.submit(read, part) for part in parts], progress, stage):
-            done.result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -84,8 +84,8 @@ class WholeSlide:
 
         A lost area gets the grey value `fill`.
         """
-        salvage = DamageTolerantDecoder(self.source, fill)
-        return replace(self, source=salvage), salvage
+        decoder = DamageTolerantDecoder(self.source, fill)
+        return replace(self, source=decoder), decoder
 
     def require_unchanged(self) -> None:
         """Raise if the slide's files have changed since it was opened.

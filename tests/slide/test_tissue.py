@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
@@ -128,6 +128,7 @@ def warnings_of(pixels, tiling):
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(st.integers(130, 245), st.integers(-35, 35), st.integers(-35, 10), st.booleans())
 def test_dim_or_tinted_glass_is_glass(green, redder, bluer, filled):
+    assume(green + redder < 215 or redder + bluer <= 40)  # else it is as pink as pale tissue
     lamp = np.minimum((green + redder, green, green + bluer), 250) / np.array(GLASS)
     pixels = textured(GLASS, (200, 200), 0.6)
     pixels[50:150, 50:150] = textured(PINK, (100, 100))

@@ -4,9 +4,7 @@ import filecmp
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,7 +12,7 @@ import numpy as np
 
 from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.files import size_if_present
-from napari_ufcmil.base.progress import Progress, with_progress
+from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.features.imported.importer import ExpectedFeatures, FeatureImporter
 from napari_ufcmil.features.imported.layout import feature_id
@@ -24,9 +22,8 @@ from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import build_tree, count_selected, every_patch
 
 from ..cohort.cohort import LabelledSlide
-from ..cohort.inspection import FileInspection, try_opening
+from ..cohort.inspection import FileInspection, inspect_files
 
-_OPENERS = 8
 _SAMPLED, _SAMPLING_SECONDS = 30, 10
 
 
@@ -57,11 +54,7 @@ def inspect_slides(
     slides: Sequence[LabelledSlide], tiling: Tiling, progress: Progress
 ) -> tuple[FileInspection, PatchEstimate]:
     """Open every slide, and detect the tissue on a random sample of them."""
-    inspection = FileInspection()
-    with ThreadPoolExecutor(_OPENERS, "ufcmil-check") as pool:
-        outcomes = pool.map(partial(try_opening, tiling=tiling), slides)
-        for slide in with_progress(slides, progress, "Opening slides"):
-            inspection.add(slide, next(outcomes))
+    inspection = inspect_files(slides, tiling, progress)
     areas, limited = inspection.areas, with_time_limit(_SAMPLING_SECONDS, progress)
     found, sampled = 0, []
     with suppress(OutOfTime):

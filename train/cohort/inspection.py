@@ -1,9 +1,11 @@
 """Opens a cohort's slides before encoding, and collects what is wrong with them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from napari_ufcmil.base.errors import ScaleError, SlideError
+from napari_ufcmil.base.progress import Progress, map_in_threads
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.features.extractor import require_fine_enough
 from napari_ufcmil.features.tissue import grid_shape
@@ -12,17 +14,7 @@ from napari_ufcmil.tables.problems import ProblemGroups
 
 from .cohort import LabelledSlide
 
-# A slide's area in finest patches with its warnings, or else its error.
-Opened = tuple[int, list[str]] | SlideError
-
-
-def try_opening(slide: LabelledSlide, tiling: Tiling) -> Opened:
-    try:
-        with open_slide(slide.path, slide.given_mpp) as opened:
-            require_fine_enough(opened, tiling)
-            return math.prod(grid_shape(opened, tiling)), opened.warnings
-    except SlideError as error:
-        return error
+_THREADS = 8
 
 
 @dataclass
@@ -40,13 +32,30 @@ class FileInspection:
     errors: ProblemGroups = field(default_factory=ProblemGroups)
     warnings: ProblemGroups = field(default_factory=ProblemGroups)
 
-    def add(self, slide: LabelledSlide, opened: Opened) -> None:
-        if isinstance(opened, ScaleError):
-            self.unscaled.append(slide.slide_id)
-            self.errors.add(slide.slide_id, slide.path, str(opened))
-        elif isinstance(opened, SlideError):
-            self.unreadable[slide] = str(opened)
+
+def inspect_files(
+    slides: Sequence[LabelledSlide], tiling: Tiling, progress: Progress
+) -> FileInspection:
+    """Open every slide, without decoding it, and check that it suits the tiling."""
+
+    def area_and_warnings(slide: LabelledSlide) -> tuple[int, list[str]] | SlideError:
+        try:
+            with open_slide(slide.path, slide.given_mpp) as opened:
+                require_fine_enough(opened, tiling)
+                return math.prod(grid_shape(opened, tiling)), opened.warnings
+        except SlideError as error:
+            return error
+
+    found = FileInspection()
+    outcomes = map_in_threads(area_and_warnings, slides, _THREADS, progress, "Checking slides")
+    for slide, outcome in zip(slides, outcomes, strict=True):
+        if isinstance(outcome, ScaleError):
+            found.unscaled.append(slide.slide_id)
+            found.errors.add(slide.slide_id, slide.path, str(outcome))
+        elif isinstance(outcome, SlideError):
+            found.unreadable[slide] = str(outcome)
         else:
-            self.areas[slide], warnings = opened
+            found.areas[slide], warnings = outcome
             for warning in warnings:
-                self.warnings.add(slide.slide_id, slide.path, f"{slide.path}: {warning}")
+                found.warnings.add(slide.slide_id, slide.path, f"{slide.path}: {warning}")
+    return found

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import require_writable
-from napari_ufcmil.base.progress import Progress, with_progress
+from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Classes, Tiling
 from napari_ufcmil.features.imported.importer import FeatureImporter
 from napari_ufcmil.features.store import FeatureStore
@@ -15,7 +15,7 @@ from napari_ufcmil.slide.scale import require_plausible
 
 from .annotations.folder import store_annotations
 from .cohort import LabelledSlide
-from .inspection import FileInspection, try_opening
+from .inspection import inspect_files
 from .label_table.classes import classes_of, with_model_classes
 from .label_table.matching import match_slides
 from .label_table.rows import LabelRow, read_labels
@@ -87,8 +87,6 @@ def _read_rows(
 
 def check_scales(slides: list[LabelledSlide], tiling: Tiling, progress: Progress) -> None:
     """Raise for every slide whose scale is missing or too coarse, before any is encoded."""
-    inspection = FileInspection()
-    for slide in with_progress(slides, progress, "Checking slides"):
-        inspection.add(slide, try_opening(slide, tiling))
+    inspection = inspect_files(slides, tiling, progress)
     inspection.warnings.warn()
     inspection.errors.require_none()  # extraction reports unreadable slides, and skips them

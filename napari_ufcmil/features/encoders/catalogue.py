@@ -193,8 +193,8 @@ def known_encoder(name: str) -> EncoderSpec | None:
 
 def hub_id_of(name: str) -> str | None:
     """Return the hub id for an encoder's name, so that different tools' names can be compared."""
-    known = known_encoder(name)
-    return known.repository if known else NEEDING_OWN_CODE.get(name.lower())
+    spec = known_encoder(name)
+    return spec.repository if spec else NEEDING_OWN_CODE.get(name.lower())
 
 
 def licence_note(spec: EncoderSpec) -> str:

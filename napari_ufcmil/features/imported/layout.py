@@ -28,12 +28,9 @@ def feature_id(path: Path) -> str:
 
 def files_by_id(folder: Path) -> dict[str, Path]:
     """Return a folder's files by slide id. An .h5 is preferred to a .pt, as it has coordinates."""
-    ranked = sorted(filter(is_feature_file, folder.iterdir()), key=_rank, reverse=True)
+    files = filter(is_feature_file, folder.iterdir())
+    ranked = sorted(files, key=lambda path: _SUFFIXES.index(path.suffix.lower()), reverse=True)
     return dict(sorted({feature_id(path): path for path in ranked}.items()))
-
-
-def _rank(path: Path) -> int:
-    return _SUFFIXES.index(path.suffix.lower())
 
 
 def _levels_in(folder: Path) -> list[Path]:

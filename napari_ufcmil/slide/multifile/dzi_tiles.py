@@ -39,7 +39,9 @@ def deep_zoom_files(path: Path) -> list[Path]:
 
 def watched_beside(path: Path) -> list[Path]:
     """The file with the scale, and the levels' folders, which change as tiles come and go."""
-    watched = [tile_folder(path) / PROPERTIES_NAME, *_level_folders(path)]
+    watched = [tile_folder(path) / PROPERTIES_NAME]
+    with suppress(SlideError):
+        watched += [level.folder for level in read_pyramid(path).levels]
     return list(filter(Path.exists, watched))
 
 
@@ -76,9 +78,3 @@ def walk_skipping_tiles(folder: Path) -> Iterator[tuple[Path, list[str]]]:
     for parent, subfolders, names in os.walk(folder):
         subfolders[:] = [name for name in subfolders if not holds_tiles(Path(parent, name))]
         yield Path(parent), names
-
-
-def _level_folders(path: Path) -> list[Path]:
-    with suppress(SlideError):
-        return [level.folder for level in read_pyramid(path).levels]
-    return []

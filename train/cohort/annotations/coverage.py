@@ -12,7 +12,7 @@ from ..lesion_grid import SlideGeometry
 _DECIMALS = 9
 
 
-def coverage(shape: BaseGeometry, frame: SlideGeometry) -> np.ndarray:
+def coverage(shape: BaseGeometry, geometry: SlideGeometry) -> np.ndarray:
     """Return the `[rows, columns]` share of each finest patch that a shape covers.
 
     The shape is valid, lies on the slide, and is in base pixels. By Green's theorem, each piece of
@@ -20,10 +20,10 @@ def coverage(shape: BaseGeometry, frame: SlideGeometry) -> np.ndarray:
     """
     rings = shapely.get_rings(shapely.orient_polygons(np.array(polygons(shape), object)))
     points, ring = shapely.get_coordinates(rings, return_index=True)
-    points, joined = points / frame.patch_base_px, ring[:-1] == ring[1:]
+    points, joined = points / geometry.patch_base_px, ring[:-1] == ring[1:]
     starts, ends = _split_at_grid(points[:-1][joined], points[1:][joined])
     (x, y), rise = ((starts + ends) / 2).T, starts[:, 1] - ends[:, 1]
-    rows, columns = frame.shape
+    rows, columns = geometry.shape
     row, column = y.astype(int).clip(0, rows - 1), x.astype(int).clip(0, columns - 1)
     steps = np.zeros((rows, columns + 1))
     np.add.at(steps, (row, column), rise * (column + 1 - x))

@@ -45,12 +45,12 @@ def store_annotations(
 ) -> list[LabelledSlide]:
     """Store each slide's annotation as a grid in `store`, and return the slides with its name."""
     files = match_annotation_files(slides, masks)
-    reader = AnnotationLoader(masks, classes, files, tiling, progress)
-    stored, empty, faults = {}, [], ProblemGroups()
-    for slide in reader.each_slide():
+    loader = AnnotationLoader(masks, classes, files, tiling, progress)
+    stored, empty, errors = {}, [], ProblemGroups()
+    for slide in loader.each_slide():
         path, negative = files[slide], slide.label == classes.negative
-        with faults.catching(slide.slide_id, path):
-            grid = reader.read(slide, slide.exhaustive)
+        with errors.catching(slide.slide_id, path):
+            grid = loader.read(slide, slide.exhaustive)
             if not grid.lesion.any():
                 empty += [slide] * (not negative)
                 if negative and grid.unfamiliar is not None:
@@ -58,23 +58,23 @@ def store_annotations(
                 continue
             if negative:
                 raise UfcmilError(
-                    f"{path}: marks lesion ({reader.meaning}), but slide {slide.slide_id} is "
+                    f"{path}: marks lesion ({loader.meaning}), but slide {slide.slide_id} is "
                     f"labelled “{classes.names[slide.label]}”. Correct one of them, or set "
                     "--mask-lesion."
                 )
             # A label image does not record which of its background was examined.
             clean = grid.clean * (slide.exhaustive or not _is_image(path))
             stored[slide] = store_grid(store, replace(grid, clean=clean))
-    faults.require_none()
+    errors.require_none()
     if not stored:
         raise UfcmilError(
-            f"{masks.folder}: no file marks any lesion ({reader.meaning}). "
+            f"{masks.folder}: no file marks any lesion ({loader.meaning}). "
             "Say what does with --mask-lesion, or leave out --masks."
         )
     done, positive = (sum(s.label != classes.negative for s in each) for each in (stored, slides))
     _log.info(
         f"{masks.folder}: lesion is annotated on {done} of {positive} slides that hold "
-        f"some; {reader.meaning}. --mask-lesion and --mask-ignore change that."
+        f"some; {loader.meaning}. --mask-lesion and --mask-ignore change that."
     )
     if empty:
         Problem(
@@ -108,22 +108,22 @@ class AnnotationLoader:
         self._infos: dict[LabelledSlide, SlideMetadata] = {}
         pixels: Counter[int] = Counter()
         found: dict[str, Path] = {}
-        faults = ProblemGroups()
+        errors = ProblemGroups()
         for slide, path in with_progress(files.items(), progress, "Looking through annotations"):
             self._read_geometry(slide)
-            with faults.catching(slide.slide_id, path):
+            with errors.catching(slide.slide_id, path):
                 if _is_image(path):
                     pixels += count_values(path, values := read_values(path))
                     if slide in self.frames:
-                        frame = self.frames[slide]
-                        self._extents[slide] = possible_extents(path, values.shape, frame)
+                        geometry = self.frames[slide]
+                        self._extents[slide] = possible_extents(path, values.shape, geometry)
                     continue
                 drawn = self._named_outlines(path)
                 with_area = [outline for outline in drawn if split_outline(outline)]
                 found = {outline.name: path for outline in with_area} | found
                 if skipped := len(drawn) - len(with_area):
                     self._warn(slide, f"{skipped} points or lines have no area, and are skipped.")
-        faults.require_none()
+        errors.require_none()
         self._numbers = {slide: number for number, slide in enumerate(self.frames)}
         self._coding = choose_coding(masks, pixels) if pixels else None
         self._roles = roles_of(found, masks, classes)
@@ -155,9 +155,9 @@ class AnnotationLoader:
         return grid
 
     def _checked_against_tissue(self, slide: LabelledSlide, grid: LesionGrid) -> LesionGrid:
-        path, frame = self._files[slide], self.frames[slide]
+        path, geometry = self._files[slide], self.frames[slide]
         progress = batch_progress(self._progress, _READING, self._numbers[slide], len(self.frames))
-        overlap = measure_overlap(grid.lesion, slide, frame, self._tiling, progress)
+        overlap = measure_overlap(grid.lesion, slide, geometry, self._tiling, progress)
         self._overlaps[path] = overlap
         if overlap.inverted and _is_image(path) and not self._masks.mask_lesion:
             raise UfcmilError(
@@ -177,10 +177,10 @@ class AnnotationLoader:
 
     def _read_image(self, slide: LabelledSlide) -> LesionGrid:
         assert self._coding
-        path, frame, extents = self._files[slide], self.frames[slide], self._extents[slide]
+        path, geometry, extents = self._files[slide], self.frames[slide], self._extents[slide]
         covers = self._extent if self._extent in extents else extents[0]
-        grid = image_grid(path, self._coding, frame, covers)
-        if grid.lesion[scanned_patches(frame)].sum() < MISSES * grid.lesion.sum():
+        grid = image_grid(path, self._coding, geometry, covers)
+        if grid.lesion[scanned_patches(geometry)].sum() < MISSES * grid.lesion.sum():
             raise UfcmilError(
                 f"{path}: laid over the whole slide, most of its lesion lies outside the scanned "
                 "bounds. If it covers only those, as QuPath's do, give --mask-origin bounds."
@@ -188,15 +188,15 @@ class AnnotationLoader:
         return grid
 
     def _read_drawn(self, slide: LabelledSlide, exhaustive: bool) -> LesionGrid:
-        path, frame = self._files[slide], self.frames[slide]
+        path, geometry = self._files[slide], self.frames[slide]
         outlines = self._areas(path)
         if is_ndpa(path):
             info = self._infos[slide]
             outlines = [replace(o, shape=ndpa_to_pixels(path, o.shape, info)) for o in outlines]
         elif _is_geojson(path) and self._origin == "bounds":
-            corner = frame.bounds_origin
+            corner = geometry.bounds_origin
             outlines = [replace(o, shape=translate(o.shape, *corner)) for o in outlines]
-        grid = outline_grid(path, outlines, self._roles, frame, exhaustive)
+        grid = outline_grid(path, outlines, self._roles, geometry, exhaustive)
         shapely.prepare(grid.outline)
         if self._roles.get(UNGROUPED) == OutlineRole.CUT_OUT and any(
             each.name == UNGROUPED and not shapely.intersects(grid.outline, each.shape)
@@ -226,21 +226,21 @@ class AnnotationLoader:
     def _infer_origin(self) -> Origin:
         evidence = []
         for slide in with_progress(self.frames, self._progress, "Placing annotations"):
-            path, frame = self._files[slide], self.frames[slide]
-            if _is_geojson(path) and frame.bounds_origin != (0, 0):
+            path, geometry = self._files[slide], self.frames[slide]
+            if _is_geojson(path) and geometry.bounds_origin != (0, 0):
                 lesion = lesion_of(self._areas(path), self._roles)
                 if lesion.area:
-                    evidence.append(OriginCandidates.of_outline(path, slide, frame, lesion))
+                    evidence.append(OriginCandidates.of_outline(path, slide, geometry, lesion))
         return choose_origin(evidence, self._tiling, self._progress)
 
     def _infer_extent(self) -> Origin:
         evidence, shown = [], set()
         for slide in with_progress(self._extents, self._progress, "Placing annotations"):
-            path, frame = self._files[slide], self.frames[slide]
+            path, geometry = self._files[slide], self.frames[slide]
             first, *others = self._extents[slide]
             if others and self._coding:
-                evidence.append(OriginCandidates.of_image(path, slide, frame, self._coding))
-            elif frame.has_margin:
+                evidence.append(OriginCandidates.of_image(path, slide, geometry, self._coding))
+            elif geometry.has_margin:
                 shown.add(first)
         return choose_extent(evidence, shown, self._tiling, self._progress)
 

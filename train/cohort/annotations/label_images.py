@@ -98,12 +98,12 @@ def choose_coding(masks: AnnotationOptions, pixels: Mapping[int, int]) -> PixelC
     return PixelCoding(frozenset(lesion), frozenset(ignored))
 
 
-def possible_extents(path: Path, shape: tuple[int, ...], frame: SlideGeometry) -> list[Origin]:
+def possible_extents(path: Path, shape: tuple[int, ...], geometry: SlideGeometry) -> list[Origin]:
     """Return what an image of this shape may cover: the slide, its scanned bounds, or either."""
     height, width = shape
-    sizes: dict[Origin, tuple[int, int]] = {"slide": frame.size}
-    scan_width, scan_height = _extent(frame, "bounds")[1].tolist()
-    if frame.has_margin:
+    sizes: dict[Origin, tuple[int, int]] = {"slide": geometry.size}
+    scan_width, scan_height = _extent(geometry, "bounds")[1].tolist()
+    if geometry.has_margin:
         sizes["bounds"] = (scan_width, scan_height)
     # Each side of a reduced image may have been rounded by a pixel.
     alike = [name for name, (x, y) in sizes.items() if abs(width * y - height * x) <= x + y]
@@ -111,23 +111,24 @@ def possible_extents(path: Path, shape: tuple[int, ...], frame: SlideGeometry) -
         scan = f", nor of its scanned bounds, {scan_width} x {scan_height} px" * (len(sizes) > 1)
         raise UfcmilError(
             f"{path}: at {width} x {height} px it does not have the shape of its slide, "
-            f"{frame.size[0]} x {frame.size[1]} px{scan}. Export the whole slide's labels, at any "
-            "size."
+            f"{geometry.size[0]} x {geometry.size[1]} px{scan}. Export the whole slide's labels, "
+            "at any size."
         )
     return alike[:1] if width > scan_width + 1 else alike
 
 
 def image_grid(
-    path: Path, coding: PixelCoding, frame: SlideGeometry, covers: Origin = "slide"
+    path: Path, coding: PixelCoding, geometry: SlideGeometry, covers: Origin = "slide"
 ) -> LesionGrid:
     """Convert a label image. If it `covers` only the bounds, the rest of the slide is clean."""
     values = read_values(path)
-    (height, width), (corner, size) = values.shape, _extent(frame, covers)
+    (height, width), (corner, size) = values.shape, _extent(geometry, covers)
     scale = np.array([width, height]) / size
-    (side_x, side_y), (left, above) = frame.patch_base_px * scale, corner * scale
-    lesion, clean = np.zeros((2, *frame.shape), np.float32)
-    patch_edges, pixel_edges = np.arange(frame.shape[1] + 1) * side_x - left, np.arange(width + 1)
-    for row in range(frame.shape[0]):
+    (side_x, side_y), (left, above) = geometry.patch_base_px * scale, corner * scale
+    lesion, clean = np.zeros((2, *geometry.shape), np.float32)
+    patch_edges = np.arange(geometry.shape[1] + 1) * side_x - left
+    pixel_edges = np.arange(width + 1)
+    for row in range(geometry.shape[0]):
         top, bottom = np.clip([row * side_y - above, (row + 1) * side_y - above], 0, height)
         lines = np.arange(math.floor(top), math.ceil(bottom))
         overlap = np.minimum(lines + 1, bottom) - np.maximum(lines, top)
@@ -137,13 +138,13 @@ def image_grid(
             running = np.r_[0, np.cumsum(overlap @ inside)]
             shares[row] = np.diff(np.interp(patch_edges, pixel_edges, running)) / (side_x * side_y)
     if covers == "bounds":
-        clean += coverage(shapely.box(0, 0, *frame.size) - frame.scanned, frame)
+        clean += coverage(shapely.box(0, 0, *geometry.size) - geometry.scanned, geometry)
     return LesionGrid(lesion, clean)
 
 
-def _extent(frame: SlideGeometry, covers: Origin) -> np.ndarray:
+def _extent(geometry: SlideGeometry, covers: Origin) -> np.ndarray:
     """The corner (x, y) and the size (width, height) of what an image covers, in base pixels."""
-    box = frame.scanned.bounds if covers == "bounds" else (0, 0, *frame.size)
+    box = geometry.scanned.bounds if covers == "bounds" else (0, 0, *geometry.size)
     corner, far = np.array(box, int).reshape(2, 2)
     return np.array([corner, far - corner])
 

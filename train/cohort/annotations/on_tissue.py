@@ -60,7 +60,7 @@ class TissueOverlap(NamedTuple):
 
 def tissue_mask(
     slide: LabelledSlide,
-    frame: SlideGeometry,
+    geometry: SlideGeometry,
     tiling: Tiling,
     progress: Progress,
     roughly: bool = False,
@@ -69,7 +69,7 @@ def tissue_mask(
     find = rough_tree if roughly else find_tree
     with open_slide(slide.path, slide.given_mpp) as opened:
         finest = find(opened.tolerating_damage()[0], tiling, progress)[-1]
-    rows, columns = frame.shape
+    rows, columns = geometry.shape
     tissue = finest.assessed[:rows, :columns]
     return tissue if finest.obscured is None else tissue | (finest.obscured[:rows, :columns] > 0)
 
@@ -77,16 +77,18 @@ def tissue_mask(
 def measure_overlap(
     lesion: np.ndarray,
     slide: LabelledSlide,
-    frame: SlideGeometry,
+    geometry: SlideGeometry,
     tiling: Tiling,
     progress: Progress,
 ) -> TissueOverlap:
     """Measure a lesion grid against a rough tissue mask, and if it fits badly, the exact one."""
-    mpp = tiling.patch_um / frame.patch_base_px
-    rough = _overlap(lesion, tissue_mask(slide, frame, tiling, progress, roughly=True), frame, mpp)
-    if not (rough.misplaced or rough.inverted):
-        return rough
-    return _overlap(lesion, tissue_mask(slide, frame, tiling, progress), frame, mpp)
+    mpp = tiling.patch_um / geometry.patch_base_px
+    for roughly in (True, False):
+        tissue = tissue_mask(slide, geometry, tiling, progress, roughly)
+        overlap = _overlap(lesion, tissue, geometry, mpp)
+        if not (overlap.misplaced or overlap.inverted):
+            break
+    return overlap
 
 
 def require_standard_axes(overlaps: Mapping[Path, TissueOverlap]) -> None:
@@ -108,13 +110,13 @@ def require_standard_axes(overlaps: Mapping[Path, TissueOverlap]) -> None:
 
 
 def _overlap(
-    lesion: np.ndarray, tissue: np.ndarray, frame: SlideGeometry, mpp: float
+    lesion: np.ndarray, tissue: np.ndarray, geometry: SlideGeometry, mpp: float
 ) -> TissueOverlap:
     cells = np.nonzero(lesion)
-    y, x = np.add(cells, 0.5) * frame.patch_base_px
+    y, x = np.add(cells, 0.5) * geometry.patch_base_px
 
     def share(x: np.ndarray, y: np.ndarray) -> float:
-        row, column = (np.array([y, x]) // frame.patch_base_px).astype(int)
+        row, column = (np.array([y, x]) // geometry.patch_base_px).astype(int)
         # Points beyond the slide count as glass.
         on = np.pad(tissue, (0, 1))[row.clip(0, len(tissue)), column.clip(0, tissue.shape[1])]
         return float(np.average(on, weights=lesion[cells]))
@@ -126,6 +128,6 @@ def _overlap(
         and (lesion[tissue] < MISSES).any()
     )
     by_axes = {
-        axes: share(*change(x, y, frame.size[1], mpp)) for axes, change in _AXIS_CHANGES.items()
+        axes: share(*change(x, y, geometry.size[1], mpp)) for axes, change in _AXIS_CHANGES.items()
     }
     return TissueOverlap(share(x, y), by_axes, bool(inverted))

@@ -66,26 +66,28 @@ class OriginCandidates:
 
     path: Path
     slide: LabelledSlide
-    frame: SlideGeometry
+    geometry: SlideGeometry
     lesion: Mapping[Origin, csr_array]
     area: Mapping[Origin, float]
 
     @classmethod
     def of_outline(
-        cls, path: Path, slide: LabelledSlide, frame: SlideGeometry, lesion: BaseGeometry
+        cls, path: Path, slide: LabelledSlide, geometry: SlideGeometry, lesion: BaseGeometry
     ) -> "OriginCandidates":
-        image = shapely.box(0, 0, *frame.size)
-        moved = zip(_ORIGINS, (translate(lesion, *frame.bounds_origin), lesion), strict=True)
-        grids = {origin: csr_array(coverage(each & image, frame)) for origin, each in moved}
-        area = lesion.area / frame.patch_base_px**2
-        return cls(path, slide, frame, grids, dict.fromkeys(_ORIGINS, area))
+        image = shapely.box(0, 0, *geometry.size)
+        moved = zip(_ORIGINS, (translate(lesion, *geometry.bounds_origin), lesion), strict=True)
+        grids = {origin: csr_array(coverage(each & image, geometry)) for origin, each in moved}
+        area = lesion.area / geometry.patch_base_px**2
+        return cls(path, slide, geometry, grids, dict.fromkeys(_ORIGINS, area))
 
     @classmethod
     def of_image(
-        cls, path: Path, slide: LabelledSlide, frame: SlideGeometry, coding: PixelCoding
+        cls, path: Path, slide: LabelledSlide, geometry: SlideGeometry, coding: PixelCoding
     ) -> "OriginCandidates":
-        grids = {each: csr_array(image_grid(path, coding, frame, each).lesion) for each in _ORIGINS}
-        return cls(path, slide, frame, grids, {each: grids[each].sum() for each in _ORIGINS})
+        grids = {
+            each: csr_array(image_grid(path, coding, geometry, each).lesion) for each in _ORIGINS
+        }
+        return cls(path, slide, geometry, grids, {each: grids[each].sum() for each in _ORIGINS})
 
     def shares_in(self, patches: np.ndarray) -> Shares:
         """Return the share of the lesion within a `[rows, columns]` mask, for each origin."""
@@ -158,7 +160,7 @@ def _find_evidence(
 
     If there is none, the shares that were measured are returned for a weaker comparison.
     """
-    shares = {each.path: each.shares_in(scanned_patches(each.frame)) for each in files}
+    shares = {each.path: each.shares_in(scanned_patches(each.geometry)) for each in files}
     if evidence := _deciding_file(shares, "in what was scanned"):
         return evidence, []
     # Problem tissue is slow, so only the files whose shares differ most are tried.
@@ -166,13 +168,13 @@ def _find_evidence(
     on_tissue = {}
     for each in by_difference[:_SEARCHED_FOR_TISSUE]:
         with suppress(SlideError):  # extraction reports it, and goes on without it
-            tissue = tissue_mask(each.slide, each.frame, tiling, progress)
+            tissue = tissue_mask(each.slide, each.geometry, tiling, progress)
             on_tissue[each.path] = each.shares_in(tissue)
     return _deciding_file(on_tissue, "on tissue"), [*shares.items(), *on_tissue.items()]
 
 
-def scanned_patches(frame: SlideGeometry) -> np.ndarray:
-    return coverage(frame.scanned, frame) > 0
+def scanned_patches(geometry: SlideGeometry) -> np.ndarray:
+    return coverage(geometry.scanned, geometry) > 0
 
 
 def _preference_for_slide(share: Shares) -> float:

@@ -123,36 +123,36 @@ def outline_grid(
     path: Path,
     outlines: Sequence[Outline],
     roles: Mapping[str, OutlineRole],
-    frame: SlideGeometry,
+    geometry: SlideGeometry,
     exhaustive: bool = True,
 ) -> LesionGrid:
     """Convert outlines in base pixels. Unmarked tissue is clean only if `exhaustive`."""
-    lesion, image = lesion_of(outlines, roles), shapely.box(0, 0, *frame.size)
-    if (lesion - frame.scanned).area > lesion.area / 2:
-        left, top, right, bottom = frame.scanned.bounds
+    lesion, image = lesion_of(outlines, roles), shapely.box(0, 0, *geometry.size)
+    if (lesion - geometry.scanned).area > lesion.area / 2:
+        left, top, right, bottom = geometry.scanned.bounds
         raise UfcmilError(
             f"{path}: most of its lesion lies outside the slide's scan (x {left:.0f} to "
             f"{right:.0f}, y {top:.0f} to {bottom:.0f} px). Export the outlines from this slide, "
             "in full-resolution pixels."
             + " For GeoJSON, check the origin that --mask-origin gives."
-            * any(frame.bounds_origin)
+            * any(geometry.bounds_origin)
         )
     unknown, cut_out, unfamiliar = (
         union([repair_shape(shape) for shape in _shapes(outlines, roles, role)])
         for role in (OutlineRole.UNKNOWN, OutlineRole.CUT_OUT, OutlineRole.UNFAMILIAR)
     )
     clean = image if exhaustive else cut_out | unfamiliar
-    grid = grid_of(lesion, clean - lesion - unknown, frame)
+    grid = grid_of(lesion, clean - lesion - unknown, geometry)
     if not unfamiliar.area:
         return grid
-    return replace(grid, unfamiliar=coverage((unfamiliar & image) - lesion, frame))
+    return replace(grid, unfamiliar=coverage((unfamiliar & image) - lesion, geometry))
 
 
-def grid_of(lesion: BaseGeometry, clean: BaseGeometry, frame: SlideGeometry) -> LesionGrid:
+def grid_of(lesion: BaseGeometry, clean: BaseGeometry, geometry: SlideGeometry) -> LesionGrid:
     """Convert the shapes of lesion and of clean tissue, in base pixels, to a grid."""
-    image = shapely.box(0, 0, *frame.size)
+    image = shapely.box(0, 0, *geometry.size)
     on_slide = lesion & image
-    return LesionGrid(coverage(on_slide, frame), coverage(clean & image, frame), on_slide)
+    return LesionGrid(coverage(on_slide, geometry), coverage(clean & image, geometry), on_slide)
 
 
 def _shapes(

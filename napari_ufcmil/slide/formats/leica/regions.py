@@ -11,10 +11,9 @@ _LEAST_OBJECTIVE = 2
 
 
 class LeicaRegion(NamedTuple):
-    """One image. `corner_nm` and `size_nm` are (x, y), and `pages` its levels, finest first."""
+    """One image. `corner_nm` is (x, y), and `pages` its levels, finest first."""
 
     corner_nm: tuple[int, int]
-    size_nm: tuple[int, int]
     pages: tuple[int, ...]
     pixel_nm: float
     objective: float | None
@@ -47,7 +46,6 @@ def _region(image: Any) -> LeicaRegion:
     levels.sort(key=lambda level: -int(level.get("sizeX")))
     return LeicaRegion(
         corner_nm=_pair(view, "offset"),
-        size_nm=_pair(view, "size"),
         pages=tuple(int(level.get("ifd")) for level in levels),
         pixel_nm=int(view.get("sizeX")) / int(levels[0].get("sizeX")),
         objective=float(image.findtext(".//{*}objective") or 0) or None,
