@@ -156,7 +156,7 @@ def test_the_panel_fits_a_small_screen(qtbot, viewer, panel, square, theme):
     click(panel.ui.review.unsure)
     qtbot.wait(100)
     assert (panel.window().width(), panel.window().height()) == (1366, 740)
-    assert min(square.size) > 500
+    assert min(square.viewer.canvas.size) > 500
     assert panel.ui.scroller.widget().width() == panel.ui.scroller.viewport().width()
     assert panel.ui.card.warnings.text() == GENERATED_TISSUE
     panel.controllers.messages.show("A long message. " * 200)
