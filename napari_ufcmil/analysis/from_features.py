@@ -1,6 +1,6 @@
 """Makes bags from another tool's features, and places them on their slide if it is given."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,9 +33,6 @@ class FromFeatures:
         self._expected = ExpectedFeatures(card.pipeline, card.network.feature_dim)
         self._importer, self._store = FeatureImporter(folders), store
         self._importer.require_levels(card.pipeline)
-
-    def bags(self, slide: WholeSlide | None, name: str, progress: Progress, _: None) -> Generator:
-        yield self.bag(slide, name, progress)
 
     def bag(self, slide: WholeSlide | None, slide_id: str, progress: Progress) -> SourcedBag:
         """Return the bag with this id. Without its `slide`, it serves only for tables."""

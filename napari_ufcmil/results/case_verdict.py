@@ -8,7 +8,6 @@ import numpy as np
 
 from ..model.card import ModelCard
 from ..uncertainty.cases import (
-    called_positive,
     case_probabilities,
     excludes_negative,
     joined_set,
@@ -94,7 +93,7 @@ def judge_case(
     calibration, negative = loosest.calibration, loosest.card.classes.negative
     sets = np.array([ruling.prediction_set(each) for each in results])
     probabilities = case_probabilities(np.array([each.probabilities for each in results]), negative)
-    positive = called_positive(sets, negative) & (negative is not None)
+    positive = (sets.sum(1) == 1) & (sets.argmax(1) != negative) & (negative is not None)
 
     alike = is_patient and len({_ruling_settings(each) for each in results}) == 1
     whole = calibration.for_case_of(count) if calibration and alike else None

@@ -40,11 +40,6 @@ def excludes_negative(
     return bool(1 - probabilities[negative] > threshold)
 
 
-def called_positive(sets: np.ndarray, negative: int | None) -> np.ndarray:
-    """Return which of `[slides, C]` sets hold a single class, and not the negative one."""
-    return (sets.sum(1) == 1) & (sets.argmax(1) != negative)
-
-
 def never_negative(members: np.ndarray, negative: int | None) -> np.ndarray:
     """Widen a set that allows the negative class to all classes. A positive set is unchanged."""
     return members | bool(negative is None or members[negative])

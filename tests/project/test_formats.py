@@ -511,3 +511,8 @@ def test_a_disk_that_takes_no_more_is_a_clear_error(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_current_example_of_a_result_keeps_its_reason_against_a_negative_verdict():
+    result = load_result(V15 / "slide")
+    assert (result.prediction, ruling.verdict_name(result)) == (0, "needs review")

@@ -59,7 +59,7 @@ def inherited_name(result: Result) -> str:
 
 
 def map_title(kind: MapKind, result: Result, index: int) -> str:
-    """Return the technical name of one map, which is unique within a result and names its layer.
+    """Return the technical name of a map of scores, which names its layer and is unique.
 
     `index` is that of the map's level.
     """
