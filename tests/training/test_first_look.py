@@ -82,8 +82,8 @@ def test_a_first_look_learns_from_all_and_marks_tissue_like_that_outlined_as_unf
     for view in (each for each in views if each.label == UNFAMILIAR):
         middle = view.pixels[19:24, 19:24].mean((0, 1))
         assert middle == pytest.approx(LESION_COLOURS["other"], abs=15)
-    bundle = load_model(model := tmp_path / "model.ufcmil", CPU)
-    card = bundle.card
+    trained = load_model(model := tmp_path / "model.ufcmil", CPU)
+    card = trained.card
     assert (card.calibration, card.from_patches, len(card.fitted_on)) == (None, False, 12)
     assert card.training_slides.patients == (8, 4)
 

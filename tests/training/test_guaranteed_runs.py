@@ -179,14 +179,17 @@ def test_masks_on_some_slides_teach_the_maps(cohort, tiny_weights, tmp_path):
     inputs = [*extract_arguments(cohort, tiny_weights), "--masks", masks]
     assert ufcmil_train("extract", *inputs, "--out", tmp_path) == 0
     stored, _ = COHORT_FORMAT.read(tmp_path / "cohort.safetensors")
-    members, recipe = stored.members, TrainingSettings(epochs=8, srls_epochs=0, learning_rate=1e-3)
+    members, settings = (
+        stored.members,
+        TrainingSettings(epochs=8, srls_epochs=0, learning_rate=1e-3),
+    )
     assert [bool(member.annotation) for member in members[1:9:2]] == [True, True, True, False]
     bag, scores = stored.bag(members[21]), []
     corners = bag.tree[-1].boxes()[bag.tree[-1].tissue]
     purple = [in_lesion({"x": x, "y": y}) for x, y, _, _ in corners]
     for train in (members[:6], members[6:12]):
         logits = (
-            fit_model(FitInputs(stored, train, members[12:14], recipe, CPU))
+            fit_model(FitInputs(stored, train, members[12:14], settings, CPU))
             .score(bag)
             .patch_logits[-1]
         )

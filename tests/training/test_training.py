@@ -22,7 +22,7 @@ from support import (
 from napari_ufcmil.features.store import BagKey, FeatureStore
 from napari_ufcmil.model.model import load_model
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
-from ufcmil_train.fitting import inputs as learner
+from ufcmil_train.fitting import inputs as fit_inputs
 from ufcmil_train.fitting.checkpoints import CheckpointFolder
 from ufcmil_train.fitting.fit import fit_model
 from ufcmil_train.fitting.inputs import FitInputs
@@ -104,27 +104,27 @@ def test_the_calibration_and_test_slides_leave_the_weights_alone(run_copy, tmp_p
 
 def test_srls_has_a_schedule_of_its_own_and_so_changes_the_papers_model(trained):
     cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
-    train, validation, journal = cohort.members[:4], cohort.members[4:6], CheckpointFolder()
+    train, validation, folder = cohort.members[:4], cohort.members[4:6], CheckpointFolder()
     paper = replace(
         TrainingSettings(epochs=20, patience=20, guided=False).of_paper(), srls_epochs=1
     )
     plain, smoothed = (
-        fit_model(FitInputs(cohort, train, validation, recipe, CPU, checkpoints=journal)).network
-        for recipe in (replace(paper, last_epochs="none"), paper)
+        fit_model(FitInputs(cohort, train, validation, settings, CPU, checkpoints=folder)).network
+        for settings in (replace(paper, last_epochs="none"), paper)
     )
     pairs = zip(plain.parameters(), smoothed.parameters(), strict=True)
     # Adam's first step moves a weight by the learning rate. The main cosine ends at 0.6% of it.
     assert max((a - b).abs().max() for a, b in pairs) > paper.learning_rate
-    assert journal.curve[-1].stage == "SRLS"
+    assert folder.curve[-1].stage == "SRLS"
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_the_papers_training_loop_works_under_mixed_precision(trained, monkeypatch, precision):
     cohort, _ = COHORT_FORMAT.read(trained / "cohort.safetensors")
-    recipe = TrainingSettings(epochs=1, srls_epochs=0, guided=False).of_paper()
-    arguments = (cohort, cohort.members[:6], cohort.members[6:8], recipe, CPU)
+    settings = TrainingSettings(epochs=1, srls_epochs=0, guided=False).of_paper()
+    arguments = (cohort, cohort.members[:6], cohort.members[6:8], settings, CPU)
     full = fit_model(FitInputs(*arguments)).score(cohort.bag(cohort.members[9])).level_logits
-    monkeypatch.setattr(learner, "usable_precision", lambda *_: precision)
+    monkeypatch.setattr(fit_inputs, "usable_precision", lambda *_: precision)
     mixed = fit_model(FitInputs(*arguments)).score(cohort.bag(cohort.members[9])).level_logits
     assert 0 < np.abs(mixed - full).max() < 0.2
 

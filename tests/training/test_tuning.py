@@ -205,12 +205,12 @@ def test_a_killed_tuning_ends_with_the_weights_of_an_unbroken_one(tmp_path, monk
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA")
 def test_tuning_on_a_gpu_lowers_the_loss(tmp_path):
-    journal, cuda = CheckpointFolder(), torch.device("cuda")
+    folder, cuda = CheckpointFolder(), torch.device("cuda")
     tuner = EncoderTuner(
-        SMALL_NET_SPEC, None, 75, 0, cuda, tmp_path / "encoder", journal, no_progress
+        SMALL_NET_SPEC, None, 75, 0, cuda, tmp_path / "encoder", folder, no_progress
     )
     tuner.tune(two_colours(), CLASSES, TILING)
-    assert journal.curve[-1].loss < 0.5 * np.log(2)
+    assert folder.curve[-1].loss < 0.5 * np.log(2)
 
 
 def test_fusing_the_small_net_keeps_its_features():

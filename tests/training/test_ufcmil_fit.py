@@ -105,8 +105,8 @@ def fitted(lesion_side, masks=False):
 @pytest.mark.parametrize("masks", [False, True])
 @pytest.mark.parametrize("lesion_side", [2, 12])
 def test_the_defaults_find_a_small_or_a_large_lesion_and_paint_it(lesion_side, masks):
-    bundle, cohort, test = fitted(lesion_side, masks)
-    slides = score_slides(bundle, cohort, test)
+    trained, cohort, test = fitted(lesion_side, masks)
+    slides = score_slides(trained, cohort, test)
     maps = evaluate_maps(slides, CLASSES)
     assert roc_auc_score([s.label for s in slides], [s.probabilities[1] for s in slides]) > 0.97
     assert maps["auc"] > 0.98
@@ -127,9 +127,9 @@ def test_a_coarse_level_foretells_a_lone_deposit_after_learning_from_extensive_l
     fit = FitInputs(
         cohort, cohort.members[:48], cohort.members[48:], TrainingSettings(guided=False), CPU
     )
-    bundle, deposit = fit_model(fit), np.zeros((SIDE, SIDE), bool)
+    trained, deposit = fit_model(fit), np.zeros((SIDE, SIDE), bool)
     deposit[4:8, 8:12] = True
-    scores = [bundle.score(noisy_bag(seed, deposit)).patch_logits[0] for seed in range(100, 120)]
+    scores = [trained.score(noisy_bag(seed, deposit)).patch_logits[0] for seed in range(100, 120)]
     lesion = np.array([TREE[0].to_grid(softmax(each)[:, 1], 0) for each in scores])
     under = deposit[::4, ::4]
     assert np.mean(lesion[:, under] > 0.5) >= 0.9
@@ -151,15 +151,15 @@ def test_an_estimate_teaches_coarse_patches_only_where_an_annotation_is_silent(m
 @pytest.mark.parametrize(("changed", "mapped", "noise"), [(0, 1, 0.5), (1, 2, 0.5), (0, 2, 2)])
 def test_a_coarse_levels_features_change_a_finer_map_only_under_doubt(changed, mapped, noise):
     """The coarsest level reaches the finest only by moving a middle patch in or out of doubt."""
-    bundle, cohort, test = fitted(2, False)
+    trained, cohort, test = fitted(2, False)
     random, under_doubt = np.random.default_rng(0), []
     parents = tissue_parents(TREE, mapped)
     for bag in map(cohort.bag, test):
         features = list(bag.features)
         errors = random.normal(0, noise, features[changed].shape).astype("f2")
         features[changed] = features[changed] + errors
-        before = bundle.score(bag).patch_logits
-        after = bundle.score(replace(bag, features=tuple(features))).patch_logits
+        before = trained.score(bag).patch_logits
+        after = trained.score(replace(bag, features=tuple(features))).patch_logits
         doubt = [entropy(softmax(each[mapped - 1])) > IN_DOUBT for each in (before, after)]
         change = np.abs(after[mapped] - before[mapped])[:, 1]
         assert not change[~(doubt[0] | doubt[1])[parents]].any()
@@ -171,17 +171,19 @@ def test_a_coarse_levels_features_change_a_finer_map_only_under_doubt(changed, m
 @cache
 def briefly_fitted(**changes):
     cohort = drawn(3, 26)
-    recipe = TrainingSettings(epochs=2, **changes)
-    bundle = fit_network(FitInputs(cohort, cohort.members[:20], cohort.members[20:24], recipe, CPU))
-    return bundle, cohort.bag(cohort.members[25])
+    settings = TrainingSettings(epochs=2, **changes)
+    trained = fit_network(
+        FitInputs(cohort, cohort.members[:20], cohort.members[20:24], settings, CPU)
+    )
+    return trained, cohort.bag(cohort.members[25])
 
 
 @pytest.mark.parametrize("part", Part)
 def test_each_block_takes_part_in_the_map_and_the_verdict(part):
-    bundle, cohort, test = fitted(2, False)
-    without = replace(bundle, network=copy.deepcopy(bundle.network))
+    trained, cohort, test = fitted(2, False)
+    without = replace(trained, network=copy.deepcopy(trained.network))
     without.network.readout_at(-1).context.parts.remove(part)
-    pairs = [(bundle.score(bag), without.score(bag)) for bag in map(cohort.bag, test[:10])]
+    pairs = [(trained.score(bag), without.score(bag)) for bag in map(cohort.bag, test[:10])]
     assert max(np.abs(a.patch_logits[-1] - b.patch_logits[-1]).max() for a, b in pairs) > 0.01
     assert max(np.abs(a.level_logits[-1] - b.level_logits[-1]).max() for a, b in pairs) > 0.001
 
@@ -196,8 +198,8 @@ def test_each_loss_takes_part_in_the_map_and_the_verdict(change):
 @pytest.mark.parametrize("pooling", ["conjunctive", "attention", "additive"])
 def test_another_pooling_is_learned_and_saved(pooling, tmp_path):
     cohort = drawn(12, 40)
-    recipe = TrainingSettings(epochs=3, pooling=pooling)
-    fit = FitInputs(cohort, cohort.members[:20], cohort.members[20:24], recipe, CPU)
+    settings = TrainingSettings(epochs=3, pooling=pooling)
+    fit = FitInputs(cohort, cohort.members[:20], cohort.members[20:24], settings, CPU)
     fit_network(fit).save(tmp_path / "model.ufcmil")
     slides = score_slides(load_model(tmp_path / "model.ufcmil", CPU), cohort, cohort.members[24:])
     assert [each.probabilities.argmax() for each in slides] == [each.label for each in slides]
@@ -216,11 +218,11 @@ def joined(bags):
 
 @pytest.mark.parametrize("lesion_side", [2, 12])
 def test_clean_tissue_neither_dilutes_a_lesion_nor_adds_up_to_one(lesion_side):
-    bundle, cohort, test = fitted(lesion_side, False)
+    trained, cohort, test = fitted(lesion_side, False)
     clean, positive = ([cohort.bag(m) for m in test if m.label == label] for label in (0, 1))
 
     def tumour(*bags):
-        return bundle.card.slide_probabilities(bundle.score(joined(bags)).level_logits)[1]
+        return trained.card.slide_probabilities(trained.score(joined(bags)).level_logits)[1]
 
     called = [bag for bag in positive[:10] if tumour(bag) > 0.6]
     assert len(called) >= 8
@@ -230,8 +232,8 @@ def test_clean_tissue_neither_dilutes_a_lesion_nor_adds_up_to_one(lesion_side):
 
 
 def test_guided_zoom_goes_under_what_is_coloured_and_nowhere_else():
-    bundle, cohort, test = fitted(2, True)
-    guided, shares, reached, stopped_early = bundle.at_zoom(Zoom.GUIDED), [], [], 0
+    trained, cohort, test = fitted(2, True)
+    guided, shares, reached, stopped_early = trained.at_zoom(Zoom.GUIDED), [], [], 0
     for member in test:
         seen = guided.encoded_part(cohort.bag(member))
         scores = guided.score(seen)
@@ -257,10 +259,10 @@ def test_guided_zoom_goes_under_what_is_coloured_and_nowhere_else():
 def test_patch_figures_by_hand():
     cohort = drawn(2, 4)
     members = [*cohort.members[:3], replace(cohort.members[3], annotation="")]
-    bundle = fit_model(
+    trained = fit_model(
         FitInputs(cohort, members[:2], members[2:], TrainingSettings(epochs=1, guided=False), CPU)
     )
-    slides = score_slides(bundle, cohort, members)
+    slides = score_slides(trained, cohort, members)
     lesion = slides[1].truth.finest.lesion
     scores = (np.full(256, 0.05), np.where(lesion, 0.75, 0.05), np.repeat([0.05, 0.95], [255, 1]))
     slides[:3] = (replace(s, lesion=p) for s, p in zip(slides, scores, strict=False))

@@ -22,9 +22,9 @@ from ..evaluation.patch_metrics import evaluate_maps
 from ..evaluation.predictions import Predictions
 from ..fitting.checkpoints import CheckpointFolder
 from ..fitting.curve import Epoch
+from ..fitting.fit import fit_model
 from ..fitting.inputs import FitInputs
 from ..fitting.settings import TrainingSettings
-from ..pipeline.fit import fit
 from ..pipeline.run import Run
 
 DROPOUT_PASSES, _DROPOUT = 10, 0.5
@@ -123,7 +123,8 @@ class Trials:
             self.run.progress(f"{self.label}. {stage}", done, total)
 
         seen = (self.splits["train"], self.splits["validation"])
-        model = fit(FitInputs(self.cohort, *seen, settings, self._device, progress, checkpoints))
+        job = FitInputs(self.cohort, *seen, settings, self._device, progress, checkpoints)
+        model = fit_model(job)
         metrics, arrays = measure(model)
         record = TrialRecord(model.card.temperature, tuple(checkpoints.curve), metrics)
         TRIAL_FORMAT.write(path, record, arrays)

@@ -43,12 +43,14 @@ def evaluate_zoom(
     }
     return {
         "share_encoded": float(np.mean(shares)),
-        "lesion_area_reached": float(np.mean(list(map(_reach, by_slide)))) if by_slide else None,
+        "lesion_area_reached": float(np.mean(list(map(_share_reached, by_slide))))
+        if by_slide
+        else None,
         "by_lesion_size": {
             size: {
                 "lesions": len(lesions),
                 "reached_at_all": float(np.mean([each.area_reached > 0 for each in lesions])),
-                "area_reached": _reach(lesions),
+                "area_reached": _share_reached(lesions),
             }
             for size, lesions in by_size.items()
             if lesions
@@ -81,5 +83,5 @@ def lesions_of(
         yield Lesion(size, float(areas.sum()), float(areas[reached[place]].sum()))
 
 
-def _reach(lesions: list[Lesion]) -> float:
+def _share_reached(lesions: list[Lesion]) -> float:
     return sum(each.area_reached for each in lesions) / sum(each.area for each in lesions)

@@ -15,7 +15,7 @@ from .label_smoothing import srls_epsilon, udls_epsilon
 from .optimiser import Optimiser, non_finite_loss_error
 from .temperature import fit_temperature, tempered_log_loss
 
-_NEAR_LOWEST = 0.02
+_NEAR_LOWEST = 0.02  # validation log loss
 
 
 class EndToEndTrainer:

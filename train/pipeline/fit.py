@@ -11,9 +11,7 @@ from ..tuning.heads import TunedHeads
 from .encoder import weights_to_embed
 
 
-def fit(
-    job: FitInputs, weights_file: Path | None = None, heads: TunedHeads | None = None
-) -> TrainedModel:
+def fit(job: FitInputs, weights_file: Path | None, heads: TunedHeads | None = None) -> TrainedModel:
     """Train a model that is ready to be saved. It has a temperature, and no thresholds yet.
 
     If the cohort's encoder is tuned, the model gets its weights from `weights_file`. The `heads`

@@ -65,7 +65,8 @@ _log = logging.getLogger("ufcmil")
 class MatchedSlides(NamedTuple):
     """A label table's slides, found and checked but not yet encoded.
 
-    `validation` is the first fold's validation split, or None if they may be trained on elsewhere.
+    `validation` has the slides to check int8 on. It is None for `extract` alone, whose features may
+    be trained on with another device.
     """
 
     loader: CohortLoader

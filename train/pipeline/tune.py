@@ -188,7 +188,7 @@ def _small_net_of(model: Path) -> EncoderSpec:
 
 def _at_scale_of(patches: PatchFolder, inputs: CohortOptions, mpp: float | None) -> CohortOptions:
     """The inputs, with a finest level like the patches, and by default two levels above it."""
-    if not (mpp := mpp or (inputs.mpps or (None,))[-1]):
+    if not (mpp := mpp or (inputs.mpps[-1] if inputs.mpps else None)):
         raise UfcmilError(
             f"{patches.path}: the patches' scale is unknown. Give it with --patch-mpp."
         )

@@ -32,8 +32,8 @@ _TRUST_VARIANCE = 0.25
 # `breadth`, from 0 to 1, is how far a correction generalises beyond its examples. It is a half with
 # so many examples of the rarer class. `trust` is the weight of the model's own score.
 _HALF_BROAD_EXAMPLES = 20
-# The narrow kernel is measured by how far an example lies from the fourth nearest sampled patch.
-_NARROWNESS, _NEIGHBOUR, _FOR_REACH = 4.0, 4, 256
+# The narrow kernel's width follows the examples' median distance to a near sampled patch.
+_NARROWNESS, _NEIGHBOUR_RANK, _EXAMPLES_MEASURED = 4.0, 4, 256
 _FOLDS = 5
 
 
@@ -112,7 +112,7 @@ def cross_validate(
 
     Slides whose fingerprints the untaught model has `seen` are trained on, and never scored.
     """
-    # In the order of their slides, so that no metric depends on an id.
+    # Folds follow the order of the fingerprints, so that no metric depends on a patient's id.
     ordered = sorted(examples, key=lambda each: each.fingerprint)
     patients = dict.fromkeys(each.patient or each.fingerprint for each in ordered)
     fold_of = {patient: place % _FOLDS for place, patient in enumerate(patients)}
@@ -153,8 +153,8 @@ def _unfitted_head(
     rows = (signed_sqrt(features) - mean) * scale
     directions = randomized_svd(rows, min(_DIRECTIONS, *rows.shape), n_iter=2, random_state=0)[2].T
     parts = (mean, scale, directions, rows @ directions, np.square(rows).sum(1))
-    squares = np.sort(euclidean_distances(rows[:_FOR_REACH], (sample - mean) * scale, squared=True))
-    reach = np.median(squares[:, min(_NEIGHBOUR, len(sample) - 1)])
+    squares = euclidean_distances(rows[:_EXAMPLES_MEASURED], (sample - mean) * scale, squared=True)
+    reach = np.median(np.sort(squares)[:, min(_NEIGHBOUR_RANK, len(sample) - 1)])
     unfitted = (np.zeros(len(rows)), np.array([1, breadth, _NARROWNESS / max(reach, 1e-3)]))
     arrays = (np.asarray(part, np.float32) for part in (*parts, *unfitted))
     return KernelCorrection(**dict(zip(CORRECTION_ARRAYS, arrays, strict=True)), constraint=None)

@@ -35,6 +35,7 @@ def random_crop(
 def augmented(images: Tensor) -> Tensor:
     """Flip, rotate, blur and restain `[B, 3, H, W]` uint8 images, to floats from 0 to 255."""
     planes = torch.empty(images.shape, device=images.device)
+    # Each eighth of the batch gets one of a square's eight symmetries.
     for way, (turned, own) in enumerate(zip(planes.chunk(8), images.chunk(8), strict=True)):
         flipped = own.flip([axis for axis in (2, 3) if way & axis - 1])
         turned.copy_(flipped.mT if way & 4 else flipped)

@@ -53,7 +53,7 @@ class ViewSampler:
         _, group, sizes = np.unique(
             np.stack([self._kind, patients]), axis=1, return_inverse=True, return_counts=True
         )
-        self._usual = sizes[group] ** -0.5
+        self._patient_weights = sizes[group] ** -0.5
         self._clean = [
             np.flatnonzero((self._levels == level) & (self._labels == classes.negative))
             for level in range(len(tiling.mpps))
@@ -62,14 +62,15 @@ class ViewSampler:
 
     def mine_hard_negatives(self, lesion: np.ndarray) -> None:
         """Favour the clean views that look like lesion, given each view's probability of it."""
-        weights = self._usual * (1 + _HARD_WEIGHT * lesion**2 * (self._labels == self._negative))
+        hardness = _HARD_WEIGHT * lesion**2 * (self._labels == self._negative)
+        weights = self._patient_weights * (1 + hardness)
         weights *= (self._shares / np.bincount(self._kind, weights))[self._kind]
         self._cumulative = np.cumsum(weights) / weights.sum()
 
     def draw(self, side_px: int) -> ViewBatch:
         """Draw one batch of crops that are `side_px` wide."""
         rows = np.searchsorted(self._cumulative[:-1], self._random.random(BATCH))
-        images = torch.stack([self._picture(self._views[row], side_px) for row in rows])
+        images = torch.stack([self._crop(self._views[row], side_px) for row in rows])
         parts = (self._labels[rows], self._levels[rows], rows)
         pixels = augmented(images.to(self._device)).permute(0, 2, 3, 1)
         return ViewBatch(pixels, *(torch.from_numpy(each).to(self._device) for each in parts))
@@ -85,7 +86,7 @@ class ViewSampler:
         of_level = np.where(finest, _FINEST_SHARE, (1 - _FINEST_SHARE) / max(levels.max(), 1))
         return of_level * weights / np.bincount(levels, weights)[levels]
 
-    def _picture(self, view: TuningView, side_px: int) -> Tensor:
+    def _crop(self, view: TuningView, side_px: int) -> Tensor:
         """Crop a view. Some coarse ones are pasted into clean tissue, like a small deposit.
 
         Clean views are pasted too, so that the seam predicts nothing.

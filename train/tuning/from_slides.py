@@ -27,8 +27,9 @@ from .views import UNFAMILIAR, VIEW_SIDE, TuningView
 
 _log = logging.getLogger("ufcmil")
 _SURELY_LESION, _SURELY_CLEAN = 0.7, 0.2
-_KNOWN_SHARE, _FEWER_UNFAMILIAR = 0.6, 5
-_JPEG_SAVING, _AT_ONCE = 4, 64
+_KNOWN_SHARE = 0.6  # of the tissue in a clean view, which must be known to be clean
+_FEWER_UNFAMILIAR = 5  # times fewer views are drawn of unfamiliar tissue
+_JPEG_SAVING, _VIEWS_PER_READ = 4, 64
 
 
 def needs_pseudo_labels(slides: Sequence[LabelledSlide], classes: Classes) -> bool:
@@ -113,8 +114,8 @@ def _read_views(
     slide: WholeSlide, centres: np.ndarray, mpp: float, side_px: int
 ) -> Iterator[np.ndarray]:
     places = [(x, y, mpp) for x, y in (centres - side_px / 2 * mpp / slide.mpp).tolist()]
-    for at in range(0, len(places), _AT_ONCE):
-        yield from slide.read_patches(places[at : at + _AT_ONCE], (side_px, side_px))
+    for at in range(0, len(places), _VIEWS_PER_READ):
+        yield from slide.read_patches(places[at : at + _VIEWS_PER_READ], (side_px, side_px))
 
 
 def _grid(

@@ -56,20 +56,17 @@ def views_of_patches(
 ) -> list[TuningView]:
     """Return the patches themselves, and coarser views that are tiled from them."""
     finest = len(tiling.mpps) - 1
-    views = [
-        TuningView.of(*each, finest) for each in zip(patches.pixels, patches.labels, strict=True)
-    ]
+    labelled = zip(patches.pixels, patches.labels, strict=True)
+    views = [TuningView.of(pixels, label, finest) for pixels, label in labelled]
     for level in range(finest):
         if (span := tiling.span(level)) <= _WIDEST_SPAN:
-            views += [
-                TuningView.of(*each, level) for each in _tiled(patches, classes, span, random)
-            ]
+            views += _tiled_views(patches, classes, level, span, random)
     return views
 
 
-def _tiled(
-    patches: LabelledPatches, classes: Classes, span: int, random: np.random.Generator
-) -> list[tuple[np.ndarray, int]]:
+def _tiled_views(
+    patches: LabelledPatches, classes: Classes, level: int, span: int, random: np.random.Generator
+) -> list[TuningView]:
     """Tile patches of similar stain around a central one. A random share has its class."""
     across, tiled = math.ceil(VIEW_SIDE * span - 0.5) | 1, []
     small = np.array([Image.fromarray(each).reduce(span) for each in patches.pixels])
@@ -83,7 +80,8 @@ def _tiled(
         tiles = np.where(random.random(own.shape) < random.random() ** 2, own, around)
         tiles[across // 2, across // 2] = centre
         side_px = across * small.shape[1]
-        tiled.append((small[tiles].swapaxes(1, 2).reshape(side_px, side_px, 3), label))
+        pixels = small[tiles].swapaxes(1, 2).reshape(side_px, side_px, 3)
+        tiled.append(TuningView.of(pixels, label, level))
     return tiled
 
 

@@ -257,7 +257,7 @@ def read_splits(path: Path, slides: Sequence[AnySlide]) -> dict[str, list[AnySli
         raise UfcmilError(
             f"{path}: missing, or not the split of this cohort. Run `ufcmil-train fit` again."
         ) from error
-    places = {(slide.patient_id, name) for name, members in splits.items() for slide in members}
+    places = {(slide.patient_id, name) for name, part in splits.items() for slide in part}
     if not all(splits.values()) or len(places) != len({patient for patient, _ in places}):
         raise UfcmilError(
             f"{path}: a split is empty, or a patient is in two. Run `ufcmil-train fit` again."

@@ -86,7 +86,10 @@ def separability_of(evidence: Sequence[Tensor], is_positive: np.ndarray) -> floa
 def estimated_lesion(
     evidence: Sequence[Tensor], slides: Sequence[TrainingSlide], negative: int
 ) -> list[np.ndarray]:
-    """Each slide's final `[N]` lesion probabilities, from its out-of-fold log-odds."""
+    """Each slide's final `[N]` lesion probabilities, from its out-of-fold log-odds.
+
+    The stain offset is removed, the neighbours' evidence is added, and a mixture is fitted.
+    """
     sizes, is_positive = list(map(len, evidence)), labels_of(slides) != negative
     neighbours, offset = [slide.neighbours[-1] for slide in slides], StainOffset()
     in_windows = [(each, slide.windows(-1)) for each, slide in zip(evidence, slides, strict=True)]
@@ -97,10 +100,8 @@ def estimated_lesion(
         return joined[~positive], joined[positive]
 
     separable = separability_of(evidence, is_positive)
-    focal = max(
-        focality(clean_share(*by_slide_label(list(map(neighbour_smoothed, evidence, neighbours))))),
-        separable,
-    )
+    smoothed = list(map(neighbour_smoothed, evidence, neighbours))
+    focal = max(focality(clean_share(*by_slide_label(smoothed))), separable)
     fit_stain_offset(offset, compress(in_windows, ~is_positive), focal)
     own = [each - offset(each, windows) for each, windows in in_windows]
     from_neighbours = [
@@ -128,7 +129,6 @@ def _support(evidence: Tensor, neighbours: Tensor) -> Tensor:
     """The log-odds that suspicious neighbours add. Clean neighbours subtract nothing."""
     from_neighbours, (low, high) = torch.zeros_like(evidence), _SUSPICIOUS
     for _ in range(_ROUNDS):
-        from_neighbours = _FOCAL_WEIGHT * neighbour_mean(
-            (evidence + from_neighbours).clamp(low, high) - low, neighbours
-        )
+        suspicion = (evidence + from_neighbours).clamp(low, high) - low
+        from_neighbours = _FOCAL_WEIGHT * neighbour_mean(suspicion, neighbours)
     return from_neighbours

@@ -21,8 +21,8 @@ _PATCHES_PER_SLIDE = 200
 # On scores of unit variance. The least weight keeps the order of a model that has learned little.
 _RIDGE, _LEAST_WEIGHT = 0.02, 0.05
 _FLOOR = 0.02  # a quantile of the clean scores
-_JOINED = 4  # negative slides that are appended to each slide
-_PEAK = 0.99
+_APPENDED = 4  # negative slides that are appended to a slide, to imitate a larger one
+_PEAK_QUANTILE = 0.99
 _POOLING_STEPS, _POOLING_RATE = 600, 0.01
 
 
@@ -67,14 +67,18 @@ def fit_stain_offset(
     the median is often lesion where lesions are extensive.
     """
     rows = [
-        [*(window_quantiles(*each, share) for share in (0.5, _PEAK)), each[1].present.sum(1)]
+        [
+            *(window_quantiles(*each, share) for share in (0.5, _PEAK_QUANTILE)),
+            each[1].present.sum(1),
+        ]
         for each in clean
     ]
     medians, peaks, sizes = (torch.cat(column).numpy() for column in zip(*rows, strict=True))
-    lowest, highest = np.quantile(medians, (1 - _PEAK, _PEAK), weights=sizes, method="inverted_cdf")
-    (spread, together), _ = np.cov(medians, peaks, aweights=sizes, ddof=0)
+    tails = (1 - _PEAK_QUANTILE, _PEAK_QUANTILE)
+    lowest, highest = np.quantile(medians, tails, weights=sizes, method="inverted_cdf")
+    (variance, covariance), _ = np.cov(medians, peaks, aweights=sizes, ddof=0)
     offset.clean.copy_(torch.tensor([lowest, np.average(medians, weights=sizes), highest]))
-    offset.weight.fill_(focal * float(np.clip(together / (spread + 1e-9), 0, 1)))
+    offset.weight.fill_(focal * float(np.clip(covariance / (variance + 1e-9), 0, 1)))
 
 
 def fit_map(scaling: LinearScaling, scores: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
@@ -117,7 +121,7 @@ def fit_slide_score(
     pooled = list(map(readout.pool, maps))
     if focal:
         others = cycle(clean)
-        pooled += [readout.pool(torch.cat([each, *islice(others, _JOINED)])) for each in maps]
+        pooled += [readout.pool(torch.cat([each, *islice(others, _APPENDED)])) for each in maps]
         targets = np.concatenate([(1 - focal / 2) * targets, focal / 2 * targets])
     return fit_scaling(readout.slide_scaling, torch.stack(pooled).numpy(), targets)
 

@@ -56,14 +56,13 @@ def lesion_sampling_weights(
     for slide, (on_lesion, on_clean) in zip(slides, shares, strict=True):
         weight = np.sqrt(on_lesion.sum(dtype=np.float64))
         lesion.append(on_lesion / max(weight, _TINY))
-        proportion = (
-            1 if slide.label == negative else weight / max(on_clean.mean(), _LEAST_CLEAN_SHARE)
-        )
+        clean_share = max(on_clean.mean(), _LEAST_CLEAN_SHARE)
+        proportion = 1 if slide.label == negative else weight / clean_share
         clean.append(on_clean * np.float64(proportion / len(on_clean)))
     if evidence:
         pairs = list(zip(clean, map(expit, evidence), strict=True))
-        usual = sum(w @ p for w, p in pairs) / _total(clean) + _TINY
-        clean = [w * (1 + p / usual) for w, p in pairs]
+        mean_probability = sum(w @ p for w, p in pairs) / _total(clean) + _TINY
+        clean = [w * (1 + p / mean_probability) for w, p in pairs]
     is_negative = [slide.label == negative for slide in slides]
     scale = {
         side: share / _total([w for w, own in zip(clean, is_negative, strict=True) if own == side])
