@@ -41,7 +41,7 @@ def test_every_model_meets_the_same_test_slides(compared):
 
 def test_a_comparison_carries_on_without_training_again(compared, monkeypatch, capsys):
     before = (compared / "report.html").read_bytes()
-    monkeypatch.delattr(trials, "fit")
+    monkeypatch.delattr(trials, "fit_model")
     config = ["--config", compared / "settings.toml", "--device", "cpu"]
     assert ufcmil_train("compare", *config, "--out", compared) == 0
     assert (compared / "report.html").read_bytes() == before

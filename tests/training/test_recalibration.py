@@ -25,4 +25,4 @@ def test_it_is_recalibrated_at_the_devices_precision(model_file, tmp_path, capsy
         assert f"at {precision} precision, which cpu lacks" in capsys.readouterr().err
     recalibrated = Analyser(new, "cpu")
     assert recalibrated.card.without_calibration() == card.without_calibration()
-    assert (recalibrated.card.calibration.patients, recalibrated.warnings) == ((1, 1), ())
+    assert (recalibrated.card.calibration.patients, recalibrated.warnings) == ((1, 1), [])
