@@ -111,8 +111,8 @@ SAMPLES = {
 }
 
 
-# The encodings that each format allows.
-ALLOWED = {".csv": ENCODINGS, ".xml": ENCODINGS, ".ndpa": ENCODINGS, ".toml": ENCODINGS[:2]}
+# TOML must be UTF-8. Every other format is read in all of `ENCODINGS`.
+ALLOWED = {".toml": ENCODINGS[:2]}
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -129,7 +129,7 @@ def test_a_file_reads_the_same_in_its_formats_encodings_and_is_never_misread(
     except UfcmilError as error:
         found = str(error)
     if found != expected:
-        assert encoding not in ALLOWED.get(path.suffix, ENCODINGS[:-1])
+        assert encoding not in ALLOWED.get(path.suffix, ENCODINGS)
         assert found.startswith(str(path))
 
 

@@ -55,8 +55,8 @@ def describe_encoder(name: str) -> tuple[EncoderSpec, Path | None]:
         )
     local = Path(name)
     repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
-    if known := known_encoder(repository):
-        return known, None
+    if listed := known_encoder(repository):
+        return listed, None
     if local.exists():
         folder = local if local.is_dir() else local.parent
         spec = _catalogue_entry_for(folder) or from_config(
