@@ -23,7 +23,7 @@ def test_a_guided_result_is_explored_by_hand_and_then_completed(
     assert "quick scan" in rows(panel)[0]
 
     canvas.viewport.move_to((192, 128), 12)
-    left, top, right, bottom = controllers.analysis._field
+    left, top, right, bottom = controllers.analysis.visible_box
     assert 128 < left < 192 < right < 256
     assert 64 < top < 128 < bottom < 192
     click(panel.ui.maps.explore)
