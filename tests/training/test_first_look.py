@@ -150,6 +150,13 @@ def test_tuning_can_start_from_the_included_encoder(lab, tmp_path, monkeypatch):
         for path in (model_path(Path("lymph-node")), tmp_path / "model.ufcmil")
     )
     assert 0.99 < np.corrcoef(before, after)[0, 1] < 1
+    # The encoder has learned from the included model's slides, so they may never calibrate it.
+    start, own = (
+        MODEL_FORMAT.read(path)[0].fitted_on
+        for path in (model_path(Path("lymph-node")), tmp_path / "model.ufcmil")
+    )
+    assert len(start) == 30
+    assert set(start) <= set(own)
 
 
 def test_a_first_look_keeps_the_model_of_a_calibrated_run(lab, model_file, tmp_path, capsys):

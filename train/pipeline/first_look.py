@@ -29,8 +29,8 @@ from ..tuning.labelled_patches import LabelledPatches
 from ..tuning.mosaics import MosaicCohort, PatchPool
 from ..tuning.patch_folder import PatchFolder
 from ..tuning.patch_layout import TEST, VALIDATION
-from ..tuning.tuner import read_heads
-from .fit import fit
+from ..tuning.tuner import read_heads, read_inherited_slides
+from .fit import fit, with_inherited_slides
 from .int8_check import SAMPLED_PATCHES, check_int8
 from .run import MatchedSlides
 from .tune import TunedRun
@@ -168,6 +168,7 @@ class FirstLook(TunedRun):
             if patches.test:
                 _log_auc(model, "test", encode(patches.test.pixels), patches.test.labels)
         model = with_fitted_slides(model, cohort, slides)  # the card records no mosaic
+        model = with_inherited_slides(model, read_inherited_slides(encoder_file))
         return replace(model, card=replace(model.card, from_patches=not slides))
 
 

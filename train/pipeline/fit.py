@@ -1,5 +1,6 @@
 """The fit step: from the features of the training and validation slides to a model."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,3 +21,9 @@ def fit(job: FitInputs, weights_file: Path | None, heads: TunedHeads | None = No
     weights = weights_to_embed(job.cohort.pipeline.encoder, weights_file)
     model = replace(fit_model(job), encoder_weights=weights)
     return heads.added_to(model) if heads else model
+
+
+def with_inherited_slides(model: TrainedModel, digests: Iterable[str]) -> TrainedModel:
+    """Record further slides that the encoder has learned from, so that they never calibrate it."""
+    fitted_on = tuple(sorted({*model.card.fitted_on, *digests}))
+    return replace(model, card=replace(model.card, fitted_on=fitted_on))

@@ -51,11 +51,11 @@ from ..fitting.checkpoints import CheckpointFolder
 from ..fitting.curve import CURVE_FORMAT, Curve
 from ..fitting.inputs import FitInputs
 from ..fitting.settings import TrainingSettings
-from ..tuning.tuner import read_heads
+from ..tuning.tuner import read_heads, read_inherited_slides
 from .calibrate import calibrate, log_guarantees
 from .evaluate import evaluate, evaluate_guided
 from .extract import extract, extract_unseen, match_for_model
-from .fit import fit
+from .fit import fit, with_inherited_slides
 from .int8_check import check_int8, sample_patches
 from .run_folder import FoldFolder, RunFolder
 
@@ -186,6 +186,7 @@ class Run:
         cohort, files, fitted = self._load_cohort(), self.files, []
         require_writable(files.folder)
         heads = read_heads(files.encoder) if cohort.pipeline.encoder.tuned else None
+        inherited = read_inherited_slides(files.encoder) if heads else ()
         split = fixed_splits if cohort.tuned_on_train else split_patients
         folds = split(cohort.members, cohort.classes, settings)
         for number, splits in enumerate(folds, 1):
@@ -195,7 +196,7 @@ class Run:
             seen = (splits["train"], splits["validation"])
             checkpoints = CheckpointFolder(files.checkpoints)
             job = FitInputs(cohort, *seen, settings, self.device, self.progress, checkpoints)
-            model = fit(job, files.encoder, heads)
+            model = with_inherited_slides(fit(job, files.encoder, heads), inherited)
             fitted.append((files.fold(number), model, splits, Curve(tuple(checkpoints.curve))))
         files.remove_evaluation()
         files.remove_further_folds()
@@ -266,7 +267,7 @@ class Run:
         loader, slides = match_for_model(model.card, self.files.model, sources, self.progress)
         _require_other_patients(sources.table, slides, cohort.members)
         with self._machine.open() as workers:
-            seen = {slide.fingerprint for slide in cohort.members}
+            seen = {*model.card.fitted_on, *(slide.fingerprint for slide in cohort.members)}
             return extract_unseen(model.card, loader, slides, seen, workers)
 
     def _earlier_precision(self, tiling: Tiling, encoder: EncoderSpec) -> PrecisionChoice:

@@ -10,7 +10,7 @@ import numpy as np
 from napari_ufcmil.base.errors import UfcmilError, short_list
 from napari_ufcmil.base.settings import SMALL_NET, Classes, EncoderSpec
 from napari_ufcmil.features.encoders.catalogue import DEFAULT_TO_TUNE, SMALL_NET_SPEC
-from napari_ufcmil.model.card import MODEL_FORMAT
+from napari_ufcmil.model.card import MODEL_FORMAT, ModelCard
 from napari_ufcmil.model.included import model_path
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
@@ -148,15 +148,20 @@ class TunedRun:
     def _tuner(self) -> EncoderTuner:
         run, inputs = self.run, self.inputs
         name, weights = inputs.encoder or DEFAULT_TO_TUNE, inputs.encoder_weights
+        inherited: tuple[str, ...] = ()
         if model_file := self._starting_model:
-            start, weights = _small_net_of(model_file), model_file
+            card = _card_with_small_net(model_file)
+            card.record_patients()
+            start, weights, inherited = card.pipeline.encoder, model_file, card.fitted_on
         elif name.lower() == SMALL_NET:
             start = SMALL_NET_SPEC
         else:
             start = run.resolve_encoder(replace(inputs, encoder=name))
         steps, seed = self.tuning.tune_steps, self.settings.seed
         file, folder = run.files.encoder, CheckpointFolder(run.files.checkpoints)
-        return EncoderTuner(start, weights, steps, seed, run.device, file, folder, run.progress)
+        return EncoderTuner(
+            start, weights, steps, seed, run.device, file, folder, run.progress, inherited
+        )
 
     def _pseudo_annotations(
         self, loader: CohortLoader, train: list[LabelledSlide], tuner: EncoderTuner
@@ -176,14 +181,14 @@ class TunedRun:
         )
 
 
-def _small_net_of(model: Path) -> EncoderSpec:
-    encoder = MODEL_FORMAT.read(model)[0].pipeline.encoder
-    if encoder.architecture != SMALL_NET:
+def _card_with_small_net(model: Path) -> ModelCard:
+    card, _ = MODEL_FORMAT.read(model)
+    if (encoder := card.pipeline.encoder).architecture != SMALL_NET:
         raise UfcmilError(
             f"{model}: its encoder is {encoder.name}. Give --encoder-weights a model of "
             f"{SMALL_NET}, or leave it out to start from scratch."
         )
-    return encoder
+    return card
 
 
 def _at_scale_of(patches: PatchFolder, inputs: CohortOptions, mpp: float | None) -> CohortOptions:

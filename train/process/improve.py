@@ -29,7 +29,7 @@ from ..fitting.settings import TrainingSettings
 from ..pipeline.calibrate import recalibrate
 from ..pipeline.encoder import StartingPoint
 from ..pipeline.extract import extract
-from ..pipeline.fit import fit
+from ..pipeline.fit import fit, with_inherited_slides
 from ..teaching.examples import stroke_grid
 from .live_teaching import LiveTeacher, teacher_for
 from .messages import ImproveRequest, ModelComparison, VerdictCounts
@@ -123,11 +123,10 @@ def _with_patients_recorded(
     for each in seen:
         if each.slide.patient:
             record_patient(patient_digest(each.slide.patient), [each.fingerprint])
-    fitted_on = set(model.card.fitted_on)
-    if start.model and start.pipeline.encoder.tuned:  # the encoder has learned from those too
-        fitted_on.update(start.model.card.fitted_on)
-        start.model.card.record_patients()
-    return replace(model, card=replace(model.card, fitted_on=tuple(sorted(fitted_on))))
+    if not (start.model and start.pipeline.encoder.tuned):
+        return model
+    start.model.card.record_patients()
+    return with_inherited_slides(model, start.model.card.fitted_on)
 
 
 def _count_verdicts(model: TrainedModel, scored: Sequence[ScoredSlide]) -> VerdictCounts:

@@ -62,12 +62,17 @@ class TunedEncoderHeader:
 
     spec: EncoderSpec
     key: str
+    inherited_slides: tuple[str, ...] = ()  # the `fitted_on` of the model that it started from
 
 
-_MIGRATIONS = {(1, 2): add_defaults()}  # the header is the same; version 2 may also hold heads
+_MIGRATIONS = {(1, 2): add_defaults()}  # all that version 2 adds is optional
 TUNED_FORMAT = Format(
     "tuned encoder", 2, TunedEncoderHeader, "Run `ufcmil-train run --tune` again.", _MIGRATIONS
 )
+
+
+def read_inherited_slides(path: Path) -> tuple[str, ...]:
+    return TUNED_FORMAT.read(path)[0].inherited_slides
 
 
 def read_heads(path: Path) -> TunedHeads:
@@ -89,6 +94,7 @@ class EncoderTuner:
     file: Path
     checkpoints: CheckpointFolder
     progress: Progress
+    inherited_slides: tuple[str, ...] = ()
 
     def steps_for(self, tiling: Tiling) -> int:
         usual, side_px = _Schedule.of(self.start).steps, self.start.input_px or tiling.patch_px
@@ -111,7 +117,8 @@ class EncoderTuner:
         spec = replace(self.start, repository=None, revision=None, tuned=True)
         spec = replace(spec, weights_sha256=tuned_weights_sha256(weights))
         heads = TunedHeads.of(network.linear_maps(), views)
-        TUNED_FORMAT.write(self.file, TunedEncoderHeader(spec, key), weights | heads.to_arrays())
+        header = TunedEncoderHeader(spec, key, self.inherited_slides)
+        TUNED_FORMAT.write(self.file, header, weights | heads.to_arrays())
         return spec
 
     def _trained(
