@@ -26,7 +26,7 @@ from .tissue import find_tree, grid_shape, rough_tree
 
 MAX_ENLARGEMENT = 1.5
 _SAVE_EVERY_SECONDS = 120
-_LEAST_CELLS_TO_GLIMPSE = 2000
+_MIN_CELLS_FOR_PREVIEW = 2000
 # The limit on the file's coarsest level, which a preview reads one more time.
 _MAX_PIXELS_TO_PREVIEW = 2**26
 
@@ -75,7 +75,7 @@ class FeatureExtractor:
         """
         tiling = self.pipeline.tiling
         require_fine_enough(slide, tiling)
-        is_small = math.prod(grid_shape(slide, tiling)) < _LEAST_CELLS_TO_GLIMPSE
+        is_small = math.prod(grid_shape(slide, tiling)) < _MIN_CELLS_FOR_PREVIEW
         if is_small or math.prod(slide.source.info.level_sizes[-1]) > _MAX_PIXELS_TO_PREVIEW:
             return None
         if self._store.has_quick_fingerprint(slide.path) and self._store.contains(self.key(slide)):

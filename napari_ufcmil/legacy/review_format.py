@@ -10,7 +10,7 @@ from ..base.files import text_digest
 from ..base.text import normalise_name
 from ..slide.discovery import slide_id
 
-RELEASED_VERSIONS = (1, 3)
+LEGACY_VERSIONS = (1, 3)
 
 
 def review_as_event(content: dict[str, Any]) -> dict[str, Any]:

@@ -91,7 +91,7 @@ class PatchMap:
         return colours
 
 
-def on_tissue(colour: Rgba, ground: Rgb = TYPICAL_TISSUE) -> str:
+def colour_on_tissue(colour: Rgba, ground: Rgb = TYPICAL_TISSUE) -> str:
     """Return a translucent colour as it looks on H&E, as "#rrggbb", for a legend."""
     *ink, alpha = colour
     mixed = (alpha * a + (1 - alpha) * b for a, b in zip(ink, ground, strict=True))
@@ -125,7 +125,7 @@ def taught_map(taught: Result) -> PatchMap:
     return replace(_score_map(MapKind.TAUGHT, taught, len(taught.tree) - 1, CLINICAL), index=-1)
 
 
-def has_outlines(result: Result, patch_map: PatchMap) -> bool:
+def outlines_uncertain_patches(result: Result, patch_map: PatchMap) -> bool:
     """Whether a map outlines the uncertain patches. Elsewhere they would pass for lesion."""
     is_entropy = patch_map.kind == MapKind.UNCERTAINTY
     return is_entropy and result.card.network.has_mask and len(result.tree) > 1
@@ -136,7 +136,7 @@ def uncertain_patches(result: Result, patch_map: PatchMap) -> tuple[PatchLevel, 
 
     For a map of the finest level, they are those of the level above.
     """
-    if not has_outlines(result, patch_map):
+    if not outlines_uncertain_patches(result, patch_map):
         return None
     index = min(patch_map.index, len(result.tree) - 2)
     level = result.tree[index]

@@ -14,7 +14,7 @@ from ..slide.renderer import SlideRenderer
 from ..slide.slide import WholeSlide
 from .drawing import chosen_picture, region_picture, with_map, with_outlines
 from .page import Block, Page
-from .patch_maps import ColourScale, PatchMap, maps_by_kind, on_tissue
+from .patch_maps import ColourScale, PatchMap, colour_on_tissue, maps_by_kind
 from .wording.guarantees import familiarity_promise
 from .wording.maps import MapKind, map_label, region_label
 from .wording.model_facts import model_facts
@@ -165,9 +165,11 @@ def _legend(result: Result, patch_map: PatchMap) -> Block:
     if result.encoded:
         hatching.append((CLINICAL.not_zoomed, "dots"))
     if isinstance(legend, ColourScale):
-        scale = (legend.high, *map(on_tissue, legend.colours[::9]))
+        scale = (legend.high, *map(colour_on_tissue, legend.colours[::9]))
         return Block("legend", legend.low, rows=[scale, *hatching])
-    return Block("legend", rows=[*((label, on_tissue(ink)) for label, ink in legend), *hatching])
+    return Block(
+        "legend", rows=[*((label, colour_on_tissue(ink)) for label, ink in legend), *hatching]
+    )
 
 
 def _width(base_px: float, mpp: float | None) -> str:

@@ -63,7 +63,7 @@ def test_maps_refine_and_only_the_last_result_has_a_verdict(model_file, slide, t
 @pytest.fixture
 def large(slide, monkeypatch):
     """The slide, as if it were too large to digest or to check before the first map."""
-    monkeypatch.setattr(extractor, "_LEAST_CELLS_TO_GLIMPSE", 0)
+    monkeypatch.setattr(extractor, "_MIN_CELLS_FOR_PREVIEW", 0)
     monkeypatch.setattr(store, "_MIN_REMEMBERED_BYTES", 0)
     monkeypatch.setattr(store, "_SETTLED_SECONDS", -1)
     monkeypatch.setattr(backends, "_CPU_BATCH_PIXELS", 32**2)

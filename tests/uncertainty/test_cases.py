@@ -11,7 +11,7 @@ from sklearn.metrics import cohen_kappa_score
 from support import CLASSES, hand_made_result
 
 from benchmarks.accuracy import cases as simulation
-from napari_ufcmil.reports.wording.guarantees import describe_luck
+from napari_ufcmil.reports.wording.guarantees import describe_true_error_rate
 from napari_ufcmil.reports.wording.verdicts import case_verdict_promise
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.case_verdict import judge_case
@@ -137,7 +137,9 @@ def test_luck_is_as_the_method_states_and_as_drawn_calibrations_show():
     assert (true_rates > 0.05).mean() == pytest.approx(luck.chance_above, abs=0.01)
     assert (true_rates < luck.limit()).mean() == pytest.approx(0.95, abs=0.005)
     nineteen = replace(RESULT.calibration, alpha=0.05, class_scores=((0.5,) * 19,) * 2)
-    assert "exceeds 5% in 38% of calibrations, and is below 15%" in describe_luck(nineteen)
+    assert "exceeds 5% in 38% of calibrations, and is below 15%" in describe_true_error_rate(
+        nineteen
+    )
 
 
 @pytest.mark.parametrize(("errors", "cases"), [(0, 12), (3, 40), (7, 7)])

@@ -8,7 +8,11 @@ from napari_ufcmil.base.progress import Progress, no_progress
 from napari_ufcmil.base.settings import Zoom
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.model.model import TrainedModel
-from napari_ufcmil.reports.wording.guarantees import all_promises, cases_promise, describe_luck
+from napari_ufcmil.reports.wording.guarantees import (
+    all_promises,
+    cases_promise,
+    describe_true_error_rate,
+)
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
 
 from ..calibration.conformal import compute_calibration, score_slides
@@ -77,4 +81,4 @@ def log_guarantees(card: ModelCard) -> None:
     _log.log(logging.WARNING if calibration.abstains else logging.INFO, verdict)
     if not calibration.abstains:
         others.append(f"Cases: {cases_promise(calibration, classes)}")
-    _log.info("\n".join(filter(None, [*others, describe_luck(calibration)])))
+    _log.info("\n".join(filter(None, [*others, describe_true_error_rate(calibration)])))

@@ -51,7 +51,7 @@ def teach(
     annotations = AnnotationLoader(
         options.annotations, classes, files, start.pipeline.tiling, progress
     )
-    grids = {slide: annotations.read(slide, options.exhaustive) for slide in annotations.frames}
+    grids = {slide: annotations.read(slide, options.exhaustive) for slide in annotations.geometries}
     annotations.warnings.warn()
     _log.info(f"{options.annotations.folder}: {annotations.meaning}.")
 

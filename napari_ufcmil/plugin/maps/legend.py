@@ -4,7 +4,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QBrush, QPainter, QPaintEvent
 from qtpy.QtWidgets import QFrame, QGridLayout, QWidget
 
-from ...reports.patch_maps import TYPICAL_TISSUE, ColourScale, PatchMap, on_tissue
+from ...reports.patch_maps import TYPICAL_TISSUE, ColourScale, PatchMap, colour_on_tissue
 from ...reports.wording.maps import inherited_name
 from ...results.result import Result
 from ..common.widgets import SMALL_PRINT, Paragraph, column, plain_label, row
@@ -54,7 +54,7 @@ class Legend(QWidget):
             if isinstance(legend, ColourScale):
                 grid.addWidget(_colour_bar(legend), 0, 0, 1, 2)
             else:
-                entries += [(name, f"background: {on_tissue(ink)};") for name, ink in legend]
+                entries += [(name, f"background: {colour_on_tissue(ink)};") for name, ink in legend]
         if outlined:
             entries.append(("outline: doubt passed on", _OUTLINED))
         entries.append(("not assessed", f"background: {_STRIPES};"))
@@ -91,7 +91,7 @@ def _colour_bar(scale: ColourScale) -> QWidget:
     stripes = []
     for ground in ((1.0, 1.0, 1.0), TYPICAL_TISSUE):
         stops = ", ".join(
-            f"stop:{index / (len(scale.colours) - 1):.3f} {on_tissue(colour, ground)}"
+            f"stop:{index / (len(scale.colours) - 1):.3f} {colour_on_tissue(colour, ground)}"
             for index, colour in enumerate(scale.colours)
         )
         stripes.append(_swatch(f"background: qlineargradient(x1:0, y1:0, x2:1, y2:0, {stops});", 7))

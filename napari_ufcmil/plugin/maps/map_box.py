@@ -6,7 +6,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QMenu, QSlider, QWidget
 
 from ...base import units
-from ...reports.patch_maps import has_outlines
+from ...reports.patch_maps import outlines_uncertain_patches
 from ...reports.wording.maps import MapKind, map_label
 from ..canvas.controller import CanvasController
 from ..common.widgets import (
@@ -124,7 +124,7 @@ class MapBox(QWidget):
         drawn = [first]
         if choice.side_by_side and not by_level:
             drawn += viewed.maps[MapKind.UNCERTAINTY]
-        outlined = has_outlines(result, drawn[-1])
+        outlined = outlines_uncertain_patches(result, drawn[-1])
         self.legend.show_maps(drawn, viewed.source_of(first) or result, outlined)
         self.explore.setVisible(result.complete and bool(result.encoded))
         about_outlines = f" {_ABOUT_OUTLINES}" if outlined and by_level else ""

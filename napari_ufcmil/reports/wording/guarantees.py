@@ -223,7 +223,7 @@ def familiarity_promise(calibration: Calibration, words: Vocabulary = TECHNICAL)
     )
 
 
-def describe_luck(calibration: Calibration) -> str:
+def describe_true_error_rate(calibration: Calibration) -> str:
     """Say how far the draw of calibration patients may have moved the verdict's error rate."""
     if calibration.abstains:
         return ""

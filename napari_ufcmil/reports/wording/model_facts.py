@@ -9,7 +9,7 @@ from ...base.settings import Pipeline, Zoom
 from ...base.units import format_area, format_magnification
 from ...model.card import ModelCard, Population, TeachingEvaluation
 from ...uncertainty.conformal import Calibration
-from .guarantees import describe_luck, describe_sizes
+from .guarantees import describe_sizes, describe_true_error_rate
 from .vocabulary import TECHNICAL, Vocabulary
 
 _MAX_NAMED_SOURCES = 6
@@ -91,8 +91,8 @@ def _describe_calibration(card: ModelCard, words: Vocabulary) -> str:
 def _describe_luck(calibration: Calibration | None) -> str:
     if calibration is None or calibration.abstains:
         return ""
-    text = describe_luck(calibration)
-    of_cases = describe_luck(calibration.of_cases) if calibration.of_cases else ""
+    text = describe_true_error_rate(calibration)
+    of_cases = describe_true_error_rate(calibration.of_cases) if calibration.of_cases else ""
     if of_cases not in ("", text):
         text += f" Whole cases: {of_cases}"
     return f"the promise is an average over all draws of patients. {text.removesuffix('.')}"

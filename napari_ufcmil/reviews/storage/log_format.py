@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from ...base import limits
 from ...base.errors import UfcmilError, short_list
 from ...base.file_format import NewerFormatError, require_readable_version
-from ...legacy.review_format import RELEASED_VERSIONS, review_as_event
+from ...legacy.review_format import LEGACY_VERSIONS, review_as_event
 from ...slide.scale import is_plausible
 from ..events import Event
 from ..review import Review
@@ -78,7 +78,7 @@ def _read(path: Path, stamp: tuple[int, ...]) -> FileContents:
             if header["kind"] != "review" or not isinstance(slide := header.get("slide", ""), str):
                 raise ValueError(header["kind"])
             require_readable_version(path, "review", version := header["version"], REVIEW_VERSION)
-            if version not in ((REVIEW_VERSION,) if is_log else RELEASED_VERSIONS):
+            if version not in ((REVIEW_VERSION,) if is_log else LEGACY_VERSIONS):
                 raise _UnreadableError(f"this release does not read its format version {version}")
             events = [] if is_log else [_valid_event(review_as_event(header))]
     except NewerFormatError as error:
