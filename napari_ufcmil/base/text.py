@@ -1,10 +1,10 @@
 """Reading users' files, decoding their text, and comparing names."""
 
+import logging
 import math
 import re
 import unicodedata
 from pathlib import Path
-from typing import NamedTuple
 
 import charset_normalizer
 
@@ -17,13 +17,6 @@ OTHER_ENCODING = (
 )
 
 
-class DecodedText(NamedTuple):
-    """A file's text. The encoding is `assumed` if it is Windows-1252, which most bytes fit."""
-
-    text: str
-    assumed: bool
-
-
 def normalise_name(text: str) -> str:
     """Normalise a name for comparison, so that case, spacing and Unicode form do not matter."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
@@ -34,7 +27,7 @@ def split_camel_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
 
 
-def decode_text(path: Path, data: bytes) -> DecodedText:
+def decode_text(path: Path, data: bytes) -> str:
     """Decode UTF-8, UTF-16 with its byte-order mark, or Windows-1252. Errors name `path`."""
     # A few words are too little to tell other code pages apart, so none of them is tried.
     # Judged by how the text looks, valid UTF-8 can lose to Windows-1252, and ids pass for noise.
@@ -49,7 +42,12 @@ def decode_text(path: Path, data: bytes) -> DecodedText:
     ).best()
     if match is None or "\0" in str(match)[:2]:
         raise UfcmilError(f"{path}: cannot be read as text. {OTHER_ENCODING}")
-    return DecodedText(str(match), match.encoding == "cp1252")
+    if match.encoding == "cp1252":  # almost any bytes are valid in it
+        logging.getLogger("ufcmil").warning(
+            f"{path}: is not UTF-8, and is read as Windows-1252. If names come out misspelled, "
+            "save it as UTF-8."
+        )
+    return str(match)
 
 
 def read_bytes(path: Path, most_bytes: int) -> bytes:

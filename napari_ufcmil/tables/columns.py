@@ -54,16 +54,12 @@ class TableRow:
 
 @dataclass(frozen=True)
 class Table:
-    """A table's header and the rows below it. `columns` has the index of each role's column.
-
-    `encoding_assumed` is True for a text file that is not Unicode, and was read as Windows-1252.
-    """
+    """A table's header and the rows below it. `columns` has the index of each role's column."""
 
     path: Path
     header: list[str]
     columns: dict[str, int]
     body: Rows
-    encoding_assumed: bool
 
     def by_role(self, cells: list[str]) -> dict[str, str]:
         """Return a row's cells by role. Cells that a short row lacks are empty."""
@@ -105,11 +101,11 @@ def find_table(path: Path, headings: Headings, *needed: str) -> Table | None:
     `headings` has the accepted headings of each role. Case and punctuation are ignored.
     """
     found = {}
-    for rows, sheet, encoding_assumed in candidate_sheets(path):
+    for rows, sheet in candidate_sheets(path):
         for position, (_, cells) in enumerate(rows[:_MAX_ROWS_ABOVE_HEADER]):
             columns = _find_columns(path, cells, headings)
             if set(needed) <= set(columns):
-                found[sheet] = Table(path, cells, columns, rows[position + 1 :], encoding_assumed)
+                found[sheet] = Table(path, cells, columns, rows[position + 1 :])
                 break
         if "" in found:  # a text file, whose delimiter is now known
             break

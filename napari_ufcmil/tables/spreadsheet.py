@@ -25,7 +25,6 @@ class SheetRows(NamedTuple):
 
     rows: Rows
     name: str = ""
-    encoding_assumed: bool = False
 
 
 def candidate_sheets(path: Path) -> Iterator[SheetRows]:
@@ -41,8 +40,7 @@ def candidate_sheets(path: Path) -> Iterator[SheetRows]:
         raise UfcmilError(
             f"{path}: not a text table or an xlsx file. Save it as CSV (UTF-8) or xlsx."
         )
-    text, encoding_assumed = decode_text(path, data)
-    failure = None
+    text, failure = decode_text(path, data), None
     for delimiter in ",;\t|":
         reader = csv.reader(
             io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
@@ -52,7 +50,7 @@ def candidate_sheets(path: Path) -> Iterator[SheetRows]:
         except csv.Error as error:
             failure = error
         else:
-            yield SheetRows(rows, "", encoding_assumed)
+            yield SheetRows(rows)
     if failure:
         raise UfcmilError(f"{path}: not a readable table ({failure}). Save it as CSV or xlsx.")
 

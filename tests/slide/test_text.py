@@ -18,12 +18,12 @@ PATH = Path("labels.csv")
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_any_unicode_text_is_read_exactly(text, encoding):
-    assert decode_text(PATH, text.encode(encoding)) == (text, False)
+    assert decode_text(PATH, text.encode(encoding)) == text
 
 
 @pytest.mark.parametrize("text", ["WSI,label\n0,–,0.25\n", "N° de lame;größe\n1;µm\n", "Étude\n"])
 def test_windows_1252_is_read_exactly(text):
-    assert decode_text(PATH, text.encode("cp1252")) == (text, True)
+    assert decode_text(PATH, text.encode("cp1252")) == text
 
 
 @pytest.mark.parametrize("data", ["id,label".encode("utf-16-le"), b"id\n\x81\x8d"])

@@ -151,15 +151,11 @@ def test_western_labels_are_not_taken_for_garbled_ones(tmp_path, encoding):
     assert [row[2] for row in read(tmp_path, table_of(*labels).encode(encoding))] == labels
 
 
-def test_labels_that_depend_on_windows_1252_are_shown(tmp_path, said):
+def test_a_table_that_is_read_as_windows_1252_says_so(tmp_path, said):
     read(tmp_path, table_of("złośliwy", "normal"))
     assert "Windows-1252" not in said.text
     read(tmp_path, table_of("złośliwy", "normal").encode("cp1250"))
-    assert "Windows-1252, with the labels “z³oœliwy”" in said.text
-
-
-def test_unicode_labels_are_never_taken_for_garbled_ones(tmp_path):
-    assert [row[2] for row in read(tmp_path, table_of("¼–½", "0"))] == ["¼–½", "0"]
+    assert "is read as Windows-1252" in said.text
 
 
 def test_valid_utf8_is_never_taken_for_windows_1252(tmp_path):

@@ -111,8 +111,8 @@ SAMPLES = {
 }
 
 
-# TOML must be UTF-8. Every other format is read in all of `ENCODINGS`.
-ALLOWED = {".toml": ENCODINGS[:2]}
+# The encodings that each format allows.
+ALLOWED = {".csv": ENCODINGS, ".toml": ENCODINGS[:2]}
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -129,8 +129,9 @@ def test_a_file_reads_the_same_in_its_formats_encodings_and_is_never_misread(
     except UfcmilError as error:
         found = str(error)
     if found != expected:
-        assert encoding not in ALLOWED.get(path.suffix, ENCODINGS)
+        assert encoding not in ALLOWED.get(path.suffix, ENCODINGS[:-1])
         assert found.startswith(str(path))
+        assert "UTF-8" in found or encoding == "utf-16-le"
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -145,15 +146,6 @@ def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, encoding):
     text, read, expected = SAMPLES["a.xml"]
     declared = text.replace("?>", f' encoding="{encoding}"?>')
     (tmp_path / "a.xml").write_bytes(declared.encode(encoding))
-    assert read(tmp_path / "a.xml") == expected
-
-
-@pytest.mark.parametrize("encoding", ENCODINGS)
-@pytest.mark.parametrize("declaration", ["", '<?xml version="1.0" encoding="UTF-8"?>'])
-def test_xml_is_read_whatever_it_declares(tmp_path, declaration, encoding):
-    text, read, expected = SAMPLES["a.xml"]
-    body = text.partition("?>")[2] + "<!-- µm -->"
-    (tmp_path / "a.xml").write_bytes((declaration + body).encode(encoding))
     assert read(tmp_path / "a.xml") == expected
 
 

@@ -19,7 +19,7 @@ from shapely.geometry.base import BaseGeometry
 
 from ...base import limits
 from ...base.errors import UfcmilError
-from ...base.text import decode_text, read_bytes
+from ...base.text import read_bytes
 from ...results.outlines import Outline, ellipse
 from .class_keys import COLLECTION, names_of
 
@@ -38,7 +38,7 @@ _MEMBERS = ("type", "id", "geometry", "properties", "bbox", "coordinates", "geom
 def read_qupath(path: Path) -> list[Outline]:
     """Read annotations at any depth, but no detections: cells do not outline a lesion."""
     try:
-        content = json.loads(decode_text(path, _unpacked(path)).text)
+        content = json.loads(_unpacked(path))
         placed = (each for each in _features(content) if each["geometry"])
         features = [each for each in placed if _kind(each) not in _CONTAINERS]
         drawn = [each for each in features if not _DETECTIONS.fullmatch(_kind(each))]
@@ -47,6 +47,8 @@ def read_qupath(path: Path) -> list[Outline]:
             Outline(name, _shape(each), classified, str(each["id"]) * classified)
             for each, (name, classified) in zip(drawn, names, strict=True)
         ]
+    except UnicodeDecodeError as error:
+        raise UfcmilError(f"{path}: is not in a Unicode encoding. Save it as UTF-8.") from error
     except _MALFORMED as error:
         raise UfcmilError(
             f"{path}: not GeoJSON with outlines ({type(error).__name__}: {error}). "

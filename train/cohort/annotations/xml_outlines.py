@@ -12,7 +12,7 @@ from shapely.geometry.base import BaseGeometry
 
 from napari_ufcmil.base import limits
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.base.text import decode_text, normalise_name, read_bytes
+from napari_ufcmil.base.text import normalise_name, read_bytes
 from napari_ufcmil.results.outlines import (
     UNCLASSIFIED,
     UNGROUPED,
@@ -42,10 +42,8 @@ def read_xml_outlines(path: Path) -> list[Outline]:
     else:
         kind = "ASAP or ImageScope XML"
         readers = {"ASAP_Annotations": _read_asap, "Annotations": _read_imagescope}
-    # ImageScope declares no encoding, and an editor keeps a declaration that it makes untrue.
-    text, _ = decode_text(path, read_bytes(path, limits.ANNOTATION_BYTES))
     try:
-        root = ElementTree.fromstring(text.lstrip())
+        root = ElementTree.fromstring(read_bytes(path, limits.ANNOTATION_BYTES).lstrip())
         if root.tag not in readers:
             raise ValueError(f"it starts with <{root.tag}>")
         return readers[root.tag](root)

@@ -99,8 +99,7 @@ def read_labels(
     for table in tables:
         count = len(rows if table is slide_list else table.body)
         _log.info(f"{table.path}: {count} rows; {table}.")
-    if label_table.encoding_assumed:
-        _check_assumed_encoding(label_table.path, sorted({row.label for row in rows}))
+    _require_legible(label_table.path, {row.label for row in rows})
     if "patient" not in slide_list.columns:
         _log.warning(
             f"{slide_list.path} has no patient_id column, so each slide counts as its own patient. "
@@ -174,15 +173,11 @@ def _table_pair(first: Path, second: Path, headings: Headings) -> list[Table]:
     )
 
 
-def _check_assumed_encoding(path: Path, labels: list[str]) -> None:
-    """Refuse labels that Windows-1252 has garbled, and show the others that depend on it."""
-    if garbled := next(filter(_GARBLED.search, labels), None):
-        raise UfcmilError(f"{path}: the label “{garbled}” looks garbled. {OTHER_ENCODING}")
-    if doubtful := [f"“{label}”" for label in labels if not label.isascii()]:
-        _log.warning(
-            f"{path}: is not UTF-8, and is read as Windows-1252, with the labels "
-            f"{', '.join(doubtful)}. If those are misspelled, save it as UTF-8."
-        )
+def _require_legible(path: Path, labels: set[str]) -> None:
+    """Refuse a label in another code page, which was decoded as Windows-1252."""
+    for label in sorted(labels):
+        if _GARBLED.search(label) and label.encode("cp1252", "ignore").decode("cp1252") == label:
+            raise UfcmilError(f"{path}: the label “{label}” looks garbled. {OTHER_ENCODING}")
 
 
 def _with_merged_spellings(path: Path, rows: list[LabelRow]) -> list[LabelRow]:
