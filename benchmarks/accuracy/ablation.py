@@ -32,19 +32,19 @@ Slides = dict[CohortSlide, ScoredSlide]
 
 
 def trials(
-    cohort: Cohort, count: int, recipes: dict[str, TrainingSettings], seed: int
+    cohort: Cohort, count: int, variants: dict[str, TrainingSettings], seed: int
 ) -> Iterator[tuple[str, Slides]]:
-    """Each recipe's test slides, fold by fold. They share the finest committee's checkpoint."""
+    """Each variant's test slides, fold by fold. They share the finest committee's checkpoint."""
     for test in folds(cohort.members, count, seed):
         validation, *rest = folds([m for m in cohort.members if m not in test], 6, seed)
         seen = ([member for fold in rest for member in fold], validation)
         with tempfile.TemporaryDirectory() as folder:
-            for name, recipe in recipes.items():
-                journal = CheckpointFolder(Path(folder), announce=False)
-                bundle = fit_network(
-                    FitInputs(cohort, *seen, recipe, choose_device(), checkpoints=journal)
+            for name, settings in variants.items():
+                checkpoints = CheckpointFolder(Path(folder), announce=False)
+                trained = fit_network(
+                    FitInputs(cohort, *seen, settings, choose_device(), checkpoints=checkpoints)
                 )
-                yield name, dict(zip(test, score_slides(bundle, cohort, test), strict=True))
+                yield name, dict(zip(test, score_slides(trained, cohort, test), strict=True))
 
 
 def on_ocelot(data: Path, seeds: Sequence[int]) -> None:
@@ -66,11 +66,11 @@ def on_atlas(data: Path, seeds: Sequence[int]) -> None:
     members, runs = cohort.members, defaultdict(lambda: defaultdict(dict))
     for seed in seeds:
         whole = TrainingSettings(seed, train_on_masks=False)
-        recipes = ablated(whole) | {
+        variants = ablated(whole) | {
             "conjunctive pooling": replace(whole, pooling="conjunctive"),
             "abmil": whole.of_baseline("abmil"),
         }
-        for name, slides in trials(cohort, 3, recipes, seed):
+        for name, slides in trials(cohort, 3, variants, seed):
             runs[name][seed] |= slides
     labels, random = np.array([member.label for member in members]), np.random.default_rng(0)
     cases = np.unique([member.patient_id for member in members], return_inverse=True)[1]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common.cohorts import MODELS, fit, folds, kidney, ocelot, recipe_named
+from benchmarks.common.cohorts import MODELS, fit, folds, kidney, ocelot, settings_named
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
@@ -127,8 +127,8 @@ def scored_halves(options: argparse.Namespace) -> Iterator[tuple[ModelCard, list
     )
     halves = folds(cohort.members, 2, options.seed)
     for seen, unseen in (halves, halves[::-1]):
-        bundle = fit(cohort, seen, recipe_named(options.model, options.seed), options.masks)
-        yield bundle.card, score_slides(bundle, cohort, unseen)
+        trained = fit(cohort, seen, settings_named(options.model, options.seed), options.masks)
+        yield trained.card, score_slides(trained, cohort, unseen)
 
 
 def main() -> None:

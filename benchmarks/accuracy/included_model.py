@@ -126,12 +126,12 @@ def per_second(encode: Callable[[np.ndarray, str], np.ndarray], pixels: np.ndarr
 
 
 def on_patches(model: Path, patches: Patches) -> None:
-    bundle, pixels = load_model(model, CPU), patches.pixels(np.arange(len(patches.names)))
-    own = load_encoder(bundle.card.pipeline.encoder, CPU, model)
+    trained, pixels = load_model(model, CPU), patches.pixels(np.arange(len(patches.names)))
+    own = load_encoder(trained.card.pipeline.encoder, CPU, model)
     for precision in ("fp32", "int8"):
-        pipeline = replace(bundle.card.pipeline, precision=precision)
+        pipeline = replace(trained.card.pipeline, precision=precision)
         features = load_back_end(pipeline, CPU, model, no_progress).encode(pixels)
-        print(f"patch AUC at {precision} {patch_auc(bundle, features, 1 * patches.tumour):.4f}")
+        print(f"patch AUC at {precision} {patch_auc(trained, features, 1 * patches.tumour):.4f}")
     resnet = load_encoder(resolve_encoder("resnet18"), CPU)
     ours, theirs = (per_second(each.encode, pixels[:1024]) for each in (own, resnet))
     print(

@@ -9,7 +9,14 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from benchmarks.common.cohorts import MODELS, development_patients, fit, folds, ocelot, recipe_named
+from benchmarks.common.cohorts import (
+    MODELS,
+    development_patients,
+    fit,
+    folds,
+    ocelot,
+    settings_named,
+)
 from ufcmil_train.calibration.conformal import ScoredSlide, score_slides
 from ufcmil_train.cohort.cohort import Cohort, CohortSlide
 from ufcmil_train.cohort.lesion_grid import PatchShares
@@ -56,11 +63,11 @@ def main() -> None:
     cohort = ocelot(options.data, options.encoder)
     development = development_patients(cohort)
     members = [m for m in cohort.members if m.patient_id in development or not options.development]
-    recipe = recipe_named(options.model, options.seed)
+    settings = settings_named(options.model, options.seed)
     by_fold, untouched = [], {}
     for test in folds(members, 5, options.seed):
-        bundle = fit(cohort, [m for m in members if m not in test], recipe, options.masks)
-        slides = dict(zip(test, score_slides(bundle, cohort, test), strict=True))
+        trained = fit(cohort, [m for m in members if m not in test], settings, options.masks)
+        slides = dict(zip(test, score_slides(trained, cohort, test), strict=True))
         by_fold.append(figures(cohort, slides))
         untouched |= {m: s for m, s in slides.items() if m.patient_id not in development}
 

@@ -36,16 +36,16 @@ def main() -> None:
         halves = folds(cohorts["fp32"].members, 2, seed)
         for seen, unseen in (halves, halves[::-1]):
             for own, other in (PRECISIONS, PRECISIONS[::-1]):
-                bundle = fit(cohorts[own], seen, TrainingSettings(seed, guided=False), masks=False)
-                scored = {used: score_slides(bundle, cohorts[used], unseen) for used in PRECISIONS}
+                trained = fit(cohorts[own], seen, TrainingSettings(seed, guided=False), masks=False)
+                scored = {used: score_slides(trained, cohorts[used], unseen) for used in PRECISIONS}
                 for used, slides in scored.items():
                     probabilities = np.array([slide.probabilities for slide in slides])
                     region = auc(probabilities, np.array([slide.label for slide in slides]))
-                    patch = evaluate_maps(slides, bundle.card.classes)["auc"]
+                    patch = evaluate_maps(slides, trained.card.classes)["auc"]
                     aucs[own, used].append((region, patch))
                 random = np.random.default_rng(seed)
                 resplit(
-                    bundle.card, scored[own], [0.1, 0.2], 50, tables[own], random, scored[other]
+                    trained.card, scored[own], [0.1, 0.2], 50, tables[own], random, scored[other]
                 )
 
     exact = np.array(aucs["fp32", "fp32"])

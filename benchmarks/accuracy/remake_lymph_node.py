@@ -58,16 +58,16 @@ class _Refit(FirstLook):
 
 def refitted(model: Path, pcam: Path, slides: Sequence[AtlasSlide], out: Path) -> Path:
     """Fit a first look again, on the encoder and the tuned heads that it holds."""
-    bundle = load_model(model, torch.device("cpu"))
-    network, known = bundle.network, bundle.outlier_detector
+    trained = load_model(model, torch.device("cpu"))
+    network, known = trained.network, trained.outlier_detector
     # `MlpEnsemble.set_linear` left the head in the first units of each member.
     weights = network.committees[-1].inner[0, :2].detach() / network.feature_std[-1]
     bias = network.committees[-1].outer_bias[0].detach() - weights @ network.feature_mean[-1]
     head = torch.column_stack([weights, bias]).numpy()
     heads = TunedHeads(head, known.probes, np.full(1, known.needs_eosin, np.float32))
     write_cohort(cohort := out / "cohort", slides)
-    tuned = TunedEncoderHeader(bundle.card.pipeline.encoder, "")
-    TUNED_FORMAT.write(RunFolder(out).encoder, tuned, bundle.encoder_weights | heads.to_arrays())
+    tuned = TunedEncoderHeader(trained.card.pipeline.encoder, "")
+    TUNED_FORMAT.write(RunFolder(out).encoder, tuned, trained.encoder_weights | heads.to_arrays())
     sources = (cohort / "labels.csv", slides[0].path.parent)
     inputs = CohortOptions(*sources, annotations=AnnotationOptions(cohort / "masks"), credit=CREDIT)
     tuning = TuningOptions(tune=True, patches=pcam / "train.zip", patch_mpp=MPP, first_look=True)

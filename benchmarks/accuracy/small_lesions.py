@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.common.cohorts import MODELS, recipe_named
+from benchmarks.common.cohorts import MODELS, settings_named
 from benchmarks.common.node_mosaics import (
     FORMS,
     Mosaic,
@@ -47,9 +47,9 @@ def draw_splits(
     }
 
 
-def figures(bundle: TrainedModel, calibrating: NodeCohort, test: NodeCohort) -> dict[str, float]:
+def figures(trained: TrainedModel, calibrating: NodeCohort, test: NodeCohort) -> dict[str, float]:
     classes = test.classes
-    held_back, slides = (score_slides(bundle, each, each.members) for each in (calibrating, test))
+    held_back, slides = (score_slides(trained, each, each.members) for each in (calibrating, test))
     calibration = compute_calibration(held_back, classes, ALPHA, 0)
     tumour = np.array([slide.probabilities[1] for slide in slides])
     sizes = np.array([mosaic.lesion.sum() for mosaic in test.mosaics.values()])
@@ -73,8 +73,8 @@ def figures(bundle: TrainedModel, calibrating: NodeCohort, test: NodeCohort) -> 
     }
 
 
-def with_guided_zoom(bundle: TrainedModel, test: NodeCohort) -> Iterator[tuple[str, float]]:
-    guided, shares, reached, scores = bundle.at_zoom(Zoom.GUIDED), [], [], []
+def with_guided_zoom(trained: TrainedModel, test: NodeCohort) -> Iterator[tuple[str, float]]:
+    guided, shares, reached, scores = trained.at_zoom(Zoom.GUIDED), [], [], []
     for member in test.members:
         seen = guided.encoded_part(test.bag(member))
         shares.append(seen.share_encoded)
@@ -99,19 +99,19 @@ def one_seed(options: argparse.Namespace, seed: int) -> Iterator[tuple[str, floa
     pools, counts = pools_of(options, seed), dict(zip(COUNTS, options.counts, strict=True))
     splits = draw_splits(pools, counts, SIDE, options.form, seed)
     cohort = as_cohort(splits["train"] + splits["validation"], options.levels)
-    recipe = replace(recipe_named(options.model, seed), train_on_masks=options.masks)
+    settings = replace(settings_named(options.model, seed), train_on_masks=options.masks)
     seen = cohort.members[: counts["train"]], cohort.members[counts["train"] :]
     start = time.process_time()
-    bundle = fit_model(FitInputs(cohort, *seen, recipe, choose_device()))
+    trained = fit_model(FitInputs(cohort, *seen, settings, choose_device()))
     yield "CPU seconds to fit", time.process_time() - start
     held_out = [as_cohort(splits[name], options.levels) for name in ("calibration", "test")]
-    yield from figures(bundle, *held_out).items()
-    if bundle.card.guided:
-        yield from with_guided_zoom(bundle, held_out[1])
+    yield from figures(trained, *held_out).items()
+    if trained.card.guided:
+        yield from with_guided_zoom(trained, held_out[1])
     if options.large:
         counts = {"calibration": options.large // 4, "test": options.large}
         large = draw_splits(pools, counts, LARGE_SIDE, options.form, seed).values()
-        found = figures(bundle, *(as_cohort(mosaics, options.levels) for mosaics in large))
+        found = figures(trained, *(as_cohort(mosaics, options.levels) for mosaics in large))
         yield from ((f"{LARGE_SIDE} x {LARGE_SIDE}: {name}", each) for name, each in found.items())
 
 

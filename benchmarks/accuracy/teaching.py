@@ -32,10 +32,10 @@ def encoded(data: Path, encoder: str) -> Cohort:
         return ocelot(data, encoder, "int8")
     start, masks = StartingPoint.included(), AnnotationOptions(data / "masks")
     inputs = CohortOptions(data / "labels.csv", data / "slides", annotations=masks)
-    intake = CohortLoader.for_training(
+    loader = CohortLoader.for_training(
         replace(inputs, encoder_weights=start.weights_file), no_progress
     )
-    return extract(intake, intake.matched(start.pipeline.tiling), start.pipeline, Workers("cpu"))
+    return extract(loader, loader.matched(start.pipeline.tiling), start.pipeline, Workers("cpu"))
 
 
 class Region:

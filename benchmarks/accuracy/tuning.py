@@ -26,9 +26,9 @@ from ufcmil_train.tuning.options import TuningOptions
 SHOWN = ("region AUC", "patch AUC, with glass", "patch AUC, tissue only", "ece")
 
 
-def report(name: str, bundle: TrainedModel, cohort: Cohort, tested: set[str]) -> None:
+def report(name: str, trained: TrainedModel, cohort: Cohort, tested: set[str]) -> None:
     test = [member for member in cohort.members if member.slide_id in tested]
-    found = figures(cohort, dict(zip(test, score_slides(bundle, cohort, test), strict=True)))
+    found = figures(cohort, dict(zip(test, score_slides(trained, cohort, test), strict=True)))
     print(f"{name}: " + "; ".join(f"{key} {found[key]:.3f}" for key in SHOWN), flush=True)
 
 
@@ -47,11 +47,11 @@ def main() -> None:
     seen = [member for member in frozen.members if member.patient_id in development]
     test = folds(seen, 3, 0)[0] if options.development else set(frozen.members) - set(seen)
     seen, tested = [m for m in seen if m not in test], {member.slide_id for member in test}
-    recipe = TrainingSettings(train_on_masks=options.masks)
-    report("frozen", fit(frozen, seen, recipe, options.masks), frozen, tested)
+    settings = TrainingSettings(train_on_masks=options.masks)
+    report("frozen", fit(frozen, seen, settings, options.masks), frozen, tested)
 
     # Nothing is calibrated here, so some of the tested patients stand in for that split.
-    validation, spare = folds(seen, 6, recipe.seed)[0], folds(list(test), 2, 0)[0]
+    validation, spare = folds(seen, 6, settings.seed)[0], folds(list(test), 2, 0)[0]
     parts = {"train": seen, "validation": validation, "test": test, "calibration": spare}
     split_of = {member.slide_id: name for name, part in parts.items() for member in part}
     columns = ("slide_id", "patient_id", "label", "mpp")
@@ -70,9 +70,9 @@ def main() -> None:
         encoder=options.encoder,
     )
     run, start = Run(options.out, ComputeOptions()), time.monotonic()
-    tuned = TunedRun(run, inputs, recipe, TuningOptions(True, tune_steps=options.steps))
+    tuned = TunedRun(run, inputs, settings, TuningOptions(True, tune_steps=options.steps))
     cohort = tuned.extract(SlideRule.CLASS_CONDITIONAL, None)
-    run.fit(recipe)
+    run.fit(settings)
     run.release_features()
     minutes = (time.monotonic() - start) / 60
     report(f"tuned in {minutes:.0f} min", load_model(run.files.model, run.device), cohort, tested)

@@ -22,7 +22,7 @@ OCELOT_TILING = Tiling((3.112, 1.556, 0.778), 128)
 MODELS = ("focal", "conjunctive", "attention", "additive", "paper")
 
 
-def recipe_named(model: str, seed: int = 0) -> TrainingSettings:
+def settings_named(model: str, seed: int = 0) -> TrainingSettings:
     """One of `MODELS`: a choice of --pooling, or --preset paper."""
     return (
         TrainingSettings(seed).of_paper()
@@ -80,10 +80,10 @@ def folds(members: Sequence[CohortSlide], count: int, seed: int) -> list[list[Co
 
 
 def fit(
-    cohort: Cohort, members: Sequence[CohortSlide], recipe: TrainingSettings, masks: bool
+    cohort: Cohort, members: Sequence[CohortSlide], settings: TrainingSettings, masks: bool
 ) -> TrainedModel:
     """A sixth of the patients serve for validation."""
-    recipe = replace(recipe, train_on_masks=masks)
-    validation, *rest = folds(members, 6, recipe.seed)
+    settings = replace(settings, train_on_masks=masks)
+    validation, *rest = folds(members, 6, settings.seed)
     train = [member for fold in rest for member in fold]
-    return fit_model(FitInputs(cohort, train, validation, recipe, choose_device()))
+    return fit_model(FitInputs(cohort, train, validation, settings, choose_device()))

@@ -83,8 +83,9 @@ def update_prediction(path: Path, slide_id: str, result: Result) -> None:
         header, table = _read_predictions(path)
         own = prediction_columns(result.card.classes.names)
         others = [name for name in header if name.startswith("p_") and name not in own]
-        # A table that an earlier release wrote lacks the last two columns.
-        ours = [name for name in header if name not in others] in (own, own[:-2])
+        # A table that an earlier release wrote ends with the column `rule`.
+        legacy = own[: own.index("rule") + 1]
+        ours = [name for name in header if name not in others] in (own, legacy)
         if ours and table.get(slide_id, {}).get("status") == "ok":
             table[slide_id] = prediction_row(slide_id, result)
             write_rows(path, own + others, list(table.values()))

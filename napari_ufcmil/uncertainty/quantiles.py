@@ -14,9 +14,14 @@ def require_alpha(alpha: float | None) -> None:
         raise UfcmilError(f"α must lie between 0 and 1, as in --alpha 0.05; got {alpha:g}.")
 
 
+def conformal_rank(count: int, alpha: float | Fraction) -> int:
+    """Return ⌈(n+1)(1-α)⌉, the rank of the threshold among n scores."""
+    return math.ceil((count + 1) * (1 - as_fraction(alpha)))
+
+
 def conformal_threshold(scores: Sequence[float], alpha: float | Fraction) -> float:
-    """Return the ⌈(n+1)(1-α)⌉-th smallest score; infinite, never clipped, if there are too few."""
-    rank = math.ceil((len(scores) + 1) * (1 - as_fraction(alpha)))
+    """Return the score at the conformal rank; infinite, never clipped, if there are too few."""
+    rank = conformal_rank(len(scores), alpha)
     return sorted(scores)[rank - 1] if rank <= len(scores) else math.inf
 
 

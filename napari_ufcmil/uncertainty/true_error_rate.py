@@ -1,11 +1,10 @@
 """How far the random draw of calibration patients can move the true error rate from α."""
 
-import math
 from typing import NamedTuple
 
 from scipy.special import betainc, betaincinv
 
-from .quantiles import as_fraction
+from .quantiles import as_fraction, conformal_rank
 from .slide_rules import Support
 
 
@@ -18,7 +17,7 @@ class TrueErrorRate(NamedTuple):
     @property
     def _shape(self) -> tuple[int, int]:
         patients, tests = self.support
-        rank = math.ceil((patients + 1) * (1 - as_fraction(self.alpha) / tests))
+        rank = conformal_rank(patients, as_fraction(self.alpha) / tests)
         return patients + 1 - rank, rank
 
     @property

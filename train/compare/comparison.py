@@ -39,7 +39,7 @@ class ComparisonFold:
 
 
 @dataclass
-class GapResults:
+class SlidePatchGaps:
     """The bag-to-instance gaps of one cohort. `runs` has each pooling's, run by run."""
 
     alpha: float
@@ -62,7 +62,7 @@ class ComparisonResults:
     folds: list[ComparisonFold]
     alpha: float
     tables: dict[str, dict[str, list[StudyRow]]] = field(default_factory=dict)
-    gaps: dict[str, GapResults] = field(default_factory=dict)
+    gaps: dict[str, SlidePatchGaps] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
@@ -122,7 +122,7 @@ class Comparison:
         model = calibrate(model, trials.cohort, trials.splits["calibration"], trials.alpha)
         model.save(self._run.files.folder / "models" / f"{name}.ufcmil")
 
-    def _gaps_of_cohort(self, results: ComparisonResults) -> GapResults | None:
+    def _gaps_of_cohort(self, results: ComparisonResults) -> SlidePatchGaps | None:
         cohort, negative = results.cohort, results.cohort.classes.negative
         if negative is None or not any(
             s.annotation and s.exhaustive and s.label != negative for s in cohort.members
@@ -133,12 +133,12 @@ class Comparison:
             )
             return None
         alpha = self._alpha(cohort, results.folds, SlideRule.FALSE_NEGATIVE)
-        results.gaps["this cohort"] = GapResults(alpha, generated=False)
+        results.gaps["this cohort"] = SlidePatchGaps(alpha, generated=False)
         return results.gaps["this cohort"]
 
-    def _gaps_of_generated(self, kind: str) -> GapResults:
+    def _gaps_of_generated(self, kind: str) -> SlidePatchGaps:
         _log.info(f"Generated {kind} bags.")
-        gaps = GapResults(_GENERATED_ALPHA, generated=True)
+        gaps = SlidePatchGaps(_GENERATED_ALPHA, generated=True)
         for seed in range(self._settings.seed, self._settings.seed + GENERATED_RUNS):
             settings = replace(_GENERATED, seed=seed, epochs=self._settings.epochs)
             cohort = generated_cohort(kind, seed)

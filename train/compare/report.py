@@ -1,4 +1,4 @@
-"""The report of a comparison."""
+"""The report that compares models, calibration methods, ablations, and slides with patches."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from ..evaluation.reports import plots, slide_tables
 from ..evaluation.reports.page import Plot, ReportSection, write_report
 from ..evaluation.reports.slide_tables import LEARNING_NOTE, METRIC_NAMES, REVIEW_NOTE
 from ..evaluation.reports.tables import ReportTable
-from .comparison import ComparisonResults, GapResults
+from .comparison import ComparisonResults, SlidePatchGaps
 from .tables import GAP_NAMES, StudyTables, gap_estimates, gap_table, gap_tests
 
 _ABOUT = {
@@ -79,7 +79,7 @@ def _study(study: StudyTables, results: ComparisonResults) -> ReportSection:
     return ReportSection(title, [_ABOUT[title.split()[0]]], [t for t in tables if t.rows], drawn)
 
 
-def _gaps(name: str, gaps: GapResults) -> ReportSection:
+def _gaps(name: str, gaps: SlidePatchGaps) -> ReportSection:
     table = gap_table(name, gaps)
     panels = {
         f"Gap in {words}": gap_estimates(gaps, f"{key}_gap") for key, words in GAP_NAMES.items()

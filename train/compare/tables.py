@@ -9,7 +9,7 @@ from ..evaluation.metrics import ece_noise_floor, interval, weighted_metrics
 from ..evaluation.predictions import Predictions
 from ..evaluation.reports.slide_tables import METRIC_NAMES
 from ..evaluation.reports.tables import Cell, Estimate, PValue, ReportTable
-from .comparison import ComparisonResults, GapResults
+from .comparison import ComparisonResults, SlidePatchGaps
 from .statistics import bootstrap_metrics, bootstrap_p, holm, mean_of_runs, t_tests
 
 _TESTED = ("auc", "accuracy", "ece", "brier")
@@ -111,13 +111,13 @@ class StudyTables:
         )
 
 
-def gap_estimates(gaps: GapResults, key: str) -> list[Estimate]:
+def gap_estimates(gaps: SlidePatchGaps, key: str) -> list[Estimate]:
     possible = _GAP if key.endswith("_gap") else _SHARE
     by_pooling = ([run[key] for run in runs] for runs in gaps.runs.values())
     return [mean_of_runs(runs, possible) for runs in by_pooling]
 
 
-def gap_table(name: str, gaps: GapResults) -> ReportTable:
+def gap_table(name: str, gaps: SlidePatchGaps) -> ReportTable:
     header, columns = ["Pooling"], list[Sequence[Cell]]([list(gaps.runs)])
     for key in GAP_NAMES:
         header += [f"Slide {GAP_NAMES[key]}", f"Patch {GAP_NAMES[key]}", f"Gap in {GAP_NAMES[key]}"]
@@ -130,7 +130,7 @@ def gap_table(name: str, gaps: GapResults) -> ReportTable:
     return ReportTable(f"Gap on {name}", header, list(zip(*columns, strict=True)), note)
 
 
-def gap_tests(name: str, gaps: GapResults) -> ReportTable:
+def gap_tests(name: str, gaps: SlidePatchGaps) -> ReportTable:
     rows: list[list[Cell]] = []
     for key in GAP_NAMES:
         for pair in combinations(gaps.runs, 2):
