@@ -272,3 +272,18 @@ def test_patch_figures_by_hand():
     clean = 256 + 2 * 252 + 255
     assert maps["reliability"][7] == pytest.approx([8, 6, 8])
     assert maps["ece"] == pytest.approx((0.05 * clean + 2 + 0.95) / 1024)
+
+
+@pytest.mark.parametrize(("tuned", "share"), [(False, 1), (True, 12 / 60)])
+def test_a_context_that_learns_from_few_slides_corrects_the_map_less(monkeypatch, tuned, share):
+    def fit_ones(context, *_, **__):
+        for weights in context.parameters():
+            weights.data.fill_(1)
+
+    monkeypatch.setattr(ufcmil_fit, "fit_context", fit_ones)
+    monkeypatch.setattr(ufcmil_fit, "_FADED_IF_SEPARABLE", 0)
+    cohort = replace(drawn(12), tuned_on_train=tuned)
+    splits = (cohort.members[:48], cohort.members[48:60])
+    model = fit_network(FitInputs(cohort, *splits, TrainingSettings(epochs=1), CPU))
+    kept = min(each.min().item() for each in model.network.readout_at(-1).context.parameters())
+    assert kept == pytest.approx(share)

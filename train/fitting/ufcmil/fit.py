@@ -68,6 +68,7 @@ class _ReadoutTrainer:
         self.readout, self._n = copy.deepcopy(readout).cpu().eval(), n
         self._slides, self._labels, self._logits = slides, labels_of(slides), logits
         self._settings, self._random = data.settings, data.random
+        self._share_of_slides = len(slides) / (len(data.train) + len(data.validation))
         self._maps: list[Tensor] = []
 
     def fit_map(
@@ -107,6 +108,8 @@ class _ReadoutTrainer:
                 finest=finest,
                 noise=noise,
             )
+            if finest:  # on the validation slides alone, the context overfits
+                context.scale_corrections(self._share_of_slides)
             if tuned_head:
                 context.scale_corrections(_KEPT_BY_TUNED_HEAD)
             elif max_pooled and finest:
