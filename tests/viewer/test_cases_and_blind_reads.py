@@ -229,7 +229,7 @@ def test_slides_are_grouped_by_hand_and_by_a_colleagues_review(qtbot, panel, fol
     close(qtbot, panel, dialog_of(panel).ok)
     assert panel.ui.case.verdict.text() == "Case 007 · Negative: normal"
     click(panel.ui.case.sign)
-    assert "First diagnose the other slides of 007" in panel.ui.notices.error.text()
+    assert "Before you sign out 007, give each slide a diagnosis" in panel.ui.notices.error.text()
 
     review_of(folder / "b.tiff", "Ana").update(lambda review: replace(review, patient="007"))
     panel.controllers.watcher.poll()

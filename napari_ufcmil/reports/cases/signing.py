@@ -35,7 +35,7 @@ def require_signable(case: Case) -> None:
     answers = zip(case.entries, case.own.answers, strict=True)
     if unread := [entry.name for entry, answer in answers if not answer]:
         raise UfcmilError(
-            f"First diagnose the other slides of {case.name}, or mark them as unsure: "
+            f"Before you sign out {case.name}, give each slide a diagnosis or “unsure”. Not read: "
             f"{short_list(unread, _NAMED)}."
         )
     if split := [entry.name for entry in case.entries if entry.review.conflicts]:
