@@ -44,7 +44,8 @@ from ufcmil_train.fitting.checkpoints import (
 )
 from ufcmil_train.fitting.curve import CURVE_FORMAT
 from ufcmil_train.settings_file import read_settings
-from ufcmil_train.tuning.tuner import TUNED_FORMAT, read_heads
+from ufcmil_train.tuning.heads import TunedHeads
+from ufcmil_train.tuning.tuner import TUNED_FORMAT
 
 ROOT = Path(__file__).parents[2]
 FORMATS = ROOT / "tests" / "formats"
@@ -328,6 +329,10 @@ def test_a_format_12_model_keeps_its_cases_and_what_it_was_calibrated_on():
         "0.023 mm² of tissue each, site “A”"
     )
     assert load_result(TUNED).calibration.cases is None
+
+
+def read_heads(path):
+    return TunedHeads.from_arrays(TUNED_FORMAT.read(path)[1])
 
 
 def test_a_format_13_model_keeps_what_it_learned_of_unfamiliar_tissue():

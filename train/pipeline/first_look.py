@@ -25,11 +25,12 @@ from ..fitting.checkpoints import CheckpointFolder
 from ..fitting.fit import with_fitted_slides
 from ..fitting.inputs import FitInputs
 from ..fitting.outliers import widened_detector
+from ..tuning.heads import TunedHeads
 from ..tuning.labelled_patches import LabelledPatches
 from ..tuning.mosaics import MosaicCohort, PatchPool
 from ..tuning.patch_folder import PatchFolder
 from ..tuning.patch_layout import TEST, VALIDATION
-from ..tuning.tuner import read_heads, read_inherited_slides
+from ..tuning.tuner import TUNED_FORMAT
 from .fit import fit, with_inherited_slides
 from .int8_check import SAMPLED_PATCHES, check_int8
 from .run import MatchedSlides
@@ -154,7 +155,8 @@ class FirstLook(TunedRun):
             validation += mosaics.add(
                 held_out, "validation", count, _VALIDATION_LESION, run.progress
             )
-        heads = read_heads(encoder_file)
+        header, arrays = TUNED_FORMAT.read(encoder_file)
+        heads = TunedHeads.from_arrays(arrays)
         job = FitInputs(mosaics, train, validation, self.settings, run.device, run.progress)
         if len(cohort.classes.names) <= _MAX_CLASSES_WITH_HEAD:
             job = replace(job, head=heads.head, probes=heads.probes)
@@ -168,7 +170,7 @@ class FirstLook(TunedRun):
             if patches.test:
                 _log_auc(model, "test", encode(patches.test.pixels), patches.test.labels)
         model = with_fitted_slides(model, cohort, slides)  # the card records no mosaic
-        model = with_inherited_slides(model, read_inherited_slides(encoder_file))
+        model = with_inherited_slides(model, header.inherited_slides)
         return replace(model, card=replace(model.card, from_patches=not slides))
 
 

@@ -51,7 +51,8 @@ from ..fitting.checkpoints import CheckpointFolder
 from ..fitting.curve import CURVE_FORMAT, Curve
 from ..fitting.inputs import FitInputs
 from ..fitting.settings import TrainingSettings
-from ..tuning.tuner import read_heads, read_inherited_slides
+from ..tuning.heads import TunedHeads
+from ..tuning.tuner import TUNED_FORMAT
 from .calibrate import calibrate, log_guarantees
 from .evaluate import evaluate, evaluate_guided
 from .extract import extract, extract_unseen, match_for_model
@@ -185,8 +186,11 @@ class Run:
         """Split the patients and fit every fold. An earlier model stays until all are done."""
         cohort, files, fitted = self._load_cohort(), self.files, []
         require_writable(files.folder)
-        heads = read_heads(files.encoder) if cohort.pipeline.encoder.tuned else None
-        inherited = read_inherited_slides(files.encoder) if heads else ()
+        heads = None
+        inherited: tuple[str, ...] = ()
+        if cohort.pipeline.encoder.tuned:
+            header, arrays = TUNED_FORMAT.read(files.encoder)
+            heads, inherited = TunedHeads.from_arrays(arrays), header.inherited_slides
         split = fixed_splits if cohort.tuned_on_train else split_patients
         folds = split(cohort.members, cohort.classes, settings)
         for number, splits in enumerate(folds, 1):

@@ -33,6 +33,10 @@ class TunedHeads(NamedTuple):
         eosin = np.full(1, _all_have_eosin(views), np.float32)
         return cls(maps[-1, :-1].copy(), maps[:, -1].copy() if has_unfamiliar else None, eosin)
 
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(*map(arrays.get, cls._fields))
+
     def to_arrays(self) -> Arrays:
         return {name: each for name, each in self._asdict().items() if each is not None}
 

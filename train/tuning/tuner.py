@@ -71,14 +71,6 @@ TUNED_FORMAT = Format(
 )
 
 
-def read_inherited_slides(path: Path) -> tuple[str, ...]:
-    return TUNED_FORMAT.read(path)[0].inherited_slides
-
-
-def read_heads(path: Path) -> TunedHeads:
-    return TunedHeads(*map(TUNED_FORMAT.read(path)[1].get, TunedHeads._fields))
-
-
 @dataclass(frozen=True)
 class EncoderTuner:
     """Fine-tunes the encoder `start`, and writes its weights to `file`.
