@@ -13,13 +13,10 @@ from ..slide.renderer import SlideRenderer
 from ..slide.slide import WholeSlide
 from ..slide.tissue.glass import glass_colour, on_white_glass
 from ..slide.tissue.ink import find_ink
+from ..slide.tissue.overview_areas import OVERVIEW_PX, left_out
 from ..slide.tissue.stain import stain_of
 from ..slide.tree import PatchLevel
 
-_OVERVIEW_PX = 1024
-_DARKER_THAN_GLASS, _DARKEST_GLASS = 30, 200
-# Some scanners fill what they did not scan with black.
-_BLACK = 20
 # A smaller area, or a smaller share of the assessed tissue, is not reported.
 _MIN_MM2, _MIN_SHARE = 0.02, 0.03
 
@@ -29,7 +26,7 @@ def check_mask(
 ) -> tuple[ResultWarning, ...]:
     """Return the warnings about the tissue that `tiling` found on a slide."""
     try:
-        picture = SlideRenderer(slide).raw((0, 0, *slide.size), _OVERVIEW_PX, progress)
+        picture = SlideRenderer(slide).raw((0, 0, *slide.size), OVERVIEW_PX, progress)
     except SlideError:
         return (ResultWarning(WarningKind.NO_OVERVIEW),)
     return tuple(mask_warnings(picture, slide.size, slide.mpp, finest, tiling))
@@ -49,12 +46,7 @@ def mask_warnings(
         small = mm2 < _MIN_MM2 or mask.sum() < _MIN_SHARE * assessed.sum()
         return 0 if small else float(f"{mm2:.2g}")
 
-    brightness, left_out = white.min(-1), ~assessed & (picture.max(-1) > _BLACK)
-    if finest.obscured is not None:
-        left_out &= finest.to_picture(finest.obscured, shape, size) == 0
-    bright = brightness[left_out & (brightness >= _DARKEST_GLASS)]
-    glass = np.median(bright) if bright.size else 255
-    if missed := notable_mm2(left_out & (brightness < glass - _DARKER_THAN_GLASS)):
+    if missed := notable_mm2(left_out(picture, size, finest)):
         yield ResultWarning(WarningKind.UNASSESSED_AREA, (missed,))
     if tiling.detection > 1:  # only the first release's detector makes the mistakes below
         return

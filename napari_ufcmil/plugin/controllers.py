@@ -4,10 +4,13 @@ from napari.components import ViewerModel
 from qtpy.QtCore import QObject
 
 from ..worklist.worklist import Worklist
+from .canvas.camera import CameraController
 from .canvas.controller import CanvasController
 from .common.messages import Messages
 from .common.tasks import TaskManager
-from .maps.tour import TourController
+from .places.tour import TourController
+from .places.trail import TrailController
+from .review.colleagues import ColleagueMarks
 from .review.drawing import DrawingController
 from .review.editor import ReviewEditor
 from .review.save_status import SaveStatus
@@ -27,16 +30,21 @@ class Controllers:
         self.tasks = tasks = TaskManager(parent)
         self.messages = messages = Messages()
         self.canvas = canvas = CanvasController(viewer, tasks)
+        self.camera = camera = CameraController(canvas)
         self.analysis = analysis = AnalysisQueue(entries, tasks)
         self.worklist = worklist = WorklistController(entries, analysis, canvas, messages, tasks)
         self.opener = SlideOpener(entries, worklist, analysis, canvas, messages)
         self.watcher = FolderWatcher(entries, worklist, messages, tasks)
         self.editor = editor = ReviewEditor(worklist, messages, tasks)
         self.saving = SaveStatus(entries.store.saver, tasks)
-        self.drawing = drawing = DrawingController(worklist, editor, canvas, messages, tasks)
-        self.tour = TourController(worklist, editor, drawing, canvas, tasks)
+        self.drawing = drawing = DrawingController(worklist, editor, canvas, messages)
+        self.colleagues = ColleagueMarks(worklist, canvas, camera)
+        self.tour = tour = TourController(
+            worklist, editor, drawing, canvas, camera, messages, tasks
+        )
+        self.trail = TrailController(worklist, canvas, camera, tour, messages, tasks)
         self.teaching = TeachingController(
-            worklist, analysis, editor, drawing, canvas, messages, tasks
+            worklist, analysis, editor, drawing, tour, canvas, messages, tasks
         )
         self.improver = ModelImprover(entries, self.teaching, tasks)
         self.saving.unsaved_changed.connect(worklist.refresh)
@@ -44,7 +52,8 @@ class Controllers:
     @property
     def busy(self) -> bool:
         """Whether results are still being looked up, computed or saved."""
-        return self.analysis.busy or self.teaching.busy or self.watcher.busy
+        parts = (self.analysis, self.teaching, self.watcher, self.canvas, self.trail)
+        return any(each.busy for each in parts)
 
     def shut_down(self) -> None:
         """Save everything, and end all background work until `tasks.reopen`."""

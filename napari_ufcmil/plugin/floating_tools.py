@@ -1,82 +1,95 @@
 """The arrangement of the widgets that float over the canvas."""
 
+from collections.abc import Callable
+
 from qtpy.QtCore import QEvent, QObject, Qt
-from qtpy.QtWidgets import QFrame, QWidget
+from qtpy.QtWidgets import QWidget
 
-from .canvas.navigation import OverviewMap, ZoomButtons
-from .common.widgets import SMALL_PRINT, plain_label, tool_row
+from .canvas.navigation import ViewCard
+from .common.cards import Floating
+from .common.style import GROUND
+from .common.widgets import GAP, plain_label, tool_row
 from .controllers import Controllers
+from .empty_state import EmptyState
+from .maps.legend import Legend
+from .maps.map_card import MapCard
 from .maps.overlay import Overlay
-from .maps.panes import map_caption
-from .review.tool_bars import MeasureButtons, OutlineBar, tool_hint
+from .maps.pointer import Pointer
+from .places.overview_map import OverviewMap
+from .review.tool_bars import ToolBar, tool_hint
 
-_MARGIN = 6
 _READOUT_STYLE = (
-    "background: rgba(32, 32, 32, 225); color: white; border-radius: 3px; padding: 3px;"
+    f"background: {GROUND}; color: white; border-radius: 6px; padding: 4px 8px; font-size: 12px;"
 )
 
 
 class FloatingTools(QObject):
-    """The overlay, two bars at the top left, the overview map, and a read-out at the bottom."""
+    """The tools at the top left, the overview at the top right, and the legend at the bottom."""
 
-    def __init__(self, area: QWidget, controllers: Controllers) -> None:
+    def __init__(
+        self, area: QWidget, controllers: Controllers, open_folder: Callable[[], object]
+    ) -> None:
         super().__init__(area)
         worklist, canvas, drawing = controllers.worklist, controllers.canvas, controllers.drawing
+        tour, tasks = controllers.tour, controllers.tasks
         self._area, self._worklist, self._canvas, self._drawing = area, worklist, canvas, drawing
-        self.overlay = Overlay(area, worklist, canvas, drawing, controllers.tour, controllers.tasks)
-        self.outline_bar = OutlineBar(area, drawing, controllers.editor)
-        self.zoom, self._measure = ZoomButtons(canvas), MeasureButtons(worklist, drawing)
-        self._top_bar = QFrame(area)
-        tool_row(self._top_bar, self.zoom, self._measure)
-        self.overview = OverviewMap(area, canvas)
-        self.readout = plain_label(style=_READOUT_STYLE + SMALL_PRINT)
+        self.overlay = Overlay(area, worklist, canvas, drawing, tour, controllers.colleagues, tasks)
+        self._pointer = Pointer(self.overlay, canvas, drawing, tour, tasks)
+        self.empty = EmptyState(area, open_folder)
+        self.view, self.maps = (
+            ViewCard(area, canvas, controllers.camera),
+            MapCard(area, canvas, worklist),
+        )
+        self.bar = ToolBar(worklist, drawing, controllers.editor)
+        self.top_bar = Floating(area)
+        tool_row(self.top_bar, self.view.opener, self.bar)
+        self.top_bar.move(GAP, GAP)
+        self.overview = OverviewMap(area, worklist, canvas, tour, controllers.trail)
+        self.legend = Legend(area, canvas)
+        self.maps.attach(self.legend)
+        self.readout = plain_label(style=_READOUT_STYLE)
         self.readout.setParent(area)
         self.readout.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
-        self.overlay.hovered.connect(self._show_readout)
+        self._pointer.hovered.connect(self._show_readout)
         for signal in (canvas.map_changed, worklist.slide_changed, drawing.changed):
             signal.connect(self._arrange)
         area.installEventFilter(self)
         self._arrange()
 
     def remove(self) -> None:
-        for part in (self.overlay, self._top_bar, self.outline_bar, self.overview, self.readout):
+        """Take everything off the canvas, including the cards that others have put there."""
+        self._area.removeEventFilter(self._pointer)
+        self._area.unsetCursor()
+        parts: list[QWidget] = [self.overlay, self.legend, self.readout]
+        for part in parts + self._area.findChildren(Floating):
             part.hide()
             part.deleteLater()
         self.deleteLater()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Resize:
+            self.legend.refresh()
             self._arrange()
         return False
 
     def _arrange(self) -> None:
-        viewport, slide, area = self._canvas.viewport, self._worklist.current, self._area.rect()
-        one_pane = viewport is not None and not viewport.side_by_side
+        viewport, area = self._canvas.viewport, self._area.rect()
         self.overlay.setGeometry(area)
-        self.overlay.setVisible(viewport is not None)
-        self._measure.refresh()
-        self._top_bar.setVisible(viewport is not None)
-        self._top_bar.move(_MARGIN, _MARGIN)
-        self.outline_bar.refresh()
-        self.outline_bar.setVisible(one_pane)
-        self.outline_bar.move(_MARGIN, _MARGIN + self._top_bar.sizeHint().height() + 2)
-        self.overview.show_thumbnail(slide.thumbnail if slide else None)
-        self.overview.setVisible(one_pane and not self._canvas.choice.hidden)
-        self.overview.move(area.width() - self.overview.width() - _MARGIN, _MARGIN)
+        self.empty.setGeometry(area)
+        self.empty.setVisible(not (self._worklist.current or self._canvas.viewer.layers))
+        for part in (self.overlay, self.top_bar):
+            part.setVisible(viewport is not None)
+        self.legend.setVisible(self._canvas.maps is not None)
+        self.overview.setVisible(viewport is not None and not viewport.side_by_side)
+        self.overview.move(area.width() - self.overview.width() - GAP, GAP)
         self._show_readout()
 
     def _show_readout(self, hovered: str = "") -> None:
-        """Show how to use the tool, or the patch under the pointer, or which map is on screen."""
-        text = tool_hint(self._drawing) or hovered or self._map_name()
-        self.readout.setText(text)
-        self.readout.adjustSize()
-        self.readout.move(_MARGIN, self._area.height() - self.readout.height() - _MARGIN)
+        """Show how to use the tool, or else what is under the pointer."""
+        text = tool_hint(self._drawing) or hovered
         self.readout.setVisible(bool(text))
-
-    def _map_name(self) -> str:
-        viewed, choice = self._canvas.viewed, self._canvas.choice
-        if viewed and viewed.result and choice.hidden:
-            return "Maps hidden: H shows them"
-        if viewed and viewed.shown_map and not choice.side_by_side:
-            return map_caption(choice.kind_in(viewed.maps), viewed.shown_map.level)
-        return ""
+        if text:
+            self.readout.setText(text)
+            self.readout.adjustSize()
+            bottom = self.legend.y() if self.legend.isVisible() else self._area.height() - GAP // 2
+            self.readout.move(GAP, bottom - self.readout.height() - GAP // 2)

@@ -1,97 +1,153 @@
-"""The creation of every widget, and its place in the three docks."""
+"""The creation of every widget, and its place: the list on the left, a bar below, and the slide."""
+
+from functools import partial
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QDialog, QScrollArea, QWidget
+from qtpy.QtWidgets import QDialog, QHBoxLayout, QWidget
 
-from .common.keys import key_list
-from .common.widgets import SMALL_PRINT, Paragraph, column, row
+from .common.style import STYLE
+from .common.widgets import GAP, column, muted, plain_label
 from .controllers import Controllers
 from .floating_tools import FloatingTools
-from .maps.map_box import MapBox
-from .maps.tour_box import TourBox
 from .maps.verdict_card import VerdictCard
-from .notices import Notices
+from .places.bar import PlacesBar
+from .places.unseen_line import CaseUnseenLine, UnseenLine
 from .review.case_box import CaseBox
-from .review.cases_bar import CasesBar
+from .review.diagnosis_card import DiagnosisCard
 from .review.others_box import OthersBox
 from .review.review_box import ReviewBox
-from .teaching.improve_dialog import ImproveBar
-from .teaching.teach_box import TeachBox
+from .review.summary_dialogs import AuditDialog, CompareDialog
+from .teaching.improve_dialog import ImproveLauncher
+from .teaching.teach_dialog import TeachDialog
 from .window import NapariWindow
-from .worklist.bars import AnalysisBar, FileBar, FilterBar
 from .worklist.export_menu import ExportMenu
+from .worklist.file_dialogs import ask_for_folder
 from .worklist.model_form import ModelForm
-from .worklist.reader_box import ReaderBox
-from .worklist.slide_box import SlideBox
+from .worklist.reader_dialog import ReaderDialog
+from .worklist.scale_dialog import ScaleDialog
+from .worklist.sidebar import AnalysisBar, FilterBar
 from .worklist.slide_list import SlideList
+
+_LIST_PX, _BAR_PX = 224, 60
 
 
 class WindowLayout:
-    """The worklist on the left, the regions below, the panel on the right, and floating tools."""
+    """All widgets of one window. The plugin's own dock holds the list."""
 
     def __init__(self, panel: QWidget, window: NapariWindow, controllers: Controllers) -> None:
-        self.left_dock = QWidget(minimumWidth=304)
-        self._fill_left_dock(controllers)
-        window.add_dock(self.left_dock, Qt.DockWidgetArea.LeftDockWidgetArea, "Worklist")
-        self.regions = TourBox(controllers.tour, controllers.worklist, controllers.canvas)
-        window.add_dock(self.regions, Qt.DockWidgetArea.BottomDockWidgetArea, "Regions")
-        self.tools = FloatingTools(window.canvas, controllers)
-        self._fill_panel(panel, controllers)
+        self._controllers, self._window = controllers, window
+        self.open_folder = partial(
+            ask_for_folder, window.main, "Open a folder of slides", controllers.opener.open
+        )
+        self.tools = FloatingTools(window.canvas, controllers, self.open_folder)
+        self._make_dialogs(window.main)
+        self._fill_panel(panel)
+        self._make_cards(window.canvas)
+        self.bottom_bar = self._make_bottom_bar()
+        window.add_bar(self.bottom_bar)
+        controllers.worklist.slide_changed.connect(self._follow_slide)
+        controllers.tour.changed.connect(self._follow_tour)
+        controllers.trail.changed.connect(self._follow_trail)
+        self._follow_slide()
 
     def close_dialogs(self) -> None:
-        for dialog in self.left_dock.findChildren(QDialog):
+        for dialog in self._dialogs.findChildren(QDialog):
             dialog.reject()
 
-    def _fill_left_dock(self, controllers: Controllers) -> None:
+    def remove(self) -> None:
+        self.tools.remove()
+        self._dialogs.deleteLater()
+
+    def diagnose_by_key(self, index: int) -> None:
+        """Record a diagnosis and go on. A negative one first shows what was not looked at."""
+        editor, slide = self._controllers.editor, self._controllers.worklist.current
+        unwarned = slide and editor.is_new_negative(index) and not self.diagnosis.isVisible()
+        if unwarned and self.unseen.refresh():
+            self.diagnosis.open()
+            self.unseen.ask_again(f"Ctrl+{index + 1}")
+        else:
+            editor.diagnose_and_go_on(index)
+
+    def _make_dialogs(self, main: QWidget) -> None:
+        controllers = self._controllers
         worklist, analysis, canvas = controllers.worklist, controllers.analysis, controllers.canvas
-        messages, tasks = controllers.messages, controllers.tasks
-        self.exports = ExportMenu(self.left_dock, worklist, analysis, canvas, messages, tasks)
-        import_outlines = controllers.drawing.import_outlines
-        self.files = FileBar(controllers.opener, canvas, messages, self.exports, import_outlines)
-        self.reader = ReaderBox(worklist)
-        self.form = ModelForm(analysis, messages)
-        self.improve = ImproveBar(controllers.improver, worklist, self.form, messages)
-        self.slide_list = SlideList(worklist, analysis)
-        self.cases = CasesBar(worklist, controllers.editor, controllers.watcher, self.slide_list)
-        self.analysis = AnalysisBar(worklist, analysis, messages, self.form)
-        self.filters = FilterBar(worklist)
-        column(
-            self.left_dock,
-            *(self.files, self.reader, self.form, self.improve, self.cases, self.analysis),
-            *(self.filters, self.slide_list, self.analysis.speed_note, self.analysis.progress),
-            margin=4,
-        )
+        messages, watcher = controllers.messages, controllers.watcher
+        # Their parent is not the panel, whose dark style they would take, and which can be hidden.
+        self._dialogs = owner = QWidget(main, visible=False)
+        self.exports = ExportMenu(main, worklist, analysis, canvas, messages, controllers.tasks)
+        self.reader = ReaderDialog(owner, worklist)
+        self.form = ModelForm(owner, worklist, analysis, messages)
+        self.scale = ScaleDialog(owner, worklist, canvas)
+        self.improve = ImproveLauncher(owner, controllers.improver, worklist, self.form, messages)
+        self.teach = TeachDialog(owner, controllers.teaching, worklist, controllers.editor, canvas)
+        self.comparison = CompareDialog(owner, worklist, watcher, controllers.colleagues)
+        self.audit = AuditDialog(owner, worklist, watcher)
 
-    def _fill_panel(self, panel: QWidget, controllers: Controllers) -> None:
-        worklist, analysis, canvas = controllers.worklist, controllers.analysis, controllers.canvas
-        editor, messages = controllers.editor, controllers.messages
-        self.notices = Notices(controllers)
-        self.others = OthersBox(worklist, editor)
-        self.slide = SlideBox(worklist, canvas, messages)
-        self.teach = TeachBox(controllers.teaching, worklist, editor, controllers.drawing, canvas)
-        self.card = VerdictCard(worklist, analysis, canvas)
-        self.case = CaseBox(worklist, analysis, editor, messages, controllers.tasks)
-        self.maps = MapBox(canvas, worklist)
-        self.review = ReviewBox(worklist, editor, controllers.saving)
-        case_buttons = row(self.others.history, self.others.consensus, self.case.sign)
-        self.review.layout().addWidget(case_buttons)
-
-        boxes = (self.notices, self.others, self.slide, self.teach, self.card, self.case, self.maps)
-        scrolled = column(content := QWidget(), *boxes, spacing=6)
-        scrolled.addStretch(1)
-        scrolled.addWidget(key_list())
-        scrolled.addWidget(Paragraph(SMALL_PRINT, "For research; not a medical device."))
-        self.scroller = QScrollArea(widgetResizable=True)
-        self.scroller.setWidget(content)
-        self.scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.notices.error_appeared.connect(lambda: self.scroller.verticalScrollBar().setValue(0))
-
-        # The model's verdict and the reader's stay in view, however much lies between them.
-        whole = column(
-            panel, self.slide.title, self.card.head, self.scroller, self.review, margin=4
-        )
-        whole.setStretchFactor(self.scroller, 1)
-        panel.setSizePolicy(self.scroller.sizePolicy())
+    def _fill_panel(self, panel: QWidget) -> None:
+        worklist, analysis = self._controllers.worklist, self._controllers.analysis
+        self.filters, self.slide_list = FilterBar(worklist), SlideList(worklist, analysis)
+        self.analysis = AnalysisBar(worklist, analysis, self.form)
+        column(top := QWidget(), self.filters).setContentsMargins(GAP, GAP, GAP // 2, 0)
+        about = muted(plain_label("For research; not a medical device"))
+        about.setMinimumWidth(1)
+        footer = column(bottom := QWidget(), self.analysis, self.reader.opener, about, spacing=0)
+        footer.setContentsMargins(GAP + 2, 0, GAP, GAP)
+        column(content := _dark_bar(), top, self.slide_list, bottom, spacing=GAP)
+        column(panel, content)
+        panel.setSizePolicy(self.slide_list.sizePolicy())
         panel.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-        panel.setMinimumWidth(370)
+        panel.setMinimumWidth(_LIST_PX)
+
+    def _make_cards(self, area: QWidget) -> None:
+        controllers = self._controllers
+        worklist, analysis, editor = controllers.worklist, controllers.analysis, controllers.editor
+        tasks, trail = controllers.tasks, controllers.trail
+        self.card = VerdictCard(area, worklist, analysis, controllers.canvas)
+        self.review, self.unseen = (
+            ReviewBox(worklist, editor, controllers.saving),
+            UnseenLine(trail),
+        )
+        self.others = OthersBox(worklist, editor, controllers.colleagues)
+        unseen_in = partial(CaseUnseenLine, worklist, trail, tasks)
+        self.case = CaseBox(worklist, analysis, editor, controllers.messages, tasks, unseen_in)
+        self.diagnosis = DiagnosisCard(
+            area, worklist, controllers.drawing, self.review, self.others, self.case, self.unseen
+        )
+        self.unseen.show_me.clicked.connect(self.diagnosis.hide)
+        self.diagnosis.opening.connect(self.unseen.refresh)
+
+    def _make_bottom_bar(self) -> QWidget:
+        controllers, bar = self._controllers, _dark_bar()
+        self.places = PlacesBar(controllers.tour, controllers.canvas, controllers.tasks)
+        layout = QHBoxLayout(bar, spacing=GAP)
+        layout.setContentsMargins(GAP // 2, 0, GAP, 0)
+        layout.addWidget(self.card.opener)
+        layout.addWidget(self.places, 1)
+        layout.addWidget(self.diagnosis.opener)
+        bar.setFixedHeight(_BAR_PX)
+        return bar
+
+    def _follow_slide(self) -> None:
+        slide = self._controllers.worklist.current
+        is_open = slide is not None
+        self._window.show_title(slide.name if slide else "")
+        for part in (self.card.opener, self.places, self.diagnosis.opener):
+            part.setVisible(is_open)
+        self.filters.setVisible(is_open or bool(self._controllers.worklist.disclosure.slides))
+
+    def _follow_tour(self) -> None:
+        tour = self._controllers.tour
+        result = self._controllers.canvas.result
+        self.diagnosis.set_due(bool(result and result.complete) and not (tour.left or tour.busy))
+        if self._controllers.canvas.model_result and tour.places and not tour.busy:
+            self.slide_list.set_places_left(sum(each.is_open for each in tour.places))
+
+    def _follow_trail(self) -> None:
+        if self.diagnosis.isVisible():
+            self.unseen.refresh()
+
+
+def _dark_bar() -> QWidget:
+    bar = QWidget(styleSheet=STYLE)
+    bar.setProperty("ground", "bar")
+    return bar

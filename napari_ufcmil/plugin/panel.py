@@ -1,28 +1,29 @@
 """The plugin's entry point: the dock widget that napari creates for "Analyse slide".
 
-It binds the keyboard shortcuts to their actions, opens dropped files and the first folder, and
+It builds the window, opens dropped files and the first folder, and
 saves the reviews and stops the background work when the window closes.
 """
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from napari.layers import Labels
 from napari.viewer import Viewer
-from qtpy.QtCore import QCoreApplication, QEvent
-from qtpy.QtWidgets import QMessageBox, QWidget
+from qtpy.QtCore import QCoreApplication, QEvent, QPoint
+from qtpy.QtWidgets import QDockWidget, QMenu, QMessageBox, QWidget
 
 from ..slide.process.remote import shared_process
+from .canvas.layers import is_ours
+from .commands import Command, all_commands
 from .common import recent
-from .common.keys import KEYS, VERDICT_KEYS, bind_escape, bind_keys
+from .common.cards import close_cards
+from .common.keys import bind_escape
 from .controllers import Controllers
+from .key_sheet import show_keys
 from .layout import WindowLayout
-from .review.tool_bars import TOOLS
+from .menus import Menus
+from .notices import Notices
 from .window import MODEL_SUFFIXES, OUTLINE_SUFFIXES, TABLE_SUFFIXES, NapariWindow
 
-# The first slide opens once the window has its size, so that it is fitted to that.
-_LAYOUT_MS = 200
 _NOT_SAVED = (
     "Some of your work could not be saved, and is lost if you close the window. Free some disk "
     "space, or export your outlines and reports to another disk."
@@ -30,7 +31,7 @@ _NOT_SAVED = (
 
 
 class AnalysisPanel(QWidget):
-    """The right dock. It creates the `controllers`, and all the window's widgets in `ui`."""
+    """The left dock. It creates the `controllers`, the widgets in `ui`, `menus` and `notices`."""
 
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__()
@@ -41,7 +42,7 @@ class AnalysisPanel(QWidget):
         self.controllers = controllers = Controllers(viewer, self)
         self._window = window = NapariWindow(viewer)
         self.ui = WindowLayout(self, window, controllers)
-        self._bind_keys()
+        self._add_commands()
 
         window.dropped.connect(self._open_dropped)
         window.escaped.connect(self._escape)
@@ -53,7 +54,7 @@ class AnalysisPanel(QWidget):
         controllers.opener.adopt_layers()
         self.open_at_start(self._folder_to_reopen())
         controllers.worklist.slide_closing.connect(self._on_slide_closing)
-        controllers.tasks.timer(self._open_first, _LAYOUT_MS).start()
+        controllers.tasks.timer(self._open_first).start()
 
     def open_at_start(
         self, path: Path | None, mpp: float | None = None, cases: Path | None = None
@@ -63,57 +64,59 @@ class AnalysisPanel(QWidget):
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
-        # napari closes a dock by taking its widget out, without destroying it.
-        if event.type() == QEvent.Type.ParentChange and self.parent() is None and self._docked:
-            self._docked = False
-            self._shut_down()
-            self.ui.tools.remove()
-            self._window.release()
-            for shortcut in self._shortcuts.values():
-                shortcut.setEnabled(False)
-                shortcut.deleteLater()
-            QCoreApplication.instance().aboutToQuit.disconnect(self._shut_down)
+        if event.type() != QEvent.Type.ParentChange or not self._docked:
+            return
+        if self.parent() is not None:  # napari has yet to add the dock to its window
+            self.controllers.tasks.timer(self._take_place).start()
+            return
+        # napari removes a dock by taking its widget out, without destroying it.
+        self._docked = False
+        self._confirm_unsaved(None)
+        self._shut_down()
+        for part in (self.ui, self.menus):
+            part.remove()
+        self._window.release()
+        self._viewer.layers.selection.events.active.disconnect(self._share_keys)
+        QCoreApplication.instance().aboutToQuit.disconnect(self._shut_down)
 
-    def _bind_keys(self) -> None:
-        controllers, maps = self.controllers, self.ui.maps
-        worklist, tour, drawing = controllers.worklist, controllers.tour, controllers.drawing
-        canvas, diagnose = controllers.canvas, controllers.editor.diagnose_and_go_on
-        actions: dict[str, Callable[[], object]] = {
-            "next_slide": partial(worklist.step, 1),
-            "previous_slide": partial(worklist.step, -1),
-            "next_region": partial(tour.step, 1),
-            "previous_region": partial(tour.step, -1),
-            "confirm": partial(tour.decide, True),
-            "reject": partial(tour.decide, False),
-            "hide": lambda: canvas.choose_map(hidden=not canvas.choice.hidden),
-            "next_map": maps.next_kind,
-            "side_by_side": lambda: maps.set_side_by_side(not canvas.choice.side_by_side),
-            "ruler": lambda: drawing.set_measuring(not drawing.measuring),
-            "picture": drawing.add_picture,
-            "undo": drawing.undo,
-            "redo": controllers.editor.redo,
-            **{key: partial(drawing.toggle_tool, tool) for tool, (_, key, _) in TOOLS.items()},
-            **{key: partial(diagnose, index) for index, key in enumerate(VERDICT_KEYS)},
-        }
-        self._shortcuts = bind_keys(self._window.main, actions)
-        for dock in (self, self.ui.left_dock, self.ui.regions):
+    def _take_place(self) -> None:
+        if isinstance(dock := self.parent(), QDockWidget):
+            self._window.place_panel(dock)
+
+    def _add_commands(self) -> None:
+        window, ui = self._window, self.ui
+        commands = all_commands(self.controllers, ui, window)
+        commands["keys"] = Command("Keys", partial(show_keys, window.main))
+        self.menus = Menus(window.main, commands, ui.exports)
+        window.add_menus(self.menus.bar)
+        runs = {name: command.run for name, command in commands.items()}
+        self.notices = Notices(ui.tools.top_bar, self.controllers, runs)
+        ui.slide_list.customContextMenuRequested.connect(self._show_list_menu)
+        for dock in (self, ui.bottom_bar):
             bind_escape(dock, self._escape)
-        drawing.changed.connect(self._focus_for_drawing)
-        self._viewer.layers.selection.events.active.connect(self._share_undo_keys)
+        self.controllers.drawing.changed.connect(self._focus_for_drawing)
+        self._viewer.layers.selection.events.active.connect(self._share_keys)
+
+    def _show_list_menu(self, position: QPoint) -> None:
+        menu, names = QMenu(self._window.main), ("group", "load_cases", "fold")
+        menu.aboutToHide.connect(menu.deleteLater)
+        self.menus.refresh(*names)
+        menu.addActions([self.menus.actions[name] for name in names])
+        menu.popup(self.ui.slide_list.mapToGlobal(position))
 
     def _focus_for_drawing(self) -> None:
-        if self.controllers.drawing.tool:  # napari's keys, such as Space, act only on the canvas
+        if self.controllers.drawing.tool:  # Space moves the slide only while it has the focus
             self._window.canvas.setFocus()
 
-    def _share_undo_keys(self) -> None:
-        """Leave the keys for undo and redo to a user's Labels layer, while one is selected."""
-        ours = not isinstance(self._viewer.layers.selection.active, Labels)
-        for name in () if self.controllers.tasks.closed else ("undo", "redo"):
-            self._shortcuts[KEYS[name].sequences[0]].setEnabled(ours)
+    def _share_keys(self) -> None:
+        """Leave napari its keys while one of the user's own layers is selected."""
+        active = self._viewer.layers.selection.active
+        self.menus.leave_keys_to_napari(active is not None and not is_ours(active))
 
     def _escape(self) -> None:
-        """Return to the slide from a text field, the ruler, a drawing tool or a flight."""
-        self.controllers.drawing.set_measuring(False)
+        """Return to the slide from a text field, a card, a tool or a flight."""
+        close_cards(self._window.canvas)
+        self.controllers.drawing.set_tool(None)
         self.controllers.canvas.flight.stop()
         self._window.canvas.setFocus()
 
@@ -154,15 +157,22 @@ class AnalysisPanel(QWidget):
         self.open_at_start(None)  # the user has opened something else first
         self._window.canvas.setFocus()
 
-    def _confirm_unsaved(self, closing: QEvent) -> None:
-        """Keep the window open while a review cannot be saved, unless the reader discards it."""
+    def _confirm_unsaved(self, closing: QEvent | None) -> None:
+        """Hold on while a review cannot be saved, unless the reader discards it.
+
+        Without a `closing` event that could be ignored, the reader can only try again.
+        """
         self.controllers.drawing.set_tool(None)
-        self.controllers.editor.save_typed()
-        if not self.controllers.saving.flush() and closing.spontaneous():
-            buttons = QMessageBox.StandardButton
-            choices = (buttons.Discard | buttons.Cancel, buttons.Cancel)
-            if QMessageBox.warning(self, "Not saved", _NOT_SAVED, *choices) != buttons.Discard:
+        self.controllers.worklist.sync(check_files=False)
+        buttons = QMessageBox.StandardButton
+        other = buttons.Retry if closing is None else buttons.Cancel
+        while not self.controllers.saving.flush():
+            choices = (buttons.Discard | other, other)
+            if QMessageBox.warning(self._window.main, "Not saved", _NOT_SAVED, *choices) != other:
+                return
+            if closing is not None:
                 closing.ignore()
+                return
 
     def _shut_down(self) -> None:
         self.ui.close_dialogs()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..base import units
-from ..results.regions import Ranking, Region, ranked_regions
+from ..results.regions import Region, ranked_regions
 from ..results.result import Result
 from ..results.ruling import outcome
 from ..reviews.review import Review, ruler_length
@@ -42,7 +42,7 @@ def write_report(
         _add_findings(page, pictures, slide, review, [], None)
         page.blocks.append(Block("fine", "No model's opinion is part of this report."))
     else:
-        maps, regions = maps_by_kind(result), ranked_regions(result, Ranking.SUSPICION, _REGIONS)
+        maps, regions = maps_by_kind(result), ranked_regions(result, _REGIONS)
         findings = maps.get(MapKind.SETS, maps[MapKind.PROBABILITY])[-1]
         page.blocks += _opinion(result)
         _add_findings(page, pictures, slide, review, regions, (result, findings))

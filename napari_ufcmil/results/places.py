@@ -1,19 +1,22 @@
 """Places to check: what a model without thresholds says of a slide, in place of a verdict.
 
-A place is a connected group of probable patches. Here they are only counted and weighed on the
-patch grid, to score the slide. `regions.py` outlines them, among other kinds of region.
+A place is a group of probable patches that lie close together. Here they are only counted and
+weighed on the patch grid, to score the slide. `regions.py` outlines them.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from ..slide.tree import PatchLevel
 from .deposits import join_patches
 
 # A patch whose lesion probability is over this is part of a place.
 PLACE_THRESHOLD = 0.5
+# Stroma and mucus break a deposit's patches into pieces, with gaps of up to so many patches.
+GAP_PATCHES = 2
 
 
 class Places(NamedTuple):
@@ -37,27 +40,40 @@ class PlaceSummary(NamedTuple):
         return np.where(np.arange(classes) == negative, 1 - self.score, self.score / (classes - 1))
 
 
+def join_nearby(finest: PatchLevel, chosen: np.ndarray) -> np.ndarray:
+    """Number the groups of `[N]` chosen patches on the grid from 1, across small gaps."""
+    grid = finest.only(chosen).assessed
+    if not finest.placed:
+        return join_patches(grid)
+    gap = round(GAP_PATCHES * finest.side_base_px / finest.size_base_px)
+    return join_patches(ndimage.maximum_filter(grid, gap + 1)) * grid
+
+
 def find_places(finest: PatchLevel, lesion: np.ndarray) -> Places:
     """Group the probable patches, given each finest patch's lesion probability."""
-    probable = lesion > PLACE_THRESHOLD
-    groups = join_patches(finest.only(probable).assessed)
-    count = int(groups.max(initial=0))
-    own = groups[*finest.cells[finest.tissue][probable].T]
-    weights = np.bincount(own - 1, 2 * lesion[probable] - 1, count)
+    groups = join_nearby(finest, lesion > PLACE_THRESHOLD)
+    weights = _weigh(finest, lesion, groups)
     order = np.argsort(-weights, kind="stable")
-    numbers = np.zeros(count + 1, groups.dtype)
-    numbers[order + 1] = np.arange(1, count + 1)
+    numbers = np.zeros(len(order) + 1, groups.dtype)
+    numbers[order + 1] = np.arange(1, len(order) + 1)
     return Places(numbers[groups], weights[order])
 
 
 def summarise_places(finest: PatchLevel, lesion: np.ndarray) -> PlaceSummary:
-    """Score a slide by its heaviest place, over 0.5; without a place, by its highest patch.
+    """Score a slide by its heaviest group of touching patches; without one, by its highest patch.
 
     The score does not grow with the amount of tissue, or with isolated false positives in it.
     """
-    highest = float(lesion.max(initial=0))
-    if not highest > PLACE_THRESHOLD:
+    highest, probable = float(lesion.max(initial=0)), lesion > PLACE_THRESHOLD
+    if not probable.any():
         return PlaceSummary(0, highest)
-    weights = find_places(finest, lesion).weights
+    heaviest = _weigh(finest, lesion, join_patches(finest.only(probable).assessed)).max()
     # The logarithm keeps large deposits apart in a table's few digits, and away from "0.99".
-    return PlaceSummary(len(weights), 1 - 1 / (2 + math.log2(1 + weights[0])))
+    score = 1 - 1 / (2 + math.log2(1 + heaviest))
+    return PlaceSummary(int(join_nearby(finest, probable).max()), score)
+
+
+def _weigh(finest: PatchLevel, lesion: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    probable = lesion > PLACE_THRESHOLD
+    own = groups[*finest.cells[finest.tissue][probable].T]
+    return np.bincount(own - 1, 2 * lesion[probable] - 1, int(groups.max(initial=0)))

@@ -5,7 +5,7 @@ A region is any such group of patches: flagged, uncertain, high-scoring, or one 
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -20,7 +20,7 @@ from ..slide.tree import row_runs, tissue_roots
 from ..uncertainty.conformal import PatchRule
 from . import ruling
 from .deposits import TOUCHING, greatest_extent, join_patches
-from .places import PLACE_THRESHOLD, find_places
+from .places import GAP_PATCHES, PLACE_THRESHOLD, join_nearby
 from .result import Result
 
 _MAX_TOP_PATCHES, _PATCHES_PER_TOP_PATCH = 10, 50
@@ -29,21 +29,13 @@ _MAX_TOP_PATCHES, _PATCHES_PER_TOP_PATCH = 10, 50
 class RegionKind(StrEnum):
     """Why a region was chosen."""
 
-    FLAGGED = "flagged"
-    NOT_FLAGGED = "not flagged"
-    TOP_SCORE = "top score"  # under a model without a negative class
-    PLACE = "place"  # this and the next under a model without thresholds
+    FLAGGED = "flagged"  # some of its patches are
+    PLACE = "place"
+    EXPLORED = "explored"  # a place that guided zoom passed over
     LOW_SCORE = "low score"
+    TOP_SCORE = "top score"  # under a model without a negative class
     IN_DOUBT = "in doubt"
-    EXPLORED = "explored"
     UNFAMILIAR = "unfamiliar"
-
-
-class Ranking(StrEnum):
-    """The order of regions: by lesion probability, or by entropy."""
-
-    SUSPICION = "suspicion"
-    DOUBT = "doubt"
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +83,20 @@ class Region:
         x, y, half = (left + right) / 2, (top + bottom) / 2, 0.6 * max(right - left, bottom - top)
         return (x - half, y - half, x + half, y + half)
 
+    @property
+    def peak(self) -> tuple[float, float]:
+        """The centre of its top patch; without one, any point inside it."""
+        inside = (
+            shapely.box(*self.path[-1]).centroid if self.path else self.outline.point_on_surface()
+        )
+        return inside.x, inside.y
+
+    @property
+    def reach(self) -> float:
+        """The widest gap, in base pixels, across which other patches would join it."""
+        left, top, right, bottom = self.path[-1] if self.path else (0, 0, 0, 0)
+        return (GAP_PATCHES + 0.5) * max(right - left, bottom - top)
+
     def area_mm2(self, mpp: float) -> float:
         return self.outline.area * (mpp / 1000) ** 2
 
@@ -108,11 +114,27 @@ def flagged_regions(result: Result, most: int | None = None) -> list[Region]:
 
 
 def place_regions(result: Result, most: int | None = None) -> list[Region]:
-    """Return the places to check, the heaviest first. A result without `evidence` has none."""
-    if result.evidence is None:
+    """Return the places to check: those with flagged patches first, and then the heaviest.
+
+    A provisional result has none, and nor has a model without a negative class.
+    """
+    if not result.complete or result.card.classes.negative is None:
         return []
-    grid, weights = find_places(result.tree[-1], result.patch_scores(-1))
-    return _regions(result, grid, RegionKind.PLACE, most, weights)
+    finest, scores = result.tree[-1], result.patch_scores(-1)
+    flagged, chosen = _flagged_and_chosen(result)
+    groups = join_nearby(finest, chosen)
+    own = groups[*finest.cells[finest.tissue].T] * chosen
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.bincount(own, values, groups.max() + 1)[1:]
+
+    has_flags, weights = total(flagged) > 0, total((2 * scores - 1).clip(0))
+    by_hand = total(~result.explored_patches()) == 0
+    weights += has_flags * len(scores)
+    kinds = np.select([has_flags, by_hand], [0, 1], 2)[np.argsort(-weights, kind="stable")]
+    regions = _regions(result, groups, RegionKind.PLACE, most, weights)
+    names = (RegionKind.FLAGGED, RegionKind.EXPLORED, RegionKind.PLACE)
+    return [replace(each, kind=names[kind]) for each, kind in zip(regions, kinds, strict=False)]
 
 
 def largest_focus_um(result: Result) -> float:
@@ -129,68 +151,54 @@ def largest_focus_um(result: Result) -> float:
     return max(greatest_extent(shapely.multipolygons(each)) for each in boxes) * result.slide.mpp
 
 
-def ranked_regions(result: Result, ranking: Ranking, most: int) -> list[Region]:
-    """Return up to `most` regions of a complete result. By suspicion there is at least one."""
+def ranked_regions(result: Result, most: int) -> list[Region]:
+    """Return up to `most` regions of a complete result: its places, and then lower scores."""
+    places = place_regions(result, most)
+    return places + lower_regions(result, most - len(places))
+
+
+def lower_regions(result: Result, most: int) -> list[Region]:
+    """Return the highest-scoring or highlighted patches that touch no place, in groups."""
     if not result.complete:
         return []
-    if ranking == Ranking.DOUBT:
-        return _uncertain_regions(result, most)
-    if result.evidence:
-        places = place_regions(result, most)
-        return places + _low_regions(result, most - len(places))
-    first = (_explored_regions(result, most) + flagged_regions(result, most))[:most]
-    return first + _unflagged_regions(result.before_exploration(), most - len(first))
-
-
-def _explored_regions(result: Result, most: int) -> list[Region]:
-    """Return the probable regions among explored patches. None of them is flagged."""
-    found = result.explored_patches() & (result.patch_scores(-1) > PLACE_THRESHOLD)
-    return _regions(result, _joined(result, found), RegionKind.EXPLORED, most)
-
-
-def _joined(result: Result, chosen: np.ndarray) -> np.ndarray:
-    """Return the finest grid, with a number for each connected group of `[N]` chosen patches."""
-    return join_patches(result.tree[-1].to_grid(chosen, False))
-
-
-def _low_regions(result: Result, most: int) -> list[Region]:
-    """Return the highest-scoring patches that do not touch a place, which they would repeat."""
-    level, scores = result.tree[-1], result.patch_scores(-1)
-    near = ndimage.binary_dilation(level.only(scores > PLACE_THRESHOLD).assessed, TOUCHING)
-    away = np.flatnonzero(~near[*level.cells[level.tissue].T])
-    chosen = np.zeros(len(scores), bool)
-    chosen[away[np.argsort(-scores[away], kind="stable")[: _top_count(result)]]] = True
-    return _regions(result, _joined(result, chosen), RegionKind.LOW_SCORE, most)
-
-
-def _top_count(result: Result) -> int:
-    """Return how many top patches to show: more without thresholds, as none is highlighted."""
-    most = 1 if result.calibration else _MAX_TOP_PATCHES
-    return min(max(result.finest_patches // _PATCHES_PER_TOP_PATCH, 1), most)
-
-
-def _unflagged_regions(result: Result, most: int) -> list[Region]:
-    """Return the probable, highlighted or highest-scoring patches that touch no flagged one."""
     level, scores, calibration = result.tree[-1], result.patch_scores(-1), result.calibration
-    chosen = scores > PLACE_THRESHOLD
-    chosen[np.argsort(-scores, kind="stable")[: _top_count(result)]] = True
-    if calibration and calibration.patch_threshold(PatchRule.LOOK_HERE) is not None:
-        chosen |= calibration.marks(PatchRule.LOOK_HERE, scores)
-    groups, flagged = _joined(result, chosen), ruling.flagged(result)
-    if flagged is not None:
-        groups[np.isin(groups, np.unique(groups[level.to_grid(flagged, False)]))] = 0
-    kind = RegionKind.TOP_SCORE if flagged is None else RegionKind.NOT_FLAGGED
-    return _regions(result, groups, kind, most)
+    if result.card.classes.negative is None:
+        chosen, away, kind = scores > PLACE_THRESHOLD, np.arange(len(scores)), RegionKind.TOP_SCORE
+    else:
+        near = ndimage.binary_dilation(
+            level.only(_flagged_and_chosen(result)[1]).assessed, TOUCHING
+        )
+        away = np.flatnonzero(~near[*level.cells[level.tissue].T])
+        chosen, kind = np.zeros(len(scores), bool), RegionKind.LOW_SCORE
+        if calibration and calibration.patch_threshold(PatchRule.LOOK_HERE) is not None:
+            chosen[away] = calibration.marks(PatchRule.LOOK_HERE, scores[away])
+    count = min(max(result.finest_patches // _PATCHES_PER_TOP_PATCH, 1), _MAX_TOP_PATCHES)
+    chosen[away[np.argsort(-scores[away], kind="stable")[:count]]] = True
+    return _regions(result, _joined(result, chosen), kind, most)
 
 
-def _uncertain_regions(result: Result, most: int) -> list[Region]:
+def uncertain_regions(result: Result, most: int) -> list[Region]:
     """Return the uncertain patches under each coarsest patch; they are too widespread to join."""
+    if not result.complete:
+        return []
     level = result.tree[-1]
     entropy = level.to_grid(result.patch_entropy(-1), 0.0)
     roots = tissue_roots(result.tree, len(result.tree) - 1)
     groups = level.to_grid(1 + roots, 0) * (entropy > IN_DOUBT)
     sums = np.bincount(groups.ravel(), entropy.ravel())[1:]
     return _regions(result, groups, RegionKind.IN_DOUBT, most, sums)
+
+
+def _flagged_and_chosen(result: Result) -> tuple[np.ndarray, np.ndarray]:
+    """Return which `[N]` finest patches are flagged, and which are flagged or probable."""
+    probable, flagged = result.patch_scores(-1) > PLACE_THRESHOLD, ruling.flagged(result)
+    flagged = np.zeros_like(probable) if flagged is None else flagged
+    return flagged, flagged | probable
+
+
+def _joined(result: Result, chosen: np.ndarray) -> np.ndarray:
+    """Return the finest grid, with a number for each connected group of `[N]` chosen patches."""
+    return join_patches(result.tree[-1].to_grid(chosen, False))
 
 
 def _regions(

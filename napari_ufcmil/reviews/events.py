@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from .review import DIAGNOSIS, Change, Review
+from .trail import Field
 
 # The name of a single value with None, or that of a collection with one of its members.
 Key = tuple[str, Any]
@@ -29,6 +30,7 @@ class Event:
     `seen` is a vector clock: the number of the last event that the window had read of each other
     writer. It orders events, and wall clocks do not. `sighted` says that the reader had seen
     another answer. An event with `released` holds a whole legacy review, of version 1 or 3.
+    Only the events of a reader's trail have fields that were `viewed`, and they have nothing else.
     """
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid")
@@ -43,6 +45,7 @@ class Event:
     added: Review = field(default_factory=Review)
     removed: Review = field(default_factory=Review)
     released: bool = False
+    viewed: tuple[Field, ...] = ()
 
     @property
     def id(self) -> EventId:

@@ -10,6 +10,7 @@ from .review import Edit, Review
 
 # Owners that are not readers. Reviews of version 1 record no name.
 UNNAMED, CONSENSUS = "", "consensus"
+TRAIL = "trail-"
 MODEL = "(model)"
 _TITLES = {UNNAMED: "(unnamed)", CONSENSUS: "(consensus)"}
 _RESERVED = {title.strip("()") for title in (MODEL, *_TITLES.values())}
@@ -34,6 +35,11 @@ def title_of(reader: str) -> str:
 def owner_of(reader: str) -> str:
     """The id of a reader in file names, which is safe whatever the name's characters."""
     return f"by-{text_digest(normalise_name(reader))[:8]}" if reader else UNNAMED
+
+
+def trail_of(owner: str) -> str:
+    """The owner of a reader's trail. It has its own logs, since looking at a slide is no read."""
+    return TRAIL + owner
 
 
 def login_name() -> str:

@@ -58,7 +58,7 @@ class WholeSlide:
                 "Export it with square pixels"
                 if has_oblong_pixels(self.source.info)
                 else "Give its µm/px: with --mpp, in the label table's mpp column, or in the "
-                "viewer's Scale field"
+                "viewer's File > Scale"
             )
             raise ScaleError(f"{self.path}: the scale is unknown: {self.scale.note}. {way_out}.")
         return self.scale.mpp

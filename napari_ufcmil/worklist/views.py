@@ -4,7 +4,7 @@ Only the `reveal*` methods return such an answer. They leave it out during a bli
 otherwise record that it was seen, so a widget calls them only for what it puts on screen.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -23,6 +23,7 @@ from ..reviews.lazy_result import RowSummary
 from ..reviews.reads import CONSENSUS, UNNAMED, Read, edits_in_order
 from ..reviews.review import Change, Edit, Review
 from ..reviews.storage.log import ReviewLog
+from ..reviews.trail import Field
 from .sorting import DISPUTED
 from .worklist import Worklist
 
@@ -100,6 +101,11 @@ class SlideView:
         return self._entry.result is not None
 
     @property
+    def result_id(self) -> int:
+        """A number that changes with the result's scores, and tells nothing of them."""
+        return hash(self._entry.scores.origin) if self._entry.scores else 0
+
+    @property
     def is_outdated(self) -> bool:
         """Whether its result is that of another model than the chosen one."""
         return self._worklist.is_outdated(self._entry)
@@ -115,6 +121,15 @@ class SlideView:
         if self._entry is self._worklist.current:
             _record_own([self._entry])
         return self._entry.review.without_opinions
+
+    @property
+    def trail(self) -> tuple[Field, ...]:
+        """The fields that the reader has viewed."""
+        return self._log.trail if self._log else ()
+
+    def extend_trail(self, fields: Sequence[Field]) -> None:
+        if self._log and fields:
+            self._log.extend_trail(fields)
 
     @property
     def review_id(self) -> int | None:
@@ -205,8 +220,12 @@ class SlideView:
 
     def reveal_result(self) -> Result | None:
         """The stored result with its patches, which are loaded from disk."""
+        return self.reveal_loader()()
+
+    def reveal_loader(self) -> Callable[[], Result | None]:
+        """A function that any thread may call for `reveal_result`."""
         lazy = self._entry.result
-        return lazy.load() if lazy and self._record_unless_blind() else None
+        return lazy.load if lazy and self._record_unless_blind() else lambda: None
 
     def reveal_other_reads(self) -> list[Read]:
         """Colleagues' reviews, the consensus, and an unnamed review that was not taken over."""

@@ -8,6 +8,8 @@ from qtpy.QtGui import QDragEnterEvent, QDropEvent, QMouseEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
+from napari_ufcmil.plugin.notices import Severity
+
 PATIENCE_MS = 90_000
 SHARED_PIDS = set()
 LEFT, NO_BUTTON, PLAIN = (
@@ -64,6 +66,45 @@ def press(panel, keys):
         modifier |= getattr(Qt.KeyboardModifier, f"{each.replace('Ctrl', 'Control')}Modifier")
     target = QApplication.focusWidget() or panel.window()
     QTest.keyClick(target, getattr(Qt.Key, f"Key_{name}"), modifier)
+
+
+def run(panel, command):
+    """Choose a command from its menu."""
+    panel.menus.refresh(command)
+    assert panel.menus.actions[command].isEnabled()
+    panel.menus.actions[command].trigger()
+
+
+def is_offered(panel, command):
+    panel.menus.refresh(command)
+    offered = panel.menus.actions[command].isEnabled()
+    panel.menus.bar[0].aboutToHide.emit()
+    return offered
+
+
+def diagnosis_card(panel):
+    """Open the card of the reader's diagnosis, and return the box with its buttons."""
+    if not panel.ui.diagnosis.isVisible():
+        click(panel.ui.diagnosis.opener)
+    return panel.ui.review
+
+
+def errors(panel):
+    return panel.notices.text(Severity.ERROR)
+
+
+def warnings(panel):
+    return panel.notices.text(Severity.WARNING)
+
+
+def messages(panel):
+    return panel.notices.text(Severity.MESSAGE)
+
+
+def take_offer(panel, label):
+    """Click a button of a notice."""
+    (button,) = (e.buttons[label] for e in panel.notices.panels.values() if label in e.buttons)
+    click(button)
 
 
 def choose(box, text):

@@ -10,15 +10,17 @@ from napari.components import ViewerModel
 from napari.utils.events import Event
 from psygnal import Signal
 
-from ...reports.wording.maps import MapKind
 from ...results.result import Result
+from ...reviews.strokes import Stroke
 from ..common.tasks import TaskManager
 from . import layers
 from .flight import Flight
 from .layers import ViewedSlide
 from .map_choice import MapChoice
 from .overviews import build_overviews
+from .slide_maps import SlideMaps
 from .slow_open import open_layers
+from .view import View
 from .viewport import Viewport
 
 
@@ -30,7 +32,7 @@ class CanvasController:
 
     moved = Signal()  # the camera
     result_changed = Signal()  # the slide, its result or its taught result
-    map_changed = Signal()  # any of those, the choice of map, or the level that the zoom asks for
+    map_changed = Signal()  # the maps, the choice among them, or the level that the zoom asks for
     rescaling = Signal()  # the slide is about to get another scale
     layers_changed = Signal()  # napari itself has opened or closed a slide
 
@@ -39,16 +41,20 @@ class CanvasController:
         self.viewport: Viewport | None = None
         self.choice = MapChoice()
         self.flight = Flight(tasks)
-        self._switching = self._frozen = self._out_of_date = False
+        self.taught_corrects = False  # whether teaching started from the result on screen
+        self._switching = self._maps_are_stale = self._has_loaded = False
         self._result: Result | None = None
         self._taught: Result | None = None
+        self._marks: tuple[Stroke, ...] = ()
+        self._painter = tasks.runner(self._make_maps)
         # Delayed, because napari may be in the middle of adding or removing several layers.
         self._layers_timer = tasks.timer(self.layers_changed.emit)
-        self._thaw_timer = tasks.timer(self._update_maps)
         tasks.reopened.connect(lambda: self.layers_changed.emit())
         camera, dims = viewer.scene.camera.events, viewer.dims.events
         viewer.layers.events.inserted.connect(self._on_layer)
         viewer.layers.events.removed.connect(self._on_layer)
+        tasks.reopened.connect(self._update_maps)
+        viewer.canvas.events.size.connect(self._on_resize)
         camera.zoom.connect(self._on_zoom)
         modes = (dims.order, dims.ndisplay, viewer.canvas.grid.events.enabled)
         for event in (camera.center, camera.orientation, *modes):
@@ -65,35 +71,56 @@ class CanvasController:
 
     @property
     def taught(self) -> Result | None:
-        return self.viewed.taught if self.viewed else None
+        return self._taught
 
     @property
     def model_result(self) -> Result | None:
         """The result on screen, unless it is only what the reader has taught."""
         return None if self.result is self.taught else self.result
 
-    def show_slide(self, slide: Path | ViewedSlide | None, mpp: float | None = None) -> None:
+    @property
+    def maps(self) -> SlideMaps | None:
+        return self.viewed.maps if self.viewed else None
+
+    @property
+    def shows_last_slide(self) -> bool:
+        """Whether napari is still reading the first view of a slide, and has the last one's up."""
+        if self.viewport and self.viewport.layer.loaded:
+            self._has_loaded = True
+        return not self._has_loaded
+
+    @property
+    def busy(self) -> bool:
+        """Whether new maps are being made."""
+        return self._painter.busy
+
+    def show_slide(
+        self, slide: Path | ViewedSlide | None, mpp: float | None = None, view: View | None = None
+    ) -> None:
         """Show a file at a scale in µm/px, a slide that already has a layer, or nothing."""
         self.flight.stop()
-        self.viewport, self._switching = None, True
+        self.viewport, self._switching, self._has_loaded = None, True, False
         self._set_choice(hidden=False)
-        self._result = self._taught = None
+        self._forget_results()
+        self._marks = ()
         self._layers_timer.cancel()
         try:
-            layers.show_only_slide(self.viewer, None if isinstance(slide, Path) else slide)
             if isinstance(slide, Path):
-                added = open_layers(slide, mpp)
-                layers.add_layers(self.viewer, added)
-                build_overviews(self.viewer, added)
+                self._open(slide, mpp)
+            else:
+                layers.show_only_slide(self.viewer, slide)
             for viewed, layer in layers.open_slides(self.viewer).items():
                 layers.select_none(self.viewer)
-                viewed.choice, viewed.result = self.choice, None
-                self.viewport = Viewport(self.viewer, layer, viewed)
-                self.viewport.fit()
+                layers.remove_maps(self.viewer, viewed)
+                viewed.choice = self.choice
+                viewport = Viewport(self.viewer, layer, viewed)
+                viewport.restore(view or View())
+                self.viewport = viewport
         finally:
             self._switching = False
             self.viewer.canvas.overlays.scale_bar.visible = self.viewport is not None
             self._announce_result()
+            self._on_move()
 
     def has_scale(self, mpp: float | None) -> bool:
         """Whether the slide is already shown as it would be at that scale. None is the file's."""
@@ -103,28 +130,27 @@ class CanvasController:
     def show_scale(self, mpp: float | None) -> None:
         if self.viewport and self._layers_are_ours and not self.has_scale(mpp):
             self.rescaling.emit()
-            self._result = self._taught = None
+            view = self.viewport.view
+            self._forget_results()
             layers.set_scale(self.viewer, self.viewport.viewed, mpp)
-            self.viewport.fit()
+            self.viewport.restore(view)
             self._announce_result()
 
     def show_result(self, result: Result | None) -> None:
         self._result = result
         self._update_maps()
 
-    def show_taught(self, taught: Result | None, choose: bool = False) -> None:
-        """Add or remove the taught map. With `choose`, it becomes the map on screen."""
-        if taught and choose:
-            self._set_choice(kind=MapKind.TAUGHT)
+    def show_taught(self, taught: Result | None, corrects: bool = False) -> None:
+        """Show what teaching makes of the slide, or nothing. It `corrects` the result on screen."""
         if taught is not self._taught:
-            self._taught = taught
+            self._taught, self.taught_corrects = taught, corrects
             self._update_maps()
 
-    def freeze_maps(self, frozen: bool) -> None:
-        """Postpone new maps during a stroke, which napari would end if a layer were added."""
-        self._frozen = frozen
-        if self._out_of_date and not frozen:
-            self._thaw_timer.start()
+    def show_marks(self, marks: tuple[Stroke, ...]) -> None:
+        """Take the reader's outlines and decisions, within which the model's doubt is settled."""
+        if marks != self._marks:
+            self._marks, self._maps_are_stale = marks, True
+            self._make_maps()
 
     def choose_map(self, **changes: Any) -> None:
         """Change these fields of the `MapChoice`."""
@@ -142,10 +168,24 @@ class CanvasController:
     def _keeping_view(self) -> Iterator[None]:
         """Keep the same tissue in view, at another magnification, while panes come or go."""
         viewport = self.viewport
-        before = viewport.pane_size[0] if viewport else 0
+        before, fitted = (viewport.pane_size[0], viewport.is_fitted) if viewport else (0, False)
         yield
         if viewport and viewport.pane_size[0] != before:
-            viewport.move_to(zoom=viewport.zoom * viewport.pane_size[0] / before)
+            zoom = viewport.zoom * viewport.pane_size[0] / before
+            viewport.fit() if fitted else viewport.move_to(zoom=zoom)
+
+    def _open(self, path: Path, mpp: float | None) -> None:
+        try:
+            opened = open_layers(path, mpp)
+        except BaseException:  # the last slide must not pass for this one
+            layers.show_only_slide(self.viewer, None)
+            raise
+        layers.replace_slide(self.viewer, opened)
+        build_overviews(self.viewer, opened)
+
+    def _forget_results(self) -> None:
+        self._result = self._taught = None
+        self._painter.cancel()
 
     def _set_choice(self, **changes: Any) -> None:
         self.choice = replace(self.choice, **changes)
@@ -153,14 +193,31 @@ class CanvasController:
             self.viewed.choice = self.choice
 
     def _update_maps(self) -> None:
-        self._out_of_date = self._frozen
-        if self.viewed and self._layers_are_ours and not self._frozen:
+        if not (self.viewed and self._layers_are_ours):
+            return
+        result, self._maps_are_stale = self._result or self._taught, True
+        # Only a finer result by the same model may leave the last maps up until its own are made.
+        before = self.viewed.result
+        if not (result and before and result.model == before.model):
+            self._painter.cancel()
             with self._keeping_view():
-                if result := self._result or self._taught:
-                    layers.set_maps(self.viewer, self.viewed, result, self._taught)
-                else:
-                    layers.remove_maps(self.viewer, self.viewed)
-            self._announce_result()
+                layers.remove_maps(self.viewer, self.viewed)
+        self.viewed.result = result
+        self._make_maps()
+        self._announce_result()
+
+    def _make_maps(self) -> None:
+        """Start on new maps. Results can come faster than that, so a start is never cancelled."""
+        if self._maps_are_stale and not self._painter.busy and (result := self.result):
+            self._maps_are_stale, taught, marks = False, self._taught, self._marks
+            self._painter.start(lambda _: [SlideMaps.of(result, taught, marks)], self._show_maps)
+
+    def _show_maps(self, maps: SlideMaps) -> None:
+        if self.viewed:
+            with self._keeping_view():
+                self.viewed.maps = maps
+            self._show_chosen_map()
+            self.map_changed.emit()
 
     def _announce_result(self) -> None:
         self.result_changed.emit()
@@ -177,6 +234,10 @@ class CanvasController:
     def _on_layer(self, event: Event) -> None:
         if not self._switching and layers.slide_in(event.value.metadata):
             self._layers_timer.start()
+
+    def _on_resize(self) -> None:
+        if self.viewport and self.viewport.is_fitted and not self._tasks.closed:
+            self.viewport.fit()
 
     def _on_zoom(self) -> None:
         if not self._tasks.closed and self._show_chosen_map():

@@ -8,7 +8,7 @@ from qtpy.QtCore import QObject, QVariantAnimation
 
 from .viewport import Point, Viewport
 
-_MOVE_MS, _PAUSE_MS = 350, 450
+_MOVE_MS, _PAUSE_MS = 400, 700
 
 
 class FlightStop(NamedTuple):
@@ -30,6 +30,11 @@ class Flight:
     @property
     def active(self) -> bool:
         return self._animation.state() == QVariantAnimation.State.Running
+
+    @property
+    def approaching(self) -> bool:
+        """Whether it has yet to reach its first stop."""
+        return self.active and self._animation.currentTime() < _MOVE_MS
 
     def start(self, viewport: Viewport, stops: Sequence[FlightStop]) -> None:
         self.stop()
@@ -56,4 +61,7 @@ class Flight:
         zooms = abs(end.zoom / start.zoom - 1) > 1e-6
         share = (1 / zoom - 1 / start.zoom) / (1 / end.zoom - 1 / start.zoom) if zooms else eased
         x, y = (a + share * (b - a) for a, b in zip(start.centre, end.centre, strict=True))
-        self._viewport.move_to((x, y), zoom)
+        # Between two high powers, it rises until both ends are in view.
+        apart = math.dist(start.centre, end.centre) / min(self._viewport.pane_size)
+        rise = max(apart - 1 / min(start.zoom, end.zoom), 0) * 4 * share * (1 - share)
+        self._viewport.move_to((x, y), 1 / (1 / zoom + rise) if rise else zoom)

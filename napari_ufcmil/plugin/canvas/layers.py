@@ -1,8 +1,8 @@
 """Slides and maps as napari layers. These functions need only a viewer model, and no Qt.
 
 World coordinates are µm (pixels while the scale is unknown), with the centre of the slide's first
-pixel at the origin. napari's reader gets a layer for each map. The panel has one, repainted as the
-zoom and the choice of map change, because a layer takes a tenth of a second to add.
+pixel at the origin. napari's reader gets a layer for each map. The panel has one for the slide
+and one for its maps, and gives them new data, because a layer takes a tenth of a second to add.
 """
 
 from dataclasses import dataclass, field
@@ -15,8 +15,8 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 from napari.utils.colormaps import Colormap
 
-from ...reports.patch_maps import ColourScale, PatchMap, maps_by_kind, patch_maps, taught_map
-from ...reports.wording.maps import MapKind
+from ...reports.combined_map import CombinedMap
+from ...reports.patch_maps import ColourScale, PatchMap, patch_maps
 from ...results.result import Result
 from ...results.slide_lookup import verified_slide_of
 from ...results.storage import is_result_folder, load_result
@@ -26,12 +26,15 @@ from ...slide.overview import GREY, Overview
 from ...slide.slide import WholeSlide, open_slide
 from .lazy_level import LazyLevel
 from .map_choice import MapChoice
+from .slide_maps import AnyMap, SlideMaps
 from .tile_cache import TileCache
+from .view import Tone
 
 LayerData = tuple[Any, dict[str, Any], str]
 
 _KEY = "ufcmil"
-_MAP_LAYER_PX = 512
+_NO_MAP = "No map"
+_UNITS = {"um": "micrometer", "pixel": "pixel"}
 
 
 @dataclass(eq=False)
@@ -40,23 +43,20 @@ class ViewedSlide:
 
     Attributes:
         folder: The result folder that it was opened from, if any.
-        maps: The maps of each kind, from the coarsest level to the finest.
+        maps: They may be of the result before, until the new ones are made.
         shown_map: The map on the panel's map layer.
-        taught: The result as the reader's outlines correct it. With no other, it is also `result`.
+        angle: Its rotation on screen, in degrees clockwise.
     """
 
     slide: WholeSlide
     overview: Overview
     result: Result | None = None
     folder: Path | None = None
-    maps: dict[str, list[PatchMap]] = field(default_factory=dict)
+    maps: SlideMaps | None = None
     choice: MapChoice = field(default_factory=MapChoice)
-    shown_map: PatchMap | None = None
-    taught: Result | None = None
-
-    def source_of(self, patch_map: PatchMap) -> Result | None:
-        """The result that one of `maps` was made from."""
-        return self.taught if patch_map.kind == MapKind.TAUGHT else self.result
+    shown_map: AnyMap | None = None
+    angle: float = 0
+    tone: Tone = field(default_factory=Tone)
 
     def __deepcopy__(self, memo: object) -> "ViewedSlide":
         # napari copies metadata when a layer is duplicated, and an open file cannot be copied.
@@ -105,7 +105,7 @@ def slide_layers(
         "contrast_limits": (0, 255),
         "interpolation2d": "linear",
         "metadata": {_KEY: viewed},
-        **slide_placement(slide),
+        **_slide_placement(slide),
     }
     maps = [_map_layer(viewed, result, each) for each in patch_maps(result)] if result else []
     return [(levels, options, "image"), *maps]
@@ -117,6 +117,28 @@ def add_layers(viewer: ViewerModel, layers: list[LayerData]) -> list[Layer]:
     if visible := [layer for layer in added if layer.visible]:
         viewer.layers.selection.active = visible[-1]
     return added
+
+
+def replace_slide(viewer: ViewerModel, layers: list[LayerData]) -> None:
+    """Show another slide in place of those that are open, on the same layers if there are any."""
+    (levels, options, _), *_ = layers
+    old, layer = next(iter(open_slides(viewer).items()), (None, None))
+    show_only_slide(viewer, old)
+    if old is None or layer is None:
+        add_layers(viewer, layers)
+        return
+    remove_maps(viewer, old)
+    for each in _map_layers(viewer, old):
+        each.metadata = {_KEY: _MapOf(options["metadata"][_KEY])}
+    layer.data = levels
+    _update(layer, visible=True, **{name: options[name] for name in ("name", "metadata", "scale")})
+    for each in (layer, *_map_layers(viewer, layer.metadata[_KEY])):
+        if [str(unit) for unit in each.units] != [_UNITS[unit] for unit in options["units"]]:
+            each.units = options["units"]
+
+
+def is_ours(layer: Layer) -> bool:
+    return _owner_of(layer) is not None
 
 
 def select_none(viewer: ViewerModel) -> None:
@@ -145,43 +167,43 @@ def _map_layers(viewer: ViewerModel, viewed: ViewedSlide) -> list[Layer]:
     return [layer for layer in viewer.layers if layer.metadata.get(_KEY) == _MapOf(viewed)]
 
 
-def set_maps(
-    viewer: ViewerModel, viewed: ViewedSlide, result: Result, taught: Result | None = None
-) -> None:
-    """Show a slide's first result, a finer one, the same at another α, or a taught one."""
-    maps = viewed.maps if result is viewed.result else maps_by_kind(result)
-    viewed.maps = {kind: each for kind, each in maps.items() if kind != MapKind.TAUGHT}
-    viewed.maps |= {MapKind.TAUGHT: [taught_map(taught)]} if taught else {}
-    viewed.result, viewed.taught = result, taught
-    show_chosen_map(viewer, viewed)
-
-
 def show_chosen_map(viewer: ViewerModel, viewed: ViewedSlide) -> None:
     """Show the map that the choice and the zoom ask for. Cheap while that stays the same."""
-    # Only the finest map shows how far an analysis has come.
-    filling_in = viewed.result and viewed.result.provisional
-    screen_mpp = 1 / viewer.scene.camera.zoom
-    chosen = viewed.choice.pick(viewed.maps, 0 if filling_in else screen_mpp)
-    show_map(viewer, viewed, None if viewed.choice.hidden else chosen)
+    if viewed.maps is None:
+        return
+    screen_mpp, choice = 1 / viewer.scene.camera.zoom, viewed.choice
+    chosen = choice.pick(viewed.maps, screen_mpp)
+    opacity = 0 if choice.hidden else choice.opacity_of(chosen, screen_mpp)
+    viewed.shown_map, present = None if choice.hidden else chosen, _map_layers(viewer, viewed)
+    if opacity and [layer.metadata.get("map") for layer in present] != [chosen]:
+        _paint(viewer, viewed, viewed.maps, chosen)
     for layer in _map_layers(viewer, viewed):
-        if layer.opacity != (opacity := viewed.choice.opacity_at(screen_mpp)):
-            layer.opacity = opacity
-
-
-def show_map(viewer: ViewerModel, viewed: ViewedSlide, wanted: PatchMap | None) -> None:
-    """Paint one of a slide's maps on its map layer, or hide that layer."""
-    source = wanted and viewed.source_of(wanted)
-    if wanted and source and (wanted is not viewed.shown_map or not _map_layers(viewer, viewed)):
-        _paint(viewer, viewed, source, wanted)
-    viewed.shown_map = wanted
-    for layer in _map_layers(viewer, viewed):
-        if layer.visible != bool(wanted):
-            layer.visible = bool(wanted)
+        _update(layer, visible=bool(opacity), opacity=opacity or layer.opacity)
 
 
 def remove_maps(viewer: ViewerModel, viewed: ViewedSlide) -> None:
-    viewed.result, viewed.maps, viewed.shown_map, viewed.taught = None, {}, None, None
-    _remove(viewer, _map_layers(viewer, viewed))
+    """Forget a slide's result, and leave at most one empty layer for its maps."""
+    viewed.result = viewed.maps = viewed.shown_map = None
+    present = _map_layers(viewer, viewed)
+    _remove(viewer, [layer for layer in present if not layer.rgb])
+    for layer in (each for each in present if each.rgb and each.name != _NO_MAP):
+        # A hidden layer would keep its last picture, and flash it when it is next shown.
+        layer.data = np.zeros((1, 1, 4), np.uint8)
+        _update(layer, name=_NO_MAP, metadata={_KEY: _MapOf(viewed)}, visible=True)
+
+
+def turn_to(viewer: ViewerModel, viewed: ViewedSlide, angle: float) -> None:
+    """Rotate a slide and its maps about the world's origin, to degrees clockwise."""
+    viewed.angle = 180 - (180 - angle) % 360
+    for layer in viewer.layers:
+        turned = _rotation(viewed)
+        if _owner_of(layer) is viewed and not np.allclose(layer.affine.affine_matrix, turned):
+            layer.affine = turned
+
+
+def set_tone(viewer: ViewerModel, viewed: ViewedSlide, tone: Tone) -> None:
+    viewed.tone = tone
+    _update(open_slides(viewer)[viewed], contrast_limits=[*tone.limits], gamma=tone.gamma)
 
 
 def show_only_slide(viewer: ViewerModel, viewed: ViewedSlide | None) -> None:
@@ -196,10 +218,9 @@ def set_scale(viewer: ViewerModel, viewed: ViewedSlide, mpp: float | None) -> No
         return
     remove_maps(viewer, viewed)
     viewed.slide = slide
-    layer = open_slides(viewer)[viewed]
-    for name, value in slide_placement(slide).items():
-        setattr(layer, name, value)
-    viewer.reset_view()
+    _remove(viewer, _map_layers(viewer, viewed))
+    for name, value in _slide_placement(slide).items():
+        setattr(open_slides(viewer)[viewed], name, value)
 
 
 def _remove(viewer: ViewerModel, layers: list[Layer]) -> None:
@@ -209,35 +230,47 @@ def _remove(viewer: ViewerModel, layers: list[Layer]) -> None:
                 viewer.layers.remove(layer)
 
 
-def _paint(viewer: ViewerModel, viewed: ViewedSlide, result: Result, patch_map: PatchMap) -> None:
+def _update(layer: Layer, **values: Any) -> None:
+    """Set a layer's properties where they differ, since napari redraws after each."""
+    for name, value in values.items():
+        if not np.array_equal(getattr(layer, name), value):
+            setattr(layer, name, value)
+
+
+def _rotation(viewed: ViewedSlide) -> np.ndarray:
+    """The affine matrix of a slide's rotation, for napari's (y, x)."""
+    cos, sin = np.cos(np.radians(viewed.angle)), np.sin(np.radians(viewed.angle))
+    return np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]).round(15)
+
+
+def _paint(viewer: ViewerModel, viewed: ViewedSlide, maps: SlideMaps, shown: AnyMap) -> None:
     # One grid for all of a slide's maps: napari moves a layer at once, but loads its data later.
-    # It is finer than the patches where there is room, so that it can end at the slide's edge.
-    finest = result.tree[-1]
-    parts = max(1, _MAP_LAYER_PX // max(finest.grid_shape))
-    span = parts * round(patch_map.level.size_base_px / finest.size_base_px)
-    cell_base_px = finest.size_base_px / parts
-    columns, rows = np.ceil(np.divide(result.slide.size, cell_base_px)).astype(int)
-    pixels = patch_map.pixels().repeat(span, 0).repeat(span, 1)[:rows, :columns]
-    options = _map_options(viewed, result, patch_map, cell_base_px)
+    pixels, options = (
+        maps.pixels(shown),
+        _map_options(viewed, maps.result, shown, maps.grid.cell_base_px),
+    )
+    options["metadata"]["map"] = shown
     present = _map_layers(viewer, viewed)
-    grids = [(layer.data.shape, tuple(layer.scale)) for layer in present]
-    if grids == [(pixels.shape, options["scale"])]:
-        layer = present[0]
-        layer.data, layer.name, layer.metadata = pixels, options["name"], options["metadata"]
+    if len(present) == 1 and present[0].rgb:
+        names = ("name", "metadata", "scale", "translate", "interpolation2d")
+        _update(present[0], **{name: options[name] for name in names})
+        present[0].data = pixels
         return
     _remove(viewer, present)
-    viewer.add_image(pixels, rgb=True, contrast_limits=(0, 255), **options)
+    viewer.add_image(
+        pixels, rgb=True, contrast_limits=(0, 255), affine=_rotation(viewed), **options
+    )
     select_none(viewer)
 
 
-def slide_placement(slide: WholeSlide) -> dict[str, Any]:
+def _slide_placement(slide: WholeSlide) -> dict[str, Any]:
     """The options of a layer whose data is in the slide's base pixels."""
     mpp = slide.scale.mpp
     return {"scale": (mpp or 1,) * 2, "units": ("um" if mpp else "pixel",) * 2}
 
 
 def _map_options(
-    viewed: ViewedSlide, result: Result, patch_map: PatchMap, cell_base_px: float
+    viewed: ViewedSlide, result: Result, patch_map: AnyMap, cell_base_px: float
 ) -> dict[str, Any]:
     mpp = result.slide.mpp
     cell_um = cell_base_px * mpp
@@ -247,7 +280,7 @@ def _map_options(
         # napari puts pixel centres, not corners, at whole coordinates.
         "translate": ((cell_um - mpp) / 2,) * 2,
         "units": ("um",) * 2,
-        "interpolation2d": "nearest",
+        "interpolation2d": "linear" if isinstance(patch_map, CombinedMap) else "nearest",
         "blending": "translucent_no_depth",
         "metadata": {_KEY: _MapOf(viewed)},
     }

@@ -3,7 +3,6 @@
 from functools import cache
 
 from napari.components import ViewerModel
-from napari.utils.events import Event
 from napari.utils.notifications import show_warning
 from qtpy.QtCore import QCoreApplication
 
@@ -27,20 +26,16 @@ def _layer_tasks() -> TaskManager:
 
 def _build(viewer: ViewerModel, viewed: ViewedSlide) -> None:
     def show_progress(stage: str, done: float, total: float) -> None:
-        viewer.status = f"{stage}: {done / total:.0%}"
-
-    def cancel_if_closed(event: Event) -> None:
-        if slide_in(event.value.metadata) is viewed:
+        if viewed in open_slides(viewer):
+            viewer.status = f"{stage}: {done / total:.0%}"
+        else:
             runner.cancel()
-            viewer.layers.events.removed.disconnect(cancel_if_closed)
 
     def redraw() -> None:
-        viewer.layers.events.removed.disconnect(cancel_if_closed)
         viewer.status = "Ready"
         if layer := open_slides(viewer).get(viewed):
             # napari keeps a copy of the coarsest level until the data is set again.
             layer.data = list(layer.data)
 
     runner = _layer_tasks().runner(on_finished=redraw)
-    viewer.layers.events.removed.connect(cancel_if_closed)
     runner.start(viewed.overview.build, None, lambda error: show_warning(str(error)), show_progress)

@@ -5,13 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
+from numpy.typing import ArrayLike
 
+from ...reviews.trail import Field
 from ...slide.decoder import Box
+from . import layers
 from .layers import ViewedSlide
+from .view import Tone, View
 
 Point = tuple[float, float]
 
-_FITTED_SHARE = 0.94
+_FITTED_SHARE = 0.98
+
+
+def centre_of(box: Box) -> Point:
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
 
 
 @dataclass(eq=False)
@@ -21,6 +29,7 @@ class Viewport:
     viewer: ViewerModel
     layer: Layer
     viewed: ViewedSlide
+    _fitted: tuple[float, ...] | None = None
 
     @property
     def is_2d(self) -> bool:
@@ -54,6 +63,19 @@ class Viewport:
         columns = [units[0] - origin, units[1] - origin, origin + np.divide(self.pane_size, 2)]
         return np.vstack([np.transpose(columns), (0, 0, 1)])
 
+    def point_at(self, place: ArrayLike) -> Point:
+        """The point of the slide at (x, y) in a pane's screen pixels."""
+        x, y, _ = np.linalg.solve(self.to_screen(), np.append(place, 1)).tolist()
+        return x, y
+
+    def field(self) -> Field:
+        """What a pane shows, for the reader's trail."""
+        to_slide = np.linalg.inv(self.to_screen())
+        angle = np.degrees(np.arctan2(to_slide[1, 0], to_slide[0, 0]))
+        whole = np.rint([*self.centre, *np.divide(self.pane_size, self.zoom), angle]).tolist()
+        x, y, width, height, angle = whole
+        return Field(x, y, max(width, 1), max(height, 1), angle, float(f"{1 / self.zoom:.3g}"))
+
     def visible_box(self) -> Box:
         """The box that a pane shows, in base pixels. It may reach beyond the slide."""
         width, height = self.pane_size
@@ -66,14 +88,15 @@ class Viewport:
         return tuple(np.rint(self.visible_box()).clip(0, self.viewed.slide.size * 2).tolist())
 
     def zoom_to_fit(self, box: Box) -> float:
-        sides = (box[2] - box[0], box[3] - box[1])
-        return _FITTED_SHARE * min(np.divide(self.pane_size, sides))
+        turn = abs(self.to_screen()[:2, :2]) / self.zoom
+        sides = (turn @ (box[2] - box[0], box[3] - box[1])).clip(1)
+        return _FITTED_SHARE * float(min(np.divide(self.pane_size, sides)))
 
     @property
     def pane_grid(self) -> tuple[int, int]:
         """Columns and rows. Side by side, there is a pane for each level and one more."""
-        result = self.viewed.result
-        panes = len(result.tree) + 1 if result and self.viewed.choice.side_by_side else 1
+        maps = self.viewed.maps
+        panes = len(maps.result.tree) + 1 if maps and self.viewed.choice.side_by_side else 1
         columns = int(np.ceil(np.sqrt(panes)))
         return columns, -(-panes // columns)
 
@@ -94,8 +117,32 @@ class Viewport:
             camera.zoom = zoom / self.layer.scale[0]
 
     def fit(self) -> None:
-        width, height = self.viewed.slide.size
-        self.move_to((width / 2, height / 2), self.zoom_to_fit((0, 0, width, height)))
+        whole = (0, 0, *self.viewed.slide.size)
+        self.move_to(centre_of(whole), self.zoom_to_fit(whole))
+        self._fitted = (*self.centre, self.zoom)
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether the camera is still where `fit` put it."""
+        return bool(self._fitted and np.allclose(self._fitted, (*self.centre, self.zoom), 1e-3, 0))
+
+    def turn_to(self, angle: float) -> None:
+        centre, was_fitted = self.centre, self.is_fitted
+        layers.turn_to(self.viewer, self.viewed, angle)
+        self.fit() if was_fitted else self.move_to(centre)
+
+    def set_tone(self, tone: Tone) -> None:
+        layers.set_tone(self.viewer, self.viewed, tone)
+
+    @property
+    def view(self) -> View:
+        place = (0, 0, 0) if self.is_fitted else (*map(float, self.centre), self.zoom)
+        return View(place[0], place[1], place[2], self.viewed.angle, *self.viewed.tone)
+
+    def restore(self, view: View) -> None:
+        layers.turn_to(self.viewer, self.viewed, view.angle)
+        self.set_tone(Tone(view.brightness, view.contrast))
+        self.move_to((view.x, view.y), view.zoom) if view.zoom else self.fit()
 
     def _in_world(self, point: Point) -> tuple[float, ...]:
         """A point in napari's world, down and across, with pixel centres at whole numbers."""

@@ -12,7 +12,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from .widgets import button, column
+from .widgets import GAP, button, column
 
 _WIDEST_COLUMN_PX = 320
 
@@ -56,7 +56,12 @@ class Dialog(QDialog):
             self.ok = button(accept, self.accept)
             buttons.addButton(self.ok, roles.AcceptRole)
             self.ok.setDefault(True)
-        column(self, *parts, buttons, margin=12, spacing=8)
+        column(self, *parts, buttons, margin=2 * GAP, spacing=GAP)
+
+    def bring_up(self) -> None:
+        """Show it beside the window, which stays in use. Closing only hides it."""
+        self.show()
+        self.activateWindow()
 
     def open_once(self, width: int, height: int = 0) -> None:
         """Show it as a modal dialog, and delete it when it closes."""

@@ -1,78 +1,56 @@
-"""The keyboard shortcuts and their labels. `AnalysisPanel` in `panel.py` gives each its action.
-
-None of them is one of napari's defaults, for any kind of layer.
-"""
+"""The keyboard shortcuts, by the names of their commands in `commands.py`."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QKeySequence
-from qtpy.QtWidgets import QGridLayout, QShortcut, QWidget
+from qtpy.QtWidgets import QShortcut, QWidget
 
-from .widgets import BOLD, SMALL_PRINT, plain_label
-
-
-class KeyBinding(NamedTuple):
-    label: str
-    sequences: tuple[str, ...]
-
-
-KEYS = {
-    "next_slide": KeyBinding("next slide", ("J", "PgDown")),
-    "previous_slide": KeyBinding("previous slide", ("K", "PgUp")),
-    "next_region": KeyBinding("next region", ("N",)),
-    "previous_region": KeyBinding("previous region", ("Shift+N",)),
-    "hide": KeyBinding("hide all", ("H",)),
-    "confirm": KeyBinding("confirm region", ("Shift+Y",)),
-    "next_map": KeyBinding("next map", ("U",)),
-    "reject": KeyBinding("reject region", ("Shift+X",)),
-    "side_by_side": KeyBinding("side by side", ("G",)),
-    "ruler": KeyBinding("ruler", ("Shift+R",)),
-    "picture": KeyBinding("view to report", ("Shift+C",)),
-    "lesion": KeyBinding("draw lesion", ("Q",)),
-    "not_lesion": KeyBinding("draw not lesion", ("W",)),
-    "ignore": KeyBinding("draw ignore", ("Shift+W",)),
-    "edit": KeyBinding("edit outlines", ("Shift+E",)),
-    "undo": KeyBinding("undo", ("Ctrl+Z",)),
-    "redo": KeyBinding("redo", ("Ctrl+Shift+Z",)),
+_ARROWS = ("Left", "Right", "Up", "Down")
+DIAGNOSIS_KEYS = 9
+KEYS: dict[str, tuple[str, ...]] = {
+    "next_slide": ("J", "PgDown"),
+    "previous_slide": ("K", "PgUp"),
+    "next_place": ("N",),
+    "previous_place": ("Shift+N",),
+    "confirm": ("Y", "Shift+Y"),
+    "reject": ("X", "Shift+X"),
+    "redraw": ("Shift+Q",),
+    "next_unseen": ("L",),
+    "diagnose": ("D",),
+    **{f"diagnosis_{n}": (f"Ctrl+{n}",) for n in range(1, DIAGNOSIS_KEYS + 1)},
+    "unsure_map": ("U",),
+    "probability_map": ("P",),
+    "hide": ("H",),
+    "side_by_side": ("G",),
+    "fit": ("0",),
+    **{f"power_{n}": (str(n),) for n in range(1, 6)},
+    "zoom_in": ("+", "="),
+    "zoom_out": ("-",),
+    **{f"pan_{arrow}": (arrow,) for arrow in _ARROWS},
+    **{f"nudge_{arrow}": (f"Shift+{arrow}",) for arrow in _ARROWS},
+    "rotate": ("R",),
+    "ruler": ("M", "Shift+R"),
+    "picture": ("Shift+C",),
+    "lesion": ("Q",),
+    "not_lesion": ("W",),
+    "ignore": ("Shift+W",),
+    "edit": ("Shift+E",),
+    "delete": ("Delete", "Backspace"),
+    "undo": ("Ctrl+Z",),
+    "redo": ("Ctrl+Shift+Z",),
+    "worklist": ("Shift+L",),
+    "keys": ("?", "F1"),
 }
-# Each records the diagnosis at its place among the choices, and goes on to the next slide.
-VERDICT_KEYS = tuple(f"Ctrl+{n}" for n in range(1, 10))
 
 
-def bind_keys(window: QWidget, actions: dict[str, Callable[[], object]]) -> dict[str, QShortcut]:
-    """Create a shortcut for each action, and return the shortcuts by their key sequences.
-
-    An action is given under a name from `KEYS`, or under a key sequence such as "Ctrl+1". While a
-    text field has the focus, letters are typed there and trigger no action.
-    """
-    shortcuts = {}
-    for name, action in actions.items():
-        for sequence in KEYS[name].sequences if name in KEYS else (name,):
-            # A held key would run through slides faster than they can be drawn.
-            shortcuts[sequence] = QShortcut(QKeySequence(sequence), window, autoRepeat=False)
-            shortcuts[sequence].activated.connect(action)
-    return shortcuts
+def with_key(hint: str, name: str) -> str:
+    """A tooltip that ends with a command's key."""
+    return f"{hint} ({KEYS[name][0]})"
 
 
-def bind_escape(dock: QWidget, action: Callable[[], object]) -> None:
-    """Bind Esc inside a dock only: on the canvas, napari's drawing tools need the key."""
-    shortcut = QShortcut(QKeySequence("Esc"), dock)
+def bind_escape(widget: QWidget, action: Callable[[], object]) -> None:
+    """Bind Esc inside one widget only, so that dialogs and napari's own tools keep the key."""
+    shortcut = QShortcut(QKeySequence("Esc"), widget)
     shortcut.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
     shortcut.activated.connect(action)
-
-
-def key_list() -> QWidget:
-    """Make the two-column list of shortcuts that the panel shows."""
-    holder = QWidget()
-    holder.setStyleSheet(f"QLabel {{ {SMALL_PRINT} padding: 0; }}")
-    grid = QGridLayout(holder)
-    grid.setContentsMargins(0, 0, 0, 0)
-    grid.setVerticalSpacing(0)
-    for place, key in enumerate(KEYS.values()):
-        line, side = divmod(place, 2)
-        grid.addWidget(plain_label(key.sequences[0], BOLD), line, 2 * side)
-        grid.addWidget(plain_label(key.label), line, 2 * side + 1)
-        grid.setColumnStretch(2 * side + 1, 1)
-    return holder

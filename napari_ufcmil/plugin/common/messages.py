@@ -1,11 +1,14 @@
 """The message or error that the user's last action produced."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from psygnal import Signal
 
 from ...base.errors import UfcmilError, from_os_error
+
+# The label of a button beside a message, and what it does
+Offer = tuple[str, Callable[[], object]]
 
 
 class Messages:
@@ -15,14 +18,29 @@ class Messages:
 
     def __init__(self) -> None:
         self.text = ""
+        self.offers: tuple[Offer, ...] = ()
+        self.passing = False
         self.error: UfcmilError | None = None
 
     def show(self, text: str) -> None:
-        self.text, self.error = text, None
-        self.changed.emit()
+        self._set(text, None)
+
+    def mention(self, text: str, *offers: Offer) -> None:
+        """Show a message that goes away by itself. It never replaces an error."""
+        if self.error is None:
+            self._set(text, None, offers, passing=True)
 
     def show_error(self, error: UfcmilError) -> None:
-        self.text, self.error = "", error.with_traceback(None)
+        self._set("", error.with_traceback(None))
+
+    def _set(
+        self,
+        text: str,
+        error: UfcmilError | None,
+        offers: tuple[Offer, ...] = (),
+        passing: bool = False,
+    ) -> None:
+        self.text, self.error, self.offers, self.passing = text, error, offers, passing
         self.changed.emit()
 
     @contextmanager

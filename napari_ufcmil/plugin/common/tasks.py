@@ -215,5 +215,10 @@ class Timer:
         if not (self._manager.closed or self.pending):
             self._timer.start(self._delay_ms + extra_ms)
 
+    def restart(self) -> None:
+        """Start the delay anew, even if a call is pending."""
+        self.cancel()
+        self.start()
+
     def cancel(self) -> None:
         self._timer.stop()

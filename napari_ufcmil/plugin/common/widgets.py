@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QImage, QWheelEvent
+from qtpy.QtGui import QImage, QPainter, QPaintEvent, QWheelEvent
 from qtpy.QtWidgets import (
     QBoxLayout,
     QComboBox,
@@ -15,6 +15,7 @@ from qtpy.QtWidgets import (
     QPlainTextEdit,
     QProgressBar,
     QPushButton,
+    QSlider,
     QVBoxLayout,
     QWidget,
 )
@@ -22,12 +23,14 @@ from qtpy.QtWidgets import (
 # A background and the colour of the text on it
 Colours = tuple[str, str]
 
+# The one spacing between controls, in pixels. Those of one group have half of it.
+GAP = 8
 # The time left is estimated only after a stage has run this long.
 _WARM_UP_SECONDS = 2
 
 
 def banner_style(background: str, ink: str) -> str:
-    return f"background: {background}; color: {ink}; padding: 4px; border-radius: 3px;"
+    return f"background: {background}; color: {ink}; padding: 6px; border-radius: 6px;"
 
 
 def checked_style(colour: str) -> str:
@@ -40,6 +43,10 @@ ERROR_STYLE = banner_style(*FAILED_COLOURS)
 WARNING_STYLE = banner_style("#fbe9a7", "black")
 MESSAGE_STYLE = banner_style("#d5ecf9", "black")
 SELECTED_COLOUR, ACCENT_COLOUR = "#56b4e9", "#0072b2"
+_PROGRESS_STYLE = (
+    "QProgressBar { border: none; background: #555c68; padding: 0; }"
+    f"QProgressBar::chunk {{ background: {SELECTED_COLOUR}; }}"
+)
 
 
 class Paragraph(QLabel):
@@ -67,6 +74,19 @@ class Paragraph(QLabel):
             self.setStyleSheet(style)
 
 
+class ElidedLabel(QLabel):
+    """One line of plain text, which is cut short where it lacks room."""
+
+    def __init__(self, style: str = "") -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText, styleSheet=style)
+        self.setMinimumWidth(1)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width())
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), int(self.alignment()), text)
+
+
 class DropDown(QComboBox):
     """A drop-down list that can be narrow, and that scrolling the panel does not change."""
 
@@ -92,7 +112,8 @@ class ProgressView(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._label, self._bar = Paragraph(SMALL_PRINT), QProgressBar(textVisible=False)
-        self._bar.setFixedHeight(6)
+        self._bar.setFixedHeight(4)
+        self._bar.setStyleSheet(_PROGRESS_STYLE)
         self._stage_start = ("", 0.0, 0.0)
         column(self, self._label, self._bar)
         self.hide()
@@ -118,14 +139,27 @@ def plain_label(text: str = "", style: str = "") -> QLabel:
     return label
 
 
+def muted(label: QLabel) -> QLabel:
+    """Make a label small and grey, on one of the plugin's own bars or cards."""
+    label.setProperty("muted", True)
+    return label
+
+
+def slider(least: int, most: int, action: Callable[[int], object], hint: str = "") -> QSlider:
+    made = QSlider(Qt.Orientation.Horizontal, minimum=least, maximum=most, toolTip=tooltip(hint))
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    made.valueChanged.connect(action)
+    return made
+
+
 def heading(text: str) -> QLabel:
     return plain_label(text, BOLD + "padding-top: 4px;")
 
 
 def text_field(placeholder: str, lines: int) -> QPlainTextEdit:
     field = QPlainTextEdit(placeholderText=placeholder, tabChangesFocus=True)
-    field.setStyleSheet("QPlainTextEdit { border: 1px solid grey; border-radius: 2px; }")
-    field.setFixedHeight(lines * field.fontMetrics().lineSpacing() + 16)
+    field.setStyleSheet("QPlainTextEdit { border: 1px solid #555c68; border-radius: 6px; }")
+    field.setFixedHeight(lines * field.fontMetrics().lineSpacing() + 24)
     return field
 
 
@@ -151,22 +185,24 @@ def toggle_button(text: str, action: Callable[[bool], object], hint: str = "") -
     return made
 
 
-def column(parent: QWidget, *children: QWidget, margin: int = 0, spacing: int = 3) -> QVBoxLayout:
+def column(
+    parent: QWidget, *children: QWidget, margin: int = 0, spacing: int = GAP // 2
+) -> QVBoxLayout:
     """Lay widgets out one below the other in `parent`."""
     return _fill(QVBoxLayout(parent), children, margin, spacing)
 
 
 def row(*children: QWidget, stretch: QWidget | None = None) -> QWidget:
     """Make a widget that holds others side by side. `stretch` takes the spare room."""
-    layout = _fill(QHBoxLayout(holder := QWidget()), children, margin=0, spacing=3)
+    layout = _fill(QHBoxLayout(holder := QWidget()), children, margin=0, spacing=GAP // 2)
     if stretch is not None:
         layout.setStretchFactor(stretch, 1)
     return holder
 
 
-def tool_row(parent: QWidget, *children: QWidget, margin: int = 3) -> None:
+def tool_row(parent: QWidget, *children: QWidget, margin: int = GAP // 2) -> None:
     """Lay widgets out side by side in a floating `parent`, which is only as large as they are."""
-    layout = _fill(QHBoxLayout(parent), children, margin, spacing=3)
+    layout = _fill(QHBoxLayout(parent), children, margin, spacing=GAP // 2)
     layout.setSizeConstraint(QBoxLayout.SizeConstraint.SetFixedSize)
 
 

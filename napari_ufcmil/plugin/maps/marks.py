@@ -15,14 +15,21 @@ from ...reports.patch_maps import (
     unfamiliar_grid,
 )
 from ...results.result import Result
+from ...results.warnings import WarningKind
 from ...slide.tree import PatchLevel, row_runs
 from ..canvas.map_choice import HIGH_POWER_OPACITY
 from ..canvas.painting import thin_pen
 
-_UNASSESSED_BRUSH = QBrush(QColor(70, 70, 70, 90), Qt.BrushStyle.BDiagPattern)
+UNASSESSED_BRUSH = QBrush(QColor(70, 70, 70, 90), Qt.BrushStyle.BDiagPattern)
 OBSCURED_BRUSH = QBrush(QColor(*OBSCURED_RGB), Qt.BrushStyle.CrossPattern)
 _OUTLINED_PX = 32  # smaller patches would vanish under their outlines
 _UNCERTAIN_COLOUR = "#101010"
+
+
+def hatches_glass(result: Result) -> bool:
+    """Whether the combined map hatches what was not assessed, since some of it may be tissue."""
+    kinds = (WarningKind.UNASSESSED_AREA, WarningKind.NO_OVERVIEW)
+    return bool(result.lost) or any(map(result.has_warning, kinds))
 
 
 class MapMarks:
@@ -37,16 +44,7 @@ class MapMarks:
         self, painter: QPainter, to_screen: QTransform, patch_map: PatchMap, high_power: bool
     ) -> None:
         """Paint a map's marks. At high power they are faint, and lines stand in for its colours."""
-        painter.save()
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
-        painter.setPen(Qt.PenStyle.NoPen)
-        painter.setOpacity(2 * HIGH_POWER_OPACITY if high_power else 1)
-        for brush, boxes in self._shaded(patch_map.index):
-            # In screen pixels, so that the pattern keeps its spacing at any zoom.
-            painter.setBrush(brush)
-            if rectangles := _on_screen(boxes, to_screen, painter.viewport()):
-                painter.drawRects(rectangles)
-        painter.restore()
+        _shade(painter, to_screen, self._shaded(patch_map.index), high_power)
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
         painter.setTransform(to_screen, True)
@@ -58,6 +56,10 @@ class MapMarks:
                 painter.setPen(pen)
                 painter.drawLines(lines)
         painter.restore()
+
+    def paint_glass(self, painter: QPainter, to_screen: QTransform, high_power: bool) -> None:
+        """Hatch only what was not assessed."""
+        _shade(painter, to_screen, self._shaded(len(self.result.patch_logits) - 1)[:1], high_power)
 
     def _find_outlines(self, patch_map: PatchMap) -> list[tuple[QPen, list[QLineF]]]:
         pens = []
@@ -75,8 +77,8 @@ class MapMarks:
         level = self.result.tree[index]
         inherited = level.to_grid(~self.result.encoded_at(index), False)
         shaded = [
-            (_UNASSESSED_BRUSH, ~level.assessed, level),
-            (_inherited_brush(), inherited, level),
+            (UNASSESSED_BRUSH, ~level.assessed, level),
+            (inherited_brush(), inherited, level),
         ]
         if (finest := self.result.tree[-1]).obscured is not None:
             shaded.append((OBSCURED_BRUSH, finest.obscured > 0, finest))
@@ -93,13 +95,27 @@ class MapMarks:
         return np.minimum(cells * level.size_base_px, self.result.slide.size * 2)
 
 
-def _on_screen(boxes: np.ndarray, to_screen: QTransform, screen: QRect) -> list[QRect]:
-    """The boxes that can be seen, in whole pixels, so that those that touch never overlap."""
-    turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
-    corners = boxes.reshape(-1, 2, 2) @ turn + (to_screen.dx(), to_screen.dy())
-    corners = np.rint(corners.clip(0, (screen.width(), screen.height()))).astype(int)
-    sizes = np.ptp(corners, axis=1)
-    return [QRect(*each) for each in np.hstack([corners.min(1), sizes])[sizes.all(1)].tolist()]
+def _shade(
+    painter: QPainter, to_screen: QTransform, shaded: list[tuple[QBrush, np.ndarray]], faint: bool
+) -> None:
+    """Fill boxes in base pixels with patterns, which keep their spacing at any zoom."""
+    zoom = abs(to_screen.determinant()) ** 0.5
+    turned = QTransform.fromScale(1 / zoom, 1 / zoom) * to_screen
+    screen = turned.inverted()[0].mapRect(painter.window())
+    painter.save()
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setOpacity(2 * HIGH_POWER_OPACITY if faint else 1)
+    painter.setTransform(turned, True)
+    for brush, boxes in shaded:
+        painter.setBrush(brush)
+        # In whole pixels, so that boxes that touch never overlap.
+        limits = (screen.left() - 1, screen.top() - 1), (screen.right() + 2, screen.bottom() + 2)
+        corners = np.rint(boxes.reshape(-1, 2, 2) * zoom).clip(*limits).astype(int)
+        sizes = corners[:, 1] - corners[:, 0]
+        if rectangles := np.hstack([corners[:, 0], sizes])[(sizes > 0).all(1)].tolist():
+            painter.drawRects([QRect(*each) for each in rectangles])
+    painter.restore()
 
 
 @cache
@@ -113,7 +129,7 @@ def unfamiliar_brush() -> QBrush:
 
 
 @cache
-def _inherited_brush() -> QBrush:
+def inherited_brush() -> QBrush:
     tile = QImage(8, 8, QImage.Format.Format_ARGB32_Premultiplied)
     tile.fill(0)
     for x, y in np.ndindex(2, 2):

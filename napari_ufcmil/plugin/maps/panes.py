@@ -9,12 +9,14 @@ from qtpy.QtGui import QImage, QPainter, QTransform
 from qtpy.QtWidgets import QWidget
 
 from ...base import units
-from ...reports.patch_maps import PatchMap
 from ...reports.wording.maps import MapKind, map_label
 from ...slide.decoder import Box
 from ...slide.renderer import SlideRenderer
 from ...slide.tree import PatchLevel
 from ..canvas.controller import CanvasController
+from ..canvas.layers import ViewedSlide
+from ..canvas.slide_maps import AnyMap, SlideMaps
+from ..canvas.view import Tone
 from ..canvas.viewport import Viewport
 from ..common.tasks import TaskManager
 from ..common.widgets import as_image
@@ -25,10 +27,10 @@ class Pane(NamedTuple):
 
     area: QRectF
     title: str
-    patch_map: PatchMap | None
+    patch_map: AnyMap | None
 
 
-def map_caption(kind: str, level: PatchLevel) -> str:
+def _caption(kind: str, level: PatchLevel) -> str:
     return f"{map_label(kind)} at {units.format_magnification(level.mpp)}"
 
 
@@ -36,19 +38,19 @@ def panes_of(viewport: Viewport) -> list[Pane]:
     """The panes to draw: one without a title, unless they are side by side."""
     viewed, (columns, rows) = viewport.viewed, viewport.pane_grid
     width, height = viewport.pane_size
-    if viewed.result is None or columns * rows == 1:
+    if (maps := viewed.maps) is None or columns * rows == 1:
         return [Pane(QRectF(0, 0, width, height), "", viewed.shown_map)]
-    kind = viewed.choice.kind_in(viewed.maps)
+    kind = viewed.choice.kind_in(maps)
     # The conformal maps have one level, so they take the pane that is otherwise bare.
-    by_level = viewed.maps[kind][0].index >= 0
-    levels = viewed.maps[kind if by_level else MapKind.UNCERTAINTY]
-    contents: list[tuple[str, PatchMap | None]] = [
-        (map_caption(kind if by_level else MapKind.UNCERTAINTY, level), levels[n])
-        if n < len(levels)
-        else (f"{units.format_magnification(level.mpp)}: not analysed yet", None)
-        for n, level in enumerate(viewed.result.tree)
+    by_level = maps.by_kind[kind][0].index >= 0
+    levels = {each.index: each for each in maps.by_kind[kind if by_level else MapKind.UNCERTAINTY]}
+    contents: list[tuple[str, AnyMap | None]] = [
+        (_caption(levels[n].kind, level), levels[n])
+        if n in levels
+        else (f"{units.format_magnification(level.mpp)}: being analysed", None)
+        for n, level in enumerate(maps.result.tree)
     ]
-    contents.append(("Tissue", None) if by_level else (map_label(kind), viewed.maps[kind][0]))
+    contents.append(("Tissue", None) if by_level else (map_label(kind), maps.by_kind[kind][0]))
     return [
         Pane(QRectF(n % columns * width, n // columns * height, width, height), *content)
         for n, content in enumerate(contents)
@@ -63,7 +65,8 @@ class TissuePicture:
         self._runner = tasks.runner(on_finished=self.request)
         self._renderer: SlideRenderer | None = None
         self._requested: tuple[Box, int] | None = None
-        self._latest: tuple[Box, QImage] | None = None
+        self._latest: tuple[Box, np.ndarray] | None = None
+        self._toned: tuple[Tone, QImage] | None = None
         canvas.moved.connect(self.request)
         canvas.map_changed.connect(self.request)
 
@@ -87,7 +90,7 @@ class TissuePicture:
         self,
         painter: QPainter,
         to_screen: QTransform,
-        slide_size: tuple[int, int],
+        viewed: ViewedSlide,
         thumbnail: np.ndarray | None,
     ) -> None:
         """Paint the latest picture, over the whole slide's thumbnail."""
@@ -95,9 +98,14 @@ class TissuePicture:
         painter.setTransform(to_screen, True)
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
         if thumbnail is not None:
-            painter.drawImage(QRectF(0, 0, *slide_size), as_image(thumbnail))
+            painter.drawImage(
+                QRectF(0, 0, *viewed.slide.size), as_image(viewed.tone.applied_to(thumbnail))
+            )
         if self._latest:
-            box, image = self._latest
+            box, pixels = self._latest
+            if not (self._toned and self._toned[0] == viewed.tone):
+                self._toned = viewed.tone, as_image(viewed.tone.applied_to(pixels))
+            image = self._toned[1]
             painter.drawImage(QRectF(QPointF(*box[:2]), QPointF(*box[2:])), image)
         painter.restore()
 
@@ -106,21 +114,22 @@ class TissuePicture:
         self._renderer = self._requested = self._latest = None
 
     def _keep(self, box: Box, pixels: np.ndarray) -> None:
-        self._latest = (box, as_image(pixels))
+        self._latest, self._toned = (box, pixels), None
         self._overlay.update()
 
 
 def paint_map(
-    painter: QPainter, to_screen: QTransform, patch_map: PatchMap, opacity: float
+    painter: QPainter, to_screen: QTransform, maps: SlideMaps, shown: AnyMap, opacity: float
 ) -> None:
-    bottom, right = np.array(patch_map.grid.shape) * patch_map.level.size_base_px
+    bottom, right = np.multiply(maps.grid.shape, maps.grid.cell_base_px)
     painter.save()
     painter.setTransform(to_screen, True)
+    painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, shown.kind == MapKind.COMBINED)
     painter.setOpacity(opacity)
-    painter.drawImage(QRectF(0, 0, right, bottom), _map_image(patch_map))
+    painter.drawImage(QRectF(0, 0, right, bottom), _map_image(maps, shown))
     painter.restore()
 
 
-@lru_cache(maxsize=8)
-def _map_image(patch_map: PatchMap) -> QImage:
-    return as_image(patch_map.pixels())
+@lru_cache(maxsize=6)
+def _map_image(maps: SlideMaps, shown: AnyMap) -> QImage:
+    return as_image(maps.pixels(shown))

@@ -1,6 +1,8 @@
 """The model's verdict on the open slide, with its promise, its α and the model card."""
 
-from qtpy.QtWidgets import QPlainTextEdit, QWidget
+from qtpy.QtCore import QRectF, Qt
+from qtpy.QtGui import QColor, QPainter, QPaintEvent
+from qtpy.QtWidgets import QPlainTextEdit, QPushButton, QWidget
 
 from ...model.card import ModelCard
 from ...reports.wording.guarantees import all_promises, cases_promise
@@ -11,63 +13,109 @@ from ...reports.wording.verdicts import (
     slide_headline,
     verdict_promise,
 )
-from ...reports.wording.vocabulary import CLINICAL, in_100
-from ...reports.wording.warnings import all_warnings
+from ...reports.wording.vocabulary import CLINICAL, in_100, percent
+from ...reports.wording.warnings import all_warnings, short_warning
 from ...results import ruling
 from ...results.result import ModelRecord, Result
 from ..canvas.controller import CanvasController
+from ..common.cards import Card
 from ..common.dialogs import Dialog
+from ..common.style import MUTED_INK, WARNING_INK
 from ..common.widgets import (
     BOLD,
-    SMALL_PRINT,
+    GAP,
     WARNING_STYLE,
     DropDown,
+    ElidedLabel,
     Paragraph,
-    banner_style,
     button,
     column,
+    muted,
     plain_label,
     row,
+    tooltip,
 )
 from ..worklist.analysis_queue import AnalysisQueue
 from ..worklist.controller import WorklistController
 from ..worklist.row_text import Badge, badge_without_result
 
-_NO_MODEL = "Choose a model on the left, or outline some lesion and some normal tissue."
+_NO_MODEL = "Choose a model in the menu Model, or outline some lesion and some normal tissue."
 _BLIND = "The model's and other readers' answers are hidden."
 _FILLING_IN = "The maps fill in: first what is in view, then what is in doubt."
+_SHORT_HINTS = {
+    _NO_MODEL: "No model is chosen",
+    _BLIND: "Answers are hidden",
+    _FILLING_IN: "Analysing…",
+}
+_LINE_PX = 168
 _UNCHECKED = "This model cannot check that the slide is like those cases."
 
 
-class VerdictCard(QWidget):
-    """The verdict's warnings and promise. `head`, with the verdict, is placed by the layout."""
+class VerdictLine(QPushButton):
+    """The verdict in one line beside its colour, above its confidence or its gravest warning."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            flat=True, toolTip=tooltip("The model's verdict, its warnings and its promise")
+        )
+        self.headline, self.below = ElidedLabel(BOLD), muted(ElidedLabel())
+        self._colour = MUTED_INK
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setStyleSheet("QPushButton { min-height: 48px; }")
+        self.setFixedWidth(_LINE_PX)
+        column(self, self.headline, self.below, spacing=0).setContentsMargins(2 * GAP, 6, 2, 6)
+
+    def show_verdict(self, badge: Badge, below: str, warning: str = "") -> None:
+        self._colour = badge.colours[0]
+        self.headline.setText(badge.text)
+        self.below.setText(f"⚠ {warning}" if warning else below)
+        self.below.setStyleSheet(f"color: {WARNING_INK};" if warning else "")
+        self.setAccessibleName(f"{badge.text}. {self.below.text()}")
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setPen(Qt.PenStyle.NoPen)
+            painter.setBrush(QColor(self._colour).lighter(125))
+            painter.drawRoundedRect(QRectF(4, GAP, 5, self.height() - 2 * GAP), 2, 2)
+
+
+class VerdictCard(Card):
+    """The verdict's warnings and promise. `opener` has the verdict, and is placed by the layout."""
 
     def __init__(
-        self, worklist: WorklistController, analysis: AnalysisQueue, canvas: CanvasController
+        self,
+        area: QWidget,
+        worklist: WorklistController,
+        analysis: AnalysisQueue,
+        canvas: CanvasController,
     ) -> None:
-        super().__init__()
+        super().__init__(area, 440)
         self._worklist, self._analysis, self._canvas = worklist, analysis, canvas
         self._alphas: list[float] = []
-        self.verdict, self.confidence = Paragraph(), Paragraph(BOLD)
-        self.promise, self.warnings = Paragraph(SMALL_PRINT), Paragraph(WARNING_STYLE + SMALL_PRINT)
+        self.opener = VerdictLine()
+        self.attach(self.opener)
+        self.verdict, self.confidence = Paragraph(BOLD + "font-size: 16px;"), Paragraph()
+        self.promise, self.warnings = Paragraph(), Paragraph(WARNING_STYLE)
         self.alpha = DropDown(
             hint="α, the error rate that is promised. A lower one gives more “needs review”. "
             "It applies to the whole worklist; choose it before you look at verdicts."
         )
-        self.model_button = button("Model card", self._show_model, "The model, and every promise")
-        label = plain_label("Accepted error rate", SMALL_PRINT)
+        self.model_button = button("Model card", self.show_model, "The model, and every promise")
+        label = plain_label("Accepted error rate")
         self._rate = row(label, self.alpha, stretch=self.alpha)
         self._controls = row(self._rate, self.model_button, stretch=self._rate)
-        self.head = QWidget()
-        column(self.head, self.verdict, self.confidence)
-        column(self, self.warnings, self.promise, self._controls)
+        self.add(self.verdict, self.confidence, self.warnings, self.promise, self._controls)
         self.alpha.activated.connect(lambda index: worklist.set_alpha(self._alphas[index]))
         canvas.result_changed.connect(self._refresh)
         worklist.slide_changed.connect(self._refresh)
         worklist.list_changed.connect(self._show_state)
         self._refresh()
 
-    def _show_model(self) -> None:
+    def show_model(self) -> None:
         """Show the card of the model whose result is on screen, or else of the chosen one."""
         result, model = self._canvas.result, self._analysis.model
         text = QPlainTextEdit(readOnly=True)
@@ -75,24 +123,30 @@ class VerdictCard(QWidget):
             text.setPlainText(_model_card(result.model, result.card, result))
         elif model:
             text.setPlainText(_model_card(ModelRecord(str(model.path), model.sha256), model.card))
-        Dialog(self, "Model card", text).open_once(720, 580)
+        Dialog(self.window(), "Model card", text).open_once(720, 580)
 
     def _refresh(self) -> None:
         slide, result = self._worklist.current, self._canvas.result
-        self.setVisible(slide is not None)
-        self.head.setVisible(slide is not None)
+        self.setVisible(self.isVisible() and slide is not None)
         warnings = all_warnings(result, CLINICAL) if result else []
-        if slide and slide.notice:
-            warnings.append(slide.notice)
+        short = short_warning(result) if result else ""
         if result and slide and slide.is_outdated and (scores := slide.reveal_scores()):
             warnings.append(f"This is the result of another model: {scores.model.label}.")
+            short = "Another model's result"
         # The tooltips have the technical terms.
         self.warnings.show_text(
             "\n".join(warnings), "\n".join(all_warnings(result) if result else ())
         )
         if result and result.complete:
             badge = Badge(slide_headline(result), OUTCOME_COLOURS[ruling.outcome(result)])
-            self._show_headline(badge, describe_confidence(result))
+            if result.calibration:
+                self._show_headline(badge, describe_confidence(result))
+                name, probability = ruling.shown_probability(result)
+                self.opener.show_verdict(badge, f"{percent(probability)} {name}", short)
+            else:  # the bar beside it counts the places
+                self._show_headline(Badge(describe_confidence(result)), "")
+                source = "Taught by you" if result.card.taught else "First look, not calibrated"
+                self.opener.show_verdict(badge._replace(text="No verdict"), source, short)
             promise = verdict_promise(result, CLINICAL)
             if result.calibration and ruling.unfamiliar(result) is None:
                 promise += f" {_UNCHECKED}"
@@ -130,7 +184,7 @@ class VerdictCard(QWidget):
         self._rate.setVisible(bool(labels))
 
     def _show_headline(self, badge: Badge, below: str) -> None:
-        self.verdict.set_style(banner_style(*badge.colours) + BOLD + "font-size: 18px;")
+        self.opener.show_verdict(badge, _SHORT_HINTS.get(below, ""))
         self.verdict.show_text(badge.text)
         self.confidence.show_text(below)
 

@@ -1,5 +1,7 @@
 """The open slide's case: the model's answer for the patient, the reader's own, and sign-out."""
 
+from collections.abc import Callable
+
 from qtpy.QtWidgets import QWidget
 
 from ...base.errors import short_list
@@ -28,7 +30,10 @@ from .editor import ReviewEditor
 
 
 class CaseBox(QWidget):
-    """A summary of the case, if the slide has a patient. `sign` is placed by the layout."""
+    """A summary of the case, if the slide has a patient. `sign` is placed by the card.
+
+    `unseen_in` makes the line about what was not looked at in a case, and calls back once it knows.
+    """
 
     def __init__(
         self,
@@ -37,15 +42,17 @@ class CaseBox(QWidget):
         editor: ReviewEditor,
         messages: Messages,
         tasks: TaskManager,
+        unseen_in: Callable[[CaseView, Callable[[], object]], QWidget],
     ) -> None:
         super().__init__()
+        self._unseen_in = unseen_in
         self._worklist, self._analysis = worklist, analysis
         self._editor, self._messages = editor, messages
         self._runner = tasks.runner()
         self._described: CaseView | None = None
         self.verdict, self.absent = Paragraph(), Paragraph(WARNING_STYLE + SMALL_PRINT)
         self.opinion, self.promise, self.own = (Paragraph(SMALL_PRINT) for _ in range(3))
-        self.sign = button("Sign out…", self._ask_to_sign, "Sign out this slide's whole case")
+        self.sign = button("Sign out…", self.ask_to_sign, "Sign out this slide's whole case")
         column(self, self.verdict, self.opinion, self.promise, self.absent, self.own)
         worklist.regrouped.connect(self._refresh)
         self._refresh()
@@ -91,7 +98,7 @@ class CaseBox(QWidget):
                 lambda _: self.opinion.show_text(without_focus),
             )
 
-    def _ask_to_sign(self) -> None:
+    def ask_to_sign(self) -> None:
         with self._messages.reporting():
             case, reader = self._editor.case_to_sign(), self._worklist.disclosure.reader
             text = Paragraph(BOLD, f"{case.name}, by {reader}: {_own_summary(case)}.")
@@ -100,7 +107,9 @@ class CaseBox(QWidget):
             comment = text_field("A comment for the report", lines=5)
             comment.setPlainText(last.comment if last else "")
             title = "Sign amendment" if last else "Sign out"
-            dialog = Dialog(self.window(), title, text, warning, comment, accept=title)
+            unseen = self._unseen_in(case, lambda: dialog.ok.setEnabled(True))
+            dialog = Dialog(self.window(), title, text, unseen, warning, comment, accept=title)
+            dialog.ok.setEnabled(False)
             dialog.accepted.connect(lambda: self._editor.sign_out(case, comment.toPlainText()))
             dialog.open_once(480)
 

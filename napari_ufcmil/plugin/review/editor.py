@@ -29,7 +29,7 @@ class _UndoStep(NamedTuple):
 class ReviewEditor:
     """Changes reviews: diagnoses, notes, patients, the consensus and sign-outs."""
 
-    tissue_marked = Signal()  # the open slide's outlines, or its decisions on regions, changed
+    stepped_back = Signal()  # after an undo
 
     def __init__(
         self, worklist: WorklistController, messages: Messages, tasks: TaskManager
@@ -45,6 +45,11 @@ class ReviewEditor:
     @property
     def can_undo(self) -> bool:
         return self._can_apply(self._done)
+
+    @property
+    def can_undo_here(self) -> bool:
+        """Whether the last step was on the open slide."""
+        return self.can_undo and self._done[-1].slide is self._worklist.current
 
     @property
     def can_redo(self) -> bool:
@@ -73,6 +78,7 @@ class ReviewEditor:
             self._undone.append(step := self._done.pop())
             self._worklist.select(step.slide.id)
             self._apply(step.slide, step.undo)
+            self.stepped_back.emit()
 
     def redo(self) -> None:
         if self.can_redo:
@@ -87,18 +93,28 @@ class ReviewEditor:
     def set_unsure(self, unsure: bool) -> None:
         self.edit(lambda review: replace(review, verdict=None, unsure=unsure))
 
+    def is_new_negative(self, index: int) -> bool:
+        """Whether that one of `verdict_choices` would call the slide negative, as it is not yet."""
+        classes = self._worklist.classes
+        given = self._worklist.review.verdict_among(classes)
+        return index == classes.negative and given != classes.negative_name
+
     def diagnose_and_go_on(self, index: int) -> None:
         """Record one of `verdict_choices`, or for the index after them "unsure", and go on."""
         slide, choices = self._worklist.current, self.verdict_choices
         if slide is None or slide.review_id is None or index > len(choices):
             return
         self.save_typed()
+        steps = len(self._done)
         if index == len(choices):
             if not slide.review.unsure:
                 self.set_unsure(True)
         elif slide.review.verdict_among(self._worklist.classes) != choices[index]:
             self.set_verdict(choices[index])
         self._worklist.step(1)
+        # The slide leaves the screen before its diagnosis can be seen there.
+        if self._worklist.current is not slide and len(self._done) > steps:
+            self._messages.mention(f"{slide.name}: {slide.review.answer}.", ("Undo", self.undo))
 
     def keep_shown_values(self) -> None:
         """Resolve the conflicts between two windows' edits in favour of what is shown."""
@@ -173,8 +189,7 @@ class ReviewEditor:
         return review_id == slide.review_id and self._worklist.disclosure.slide(slide.id) is slide
 
     def _apply(self, slide: SlideView, change: Change) -> None:
-        before = slide.review
+        if self._messages.passing:  # it may offer to undo the step before
+            self._messages.show("")
         slide.edit(change)
-        if (slide.review.strokes, slide.review.regions) != (before.strokes, before.regions):
-            self.tissue_marked.emit()
         self._worklist.refresh()

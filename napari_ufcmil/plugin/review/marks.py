@@ -1,66 +1,95 @@
-"""Painting a review over the slide: its outlines, decided regions and rulers."""
+"""Painting reviews over the slide: outlines, rulers, and what a tool has under way."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import shapely
 from qtpy.QtCore import QLineF, QPointF, QRectF
-from qtpy.QtGui import QPainter, QPainterPath, QPolygonF, QTransform
+from qtpy.QtGui import QColor, QPainter, QPolygonF, QTransform
+from shapely.geometry.base import BaseGeometry
 
-from ...results.regions import Region
-from ...reviews.review import DECISIONS, REDRAWN, RULER_COLOUR, Review, Ruler, ruler_length
+from ...reviews.review import RULER_COLOUR, Review, Ruler, ruler_length
 from ...reviews.strokes import COLOURS, Stroke, StrokeKind
-from ..canvas.painting import paint_tag, thin_pen
+from ..canvas.painting import Curves, paint_tag, thin_pen
+from ..canvas.viewport import Point
+from .drawing import EDIT, RULER
 
-DECISION_COLOURS = {
-    "confirmed": COLOURS[StrokeKind.LESION],
-    "rejected": COLOURS[StrokeKind.NOT_LESION],
-    REDRAWN: COLOURS[StrokeKind.LESION],
-    "": "#101010",
-}
+COLLEAGUE_COLOUR = "#1b1d22"
+_COLLEAGUE_DASHES = (7, 4)
+_MOST_NAMED = 12
 
 
-def paint_regions(
-    painter: QPainter, to_screen: QTransform, review: Review, current: Region | None
+def curves_of(shape: BaseGeometry) -> Curves:
+    return Curves([*map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(shape)))])
+
+
+def paint_strokes(
+    painter: QPainter,
+    to_screen: QTransform,
+    strokes: tuple[Stroke, ...],
+    dashes: Sequence[float] = (),
 ) -> None:
-    """Outline the regions that were decided on, and more boldly the one that the tour is at."""
-    decided = {wkt: DECISIONS[yes] for wkt, yes in review.regions.items()}
-    for wkt, decision in (({current.wkt: ""} if current else {}) | decided).items():
-        width = 3 if current and wkt == current.wkt else 2
-        _paint_outline(painter, to_screen, wkt, DECISION_COLOURS[decision], width)
-
-
-def paint_strokes(painter: QPainter, to_screen: QTransform, strokes: Iterable[Stroke]) -> None:
-    for stroke in strokes:
-        _paint_outline(painter, to_screen, stroke.wkt, COLOURS[stroke.kind], 2)
-
-
-def _paint_outline(
-    painter: QPainter, to_screen: QTransform, wkt: str, colour: str, width: int
-) -> None:
-    if to_screen.mapRect(_outline(wkt).boundingRect()).intersects(QRectF(painter.viewport())):
-        path = to_screen.map(_outline(wkt))
-        painter.strokePath(path, thin_pen("white", width + 2))
-        painter.strokePath(path, thin_pen(colour, width))
+    for kind, curves in _curves_by_kind(strokes).items():
+        curves.paint(painter, to_screen, thin_pen("white", 4), thin_pen(COLOURS[kind], 2, dashes))
 
 
 def paint_rulers(
-    painter: QPainter, to_screen: QTransform, rulers: Iterable[Ruler], mpp: float | None
+    painter: QPainter,
+    to_screen: QTransform,
+    rulers: Iterable[Ruler],
+    mpp: float | None,
+    colleague: str = "",
 ) -> None:
+    colour = COLLEAGUE_COLOUR if colleague else RULER_COLOUR
     for ruler in rulers:
         line = to_screen.map(QLineF(*ruler))
         tick = line.normalVector().unitVector() if line.length() else QLineF()
         reach = 6 * (tick.p2() - tick.p1())
         lines = [line, *(QLineF(end - reach, end + reach) for end in (line.p1(), line.p2()))]
-        for colour, width in (("white", 4), (RULER_COLOUR, 2)):
-            painter.setPen(thin_pen(colour, width))
+        for pen in (thin_pen("white", 4), thin_pen(colour, 2)):
+            painter.setPen(pen)
             painter.drawLines(lines)
-        paint_tag(painter, line.center() + QPointF(8, 8), ruler_length(ruler, mpp), RULER_COLOUR)
+        text = ": ".join(filter(None, (colleague, ruler_length(ruler, mpp))))
+        paint_tag(painter, line.center() + QPointF(8, -28 if colleague else 8), text, colour)
 
 
-@lru_cache(maxsize=2**16)  # above the outlines of a slide, or each paint would make them all anew
-def _outline(wkt: str) -> QPainterPath:
-    path = QPainterPath()
-    for ring in shapely.get_rings(shapely.get_parts(shapely.from_wkt(wkt))):
-        path.addPolygon(QPolygonF([QPointF(*xy) for xy in shapely.get_coordinates(ring).tolist()]))
-    return path
+def paint_colleague(
+    painter: QPainter, to_screen: QTransform, name: str, review: Review, mpp: float | None
+) -> None:
+    """Paint another's rulers, and in dashes their outlines and decisions, with their name."""
+    strokes, screen = review.all_strokes, QRectF(painter.window())
+    paint_strokes(painter, to_screen, strokes, _COLLEAGUE_DASHES)
+    tags: list[QRectF] = []
+    for stroke in strokes[:_MOST_NAMED]:
+        left, top, right, bottom = stroke.shape.bounds
+        box = to_screen.mapRect(QRectF(left, top, right - left, bottom - top))
+        tag = QRectF(box.left(), box.bottom() + 4, 140, 22)
+        if box.intersects(screen) and not any(map(tag.intersects, tags)):
+            tags.append(tag)
+            paint_tag(painter, tag.topLeft(), f"{name}: {stroke.kind}", COLLEAGUE_COLOUR)
+    paint_rulers(painter, to_screen, review.rulers, mpp, name)
+
+
+def paint_trace(
+    painter: QPainter, to_screen: QTransform, tool: str, trace: list[Point], mpp: float | None
+) -> None:
+    """Paint the ruler or the line that is under way, or the outline that is being edited."""
+    if tool == RULER:
+        paint_rulers(painter, to_screen, [(*trace[0], *trace[1])] if trace[1:] else [], mpp)
+        return
+    points = [to_screen.map(QPointF(*each)) for each in trace]
+    line = QPolygonF(points + points[:1] if tool == EDIT else points)
+    colour = COLLEAGUE_COLOUR if tool == EDIT else COLOURS[StrokeKind(tool)]
+    for pen in (thin_pen("white", 4), thin_pen(colour, 2)):
+        painter.setPen(pen)
+        painter.drawPolyline(line)
+    painter.setPen(thin_pen(colour, 1))
+    painter.setBrush(QColor("white"))
+    for point in points if tool == EDIT else points[:1]:
+        painter.drawEllipse(point, 3, 3)
+
+
+@lru_cache(maxsize=16)
+def _curves_by_kind(strokes: tuple[Stroke, ...]) -> dict[StrokeKind, Curves]:
+    shapes = {kind: [each.shape for each in strokes if each.kind == kind] for kind in StrokeKind}
+    return {kind: curves_of(own) for kind, own in shapes.items() if own}

@@ -9,51 +9,45 @@ from ...reviews.reads import CONSENSUS, UNNAMED, Read
 from ...reviews.review import UNSURE, Review, ruler_length
 from ...worklist.views import SlideView
 from ..common.dialogs import Dialog, TextTable
-from ..common.widgets import (
-    ERROR_STYLE,
-    MESSAGE_STYLE,
-    SMALL_PRINT,
-    DropDown,
-    Paragraph,
-    button,
-    column,
-)
+from ..common.widgets import DropDown, Paragraph, button, column, heading, row
 from ..worklist.controller import WorklistController
+from .colleagues import ColleagueMarks
 from .editor import ReviewEditor
 
 _TITLES = {UNNAMED: "Unnamed, from an earlier release", CONSENSUS: "Consensus"}
 
 
 class OthersBox(QWidget):
-    """A line for each other review. `consensus` and `history` are placed by the layout."""
+    """A line for each other review, and a button that goes to what the readers have marked."""
 
-    def __init__(self, worklist: WorklistController, editor: ReviewEditor) -> None:
+    def __init__(
+        self, worklist: WorklistController, editor: ReviewEditor, colleagues: ColleagueMarks
+    ) -> None:
         super().__init__()
-        self._worklist, self._editor = worklist, editor
-        self.text = Paragraph(MESSAGE_STYLE + SMALL_PRINT)
-        self.error = Paragraph(ERROR_STYLE + SMALL_PRINT)
+        self._worklist, self._editor, self._colleagues = worklist, editor, colleagues
+        self.text = Paragraph()
+        self.show_marks = button(
+            "Show their marks", colleagues.go_to_difference, "Each in turn, from where you differ"
+        )
         self.take_over = button(
             "These reviews are mine",
             editor.take_over_unnamed,
             "Copy all unnamed reviews in the worklist into your own. Their files stay as they are.",
         )
         self.consensus = button(
-            "Consensus…", self._ask_for_consensus, "What the readers have settled on"
+            "Consensus…", self.ask_for_consensus, "What the readers have settled on"
         )
-        self.history = button("History…", self._show_history, "Who changed what, and when")
-        column(self, self.text, self.take_over, self.error)
-        worklist.slide_changed.connect(self._refresh)
+        buttons = row(self.show_marks, self.consensus, self.take_over)
+        column(self, heading("Other readers"), self.text, buttons)
+        colleagues.changed.connect(self._refresh)
         self._refresh()
 
     def _refresh(self) -> None:
-        slide = self._worklist.current
-        others = slide.reveal_other_reads() if slide else []
+        slide, others = self._worklist.current, self._colleagues.reads
         self.text.show_text("\n".join(self._describe_all(others, slide) if slide else ()))
-        self.error.show_text("\n".join(slide.others_problems if slide else ()))
         self.take_over.setVisible(any(read.owner == UNNAMED for read in others))
-        self.setVisible(bool(self.text.text() or self.error.text()))
-        self.consensus.setEnabled(bool(slide and slide.can_record_consensus))
-        self.history.setEnabled(bool(slide and slide.review_id is not None))
+        self.show_marks.setVisible(any(e.review.rulers or e.review.all_strokes for e in others))
+        self.setVisible(bool(self.text.text()))
 
     def _describe_all(self, reads: list[Read], slide: SlideView) -> list[str]:
         wanted = (read for read in reads if read.review.has_findings or read.owner == UNNAMED)
@@ -70,13 +64,13 @@ class OthersBox(QWidget):
             review.mpp not in (None, slide.scale) and f"at {review.mpp:g} µm/px",
             review.conflicts and f"two windows differ in the {' and '.join(review.conflicts)}",
             review.regions and f"{count_with_noun(len(review.regions), 'region')} decided",
-            review.strokes and f"{len(review.strokes)} outlines",
+            review.strokes and count_with_noun(len(review.strokes), "outline"),
             review.note and f"“{review.note}”",
         )
         findings = "; ".join(str(part) for part in parts if part)
         return f"{_TITLES.get(read.owner, read.title)}: {findings}"
 
-    def _ask_for_consensus(self) -> None:
+    def ask_for_consensus(self) -> None:
         if (slide := self._worklist.current) is None:
             return
         self._editor.save_typed()
@@ -93,7 +87,7 @@ class OthersBox(QWidget):
         dialog.accepted.connect(lambda: record(slide, answers[choice.currentIndex()], note.text()))
         dialog.open_once(480)
 
-    def _show_history(self) -> None:
+    def show_history(self) -> None:
         if (slide := self._worklist.current) is None:
             return
         self._editor.save_typed()

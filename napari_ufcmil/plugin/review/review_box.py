@@ -6,17 +6,18 @@ from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QGridLayout, QLineEdit, QPushButton, QWidget
 
 from ...base.locations import REVIEWS
-from ...reviews.history import describe_conflicts
+from ...reports.wording.verdicts import diagnosis_label
+from ...reports.wording.vocabulary import capitalised
 from ...reviews.review import UNSURE
-from ..common.keys import VERDICT_KEYS
+from ..common.keys import DIAGNOSIS_KEYS
 from ..common.widgets import (
-    ERROR_STYLE,
+    GAP,
     SMALL_PRINT,
     WARNING_STYLE,
     Paragraph,
-    button,
     column,
     heading,
+    muted,
     row,
     text_field,
     toggle_button,
@@ -25,13 +26,8 @@ from ..worklist.controller import WorklistController
 from .editor import ReviewEditor
 from .save_status import SaveStatus
 
-_LETTERS_PER_LINE = 39
-_ONLY_HERE = (
-    "The slide's folder cannot be written, so this review is saved only on this computer. "
-    "It goes beside the slide as soon as it can."
-)
+_LETTERS_PER_LINE = 48
 _NOT_BLIND = "An answer for this slide has been on this screen, so yours does not count as blind."
-_EARLIER_SCAN = "An earlier scan of this name has a review, which is not shown."
 
 
 class ReviewBox(QWidget):
@@ -44,20 +40,18 @@ class ReviewBox(QWidget):
         self._worklist, self._editor = worklist, editor
         self._review_id: int | None = None
         self.verdicts: dict[str, QPushButton] = {}
-        self.unsure = toggle_button(UNSURE, editor.set_unsure, "No verdict: left out of training")
-        self.patient = QLineEdit(toolTip="Slides with the same patient id are one case")
-        self.note = text_field("Note (Esc returns to the slide)", lines=2)
-        self.saved, self.error = Paragraph(SMALL_PRINT), Paragraph(ERROR_STYLE)
-        self.warning = Paragraph(WARNING_STYLE + SMALL_PRINT)
-        self.keep = button(
-            "Keep what is shown", editor.keep_shown_values, "The other stays in the history"
+        self.unsure = toggle_button(
+            capitalised(UNSURE), editor.set_unsure, "No verdict: left out of training"
         )
+        self.patient = QLineEdit(toolTip="Slides with the same patient id are one case")
+        self.note = text_field("Note", lines=2)
+        self.saved, self.warning = muted(Paragraph()), Paragraph(WARNING_STYLE + SMALL_PRINT)
         self._buttons = QWidget()
-        self._grid = QGridLayout(self._buttons, spacing=3)
+        self._grid = QGridLayout(self._buttons, spacing=GAP // 2)
         self._grid.setContentsMargins(0, 0, 0, 0)
         title = heading("Your diagnosis")
-        inputs = (row(title, self.patient, stretch=title), self._buttons, self.note)
-        column(self, *inputs, self.saved, self.warning, self.keep, self.error)
+        top = row(title, self.patient, stretch=title)
+        column(self, top, self._buttons, self.note, self.warning, self.saved, spacing=GAP)
         self.note.textChanged.connect(lambda: editor.type_text("note", self.note.toPlainText()))
         self.patient.textEdited.connect(partial(editor.type_text, "patient"))
         worklist.slide_changed.connect(self._refresh)
@@ -87,8 +81,7 @@ class ReviewBox(QWidget):
                 self.note.setPlainText(note)
         if is_other or self.patient.text() != patient:
             self.patient.setText(patient)
-        self.patient.setPlaceholderText(slide.given_patient or "Patient id (optional)")
-        self.error.show_text(slide.review_problem if editable or slide.path.exists() else "")
+        self.patient.setPlaceholderText(slide.given_patient or "Patient id")
         self._refresh_status()
 
     def _make_buttons(self, names: tuple[str, ...]) -> None:
@@ -96,28 +89,25 @@ class ReviewBox(QWidget):
             self._grid.removeWidget(old)
             old.hide()
             old.deleteLater()
+        labels = {name: diagnosis_label(name, self._worklist.classes) for name in names}
         self.verdicts = {
-            name: toggle_button(name, partial(self._on_verdict, name), name) for name in names
+            name: toggle_button(label, partial(self._on_verdict, name), name)
+            for name, label in labels.items()
         }
-        columns = min(3, max(1, _LETTERS_PER_LINE // (max(map(len, names)) + 1)))
+        letters = sum(map(len, labels.values())) + len(UNSURE)
+        widest = max(map(len, labels.values()))
+        columns = 3 if letters < _LETTERS_PER_LINE else max(1, min(3, _LETTERS_PER_LINE // widest))
         for place, each in enumerate((*self.verdicts.values(), self.unsure)):
-            each.setMinimumWidth(40)
+            each.setMinimumWidth(min(each.sizeHint().width(), 120))
             self._grid.addWidget(each, *divmod(place, columns))
             each.show()
 
     def _refresh_status(self) -> None:
         if (slide := self._worklist.current) is None:
             return
-        review, blind = slide.review, self._worklist.disclosure.blind
-        warnings = {
-            _ONLY_HERE: slide.review_only_here,
-            _NOT_BLIND: blind and slide.sighted and not review.blind,
-            _EARLIER_SCAN: slide.has_earlier_scan,
-        }
-        lines = [*describe_conflicts(review), *filter(warnings.get, warnings)]
-        self.warning.show_text("\n".join(lines))
-        self.keep.setVisible(bool(review.conflicts))
-        keys = f"Ctrl+1 to {min(len(self.verdicts) + 1, len(VERDICT_KEYS))}: diagnose, go on."
+        spoiled = self._worklist.disclosure.blind and slide.sighted and not slide.review.blind
+        self.warning.show_text(_NOT_BLIND * spoiled)
+        keys = f"Ctrl+1 to {min(len(self.verdicts) + 1, DIAGNOSIS_KEYS)} diagnose and go on."
         if slide.review_shared:
             folder = slide.path.with_name(REVIEWS)
             self.saved.show_text(f"Saved beside the slide. {keys}", str(folder))

@@ -18,8 +18,9 @@ from ..common.widgets import (
 )
 from ..worklist.controller import WorklistController
 from ..worklist.folder_watcher import FolderWatcher
+from .colleagues import ColleagueMarks
 
-ALARM_STYLES = dict(zip(Alarm, (MESSAGE_STYLE, WARNING_STYLE, ERROR_STYLE), strict=True))
+_ALARM_STYLES = dict(zip(Alarm, (MESSAGE_STYLE, WARNING_STYLE, ERROR_STYLE), strict=True))
 _LOADING = "The reviews are still being read."
 _ONLY_OWN = "While you read blind, only your own reads count."
 _PAIR_COLUMNS = ("Between", "Agree on", "Cohen's κ (95% interval)", "Both blind", "Left out")
@@ -45,8 +46,7 @@ class _LiveDialog(Dialog):
         self._worklist.sync(check_files=False)
         self._watcher.poll()
         self._shown_for = None
-        self.show()
-        self.activateWindow()
+        super().bring_up()
         self._worklist.regroup()
 
     def _refresh_if_changed(self) -> None:
@@ -63,8 +63,13 @@ class CompareDialog(_LiveDialog):
     """The agreement of each pair of readers, and the slides on which any differ."""
 
     def __init__(
-        self, parent: QWidget, worklist: WorklistController, watcher: FolderWatcher
+        self,
+        parent: QWidget,
+        worklist: WorklistController,
+        watcher: FolderWatcher,
+        colleagues: ColleagueMarks,
     ) -> None:
+        self._colleagues = colleagues
         self.pairs, self.slides, self.count = TextTable(), TextTable(), Paragraph()
         agreement = (heading("Agreement"), self.pairs, Paragraph(SMALL_PRINT, ABOUT_KAPPA))
         parts = (*agreement, heading("Differences"), self.count, self.slides)
@@ -100,14 +105,16 @@ class CompareDialog(_LiveDialog):
         self.count.show_text(
             f"Slides on which readers differ: {len(between)}, with "
             f"{sum(bool(each.consensus) for each in between)} settled. On which only the model "
-            f"differs: {len(differences) - len(between)}. Click a row to open its slide, or go "
-            f"through them with the worklist's filter “{DISPUTED}”."
+            f"differs: {len(differences) - len(between)}. Click a row to go to the difference, or "
+            f"go through them with the worklist's filter “{DISPUTED}”."
             if self._worklist.disclosure.settled
             else _LOADING
         )
 
     def _open_slide(self, row: int) -> None:
         self._worklist.select(self._differences[row].entry_id)
+        self._colleagues.go_to_difference()
+        self.hide()  # it would cover what there is to see
 
 
 class AuditDialog(_LiveDialog):
@@ -132,7 +139,7 @@ class AuditDialog(_LiveDialog):
             rows += (audit_wording.cells(audit, rate) for rate in audit.rates)
         self.rates.fill(audit_wording.COLUMNS, rows)
         conclusions = (f"{each.model}\n{audit_wording.conclusion(each)}" for each in audits.each)
-        self.conclusion.set_style(ALARM_STYLES[audits.alarm])
+        self.conclusion.set_style(_ALARM_STYLES[audits.alarm])
         self.conclusion.show_text("\n\n".join(conclusions))
         caveats = [*([_ONLY_OWN] if disclosure.blind else []), *audit_wording.caveats(audits)]
         self.caveats.show_text("\n".join(caveats) if disclosure.settled else _LOADING)

@@ -1,4 +1,4 @@
-"""The controller that keeps the taught map up to date with the reader's outlines."""
+"""The controller that keeps the map and the places up to date with the reader's marks."""
 
 from functools import partial
 from pathlib import Path
@@ -15,27 +15,28 @@ from ufcmil_train.process.messages import (
     TeachRequest,
 )
 
-from ...base.errors import UfcmilError
+from ...base.errors import UfcmilError, count_with_noun
 from ...reports.wording.model_facts import describe_held_out
+from ...worklist.checklist import Place
 from ..canvas.controller import CanvasController
 from ..common import recent
 from ..common.messages import Messages
 from ..common.tasks import TaskManager
+from ..places.tour import TourController
 from ..review.drawing import DrawingController
 from ..review.editor import ReviewEditor
 from ..worklist.analysis_queue import AnalysisQueue
 from ..worklist.controller import WorklistController
 from .improve_plan import outlined_slide
 
-_UPDATE_MS = 10
+_UPDATE_MS, _MOST_NAMED = 10, 4
 
 
 class TeachingController:
-    """Teaches the chosen model, or none, with the outlines of all listed slides.
-
-    It turns itself on at the first use of a drawing tool, unless the user has ever turned it off.
+    """Teaches the chosen model, or none, with the outlines and decisions of all listed slides.
 
     Attributes:
+        on: True unless the user has turned it off.
         updating: Whether the taught map of the open slide is being computed.
         lacking: What must still be outlined before there can be a map.
         figures: How well the teaching does on outlined slides that were held out.
@@ -50,27 +51,26 @@ class TeachingController:
         analysis: AnalysisQueue,
         editor: ReviewEditor,
         drawing: DrawingController,
+        tour: TourController,
         canvas: CanvasController,
         messages: Messages,
         tasks: TaskManager,
     ) -> None:
         self._worklist, self._analysis, self._drawing = worklist, analysis, drawing
-        self._canvas, self._messages = canvas, messages
+        self._editor, self._tour, self._canvas, self._messages = editor, tour, canvas, messages
         self._updates = tasks.runner(self.changed.emit)
         self._saves = tasks.runner(self.changed.emit, writes_files=True)
         self._process = tasks.process(TrainingProcess)
         self._update_timer = tasks.timer(self._update, _UPDATE_MS)
         self._request: TeachRequest | None = None
-        choice = recent.recall("teaching")
-        self.on, self._ever_chosen = choice == "on", choice in ("on", "off")
-        self._switch_to_map = self.on
+        self.on = recent.recall("learning") != "off"
         self.updating = False
         self.lacking = self.figures = self.problem = ""
         worklist.list_changed.connect(self._update_soon)
         worklist.slide_changed.connect(self._update_soon)
         worklist.slide_closing.connect(self._cancel)
-        drawing.changed.connect(self._on_tool_changed)
-        editor.tissue_marked.connect(self._on_tissue_marked)
+        drawing.changed.connect(self._update_soon)
+        tour.taught.connect(self._say_what_changed)
 
     @property
     def busy(self) -> bool:
@@ -90,9 +90,8 @@ class TeachingController:
         return TeachingInputs(model, analysis.device, analysis.encoder_weights, outlined)
 
     def set_on(self, on: bool) -> None:
-        self.on = self._switch_to_map = on
-        self._ever_chosen = True
-        recent.remember("teaching", "on" if on else "off")
+        self.on = on
+        recent.remember("learning", "on" if on else "off")
         self._update()
         if not on and not self._saves.busy:
             self._process.stop()
@@ -114,17 +113,25 @@ class TeachingController:
         self._request = None  # saving may have cancelled it
         self._update_soon()
 
-    def _on_tool_changed(self) -> None:
-        if self._drawing.tool and not self._ever_chosen:
-            self.set_on(True)
-        self._update_soon()
-
-    def _on_tissue_marked(self) -> None:
-        self._switch_to_map = True
+    def _say_what_changed(self, cleared: list[Place], added: list[Place]) -> None:
+        changes = (("cleared", cleared), ("found", added))
+        said = " and ".join(f"{verb} {_name_places(places)}" for verb, places in changes if places)
+        here = bool(self._worklist.review.all_strokes) and self._editor.can_undo_here
+        back = (
+            ("Undo", self._drawing.undo) if here else ("Stop learning", partial(self.set_on, False))
+        )
+        show = ("Show", partial(self._tour.visit_number, (cleared or added)[0].number))
+        self._messages.mention(f"Your marks have {said}.", show, back)
 
     def _update_soon(self) -> None:
         if self.on:
             self._update_timer.start()
+
+    @property
+    def _corrects(self) -> bool:
+        """Whether the open slide's result is that of the model that is being taught."""
+        slide = self._worklist.current
+        return bool(self._analysis.model and slide and not slide.is_outdated)
 
     def _wanted_request(self) -> TeachRequest | None:
         slide, viewed = self._worklist.current, self._canvas.viewed
@@ -134,8 +141,14 @@ class TeachingController:
         # In a blind read, the work would be wasted.
         if disclosure.blind or slide.is_loading or slide.error or self.waits_for_analysis:
             return None
+        if self._analysis.model and self._analysis.model.card.classes.negative is None:
+            return None
         inputs = self.inputs()
-        if not (inputs.outlined or self._drawing.tool):
+        # Decisions on another model's places alone would make a far worse map than its own.
+        taught_here = (
+            inputs.outlined if self._corrects else any(e.review.strokes for e in disclosure.slides)
+        )
+        if not (taught_here or self._drawing.outlining):
             return None
         # With a model, the worklist's own analyses encode the slides to come.
         after = None if inputs.model else disclosure.neighbour(1)
@@ -163,15 +176,26 @@ class TeachingController:
         elif slide := self._worklist.current:
             self.updating, self.lacking = False, note.lacking
             self.problem = " ".join(f"Not taught: {each}" for each in note.problems[:2])
-            switches = note.result and (self._switch_to_map or not self._canvas.result)
-            self._canvas.show_taught(slide.reveal(note.result), choose=bool(switches))
-            self._switch_to_map &= not switches
+            self._canvas.show_taught(slide.reveal(note.result), self._corrects)
+            if note.lacking and not self._canvas.result:
+                self._messages.mention(f"Outline {note.lacking}, and a map appears.")
+            elif self.problem:
+                self._messages.mention(self.problem)
         self.changed.emit()
 
     def _on_error(self, error: UfcmilError) -> None:
         self.updating, self.problem = False, str(error)
         self._canvas.show_taught(None)
+        self._messages.mention(f"Your marks are saved, but cannot teach the model. {error}")
 
     def _cancel(self) -> None:
         self._updates.cancel()
         self._request, self.updating = None, False
+
+
+def _name_places(places: list[Place]) -> str:
+    """Such as "places 4, 7 and 9"; or their count, if they are many."""
+    *others, last = (str(each.number) for each in places)
+    if len(places) > _MOST_NAMED:
+        return count_with_noun(len(places), "place")
+    return f"places {', '.join(others)} and {last}" if others else f"place {last}"

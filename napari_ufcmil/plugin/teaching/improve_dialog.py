@@ -1,6 +1,5 @@
-"""The buttons and the dialog for calibrating or training: the plan, progress and comparison."""
+"""The dialog for calibrating or training: the plan, progress and comparison."""
 
-from functools import partial
 from pathlib import Path
 
 from psygnal import Signal
@@ -35,32 +34,27 @@ _ROWS = (
 )
 
 
-class ImproveBar(QWidget):
-    """The buttons that open an `ImproveDialog`. A model that is kept there goes into the form."""
+class ImproveLauncher:
+    """Opens one `ImproveDialog` at a time. A model that is kept there goes into the form."""
 
     def __init__(
         self,
+        parent: QWidget,
         improver: ModelImprover,
         worklist: WorklistController,
         form: ModelForm,
         messages: Messages,
     ) -> None:
-        super().__init__()
-        self._improver, self._worklist = improver, worklist
+        self._parent, self._improver, self._worklist = parent, improver, worklist
         self._form, self._messages = form, messages
         self.dialog: ImproveDialog | None = None
-        self.calibrate = button(
-            "Calibrate…", partial(self._open, False), "Set the model's promise on your diagnoses"
-        )
-        self.train = button("Train…", partial(self._open, True), "A new model from your diagnoses")
-        column(self, row(self.calibrate, self.train))
 
-    def _open(self, trains: bool) -> None:
+    def open(self, trains: bool) -> None:
         if not (self.dialog and self.dialog.isVisible()):
             if self.dialog:
                 self.dialog.deleteLater()
             self._worklist.sync()
-            self.dialog = ImproveDialog(self, self._improver, self._worklist, trains)
+            self.dialog = ImproveDialog(self._parent, self._improver, self._worklist, trains)
             self.dialog.kept.connect(self._use_model)
         self.dialog.show()
         self.dialog.activateWindow()
@@ -70,7 +64,7 @@ class ImproveBar(QWidget):
         if not self._messages.error:
             self._messages.show(
                 f"The new model is in use, and lies in {path}. The one before is unchanged. "
-                "To hand it on, choose Export > Model."
+                "To hand it on, choose File > Export > Model."
             )
 
 

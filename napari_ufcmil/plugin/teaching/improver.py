@@ -64,8 +64,6 @@ class ModelImprover:
         except UfcmilError as error:
             self._end(self.comparison, error)
             return None
-        if self.plan.inputs.outlined:
-            self.teaching.set_on(False)  # the new model has learned those outlines
         return path
 
     def discard(self) -> None:

@@ -13,6 +13,7 @@ from ...base.errors import CancelledReadError, SlideError, UfcmilError
 from ...base.progress import Progress
 from ...base.settings import Zoom
 from ...base.stalled_reads import cancel_reads, stalled
+from ...model.included import LYMPH_NODE, model_path
 from ...results.result import Result
 from ...reviews.entry import Entry, EntryState, Lookup
 from ...slide.decoder import Box
@@ -40,7 +41,7 @@ class AnalysisQueue:
     entry_changed = Signal(int)  # with the slide's id
     progressed = Signal(str, float, float)
     halted = Signal(object)  # with an error that every slide would meet
-    first_look_suggested = Signal()  # a new user has a slide open, and no model or result
+    first_look_suggested = Signal()  # a new user has a slide open, and no other model's result
 
     def __init__(self, worklist: Worklist, tasks: TaskManager) -> None:
         self._worklist, self._tasks = worklist, tasks
@@ -240,9 +241,12 @@ class AnalysisQueue:
         if not self._is_new_user:
             return
         entries, current = self._worklist.entries, self._worklist.current
-        if self.model or any(each.result or each.candidates for each in entries):
+        stored = {each.scores.model.sha256 for each in entries if each.scores}
+        # A colleague's results by the included model can be taught only if that is chosen.
+        by_included = stored and stored == {ChosenModel.read(model_path(Path(LYMPH_NODE))).sha256}
+        if self.model or (not by_included and any(e.result or e.candidates for e in entries)):
             self._is_new_user = False
-        elif current and current.state == EntryState.WAITING:
+        elif by_included or (current and current.state == EntryState.WAITING):
             self._is_new_user = False
             self._tasks.post(self.first_look_suggested.emit)
 

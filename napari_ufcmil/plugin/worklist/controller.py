@@ -20,6 +20,7 @@ from ...worklist.views import SlideView
 from ...worklist.worklist import Worklist
 from ..canvas import layers
 from ..canvas.controller import CanvasController
+from ..canvas.view import recall_view, remember_view, view_key
 from ..common import recent
 from ..common.messages import Messages
 from ..common.tasks import TaskManager
@@ -59,10 +60,12 @@ class WorklistController:
         self.disclosure.set_blind(recent.recall("blind") == "yes")
         self._shown_scores: SlideScores | None = None
         self._shown_stamp: str | None = None
+        self._view_key = ""
         self._regroup_timer, self._rest_ms = tasks.timer(self.regroup, _REGROUP_MS), 0
         analysis.changed.connect(self.refresh_list)
         analysis.entry_changed.connect(self._on_entry_changed)
         canvas.moved.connect(self._on_moved)
+        self.slide_changed.connect(lambda: canvas.show_marks(self.review.all_strokes))
 
     @property
     def current(self) -> SlideView | None:
@@ -116,7 +119,9 @@ class WorklistController:
             self._shown_stamp = entry.stamp
             entry.read_review()
             recent.remember("slide", entry.path)
-            self._canvas.show_slide(viewed or entry.path, entry.given_mpp)
+            self._view_key = view_key(entry.path, entry.stamp, self._worklist.reader)
+            view = recall_view(self._view_key)
+            self._canvas.show_slide(viewed or entry.path, entry.given_mpp, view)
             self._show_result()
         finally:
             self._analysis.advance()
@@ -252,6 +257,8 @@ class WorklistController:
 
     def _close_slide(self) -> None:
         self._canvas.flight.stop()
+        if self._canvas.viewport:
+            remember_view(self._view_key, self._canvas.viewport.view)
         self.syncing.emit()
         self.slide_closing.emit()
 
@@ -268,8 +275,6 @@ class WorklistController:
         if newest is not self._shown_scores or bool(newest) != bool(canvas.model_result):
             canvas.show_result(slide.reveal_result() if scores else provisional)
             self._shown_scores = newest
-        elif canvas.result is None:  # napari's reader may have added layers of maps
-            canvas.show_result(None)
 
     def _on_entry_changed(self, slide_id: int) -> None:
         entry = self._worklist.current

@@ -1,4 +1,4 @@
-"""The form for the model, its device and zoom, and a local copy of its encoder's weights."""
+"""The dialog for the model, its device and zoom, and a local copy of its encoder's weights."""
 
 import os
 from pathlib import Path
@@ -9,24 +9,33 @@ from qtpy.QtWidgets import QFormLayout, QWidget
 from ...base.errors import EncoderError, UfcmilError
 from ...base.settings import Zoom
 from ...model.included import LYMPH_NODE, model_path
+from ..common.dialogs import Dialog
 from ..common.messages import Messages
-from ..common.widgets import DropDown, button, plain_label, row
+from ..common.widgets import DropDown, button
 from .analysis_queue import AnalysisQueue
+from .controller import WorklistController
+from .file_dialogs import MODELS
 
 _ZOOM_LABELS = {Zoom.FULL: "thorough", Zoom.GUIDED: "quick"}
 
 
-class ModelForm(QWidget):
+class ModelForm(Dialog):
     """Passes the user's choices on to the analyses. A model is used as soon as it is chosen."""
 
-    def __init__(self, analysis: AnalysisQueue, messages: Messages) -> None:
-        super().__init__()
-        self._analysis, self._messages = analysis, messages
-        self.model = _file_field("UFC-MIL models (*.ufcmil);;All files (*)", "a .ufcmil file")
+    def __init__(
+        self,
+        parent: QWidget,
+        worklist: WorklistController,
+        analysis: AnalysisQueue,
+        messages: Messages,
+    ) -> None:
+        super().__init__(parent, "Model and settings", form := QWidget())
+        self._worklist, self._analysis, self._messages = worklist, analysis, messages
+        self.resize(480, 0)
+        self.model = _file_field(MODELS, "none: teach one by drawing")
         self.model.line_edit.native.setClearButtonEnabled(True)
         self.encoder_weights = _file_field("All files (*)", "the encoder's file")
         self.device = widgets.ComboBox(choices=("auto", "cpu", "cuda", "mps"))
-        self.device.max_width = 80
         self.zoom = DropDown(
             tuple(_ZOOM_LABELS[zoom] for zoom in Zoom),
             "Thorough (full zoom) analyses all tissue. Quick (guided zoom) looks closely only "
@@ -40,11 +49,12 @@ class ModelForm(QWidget):
             "The model that is included. It shows where an H&E lymph node looks like carcinoma, "
             "but gives no verdict and promises nothing.",
         )
-        self._rows = QFormLayout(self, spacing=3)
+        self._rows = QFormLayout(form)
         self._rows.setContentsMargins(0, 0, 0, 0)
         self._rows.addRow("Model", self.model.native)
         self._rows.addRow(self.first_look)
-        self._rows.addRow("Device", row(self.device.native, plain_label("Scan"), self.zoom))
+        self._rows.addRow("Scan", self.zoom)
+        self._rows.addRow("Device", self.device.native)
         self.model.changed.connect(self._on_model_edited)
         self.device.changed.connect(self._apply_device)
         self.zoom.currentIndexChanged.connect(self._on_zoom_chosen)
@@ -60,15 +70,20 @@ class ModelForm(QWidget):
         elif model:
             self.model.value = model
 
-    def apply(self) -> None:
-        """Use all fields as they are now. Raises if no usable model is named."""
-        self._apply_device()
-        if (path := _path_in(self.model)) is None:
-            raise UfcmilError(
-                "Choose a model file first, or take a first look with the lymph-node model. "
-                "You can also teach one by drawing, or press “Train…”."
-            )
-        self._analysis.set_model(model_path(path))
+    def analyse(self) -> None:
+        """Analyse the slides that lack a result, with all fields as they are now."""
+        with self._messages.reporting():
+            if not self._worklist.disclosure.slides:
+                raise UfcmilError("Open a slide first, or a folder of slides.")
+            self._apply_device()
+            if (path := _path_in(self.model)) is None:
+                self.bring_up()
+                raise UfcmilError(
+                    "Choose a model file first, or take a first look with the lymph-node model. "
+                    "You can also teach one by drawing, or choose Model > Train."
+                )
+            self._analysis.set_model(model_path(path))
+            self._analysis.analyse_all()
 
     def _apply_device(self) -> None:
         self._analysis.set_device(self.device.value, _path_in(self.encoder_weights))
@@ -91,12 +106,14 @@ class ModelForm(QWidget):
     def _offer_encoder_weights(self, error: UfcmilError) -> None:
         if isinstance(error, EncoderError) and self._rows.indexOf(self.encoder_weights.native) < 0:
             self._rows.addRow("Weights", self.encoder_weights.native)
+            self.show()
 
 
 def _file_field(pattern: str, hint: str) -> widgets.FileEdit:
     field = widgets.FileEdit(filter=pattern)
     field.line_edit.native.setPlaceholderText(hint)
     field.line_edit.min_width = 40
+    field.choose_btn.native.setAutoDefault(False)
     field.choose_btn.text = "Choose…"
     return field
 

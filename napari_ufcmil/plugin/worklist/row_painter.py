@@ -6,15 +6,16 @@ from qtpy.QtGui import QColor, QFont, QFontMetrics, QPainter
 from qtpy.QtWidgets import QStyle, QStyleOptionViewItem
 
 from ...worklist.views import SlideView
+from ..common.style import INK, MUTED_INK
 from ..common.widgets import SELECTED_COLOUR, as_image
 from .row_text import RowText
 
-_THUMBNAIL_PX, _INDENT_PX, _WIDEST_DETAIL_PX = 56, 10, 110
+_THUMBNAIL_PX, _INDENT_PX, _WIDEST_DETAIL_PX = 48, 6, 64
 _GREY, _PICKED = (128, 128, 128), (86, 180, 233, 90)
 
 
 def row_height(option: QStyleOptionViewItem) -> int:
-    return max(_THUMBNAIL_PX, 3 * option.fontMetrics.height()) + 8
+    return max(_THUMBNAIL_PX, 3 * option.fontMetrics.height()) + 12
 
 
 def paint_row(
@@ -27,20 +28,20 @@ def paint_row(
 ) -> None:
     """Paint a slide's row or, without a `slide`, the heading of a case."""
     whole = QRectF(option.rect)
-    area = whole.adjusted(5, 4, -3, -4)
+    area = whole.adjusted(10, 5, -4, -5)
     painter.save()
     if is_picked:
         painter.fillRect(whole, QColor(*_PICKED))
     elif option.state & QStyle.StateFlag.State_MouseOver:
         painter.fillRect(whole, QColor(*_GREY, 30))
     if is_open:
-        painter.fillRect(whole, QColor(*_GREY, 80))
+        painter.fillRect(whole, QColor(*_GREY, 60))
         painter.fillRect(QRectF(whole.x(), whole.y(), 3, whole.height()), QColor(SELECTED_COLOUR))
     if slide:
         area.adjust(_INDENT_PX if slide.patient else 0, 0, 0, 0)
         if slide.thumbnail is not None:
             _draw_thumbnail(painter, area, slide.thumbnail)
-        area.adjust(_THUMBNAIL_PX + 6, 0, 0, 0)
+        area.adjust(_THUMBNAIL_PX + 8, 0, 0, 0)
     else:
         painter.fillRect(whole.adjusted(0, 2, 0, 0), QColor(*_GREY, 45))
         painter.fillRect(QRectF(whole.x(), whole.y() + 1, whole.width(), 1), QColor(*_GREY))
@@ -60,8 +61,9 @@ def _draw_thumbnail(painter: QPainter, area: QRectF, thumbnail: np.ndarray) -> N
 def _draw_lines(
     painter: QPainter, area: QRectF, text: RowText, option: QStyleOptionViewItem
 ) -> None:
-    left, height, ink = area.x(), area.height() / 3, option.palette.text().color()
-    lines = [QRectF(left, area.y() + n * height, area.width(), height) for n in range(3)]
+    left, height, ink = area.x(), area.height() / 3, QColor(INK)
+    top = area.y() + (0 if text.remarks else height / 2)
+    lines = [QRectF(left, top + n * height, area.width(), height) for n in range(3)]
     bold, small = QFont(option.font), QFont(option.font)
     bold.setBold(True)
     small.setPixelSize(11)
@@ -69,11 +71,14 @@ def _draw_lines(
     (state, (background, state_ink)), metrics = text.badge, QFontMetrics(small)
     room = area.width() - min(metrics.horizontalAdvance(text.detail) + 6, _WIDEST_DETAIL_PX)
     width = min(metrics.horizontalAdvance(state) + 10, room)
-    painter.fillRect(QRectF(left, lines[1].y() + 1, width, height - 2), QColor(background))
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setBrush(QColor(background))
+    painter.drawRoundedRect(QRectF(left, lines[1].y() + 0.5, width, height - 1), 4, 4)
     badge = QRectF(left + 4, lines[1].y(), width - 4, height)
     _write(painter, badge, state, small, QColor(state_ink))
     _write(painter, lines[1].adjusted(width + 4, 0, 0, 0), text.detail, small, ink)
-    _write(painter, lines[2], text.remarks, small, ink)
+    _write(painter, lines[2], text.remarks, small, QColor(MUTED_INK))
 
 
 def _write(

@@ -4,7 +4,13 @@ from typing import NamedTuple
 
 from ...base.errors import MissingSlideError, NoTissueError, ScaleError, count_with_noun
 from ...base.settings import Classes, Zoom
-from ...reports.wording.verdicts import OUTCOME_COLOURS, case_counts, case_headline, slide_headline
+from ...reports.wording.verdicts import (
+    OUTCOME_COLOURS,
+    case_counts,
+    case_headline,
+    describe_places,
+    slide_headline,
+)
 from ...reports.wording.vocabulary import in_100, percent
 from ...results import ruling
 from ...results.ruling import WITHOUT_VERDICT, Outcome
@@ -13,6 +19,7 @@ from ...worklist.views import CaseView, SlideRow, SlideView
 from ..common.widgets import FAILED_COLOURS, WAITING_COLOURS, Colours
 from .analysis_queue import AnalysisQueue
 
+_DONE_COLOURS = ("#2b3a33", "#9fd8b5")
 _FAILURES = {
     MissingSlideError.status: "File missing",
     NoTissueError.status: "No tissue",
@@ -39,11 +46,26 @@ class RowText(NamedTuple):
         return ", ".join(filter(None, (self.name, self.badge.text, self.detail, self.remarks)))
 
 
-def slide_text(slide: SlideView, analysis: AnalysisQueue, classes: Classes, blind: bool) -> RowText:
-    """A slide's row. In a `blind` read, it warns if an answer has already been seen."""
+def slide_text(
+    slide: SlideView,
+    analysis: AnalysisQueue,
+    classes: Classes,
+    blind: bool,
+    places_left: int | None = None,
+) -> RowText:
+    """A slide's row. In a `blind` read, it warns if an answer has already been seen.
+
+    `places_left` is known only for a slide that has been open.
+    """
     row, detail = slide.reveal_row(), ""
     if row.scores and (summary := row.summary):
         badge = Badge(slide_headline(row.scores), OUTCOME_COLOURS[summary.outcome])
+        if (evidence := row.scores.evidence) and slide.review.answer:
+            badge = Badge("Done", _DONE_COLOURS)
+        elif evidence and places_left is not None and (places_left or evidence.places):
+            badge = badge._replace(
+                text=describe_places(places_left) if places_left else "To diagnose"
+            )
         if summary.confidence is not None:
             # Without a verdict, a bare percentage would not say of what.
             named = f" {summary.likeliest}" if summary.outcome in WITHOUT_VERDICT else ""
@@ -87,15 +109,15 @@ def _waiting(analysis: AnalysisQueue, is_loading: bool) -> Badge:
 def _slide_remarks(slide: SlideView, row: SlideRow, classes: Classes, blind: bool) -> str:
     review, scores = slide.review, row.scores
     answer = review.verdict_among(classes) or UNSURE
-    states = {ReviewState.REVIEWED: f"✓ {answer}", ReviewState.STARTED: "review started"}
     alpha = scores.calibration.alpha if scores and scores.calibration else None
     misfit = scores and ruling.size_mismatch(scores)
     remarks = {
+        f"✓ {answer}": review.answer,
         "⚠ unfamiliar": row.summary and row.summary.unfamiliar,
         f"⚠ {misfit}": misfit,
         # With thresholds, the verdict takes this into account. A count of places cannot.
         "⚠ partly assessed": scores and scores.evidence and ruling.is_partly_read(scores),
-        states.get(review.state, "not reviewed"): True,
+        "review started": review.state == ReviewState.STARTED,
         "⚠ given two ways": review.conflicts,
         "⚠ not blind": blind and slide.cannot_be_blind,
         "consensus" if row.has_consensus else count_with_noun(row.other_reads, "other read"): (

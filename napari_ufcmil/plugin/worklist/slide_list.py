@@ -25,12 +25,14 @@ class SlideList(QListView):
         self._worklist, self._analysis = worklist, analysis
         self._slides_of: dict[CaseView, list[SlideView]] = {}
         self._texts: dict[Row, RowText] = {}
+        self._places_left: dict[SlideView, tuple[object, int]] = {}
         self._picked: set[SlideView] = set()
         self._followed: SlideView | None = None
-        self._folded = self._rearranging = False
+        self.folded = self._rearranging = False
         self._model = _RowModel(self)
         self.setModel(self._model)
         self.setItemDelegate(_RowDelegate(self))
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.setUniformItemSizes(True)
         self.setSelectionMode(QListView.SelectionMode.NoSelection)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -48,8 +50,14 @@ class SlideList(QListView):
 
     def set_folded(self, folded: bool) -> None:
         """Choose whether only the open case shows its slides."""
-        self._folded, self._followed = folded, None
+        self.folded, self._followed = folded, None
         self._refresh()
+
+    def set_places_left(self, count: int) -> None:
+        """Say how many of the open slide's places are left. Its row keeps that for this result."""
+        if (slide := self._worklist.current) and count != self._left_on(slide):
+            self._places_left[slide] = (slide.result_id, slide.review_id), count
+            self._fill_visible_rows()
 
     def clear_picked(self) -> None:
         self._picked.clear()
@@ -59,7 +67,8 @@ class SlideList(QListView):
         if isinstance(row, CaseView):
             return case_text(row, self._analysis)
         worklist = self._worklist
-        return slide_text(row, self._analysis, worklist.classes, worklist.disclosure.blind)
+        blind, left = worklist.disclosure.blind, self._left_on(row)
+        return slide_text(row, self._analysis, worklist.classes, blind, left)
 
     def paint_row(self, painter: QPainter, option: QStyleOptionViewItem, row: Row) -> None:
         if text := self._texts.get(row):
@@ -99,7 +108,7 @@ class SlideList(QListView):
         for case, slides in self._slides_of.items():
             if case.patient:
                 rows.append(case)
-            if not (self._folded and case.patient) or current in slides:
+            if not (self.folded and case.patient) or current in slides:
                 rows += slides
         self._rearranging = True  # rows that only pass by are not seen
         self._model.set_rows(rows)
@@ -110,6 +119,10 @@ class SlideList(QListView):
             self.scrollTo(self._model.index(place))
         self._followed, self._rearranging = current, False
         self._fill_visible_rows()
+
+    def _left_on(self, slide: SlideView) -> int | None:
+        counted_for, count = self._places_left.get(slide, (None, 0))
+        return count if counted_for == (slide.result_id, slide.review_id) else None
 
     def _slides_in(self, row: Row) -> list[SlideView]:
         return self._slides_of[row] if isinstance(row, CaseView) else [row]

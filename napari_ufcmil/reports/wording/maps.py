@@ -2,9 +2,12 @@
 
 from enum import StrEnum
 
+from ...base.settings import Classes
+from ...base.text import normalise_name
 from ...base.units import format_magnification, format_score
 from ...model.card import ModelCard
 from ...results import ruling
+from ...results.outlines import LESION_NAMES
 from ...results.regions import RegionKind
 from ...results.result import Result
 from ...slide.tree import Obscured
@@ -17,6 +20,7 @@ from .vocabulary import CLINICAL, TECHNICAL, Vocabulary, capitalised
 class MapKind(StrEnum):
     """The kinds of map. The values are their technical names."""
 
+    COMBINED = "Suspicion and doubt"
     UNCERTAINTY = "Uncertainty"
     PROBABILITY = "Probability"
     SETS = "Conformal sets"
@@ -29,7 +33,20 @@ class MapKind(StrEnum):
     TAUGHT = "Taught"
 
 
+class Band(StrEnum):
+    """What the combined map says of some tissue. Each is painted over those before it."""
+
+    PASSED_OVER = "passed over"
+    UNFAMILIAR = "unfamiliar"
+    CANNOT_EXCLUDE = "cannot exclude"
+    UNSURE = "model unsure"
+    LESION = "looks like lesion"
+    FLAGGED = "suspicious"
+    NOT_ASSESSED = "not assessed"
+
+
 _CLINICAL_MAPS: dict[str, str] = {
+    MapKind.COMBINED: "Combined",
     MapKind.UNCERTAINTY: "Model unsure",
     MapKind.SETS: "Suspicious",
     MapKind.FLAGGED_AREA: "Suspicious area",
@@ -37,7 +54,7 @@ _CLINICAL_MAPS: dict[str, str] = {
 }
 _CLINICAL_REGIONS: dict[str, str] = {
     RegionKind.FLAGGED: "suspicious",
-    RegionKind.NOT_FLAGGED: "lower score",
+    RegionKind.LOW_SCORE: "lower score",
     RegionKind.IN_DOUBT: "model unsure",
 }
 _UNFAMILIAR = "unfamiliar, not ruled out"
@@ -46,6 +63,20 @@ _UNFAMILIAR = "unfamiliar, not ruled out"
 def map_label(kind: str) -> str:
     """Return a pathologist's name for a `MapKind`, for buttons and captions."""
     return _CLINICAL_MAPS.get(kind, str(kind))
+
+
+def band_label(band: Band, result: Result) -> str:
+    """Return a pathologist's name for a band of a result's combined map."""
+    if band == Band.LESION:
+        return f"Looks like {lesion_name(result.card.classes)}"
+    return capitalised(inherited_name(result) if band == Band.PASSED_OVER else band)
+
+
+def lesion_name(classes: Classes) -> str:
+    """Return the one class that is not negative, if it is a word for lesion; or else "lesion"."""
+    others = [name for n, name in enumerate(classes.names) if n != classes.negative]
+    is_usual = len(others) == 1 and normalise_name(others[0]) in LESION_NAMES
+    return others[0].lower() if is_usual else "lesion"
 
 
 def region_label(kind: str) -> str:
@@ -76,6 +107,10 @@ def map_title(kind: MapKind, result: Result, index: int) -> str:
 def describe_map(kind: MapKind, result: Result) -> str:
     """Tell a pathologist what a map shows, and what it guarantees."""
     match kind:
+        case MapKind.COMBINED:
+            doubt = "Blue doubt resolves as you zoom in. From 10x on, only outlines are left."
+            sets = describe_sets(result, CLINICAL) or ["Clear tissue is not ruled out."]
+            return " ".join([doubt, *sets])
         case MapKind.UNCERTAINTY:
             return "How unsure the model is of each patch."
         case MapKind.PROBABILITY | MapKind.TAUGHT:
@@ -148,7 +183,9 @@ def describe_marks(result: Result, rule: PatchRule, words: Vocabulary = TECHNICA
     return f"{count} {_participle(rule, words)}. {promise}"
 
 
-def describe_patch(result: Result, index: int, x: float, y: float) -> str:
+def describe_patch(
+    result: Result, index: int, x: float, y: float, with_entropy: bool = True
+) -> str:
     """Tell a pathologist the scores of level `index`'s patch at (x, y), in base pixels."""
     if cause := result.tree[-1].obscured_at(x, y):
         return f"Obscured: {cause.words} · not assessed · not ruled out"
@@ -167,13 +204,23 @@ def describe_patch(result: Result, index: int, x: float, y: float) -> str:
     if finest and result.unfamiliar is not None and result.unfamiliar[row]:
         parts.append("unfamiliar, so these scores mean little")
     probabilities = softmax(result.patch_logits[index][row])
-    parts.append(f"unsure {entropy(probabilities):.2f}")
+    parts += [f"unsure {entropy(probabilities):.2f}"] * with_entropy
     parts += (
         f"{name} {format_score(probabilities[n])}"
         for n, name in enumerate(classes.names)
         if n != classes.negative
     )
     return " · ".join(parts + _patch_ruling(result, row) if finest else parts)
+
+
+def describe_band(band: Band | None, result: Result, index: int, x: float, y: float) -> str:
+    """Name the band of level `index`'s combined map at (x, y), and give the finest scores."""
+    last = len(result.patch_logits) - 1
+    scores = describe_patch(result, last, x, y, with_entropy=False)
+    if band == Band.UNSURE:
+        return f"Model unsure at {format_magnification(result.tree[index].mpp)} · {scores}"
+    # The scores' text names the other bands.
+    return f"{band_label(band, result)} · {scores}" if band == Band.LESION else scores
 
 
 def _patch_ruling(result: Result, row: int) -> list[str]:

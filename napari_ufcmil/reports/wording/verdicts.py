@@ -3,12 +3,14 @@
 import numpy as np
 
 from ...base.errors import count_with_noun
+from ...base.settings import Classes
 from ...model.card import ModelCard
 from ...results import ruling
 from ...results.case_verdict import CaseVerdict
 from ...results.result import SlideScores
 from ...results.ruling import Outcome
 from .guarantees import NO_WHOLE_SLIDE, case_promise, joined_promise, not_calibrated, slide_promise
+from .maps import lesion_name
 from .vocabulary import TECHNICAL, Vocabulary, percent
 from .warnings import why_review
 
@@ -74,6 +76,17 @@ def describe_places(count: int | None) -> str:
     if count is None:
         return "Not calibrated"
     return f"{count_with_noun(count, 'place') if count else 'No place'} to check"
+
+
+def diagnosis_label(name: str, classes: Classes) -> str:
+    """Return the words for a reader's diagnosis, such as "Negative for tumour" for "normal"."""
+    lesion = lesion_name(classes)
+    plain = (
+        classes.negative_name == "normal" and classes.names[1 - (classes.negative or 0)] == lesion
+    )
+    if not (plain and len(classes.names) == 2 and name in classes.names):
+        return name
+    return f"{'Positive' if name == lesion else 'Negative'} for {lesion}"
 
 
 def case_headline(case: CaseVerdict) -> str:

@@ -58,7 +58,7 @@ CLINICAL = Vocabulary(
     full_zoom="the thorough scan",
     not_zoomed="passed over",
     calibrate="“Calibrate…”",
-    calibrate_again="press “Calibrate…”",
+    calibrate_again="choose Model > Calibrate",
 )
 
 

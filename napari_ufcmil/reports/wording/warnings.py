@@ -87,6 +87,34 @@ _REASONS = {
     Reason.KNOWN_SLIDE: "the model was fitted or calibrated on this very slide",
     Reason.FOUND_BY_HAND: "a region that was analysed by hand looks like lesion",
 }
+# The gravest come first.
+_SHORT_REASONS = {
+    Reason.REPLACED: "File has changed",
+    Reason.GONE: "File is missing",
+    Reason.UNFAMILIAR: "Unfamiliar tissue",
+    Reason.DAMAGED: "File is damaged",
+    Reason.UNREAD_IMAGES: "Images left unread",
+    Reason.COARSER: "Scan too coarse",
+    Reason.FOUND_BY_HAND: "Lesion passed over",
+    Reason.UNASSESSED: "Partly assessed",
+    Reason.OBSCURED: "Partly assessed",
+    Reason.LARGER: "Guarantee may not hold",
+    Reason.SMALLER: "Guarantee may not hold",
+    Reason.OTHER_PIPELINE: "Guarantee may not hold",
+    Reason.KNOWN_SLIDE: "Model knows this slide",
+}
+
+
+def short_warning(result: SlideScores) -> str:
+    """Return the gravest of a result's warnings in a few words, or nothing if it has none."""
+    if result.has_warning(WarningKind.DEMO_MODEL):
+        return "Demo model"
+    reasons = ruling.reasons_against_negative(result)
+    if gravest := next((words for each, words in _SHORT_REASONS.items() if each in reasons), ""):
+        return gravest
+    if result.card.zoom == Zoom.GUIDED:
+        return "Quick scan"
+    return "Read the warning" if all_warnings(result) else ""
 
 
 def why_review(reasons: Iterable[Reason], *other_causes: str) -> str:

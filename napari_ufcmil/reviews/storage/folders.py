@@ -13,10 +13,10 @@ from ...base.errors import UfcmilError
 from ...base.locations import REVIEWS, folders_for
 from ...base.user_folders import DATA
 from ...slide.multifile.dzi_tiles import walk_skipping_tiles
-from ..reads import CONSENSUS, UNNAMED
+from ..reads import CONSENSUS, TRAIL, UNNAMED
 from .log_format import LOG_SUFFIX, describe_unreadable
 
-_OWNER = rf"(?:\.(?P<owner>by-[0-9a-f]{{8}}|{CONSENSUS}))?"
+_OWNER = rf"(?:\.(?P<owner>(?:{TRAIL})?by-[0-9a-f]{{8}}|{CONSENSUS}))?"
 _LOG = re.compile(rf"(?P<digest>[0-9a-f]{{16}}){_OWNER}\.[0-9a-f]{{12}}.*\{LOG_SUFFIX}")
 _LEGACY = re.compile(rf"(?P<slide>.+?)\.(?P<digest>[0-9a-f]{{8}}){_OWNER}\.json", re.DOTALL)
 # Some disks tell a folder's time of change only to the nearest two seconds.
@@ -34,6 +34,10 @@ class ReviewFile(NamedTuple):
     @property
     def is_legacy(self) -> bool:
         return bool(self.slide)
+
+    @property
+    def is_trail(self) -> bool:
+        return self.owner.startswith(TRAIL)
 
 
 # Files by the first eight digits of their slide's digest.
@@ -64,7 +68,7 @@ class FolderIndex:
     @property
     def owners(self) -> set[str]:
         """The owners who have a review in the opened folder."""
-        files = (file for each in self.files.values() for file in each)
+        files = (file for each in self.files.values() for file in each if not file.is_trail)
         return {file.owner for file in files if file.path.parent in self.slide_folder_of}
 
     def include(self, slide_folders: Iterable[Path]) -> None:

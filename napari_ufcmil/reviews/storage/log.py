@@ -1,5 +1,6 @@
 """A reader's open review of one slide, together with the other reviews of that slide."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
@@ -9,8 +10,9 @@ from ...base.errors import UfcmilError
 from ...slide.discovery import slide_digest
 from ..events import Event, EventId, difference, review_with
 from ..merging import EventMerger
-from ..reads import CONSENSUS, UNNAMED, Read, login_name, owner_of, typed_scale
+from ..reads import CONSENSUS, TRAIL, UNNAMED, Read, login_name, owner_of, trail_of, typed_scale
 from ..review import Change, Review
+from ..trail import Field
 from .folders import ReviewFile
 from .saver import WriterLog
 from .store import ReviewStore, StoredReviews
@@ -26,7 +28,8 @@ class ReviewLog:
     """One reader's review of one slide, or the `consensus` as that reader edits it.
 
     `others` are the slide's other reviews. `problems` has a message for each file of this review
-    that cannot be read, and `others_problems` the same for theirs.
+    that cannot be read, and `others_problems` the same for theirs. `trail` has the fields that
+    the reader has viewed.
     """
 
     def __init__(
@@ -41,6 +44,7 @@ class ReviewLog:
         self._local: list[ReviewFile] = []
         self._last_sequence = 0
         self.review = Review()
+        self.trail: tuple[Field, ...] = ()
         self.others: tuple[Read, ...] = ()
         self.problems: tuple[str, ...] = ()
         self.others_problems: tuple[str, ...] = ()
@@ -107,12 +111,21 @@ class ReviewLog:
         """Take in what other windows have saved, and say whether there was anything."""
         before = self.review, self.others, self.problems, self.others_problems, self.only_here
         self._add_own_events(stored.events.get(self.owner, {}))
+        viewed = list(self.trail)
+        for event in stored.events.get(trail_of(self.owner), {}).values():
+            viewed += event.viewed
+        self.trail = tuple(dict.fromkeys(viewed))
         if stored.sequence < self._last_sequence:  # a slow read must not undo a later one
             return self.review != before[0]
         self._last_sequence = stored.sequence
         self.others = tuple(each for each in stored.reads if each.owner != self.owner)
-        self.problems = tuple(stored.problems.get(self.owner, ()))
-        others = (own for owner, own in stored.problems.items() if owner != self.owner)
+        mine = (self.owner, trail_of(self.owner))
+        self.problems = tuple(each for owner in mine for each in stored.problems.get(owner, ()))
+        others = (
+            own
+            for owner, own in stored.problems.items()
+            if owner != self.owner and not owner.startswith(TRAIL)
+        )
         self.others_problems = tuple(problem for own in others for problem in own)
         self._local = stored.local
         now = self.review, self.others, self.problems, self.others_problems, self.only_here
@@ -156,6 +169,13 @@ class ReviewLog:
         self._events[event.id] = event
         self._merger.add(event)
         self.review = self._merger.review()
+        self._store.saver.append(log, event)
+
+    def extend_trail(self, fields: Sequence[Field]) -> None:
+        """Add fields to the reader's trail, and queue them for saving."""
+        log = self._store.saver.log_for(self.slide.absolute(), self.digest, trail_of(self.owner))
+        self.trail += (viewed := tuple(fields))
+        event = Event(log.writer, len(log.events) + 1, time_now(), self.reader, viewed=viewed)
         self._store.saver.append(log, event)
 
     def _add_own_events(self, events: dict[EventId, Event]) -> None:

@@ -20,6 +20,7 @@ from ...legacy.review_format import LEGACY_VERSIONS, review_as_event
 from ...slide.scale import is_plausible
 from ..events import Event
 from ..review import Review
+from ..trail import Field
 
 REVIEW_VERSION, LOG_SUFFIX = 4, ".jsonl"
 _EVENT = TypeAdapter(Event)
@@ -109,10 +110,17 @@ def _valid_event(content: object) -> Event:
     event = _EVENT.validate_python(content)
     if event.at or not event.released:
         datetime.fromisoformat(event.at)
+    if not all(_is_plausible_field(each) for each in event.viewed):
+        raise _UnreadableError("a viewed field is not a part of the slide")
     for review in (event.added, event.removed):
         if fault := _validation_error(review):
             raise _UnreadableError(fault)
     return event
+
+
+def _is_plausible_field(field: Field) -> bool:
+    sizes = (field.width, field.height, field.downsample)
+    return min(sizes) > 0 and max(map(abs, field)) <= 10 * limits.SLIDE_SIDE_PX
 
 
 def _validation_error(review: Review) -> str:

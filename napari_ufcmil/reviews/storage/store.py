@@ -17,7 +17,7 @@ from ...base.user_folders import DATA
 from ...slide.discovery import can_open, slide_digest
 from ..events import Event, EventId
 from ..merging import EventMerger
-from ..reads import Read, typed_patient
+from ..reads import TRAIL, Read, typed_patient
 from ..review import Review
 from .folders import FolderIndex, ReviewFile, listing, outbox
 from .log_format import read_review_file
@@ -45,7 +45,7 @@ class StoredReviews:
 
     @property
     def reads(self) -> list[Read]:
-        owners = sorted(self.events.items())
+        owners = sorted(each for each in self.events.items() if not each[0].startswith(TRAIL))
         return [Read(owner, _merged(tuple(events.values()))) for owner, events in owners]
 
 
@@ -96,7 +96,7 @@ class ReviewStore:
         index, slide_folders = self.index, {each.absolute() for each in self.index.slide_folders}
         found: dict[str, tuple[Path, StoredReviews]] = {}
         for key, files in index.files.items():
-            for file in (each for each in files if each.digest not in listed):
+            for file in (each for each in files if not (each.digest in listed or each.is_trail)):
                 origin = _origin(file, slide_folder := index.slide_folder_of.get(file.path.parent))
                 if slide_folder or origin.parent in slide_folders:
                     _add_file(found.setdefault(key, (origin, StoredReviews()))[1], file)

@@ -1,0 +1,57 @@
+"""The sheet of keys, which "?" shows."""
+
+from qtpy.QtWidgets import QGridLayout, QWidget
+
+from .common.dialogs import Dialog
+from .common.keys import KEYS
+from .common.widgets import BOLD, GAP, plain_label
+
+# Each line has the commands whose first keys it shows, or else a text for them.
+SHEET = {
+    "Read": (
+        ("next_place previous_place", "Next and previous place"),
+        ("confirm reject", "Confirm or reject, and go on"),
+        ("next_unseen", "Go to what you have not looked at"),
+        ("diagnose", "Diagnose, and sign out"),
+        ("diagnosis_1 diagnosis_2 diagnosis_3", "Give that diagnosis, and go on"),
+        ("next_slide previous_slide", "Next and previous slide"),
+    ),
+    "Move": (
+        ("Arrows", "Move by one field"),
+        ("Shift+arrows", "Move a little"),
+        ("power_1 power_2 power_3 power_4 power_5", "2x, 5x, 10x, 20x and 40x"),
+        ("fit", "Whole slide"),
+        ("zoom_in zoom_out", "Zoom in and out"),
+        ("rotate", "Rotate by a quarter"),
+    ),
+    "See": (
+        ("hide", "Bare tissue"),
+        ("unsure_map", "Map: model unsure"),
+        ("probability_map", "Map: probability"),
+        ("side_by_side", "Magnifications side by side"),
+        ("worklist", "Show or hide the list"),
+        ("Esc", "Leave a tool, a card or a text field"),
+    ),
+    "Mark": (
+        ("ruler", "Measure"),
+        ("lesion not_lesion ignore", "Outline lesion, not lesion, or ignore"),
+        ("edit delete", "Edit an outline, and delete it"),
+        ("undo redo", "Undo and redo"),
+        ("picture", "Add this view to the report"),
+        ("redraw", "Redraw this place"),
+    ),
+}
+
+
+def show_keys(parent: QWidget) -> None:
+    grid = QGridLayout(sheet := QWidget())
+    grid.setHorizontalSpacing(2 * GAP)
+    for place, (title, lines) in enumerate(SHEET.items()):
+        top, left = place // 2 * (len(lines) + 1), place % 2 * 2
+        heading = plain_label(title, BOLD + f"font-size: 15px; padding-top: {top and 2 * GAP}px;")
+        grid.addWidget(heading, top, left, 1, 2)
+        for line, (names, text) in enumerate(lines, top + 1):
+            keys = ", ".join(KEYS[name][0] if name in KEYS else name for name in names.split())
+            grid.addWidget(plain_label(keys, BOLD), line, left)
+            grid.addWidget(plain_label(text), line, left + 1)
+    Dialog(parent, "Keys", sheet).open_once(760)

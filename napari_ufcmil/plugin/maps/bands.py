@@ -1,0 +1,47 @@
+"""The outlines of the combined map's bands. From 10x on, they are all that is left of it."""
+
+from functools import lru_cache
+
+from qtpy.QtGui import QColor, QPainter, QPen, QTransform
+
+from ...reports.combined_map import INKS, CombinedMap
+from ...reports.wording.maps import Band
+from ..canvas.painting import Curves, thin_pen
+
+_DARK, _LIGHT = QColor(30, 30, 30, 210), QColor(255, 255, 255, 190)
+# At low power, lines around patches smaller than this on screen would hide their colour.
+_OUTLINED_PATCH_PX = 16
+_QUIET = (Band.UNFAMILIAR, Band.NOT_ASSESSED)
+
+
+def band_pens(band: Band, high_power: bool) -> list[QPen]:
+    """The pens of a band's outline, the lowest first. Their dashes differ as their colours do."""
+    ink = QColor(*INKS[band].rgb)
+    if band in (Band.LESION, Band.FLAGGED):
+        width = 3 if band == Band.FLAGGED else 2
+        return (
+            [thin_pen(_DARK, width + 1.5), thin_pen(ink, width)]
+            if high_power
+            else [thin_pen(_DARK, 1)]
+        )
+    if band == Band.NOT_ASSESSED:
+        return [thin_pen(_LIGHT, 3)] * high_power + [thin_pen(ink, 1)]
+    if band == Band.UNSURE:
+        return [thin_pen(_LIGHT, 3, (7, 5)), thin_pen(ink, 1.6, (7, 5))] * high_power
+    dots = (6, 3, 1, 3) if band == Band.UNFAMILIAR else (2, 3)
+    return [thin_pen(ink, 1, dots)] * (high_power or band == Band.UNFAMILIAR)
+
+
+def paint_bands(
+    painter: QPainter, to_screen: QTransform, shown: CombinedMap, high_power: bool
+) -> None:
+    cell_px = shown.grid.cell_base_px * abs(to_screen.determinant()) ** 0.5
+    is_large = cell_px * shown.grid.per_patch >= _OUTLINED_PATCH_PX
+    for band in shown.inks:
+        if (high_power or is_large or band in _QUIET) and (pens := band_pens(band, high_power)):
+            _curves(shown, band).paint(painter, to_screen, *pens)
+
+
+@lru_cache(maxsize=32)
+def _curves(shown: CombinedMap, band: Band) -> Curves:
+    return Curves(shown.outlines[band], rounded=True)

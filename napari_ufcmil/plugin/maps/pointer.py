@@ -1,0 +1,149 @@
+"""The mouse on the canvas: tools, clicks on numbers, moving the panes, and what lies beneath it."""
+
+from psygnal import Signal
+from qtpy.QtCore import QEvent, QObject, QPointF, Qt
+from qtpy.QtGui import QMouseEvent, QWheelEvent
+from qtpy.QtWidgets import QWidget
+
+from ...reports.combined_map import CombinedMap
+from ...reports.wording.maps import describe_band, describe_patch
+from ..canvas.controller import CanvasController
+from ..canvas.viewport import Point, Viewport
+from ..common.tasks import TaskManager
+from ..places.tour import TourController
+from ..review.drawing import DrawingController
+from .overlay import Overlay
+from .panes import Pane, panes_of
+
+_NEAR_PX, _ZOOM_PER_NOTCH = 8, 1.2
+# Describing a patch takes too long to do for each frame of a pan.
+_DESCRIBE_MS = 40
+_Type = QEvent.Type
+
+
+class Pointer(QObject):
+    """Watches the canvas, and keeps from napari the events that it uses itself."""
+
+    hovered = Signal(str)  # with what is under the mouse now; empty while that is not known
+
+    def __init__(
+        self,
+        overlay: Overlay,
+        canvas: CanvasController,
+        drawing: DrawingController,
+        tour: TourController,
+        tasks: TaskManager,
+    ) -> None:
+        super().__init__(overlay)
+        self._overlay, self._canvas, self._drawing, self._tour = overlay, canvas, drawing, tour
+        self._area: QWidget = overlay.parentWidget()
+        self._describing = tasks.timer(self._describe, _DESCRIBE_MS)
+        self._position: QPointF | None = None
+        self._pane: Pane | None = None
+        self._grabbed: Point | None = None
+        self._has_press = self._space_held = False
+        self._area.installEventFilter(self)
+        canvas.moved.connect(self._forget_description)
+        canvas.map_changed.connect(self._forget_description)
+        drawing.changed.connect(self._show_cursor)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        kind, viewport = event.type(), self._canvas.viewport
+        if kind in (_Type.KeyPress, _Type.KeyRelease) and event.key() == Qt.Key.Key_Space:
+            self._space_held = kind == _Type.KeyPress or event.isAutoRepeat()
+        elif kind == _Type.FocusOut:
+            self._space_held = False
+        elif kind == _Type.Leave:
+            self._position = self._overlay.pointer = None
+            self.hovered.emit("")
+        elif viewport is None or not viewport.is_2d:
+            return False
+        elif kind in (_Type.MouseButtonPress, _Type.MouseButtonDblClick):
+            self._canvas.flight.stop()
+            self._has_press = self._press(viewport, event)
+            return self._has_press
+        elif kind == _Type.MouseMove:
+            self._move(viewport, event)
+            return self._has_press
+        elif kind == _Type.MouseButtonRelease and self._has_press:
+            if self._grabbed is None and self._drawing.pointer:
+                self._drawing.pointer.release(_NEAR_PX / viewport.zoom)
+            self._has_press, self._grabbed = False, None
+            self._overlay.update()
+            return True
+        elif kind == _Type.Wheel:
+            self._canvas.flight.stop()
+            return viewport.side_by_side and self._zoom_panes(viewport, event)
+        return False
+
+    def _press(self, viewport: Viewport, event: QMouseEvent) -> bool:
+        """Start whatever a press starts, and return whether napari must not have it."""
+        self._area.setFocus()
+        self._has_press, position = False, QPointF(event.pos())
+        point, tool = self._point_at(viewport, position), self._drawing.pointer
+        is_left = event.button() == Qt.MouseButton.LeftButton
+        if tool and point and is_left and not self._space_held:
+            act = tool.double_click if event.type() == _Type.MouseButtonDblClick else tool.press
+            act(point, _NEAR_PX / viewport.zoom)
+            self._overlay.update()
+        elif tool or viewport.side_by_side:
+            self._grabbed = point
+        elif is_left and (place := self._overlay.place_at(position)):
+            self._tour.visit(place)
+        else:
+            return False
+        return True
+
+    def _move(self, viewport: Viewport, event: QMouseEvent) -> None:
+        self._position = QPointF(event.pos())
+        point = self._overlay.pointer = self._point_at(viewport, self._position)
+        if self._has_press and point and self._grabbed:
+            (x, y), (to_x, to_y) = viewport.centre, self._grabbed
+            viewport.move_to((x + to_x - point[0], y + to_y - point[1]))
+        elif self._has_press and point and self._drawing.pointer:
+            self._drawing.pointer.drag(point, _NEAR_PX / viewport.zoom)
+        if self._has_press or viewport.side_by_side:
+            self._overlay.update()
+        self._show_cursor()
+        self._describing.start()
+
+    def _zoom_panes(self, viewport: Viewport, event: QWheelEvent) -> bool:
+        if point := self._point_at(viewport, event.position()):
+            factor = _ZOOM_PER_NOTCH ** (event.angleDelta().y() / 120)
+            pairs = zip(point, viewport.centre, strict=True)
+            x, y = (at + (centre - at) / factor for at, centre in pairs)
+            viewport.move_to((x, y), viewport.zoom * factor)
+        return True
+
+    def _point_at(self, viewport: Viewport, position: QPointF) -> Point | None:
+        """The point of the slide at a position on screen. This also sets the pane that is there."""
+        if not (self._has_press and self._pane):  # a drag stays with its first pane
+            self._pane = next((e for e in panes_of(viewport) if e.area.contains(position)), None)
+        if self._pane is None:
+            return None
+        within = position - self._pane.area.topLeft()
+        return viewport.point_at((within.x(), within.y()))
+
+    def _show_cursor(self) -> None:
+        shapes = Qt.CursorShape
+        on_number = self._position is not None and self._overlay.place_at(self._position)
+        shape = shapes.PointingHandCursor if on_number else shapes.ArrowCursor
+        self._area.setCursor(shapes.CrossCursor if self._drawing.tool else shape)
+
+    def _forget_description(self) -> None:
+        self.hovered.emit("")
+        self._describing.restart()
+
+    def _describe(self) -> None:
+        viewport, maps, text = self._canvas.viewport, self._canvas.maps, ""
+        if viewport and viewport.is_2d and maps and self._position is not None:
+            point = self._point_at(viewport, self._position)
+            shown = self._pane.patch_map if self._pane and not self._canvas.choice.hidden else None
+            (x, y), (width, height) = point or (-1, -1), viewport.viewed.slide.size
+            if shown and 0 <= x < width and 0 <= y < height:
+                result = maps.source_of(shown)
+                if isinstance(shown, CombinedMap):
+                    text = describe_band(shown.band_at(x, y), result, shown.index, x, y)
+                else:
+                    text = describe_patch(result, shown.index % len(result.tree), x, y)
+        self.hovered.emit(text)

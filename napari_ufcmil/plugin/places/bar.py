@@ -1,0 +1,108 @@
+"""The middle of the bottom bar: the places, how far the reader has come, and the decision."""
+
+from collections import Counter
+from functools import partial
+
+from qtpy.QtWidgets import QHBoxLayout, QWidget
+
+from ...base.errors import count_with_noun
+from ...reports.wording.verdicts import describe_places
+from ...results import ruling
+from ...reviews.strokes import COLOURS, StrokeKind
+from ...worklist.checklist import PlaceState
+from ..canvas.controller import CanvasController
+from ..common.keys import with_key
+from ..common.style import icon_button, set_primary
+from ..common.tasks import TaskManager
+from ..common.widgets import BOLD, GAP, ElidedLabel, checked_style, column, muted, tooltip
+from .strip import PlaceStrip, describe_place
+from .tour import Route, TourController
+
+_TEXT_PX = 196
+_DECISIONS = {True: PlaceState.CONFIRMED, False: PlaceState.REJECTED}
+
+
+class PlacesBar(QWidget):
+    """The strip of places, two lines about the current one or about all, and what to do next."""
+
+    def __init__(self, tour: TourController, canvas: CanvasController, tasks: TaskManager) -> None:
+        super().__init__()
+        self._tour, self._canvas = tour, canvas
+        self.strip = PlaceStrip(tour, canvas, tasks)
+        self.title, self.details = ElidedLabel(BOLD), muted(ElidedLabel())
+        text = QWidget(minimumWidth=_TEXT_PX // 2, maximumWidth=_TEXT_PX)
+        column(text, self.title, self.details, spacing=0).setContentsMargins(0, 10, 0, 10)
+        self.confirm, self.reject = (
+            icon_button(icon, with_key(hint, name), partial(self._decide, yes), label)
+            for yes, icon, name, label, hint in (
+                (True, "check", "confirm", "Confirm  Y", "It is lesion. Go on"),
+                (False, "close", "reject", "Reject  X", "It is not lesion. Go on"),
+            )
+        )
+        self.confirm.setStyleSheet(checked_style(COLOURS[StrokeKind.LESION]))
+        self.reject.setStyleSheet(checked_style("#6b7280"))
+        self.next = icon_button(
+            "arrow_right", with_key("Go to the next one", "next_place"), tour.next, "N"
+        )
+        self.next.setAccessibleName("Next place")
+        layout = QHBoxLayout(self, spacing=GAP)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.strip, 1)
+        layout.addWidget(text, 100)
+        for each in (self.confirm, self.reject, self.next):
+            each.setCheckable(each is not self.next)
+            layout.addWidget(each)
+        tour.changed.connect(self._refresh)
+        canvas.result_changed.connect(self._refresh)
+        self._refresh()
+
+    def _decide(self, confirmed: bool) -> None:
+        """A click on the button that is down takes the decision back."""
+        place = self._tour.current
+        if place and place.state == _DECISIONS[confirmed]:
+            self._tour.reopen()
+        else:
+            self._tour.decide(confirmed)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        tour, viewed = self._tour, self._canvas.viewed
+        place, left = tour.current, tour.left
+        if place and viewed:
+            noun = "Place" if tour.route == Route.PLACES else "Region"
+            untouched = len(left) == len(tour.stops) == tour.stops[-1].number
+            rest = f" of {len(left)}" if untouched else f" · {len(left) or 'none'} left"
+            title = f"{noun} {place.number}{rest}"
+            details = describe_place(place, viewed.slide.scale.mpp)
+        else:
+            title, details = self._summary()
+        self.title.setText(title)
+        self.details.setText(details)
+        self.details.setToolTip(tooltip(details))
+        for yes, each in ((True, self.confirm), (False, self.reject)):
+            each.setVisible(place is not None)
+            each.setChecked(place is not None and place.state == _DECISIONS[yes])
+        started = len(left) < len(tour.stops)
+        self.next.setText("N" if place else "Continue  N" if started else "Start  N")
+        self.next.setVisible(bool(left or place))
+        set_primary(self.next, place is None)
+
+    def _summary(self) -> tuple[str, str]:
+        tour, result = self._tour, self._canvas.result
+        left, states = len(tour.left), Counter(each.state for each in tour.stops)
+        counts = {
+            "confirmed": states[PlaceState.CONFIRMED] + states[PlaceState.REDRAWN],
+            "rejected": states[PlaceState.REJECTED],
+            "cleared": states[PlaceState.CLEARED],
+        }
+        done = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+        if tour.route != Route.PLACES:
+            return f"{count_with_noun(left, 'region')} to visit", tour.route
+        if not (result and result.complete) or (tour.busy and not tour.stops):
+            return "", done
+        if left:
+            return describe_places(left), done or "Click a number, or press N"
+        if tour.stops:
+            return "All places done", done
+        is_negative = ruling.outcome(result) == ruling.Outcome.NEGATIVE
+        return describe_places(0), "" if is_negative else "Lesion is not ruled out"

@@ -1,0 +1,162 @@
+"""Painting places: a numbered badge for each, and a loose line around one that is in question."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import shapely
+from qtpy.QtCore import QPointF, QRectF, QSizeF, Qt
+from qtpy.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QTransform
+
+from ...results.regions import Region, RegionKind
+from ...reviews.strokes import COLOURS, StrokeKind
+from ...worklist.checklist import Place, PlaceState
+from ..canvas.map_choice import is_high_power
+from ..canvas.painting import Curves, thin_pen
+from ..common.style import GROUND
+from ..review.marks import curves_of
+
+_LESION_COLOUR, _GREY = COLOURS[StrokeKind.LESION], "#6b7280"
+# Each state's ground, its ink and its sign. The sign is for those who cannot tell the colours.
+_BADGES = {
+    PlaceState.OPEN: (GROUND, "#ffd600", ""),
+    PlaceState.CONFIRMED: (_LESION_COLOUR, "white", " ✓"),
+    PlaceState.REDRAWN: (_LESION_COLOUR, "white", " ✓"),
+    PlaceState.REJECTED: (_GREY, "white", " ✕"),
+    PlaceState.CLEARED: ("#e5e7eb", "#4b5563", " –"),
+}
+_OUTLINED = (RegionKind.PLACE, RegionKind.FLAGGED, RegionKind.EXPLORED)
+_MOST_BADGES = 60
+# The line keeps this far from a place, so that it hides nothing that is to be judged.
+_LOOSE_UM = 45
+# A smaller place would vanish under its line.
+_LEAST_OUTLINED_PX = 24
+# Above, right, left and below: where a badge is tried
+_SIDES = np.array([(0, -1), (1, 0), (-1, 0), (0, 1)])
+
+Badges = list[tuple[QRectF, Place]]
+
+
+def badge_text(place: Place) -> str:
+    return f"{place.number}{_BADGES[place.state][2]}"
+
+
+def badge_size(text: str, height: int) -> QSizeF:
+    return QSizeF(max(height, _text_width(text, height) + 0.45 * height), height)
+
+
+def paint_badge(painter: QPainter, box: QRectF, place: Place, text: str, is_current: bool) -> None:
+    ground, ink, _ = _BADGES[place.state]
+    if is_current and place.is_open:
+        ground, ink = ink, ground
+    painter.setPen(QPen(QColor(GROUND if is_current else "white"), box.height() / 14))
+    painter.setBrush(QColor(ground))
+    painter.drawRoundedRect(box, box.height() / 2, box.height() / 2)
+    painter.setFont(_font(round(box.height())))
+    painter.setPen(QColor(ink))
+    painter.drawText(box, Qt.AlignmentFlag.AlignCenter, text)
+
+
+def place_badges(
+    places: Sequence[Place],
+    current: Place | None,
+    to_screen: QTransform,
+    area: QRectF,
+    height: int,
+    signs: bool = True,
+) -> Badges:
+    """Put a badge beside each place in view, where it covers no other. Open ones go first."""
+    turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
+    shift, badges = np.array([to_screen.dx(), to_screen.dy()]), Badges()
+    for place in _in_view(places, current, to_screen, area)[:_MOST_BADGES]:
+        hull = _hull(place.region) @ turn + shift
+        size = badge_size(badge_text(place) if signs else str(place.number), height)
+        half = np.array([size.width(), height]) / 2
+        ends = hull[(hull @ _SIDES.T).argmax(0)] + _SIDES * (half + 2) - half
+        boxes = (QRectF(QPointF(*each), size) for each in ends.tolist())
+        free = (
+            e for e in boxes if area.contains(e) and not any(e.intersects(b) for b, _ in badges)
+        )
+        if box := next(free, None):
+            badges.append((box, place))
+    return badges
+
+
+def paint_places(
+    painter: QPainter,
+    to_screen: QTransform,
+    area: QRectF,
+    places: Sequence[Place],
+    current: Place | None,
+    mpp: float | None,
+) -> Badges:
+    """Paint the places on the slide, and return where their badges are."""
+    zoom = abs(to_screen.determinant()) ** 0.5
+    for place in _in_view(places, current, to_screen, area)[:_MOST_BADGES]:
+        left, _, right, _ = place.region.square
+        # From 10x on, the map's own outline shows a place that is open.
+        in_question = place == current and not (
+            place.region.kind in _OUTLINED and is_high_power((mpp or 1) / zoom)
+        )
+        if in_question or (not place.is_open and (right - left) * zoom > _LEAST_OUTLINED_PX):
+            colour = _GREY if place.state == PlaceState.CLEARED else _BADGES[place.state][0]
+            line = thin_pen(colour, 1.5, (4, 4) if place.state == PlaceState.CLEARED else ())
+            loose = _loose_line(place.region, _LOOSE_UM / (mpp or 1))
+            loose.paint(painter, to_screen, thin_pen(QColor(255, 255, 255, 200), 3.5), line)
+    badges = place_badges(places, current, to_screen, area, 20)
+    painter.save()
+    for box, place in badges:
+        paint_badge(painter, box, place, badge_text(place), place == current)
+    painter.restore()
+    return badges
+
+
+def paint_dots(painter: QPainter, to_screen: QTransform, places: Sequence[Place]) -> None:
+    painter.setPen(QPen(QColor(GROUND), 0.7))
+    for place in places[: 4 * _MOST_BADGES]:
+        painter.setBrush(QColor(_BADGES[place.state][place.is_open]))
+        painter.drawEllipse(to_screen.map(QPointF(*_peak(place.region))), 2, 2)
+
+
+def _in_view(
+    places: Sequence[Place], current: Place | None, to_screen: QTransform, area: QRectF
+) -> list[Place]:
+    seen = to_screen.inverted()[0].mapRect(area)
+    shown = [each for each in places if _box(each.region).intersects(seen)]
+    return sorted(shown, key=lambda each: (each != current, not each.is_open))
+
+
+@lru_cache(maxsize=4096)
+def _box(region: Region) -> QRectF:
+    return QRectF(QPointF(*region.square[:2]), QPointF(*region.square[2:]))
+
+
+@lru_cache(maxsize=4096)
+def _peak(region: Region) -> tuple[float, float]:
+    return region.peak
+
+
+@lru_cache(maxsize=1024)
+def _hull(region: Region) -> np.ndarray:
+    """The points of a region's convex hull. The middles of its sides come first, and win ties."""
+    corners = shapely.get_coordinates(region.outline.convex_hull)
+    return np.vstack([(corners[:-1] + corners[1:]) / 2, corners])
+
+
+@lru_cache(maxsize=256)
+def _loose_line(region: Region, margin: float) -> Curves:
+    reach = max(region.reach, 2 * margin)
+    return curves_of(region.outline.buffer(reach + margin, 6).buffer(-reach, 6))
+
+
+@lru_cache(maxsize=8)
+def _font(height: int) -> QFont:
+    font = QFont()
+    font.setPixelSize(round(0.4 * height + 3.5))
+    font.setBold(True)
+    return font
+
+
+@lru_cache(maxsize=1024)
+def _text_width(text: str, height: int) -> float:
+    return QFontMetricsF(_font(height)).horizontalAdvance(text)

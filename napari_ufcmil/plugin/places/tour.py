@@ -1,0 +1,261 @@
+"""The controller of the open slide's places: their list, the flight to each, and the decision."""
+
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+import shapely
+from psygnal import Signal
+
+from ...base.progress import Progress
+from ...results.regions import Region, lower_regions, place_regions, uncertain_regions
+from ...results.result import Result
+from ...reviews.trail import CORNERS, NEARLY
+from ...worklist.checklist import Place, PlaceState, deciding, make_checklist, regions_to_visit
+from ..canvas.camera import CameraController
+from ..canvas.controller import CanvasController
+from ..canvas.flight import FlightStop
+from ..common.messages import Messages
+from ..common.tasks import TaskManager
+from ..review.drawing import DrawingController
+from ..review.editor import ReviewEditor
+from ..worklist.controller import WorklistController
+
+# Regions other than places are listed up to this many, since a slide can have thousands.
+MOST_REGIONS = 500
+_SETTLE_MS = 150
+# From this many µm per screen pixel on, the place in the middle of the view is the current one.
+_FOLLOWING_MPP = 5
+_MIDDLE_SHARE = 0.8
+
+
+class Route(StrEnum):
+    """What the tour goes through."""
+
+    PLACES = "Places to check"
+    LOWER_SCORES = "Highest scores outside the places"
+    DOUBT = "Where the model is unsure"
+
+
+class _Regions(NamedTuple):
+    """The model's places, those after teaching, and the regions of another route."""
+
+    own: Sequence[Region] = ()
+    taught: Sequence[Region] | None = None
+    route: Sequence[Region] = ()
+
+
+class TourController:
+    """Lists the places of the result on screen, and takes the reader through them.
+
+    Attributes:
+        places: All places to check, whatever has become of them.
+        stops: What the tour goes through: the places, unless another `route` is chosen.
+        current: The stop that a decision is about. It is always in view, or being flown to.
+    """
+
+    changed = Signal()
+    finished = Signal()  # the last place that was left has been decided on
+    taught = Signal(list, list)  # with the places that teaching has just cleared, and added
+
+    def __init__(
+        self,
+        worklist: WorklistController,
+        editor: ReviewEditor,
+        drawing: DrawingController,
+        canvas: CanvasController,
+        camera: CameraController,
+        messages: Messages,
+        tasks: TaskManager,
+    ) -> None:
+        self._worklist, self._editor, self._drawing = worklist, editor, drawing
+        self._canvas, self._camera, self._messages = canvas, camera, messages
+        self._runner = tasks.runner(self.changed.emit)
+        self._settling = tasks.timer(self._follow_camera, _SETTLE_MS)
+        self.current: Place | None = None
+        self._clear()
+        canvas.result_changed.connect(self._follow_result)
+        canvas.moved.connect(self._settling.restart)
+        tasks.reopened.connect(self._follow_result)
+        worklist.slide_closing.connect(self._clear)
+        worklist.slide_changed.connect(self._follow_review)
+        editor.stepped_back.connect(self._return_to_change)
+
+    @property
+    def busy(self) -> bool:
+        return self._runner.busy
+
+    @property
+    def left(self) -> list[Place]:
+        """The stops that are still to be decided on."""
+        return [each for each in self.stops if each.is_open]
+
+    def set_route(self, route: Route) -> None:
+        self.route, self.current, self._last_number = route, None, 0
+        self._follow_result()
+
+    def next(self) -> None:
+        """Visit the next stop that is left; or, with none left, the next in the list."""
+        left = [each for each in self.left if each != self.current]
+        later = [each for each in left or self.stops if each.number > self._last_number]
+        if later:
+            self.visit(later[0])
+        elif left:
+            self.visit(left[0])
+            self._messages.mention(f"Back to number {left[0].number}, which you passed over.")
+        elif self.stops and not self.current:
+            self.visit((self.left or self.stops)[0])
+        elif self.stops:
+            self._messages.mention("This is the last one.")
+
+    def previous(self) -> None:
+        before = self._last_number + (self.current is None)
+        if earlier := [each for each in self.stops if each.number < before]:
+            self.visit(earlier[-1])
+        elif self.current:
+            self._messages.mention("This is the first one.")
+
+    def visit(self, place: Place) -> None:
+        if viewport := self._canvas.viewport:
+            self._canvas.flight.start(viewport, self.flight_stops(place.region))
+            self._set_current(place)
+
+    def visit_number(self, number: int) -> None:
+        """Visit one of the places, if it is still listed."""
+        if place := next((each for each in self.places if each.number == number), None):
+            self.visit(place)
+
+    def flight_stops(self, region: Region) -> list[FlightStop]:
+        """All of a region; and if that takes a low power, its top patch at the model's highest."""
+        whole, result = self._camera.stop_at(region.outline.bounds), self._canvas.result
+        finest = result.slide.mpp / result.tree[-1].mpp if result else 0
+        return (
+            [whole] if whole.zoom >= NEARLY * finest else [whole, FlightStop(region.peak, finest)]
+        )
+
+    def decide(self, confirmed: bool) -> None:
+        """Confirm or reject the current stop, and go on to the next that is left."""
+        # A key that is pressed twice must not decide on a place that is not yet on screen.
+        if (place := self.current) is None or self._canvas.flight.approaching:
+            if self.left and place is None:
+                self._messages.mention("Go to a place first: click its number, or press N.")
+            return
+        self._editor.edit(lambda review: deciding(review, place.region, confirmed))
+        if self.left:
+            self.next()
+        elif place.is_open:
+            self._camera.zoom_to(None)
+            self._set_current(None)
+            if self.route == Route.PLACES:
+                self.finished.emit()
+
+    def reopen(self) -> None:
+        """Take back the decision on the current stop."""
+        if place := self.current:
+            self._editor.edit(lambda review: deciding(review, place.region, None))
+
+    def redraw(self) -> None:
+        """Show the whole of the current stop, for the reader to outline the lesion in it."""
+        if (place := self.current) and (viewport := self._canvas.viewport):
+            self._canvas.flight.stop()
+            viewport.move_to(*self._camera.stop_at(place.region.outline.bounds))
+            self._drawing.redraw(place.region)
+
+    def _set_current(self, place: Place | None) -> None:
+        self.current = place
+        self._last_number = place.number if place else self._last_number
+        self.changed.emit()
+
+    def _clear(self) -> None:
+        self._runner.cancel()
+        self._found_in: tuple[object, ...] = ()
+        self._listed_for: tuple[object, ...] = ()
+        self._regions, self._last_number, self.route = _Regions(), 0, Route.PLACES
+        self.places: list[Place] = []
+        # A place that teaching drops, and later finds again, gets its number back.
+        self._numbered: dict[int, Place] = {}
+        self.stops: list[Place] = []
+        self._before_edit: list[Place] = []
+        self.current = None
+        self.changed.emit()
+
+    def _follow_result(self) -> None:
+        canvas, route = self._canvas, self.route
+        own, taught = canvas.model_result, canvas.taught
+        if (own, taught, route) == self._found_in:
+            return
+        self._found_in = (own, taught, route)
+        if own or taught:
+            self._runner.start(lambda progress: _find(own, taught, route, progress), self._take)
+        else:
+            self._runner.cancel()
+            self._take(_Regions())
+
+    def _take(self, regions: _Regions) -> None:
+        before = {each.number: each for each in self.places}
+        if [each.wkt for each in regions.own] != [each.wkt for each in self._regions.own]:
+            self._numbered, self.current, self._last_number = {}, None, 0
+        self._regions, self._listed_for = regions, ()
+        self._follow_review()
+        states = {number: each.state for number, each in before.items()}
+        changed = [each for each in self.places if states.get(each.number) != each.state]
+        cleared = [each for each in changed if each.state == PlaceState.CLEARED]
+        added = [each for each in changed if each.taught]
+        if cleared or added:
+            self.taught.emit(cleared, added)
+
+    def _follow_review(self) -> None:
+        review, (own, taught, route) = self._worklist.review, self._regions
+        if (marks := (review.regions, review.strokes)) == self._listed_for:
+            return
+        self._listed_for, self._before_edit = marks, self.stops
+        self.places = make_checklist(
+            own, review, taught, self._canvas.taught_corrects, [*self._numbered.values()]
+        )
+        self._numbered |= {each.number: each for each in self.places}
+        self.stops = self.places if self.route == Route.PLACES else regions_to_visit(route, review)
+        outline = self.current.region.outline if self.current else None
+        same = (each for each in self.stops if outline and each.number == self._last_number)
+        self._set_current(
+            next((each for each in same if each.region.outline.intersects(outline)), None)
+        )
+
+    def _return_to_change(self) -> None:
+        """After an undo, show the place whose decision it has taken back."""
+        was_open = {each.number for each in self._before_edit if each.is_open}
+        reopened = [each for each in self.left if each.number not in was_open]
+        if len(reopened) == 1 and reopened[0] != self.current and not self._drawing.tool:
+            self.visit(reopened[0])
+        self._before_edit = self.stops
+
+    def _follow_camera(self) -> None:
+        """Drop a current stop that has left the view, and take up one that was zoomed in on."""
+        viewport = self._canvas.viewport
+        if not (viewport and viewport.is_2d and self.stops) or self._canvas.flight.active:
+            return
+        field = viewport.field()
+        if self.current and self.current.region.outline.intersects(shapely.Polygon(field.corners)):
+            return
+        near = []
+        if viewport.screen_mpp <= _FOLLOWING_MPP and not viewport.is_fitted:
+            middle = shapely.Polygon(field.points(_MIDDLE_SHARE * CORNERS))
+            near = [each for each in self.stops if each.region.outline.intersects(middle)]
+        centre = shapely.Point(viewport.centre)
+        self._set_current(min(near, key=lambda e: e.region.outline.distance(centre), default=None))
+
+
+def _find(
+    own: Result | None, taught: Result | None, route: Route, progress: Progress
+) -> Iterator[_Regions]:
+    shown, others = taught or own, []
+    if shown and route != Route.PLACES:
+        others = (uncertain_regions if route == Route.DOUBT else lower_regions)(shown, MOST_REGIONS)
+    elif own and own.card.classes.negative is None:
+        yield _Regions(lower_regions(own, MOST_REGIONS))
+        return
+    after = place_regions(taught) if taught else None
+    regions = _Regions(place_regions(own) if own else (), after, others)
+    for region in (*regions.own, *(regions.taught or ()), *others):
+        progress("", 0, 0)  # raises if cancelled
+        _ = region.wkt  # it is cached, and so costs the main thread nothing
+    yield regions

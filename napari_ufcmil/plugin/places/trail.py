@@ -1,0 +1,177 @@
+"""The controller of the trail: where the reader has looked, and what is left to look at."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from psygnal import Signal
+
+from ...base.progress import Progress
+from ...base.units import POWER_AT_1_MPP
+from ...results.result import Result
+from ...reviews.trail import Field, adds_to
+from ...slide.renderer import SlideRenderer
+from ...slide.slide import WholeSlide
+from ...worklist.unseen import (
+    Target,
+    dense_targets,
+    describe_unseen,
+    next_field,
+    place_targets,
+    unassessed_targets,
+    unseen,
+)
+from ...worklist.views import SlideView
+from ..canvas.camera import CameraController
+from ..canvas.controller import CanvasController
+from ..canvas.flight import FlightStop
+from ..common.keys import with_key
+from ..common.messages import Messages
+from ..common.tasks import TaskManager
+from ..worklist.controller import WorklistController
+from .tour import TourController
+
+# A field counts once it has stayed on screen for this long, or has drifted only by this share.
+_GLANCE_MS, _DRIFT_SHARE = 300, 0.25
+# Each save makes every window on the folder look at its reviews again.
+_SAVE_MS = 30_000
+# A large area is shown field by field at this power, in the part that no tool or legend covers.
+_SWEEP_POWER, _CLEAR_SHARE = 5, 0.85
+_ALL_SEEN = "You have looked at every place, dense area and unassessed area that was found here."
+_NO_SCALE = "Without a scale, the viewer cannot tell what you have looked at."
+
+
+class TrailController:
+    """Records the fields on which the reader pauses, with the reader's review of the open slide."""
+
+    changed = Signal()
+
+    def __init__(
+        self,
+        worklist: WorklistController,
+        canvas: CanvasController,
+        camera: CameraController,
+        tour: TourController,
+        messages: Messages,
+        tasks: TaskManager,
+    ) -> None:
+        self._messages = messages
+        self._worklist, self._canvas, self._camera, self._tour = worklist, canvas, camera, tour
+        self._runner = tasks.runner(self.changed.emit)
+        self._saving = tasks.timer(self._save, _SAVE_MS)
+        self._unsaved: list[Field] = []
+        self._unsaved_for: tuple[SlideView, int | None] | None = None
+        self._was_sent = False  # by `show_unseen`, to the field on screen
+        self._clear()
+        tasks.repeat(self._glance, _GLANCE_MS)
+        tasks.reopened.connect(self._find_targets)
+        worklist.syncing.connect(self._save)
+        worklist.slide_closing.connect(self._clear)
+        canvas.result_changed.connect(self._find_targets)
+        tour.finished.connect(self._say_what_is_left)
+        tour.changed.connect(self.changed.emit)
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        slide = self._worklist.current
+        return (*slide.trail, *self._unsaved) if slide else ()
+
+    @property
+    def busy(self) -> bool:
+        """Whether what there is to look at is still being found."""
+        return self._runner.busy or self._tour.busy
+
+    def unseen(self) -> list[Target]:
+        """The places, dense areas and unassessed areas that the reader has not looked at."""
+        viewed = self._canvas.viewed
+        if not (viewed and viewed.slide.scale.mpp):
+            return []
+        targets = [*place_targets(self._tour.places), *(self._dense or ()), *self._unassessed]
+        return unseen(targets, self.fields, viewed.slide.mpp)
+
+    def show_unseen(self) -> None:
+        """Fly to the next field that has something left to look at, or say that there is none."""
+        viewport = self._canvas.viewport
+        if viewport is None or self.busy or self._canvas.flight.approaching:
+            return
+        if self._was_sent:  # a quick reader may ask again before the field has counted
+            self._record(viewport.field())
+        if not (targets := self.unseen()):
+            self._messages.mention(_ALL_SEEN if viewport.viewed.slide.scale.mpp else _NO_SCALE)
+            return
+        target, zoom = targets[0], viewport.viewed.slide.mpp * _SWEEP_POWER / POWER_AT_1_MPP
+        stop = self._camera.stop_at(target.box)
+        if stop.zoom < zoom:
+            turn = viewport.to_screen()[:2, :2] / viewport.zoom
+            width, height = np.multiply(viewport.pane_size, _CLEAR_SHARE / zoom)
+            x, y = (next_field(target.points @ turn.T, (width, height)) @ turn).tolist()
+            stop = FlightStop((x, y), zoom)
+        self._canvas.flight.start(viewport, [stop])
+        self._was_sent = True
+        self._messages.mention(
+            describe_unseen(targets), (with_key("Next", "next_unseen"), self.show_unseen)
+        )
+
+    def _say_what_is_left(self) -> None:
+        left = describe_unseen(self.unseen())
+        offers = [(with_key("Show me", "next_unseen"), self.show_unseen)] * bool(left)
+        self._messages.mention(f"All places are done. {left}".strip(), *offers)
+
+    def _clear(self) -> None:
+        self._runner.cancel()
+        self._found_in: tuple[WholeSlide | None, Result | None] = (None, None)
+        self._dense: list[Target] | None = None
+        self._unassessed: list[Target] = []
+        self._last: Field | None = None
+        self._judged: Field | None = None
+        self._was_sent = False
+
+    def _find_targets(self) -> None:
+        viewed, result = self._canvas.viewed, self._canvas.model_result
+        result = result if result and result.complete else None
+        if viewed is None or (viewed.slide, result) == self._found_in:
+            return
+        slide, renderer = viewed.slide, SlideRenderer(viewed.slide, viewed.overview)
+        known = self._dense if slide is self._found_in[0] else None
+        self._found_in, self._dense, self._unassessed = (slide, result), known, []
+
+        def work(progress: Progress) -> Iterator[tuple[list[Target], list[Target]]]:
+            dense = dense_targets(slide, renderer, progress) if known is None else known
+            yield dense, unassessed_targets(slide, renderer, result, progress) if result else []
+
+        self._runner.start(work, self._keep_targets)
+
+    def _keep_targets(self, found: tuple[list[Target], list[Target]]) -> None:
+        self._dense, self._unassessed = found
+
+    def _glance(self) -> None:
+        viewport, slide = self._canvas.viewport, self._worklist.current
+        if not (viewport and viewport.is_2d and slide) or self._canvas.flight.approaching:
+            self._last = None
+            return
+        last, field, mpp = self._last, viewport.field(), viewport.viewed.slide.scale.mpp
+        self._last = field
+        if not (mpp and last) or field == self._judged or last.power(mpp) < field.power(mpp):
+            return
+        if math.dist(last[:2], field[:2]) <= _DRIFT_SHARE * min(field.width, field.height):
+            self._judged, self._was_sent = field, False
+            self._record(field)
+
+    def _record(self, field: Field) -> None:
+        viewed, slide = self._canvas.viewed, self._worklist.current
+        if (
+            viewed
+            and slide
+            and viewed.slide.scale.mpp
+            and adds_to(field, self.fields, viewed.slide.mpp)
+        ):
+            self._unsaved.append(field)
+            self._unsaved_for = (slide, slide.review_id)
+            self._saving.start()
+            self.changed.emit()
+
+    def _save(self) -> None:
+        fields, self._unsaved = self._unsaved, []
+        # If the file was replaced meanwhile, the fields are not of the scan that it has now.
+        if self._unsaved_for and self._unsaved_for[0].review_id == self._unsaved_for[1]:
+            self._unsaved_for[0].extend_trail(fields)

@@ -1,0 +1,148 @@
+"""What a reader should have looked at before calling a slide negative, and has not."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from ..base.errors import SlideError
+from ..base.progress import Progress
+from ..results.deposits import join_patches
+from ..results.regions import place_regions
+from ..results.result import Result
+from ..results.warnings import WarningKind
+from ..reviews.review import Review
+from ..reviews.trail import Field, were_seen
+from ..slide.decoder import Box
+from ..slide.renderer import SlideRenderer
+from ..slide.slide import WholeSlide, open_slide
+from ..slide.tissue.overview_areas import OVERVIEW_PX, dense_areas, left_out
+from .checklist import Place, PlaceState, make_checklist
+
+# An area counts as looked at once this share of it was on screen at this magnification.
+LOOKED_AT_POWER, _LOOKED_AT_SHARE = 4, 0.8
+_MOST_POINTS = 100
+_LEAST_LEFT_OUT_MM2 = 0.02
+
+
+class TargetKind(Enum):
+    """The values are the words for one and for several."""
+
+    PLACE = "place", "places"
+    CLEARED_PLACE = "place that your marks cleared", "places that your marks cleared"
+    DENSE = "node or dense area", "nodes or dense areas"
+    UNASSESSED = "unassessed area", "unassessed areas"
+
+
+class Target(NamedTuple):
+    """Something to look at, as `[K, 2]` (x, y) points spread over it, and its box, in base px."""
+
+    kind: TargetKind
+    points: np.ndarray
+    box: Box
+
+
+def dense_targets(slide: WholeSlide, renderer: SlideRenderer, progress: Progress) -> list[Target]:
+    """The areas that may be lymph nodes. They owe nothing to a model, so a blind read has them."""
+    if slide.scale.mpp is None or (picture := _overview(slide, renderer, progress)) is None:
+        return []
+    cell_base_px = slide.size[0] / picture.shape[1]
+    areas = dense_areas(picture, slide.mpp * cell_base_px)
+    return list(_targets(TargetKind.DENSE, areas, cell_base_px))
+
+
+def unassessed_targets(
+    slide: WholeSlide, renderer: SlideRenderer, result: Result, progress: Progress
+) -> list[Target]:
+    """The obscured tissue of a result, and what it took for glass though it is not blank."""
+    finest, targets = result.tree[-1], list[Target]()
+    if finest.obscured is not None:
+        obscured = join_patches(finest.obscured > 0)
+        targets += _targets(TargetKind.UNASSESSED, obscured, finest.size_base_px)
+    warned = result.has_warning(WarningKind.UNASSESSED_AREA)
+    if warned and (picture := _overview(slide, renderer, progress)) is not None:
+        cell_base_px = slide.size[0] / picture.shape[1]
+        areas = join_patches(left_out(picture, slide.size, finest))
+        least = _LEAST_LEFT_OUT_MM2 / (cell_base_px * slide.mpp / 1000) ** 2
+        areas *= np.bincount(areas.ravel())[areas] >= least
+        targets += _targets(TargetKind.UNASSESSED, areas, cell_base_px)
+    return targets
+
+
+def place_targets(places: Iterable[Place]) -> list[Target]:
+    """The places that the reader has not decided on, each as its most suspicious point."""
+    kinds = {PlaceState.OPEN: TargetKind.PLACE, PlaceState.CLEARED: TargetKind.CLEARED_PLACE}
+    return [
+        Target(kinds[each.state], np.array([each.region.peak]), each.region.square)
+        for each in places
+        if each.state in kinds
+    ]
+
+
+def unseen(targets: Sequence[Target], trail: Sequence[Field], mpp: float) -> list[Target]:
+    """The targets that a trail has not covered, each with only the points that are left."""
+    if not targets:
+        return []
+    points = np.concatenate([each.points for each in targets])
+    seen = were_seen(points, trail, mpp, LOOKED_AT_POWER)
+    parts = np.split(seen, np.cumsum([len(each.points) for each in targets])[:-1])
+    return [
+        target._replace(points=target.points[~own])
+        for target, own in zip(targets, parts, strict=True)
+        if own.mean() < _LOOKED_AT_SHARE
+    ]
+
+
+def next_field(points: np.ndarray, size: tuple[float, float]) -> np.ndarray:
+    """The centre of a field of that size with the topmost of `[K, 2]` points, and most others."""
+    top = points[points[:, 1].argmin()]
+    band = points[points[:, 1] <= top[1] + size[1]]
+    lefts = band[(band[:, 0] <= top[0]) & (band[:, 0] >= top[0] - size[0]), :1]
+    inside = (band[:, 0] >= lefts) & (band[:, 0] <= lefts + size[0])
+    best = band[inside[inside.sum(1).argmax()]]
+    return (best.min(0) + best.max(0)) / 2
+
+
+def unseen_on_file(
+    path: Path,
+    mpp: float | None,
+    review: Review,
+    trail: Sequence[Field],
+    load: Callable[[], Result | None],
+    progress: Progress,
+) -> list[Target]:
+    """What is left on a slide that is not on screen. `load` gives its result, if it may be seen."""
+    with open_slide(path, mpp) as slide:
+        renderer = SlideRenderer(slide)
+        targets = dense_targets(slide, renderer, progress)
+        if result := load():
+            targets += place_targets(make_checklist(place_regions(result), review))
+            targets += unassessed_targets(slide, renderer, result, progress)
+        return unseen(targets, trail, slide.scale.mpp) if slide.scale.mpp else []
+
+
+def describe_unseen(targets: Sequence[Target]) -> str:
+    """Count the targets in one line, which is empty if there are none."""
+    counts = ((kind, sum(each.kind == kind for each in targets)) for kind in TargetKind)
+    parts = [f"{count} {kind.value[count > 1]}" for kind, count in counts if count]
+    return f"Not looked at: {', '.join(parts)}." if parts else ""
+
+
+def _overview(slide: WholeSlide, renderer: SlideRenderer, progress: Progress) -> np.ndarray | None:
+    try:
+        return renderer.raw((0, 0, *slide.size), min(OVERVIEW_PX, max(slide.size)), progress)
+    except SlideError:
+        return None
+
+
+def _targets(kind: TargetKind, areas: np.ndarray, cell_base_px: float) -> Iterator[Target]:
+    for number, window in enumerate(ndimage.find_objects(areas), 1):
+        if window:
+            rows, columns = window
+            cells = np.argwhere(areas[window] == number)[:, ::-1] + (columns.start, rows.start)
+            chosen = np.random.default_rng(0).permutation(cells)[:_MOST_POINTS]
+            box = np.multiply((columns.start, rows.start, columns.stop, rows.stop), cell_base_px)
+            yield Target(kind, (chosen + 0.5) * cell_base_px, tuple(box.tolist()))
