@@ -89,6 +89,29 @@ def diagnosis_card(panel):
     return panel.ui.review
 
 
+def opened_card(card, opener=None):
+    """Open a card by its button, and return it."""
+    if not card.isVisible():
+        click(opener or card.opener)
+    return card
+
+
+def leave_dialog(qtbot, panel, dialog):
+    """Close a dialog, and hand the keys back to the window as a window manager would."""
+    if dialog.isVisible():
+        click(dialog.cancel)
+    panel.window().activateWindow()
+    qtbot.waitUntil(panel.window().isActiveWindow)
+
+
+def arrange(panel, label):
+    """Choose an order or a filter from the list's menu."""
+    menu = panel.ui.filters.menu
+    menu.aboutToShow.emit()
+    (action,) = (each for each in menu.actions() if each.text().startswith(label))
+    action.trigger()
+
+
 def errors(panel):
     return panel.notices.text(Severity.ERROR)
 
