@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import warnings
 from pathlib import Path
 
@@ -37,6 +38,12 @@ def run_viewer(
     panel.ui.form.fill(model, device)
     if path:
         panel.open_at_start(path, mpp, cases)
-    # napari collects garbage whenever a slide goes: spare it all that the libraries have loaded.
-    gc.freeze()
+    favour_the_window()
     napari.run()
+
+
+def favour_the_window() -> None:
+    """Tune Python for a process that does nothing but show the viewer."""
+    gc.freeze()  # a collection is then spared all that the libraries have loaded
+    # Painting lets go of Python's lock hundreds of times, and a worker keeps it for this long.
+    sys.setswitchinterval(0.0005)

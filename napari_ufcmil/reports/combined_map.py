@@ -34,7 +34,8 @@ class Ink(NamedTuple):
 
 
 # Only a deep blue will do: without red or green cones, cyan and teal look like haematoxylin.
-_YELLOW, _BLUE, _GREY = (255, 214, 0), (0, 80, 255), (70, 70, 70)
+# And without blue cones, a warmer yellow looks like eosin.
+_YELLOW, _BLUE, _GREY = (250, 235, 0), (0, 80, 255), (70, 70, 70)
 INKS = {
     Band.PASSED_OVER: Ink(_GREY, 0.12),
     Band.UNFAMILIAR: Ink(_GREY, 0.16),
@@ -45,7 +46,7 @@ INKS = {
     Band.NOT_ASSESSED: Ink(_GREY, 0.35),
 }
 # Beside flagged tissue, what merely looks like lesion is paler.
-_UNFLAGGED_LESION = Ink((255, 240, 130), 0.5)
+_UNFLAGGED_LESION = Ink((255, 248, 150), 0.5)
 _LONGEST_SIDE_PX, _MOST_PX_PER_PATCH = 1024, 16
 # Some ordinary patches are unfamiliar by chance, so fewer than this make no region.
 _LEAST_UNFAMILIAR_PATCHES = 8
@@ -161,7 +162,9 @@ class _Fields:
         """The fields that are the same at every magnification."""
         result, fields = self.result, {}
         finest = result.tree[-1]
-        if (possible := ruling.marks(result, PatchRule.CANNOT_RULE_OUT)) is not None:
+        possible = ruling.marks(result, PatchRule.CANNOT_RULE_OUT)
+        # If nothing is ruled out, a veil over all the tissue would say no more than the legend.
+        if possible is not None and not possible.all():
             fields[Band.CANNOT_EXCLUDE] = self._covering(finest.to_grid(possible, False), finest)
         if (flagged := ruling.flagged(result)) is not None:
             fields[Band.FLAGGED] = self._rounded(finest.to_grid(flagged, False), finest)

@@ -14,7 +14,7 @@ from shapely.geometry.base import BaseGeometry
 from ..base import units
 from ..base.files import write_text
 from ..results.outlines import FLAGGED_NAME
-from ..results.regions import Region, flagged_regions
+from ..results.regions import Region, flagged_regions, place_regions
 from ..results.result import Result
 from ..reviews.review import Review
 from ..reviews.strokes import CLASS_NAMES, COLOURS, Stroke, StrokeKind, area_of, rounded
@@ -42,7 +42,7 @@ def _flagged(
     """Yield the flagged regions. One that was decided on is taken out of `decided`."""
     slide, name = result.slide, result.card.mark_if_demo(FLAGGED_NAME)
     dismissed = _dismissed(result, review)
-    for number, region in enumerate(flagged_regions(result), 1):
+    for number, region in enumerate(_joined_where_decided(result, review), 1):
         title = f"Region {number}"
         if region.decision_in(review.regions) is not None:
             feature, title = decided.pop(region.wkt, None), f"{title}, {review.decision(region)}"
@@ -62,6 +62,17 @@ def _flagged(
                 },
             }
             yield feature
+
+
+def _joined_where_decided(result: Result, review: Review) -> list[Region]:
+    """Return the flagged regions, with a place that was decided on instead of those within it."""
+    places = place_regions(result) if review.regions else []
+    decided = [each for each in places if each.wkt in review.regions]
+    regions = (
+        next((each for each in decided if each.outline.covers(region.outline)), region)
+        for region in flagged_regions(result)
+    )
+    return list(dict.fromkeys(regions))
 
 
 def _dismissed(result: Result, review: Review) -> BaseGeometry:

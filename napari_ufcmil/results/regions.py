@@ -76,20 +76,25 @@ class Region:
     def key(self) -> str:
         return hashlib.sha256(self.wkt.encode()).hexdigest()[:16]
 
-    @property
+    @cached_property
     def square(self) -> Box:
         """A square around the outline, with a margin."""
         left, top, right, bottom = self.outline.bounds
         x, y, half = (left + right) / 2, (top + bottom) / 2, 0.6 * max(right - left, bottom - top)
         return (x - half, y - half, x + half, y + half)
 
-    @property
+    @cached_property
     def peak(self) -> tuple[float, float]:
         """The centre of its top patch; without one, any point inside it."""
         inside = (
             shapely.box(*self.path[-1]).centroid if self.path else self.outline.point_on_surface()
         )
         return inside.x, inside.y
+
+    @cached_property
+    def hull(self) -> np.ndarray:
+        """The `[K, 2]` corners of its convex hull, with the first one again at the end."""
+        return shapely.get_coordinates(self.outline.convex_hull)
 
     @property
     def reach(self) -> float:
@@ -102,7 +107,11 @@ class Region:
 
     def extent_um(self, mpp: float) -> float:
         """Return the greatest distance between two of its points."""
-        return greatest_extent(self.outline) * mpp
+        return self._extent * mpp
+
+    @cached_property
+    def _extent(self) -> float:
+        return greatest_extent(self.outline)
 
 
 def flagged_regions(result: Result, most: int | None = None) -> list[Region]:

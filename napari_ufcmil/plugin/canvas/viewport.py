@@ -1,6 +1,6 @@
 """Where a slide lies on the screen. A point on the slide is (x, y) in base pixels."""
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
 from napari.components import ViewerModel
@@ -22,14 +22,16 @@ def centre_of(box: Box) -> Point:
     return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
 
 
-@dataclass(eq=False)
 class Viewport:
     """Maps between a slide's layer and the screen, and moves napari's camera."""
 
-    viewer: ViewerModel
-    layer: Layer
-    viewed: ViewedSlide
-    _fitted: tuple[float, ...] | None = None
+    def __init__(self, viewer: ViewerModel, layer: Layer, viewed: ViewedSlide) -> None:
+        self.viewer, self.layer, self.viewed = viewer, layer, viewed
+        self._fitted: tuple[float, ...] | None = None
+        # napari takes a millisecond to map a point, and each frame of a pan maps dozens.
+        self._matrix: np.ndarray | None = None
+        for name in ("scale", "translate", "rotate", "shear", "affine"):
+            getattr(layer.events, name).connect(self._forget_matrix, position="first")
 
     @property
     def is_2d(self) -> bool:
@@ -41,7 +43,7 @@ class Viewport:
     @property
     def zoom(self) -> float:
         """Screen pixels per base pixel."""
-        return float(self.viewer.scene.camera.zoom * self.layer.scale[0])
+        return self.viewer.scene.camera.zoom * self._scale
 
     @property
     def screen_mpp(self) -> float:
@@ -50,18 +52,20 @@ class Viewport:
 
     @property
     def centre(self) -> Point:
-        y, x = self.layer.world_to_data(self._in_axis_order(self.viewer.scene.camera.center[-2:]))
-        return x + 0.5, y + 0.5
+        x, y, _ = np.linalg.solve(
+            self._to_world, (*self.viewer.scene.camera.center[-2:], 1)
+        ).tolist()
+        return x, y
 
     def to_screen(self) -> np.ndarray:
         """The `[3, 3]` matrix from (x, y, 1) on the slide to a pane's screen pixels."""
         camera = self.viewer.scene.camera
         vertical, horizontal = map(str, camera.orientation2d)
         signs = (1 if vertical == "down" else -1, 1 if horizontal == "right" else -1)
-        world = np.array([self._in_world(point) for point in ((0, 0), (1, 0), (0, 1))])
-        origin, *units = ((world - camera.center[-2:]) * camera.zoom * signs)[:, ::-1]
-        columns = [units[0] - origin, units[1] - origin, origin + np.divide(self.pane_size, 2)]
-        return np.vstack([np.transpose(columns), (0, 0, 1)])
+        world = self._to_world[:2] - np.outer(camera.center[-2:], (0, 0, 1))
+        screen = (world * camera.zoom * np.reshape(signs, (2, 1)))[::-1]
+        screen[:, 2] += np.divide(self.pane_size, 2)
+        return np.vstack([screen, (0, 0, 1)])
 
     def point_at(self, place: ArrayLike) -> Point:
         """The point of the slide at (x, y) in a pane's screen pixels."""
@@ -112,9 +116,9 @@ class Viewport:
     def move_to(self, centre: Point | None = None, zoom: float | None = None) -> None:
         camera = self.viewer.scene.camera
         if centre:
-            camera.center = self._in_world(centre)
+            camera.center = tuple((self._to_world @ (*centre, 1))[:2].tolist())
         if zoom:
-            camera.zoom = zoom / self.layer.scale[0]
+            camera.zoom = zoom / self._scale
 
     def fit(self) -> None:
         whole = (0, 0, *self.viewed.slide.size)
@@ -144,10 +148,21 @@ class Viewport:
         self.set_tone(Tone(view.brightness, view.contrast))
         self.move_to((view.x, view.y), view.zoom) if view.zoom else self.fit()
 
-    def _in_world(self, point: Point) -> tuple[float, ...]:
-        """A point in napari's world, down and across, with pixel centres at whole numbers."""
-        return self._in_axis_order(self.layer.data_to_world((point[1] - 0.5, point[0] - 0.5)))
-
-    def _in_axis_order(self, pair: tuple[float, ...]) -> tuple[float, ...]:
+    @property
+    def _to_world(self) -> np.ndarray:
+        """The `[3, 3]` matrix from (x, y, 1) on the slide to napari's world, down and across."""
+        if self._matrix is None:
+            # napari has (y, x), and pixel centres at whole numbers.
+            corners = ((-0.5, 0.5), (0.5, -0.5), (-0.5, -0.5))
+            *ends, origin = (np.array(self.layer.data_to_world(each)) for each in corners)
+            self._matrix = np.vstack([np.transpose([*(ends - origin), origin]), (0, 0, 1)])
         first, second = self.viewer.dims.displayed[-2:]
-        return tuple(pair if first < second else pair[::-1])
+        return self._matrix if first < second else self._matrix[[1, 0, 2]]
+
+    @property
+    def _scale(self) -> float:
+        """World units per base pixel."""
+        return math.hypot(*self._to_world[:2, 0].tolist())
+
+    def _forget_matrix(self) -> None:
+        self._matrix = None

@@ -1,6 +1,6 @@
 """The outlines of the combined map's bands. From 10x on, they are all that is left of it."""
 
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 from qtpy.QtGui import QColor, QPainter, QPen, QTransform
 
@@ -12,6 +12,7 @@ _DARK, _LIGHT = QColor(30, 30, 30, 210), QColor(255, 255, 255, 190)
 # At low power, lines around patches smaller than this on screen would hide their colour.
 _OUTLINED_PATCH_PX = 16
 _QUIET = (Band.UNFAMILIAR, Band.NOT_ASSESSED)
+_CURVES: WeakKeyDictionary[CombinedMap, dict[Band, Curves]] = WeakKeyDictionary()
 
 
 def band_pens(band: Band, high_power: bool) -> list[QPen]:
@@ -42,6 +43,8 @@ def paint_bands(
             _curves(shown, band).paint(painter, to_screen, *pens)
 
 
-@lru_cache(maxsize=32)
 def _curves(shown: CombinedMap, band: Band) -> Curves:
-    return Curves(shown.outlines[band], rounded=True)
+    own = _CURVES.setdefault(shown, {})
+    if band not in own:
+        own[band] = Curves(shown.outlines[band], rounded=True)
+    return own[band]

@@ -38,7 +38,7 @@ _WIDTH_SHARE = 0.8
 _ALWAYS = (Band.FLAGGED, Band.LESION, Band.UNSURE, Band.CANNOT_EXCLUDE)
 
 
-class Entry(NamedTuple):
+class LegendEntry(NamedTuple):
     """A few words, after a swatch that `paint` fills if there is one."""
 
     text: str
@@ -52,7 +52,7 @@ class Legend(QAbstractButton):
     def __init__(self, area: QWidget, canvas: CanvasController) -> None:
         super().__init__(area)
         self._canvas, self._high_power = canvas, False
-        self.entries: list[Entry] = []
+        self.entries: list[LegendEntry] = []
         self._places: list[QRectF] = []
         self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
         self.setAttribute(Qt.WidgetAttribute.WA_Hover)
@@ -69,7 +69,7 @@ class Legend(QAbstractButton):
         self.setVisible(maps is not None)
         if viewed and maps:
             shown = viewed.shown_map
-            hidden = [Entry("Maps hidden. H shows them")]
+            hidden = [LegendEntry("Maps hidden. H shows them")]
             self.entries = (
                 [*_entries(shown, maps, self._high_power, viewed.choice.side_by_side)]
                 if shown
@@ -117,7 +117,9 @@ class Legend(QAbstractButton):
         self.update()
 
 
-def _entries(shown: AnyMap, maps: SlideMaps, high_power: bool, panes: bool) -> Iterator[Entry]:
+def _entries(
+    shown: AnyMap, maps: SlideMaps, high_power: bool, panes: bool
+) -> Iterator[LegendEntry]:
     power = "" if panes else f" at {format_magnification(shown.level.mpp)}"
     if isinstance(shown, CombinedMap):
         present = (each for each in shown.inks if each in _ALWAYS or shown.outlines[each])
@@ -127,35 +129,41 @@ def _entries(shown: AnyMap, maps: SlideMaps, high_power: bool, panes: bool) -> I
             rgb, opacity = shown.inks[band]
             wash = QBrush(QColor(*rgb, 0 if high_power else round(255 * opacity)))
             label = band_label(band, maps.result) + power * (band == Band.UNSURE)
-            yield Entry(label, partial(_fill, wash, band_pens(band, True) if high_power else []))
+            yield LegendEntry(
+                label, partial(_fill, wash, band_pens(band, True) if high_power else [])
+            )
+        if Band.FLAGGED in shown.inks and Band.CANNOT_EXCLUDE not in shown.inks:
+            yield LegendEntry("Nothing is ruled out")
         if hatches_glass(maps.result):
-            yield Entry("Taken for glass", partial(_fill, UNASSESSED_BRUSH, []))
+            yield LegendEntry("Taken for glass", partial(_fill, UNASSESSED_BRUSH, []))
         if maps.taught:
-            yield Entry("With your marks")
+            yield LegendEntry("With your marks")
     else:
-        yield Entry(map_label(shown.kind) + power)
+        yield LegendEntry(map_label(shown.kind) + power)
         yield from _patch_entries(shown, maps)
 
 
-def _patch_entries(shown: PatchMap, maps: SlideMaps) -> Iterator[Entry]:
+def _patch_entries(shown: PatchMap, maps: SlideMaps) -> Iterator[LegendEntry]:
     result = maps.source_of(shown)
     if isinstance(scale := shown.legend, ColourScale):
-        yield Entry(scale.low)
-        yield Entry(scale.high, partial(_colour_bar, scale), 64)
+        yield LegendEntry(scale.low)
+        yield LegendEntry(scale.high, partial(_colour_bar, scale), 64)
     else:
         for name, ink in scale:
-            yield Entry(
+            yield LegendEntry(
                 capitalised(name), partial(_fill, QBrush(QColor(colour_on_tissue(ink))), [])
             )
     if outlines_uncertain_patches(result, shown):
-        yield Entry("Doubt passed on", partial(_fill, QBrush(), [QPen(QColor("black"))]))
+        yield LegendEntry("Doubt passed on", partial(_fill, QBrush(), [QPen(QColor("black"))]))
     patterns = (
         ("Not assessed", UNASSESSED_BRUSH, True),
         ("Obscured", OBSCURED_BRUSH, result.obscured_share),
         ("Unfamiliar", unfamiliar_brush(), result.unfamiliar_patches),
         (capitalised(inherited_name(result)), inherited_brush(), result.encoded),
     )
-    yield from (Entry(name, partial(_fill, brush, [])) for name, brush, there in patterns if there)
+    yield from (
+        LegendEntry(name, partial(_fill, brush, [])) for name, brush, there in patterns if there
+    )
 
 
 def _fill(brush: QBrush, pens: list[QPen], painter: QPainter, swatch: QRectF) -> None:

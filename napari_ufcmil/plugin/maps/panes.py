@@ -1,7 +1,8 @@
 """All resolutions side by side: panes that show one field, and move together."""
 
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from qtpy.QtCore import QPointF, QRectF
@@ -20,6 +21,8 @@ from ..canvas.view import Tone
 from ..canvas.viewport import Viewport
 from ..common.tasks import TaskManager
 from ..common.widgets import as_image
+
+_IMAGES: WeakKeyDictionary[AnyMap, QImage] = WeakKeyDictionary()
 
 
 class Pane(NamedTuple):
@@ -130,6 +133,7 @@ def paint_map(
     painter.restore()
 
 
-@lru_cache(maxsize=6)
 def _map_image(maps: SlideMaps, shown: AnyMap) -> QImage:
-    return as_image(maps.pixels(shown))
+    if shown not in _IMAGES:
+        _IMAGES[shown] = as_image(maps.pixels(shown))
+    return _IMAGES[shown]

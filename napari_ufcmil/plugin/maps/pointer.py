@@ -18,7 +18,7 @@ from .panes import Pane, panes_of
 _NEAR_PX, _ZOOM_PER_NOTCH = 8, 1.2
 # Describing a patch takes too long to do for each frame of a pan.
 _DESCRIBE_MS = 40
-_Type = QEvent.Type
+_Type, _ENTER = QEvent.Type, (Qt.Key.Key_Return, Qt.Key.Key_Enter)
 
 
 class Pointer(QObject):
@@ -51,6 +51,9 @@ class Pointer(QObject):
         kind, viewport = event.type(), self._canvas.viewport
         if kind in (_Type.KeyPress, _Type.KeyRelease) and event.key() == Qt.Key.Key_Space:
             self._space_held = kind == _Type.KeyPress or event.isAutoRepeat()
+        elif kind == _Type.KeyPress and event.key() in _ENTER and self._drawing.outlining:
+            self._drawing.set_tool(self._drawing.tool)  # which finishes a polygon
+            return True
         elif kind == _Type.FocusOut:
             self._space_held = False
         elif kind == _Type.Leave:

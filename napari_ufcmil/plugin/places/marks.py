@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-import shapely
 from qtpy.QtCore import QPointF, QRectF, QSizeF, Qt
 from qtpy.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QTransform
 
+from ...reports.combined_map import INKS
+from ...reports.wording.maps import Band
 from ...results.regions import Region, RegionKind
 from ...reviews.strokes import COLOURS, StrokeKind
 from ...worklist.checklist import Place, PlaceState
@@ -16,10 +17,11 @@ from ..canvas.painting import Curves, thin_pen
 from ..common.style import GROUND
 from ..review.marks import curves_of
 
+OPEN_COLOUR = QColor(*INKS[Band.LESION].rgb).name()
 _LESION_COLOUR, _GREY = COLOURS[StrokeKind.LESION], "#6b7280"
 # Each state's ground, its ink and its sign. The sign is for those who cannot tell the colours.
 _BADGES = {
-    PlaceState.OPEN: (GROUND, "#ffd600", ""),
+    PlaceState.OPEN: (GROUND, OPEN_COLOUR, ""),
     PlaceState.CONFIRMED: (_LESION_COLOUR, "white", " ✓"),
     PlaceState.REDRAWN: (_LESION_COLOUR, "white", " ✓"),
     PlaceState.REJECTED: (_GREY, "white", " ✕"),
@@ -115,7 +117,7 @@ def paint_dots(painter: QPainter, to_screen: QTransform, places: Sequence[Place]
     painter.setPen(QPen(QColor(GROUND), 0.7))
     for place in places[: 4 * _MOST_BADGES]:
         painter.setBrush(QColor(_BADGES[place.state][place.is_open]))
-        painter.drawEllipse(to_screen.map(QPointF(*_peak(place.region))), 2, 2)
+        painter.drawEllipse(to_screen.map(QPointF(*place.region.peak)), 2, 2)
 
 
 def _in_view(
@@ -131,15 +133,10 @@ def _box(region: Region) -> QRectF:
     return QRectF(QPointF(*region.square[:2]), QPointF(*region.square[2:]))
 
 
-@lru_cache(maxsize=4096)
-def _peak(region: Region) -> tuple[float, float]:
-    return region.peak
-
-
 @lru_cache(maxsize=1024)
 def _hull(region: Region) -> np.ndarray:
     """The points of a region's convex hull. The middles of its sides come first, and win ties."""
-    corners = shapely.get_coordinates(region.outline.convex_hull)
+    corners = region.hull
     return np.vstack([(corners[:-1] + corners[1:]) / 2, corners])
 
 

@@ -17,7 +17,7 @@ from ..canvas.controller import CanvasController
 from ..common.style import GROUND, RAISED
 from ..common.tasks import TaskManager
 from ..common.widgets import GAP, as_image, tooltip
-from .marks import badge_size, badge_text, paint_badge
+from .marks import OPEN_COLOUR, badge_size, badge_text, paint_badge
 from .tour import TourController
 
 _PICTURE_PX = 48
@@ -88,7 +88,7 @@ class PlaceStrip(QListWidget):
             painter.setOpacity(0.35 if place.state in _DISMISSED else 1)
             painter.drawImage(box, picture)
             painter.restore()
-        painter.strokePath(shape, QPen(QColor("#ffd600" if is_current else GROUND), 2.5))
+        painter.strokePath(shape, QPen(QColor(OPEN_COLOUR if is_current else GROUND), 2.5))
         badge = QRectF(box.topLeft() + QPointF(2, 2), badge_size(badge_text(place), 16))
         paint_badge(painter, badge, place, badge_text(place), is_current)
         painter.restore()

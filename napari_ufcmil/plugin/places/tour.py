@@ -257,5 +257,6 @@ def _find(
     regions = _Regions(place_regions(own) if own else (), after, others)
     for region in (*regions.own, *(regions.taught or ()), *others):
         progress("", 0, 0)  # raises if cancelled
-        _ = region.wkt  # it is cached, and so costs the main thread nothing
+        # These are cached, and then cost the main thread nothing.
+        _ = region.key, region.square, region.peak, region.hull, region.extent_um(1)
     yield regions

@@ -1,0 +1,83 @@
+"""Places keep their numbers and come up once, whatever the reader and teaching do."""
+
+from dataclasses import replace
+
+import numpy as np
+import shapely
+from support import hand_made_result
+
+from napari_ufcmil.results.regions import Region, place_regions
+from napari_ufcmil.reviews.review import Review
+from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
+from napari_ufcmil.worklist.checklist import PlaceState, deciding, make_checklist
+
+OPEN, CLEARED = PlaceState.OPEN, PlaceState.CLEARED
+LARGE = {(1, 1): 0.65, (1, 2): 0.65, (1, 5): 0.65}  # with a gap of two patches
+SMALL = {(9, 9): 0.65}
+
+
+def places(patches, calibrated=False):
+    lesion = np.full((12, 16), 0.01)
+    for cell, probability in patches.items():
+        lesion[cell] = probability
+    made = hand_made_result(lesion)
+    return place_regions(
+        made if calibrated else replace(made, card=made.card.without_calibration())
+    )
+
+
+def summary(checklist):
+    return [(each.number, each.state) for each in checklist]
+
+
+def drawn(kind, *box):
+    return Review(strokes=(Stroke.around(kind, shapely.box(*box)),))
+
+
+def test_pieces_of_one_deposit_are_one_place_and_a_wider_gap_parts_them():
+    assert [each.outline.area / 32**2 for each in places(LARGE | SMALL)] == [3, 1]
+    assert len(places({(1, 1): 0.9, (1, 5): 0.9})) == 2
+
+
+def test_a_confirmed_deposit_does_not_come_up_again_when_teaching_enlarges_it():
+    own = places(LARGE | SMALL)
+    review = deciding(Review(), own[0], True)
+    taught = places(LARGE | SMALL | {(2, 2): 0.9, (4, 1): 0.9})
+    assert summary(make_checklist(own, review, taught)) == [(1, PlaceState.CONFIRMED), (2, OPEN)]
+
+
+def test_teaching_clears_a_place_but_never_a_flagged_one_or_another_models():
+    own = places({(1, 1): 0.99} | SMALL, calibrated=True)
+    assert summary(make_checklist(own, Review(), [])) == [(1, OPEN), (2, CLEARED)]
+    assert summary(make_checklist(own, Review(), [], may_clear=False)) == [(1, OPEN), (2, OPEN)]
+    assert summary(make_checklist(own, Review(), None)) == [(1, OPEN), (2, OPEN)]
+
+
+def test_a_place_that_teaching_finds_keeps_its_number_through_its_decision():
+    own, first = places(SMALL), {(1, 14): 0.7}
+    before = make_checklist(own, Review(), places(SMALL | first | {(5, 1): 0.55}))
+    assert [(each.number, each.taught) for each in before] == [(1, False), (2, True)]
+    review = deciding(Review(), before[1].region, False)
+    after = make_checklist(own, review, places(SMALL | {(5, 1): 0.99}), earlier=before)
+    assert summary(after) == [(1, OPEN), (2, PlaceState.REJECTED), (3, OPEN)]
+    assert after[1].region.outline.equals(before[1].region.outline)
+
+
+def test_an_earlier_decision_on_a_piece_rejects_no_more_than_that_piece():
+    (place,) = places(LARGE)
+    piece = Region(shapely.box(32, 32, 96, 64), "place")
+    for confirmed, state in ((False, OPEN), (True, PlaceState.CONFIRMED)):
+        review = Review(regions={piece.wkt: confirmed})
+        assert summary(make_checklist([place], review)) == [(1, state)]
+    assert deciding(review, place, False).regions == {place.wkt: False}
+
+
+def test_outlines_settle_the_places_that_they_cover():
+    own = places(LARGE)
+    states = {
+        PlaceState.REDRAWN: drawn(StrokeKind.LESION, 40, 40, 50, 50),
+        PlaceState.REJECTED: drawn(StrokeKind.NOT_LESION, 0, 0, 200, 100),
+        OPEN: drawn(StrokeKind.NOT_LESION, 0, 0, 100, 100),
+    }
+    for state, review in states.items():
+        assert summary(make_checklist(own, review)) == [(1, state)]

@@ -1,0 +1,349 @@
+"""Reading a slide in the window: its frame, the places, the trail and the view."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from driving import (
+    PATIENCE_MS,
+    click,
+    diagnosis_card,
+    drag,
+    messages,
+    move,
+    on_screen,
+    press,
+    rows,
+    run,
+    settle,
+    take_offer,
+)
+from qtpy.QtCore import QPoint, QPointF
+from qtpy.QtGui import QImage
+from qtpy.QtWidgets import (
+    QAbstractButton,
+    QAbstractItemView,
+    QAbstractSlider,
+    QComboBox,
+    QDialog,
+    QDockWidget,
+    QLabel,
+    QLineEdit,
+    QPlainTextEdit,
+)
+from support import GLASS, hand_made_result, write_tiff
+
+from napari_ufcmil.base.files import file_sha256
+from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.plugin.common.keys import KEYS
+from napari_ufcmil.plugin.key_sheet import SHEET
+from napari_ufcmil.results.result import SlideRecord
+from napari_ufcmil.results.storage import write_result
+
+NODE, MPP, PATCH = (125, 85, 150), 2, 64
+# The centres of the three places, from the heaviest on, and of some doubt
+FIRST, SECOND, THIRD, DOUBT = (480, 480), (1312, 352), (1696, 1184), (864, 1120)
+
+
+def write_case(folder, name, shade=0):
+    """A slide of 4 x 3 mm that is one node, and a result without thresholds."""
+    pixels = np.full((1536, 2048, 3), GLASS, np.uint8)
+    pixels[128:1408, 128:1920] = np.add(NODE, shade)
+    path = write_tiff(folder / f"{name}.tiff", pixels, MPP, reductions=(4,))
+    lesion = np.full((24, 32), np.nan)
+    lesion[2:22, 2:30] = 0.01
+    lesion[6:9, 6:9], lesion[5, 20], lesion[18, 26], lesion[16:19, 12:15] = 0.99, 0.98, 0.97, 0.45
+    record = SlideRecord(str(path), file_sha256(path), (2048, 1536), MPP)
+    made = hand_made_result(lesion, 0.9, record, Tiling((4, 2, 1), 128))
+    clean = [np.log(np.tile([0.99, 0.01], (len(each), 1))) for each in made.patch_logits[:-1]]
+    logits, card = (*clean, made.patch_logits[-1]), made.card.without_calibration()
+    write_result(folder / name, replace(made, card=card, patch_logits=logits))
+    return folder / name
+
+
+@pytest.fixture
+def view(qtbot, panel, tmp_path):
+    panel.controllers.opener.open(write_case(tmp_path, "a"), write_case(tmp_path, "b", 5))
+    settle(qtbot, panel)
+    return panel.controllers.canvas.viewport
+
+
+def canvas_of(panel):
+    return panel.ui.tools.overlay.parentWidget()
+
+
+def colour_at(qtbot, widget, place):
+    qtbot.wait(100)
+    image = widget.grab().toImage().convertToFormat(QImage.Format.Format_RGB32)
+    return np.array(image.pixelColor(place).getRgb()[:3])
+
+
+def keys(qtbot, panel, *pressed):
+    for key in pressed:
+        press(panel, key)
+        settle(qtbot, panel)
+
+
+def bar(panel):
+    return panel.ui.places.title.text(), panel.ui.places.details.text()
+
+
+def controls(panel):
+    window = panel.window()
+    kinds = (
+        QAbstractButton,
+        QAbstractItemView,
+        QAbstractSlider,
+        QComboBox,
+        QLineEdit,
+        QPlainTextEdit,
+    )
+    found = [each for kind in kinds for each in window.findChildren(kind) if each.isVisible()]
+    return [*found, panel.ui.tools.overview, *window.menuBar().actions()]
+
+
+def test_the_window_is_mostly_tissue_with_few_controls_and_no_paragraph(qtbot, panel, view):
+    window, area, tools = panel.window(), canvas_of(panel), panel.ui.tools
+    assert (window.width(), window.height()) == (1366, 740)
+    assert area.width() * area.height() >= 0.7 * 1366 * 768
+    covered = sum(e.width() * e.height() for e in (tools.top_bar, tools.overview, tools.legend))
+    assert covered < 0.08 * area.width() * area.height()
+    for _ in ("at rest", "at a place"):
+        assert 12 < len(controls(panel)) <= 20
+        labels = [each.text() for each in window.findChildren(QLabel) if each.isVisible()]
+        assert max(len(text.split()) for text in labels) <= 8
+        buttons = [each for each in controls(panel) if isinstance(each, QAbstractButton)]
+        assert all(each.toolTip() for each in buttons)
+        keys(qtbot, panel, "N")
+
+
+def test_an_empty_window_says_what_to_drop_and_opens_a_folder(qtbot, panel, tmp_path, answer):
+    empty = panel.ui.tools.empty
+    assert "Drop a folder of slides here" in [each.text() for each in empty.findChildren(QLabel)]
+    write_case(tmp_path, "a")
+    answer(tmp_path)
+    click(empty.open)
+    settle(qtbot, panel)
+    assert (empty.isVisible(), panel.controllers.canvas.viewport.is_fitted) == (False, True)
+
+
+def test_with_every_dock_closed_she_can_read_on_and_get_the_list_back(qtbot, panel, view):
+    for dock in panel.window().findChildren(QDockWidget):
+        dock.close()
+    qtbot.wait(100)
+    assert not panel.isVisible()
+    assert view.is_fitted
+    keys(qtbot, panel, "N", "Y")
+    assert bar(panel)[0] == "Place 2 · 2 left"
+    run(panel, "worklist")
+    qtbot.waitUntil(panel.ui.slide_list.isVisible)
+
+
+def test_one_key_decides_and_goes_on_until_all_are_done(qtbot, panel, view):
+    assert bar(panel)[0] == "3 places to check"
+    keys(qtbot, panel, "Y")
+    assert not panel.controllers.worklist.review.regions
+    for key, centre in (("N", FIRST), ("Y", SECOND), ("X", THIRD)):
+        keys(qtbot, panel, key)
+        assert view.centre == pytest.approx(centre)
+    assert "1 place to check" in rows(panel)[0]
+    keys(qtbot, panel, "Y")
+    assert bar(panel) == ("All places done", "2 confirmed, 1 rejected")
+    assert messages(panel).startswith("All places are done.")
+    assert list(panel.controllers.worklist.review.regions.values()) == [True, False, True]
+    assert view.is_fitted
+    keys(qtbot, panel, "Ctrl+Z")
+    assert (bar(panel)[0], view.centre) == ("Place 3 · 1 left", pytest.approx(THIRD))
+
+
+def test_a_key_never_decides_on_a_place_that_is_not_on_screen(qtbot, panel, view):
+    keys(qtbot, panel, "N")
+    press(panel, "Y")
+    keys(qtbot, panel, "Y")  # while the next is being flown to
+    keys(qtbot, panel, "Down")
+    qtbot.waitUntil(lambda: panel.controllers.tour.current is None)
+    keys(qtbot, panel, "X")
+    assert list(panel.controllers.worklist.review.regions.values()) == [True]
+
+
+def test_the_tour_says_when_it_turns_back(qtbot, panel, view):
+    keys(qtbot, panel, "N", "N", "N", "N")
+    assert messages(panel) == "Back to number 1, which you passed over."
+
+
+def test_a_number_on_the_slide_or_a_zoom_by_hand_chooses_the_place(qtbot, panel, view):
+    qtbot.wait(100)
+    above = on_screen(panel, SECOND[0], SECOND[1] - PATCH / 2) - QPoint(0, 12)
+    click(canvas_of(panel), above)
+    settle(qtbot, panel)
+    assert (bar(panel)[0], view.centre) == ("Place 2 of 3", pytest.approx(SECOND))
+    click(panel.ui.tools.overview, panel.ui.tools.overview.to_overview(*THIRD).toPoint())
+    qtbot.waitUntil(lambda: bar(panel)[0] == "Place 3 of 3")
+
+
+def test_the_map_is_coloured_at_low_power_and_only_outlines_from_10x(qtbot, panel, view):
+    def colour(point):
+        return colour_at(qtbot, canvas_of(panel), on_screen(panel, *point))
+
+    keys(qtbot, panel, "Minus")
+    (red, green, blue), doubt = colour(FIRST), colour(DOUBT)
+    assert min(red, green) > blue + 100
+    assert doubt[2] > max(doubt[:2]) + 80
+    assert colour((1400, 800)) == pytest.approx(NODE, abs=2)
+    for point in (DOUBT, FIRST):
+        view.move_to(point)
+        keys(qtbot, panel, "3")
+        assert colour(point) == pytest.approx(NODE, abs=2)
+    across = [colour((FIRST[0] + x, FIRST[1])) for x in (1.5 * PATCH - 12, 1.5 * PATCH + 30)]
+    assert np.abs(np.subtract(across[0], NODE)).max() <= 2
+    image, y = canvas_of(panel).grab().toImage(), on_screen(panel, *FIRST).y()
+    line = np.array([image.pixelColor(x, y).getRgb()[:3] for x in range(image.width())])
+    assert 2 <= ((line[:, 1] > 190) & (line[:, 2] < 60)).sum() <= 6
+
+
+def test_the_plain_maps_are_one_key_away(qtbot, viewer, panel, view):
+    names = []
+    for key in "UPP":
+        keys(qtbot, panel, key)
+        names.append(viewer.layers[1].name.split(" at ")[0])
+    assert names == ["Entropy", "Lesion probability", "Suspicion and doubt"]
+
+
+def test_a_negative_diagnosis_first_says_what_was_not_looked_at(qtbot, panel, view):
+    worklist, line = panel.controllers.worklist, panel.ui.unseen.text
+    first = worklist.current
+    keys(qtbot, panel, "Ctrl+1")
+    assert line.isVisible()
+    assert (line.text(), first.review.answer) == (
+        "Not looked at: 3 places, 1 node or dense area.",
+        "",
+    )
+    click(panel.ui.unseen.show_me)
+    for _ in range(20):
+        settle(qtbot, panel)
+        if messages(panel).startswith("You have looked at every"):
+            break
+        take_offer(panel, "Next (L)")
+    keys(qtbot, panel, "Ctrl+1")
+    assert (first.review.answer, worklist.current.name) == ("normal", "b")
+    keys(qtbot, panel, "Ctrl+1", "Ctrl+1")
+    assert [each.review.answer for each in worklist.disclosure.slides] == ["normal"] * 2
+
+
+def test_signing_out_names_the_slide_that_was_not_looked_at(qtbot, panel, view):
+    controllers = panel.controllers
+    controllers.editor.set_patient(controllers.worklist.disclosure.slides, "P")
+    keys(qtbot, panel, "N", "Y", "Y", "Y", "Ctrl+2", "Ctrl+2")
+    diagnosis_card(panel)
+    click(panel.ui.case.sign)
+    (dialog,) = (each for each in panel.window().findChildren(QDialog) if each.isVisible())
+    qtbot.waitUntil(dialog.ok.isEnabled, timeout=PATIENCE_MS)
+    said = [each.text() for each in dialog.findChildren(QLabel)]
+    assert "Not looked at: 3 places, 2 nodes or dense areas, on a, b." in said
+    dialog.reject()
+
+
+def test_the_overview_shades_what_was_viewed_and_that_is_kept(qtbot, panel, view, tmp_path):
+    overview, trail = panel.ui.tools.overview, panel.controllers.trail
+
+    def green(point):
+        red, green, _ = colour_at(qtbot, overview, overview.to_overview(*point).toPoint())
+        return green - red
+
+    for point, key in (((1400, 800), "3"), ((500, 1200), "2")):
+        view.move_to(point)
+        keys(qtbot, panel, key)
+        qtbot.waitUntil(lambda at=point: any(each[:2] == at for each in trail.fields))
+    keys(qtbot, panel, "3")
+    view.move_to((2040, 1530))
+    shades = [green(point) for point in ((1400, 800), (900, 1300))]
+    assert shades[0] > shades[1] > NODE[1] - NODE[0] + 30
+    keys(qtbot, panel, "H")
+    assert overview.isVisible()
+    before = set(trail.fields)
+    keys(qtbot, panel, "J")
+    panel.controllers.saving.flush()
+    assert list(tmp_path.glob("ufcmil-reviews/*.trail-by-*.jsonl"))
+    assert (1400, 800) not in [each[:2] for each in trail.fields]
+    keys(qtbot, panel, "K")
+    assert before <= set(trail.fields)
+
+
+def test_an_arrow_moves_one_field_as_the_slide_lies_on_screen(qtbot, panel, view):
+    keys(qtbot, panel, "4")
+    (x, y), (width, height) = view.centre, np.divide(view.pane_size, view.zoom)
+    keys(qtbot, panel, "Right", "Up")
+    assert view.centre == pytest.approx((x + 0.9 * width, y - 0.9 * height))
+    view.move_to((x, y))
+    keys(qtbot, panel, "R", "Right")  # the slide's top is now on the right
+    assert view.centre == pytest.approx((x, y - 0.9 * width))
+    keys(qtbot, panel, *["Right"] * 4)
+    assert view.centre == pytest.approx((x, 0), abs=1e-6)
+
+
+@pytest.mark.parametrize("angle", [90, -35])
+def test_the_map_and_a_ruler_stay_on_their_tissue_when_the_slide_turns(qtbot, panel, view, angle):
+    click(panel.ui.tools.view.opener)
+    panel.ui.tools.view.angle.setValue(angle)
+    keys(qtbot, panel, "Escape")
+    along = QPointF(on_screen(panel, 2048, 0) - on_screen(panel, 0, 0))
+    assert np.degrees(np.arctan2(along.y(), along.x())) == pytest.approx(angle, abs=0.3)
+    area = canvas_of(panel)
+    assert all(area.rect().contains(on_screen(panel, x, y)) for x in (0, 2048) for y in (0, 1536))
+    assert colour_at(qtbot, area, on_screen(panel, *FIRST))[1] > 160
+    assert colour_at(qtbot, area, on_screen(panel, 1400, 800)) == pytest.approx(NODE, abs=2)
+    assert colour_at(qtbot, area, on_screen(panel, 1000, 1480)).min() > 220
+    press(panel, "M")
+    drag(area, on_screen(panel, *FIRST), on_screen(panel, *DOUBT))
+    assert panel.controllers.worklist.review.rulers[0] == pytest.approx((*FIRST, *DOUBT), abs=3)
+
+
+def test_each_slide_has_its_own_view_and_tone_for_each_reader(qtbot, panel, view):
+    canvas, card, area = panel.controllers.canvas, panel.ui.tools.view, canvas_of(panel)
+    view.move_to((1400, 800))
+    keys(qtbot, panel, "3", "R")
+    click(card.opener)
+    card.brightness.setValue(50)
+    card.contrast.setValue(20)
+    keys(qtbot, panel, "Escape")
+    expected = 255 * ((np.array(NODE) - 30) / 225) ** (2.5**-0.5)
+    assert colour_at(qtbot, area, area.rect().center()) == pytest.approx(expected, abs=3)
+    assert card.opener.text() == "10x · 90° · colours adjusted"
+    keys(qtbot, panel, "J")
+    assert (canvas.viewport.is_fitted, canvas.viewed.angle) == (True, 0)
+    assert colour_at(qtbot, area, on_screen(panel, 1400, 800)) == pytest.approx(
+        np.add(NODE, 5), abs=2
+    )
+    keys(qtbot, panel, "K")
+    assert canvas.viewport.view == pytest.approx((1400, 800, 2, 90, 0.5, 0.2))
+    panel.controllers.worklist.set_reader("another")
+    assert canvas.viewport.view == (0,) * 6
+
+
+def test_a_fitted_slide_stays_fitted_as_the_window_changes(qtbot, viewer, panel, view):
+    before = view.zoom
+    viewer.window.resize(1000, 600)
+    qtbot.waitUntil(lambda: view.zoom < 0.8 * before)
+    assert on_screen(panel, 0, 1536).y() == pytest.approx(0.99 * canvas_of(panel).height(), abs=2)
+
+
+def test_the_readout_follows_the_slide_under_a_mouse_that_rests(qtbot, panel, view):
+    area, readout = canvas_of(panel), panel.ui.tools.readout
+    view.move_to(FIRST, 2)
+    move(area, area.rect().center())
+    qtbot.waitUntil(lambda: readout.isVisible() and "tumour 0.99" in readout.text())
+    view.move_to(DOUBT)
+    assert not readout.isVisible()
+    qtbot.waitUntil(lambda: readout.isVisible() and "tumour 0.45" in readout.text())
+    press(panel, "J")
+    assert not readout.isVisible()
+
+
+def test_the_sheet_has_every_key(qtbot, panel):
+    listed = {name for lines in SHEET.values() for names, _ in lines for name in names.split()}
+    in_words = ("pan_", "nudge_", "diagnosis_", "keys")
+    assert {name for name in KEYS if not name.startswith(in_words)} <= listed
+    press(panel, "F1")
+    (dialog,) = (each for each in panel.window().findChildren(QDialog) if each.isVisible())
+    assert "Y, X" in [each.text() for each in dialog.findChildren(QLabel)]
+    dialog.reject()
