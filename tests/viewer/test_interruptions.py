@@ -7,7 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from driving import PATIENCE_MS, analysis_processes, click, no_worker_is_left, press, settle, shown
+from driving import (
+    PATIENCE_MS,
+    analysis_processes,
+    click,
+    diagnosis_card,
+    errors,
+    leave_dialog,
+    no_worker_is_left,
+    press,
+    run,
+    settle,
+    shown,
+    take_offer,
+)
 from napari.layers import Layer
 from qtpy.QtCore import QCoreApplication, QEvent, QObject, Qt, QTimer
 from qtpy.QtWidgets import QApplication, QLabel, QPushButton
@@ -16,7 +29,7 @@ from support import hand_made_result, review_of, slide_pixels, write_tiff
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.plugin.canvas import slow_open
 from napari_ufcmil.plugin.canvas.layers import ViewedSlide
-from napari_ufcmil.results.result import SlideRecord
+from napari_ufcmil.results.result import Result, SlideRecord
 from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.slide.process.remote import RemoteDecoder
 from napari_ufcmil.slide.tree import PatchLevel
@@ -54,7 +67,10 @@ def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, two, model_
     def watch():
         if result := panel.controllers.canvas.result:
             seen.add((viewer.layers[0].name, result.slide.path))
+        if maps := panel.controllers.canvas.maps:
+            seen.add((viewer.layers[0].name, maps.result.slide.path))
 
+    press(panel, "U")  # a map that is on its layer at any zoom
     panel.controllers.canvas.map_changed.connect(watch)
     panel.ui.form.model.value = model_file
     at_the_first_map(qtbot, panel, lambda: press(panel, "J"))
@@ -67,7 +83,8 @@ def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, two, model_
 
     write_tiff(two[0], slide_pixels("tumour", 301))
     press(panel, "J")
-    assert (shown(viewer), panel.controllers.canvas.result) == (["normal"], None)
+    assert (shown(viewer), panel.controllers.canvas.result) == (["normal", "No map"], None)
+    assert not viewer.layers[1].data.any()
     settle(qtbot, panel)
     assert panel.controllers.canvas.result.slide.fingerprint == file_sha256(two[0])
 
@@ -75,17 +92,20 @@ def test_a_result_never_lands_on_another_slide(qtbot, viewer, panel, two, model_
 @pytest.mark.real_processes
 @pytest.mark.one_binding
 def test_stopping_a_crash_and_closing_each_end_the_work(qtbot, viewer, panel, two, model_file):
+    press(panel, "1")
     panel.ui.form.model.value = model_file
     at_the_first_map(qtbot, panel, lambda: click(panel.ui.analysis.stop))
     qtbot.waitUntil(no_worker_is_left, timeout=PATIENCE_MS)
-    assert (analysis_processes(), panel.ui.card.verdict.text()) == ([], "No verdict yet")
-    assert (len(shown(viewer)), panel.ui.notices.error.isVisible()) == (2, False)
+    assert (analysis_processes(), panel.ui.card.opener.headline.text()) == ([], "No verdict yet")
+    settle(qtbot, panel)
+    assert shown(viewer)[1].startswith("Suspicion and doubt")
+    assert not errors(panel)
 
     click(panel.ui.analysis.start)
     (process,) = analysis_processes()
     process.kill()
-    qtbot.waitUntil(panel.ui.notices.error.isVisible, timeout=PATIENCE_MS)
-    assert "normal.tiff: the analysis stopped unexpectedly" in panel.ui.notices.error.text()
+    qtbot.waitUntil(lambda: bool(errors(panel)), timeout=PATIENCE_MS)
+    assert "normal.tiff: the analysis stopped unexpectedly" in errors(panel)
     qtbot.waitUntil(
         lambda: (
             panel.controllers.analysis.analysing
@@ -93,22 +113,24 @@ def test_stopping_a_crash_and_closing_each_end_the_work(qtbot, viewer, panel, tw
         )
     )
 
-    panel.ui.review.note.setPlainText("typed just before closing")
+    diagnosis_card(panel).note.setPlainText("typed just before closing")
     viewer.window.remove_dock_widget(panel)
     assert (analysis_processes(), panel.controllers.busy) == ([], False)
-    (review,) = (two[0].parent / "ufcmil-reviews").iterdir()
+    (review,) = (two[0].parent / "ufcmil-reviews").glob("*.by-*")
     assert "typed just before closing" in review.read_text()
 
 
 def test_nothing_typed_reaches_another_slide_or_is_dropped_unsaid(
     qtbot, panel, two, tmp_path, home
 ):
-    qtbot.keyClicks(panel.ui.review.note, "private")
+    qtbot.keyClicks(diagnosis_card(panel).note, "private")
     panel.ui.review.note.selectAll()
     qtbot.keyClick(panel.ui.review.note, Qt.Key.Key_Delete)
-    panel.ui.slide.scale.setFocus()
-    qtbot.keyClicks(panel.ui.slide.scale, "2")
-    click(panel.ui.slide.next)
+    run(panel, "scale")
+    qtbot.keyClicks(panel.ui.scale.scale, "2")
+    click(panel.ui.diagnosis.next)
+    assert not panel.ui.scale.isVisible()
+    leave_dialog(qtbot, panel, panel.ui.scale)
     panel.ui.review.note.undo()
     assert (
         panel.ui.review.note.toPlainText(),
@@ -118,21 +140,20 @@ def test_nothing_typed_reaches_another_slide_or_is_dropped_unsaid(
     obstacles = (two[1].with_name("ufcmil-reviews"), home / "data")
     for obstacle in obstacles:
         obstacle.touch()
-    panel.ui.review.note.setPlainText("precious")
+    diagnosis_card(panel).note.setPlainText("precious")
     (tmp_path / "bare").mkdir()
     bare = [write_tiff(tmp_path / "bare" / f"{n}.tiff", slide_pixels(), None) for n in range(3)]
     review_of(bare[2]).update(lambda review: replace(review, unsure=True))
     panel.controllers.opener.open(tmp_path / "bare")
-    qtbot.waitUntil(
-        lambda: "Your review of tumour.tiff is not saved" in panel.ui.notices.error.text()
-    )
+    qtbot.waitUntil(lambda: "Your review of tumour.tiff is not saved" in errors(panel))
     obstacles[0].unlink()
-    panel.ui.slide.for_all.setChecked(True)
-    qtbot.keyClicks(panel.ui.slide.scale, "0.5\r")  # before the other slides have been looked up
+    take_offer(panel, "Set the scale…")
+    panel.ui.scale.for_all.setChecked(True)
+    qtbot.keyClicks(panel.ui.scale.scale, "0.5\r")  # before the other slides have been looked up
     settle(qtbot, panel)
     assert [review_of(path).review.mpp for path in bare] == [0.5] * 3
-    assert panel.ui.analysis.counts.text().endswith("1 reviewed")
-    qtbot.waitUntil(lambda: not panel.ui.notices.error.text(), timeout=PATIENCE_MS)
+    assert panel.ui.analysis.counts.text().endswith("1 read")
+    qtbot.waitUntil(lambda: not errors(panel), timeout=PATIENCE_MS)
     assert review_of(two[1]).review.note == "precious"
 
 
@@ -149,7 +170,7 @@ def test_ten_slides_leave_nothing_behind(qtbot, panel, tmp_path):
         qtbot.wait(150)
         QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
         gc.collect()
-        kinds = (ViewedSlide, RemoteDecoder, threading.Thread, Layer, PatchLevel)
+        kinds = (ViewedSlide, RemoteDecoder, threading.Thread, Layer, PatchLevel, Result)
         alive = [type(each) for each in gc.get_objects() if issubclass(type(each), kinds)]
         return Counter(alive), len(panel.window().findChildren(QObject))
 
@@ -159,10 +180,12 @@ def test_ten_slides_leave_nothing_behind(qtbot, panel, tmp_path):
     panel.controllers.opener.open(tmp_path / "many")
     settle(qtbot, panel)
     press(panel, "J")
+    settle(qtbot, panel)
     before, visited = census(), set()
     for _ in range(10):
         press(panel, "J")
-        visited.add(panel.controllers.canvas.result.slide.path)
+        settle(qtbot, panel)
+        visited.add(panel.controllers.canvas.maps.result.slide.path)
         panel.controllers.watcher.poll()
         qtbot.wait(1)
     after = census()
@@ -185,4 +208,4 @@ def test_a_slide_that_stalls_as_it_opens_is_named_and_can_be_given_up(
     panel.controllers.opener.open(slide_file)
     away.set()
     assert said[0].startswith(f"Waiting for {slide_file}")
-    assert "you stopped waiting" in panel.ui.notices.error.text()
+    assert "you stopped waiting" in errors(panel)

@@ -23,10 +23,9 @@ from napari_ufcmil.base.errors import SlideError, UfcmilError
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.plugin.canvas import layers
 from napari_ufcmil.plugin.canvas.lazy_level import LazyLevel
+from napari_ufcmil.plugin.canvas.slide_maps import SlideMaps
 from napari_ufcmil.plugin.canvas.viewport import Viewport
-from napari_ufcmil.plugin.maps.tour import flight_stops
 from napari_ufcmil.plugin.napari_reader import get_reader, read_layers
-from napari_ufcmil.results.regions import Ranking, ranked_regions
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.slide.discovery import SUFFIXES
 from napari_ufcmil.slide.process.remote import RemoteDecoder
@@ -97,7 +96,8 @@ def test_every_map_lines_up_at_the_far_corner_of_a_huge_slide(huge_file):
     with open_slide(huge_file) as slide:
         record = SlideRecord("", "", slide.size, slide.mpp)
         result = hand_made_result(lesion, slide=record, tiling=Tiling())
-        slide_layer, *maps = layers.add_layers(ViewerModel(), layers.slide_layers(slide, result))
+        viewer = ViewerModel()
+        slide_layer, *maps = layers.add_layers(viewer, layers.slide_layers(slide, result))
     assert len(maps) == 6
     for layer, span in zip(maps, (4, 2, 1, 1, 1, 1), strict=True):
         (cell,) = np.argwhere(np.nan_to_num(layer.data) > 0)
@@ -106,6 +106,24 @@ def test_every_map_lines_up_at_the_far_corner_of_a_huge_slide(huge_file):
         assert corner == pytest.approx(expected, abs=0.1)
         assert layer.units == slide_layer.units
 
+    # The panel paints every map on one layer.
+    (viewed,) = layers.open_slides(viewer)
+    set_maps(viewer, viewed, result)
+    for pinned, span in enumerate((4, 2, 1)):
+        viewed.choice = replace(viewed.choice, kind="Probability", pinned=pinned)
+        layers.show_chosen_map(viewer, viewed)
+        _, layer = viewer.layers
+        cell = np.argwhere(layer.data[..., 3]).min(0)
+        corner = slide_layer.world_to_data(layer.data_to_world(cell - 0.5)) + 0.5
+        expected = np.array([150, 188]) // span * span * 128 / 0.2431
+        assert corner == pytest.approx(expected, abs=0.1)
+        assert layer.units == slide_layer.units
+
+
+def set_maps(viewer, viewed, result):
+    viewed.result, viewed.maps = result, SlideMaps.of(result, None, ())
+    layers.show_chosen_map(viewer, viewed)
+
 
 def test_a_new_scale_moves_the_slide_to_microns_and_drops_its_maps(tmp_path):
     viewer = ViewerModel()
@@ -113,7 +131,8 @@ def test_a_new_scale_moves_the_slide_to_microns_and_drops_its_maps(tmp_path):
     (viewed,) = layers.open_slides(viewer)
     assert str(layer.units[0]) == "pixel"
     layers.set_scale(viewer, viewed, 0.5)
-    layers.set_maps(viewer, viewed, hand_made_result(np.full((4, 4), 0.5)))
+    viewer.scene.camera.zoom = 0.2  # at high power the map needs no layer
+    set_maps(viewer, viewed, hand_made_result(np.full((4, 4), 0.5)))
     assert (str(layer.units[0]), tuple(layer.scale), len(viewer.layers)) == (
         "micrometer",
         (0.5, 0.5),
@@ -148,7 +167,7 @@ def view(tmp_path):
     (viewed,) = layers.open_slides(viewer)
     lesion = np.full((12, 16), 0.1)
     lesion[5, 10] = 0.9
-    layers.set_maps(viewer, viewed, hand_made_result(lesion))
+    set_maps(viewer, viewed, hand_made_result(lesion))
     return Viewport(viewer, layer, viewed)
 
 
@@ -160,12 +179,17 @@ def map_at(view, power, **choices):
 
 
 def test_the_map_follows_the_zoom_unless_it_is_pinned(view):
-    names = [map_at(view, power)[0] for power in (0.5, 5, 8, 10, 17, 20, 80)]
+    powers = (0.5, 5, 8, 10, 17, 20, 80)
+    combined = [[*map_at(view, power), view.viewed.shown_map.level.mpp] for power in powers]
+    assert combined[:3] == [["Suspicion and doubt at 2 µm/px", 2]] * 3
+    assert combined[3:] == [[1], [1], [0.5], [0.5]]  # only its outlines are left
+    names = [map_at(view, power, kind="Uncertainty")[0] for power in powers]
     assert [name.split()[2] for name in names] == ["2", "2", "2", "1", "1", "0.5", "0.5"]
     assert map_at(view, 40, pinned=0) == ["Entropy at 2 µm/px"]
     assert map_at(view, 2, pinned=1, kind="Probability") == ["Lesion probability at 1 µm/px"]
     assert map_at(view, 2, kind="Conformal sets") == ["Conformal sets"]
-    assert map_at(view, 2, kind="Look here") == ["Entropy at 1 µm/px"]  # this model has none
+    # This model has no such map.
+    assert map_at(view, 2, kind="Look here") == ["Suspicion and doubt at 1 µm/px"]
     assert map_at(view, 2, hidden=True) == []
 
 
@@ -173,9 +197,9 @@ def test_the_probability_map_is_the_finest_at_low_power_too(view):
     assert map_at(view, 0.5, kind="Probability") == ["Lesion probability"]
 
 
-def test_during_an_analysis_the_finest_map_shows_at_any_zoom(view):
-    layers.set_maps(view.viewer, view.viewed, replace(view.viewed.result, provisional=True))
-    assert map_at(view, 0.5) == ["Entropy at 0.5 µm/px"]
+def test_during_an_analysis_the_finest_plain_map_shows_at_any_zoom(view):
+    set_maps(view.viewer, view.viewed, replace(view.viewed.result, provisional=True))
+    assert map_at(view, 0.5, kind="Uncertainty") == ["Entropy at 0.5 µm/px"]
     assert map_at(view, 0.5, pinned=0) == ["Entropy at 2 µm/px"]
 
 
@@ -191,11 +215,6 @@ def test_a_point_on_the_slide_has_its_place_on_screen_however_napari_is_turned(v
     view.viewer.dims.transpose()
     view.move_to((100, 50), 2)
     assert view.to_screen() @ (110, 55, 1) == pytest.approx((210, 120, 1))
-
-
-def test_a_flight_goes_coarse_to_fine_through_the_top_patchs_parents(view):
-    (region,) = ranked_regions(view.viewed.result, Ranking.SUSPICION, 5)
-    assert flight_stops(region, view) == [((336, 176), 0.25), ((352, 160), 0.5), ((336, 176), 1)]
 
 
 def test_the_screen_gets_the_profiles_colours_and_the_model_the_files(tmp_path):

@@ -12,19 +12,25 @@ from driving import (
     PATIENCE_MS,
     choose,
     click,
+    diagnosis_card,
     drop,
+    errors,
+    leave_dialog,
     on_screen,
     open_panel,
+    opened_card,
     press,
     rows,
+    run,
     settle,
     shown,
+    warnings,
 )
 from napari.qt import QtViewer
 from napari.utils.shortcuts import default_shortcuts
-from qtpy.QtCore import QPoint, Qt
+from qtpy.QtCore import QEvent, QPoint, Qt
 from qtpy.QtGui import QImage, QKeySequence
-from qtpy.QtWidgets import QDockWidget, QLabel, QMenu
+from qtpy.QtWidgets import QApplication, QDockWidget, QLabel, QMenu
 from support import (
     GLASS,
     PINK,
@@ -40,9 +46,10 @@ from support import (
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.networks.baselines.settings import BaselineSettings
-from napari_ufcmil.plugin.canvas import layers
-from napari_ufcmil.plugin.common.keys import KEYS, VERDICT_KEYS
+from napari_ufcmil.plugin.common.cards import Floating
+from napari_ufcmil.plugin.common.keys import KEYS
 from napari_ufcmil.plugin.display import why_no_window
+from napari_ufcmil.reports.wording.maps import MapKind
 from napari_ufcmil.reports.wording.warnings import GENERATED_TISSUE
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.result import SlideRecord
@@ -77,24 +84,26 @@ def square(qtbot, panel, tmp_path):
 
 def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, panel, square):
     viewer.canvas.overlays.scale_bar.visible = False
+    canvas = panel.controllers.canvas
 
-    def screenshot(name):
-        maps = {each.name: each for kind in square.viewed.maps.values() for each in kind}
-        layers.show_map(viewer, square.viewed, maps[name] if name else None)
+    def screenshot(**choice):
+        canvas.choose_map(**choice)
         qtbot.wait(30)
         return viewer.screenshot(flash=False)[..., :3].astype(int)
 
     def bounds(mask):
         return np.array([np.argwhere(mask).min(0), np.argwhere(mask).max(0)])
 
+    plain = [levels for kind, levels in canvas.maps.by_kind.items() if kind != MapKind.COMBINED]
+    assert sum(map(len, plain)) >= 7
     for zoom, wash in ((0.1, 1), (0.75, 0.25)):
         square.move_to((2900, 3300), zoom)
-        bare = screenshot(None)
+        bare = screenshot(hidden=True)
         tissue = bounds(bare[..., 0] - bare[..., 1] > (PINK[0] - PINK[1]) / 2)
         corners = (on_screen(panel, 2560, 3072), on_screen(panel, 3072, 3584))
         assert np.abs(tissue - [(at.y(), at.x()) for at in corners]).max() <= 2
-        for patch_map in (each for kind in square.viewed.maps.values() for each in kind):
-            picture = screenshot(patch_map.name)
+        for pinned, patch_map in (each for levels in plain for each in enumerate(levels)):
+            picture = screenshot(kind=patch_map.kind, pinned=pinned, hidden=False)
             assert np.abs(bounds(np.abs(picture - bare).sum(-1) > 5) - tissue).max() <= 1
             *ink, alpha = patch_map.rgba()[tuple(patch_map.level.cells[0])]
             alpha *= wash
@@ -102,14 +111,27 @@ def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, pan
             assert picture[tuple(tissue.sum(0) // 2)] == pytest.approx(expected, abs=5)
 
 
-def test_a_baseline_has_no_outlines_and_its_legend_names_none(qtbot, panel, square, tmp_path):
-    def said():
-        qtbot.wait(50)
-        return " ".join(
-            each.text() for each in panel.ui.maps.findChildren(QLabel) if each.isVisible()
-        )
+def test_a_flight_shows_all_of_a_large_place_and_then_its_top_patch(qtbot, panel, tmp_path):
+    path = write_tiff(tmp_path / "a.tiff", np.full((2048, 2048, 3), PINK, np.uint8))
+    lesion = np.full((64, 64), 0.1)
+    lesion[8:56, 8:40], lesion[10, 30], lesion[60, 60] = 0.8, 0.9, 0.95
+    record = SlideRecord(str(path), file_sha256(path), (2048, 2048), 0.5)
+    write_result(tmp_path / "a", hand_made_result(lesion, 0.9, record))
+    panel.controllers.opener.open(tmp_path / "a")
+    settle(qtbot, panel)
+    tour, viewport = panel.controllers.tour, panel.controllers.canvas.viewport
+    (whole, peak), small = (tour.flight_stops(each.region) for each in tour.places)
+    assert (whole.centre, peak, small) == ((768, 1024), ((976, 336), 1), [((1936, 1936), 1)])
+    assert 0.5 < whole.zoom * 48 * 32 / viewport.pane_size[1] < 1
+    press(panel, "N")
+    settle(qtbot, panel)
+    assert (*viewport.centre, viewport.zoom) == pytest.approx((976, 336, 1))
 
-    assert "doubt passed on" in said()
+
+def test_a_baseline_has_no_outlines_and_its_legend_names_none(qtbot, panel, square, tmp_path):
+    legend = panel.ui.tools.legend
+    press(panel, "U")
+    assert "Doubt passed on" in legend.text()
     result = panel.controllers.canvas.result
     network = BaselineSettings(8, 3, 2, 0, architecture="mean")
     other = write_tiff(tmp_path / "b.tiff", np.full((4096, 4096, 3), 250, np.uint8), 0.25)
@@ -119,8 +141,9 @@ def test_a_baseline_has_no_outlines_and_its_legend_names_none(qtbot, panel, squa
     )
     panel.controllers.opener.open(tmp_path / "b")
     settle(qtbot, panel)
-    assert "not assessed" in said()
-    assert "utline" not in said()
+    assert legend.isVisible()
+    assert "Not assessed" in legend.text()
+    assert "Doubt passed on" not in legend.text()
 
 
 def test_hatching_and_outlines_show_in_every_pane_until_all_is_hidden(qtbot, panel, square):
@@ -138,6 +161,7 @@ def test_hatching_and_outlines_show_in_every_pane_until_all_is_hidden(qtbot, pan
         painted = np.abs(near(2816, 3328, 10) - PINK).max() > 5
         return near(2400, 3328, 10).min() < 240, near(3072, 3328, 2).max(-1).min() < 60, painted
 
+    press(panel, "U")
     square.move_to((2816, 3328), 0.5)
     assert look() == (True, True, True)
     press(panel, "G")
@@ -152,35 +176,67 @@ def test_hatching_and_outlines_show_in_every_pane_until_all_is_hidden(qtbot, pan
 
 @pytest.mark.parametrize("theme", ["dark", "light"])
 def test_the_panel_fits_a_small_screen(qtbot, viewer, panel, square, theme):
+    def is_whole(part):
+        return part.visibleRegion().boundingRect().size() == part.size()
+
     viewer.theme = theme
-    click(panel.ui.review.unsure)
+    ui = panel.ui
+    click(diagnosis_card(panel).unsure)
     qtbot.wait(100)
     assert (panel.window().width(), panel.window().height()) == (1366, 740)
     assert min(square.viewer.canvas.size) > 500
-    assert panel.ui.scroller.widget().width() == panel.ui.scroller.viewport().width()
-    assert panel.ui.card.warnings.text() == GENERATED_TISSUE
+    assert not ui.slide_list.horizontalScrollBar().isVisible()
+    assert "Demo model" in ui.card.opener.below.text()
     panel.controllers.messages.show("A long message. " * 200)
     qtbot.wait(50)
-    for part in (
-        panel.ui.card.verdict,
-        panel.ui.review.unsure,
-        panel.ui.slide.next,
-        panel.ui.regions.next,
-    ):
-        assert part.visibleRegion().boundingRect().size() == part.size()
+    (notice,) = panel.notices.panels.values()
+    bar = (ui.card.opener.headline, ui.places.next, ui.diagnosis.opener)
+    for part in (*bar, ui.review.unsure, ui.review.note, ui.case.sign, notice):
+        assert is_whole(part)
+    assert opened_card(ui.card).warnings.text() == GENERATED_TISSUE
+    qtbot.wait(50)
+    for part in (ui.card.verdict, ui.card.warnings, ui.card.promise, ui.card.alpha):
+        assert is_whole(part)
     assert panel.window().height() == 740
 
 
-def test_no_key_is_one_of_naparis(panel):
-    napari_keys = [str(key) for keys in default_shortcuts.values() for key in keys]
-    taken = {QKeySequence(key).toString() for key in napari_keys}
-    actions = (each for menu in panel.window().findChildren(QMenu) for each in menu.actions())
-    taken |= {key.toString() for action in actions for key in action.shortcuts()}
-    assert {"V", "Shift+L", "Ctrl+O"} <= taken
-    assert not taken & {QKeySequence(s).toString() for key in KEYS.values() for s in key.sequences}
-    assert not taken & {*VERDICT_KEYS}
-    listed = {label.text() for label in panel.findChildren(QLabel)}
-    assert all(key.sequences[0] in listed for key in KEYS.values())
+def test_napari_has_its_keys_while_a_layer_of_the_users_is_selected(qtbot, viewer, panel, square):
+    def keys_of(actions):
+        return {key.toString() for action in actions for key in action.shortcuts()}
+
+    ours, canvas = panel.menus.actions.values(), panel.controllers.canvas
+    every = [QKeySequence(key).toString() for keys in KEYS.values() for key in keys]
+    assert sorted(keys_of(ours)) == sorted(every)
+    in_menus = {each for menu in panel.window().findChildren(QMenu) for each in menu.actions()}
+    of_menus = keys_of(in_menus - {*ours})
+    of_layers = {
+        QKeySequence(str(k)).toString() for keys in default_shortcuts.values() for k in keys
+    }
+    assert {"V", "Shift+L", "Ctrl+O"} <= of_menus | of_layers
+    assert not of_menus & keys_of(ours)
+
+    points = viewer.add_points(ndim=2)
+    assert not of_layers & keys_of(ours)
+    panel.ui.tools.overlay.parentWidget().setFocus()
+    press(panel, "P")
+    assert (points.mode, canvas.choice.kind) == ("add", MapKind.COMBINED)
+    press(panel, "U")  # napari has no use for it
+    assert canvas.choice.kind == MapKind.UNCERTAINTY
+    points.mode = "pan_zoom"
+    viewer.layers.selection.active = viewer.layers[0]
+    assert keys_of(ours) == {*every}
+    press(panel, "P")
+    assert (points.mode, canvas.choice.kind) == ("pan_zoom", MapKind.PROBABILITY)
+
+
+def test_the_sheet_lists_every_key(panel):
+    press(panel, "F1")
+    sheet = QApplication.activeModalWidget()
+    listed = {key for label in sheet.findChildren(QLabel) for key in label.text().split(", ")}
+    click(sheet.cancel)
+    assert {"Arrows", "Shift+arrows", "Ctrl+1"} <= listed
+    grouped = ("pan_", "nudge_", "diagnosis_", "keys")
+    assert {keys[0] for name, keys in KEYS.items() if not name.startswith(grouped)} <= listed
 
 
 def test_a_result_folder_opens_with_its_maps_with_or_without_the_panel(
@@ -196,33 +252,43 @@ def test_a_result_folder_opens_with_its_maps_with_or_without_the_panel(
     copy.deepcopy(slide.as_layer_data_tuple())  # what "Duplicate layer" does
     panel = open_panel(qtbot, viewer)
     (row,) = read_csv(tmp_path / "predictions.csv")
-    assert row["verdict"] in panel.ui.card.verdict.text().lower()
+    assert row["verdict"] in panel.ui.card.opener.headline.text().lower()
+    press(panel, "U")
+    settle(qtbot, panel)
     assert (viewer.layers[0], len(viewer.layers)) == (slide, 2)
-    choose(panel.ui.card.alpha, "30 in")
+    choose(opened_card(panel.ui.card).alpha, "30 in")
     settle(qtbot, panel)
     assert load_result(tmp_path / "new").calibration.alpha == 0.3
 
     other = write_tiff(tmp_path / "other.tiff", slide_pixels())
     viewer.open(other, plugin="napari-ufcmil")
     qtbot.waitUntil(lambda: shown(viewer) == ["other"])
-    assert (panel.controllers.canvas.result, panel.ui.maps.isVisible()) == (None, False)
+    assert (panel.controllers.canvas.result, panel.ui.tools.legend.isVisible()) == (None, False)
     drop(panel.window().findChild(QtViewer), tmp_path / "new")
     settle(qtbot, panel)
     assert (shown(viewer)[0], len(viewer.layers), len(rows(panel))) == ("new", 2, 2)
     viewer.layers.remove("new")
     qtbot.waitUntil(lambda: not viewer.layers)
-    assert not panel.ui.card.isVisible()
+    assert not panel.ui.card.opener.isVisible()
 
 
 def test_closing_the_panel_gives_napari_its_window_back(qtbot, viewer, panel, square):
     def docks():
         return {d.windowTitle() for d in window.findChildren(QDockWidget) if d.isVisible()}
 
-    window = panel.window()
-    assert {"Worklist", "Regions"} < docks()
+    def menus():
+        return [action.text() for action in window.menuBar().actions()]
+
+    window, canvas = panel.window(), panel.ui.tools.overlay.parentWidget()
+    (own,) = docks()
+    assert "Analyse slide" in own
+    assert ("&Read" in menus(), "&Plugins" in menus()) == (True, False)
     viewer.window.remove_dock_widget(panel)
     qtbot.wait(50)
     assert docks() == {"layer controls", "layer list"}
+    assert ("&Read" in menus(), "&Plugins" in menus()) == (False, True)
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    assert canvas.findChildren(Floating) == []
     viewer.scene.camera.zoom *= 4
     assert len(shown(viewer)) == 2
 
@@ -230,27 +296,31 @@ def test_closing_the_panel_gives_napari_its_window_back(qtbot, viewer, panel, sq
 @pytest.mark.one_binding
 def test_errors_are_shown_in_the_panel_as_plain_text(qtbot, panel, model_file, tmp_path):
     def after_running():
-        click(panel.ui.analysis.start)
+        run(panel, "analyse")
         settle(qtbot, panel)
-        assert panel.ui.notices.error.isVisible()
-        return panel.ui.notices.error.text()
+        assert all(notice.isVisible() for notice in panel.notices.panels.values())
+        return errors(panel)
 
     assert "Open a slide first" in after_running()
     panel.controllers.opener.open(tmp_path / "absent.svs")
-    assert "absent.svs: there is no such file" in panel.ui.notices.error.text()
+    assert "absent.svs: there is no such file" in errors(panel)
     panel.controllers.opener.open(
         write_tiff(tmp_path / "glass.tiff", np.full((256, 256, 3), GLASS, np.uint8))
     )
     assert "Choose a model file" in after_running()
-    qtbot.keyClicks(panel.ui.slide.scale, "500\r")
-    assert "not a plausible scale" in panel.ui.notices.error.text()
+    leave_dialog(qtbot, panel, panel.ui.form)
+    run(panel, "scale")
+    qtbot.keyClicks(panel.ui.scale.scale, "500\r")
+    assert panel.ui.scale.error.isVisible()
+    assert "not a plausible scale" in panel.ui.scale.error.text()
+    leave_dialog(qtbot, panel, panel.ui.scale)
     (tmp_path / "cut.ufcmil").write_bytes(model_file.read_bytes()[:5000])
     drop(panel.window(), tmp_path / "cut.ufcmil")
-    assert "cut.ufcmil: not a usable model file" in panel.ui.notices.error.text()
+    assert "cut.ufcmil: not a usable model file" in errors(panel)
     panel.ui.form.model.value = model_file
     settle(qtbot, panel)
-    assert "glass.tiff: no tissue" in panel.ui.notices.error.text()
-    assert panel.ui.notices.error.textFormat() == Qt.TextFormat.PlainText
+    assert "glass.tiff: no tissue" in errors(panel)
+    assert panel.notices.panels[errors(panel)].label.textFormat() == Qt.TextFormat.PlainText
 
     panel.controllers.opener.open(write_tiff(tmp_path / "a.tiff", slide_pixels()))
     panel.controllers.analysis.pause()
@@ -258,8 +328,10 @@ def test_errors_are_shown_in_the_panel_as_plain_text(qtbot, panel, model_file, t
     panel.ui.form.encoder_weights.value = model_file
     assert "Weights field" in after_running()
     qtbot.waitUntil(panel.ui.form.encoder_weights.native.isVisible)
-    click(panel.ui.slide.next)
-    assert "Weights field" in panel.ui.notices.error.text()  # it is why nothing runs
+    leave_dialog(qtbot, panel, panel.ui.form)
+    press(panel, "J")
+    assert panel.controllers.worklist.current.name == "glass"
+    assert "Weights field" in errors(panel)  # it is why nothing runs
 
 
 def test_the_panel_says_where_a_review_is_saved_and_when_it_cannot_be_read(
@@ -267,13 +339,13 @@ def test_the_panel_says_where_a_review_is_saved_and_when_it_cannot_be_read(
 ):
     (tmp_path / "ufcmil-reviews").touch()
     panel.controllers.opener.open(slide_file)
-    click(panel.ui.review.verdicts["normal"])
-    qtbot.waitUntil(lambda: "saved only on this computer" in panel.ui.review.warning.text())
+    click(diagnosis_card(panel).verdicts["normal"])
+    qtbot.waitUntil(lambda: "saved only on this computer" in warnings(panel))
     (tmp_path / "ufcmil-reviews").unlink()
-    qtbot.waitUntil(lambda: not panel.ui.review.warning.text(), timeout=PATIENCE_MS)
-    (saved,) = (tmp_path / "ufcmil-reviews").glob("*.jsonl")
+    qtbot.waitUntil(lambda: not warnings(panel), timeout=PATIENCE_MS)
+    (saved,) = (tmp_path / "ufcmil-reviews").glob("*.by-*.jsonl")
     saved.with_name(saved.name.replace(saved.suffixes[-2], ".0123456789ab")).write_text("{\n")
-    qtbot.waitUntil(lambda: "is left as it is" in panel.ui.review.error.text(), timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: "is left as it is" in errors(panel), timeout=PATIENCE_MS)
     assert panel.ui.review.verdicts["normal"].isChecked()
 
 
@@ -285,10 +357,13 @@ import sys, napari
 from qtpy.QtCore import QTimer
 from napari_ufcmil.cli import main
 def use():
+    from napari_ufcmil.plugin.notices import Severity
     viewer = napari.current_viewer()
     (panel,) = viewer.window.dock_widgets.values()
-    if panel.ui.card.promise.text() or panel.ui.notices.error.text():
-        print(len(viewer.layers), "torch" in sys.modules, panel.ui.notices.error.text())
+    error = panel.notices.text(Severity.ERROR)
+    if error or (panel.ui.card.promise.text() and panel.controllers.canvas.maps):
+        panel.controllers.camera.zoom_to(2)
+        print(len(viewer.layers), "torch" in sys.modules, error)
         timer.stop()
         viewer.close()
 event_loop, timer = napari.run, QTimer()

@@ -5,23 +5,33 @@ import shutil
 
 import pytest
 from driving import (
+    arrange,
     choose,
     click,
     click_item,
+    diagnosis_card,
     drag,
+    errors,
     export,
+    leave_dialog,
+    messages,
     move,
     on_screen,
     open_panel,
+    opened_card,
     press,
     rows,
+    run,
     settle,
     shown,
+    take_offer,
+    warnings,
 )
-from qtpy.QtCore import QPoint
-from qtpy.QtWidgets import QPlainTextEdit
+from qtpy.QtCore import QEvent, QPoint
+from qtpy.QtWidgets import QApplication, QPlainTextEdit
 from support import LESION_BOX, read_csv, review_of, slide_pixels, ufcmil, write_tiff
 
+from napari_ufcmil.reports.wording.maps import MapKind, map_label
 from napari_ufcmil.results.storage import load_result
 from ufcmil_train.cohort.label_table.rows import read_labels
 
@@ -48,20 +58,22 @@ def opened(qtbot, panel, folder, model_file):
     """The panel at the first slide, with the stored results."""
     panel.ui.form.model.value = model_file
     panel.controllers.opener.open(folder)
-    choose(panel.ui.filters.order, "By name")
+    arrange(panel, "By name")
     settle(qtbot, panel)
     return panel
 
 
 @pytest.fixture
 def reviewed(qtbot, opened):
-    """With a confirmed region, a ruler, a verdict and a note."""
+    """With a confirmed place, a ruler, a verdict and a note."""
     press(opened, "N")
     settle(qtbot, opened)
-    click(opened.ui.regions.confirm)
-    press(opened, "Shift+R")
-    drag(opened.ui.tools.overlay, QPoint(100, 100), QPoint(400, 500))
-    click(opened.ui.review.verdicts["tumour"])
+    click(opened.ui.places.confirm)
+    settle(qtbot, opened)
+    press(opened, "4")
+    press(opened, "M")
+    drag(opened.ui.tools.overlay.parentWidget(), QPoint(100, 100), QPoint(400, 500))
+    click(diagnosis_card(opened).verdicts["tumour"])
     opened.ui.review.note.setFocus()
     qtbot.keyClicks(opened.ui.review.note, "junk <i>")  # none of these may act as a key
     press(opened, "Escape")
@@ -73,7 +85,7 @@ def test_a_folder_is_analysed_from_the_open_slide_on(
 ):
     shutil.rmtree(folder / "results")
     answer(folder)
-    click(panel.ui.files.open_folder)
+    click(panel.ui.tools.empty.open)
     assert shown(viewer) == ["a-tumour"]
     settle(qtbot, panel)
     assert panel.ui.card.confidence.text().startswith("Choose a model")
@@ -88,9 +100,9 @@ def test_a_folder_is_analysed_from_the_open_slide_on(
     panel.ui.form.model.value = model_file
     settle(qtbot, panel)
     assert list(dict.fromkeys(order)) == ["c-tumour", "a-tumour", "b-normal"]
-    assert panel.ui.analysis.counts.text() == "3 of 5 analysed, 0 reviewed"
+    assert panel.ui.analysis.counts.text() == "3 of 5 analysed, 0 read"
     assert all(case.thumbnail is not None for case in panel.controllers.worklist.disclosure.slides)
-    choose(panel.ui.filters.order, "By name")
+    arrange(panel, "By name")
     assert [row.split(", ")[1] for row in rows(panel)][3:] == ["Check the scale", "Failed"]
     press(panel, "K")
     press(panel, "PageUp")
@@ -100,93 +112,112 @@ def test_a_folder_is_analysed_from_the_open_slide_on(
 @pytest.mark.usefixtures("opened")
 def test_the_verdict_is_that_of_the_command(panel, folder):
     row = read_csv(folder / "results" / "predictions.csv")[0]
-    assert row["verdict"] in panel.ui.card.verdict.text().lower()
+    assert row["verdict"] in panel.ui.card.opener.headline.text().lower()
+    assert row["verdict"] in opened_card(panel.ui.card).verdict.text().lower()
     assert f"{float(row['p_tumour']):.0%}" in panel.ui.card.confidence.text()
     assert "at most 20 in 100" in panel.ui.card.promise.text()
     click(panel.ui.card.model_button)
-    text = panel.ui.card.findChild(QPlainTextEdit)
+    text = QApplication.activeModalWidget().findChild(QPlainTextEdit)
     assert "Encoder: test_resnet" in text.toPlainText()
     text.window().close()
 
 
 @pytest.mark.usefixtures("opened")
-def test_the_maps_follow_the_zoom_and_the_choice_of_map(viewer, panel, folder):
+def test_the_maps_follow_the_zoom_and_the_choice_of_map(qtbot, viewer, panel, folder):
     tools, canvas = panel.ui.tools, panel.ui.tools.overlay.parentWidget()
     patches = {
         (p["level"], p["x"], p["y"]): p for p in read_csv(folder / "results/a-tumour/patches.csv")
     }
+
+    def readout_at(place):
+        move(canvas, place)
+        qtbot.waitUntil(tools.readout.isVisible)
+        text = tools.readout.text()
+        QApplication.sendEvent(canvas, QEvent(QEvent.Type.Leave))
+        return text
+
+    press(panel, "U")
     for power, mpp, level in ((2, 2, "0"), (10, 1, "1"), (20, 0.5, "2")):
-        click(tools.zoom.powers[power])
-        assert (tools.zoom.power.text(), shown(viewer)[1]) == (
+        click(opened_card(tools.view).powers[power])
+        assert (tools.view.opener.text(), shown(viewer)[1]) == (
             f"{power}x",
             f"Entropy at {mpp} µm/px",
         )
-        move(canvas, on_screen(panel, 144, 144))
-        assert (
-            f"unsure {float(patches[level, '128', '128']['entropy']):.2f}" in tools.readout.text()
-        )
-    move(canvas, on_screen(panel, 480, 340))
-    assert tools.readout.text().startswith("Not assessed")
-    choose(panel.ui.maps.level, "Pinned to 5x")
-    press(panel, "U")
+        entropy = float(patches[level, "128", "128"]["entropy"])
+        assert f"unsure {entropy:.2f}" in readout_at(on_screen(panel, 144, 144))
+    assert readout_at(on_screen(panel, 480, 340)).startswith("Not assessed")
+    maps = opened_card(tools.maps, tools.legend)
+    choose(maps.level, "Pinned to 5x")
+    press(panel, "P")
     assert shown(viewer)[1] == "Lesion probability at 2 µm/px"
-    click(panel.ui.maps.more)
-    panel.ui.maps.menu.actions()[-2].trigger()
-    panel.ui.maps.menu.close()
+    choose(maps.others, map_label(MapKind.TRANSFER))
     assert "no patch-level guarantee" in shown(viewer)[1]
-    click(panel.ui.maps.kinds["Conformal sets"])
-    panel.ui.maps.opacity.setValue(40)
+    choose(maps.others, "Suspicious")
+    maps.opacity.setValue(40)
     assert (shown(viewer)[1], viewer.layers[1].opacity) == ("Conformal sets", 0.1)  # washed, at 20x
-    assert "show any suspicious patch" in panel.ui.maps.description.text()
-    click(tools.overview, QPoint(33, 33))
-    assert panel.controllers.canvas.viewport.centre == pytest.approx((128, 128))
+    assert "show any suspicious patch" in maps.description.text()
+    click(tools.overview, tools.overview.to_overview(128, 128).toPoint())
+    viewport = panel.controllers.canvas.viewport
+    assert viewport.centre == pytest.approx((128, 128), abs=2)  # half a pixel of the overview
 
     press(panel, "U")
     press(panel, "G")
-    pane = QPoint(*(round(side) for side in panel.controllers.canvas.viewport.pane_size))
-    move(tools.overlay, on_screen(panel, 144, 144) + QPoint(pane.x(), 0))
-    assert tools.readout.text().startswith("10x patch")
-    drag(tools.overlay, pane + QPoint(50, 50), pane + QPoint(40, 30))
-    assert panel.controllers.canvas.viewport.centre == pytest.approx((148, 168))  # at 10x now
+    pane, before = QPoint(*(round(side) for side in viewport.pane_size)), viewport.centre
+    assert readout_at(on_screen(panel, 144, 144) + QPoint(pane.x(), 0)).startswith("10x patch")
+    drag(canvas, pane + QPoint(50, 50), pane + QPoint(40, 30))
+    assert viewport.centre == pytest.approx((before[0] + 20, before[1] + 40))  # at 10x now
     press(panel, "G")
-    assert tools.zoom.power.text() == "20x"
+    assert tools.view.opener.text() == "20x"
 
 
 @pytest.mark.usefixtures("opened")
 def test_the_tour_descends_to_the_lesion_and_records_a_decision(qtbot, panel):
+    canvas, tour, bar = panel.controllers.canvas, panel.controllers.tour, panel.ui.places
     levels = []
 
     def note_level():
-        levels.append(panel.controllers.canvas.viewed.shown_map.index)
+        levels.append(canvas.viewed.shown_map.index)
 
-    panel.controllers.canvas.map_changed.connect(note_level)
+    def go_to_the_first():
+        click_item(bar.strip, 0)
+        settle(qtbot, panel)
+
+    press(panel, "1")
+    canvas.map_changed.connect(note_level)
     press(panel, "N")
     settle(qtbot, panel)
-    panel.controllers.canvas.map_changed.disconnect(note_level)
+    canvas.map_changed.disconnect(note_level)
     # On a slow computer a flight may skip frames, but it never turns back to a coarser level.
-    descent = levels[levels.index(min(levels)) :] if levels else []
-    assert descent == sorted(descent)
-    (x, y), (left, top, right, bottom) = panel.controllers.canvas.viewport.centre, LESION_BOX
-    assert (left < x < right, top < y < bottom, panel.ui.tools.zoom.power.text()) == (
+    assert (levels, levels[-1]) == (sorted(levels), 2)
+    (x, y), (left, top, right, bottom) = canvas.viewport.centre, LESION_BOX
+    assert (left < x < right, top < y < bottom, panel.ui.tools.view.opener.text()) == (
         True,
         True,
         "20x",
     )
     assert panel.controllers.worklist.review.state == "not reviewed"  # a visit is no judgement
-    assert "mm²" in panel.ui.regions.details.text()
-    qtbot.waitUntil(
-        lambda: len(panel.controllers.tour.pictures) == len(panel.controllers.tour.regions)
-    )
-    press(panel, "Shift+X")
-    assert panel.ui.regions.reject.isChecked()
-    click(panel.ui.regions.confirm)
-    assert panel.ui.regions.gallery.item(0).text().endswith("confirmed")
-    choose(panel.ui.regions.ranking, "By doubt")
-    assert panel.controllers.tour.regions[-1].kind == "decided earlier"
+    assert "µm across" in bar.details.text()
+    qtbot.waitUntil(lambda: len(bar.strip.pictures) == len(tour.stops))
+    assert not any(picture.isNull() for picture in bar.strip.pictures.values())
+    press(panel, "X")
+    go_to_the_first()
+    assert bar.reject.isChecked()
+    click(bar.confirm)
+    assert bar.strip.item(0).text().endswith("confirmed")
+    run(panel, "route_doubt")
+    settle(qtbot, panel)
+    assert {each.region.kind for each in tour.stops} <= {"in doubt"}
+    run(panel, "route_places")
+    settle(qtbot, panel)
+    go_to_the_first()
+    click(bar.confirm)  # again, which takes the decision back
+    assert (tour.current.is_open, panel.controllers.worklist.review.regions) == (True, {})
 
 
 @pytest.mark.usefixtures("reviewed")
 def test_a_note_is_saved_as_it_is_typed_and_escape_frees_the_keys(qtbot, viewer, panel, folder):
+    press(panel, "1")
+    assert len(shown(viewer)) == 2
     press(panel, "H")
     assert shown(viewer) == ["a-tumour"]
     press(panel, "H")
@@ -199,7 +230,7 @@ def test_a_note_is_saved_as_it_is_typed_and_escape_frees_the_keys(qtbot, viewer,
 def test_another_alpha_reaches_every_stored_result(qtbot, panel, folder):
     offered = [panel.ui.card.alpha.itemText(n) for n in range(panel.ui.card.alpha.count())]
     assert offered == ["20 in 100", "25 in 100", "30 in 100"]
-    choose(panel.ui.card.alpha, "30 in")
+    choose(opened_card(panel.ui.card).alpha, "30 in")
     assert "at most 30 in 100" in panel.ui.card.promise.text()
     assert "rate was changed from 20 in 100 to 30 in 100" in panel.ui.card.warnings.text()
     assert panel.controllers.analysis.analysing is None
@@ -211,7 +242,7 @@ def test_another_alpha_reaches_every_stored_result(qtbot, panel, folder):
 @pytest.mark.one_binding
 @pytest.mark.usefixtures("reviewed")
 def test_each_export_holds_the_review(qtbot, panel, answer, tmp_path):
-    choose(panel.ui.card.alpha, "30 in")
+    choose(opened_card(panel.ui.card).alpha, "30 in")
     menu, out = panel.ui.exports, tmp_path
     for action, name in (
         (menu.report, "r.html"),
@@ -220,7 +251,7 @@ def test_each_export_holds_the_review(qtbot, panel, answer, tmp_path):
         (menu.training, ""),
     ):
         export(qtbot, menu, action, answer, out / name)
-        assert str(out / name) in panel.ui.notices.message.text()
+        assert str(out / name) in messages(panel)
     report = (out / "r.html").read_text("utf-8")
     assert all(text in report for text in ("junk &lt;i&gt;", "250 µm", "30 in 100", "confirmed"))
     first = json.loads((out / "r.geojson").read_text())["features"][0]
@@ -238,18 +269,22 @@ def test_each_export_holds_the_review(qtbot, panel, answer, tmp_path):
 def test_a_slide_without_a_scale_asks_for_one_and_a_broken_one_says_why(
     qtbot, viewer, panel, folder
 ):
-    choose(panel.ui.card.alpha, "30 in")
-    choose(panel.ui.filters.filter, "No result")
+    choose(opened_card(panel.ui.card).alpha, "30 in")
+    arrange(panel, "No result")
     press(panel, "J")
-    assert (panel.ui.slide.name.text(), panel.ui.review.note.toPlainText()) == ("d-<b>bare", "")
-    assert (panel.ui.slide.prompt.isVisible(), panel.ui.notices.error.isVisible()) == (True, False)
-    qtbot.keyClicks(panel.ui.slide.scale, "0,5\r")
+    assert (viewer.title.split(" – ")[0], panel.ui.review.note.toPlainText()) == ("d-<b>bare", "")
+    assert ("The scale is unknown" in warnings(panel), errors(panel)) == (True, "")
+    take_offer(panel, "Set the scale…")
+    qtbot.keyClicks(panel.ui.scale.scale, "0,5\r")
+    assert not panel.ui.scale.isVisible()
+    leave_dialog(qtbot, panel, panel.ui.scale)
+    press(panel, "1")  # where the map has a layer
     settle(qtbot, panel)
     assert "at most 30 in 100" in panel.ui.card.promise.text()
     assert [str(layer.units[0]) for layer in viewer.layers] == ["micrometer"] * 2
-    panel.ui.review.note.setPlainText("typed just before leaving")
-    click(panel.ui.slide.next)
-    assert "e-broken.svs: not in a known slide format" in panel.ui.notices.error.text()
+    diagnosis_card(panel).note.setPlainText("typed just before leaving")
+    click(panel.ui.diagnosis.next)
+    assert "e-broken.svs: not in a known slide format" in errors(panel)
     assert (shown(viewer), panel.ui.review.note.toPlainText()) == ([], "")
     bare = review_of(folder / "d-<b>bare.tiff").review
     assert (bare.mpp, bare.note) == (0.5, "typed just before leaving")
@@ -257,7 +292,7 @@ def test_a_slide_without_a_scale_asks_for_one_and_a_broken_one_says_why(
 
 @pytest.mark.one_binding
 def test_a_new_panel_reopens_the_last_folder_slide_and_model(qtbot, viewer, reviewed, model_file):
-    choose(reviewed.ui.card.alpha, "30 in")
+    choose(opened_card(reviewed.ui.card).alpha, "30 in")
     viewer.window.remove_dock_widget(reviewed)
     viewer.layers.clear()
     panel = open_panel(qtbot, viewer)
@@ -266,7 +301,7 @@ def test_a_new_panel_reopens_the_last_folder_slide_and_model(qtbot, viewer, revi
     qtbot.waitUntil(lambda: len(panel.controllers.worklist.disclosure.slides) == 5)
     settle(qtbot, panel)
     assert (panel.controllers.analysis.model.path, started) == (model_file, [])
-    assert panel.ui.analysis.counts.text() == "3 of 5 analysed, 1 reviewed"
+    assert panel.ui.analysis.counts.text() == "3 of 5 analysed, 1 read"
     assert (shown(viewer)[0], panel.ui.review.note.toPlainText()) == ("a-tumour", "junk <i>")
     assert panel.ui.review.verdicts["tumour"].isChecked()
     assert panel.ui.card.alpha.currentText() == "30 in 100"
