@@ -38,7 +38,7 @@ from napari_ufcmil.reports.tables import write_patches
 from napari_ufcmil.reports.wording.maps import describe_patch
 from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.regions import Ranking, ranked_regions
+from napari_ufcmil.results.regions import place_regions
 from napari_ufcmil.results.storage import RESULT_NAME, load_result, write_result
 from napari_ufcmil.reviews.entry import Entry
 from napari_ufcmil.slide.slide import open_slide
@@ -286,19 +286,20 @@ def test_exploring_by_hand_changes_the_maps_and_nothing_calibrated(model_file, t
 
 
 def test_what_is_found_by_hand_is_toured_and_never_shown_as_ruled_on(tmp_path):
-    guided = hand_made_result(np.array([[0.8, 0.1, 0.1]]))
-    guided = replace(guided, encoded=(*every_patch(guided.tree)[:2], np.array([1, 1, 0], bool)))
-    explored = guided.with_exploration(hand_made_result(np.array([[0.6, 0.6, 0.9]])))
-    regions = ranked_regions(explored, Ranking.SUSPICION, 9)
+    guided = hand_made_result(np.array([[0.8, 0.1, 0.1, 0.1, 0.1]]))
+    guided = replace(guided, encoded=(*every_patch(guided.tree)[:2], np.arange(5) < 4))
+    # The first patch stays flagged, though exploring has lowered its score.
+    explored = guided.with_exploration(hand_made_result(np.array([[0.4, 0.1, 0.1, 0.1, 0.9]])))
+    regions = place_regions(explored)
     assert [(each.kind, each.outline.bounds[0]) for each in regions] == [
-        ("explored", 64),
         ("flagged", 0),
+        ("explored", 128),
     ]
-    assert [each.score for each in regions] == pytest.approx([0.9, 0.8])
+    assert [each.score for each in regions] == pytest.approx([0.8, 0.9])
     maps = maps_by_kind(explored)
     assert maps["Probability"][-1].inherited is None
-    assert np.argwhere(maps["Conformal sets"][0].inherited).tolist() == [[0, 2]]
-    assert describe_patch(explored, 2, 70, 9).endswith("no rule has seen this score")
+    assert np.argwhere(maps["Conformal sets"][0].inherited).tolist() == [[0, 4]]
+    assert describe_patch(explored, 2, 134, 9).endswith("no rule has seen this score")
     write_patches(tmp_path / "patches.csv", explored)
     by_hand = [row["explored_by_hand"] for row in read_csv(tmp_path / "patches.csv")]
     assert by_hand[-3:] == ["False", "False", "True"]

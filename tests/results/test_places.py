@@ -26,7 +26,7 @@ from napari_ufcmil.reports.wording.maps import MapKind
 from napari_ufcmil.reports.wording.verdicts import case_headline, in_one_line, slide_headline
 from napari_ufcmil.results.case_verdict import judge_case
 from napari_ufcmil.results.places import PlaceSummary, find_places
-from napari_ufcmil.results.regions import Ranking, place_regions, ranked_regions
+from napari_ufcmil.results.regions import place_regions, ranked_regions
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.reviews.audit import audit
@@ -53,16 +53,24 @@ STRAYS = {(0, 0): 0.6, (0, 8): 0.7, (9, 12): 0.55}
 
 
 def test_patches_that_touch_at_a_corner_are_one_place_and_a_toss_up_is_none():
-    result = first_look(DEPOSIT | {(0, 0): 0.99, (8, 8): 0.5})
+    result = first_look(DEPOSIT | {(10, 0): 0.99, (8, 10): 0.5})
     grid, weights = find_places(result.tree[-1], result.patch_scores(-1))
     assert weights == pytest.approx([3, 0.98])
-    assert (grid[2, 2], grid[4, 5], grid[0, 0], grid[8, 8]) == (1, 1, 2, 0)
+    assert (grid[2, 2], grid[4, 5], grid[10, 0], grid[8, 10]) == (1, 1, 2, 0)
     assert result.evidence == (2, pytest.approx(0.75))
 
 
+@pytest.mark.parametrize(("stray", "places"), [((4, 8), 1), ((7, 8), 1), ((4, 9), 2), ((8, 5), 2)])
+def test_a_gap_of_two_patches_is_joined_but_adds_nothing_to_the_score(stray, places):
+    result = first_look(DEPOSIT | {stray: 0.99})
+    assert result.evidence == (places, pytest.approx(0.75))
+    assert len(place_regions(result)) == places
+
+
 def test_neither_clean_tissue_nor_strays_move_a_slides_score():
-    strays = {(row, 40): 0.9 for row in range(0, 60, 2)}
-    assert first_look(DEPOSIT | strays, (64, 64)).evidence == (31, pytest.approx(0.75))
+    for step, places in ((4, 16), (2, 2)):
+        strays = {(row, 40): 0.9 for row in range(0, 60, step)}
+        assert first_look(DEPOSIT | strays, (64, 64)).evidence == (places, pytest.approx(0.75))
     assert first_look({(5, 5): 0.3}, (64, 64)).evidence == (0, pytest.approx(0.3))
 
 
@@ -87,20 +95,21 @@ def test_the_words_count_places_whatever_the_slides_own_score(patches, said):
 
 
 def test_the_tour_has_the_places_first_and_then_low_scores_away_from_them():
-    result = first_look(DEPOSIT | {(0, 8): 0.99, (5, 6): 0.45, (9, 1): 0.3, (9, 9): 0.2})
-    regions = ranked_regions(result, Ranking.SUSPICION, 4)
+    result = first_look(DEPOSIT | {(0, 9): 0.99, (5, 6): 0.45, (9, 1): 0.3, (9, 9): 0.2})
+    regions = ranked_regions(result, 4)
     assert [each.kind for each in regions] == ["place", "place", "low score", "low score"]
     assert [each.score for each in regions] == pytest.approx([0.875, 0.99, 0.3, 0.2])
-    assert [each.kind for each in ranked_regions(result, Ranking.SUSPICION, 1)] == ["place"]
+    assert [each.kind for each in ranked_regions(result, 1)] == ["place"]
     (stroke,) = Review(regions={regions[0].wkt: True}).decided_strokes().values()
     assert stroke.shape.area == 4 * 32**2
 
 
-def test_a_provisional_result_and_one_with_thresholds_count_nothing():
+def test_a_provisional_result_and_one_with_thresholds_are_not_scored_by_places():
     result = first_look(DEPOSIT)
     early = replace(result, patch_logits=result.patch_logits[:1], provisional=True)
     judged = hand_made_result(np.array([[0.9]]))
-    assert (early.evidence, judged.evidence, place_regions(judged)) == (None, None, [])
+    assert (early.evidence, judged.evidence, place_regions(early)) == (None, None, [])
+    assert [each.kind for each in place_regions(judged)] == ["flagged"]
     row = prediction_row("a", judged)
     assert (row["prediction"], row["confidence"], row["places"]) == (
         "tumour",
@@ -130,7 +139,7 @@ def test_without_a_negative_class_nothing_is_counted_and_no_map_names_the_likeli
     assert row["p_b"] == pytest.approx(slide_p)
     assert slide_headline(result) == case_headline(judge_case([result])) == "Not calibrated"
     assert maps_by_kind(result)[MapKind.PROBABILITY][-1].name == "Probability of a"
-    assert {each.kind for each in ranked_regions(result, Ranking.SUSPICION, 9)} == {"top score"}
+    assert {each.kind for each in ranked_regions(result, 9)} == {"top score"}
 
 
 @pytest.fixture

@@ -19,11 +19,11 @@ from napari_ufcmil.reports.wording.verdicts import slide_headline
 from napari_ufcmil.reports.wording.warnings import all_warnings
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.regions import (
-    Ranking,
     Region,
     flagged_regions,
     largest_focus_um,
     ranked_regions,
+    uncertain_regions,
 )
 from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.results.warnings import ResultWarning, WarningKind
@@ -34,38 +34,42 @@ from napari_ufcmil.uncertainty.conformal import Calibration
 def test_regions_by_hand():
     lesion = np.full((8, 8), 0.01)
     lesion[:3, :4], lesion[2, 3], lesion[3, 3] = 0.8, 0.85, 0.6  # 0.6 only adjoins the flags
-    lesion[7, 7], lesion[5, 0] = 0.95, 0.55
-    small, large, unflagged = ranked_regions(hand_made_result(lesion), Ranking.SUSPICION, 9)
-    assert [each.kind for each in (small, large, unflagged)] == [*["flagged"] * 2, "not flagged"]
+    lesion[7, 7], lesion[7, 0], lesion[0, 7] = 0.95, 0.55, 0.2
+    result = hand_made_result(lesion)
+    large, small, unflagged, _ = regions = ranked_regions(result, 9)
+    assert [each.kind for each in regions] == ["flagged", "flagged", "place", "low score"]
     assert small.outline.equals(box(224, 224, 256, 256))
-    assert unflagged.outline.equals(box(0, 160, 32, 192))
+    assert unflagged.outline.equals(box(0, 224, 32, 256))
+    assert large.outline.equals(box(0, 0, 128, 96) | box(96, 96, 128, 128))
+    _, flags = flagged_regions(result)
     # 4 by 3 patches of 16 µm
-    assert (large.area_mm2(0.5), large.extent_um(0.5)) == pytest.approx((12 * 0.016**2, 80))
-    assert large.score == pytest.approx(0.85)
-    assert large.path == ((0, 0, 128, 128), (64, 64, 128, 128), (96, 64, 128, 96))
-    assert len(ranked_regions(hand_made_result(lesion), Ranking.SUSPICION, 2)) == 2
+    assert (flags.area_mm2(0.5), flags.extent_um(0.5)) == pytest.approx((12 * 0.016**2, 80))
+    for region in (large, flags):
+        assert region.score == pytest.approx(0.85)
+        assert region.path == ((0, 0, 128, 128), (64, 64, 128, 128), (96, 64, 128, 96))
+    assert len(ranked_regions(result, 2)) == 2
 
 
 def test_uncertain_regions_are_ranked_by_the_entropy_under_each_coarsest_patch():
     lesion = np.full((4, 12), 0.01)
     lesion[0, 0], lesion[0, 4:6], lesion[0, 8] = 0.5, 0.3, 0.1  # entropies 1, 0.88 and 0.47
-    wide, sharp = ranked_regions(hand_made_result(lesion), Ranking.DOUBT, 9)
+    wide, sharp = uncertain_regions(hand_made_result(lesion), 9)
     assert (wide.outline.bounds, sharp.outline.bounds) == ((128, 0, 192, 32), (0, 0, 32, 32))
 
 
 def test_a_clean_slide_offers_its_highest_patch_and_a_provisional_result_nothing():
     result = hand_made_result(np.array([[0.01, 0.03, 0.02]]))
-    (region,) = ranked_regions(result, Ranking.SUSPICION, 9)
-    assert (region.kind, region.outline.bounds) == ("not flagged", (32, 0, 64, 32))
-    assert ranked_regions(result, Ranking.DOUBT, 9) == []
+    (region,) = ranked_regions(result, 9)
+    assert (region.kind, region.outline.bounds) == ("low score", (32, 0, 64, 32))
+    assert uncertain_regions(result, 9) == []
     provisional = replace(result, patch_logits=result.patch_logits[:1], provisional=True)
-    assert ranked_regions(provisional, Ranking.SUSPICION, 9) == []
+    assert ranked_regions(provisional, 9) == uncertain_regions(provisional, 9) == []
 
 
 def test_without_a_negative_class_no_region_is_called_flagged():
     result = hand_made_result(np.array([[0.1, 0.9]]))
     result = replace(result, card=without_negative(result.card))
-    assert [r.kind for r in ranked_regions(result, Ranking.SUSPICION, 9)] == ["top score"]
+    assert [r.kind for r in ranked_regions(result, 9)] == ["top score"]
     assert slide_headline(result) == "Verdict: b"
 
 
@@ -88,12 +92,12 @@ def test_flagged_regions_are_valid_and_match_scikit_image(flagged):
 def test_a_thin_deposit_of_3_mm_is_one_region_of_that_size_at_any_angle(degrees):
     reach = 1500 / 16 * np.array([np.sin(np.radians(degrees)), np.cos(np.radians(degrees))])
     line = draw.line(*(96 - reach).astype(int), *(96 + reach).astype(int))  # patches of 16 µm
-    for score, kind in ((0.9, "flagged"), (0.55, "not flagged")):
+    for score, kind in ((0.9, "flagged"), (0.55, "place")):
         lesion = np.full((192, 192), np.nan)
         lesion[line] = score
         result = hand_made_result(lesion)
         result = replace(result, slide=replace(result.slide, size=(192 * 32,) * 2))
-        (region,) = ranked_regions(result, Ranking.SUSPICION, 9)
+        (region,) = ranked_regions(result, 9)
         assert (region.kind, region.outline.is_valid) == (kind, True)
         assert 3000 <= region.extent_um(0.5) <= 3000 + 2 * 16 * 2**0.5
         assert largest_focus_um(result) == region.extent_um(0.5) * (kind == "flagged")

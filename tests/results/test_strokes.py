@@ -15,7 +15,7 @@ from support import hand_made_result
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.reports.geojson import write_regions
-from napari_ufcmil.results.regions import flagged_regions
+from napari_ufcmil.results.regions import flagged_regions, place_regions
 from napari_ufcmil.reviews.outlines import importing
 from napari_ufcmil.reviews.outlines.importing import read_strokes
 from napari_ufcmil.reviews.review import Review
@@ -122,3 +122,13 @@ def test_one_diagnosis_has_one_name(given_among, verdict, now, expected):
     review = Review(verdict, Classes(tuple(given_among.split()), 0))
     assert review.verdict_among(Classes(tuple(now.split()), 0)) == expected
     assert replace(review, verdict=None).verdict_among(review.classes) is None
+
+
+@pytest.mark.parametrize(("confirmed", "word"), [(True, "confirmed"), (False, "rejected")])
+def test_a_decision_on_a_place_covers_all_its_flagged_regions(tmp_path, confirmed, word):
+    result = hand_made_result(np.array([[0.9, 0.6, 0.1, 0.9]]))
+    (place,) = place_regions(result)
+    write_regions(tmp_path / "r", (0, 0), result, Review(regions={place.wkt: confirmed}))
+    (feature,) = json.loads((tmp_path / "r").read_text())["features"]
+    assert feature["properties"]["name"] == f"Region 1, {word}"
+    assert feature["properties"]["measurements"]["Highest lesion probability"] == pytest.approx(0.9)

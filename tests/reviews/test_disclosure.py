@@ -72,7 +72,8 @@ def handed_out(view):
                 found[name] = as_data(value)
             elif name.startswith("reveal_") or name in ("rows", "cases"):
                 assert not inspect.signature(value).parameters
-                found[name] = as_data(value())
+                given = value()
+                found[name] = as_data(given() if callable(given) else given)  # a loader
     return found
 
 

@@ -15,7 +15,7 @@ from napari_ufcmil.reports.patch_maps import maps_by_kind
 from napari_ufcmil.reports.wording.maps import MapKind
 from napari_ufcmil.reports.wording.verdicts import in_one_line
 from napari_ufcmil.results import ruling
-from napari_ufcmil.results.regions import Ranking, ranked_regions
+from napari_ufcmil.results.regions import ranked_regions
 from napari_ufcmil.slide.tree import every_patch, tissue_parents
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.coreset import fit_coreset
@@ -76,8 +76,11 @@ def test_an_unfamiliar_patch_is_never_ruled_out_and_is_drawn_only_if_probable(re
 
 def test_without_thresholds_an_unfamiliar_place_counts_as_any_other(result):
     first = replace(result, card=result.card.without_calibration())
-    assert in_one_line(first) == "2 places to check. First look: unfamiliar tissue."
-    regions = ranked_regions(first, Ranking.SUSPICION, 2)
+    assert in_one_line(first) == "1 place to check. First look: unfamiliar tissue."
+    made = hand_made_result(np.array([[0.9, 0.01, 0.01, 0.01, 0.6]]))
+    apart = replace(made, card=first.card, distance=1.0, unfamiliar=np.arange(5) < 3)
+    assert in_one_line(apart) == "2 places to check. First look: unfamiliar tissue."
+    regions = ranked_regions(apart, 2)
     assert [(each.kind, each.unfamiliar) for each in regions] == [("place", True), ("place", False)]
     few = replace(first, unfamiliar=np.arange(16) < 2)
     assert (ruling.unfamiliar(few), few.evidence) == (False, first.evidence)
@@ -115,5 +118,5 @@ def test_without_thresholds_the_tour_of_a_clean_slide_has_its_highest_scores():
     lesion[0, ::2] = np.linspace(0.02, 0.09, 8)
     made = hand_made_result(lesion)
     first = replace(made, card=made.card.without_calibration())
-    scores = [region.score for region in ranked_regions(first, Ranking.SUSPICION, 40)]
+    scores = [region.score for region in ranked_regions(first, 40)]
     assert scores == pytest.approx([0.09, 0.08, 0.07, 0.06, 0.05])
