@@ -51,6 +51,7 @@ class FloatingTools(QObject):
         self.readout.setParent(area)
         self.readout.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self._pointer.hovered.connect(self._show_readout)
+        canvas.status_changed.connect(self._show_readout)
         for signal in (canvas.map_changed, worklist.slide_changed, drawing.changed):
             signal.connect(self._arrange)
         area.installEventFilter(self)
@@ -86,7 +87,7 @@ class FloatingTools(QObject):
 
     def _show_readout(self, hovered: str = "") -> None:
         """Show how to use the tool, or else what is under the pointer."""
-        text = tool_hint(self._drawing) or hovered
+        text = tool_hint(self._drawing) or self._canvas.status or hovered
         self.readout.setVisible(bool(text))
         if text:
             self.readout.setText(text)

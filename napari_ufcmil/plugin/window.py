@@ -23,7 +23,7 @@ _SCALE_BAR = {
     "colored": True,
     "color": GROUND,
     "box": True,
-    "box_color": "#ffffffb0",
+    "box_color": "white",
 }
 
 

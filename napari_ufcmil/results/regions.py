@@ -129,6 +129,7 @@ def place_regions(result: Result, most: int | None = None) -> list[Region]:
     """
     if not result.complete or result.card.classes.negative is None:
         return []
+    result = _with_first_scores(result)
     finest, scores = result.tree[-1], result.patch_scores(-1)
     flagged, chosen = _flagged_and_chosen(result)
     groups = join_nearby(finest, chosen)
@@ -170,6 +171,7 @@ def lower_regions(result: Result, most: int) -> list[Region]:
     """Return the highest-scoring or highlighted patches that touch no place, in groups."""
     if not result.complete:
         return []
+    result = _with_first_scores(result)
     level, scores, calibration = result.tree[-1], result.patch_scores(-1), result.calibration
     if result.card.classes.negative is None:
         chosen, away, kind = scores > PLACE_THRESHOLD, np.arange(len(scores)), RegionKind.TOP_SCORE
@@ -196,6 +198,15 @@ def uncertain_regions(result: Result, most: int) -> list[Region]:
     groups = level.to_grid(1 + roots, 0) * (entropy > IN_DOUBT)
     sums = np.bincount(groups.ravel(), entropy.ravel())[1:]
     return _regions(result, groups, RegionKind.IN_DOUBT, most, sums)
+
+
+def _with_first_scores(result: Result) -> Result:
+    """Exploring rescores every patch. Only those that it added may change a region."""
+    if result.unexplored is None:
+        return result
+    added = result.explored_patches()[:, None]
+    logits = np.where(added, result.patch_logits[-1], result.unexplored.logits)
+    return replace(result, patch_logits=(*result.patch_logits[:-1], logits))
 
 
 def _flagged_and_chosen(result: Result) -> tuple[np.ndarray, np.ndarray]:

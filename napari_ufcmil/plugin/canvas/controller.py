@@ -34,6 +34,7 @@ class CanvasController:
     result_changed = Signal()  # the slide, its result or its taught result
     map_changed = Signal()  # the maps, the choice among them, or the level that the zoom asks for
     rescaling = Signal()  # the slide is about to get another scale
+    status_changed = Signal()
     layers_changed = Signal()  # napari itself has opened or closed a slide
 
     def __init__(self, viewer: ViewerModel, tasks: TaskManager) -> None:
@@ -41,8 +42,10 @@ class CanvasController:
         self.viewport: Viewport | None = None
         self.choice = MapChoice()
         self.flight = Flight(tasks)
+        self.status = ""  # how far the slide's overview is built, while that is grey
         self.taught_corrects = False  # whether teaching started from the result on screen
-        self._switching = self._maps_are_stale = self._has_loaded = False
+        self.shows_last_slide = False  # while napari is still reading the next one's first view
+        self._switching = self._maps_are_stale = False
         self._result: Result | None = None
         self._taught: Result | None = None
         self._marks: tuple[Stroke, ...] = ()
@@ -83,13 +86,6 @@ class CanvasController:
         return self.viewed.maps if self.viewed else None
 
     @property
-    def shows_last_slide(self) -> bool:
-        """Whether napari is still reading the first view of a slide, and has the last one's up."""
-        if self.viewport and self.viewport.layer.loaded:
-            self._has_loaded = True
-        return not self._has_loaded
-
-    @property
     def busy(self) -> bool:
         """Whether new maps are being made."""
         return self._painter.busy
@@ -99,10 +95,10 @@ class CanvasController:
     ) -> None:
         """Show a file at a scale in µm/px, a slide that already has a layer, or nothing."""
         self.flight.stop()
-        self.viewport, self._switching, self._has_loaded = None, True, False
+        self.viewport, self._switching = None, True
         self._set_choice(hidden=False)
         self._forget_results()
-        self._marks = ()
+        self._marks, self.status = (), ""
         self._layers_timer.cancel()
         try:
             if isinstance(slide, Path):
@@ -115,7 +111,8 @@ class CanvasController:
                 viewed.choice = self.choice
                 viewport = Viewport(self.viewer, layer, viewed)
                 viewport.restore(view or View())
-                self.viewport = viewport
+                self.viewport, self.shows_last_slide = viewport, not layer.loaded
+                layer.events.loaded.connect(self._on_loaded)
         finally:
             self._switching = False
             self.viewer.canvas.overlays.scale_bar.visible = self.viewport is not None
@@ -181,7 +178,17 @@ class CanvasController:
             layers.show_only_slide(self.viewer, None)
             raise
         layers.replace_slide(self.viewer, opened)
-        build_overviews(self.viewer, opened)
+        build_overviews(self.viewer, opened, self._say)
+
+    def _say(self, status: str) -> None:
+        self.status = status
+        if not self._tasks.closed:
+            self.status_changed.emit()
+
+    def _on_loaded(self) -> None:
+        if self.viewport and self.viewport.layer.loaded and self.shows_last_slide:
+            self.shows_last_slide = False
+            self._on_move()
 
     def _forget_results(self) -> None:
         self._result = self._taught = None

@@ -10,7 +10,7 @@ from .slide_maps import AnyMap, SlideMaps
 # others keep this share of their opacity.
 _HIGH_POWER_MPP, HIGH_POWER_OPACITY = 1.0, 0.25
 # The combined map fades on the way there: from each µm per screen pixel on, it keeps this share.
-_FADING = ((_HIGH_POWER_MPP, 0), (2.5, 0.45), (5, 0.7))
+_FADING = ((_HIGH_POWER_MPP, 0), (2.5, 0.4), (5, 0.7))
 # The other kinds show their finest level, since coarse ones overlook a small lesion.
 FOLLOW_THE_ZOOM = (MapKind.COMBINED, MapKind.UNCERTAINTY)
 

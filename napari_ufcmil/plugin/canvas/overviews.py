@@ -1,5 +1,6 @@
 """Building a slide's missing coarse levels in the background, while it is already on screen."""
 
+from collections.abc import Callable
 from functools import cache
 
 from napari.components import ViewerModel
@@ -10,10 +11,20 @@ from ..common.tasks import TaskManager
 from .layers import LayerData, ViewedSlide, open_slides, slide_in
 
 
-def build_overviews(viewer: ViewerModel, layers: list[LayerData]) -> None:
+def build_overviews(
+    viewer: ViewerModel, layers: list[LayerData], say: Callable[[str], object] | None = None
+) -> None:
+    """Start on the overviews that are missing. `say` gets their progress, and at the end nothing.
+
+    Without it, napari's status bar does.
+    """
+
+    def in_status_bar(text: str) -> None:
+        viewer.status = text or "Ready"
+
     for _, options, _ in layers:
         if (viewed := slide_in(options["metadata"])) and not viewed.overview.ready:
-            _build(viewer, viewed)
+            _build(viewer, viewed, say or in_status_bar)
 
 
 @cache
@@ -24,16 +35,16 @@ def _layer_tasks() -> TaskManager:
     return tasks
 
 
-def _build(viewer: ViewerModel, viewed: ViewedSlide) -> None:
+def _build(viewer: ViewerModel, viewed: ViewedSlide, say: Callable[[str], object]) -> None:
     def show_progress(stage: str, done: float, total: float) -> None:
         if viewed in open_slides(viewer):
-            viewer.status = f"{stage}: {done / total:.0%}"
+            say(f"{stage}: {done / total:.0%}")
         else:
             runner.cancel()
 
     def redraw() -> None:
-        viewer.status = "Ready"
         if layer := open_slides(viewer).get(viewed):
+            say("")
             # napari keeps a copy of the coarsest level until the data is set again.
             layer.data = list(layer.data)
 

@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 from qtpy.QtGui import QColor, QPainter, QPen, QTransform
 
-from ...reports.combined_map import INKS, CombinedMap
+from ...reports.combined_map import CombinedMap
 from ...reports.wording.maps import Band
 from ..canvas.painting import Curves, thin_pen
 
@@ -15,9 +15,9 @@ _QUIET = (Band.UNFAMILIAR, Band.NOT_ASSESSED)
 _CURVES: WeakKeyDictionary[CombinedMap, dict[Band, Curves]] = WeakKeyDictionary()
 
 
-def band_pens(band: Band, high_power: bool) -> list[QPen]:
+def band_pens(shown: CombinedMap, band: Band, high_power: bool) -> list[QPen]:
     """The pens of a band's outline, the lowest first. Their dashes differ as their colours do."""
-    ink = QColor(*INKS[band].rgb)
+    ink = QColor(*shown.inks[band].rgb)
     if band in (Band.LESION, Band.FLAGGED):
         width = 3 if band == Band.FLAGGED else 2
         return (
@@ -39,7 +39,9 @@ def paint_bands(
     cell_px = shown.grid.cell_base_px * abs(to_screen.determinant()) ** 0.5
     is_large = cell_px * shown.grid.per_patch >= _OUTLINED_PATCH_PX
     for band in shown.inks:
-        if (high_power or is_large or band in _QUIET) and (pens := band_pens(band, high_power)):
+        if (high_power or is_large or band in _QUIET) and (
+            pens := band_pens(shown, band, high_power)
+        ):
             _curves(shown, band).paint(painter, to_screen, *pens)
 
 

@@ -130,7 +130,7 @@ def _entries(
             wash = QBrush(QColor(*rgb, 0 if high_power else round(255 * opacity)))
             label = band_label(band, maps.result) + power * (band == Band.UNSURE)
             yield LegendEntry(
-                label, partial(_fill, wash, band_pens(band, True) if high_power else [])
+                label, partial(_fill, wash, band_pens(shown, band, True) if high_power else [])
             )
         if Band.FLAGGED in shown.inks and Band.CANNOT_EXCLUDE not in shown.inks:
             yield LegendEntry("Nothing is ruled out")

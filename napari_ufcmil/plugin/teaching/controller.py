@@ -17,6 +17,7 @@ from ufcmil_train.process.messages import (
 
 from ...base.errors import UfcmilError, count_with_noun
 from ...reports.wording.model_facts import describe_held_out
+from ...reports.wording.vocabulary import CLINICAL
 from ...worklist.checklist import Place
 from ..canvas.controller import CanvasController
 from ..common import recent
@@ -172,7 +173,7 @@ class TeachingController:
 
     def _on_result(self, note: CorrectedResult | HeldOutFigures) -> None:
         if isinstance(note, HeldOutFigures):
-            self.figures = describe_held_out(note.figures)
+            self.figures = describe_held_out(note.figures, CLINICAL)
         elif slide := self._worklist.current:
             self.updating, self.lacking = False, note.lacking
             self.problem = " ".join(f"Not taught: {each}" for each in note.problems[:2])

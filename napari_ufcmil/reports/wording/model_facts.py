@@ -39,7 +39,7 @@ def model_facts(card: ModelCard, words: Vocabulary = TECHNICAL) -> list[tuple[st
     return [(heading, text) for heading, text in facts if text]
 
 
-def describe_held_out(figures: TeachingEvaluation | None) -> str:
+def describe_held_out(figures: TeachingEvaluation | None, words: Vocabulary = TECHNICAL) -> str:
     """Say how teaching did on the outlines of slides that it was not taught on."""
     if figures is None:
         return "How well it does on other slides is unknown: that takes outlines on more of them."
@@ -50,7 +50,7 @@ def describe_held_out(figures: TeachingEvaluation | None) -> str:
             parts.append(
                 f"{verb} {figures.called_lesion[n]} of the {patches} {kind} patches{before}"
             )
-    auc = "" if figures.auc is None else f" Patch AUC {figures.auc:.2f}."
+    auc = "" if figures.auc is None or words.clinical else f" Patch AUC {figures.auc:.2f}."
     slides = count_with_noun(figures.slides, "outlined slide")
     return f"Tested on {slides}, each left out in turn, it {' and '.join(parts)}.{auc}"
 

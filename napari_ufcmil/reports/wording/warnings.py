@@ -96,12 +96,12 @@ _SHORT_REASONS = {
     Reason.UNREAD_IMAGES: "Images left unread",
     Reason.COARSER: "Scan too coarse",
     Reason.FOUND_BY_HAND: "Lesion passed over",
+    Reason.LARGER: "No guarantee here",
+    Reason.SMALLER: "No guarantee here",
+    Reason.OTHER_PIPELINE: "No guarantee here",
+    Reason.KNOWN_SLIDE: "Model knows this slide",
     Reason.UNASSESSED: "Partly assessed",
     Reason.OBSCURED: "Partly assessed",
-    Reason.LARGER: "Guarantee may not hold",
-    Reason.SMALLER: "Guarantee may not hold",
-    Reason.OTHER_PIPELINE: "Guarantee may not hold",
-    Reason.KNOWN_SLIDE: "Model knows this slide",
 }
 
 
