@@ -1,6 +1,10 @@
-"""Make the manual's pictures: python docs/screenshot.py DEMO_FOLDER, after `ufcmil demo --out`."""
+"""Make the manual's pictures: python docs/screenshot.py DEMO ATLAS.
+
+DEMO is the folder of `ufcmil demo --out`, and ATLAS that of the accuracy benchmarks.
+"""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,16 +14,23 @@ import napari
 import numpy as np
 import shapely
 from napari.utils.notifications import notification_manager
-from qtpy.QtCore import QRectF, Qt
+from qtpy.QtCore import QEventLoop, QRectF, Qt, QTimer
 from qtpy.QtGui import QImage, QPainter
 from qtpy.QtSvg import QSvgRenderer
-from qtpy.QtTest import QTest
-from scipy import ndimage
 
+from napari_ufcmil.plugin.canvas.viewport import centre_of
+from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
 from napari_ufcmil.slide.generated import generate_slide
 
 DOCS = Path(__file__).resolve().parent
 PATIENTS, LESIONS = 24, (2, 0, 1, 0, 0, 1, 0, 2)
+DEPOSIT = 6  # the index of a place with doubt around it
+# Around carcinoma, a benign node, and vessels in fat
+CIRCLES = (
+    (StrokeKind.LESION, 5200, 10800, 500),
+    (StrokeKind.NOT_LESION, 9900, 12180, 420),
+    (StrokeKind.NOT_LESION, 4000, 4800, 900),
+)
 PLOTS, PLOT_HEIGHT_PX = ("roc", "confusion", "promised-against-observed-coverage"), 300
 
 
@@ -36,34 +47,76 @@ def draw_report_plots() -> None:
     image.save(str(DOCS / "report.png"))
 
 
+def wait(milliseconds: int) -> None:
+    QTimer.singleShot(milliseconds, (loop := QEventLoop()).quit)
+    loop.exec()
+
+
 def settle(panel) -> None:
-    QTest.qWait(500)
-    while panel.controllers.busy:
-        QTest.qWait(100)
-    QTest.qWait(500)
+    wait(500)
+    while panel.controllers.busy or panel.controllers.canvas.flight.active:
+        wait(100)
+    wait(500)
 
 
-def draw_viewer(slides: Path) -> None:
-    """Save the window as it shows new generated slides, analysed by the demo's model."""
-    for number, lesions in enumerate(LESIONS):
-        generate_slide(1000 + number, lesions).save(slides / f"generated-{number}.ome.tiff")
+def save_window(panel, name: str) -> None:
+    panel.controllers.messages.show("")
+    settle(panel)
+    panel.window().grab().save(str(DOCS / name), quality=88)
+
+
+def draw_viewer(slides: Path, atlas: Path) -> None:
+    """Save the window with real nodes, and then with generated slides under the demo's model."""
     with notification_manager.notification_ready.blocker():
         viewer = napari.Viewer()
-    viewer.window.resize(1440, 800)
+    viewer.window.resize(1366, 740)
     _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
-    QTest.qWait(500)
+    wait(500)
     panel.controllers.worklist.set_reader("reader")
-    panel.ui.form.model.line_edit.value = "model.ufcmil"
+    draw_nodes(panel, slides.with_name("nodes"), atlas)
+    for number, lesions in enumerate(LESIONS):
+        generate_slide(1000 + number, lesions).save(slides / f"generated-{number}.ome.tiff")
     panel.controllers.opener.open(slides)
+    panel.ui.form.model.line_edit.value = "model.ufcmil"
     settle(panel)
-    panel.controllers.canvas.choose_map(pinned=1)
-    panel.ui.maps.kinds["Conformal sets"].click()
-    QTest.qWait(1000)
-    panel.window().grab().save(str(DOCS / "flags.jpg"), quality=85)
+    panel.controllers.camera.zoom_to(8.5)
+    save_window(panel, "flags.jpg")
     draw_calibrating(panel, slides)
     draw_cases(panel, slides.with_name("cases"))
-    draw_teaching(panel, slides.with_name("untaught"))
+    draw_teaching(panel, slides.with_name("untaught"), atlas)
     viewer.close()
+
+
+def draw_nodes(panel, slides: Path, atlas: Path) -> None:
+    """Save a slide of positive nodes, one deposit at three powers, and a place being checked."""
+    slides.mkdir()
+    for name in ("anthracosis-2", "venous-invasion"):
+        shutil.copy(atlas / "slides" / f"{name}.tif", slides)
+    controllers, area = panel.controllers, panel.ui.tools.overlay.parentWidget()
+    panel.ui.form.fill(Path("lymph-node"), "auto")
+    controllers.opener.open(slides)
+    settle(panel)
+    controllers.worklist.select(controllers.worklist.disclosure.slides[1].id)
+    save_window(panel, "node.jpg")
+
+    side, powers, tour = 440, (2, 5, 10), controllers.tour
+    strip = QImage(len(powers) * (side + 8) - 8, side, QImage.Format.Format_RGB32)
+    strip.fill(Qt.GlobalColor.white)
+    middle = QRectF((area.width() - side) // 2, (area.height() - side) // 2, side, side).toRect()
+    controllers.canvas.viewport.move_to(centre_of(tour.places[DEPOSIT].region.square))
+    for index, power in enumerate(powers):
+        controllers.camera.zoom_to(power)
+        settle(panel)
+        with QPainter(strip) as painter:
+            painter.drawPixmap(index * (side + 8), 0, area.grab(middle))
+    strip.save(str(DOCS / "levels.jpg"), quality=88)
+
+    tour.visit(tour.places[0])
+    for confirmed in (True, True, True, False):
+        settle(panel)
+        tour.decide(confirmed)
+    settle(panel)
+    save_window(panel, "place.jpg")
 
 
 def draw_calibrating(panel, slides: Path) -> None:
@@ -81,12 +134,12 @@ def draw_calibrating(panel, slides: Path) -> None:
         number = int(slide.name.rpartition("-")[2])
         editor.type_text("patient", str(number))
         editor.diagnose_and_go_on(min(1, LESIONS[number % 8]))
-    panel.ui.improve.calibrate.click()
+    panel.ui.improve.open(trains=False)
     dialog = panel.ui.improve.dialog
     dialog.start.click()
     while not (dialog.keep.isVisible() or dialog.error.text()):
-        QTest.qWait(200)
-    QTest.qWait(500)
+        wait(200)
+    wait(500)
     dialog.grab().save(str(DOCS / "calibrate-outcome.png"))
     dialog.reject()
     panel.controllers.worklist.set_blind(False)
@@ -103,28 +156,38 @@ def draw_cases(panel, slides: Path) -> None:
     worklist.set_blind(True)
     panel.controllers.opener.open(slides)
     panel.controllers.worklist.load_cases(table)
-    for reader, missed in (("second reader", "generated-03c"), ("reader", None)):
+    rows, columns = np.nonzero(np.asarray(generate_slide(3001, 1).lesion))
+    across = tuple(map(float, (columns.min(), rows.mean(), columns.max(), rows.mean())))
+    down = tuple(map(float, (columns.mean(), rows.min(), columns.mean(), rows.max())))
+    for reader, missed, ruler in (
+        ("second reader", "generated-03c", down),
+        ("reader", None, across),
+    ):
         worklist.set_reader(reader)
         settle(panel)
         for slide in worklist.disclosure.slides:
             worklist.select(slide.id)
+            if slide.name == "generated-01b":
+                panel.controllers.drawing.add_ruler(ruler)
             editor.diagnose_and_go_on(lesions[slide.name] * (slide.name != missed))
     worklist.set_blind(False)
-    panel.ui.filters.order.setCurrentText("By name")
+    panel.ui.filters.arrange(order="By name")
     worklist.select(worklist.disclosure.slides[1].id)
     settle(panel)
-    panel.controllers.tour.step(1)
-    QTest.qWait(2500)
-    rows, columns = np.nonzero(np.asarray(generate_slide(3001, 1).lesion))
-    ruler = tuple(map(float, (columns.min(), rows.mean(), columns.max(), rows.mean())))
-    panel.controllers.drawing.add_ruler(ruler)
+    panel.controllers.tour.next()
+    settle(panel)
+    panel.controllers.tour.decide(True)
+    settle(panel)
+    panel.controllers.colleagues.go_to_difference()
+    settle(panel)
     panel.controllers.drawing.add_picture()
     editor.sign_out(editor.case_to_sign(), "")
-    settle(panel)
-    panel.window().grab().save(str(DOCS / "case.jpg"), quality=85)
-    audit = panel.ui.cases.audit
+    panel.controllers.camera.pan(0.15, 0)
+    panel.ui.diagnosis.open()
+    save_window(panel, "case.jpg")
+    audit = panel.ui.audit
     audit.bring_up()
-    QTest.qWait(500)
+    wait(500)
     audit.grab().save(str(DOCS / "audit.png"))
     audit.reject()
     _, write_report = worklist.disclosure.case_export()
@@ -137,30 +200,25 @@ def draw_cases(panel, slides: Path) -> None:
     subprocess.run(command, check=True)
 
 
-def draw_teaching(panel, slides: Path) -> None:
-    """Save the map that two circles teach, with no model."""
-    generated = generate_slide(1000, 4)
-    generated.save(slides / "generated.ome.tiff")
+def draw_teaching(panel, slides: Path, atlas: Path) -> None:
+    """Save the map that three circles teach, with no model."""
+    slides.mkdir()
+    shutil.copy(atlas / "slides" / "venous-invasion.tif", slides)
     panel.ui.form.model.line_edit.value = ""
-    panel.controllers.opener.open(slides, mpp=1.0)  # so that a nest is larger than a patch
+    panel.controllers.opener.open(slides)
     settle(panel)
-    lesion = np.asarray(generated.lesion, bool)
-    tissue = generated.pixels.min(-1) < 215
-    clean = (ndimage.uniform_filter(tissue * 1.0, 64) > 0.3) & ~ndimage.maximum_filter(lesion, 128)
-    for kind, area in (("lesion", lesion), ("not lesion", clean)):
-        depth = ndimage.distance_transform_edt(area)
-        circle = shapely.Point(np.unravel_index(depth.argmax(), depth.shape)).buffer(
-            0.9 * depth.max()
-        )
+    for kind, x, y, radius in CIRCLES:
+        stroke = Stroke.around(kind, shapely.Point(x, y).buffer(radius))
         panel.controllers.drawing.set_tool(kind)
-        panel.controllers.drawing.outlines.layer.add_polygons(shapely.get_coordinates(circle)[:-1])
+        panel.controllers.editor.edit(lambda review, new=stroke: review.drawing([new]))
     settle(panel)
-    panel.window().grab().save(str(DOCS / "teaching.jpg"), quality=85)
+    save_window(panel, "teaching.jpg")
 
 
+ATLAS = Path(sys.argv[2]).absolute()
 os.chdir(sys.argv[1])
 with tempfile.TemporaryDirectory() as folder:
     os.environ["UFCMIL_CACHE"] = str(Path(folder, ".cache"))
     os.environ["UFCMIL_DATA"] = str(Path(folder, ".data"))
-    draw_viewer(Path(folder, "slides"))
+    draw_viewer(Path(folder, "slides"), ATLAS)
     draw_report_plots()

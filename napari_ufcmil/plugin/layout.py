@@ -110,6 +110,7 @@ class WindowLayout:
         self.others = OthersBox(worklist, editor, controllers.colleagues)
         unseen_in = partial(CaseUnseenLine, worklist, trail, tasks)
         self.case = CaseBox(worklist, analysis, editor, controllers.messages, tasks, unseen_in)
+        self.card.add(self.case.promise)
         self.diagnosis = DiagnosisCard(
             area, worklist, controllers.drawing, self.review, self.others, self.case, self.unseen
         )

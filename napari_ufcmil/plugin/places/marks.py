@@ -103,7 +103,7 @@ def paint_places(
         if in_question or (not place.is_open and (right - left) * zoom > _LEAST_OUTLINED_PX):
             colour = _GREY if place.state == PlaceState.CLEARED else _BADGES[place.state][0]
             line = thin_pen(colour, 1.5, (4, 4) if place.state == PlaceState.CLEARED else ())
-            loose = _loose_line(place.region, _LOOSE_UM / (mpp or 1))
+            loose = _loose_line(place.region, mpp or 1)
             loose.paint(painter, to_screen, thin_pen(QColor(255, 255, 255, 200), 3.5), line)
     badges = place_badges(places, current, to_screen, area, 20)
     painter.save()
@@ -141,9 +141,12 @@ def _hull(region: Region) -> np.ndarray:
 
 
 @lru_cache(maxsize=256)
-def _loose_line(region: Region, margin: float) -> Curves:
+def _loose_line(region: Region, mpp: float) -> Curves:
+    margin = min(_LOOSE_UM / mpp, region.reach / 5 or np.inf)
     reach = max(region.reach, 2 * margin)
-    return curves_of(region.outline.buffer(reach + margin, 6).buffer(-reach, 6))
+    return curves_of(
+        region.outline.buffer(reach + margin, 32).buffer(-reach, 32).simplify(margin / 50)
+    )
 
 
 @lru_cache(maxsize=8)

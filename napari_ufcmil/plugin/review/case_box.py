@@ -30,7 +30,7 @@ from .editor import ReviewEditor
 
 
 class CaseBox(QWidget):
-    """A summary of the case, if the slide has a patient. `sign` is placed by the card.
+    """A summary of the case, if the slide has a patient. Cards place `sign` and `promise`.
 
     `unseen_in` makes the line about what was not looked at in a case, and calls back once it knows.
     """
@@ -51,9 +51,9 @@ class CaseBox(QWidget):
         self._runner = tasks.runner()
         self._described: CaseView | None = None
         self.verdict, self.absent = Paragraph(), Paragraph(WARNING_STYLE + SMALL_PRINT)
-        self.opinion, self.promise, self.own = (Paragraph(SMALL_PRINT) for _ in range(3))
+        self.opinion, self.own, self.promise = Paragraph(SMALL_PRINT), Paragraph(), Paragraph()
         self.sign = button("Sign out…", self.ask_to_sign, "Sign out this slide's whole case")
-        column(self, self.verdict, self.opinion, self.promise, self.absent, self.own)
+        column(self, self.verdict, self.opinion, self.absent, self.own)
         worklist.regrouped.connect(self._refresh)
         self._refresh()
 
@@ -65,6 +65,8 @@ class CaseBox(QWidget):
         else:
             self.sign.setText("Sign out…")
         if not (case and case.patient):
+            self._described = None
+            self.promise.show_text("")
             return
         badge, own = case_text(case, self._analysis).badge, case.own
         self.verdict.set_style(banner_style(*badge.colours) + BOLD)
@@ -87,7 +89,7 @@ class CaseBox(QWidget):
             self.promise.show_text("")
             return
         answer, without_focus = shown.answer, describe_opinion(shown.answer, 0)
-        self.promise.show_text(case_verdict_promise(answer, CLINICAL))
+        self.promise.show_text(f"For the case: {case_verdict_promise(answer, CLINICAL)}")
         # If only a review was edited, the line keeps its focus meanwhile, or it would flicker.
         if not (answer.positives and before and before.slide_ids == case.slide_ids):
             self.opinion.show_text(without_focus)

@@ -10,7 +10,7 @@ from ..common.style import INK, MUTED_INK
 from ..common.widgets import SELECTED_COLOUR, as_image
 from .row_text import RowText
 
-_THUMBNAIL_PX, _INDENT_PX, _WIDEST_DETAIL_PX = 48, 6, 64
+_THUMBNAIL_PX, _INDENT_PX = 48, 6
 _GREY, _PICKED = (128, 128, 128), (86, 180, 233, 90)
 
 
@@ -61,16 +61,19 @@ def _draw_thumbnail(painter: QPainter, area: QRectF, thumbnail: np.ndarray) -> N
 def _draw_lines(
     painter: QPainter, area: QRectF, text: RowText, option: QStyleOptionViewItem
 ) -> None:
-    left, height, ink = area.x(), area.height() / 3, QColor(INK)
-    top = area.y() + (0 if text.remarks else height / 2)
-    lines = [QRectF(left, top + n * height, area.width(), height) for n in range(3)]
     bold, small = QFont(option.font), QFont(option.font)
     bold.setBold(True)
     small.setPixelSize(11)
-    _write(painter, lines[0], text.name, bold, ink, Qt.TextElideMode.ElideMiddle)
     (state, (background, state_ink)), metrics = text.badge, QFontMetrics(small)
-    room = area.width() - min(metrics.horizontalAdvance(text.detail) + 6, _WIDEST_DETAIL_PX)
-    width = min(metrics.horizontalAdvance(state) + 10, room)
+    width = min(metrics.horizontalAdvance(state) + 10, area.width())
+    if width + 4 + metrics.horizontalAdvance(text.detail) >= area.width():
+        remarks = " · ".join(filter(None, (text.detail, text.remarks)))
+        # A warning must not be pushed out of sight.
+        text = text._replace(detail="", remarks=text.remarks if "⚠" in remarks else remarks)
+    left, height, ink = area.x(), area.height() / 3, QColor(INK)
+    top = area.y() + (0 if text.remarks else height / 2)
+    lines = [QRectF(left, top + n * height, area.width(), height) for n in range(3)]
+    _write(painter, lines[0], text.name, bold, ink, Qt.TextElideMode.ElideMiddle)
     painter.setRenderHint(QPainter.RenderHint.Antialiasing)
     painter.setPen(Qt.PenStyle.NoPen)
     painter.setBrush(QColor(background))
