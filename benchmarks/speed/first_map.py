@@ -32,8 +32,8 @@ def watch(panel: Any, slide: Path) -> None:
     def tick() -> None:
         nonlocal last, peak
         ticks.append(time.perf_counter() - start)
-        if canvas.result is not last:
-            last = canvas.result
+        if canvas.maps and canvas.maps.result is not last:
+            last = canvas.maps.result
             panel.window().repaint()
             maps.append(time.perf_counter() - start)
         if len(ticks) % 20 == 0:

@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,7 @@ def measure(folder: Path, model: Path) -> None:
         for action in actions:
             start = time.perf_counter()
             action()
-            ui.left_dock.repaint()
+            panel.repaint()
             times.append(time.perf_counter() - start)
             until = time.perf_counter() + 0.3
             ticks = wait_until(
@@ -86,17 +87,21 @@ def measure(folder: Path, model: Path) -> None:
     report("open", lambda: panel.controllers.opener.open(folder))
     report("group", lambda: panel.controllers.worklist.load_cases(folder / "cases.csv"))
     report("open, grouped", lambda: panel.controllers.opener.open(folder))
-    for choice in (ui.filters.filter, ui.filters.order):
-        places = [*range(1, choice.count()), 0]
-        report("filter or order", *(lambda c=choice, n=n: c.setCurrentIndex(n) for n in places))
+    disclosure = panel.controllers.worklist.disclosure
+    for name, (usual, *others) in (
+        ("filter_name", disclosure.filters),
+        ("order", disclosure.orders),
+    ):
+        choices = (partial(ui.filters.arrange, **{name: each}) for each in (*others, usual))
+        report("filter or order", *choices)
     report(
         "search", *(lambda t=text: ui.filters.search.setText(t) for text in ("1", "12", "123", ""))
     )
     bar = ui.slide_list.verticalScrollBar()
     report("scroll", *(lambda n=n: bar.setValue(n * bar.maximum() // 20) for n in range(1, 21)))
     report("diagnose and go on", *[lambda: panel.controllers.editor.diagnose_and_go_on(1)] * 10)
-    report("audit", ui.cases.audit.bring_up)
-    report("compare", ui.cases.comparison.bring_up)
+    report("audit", ui.audit.bring_up)
+    report("compare", ui.comparison.bring_up)
     print(f"{psutil.Process().memory_info().rss / 2**20:.0f} MB")
     viewer.close()
 

@@ -41,17 +41,25 @@ def wait_until(done: Callable[[], bool]) -> list[float]:
 
 
 def draw(panel: Any, kind: StrokeKind, centre: np.ndarray, radius: float) -> tuple[float, float]:
-    """Finish a stroke on the Shapes layer, and return the time to mend and the longest pause."""
-    panel.controllers.drawing.set_tool(kind)
+    """Finish a freehand stroke, and return the time to mend and the longest pause."""
+    canvas, drawing = panel.controllers.canvas, panel.controllers.drawing
+    drawing.set_tool(kind)
     wait_until(lambda: not panel.controllers.busy)
-    circle = shapely.Point(centre[::-1]).buffer(radius, _CORNERS)
-    before, start = panel.controllers.canvas.taught, time.perf_counter()
-    panel.controllers.drawing.outlines.layer.add_polygons(shapely.get_coordinates(circle)[:-1])
-    ticks = wait_until(
-        lambda: panel.controllers.canvas.taught is not before or not panel.controllers.busy
-    )
+    first, *others = shapely.Point(centre).buffer(radius, _CORNERS).exterior.coords[:-1]
+    drawing.pointer.press(first, near=0)
+    for point in others:
+        drawing.pointer.drag(point, near=0)
+    before, start = canvas.taught, time.perf_counter()
+    drawing.pointer.release(near=0)
+
+    def is_mended() -> bool:
+        return bool(canvas.maps and canvas.maps.taught is not before)
+
+    ticks = wait_until(lambda: is_mended() or not panel.controllers.busy)
     panel.window().repaint()
-    return time.perf_counter() - start, np.diff([start, *ticks]).max()
+    mended = time.perf_counter()
+    later = wait_until(lambda: not panel.controllers.busy)  # the places follow the map
+    return mended - start, np.diff([start, *ticks, mended, *later]).max()
 
 
 def main() -> None:

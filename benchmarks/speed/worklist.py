@@ -94,9 +94,12 @@ def measure(folder: Path) -> None:
     worklist, canvas = panel.controllers.worklist, panel.controllers.canvas
 
     def seconds(action: Callable[[], object]) -> float:
-        """Until the window has been drawn again. Tiles may still be loading."""
+        """Until the window has been drawn again, with its map. Tiles may still be loading."""
         start = time.perf_counter()
         action()
+        while canvas.busy:
+            QTest.qWait(1)
+        assert canvas.maps.result is canvas.result
         panel.window().repaint()
         spent = time.perf_counter() - start
         QTest.qWait(400)
@@ -117,7 +120,8 @@ def measure(folder: Path) -> None:
                 f"after {count} slides: {memory:.0f} MB, {psutil.Process().num_threads()} threads"
             )
     report("next slide, with its maps", times)
-    report("next map", [seconds(panel.ui.maps.next_kind) for _ in range(9)])
+    kinds = ("unsure_map", "probability_map", "combined_map") * 3
+    report("next map", [seconds(panel.menus.actions[kind].trigger) for kind in kinds])
     report("overlay, whole slide", [seconds(panel.ui.tools.overlay.repaint) for _ in range(9)])
     alphas = canvas.result.calibration.offered_alphas
     report("another α", [seconds(lambda a=a: worklist.set_alpha(a)) for a in alphas * 2])
