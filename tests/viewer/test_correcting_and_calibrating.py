@@ -7,9 +7,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from driving import PATIENCE_MS, click, drag, encircle, export, press, rows, settle, shown
+from driving import (
+    PATIENCE_MS,
+    choose,
+    click,
+    diagnosis_card,
+    drag,
+    encircle,
+    export,
+    press,
+    rows,
+    run,
+    settle,
+    shown,
+)
 from qtpy.QtCore import QPoint
 from qtpy.QtWidgets import QAbstractButton, QComboBox, QLabel
+from reading import call_negative, open_folder, set_reader
 from shapely.geometry import shape
 from support import (
     CPU,
@@ -24,7 +38,7 @@ from support import (
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.model.model import load_model
-from napari_ufcmil.reports.wording.maps import MapKind
+from napari_ufcmil.reports.wording.maps import Band, MapKind
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import write_result
 
@@ -49,10 +63,7 @@ def folder(predicted, tmp_path):
 
 @pytest.fixture
 def opened(qtbot, panel, folder, model_file):
-    panel.ui.form.model.value = model_file
-    panel.controllers.opener.open(folder)
-    settle(qtbot, panel)
-    return panel
+    return open_folder(qtbot, panel, folder, model_file)
 
 
 def diagnose(folder, slides=range(PATIENTS), sighted=(), classes=("normal", "lesion")):
@@ -73,31 +84,39 @@ def wait_for_comparison(qtbot, dialog):
     return [label.text() for label in dialog.table.findChildren(QLabel)]
 
 
-def test_not_lesion_corrects_the_map_and_leaves_the_verdict(qtbot, viewer, opened):
-    result, verdict = opened.controllers.canvas.result, opened.ui.card.verdict.text()
+def test_not_lesion_corrects_the_map_and_leaves_the_verdict(qtbot, opened):
+    canvas, line = opened.controllers.canvas, opened.ui.card.opener
+    result, verdict = canvas.result, line.accessibleName()
+    assert canvas.viewed.shown_map.outlines[Band.LESION]
     press(opened, "W")
     encircle(opened, (128, 64, 256, 192))
     settle(qtbot, opened)
-    (taught,) = opened.controllers.canvas.viewed.maps[MapKind.TAUGHT]
+    (taught,) = canvas.maps.by_kind[MapKind.TAUGHT]
     assert result.tree[-1].to_grid(result.patch_scores(-1), 0)[2:6, 4:8].min() > 0.5
-    assert (MapKind.TAUGHT in shown(viewer), taught.grid[2:6, 4:8].max() < 0.5) == (True, True)
-    assert (opened.controllers.canvas.result, opened.ui.card.verdict.text()) == (result, verdict)
+    assert taught.grid[2:6, 4:8].max() < 0.5
+    assert canvas.maps.source_of(canvas.viewed.shown_map) is canvas.taught
+    assert not canvas.viewed.shown_map.outlines[Band.LESION]
+    assert "With your marks" in opened.ui.tools.legend.text()
+    assert (canvas.result, line.accessibleName()) == (result, verdict)
+    run(opened, "learned")
     assert "promises nothing" in opened.ui.teach.status.text()
-    click(opened.ui.teach.on)
-    assert MapKind.TAUGHT not in opened.controllers.canvas.viewed.maps
+    run(opened, "learn")
+    settle(qtbot, opened)
+    assert MapKind.TAUGHT not in canvas.maps.by_kind
+    assert "With your marks" not in opened.ui.tools.legend.text()
 
 
 def test_no_part_of_a_redrawn_region_is_exported_as_rejected_or_normal(
     qtbot, opened, answer, tmp_path
 ):
-    opened.controllers.teaching.set_on(False)
+    run(opened, "learn")
     press(opened, "N")
-    region = opened.controllers.tour.current.outline
-    click(opened.ui.regions.redraw)
+    region = opened.controllers.tour.current.region.outline
+    run(opened, "redraw")
     assert opened.controllers.worklist.review.all_strokes == ()
     left, top, right, bottom = region.bounds
     encircle(opened, (left + 4, top + 4, right - 20, bottom - 20))
-    qtbot.waitUntil(lambda: opened.ui.regions.details.text().endswith("redrawn"))
+    qtbot.waitUntil(lambda: opened.ui.places.details.text().endswith("outlined"))
     menu = opened.ui.exports
     exported = export(qtbot, menu, menu.regions, answer, tmp_path / "0.geojson")
     areas = {}
@@ -115,8 +134,7 @@ def test_undo_takes_back_the_last_step_of_any_kind_on_any_slide(qtbot, panel, tm
 
     for name in "ab":
         write_with_result(tmp_path / f"{name}.tiff", 0.9)
-    panel.controllers.opener.open(tmp_path)
-    settle(qtbot, panel)
+    open_folder(qtbot, panel, tmp_path)
     first = panel.controllers.worklist.current
     states = [state()]
     press(panel, "N")
@@ -124,7 +142,7 @@ def test_undo_takes_back_the_last_step_of_any_kind_on_any_slide(qtbot, panel, tm
     for keys in ("Shift+Y", "Shift+R", "Shift+C", "Ctrl+2"):
         press(panel, keys)
         if keys == "Shift+R":
-            drag(panel.ui.tools.overlay, QPoint(200, 200), QPoint(300, 260))
+            drag(panel.ui.tools.overlay.parentWidget(), QPoint(200, 200), QPoint(300, 260))
         states.append(state())
     assert (states[-1], panel.controllers.worklist.current is first) == (
         ("tumour", 1, 1, [True]),
@@ -139,53 +157,62 @@ def test_undo_takes_back_the_last_step_of_any_kind_on_any_slide(qtbot, panel, tm
 
 
 def test_the_tour_reaches_every_region(qtbot, panel, tmp_path):
-    path = write_tiff(tmp_path / "a.tiff", np.full((640, 640, 3), 200, np.uint8))
-    lesion = np.full((20, 20), 0.01)
-    lesion[::2, ::2] = np.linspace(0.99, 0.8, 100).reshape(10, 10)
-    record = SlideRecord(str(path), file_sha256(path), (640, 640), 0.5)
+    # The patches lie so far apart that each is a place of its own.
+    path = write_tiff(tmp_path / "a.tiff", np.full((2560, 2560, 3), 200, np.uint8), 2)
+    lesion = np.full((320, 320), 0.01)
+    lesion[::32, ::32] = np.linspace(0.99, 0.8, 100).reshape(10, 10)
+    record = SlideRecord(str(path), file_sha256(path), (2560, 2560), 2)
     write_result(tmp_path / "a", hand_made_result(lesion, slide=record))
-    panel.controllers.opener.open(tmp_path / "a")
-    settle(qtbot, panel)
+    open_folder(qtbot, panel, tmp_path / "a")
     scores = []
     for _ in range(101):
-        panel.controllers.tour.step(1)
-        scores.append(panel.controllers.tour.current.score)
+        press(panel, "N")
+        scores.append(panel.controllers.tour.current.region.score)
     assert scores == pytest.approx([*np.linspace(0.99, 0.8, 100), 0.99])
     assert panel.controllers.worklist.review.state == "not reviewed"
 
 
 def test_the_window_uses_clinical_wording(qtbot, opened):
-    click(opened.ui.maps.kinds[MapKind.SETS])
-    qtbot.wait(20)
-    parts = opened.window().findChildren((QLabel, QAbstractButton))
-    said = " ".join(each.text() for each in parts if each.isVisible())
-    said += " ".join(each.currentText() for each in opened.window().findChildren(QComboBox))
-    for word in ("Accepted error rate", "20 in 100", "Model unsure", "cannot exclude", "thorough"):
+    def words():
+        qtbot.wait(20)
+        parts = opened.window().findChildren((QLabel, QAbstractButton))
+        texts = [each.text() for each in parts if each.isVisible()]
+        texts += (each.currentText() for each in opened.window().findChildren(QComboBox))
+        return f"{' '.join(texts)} "
+
+    maps = opened.ui.tools.maps
+    click(opened.ui.card.opener)
+    said = words()
+    click(opened.ui.tools.legend)
+    said += words()
+    choose(maps.others, "Suspicious")
+    assert opened.controllers.canvas.viewed.shown_map.kind == MapKind.SETS
+    said += words() + " ".join(each.text() for each in opened.menus.actions.values())
+    for word in ("Accepted error rate", "20 in 100", "Model unsure", "Cannot exclude", "thorough"):
         assert word in said
     assert not [term for term in ("α", "ntropy", "onformal", "flag", "guided") if term in said]
-    assert "Conformal sets" in opened.ui.maps.kinds[MapKind.SETS].toolTip()
+    assert "entropy" in maps.kinds[MapKind.UNCERTAINTY].toolTip()
 
 
 def test_one_key_diagnoses_and_goes_on_and_records_whether_it_was_blind(
     qtbot, viewer, panel, folder, model_file
 ):
-    panel.ui.form.model.value = model_file
-    click(panel.ui.reader.blind)
-    panel.controllers.opener.open(folder)
-    settle(qtbot, panel)
+    set_reader(qtbot, panel, blind=True)
+    open_folder(qtbot, panel, folder, model_file)
     assert [row.split(", ")[:2] for row in rows(panel)] == [[str(n), "Hidden"] for n in range(10)]
-    assert (shown(viewer), panel.controllers.tour.regions, panel.ui.card.promise.text()) == (
+    assert (shown(viewer), panel.controllers.tour.places, panel.ui.card.promise.text()) == (
         ["0"],
         [],
         "",
     )
-    for key in ("Ctrl+2", "Ctrl+1", "Ctrl+3"):
-        press(panel, key)
+    press(panel, "Ctrl+2")
+    call_negative(qtbot, panel)
+    press(panel, "Ctrl+3")
     assert shown(viewer) == ["3"]
-    click(panel.ui.reader.blind)
-    assert len(shown(viewer)) == 2
-    click(panel.ui.reader.blind)
-    press(panel, "Ctrl+1")
+    set_reader(qtbot, panel, blind=False)
+    assert panel.controllers.canvas.viewed.shown_map.kind == MapKind.COMBINED
+    set_reader(qtbot, panel, blind=True)
+    call_negative(qtbot, panel)
     reviews = [review_of(folder / f"{n}.tiff").review for n in range(4)]
     assert [(each.answer, each.blind) for each in reviews] == [
         *(("tumour", True), ("normal", True), ("unsure", True), ("normal", False))
@@ -206,11 +233,12 @@ def test_earlier_verdicts_take_the_models_names_and_unnamed_reviews_can_be_taken
         "tumour": True,
     }
     panel.controllers.opener.open(folder / "slide.png")
+    diagnosis_card(panel)
     assert "tumour; patient 007" in panel.ui.others.text.text()
     click(panel.ui.others.take_over)
     assert (panel.ui.others.isVisible(), panel.ui.review.patient.text()) == (False, "007")
-    panel.ui.reader.name.setFocus()
-    qtbot.keyClicks(panel.ui.reader.name, " 2\r")
+    set_reader(qtbot, panel, "Bo")
+    diagnosis_card(panel)
     assert (panel.ui.others.isVisible(), panel.ui.review.patient.text()) == (True, "")
 
 
@@ -218,10 +246,8 @@ def test_the_plan_says_what_is_lacking_and_which_reads_were_not_blind(
     qtbot, panel, folder, model_file
 ):
     diagnose(folder, range(7), sighted=(2, 3))
-    panel.ui.form.model.value = model_file
-    panel.controllers.opener.open(folder)
-    settle(qtbot, panel)
-    click(panel.ui.improve.calibrate)
+    open_folder(qtbot, panel, folder, model_file)
+    run(panel, "calibrate")
     dialog = panel.ui.improve.dialog
     assert "3 “normal”, 4 “tumour”" in dialog.text.text()
     assert "5 in 100 needs 25 of each" in dialog.text.text()
@@ -235,10 +261,8 @@ def test_a_calibrated_model_is_compared_kept_and_exported(
 ):
     diagnose(folder)
     before = model_file.read_bytes()
-    panel.ui.form.model.value = model_file
-    panel.controllers.opener.open(folder)
-    settle(qtbot, panel)
-    click(panel.ui.improve.calibrate)
+    open_folder(qtbot, panel, folder, model_file)
+    run(panel, "calibrate")
     click(panel.ui.improve.dialog.start)
     qtbot.waitUntil(panel.ui.improve.dialog.progress.isVisible)
     click(panel.ui.improve.dialog.cancel)
@@ -247,7 +271,7 @@ def test_a_calibrated_model_is_compared_kept_and_exported(
         False,
     )
 
-    click(panel.ui.improve.calibrate)
+    run(panel, "calibrate")
     dialog = panel.ui.improve.dialog
     assert not dialog.warnings.text()
     cells = wait_for_comparison(qtbot, dialog)
@@ -270,9 +294,8 @@ def test_a_model_is_trained_on_the_diagnoses(qtbot, panel, folder):
         write_tiff(folder / f"{n}.tiff", slide_pixels("normal" if n % 2 else "tumour", 400 + n))
     shutil.rmtree(folder / "results")
     diagnose(folder, range(18))
-    panel.controllers.opener.open(folder)
-    settle(qtbot, panel)
-    click(panel.ui.improve.train)
+    open_folder(qtbot, panel, folder)
+    run(panel, "train")
     dialog = panel.ui.improve.dialog
     assert "8 patients train it, 8 set its thresholds, and 2 are held back" in dialog.text.text()
     assert "Before" not in wait_for_comparison(qtbot, dialog)
