@@ -108,11 +108,11 @@ def sit(model: str, first: str) -> None:
     panel.ui.form.model.value = Path(model)
     panel.controllers.opener.open(Path("shown"))
     for number in count(int(first)):
+        idle = not panel.controllers.busy  # asked first, since any edit wakes the teaching
         panel.controllers.editor.edit(lambda review, n=number: replace(review, note=str(n)))
         panel.controllers.saving.flush()
         # In one write, so that a kill cannot cut it.
-        path, idle = panel.controllers.worklist.current.path, not panel.controllers.busy
-        os.write(1, f"noted {path} {number} {idle}\n".encode())
+        os.write(1, f"noted {panel.controllers.worklist.current.path} {number} {idle}\n".encode())
         QTest.qWait(30)
         if number % 40 == 0:
             panel.controllers.worklist.step(1)
