@@ -199,7 +199,8 @@ def serve(handle: Callable[..., object], threads: int) -> None:
         except _RequestCancelled:
             pass
         except BaseException:
-            traceback.print_exc()
+            with suppress(OSError):  # the terminal may be gone, and the parent must not wait
+                traceback.print_exc()
             os._exit(1)
         inboxes.pop(number, None)
 

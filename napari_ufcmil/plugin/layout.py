@@ -119,7 +119,9 @@ class WindowLayout:
 
     def _make_bottom_bar(self) -> QWidget:
         controllers, bar = self._controllers, _dark_bar()
-        self.places = PlacesBar(controllers.tour, controllers.canvas, controllers.tasks)
+        self.places = PlacesBar(
+            controllers.tour, controllers.worklist, controllers.canvas, controllers.tasks
+        )
         layout = QHBoxLayout(bar, spacing=GAP)
         layout.setContentsMargins(GAP // 2, 0, GAP, 0)
         layout.addWidget(self.card.opener)

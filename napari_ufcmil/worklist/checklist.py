@@ -66,8 +66,10 @@ def make_checklist(
             state = PlaceState.CLEARED
         places.append(Place(number, region, state))
     listed = _Shapes([each.outline for each in own])
-    decided = [each for each in review.decided_regions() if not listed.overlap(each.outline)]
-    known = _Shapes([each.outline for each in (*own, *review.decided_regions())])
+    exact, judged = {each.wkt for each in own}, review.decided_regions()
+    others = [each for each, wkt in zip(judged, review.regions, strict=True) if wkt not in exact]
+    decided = [each for each in others if not listed.overlap(each.outline)]
+    known = _Shapes([each.outline for each in (*own, *others)])
     added = [each for each in earlier if each.number > len(own)]
     listed_before = _Shapes([each.region.outline for each in added])
     new = [
@@ -89,9 +91,10 @@ def regions_to_visit(regions: Sequence[Region], review: Review) -> list[Place]:
 
 def deciding(review: Review, region: Region, confirmed: bool | None) -> Review:
     """A review with a decision on a place, which replaces any on the regions inside it."""
-    for each in review.decided_regions():
-        if each.outline.intersection(region.outline).area > _INSIDE_SHARE * each.outline.area:
-            review = review.deciding(each.wkt, None)
+    for wkt in review.regions.keys() - {region.wkt}:
+        shape = shapely.from_wkt(wkt)
+        if shape.intersection(region.outline).area > _INSIDE_SHARE * shape.area:
+            review = review.deciding(wkt, None)
     return review.deciding(region.wkt, confirmed)
 
 

@@ -25,7 +25,7 @@ from .examples import MAX_EXAMPLES, SlideExamples, concatenated
 from .lowering_constraint import fit_constraint, held_out_scores
 
 _DIRECTIONS = 128
-_RIDGE, _JITTER = 0.1, 1e-3
+_RIDGE, _JITTER, _ROUNDING = 0.1, 1e-3, 1e-5
 # Each slide gets an offset of its own while the head is fitted, so that stain explains less.
 _SLIDE_VARIANCE = 0.1
 _TRUST_VARIANCE = 0.25
@@ -77,7 +77,9 @@ def _fit(
     sides *= weights * (mass.mean() / mass.clip(1e-9))[:, None] ** breadth
     head = _unfitted_head(examples, features, breadth)
 
-    kernel = head.kernel(features) + _JITTER * np.eye(len(features))
+    # Where many patches are the same, the kernel is so narrow that it magnifies rounding errors.
+    jitter = max(_JITTER, _ROUNDING * float(head.mix[2]))
+    kernel = head.kernel(features) + jitter * np.eye(len(features))
     kernel += _SLIDE_VARIANCE * breadth * (slides[:, None] == slides)
     root = cholesky(kernel / _RIDGE, lower=True, check_finite=False)
     # The last parameter lowers the weight of the model's own score, in prior standard deviations.

@@ -41,7 +41,7 @@ class CanvasController:
         self.viewer, self._tasks = viewer, tasks
         self.viewport: Viewport | None = None
         self.choice = MapChoice()
-        self.flight = Flight(tasks)
+        self.flight = Flight(tasks, self._on_zoom)
         self.status = ""  # how far the slide's overview is built, while that is grey
         self.taught_corrects = False  # whether teaching started from the result on screen
         self.shows_last_slide = False  # while napari is still reading the next one's first view
@@ -112,7 +112,7 @@ class CanvasController:
                 viewport = Viewport(self.viewer, layer, viewed)
                 viewport.restore(view or View())
                 self.viewport, self.shows_last_slide = viewport, not layer.loaded
-                layer.events.loaded.connect(self._on_loaded)
+                layer.events.set_data.connect(self._on_loaded)
         finally:
             self._switching = False
             self.viewer.canvas.overlays.scale_bar.visible = self.viewport is not None
@@ -247,7 +247,8 @@ class CanvasController:
             self.viewport.fit()
 
     def _on_zoom(self) -> None:
-        if not self._tasks.closed and self._show_chosen_map():
+        # A flight passes through several levels, and each change of the layer would cost a frame.
+        if not (self._tasks.closed or self.flight.moving) and self._show_chosen_map():
             self.map_changed.emit()
         self._on_move()
 

@@ -1,7 +1,7 @@
 """An animated move of the camera through several stops."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from qtpy.QtCore import QObject, QVariantAnimation
@@ -19,9 +19,14 @@ class FlightStop(NamedTuple):
 
 
 class Flight:
-    """Moves the camera from stop to stop, and pauses at each."""
+    """Moves the camera from stop to stop, and pauses at each. `on_halt` is called whenever it does.
 
-    def __init__(self, parent: QObject) -> None:
+    Attributes:
+        moving: Whether it is between two stops.
+    """
+
+    def __init__(self, parent: QObject, on_halt: Callable[[], object]) -> None:
+        self._on_halt, self.moving = on_halt, False
         self._viewport: Viewport | None = None
         self._stops: list[FlightStop] = []
         self._animation = QVariantAnimation(parent, startValue=0.0)
@@ -49,6 +54,12 @@ class Flight:
         """Leave the camera where it is. Whatever else moves the camera calls this first."""
         self._animation.stop()
         self._viewport = None
+        self._halt()
+
+    def _halt(self) -> None:
+        if self.moving:
+            self.moving = False
+            self._on_halt()
 
     def _move(self, elapsed_ms: float) -> None:
         if self._viewport is None:
@@ -64,4 +75,7 @@ class Flight:
         # Between two high powers, it rises until both ends are in view.
         apart = math.dist(start.centre, end.centre) / min(self._viewport.pane_size)
         rise = max(apart - 1 / min(start.zoom, end.zoom), 0) * 4 * share * (1 - share)
+        self.moving |= within < _MOVE_MS
         self._viewport.move_to((x, y), 1 / (1 / zoom + rise) if rise else zoom)
+        if within >= _MOVE_MS:
+            self._halt()

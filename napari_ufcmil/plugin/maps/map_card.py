@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from qtpy.QtCore import QSignalBlocker
+from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtWidgets import QFormLayout, QWidget
 
 from ...base import units
@@ -84,6 +84,8 @@ class MapCard(Card):
         self._other_kinds = others = [kind for kind in maps.by_kind if kind not in _MAIN_KINDS]
         labels = [_NO_OTHER, *map(map_label, others)]
         self.others.set_items(labels, others.index(shown) + 1 if shown in others else 0)
+        for index, technical_name in enumerate(others, 1):
+            self.others.setItemData(index, str(technical_name), Qt.ItemDataRole.ToolTipRole)
         self.others.setEnabled(bool(others))
         self.side_by_side.setChecked(choice.side_by_side)
         self.hide_all.setChecked(choice.hidden)

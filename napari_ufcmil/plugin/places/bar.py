@@ -15,6 +15,7 @@ from ..common.keys import with_key
 from ..common.style import icon_button, set_primary
 from ..common.tasks import TaskManager
 from ..common.widgets import BOLD, GAP, ElidedLabel, checked_style, column, muted, tooltip
+from ..worklist.controller import WorklistController
 from .strip import PlaceStrip, describe_place
 from .tour import Route, TourController
 
@@ -25,9 +26,15 @@ _DECISIONS = {True: PlaceState.CONFIRMED, False: PlaceState.REJECTED}
 class PlacesBar(QWidget):
     """The strip of places, two lines about the current one or about all, and what to do next."""
 
-    def __init__(self, tour: TourController, canvas: CanvasController, tasks: TaskManager) -> None:
+    def __init__(
+        self,
+        tour: TourController,
+        worklist: WorklistController,
+        canvas: CanvasController,
+        tasks: TaskManager,
+    ) -> None:
         super().__init__()
-        self._tour, self._canvas = tour, canvas
+        self._tour, self._worklist, self._canvas = tour, worklist, canvas
         self.strip = PlaceStrip(tour, canvas, tasks)
         self.title, self.details = ElidedLabel(BOLD), muted(ElidedLabel())
         text = QWidget(minimumWidth=_TEXT_PX // 2, maximumWidth=_TEXT_PX)
@@ -105,4 +112,5 @@ class PlacesBar(QWidget):
         if tour.stops:
             return "All places done", done
         is_negative = ruling.outcome(result) == ruling.Outcome.NEGATIVE
-        return describe_places(0), "" if is_negative else "Lesion is not ruled out"
+        other = "Other lesion" if self._worklist.review.marks_lesion else "Lesion"
+        return describe_places(0), "" if is_negative else f"{other} is not ruled out"

@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+import shapely
 from qtpy.QtCore import QPointF, QRectF, QSizeF, Qt
 from qtpy.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QTransform
 
 from ...reports.combined_map import INKS
 from ...reports.wording.maps import Band
+from ...results.outlines import polygons
 from ...results.regions import Region, RegionKind
 from ...reviews.strokes import COLOURS, StrokeKind
 from ...worklist.checklist import Place, PlaceState
 from ..canvas.map_choice import is_high_power
 from ..canvas.painting import Curves, thin_pen
 from ..common.style import GROUND
-from ..review.marks import curves_of
 
 OPEN_COLOUR = QColor(*INKS[Band.LESION].rgb).name()
 _LESION_COLOUR, _GREY = COLOURS[StrokeKind.LESION], "#6b7280"
@@ -144,9 +145,11 @@ def _hull(region: Region) -> np.ndarray:
 def _loose_line(region: Region, mpp: float) -> Curves:
     margin = min(_LOOSE_UM / mpp, region.reach / 5 or np.inf)
     reach = max(region.reach, 2 * margin)
-    return curves_of(
-        region.outline.buffer(reach + margin, 32).buffer(-reach, 32).simplify(margin / 50)
-    )
+    solid = shapely.union_all(shapely.polygons(shapely.get_exterior_ring(polygons(region.outline))))
+    # Pieces are enlarged one by one, which is far quicker than all at once.
+    joined = shapely.union_all(shapely.buffer(polygons(solid), reach + margin, quad_segs=8))
+    rings = shapely.get_rings(polygons(joined.buffer(-reach, quad_segs=8).segmentize(reach)))
+    return Curves([*map(shapely.get_coordinates, rings)], rounded=True)
 
 
 @lru_cache(maxsize=8)

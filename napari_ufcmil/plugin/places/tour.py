@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 import shapely
@@ -107,6 +108,9 @@ class TourController:
             self.visit((self.left or self.stops)[0])
         elif self.stops:
             self._messages.mention("This is the last one.")
+        elif self.route == Route.PLACES and (result := self._canvas.result) and result.complete:
+            lower = ("Tour the highest scores", partial(self.set_route, Route.LOWER_SCORES))
+            self._messages.mention("There is no place to check.", lower)
 
     def previous(self) -> None:
         before = self._last_number + (self.current is None)

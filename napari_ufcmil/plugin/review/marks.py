@@ -19,7 +19,7 @@ _COLLEAGUE_DASHES = (7, 4)
 _MOST_NAMED = 12
 
 
-def curves_of(shape: BaseGeometry) -> Curves:
+def _curves_of(shape: BaseGeometry) -> Curves:
     return Curves([*map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(shape)))])
 
 
@@ -92,4 +92,4 @@ def paint_trace(
 @lru_cache(maxsize=16)
 def _curves_by_kind(strokes: tuple[Stroke, ...]) -> dict[StrokeKind, Curves]:
     shapes = {kind: [each.shape for each in strokes if each.kind == kind] for kind in StrokeKind}
-    return {kind: curves_of(own) for kind, own in shapes.items() if own}
+    return {kind: _curves_of(own) for kind, own in shapes.items() if own}
