@@ -64,6 +64,13 @@ def test_requests_are_served_side_by_side(start):
         assert sorted(pool.map(start(threads=2).ask, ["meeting.wait(60)"] * 2)) == [0, 1]
 
 
+def test_a_fault_ends_the_child_though_its_terminal_is_gone(start):
+    child = start()
+    child.ask("setattr(__import__('sys'), 'stderr', open(__import__('os').devnull))")
+    with pytest.raises(ChildDiedError):
+        child.ask("1 / 0", patience_seconds=20)
+
+
 def test_a_fault_ends_the_child_and_silence_gets_it_stopped(start):
     crashing, silent = start(), start()
     with pytest.raises(ChildDiedError):

@@ -87,6 +87,15 @@ def test_the_head_is_the_kernel_logistic_regression_of_scikit_learn():
     np.testing.assert_allclose(head.correction(examples.features), expected, atol=0.03)
 
 
+def test_a_slide_that_repeats_its_patches_can_be_taught():
+    bag, kinds = tissues(side=32, width=128)
+    copies = bag.features[-1][np.arange(len(kinds)) % 7 * 140]
+    bag.features[-1][:] = copies * np.random.default_rng(0).normal(1, 1e-4, copies.shape)
+    lesion = np.arange(len(kinds)) % 7 < 5
+    head = fit_head([examples_of(bag, lesion, 0 * lesion)], corrects=True)
+    assert applied(head, bag, np.zeros(len(kinds)))[1][-1][lesion].min() > 1
+
+
 def test_a_lesion_of_one_patch_is_not_smoothed_away():
     (bag, kinds), (other, _) = tissues(), tissues(1)
     lone = np.flatnonzero(kinds == 3)[10]

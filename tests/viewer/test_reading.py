@@ -1,6 +1,7 @@
 """Reading a slide in the window: its frame, the places, the trail and the view."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from driving import (
     settle,
     take_offer,
 )
+from napari.settings import get_settings
 from qtpy.QtCore import QPoint, QPointF
 from qtpy.QtGui import QImage
 from qtpy.QtWidgets import (
@@ -318,6 +320,15 @@ def test_each_slide_has_its_own_view_and_tone_for_each_reader(qtbot, panel, view
     assert canvas.viewport.view == pytest.approx((1400, 800, 2, 90, 0.5, 0.2))
     panel.controllers.worklist.set_reader("another")
     assert canvas.viewport.view == (0,) * 6
+
+
+def test_the_next_slide_shows_when_napari_reads_it_in_the_background(qtbot, panel, view):
+    get_settings().experimental.async_ = True  # as under `ufcmil view`
+    press(panel, "J")
+    assert panel.controllers.canvas.shows_last_slide
+    settle(qtbot, panel)
+    colour = partial(colour_at, qtbot, canvas_of(panel), on_screen(panel, 1400, 800))
+    qtbot.waitUntil(lambda: colour() == pytest.approx(np.add(NODE, 5), abs=2))
 
 
 def test_a_fitted_slide_stays_fitted_as_the_window_changes(qtbot, viewer, panel, view):
