@@ -107,8 +107,8 @@ class Notices(QObject):
         messages = self._controllers.messages
         if (panel := self.panels.get(messages.text)) and panel.underMouse():
             self._passing.start()
-        elif messages.passing:
-            messages.show("")
+        else:
+            messages.let_pass()
 
     def _on_regrouped(self) -> None:
         self._of_worklist = list(self._about_worklist())
@@ -134,7 +134,11 @@ class Notices(QObject):
     def _close(self, text: str) -> None:
         messages = self._controllers.messages
         self._closed.add(text)
-        messages.show("") if text in (messages.text, str(messages.error)) else self._refresh()
+        if text == messages.text and messages.passing:
+            messages.let_pass()
+        elif text in (messages.text, str(messages.error)):
+            messages.show("")
+        self._refresh()
 
     def _offer(self, label: str, command: str) -> Offer:
         return label, self._commands[command]

@@ -40,7 +40,7 @@ class PlaceSummary(NamedTuple):
         return np.where(np.arange(classes) == negative, 1 - self.score, self.score / (classes - 1))
 
 
-def join_nearby(finest: PatchLevel, chosen: np.ndarray) -> np.ndarray:
+def _join_nearby(finest: PatchLevel, chosen: np.ndarray) -> np.ndarray:
     """Number the groups of `[N]` chosen patches on the grid from 1, across small gaps."""
     grid = finest.only(chosen).assessed
     if not finest.placed:
@@ -49,11 +49,15 @@ def join_nearby(finest: PatchLevel, chosen: np.ndarray) -> np.ndarray:
     return join_patches(ndimage.maximum_filter(grid, gap + 1)) * grid
 
 
-def find_places(finest: PatchLevel, lesion: np.ndarray) -> Places:
-    """Group the probable patches, given each finest patch's lesion probability."""
-    groups = join_nearby(finest, lesion > PLACE_THRESHOLD)
+def find_places(
+    finest: PatchLevel, lesion: np.ndarray, flagged: np.ndarray | None = None
+) -> Places:
+    """Group the finest patches that are probable or `flagged`. Places with a flag come first."""
+    flagged = np.zeros(len(lesion), bool) if flagged is None else flagged
+    groups = _join_nearby(finest, flagged | (lesion > PLACE_THRESHOLD))
     weights = _weigh(finest, lesion, groups)
-    order = np.argsort(-weights, kind="stable")
+    has_flag = np.isin(np.arange(len(weights)) + 1, groups[finest.only(flagged).assessed])
+    order = np.lexsort((-weights, ~has_flag))
     numbers = np.zeros(len(order) + 1, groups.dtype)
     numbers[order + 1] = np.arange(1, len(order) + 1)
     return Places(numbers[groups], weights[order])
@@ -70,7 +74,7 @@ def summarise_places(finest: PatchLevel, lesion: np.ndarray) -> PlaceSummary:
     heaviest = _weigh(finest, lesion, join_patches(finest.only(probable).assessed)).max()
     # The logarithm keeps large deposits apart in a table's few digits, and away from "0.99".
     score = 1 - 1 / (2 + math.log2(1 + heaviest))
-    return PlaceSummary(int(join_nearby(finest, probable).max()), score)
+    return PlaceSummary(int(_join_nearby(finest, probable).max()), score)
 
 
 def _weigh(finest: PatchLevel, lesion: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from ..slide.tree import row_runs, tissue_roots
 from ..uncertainty.conformal import PatchRule
 from . import ruling
 from .deposits import TOUCHING, greatest_extent, join_patches
-from .places import GAP_PATCHES, PLACE_THRESHOLD, join_nearby
+from .places import GAP_PATCHES, PLACE_THRESHOLD, find_places
 from .result import Result
 
 _MAX_TOP_PATCHES, _PATCHES_PER_TOP_PATCH = 10, 50
@@ -130,21 +130,18 @@ def place_regions(result: Result, most: int | None = None) -> list[Region]:
     if not result.complete or result.card.classes.negative is None:
         return []
     result = _with_first_scores(result)
-    finest, scores = result.tree[-1], result.patch_scores(-1)
-    flagged, chosen = _flagged_and_chosen(result)
-    groups = join_nearby(finest, chosen)
-    own = groups[*finest.cells[finest.tissue].T] * chosen
+    finest, (flagged, chosen) = result.tree[-1], _flagged_and_chosen(result)
+    grid, weights = find_places(finest, result.patch_scores(-1), flagged)
+    numbers = grid[*finest.cells[finest.tissue].T]
+    with_flags, scanned = set(numbers[flagged]), set(numbers[chosen & ~result.explored_patches()])
 
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(own, values, groups.max() + 1)[1:]
+    def kind_of(number: int) -> RegionKind:
+        if number in with_flags:
+            return RegionKind.FLAGGED
+        return RegionKind.PLACE if number in scanned else RegionKind.EXPLORED
 
-    has_flags, weights = total(flagged) > 0, total((2 * scores - 1).clip(0))
-    by_hand = total(~result.explored_patches()) == 0
-    weights += has_flags * len(scores)
-    kinds = np.select([has_flags, by_hand], [0, 1], 2)[np.argsort(-weights, kind="stable")]
-    regions = _regions(result, groups, RegionKind.PLACE, most, weights)
-    names = (RegionKind.FLAGGED, RegionKind.EXPLORED, RegionKind.PLACE)
-    return [replace(each, kind=names[kind]) for each, kind in zip(regions, kinds, strict=False)]
+    regions = _regions(result, grid, RegionKind.PLACE, most, -np.arange(len(weights)))
+    return [replace(each, kind=kind_of(number)) for number, each in enumerate(regions, 1)]
 
 
 def largest_focus_um(result: Result) -> float:

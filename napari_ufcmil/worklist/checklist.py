@@ -30,6 +30,9 @@ class PlaceState(StrEnum):
     CLEARED = "cleared by your marks"
 
 
+DISMISSED = (PlaceState.REJECTED, PlaceState.CLEARED)
+
+
 @dataclass(frozen=True)
 class Place:
     """A numbered region. It is `taught` if only teaching has found it."""
@@ -69,7 +72,10 @@ def make_checklist(
     exact, judged = {each.wkt for each in own}, review.decided_regions()
     others = [each for each, wkt in zip(judged, review.regions, strict=True) if wkt not in exact]
     decided = [each for each in others if not listed.overlap(each.outline)]
-    known = _Shapes([each.outline for each in (*own, *others)])
+    # Lesion that teaching finds beside a dismissed place is no part of that place.
+    standing = [each.region for each in places if each.state not in DISMISSED]
+    standing += (each for each in others if states.of(each) not in DISMISSED)
+    known = _Shapes([each.outline for each in standing])
     added = [each for each in earlier if each.number > len(own)]
     listed_before = _Shapes([each.region.outline for each in added])
     new = [

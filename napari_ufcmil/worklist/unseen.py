@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from scipy import ndimage
 
 from ..base.errors import SlideError
@@ -35,6 +36,7 @@ class TargetKind(Enum):
     CLEARED_PLACE = "place that your marks cleared", "places that your marks cleared"
     DENSE = "node or dense area", "nodes or dense areas"
     UNASSESSED = "unassessed area", "unassessed areas"
+    UNSCALED = "slide that has no scale to tell by", "slides that have no scale to tell by"
 
 
 class Target(NamedTuple):
@@ -57,11 +59,16 @@ def dense_targets(slide: WholeSlide, renderer: SlideRenderer, progress: Progress
 def unassessed_targets(
     slide: WholeSlide, renderer: SlideRenderer, result: Result, progress: Progress
 ) -> list[Target]:
-    """The obscured tissue of a result, and what it took for glass though it is not blank."""
+    """What a result has as obscured or damaged, or took for glass though it is not blank."""
     finest, targets = result.tree[-1], list[Target]()
     if finest.obscured is not None:
         obscured = join_patches(finest.obscured > 0)
         targets += _targets(TargetKind.UNASSESSED, obscured, finest.size_base_px)
+    if result.lost:
+        damaged = shapely.get_parts(shapely.union_all(shapely.box(*np.transpose(result.lost))))
+        for each in damaged:
+            inside = shapely.get_coordinates(each.point_on_surface())
+            targets.append(Target(TargetKind.UNASSESSED, inside, each.bounds))
     warned = result.has_warning(WarningKind.UNASSESSED_AREA)
     if warned and (picture := _overview(slide, renderer, progress)) is not None:
         cell_base_px = slide.size[0] / picture.shape[1]
@@ -82,8 +89,10 @@ def place_targets(places: Iterable[Place]) -> list[Target]:
     ]
 
 
-def unseen(targets: Sequence[Target], trail: Sequence[Field], mpp: float) -> list[Target]:
+def unseen(targets: Sequence[Target], trail: Sequence[Field], mpp: float | None) -> list[Target]:
     """The targets that a trail has not covered, each with only the points that are left."""
+    if mpp is None:
+        return [Target(TargetKind.UNSCALED, np.zeros((0, 2)), (0, 0, 0, 0))]
     if not targets:
         return []
     points = np.concatenate([each.points for each in targets])
@@ -121,7 +130,7 @@ def unseen_on_file(
         if result := load():
             targets += place_targets(make_checklist(place_regions(result), review))
             targets += unassessed_targets(slide, renderer, result, progress)
-        return unseen(targets, trail, slide.scale.mpp) if slide.scale.mpp else []
+        return unseen(targets, trail, slide.scale.mpp)
 
 
 def describe_unseen(targets: Sequence[Target]) -> str:

@@ -48,7 +48,7 @@ def test_doubt_resolves_into_lesion_or_into_clean_tissue():
     assert bands(result, (5, 5)) == [Band.UNSURE, Band.UNSURE, Band.LESION]
     assert bands(result, (1, 14)) == [Band.UNSURE, None, None]
     assert bands(result, (9, 9)) == [Band.UNSURE] * 3
-    said = describe_band(Band.UNSURE, result, 0, 14.5 * PATCH, 1.5 * PATCH)
+    said = describe_band(Band.UNSURE, result, None, 0, 14.5 * PATCH, 1.5 * PATCH)
     assert said == "Model unsure at 5x · 20x patch · tumour 0.01"
 
 
@@ -97,6 +97,8 @@ def test_the_readers_marks_and_teaching_change_all_but_the_conformal_sets():
     cells = ((2, 2), (6, 6), (9, 2), (9, 12))
     assert [bands(own, e)[-1] for e in cells] == [Band.FLAGGED, Band.LESION, Band.UNSURE, None]
     assert [bands(own, e, taught)[-1] for e in cells] == [Band.FLAGGED, None, None, Band.LESION]
+    said = describe_band(Band.FLAGGED, own, taught, 2, 2.5 * PATCH, 2.5 * PATCH)
+    assert said == "20x patch · tumour 0.99 · suspicious · with your marks 0.01"
     rejected = Judged(clean=shapely.box(0, 0, 512, 384))
     assert [bands(own, e, None, rejected)[-1] for e in cells] == [Band.FLAGGED, None, None, None]
 

@@ -63,6 +63,13 @@ def test_a_place_that_teaching_finds_keeps_its_number_through_its_decision():
     assert after[1].region.outline.equals(before[1].region.outline)
 
 
+def test_a_deposit_that_teaching_finds_beside_a_rejected_place_is_a_place():
+    own = places({(1, 1): 0.6})
+    deposit = {(row, column): 0.99 for row in range(3, 8) for column in range(1, 6)}
+    found = make_checklist(own, deciding(Review(), own[0], False), places(deposit))
+    assert summary(found) == [(1, PlaceState.REJECTED), (2, OPEN)]
+
+
 def test_an_earlier_decision_on_a_piece_rejects_no_more_than_that_piece():
     (place,) = places(LARGE)
     piece = Region(shapely.box(32, 32, 96, 64), "place")

@@ -139,6 +139,10 @@ def test_the_line_counts_what_was_not_seen_closely_enough(tmp_path):
     )
     assert line(whole) == ""
     assert line(load=lambda: None) == "Not looked at: 2 nodes or dense areas."
+    damaged = replace(result, lost=((0, 320, 32, 352), (32, 320, 64, 352)))
+    assert line(load=lambda: damaged).endswith("2 unassessed areas.")
+    path = write_tiff(tmp_path / "b.tiff", node_picture(), None)
+    assert line(whole, load=lambda: None) == "Not looked at: 1 slide that has no scale to tell by."
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -121,7 +121,7 @@ def test_every_map_lines_up_at_the_far_corner_of_a_huge_slide(huge_file):
 
 
 def set_maps(viewer, viewed, result):
-    viewed.result, viewed.maps = result, SlideMaps.of(result, None, ())
+    viewed.result, viewed.maps = result, SlideMaps.of(result, None, False, ())
     layers.show_chosen_map(viewer, viewed)
 
 

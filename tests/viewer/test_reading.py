@@ -1,5 +1,6 @@
 """Reading a slide in the window: its frame, the places, the trail and the view."""
 
+import threading
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +11,7 @@ from driving import (
     click,
     diagnosis_card,
     drag,
+    errors,
     messages,
     move,
     on_screen,
@@ -37,8 +39,11 @@ from support import GLASS, hand_made_result, write_tiff
 
 from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.base.settings import Tiling
+from napari_ufcmil.plugin.canvas.lazy_level import LazyLevel
+from napari_ufcmil.plugin.canvas.slide_maps import SlideMaps
 from napari_ufcmil.plugin.common.keys import KEYS
 from napari_ufcmil.plugin.key_sheet import SHEET
+from napari_ufcmil.reports.wording.maps import Band, MapKind
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import write_result
 
@@ -166,6 +171,52 @@ def test_a_key_never_decides_on_a_place_that_is_not_on_screen(qtbot, panel, view
     qtbot.waitUntil(lambda: panel.controllers.tour.current is None)
     keys(qtbot, panel, "X")
     assert list(panel.controllers.worklist.review.regions.values()) == [True]
+
+
+def test_a_key_decides_on_the_place_in_the_middle_and_not_on_one_at_the_edge(qtbot, panel, view):
+    keys(qtbot, panel, "N")
+    view.move_to(SECOND, 0.7)
+    assert canvas_of(panel).rect().contains(on_screen(panel, FIRST[0] + 90, FIRST[1]))
+    qtbot.waitUntil(lambda: bar(panel)[0] == "Place 2 of 3")
+    keys(qtbot, panel, "X")
+    assert [each.number for each in panel.controllers.tour.left] == [1, 3]
+
+
+def test_undo_goes_back_to_a_place_only_for_a_decision(qtbot, panel, view):
+    keys(qtbot, panel, "N", "Y", "Shift+N")
+    click(panel.ui.places.confirm)
+    keys(qtbot, panel, "N", "Shift+C")
+    assert not panel.controllers.editor.can_undo_mark
+    keys(qtbot, panel, "Ctrl+Z")
+    assert bar(panel)[0] == "Place 2 of 3"
+
+
+def test_an_error_on_screen_does_not_silence_the_tour(qtbot, panel, view, tmp_path):
+    panel.controllers.drawing.import_outlines(tmp_path / "absent.geojson")
+    keys(qtbot, panel, "N", "Y", "Y", "Y")
+    assert "absent.geojson" in errors(panel)
+    assert messages(panel).startswith("All places are done.")
+
+
+def test_a_map_taught_without_the_results_model_erases_none_of_its_lesion(qtbot, panel, view):
+    canvas = panel.controllers.canvas
+    clean = tuple(np.tile([5.0, 0.0], (len(each), 1)) for each in canvas.result.patch_logits)
+    maps = SlideMaps.of(canvas.result, replace(canvas.result, patch_logits=clean), False, ())
+    assert maps.by_kind[MapKind.COMBINED][-1].band_at(*FIRST) == Band.LESION
+
+
+def test_a_field_counts_only_once_it_has_been_read_from_the_slide(qtbot, panel, view, monkeypatch):
+    view.move_to(zoom=0.1)
+    qtbot.waitUntil(lambda: view.layer.data_level == 1)
+    get_settings().experimental.async_ = True
+    trail, disk, read = panel.controllers.trail, threading.Event(), LazyLevel._read_or_grey
+    monkeypatch.setattr(LazyLevel, "_read_or_grey", lambda *box: disk.wait(60) and read(*box))
+    view.move_to((1400, 800), 2)
+    qtbot.wait(1500)
+    early = [each[:2] for each in trail.fields]
+    disk.set()
+    assert (1400, 800) not in early
+    qtbot.waitUntil(lambda: (1400, 800) in [each[:2] for each in trail.fields])
 
 
 def test_the_tour_says_when_it_turns_back(qtbot, panel, view):

@@ -33,7 +33,6 @@ class CanvasController:
     moved = Signal()  # the camera
     result_changed = Signal()  # the slide, its result or its taught result
     map_changed = Signal()  # the maps, the choice among them, or the level that the zoom asks for
-    rescaling = Signal()  # the slide is about to get another scale
     status_changed = Signal()
     layers_changed = Signal()  # napari itself has opened or closed a slide
 
@@ -86,6 +85,11 @@ class CanvasController:
         return self.viewed.maps if self.viewed else None
 
     @property
+    def is_sharp(self) -> bool:
+        """Whether the view has been read from the slide, and is no coarser stand-in or grey."""
+        return bool(self.viewport and self.viewport.layer.loaded and not self.status)
+
+    @property
     def busy(self) -> bool:
         """Whether new maps are being made."""
         return self._painter.busy
@@ -126,7 +130,6 @@ class CanvasController:
 
     def show_scale(self, mpp: float | None) -> None:
         if self.viewport and self._layers_are_ours and not self.has_scale(mpp):
-            self.rescaling.emit()
             view = self.viewport.view
             self._forget_results()
             layers.set_scale(self.viewer, self.viewport.viewed, mpp)
@@ -216,8 +219,9 @@ class CanvasController:
     def _make_maps(self) -> None:
         """Start on new maps. Results can come faster than that, so a start is never cancelled."""
         if self._maps_are_stale and not self._painter.busy and (result := self.result):
-            self._maps_are_stale, taught, marks = False, self._taught, self._marks
-            self._painter.start(lambda _: [SlideMaps.of(result, taught, marks)], self._show_maps)
+            self._maps_are_stale = False
+            inputs = (result, self._taught, self.taught_corrects, self._marks)
+            self._painter.start(lambda _: [SlideMaps.of(*inputs)], self._show_maps)
 
     def _show_maps(self, maps: SlideMaps) -> None:
         if self.viewed:

@@ -18,21 +18,25 @@ class SlideMaps:
     """The maps of each kind, from the coarsest level to the finest, and what they were made from.
 
     `taught` is the result as the reader's marks correct it. With no other, it is also `result`.
+    It is in the combined map only if it `corrects` that result, whose lesion it could else erase.
     """
 
     result: Result
     taught: Result | None
+    corrects: bool
     by_kind: dict[str, list[AnyMap]]
 
     @classmethod
-    def of(cls, result: Result, taught: Result | None, marks: tuple[Stroke, ...]) -> "SlideMaps":
-        marked = areas(marks)
+    def of(
+        cls, result: Result, taught: Result | None, corrects: bool, marks: tuple[Stroke, ...]
+    ) -> "SlideMaps":
+        marked, corrects = areas(marks), taught is not None and (corrects or taught is result)
         judged = Judged(marked[StrokeKind.LESION], marked[StrokeKind.NOT_LESION])
-        maps: dict[str, list[AnyMap]] = {MapKind.COMBINED: [*combined_maps(result, taught, judged)]}
+        combined = combined_maps(result, taught if corrects else None, judged)
+        maps: dict[str, list[AnyMap]] = {MapKind.COMBINED: [*combined]}
         maps |= {kind: [*levels] for kind, levels in maps_by_kind(result).items()}
-        return cls(
-            result, taught, maps | ({MapKind.TAUGHT: [taught_map(taught)]} if taught else {})
-        )
+        maps |= {MapKind.TAUGHT: [taught_map(taught)]} if taught else {}
+        return cls(result, taught, corrects, maps)
 
     @property
     def grid(self) -> MapGrid:
@@ -40,7 +44,9 @@ class SlideMaps:
 
     def source_of(self, shown: AnyMap) -> Result:
         """The result whose scores a map shows."""
-        is_taught = shown.kind in (MapKind.TAUGHT, MapKind.COMBINED)
+        is_taught = shown.kind == MapKind.TAUGHT or (
+            shown.kind == MapKind.COMBINED and self.corrects
+        )
         return self.taught if self.taught and is_taught else self.result
 
     def pixels(self, shown: AnyMap) -> np.ndarray:

@@ -26,9 +26,12 @@ class Messages:
         self._set(text, None)
 
     def mention(self, text: str, *offers: Offer) -> None:
-        """Show a message that goes away by itself. It never replaces an error."""
-        if self.error is None:
-            self._set(text, None, offers, passing=True)
+        """Show a message that goes away by itself. An error stays beside it."""
+        self._set(text, self.error, offers, passing=True)
+
+    def let_pass(self) -> None:
+        if self.passing:
+            self._set("", self.error)
 
     def show_error(self, error: UfcmilError) -> None:
         self._set("", error.with_traceback(None))

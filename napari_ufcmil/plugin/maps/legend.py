@@ -136,7 +136,7 @@ def _entries(
             yield LegendEntry("Nothing is ruled out")
         if hatches_glass(maps.result):
             yield LegendEntry("Taken for glass", partial(_fill, UNASSESSED_BRUSH, []))
-        if maps.taught:
+        if maps.corrects:
             yield LegendEntry("With your marks")
     else:
         yield LegendEntry(map_label(shown.kind) + power)

@@ -20,6 +20,7 @@ _MAIN_KINDS = {
     MapKind.UNCERTAINTY: with_key("Uncertainty: each patch's entropy", "unsure_map"),
     MapKind.PROBABILITY: with_key("Each patch's probability of lesion", "probability_map"),
 }
+_TAUGHT = " Your marks have changed what looks like lesion and the doubt, with no guarantee."
 _NO_OTHER = "Other maps"
 
 
@@ -100,4 +101,5 @@ class MapCard(Card):
         self.level.setEnabled(by_level and not choice.side_by_side)
         self.explore.setVisible(result.complete and bool(result.encoded))
         source = result if shown == MapKind.COMBINED else maps.source_of(first)
-        self.description.show_text(describe_map(first.kind, source))
+        caveat = _TAUGHT * (shown == MapKind.COMBINED and maps.corrects)
+        self.description.show_text(describe_map(first.kind, source) + caveat)

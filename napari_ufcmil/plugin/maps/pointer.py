@@ -146,7 +146,9 @@ class Pointer(QObject):
             if shown and 0 <= x < width and 0 <= y < height:
                 result = maps.source_of(shown)
                 if isinstance(shown, CombinedMap):
-                    text = describe_band(shown.band_at(x, y), result, shown.index, x, y)
+                    text = describe_band(
+                        shown.band_at(x, y), maps.result, result, shown.index, x, y
+                    )
                 else:
                     text = describe_patch(result, shown.index % len(result.tree), x, y)
         self.hovered.emit(text)

@@ -99,7 +99,7 @@ def paint_places(
         left, _, right, _ = place.region.square
         # From 10x on, the map's own outline shows a place that is open.
         in_question = place == current and not (
-            place.region.kind in _OUTLINED and is_high_power((mpp or 1) / zoom)
+            place.region.kind in _OUTLINED and not place.taught and is_high_power((mpp or 1) / zoom)
         )
         if in_question or (not place.is_open and (right - left) * zoom > _LEAST_OUTLINED_PX):
             colour = _GREY if place.state == PlaceState.CLEARED else _BADGES[place.state][0]

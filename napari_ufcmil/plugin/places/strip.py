@@ -12,7 +12,7 @@ from ...base.progress import Progress
 from ...reports.wording.maps import region_label
 from ...results.regions import Region, RegionKind
 from ...slide.renderer import SlideRenderer
-from ...worklist.checklist import Place, PlaceState
+from ...worklist.checklist import DISMISSED, Place
 from ..canvas.controller import CanvasController
 from ..common.style import GROUND, RAISED
 from ..common.tasks import TaskManager
@@ -23,7 +23,6 @@ from .tour import TourController
 _PICTURE_PX = 48
 _ITEM_PX = _PICTURE_PX + GAP // 2
 _ROUGH = "Its size is that of whole patches. Measure it with the ruler."
-_DISMISSED = (PlaceState.REJECTED, PlaceState.CLEARED)
 
 
 def describe_place(place: Place, mpp: float | None) -> str:
@@ -85,7 +84,7 @@ class PlaceStrip(QListWidget):
         if picture := self.pictures.get(place.region.key):
             painter.save()
             painter.setClipPath(shape, Qt.ClipOperation.IntersectClip)
-            painter.setOpacity(0.35 if place.state in _DISMISSED else 1)
+            painter.setOpacity(0.35 if place.state in DISMISSED else 1)
             painter.drawImage(box, picture)
             painter.restore()
         painter.strokePath(shape, QPen(QColor(OPEN_COLOUR if is_current else GROUND), 2.5))

@@ -27,7 +27,7 @@ MOST_REGIONS = 500
 _SETTLE_MS = 150
 # From this many µm per screen pixel on, the place in the middle of the view is the current one.
 _FOLLOWING_MPP = 5
-_MIDDLE_SHARE = 0.8
+_MIDDLE_SHARE = 0.5
 
 
 class Route(StrEnum):
@@ -80,7 +80,7 @@ class TourController:
         tasks.reopened.connect(self._follow_result)
         worklist.slide_closing.connect(self._clear)
         worklist.slide_changed.connect(self._follow_review)
-        editor.stepped_back.connect(self._return_to_change)
+        editor.mark_undone.connect(self._return_to_change)
 
     @property
     def busy(self) -> bool:
@@ -139,6 +139,10 @@ class TourController:
 
     def decide(self, confirmed: bool) -> None:
         """Confirm or reject the current stop, and go on to the next that is left."""
+        named = self.current
+        self._follow_camera()
+        if self.current not in (named, None):  # the view has only just come to it
+            return
         # A key that is pressed twice must not decide on a place that is not yet on screen.
         if (place := self.current) is None or self._canvas.flight.approaching:
             if self.left and place is None:
@@ -230,28 +234,29 @@ class TourController:
         reopened = [each for each in self.left if each.number not in was_open]
         if len(reopened) == 1 and reopened[0] != self.current and not self._drawing.tool:
             self.visit(reopened[0])
-        self._before_edit = self.stops
 
     def _follow_camera(self) -> None:
-        """Drop a current stop that has left the view, and take up one that was zoomed in on."""
-        viewport = self._canvas.viewport
+        """Make the stop in the middle of the view the current one, and drop one out of view."""
+        viewport, place = self._canvas.viewport, self.current
         if not (viewport and viewport.is_2d and self.stops) or self._canvas.flight.active:
             return
-        field = viewport.field()
-        if self.current and self.current.region.outline.intersects(shapely.Polygon(field.corners)):
-            return
-        near = []
+        field, near = viewport.field(), []
         if viewport.screen_mpp <= _FOLLOWING_MPP and not viewport.is_fitted:
             middle = shapely.Polygon(field.points(_MIDDLE_SHARE * CORNERS))
             near = [each for each in self.stops if each.region.outline.intersects(middle)]
-        centre = shapely.Point(viewport.centre)
-        self._set_current(min(near, key=lambda e: e.region.outline.distance(centre), default=None))
+        in_view = place and place.region.outline.intersects(shapely.Polygon(field.corners))
+        if not (place in near or (in_view and not near)):
+            centre = shapely.Point(viewport.centre)
+            self._set_current(
+                min(near, key=lambda e: e.region.outline.distance(centre), default=None)
+            )
 
 
 def _find(
     own: Result | None, taught: Result | None, route: Route, progress: Progress
 ) -> Iterator[_Regions]:
-    shown, others = taught or own, []
+    # The order of these must not change with every decision on them.
+    shown, others = own or taught, []
     if shown and route != Route.PLACES:
         others = (uncertain_regions if route == Route.DOUBT else lower_regions)(shown, MOST_REGIONS)
     elif own and own.card.classes.negative is None:

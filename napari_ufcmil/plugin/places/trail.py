@@ -38,7 +38,6 @@ _SAVE_MS = 30_000
 # A large area is shown field by field at this power, in the part that no tool or legend covers.
 _SWEEP_POWER, _CLEAR_SHARE = 5, 0.85
 _ALL_SEEN = "You have looked at every place, dense area and unassessed area that was found here."
-_NO_SCALE = "Without a scale, the viewer cannot tell what you have looked at."
 
 
 class TrailController:
@@ -84,20 +83,22 @@ class TrailController:
     def unseen(self) -> list[Target]:
         """The places, dense areas and unassessed areas that the reader has not looked at."""
         viewed = self._canvas.viewed
-        if not (viewed and viewed.slide.scale.mpp):
+        if viewed is None:
             return []
         targets = [*place_targets(self._tour.places), *(self._dense or ()), *self._unassessed]
-        return unseen(targets, self.fields, viewed.slide.mpp)
+        return unseen(targets, self.fields, viewed.slide.scale.mpp)
 
     def show_unseen(self) -> None:
         """Fly to the next field that has something left to look at, or say that there is none."""
         viewport = self._canvas.viewport
         if viewport is None or self.busy or self._canvas.flight.approaching:
             return
+        if self._was_sent and not self._canvas.is_sharp:
+            return
         if self._was_sent:  # a quick reader may ask again before the field has counted
             self._record(viewport.field())
-        if not (targets := self.unseen()):
-            self._messages.mention(_ALL_SEEN if viewport.viewed.slide.scale.mpp else _NO_SCALE)
+        if not ((targets := self.unseen()) and viewport.viewed.slide.scale.mpp):
+            self._messages.mention(describe_unseen(targets) or _ALL_SEEN)
             return
         target, zoom = targets[0], viewport.viewed.slide.mpp * _SWEEP_POWER / POWER_AT_1_MPP
         stop = self._camera.stop_at(target.box)
@@ -153,7 +154,9 @@ class TrailController:
         self._last = field
         if not (mpp and last) or field == self._judged or last.power(mpp) < field.power(mpp):
             return
-        if math.dist(last[:2], field[:2]) <= _DRIFT_SHARE * min(field.width, field.height):
+        if self._canvas.is_sharp and math.dist(last[:2], field[:2]) <= _DRIFT_SHARE * min(
+            field.width, field.height
+        ):
             self._judged, self._was_sent = field, False
             self._record(field)
 

@@ -24,12 +24,13 @@ class _UndoStep(NamedTuple):
     review_id: int | None
     redo: Change
     undo: Change
+    marks_tissue: bool
 
 
 class ReviewEditor:
     """Changes reviews: diagnoses, notes, patients, the consensus and sign-outs."""
 
-    stepped_back = Signal()  # after an undo
+    mark_undone = Signal()  # a decision or an outline
 
     def __init__(
         self, worklist: WorklistController, messages: Messages, tasks: TaskManager
@@ -47,9 +48,10 @@ class ReviewEditor:
         return self._can_apply(self._done)
 
     @property
-    def can_undo_here(self) -> bool:
-        """Whether the last step was on the open slide."""
-        return self.can_undo and self._done[-1].slide is self._worklist.current
+    def can_undo_mark(self) -> bool:
+        """Whether the last step was a decision or an outline on the open slide."""
+        last = self._done[-1] if self.can_undo else None
+        return bool(last and last.marks_tissue and last.slide is self._worklist.current)
 
     @property
     def can_redo(self) -> bool:
@@ -68,7 +70,8 @@ class ReviewEditor:
             before = slide.review
             if (after := change(before)) != before:
                 changes = as_change(before, after), as_change(after, before)
-                self._done.append(_UndoStep(slide, slide.review_id, *changes))
+                marks = (after.regions, after.strokes) != (before.regions, before.strokes)
+                self._done.append(_UndoStep(slide, slide.review_id, *changes, marks))
                 self._undone.clear()
             self._apply(slide, change)
 
@@ -78,7 +81,8 @@ class ReviewEditor:
             self._undone.append(step := self._done.pop())
             self._worklist.select(step.slide.id)
             self._apply(step.slide, step.undo)
-            self.stepped_back.emit()
+            if step.marks_tissue:
+                self.mark_undone.emit()
 
     def redo(self) -> None:
         if self.can_redo:
@@ -189,7 +193,6 @@ class ReviewEditor:
         return review_id == slide.review_id and self._worklist.disclosure.slide(slide.id) is slide
 
     def _apply(self, slide: SlideView, change: Change) -> None:
-        if self._messages.passing:  # it may offer to undo the step before
-            self._messages.show("")
+        self._messages.let_pass()  # it may offer to undo the step before
         slide.edit(change)
         self._worklist.refresh()

@@ -16,6 +16,7 @@ from ufcmil_train.process.messages import (
 )
 
 from ...base.errors import UfcmilError, count_with_noun
+from ...reports.wording.maps import MapKind
 from ...reports.wording.model_facts import describe_held_out
 from ...reports.wording.vocabulary import CLINICAL
 from ...worklist.checklist import Place
@@ -31,6 +32,7 @@ from ..worklist.controller import WorklistController
 from .improve_plan import outlined_slide
 
 _UPDATE_MS, _MOST_NAMED = 10, 4
+_OWN_MAP = "This result is another model's, so your outlines have taught a map of their own."
 
 
 class TeachingController:
@@ -117,7 +119,7 @@ class TeachingController:
     def _say_what_changed(self, cleared: list[Place], added: list[Place]) -> None:
         changes = (("cleared", cleared), ("found", added))
         said = " and ".join(f"{verb} {_name_places(places)}" for verb, places in changes if places)
-        here = bool(self._worklist.review.all_strokes) and self._editor.can_undo_here
+        here = self._editor.can_undo_mark
         back = (
             ("Undo", self._drawing.undo) if here else ("Stop learning", partial(self.set_on, False))
         )
@@ -177,7 +179,11 @@ class TeachingController:
         elif slide := self._worklist.current:
             self.updating, self.lacking = False, note.lacking
             self.problem = " ".join(f"Not taught: {each}" for each in note.problems[:2])
+            is_first = self._canvas.taught is None
             self._canvas.show_taught(slide.reveal(note.result), self._corrects)
+            if is_first and note.result and self._canvas.model_result and not self._corrects:
+                show = partial(self._canvas.choose_map, kind=MapKind.TAUGHT, hidden=False)
+                self._messages.mention(_OWN_MAP, ("Show it", show))
             if note.lacking and not self._canvas.result:
                 self._messages.mention(f"Outline {note.lacking}, and a map appears.")
             elif self.problem:

@@ -213,14 +213,20 @@ def describe_patch(
     return " · ".join(parts + _patch_ruling(result, row) if finest else parts)
 
 
-def describe_band(band: Band | None, result: Result, index: int, x: float, y: float) -> str:
+def describe_band(
+    band: Band | None, result: Result, taught: Result | None, index: int, x: float, y: float
+) -> str:
     """Name the band of level `index`'s combined map at (x, y), and give the finest scores."""
-    last = len(result.patch_logits) - 1
-    scores = describe_patch(result, last, x, y, with_entropy=False)
+    parts = [describe_patch(result, len(result.patch_logits) - 1, x, y, with_entropy=False)]
     if band == Band.UNSURE:
-        return f"Model unsure at {format_magnification(result.tree[index].mpp)} · {scores}"
-    # The scores' text names the other bands.
-    return f"{band_label(band, result)} · {scores}" if band == Band.LESION else scores
+        parts.insert(0, f"Model unsure at {format_magnification(result.tree[index].mpp)}")
+    elif band == Band.LESION:  # the scores' text names the other bands
+        parts.insert(0, band_label(band, result))
+    if taught and taught is not result:
+        side = taught.tree[-1].size_base_px
+        if (row := taught.tree[-1].shown_at(y // side, x // side)) is not None:
+            parts.append(f"with your marks {format_score(taught.patch_scores(-1)[row])}")
+    return " · ".join(parts)
 
 
 def _patch_ruling(result: Result, row: int) -> list[str]:
