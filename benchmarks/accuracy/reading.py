@@ -56,7 +56,13 @@ class Reading:
             review = self.decided(review, left[0].region)
             numbered |= {each.number: each for each in places}
             taught = self.taught(review, self.scored)
-            places = make_checklist(self.own, review, taught, earlier=[*numbered.values()])
+            places = make_checklist(
+                self.own,
+                review,
+                taught,
+                earlier=[*numbered.values()],
+                kept=[e.region for e in places if e.taught],
+            )
         return places
 
     def read_left_half(self) -> list[Place]:

@@ -13,7 +13,7 @@ SHEET = {
         ("confirm reject", "Confirm or reject, and go on"),
         ("next_unseen", "Go to what you have not looked at"),
         ("diagnose", "Diagnose, and sign out"),
-        ("diagnosis_1 diagnosis_2 diagnosis_3", "Give that diagnosis, and go on"),
+        ("diagnosis_1 diagnosis_2 diagnosis_3", "1st, 2nd or 3rd diagnosis, and go on"),
         ("next_slide previous_slide", "Next and previous slide"),
     ),
     "Move": (

@@ -23,12 +23,16 @@ _WIDEST_PX, _LONGEST_TEXT = 640, 900
 _BELOW_TOOLS_PX, _SIDE_PX = 56, 200
 _KEEP_OPEN = "Keep this window open and free some disk space: it is tried again and again."
 _SECOND_READ = "Others have read these slides, so all answers are hidden. You are “{}”."
-_SEEN = "You have seen the answers for {}, so your reads of those do not count as blind."
+_SEEN = (
+    "Answers for {} have been on this screen, perhaps before you gave your name, so your reads of "
+    "those do not count as blind."
+)
 _AUDIT = "The audit warns: the model is wrong more often than it promised."
 _ONLY_HERE = (
     "The slide's folder cannot be written, so this review is saved only on this computer. "
     "It goes beside the slide as soon as it can."
 )
+_CONTRADICTION = "You call this slide negative, but have confirmed or outlined lesion on it."
 _EARLIER_SCAN = "An earlier scan of this name has a review, which is not shown."
 
 
@@ -193,6 +197,7 @@ class Notices(QObject):
         yield Notice(Severity.ERROR, "\n".join(slide.others_problems))
         keep = (("Keep what is shown", self._controllers.editor.keep_shown_values),)
         yield Notice(Severity.WARNING, "\n".join(describe_conflicts(slide.review)), keep)
+        yield Notice(Severity.WARNING, _CONTRADICTION * slide.review.contradicts_itself)
         yield Notice(Severity.WARNING, _ONLY_HERE * slide.review_only_here)
         yield Notice(Severity.WARNING, _EARLIER_SCAN * slide.has_earlier_scan)
         yield Notice(Severity.WARNING, slide.notice)

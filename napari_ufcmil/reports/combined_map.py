@@ -23,6 +23,7 @@ from ..results.result import Result
 from ..slide.tree import PatchLevel, highest_below
 from ..uncertainty.conformal import PatchRule
 from ..uncertainty.probability import entropy
+from .patch_maps import OBSCURED_RGB
 from .wording.maps import Band, MapKind
 
 
@@ -43,13 +44,14 @@ INKS = {
     Band.UNSURE: Ink(_BLUE, 0.55),
     Band.LESION: Ink(_YELLOW, 0.72),
     Band.FLAGGED: Ink(_YELLOW, 0.8),
-    Band.NOT_ASSESSED: Ink(_GREY, 0.35),
+    Band.NOT_ASSESSED: Ink(OBSCURED_RGB, 0.4),
 }
 # Beside flagged tissue, what merely looks like lesion is paler.
 _UNFLAGGED_LESION = Ink((255, 248, 150), 0.5)
 _LONGEST_SIDE_PX, _MOST_PX_PER_PATCH = 1024, 16
 # Some ordinary patches are unfamiliar by chance, so fewer than this make no region.
 _LEAST_UNFAMILIAR_PATCHES = 8
+_INSIDE_UM = 6
 # A band's field is positive inside it, and has its full opacity from here on.
 _EDGE, _DOUBT_EDGE = 0.15, 0.48
 # Blurring a lone patch by this share of its side leaves a quarter at its corners.
@@ -96,6 +98,7 @@ class CombinedMap:
         index: That of `level` in the result's tree.
         inks: The bands that the legend explains, which include all that are drawn.
         outlines: Each band's closed lines, as `[K, 2]` (x, y) in base pixels.
+        inside_lesion: Lines a little way inside the outlines of lesion.
         pixels: `[rows, columns, 4]` uint8, on `grid`.
         topmost: For each of those pixels, its band's position in `Band` from 1, or 0.
     """
@@ -104,6 +107,7 @@ class CombinedMap:
     index: int
     inks: dict[Band, Ink]
     outlines: dict[Band, list[np.ndarray]]
+    inside_lesion: list[np.ndarray]
     grid: MapGrid
     pixels: np.ndarray
     topmost: np.ndarray
@@ -140,7 +144,12 @@ def combined_maps(
         }
         lines = outlines | {band: fields.outline(field) for band, field in own.items()}
         legend, level = {band: inks[band] for band in bands}, fields.scored.tree[index]
-        maps.append(CombinedMap(level, index, legend, lines, fields.grid, *_painted(bands, inks)))
+        inside = [
+            _moved_inwards(each, _INSIDE_UM / result.slide.mpp)
+            for each in lines.get(Band.LESION, ())
+        ]
+        pixels = _painted(bands, inks)
+        maps.append(CombinedMap(level, index, legend, lines, inside, fields.grid, *pixels))
     return maps
 
 
@@ -252,6 +261,15 @@ def _unfamiliar_regions(result: Result) -> np.ndarray:
     chosen = result.unfamiliar & (True if lesion is None else lesion <= PLACE_THRESHOLD)
     groups = join_patches(finest.to_grid(chosen, False))
     return (groups > 0) & (np.bincount(groups.ravel())[groups] >= _LEAST_UNFAMILIAR_PATCHES)
+
+
+def _moved_inwards(line: np.ndarray, distance: float) -> np.ndarray:
+    """Move a closed line of contourpy's towards the higher values, which lie on its one side."""
+    points = line[:-1]
+    along = np.roll(points, -1, 0) - np.roll(points, 1, 0)
+    across = along[:, ::-1] * (-1, 1) / np.hypot(*along.T).clip(1e-9)[:, None]
+    moved = points + distance * across
+    return np.vstack([moved, moved[:1]])
 
 
 def _binary_entropy(probability: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ _REJECTED_SHARE = 0.8
 # A decision on a region belongs to a place if this much of the region lies in it.
 _INSIDE_SHARE = 0.5
 # Teaching lifts many patches to about a half, so a place that it adds must score more than this.
-_LEAST_TAUGHT_SCORE = 0.6
+_LEAST_TAUGHT_SCORE = 0.7
 
 
 class PlaceState(StrEnum):
@@ -53,12 +53,13 @@ def make_checklist(
     taught: Sequence[Region] | None = None,
     may_clear: bool = True,
     earlier: Sequence[Place] = (),
+    kept: Sequence[Region] = (),
 ) -> list[Place]:
     """List the model's `own` places, other regions that were decided on, and new `taught` places.
 
     Teaching clears a place in which it finds no lesion, if it `may_clear` and no patch there is
-    flagged. The model's places are numbered in their order. The others keep the numbers that they
-    had `earlier`.
+    flagged. Places that it found before are `kept`, whatever it finds now. The model's places are
+    numbered in their order, and the others keep the numbers that they had `earlier`.
     """
     states, still_found = _States(review), _Shapes([each.outline for each in taught or ()])
     places = []
@@ -75,13 +76,13 @@ def make_checklist(
     # Lesion that teaching finds beside a dismissed place is no part of that place.
     standing = [each.region for each in places if each.state not in DISMISSED]
     standing += (each for each in others if states.of(each) not in DISMISSED)
-    known = _Shapes([each.outline for each in standing])
+    kept = [each for each in kept if each.wkt not in review.regions]
+    known = _Shapes([each.outline for each in (*standing, *kept)])
     added = [each for each in earlier if each.number > len(own)]
-    listed_before = _Shapes([each.region.outline for each in added])
-    new = [
+    new = kept + [
         region
         for region in taught or ()
-        if (region.score or 0) > _LEAST_TAUGHT_SCORE or listed_before.overlap(region.outline)
+        if (region.score or 0) > _LEAST_TAUGHT_SCORE
         if not known.near(region) and states.of(region) == PlaceState.OPEN
     ]
     numbered = _numbered([*decided, *new], added, len(own))

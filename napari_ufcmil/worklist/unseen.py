@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from scipy import ndimage
+from skimage.segmentation import expand_labels
 
 from ..base.errors import SlideError
 from ..base.progress import Progress
@@ -23,9 +24,10 @@ from ..slide.slide import WholeSlide, open_slide
 from ..slide.tissue.overview_areas import OVERVIEW_PX, dense_areas, left_out
 from .checklist import Place, PlaceState, make_checklist
 
-# An area counts as looked at once this share of it was on screen at this magnification.
-LOOKED_AT_POWER, _LOOKED_AT_SHARE = 4, 0.8
-_MOST_POINTS = 100
+# An area counts as looked at once all of its points were on screen at this magnification.
+LOOKED_AT_POWER, _MOST_POINTS = 4, 600
+# Metastases begin in the sinus under a node's capsule, which is paler than the node.
+_RIM_UM = 100
 _LEAST_LEFT_OUT_MM2 = 0.02
 
 
@@ -53,6 +55,7 @@ def dense_targets(slide: WholeSlide, renderer: SlideRenderer, progress: Progress
         return []
     cell_base_px = slide.size[0] / picture.shape[1]
     areas = dense_areas(picture, slide.mpp * cell_base_px)
+    areas = expand_labels(areas, _RIM_UM / (slide.mpp * cell_base_px))
     return list(_targets(TargetKind.DENSE, areas, cell_base_px))
 
 
@@ -101,7 +104,7 @@ def unseen(targets: Sequence[Target], trail: Sequence[Field], mpp: float | None)
     return [
         target._replace(points=target.points[~own])
         for target, own in zip(targets, parts, strict=True)
-        if own.mean() < _LOOKED_AT_SHARE
+        if not own.all()
     ]
 
 
@@ -152,6 +155,11 @@ def _targets(kind: TargetKind, areas: np.ndarray, cell_base_px: float) -> Iterat
         if window:
             rows, columns = window
             cells = np.argwhere(areas[window] == number)[:, ::-1] + (columns.start, rows.start)
-            chosen = np.random.default_rng(0).permutation(cells)[:_MOST_POINTS]
+            # Half of the points are on the rim, so that no strip is left there.
+            shuffled = np.random.default_rng(0).permutation(cells)
+            inner = ndimage.binary_erosion(areas[window] == number)
+            is_inner = inner[*(shuffled[:, ::-1] - (rows.start, columns.start)).T]
+            halves = (shuffled[side][: _MOST_POINTS // 2] for side in (is_inner, ~is_inner))
+            chosen = np.vstack([*halves])
             box = np.multiply((columns.start, rows.start, columns.stop, rows.stop), cell_base_px)
             yield Target(kind, (chosen + 0.5) * cell_base_px, tuple(box.tolist()))

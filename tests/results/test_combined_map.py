@@ -91,6 +91,17 @@ def test_a_slanted_edge_is_a_line_and_no_staircase():
     assert np.ptp((x - y)[edge]) < 0.2 * PATCH
 
 
+def test_the_dots_lie_inside_the_lesion_also_around_a_hole():
+    ring = {
+        (r, c): 0.99 for r in range(2, 9) for c in range(2, 9) if not (4 <= r <= 6 and 4 <= c <= 6)
+    }
+    finest = combined_maps(scored(ring))[-1]
+    assert len(finest.inside_lesion) == 2
+    assert {finest.band_at(*point) for line in finest.inside_lesion for point in line} == {
+        Band.LESION
+    }
+
+
 def test_the_readers_marks_and_teaching_change_all_but_the_conformal_sets():
     own = scored({(2, 2): 0.99, (6, 6): 0.6, (9, 2): 0.3}, calibrated=True)
     taught = scored({(9, 12): 0.99})

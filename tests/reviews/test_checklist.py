@@ -54,13 +54,20 @@ def test_teaching_clears_a_place_but_never_a_flagged_one_or_another_models():
 
 
 def test_a_place_that_teaching_finds_keeps_its_number_through_its_decision():
-    own, first = places(SMALL), {(1, 14): 0.7}
+    own, first = places(SMALL), {(1, 14): 0.8}
     before = make_checklist(own, Review(), places(SMALL | first | {(5, 1): 0.55}))
     assert [(each.number, each.taught) for each in before] == [(1, False), (2, True)]
     review = deciding(Review(), before[1].region, False)
     after = make_checklist(own, review, places(SMALL | {(5, 1): 0.99}), earlier=before)
     assert summary(after) == [(1, OPEN), (2, PlaceState.REJECTED), (3, OPEN)]
     assert after[1].region.outline.equals(before[1].region.outline)
+
+
+def test_a_place_that_teaching_found_stays_when_later_teaching_loses_it():
+    own = places(SMALL)
+    before = make_checklist(own, Review(), places(SMALL | {(1, 14): 0.8}))
+    after = make_checklist(own, Review(), places(SMALL), earlier=before, kept=[before[1].region])
+    assert after == before
 
 
 def test_a_deposit_that_teaching_finds_beside_a_rejected_place_is_a_place():

@@ -436,7 +436,7 @@ def test_a_second_read_is_blind_unless_answers_were_shown_in_any_order_of_clicks
         set_reader(qtbot, panel, **step)
     assert panel.ui.reader.opener.text() == "Bo, blind"
     assert "all answers are hidden" not in messages(panel)
-    assert ("seen the answers for 4 slides" in warnings(panel)) == saw_the_answers
+    assert ("Answers for 4 slides have been on this screen" in warnings(panel)) == saw_the_answers
     for _ in MODEL:
         call_negative(qtbot, panel)
     reviews = [review_of(folder / f"{name}.tiff", "Bo").review for name in MODEL]

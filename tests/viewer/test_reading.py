@@ -20,6 +20,7 @@ from driving import (
     run,
     settle,
     take_offer,
+    warnings,
 )
 from napari.settings import get_settings
 from qtpy.QtCore import QPoint, QPointF
@@ -189,6 +190,35 @@ def test_undo_goes_back_to_a_place_only_for_a_decision(qtbot, panel, view):
     assert not panel.controllers.editor.can_undo_mark
     keys(qtbot, panel, "Ctrl+Z")
     assert bar(panel)[0] == "Place 2 of 3"
+
+
+def test_teaching_leaves_the_list_still_and_an_undo_takes_it_back(qtbot, panel, view):
+    canvas, tour = panel.controllers.canvas, panel.controllers.tour
+    canvas.show_taught, show_taught = lambda *_: None, canvas.show_taught  # only this test teaches
+
+    def teach(*lesion):
+        result = canvas.model_result
+        inside = [result.tree[-1].touching((x, y, x + 1, y + 1)) for x, y in lesion]
+        logits = np.where(np.any(inside, 0)[:, None], [0.0, 5.0], [5.0, 0.0])
+        show_taught(replace(result, patch_logits=(*result.patch_logits[:-1], logits)), True)
+        settle(qtbot, panel)
+        return [str(each.state) for each in tour.places]
+
+    keys(qtbot, panel, "N", "X")
+    expected = ["rejected", "to check", "cleared by your marks", "to check"]
+    assert teach(SECOND, DOUBT) == expected
+    assert messages(panel) == "Your marks have cleared place 3 and found place 4."
+    assert teach(SECOND) == expected
+    keys(qtbot, panel, "Ctrl+Z")
+    assert (bar(panel)[0], messages(panel)) == ("Place 1 of 3", "Your decision is taken back.")
+
+
+def test_a_negative_diagnosis_beside_a_confirmed_place_is_questioned(qtbot, panel, view):
+    keys(qtbot, panel, "N", "Y")
+    click(diagnosis_card(panel).verdicts["normal"])
+    settle(qtbot, panel)
+    assert "negative, but have confirmed" in warnings(panel)
+    assert "lesion marked" in rows(panel)[0]
 
 
 def test_an_error_on_screen_does_not_silence_the_tour(qtbot, panel, view, tmp_path):

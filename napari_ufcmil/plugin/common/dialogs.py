@@ -60,6 +60,8 @@ class Dialog(QDialog):
 
     def bring_up(self) -> None:
         """Show it beside the window, which stays in use. Closing only hides it."""
+        self.ensurePolished()
+        self.resize(self.width(), max(self.height(), self.heightForWidth(self.width())))
         self.show()
         self.activateWindow()
 

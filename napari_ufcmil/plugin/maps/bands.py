@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 from qtpy.QtGui import QColor, QPainter, QPen, QTransform
 
-from ...reports.combined_map import CombinedMap
+from ...reports.combined_map import INKS, CombinedMap
 from ...reports.wording.maps import Band
 from ..canvas.painting import Curves, thin_pen
 
@@ -12,7 +12,7 @@ _DARK, _LIGHT = QColor(30, 30, 30, 210), QColor(255, 255, 255, 190)
 # At low power, lines around patches smaller than this on screen would hide their colour.
 _OUTLINED_PATCH_PX = 16
 _QUIET = (Band.UNFAMILIAR, Band.NOT_ASSESSED)
-_CURVES: WeakKeyDictionary[CombinedMap, dict[Band, Curves]] = WeakKeyDictionary()
+_CURVES: WeakKeyDictionary[CombinedMap, dict[Band | None, Curves]] = WeakKeyDictionary()
 
 
 def band_pens(shown: CombinedMap, band: Band, high_power: bool) -> list[QPen]:
@@ -43,10 +43,15 @@ def paint_bands(
             pens := band_pens(shown, band, high_power)
         ):
             _curves(shown, band).paint(painter, to_screen, *pens)
+    if high_power and Band.LESION in shown.inks:
+        # Within a large deposit, a line alone would not tell which side of it is lesion.
+        dots = thin_pen(QColor(*INKS[Band.LESION].rgb), 2.5, (2.5, 7))
+        _curves(shown, None).paint(painter, to_screen, dots)
 
 
-def _curves(shown: CombinedMap, band: Band) -> Curves:
+def _curves(shown: CombinedMap, band: Band | None) -> Curves:
+    """A band's outlines or, for None, lines just inside those of lesion."""
     own = _CURVES.setdefault(shown, {})
     if band not in own:
-        own[band] = Curves(shown.outlines[band], rounded=True)
+        own[band] = Curves(shown.outlines[band] if band else shown.inside_lesion, rounded=True)
     return own[band]

@@ -19,7 +19,7 @@ from ..worklist.controller import WorklistController
 from .strip import PlaceStrip, describe_place
 from .tour import Route, TourController
 
-_TEXT_PX = 196
+_TEXT_PX = 232
 _DECISIONS = {True: PlaceState.CONFIRMED, False: PlaceState.REJECTED}
 
 

@@ -116,6 +116,7 @@ class OverviewMap(Floating):
                 painter.drawImage(0, 0, self._shading(mpp))
             stops, current = self._tour.stops, self._tour.current
             paint_dots(painter, self._to_overview, stops)
+            stops = [each for each in stops if each.is_open or each == current]
             for box, place in place_badges(
                 stops, current, self._to_overview, self._slide_area, 12, False
             ):

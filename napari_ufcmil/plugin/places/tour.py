@@ -1,6 +1,8 @@
 """The controller of the open slide's places: their list, the flight to each, and the decision."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +13,8 @@ from psygnal import Signal
 from ...base.progress import Progress
 from ...results.regions import Region, lower_regions, place_regions, uncertain_regions
 from ...results.result import Result
-from ...reviews.trail import CORNERS, NEARLY
+from ...reviews.strokes import Stroke
+from ...reviews.trail import CORNERS
 from ...worklist.checklist import Place, PlaceState, deciding, make_checklist, regions_to_visit
 from ..canvas.camera import CameraController
 from ..canvas.controller import CanvasController
@@ -28,6 +31,8 @@ _SETTLE_MS = 150
 # From this many µm per screen pixel on, the place in the middle of the view is the current one.
 _FOLLOWING_MPP = 5
 _MIDDLE_SHARE = 0.5
+# A place is shown with room around it, and so still fits at a somewhat higher power.
+_NEARLY_FITS = 0.75
 
 
 class Route(StrEnum):
@@ -44,6 +49,15 @@ class _Regions(NamedTuple):
     own: Sequence[Region] = ()
     taught: Sequence[Region] | None = None
     route: Sequence[Region] = ()
+
+
+@dataclass
+class _Memory:
+    """What teaching has done to one slide's places. It outlasts a visit to another slide."""
+
+    numbered: dict[int, Place] = field(default_factory=dict)
+    found: list[Region] = field(default_factory=list)
+    announced: set[int] = field(default_factory=set)
 
 
 class TourController:
@@ -74,6 +88,7 @@ class TourController:
         self._runner = tasks.runner(self.changed.emit)
         self._settling = tasks.timer(self._follow_camera, _SETTLE_MS)
         self.current: Place | None = None
+        self._memories: defaultdict[object, _Memory] = defaultdict(_Memory)
         self._clear()
         canvas.result_changed.connect(self._follow_result)
         canvas.moved.connect(self._settling.restart)
@@ -133,9 +148,9 @@ class TourController:
         """All of a region; and if that takes a low power, its top patch at the model's highest."""
         whole, result = self._camera.stop_at(region.outline.bounds), self._canvas.result
         finest = result.slide.mpp / result.tree[-1].mpp if result else 0
-        return (
-            [whole] if whole.zoom >= NEARLY * finest else [whole, FlightStop(region.peak, finest)]
-        )
+        if whole.zoom >= _NEARLY_FITS * finest:
+            return [whole._replace(zoom=max(whole.zoom, finest))]
+        return [whole, FlightStop(region.peak, finest)]
 
     def decide(self, confirmed: bool) -> None:
         """Confirm or reject the current stop, and go on to the next that is left."""
@@ -177,11 +192,10 @@ class TourController:
     def _clear(self) -> None:
         self._runner.cancel()
         self._found_in: tuple[object, ...] = ()
-        self._listed_for: tuple[object, ...] = ()
+        self._listed_for: tuple[dict[str, bool], tuple[Stroke, ...]] | None = None
         self._regions, self._last_number, self.route = _Regions(), 0, Route.PLACES
+        self._memory = _Memory()
         self.places: list[Place] = []
-        # A place that teaching drops, and later finds again, gets its number back.
-        self._numbered: dict[int, Place] = {}
         self.stops: list[Place] = []
         self._before_edit: list[Place] = []
         self.current = None
@@ -200,27 +214,40 @@ class TourController:
             self._take(_Regions())
 
     def _take(self, regions: _Regions) -> None:
-        before = {each.number: each for each in self.places}
-        if [each.wkt for each in regions.own] != [each.wkt for each in self._regions.own]:
-            self._numbered, self.current, self._last_number = {}, None, 0
-        self._regions, self._listed_for = regions, ()
-        self._follow_review()
-        states = {number: each.state for number, each in before.items()}
-        changed = [each for each in self.places if states.get(each.number) != each.state]
-        cleared = [each for each in changed if each.state == PlaceState.CLEARED]
-        added = [each for each in changed if each.taught]
+        slide, own = self._worklist.current, [each.key for each in regions.own]
+        if own != [each.key for each in self._regions.own]:
+            self.current, self._last_number = None, 0
+        memory = self._memories[slide and slide.review_id, hash(tuple(own))]
+        # Without teaching, as in a blind read, nothing that it once found may show.
+        had_teaching = self._regions.taught is not None
+        self._memory = _Memory() if regions == _Regions() else memory
+        if had_teaching and regions.taught is None:
+            memory.found = []
+        self._regions = regions
+        self._list()
+        new = [each for each in self.places if each.number not in memory.announced]
+        cleared = [each for each in new if each.state == PlaceState.CLEARED]
+        added = [each for each in new if each.taught and each.is_open]
+        memory.announced.update(each.number for each in cleared + added)
         if cleared or added:
             self.taught.emit(cleared, added)
 
     def _follow_review(self) -> None:
-        review, (own, taught, route) = self._worklist.review, self._regions
-        if (marks := (review.regions, review.strokes)) == self._listed_for:
+        review, (decided, drawn) = self._worklist.review, self._listed_for or ({}, ())
+        if (review.regions, review.strokes) == self._listed_for:
             return
-        self._listed_for, self._before_edit = marks, self.stops
-        self.places = make_checklist(
-            own, review, taught, self._canvas.taught_corrects, [*self._numbered.values()]
-        )
-        self._numbered |= {each.number: each for each in self.places}
+        if not (decided.keys() <= review.regions.keys() and set(drawn) <= set(review.strokes)):
+            # What a mark has taught goes with it, and at once.
+            self._regions, self._memory.found = self._regions._replace(taught=None), []
+        self._list()
+
+    def _list(self) -> None:
+        review, memory, (own, taught, route) = self._worklist.review, self._memory, self._regions
+        self._listed_for, self._before_edit = (review.regions, review.strokes), self.stops
+        corrects, earlier = self._canvas.taught_corrects, [*memory.numbered.values()]
+        self.places = make_checklist(own, review, taught, corrects, earlier, memory.found)
+        memory.numbered |= {each.number: each for each in self.places}
+        memory.found = [each.region for each in self.places if each.taught]
         self.stops = self.places if self.route == Route.PLACES else regions_to_visit(route, review)
         outline = self.current.region.outline if self.current else None
         same = (each for each in self.stops if outline and each.number == self._last_number)
@@ -230,8 +257,9 @@ class TourController:
 
     def _return_to_change(self) -> None:
         """After an undo, show the place whose decision it has taken back."""
-        was_open = {each.number for each in self._before_edit if each.is_open}
-        reopened = [each for each in self.left if each.number not in was_open]
+        undecided = (PlaceState.OPEN, PlaceState.CLEARED)
+        decided = {each.number for each in self._before_edit if each.state not in undecided}
+        reopened = [each for each in self.left if each.number in decided]
         if len(reopened) == 1 and reopened[0] != self.current and not self._drawing.tool:
             self.visit(reopened[0])
 

@@ -17,7 +17,7 @@ from .trail import TrailController
 
 _CHECKING = "Checking what you have looked at…"
 _HINT = (
-    f"A place counts once it was on screen at {LOOKED_AT_POWER}x, and an area once most of it was."
+    f"A place counts once it was on screen at {LOOKED_AT_POWER}x, and an area once all of it was."
 )
 
 

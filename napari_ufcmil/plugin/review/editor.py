@@ -17,6 +17,13 @@ from ..worklist.controller import WorklistController
 
 # Typed text is saved this soon after a key, and at once on leaving the slide.
 _TYPING_MS = 200
+_NOUNS = {
+    "strokes": "outline",
+    "regions": "decision",
+    "rulers": "ruler",
+    "pictures": "picture",
+    "answer": "diagnosis",
+}
 
 
 class _UndoStep(NamedTuple):
@@ -24,7 +31,11 @@ class _UndoStep(NamedTuple):
     review_id: int | None
     redo: Change
     undo: Change
-    marks_tissue: bool
+    what: str
+
+    @property
+    def marks_tissue(self) -> bool:
+        return self.what in ("decision", "outline")
 
 
 class ReviewEditor:
@@ -70,8 +81,11 @@ class ReviewEditor:
             before = slide.review
             if (after := change(before)) != before:
                 changes = as_change(before, after), as_change(after, before)
-                marks = (after.regions, after.strokes) != (before.regions, before.strokes)
-                self._done.append(_UndoStep(slide, slide.review_id, *changes, marks))
+                changed = (
+                    w for name, w in _NOUNS.items() if getattr(after, name) != getattr(before, name)
+                )
+                what = next(changed, "change")
+                self._done.append(_UndoStep(slide, slide.review_id, *changes, what))
                 self._undone.clear()
             self._apply(slide, change)
 
@@ -83,6 +97,7 @@ class ReviewEditor:
             self._apply(step.slide, step.undo)
             if step.marks_tissue:
                 self.mark_undone.emit()
+            self._messages.mention(f"Your {step.what} is taken back.", ("Redo", self.redo))
 
     def redo(self) -> None:
         if self.can_redo:

@@ -16,7 +16,7 @@ from .drawing import EDIT, RULER
 
 COLLEAGUE_COLOUR = "#1b1d22"
 _COLLEAGUE_DASHES = (7, 4)
-_MOST_NAMED = 12
+_MOST_NAMED, _LEAST_NAMED_PX = 40, 60
 
 
 def _curves_of(shape: BaseGeometry) -> Curves:
@@ -59,12 +59,14 @@ def paint_colleague(
     """Paint another's rulers, and in dashes their outlines and decisions, with their name."""
     strokes, screen = review.all_strokes, QRectF(painter.window())
     paint_strokes(painter, to_screen, strokes, _COLLEAGUE_DASHES)
-    tags: list[QRectF] = []
+    middles = (to_screen.map(QLineF(*each)).center() for each in review.rulers)
+    tags = [QRectF(each.x(), each.y() - 30, 200, 60) for each in middles]
     for stroke in strokes[:_MOST_NAMED]:
         left, top, right, bottom = stroke.shape.bounds
         box = to_screen.mapRect(QRectF(left, top, right - left, bottom - top))
-        tag = QRectF(box.left(), box.bottom() + 4, 140, 22)
-        if box.intersects(screen) and not any(map(tag.intersects, tags)):
+        tag = QRectF(box.left(), box.bottom() + 4, 200, 22)
+        is_large = max(box.width(), box.height()) > _LEAST_NAMED_PX or len(strokes) < 3
+        if is_large and box.intersects(screen) and not any(map(tag.intersects, tags)):
             tags.append(tag)
             paint_tag(painter, tag.topLeft(), f"{name}: {stroke.kind}", COLLEAGUE_COLOUR)
     paint_rulers(painter, to_screen, review.rulers, mpp, name)

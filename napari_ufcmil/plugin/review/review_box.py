@@ -91,8 +91,8 @@ class ReviewBox(QWidget):
             old.deleteLater()
         labels = {name: diagnosis_label(name, self._worklist.classes) for name in names}
         self.verdicts = {
-            name: toggle_button(label, partial(self._on_verdict, name), name)
-            for name, label in labels.items()
+            name: toggle_button(label, partial(self._on_verdict, name), f"{name} (Ctrl+{n})")
+            for n, (name, label) in enumerate(labels.items(), 1)
         }
         letters = sum(map(len, labels.values())) + len(UNSURE)
         widest = max(map(len, labels.values()))

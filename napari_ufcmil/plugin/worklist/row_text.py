@@ -112,12 +112,12 @@ def _slide_remarks(slide: SlideView, row: SlideRow, classes: Classes, blind: boo
     alpha = scores.calibration.alpha if scores and scores.calibration else None
     misfit = scores and ruling.size_mismatch(scores)
     remarks = {
+        "⚠ lesion marked": review.contradicts_itself,
         f"✓ {answer}": review.answer,
         "⚠ unfamiliar": row.summary and row.summary.unfamiliar,
         f"⚠ {misfit}": misfit,
         # With thresholds, the verdict takes this into account. A count of places cannot.
         "⚠ partly assessed": scores and scores.evidence and ruling.is_partly_read(scores),
-        "review started": review.state == ReviewState.STARTED,
         "⚠ given two ways": review.conflicts,
         "⚠ not blind": blind and slide.cannot_be_blind,
         "consensus" if row.has_consensus else count_with_noun(row.other_reads, "other read"): (
@@ -130,4 +130,5 @@ def _slide_remarks(slide: SlideView, row: SlideRow, classes: Classes, blind: boo
         "other model": slide.is_outdated,
         "⚠ review not saved": slide.review_unsaved,
     }
-    return " · ".join(remark for remark, applies in remarks.items() if applies)
+    said = " · ".join(remark for remark, applies in remarks.items() if applies)
+    return said or "review started" * (review.state == ReviewState.STARTED)

@@ -24,6 +24,7 @@ class SlideList(QListView):
         super().__init__()
         self._worklist, self._analysis = worklist, analysis
         self._slides_of: dict[CaseView, list[SlideView]] = {}
+        self._lone_cases: dict[SlideView, CaseView] = {}
         self._texts: dict[Row, RowText] = {}
         self._places_left: dict[SlideView, tuple[object, int]] = {}
         self._picked: set[SlideView] = set()
@@ -68,7 +69,11 @@ class SlideList(QListView):
             return case_text(row, self._analysis)
         worklist = self._worklist
         blind, left = worklist.disclosure.blind, self._left_on(row)
-        return slide_text(row, self._analysis, worklist.classes, blind, left)
+        text = slide_text(row, self._analysis, worklist.classes, blind, left)
+        # A slide without a patient is a case of its own, and has no heading that could say this.
+        if row.review.sign_outs and (case := self._lone_cases.get(row)):
+            return text._replace(remarks=f"{case.own.sign_out_state} · {text.remarks}")
+        return text
 
     def paint_row(self, painter: QPainter, option: QStyleOptionViewItem, row: Row) -> None:
         if text := self._texts.get(row):
@@ -104,6 +109,7 @@ class SlideList(QListView):
         # The open row stays on screen as results reorder the list, unless it was scrolled away.
         follow = current is not self._followed or current in self._texts
         self._slides_of = dict(self._worklist.disclosure.rows())
+        self._lone_cases = {own[0]: e for e, own in self._slides_of.items() if not e.patient}
         rows: list[Row] = []
         for case, slides in self._slides_of.items():
             if case.patient:

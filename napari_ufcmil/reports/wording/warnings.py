@@ -99,7 +99,7 @@ _SHORT_REASONS = {
     Reason.LARGER: "No guarantee here",
     Reason.SMALLER: "No guarantee here",
     Reason.OTHER_PIPELINE: "No guarantee here",
-    Reason.KNOWN_SLIDE: "Model knows this slide",
+    Reason.KNOWN_SLIDE: "Not new to the model",
     Reason.UNASSESSED: "Partly assessed",
     Reason.OBSCURED: "Partly assessed",
 }
