@@ -410,6 +410,18 @@ def test_the_next_slide_shows_when_napari_reads_it_in_the_background(qtbot, pane
     settle(qtbot, panel)
     colour = partial(colour_at, qtbot, canvas_of(panel), on_screen(panel, 1400, 800))
     qtbot.waitUntil(lambda: colour() == pytest.approx(np.add(NODE, 5), abs=2))
+    assert panel.controllers.canvas.maps.result.slide.path.endswith("b.tiff")
+
+
+def test_a_slide_that_was_read_ahead_is_opened_anew_once_its_file_is_replaced(
+    qtbot, panel, view, tmp_path
+):
+    qtbot.waitUntil(lambda: bool(panel.controllers.canvas.read_ahead._ready), timeout=PATIENCE_MS)
+    write_tiff(tmp_path / "new.tiff", np.full((512, 512, 3), 90, np.uint8), MPP).replace(
+        tmp_path / "b.tiff"
+    )
+    keys(qtbot, panel, "J")
+    assert panel.controllers.canvas.viewed.slide.size == (512, 512)
 
 
 def test_a_fitted_slide_stays_fitted_as_the_window_changes(qtbot, viewer, panel, view):

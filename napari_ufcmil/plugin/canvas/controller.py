@@ -19,7 +19,7 @@ from .layers import ViewedSlide
 from .map_choice import MapChoice
 from .overviews import build_overviews
 from .slide_maps import SlideMaps
-from .slow_open import open_layers
+from .slow_open import SlideReadAhead, open_layers
 from .view import View
 from .viewport import Viewport
 
@@ -48,6 +48,7 @@ class CanvasController:
         self._result: Result | None = None
         self._taught: Result | None = None
         self._marks: tuple[Stroke, ...] = ()
+        self.read_ahead = SlideReadAhead(tasks)
         self._painter = tasks.runner(self._make_maps)
         # Delayed, because napari may be in the middle of adding or removing several layers.
         self._layers_timer = tasks.timer(self.layers_changed.emit)
@@ -95,9 +96,16 @@ class CanvasController:
         return self._painter.busy
 
     def show_slide(
-        self, slide: Path | ViewedSlide | None, mpp: float | None = None, view: View | None = None
+        self,
+        slide: Path | ViewedSlide | None,
+        mpp: float | None = None,
+        view: View | None = None,
+        stamp: str | None = None,
     ) -> None:
-        """Show a file at a scale in µm/px, a slide that already has a layer, or nothing."""
+        """Show a file at a scale in µm/px, a slide that already has a layer, or nothing.
+
+        With a file's `slide_stamp`, it need not be opened if it was read ahead.
+        """
         self.flight.stop()
         self.viewport, self._switching = None, True
         self._set_choice(hidden=False)
@@ -106,7 +114,7 @@ class CanvasController:
         self._layers_timer.cancel()
         try:
             if isinstance(slide, Path):
-                self._open(slide, mpp)
+                self._open(slide, mpp, stamp)
             else:
                 layers.show_only_slide(self.viewer, slide)
             for viewed, layer in layers.open_slides(self.viewer).items():
@@ -174,9 +182,9 @@ class CanvasController:
             zoom = viewport.zoom * viewport.pane_size[0] / before
             viewport.fit() if fitted else viewport.move_to(zoom=zoom)
 
-    def _open(self, path: Path, mpp: float | None) -> None:
+    def _open(self, path: Path, mpp: float | None, stamp: str | None) -> None:
         try:
-            opened = open_layers(path, mpp)
+            opened = self.read_ahead.take(path, mpp, stamp) or open_layers(path, mpp)
         except BaseException:  # the last slide must not pass for this one
             layers.show_only_slide(self.viewer, None)
             raise

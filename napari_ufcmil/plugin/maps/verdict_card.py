@@ -169,7 +169,7 @@ class VerdictCard(Card):
         elif self._worklist.disclosure.blind:
             self._show_headline(Badge("Blind read"), _BLIND)
         elif slide.has_result:
-            self._show_headline(Badge("No result"), "")
+            self._show_headline(Badge("" if self._worklist.busy else "No result"), "")
         else:
             hint = "" if slide.is_loading or slide.error or self._analysis.model else _NO_MODEL
             self._show_headline(badge_without_result(slide, self._analysis), hint)

@@ -78,7 +78,7 @@ class TrailController:
     @property
     def busy(self) -> bool:
         """Whether what there is to look at is still being found."""
-        return self._runner.busy or self._tour.busy
+        return self._runner.busy or self._tour.busy or self._worklist.busy
 
     def unseen(self) -> list[Target]:
         """The places, dense areas and unassessed areas that the reader has not looked at."""

@@ -42,6 +42,8 @@ class ColleagueMarks:
 
         If no reader has marked anything, that is the model's first place.
         """
+        if self._worklist.busy:
+            self._worklist.update_open_slide()
         marks = by_difference([*(each.review for each in self.reads), self._worklist.review])
         if not marks and (result := self._canvas.model_result):
             marks = [each.outline for each in place_regions(result, 1)]

@@ -29,6 +29,7 @@ from .analysis_queue import AnalysisQueue
 # A large folder reports its slides far faster than they can be grouped and sorted. So regrouping
 # waits this long, and a multiple of what it last took, up to a limit.
 _REGROUP_MS, _REST_FACTOR, _LONGEST_REST_MS = 150, 10, 850
+_RESULT_MS, _AHEAD_MS = 60, 1500
 
 
 class WorklistController:
@@ -62,6 +63,8 @@ class WorklistController:
         self._shown_stamp: str | None = None
         self._view_key = ""
         self._regroup_timer, self._rest_ms = tasks.timer(self.regroup, _REGROUP_MS), 0
+        self._result_timer = tasks.timer(self._show_result_late, _RESULT_MS)
+        self._ahead_timer = tasks.timer(self._read_ahead, _AHEAD_MS)
         analysis.changed.connect(self.refresh_list)
         analysis.entry_changed.connect(self._on_entry_changed)
         canvas.moved.connect(self._on_moved)
@@ -71,6 +74,11 @@ class WorklistController:
     def current(self) -> SlideView | None:
         """The open slide."""
         return self.disclosure.current
+
+    @property
+    def busy(self) -> bool:
+        """Whether a slide has only just been opened, and its result is not yet on screen."""
+        return self._result_timer.pending
 
     @property
     def review(self) -> Review:
@@ -121,8 +129,10 @@ class WorklistController:
             recent.remember("slide", entry.path)
             self._view_key = view_key(entry.path, entry.stamp, self._worklist.reader)
             view = recall_view(self._view_key)
-            self._canvas.show_slide(viewed or entry.path, entry.given_mpp, view)
-            self._show_result()
+            self._canvas.show_slide(viewed or entry.path, entry.given_mpp, view, entry.stamp)
+            self._ahead_timer.restart()
+            # While napari reads the slide in the background, the window gets a turn to draw it.
+            self._result_timer.restart() if self._canvas.shows_last_slide else self._show_result()
         finally:
             self._analysis.advance()
             self.slide_changed.emit()
@@ -262,8 +272,18 @@ class WorklistController:
         self.syncing.emit()
         self.slide_closing.emit()
 
+    def _read_ahead(self) -> None:
+        following = self.disclosure.neighbour(1)
+        if following and following is not self.current and not following.error:
+            self._canvas.read_ahead.start(following.path, following.given_mpp)
+
+    def _show_result_late(self) -> None:
+        if entry := self._worklist.current:
+            self._on_entry_changed(entry.id)
+
     def _show_result(self) -> None:
         """Put the open slide's scale on the canvas, and its newest result if that may be seen."""
+        self._result_timer.cancel()
         entry, slide, canvas = self._worklist.current, self.current, self._canvas
         if entry is None or slide is None or canvas.viewport is None:
             return
