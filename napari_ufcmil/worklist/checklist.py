@@ -18,6 +18,8 @@ from ..reviews.strokes import StrokeKind, areas
 _REJECTED_SHARE = 0.8
 # A decision on a region belongs to a place if this much of the region lies in it.
 _INSIDE_SHARE = 0.5
+# A place that teaching finds repeats a rejected one if this much of it was rejected.
+_REPEATED_SHARE = 0.1
 # Teaching lifts many patches to about a half, so a place that it adds must score more than this.
 _LEAST_TAUGHT_SCORE = 0.7
 
@@ -73,7 +75,7 @@ def make_checklist(
     exact, judged = {each.wkt for each in own}, review.decided_regions()
     others = [each for each, wkt in zip(judged, review.regions, strict=True) if wkt not in exact]
     decided = [each for each in others if not listed.overlap(each.outline)]
-    # Lesion that teaching finds beside a dismissed place is no part of that place.
+    # Far more lesion than was rejected is a find of its own, even if it touches that place.
     standing = [each.region for each in places if each.state not in DISMISSED]
     standing += (each for each in others if states.of(each) not in DISMISSED)
     kept = [each for each in kept if each.wkt not in review.regions]
@@ -84,6 +86,7 @@ def make_checklist(
         for region in taught or ()
         if (region.score or 0) > _LEAST_TAUGHT_SCORE
         if not known.near(region) and states.of(region) == PlaceState.OPEN
+        if states.rejected.overlap(region.outline) < _REPEATED_SHARE
     ]
     numbered = _numbered([*decided, *new], added, len(own))
     places += (Place(n, region, states.of(region), region in new) for n, region in numbered)
@@ -132,7 +135,7 @@ class _States:
             for wanted in (True, False)
         )
         self._confirmed, self._outlined = _Shapes(confirmed), _Shapes(drawn[StrokeKind.LESION])
-        self._rejected = _Shapes(rejected + drawn[StrokeKind.NOT_LESION] + drawn[StrokeKind.IGNORE])
+        self.rejected = _Shapes(rejected + drawn[StrokeKind.NOT_LESION] + drawn[StrokeKind.IGNORE])
 
     def of(self, region: Region) -> PlaceState:
         exact, shape = self._exact.get(region.wkt), region.outline
@@ -140,7 +143,7 @@ class _States:
             return PlaceState.CONFIRMED
         if self._outlined.overlap(shape):
             return PlaceState.REDRAWN
-        rejected = exact is False or self._rejected.overlap(shape) >= _REJECTED_SHARE
+        rejected = exact is False or self.rejected.overlap(shape) >= _REJECTED_SHARE
         return PlaceState.REJECTED if rejected else PlaceState.OPEN
 
 

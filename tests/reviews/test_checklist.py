@@ -70,6 +70,13 @@ def test_a_place_that_teaching_found_stays_when_later_teaching_loses_it():
     assert after == before
 
 
+def test_a_rejected_place_does_not_come_up_again_because_teaching_had_enlarged_it():
+    own = places(LARGE)
+    larger = places(dict.fromkeys([*LARGE, (2, 1), (2, 2), (2, 3), (2, 4)], 0.9))
+    found = make_checklist(own, deciding(Review(), own[0], False), larger)
+    assert summary(found) == [(1, PlaceState.REJECTED)]
+
+
 def test_a_deposit_that_teaching_finds_beside_a_rejected_place_is_a_place():
     own = places({(1, 1): 0.6})
     deposit = {(row, column): 0.99 for row in range(3, 8) for column in range(1, 6)}

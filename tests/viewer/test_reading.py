@@ -256,7 +256,7 @@ def test_the_tour_says_when_it_turns_back(qtbot, panel, view):
 
 def test_a_number_on_the_slide_or_a_zoom_by_hand_chooses_the_place(qtbot, panel, view):
     qtbot.wait(100)
-    above = on_screen(panel, SECOND[0], SECOND[1] - PATCH / 2) - QPoint(0, 12)
+    above = on_screen(panel, SECOND[0], SECOND[1] - 0.9 * PATCH) - QPoint(0, 12)
     click(canvas_of(panel), above)
     settle(qtbot, panel)
     assert (bar(panel)[0], view.centre) == ("Place 2 of 3", pytest.approx(SECOND))

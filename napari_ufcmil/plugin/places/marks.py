@@ -71,11 +71,17 @@ def place_badges(
     """Put a badge beside each place in view, where it covers no other. Open ones go first."""
     turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
     shift, badges = np.array([to_screen.dx(), to_screen.dy()]), Badges()
+    zoom = abs(to_screen.determinant()) ** 0.5
     for place in _in_view(places, current, to_screen, area)[:_MOST_BADGES]:
         hull = _hull(place.region) @ turn + shift
         size = badge_size(badge_text(place) if signs else str(place.number), height)
         half = np.array([size.width(), height]) / 2
-        ends = hull[(hull @ _SIDES.T).argmax(0)] + _SIDES * (half + 2) - half
+        # The map's smooth outline reaches a little beyond the patches.
+        ends = (
+            hull[(hull @ _SIDES.T).argmax(0)]
+            + _SIDES * (half + 2 + zoom * place.region.reach / 6)
+            - half
+        )
         boxes = (QRectF(QPointF(*each), size) for each in ends.tolist())
         free = (
             e for e in boxes if area.contains(e) and not any(e.intersects(b) for b, _ in badges)
