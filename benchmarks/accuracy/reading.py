@@ -5,6 +5,7 @@ The simulated reader confirms a place if it touches outlined carcinoma, and reje
 
 import argparse
 from collections import Counter
+from itertools import permutations
 from pathlib import Path
 
 import shapely
@@ -12,17 +13,19 @@ import torch
 
 from benchmarks.common.atlas import BIOPSIES, CARCINOMA, AtlasSlide, read_atlas
 from napari_ufcmil.base.progress import no_progress
+from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.results.deposits import greatest_extent
 from napari_ufcmil.results.regions import Region, place_regions
 from napari_ufcmil.results.result import ModelRecord, Result
+from napari_ufcmil.results.taught import adopt_teaching
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.worklist.checklist import Place, PlaceState, deciding, make_checklist
 from ufcmil_train.cohort.lesion_grid import SlideGeometry
 from ufcmil_train.pipeline.encoder import StartingPoint
 from ufcmil_train.teaching.examples import stroke_grid
-from ufcmil_train.teaching.teacher import ScoredBag, Teacher
+from ufcmil_train.teaching.teacher import Teacher
 
 NODES = ("venous-invasion", "anthracosis-2")
 # A focus this near to a place is on screen with it.
@@ -36,26 +39,35 @@ class Reading:
         about = (scored.slide, ModelRecord("", ""), teacher.start.model.card)
         levels, patches = scored.scores
         result = Result(*about, levels, tree=scored.bag.tree, patch_logits=tuple(patches))
+        self.result = result
         self.own, self.carcinoma = place_regions(result), slide.outlined(CARCINOMA)
 
     def decided(self, review: Review, region: Region) -> Review:
         return deciding(review, region, region.outline.intersects(self.carcinoma))
 
-    def taught(self, review: Review, scored: ScoredBag) -> list[Region]:
-        """The places of a bag, after teaching with a review of this slide."""
+    def taught(
+        self, review: Review, other: "Reading | None" = None, bag: Bag | None = None
+    ) -> list[Region]:
+        """The places after teaching with a review of this slide: here, or on an `other` slide."""
         frame = SlideGeometry(self.scored.slide.size, self.scored.bag.tree[-1].size_base_px)
         grid = stroke_grid(review.all_strokes, False, frame)
         examples = self._teacher.examples_of(self.scored, self.slide.case, grid)
-        return place_regions(self._teacher.result(scored, [examples]))
+        shown = other or self
+        taught = self._teacher.result(
+            shown.scored._replace(bag=bag or shown.scored.bag), [examples]
+        )
+        return place_regions(
+            adopt_teaching(shown.result, taught, not other and review.marks_lesion)
+        )
 
-    def read(self) -> list[Place]:
+    def read(self) -> tuple[list[Place], Review]:
         """Decide on one place after another, with teaching, until none is left."""
         review, numbered = Review(), {}
         places = make_checklist(self.own, review)
         while left := [each for each in places if each.is_open]:
             review = self.decided(review, left[0].region)
             numbered |= {each.number: each for each in places}
-            taught = self.taught(review, self.scored)
+            taught = self.taught(review)
             places = make_checklist(
                 self.own,
                 review,
@@ -63,7 +75,7 @@ class Reading:
                 earlier=[*numbered.values()],
                 kept=[e.region for e in places if e.taught],
             )
-        return places
+        return places, review
 
     def read_left_half(self) -> list[Place]:
         """The right half's places once the left's are decided, as if it were the next slide."""
@@ -77,9 +89,11 @@ class Reading:
         if not (review.regions and right):
             return []
         beyond = bag.tree[-1].touching((middle + 1, 0, *self.scored.slide.size))
-        half = self.scored._replace(bag=bag.only((*bag.usable[:-1], beyond)))
+        half = bag.only((*bag.usable[:-1], beyond))
         left = shapely.union_all([each.outline for each in self.own if each not in right])
-        found = (each for each in self.taught(review, half) if each.outline.bounds[2] > middle)
+        found = (
+            each for each in self.taught(review, self, half) if each.outline.bounds[2] > middle
+        )
         taught = [
             each
             for each in found
@@ -103,12 +117,14 @@ def main() -> None:
     options, cpu = parser.parse_args(), torch.device("cpu")
     start = StartingPoint.of_model(model_path(Path(LYMPH_NODE)), cpu, None)
     teacher, halves = Teacher(start, cpu, FeatureStore(options.store)), Counter()
+    nodes = []
     for slide in read_atlas(options.atlas):
         if slide.name in BIOPSIES:
             continue
         reading = Reading(slide, teacher)
         if slide.name in NODES:
-            places = reading.read()
+            places, review = reading.read()
+            nodes.append((reading, review))
             print(f"{slide.name}: {len(reading.own)} places reach {reading.reached(reading.own)}")
             print(f"  With teaching: {dict(Counter(str(each.state) for each in places))}")
             print(f"  They reach {reading.reached([each.region for each in places])}")
@@ -117,6 +133,11 @@ def main() -> None:
             kind = "on outlined carcinoma" if is_carcinoma else f"on other tissue, {slide.label}"
             change = "cleared" if place.state == PlaceState.CLEARED else "kept"
             halves[kind, "added" if place.taught else change] += 1
+    for (first, review), (second, _) in permutations(nodes):
+        after = make_checklist(second.own, Review(), first.taught(review, second))
+        print(
+            f"{second.slide.name}, after {first.slide.name}: {sum(e.is_open for e in after)} places"
+        )
     print("Places on the right half of each slide, after the decisions on its left half:")
     for (kind, change), count in sorted(halves.items()):
         print(f"  {kind}: {count} {change}")

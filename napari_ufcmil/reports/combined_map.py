@@ -219,23 +219,11 @@ class _Fields:
             if highest is None or (lesion := scored.lesion_probability(index)) is None:
                 doubt = scored.patch_entropy(index)
             else:
-                # Teaching shifts a coarse patch as far as its children, even while they stay clean.
-                if (
-                    self._shares_patches
-                    and (before := self.result.lesion_probability(index)) is not None
-                ):
-                    lesion = np.minimum(lesion, np.maximum(before, highest[index]))
                 # A suspicion that the finest level has not borne out is doubt.
                 confirmed = (highest[index] > PLACE_THRESHOLD) & (len(tree) == len(scored.tree))
                 doubt = _binary_entropy(np.where(confirmed, lesion, lesion.clip(max=0.5)))
             doubts.append(self.grid.resample(level.to_grid(doubt, 0), level, smooth=True))
         return doubts
-
-    @property
-    def _shares_patches(self) -> bool:
-        """Whether a taught result has the patches of the result that it corrects."""
-        sizes = ([len(level) for level in e.patch_logits] for e in (self.result, self.scored))
-        return self.scored is not self.result and len(set(map(tuple, sizes))) == 1
 
     @cached_property
     def _open_tissue(self) -> np.ndarray:

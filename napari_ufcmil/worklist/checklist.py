@@ -10,6 +10,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from ..results.regions import Region, RegionKind
+from ..results.taught import LEAST_SCORE_HERE
 from ..reviews.review import Review
 from ..reviews.strokes import StrokeKind, areas
 
@@ -20,8 +21,6 @@ _REJECTED_SHARE = 0.8
 _INSIDE_SHARE = 0.5
 # A place that teaching finds repeats a rejected one if this much of it was rejected.
 _REPEATED_SHARE = 0.1
-# Teaching lifts many patches to about a half, so a place that it adds must score more than this.
-_LEAST_TAUGHT_SCORE = 0.7
 
 
 class PlaceState(StrEnum):
@@ -84,7 +83,7 @@ def make_checklist(
     new = kept + [
         region
         for region in taught or ()
-        if (region.score or 0) > _LEAST_TAUGHT_SCORE
+        if (region.score or 0) > LEAST_SCORE_HERE
         if not known.near(region) and states.of(region) == PlaceState.OPEN
         if states.rejected.overlap(region.outline) < _REPEATED_SHARE
     ]

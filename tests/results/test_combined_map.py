@@ -11,6 +11,7 @@ from support import hand_made_result
 from napari_ufcmil.reports.combined_map import INKS, Judged, combined_maps
 from napari_ufcmil.reports.wording.maps import Band, describe_band
 from napari_ufcmil.results import ruling
+from napari_ufcmil.results.taught import adopt_teaching
 from napari_ufcmil.uncertainty.conformal import PatchRule
 
 PATCH = 32
@@ -114,8 +115,15 @@ def test_the_readers_marks_and_teaching_change_all_but_the_conformal_sets():
     assert [bands(own, e, None, rejected)[-1] for e in cells] == [Band.FLAGGED, None, None, None]
 
 
-def test_teaching_adds_no_coarse_doubt_over_patches_that_stay_clean():
-    assert bands(scored({}), (5, 5), scored({}, coarse=(0.4, 0.4))) == [None] * 3
+@pytest.mark.parametrize(("marked", "middling"), [(True, 0.8), (False, 0.45)])
+def test_teaching_lowers_any_score_but_raises_only_places_that_it_is_sure_of(marked, middling):
+    own = scored({(1, 1): 0.9, (11, 1): 0.6})
+    raised = {(1, 1): 0.2, (1, 8): 0.3, (5, 1): 0.6, (5, 8): 0.8, (9, 8): 0.95, (9, 9): 0.6}
+    adopted = adopt_teaching(own, scored(raised | {(11, 1): 0.65}, coarse=(0.4, 0.005)), marked)
+    grid = adopted.tree[-1].to_grid(adopted.patch_scores(-1), 0)
+    expected = [0.2, 0.01, 0.45, middling, 0.95, 0.6, 0.6]
+    assert [grid[cell] for cell in (*raised, (11, 1))] == pytest.approx(expected)
+    assert [adopted.patch_scores(n).max() for n in (0, 1)] == pytest.approx([0.01, 0.005])
 
 
 def test_unfamiliar_tissue_is_a_region_and_not_scattered_patches():

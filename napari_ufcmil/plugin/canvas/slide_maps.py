@@ -8,6 +8,7 @@ from ...reports.combined_map import CombinedMap, Judged, MapGrid, combined_maps
 from ...reports.patch_maps import PatchMap, maps_by_kind, taught_map
 from ...reports.wording.maps import MapKind
 from ...results.result import Result
+from ...results.taught import adopt_teaching
 from ...reviews.strokes import Stroke, StrokeKind, areas
 
 AnyMap = CombinedMap | PatchMap
@@ -32,7 +33,10 @@ class SlideMaps:
     ) -> "SlideMaps":
         marked, corrects = areas(marks), taught is not None and (corrects or taught is result)
         judged = Judged(marked[StrokeKind.LESION], marked[StrokeKind.NOT_LESION])
-        combined = combined_maps(result, taught if corrects else None, judged)
+        adopted = taught if corrects else None
+        if adopted and adopted is not result:
+            adopted = adopt_teaching(result, adopted, not judged.lesion.is_empty)
+        combined = combined_maps(result, adopted, judged)
         maps: dict[str, list[AnyMap]] = {MapKind.COMBINED: [*combined]}
         maps |= {kind: [*levels] for kind, levels in maps_by_kind(result).items()}
         maps |= {MapKind.TAUGHT: [taught_map(taught)]} if taught else {}

@@ -58,10 +58,15 @@ class Dialog(QDialog):
             self.ok.setDefault(True)
         column(self, *parts, buttons, margin=2 * GAP, spacing=GAP)
 
+    def grow(self) -> None:
+        """Make room for its wrapped text, which Qt does not do by itself."""
+        self.ensurePolished()
+        self.layout().invalidate()
+        self.resize(self.width(), max(self.height(), self.heightForWidth(self.width())))
+
     def bring_up(self) -> None:
         """Show it beside the window, which stays in use. Closing only hides it."""
-        self.ensurePolished()
-        self.resize(self.width(), max(self.height(), self.heightForWidth(self.width())))
+        self.grow()
         self.show()
         self.activateWindow()
 

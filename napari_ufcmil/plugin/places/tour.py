@@ -13,6 +13,7 @@ from psygnal import Signal
 from ...base.progress import Progress
 from ...results.regions import Region, lower_regions, place_regions, uncertain_regions
 from ...results.result import Result
+from ...results.taught import adopt_teaching
 from ...reviews.strokes import Stroke
 from ...reviews.trail import CORNERS
 from ...worklist.checklist import Place, PlaceState, deciding, make_checklist, regions_to_visit
@@ -112,6 +113,7 @@ class TourController:
 
     def next(self) -> None:
         """Visit the next stop that is left; or, with none left, the next in the list."""
+        self._messages.let_pass()
         left = [each for each in self.left if each != self.current]
         later = [each for each in left or self.stops if each.number > self._last_number]
         if later:
@@ -207,8 +209,14 @@ class TourController:
         if (own, taught, route) == self._found_in:
             return
         self._found_in = (own, taught, route)
+        corrects, marked = canvas.taught_corrects, self._worklist.review.marks_lesion
+
+        def work(progress: Progress) -> Iterator[_Regions]:
+            adopted = adopt_teaching(own, taught, marked) if own and taught and corrects else taught
+            return _find(own, adopted, route, progress)
+
         if own or taught:
-            self._runner.start(lambda progress: _find(own, taught, route, progress), self._take)
+            self._runner.start(work, self._take)
         else:
             self._runner.cancel()
             self._take(_Regions())

@@ -37,7 +37,7 @@ _GLANCE_MS, _DRIFT_SHARE = 300, 0.25
 _SAVE_MS = 30_000
 # A large area is shown field by field at this power, in the part that no tool or legend covers.
 _SWEEP_POWER, _CLEAR_SHARE = 5, 0.85
-_ALL_SEEN = "You have looked at every place, dense area and unassessed area that was found here."
+_ALL_SEEN = "You have looked at every place, dense area and unassessed area here."
 
 
 class TrailController:

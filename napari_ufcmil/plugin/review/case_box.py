@@ -109,7 +109,12 @@ class CaseBox(QWidget):
             comment = text_field("A comment for the report", lines=5)
             comment.setPlainText(last.comment if last else "")
             title = "Sign amendment" if last else "Sign out"
-            unseen = self._unseen_in(case, lambda: dialog.ok.setEnabled(True))
+
+            def on_ready() -> None:
+                dialog.grow()
+                dialog.ok.setEnabled(True)
+
+            unseen = self._unseen_in(case, on_ready)
             dialog = Dialog(self.window(), title, text, unseen, warning, comment, accept=title)
             dialog.ok.setEnabled(False)
             dialog.accepted.connect(lambda: self._editor.sign_out(case, comment.toPlainText()))
