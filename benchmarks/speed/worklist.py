@@ -4,7 +4,6 @@ The slides repeat one tile of tissue and their scores are smooth noise: this tim
 """
 
 import argparse
-import gc
 import io
 import os
 import statistics
@@ -20,6 +19,7 @@ from PIL import Image
 from scipy import ndimage
 
 from napari_ufcmil.base.files import file_sha256
+from napari_ufcmil.plugin.launch import favour_the_window
 from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.storage import write_result
 from napari_ufcmil.slide.tree import build_tree
@@ -83,7 +83,7 @@ def open_window() -> tuple:
     viewer = napari.Viewer()
     viewer.window.resize(1366, 740)
     _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
-    gc.freeze()
+    favour_the_window()
     return viewer, panel
 
 
