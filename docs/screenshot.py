@@ -17,6 +17,7 @@ from napari.utils.notifications import notification_manager
 from qtpy.QtCore import QEventLoop, QRectF, Qt, QTimer
 from qtpy.QtGui import QImage, QPainter
 from qtpy.QtSvg import QSvgRenderer
+from scipy import ndimage
 
 from napari_ufcmil.plugin.canvas.viewport import centre_of
 from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
@@ -25,12 +26,6 @@ from napari_ufcmil.slide.generated import generate_slide
 DOCS = Path(__file__).resolve().parent
 PATIENTS, LESIONS = 24, (2, 0, 1, 0, 0, 1, 0, 2)
 DEPOSIT = 6  # the index of a place with doubt around it
-# Around carcinoma, a benign node, and vessels in fat
-CIRCLES = (
-    (StrokeKind.LESION, 5200, 10800, 500),
-    (StrokeKind.NOT_LESION, 9900, 12180, 420),
-    (StrokeKind.NOT_LESION, 4000, 4800, 900),
-)
 PLOTS, PLOT_HEIGHT_PX = ("roc", "confusion", "promised-against-observed-coverage"), 300
 
 
@@ -83,7 +78,7 @@ def draw_viewer(slides: Path, atlas: Path) -> None:
     save_window(panel, "flags.jpg")
     draw_calibrating(panel, slides)
     draw_cases(panel, slides.with_name("cases"))
-    draw_teaching(panel, slides.with_name("untaught"), atlas)
+    draw_teaching(panel, slides.with_name("untaught"))
     viewer.close()
 
 
@@ -200,15 +195,20 @@ def draw_cases(panel, slides: Path) -> None:
     subprocess.run(command, check=True)
 
 
-def draw_teaching(panel, slides: Path, atlas: Path) -> None:
-    """Save the map that three circles teach, with no model."""
-    slides.mkdir()
-    shutil.copy(atlas / "slides" / "venous-invasion.tif", slides)
+def draw_teaching(panel, slides: Path) -> None:
+    """Save the map that two circles teach, with no model."""
+    generated = generate_slide(1000, 4)
+    generated.save(slides / "generated.ome.tiff")
     panel.ui.form.model.line_edit.value = ""
-    panel.controllers.opener.open(slides)
+    panel.controllers.opener.open(slides, mpp=1.0)  # so that a nest is larger than a patch
     settle(panel)
-    for kind, x, y, radius in CIRCLES:
-        stroke = Stroke.around(kind, shapely.Point(x, y).buffer(radius))
+    lesion = np.asarray(generated.lesion, bool)
+    tissue = generated.pixels.min(-1) < 215
+    clean = (ndimage.uniform_filter(tissue * 1.0, 64) > 0.3) & ~ndimage.maximum_filter(lesion, 128)
+    for kind, area in ((StrokeKind.LESION, lesion), (StrokeKind.NOT_LESION, clean)):
+        depth = ndimage.distance_transform_edt(area)
+        centre = np.unravel_index(depth.argmax(), depth.shape)[::-1]
+        stroke = Stroke.around(kind, shapely.Point(centre).buffer(0.9 * depth.max()))
         panel.controllers.drawing.set_tool(kind)
         panel.controllers.editor.edit(lambda review, new=stroke: review.drawing([new]))
     settle(panel)
