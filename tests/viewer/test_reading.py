@@ -137,7 +137,7 @@ def test_an_empty_window_says_what_to_drop_and_opens_a_folder(qtbot, panel, tmp_
 
 def test_with_every_dock_closed_she_can_read_on_and_get_the_list_back(qtbot, panel, view):
     for dock in panel.window().findChildren(QDockWidget):
-        dock.close()
+        dock.hide()  # Qt 6 refuses to close one that has no button for it
     qtbot.wait(100)
     assert not panel.isVisible()
     assert view.is_fitted
