@@ -1,8 +1,8 @@
 """Remake the included model, lymph-node, from PatchCamelyon's training patches and the atlas."""
 
 import argparse
-import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,8 @@ import torch
 from benchmarks.common.atlas import AtlasSlide, read_atlas, write_cohort
 from benchmarks.common.pcam import MPP
 from napari_ufcmil.analysis.batch.compute_options import ComputeOptions
-from napari_ufcmil.base.files import atomic_path
 from napari_ufcmil.base.settings import EncoderSpec
+from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.model.model import load_model
 from ufcmil_train import cli
@@ -95,6 +95,6 @@ def main() -> None:
     options, target = parser.parse_args(), model_path(Path(LYMPH_NODE))
     data = (options.pcam, read_atlas(options.atlas), options.out)
     model = refitted(target, *data) if options.keep_encoder else made(*data, "all")
-    with atomic_path(target) as partial:
-        shutil.copyfile(model, partial)
+    card, arrays = MODEL_FORMAT.read(model)
+    MODEL_FORMAT.write(target, replace(card, lymph_nodes=True), arrays)
     print(f"{target}: {target.stat().st_size / 1e6:.2f} MB")

@@ -19,6 +19,9 @@ _SLACK = 4
 _ROUNDING = 1e-9
 # Steps this large come from patches whose scores tie, and say nothing of their number.
 _TIED_STEP = 0.25
+# How the credit of the included model of format 10 begins. Calibrating and teaching kept it. A
+# model that took only the encoder, and may be of any organ, has other words before it.
+_INCLUDED_CREDIT = "H&E lymph nodes with breast cancer metastases, from PatchCamelyon"
 
 
 def card_5_to_10(card: dict[str, Any]) -> None:
@@ -50,7 +53,11 @@ card_10_to_12 = add_defaults(
 
 
 def card_12_to_13(card: dict[str, Any]) -> None:
-    """Tag the network's settings with its kind. In format 12, four fields together implied it."""
+    """Say whether the model is of lymph nodes, and tag the network's settings with its kind.
+
+    In format 12, four fields together implied the kind.
+    """
+    card["lymph_nodes"] = card["credit"].startswith(_INCLUDED_CREDIT)
     network = card["network"]
     network["negative"] = card["classes"]["negative"]
     if network["architecture"] != "ufc-mil":

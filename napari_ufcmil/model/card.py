@@ -97,6 +97,7 @@ class ModelCard:
     calibrated_on     content digests of the slides that set the thresholds
     from_patches      whether it was fitted on mosaics of patches, and on no slide
     credit            the source of its training data
+    lymph_nodes       whether its slides are of lymph nodes, which are then found and counted
     distance_limit    the outlier score above which a slide is unfamiliar, unless the
                       calibration has its own limit
     fitted_patients   digests of patient ids in a model of format 12. They are never written,
@@ -124,6 +125,7 @@ class ModelCard:
     calibrated_on: tuple[str, ...] = ()
     training_slides: Population | None = None
     calibration_slides: Population | None = None
+    lymph_nodes: bool = False
 
     def __post_init__(self) -> None:
         classes = len(self.classes.names)

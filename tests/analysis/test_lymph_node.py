@@ -23,6 +23,7 @@ def test_it_is_small_and_credited_and_a_file_of_its_name_comes_first(tmp_path, m
     assert FILE.stat().st_size <= 3e6
     assert (card.classes.names, card.calibration) == (("normal", "tumour"), None)
     assert all(name in card.credit for name in ("PatchCamelyon", "Patoloji Atlası"))
+    assert card.lymph_nodes
     assert card.pipeline.encoder.repository is None
     monkeypatch.chdir(tmp_path)
     Path("lymph-node").touch()

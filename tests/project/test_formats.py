@@ -83,7 +83,8 @@ HEADER_VALUES = {
     "9f86e5d/baselines/models/ufc-mil.ufcmil": {"network.kind": "paper"},
     "9f86e5d/baselines/models/abmil.ufcmil": {"network.finest_decides": False},
     "9f86e5d/baselines/models/graph.ufcmil": {"network.finest_decides": True},
-    "v11/model.ufcmil": {"network.kind": "focal", "pipeline.weight_bits": 7, "taught": []},
+    "v11/model.ufcmil": {"network.kind": "focal", "pipeline.weight_bits": 7, "taught": []}
+    | {"lymph_nodes": True},
     "v13/model.ufcmil": {"network.kind": "focal", "network.members": 4, "network.hidden": 32},
     "8f66b44/taught/model.ufcmil": {"network.kind": "blank"},
     "v6/result.safetensors": {f"card.{key}": value for key, value in FIRST_PIPELINE.items()}
