@@ -19,9 +19,8 @@ _SLACK = 4
 _ROUNDING = 1e-9
 # Steps this large come from patches whose scores tie, and say nothing of their number.
 _TIED_STEP = 0.25
-# How the credit of the included model of format 10 begins. Calibrating and teaching kept it. A
-# model that took only the encoder, and may be of any organ, has other words before it.
-_INCLUDED_CREDIT = "H&E lymph nodes with breast cancer metastases, from PatchCamelyon"
+# The encoder of the included model of format 10.
+_INCLUDED_SHA256 = "8d3ccb67b814f78b2ac112b1e7175386a64dab1e788e51704acc9b0100e82465"
 
 
 def card_5_to_10(card: dict[str, Any]) -> None:
@@ -57,7 +56,9 @@ def card_12_to_13(card: dict[str, Any]) -> None:
 
     In format 12, four fields together implied the kind.
     """
-    card["lymph_nodes"] = card["credit"].startswith(_INCLUDED_CREDIT)
+    # Calibrating and teaching kept `from_patches`. A model that took only the encoder lacks it.
+    has_included_encoder = card["pipeline"]["encoder"]["weights_sha256"] == _INCLUDED_SHA256
+    card["lymph_nodes"] = has_included_encoder and card["from_patches"]
     network = card["network"]
     network["negative"] = card["classes"]["negative"]
     if network["architecture"] != "ufc-mil":

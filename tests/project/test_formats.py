@@ -84,9 +84,9 @@ HEADER_VALUES = {
     "9f86e5d/baselines/models/abmil.ufcmil": {"network.finest_decides": False},
     "9f86e5d/baselines/models/graph.ufcmil": {"network.finest_decides": True},
     "v11/model.ufcmil": {"network.kind": "focal", "pipeline.weight_bits": 7, "taught": []}
-    | {"lymph_nodes": True},
+    | {"lymph_nodes": False},
     "v13/model.ufcmil": {"network.kind": "focal", "network.members": 4, "network.hidden": 32},
-    "8f66b44/taught/model.ufcmil": {"network.kind": "blank"},
+    "8f66b44/taught/model.ufcmil": {"network.kind": "blank", "lymph_nodes": False},
     "v6/result.safetensors": {f"card.{key}": value for key, value in FIRST_PIPELINE.items()}
     | {"card.network.kind": "local-head", "slide.correction": ""},
     "v13/result.safetensors": {"card.network.kind": "focal"},
@@ -126,7 +126,7 @@ def check_header(name):
     header = TypeAdapter(kind.header_type).dump_python(kind.read(FORMATS / name)[0], mode="json")
     values = {key: reduce(dict.get, key.split("."), header) for key in HEADER_VALUES[name]}
     assert values == HEADER_VALUES[name]
-    if kind is MODEL_FORMAT:  # or a later change of a default would change an old model
+    if kind.kind in ("model", "cohort"):  # or a later change of a default would change an old model
         for (old, _), migrate in sorted(kind.migrations.items()):
             if old >= envelope["version"]:
                 migrate(envelope["content"])
@@ -150,6 +150,13 @@ def test_emptying_a_migration_fails_the_check_of_a_released_file(kind, step, mon
     monkeypatch.setitem(ALL_FORMATS[kind].migrations, step, lambda content: None)
     with pytest.raises((AssertionError, UfcmilError)):
         check_all()
+
+
+def test_the_released_included_model_is_known_to_be_of_lymph_nodes(tmp_path):
+    # This example has the included encoder, and differs by having learned from slides.
+    card = stored_envelope(FORMATS / "v11/model.ufcmil")["content"] | {"from_patches": True}
+    replace(MODEL_FORMAT, version=10, header_type=dict).write(tmp_path / "model", card, {})
+    assert MODEL_FORMAT.read(tmp_path / "model")[0].lymph_nodes
 
 
 def test_every_released_version_has_an_example():

@@ -16,6 +16,7 @@ from support import (
 )
 
 from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.slide.formats.jpeg_png import JpegPngDecoder
 from ufcmil_train.cohort.datasets.bcnb import read_bcnb
 from ufcmil_train.cohort.datasets.camelyon16 import read_camelyon16
@@ -63,6 +64,7 @@ def test_camelyon16_is_tested_on_its_own_split_with_froc(camelyon, tiny_weights,
         r["slide_id"] for r in read_csv(tmp_path / "run" / "splits.csv") if r["split"] == "test"
     ]
     assert tested == ["test_001", "test_002", "test_003"]
+    assert MODEL_FORMAT.read(tmp_path / "run" / "model.ufcmil")[0].lymph_nodes
     froc = json.loads((tmp_path / "run" / "metrics.json").read_text())["test"]["froc"]
     assert (froc["score"], froc["lesions"], froc["slides"]) == (1, 2, 3)
     studies = ["--studies", "models,gap", "--models", "mean,graph", "--repeats", 2, "--alpha", 0.4]

@@ -1,6 +1,7 @@
 """Teaching from outlines, and how a reader's patients are split to calibrate."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -235,11 +236,14 @@ def test_lesion_alone_teaches_nothing_unless_the_rest_is_said_to_be_clean(lab, t
 
 def test_teaching_a_calibrated_model_voids_its_thresholds(lab, tmp_path, model_file):
     assert ufcmil_train("teach", *lab, "--model", model_file, "--patch-size", 64) == 2
+    card, arrays = MODEL_FORMAT.read(model_file)
+    MODEL_FORMAT.write(model_file := tmp_path / "nodes", replace(card, lymph_nodes=True), arrays)
     assert ufcmil_train("teach", *lab, "--model", model_file) == 0
     before, after = (
         load_model(each, CPU).card for each in (model_file, tmp_path / "out/model.ufcmil")
     )
     assert (after.calibration, after.guided, after.calibrated_on) == (None, None, ())
+    assert (card.lymph_nodes, after.lymph_nodes) == (False, True)
     assert len({*after.fitted_on} - {*before.fitted_on}) == 1
 
 

@@ -158,7 +158,9 @@ def test_patches_alone_give_a_model_that_promises_nothing_until_it_is_calibrated
     given = ["--patches", archive, "--test-patches", write_patches(tmp_path / "test", 5, 1)]
     how = ["--patch-mpp", 0.5, "--encoder", "small-net", "--tune-steps", 30, "--epochs", 4]
     out = tmp_path / "run"
-    assert ufcmil_train("run", "--tune", *given, *how, "--credit", "Our lab", "--out", out) == 0
+    about = ["--credit", "Our lab", "--lymph-nodes"]
+    assert ufcmil_train("run", "--tune", *given, *how, *about, "--out", out) == 0
+    assert "lymph_nodes = true" in (out / "settings.toml").read_text()
     assert "Patch AUC on 10 test patches: 1.000" in capsys.readouterr().err
     card, _ = MODEL_FORMAT.read(out / "model.ufcmil")
     assert (card.pipeline.tiling, card.credit, card.calibration) == (TILING, "Our lab", None)
@@ -175,6 +177,7 @@ def test_patches_alone_give_a_model_that_promises_nothing_until_it_is_calibrated
     labelled = ["--labels", cohort / "labels.csv", "--slides", cohort / "slides"]
     model = ["--model", out / "model.ufcmil"]
     assert ufcmil_train("calibrate", *model, *labelled, "--out", tmp_path / "ours") == 0
+    assert MODEL_FORMAT.read(tmp_path / "ours" / "model.ufcmil")[0].lymph_nodes
     assert ufcmil("predict", slide, "--model", tmp_path / "ours/model.ufcmil", "--out", out) == 0
     assert read_csv(out / "predictions.csv")[0]["alpha"] == "0.1"
     assert ufcmil_train("run", "--tune", *given, *how, "--out", tmp_path / "ours") == 2

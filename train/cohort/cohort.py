@@ -1,9 +1,9 @@
 """A cohort: labelled slides matched to their files, then to their stored features."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from napari_ufcmil.legacy.pipeline_format import FIRST_RELEASE_PIPELINE
 from napari_ufcmil.slide.tree import PatchTree
 
 from .lesion_grid import LesionGrid, grid_path, read_grid
+from .options import CohortOptions
 
 # Pairs of a grouping and its value, such as ("site", "A").
 Groups = tuple[tuple[str, str], ...]
@@ -68,6 +69,16 @@ class Cohort:
     old_readers: bool = False  # made by the first release, which misread some kinds of file
     tuned_on_train: bool = False  # the encoder was tuned on the slides whose split is train
     credit: str = ""
+    lymph_nodes: bool = False
+
+    def described_by(self, inputs: CohortOptions) -> Self:
+        """The same cohort, with what the options say of its slides for the model's card."""
+        return replace(
+            self,
+            generated_tissue=inputs.generated_tissue,
+            credit=inputs.credit,
+            lymph_nodes=inputs.lymph_nodes,
+        )
 
     def bag(self, slide: CohortSlide) -> Bag:
         """Read a slide's features from the store."""
@@ -104,10 +115,10 @@ _FROM_FIRST_RELEASE = add_defaults(
 )
 COHORT_FORMAT = Format(
     "cohort",
-    8,
+    9,
     Cohort,
     "Run `ufcmil-train extract` with this --out first.",
-    {(5, 8): _FROM_FIRST_RELEASE},
+    {(5, 8): _FROM_FIRST_RELEASE, (8, 9): add_defaults(lymph_nodes=False)},
 )
 
 

@@ -170,6 +170,13 @@ class CohortOptions(CohortSource):
         ),
     ] = None
     credit: Annotated[str, option("The source of the data, to be stored in the model.")] = ""
+    lymph_nodes: Annotated[
+        bool,
+        option(
+            "The slides are of lymph nodes, which are then found and counted wherever the model "
+            "is used. --dataset camelyon16 implies it."
+        ),
+    ] = False
     generated_tissue: bool = False
 
     def __post_init__(self) -> None:

@@ -73,6 +73,7 @@ class TrainingSet:
             generated_tissue=cohort.generated_tissue,
             seed=self.settings.seed,
             credit=cohort.credit,
+            lymph_nodes=cohort.lymph_nodes,
         )
         return TrainedModel(card, network.to(self.inputs.device))
 

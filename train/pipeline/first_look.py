@@ -139,7 +139,7 @@ class FirstLook(TunedRun):
     def _fit(self, cohort: Cohort, patches: _PatchSplits | None) -> TrainedModel:
         """Fit the model on the slides, and on mosaics of the patches."""
         run, slides, encoder_file = self.run, cohort.members, self.run.files.encoder
-        cohort = replace(cohort, tuned_on_train=not slides, credit=self.inputs.credit)
+        cohort = replace(cohort.described_by(self.inputs), tuned_on_train=not slides)
         mosaics = MosaicCohort(**vars(cohort))
         train = [slide for slide in slides if slide.split == "train"]
         validation = [slide for slide in slides if slide.split == "validation"]

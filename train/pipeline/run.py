@@ -177,7 +177,7 @@ class Run:
 
     def save_cohort(self, cohort: Cohort, inputs: CohortOptions) -> Cohort:
         """Save the cohort for the later steps, and keep its features in the cache until then."""
-        cohort = replace(cohort, generated_tissue=inputs.generated_tissue, credit=inputs.credit)
+        cohort = cohort.described_by(inputs)
         COHORT_FORMAT.write(self.files.cohort, cohort, {})
         cache.keep_for(self.files.cohort, cohort.stored_files)
         return cohort

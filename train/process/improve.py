@@ -98,6 +98,7 @@ def _extract(
         left_out=tuple(each.name for each in request.slides if each.name not in found),
         generated_tissue=bool(start.model and start.model.card.generated_tissue),
         credit=start.credit,
+        lymph_nodes=bool(start.model and start.model.card.lymph_nodes),
     )
     usable = [s._replace(fingerprint=found[s.name]) for s in request.slides if s.name in found]
     return cohort, usable

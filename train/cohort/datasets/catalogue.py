@@ -38,5 +38,7 @@ def with_dataset(inputs: CohortOptions) -> CohortOptions:
     write_csv(table, list(rows[0]), [list(row.values()) for row in rows])
     if not imported:
         inputs = replace(inputs, slides=folder, annotations=inputs.annotations or listing.masks)
+    if dataset == "camelyon16":
+        inputs = replace(inputs, lymph_nodes=True)
     negative = inputs.negative or listing.negative
     return replace(inputs, labels=table, negative=negative, dataset=None, data=None)
