@@ -77,7 +77,7 @@ class Analyser:
             return self._score(self._source.bag(slide, slide_id, progress))
         assert slide
         (sourced,) = self._source.bags(slide, progress)
-        return self._score(sourced)
+        return self._source.with_fine_scores(slide, sourced.bag, self._score(sourced), progress)
 
     def stream(
         self,
@@ -94,7 +94,10 @@ class Analyser:
         with closing(self._source.bags(slide, progress, previews)) as bags:
             for sourced in bags:
                 score = partial(self._score, sourced)
-                yield previews.preview(score) if sourced.provisional else score()
+                if sourced.provisional:
+                    yield previews.preview(score)
+                else:
+                    yield self._source.with_fine_scores(slide, sourced.bag, score(), progress)
 
     def explore(
         self, slide: WholeSlide, result: Result, box: Box, progress: Progress = no_progress

@@ -23,6 +23,7 @@ from ..slide.slide import WholeSlide
 from ..slide.tissue.eosin import slide_lacks_eosin
 from ..slide.tree import PatchSelection, every_patch
 from .encoding_options import EncodingOptions
+from .fine_scoring import score_finely
 from .mask_check import check_mask
 from .previews import PreviewSchedule
 from .scoring import SourcedBag
@@ -73,6 +74,13 @@ class FromSlides:
         final = self._final(slide, key.fingerprint, readable_part(slide, work.bag.only(wanted)))
         of_mask = check_mask(slide, final.bag.tree[-1], key.pipeline.tiling, progress)
         yield replace(final, warnings=(*final.warnings, *of_mask))
+
+    def with_fine_scores(
+        self, slide: WholeSlide, bag: Bag, result: Result, progress: Progress
+    ) -> Result:
+        """Return the complete result of a bag, with the fine scores of its places."""
+        fine = score_finely(slide, bag, result, self._trained, self._extractor, progress)
+        return replace(result, fine=fine) if fine else result
 
     def explored(
         self, slide: WholeSlide, result: Result, model: ModelRecord, box: Box, progress: Progress

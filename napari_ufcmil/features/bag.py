@@ -14,6 +14,9 @@ from ..slide.tree import (
     tissue_roots,
 )
 
+# Features for the parts of a patch divide its side into so many at most.
+MOST_PARTS = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Bag:

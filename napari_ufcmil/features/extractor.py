@@ -2,16 +2,20 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from ..base import limits
 from ..base.cache import in_use
+from ..base.device import on_one_core
 from ..base.errors import NoTissueError, ScaleError, SlideError, UfcmilError
+from ..base.files import text_digest
 from ..base.progress import Progress, no_progress
 from ..base.settings import Pipeline, Tiling
 from ..slide.change_detection import is_folder_of_tiles
@@ -50,6 +54,7 @@ class FeatureExtractor:
         self._store = store
         self._weights_file = weights_file
         self._back_end: BackEnd | None = None
+        self._in_parts: BackEnd | None = None
         self._preview_stamp = ""  # the files' change stamp at the last preview
 
     def key(self, slide: WholeSlide, progress: Progress = no_progress) -> BagKey:
@@ -128,6 +133,44 @@ class FeatureExtractor:
                     save()
                 raise
             save()
+
+    def score_parts(
+        self,
+        slide: WholeSlide,
+        positions: np.ndarray,
+        score: Callable[[np.ndarray], np.ndarray],
+        progress: Progress,
+    ) -> np.ndarray:
+        """Encode patches of the finest level at `[N, 2]` x and y, and `score` their features.
+
+        That gives `[N, k, k]` scores if the encoder has feature maps, and otherwise `[N]`.
+        """
+        if self._in_parts is None:
+            whole = self._load_encoder(progress)
+            self._in_parts = whole.in_parts() if whole.in_parts else whole
+        back_end, tiling, scores = self._in_parts, self.pipeline.tiling, []
+        reader, size = slide.tolerating_damage()[0].as_read_for(tiling), back_end.batch_size
+        places = [(x, y, tiling.mpps[-1]) for x, y in positions.tolist()]
+
+        def prepare(start: int) -> object:
+            shape = (tiling.patch_px, tiling.patch_px)
+            return back_end.prepare(reader.read_patches(places[start : start + size], shape))
+
+        # A few batches at a time, which bounds the memory, and the wait after a cancellation.
+        starts, at_once = range(0, len(places), size), 2 * back_end.threads
+        with on_one_core(), ThreadPoolExecutor(back_end.threads, "ufcmil-reader") as pool:
+            for first in range(0, len(starts), at_once):
+                progress("Outlining deposits", first, len(starts))
+                prepared = pool.map(prepare, starts[first : first + at_once])
+                scores += [score(back_end.finish(each)) for each in prepared]
+        slide.require_unchanged()
+        return np.concatenate(scores)
+
+    def cache_path(self, fingerprint: str, slide: WholeSlide, made_from: str) -> Path:
+        """Where to cache scores that are made from a slide. Only bags have a file ending."""
+        key = BagKey(fingerprint, slide.mpp, self.pipeline, slide.source.info.correction)
+        bag = self._store.path(key)
+        return bag.with_name(text_digest(bag.stem, made_from))
 
     def _load_encoder(self, progress: Progress) -> BackEnd:
         if self._back_end is None:

@@ -13,6 +13,7 @@ from ..slide.slide import WholeSlide
 from ..slide.tree import PatchSelection, PatchTree
 from ..uncertainty.conformal import Calibration
 from ..uncertainty.probability import entropy, lesion_probability, softmax
+from .fine_scores import FineScores
 from .places import PlaceSummary, summarise_places
 from .warnings import ResultWarning, WarningKind
 
@@ -144,6 +145,7 @@ class Result(SlideScores):
     encoded: PatchSelection = ()  # empty if every patch is; one that is not has its parent's logits
     unexplored: Unexplored | None = None
     unfamiliar: np.ndarray | None = None  # which finest patches are unlike the training patches
+    fine: FineScores | None = None
 
     def __post_init__(self) -> None:
         finest = self.tree[-1]

@@ -13,11 +13,13 @@ from ..model.card import ModelCard
 from ..slide.decoder import Box
 from ..slide.scale import is_plausible
 from ..slide.tree import is_valid_tree, tree_from_arrays, tree_to_arrays
+from .fine_scores import FineScores
 from .result import Exploration, ModelRecord, Result, SlideRecord, Unexplored
 from .warnings import ResultWarning
 
 RESULT_NAME = "result.safetensors"
 _UNEXPLORED = ("unexplored/logits", "unexplored/encoded")
+_FINE = tuple(f"fine/{name}" for name in FineScores._fields)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ def write_result(folder: Path, result: Result) -> None:
         arrays["unfamiliar"] = result.unfamiliar
     if result.unexplored:
         arrays |= dict(zip(_UNEXPLORED, result.unexplored, strict=True))
+    if result.fine:
+        arrays |= dict(zip(_FINE, result.fine, strict=True))
     header = ResultHeader(*(getattr(result, each.name) for each in fields(ResultHeader)))
     card = replace(result.card, fitted_on=(), fitted_patients=(), calibrated_on=(), guided=None)
     header = replace(header, card=card)
@@ -83,6 +87,7 @@ def load_result(folder: Path) -> Result:
             encoded=encoded,
             unexplored=unexplored,
             unfamiliar=arrays.get("unfamiliar"),
+            fine=FineScores(*(arrays[n] for n in _FINE)) if arrays.keys() & _FINE else None,
         )
         if not _is_consistent(result):
             raise ValueError
@@ -97,6 +102,7 @@ def _is_consistent(result: Result) -> bool:
     finest = (result.finest_patches,)
     return (
         (unfamiliar is None or (unfamiliar.dtype == bool and unfamiliar.shape == finest))
+        and (result.fine is None or result.fine.fits(result.tree[-1].grid_shape))
         and is_plausible(result.slide.mpp)
         and all(0 < side <= limits.SLIDE_SIDE_PX for side in result.slide.size)
         and result.level_logits.shape == (len(result.tree), classes)

@@ -54,7 +54,7 @@ def test_a_store_that_is_named_may_be_shared(model_file, tiny_weights, tmp_path)
     slide, store = write_tiff(tmp_path / "a.tiff", slide_pixels("tumour", 1)), tmp_path / "store"
     given = ("--model", model_file, "--store", store, "--out", tmp_path / "out")
     assert ufcmil("predict", slide, *given) == 0
-    assert len(readable(store)) == 1
+    assert len(readable(store)) == 2  # the features and the fine scores
 
 
 def test_what_an_earlier_release_left_open_is_closed(tmp_path):

@@ -89,7 +89,8 @@ def test_a_large_slide_has_a_map_before_it_is_digested(
     assert early[0].tree[0].touching(corner).tolist() == [True]
     assert all(each.provisional and maps_by_kind(each) for each in early)
     # A glimpse that is cut short drops the batches that were under way.
-    assert result.patches_encoded == 118 <= len(encoded) <= 118 + 2 * (seconds < 0)
+    for_patches = len(encoded) - result.fine.log_odds.size
+    assert result.patches_encoded == 118 <= for_patches <= 118 + 2 * (seconds < 0)
     direct = Analyser(model_file, store=tmp_path / "b").analyse(large)
     np.testing.assert_equal(direct.patch_logits, result.patch_logits)
     assert (direct.slide, len(list(analyser.stream(large)))) == (result.slide, 1)
@@ -194,11 +195,11 @@ def test_the_batch_shrinks_until_it_fits_and_stays_so(tiny_encoder, monkeypatch,
     encoder, sizes, forward = load_encoder(tiny_encoder, CPU), [], Encoder.forward
     expected = encoder.encode(patches, "fp32")
 
-    def with_room_for_six(self, batch):
+    def with_room_for_six(self, batch, in_parts):
         sizes.append(len(batch))
         if len(batch) > 6:
             raise failure
-        return forward(self, batch)
+        return forward(self, batch, in_parts)
 
     monkeypatch.setattr(Encoder, "forward", with_room_for_six)
     for _ in range(2):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from ...base.device import (
 from ...base.progress import Progress
 from ...base.settings import EncoderSpec, Pipeline, Precision, PrecisionChoice
 from .catalogue import INT8_BY_DEFAULT
+from .feature_maps import has_feature_maps
 
 _CPU_BATCH_PIXELS = 8 * 256**2
 _GPU_BATCH_PIXELS = 128 * 256**2
@@ -32,13 +33,15 @@ class BackEnd:
 
     `prepare` runs in each of `threads` reader threads, on `[B, H, W, 3]` uint8 patches. `finish`
     runs in the caller's thread, and turns that output into `[B, D]` float16 features. On a CPU,
-    `prepare` does all the work.
+    `prepare` does all the work. If the encoder has feature maps, `in_parts` gives a back end whose
+    features are `[B, k, k, D]`, for the parts of each patch.
     """
 
     prepare: Callable[[np.ndarray], Any]
     finish: Callable[[Any], np.ndarray]
     threads: int
     batch_size: int
+    in_parts: "Callable[[], BackEnd] | None" = None
 
     def encode(self, patches: np.ndarray) -> np.ndarray:
         """Encode `[N, H, W, 3]` uint8 patches, any number of them, as `[N, D]` features."""
@@ -67,16 +70,26 @@ def load_back_end(
     pixels = max(patch_px, spec.input_px or 0) ** 2
     cpu_batch, gpu_batch = (max(1, n // pixels) for n in (_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS))
     if pipeline.precision == "int8":
-        from .int8 import load_int8
+        from .int8 import load_int8, load_int8_maps
 
-        encode = load_int8(pipeline, weights_file, progress).encode
-        return BackEnd(encode, np.asarray, usable_cores(), cpu_batch)
+        def back_end(in_parts: bool) -> BackEnd:
+            if in_parts:
+                encode = load_int8_maps(pipeline, weights_file).encode_in_parts
+            else:
+                encode = load_int8(pipeline, weights_file, progress).encode
+            return BackEnd(encode, np.asarray, usable_cores(), cpu_batch)
+    else:
+        from .encoder import load_encoder
 
-    from .encoder import load_encoder
+        encoder = load_encoder(spec, device, weights_file)
 
-    encoder = load_encoder(spec, device, weights_file)
-    finish = partial(encoder.encode, precision=pipeline.precision)
-    if device.type == "cpu":
-        # A batch for each core, since threads that share one wait for each other on a busy machine.
-        return BackEnd(finish, np.asarray, usable_cores(), cpu_batch)
-    return BackEnd(encoder.pinned_batch, finish, min(allowed_cores(), _MAX_READERS), gpu_batch)
+        def back_end(in_parts: bool) -> BackEnd:
+            finish = partial(encoder.encode, precision=pipeline.precision, in_parts=in_parts)
+            if device.type == "cpu":
+                # A batch for each core: threads that share one wait for each other when it is busy.
+                return BackEnd(finish, np.asarray, usable_cores(), cpu_batch)
+            readers = min(allowed_cores(), _MAX_READERS)
+            return BackEnd(encoder.pinned_batch, finish, readers, gpu_batch)
+
+    in_parts = partial(back_end, in_parts=True) if has_feature_maps(spec) else None
+    return replace(back_end(in_parts=False), in_parts=in_parts)

@@ -16,6 +16,7 @@ from ...base.device import computing_at, is_out_of_memory
 from ...base.errors import EncoderError, UfcmilError
 from ...base.settings import SMALL_NET, EncoderSpec, Precision
 from .catalogue import ANTIALIAS_POSITIONS
+from .feature_maps import pooled_in_parts
 from .small_net import SmallNet
 from .tuned import TUNED_PREFIX, read_tuned_weights
 from .weights import StateDict, locate_weights, read_weights
@@ -36,20 +37,24 @@ class Encoder(nn.Module):
         self._max_batch_size = sys.maxsize
         self.eval()
 
-    def forward(self, patches: torch.Tensor) -> torch.Tensor:
+    def forward(self, patches: torch.Tensor, in_parts: bool = False) -> torch.Tensor:
         images = (patches.permute(0, 3, 1, 2).float() - self.mean) / self.std
         if self.spec.input_px not in (None, images.shape[-1]):
             images = functional.interpolate(
                 images, self.spec.input_px, mode="bilinear", antialias=True
             )
-        return self.embed(images)
+        return pooled_in_parts(self._stage_maps(images)) if in_parts else self.embed(images)
+
+    def _stage_maps(self, images: torch.Tensor) -> list[torch.Tensor]:
+        if isinstance(self.backbone, SmallNet):
+            return self.backbone.stage_maps(images)
+        # Middle stages keep the texture that the last one, tuned to ImageNet's objects, drops.
+        return self.backbone.forward_intermediates(images, 3, intermediates_only=True)
 
     def embed(self, images: torch.Tensor) -> torch.Tensor:
         """Compute features from normalised `[B, 3, H, W]` images of the right size."""
         if self.spec.pooling == "stages":
-            # Middle stages keep the texture that the last one, tuned to ImageNet's objects, drops.
-            stages = self.backbone.forward_intermediates(images, 3, intermediates_only=True)
-            return torch.cat([stage.mean((2, 3)) for stage in stages], 1)
+            return torch.cat([stage.mean((2, 3)) for stage in self._stage_maps(images)], 1)
         if self.spec.pooling == "token+mean":
             tokens = self.backbone.forward_features(images)
             patch_tokens = tokens[:, self.backbone.num_prefix_tokens :]
@@ -64,25 +69,28 @@ class Encoder(nn.Module):
                 return batch.pin_memory()
         return batch
 
-    def encode(self, patches: np.ndarray | torch.Tensor, precision: Precision) -> np.ndarray:
+    def encode(
+        self, patches: np.ndarray | torch.Tensor, precision: Precision, in_parts: bool = False
+    ) -> np.ndarray:
         """Encode patches as `[B, D]` float16, so that fresh features equal stored ones."""
         device = self.mean.device
         try:
             with torch.inference_mode(), computing_at(precision, device):
-                return self._forward_in_chunks(torch.as_tensor(patches)).half().cpu().numpy()
+                features = self._forward_in_chunks(torch.as_tensor(patches), in_parts)
+                return features.half().cpu().numpy()
         except (RuntimeError, AssertionError) as error:
             raise UfcmilError(
                 f"The encoder {self.spec.name} failed on {patches.shape[1]} px patches on {device} "
                 f"({error}). Try the device cpu, or train with another patch size or encoder."
             ) from error
 
-    def _forward_in_chunks(self, patches: torch.Tensor) -> torch.Tensor:
+    def _forward_in_chunks(self, patches: torch.Tensor, in_parts: bool) -> torch.Tensor:
         """Run the network. If memory runs out, halve the batch size, for later calls too."""
         while True:
             size = min(self._max_batch_size, len(patches))
             try:
                 parts = (p.to(self.mean.device, non_blocking=True) for p in patches.split(size))
-                return torch.cat([self(part) for part in parts])
+                return torch.cat([self(part, in_parts) for part in parts])
             except RuntimeError as error:
                 if size == 1 or not is_out_of_memory(error):
                     raise

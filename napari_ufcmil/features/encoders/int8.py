@@ -1,6 +1,7 @@
 """Runs an encoder in 8-bit integers on the CPU, through ONNX Runtime."""
 
 import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from PIL import Image
 
 from ...base.cache import mark_used
 from ...base.errors import EncoderError, UfcmilError
-from ...base.file_format import Format
+from ...base.file_format import Format, read_if_valid
 from ...base.files import cache_dir, text_digest
 from ...base.progress import Progress, no_progress
 from ...base.settings import EncoderSpec, Pipeline
@@ -46,10 +47,21 @@ class Int8Encoder:
 
     def encode(self, patches: np.ndarray) -> np.ndarray:
         """Encode `[B, H, W, 3]` uint8 patches as `[B, D]` float16 features."""
+        return np.concatenate([outputs[0] for outputs in self._run(patches)]).astype(np.float16)
+
+    def encode_in_parts(self, patches: np.ndarray) -> np.ndarray:
+        """Encode patches as `[B, k, k, D]` features. The graph must be that of `load_int8_maps`."""
+        import torch
+
+        from .feature_maps import pooled_in_parts
+
+        runs = ([*map(torch.from_numpy, stages)] for stages in self._run(patches))
+        return np.concatenate([pooled_in_parts(stages).numpy() for stages in runs])
+
+    def _run(self, patches: np.ndarray) -> Iterator[list[np.ndarray]]:
         takes_pixels = self._input.type == "tensor(uint8)"
         inputs = [patches] if takes_pixels else (normalised(self._spec, p)[None] for p in patches)
-        features = [self._session.run(None, {self._input.name: each})[0] for each in inputs]
-        return np.concatenate(features).astype(np.float16)
+        return (self._session.run(None, {self._input.name: each}) for each in inputs)
 
 
 def normalised(spec: EncoderSpec, patch: np.ndarray) -> np.ndarray:
@@ -68,27 +80,55 @@ def load_int8(
     pipeline: Pipeline, weights_file: Path | None = None, progress: Progress = no_progress
 ) -> Int8Encoder:
     """Load an encoder at int8. It is converted once, and the graph is cached."""
-    spec = pipeline.encoder
-    side_px = spec.input_px or pipeline.tiling.patch_px
-    name = text_digest(*spec.identity, side_px, pipeline.weight_bits)
-    path = cache_dir() / "encoders" / f"{name}.int8.safetensors"
-    if weights_file and not spec.tuned:
+    if weights_file and not pipeline.encoder.tuned:
         from .weights import locate_weights
 
-        locate_weights(spec, weights_file)  # refuse a wrong file even if the graph is cached
+        locate_weights(pipeline.encoder, weights_file)  # refuse a wrong file even if it is cached
+
+    def convert() -> bytes:
+        progress("Converting the encoder, once", 0, 0)
+        return _convert(pipeline, weights_file)
+
+    return _cached(pipeline, _graph_path(pipeline), convert)
+
+
+def load_int8_maps(pipeline: Pipeline, weights_file: Path | None = None) -> Int8Encoder:
+    """Load an encoder that has feature maps, with those maps as its outputs."""
+
+    def convert() -> bytes:
+        from .quantise import with_maps_as_outputs
+
+        stored = read_if_valid(_read_graph, _graph_path(pipeline))
+        return with_maps_as_outputs(stored or _convert(pipeline, weights_file))
+
+    return _cached(pipeline, _graph_path(pipeline, "maps"), convert)
+
+
+def _side_px(pipeline: Pipeline) -> int:
+    return pipeline.encoder.input_px or pipeline.tiling.patch_px
+
+
+def _graph_path(pipeline: Pipeline, *variant: str) -> Path:
+    identity = (*pipeline.encoder.identity, _side_px(pipeline), pipeline.weight_bits, *variant)
+    return cache_dir() / "encoders" / f"{text_digest(*identity)}.int8.safetensors"
+
+
+def _read_graph(path: Path) -> bytes:
+    return GRAPH_FORMAT.read(path)[1]["encoder"].tobytes()
+
+
+def _cached(pipeline: Pipeline, path: Path, convert: Callable[[], bytes]) -> Int8Encoder:
     mark_used(path)
     with _conversion_lock:
         with suppress(Exception):  # absent, damaged, or made for another ONNX Runtime
-            _, arrays = GRAPH_FORMAT.read(path)
-            return Int8Encoder(pipeline, arrays["encoder"].tobytes())
-        progress("Converting the encoder, once", 0, 0)
-        graph = _convert(pipeline, side_px, weights_file)
+            return Int8Encoder(pipeline, _read_graph(path))
+        graph = convert()
         with suppress(UfcmilError):  # caching the graph is optional
             GRAPH_FORMAT.write(path, {}, {"encoder": np.frombuffer(graph, np.uint8)})
         return Int8Encoder(pipeline, graph)
 
 
-def _convert(pipeline: Pipeline, side_px: int, weights_file: Path | None) -> bytes:
+def _convert(pipeline: Pipeline, weights_file: Path | None) -> bytes:
     import torch  # it takes seconds to load, as do timm and the exporter
 
     from .encoder import load_encoder
@@ -96,7 +136,7 @@ def _convert(pipeline: Pipeline, side_px: int, weights_file: Path | None) -> byt
 
     spec = pipeline.encoder
     encoder = load_encoder(spec, torch.device("cpu"), weights_file)
-    patterns = stain_patterns(side_px)
+    patterns = stain_patterns(_side_px(pipeline))
     samples = patterns[:_CHECKED_PATTERNS]
     exact = encoder.encode(samples, "fp32").astype(np.float64)
     try:

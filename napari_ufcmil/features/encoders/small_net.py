@@ -40,11 +40,10 @@ class SmallNet(nn.Module):
         self.stages = nn.ModuleList(nn.Sequential(*layers) for layers in self.layers)
 
     def forward(self, maps: Tensor) -> Tensor:
-        means = []
-        for stage in self.stages:
-            maps = stage(maps)
-            means.append(adaptive_avg_pool2d(maps, 1).flatten(1))
-        return torch.cat(means, 1)
+        return torch.cat([adaptive_avg_pool2d(m, 1).flatten(1) for m in self.stage_maps(maps)], 1)
+
+    def stage_maps(self, maps: Tensor) -> list[Tensor]:
+        return [maps := stage(maps) for stage in self.stages]
 
     def fuse(self) -> None:
         """Fold each batch norm into its convolution. The net is then faster, but cannot train."""

@@ -154,6 +154,13 @@ class UfcMil(Network):
                 above = as_parents(tokens, outputs[-1].patch_logits)
         return outputs
 
+    def own_log_odds(self, features: Tensor) -> Tensor:
+        """The `[N]` log-odds of lesion that the finest map gives `[N, D]` features, unaided."""
+        standardised = (features.float() - self.feature_mean[-1]) / self.feature_std[-1]
+        readout, logits = self.readout_at(-1), self.ensemble_at(-1).logits(standardised)
+        own = readout.own_scaling(pad(readout.log_odds(logits)[:, None, None], (1, 0)))
+        return readout.map_scaling(own[:, None]).diff()[:, 0]
+
     def ensemble_at(self, n: int) -> MlpEnsemble:
         return cast(MlpEnsemble, self.committees[n])
 
