@@ -144,10 +144,10 @@ def cropped(slide: AtlasSlide, box: Iterable[float]) -> Scene:
     with open_slide(slide.path) as opened:
         right, bottom = min(right, opened.size[0]), min(bottom, opened.size[1])
         left, top = max(left, 0), max(top, 0)
-        pixels, mpp = opened.read_level(0, left, top, right - left, bottom - top), opened.mpp
+        pixels = opened.read_downsampled(left, top, 1, (right - left, bottom - top))
     inside = [node & shapely.box(left, top, right, bottom) for node in true_nodes(slide)]
     nodes = [affinity.translate(node, -left, -top) for node in inside if node.area]
-    return Scene(Image.fromarray(pixels), mpp, nodes)
+    return Scene(Image.fromarray(pixels), opened.mpp, nodes)
 
 
 def around_nodes(slides: list[AtlasSlide]) -> Iterator[Scene]:

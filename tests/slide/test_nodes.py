@@ -19,6 +19,7 @@ HAEMATOXYLIN, EOSIN = np.array([0.62, 0.78, 0.3]), np.array([0.12, 0.62, 0.26])
 TISSUES = {
     "lymphoid": (7, 2.5, 1.3 * HAEMATOXYLIN, 0.2 * HAEMATOXYLIN + 0.3 * EOSIN),
     "carcinoma": (16, 4.5, HAEMATOXYLIN, 0.15 * HAEMATOXYLIN + 0.6 * EOSIN),
+    "stroma": (16, 3.5, HAEMATOXYLIN, 0.25 * HAEMATOXYLIN + 0.3 * EOSIN),
     "scar": (40, 3, HAEMATOXYLIN, 1.2 * EOSIN),
     "blood": (7, 2.5, 2.5 * EOSIN, 0.5 * EOSIN),
     "ink": (40, 3, 0 * EOSIN, np.array([2, 1.5, 0.6])),
@@ -110,6 +111,13 @@ def test_nodes_that_touch_stay_apart(tmp_path):
 def test_two_nodes_in_one_scar_are_two(tmp_path):
     nodes, scar = [disc(800, 1000, 500), disc(2100, 1000, 500)], shapely.box(100, 200, 2900, 1800)
     assert_nodes(drawn(tmp_path, ("scar", scar), *(("lymphoid", each) for each in nodes)), nodes)
+
+
+def test_two_nodes_matted_by_cellular_stroma_are_two(tmp_path):
+    nodes = [disc(750, 1000, 550), disc(2050, 1000, 550)]
+    stroma = shapely.box(750, 450, 2050, 1550) | shapely.box(1200, 0, 1600, 2000)
+    path = drawn(tmp_path, ("stroma", stroma), *(("lymphoid", each) for each in nodes))
+    assert_nodes(path, nodes, least_overlap=0.7)
 
 
 @pytest.mark.parametrize("node", [disc(0, 600, 800), disc(700, 600, 2000)], ids=["cut", "filled"])

@@ -98,16 +98,16 @@ class _Search:
     def nodes(
         self, within: shapely.Polygon, level: int, progress: Progress = no_progress
     ) -> list[shapely.Polygon]:
+        bodies = with_progress(self._bodies(within, level), progress, _STAGE)
+        return [node for body in bodies for node in self._nodes_of(body, level)]
+
+    def _bodies(self, within: shapely.Polygon, level: int) -> list[shapely.Polygon]:
         if level == len(_LEVELS):
             return []
         stain, (top, left) = self._inside(within)
         lengths_px = (_THINNEST_UM / self.mpp, _WIDEST_TEAR_UM / self.mpp)
         bodies = bodies_in(stain > _LEVELS[level], stain > _DENSE, *lengths_px)
-        return [
-            node
-            for body in with_progress(bodies, progress, _STAGE)
-            for node in self._nodes_of(translate(body, left, top), level)
-        ]
+        return [translate(body, left, top) for body in bodies]
 
     def _nodes_of(self, body: shapely.Polygon, level: int) -> list[shapely.Polygon]:
         """The body itself if it is one node, and else the nodes within it."""
@@ -121,10 +121,18 @@ class _Search:
         least_share = np.interp(solidity(body), _SOLIDITIES, _LEAST_LYMPHOID_SHARE)
         needed = max(least_mm2 * px_per_mm2, least_share * body.area) / len(dense)
         share = self._lymphoid_share(dense, min(needed, 1))
-        if share >= needed and _is_round(body):
-            return [body]
-        inner = self.nodes(body, level + 1) if share else []
-        return [body] if share >= needed and sum(map(_is_round, inner)) < 2 else inner
+        if share < needed:
+            return self.nodes(body, level + 1) if share else []
+        return [body] if _is_round(body) else self._matted_nodes(body, level) or [body]
+
+    def _matted_nodes(self, body: shapely.Polygon, level: int) -> list[shapely.Polygon]:
+        """The round nodes that fill most of a ragged body, if there are several."""
+        for higher in range(level + 1, len(_LEVELS)):
+            parts = list(filter(_is_round, self._bodies(body, higher)))
+            if len(parts) > 1 and sum(shapely.area(parts)) > body.area / 2:
+                nodes = [node for part in parts for node in self._nodes_of(part, higher)]
+                return nodes if len(nodes) > 1 else []
+        return []
 
     def _lymphoid_share(self, pixels: np.ndarray, needed: float) -> float:
         """Sample the pixels until their lymphoid share is clearly above or below what is needed."""
