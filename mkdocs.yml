@@ -15,6 +15,7 @@ nav:
   - For the pathologist:
       - viewer.md
       - cases.md
+      - nodes.md
       - guarantees.md
   - For the researcher:
       - training.md

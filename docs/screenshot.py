@@ -20,7 +20,7 @@ from qtpy.QtSvg import QSvgRenderer
 from scipy import ndimage
 
 from napari_ufcmil.plugin.canvas.viewport import centre_of
-from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
+from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind
 from napari_ufcmil.slide.generated import generate_slide
 
 DOCS = Path(__file__).resolve().parent
@@ -107,11 +107,33 @@ def draw_nodes(panel, slides: Path, atlas: Path) -> None:
     strip.save(str(DOCS / "levels.jpg"), quality=88)
 
     tour.visit(tour.places[0])
-    for confirmed in (True, True, True, False):
+    for _ in range(4):
         settle(panel)
-        tour.decide(confirmed)
-    settle(panel)
+        tour.decide(True)
     save_window(panel, "place.jpg")
+    draw_signing_out(panel)
+
+
+def draw_signing_out(panel) -> None:
+    """Confirm the positive slide's other places, and save the window and the case's report."""
+    controllers = panel.controllers
+    worklist, editor = controllers.worklist, controllers.editor
+    editor.set_patient(worklist.disclosure.slides, "Example")
+    while controllers.tour.left:
+        controllers.tour.visit(controllers.tour.left[0])
+        settle(panel)
+        controllers.tour.decide(True)
+    for diagnosis in (1, 0):
+        settle(panel)
+        editor.diagnose_and_go_on(diagnosis)
+    settle(panel)
+    editor.sign_out(editor.case_to_sign(), "")
+    controllers.camera.zoom_to(None)
+    save_window(panel, "signing-out.jpg")
+    _, write_report = worklist.disclosure.case_export()
+    write_report(report := worklist.current.path.with_name("report.pdf"))
+    command = ["pdftoppm", "-r", "96", "-jpeg", "-singlefile", report, DOCS / "case-report"]
+    subprocess.run(command, check=True)
 
 
 def draw_calibrating(panel, slides: Path) -> None:
@@ -175,7 +197,6 @@ def draw_cases(panel, slides: Path) -> None:
     settle(panel)
     panel.controllers.colleagues.go_to_difference()
     settle(panel)
-    panel.controllers.drawing.add_picture()
     editor.sign_out(editor.case_to_sign(), "")
     panel.controllers.camera.pan(0.15, 0)
     panel.ui.diagnosis.open()
@@ -185,14 +206,6 @@ def draw_cases(panel, slides: Path) -> None:
     wait(500)
     audit.grab().save(str(DOCS / "audit.png"))
     audit.reject()
-    _, write_report = worklist.disclosure.case_export()
-    write_report(report := slides / "report.pdf")
-    command = [
-        *["pdftoppm", "-H", "800", "-r", "96", "-png", "-singlefile"],
-        report,
-        DOCS / "case-report",
-    ]
-    subprocess.run(command, check=True)
 
 
 def draw_teaching(panel, slides: Path) -> None:

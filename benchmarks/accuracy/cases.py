@@ -14,7 +14,7 @@ from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 from napari_ufcmil.results.case_verdict import judge_case
 from napari_ufcmil.results.result import ModelRecord, SlideRecord, SlideScores
-from napari_ufcmil.reviews.audit import Alarm, alarms
+from napari_ufcmil.reviews.cases.audit import Alarm, alarms
 from napari_ufcmil.uncertainty.conformal import Calibration
 from napari_ufcmil.uncertainty.kappa import cohens_kappa
 from napari_ufcmil.uncertainty.monitoring import clopper_pearson

@@ -17,7 +17,7 @@ import shapely
 from benchmarks.common.mosaic_slides import ocelot_regions, write_scan
 from benchmarks.common.timing import processor
 from benchmarks.speed.worklist import open_window
-from napari_ufcmil.reviews.strokes import StrokeKind
+from napari_ufcmil.reviews.marks.strokes import StrokeKind
 
 _TICK_MS, _STROKES, _CORNERS = 5, 12, 25
 

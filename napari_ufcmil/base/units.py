@@ -34,6 +34,16 @@ def format_length(microns: float) -> str:
     return f"{whole / 1000:.{decimals}f} mm"
 
 
+def format_size(microns: float) -> str:
+    """Format a deposit's size, always in mm. The rounding keeps its size class."""
+    whole = _whole_microns(microns)
+    least = 1 if whole > MICROMETASTASIS_UM else 2 if whole >= 10 else 3
+    decimals = next(
+        n for n in range(least, 4) if size_class(round(whole, n - 3)) == size_class(whole)
+    )
+    return f"{round(whole, decimals - 3) / 1000:.{decimals}f} mm"
+
+
 def millimetres(microns: float) -> float:
     """A length in mm for a table, to the µm. The rounding keeps its size class."""
     return _whole_microns(microns) / 1000

@@ -11,6 +11,7 @@ from .common.keys import DIAGNOSIS_KEYS
 from .controllers import Controllers
 from .layout import WindowLayout
 from .places.tour import Route
+from .review.drawing import NODE, SPLIT
 from .review.grouping import ask_for_patient
 from .review.tool_bars import TOOLS
 from .window import NapariWindow
@@ -174,6 +175,18 @@ def _marks(controllers: Controllers) -> Commands:
             for tool, (name, _, _, hint) in TOOLS.items()
         },
         "delete": Command("Delete the selected outline", drawing.delete_selected),
+        "measure": Command(
+            "Take the last ruler as a deposit's size",
+            drawing.measure_deposit,
+            lambda: worklist.review.rulers,
+        ),
+        "add_node": Command("Draw around a node", partial(drawing.toggle_tool, NODE)),
+        "split_node": Command("Split a node with a line", partial(drawing.toggle_tool, SPLIT)),
+        "find_nodes": Command(
+            "Find this slide's nodes anew",
+            controllers.nodes.find_again,
+            lambda: worklist.current and worklist.current.scale,
+        ),
         "picture": Command("Add this view to the report", drawing.add_picture),
         "remove_ruler": Command(
             "Remove the last ruler", drawing.remove_last_ruler, lambda: worklist.review.rulers

@@ -8,11 +8,13 @@ from .canvas.camera import CameraController
 from .canvas.controller import CanvasController
 from .common.messages import Messages
 from .common.tasks import TaskManager
+from .findings.deposits import DepositController
 from .places.tour import TourController
 from .places.trail import TrailController
 from .review.colleagues import ColleagueMarks
 from .review.drawing import DrawingController
 from .review.editor import ReviewEditor
+from .review.nodes import NodeController
 from .review.save_status import SaveStatus
 from .teaching.controller import TeachingController
 from .teaching.improver import ModelImprover
@@ -38,11 +40,13 @@ class Controllers:
         self.editor = editor = ReviewEditor(worklist, messages, tasks)
         self.saving = SaveStatus(entries.store.saver, tasks)
         self.drawing = drawing = DrawingController(worklist, editor, canvas, messages)
+        self.nodes = nodes = NodeController(worklist, editor, messages, tasks)
         self.colleagues = ColleagueMarks(worklist, canvas, camera)
         self.tour = tour = TourController(
-            worklist, editor, drawing, canvas, camera, messages, tasks
+            worklist, editor, drawing, nodes, canvas, camera, messages, tasks
         )
-        self.trail = TrailController(worklist, canvas, camera, tour, messages, tasks)
+        self.deposits = DepositController(worklist, editor, tour)
+        self.trail = TrailController(worklist, canvas, camera, tour, nodes, messages, tasks)
         self.teaching = TeachingController(
             worklist, analysis, editor, drawing, tour, canvas, messages, tasks
         )

@@ -11,6 +11,7 @@ from .common.style import GROUND
 from .common.widgets import GAP, plain_label, tool_row
 from .controllers import Controllers
 from .empty_state import EmptyState
+from .findings.menus import FindingMenus
 from .maps.legend import Legend
 from .maps.map_card import MapCard
 from .maps.overlay import Overlay
@@ -33,8 +34,21 @@ class FloatingTools(QObject):
         worklist, canvas, drawing = controllers.worklist, controllers.canvas, controllers.drawing
         tour, tasks = controllers.tour, controllers.tasks
         self._area, self._worklist, self._canvas, self._drawing = area, worklist, canvas, drawing
-        self.overlay = Overlay(area, worklist, canvas, drawing, tour, controllers.colleagues, tasks)
-        self._pointer = Pointer(self.overlay, canvas, drawing, tour, tasks)
+        nodes, deposits, trail = controllers.nodes, controllers.deposits, controllers.trail
+        self.overlay = Overlay(
+            area,
+            worklist,
+            canvas,
+            drawing,
+            tour,
+            controllers.colleagues,
+            nodes,
+            deposits,
+            trail,
+            tasks,
+        )
+        menus = FindingMenus(area, controllers.editor, drawing, nodes)
+        self._pointer = Pointer(self.overlay, canvas, drawing, tour, deposits, menus, tasks)
         self.empty = EmptyState(area, open_folder)
         self.view, self.maps = (
             ViewCard(area, canvas, controllers.camera),
@@ -44,7 +58,7 @@ class FloatingTools(QObject):
         self.top_bar = Floating(area)
         tool_row(self.top_bar, self.view.opener, self.bar)
         self.top_bar.move(GAP, GAP)
-        self.overview = OverviewMap(area, worklist, canvas, tour, controllers.trail)
+        self.overview = OverviewMap(area, worklist, canvas, tour, trail)
         self.legend = Legend(area, canvas)
         self.maps.attach(self.legend)
         self.readout = plain_label(style=_READOUT_STYLE)

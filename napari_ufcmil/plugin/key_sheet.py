@@ -12,7 +12,7 @@ SHEET = {
         ("next_place previous_place", "Next and previous place"),
         ("confirm reject", "Confirm or reject, and go on"),
         ("next_unseen", "Go to what you have not looked at"),
-        ("diagnose", "Diagnose, and sign out"),
+        ("diagnose sign_out", "Diagnose, and sign out"),
         ("diagnosis_1 diagnosis_2 diagnosis_3", "1st, 2nd or 3rd diagnosis, and go on"),
         ("next_slide previous_slide", "Next and previous slide"),
     ),
@@ -33,7 +33,7 @@ SHEET = {
         ("Esc", "Leave a tool, a card or a text field"),
     ),
     "Mark": (
-        ("ruler", "Measure"),
+        ("ruler measure", "Measure, and call it a deposit's size"),
         ("lesion not_lesion ignore", "Outline lesion, not lesion, or ignore"),
         ("edit delete", "Edit an outline, and delete it"),
         ("undo redo", "Undo and redo"),

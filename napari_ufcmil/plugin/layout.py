@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QDialog, QHBoxLayout, QWidget
 from .common.style import STYLE
 from .common.widgets import GAP, column, muted, plain_label
 from .controllers import Controllers
+from .findings.box import FindingsBox
 from .floating_tools import FloatingTools
 from .maps.verdict_card import VerdictCard
 from .places.bar import PlacesBar
@@ -74,7 +75,10 @@ class WindowLayout:
         messages, watcher = controllers.messages, controllers.watcher
         # Their parent is not the panel, whose dark style they would take, and which can be hidden.
         self._dialogs = owner = QWidget(main, visible=False)
-        self.exports = ExportMenu(main, worklist, analysis, canvas, messages, controllers.tasks)
+        nodes, tasks = controllers.nodes, controllers.tasks
+        self.exports = ExportMenu(
+            main, worklist, analysis, canvas, messages, tasks, lambda: (nodes.counter, nodes.index)
+        )
         self.reader = ReaderDialog(owner, worklist)
         self.form = ModelForm(owner, worklist, analysis, messages)
         self.scale = ScaleDialog(owner, worklist, canvas)
@@ -101,7 +105,7 @@ class WindowLayout:
     def _make_cards(self, area: QWidget) -> None:
         controllers = self._controllers
         worklist, analysis, editor = controllers.worklist, controllers.analysis, controllers.editor
-        tasks, trail = controllers.tasks, controllers.trail
+        tasks, trail, nodes = controllers.tasks, controllers.trail, controllers.nodes
         self.card = VerdictCard(area, worklist, analysis, controllers.canvas)
         self.review, self.unseen = (
             ReviewBox(worklist, editor, controllers.saving),
@@ -109,11 +113,16 @@ class WindowLayout:
         )
         self.others = OthersBox(worklist, editor, controllers.colleagues)
         unseen_in = partial(CaseUnseenLine, worklist, trail, tasks)
-        self.case = CaseBox(worklist, analysis, editor, controllers.messages, tasks, unseen_in)
-        self.card.add(self.case.promise)
-        self.diagnosis = DiagnosisCard(
-            area, worklist, controllers.drawing, self.review, self.others, self.case, self.unseen
+        self.case = CaseBox(
+            worklist, analysis, editor, nodes, controllers.messages, tasks, unseen_in
         )
+        self.card.add(self.case.promise)
+        self.case.report_wanted.connect(lambda: self.exports.case_pdf.trigger())
+        drawing = controllers.drawing
+        self.findings = FindingsBox(worklist, editor, drawing, nodes, trail, controllers.camera)
+        parts = (self.review, self.others, self.case, self.unseen, self.findings)
+        self.diagnosis = DiagnosisCard(area, worklist, drawing, *parts)
+        self.findings.add.clicked.connect(self.diagnosis.hide)
         self.unseen.show_me.clicked.connect(self.diagnosis.hide)
         self.diagnosis.opening.connect(self.unseen.refresh)
 

@@ -14,12 +14,13 @@ _MENUS = {
     "&View": """combined_map unsure_map probability_map hide side_by_side
         | fit zoom_in zoom_out rotate adjust | colleagues fold worklist napari""",
     "&Read": """next_place confirm reject redraw next_unseen Tour
-        | Mark undo redo
+        | Mark Nodes undo redo
         | diagnose sign_out next_slide previous_slide group | reader history compare consensus""",
     "&Model": "model model_card analyse stop | learn learned | calibrate train audit",
     "&Help": "keys",
     "Tour": "route_places route_lower_scores route_doubt",
-    "Mark": "lesion not_lesion ignore edit | ruler remove_ruler | picture remove_picture",
+    "Mark": "lesion not_lesion ignore edit | ruler measure remove_ruler | picture remove_picture",
+    "Nodes": "add_node split_node find_nodes",
 }
 _MENU_STYLE = "QMenu { border: 1px solid #555c68; }"
 # A held key would run through slides or places faster than they can be seen.

@@ -1,24 +1,23 @@
-"""Maps and outlines drawn onto pictures of a slide, for the report and the tour."""
+"""Maps and outlines drawn onto pictures of a slide, for reports."""
 
 from collections.abc import Sequence
 
 import numpy as np
-import shapely
-from PIL import Image, ImageDraw, ImageFont
 from shapely.geometry.base import BaseGeometry
 
-from ..base.progress import Progress, no_progress
-from ..results.regions import Region
 from ..results.result import Result
-from ..reviews.review import RULER_COLOUR, Review
-from ..reviews.strokes import COLOURS
+from ..reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR, slide_nodes
+from ..reviews.marks.rulers import RULER_COLOUR, ruler_length, ruler_px
+from ..reviews.marks.strokes import COLOURS
+from ..reviews.review import Review
 from ..slide.decoder import Box
 from ..slide.renderer import SlideRenderer
 from .patch_maps import OBSCURED_RGB, UNFAMILIAR_RGB, PatchMap, unfamiliar_grid
+from .sketch import Sketch
 
 _HATCH_PX, _CROSS_PX, _HORIZONTAL_PX = 16, 5, 4
 _HATCH_GREY = 150
-_CHOSEN_PX = 720
+_LARGE_PX = 1000
 _DOT_PX, _DOT_GREY = 8, 50
 
 
@@ -52,48 +51,36 @@ def with_map(picture: np.ndarray, result: Result, patch_map: PatchMap) -> np.nda
 def with_outlines(
     picture: np.ndarray,
     box: Box,
-    regions: Sequence[Region] = (),
+    mpp: float | None,
+    regions: Sequence[BaseGeometry] = (),
     review: Review | None = None,
     numbered: bool = False,
 ) -> np.ndarray:
-    """Draw regions, and a review's outlines and rulers, on a picture of `box` of the slide."""
-    image = Image.fromarray(picture)
-    draw, scale = ImageDraw.Draw(image), image.width / (box[2] - box[0])
-    width, digit = max(2, max(image.size) // 160), max(image.size) / 18
-    font = ImageFont.load_default(digit)
-
-    def draw_line(points: np.ndarray, colour: str) -> None:
-        path = ((points - box[:2]) * scale).ravel().tolist()
-        draw.line(path, "white", width + 2)
-        draw.line(path, colour, width)
-
-    for number, region in enumerate(regions, 1):
-        for ring in _rings(region.outline):
-            draw_line(ring, "black")
-        if numbered:
-            left, top = (np.array(region.outline.bounds[:2]) - box[:2]) * scale
-            # Above the region, which may be smaller than its number.
-            place = (min(left, image.width - digit), max(top - 1.2 * digit, 0))
-            draw.text(place, str(number), "white", font, stroke_width=4, stroke_fill="black")
-    for ruler in review.rulers if review else ():
-        draw_line(np.reshape(ruler, (2, 2)), RULER_COLOUR)
-    for stroke in review.all_strokes if review else ():
-        for ring in _rings(stroke.shape):
-            draw_line(ring, COLOURS[stroke.kind])
-    return np.asarray(image)
+    """Draw outlines, a review's findings and a scale bar on a picture of `box` of the slide."""
+    sketch, review = Sketch(picture, box), review or Review()
+    for node in slide_nodes(review.sections):
+        sketch.outline(node.shape, NODE_COLOUR)
+    for stroke in review.unmeasured_strokes:
+        sketch.outline(stroke.shape, COLOURS[stroke.kind])
+    for outline in regions:
+        sketch.outline(outline, "black")
+    for deposit in review.deposits:
+        sketch.outline(deposit.outline, DEPOSIT_COLOUR)
+    for node in slide_nodes(review.sections):
+        sketch.label_above(node.shape, f"Node {node.number}", NODE_COLOUR)
+    for number, outline in enumerate(regions if numbered else (), 1):
+        sketch.label_above(outline, str(number), "black")
+    for deposit in sorted(review.deposits, key=lambda each: -ruler_px(each.ruler)):
+        sketch.ruler(deposit.ruler, deposit.describe_size(mpp), DEPOSIT_COLOUR)
+    for ruler in review.rulers:
+        sketch.ruler(ruler, ruler_length(ruler, mpp), RULER_COLOUR)
+    if mpp:
+        sketch.scale_bar(mpp)
+    return np.asarray(sketch.image)
 
 
-def region_picture(
-    pictures: SlideRenderer, region: Region, side_px: int, progress: Progress = no_progress
+def marked_picture(
+    pictures: SlideRenderer, box: Box, mpp: float | None, review: Review
 ) -> np.ndarray:
-    """Return a square picture of a region, with its outline."""
-    return with_outlines(pictures.shown(region.square, side_px, progress), region.square, [region])
-
-
-def chosen_picture(pictures: SlideRenderer, box: Box, review: Review) -> np.ndarray:
-    """Return a view that a reader chose for the report, with the review's outlines and rulers."""
-    return with_outlines(pictures.shown(box, _CHOSEN_PX), box, review=review)
-
-
-def _rings(shape: BaseGeometry) -> list[np.ndarray]:
-    return [*map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(shape)))]
+    """Return a large picture of a part of the slide, with a review's findings."""
+    return with_outlines(pictures.shown(box, _LARGE_PX), box, mpp, review=review)

@@ -1,5 +1,6 @@
 """The fonts of a PDF: FiraGO, which covers most alphabets, and the computer's own for the rest."""
 
+import io
 import unicodedata
 from collections.abc import Iterable
 from functools import cache
@@ -9,6 +10,7 @@ from tempfile import TemporaryDirectory
 import pymupdf_fonts
 import typst
 from fontTools.ttLib import TTFont
+from PIL import ImageFont
 
 
 @cache
@@ -18,6 +20,12 @@ def _folder() -> TemporaryDirectory[str]:
     for name in ("figo", "figbo"):
         Path(folder.name, f"{name}.ttf").write_bytes(pymupdf_fonts.myfont(name))
     return folder
+
+
+@cache
+def picture_font(size_px: int) -> ImageFont.FreeTypeFont:
+    """The bold font for text on pictures. Pillow's own has no µ."""
+    return ImageFont.truetype(io.BytesIO(pymupdf_fonts.myfont("figbo")), size_px)
 
 
 @cache

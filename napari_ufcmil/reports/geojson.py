@@ -1,4 +1,4 @@
-"""Outlines for QuPath: the flagged regions, and a reader's own."""
+"""Outlines for QuPath: the flagged regions, a reader's own, and nodes with their deposits."""
 
 import json
 from collections.abc import Iterator
@@ -13,11 +13,17 @@ from shapely.geometry.base import BaseGeometry
 
 from ..base import units
 from ..base.files import write_text
+from ..results.deposits import greatest_extent
 from ..results.outlines import FLAGGED_NAME
 from ..results.regions import Region, flagged_regions, place_regions
 from ..results.result import Result
+from ..reviews.cases.counting import NodeCounter
+from ..reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR
+from ..reviews.marks.rulers import ruler_line, ruler_px
+from ..reviews.marks.strokes import CLASS_NAMES, COLOURS, Stroke, StrokeKind, area_of, rounded
+from ..reviews.node_count import NodeName
 from ..reviews.review import Review
-from ..reviews.strokes import CLASS_NAMES, COLOURS, Stroke, StrokeKind, area_of, rounded
+from .wording.findings import describe_deposit
 
 Feature = dict[str, Any]
 Origin = tuple[int, int]
@@ -33,7 +39,39 @@ def write_regions(
     decided = {wkt: _of_stroke(each, origin) for wkt, each in review.decided_strokes().items()}
     features = list(_flagged(result, origin, review, decided)) if result else []
     features += [*decided.values(), *(_of_stroke(each, origin) for each in review.strokes)]
+    _write(path, features)
+
+
+def write_findings(path: Path, origin: Origin, counter: NodeCounter, slide: int) -> None:
+    """Write one slide's nodes, and its deposits with their rulers, with their measurements."""
+    mpp, review = counter.slides[slide].mpp, counter.slides[slide].review
+    features = []
+    for node in counter.slides[slide].nodes:
+        counted = counter.count.node_named(NodeName(slide, node.number))
+        title = f"Node {node.number}: {counted.state.label if counted else 'not counted'}"
+        feature = _feature(node.shape, origin, "Lymph node", NODE_COLOUR)
+        features.append(
+            _measured(feature, title, node.shape.area, greatest_extent(node.shape), mpp)
+        )
+    for deposit in review.deposits:
+        title = f"Deposit: {describe_deposit(counter, slide, deposit)}"
+        for shape in filter(None, (deposit.outline, ruler_line(deposit.ruler))):
+            feature = _feature(shape, origin, "Deposit", DEPOSIT_COLOUR)
+            features.append(_measured(feature, title, shape.area, ruler_px(deposit.ruler), mpp))
+    _write(path, features)
+
+
+def _write(path: Path, features: list[Feature]) -> None:
     write_text(path, json.dumps({"type": "FeatureCollection", "features": features}))
+
+
+def _measured(
+    feature: Feature, title: str, area_px: float, extent_px: float, mpp: float | None
+) -> Feature:
+    sizes = {"Extent mm": units.millimetres(extent_px * mpp)} if mpp else {}
+    sizes |= {"Area mm^2": area_px * (mpp / 1000) ** 2} if mpp and area_px else {}
+    feature["properties"] |= {"name": title, "measurements": sizes}
+    return feature
 
 
 def _flagged(

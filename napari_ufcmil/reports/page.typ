@@ -15,11 +15,13 @@
 #set block(spacing: 0.7em)
 // A long id has no space to break at. Scripts without spaces have their own rules for breaks.
 #show regex("[!-\u{52f}]{30,}"): it => it.text.clusters().map(box).join()
+#show regex("\\d mm"): box
 
 #let shown(part) = if part.kind == "heading" {
   block(width: 100%, sticky: true, above: 1.3em, inset: (bottom: 3pt), stroke: (bottom: 0.5pt + gray), strong(part.text))
 } else if part.kind == "lead" {
-  [#text(size: 2em, strong(part.strong)) #h(3mm) #text(size: 1.2em, part.text)]
+  if part.strong != "" { text(size: 2em, strong(part.strong)) + h(3mm) }
+  text(size: 1.3em, part.text)
   parbreak()
 } else if part.kind == "banner" {
   let (paper, pen) = part.colours.map(ink)

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..base import units
+from ..results.proposals import propose_deposit
 from ..results.regions import Region, ranked_regions
 from ..results.result import Result
 from ..results.ruling import outcome
-from ..reviews.review import Review, ruler_length
-from ..reviews.strokes import COLOURS
+from ..reviews.cases.counting import count_on_slide
+from ..reviews.marks.rulers import ruler_length, ruler_px
+from ..reviews.marks.strokes import COLOURS
+from ..reviews.review import Review
 from ..slide.discovery import slide_id
 from ..slide.renderer import SlideRenderer
 from ..slide.slide import WholeSlide
-from .drawing import chosen_picture, region_picture, with_map, with_outlines
+from .drawing import marked_picture, with_map, with_outlines
 from .page import Block, Page
 from .patch_maps import ColourScale, PatchMap, colour_on_tissue, maps_by_kind
 from .wording.guarantees import familiarity_promise
@@ -34,8 +37,7 @@ def write_report(
     """Write a slide's report. Either the result or the review may be absent."""
     page = Page(slide_id(slide.path.name), "UFC-MIL · For research; not a medical device")
     pictures, review = SlideRenderer(slide), review or Review()
-    marked = review.rulers or review.all_strokes or review.pictures
-    if review.answer or review.note or marked or not result:
+    if review.has_findings or not result:
         answer = review.verdict_among(result.card.classes) if result else review.verdict
         _add_diagnosis(page, pictures, slide.scale.mpp, review, answer or review.answer)
     if result is None:
@@ -58,6 +60,8 @@ def _add_diagnosis(
     by = f" by {review.reader}" if review.reader else ""
     date = f", {review.saved[:10]}" if review.saved else ""
     details = [f"Patient {review.patient}."] if review.patient else []
+    if found := count_on_slide(review, mpp).summary:
+        details.append(f"On this slide: {'; '.join(found)}.")
     if review.rulers:
         details.append(f"Measured: {', '.join(ruler_length(each, mpp) for each in review.rulers)}.")
     page.blocks += [
@@ -66,7 +70,7 @@ def _add_diagnosis(
         Block("text", review.note),
     ]
     views = [
-        (chosen_picture(pictures, box, review), _width(box[2] - box[0], mpp))
+        (marked_picture(pictures, box, mpp, review), _width(box[2] - box[0], mpp))
         for box in review.pictures
     ]
     page.add_pictures(views, height_mm=_SMALL_MM)
@@ -92,11 +96,12 @@ def _add_findings(
 ) -> None:
     """Add the slide with its regions and outlines, and beside it the `mapped` result, if any."""
     whole, box = pictures.whole(_LARGE_PX), (0, 0, *slide.size)
-    outlined = with_outlines(whole, box, regions, review, numbered=True)
+    outlines = [each.outline for each in regions]
+    outlined = with_outlines(whole, box, slide.scale.mpp, outlines, review, numbered=True)
     caption = "The top regions" if mapped else "The slide"
     if width := _width(slide.size[0], slide.scale.mpp):
         caption += f"; the picture is {width}"
-    drawn = {stroke.kind for stroke in review.all_strokes}
+    drawn = {stroke.kind for stroke in review.unmeasured_strokes}
     strokes = Block("legend", rows=[each for each in COLOURS.items() if each[0] in drawn])
     page.blocks.append(Block("heading", "Findings"))
     if mapped is None:
@@ -129,16 +134,19 @@ def _add_regions(
         heading = f"The first {len(regions)} of {result.evidence.places} places"
     shown = []
     for number, region in enumerate(regions, 1):
+        proposal = propose_deposit(result, region)
         caption = (
             f"{number}: {region_label(region.kind)}, {units.format_score(region.score or 0)}\n"
-            f"{units.format_area(region.area_mm2(mpp))}, "
-            f"{units.format_length(region.extent_um(mpp))}\n"
+            f"{units.format_area(proposal.outline.area * (mpp / 1000) ** 2)}, "
+            f"{units.format_size(ruler_px(proposal.ruler) * mpp)}\n"
             f"{review.decision(region)}"
         )
-        shown.append((region_picture(pictures, region, _REGION_PX), caption.strip()))
+        picture = pictures.shown(region.square, _REGION_PX)
+        outlined = with_outlines(picture, region.square, mpp, [proposal.outline])
+        shown.append((outlined, caption.strip()))
     note = (
-        "Highest patch score (no guarantee), area and greatest extent. Sizes are those of whole "
-        f"{units.format_length(result.tree[-1].size_base_px * mpp)} patches, not of a lesion."
+        "Highest patch score, and the area and greatest extent of the outline that the model "
+        "proposes. None of these has a guarantee."
     )
     page.blocks.append(Block("heading", heading))
     page.add_pictures(shown, _REGIONS, _REGION_MM)

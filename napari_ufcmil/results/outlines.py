@@ -50,6 +50,11 @@ def polygons(shape: BaseGeometry) -> list[shapely.Polygon]:
     return [part for part in parts if part.geom_type == "Polygon"]
 
 
+def rings(shapes: BaseGeometry | Sequence[BaseGeometry]) -> list[np.ndarray]:
+    """Return the outer and inner lines of polygons, each as `[K, 2]` points."""
+    return [*map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(shapes)))]
+
+
 def split_outline(outline: Outline) -> list[Outline]:
     """Split an outline into its polygons."""
     return [Outline(outline.name, part) for part in polygons(outline.shape)]

@@ -74,7 +74,7 @@ class Region:
 
     @cached_property
     def key(self) -> str:
-        return hashlib.sha256(self.wkt.encode()).hexdigest()[:16]
+        return region_key(self.wkt)
 
     @cached_property
     def square(self) -> Box:
@@ -112,6 +112,11 @@ class Region:
     @cached_property
     def _extent(self) -> float:
         return greatest_extent(self.outline)
+
+
+def region_key(wkt: str) -> str:
+    """Return a short name for the region with this outline."""
+    return hashlib.sha256(wkt.encode()).hexdigest()[:16]
 
 
 def flagged_regions(result: Result, most: int | None = None) -> list[Region]:

@@ -18,9 +18,10 @@ EventId = tuple[str, int]
 _VALUES = {
     DIAGNOSIS: ("verdict", "classes", "unsure"),
     "scale": ("mpp", "own_scale"),
-    **{name: (name,) for name in ("note", "patient", "exhaustive", "taken_over", "visited")},
+    **{name: (name,) for name in ("note", "patient", "block", "stain", "nodes_listed")},
+    **{name: (name,) for name in ("exhaustive", "taken_over", "visited")},
 }
-_COLLECTIONS = ("strokes", "rulers", "pictures", "sign_outs")
+_COLLECTIONS = ("strokes", "rulers", "pictures", "sign_outs", "sections", "deposits")
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,12 +9,17 @@ from os.path import commonprefix
 import shapely
 
 from .events import Event
-from .review import DECISIONS, DIAGNOSIS, Edit, Review, ruler_px
+from .marks.findings import OUTSIDE, Deposit
+from .marks.rulers import Ruler, ruler_px
+from .node_count import EXTENSION
+from .review import DIAGNOSIS, Edit, Review
 
 VALUE_TEXTS: dict[str, Callable[[Review], str]] = {
     DIAGNOSIS: lambda review: review.answer,
     "note": lambda review: review.note,
     "patient": lambda review: review.patient,
+    "block": lambda review: review.block,
+    "stain": lambda review: review.stain,
     "scale": lambda review: f"{review.mpp:g} µm/px" if review.mpp else "",
     "all lesion outlined": lambda review: "yes" * review.exhaustive,
     "earlier review taken over": lambda review: "yes" * review.taken_over,
@@ -24,13 +29,18 @@ _COLLECTIONS: dict[str, tuple[Callable[[Review], Iterable], Callable[..., str]]]
     "outline": (attrgetter("strokes"), lambda each: f"{each.kind} {_describe_outline(each.wkt)}"),
     "region": (
         lambda review: review.regions.items(),
-        lambda each: f"{DECISIONS[each[1]]} {_describe_outline(each[0])}",
+        lambda each: f"{'confirmed' if each[1] else 'rejected'} {_describe_outline(each[0])}",
     ),
-    "ruler": (attrgetter("rulers"), lambda each: f"{ruler_px(each):.0f} px {_position(each)}"),
+    "ruler": (attrgetter("rulers"), lambda each: _describe_ruler(each)),
+    "node": (
+        attrgetter("sections"),
+        lambda each: _describe_outline(each.wkt) + ", joined" * (len(each.ids) > 1),
+    ),
+    "deposit": (attrgetter("deposits"), lambda each: _describe_deposit(each)),
     "picture": (attrgetter("pictures"), lambda each: _position(each)),
 }
 _MOST_NAMED = 10
-_TYPED = ("note", "patient")
+_TYPED = ("note", "patient", "block", "stain")
 # Typing is saved key by key. It makes one edit, unless it deletes more than a typo.
 _TYPING_SECONDS, _TYPO_LETTERS = 120, 20
 
@@ -75,6 +85,16 @@ def _differences(before: Review, after: Review) -> Iterator[tuple[str, str, str]
 def _describe_some(members: Sequence, describe: Callable[..., str]) -> str:
     more = [f"{len(members) - _MOST_NAMED:,} more"] * (len(members) > _MOST_NAMED)
     return "; ".join([*map(describe, members[:_MOST_NAMED]), *more])
+
+
+def _describe_ruler(ruler: Ruler) -> str:
+    return f"{ruler_px(ruler):.0f} px {_position(ruler)}"
+
+
+def _describe_deposit(deposit: Deposit) -> str:
+    node = {"": "", OUTSIDE: ", outside any node"}.get(deposit.node, ", in a chosen node")
+    extension = f", extranodal extension {EXTENSION[deposit.extension]}"
+    return _describe_ruler(deposit.ruler) + node + extension * (deposit.extension is not None)
 
 
 def _describe_outline(wkt: str) -> str:

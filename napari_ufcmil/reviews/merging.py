@@ -8,7 +8,7 @@ from .history import VALUE_TEXTS, add_edits
 from .review import DIAGNOSIS, Edit, Review
 
 # Concurrent values of these are a conflict, which the reader resolves.
-_EXCLUSIVE = (DIAGNOSIS, "patient", "scale")
+_EXCLUSIVE = (DIAGNOSIS, "patient", "scale", "block", "stain")
 
 
 class EventMerger:
@@ -26,6 +26,7 @@ class EventMerger:
         self._first_sighted: dict[str, Event] = {}
         self._last: Event | None = None
         self._legacy: Review | None = None
+        self._blind_findings: Review | None = None
         for event in sorted(_without_older_copies(list(events)), key=lambda each: each.order):
             self.add(event)
 
@@ -33,6 +34,8 @@ class EventMerger:
         """Fold in an event. Events must come in causal order."""
         added, removed = facts_of(event.added), facts_of(event.removed)
         touched = removed | added
+        if event.sighted and not self._first_sighted:
+            self._blind_findings = review_with(self._shown(self._values))
         before = self._shown(key for key in touched if key in self._values)
         for key in touched:
             concurrent = [each for each in self._values.pop(key, ()) if not event.follows(each[0])]
@@ -61,6 +64,7 @@ class EventMerger:
             reader=self._last.by,
             sighted=bool(self._first_sighted),
             blind_answer=self._blind_answer(),
+            blind_findings=self._blind_findings,
             history=tuple(self._history),
             conflicts=self._conflicts(),
             legacy=self._legacy if self._legacy and self._legacy.sign_outs else None,

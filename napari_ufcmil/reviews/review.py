@@ -1,6 +1,5 @@
 """One reader's review of one slide. No analysis ever writes to it."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -9,34 +8,23 @@ from functools import cached_property
 import numpy as np
 import shapely
 from pydantic import ConfigDict
-from shapely.geometry.base import BaseGeometry
 
-from ..base import units
 from ..base.settings import Classes
 from ..base.text import normalise_name
 from ..results.outlines import LESION_NAMES
-from ..results.regions import Region
+from ..results.regions import Region, region_key
 from ..slide.decoder import Box
+from .marks.decisions import Decision, Decisions
+from .marks.findings import Deposit, Section
+from .marks.rulers import Ruler
+from .marks.strokes import Stroke, StrokeKind
 from .sign_out import SignOut
-from .strokes import Stroke, StrokeKind
 
 UNSURE, DIAGNOSIS = "unsure", "diagnosis"
 CLASSES_WITHOUT_MODEL = Classes(("normal", "lesion"), 0)
 
-# Both ends, x and y, in base pixels
-Ruler = tuple[float, float, float, float]
-RULER_COLOUR = "#00502f"
-DECISIONS = {True: "confirmed", False: "rejected", None: ""}
-REDRAWN = "redrawn"
-
-
-def ruler_px(ruler: Ruler) -> float:
-    return math.dist(ruler[:2], ruler[2:])
-
-
-def ruler_length(ruler: Ruler, mpp: float | None) -> str:
-    pixels = ruler_px(ruler)
-    return units.format_length(pixels * mpp) if mpp else f"{pixels:.0f} px"
+# A deposit goes once this much of it is outlined as something else.
+_ERASED_SHARE = 0.8
 
 
 class ReviewState(StrEnum):
@@ -64,9 +52,13 @@ class Review:
     `verdict` is one of `classes`, the choices that the reader had.
     `mpp` is a scale that was typed. `own_scale` says that the file's own scale applies again.
     `regions` maps a model's outlines, as WKT in base pixels, to confirmed (True) or rejected.
+    `sections` are those of lymph nodes. They are `nodes_listed` once the reader has taken over
+    those that were found, or has changed any.
+    `stain` is empty for H&E.
     `exhaustive` says that all lesion is outlined.
     `sighted` says that the reader has seen a model's or a colleague's answer.
     `blind_answer` is the last answer that was given before that.
+    `blind_findings` has the nodes and deposits as they were then.
     `pictures` are the boxes chosen for the report, in base pixels.
     `conflicts` has the values that two windows gave concurrently, by the name of the value.
     `taken_over` says that the slide's unnamed review of version 1 was copied into this one.
@@ -98,11 +90,25 @@ class Review:
     history: tuple[Edit, ...] = ()
     conflicts: dict[str, tuple[str, ...]] = field(default_factory=dict)
     legacy: "Review | None" = None
+    sections: tuple[Section, ...] = ()
+    nodes_listed: bool = False
+    deposits: tuple[Deposit, ...] = ()
+    block: str = ""
+    stain: str = ""
+    blind_findings: "Review | None" = field(default=None, compare=False)
 
     @property
     def answer(self) -> str:
         """The verdict, "unsure", or an empty string."""
         return self.verdict or (UNSURE if self.unsure else "")
+
+    @property
+    def is_negative(self) -> bool:
+        return bool(self.verdict and self.classes and self.verdict == self.classes.negative_name)
+
+    @property
+    def is_positive(self) -> bool:
+        return bool(self.verdict) and not self.is_negative
 
     @property
     def blind(self) -> bool:
@@ -116,8 +122,10 @@ class Review:
 
     @property
     def as_read_blind(self) -> "Review":
-        """The review with the answer that it had before any other was seen, or with none."""
-        return self if self.answer == self.blind_answer else self.answering(self.blind_answer)
+        """The review with the findings and any answer that it had before any other was seen."""
+        review = self if self.answer == self.blind_answer else self.answering(self.blind_answer)
+        then = self.blind_findings
+        return replace(review, sections=then.sections, deposits=then.deposits) if then else review
 
     @property
     def without_opinions(self) -> "Review":
@@ -136,7 +144,8 @@ class Review:
 
     @property
     def has_findings(self) -> bool:
-        return any((self.answer, self.note, self.regions, self.strokes, self.rulers, self.pictures))
+        marks = (self.regions, self.strokes, self.rulers, self.pictures, self.deposits)
+        return any((self.answer, self.note, *marks))
 
     def changed_at(self, what: str) -> str:
         """When a value was last changed, or an empty string if the history does not say."""
@@ -169,11 +178,13 @@ class Review:
                 return other
         return self.verdict
 
-    def decision(self, region: Region) -> str:
-        """A region's state: "confirmed", "rejected", "redrawn", or an empty string."""
-        confirmed = region.decision_in(self.regions)
-        redrawn = not confirmed and self._is_redrawn(region.outline)
-        return REDRAWN if redrawn else DECISIONS[confirmed]
+    def decision(self, region: Region) -> Decision:
+        """What was decided about a region, even if that was on a region of another shape."""
+        return self.decisions.on(region)
+
+    @cached_property
+    def decisions(self) -> Decisions:
+        return Decisions(self.regions, self.strokes)
 
     @property
     def regions_confirmed(self) -> int:
@@ -181,11 +192,7 @@ class Review:
 
     @property
     def regions_rejected(self) -> int:
-        return sum(self.decision(each) == DECISIONS[False] for each in self.decided_regions())
-
-    def _is_redrawn(self, shape: BaseGeometry) -> bool:
-        over = self._drawn.query(shape, "intersects")
-        return any(self.strokes[n].kind == StrokeKind.LESION for n in over)
+        return sum(self.decision(each) == Decision.REJECTED for each in self.decided_regions())
 
     @cached_property
     def _drawn(self) -> shapely.STRtree:
@@ -211,6 +218,17 @@ class Review:
         """The decided regions and the drawn outlines together."""
         return (*self.decided_strokes().values(), *self.strokes)
 
+    @cached_property
+    def unmeasured_strokes(self) -> tuple[Stroke, ...]:
+        """`all_strokes` without rejected regions, and without the marks that became deposits."""
+        measured = {each.mark for each in self.deposits}
+        confirmed = (
+            stroke
+            for wkt, stroke in self.decided_strokes().items()
+            if self.regions[wkt] and region_key(wkt) not in measured
+        )
+        return (*confirmed, *(each for each in self.strokes if each.id not in measured))
+
     @property
     def marks_lesion(self) -> bool:
         return any(stroke.kind == StrokeKind.LESION for stroke in self.all_strokes)
@@ -218,13 +236,22 @@ class Review:
     @property
     def contradicts_itself(self) -> bool:
         """Whether it is negative, and yet has lesion outlined or confirmed."""
-        negative = self.classes and self.classes.negative_name
-        return bool(negative) and self.verdict == negative and self.marks_lesion
+        return self.is_negative and (self.marks_lesion or bool(self.deposits))
 
     def deciding(self, wkt: str, confirmed: bool | None) -> "Review":
-        """A copy with a region confirmed or rejected. None clears the decision."""
+        """A copy with a region confirmed or rejected. None clears the decision.
+
+        The region's deposit stays only while it is confirmed.
+        """
         regions = {other: each for other, each in self.regions.items() if other != wkt}
-        return replace(self, regions=regions | ({} if confirmed is None else {wkt: confirmed}))
+        return replace(
+            self,
+            regions=regions | ({} if confirmed is None else {wkt: confirmed}),
+            deposits=tuple(e for e in self.deposits if confirmed or e.mark != region_key(wkt)),
+        )
+
+    def without_ruler(self, ruler: Ruler) -> "Review":
+        return replace(self, rulers=tuple(each for each in self.rulers if each != ruler))
 
     def taking_over(self, earlier: "Review") -> "Review":
         """A copy that includes an earlier review. Where both have a value, this one's stays."""
@@ -245,10 +272,20 @@ class Review:
         )
 
     def drawing(self, added: Iterable[Stroke], removed: Iterable[Stroke] = ()) -> "Review":
-        """A copy with strokes added and removed."""
-        gone = set(removed)
+        """A copy with strokes added and removed, less the deposits that go with that."""
+        added, gone = tuple(added), set(removed)
         kept = (stroke for stroke in self.strokes if stroke not in gone)
-        return replace(self, strokes=tuple(dict.fromkeys((*kept, *added))))
+        marks = {each.id for each in gone.difference(added)} if self.deposits else set()
+        others = [each.shape for each in added if each.kind != StrokeKind.LESION]
+        erased = shapely.union_all(others if self.deposits else [])
+        deposits = (
+            each
+            for each in self.deposits
+            if each.mark not in marks
+            and (each.outline & erased).area <= _ERASED_SHARE * each.outline.area
+        )
+        strokes = tuple(dict.fromkeys((*kept, *added)))
+        return replace(self, strokes=strokes, deposits=tuple(deposits))
 
 
 Change = Callable[[Review], Review]

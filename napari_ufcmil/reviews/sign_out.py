@@ -2,18 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..base.settings import Classes
 from ..base.text import normalise_name
-from ..results.ruling import Outcome
 from ..slide.decoder import Box
-from .strokes import Stroke
+from .marks.findings import HAEMATOXYLIN_EOSIN, Deposit, Section
+from .marks.strokes import Stroke
+from .node_count import EXTENSION, NodeCount
+
+_COMPARED = {
+    "answer": "diagnosis",
+    "measured": "measurements",
+    "note": "note",
+    "block": "block",
+    "stain_name": "stain",
+}
 
 
 @dataclass(frozen=True)
 class SlideFindings:
-    """What a report says of one slide. `measured` gives the rulers' lengths in words."""
+    """What a report says of one slide. `measured` gives the plain rulers' lengths in words."""
 
     name: str
     digest: str
@@ -23,6 +32,12 @@ class SlideFindings:
     measured: str = ""
     rulers: tuple[Box, ...] = ()
     pictures: tuple[Box, ...] = ()
+    block: str = ""
+    stain: str = ""
+
+    @property
+    def stain_name(self) -> str:
+        return self.stain or HAEMATOXYLIN_EOSIN
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,18 @@ class ReportFindings:
     blind: bool
     slides: tuple[SlideFindings, ...]
     absent: tuple[str, ...] = ()
+    count: NodeCount = field(default_factory=NodeCount)
+
+    def __post_init__(self) -> None:
+        count = self.count
+        deposits = (
+            *count.outside,
+            *count.unassigned,
+            *(e for n in count.nodes for e in n.deposits),
+        )
+        named = [each.slide for each in deposits] + [e.slide for n in count.nodes for e in n.names]
+        if not all(each.names for each in count.nodes) or {*named} - {*range(len(self.slides))}:
+            raise ValueError("its nodes are on other slides")
 
     def changes_since(self, earlier: "ReportFindings") -> list[str]:
         """Each difference in words. Renaming or moving a slide is not one."""
@@ -44,25 +71,19 @@ class ReportFindings:
 
 @dataclass(frozen=True)
 class Opinion:
-    """The model's part of a report, as text. `slides` has its answer for each slide."""
+    """The model's two lines in a report: what it said, and which model that was."""
 
-    headline: str
-    outcome: Outcome
-    summary: str
-    warnings: tuple[str, ...]
-    promise: str
-    small_print: str
-    card: tuple[tuple[str, str], ...]
-    slides: tuple[str, ...]
+    said: str
+    basis: str
 
 
 @dataclass(frozen=True)
 class SignOut:
     """A signed report, of which each slide of the case stores a copy.
 
-    `amendment` counts from 0, the first sign-out. `outlines` are those of the slide that stores the
-    copy, if the report has a picture of it. Reviews of version 3 kept no findings, only the digest
-    in `covers`.
+    `amendment` counts from 0, the first sign-out. The `outlines`, `sections` and `deposits` are
+    those of the slide that stores the copy, for its pictures. Reviews of version 3 kept no
+    findings, only the digest in `covers`.
     """
 
     at: str
@@ -72,10 +93,8 @@ class SignOut:
     findings: ReportFindings | None = None
     opinion: Opinion | None = None
     outlines: tuple[Stroke, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.opinion and len(self.opinion.slides) != len(self.slides):
-            raise ValueError("the model's opinion is of other slides")
+    sections: tuple[Section, ...] = ()
+    deposits: tuple[Deposit, ...] = ()
 
     @property
     def slides(self) -> tuple[SlideFindings, ...]:
@@ -90,26 +109,59 @@ def _changes(old: ReportFindings, new: ReportFindings) -> Iterator[str]:
     if normalise_name(old.patient) != normalise_name(new.patient):
         yield _changed("the patient", old.patient, new.patient)
     before, after = _by_scan(old), _by_scan(new)
-    for scan, was in before.items():
-        if (now := after.get(scan)) is None:
+    for scan, n in before.items():
+        was = old.slides[n]
+        if scan not in after:
             yield f"{was.name} is no longer in the case"
             continue
-        for what, name in (("diagnosis", "answer"), ("measurements", "measured"), ("note", "note")):
+        now = new.slides[after[scan]]
+        for name, what in _COMPARED.items():
             if getattr(was, name) != getattr(now, name):
                 yield _changed(f"the {what} of {now.name}", getattr(was, name), getattr(now, name))
+        found, finds = _deposits_on(old.count, n), _deposits_on(new.count, after[scan])
+        if found != finds:
+            lost, gained = [*(found - finds).elements()], [*(finds - found).elements()]
+            yield _changed(f"a deposit of {now.name}", "; ".join(lost), "; ".join(gained))
         if was.pictures != now.pictures:
             yield f"other pictures of {now.name} were chosen"
-    yield from (f"{now.name} was added" for scan, now in after.items() if scan not in before)
+    yield from (
+        f"{new.slides[n].name} was added" for scan, n in after.items() if scan not in before
+    )
     if len(new.slides) + len(new.absent) > len(old.slides) + len(old.absent) and new.absent:
         yield "the case has further slides, which are missing"
+    if (old.count.nodes or new.count.nodes) and old.count.headline != new.count.headline:
+        said = (each.headline if each.nodes else "" for each in (old.count, new.count))
+        yield _changed("the count", *said)
+    elif _node_names(old) != _node_names(new):
+        yield "other nodes are counted or joined"
 
 
-def _by_scan(findings: ReportFindings) -> dict[tuple[str, int], SlideFindings]:
-    """The slides by their digests. Copies of one scan are numbered."""
+def _deposits_on(count: NodeCount, slide: int) -> Counter[str]:
+    """Each deposit of a slide in words."""
+    found = Counter(
+        each.size for each in (*count.outside, *count.unassigned) if each.slide == slide
+    )
+    for node in count.nodes:
+        where = next((f"node {e.number}" for e in node.names if e.slide == slide), "a node")
+        for each in (each for each in node.deposits if each.slide == slide):
+            stated = f", extension {EXTENSION[each.extension]}" * (each.extension is not None)
+            found[f"{each.size} in {where}{stated}"] += 1
+    return found
+
+
+def _node_names(findings: ReportFindings) -> set[frozenset[tuple[str, int]]]:
+    return {
+        frozenset((findings.slides[each.slide].digest, each.number) for each in node.names)
+        for node in findings.count.nodes
+    }
+
+
+def _by_scan(findings: ReportFindings) -> dict[tuple[str, int], int]:
+    """The slides' indices by their digests. Copies of one scan are numbered."""
     copies, slides = Counter[str](), {}
-    for slide in findings.slides:
+    for n, slide in enumerate(findings.slides):
         copies[slide.digest] += 1
-        slides[slide.digest, copies[slide.digest]] = slide
+        slides[slide.digest, copies[slide.digest]] = n
     return slides
 
 

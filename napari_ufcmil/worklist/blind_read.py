@@ -13,9 +13,9 @@ from pathlib import Path
 from ..base.progress import Progress
 from ..reports.cases.review_export import report_name
 from ..reports.cases.worklist_export import write_training_set
-from ..reviews.agreement import Agreement, Difference, agreements, differences
-from ..reviews.audit import Alarm, Audit, AuditSummary, audit
-from ..reviews.case import Case
+from ..reviews.cases.agreement import Agreement, Difference, agreements, differences
+from ..reviews.cases.audit import Alarm, Audit, AuditSummary, audit
+from ..reviews.cases.case import Case
 from ..reviews.entry import Entry
 from ..reviews.review import Review
 from . import exports
@@ -147,6 +147,13 @@ class Disclosure:
         cases = worklist.cases()
         case = next(case for case in cases if current.id in (each.id for each in case.entries))
         return report_name(case), partial(exports.write_case_report, worklist, case, self.blind)
+
+    def findings_export(self) -> tuple[str, Callable[[Path], None]] | None:
+        """The file name, without ending, and the writer of the open case's findings."""
+        self._worklist.cases()
+        if (case := self._worklist.open_case) is None:
+            return None
+        return report_name(case), partial(exports.write_findings_table, case.own)
 
     def table_export(self) -> Callable[[Path], None] | None:
         """The writer of the worklist as a table, which a blind reader cannot have."""

@@ -6,10 +6,13 @@ from pathlib import Path
 from ..base.files import unused_path
 from ..base.progress import Progress
 from ..reports.cases.report import case_page
+from ..reports.cases.review_tables import findings_table
 from ..reports.cases.worklist_export import write_worklist
-from ..reviews.audit import audit
-from ..reviews.case import Case
+from ..reviews.cases.audit import audit
+from ..reviews.cases.case import Case
+from ..reviews.cases.case_read import CaseRead
 from ..reviews.entry import Entry
+from ..tables.csv_file import write_csv
 from .reviewed_folder import export_reviews
 from .views import record_seen
 from .worklist import Worklist
@@ -21,6 +24,11 @@ def write_case_report(worklist: Worklist, case: Case, blind: bool, path: Path) -
     case_page(case, case.own, audits).write(path)
     if not blind:
         _record_report(case)
+
+
+def write_findings_table(read: CaseRead, path: Path) -> None:
+    """Write one reader's nodes and deposits, which are no other's answers."""
+    write_csv(path, *findings_table([read]))
 
 
 def write_table(entries: list[Entry], path: Path) -> None:

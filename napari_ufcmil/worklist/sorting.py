@@ -5,7 +5,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..results.ruling import WITHOUT_VERDICT, Outcome
-from ..reviews.case import Case
+from ..reviews.cases.case import Case
 from ..reviews.entry import Entry
 from ..reviews.review import ReviewState
 

@@ -1,7 +1,9 @@
 """What a reader should have looked at before calling a slide negative, and has not."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from ..results.deposits import join_patches
 from ..results.regions import place_regions
 from ..results.result import Result
 from ..results.warnings import WarningKind
+from ..reviews.marks.findings import SlideNode, slide_nodes
 from ..reviews.review import Review
 from ..reviews.trail import Field, were_seen
 from ..slide.decoder import Box
@@ -28,6 +31,8 @@ from .checklist import Place, PlaceState, make_checklist
 LOOKED_AT_POWER, _MOST_POINTS = 4, 600
 # Metastases begin in the sinus under a node's capsule, which is paler than the node.
 _RIM_UM = 100
+# Half of a dense area's points are on its rim, which lies outside the node.
+_NODE_SHARE = 0.25
 _LEAST_LEFT_OUT_MM2 = 0.02
 
 
@@ -36,7 +41,8 @@ class TargetKind(Enum):
 
     PLACE = "place", "places"
     CLEARED_PLACE = "place that your marks cleared", "places that your marks cleared"
-    DENSE = "node or dense area", "nodes or dense areas"
+    NODE = "node", "nodes"
+    DENSE = "dense area", "dense areas"
     UNASSESSED = "unassessed area", "unassessed areas"
     UNSCALED = "slide that has no scale to tell by", "slides that have no scale to tell by"
 
@@ -50,13 +56,37 @@ class Target(NamedTuple):
 
 
 def dense_targets(slide: WholeSlide, renderer: SlideRenderer, progress: Progress) -> list[Target]:
-    """The areas that may be lymph nodes. They owe nothing to a model, so a blind read has them."""
+    """The areas that are rich in nuclei. They owe nothing to a model, so a blind read has them."""
     if slide.scale.mpp is None or (picture := _overview(slide, renderer, progress)) is None:
         return []
     cell_base_px = slide.size[0] / picture.shape[1]
     areas = dense_areas(picture, slide.mpp * cell_base_px)
     areas = expand_labels(areas, _RIM_UM / (slide.mpp * cell_base_px))
     return list(_targets(TargetKind.DENSE, areas, cell_base_px))
+
+
+@lru_cache(maxsize=256)
+def node_target(node: SlideNode) -> Target:
+    """A node, as points all over it and around its edge."""
+    left, top, right, bottom = box = node.shape.bounds
+    step = math.sqrt(node.shape.area / (_MOST_POINTS / 2))
+    grid = np.mgrid[left:right:step, top:bottom:step].reshape(2, -1).T
+    edge = shapely.get_coordinates(node.shape.segmentize(step))
+    return Target(
+        TargetKind.NODE, np.vstack([grid[shapely.contains_xy(node.shape, grid)], edge]), box
+    )
+
+
+def tissue_targets(nodes: Sequence[SlideNode], dense: Iterable[Target]) -> list[Target]:
+    """The nodes, and the dense areas that are not mostly one of them."""
+    tree = shapely.STRtree([each.shape for each in nodes])
+    others = (
+        each
+        for each in dense
+        if tree.query(shapely.points(each.points), "within").shape[1]
+        < _NODE_SHARE * len(each.points)
+    )
+    return [*map(node_target, nodes), *others]
 
 
 def unassessed_targets(
@@ -129,7 +159,9 @@ def unseen_on_file(
     """What is left on a slide that is not on screen. `load` gives its result, if it may be seen."""
     with open_slide(path, mpp) as slide:
         renderer = SlideRenderer(slide)
-        targets = dense_targets(slide, renderer, progress)
+        targets = tissue_targets(
+            slide_nodes(review.sections), dense_targets(slide, renderer, progress)
+        )
         if result := load():
             targets += place_targets(make_checklist(place_regions(result), review))
             targets += unassessed_targets(slide, renderer, result, progress)

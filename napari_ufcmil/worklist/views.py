@@ -16,8 +16,8 @@ from ..reports.cases import signing
 from ..results.case_verdict import CaseVerdict
 from ..results.result import Result, SlideScores
 from ..results.ruling import Outcome
-from ..reviews.case import Case
-from ..reviews.case_read import CaseRead
+from ..reviews.cases.case import Case
+from ..reviews.cases.case_read import CaseRead
 from ..reviews.entry import Entry, EntryState
 from ..reviews.lazy_result import RowSummary
 from ..reviews.reads import CONSENSUS, UNNAMED, Read, edits_in_order
@@ -121,6 +121,24 @@ class SlideView:
         if self._entry is self._worklist.current:
             _record_own([self._entry])
         return self._entry.review.without_opinions
+
+    @property
+    def digest(self) -> str:
+        """The digest of the scan, once its review is open."""
+        return self._log.digest if self._log else ""
+
+    @property
+    def is_of_nodes(self) -> bool:
+        """Whether the chosen model, or that of its result, is one of lymph nodes."""
+        sources = (self._worklist.model, self._entry.scores)
+        return any(each and each.card.lymph_nodes for each in sources)
+
+    @property
+    def colleagues_labels(self) -> tuple[str, str]:
+        """The block and the stain that a colleague has given it. These are no answers."""
+        others = [each.review for each in self._log.others] if self._log else []
+        block = next((each.block for each in others if each.block), "")
+        return block, next((each.stain for each in others if each.stain), "")
 
     @property
     def trail(self) -> tuple[Field, ...]:
@@ -297,8 +315,8 @@ class CaseView:
     def require_signable(self) -> None:
         signing.require_signable(self._case)
 
-    def sign_out(self, comment: str) -> None:
-        signing.sign_out(self._case, comment)
+    def sign_out(self, comment: str, no_extension: bool = False) -> None:
+        signing.sign_out(self._case, comment, no_extension)
 
     def reveal_answer(self) -> CaseAnswer | None:
         case = self._case

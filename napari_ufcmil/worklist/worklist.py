@@ -14,7 +14,7 @@ from ..results.result import Result
 from ..results.slide_lookup import slide_of
 from ..results.storage import load_result
 from ..results.warnings import WarningKind
-from ..reviews.case import Case, CaseGrouper
+from ..reviews.cases.case import Case, CaseGrouper
 from ..reviews.entry import Entry, EntryState, common_classes
 from ..reviews.patients import given_patients, store_patients, stored_patients
 from ..reviews.reads import CONSENSUS, UNNAMED, login_name, owner_of

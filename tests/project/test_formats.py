@@ -387,7 +387,8 @@ def test_version_3_reviews_keep_their_case_sign_out_history_and_consensus(tmp_pa
         folder, None, None, None, "A reader", no_progress
     ).worklist.cases()
     assert (case.patient, case.absent, case.consensus.answers) == ("007", ("absent",), ("normal",))
-    assert (case.own.signed.comment, case.own.largest_focus_um) == ("One focus", 50)
+    assert (case.own.signed.comment, case.own.signed.slides[0].measured) == ("One focus", "50 µm")
+    assert case.own.count.largest is None  # a plain ruler is no deposit
     (review,) = case.own.reviews
     assert review.pictures == ((0, 0, 128, 128),)
     assert [e.after for e in review.history if e.what == "diagnosis"] == ["normal", "tumour"]
@@ -413,7 +414,13 @@ def test_a_version_4_review_keeps_its_amended_report():
     first, amended = case.own.sign_outs
     assert (case.patient, case.absent, case.own.sign_out_state) == ("007", ("absent",), "amended")
     assert (first.findings.diagnosis, amended.findings.diagnosis) == ("", "tumour")
-    assert (amended.slides[0].measured, amended.opinion.headline) == ("50 µm", "Needs review")
+    assert (amended.slides[0].measured, amended.slides[0].block) == ("50 µm", "A1")
+    assert amended.opinion.said == "The model gave no verdict."
+    assert amended.findings.count == case.own.count
+    assert amended.findings.counts == (
+        "1 of 1 lymph node positive; largest deposit 0.22 mm (micrometastasis); "
+        "extranodal extension present; 1 slide missing"
+    )
 
 
 def test_the_first_releases_curve_and_settings_open(tmp_path, capsys):

@@ -28,6 +28,7 @@ from support import (
 import napari_ufcmil
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.files import file_sha256
+from napari_ufcmil.reviews.marks.findings import Deposit
 from napari_ufcmil.worklist.worklist import Worklist, entries_in
 
 MARKUP = '=<script>#eval("1") ../$x$'
@@ -191,8 +192,8 @@ def test_reviews_lists_compares_and_audits_without_changing_the_folder(folder, o
     slides = {name: write_with_result(folder / f"{name}.tiff", p) for name, p in model.items()}
     names = {"t": "tumour", "n": "normal"}
     for name, ana, bo in zip(model, "tntnnt", "tnnnnt", strict=True):
-        rulers = ((0, 0, 2800, 0),) * (name == "a")
-        said(slides[name], "Ana", names[ana], sighted=name == "f", rulers=rulers)
+        deposits = (Deposit((0, 0, 2800, 0)),) * (name == "a")
+        said(slides[name], "Ana", names[ana], sighted=name == "f", deposits=deposits)
         said(slides[name], "Bo", names[bo], sighted=name == "f")
     said(slides["c"], "Bo", "tumour", consensus=True)
     cases = table(tmp_path / "t.csv", p1="ab", p2="c", p3="d", p4="e", p5="f")
@@ -223,7 +224,7 @@ def test_reviews_lists_compares_and_audits_without_changing_the_folder(folder, o
         ("truly “tumour”", "0.2", "2", "1", "1"),
     ]
     report = (out / "reports" / "p1.html").read_text()
-    order = ("Diagnosis by Ana", "1 of 2 positive, largest focus 1.4", "s opinion", "Model card")
+    order = ("Diagnosis by Ana", "1 of 2 slides positive; largest focus 1.40 mm", "s opinion")
     assert sorted(order, key=report.index) == list(order)
 
 

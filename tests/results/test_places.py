@@ -29,7 +29,7 @@ from napari_ufcmil.results.places import PlaceSummary, find_places
 from napari_ufcmil.results.regions import place_regions, ranked_regions
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.reviews.audit import audit
+from napari_ufcmil.reviews.cases.audit import audit
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.slide.tree import ImportedPositions, unplaced_level
@@ -185,8 +185,7 @@ def test_a_case_adds_up_its_places_and_ranks_by_its_most_suspicious_slide(workli
         ]
     assert cases[0].answer.probabilities == pytest.approx([0.25, 0.75])
     blocks = case_page(cases[0], cases[0].own, audit(cases)).blocks
-    (slides,) = (each.rows for each in blocks if each.rows)
-    assert [row[2] for row in slides] == ["Model", "3 places to check", "1 place to check"]
+    assert blocks[-2].text == "The model pointed to 4 places, and gave no verdict."
     assert case_headline(judge_case([first_look({}), None])) == "Not all analysed"
 
 

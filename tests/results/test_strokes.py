@@ -16,10 +16,10 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.reports.geojson import write_regions
 from napari_ufcmil.results.regions import flagged_regions, place_regions
+from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind, area_of
 from napari_ufcmil.reviews.outlines import importing
 from napari_ufcmil.reviews.outlines.importing import read_strokes
 from napari_ufcmil.reviews.review import Review
-from napari_ufcmil.reviews.strokes import Stroke, StrokeKind, area_of
 
 LESION, CLEAN, IGNORE = StrokeKind
 ORIGIN = (70_001, 33)

@@ -369,6 +369,7 @@ def test_no_export_holds_the_label_or_the_macro_image(tmp_path, model_file):
     assert ufcmil("predict", tmp_path / "a.svs", "--model", model_file, "--out", out) == 0
     files = {path.name: path.read_bytes() for path in out.rglob("*.*")}
     assert set(files) == {
+        "deposits.csv",
         "predictions.csv",
         "patches.csv",
         "regions.geojson",

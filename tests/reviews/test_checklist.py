@@ -7,8 +7,8 @@ import shapely
 from support import hand_made_result
 
 from napari_ufcmil.results.regions import Region, place_regions
+from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind
 from napari_ufcmil.reviews.review import Review
-from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
 from napari_ufcmil.worklist.checklist import PlaceState, deciding, make_checklist
 
 OPEN, CLEARED = PlaceState.OPEN, PlaceState.CLEARED

@@ -11,7 +11,7 @@ from support import CLASSES, review_of, write_with_result
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import no_progress
-from napari_ufcmil.reviews.case import Case
+from napari_ufcmil.reviews.cases.case import Case
 from napari_ufcmil.reviews.entry import Entry, EntryState
 from napari_ufcmil.reviews.storage import sightings
 from napari_ufcmil.reviews.storage.log import ReviewLog

@@ -18,13 +18,13 @@ from support import CLASSES, review_of, slide_pixels, write_tiff
 from napari_ufcmil.base.locations import folders_for
 from napari_ufcmil.results.regions import Region
 from napari_ufcmil.reviews.history import describe_edit
+from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind
 from napari_ufcmil.reviews.reads import login_name
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.reviews.storage import saver
 from napari_ufcmil.reviews.storage.log import ReviewLog
 from napari_ufcmil.reviews.storage.log_format import read_review_file
 from napari_ufcmil.reviews.storage.store import ReviewStore
-from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
 
 REGION = Region(box(0, 0, 32, 32), "flagged")
 V13 = Path(__file__).parents[1] / "formats" / "v13"

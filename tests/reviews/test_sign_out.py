@@ -10,6 +10,7 @@ from support import CLASSES, read_csv, review_of, ufcmil, write_with_result
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.reports.cases import signing
+from napari_ufcmil.reviews.marks.findings import Deposit
 from napari_ufcmil.worklist.reviewed_folder import load_reviewed_folder
 
 LATER = "<h2>Not part of the signed report"
@@ -17,13 +18,19 @@ LATER = "<h2>Not part of the signed report"
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """Ana's case of two slides, with a focus of 770 µm on the first."""
+    """Ana's case of two slides, with a focus of 0.77 mm and a plain ruler on the first."""
     monkeypatch.setenv("UFCMIL_DATA", str(tmp_path / "data"))
     (folder := tmp_path / "slides").mkdir()
     for name, p in (("a", 0.9), ("b", 0.1)):
         write_with_result(folder / f"{name}.tiff", p)
         edit(folder, name, verdict="normal", classes=CLASSES, patient="p")
-    edit(folder, "a", verdict="tumour", rulers=((0, 0, 1540, 0),))
+    edit(
+        folder,
+        "a",
+        verdict="tumour",
+        rulers=((0, 0, 1800, 0),),
+        deposits=(Deposit((0, 0, 1540, 0)),),
+    )
     return folder
 
 
@@ -55,7 +62,7 @@ def signed_part(html):
 def test_nothing_that_a_colleague_or_a_model_does_changes_a_signed_report(folder):
     sign(folder)
     before = signed_part(report(folder))
-    assert ("largest focus 770 µm" in before, "Signed out" in before) == (True, True)
+    assert ("largest focus 0.77 mm" in before, "Signed out" in before) == (True, True)
     edit(folder, "a", "Bo", mpp=0.125, verdict="normal", classes=CLASSES)
     write_with_result(folder / "b.tiff", 0.9)
     assert signed_part(after := report(folder)) == before
@@ -80,8 +87,10 @@ def test_renaming_or_moving_a_slide_changes_no_signed_report(folder):
     ("said", "change"),
     [
         ({"verdict": "normal"}, "the diagnosis of a changed from “tumour” to “normal”"),
-        ({"mpp": 0.25}, "the measurements of a changed from “770 µm” to “385 µm”"),
-        ({"rulers": ()}, "the measurements of a changed from “770 µm” to none"),
+        ({"mpp": 0.25}, "the measurements of a changed from “900 µm” to “450 µm”"),
+        ({"deposits": ()}, "a deposit of a changed from “0.77 mm” to none"),
+        ({"stain": "Cytokeratin"}, "the stain of a changed from “H&amp;E” to “Cytokeratin”"),
+        ({"rulers": ()}, "the measurements of a changed from “900 µm” to none"),
         ({"note": "second look"}, "the note of a changed from none to “second look”"),
         ({"pictures": ((0, 0, 64, 64),)}, "other pictures of a were chosen"),
     ],
@@ -89,7 +98,7 @@ def test_renaming_or_moving_a_slide_changes_no_signed_report(folder):
 def test_a_later_change_is_reported_only_once_an_amendment_is_signed(folder, said, change):
     sign(folder, "First")
     edit(folder, "a", **said)
-    html, signed = report(folder), "1 of 2 positive, largest focus 770 µm"
+    html, signed = report(folder), "1 of 2 slides positive; largest focus 0.77 mm"
     assert (signed in html, f"not yet signed: {change}" in html) == (True, True)
     assert case_of(folder).own.sign_out_state == "changed since sign-out"
     sign(folder, "First")
@@ -120,5 +129,5 @@ def test_a_released_sign_out_is_frozen_too(folder, tmp_path):
     log = review_of(old / "slide.png", "A reader")
     log.update(lambda review: replace(review, verdict="normal", rulers=()))
     html = report(old, "007")
-    assert "largest focus 50 µm" in html
+    assert ("<td>50 µm</td>" in html, "largest focus" in html) == (True, False)
     assert "not yet signed: the diagnosis of slide changed from “tumour” to “normal”" in html

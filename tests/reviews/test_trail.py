@@ -131,14 +131,14 @@ def test_the_line_counts_what_was_not_seen_closely_enough(tmp_path):
         return describe_unseen(unseen_on_file(path, None, Review(), trail, load, no_progress))
 
     whole, half_a_node = Field(256, 192, 512, 384, 0, 0.25), Field(50, 100, 100, 200, 0, 0.25)
-    everything = "Not looked at: 1 place, 2 nodes or dense areas, 1 unassessed area."
+    everything = "Not looked at: 1 place, 2 dense areas, 1 unassessed area."
     assert line() == line(whole._replace(downsample=0.5)) == line(half_a_node) == everything
     assert (
         line(Field(100, 192, 200, 384, 0, 0.25))
-        == "Not looked at: 1 node or dense area, 1 unassessed area."
+        == "Not looked at: 1 dense area, 1 unassessed area."
     )
     assert line(whole) == ""
-    assert line(load=lambda: None) == "Not looked at: 2 nodes or dense areas."
+    assert line(load=lambda: None) == "Not looked at: 2 dense areas."
     damaged = replace(result, lost=((0, 320, 32, 352), (32, 320, 64, 352)))
     assert line(load=lambda: damaged).endswith("2 unassessed areas.")
     path = write_tiff(tmp_path / "b.tiff", node_picture(), None)

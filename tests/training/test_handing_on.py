@@ -11,7 +11,7 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.model.card import MODEL_FORMAT, export_model
 from napari_ufcmil.model.model import load_model
-from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
+from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind
 from ufcmil_train.cohort.splitting.diagnoses import OutlinedSlide
 from ufcmil_train.process.live_teaching import LiveTeacher
 

@@ -17,7 +17,7 @@ from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.model.kernel_correction import log_odds
 from napari_ufcmil.model.lowering_constraint import LoweringConstraint, neighbourhood_average
 from napari_ufcmil.model.model import load_model
-from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
+from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind
 from ufcmil_train.cohort.lesion_grid import LesionGrid
 from ufcmil_train.cohort.splitting.diagnoses import OutlinedSlide
 from ufcmil_train.process.live_teaching import LiveTeacher

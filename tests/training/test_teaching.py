@@ -32,8 +32,8 @@ from napari_ufcmil.model.kernel_correction import log_odds, signed_sqrt
 from napari_ufcmil.model.model import load_model
 from napari_ufcmil.reports.geojson import write_regions
 from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind
 from napari_ufcmil.reviews.review import Review
-from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
 from ufcmil_train.cohort.lesion_grid import LesionGrid, SlideGeometry
 from ufcmil_train.cohort.splitting.diagnoses import (
     DiagnosedSlide,

@@ -51,7 +51,7 @@ from napari_ufcmil.base.files import file_sha256
 from napari_ufcmil.plugin.common.dialogs import Dialog, TextTable
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import write_result
-from napari_ufcmil.reviews.strokes import Stroke, StrokeKind
+from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind
 from napari_ufcmil.worklist.result_lookup import result_folders
 
 MODEL = {"a": 0.1, "b": 0.9, "c": 0.1, "d": 0.5}
@@ -116,8 +116,8 @@ def all_text(panel):
 def test_a_blind_read_shows_no_answer_anywhere(qtbot, viewer, panel, folder):
     as_ana(folder / "b.tiff", verdict="tumour", note="secret", rulers=(RULER,))
     answers = ("Positive", "Negative", "d, Needs review", "probability", "Suspicion and doubt")
-    answers += ("of 2 positive", "Top score", "Ana", "secret", "other read", "Readers differ")
-    answers += ("Place 1 of 1", "µm across", "Looks like tumour", "tumour 0.90", "last one")
+    answers += ("slides positive", "Top score", "Ana", "secret", "other read", "Readers differ")
+    answers += ("Place 1 of 1", " mm · ", "Looks like tumour", "tumour 0.90", "last one")
     answers += ("Show their marks", "Accepted error rate")
     ui, tools = panel.ui, panel.ui.tools
 
@@ -337,7 +337,7 @@ def test_a_blind_second_read_is_compared_settled_and_signed_out(
         diagnosis_card(panel)
         assert not [
             word
-            for word in ("secret", "Ana:", "1 other read", "Positive")
+            for word in ("secret", "Ana:", "1 other read", "Positive: ")
             if word in in_sight(panel)
         ]
         if name == "b":
@@ -345,10 +345,13 @@ def test_a_blind_second_read_is_compared_settled_and_signed_out(
         press(panel, f"Ctrl+{key}")  # one press will do, with the card open
     menu = panel.ui.exports
     blind_report = export(qtbot, menu, menu.case_html, answer, tmp_path / "blind.html").read_text()
-    assert ("Ana" in blind_report, "Positive" in blind_report) == (False, False)
+    blind_report = re.sub('base64,[^"]*', "", blind_report)
+    assert ("Ana" in blind_report, "The model called" in blind_report) == (False, False)
 
     set_reader(qtbot, panel, blind=False)
-    assert rows(panel)[0].startswith("2 · 2 slides, Needs review, 0 of 2 positive, 1 to review")
+    assert rows(panel)[0].startswith(
+        "2 · 2 slides, Needs review, 0 of 2 slides positive, 1 to review"
+    )
     assert "1 other read" in in_sight(panel)
     run(panel, "compare")
     comparison = dialog_of(panel)
@@ -372,7 +375,13 @@ def test_a_blind_second_read_is_compared_settled_and_signed_out(
     close(qtbot, panel, dialog_of(panel).ok)
     assert panel.ui.case.sign.text() == "Signed out ✓"
     report = export(qtbot, menu, menu.case_html, answer, tmp_path / "case.html").read_text()
-    for part in ("1 of 2 positive", "Signed out", "&lt;i&gt;One node", "(consensus)", "b, "):
+    for part in (
+        "1 of 2 slides positive",
+        "Signed out",
+        "&lt;i&gt;One node",
+        "(consensus)",
+        "b: a view",
+    ):
         assert part in report
     reads = review_of(folder / "a.tiff").reads
     assert [(e.review.verdict, e.review.blind) for e in reads] == [
@@ -413,7 +422,7 @@ def test_slides_are_grouped_by_hand_and_by_a_colleagues_review(qtbot, panel, fol
     panel.controllers.watcher.poll()
     qtbot.waitUntil(lambda: "largest focus" in panel.ui.case.opinion.text())
     assert panel.ui.case.verdict.text() == "Case 007 · Needs review"
-    assert panel.ui.case.opinion.text().startswith("1 of 3 positive")
+    assert panel.ui.case.opinion.text().startswith("1 of 3 slides positive")
 
 
 @pytest.mark.one_binding

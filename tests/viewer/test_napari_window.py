@@ -158,7 +158,7 @@ def test_hatching_and_outlines_show_in_every_pane_until_all_is_hidden(qtbot, pan
             at = on_screen(panel, x, y) + shift
             return picture[at.y() - reach : at.y() + reach, at.x() - reach : at.x() + reach]
 
-        painted = np.abs(near(2816, 3328, 10) - PINK).max() > 5
+        painted = np.abs(near(2816, 3460, 10) - PINK).max() > 5  # clear of the ruler
         return near(2400, 3328, 10).min() < 240, near(3072, 3328, 2).max(-1).min() < 60, painted
 
     press(panel, "U")

@@ -298,7 +298,7 @@ def test_a_negative_diagnosis_first_says_what_was_not_looked_at(qtbot, panel, vi
     keys(qtbot, panel, "Ctrl+1")
     assert line.isVisible()
     assert (line.text(), first.review.answer) == (
-        "Not looked at: 3 places, 1 node or dense area.",
+        "Not looked at: 3 places, 1 dense area.",
         "",
     )
     click(panel.ui.unseen.show_me)
@@ -322,7 +322,7 @@ def test_signing_out_names_the_slide_that_was_not_looked_at(qtbot, panel, view):
     (dialog,) = (each for each in panel.window().findChildren(QDialog) if each.isVisible())
     qtbot.waitUntil(dialog.ok.isEnabled, timeout=PATIENCE_MS)
     said = [each.text() for each in dialog.findChildren(QLabel)]
-    assert "Not looked at: 3 places, 2 nodes or dense areas, on a, b." in said
+    assert "Not looked at: 3 places, 2 dense areas, on a, b." in said
     dialog.reject()
 
 

@@ -196,7 +196,7 @@ def test_the_tour_descends_to_the_lesion_and_records_a_decision(qtbot, panel):
         "20x",
     )
     assert panel.controllers.worklist.review.state == "not reviewed"  # a visit is no judgement
-    assert "µm across" in bar.details.text()
+    assert bar.details.text().startswith("0.08 mm")
     qtbot.waitUntil(lambda: len(bar.strip.pictures) == len(tour.stops))
     assert not any(picture.isNull() for picture in bar.strip.pictures.values())
     press(panel, "X")

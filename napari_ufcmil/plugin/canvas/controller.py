@@ -11,7 +11,7 @@ from napari.utils.events import Event
 from psygnal import Signal
 
 from ...results.result import Result
-from ...reviews.strokes import Stroke
+from ...reviews.marks.strokes import Stroke
 from ..common.tasks import TaskManager
 from . import layers
 from .flight import Flight

@@ -1,10 +1,12 @@
 """Helpers for painting over the canvas with Qt, whose lines stay equally thin at any zoom."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
+import shapely
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QPen, QTransform
+from shapely.geometry.base import BaseGeometry
 
 from .viewport import Viewport
 
@@ -26,15 +28,27 @@ def thin_pen(colour: str | QColor, width: float, dashes: Sequence[float] = ()) -
     return pen
 
 
-def paint_tag(painter: QPainter, corner: QPointF, text: str, background: str = "#202020") -> None:
-    """Paint a short white text on a filled box."""
+def zoom_of(to_screen: QTransform) -> float:
+    """The screen pixels per base pixel."""
+    return float(abs(to_screen.determinant()) ** 0.5)
+
+
+def tag_box(painter: QPainter, corner: QPointF, text: str) -> QRectF:
     metrics = painter.fontMetrics()
-    box = QRectF(corner.x(), corner.y(), metrics.horizontalAdvance(text) + 12, metrics.height() + 4)
+    return QRectF(
+        corner.x(), corner.y(), metrics.horizontalAdvance(text) + 12, metrics.height() + 4
+    )
+
+
+def paint_tag(painter: QPainter, corner: QPointF, text: str, background: str = "#202020") -> QRectF:
+    """Paint a short white text on a filled box, and return the box."""
+    box = tag_box(painter, corner, text)
     painter.setPen(Qt.PenStyle.NoPen)
     painter.setBrush(QColor(background))
     painter.drawRoundedRect(box, 4, 4)
     painter.setPen(QColor("white"))
     painter.drawText(box, Qt.AlignmentFlag.AlignCenter, text)
+    return box
 
 
 class Curves:
@@ -47,21 +61,42 @@ class Curves:
         self._rounded, overlap = rounded, 1 + rounded
         # A rounded line runs between the middles of its sides, and so needs its first one twice.
         lines = [np.vstack([line, line[1:overlap]]) for line in lines]
-        self._pieces = [
-            line[start : start + _POINTS_PER_PIECE + overlap]
-            for line in lines
+        starts = [
+            (number, start)
+            for number, line in enumerate(lines)
             for start in range(0, len(line) - overlap, _POINTS_PER_PIECE)
         ]
+        self._pieces = [lines[n][at : at + _POINTS_PER_PIECE + overlap] for n, at in starts]
+        self._lines, self._line_of = lines, [number for number, _ in starts]
+        self._along: dict[BaseGeometry, set[int]] = {}
         self._boxes = np.reshape([(each.min(0), each.max(0)) for each in self._pieces], (-1, 4))
         self._paths: dict[int, QPainterPath] = {}
 
-    def paint(self, painter: QPainter, to_screen: QTransform, *pens: QPen) -> None:
-        """Stroke the lines with each pen in turn."""
+    def lines_along(self, shape: BaseGeometry, reach: float) -> set[int]:
+        """The indices of the lines that lie mostly within `reach` of a shape."""
+        if shape not in self._along:
+            shapely.prepare(shape)
+            touching = shapely.dwithin(shape, shapely.box(*self._boxes.T), reach)
+            self._along[shape] = {
+                number
+                for number in {self._line_of[n] for n in np.flatnonzero(touching)}
+                if shapely.dwithin(shape, shapely.points(self._lines[number]), reach).mean() > 0.8
+            }
+        return self._along[shape]
+
+    def paint(
+        self, painter: QPainter, to_screen: QTransform, *pens: QPen, without: Collection[int] = ()
+    ) -> None:
+        """Stroke the lines with each pen in turn, `without` those of some indices."""
         seen = to_screen.inverted()[0].mapRect(QRectF(painter.window().adjusted(-4, -4, 4, 4)))
         left, top, right, bottom = self._boxes.T
         across, down = (right >= seen.left()) & (left <= seen.right()), bottom >= seen.top()
         shown = np.flatnonzero(across & down & (top <= seen.bottom())).tolist()
-        paths = [to_screen.map(self._path(index)) for index in shown]
+        paths = [
+            to_screen.map(self._path(index))
+            for index in shown
+            if self._line_of[index] not in without
+        ]
         for pen in pens:
             for path in paths:
                 painter.strokePath(path, pen)

@@ -9,7 +9,7 @@ from ...reports.patch_maps import PatchMap, maps_by_kind, taught_map
 from ...reports.wording.maps import MapKind
 from ...results.result import Result
 from ...results.taught import adopt_teaching
-from ...reviews.strokes import Stroke, StrokeKind, areas
+from ...reviews.marks.strokes import Stroke, StrokeKind, areas
 
 AnyMap = CombinedMap | PatchMap
 

@@ -52,11 +52,11 @@ class Dialog(QDialog):
         buttons, roles = QDialogButtonBox(), QDialogButtonBox.ButtonRole
         self.cancel = button("Cancel" if accept else "Close", self.reject)
         buttons.addButton(self.cancel, roles.RejectRole)
+        column(self, *parts, buttons, margin=2 * GAP, spacing=GAP)
         if accept:
             self.ok = button(accept, self.accept)
             buttons.addButton(self.ok, roles.AcceptRole)
             self.ok.setDefault(True)
-        column(self, *parts, buttons, margin=2 * GAP, spacing=GAP)
 
     def grow(self) -> None:
         """Make room for its wrapped text, which Qt does not do by itself."""

@@ -31,6 +31,8 @@ KEYS: dict[str, tuple[str, ...]] = {
     **{f"nudge_{arrow}": (f"Shift+{arrow}",) for arrow in _ARROWS},
     "rotate": ("R",),
     "ruler": ("M", "Shift+R"),
+    "measure": ("Shift+M",),
+    "sign_out": ("S",),
     "picture": ("Shift+C",),
     "lesion": ("Q",),
     "not_lesion": ("W",),

@@ -1,12 +1,14 @@
 """The outlines of the combined map's bands. From 10x on, they are all that is left of it."""
 
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from qtpy.QtGui import QColor, QPainter, QPen, QTransform
+from shapely.geometry.base import BaseGeometry
 
 from ...reports.combined_map import INKS, CombinedMap
 from ...reports.wording.maps import Band
-from ..canvas.painting import Curves, thin_pen
+from ..canvas.painting import Curves, thin_pen, zoom_of
 
 _DARK, _LIGHT = QColor(30, 30, 30, 210), QColor(255, 255, 255, 190)
 # At low power, lines around patches smaller than this on screen would hide their colour.
@@ -34,19 +36,27 @@ def band_pens(shown: CombinedMap, band: Band, high_power: bool) -> list[QPen]:
 
 
 def paint_bands(
-    painter: QPainter, to_screen: QTransform, shown: CombinedMap, high_power: bool
+    painter: QPainter,
+    to_screen: QTransform,
+    shown: CombinedMap,
+    high_power: bool,
+    deposits: Sequence[BaseGeometry] = (),
 ) -> None:
-    cell_px = shown.grid.cell_base_px * abs(to_screen.determinant()) ** 0.5
-    is_large = cell_px * shown.grid.per_patch >= _OUTLINED_PATCH_PX
-    for band in shown.inks:
-        if (high_power or is_large or band in _QUIET) and (
-            pens := band_pens(shown, band, high_power)
-        ):
-            _curves(shown, band).paint(painter, to_screen, *pens)
+    """Paint the outlines. That of lesion gives way to the finer one of any of the `deposits`."""
+    patch_base_px = shown.grid.cell_base_px * shown.grid.per_patch
+    is_large = patch_base_px * zoom_of(to_screen) >= _OUTLINED_PATCH_PX
+    pens: dict[Band | None, list[QPen]] = {
+        band: band_pens(shown, band, high_power)
+        for band in shown.inks
+        if high_power or is_large or band in _QUIET
+    }
     if high_power and Band.LESION in shown.inks:
         # Within a large deposit, a line alone would not tell which side of it is lesion.
-        dots = thin_pen(QColor(*INKS[Band.LESION].rgb), 2.5, (2.5, 7))
-        _curves(shown, None).paint(painter, to_screen, dots)
+        pens[None] = [thin_pen(QColor(*INKS[Band.LESION].rgb), 2.5, (2.5, 7))]
+    for band in filter(pens.get, pens):
+        curves, replaced = _curves(shown, band), deposits if band in (Band.LESION, None) else ()
+        without = {n for each in replaced for n in curves.lines_along(each, patch_base_px)}
+        curves.paint(painter, to_screen, *pens[band], without=without)
 
 
 def _curves(shown: CombinedMap, band: Band | None) -> Curves:

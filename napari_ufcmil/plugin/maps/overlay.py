@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QWidget
 
 from ...reports.combined_map import CombinedMap
 from ...results.result import Result
-from ...reviews.review import Ruler
+from ...reviews.marks.rulers import Ruler
 from ...worklist.checklist import Place
 from ..canvas.controller import CanvasController
 from ..canvas.map_choice import is_high_power
@@ -18,11 +18,15 @@ from ..canvas.slide_maps import AnyMap, SlideMaps
 from ..canvas.viewport import Point, Viewport
 from ..common.style import GLASS, GROUND
 from ..common.tasks import TaskManager
+from ..findings.deposits import DepositController
+from ..findings.marks import Finding, Tags, paint_deposits, paint_nodes
 from ..places.marks import Badges, paint_places
 from ..places.tour import TourController
+from ..places.trail import TrailController
 from ..review.colleagues import ColleagueMarks
 from ..review.drawing import DrawingController
 from ..review.marks import paint_colleague, paint_rulers, paint_strokes, paint_trace
+from ..review.nodes import NodeController
 from ..worklist.controller import WorklistController
 from .bands import paint_bands
 from .marks import MapMarks, hatches_glass
@@ -44,11 +48,16 @@ class Overlay(QWidget):
         drawing: DrawingController,
         tour: TourController,
         colleagues: ColleagueMarks,
+        nodes: NodeController,
+        deposits: DepositController,
+        trail: TrailController,
         tasks: TaskManager,
     ) -> None:
         super().__init__(parent)
         self._worklist, self._canvas, self._drawing = worklist, canvas, drawing
         self._tour, self._colleagues = tour, colleagues
+        self._nodes, self._deposits, self._trail = nodes, deposits, trail
+        self._tags: Tags = []
         self._marks: dict[Result, MapMarks] = {}
         self._picture = TissuePicture(self, canvas, tasks)
         self._hidden_rulers: tuple[Ruler, ...] | None = None
@@ -58,15 +67,19 @@ class Overlay(QWidget):
         self.setStyleSheet("background: transparent; font-size: 12px;")
         canvas.map_changed.connect(self._refresh)
         worklist.slide_closing.connect(self._picture.clear)
-        for signal in (colleagues.changed, canvas.moved, tour.changed, drawing.changed):
+        for signal in (colleagues.changed, canvas.moved, trail.changed, drawing.changed):
             signal.connect(self.update, check_nargs=False)
 
     def place_at(self, position: QPointF) -> Place | None:
         """The place whose number is at a position on screen."""
         return next((place for box, place in self._badges if box.contains(position)), None)
 
+    def finding_at(self, position: QPointF) -> Finding | None:
+        """The node, deposit or ruler whose label is at a position on screen."""
+        return next((each for box, each in reversed(self._tags) if box.contains(position)), None)
+
     def paintEvent(self, event: QPaintEvent) -> None:
-        viewport, self._badges = self._canvas.viewport, []
+        viewport, self._badges, self._tags = self._canvas.viewport, [], []
         if viewport is None or not viewport.is_2d:
             return
         with QPainter(self) as painter:
@@ -120,7 +133,8 @@ class Overlay(QWidget):
         if isinstance(shown, CombinedMap):
             if hatches_glass(maps.result):
                 self._marks[maps.result].paint_glass(painter, to_screen, high)
-            paint_bands(painter, to_screen, shown, high)
+            deposits = filter(None, (*self._deposits.confirmed, self._deposits.proposed))
+            paint_bands(painter, to_screen, shown, high, [each.outline for each in deposits])
         else:
             self._marks[maps.source_of(shown)].paint(painter, to_screen, shown, high)
 
@@ -132,7 +146,7 @@ class Overlay(QWidget):
             self._worklist.review,
             self._worklist.current,
         )
-        drawing, tour = self._drawing, self._tour
+        drawing = self._drawing
         if slide and self._colleagues.shown and not hidden:
             for read in self._colleagues.reads:
                 scale = slide.scale_for(read.review)
@@ -140,10 +154,20 @@ class Overlay(QWidget):
         if drawing.outlining or not hidden:
             paint_strokes(painter, to_screen, review.strokes)
         if not hidden:
-            self._badges += paint_places(
-                painter, to_screen, pane.area, tour.stops, tour.current, mpp
-            )
+            self._paint_findings(painter, to_screen, pane, mpp)
         rulers = [each for each in review.rulers if each not in (self._hidden_rulers or ())]
-        paint_rulers(painter, to_screen, rulers, mpp)
+        self._tags += paint_rulers(painter, to_screen, rulers, mpp)
         if drawing.tool and drawing.pointer:
             paint_trace(painter, to_screen, drawing.tool, drawing.pointer.trace, mpp)
+
+    def _paint_findings(
+        self, painter: QPainter, to_screen: QTransform, pane: Pane, mpp: float | None
+    ) -> None:
+        nodes, tour, where = self._nodes, self._tour, (painter, to_screen, pane.area)
+        if nodes.nodes:
+            self._tags += paint_nodes(*where, nodes.counter, nodes.index, self._trail.unseen_nodes)
+        confirmed, proposed = self._deposits.confirmed, self._deposits.proposed
+        self._tags += paint_deposits(*where, confirmed, proposed, mpp, self._tags)
+        outlined = {each.mark for each in (*confirmed, proposed) if each}
+        labels = [box for box, _ in self._tags]
+        self._badges += paint_places(*where, tour.stops, tour.current, mpp, outlined, labels)

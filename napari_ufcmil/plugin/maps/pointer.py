@@ -1,21 +1,24 @@
-"""The mouse on the canvas: tools, clicks on numbers, moving the panes, and what lies beneath it."""
+"""The mouse on the canvas: tools, clicks on labels, moving the panes, and what lies beneath it."""
 
 from psygnal import Signal
 from qtpy.QtCore import QEvent, QObject, QPointF, Qt
 from qtpy.QtGui import QMouseEvent, QWheelEvent
-from qtpy.QtWidgets import QWidget
+from qtpy.QtWidgets import QApplication, QWidget
 
 from ...reports.combined_map import CombinedMap
 from ...reports.wording.maps import describe_band, describe_patch
 from ..canvas.controller import CanvasController
 from ..canvas.viewport import Point, Viewport
 from ..common.tasks import TaskManager
+from ..findings.deposits import DepositController
+from ..findings.menus import FindingMenus
 from ..places.tour import TourController
 from ..review.drawing import DrawingController
+from ..review.pointer_tools import NEAR_PX
 from .overlay import Overlay
 from .panes import Pane, panes_of
 
-_NEAR_PX, _ZOOM_PER_NOTCH = 8, 1.2
+_ZOOM_PER_NOTCH = 1.2
 # Describing a patch takes too long to do for each frame of a pan.
 _DESCRIBE_MS = 40
 _Type, _ENTER = QEvent.Type, (Qt.Key.Key_Return, Qt.Key.Key_Enter)
@@ -32,10 +35,13 @@ class Pointer(QObject):
         canvas: CanvasController,
         drawing: DrawingController,
         tour: TourController,
+        deposits: DepositController,
+        menus: FindingMenus,
         tasks: TaskManager,
     ) -> None:
         super().__init__(overlay)
         self._overlay, self._canvas, self._drawing, self._tour = overlay, canvas, drawing, tour
+        self._deposits, self._menus = deposits, menus
         self._area: QWidget = overlay.parentWidget()
         self._describing = tasks.timer(self._describe, _DESCRIBE_MS)
         self._position: QPointF | None = None
@@ -63,14 +69,16 @@ class Pointer(QObject):
             return False
         elif kind in (_Type.MouseButtonPress, _Type.MouseButtonDblClick):
             self._canvas.flight.stop()
-            self._has_press = self._press(viewport, event)
-            return self._has_press
+            is_ours = self._press(viewport, event)
+            # A menu takes the release.
+            self._has_press = is_ours and QApplication.activePopupWidget() is None
+            return is_ours
         elif kind == _Type.MouseMove:
             self._move(viewport, event)
             return self._has_press
         elif kind == _Type.MouseButtonRelease and self._has_press:
-            if self._grabbed is None and self._drawing.pointer:
-                self._drawing.pointer.release(_NEAR_PX / viewport.zoom)
+            if self._grabbed is None:
+                (self._drawing.pointer or self._deposits).release(NEAR_PX / viewport.zoom)
             self._has_press, self._grabbed = False, None
             self._overlay.update()
             return True
@@ -85,17 +93,31 @@ class Pointer(QObject):
         self._has_press, position = False, QPointF(event.pos())
         point, tool = self._point_at(viewport, position), self._drawing.pointer
         is_left = event.button() == Qt.MouseButton.LeftButton
+        near, menu = NEAR_PX / viewport.zoom, None
         if tool and point and is_left and not self._space_held:
             act = tool.double_click if event.type() == _Type.MouseButtonDblClick else tool.press
-            act(point, _NEAR_PX / viewport.zoom)
+            act(point, near)
             self._overlay.update()
         elif tool or viewport.side_by_side:
             self._grabbed = point
+        elif point and is_left and self._is_on_handle(viewport, point):
+            self._deposits.press(point, near)
         elif is_left and (place := self._overlay.place_at(position)):
             self._tour.visit(place)
+        elif finding := self._overlay.finding_at(position):
+            menu = self._menus.of(finding)
+        elif point and event.button() == Qt.MouseButton.RightButton:
+            menu = self._menus.at(point, near)
         else:
             return False
+        if menu:
+            menu.popup(self._area.mapToGlobal(event.pos()))
         return True
+
+    def _is_on_handle(self, viewport: Viewport, point: Point) -> bool:
+        """Whether a point is at an end of a deposit's ruler that is on screen."""
+        shown = not (self._canvas.choice.hidden or viewport.side_by_side)
+        return shown and bool(self._deposits.end_at(point, NEAR_PX / viewport.zoom))
 
     def _move(self, viewport: Viewport, event: QMouseEvent) -> None:
         self._position = QPointF(event.pos())
@@ -103,8 +125,8 @@ class Pointer(QObject):
         if self._has_press and point and self._grabbed:
             (x, y), (to_x, to_y) = viewport.centre, self._grabbed
             viewport.move_to((x + to_x - point[0], y + to_y - point[1]))
-        elif self._has_press and point and self._drawing.pointer:
-            self._drawing.pointer.drag(point, _NEAR_PX / viewport.zoom)
+        elif self._has_press and point:
+            (self._drawing.pointer or self._deposits).drag(point, NEAR_PX / viewport.zoom)
         if self._has_press or viewport.side_by_side:
             self._overlay.update()
         self._show_cursor()
@@ -129,8 +151,12 @@ class Pointer(QObject):
 
     def _show_cursor(self) -> None:
         shapes = Qt.CursorShape
-        on_number = self._position is not None and self._overlay.place_at(self._position)
-        shape = shapes.PointingHandCursor if on_number else shapes.ArrowCursor
+        position, viewport, shape = self._position, self._canvas.viewport, shapes.ArrowCursor
+        if position is not None and viewport and viewport.is_2d:
+            if (point := self._overlay.pointer) and self._is_on_handle(viewport, point):
+                shape = shapes.SizeAllCursor
+            elif self._overlay.place_at(position) or self._overlay.finding_at(position):
+                shape = shapes.PointingHandCursor
         self._area.setCursor(shapes.CrossCursor if self._drawing.tool else shape)
 
     def _forget_description(self) -> None:

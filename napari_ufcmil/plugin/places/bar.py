@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QHBoxLayout, QWidget
 from ...base.errors import count_with_noun
 from ...reports.wording.verdicts import describe_places
 from ...results import ruling
-from ...reviews.strokes import COLOURS, StrokeKind
+from ...reviews.marks.strokes import COLOURS, StrokeKind
 from ...worklist.checklist import PlaceState
 from ..canvas.controller import CanvasController
 from ..common.keys import with_key
@@ -19,7 +19,7 @@ from ..worklist.controller import WorklistController
 from .strip import PlaceStrip, describe_place
 from .tour import Route, TourController
 
-_TEXT_PX = 232
+_TEXT_PX = 250
 _DECISIONS = {True: PlaceState.CONFIRMED, False: PlaceState.REJECTED}
 
 
@@ -73,14 +73,14 @@ class PlacesBar(QWidget):
         self._refresh()
 
     def _refresh(self) -> None:
-        tour, viewed = self._tour, self._canvas.viewed
+        tour = self._tour
         place, left = tour.current, tour.left
-        if place and viewed:
+        if place:
             noun = "Place" if tour.route == Route.PLACES else "Region"
             untouched = len(left) == len(tour.stops) == tour.stops[-1].number
             rest = f" of {len(left)}" if untouched else f" · {len(left) or 'none'} left"
             title = f"{noun} {place.number}{rest}"
-            details = describe_place(place, viewed.slide.scale.mpp)
+            details = describe_place(place, tour.describe_size(place))
         else:
             title, details = self._summary()
         self.title.setText(title)

@@ -1,6 +1,6 @@
 """Painting places: a numbered badge for each, and a loose line around one that is in question."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -11,11 +11,10 @@ from qtpy.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QTransform
 from ...reports.combined_map import INKS
 from ...reports.wording.maps import Band
 from ...results.outlines import polygons
-from ...results.regions import Region, RegionKind
-from ...reviews.strokes import COLOURS, StrokeKind
+from ...results.regions import Region
+from ...reviews.marks.strokes import COLOURS, StrokeKind
 from ...worklist.checklist import Place, PlaceState
-from ..canvas.map_choice import is_high_power
-from ..canvas.painting import Curves, thin_pen
+from ..canvas.painting import Curves, thin_pen, zoom_of
 from ..common.style import GROUND
 
 OPEN_COLOUR = QColor(*INKS[Band.LESION].rgb).name()
@@ -28,7 +27,6 @@ _BADGES = {
     PlaceState.REJECTED: (_GREY, "white", " ✕"),
     PlaceState.CLEARED: ("#e5e7eb", "#4b5563", " –"),
 }
-_OUTLINED = (RegionKind.PLACE, RegionKind.FLAGGED, RegionKind.EXPLORED)
 _MOST_BADGES = 60
 # The line keeps this far from a place, so that it hides nothing that is to be judged.
 _LOOSE_UM = 45
@@ -67,11 +65,12 @@ def place_badges(
     area: QRectF,
     height: int,
     signs: bool = True,
+    labels: Sequence[QRectF] = (),
 ) -> Badges:
-    """Put a badge beside each place in view, where it covers no other. Open ones go first."""
+    """Put a badge beside each place in view, clear of others and of labels. Open ones go first."""
     turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
     shift, badges = np.array([to_screen.dx(), to_screen.dy()]), Badges()
-    zoom = abs(to_screen.determinant()) ** 0.5
+    zoom = zoom_of(to_screen)
     for place in _in_view(places, current, to_screen, area)[:_MOST_BADGES]:
         hull = _hull(place.region) @ turn + shift
         size = badge_size(badge_text(place) if signs else str(place.number), height)
@@ -83,9 +82,8 @@ def place_badges(
             - half
         )
         boxes = (QRectF(QPointF(*each), size) for each in ends.tolist())
-        free = (
-            e for e in boxes if area.contains(e) and not any(e.intersects(b) for b, _ in badges)
-        )
+        taken = [*labels, *(box for box, _ in badges)]
+        free = (e for e in boxes if area.contains(e) and not any(map(e.intersects, taken)))
         if box := next(free, None):
             badges.append((box, place))
     return badges
@@ -98,21 +96,25 @@ def paint_places(
     places: Sequence[Place],
     current: Place | None,
     mpp: float | None,
+    outlined: Collection[str],
+    labels: Sequence[QRectF],
 ) -> Badges:
-    """Paint the places on the slide, and return where their badges are."""
-    zoom = abs(to_screen.determinant()) ** 0.5
-    for place in _in_view(places, current, to_screen, area)[:_MOST_BADGES]:
+    """Paint the places on the slide, and return where their badges are.
+
+    Those whose keys are `outlined` get no line, since their deposits have one.
+    """
+    zoom, shown = zoom_of(to_screen), _in_view(places, current, to_screen, area)[:_MOST_BADGES]
+    for place in shown:
         left, _, right, _ = place.region.square
-        # From 10x on, the map's own outline shows a place that is open.
-        in_question = place == current and not (
-            place.region.kind in _OUTLINED and not place.taught and is_high_power((mpp or 1) / zoom)
-        )
-        if in_question or (not place.is_open and (right - left) * zoom > _LEAST_OUTLINED_PX):
+        is_large = (right - left) * zoom > _LEAST_OUTLINED_PX
+        if place.region.key not in outlined and (
+            place == current or (is_large and not place.is_open)
+        ):
             colour = _GREY if place.state == PlaceState.CLEARED else _BADGES[place.state][0]
             line = thin_pen(colour, 1.5, (4, 4) if place.state == PlaceState.CLEARED else ())
             loose = _loose_line(place.region, mpp or 1)
             loose.paint(painter, to_screen, thin_pen(QColor(255, 255, 255, 200), 3.5), line)
-    badges = place_badges(places, current, to_screen, area, 20)
+    badges = place_badges(shown, current, to_screen, area, 20, labels=labels)
     painter.save()
     for box, place in badges:
         paint_badge(painter, box, place, badge_text(place), place == current)

@@ -22,14 +22,14 @@ from .tour import TourController
 
 _PICTURE_PX = 48
 _ITEM_PX = _PICTURE_PX + GAP // 2
-_ROUGH = "Its size is that of whole patches. Measure it with the ruler."
+_PROPOSED = "Its size is a proposal. Drag the ends of its ruler to correct it."
 
 
-def describe_place(place: Place, mpp: float | None) -> str:
+def describe_place(place: Place, size: str) -> str:
     """A place's size, what sets it apart, and what has become of it."""
     region = place.region
     parts = (
-        f"{units.format_length(region.extent_um(mpp))} across" if mpp else "",
+        size,
         "" if region.kind == RegionKind.PLACE or not region.path else region_label(region.kind),
         "unfamiliar" if region.unfamiliar else "",
         "found by your marks" if place.taught else "",
@@ -118,11 +118,11 @@ class PlaceStrip(QListWidget):
         rows = range(first, min(first + self.width() // _ITEM_PX + 2, len(self._stops)))
         for row in rows:
             place = self._stops[row]
-            text = f"{place.number}: {describe_place(place, viewed.slide.scale.mpp)}"
+            text = f"{place.number}: {describe_place(place, self._tour.describe_size(place))}"
             score = place.region.score
             top = "" if score is None else f"\nTop score: {units.format_score(score)}"
             self.item(row).setText(text)
-            self.item(row).setToolTip(tooltip(f"{text}{top}\n{_ROUGH}"))
+            self.item(row).setToolTip(tooltip(f"{text}{top}\n{_PROPOSED}"))
         regions = (self._stops[row].region for row in rows)
         missing = [each for each in regions if each.key not in self.pictures]
         if missing and not self._runner.busy:

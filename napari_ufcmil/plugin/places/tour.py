@@ -11,10 +11,14 @@ import shapely
 from psygnal import Signal
 
 from ...base.progress import Progress
+from ...reports.wording.findings import describe_deposit
+from ...results.proposals import propose_deposit
 from ...results.regions import Region, lower_regions, place_regions, uncertain_regions
 from ...results.result import Result
 from ...results.taught import adopt_teaching
-from ...reviews.strokes import Stroke
+from ...reviews.marks.findings import Deposit
+from ...reviews.marks.rulers import ruler_px
+from ...reviews.marks.strokes import Stroke
 from ...reviews.trail import CORNERS
 from ...worklist.checklist import Place, PlaceState, deciding, make_checklist, regions_to_visit
 from ..canvas.camera import CameraController
@@ -24,11 +28,12 @@ from ..common.messages import Messages
 from ..common.tasks import TaskManager
 from ..review.drawing import DrawingController
 from ..review.editor import ReviewEditor
+from ..review.nodes import NodeController
 from ..worklist.controller import WorklistController
 
 # Regions other than places are listed up to this many, since a slide can have thousands.
 MOST_REGIONS = 500
-_SETTLE_MS = 150
+_SETTLE_MS, _PROPOSED_AHEAD = 150, 24
 # From this many µm per screen pixel on, the place in the middle of the view is the current one.
 _FOLLOWING_MPP = 5
 _MIDDLE_SHARE = 0.5
@@ -45,11 +50,12 @@ class Route(StrEnum):
 
 
 class _Regions(NamedTuple):
-    """The model's places, those after teaching, and the regions of another route."""
+    """The model's places, those after teaching, another route's regions, and new proposals."""
 
     own: Sequence[Region] = ()
     taught: Sequence[Region] | None = None
     route: Sequence[Region] = ()
+    deposits: Sequence[Deposit] = ()
 
 
 @dataclass
@@ -79,6 +85,7 @@ class TourController:
         worklist: WorklistController,
         editor: ReviewEditor,
         drawing: DrawingController,
+        nodes: NodeController,
         canvas: CanvasController,
         camera: CameraController,
         messages: Messages,
@@ -86,6 +93,7 @@ class TourController:
     ) -> None:
         self._worklist, self._editor, self._drawing = worklist, editor, drawing
         self._canvas, self._camera, self._messages = canvas, camera, messages
+        self._nodes = nodes
         self._runner = tasks.runner(self.changed.emit)
         self._settling = tasks.timer(self._follow_camera, _SETTLE_MS)
         self.current: Place | None = None
@@ -97,6 +105,7 @@ class TourController:
         worklist.slide_closing.connect(self._clear)
         worklist.slide_changed.connect(self._follow_review)
         editor.mark_undone.connect(self._return_to_change)
+        nodes.changed.connect(self.changed.emit)
 
     @property
     def busy(self) -> bool:
@@ -106,6 +115,27 @@ class TourController:
     def left(self) -> list[Place]:
         """The stops that are still to be decided on."""
         return [each for each in self.stops if each.is_open]
+
+    @property
+    def proposed(self) -> Deposit | None:
+        """The deposit that confirming the current stop would add."""
+        place = self.current
+        if place is None or place.state in (PlaceState.REJECTED, PlaceState.REDRAWN):
+            return None
+        return None if self._confirmed_at(place) else self._proposal_for(place)
+
+    def propose(self, deposit: Deposit) -> None:
+        """Keep a proposal as the reader has changed it, until its place is decided on."""
+        self._proposals[deposit.mark] = deposit
+        self.changed.emit()
+
+    def describe_size(self, place: Place) -> str:
+        """The size of a stop's deposit, confirmed or proposed, with its node if there are nodes."""
+        counter = self._nodes.counter
+        deposit = self._confirmed_at(place) or self._proposal_for(place)
+        if deposit and counter.slides:
+            return describe_deposit(counter, self._nodes.index, deposit)
+        return ""
 
     def set_route(self, route: Route) -> None:
         self.route, self.current, self._last_number = route, None, 0
@@ -122,7 +152,7 @@ class TourController:
             self.visit(left[0])
             self._messages.mention(f"Back to number {left[0].number}, which you passed over.")
         elif self.stops and not self.current:
-            self.visit((self.left or self.stops)[0])
+            self.visit(self.stops[0])
         elif self.stops:
             self._messages.mention("This is the last one.")
         elif self.route == Route.PLACES and (result := self._canvas.result) and result.complete:
@@ -165,7 +195,8 @@ class TourController:
             if self.left and place is None:
                 self._messages.mention("Go to a place first: click its number, or press N.")
             return
-        self._editor.edit(lambda review: deciding(review, place.region, confirmed))
+        deposit = self._proposal_for(place) if confirmed else None
+        self._editor.edit(lambda review: deciding(review, place.region, confirmed, deposit))
         if self.left:
             self.next()
         elif place.is_open:
@@ -186,6 +217,25 @@ class TourController:
             viewport.move_to(*self._camera.stop_at(place.region.outline.bounds))
             self._drawing.redraw(place.region)
 
+    def _confirmed_at(self, place: Place) -> Deposit | None:
+        """The largest deposit that came from a stop, or from the marks that have settled it."""
+        deposits, region = self._worklist.review.deposits, place.region
+        own = [each for each in deposits if each.mark == region.key]
+        if not own and place.state in (PlaceState.CONFIRMED, PlaceState.REDRAWN):
+            own = [each for each in deposits if each.outline.intersects(region.outline)]
+        return max(own, key=lambda each: ruler_px(each.ruler), default=None)
+
+    def _proposal_for(self, place: Place) -> Deposit | None:
+        own, region = self._canvas.model_result, place.region
+        result = self._canvas.taught or own if place.taught else own or self._canvas.taught
+        if (
+            result
+            and result.card.classes.negative is not None
+            and region.key not in self._proposals
+        ):
+            self._proposals[region.key] = _propose(result, region)
+        return self._proposals.get(region.key)
+
     def _set_current(self, place: Place | None) -> None:
         self.current = place
         self._last_number = place.number if place else self._last_number
@@ -196,7 +246,7 @@ class TourController:
         self._found_in: tuple[object, ...] = ()
         self._listed_for: tuple[dict[str, bool], tuple[Stroke, ...]] | None = None
         self._regions, self._last_number, self.route = _Regions(), 0, Route.PLACES
-        self._memory = _Memory()
+        self._memory, self._proposals = _Memory(), dict[str, Deposit]()
         self.places: list[Place] = []
         self.stops: list[Place] = []
         self._before_edit: list[Place] = []
@@ -208,12 +258,14 @@ class TourController:
         own, taught = canvas.model_result, canvas.taught
         if (own, taught, route) == self._found_in:
             return
-        self._found_in = (own, taught, route)
+        if self._found_in[:1] != (own,):
+            self._proposals = {}
+        self._found_in, known = (own, taught, route), set(self._proposals)
         corrects, marked = canvas.taught_corrects, self._worklist.review.marks_lesion
 
         def work(progress: Progress) -> Iterator[_Regions]:
             adopted = adopt_teaching(own, taught, marked) if own and taught and corrects else taught
-            return _find(own, adopted, route, progress)
+            return _find(own, adopted, route, known, progress)
 
         if own or taught:
             self._runner.start(work, self._take)
@@ -232,6 +284,7 @@ class TourController:
         if had_teaching and regions.taught is None:
             memory.found = []
         self._regions = regions
+        self._proposals = {each.mark: each for each in regions.deposits} | self._proposals
         self._list()
         new = [each for each in self.places if each.number not in memory.announced]
         cleared = [each for each in new if each.state == PlaceState.CLEARED]
@@ -250,7 +303,7 @@ class TourController:
         self._list()
 
     def _list(self) -> None:
-        review, memory, (own, taught, route) = self._worklist.review, self._memory, self._regions
+        review, memory, (own, taught, route, _) = self._worklist.review, self._memory, self._regions
         self._listed_for, self._before_edit = (review.regions, review.strokes), self.stops
         corrects, earlier = self._canvas.taught_corrects, [*memory.numbered.values()]
         self.places = make_checklist(own, review, taught, corrects, earlier, memory.found)
@@ -289,7 +342,7 @@ class TourController:
 
 
 def _find(
-    own: Result | None, taught: Result | None, route: Route, progress: Progress
+    own: Result | None, taught: Result | None, route: Route, proposed: set[str], progress: Progress
 ) -> Iterator[_Regions]:
     # The order of these must not change with every decision on them.
     shown, others = own or taught, []
@@ -303,5 +356,10 @@ def _find(
     for region in (*regions.own, *(regions.taught or ()), *others):
         progress("", 0, 0)  # raises if cancelled
         # These are cached, and then cost the main thread nothing.
-        _ = region.key, region.square, region.peak, region.hull, region.extent_um(1)
-    yield regions
+        _ = region.key, region.square, region.peak, region.hull
+    first = (each for each in regions.own[:_PROPOSED_AHEAD] if each.key not in proposed)
+    yield regions._replace(deposits=[_propose(own, each) for each in first] if own else ())
+
+
+def _propose(result: Result, region: Region) -> Deposit:
+    return Deposit.proposed(propose_deposit(result, region), region.key)

@@ -17,7 +17,9 @@ from ...worklist.unseen import (
     dense_targets,
     describe_unseen,
     next_field,
+    node_target,
     place_targets,
+    tissue_targets,
     unassessed_targets,
     unseen,
 )
@@ -28,6 +30,7 @@ from ..canvas.flight import FlightStop
 from ..common.keys import with_key
 from ..common.messages import Messages
 from ..common.tasks import TaskManager
+from ..review.nodes import NodeController
 from ..worklist.controller import WorklistController
 from .tour import TourController
 
@@ -37,7 +40,7 @@ _GLANCE_MS, _DRIFT_SHARE = 300, 0.25
 _SAVE_MS = 30_000
 # A large area is shown field by field at this power, in the part that no tool or legend covers.
 _SWEEP_POWER, _CLEAR_SHARE = 5, 0.85
-_ALL_SEEN = "You have looked at every place, dense area and unassessed area here."
+_ALL_SEEN = "You have looked at every place, node, dense area and unassessed area here."
 
 
 class TrailController:
@@ -51,10 +54,12 @@ class TrailController:
         canvas: CanvasController,
         camera: CameraController,
         tour: TourController,
+        nodes: NodeController,
         messages: Messages,
         tasks: TaskManager,
     ) -> None:
-        self._messages = messages
+        self._messages, self._nodes = messages, nodes
+        self._unseen_nodes: tuple[object, set[int]] = None, set()
         self._worklist, self._canvas, self._camera, self._tour = worklist, canvas, camera, tour
         self._runner = tasks.runner(self.changed.emit)
         self._saving = tasks.timer(self._save, _SAVE_MS)
@@ -78,14 +83,25 @@ class TrailController:
     @property
     def busy(self) -> bool:
         """Whether what there is to look at is still being found."""
-        return self._runner.busy or self._tour.busy or self._worklist.busy
+        return any(e.busy for e in (self._runner, self._tour, self._nodes, self._worklist))
+
+    @property
+    def unseen_nodes(self) -> set[int]:
+        """The numbers of the open slide's nodes that the reader has not looked at all over."""
+        viewed, nodes = self._canvas.viewed, self._nodes.nodes
+        mpp = viewed.slide.scale.mpp if viewed else None
+        if (key := (nodes, self.fields, mpp)) != self._unseen_nodes[0]:
+            left = {e.number for e in nodes if unseen([node_target(e)], self.fields, mpp)}
+            self._unseen_nodes = key, left
+        return self._unseen_nodes[1]
 
     def unseen(self) -> list[Target]:
-        """The places, dense areas and unassessed areas that the reader has not looked at."""
+        """The places, nodes, dense areas and unassessed areas that the reader has not looked at."""
         viewed = self._canvas.viewed
         if viewed is None:
             return []
-        targets = [*place_targets(self._tour.places), *(self._dense or ()), *self._unassessed]
+        tissue = tissue_targets(self._nodes.nodes, self._dense or ())
+        targets = [*place_targets(self._tour.places), *tissue, *self._unassessed]
         return unseen(targets, self.fields, viewed.slide.scale.mpp)
 
     def show_unseen(self) -> None:

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 
+from psygnal import Signal
 from qtpy.QtWidgets import QWidget
 
 from ...base.errors import short_list
 from ...reports.cases.report import local_time
-from ...reports.cases.signing import describe_opinion
-from ...reports.wording.verdicts import case_verdict_promise
+from ...reports.wording.verdicts import case_verdict_promise, describe_opinion
 from ...reports.wording.vocabulary import CLINICAL
 from ...worklist.views import CaseView
-from ..common.dialogs import Dialog
 from ..common.messages import Messages
 from ..common.tasks import TaskManager
 from ..common.widgets import (
@@ -21,12 +20,13 @@ from ..common.widgets import (
     banner_style,
     button,
     column,
-    text_field,
 )
 from ..worklist.analysis_queue import AnalysisQueue
 from ..worklist.controller import WorklistController
 from ..worklist.row_text import case_text
 from .editor import ReviewEditor
+from .nodes import NodeController
+from .sign_out_dialog import SignOutDialog
 
 
 class CaseBox(QWidget):
@@ -35,17 +35,20 @@ class CaseBox(QWidget):
     `unseen_in` makes the line about what was not looked at in a case, and calls back once it knows.
     """
 
+    report_wanted = Signal()
+
     def __init__(
         self,
         worklist: WorklistController,
         analysis: AnalysisQueue,
         editor: ReviewEditor,
+        nodes: NodeController,
         messages: Messages,
         tasks: TaskManager,
         unseen_in: Callable[[CaseView, Callable[[], object]], QWidget],
     ) -> None:
         super().__init__()
-        self._unseen_in = unseen_in
+        self._unseen_in, self._nodes = unseen_in, nodes
         self._worklist, self._analysis = worklist, analysis
         self._editor, self._messages = editor, messages
         self._runner = tasks.runner()
@@ -101,42 +104,27 @@ class CaseBox(QWidget):
             )
 
     def ask_to_sign(self) -> None:
+        self._worklist.sync()
+        self._worklist.regroup()
+        self._nodes.list_case(self._open_dialog)
+
+    def _open_dialog(self) -> None:
         with self._messages.reporting():
             case, reader = self._editor.case_to_sign(), self._worklist.disclosure.reader
-            text = Paragraph(BOLD, f"{case.name}, by {reader}: {_own_summary(case)}.")
-            warning = Paragraph(WARNING_STYLE, _sign_out_warnings(case))
-            last = case.own.last_sign_out
-            comment = text_field("A comment for the report", lines=5)
-            comment.setPlainText(last.comment if last else "")
-            title = "Sign amendment" if last else "Sign out"
+            dialog = SignOutDialog(self.window(), case, reader, self._unseen_in)
+            dialog.accepted.connect(lambda: self._sign(case, dialog))
+            dialog.open_once(760 if case.own.count.nodes else 480)
 
-            def on_ready() -> None:
-                dialog.grow()
-                dialog.ok.setEnabled(True)
-
-            unseen = self._unseen_in(case, on_ready)
-            dialog = Dialog(self.window(), title, text, unseen, warning, comment, accept=title)
-            dialog.ok.setEnabled(False)
-            dialog.accepted.connect(lambda: self._editor.sign_out(case, comment.toPlainText()))
-            dialog.open_once(480)
+    def _sign(self, case: CaseView, dialog: SignOutDialog) -> None:
+        self._editor.sign_out(case, dialog.comment.toPlainText(), dialog.no_extension.isChecked())
+        if not self._messages.error:
+            offer = ("Save the report…", self.report_wanted.emit)
+            self._messages.mention(f"{case.name} is signed out.", offer)
 
 
 def _own_summary(case: CaseView) -> str:
     own = case.own
+    if own.count.nodes:
+        return own.counts
     diagnosis = f"“{own.diagnosis}”" if own.diagnosis else "no diagnosis yet"
     return f"{diagnosis}; {own.counts or 'all read'}"
-
-
-def _sign_out_warnings(case: CaseView) -> str:
-    own = case.own
-    warnings = {
-        f"This amends your signed report: {'; '.join(own.unsigned_changes)}.": own.unsigned_changes,
-        f"Slides of this case are missing: {short_list(own.absent)}.": own.absent,
-        "No focus is measured: draw a ruler on a positive slide.": (
-            own.positives and own.classes.negative is not None and not own.largest_focus_um
-        ),
-        "A slide that you call negative has lesion outlined.": any(
-            review.contradicts_itself for review in own.reviews
-        ),
-    }
-    return "\n".join(text for text, applies in warnings.items() if applies)

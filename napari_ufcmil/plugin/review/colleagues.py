@@ -7,9 +7,10 @@ from psygnal import Signal
 from shapely.geometry.base import BaseGeometry
 
 from ...results.regions import place_regions
+from ...reviews.marks.rulers import ruler_line
+from ...reviews.marks.strokes import StrokeKind
 from ...reviews.reads import Read
 from ...reviews.review import Review
-from ...reviews.strokes import StrokeKind
 from ..canvas.camera import CameraController
 from ..canvas.controller import CanvasController
 from ..worklist.controller import WorklistController
@@ -65,7 +66,7 @@ class ColleagueMarks:
 def by_difference(reviews: Sequence[Review]) -> list[BaseGeometry]:
     """All rulers and outlines: lesion that another review lacks, shared lesion, and the rest."""
     lesion = [
-        [shapely.LineString([each[:2], each[2:]]) for each in review.rulers]
+        [*map(ruler_line, (*review.rulers, *(each.ruler for each in review.deposits)))]
         + [each.shape for each in review.all_strokes if each.kind == StrokeKind.LESION]
         for review in reviews
     ]

@@ -14,7 +14,7 @@ from .drawing import DrawingController
 from .others_box import OthersBox
 from .review_box import ReviewBox
 
-_LONGEST_LABEL = 20
+_LONGEST_LABEL = 22
 
 
 class DiagnosisCard(Card):
@@ -29,8 +29,9 @@ class DiagnosisCard(Card):
         others: OthersBox,
         case: CaseBox,
         unseen: QWidget,
+        findings: QWidget,
     ) -> None:
-        super().__init__(area, 420, stays=True)
+        super().__init__(area, 480, stays=True)
         self._worklist = worklist
         self.opener = icon_button(
             "clipboard_edit_outline",
@@ -50,7 +51,7 @@ class DiagnosisCard(Card):
             "Next slide",
         )
         buttons = row(self.picture, room := QWidget(), case.sign, self.next, stretch=room)
-        self.add(unseen, review, others, case, buttons)
+        self.add(unseen, findings, review, others, case, buttons)
         self._icons = {False: self.opener.icon(), True: icon("check_circle")}
         self._is_due = False
         worklist.slide_closing.connect(self.hide, check_nargs=False)
@@ -64,7 +65,9 @@ class DiagnosisCard(Card):
     def _refresh(self) -> None:
         classes = self._worklist.classes
         answer = self._worklist.review.answer_among(classes)
-        text = capitalised(diagnosis_label(answer, classes)) if answer else "Diagnose"
+        slide = self._worklist.current
+        label = diagnosis_label(answer, classes, bool(slide and slide.is_of_nodes))
+        text = capitalised(label) if answer else "Diagnose"
         self.opener.setText(text[:_LONGEST_LABEL].replace("&", "&&"))
         self.opener.setIcon(self._icons[bool(answer)])
         self.next.setVisible(len(self._worklist.disclosure.slides) > 1)

@@ -1,29 +1,36 @@
-"""The controller of the tools that mark the slide: outlines, rulers and pictures for the report."""
+"""The controller of the tools that mark the slide: outlines, nodes, rulers and pictures."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import shapely
 from psygnal import Signal
 
 from ...results.regions import Region
+from ...reviews import node_edits
+from ...reviews.marks.rulers import Ruler
+from ...reviews.marks.strokes import Stroke, StrokeKind
 from ...reviews.outlines.importing import read_strokes
-from ...reviews.review import Ruler
-from ...reviews.strokes import Stroke, StrokeKind
+from ...reviews.review import Review
 from ..canvas.controller import CanvasController
+from ..canvas.viewport import Point
+from ..common.keys import with_key
 from ..common.messages import Messages
 from ..worklist.controller import WorklistController
 from .editor import ReviewEditor
-from .pointer_tools import EditTool, FreehandTool, PointerTool, PolygonTool, RulerTool
+from .pointer_tools import EditTool, FreehandTool, PointerTool, PolygonTool, RulerTool, enclosed
 
-EDIT, RULER = "edit", "ruler"
+EDIT, RULER, NODE, SPLIT = "edit", "ruler", "node", "split"
+_LEAST_NODE_PX = 8
 
 
 class DrawingController:
     """Holds the active tool, and passes what is drawn with it on to the editor.
 
     Attributes:
-        tool: A `StrokeKind` of outline, `EDIT`, `RULER`, or None while the mouse pans.
+        tool: A `StrokeKind` of outline, `EDIT`, `RULER`, `NODE`, `SPLIT`, or None to pan.
         pointer: What takes the mouse for that tool.
         polygons: Whether outlines are clicked corner by corner, and not drawn freehand.
     """
@@ -48,7 +55,7 @@ class DrawingController:
 
     @property
     def outlining(self) -> bool:
-        return self.tool not in (None, RULER)
+        return self.tool not in (None, RULER, NODE, SPLIT)
 
     def set_tool(self, tool: str | None) -> None:
         """Choose a tool. An outline that is under way is finished first."""
@@ -92,6 +99,13 @@ class DrawingController:
     def add_ruler(self, ruler: Ruler) -> None:
         self._editor.edit(lambda review: replace(review, rulers=(*review.rulers, ruler)))
         self.set_tool(None)
+        offer = (with_key("It is a deposit's size", "measure"), self.measure_deposit)
+        self._messages.mention("A ruler by itself counts as no deposit.", offer)
+
+    def measure_deposit(self) -> None:
+        """Take the last ruler as the size of a deposit."""
+        if rulers := self._worklist.review.rulers:
+            self._editor.edit(lambda review: node_edits.measuring_deposit(review, rulers[-1]))
 
     def remove_last_ruler(self) -> None:
         self._editor.edit(lambda review: replace(review, rulers=review.rulers[:-1]))
@@ -114,18 +128,45 @@ class DrawingController:
             return RulerTool(self.add_ruler)
         if tool == EDIT:
             return EditTool(lambda: self._worklist.review.strokes, self._edit_strokes)
-        return (PolygonTool if self.polygons else FreehandTool)(
-            StrokeKind(tool), self._edit_strokes
-        )
+        if tool in (NODE, SPLIT):
+            return FreehandTool(self._add_node if tool == NODE else self._split_nodes)
+        on_drawn = partial(self._add_stroke, StrokeKind(tool))
+        return (PolygonTool if self.polygons else FreehandTool)(on_drawn)
+
+    def _add_node(self, points: list[Point]) -> None:
+        if (shape := enclosed(points)).area >= _LEAST_NODE_PX**2:
+            self._editor.edit(lambda review: node_edits.adding_node(review, shape))
+            self.set_tool(None)
+
+    def _split_nodes(self, points: list[Point]) -> None:
+        line = shapely.LineString(points)
+        if self._editor.edit(lambda review: node_edits.splitting_nodes(review, line)):
+            self.set_tool(None)
+        else:
+            self._messages.mention("The line must cross a node from one side to the other.")
+
+    def _add_stroke(self, kind: StrokeKind, points: list[Point]) -> None:
+        if stroke := Stroke.around(kind, enclosed(points)):
+            self._edit_strokes([stroke], [])
 
     def _edit_strokes(self, added: Sequence[Stroke], removed: Sequence[Stroke]) -> None:
         present, gone = set(self._worklist.review.strokes), set(removed)
         new = [stroke for stroke in added if stroke not in present or stroke in gone]
         lesion = (each.shape for each in new if each.kind == StrokeKind.LESION)
-        if (region := self._redrawing) and any(map(region.outline.intersects, lesion)):
-            self._editor.edit(lambda each: each.deciding(region.wkt, None).drawing(new, removed))
-        elif new or removed:
-            self._editor.edit(lambda review: review.drawing(new, removed))
+        region = self._redrawing
+        redrawn = region if region and any(map(region.outline.intersects, lesion)) else None
+
+        def change(before: Review) -> Review:
+            review = (before.deciding(redrawn.wkt, None) if redrawn else before).drawing(
+                new, removed
+            )
+            # Elsewhere an outline may only be an example for the model.
+            was_deposit = len(review.deposits) < len(before.deposits)
+            is_deposit = review.sections or redrawn or was_deposit
+            return node_edits.outlining_deposits(review, new) if is_deposit else review
+
+        if new or removed:
+            self._editor.edit(change)
 
     def _follow_review(self) -> None:
         if isinstance(self.pointer, EditTool):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from psygnal import Signal
 
 from ...base.errors import UfcmilError
+from ...reports.wording.verdicts import diagnosis_label
 from ...reviews.events import as_change
 from ...reviews.review import Change
 from ...worklist.views import CaseView, SlideView
@@ -20,6 +21,8 @@ _TYPING_MS = 200
 _NOUNS = {
     "strokes": "outline",
     "regions": "decision",
+    "deposits": "change to a deposit",
+    "sections": "change to the nodes",
     "rulers": "ruler",
     "pictures": "picture",
     "answer": "diagnosis",
@@ -42,6 +45,7 @@ class ReviewEditor:
     """Changes reviews: diagnoses, notes, patients, the consensus and sign-outs."""
 
     mark_undone = Signal()  # a decision or an outline
+    editing = Signal(object)  # with the slide, before a change that can be undone
 
     def __init__(
         self, worklist: WorklistController, messages: Messages, tasks: TaskManager
@@ -75,19 +79,22 @@ class ReviewEditor:
         given = self._worklist.review.verdict_among(classes)
         return tuple(dict.fromkeys((*classes.names, *([given] if given else []))))
 
-    def edit(self, change: Change) -> None:
-        """Change the open slide's review, in a step that can be undone."""
-        if slide := self._worklist.current:
-            before = slide.review
-            if (after := change(before)) != before:
-                changes = as_change(before, after), as_change(after, before)
-                changed = (
-                    w for name, w in _NOUNS.items() if getattr(after, name) != getattr(before, name)
-                )
-                what = next(changed, "change")
-                self._done.append(_UndoStep(slide, slide.review_id, *changes, what))
-                self._undone.clear()
-            self._apply(slide, change)
+    def edit(self, change: Change) -> bool:
+        """Change the open slide's review, in a step that can be undone. Say whether it changed."""
+        if (slide := self._worklist.current) is None:
+            return False
+        self.editing.emit(slide)
+        before = slide.review
+        if (after := change(before)) != before:
+            changes = as_change(before, after), as_change(after, before)
+            changed = (
+                w for name, w in _NOUNS.items() if getattr(after, name) != getattr(before, name)
+            )
+            self._done.append(_UndoStep(slide, slide.review_id, *changes, next(changed, "change")))
+            self._undone.clear()
+        # A change that makes new ids must not run again, or its undo would miss them.
+        self._apply(slide, lambda review: after if review == before else change(review))
+        return after != before
 
     def undo(self) -> None:
         """Undo the last step. If that was on another slide, open it."""
@@ -124,16 +131,17 @@ class ReviewEditor:
         if slide is None or slide.review_id is None or index > len(choices):
             return
         self.save_typed()
-        steps = len(self._done)
+        steps, classes = len(self._done), self._worklist.classes
         if index == len(choices):
             if not slide.review.unsure:
                 self.set_unsure(True)
-        elif slide.review.verdict_among(self._worklist.classes) != choices[index]:
+        elif slide.review.verdict_among(classes) != choices[index]:
             self.set_verdict(choices[index])
         self._worklist.step(1)
         # The slide leaves the screen before its diagnosis can be seen there.
         if self._worklist.current is not slide and len(self._done) > steps:
-            self._messages.mention(f"{slide.name}: {slide.review.answer}.", ("Undo", self.undo))
+            said = diagnosis_label(slide.review.answer, classes, slide.is_of_nodes)
+            self._messages.mention(f"{slide.name}: {said}.", ("Undo", self.undo))
 
     def keep_shown_values(self) -> None:
         """Resolve the conflicts between two windows' edits in favour of what is shown."""
@@ -141,12 +149,12 @@ class ReviewEditor:
             self._apply(slide, lambda review: replace(review, conflicts={}))
 
     def text(self, field: str) -> str:
-        """The open slide's "note" or "patient", including typing that is not yet saved."""
+        """The open slide's "note", "patient" or "block", including typing that is not yet saved."""
         typed = self._typed if self._typed_into == self._review_id else {}
         return typed.get(field, getattr(self._worklist.review, field))
 
     def type_text(self, field: str, text: str) -> None:
-        """Set the open slide's "note" or "patient". It is saved after a moment."""
+        """Set the open slide's "note", "patient" or "block". It is saved after a moment."""
         self._typed[field], self._typed_into = text, self._review_id
         self._typing_timer.start()
 
@@ -183,9 +191,9 @@ class ReviewEditor:
         case.require_signable()
         return case
 
-    def sign_out(self, case: CaseView, comment: str) -> None:
+    def sign_out(self, case: CaseView, comment: str, no_extension: bool = False) -> None:
         with self._changing_cases():
-            case.sign_out(comment.strip())
+            case.sign_out(comment.strip(), no_extension)
 
     @property
     def _review_id(self) -> int | None:

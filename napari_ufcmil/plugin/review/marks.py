@@ -3,24 +3,22 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-import shapely
-from qtpy.QtCore import QLineF, QPointF, QRectF
+from qtpy.QtCore import QLineF, QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPolygonF, QTransform
-from shapely.geometry.base import BaseGeometry
 
-from ...reviews.review import RULER_COLOUR, Review, Ruler, ruler_length
-from ...reviews.strokes import COLOURS, Stroke, StrokeKind
-from ..canvas.painting import Curves, paint_tag, thin_pen
+from ...results.outlines import rings
+from ...reviews.marks.findings import NODE_COLOUR
+from ...reviews.marks.rulers import RULER_COLOUR, Ruler, ruler_length, ruler_px
+from ...reviews.marks.strokes import COLOURS, Stroke, StrokeKind
+from ...reviews.review import Review
+from ..canvas.painting import Curves, paint_tag, thin_pen, zoom_of
 from ..canvas.viewport import Point
-from .drawing import EDIT, RULER
+from .drawing import EDIT, NODE, RULER, SPLIT
 
 COLLEAGUE_COLOUR = "#1b1d22"
+_TOOL_COLOURS = {EDIT: COLLEAGUE_COLOUR, NODE: NODE_COLOUR, SPLIT: NODE_COLOUR}
 _COLLEAGUE_DASHES = (7, 4)
 _MOST_NAMED, _LEAST_NAMED_PX = 40, 60
-
-
-def _curves_of(shape: BaseGeometry) -> Curves:
-    return Curves([*map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(shape)))])
 
 
 def paint_strokes(
@@ -33,24 +31,35 @@ def paint_strokes(
         curves.paint(painter, to_screen, thin_pen("white", 4), thin_pen(COLOURS[kind], 2, dashes))
 
 
+def paint_ruler_line(painter: QPainter, line: QLineF, colour: str, handles: bool = False) -> None:
+    """Paint a ruler that is given on screen. Its ends are ticks, or `handles` to drag."""
+    tick = line.normalVector().unitVector() if line.length() else QLineF()
+    reach, ends = 6 * (tick.p2() - tick.p1()), (line.p1(), line.p2())
+    painter.setBrush(Qt.BrushStyle.NoBrush)
+    for pen in (thin_pen("white", 4), thin_pen(colour, 2)):
+        painter.setPen(pen)
+        painter.drawLine(line)
+        for end in ends:
+            painter.drawEllipse(end, 5, 5) if handles else painter.drawLine(
+                end - reach, end + reach
+            )
+
+
 def paint_rulers(
     painter: QPainter,
     to_screen: QTransform,
     rulers: Iterable[Ruler],
     mpp: float | None,
     colleague: str = "",
-) -> None:
-    colour = COLLEAGUE_COLOUR if colleague else RULER_COLOUR
+) -> list[tuple[QRectF, Ruler]]:
+    """Paint rulers with their lengths, and return where those are."""
+    colour, tags = COLLEAGUE_COLOUR if colleague else RULER_COLOUR, []
     for ruler in rulers:
-        line = to_screen.map(QLineF(*ruler))
-        tick = line.normalVector().unitVector() if line.length() else QLineF()
-        reach = 6 * (tick.p2() - tick.p1())
-        lines = [line, *(QLineF(end - reach, end + reach) for end in (line.p1(), line.p2()))]
-        for pen in (thin_pen("white", 4), thin_pen(colour, 2)):
-            painter.setPen(pen)
-            painter.drawLines(lines)
+        paint_ruler_line(painter, line := to_screen.map(QLineF(*ruler)), colour)
         text = ": ".join(filter(None, (colleague, ruler_length(ruler, mpp))))
-        paint_tag(painter, line.center() + QPointF(8, -28 if colleague else 8), text, colour)
+        corner = line.center() + QPointF(8, -28 if colleague else 8)
+        tags.append((paint_tag(painter, corner, text, colour), ruler))
+    return tags
 
 
 def paint_colleague(
@@ -59,7 +68,11 @@ def paint_colleague(
     """Paint another's rulers, and in dashes their outlines and decisions, with their name."""
     strokes, screen = review.all_strokes, QRectF(painter.window())
     paint_strokes(painter, to_screen, strokes, _COLLEAGUE_DASHES)
-    middles = (to_screen.map(QLineF(*each)).center() for each in review.rulers)
+    sized = (
+        e.ruler for e in review.deposits if ruler_px(e.ruler) * zoom_of(to_screen) > _LEAST_NAMED_PX
+    )
+    rulers = [*review.rulers, *sized]
+    middles = (to_screen.map(QLineF(*each)).center() for each in rulers)
     tags = [QRectF(each.x(), each.y() - 30, 200, 60) for each in middles]
     for stroke in strokes[:_MOST_NAMED]:
         left, top, right, bottom = stroke.shape.bounds
@@ -69,7 +82,7 @@ def paint_colleague(
         if is_large and box.intersects(screen) and not any(map(tag.intersects, tags)):
             tags.append(tag)
             paint_tag(painter, tag.topLeft(), f"{name}: {stroke.kind}", COLLEAGUE_COLOUR)
-    paint_rulers(painter, to_screen, review.rulers, mpp, name)
+    paint_rulers(painter, to_screen, rulers, mpp, name)
 
 
 def paint_trace(
@@ -81,7 +94,7 @@ def paint_trace(
         return
     points = [to_screen.map(QPointF(*each)) for each in trace]
     line = QPolygonF(points + points[:1] if tool == EDIT else points)
-    colour = COLLEAGUE_COLOUR if tool == EDIT else COLOURS[StrokeKind(tool)]
+    colour = _TOOL_COLOURS.get(tool) or COLOURS[StrokeKind(tool)]
     for pen in (thin_pen("white", 4), thin_pen(colour, 2)):
         painter.setPen(pen)
         painter.drawPolyline(line)
@@ -94,4 +107,4 @@ def paint_trace(
 @lru_cache(maxsize=16)
 def _curves_by_kind(strokes: tuple[Stroke, ...]) -> dict[StrokeKind, Curves]:
     shapes = {kind: [each.shape for each in strokes if each.kind == kind] for kind in StrokeKind}
-    return {kind: _curves_of(own) for kind, own in shapes.items() if own}
+    return {kind: Curves(rings(own)) for kind, own in shapes.items() if own}

@@ -4,9 +4,11 @@ from qtpy.QtWidgets import QLineEdit, QWidget
 
 from ...base.errors import count_with_noun
 from ...reports.cases.report import local_time
+from ...reviews.cases.counting import count_on_slide
 from ...reviews.history import describe_edit
+from ...reviews.marks.rulers import ruler_length
 from ...reviews.reads import CONSENSUS, UNNAMED, Read
-from ...reviews.review import UNSURE, Review, ruler_length
+from ...reviews.review import UNSURE, Review
 from ...worklist.views import SlideView
 from ..common.dialogs import Dialog, TextTable
 from ..common.widgets import DropDown, Paragraph, button, column, heading, row
@@ -46,7 +48,9 @@ class OthersBox(QWidget):
         slide, others = self._worklist.current, self._colleagues.reads
         self.text.show_text("\n".join(self._describe_all(others, slide) if slide else ()))
         self.take_over.setVisible(any(read.owner == UNNAMED for read in others))
-        self.show_marks.setVisible(any(e.review.rulers or e.review.all_strokes for e in others))
+        self.show_marks.setVisible(
+            any(e.review.rulers or e.review.all_strokes or e.review.deposits for e in others)
+        )
         self.setVisible(bool(self.text.text()))
 
     def _describe_all(self, reads: list[Read], slide: SlideView) -> list[str]:
@@ -57,6 +61,7 @@ class OthersBox(QWidget):
         review = read.review
         parts = (
             review.answer_among(self._worklist.classes) or "no verdict",
+            *count_on_slide(review, slide.scale_for(review)).summary,
             review.blind and "read blind",
             read.owner == UNNAMED and review.patient and f"patient {review.patient}",
             read.owner == CONSENSUS and f"recorded by {review.reader}",

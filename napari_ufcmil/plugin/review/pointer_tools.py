@@ -9,10 +9,12 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from ...results.outlines import polygons, repair_shape
-from ...reviews.review import Ruler
-from ...reviews.strokes import Stroke, StrokeKind
+from ...reviews.marks.rulers import Ruler
+from ...reviews.marks.strokes import Stroke
 from ..canvas.viewport import Point
 
+# How close a click must be to hit something, on screen
+NEAR_PX = 8
 _DECIMALS = 2  # as many as QuPath keeps
 # Takes the strokes that were added, and those that were removed
 OnEdited = Callable[[Sequence[Stroke], Sequence[Stroke]], None]
@@ -59,9 +61,11 @@ class RulerTool(PointerTool):
 
 
 class FreehandTool(PointerTool):
-    def __init__(self, kind: StrokeKind, on_edited: OnEdited) -> None:
+    """Follows a drag, and then hands over its points."""
+
+    def __init__(self, on_drawn: Callable[[list[Point]], None]) -> None:
         super().__init__()
-        self._kind, self._on_edited = kind, on_edited
+        self._on_drawn = on_drawn
 
     def press(self, point: Point, near: float) -> None:
         self.trace = [point]
@@ -75,8 +79,8 @@ class FreehandTool(PointerTool):
 
     def finish(self) -> None:
         points, self.trace = self.trace, []
-        if stroke := Stroke.around(self._kind, _enclosed(points)):
-            self._on_edited([stroke], [])
+        if points[1:]:
+            self._on_drawn(points)
 
 
 class PolygonTool(FreehandTool):
@@ -139,7 +143,7 @@ class EditTool(PointerTool):
     def finish(self) -> None:
         moved, self._moved, self._held = self._moved, False, ()
         if moved and self._ring:
-            self._replace(self._ring, _enclosed(self.trace))
+            self._replace(self._ring, enclosed(self.trace))
 
     def delete(self) -> None:
         self.follow_strokes()
@@ -162,7 +166,7 @@ class EditTool(PointerTool):
         self._on_edited([stroke] if stroke else [], [ring.stroke])
 
 
-def _enclosed(points: Sequence[Point]) -> BaseGeometry:
+def enclosed(points: Sequence[Point]) -> BaseGeometry:
     if len(points) < 3:
         return shapely.Polygon()
     return repair_shape(shapely.Polygon(np.round(points, _DECIMALS)))

@@ -26,7 +26,7 @@ from ..worklist.controller import WorklistController
 from .editor import ReviewEditor
 from .save_status import SaveStatus
 
-_LETTERS_PER_LINE = 48
+_LETTERS_PER_LINE = 52
 _NOT_BLIND = "An answer for this slide has been on this screen, so yours does not count as blind."
 
 
@@ -39,6 +39,7 @@ class ReviewBox(QWidget):
         super().__init__()
         self._worklist, self._editor = worklist, editor
         self._review_id: int | None = None
+        self._labels: dict[str, str] = {}
         self.verdicts: dict[str, QPushButton] = {}
         self.unsure = toggle_button(
             capitalised(UNSURE), editor.set_unsure, "No verdict: left out of training"
@@ -67,8 +68,12 @@ class ReviewBox(QWidget):
         editable = slide.review_id is not None
         for each in (self._buttons, self.patient, self.note):
             each.setEnabled(editable)
-        if (names := self._editor.verdict_choices) != tuple(self.verdicts):
-            self._make_buttons(names)
+        labels = {
+            name: diagnosis_label(name, self._worklist.classes, slide.is_of_nodes)
+            for name in self._editor.verdict_choices
+        }
+        if [*labels.items()] != [*self._labels.items()]:
+            self._make_buttons(labels)
         given = slide.review.verdict_among(self._worklist.classes)
         for name, each in self.verdicts.items():
             each.setChecked(name == given)
@@ -84,12 +89,12 @@ class ReviewBox(QWidget):
         self.patient.setPlaceholderText(slide.given_patient or "Patient id")
         self._refresh_status()
 
-    def _make_buttons(self, names: tuple[str, ...]) -> None:
+    def _make_buttons(self, labels: dict[str, str]) -> None:
         for old in self.verdicts.values():
             self._grid.removeWidget(old)
             old.hide()
             old.deleteLater()
-        labels = {name: diagnosis_label(name, self._worklist.classes) for name in names}
+        self._labels = labels
         self.verdicts = {
             name: toggle_button(label, partial(self._on_verdict, name), f"{name} (Ctrl+{n})")
             for n, (name, label) in enumerate(labels.items(), 1)

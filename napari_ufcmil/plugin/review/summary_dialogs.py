@@ -3,8 +3,8 @@
 from qtpy.QtWidgets import QWidget
 
 from ...reports.cases import audit_wording
-from ...reviews.agreement import ABOUT_KAPPA, Difference, readers_in
-from ...reviews.audit import Alarm
+from ...reviews.cases.agreement import ABOUT_KAPPA, Difference, readers_in
+from ...reviews.cases.audit import Alarm
 from ...reviews.reads import MODEL
 from ...worklist.sorting import DISPUTED
 from ..common.dialogs import Dialog, TextTable

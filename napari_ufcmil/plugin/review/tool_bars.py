@@ -4,12 +4,12 @@ from functools import partial
 
 from qtpy.QtWidgets import QPushButton, QWidget
 
-from ...reviews.strokes import COLOURS, StrokeKind
+from ...reviews.marks.strokes import COLOURS, StrokeKind
 from ..common.keys import with_key
 from ..common.style import icon_button
 from ..common.widgets import checked_style, tool_row
 from ..worklist.controller import WorklistController
-from .drawing import EDIT, RULER, DrawingController
+from .drawing import EDIT, NODE, RULER, SPLIT, DrawingController
 from .editor import ReviewEditor
 
 # Each tool's command, its icon, its label and its tooltip
@@ -20,14 +20,18 @@ TOOLS = {
     EDIT: ("edit", "vector_polyline_edit", "", "Move an outline or its points, or delete it"),
     RULER: ("ruler", "ruler", "", "Measure"),
 }
+_HINTS = {
+    RULER: "Drag across the slide to measure",
+    EDIT: "Click an outline. Then drag it or its points, or press Delete. Esc ends",
+    NODE: "Drag around the node. It replaces any node that it covers. Esc ends",
+    SPLIT: "Drag a line right across the node. Esc ends",
+}
 
 
 def tool_hint(drawing: DrawingController) -> str:
     """How to use the active tool; nothing if there is none."""
-    if drawing.tool in (None, RULER):
-        return "Drag across the slide to measure" if drawing.tool else ""
-    if drawing.tool == EDIT:
-        return "Click an outline. Then drag it or its points, or press Delete. Esc ends"
+    if drawing.tool is None or drawing.tool in _HINTS:
+        return _HINTS.get(drawing.tool or "", "")
     if drawing.polygons:
         return "Click each corner, and double-click the last. Esc ends"
     return "Drag around the tissue. Hold Space to move the slide. Esc ends"

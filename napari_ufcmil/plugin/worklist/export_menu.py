@@ -9,9 +9,10 @@ from qtpy.QtWidgets import QFileDialog, QMenu, QWidget
 
 from ...base.progress import Progress
 from ...model.card import export_model
-from ...reports.geojson import write_regions
+from ...reports.geojson import write_findings, write_regions
 from ...reports.slide_report import write_report
 from ...results.result import Result
+from ...reviews.cases.counting import NodeCounter
 from ...slide.discovery import slide_id
 from ..canvas.controller import CanvasController
 from ..common import recent
@@ -22,7 +23,10 @@ from .controller import WorklistController
 
 
 class ExportMenu(QMenu):
-    """Asks where to put each export. What it may contain is decided by the `Disclosure`."""
+    """Asks where to put each export. What it may contain is decided by the `Disclosure`.
+
+    `counted` gives the open case's nodes and deposits, and the open slide's index among its slides.
+    """
 
     def __init__(
         self,
@@ -32,15 +36,19 @@ class ExportMenu(QMenu):
         canvas: CanvasController,
         messages: Messages,
         tasks: TaskManager,
+        counted: Callable[[], tuple[NodeCounter, int]],
     ) -> None:
         super().__init__(parent)
+        self._counted = counted
         self._worklist, self._disclosure = worklist, worklist.disclosure
         self._analysis, self._canvas, self._messages = analysis, canvas, messages
         self.runner = tasks.runner(writes_files=True)
         self.case_pdf = self.addAction("Case report (PDF)…", partial(self._case, ".pdf"))
         self.case_html = self.addAction("Case report (HTML)…", partial(self._case, ".html"))
+        self.findings = self.addAction("Nodes and deposits of the case (CSV)…", self._findings)
         self.report = self.addAction("Slide report (HTML)…", self._report)
         self.regions = self.addAction("Regions for QuPath…", self._regions)
+        self.outlines = self.addAction("Nodes and deposits for QuPath…", self._outlines)
         self.table = self.addAction("Worklist (CSV)…", self._table)
         self.reviews = self.addAction("All reviews, audit and reports…", self._reviews)
         self.training = self.addAction("Reviews for training…", self._training)
@@ -49,12 +57,12 @@ class ExportMenu(QMenu):
 
     def _enable(self) -> None:
         self._worklist.sync()
-        for action in (self.report, self.regions):
+        for action in (self.report, self.regions, self.outlines):
             action.setEnabled(self._canvas.viewed is not None)
         self.model.setEnabled(self._analysis.model is not None)
         # Until all slides are looked up, reviews that are on disk would be missing.
         ready = self._disclosure.settled and bool(self._disclosure.slides)
-        for action in (self.training, self.case_pdf, self.case_html):
+        for action in (self.training, self.case_pdf, self.case_html, self.findings):
             action.setEnabled(ready)
         for action in (self.table, self.reviews):
             action.setEnabled(ready and not self._disclosure.blind)
@@ -67,6 +75,16 @@ class ExportMenu(QMenu):
         if export := self._disclosure.case_export():
             stem, write = export
             self._save_file(f"{stem}{suffix}", write)
+
+    def _findings(self) -> None:
+        if export := self._disclosure.findings_export():
+            self._save_file(f"{export[0]}-findings.csv", export[1])
+
+    def _outlines(self) -> None:
+        if (viewed := self._canvas.viewed) and (slide := self._worklist.current):
+            origin, counted = viewed.slide.source.info.bounds_origin, self._counted()
+            name = f"{slide_id(slide.path.name)}-findings.geojson"
+            self._save_file(name, lambda path: write_findings(path, origin, *counted))
 
     def _report(self) -> None:
         viewed, result, slide = self._canvas.viewed, self._complete_result(), self._worklist.current

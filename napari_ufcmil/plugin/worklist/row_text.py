@@ -77,7 +77,9 @@ def slide_text(
 
 def case_text(case: CaseView, analysis: AnalysisQueue) -> RowText:
     shown, own = case.reveal_answer(), case.own
-    if shown and shown.outcome:
+    if shown and all(own.answers) and shown.outcome == Outcome.NOT_CALIBRATED:
+        badge = Badge("Signed out" if own.signed else "To sign out", _DONE_COLOURS)
+    elif shown and shown.outcome:
         badge = Badge(case_headline(shown.answer), OUTCOME_COLOURS[shown.outcome])
     elif case.has_answer and not shown:
         badge = Badge("Hidden")
@@ -86,7 +88,9 @@ def case_text(case: CaseView, analysis: AnalysisQueue) -> RowText:
     else:
         badge = Badge("Needs review", OUTCOME_COLOURS[Outcome.NEEDS_REVIEW])
     read = sum(map(bool, own.answers))
-    progress = f"✓ {own.diagnosis}" if own.diagnosis and all(own.answers) else f"{read} read"
+    nodes = own.count.nodes
+    found = f"{len(own.count.positive)} of {len(nodes)} nodes" if nodes else own.diagnosis
+    progress = f"✓ {found}" if own.diagnosis and all(own.answers) else f"{read} read"
     missing = f"⚠ {len(own.absent)} missing · " if own.absent else ""
     name = f"{case.patient} · {count_with_noun(case.slide_count, 'slide')}"
     detail = case_counts(shown.answer) if shown else ""
@@ -109,6 +113,8 @@ def _waiting(analysis: AnalysisQueue, is_loading: bool) -> Badge:
 def _slide_remarks(slide: SlideView, row: SlideRow, classes: Classes, blind: bool) -> str:
     review, scores = slide.review, row.scores
     answer = review.verdict_among(classes) or UNSURE
+    if slide.is_of_nodes and answer in classes.names and len(classes.names) == 2:
+        answer = "negative" if answer == classes.negative_name else "positive"
     alpha = scores.calibration.alpha if scores and scores.calibration else None
     misfit = scores and ruling.size_mismatch(scores)
     remarks = {

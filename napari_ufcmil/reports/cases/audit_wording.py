@@ -1,7 +1,7 @@
 """The audit's wording, which the window, the reports and the command line share."""
 
 from ...base.errors import count_with_noun
-from ...reviews.audit import Alarm, Audit, AuditSummary, ErrorRate
+from ...reviews.cases.audit import Alarm, Audit, AuditSummary, ErrorRate
 from ..wording.vocabulary import in_100
 
 COLUMNS = ("Cases", "Promised", "Observed (95% interval)", "Wrong", "Needs review", "Warning")

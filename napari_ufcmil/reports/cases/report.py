@@ -1,34 +1,29 @@
-"""A case's report: the reader's diagnosis first, then the model's opinion.
+"""A case's report: the reader's findings first, and two lines of the model's at the end.
 
 Once it is signed, it shows what was signed, and all that came later stands apart.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import pairwise
 
-import numpy as np
-
-from ...base import units
-from ...base.errors import UfcmilError, count_with_noun, short_list
-from ...results.ruling import Outcome
-from ...reviews.audit import AuditSummary
-from ...reviews.case import Case
-from ...reviews.case_read import CaseRead
-from ...reviews.review import Review
+from ...base.errors import count_with_noun, short_list
+from ...reviews.cases.audit import AuditSummary
+from ...reviews.cases.case import Case
+from ...reviews.cases.case_read import CaseRead
 from ...reviews.sign_out import Opinion, ReportFindings, SignOut
-from ...slide.renderer import SlideRenderer
-from ...slide.slide import open_slide
-from ..drawing import chosen_picture
 from ..page import Block, Page
-from ..wording.verdicts import OUTCOME_COLOURS, describe_places
+from ..wording.findings import SIZE_RULES, lead_of, node_table, slide_diagnosis
+from ..wording.verdicts import diagnosis_label
 from . import audit_wording
-from .signing import opinion_of, pictured
+from .pictures import report_pictures
+from .signing import opinion_of
 
 _PAGE_NOTE = "UFC-MIL · For research; not a medical device"
 _NO_OPINION = "No model's opinion is part of this report."
+_KEY = "Orange lines are roughly where the reader confirmed tumour. Black rulers give its sizes."
 _MOST_NEGATIVE_ROWS = 12
+_PICTURE_MM = 76
 
 
 def case_page(case: Case, read: CaseRead, audits: AuditSummary | None) -> Page:
@@ -43,15 +38,22 @@ def case_page(case: Case, read: CaseRead, audits: AuditSummary | None) -> Page:
     title = f"Case {findings.patient}" if findings.patient else findings.slides[0].name
     page = Page(title, _PAGE_NOTE)
     page.blocks += _diagnosis(read, findings)
-    pictures, problems = _pictures(case, read, findings, signed)
-    page.add_pictures(pictures)
+    if findings.count.nodes:
+        names = [each.name for each in findings.slides]
+        page.blocks.append(Block("heading", "Lymph nodes"))
+        page.blocks.append(Block("table", rows=node_table(findings.count, names)))
+        page.blocks.append(Block("fine", SIZE_RULES))
+    page.blocks += _slides(findings)
+    pictures, problems = report_pictures(case, read, findings, signed)
+    page.blocks.append(Block("heading", "Pictures"))
+    if findings.count.nodes or findings.count.outside:
+        page.blocks.append(
+            Block("fine", "Teal lines are nodes. " * bool(findings.count.nodes) + _KEY)
+        )
+    page.add_pictures(pictures, 2, _PICTURE_MM)
     page.blocks += (Block("warning", problem) for problem in problems)
     page.blocks.append(Block("heading", "The model's opinion"))
-    page.blocks += _verdict(opinion) if opinion else [Block("text", _NO_OPINION)]
-    page.blocks += _slides(read.title, findings, opinion)
-    if opinion:
-        page.blocks.append(Block("heading", "Model card"))
-        page.blocks += (Block("fine", f"{text}.", f"{name}:") for name, text in opinion.card)
+    page.blocks += _two_lines(opinion) if opinion else [Block("text", _NO_OPINION)]
     if audits and (later := list(_unsigned_context(case, read, audits, signed))):
         page.blocks.append(Block("heading", "Not part of the signed report" if signed else "Also"))
         page.blocks += later
@@ -64,7 +66,9 @@ def local_time(at: str) -> str:
 
 def _diagnosis(read: CaseRead, findings: ReportFindings) -> Iterator[Block]:
     yield Block("heading", f"Diagnosis by {read.title}")
-    yield Block("lead", findings.counts, findings.diagnosis or "No diagnosis yet")
+    headline, details = lead_of(findings)
+    yield Block("lead", strong=headline)
+    yield Block("lead", details)
     last, blind = read.last_sign_out, " Read blind." * findings.blind
     state = _when(last) if last and last.findings else read.sign_out_state.capitalize()
     yield Block("text", f"{state}.{blind}")
@@ -95,78 +99,42 @@ def _amended(earlier: SignOut, amendment: SignOut) -> str:
     return f"{'; '.join(changes)}. " * bool(changes) + f"{replaced}."
 
 
-def _pictures(
-    case: Case, read: CaseRead, findings: ReportFindings, signed: SignOut | None
-) -> tuple[list[tuple[np.ndarray, str]], list[str]]:
-    """The report's pictures with their captions, and why any is lacking."""
-    places = {slide.digest[:16]: n for n, slide in enumerate(read.slides)}
-    found, problems = [], []
-    for slide in (findings.slides[n] for n in pictured(findings)):
-        problem = f"{slide.name} cannot be read, so there is no picture of it."
-        if (place := places.get(slide.digest)) is None:
-            problems.append(problem)
-            continue
-        marks = read.reviews[place]
-        if signed and signed.covers:
-            marks = marks.legacy or marks
-        elif signed:
-            outlines = next((e.outlines for e in marks.sign_outs if e.at == signed.at), ())
-            marks = Review(rulers=slide.rulers, strokes=outlines)
-        try:
-            with open_slide(case.entries[place].path) as opened:
-                renderer, mpp = SlideRenderer(opened), slide.mpp
-                for box in slide.pictures or [(0, 0, *opened.size)]:
-                    wide = f", {units.format_length((box[2] - box[0]) * mpp)} wide" if mpp else ""
-                    found.append((chosen_picture(renderer, box, marks), f"{slide.name}{wide}"))
-        except UfcmilError:
-            problems.append(problem)
-    return found, problems
+def _two_lines(opinion: Opinion) -> list[Block]:
+    return [Block("text", opinion.said), Block("fine", opinion.basis)]
 
 
-def _verdict(opinion: Opinion) -> Iterator[Block]:
-    yield Block("banner", opinion.summary, opinion.headline, OUTCOME_COLOURS[opinion.outcome])
-    yield from (Block("warning", warning) for warning in opinion.warnings)
-    yield Block("text", opinion.promise)
-    if opinion.small_print:
-        yield Block("fine", opinion.small_print)
-
-
-def _slides(reader: str, findings: ReportFindings, opinion: Opinion | None) -> Iterator[Block]:
-    """A row for each slide. In a large case, those that all call negative are only counted."""
-    negative, large = findings.classes.negative_name, len(findings.slides) > _MOST_NEGATIVE_ROWS
-    rows, plain = [], Counter[str]()
+def _slides(findings: ReportFindings) -> Iterator[Block]:
+    """A row for each slide. In a large case, the plainly negative ones are only counted."""
+    classes, large = findings.classes, len(findings.slides) > _MOST_NEGATIVE_ROWS
+    negative = diagnosis_label(classes.negative_name or "", classes, bool(findings.count.nodes))
+    rows, plain = [["Slide", "Block", "Stain", "Diagnosis", "Other measurements", "Note"]], 0
     for n, slide in enumerate(findings.slides):
-        said = [slide.answer, *([opinion.slides[n]] if opinion else [])]
-        is_plain = slide.answer and {*said} <= {negative, describe_places(0), ""}
-        if is_plain and large and not (slide.measured or slide.note):
-            plain[slide.answer] += 1
-        else:
-            rows.append([slide.name, *(each or "–" for each in said), slide.measured, slide.note])
+        answer = slide_diagnosis(findings, n)
+        if large and answer == negative and not (slide.measured or slide.note):
+            plain += 1
+            continue
+        rows.append([slide.name, slide.block, slide.stain_name, answer, slide.measured, slide.note])
     yield Block("heading", "Slides")
-    header = ["Slide", reader, *["Model"] * bool(opinion), "Measured", "Note"]
-    yield Block("table", rows=[header, *rows])
-    whose = "reader's " if opinion and opinion.outcome == Outcome.NOT_CALIBRATED else ""
-    for name, count in plain.items():
-        rest = count_with_noun(count, "slide")
-        yield Block("text", f"On the other {rest}, every {whose}answer is “{name}”.")
+    if rows[1:]:
+        filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+        yield Block("table", rows=list(zip(*filled, strict=True)))
+    if plain:
+        rest = f"{'other ' * bool(rows[1:])}{count_with_noun(plain, 'slide')}"
+        yield Block("text", f"On the {rest}, the diagnosis is “{negative}”.")
 
 
 def _unsigned_context(
     case: Case, read: CaseRead, audits: AuditSummary, signed: SignOut | None
 ) -> Iterator[Block]:
-    """The current state of other reads and of the audit, and any newer opinion of a model."""
+    """The current state of other reads and of the audit, and an opinion that was not signed."""
     for other in filter(None, (*case.reads, case.consensus)):
         if other.owner != read.owner:
             yield Block("text", _summary(other, read), f"{other.title}:")
-    if signed and (now := opinion_of(case)):
-        then = signed.opinion
-        if then is None or (then.headline, then.card) != (now.headline, now.card):
-            yield Block("text", dict(now.card)["File"], "The model's opinion now:")
-            yield from _verdict(now)
+    if signed and (now := opinion_of(case)) and not signed.opinion:
+        yield from _two_lines(now)
     for audit in audits.each:
-        if case.answer and audit.model == case.answer.model.label:
-            said = f"Audit: {audit_wording.conclusion(audit)}"
-            yield Block("warning" if audit.alarm else "fine", said)
+        if audit.alarm and case.answer and audit.model == case.answer.model.label:
+            yield Block("fine", f"Audit of the model: {audit_wording.conclusion(audit)}")
 
 
 def _summary(other: CaseRead, read: CaseRead) -> str:

@@ -10,10 +10,10 @@ from ...base.errors import UfcmilError, count_with_noun, short_list
 from ...base.files import require_writable, text_digest
 from ...base.progress import Progress, with_progress
 from ...model.card import ModelCard
-from ...reviews.agreement import agreements, differences
-from ...reviews.audit import audit
-from ...reviews.case import Case
-from ...reviews.case_read import CaseRead
+from ...reviews.cases.agreement import agreements, differences
+from ...reviews.cases.audit import audit
+from ...reviews.cases.case import Case
+from ...reviews.cases.case_read import CaseRead
 from ...reviews.reads import owner_of
 from ...reviews.storage.store import UnlistedReviews
 from ...tables.csv_file import write_csv
@@ -52,6 +52,7 @@ def write_reviews(
     tables = {
         "reviews": review_tables.reviews_table(listed),
         "case_reviews": review_tables.cases_table(cases, names),
+        "findings": review_tables.findings_table(e for case in cases for e in case.reads),
         "history": review_tables.history_table(listed),
         "agreement": review_tables.agreement_table(agreed),
         "differences": review_tables.differences_table(differing),

@@ -1,17 +1,20 @@
 """The tables of all readers' reviews. Each `*_table` function returns a header and rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...base import units
-from ...reviews.agreement import Agreement, Difference, readers_in
-from ...reviews.audit import AuditSummary
-from ...reviews.case import Case
+from ...reviews.cases.agreement import Agreement, Difference, readers_in
+from ...reviews.cases.audit import AuditSummary
+from ...reviews.cases.case import Case
+from ...reviews.cases.case_read import CaseRead
 from ...reviews.history import describe_conflicts
+from ...reviews.marks.rulers import ruler_line, ruler_px
+from ...reviews.node_count import EXTENSION, CountedDeposit, NodeCount, NodeState
 from ...reviews.reads import MODEL, Read, edits_in_order
-from ...reviews.review import ruler_px
 from ...reviews.storage.store import UnlistedReviews
 from ...tables.file_names import distinct_names
+from ..wording.findings import node_names
 from .audit_wording import ALARM_NAMES
 
 Table = tuple[Sequence[str], Iterable[Sequence[object]]]
@@ -64,23 +67,34 @@ def cases_table(cases: Sequence[Case], reports: dict[Case, str]) -> Table:
     header = (
         *("patient_id", "reader", "verdict", "blind", "slides", "positive_slides"),
         *("largest_focus_mm", "signed_out", "comment", "model_verdict", "slide_ids", "report"),
-        "amendments",
+        *("amendments", "nodes_examined", "nodes_positive", "nodes_isolated_cells"),
+        *("nodes_undetermined", "size_class", "extranodal_extension", "deposits_outside"),
     )
     rows = (
         (
             *(case.patient, read.title, read.diagnosis, read.blind, case.slide_count),
             "" if case.classes.negative is None else len(read.positives),
-            units.millimetres(read.largest_focus_um) or "",
+            _millimetres(read.count.largest),
             *((read.signed.at, read.signed.comment) if read.signed else ("", "")),
             case.answer.verdict_name if case.answer else "",
             ";".join([*(entry.name for entry in case.entries), *case.absent]),
             reports.get(case, ""),
             read.last_sign_out.amendment if read.last_sign_out else "",
+            *_node_cells(read.count),
         )
         for case in cases
         for read in filter(None, (*case.reads, case.consensus))
     )
     return header, rows
+
+
+def findings_table(reads: Iterable[CaseRead]) -> Table:
+    """A row for each deposit, and one for each node that has none."""
+    header = (
+        *("patient_id", "reader", "slide_id", "block", "stain", "node", "node_state", "sections"),
+        *("x", "y", "length_mm", "size_class", "extranodal_extension", "signed_out"),
+    )
+    return header, (row for read in reads for row in _findings_rows(read))
 
 
 def agreement_table(agreements: Sequence[Agreement]) -> Table:
@@ -120,6 +134,47 @@ def audit_table(audits: AuditSummary) -> Table:
         for rate in audit.rates
     )
     return header, rows
+
+
+def _millimetres(deposit: CountedDeposit | None) -> float | str:
+    return units.millimetres(deposit.size_um) if deposit and deposit.size_um else ""
+
+
+def _node_cells(count: NodeCount) -> Sequence[object]:
+    if not count.nodes:
+        return [""] * 7
+    return (
+        *(len(count.nodes), len(count.positive)),
+        *map(count.with_state, (NodeState.ISOLATED_CELLS, NodeState.UNDETERMINED)),
+        count.largest.state.label if count.largest else "",
+        EXTENSION[count.extension] if count.positive or count.extension else "",
+        len(count.outside),
+    )
+
+
+def _findings_rows(read: CaseRead) -> Iterator[Sequence[object]]:
+    count, slides = read.count, read.findings.slides
+    signed, names = read.signed.at if read.signed else "", [each.name for each in slides]
+
+    def row(slide: int, node: Sequence[object], deposit: Sequence[object]) -> Sequence[object]:
+        where = (slides[slide].name, slides[slide].block, slides[slide].stain_name)
+        return (read.patient, read.title, *where, *node, *deposit, signed)
+
+    def cells(deposit: CountedDeposit, in_node: bool) -> Sequence[object]:
+        centre = map(round, ruler_line(deposit.ruler).centroid.coords[0])
+        classed = (deposit.state.label, EXTENSION[deposit.extension]) if in_node else ("", "")
+        return (*centre, _millimetres(deposit), *classed)
+
+    for number, node in enumerate(count.nodes, 1):
+        own = (number, node.state.label, node_names(node, names))
+        yield from (row(each.slide, own, cells(each, True)) for each in node.deposits)
+        if not node.deposits:
+            yield row(node.names[0].slide, own, [""] * 5)
+    for state, deposits in (
+        ("outside" * bool(count.nodes), count.outside),
+        ("unassigned", count.unassigned),
+    ):
+        yield from (row(each.slide, ("", state, ""), cells(each, False)) for each in deposits)
 
 
 def _review_row(listed: SlideReview) -> Sequence[object]:

@@ -1,30 +1,19 @@
 """Signing out a case, which freezes its report, and amending that report."""
 
-from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
-from ...base import units
-from ...base.errors import UfcmilError, short_list
-from ...results.case_verdict import CaseVerdict
-from ...reviews.case import Case
-from ...reviews.entry import Entry
-from ...reviews.review import UNSURE, Review
-from ...reviews.sign_out import Opinion, ReportFindings, SignOut
+from ...base.errors import UfcmilError, count_with_noun, short_list
+from ...reviews.cases.case import Case
+from ...reviews.node_edits import stating_extension
+from ...reviews.review import Review
+from ...reviews.sign_out import Opinion, SignOut
 from ...reviews.storage.log import time_now
-from ..wording.model_facts import model_facts
-from ..wording.verdicts import (
-    case_counts,
-    case_headline,
-    case_verdict_promise,
-    case_why_review,
-    describe_places,
-)
+from ..wording.verdicts import case_verdict_promise
 from ..wording.vocabulary import CLINICAL
-from ..wording.warnings import all_warnings
+from .pictures import views_of
 
-_OVERVIEWS, _NAMED = 3, 4
-_FOCUS_CAVEAT = "Its focus is the extent of whole suspicious patches, not a measurement."
+_NAMED = 4
 
 
 def require_signable(case: Case) -> None:
@@ -42,68 +31,54 @@ def require_signable(case: Case) -> None:
         raise UfcmilError(
             f"First settle what two windows gave differently for {short_list(split, _NAMED)}."
         )
+    if questions := list(case.own.counter.open_questions()):
+        raise UfcmilError(f"{case.name} cannot be signed out yet. {' '.join(questions[:_NAMED])}")
 
 
-def sign_out(case: Case, comment: str) -> None:
-    """Sign the reader's findings and the model's opinion as they stand, in each slide's review."""
-    own, last = case.own, case.own.last_sign_out
+def sign_out(case: Case, comment: str, no_extension: bool = False) -> None:
+    """Sign the reader's findings and the model's opinion as they stand, in each slide's review.
+
+    `no_extension` first states that extranodal extension is absent, wherever it is not stated.
+    """
+    own, last = case.own.without_extension if no_extension else case.own, case.own.last_sign_out
+    if no_extension:
+        for entry, deposits in zip(case.entries, case.own.unstated_deposits, strict=True):
+            entry.edit_review(partial(stating_extension, deposits=deposits, stated=False))
     if last and own.signed and last.comment == comment:
         return
     amendment = last.amendment + 1 if last else 0
     signed = SignOut(time_now(), "", comment, amendment, own.findings, opinion_of(case))
-    shown = pictured(own.findings)
-    for n, entry in enumerate(case.entries):
-        outlines = own.reviews[n].all_strokes if n in shown else ()
-        copy = replace(signed, outlines=outlines)
+    shown = {view.slide for view in views_of(own.findings)}
+    for n, (entry, review) in enumerate(zip(case.entries, own.reviews, strict=True)):
+        marks = review if n in shown else Review()
+        copy = replace(
+            signed,
+            outlines=marks.unmeasured_strokes,
+            sections=marks.sections,
+            deposits=marks.deposits,
+        )
         entry.edit_review(partial(_signed, copy, own.slides[n].mpp, entry.file_mpp))
 
 
-def pictured(findings: ReportFindings) -> list[int]:
-    """The indices of the slides to picture: those with chosen views, else the first positive."""
-    other = ("", UNSURE, findings.classes.negative_name)
-    chosen = [n for n, slide in enumerate(findings.slides) if slide.pictures]
-    positive = [n for n, slide in enumerate(findings.slides) if slide.answer not in other]
-    return chosen or positive[:_OVERVIEWS] or [0]
-
-
 def opinion_of(case: Case) -> Opinion | None:
-    """The model's part of a report. It reads the results of the positive slides."""
+    """The model's part of a report. It gives no advice, since the reader's diagnosis follows it."""
     if (answer := case.answer) is None:
         return None
-    calibrated = answer.card.calibration is not None
-    slides = defaultdict(list)
-    for entry in case.entries:
-        for warning in all_warnings(entry.scores, CLINICAL) if entry.scores else ():
-            slides[warning].append(entry.name)
-    warnings = (
-        f"{short_list(names, _NAMED)}: " * (len(names) < len(case.entries)) + warning
-        for warning, names in slides.items()
-    )
-    return Opinion(
-        case_headline(answer),
-        answer.outcome,
-        describe_opinion(answer, case.largest_focus_um) if calibrated else case_counts(answer),
-        tuple(warnings),
-        case_verdict_promise(answer, CLINICAL),
-        _FOCUS_CAVEAT * bool(case.largest_focus_um),
-        (("File", answer.model.label), *model_facts(answer.card, CLINICAL)),
-        tuple(_slide_opinion(answer, n, entry) for n, entry in enumerate(case.entries)),
-    )
-
-
-def describe_opinion(answer: CaseVerdict, focus_um: float) -> str:
-    """The line below a case's verdict. `focus_um` is 0 if it is not known."""
-    focus = f"largest focus about {units.format_length(focus_um)}" if focus_um else ""
-    counts = ", ".join(filter(None, (case_counts(answer), focus)))
-    possible = ", ".join(f"“{name}”" for name in answer.possible_classes) or "no class fits well"
-    sentences = (counts and f"{counts}.", f"Not excluded: {possible}.", case_why_review(answer))
-    return " ".join(filter(None, sentences))
-
-
-def _slide_opinion(answer: CaseVerdict, index: int, entry: Entry) -> str:
-    if (places := answer.slide_places[index]) is not None:
-        return describe_places(places)
-    return answer.slide_verdict(index) or ("failed" if entry.error else "")
+    model = f"Model: {answer.card.mark_if_demo(answer.model.label)}."
+    if answer.slides_without_result:
+        model += f" It has no result for {count_with_noun(answer.slides_without_result, 'slide')}."
+    if answer.verdict is not None:
+        said = f"The model called the case “{answer.verdict_name}”."
+        if case.own.diagnosis not in ("", answer.verdict_name):
+            said += " The reader's diagnosis above differs, and is the one that counts."
+        return Opinion(said, f"{model} {case_verdict_promise(answer, CLINICAL)}")
+    said = "The model gave no verdict."
+    if answer.card.calibration is None:
+        model += " It is not calibrated, and guarantees nothing."
+        if answer.places is not None:
+            places = count_with_noun(answer.places, "place") if answer.places else "no place"
+            said = f"The model pointed to {places}, and gave no verdict."
+    return Opinion(said, model)
 
 
 def _signed(signed: SignOut, mpp: float | None, file_mpp: float | None, review: Review) -> Review:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...base import units
 from ...base.errors import count_with_noun
 from ...base.settings import Classes
 from ...model.card import ModelCard
@@ -78,7 +79,7 @@ def describe_places(count: int | None) -> str:
     return f"{count_with_noun(count, 'place') if count else 'No place'} to check"
 
 
-def diagnosis_label(name: str, classes: Classes) -> str:
+def diagnosis_label(name: str, classes: Classes, of_nodes: bool = False) -> str:
     """Return the words for a reader's diagnosis, such as "Negative for tumour" for "normal"."""
     lesion = lesion_name(classes)
     plain = (
@@ -86,7 +87,8 @@ def diagnosis_label(name: str, classes: Classes) -> str:
     )
     if not (plain and len(classes.names) == 2 and name in classes.names):
         return name
-    return f"{'Positive' if name == lesion else 'Negative'} for {lesion}"
+    sought = "carcinoma" if of_nodes and lesion in ("tumour", "tumor") else lesion
+    return f"{'Positive' if name == lesion else 'Negative'} for {sought}"
 
 
 def case_headline(case: CaseVerdict) -> str:
@@ -102,12 +104,23 @@ def case_counts(case: CaseVerdict) -> str:
     """Say how many of a case's slides are positive, need review, or have no result."""
     parts = []
     if case.card.calibration and case.card.classes.negative is not None:
-        parts.append(f"{len(case.positives)} of {len(case.slide_sets)} positive")
+        parts.append(
+            f"{len(case.positives)} of {count_with_noun(len(case.slide_sets), 'slide')} positive"
+        )
     if case.card.calibration and case.slides_to_review:
         parts.append(f"{case.slides_to_review} to review")
     if case.slides_without_result:
         parts.append(f"{case.slides_without_result} without a result")
     return ", ".join(parts)
+
+
+def describe_opinion(case: CaseVerdict, focus_um: float) -> str:
+    """Return the line below a case's verdict. `focus_um` is 0 if it is not known."""
+    focus = f"largest focus about {units.format_length(focus_um)}" if focus_um else ""
+    counts = ", ".join(filter(None, (case_counts(case), focus)))
+    possible = ", ".join(f"“{name}”" for name in case.possible_classes) or "no class fits well"
+    sentences = (counts and f"{counts}.", f"Not excluded: {possible}.", case_why_review(case))
+    return " ".join(filter(None, sentences))
 
 
 def case_why_review(case: CaseVerdict) -> str:

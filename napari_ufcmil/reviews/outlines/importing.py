@@ -12,8 +12,8 @@ from shapely.affinity import translate
 from ...base.errors import UfcmilError, short_list
 from ...results.outlines import FLAGGED_NAME
 from ...slide.slide import WholeSlide
+from ..marks.strokes import Stroke, StrokeKind
 from ..review import Review
-from ..strokes import Stroke, StrokeKind
 from .qupath import read_qupath
 
 # QuPath writes two decimals.

@@ -19,7 +19,9 @@ from ...base.file_format import NewerFormatError, require_readable_version
 from ...legacy.review_format import LEGACY_VERSIONS, review_as_event
 from ...slide.scale import is_plausible
 from ..events import Event
+from ..marks.rulers import ruler_px
 from ..review import Review
+from ..sign_out import SignOut
 from ..trail import Field
 
 REVIEW_VERSION, LOG_SUFFIX = 4, ".jsonl"
@@ -125,7 +127,11 @@ def _is_plausible_field(field: Field) -> bool:
 
 def _validation_error(review: Review) -> str:
     drawn = [*review.strokes, *(each for signed in review.sign_outs for each in signed.outlines)]
-    outlines = shapely.from_wkt([*review.regions, *(each.wkt for each in drawn)])
+    holders: list[Review | SignOut] = [review, *review.sign_outs]
+    sections = [each for holder in holders for each in holder.sections]
+    deposits = [each for holder in holders for each in holder.deposits]
+    shapes = [each.wkt for each in drawn] + [each.wkt for each in sections]
+    outlines = shapely.from_wkt([*review.regions, *shapes, *(e.wkt for e in deposits if e.wkt)])
     pictured = (each.pictures for signed in review.sign_outs for each in signed.slides)
     times = [each.at for each in review.history] + [each.at for each in review.sign_outs]
     offered = review.classes.names if review.classes else ()
@@ -135,6 +141,11 @@ def _validation_error(review: Review) -> str:
             each.geom_type.endswith("Polygon") and each.area > 0 for each in outlines
         ),
         "an outline crosses itself": not shapely.is_valid(outlines[len(review.regions) :]).all(),
+        "a node has no id": not all(each.ids for each in sections),
+        "a deposit's ruler is not a part of the slide": not all(
+            ruler_px(each.ruler) and max(map(abs, each.ruler)) <= 10 * limits.SLIDE_SIDE_PX
+            for each in deposits
+        ),
         "a picture is not a part of the slide": not all(
             1 <= side <= limits.SLIDE_SIDE_PX
             for left, top, right, bottom in chain(review.pictures, *pictured)

@@ -15,7 +15,7 @@ from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.settings import Classes
 from napari_ufcmil.base.text import normalise_name
 from napari_ufcmil.model.card import ModelCard
-from napari_ufcmil.reviews.strokes import Stroke
+from napari_ufcmil.reviews.marks.strokes import Stroke
 from napari_ufcmil.slide.fingerprint import fingerprint_in
 from napari_ufcmil.uncertainty.quantiles import USUAL_ALPHAS, default_alpha, patients_needed
 

@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model.card import ModelCard
-from ..results.case_verdict import CaseVerdict
-from ..results.ruling import reasons_against_negative
-from ..results.warnings import Reason
-from ..slide.fingerprint import fingerprint_in
-from ..uncertainty.conformal import Calibration
-from ..uncertainty.monitoring import FALSE_ALARM_RATE, alarm_raised, clopper_pearson
-from ..uncertainty.slide_rules import SlideRule, Support
-from ..uncertainty.true_error_rate import TrueErrorRate
+from ...model.card import ModelCard
+from ...results.case_verdict import CaseVerdict
+from ...results.ruling import reasons_against_negative
+from ...results.warnings import Reason
+from ...slide.fingerprint import fingerprint_in
+from ...uncertainty.conformal import Calibration
+from ...uncertainty.monitoring import FALSE_ALARM_RATE, alarm_raised, clopper_pearson
+from ...uncertainty.slide_rules import SlideRule, Support
+from ...uncertainty.true_error_rate import TrueErrorRate
+from ..review import UNSURE
 from .case import Case
 from .case_read import CaseRead
-from .review import UNSURE
 
 
 class Alarm(IntEnum):

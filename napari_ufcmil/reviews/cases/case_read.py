@@ -4,13 +4,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ..base import units
-from ..base.settings import Classes
-from ..base.text import normalise_name
-from ..legacy.review_format import sign_out_digest
-from .reads import CONSENSUS
-from .review import UNSURE, Review, ruler_length, ruler_px
-from .sign_out import ReportFindings, SignOut, SlideFindings
+from ...base.errors import count_with_noun
+from ...base.settings import Classes
+from ...base.text import normalise_name
+from ...legacy.review_format import sign_out_digest
+from ..marks.findings import Deposit
+from ..marks.rulers import ruler_length, ruler_px
+from ..node_count import NodeCount
+from ..node_edits import stating_extension
+from ..reads import CONSENSUS
+from ..review import UNSURE, Review
+from ..sign_out import ReportFindings, SignOut, SlideFindings
+from .counting import NodeCounter, ReadSlide
 
 
 class MeasuredSlide(NamedTuple):
@@ -77,29 +82,74 @@ class CaseRead:
         return replace(self, reviews=tuple(each.without_opinions for each in self.reviews))
 
     @cached_property
+    def unstated_deposits(self) -> list[list[Deposit]]:
+        """Each slide's deposits in positive nodes, of which no extranodal extension is stated."""
+        asked = {node.names[0] for node in self.count.positive if node.extension is None}
+        return [
+            [e for e in review.deposits if self.counter.home_of(n, e) in asked]
+            for n, review in enumerate(self.reviews)
+        ]
+
+    @property
+    def without_extension(self) -> "CaseRead":
+        """The read with extranodal extension stated as absent, wherever it was not stated."""
+        pairs = zip(self.reviews, self.unstated_deposits, strict=True)
+        return replace(self, reviews=tuple(stating_extension(*pair, False) for pair in pairs))
+
+    @cached_property
     def answered_at(self) -> str:
         return max(review.answered_at for review in self.reviews)
 
-    @property
-    def largest_focus_um(self) -> float:
-        """The length of the longest ruler on a positive slide, or 0."""
-        rulers = ((e, self.slides[n].mpp) for n in self.positives for e in self.reviews[n].rulers)
-        return max((ruler_px(ruler) * mpp for ruler, mpp in rulers if mpp), default=0.0)
+    @cached_property
+    def counter(self) -> NodeCounter:
+        pairs = zip(self.slides, self.reviews, strict=True)
+        return NodeCounter([ReadSlide(*slide, review) for slide, review in pairs])
 
     @property
+    def count(self) -> NodeCount:
+        """The nodes and the deposits. A case without nodes has a plain diagnosis."""
+        return self.counter.count
+
+    @cached_property
+    def tally(self) -> str:
+        """The counts and the size classes, by which readers are compared."""
+        return _tally(self.count, any(each.nodes_listed for each in self.reviews))
+
+    @cached_property
+    def tallies(self) -> tuple[str, ...]:
+        """The `tally` of each slide that has a diagnosis."""
+        return tuple(
+            _tally(self.count.on_slide(n), review.nodes_listed) if review.answer else ""
+            for n, review in enumerate(self.reviews)
+        )
+
+    @cached_property
     def counts(self) -> str:
-        """The numbers of positive, unsure and unread slides, in words."""
-        slides, focus = len(self.reviews), self.largest_focus_um
+        """What was found, in words: in nodes if the case has any, and else in slides."""
+        slides, count = len(self.reviews), self.count
         unsure, unread = self.answers.count(UNSURE), self.answers.count("")
-        parts = {
-            f"{len(self.positives)} of {slides} positive": (
-                self.classes.negative is not None and unread < slides
-            ),
-            f"{unsure} unsure": unsure,
-            f"{unread} not {'settled' if self.owner == CONSENSUS else 'read'}": unread,
-            f"largest focus {units.format_length(focus)}": focus,
+        found = count.summary
+        if count.nodes:
+            if other := sum(not (e.sections or e.deposits) for e in self._positive_reviews):
+                found.append(f"tumour on {count_with_noun(other, 'slide')} without nodes")
+            if unlisted := sum(
+                bool(e.answer and not (e.nodes_listed or e.stain)) for e in self.reviews
+            ):
+                found.append(f"nodes not counted on {count_with_noun(unlisted, 'slide')}")
+        elif self.classes.negative is not None and unread < slides:
+            found.insert(0, f"{len(self.positives)} of {count_with_noun(slides, 'slide')} positive")
+        lacking = {
+            "unsure": unsure,
+            "not settled" if self.owner == CONSENSUS else "not read": unread,
+            "missing": len(self.absent),
         }
-        return ", ".join(part for part, holds in parts.items() if holds)
+        found += (f"{count_with_noun(n, 'slide')} {why}" for why, n in lacking.items() if n)
+        return "; ".join(found)
+
+    @property
+    def _positive_reviews(self) -> list[Review]:
+        """Those of the positive slides that add nodes, if they have any."""
+        return [self.reviews[n] for n in self.positives if n in self.counter.counted_slides]
 
     @cached_property
     def findings(self) -> ReportFindings:
@@ -108,12 +158,14 @@ class CaseRead:
             SlideFindings(
                 *(slide.name, slide.digest[:16], answer, review.note, slide.mpp),
                 ", ".join(ruler_length(each, slide.mpp) for each in review.rulers),
-                *(review.rulers, review.pictures),
+                *(review.rulers, review.pictures, review.block.strip(), review.stain.strip()),
             )
             for slide, review, answer in zip(self.slides, self.reviews, self.answers, strict=True)
         )
         said = (self.diagnosis, self.counts, self.blind)
-        return ReportFindings(self.patient, self.classes, *said, tuple(slides), self.absent)
+        return ReportFindings(
+            self.patient, self.classes, *said, tuple(slides), self.absent, self.count
+        )
 
     @cached_property
     def sign_outs(self) -> list[SignOut]:
@@ -167,3 +219,9 @@ class CaseRead:
         )
         covered = sign_out_digest(self.patient, slides) == signed.covers
         return replace(signed, findings=then.findings) if covered else signed
+
+
+def _tally(count: NodeCount, nodes_listed: bool) -> str:
+    """Having listed no node is a count, while never having looked for any is none."""
+    none = "no node counted" if nodes_listed and not count.nodes else ""
+    return ", ".join(filter(None, (none, count.tally)))

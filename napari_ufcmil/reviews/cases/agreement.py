@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from ..results.ruling import NEEDS_REVIEW
-from ..uncertainty.kappa import Kappa, cohens_kappa
+from ...results.ruling import NEEDS_REVIEW
+from ...uncertainty.kappa import Kappa, cohens_kappa
+from ..reads import MODEL
+from ..review import UNSURE
 from .case import Case
-from .reads import MODEL
-from .review import UNSURE
 
 ABOUT_KAPPA = (
     "κ is 1 for full agreement and 0 for that of chance. It takes each reader's blind answer where "
-    "there is one, and leaves out “unsure” and “needs review”. Its interval counts patients."
+    "there is one, and leaves out “unsure” and “needs review”. Two readers agree only if their "
+    "counts of nodes and their size classes do. Its interval counts patients."
 )
 _UNDECIDED = (UNSURE, NEEDS_REVIEW)
 
@@ -53,6 +54,7 @@ class Difference(NamedTuple):
 class _Answer(NamedTuple):
     answer: str
     blind: bool = True
+    tally: str = ""
 
 
 def agreements(cases: Sequence[Case]) -> list[Agreement]:
@@ -81,12 +83,15 @@ def differences(cases: Sequence[Case]) -> list[Difference]:
         for n, verdict in enumerate(_verdicts(case, model)):
             entry = case.entries[n]
             answers = {read.title: read.answers[n] for read in case.reads if read.answers[n]}
-            readers = set(answers.values())
-            if readers and len((readers | {verdict}) - {"", NEEDS_REVIEW}) > 1:
+            readers, disputed = set(answers.values()), entry in case.disputed
+            if disputed or (readers and len((readers | {verdict}) - {"", NEEDS_REVIEW}) > 1):
+                if disputed and len(readers) == 1:
+                    tallied = (read for read in case.reads if read.tallies[n])
+                    answers |= {e.title: f"{e.answers[n]} ({e.tallies[n]})" for e in tallied}
                 consensus = case.consensus.answers[n] if case.consensus else ""
                 answers |= {MODEL: verdict} if verdict else {}
                 slide = (entry.id, entry.name, case.patient)
-                found.append(Difference(*slide, answers, entry in case.disputed, consensus))
+                found.append(Difference(*slide, answers, disputed, consensus))
     return sorted(found, key=lambda each: not each.between_readers)
 
 
@@ -113,11 +118,14 @@ def _first_answers(case: Case, unit: str, model: str | None) -> dict[str, list[_
     reads = {read.title: read.as_first_read for read in case.reads}
     if unit == "slides":
         return {
-            title: [_Answer(a, e.blind) for a, e in zip(read.answers, read.reviews, strict=True)]
+            title: [
+                _Answer(answer, read.reviews[n].blind, read.tallies[n])
+                for n, answer in enumerate(read.answers)
+            ]
             for title, read in reads.items()
         } | {MODEL: [*map(_Answer, _verdicts(case, model))]}
     ours = case.answer and case.answer.model.sha256 == model and not case.waiting
-    return {title: [_Answer(read.diagnosis, read.blind)] for title, read in reads.items()} | {
+    return {title: [_Answer(e.diagnosis, e.blind, e.tally)] for title, e in reads.items()} | {
         MODEL: [_Answer(case.answer.verdict_name if case.answer and ours else "")]
     }
 
@@ -130,13 +138,25 @@ def _agreement(
         for pairs in patients
     ]
     pairs = [pair for each in decided for pair in each]
+    categories = [[_categories(*pair) for pair in each] for each in decided]
     return Agreement(
         first,
         second,
         unit,
         len(pairs),
-        sum(one.answer == other.answer for one, other in pairs),
+        sum(one == other for each in categories for one, other in each),
         sum(one.blind and other.blind for one, other in pairs),
         sum(map(len, patients)) - len(pairs),
-        cohens_kappa([[(one.answer, other.answer) for one, other in each] for each in decided]),
+        cohens_kappa(categories),
     )
+
+
+def _categories(one: _Answer, other: _Answer) -> tuple[str, str]:
+    """Two answers as categories for κ, which are equal only if their counts are too.
+
+    The counts themselves are no categories: agreeing by chance would then seem almost impossible.
+    """
+    tallies = {one.tally, other.tally} - {""}
+    if len(tallies) < 2 or one.answer != other.answer:
+        return one.answer, other.answer
+    return one.answer, f"{other.answer}, with another count"

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from ..base.settings import Classes
-from ..base.text import normalise_name
-from ..results.case_verdict import CaseVerdict, judge_case
-from ..results.ruling import Outcome
+from ...base.settings import Classes
+from ...base.text import normalise_name
+from ...results.case_verdict import CaseVerdict, judge_case
+from ...results.ruling import Outcome
+from ..entry import Entry, EntryState
+from ..reads import CONSENSUS, UNNAMED, Read, owner_of, title_of
+from ..review import Review
+from ..storage.store import UnlistedReviews
 from .case_read import CaseRead, MeasuredSlide
-from .entry import Entry, EntryState
-from .reads import CONSENSUS, UNNAMED, Read, owner_of, title_of
-from .review import Review
-from .storage.store import UnlistedReviews
 
 _key_of = lru_cache(maxsize=2**14)(normalise_name)
 
@@ -102,9 +102,13 @@ class Case:
 
     @cached_property
     def disputed(self) -> set[Entry]:
-        """The slides on which readers' current answers differ."""
-        said = zip(self.entries, *(read.answers for read in self.reads), strict=True)
-        return {entry for entry, *answers in said if len({*answers} - {""}) > 1}
+        """The slides on which readers' current answers, counts or size classes differ."""
+        return {
+            entry
+            for n, entry in enumerate(self.entries)
+            if len({read.answers[n] for read in self.reads} - {""}) > 1
+            or (self.reads[1:] and len({read.tallies[n] for read in self.reads} - {""}) > 1)
+        }
 
     @cached_property
     def _by_owner(self) -> list[dict[str, Read]]:

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from ..results.outlines import (
+from ...results.outlines import (
     CLEAN_NAMES,
     IGNORED_NAMES,
     LESION_NAMES,

@@ -1,0 +1,1 @@
+"""Nodes and deposits on the slide: how they are drawn, moved, listed and changed."""

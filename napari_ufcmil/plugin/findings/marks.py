@@ -1,0 +1,109 @@
+"""Painting nodes and deposits over the slide, each with a label that opens its menu."""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+
+import numpy as np
+import shapely
+from qtpy.QtCore import QLineF, QPointF, QRectF
+from qtpy.QtGui import QColor, QPainter, QTransform
+from shapely.geometry.base import BaseGeometry
+
+from ...reports.wording.findings import describe_node
+from ...results.outlines import rings
+from ...reviews.cases.counting import NodeCounter
+from ...reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR, Deposit, SlideNode
+from ...reviews.marks.rulers import Ruler, ruler_px
+from ..canvas.painting import Curves, paint_tag, tag_box, thin_pen, zoom_of
+from ..common.style import GROUND
+from ..places.marks import OPEN_COLOUR
+from ..review.marks import paint_ruler_line
+from ..review.pointer_tools import NEAR_PX
+from .deposits import LEAST_RULER_REACHES
+
+Finding = SlideNode | Deposit | Ruler
+Tags = list[tuple[QRectF, Finding]]
+
+# Below, above, left and right: where a label is tried. Places have their numbers above them.
+_SIDES = np.array([(0, 1), (0, -1), (-1, 0), (1, 0)])
+_NOTICES_PX = 52
+_DASHES, _HALO = (6, 4), QColor(255, 255, 255, 200)
+
+
+def paint_nodes(
+    painter: QPainter,
+    to_screen: QTransform,
+    area: QRectF,
+    counter: NodeCounter,
+    slide: int,
+    unseen: Collection[int],
+) -> Tags:
+    """Paint a slide's nodes. One that is `unseen`, by its number, is dashed."""
+    tags, clear = Tags(), area.adjusted(0, _NOTICES_PX, 0, 0)
+    for node in counter.slides[slide].nodes:
+        is_seen = node.number not in unseen
+        line = thin_pen(NODE_COLOUR, 1.5, () if is_seen else _DASHES)
+        _curves(node.shape).paint(painter, to_screen, thin_pen(_HALO, 3), line)
+        text = f"{describe_node(counter, slide, node)}{' ✓' * is_seen}"
+        points = _on_screen(node.shape, to_screen)
+        box = tag_box(painter, QPointF(), text)
+        half = np.array([box.width(), box.height()]) / 2
+        ends = points[(points @ _SIDES.T).argmax(0)] + _SIDES * (half + 3) - half
+        corners = [QPointF(*each) for each in ends.tolist()]
+        if free := _first_free([box.translated(each) for each in corners], clear, tags):
+            tags.append((paint_tag(painter, free.topLeft(), text, NODE_COLOUR), node))
+    return tags
+
+
+def paint_deposits(
+    painter: QPainter,
+    to_screen: QTransform,
+    area: QRectF,
+    deposits: Sequence[Deposit],
+    proposed: Deposit | None,
+    mpp: float | None,
+    earlier: Tags,
+) -> Tags:
+    """Paint the confirmed deposits, and the proposed one in the colour of an open place."""
+    tags, least_px = Tags(), LEAST_RULER_REACHES * NEAR_PX / zoom_of(to_screen)
+    by_size = sorted(deposits, key=lambda each: -ruler_px(each.ruler))
+    for deposit in filter(None, (proposed, *by_size)):
+        colour, line = DEPOSIT_COLOUR, to_screen.map(QLineF(*deposit.ruler))
+        pens = thin_pen(_HALO, 3.5), thin_pen(colour, 2)
+        if deposit is proposed:
+            colour, pens = GROUND, (thin_pen(GROUND, 3.5), thin_pen(OPEN_COLOUR, 2))
+        _curves(deposit.outline).paint(painter, to_screen, *pens)
+        # Without its ends, a ruler would only be a line across the tissue.
+        if ruler_px(deposit.ruler) < least_px or not any(
+            map(area.contains, (line.p1(), line.p2()))
+        ):
+            continue
+        paint_ruler_line(painter, line, colour, handles=True)
+        text = deposit.describe_size(mpp) + ", extranodal extension" * bool(deposit.extension)
+        box = tag_box(painter, QPointF(), text)
+        left, right = sorted((line.p1(), line.p2()), key=QPointF.x)
+        # Beyond an end, it hides nothing that is measured.
+        corners = (
+            right + QPointF(10, -box.height() / 2),
+            left - QPointF(box.width() + 10, box.height() / 2),
+            line.center() + QPointF(8, 8),
+        )
+        if free := _first_free([box.translated(each) for each in corners], area, earlier + tags):
+            paint_tag(painter, free.topLeft(), text, colour)
+            tags += [] if deposit is proposed else [(free, deposit)]
+    return tags
+
+
+def _first_free(boxes: Sequence[QRectF], area: QRectF, tags: Tags) -> QRectF | None:
+    inside = (each for each in boxes if area.contains(each))
+    return next((box for box in inside if not any(box.intersects(e) for e, _ in tags)), None)
+
+
+def _on_screen(shape: BaseGeometry, to_screen: QTransform) -> np.ndarray:
+    turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
+    return shapely.get_coordinates(shape) @ turn + (to_screen.dx(), to_screen.dy())
+
+
+@lru_cache(maxsize=512)
+def _curves(shape: BaseGeometry) -> Curves:
+    return Curves(rings(shape))

@@ -1,0 +1,169 @@
+"""The controller of lymph nodes: it finds them, and counts them over the open case."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from psygnal import Signal
+
+from ...base.errors import UfcmilError, count_with_noun
+from ...base.progress import Progress
+from ...reviews.cases.counting import NodeCounter, ReadSlide
+from ...reviews.marks.findings import SlideNode, slide_nodes
+from ...reviews.review import Review
+from ...worklist.node_search import FoundNodes, search_nodes
+from ...worklist.views import SlideView
+from ..common.messages import Messages
+from ..common.tasks import TaskManager
+from ..worklist.controller import WorklistController
+from .editor import ReviewEditor
+
+
+class NodeController:
+    """Proposes nodes under a model of lymph nodes. They come from the image, also in a blind read.
+
+    Opening a slide writes no review. Its proposed nodes enter the review with the first edit, or
+    when its case is signed out. A review that was signed without nodes is left as it is.
+    """
+
+    changed = Signal()
+
+    def __init__(
+        self,
+        worklist: WorklistController,
+        editor: ReviewEditor,
+        messages: Messages,
+        tasks: TaskManager,
+    ) -> None:
+        self._worklist, self._editor, self._messages = worklist, editor, messages
+        self._runner, self._again = tasks.runner(self._advance), tasks.runner()
+        self._found: dict[object, FoundNodes] = {}
+        self._failed: dict[object, UfcmilError] = {}
+        self._due: dict[SlideView, int | None] = {}  # to get their nodes as soon as these are found
+        self._on_listed: Callable[[], object] | None = None
+        self._counted: tuple[list[ReadSlide], NodeCounter] = [], NodeCounter([])
+        self._case: list[SlideView] = []
+        editor.editing.connect(self._list)
+        worklist.slide_closing.connect(self._forget_requests)
+        for signal in (worklist.slide_changed, worklist.regrouped, tasks.reopened):
+            signal.connect(self._advance)
+
+    @property
+    def busy(self) -> bool:
+        return self._runner.busy or self._again.busy
+
+    @property
+    def counter(self) -> NodeCounter:
+        """The open case's nodes and deposits, with the nodes that are only proposed."""
+        return self._counted[1]
+
+    @property
+    def index(self) -> int:
+        """The open slide's index in `counter`."""
+        current = self._worklist.current
+        return self._case.index(current) if current in self._case else 0
+
+    @property
+    def nodes(self) -> tuple[SlideNode, ...]:
+        """The nodes of the open slide."""
+        return self.counter.slides[self.index].nodes if self._case else ()
+
+    def list_case(self, then: Callable[[], object]) -> None:
+        """Put the proposed nodes of each slide of the open case into its review, and call back."""
+        self._on_listed, self._failed = then, {}
+        self._due |= {each: each.review_id for each in self._case if each.review.answer}
+        self._advance()
+        if self._due:
+            self._messages.mention("Finding the nodes of the case's other slides…")
+
+    def find_again(self) -> None:
+        """Replace the open slide's nodes with those that are found, under any model."""
+        if (slide := self._worklist.current) and slide.scale:
+
+            def take(found: FoundNodes) -> None:
+                self._editor.edit(lambda own: found.added_to(replace(own, nodes_listed=False)))
+                count = count_with_noun(len(slide_nodes(found.sections)), "node")
+                self._messages.mention(f"Found {count}.", ("Undo", self._editor.undo))
+
+            self._again.start(_search(slide), take, self._messages.show_error)
+
+    def _forget_requests(self) -> None:
+        self._again.cancel()
+        self._on_listed = None
+
+    def _list(self, slide: SlideView) -> None:
+        self._due[slide] = slide.review_id
+        self._list_those_due()
+
+    def _list_those_due(self) -> bool:
+        """Give the slides that are due their nodes, and say whether any review has changed."""
+        listed = False
+        for slide, review_id in list(self._due.items()):
+            wanted = review_id == slide.review_id and self._is_proposed_for(slide)
+            if wanted and (found := self._found.get(_key(slide))):
+                listed |= slide.edit(partial(_listed, found, slide))
+            elif wanted and _key(slide) not in self._failed:
+                continue
+            del self._due[slide]
+        return listed
+
+    def _advance(self) -> None:
+        """Take in what has changed, and search the next slide that needs it."""
+        if self._list_those_due():
+            self._worklist.refresh()
+        self._recount()
+        waiting = (
+            each
+            for each in (self._worklist.current, *self._due)
+            if each and self._is_proposed_for(each)
+            if _key(each) not in self._found and _key(each) not in self._failed
+        )
+        if not self._runner.busy and (slide := next(waiting, None)):
+            keep, note = (partial(e.__setitem__, _key(slide)) for e in (self._found, self._failed))
+            self._runner.start(_search(slide), keep, note)
+        if self._on_listed and not self._due:
+            then, self._on_listed = self._on_listed, None
+            if error := next(filter(None, (self._failed.get(_key(e)) for e in self._case)), None):
+                self._messages.show_error(UfcmilError(f"The nodes cannot be counted. {error}"))
+            else:
+                then()
+        self.changed.emit()
+
+    def _recount(self) -> None:
+        disclosure, current = self._worklist.disclosure, self._worklist.current
+        case = disclosure.open_case
+        ids = case.slide_ids if case and current and current.id in case.slide_ids else ()
+        self._case = [*filter(None, map(disclosure.slide, ids))] or [*filter(None, [current])]
+        slides = [
+            ReadSlide(each.name, each.digest, each.scale_for(review), review)
+            for each in self._case
+            for review in [self._with_proposed(each)]
+        ]
+        if slides != self._counted[0]:
+            self._counted = slides, NodeCounter(slides)
+
+    def _with_proposed(self, slide: SlideView) -> Review:
+        found = self._found.get(_key(slide)) if self._is_proposed_for(slide) else None
+        return _listed(found, slide, slide.review) if found else slide.review
+
+    def _is_proposed_for(self, slide: SlideView) -> bool:
+        review = slide.review
+        is_open = bool(slide.review_id and slide.scale) and not (
+            review.nodes_listed or review.sign_outs
+        )
+        return is_open and slide.is_of_nodes
+
+
+def _key(slide: SlideView) -> object:
+    return slide.digest, slide.scale
+
+
+def _search(slide: SlideView) -> Callable[[Progress], Iterator[FoundNodes]]:
+    search = partial(search_nodes, slide.path, slide.scale, slide.digest)
+    return lambda progress: map(search, [progress])
+
+
+def _listed(found: FoundNodes, slide: SlideView, review: Review) -> Review:
+    """A review with the nodes, and with the block and the stain that a colleague has given."""
+    block, stain = slide.colleagues_labels
+    return found.added_to(replace(review, block=review.block or block, stain=review.stain or stain))

@@ -1,0 +1,109 @@
+"""The words for a reader's nodes and deposits, in the window and in reports."""
+
+from collections.abc import Sequence
+
+from ...reviews.cases.counting import NodeCounter
+from ...reviews.marks.findings import OUTSIDE, Deposit, SlideNode
+from ...reviews.node_count import (
+    EXTENSION,
+    CountedDeposit,
+    CountedNode,
+    NodeCount,
+    NodeName,
+    NodeState,
+    count_foci,
+)
+from ...reviews.review import UNSURE
+from ...reviews.sign_out import ReportFindings
+from .verdicts import diagnosis_label
+from .vocabulary import capitalised
+
+SIZE_RULES = (
+    "A size is the greatest extent of one deposit, and deposits are not added up. Up to 0.2 mm are "
+    "isolated tumour cells, which do not make a node positive. Up to 2 mm is a micrometastasis, "
+    "and over 2 mm a macrometastasis. Tumour outside nodes is not counted as a node."
+)
+_FINDINGS = {
+    NodeState.NEGATIVE: "Negative",
+    NodeState.ISOLATED_CELLS: "Isolated tumour cells only",
+    NodeState.UNDETERMINED: "Undetermined",
+    NodeState.MICROMETASTASIS: "Positive: micrometastasis",
+    NodeState.MACROMETASTASIS: "Positive: macrometastasis",
+}
+
+
+def lead_of(findings: ReportFindings) -> tuple[str, str]:
+    """Return a report's headline, and the sentence below it."""
+    count, rest = findings.count, findings.counts
+    diagnosis = diagnosis_label(findings.diagnosis, findings.classes, bool(count.nodes))
+    if not count.nodes:
+        return diagnosis or "No diagnosis yet", rest and f"{capitalised(rest)}."
+    rest = rest.removeprefix(count.headline).removeprefix("; ")
+    return count.headline, f"{capitalised(rest or diagnosis)}." if rest or diagnosis else ""
+
+
+def node_names(node: CountedNode, slides: Sequence[str]) -> str:
+    """Name a node by each slide that shows it, and its number there."""
+    return "; ".join(f"{slides[each.slide]}, node {each.number}" for each in node.names)
+
+
+def node_table(count: NodeCount, slides: Sequence[str]) -> list[Sequence[str]]:
+    """Return a header, a row for each node, and rows for the tumour that lies in none."""
+    rows: list[Sequence[str]] = [("Node", "Finding", "Size", "Extranodal extension")]
+    for node in count.nodes:
+        extension = EXTENSION[node.extension] if node.is_positive or node.extension else ""
+        finding = _FINDINGS[node.state]
+        rows.append((node_names(node, slides), finding, _largest(node.deposits), extension))
+    for deposits, finding in (
+        (count.outside, "Tumour outside nodes"),
+        (count.unassigned, "Tumour not yet placed in a node"),
+    ):
+        for slide in sorted({each.slide for each in deposits}):
+            own = [each for each in deposits if each.slide == slide]
+            rows.append((f"{slides[slide]}, no node", finding, _largest(own), ""))
+    return rows
+
+
+def name_on(counter: NodeCounter, slide: int, name: NodeName) -> str:
+    """Name a node as it is known on a slide: by its number there, if it has one."""
+    counted = counter.count.node_named(name)
+    name = next((each for each in (counted.names if counted else ()) if each.slide == slide), name)
+    return f"node {name.number}" + f" of {counter.slides[name.slide].name}" * (name.slide != slide)
+
+
+def describe_node(counter: NodeCounter, slide: int, node: SlideNode) -> str:
+    """Give a node's number, any node that it is joined to, and any tumour in it."""
+    counted, text = counter.count.node_named(NodeName(slide, node.number)), f"Node {node.number}"
+    if counted is None:
+        return f"{text}: not counted"
+    if others := [each for each in counted.names if each.slide != slide]:
+        text += f" = node {others[0].number} of {counter.slides[others[0].slide].name}"
+    return f"{text}: {counted.deposits[0].state.label}" if counted.deposits else text
+
+
+def slide_diagnosis(findings: ReportFindings, slide: int) -> str:
+    """Word a slide's diagnosis. Isolated tumour cells are neither positive nor negative."""
+    count, answer = findings.count, findings.slides[slide].answer
+    states = {e.state for node in count.nodes for e in node.deposits if e.slide == slide}
+    others = any(each.slide == slide for each in (*count.outside, *count.unassigned))
+    if states == {NodeState.ISOLATED_CELLS} and not others and answer not in ("", UNSURE):
+        return _FINDINGS[NodeState.ISOLATED_CELLS]
+    return diagnosis_label(answer, findings.classes, bool(count.nodes)) or "not read"
+
+
+def describe_deposit(counter: NodeCounter, slide: int, deposit: Deposit) -> str:
+    """Give a deposit's size; and in a case with nodes, its node and its size class."""
+    mpp, home = counter.slides[slide].mpp, counter.home_of(slide, deposit)
+    parts = [deposit.describe_size(mpp)]
+    if isinstance(home, NodeName):
+        parts += [name_on(counter, slide, home), NodeState.of_size(deposit.size_um(mpp)).label]
+        parts += ["extranodal extension"] * bool(deposit.extension)
+    elif counter.count.nodes:
+        parts.append("outside nodes" if home == OUTSIDE else "in which node?")
+    return ", ".join(parts)
+
+
+def _largest(deposits: Sequence[CountedDeposit]) -> str:
+    if not deposits:
+        return ""
+    return deposits[0].size + f" (largest of {count_foci(len(deposits))})" * (len(deposits) > 1)

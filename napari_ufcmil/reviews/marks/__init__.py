@@ -1,0 +1,1 @@
+"""What a reader marks on a slide: outlines, rulers, decisions, nodes and deposits."""

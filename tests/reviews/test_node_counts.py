@@ -1,0 +1,324 @@
+"""Nodes and deposits add up to a count by the rules of a report. The values are worked by hand."""
+
+import json
+import random
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import shapely
+from PIL import Image
+from support import CLASSES, read_csv, review_of, ufcmil, write_with_result
+
+from napari_ufcmil.base import units
+from napari_ufcmil.base.errors import UfcmilError
+from napari_ufcmil.base.progress import no_progress
+from napari_ufcmil.reports.cases import signing
+from napari_ufcmil.reports.geojson import write_findings
+from napari_ufcmil.reports.sketch import Sketch
+from napari_ufcmil.results.regions import Region
+from napari_ufcmil.reviews import node_edits
+from napari_ufcmil.reviews.cases.agreement import agreements, differences
+from napari_ufcmil.reviews.cases.counting import NodeCounter, ReadSlide
+from napari_ufcmil.reviews.marks.findings import OUTSIDE, Deposit, Section, slide_nodes
+from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind
+from napari_ufcmil.reviews.review import Review
+from napari_ufcmil.worklist.checklist import deciding
+from napari_ufcmil.worklist.reviewed_folder import load_reviewed_folder
+
+# Each test slide has 0.5 µm/px. Its nodes are squares of 5 mm, one below the other.
+SIDE, STEP = 10_000, 12_000
+
+
+def square(number):
+    return shapely.box(0, (number - 1) * STEP, SIDE, (number - 1) * STEP + SIDE)
+
+
+def deposit(node, mm, /, **said):
+    """A deposit of that size in a node; or, for node 0, beside the nodes."""
+    x, y = (100, (node - 1) * STEP + 500) if node else (2 * SIDE, 0)
+    return Deposit((x, y, x + 2000 * mm, y), **said)
+
+
+def slide(name, nodes, *deposits, **said):
+    sections = tuple(Section.around(square(n + 1), name) for n in range(nodes))
+    own = {"verdict": "tumour" if deposits else "normal", "classes": CLASSES} | said
+    return Review(sections=sections, nodes_listed=True, deposits=deposits, **own)
+
+
+def counter(*reviews):
+    return NodeCounter([ReadSlide(n, n, 0.5, e) for n, e in zip("abcdef", reviews, strict=False)])
+
+
+def summary(*reviews):
+    return "; ".join(counter(*reviews).count.summary)
+
+
+def joined(review, number, other, other_number):
+    own, others = (slide_nodes(each.sections) for each in (review, other))
+    return node_edits.joining_node(review, own[number - 1], others[other_number - 1].ids)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("UFCMIL_DATA", str(tmp_path / "data"))
+    (folder := tmp_path / "slides").mkdir()
+    return folder
+
+
+def store(folder, reader, *reviews):
+    for name, review in zip("abcdef", reviews, strict=False):
+        if not (path := folder / f"{name}.tiff").exists():
+            write_with_result(path, 0.9)
+        review_of(path, reader).update(
+            lambda old, new=review: replace(new, patient="p", sign_outs=old.sign_outs)
+        )
+    (case,) = load_reviewed_folder(folder, None, None, None, reader, no_progress).worklist.cases()
+    return case
+
+
+def sign(case, **options):
+    signing.require_signable(case)
+    signing.sign_out(case, "", **options)
+    case.entries[0].store.saver.flush()
+
+
+def seven_sections_and_a_cytokeratin():
+    a = slide("a", 3, deposit(1, 4.6), deposit(1, 0.3), block="A1")
+    b = slide("b", 2, deposit(2, 0.9), block="A2")
+    c = joined(slide("c", 2, block="A3"), 1, b, 1)
+    stained = deposit(2, 0.12, node=c.sections[1].ids[0])
+    return a, b, c, slide("d", 0, stained, block="A3", stain="Cytokeratin")
+
+
+def test_a_report_leads_with_nodes_and_ends_with_two_lines_of_the_model(folder, tmp_path):
+    a, *others = seven_sections_and_a_cytokeratin()
+    across_a_node = (0, 0, 10_564, 0)
+    sign(store(folder, "Ana", replace(a, rulers=(across_a_node,)), *others), no_extension=True)
+    out = tmp_path / "out"
+    assert ufcmil("reviews", folder, "--out", out) == 0
+    html = (out / "reports" / "p.html").read_text("utf-8")
+    lines = [re.sub("<.*?>", "", each).strip() for each in re.findall("<p .*", html)]
+    assert lines[:2] == [
+        "2 of 6 lymph nodes positive",
+        "Largest deposit 4.6 mm (macrometastasis); isolated tumour cells in 1 more; "
+        "extranodal extension absent.",
+    ]
+    assert "<td>b, node 1; c, node 1</td><td>Negative</td>" in html
+    assert "<td>d</td><td>A3</td><td>Cytokeratin</td><td>Isolated tumour cells only</td>" in html
+    assert html.partition("s opinion</h2>")[2].count("<p") == 2
+    assert not re.search("not ruled out|to check|Calibrate…|needs review", html, re.IGNORECASE)
+    (row,) = read_csv(out / "case_reviews.csv")
+    assert [row[name] for name in ("largest_focus_mm", *list(row)[-7:])] == [
+        *("4.6", "6", "2", "1", "0", "macrometastasis", "absent", "0")
+    ]
+    wanted = ("slide_id", "node", "node_state", "length_mm", "size_class")
+    assert [tuple(each[name] for name in wanted) for each in read_csv(out / "findings.csv")] == [
+        ("a", "1", "macrometastasis", "4.6", "macrometastasis"),
+        ("a", "1", "macrometastasis", "0.3", "micrometastasis"),
+        ("a", "2", "negative", "", ""),
+        ("a", "3", "negative", "", ""),
+        ("b", "4", "negative", "", ""),
+        ("b", "5", "micrometastasis", "0.9", "micrometastasis"),
+        ("d", "6", "isolated tumour cells", "0.12", "isolated tumour cells"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mm", "said"),
+    [
+        (0.2, "0 of 1 lymph node positive; largest deposit 0.20 mm (isolated tumour cells)"),
+        (0.2004, "1 of 1 lymph node positive; largest deposit 0.201 mm (micrometastasis)"),
+        (2.0, "1 of 1 lymph node positive; largest deposit 2.00 mm (micrometastasis)"),
+        (2.03, "1 of 1 lymph node positive; largest deposit 2.03 mm (macrometastasis)"),
+    ],
+)
+def test_no_size_is_rounded_across_a_limit(mm, said):
+    assert summary(slide("a", 1, deposit(1, mm))).startswith(said)
+
+
+def test_every_written_size_is_in_the_class_of_the_true_one():
+    for microns in np.random.default_rng(0).normal((200, 2000), (3, 40), (500, 2)).ravel():
+        written = 1000 * float(units.format_size(microns).removesuffix(" mm"))
+        assert (written > 200, written > 2000) == (microns > 200, microns > 2000)
+        assert abs(written - microns) <= 50
+
+
+def test_deposits_are_not_added_up_and_tumour_outside_makes_no_node_positive():
+    review = slide("a", 2, deposit(1, 0.15), deposit(1, 0.19), deposit(0, 5))
+    assert summary(review) == (
+        "0 of 2 lymph nodes positive; largest deposit in a node 0.19 mm (isolated tumour cells); "
+        "1 node with isolated tumour cells only; tumour outside nodes: 1 focus, 5.0 mm"
+    )
+    assert not counter(slide("a", 1, deposit(1, 3, node=OUTSIDE))).count.positive
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "said"),
+    [(None, False, "not stated"), (False, False, "absent"), (None, True, "present")],
+)
+def test_extension_is_absent_only_if_that_was_said_of_every_metastasis(first, second, said):
+    deposits = deposit(1, 3, extension=first), deposit(2, 1, extension=second), deposit(2, 0.1)
+    assert summary(slide("a", 2, *deposits)).endswith(f"extranodal extension {said}")
+
+
+def test_a_second_level_adds_no_nodes_and_its_deposit_must_be_given_one():
+    first, second = slide("a", 3, block="A1"), slide("b", 2, deposit(2, 1), block=" a1 ")
+    assert len(counter(first, replace(second, block="A2")).count.nodes) == 5
+    assert summary(first, second).endswith("tumour not yet placed: 1 focus, 1.00 mm")
+    assert "b adds no nodes" in next(counter(first, second).open_questions())
+    settled = counter(first, joined(second, 2, first, 3))
+    assert [each.is_positive for each in settled.count.nodes] == [False, False, True]
+    assert not [*settled.open_questions()]
+
+
+def test_the_count_does_not_depend_on_the_order_of_the_slides():
+    slides = [
+        ReadSlide(n, n, 0.5, e)
+        for n, e in zip("abcd", seven_sections_and_a_cytokeratin(), strict=True)
+    ]
+    expected = NodeCounter(slides).count.summary
+    for seed in range(12):
+        assert NodeCounter(random.Random(seed).sample(slides, 4)).count.summary == expected
+
+
+MARK = Stroke.around(StrokeKind.LESION, shapely.box(0, STEP, 900, STEP + 900))
+
+
+@pytest.mark.parametrize(
+    ("review", "headline", "cause"),
+    [
+        (slide("a", 2, verdict="tumour"), "0 of 2 lymph nodes positive, 2 undet", "has no deposit"),
+        (slide("a", 2, deposit(1, 1), verdict="normal"), "1 of 2", "called negative"),
+        (
+            slide("a", 2, deposit(1, 1), strokes=(MARK,)),
+            "1 of 2 lymph nodes positive, 1 undet",
+            "marked in node 2 of a",
+        ),
+        (
+            slide("a", 2, deposit(1, 1, wkt=shapely.box(0, 0, SIDE, 2 * STEP).wkt)),
+            "1 of 2 lymph nodes positive, 1 undet",
+            "marked in node 2 of a",
+        ),
+    ],
+)
+def test_a_count_that_contradicts_the_review_cannot_be_signed(folder, review, headline, cause):
+    case = store(folder, "Ana", review)
+    assert case.own.counts.startswith(headline)
+    with pytest.raises(UfcmilError, match=cause):
+        sign(case)
+
+
+def test_the_nodes_of_an_unsure_slide_or_stain_are_not_called_negative():
+    unsure = {"verdict": None, "unsure": True}
+    a, b = slide("a", 2, block="A1"), slide("b", 1, block="A2")
+    stain = slide("c", 0, block="A2", stain="Cytokeratin", **unsure)
+    assert summary(replace(a, **unsure), b) == "0 of 3 lymph nodes positive, 2 undetermined"
+    assert summary(a, b, stain) == "0 of 3 lymph nodes positive, 1 undetermined"
+
+
+def test_nodes_are_added_split_joined_separated_and_removed():
+    def areas(review):
+        return [round(each.shape.area / SIDE**2, 2) for each in slide_nodes(review.sections)]
+
+    review = node_edits.adding_node(slide("a", 1), square(2))
+    review = node_edits.splitting_nodes(review, shapely.LineString([(-9, 3000), (SIDE + 9, 3000)]))
+    assert areas(review) == [0.3, 0.7, 1]
+    assert node_edits.splitting_nodes(review, shapely.LineString([(-9, 9), (99, 9)])) == review
+    assert areas(both := joined(review, 3, review, 1)) == [1.3, 0.7]
+    assert areas(node_edits.separating_node(both, slide_nodes(both.sections)[0])) == [0.3, 0.7, 1]
+    assert areas(node_edits.adding_node(review, square(1))) == [1, 1]
+    assert areas(node_edits.removing_sections(review, review.sections[:2])) == [1]
+
+
+def test_two_windows_that_redraw_one_node_count_it_once(folder):
+    store(folder, "Ana", slide("a", 1))
+    windows = [review_of(folder / "a.tiff", "Ana") for _ in range(2)]
+    for n, window in enumerate(windows, 1):
+        window.update(lambda review, n=n: node_edits.adding_node(review, square(1).buffer(n * 50)))
+    merged = review_of(folder / "a.tiff", "Ana").review
+    assert (len(merged.sections), len(slide_nodes(merged.sections))) == (2, 1)
+
+
+def test_a_deposit_lasts_as_long_as_the_mark_that_it_came_from():
+    region = Region(shapely.box(0, 0, 600, 800), "place")
+    confirmed = deciding(slide("a", 1), region, True, Deposit.within(region.outline, region.key))
+    assert [each.size_um(0.5) for each in confirmed.deposits] == [500]
+    assert not any(deciding(confirmed, region, said).deposits for said in (False, None))
+    assert node_edits.removing_deposit(confirmed, confirmed.deposits[0]) == slide("a", 1)
+    erased = confirmed.drawing([Stroke.around(StrokeKind.NOT_LESION, region.outline)])
+    assert not erased.deposits
+    for side, sizes in ((60, [500]), (1200, [1000])):
+        stroke = Stroke.around(StrokeKind.LESION, shapely.box(0, 0, side, side * 4 / 3))
+        drawn = node_edits.outlining_deposits(confirmed.drawing([stroke]), [stroke])
+        assert [each.size_um(0.5) for each in drawn.deposits] == sizes
+    assert not drawn.drawing([], [stroke]).deposits
+
+
+def test_a_ruler_is_a_size_only_once_the_reader_says_so():
+    crossing, apart = (500, 0, 500, 3000), (0, STEP + 9, 800, STEP + 9)
+    review = slide("a", 2, deposit(1, 0.5), rulers=(crossing, apart))
+    assert counter(review).count.largest.size_um == 500
+    for ruler in review.rulers:
+        review = node_edits.measuring_deposit(review, ruler)
+    sizes = [[each.size_um for each in node.deposits] for node in counter(review).count.nodes]
+    assert (sizes, review.rulers) == ([[1500], [400]], ())
+
+
+@pytest.mark.parametrize(
+    ("review", "change"),
+    [
+        (slide("a", 3, deposit(1, 1)), "“1 of 2 lymph nodes positive” to “1 of 3 lymph nodes"),
+        (slide("a", 2, deposit(1, 2.5)), "“1.00 mm in node 1” to “2.5 mm in node 1”"),
+        (slide("a", 2, deposit(2, 1)), "“1.00 mm in node 1” to “1.00 mm in node 2”"),
+        (slide("a", 2, deposit(1, 1, extension=True)), "node 1, extension present”"),
+    ],
+)
+def test_a_change_to_the_findings_needs_an_amendment(folder, review, change):
+    sign(store(folder, "Ana", slide("a", 2, deposit(1, 1))))
+    (changed,) = store(folder, "Ana", review).own.unsigned_changes
+    assert change in changed
+
+
+@pytest.mark.parametrize(
+    ("second", "tally"),
+    [
+        (slide("a", 3, deposit(1, 1.9)), None),
+        (slide("a", 3, deposit(1, 2.1)), "3 nodes, 1 macrometastasis"),
+        (slide("a", 2, deposit(1, 1)), "2 nodes, 1 micrometastasis"),
+        (slide("a", 3, deposit(1, 1), deposit(2, 0.5)), "3 nodes, 2 micrometastasis"),
+    ],
+)
+def test_readers_differ_if_a_count_or_a_size_class_does(folder, second, tally):
+    store(folder, "Ana", slide("a", 3, deposit(1, 1)), slide("b", 1))
+    case = store(folder, "Bo", second, slide("b", 1))
+    by_slide, by_case, *with_model = agreements([case])
+    assert (by_slide.agreed, by_case.agreed) == ((1, 0) if tally else (2, 1))
+    assert [each.agreed for each in with_model if each.unit == "slides"] == [1, 1]
+    between = [each.answers["Bo"] for each in differences([case]) if each.between_readers]
+    assert between == [f"tumour ({tally})"] * bool(tally)
+
+
+def test_a_count_that_was_changed_after_seeing_another_is_not_the_blind_one(folder):
+    store(folder, "Ana", slide("a", 3, deposit(1, 1)))
+    store(folder, "Bo", slide("a", 2, deposit(1, 1)))
+    case = store(folder, "Bo", slide("a", 3, deposit(1, 1), sighted=True))
+    assert (case.disputed, agreements([case])[0][3:6]) == (set(), (1, 0, 1))
+
+
+def test_qupath_gets_nodes_and_deposits_with_their_measurements(tmp_path):
+    review = slide("a", 1, Deposit.within(shapely.box(100, 100, 700, 900), ""))
+    write_findings(path := tmp_path / "a.geojson", (100, 0), counter(review), 0)
+    node, outline, ruler = json.loads(path.read_text())["features"]
+    assert node["properties"]["name"] == "Node 1: micrometastasis"
+    assert node["properties"]["measurements"] == {"Extent mm": 7.071, "Area mm^2": 25}
+    assert outline["properties"]["measurements"] == {"Extent mm": 0.5, "Area mm^2": 0.12}
+    assert shapely.geometry.shape(outline["geometry"]).bounds == (0, 100, 600, 900)
+    assert shapely.geometry.shape(ruler["geometry"]).length == 1000
+
+
+def test_a_scale_bar_has_its_stated_length():
+    sketch = Sketch(np.asarray(Image.new("RGB", (1000, 500), "grey")), (0, 0, 8000, 4000))
+    sketch.scale_bar(0.5)  # the picture is 4 mm wide, so its bar is 1 mm
+    assert (np.asarray(sketch.image)[-12] == 0).all(-1).sum() == 250
