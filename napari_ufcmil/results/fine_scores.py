@@ -6,6 +6,9 @@ import numpy as np
 
 from ..features.bag import MOST_PARTS
 
+# How far an outline may follow its deposit beyond a place.
+REACH_PATCHES = 4
+
 
 class FineScores(NamedTuple):
     """Scores in M tiles. They shape outlines, and never a verdict or a flag.

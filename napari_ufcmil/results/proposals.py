@@ -16,8 +16,8 @@ from shapely.geometry.base import BaseGeometry
 
 from ..slide.tree import PatchLevel
 from ..uncertainty.probability import softmax
-from .deposits import TOUCHING, greatest_extent, longest_chord
-from .fine_scores import FineScores, around_corners
+from .deposits import greatest_extent, longest_chord
+from .fine_scores import REACH_PATCHES, FineScores, around_corners
 from .outlines import polygons, repair_shape, union
 from .regions import Region
 from .result import Result
@@ -68,8 +68,7 @@ class _Field(NamedTuple):
             shell, *holes = np.split(np.asarray(points), np.asarray(offsets)[1:-1])
             large = [each for each in holes if shapely.Polygon(each).area > least_hole]
             found.append(shapely.Polygon(shell, large))
-        simple = shapely.simplify(np.array(found, object), (self.x[1] - self.x[0]) / 10)
-        return np.array([*map(repair_shape, simple)], object)
+        return np.array(found, object)
 
 
 def propose_deposit(result: Result, region: Region) -> Proposal:
@@ -85,9 +84,10 @@ def propose_deposit(result: Result, region: Region) -> Proposal:
 def _foci(field: _Field, result: Result, region: Region) -> list[BaseGeometry]:
     """Return the outline's pieces that touch the region, in groups that doubtful tissue joins."""
     pieces = field.above(field.level, _FILLED_PATCHES * result.tree[-1].side_base_px ** 2)
-    pieces = shapely.intersection(pieces, shapely.box(0, 0, *result.slide.size))
-    touching = shapely.STRtree(pieces).query(region.outline, "intersects")
-    pieces = pieces[np.sort(touching)]
+    pieces = pieces[np.sort(shapely.STRtree(pieces).query(region.outline, "intersects"))]
+    pieces = shapely.simplify(pieces, (field.x[1] - field.x[0]) / 10, preserve_topology=False)
+    slide = shapely.box(0, 0, *result.slide.size)
+    pieces = np.array([repair_shape(each) & slide for each in pieces], object)
     if len(pieces := pieces[shapely.area(pieces) > 0]) < 2:
         return list(pieces)
     bridged = field.above(field.level - _BRIDGE, 0)
@@ -104,7 +104,8 @@ def _field(result: Result, region: Region) -> _Field | None:
     if not finest.placed:
         return None
     bounds = (np.array(region.outline.bounds)[[1, 0, 3, 2]] // cell).astype(int)
-    first, last = np.maximum(bounds[:2] - 2, 0), np.maximum(bounds[2:] + 3, 0)
+    margin = 2 * REACH_PATCHES  # so that it holds any place that could reach the same tiles
+    first, last = np.maximum(bounds[:2] - margin, 0), np.maximum(bounds[2:] + margin + 1, 0)
     patches = _patch_log_odds(result, np.s_[first[0] : last[0], first[1] : last[1]])
     y, x = (np.indices(patches.shape) + first[:, None, None] + 0.5) * cell
     if not (inside := shapely.contains_xy(region.outline, x, y)).any():
@@ -165,8 +166,10 @@ def _tiles_of(
     rows = rows[(around_corners(probable)[*corners[rows].T] == fine.probable[rows]).all((1, 2))]
     if not around_corners(inside)[*corners[rows].T].any():
         return None
-    near = around_corners(ndimage.binary_dilation(inside, TOUCHING))
-    rows = rows[near[*corners[rows].T].any((1, 2))]
+    # The outlines of two places do not overlap, since a tile serves only the nearer one.
+    own, others = (around_corners(each).max((2, 3)) for each in (inside, probable & ~inside))
+    distance, nearest = ndimage.distance_transform_cdt(~(own | others), return_indices=True)
+    rows = rows[(own[*nearest] & (distance <= REACH_PATCHES))[*corners[rows].T]]
     return FineScores(corners[rows], fine.log_odds[rows], fine.probable[rows])
 
 

@@ -82,12 +82,17 @@ def test_the_edge_of_a_place_near_a_limit_comes_first_and_a_ruler_s_ends_next():
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp32"])
-def test_the_parts_of_a_patch_average_to_its_features(precision):
+@pytest.mark.parametrize("resnet", [False, True])
+def test_the_parts_of_a_patch_average_to_its_features(
+    precision, resnet, tiny_encoder, tiny_weights
+):
     pipeline = replace(load_model(INCLUDED, CPU).card.pipeline, precision=precision)
-    back_end = load_back_end(pipeline, CPU, INCLUDED, no_progress)
+    if resnet:
+        pipeline = replace(pipeline, encoder=replace(tiny_encoder, pooling="stages", input_px=128))
+    back_end = load_back_end(pipeline, CPU, tiny_weights if resnet else INCLUDED, no_progress)
     patches = np.stack([slide_pixels("tumour")[20:116, x : x + 96] for x in (80, 200)])
     parts = back_end.in_parts().encode(patches).astype(float)
-    assert parts.shape == (2, 6, 6, 224)
+    assert parts.shape[:3] == ((2, 4, 4) if resnet else (2, 6, 6))
     np.testing.assert_allclose(parts.mean((1, 2)), back_end.encode(patches), 0.01, 0.01)
 
 

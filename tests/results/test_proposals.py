@@ -86,6 +86,17 @@ def test_stroma_joins_two_pieces_and_clean_tissue_parts_them():
     assert length(joined) == pytest.approx(math.hypot(240, 64), abs=10)
 
 
+def test_an_outline_follows_its_tumour_beyond_the_place_but_not_into_the_next():
+    strand = shapely.box(0, 100, 512, 124)
+    ends = shapely.box(32, 96, 96, 128) | shapely.box(288, 96, 320, 128)
+    result, dense = scored_finely(ends), scored_finely(ends | strand).fine
+    result = replace(result, fine=result.fine._replace(log_odds=dense.log_odds))
+    left, right = (propose_deposit(result, each).outline for each in ranked_regions(result, 2))
+    assert left.bounds[2] > 170
+    assert right.bounds[0] < 214
+    assert (left & right).area < 32
+
+
 def test_teaching_keeps_fine_scores_only_where_the_same_patches_are_probable():
     result = scored_finely(shapely.Point(100, 107).buffer(53))
     lesion = result.tree[-1].to_grid(result.patch_scores(-1), 0) * 0.9
