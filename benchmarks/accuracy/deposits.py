@@ -82,12 +82,12 @@ def print_dice(name: str, areas: dict[CohortSlide, np.ndarray]) -> None:
     draws = np.random.default_rng(0).integers(len(patients), size=(2000, len(patients)))
     drawn, with_cancer = dice(patients[draws].sum(1)), dice(regions[regions[:, 0, 2] > 0])
     print(f"\nDice of {name}: {len(regions)} regions of {len(patients)} patients")
-    print(f"  {'':16}pooled (95%, by patient); mean and median of the regions with cancer")
+    print(f"  {'':16}pooled (95%, by patient); mean and median with cancer; area over the masks'")
     for n, method in enumerate(METHODS):
         low, high = np.quantile(drawn[:, n], (0.025, 0.975))
         pooled = f"{dice(regions.sum(0))[n]:.3f} ({low:.3f} to {high:.3f})"
-        own = with_cancer[:, n]
-        print(f"  {method:16}{pooled}; {own.mean():.3f}, {np.median(own):.3f}")
+        own, area = with_cancer[:, n], np.divide(*regions[:, n, 1:].sum(0))
+        print(f"  {method:16}{pooled}; {own.mean():.3f}, {np.median(own):.3f}; {area:.2f}")
     low, high = np.quantile(drawn[:, -1] - drawn[:, 0], (0.025, 0.975))
     print(f"  The gain over whole patches is {low:.3f} to {high:.3f}.", flush=True)
 

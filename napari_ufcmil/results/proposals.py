@@ -24,13 +24,13 @@ from .result import Result
 
 _LEAST_POINTS_PER_PATCH, _SMOOTHING_PATCHES = 4, 0.25
 # A lumen or stroma within tumour is part of the deposit, up to this area.
-_FILLED_PATCHES = 4
+_FILLED_PATCHES = 1
 # The rest are log-odds. Where patches stand in for fine scores, they are held within these ranges,
 # so that the outline passes between a region's patches and the others, however sure either is.
 _INSIDE, _OUTSIDE = (2.5, 4.0), (-4.0, -1.5)
 # Smoothing spreads scores that are higher than this beyond their tumour, so the outline is then
-# drawn at half of the excess. That of a faint deposit takes in a little doubt instead.
-_STRONG, _FAINTEST_EDGE = 6.0, -0.5
+# drawn at half of the excess.
+_STRONG = 6.0
 # Tissue that is this little below the outline's level, as a deposit's stroma is, joins two pieces.
 _BRIDGE = 3.0
 # A region that never reaches even odds is outlined this far below its peak.
@@ -181,5 +181,5 @@ def _with_tiles(values: np.ndarray, tiles: FineScores, points: int) -> np.ndarra
     strength = np.quantile(smooth[smooth > 0], 0.75) if (smooth > 0).any() else 0
     blocks = values.reshape(len(values) // points, points, -1, points).copy()
     rows, columns = tiles.corners.T
-    blocks[rows, :, columns] = scores - max((strength - _STRONG) / 2, _FAINTEST_EDGE)
+    blocks[rows, :, columns] = scores - max(strength - _STRONG, 0) / 2
     return blocks.reshape(values.shape)
