@@ -1,6 +1,7 @@
 """Everything that a menu or a key can do, by name."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -186,6 +187,11 @@ def _marks(controllers: Controllers) -> Commands:
             "Find this slide's nodes anew",
             controllers.nodes.find_again,
             lambda: worklist.current and worklist.current.scale,
+        ),
+        "approve_nodes": Command(
+            "This slide's nodes are right",
+            lambda: editor.edit(lambda review: replace(review, nodes_checked=True)),
+            lambda: controllers.nodes.nodes and not worklist.review.nodes_checked,
         ),
         "picture": Command("Add this view to the report", drawing.add_picture),
         "remove_ruler": Command(

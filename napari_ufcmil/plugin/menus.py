@@ -20,7 +20,7 @@ _MENUS = {
     "&Help": "keys",
     "Tour": "route_places route_lower_scores route_doubt",
     "Mark": "lesion not_lesion ignore edit | ruler measure remove_ruler | picture remove_picture",
-    "Nodes": "add_node split_node find_nodes",
+    "Nodes": "add_node split_node approve_nodes find_nodes",
 }
 _MENU_STYLE = "QMenu { border: 1px solid #555c68; }"
 # A held key would run through slides or places faster than they can be seen.

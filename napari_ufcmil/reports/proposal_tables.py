@@ -1,10 +1,12 @@
 """Writes `deposits.csv` and `nodes.csv`: what was found on a slide, before any reader's say."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from shapely.geometry.base import BaseGeometry
 
 from ..base import units
+from ..base.errors import SlideError
 from ..results.deposits import greatest_extent
 from ..results.proposals import propose_deposit
 from ..results.regions import place_regions
@@ -20,8 +22,11 @@ DEPOSITS_NAME, NODES_NAME = "deposits.csv", "nodes.csv"
 
 def write_proposals(folder: Path, slide: WholeSlide, result: Result) -> None:
     """Write a row for each place; and for a model of lymph nodes, one for each node."""
-    mpp, of_nodes = result.slide.mpp, result.card.lymph_nodes
-    nodes = slide_nodes(tuple(Section.around(e, "") for e in find_nodes(slide)) if of_nodes else ())
+    mpp, found = result.slide.mpp, None
+    if result.card.lymph_nodes:
+        with suppress(SlideError):  # too coarse a scan has no table of nodes, and keeps its result
+            found = find_nodes(slide)
+    nodes = slide_nodes(tuple(Section.around(each, "") for each in found or ()))
     rows, homes = [], []
     for number, region in enumerate(place_regions(result), 1):
         proposal = propose_deposit(result, region)
@@ -32,7 +37,7 @@ def write_proposals(folder: Path, slide: WholeSlide, result: Result) -> None:
         rows.append((number, *where, length_mm, area_mm2, region.score))
     header = ("deposit", "node", "x", "y", "length_mm", "area_mm2", "score")
     write_csv(folder / DEPOSITS_NAME, header, rows)
-    if of_nodes:
+    if found is not None:
         sizes = (units.millimetres(greatest_extent(each.shape) * mpp) for each in nodes)
         write_csv(
             folder / NODES_NAME,

@@ -18,10 +18,11 @@ EventId = tuple[str, int]
 _VALUES = {
     DIAGNOSIS: ("verdict", "classes", "unsure"),
     "scale": ("mpp", "own_scale"),
-    **{name: (name,) for name in ("note", "patient", "block", "stain", "nodes_listed")},
+    **{name: (name,) for name in ("note", "patient", "block", "stain")},
+    **{name: (name,) for name in ("nodes_listed", "nodes_checked")},
     **{name: (name,) for name in ("exhaustive", "taken_over", "visited")},
 }
-_COLLECTIONS = ("strokes", "rulers", "pictures", "sign_outs", "sections", "deposits")
+_COLLECTIONS = ("strokes", "rulers", "pictures", "sign_outs", "sections")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,7 @@ def facts_of(review: Review) -> Facts:
     values = {name: tuple(getattr(review, f) for f in fields) for name, fields in _VALUES.items()}
     facts: Facts = {(name, None): value for name, value in values.items() if any(value)}
     facts |= {("regions", wkt): confirmed for wkt, confirmed in review.regions.items()}
+    facts |= {("deposits", each.id): each for each in review.deposits}
     return facts | {(name, each): True for name in _COLLECTIONS for each in getattr(review, name)}
 
 
@@ -80,7 +82,8 @@ def review_with(facts: Facts, **other_fields: Any) -> Review:
         else:
             members[name][member] = value
     other_fields.update({name: tuple(members[name]) for name in _COLLECTIONS})
-    return Review(regions=members["regions"], **other_fields)
+    deposits = tuple(members["deposits"].values())
+    return Review(regions=members["regions"], deposits=deposits, **other_fields)
 
 
 def difference(before: Review, after: Review) -> tuple[Facts, Facts]:

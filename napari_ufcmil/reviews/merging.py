@@ -1,10 +1,12 @@
 """Merging all writers' events into one review. The same events always give the same review."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from .events import Event, Facts, Key, facts_of, review_with
 from .history import VALUE_TEXTS, add_edits
+from .marks.rulers import ruler_px
 from .review import DIAGNOSIS, Edit, Review
 
 # Concurrent values of these are a conflict, which the reader resolves.
@@ -95,7 +97,7 @@ class EventMerger:
 
 
 def _value_to_show(name: str, values: list[Any]) -> Any:
-    """Choose among concurrent values: all notes, the gravest diagnosis, the coarsest scale."""
+    """Choose among concurrent values: all notes, the gravest finding, the coarsest scale."""
     if len(values) == 1:
         return values[0]
     if name == "note":
@@ -103,6 +105,10 @@ def _value_to_show(name: str, values: list[Any]) -> Any:
         return ("\n".join(e for e in notes if not any(e != o and e in o for o in notes)),)
     if name == DIAGNOSIS:
         return max(values, key=_seriousness)
+    if name == "deposits":
+        stated = (each.extension for each in values if each.extension is not None)
+        largest = max(values, key=lambda each: (ruler_px(each.ruler), repr(each)))
+        return replace(largest, extension=max(stated, default=None))
     if name == "scale":
         return max(values, key=lambda scale: scale[0] or 0)
     return max(values)  # a confirmed region goes before a rejected one

@@ -86,7 +86,7 @@ class CountedNode:
     def extension(self) -> bool | None:
         """Whether it has extranodal extension. Only a node with a metastasis is asked about it."""
         asked = (e for e in self.deposits if e.extension or e.state >= NodeState.MICROMETASTASIS)
-        return _any_of(each.extension for each in asked)
+        return any_extension(each.extension for each in asked)
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,10 @@ class NodeCount:
     unassigned: tuple[CountedDeposit, ...] = ()
 
     @property
+    def deposits(self) -> list[CountedDeposit]:
+        return [*(e for node in self.nodes for e in node.deposits), *self.outside, *self.unassigned]
+
+    @property
     def positive(self) -> list[CountedNode]:
         return [each for each in self.nodes if each.is_positive]
 
@@ -113,7 +117,9 @@ class NodeCount:
 
     @property
     def extension(self) -> bool | None:
-        return _any_of(each.extension for each in self.nodes if each.is_positive or each.extension)
+        return any_extension(
+            each.extension for each in self.nodes if each.is_positive or each.extension
+        )
 
     def with_state(self, state: NodeState) -> int:
         return sum(each.state == state for each in self.nodes)
@@ -188,7 +194,7 @@ def by_size(deposits: Iterable[CountedDeposit]) -> tuple[CountedDeposit, ...]:
     return tuple(sorted(deposits, key=lambda each: (-(each.size_um or 0), each.ruler)))
 
 
-def _any_of(statements: Iterable[bool | None]) -> bool | None:
+def any_extension(statements: Iterable[bool | None]) -> bool | None:
     """Present if any is; absent only if that was stated of all."""
     said = set(statements)
     return True if True in said else False if said == {False} else None

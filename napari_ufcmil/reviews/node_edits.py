@@ -9,9 +9,10 @@ from shapely.geometry.base import BaseGeometry
 
 from ..results.outlines import polygons
 from ..results.regions import region_key
-from .marks.findings import Deposit, Section, SlideNode, node_holding, slide_nodes
-from .marks.rulers import Ruler, ruler_line
+from .marks.findings import Deposit, Section, SlideNode, longest_piece, node_holding, slide_nodes
+from .marks.rulers import Ruler, ruler_line, ruler_px
 from .marks.strokes import Stroke, StrokeKind
+from .node_count import any_extension
 from .review import Review
 
 _MOSTLY = 0.5
@@ -70,9 +71,8 @@ def separating_node(review: Review, node: SlideNode) -> Review:
 
 
 def changing_deposits(review: Review, old: Iterable[Deposit], *new: Deposit) -> Review:
-    gone = set(old)
-    kept = (each for each in review.deposits if each not in gone)
-    return replace(review, deposits=tuple(dict.fromkeys((*kept, *new))))
+    gone = {each.id for each in (*old, *new)}
+    return replace(review, deposits=(*(e for e in review.deposits if e.id not in gone), *new))
 
 
 def removing_deposit(review: Review, deposit: Deposit) -> Review:
@@ -89,34 +89,71 @@ def stating_extension(review: Review, deposits: Iterable[Deposit], stated: bool 
 
 
 def measuring_deposit(review: Review, ruler: Ruler) -> Review:
-    """Take a plain ruler as the size of the deposit that it crosses, or else of a new one.
+    """Take a plain ruler as the size of the deposit that it runs through, or else of a new one.
 
-    If it crosses several in its node, it measures the largest.
+    One that is far shorter than that deposit may be of another focus, and must not replace it.
     """
     nodes, line = slide_nodes(review.sections), ruler_line(ruler)
     crossed = [
         each
         for each in review.deposits
-        if each.shape.convex_hull.intersects(line)
+        if line.intersects(longest_piece(each.outline) or ruler_line(each.ruler))
+        and line.length > _MOSTLY * ruler_px(each.ruler)
         and node_holding(each.ruler, nodes) is node_holding(ruler, nodes)
     ]
-    largest = max(crossed, key=lambda each: each.outline.area, default=Deposit(ruler))
-    return changing_deposits(review.without_ruler(ruler), [largest], replace(largest, ruler=ruler))
+    largest = max(crossed, key=lambda each: ruler_px(each.ruler), default=Deposit(ruler))
+    return changing_deposits(review.without_ruler(ruler), [], replace(largest, ruler=ruler))
 
 
-def outlining_deposits(review: Review, strokes: Iterable[Stroke]) -> Review:
-    """Make each new outline of lesion a deposit, in place of the deposits that it encloses.
+def redrawing(
+    before: Review, added: Sequence[Stroke], removed: Sequence[Stroke] = (), region: str = ""
+) -> Review:
+    """Add and remove outlines, and have the deposits follow them.
 
-    One inside a larger deposit adds nothing.
+    They replace the decision on a `region`, given as WKT. An outline of lesion becomes a deposit if
+    the slide has nodes or if it replaces one. Elsewhere it may only be an example for the model.
     """
-    for stroke in (each for each in strokes if each.kind == StrokeKind.LESION):
-        shape = stroke.shape
-        near = [each for each in review.deposits if shape.intersects(each.outline)]
-        inside = [e for e in near if (e.outline & shape).area > _MOSTLY * e.outline.area]
-        if inside or not any((e.outline & shape).area > _MOSTLY * shape.area for e in near):
-            stated = (each.extension for each in inside if each.extension is not None)
-            new = replace(Deposit.within(shape, stroke.id), extension=max(stated, default=None))
-            review = changing_deposits(review, inside, new)
+    review = (before.deciding(region, None) if region else before).drawing(added, removed)
+    lost = [each for each in before.deposits if each not in review.deposits]
+    for stroke in added:
+        if stroke.kind == StrokeKind.NOT_LESION:
+            review = _trimming_deposits(review, stroke.shape)
+        elif stroke.kind == StrokeKind.LESION and (review.sections or region or lost):
+            review = _outlining_deposit(review, stroke, lost)
+    return review
+
+
+def _outlining_deposit(review: Review, stroke: Stroke, lost: Sequence[Deposit]) -> Review:
+    """Make an outline a deposit, which inherits what was said of those that it replaces."""
+    shape = stroke.shape
+    near = [each for each in review.deposits if shape.intersects(each.outline)]
+    inside = [each for each in near if (each.outline & shape).area > _MOSTLY * each.outline.area]
+    replaced = inside + [each for each in lost if each.outline.intersects(shape)]
+    if not replaced and any((e.outline & shape).area > _MOSTLY * shape.area for e in near):
+        return review
+    stated = {each.extension for each in replaced}
+    new = replace(
+        Deposit.within(shape, stroke.id),
+        extension=any_extension(stated),
+        node=next((each.node for each in replaced if each.node), ""),
+    )
+    return changing_deposits(review, inside, new)
+
+
+def _trimming_deposits(review: Review, clean: BaseGeometry) -> Review:
+    """Cut what is not lesion out of the deposits. One that loses an end is measured anew."""
+    drawn = {each.id for each in review.strokes} if review.deposits else set()
+    for deposit in [each for each in review.deposits if each.outline.intersects(clean)]:
+        left = shapely.MultiPolygon(polygons(deposit.outline - clean))
+        if deposit.mark in drawn and left.is_empty:  # an island inside a hole stays lesion
+            continue
+        if left.area <= _SLIVER * deposit.outline.area:
+            review = changing_deposits(review, [deposit])
+            continue
+        trimmed = Deposit.within(left, deposit.mark)
+        keeps_ends = not clean.dwithin(ruler_line(deposit.ruler).boundary, _CUT_PX)
+        ruler = deposit.ruler if keeps_ends else trimmed.ruler
+        review = changing_deposits(review, [], replace(deposit, wkt=trimmed.wkt, ruler=ruler))
     return review
 
 
@@ -125,4 +162,9 @@ def _new_section(shape: BaseGeometry) -> Section:
 
 
 def _with_sections(review: Review, sections: Iterable[Section]) -> Review:
-    return replace(review, sections=tuple(sections), nodes_listed=True)
+    """A join to another slide's node is no check of this slide's own."""
+    sections = tuple(sections)
+    old, new = ([each.shape for each in slide_nodes(own)] for own in (review.sections, sections))
+    checked = review.nodes_checked or old != new
+    listed = review.nodes_listed or checked
+    return replace(review, sections=sections, nodes_listed=listed, nodes_checked=checked)

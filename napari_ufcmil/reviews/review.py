@@ -23,8 +23,7 @@ from .sign_out import SignOut
 UNSURE, DIAGNOSIS = "unsure", "diagnosis"
 CLASSES_WITHOUT_MODEL = Classes(("normal", "lesion"), 0)
 
-# A deposit goes once this much of it is outlined as something else.
-_ERASED_SHARE = 0.8
+_FINDINGS = ("regions", "strokes", "sections", "nodes_listed", "nodes_checked", "deposits")
 
 
 class ReviewState(StrEnum):
@@ -53,12 +52,12 @@ class Review:
     `mpp` is a scale that was typed. `own_scale` says that the file's own scale applies again.
     `regions` maps a model's outlines, as WKT in base pixels, to confirmed (True) or rejected.
     `sections` are those of lymph nodes. They are `nodes_listed` once the reader has taken over
-    those that were found, or has changed any.
+    those that were found, and `nodes_checked` once the reader has changed or approved them.
     `stain` is empty for H&E.
     `exhaustive` says that all lesion is outlined.
     `sighted` says that the reader has seen a model's or a colleague's answer.
     `blind_answer` is the last answer that was given before that.
-    `blind_findings` has the nodes and deposits as they were then.
+    `blind_findings` has the marks, nodes and deposits as they were then.
     `pictures` are the boxes chosen for the report, in base pixels.
     `conflicts` has the values that two windows gave concurrently, by the name of the value.
     `taken_over` says that the slide's unnamed review of version 1 was copied into this one.
@@ -92,6 +91,7 @@ class Review:
     legacy: "Review | None" = None
     sections: tuple[Section, ...] = ()
     nodes_listed: bool = False
+    nodes_checked: bool = False
     deposits: tuple[Deposit, ...] = ()
     block: str = ""
     stain: str = ""
@@ -125,7 +125,9 @@ class Review:
         """The review with the findings and any answer that it had before any other was seen."""
         review = self if self.answer == self.blind_answer else self.answering(self.blind_answer)
         then = self.blind_findings
-        return replace(review, sections=then.sections, deposits=then.deposits) if then else review
+        return (
+            replace(review, **{name: getattr(then, name) for name in _FINDINGS}) if then else review
+        )
 
     @property
     def without_opinions(self) -> "Review":
@@ -272,20 +274,12 @@ class Review:
         )
 
     def drawing(self, added: Iterable[Stroke], removed: Iterable[Stroke] = ()) -> "Review":
-        """A copy with strokes added and removed, less the deposits that go with that."""
+        """A copy with strokes added and removed. A removed one takes its deposit with it."""
         added, gone = tuple(added), set(removed)
         kept = (stroke for stroke in self.strokes if stroke not in gone)
         marks = {each.id for each in gone.difference(added)} if self.deposits else set()
-        others = [each.shape for each in added if each.kind != StrokeKind.LESION]
-        erased = shapely.union_all(others if self.deposits else [])
-        deposits = (
-            each
-            for each in self.deposits
-            if each.mark not in marks
-            and (each.outline & erased).area <= _ERASED_SHARE * each.outline.area
-        )
-        strokes = tuple(dict.fromkeys((*kept, *added)))
-        return replace(self, strokes=strokes, deposits=tuple(deposits))
+        deposits = tuple(each for each in self.deposits if each.mark not in marks)
+        return replace(self, strokes=tuple(dict.fromkeys((*kept, *added))), deposits=deposits)
 
 
 Change = Callable[[Review], Review]

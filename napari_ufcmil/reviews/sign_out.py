@@ -55,12 +55,7 @@ class ReportFindings:
 
     def __post_init__(self) -> None:
         count = self.count
-        deposits = (
-            *count.outside,
-            *count.unassigned,
-            *(e for n in count.nodes for e in n.deposits),
-        )
-        named = [each.slide for each in deposits] + [e.slide for n in count.nodes for e in n.names]
+        named = [e.slide for e in count.deposits] + [e.slide for n in count.nodes for e in n.names]
         if not all(each.names for each in count.nodes) or {*named} - {*range(len(self.slides))}:
             raise ValueError("its nodes are on other slides")
 
@@ -118,10 +113,13 @@ def _changes(old: ReportFindings, new: ReportFindings) -> Iterator[str]:
         for name, what in _COMPARED.items():
             if getattr(was, name) != getattr(now, name):
                 yield _changed(f"the {what} of {now.name}", getattr(was, name), getattr(now, name))
-        found, finds = _deposits_on(old.count, n), _deposits_on(new.count, after[scan])
+        found, finds = _deposits_on(old, n), _deposits_on(new, after[scan])
         if found != finds:
-            lost, gained = [*(found - finds).elements()], [*(finds - found).elements()]
-            yield _changed(f"a deposit of {now.name}", "; ".join(lost), "; ".join(gained))
+            lost, gained = (
+                "; ".join(text for text, _ in each.elements())
+                for each in (found - finds, finds - found)
+            )
+            yield _changed(f"a deposit of {now.name}", lost, gained)
         if was.pictures != now.pictures:
             yield f"other pictures of {now.name} were chosen"
     yield from (
@@ -136,16 +134,16 @@ def _changes(old: ReportFindings, new: ReportFindings) -> Iterator[str]:
         yield "other nodes are counted or joined"
 
 
-def _deposits_on(count: NodeCount, slide: int) -> Counter[str]:
-    """Each deposit of a slide in words."""
-    found = Counter(
-        each.size for each in (*count.outside, *count.unassigned) if each.slide == slide
-    )
+def _deposits_on(findings: ReportFindings, slide: int) -> Counter[tuple[str, str]]:
+    """Each deposit of a slide in words, with the digest of the slide that shows its node."""
+    count = findings.count
+    found = Counter((e.size, "") for e in (*count.outside, *count.unassigned) if e.slide == slide)
     for node in count.nodes:
-        where = next((f"node {e.number}" for e in node.names if e.slide == slide), "a node")
+        name = min(node.names, key=lambda e: (e.slide != slide, findings.slides[e.slide].digest))
+        where = f"node {name.number}" + " of another slide" * (name.slide != slide)
         for each in (each for each in node.deposits if each.slide == slide):
             stated = f", extension {EXTENSION[each.extension]}" * (each.extension is not None)
-            found[f"{each.size} in {where}{stated}"] += 1
+            found[f"{each.size} in {where}{stated}", findings.slides[name.slide].digest] += 1
     return found
 
 

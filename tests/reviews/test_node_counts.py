@@ -21,9 +21,11 @@ from napari_ufcmil.results.regions import Region
 from napari_ufcmil.reviews import node_edits
 from napari_ufcmil.reviews.cases.agreement import agreements, differences
 from napari_ufcmil.reviews.cases.counting import NodeCounter, ReadSlide
+from napari_ufcmil.reviews.events import as_change
 from napari_ufcmil.reviews.marks.findings import OUTSIDE, Deposit, Section, slide_nodes
 from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind
 from napari_ufcmil.reviews.review import Review
+from napari_ufcmil.reviews.storage.log_format import read_review_file
 from napari_ufcmil.worklist.checklist import deciding
 from napari_ufcmil.worklist.reviewed_folder import load_reviewed_folder
 
@@ -167,7 +169,7 @@ def test_a_second_level_adds_no_nodes_and_its_deposit_must_be_given_one():
     first, second = slide("a", 3, block="A1"), slide("b", 2, deposit(2, 1), block=" a1 ")
     assert len(counter(first, replace(second, block="A2")).count.nodes) == 5
     assert summary(first, second).endswith("tumour not yet placed: 1 focus, 1.00 mm")
-    assert "b adds no nodes" in next(counter(first, second).open_questions())
+    assert "A deposit on b needs its node" in next(counter(first, second).open_questions())
     settled = counter(first, joined(second, 2, first, 3))
     assert [each.is_positive for each in settled.count.nodes] == [False, False, True]
     assert not [*settled.open_questions()]
@@ -190,6 +192,12 @@ MARK = Stroke.around(StrokeKind.LESION, shapely.box(0, STEP, 900, STEP + 900))
     ("review", "headline", "cause"),
     [
         (slide("a", 2, verdict="tumour"), "0 of 2 lymph nodes positive, 2 undet", "has no deposit"),
+        (
+            slide("a", 2, deposit(1, 1), deposit(2, 0.1), strokes=(MARK,)),
+            "1 of 2 lymph nodes positive, 1 undet",
+            "marked in node 2 of a",
+        ),
+        (slide("a", 1, deposit(1, 1), strokes=(MARK,)), "1 of 1", "marked outside the nodes of a"),
         (slide("a", 2, deposit(1, 1), verdict="normal"), "1 of 2", "called negative"),
         (
             slide("a", 2, deposit(1, 1), strokes=(MARK,)),
@@ -247,11 +255,12 @@ def test_a_deposit_lasts_as_long_as_the_mark_that_it_came_from():
     assert [each.size_um(0.5) for each in confirmed.deposits] == [500]
     assert not any(deciding(confirmed, region, said).deposits for said in (False, None))
     assert node_edits.removing_deposit(confirmed, confirmed.deposits[0]) == slide("a", 1)
-    erased = confirmed.drawing([Stroke.around(StrokeKind.NOT_LESION, region.outline)])
-    assert not erased.deposits
+    for top, sizes in ((0, []), (450, [375])):
+        clean = Stroke.around(StrokeKind.NOT_LESION, shapely.box(-9, top, 609, 809))
+        assert [e.size_um(0.5) for e in node_edits.redrawing(confirmed, [clean]).deposits] == sizes
     for side, sizes in ((60, [500]), (1200, [1000])):
         stroke = Stroke.around(StrokeKind.LESION, shapely.box(0, 0, side, side * 4 / 3))
-        drawn = node_edits.outlining_deposits(confirmed.drawing([stroke]), [stroke])
+        drawn = node_edits.redrawing(confirmed, [stroke])
         assert [each.size_um(0.5) for each in drawn.deposits] == sizes
     assert not drawn.drawing([], [stroke]).deposits
 
@@ -304,7 +313,83 @@ def test_a_count_that_was_changed_after_seeing_another_is_not_the_blind_one(fold
     store(folder, "Ana", slide("a", 3, deposit(1, 1)))
     store(folder, "Bo", slide("a", 2, deposit(1, 1)))
     case = store(folder, "Bo", slide("a", 3, deposit(1, 1), sighted=True))
+    assert not case.own.findings.blind
     assert (case.disputed, agreements([case])[0][3:6]) == (set(), (1, 0, 1))
+
+
+@pytest.mark.parametrize("ruler", [(4000, 4000, 4300, 4000), (200, 200, 500, 200)])
+def test_measuring_a_small_focus_never_shrinks_a_large_deposit(ruler):
+    crescent = Deposit.within(square(1) - shapely.box(1000, 1000, 2 * SIDE, 2 * SIDE), "")
+    review = node_edits.measuring_deposit(slide("a", 1, crescent), ruler)
+    assert [round(each.size_um) for each in counter(review).count.nodes[0].deposits] == [7071, 150]
+
+
+def test_an_edited_outline_keeps_what_was_said_of_its_deposit():
+    drawn = node_edits.redrawing(slide("a", 2), [MARK])
+    said = replace(drawn.deposits[0], extension=True, node=drawn.sections[0].ids[0])
+    wider = Stroke.around(StrokeKind.LESION, MARK.shape.buffer(10))
+    (now,) = node_edits.redrawing(replace(drawn, deposits=(said,)), [wider], [MARK]).deposits
+    assert (now.mark, now.extension, now.node) == (wider.id, True, said.node)
+
+
+def test_a_deposit_whose_chosen_node_is_gone_goes_to_no_other():
+    a = slide("a", 1)
+    b, stain = joined(slide("b", 1), 1, a, 1), deposit(0, 3, node=a.sections[0].ids[0])
+    c = slide("c", 0, stain, stain="Cytokeratin")
+    assert counter(a, b, c).count.headline == "1 of 1 lymph node positive"
+    split = node_edits.splitting_nodes(a, shapely.LineString([(-9, 3000), (SIDE + 9, 3000)]))
+    for changed in (split, node_edits.separating_node(a, slide_nodes(a.sections)[0])):
+        assert "A deposit on c needs its node" in next(counter(changed, b, c).open_questions())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_no_level_overrules_what_the_reader_corrected_on_another(order):
+    a, b = slide("a", 3, block="A1"), slide("b", 3, block="A1")
+    halves = joined(a, 1, a, 2)
+    assert "shows more nodes" in next(counter(*[halves, b][::order]).open_questions())
+    for other, nodes in ((joined(b, 1, b, 2), 2), (replace(b, nodes_checked=True), 3)):
+        settled = counter(*[halves, other][::order])
+        assert (len(settled.count.nodes), [*settled.open_questions()]) == (nodes, [])
+    c = joined(slide("c", 1, block="A2"), 1, a, 1)
+    assert len(counter(*[a, b, c][::order]).count.nodes) == 3
+    assert "not counted" in next(counter(a, replace(b, nodes_checked=True), c).open_questions())
+
+
+def test_moving_a_stained_deposit_to_another_node_needs_an_amendment(folder):
+    a = slide("a", 2)
+    stains = [slide("b", 0, deposit(0, 1, node=e.ids[0]), stain="Cytokeratin") for e in a.sections]
+    sign(store(folder, "Ana", a, stains[0]))
+    (changed,) = store(folder, "Ana", a, stains[1]).own.unsigned_changes
+    assert changed.endswith("to “1.00 mm in node 2 of another slide”")
+
+
+def test_a_deposit_stays_one_through_undo_and_through_two_windows(folder):
+    first = slide("a", 1, large := deposit(1, 2.5))
+    smaller = replace(first, deposits=(replace(large, ruler=deposit(1, 1.8).ruler),))
+    ticked = node_edits.stating_extension(smaller, smaller.deposits, False)
+    assert as_change(smaller, first)(ticked).deposits == (large,)
+    assert not as_change(first, slide("a", 1))(ticked).deposits
+    store(folder, "Ana", first)
+    one, other = (review_of(folder / "a.tiff", "Ana") for _ in range(2))
+    one.update(as_change(first, smaller))
+    other.update(lambda review: node_edits.stating_extension(review, [large], True))
+    assert review_of(folder / "a.tiff", "Ana").review.deposits == (replace(large, extension=True),)
+
+
+def test_a_negative_slide_without_nodes_has_no_focus():
+    assert counter(slide("a", 0, deposit(0, 3), verdict="normal")).count.summary == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("2100.0, 500", "100.0, 500"), ("2100.0, 500", "1e12, 500"), ('"mpp": 0.5', '"mpp": -1')],
+)
+def test_a_damaged_sign_out_is_reported(folder, old, new):
+    sign(store(folder, "Ana", slide("a", 1, deposit(1, 1.0))))
+    (log,) = (e for e in folder.glob("*/*.jsonl") if "sign_outs" in e.read_text())
+    assert old in log.read_text()
+    log.write_text(log.read_text().replace(old, new, 1))
+    assert "cannot be read whole" in read_review_file(log).problem
 
 
 def test_qupath_gets_nodes_and_deposits_with_their_measurements(tmp_path):

@@ -33,6 +33,12 @@ def zoom_of(to_screen: QTransform) -> float:
     return float(abs(to_screen.determinant()) ** 0.5)
 
 
+def on_screen(points: np.ndarray, to_screen: QTransform) -> np.ndarray:
+    """Map `[K, 2]` points from base pixels to screen pixels."""
+    turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
+    return points @ turn + (to_screen.dx(), to_screen.dy())
+
+
 def tag_box(painter: QPainter, corner: QPointF, text: str) -> QRectF:
     metrics = painter.fontMetrics()
     return QRectF(

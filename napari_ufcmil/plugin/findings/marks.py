@@ -14,7 +14,7 @@ from ...results.outlines import rings
 from ...reviews.cases.counting import NodeCounter
 from ...reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR, Deposit, SlideNode
 from ...reviews.marks.rulers import Ruler, ruler_px
-from ..canvas.painting import Curves, paint_tag, tag_box, thin_pen, zoom_of
+from ..canvas.painting import Curves, on_screen, paint_tag, tag_box, thin_pen, zoom_of
 from ..common.style import GROUND
 from ..places.marks import OPEN_COLOUR
 from ..review.marks import paint_ruler_line
@@ -45,7 +45,7 @@ def paint_nodes(
         line = thin_pen(NODE_COLOUR, 1.5, () if is_seen else _DASHES)
         _curves(node.shape).paint(painter, to_screen, thin_pen(_HALO, 3), line)
         text = f"{describe_node(counter, slide, node)}{' ✓' * is_seen}"
-        points = _on_screen(node.shape, to_screen)
+        points = on_screen(shapely.get_coordinates(node.shape), to_screen)
         box = tag_box(painter, QPointF(), text)
         half = np.array([box.width(), box.height()]) / 2
         ends = points[(points @ _SIDES.T).argmax(0)] + _SIDES * (half + 3) - half
@@ -97,11 +97,6 @@ def paint_deposits(
 def _first_free(boxes: Sequence[QRectF], area: QRectF, tags: Tags) -> QRectF | None:
     inside = (each for each in boxes if area.contains(each))
     return next((box for box in inside if not any(box.intersects(e) for e, _ in tags)), None)
-
-
-def _on_screen(shape: BaseGeometry, to_screen: QTransform) -> np.ndarray:
-    turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
-    return shapely.get_coordinates(shape) @ turn + (to_screen.dx(), to_screen.dy())
 
 
 @lru_cache(maxsize=512)

@@ -107,7 +107,7 @@ class FindingMenus:
                 self._add(extension, capitalised(label), *change, checked=is_so)
 
     def _add_ruler(self, menu: QMenu, ruler: Ruler) -> None:
-        self._add(menu, "This is a deposit's size", node_edits.measuring_deposit, ruler)
+        menu.addAction("This is a deposit's size", lambda: self._drawing.measure_deposit(ruler))
         self._add(menu, "Remove this ruler", Review.without_ruler, ruler)
 
     def _add(

@@ -14,7 +14,7 @@ from ...results.outlines import polygons
 from ...results.regions import Region
 from ...reviews.marks.strokes import COLOURS, StrokeKind
 from ...worklist.checklist import Place, PlaceState
-from ..canvas.painting import Curves, thin_pen, zoom_of
+from ..canvas.painting import Curves, on_screen, thin_pen, zoom_of
 from ..common.style import GROUND
 
 OPEN_COLOUR = QColor(*INKS[Band.LESION].rgb).name()
@@ -68,11 +68,9 @@ def place_badges(
     labels: Sequence[QRectF] = (),
 ) -> Badges:
     """Put a badge beside each place in view, clear of others and of labels. Open ones go first."""
-    turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
-    shift, badges = np.array([to_screen.dx(), to_screen.dy()]), Badges()
-    zoom = zoom_of(to_screen)
+    zoom, badges = zoom_of(to_screen), Badges()
     for place in _in_view(places, current, to_screen, area)[:_MOST_BADGES]:
-        hull = _hull(place.region) @ turn + shift
+        hull = on_screen(_hull(place.region), to_screen)
         size = badge_size(badge_text(place) if signs else str(place.number), height)
         half = np.array([size.width(), height]) / 2
         # The map's smooth outline reaches a little beyond the patches.

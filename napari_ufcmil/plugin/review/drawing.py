@@ -10,10 +10,10 @@ from psygnal import Signal
 
 from ...results.regions import Region
 from ...reviews import node_edits
+from ...reviews.marks.findings import Deposit
 from ...reviews.marks.rulers import Ruler
 from ...reviews.marks.strokes import Stroke, StrokeKind
 from ...reviews.outlines.importing import read_strokes
-from ...reviews.review import Review
 from ..canvas.controller import CanvasController
 from ..canvas.viewport import Point
 from ..common.keys import with_key
@@ -102,10 +102,16 @@ class DrawingController:
         offer = (with_key("It is a deposit's size", "measure"), self.measure_deposit)
         self._messages.mention("A ruler by itself counts as no deposit.", offer)
 
-    def measure_deposit(self) -> None:
-        """Take the last ruler as the size of a deposit."""
-        if rulers := self._worklist.review.rulers:
-            self._editor.edit(lambda review: node_edits.measuring_deposit(review, rulers[-1]))
+    def measure_deposit(self, ruler: Ruler | None = None) -> None:
+        """Take a ruler, or else the last one, as the size of a deposit."""
+        slide, before = self._worklist.current, self._worklist.review
+        if slide and (chosen := ruler or next(reversed(before.rulers), None)):
+            self._editor.edit(lambda review: node_edits.measuring_deposit(review, chosen))
+            size = Deposit(chosen).describe_size(slide.scale)
+            said = f"This is a new deposit of {size}."
+            for old in set(before.deposits) - set(slide.review.deposits):
+                said = f"The deposit of {old.describe_size(slide.scale)} now measures {size}."
+            self._messages.mention(said, ("Undo", self._editor.undo))
 
     def remove_last_ruler(self) -> None:
         self._editor.edit(lambda review: replace(review, rulers=review.rulers[:-1]))
@@ -154,19 +160,9 @@ class DrawingController:
         new = [stroke for stroke in added if stroke not in present or stroke in gone]
         lesion = (each.shape for each in new if each.kind == StrokeKind.LESION)
         region = self._redrawing
-        redrawn = region if region and any(map(region.outline.intersects, lesion)) else None
-
-        def change(before: Review) -> Review:
-            review = (before.deciding(redrawn.wkt, None) if redrawn else before).drawing(
-                new, removed
-            )
-            # Elsewhere an outline may only be an example for the model.
-            was_deposit = len(review.deposits) < len(before.deposits)
-            is_deposit = review.sections or redrawn or was_deposit
-            return node_edits.outlining_deposits(review, new) if is_deposit else review
-
+        redrawn = region.wkt if region and any(map(region.outline.intersects, lesion)) else ""
         if new or removed:
-            self._editor.edit(change)
+            self._editor.edit(lambda review: node_edits.redrawing(review, new, removed, redrawn))
 
     def _follow_review(self) -> None:
         if isinstance(self.pointer, EditTool):

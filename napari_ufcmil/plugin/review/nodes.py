@@ -38,7 +38,7 @@ class NodeController:
         self._worklist, self._editor, self._messages = worklist, editor, messages
         self._runner, self._again = tasks.runner(self._advance), tasks.runner()
         self._found: dict[object, FoundNodes] = {}
-        self._failed: dict[object, UfcmilError] = {}
+        self._failed: set[object] = set()
         self._due: dict[SlideView, int | None] = {}  # to get their nodes as soon as these are found
         self._on_listed: Callable[[], object] | None = None
         self._counted: tuple[list[ReadSlide], NodeCounter] = [], NodeCounter([])
@@ -70,7 +70,7 @@ class NodeController:
 
     def list_case(self, then: Callable[[], object]) -> None:
         """Put the proposed nodes of each slide of the open case into its review, and call back."""
-        self._on_listed, self._failed = then, {}
+        self._on_listed, self._failed = then, set()
         self._due |= {each: each.review_id for each in self._case if each.review.answer}
         self._advance()
         if self._due:
@@ -81,7 +81,11 @@ class NodeController:
         if (slide := self._worklist.current) and slide.scale:
 
             def take(found: FoundNodes) -> None:
-                self._editor.edit(lambda own: found.added_to(replace(own, nodes_listed=False)))
+                self._editor.edit(
+                    lambda own: found.added_to(
+                        replace(own, nodes_listed=False, nodes_checked=False)
+                    )
+                )
                 count = count_with_noun(len(slide_nodes(found.sections)), "node")
                 self._messages.mention(f"Found {count}.", ("Undo", self._editor.undo))
 
@@ -119,15 +123,17 @@ class NodeController:
             if _key(each) not in self._found and _key(each) not in self._failed
         )
         if not self._runner.busy and (slide := next(waiting, None)):
-            keep, note = (partial(e.__setitem__, _key(slide)) for e in (self._found, self._failed))
-            self._runner.start(_search(slide), keep, note)
+            keep = partial(self._found.__setitem__, _key(slide))
+            self._runner.start(_search(slide), keep, partial(self._give_up, _key(slide)))
         if self._on_listed and not self._due:
             then, self._on_listed = self._on_listed, None
-            if error := next(filter(None, (self._failed.get(_key(e)) for e in self._case)), None):
-                self._messages.show_error(UfcmilError(f"The nodes cannot be counted. {error}"))
-            else:
-                then()
+            then()
         self.changed.emit()
+
+    def _give_up(self, key: object, error: UfcmilError) -> None:
+        """Unless the reader draws them, a report says that the slide's nodes are not counted."""
+        self._failed.add(key)
+        self._messages.show(f"The nodes could not be sought, so draw them yourself. {error}")
 
     def _recount(self) -> None:
         disclosure, current = self._worklist.disclosure, self._worklist.current

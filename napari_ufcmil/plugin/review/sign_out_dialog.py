@@ -7,6 +7,7 @@ from qtpy.QtWidgets import QCheckBox, QWidget
 
 from ...base.errors import short_list
 from ...reports.wording.findings import lead_of, node_table
+from ...reviews.node_count import NodeState
 from ...worklist.views import CaseView
 from ..common.dialogs import Dialog, TextTable
 from ..common.widgets import BOLD, WARNING_STYLE, Paragraph, text_field
@@ -73,8 +74,12 @@ def _warnings(case: CaseView) -> str:
             and own.classes.negative is not None
             and not any(review.deposits for review in own.reviews)
         ),
-        "A slide that you call negative has lesion outlined.": any(
-            review.contradicts_itself for review in own.reviews
+        "A slide that you call negative has lesion outlined.": (
+            not own.count.nodes and any(review.contradicts_itself for review in own.reviews)
+        ),
+        "A large focus lies outside the nodes. If it has replaced one, draw that node first.": any(
+            own.reviews[each.slide].nodes_listed and each.state == NodeState.MACROMETASTASIS
+            for each in own.count.outside
         ),
     }
     return "\n".join(text for text, applies in warnings.items() if applies)

@@ -14,6 +14,7 @@ from ...reports.wording.verdicts import (
 from ...reports.wording.vocabulary import in_100, percent
 from ...results import ruling
 from ...results.ruling import WITHOUT_VERDICT, Outcome
+from ...reviews.node_count import NodeState
 from ...reviews.review import UNSURE, ReviewState
 from ...worklist.views import CaseView, SlideRow, SlideView
 from ..common.widgets import FAILED_COLOURS, WAITING_COLOURS, Colours
@@ -90,6 +91,8 @@ def case_text(case: CaseView, analysis: AnalysisQueue) -> RowText:
     read = sum(map(bool, own.answers))
     nodes = own.count.nodes
     found = f"{len(own.count.positive)} of {len(nodes)} nodes" if nodes else own.diagnosis
+    found += ", undetermined" * bool(own.count.with_state(NodeState.UNDETERMINED))
+    found += ", tumour outside" * bool(nodes and own.count.outside)
     progress = f"✓ {found}" if own.diagnosis and all(own.answers) else f"{read} read"
     missing = f"⚠ {len(own.absent)} missing · " if own.absent else ""
     name = f"{case.patient} · {count_with_noun(case.slide_count, 'slide')}"

@@ -60,7 +60,10 @@ def views_of(findings: ReportFindings) -> list[ReportView]:
     deposits += ((each, f"{names[each.slide]}: {kind}, {each.size}") for each in count.outside[:1])
     return [
         *(overviews if count.nodes or not chosen else ()),
-        *(ReportView(each.slide, _field_around(each), caption) for each, caption in deposits),
+        *(
+            ReportView(each.slide, _field_around(each, slides[each.slide].mpp), caption)
+            for each, caption in deposits
+        ),
         *chosen,
     ]
 
@@ -99,7 +102,7 @@ def _marks(review: Review, signed: SignOut | None) -> Review:
     return Review(strokes=own.outlines, sections=own.sections, deposits=own.deposits)
 
 
-def _field_around(deposit: CountedDeposit) -> Box:
+def _field_around(deposit: CountedDeposit, mpp: float | None) -> Box:
     length, (x, y) = ruler_px(deposit.ruler), ruler_line(deposit.ruler).centroid.coords[0]
-    half = length * max(_ROOM, _LEAST_FIELD_UM / deposit.size_um if deposit.size_um else 0) / 2
+    half = max(_ROOM * length, _LEAST_FIELD_UM / (mpp or 1)) / 2
     return x - half, y - _ASPECT * half, x + half, y + _ASPECT * half

@@ -148,5 +148,7 @@ def _summary(other: CaseRead, read: CaseRead) -> str:
         for slide, _, own, _ in pairs
         if slide.mpp and slide.mpp != own.mpp
     )
-    summary = f"{other.diagnosis or 'no diagnosis yet'}{counts}{', read blind' * other.blind}."
+    summary = (
+        f"{other.diagnosis or 'no diagnosis yet'}{counts}{', read blind' * other.counted_blind}."
+    )
     return summary + f" In this read {'; '.join(differing)}." * bool(differing)

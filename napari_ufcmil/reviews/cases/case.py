@@ -95,7 +95,7 @@ class Case:
             return None
         for n, review in enumerate(reviews):
             given = [read for read in self.reads if read.answers[n]]
-            if not review.answer and given[1:] and len({e.answers[n] for e in given}) == 1:
+            if not review.answer and given[1:] and self.entries[n] not in self.disputed:
                 agreed = given[0].reviews[n]
                 reviews[n] = Review(agreed.verdict, agreed.classes, agreed.unsure)
         return self._read(CONSENSUS, Read(CONSENSUS, Review()).title, reviews)

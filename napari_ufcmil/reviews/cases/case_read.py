@@ -65,6 +65,11 @@ class CaseRead:
     def blind(self) -> bool:
         return all(review.blind for review in self.reviews)
 
+    @property
+    def counted_blind(self) -> bool:
+        """Whether it is `blind`, and any count of nodes is still the one that was made blind."""
+        return self.blind and not (self.count.nodes and self.tally != self.as_read_blind.tally)
+
     @cached_property
     def as_read_blind(self) -> "CaseRead":
         """The read with only the answers that were given blind."""
@@ -162,7 +167,7 @@ class CaseRead:
             )
             for slide, review, answer in zip(self.slides, self.reviews, self.answers, strict=True)
         )
-        said = (self.diagnosis, self.counts, self.blind)
+        said = (self.diagnosis, self.counts, self.counted_blind)
         return ReportFindings(
             self.patient, self.classes, *said, tuple(slides), self.absent, self.count
         )

@@ -5,20 +5,26 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+import shapely
+from shapely.geometry.base import BaseGeometry
+
 from ...base.text import normalise_name
+from ...results.outlines import polygons
 from ..marks.findings import (
     OUTSIDE,
     Deposit,
     SlideNode,
+    extent_within,
     groups_of,
     node_holding,
-    reaches_into,
     share_an_id,
     slide_nodes,
 )
 from ..marks.strokes import StrokeKind, area_of
 from ..node_count import CountedDeposit, CountedNode, NodeCount, NodeName, NodeState, by_size
 from ..review import Review
+
+_MEASURE = "Measure it as a deposit, or take the mark back."
 
 
 class ReadSlide(NamedTuple):
@@ -37,8 +43,9 @@ class ReadSlide(NamedTuple):
 class NodeCounter:
     """Counts the nodes of a case.
 
-    An immunostain adds no nodes, and of a block's H&E slides only that with the most nodes does.
-    A node on any other slide belongs to the count once it is joined to one that is counted.
+    An immunostain adds no nodes, and only one of a block's H&E slides does: that with the most
+    nodes, among those whose nodes the reader has checked, if any. A node on any other slide belongs
+    to the count once it is joined to one that is counted.
     """
 
     def __init__(self, slides: Sequence[ReadSlide]) -> None:
@@ -50,27 +57,21 @@ class NodeCounter:
     @cached_property
     def counted_slides(self) -> set[int]:
         """The slides that add nodes."""
-        blocks: dict[object, list[int]] = defaultdict(list)
-        for n, slide in enumerate(self.slides):
-            if not slide.review.stain:
-                blocks[normalise_name(slide.review.block) or n].append(n)
-        return {
-            max(own, key=lambda n: (len(self.slides[n].nodes), self.slides[n].digest))
-            for own in blocks.values()
-        }
+        joined = {name.slide for names in self._joined if names[1:] for name in names}
+
+        def rank(n: int) -> tuple[bool, int, bool, str]:
+            slide = self.slides[n]
+            return slide.review.nodes_checked, len(slide.nodes), n in joined, slide.digest
+
+        return {max(levels, key=rank) for levels in self._blocks}
 
     @cached_property
     def count(self) -> NodeCount:
-        held: dict[NodeName | str, list[CountedDeposit]] = defaultdict(list)
-        for n, slide in enumerate(self.slides):
-            for each in slide.review.deposits:
-                counted = CountedDeposit(n, each.ruler, each.size_um(slide.mpp), each.extension)
-                held[self.home_of(n, each)].append(counted)
         nodes = (
-            CountedNode(names, by_size(held[names[0]]), any(map(self._is_unsettled, names)))
+            CountedNode(names, self._counted_in(names[0]), any(map(self._is_unsettled, names)))
             for names in dict.fromkeys(self._names.values())
         )
-        return NodeCount(tuple(nodes), by_size(held[OUTSIDE]), by_size(held[""]))
+        return NodeCount(tuple(nodes), self._counted_in(OUTSIDE), self._counted_in(""))
 
     def node(self, name: NodeName) -> SlideNode:
         return self._nodes[name]
@@ -80,9 +81,12 @@ class NodeCounter:
         own = self.slides[slide].nodes
         if deposit.node == OUTSIDE or not self._names:
             return OUTSIDE
-        chosen = (name for name, node in self._nodes.items() if deposit.node in node.ids)
-        if name := next(chosen, None):
-            return self._names.get(name, ("",))[0]
+        if deposit.node:  # the node may have been split or removed since
+            own_ids = (
+                (name, e.ids[0]) for name, node in self._nodes.items() for e in node.sections
+            )
+            chosen = (name for name, first in own_ids if first == deposit.node)
+            return next((self._names[name][0] for name in chosen if name in self._names), "")
         if node := node_holding(deposit.ruler, own):
             return self._names.get(NodeName(slide, node.number), ("",))[0]
         return OUTSIDE if own or slide in self.counted_slides else ""
@@ -100,39 +104,104 @@ class NodeCounter:
             elif self._lacks_deposit(n):
                 yield f"{name} is called positive, and has no deposit. Confirm or measure one."
             if any(each.slide == n for each in count.unassigned):
-                yield f"{name} adds no nodes. Click its deposits' sizes, and choose their nodes."
+                yield f"A deposit on {name} needs its node. Click its size, and choose one."
+            if self._has_unmeasured_outside(n):
+                yield f"Tumour is marked outside the nodes of {name}. {_MEASURE}"
         for index, number in self._unmeasured:
-            yield (
-                f"Tumour is marked in node {number} of {self.slides[index].name}, and has no size "
-                "there. Measure it as a deposit, or take the mark back."
-            )
+            name = self.slides[index].name
+            yield f"Tumour is marked in node {number} of {name}, and has no size there. {_MEASURE}"
+        yield from self._questions_of_levels()
+
+    def _questions_of_levels(self) -> Iterator[str]:
+        for levels in self._blocks:
+            (counted,) = self.counted_slides.intersection(levels)
+            first = self.slides[counted]
+            for other in (self.slides[n] for n in levels):
+                if len(other.nodes) > len(first.nodes):
+                    yield (
+                        f"{other.name} shows more nodes than {first.name} of the same block, which "
+                        "you have checked. Correct them too, or approve them under Read > Nodes."
+                    )
+            for names in self._joined:
+                slides = {each.slide for each in names}
+                if counted not in slides and slides & {*levels} and slides - {*levels}:
+                    yield (
+                        f"A node of the block of {first.name} is joined to another block's on a "
+                        f"level that is not counted. Join it on {first.name} too."
+                    )
+
+    @cached_property
+    def _blocks(self) -> list[list[int]]:
+        """The H&E slides of each block. A slide without a block is one of its own."""
+        blocks: dict[object, list[int]] = defaultdict(list)
+        for n, slide in enumerate(self.slides):
+            if not slide.review.stain:
+                blocks[normalise_name(slide.review.block) or n].append(n)
+        return list(blocks.values())
+
+    @cached_property
+    def _joined(self) -> list[list[NodeName]]:
+        """The names of each node, on all the slides that show it."""
+        names, linked = list(self._nodes), share_an_id([e.ids for e in self._nodes.values()])
+        return [[names[n] for n in group] for group in groups_of(linked)]
 
     @cached_property
     def _names(self) -> dict[NodeName, tuple[NodeName, ...]]:
         """All the names of each node that counts, by each of them."""
-        names, found = list(self._nodes), dict[NodeName, tuple[NodeName, ...]]()
-        for group in groups_of(share_an_id([each.ids for each in self._nodes.values()])):
-            own = sorted(
-                (names[n] for n in group), key=lambda e: e.slide not in self.counted_slides
-            )
+        found: dict[NodeName, tuple[NodeName, ...]] = {}
+        for names in self._joined:
+            own = sorted(names, key=lambda each: each.slide not in self.counted_slides)
             if own[0].slide in self.counted_slides:
                 found |= dict.fromkeys(own, tuple(own))
         return found
 
     @cached_property
+    def _held(self) -> dict[NodeName | str, list[tuple[int, Deposit]]]:
+        """The deposits, each with its slide, by their `home_of`."""
+        held: dict[NodeName | str, list[tuple[int, Deposit]]] = defaultdict(list)
+        for n, (*_, review) in enumerate(self.slides):
+            # Without nodes, a slide can be signed as negative in spite of a deposit.
+            for each in review.deposits if self._names or not review.is_negative else ():
+                held[self.home_of(n, each)].append((n, each))
+        return held
+
+    def _counted_in(self, home: NodeName | str) -> tuple[CountedDeposit, ...]:
+        return by_size(
+            CountedDeposit(n, each.ruler, each.size_um(self.slides[n].mpp), each.extension)
+            for n, each in self._held.get(home, ())
+        )
+
+    @cached_property
+    def _marked(self) -> list[BaseGeometry]:
+        """The lesion of each slide that is marked, and is no deposit."""
+        return [area_of(e.review.unmeasured_strokes, StrokeKind.LESION) for e in self.slides]
+
+    @cached_property
     def _unmeasured(self) -> list[NodeName]:
-        """The nodes without a deposit into which an outline of tumour reaches all the same."""
-        slides = list(enumerate(each.review for each in self.slides))
-        homes = {self.home_of(n, each) for n, review in slides for each in review.deposits}
-        found: list[NodeName] = []
-        for n, review in slides:
-            empty = [e for e, own in self._names.items() if e.slide == n and own[0] not in homes]
-            if empty and (review.deposits or review.marks_lesion):
-                # A deposit that the reader has placed elsewhere says nothing of where it lies.
-                marked = [each.outline for each in review.deposits if not each.node]
-                marked.append(area_of(review.unmeasured_strokes, StrokeKind.LESION))
-                found += (e for e in empty if any(reaches_into(m, self._nodes[e]) for m in marked))
+        """The nodes in which tumour is outlined that is of a graver class than their deposits."""
+        found = []
+        for name, (home, *_) in self._names.items():
+            _, _, mpp, review = self.slides[name.slide]
+            own = {each for _, each in self._held.get(home, ())}
+            # A deposit that the reader has placed elsewhere says nothing of where it lies.
+            others = (each.outline for each in review.deposits if not (each.node or each in own))
+            extent = max(
+                extent_within(e, self._nodes[name]) for e in (self._marked[name.slide], *others)
+            )
+            known = max((e.state for e in self._counted_in(home)), default=NodeState.NEGATIVE)
+            if extent and NodeState.of_size(mpp and extent * mpp) > known:
+                found.append(name)
         return found
+
+    def _has_unmeasured_outside(self, n: int) -> bool:
+        """Whether lesion is marked outside a slide's nodes, where it has no deposit at all."""
+        slide = self.slides[n]
+        if not slide.nodes or any(each.slide == n for each in self.count.outside):
+            return False
+        known = [each.shape for each in slide.nodes] + [e.outline for e in slide.review.deposits]
+        return any(
+            e.area and not shapely.intersects(e, known).any() for e in polygons(self._marked[n])
+        )
 
     def _lacks_deposit(self, n: int) -> bool:
         """Whether a slide is positive, shows nodes, and does not say where its tumour is."""

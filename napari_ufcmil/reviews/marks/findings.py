@@ -48,8 +48,9 @@ class Deposit:
     """Tumour that a reader has confirmed. Its size is the length of its `ruler`.
 
     `mark` is the key of the confirmed region or the id of the outline that it came from; one that
-    came from a ruler has neither that nor a `wkt`. `node` is the id of a section or `OUTSIDE`, if
+    came from a ruler has neither that nor a `wkt`. `node` is a section's first id or `OUTSIDE`, if
     the reader chose one in place of where the ruler lies. `extension` is None until it is stated.
+    Its `id` stays through every change.
     """
 
     ruler: Ruler
@@ -57,6 +58,11 @@ class Deposit:
     mark: str = ""
     node: str = ""
     extension: bool | None = None
+    id: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.id:
+            object.__setattr__(self, "id", text_digest(self.mark or self.ruler)[:12])
 
     @classmethod
     def proposed(cls, proposal: Proposal, mark: str) -> "Deposit":
@@ -65,8 +71,7 @@ class Deposit:
     @classmethod
     def within(cls, shape: BaseGeometry, mark: str) -> "Deposit":
         """The deposit that an outline encloses, with a ruler across its longest piece."""
-        ruler = longest_chord(max(polygons(shape), key=greatest_extent))
-        return cls(ruler, _whole_pixels(shape), mark)
+        return cls(longest_chord(longest_piece(shape)), _whole_pixels(shape), mark)
 
     @cached_property
     def outline(self) -> BaseGeometry:
@@ -139,10 +144,15 @@ def node_holding(ruler: Ruler, nodes: Sequence[SlideNode]) -> SlideNode | None:
     return nodes[lengths.argmax()]
 
 
-def reaches_into(shape: BaseGeometry, node: SlideNode) -> bool:
-    """Whether a piece of an outline lies in a node, and does not merely graze it."""
+def longest_piece(shape: BaseGeometry) -> BaseGeometry:
+    return max(polygons(shape), key=greatest_extent, default=shapely.Polygon())
+
+
+def extent_within(shape: BaseGeometry, node: SlideNode) -> float:
+    """The greatest extent of any piece of an outline in a node. One that grazes it has none."""
     near = (each for each in polygons(shape) if each.area and each.intersects(node.shape))
-    return any(_overlap(each, node.shape) > _LEAST_SHARE for each in near)
+    inside = (each & node.shape for each in near if _overlap(each, node.shape) > _LEAST_SHARE)
+    return max(map(greatest_extent, inside), default=0)
 
 
 def _overlap(one: BaseGeometry, other: BaseGeometry) -> float:

@@ -19,7 +19,9 @@ from ...base.file_format import NewerFormatError, require_readable_version
 from ...legacy.review_format import LEGACY_VERSIONS, review_as_event
 from ...slide.scale import is_plausible
 from ..events import Event
+from ..marks.findings import Deposit
 from ..marks.rulers import ruler_px
+from ..node_count import CountedDeposit
 from ..review import Review
 from ..sign_out import SignOut
 from ..trail import Field
@@ -132,6 +134,10 @@ def _validation_error(review: Review) -> str:
     deposits = [each for holder in holders for each in holder.deposits]
     shapes = [each.wkt for each in drawn] + [each.wkt for each in sections]
     outlines = shapely.from_wkt([*review.regions, *shapes, *(e.wkt for e in deposits if e.wkt)])
+    reports = [each.findings for each in review.sign_outs if each.findings]
+    measured: list[Deposit | CountedDeposit] = [*deposits]
+    measured += (each for report in reports for each in report.count.deposits)
+    scales = [review.mpp, *(each.mpp for report in reports for each in report.slides)]
     pictured = (each.pictures for signed in review.sign_outs for each in signed.slides)
     times = [each.at for each in review.history] + [each.at for each in review.sign_outs]
     offered = review.classes.names if review.classes else ()
@@ -144,7 +150,7 @@ def _validation_error(review: Review) -> str:
         "a node has no id": not all(each.ids for each in sections),
         "a deposit's ruler is not a part of the slide": not all(
             ruler_px(each.ruler) and max(map(abs, each.ruler)) <= 10 * limits.SLIDE_SIDE_PX
-            for each in deposits
+            for each in measured
         ),
         "a picture is not a part of the slide": not all(
             1 <= side <= limits.SLIDE_SIDE_PX
@@ -155,7 +161,7 @@ def _validation_error(review: Review) -> str:
             offered and review.verdict not in (None, *offered)
         ),
         "it has both a verdict and the answer “unsure”": review.verdict and review.unsure,
-        "its scale is not plausible": review.mpp is not None and not is_plausible(review.mpp),
+        "its scale is not plausible": not all(e is None or is_plausible(e) for e in scales),
     }
     return next((fault for fault, holds in faults.items() if holds), "")
 
