@@ -47,7 +47,7 @@ class FloatingTools(QObject):
             trail,
             tasks,
         )
-        menus = FindingMenus(area, controllers.editor, drawing, nodes)
+        menus = FindingMenus(area, controllers.editor, drawing, nodes, tour)
         self._pointer = Pointer(self.overlay, canvas, drawing, tour, deposits, menus, tasks)
         self.empty = EmptyState(area, open_folder)
         self.view, self.maps = (

@@ -66,8 +66,8 @@ def assert_nodes(path, expected, least_overlap=0.8):
 
 
 @pytest.mark.parametrize("strength", [0.4, 1, 1.8])
-def test_nodes_are_found_in_reading_order_whatever_the_stains_strength(tmp_path, strength):
-    nodes = [disc(550, 600, 400), disc(2400, 500, 450), disc(1400, 1450, 500)]
+def test_nodes_are_found_from_the_top_down_whatever_the_stains_strength(tmp_path, strength):
+    nodes = [disc(2400, 500, 450), disc(550, 600, 400), disc(1400, 1450, 500)]
     assert_nodes(drawn(tmp_path, *(("lymphoid", each) for each in nodes), strength=strength), nodes)
 
 

@@ -1,5 +1,6 @@
 """Signing out two real nodes by mouse and keys, with the included model."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -62,7 +63,7 @@ def choose_in_menu(qtbot, panel, point, *labels):
     QTest.mouseClick(canvas, Qt.MouseButton.RightButton, PLAIN, on_screen(panel, *point))
     menu = top = QApplication.activePopupWidget()
     for label in labels:
-        (action,) = (each for each in menu.actions() if each.text().startswith(label))
+        (action,) = (each for each in menu.actions() if re.fullmatch(label, each.text()))
         menu = action.menu()
     top.close()
     action.trigger()
@@ -98,7 +99,10 @@ def test_two_real_nodes_are_signed_out_as_one_of_two(qtbot, panel, folder, answe
     x0, y0, x1, y1 = proposed = tour.proposed.ruler
     middle = (x0 + x1) / 2, (y0 + y1) / 2
     drag(canvas, on_screen(panel, x1, y1), on_screen(panel, *middle))
-    assert not worklist.review.deposits  # moving a proposal confirms nothing
+    choose_in_menu(qtbot, panel, (x0, y0), "This deposit lies in", "No node")
+    assert "outside nodes" in panel.ui.places.details.text()
+    choose_in_menu(qtbot, panel, (x0, y0), "This deposit lies in", "Node 1")
+    assert not worklist.review.deposits  # changing a proposal confirms nothing
     press(panel, "Y")
     (deposit,) = worklist.review.deposits
     assert ruler_px(deposit.ruler) == pytest.approx(ruler_px(proposed) / 2, rel=0.05)
@@ -137,7 +141,7 @@ def test_a_blind_reader_edits_nodes_and_measures_a_deposit(qtbot, panel, folder)
     go_to(qtbot, panel, POSITIVE)
     (node,) = nodes.nodes
     (left, top, right, bottom), (x, y) = node.shape.bounds, node.shape.centroid.coords[0]
-    choose_in_menu(qtbot, panel, (x, y), "Split it")
+    choose_in_menu(qtbot, panel, (x, y), "Split it.*")
     drag(canvas, on_screen(panel, left - 60, y), on_screen(panel, right + 60, y))
     assert len(nodes.counter.count.nodes) == 3
     press(panel, "Ctrl+Z")
@@ -146,7 +150,7 @@ def test_a_blind_reader_edits_nodes_and_measures_a_deposit(qtbot, panel, folder)
     assert not nodes.nodes
     run(panel, "add_node")
     encircle(panel, (left, top + 60, right, bottom - 60))
-    choose_in_menu(qtbot, panel, (x, y), "Node 1 is the same", f"Node 1 of {BENIGN}")
+    choose_in_menu(qtbot, panel, (x, y), "Node 1 is the same.*", f"Node 1 of {BENIGN}")
     assert len(nodes.counter.count.nodes) == 1
 
     press(panel, "M")

@@ -16,7 +16,6 @@ from ...reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR, Deposit, Slid
 from ...reviews.marks.rulers import Ruler, ruler_px
 from ..canvas.painting import Curves, on_screen, paint_tag, tag_box, thin_pen, zoom_of
 from ..common.style import GROUND
-from ..places.marks import OPEN_COLOUR
 from ..review.marks import paint_ruler_line
 from ..review.pointer_tools import NEAR_PX
 from .deposits import LEAST_RULER_REACHES
@@ -64,14 +63,14 @@ def paint_deposits(
     mpp: float | None,
     earlier: Tags,
 ) -> Tags:
-    """Paint the confirmed deposits, and the proposed one in the colour of an open place."""
+    """Paint the confirmed deposits, and the proposed one in black and white."""
     tags, least_px = Tags(), LEAST_RULER_REACHES * NEAR_PX / zoom_of(to_screen)
     by_size = sorted(deposits, key=lambda each: -ruler_px(each.ruler))
     for deposit in filter(None, (proposed, *by_size)):
         colour, line = DEPOSIT_COLOUR, to_screen.map(QLineF(*deposit.ruler))
         pens = thin_pen(_HALO, 3.5), thin_pen(colour, 2)
         if deposit is proposed:
-            colour, pens = GROUND, (thin_pen(GROUND, 3.5), thin_pen(OPEN_COLOUR, 2))
+            colour, pens = GROUND, (thin_pen(GROUND, 3.5), thin_pen("white", 1.5))
         _curves(deposit.outline).paint(painter, to_screen, *pens)
         # Without its ends, a ruler would only be a line across the tissue.
         if ruler_px(deposit.ruler) < least_px or not any(
@@ -89,8 +88,7 @@ def paint_deposits(
             line.center() + QPointF(8, 8),
         )
         if free := _first_free([box.translated(each) for each in corners], area, earlier + tags):
-            paint_tag(painter, free.topLeft(), text, colour)
-            tags += [] if deposit is proposed else [(free, deposit)]
+            tags.append((paint_tag(painter, free.topLeft(), text, colour), deposit))
     return tags
 
 

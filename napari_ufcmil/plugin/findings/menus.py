@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import shapely
 from qtpy.QtWidgets import QMenu, QWidget
@@ -16,6 +17,7 @@ from ...reviews.node_count import EXTENSION, NodeName
 from ...reviews.review import Review
 from ..canvas.viewport import Point
 from ..common.style import STYLE
+from ..places.tour import TourController
 from ..review.drawing import NODE, SPLIT, DrawingController
 from ..review.editor import ReviewEditor
 from ..review.nodes import NodeController
@@ -23,7 +25,7 @@ from .marks import Finding
 
 
 class FindingMenus:
-    """Makes menus whose entries edit the open slide's review."""
+    """Makes menus whose entries edit the open slide's review, or the proposed deposit."""
 
     def __init__(
         self,
@@ -31,8 +33,10 @@ class FindingMenus:
         editor: ReviewEditor,
         drawing: DrawingController,
         nodes: NodeController,
+        tour: TourController,
     ) -> None:
         self._parent, self._editor, self._drawing, self._nodes = parent, editor, drawing, nodes
+        self._tour = tour
 
     def of(self, finding: Finding) -> QMenu:
         menu = self._new_menu()
@@ -48,7 +52,7 @@ class FindingMenus:
         """The menu of all that lies at a point of the slide."""
         menu, spot, nodes = self._new_menu(), shapely.Point(point), self._nodes
         deposits = nodes.counter.slides[nodes.index].review.deposits if nodes.counter.slides else ()
-        hit = (each for each in deposits if each.shape.dwithin(spot, near))
+        hit = (e for e in (*deposits, self._tour.proposed) if e and e.shape.dwithin(spot, near))
         if deposit := min(hit, key=lambda each: each.outline.area, default=None):
             self._add_deposit(menu, deposit)
             menu.addSeparator()
@@ -94,31 +98,40 @@ class FindingMenus:
             homes[OUTSIDE] = "No node", OUTSIDE
             lies_in = menu.addMenu("This deposit lies in")
             for each, (label, node) in homes.items():
-                moved = (node_edits.changing_deposits, [deposit], replace(deposit, node=node))
-                self._add(lies_in, label, *moved, checked=each == home)
-        self._add(menu, "Remove this deposit", node_edits.removing_deposit, deposit)
+                _add_action(lies_in, label, self._changing([deposit], node=node), each == home)
+        if deposit == self._tour.proposed:
+            _add_action(menu, "Confirm this deposit", partial(self._tour.decide, True))
+        else:
+            self._add(menu, "Remove this deposit", node_edits.removing_deposit, deposit)
 
     def _add_extension(self, menu: QMenu, deposits: Sequence[Deposit]) -> None:
         if deposits:
             extension, said = menu.addMenu("Extranodal extension"), {e.extension for e in deposits}
             for stated, label in EXTENSION.items():
-                change = (node_edits.stating_extension, deposits, stated)
+                change = self._changing(deposits, extension=stated)
                 is_so = said == {stated} or bool(stated and True in said)
-                self._add(extension, capitalised(label), *change, checked=is_so)
+                _add_action(extension, capitalised(label), change, is_so)
 
     def _add_ruler(self, menu: QMenu, ruler: Ruler) -> None:
         menu.addAction("This is a deposit's size", lambda: self._drawing.measure_deposit(ruler))
         self._add(menu, "Remove this ruler", Review.without_ruler, ruler)
 
-    def _add(
-        self,
-        menu: QMenu,
-        label: str,
-        change: Callable[..., Review],
-        *arguments: object,
-        checked: bool | None = None,
-    ) -> None:
-        edit = partial(self._editor.edit, lambda review: change(review, *arguments))
-        action = menu.addAction(label.replace("&", "&&"), lambda: edit())
-        action.setCheckable(checked is not None)
-        action.setChecked(bool(checked))
+    def _add(self, menu: QMenu, label: str, change: Callable[..., Review], *values: object) -> None:
+        _add_action(menu, label, lambda: self._editor.edit(lambda review: change(review, *values)))
+
+    def _changing(self, deposits: Sequence[Deposit], **fields: Any) -> Callable[[], object]:
+        """The action that gives confirmed deposits, or the proposed one, these values."""
+        new = [replace(each, **fields) for each in deposits]
+        if list(deposits) == [self._tour.proposed]:
+            return partial(self._tour.propose, *new)
+        return partial(
+            self._editor.edit, lambda review: node_edits.changing_deposits(review, [], *new)
+        )
+
+
+def _add_action(
+    menu: QMenu, label: str, run: Callable[[], object], checked: bool | None = None
+) -> None:
+    action = menu.addAction(label.replace("&", "&&"), lambda: run())
+    action.setCheckable(checked is not None)
+    action.setChecked(bool(checked))

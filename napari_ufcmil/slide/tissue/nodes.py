@@ -44,7 +44,7 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def find_nodes(slide: WholeSlide, progress: Progress = no_progress) -> list[shapely.Polygon]:
-    """The outline of each node in base pixels, in reading order. No two of them overlap."""
+    """The outline of each node in base pixels, from the top down. No two of them overlap."""
     if slide.mpp > COARSEST_MPP:
         raise ScaleError(
             f"{slide.path}: at {slide.mpp:.3g} µm/px it is too coarse to show lymphocytes, so its "
@@ -60,7 +60,8 @@ def find_nodes(slide: WholeSlide, progress: Progress = no_progress) -> list[shap
         return []
     bodies = _Search(slide, haematoxylin, mpp).nodes(frame, 0, progress)
     outlines, scale = _outlines(bodies, frame, mpp), np.divide(slide.size, frame.bounds[2:])
-    return _in_reading_order([shapely.transform(each, lambda xy: xy * scale) for each in outlines])
+    outlines.sort(key=lambda each: each.centroid.y)
+    return [shapely.transform(each, lambda xy: xy * scale) for each in outlines]
 
 
 def _haematoxylin(slide: WholeSlide, picture: np.ndarray, mpp: float) -> np.ndarray | None:
@@ -169,14 +170,3 @@ def _outlines(
         if free.area > whole.area / 2:
             outlines.append(largest_part(free))
     return outlines
-
-
-def _in_reading_order(nodes: list[shapely.Polygon]) -> list[shapely.Polygon]:
-    """Sort into rows. A row has the nodes whose centres are above the foot of its highest one."""
-    left, ordered = sorted(nodes, key=lambda node: node.centroid.y), []
-    while left:
-        foot = left[0].bounds[3]
-        row = [node for node in left if node.centroid.y <= foot]
-        ordered += sorted(row, key=lambda node: node.centroid.x)
-        left = left[len(row) :]
-    return ordered
