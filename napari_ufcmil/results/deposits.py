@@ -1,15 +1,21 @@
 """Which patches form one deposit, and how a deposit is measured."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import shapely
 from scipy import ndimage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 from shapely.geometry.base import BaseGeometry
 
 # A thin deposit that lies at a slant has patches that touch only at their corners.
 TOUCHING = np.ones((3, 3), bool)
+# A model misses bands of stroma within a large deposit. A gap is small if it is under this share
+# of the shorter piece, so that no speck lengthens a deposit.
+_GAP_SHARE = 0.1
 
 
 def join_patches(chosen: np.ndarray) -> np.ndarray:
@@ -31,3 +37,14 @@ def greatest_extent(shape: BaseGeometry) -> float:
         return 0.0
     chord = longest_chord(shape)
     return math.dist(chord[:2], chord[2:])
+
+
+def longest_focus(pieces: Sequence[BaseGeometry]) -> BaseGeometry:
+    """Return the longest group of pieces that only small gaps part."""
+    shapes = np.array([*pieces, shapely.Polygon()], object)
+    gaps = _GAP_SHARE * np.array([*map(greatest_extent, shapes)])
+    one, other = shapely.STRtree(shapes).query(shapes, "dwithin", gaps)
+    near = shapely.dwithin(shapes[one], shapes[other], gaps[other])
+    links = coo_array((np.ones(near.sum()), (one[near], other[near])), (len(shapes),) * 2)
+    count, labels = connected_components(links, directed=False)
+    return max((shapely.union_all(shapes[labels == n]) for n in range(count)), key=greatest_extent)

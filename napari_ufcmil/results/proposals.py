@@ -16,7 +16,7 @@ from shapely.geometry.base import BaseGeometry
 
 from ..slide.tree import PatchLevel
 from ..uncertainty.probability import softmax
-from .deposits import greatest_extent, longest_chord
+from .deposits import longest_chord, longest_focus
 from .fine_scores import REACH_PATCHES, FineScores, around_corners
 from .outlines import polygons, repair_shape, union
 from .regions import Region
@@ -41,9 +41,9 @@ _BELOW_PEAK = 1.0
 class Proposal:
     """A deposit's outline, and the ends of its greatest extent, x0, y0, x1, y1, in base pixels.
 
-    The outline may have several pieces. Those that only doubtful tissue parts are one focus.
-    Separate foci are not summed, so the ruler spans the longest. A proposal is `fine` if scores
-    finer than the patches' made it.
+    The outline may have several pieces. Those that only doubtful tissue or a small gap parts are
+    one focus. Separate foci are not summed, so the ruler spans the longest. A proposal is `fine` if
+    scores finer than the patches' made it.
     """
 
     outline: BaseGeometry
@@ -78,7 +78,7 @@ def propose_deposit(result: Result, region: Region) -> Proposal:
         outline = shapely.MultiPoint(region.hull).convex_hull.buffer(0.5, quad_segs=1)
         return Proposal(outline, longest_chord(outline), False)
     outline = union([piece for focus in foci for piece in polygons(focus)])
-    return Proposal(outline, longest_chord(max(foci, key=greatest_extent)), field.fine)
+    return Proposal(outline, longest_chord(longest_focus(foci)), field.fine)
 
 
 def _foci(field: _Field, result: Result, region: Region) -> list[BaseGeometry]:

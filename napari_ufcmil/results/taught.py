@@ -40,4 +40,4 @@ def adopt_teaching(own: Result, taught: Result, lesion_marked: bool) -> Result:
     logits[-1][sure | weak] = taught.patch_logits[-1][sure | weak]
     odds = scores[weak] / (1 - scores[weak])
     logits[-1][weak, negative] += np.log(odds * (1 - _IN_DOUBT) / _IN_DOUBT)
-    return replace(taught, patch_logits=tuple(logits))
+    return replace(taught, patch_logits=tuple(logits), fine=own.fine)

@@ -7,9 +7,10 @@ from dataclasses import replace
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from ..results.deposits import longest_focus
 from ..results.outlines import polygons
 from ..results.regions import region_key
-from .marks.findings import Deposit, Section, SlideNode, longest_piece, node_holding, slide_nodes
+from .marks.findings import Deposit, Section, SlideNode, node_holding, slide_nodes
 from .marks.rulers import Ruler, ruler_line, ruler_px
 from .marks.strokes import Stroke, StrokeKind
 from .node_count import any_extension
@@ -97,7 +98,7 @@ def measuring_deposit(review: Review, ruler: Ruler) -> Review:
     crossed = [
         each
         for each in review.deposits
-        if line.intersects(longest_piece(each.outline) or ruler_line(each.ruler))
+        if line.intersects(longest_focus(polygons(each.outline)) or ruler_line(each.ruler))
         and line.length > _MOSTLY * ruler_px(each.ruler)
         and node_holding(each.ruler, nodes) is node_holding(ruler, nodes)
     ]

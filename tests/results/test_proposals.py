@@ -9,7 +9,7 @@ import shapely
 from support import hand_made_result
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.results.deposits import longest_chord
+from napari_ufcmil.results.deposits import longest_chord, longest_focus
 from napari_ufcmil.results.fine_scores import FineScores, around_corners
 from napari_ufcmil.results.proposals import propose_deposit
 from napari_ufcmil.results.regions import Region, ranked_regions
@@ -149,3 +149,11 @@ def test_fine_scores_that_do_not_fit_are_refused(tmp_path, name, spoil):
     write_result(tmp_path, replace(result, fine=fine))
     with pytest.raises(UfcmilError, match="do not fit"):
         load_result(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("gap", "side", "right"), [(80, 900, 2980), (100, 900, 2000), (20, 100, 2000), (5, 100, 2105)]
+)
+def test_a_gap_joins_two_pieces_only_if_it_is_small_beside_both(gap, side, right):
+    pieces = [shapely.box(0, 0, 2000, 1), shapely.box(2000 + gap, 0, 2000 + gap + side, 1)]
+    assert longest_focus(pieces).bounds == (0, 0, right, 1)

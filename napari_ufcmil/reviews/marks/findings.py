@@ -11,7 +11,7 @@ from shapely.geometry.base import BaseGeometry
 
 from ...base import units
 from ...base.files import text_digest
-from ...results.deposits import greatest_extent, longest_chord
+from ...results.deposits import greatest_extent, longest_chord, longest_focus
 from ...results.outlines import polygons
 from ...results.proposals import Proposal
 from .rulers import Ruler, ruler_line, ruler_px
@@ -70,8 +70,8 @@ class Deposit:
 
     @classmethod
     def within(cls, shape: BaseGeometry, mark: str) -> "Deposit":
-        """The deposit that an outline encloses, with a ruler across its longest piece."""
-        return cls(longest_chord(longest_piece(shape)), _whole_pixels(shape), mark)
+        """The deposit that an outline encloses, with a ruler across its longest focus."""
+        return cls(longest_chord(longest_focus(polygons(shape))), _whole_pixels(shape), mark)
 
     @cached_property
     def outline(self) -> BaseGeometry:
@@ -142,10 +142,6 @@ def node_holding(ruler: Ruler, nodes: Sequence[SlideNode]) -> SlideNode | None:
     if not (len(nodes) and lengths.max() > _LEAST_SHARE * line.length):
         return None
     return nodes[lengths.argmax()]
-
-
-def longest_piece(shape: BaseGeometry) -> BaseGeometry:
-    return max(polygons(shape), key=greatest_extent, default=shapely.Polygon())
 
 
 def extent_within(shape: BaseGeometry, node: SlideNode) -> float:
