@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from skimage.data import immunohistochemistry
-from support import write_tiff
+from support import read_csv, write_tiff
 
 import napari_ufcmil
 
@@ -84,6 +84,17 @@ def test_pale_stain_a_wrong_scale_and_a_shift_keep_the_metastases(
     usual = np.mean(within(positive, METASTASES) > 0.5)
     assert np.mean(within(result, METASTASES, **place) > 0.5) > 0.75 * usual
     assert within(result, [SMALL_FOCUS], **place).max() > 0.5
+
+
+def test_the_tables_give_one_node_and_the_size_of_its_metastasis(positive, tmp_path):
+    positive.save(tmp_path)
+    (node,), deposits = (read_csv(tmp_path / f"{name}.csv") for name in ("nodes", "deposits"))
+    assert list(node) == ["node", "x", "y", "length_mm", "deposits"]
+    assert list(deposits[0]) == ["deposit", "node", "x", "y", "length_mm", "area_mm2", "score"]
+    assert int(node["deposits"]) == sum(each["node"] == "1" for each in deposits) > 0
+    first, (left, top, right, bottom) = deposits[0], (2400, 2600, 3360, 3600)
+    assert (left < int(first["x"]) < right, top < int(first["y"]) < bottom + 200) == (True, True)
+    assert 1 < float(first["length_mm"]) < float(node["length_mm"]) < 7
 
 
 def test_an_immunostain_is_unfamiliar_throughout(model, tmp_path):

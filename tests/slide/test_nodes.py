@@ -104,7 +104,7 @@ def test_a_fatty_hilum_or_a_tear_leaves_one_whole_node(tmp_path, fat):
 
 
 def test_nodes_that_touch_stay_apart(tmp_path):
-    nodes = [disc(800, 1000, 700), disc(1950, 1000, 450)]
+    nodes = [disc(800, 1000, 700), disc(1949, 1050, 450)]
     assert_nodes(drawn(tmp_path, *(("lymphoid", each) for each in nodes)), nodes)
 
 
