@@ -11,6 +11,7 @@ from support import hand_made_result
 from napari_ufcmil.reports.combined_map import INKS, Judged, combined_maps
 from napari_ufcmil.reports.wording.maps import Band, describe_band
 from napari_ufcmil.results import ruling
+from napari_ufcmil.results.fine_scores import FineScores
 from napari_ufcmil.results.taught import adopt_teaching
 from napari_ufcmil.uncertainty.conformal import PatchRule
 
@@ -124,6 +125,12 @@ def test_teaching_lowers_any_score_but_raises_only_places_that_it_is_sure_of(mar
     expected = [0.2, 0.01, 0.45, middling, 0.95, 0.6, 0.6]
     assert [grid[cell] for cell in (*raised, (11, 1))] == pytest.approx(expected)
     assert [adopted.patch_scores(n).max() for n in (0, 1)] == pytest.approx([0.01, 0.005])
+
+
+def test_teaching_keeps_the_fine_scores_of_outlines():
+    fine = FineScores(np.ones((1, 2), int), np.zeros((1, 4, 4)), np.zeros((1, 2, 2), bool))
+    own = replace(scored({(1, 1): 0.9}), fine=fine)
+    assert adopt_teaching(own, scored({(1, 1): 0.8}), True).fine is fine
 
 
 def test_unfamiliar_tissue_is_a_region_and_not_scattered_patches():

@@ -36,13 +36,14 @@ class NodeController:
         tasks: TaskManager,
     ) -> None:
         self._worklist, self._editor, self._messages = worklist, editor, messages
-        self._runner, self._again = tasks.runner(self._advance), tasks.runner()
+        self._runner, self._again = tasks.runner(self._advance), tasks.runner(self._advance)
         self._found: dict[object, FoundNodes] = {}
         self._failed: set[object] = set()
         self._due: dict[SlideView, int | None] = {}  # to get their nodes as soon as these are found
         self._on_listed: Callable[[], object] | None = None
         self._counted: tuple[list[ReadSlide], NodeCounter] = [], NodeCounter([])
         self._case: list[SlideView] = []
+        self._announced: object = None
         editor.editing.connect(self._list)
         worklist.slide_closing.connect(self._forget_requests)
         for signal in (worklist.slide_changed, worklist.regrouped, tasks.reopened):
@@ -128,7 +129,9 @@ class NodeController:
         if self._on_listed and not self._due:
             then, self._on_listed = self._on_listed, None
             then()
-        self.changed.emit()
+        if (state := (self.counter, self.index, self.busy)) != self._announced:
+            self._announced = state
+            self.changed.emit()
 
     def _give_up(self, key: object, error: UfcmilError) -> None:
         """Unless the reader draws them, a report says that the slide's nodes are not counted."""
