@@ -26,6 +26,7 @@ from napari_ufcmil.slide.generated import generate_slide
 DOCS = Path(__file__).resolve().parent
 PATIENTS, LESIONS = 24, (2, 0, 1, 0, 0, 1, 0, 2)
 DEPOSIT = 6  # the index of a place with doubt around it
+VEINS = (13, 14)  # the numbers of the places in veins that a node's outline takes in
 PLOTS, PLOT_HEIGHT_PX = ("roc", "confusion", "promised-against-observed-coverage"), 300
 
 
@@ -122,7 +123,7 @@ def draw_signing_out(panel) -> None:
     while controllers.tour.left:
         controllers.tour.visit(controllers.tour.left[0])
         settle(panel)
-        controllers.tour.decide(True)
+        controllers.tour.decide(True, outside=controllers.tour.current.number in VEINS)
     for diagnosis in (1, 0):
         settle(panel)
         editor.diagnose_and_go_on(diagnosis)

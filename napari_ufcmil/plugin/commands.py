@@ -161,6 +161,11 @@ def _places(controllers: Controllers) -> Commands:
         "next_place": Command("Next place", tour.next, lambda: tour.stops),
         "previous_place": Command("Previous place", tour.previous, lambda: tour.stops),
         "confirm": Command("Confirm and go on", partial(tour.decide, True), lambda: tour.current),
+        "confirm_outside": Command(
+            "Confirm as outside any node",
+            partial(tour.decide, True, outside=True),
+            lambda: tour.current and controllers.nodes.counter.count.nodes,
+        ),
         "reject": Command("Reject and go on", partial(tour.decide, False), lambda: tour.current),
         "next_unseen": Command("Go to what I have not looked at", controllers.trail.show_unseen),
         "redraw": Command("Redraw this place", tour.redraw, lambda: tour.current),

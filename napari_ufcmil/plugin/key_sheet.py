@@ -10,7 +10,7 @@ from .common.widgets import BOLD, GAP, plain_label
 SHEET = {
     "Read": (
         ("next_place previous_place", "Next and previous place"),
-        ("confirm reject", "Confirm or reject, and go on"),
+        ("confirm confirm_outside reject", "Confirm, confirm outside nodes, or reject"),
         ("next_unseen", "Go to what you have not looked at"),
         ("diagnose sign_out", "Diagnose, and sign out"),
         ("diagnosis_1 diagnosis_2 diagnosis_3", "1st, 2nd or 3rd diagnosis, and go on"),

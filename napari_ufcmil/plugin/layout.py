@@ -122,7 +122,7 @@ class WindowLayout:
         self.findings = FindingsBox(worklist, editor, drawing, nodes, trail, controllers.camera)
         parts = (self.review, self.others, self.case, self.unseen, self.findings)
         self.diagnosis = DiagnosisCard(area, worklist, drawing, *parts)
-        self.findings.add.clicked.connect(self.diagnosis.hide)
+        self.findings.left.connect(self.diagnosis.hide, check_nargs=False)
         self.unseen.show_me.clicked.connect(self.diagnosis.hide)
         self.diagnosis.opening.connect(self.unseen.refresh)
 

@@ -6,7 +6,15 @@ import numpy as np
 from shapely.geometry.base import BaseGeometry
 
 from ..results.result import Result
-from ..reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR, slide_nodes
+from ..reviews.marks.findings import (
+    DEPOSIT_COLOUR,
+    NODE_COLOUR,
+    OUTSIDE,
+    Deposit,
+    SlideNode,
+    node_holding,
+    slide_nodes,
+)
 from ..reviews.marks.rulers import RULER_COLOUR, ruler_length, ruler_px
 from ..reviews.marks.strokes import COLOURS
 from ..reviews.review import Review
@@ -58,20 +66,22 @@ def with_outlines(
 ) -> np.ndarray:
     """Draw outlines, a review's findings and a scale bar on a picture of `box` of the slide."""
     sketch, review = Sketch(picture, box), review or Review()
-    for node in slide_nodes(review.sections):
+    nodes = slide_nodes(review.sections)
+    colours = {e: "black" if _is_outside(e, nodes) else DEPOSIT_COLOUR for e in review.deposits}
+    for node in nodes:
         sketch.outline(node.shape, NODE_COLOUR)
     for stroke in review.unmeasured_strokes:
         sketch.outline(stroke.shape, COLOURS[stroke.kind])
     for outline in regions:
         sketch.outline(outline, "black")
     for deposit in review.deposits:
-        sketch.outline(deposit.outline, DEPOSIT_COLOUR)
-    for node in slide_nodes(review.sections):
+        sketch.outline(deposit.outline, colours[deposit])
+    for node in nodes:
         sketch.label_above(node.shape, f"Node {node.number}", NODE_COLOUR)
     for number, outline in enumerate(regions if numbered else (), 1):
         sketch.label_above(outline, str(number), "black")
     for deposit in sorted(review.deposits, key=lambda each: -ruler_px(each.ruler)):
-        sketch.ruler(deposit.ruler, deposit.describe_size(mpp), DEPOSIT_COLOUR)
+        sketch.ruler(deposit.ruler, deposit.describe_size(mpp), colours[deposit])
     for ruler in review.rulers:
         sketch.ruler(ruler, ruler_length(ruler, mpp), RULER_COLOUR)
     if mpp:
@@ -84,3 +94,9 @@ def marked_picture(
 ) -> np.ndarray:
     """Return a large picture of a part of the slide, with a review's findings."""
     return with_outlines(pictures.shown(box, _LARGE_PX), box, mpp, review=review)
+
+
+def _is_outside(deposit: Deposit, nodes: Sequence[SlideNode]) -> bool:
+    if deposit.node:
+        return deposit.node == OUTSIDE
+    return bool(nodes) and not node_holding(deposit.ruler, nodes)

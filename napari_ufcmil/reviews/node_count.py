@@ -155,7 +155,8 @@ class NodeCount:
         elif isolated:
             said.append(f"{count_with_noun(isolated, 'node')} with isolated tumour cells only")
         if self.positive or self.extension:
-            said.append(f"extranodal extension {EXTENSION[self.extension]}")
+            caveat = ", and so not excluded" * (self.extension is None)
+            said.append(f"extranodal extension {EXTENSION[self.extension]}{caveat}")
         for deposits, where in (
             (self.outside, "outside nodes"),
             (self.unassigned, "not yet placed"),

@@ -100,16 +100,15 @@ def deciding(
 ) -> Review:
     """A review with a decision on a place, which replaces any on the regions inside it.
 
-    A confirmed place gets `deposit`, unless it has one.
+    A confirmed place gets `deposit`.
     """
     for wkt in review.regions.keys() - {region.wkt}:
         shape = shapely.from_wkt(wkt)
         if shape.intersection(region.outline).area > _INSIDE_SHARE * shape.area:
             review = review.deciding(wkt, None)
     review = review.deciding(region.wkt, confirmed)
-    if confirmed and deposit and all(each.mark != region.key for each in review.deposits):
-        return changing_deposits(review, [], deposit)
-    return review
+    is_new = confirmed and deposit not in review.deposits
+    return changing_deposits(review, [], deposit) if deposit and is_new else review
 
 
 def _state_of(review: Review, region: Region) -> PlaceState:

@@ -185,7 +185,10 @@ def test_a_case_adds_up_its_places_and_ranks_by_its_most_suspicious_slide(workli
         ]
     assert cases[0].answer.probabilities == pytest.approx([0.25, 0.75])
     blocks = case_page(cases[0], cases[0].own, audit(cases)).blocks
-    assert blocks[-2].text == "The model pointed to 4 places, and gave no verdict."
+    assert (
+        blocks[-2].text
+        == "The model only suggested 4 places to look at. The diagnosis is the reader's."
+    )
     assert case_headline(judge_case([first_look({}), None])) == "Not all analysed"
 
 

@@ -101,13 +101,13 @@ def test_a_report_leads_with_nodes_and_ends_with_two_lines_of_the_model(folder, 
     out = tmp_path / "out"
     assert ufcmil("reviews", folder, "--out", out) == 0
     html = (out / "reports" / "p.html").read_text("utf-8")
-    lines = [re.sub("<.*?>", "", each).strip() for each in re.findall("<p .*", html)]
+    lines = [re.sub("<.*?>", "", e).strip() for e in re.findall("(?s)<p .*?</p>", html)]
     assert lines[:2] == [
         "2 of 6 lymph nodes positive",
-        "Largest deposit 4.6 mm (macrometastasis); isolated tumour cells in 1 more; "
-        "extranodal extension absent.",
+        "Largest deposit 4.6 mm (macrometastasis).\nIsolated tumour cells in 1 more.\n"
+        "Extranodal extension absent.",
     ]
-    assert "<td>b, node 1; c, node 1</td><td>Negative</td>" in html
+    assert "<td>Node 1 on slide “b” = node 1 on slide “c”</td><td>Negative</td>" in html
     assert "<td>d</td><td>A3</td><td>Cytokeratin</td><td>Isolated tumour cells only</td>" in html
     assert html.partition("s opinion</h2>")[2].count("<p") == 2
     assert not re.search("not ruled out|to check|Calibrate…|needs review", html, re.IGNORECASE)
@@ -158,7 +158,11 @@ def test_deposits_are_not_added_up_and_tumour_outside_makes_no_node_positive():
 
 @pytest.mark.parametrize(
     ("first", "second", "said"),
-    [(None, False, "not stated"), (False, False, "absent"), (None, True, "present")],
+    [
+        (None, False, "not stated, and so not excluded"),
+        (False, False, "absent"),
+        (None, True, "present"),
+    ],
 )
 def test_extension_is_absent_only_if_that_was_said_of_every_metastasis(first, second, said):
     deposits = deposit(1, 3, extension=first), deposit(2, 1, extension=second), deposit(2, 0.1)

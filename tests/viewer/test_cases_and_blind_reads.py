@@ -380,7 +380,7 @@ def test_a_blind_second_read_is_compared_settled_and_signed_out(
         "Signed out",
         "&lt;i&gt;One node",
         "(consensus)",
-        "b: a view",
+        "“b”: a view",
     ):
         assert part in report
     reads = review_of(folder / "a.tiff").reads

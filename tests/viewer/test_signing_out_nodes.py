@@ -111,10 +111,16 @@ def test_two_real_nodes_are_signed_out_as_one_of_two(qtbot, panel, folder, answe
     assert ruler_px(worklist.review.deposits[0].ruler) == pytest.approx(ruler_px(proposed), 0.05)
     press(panel, "Ctrl+Z")
     assert worklist.review.deposits == (deposit,)
+    tour.visit_number(1)
+    settle(qtbot, panel)
+    press(panel, "O")
+    assert [each.ruler for each in controllers.nodes.counter.count.outside] == [deposit.ruler]
+    press(panel, "Ctrl+Z")
+    go_to(qtbot, panel, POSITIVE)
 
     dialog = sign_out_dialog(qtbot, panel)
     assert dialog.headline.text() == "1 of 2 lymph nodes positive"
-    assert dialog.details.text().endswith("(micrometastasis); extranodal extension not stated.")
+    assert dialog.details.text().endswith("Extranodal extension not stated, and so not excluded.")
     click(dialog.no_extension, QPoint(8, dialog.no_extension.height() // 2))
     close(qtbot, panel, dialog.ok)
     answer(report := folder.with_name("report.pdf"))

@@ -14,6 +14,7 @@ KEYS: dict[str, tuple[str, ...]] = {
     "next_place": ("N",),
     "previous_place": ("Shift+N",),
     "confirm": ("Y", "Shift+Y"),
+    "confirm_outside": ("O",),
     "reject": ("X", "Shift+X"),
     "redraw": ("Shift+Q",),
     "next_unseen": ("L",),

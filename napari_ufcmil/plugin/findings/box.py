@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from psygnal import Signal
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QGridLayout, QLineEdit, QPushButton, QWidget
 
@@ -23,6 +24,8 @@ _ADDS_NONE = "This slide adds no nodes to the count. Say which counted node each
 
 class FindingsBox(QWidget):
     """Two fields, and a button for each node that goes to it."""
+
+    left = Signal()  # for the slide, which the card would cover
 
     def __init__(
         self,
@@ -48,6 +51,7 @@ class FindingsBox(QWidget):
         self._grid.setContentsMargins(0, 0, 0, 0)
         column(self, row(self.block, self.stain, self.add, stretch=self.block), listed, self.remark)
         self.block.textEdited.connect(partial(editor.type_text, "block"))
+        self.add.clicked.connect(lambda: self.left.emit())
         self.stain.activated.connect(self._set_stain)
         for signal in (nodes.changed, trail.changed):
             signal.connect(self._refresh)
@@ -89,6 +93,7 @@ class FindingsBox(QWidget):
         button.setToolTip(tooltip(f"{button.accessibleName()}. Click to go there."))
 
     def _go_to(self, index: int) -> None:
+        self.left.emit()
         self._camera.fly_to(self._nodes.nodes[index].shape.bounds)
 
     def _set_stain(self, index: int) -> None:

@@ -9,7 +9,7 @@ from qtpy.QtCore import QLineF, QPointF, QRectF
 from qtpy.QtGui import QColor, QPainter, QTransform
 from shapely.geometry.base import BaseGeometry
 
-from ...reports.wording.findings import describe_node
+from ...reports.wording.findings import describe_deposit, describe_node
 from ...results.outlines import rings
 from ...reviews.cases.counting import NodeCounter
 from ...reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR, Deposit, SlideNode
@@ -60,11 +60,13 @@ def paint_deposits(
     area: QRectF,
     deposits: Sequence[Deposit],
     proposed: Deposit | None,
-    mpp: float | None,
+    counter: NodeCounter,
+    slide: int,
     earlier: Tags,
 ) -> Tags:
     """Paint the confirmed deposits, and the proposed one in black and white."""
     tags, least_px = Tags(), LEAST_RULER_REACHES * NEAR_PX / zoom_of(to_screen)
+    mpp = counter.slides[slide].mpp
     by_size = sorted(deposits, key=lambda each: -ruler_px(each.ruler))
     for deposit in filter(None, (proposed, *by_size)):
         colour, line = DEPOSIT_COLOUR, to_screen.map(QLineF(*deposit.ruler))
@@ -79,6 +81,8 @@ def paint_deposits(
             continue
         paint_ruler_line(painter, line, colour, handles=True)
         text = deposit.describe_size(mpp) + ", extranodal extension" * bool(deposit.extension)
+        if deposit is proposed:  # what confirming it would mean must be in plain sight
+            text = describe_deposit(counter, slide, deposit)
         box = tag_box(painter, QPointF(), text)
         left, right = sorted((line.p1(), line.p2()), key=QPointF.x)
         # Beyond an end, it hides nothing that is measured.

@@ -164,10 +164,11 @@ class Overlay(QWidget):
         self, painter: QPainter, to_screen: QTransform, pane: Pane, mpp: float | None
     ) -> None:
         nodes, tour, where = self._nodes, self._tour, (painter, to_screen, pane.area)
-        if nodes.nodes:
-            self._tags += paint_nodes(*where, nodes.counter, nodes.index, self._trail.unseen_nodes)
         confirmed, proposed = self._deposits.confirmed, self._deposits.proposed
-        self._tags += paint_deposits(*where, confirmed, proposed, mpp, self._tags)
+        if nodes.counter.slides:
+            counted = nodes.counter, nodes.index
+            self._tags += paint_nodes(*where, *counted, self._trail.unseen_nodes)
+            self._tags += paint_deposits(*where, confirmed, proposed, *counted, self._tags)
         outlined = {each.mark for each in (*confirmed, proposed) if each}
         labels = [box for box, _ in self._tags]
         self._badges += paint_places(*where, tour.stops, tour.current, mpp, outlined, labels)

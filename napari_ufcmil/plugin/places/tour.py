@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from ...results.proposals import propose_deposit
 from ...results.regions import Region, lower_regions, place_regions, uncertain_regions
 from ...results.result import Result
 from ...results.taught import adopt_teaching
-from ...reviews.marks.findings import Deposit
+from ...reviews.marks.findings import OUTSIDE, Deposit
 from ...reviews.marks.rulers import ruler_px
 from ...reviews.marks.strokes import Stroke
 from ...reviews.trail import CORNERS
@@ -184,8 +184,8 @@ class TourController:
             return [whole._replace(zoom=max(whole.zoom, finest))]
         return [whole, FlightStop(region.peak, finest)]
 
-    def decide(self, confirmed: bool) -> None:
-        """Confirm or reject the current stop, and go on to the next that is left."""
+    def decide(self, confirmed: bool, outside: bool = False) -> None:
+        """Confirm or reject the current stop, and go on. Its deposit may be `outside` any node."""
         named = self.current
         self._follow_camera()
         if self.current not in (named, None):  # the view has only just come to it
@@ -196,6 +196,11 @@ class TourController:
                 self._messages.mention("Go to a place first: click its number, or press N.")
             return
         deposit = self._proposal_for(place) if confirmed else None
+        if deposit:
+            deposit = next(
+                (e for e in self._worklist.review.deposits if e.id == deposit.id), deposit
+            )
+            deposit = replace(deposit, node=OUTSIDE) if outside else deposit
         self._editor.edit(lambda review: deciding(review, place.region, confirmed, deposit))
         if self.left:
             self.next()

@@ -38,7 +38,7 @@ def views_of(findings: ReportFindings) -> list[ReportView]:
     slides, count = findings.slides, findings.count
     names, other = [each.name for each in slides], ("", UNSURE, findings.classes.negative_name)
     chosen = [
-        ReportView(n, box, f"{slide.name}: a view that the reader chose", True)
+        ReportView(n, box, f"Slide “{slide.name}”: a view that the reader chose", True)
         for n, slide in enumerate(slides)
         for box in slide.pictures
     ]
@@ -46,7 +46,7 @@ def views_of(findings: ReportFindings) -> list[ReportView]:
     with_nodes = [each.slide for node in count.nodes for each in node.names]
     whole = list(dict.fromkeys([*positive, *with_nodes])) or [0]
     overviews = [
-        ReportView(n, None, f"{names[n]}: the whole slide") for n in whole[:_MOST_OVERVIEWS]
+        ReportView(n, None, f"Slide “{names[n]}”") for n in sorted(whole[:_MOST_OVERVIEWS])
     ]
     nodes = sorted(
         (e for e in count.nodes if e.deposits), key=lambda e: -(e.deposits[0].size_um or 0)
@@ -57,7 +57,9 @@ def views_of(findings: ReportFindings) -> list[ReportView]:
         for each in node.deposits[:1]
     ]
     kind = "tumour outside nodes" if count.nodes else "the largest focus"
-    deposits += ((each, f"{names[each.slide]}: {kind}, {each.size}") for each in count.outside[:1])
+    deposits += (
+        (each, f"Slide “{names[each.slide]}”: {kind}, {each.size}") for each in count.outside[:1]
+    )
     return [
         *(overviews if count.nodes or not chosen else ()),
         *(

@@ -21,7 +21,6 @@ from .signing import opinion_of
 
 _PAGE_NOTE = "UFC-MIL · For research; not a medical device"
 _NO_OPINION = "No model's opinion is part of this report."
-_KEY = "Orange lines are roughly where the reader confirmed tumour. Black rulers give its sizes."
 _MOST_NEGATIVE_ROWS = 12
 _PICTURE_MM = 76
 
@@ -46,10 +45,13 @@ def case_page(case: Case, read: CaseRead, audits: AuditSummary | None) -> Page:
     page.blocks += _slides(findings)
     pictures, problems = report_pictures(case, read, findings, signed)
     page.blocks.append(Block("heading", "Pictures"))
-    if findings.count.nodes or findings.count.outside:
-        page.blocks.append(
-            Block("fine", "Teal lines are nodes. " * bool(findings.count.nodes) + _KEY)
-        )
+    keys = {
+        "Teal outlines are nodes.": findings.count.nodes,
+        "Orange outlines are roughly where tumour was confirmed.": findings.count.deposits,
+        "Black outlines are tumour outside the nodes.": findings.count.nodes
+        and findings.count.outside,
+    }
+    page.blocks.append(Block("fine", " ".join(text for text, shown in keys.items() if shown)))
     page.add_pictures(pictures, 2, _PICTURE_MM)
     page.blocks += (Block("warning", problem) for problem in problems)
     page.blocks.append(Block("heading", "The model's opinion"))

@@ -77,7 +77,7 @@ def opinion_of(case: Case) -> Opinion | None:
         model += " It is not calibrated, and guarantees nothing."
         if answer.places is not None:
             places = count_with_noun(answer.places, "place") if answer.places else "no place"
-            said = f"The model pointed to {places}, and gave no verdict."
+            said = f"The model only suggested {places} to look at. The diagnosis is the reader's."
     return Opinion(said, model)
 
 

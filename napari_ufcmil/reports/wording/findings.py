@@ -19,9 +19,10 @@ from .verdicts import diagnosis_label
 from .vocabulary import capitalised
 
 SIZE_RULES = (
-    "A size is the greatest extent of one deposit, and deposits are not added up. Up to 0.2 mm are "
-    "isolated tumour cells, which do not make a node positive. Up to 2 mm is a micrometastasis, "
-    "and over 2 mm a macrometastasis. Tumour outside nodes is not counted as a node."
+    "A size is the greatest extent of one deposit, across any narrow gaps in it. Separate deposits "
+    "are not added up. Up to 0.2 mm are isolated tumour cells, which do not make a node positive. "
+    "Up to 2 mm is a micrometastasis, and over 2 mm a macrometastasis. Tumour outside nodes is not "
+    "in the count of nodes, and is not classified here."
 )
 _FINDINGS = {
     NodeState.NEGATIVE: "Negative",
@@ -33,18 +34,19 @@ _FINDINGS = {
 
 
 def lead_of(findings: ReportFindings) -> tuple[str, str]:
-    """Return a report's headline, and the sentence below it."""
+    """Return a report's headline, and the lines below it."""
     count, rest = findings.count, findings.counts
     diagnosis = diagnosis_label(findings.diagnosis, findings.classes, bool(count.nodes))
     if not count.nodes:
         return diagnosis or "No diagnosis yet", rest and f"{capitalised(rest)}."
-    rest = rest.removeprefix(count.headline).removeprefix("; ")
-    return count.headline, f"{capitalised(rest or diagnosis)}." if rest or diagnosis else ""
+    lines = rest.split("; ")[1:] or [diagnosis] * bool(diagnosis)
+    return count.headline, "\n".join(f"{capitalised(each)}." for each in lines)
 
 
 def node_names(node: CountedNode, slides: Sequence[str]) -> str:
-    """Name a node by each slide that shows it, and its number there."""
-    return "; ".join(f"{slides[each.slide]}, node {each.number}" for each in node.names)
+    """Name a node on each slide that shows it. A slide's name must not read as a diagnosis."""
+    names = (f"node {each.number} on slide “{slides[each.slide]}”" for each in node.names)
+    return capitalised(" = ".join(names))
 
 
 def node_table(count: NodeCount, slides: Sequence[str]) -> list[Sequence[str]]:
@@ -55,12 +57,12 @@ def node_table(count: NodeCount, slides: Sequence[str]) -> list[Sequence[str]]:
         finding = _FINDINGS[node.state]
         rows.append((node_names(node, slides), finding, _largest(node.deposits), extension))
     for deposits, finding in (
-        (count.outside, "Tumour outside nodes"),
+        (count.outside, "Tumour, not in a node"),
         (count.unassigned, "Tumour not yet placed in a node"),
     ):
         for slide in sorted({each.slide for each in deposits}):
             own = [each for each in deposits if each.slide == slide]
-            rows.append((f"{slides[slide]}, no node", finding, _largest(own), ""))
+            rows.append((f"Elsewhere on slide “{slides[slide]}”", finding, _largest(own), ""))
     return rows
 
 
