@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import shapely
 from driving import (
     PATIENCE_MS,
     click,
@@ -268,20 +269,30 @@ def test_the_map_is_coloured_at_low_power_and_only_outlines_from_10x(qtbot, pane
     def colour(point):
         return colour_at(qtbot, canvas_of(panel), on_screen(panel, *point))
 
+    def yellow_pixels():
+        image, y = canvas_of(panel).grab().toImage(), on_screen(panel, *FIRST).y()
+        line = np.array([image.pixelColor(x, y).getRgb()[:3] for x in range(image.width())])
+        return ((line[:, 1] > 190) & (line[:, 2] < 60)).sum()
+
     keys(qtbot, panel, "Minus")
     (red, green, blue), doubt = colour(FIRST), colour(DOUBT)
     assert min(red, green) > blue + 100
     assert doubt[2] > max(doubt[:2]) + 80
     assert colour((1400, 800)) == pytest.approx(NODE, abs=2)
-    for point in (DOUBT, FIRST):
+    # On these routes neither point is a stop, which would have a proposed ruler across it.
+    for point, route in ((DOUBT, "route_places"), (FIRST, "route_lower_scores")):
+        run(panel, route)
         view.move_to(point)
         keys(qtbot, panel, "3")
         assert colour(point) == pytest.approx(NODE, abs=2)
     across = [colour((FIRST[0] + x, FIRST[1])) for x in (1.5 * PATCH - 12, 1.5 * PATCH + 30)]
     assert np.abs(np.subtract(across[0], NODE)).max() <= 2
-    image, y = canvas_of(panel).grab().toImage(), on_screen(panel, *FIRST).y()
-    line = np.array([image.pixelColor(x, y).getRgb()[:3] for x in range(image.width())])
-    assert 2 <= ((line[:, 1] > 190) & (line[:, 2] < 60)).sum() <= 6
+    assert 2 <= yellow_pixels() <= 6
+    run(panel, "route_places")
+    settle(qtbot, panel)
+    keys(qtbot, panel, "N")
+    assert panel.controllers.tour.proposed.outline.contains(shapely.Point(FIRST))
+    assert yellow_pixels() == 0  # the finer outline takes the place of the map's
 
 
 def test_the_plain_maps_are_one_key_away(qtbot, viewer, panel, view):
@@ -449,5 +460,5 @@ def test_the_sheet_has_every_key(qtbot, panel):
     assert {name for name in KEYS if not name.startswith(in_words)} <= listed
     press(panel, "F1")
     (dialog,) = (each for each in panel.window().findChildren(QDialog) if each.isVisible())
-    assert "Y, X" in [each.text() for each in dialog.findChildren(QLabel)]
+    assert "Y, O, X" in [each.text() for each in dialog.findChildren(QLabel)]
     dialog.reject()
