@@ -270,7 +270,8 @@ def test_the_map_is_coloured_at_low_power_and_only_outlines_from_10x(qtbot, pane
         return colour_at(qtbot, canvas_of(panel), on_screen(panel, *point))
 
     def yellow_pixels():
-        image, y = canvas_of(panel).grab().toImage(), on_screen(panel, *FIRST).y()
+        """Along a row that crosses the first place, and passes below its yellow number."""
+        image, y = canvas_of(panel).grab().toImage(), on_screen(panel, *FIRST).y() + 40
         line = np.array([image.pixelColor(x, y).getRgb()[:3] for x in range(image.width())])
         return ((line[:, 1] > 190) & (line[:, 2] < 60)).sum()
 
