@@ -49,6 +49,10 @@ def millimetres(microns: float) -> float:
     return _whole_microns(microns) / 1000
 
 
+def square_millimetres(area_px: float, mpp: float) -> float:
+    return area_px * (mpp / 1000) ** 2
+
+
 def _whole_microns(microns: float) -> int:
     """Round to whole µm, but upwards where rounding down would change the size class."""
     nearest = round(microns)

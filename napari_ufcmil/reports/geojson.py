@@ -69,7 +69,7 @@ def _measured(
     feature: Feature, title: str, area_px: float, extent_px: float, mpp: float | None
 ) -> Feature:
     sizes = {"Extent mm": units.millimetres(extent_px * mpp)} if mpp else {}
-    sizes |= {"Area mm^2": area_px * (mpp / 1000) ** 2} if mpp and area_px else {}
+    sizes |= {"Area mm^2": units.square_millimetres(area_px, mpp)} if mpp and area_px else {}
     feature["properties"] |= {"name": title, "measurements": sizes}
     return feature
 

@@ -32,7 +32,7 @@ def write_proposals(folder: Path, slide: WholeSlide, result: Result) -> None:
         proposal = propose_deposit(result, region)
         homes.append(home := node_holding(proposal.ruler, nodes))
         length_mm = units.millimetres(ruler_px(proposal.ruler) * mpp)
-        area_mm2 = round(proposal.outline.area * (mpp / 1000) ** 2, 6)
+        area_mm2 = round(units.square_millimetres(proposal.outline.area, mpp), 6)
         where = (home.number if home else "", *_centre(proposal.outline))
         rows.append((number, *where, length_mm, area_mm2, region.score))
     header = ("deposit", "node", "x", "y", "length_mm", "area_mm2", "score")

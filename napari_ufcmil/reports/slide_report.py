@@ -137,7 +137,7 @@ def _add_regions(
         proposal = propose_deposit(result, region)
         caption = (
             f"{number}: {region_label(region.kind)}, {units.format_score(region.score or 0)}\n"
-            f"{units.format_area(proposal.outline.area * (mpp / 1000) ** 2)}, "
+            f"{units.format_area(units.square_millimetres(proposal.outline.area, mpp))}, "
             f"{units.format_size(ruler_px(proposal.ruler) * mpp)}\n"
             f"{review.decision(region)}"
         )

@@ -46,5 +46,10 @@ def longest_focus(pieces: Sequence[BaseGeometry]) -> BaseGeometry:
     one, other = shapely.STRtree(shapes).query(shapes, "dwithin", gaps)
     near = shapely.dwithin(shapes[one], shapes[other], gaps[other])
     links = coo_array((np.ones(near.sum()), (one[near], other[near])), (len(shapes),) * 2)
-    count, labels = connected_components(links, directed=False)
-    return max((shapely.union_all(shapes[labels == n]) for n in range(count)), key=greatest_extent)
+    return max((shapely.union_all(shapes[each]) for each in groups_of(links)), key=greatest_extent)
+
+
+def groups_of(linked: np.ndarray | coo_array) -> list[list[int]]:
+    """Return the indices that `[N, N]` links connect, in groups that are ordered by their first."""
+    count, labels = connected_components(linked, directed=False) if linked.shape[0] else (0, [])
+    return sorted(np.flatnonzero(labels == label).tolist() for label in range(count))

@@ -14,6 +14,7 @@ import shapely
 from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
+from ..base import units
 from ..base.settings import IN_DOUBT
 from ..slide.decoder import Box
 from ..slide.tree import row_runs, tissue_roots
@@ -103,15 +104,11 @@ class Region:
         return (GAP_PATCHES + 0.5) * max(right - left, bottom - top)
 
     def area_mm2(self, mpp: float) -> float:
-        return self.outline.area * (mpp / 1000) ** 2
+        return units.square_millimetres(self.outline.area, mpp)
 
     def extent_um(self, mpp: float) -> float:
         """Return the greatest distance between two of its points."""
-        return self._extent * mpp
-
-    @cached_property
-    def _extent(self) -> float:
-        return greatest_extent(self.outline)
+        return greatest_extent(self.outline) * mpp
 
 
 def region_key(wkt: str) -> str:

@@ -10,7 +10,7 @@ from shapely.geometry.base import BaseGeometry
 from ..results.deposits import longest_focus
 from ..results.outlines import polygons
 from ..results.regions import region_key
-from .marks.findings import Deposit, Section, SlideNode, node_holding, slide_nodes
+from .marks.findings import Deposit, Section, SlideNode, node_holding, overlap, slide_nodes
 from .marks.rulers import Ruler, ruler_line, ruler_px
 from .marks.strokes import Stroke, StrokeKind
 from .node_count import any_extension
@@ -24,11 +24,7 @@ _CUT_PX = 2
 
 def adding_node(review: Review, shape: BaseGeometry) -> Review:
     """Add a node. It replaces the sections that it mostly overlaps, and keeps their joins."""
-    replaced = [
-        each
-        for each in review.sections
-        if each.shape.intersection(shape).area > _MOSTLY * min(each.shape.area, shape.area)
-    ]
+    replaced = [each for each in review.sections if overlap(each.shape, shape) > _MOSTLY]
     kept = [each for each in review.sections if each not in replaced]
     shape = shapely.union_all(shapely.polygons(shapely.get_exterior_ring(polygons(shape))))
     if (shape := shape - shapely.union_all([each.shape for each in kept])).is_empty:
@@ -86,7 +82,7 @@ def removing_deposit(review: Review, deposit: Deposit) -> Review:
 
 def stating_extension(review: Review, deposits: Iterable[Deposit], stated: bool | None) -> Review:
     own = [each for each in deposits if each in review.deposits]
-    return changing_deposits(review, own, *(replace(each, extension=stated) for each in own))
+    return changing_deposits(review, [], *(replace(each, extension=stated) for each in own))
 
 
 def measuring_deposit(review: Review, ruler: Ruler) -> Review:
@@ -95,12 +91,13 @@ def measuring_deposit(review: Review, ruler: Ruler) -> Review:
     One that is far shorter than that deposit may be of another focus, and must not replace it.
     """
     nodes, line = slide_nodes(review.sections), ruler_line(ruler)
+    home = node_holding(ruler, nodes)
     crossed = [
         each
         for each in review.deposits
-        if line.intersects(longest_focus(polygons(each.outline)) or ruler_line(each.ruler))
-        and line.length > _MOSTLY * ruler_px(each.ruler)
-        and node_holding(each.ruler, nodes) is node_holding(ruler, nodes)
+        if line.length > _MOSTLY * ruler_px(each.ruler)
+        and node_holding(each.ruler, nodes) is home
+        and line.intersects(longest_focus(polygons(each.outline)) or ruler_line(each.ruler))
     ]
     largest = max(crossed, key=lambda each: ruler_px(each.ruler), default=Deposit(ruler))
     return changing_deposits(review.without_ruler(ruler), [], replace(largest, ruler=ruler))

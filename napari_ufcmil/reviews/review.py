@@ -26,6 +26,12 @@ CLASSES_WITHOUT_MODEL = Classes(("normal", "lesion"), 0)
 _FINDINGS = ("regions", "strokes", "sections", "nodes_listed", "nodes_checked", "deposits")
 
 
+def positive_answers(answers: Iterable[str], classes: Classes) -> tuple[int, ...]:
+    """The indices of the answers that are a verdict other than the negative one."""
+    other = ("", UNSURE, classes.negative_name)
+    return tuple(n for n, answer in enumerate(answers) if answer not in other)
+
+
 class ReviewState(StrEnum):
     NOT_REVIEWED = "not reviewed"
     STARTED = "started"

@@ -1,10 +1,10 @@
 """Helpers for painting over the canvas with Qt, whose lines stay equally thin at any zoom."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import shapely
-from qtpy.QtCore import QPointF, QRectF, Qt
+from qtpy.QtCore import QPointF, QRectF, QSizeF, Qt
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QPen, QTransform
 from shapely.geometry.base import BaseGeometry
 
@@ -37,6 +37,18 @@ def on_screen(points: np.ndarray, to_screen: QTransform) -> np.ndarray:
     """Map `[K, 2]` points from base pixels to screen pixels."""
     turn = np.array([[to_screen.m11(), to_screen.m12()], [to_screen.m21(), to_screen.m22()]])
     return points @ turn + (to_screen.dx(), to_screen.dy())
+
+
+def boxes_beside(points: np.ndarray, size: QSizeF, gap: float, sides: np.ndarray) -> list[QRectF]:
+    """A box on each of the `[S, 2]` sides of `[K, 2]` points on screen, beside the outermost."""
+    half = np.array([size.width(), size.height()]) / 2
+    corners = points[(points @ sides.T).argmax(0)] + sides * (half + gap) - half
+    return [QRectF(QPointF(*each), size) for each in corners.tolist()]
+
+
+def first_free(boxes: Iterable[QRectF], area: QRectF, taken: Sequence[QRectF]) -> QRectF | None:
+    """The first box that lies in an area, and touches none that is taken."""
+    return next((e for e in boxes if area.contains(e) and not any(map(e.intersects, taken))), None)
 
 
 def tag_box(painter: QPainter, corner: QPointF, text: str) -> QRectF:

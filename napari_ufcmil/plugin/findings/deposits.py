@@ -64,7 +64,7 @@ class DepositController(PointerTool):
     def finish(self) -> None:
         held, moved, self._held, self._moved = self._held, self._moved, None, None
         if held and moved and held[0] in self._worklist.review.deposits:
-            self._editor.edit(lambda review: changing_deposits(review, [held[0]], moved))
+            self._editor.edit(lambda review: changing_deposits(review, [], moved))
         elif held and moved and held[0] == self._tour.proposed:
             self._tour.propose(moved)
 

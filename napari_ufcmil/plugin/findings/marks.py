@@ -14,7 +14,16 @@ from ...results.outlines import rings
 from ...reviews.cases.counting import NodeCounter
 from ...reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR, Deposit, SlideNode
 from ...reviews.marks.rulers import Ruler, ruler_px
-from ..canvas.painting import Curves, on_screen, paint_tag, tag_box, thin_pen, zoom_of
+from ..canvas.painting import (
+    Curves,
+    boxes_beside,
+    first_free,
+    on_screen,
+    paint_tag,
+    tag_box,
+    thin_pen,
+    zoom_of,
+)
 from ..common.style import GROUND
 from ..review.marks import paint_ruler_line
 from ..review.pointer_tools import NEAR_PX
@@ -45,11 +54,8 @@ def paint_nodes(
         _curves(node.shape).paint(painter, to_screen, thin_pen(_HALO, 3), line)
         text = f"{describe_node(counter, slide, node)}{' ✓' * is_seen}"
         points = on_screen(shapely.get_coordinates(node.shape), to_screen)
-        box = tag_box(painter, QPointF(), text)
-        half = np.array([box.width(), box.height()]) / 2
-        ends = points[(points @ _SIDES.T).argmax(0)] + _SIDES * (half + 3) - half
-        corners = [QPointF(*each) for each in ends.tolist()]
-        if free := _first_free([box.translated(each) for each in corners], clear, tags):
+        boxes = boxes_beside(points, tag_box(painter, QPointF(), text).size(), 3, _SIDES)
+        if free := first_free(boxes, clear, [box for box, _ in tags]):
             tags.append((paint_tag(painter, free.topLeft(), text, NODE_COLOUR), node))
     return tags
 
@@ -91,14 +97,9 @@ def paint_deposits(
             left - QPointF(box.width() + 10, box.height() / 2),
             line.center() + QPointF(8, 8),
         )
-        if free := _first_free([box.translated(each) for each in corners], area, earlier + tags):
+        if free := first_free(map(box.translated, corners), area, [e for e, _ in earlier + tags]):
             tags.append((paint_tag(painter, free.topLeft(), text, colour), deposit))
     return tags
-
-
-def _first_free(boxes: Sequence[QRectF], area: QRectF, tags: Tags) -> QRectF | None:
-    inside = (each for each in boxes if area.contains(each))
-    return next((box for box in inside if not any(box.intersects(e) for e, _ in tags)), None)
 
 
 @lru_cache(maxsize=512)

@@ -18,7 +18,7 @@ from ...results.result import Result
 from ...results.warnings import WarningKind
 from ...slide.tree import PatchLevel, row_runs
 from ..canvas.map_choice import HIGH_POWER_OPACITY
-from ..canvas.painting import thin_pen
+from ..canvas.painting import thin_pen, zoom_of
 
 UNASSESSED_BRUSH = QBrush(QColor(70, 70, 70, 90), Qt.BrushStyle.BDiagPattern)
 OBSCURED_BRUSH = QBrush(QColor(*OBSCURED_RGB), Qt.BrushStyle.CrossPattern)
@@ -99,7 +99,7 @@ def _shade(
     painter: QPainter, to_screen: QTransform, shaded: list[tuple[QBrush, np.ndarray]], faint: bool
 ) -> None:
     """Fill boxes in base pixels with patterns, which keep their spacing at any zoom."""
-    zoom = abs(to_screen.determinant()) ** 0.5
+    zoom = zoom_of(to_screen)
     turned = QTransform.fromScale(1 / zoom, 1 / zoom) * to_screen
     screen = turned.inverted()[0].mapRect(painter.window())
     painter.save()

@@ -10,11 +10,11 @@ from qtpy.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QTransform
 
 from ...reports.combined_map import INKS
 from ...reports.wording.maps import Band
-from ...results.outlines import polygons
+from ...results.outlines import polygons, rings
 from ...results.regions import Region
 from ...reviews.marks.strokes import COLOURS, StrokeKind
 from ...worklist.checklist import Place, PlaceState
-from ..canvas.painting import Curves, on_screen, thin_pen, zoom_of
+from ..canvas.painting import Curves, boxes_beside, first_free, on_screen, thin_pen, zoom_of
 from ..common.style import GROUND
 
 OPEN_COLOUR = QColor(*INKS[Band.LESION].rgb).name()
@@ -60,29 +60,20 @@ def paint_badge(painter: QPainter, box: QRectF, place: Place, text: str, is_curr
 
 def place_badges(
     places: Sequence[Place],
-    current: Place | None,
     to_screen: QTransform,
     area: QRectF,
     height: int,
     signs: bool = True,
     labels: Sequence[QRectF] = (),
 ) -> Badges:
-    """Put a badge beside each place in view, clear of others and of labels. Open ones go first."""
+    """Put a badge beside each of the places `in_view`, clear of earlier ones and of labels."""
     zoom, badges = zoom_of(to_screen), Badges()
-    for place in _in_view(places, current, to_screen, area)[:_MOST_BADGES]:
+    for place in places:
         hull = on_screen(_hull(place.region), to_screen)
         size = badge_size(badge_text(place) if signs else str(place.number), height)
-        half = np.array([size.width(), height]) / 2
         # The map's smooth outline reaches a little beyond the patches.
-        ends = (
-            hull[(hull @ _SIDES.T).argmax(0)]
-            + _SIDES * (half + 2 + zoom * place.region.reach / 6)
-            - half
-        )
-        boxes = (QRectF(QPointF(*each), size) for each in ends.tolist())
-        taken = [*labels, *(box for box, _ in badges)]
-        free = (e for e in boxes if area.contains(e) and not any(map(e.intersects, taken)))
-        if box := next(free, None):
+        boxes = boxes_beside(hull, size, 2 + zoom * place.region.reach / 6, _SIDES)
+        if box := first_free(boxes, area, [*labels, *(box for box, _ in badges)]):
             badges.append((box, place))
     return badges
 
@@ -101,7 +92,7 @@ def paint_places(
 
     Those whose keys are `outlined` get no line, since their deposits have one.
     """
-    zoom, shown = zoom_of(to_screen), _in_view(places, current, to_screen, area)[:_MOST_BADGES]
+    zoom, shown = zoom_of(to_screen), in_view(places, current, to_screen, area)
     for place in shown:
         left, _, right, _ = place.region.square
         is_large = (right - left) * zoom > _LEAST_OUTLINED_PX
@@ -112,7 +103,7 @@ def paint_places(
             line = thin_pen(colour, 1.5, (4, 4) if place.state == PlaceState.CLEARED else ())
             loose = _loose_line(place.region, mpp or 1)
             loose.paint(painter, to_screen, thin_pen(QColor(255, 255, 255, 200), 3.5), line)
-    badges = place_badges(shown, current, to_screen, area, 20, labels=labels)
+    badges = place_badges(shown, to_screen, area, 20, labels=labels)
     painter.save()
     for box, place in badges:
         paint_badge(painter, box, place, badge_text(place), place == current)
@@ -127,12 +118,13 @@ def paint_dots(painter: QPainter, to_screen: QTransform, places: Sequence[Place]
         painter.drawEllipse(to_screen.map(QPointF(*place.region.peak)), 2, 2)
 
 
-def _in_view(
+def in_view(
     places: Sequence[Place], current: Place | None, to_screen: QTransform, area: QRectF
 ) -> list[Place]:
+    """The places on screen that get a badge: the current one first, and then the open ones."""
     seen = to_screen.inverted()[0].mapRect(area)
     shown = [each for each in places if _box(each.region).intersects(seen)]
-    return sorted(shown, key=lambda each: (each != current, not each.is_open))
+    return sorted(shown, key=lambda each: (each != current, not each.is_open))[:_MOST_BADGES]
 
 
 @lru_cache(maxsize=4096)
@@ -154,8 +146,8 @@ def _loose_line(region: Region, mpp: float) -> Curves:
     solid = shapely.union_all(shapely.polygons(shapely.get_exterior_ring(polygons(region.outline))))
     # Pieces are enlarged one by one, which is far quicker than all at once.
     joined = shapely.union_all(shapely.buffer(polygons(solid), reach + margin, quad_segs=8))
-    rings = shapely.get_rings(polygons(joined.buffer(-reach, quad_segs=8).segmentize(reach)))
-    return Curves([*map(shapely.get_coordinates, rings)], rounded=True)
+    loose = joined.buffer(-reach, quad_segs=8).segmentize(reach)
+    return Curves(rings(polygons(loose)), rounded=True)
 
 
 @lru_cache(maxsize=8)

@@ -13,7 +13,7 @@ from ..common.cards import Floating
 from ..common.style import GLASS, GROUND, MUTED_INK
 from ..common.widgets import as_image, tooltip
 from ..worklist.controller import WorklistController
-from .marks import paint_badge, paint_dots, place_badges
+from .marks import in_view, paint_badge, paint_dots, place_badges
 from .tour import TourController
 from .trail import TrailController
 
@@ -117,9 +117,8 @@ class OverviewMap(Floating):
             stops, current = self._tour.stops, self._tour.current
             paint_dots(painter, self._to_overview, stops)
             stops = [each for each in stops if each.is_open or each == current]
-            for box, place in place_badges(
-                stops, current, self._to_overview, self._slide_area, 12, False
-            ):
+            where = self._to_overview, self._slide_area
+            for box, place in place_badges(in_view(stops, current, *where), *where, 12, False):
                 paint_badge(painter, box, place, str(place.number), place == current)
         return picture
 

@@ -11,7 +11,7 @@ from ...reviews.cases.case import Case
 from ...reviews.cases.case_read import CaseRead
 from ...reviews.marks.rulers import ruler_line, ruler_px
 from ...reviews.node_count import CountedDeposit
-from ...reviews.review import UNSURE, Review
+from ...reviews.review import Review, positive_answers
 from ...reviews.sign_out import ReportFindings, SignOut
 from ...slide.decoder import Box
 from ...slide.renderer import SlideRenderer
@@ -36,13 +36,13 @@ class ReportView(NamedTuple):
 def views_of(findings: ReportFindings) -> list[ReportView]:
     """The slides that matter most, the largest deposits, and the views that the reader chose."""
     slides, count = findings.slides, findings.count
-    names, other = [each.name for each in slides], ("", UNSURE, findings.classes.negative_name)
+    names = [each.name for each in slides]
     chosen = [
         ReportView(n, box, f"Slide “{slide.name}”: a view that the reader chose", True)
         for n, slide in enumerate(slides)
         for box in slide.pictures
     ]
-    positive = [n for n, slide in enumerate(slides) if slide.answer not in other]
+    positive = positive_answers((each.answer for each in slides), findings.classes)
     with_nodes = [each.slide for node in count.nodes for each in node.names]
     whole = list(dict.fromkeys([*positive, *with_nodes])) or [0]
     overviews = [

@@ -132,7 +132,7 @@ def _unsigned_context(
     for other in filter(None, (*case.reads, case.consensus)):
         if other.owner != read.owner:
             yield Block("text", _summary(other, read), f"{other.title}:")
-    if signed and (now := opinion_of(case)) and not signed.opinion:
+    if signed and not signed.opinion and (now := opinion_of(case)):
         yield from _two_lines(now)
     for audit in audits.each:
         if audit.alarm and case.answer and audit.model == case.answer.model.label:

@@ -13,7 +13,7 @@ from ..marks.rulers import ruler_length, ruler_px
 from ..node_count import NodeCount
 from ..node_edits import stating_extension
 from ..reads import CONSENSUS
-from ..review import UNSURE, Review
+from ..review import UNSURE, Review, positive_answers
 from ..sign_out import ReportFindings, SignOut, SlideFindings
 from .counting import NodeCounter, ReadSlide
 
@@ -49,8 +49,7 @@ class CaseRead:
     @cached_property
     def positives(self) -> tuple[int, ...]:
         """The indices of the slides with a verdict other than the negative one."""
-        other = ("", UNSURE, self.classes.negative_name)
-        return tuple(n for n, answer in enumerate(self.answers) if answer not in other)
+        return positive_answers(self.answers, self.classes)
 
     @cached_property
     def diagnosis(self) -> str:

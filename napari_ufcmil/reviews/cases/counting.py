@@ -9,13 +9,13 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from ...base.text import normalise_name
+from ...results.deposits import groups_of
 from ...results.outlines import polygons
 from ..marks.findings import (
     OUTSIDE,
     Deposit,
     SlideNode,
     extent_within,
-    groups_of,
     node_holding,
     share_an_id,
     slide_nodes,

@@ -6,12 +6,11 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import shapely
-from scipy.sparse.csgraph import connected_components
 from shapely.geometry.base import BaseGeometry
 
 from ...base import units
 from ...base.files import text_digest
-from ...results.deposits import greatest_extent, longest_chord, longest_focus
+from ...results.deposits import greatest_extent, groups_of, longest_chord, longest_focus
 from ...results.outlines import polygons
 from ...results.proposals import Proposal
 from .rulers import Ruler, ruler_line, ruler_px
@@ -116,7 +115,7 @@ def slide_nodes(sections: tuple[Section, ...]) -> tuple[SlideNode, ...]:
     shapes = np.array([each.shape for each in ordered], object)
     linked = share_an_id([each.ids for each in ordered])
     for one, other in shapely.STRtree(shapes).query(shapes, "intersects").T:
-        linked[one, other] |= one != other and _overlap(shapes[one], shapes[other]) > 0.5
+        linked[one, other] |= one != other and overlap(shapes[one], shapes[other]) > 0.5
     return tuple(
         SlideNode(number, tuple(ordered[n] for n in group))
         for number, group in enumerate(groups_of(linked), 1)
@@ -127,12 +126,6 @@ def share_an_id(ids: Sequence[tuple[str, ...]]) -> np.ndarray:
     """Whether each pair has an id in common, as `[N, N]` booleans."""
     shared = [[not own.isdisjoint(other) for other in ids] for own in map(set, ids)]
     return np.array(shared, bool).reshape(len(ids), len(ids))
-
-
-def groups_of(linked: np.ndarray) -> list[list[int]]:
-    """The indices that `[N, N]` links connect, in groups that are ordered by their first."""
-    count, labels = connected_components(linked, directed=False) if len(linked) else (0, [])
-    return sorted(np.flatnonzero(labels == label).tolist() for label in range(count))
 
 
 def node_holding(ruler: Ruler, nodes: Sequence[SlideNode]) -> SlideNode | None:
@@ -147,11 +140,11 @@ def node_holding(ruler: Ruler, nodes: Sequence[SlideNode]) -> SlideNode | None:
 def extent_within(shape: BaseGeometry, node: SlideNode) -> float:
     """The greatest extent of any piece of an outline in a node. One that grazes it has none."""
     near = (each for each in polygons(shape) if each.area and each.intersects(node.shape))
-    inside = (each & node.shape for each in near if _overlap(each, node.shape) > _LEAST_SHARE)
+    inside = (each & node.shape for each in near if overlap(each, node.shape) > _LEAST_SHARE)
     return max(map(greatest_extent, inside), default=0)
 
 
-def _overlap(one: BaseGeometry, other: BaseGeometry) -> float:
+def overlap(one: BaseGeometry, other: BaseGeometry) -> float:
     """The share of the smaller shape that lies in the other."""
     return float(one.intersection(other).area / min(one.area, other.area))
 
