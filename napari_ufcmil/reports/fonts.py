@@ -6,11 +6,14 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import pymupdf_fonts
-import typst
 from fontTools.ttLib import TTFont
 from PIL import ImageFont
+
+if TYPE_CHECKING:
+    import typst
 
 
 @cache
@@ -29,7 +32,9 @@ def picture_font(size_px: int) -> ImageFont.FreeTypeFont:
 
 
 @cache
-def fonts() -> typst.Fonts:
+def fonts() -> "typst.Fonts":
+    import typst  # here, so that only a PDF needs it
+
     return typst.Fonts(font_paths=[_folder().name])
 
 

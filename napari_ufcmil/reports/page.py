@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import typst
 from PIL import Image
 
 from ..base.errors import UfcmilError
@@ -91,6 +90,8 @@ class Page:
             "page": data.translate({ord(each): f"[U+{ord(each):04X}]" for each in missing}),
             **{name: json.dumps(list(jpeg)) for name, jpeg in self.jpegs.items()},
         }
+        import typst  # here, so that only a PDF needs it
+
         try:
             pdf = typst.compile(_HERE / "page.typ", font_paths=fonts(), sys_inputs=inputs)
         except typst.TypstError as error:
