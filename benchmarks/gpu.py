@@ -65,7 +65,8 @@ class Check:
             yield "Not run, since there is no GPU."
             return
         pytest = (sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=short")
-        tests = (ROOT / "tests" / name for name in ("features", "training"))
+        # Other files may import napari, which a GPU's machine need not have.
+        tests = (e for e in ROOT.glob("tests/*/test_*.py") if "mark.gpu" in e.read_text("utf-8"))
         yield timed(*pytest, *tests, most_seconds=MOST_SECONDS_OF_TESTS)[1].splitlines()[-1]
 
     def encoders(self) -> Iterator[str]:
