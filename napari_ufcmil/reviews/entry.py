@@ -17,10 +17,12 @@ from ..results import ruling
 from ..results.result import Result, SlideScores
 from ..slide.decoder import Box
 from ..slide.discovery import slide_stamp
+from ..slide.stains.names import HAEMATOXYLIN_EOSIN
 from .lazy_result import LazyResult
 from .patients import AssignedPatient
-from .reads import Read, login_name, typed_patient, typed_scale
+from .reads import Read, given_last, login_name, typed_scale
 from .review import CLASSES_WITHOUT_MODEL, Change, Review
+from .sign_out import SlideFindings
 from .storage.log import ReviewLog
 from .storage.store import ReviewStore, StoredReviews
 
@@ -50,6 +52,7 @@ class Lookup(NamedTuple):
     review_log: ReviewLog | None = None
     review_error: str = ""
     file_mpp: float | None = None
+    recognised_stain: str = ""
 
 
 @dataclass(eq=False)
@@ -74,6 +77,7 @@ class Entry:
     review_log: ReviewLog | None = None
     review_error: str = ""
     file_mpp: float | None = None  # the scale that the file states
+    recognised_stain: str = ""  # by its colours; empty for H&E
     assigned: AssignedPatient | None = None  # by a table of patients
     thumbnail: np.ndarray | None = None
     stamp: str | None = None  # the file's `slide_stamp` when it was last checked
@@ -118,7 +122,7 @@ class Entry:
         """The patient from a table, or else from a colleague. One that the reader types wins."""
         if self.assigned:
             return self.assigned.patient
-        return typed_patient(self.review_log.others) if self.review_log else ""
+        return given_last(self.review_log.others, "patient") if self.review_log else ""
 
     @cached_property
     def real_path(self) -> Path:
@@ -142,6 +146,34 @@ class Entry:
         if review.sign_outs and own is not typed_scale(Review(), self.reads):
             return own.mpp or self.file_mpp
         return self.scale
+
+    @property
+    def stain(self) -> str:
+        """The name of its stain, or an empty string for H&E."""
+        return self.labelled(self.review).stain
+
+    def labelled(self, review: Review) -> Review:
+        """A review with the block and the stain that apply to it. The stain is empty for H&E.
+
+        What its reader has given or signed goes first, then what any other reader gave last, then
+        a table's, and then what the colours say. The copy is for reading, and is never stored.
+        """
+        if signed := self._as_signed(review):
+            block, stain = review.block or signed.block, review.stain or signed.stain
+        else:
+            table = self.assigned or AssignedPatient("", ())
+            block = review.block or given_last(self.reads, "block") or table.block
+            stain = review.stain or given_last(self.reads, "stain") or table.stain
+            stain = stain or self.recognised_stain
+        labels = block, "" if stain == HAEMATOXYLIN_EOSIN else stain
+        same = labels == (review.block, review.stain)
+        return review if same else replace(review, block=labels[0], stain=labels[1])
+
+    def _as_signed(self, review: Review) -> SlideFindings | None:
+        if not (review.sign_outs and self.review_log):
+            return None
+        digest = self.review_log.digest[:16]
+        return next((each for each in review.sign_outs[-1].slides if each.digest == digest), None)
 
     def copy(self) -> "Entry":
         """A snapshot for another thread to read. It shares the review log."""
@@ -193,6 +225,7 @@ class Entry:
         self.result, self.chosen = found.result, found.chosen
         self.mpp, self.file_mpp = found.mpp, found.file_mpp
         self.notice, self.error = found.notice, found.error
+        self.recognised_stain = found.recognised_stain
         if self.review_log is None:
             self.review_log, self.review_error = found.review_log, found.review_error
         self._looked_up, self._unsaved = True, False

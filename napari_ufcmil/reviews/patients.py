@@ -33,6 +33,8 @@ class AssignedPatient(NamedTuple):
 
     patient: str
     missing: tuple[str, ...]
+    block: str = ""
+    stain: str = ""
 
 
 class _PatientList(NamedTuple):

@@ -2,7 +2,7 @@
 
 import getpass
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..base.files import text_digest
 from ..base.text import normalise_name
@@ -49,11 +49,10 @@ def login_name() -> str:
         return "reader"
 
 
-def typed_patient(reads: Iterable[Read]) -> str:
-    """The patient that any of these readers typed last."""
-    typed = [each.review for each in reads if each.review.patient.strip()]
-    last = max(typed, key=lambda each: each.changed_at("patient"), default=Review())
-    return last.patient.strip()
+def given_last(reads: Iterable[Read], what: Literal["patient", "block", "stain"]) -> str:
+    """The patient, block or stain that any of these readers gave last."""
+    given = [each.review for each in reads if getattr(each.review, what).strip()]
+    return getattr(max(given, key=lambda e: e.changed_at(what)), what).strip() if given else ""
 
 
 def typed_scale(review: Review, reads: Iterable[Read]) -> Review:

@@ -59,7 +59,7 @@ class Review:
     `regions` maps a model's outlines, as WKT in base pixels, to confirmed (True) or rejected.
     `sections` are those of lymph nodes. They are `nodes_listed` once the reader has taken over
     those that were found, and `nodes_checked` once the reader has changed or approved them.
-    `stain` is empty for H&E.
+    `block` and `stain` are empty until the reader gives them. `Entry.labelled` fills them in.
     `exhaustive` says that all lesion is outlined.
     `sighted` says that the reader has seen a model's or a colleague's answer.
     `blind_answer` is the last answer that was given before that.

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from ..base.settings import Classes
 from ..base.text import normalise_name
 from ..slide.decoder import Box
-from .marks.findings import HAEMATOXYLIN_EOSIN, Deposit, Section
+from ..slide.stains.names import HAEMATOXYLIN_EOSIN
+from .marks.findings import Deposit, Section
 from .marks.strokes import Stroke
 from .node_count import EXTENSION, NodeCount
 

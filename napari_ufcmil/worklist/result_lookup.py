@@ -19,7 +19,10 @@ from ..reviews.lazy_result import LazyResult
 from ..reviews.review import Review
 from ..slide.fingerprint import fingerprint_in
 from ..slide.multifile.dzi_tiles import walk_skipping_tiles
+from ..slide.renderer import SlideRenderer
 from ..slide.slide import WholeSlide, open_slide
+from ..slide.stains.names import OTHER_STAIN
+from ..slide.tissue.eosin import lacks_eosin
 
 
 def result_folders(folder: Path) -> list[Path]:
@@ -39,7 +42,9 @@ def look_up(entry: Entry, model_sha256: str | None, progress: Progress = no_prog
     found = Lookup(mpp=typed, chosen=entry.chosen, review_log=log, review_error=review_error)
     try:
         with open_slide(entry.path) as slide:
-            found = found._replace(file_mpp=slide.scale.mpp)
+            picture = SlideRenderer(slide).whole(1024, progress)
+            stain = OTHER_STAIN * lacks_eosin(picture)
+            found = found._replace(file_mpp=slide.scale.mpp, recognised_stain=stain)
             chosen = [entry.chosen] if entry.chosen else []
             lazy, notice = _find_result(slide, chosen, None, None, progress)
             if lazy is None:

@@ -134,11 +134,22 @@ class SlideView:
         return any(each and each.card.lymph_nodes for each in sources)
 
     @property
-    def colleagues_labels(self) -> tuple[str, str]:
-        """The block and the stain that a colleague has given it. These are no answers."""
-        others = [each.review for each in self._log.others] if self._log else []
-        block = next((each.block for each in others if each.block), "")
-        return block, next((each.stain for each in others if each.stain), "")
+    def stain(self) -> str:
+        """The name of its stain, or an empty string for H&E and while it `is_loading`."""
+        return self._entry.stain
+
+    @property
+    def is_other_stain(self) -> bool:
+        return bool(self.stain)
+
+    @property
+    def block(self) -> str:
+        """The block that the reader, a colleague or a table has given it."""
+        return self._entry.labelled(self._entry.review).block.strip()
+
+    def labelled(self, review: Review) -> Review:
+        """A review of this slide with the block and stain that apply. These are no answers."""
+        return self._entry.labelled(review)
 
     @property
     def trail(self) -> tuple[Field, ...]:

@@ -8,7 +8,8 @@ from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QGridLayout, QLineEdit, QPushButton, QWidget
 
 from ...reports.wording.findings import describe_node
-from ...reviews.marks.findings import HAEMATOXYLIN_EOSIN, STAINS, SlideNode
+from ...reviews.marks.findings import SlideNode
+from ...slide.stains.names import HAEMATOXYLIN_EOSIN, STAINS
 from ..canvas.camera import CameraController
 from ..common.style import icon, icon_button
 from ..common.widgets import GAP, DropDown, Paragraph, column, muted, row, tooltip
@@ -97,5 +98,5 @@ class FindingsBox(QWidget):
         self._camera.fly_to(self._nodes.nodes[index].shape.bounds)
 
     def _set_stain(self, index: int) -> None:
-        stain = self.stain.itemText(index) if index else ""
+        stain = self.stain.itemText(index)
         self._editor.edit(lambda review: replace(review, stain=stain))

@@ -106,8 +106,8 @@ class NodeController:
         for slide, review_id in list(self._due.items()):
             wanted = review_id == slide.review_id and self._is_proposed_for(slide)
             if wanted and (found := self._found.get(_key(slide))):
-                listed |= slide.edit(partial(_listed, found, slide))
-            elif wanted and _key(slide) not in self._failed:
+                listed |= slide.edit(found.added_to)
+            elif slide.is_loading or (wanted and _key(slide) not in self._failed):
                 continue
             del self._due[slide]
         return listed
@@ -153,14 +153,14 @@ class NodeController:
 
     def _with_proposed(self, slide: SlideView) -> Review:
         found = self._found.get(_key(slide)) if self._is_proposed_for(slide) else None
-        return _listed(found, slide, slide.review) if found else slide.review
+        return slide.labelled(found.added_to(slide.review) if found else slide.review)
 
     def _is_proposed_for(self, slide: SlideView) -> bool:
         review = slide.review
         is_open = bool(slide.review_id and slide.scale) and not (
             review.nodes_listed or review.sign_outs
         )
-        return is_open and slide.is_of_nodes
+        return is_open and slide.is_of_nodes and not (slide.is_loading or slide.is_other_stain)
 
 
 def _key(slide: SlideView) -> object:
@@ -170,9 +170,3 @@ def _key(slide: SlideView) -> object:
 def _search(slide: SlideView) -> Callable[[Progress], Iterator[FoundNodes]]:
     search = partial(search_nodes, slide.path, slide.scale, slide.digest)
     return lambda progress: map(search, [progress])
-
-
-def _listed(found: FoundNodes, slide: SlideView, review: Review) -> Review:
-    """A review with the nodes, and with the block and the stain that a colleague has given."""
-    block, stain = slide.colleagues_labels
-    return found.added_to(replace(review, block=review.block or block, stain=review.stain or stain))

@@ -61,7 +61,7 @@ class OthersBox(QWidget):
         review = read.review
         parts = (
             review.answer_among(self._worklist.classes) or "no verdict",
-            *count_on_slide(review, slide.scale_for(review)).summary,
+            *count_on_slide(slide.labelled(review), slide.scale_for(review)).summary,
             review.blind and "read blind",
             read.owner == UNNAMED and review.patient and f"patient {review.patient}",
             read.owner == CONSENSUS and f"recorded by {review.reader}",

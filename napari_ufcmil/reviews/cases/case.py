@@ -129,7 +129,8 @@ class Case:
             for log in [entry.review_log]
         )
         facts = (self.patient, self.absent, self.unsettled)
-        return CaseRead(owner, title, tuple(reviews), self.classes, tuple(slides), *facts)
+        labelled = tuple(map(Entry.labelled, self.entries, reviews))
+        return CaseRead(owner, title, labelled, self.classes, tuple(slides), *facts)
 
 
 class CaseGrouper:

@@ -30,7 +30,7 @@ class MeasuredSlide(NamedTuple):
 class CaseRead:
     """One reader's reviews of a case, one for each slide. An unread slide has an empty one.
 
-    `absent` and `unsettled` are those of the `Case`.
+    The reviews are `Entry.labelled`. `absent` and `unsettled` are those of the `Case`.
     """
 
     owner: str
@@ -216,7 +216,9 @@ class CaseRead:
         """Restore the findings of a version 3 sign-out, if the legacy reviews match it."""
         if signed.findings:
             return signed
-        then = replace(self, reviews=tuple(each.legacy or Review() for each in self.reviews))
+        # That version knew no blocks or stains, so learning them changes nothing that was signed.
+        legacy = (replace(e.legacy or Review(), block=e.block, stain=e.stain) for e in self.reviews)
+        then = replace(self, reviews=tuple(legacy))
         slides = (
             (slide.digest, each.answer, each.note, [*map(ruler_px, each.rulers)])
             for slide, each in zip(self.slides, then.reviews, strict=True)

@@ -28,7 +28,7 @@ _MEASURE = "Measure it as a deposit, or take the mark back."
 
 
 class ReadSlide(NamedTuple):
-    """A slide of a case, with one reader's review and the scale (µm/px) of its measurements."""
+    """A slide of a case, with one reader's `Entry.labelled` review and its scale in µm/px."""
 
     name: str
     digest: str
@@ -225,5 +225,5 @@ class NodeCounter:
 
 
 def count_on_slide(review: Review, mpp: float | None) -> NodeCount:
-    """What one review says, with no regard to the other slides of its case."""
+    """What one labelled review says, with no regard to the other slides of its case."""
     return NodeCounter([ReadSlide("", "", mpp, review)]).count

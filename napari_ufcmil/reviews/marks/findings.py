@@ -16,8 +16,6 @@ from ...results.proposals import Proposal
 from .rulers import Ruler, ruler_line, ruler_px
 from .strokes import COLOURS, StrokeKind
 
-HAEMATOXYLIN_EOSIN, OTHER_STAIN = "H&E", "Other stain"
-STAINS = (HAEMATOXYLIN_EOSIN, "Cytokeratin", "Other immunostain", OTHER_STAIN)
 OUTSIDE = "outside"
 NODE_COLOUR, DEPOSIT_COLOUR = "#007a78", COLOURS[StrokeKind.LESION]
 # A deposit that has grown through the capsule lies mostly outside its node.

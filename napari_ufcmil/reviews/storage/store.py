@@ -17,7 +17,7 @@ from ...base.user_folders import DATA
 from ...slide.discovery import can_open, slide_digest
 from ..events import Event, EventId
 from ..merging import EventMerger
-from ..reads import TRAIL, Read, typed_patient
+from ..reads import TRAIL, Read, given_last
 from ..review import Review
 from .folders import FolderIndex, ReviewFile, listing, outbox
 from .log_format import read_review_file
@@ -59,7 +59,7 @@ class UnlistedReviews(NamedTuple):
     def patient_for(self, owner: str) -> str:
         """The patient that this reader typed, or else the one that a colleague typed."""
         own = (each for each in self.reads if each.owner == owner)
-        return typed_patient(own) or typed_patient(self.reads)
+        return given_last(own, "patient") or given_last(self.reads, "patient")
 
 
 class ReviewStore:

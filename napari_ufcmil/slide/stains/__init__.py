@@ -1,0 +1,1 @@
+"""What a slide is stained with, and what its stain shows."""
