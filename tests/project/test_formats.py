@@ -30,6 +30,7 @@ from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 from napari_ufcmil.reports.wording.model_facts import model_facts
 from napari_ufcmil.results import ruling
 from napari_ufcmil.results.storage import load_result
+from napari_ufcmil.slide.alignment.storage import load_alignment
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.uncertainty.conformal import PatchRule
 from napari_ufcmil.uncertainty.slide_rules import SlideRule
@@ -95,6 +96,7 @@ HEADER_VALUES = {
     "9f86e5d/local-head/bag.safetensors": FIRST_PIPELINE | {"correction": ""},
     "v5/annotations/272edcc3d475a14c0c5c79b501b0c76c.safetensors": {},
     "v10/encoder.safetensors": {"spec.tuned": True},
+    "v14/alignment.safetensors": {"fixed.name": "a.svs", "fixed.mpp": 1.0, "moving.mpp": None},
 }
 
 
@@ -355,6 +357,13 @@ def test_a_format_13_model_keeps_what_it_learned_of_unfamiliar_tissue():
     assert (known.needs_eosin, earlier.needs_eosin, earlier.probes) == (True, False, None)
     assert read_heads(FORMATS / "v10/encoder.safetensors") == (None, None, None)
     assert read_grid(V14, "other").unfamiliar.sum() == 16
+
+
+def test_a_format_1_alignment_keeps_its_pieces_its_bend_and_its_matches():
+    alignment = load_alignment(V14 / "alignment.safetensors").alignment
+    points = np.array([(500, 500), (1100, 0), (2500, 0)])
+    np.testing.assert_allclose(alignment.to_moving(points), [(1540, 500), (130, 0), (2500, 0)])
+    assert alignment.covers(points).tolist() == [True, True, False]
 
 
 def test_a_version_1_review_is_still_found_beside_its_slide():
