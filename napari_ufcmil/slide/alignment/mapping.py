@@ -17,7 +17,7 @@ _SAMPLES_A_SIDE, _SEGMENTS_AN_OUTLINE = 12, 200
 
 @dataclass(frozen=True, eq=False)
 class PieceMap:
-    """A grid over one slide, with square cells of `cell_px` base pixels.
+    """A grid over one slide, with square cells of `cell_px` base pixels, from `corner` on.
 
     Attributes:
         pieces: The number of the piece of tissue at or nearest each cell.
@@ -27,11 +27,13 @@ class PieceMap:
     pieces: np.ndarray
     matched: np.ndarray
     cell_px: float
+    corner: tuple[float, float] = (0.0, 0.0)
 
     def cells(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of the cell at or nearest each point."""
         last = np.array(self.pieces.shape[::-1]) - 1
-        columns, rows = np.clip(np.nan_to_num(points / self.cell_px), 0, last).astype(int).T
+        cells = np.nan_to_num((points - self.corner) / self.cell_px)
+        columns, rows = cells.clip(0, last).astype(int).T
         return rows, columns
 
     def pieces_at(self, points: np.ndarray) -> np.ndarray:
@@ -44,7 +46,7 @@ class Alignment:
 
     A piece has the same number on both slides. One that is on only one slide, such as a control or
     a further copy of the section, has a number and a warp of its own. Where several copies lead to
-    one section, the way back leads to the copy that matches best.
+    one section, the way back leads to one of them.
     """
 
     warps: tuple[Warp, ...]

@@ -119,4 +119,5 @@ def _with_partners(
             nearest = cdist(np.argwhere(area), np.column_stack([rows, columns])[own]).argmin(1)
             pieces[area] = partners[own][nearest]
     pieces[rows, columns] = partners
-    return PieceMap(pieces, moving.matched | np.isin(pieces, partners), moving.cell_px), left_behind
+    matched = moving.matched | np.isin(pieces, partners)
+    return replace(moving, pieces=pieces, matched=matched), left_behind

@@ -1,17 +1,17 @@
 """Aligning two sections of one block with no help."""
 
 import numpy as np
-from scipy import ndimage
+from threadpoolctl import threadpool_limits
 
 from ...base.errors import UfcmilError
-from ...base.progress import Progress, no_progress, with_progress
+from ...base.progress import Progress, no_progress
 from ..slide import WholeSlide
-from ..tissue.glass import on_white_glass, optical_density
 from .mapping import Alignment, PieceMap
-from .warp import Warp, similarity, transformed
+from .pairing import Pair, pair_pieces
+from .section import Section, nearest_label
+from .warp import Warp
 
-_STAGE = "Aligning the slides"
-_LEAST_OVERLAP = 0.8
+_WAY_OUT = "Check that they are sections of one block. If they are, match points by hand."
 
 
 class AlignmentError(UfcmilError):
@@ -19,29 +19,39 @@ class AlignmentError(UfcmilError):
 
 
 def align(fixed: WholeSlide, moving: WholeSlide, progress: Progress = no_progress) -> Alignment:
-    """Find the turn, flip and scale that lay the tissue of one slide on that of the other."""
-    (source, _, source_px), (target, mask, target_px) = _tissue(fixed), _tissue(moving)
-    best, best_overlap = np.eye(3), 0.0
-    if len(source) and len(target):
-        scale = (len(target) / len(source)) ** 0.5 * target_px / source_px
-        for degrees in with_progress(range(0, 720, 2), progress, _STAGE):
-            factor = scale * np.exp(1j * np.radians(degrees))
-            matrix = similarity(factor, degrees >= 360, source.mean(0), target.mean(0))
-            cells = (transformed(matrix, source) / target_px - 0.5).T[::-1]
-            if (overlap := ndimage.map_coordinates(mask, cells, order=0).mean()) > best_overlap:
-                best, best_overlap = matrix, overlap
-    if best_overlap < _LEAST_OVERLAP:
-        raise AlignmentError(
-            f"{fixed.path} and {moving.path}: could not align them, since no tissue is surely the "
-            "same on both. Check that they are sections of one block, or match points by hand."
-        )
-    whole = PieceMap(np.zeros((1, 1), np.uint8), np.ones((1, 1), bool), source_px)
-    return Alignment((Warp(best),), whole, whole)
+    """Find each piece of tissue of one slide on the other. The slides need state no scale."""
+    start = f"{fixed.path} and {moving.path}: could not align them"
+    first, second = Section.read(fixed, progress), Section.read(moving, progress)
+    for slide, section in ((fixed, first), (moving, second)):
+        if not section.pieces_of(section.cells).any():
+            raise AlignmentError(f"{start}: no tissue was found on {slide.path.name}. {_WAY_OUT}")
+    # The products are small, so threads that share one stall whenever another program takes a core.
+    with threadpool_limits(1, "blas"):
+        alignment = align_sections(first, second, progress)
+    if alignment:
+        return alignment
+    raise AlignmentError(f"{start}: no tissue is surely the same on both. {_WAY_OUT}")
 
 
-def _tissue(slide: WholeSlide) -> tuple[np.ndarray, np.ndarray, float]:
-    cell_px = max(slide.size) / 256
-    width, height = (max(1, int(side / cell_px)) for side in slide.size)
-    picture = on_white_glass(slide.read_downsampled(0, 0, cell_px, (width, height)))
-    mask = optical_density(picture).max(0) > 0.06
-    return (np.argwhere(mask)[:, ::-1] + 0.5) * cell_px, mask, cell_px
+def align_sections(fixed: Section, moving: Section, progress: Progress) -> Alignment | None:
+    if not (pairs := pair_pieces(fixed, moving, progress)):
+        return None
+    warps = [pair.warp.between(fixed.to_base, moving.to_base) for pair in pairs]
+    on_fixed = _piece_map(fixed, pairs, warps)
+    on_moving = _piece_map(moving, [pair.inverted() for pair in pairs], warps)
+    return Alignment(tuple(warps), on_fixed, on_moving)
+
+
+def _piece_map(section: Section, pairs: list[Pair], warps: list[Warp]) -> PieceMap:
+    """Number a section's cells. Each unmatched piece adds the warp of its neighbour to `warps`."""
+    labels = np.zeros(section.cells.shape, np.int16)
+    for number, pair in reversed(list(enumerate(pairs, 1))):
+        labels[pair.cells] = number
+    neighbours, unmatched = nearest_label(labels), section.pieces_of(section.apart_from(labels > 0))
+    for number in range(1, unmatched.max() + 1):
+        own = unmatched == number
+        warps.append(warps[int(np.bincount(neighbours[own]).argmax()) - 1])
+        labels[own] = len(warps)
+    pieces = nearest_label(labels) - 1
+    x, y = section.corner.tolist()
+    return PieceMap(pieces, pieces < len(pairs), section.cell_px * section.CELL, (x, y))

@@ -16,6 +16,7 @@ from .warp import Warp
 
 ALIGNMENT_SUFFIX = ".safetensors"
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Point = tuple[FiniteFloat, FiniteFloat]
 _SIDES = ("fixed", "moving")
 
 
@@ -67,7 +68,7 @@ class KeptAlignment:
 
 @dataclass(frozen=True)
 class _WarpHeader:
-    corner: tuple[FiniteFloat, FiniteFloat]
+    corner: _Point
     spacing: _Positive
     reach: _Positive
     backwards: bool
@@ -79,6 +80,7 @@ class _Header:
     moving: AlignedSlide
     warps: tuple[_WarpHeader, ...] = ()
     cells_px: tuple[_Positive, _Positive] = (1.0, 1.0)
+    corners: tuple[_Point, _Point] = ((0.0, 0.0), (0.0, 0.0))
 
 
 ALIGNMENT_FORMAT = Format("alignment", 1, _Header, "Align the slides again.", most_bytes=2**28)
@@ -94,6 +96,7 @@ def save_alignment(kept: KeptAlignment, path: Path) -> None:
                 _WarpHeader(w.corner, w.spacing, w.reach, w.backwards) for w in found.warps
             ),
             cells_px=(found.fixed.cell_px, found.moving.cell_px),
+            corners=(found.fixed.corner, found.moving.corner),
         )
         for side, grid in zip(_SIDES, (found.fixed, found.moving), strict=True):
             arrays |= {f"{side}.pieces": grid.pieces, f"{side}.matched": grid.matched}
@@ -129,12 +132,12 @@ def _alignment(header: _Header, arrays: Arrays) -> Alignment:
     if not all(np.linalg.det(warp.matrix) and warp.shifts.size for warp in warps):
         raise ValueError("a warp has no inverse")
     grids = []
-    for side, cell_px in zip(_SIDES, header.cells_px, strict=True):
+    for side, cell_px, corner in zip(_SIDES, header.cells_px, header.corners, strict=True):
         pieces = _numbers(arrays[f"{side}.pieces"], None, None)
         if pieces.dtype.kind not in "iu" or pieces.min() < 0 or pieces.max() >= len(warps):
             raise ValueError("a piece has no warp")
         matched = _numbers(arrays[f"{side}.matched"], *pieces.shape)
-        grids.append(PieceMap(pieces, matched.astype(bool), cell_px))
+        grids.append(PieceMap(pieces, matched.astype(bool), cell_px, corner))
     return Alignment(warps, *grids)
 
 

@@ -49,6 +49,33 @@ class Warp:
             shift += bumps(points, self.pins[:, :2], self.reach) @ self.pins[:, 2:]
         return shift
 
+    def similarity_at(self, points: np.ndarray) -> np.ndarray:
+        """The turn, flip, scale and shift that best stand for the warp at these points."""
+        few = points[:: len(points) // 100 + 1]
+        return fit_similarity(few, self(few), is_flip(self.matrix))
+
+    def straightened(self, points: np.ndarray) -> Self:
+        """The same forward warp, with all that is affine about it at these points in its matrix."""
+        ones = np.ones((len(points), 1))
+        inner = np.eye(3)
+        inner[:2] += np.linalg.lstsq(np.hstack([points, ones]), self.bend(points))[0].T
+        nodes = np.argwhere(np.ones(self.shifts.shape[1:]))[:, ::-1] * self.spacing + self.corner
+        shifts = transformed(np.linalg.inv(inner), nodes + self.bend(nodes)) - nodes
+        return replace(self, matrix=self.matrix @ inner, shifts=shifts.T.reshape(self.shifts.shape))
+
+    def between(self, source: np.ndarray, target: np.ndarray) -> Self:
+        """The same unpinned warp in other units, to which two matrices scale and shift its ends."""
+        if self.backwards:
+            return self.inverse().between(target, source).inverse()
+        scale, (x, y) = float(source[0, 0]), transformed(source, np.array(self.corner)).tolist()
+        return replace(
+            self,
+            matrix=target @ self.matrix @ np.linalg.inv(source),
+            shifts=(self.shifts * scale).astype(np.float32),
+            corner=(x, y),
+            spacing=float(self.spacing * scale),
+        )
+
     def _unbent(self, bent: np.ndarray) -> np.ndarray:
         points = bent.copy()
         for step in range(_MOST_STEPS):
@@ -85,3 +112,11 @@ def fit_similarity(source: np.ndarray, target: np.ndarray, flip: bool) -> np.nda
     after = (target - target.mean(0)) @ [1, 1j]
     factor = complex(np.vdot(before, after) / np.vdot(before, before))
     return similarity(factor, flip, source.mean(0), target.mean(0))
+
+
+def scale_of(matrix: np.ndarray) -> float:
+    return float(abs(np.linalg.det(matrix)) ** 0.5)
+
+
+def is_flip(matrix: np.ndarray) -> bool:
+    return bool(np.linalg.det(matrix) < 0)
