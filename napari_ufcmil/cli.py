@@ -222,6 +222,36 @@ def reviews(
 
 
 @app.command()
+def align(
+    fixed: Annotated[Path, typer.Argument(help="A slide, such as the H&E.")],
+    moving: Annotated[Path, typer.Argument(help="Another section of its block, in any stain.")],
+    out: Annotated[Path, option("The folder for the alignment and a picture of it.")],
+    points: Annotated[
+        Path | None,
+        option("A table with x and y on FIXED, in base pixels. points.csv has them on MOVING."),
+    ] = None,
+    matches: Annotated[
+        Path | None,
+        option("A table of fixed_x, fixed_y, moving_x and moving_y, which corrects the alignment."),
+    ] = None,
+    mpp: MppOption = None,
+    fixed_mpp: Annotated[float | None, option("The scale of FIXED alone.")] = None,
+    moving_mpp: Annotated[float | None, option("The scale of MOVING alone.")] = None,
+) -> None:
+    """Align two sections of one block, and carry points from one to the other."""
+    from .analysis.align_slides import align_slides, clear_results
+    from .slide.slide import open_slide
+
+    clear_results(out, [fixed, moving, points, matches], writes_points=bool(points))
+    with (
+        open_slide(fixed, mpp if fixed_mpp is None else fixed_mpp) as first,
+        open_slide(moving, mpp if moving_mpp is None else moving_mpp) as second,
+        progress_bars() as progress,
+    ):
+        align_slides(first, second, out, points, matches, progress)
+
+
+@app.command()
 def cache(
     clear: Annotated[
         bool, option("Delete everything that no unfinished run needs.", "--clear")
