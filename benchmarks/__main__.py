@@ -10,7 +10,7 @@ HERE = Path(__file__).parent
 # Each module of these folders is a benchmark, and has a `main`.
 BENCHMARKS = {
     path.stem.replace("_", "-"): path
-    for pattern in ("accuracy/[a-z]*.py", "speed/[a-z]*.py", "gpu.py")
+    for pattern in ("accuracy/[a-z]*.py", "speed/[a-z]*.py", "sections/alignment.py", "gpu.py")
     for path in sorted(HERE.glob(pattern))
 }
 

@@ -1,0 +1,1 @@
+"""The benchmark of aligning two sections, with its landmarks and its warped copies."""
