@@ -6,9 +6,17 @@ The names in `__all__` are the public interface. Every module of this package is
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ._api import Model, Result, Slide, UfcmilError, load_result, open_slide
+    from ._api import Model, OtherStainError, Result, Slide, UfcmilError, load_result, open_slide
 
-__all__ = ["Model", "Result", "Slide", "UfcmilError", "load_result", "open_slide"]
+__all__ = [
+    "Model",
+    "OtherStainError",
+    "Result",
+    "Slide",
+    "UfcmilError",
+    "load_result",
+    "open_slide",
+]
 
 
 def __getattr__(name: str) -> object:

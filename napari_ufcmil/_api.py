@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, Self
 import numpy as np
 
 from .analysis.encoding_options import EncodingOptions
+from .base.errors import OtherStainError as OtherStainError
 from .base.errors import UfcmilError
 from .base.settings import Zoom
 from .features.store import FeatureStore
@@ -20,6 +21,7 @@ from .results.slide_lookup import checked_against_slide, verified_slide_of
 from .results.warnings import WarningKind
 from .slide import slide as slides
 from .slide.colour import for_display
+from .slide.stains.names import stain_named
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -203,12 +205,16 @@ class Model:
     def classes(self) -> list[str]:
         return list(self._analyser.card.classes.names)
 
-    def analyse(self, slide: Slide | AnyPath) -> Result:
-        """Analyse a slide, as `ufcmil predict` and the viewer do. Its features are cached."""
+    def analyse(self, slide: Slide | AnyPath, stain: str | None = None) -> Result:
+        """Analyse a slide, as `ufcmil predict` and the viewer do. Its features are cached.
+
+        A model that learned from H&E raises `OtherStainError` for a slide of another stain. That
+        is told from the colours, unless `stain` names it, as in "H&E" or "CK7".
+        """
         if isinstance(slide, Slide):
-            return Result(self._analyser.analyse(slide._slide))
+            return Result(self._analyser.analyse(slide._slide, stain=stain_named(stain or "")))
         with open_slide(slide) as opened:
-            return self.analyse(opened)
+            return self.analyse(opened, stain)
 
 
 def open_slide(path: AnyPath, mpp: float | None = None) -> Slide:

@@ -31,7 +31,7 @@ from .terminal.options import (
 app = new_app("Run UFC-MIL on whole-slide images, and view its verdicts and maps.")
 _log = logging.getLogger("ufcmil")
 _MODEL_HELP = f"A model.ufcmil file, or {LYMPH_NODE} for the included model."
-_CASES_HELP = "A table with the columns slide_id and patient_id."
+_CASES_HELP = "A table with the columns slide_id and patient_id, and maybe stain and block."
 
 
 @app.command()
@@ -139,6 +139,13 @@ def predict(
     cases: Annotated[Path | None, option(f"{_CASES_HELP} Adds cases.csv.")] = None,
     features: FeaturesOption = None,
     mpp: MppOption = None,
+    stain: Annotated[
+        str,
+        option(
+            "The slides' stain, such as he or CK7, unless the table of cases gives it. A model of "
+            "H&E scores no other. Default: told from each slide's colours."
+        ),
+    ] = "",
     alpha: Annotated[float | None, option("The error rate α. Default: the model's own.")] = None,
     rule: RuleOption = None,
     zoom: Annotated[
@@ -185,7 +192,9 @@ def predict(
         encoding=replace(encoding, encoder_weights=weights),
     )
     with machine.open() as workers, progress_bars() as progress:
-        failed = predict_slides(workers, make, found, out, mpp, not slides, progress, case_table)
+        failed = predict_slides(
+            workers, make, found, out, mpp, not slides, progress, case_table, stain
+        )
     if failed:
         raise typer.Exit(UNUSABLE if failed == len(found) else SOME_FAILED)
 

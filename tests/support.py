@@ -58,6 +58,16 @@ def slide_pixels(label="normal", seed=0):
     return pixels
 
 
+def immunostain_pixels(seed=0):
+    """`slide_pixels` of a tumour, in haematoxylin and DAB."""
+    pixels = slide_pixels()
+    for box, colour in ((TISSUE_BOX, (165, 175, 200)), (LESION_BOX, (140, 95, 60))):
+        area = pixels[box[1] : box[3], box[0] : box[2]]
+        shade = np.random.default_rng(seed).uniform(0.4, 1.6, (*area.shape[:2], 1))
+        area[:] = GLASS * (np.divide(colour, GLASS) ** shade)
+    return pixels
+
+
 def write_tiff(path, pixels, mpp=0.5, reductions=(), **options):
     """A pyramid whose levels are pages of their own, as OpenSlide's generic reader expects."""
     options = {"tile": (128, 128), "photometric": "rgb", "metadata": None} | options

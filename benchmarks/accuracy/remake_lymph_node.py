@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from benchmarks.common.atlas import AtlasSlide, read_atlas, write_cohort
@@ -64,7 +63,7 @@ def refitted(model: Path, pcam: Path, slides: Sequence[AtlasSlide], out: Path) -
     weights = network.committees[-1].inner[0, :2].detach() / network.feature_std[-1]
     bias = network.committees[-1].outer_bias[0].detach() - weights @ network.feature_mean[-1]
     head = torch.column_stack([weights, bias]).numpy()
-    heads = TunedHeads(head, known.probes, np.full(1, known.needs_eosin, np.float32))
+    heads = TunedHeads(head, known.probes)
     write_cohort(cohort := out / "cohort", slides)
     tuned = TunedEncoderHeader(trained.card.pipeline.encoder, "")
     TUNED_FORMAT.write(RunFolder(out).encoder, tuned, trained.encoder_weights | heads.to_arrays())

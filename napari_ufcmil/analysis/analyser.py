@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..base.device import choose_device
-from ..base.errors import SlideError
+from ..base.errors import OtherStainError, SlideError
 from ..base.files import file_sha256
 from ..base.progress import Progress, no_progress
 from ..base.settings import Zoom
@@ -22,6 +22,8 @@ from ..results.warnings import ResultWarning, WarningKind
 from ..slide.decoder import Box
 from ..slide.fingerprint import fingerprint_in
 from ..slide.slide import WholeSlide
+from ..slide.stains.names import names_other_stain
+from ..slide.stains.recognition import stain_of_slide
 from ..uncertainty.slide_rules import SlideRule
 from .encoding_options import EncodingOptions
 from .from_slides import FromSlides
@@ -70,12 +72,20 @@ class Analyser:
             self.warnings += self._source.warnings
 
     def analyse(
-        self, slide: WholeSlide | None, progress: Progress = no_progress, slide_id: str = ""
+        self,
+        slide: WholeSlide | None,
+        progress: Progress = no_progress,
+        slide_id: str = "",
+        stain: str = "",
     ) -> Result:
-        """Return the complete result. Imported features are found by id, and need no slide."""
+        """Return the complete result. Imported features are found by id, and need no slide.
+
+        A model of H&E raises `OtherStainError` for any other stain. `stain` overrules the colours.
+        """
         if not isinstance(self._source, FromSlides):
             return self._score(self._source.bag(slide, slide_id, progress))
         assert slide
+        self._require_own_stain(slide, stain)
         (sourced,) = self._source.bags(slide, progress)
         return self._source.with_fine_scores(slide, sourced.bag, self._score(sourced), progress)
 
@@ -87,7 +97,8 @@ class Analyser:
     ) -> Iterator[Result]:
         """Yield provisional results, the coarsest level first, and then the complete one.
 
-        `focus` returns the box in view, in base pixels, which is encoded first.
+        `focus` returns the box in view, in base pixels, which is encoded first. The caller, which
+        knows what readers have said, decides whether the model is to score the slide's stain.
         """
         assert isinstance(self._source, FromSlides)
         previews = PreviewSchedule(focus)
@@ -107,6 +118,18 @@ class Analyser:
         wider = self._source.explored(slide, result, self.model, box, progress)
         return result.with_exploration(self._score(wider))
 
+    def _require_own_stain(self, slide: WholeSlide, given: str) -> None:
+        if not self.card.h_and_e:
+            return
+        if not given:
+            slide.require_scale()
+        if names_other_stain(stain_of_slide(slide, given)):
+            cause = f"its stain is given as “{given}”" if given else "its colours are not H&E's"
+            raise OtherStainError(
+                f"{slide.path}: is not scored: the model learned from H&E, and {cause}. If it is "
+                "H&E, say so with --stain he, or in the column stain of the table of cases."
+            )
+
     def _score(self, sourced: SourcedBag) -> Result:
         bag, card = sourced.bag, self.card
         scores = self._trained.score(bag)
@@ -116,8 +139,6 @@ class Analyser:
                 "to cpu; check that imported features are of its encoder; or train it again."
             )
         outliers = OutlierScore() if sourced.provisional else self._trained.outlier_score(bag)
-        if sourced.other_stain:
-            outliers = outliers._replace(patches=np.ones(len(scores.patch_logits[-1]), bool))
         warnings = [*self.warnings, *sourced.warnings]
         if fingerprint_in(sourced.fingerprint, card.fitted_on):
             warnings.append(ResultWarning(WarningKind.TRAINING_SLIDE))

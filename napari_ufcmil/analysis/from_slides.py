@@ -20,7 +20,7 @@ from ..results.ruling import NOTICEABLE_ENLARGEMENT
 from ..results.warnings import ResultWarning, WarningKind, slide_warnings
 from ..slide.decoder import Box
 from ..slide.slide import WholeSlide
-from ..slide.tissue.eosin import slide_lacks_eosin
+from ..slide.stains.recognition import Staining, recognise_stain
 from ..slide.tree import PatchSelection, every_patch
 from .encoding_options import EncodingOptions
 from .fine_scoring import score_finely
@@ -143,10 +143,11 @@ class FromSlides:
         return iter([every_patch(work.bag.tree, levels=1), every_patch(work.bag.tree)])
 
     def _final(self, slide: WholeSlide, fingerprint: str, bag: Bag) -> SourcedBag:
-        detector = self._trained.outlier_detector
-        needs_eosin = detector is not None and detector.needs_eosin
-        other_stain = needs_eosin and slide_lacks_eosin(slide, bag.tree[-1])
-        return replace(self._sourced(slide, fingerprint, bag), other_stain=other_stain)
+        sourced = self._sourced(slide, fingerprint, bag)
+        if self._trained.card.h_and_e and recognise_stain(slide) != Staining.H_AND_E:
+            unusual = ResultWarning(WarningKind.UNUSUAL_COLOURS)
+            return replace(sourced, warnings=(*sourced.warnings, unusual))
+        return sourced
 
     def _sourced(self, slide: WholeSlide, fingerprint: str, bag: Bag) -> SourcedBag:
         pipeline = self._extractor.pipeline

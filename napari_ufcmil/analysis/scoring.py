@@ -23,7 +23,6 @@ class SourcedBag:
     warnings: tuple[ResultWarning, ...]
     precision: Precision | None = None
     provisional: bool = False
-    other_stain: bool = False  # whether the slide lacks the eosin that the model needs
 
 
 def make_result(

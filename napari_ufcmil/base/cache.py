@@ -24,6 +24,7 @@ _CLOCK_SLACK_SECONDS = 2
 _KINDS = {
     "Features": "features/*/*",
     "Pictures of slides": "overviews/*/*",
+    "Recognised stains": "stains/*",
     "Converted encoders": "encoders/*.int8.*",
 }
 # UFCMIL_CACHE may name a folder that holds the user's own files too.

@@ -31,6 +31,12 @@ class NoTissueError(SlideError):
     status = "no_tissue"
 
 
+class OtherStainError(SlideError):
+    """The slide is not H&E, so a model that learned from H&E leaves it out. That is no failure."""
+
+    status = "other_stain"
+
+
 class DecodeError(SlideError):
     """The file can be read, but part of its image is damaged."""
 

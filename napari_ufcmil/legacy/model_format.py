@@ -52,13 +52,13 @@ card_10_to_12 = add_defaults(
 
 
 def card_12_to_13(card: dict[str, Any]) -> None:
-    """Say whether the model is of lymph nodes, and tag the network's settings with its kind.
+    """Say whether the model is of lymph nodes in H&E, and tag the network's settings with its kind.
 
     In format 12, four fields together implied the kind.
     """
     # Calibrating and teaching kept `from_patches`. A model that took only the encoder lacks it.
     has_included_encoder = card["pipeline"]["encoder"]["weights_sha256"] == _INCLUDED_SHA256
-    card["lymph_nodes"] = has_included_encoder and card["from_patches"]
+    card["lymph_nodes"] = card["h_and_e"] = has_included_encoder and card["from_patches"]
     network = card["network"]
     network["negative"] = card["classes"]["negative"]
     if network["architecture"] != "ufc-mil":

@@ -98,6 +98,8 @@ class ModelCard:
     from_patches      whether it was fitted on mosaics of patches, and on no slide
     credit            the source of its training data
     lymph_nodes       whether its slides are of lymph nodes, which are then found and counted
+    h_and_e           whether it is known to have learned from H&E alone, and so scores no other
+                      stain
     distance_limit    the outlier score above which a slide is unfamiliar, unless the
                       calibration has its own limit
     fitted_patients   digests of patient ids in a model of format 12. They are never written,
@@ -126,6 +128,7 @@ class ModelCard:
     training_slides: Population | None = None
     calibration_slides: Population | None = None
     lymph_nodes: bool = False
+    h_and_e: bool = False
 
     def __post_init__(self) -> None:
         classes = len(self.classes.names)

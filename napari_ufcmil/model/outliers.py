@@ -14,7 +14,7 @@ from ..uncertainty.mahalanobis import MAX_UNFAMILIAR_SHARE, MahalanobisReference
 
 _REFERENCE = ("reference.mean", "reference.whitening")
 _BLOCK = 4096
-_USUAL, _PROBES, _EOSIN = "reference.usual", "unfamiliar.probes", "unfamiliar.needs_eosin"
+_USUAL, _PROBES = "reference.usual", "unfamiliar.probes"
 
 
 class OutlierScore(NamedTuple):
@@ -32,14 +32,12 @@ class OutlierDetector:
     coresets      each level's representative training patches; none in model format 5
     usual         the validation slides' median of each of the two `measures`
     probes        `[levels, D + 1]` linear classifiers of tissue that was outlined as unfamiliar
-    needs_eosin   whether a slide without eosin is unfamiliar throughout
     """
 
     reference: MahalanobisReference
     coresets: tuple[Coreset, ...] = ()
     usual: np.ndarray | None = None
     probes: np.ndarray | None = None
-    needs_eosin: bool = False
 
     def score(self, bag: Bag) -> OutlierScore:
         """Score a bag. A patch that is not encoded inherits its parent's result."""
@@ -88,8 +86,7 @@ class OutlierDetector:
         arrays = dict(zip(_REFERENCE, self.reference, strict=True))
         for level, coreset in enumerate(self.coresets):
             arrays |= dict(zip(_coreset_names(level), coreset, strict=True))
-        eosin = np.ones(1, np.float32) if self.needs_eosin else None
-        optional = {_USUAL: self.usual, _PROBES: self.probes, _EOSIN: eosin}
+        optional = {_USUAL: self.usual, _PROBES: self.probes}
         return arrays | {name: each for name, each in optional.items() if each is not None}
 
     @classmethod
@@ -99,7 +96,6 @@ class OutlierDetector:
             return None
         mean, whitening = map(arrays.pop, _REFERENCE)
         usual, probes = arrays.pop(_USUAL, None), arrays.pop(_PROBES, None)
-        needs_eosin = arrays.pop(_EOSIN, None) is not None
         levels = range(0 if usual is None else network.levels)
         coresets = tuple(Coreset(*map(arrays.pop, _coreset_names(level))) for level in levels)
         if not (
@@ -111,7 +107,7 @@ class OutlierDetector:
             and all(each.is_valid and each.mean.shape == mean.shape for each in coresets)
         ):
             raise ValueError
-        return cls(MahalanobisReference(mean, whitening), coresets, usual, probes, needs_eosin)
+        return cls(MahalanobisReference(mean, whitening), coresets, usual, probes)
 
 
 def _coreset_names(level: int) -> list[str]:

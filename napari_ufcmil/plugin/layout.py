@@ -106,7 +106,7 @@ class WindowLayout:
         controllers = self._controllers
         worklist, analysis, editor = controllers.worklist, controllers.analysis, controllers.editor
         tasks, trail, nodes = controllers.tasks, controllers.trail, controllers.nodes
-        self.card = VerdictCard(area, worklist, analysis, controllers.canvas)
+        self.card = VerdictCard(area, worklist, analysis, controllers.canvas, editor)
         self.review, self.unseen = (
             ReviewBox(worklist, editor, controllers.saving),
             UnseenLine(trail),

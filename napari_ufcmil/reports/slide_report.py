@@ -21,7 +21,13 @@ from .patch_maps import ColourScale, PatchMap, colour_on_tissue, maps_by_kind
 from .wording.guarantees import familiarity_promise
 from .wording.maps import MapKind, map_label, region_label
 from .wording.model_facts import model_facts
-from .wording.verdicts import OUTCOME_COLOURS, describe_confidence, slide_headline, verdict_promise
+from .wording.verdicts import (
+    OUTCOME_COLOURS,
+    describe_confidence,
+    slide_headline,
+    stain_label,
+    verdict_promise,
+)
 from .wording.vocabulary import CLINICAL
 from .wording.warnings import all_warnings
 
@@ -60,6 +66,7 @@ def _add_diagnosis(
     by = f" by {review.reader}" if review.reader else ""
     date = f", {review.saved[:10]}" if review.saved else ""
     details = [f"Patient {review.patient}."] if review.patient else []
+    details += [f"Stain: {stain_label(review.stain)}."] * bool(review.stain)
     if found := count_on_slide(review, mpp).summary:
         details.append(f"On this slide: {'; '.join(found)}.")
     if review.rulers:

@@ -91,11 +91,12 @@ def update_prediction(path: Path, slide_id: str, result: Result) -> None:
             write_rows(path, own + others, list(table.values()))
 
 
-def failed_slides(path: Path) -> set[str]:
-    """Return the ids whose last analysis failed. An edited or absent table names none."""
+def slides_not_scored(path: Path) -> dict[str, object]:
+    """Return the status of each id whose last analysis gave no result. An edited table has none."""
     with suppress(OSError, ValueError, csv.Error):
-        return {name for name, row in _read_predictions(path)[1].items() if row["status"] != "ok"}
-    return set()
+        rows = _read_predictions(path)[1]
+        return {name: row["status"] for name, row in rows.items() if row["status"] != "ok"}
+    return {}
 
 
 def _read_predictions(path: Path) -> tuple[list[str], dict[str, Row]]:

@@ -55,6 +55,7 @@ class WarningKind(StrEnum):
     TRAINING_SLIDE = "training slide"
     CALIBRATION_SLIDE = "calibration slide"
     UNFAMILIAR = "unfamiliar"
+    UNUSUAL_COLOURS = "unusual colours"
     FILE_CHANGED = "file changed"
     FILE_MISSING = "file missing"
 
@@ -81,6 +82,7 @@ _REASONS = {
     WarningKind.NO_OVERVIEW: Reason.UNASSESSED,
     WarningKind.TRAINING_SLIDE: Reason.KNOWN_SLIDE,
     WarningKind.CALIBRATION_SLIDE: Reason.KNOWN_SLIDE,
+    WarningKind.UNUSUAL_COLOURS: Reason.UNFAMILIAR,
     WarningKind.FILE_CHANGED: Reason.REPLACED,
     WarningKind.FILE_MISSING: Reason.GONE,
 }

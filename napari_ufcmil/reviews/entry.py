@@ -13,11 +13,13 @@ import numpy as np
 
 from ..base.errors import SlideError, UfcmilError
 from ..base.settings import Classes
+from ..model.card import ModelCard
 from ..results import ruling
 from ..results.result import Result, SlideScores
 from ..slide.decoder import Box
 from ..slide.discovery import slide_stamp
 from ..slide.stains.names import HAEMATOXYLIN_EOSIN
+from ..tables.cases import SlideLabels
 from .lazy_result import LazyResult
 from .patients import AssignedPatient
 from .reads import Read, given_last, login_name, typed_scale
@@ -70,7 +72,8 @@ class Entry:
     mpp: float | None = None  # a scale that the user gave
     chosen: Path | None = None  # a result folder that the user opened, whichever model made it
     candidates: tuple[Path, ...] = ()  # other folders that may hold its result
-    result: LazyResult | None = None
+    stored: LazyResult | None = None  # its result, even if that does not count
+    for_h_and_e: bool = False  # whether the chosen model scores no other stain
     error: SlideError | None = None
     notice: str = ""  # why a stored result was passed over, or why some work on it failed
     to_explore: tuple[Box, ...] = ()  # boxes of a guided result that wait for full resolution
@@ -100,6 +103,18 @@ class Entry:
         if self.error:
             return EntryState.FAILED
         return EntryState.ANALYSED if self.result else EntryState.WAITING
+
+    @property
+    def result(self) -> LazyResult | None:
+        """Its result, unless that or the chosen model is of H&E, and the slide is not."""
+        if self.stored and self.stain and (self.for_h_and_e or self.stored.scores.card.h_and_e):
+            return None
+        return self.stored
+
+    @property
+    def is_set_aside(self) -> bool:
+        """Whether the chosen model does not score its stain."""
+        return self.for_h_and_e and bool(self.stain)
 
     @property
     def scores(self) -> SlideScores | None:
@@ -147,7 +162,7 @@ class Entry:
             return own.mpp or self.file_mpp
         return self.scale
 
-    @property
+    @cached_property
     def stain(self) -> str:
         """The name of its stain, or an empty string for H&E."""
         return self.labelled(self.review).stain
@@ -161,7 +176,7 @@ class Entry:
         if signed := self._as_signed(review):
             block, stain = review.block or signed.block, review.stain or signed.stain
         else:
-            table = self.assigned or AssignedPatient("", ())
+            table = self.assigned.labels if self.assigned else SlideLabels()
             block = review.block or given_last(self.reads, "block") or table.block
             stain = review.stain or given_last(self.reads, "stain") or table.stain
             stain = stain or self.recognised_stain
@@ -183,6 +198,10 @@ class Entry:
         if assigned != self.assigned:  # an equal value must not renew the revision
             self.assigned = assigned
 
+    def use_model(self, card: ModelCard | None) -> None:
+        if bool(card and card.h_and_e) != self.for_h_and_e:
+            self.for_h_and_e = not self.for_h_and_e
+
     def read_by(self, reader: str, store: ReviewStore) -> None:
         """Switch to a reader and a store. The review is then opened again."""
         if reader != self.reader:
@@ -199,7 +218,7 @@ class Entry:
 
     def forget_result(self) -> None:
         """Drop the result and any error, so that the slide is looked up again."""
-        self.result, self.error, self.notice, self.to_explore = None, None, "", ()
+        self.stored, self.error, self.notice, self.to_explore = None, None, "", ()
         self._looked_up = self._unsaved = False
 
     def reset_for_new_model(self) -> None:
@@ -222,7 +241,7 @@ class Entry:
 
     def apply_lookup(self, found: Lookup) -> None:
         """Apply a look-up. A review that is already open stays, since it may have been edited."""
-        self.result, self.chosen = found.result, found.chosen
+        self.stored, self.chosen = found.result, found.chosen
         self.mpp, self.file_mpp = found.mpp, found.file_mpp
         self.notice, self.error = found.notice, found.error
         self.recognised_stain = found.recognised_stain
@@ -233,7 +252,7 @@ class Entry:
     def take(self, result: Result) -> None:
         """Take a new result, which is still to be saved."""
         self.forget_result()
-        self.result, self.chosen = LazyResult.of(result), None
+        self.stored, self.chosen = LazyResult.of(result), None
         self._looked_up = self._unsaved = True
 
     def fail(self, error: SlideError) -> None:
@@ -247,15 +266,15 @@ class Entry:
 
     def set_alpha(self, alpha: float) -> None:
         """Bring the result to this α, if its calibration supports that."""
-        own = self.scores and self.scores.calibration
-        if self.result and own and alpha != own.alpha and own.supports(alpha):
-            self.result = replace(self.result, scores=ruling.at_alpha(self.result.scores, alpha))
+        own = self.stored and self.stored.scores.calibration
+        if self.stored and own and alpha != own.alpha and own.supports(alpha):
+            self.stored = replace(self.stored, scores=ruling.at_alpha(self.stored.scores, alpha))
             self._unsaved = True
 
     def saved(self, lazy: LazyResult, folder: Path) -> None:
         """Record that `lazy` was written to `folder`."""
-        if lazy is self.result:  # else it changed meanwhile, and is saved again
-            self.result = replace(lazy, folder=folder, unsaved=None)
+        if lazy is self.stored:  # else it changed meanwhile, and is saved again
+            self.stored = replace(lazy, folder=folder, unsaved=None)
             self.chosen, self._unsaved = self.chosen and folder, False
 
     def not_saved(self, error: UfcmilError) -> None:
@@ -267,7 +286,7 @@ class Entry:
         if self.result and self.result.scores.origin == before.origin:  # else it was replaced
             now = self.result.scores  # whose α may have changed
             whole = replace(after, card=now.card, first_alpha=now.first_alpha)
-            self.result = replace(LazyResult.of(whole), folder=self.result.folder)
+            self.stored = replace(LazyResult.of(whole), folder=self.result.folder)
             self._unsaved = True
 
     def not_explored(self, error: UfcmilError) -> None:
@@ -305,6 +324,7 @@ class Entry:
 
     def _changed(self) -> None:
         self.revision = next(_NUMBERS)
+        vars(self).pop("stain", None)
 
 
 def common_classes(entries: Iterable[Entry]) -> Classes:

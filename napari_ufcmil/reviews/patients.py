@@ -19,22 +19,27 @@ from ..base.locations import REVIEWS, folders_for, make_shared_folder, write_sha
 from ..base.text import normalise_name, read_bytes
 from ..legacy.review_format import patients_with_sizes
 from ..slide.discovery import slide_id
-from ..tables.cases import Patients
+from ..slide.stains.names import names_other_stain
+from ..tables.cases import CaseGrouping, SlideLabels
 from ..tables.file_names import FileIndex
 
 PATIENTS_NAME, PATIENTS_VERSION = "patients.json", 2
 # Each patient's slides: by their path from the folder, or by the table's id if none was found.
 _Slides = dict[str, list[str]]
 _SLIDES, _SIZES = TypeAdapter(_Slides), TypeAdapter(dict[str, int | None])
+_LABELS = TypeAdapter(dict[str, SlideLabels])
 
 
 class AssignedPatient(NamedTuple):
-    """A slide's patient from a table, and that patient's slides that are not in the worklist."""
+    """A slide's patient from a table, and that patient's slides that are not in the worklist.
+
+    `missing_stains` are those among the `missing` that the table says are not H&E.
+    """
 
     patient: str
     missing: tuple[str, ...]
-    block: str = ""
-    stain: str = ""
+    labels: SlideLabels = SlideLabels()
+    missing_stains: frozenset[str] = frozenset()
 
 
 class _PatientList(NamedTuple):
@@ -42,6 +47,7 @@ class _PatientList(NamedTuple):
 
     patients: _Slides
     sizes: dict[str, int | None]
+    labels: dict[str, SlideLabels]
 
 
 class _ListedSlide(NamedTuple):
@@ -50,6 +56,7 @@ class _ListedSlide(NamedTuple):
     name: str
     found: bool  # when the table was loaded
     size: int | None
+    labels: SlideLabels
 
 
 def stored_patients(
@@ -64,49 +71,68 @@ def stored_patients(
     problems = []
     for folder in sorted({*(slide.parent for slide in slides), *other_folders}):
         try:
-            patients, sizes = _read(folder)
+            patients, sizes, labels = _read(folder)
         except UfcmilError as error:
             problems.append(str(error))
             continue
         rows += (
-            _ListedSlide(folder, patient, name, name in sizes, sizes.get(name))
+            _ListedSlide(
+                folder,
+                patient,
+                name,
+                name in sizes,
+                sizes.get(name),
+                labels.get(name, SlideLabels()),
+            )
             for patient, names in patients.items()
             for name in names
         )
     found = _matched(rows, slides) if rows else {}
-    missing: dict[str, dict[str, str]] = defaultdict(dict)
+    missing: dict[str, dict[str, _ListedSlide]] = defaultdict(dict)
     for row in (row for row in rows if row not in found):
         missing[normalise_name(row.patient)].setdefault(
-            _path_of(row) if row.found else row.name, row.name
+            _path_of(row) if row.found else row.name, row
         )
     listed = {}
     for row in sorted(found, key=lambda row: row.folder == found[row].parent):  # own folder last
-        names = missing[normalise_name(row.patient)].values()
-        listed[found[row]] = AssignedPatient(row.patient, tuple(sorted(names)))
+        absent = sorted((e.name, e.labels) for e in missing[normalise_name(row.patient)].values())
+        listed[found[row]] = _assigned(row.patient, row.labels, absent)
     return listed, problems
 
 
-def given_patients(patients: Patients) -> dict[Path, AssignedPatient]:
+def given_patients(table: CaseGrouping) -> dict[Path, AssignedPatient]:
     """The patients of a table that is not stored, by the paths of their slides."""
     listed: dict[Path, AssignedPatient] = {}
-    for patient, slides in patients.items():
-        whole = AssignedPatient(patient, tuple(each for each in slides if isinstance(each, str)))
-        listed |= {slide: whole for slide in slides if isinstance(slide, Path)}
+    for patient, slides in table.patients.items():
+        labels = {each: table.labels.get(each, SlideLabels()) for each in slides}
+        absent = [(each, labels[each]) for each in slides if isinstance(each, str)]
+        listed |= {e: _assigned(patient, labels[e], absent) for e in slides if isinstance(e, Path)}
     return listed
 
 
-def store_patients(patients: Patients, other_folders: Iterable[Path]) -> None:
+def _assigned(
+    patient: str, labels: SlideLabels, missing: Sequence[tuple[str, SlideLabels]]
+) -> AssignedPatient:
+    stains = frozenset(name for name, each in missing if names_other_stain(each.stain))
+    return AssignedPatient(patient, tuple(name for name, _ in missing), labels, stains)
+
+
+def store_patients(table: CaseGrouping, other_folders: Iterable[Path]) -> None:
     """Store a table's patients, replacing stored ones of the same names. Other patients stay."""
-    tables: dict[Path, _PatientList] = defaultdict(lambda: _PatientList({}, {}))
-    for patient, slides in patients.items():
+    tables: dict[Path, _PatientList] = defaultdict(lambda: _PatientList({}, {}, {}))
+    for patient, slides in table.patients.items():
         sizes = {each: _size(each) for each in slides if isinstance(each, Path)}
         for folder in {each.parent for each in sizes}:
             names = {each: Path(os.path.relpath(each, folder)).as_posix() for each in sizes}
             tables[folder].patients[patient] = [
                 each if isinstance(each, str) else names[each] for each in slides
             ]
+            named = zip(tables[folder].patients[patient], slides, strict=True)
+            tables[folder].labels.update(
+                (n, table.labels[e]) for n, e in named if e in table.labels
+            )
             tables[folder].sizes.update((names[each], size) for each, size in sizes.items())
-    replaced = {normalise_name(patient) for table in tables.values() for patient in table.patients}
+    replaced = {normalise_name(patient) for each in tables.values() for patient in each.patients}
     for folder in {*tables, *other_folders}:
         # Reading comes first, so that a damaged list raises instead of being replaced.
         if not replaced.isdisjoint(map(normalise_name, _read(folder).patients)) or folder in tables:
@@ -180,14 +206,19 @@ def _merge_into(folder: Path, new: _PatientList, replaced: set[str], path: Path)
         } | new.patients
         names = {name for own in patients.values() for name in own}
         sizes = {name: size for name, size in (old.sizes | new.sizes).items() if name in names}
+        labels = {
+            n: e for n, e in old.labels.items() if n in names and n not in slides
+        } | new.labels
         content = {"kind": "patients", "version": PATIENTS_VERSION, "patients": patients}
-        text = json.dumps(content | {"sizes": sizes}, indent=2, ensure_ascii=False)
+        text = json.dumps(
+            content | {"sizes": sizes, "labels": labels}, indent=2, ensure_ascii=False
+        )
         (write_shared if beside else write_text)(path, text + "\n")
 
 
 def _read(folder: Path) -> _PatientList:
     if not (paths := list(filter(os.path.isfile, _paths(folder)))):
-        return _PatientList({}, {})
+        return _PatientList({}, {}, {})
     path = max(paths, key=os.path.getmtime)
     try:
         content = json.loads(read_bytes(path, limits.TABLE_BYTES))
@@ -195,7 +226,9 @@ def _read(folder: Path) -> _PatientList:
         if content["version"] == 1:
             content = patients_with_sizes(content)
         return _PatientList(
-            _SLIDES.validate_python(content["patients"]), _SIZES.validate_python(content["sizes"])
+            _SLIDES.validate_python(content["patients"]),
+            _SIZES.validate_python(content["sizes"]),
+            _LABELS.validate_python(content.get("labels", {})),
         )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise UfcmilError(

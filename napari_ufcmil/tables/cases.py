@@ -8,19 +8,29 @@ from typing import NamedTuple
 
 from ..base.errors import UfcmilError, count_with_noun
 from ..base.text import normalise_name
-from .columns import read_id_table
+from ..slide.stains.names import STAINS, stain_named
+from .columns import STAIN_HEADINGS, read_id_table
 from .file_names import FileIndex, names_for_slide
 from .problems import a_few
 from .spelling import require_consistent_numbers
 
 # Each patient's slides: a path if the file was found, and otherwise the table's id.
 Patients = dict[str, list[Path | str]]
+_LABEL_HEADINGS = {"block": ("block", "block_id"), "stain": STAIN_HEADINGS}
+
+
+class SlideLabels(NamedTuple):
+    """The block and the stain that a table gives a slide. Either may be empty."""
+
+    block: str = ""
+    stain: str = ""
 
 
 class CaseGrouping(NamedTuple):
-    """The slides of each patient, and warnings about the table."""
+    """The slides of each patient, the labels of those that have any, and warnings."""
 
     patients: Patients
+    labels: dict[Path | str, SlideLabels]
     warnings: list[str]
 
 
@@ -28,6 +38,7 @@ class _CaseRow(NamedTuple):
     number: int
     slide: str
     patient: str
+    labels: SlideLabels
 
 
 def slide_names(slides: Iterable[Path]) -> dict[Path, set[str]]:
@@ -64,6 +75,10 @@ def read_cases(path: Path, names: Mapping[Path, Iterable[str]]) -> CaseGrouping:
         usual = spellings.setdefault(normalise_name(row.patient), row.patient)
         if usual != row.patient:
             warnings.append(f"{where}: the patient “{row.patient}” is taken as “{usual}”.")
+        if first.labels.stain != row.labels.stain:
+            raise UfcmilError(
+                f"{where}: {row.slide} has another stain in row {first.number}. Keep one row."
+            )
         if first is row:
             patients[usual].append(slide)
     absent = [each for each in placed if isinstance(each, str)]
@@ -81,13 +96,18 @@ def read_cases(path: Path, names: Mapping[Path, Iterable[str]]) -> CaseGrouping:
     if unlisted := [each.name for each in names if each not in placed]:
         count = count_with_noun(len(unlisted), "slide")
         warnings.append(f"{path}: gives no patient for {count}: {a_few(unlisted)}.")
-    return CaseGrouping(dict(patients), warnings)
+    labels = {slide: row.labels for slide, row in placed.items() if any(row.labels)}
+    if unknown := sorted({each.stain for each in labels.values()} - {"", *STAINS}):
+        warnings.append(f"{path}: these are taken for stains other than H&E: {a_few(unknown)}.")
+    return CaseGrouping(dict(patients), labels, warnings)
 
 
 def _read_rows(path: Path) -> list[_CaseRow]:
     rows = []
-    for record in read_id_table(path).records():
-        record.require_valid()
-        rows.append(_CaseRow(record.number, record.values["slide"], record.values["patient"]))
+    for record in read_id_table(path, _LABEL_HEADINGS).records():
+        record.require_valid(_LABEL_HEADINGS)
+        values = {role: cell for role, cell in record.values.items() if role not in record.missing}
+        labels = SlideLabels(values.get("block", ""), stain_named(values.get("stain", "")))
+        rows.append(_CaseRow(record.number, values["slide"], values["patient"], labels))
     require_consistent_numbers(path, "patient", ((row.number, row.patient) for row in rows))
     return rows

@@ -19,6 +19,7 @@ ID_HEADINGS = {
     "slide": ("slide_id", "slide", "wsi", "filename", "file_name", "image"),
     "patient": ("patient_id", "patient", "case_id", "case"),
 }
+STAIN_HEADINGS = ("stain", "staining")
 _MAX_ROWS_ABOVE_HEADER = 1000
 
 

@@ -19,10 +19,9 @@ from ..reviews.lazy_result import LazyResult
 from ..reviews.review import Review
 from ..slide.fingerprint import fingerprint_in
 from ..slide.multifile.dzi_tiles import walk_skipping_tiles
-from ..slide.renderer import SlideRenderer
 from ..slide.slide import WholeSlide, open_slide
 from ..slide.stains.names import OTHER_STAIN
-from ..slide.tissue.eosin import lacks_eosin
+from ..slide.stains.recognition import Staining, recognise_stain
 
 
 def result_folders(folder: Path) -> list[Path]:
@@ -42,8 +41,7 @@ def look_up(entry: Entry, model_sha256: str | None, progress: Progress = no_prog
     found = Lookup(mpp=typed, chosen=entry.chosen, review_log=log, review_error=review_error)
     try:
         with open_slide(entry.path) as slide:
-            picture = SlideRenderer(slide).whole(1024, progress)
-            stain = OTHER_STAIN * lacks_eosin(picture)
+            stain = _recognised(slide.with_mpp(typed))
             found = found._replace(file_mpp=slide.scale.mpp, recognised_stain=stain)
             chosen = [entry.chosen] if entry.chosen else []
             lazy, notice = _find_result(slide, chosen, None, None, progress)
@@ -56,7 +54,10 @@ def look_up(entry: Entry, model_sha256: str | None, progress: Progress = no_prog
             if lazy is None:
                 slide.with_mpp(typed).require_scale()
             elif typed or lazy.scores.slide.mpp != slide.scale.mpp:
-                found = found._replace(mpp=lazy.scores.slide.mpp)
+                stain = _recognised(slide.with_mpp(mpp := lazy.scores.slide.mpp))
+                found = found._replace(mpp=mpp, recognised_stain=stain)
+            if lazy and _was_predicted_as_h_and_e(entry.path, lazy):
+                found = found._replace(recognised_stain="")
             return found._replace(result=lazy)
     except SlideError as error:
         return found._replace(error=error.with_traceback(None))
@@ -78,6 +79,16 @@ def save_result(slide: Path, lazy: LazyResult) -> Path:
 
     own = [folder / result.model.sha256[:8] for folder in _own_folders(slide)]
     return write_to_first(slide, [*([lazy.folder] if lazy.folder else []), *own], write)
+
+
+def _recognised(slide: WholeSlide) -> str:
+    return OTHER_STAIN if recognise_stain(slide) == Staining.OTHER else ""
+
+
+def _was_predicted_as_h_and_e(slide: Path, lazy: LazyResult) -> bool:
+    """Whether `ufcmil predict` scored it in spite of its colours. In the viewer, a review says."""
+    in_viewer = lazy.folder and lazy.folder.parent in _own_folders(slide)
+    return lazy.scores.has_warning(WarningKind.UNUSUAL_COLOURS) and not in_viewer
 
 
 def _candidate_folders(entry: Entry) -> list[Path]:

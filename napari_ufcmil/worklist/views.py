@@ -135,12 +135,20 @@ class SlideView:
 
     @property
     def stain(self) -> str:
-        """The name of its stain, or an empty string for H&E and while it `is_loading`."""
+        """The name of its stain, or an empty string for H&E and until it is first looked up."""
         return self._entry.stain
 
     @property
     def is_other_stain(self) -> bool:
         return bool(self.stain)
+
+    @property
+    def is_set_aside(self) -> bool:
+        """Whether the chosen model, or else that of its stored result, does not score its stain."""
+        entry = self._entry
+        return entry.is_set_aside or bool(
+            entry.stored and not (entry.result or self._worklist.model)
+        )
 
     @property
     def block(self) -> str:
@@ -314,6 +322,11 @@ class CaseView:
     @property
     def waiting(self) -> int:
         return self._case.waiting
+
+    @property
+    def other_stains(self) -> int:
+        """The number of slides that the model leaves out for their stain."""
+        return self._case.other_stains
 
     @property
     def has_answer(self) -> bool:

@@ -50,7 +50,7 @@ class Worklist:
         self.entries: list[Entry] = []
         self.current: Entry | None = None
         self.open_case: Case | None = None
-        self.model: ChosenModel | None = None
+        self._model: ChosenModel | None = None
         self.zoom = Zoom.FULL
         self.reader = login_name()
         self.store = ReviewStore()
@@ -60,6 +60,16 @@ class Worklist:
         self.problem = ""
         self._grouper = CaseGrouper()
         self._by_id: dict[int, Entry] = {}
+
+    @property
+    def model(self) -> ChosenModel | None:
+        return self._model
+
+    @model.setter
+    def model(self, chosen: ChosenModel | None) -> None:
+        self._model = chosen
+        for entry in self.entries:
+            entry.use_model(self.card)
 
     @property
     def card(self) -> ModelCard | None:
@@ -134,15 +144,15 @@ class Worklist:
 
     def group_by(self, table: Path, store: bool = True) -> list[str]:
         """Group the slides by a table of cases, and return warnings. `store` keeps it on disk."""
-        patients, warnings = read_cases(table, slide_names(e.path for e in self.entries))
+        grouping = read_cases(table, slide_names(e.path for e in self.entries))
         if store:
-            store_patients(patients, self.store.index.slide_folders)
+            store_patients(grouping, self.store.index.slide_folders)
             self.read_patients()
         else:
-            given = given_patients(patients)
+            given = given_patients(grouping)
             for entry in self.entries:
                 entry.assign(given.get(entry.path, entry.assigned))
-        return warnings
+        return grouping.warnings
 
     def cases(self) -> list[Case]:
         """The current cases. Calling it also updates `open_case`."""
@@ -183,10 +193,12 @@ class Worklist:
 
     def needs_analysis(self, entry: Entry) -> bool:
         lacking = entry.scores is None or (self.would_redo(entry) and not entry.chosen)
-        return lacking and entry.error is None
+        return lacking and entry.error is None and not entry.is_set_aside
 
     def needs_exploring(self, entry: Entry) -> bool:
-        return bool(entry.to_explore and self.model and not self.is_outdated(entry))
+        return bool(
+            entry.to_explore and entry.result and self.model and not self.is_outdated(entry)
+        )
 
     def set_alpha(self, alpha: float, model_sha256: str) -> None:
         """Set α for all of a model's slides. An α chosen slide by slide guarantees nothing."""
@@ -196,7 +208,8 @@ class Worklist:
 
     def apply_alpha(self, entry: Entry, otherwise: float | None = None) -> None:
         """Bring an entry's result to the α that was chosen for its model."""
-        if entry.scores and (alpha := self._alphas.get(entry.scores.model.sha256, otherwise)):
+        stored = entry.stored
+        if stored and (alpha := self._alphas.get(stored.scores.model.sha256, otherwise)):
             entry.set_alpha(alpha)
 
     def take(self, entry: Entry, result: Result) -> None:
@@ -225,6 +238,7 @@ class Worklist:
         names = distinct_names([entry.path for entry in self.entries])
         for entry, name in zip(self.entries, names, strict=True):
             entry.read_by(self.reader, self.store)
+            entry.use_model(self.card)
             entry.name = name
 
 

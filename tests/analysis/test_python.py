@@ -24,7 +24,15 @@ def result(model_file, path):
 
 
 def test_the_public_names():
-    assert dir(ufcmil) == ["Model", "Result", "Slide", "UfcmilError", "load_result", "open_slide"]
+    assert dir(ufcmil) == [
+        "Model",
+        "OtherStainError",
+        "Result",
+        "Slide",
+        "UfcmilError",
+        "load_result",
+        "open_slide",
+    ]
     assert all(getattr(ufcmil, name).__doc__ for name in dir(ufcmil))
     assert not hasattr(ufcmil, "Analyser")
 

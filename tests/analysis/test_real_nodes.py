@@ -97,7 +97,8 @@ def test_the_tables_give_one_node_and_the_size_of_its_metastasis(positive, tmp_p
     assert 1 < float(first["length_mm"]) < float(node["length_mm"]) < 7
 
 
-def test_an_immunostain_is_unfamiliar_throughout(model, tmp_path):
-    result = model.analyse(write_tiff(tmp_path / "dab.tiff", immunohistochemistry(), MPP))
-    assert np.nanmin(result.map("unfamiliar")[0]) == 1
-    assert any("another stain" in each for each in result.warnings)
+def test_an_immunostain_is_scored_only_if_it_is_called_h_and_e(model, tmp_path):
+    slide = write_tiff(tmp_path / "dab.tiff", immunohistochemistry(), MPP)
+    with pytest.raises(napari_ufcmil.OtherStainError, match="its colours are not H&E's"):
+        model.analyse(slide)
+    assert any("unusual for H&E" in each for each in model.analyse(slide, "H&E").warnings)

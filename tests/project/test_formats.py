@@ -85,7 +85,7 @@ HEADER_VALUES = {
     "9f86e5d/baselines/models/abmil.ufcmil": {"network.finest_decides": False},
     "9f86e5d/baselines/models/graph.ufcmil": {"network.finest_decides": True},
     "v11/model.ufcmil": {"network.kind": "focal", "pipeline.weight_bits": 7, "taught": []}
-    | {"lymph_nodes": False},
+    | {"lymph_nodes": False, "h_and_e": False},
     "v13/model.ufcmil": {"network.kind": "focal", "network.members": 4, "network.hidden": 32},
     "8f66b44/taught/model.ufcmil": {"network.kind": "blank", "lymph_nodes": False},
     "v6/result.safetensors": {f"card.{key}": value for key, value in FIRST_PIPELINE.items()}
@@ -158,7 +158,8 @@ def test_the_released_included_model_is_known_to_be_of_lymph_nodes(tmp_path):
     # This example has the included encoder, and differs by having learned from slides.
     card = stored_envelope(FORMATS / "v11/model.ufcmil")["content"] | {"from_patches": True}
     replace(MODEL_FORMAT, version=10, header_type=dict).write(tmp_path / "model", card, {})
-    assert MODEL_FORMAT.read(tmp_path / "model")[0].lymph_nodes
+    migrated = MODEL_FORMAT.read(tmp_path / "model")[0]
+    assert (migrated.lymph_nodes, migrated.h_and_e) == (True, True)
 
 
 def test_every_released_version_has_an_example():
@@ -354,8 +355,9 @@ def test_a_format_13_model_keeps_what_it_learned_of_unfamiliar_tissue():
         load_model(each / "model.ufcmil", CPU).outlier_detector for each in (V14, TUNED)
     )
     np.testing.assert_array_equal(known.probes, read_heads(V14 / "encoder.safetensors").probes)
-    assert (known.needs_eosin, earlier.needs_eosin, earlier.probes) == (True, False, None)
-    assert read_heads(FORMATS / "v10/encoder.safetensors") == (None, None, None)
+    assert earlier.probes is None
+    assert [MODEL_FORMAT.read(e / "model.ufcmil")[0].h_and_e for e in (V14, TUNED)] == [True, False]
+    assert read_heads(FORMATS / "v10/encoder.safetensors") == (None, None)
     assert read_grid(V14, "other").unfamiliar.sum() == 16
 
 

@@ -164,7 +164,7 @@ def test_the_worklist_and_its_table_rank_slides_alike(worklist, tmp_path, order)
     assert scores == pytest.approx([0.75, 0.5977, 0.4, 0.01], abs=1e-4)
     assert [each["places"] for each in rows] == ["1", "3", "0", "0"]
     assert {each["prediction"] + each["confidence"] for each in rows} == {""}
-    assert list(rows[0])[-2:] == ["patient_id", "places"]
+    assert list(rows[0])[-3:-1] == ["patient_id", "places"]
 
 
 def test_no_filter_calls_such_a_slide_positive_or_negative(worklist):
@@ -208,7 +208,7 @@ def test_a_stored_result_and_its_exports_have_places_and_no_percentage(tmp_path)
 
     (table := tmp_path / "t.csv").write_text("slide_id,patient_id\ns,P")
     cases = CaseTable(table, {"s": path}, out, FeatureStore(tmp_path))
-    cases.write(result.card.classes, result.model.sha256, ["s"])
+    cases.write(result.card, result.model.sha256, ["s"])
     (case,) = read_csv(out / "cases.csv")
     assert (case["verdict"], case["p_tumour"], case["places"]) == ("not calibrated", "0.75", "1")
 

@@ -137,7 +137,7 @@ def test_any_change_to_an_entry_but_its_thumbnail_renews_its_case(worklist):
     assert before.answer
     entry.thumbnail = np.zeros((1, 1, 3))
     assert worklist.cases()[0] is before
-    entry.result = None
+    entry.stored = None
     assert worklist.cases()[0].answer is None
 
 
@@ -280,7 +280,7 @@ def test_the_worklist_as_a_table(worklist, tmp_path):
     assert ",".join(rows["x"]) == (
         "slide_id,status,prediction,confidence,p_normal,p_tumour,prediction_set,verdict,unfamiliar,"
         "patches_encoded,alpha,note,rule,model,review_state,review_verdict,review_note,"
-        "regions_confirmed,regions_rejected,patient_id,places"
+        "regions_confirmed,regions_rejected,patient_id,places,stain"
     )
     columns = ("status", "verdict", "p_tumour", "patches_encoded", "review_state")
     assert [rows["fair"][c] for c in columns] == ["ok", "normal", "0.2", "4", "not reviewed"]

@@ -267,7 +267,7 @@ def test_a_placeholder_is_a_class_if_the_model_or_the_user_says_so(tmp_path):
         Classes(("Unknown", "x"), 0),
     )
     assert CohortLoader.for_training(inputs, no_progress).classes == classes
-    assert len(CohortLoader.for_model(inputs, classes, False, no_progress).rows) == 2
+    assert len(CohortLoader.for_model(inputs, classes, False, False, no_progress).rows) == 2
 
 
 def test_none_and_na_depend_on_their_column(tmp_path):

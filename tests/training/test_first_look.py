@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shapely
+from skimage.data import immunohistochemistry
 from support import (
     CPU,
     LESION_BOX,
@@ -25,13 +26,12 @@ from napari_ufcmil.model.included import model_path
 from napari_ufcmil.model.model import load_model
 from ufcmil_train.cohort.bags import BagCache
 from ufcmil_train.cohort.cohort import COHORT_FORMAT
+from ufcmil_train.cohort.stains import are_h_and_e
 from ufcmil_train.pipeline import first_look
-from ufcmil_train.tuning.heads import TunedHeads
 from ufcmil_train.tuning.tuner import EncoderTuner
-from ufcmil_train.tuning.views import NO_PATIENT, UNFAMILIAR, TuningView
+from ufcmil_train.tuning.views import NO_PATIENT, UNFAMILIAR
 
 KINDS = ("normal", "tumour", "other") * 4
-DAB, HAEMATOXYLIN = (150, 110, 70), (170, 170, 205)
 OUTLINE_NAMES = {"tumour": "Tumor", "other": "Unfamiliar"}
 
 
@@ -112,18 +112,13 @@ def test_a_run_tunes_on_patches_and_its_training_split_and_tests_whole_slides(la
         56,
     ]
     assert (cohort.tuned_on_train, cohort.lesion_grid(other)) == (True, None)
-    known = load_model(tmp_path / "model.ufcmil", CPU).outlier_detector
-    assert (known.probes.shape, known.needs_eosin) == ((3, 225), True)
+    model = load_model(tmp_path / "model.ufcmil", CPU)
+    assert (model.outlier_detector.probes.shape, model.card.h_and_e) == ((3, 225), True)
 
 
-@pytest.mark.parametrize(("second", "needed"), [(PINK, 1), (DAB, 0), (HAEMATOXYLIN, 0)])
-def test_a_model_needs_eosin_only_if_all_its_patients_had_it(second, needed):
-    views = [
-        TuningView.of(patch_pixels(colour, 1)[0], 0, 0, patient)
-        for patient, colour in enumerate((LESION_COLOURS["tumour"], second))
-    ]
-    heads = TunedHeads.of(np.zeros((1, 3, 5), np.float32), views)
-    assert (heads.eosin, heads.probes) == (needed, None)
+def test_patches_tell_whether_a_model_learns_from_h_and_e():
+    stained = immunohistochemistry().reshape(8, 64, 8, 64, 3).swapaxes(1, 2).reshape(-1, 64, 64, 3)
+    assert (are_h_and_e(patch_pixels(PINK, 20)), are_h_and_e(stained)) == (True, False)
 
 
 def test_in_folds_the_encoder_learns_from_the_patches_alone(lab, views, tmp_path, monkeypatch):

@@ -32,6 +32,7 @@ from ..cohort.label_table.matching import match_rows
 from ..cohort.loader import CohortLoader
 from ..cohort.options import CohortOptions
 from ..cohort.splitting.splits import patients_per_class, split_patients
+from ..cohort.stains import keep_to_stain
 from ..fitting.settings import SharedTrainingSettings
 from .contact_sheet import require_sheet_name, write_contact_sheet
 from .cost import encoder_cost, training_seconds
@@ -68,6 +69,7 @@ class CheckReport:
     duplicates: list[str] = field(default_factory=list)
     missing_scales: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
+    other_stains: list[str] = field(default_factory=list)
     conflicting_patients: dict[str, list[str]] = field(default_factory=dict)
     splits: list[dict[str, dict[str, int]]] = field(default_factory=list)
     alpha: float | None = None
@@ -131,6 +133,10 @@ class CohortCheck:
             inspection, estimate = inspect_slides(slides, tiling, self._progress)
         self._record_file_faults(inspection)
         usable = [slide for slide in slides if slide not in inspection.unreadable]
+        if isinstance(folder, Path):
+            kept = keep_to_stain(usable, self._loader.h_and_e, self._progress)
+            left_out = {each.slide_id for each in usable} - {each.slide_id for each in kept}
+            usable, self._report.other_stains = kept, sorted(left_out)
         with self._recording_errors():
             self._check_annotations(usable)
         with self._recording_errors():

@@ -45,6 +45,7 @@ class LabelledSlide(SlideLabel):
 
     path: Path
     given_mpp: float | None
+    stain: str = ""  # as its table gives it, until `keep_to_stain` has looked at the rest
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Cohort:
     tuned_on_train: bool = False  # the encoder was tuned on the slides whose split is train
     credit: str = ""
     lymph_nodes: bool = False
+    h_and_e: bool = False  # whether all its slides are known to be H&E
 
     def described_by(self, inputs: CohortOptions) -> Self:
         """The same cohort, with what the options say of its slides for the model's card."""
@@ -118,7 +120,7 @@ COHORT_FORMAT = Format(
     9,
     Cohort,
     "Run `ufcmil-train extract` with this --out first.",
-    {(5, 8): _FROM_FIRST_RELEASE, (8, 9): add_defaults(lymph_nodes=False)},
+    {(5, 8): _FROM_FIRST_RELEASE, (8, 9): add_defaults(lymph_nodes=False, h_and_e=False)},
 )
 
 

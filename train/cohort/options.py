@@ -177,6 +177,13 @@ class CohortOptions(CohortSource):
             "is used. --dataset camelyon16 implies it."
         ),
     ] = False
+    keep_other_stains: Annotated[
+        bool,
+        option(
+            "Train on every stain. By default, a cohort that is at least half H&E is trained on "
+            "its H&E alone, and the model then scores no other stain."
+        ),
+    ] = False
     generated_tissue: bool = False
 
     def __post_init__(self) -> None:

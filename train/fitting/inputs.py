@@ -74,6 +74,7 @@ class TrainingSet:
             seed=self.settings.seed,
             credit=cohort.credit,
             lymph_nodes=cohort.lymph_nodes,
+            h_and_e=cohort.h_and_e,
         )
         return TrainedModel(card, network.to(self.inputs.device))
 

@@ -20,6 +20,7 @@ from napari_ufcmil.features.store import BagKey, FeatureStore
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.slide.fingerprint import fingerprint_in
 from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.slide.stains.names import names_other_stain
 
 from ..cohort.cohort import Cohort, CohortSlide, LabelledSlide, SlideLabel
 from ..cohort.loader import CohortLoader
@@ -70,7 +71,10 @@ def extract(
     by_id = {slide.slide_id: slide for slide in by_fingerprint.values()}
     kept = tuple(by_id[slide.slide_id] for slide in slides if slide.slide_id in by_id)
     left_out = tuple(slide.slide_id for slide in slides if slide.slide_id not in by_id)
-    return Cohort(loader.classes, pipeline, str(loader.store.folder), kept, left_out)
+    h_and_e = not (pipeline.imported or any(names_other_stain(slide.stain) for slide in slides))
+    return Cohort(
+        loader.classes, pipeline, str(loader.store.folder), kept, left_out, h_and_e=h_and_e
+    )
 
 
 def match_for_model(
@@ -80,7 +84,9 @@ def match_for_model(
     pipeline = card.pipeline
     weights_file = weights_file_of(pipeline.encoder, model_file, sources.encoder_weights)
     sources = replace(sources, encoder_weights=weights_file)
-    loader = CohortLoader.for_model(sources, card.classes, pipeline.imported is not None, progress)
+    loader = CohortLoader.for_model(
+        sources, card.classes, pipeline.imported is not None, card.h_and_e, progress
+    )
     return loader, loader.matched(pipeline.tiling)
 
 

@@ -20,6 +20,7 @@ from ..cohort.bags import BagCache
 from ..cohort.cohort import Cohort
 from ..cohort.loader import CohortLoader
 from ..cohort.splitting.splits import split_train_validation
+from ..cohort.stains import are_h_and_e
 from ..evaluation.patch_sets import patch_auc
 from ..fitting.checkpoints import CheckpointFolder
 from ..fitting.fit import with_fitted_slides
@@ -112,7 +113,8 @@ class FirstLook(TunedRun):
             sample = pixels[:: -(-len(pixels) // SAMPLED_PATCHES)]
             required = wanted == "int8"
             pipeline = check_int8(pipeline, sample, required, run.files.encoder, run.progress)
-        return Cohort(classes, pipeline, "", ()), patches
+        h_and_e = are_h_and_e(patches.train.pixels)
+        return Cohort(classes, pipeline, "", (), h_and_e=h_and_e), patches
 
     def _read_patches(self, classes: Classes) -> _PatchSplits:
         assert self.patch_folder

@@ -16,7 +16,7 @@ def fit(job: FitInputs, weights_file: Path | None, heads: TunedHeads | None = No
     """Train a model that is ready to be saved. It has a temperature, and no thresholds yet.
 
     If the cohort's encoder is tuned, the model gets its weights from `weights_file`. The `heads`
-    that were tuned with it let the model mark unfamiliar tissue and other stains.
+    that were tuned with it let the model mark unfamiliar tissue.
     """
     weights = weights_to_embed(job.cohort.pipeline.encoder, weights_file)
     model = replace(fit_model(job), encoder_weights=weights)

@@ -133,7 +133,8 @@ class Run:
         require_writable(self.files.folder)
         read_if_valid(COHORT_FORMAT.read, self.files.cohort)  # raises for a newer release's run
         if external:
-            others = CohortLoader.for_model(external, classes, bool(inputs.features), self.progress)
+            imported = bool(inputs.features)
+            others = CohortLoader.for_model(external, classes, imported, False, self.progress)
             _require_other_patients(external.table, others.matched(inputs.tiling), slides)
         if not splitting:
             return MatchedSlides(loader, slides, None)

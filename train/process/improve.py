@@ -114,7 +114,9 @@ def _as_labelled(diagnosed: DiagnosedSlide, tiling: Tiling, loader: CohortLoader
         if grid.lesion.any():
             annotation = store_grid(loader.store.folder, grid)
     row = (diagnosed.name, diagnosed.patient, diagnosed.label, outlined.path, outlined.mpp)
-    return LabelledSlide(*row, annotation=annotation, exhaustive=outlined.exhaustive)
+    return LabelledSlide(
+        *row, annotation=annotation, exhaustive=outlined.exhaustive, stain=outlined.stain
+    )
 
 
 def _with_patients_recorded(

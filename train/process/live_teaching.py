@@ -82,7 +82,7 @@ class LiveTeacher:
     def _examples_of(self, slide: OutlinedSlide, scored: ScoredBag) -> SlideExamples:
         geometry = SlideGeometry(scored.slide.size, scored.bag.tree[-1].size_base_px)
         grid = stroke_grid(slide.strokes, slide.exhaustive, geometry)
-        return self.teacher.examples_of(scored, slide.patient, grid)
+        return self.teacher.examples_of(scored, slide.patient, grid, slide.stain)
 
     def _score(self, slide: OutlinedSlide, progress: Progress) -> ScoredBag:
         key = (slide.path, slide.mpp, _stamp(slide.path))

@@ -14,6 +14,7 @@ from napari_ufcmil.base.settings import SMALL_NET, Classes, Pipeline, Tiling
 from napari_ufcmil.features.encoders.backends import choose_precision
 from napari_ufcmil.features.encoders.resolve import resolve_encoder
 from napari_ufcmil.features.store import FeatureStore
+from napari_ufcmil.model.card import MODEL_FORMAT
 from napari_ufcmil.model.included import model_path
 from napari_ufcmil.reports.wording.guarantees import NOT_CALIBRATED
 from napari_ufcmil.reports.wording.model_facts import describe_held_out
@@ -28,6 +29,7 @@ from ..cohort.cohort import LabelledSlide
 from ..cohort.label_table.matching import match_slides
 from ..cohort.label_table.rows import read_patients
 from ..cohort.loader import check_scales
+from ..cohort.stains import keep_to_stain
 from ..pipeline.encoder import StartingPoint
 from ..pipeline.int8_check import check_int8, sample_patches
 from .options import TeachOptions
@@ -44,7 +46,9 @@ def teach(
     if model_file.exists():
         raise UfcmilError(f"{model_file}: is there already, and is kept. Give --out a new folder.")
     require_writable(model_file.parent)
-    files = match_annotation_files(_find_slides(options), options.annotations)
+    files = _of_one_stain(
+        match_annotation_files(_find_slides(options), options.annotations), options, progress
+    )
     start = _starting_point(options, list(files), device, progress)
     teacher = Teacher(start, device, FeatureStore(options.store))
     classes = start.model.card.classes if start.model else CLASSES_WITHOUT_MODEL
@@ -60,7 +64,7 @@ def teach(
         report = batch_progress(progress, "Encoding slides", index, len(files))
         try:
             scored = teacher.score_slide(slide.path, slide.given_mpp, report)
-            found = teacher.examples_of(scored, slide.patient_id, grids[slide])
+            found = teacher.examples_of(scored, slide.patient_id, grids[slide], slide.stain)
             if not len(found.targets):
                 raise SlideError(f"{files[slide]}: marks none of its slide's tissue. Check it.")
             examples[found.fingerprint] = found
@@ -78,6 +82,15 @@ def teach(
     slides_taught = count_with_noun(len(examples), "slide")
     _log.info(f"Taught on {slides_taught}: {model_file}\n{held_out}\n{NOT_CALIBRATED}")
     return tuple(left_out)
+
+
+def _of_one_stain(
+    files: dict[LabelledSlide, Path], options: TeachOptions, progress: Progress
+) -> dict[LabelledSlide, Path]:
+    """The annotations of the slides whose stain the model is to learn."""
+    h_and_e = MODEL_FORMAT.read(model_path(options.model))[0].h_and_e if options.model else None
+    by_path = {slide.path: file for slide, file in files.items()}
+    return {each: by_path[each.path] for each in keep_to_stain(list(files), h_and_e, progress)}
 
 
 def _find_slides(options: TeachOptions) -> list[LabelledSlide]:

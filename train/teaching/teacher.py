@@ -24,6 +24,7 @@ from napari_ufcmil.results.result import ModelRecord, Result, SlideRecord
 from napari_ufcmil.results.warnings import ResultWarning, slide_warnings
 from napari_ufcmil.reviews.review import CLASSES_WITHOUT_MODEL
 from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.slide.stains.names import names_other_stain
 
 from ..cohort.lesion_grid import LesionGrid
 from ..fitting.outliers import interleaved
@@ -81,11 +82,14 @@ class Teacher:
             if not self._store.path(key := self._extractor.key(slide, progress)).exists():
                 self._extractor.bag(slide, key, progress)
 
-    def examples_of(self, scored: ScoredBag, patient: str, grid: LesionGrid) -> SlideExamples:
+    def examples_of(
+        self, scored: ScoredBag, patient: str, grid: LesionGrid, stain: str = ""
+    ) -> SlideExamples:
         """The examples that an annotation gives. The `patient`'s id may be empty."""
         scores = scored.scores.lesion_log_odds(self._negative)
         digest = patient and patient_digest(patient)
         examples = SlideExamples.of(scored.slide.fingerprint, digest, scored.bag, scores, grid)
+        examples = replace(examples, is_other_stain=names_other_stain(stain))
         card, detector = self._untaught.card, self._untaught.outlier_detector
         if card.calibration or not (detector and detector.coresets):
             return examples
@@ -149,6 +153,7 @@ class Teacher:
         return replace(
             card,
             guided=None,
+            h_and_e=card.h_and_e and not any(each.is_other_stain for each in examples),
             fitted_on=tuple(sorted({*card.fitted_on, *(each.fingerprint for each in examples)})),
             fitted_digest="",
             taught=(*card.taught, TeachingRound(len(examples), held_out)),
@@ -158,5 +163,7 @@ class Teacher:
         pipeline = self.start.pipeline
         sizes = (feature_dim, len(pipeline.tiling.mpps), len(CLASSES_WITHOUT_MODEL.names))
         network = BlankSettings(*sizes, CLASSES_WITHOUT_MODEL.negative)
-        card = ModelCard(CLASSES_WITHOUT_MODEL, pipeline, network, credit=self.start.credit)
+        card = ModelCard(
+            CLASSES_WITHOUT_MODEL, pipeline, network, credit=self.start.credit, h_and_e=True
+        )
         return TrainedModel(card, new_network(network).to(self._device))

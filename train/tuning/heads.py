@@ -1,6 +1,5 @@
 """The linear heads that are trained with an encoder and stored beside it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -9,29 +8,26 @@ import numpy as np
 
 from napari_ufcmil.base.file_format import Arrays
 from napari_ufcmil.model.model import TrainedModel
-from napari_ufcmil.slide.tissue.eosin import SAMPLED_PATCHES, lacks_eosin
 
 from .views import UNFAMILIAR, TuningView
 
 
 class TunedHeads(NamedTuple):
-    """The finest level's classifier, and the detectors of unfamiliar tissue and stains.
+    """The finest level's classifier, and the detectors of unfamiliar tissue.
 
     `head` is `[C, D + 1]`. `probes`, `[levels, D + 1]`, detect tissue outlined as unfamiliar; they
-    were trained with stain augmentation, which stored features lack. `eosin`, `[1]`, is 1 if every
-    patient's tissue had eosin. The fields' names are keys of the encoder's file.
+    were trained with stain augmentation, which stored features lack. The fields' names are keys of
+    the encoder's file.
     """
 
     head: np.ndarray | None = None
     probes: np.ndarray | None = None
-    eosin: np.ndarray | None = None
 
     @classmethod
     def of(cls, maps: np.ndarray, views: Sequence[TuningView]) -> Self:
         """`maps` is `[levels, C + 1, D + 1]`: each class, and then unfamiliar tissue."""
         has_unfamiliar = any(view.label == UNFAMILIAR for view in views)
-        eosin = np.full(1, _all_have_eosin(views), np.float32)
-        return cls(maps[-1, :-1].copy(), maps[:, -1].copy() if has_unfamiliar else None, eosin)
+        return cls(maps[-1, :-1].copy(), maps[:, -1].copy() if has_unfamiliar else None)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
@@ -41,16 +37,7 @@ class TunedHeads(NamedTuple):
         return {name: each for name, each in self._asdict().items() if each is not None}
 
     def added_to(self, model: TrainedModel) -> TrainedModel:
-        """Return the model with the probes and the eosin check in its outlier detector."""
+        """Return the model with the probes in its outlier detector."""
         assert model.outlier_detector
-        detector = replace(model.outlier_detector, probes=self.probes, needs_eosin=bool(self.eosin))
+        detector = replace(model.outlier_detector, probes=self.probes)
         return replace(model, outlier_detector=detector)
-
-
-def _all_have_eosin(views: Sequence[TuningView]) -> bool:
-    by_patient = defaultdict(list)
-    for view in views:
-        by_patient[view.patient].append(view)
-    samples = (own[:: -(-len(own) // SAMPLED_PATCHES)] for own in by_patient.values())
-    pixels = (np.concatenate([view.pixels.reshape(-1, 3) for view in own]) for own in samples)
-    return not any(map(lacks_eosin, pixels))

@@ -9,7 +9,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from ...base.errors import SlideError, UfcmilError, count_with_noun
+from ...base.errors import OtherStainError, SlideError, UfcmilError, count_with_noun
 from ...base.file_format import read_if_valid
 from ...base.files import require_writable, unused_path
 from ...base.locations import remember_result
@@ -26,6 +26,7 @@ from ...results.result import ModelRecord
 from ...results.storage import is_result_folder, load_result
 from ...slide.discovery import find_slides, slide_id, slide_path, without_converted
 from ...slide.slide import open_slide
+from ...slide.stains.names import stain_named
 from ...uncertainty.sizes import SizeMismatch
 from ..analyser import Analyser
 from .case_table import CASES_NAME, CaseTable
@@ -66,33 +67,37 @@ def predict_slides(
     features_only: bool,
     progress: Progress,
     cases: CaseTable | None = None,
+    stain: str = "",
 ) -> int:
     """Write a folder for each slide and one table for all; return how many failed.
 
     `make` builds the analyser for a device. `slides` maps ids to paths, and `mpp` overrides their
-    scale. With `features_only`, the paths are those of imported features.
+    scale. With `features_only`, the paths are those of imported features. `stain` is that of the
+    slides for which `cases` gives none. A slide that is left out for its stain has not failed.
     """
     card, model, of_model = workers.ask(make, attrgetter("card", "model", "warnings"))
     general_warnings = [*(describe_warning(each, card) for each in of_model), *zoom_warnings(card)]
     require_writable(out)
     for warning in general_warnings:
         _log.warning(warning)
+    stains = dict.fromkeys(slides, stain_named(stain)) | (cases.stains if cases else {})
     jobs = [
-        _SlideJob(path.absolute(), mpp, out.absolute() / name, features_only)
+        _SlideJob(path.absolute(), mpp, out.absolute() / name, features_only, stains[name])
         for name, path in slides.items()
     ]
     if cases:  # or a killed run would leave the verdicts of the one before
-        cases.write(card.classes, model.sha256, None)
+        cases.write(card, model.sha256, None)
     elif (out / CASES_NAME).is_file():
         _log.warning(f"{out / CASES_NAME} is an earlier run's. Give --cases to update it.")
     analysed: dict[str, _SlideOutput] = {}
-    case_promises = []
+    case_promises, other_stains = [], []
     table = _PredictionTable(out / PREDICTIONS_NAME, card.classes, list(slides))
     try:
         for index, done in workers.each(make, _predict, jobs, progress, "Analysing slides"):
             job = jobs[index]
             if isinstance(done, SlideError):
-                table.add(_failed(job, done))
+                table.add(_without_result(job, done))
+                other_stains += [job.folder.name] * isinstance(done, OtherStainError)
                 continue
             require_shared(job.folder / PATCHES_NAME, "--out")
             if not features_only:
@@ -108,12 +113,12 @@ def predict_slides(
             table.finish()
         finally:
             if cases:
-                case_promises = cases.write(card.classes, model.sha256, analysed)
+                case_promises = cases.write(card, model.sha256, analysed, other_stains)
     table.log_other_rows(model)
     if analysed:
         promises = _promises(card, [each.mismatch for each in analysed.values()], case_promises)
         _log.info("\n".join([*promises, f"Results are in {out}."]))
-    return len(jobs) - len(analysed)
+    return len(jobs) - len(analysed) - len(other_stains)
 
 
 def _promises(
@@ -181,6 +186,7 @@ class _SlideJob(NamedTuple):
     mpp: float | None
     folder: Path
     features_only: bool
+    stain: str
 
 
 class _SlideOutput(NamedTuple):
@@ -193,7 +199,7 @@ class _SlideOutput(NamedTuple):
 def _predict(analyser: Analyser, job: _SlideJob, progress: Progress) -> _SlideOutput:
     read_if_valid(load_result, job.folder)  # refuses to replace a newer format
     with nullcontext() if job.features_only else open_slide(job.path, job.mpp) as slide:
-        result = analyser.analyse(slide, progress, job.folder.name)
+        result = analyser.analyse(slide, progress, job.folder.name, job.stain)
         write_result_folder(job.folder, slide, result)
     row = prediction_row(job.folder.name, result)
     return _SlideOutput(
@@ -201,8 +207,8 @@ def _predict(analyser: Analyser, job: _SlideJob, progress: Progress) -> _SlideOu
     )
 
 
-def _failed(job: _SlideJob, error: SlideError) -> Row:
+def _without_result(job: _SlideJob, error: SlideError) -> Row:
     if is_result_folder(job.folder):
         error = type(error)(f"{error} {job.folder} still holds an earlier result.")
-    _log.error(error)
+    _log.log(logging.WARNING if isinstance(error, OtherStainError) else logging.ERROR, error)
     return failure_row(job.folder.name, error)

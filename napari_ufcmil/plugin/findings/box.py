@@ -1,6 +1,5 @@
 """The open slide's block, stain and nodes, in the card of the diagnosis."""
 
-from dataclasses import replace
 from functools import partial
 
 from psygnal import Signal
@@ -20,6 +19,7 @@ from ..review.nodes import NodeController
 from ..worklist.controller import WorklistController
 
 _BLOCK_HINT = "Of the levels of one block, only that with the most nodes adds nodes to the count."
+_STAIN_HINT = "Only H&E adds nodes to the count, and a model of H&E scores no other stain."
 _ADDS_NONE = "This slide adds no nodes to the count. Say which counted node each deposit lies in."
 
 
@@ -41,7 +41,7 @@ class FindingsBox(QWidget):
         self._worklist, self._editor, self._nodes = worklist, editor, nodes
         self._trail, self._camera = trail, camera
         self.block = QLineEdit(placeholderText="Block", toolTip=tooltip(_BLOCK_HINT))
-        self.stain = DropDown(hint="Only H&E adds nodes to the count.")
+        self.stain = DropDown(hint=_STAIN_HINT)
         self.stain.setMinimumWidth(150)
         self.add = icon_button(
             "plus", "Draw around a node that was missed", partial(drawing.set_tool, NODE), "Node"
@@ -98,5 +98,4 @@ class FindingsBox(QWidget):
         self._camera.fly_to(self._nodes.nodes[index].shape.bounds)
 
     def _set_stain(self, index: int) -> None:
-        stain = self.stain.itemText(index)
-        self._editor.edit(lambda review: replace(review, stain=stain))
+        self._editor.set_stain(self.stain.itemText(index))

@@ -1,5 +1,7 @@
 """The model's verdict on the open slide, with its promise, its α and the model card."""
 
+from functools import partial
+
 from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPaintEvent
 from qtpy.QtWidgets import QPlainTextEdit, QPushButton, QWidget
@@ -17,6 +19,7 @@ from ...reports.wording.vocabulary import CLINICAL, in_100, percent
 from ...reports.wording.warnings import all_warnings, short_warning
 from ...results import ruling
 from ...results.result import ModelRecord, Result
+from ...slide.stains.names import HAEMATOXYLIN_EOSIN
 from ..canvas.controller import CanvasController
 from ..common.cards import Card
 from ..common.dialogs import Dialog
@@ -35,6 +38,7 @@ from ..common.widgets import (
     row,
     tooltip,
 )
+from ..review.editor import ReviewEditor
 from ..worklist.analysis_queue import AnalysisQueue
 from ..worklist.controller import WorklistController
 from ..worklist.row_text import Badge, badge_without_result
@@ -42,7 +46,9 @@ from ..worklist.row_text import Badge, badge_without_result
 _NO_MODEL = "Choose a model in the menu Model, or outline some lesion and some normal tissue."
 _BLIND = "The model's and other readers' answers are hidden."
 _FILLING_IN = "The maps fill in: first what is in view, then what is in doubt."
+_OTHER_STAIN = "The model learned from H&E, and does not score this slide."
 _SHORT_HINTS = {
+    _OTHER_STAIN: "Not scored",
     _NO_MODEL: "No model is chosen",
     _BLIND: "Answers are hidden",
     _FILLING_IN: "Analysing…",
@@ -92,6 +98,7 @@ class VerdictCard(Card):
         worklist: WorklistController,
         analysis: AnalysisQueue,
         canvas: CanvasController,
+        editor: ReviewEditor,
     ) -> None:
         super().__init__(area, 440)
         self._worklist, self._analysis, self._canvas = worklist, analysis, canvas
@@ -108,7 +115,11 @@ class VerdictCard(Card):
         label = plain_label("Accepted error rate")
         self._rate = row(label, self.alpha, stretch=self.alpha)
         self._controls = row(self._rate, self.model_button, stretch=self._rate)
-        self.add(self.verdict, self.confidence, self.warnings, self.promise, self._controls)
+        self.correct_stain = button(
+            "It is H&&E", partial(editor.set_stain, HAEMATOXYLIN_EOSIN), "Correct the slide's stain"
+        )
+        texts = (self.verdict, self.confidence, self.warnings, self.promise)
+        self.add(*texts, self.correct_stain, self._controls)
         self.alpha.activated.connect(lambda index: worklist.set_alpha(self._alphas[index]))
         canvas.result_changed.connect(self._refresh)
         worklist.slide_changed.connect(self._refresh)
@@ -128,6 +139,7 @@ class VerdictCard(Card):
     def _refresh(self) -> None:
         slide, result = self._worklist.current, self._canvas.result
         self.setVisible(self.isVisible() and slide is not None)
+        self.correct_stain.setVisible(bool(slide and slide.is_other_stain and not slide.has_result))
         warnings = all_warnings(result, CLINICAL) if result else []
         short = short_warning(result) if result else ""
         if result and slide and slide.is_outdated and (scores := slide.reveal_scores()):
@@ -164,7 +176,9 @@ class VerdictCard(Card):
         slide, result = self._worklist.current, self._canvas.result
         if slide is None or (result and result.complete):
             return
-        if result:
+        if slide.is_set_aside and not result:
+            self._show_headline(badge_without_result(slide, self._analysis), _OTHER_STAIN)
+        elif result:
             self._show_headline(Badge("No verdict yet"), _FILLING_IN)
         elif self._worklist.disclosure.blind:
             self._show_headline(Badge("Blind read"), _BLIND)

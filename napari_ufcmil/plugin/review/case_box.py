@@ -7,7 +7,11 @@ from qtpy.QtWidgets import QWidget
 
 from ...base.errors import short_list
 from ...reports.cases.report import local_time
-from ...reports.wording.verdicts import case_verdict_promise, describe_opinion
+from ...reports.wording.verdicts import (
+    case_verdict_promise,
+    describe_opinion,
+    describe_other_stains,
+)
 from ...reports.wording.vocabulary import CLINICAL
 from ...worklist.views import CaseView
 from ..common.messages import Messages
@@ -91,14 +95,17 @@ class CaseBox(QWidget):
             self.opinion.show_text("")
             self.promise.show_text("")
             return
-        answer, without_focus = shown.answer, describe_opinion(shown.answer, 0)
+        answer, others = shown.answer, describe_other_stains(case.other_stains)
+        without_focus = f"{describe_opinion(answer, 0)} {others}".strip()
         self.promise.show_text(f"For the case: {case_verdict_promise(answer, CLINICAL)}")
         # If only a review was edited, the line keeps its focus meanwhile, or it would flicker.
         if not (answer.positives and before and before.slide_ids == case.slide_ids):
             self.opinion.show_text(without_focus)
         if answer.positives:
             self._runner.start(
-                lambda _: [describe_opinion(answer, shown.largest_focus_um())],
+                lambda _: [
+                    f"{describe_opinion(answer, shown.largest_focus_um())} {others}".strip()
+                ],
                 self.opinion.show_text,
                 lambda _: self.opinion.show_text(without_focus),
             )

@@ -26,6 +26,7 @@ _NOUNS = {
     "rulers": "ruler",
     "pictures": "picture",
     "answer": "diagnosis",
+    "stain": "choice of stain",
 }
 
 
@@ -115,6 +116,9 @@ class ReviewEditor:
     def set_verdict(self, verdict: str | None) -> None:
         classes = self._worklist.classes
         self.edit(lambda review: replace(review, verdict=verdict, classes=classes, unsure=False))
+
+    def set_stain(self, stain: str) -> None:
+        self.edit(lambda review: replace(review, stain=stain))
 
     def set_unsure(self, unsure: bool) -> None:
         self.edit(lambda review: replace(review, verdict=None, unsure=unsure))

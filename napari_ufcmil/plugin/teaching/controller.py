@@ -19,6 +19,7 @@ from ...base.errors import UfcmilError, count_with_noun
 from ...reports.wording.maps import MapKind
 from ...reports.wording.model_facts import describe_held_out
 from ...reports.wording.vocabulary import CLINICAL
+from ...slide.stains.names import mostly_h_and_e
 from ...worklist.checklist import Place
 from ..canvas.controller import CanvasController
 from ..common import recent
@@ -85,10 +86,15 @@ class TeachingController:
         return slide is not None and self._analysis.is_pending(slide.id)
 
     def inputs(self, with_outlines: bool = True) -> TeachingInputs:
-        """The chosen model and its settings, with all outlined slides."""
+        """The chosen model and its settings, with all outlined slides of a stain that it learns."""
         analysis = self._analysis
         slides = self._worklist.disclosure.slides if with_outlines else ()
-        outlined = tuple(outlined_slide(each) for each in slides if each.review.all_strokes)
+        skips_others = self._keeps_to_h_and_e
+        outlined = tuple(
+            outlined_slide(each)
+            for each in slides
+            if each.review.all_strokes and not (skips_others and each.is_other_stain)
+        )
         model = analysis.model.path.absolute() if analysis.model else None
         return TeachingInputs(model, analysis.device, analysis.encoder_weights, outlined)
 
@@ -131,6 +137,12 @@ class TeachingController:
             self._update_timer.start()
 
     @property
+    def _keeps_to_h_and_e(self) -> bool:
+        if model := self._analysis.model:
+            return model.card.h_and_e
+        return mostly_h_and_e(each.stain for each in self._worklist.disclosure.slides)
+
+    @property
     def _corrects(self) -> bool:
         """Whether the open slide's result is that of the model that is being taught."""
         slide = self._worklist.current
@@ -145,6 +157,8 @@ class TeachingController:
         if disclosure.blind or slide.is_loading or slide.error or self.waits_for_analysis:
             return None
         if self._analysis.model and self._analysis.model.card.classes.negative is None:
+            return None
+        if slide.is_other_stain and self._keeps_to_h_and_e:
             return None
         inputs = self.inputs()
         # Decisions on another model's places alone would make a far worse map than its own.

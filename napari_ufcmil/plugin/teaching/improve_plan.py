@@ -16,6 +16,7 @@ from ...base.settings import Classes
 from ...reports.wording.vocabulary import in_100
 from ...reviews.entry import Entry, common_classes
 from ...reviews.review import CLASSES_WITHOUT_MODEL
+from ...slide.stains.names import mostly_h_and_e
 from ...uncertainty.quantiles import USUAL_ALPHAS
 from ...worklist.views import SlideView
 from ...worklist.worklist import Worklist
@@ -39,7 +40,7 @@ class ImprovePlan:
 def outlined_slide(slide: SlideView | Entry) -> OutlinedSlide:
     """A slide with the reader's outlines and decisions, as the training process takes it."""
     findings = (slide.patient, slide.review.all_strokes, slide.review.exhaustive)
-    return OutlinedSlide(slide.path.absolute(), slide.given_mpp, *findings)
+    return OutlinedSlide(slide.path.absolute(), slide.given_mpp, *findings, slide.stain)
 
 
 def make_plan(worklist: Worklist, inputs: TeachingInputs, trains: bool) -> ImprovePlan:
@@ -49,7 +50,11 @@ def make_plan(worklist: Worklist, inputs: TeachingInputs, trains: bool) -> Impro
     else:
         classes = CLASSES_WITHOUT_MODEL if inputs.outlined else common_classes(worklist.entries)
     answered = [entry for entry in worklist.entries if entry.review.answer]
-    reasons = {entry: _unusable(entry, classes) for entry in answered}
+    if worklist.card and not trains:
+        of_h_and_e = worklist.card.h_and_e
+    else:
+        of_h_and_e = mostly_h_and_e(entry.stain for entry in worklist.entries)
+    reasons = {entry: _unusable(entry, classes, of_h_and_e) for entry in answered}
     usable = {entry: _diagnosed(entry, classes) for entry in answered if not reasons[entry]}
     split = split_diagnosed([*usable.values()], classes, worklist.card, inputs.outlined, trains)
     learned = {slide.name for slide in split.learned}
@@ -75,9 +80,11 @@ def make_plan(worklist: Worklist, inputs: TeachingInputs, trains: bool) -> Impro
     return ImprovePlan(inputs, trains, classes, slides, text, warnings, obstacle)
 
 
-def _unusable(entry: Entry, classes: Classes) -> str:
+def _unusable(entry: Entry, classes: Classes, of_h_and_e: bool) -> str:
     """Why a diagnosed slide is left out; nothing if it can be used."""
     review, verdict = entry.review, entry.review.verdict_among(classes)
+    if of_h_and_e and entry.stain:
+        return "they are not H&E"
     if verdict is None:
         return "you were unsure"
     if verdict not in classes.names:

@@ -169,6 +169,9 @@ class AnalysisQueue:
         if self._tasks.closed:
             return
         worklist = self._worklist
+        running = None if self.analysing is None else worklist.entry(self.analysing)
+        if running and running.is_set_aside:
+            self._analyses.cancel()
         new = worklist.by_urgency(lambda each: each.state == EntryState.NEW)
         if (entry := next(new, None)) and self._may_start(entry, self._lookups):
             others = () if entry is worklist.current else islice(new, _LOOKUP_BATCH - 1)
@@ -188,7 +191,8 @@ class AnalysisQueue:
 
     def provisional(self, entry: Entry) -> Result | None:
         """The unfinished result of the slide that was analysed last."""
-        return self._provisional if entry.id == self._analyses.subject else None
+        is_own = entry.id == self._analyses.subject and not entry.is_set_aside
+        return self._provisional if is_own else None
 
     def explore(self, entry: Entry, box: Box) -> None:
         """Analyse a box of a guided result at full resolution, ahead of the other slides."""
@@ -213,9 +217,9 @@ class AnalysisQueue:
         self._thumbnails.cancel()
         self._saves.cancel()
         for entry in filter(_is_unsaved, entries):
-            assert entry.result is not None
+            assert entry.stored is not None
             try:
-                entry.saved(entry.result, save_result(entry.path, entry.result))
+                entry.saved(entry.stored, save_result(entry.path, entry.stored))
             except UfcmilError as error:
                 entry.not_saved(error)
             self._announce(entry)
@@ -271,7 +275,8 @@ class AnalysisQueue:
 
         def on_error(error: UfcmilError) -> None:
             entry = entries[0]
-            on_found(Lookup(entry.result, entry.mpp, entry.chosen, str(error), entry.error))
+            as_before = Lookup(entry.stored, entry.mpp, entry.chosen, str(error), entry.error)
+            on_found(as_before._replace(recognised_stain=entry.recognised_stain))
 
         self._lookups.start(work, on_found, on_error, subject=entries[0].id)
 
@@ -284,7 +289,7 @@ class AnalysisQueue:
         self._thumbnails.start(work, keep, lambda _: keep(grey(4, 3)), subject=entry.id)
 
     def _save(self, entry: Entry) -> None:
-        lazy = entry.result
+        lazy = entry.stored
         assert lazy is not None
         self._saves.start(
             lambda _: [save_result(entry.path, lazy)],

@@ -62,6 +62,7 @@ class WorklistController:
         self._shown_scores: SlideScores | None = None
         self._shown_stamp: str | None = None
         self._view_key = ""
+        self._other_stains: set[int] = set()
         self._regroup_timer, self._rest_ms = tasks.timer(self.regroup, _REGROUP_MS), 0
         self._result_timer = tasks.timer(self._show_result_late, _RESULT_MS)
         self._ahead_timer = tasks.timer(self._read_ahead, _AHEAD_MS)
@@ -243,6 +244,9 @@ class WorklistController:
 
     def refresh(self) -> None:
         """Follow a change to reviews, which may include the open slide's."""
+        if self._note_stains():  # a result may have come or gone
+            with self._messages.reporting():
+                self.update_open_slide()
         self.slide_changed.emit()
         self.refresh_list()
 
@@ -264,6 +268,14 @@ class WorklistController:
         """End the work on the open slide, and save the results that are not yet saved."""
         self._close_slide()
         self._analysis.interrupt(self._worklist.entries)
+
+    def _note_stains(self) -> bool:
+        """Remember which slides are not H&E, and say whether that has changed."""
+        before, self._other_stains = (
+            self._other_stains,
+            {e.id for e in self._worklist.entries if e.stain},
+        )
+        return before != self._other_stains
 
     def _close_slide(self) -> None:
         self._canvas.flight.stop()
@@ -297,6 +309,8 @@ class WorklistController:
             self._shown_scores = newest
 
     def _on_entry_changed(self, slide_id: int) -> None:
+        if (changed := self._worklist.entry(slide_id)) and changed.stain:
+            self._other_stains.add(slide_id)
         entry = self._worklist.current
         if entry and entry.id == slide_id:
             try:

@@ -10,6 +10,7 @@ from ...reports.wording.verdicts import (
     case_headline,
     describe_places,
     slide_headline,
+    stain_label,
 )
 from ...reports.wording.vocabulary import in_100, percent
 from ...results import ruling
@@ -21,6 +22,7 @@ from ..common.widgets import FAILED_COLOURS, WAITING_COLOURS, Colours
 from .analysis_queue import AnalysisQueue
 
 _DONE_COLOURS = ("#2b3a33", "#9fd8b5")
+_STAIN_COLOURS = ("#3a3f55", "#d3d7ee")
 _FAILURES = {
     MissingSlideError.status: "File missing",
     NoTissueError.status: "No tissue",
@@ -84,6 +86,8 @@ def case_text(case: CaseView, analysis: AnalysisQueue) -> RowText:
         badge = Badge(case_headline(shown.answer), OUTCOME_COLOURS[shown.outcome])
     elif case.has_answer and not shown:
         badge = Badge("Hidden")
+    elif case.other_stains == case.slide_count:
+        badge = Badge("No H&E", _STAIN_COLOURS)
     elif case.waiting:
         badge = _waiting(analysis, own.unsettled)
     else:
@@ -101,6 +105,8 @@ def case_text(case: CaseView, analysis: AnalysisQueue) -> RowText:
 
 
 def badge_without_result(slide: SlideView, analysis: AnalysisQueue) -> Badge:
+    if slide.is_other_stain and (slide.is_set_aside or not (analysis.model or slide.error)):
+        return Badge(stain_label(slide.stain), _STAIN_COLOURS)
     if slide.error:
         return Badge(_FAILURES.get(slide.error.status, "Failed"), FAILED_COLOURS)
     if slide.id == analysis.analysing:
@@ -123,6 +129,7 @@ def _slide_remarks(slide: SlideView, row: SlideRow, classes: Classes, blind: boo
     remarks = {
         "⚠ lesion marked": review.contradicts_itself,
         f"✓ {answer}": review.answer,
+        stain_label(slide.stain): slide.is_other_stain and slide.has_result,
         "⚠ unfamiliar": row.summary and row.summary.unfamiliar,
         f"⚠ {misfit}": misfit,
         # With thresholds, the verdict takes this into account. A count of places cannot.

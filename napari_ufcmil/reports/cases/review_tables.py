@@ -35,8 +35,7 @@ def all_reviews(cases: Sequence[Case], unlisted: Sequence[UnlistedReviews]) -> l
     listed = [
         SlideReview(entry.name, read, entry.patient, entry.scale_for(read.review), verdict, True)
         for case in cases
-        for n, entry in enumerate(case.entries)
-        for verdict in [case.answer.slide_verdict(n) if case.answer else ""]
+        for entry, verdict in zip(case.entries, case.slide_verdicts, strict=True)
         for read in entry.reads
     ]
     paths = [entry.path for case in cases for entry in case.entries]

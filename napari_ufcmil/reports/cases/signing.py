@@ -9,7 +9,7 @@ from ...reviews.node_edits import stating_extension
 from ...reviews.review import Review
 from ...reviews.sign_out import Opinion, SignOut
 from ...reviews.storage.log import time_now
-from ..wording.verdicts import case_verdict_promise
+from ..wording.verdicts import case_verdict_promise, describe_other_stains
 from ..wording.vocabulary import CLINICAL
 from .pictures import views_of
 
@@ -67,6 +67,8 @@ def opinion_of(case: Case) -> Opinion | None:
     model = f"Model: {answer.card.mark_if_demo(answer.model.label)}."
     if answer.slides_without_result:
         model += f" It has no result for {count_with_noun(answer.slides_without_result, 'slide')}."
+    if case.other_stains:
+        model += f" {describe_other_stains(case.other_stains)}"
     if answer.verdict is not None:
         said = f"The model called the case “{answer.verdict_name}”."
         if case.own.diagnosis not in ("", answer.verdict_name):

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from ...base.errors import UfcmilError, short_list
+from ...base.errors import OtherStainError, UfcmilError, short_list
 from ...base.files import unused_path
 from ...base.settings import Classes
 from ...reviews.entry import Entry, common_classes
 from ...reviews.review import Review
 from ...slide.discovery import slide_id
 from ...slide.slide import open_slide
+from ...slide.stains.names import HAEMATOXYLIN_EOSIN
 from ..geojson import write_regions
 from ..tables import Row, failure_row, prediction_columns, prediction_row, write_rows
 
@@ -24,8 +25,11 @@ def write_worklist(path: Path, entries: Sequence[Entry]) -> None:
     results = (entry.scores for entry in entries if entry.scores)
     names = dict.fromkeys(name for result in results for name in result.card.classes.names)
     *first, places, _ = prediction_columns(list(names))  # scripts count on their positions
-    header = [*first, *_REVIEW_COLUMNS, *_REGION_COLUMNS, "patient_id", places]
-    rows = [_model_row(e) | _review_row(e.review) | {"patient_id": e.patient} for e in entries]
+    header = [*first, *_REVIEW_COLUMNS, *_REGION_COLUMNS, "patient_id", places, "stain"]
+    rows = [
+        _model_row(e) | _review_row(e.review) | {"patient_id": e.patient, "stain": _stain(e)}
+        for e in entries
+    ]
     write_rows(path, header, rows)
 
 
@@ -57,7 +61,7 @@ def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, li
                 write_regions(path, slide.source.info.bounds_origin, None, entry.review)
     # An empty patient stops the training with the row's number; a made-up one would pass unseen.
     patients = ["patient_id"] if any(entry.patient for entry in usable) else []
-    header = ["slide_id", *patients, "label", "mpp", "exhaustive"]
+    header = ["slide_id", *patients, "label", "mpp", "exhaustive", "stain"]
     classes = common_classes(usable)
     rows = [_label_row(entry, classes) for entry in usable]
     write_rows(folder / "labels.csv", header, rows)
@@ -72,6 +76,8 @@ def write_training_set(parent: Path, entries: Sequence[Entry]) -> tuple[Path, li
 def _model_row(entry: Entry) -> Row:
     if entry.scores:
         return prediction_row(entry.name, entry.scores)
+    if entry.is_set_aside or (entry.stored and entry.stain):
+        return {"slide_id": entry.name, "status": OtherStainError.status}
     if entry.error:
         return failure_row(entry.name, entry.error)
     return {"slide_id": entry.name, "status": "not_analysed"}
@@ -95,7 +101,12 @@ def _label_row(entry: Entry, classes: Classes) -> Row:
         # In full: features are stored by scale.
         "mpp": str(entry.mpp or ""),
         "exhaustive": "yes" if entry.review.exhaustive else "no",
+        "stain": _stain(entry),
     }
+
+
+def _stain(entry: Entry) -> str:
+    return entry.stain or HAEMATOXYLIN_EOSIN
 
 
 def _is_gone(entry: Entry) -> bool:

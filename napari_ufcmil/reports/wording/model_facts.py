@@ -29,6 +29,7 @@ def model_facts(card: ModelCard, words: Vocabulary = TECHNICAL) -> list[tuple[st
     ]
     facts += [
         ("Classes", ", ".join(names)),
+        ("Stain", "H&E; it scores no other" * card.h_and_e),
         ("Model", card.network.description),
         ("Levels", _describe_levels(card.pipeline)),
         ("Encoder", _describe_encoder(card.pipeline)),

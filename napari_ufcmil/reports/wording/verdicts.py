@@ -10,6 +10,7 @@ from ...results import ruling
 from ...results.case_verdict import CaseVerdict
 from ...results.result import SlideScores
 from ...results.ruling import Outcome
+from ...slide.stains.names import OTHER_STAIN
 from .guarantees import NO_WHOLE_SLIDE, case_promise, joined_promise, not_calibrated, slide_promise
 from .maps import lesion_name
 from .vocabulary import TECHNICAL, Vocabulary, percent
@@ -112,6 +113,16 @@ def case_counts(case: CaseVerdict) -> str:
     if case.slides_without_result:
         parts.append(f"{case.slides_without_result} without a result")
     return ", ".join(parts)
+
+
+def describe_other_stains(slides: int) -> str:
+    """Say how many of a case's slides the model leaves out for their stain, if any."""
+    return f"It does not score {count_with_noun(slides, 'slide')} of another stain." * bool(slides)
+
+
+def stain_label(stain: str) -> str:
+    """Return the words for a stain that is not H&E."""
+    return "Not H&E" if stain == OTHER_STAIN else stain
 
 
 def describe_opinion(case: CaseVerdict, focus_um: float) -> str:

@@ -67,6 +67,10 @@ _WARNINGS = {
         "This slide is unlike those the model was trained on (another stain, scanner or organ, or "
         "blur), so its {consequence}."
     ),
+    WarningKind.UNUSUAL_COLOURS: (
+        "The slide's colours are unusual for H&E, which the model learned from, so its "
+        "{consequence}. Check its stain."
+    ),
     WarningKind.FILE_CHANGED: (
         "The file has changed since it was analysed, or is read differently now. Analyse it again."
     ),

@@ -110,7 +110,7 @@ def _verdicts(case: Case, model: str | None) -> list[str]:
     answer = case.answer
     if answer is None or answer.model.sha256 != model:
         return [""] * len(case.entries)
-    return [answer.slide_verdict(n) for n in range(len(case.entries))]
+    return case.slide_verdicts
 
 
 def _first_answers(case: Case, unit: str, model: str | None) -> dict[str, list[_Answer]]:

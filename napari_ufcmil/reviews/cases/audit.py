@@ -92,12 +92,13 @@ def audit(
     """Compare the models' verdicts with each case's first blind read.
 
     `model` is the card from the model's file, which lists the slides and patients that it was
-    fitted and calibrated on. With `only_own`, colleagues' reads are ignored.
+    fitted and calibrated on. With `only_own`, colleagues' reads are ignored. So is any slide of a
+    stain that the model does not score, and what a reader found on it.
     """
     counted: dict[tuple[object, ...], list[_AuditedCase]] = defaultdict(list)
     left_out: Counter[str] = Counter()
     seen = {*model.fitted_on, *model.calibrated_on} if model else set()
-    for case in cases:
+    for case in (each.scored for each in cases if each.scored.entries):
         reads = [case.own] if only_own else case.reads
         if not any(read.diagnosis or read.as_read_blind.diagnosis for read in reads):
             continue

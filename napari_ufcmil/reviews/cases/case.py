@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -43,11 +43,42 @@ class Case:
         return len(self.entries) + len(self.absent)
 
     @cached_property
+    def scored(self) -> "Case":
+        """The case as the model sees it. One of H&E sees no other stain, and so maybe no slide."""
+        cards = (entry.stored.scores.card for entry in self.entries if entry.stored)
+        of_h_and_e = any(entry.for_h_and_e for entry in self.entries) or (
+            self.model_sha256 is None and any(card.h_and_e for card in cards)
+        )
+        if not of_h_and_e:
+            return self
+        entries = tuple(entry for entry in self.entries if entry.result or not entry.stain)
+        others = {name for e in self.entries if e.assigned for name in e.assigned.missing_stains}
+        absent = tuple(name for name in self.absent if name not in others)
+        same = (entries, absent) == (self.entries, self.absent)
+        return self if same else replace(self, entries=entries, absent=absent)
+
+    @property
+    def other_stains(self) -> int:
+        """The number of slides that the model leaves out for their stain."""
+        return self.slide_count - self.scored.slide_count
+
+    @cached_property
     def answer(self) -> CaseVerdict | None:
+        """The model's verdict. Its indices are those of the slides of `scored`."""
         if self.unsettled:
             return None
-        scores = [None if entry.error else entry.scores for entry in self.entries]
-        return judge_case(scores + [None] * len(self.absent), self.model_sha256, bool(self.patient))
+        scores = [None if entry.error else entry.scores for entry in self.scored.entries]
+        scores += [None] * len(self.scored.absent)
+        return judge_case(scores, self.model_sha256, bool(self.patient))
+
+    @cached_property
+    def slide_verdicts(self) -> list[str]:
+        """The name of the model's verdict on each entry, or an empty string."""
+        answer, indices = self.answer, {entry: n for n, entry in enumerate(self.scored.entries)}
+        return [
+            answer.slide_verdict(indices[entry]) if answer and entry in indices else ""
+            for entry in self.entries
+        ]
 
     @cached_property
     def outcome(self) -> Outcome | None:
@@ -60,15 +91,17 @@ class Case:
     @cached_property
     def largest_focus_um(self) -> float:
         """The size of the largest flagged region on the positive slides. It loads their results."""
-        lazy = (self.entries[n].result for n in (self.answer.positives if self.answer else ()))
+        positives = self.answer.positives if self.answer else ()
+        lazy = (self.scored.entries[n].result for n in positives)
         return max((each.largest_focus_um for each in lazy if each), default=0.0)
 
     @cached_property
     def waiting(self) -> int:
         """The number of slides that are still to be analysed."""
-        lacking = self.answer.slides_without_result if self.answer else self.slide_count
-        failed = sum(entry.error is not None for entry in self.entries)
-        return lacking - failed - len(self.absent)
+        scored = self.scored
+        lacking = self.answer.slides_without_result if self.answer else scored.slide_count
+        failed = sum(entry.error is not None for entry in scored.entries)
+        return lacking - failed - len(scored.absent)
 
     @cached_property
     def own(self) -> CaseRead:

@@ -1,6 +1,7 @@
 """Joins a table of patients' labels to a table of their slides, the layout that STAMP uses."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.text import normalise_name
@@ -14,7 +15,9 @@ def join_tables(clinical: Table, slides: Table, classes: Collection[str]) -> lis
 
     In other columns that both tables have, the slide's value is used unless it is missing.
     """
-    patients = _by_patient(clinical, classes)
+    # A stain is a slide's, and never a patient's.
+    columns = {role: at for role, at in clinical.columns.items() if role != "stain"}
+    patients = _by_patient(replace(clinical, columns=columns), classes)
     numbers = {number: row for key, row in patients.items() if (number := normalised_integer(key))}
     records, unlabelled, taken_as = [], [], {}
     placeholders: set[str] = set()

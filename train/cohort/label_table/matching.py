@@ -86,6 +86,7 @@ def match_rows(
                 classes.names.index(row.label),
                 path,
                 mpp or row.mpp,
+                row.stain,
                 exhaustive=row.exhaustive,
                 groups=row.groups,
                 split=row.split,

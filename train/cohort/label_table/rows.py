@@ -9,8 +9,10 @@ from pathlib import Path
 from napari_ufcmil.base.errors import UfcmilError, short_list
 from napari_ufcmil.base.text import OTHER_ENCODING, normalise_name
 from napari_ufcmil.slide.scale import MAX_MPP, MIN_MPP, is_plausible
+from napari_ufcmil.slide.stains.names import stain_named
 from napari_ufcmil.tables.columns import (
     ID_HEADINGS,
+    STAIN_HEADINGS,
     Headings,
     Table,
     TableRow,
@@ -31,11 +33,12 @@ _COLUMNS = {
     "mpp": ("mpp", "mpp (µm/px)", "mpp (um/px)", "µm/px", "um/px", "microns per pixel"),
     "exhaustive": ("exhaustive",),
     "site": ("site", "centre", "center", "hospital", "institution"),
+    "stain": STAIN_HEADINGS,
     "organ": ("organ",),
     "scanner": ("scanner",),
 }
 GROUPINGS = ("site", "organ", "scanner")
-_OPTIONAL = ("mpp", "exhaustive", *GROUPINGS)
+_OPTIONAL = ("mpp", "exhaustive", "stain", *GROUPINGS)
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
@@ -71,6 +74,7 @@ class LabelRow:
     groups: Groups = ()
     split: str = ""
     table: Path | None = None
+    stain: str = ""
 
 
 def read_labels(
@@ -114,7 +118,7 @@ def read_labels(
 
 def read_patients(path: Path) -> list[LabelRow]:
     """Read a table of slides and their patients. The rows' labels are empty."""
-    table = read_id_table(path, {"mpp": _COLUMNS["mpp"]})
+    table = read_id_table(path, {role: _COLUMNS[role] for role in ("mpp", "stain")})
     return [_parse_row(path, record) for record in table.records()]
 
 
@@ -226,6 +230,7 @@ def _parse_row(table: Path, record: TableRow) -> LabelRow:
         tuple((grouping, values[grouping]) for grouping in GROUPINGS if grouping in stated),
         split,
         table,
+        stain_named(values["stain"]) if "stain" in stated else "",
     )
 
 

@@ -31,6 +31,7 @@ class OutlinedSlide(NamedTuple):
     patient: str = ""
     strokes: tuple[Stroke, ...] = ()
     exhaustive: bool = False
+    stain: str = ""  # empty for H&E
 
 
 class DiagnosedSlide(NamedTuple):
