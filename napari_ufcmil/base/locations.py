@@ -1,9 +1,9 @@
-"""The folders beside the slides that hold reviews, results and the viewer's models."""
+"""The folders beside the slides that hold reviews, results, alignments and the viewer's models."""
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import UfcmilError
@@ -11,6 +11,7 @@ from .files import atomic_path, cache_dir, text_digest, write_text
 from .user_folders import DATA
 
 REVIEWS, RESULTS, MODELS = "ufcmil-reviews", "ufcmil-results", "ufcmil-models"
+ALIGNMENTS = "ufcmil-alignments"
 
 
 def folders_for(slide: Path, kind: str) -> tuple[Path, Path]:
@@ -32,10 +33,16 @@ def write_to_first(slide: Path, paths: Sequence[Path], write: Callable[[Path], N
 
 
 def write_shared(path: Path, text: str) -> None:
-    """Write a file that everyone who can read the slides can read, whatever the umask."""
+    with shared_path(path) as draft:
+        draft.write_bytes(text.encode("utf-8", "replace"))
+
+
+@contextmanager
+def shared_path(path: Path) -> Iterator[Path]:
+    """`atomic_path` for a file that all who can read the slides can read, whatever the umask."""
     make_shared_folder(path.parent)
     with atomic_path(path) as draft:
-        draft.write_bytes(text.encode("utf-8", "replace"))
+        yield draft
         _share_like(draft, path.parent.parent, 0o044)
 
 

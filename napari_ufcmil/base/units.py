@@ -1,5 +1,6 @@
 """Formatting lengths, areas, magnifications and scores, and the size classes of deposits."""
 
+import math
 from bisect import bisect_left
 
 # By the usual convention, a 10x objective gives 1 µm per pixel.
@@ -69,3 +70,9 @@ def format_score(value: float) -> str:
 def format_area(mm2: float) -> str:
     """Format an area in mm²."""
     return f"{mm2:.2g} mm²" if mm2 < 10 else f"{mm2:.0f} mm²"
+
+
+def round_length(most: float) -> float:
+    """The length of a scale bar: 1, 2 or 5 times a power of ten, and no more than `most`."""
+    decade = 10.0 ** math.floor(math.log10(most))
+    return max(step * decade for step in (1, 2, 5) if step * decade <= most)

@@ -51,7 +51,14 @@ CACHE = PrivateFolder(
 DATA = PrivateFolder(
     "UFCMIL_DATA",
     platformdirs.user_data_path,
-    ("ufcmil-reviews", "ufcmil-results", "ufcmil-models", "ufcmil-patients", "seen"),
+    (
+        "ufcmil-reviews",
+        "ufcmil-results",
+        "ufcmil-models",
+        "ufcmil-patients",
+        "ufcmil-alignments",
+        "seen",
+    ),
 )
 
 

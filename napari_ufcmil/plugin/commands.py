@@ -38,6 +38,7 @@ def all_commands(controllers: Controllers, ui: WindowLayout, window: NapariWindo
         _files(controllers, ui, window)
         | _maps(controllers, window)
         | _camera(controllers, ui)
+        | _partner(controllers, ui)
         | _places(controllers)
         | _marks(controllers)
         | _reviews(controllers, ui)
@@ -149,6 +150,29 @@ def _camera(controllers: Controllers, ui: WindowLayout) -> Commands:
                 arrow, partial(camera.pan, step * right, step * down)
             )
     return commands
+
+
+def _partner(controllers: Controllers, ui: WindowLayout) -> Commands:
+    partner, bar, carrier = controllers.partner, ui.tools.partner, controllers.carrier
+
+    def is_open() -> bool:
+        return controllers.canvas.viewed is not None
+
+    return {
+        "beside": Command("Two panes", bar.toggle, is_open, lambda: partner.two_panes),
+        "flip": Command("Flip between the two", bar.flip_over, is_open),
+        "open_partner": Command(
+            "Read the other slide", partner.open_partner, lambda: partner.slide
+        ),
+        "choose_partner": Command(
+            "Choose the slide…", partial(bar.choose, always_ask=True), is_open
+        ),
+        "carry": Command("Carry the outline to the H&&E", carrier.carry, lambda: carrier.can_carry),
+        "match": Command("Match points by hand", bar.toggle_matching, lambda: partner.slide),
+        "align_anew": Command(
+            "Align anew, without my points", partner.align_anew, lambda: partner.slide
+        ),
+    }
 
 
 def _places(controllers: Controllers) -> Commands:

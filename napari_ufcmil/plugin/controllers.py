@@ -8,7 +8,10 @@ from .canvas.camera import CameraController
 from .canvas.controller import CanvasController
 from .common.messages import Messages
 from .common.tasks import TaskManager
+from .findings.carrying import Carrier
 from .findings.deposits import DepositController
+from .partner.controller import PartnerController
+from .places.clusters import ClusterSearch
 from .places.tour import TourController
 from .places.trail import TrailController
 from .review.colleagues import ColleagueMarks
@@ -39,13 +42,18 @@ class Controllers:
         self.watcher = FolderWatcher(entries, worklist, messages, tasks)
         self.editor = editor = ReviewEditor(worklist, messages, tasks)
         self.saving = SaveStatus(entries.store.saver, tasks)
-        self.drawing = drawing = DrawingController(worklist, editor, canvas, messages)
-        self.nodes = nodes = NodeController(worklist, editor, messages, tasks)
+        self.partner = partner = PartnerController(worklist, canvas, messages, tasks)
+        self.nodes = nodes = NodeController(worklist, editor, partner, messages, tasks)
+        self.drawing = drawing = DrawingController(
+            worklist, editor, nodes, partner, canvas, messages
+        )
+        self.clusters = clusters = ClusterSearch(worklist, partner, messages, tasks)
         self.colleagues = ColleagueMarks(worklist, canvas, camera)
         self.tour = tour = TourController(
-            worklist, editor, drawing, nodes, canvas, camera, messages, tasks
+            worklist, editor, drawing, nodes, clusters, canvas, camera, messages, tasks
         )
         self.deposits = DepositController(worklist, editor, tour)
+        self.carrier = Carrier(worklist, partner, editor, drawing, tour, messages)
         self.trail = TrailController(worklist, canvas, camera, tour, nodes, messages, tasks)
         self.teaching = TeachingController(
             worklist, analysis, editor, drawing, tour, canvas, messages, tasks
@@ -56,7 +64,7 @@ class Controllers:
     @property
     def busy(self) -> bool:
         """Whether results are still being looked up, computed or saved."""
-        parts = (self.analysis, self.teaching, self.watcher, self.canvas, self.trail)
+        parts = (self.analysis, self.teaching, self.watcher, self.canvas, self.trail, self.partner)
         return any(each.busy for each in parts)
 
     def shut_down(self) -> None:

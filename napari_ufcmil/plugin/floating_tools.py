@@ -16,6 +16,7 @@ from .maps.legend import Legend
 from .maps.map_card import MapCard
 from .maps.overlay import Overlay
 from .maps.pointer import Pointer
+from .partner_bar import PartnerBar
 from .places.overview_map import OverviewMap
 from .review.tool_bars import ToolBar, tool_hint
 
@@ -45,18 +46,22 @@ class FloatingTools(QObject):
             nodes,
             deposits,
             trail,
+            controllers.partner,
             tasks,
         )
-        menus = FindingMenus(area, controllers.editor, drawing, nodes, tour)
-        self._pointer = Pointer(self.overlay, canvas, drawing, tour, deposits, menus, tasks)
+        menus = FindingMenus(area, controllers.editor, drawing, nodes, tour, controllers.carrier)
+        self._pointer = Pointer(
+            self.overlay, canvas, drawing, tour, deposits, menus, controllers.partner, tasks
+        )
         self.empty = EmptyState(area, open_folder)
         self.view, self.maps = (
             ViewCard(area, canvas, controllers.camera),
             MapCard(area, canvas, worklist),
         )
         self.bar = ToolBar(worklist, drawing, controllers.editor)
+        self.partner = PartnerBar(controllers)
         self.top_bar = Floating(area)
-        tool_row(self.top_bar, self.view.opener, self.bar)
+        tool_row(self.top_bar, self.view.opener, self.partner, self.bar)
         self.top_bar.move(GAP, GAP)
         self.overview = OverviewMap(area, worklist, canvas, tour, trail)
         self.legend = Legend(area, canvas)

@@ -29,6 +29,7 @@ SHEET = {
         ("unsure_map", "Map: model unsure"),
         ("probability_map", "Map: probability"),
         ("side_by_side", "Magnifications side by side"),
+        ("beside flip open_partner", "Another stain: beside, flip to it, read it"),
         ("worklist", "Show or hide the list"),
         ("Esc", "Leave a tool, a card or a text field"),
     ),
@@ -39,6 +40,7 @@ SHEET = {
         ("undo redo", "Undo and redo"),
         ("picture", "Add this view to the report"),
         ("redraw", "Redraw this place"),
+        ("carry", "Carry an outline to the H&E"),
     ),
 }
 

@@ -5,7 +5,7 @@ from functools import partial
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QDialog, QHBoxLayout, QWidget
 
-from .common.style import STYLE
+from .common.style import STYLE, icon_button
 from .common.widgets import GAP, column, muted, plain_label
 from .controllers import Controllers
 from .findings.box import FindingsBox
@@ -48,6 +48,7 @@ class WindowLayout:
         window.add_bar(self.bottom_bar)
         controllers.worklist.slide_changed.connect(self._follow_slide)
         controllers.tour.changed.connect(self._follow_tour)
+        controllers.partner.changed.connect(self._follow_tour)
         controllers.trail.changed.connect(self._follow_trail)
         self._follow_slide()
 
@@ -129,7 +130,17 @@ class WindowLayout:
     def _make_bottom_bar(self) -> QWidget:
         controllers, bar = self._controllers, _dark_bar()
         self.places = PlacesBar(
-            controllers.tour, controllers.worklist, controllers.canvas, controllers.tasks
+            controllers.tour,
+            controllers.worklist,
+            controllers.canvas,
+            controllers.clusters,
+            controllers.tasks,
+        )
+        hint = "Confirm it, and put its outline on the H&E, where it teaches the model"
+        self.carry = icon_button("transfer_left", hint, controllers.carrier.carry, "Carry  C")
+        self.carry.hide()
+        self.places.layout().insertWidget(
+            self.places.layout().indexOf(self.places.reject), self.carry
         )
         layout = QHBoxLayout(bar, spacing=GAP)
         layout.setContentsMargins(GAP // 2, 0, GAP, 0)
@@ -149,8 +160,11 @@ class WindowLayout:
 
     def _follow_tour(self) -> None:
         tour = self._controllers.tour
-        result = self._controllers.canvas.result
-        self.diagnosis.set_due(bool(result and result.complete) and not (tour.left or tour.busy))
+        result, slide = self._controllers.canvas.result, self._controllers.worklist.current
+        is_searched = self._controllers.clusters.of(slide) is not None
+        is_listed = is_searched or bool(result and result.complete)
+        self.diagnosis.set_due(is_listed and not (tour.left or tour.busy))
+        self.carry.setVisible(bool(tour.current) and self._controllers.carrier.can_carry)
         if self._controllers.canvas.model_result and tour.places and not tour.busy:
             self.slide_list.set_places_left(sum(each.is_open for each in tour.places))
 

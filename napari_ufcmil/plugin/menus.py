@@ -16,6 +16,7 @@ _MENUS = {
     "&Read": """next_place confirm confirm_outside reject redraw next_unseen Tour
         | Mark Nodes undo redo
         | diagnose sign_out next_slide previous_slide group | reader history compare consensus""",
+    "&Stain": "beside flip open_partner choose_partner | carry | match align_anew",
     "&Model": "model model_card analyse stop | learn learned | calibrate train audit",
     "&Help": "keys",
     "Tour": "route_places route_lower_scores route_doubt",

@@ -7,6 +7,7 @@ import shapely
 from PIL import Image, ImageDraw
 from shapely.geometry.base import BaseGeometry
 
+from ..base.units import round_length
 from ..results.outlines import rings
 from ..reviews.marks.rulers import Ruler
 from ..slide.decoder import Box
@@ -52,9 +53,7 @@ class Sketch:
 
     def scale_bar(self, mpp: float) -> None:
         """Draw a bar of a round length in the lower left corner."""
-        most_mm = _BAR_SHARE * self.image.width / self._zoom * mpp / 1000
-        decade = 10 ** math.floor(math.log10(most_mm))
-        millimetres = max(step * decade for step in (1, 2, 5) if step * decade <= most_mm)
+        millimetres = round_length(_BAR_SHARE * self.image.width / self._zoom * mpp / 1000)
         text, font = f"{millimetres:g} mm", picture_font(self._letter_px)
         length, gap = millimetres * 1000 / mpp * self._zoom, self._letter_px / 3
         bottom = self.image.height - gap

@@ -37,6 +37,7 @@ class RegionKind(StrEnum):
     TOP_SCORE = "top score"  # under a model without a negative class
     IN_DOUBT = "in doubt"
     UNFAMILIAR = "unfamiliar"
+    STAINED = "stained"  # a cluster on an immunostain, which no model has scored
 
 
 @dataclass(frozen=True, eq=False)

@@ -104,19 +104,24 @@ def measuring_deposit(review: Review, ruler: Ruler) -> Review:
 
 
 def redrawing(
-    before: Review, added: Sequence[Stroke], removed: Sequence[Stroke] = (), region: str = ""
+    before: Review,
+    added: Sequence[Stroke],
+    removed: Sequence[Stroke] = (),
+    region: str = "",
+    of_nodes: bool = False,
 ) -> Review:
     """Add and remove outlines, and have the deposits follow them.
 
     They replace the decision on a `region`, given as WKT. An outline of lesion becomes a deposit if
-    the slide has nodes or if it replaces one. Elsewhere it may only be an example for the model.
+    the slide has nodes or is `of_nodes`, or if it replaces one. Elsewhere it may only be an example
+    for the model.
     """
     review = (before.deciding(region, None) if region else before).drawing(added, removed)
     lost = [each for each in before.deposits if each not in review.deposits]
     for stroke in added:
         if stroke.kind == StrokeKind.NOT_LESION:
             review = _trimming_deposits(review, stroke.shape)
-        elif stroke.kind == StrokeKind.LESION and (review.sections or region or lost):
+        elif stroke.kind == StrokeKind.LESION and (review.sections or of_nodes or region or lost):
             review = _outlining_deposit(review, stroke, lost)
     return review
 

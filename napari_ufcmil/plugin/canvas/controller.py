@@ -88,7 +88,8 @@ class CanvasController:
     @property
     def is_sharp(self) -> bool:
         """Whether the view has been read from the slide, and is no coarser stand-in or grey."""
-        return bool(self.viewport and self.viewport.layer.loaded and not self.status)
+        viewport = self.viewport
+        return bool(viewport and viewport.layer.loaded and not (self.status or viewport.covered))
 
     @property
     def busy(self) -> bool:
@@ -167,6 +168,14 @@ class CanvasController:
         self._show_chosen_map()
         self.map_changed.emit()
 
+    def share_canvas(self, half: int | None, covered: bool = False) -> None:
+        """Give another slide one half of the canvas, or all of it. See `Viewport`."""
+        if (viewport := self.viewport) and (half, covered) != (viewport.half, viewport.covered):
+            centre, fitted = viewport.centre, viewport.is_fitted
+            viewport.half, viewport.covered = half, covered
+            viewport.fit() if fitted else viewport.move_to(centre)
+            self.map_changed.emit()
+
     @property
     def _layers_are_ours(self) -> bool:
         """Whether the layers match `viewport`: nobody is opening or closing a slide."""
@@ -176,11 +185,15 @@ class CanvasController:
     def _keeping_view(self) -> Iterator[None]:
         """Keep the same tissue in view, at another magnification, while panes come or go."""
         viewport = self.viewport
-        before, fitted = (viewport.pane_size[0], viewport.is_fitted) if viewport else (0, False)
+        if viewport is None:
+            yield
+            return
+        grid, width, centre = viewport.pane_grid, viewport.pane_size[0], viewport.centre
+        fitted = viewport.is_fitted
         yield
-        if viewport and viewport.pane_size[0] != before:
-            zoom = viewport.zoom * viewport.pane_size[0] / before
-            viewport.fit() if fitted else viewport.move_to(zoom=zoom)
+        if viewport.pane_grid != grid:
+            zoom = viewport.zoom * viewport.pane_size[0] / width
+            viewport.fit() if fitted else viewport.move_to(centre, zoom)
 
     def _open(self, path: Path, mpp: float | None, stamp: str | None) -> None:
         try:

@@ -46,6 +46,7 @@ class ViewedSlide:
         maps: They may be of the result before, until the new ones are made.
         shown_map: The map on the panel's map layer.
         angle: Its rotation on screen, in degrees clockwise.
+        laid: A further turn or flip of (x, y), with which it lies like the slide beside it.
     """
 
     slide: WholeSlide
@@ -56,6 +57,7 @@ class ViewedSlide:
     choice: MapChoice = field(default_factory=MapChoice)
     shown_map: AnyMap | None = None
     angle: float = 0
+    laid: np.ndarray = field(default_factory=lambda: np.eye(2))
     tone: Tone = field(default_factory=Tone)
 
     def __deepcopy__(self, memo: object) -> "ViewedSlide":
@@ -196,9 +198,15 @@ def turn_to(viewer: ViewerModel, viewed: ViewedSlide, angle: float) -> None:
     """Rotate a slide and its maps about the world's origin, to degrees clockwise."""
     viewed.angle = 180 - (180 - angle) % 360
     for layer in viewer.layers:
-        turned = _rotation(viewed)
-        if _owner_of(layer) is viewed and not np.allclose(layer.affine.affine_matrix, turned):
-            layer.affine = turned
+        matrix = _rotation(viewed)
+        if _owner_of(layer) is viewed and not np.allclose(layer.affine.affine_matrix, matrix):
+            layer.affine = matrix
+
+
+def turned(angle: float) -> np.ndarray:
+    """The `[2, 2]` matrix that turns (x, y) by degrees clockwise."""
+    cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
+    return np.array([[cos, -sin], [sin, cos]])
 
 
 def set_tone(viewer: ViewerModel, viewed: ViewedSlide, tone: Tone) -> None:
@@ -239,8 +247,9 @@ def _update(layer: Layer, **values: Any) -> None:
 
 def _rotation(viewed: ViewedSlide) -> np.ndarray:
     """The affine matrix of a slide's rotation, for napari's (y, x)."""
-    cos, sin = np.cos(np.radians(viewed.angle)), np.sin(np.radians(viewed.angle))
-    return np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]).round(15)
+    matrix = np.eye(3)
+    matrix[:2, :2] = (turned(viewed.angle) @ viewed.laid)[::-1, ::-1]
+    return matrix.round(15)
 
 
 def _paint(viewer: ViewerModel, viewed: ViewedSlide, maps: SlideMaps, shown: AnyMap) -> None:

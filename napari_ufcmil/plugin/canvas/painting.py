@@ -15,7 +15,11 @@ _POINTS_PER_PIECE = 48
 
 def slide_to_screen(viewport: Viewport) -> QTransform:
     """The transform from base pixels to a pane's screen pixels."""
-    return QTransform(*viewport.to_screen()[:2].T.ravel().tolist())
+    return as_transform(viewport.to_screen())
+
+
+def as_transform(matrix: np.ndarray) -> QTransform:
+    return QTransform(*matrix[:2].T.ravel().tolist())
 
 
 def thin_pen(colour: str | QColor, width: float, dashes: Sequence[float] = ()) -> QPen:

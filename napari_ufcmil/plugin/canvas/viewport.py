@@ -23,10 +23,17 @@ def centre_of(box: Box) -> Point:
 
 
 class Viewport:
-    """Maps between a slide's layer and the screen, and moves napari's camera."""
+    """Maps between a slide's layer and the screen, and moves napari's camera.
+
+    Attributes:
+        half: 0 or 1 if the slide has only the left or the right half of the canvas.
+        covered: Whether another slide is shown in its place.
+    """
 
     def __init__(self, viewer: ViewerModel, layer: Layer, viewed: ViewedSlide) -> None:
         self.viewer, self.layer, self.viewed = viewer, layer, viewed
+        self.half: int | None = None
+        self.covered = False
         self._fitted: tuple[float, ...] | None = None
         # napari takes a millisecond to map a point, and each frame of a pan maps dozens.
         self._matrix: np.ndarray | None = None
@@ -52,19 +59,15 @@ class Viewport:
 
     @property
     def centre(self) -> Point:
-        x, y, _ = np.linalg.solve(
-            self._to_world, (*self.viewer.scene.camera.center[-2:], 1)
-        ).tolist()
-        return x, y
+        return self.point_at(np.divide(self.pane_size, 2))
 
     def to_screen(self) -> np.ndarray:
         """The `[3, 3]` matrix from (x, y, 1) on the slide to a pane's screen pixels."""
         camera = self.viewer.scene.camera
-        vertical, horizontal = map(str, camera.orientation2d)
-        signs = (1 if vertical == "down" else -1, 1 if horizontal == "right" else -1)
         world = self._to_world[:2] - np.outer(camera.center[-2:], (0, 0, 1))
-        screen = (world * camera.zoom * np.reshape(signs, (2, 1)))[::-1]
+        screen = (world * camera.zoom * self._signs[:, None])[::-1]
         screen[:, 2] += np.divide(self.pane_size, 2)
+        screen[0, 2] += self._camera_offset_px
         return np.vstack([screen, (0, 0, 1)])
 
     def point_at(self, place: ArrayLike) -> Point:
@@ -100,13 +103,18 @@ class Viewport:
     def pane_grid(self) -> tuple[int, int]:
         """Columns and rows. Side by side, there is a pane for each level and one more."""
         maps = self.viewed.maps
-        panes = len(maps.result.tree) + 1 if maps and self.viewed.choice.side_by_side else 1
+        panes = len(maps.result.tree) + 1 if maps and self.side_by_side else 1 + self.is_halved
         columns = int(np.ceil(np.sqrt(panes)))
         return columns, -(-panes // columns)
 
     @property
     def side_by_side(self) -> bool:
-        return self.pane_grid != (1, 1)
+        """Whether all magnifications are shown, in panes that cover napari's layers."""
+        return bool(self.viewed.maps and self.viewed.choice.side_by_side)
+
+    @property
+    def is_halved(self) -> bool:
+        return self.half is not None and not self.side_by_side
 
     @property
     def pane_size(self) -> tuple[float, float]:
@@ -114,26 +122,31 @@ class Viewport:
         return max(width / columns, 1), max(height / rows, 1)
 
     def move_to(self, centre: Point | None = None, zoom: float | None = None) -> None:
-        camera = self.viewer.scene.camera
-        if centre:
-            camera.center = tuple((self._to_world @ (*centre, 1))[:2].tolist())
-        if zoom:
-            camera.zoom = zoom / self._scale
+        camera, centre = self.viewer.scene.camera, centre or self.centre
+        world_zoom = zoom / self._scale if zoom else camera.zoom
+        offset = (0, self._camera_offset_px / world_zoom) * self._signs
+        camera.center = tuple(((self._to_world @ (*centre, 1))[:2] + offset).tolist())
+        camera.zoom = world_zoom
 
     def fit(self) -> None:
         whole = (0, 0, *self.viewed.slide.size)
         self.move_to(centre_of(whole), self.zoom_to_fit(whole))
-        self._fitted = (*self.centre, self.zoom)
+        self._fitted = self._camera_state
 
     @property
     def is_fitted(self) -> bool:
         """Whether the camera is still where `fit` put it."""
-        return bool(self._fitted and np.allclose(self._fitted, (*self.centre, self.zoom), 1e-3, 0))
+        return bool(self._fitted and np.allclose(self._fitted, self._camera_state, 1e-3, 0))
 
     def turn_to(self, angle: float) -> None:
         centre, was_fitted = self.centre, self.is_fitted
         layers.turn_to(self.viewer, self.viewed, angle)
         self.fit() if was_fitted else self.move_to(centre)
+
+    def lay(self, turn: np.ndarray | None) -> None:
+        """Show the slide under a `[2, 2]` turn or flip of (x, y); or again at its own angle."""
+        self.viewed.laid = np.eye(2) if turn is None else layers.turned(-self.viewed.angle) @ turn
+        self.turn_to(self.viewed.angle)
 
     def set_tone(self, tone: Tone) -> None:
         layers.set_tone(self.viewer, self.viewed, tone)
@@ -147,6 +160,22 @@ class Viewport:
         layers.turn_to(self.viewer, self.viewed, view.angle)
         self.set_tone(Tone(view.brightness, view.contrast))
         self.move_to((view.x, view.y), view.zoom) if view.zoom else self.fit()
+
+    @property
+    def _camera_state(self) -> tuple[float, ...]:
+        """The camera's point of the slide, and its zoom. No resizing changes them."""
+        centre = np.linalg.solve(self._to_world, (*self.viewer.scene.camera.center[-2:], 1))
+        return (*centre[:2].tolist(), self.zoom)
+
+    @property
+    def _camera_offset_px(self) -> float:
+        """How far napari's camera, in the canvas's middle, lies to the right of the pane's."""
+        return (0.5 - (self.half or 0)) * self.pane_size[0] * self.is_halved
+
+    @property
+    def _signs(self) -> np.ndarray:
+        vertical, horizontal = map(str, self.viewer.scene.camera.orientation2d)
+        return np.array([1 if vertical == "down" else -1, 1 if horizontal == "right" else -1])
 
     @property
     def _to_world(self) -> np.ndarray:

@@ -44,13 +44,17 @@ def paint_nodes(
     area: QRectF,
     counter: NodeCounter,
     slide: int,
-    unseen: Collection[int],
+    unseen: Collection[int] | None,
 ) -> Tags:
-    """Paint a slide's nodes. One that is `unseen`, by its number, is dashed."""
+    """Paint a slide's nodes. One that is `unseen`, by its number, is dashed.
+
+    None says nothing of what was seen.
+    """
     tags, clear = Tags(), area.adjusted(0, _NOTICES_PX, 0, 0)
     for node in counter.slides[slide].nodes:
-        is_seen = node.number not in unseen
-        line = thin_pen(NODE_COLOUR, 1.5, () if is_seen else _DASHES)
+        is_unseen = node.number in (unseen or ())
+        is_seen = unseen is not None and not is_unseen
+        line = thin_pen(NODE_COLOUR, 1.5, _DASHES if is_unseen else ())
         _curves(node.shape).paint(painter, to_screen, thin_pen(_HALO, 3), line)
         text = f"{describe_node(counter, slide, node)}{' ✓' * is_seen}"
         points = on_screen(shapely.get_coordinates(node.shape), to_screen)

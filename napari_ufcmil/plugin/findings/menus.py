@@ -21,6 +21,7 @@ from ..places.tour import TourController
 from ..review.drawing import NODE, SPLIT, DrawingController
 from ..review.editor import ReviewEditor
 from ..review.nodes import NodeController
+from .carrying import CARRY, Carrier
 from .marks import Finding
 
 
@@ -34,9 +35,10 @@ class FindingMenus:
         drawing: DrawingController,
         nodes: NodeController,
         tour: TourController,
+        carrier: Carrier,
     ) -> None:
         self._parent, self._editor, self._drawing, self._nodes = parent, editor, drawing, nodes
-        self._tour = tour
+        self._tour, self._carrier = tour, carrier
 
     def of(self, finding: Finding) -> QMenu:
         menu = self._new_menu()
@@ -56,6 +58,11 @@ class FindingMenus:
         if deposit := min(hit, key=lambda each: each.outline.area, default=None):
             self._add_deposit(menu, deposit)
             menu.addSeparator()
+        elif self._carrier.can_carry:
+            drawn = nodes.counter.slides[nodes.index].review.strokes
+            near_by = (each for each in drawn if each.shape.dwithin(spot, near))
+            if stroke := min(near_by, key=lambda each: each.shape.area, default=None):
+                _add_action(menu, CARRY, partial(self._carrier.carry_stroke, stroke))
         if node := next((each for each in nodes.nodes if each.shape.dwithin(spot, near)), None):
             self._add_node(menu, node, with_extension=deposit is None)
         else:
@@ -102,6 +109,8 @@ class FindingMenus:
         if deposit == self._tour.proposed:
             _add_action(menu, "Confirm this deposit", partial(self._tour.decide, True))
         else:
+            if self._carrier.can_carry and deposit.wkt:
+                _add_action(menu, CARRY, partial(self._carrier.carry_deposit, deposit))
             self._add(menu, "Remove this deposit", node_edits.removing_deposit, deposit)
 
     def _add_extension(self, menu: QMenu, deposits: Sequence[Deposit]) -> None:

@@ -4,7 +4,7 @@ These are not napari layers, which would be slow to add, and whose lines would w
 """
 
 from qtpy.QtCore import QPointF, Qt
-from qtpy.QtGui import QColor, QPainter, QPaintEvent, QResizeEvent, QTransform
+from qtpy.QtGui import QColor, QPainter, QPaintEvent, QTransform
 from qtpy.QtWidgets import QWidget
 
 from ...reports.combined_map import CombinedMap
@@ -20,6 +20,7 @@ from ..common.style import GLASS, GROUND
 from ..common.tasks import TaskManager
 from ..findings.deposits import DepositController
 from ..findings.marks import Finding, Tags, paint_deposits, paint_nodes
+from ..partner.controller import PartnerController
 from ..places.marks import Badges, paint_places
 from ..places.tour import TourController
 from ..places.trail import TrailController
@@ -30,7 +31,9 @@ from ..review.nodes import NodeController
 from ..worklist.controller import WorklistController
 from .bands import paint_bands
 from .marks import MapMarks, hatches_glass
-from .panes import Pane, TissuePicture, paint_map, panes_of
+from .panes import Pane, own_area, paint_map, panes_of
+from .partner_pane import PartnerPane
+from .tissue_picture import TissuePicture
 
 
 class Overlay(QWidget):
@@ -38,6 +41,7 @@ class Overlay(QWidget):
 
     Attributes:
         pointer: Where the mouse is on the slide, which every pane shows side by side.
+        mouse: Where it is on screen.
     """
 
     def __init__(
@@ -51,6 +55,7 @@ class Overlay(QWidget):
         nodes: NodeController,
         deposits: DepositController,
         trail: TrailController,
+        partner: PartnerController,
         tasks: TaskManager,
     ) -> None:
         super().__init__(parent)
@@ -59,15 +64,21 @@ class Overlay(QWidget):
         self._nodes, self._deposits, self._trail = nodes, deposits, trail
         self._tags: Tags = []
         self._marks: dict[Result, MapMarks] = {}
-        self._picture = TissuePicture(self, canvas, tasks)
+        self._tasks = tasks
+        self._picture: TissuePicture | None = None
+        self.partner_pane = PartnerPane(
+            worklist, canvas, partner, drawing, tour, nodes, tasks, self.update
+        )
         self._hidden_rulers: tuple[Ruler, ...] | None = None
         self._badges: Badges = []
         self.pointer: Point | None = None
+        self.mouse: QPointF | None = None
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.setStyleSheet("background: transparent; font-size: 12px;")
         canvas.map_changed.connect(self._refresh)
-        worklist.slide_closing.connect(self._picture.clear)
-        for signal in (colleagues.changed, canvas.moved, trail.changed, drawing.changed):
+        worklist.slide_closing.connect(self._drop_picture)
+        changes = (colleagues.changed, trail.changed, drawing.changed, worklist.slide_changed)
+        for signal in (canvas.moved, *changes):
             signal.connect(self.update, check_nargs=False)
 
     def place_at(self, position: QPointF) -> Place | None:
@@ -91,9 +102,13 @@ class Overlay(QWidget):
                 painter.setClipRect(pane.area.adjusted(1, 1, -1, -1) if pane.title else pane.area)
                 shift = QTransform.fromTranslate(pane.area.x(), pane.area.y())
                 self._paint_pane(painter, viewport, pane, to_screen * shift)
+            own = to_screen * QTransform.fromTranslate(own_area(viewport).x(), 0)
+            self._badges += self.partner_pane.paint(painter, viewport, own, self.mouse)
 
-    def resizeEvent(self, event: QResizeEvent) -> None:
-        self._picture.request()
+    def _drop_picture(self) -> None:
+        if self._picture:
+            self._picture.close()
+        self._picture = None
 
     def _refresh(self) -> None:
         maps = self._canvas.maps
@@ -108,11 +123,16 @@ class Overlay(QWidget):
     def _paint_pane(
         self, painter: QPainter, viewport: Viewport, pane: Pane, to_screen: QTransform
     ) -> None:
-        choice, slide, maps = self._canvas.choice, self._worklist.current, self._canvas.maps
+        choice, maps, viewed = self._canvas.choice, self._canvas.maps, viewport.viewed
         shown = None if choice.hidden else pane.patch_map
-        if pane.title and slide:  # side by side, napari's layers are covered
+        if not pane.title:
+            self.partner_pane.paint_under_own(painter, viewport, to_screen)
+        else:  # side by side, napari's layers are covered
             painter.fillRect(pane.area, QColor(GLASS))
-            self._picture.paint(painter, to_screen, viewport.viewed, slide.thumbnail)
+            self._picture = self._picture or TissuePicture(
+                viewed.slide, viewed.overview, self.update, self._tasks
+            )
+            self._picture.paint(painter, to_screen, pane.area, viewed.tone)
             if maps and shown:
                 opacity = choice.opacity_of(shown, viewport.screen_mpp)
                 paint_map(painter, to_screen, maps, shown, opacity)
@@ -157,7 +177,7 @@ class Overlay(QWidget):
             self._paint_findings(painter, to_screen, pane, mpp)
         rulers = [each for each in review.rulers if each not in (self._hidden_rulers or ())]
         self._tags += paint_rulers(painter, to_screen, rulers, mpp)
-        if drawing.tool and drawing.pointer:
+        if drawing.tool and drawing.pointer and drawing.pointer.trace:
             paint_trace(painter, to_screen, drawing.tool, drawing.pointer.trace, mpp)
 
     def _paint_findings(

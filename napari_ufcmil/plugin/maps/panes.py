@@ -1,25 +1,17 @@
-"""All resolutions side by side: panes that show one field, and move together."""
+"""The panes of the canvas: all resolutions side by side, or two slides. They move together."""
 
-from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from qtpy.QtCore import QPointF, QRectF
+from qtpy.QtCore import QRectF
 from qtpy.QtGui import QImage, QPainter, QTransform
-from qtpy.QtWidgets import QWidget
 
 from ...base import units
 from ...reports.wording.maps import MapKind, map_label
-from ...slide.decoder import Box
-from ...slide.renderer import SlideRenderer
 from ...slide.tree import PatchLevel
-from ..canvas.controller import CanvasController
-from ..canvas.layers import ViewedSlide
 from ..canvas.slide_maps import AnyMap, SlideMaps
-from ..canvas.view import Tone
 from ..canvas.viewport import Viewport
-from ..common.tasks import TaskManager
 from ..common.widgets import as_image
 
 _IMAGES: WeakKeyDictionary[AnyMap, QImage] = WeakKeyDictionary()
@@ -37,12 +29,27 @@ def _caption(kind: str, level: PatchLevel) -> str:
     return f"{map_label(kind)} at {units.format_magnification(level.mpp)}"
 
 
-def panes_of(viewport: Viewport) -> list[Pane]:
-    """The panes to draw: one without a title, unless they are side by side."""
-    viewed, (columns, rows) = viewport.viewed, viewport.pane_grid
+def own_area(viewport: Viewport) -> QRectF:
+    """Where napari shows the open slide."""
+    return _area(viewport, viewport.half if viewport.is_halved else 0)
+
+
+def partner_area(viewport: Viewport) -> QRectF | None:
+    if viewport.is_halved:
+        return _area(viewport, not viewport.half)
+    return _area(viewport, 0) if viewport.covered and not viewport.side_by_side else None
+
+
+def _area(viewport: Viewport, column: int | None) -> QRectF:
     width, height = viewport.pane_size
-    if (maps := viewed.maps) is None or columns * rows == 1:
-        return [Pane(QRectF(0, 0, width, height), "", viewed.shown_map)]
+    return QRectF(width * (column or 0), 0, width, height)
+
+
+def panes_of(viewport: Viewport) -> list[Pane]:
+    """The open slide's panes: one without a title, unless they are side by side or covered."""
+    viewed, columns, (width, height) = viewport.viewed, viewport.pane_grid[0], viewport.pane_size
+    if not (viewport.side_by_side and (maps := viewed.maps)):
+        return [] if viewport.covered else [Pane(own_area(viewport), "", viewed.shown_map)]
     kind = viewed.choice.kind_in(maps)
     # The conformal maps have one level, so they take the pane that is otherwise bare.
     by_level = maps.by_kind[kind][0].index >= 0
@@ -58,67 +65,6 @@ def panes_of(viewport: Viewport) -> list[Pane]:
         Pane(QRectF(n % columns * width, n // columns * height, width, height), *content)
         for n, content in enumerate(contents)
     ]
-
-
-class TissuePicture:
-    """The tissue that the panes show, read in the background and once for all of them."""
-
-    def __init__(self, overlay: QWidget, canvas: CanvasController, tasks: TaskManager) -> None:
-        self._overlay, self._canvas = overlay, canvas
-        self._runner = tasks.runner(on_finished=self.request)
-        self._renderer: SlideRenderer | None = None
-        self._requested: tuple[Box, int] | None = None
-        self._latest: tuple[Box, np.ndarray] | None = None
-        self._toned: tuple[Tone, QImage] | None = None
-        canvas.moved.connect(self.request)
-        canvas.map_changed.connect(self.request)
-
-    def request(self) -> None:
-        """Read the field in view, unless a read is under way. Its end then asks again."""
-        viewport = self._canvas.viewport
-        if not (viewport and viewport.side_by_side and viewport.is_2d) or self._runner.busy:
-            return
-        left, top, right, bottom = box = viewport.visible_box_on_slide()
-        zoom = min(viewport.zoom * self._overlay.devicePixelRatioF(), 1)
-        longest_px = round(max(right - left, bottom - top) * zoom)
-        if (box, longest_px) == self._requested or min(right - left, bottom - top, longest_px) < 1:
-            return
-        self._requested = (box, longest_px)
-        if self._renderer is None:
-            self._renderer = SlideRenderer(viewport.viewed.slide, viewport.viewed.overview)
-        read = partial(self._renderer.shown, box, longest_px)
-        self._runner.start(lambda progress: [read(progress)], partial(self._keep, box))
-
-    def paint(
-        self,
-        painter: QPainter,
-        to_screen: QTransform,
-        viewed: ViewedSlide,
-        thumbnail: np.ndarray | None,
-    ) -> None:
-        """Paint the latest picture, over the whole slide's thumbnail."""
-        painter.save()
-        painter.setTransform(to_screen, True)
-        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-        if thumbnail is not None:
-            painter.drawImage(
-                QRectF(0, 0, *viewed.slide.size), as_image(viewed.tone.applied_to(thumbnail))
-            )
-        if self._latest:
-            box, pixels = self._latest
-            if not (self._toned and self._toned[0] == viewed.tone):
-                self._toned = viewed.tone, as_image(viewed.tone.applied_to(pixels))
-            image = self._toned[1]
-            painter.drawImage(QRectF(QPointF(*box[:2]), QPointF(*box[2:])), image)
-        painter.restore()
-
-    def clear(self) -> None:
-        self._runner.cancel()
-        self._renderer = self._requested = self._latest = None
-
-    def _keep(self, box: Box, pixels: np.ndarray) -> None:
-        self._latest, self._toned = (box, pixels), None
-        self._overlay.update()
 
 
 def paint_map(

@@ -12,11 +12,12 @@ from ..canvas.viewport import Point, Viewport
 from ..common.tasks import TaskManager
 from ..findings.deposits import DepositController
 from ..findings.menus import FindingMenus
+from ..partner.controller import PartnerController
 from ..places.tour import TourController
-from ..review.drawing import DrawingController
+from ..review.drawing import MATCH, DrawingController
 from ..review.pointer_tools import NEAR_PX
 from .overlay import Overlay
-from .panes import Pane, panes_of
+from .panes import Pane, panes_of, partner_area
 
 _ZOOM_PER_NOTCH = 1.2
 # Describing a patch takes too long to do for each frame of a pan.
@@ -37,16 +38,18 @@ class Pointer(QObject):
         tour: TourController,
         deposits: DepositController,
         menus: FindingMenus,
+        partner: PartnerController,
         tasks: TaskManager,
     ) -> None:
         super().__init__(overlay)
         self._overlay, self._canvas, self._drawing, self._tour = overlay, canvas, drawing, tour
-        self._deposits, self._menus = deposits, menus
+        self._deposits, self._menus, self._partner = deposits, menus, partner
         self._area: QWidget = overlay.parentWidget()
         self._describing = tasks.timer(self._describe, _DESCRIBE_MS)
         self._position: QPointF | None = None
         self._pane: Pane | None = None
         self._grabbed: Point | None = None
+        self._pressed_at = QPointF()
         self._has_press = self._space_held = False
         self._area.installEventFilter(self)
         canvas.moved.connect(self._forget_description)
@@ -63,7 +66,8 @@ class Pointer(QObject):
         elif kind == _Type.FocusOut:
             self._space_held = False
         elif kind == _Type.Leave:
-            self._position = self._overlay.pointer = None
+            self._position = self._overlay.pointer = self._overlay.mouse = None
+            self._overlay.update()
             self.hovered.emit("")
         elif viewport is None or not viewport.is_2d:
             return False
@@ -79,12 +83,15 @@ class Pointer(QObject):
         elif kind == _Type.MouseButtonRelease and self._has_press:
             if self._grabbed is None:
                 (self._drawing.pointer or self._deposits).release(NEAR_PX / viewport.zoom)
+            elif self._drawing.tool == MATCH and event.button() == Qt.MouseButton.LeftButton:
+                self._match(QPointF(event.pos()), self._grabbed)
             self._has_press, self._grabbed = False, None
             self._overlay.update()
             return True
         elif kind == _Type.Wheel:
             self._canvas.flight.stop()
-            return viewport.side_by_side and self._zoom_panes(viewport, event)
+            has_panes = viewport.side_by_side or viewport.is_halved
+            return has_panes and self._zoom_panes(viewport, event)
         return False
 
     def _press(self, viewport: Viewport, event: QMouseEvent) -> bool:
@@ -92,7 +99,12 @@ class Pointer(QObject):
         self._area.setFocus()
         self._has_press, position = False, QPointF(event.pos())
         point, tool = self._point_at(viewport, position), self._drawing.pointer
-        is_left = event.button() == Qt.MouseButton.LeftButton
+        is_left, self._pressed_at = event.button() == Qt.MouseButton.LeftButton, position
+        if self._drawing.tool == MATCH:
+            self._grabbed = point
+            return True
+        if self._pane and self._pane.area == partner_area(viewport):
+            return self._press_partner(event, point, is_left)
         near, menu = NEAR_PX / viewport.zoom, None
         if tool and point and is_left and not self._space_held:
             act = tool.double_click if event.type() == _Type.MouseButtonDblClick else tool.press
@@ -114,20 +126,43 @@ class Pointer(QObject):
             menu.popup(self._area.mapToGlobal(event.pos()))
         return True
 
+    def _press_partner(self, event: QMouseEvent, point: Point | None, is_left: bool) -> bool:
+        """A tool marks the slide that it is used on, which must therefore be opened."""
+        position, tool = QPointF(event.pos()), self._drawing.tool
+        if tool and is_left and not self._space_held:
+            self._partner.open_partner()
+            self._drawing.set_tool(tool)
+            viewport = self._canvas.viewport
+            is_open = viewport and not self._overlay.partner_pane.point_at(position)
+            return self._press(viewport, event) if viewport and is_open else True
+        if is_left and self._overlay.partner_pane.title.contains(position):
+            self._partner.open_partner()
+        elif is_left and not tool and (place := self._overlay.place_at(position)):
+            self._tour.visit(place)
+        else:
+            self._grabbed = point
+        return True
+
+    def _match(self, position: QPointF, point: Point) -> None:
+        """Take a click as a matching point. A drag has only moved the slides."""
+        if (position - self._pressed_at).manhattanLength() < NEAR_PX / 2:
+            on_partner, side = self._overlay.partner_pane.point_at(position), self._partner.side
+            self._partner.match(1 - side if on_partner else side, on_partner or point)
+
     def _is_on_handle(self, viewport: Viewport, point: Point) -> bool:
         """Whether a point is at an end of a deposit's ruler that is on screen."""
         shown = not (self._canvas.choice.hidden or viewport.side_by_side)
         return shown and bool(self._deposits.end_at(point, NEAR_PX / viewport.zoom))
 
     def _move(self, viewport: Viewport, event: QMouseEvent) -> None:
-        self._position = QPointF(event.pos())
+        self._position = self._overlay.mouse = QPointF(event.pos())
         point = self._overlay.pointer = self._point_at(viewport, self._position)
         if self._has_press and point and self._grabbed:
             (x, y), (to_x, to_y) = viewport.centre, self._grabbed
             viewport.move_to((x + to_x - point[0], y + to_y - point[1]))
         elif self._has_press and point:
             (self._drawing.pointer or self._deposits).drag(point, NEAR_PX / viewport.zoom)
-        if self._has_press or viewport.side_by_side:
+        if self._has_press or viewport.side_by_side or viewport.is_halved:
             self._overlay.update()
         self._show_cursor()
         self._describing.start()
@@ -141,9 +176,14 @@ class Pointer(QObject):
         return True
 
     def _point_at(self, viewport: Viewport, position: QPointF) -> Point | None:
-        """The point of the slide at a position on screen. This also sets the pane that is there."""
+        """The point of the slide at a position on screen. This also sets the pane that is there.
+
+        In the partner's pane, it is the point at the same position of the open slide's.
+        """
         if not (self._has_press and self._pane):  # a drag stays with its first pane
-            self._pane = next((e for e in panes_of(viewport) if e.area.contains(position)), None)
+            partners = [Pane(area, "", None)] if (area := partner_area(viewport)) else []
+            panes = (*panes_of(viewport), *partners)
+            self._pane = next((each for each in panes if each.area.contains(position)), None)
         if self._pane is None:
             return None
         within = position - self._pane.area.topLeft()
@@ -153,9 +193,14 @@ class Pointer(QObject):
         shapes = Qt.CursorShape
         position, viewport, shape = self._position, self._canvas.viewport, shapes.ArrowCursor
         if position is not None and viewport and viewport.is_2d:
-            if (point := self._overlay.pointer) and self._is_on_handle(viewport, point):
+            partners, point = self._overlay.partner_pane, self._overlay.pointer
+            if point and self._is_on_handle(viewport, point) and not partners.point_at(position):
                 shape = shapes.SizeAllCursor
-            elif self._overlay.place_at(position) or self._overlay.finding_at(position):
+            elif (
+                partners.title.contains(position)
+                or self._overlay.place_at(position)
+                or self._overlay.finding_at(position)
+            ):
                 shape = shapes.PointingHandCursor
         self._area.setCursor(shapes.CrossCursor if self._drawing.tool else shape)
 

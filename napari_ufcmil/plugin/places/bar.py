@@ -16,6 +16,7 @@ from ..common.style import icon_button, set_primary
 from ..common.tasks import TaskManager
 from ..common.widgets import BOLD, GAP, ElidedLabel, checked_style, column, muted, tooltip
 from ..worklist.controller import WorklistController
+from .clusters import ClusterSearch
 from .strip import PlaceStrip, describe_place
 from .tour import Route, TourController
 
@@ -31,10 +32,12 @@ class PlacesBar(QWidget):
         tour: TourController,
         worklist: WorklistController,
         canvas: CanvasController,
+        clusters: ClusterSearch,
         tasks: TaskManager,
     ) -> None:
         super().__init__()
         self._tour, self._worklist, self._canvas = tour, worklist, canvas
+        self._clusters = clusters
         self.strip = PlaceStrip(tour, canvas, tasks)
         self.title, self.details = ElidedLabel(BOLD), muted(ElidedLabel())
         text = QWidget(minimumWidth=_TEXT_PX // 2, maximumWidth=_TEXT_PX)
@@ -105,12 +108,17 @@ class PlacesBar(QWidget):
         done = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
         if tour.route != Route.PLACES:
             return f"{count_with_noun(left, 'region')} to visit", tour.route
-        if not (result and result.complete) or (tour.busy and not tour.stops):
+        if self._clusters.busy:
+            return "Seeking stained clusters…", ""
+        if (stained := self._clusters.of(self._worklist.current)) == () and not tour.stops:
+            return "No stained cluster found", "Faint or single cells are not ruled out"
+        if not (stained or (result and result.complete)) or (tour.busy and not tour.stops):
             return "", done
         if left:
-            return describe_places(left), done or "Click a number, or press N"
+            title = f"{count_with_noun(left, 'stained cluster')} to check"
+            return title if stained else describe_places(left), done or "Click a number, or press N"
         if tour.stops:
             return "All places done", done
-        is_negative = ruling.outcome(result) == ruling.Outcome.NEGATIVE
+        is_negative = result and ruling.outcome(result) == ruling.Outcome.NEGATIVE
         other = "Other lesion" if self._worklist.review.marks_lesion else "Lesion"
         return describe_places(0), "" if is_negative else f"{other} is not ruled out"

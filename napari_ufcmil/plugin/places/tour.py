@@ -13,7 +13,7 @@ from psygnal import Signal
 from ...base.progress import Progress
 from ...reports.wording.findings import describe_deposit
 from ...results.proposals import propose_deposit
-from ...results.regions import Region, lower_regions, place_regions, uncertain_regions
+from ...results.regions import Region, RegionKind, lower_regions, place_regions, uncertain_regions
 from ...results.result import Result
 from ...results.taught import adopt_teaching
 from ...reviews.marks.findings import OUTSIDE, Deposit
@@ -30,6 +30,7 @@ from ..review.drawing import DrawingController
 from ..review.editor import ReviewEditor
 from ..review.nodes import NodeController
 from ..worklist.controller import WorklistController
+from .clusters import ClusterSearch
 
 # Regions other than places are listed up to this many, since a slide can have thousands.
 MOST_REGIONS = 500
@@ -68,7 +69,7 @@ class _Memory:
 
 
 class TourController:
-    """Lists the places of the result on screen, and takes the reader through them.
+    """Takes the reader through the places of the result on screen, or through stained clusters.
 
     Attributes:
         places: All places to check, whatever has become of them.
@@ -86,6 +87,7 @@ class TourController:
         editor: ReviewEditor,
         drawing: DrawingController,
         nodes: NodeController,
+        clusters: ClusterSearch,
         canvas: CanvasController,
         camera: CameraController,
         messages: Messages,
@@ -93,13 +95,14 @@ class TourController:
     ) -> None:
         self._worklist, self._editor, self._drawing = worklist, editor, drawing
         self._canvas, self._camera, self._messages = canvas, camera, messages
-        self._nodes = nodes
+        self._nodes, self._clusters = nodes, clusters
         self._runner = tasks.runner(self.changed.emit)
         self._settling = tasks.timer(self._follow_camera, _SETTLE_MS)
         self.current: Place | None = None
         self._memories: defaultdict[object, _Memory] = defaultdict(_Memory)
         self._clear()
         canvas.result_changed.connect(self._follow_result)
+        clusters.changed.connect(self._follow_result)
         canvas.moved.connect(self._settling.restart)
         tasks.reopened.connect(self._follow_result)
         worklist.slide_closing.connect(self._clear)
@@ -109,7 +112,7 @@ class TourController:
 
     @property
     def busy(self) -> bool:
-        return self._runner.busy
+        return self._runner.busy or self._clusters.busy
 
     @property
     def left(self) -> list[Place]:
@@ -184,17 +187,20 @@ class TourController:
             return [whole._replace(zoom=max(whole.zoom, finest))]
         return [whole, FlightStop(region.peak, finest)]
 
-    def decide(self, confirmed: bool, outside: bool = False) -> None:
-        """Confirm or reject the current stop, and go on. Its deposit may be `outside` any node."""
+    def decide(self, confirmed: bool, outside: bool = False) -> Deposit | None:
+        """Confirm or reject the current stop, and go on.
+
+        Returns the deposit that it has confirmed, which may be `outside` any node.
+        """
         named = self.current
         self._follow_camera()
         if self.current not in (named, None):  # the view has only just come to it
-            return
+            return None
         # A key that is pressed twice must not decide on a place that is not yet on screen.
         if (place := self.current) is None or self._canvas.flight.approaching:
             if self.left and place is None:
                 self._messages.mention("Go to a place first: click its number, or press N.")
-            return
+            return None
         deposit = self._proposal_for(place) if confirmed else None
         if deposit:
             deposit = next(
@@ -209,6 +215,7 @@ class TourController:
             self._set_current(None)
             if self.route == Route.PLACES:
                 self.finished.emit()
+        return deposit
 
     def reopen(self) -> None:
         """Take back the decision on the current stop."""
@@ -232,6 +239,10 @@ class TourController:
 
     def _proposal_for(self, place: Place) -> Deposit | None:
         own, region = self._canvas.model_result, place.region
+        if region.kind == RegionKind.STAINED:
+            if region.key not in self._proposals:
+                self._proposals[region.key] = Deposit.within(region.outline, region.key)
+            return self._nodes.located(self._proposals[region.key])
         result = self._canvas.taught or own if place.taught else own or self._canvas.taught
         if (
             result
@@ -261,18 +272,20 @@ class TourController:
     def _follow_result(self) -> None:
         canvas, route = self._canvas, self.route
         own, taught = canvas.model_result, canvas.taught
-        if (own, taught, route) == self._found_in:
+        stained = self._clusters.of(self._worklist.current) or ()
+        if (own, stained, taught, route) == self._found_in:
+            self.changed.emit()  # a search may have begun, or have found nothing
             return
-        if self._found_in[:1] != (own,):
+        if self._found_in[:2] != (own, stained):
             self._proposals = {}
-        self._found_in, known = (own, taught, route), set(self._proposals)
+        self._found_in, known = (own, stained, taught, route), set(self._proposals)
         corrects, marked = canvas.taught_corrects, self._worklist.review.marks_lesion
 
         def work(progress: Progress) -> Iterator[_Regions]:
             adopted = adopt_teaching(own, taught, marked) if own and taught and corrects else taught
-            return _find(own, adopted, route, known, progress)
+            return _find(own, stained, adopted, route, known, progress)
 
-        if own or taught:
+        if own or stained or taught:
             self._runner.start(work, self._take)
         else:
             self._runner.cancel()
@@ -347,7 +360,12 @@ class TourController:
 
 
 def _find(
-    own: Result | None, taught: Result | None, route: Route, proposed: set[str], progress: Progress
+    own: Result | None,
+    stained: Sequence[Region],
+    taught: Result | None,
+    route: Route,
+    proposed: set[str],
+    progress: Progress,
 ) -> Iterator[_Regions]:
     # The order of these must not change with every decision on them.
     shown, others = own or taught, []
@@ -357,7 +375,7 @@ def _find(
         yield _Regions(lower_regions(own, MOST_REGIONS))
         return
     after = place_regions(taught) if taught else None
-    regions = _Regions(place_regions(own) if own else (), after, others)
+    regions = _Regions(place_regions(own) if own else stained, after, others)
     for region in (*regions.own, *(regions.taught or ()), *others):
         progress("", 0, 0)  # raises if cancelled
         # These are cached, and then cost the main thread nothing.

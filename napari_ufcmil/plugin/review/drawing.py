@@ -14,15 +14,18 @@ from ...reviews.marks.findings import Deposit
 from ...reviews.marks.rulers import Ruler
 from ...reviews.marks.strokes import Stroke, StrokeKind
 from ...reviews.outlines.importing import read_strokes
+from ...reviews.review import Change, Review
 from ..canvas.controller import CanvasController
 from ..canvas.viewport import Point
 from ..common.keys import with_key
 from ..common.messages import Messages
+from ..partner.controller import PartnerController
 from ..worklist.controller import WorklistController
 from .editor import ReviewEditor
+from .nodes import NodeController
 from .pointer_tools import EditTool, FreehandTool, PointerTool, PolygonTool, RulerTool, enclosed
 
-EDIT, RULER, NODE, SPLIT = "edit", "ruler", "node", "split"
+EDIT, RULER, NODE, SPLIT, MATCH = "edit", "ruler", "node", "split", "match"
 _LEAST_NODE_PX = 8
 
 
@@ -30,21 +33,25 @@ class DrawingController:
     """Holds the active tool, and passes what is drawn with it on to the editor.
 
     Attributes:
-        tool: A `StrokeKind` of outline, `EDIT`, `RULER`, `NODE`, `SPLIT`, or None to pan.
+        tool: A `StrokeKind` of outline, `EDIT`, `RULER`, `NODE`, `SPLIT` or `MATCH`; None pans.
         pointer: What takes the mouse for that tool.
         polygons: Whether outlines are clicked corner by corner, and not drawn freehand.
     """
 
     changed = Signal()
+    drawn = Signal(object)  # with a new outline
 
     def __init__(
         self,
         worklist: WorklistController,
         editor: ReviewEditor,
+        nodes: NodeController,
+        partner: PartnerController,
         canvas: CanvasController,
         messages: Messages,
     ) -> None:
-        self._worklist, self._editor = worklist, editor
+        self._worklist, self._editor, self._nodes = worklist, editor, nodes
+        self._partner = partner
         self._canvas, self._messages = canvas, messages
         self.tool: str | None = None
         self.pointer: PointerTool | None = None
@@ -52,16 +59,19 @@ class DrawingController:
         self._redrawing: Region | None = None
         worklist.slide_closing.connect(lambda: self.set_tool(None))
         worklist.slide_changed.connect(self._follow_review)
+        partner.changed.connect(self._follow_partner)
 
     @property
     def outlining(self) -> bool:
-        return self.tool not in (None, RULER, NODE, SPLIT)
+        return self.tool not in (None, RULER, NODE, SPLIT, MATCH)
 
     def set_tool(self, tool: str | None) -> None:
         """Choose a tool. An outline that is under way is finished first."""
         if self.pointer:
             self.pointer.finish()
         slide = self._worklist.current
+        if tool == MATCH and not self._partner.two_panes:
+            tool = None
         if tool != StrokeKind.LESION:
             self._redrawing = None
         self.tool = tool if self._canvas.viewport and slide and slide.review_id else None
@@ -80,6 +90,9 @@ class DrawingController:
             self.pointer.delete()
 
     def undo(self) -> None:
+        if self.tool == MATCH:
+            self._partner.remove_last_match()
+            return
         self.set_tool(self.tool)  # an unfinished polygon is finished, and so is the step to undo
         self._editor.undo()
 
@@ -106,7 +119,7 @@ class DrawingController:
         """Take a ruler, or else the last one, as the size of a deposit."""
         slide, before = self._worklist.current, self._worklist.review
         if slide and (chosen := ruler or next(reversed(before.rulers), None)):
-            self._editor.edit(lambda review: node_edits.measuring_deposit(review, chosen))
+            self._edit_deposits(lambda review: node_edits.measuring_deposit(review, chosen))
             size = Deposit(chosen).describe_size(slide.scale)
             said = f"This is a new deposit of {size}."
             for old in set(before.deposits) - set(slide.review.deposits):
@@ -130,6 +143,8 @@ class DrawingController:
         self._editor.edit(lambda review: replace(review, pictures=review.pictures[:-1]))
 
     def _pointer_for(self, tool: str) -> PointerTool:
+        if tool == MATCH:  # its clicks go to the partner's controller
+            return PointerTool()
         if tool == RULER:
             return RulerTool(self.add_ruler)
         if tool == EDIT:
@@ -154,6 +169,7 @@ class DrawingController:
     def _add_stroke(self, kind: StrokeKind, points: list[Point]) -> None:
         if stroke := Stroke.around(kind, enclosed(points)):
             self._edit_strokes([stroke], [])
+            self.drawn.emit(stroke)
 
     def _edit_strokes(self, added: Sequence[Stroke], removed: Sequence[Stroke]) -> None:
         present, gone = set(self._worklist.review.strokes), set(removed)
@@ -161,8 +177,27 @@ class DrawingController:
         lesion = (each.shape for each in new if each.kind == StrokeKind.LESION)
         region = self._redrawing
         redrawn = region.wkt if region and any(map(region.outline.intersects, lesion)) else ""
+        slide = self._worklist.current
+        # Another stain has no nodes of its own, but shows those of its case.
+        of_nodes = bool(slide and slide.is_other_stain and self._nodes.counter.count.nodes)
         if new or removed:
-            self._editor.edit(lambda review: node_edits.redrawing(review, new, removed, redrawn))
+            self._edit_deposits(
+                lambda review: node_edits.redrawing(review, new, removed, redrawn, of_nodes)
+            )
+
+    def _edit_deposits(self, change: Change) -> None:
+        """Make a change that may add deposits, each of which is given its node."""
+
+        def locating(before: Review) -> Review:
+            after, known = change(before), {each.id for each in before.deposits}
+            located = (e if e.id in known else self._nodes.located(e) for e in after.deposits)
+            return replace(after, deposits=tuple(located))
+
+        self._editor.edit(locating)
+
+    def _follow_partner(self) -> None:
+        if self.tool == MATCH and not self._partner.two_panes:
+            self.set_tool(None)
 
     def _follow_review(self) -> None:
         if isinstance(self.pointer, EditTool):

@@ -36,6 +36,7 @@ class _UndoStep(NamedTuple):
     redo: Change
     undo: Change
     what: str
+    made_on: SlideView  # the open slide, which may have been the partner of the one that changed
 
     @property
     def marks_tissue(self) -> bool:
@@ -80,10 +81,14 @@ class ReviewEditor:
         given = self._worklist.review.verdict_among(classes)
         return tuple(dict.fromkeys((*classes.names, *([given] if given else []))))
 
-    def edit(self, change: Change) -> bool:
-        """Change the open slide's review, in a step that can be undone. Say whether it changed."""
-        if (slide := self._worklist.current) is None:
+    def edit(self, change: Change, other: SlideView | None = None) -> bool:
+        """Change the open slide's review, or an `other`'s, in a step that can be undone.
+
+        Returns whether it changed.
+        """
+        if (current := self._worklist.current) is None:
             return False
+        slide = other or current
         self.editing.emit(slide)
         before = slide.review
         if (after := change(before)) != before:
@@ -91,7 +96,8 @@ class ReviewEditor:
             changed = (
                 w for name, w in _NOUNS.items() if getattr(after, name) != getattr(before, name)
             )
-            self._done.append(_UndoStep(slide, slide.review_id, *changes, next(changed, "change")))
+            what = next(changed, "change")
+            self._done.append(_UndoStep(slide, slide.review_id, *changes, what, current))
             self._undone.clear()
         # A change that makes new ids must not run again, or its undo would miss them.
         self._apply(slide, lambda review: after if review == before else change(review))
@@ -101,7 +107,7 @@ class ReviewEditor:
         """Undo the last step. If that was on another slide, open it."""
         if self.can_undo:
             self._undone.append(step := self._done.pop())
-            self._worklist.select(step.slide.id)
+            self._worklist.select(step.made_on.id)
             self._apply(step.slide, step.undo)
             if step.marks_tissue:
                 self.mark_undone.emit()
@@ -110,7 +116,7 @@ class ReviewEditor:
     def redo(self) -> None:
         if self.can_redo:
             self._done.append(step := self._undone.pop())
-            self._worklist.select(step.slide.id)
+            self._worklist.select(step.made_on.id)
             self._apply(step.slide, step.redo)
 
     def set_verdict(self, verdict: str | None) -> None:

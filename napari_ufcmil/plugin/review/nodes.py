@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from psygnal import Signal
 
 from ...base.errors import UfcmilError, count_with_noun
 from ...base.progress import Progress
 from ...reviews.cases.counting import NodeCounter, ReadSlide
-from ...reviews.marks.findings import SlideNode, slide_nodes
-from ...reviews.review import Review
+from ...reviews.marks.findings import Deposit, SlideNode, node_holding, slide_nodes
 from ...worklist.node_search import FoundNodes, search_nodes
 from ...worklist.views import SlideView
 from ..common.messages import Messages
 from ..common.tasks import TaskManager
+from ..partner.controller import PartnerController
 from ..worklist.controller import WorklistController
 from .editor import ReviewEditor
 
@@ -32,21 +33,24 @@ class NodeController:
         self,
         worklist: WorklistController,
         editor: ReviewEditor,
+        partner: PartnerController,
         messages: Messages,
         tasks: TaskManager,
     ) -> None:
         self._worklist, self._editor, self._messages = worklist, editor, messages
+        self._partner = partner
         self._runner, self._again = tasks.runner(self._advance), tasks.runner(self._advance)
         self._found: dict[object, FoundNodes] = {}
         self._failed: set[object] = set()
         self._due: dict[SlideView, int | None] = {}  # to get their nodes as soon as these are found
         self._on_listed: Callable[[], object] | None = None
         self._counted: tuple[list[ReadSlide], NodeCounter] = [], NodeCounter([])
+        self._apart = NodeCounter([])
         self._case: list[SlideView] = []
         self._announced: object = None
         editor.editing.connect(self._list)
         worklist.slide_closing.connect(self._forget_requests)
-        for signal in (worklist.slide_changed, worklist.regrouped, tasks.reopened):
+        for signal in (worklist.slide_changed, worklist.regrouped, partner.changed, tasks.reopened):
             signal.connect(self._advance)
 
     @property
@@ -68,6 +72,29 @@ class NodeController:
     def nodes(self) -> tuple[SlideNode, ...]:
         """The nodes of the open slide."""
         return self.counter.slides[self.index].nodes if self._case else ()
+
+    def counter_of(self, slide: SlideView) -> tuple[NodeCounter, int]:
+        """A counter with any slide in it, and that slide's index there."""
+        if slide in self._case:
+            return self.counter, self._case.index(slide)
+        if [read := self._read(slide)] != self._apart.slides:
+            self._apart = NodeCounter([read])
+        return self._apart, 0
+
+    def located(self, deposit: Deposit) -> Deposit:
+        """A deposit of another stain, in the node that holds it on the aligned H&E.
+
+        If no node does, the reader must still say where it lies.
+        """
+        other, alignment = self._partner.slide, self._partner.alignment
+        if deposit.node or self.nodes or not (other and other in self._case and alignment):
+            return deposit
+        ends = np.reshape(deposit.ruler, (2, 2))
+        if not alignment.covers(ends).all():
+            return deposit
+        x0, y0, x1, y1 = alignment.to_moving(ends).ravel().tolist()
+        node = node_holding((x0, y0, x1, y1), self.counter.slides[self._case.index(other)].nodes)
+        return replace(deposit, node=node.ids[0]) if node else deposit
 
     def list_case(self, then: Callable[[], object]) -> None:
         """Put the proposed nodes of each slide of the open case into its review, and call back."""
@@ -117,9 +144,11 @@ class NodeController:
         if self._list_those_due():
             self._worklist.refresh()
         self._recount()
+        current = self._worklist.current
+        shown_by_stain = self._case if current and current.is_other_stain else ()
         waiting = (
             each
-            for each in (self._worklist.current, *self._due)
+            for each in (current, *self._due, self._partner.slide, *shown_by_stain)
             if each and self._is_proposed_for(each)
             if _key(each) not in self._found and _key(each) not in self._failed
         )
@@ -143,17 +172,15 @@ class NodeController:
         case = disclosure.open_case
         ids = case.slide_ids if case and current and current.id in case.slide_ids else ()
         self._case = [*filter(None, map(disclosure.slide, ids))] or [*filter(None, [current])]
-        slides = [
-            ReadSlide(each.name, each.digest, each.scale_for(review), review)
-            for each in self._case
-            for review in [self._with_proposed(each)]
-        ]
+        slides = [*map(self._read, self._case)]
         if slides != self._counted[0]:
             self._counted = slides, NodeCounter(slides)
 
-    def _with_proposed(self, slide: SlideView) -> Review:
+    def _read(self, slide: SlideView) -> ReadSlide:
+        """A slide with its review, and in that the nodes that are only proposed."""
         found = self._found.get(_key(slide)) if self._is_proposed_for(slide) else None
-        return slide.labelled(found.added_to(slide.review) if found else slide.review)
+        review = slide.labelled(found.added_to(slide.review) if found else slide.review)
+        return ReadSlide(slide.name, slide.digest, slide.scale_for(review), review)
 
     def _is_proposed_for(self, slide: SlideView) -> bool:
         review = slide.review

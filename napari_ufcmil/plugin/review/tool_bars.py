@@ -9,7 +9,7 @@ from ..common.keys import with_key
 from ..common.style import icon_button
 from ..common.widgets import checked_style, tool_row
 from ..worklist.controller import WorklistController
-from .drawing import EDIT, NODE, RULER, SPLIT, DrawingController
+from .drawing import EDIT, MATCH, NODE, RULER, SPLIT, DrawingController
 from .editor import ReviewEditor
 
 # Each tool's command, its icon, its label and its tooltip
@@ -25,6 +25,7 @@ _HINTS = {
     EDIT: "Click an outline. Then drag it or its points, or press Delete. Esc ends",
     NODE: "Drag around the node. It replaces any node that it covers. Esc ends",
     SPLIT: "Drag a line right across the node. Esc ends",
+    MATCH: "Click the same spot in both panes. Three pairs a piece are enough. Esc ends",
 }
 
 

@@ -1,0 +1,1 @@
+"""A second slide beside the open one, such as its immunostain."""
