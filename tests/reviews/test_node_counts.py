@@ -411,3 +411,22 @@ def test_a_scale_bar_has_its_stated_length():
     sketch = Sketch(np.asarray(Image.new("RGB", (1000, 500), "grey")), (0, 0, 8000, 4000))
     sketch.scale_bar(0.5)  # the picture is 4 mm wide, so its bar is 1 mm
     assert (np.asarray(sketch.image)[-12] == 0).all(-1).sum() == 250
+
+
+def test_an_outline_carried_from_a_stain_needs_no_second_measurement():
+    def outlined(node, mm):
+        x, y, right, _ = deposit(node, mm).ruler
+        return (Stroke.around(StrokeKind.LESION, shapely.box(x, y, right, y + 50)),)
+
+    def questions(strokes, on_stain, block=""):
+        he = slide("a", 2, verdict="tumour", strokes=strokes, block="A1")
+        node = he.sections[0].ids[0] if on_stain else OUTSIDE
+        stain = slide("b", 0, deposit(1, 1, node=node), stain="Cytokeratin", block=block)
+        return " ".join(counter(he, stain).open_questions())
+
+    assert questions(outlined(1, 1), 1) == questions(outlined(0, 1), 0) == ""
+    assert "a is called positive, and has no deposit" in questions((), 1)
+    assert "a is called positive, and has no deposit" in questions(outlined(1, 1), 1, "B1")
+    assert "marked in node 2 of a" in questions(outlined(2, 1), 1)
+    assert "marked in node 1 of a" in questions(outlined(1, 3), 1)
+    assert "outside the nodes of a" in questions(outlined(0, 1), 1)

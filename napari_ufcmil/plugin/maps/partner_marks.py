@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 import shapely
-from qtpy.QtCore import QLineF, QPointF, QRectF, Qt
+from qtpy.QtCore import QLineF, QPoint, QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QTransform
 from shapely.geometry.base import BaseGeometry
 
@@ -22,12 +22,12 @@ from ...reviews.review import Review
 from ...slide.alignment.mapping import Alignment
 from ...worklist.checklist import Place
 from ...worklist.pairs import carried
-from ..canvas.painting import Curves, on_screen, paint_tag, tag_box, thin_pen
+from ..canvas.painting import Curves, on_screen, paint_tag, thin_pen
 from ..common.style import GROUND
 from ..common.widgets import ACCENT_COLOUR
 
 _DASHES, _HALO = (5, 4), QColor(255, 255, 255, 200)
-_LONGEST_BAR_PX, _CROSS_PX = 110, 9
+_LONGEST_BAR_PX, _CROSS_PX, _TITLE_CORNER = 110, 9, QPoint(8, 54)
 
 
 def paint_others_marks(
@@ -72,13 +72,10 @@ def paint_matches(painter: QPainter, to_screen: QTransform, points: np.ndarray) 
 
 
 def paint_title(painter: QPainter, area: QRectF, text: str, colour: str) -> QRectF:
-    """Paint a pane's title at its lower edge, above the legend and the scale bar."""
-    text = painter.fontMetrics().elidedText(
-        text, Qt.TextElideMode.ElideMiddle, int(area.width()) - 40
-    )
-    box = tag_box(painter, QPointF(), text)
-    corner = QPointF(area.center().x() - box.width() / 2, area.bottom() - 3 * box.height() - 8)
-    return paint_tag(painter, corner, text, colour)
+    """Paint a pane's title in its top left corner, below the tools."""
+    room = int(area.width()) - 2 * _TITLE_CORNER.x() - 12
+    text = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, room)
+    return paint_tag(painter, area.topLeft() + QPointF(_TITLE_CORNER), text, colour)
 
 
 def paint_scale_bar(painter: QPainter, area: QRectF, screen_mpp: float) -> None:

@@ -196,7 +196,8 @@ class NodeCounter:
     def _has_unmeasured_outside(self, n: int) -> bool:
         """Whether lesion is marked outside a slide's nodes, where it has no deposit at all."""
         slide = self.slides[n]
-        if not slide.nodes or any(each.slide == n for each in self.count.outside):
+        measured_on = {each.slide for each in self.count.outside}
+        if not slide.nodes or measured_on & {n, *self._stains_of(n)}:
             return False
         known = [each.shape for each in slide.nodes] + [e.outline for e in slide.review.deposits]
         return any(
@@ -207,18 +208,29 @@ class NodeCounter:
         """Whether a slide is positive, shows nodes, and does not say where its tumour is."""
         slide = self.slides[n]
         shows_nodes = slide.nodes or n not in self.counted_slides
-        return bool(slide.review.is_positive and shows_nodes and not slide.review.deposits)
+        # An outline that was carried from a stain was measured there.
+        is_outlined = n in self.counted_slides and not self._marked[n].is_empty
+        slides = (n, *self._stains_of(n)) if is_outlined else (n,)
+        has_deposit = any(self.slides[each].review.deposits for each in slides)
+        return bool(slide.review.is_positive and shows_nodes and not has_deposit)
+
+    def _stains_of(self, n: int) -> list[int]:
+        """The other stains that may be of a slide's block. One without a block may be of any."""
+        block = normalise_name(self.slides[n].review.block)
+        return [
+            other
+            for other, (*_, review) in enumerate(self.slides)
+            if review.stain and (not block or normalise_name(review.block) in (block, ""))
+        ]
 
     def _is_unsettled(self, name: NodeName) -> bool:
         block = normalise_name(self.slides[name.slide].review.block)
-        # An immunostain without a block may show any node.
-        showing = [
+        of_block = (
             n
             for n, (*_, review) in enumerate(self.slides)
-            if n == name.slide
-            or (block and normalise_name(review.block) == block)
-            or (review.stain and not (block and review.block))
-        ]
+            if block and normalise_name(review.block) == block
+        )
+        showing = (name.slide, *of_block, *self._stains_of(name.slide))
         return name in self._unmeasured or any(
             not self.slides[n].review.verdict or self._lacks_deposit(n) for n in showing
         )
