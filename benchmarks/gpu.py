@@ -120,7 +120,7 @@ class Check:
             yield f"`{words[0]}` on {device}: {timing.seconds:.1f} s{share[0]}."
 
     def answers(self) -> Iterator[str]:
-        slide = write_scan(self.folder / "small.svs", self._regions, 1)
+        slide = self._small_slide
 
         def probabilities(name: str, device: torch.device, precision: str) -> np.ndarray:
             self._predict(slide, name, device, precision)
@@ -138,6 +138,8 @@ class Check:
         with busy(self.device) as share:
             ours = self._predict(slide, "large", self.device, self.precisions[-1])
         yield f"A 40x scan of {ours.patches:,} patches: {ours.seconds:.1f} s{share[0]}."
+        small = self._predict(self._small_slide, "small", self.device, self.precisions[-1])
+        yield f"One of {small.patches} patches takes {small.seconds:.1f} s, mostly to start."
         result, spec = self.folder / "large" / slide.stem, self._encoders["resnet18"]
         task = write_task(spec, slide, result, slice(None), str(self.device))
         with busy(self.device) as share:
@@ -167,6 +169,10 @@ class Check:
     @cached_property
     def _encoders(self) -> dict[str, EncoderSpec]:
         return {name: resolve_encoder(name, self._weights(name)) for name in ARCHITECTURES}
+
+    @cached_property
+    def _small_slide(self) -> Path:
+        return write_scan(self.folder / "small.svs", self._regions, 1)
 
     @cached_property
     def _regions(self) -> list[Image.Image]:
@@ -218,6 +224,9 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(UFCMIL_CACHE=str(Path(folder, "cache")), HF_HUB_OFFLINE="1")
+        # Without bytecode, compiling the imports would take most of each command's time.
+        if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+            os.environ["PYTHONPYCACHEPREFIX"] = str(Path(folder, "bytecode"))
         check = Check(device, Path(folder))
         for step in (check.tests, check.encoders, check.training, check.answers, check.whole_slide):
             say("", f"## {step.__name__.replace('_', ' ').capitalize()}", "")
