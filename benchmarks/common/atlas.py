@@ -92,10 +92,15 @@ def write_cohort(folder: Path, slides: Sequence[AtlasSlide]) -> None:
 
 def _outlines(path: Path) -> tuple[Outline, ...]:
     with open_slide(path) as slide:
-        size, per_um = slide.size, 1 / slide.mpp
+        size, mpp = slide.size, slide.mpp
     if path.stem in BIOPSIES:
         return (Outline(EPITHELIUM, shapely.box(0, 0, *size)),)
+    return read_outlines(OUTLINES / f"{path.stem}.geojson", mpp)
+
+
+def read_outlines(file: Path, mpp: float) -> tuple[Outline, ...]:
+    """Outlines that a file has in µm, in pixels of this size."""
     return tuple(
-        Outline(each.name, scale(repair_shape(each.shape), per_um, per_um, origin=(0, 0)))
-        for each in read_qupath(OUTLINES / f"{path.stem}.geojson")
+        Outline(each.name, scale(repair_shape(each.shape), 1 / mpp, 1 / mpp, origin=(0, 0)))
+        for each in read_qupath(file)
     )

@@ -33,9 +33,9 @@ from napari_ufcmil.model.included import LYMPH_NODE
 from napari_ufcmil.reviews.marks.strokes import StrokeKind
 from napari_ufcmil.slide.slide import open_slide
 
-MPP, HE, CK = 4, "a-he", "b-ck"
+MPP, HE, CK = 2.5, "a-he", "b-ck"
 # The centres of two brown discs on the H&E's pixels, and their diameters in µm
-DISCS = {(500, 700): 600, (800, 500): 120}
+DISCS = {(800, 1100): 600, (1300, 800): 120}
 LARGE, SMALL = DISCS
 
 
@@ -48,7 +48,7 @@ def on_stain(x, y):
 def pair(tmp_path_factory, public_data):
     folder = tmp_path_factory.mktemp("pair")
     with open_slide(public_data / "atlas" / "samples" / "node-with-histiocytes.tif") as slide:
-        pixels = slide.read_region(0, 0, MPP, (1180, 1230))
+        pixels = slide.read_region(0, 0, MPP, (1900, 1980))
     stains = rgb2hed(pixels).astype(np.float32) * (0.8, 0, 0)
     for (x, y), diameter in DISCS.items():
         stains[disk((y, x), diameter / MPP / 2)] = (0.01, 0, 0.1)
