@@ -38,7 +38,9 @@ def main() -> None:
     chosen = [next(each for each in slides if each.name == name) for name in (TAUGHT, *OTHERS)]
     seen = [teacher.score_slide(each.path, None, no_progress) for each in chosen]
     own, mpp = seen[0], seen[0].slide.mpp
-    strokes = [Stroke.around(StrokeKind.named(e.name), e.shape) for e in read_outlines(CARRIED, mpp)]
+    strokes = [
+        Stroke.around(StrokeKind.named(e.name), e.shape) for e in read_outlines(CARRIED, mpp)
+    ]
     geometry = SlideGeometry(own.slide.size, own.bag.tree[-1].size_base_px)
     lessons = [
         [teacher.examples_of(own, "", stroke_grid(each, False, geometry))]

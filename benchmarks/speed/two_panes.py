@@ -69,7 +69,8 @@ def measure(folder: Path, model: str) -> None:
             print(
                 f"{label} at {power}x: a frame takes {1000 * statistics.median(frames):.0f} ms, "
                 f"and 1 in 20 over {1000 * slow:.0f} ms."
-                + f" The stain is sharp in {sharp / PANS:.0%}." * bool(partner.slide)
+                + f" The stain is sharp in {sharp / PANS:.0%}."
+                * bool(partner.slide)
             )
 
     panel.ui.form.fill(Path(model), "auto")

@@ -11,14 +11,14 @@ from .common.keys import KEYS
 _MENUS = {
     "&File": """open_folder open_slide | load_cases load_results import_outlines Export
         | scale clear_cache | quit""",
-    "&View": """combined_map unsure_map probability_map hide side_by_side
+    "&View": """combined_map unsure_map probability_map hide side_by_side | Stain
         | fit zoom_in zoom_out rotate adjust | colleagues fold worklist napari""",
     "&Read": """next_place confirm confirm_outside reject redraw next_unseen Tour
         | Mark Nodes undo redo
         | diagnose sign_out next_slide previous_slide group | reader history compare consensus""",
-    "&Stain": "beside flip open_partner choose_partner | carry | match align_anew",
     "&Model": "model model_card analyse stop | learn learned | calibrate train audit",
     "&Help": "keys",
+    "Stain": "beside flip open_partner choose_partner | carry | match align_anew",
     "Tour": "route_places route_lower_scores route_doubt",
     "Mark": "lesion not_lesion ignore edit | ruler measure remove_ruler | picture remove_picture",
     "Nodes": "add_node split_node approve_nodes find_nodes",

@@ -195,14 +195,17 @@ def test_slides_that_do_not_align_are_matched_by_hand_and_stay_so(qtbot, panel, 
     assert f"Could not align {CK} with {HE}" in messages(panel)
     assert partner.alignment is None
     take_offer(panel, "Match points by hand")
+    for _ in range(3):
+        run(panel, "zoom_out")
     width, height = controllers.canvas.viewed.slide.size
     points = np.multiply([(0.3, 0.4), (0.7, 0.4), (0.5, 0.7)], (width, height))
+    shift = (990 + width / 2, 960 - height / 2)  # with a flip, to about the stain's middle
     for point in points:
         click(canvas, position(panel, 0, point))
-        click(canvas, position(panel, 1, point * (-1, 1) + (1000, 200)))
+        click(canvas, position(panel, 1, point * (-1, 1) + shift))
     press(panel, "Ctrl+Z")
     assert len(partner.matches) == 2
-    click(canvas, position(panel, 1, points[2] * (-1, 1) + (1000, 200)))
+    click(canvas, position(panel, 1, points[2] * (-1, 1) + shift))
     click(canvas, position(panel, 0, points[2]))
     settle(qtbot, panel)
     press(panel, "B")
@@ -212,7 +215,7 @@ def test_slides_that_do_not_align_are_matched_by_hand_and_stay_so(qtbot, panel, 
     press(panel, "B")
     settle(qtbot, panel)
     assert controllers.worklist.current.name == CK
-    assert partner.way_back.to_moving(np.array([100, 50]))[0] == pytest.approx((900, 250), abs=12)
+    assert partner.way_back.to_moving(np.zeros(2))[0] == pytest.approx(shift, abs=15)
     run(panel, "align_anew")
     settle(qtbot, panel)
     assert partner.alignment is None
