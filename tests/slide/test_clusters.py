@@ -1,6 +1,6 @@
 """Finding stained clusters in drawn tissue, at 1 µm/px unless a test says otherwise."""
 
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
@@ -108,6 +108,16 @@ def test_the_seams_of_tiles_and_the_edge_of_the_slide_change_nothing(tmp_path):
     assert found[0].outline.bounds[2] <= 1200
     assert found[0].stained_mm2 == pytest.approx(0.05, rel=0.04)
     assert sizes_px(found)[1] == pytest.approx(12, abs=4)
+
+
+@pytest.mark.parametrize(("mpp", "least"), [(1, 1.5), (2, 0.5), (3.9, 2.6)])
+def test_speckle_gives_valid_outlines_on_the_slide_in_order(tmp_path, mpp, least):
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(300, 300)), 2)
+    pixels = picture(size=(300, 300)) * np.exp(-DAB * (field > least * field.std())[..., None])
+    found = clusters_of(write_tiff(tmp_path / "slide.tiff", pixels.astype(np.uint8), mpp))
+    assert found
+    assert shapely.box(0, 0, 300, 300).covers(shapely.union_all([each.outline for each in found]))
+    assert all(a > b - 1e-6 for a, b in pairwise(sizes_px(found)))
 
 
 def test_ink_carbon_folds_blush_and_granules_are_left_out_but_not_a_cell_among_them(tmp_path):

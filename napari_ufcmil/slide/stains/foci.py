@@ -35,9 +35,9 @@ class StainedShapes(NamedTuple):
     shapes: np.ndarray
     stained_um2: np.ndarray
 
-    def united(self, progress: Progress, grid_um: float | None = None) -> "StainedShapes":
-        """The union of each group of shapes that touch."""
-        links = shapely.STRtree(self.shapes).query(self.shapes, "intersects")
+    def united(self, progress: Progress, grid_um: float = 0) -> "StainedShapes":
+        """The union of each group of shapes that touch, or might once they are put on a grid."""
+        links = _links(self.shapes, np.full(len(self.shapes), 2 * grid_um), np.maximum, progress)
         groups = with_progress(_groups(links, len(self.shapes)), progress, _STAGE)
         found = [
             (shapely.union_all(self.shapes[each], grid_size=grid_um), self.stained_um2[each].sum())
@@ -54,7 +54,8 @@ def places_of(
         [_tidied(p, holds_tissue) for p in with_progress(pieces.shapes, progress, _STAGE)]
     )
     necks = _necks(tidy, progress)
-    joined = StainedShapes(np.append(tidy, necks), np.pad(pieces.stained_um2, (0, len(necks))))
+    shapes = shapely.set_precision(np.append(tidy, necks), grid_um)
+    joined = StainedShapes(shapes, np.pad(pieces.stained_um2, (0, len(necks))))
     parts, stained_um2 = joined.united(progress, grid_um)
     share, lengths = _GAP_SHARE * _extents(parts), np.zeros(len(parts))
     in_focus = _links(parts, share, np.minimum, progress)
@@ -97,7 +98,8 @@ def _necks(pieces: np.ndarray, progress: Progress) -> np.ndarray:
     # A weight of 0 would mean that there is no link.
     graph = coo_array((gaps + 1, tuple(links)), (len(pieces),) * 2)
     lines = shapely.shortest_line(*pieces[np.array(minimum_spanning_tree(graph).nonzero())])
-    return shapely.buffer(lines[shapely.length(lines) > 0], _NECK_UM / 2, quad_segs=1)
+    necks = shapely.buffer(lines[shapely.length(lines) > 0], _NECK_UM / 2, quad_segs=1)
+    return shapely.intersection(necks, shapely.box(*shapely.total_bounds(pieces)))  # on the slide
 
 
 def _extents(shapes: np.ndarray) -> np.ndarray:
