@@ -86,7 +86,7 @@ def real(aligner: Aligner, _: argparse.Namespace) -> Iterator[str]:
 
 def copies(aligner: Aligner, options: argparse.Namespace) -> Iterator[str]:
     names = [n for n in aligner.slides if (n in DESIGN) == options.design and n != SEVERAL_SECTIONS]
-    medians, matched, far, foreign = [], [], [], []
+    medians, matched, far, foreign, back = [], [], [], [], []
     for number, name in enumerate(names):
         other = next(n for n in np.roll(names, -number) if aligner.case[n] != aligner.case[name])
         for turn, kind in enumerate((KINDS[0], KINDS[1 + number % 3])):
@@ -101,7 +101,11 @@ def copies(aligner: Aligner, options: argparse.Namespace) -> Iterator[str]:
                 continue
             foreign += list(found.inverted().covers(copy.foreign))
             pairs, mpp = copy.points, copy.mpp
-            if kind == "twice":  # only the way back has one right answer
+            if kind != "twice":
+                own = pairs[found.covers(pairs[:, :2]), :2]
+                there_and_back = np.hstack([found.to_moving(own), own])
+                back += list(errors_um(found.inverted(), there_and_back, aligner.mpp(name)) < 5)
+            else:  # only the way back has one right answer
                 found, pairs, mpp = found.inverted(), np.roll(pairs, 2, 1), aligner.mpp(name)
             errors, covered = errors_um(found, pairs, mpp), found.covers(pairs[:, :2])
             medians.append(np.median(errors))
@@ -115,7 +119,8 @@ def copies(aligner: Aligner, options: argparse.Namespace) -> Iterator[str]:
         f"{len(medians)} copies: {np.isinf(medians).sum()} refused, "
         f"{np.less_equal(medians, 25).sum()} within 25 µm, median {np.median(medians):.1f} µm. "
         f"On the aligned ones, {np.mean(matched):.1%} of points are called matched; of those, "
-        f"{np.mean(far):.1%} are over {FAR_UM} µm off. "
+        f"{np.mean(far):.1%} are over {FAR_UM} µm off, "
+        f"and {np.mean(back):.1%} come back within 5 µm. "
         f"Of the points on controls, {np.mean(foreign):.1%} are called matched."
     )
 

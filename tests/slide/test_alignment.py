@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from scipy import ndimage
 from support import ufcmil, write_tiff
@@ -111,6 +112,19 @@ def test_other_tissue_or_none_could_not_be_aligned(moving, cause, tmp_path):
         aligned(tmp_path, piece(0), moving)
 
 
+def test_a_damaged_tile_does_not_stop_it(tmp_path):
+    fixed = write_tiff(tmp_path / "a.tif", piece(0), MPP)
+    pixels = np.pad(piece(0, True), ((0, 900), (0, 900), (0, 0)), "edge")
+    moving = write_tiff(tmp_path / "b.tif", pixels, MPP, compression="zlib")
+    with tifffile.TiffFile(moving) as tiff:
+        last_tile = tiff.pages[0].dataoffsets[-1]
+    with moving.open("r+b") as file:
+        file.seek(last_tile)
+        file.write(bytes(20))
+    with open_slide(fixed) as first, open_slide(moving) as second:
+        np.testing.assert_allclose(align(first, second).to_moving([(60, 90)]), [(60, 90)], atol=1)
+
+
 def test_the_progress_callback_can_cancel(tmp_path):
     def cancel(stage, *_):
         if stage.startswith("Aligning"):
@@ -153,7 +167,7 @@ def test_the_command_carries_points_and_a_later_failure_leaves_nothing(lab, caps
 
     assert ufcmil("align", "he.tif", "other.tif", *arguments) == 2
     assert "could not align" in capsys.readouterr().err
-    assert not [path for path in (lab / "out").iterdir() if not path.name.startswith(".")]
+    assert not list((lab / "out").iterdir())
 
 
 def test_matches_align_what_could_not_be_aligned(lab):

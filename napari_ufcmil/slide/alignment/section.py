@@ -160,7 +160,7 @@ def read_picture(
 ) -> np.ndarray:
     """A box of a slide on white glass, with `cell_px` base pixels in each pixel."""
     progress("Reading the slides", 0, 0)
-    source = Overview(slide).coarsest_for(cell_px, progress)
+    source = Overview(slide).coarsest_for(cell_px, progress).tolerating_damage(WHITE)[0]
     shrunk = max(slide.size) / max(source.size)
     width, height = np.maximum(size // cell_px, 1).astype(int).tolist()
     x, y = corner / shrunk
