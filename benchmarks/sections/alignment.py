@@ -2,7 +2,8 @@
 
 The landmarks in landmarks.csv are model-labelled, from pictures of the two slides
 before any alignment. The method was designed on the real pairs, and on copies and unrelated pairs
-of the `DESIGN` slides. It was only measured on the other slides.
+of the `DESIGN` slides. The rule for pale stains came from copies of the other slides, with
+`--seed 1000`; the default seed was only measured.
 """
 
 import argparse
@@ -146,7 +147,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--design", action="store_true", help="use the slides it was designed on")
     parser.add_argument("--pairs", type=int, default=40, help="unrelated pairs of each kind")
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=2000)
     options = parser.parse_args()
     for part in options.parts:
         aligner = Aligner(options.atlas)

@@ -88,6 +88,13 @@ def test_the_halves_of_a_torn_piece_move_by_themselves(tmp_path):
     np.testing.assert_allclose(carried, [(110, 150), (310, 170)], atol=1)
 
 
+def test_a_counterstain_that_is_barely_darker_than_the_glass_is_enough(tmp_path):
+    faint = np.round(243 * (piece(0) / 243) ** 0.025).astype(np.uint8)
+    faint[70:80, 70:80] = 236, 232, 238
+    found = aligned(tmp_path, piece(0), faint[::-1])
+    np.testing.assert_allclose(found.to_moving([(60, 100)]), [(60, 60)], atol=1)
+
+
 def test_a_bend_is_followed(tmp_path):
     y, x, channel = np.indices((SIDE, SIDE, 3))
     where = y, x + 4 * np.sin(2 * np.pi * y / SIDE), channel

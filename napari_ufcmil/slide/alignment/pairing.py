@@ -212,7 +212,8 @@ class _Pairing:
             zone = piece.zone & (nearest_label(cells + 2 * rest) == 1)
             warp = PieceFitter(source, target, zone).refined(fit.warp)
         warp = warp.straightened(source.centres(cells))
-        return Pair(warp, fit.evidence, cells, _image(warp, cells, source, target))
+        image = _image(warp, cells, source, target)
+        return Pair(warp, fit.evidence, cells, image) if image.sum() > 1 else None
 
 
 def _unexplained(piece: PieceFitter, warp: Warp) -> np.ndarray:

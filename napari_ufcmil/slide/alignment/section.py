@@ -21,6 +21,8 @@ _UNSCANNED = 12
 _LEAST_DENSITY, _LEAST_COLOUR, _LEAST_ROUGHNESS = 0.025, 0.01, 0.01
 # Shares of the tissue's usual density: that of a halo at most, and that of solid tissue at least.
 _HALO, _SOLID = 0.15, 0.4
+# If a quarter of the tissue is paler than the first density, the second is enough for tissue.
+_PALE, _FAINTEST = 0.06, 0.009
 _LEVELS_AN_OCTAVE = 2
 # A piece has at least this share of all tissue, and this many cells.
 _LEAST_PIECE, _LEAST_CELLS = 0.004, 40
@@ -189,7 +191,7 @@ def level_of(step: float) -> int:
 
 def sample(planes: np.ndarray, points: np.ndarray, step: float) -> np.ndarray:
     """The planes' values at points `[..., 2]`. Beyond the picture, they stay as at its edge."""
-    # This takes a third of the time of SciPy's map_coordinates, which would be most of the work.
+    # SciPy's map_coordinates works out the weights again for each plane, which is slow.
     count, height, width = planes.shape
     x = (points[..., 0] / step - 0.5).clip(0, width - 1).astype(np.float32)
     y = (points[..., 1] / step - 0.5).clip(0, height - 1).astype(np.float32)
@@ -219,7 +221,11 @@ def _tissue(density: np.ndarray) -> np.ndarray:
     roughness, colour = _blurred(np.abs(most - smooth), 3), _blurred(most - least, 3)
     mask = (most > _LEAST_DENSITY) & ((roughness > _LEAST_ROUGHNESS) | (colour > _LEAST_COLOUR))
     if mask.any():  # dark tissue throws a smooth halo of its own colour on the glass
-        halo = _HALO * np.median(most[mask][::7])
+        pale, usual = np.percentile(most[mask][::7], (25, 50))
+        halo = _HALO * usual
         mask &= (most > halo) | (roughness > _HALO * halo)
+        if pale < _PALE and not mask.all():  # a weak counterstain barely differs from the glass
+            least_density = _FAINTEST + 2 * np.percentile(smooth[~mask][::7], 25)
+            mask |= (smooth > least_density) & (colour > _FAINTEST / 2)
     mask = ndimage.minimum_filter(ndimage.maximum_filter(mask, 3), 3)
     return _blurred(mask.astype(np.float32), 5) > 0.5
