@@ -27,6 +27,8 @@ from .panes import own_area, partner_area
 from .tissue_picture import TissuePicture
 
 _WARNING_COLOUR = "#8a5a00"
+# Points over the middle of the view, as shares of it. One alone could lie beside a speck of dust.
+_MIDDLE = np.reshape(np.mgrid[-2:3, -2:3].T, (-1, 2)) / 8
 
 
 class PartnerPane:
@@ -165,7 +167,7 @@ class PartnerPane:
         partner = self._partner
         if partner.alignment is None:
             return "aligning…" if partner.is_aligning else "not aligned"
-        is_matched = viewport.is_fitted or partner.alignment.covers(np.array(viewport.centre))[0]
+        is_matched = partner.alignment.covers(viewport.field().points(_MIDDLE)).mean() > 0.5
         return "" if is_matched else "this piece is not aligned"
 
     def _to_screen(self, area: QRectF) -> QTransform | None:

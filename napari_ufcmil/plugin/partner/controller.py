@@ -1,8 +1,10 @@
 """The controller of the partner: the slide that is shown beside the open one, and aligned to it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from psygnal import Signal
@@ -22,7 +24,13 @@ from ..common.messages import Messages
 from ..common.tasks import TaskManager
 from ..worklist.controller import WorklistController
 
-_Found = tuple[WholeSlide, WholeSlide] | Pairing
+
+class _Found(NamedTuple):
+    """Two open slides. Until the search `is_done`, their pairing has no alignment."""
+
+    sources: tuple[WholeSlide, WholeSlide]
+    pairing: Pairing
+    is_done: bool
 
 
 class PartnerController:
@@ -74,7 +82,7 @@ class PartnerController:
 
     @property
     def is_aligning(self) -> bool:
-        return bool(self._slides) and (self._runner.busy or not self._files)
+        return bool(self._slides) and not self._is_found
 
     @property
     def alignment(self) -> Alignment | None:
@@ -224,12 +232,10 @@ class PartnerController:
         self.changed.emit()
 
     def _take(self, found: _Found) -> None:
-        if isinstance(found, Pairing):
-            self._pairing, self._is_found = found, True
-            self.changed.emit()
+        self.sources, self._pairing, self._is_found = found
+        self.changed.emit()
+        if found.is_done:
             self.settled.emit()
-        else:
-            self.sources = found
 
     def _give_up(self, error: UfcmilError) -> None:
         if not self._is_found:
@@ -237,7 +243,7 @@ class PartnerController:
         self._messages.show_error(error)
 
     def _set_matches(self, matches: np.ndarray) -> None:
-        if self._pairing:
+        if self._pairing and self._is_found:
             self._pairing, self.clicked = self._pairing.with_matches(matches), None
             keep = partial(keep_alignment, self._pairing.kept, *self._files)
             self._saver.start(lambda _: keep(), None, self._messages.show_error)
@@ -245,16 +251,14 @@ class PartnerController:
 
 def _find(files: tuple[SlideFile, ...], anew: bool, progress: Progress) -> Iterator[_Found]:
     fixed, moving = files
-    first, second = (open_slide(each.path, each.mpp) for each in (fixed, moving))
-    yield first, second
-    slides = AlignedSlide.of(first, fixed.digest), AlignedSlide.of(second, moving.digest)
-    if not anew and (kept := kept_alignment(fixed, moving)):
-        yield Pairing(replace(kept, fixed=slides[0], moving=slides[1]))
+    sources = open_slide(fixed.path, fixed.mpp), open_slide(moving.path, moving.mpp)
+    slides = AlignedSlide.of(sources[0], fixed.digest), AlignedSlide.of(sources[1], moving.digest)
+    if not anew and (stored := kept_alignment(fixed, moving)):
+        yield _Found(sources, Pairing(replace(stored, fixed=slides[0], moving=slides[1])), True)
         return
-    try:
-        kept = KeptAlignment(*slides, align(first, second, progress))
-    except AlignmentError:
-        kept = KeptAlignment(*slides, None)
-    yield Pairing(kept)
+    yield _Found(sources, Pairing(kept := KeptAlignment(*slides, None)), False)
+    with suppress(AlignmentError):
+        kept = KeptAlignment(*slides, align(*sources, progress))
+    yield _Found(sources, Pairing(kept), True)
     if kept.automatic or anew:
         keep_alignment(kept, fixed, moving)
