@@ -414,9 +414,9 @@ def test_a_scale_bar_has_its_stated_length():
 
 
 def test_an_outline_carried_from_a_stain_needs_no_second_measurement():
-    def outlined(node, mm):
+    def outlined(node, mm, carried=True):
         x, y, right, _ = deposit(node, mm).ruler
-        return (Stroke.around(StrokeKind.LESION, shapely.box(x, y, right, y + 50)),)
+        return (Stroke(StrokeKind.LESION, shapely.box(x, y, right, y + 50).wkt, carried=carried),)
 
     def questions(strokes, on_stain, block=""):
         he = slide("a", 2, verdict="tumour", strokes=strokes, block="A1")
@@ -427,6 +427,7 @@ def test_an_outline_carried_from_a_stain_needs_no_second_measurement():
     assert questions(outlined(1, 1), 1) == questions(outlined(0, 1), 0) == ""
     assert "a is called positive, and has no deposit" in questions((), 1)
     assert "a is called positive, and has no deposit" in questions(outlined(1, 1), 1, "B1")
+    assert "outside the nodes of a" in questions(outlined(0, 1, carried=False), 0)
     assert "marked in node 2 of a" in questions(outlined(2, 1), 1)
     assert "marked in node 1 of a" in questions(outlined(1, 3), 1)
     assert "outside the nodes of a" in questions(outlined(0, 1), 1)

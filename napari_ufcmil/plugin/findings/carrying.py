@@ -1,5 +1,7 @@
 """The controller that carries an outline from another stain to the H&E beside it."""
 
+from dataclasses import replace
+
 from shapely.geometry.base import BaseGeometry
 
 from ...reviews.marks.findings import Deposit
@@ -20,8 +22,7 @@ _UNMATCHED = "This piece of tissue is not aligned with the H&E. Match points on 
 class Carrier:
     """Carries one outline at a time, when the reader asks for it.
 
-    On the H&E it is an outline like any other, and so teaches the model. It is no deposit there,
-    since its size was measured on the stain.
+    On the H&E it teaches the model like any outline, but is no deposit and settles no place.
     """
 
     def __init__(
@@ -70,7 +71,9 @@ class Carrier:
         there = carried(alignment, shape)
         if (stroke := Stroke.around(kind, there)) is None:
             self._messages.show(_UNMATCHED)
-        elif self._editor.edit(lambda review: review.drawing([stroke]), target):
+        elif self._editor.edit(
+            lambda review: review.drawing([replace(stroke, carried=True)]), target
+        ):
             undo = ("Undo", self._editor.undo)
             self._messages.mention(f"The outline is now on {target.name} too.", undo)
         else:

@@ -143,8 +143,7 @@ class PartnerPane:
         near = own_area(viewport).adjusted(-reach, -reach, reach, reach)
         places = marks.carried_places(alignment, in_view(tour.stops, tour.current, own, near))
         current = next((each for each in places if places[each] == tour.current), None)
-        # A confirmed or proposed deposit has its own line here.
-        outlined = {each.region.key for each in places if each != current or tour.proposed}
+        outlined = {each.region.key for each in places}  # a solid line would be this slide's own
         labels = [box for box, _ in tags]
         badges = paint_places(
             painter, to_screen, area, [*places], current, slide.scale, outlined, labels

@@ -196,8 +196,7 @@ class NodeCounter:
     def _has_unmeasured_outside(self, n: int) -> bool:
         """Whether lesion is marked outside a slide's nodes, where it has no deposit at all."""
         slide = self.slides[n]
-        measured_on = {each.slide for each in self.count.outside}
-        if not slide.nodes or measured_on & {n, *self._stains_of(n)}:
+        if not slide.nodes or any(e.slide in self._measured_on(n) for e in self.count.outside):
             return False
         known = [each.shape for each in slide.nodes] + [e.outline for e in slide.review.deposits]
         return any(
@@ -208,11 +207,14 @@ class NodeCounter:
         """Whether a slide is positive, shows nodes, and does not say where its tumour is."""
         slide = self.slides[n]
         shows_nodes = slide.nodes or n not in self.counted_slides
-        # An outline that was carried from a stain was measured there.
-        is_outlined = n in self.counted_slides and not self._marked[n].is_empty
-        slides = (n, *self._stains_of(n)) if is_outlined else (n,)
-        has_deposit = any(self.slides[each].review.deposits for each in slides)
+        has_deposit = any(self.slides[each].review.deposits for each in self._measured_on(n))
         return bool(slide.review.is_positive and shows_nodes and not has_deposit)
+
+    def _measured_on(self, n: int) -> list[int]:
+        """A slide, and the stains from which its outlines of lesion may have been carried."""
+        strokes = self.slides[n].review.strokes if n in self.counted_slides else ()
+        has_carried = any(each.carried and each.kind == StrokeKind.LESION for each in strokes)
+        return [n, *self._stains_of(n)] if has_carried else [n]
 
     def _stains_of(self, n: int) -> list[int]:
         """The other stains that may be of a slide's block. One without a block may be of any."""

@@ -6,12 +6,14 @@ from enum import StrEnum
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from ...results.regions import Region
+from ...results.regions import Region, RegionKind
 from .strokes import Stroke, StrokeKind, areas
 
 # A region is rejected only if this much of it is, since the rest could hold lesion. An outline that
 # is drawn by hand cuts the corners of its patches.
 _REJECTED_SHARE = 0.8
+# Less of a stained cluster is outlined as an example to carry, and must not pass for its size.
+_OUTLINED_SHARE = 0.8
 
 
 class Decision(StrEnum):
@@ -40,11 +42,15 @@ class Shapes:
 
 
 class Decisions:
-    """The decisions on `regions`, by their WKT, together with a reader's own outlines."""
+    """The decisions on `regions`, by their WKT, together with a reader's own outlines.
+
+    An outline that was carried from another stain decides nothing, since a place may be far larger.
+    """
 
     def __init__(self, regions: Mapping[str, bool], strokes: Sequence[Stroke]) -> None:
         self._exact = regions
-        drawn = {kind: [*shapely.get_parts(area)] for kind, area in areas(strokes).items()}
+        own = areas(each for each in strokes if not each.carried)
+        drawn = {kind: [*shapely.get_parts(area)] for kind, area in own.items()}
         confirmed, rejected = (
             [shapely.from_wkt(wkt) for wkt, yes in regions.items() if yes == wanted]
             for wanted in (True, False)
@@ -56,7 +62,8 @@ class Decisions:
         exact, shape = self._exact.get(region.wkt), region.outline
         if exact or (exact is None and self._confirmed.overlap(shape)):
             return Decision.CONFIRMED
-        if self._outlined.overlap(shape):
+        is_sample = exact is None and region.kind == RegionKind.STAINED
+        if self._outlined.overlap(shape) > _OUTLINED_SHARE * is_sample:
             return Decision.REDRAWN
         rejected = exact is False or self.rejected.overlap(shape) >= _REJECTED_SHARE
         return Decision.REJECTED if rejected else Decision.OPEN

@@ -54,11 +54,15 @@ COLOURS = {
 
 @dataclass(frozen=True)
 class Stroke:
-    """One outline, as WKT in base pixels. `name` is its class in the file that it came from."""
+    """One outline, as WKT in base pixels. `name` is its class in the file that it came from.
+
+    One that was `carried` from another stain was drawn and measured there.
+    """
 
     kind: StrokeKind
     wkt: str
     name: str = ""
+    carried: bool = False
 
     @classmethod
     def around(cls, kind: StrokeKind, shape: BaseGeometry, name: str = "") -> "Stroke | None":
