@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, sparse
 
-from .section import Section, level_of, sample, step_of
+from .section import SectionImage, level_of, sample, step_of
 from .warp import Warp, bumps, scale_of, transformed
 
 # In a trial, a piece is first seen this many pixels across, and then twice as many at each stage.
@@ -40,7 +40,7 @@ class Fit(NamedTuple):
 class PieceFitter:
     """Fits the tissue in a `zone` of the source's cells, which includes the glass around it."""
 
-    def __init__(self, source: Section, target: Section, zone: np.ndarray) -> None:
+    def __init__(self, source: SectionImage, target: SectionImage, zone: np.ndarray) -> None:
         self.source, self.target, self.zone = source, target, zone
         self.cells = zone & source.cells
         self.tissue = source.centres(self.cells)

@@ -15,7 +15,7 @@ from scipy import ndimage
 from ...base.progress import Progress
 from .fitting import Fit, PieceFitter
 from .search import STAGE, Discs, Likenesses, as_points
-from .section import Section, nearest_label
+from .section import SectionImage, nearest_label
 from .warp import Warp, is_flip, scale_of
 
 # The evidence that a fit needs: by itself; at the scale that the files state; at the scale and
@@ -66,7 +66,7 @@ class _Piece:
         return max((fit.evidence for fit in self.fits), default=0)
 
 
-def pair_pieces(fixed: Section, moving: Section, progress: Progress) -> list[Pair]:
+def pair_pieces(fixed: SectionImage, moving: SectionImage, progress: Progress) -> list[Pair]:
     """The pieces that are surely on both sections, with warps from fixed to moving."""
     for swapped, likenesses in _searches(fixed, moving, progress):
         sections = (moving, fixed) if swapped else (fixed, moving)
@@ -79,7 +79,7 @@ def pair_pieces(fixed: Section, moving: Section, progress: Progress) -> list[Pai
 
 
 def _searches(
-    fixed: Section, moving: Section, progress: Progress
+    fixed: SectionImage, moving: SectionImage, progress: Progress
 ) -> Iterator[tuple[bool, Likenesses]]:
     """Each attempt in turn: whether it looks for the moving section on the fixed, and its leads."""
     likenesses = Likenesses.everywhere(fixed, moving, progress)
@@ -97,7 +97,7 @@ class _Pairing:
     """Finds the source's pieces on the target."""
 
     def __init__(
-        self, source: Section, target: Section, likenesses: Likenesses, progress: Progress
+        self, source: SectionImage, target: SectionImage, likenesses: Likenesses, progress: Progress
     ) -> None:
         self.source, self.target, self.progress = source, target, progress
         self.likenesses = likenesses
@@ -229,7 +229,7 @@ def _unexplained(piece: PieceFitter, warp: Warp) -> np.ndarray:
     return ndimage.binary_dilation(parts, iterations=3, mask=wrong)
 
 
-def _image(warp: Warp, cells: np.ndarray, source: Section, target: Section) -> np.ndarray:
+def _image(warp: Warp, cells: np.ndarray, source: SectionImage, target: SectionImage) -> np.ndarray:
     """The target's cells of tissue on which these cells of the source land."""
     moved, points = warp(source.centres(cells)), target.centres(target.cells)
     margin = 2 * target.CELL * max(scale_of(warp.matrix), 1)

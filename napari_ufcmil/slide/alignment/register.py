@@ -8,7 +8,7 @@ from ...base.progress import Progress, no_progress
 from ..slide import WholeSlide
 from .mapping import Alignment, PieceMap
 from .pairing import Pair, pair_pieces
-from .section import Section, nearest_label
+from .section import SectionImage, nearest_label
 from .warp import Warp
 
 _WAY_OUT = "Check that they are sections of one block. If they are, match points by hand."
@@ -21,7 +21,7 @@ class AlignmentError(UfcmilError):
 def align(fixed: WholeSlide, moving: WholeSlide, progress: Progress = no_progress) -> Alignment:
     """Find each piece of tissue of one slide on the other. The slides need state no scale."""
     start = f"{fixed.path} and {moving.path}: could not align them"
-    first, second = Section.read(fixed, progress), Section.read(moving, progress)
+    first, second = SectionImage.read(fixed, progress), SectionImage.read(moving, progress)
     for slide, section in ((fixed, first), (moving, second)):
         if not section.pieces_of(section.cells).any():
             raise AlignmentError(f"{start}: no tissue was found on {slide.path.name}. {_WAY_OUT}")
@@ -33,7 +33,9 @@ def align(fixed: WholeSlide, moving: WholeSlide, progress: Progress = no_progres
     raise AlignmentError(f"{start}: no tissue is surely the same on both. {_WAY_OUT}")
 
 
-def align_sections(fixed: Section, moving: Section, progress: Progress) -> Alignment | None:
+def align_sections(
+    fixed: SectionImage, moving: SectionImage, progress: Progress
+) -> Alignment | None:
     if not (pairs := pair_pieces(fixed, moving, progress)):
         return None
     warps = [pair.warp.between(fixed.to_base, moving.to_base) for pair in pairs]
@@ -42,7 +44,7 @@ def align_sections(fixed: Section, moving: Section, progress: Progress) -> Align
     return Alignment(tuple(warps), on_fixed, on_moving)
 
 
-def _piece_map(section: Section, pairs: list[Pair], warps: list[Warp]) -> PieceMap:
+def _piece_map(section: SectionImage, pairs: list[Pair], warps: list[Warp]) -> PieceMap:
     """Number a section's cells. Each unmatched piece adds the warp of its neighbour to `warps`."""
     labels = np.zeros(section.cells.shape, np.int16)
     for number, pair in reversed(list(enumerate(pairs, 1))):

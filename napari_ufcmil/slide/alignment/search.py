@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft
 
 from ...base.progress import Progress
-from .section import Section, level_of, sample, step_of
+from .section import SectionImage, level_of, sample, step_of
 from .warp import fit_similarity
 
 STAGE = "Aligning the slides"
@@ -36,7 +36,7 @@ class Discs:
     @classmethod
     def cover(
         cls,
-        section: Section,
+        section: SectionImage,
         radii: np.ndarray,
         most: int,
         dense: bool,
@@ -75,7 +75,7 @@ class Likenesses:
     weight: np.ndarray
 
     @classmethod
-    def everywhere(cls, source: Section, target: Section, progress: Progress) -> Self:
+    def everywhere(cls, source: SectionImage, target: SectionImage, progress: Progress) -> Self:
         """Look for some discs of each section all over the other, at any scale."""
         found = []
         for one, other in ((source, target), (target, source)):
@@ -85,7 +85,7 @@ class Likenesses:
         return found[0] + found[1].inverted()
 
     @classmethod
-    def within(cls, part: Section, whole: Section, progress: Progress) -> Self:
+    def within(cls, part: SectionImage, whole: SectionImage, progress: Progress) -> Self:
         """Look for the texture of smaller discs, as where one section is a part of the other."""
         few = Discs.cover(part, part.area**0.5 * _PART_RADII, 24, dense=False, fine=True)
         many = Discs.cover(whole, whole.area**0.5 * _WHOLE_RADII, 10000, dense=True, fine=True)
@@ -162,7 +162,7 @@ def _thinned(points: np.ndarray, spacing: float) -> np.ndarray:
     return x + 1j * y
 
 
-def _looks(section: Section, centres: np.ndarray, radius: float, fine: bool) -> np.ndarray:
+def _looks(section: SectionImage, centres: np.ndarray, radius: float, fine: bool) -> np.ndarray:
     """`[N, 2, harmonics]`: the outline and the texture in each disc, of length 1 together."""
     level = level_of(radius / _PIXELS_A_RADIUS)
     points = as_points(centres[:, None, None] + radius * _RINGS[:, None] * _CIRCLE)

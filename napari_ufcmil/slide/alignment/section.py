@@ -31,7 +31,7 @@ _FRINGE_CELLS = 5
 _FLAT = np.array([0.03, 0.02], np.float32)[:, None, None]
 
 
-class Section:
+class SectionImage:
     """One slide's tissue.
 
     Attributes:
