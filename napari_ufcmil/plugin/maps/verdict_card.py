@@ -116,7 +116,7 @@ class VerdictCard(Card):
         self._rate = row(label, self.alpha, stretch=self.alpha)
         self._controls = row(self._rate, self.model_button, stretch=self._rate)
         self.correct_stain = button(
-            "It is H&&E", partial(editor.set_stain, HAEMATOXYLIN_EOSIN), "Correct the slide's stain"
+            "It is H&E", partial(editor.set_stain, HAEMATOXYLIN_EOSIN), "Correct the slide's stain"
         )
         texts = (self.verdict, self.confidence, self.warnings, self.promise)
         self.add(*texts, self.correct_stain, self._controls)

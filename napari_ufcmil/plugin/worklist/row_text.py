@@ -105,10 +105,10 @@ def case_text(case: CaseView, analysis: AnalysisQueue) -> RowText:
 
 
 def badge_without_result(slide: SlideView, analysis: AnalysisQueue) -> Badge:
-    if slide.is_other_stain and (slide.is_set_aside or not (analysis.model or slide.error)):
-        return Badge(stain_label(slide.stain), _STAIN_COLOURS)
     if slide.error:
         return Badge(_FAILURES.get(slide.error.status, "Failed"), FAILED_COLOURS)
+    if slide.is_set_aside or (slide.is_other_stain and not analysis.model):
+        return Badge(stain_label(slide.stain), _STAIN_COLOURS)
     if slide.id == analysis.analysing:
         return Badge("Analysing…")
     return _waiting(analysis, slide.is_loading)

@@ -77,8 +77,9 @@ class AnalysisBar(QWidget):
         slides = self._worklist.disclosure.slides
         analysed = sum(slide.is_analysed for slide in slides)
         reviewed = sum(slide.review.state == ReviewState.REVIEWED for slide in slides)
-        self._all_analysed = analysed == len(slides)
-        counts = f"{analysed} of {len(slides)} analysed, {reviewed} read"
+        to_score = sum(not slide.is_set_aside for slide in slides)
+        self._all_analysed = analysed == to_score
+        counts = f"{analysed} of {to_score} analysed, {reviewed} read"
         self.counts.show_text(counts if slides else "")
         self._refresh()
 
