@@ -16,6 +16,7 @@ nav:
       - viewer.md
       - cases.md
       - nodes.md
+      - stains.md
       - guarantees.md
   - For the researcher:
       - training.md

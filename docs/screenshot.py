@@ -26,6 +26,7 @@ from napari_ufcmil.slide.generated import generate_slide
 DOCS = Path(__file__).resolve().parent
 PATIENTS, LESIONS = 24, (2, 0, 1, 0, 0, 1, 0, 2)
 DEPOSIT = 6  # the index of a place with doubt around it
+CLUSTER = 9  # the number of a stained cluster that the H&E has too
 VEINS = (13, 14)  # the numbers of the places in veins that a node's outline takes in
 PLOTS, PLOT_HEIGHT_PX = ("roc", "confusion", "promised-against-observed-coverage"), 300
 
@@ -70,6 +71,7 @@ def draw_viewer(slides: Path, atlas: Path) -> None:
     wait(500)
     panel.controllers.worklist.set_reader("reader")
     draw_nodes(panel, slides.with_name("nodes"), atlas)
+    draw_stain(panel, slides.with_name("stain"), atlas)
     for number, lesions in enumerate(LESIONS):
         generate_slide(1000 + number, lesions).save(slides / f"generated-{number}.ome.tiff")
     panel.controllers.opener.open(slides)
@@ -135,6 +137,24 @@ def draw_signing_out(panel) -> None:
     write_report(report := worklist.current.path.with_name("report.pdf"))
     command = ["pdftoppm", "-r", "96", "-jpeg", "-singlefile", report, DOCS / "case-report"]
     subprocess.run(command, check=True)
+
+
+def draw_stain(panel, slides: Path, atlas: Path) -> None:
+    """Save an H&E beside its CK7, at a stained cluster."""
+    slides.mkdir()
+    for name in ("slides/adenosquamous.tif", "stains/adenosquamous-ck7.tif"):
+        shutil.copy(atlas / name, slides)
+    controllers = panel.controllers
+    controllers.opener.open(slides)
+    settle(panel)
+    listed = controllers.worklist.disclosure.slides
+    controllers.editor.set_patient(listed, "Example")
+    controllers.worklist.select(next(each.id for each in listed if each.is_other_stain))
+    settle(panel)
+    panel.ui.tools.partner.toggle()
+    settle(panel)
+    controllers.tour.visit_number(CLUSTER)
+    save_window(panel, "stain.jpg")
 
 
 def draw_calibrating(panel, slides: Path) -> None:

@@ -64,6 +64,9 @@ def lab(tmp_path, monkeypatch, model_file, camelyon):  # noqa: F811
     shutil.copytree("slides", "ATLAS/slides")
     Path("annotations/1.xml").write_text(outline((128, 0, 256, 128)))
     write_tiff(Path("new-slides/case-1.tiff"), slide_pixels("tumour", 300))
+    for name, is_stain in (("he", False), ("ck", True)):
+        write_tiff(Path(f"{name}.tiff"), piece(0, is_stain), 8)
+    Path("points.csv").write_text("x,y\n100,100")
     write_patches(Path("patches"))
     write_dzi(Path("venous-invasion/HE.dzi"), slide_pixels())  # in place of its clone
     write_trident(Path("new-features"), "case-1", 99)
