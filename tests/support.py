@@ -3,6 +3,7 @@
 import csv
 import zlib
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pydicom
@@ -11,6 +12,7 @@ import torch
 from openslide import ImageSlide
 from openslide.deepzoom import DeepZoomGenerator
 from PIL import Image, ImageCms
+from scipy import ndimage
 
 from napari_ufcmil import cli
 from napari_ufcmil.base.files import file_sha256
@@ -295,3 +297,25 @@ def write_with_result(path, slide_p):
     record = SlideRecord(str(path), file_sha256(path), (512, 384), 0.5)
     write_result(path.with_suffix(""), hand_made_result(lesion, slide_p, record))
     return path
+
+
+PIECE_PX = 160
+# Optical densities in red, green and blue.
+HAEMATOXYLIN, EOSIN, BROWN = np.array([[0.65, 0.7, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+
+
+@cache
+def tissue_piece(seed, immunostain=False):
+    """A ragged piece of tissue. As an immunostain, it has no eosin and has brown patches."""
+    rng = np.random.default_rng(seed)
+
+    def noise(grain):
+        field = ndimage.gaussian_filter(rng.normal(size=(PIECE_PX, PIECE_PX)), grain)
+        return field[..., None] / field.std()
+
+    inside = np.hypot(*np.indices((PIECE_PX, PIECE_PX, 1))[:2] - PIECE_PX / 2) + 7 * noise(9) < 55
+    nuclei = np.exp(0.3 * (noise(1) + noise(2.5) + noise(6)))
+    density = 0.6 * nuclei * HAEMATOXYLIN + 0.4 * EOSIN
+    if immunostain:
+        density = 0.25 * nuclei * HAEMATOXYLIN + (noise(5) > 1.2) * BROWN
+    return (243 * np.exp(-density * inside)).astype(np.uint8)

@@ -170,7 +170,7 @@ def _partner(controllers: Controllers, ui: WindowLayout) -> Commands:
         "carry": Command("Carry the outline to the H&&E", carrier.carry, lambda: carrier.can_carry),
         "match": Command("Match points by hand", bar.toggle_matching, lambda: partner.slide),
         "align_anew": Command(
-            "Align anew, without my points", partner.align_anew, lambda: partner.slide
+            "Align anew, without matching points", partner.align_anew, lambda: partner.slide
         ),
     }
 

@@ -10,6 +10,7 @@ from .common.messages import Messages
 from .common.tasks import TaskManager
 from .findings.carrying import Carrier
 from .findings.deposits import DepositController
+from .findings.placing import DepositPlacer
 from .partner.controller import PartnerController
 from .places.clusters import ClusterSearch
 from .places.tour import TourController
@@ -54,6 +55,7 @@ class Controllers:
         )
         self.deposits = DepositController(worklist, editor, tour)
         self.carrier = Carrier(worklist, partner, editor, drawing, tour, messages)
+        self.placer = DepositPlacer(worklist, partner, nodes, editor, messages)
         self.trail = TrailController(worklist, canvas, camera, tour, nodes, messages, tasks)
         self.teaching = TeachingController(
             worklist, analysis, editor, drawing, tour, canvas, messages, tasks

@@ -137,7 +137,7 @@ class WindowLayout:
             controllers.tasks,
         )
         hint = "Confirm it, and put its outline on the H&E, where it teaches the model"
-        self.carry = icon_button("transfer_left", hint, controllers.carrier.carry, "Carry  C")
+        self.carry = icon_button("transfer_left", hint, controllers.carrier.carry_place, "Carry  C")
         self.carry.hide()
         self.places.layout().insertWidget(
             self.places.layout().indexOf(self.places.reject), self.carry

@@ -53,11 +53,11 @@ class PartnerBar(QWidget):
         self._drawing.toggle_tool(MATCH)
 
     def choose(self, two_panes: bool = True, always_ask: bool = False) -> None:
-        """Show the one likely partner, or else ask which slide it is."""
+        """Show the case's one likely partner, or else ask which slide it is."""
         if (current := self._worklist.current) is None:
             return
         slides = possible_partners(current, self._worklist.disclosure.slides)
-        if len(self._likely) == 1 and not always_ask:
+        if len(self._likely) == 1 and current.patient and not always_ask:
             self._partner.show(self._likely[0], two_panes)
         elif slides:
             self._ask(current, slides, two_panes)

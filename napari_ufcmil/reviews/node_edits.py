@@ -108,20 +108,22 @@ def redrawing(
     added: Sequence[Stroke],
     removed: Sequence[Stroke] = (),
     region: str = "",
-    of_nodes: bool = False,
+    on_stain: bool = False,
 ) -> Review:
     """Add and remove outlines, and have the deposits follow them.
 
     They replace the decision on a `region`, given as WKT. An outline of lesion becomes a deposit if
-    the slide has nodes or is `of_nodes`, or if it replaces one. Elsewhere it may only be an example
-    for the model.
+    the slide has nodes or if it replaces one. Elsewhere it may only be an example for the model. So
+    it is `on_stain`, where it is drawn to be carried, and must not pass for its cluster's size.
     """
-    review = (before.deciding(region, None) if region else before).drawing(added, removed)
+    review = before.deciding(region, False if on_stain else None) if region else before
+    review = review.drawing(added, removed)
     lost = [each for each in before.deposits if each not in review.deposits]
-    for stroke in added:
+    is_measured = region or lost or (review.sections and not on_stain)
+    for stroke in (each for each in added if not each.carried):
         if stroke.kind == StrokeKind.NOT_LESION:
             review = _trimming_deposits(review, stroke.shape)
-        elif stroke.kind == StrokeKind.LESION and (review.sections or of_nodes or region or lost):
+        elif stroke.kind == StrokeKind.LESION and is_measured:
             review = _outlining_deposit(review, stroke, lost)
     return review
 

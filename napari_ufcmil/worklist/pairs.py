@@ -22,8 +22,8 @@ from ..slide.alignment.storage import (
 )
 from .views import SlideView
 
-# One pair of points says nothing of the rotation.
-LEAST_MATCHES = 2
+# Matching points that lie closer together say nothing of the rotation.
+_LEAST_SPREAD_UM = 150
 
 
 def possible_partners(slide: SlideView, slides: Sequence[SlideView]) -> list[SlideView]:
@@ -71,7 +71,11 @@ class Pairing:
 
     @property
     def is_aligned(self) -> bool:
-        return self.kept.automatic is not None or len(self.kept.matches) >= LEAST_MATCHES
+        if self.kept.automatic or not len(self.kept.matches):
+            return self.kept.automatic is not None
+        spreads = np.linalg.norm(np.ptp(self.kept.matches, 0).reshape(2, 2), axis=1)
+        scales = [each.mpp or 1 for each in (self.kept.fixed, self.kept.moving)]
+        return bool(min(spreads * scales) >= _LEAST_SPREAD_UM)
 
     def leading_from(self, side: int) -> Alignment:
         """The way to the other slide. Unless they are aligned, it is only a way to show both."""
@@ -103,7 +107,13 @@ def kept_alignment(fixed: SlideFile, moving: SlideFile) -> KeptAlignment | None:
     return kept if kept.fixed.fingerprint == fixed.digest else kept.inverted()
 
 
-def keep_alignment(kept: KeptAlignment, fixed: SlideFile, moving: SlideFile) -> None:
+def keep_alignment(
+    kept: KeptAlignment, fixed: SlideFile, moving: SlideFile, anew: bool = False
+) -> None:
+    """Write an alignment. Unless it is made `anew`, it replaces no file that cannot be read."""
+    if not anew:
+        kept_alignment(fixed, moving)
+
     def write(path: Path) -> None:
         with shared_path(path) as draft:
             save_alignment(kept, draft)

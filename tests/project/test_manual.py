@@ -15,6 +15,7 @@ from markdown.extensions.toc import slugify
 from support import (
     TINY_ENCODER,
     slide_pixels,
+    tissue_piece,
     ufcmil,
     ufcmil_train,
     write_dzi,
@@ -65,7 +66,7 @@ def lab(tmp_path, monkeypatch, model_file, camelyon):  # noqa: F811
     Path("annotations/1.xml").write_text(outline((128, 0, 256, 128)))
     write_tiff(Path("new-slides/case-1.tiff"), slide_pixels("tumour", 300))
     for name, is_stain in (("he", False), ("ck", True)):
-        write_tiff(Path(f"{name}.tiff"), piece(0, is_stain), 8)
+        write_tiff(Path(f"{name}.tiff"), tissue_piece(0, is_stain), 16)
     Path("points.csv").write_text("x,y\n100,100")
     write_patches(Path("patches"))
     write_dzi(Path("venous-invasion/HE.dzi"), slide_pixels())  # in place of its clone

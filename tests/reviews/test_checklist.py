@@ -113,6 +113,6 @@ def test_an_example_or_a_carried_outline_leaves_a_larger_place_to_be_measured():
 
     outline, redrawn = shapely.box(0, 0, 100, 10), PlaceState.REDRAWN
     assert (state("place", 10), state("place", 100, carried=True)) == (redrawn, OPEN)
-    assert (state("stained", 10), state("stained", 90)) == (OPEN, redrawn)
+    assert (state("stained", 10), state("stained", 90)) == (OPEN, OPEN)
     rejected = deciding(Review(), Region(outline, "stained"), False)
     assert state("stained", 10, review=rejected) == redrawn

@@ -431,3 +431,28 @@ def test_an_outline_carried_from_a_stain_needs_no_second_measurement():
     assert "marked in node 2 of a" in questions(outlined(2, 1), 1)
     assert "marked in node 1 of a" in questions(outlined(1, 3), 1)
     assert "outside the nodes of a" in questions(outlined(0, 1), 1)
+
+
+def test_an_outline_on_a_stain_never_passes_for_its_clusters_size():
+    def drawn(review, mm, region=""):
+        stroke = Stroke.around(StrokeKind.LESION, shapely.box(0, 0, 2000 * mm, 100))
+        return node_edits.redrawing(review, [stroke], [], region, on_stain=True)
+
+    def asks(stain):
+        return "outlined on b, and has no size" in " ".join(counter(he, stain).open_questions())
+
+    he, stain = slide("a", 1), slide("b", 1, stain="Cytokeratin")
+    cluster = Region(shapely.box(0, 0, 1200, 100), "stained")
+    whole = Deposit.within(cluster.outline, cluster.key)
+    confirmed = deciding(stain, cluster, True, whole)
+    assert (drawn(stain, 0.15).deposits, drawn(confirmed, 0.45).deposits) == ((), (whole,))
+    assert [*map(asks, (drawn(stain, 0.15), drawn(confirmed, 0.45), drawn(confirmed, 3)))] == [
+        1,
+        0,
+        1,
+    ]
+    redrawn = drawn(confirmed, 0.15, cluster.wkt)
+    assert [each.size_um(0.5) for each in redrawn.deposits] == pytest.approx([158], abs=1)
+    assert (redrawn.decision(cluster), asks(redrawn)) == ("redrawn", False)
+    # A node that was drawn on the stain does not put all else outside the nodes.
+    assert counter(he, stain).home_of(1, deposit(0, 1)) == ""

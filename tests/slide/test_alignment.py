@@ -1,14 +1,14 @@
 """Aligning sections with no help, and `ufcmil align`, on generated tissue."""
 
 import csv
-from functools import cache
 
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
 from scipy import ndimage
-from support import ufcmil, write_tiff
+from support import PIECE_PX, ufcmil, write_tiff
+from support import tissue_piece as piece
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.slide.alignment.register import AlignmentError, align
@@ -16,26 +16,7 @@ from napari_ufcmil.slide.alignment.storage import load_alignment
 from napari_ufcmil.slide.slide import open_slide
 from napari_ufcmil.tables.points import read_points
 
-SIDE, MPP = 160, 16.0
-# Optical densities in red, green and blue.
-HAEMATOXYLIN, EOSIN, BROWN = np.array([[0.65, 0.7, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
-
-
-@cache
-def piece(seed, immunostain=False):
-    """A ragged piece of tissue. As an immunostain, it has no eosin and has brown patches."""
-    rng = np.random.default_rng(seed)
-
-    def noise(grain):
-        field = ndimage.gaussian_filter(rng.normal(size=(SIDE, SIDE)), grain)
-        return field[..., None] / field.std()
-
-    inside = np.hypot(*np.indices((SIDE, SIDE, 1))[:2] - SIDE / 2) + 7 * noise(9) < 55
-    nuclei = np.exp(0.3 * (noise(1) + noise(2.5) + noise(6)))
-    density = 0.6 * nuclei * HAEMATOXYLIN + 0.4 * EOSIN
-    if immunostain:
-        density = 0.25 * nuclei * HAEMATOXYLIN + (noise(5) > 1.2) * BROWN
-    return (243 * np.exp(-density * inside)).astype(np.uint8)
+MPP = 16.0
 
 
 def row(*pieces):
@@ -82,7 +63,7 @@ def test_a_crop_with_no_glass_is_found_and_the_rest_is_not_called_matched(tmp_pa
 
 def test_the_halves_of_a_torn_piece_move_by_themselves(tmp_path):
     left, right = np.hsplit(doubled(piece(0, True)), 2)
-    glass = np.full((2 * SIDE, 40, 3), 243, np.uint8)
+    glass = np.full((2 * PIECE_PX, 40, 3), 243, np.uint8)
     found = aligned(tmp_path, doubled(piece(0)), row(left, glass, right[::-1, ::-1]))
     carried = found.to_moving([(110, 150), (210, 150)])
     np.testing.assert_allclose(carried, [(110, 150), (310, 170)], atol=1)
@@ -96,8 +77,8 @@ def test_a_counterstain_that_is_barely_darker_than_the_glass_is_enough(tmp_path)
 
 
 def test_a_bend_is_followed(tmp_path):
-    y, x, channel = np.indices((SIDE, SIDE, 3))
-    where = y, x + 4 * np.sin(2 * np.pi * y / SIDE), channel
+    y, x, channel = np.indices((PIECE_PX, PIECE_PX, 3))
+    where = y, x + 4 * np.sin(2 * np.pi * y / PIECE_PX), channel
     bent = ndimage.map_coordinates(piece(0, True), where, order=1, mode="nearest")
     carried = aligned(tmp_path, piece(0), bent).to_moving([(80, 40), (80, 80), (80, 120)])
     np.testing.assert_allclose(carried, [(76, 40), (80, 80), (84, 120)], atol=1)
@@ -167,7 +148,11 @@ def test_the_command_carries_points_and_a_later_failure_leaves_nothing(lab, caps
     assert "Matched 1 of 2 pieces of he.tif, flipped" in said
     assert "One scale seems wrong" in said
     kept = load_alignment(lab / "out/alignment.safetensors")
-    assert (kept.fixed.name, kept.moving.size, kept.moving.mpp) == ("he.tif", (SIDE, SIDE), 8)
+    assert (kept.fixed.name, kept.moving.size, kept.moving.mpp) == (
+        "he.tif",
+        (PIECE_PX, PIECE_PX),
+        8,
+    )
     with Image.open(lab / "out/overlay.png") as picture:
         red, _, blue = picture.getpixel((810 + 200, 28 + 200))
     assert red < 240 > blue  # the immunostain lies where the first piece does

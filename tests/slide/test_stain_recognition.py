@@ -120,7 +120,8 @@ def test_the_spellings_of_h_and_e_are_known():
         "Hämatoxylin-Eosin",
     )
     assert set(map(stain_named, same)) == {"H&E"}
-    others = ["HER2", "Hep Par 1", "PAS", "CK7", "Ziehl-Neelsen", "haematoxylin", ""]
+    others = ["HER2", "Hep Par 1", "PAS", "CK7", "Ziehl-Neelsen", "AE1/AE3", ""]
+    assert set(map(stain_named, ("Routine", "frozen section", "Hematoxylin", "yes", "2"))) == {""}
     assert list(map(stain_named, others)) == others
     assert list(map(stain_named, ("cytokeratin", "other"))) == ["Cytokeratin", "Other stain"]
     assert (mostly_h_and_e(["", "CK7"]), mostly_h_and_e(["H&E", "CK7", "PAS"])) == (True, False)

@@ -31,6 +31,7 @@ from support import slide_pixels, write_tiff
 
 from napari_ufcmil.model.included import LYMPH_NODE
 from napari_ufcmil.reviews.marks.strokes import StrokeKind
+from napari_ufcmil.slide.alignment.storage import load_alignment
 from napari_ufcmil.slide.slide import open_slide
 
 MPP, HE, CK = 2.5, "a-he", "b-ck"
@@ -181,10 +182,24 @@ def test_clusters_become_deposits_and_reach_the_he_only_when_carried(qtbot, pane
     let_move_arrive()
     QTest.mouseRelease(canvas, LEFT, PLAIN, others[-1])
     assert (worklist.current.name, len(worklist.review.strokes), he.review.strokes) == (CK, 1, ())
+    press(panel, "Escape")
     press(panel, "C")
     (stroke,) = he.review.strokes
-    assert stroke.kind == StrokeKind.NOT_LESION
+    assert (stroke.kind, stroke.carried) == (StrokeKind.NOT_LESION, True)
     assert stroke.shape.hausdorff_distance(box) * MPP < 50
+
+    # A wrong match takes the deposits off the node, and without it they return.
+    def homes():
+        settle(qtbot, panel)
+        return {bool(each.node) for each in worklist.review.deposits}
+
+    controllers.partner.match(0, LARGE)
+    controllers.partner.match(1, np.add(on_stain(*LARGE), (0, 1500)))
+    assert homes() == {False}
+    run(panel, "align_anew")
+    assert homes() == {True}
+    controllers.editor.set_patient([he], "Another")
+    assert controllers.partner.slide is None
 
 
 @pytest.mark.one_binding
@@ -216,6 +231,18 @@ def test_slides_that_do_not_align_are_matched_by_hand_and_stay_so(qtbot, panel, 
     settle(qtbot, panel)
     assert controllers.worklist.current.name == CK
     assert partner.way_back.to_moving(np.zeros(2))[0] == pytest.approx(shift, abs=15)
+
+    (kept,) = folder.glob("ufcmil-alignments/*")
+    kept.write_bytes(b"damaged")
+    press(panel, "B")
+    press(panel, "B")
+    settle(qtbot, panel)
+    for _ in range(2):  # the same spot twice says nothing of the rotation
+        partner.match(0, (10, 10))
+        partner.match(1, (20, 20))
+    settle(qtbot, panel)
+    assert (partner.alignment, kept.read_bytes()) == (None, b"damaged")
+    assert kept.name in errors(panel)
     run(panel, "align_anew")
     settle(qtbot, panel)
-    assert partner.alignment is None
+    assert len(load_alignment(kept).matches) == 0

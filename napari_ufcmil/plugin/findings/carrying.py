@@ -1,6 +1,7 @@
 """The controller that carries an outline from another stain to the H&E beside it."""
 
 from dataclasses import replace
+from functools import partial
 
 from shapely.geometry.base import BaseGeometry
 
@@ -38,7 +39,8 @@ class Carrier:
         self._drawing, self._tour, self._messages = drawing, tour, messages
         self._drawn: Stroke | None = None
         drawing.drawn.connect(self._offer)
-        drawing.changed.connect(self._forget)
+        worklist.slide_closing.connect(self._forget)
+        tour.visiting.connect(self._forget)
 
     @property
     def can_carry(self) -> bool:
@@ -48,12 +50,17 @@ class Carrier:
         return bool(is_pair and self._partner.alignment)
 
     def carry(self) -> None:
-        """Carry the outline that was just drawn, or else confirm and carry the current place."""
+        """Carry the outline that was last drawn, until the tour goes on; or else the place."""
         if not self.can_carry:
             self._messages.mention(with_key("Open a stain, with its H&E beside it", "beside"))
         elif self._drawn:
             self.carry_stroke(self._drawn)
-        elif deposit := self._tour.decide(True):
+        elif not self._drawing.tool:
+            self.carry_place()
+
+    def carry_place(self) -> None:
+        """Confirm the current place, and carry its deposit's outline."""
+        if deposit := self._tour.decide(True):
             self.carry_deposit(deposit)
 
     def carry_deposit(self, deposit: Deposit) -> None:
@@ -63,6 +70,8 @@ class Carrier:
     def carry_stroke(self, stroke: Stroke) -> None:
         if stroke in self._worklist.review.strokes:
             self._add(stroke.kind, stroke.shape)
+        else:
+            self._messages.mention("That outline has changed. Right-click one to carry it.")
 
     def _add(self, kind: StrokeKind, shape: BaseGeometry) -> None:
         target, alignment = self._partner.slide, self._partner.alignment
@@ -82,7 +91,10 @@ class Carrier:
     def _offer(self, stroke: Stroke) -> None:
         self._drawn = stroke
         if self.can_carry:
-            offer = (with_key(CARRY.replace("&", "&&"), "carry"), self.carry)
+            offer = (
+                with_key(CARRY.replace("&", "&&"), "carry"),
+                partial(self.carry_stroke, stroke),
+            )
             self._messages.mention("Is the same tissue inside the dashes on the H&E?", offer)
 
     def _forget(self) -> None:

@@ -16,7 +16,7 @@ from ...slide.alignment.mapping import Alignment
 from ...slide.alignment.register import AlignmentError, align
 from ...slide.alignment.storage import AlignedSlide, KeptAlignment
 from ...slide.slide import WholeSlide, open_slide
-from ...worklist.pairs import Pairing, SlideFile, keep_alignment, kept_alignment
+from ...worklist.pairs import Pairing, SlideFile, keep_alignment, kept_alignment, possible_partners
 from ...worklist.views import SlideView
 from ..canvas.controller import CanvasController
 from ..canvas.viewport import Point
@@ -195,14 +195,21 @@ class PartnerController:
         if not self._slides:
             return
         is_listed = all(disclosure.slide(each.id) is each for each in self._slides)
-        if not (is_listed and current in self._slides and self._canvas.viewport):
+        is_one_patient = possible_partners(self._slides[0], self._slides)
+        if not (is_listed and is_one_patient and current in self._slides and self._canvas.viewport):
             self.close()
             return
         if current is self.slide:
             self._change_sides()
         self._share_canvas()
         files = tuple(map(SlideFile.of, self._slides))
-        if files == self._files or any(each.is_loading for each in self._slides):
+        if files == self._files:
+            return
+        if self._files:  # a scan may have been replaced
+            self._runner.cancel()
+            self._files, self._pairing, self._is_found = (), None, False
+            self.changed.emit()
+        if any(each.is_loading for each in self._slides):
             return
         if unread := next((each for each in self._slides if not each.digest), None):
             self._give_up(unread.error or UfcmilError(unread.review_problem))
@@ -245,7 +252,8 @@ class PartnerController:
     def _set_matches(self, matches: np.ndarray) -> None:
         if self._pairing and self._is_found:
             self._pairing, self.clicked = self._pairing.with_matches(matches), None
-            keep = partial(keep_alignment, self._pairing.kept, *self._files)
+            fixed, moving = self._files
+            keep = partial(keep_alignment, self._pairing.kept, fixed, moving)
             self._saver.start(lambda _: keep(), None, self._messages.show_error)
 
 
@@ -253,12 +261,13 @@ def _find(files: tuple[SlideFile, ...], anew: bool, progress: Progress) -> Itera
     fixed, moving = files
     sources = open_slide(fixed.path, fixed.mpp), open_slide(moving.path, moving.mpp)
     slides = AlignedSlide.of(sources[0], fixed.digest), AlignedSlide.of(sources[1], moving.digest)
-    if not anew and (stored := kept_alignment(fixed, moving)):
-        yield _Found(sources, Pairing(replace(stored, fixed=slides[0], moving=slides[1])), True)
-        return
+    with suppress(UfcmilError):  # keeping the new one then reports the file
+        if not anew and (stored := kept_alignment(fixed, moving)):
+            yield _Found(sources, Pairing(replace(stored, fixed=slides[0], moving=slides[1])), True)
+            return
     yield _Found(sources, Pairing(kept := KeptAlignment(*slides, None)), False)
     with suppress(AlignmentError):
         kept = KeptAlignment(*slides, align(*sources, progress))
     yield _Found(sources, Pairing(kept), True)
     if kept.automatic or anew:
-        keep_alignment(kept, fixed, moving)
+        keep_alignment(kept, fixed, moving, anew)

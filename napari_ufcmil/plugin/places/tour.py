@@ -78,6 +78,7 @@ class TourController:
     """
 
     changed = Signal()
+    visiting = Signal()
     finished = Signal()  # the last place that was left has been decided on
     taught = Signal(list, list)  # with the places that teaching has just cleared, and added
 
@@ -172,6 +173,7 @@ class TourController:
     def visit(self, place: Place) -> None:
         if viewport := self._canvas.viewport:
             self._canvas.flight.start(viewport, self.flight_stops(place.region))
+            self.visiting.emit()
             self._set_current(place)
 
     def visit_number(self, number: int) -> None:

@@ -178,11 +178,10 @@ class DrawingController:
         region = self._redrawing
         redrawn = region.wkt if region and any(map(region.outline.intersects, lesion)) else ""
         slide = self._worklist.current
-        # Another stain has no nodes of its own, but shows those of its case.
-        of_nodes = bool(slide and slide.is_other_stain and self._nodes.counter.count.nodes)
+        on_stain = bool(slide and slide.is_other_stain and not slide.has_result)
         if new or removed:
             self._edit_deposits(
-                lambda review: node_edits.redrawing(review, new, removed, redrawn, of_nodes)
+                lambda review: node_edits.redrawing(review, new, removed, redrawn, on_stain)
             )
 
     def _edit_deposits(self, change: Change) -> None:

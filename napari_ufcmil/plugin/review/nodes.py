@@ -11,6 +11,7 @@ from ...base.errors import UfcmilError, count_with_noun
 from ...base.progress import Progress
 from ...reviews.cases.counting import NodeCounter, ReadSlide
 from ...reviews.marks.findings import Deposit, SlideNode, node_holding, slide_nodes
+from ...slide.alignment.mapping import Alignment
 from ...worklist.node_search import FoundNodes, search_nodes
 from ...worklist.views import SlideView
 from ..common.messages import Messages
@@ -82,19 +83,30 @@ class NodeController:
         return self._apart, 0
 
     def located(self, deposit: Deposit) -> Deposit:
-        """A deposit of another stain, in the node that holds it on the aligned H&E.
+        """A deposit of the open slide, in the node that `node_under` gives, unless it has one."""
+        slides = self._worklist.current, self._partner.slide
+        node = deposit.node or self.node_under(deposit, *slides, self._partner.alignment)
+        return deposit if node == deposit.node else replace(deposit, node=node)
 
-        If no node does, the reader must still say where it lies.
+    def node_under(
+        self,
+        deposit: Deposit,
+        stain: SlideView | None,
+        other: SlideView | None,
+        way: Alignment | None,
+    ) -> str:
+        """The id of the node on an H&E of the case, to which a `way` takes a stain's deposit.
+
+        It is empty if there is none, and the reader must then say where the deposit lies.
         """
-        other, alignment = self._partner.slide, self._partner.alignment
-        if deposit.node or self.nodes or not (other and other in self._case and alignment):
-            return deposit
+        if not (stain and other and way and {stain, other} <= {*self._case}):
+            return ""
         ends = np.reshape(deposit.ruler, (2, 2))
-        if not alignment.covers(ends).all():
-            return deposit
-        x0, y0, x1, y1 = alignment.to_moving(ends).ravel().tolist()
+        if other.is_other_stain or not (stain.is_other_stain and way.covers(ends).all()):
+            return ""
+        x0, y0, x1, y1 = way.to_moving(ends).ravel().tolist()
         node = node_holding((x0, y0, x1, y1), self.counter.slides[self._case.index(other)].nodes)
-        return replace(deposit, node=node.ids[0]) if node else deposit
+        return node.ids[0] if node else ""
 
     def list_case(self, then: Callable[[], object]) -> None:
         """Put the proposed nodes of each slide of the open case into its review, and call back."""

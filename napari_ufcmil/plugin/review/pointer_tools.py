@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -200,4 +201,5 @@ def _with_ring_replaced(ring: _Ring, area: BaseGeometry | None) -> Stroke | None
         if outer is not None:
             parts.append(outer - shapely.union_all(holes) if any(holes) else outer)
     whole = parts[0] if len(parts) == 1 else shapely.union_all(parts)
-    return Stroke.around(ring.stroke.kind, whole, ring.stroke.name)
+    stroke = Stroke.around(ring.stroke.kind, whole)
+    return stroke and replace(ring.stroke, wkt=stroke.wkt)

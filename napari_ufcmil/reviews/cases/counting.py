@@ -9,7 +9,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from ...base.text import normalise_name
-from ...results.deposits import groups_of
+from ...results.deposits import greatest_extent, groups_of
 from ...results.outlines import polygons
 from ..marks.findings import (
     OUTSIDE,
@@ -25,6 +25,7 @@ from ..node_count import CountedDeposit, CountedNode, NodeCount, NodeName, NodeS
 from ..review import Review
 
 _MEASURE = "Measure it as a deposit, or take the mark back."
+_CONFIRM = "Confirm its cluster, measure it as a deposit, or take the mark back."
 
 
 class ReadSlide(NamedTuple):
@@ -89,7 +90,8 @@ class NodeCounter:
             return next((self._names[name][0] for name in chosen if name in self._names), "")
         if node := node_holding(deposit.ruler, own):
             return self._names.get(NodeName(slide, node.number), ("",))[0]
-        return OUTSIDE if own or slide in self.counted_slides else ""
+        shows_all = own and not self.slides[slide].review.stain
+        return OUTSIDE if shows_all or slide in self.counted_slides else ""
 
     def open_questions(self) -> Iterator[str]:
         """What keeps the count from being final, each with the way to settle it."""
@@ -105,7 +107,9 @@ class NodeCounter:
                 yield f"{name} is called positive, and has no deposit. Confirm or measure one."
             if any(each.slide == n for each in count.unassigned):
                 yield f"A deposit on {name} needs its node. Click its size, and choose one."
-            if self._has_unmeasured_outside(n):
+            if review.stain and self._has_unmeasured_example(n):
+                yield f"Tumour is outlined on {name}, and has no size. {_CONFIRM}"
+            elif self._has_unmeasured_outside(n):
                 yield f"Tumour is marked outside the nodes of {name}. {_MEASURE}"
         for index, number in self._unmeasured:
             name = self.slides[index].name
@@ -201,6 +205,23 @@ class NodeCounter:
         known = [each.shape for each in slide.nodes] + [e.outline for e in slide.review.deposits]
         return any(
             e.area and not shapely.intersects(e, known).any() for e in polygons(self._marked[n])
+        )
+
+    def _has_unmeasured_example(self, n: int) -> bool:
+        """Whether lesion is marked on a slide, and touches no deposit of at least its class."""
+        _, _, mpp, review = self.slides[n]
+        return any(
+            NodeState.of_size(mpp and greatest_extent(piece) * mpp)
+            > max(
+                (
+                    NodeState.of_size(e.size_um(mpp))
+                    for e in review.deposits
+                    if e.shape.intersects(piece)
+                ),
+                default=NodeState.NEGATIVE,
+            )
+            for piece in polygons(self._marked[n])
+            if piece.area
         )
 
     def _lacks_deposit(self, n: int) -> bool:

@@ -12,8 +12,6 @@ from .strokes import Stroke, StrokeKind, areas
 # A region is rejected only if this much of it is, since the rest could hold lesion. An outline that
 # is drawn by hand cuts the corners of its patches.
 _REJECTED_SHARE = 0.8
-# Less of a stained cluster is outlined as an example to carry, and must not pass for its size.
-_OUTLINED_SHARE = 0.8
 
 
 class Decision(StrEnum):
@@ -62,8 +60,8 @@ class Decisions:
         exact, shape = self._exact.get(region.wkt), region.outline
         if exact or (exact is None and self._confirmed.overlap(shape)):
             return Decision.CONFIRMED
-        is_sample = exact is None and region.kind == RegionKind.STAINED
-        if self._outlined.overlap(shape) > _OUTLINED_SHARE * is_sample:
+        # An outline on a stained cluster is an example to carry, and does not measure it.
+        if self._outlined.overlap(shape) and (exact is False or region.kind != RegionKind.STAINED):
             return Decision.REDRAWN
         rejected = exact is False or self.rejected.overlap(shape) >= _REJECTED_SHARE
         return Decision.REJECTED if rejected else Decision.OPEN

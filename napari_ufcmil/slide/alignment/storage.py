@@ -83,7 +83,7 @@ class _Header:
     corners: tuple[_Point, _Point] = ((0.0, 0.0), (0.0, 0.0))
 
 
-ALIGNMENT_FORMAT = Format("alignment", 1, _Header, "Align the slides again.", most_bytes=2**28)
+ALIGNMENT_FORMAT = Format("alignment", 1, _Header, "Align the slides anew.", most_bytes=2**28)
 
 
 def save_alignment(kept: KeptAlignment, path: Path) -> None:
