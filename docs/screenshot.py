@@ -26,7 +26,7 @@ from napari_ufcmil.slide.generated import generate_slide
 DOCS = Path(__file__).resolve().parent
 PATIENTS, LESIONS = 24, (2, 0, 1, 0, 0, 1, 0, 2)
 DEPOSIT = 6  # the index of a place with doubt around it
-CLUSTER = 9  # the number of a stained cluster that the H&E has too
+CLUSTER = 9  # the number of a stained cluster that the H&E has only in part
 VEINS = (13, 14)  # the numbers of the places in veins that a node's outline takes in
 PLOTS, PLOT_HEIGHT_PX = ("roc", "confusion", "promised-against-observed-coverage"), 300
 

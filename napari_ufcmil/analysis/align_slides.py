@@ -8,7 +8,6 @@ import numpy as np
 from ..base.errors import UfcmilError, count_with_noun
 from ..base.files import replaced_together, require_writable
 from ..base.progress import Progress
-from ..features.store import FeatureStore
 from ..slide.alignment.mapping import Alignment
 from ..slide.alignment.overlay import overlay
 from ..slide.alignment.register import AlignmentError, align
@@ -64,11 +63,10 @@ def align_slides(
         _log.warning(
             f"No tissue is surely the same on both slides, so {matches_file} alone decides."
         )
-    first, second = (
-        AlignedSlide.of(each, FeatureStore().fingerprint(each.path, progress))
-        for each in (fixed, moving)
+    # Only the viewer looks an alignment up by its slides, and a digest would read every byte.
+    kept = KeptAlignment(
+        AlignedSlide.of(fixed, ""), AlignedSlide.of(moving, ""), automatic, matches
     )
-    kept = KeptAlignment(first, second, automatic, matches)
     alignment = kept.alignment
     assert alignment
     with replaced_together(out, _FILES if points else _FILES[:2]) as folder:

@@ -44,7 +44,7 @@ CACHE = PrivateFolder(
     "UFCMIL_CACHE",
     platformdirs.user_cache_path,
     (
-        *("features", "overviews", "encoders", "results", "holds", "tables"),
+        *("features", "overviews", "encoders", "results", "holds", "stains", "tables"),
         *("recent.json", "viewer.log"),
     ),
 )

@@ -26,7 +26,7 @@ from ..canvas.painting import Curves, on_screen, paint_tag, thin_pen
 from ..common.style import GROUND
 from ..common.widgets import ACCENT_COLOUR
 
-_DASHES, _HALO = (5, 4), QColor(255, 255, 255, 200)
+_DASHES, _HALO = (6, 6), QColor(255, 255, 255, 200)
 _LONGEST_BAR_PX, _CROSS_PX, _TITLE_CORNER = 110, 9, QPoint(8, 54)
 
 
@@ -45,8 +45,8 @@ def paint_others_marks(
         *((COLOURS[k], [e.wkt for e in review.strokes if e.kind == k]) for k in StrokeKind),
         (GROUND, [proposed.wkt] if proposed else []),
     ]
-    for colour, outlines in lines:
-        pens = thin_pen(_HALO, 3, _DASHES), thin_pen(colour, 1.5, _DASHES)
+    for colour, outlines in (each for each in lines if each[1]):
+        pens = thin_pen(_HALO, 3), thin_pen(colour, 2, _DASHES)
         _curves(alignment, tuple(outlines)).paint(painter, to_screen, *pens)
 
 

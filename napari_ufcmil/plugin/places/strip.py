@@ -63,6 +63,7 @@ class PlaceStrip(QListWidget):
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
+        self._scroll_to(self._followed)
         self._draw_missing()
 
     def wheelEvent(self, event: QWheelEvent) -> None:
@@ -102,13 +103,16 @@ class PlaceStrip(QListWidget):
         while self.count() > len(stops):
             self.takeItem(self.count() - 1)
         self.addItems([""] * (len(stops) - self.count()))
-        if current and current in stops and current != self._followed:
-            self.scrollToItem(
-                self.item(stops.index(current)), QListWidget.ScrollHint.PositionAtCenter
-            )
+        if current != self._followed:
+            self._scroll_to(current)
         self._followed = current
         self._draw_missing()
         self.viewport().update()
+
+    def _scroll_to(self, place: Place | None) -> None:
+        if place and place in self._stops:
+            item = self.item(self._stops.index(place))
+            self.scrollToItem(item, QListWidget.ScrollHint.PositionAtCenter)
 
     def _draw_missing(self) -> None:
         """Describe the places on screen, and read the pictures that they lack."""
