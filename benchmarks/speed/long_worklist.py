@@ -46,7 +46,7 @@ def make_folder(folder: Path, picture: Path, model: ChosenModel, slides: int) ->
         path.write_bytes(template.read_bytes() + bytes(n))  # each has a digest of its own
         odds = np.array([0, random.normal(12 * label - 6, 3)], np.float32)
         logits = tuple(np.tile(odds, (level.tissue.sum(), 1)) for level in tree)
-        slide = SlideRecord(str(path), file_sha256(path), size, mpp)
+        slide = SlideRecord(str(path), file_sha256(path), size, mpp, seen_as_h_and_e=True)
         scores = np.tile(odds, (len(tree), 1))
         result = Result(slide, record, model.card, scores, tree=tree, patch_logits=logits)
         write_result(folder / "results" / path.stem, result)

@@ -144,10 +144,12 @@ class FromSlides:
 
     def _final(self, slide: WholeSlide, fingerprint: str, bag: Bag) -> SourcedBag:
         sourced = self._sourced(slide, fingerprint, bag)
-        if self._trained.card.h_and_e and recognise_stain(slide) != Staining.H_AND_E:
-            unusual = ResultWarning(WarningKind.UNUSUAL_COLOURS)
-            return replace(sourced, warnings=(*sourced.warnings, unusual))
-        return sourced
+        if not self._trained.card.h_and_e:
+            return sourced
+        if recognise_stain(slide) == Staining.H_AND_E:
+            return replace(sourced, slide=replace(sourced.slide, seen_as_h_and_e=True))
+        unusual = ResultWarning(WarningKind.UNUSUAL_COLOURS)
+        return replace(sourced, warnings=(*sourced.warnings, unusual))
 
     def _sourced(self, slide: WholeSlide, fingerprint: str, bag: Bag) -> SourcedBag:
         pipeline = self._extractor.pipeline

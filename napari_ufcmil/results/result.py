@@ -1,6 +1,6 @@
 """The scores of one slide under one model, from which verdicts, maps and exports are made."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import PureWindowsPath
 from typing import NamedTuple, Self
 
@@ -28,6 +28,7 @@ class SlideRecord:
     mpp: float
     bounds_origin: tuple[int, int] = (0, 0)
     correction: str = ""  # as in the slide's `SourceInfo`
+    seen_as_h_and_e: bool = field(default=False, compare=False)  # by its colours, if they were read
 
     @classmethod
     def of(cls, slide: WholeSlide, fingerprint: str) -> Self:

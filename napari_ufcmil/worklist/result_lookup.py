@@ -41,8 +41,7 @@ def look_up(entry: Entry, model_sha256: str | None, progress: Progress = no_prog
     found = Lookup(mpp=typed, chosen=entry.chosen, review_log=log, review_error=review_error)
     try:
         with open_slide(entry.path) as slide:
-            stain = _recognised(slide.with_mpp(typed))
-            found = found._replace(file_mpp=slide.scale.mpp, recognised_stain=stain)
+            found = found._replace(file_mpp=slide.scale.mpp)
             chosen = [entry.chosen] if entry.chosen else []
             lazy, notice = _find_result(slide, chosen, None, None, progress)
             if lazy is None:
@@ -51,13 +50,12 @@ def look_up(entry: Entry, model_sha256: str | None, progress: Progress = no_prog
                 folders = _candidate_folders(entry)
                 lazy, other = _find_result(slide, folders, mpp, model_sha256, progress)
                 found = found._replace(chosen=None, notice=notice or other)
+            if lazy and (typed or lazy.scores.slide.mpp != slide.scale.mpp):
+                found = found._replace(mpp=lazy.scores.slide.mpp)
+            scaled = slide.with_mpp(found.mpp)
+            found = found._replace(recognised_stain=_recognised(scaled, lazy))
             if lazy is None:
-                slide.with_mpp(typed).require_scale()
-            elif typed or lazy.scores.slide.mpp != slide.scale.mpp:
-                stain = _recognised(slide.with_mpp(mpp := lazy.scores.slide.mpp))
-                found = found._replace(mpp=mpp, recognised_stain=stain)
-            if lazy and _was_predicted_as_h_and_e(entry.path, lazy):
-                found = found._replace(recognised_stain="")
+                scaled.require_scale()
             return found._replace(result=lazy)
     except SlideError as error:
         return found._replace(error=error.with_traceback(None))
@@ -81,7 +79,10 @@ def save_result(slide: Path, lazy: LazyResult) -> Path:
     return write_to_first(slide, [*([lazy.folder] if lazy.folder else []), *own], write)
 
 
-def _recognised(slide: WholeSlide) -> str:
+def _recognised(slide: WholeSlide, lazy: LazyResult | None) -> str:
+    """The stain by a slide's colours. Reading them takes longer than all the rest of a look-up."""
+    if lazy and (lazy.scores.slide.seen_as_h_and_e or _was_predicted_as_h_and_e(slide.path, lazy)):
+        return ""
     return OTHER_STAIN if recognise_stain(slide) == Staining.OTHER else ""
 
 

@@ -21,6 +21,7 @@ from napari_ufcmil.reports.cases import signing
 from napari_ufcmil.reports.cases.worklist_export import write_worklist
 from napari_ufcmil.results.storage import load_result, write_result
 from napari_ufcmil.reviews.cases.audit import audit
+from napari_ufcmil.worklist import result_lookup
 from napari_ufcmil.worklist.result_lookup import look_up
 from napari_ufcmil.worklist.worklist import Worklist, entries_in
 
@@ -161,3 +162,13 @@ def test_what_she_finds_on_an_immunostain_is_signed_and_not_audited(listed, tmp_
     say(tmp_path / "b.tiff", "Ben", stain="H&E", block="B7")
     (case,) = listed("PAS").cases()
     assert [(e.block, e.stain) for e in case.own.signed.slides] == [("A1", ""), ("A1", "CK7")]
+
+
+def test_the_colours_of_a_scored_slide_are_not_read_again(predict, folder, monkeypatch):
+    predict(folder, BOTH)
+    read = []
+    monkeypatch.setattr(result_lookup, "recognise_stain", lambda e: read.append(e.path.stem))
+    worklist = Worklist()
+    worklist.replace(*entries_in(folder)[:1], folder)
+    found = {each.name: look_up(each, None).result for each in worklist.entries}
+    assert (found["he"] is not None, read) == (True, ["ck"])
