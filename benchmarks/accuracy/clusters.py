@@ -22,10 +22,10 @@ from benchmarks.common.node_mosaics import write_pyramid
 from benchmarks.common.pasted_stains import KINDS, MPP, Donor, PastedStain, paste_stains
 from benchmarks.common.restained import BLUE, GREY_BLUE, VIOLET, restained, restained_slide
 from benchmarks.common.timing import timed
-from napari_ufcmil.results.deposits import greatest_extent, longest_focus
 from napari_ufcmil.results.outlines import polygons
 from napari_ufcmil.slide.slide import WholeSlide, open_slide
 from napari_ufcmil.slide.stains.clusters import COARSEST_MPP, StainedCluster, find_clusters
+from napari_ufcmil.slide.tissue.deposits import greatest_extent, longest_focus
 from napari_ufcmil.slide.tissue.glass import on_white_glass
 from napari_ufcmil.slide.tissue.ink import find_ink
 from napari_ufcmil.slide.tissue.stain import stain_of

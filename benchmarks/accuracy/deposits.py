@@ -32,11 +32,11 @@ from napari_ufcmil.analysis import from_slides
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.units import size_class
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
-from napari_ufcmil.results.deposits import greatest_extent
 from napari_ufcmil.results.proposals import propose_deposit
 from napari_ufcmil.results.regions import Region, place_regions
 from napari_ufcmil.results.result import Result
 from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.slide.tissue.deposits import greatest_extent
 from ufcmil_train.cohort.cohort import CohortSlide
 
 INCLUDED, OCELOT_MPP, CANCER, UNKNOWN = model_path(Path(LYMPH_NODE)), 0.778, 2, 255

@@ -16,11 +16,11 @@ from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.features.store import FeatureStore
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
-from napari_ufcmil.results.deposits import greatest_extent
 from napari_ufcmil.results.regions import Region, place_regions
 from napari_ufcmil.results.result import ModelRecord, Result
 from napari_ufcmil.results.taught import adopt_teaching
 from napari_ufcmil.reviews.review import Review
+from napari_ufcmil.slide.tissue.deposits import greatest_extent
 from napari_ufcmil.worklist.checklist import Place, PlaceState, deciding, make_checklist
 from ufcmil_train.cohort.lesion_grid import SlideGeometry
 from ufcmil_train.pipeline.encoder import StartingPoint

@@ -15,9 +15,9 @@ from shapely import affinity
 
 from benchmarks.common.atlas import CARCINOMA, CLEAN, NODE, AtlasSlide
 from benchmarks.common.node_mosaics import write_pyramid
-from napari_ufcmil.results.deposits import greatest_extent
 from napari_ufcmil.results.outlines import polygons
 from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.slide.tissue.deposits import greatest_extent
 
 MPP = 1.0
 BANDS_UM = ((100, 200), (200, 500), (500, 2000), (2000, 3000))

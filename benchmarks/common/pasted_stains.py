@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from benchmarks.common.node_mosaics import write_pyramid
 from benchmarks.common.restained import GREY_BLUE, density_of, pixels_of
-from napari_ufcmil.results.deposits import greatest_extent
+from napari_ufcmil.slide.tissue.deposits import greatest_extent
 
 MPP = 1.0
 # Each kind's diameter and that of its unstained nucleus, in µm, and how many of it a slide gets.

@@ -5,10 +5,10 @@ from scipy import ndimage
 
 from ..base.units import ISOLATED_CELLS_UM, MICROMETASTASIS_UM
 from ..results import ruling
-from ..results.deposits import TOUCHING
 from ..results.fine_scores import REACH_PATCHES, around_corners
 from ..results.places import PLACE_THRESHOLD, find_places
 from ..results.result import Result
+from ..slide.tissue.deposits import TOUCHING
 
 # Beside a place, a patch with this probability may hold more of its deposit.
 _DOUBTFUL = 0.05

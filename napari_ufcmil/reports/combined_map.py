@@ -17,9 +17,9 @@ from shapely.geometry.base import BaseGeometry
 
 from ..base.settings import IN_DOUBT
 from ..results import ruling
-from ..results.deposits import join_patches
 from ..results.places import PLACE_THRESHOLD
 from ..results.result import Result
+from ..slide.tissue.deposits import join_patches
 from ..slide.tree import PatchLevel, highest_below
 from ..uncertainty.conformal import PatchRule
 from ..uncertainty.probability import entropy

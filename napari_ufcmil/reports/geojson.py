@@ -13,7 +13,6 @@ from shapely.geometry.base import BaseGeometry
 
 from ..base import units
 from ..base.files import write_text
-from ..results.deposits import greatest_extent
 from ..results.outlines import FLAGGED_NAME
 from ..results.regions import Region, flagged_regions, place_regions
 from ..results.result import Result
@@ -23,6 +22,7 @@ from ..reviews.marks.rulers import ruler_line, ruler_px
 from ..reviews.marks.strokes import CLASS_NAMES, COLOURS, Stroke, StrokeKind, area_of, rounded
 from ..reviews.node_count import NodeName
 from ..reviews.review import Review
+from ..slide.tissue.deposits import greatest_extent
 from .wording.findings import describe_deposit
 
 Feature = dict[str, Any]

@@ -7,13 +7,13 @@ from shapely.geometry.base import BaseGeometry
 
 from ..base import units
 from ..base.errors import SlideError
-from ..results.deposits import greatest_extent
 from ..results.proposals import propose_deposit
 from ..results.regions import place_regions
 from ..results.result import Result
 from ..reviews.marks.findings import Section, node_holding, slide_nodes
 from ..reviews.marks.rulers import ruler_px
 from ..slide.slide import WholeSlide
+from ..slide.tissue.deposits import greatest_extent
 from ..slide.tissue.nodes import find_nodes
 from ..tables.csv_file import write_csv
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from ..slide.tissue.deposits import join_patches
 from ..slide.tree import PatchLevel
-from .deposits import join_patches
 
 # A patch whose lesion probability is over this is part of a place.
 PLACE_THRESHOLD = 0.5

@@ -14,9 +14,9 @@ from scipy import ndimage
 from scipy.special import logit
 from shapely.geometry.base import BaseGeometry
 
+from ..slide.tissue.deposits import longest_chord, longest_focus
 from ..slide.tree import PatchLevel
 from ..uncertainty.probability import softmax
-from .deposits import longest_chord, longest_focus
 from .fine_scores import REACH_PATCHES, FineScores, around_corners
 from .outlines import polygons, repair_shape, union
 from .regions import Region

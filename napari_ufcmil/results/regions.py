@@ -17,10 +17,10 @@ from shapely.geometry.base import BaseGeometry
 from ..base import units
 from ..base.settings import IN_DOUBT
 from ..slide.decoder import Box
+from ..slide.tissue.deposits import TOUCHING, greatest_extent, join_patches
 from ..slide.tree import row_runs, tissue_roots
 from ..uncertainty.conformal import PatchRule
 from . import ruling
-from .deposits import TOUCHING, greatest_extent, join_patches
 from .places import GAP_PATCHES, PLACE_THRESHOLD, find_places
 from .result import Result
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from ..results.deposits import longest_focus
 from ..results.outlines import polygons
 from ..results.regions import region_key
+from ..slide.tissue.deposits import longest_focus
 from .marks.findings import Deposit, Section, SlideNode, node_holding, overlap, slide_nodes
 from .marks.rulers import Ruler, ruler_line, ruler_px
 from .marks.strokes import Stroke, StrokeKind

@@ -13,7 +13,6 @@ from ..base.cache import in_use, mark_used
 from ..base.errors import DecodeError
 from ..base.files import atomic_path, cache_dir, text_digest
 from ..base.progress import Progress, no_progress
-from .change_detection import is_folder_of_tiles
 from .slide import WholeSlide, open_slide
 
 GREY = 128
@@ -70,11 +69,7 @@ class Overview:
         return self._built[level].read_level(0, x, y, width, height)
 
     def _folder(self) -> Path:
-        slide = self._slide
-        stamps = [slide.stamp, slide.identity, slide.source.info.correction]
-        if is_folder_of_tiles(slide.path):  # those stamps cover only a sample of its tiles
-            stamps.append(slide.current_stamp())
-        return cache_dir() / "overviews" / text_digest(*stamps)
+        return cache_dir() / "overviews" / text_digest(*self._slide.pixel_stamps())
 
 
 def grey(width: int, height: int) -> np.ndarray:

@@ -102,6 +102,13 @@ class WholeSlide:
         """The `whole_stamp` of the slide's files as they now are."""
         return _stamp(self.path, whole_stamp)
 
+    def pixel_stamps(self) -> list[str]:
+        """Stamps that change with the pixels, for the key of what is cached of them."""
+        stamps = [self.stamp, self.identity, self.source.info.correction]
+        if is_folder_of_tiles(self.path):  # those stamps cover only a sample of its tiles
+            stamps.append(self.current_stamp())
+        return stamps
+
     def read_region(self, x: float, y: float, mpp: float, size: tuple[int, int]) -> np.ndarray:
         """RGB pixels of `size` (width, height) at `mpp`, from the corner (x, y) in base pixels.
 

@@ -14,7 +14,6 @@ from skimage.segmentation import expand_labels
 
 from ..base.errors import SlideError
 from ..base.progress import Progress
-from ..results.deposits import join_patches
 from ..results.regions import place_regions
 from ..results.result import Result
 from ..results.warnings import WarningKind
@@ -24,6 +23,7 @@ from ..reviews.trail import Field, were_seen
 from ..slide.decoder import Box
 from ..slide.renderer import SlideRenderer
 from ..slide.slide import WholeSlide, open_slide
+from ..slide.tissue.deposits import join_patches
 from ..slide.tissue.overview_areas import OVERVIEW_PX, dense_areas, left_out
 from .checklist import Place, PlaceState, make_checklist
 

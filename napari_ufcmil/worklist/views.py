@@ -143,6 +143,11 @@ class SlideView:
         return bool(self.stain)
 
     @property
+    def is_unscored_stain(self) -> bool:
+        """Whether it is another stain without a result, whose places are its stained clusters."""
+        return self.is_other_stain and not self.has_result
+
+    @property
     def is_set_aside(self) -> bool:
         """Whether the chosen model, or else that of its stored result, does not score its stain."""
         entry = self._entry

@@ -9,11 +9,11 @@ import shapely
 from support import hand_made_result
 
 from napari_ufcmil.base.errors import UfcmilError
-from napari_ufcmil.results.deposits import longest_chord, longest_focus
 from napari_ufcmil.results.fine_scores import FineScores, around_corners
 from napari_ufcmil.results.proposals import propose_deposit
 from napari_ufcmil.results.regions import Region, ranked_regions
 from napari_ufcmil.results.storage import load_result, write_result
+from napari_ufcmil.slide.tissue.deposits import longest_chord, longest_focus
 from napari_ufcmil.slide.tree import ImportedPositions, unplaced_level
 
 

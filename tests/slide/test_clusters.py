@@ -9,10 +9,10 @@ from scipy import ndimage
 from support import spoil_tile, write_tiff
 
 from napari_ufcmil.base.errors import DecodeError, ScaleError
-from napari_ufcmil.results.deposits import greatest_extent, longest_focus
 from napari_ufcmil.results.outlines import polygons
 from napari_ufcmil.slide.slide import WholeSlide, open_slide
 from napari_ufcmil.slide.stains.clusters import find_clusters
+from napari_ufcmil.slide.tissue.deposits import greatest_extent, longest_focus
 
 # Optical densities of red, green and blue. The first four are Ruifrok and Johnston's.
 HAEMATOXYLIN, DAB = np.array([0.65, 0.7, 0.29]), np.array([0.27, 0.57, 0.78])

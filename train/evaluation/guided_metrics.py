@@ -11,7 +11,7 @@ from shapely.geometry.base import BaseGeometry
 from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.base.units import SIZE_CLASSES, size_class
 from napari_ufcmil.model.model import TrainedModel
-from napari_ufcmil.results.deposits import greatest_extent, join_patches
+from napari_ufcmil.slide.tissue.deposits import greatest_extent, join_patches
 from napari_ufcmil.slide.tree import PatchLevel, row_runs
 
 from ..cohort.cohort import Cohort, CohortSlide

@@ -11,8 +11,8 @@ from scipy import ndimage
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.model.kernel_correction import compressed, signed_sqrt
 from napari_ufcmil.model.lowering_constraint import neighbourhood_average
-from napari_ufcmil.results.deposits import join_patches
 from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind, areas
+from napari_ufcmil.slide.tissue.deposits import join_patches
 
 from ..cohort.annotations.outlines import grid_of
 from ..cohort.lesion_grid import LesionGrid, SlideGeometry

@@ -111,7 +111,9 @@ class CaseTable:
             return True
         # An earlier release scored any stain. This one warns when it is told to.
         result = read_if_valid(load_result, folder := self._out / name)
-        if result and not result.has_warning(WarningKind.UNUSUAL_COLOURS):
+        if result and not (
+            result.slide.seen_as_h_and_e or result.has_warning(WarningKind.UNUSUAL_COLOURS)
+        ):
             with suppress(SlideError), open_slide(slide_of(folder, result), result.slide.mpp) as e:
                 return names_other_stain(stain_of_slide(e))
         return False

@@ -10,6 +10,8 @@ from shapely.geometry.base import BaseGeometry
 
 from .viewport import Viewport
 
+# Beneath a line, so that it shows on dark tissue too
+HALO = QColor(255, 255, 255, 200)
 _POINTS_PER_PIECE = 48
 
 

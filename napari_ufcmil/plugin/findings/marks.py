@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 import shapely
 from qtpy.QtCore import QLineF, QPointF, QRectF
-from qtpy.QtGui import QColor, QPainter, QTransform
+from qtpy.QtGui import QPainter, QTransform
 from shapely.geometry.base import BaseGeometry
 
 from ...reports.wording.findings import describe_deposit, describe_node
@@ -15,6 +15,7 @@ from ...reviews.cases.counting import NodeCounter
 from ...reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR, Deposit, SlideNode
 from ...reviews.marks.rulers import Ruler, ruler_px
 from ..canvas.painting import (
+    HALO,
     Curves,
     boxes_beside,
     first_free,
@@ -35,7 +36,7 @@ Tags = list[tuple[QRectF, Finding]]
 # Below, above, left and right: where a label is tried. Places have their numbers above them.
 _SIDES = np.array([(0, 1), (0, -1), (-1, 0), (1, 0)])
 _NOTICES_PX = 52
-_DASHES, _HALO = (6, 4), QColor(255, 255, 255, 200)
+_DASHES = (6, 4)
 
 
 def paint_nodes(
@@ -55,7 +56,7 @@ def paint_nodes(
         is_unseen = node.number in (unseen or ())
         is_seen = unseen is not None and not is_unseen
         line = thin_pen(NODE_COLOUR, 1.5, _DASHES if is_unseen else ())
-        _curves(node.shape).paint(painter, to_screen, thin_pen(_HALO, 3), line)
+        _curves(node.shape).paint(painter, to_screen, thin_pen(HALO, 3), line)
         text = f"{describe_node(counter, slide, node)}{' ✓' * is_seen}"
         points = on_screen(shapely.get_coordinates(node.shape), to_screen)
         boxes = boxes_beside(points, tag_box(painter, QPointF(), text).size(), 3, _SIDES)
@@ -80,7 +81,7 @@ def paint_deposits(
     by_size = sorted(deposits, key=lambda each: -ruler_px(each.ruler))
     for deposit in filter(None, (proposed, *by_size)):
         colour, line = DEPOSIT_COLOUR, to_screen.map(QLineF(*deposit.ruler))
-        pens = thin_pen(_HALO, 3.5), thin_pen(colour, 2)
+        pens = thin_pen(HALO, 3.5), thin_pen(colour, 2)
         if deposit is proposed:
             colour, pens = GROUND, (thin_pen(GROUND, 3.5), thin_pen("white", 1.5))
         _curves(deposit.outline).paint(painter, to_screen, *pens)

@@ -22,11 +22,11 @@ from ...reviews.review import Review
 from ...slide.alignment.mapping import Alignment
 from ...worklist.checklist import Place
 from ...worklist.pairs import carried
-from ..canvas.painting import Curves, on_screen, paint_tag, thin_pen
+from ..canvas.painting import HALO, Curves, on_screen, paint_tag, thin_pen
 from ..common.style import GROUND
 from ..common.widgets import ACCENT_COLOUR
 
-_DASHES, _HALO = (6, 6), QColor(255, 255, 255, 200)
+_DASHES = (6, 6)
 _LONGEST_BAR_PX, _CROSS_PX, _TITLE_CORNER = 110, 9, QPoint(8, 54)
 
 
@@ -46,7 +46,7 @@ def paint_others_marks(
         (GROUND, [proposed.wkt] if proposed else []),
     ]
     for colour, outlines in (each for each in lines if each[1]):
-        pens = thin_pen(_HALO, 3), thin_pen(colour, 2, _DASHES)
+        pens = thin_pen(HALO, 3), thin_pen(colour, 2, _DASHES)
         _curves(alignment, tuple(outlines)).paint(painter, to_screen, *pens)
 
 

@@ -65,10 +65,9 @@ class PartnerPane:
         """The point of the partner at a position on screen; None outside its pane."""
         viewport = self._canvas.viewport
         area = partner_area(viewport) if viewport else None
-        if not (area and area.contains(position) and (to_screen := self._to_screen(area))):
-            return None
-        point = to_screen.inverted()[0].map(position)
-        return point.x(), point.y()
+        return (
+            _point_in(self._to_screen(area), position) if area and area.contains(position) else None
+        )
 
     def paint_under_own(self, painter: QPainter, viewport: Viewport, to_screen: QTransform) -> None:
         """Paint what lies beneath the open slide's own marks."""
@@ -90,9 +89,11 @@ class PartnerPane:
             return badges
         area = partner_area(viewport)
         to_screen = self._to_screen(area) if area else None
+        is_on_partner = bool(area and mouse and area.contains(mouse))
+        at = _point_in(to_screen if is_on_partner else own, mouse)
         if not viewport.covered:
             painter.setClipRect(own_area(viewport))
-            self._paint_ties(painter, own, partner.side, mouse and self.point_at(mouse))
+            self._paint_ties(painter, own, partner.side, at if is_on_partner else None)
             marks.paint_title(painter, own_area(viewport), current.name, ACCENT_COLOUR)
         if area is None:
             return badges
@@ -102,8 +103,7 @@ class PartnerPane:
             picture.paint(painter, to_screen, area, viewport.viewed.tone)
             if not self._canvas.choice.hidden:
                 badges = self._paint_marks(painter, viewport, to_screen, area, own, partner.slide)
-            at = own.inverted()[0].map(mouse) if mouse and not area.contains(mouse) else None
-            self._paint_ties(painter, to_screen, 1 - partner.side, at and (at.x(), at.y()))
+            self._paint_ties(painter, to_screen, 1 - partner.side, None if is_on_partner else at)
         problem = self._problem(viewport)
         text = f"{partner.slide.name}: {problem or 'click here to read it'}"
         self.title = marks.paint_title(painter, area, text, _WARNING_COLOUR if problem else GROUND)
@@ -186,3 +186,10 @@ class PartnerPane:
         for slide in {*sources} - self._pictures.keys():
             self._pictures[slide] = TissuePicture(slide, None, self._redraw, self._tasks)
         self._redraw()
+
+
+def _point_in(to_screen: QTransform | None, position: QPointF | None) -> Point | None:
+    if to_screen is None or position is None:
+        return None
+    point = to_screen.inverted()[0].map(position)
+    return point.x(), point.y()

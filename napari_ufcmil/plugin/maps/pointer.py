@@ -46,7 +46,6 @@ class Pointer(QObject):
         self._deposits, self._menus, self._partner = deposits, menus, partner
         self._area: QWidget = overlay.parentWidget()
         self._describing = tasks.timer(self._describe, _DESCRIBE_MS)
-        self._position: QPointF | None = None
         self._pane: Pane | None = None
         self._grabbed: Point | None = None
         self._pressed_at = QPointF()
@@ -66,7 +65,7 @@ class Pointer(QObject):
         elif kind == _Type.FocusOut:
             self._space_held = False
         elif kind == _Type.Leave:
-            self._position = self._overlay.pointer = self._overlay.mouse = None
+            self._overlay.pointer = self._overlay.mouse = None
             self._overlay.update()
             self.hovered.emit("")
         elif viewport is None or not viewport.is_2d:
@@ -155,8 +154,8 @@ class Pointer(QObject):
         return shown and bool(self._deposits.end_at(point, NEAR_PX / viewport.zoom))
 
     def _move(self, viewport: Viewport, event: QMouseEvent) -> None:
-        self._position = self._overlay.mouse = QPointF(event.pos())
-        point = self._overlay.pointer = self._point_at(viewport, self._position)
+        self._overlay.mouse = QPointF(event.pos())
+        point = self._overlay.pointer = self._point_at(viewport, self._overlay.mouse)
         if self._has_press and point and self._grabbed:
             (x, y), (to_x, to_y) = viewport.centre, self._grabbed
             viewport.move_to((x + to_x - point[0], y + to_y - point[1]))
@@ -191,7 +190,7 @@ class Pointer(QObject):
 
     def _show_cursor(self) -> None:
         shapes = Qt.CursorShape
-        position, viewport, shape = self._position, self._canvas.viewport, shapes.ArrowCursor
+        position, viewport, shape = self._overlay.mouse, self._canvas.viewport, shapes.ArrowCursor
         if position is not None and viewport and viewport.is_2d:
             partners, point = self._overlay.partner_pane, self._overlay.pointer
             if point and self._is_on_handle(viewport, point) and not partners.point_at(position):
@@ -210,8 +209,8 @@ class Pointer(QObject):
 
     def _describe(self) -> None:
         viewport, maps, text = self._canvas.viewport, self._canvas.maps, ""
-        if viewport and viewport.is_2d and maps and self._position is not None:
-            point = self._point_at(viewport, self._position)
+        if viewport and viewport.is_2d and maps and self._overlay.mouse is not None:
+            point = self._point_at(viewport, self._overlay.mouse)
             shown = self._pane.patch_map if self._pane and not self._canvas.choice.hidden else None
             (x, y), (width, height) = point or (-1, -1), viewport.viewed.slide.size
             if shown and 0 <= x < width and 0 <= y < height:

@@ -139,7 +139,7 @@ class VerdictCard(Card):
     def _refresh(self) -> None:
         slide, result = self._worklist.current, self._canvas.result
         self.setVisible(self.isVisible() and slide is not None)
-        self.correct_stain.setVisible(bool(slide and slide.is_other_stain and not slide.has_result))
+        self.correct_stain.setVisible(bool(slide and slide.is_unscored_stain))
         warnings = all_warnings(result, CLINICAL) if result else []
         short = short_warning(result) if result else ""
         if result and slide and slide.is_outdated and (scores := slide.reveal_scores()):

@@ -15,6 +15,7 @@ from ...base.progress import Progress
 from ...slide.alignment.mapping import Alignment
 from ...slide.alignment.register import AlignmentError, align
 from ...slide.alignment.storage import AlignedSlide, KeptAlignment
+from ...slide.alignment.warp import scale_of
 from ...slide.slide import WholeSlide, open_slide
 from ...worklist.pairs import Pairing, SlideFile, keep_alignment, kept_alignment, possible_partners
 from ...worklist.views import SlideView
@@ -109,7 +110,7 @@ class PartnerController:
         centre, radius_px = viewport.centre, min(viewport.pane_size) / viewport.zoom / 2
         near = self._pairing.leading_from(self._side).affine_near(centre, radius_px)
         back = np.eye(3)
-        back[:2, :2] = polar(near[:2, :2])[0].T / abs(np.linalg.det(near[:2, :2])) ** 0.5
+        back[:2, :2] = polar(near[:2, :2])[0].T / scale_of(near)
         back[:2, 2] = centre - back[:2, :2] @ (near @ (*centre, 1))[:2]
         return viewport.to_screen() @ back
 
@@ -222,7 +223,7 @@ class PartnerController:
         self._side, self.flipped = 1 - self._side, False
         self._share_canvas()
         if (viewport := self._canvas.viewport) and (matrix := self._on_screen) is not None:
-            zoom = float(abs(np.linalg.det(matrix))) ** 0.5
+            zoom = scale_of(matrix)
             x, y, _ = np.linalg.solve(matrix, (*np.divide(viewport.pane_size, 2), 1)).tolist()
             viewport.lay(matrix[:2, :2] / zoom)
             viewport.move_to((x, y), zoom)

@@ -76,7 +76,7 @@ class ClusterSearch:
 
 def _key(slide: SlideView | None) -> object:
     """None for a slide that is not searched, such as one that a model of its stain has scored."""
-    if slide and slide.is_other_stain and slide.scale and slide.digest and not slide.has_result:
+    if slide and slide.is_unscored_stain and slide.scale and slide.digest:
         return slide.digest, slide.scale
     return None
 

@@ -14,7 +14,7 @@ from ...results.outlines import polygons, rings
 from ...results.regions import Region
 from ...reviews.marks.strokes import COLOURS, StrokeKind
 from ...worklist.checklist import Place, PlaceState
-from ..canvas.painting import Curves, boxes_beside, first_free, on_screen, thin_pen, zoom_of
+from ..canvas.painting import HALO, Curves, boxes_beside, first_free, on_screen, thin_pen, zoom_of
 from ..common.style import GROUND
 
 OPEN_COLOUR = QColor(*INKS[Band.LESION].rgb).name()
@@ -102,7 +102,7 @@ def paint_places(
             colour = _GREY if place.state == PlaceState.CLEARED else _BADGES[place.state][0]
             line = thin_pen(colour, 1.5, (4, 4) if place.state == PlaceState.CLEARED else ())
             loose = _loose_line(place.region, mpp or 1)
-            loose.paint(painter, to_screen, thin_pen(QColor(255, 255, 255, 200), 3.5), line)
+            loose.paint(painter, to_screen, thin_pen(HALO, 3.5), line)
     badges = place_badges(shown, to_screen, area, 20, labels=labels)
     painter.save()
     for box, place in badges:

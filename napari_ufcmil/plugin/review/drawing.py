@@ -178,7 +178,7 @@ class DrawingController:
         region = self._redrawing
         redrawn = region.wkt if region and any(map(region.outline.intersects, lesion)) else ""
         slide = self._worklist.current
-        on_stain = bool(slide and slide.is_other_stain and not slide.has_result)
+        on_stain = bool(slide and slide.is_unscored_stain)
         if new or removed:
             self._edit_deposits(
                 lambda review: node_edits.redrawing(review, new, removed, redrawn, on_stain)

@@ -9,8 +9,8 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from ...base.text import normalise_name
-from ...results.deposits import greatest_extent, groups_of
 from ...results.outlines import polygons
+from ...slide.tissue.deposits import greatest_extent, groups_of
 from ..marks.findings import (
     OUTSIDE,
     Deposit,

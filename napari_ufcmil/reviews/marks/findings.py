@@ -10,9 +10,9 @@ from shapely.geometry.base import BaseGeometry
 
 from ...base import units
 from ...base.files import text_digest
-from ...results.deposits import greatest_extent, groups_of, longest_chord, longest_focus
 from ...results.outlines import polygons
 from ...results.proposals import Proposal
+from ...slide.tissue.deposits import greatest_extent, groups_of, longest_chord, longest_focus
 from .rulers import Ruler, ruler_line, ruler_px
 from .strokes import COLOURS, StrokeKind
 

@@ -1,6 +1,6 @@
 """Joining stained pieces into foci, and foci into places. Shapes are in µm.
 
-A focus is measured as one, as `longest_focus` of the results measures any outline. A place is
+A focus is measured as one, as `longest_focus` measures any outline. A place is
 checked as one: it may also hold specks and other foci, which do not lengthen its longest.
 """
 
@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.sparse.csgraph import minimum_spanning_tree
 
 from ...base.progress import Progress, with_progress
+from ..tissue.deposits import GAP_SHARE, groups_of
 
 _STAGE = "Outlining stained clusters"
 # About one patch, since patches that touch are one deposit too.
 _GAP_UM = 100.0
-# A longer gap lies within a focus if it is under this share of the shorter piece. The same share
-# of the longer piece, up to a limit, takes a satellite into its place.
-_GAP_SHARE, _SATELLITE_UM = 0.1, 250.0
+# `GAP_SHARE` of the longer piece, up to this, takes a satellite into its place.
+_SATELLITE_UM = 250.0
 _NECK_UM = 6.0
 # An outline may stray by a share of its piece's width, within a range.
 _TOLERANCE_SHARE, _TOLERANCE_UM = 0.015, (0.7, 12.0)
@@ -57,7 +57,7 @@ def places_of(
     shapes = shapely.set_precision(np.append(tidy, necks), grid_um)
     joined = StainedShapes(shapes, np.pad(pieces.stained_um2, (0, len(necks))))
     parts, stained_um2 = joined.united(progress, grid_um)
-    share, lengths = _GAP_SHARE * _extents(parts), np.zeros(len(parts))
+    share, lengths = GAP_SHARE * _extents(parts), np.zeros(len(parts))
     in_focus = _links(parts, share, np.minimum, progress)
     for focus in _groups(in_focus, len(parts)):
         lengths[focus] = _extents(np.array([_together(parts[focus])]))[0]
@@ -127,8 +127,6 @@ def _links(
     )
 
 
-def _groups(links: np.ndarray, count: int) -> list[np.ndarray]:
+def _groups(links: np.ndarray, count: int) -> list[list[int]]:
     """The indices below `count`, in the groups that `[2, N]` links connect."""
-    graph = coo_array((np.ones(links.shape[1]), tuple(links)), (count, count))
-    labels = connected_components(graph, directed=False)[1]
-    return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    return groups_of(coo_array((np.ones(links.shape[1]), tuple(links)), (count, count)))

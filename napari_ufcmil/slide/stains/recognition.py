@@ -15,7 +15,6 @@ from skimage.measure import block_reduce
 from ...base.cache import mark_used
 from ...base.errors import SlideError, UfcmilError
 from ...base.files import cache_dir, text_digest, write_text
-from ..change_detection import is_folder_of_tiles
 from ..slide import WholeSlide
 from ..tissue.glass import WHITE, optical_density
 from .fields import STAINED_DENSITY, Fields, sample_fields
@@ -65,10 +64,7 @@ class StainSigns(NamedTuple):
 
 def recognise_stain(slide: WholeSlide) -> Staining:
     """Return what a slide's colours say. The answer is cached, for long worklists."""
-    stamps = [slide.stamp, slide.identity, slide.source.info.correction, slide.scale.mpp]
-    if is_folder_of_tiles(slide.path):  # those stamps cover only a sample of its tiles
-        stamps.append(slide.current_stamp())
-    path = cache_dir() / "stains" / text_digest(_VERSION, *stamps)
+    path = cache_dir() / "stains" / text_digest(_VERSION, slide.scale.mpp, *slide.pixel_stamps())
     with suppress(OSError, ValueError):
         mark_used(path)
         return Staining(path.read_text("utf-8"))

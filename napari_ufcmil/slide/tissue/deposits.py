@@ -15,7 +15,7 @@ from shapely.geometry.base import BaseGeometry
 TOUCHING = np.ones((3, 3), bool)
 # A model misses bands of stroma within a large deposit. A gap is small if it is under this share
 # of the shorter piece, so that no speck lengthens a deposit.
-_GAP_SHARE = 0.1
+GAP_SHARE = 0.1
 
 
 def join_patches(chosen: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ def greatest_extent(shape: BaseGeometry) -> float:
 def longest_focus(pieces: Sequence[BaseGeometry]) -> BaseGeometry:
     """Return the longest group of pieces that only small gaps part."""
     shapes = np.array([*pieces, shapely.Polygon()], object)
-    gaps = _GAP_SHARE * np.array([*map(greatest_extent, shapes)])
+    gaps = GAP_SHARE * np.array([*map(greatest_extent, shapes)])
     one, other = shapely.STRtree(shapes).query(shapes, "dwithin", gaps)
     near = shapely.dwithin(shapes[one], shapes[other], gaps[other])
     links = coo_array((np.ones(near.sum()), (one[near], other[near])), (len(shapes),) * 2)
@@ -51,5 +51,8 @@ def longest_focus(pieces: Sequence[BaseGeometry]) -> BaseGeometry:
 
 def groups_of(linked: np.ndarray | coo_array) -> list[list[int]]:
     """Return the indices that `[N, N]` links connect, in groups that are ordered by their first."""
-    count, labels = connected_components(linked, directed=False) if linked.shape[0] else (0, [])
-    return sorted(np.flatnonzero(labels == label).tolist() for label in range(count))
+    if not linked.shape[0]:
+        return []
+    labels = connected_components(linked, directed=False)[1]
+    groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    return sorted(each.tolist() for each in groups)
