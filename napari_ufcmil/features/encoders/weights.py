@@ -10,6 +10,7 @@ import torch
 from ...base.errors import EncoderError, short_list
 from ...base.files import cache_dir, file_sha256, write_text
 from ...base.settings import EncoderSpec
+from ..torch_file import load_torch_file
 from . import hub
 from .catalogue import WEIGHTS_FILES
 
@@ -86,7 +87,7 @@ def read_weights(path: Path) -> StateDict:
         try:  # the hub's cached files have no suffix to go by
             weights = safetensors.torch.load_file(path)
         except safetensors.SafetensorError:
-            weights = torch.load(path, map_location="cpu", weights_only=True)
+            weights = load_torch_file(path)
             weights = weights.get("state_dict", weights)
         is_transformers = any(name.endswith("embeddings.cls_token") for name in weights)
         return _from_transformers(weights) if is_transformers else weights

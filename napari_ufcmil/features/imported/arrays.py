@@ -14,6 +14,7 @@ import numpy as np
 
 from ...base import limits
 from ...base.errors import NoTissueError, SlideError
+from ..torch_file import load_torch_file
 
 MAX_COORDINATE_PX = 2**24
 EXTRACT_AGAIN = "Extract this slide's features again."
@@ -31,7 +32,7 @@ def read_pt(path: Path) -> np.ndarray:
     allowed: list[Any] = [np.ndarray, np.dtype, *(type(np.dtype(f"f{n}")) for n in (2, 4, 8))]
     allowed += [(rebuild, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
     with torch.serialization.safe_globals(allowed):
-        array = torch.load(path, map_location="cpu", weights_only=True)
+        array = load_torch_file(path)
     if not isinstance(array, np.ndarray | torch.Tensor):
         raise SlideError(f"{path}: holds a {type(array).__name__}, not one tensor. {EXTRACT_AGAIN}")
     _require_within_limits(path, array.shape)
