@@ -29,6 +29,7 @@ _SAMPLES, _SAMPLE_BYTES = 16, 2**16
 _ABANDONED_SECONDS = 24 * 3600
 _LEASE_SECONDS, _WAIT_SECONDS = 20, 30
 _ONE_LOCALE_FOR_ALL_THREADS = 2
+_WINDOWS_TICKS_IN_1970 = 116_444_736 * 10**9  # of 100 ns, since 1601
 _LONGEST_WINDOWS_PATH = 247  # of a folder, unless an administrator has allowed longer ones
 
 _lease: ContextVar[SoftFileLease | None] = ContextVar("lease", default=None)
@@ -200,7 +201,7 @@ def change_stamp(path: Path) -> str:
 
 
 def change_time(path: Path | str, stat: os.stat_result) -> int:
-    """When a file or its status last changed, in the system's own ticks.
+    """When a file or its status last changed, in nanoseconds since 1970.
 
     This shows a file that was copied again, which keeps its size and its modification time.
     """
@@ -211,7 +212,8 @@ def change_time(path: Path | str, stat: os.stat_result) -> int:
         basic_info = (ctypes.c_int64 * 5)()
         _kernel.GetFileInformationByHandleEx(handle, 0, basic_info, ctypes.sizeof(basic_info))
         _kernel.CloseHandle(handle)
-        return basic_info[3]  # ChangeTime, or 0 on a disk that keeps none
+        if ticks := basic_info[3]:  # ChangeTime, or 0 on a disk that keeps none
+            return (ticks - _WINDOWS_TICKS_IN_1970) * 100
     return stat.st_ctime_ns
 
 

@@ -54,5 +54,6 @@ def whole_stamp(path: Path) -> str:
 
 def last_change(path: Path) -> float:
     """The time at which any file of a slide, down to each tile, was last written or put there."""
-    statuses = map(os.stat, [*map(str, files_of(path)), *tile_files(path).values()])
-    return max(max(each.st_mtime, each.st_ctime) for each in statuses)
+    files = [*map(str, files_of(path)), *tile_files(path).values()]
+    statuses = zip(files, map(os.stat, files), strict=True)
+    return max(max(s.st_mtime_ns, change_time(file, s)) for file, s in statuses) / 1e9

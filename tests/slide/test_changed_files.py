@@ -208,6 +208,6 @@ def test_a_preview_is_reused_only_if_no_tile_has_changed(analyser, tmp_path, mon
         next(results)
         if changed:
             monkeypatch.setattr(WholeSlide, "require_unchanged", lambda _: None)  # as if unsampled
-            tile.write_bytes(tile.read_bytes())
+            rewrite(tile, tile.read_bytes())
         assert list(results)[-1].complete
     assert len(reused) == (not changed)

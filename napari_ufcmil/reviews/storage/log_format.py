@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from ...base import limits
 from ...base.errors import UfcmilError, short_list
 from ...base.file_format import NewerFormatError, require_readable_version
+from ...base.files import change_time
 from ...legacy.review_format import LEGACY_VERSIONS, review_as_event
 from ...slide.scale import is_plausible
 from ..events import Event
@@ -56,7 +57,7 @@ def read_review_file(path: Path) -> FileContents:
         stat = path.stat()
         if not S_ISREG(stat.st_mode) or stat.st_size > limits.REVIEW_BYTES:
             return FileContents(problem=_damaged(path, "it is too large, or no plain file"))
-        return _read(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+        return _read(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, change_time(path, stat)))
     except FileNotFoundError:  # it has just been moved beside its slide
         return FileContents()
     except OSError as error:
