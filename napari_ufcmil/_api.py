@@ -1,5 +1,6 @@
 """The public Python interface. Names and arguments may be added to it, but not removed."""
 
+import logging
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
@@ -191,7 +192,6 @@ class Model:
         encoder_weights: AnyPath | None = None,
     ) -> None:
         from .analysis.analyser import Analyser  # torch takes seconds to import
-        from .base.device import warn_if_gpu_is_idle
 
         if zoom not in list(Zoom):
             raise UfcmilError(f"There is no zoom “{zoom}”. Use full or guided.")
@@ -199,7 +199,8 @@ class Model:
         self._analyser = Analyser(
             model_path(_path(path)), device, alpha=alpha, zoom=Zoom(zoom), encoding=encoding
         )
-        warn_if_gpu_is_idle(device)
+        if note := self._analyser.speed_note:
+            logging.getLogger("ufcmil").warning(note)
 
     @property
     def classes(self) -> list[str]:

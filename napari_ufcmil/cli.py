@@ -15,7 +15,7 @@ from .analysis.batch.compute_options import ComputeOptions
 from .analysis.encoding_options import EncodingOptions
 from .base import cache as caching
 from .base.errors import UfcmilError
-from .base.files import cache_dir
+from .base.files import cache_dir, missing_path_error
 from .base.settings import Tiling, Zoom
 from .model.included import LYMPH_NODE, model_path
 from .plugin.display import choose_binding, why_no_window
@@ -305,10 +305,7 @@ def _launch(
 ) -> None:
     for given in (path, cases, model and model_path(model)):
         if given and not given.exists():
-            raise UfcmilError(
-                f"{given}: there is no such file or folder. Check the path. "
-                "Its drive may be disconnected."
-            )
+            raise missing_path_error(given)
     if reason := why_no_window():
         raise UfcmilError(reason)
     choose_binding()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -126,20 +126,20 @@ class FromSlides:
         self, slide: WholeSlide, work: SlideEncoding, previews: PreviewSchedule, progress: Progress
     ) -> Bags:
         """Yield previews on a rough mask, while a thread digests the slide and finds its tissue."""
-        surveyed = None
-        with ExitStack() as stack:
-            for wanted in self._rounds(work):
-                bags = stack.enter_context(closing(_encode_with_previews(work, wanted, previews)))
+        with closing(self._previewed_rounds(work, previews)) as bags:
+            if (first := next(bags, None)) is None:
+                return
+            yield first  # before the survey, which would delay it
+            with Background(partial(self._extractor.survey, slide)) as surveyed:
                 for bag in bags:
                     yield bag
-                    if surveyed is None:  # not before, so that it does not delay the first map
-                        survey = partial(self._extractor.survey, slide)
-                        surveyed = stack.enter_context(Background(survey))
-                    elif surveyed.done:
-                        surveyed.result(progress)
-                        return
-            if surveyed:
+                    if surveyed.done:
+                        break
                 surveyed.result(progress)
+
+    def _previewed_rounds(self, work: SlideEncoding, previews: PreviewSchedule) -> Bags:
+        for wanted in self._rounds(work):
+            yield from _encode_with_previews(work, wanted, previews)
 
     def _encode(self, work: SlideEncoding, wanted: PatchSelection) -> None:
         work.encode(wanted)

@@ -210,6 +210,12 @@ def _crash(status: int) -> str:
     return f"it crashed: {signal.strsignal(-status) if status < 0 else f'status 0x{status:X}'}"
 
 
+def allowed_cores() -> int:
+    """Count the cores that this process may run on, which in a cluster's job are not all."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
 def give_way(niceness: int) -> None:
     """Lower this process's priority. Windows has only one step short of idle."""
     if sys.platform == "win32":

@@ -1,13 +1,13 @@
 """Choosing the torch device, the numeric precision and the number of cores."""
 
 import logging
-import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
 
+from .child_process import allowed_cores
 from .errors import UfcmilError
 from .gpu import cuda_works, why_no_cuda
 from .settings import Precision
@@ -48,12 +48,6 @@ def idle_gpu_warning(device_name: str) -> str | None:
 def warn_if_gpu_is_idle(device_name: str) -> None:
     if note := idle_gpu_warning(device_name):
         _log.warning(note)
-
-
-def allowed_cores() -> int:
-    """Count the cores that this process may run on."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def usable_cores() -> int:

@@ -290,6 +290,18 @@ def missing_slide_error(slide: Path) -> MissingSlideError:
     return MissingSlideError(f"{slide}: there is no such file. Check the path.")
 
 
+def changed_slide_error(slide: Path | None = None) -> SlideError:
+    """A decoder gives no path, since its caller names the file."""
+    named = f"{slide}: " if slide else ""
+    return SlideError(f"{named}the file changed while it was read. Run it again.")
+
+
+def missing_path_error(path: Path, kind: str = "file or folder") -> UfcmilError:
+    return UfcmilError(
+        f"{path}: there is no such {kind}. Check the path. Its drive may be disconnected."
+    )
+
+
 def unreadable_slide_error(slide: Path, error: OSError) -> SlideError:
     """The error for a slide whose file cannot be read."""
     if is_folder_away(slide.parent):

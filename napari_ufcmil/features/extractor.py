@@ -15,7 +15,7 @@ from ..base import limits
 from ..base.cache import in_use
 from ..base.device import on_one_core
 from ..base.errors import NoTissueError, SlideError, UfcmilError
-from ..base.files import text_digest
+from ..base.files import changed_slide_error, text_digest
 from ..base.progress import Progress, no_progress
 from ..base.settings import Pipeline
 from ..slide.decoder import Box
@@ -201,7 +201,7 @@ class FeatureExtractor:
 
     def _save(self, slide: WholeSlide, key: BagKey, bag: Bag) -> None:
         if self._store.fingerprint(slide.path) != key.fingerprint:
-            raise SlideError(f"{slide.path}: the file changed while it was read. Run it again.")
+            raise changed_slide_error(slide.path)
         self._store.save(key, bag)
 
 

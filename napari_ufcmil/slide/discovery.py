@@ -7,7 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..base.errors import UfcmilError, short_list
-from ..base.files import change_stamp, sample_digest, text_digest, unreadable_slide_error
+from ..base.files import (
+    change_stamp,
+    missing_path_error,
+    sample_digest,
+    text_digest,
+    unreadable_slide_error,
+)
 from ..base.locations import RESULTS, REVIEWS
 from .formats import DECODERS
 from .multifile.companions import companions_of, parts_beside
@@ -68,9 +74,7 @@ def slide_path(path: Path) -> Path:
 def find_slides(folder: Path) -> list[Path]:
     """The slides in a folder and below it, sorted."""
     if not folder.is_dir():
-        raise UfcmilError(
-            f"{folder}: there is no such folder. Check the path. Its drive may be disconnected."
-        )
+        raise missing_path_error(folder, "folder")
     named = _named(folder)
     if dzi := dzi_of(named.absolute().parent if named.name.isdecimal() else named):
         return [dzi]  # for its folder of tiles, or one level of it

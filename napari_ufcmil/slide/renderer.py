@@ -6,7 +6,6 @@ import numpy as np
 
 from ..base.errors import SlideError
 from ..base.progress import Progress, no_progress
-from ..base.settings import Tiling
 from .colour import for_display
 from .decoder import Box
 from .overview import GREY, Overview, grey
@@ -30,7 +29,7 @@ class SlideRenderer:
         width, height = (max(1, round(side / downsample)) for side in (right - left, bottom - top))
         reader = self._overview.coarsest_for(downsample, progress)
         shrunk = max(self._slide.size) / max(reader.size)
-        reader = reader.as_read_for(Tiling())  # which decodes JPEG tiles at a reduced scale
+        reader = reader.read_quickly()
         return reader.tolerating_damage(GREY)[0].read_downsampled(
             left / shrunk, top / shrunk, downsample / shrunk, (width, height)
         )

@@ -8,8 +8,8 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from ..base.errors import MissingSlideError, ScaleError, SlideError
-from ..base.files import missing_slide_error, unreadable_slide_error
+from ..base.errors import MissingSlideError, ScaleError
+from ..base.files import changed_slide_error, missing_slide_error, unreadable_slide_error
 from ..base.settings import Tiling
 from ..base.stalled_reads import waiting_for
 from .change_detection import identity_stamp, is_folder_of_tiles, last_change, whole_stamp
@@ -82,6 +82,10 @@ class WholeSlide:
         """The same open file, resampled in the way that a model of this tiling was trained on."""
         return replace(self, reading=tiling.reading)
 
+    def read_quickly(self) -> Self:
+        """The same open file, decoded no finer than it must be, and many patches at a time."""
+        return replace(self, reading=2)
+
     def remembering(self) -> Self:
         """The same open file for one analysis, which works out nothing about it twice."""
         return replace(self, findings={}) if self.findings is None else self
@@ -111,7 +115,7 @@ class WholeSlide:
         unchanged = _stamp(self.path, identity_stamp) == self.identity
         in_doubt = is_folder_of_tiles(self.path) or _stamp(self.path, slide_stamp) != self.stamp
         if not unchanged or (in_doubt and not self.source.reopen()):
-            raise SlideError(f"{self.path}: the file changed while it was read. Run it again.")
+            raise changed_slide_error(self.path)
 
     def is_unchanged_since(self, seconds: float) -> bool:
         """Whether none of the slide's files has been written to since this time."""

@@ -75,7 +75,7 @@ def test_work_that_nobody_waits_for_stops():
 def test_only_many_readers_on_many_cores_get_more_decoders(
     tmp_path, monkeypatch, cores, readers, processes
 ):
-    monkeypatch.setattr(pool.os, "cpu_count", lambda: cores)
+    monkeypatch.setattr(pool, "allowed_cores", lambda: cores)
     pixels, used, apply = slide_pixels("tumour", 100), set(), RemoteDecoder.apply
     together = threading.Barrier(readers, timeout=60)
 

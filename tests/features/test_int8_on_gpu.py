@@ -1,7 +1,5 @@
 """An int8 encoder in torch, against ONNX Runtime. The CPU runs the very code that a GPU runs."""
 
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,8 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.features.encoders import backends
-from napari_ufcmil.features.encoders.device_encoder import pooled_in_parts
-from napari_ufcmil.features.encoders.feature_maps import averaged_in_parts
+from napari_ufcmil.features.encoders.feature_maps import pooled_in_parts
 from napari_ufcmil.features.encoders.graphs.operators import OPERATORS
 from napari_ufcmil.features.encoders.graphs.torch_graph import TorchGraph
 from napari_ufcmil.features.encoders.int8 import load_int8, load_int8_maps
@@ -169,25 +166,11 @@ def test_operators_of_larger_encoders_and_each_item_s_own_range(device, nodes):
     np.testing.assert_allclose(found.cpu(), np.vstack(expected), 1e-5, 1e-5)
 
 
-@pytest.mark.parametrize("sides", [(24, 12, 6), (25, 13, 7), (64, 32, 16), (6, 3, 2)])
-def test_parts_are_averaged_as_torch_pools_them(device, sides):
-    random = np.random.default_rng(0)
-    stages = [random.random((2, 3, side, side), np.float32) for side in sides]
-    pooled = pooled_in_parts([torch.from_numpy(each).to(device) for each in stages]).cpu()
-    np.testing.assert_allclose(averaged_in_parts(stages), pooled, rtol=1e-5 * (device != CPU))
-
-
-def test_a_converted_encoder_and_its_parts_need_no_torch_on_the_cpu():
-    load_int8(PIPELINE, INCLUDED)
-    script = """
-import sys, numpy
-from pathlib import Path
-from napari_ufcmil.features.encoders import int8
-from napari_ufcmil.model.card import MODEL_FORMAT
-model, patches = Path(sys.argv[1]), numpy.zeros((1, 96, 96, 3), "uint8")
-pipeline = MODEL_FORMAT.read(model)[0].pipeline
-int8.load_int8(pipeline, model).encode(patches)
-int8.load_int8_maps(pipeline, model).encode_in_parts(patches)
-print("torch" in sys.modules)
-"""
-    assert subprocess.check_output([sys.executable, "-c", script, INCLUDED]).strip() == b"False"
+def test_parts_are_the_means_of_their_places_on_each_map(device):
+    stages = [torch.arange(side**2.0, device=device).view(1, 1, side, side) for side in (8, 5, 4)]
+    pooled = pooled_in_parts(stages).cpu().numpy()
+    assert pooled.shape == (1, 4, 4, 3)
+    # The first part is 0, 1, 8 and 9 of the largest map, and 0, 1, 5 and 6 of the next.
+    np.testing.assert_allclose(
+        pooled[0, [0, 0, 3], [0, 3, 3]], [[4.5, 3, 0], [10.5, 6, 3], [58.5, 21, 15]]
+    )

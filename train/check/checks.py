@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from napari_ufcmil.base.device import allowed_cores, choose_device, warn_if_gpu_is_idle
+from napari_ufcmil.base.child_process import allowed_cores
+from napari_ufcmil.base.device import choose_device, warn_if_gpu_is_idle
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import Classes, Tiling

@@ -16,7 +16,7 @@ class TuningOptions:
         bool,
         option(
             f"Tune the encoder too, and keep it in the model file. --encoder is then "
-            f"{DEFAULT_TO_TUNE} by default; {SMALL_NET} starts from scratch, with no download."
+            f"{DEFAULT_TO_TUNE} by default; {SMALL_NET} starts from scratch."
         ),
     ] = False
     patches: Annotated[

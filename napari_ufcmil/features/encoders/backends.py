@@ -10,13 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...base.device import (
-    allowed_cores,
-    fastest_precision,
-    on_one_core,
-    require_precision,
-    usable_cores,
-)
+from ...base.child_process import allowed_cores
+from ...base.device import fastest_precision, on_one_core, require_precision, usable_cores
 from ...base.progress import Progress
 from ...base.settings import EncoderSpec, Pipeline, Precision, PrecisionChoice
 from .catalogue import INT8_BY_DEFAULT

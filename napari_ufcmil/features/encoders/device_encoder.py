@@ -1,17 +1,14 @@
 """What all encoders that run in torch share: getting patches to a device and features back."""
 
 import sys
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.functional import adaptive_avg_pool2d
 
 from ...base.device import computing_at, is_out_of_memory
 from ...base.errors import UfcmilError
 from ...base.settings import EncoderSpec, Precision
-from .feature_maps import parts_across
 
 
 class DeviceEncoder(nn.Module):
@@ -63,11 +60,3 @@ class DeviceEncoder(nn.Module):
                 if size == 1 or not is_out_of_memory(error):
                     raise
                 self._max_batch_size = size // 2
-
-
-def pooled_in_parts(stages: Sequence[torch.Tensor]) -> torch.Tensor:
-    """Pool each stage's `[B, C, H, W]` maps, and join them as `[B, k, k, D]`."""
-    parts = parts_across(stages[-1].shape[-1])
-    if any(each.is_mps and each.shape[-1] % parts for each in stages):
-        stages = [each.cpu() for each in stages]  # MPS pools only into equal parts
-    return torch.cat([adaptive_avg_pool2d(each, parts).permute(0, 2, 3, 1) for each in stages], 3)

@@ -14,7 +14,8 @@ from torch.nn import functional
 from ...base.errors import EncoderError, UfcmilError
 from ...base.settings import SMALL_NET, EncoderSpec, Precision
 from .catalogue import ANTIALIAS_POSITIONS
-from .device_encoder import DeviceEncoder, pooled_in_parts
+from .device_encoder import DeviceEncoder
+from .feature_maps import pooled_in_parts
 from .small_net import SmallNet
 from .tuned import TUNED_PREFIX, read_tuned_weights
 from .weights import StateDict, locate_weights, read_weights

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import torch
 from PIL import Image
 
 from ...base.cache import mark_used
@@ -16,7 +17,7 @@ from ...base.files import cache_dir, text_digest
 from ...base.progress import Progress, no_progress
 from ...base.settings import EncoderSpec, Pipeline
 from ...legacy import eight_bit_weights
-from .feature_maps import averaged_in_parts
+from .feature_maps import pooled_in_parts
 
 _MIN_COSINE = 0.95
 _CHECKED_PATTERNS = 4
@@ -53,7 +54,8 @@ class Int8Encoder:
 
     def encode_in_parts(self, patches: np.ndarray) -> np.ndarray:
         """Encode patches as `[B, k, k, D]` features. The graph must be that of `load_int8_maps`."""
-        return np.concatenate([averaged_in_parts(stages) for stages in self._run(patches)])
+        batches = ([torch.from_numpy(each) for each in stages] for stages in self._run(patches))
+        return torch.cat([pooled_in_parts(stages) for stages in batches]).numpy()
 
     def _run(self, patches: np.ndarray) -> Iterator[list[np.ndarray]]:
         images = (normalised(self.spec, each)[None] for each in patches)
@@ -131,9 +133,7 @@ def _cached(pipeline: Pipeline, path: Path, convert: Callable[[], bytes]) -> Int
 
 
 def _convert(pipeline: Pipeline, weights_file: Path | None) -> bytes:
-    import torch  # it takes seconds to load, as do timm and the exporter
-
-    from .encoder import load_encoder
+    from .encoder import load_encoder  # timm and the exporter take seconds to load
     from .graphs.patterns import stain_patterns
     from .graphs.quantise import quantised_graph
 

@@ -5,7 +5,8 @@ import logging
 import numpy as np
 import torch
 
-from .device_encoder import DeviceEncoder, pooled_in_parts
+from .device_encoder import DeviceEncoder
+from .feature_maps import pooled_in_parts
 from .graphs.patterns import stain_patterns
 from .graphs.torch_graph import TorchGraph
 from .int8 import Int8Encoder, resized

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ...base.errors import UfcmilError
+from ...base.files import missing_path_error
 from ...base.locations import remember_result
 from ...results.slide_lookup import slide_of
 from ...results.storage import is_result_folder, load_result
@@ -95,10 +96,7 @@ class SlideOpener:
         if path.is_dir() and alone:
             return self._open_folder(path, mpp)
         if not path.exists():
-            raise UfcmilError(
-                f"{path}: there is no such file or folder. Check the path. "
-                "Its drive may be disconnected."
-            )
+            raise missing_path_error(path)
         entry = self._worklist.add(slide_path(path))
         if mpp:
             self._analysis.forget_results([entry])

@@ -1,21 +1,17 @@
 """Spreads the reads of one slide over several decoding processes."""
 
-import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from ...base.errors import SlideError
+from ...base.child_process import allowed_cores
+from ...base.files import changed_slide_error
 from .remote import RemoteDecoder
 
 # Decoders hold Python's lock for about a quarter of their time, so one process feeds four cores.
 _READS_AT_ONCE = 4
-
-
-def _most_processes() -> int:
-    return max(1, (os.cpu_count() or 1) // _READS_AT_ONCE)
 
 
 class DecoderPool:
@@ -27,7 +23,7 @@ class DecoderPool:
     def __init__(self, path: Path) -> None:
         self._path, self._absolute = path, path.absolute()
         first = RemoteDecoder(path, self._absolute, 0)
-        self._decoders, self._reads = {0: first}, [0] * _most_processes()
+        self._decoders, self._reads = {0: first}, [0] * max(1, allowed_cores() // _READS_AT_ONCE)
         self._counting, self._opening = threading.Lock(), [threading.Lock() for _ in self._reads]
         self.info = first.info
 
@@ -53,8 +49,6 @@ class DecoderPool:
             if number not in self._decoders:
                 further = RemoteDecoder(self._path, self._absolute, number)
                 if further.info != self._decoders[0].info:
-                    raise SlideError(
-                        f"{self._path}: the file changed while it was read. Run it again."
-                    )
+                    raise changed_slide_error(self._path)
                 self._decoders[number] = further
         return self._decoders[number]

@@ -15,7 +15,6 @@ from scipy import ndimage
 
 from ...base.errors import DecodeError, ScaleError
 from ...base.progress import Progress, map_in_threads, no_progress
-from ...base.settings import Tiling
 from ..renderer import SlideRenderer
 from ..slide import WholeSlide
 from .chromogen import BLACK, MPP, REACH_PX, Deconvolution
@@ -52,7 +51,7 @@ def find_clusters(slide: WholeSlide, progress: Progress = no_progress) -> list[S
             f"{slide.path}: at {slide.mpp:.3g} µm/px it is too coarse to show single cells, so its "
             f"stained clusters cannot be found. Use a scan of {COARSEST_MPP:g} µm/px or finer."
         )
-    slide = slide.as_read_for(Tiling())  # which decodes no finer than it must
+    slide = slide.read_quickly()
     survey = _Survey.of(slide, progress)
     search = partial(_pieces_of_tile, slide, survey)
     tiles = map_in_threads(search, survey.tiles(), _THREADS, progress, _STAGE)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.settings import Tiling
 from ..slide import WholeSlide
 from ..tissue.filters import brightest_channel
 from ..tissue.glass import glass_colour, on_white_glass, optical_density
@@ -39,7 +38,7 @@ def sample_fields(slide: WholeSlide) -> Fields:
         return Fields(pixels, glass_colour(np.concatenate(pixels)), show_nuclei)
     step = max(1, max(slide.size) / _PICTURE_PX)
     width, height = (max(1, int(side / step)) for side in slide.size)
-    picture = slide.as_read_for(Tiling()).read_downsampled(0, 0, step, (width, height))
+    picture = slide.read_quickly().read_downsampled(0, 0, step, (width, height))
     white = on_white_glass(picture)
     stained = (optical_density(white).sum(0) > STAINED_DENSITY) & (
         brightest_channel(white) > _UNSCANNED

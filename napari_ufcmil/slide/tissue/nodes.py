@@ -16,7 +16,6 @@ from skimage.feature import peak_local_max
 
 from ...base.errors import ScaleError
 from ...base.progress import Progress, no_progress, with_progress
-from ...base.settings import Tiling
 from ..renderer import SlideRenderer
 from ..slide import WholeSlide
 from .bodies import bodies_in, closed, largest_part, solidity
@@ -55,7 +54,7 @@ def _find_nodes(slide: WholeSlide, progress: Progress) -> list[shapely.Polygon]:
             f"{slide.path}: at {slide.mpp:.3g} µm/px it is too coarse to show lymphocytes, so its "
             f"nodes cannot be found. Use a scan of {COARSEST_MPP:g} µm/px or finer."
         )
-    slide = slide.as_read_for(Tiling())  # which reads many patches in one request
+    slide = slide.read_quickly()
     longest_um = max(slide.size) * slide.mpp
     longest_px = min(math.ceil(longest_um / _MPP), _MOST_PX)
     picture = SlideRenderer(slide).raw((0, 0, *slide.size), longest_px, progress)

@@ -11,6 +11,7 @@ import numpy as np
 import tifffile
 
 from ....base.errors import SlideError
+from ....base.files import changed_slide_error
 from ...decoder import on_white
 from ...tiles import CACHE_BYTES, assemble, tile_grid
 from ..common.level import StoredLevel
@@ -93,7 +94,7 @@ class TiffPixels:
             self._file.filehandle.seek(page.dataoffsets[index])
             data = self._file.filehandle.read(page.databytecounts[index])
         if len(data) < page.databytecounts[index]:
-            raise SlideError("the file changed while it was read. Run it again.")
+            raise changed_slide_error()
         # libjpeg makes up the rest of a tile that ends early.
         if page.compression == tifffile.COMPRESSION.JPEG and b"\xff\xd9" not in data:
             raise EOFError("a JPEG tile has no end")
