@@ -159,12 +159,17 @@ def predict(
     """Write a verdict, patch scores, flagged regions and a report for each slide."""
     from .slide.process.remote import shared_process
 
-    is_local = not machine.scheduler and machine.workers == 1
-    if slides and is_local:
+    if slides and not machine.scheduler and machine.workers == 1:
         shared_process()  # it starts while the rest is imported
     from .analysis.batch.case_table import CaseTable
-    from .analysis.batch.look_ahead import GivenSlide, LookAhead
-    from .analysis.batch.predict import new_analyser, predict_slides, slides_by_id, unique_ids
+    from .analysis.batch.given_slides import (
+        GivenSlide,
+        open_given,
+        open_surveyed,
+        slides_by_id,
+        unique_ids,
+    )
+    from .analysis.batch.predict import new_analyser, predict_slides
     from .features.store import FeatureStore
     from .model.card import MODEL_FORMAT
     from .slide.stains.names import stain_named
@@ -179,7 +184,8 @@ def predict(
         from .features.imported.importer import FeatureImporter
 
         found = unique_ids(FeatureImporter(features or ()).files.items())
-    case_table = CaseTable(cases, found, out, FeatureStore(store)) if cases else None
+    stored = FeatureStore(FeatureStore(store).folder.absolute())
+    case_table = CaseTable(cases, found, out, stored) if cases else None
     model = model_path(model)
     card, _ = MODEL_FORMAT.read(model)
     card.require_zoom(zoom, model)  # before any wait for workers
@@ -190,21 +196,24 @@ def predict(
         alpha=alpha,
         rule=rule,
         zoom=zoom,
-        store=FeatureStore(store).folder.absolute(),
+        store=stored.folder,
         features=[folder.absolute() for folder in features or ()],
         encoding=replace(encoding, encoder_weights=weights),
     )
     stains = dict.fromkeys(found, stain_named(stain)) | (case_table.stains if case_table else {})
-    given = {name: GivenSlide(path.absolute(), mpp, stains[name]) for name, path in found.items()}
-    can_look_ahead = is_local and not features and not card.pipeline.imported
+    given = [
+        GivenSlide(path.absolute(), mpp, stains[name], out.absolute() / name)
+        for name, path in found.items()
+    ]
+    opener = (
+        open_given if features or card.pipeline.imported else partial(open_surveyed, card, stored)
+    )
     with (
-        LookAhead(given.values(), card, FeatureStore(store))
-        if can_look_ahead
-        else nullcontext() as ahead,
         machine.open() as workers,
+        workers.ahead(opener, given) if slides else nullcontext() as ahead,
         progress_bars() as progress,
     ):
-        failed = predict_slides(workers, make, given, out, not slides, progress, case_table, ahead)
+        failed = predict_slides(workers, make, ahead, given, out, progress, case_table)
     if failed:
         raise typer.Exit(UNUSABLE if failed == len(found) else SOME_FAILED)
 

@@ -41,7 +41,7 @@ class SlideEncoding:
         tiling: Tiling,
         back_end: Callable[[], BackEnd],
         progress: Progress,
-        after_batch: Callable[[], None],
+        after_batch: Callable[["SlideEncoding"], None],
     ) -> None:
         self._slide, self._back_end = slide.as_read_for(tiling), back_end
         self._shape = (tiling.patch_px, tiling.patch_px)
@@ -96,7 +96,7 @@ class SlideEncoding:
                 batch, prepared = running.popleft()
                 self._store_features(batch, back_end.finish(prepared.result()))
                 done += len(batch)
-                self._after_batch()
+                self._after_batch(self)
                 yield
 
     def encode(self, wanted: PatchSelection) -> None:

@@ -90,7 +90,7 @@ class FeatureExtractor:
             return None
         bag = Bag(tree, (), every_patch(tree, levels=0))
         back_end = partial(self._load_encoder, progress)
-        return SlideEncoding(slide, decoder, bag, tiling, back_end, progress, lambda: None)
+        return SlideEncoding(slide, decoder, bag, tiling, back_end, progress, lambda _: None)
 
     @contextmanager
     def encoding(
@@ -99,15 +99,16 @@ class FeatureExtractor:
         """Resume a slide's encoding from the store, and save what the caller adds to it."""
         saved, saved_at = 0, time.monotonic()
 
-        def save() -> None:
+        # These are given the encoding: a cycle with it would keep each slide's features in memory.
+        def save(encoding: SlideEncoding) -> None:
             nonlocal saved, saved_at
             if encoding.added > saved:
                 self._save(slide, key, encoding.bag)
                 saved, saved_at = encoding.added, time.monotonic()
 
-        def save_periodically() -> None:
+        def save_periodically(encoding: SlideEncoding) -> None:
             if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
-                save()
+                save(encoding)
 
         tiling, (tolerant, decoder) = self.pipeline.tiling, slide.tolerating_damage()
         with in_use():
@@ -128,9 +129,9 @@ class FeatureExtractor:
                 yield encoding
             except BaseException:
                 with suppress(UfcmilError):  # do not hide the original error
-                    save()
+                    save(encoding)
                 raise
-            save()
+            save(encoding)
 
     def score_parts(
         self,

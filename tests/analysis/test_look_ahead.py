@@ -1,8 +1,10 @@
 """Work that runs ahead of an analysis, and reads that are spread over processes."""
 
+import gc
 import os
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,7 +16,8 @@ from napari_ufcmil.analysis.analyser import Analyser
 from napari_ufcmil.base.errors import SlideError
 from napari_ufcmil.base.progress import Background, no_progress
 from napari_ufcmil.base.settings import Tiling
-from napari_ufcmil.features import tissue
+from napari_ufcmil.features import extractor, tissue
+from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.slide.process import pool
 from napari_ufcmil.slide.process.remote import RemoteDecoder
@@ -46,6 +49,28 @@ def test_a_batch_finds_each_slides_tissue_once_and_ahead(model_file, tmp_path, m
             direct = Analyser(model_file, store=tmp_path / "other").analyse(slide)
         ahead = load_result(tmp_path / "out" / name)
         np.testing.assert_equal(ahead.patch_logits, direct.patch_logits)
+
+
+@pytest.mark.parametrize("previews", [False, True])
+def test_a_slides_features_are_freed_without_waiting_for_a_collection(
+    model_file, tmp_path, monkeypatch, previews
+):
+    features, blank = [], Bag.blank
+
+    def noted(*arguments):
+        features.append(weakref.ref((bag := blank(*arguments)).features[-1]))
+        return bag
+
+    monkeypatch.setattr(Bag, "blank", noted)
+    monkeypatch.setattr(extractor, "_MIN_CELLS_FOR_PREVIEW", 0)
+    analyser = Analyser(model_file, store=tmp_path / "store")
+    with open_slide(write_tiff(tmp_path / "a.tiff", slide_pixels("tumour", 100))) as slide:
+        gc.disable()
+        try:
+            list(analyser.stream(slide)) if previews else analyser.analyse(slide)
+            assert [each() is None for each in features] == [True] * (1 + previews)
+        finally:
+            gc.enable()
 
 
 def test_work_in_the_background_passes_on_its_progress_and_its_error():

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from napari_ufcmil.analysis.batch.look_ahead import Opener
 from napari_ufcmil.analysis.batch.workers import Workers, require_shared
 from napari_ufcmil.base.device import choose_device, require_precision
 from napari_ufcmil.base.errors import SlideError, UfcmilError, short_list
@@ -17,9 +18,10 @@ from napari_ufcmil.features.extractor import FeatureExtractor
 from napari_ufcmil.features.imported.importer import ExpectedFeatures, FeatureImporter
 from napari_ufcmil.features.imported.layout import feature_id
 from napari_ufcmil.features.store import BagKey, FeatureStore
+from napari_ufcmil.features.survey import open_prepared, survey
 from napari_ufcmil.model.card import ModelCard
 from napari_ufcmil.slide.fingerprint import fingerprint_in
-from napari_ufcmil.slide.slide import open_slide
+from napari_ufcmil.slide.slide import WholeSlide
 from napari_ufcmil.slide.stains.names import names_other_stain
 
 from ..cohort.cohort import Cohort, CohortSlide, LabelledSlide, SlideLabel
@@ -148,7 +150,9 @@ def _encode_all(
     )
     make = partial(_extractor, pipeline, store, weights and weights.absolute())
     jobs = [replace(slide, path=slide.path.absolute()) for slide in slides]
-    return workers.each(make, _encode, jobs, loader.progress, "Encoding slides")
+    with workers.ahead(partial(_open_surveyed, pipeline, store), jobs) as opener:
+        task = partial(_encode, opener)
+        yield from workers.each(make, task, jobs, loader.progress, "Encoding slides")
 
 
 def _import_all(
@@ -187,8 +191,20 @@ def _extractor(
     return FeatureExtractor(pipeline, chosen, store, weights)
 
 
-def _encode(extractor: FeatureExtractor, labelled: LabelledSlide, progress: Progress) -> _StoredBag:
-    with open_slide(labelled.path, labelled.given_mpp) as slide:
+def _open_surveyed(
+    pipeline: Pipeline, store: FeatureStore, labelled: LabelledSlide, progress: Progress
+) -> WholeSlide:
+    prepare = partial(survey, pipeline=pipeline, store=store, progress=progress)
+    return open_prepared(labelled.path, labelled.given_mpp, prepare)
+
+
+def _encode(
+    opener: Opener[LabelledSlide],
+    extractor: FeatureExtractor,
+    labelled: LabelledSlide,
+    progress: Progress,
+) -> _StoredBag:
+    with opener(labelled, progress) as slide:
         key = extractor.key(slide, progress)
         return _StoredBag(key, bool(extractor.bag(slide, key, progress).lost))
 

@@ -5,7 +5,7 @@ import pickle
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +16,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 from ...base.device import choose_device, usable_cores
 from ...base.errors import CrashError, SlideError, UfcmilError
 from ...base.progress import Progress, no_progress
+from .look_ahead import Opener
 from .workers import Workers
 
 _CONNECT_SECONDS = 20
@@ -32,6 +33,9 @@ class DaskWorkers(Workers):
 
     def ask(self, make: Callable[[str], Any], question: Callable[[Any], Any]) -> Any:
         return self._answer(self._submit(make, question))
+
+    def ahead(self, opener: Opener, items: Sequence[Any]) -> AbstractContextManager[Opener]:
+        return nullcontext(opener)  # any worker may get any slide
 
     def each(
         self,

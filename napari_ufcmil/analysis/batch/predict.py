@@ -1,9 +1,8 @@
 """The batch of `ufcmil predict`: analyses slides, and writes their folders and tables."""
 
 import logging
-import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,11 +25,10 @@ from ...reports.wording.warnings import all_warnings, describe_warning, zoom_war
 from ...results import ruling
 from ...results.result import ModelRecord
 from ...results.storage import is_result_folder, load_result
-from ...slide.discovery import find_slides, slide_id, slide_path, without_converted
-from ...slide.slide import open_slide
 from ...uncertainty.sizes import SizeMismatch
 from .case_table import CASES_NAME, CaseTable
-from .look_ahead import GivenSlide, LookAhead
+from .given_slides import GivenSlide
+from .look_ahead import Opener
 from .workers import Workers, require_shared
 
 if TYPE_CHECKING:  # the first slide is surveyed while it imports torch
@@ -38,30 +36,6 @@ if TYPE_CHECKING:  # the first slide is surveyed while it imports torch
 
 _log = logging.getLogger("ufcmil")
 _SAVE_EVERY_SECONDS = 1
-
-
-def slides_by_id(paths: Sequence[Path]) -> dict[str, Path]:
-    """Return the slides by their ids. A folder stands for the slides in it."""
-    groups = (find_slides(given) if given.is_dir() else [slide_path(given)] for given in paths)
-    found = without_converted(path for group in groups for path in group)
-    return unique_ids((slide_id(path.name), path) for path in found)
-
-
-def unique_ids(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
-    """Return (id, path) pairs as a dict, if each id can name a folder and is unique in any case."""
-    files: dict[str, tuple[str, Path]] = {}
-    for name, path in named:
-        # Windows drops a space or a dot from the end of a folder's name.
-        is_cut = sys.platform == "win32" and name.endswith((" ", "."))
-        if is_cut or not name.strip(". ") or name.casefold() == PREDICTIONS_NAME:
-            raise UfcmilError(f"{path}: “{name}” cannot name a result folder. Rename the file.")
-        _, other = files.setdefault(name.casefold(), (name, path))
-        if other.resolve() != path.resolve():
-            raise UfcmilError(
-                f"{other} and {path} share the id {name}, so one's results would replace the "
-                "other's. Rename one, or predict them into different folders."
-            )
-    return dict(files.values())
 
 
 def new_analyser(model_file: Path, device: str, **options: Any) -> "Analyser":
@@ -73,18 +47,16 @@ def new_analyser(model_file: Path, device: str, **options: Any) -> "Analyser":
 def predict_slides(
     workers: Workers,
     make: Callable[[str], "Analyser"],
-    slides: dict[str, GivenSlide],
+    opener: Opener[GivenSlide] | None,
+    slides: list[GivenSlide],
     out: Path,
-    features_only: bool,
     progress: Progress,
     cases: CaseTable | None = None,
-    ahead: LookAhead | None = None,
 ) -> int:
     """Write a folder for each slide and one table for all; return how many failed.
 
-    `make` builds the analyser for a device, and `slides` is by id. With `features_only`, the paths
-    are those of imported features. `ahead` opens the slides, if they are analysed in this process.
-    A slide that is left out for its stain has not failed.
+    `make` builds the analyser for a device. With no `opener`, the paths are those of imported
+    features. A slide that is left out for its stain has not failed.
     """
     card, model, of_model, speed_note = workers.ask(
         make, attrgetter("card", "model", "warnings", "speed_note")
@@ -93,33 +65,30 @@ def predict_slides(
     require_writable(out)
     for warning in filter(None, (speed_note, *general_warnings)):
         _log.warning(warning)
-    jobs = [
-        _SlideJob(*given, out.absolute() / name, features_only) for name, given in slides.items()
-    ]
-    task = partial(_predict, ahead)
+    task = partial(_predict, opener)
     if cases:  # or a killed run would leave the verdicts of the one before
         cases.write(card, model.sha256, None)
     elif (out / CASES_NAME).is_file():
         _log.warning(f"{out / CASES_NAME} is an earlier run's. Give --cases to update it.")
     analysed: dict[str, _SlideOutput] = {}
     case_promises, other_stains = [], []
-    table = _PredictionTable(out / PREDICTIONS_NAME, card.classes, list(slides))
+    table = _PredictionTable(out / PREDICTIONS_NAME, card.classes, [s.folder.name for s in slides])
     try:
-        for index, done in workers.each(make, task, jobs, progress, "Analysing slides"):
-            job = jobs[index]
+        for index, done in workers.each(make, task, slides, progress, "Analysing slides"):
+            given = slides[index]
             if isinstance(done, SlideError):
-                table.add(_without_result(job, done))
-                other_stains += [job.folder.name] * isinstance(done, OtherStainError)
+                table.add(_without_result(given, done))
+                other_stains += [given.folder.name] * isinstance(done, OtherStainError)
                 continue
-            require_shared(job.folder / PATCHES_NAME, "--out")
-            if not features_only:
-                remember_result(job.path, job.folder)
+            require_shared(given.folder / PATCHES_NAME, "--out")
+            if opener:
+                remember_result(given.path, given.folder)
             table.add(done.row)
-            analysed[job.folder.name] = done
-            _log.info(f"{job.folder.name}: {done.summary}")
+            analysed[given.folder.name] = done
+            _log.info(f"{given.folder.name}: {done.summary}")
             for warning in done.warnings:
                 if warning not in general_warnings:
-                    _log.warning(f"{job.folder.name}: {warning}")
+                    _log.warning(f"{given.folder.name}: {warning}")
     finally:  # an interrupted batch keeps the rows that it has
         try:
             table.finish()
@@ -130,7 +99,7 @@ def predict_slides(
     if analysed:
         promises = _promises(card, [each.mismatch for each in analysed.values()], case_promises)
         _log.info("\n".join([*promises, f"Results are in {out}."]))
-    return len(jobs) - len(analysed) - len(other_stains)
+    return len(slides) - len(analysed) - len(other_stains)
 
 
 def _promises(
@@ -193,14 +162,6 @@ class _PredictionTable:
             )
 
 
-class _SlideJob(NamedTuple):
-    path: Path
-    mpp: float | None
-    stain: str
-    folder: Path
-    features_only: bool
-
-
 class _SlideOutput(NamedTuple):
     row: Row
     summary: str
@@ -209,21 +170,20 @@ class _SlideOutput(NamedTuple):
 
 
 def _predict(
-    ahead: LookAhead | None, analyser: "Analyser", job: _SlideJob, progress: Progress
+    opener: Opener[GivenSlide] | None, analyser: "Analyser", given: GivenSlide, progress: Progress
 ) -> _SlideOutput:
-    opened = ahead.take(progress) if ahead else None
-    with nullcontext() if job.features_only else opened or open_slide(job.path, job.mpp) as slide:
-        read_if_valid(load_result, job.folder)  # refuses to replace a newer format
-        result = analyser.analyse(slide, progress, job.folder.name, job.stain)
-        write_result_folder(job.folder, slide, result)
-    row = prediction_row(job.folder.name, result)
+    with opener(given, progress) if opener else nullcontext() as slide:
+        read_if_valid(load_result, given.folder)  # refuses to replace a newer format
+        result = analyser.analyse(slide, progress, given.folder.name, given.stain)
+        write_result_folder(given.folder, slide, result)
+    row = prediction_row(given.folder.name, result)
     return _SlideOutput(
         row, describe_verdict(result), all_warnings(result), ruling.size_mismatch(result)
     )
 
 
-def _without_result(job: _SlideJob, error: SlideError) -> Row:
-    if is_result_folder(job.folder):
-        error = type(error)(f"{error} {job.folder} still holds an earlier result.")
+def _without_result(given: GivenSlide, error: SlideError) -> Row:
+    if is_result_folder(given.folder):
+        error = type(error)(f"{error} {given.folder} still holds an earlier result.")
     _log.log(logging.WARNING if isinstance(error, OtherStainError) else logging.ERROR, error)
-    return failure_row(job.folder.name, error)
+    return failure_row(given.folder.name, error)

@@ -1,12 +1,14 @@
 """Runs a task on each slide of a batch, so that one slide's failure does not stop the others."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ...base.errors import CrashError, SlideError, UfcmilError
 from ...base.progress import Progress, batch_progress
+from .look_ahead import LookAhead, Opener
 
 Tool = TypeVar("Tool")
 Answer = TypeVar("Answer")
@@ -33,6 +35,12 @@ class Workers:
     def ask(self, make: Callable[[str], Tool], question: Callable[[Tool], Answer]) -> Answer:
         """Call `question` with the tool of any one worker."""
         return question(self._tool(make))
+
+    def ahead(
+        self, opener: Opener[Item], items: Sequence[Item]
+    ) -> AbstractContextManager[Opener[Item]]:
+        """Give the opener for the tasks of `each`. Here it starts at once, and keeps ahead."""
+        return LookAhead(opener, items)
 
     def each(
         self,
