@@ -1,5 +1,6 @@
 """The `ufcmil` command. Each subcommand imports only what it needs, so that help is instant."""
 
+import gc
 import json
 import logging
 import sys
@@ -159,6 +160,7 @@ def predict(
     """Write a verdict, patch scores, flagged regions and a report for each slide."""
     from .slide.process.remote import shared_process
 
+    gc.set_threshold(*gc.get_threshold()[:2], 100)  # full collections take a fifth of the imports
     if slides and not machine.scheduler and machine.workers == 1:
         shared_process()  # it starts while the rest is imported
     from .analysis.batch.case_table import CaseTable

@@ -5,6 +5,7 @@ import json
 import math
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -72,6 +73,15 @@ def predict(slide: Path, model: Path, folder: Path, *options: object, **limit: f
     timing, _ = timed(sys.executable, "-Pc", script, "predict", slide, *places, *options, **limit)
     rows = read_rows(folder / "predictions.csv")
     return timing._replace(patches=sum(int(row["patches_encoded"]) for row in rows))
+
+
+def copies(slide: Path, folder: Path, count: int) -> Path:
+    """A folder of copies of a TIFF slide, whose last bytes differ so that none shares features."""
+    folder.mkdir()
+    for number in range(count):
+        with Path(shutil.copy(slide, folder / f"{number}{slide.suffix}")).open("ab") as file:
+            file.write(bytes([number]))
+    return folder
 
 
 def baseline(name: str, python: str, task: Path, **limit: float) -> Timing:

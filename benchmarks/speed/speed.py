@@ -5,7 +5,6 @@ The parts are timed in this process: the encoder alone, and the encoder with the
 """
 
 import argparse
-import shutil
 import sys
 import tempfile
 import time
@@ -19,6 +18,7 @@ from benchmarks.common.timing import (
     add_model_options,
     another_busy_process,
     baseline,
+    copies,
     predict,
     processor,
     ready_model,
@@ -51,7 +51,7 @@ def comparisons(
         elif name == "parts":
             yield from parts(slide, model, scratch)
         elif name == "folder":
-            whole = ours(name, path=copies(slide, scratch / "copies"))
+            whole = ours(name, path=copies(slide, scratch / "copies", 1 + _FURTHER_SLIDES))
             further = (whole.seconds - alone.seconds) / _FURTHER_SLIDES
             yield "each further slide", alone._replace(seconds=further, peak_mb=whole.peak_mb)
         else:
@@ -68,15 +68,6 @@ def comparisons(
         for name, _, python in (each.partition("=") for each in options.peers):
             task = write_task(spec, by_itself, scratch / "full" / slide.stem, levels)
             yield f"{name}, {spec.name}", baseline(name, python or sys.executable, task)
-
-
-def copies(slide: Path, folder: Path) -> Path:
-    """A folder of copies of a TIFF slide, whose last bytes differ so that none shares features."""
-    folder.mkdir()
-    for number in range(1 + _FURTHER_SLIDES):
-        with Path(shutil.copy(slide, folder / f"{number}{slide.suffix}")).open("ab") as file:
-            file.write(bytes([number]))
-    return folder
 
 
 def parts(slide: Path, model: Path, scratch: Path) -> Iterator[tuple[str, Timing]]:
