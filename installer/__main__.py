@@ -27,7 +27,7 @@ gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
 print("PyTorch", torch.__version__, "finds a GPU." if gpu else "will work without a GPU.")"""
 _WINDOW = """from napari_ufcmil.plugin import launch
 from qtpy.QtWidgets import QApplication
-launch._show_qt5_its_plugins()
+launch.show_qt5_its_plugins()
 application = QApplication([])
 import napari_ufcmil.plugin.panel"""
 

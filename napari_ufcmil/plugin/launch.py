@@ -28,7 +28,7 @@ def run_viewer(
     import napari
     from napari.utils.notifications import notification_manager
 
-    _show_qt5_its_plugins()
+    show_qt5_its_plugins()
     viewer = napari.Viewer(title="UFC-MIL", show=False)
     _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
     # napari's notice that PyQt5 is deprecated would be drawn before the layout, over the slide.
@@ -44,7 +44,7 @@ def run_viewer(
     napari.run()
 
 
-def _show_qt5_its_plugins() -> None:
+def show_qt5_its_plugins() -> None:
     """PyQt5 loses them if the path to it has a letter beyond Latin-1, as a user's name may."""
     from qtpy import PYQT5, QtCore
 

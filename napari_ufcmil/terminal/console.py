@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from importlib import metadata
 from typing import Annotated
 
@@ -79,7 +80,7 @@ def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
     """Run a command. This is the one place where its errors are shown."""
     _log.handlers, _log.propagate = [_ConsoleHandler()], False
     _log.setLevel(logging.INFO)
-    atexit.register(gc.freeze)  # the last collection, of all that torch loads, is slow and useless
+    _skip_last_collection()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has µ and α
     try:
@@ -101,6 +102,12 @@ def run_app(app: typer.Typer, arguments: list[str] | None = None) -> None:
         if stop.code == INTERRUPTED:
             _log.info("Interrupted. What is finished is kept: run the same command to carry on.")
         raise
+
+
+@cache
+def _skip_last_collection() -> None:
+    """Collecting all that torch has loaded is slow, and useless at the exit."""
+    atexit.register(gc.freeze)
 
 
 @contextmanager
