@@ -19,6 +19,8 @@ from ..reviews.review import Review
 _INSIDE_SHARE = 0.5
 # A place that teaching finds repeats a rejected one if this much of it was rejected.
 _REPEATED_SHARE = 0.1
+# It is only the edge of a rejected place if this much of it is near enough to join that place.
+_EDGE_SHARE = 0.5
 
 
 class PlaceState(StrEnum):
@@ -77,6 +79,8 @@ def make_checklist(
     standing += (each for each in others if _state_of(review, each) not in DISMISSED)
     kept = [each for each in kept if each.wkt not in review.regions]
     known = Shapes([each.outline for each in (*standing, *kept)])
+    rejected = [each.region for each in places if each.state == PlaceState.REJECTED]
+    rejected += (each for each in others if _state_of(review, each) == PlaceState.REJECTED)
     added = [each for each in earlier if each.number > len(own)]
     new = kept + [
         region
@@ -84,6 +88,7 @@ def make_checklist(
         if (region.score or 0) > LEAST_SCORE_HERE
         if not known.near(region) and _state_of(review, region) == PlaceState.OPEN
         if review.decisions.rejected.overlap(region.outline) < _REPEATED_SHARE
+        if not _is_edge(region, rejected)
     ]
     numbered = _numbered([*decided, *new], added, len(own))
     places += (Place(n, region, _state_of(review, region), region in new) for n, region in numbered)
@@ -113,6 +118,12 @@ def deciding(
 
 def _state_of(review: Review, region: Region) -> PlaceState:
     return PlaceState[review.decision(region).name]
+
+
+def _is_edge(region: Region, places: Sequence[Region]) -> bool:
+    shape, reach = region.outline, region.reach
+    near = (each.outline for each in places if each.outline.dwithin(shape, reach))
+    return Shapes([each.buffer(reach) for each in near]).overlap(shape) > _EDGE_SHARE
 
 
 def _numbered(

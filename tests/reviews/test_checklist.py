@@ -77,6 +77,13 @@ def test_a_rejected_place_does_not_come_up_again_because_teaching_had_enlarged_i
     assert summary(found) == [(1, PlaceState.REJECTED)]
 
 
+def test_the_edge_of_a_rejected_place_is_no_new_place_whoever_had_found_it():
+    own, edge = places(LARGE), places({(2, 1): 0.9, (2, 2): 0.9, (3, 2): 0.9})
+    review = deciding(Review(), own[0], False)
+    for listed in (own, []):
+        assert summary(make_checklist(listed, review, edge)) == [(1, PlaceState.REJECTED)]
+
+
 def test_a_deposit_that_teaching_finds_beside_a_rejected_place_is_a_place():
     own = places({(1, 1): 0.6})
     deposit = {(row, column): 0.99 for row in range(3, 8) for column in range(1, 6)}
