@@ -73,6 +73,8 @@ class Controllers:
 
     def shut_down(self) -> None:
         """Save everything, and end all background work until `tasks.reopen`."""
+        if self.tasks.closed:
+            return
         self.worklist.close()
         self.saving.flush()
         self.canvas.show_taught(None)  # nothing would keep it up to date

@@ -4,11 +4,14 @@ import gc
 import inspect
 import os
 import sys
+import threading
 import warnings
 from pathlib import Path
 
 from ..analysis.process.client import start_early
 from ..slide.process.remote import shared_process
+
+_LEAVING_SECONDS = 60
 
 
 def run_viewer(
@@ -42,6 +45,20 @@ def run_viewer(
         panel.open_at_start(path, mpp, cases)
     favour_the_window()
     napari.run()
+    _leave()
+
+
+def _leave() -> None:
+    """Let the last files be written, but do not let a drive that hangs keep the program alive.
+
+    The reviews are on this computer's disk by now, and every file is written atomically.
+    """
+    from .common.tasks import wait_for_tasks
+
+    limit = threading.Timer(_LEAVING_SECONDS, os._exit, [0])
+    limit.daemon = True
+    limit.start()
+    wait_for_tasks()
 
 
 def show_qt5_its_plugins() -> None:

@@ -181,7 +181,7 @@ class Notices(QObject):
             yield Notice(
                 Severity.MESSAGE, _SECOND_READ.format(worklist.disclosure.reader), offers, True
             )
-        if slide.review_id is not None or slide.path.exists():
+        if not slide.is_unreachable:
             yield Notice(Severity.ERROR, slide.review_problem)
         yield Notice(Severity.ERROR, "\n".join(slide.others_problems))
         keep = (("Keep what is shown", self._controllers.editor.keep_shown_values),)

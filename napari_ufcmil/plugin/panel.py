@@ -11,6 +11,7 @@ from napari.viewer import Viewer
 from qtpy.QtCore import QCoreApplication, QEvent, QPoint
 from qtpy.QtWidgets import QDockWidget, QMenu, QMessageBox, QWidget
 
+from ..base.errors import UfcmilError
 from ..slide.process.remote import shared_process
 from .canvas.layers import is_ours
 from .commands import Command, all_commands
@@ -23,10 +24,15 @@ from .layout import WindowLayout
 from .menus import Menus
 from .notices import Notices
 from .window import MODEL_SUFFIXES, OUTLINE_SUFFIXES, TABLE_SUFFIXES, NapariWindow
+from .worklist.folder_wait import FolderWait
 
 _NOT_SAVED = (
     "Some of your work could not be saved, and is lost if you close the window. Free some disk "
     "space, or export your outlines and reports to another disk."
+)
+_NO_MODEL = (
+    "your last model cannot be reached. Its drive may be disconnected. Connect it, and choose the "
+    "model under Model > Model and settings."
 )
 
 
@@ -52,7 +58,9 @@ class AnalysisPanel(QWidget):
         QCoreApplication.instance().aboutToQuit.connect(self._shut_down)
         self.ui.form.fill(recent.recall_model(), "auto")
         controllers.opener.adopt_layers()
-        self.open_at_start(self._folder_to_reopen())
+        self._last_folder = self._folder_to_reopen()
+        self._wait: FolderWait | None = None
+        self.open_at_start(None)
         controllers.worklist.slide_closing.connect(self._on_slide_closing)
         controllers.tasks.timer(self._open_first).start()
 
@@ -136,25 +144,45 @@ class AnalysisPanel(QWidget):
 
     def _folder_to_reopen(self) -> Path | None:
         """The last folder, unless napari already shows something other than one of its slides."""
-        folder, viewed = recent.recall_path("folder"), self.controllers.canvas.viewed
+        text, viewed = recent.recall("folder"), self.controllers.canvas.viewed
+        folder = Path(text) if text else None
         if folder and viewed:
             inside = viewed.slide.path.absolute().is_relative_to(folder)
             return folder if inside and not viewed.folder else None
         return None if self._viewer.layers else folder
 
     def _open_first(self) -> None:
-        (path, mpp, cases), worklist = self._first, self.controllers.worklist
-        messages = self.controllers.messages
+        (path, mpp, cases), controllers = self._first, self.controllers
         if path:
-            model_error = messages.error  # opening would clear it
-            self.controllers.opener.open(path, mpp=mpp)
-            if cases and worklist.current:
-                worklist.load_cases(cases)
-            if model_error and not messages.error:
-                messages.show_error(model_error)
+            self._open(path, mpp, cases)
+        elif folder := self._last_folder:
+            reopen = partial(self._open, folder)
+            self._wait = FolderWait(folder, reopen, controllers.messages, controllers.tasks)
+
+    def _open(self, path: Path, mpp: float | None = None, cases: Path | None = None) -> None:
+        controllers = self.controllers
+        messages, worklist = controllers.messages, controllers.worklist
+        if not (controllers.analysis.model or messages.error):
+            self._choose_last_model()
+        model_error = messages.error  # opening would clear it
+        controllers.opener.open(path, mpp=mpp)
+        if cases and worklist.current:
+            worklist.load_cases(cases)
+        if model_error and not messages.error:
+            messages.show_error(model_error)
+
+    def _choose_last_model(self) -> None:
+        """Its drive may have come back with that of the slides."""
+        if model := recent.recall_model():
+            self.ui.form.fill(model, self.ui.form.device.value)
+        elif name := recent.recall("model"):
+            self.controllers.messages.show_error(UfcmilError(f"{name}: {_NO_MODEL}"))
 
     def _on_slide_closing(self) -> None:
         self.open_at_start(None)  # the user has opened something else first
+        self._last_folder = None
+        if self._wait:
+            self._wait.cancel()
         self._window.canvas.setFocus()
 
     def _confirm_unsaved(self, closing: QEvent | None) -> None:
@@ -166,7 +194,7 @@ class AnalysisPanel(QWidget):
         self.controllers.worklist.sync(check_files=False)
         buttons = QMessageBox.StandardButton
         other = buttons.Retry if closing is None else buttons.Cancel
-        while not self.controllers.saving.flush():
+        while not self.controllers.saving.secure():
             choices = (buttons.Discard | other, other)
             if QMessageBox.warning(self._window.main, "Not saved", _NOT_SAVED, *choices) != other:
                 return

@@ -1,16 +1,25 @@
-"""A slide that cannot be reached has not changed."""
+"""A drive that is away or hangs changes no slide, and holds up neither the start nor the end."""
 
+import threading
 from dataclasses import replace
 
 import pytest
-from driving import errors, press, settle
+from driving import errors, open_panel, press, settle
 from reading import open_folder
 from support import CLASSES, review_of, write_with_result
 
 from napari_ufcmil.base.errors import MissingSlideError
 from napari_ufcmil.base.progress import no_progress
+from napari_ufcmil.plugin.common import recent, tasks
+from napari_ufcmil.plugin.review import save_status
 from napari_ufcmil.plugin.review.sign_out_dialog import SignOutDialog
+from napari_ufcmil.plugin.worklist import analysis_queue, folder_wait, folder_watcher
+from napari_ufcmil.results.storage import load_result
 from napari_ufcmil.reviews.marks.findings import Deposit
+from napari_ufcmil.reviews.storage import saver
+from napari_ufcmil.reviews.storage.log import ReviewLog
+from napari_ufcmil.reviews.storage.store import ReviewStore
+from napari_ufcmil.worklist.result_lookup import result_folders
 
 AWAY = "Its drive may be disconnected"
 
@@ -68,3 +77,59 @@ def test_a_signed_case_stays_as_it_is_while_its_drive_is_away(
     (tmp_path / "away").rename(drive)
     qtbot.waitUntil(lambda: state() == before, timeout=20_000)
     assert (errors(panel), panel.controllers.canvas.viewed.slide.path.name) == ("", "b.tiff")
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_last_folder_that_is_away_is_named_and_opens_once_it_is_back(
+    qtbot, viewer, tmp_path, monkeypatch, hangs
+):
+    (away := tmp_path / "away").mkdir()
+    drive, is_back = tmp_path / "drive", threading.Event()
+    write_with_result(away / "a.tiff", 0.9)
+    recent.remember("folder", drive)
+    recent.remember("model", drive / "lab.ufcmil")
+    monkeypatch.setattr(folder_wait, "_RETRY_MS", 20)
+    if hangs:
+        monkeypatch.setattr(folder_wait, "is_folder_away", lambda _: not is_back.wait(60))
+    panel = open_panel(qtbot, viewer)
+    qtbot.waitUntil(lambda: f"{drive}: your last folder cannot be reached" in errors(panel))
+    away.rename(drive)
+    is_back.set()
+    qtbot.waitUntil(lambda: panel.controllers.worklist.current is not None)
+    assert errors(panel).startswith(f"{drive / 'lab.ufcmil'}: your last model cannot be reached")
+    assert "your last folder" not in errors(panel)
+
+
+def test_the_window_closes_while_the_drive_hangs_and_nothing_is_lost(
+    qtbot, viewer, panel, tmp_path, monkeypatch
+):
+    write_with_result(slide := tmp_path / "a.tiff", 0.9)
+    controllers = open_folder(qtbot, panel, tmp_path).controllers
+    is_back, held, gave_up = threading.Event(), set(), []
+
+    def hang(module, name):
+        def once_back(*arguments, real=getattr(module, name)):  # noqa: B008
+            held.add(name)
+            if not is_back.wait(20):
+                gave_up.append(name)
+            return real(*arguments)
+
+        monkeypatch.setattr(module, name, once_back)
+
+    hang(folder_watcher, "folder_stamp")
+    hang(analysis_queue, "save_result")
+    hang(saver, "_write_beside")
+    monkeypatch.setattr(tasks, "_CLOSING_SECONDS", 0)
+    monkeypatch.setattr(save_status, "_FLUSH_SECONDS", 0)
+    controllers.editor.edit(lambda review: replace(review, note="typed last"))
+    for alpha in (0.3, 0.2):  # the second waits for its turn
+        controllers.worklist.set_alpha(alpha)
+    qtbot.waitUntil(lambda: controllers.watcher.poll() or len(held) == 3)
+    reader = controllers.worklist.disclosure.reader
+    viewer.window._qt_window.close()
+    kept = ReviewLog(ReviewStore(), slide, reader).review.note
+    is_back.set()
+    assert (controllers.tasks.closed, gave_up, kept) == (True, [], "typed last")
+    tasks.wait_for_tasks()
+    (result,) = result_folders(tmp_path)
+    assert load_result(result).calibration.alpha == 0.2

@@ -8,12 +8,15 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Thread
 
 from ...base.errors import UfcmilError
 from ...base.files import cache_dir, write_text
 from ...model.included import LYMPH_NODE, model_path
 
 _VERSION = 1
+_PATIENCE_SECONDS = 3
 
 
 def remember(name: str, value: str | Path) -> None:
@@ -28,9 +31,15 @@ def recall(name: str) -> str | None:
 
 
 def recall_path(name: str) -> Path | None:
-    """The path remembered under that name, if it still exists."""
-    text = recall(name)
-    return Path(text) if text and os.path.exists(text) else None  # noqa: PTH110 (never raises)
+    """The path remembered under that name, if it still exists and its drive answers."""
+    if not (text := recall(name)):
+        return None
+    answers: SimpleQueue[bool] = SimpleQueue()
+    # Unlike Path's, this `exists` never raises.
+    Thread(target=lambda: answers.put(os.path.exists(text)), daemon=True).start()  # noqa: PTH110
+    with suppress(Empty):
+        return Path(text) if answers.get(timeout=_PATIENCE_SECONDS) else None
+    return None
 
 
 def remember_model(path: Path | None) -> None:

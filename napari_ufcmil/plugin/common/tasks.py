@@ -24,6 +24,9 @@ from ...base.progress import Progress, no_progress
 Process = TypeVar("Process", bound=ChildProcess)
 
 _PROGRESS_INTERVAL_SECONDS = 0.1
+# A file that is not written by then is finished after the window has closed.
+_CLOSING_SECONDS = 2
+_THREAD_NAME = "ufcmil-task"
 
 
 class _TaskCancelled(BaseException):
@@ -51,7 +54,7 @@ class TaskManager(QObject):
 
         Args:
             on_finished: Called after each task that succeeds or fails, but not if it is cancelled.
-            writes_files: Whether cancelling, and so shutting down, waits for the task's thread.
+            writes_files: Whether its tasks run one after another, and cancelling waits for them.
         """
         self._runners.add(runner := TaskRunner(self, on_finished, writes_files))
         return runner
@@ -80,8 +83,9 @@ class TaskManager(QObject):
         self.closed = True
         for timer in self._timers:
             timer.cancel()
+        deadline = time.monotonic() + _CLOSING_SECONDS
         for runner in list(self._runners):
-            runner.cancel()
+            runner.cancel(max(deadline - time.monotonic(), 0))
         for process in self._processes:
             process.stop()
 
@@ -92,6 +96,13 @@ class TaskManager(QObject):
     def _call(self, callback: Callable[[], object]) -> None:
         if not self.closed:
             callback()
+
+
+def wait_for_tasks() -> None:
+    """Wait for the threads that outlast a window, such as that of an export to a slow drive."""
+    for thread in threading.enumerate():
+        if thread.name == _THREAD_NAME:
+            thread.join()
 
 
 class TaskRunner:
@@ -105,6 +116,7 @@ class TaskRunner:
     ) -> None:
         self._manager, self._on_finished, self._writes_files = manager, on_finished, writes_files
         self._thread: threading.Thread | None = None
+        self._writer: threading.Thread | None = None  # the last, even if it is cancelled
         self.subject: int | None = None
 
     @property
@@ -128,20 +140,23 @@ class TaskRunner:
             on_progress: Called for each new stage, and otherwise at most ten times a second.
             subject: The id of the slide that it works on, which is kept until the next task.
         """
-        self.cancel()
+        self._thread = None
         if not self._manager.closed:
-            arguments = (work, on_result, on_error, on_progress)
-            self._thread = threading.Thread(None, self._run, "ufcmil-task", arguments)
+            arguments = (self._writer, work, on_result, on_error, on_progress)
+            self._thread = threading.Thread(None, self._run, _THREAD_NAME, arguments)
+            self._writer = self._thread if self._writes_files else None
             self.subject = subject
             self._thread.start()
 
-    def cancel(self) -> None:
-        thread, self._thread = self._thread, None
-        if thread and self._writes_files:
-            thread.join()
+    def cancel(self, seconds: float | None = None) -> None:
+        """Cancel the task. If it writes files, wait for it, but for no more than `seconds`."""
+        self._thread = None
+        if self._writer:
+            self._writer.join(seconds)
 
     def _run(
         self,
+        earlier_writer: threading.Thread | None,
         work: Callable[[Progress], Iterable[Any] | None],
         on_result: Callable[[Any], object] | None,
         on_error: Callable[[UfcmilError], object] | None,
@@ -161,6 +176,8 @@ class TaskRunner:
                 last_stage, last_time = stage, time.monotonic()
                 deliver(on_progress, stage, done, total)
 
+        if earlier_writer:
+            earlier_writer.join()
         try:
             for item in work(report) or ():
                 deliver(on_result, item)

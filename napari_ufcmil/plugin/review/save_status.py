@@ -29,10 +29,17 @@ class SaveStatus:
         """The slides whose reviews no disk would take."""
         return sorted({log.slide for log in self._saver.logs if log.unsaved})
 
+    def secure(self) -> bool:
+        """Whether everything is on some disk. It waits for the slides' only if this one fails."""
+        return self._save(0) or self.flush()
+
     def flush(self) -> bool:
         """Save all that can be saved now. Returns whether that was everything."""
+        return self._save(_FLUSH_SECONDS)
+
+    def _save(self, seconds: float) -> bool:
         self._saver.retry()
-        self._saver.flush(_FLUSH_SECONDS)
+        self._saver.flush(seconds)
         return all(log.on_disk for log in self._saver.logs)
 
     def _on_attempt(self) -> None:

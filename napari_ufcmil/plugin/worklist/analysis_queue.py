@@ -1,6 +1,7 @@
 """The background work on a worklist's slides, and the model and settings that it uses."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -229,6 +230,21 @@ class AnalysisQueue:
             except UfcmilError as error:
                 entry.not_saved(error)
             self._announce(entry)
+
+    def wind_up(self) -> None:
+        """Hand all unsaved results to a thread, which a drive that hangs may hold for ever."""
+        self.discard_work()
+        unsaved = [
+            (e.path, e.stored) for e in self._worklist.entries if e.stored and _is_unsaved(e)
+        ]
+
+        def work(_: Progress) -> None:
+            for path, lazy in unsaved:
+                with suppress(UfcmilError):  # no window is left to say it, and it can be made again
+                    save_result(path, lazy)
+
+        if unsaved:
+            self._saves.start(work)
 
     def forget_results(self, entries: list[Entry]) -> None:
         """Have these entries' results looked up again."""

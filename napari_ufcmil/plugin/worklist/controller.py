@@ -110,7 +110,8 @@ class WorklistController:
 
     def replace_slides(self, entries: list[Entry], folder: Path) -> None:
         """List a folder's slides in place of the present ones. None of them is open yet."""
-        self.close()
+        self._close_slide()
+        self._analysis.interrupt(self._worklist.entries)
         self._worklist.replace(entries, folder)
         self.disclosure.hide_if_second_read()
         self.reader_changed.emit()
@@ -269,9 +270,9 @@ class WorklistController:
         self._rest_ms = min(round(_REST_FACTOR * elapsed_ms), _LONGEST_REST_MS)
 
     def close(self) -> None:
-        """End the work on the open slide, and save the results that are not yet saved."""
+        """End the work on the open slide, and start to save the results that are not yet saved."""
         self._close_slide()
-        self._analysis.interrupt(self._worklist.entries)
+        self._analysis.wind_up()
 
     def _note_stains(self) -> bool:
         """Remember which slides are not H&E, and say whether that has changed."""

@@ -44,7 +44,7 @@ class FolderWatcher:
     ) -> None:
         self._worklist, self._controller = worklist, controller
         self._messages, self._tasks = messages, tasks
-        self._runner = tasks.runner(self._poll_if_incomplete, writes_files=True)
+        self._runner = tasks.runner(self._poll_if_incomplete)
         self._patient_lists: dict[Path, float] = {}
         self._polled_logs: dict[ReviewLog, Entry] = {}
         self._next_file = 0
