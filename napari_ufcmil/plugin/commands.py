@@ -184,6 +184,7 @@ def _places(controllers: Controllers) -> Commands:
     return {
         "next_place": Command("Next place", tour.next, lambda: tour.stops),
         "previous_place": Command("Previous place", tour.previous, lambda: tour.stops),
+        "closer": Command("Look closer, and back", tour.look_closer, lambda: tour.current),
         "confirm": Command("Confirm and go on", partial(tour.decide, True), lambda: tour.current),
         "confirm_outside": Command(
             "Confirm as outside any node",

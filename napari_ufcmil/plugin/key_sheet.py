@@ -21,6 +21,7 @@ SHEET = {
         ("Shift+arrows", "Move a little"),
         ("power_1 power_2 power_3 power_4 power_5", "2x, 5x, 10x, 20x and 40x"),
         ("fit", "Whole slide"),
+        ("closer", "Look closer at this place, and back"),
         ("zoom_in zoom_out", "Zoom in and out"),
         ("rotate", "Rotate by a quarter"),
     ),

@@ -151,12 +151,9 @@ class WindowLayout:
 
     def _follow_tour(self) -> None:
         tour = self._controllers.tour
-        result, slide = self._controllers.canvas.result, self._controllers.worklist.current
-        is_searched = self._controllers.clusters.of(slide) is not None
-        is_listed = is_searched or bool(result and result.complete)
-        self.diagnosis.set_due(is_listed and not (tour.left or tour.busy))
+        self.diagnosis.set_due(tour.is_final and not tour.left)
         self.carry.setVisible(bool(tour.current) and self._controllers.carrier.can_carry)
-        if self._controllers.canvas.model_result and tour.places and not tour.busy:
+        if tour.is_listed:
             self.slide_list.set_places_left(sum(each.is_open for each in tour.places))
 
     def _follow_trail(self) -> None:

@@ -13,7 +13,7 @@ _MENUS = {
         | scale clear_cache | quit""",
     "&View": """combined_map unsure_map probability_map hide side_by_side | Stain
         | fit zoom_in zoom_out rotate adjust | colleagues fold worklist napari""",
-    "&Read": """next_place confirm confirm_outside reject redraw next_unseen Tour
+    "&Read": """next_place closer confirm confirm_outside reject redraw next_unseen Tour
         | Mark Nodes undo redo
         | diagnose sign_out next_slide previous_slide group | reader history compare consensus""",
     "&Model": "model model_card analyse stop | learn learned | calibrate train audit",

@@ -12,19 +12,12 @@ from qtpy.QtWidgets import QDockWidget, QMenu, QWidget
 
 from ..slide.discovery import is_slide
 from .canvas.layers import is_ours
-from .common.style import GLASS, GROUND
+from .common.style import GLASS
 
 # The suffixes of what can be dropped, besides slides.
 MODEL_SUFFIXES, OUTLINE_SUFFIXES = (".ufcmil",), (".geojson",)
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 _DROPPED = MODEL_SUFFIXES + OUTLINE_SUFFIXES + TABLE_SUFFIXES
-_SCALE_BAR = {
-    "font_size": 8,
-    "colored": True,
-    "color": GROUND,
-    "box": True,
-    "box_color": "white",
-}
 
 
 class NapariWindow(QObject):
@@ -56,7 +49,7 @@ class NapariWindow(QObject):
         # napari's welcome screen would take drops for itself.
         self._override(qt_viewer, "show_welcome_screen", False)
         self._override(viewer.canvas, "background_color_override", GLASS)
-        for name, value in _SCALE_BAR.items():
+        for name, value in (("opacity", 0), ("box", False)):  # the overlay paints its own
             self._override(viewer.canvas.overlays.scale_bar, name, value)
         self._undo.callback(self.main.setAcceptDrops, self.main.acceptDrops())
         self.main.setAcceptDrops(True)

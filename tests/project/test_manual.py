@@ -26,6 +26,7 @@ from test_datasets import camelyon, outline  # noqa: F401 (a fixture)
 
 from napari_ufcmil import cli
 from napari_ufcmil.model.included import model_path
+from napari_ufcmil.reports.wording.warnings import _SHORT_REASONS
 from napari_ufcmil.worklist.worklist import ChosenModel, entries_in
 from ufcmil_train import demo
 from ufcmil_train.pipeline import first_look
@@ -177,3 +178,7 @@ def test_the_tests_that_the_manual_names_exist():
     tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
     for name in re.findall(r"`(test_\w+)`", PAGES["contributing.md"]):
         assert f"def {name}(" in tests, name
+
+
+def test_the_viewers_page_explains_every_short_warning():
+    assert [each for each in _SHORT_REASONS.values() if each not in PAGES["viewer.md"]] == []

@@ -29,6 +29,7 @@ from skimage.color import hed2rgb, rgb2hed
 from skimage.draw import disk
 from support import slide_pixels, write_tiff
 
+from napari_ufcmil.base.errors import count_with_noun
 from napari_ufcmil.model.included import LYMPH_NODE
 from napari_ufcmil.reviews.marks.strokes import StrokeKind
 from napari_ufcmil.slide.alignment.storage import load_alignment
@@ -156,6 +157,8 @@ def test_clusters_become_deposits_and_reach_the_he_only_when_carried(qtbot, pane
     press(panel, "Y")
     settle(qtbot, panel)
     assert (he.review.strokes, he.review.deposits) == ((), ())
+    row = panel.ui.slide_list.text_of(worklist.current)
+    assert row.detail == f"{count_with_noun(len(tour.places) - 1, 'cluster')} to check"
     click(panel.ui.carry)
     settle(qtbot, panel)
     sizes = [each.size_um(MPP) for each in worklist.review.deposits]

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +117,12 @@ def test_a_new_user_gets_a_first_look_and_can_decline_it(qtbot, viewer, folder):
     press(panel, "0")
     teach(qtbot, panel)  # the first look is sure that all of this tissue is clean
     assert taught_at(panel, 192, 128) > 0.6 > 0.4 > taught_at(panel, 320, 30)
+    worklist = panel.controllers.worklist
+    on_stain = partial(replace, stain="CK7", strokes=worklist.review.strokes)
+    assert panel.controllers.editor.edit(on_stain, worklist.disclosure.neighbour(1))
+    settle(qtbot, panel)
+    run(panel, "learned")
+    assert panel.ui.teach.status.text().startswith("Taught on 1 slide.")
     run(panel, "model")
     panel.ui.form.model.line_edit.value = ""
     assert panel.ui.form.first_look.isVisible()

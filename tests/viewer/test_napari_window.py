@@ -16,6 +16,7 @@ from driving import (
     drop,
     errors,
     leave_dialog,
+    messages,
     on_screen,
     open_panel,
     opened_card,
@@ -111,21 +112,30 @@ def test_on_screen_the_maps_cover_the_tissue_and_nothing_else(qtbot, viewer, pan
             assert picture[tuple(tissue.sum(0) // 2)] == pytest.approx(expected, abs=5)
 
 
-def test_a_flight_shows_all_of_a_large_place_and_then_its_top_patch(qtbot, panel, tmp_path):
+def test_a_large_place_opens_whole_with_its_ruler_and_a_key_looks_closer(qtbot, panel, tmp_path):
     path = write_tiff(tmp_path / "a.tiff", np.full((2048, 2048, 3), PINK, np.uint8))
     lesion = np.full((64, 64), 0.1)
-    lesion[8:56, 8:40], lesion[10, 30], lesion[60, 60] = 0.8, 0.9, 0.95
+    lesion[2:62, 2:62], lesion[4:60, 4:60] = 0.8, 0.1  # a ring, with another place in its middle
+    lesion[2, 30], lesion[32, 32] = 0.9, 0.95
     record = SlideRecord(str(path), file_sha256(path), (2048, 2048), 0.5)
     write_result(tmp_path / "a", hand_made_result(lesion, 0.9, record))
     panel.controllers.opener.open(tmp_path / "a")
     settle(qtbot, panel)
     tour, viewport = panel.controllers.tour, panel.controllers.canvas.viewport
-    (whole, peak), small = (tour.flight_stops(each.region) for each in tour.places)
-    assert (whole.centre, peak, small) == ((768, 1024), ((976, 336), 1), [((1936, 1936), 1)])
-    assert 0.5 < whole.zoom * 48 * 32 / viewport.pane_size[1] < 1
-    press(panel, "N")
-    settle(qtbot, panel)
-    assert (*viewport.centre, viewport.zoom) == pytest.approx((976, 336, 1))
+    viewport.move_to(zoom=1)
+
+    def after(key):
+        press(panel, key)
+        settle(qtbot, panel)
+        qtbot.wait(200)  # the tour follows a camera that is at rest
+        ends = (on_screen(panel, *each) for each in np.reshape(tour.proposed.ruler, (2, 2)))
+        return tour.current.number, all(map(panel.ui.tools.overlay.rect().contains, ends))
+
+    assert (after("N"), messages(panel)) == ((1, True), "This is all of number 1.")
+    assert after("Z") == (1, False)
+    assert (*viewport.centre, viewport.zoom) == pytest.approx((976, 80, 1))
+    assert after("Z") == (1, True)
+    assert (after("N"), messages(panel)) == ((2, True), "")
 
 
 def test_a_baseline_has_no_outlines_and_its_legend_names_none(qtbot, panel, square, tmp_path):

@@ -3,6 +3,8 @@
 import threading
 from dataclasses import replace
 from functools import partial
+from queue import SimpleQueue
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -37,6 +39,7 @@ from qtpy.QtWidgets import (
     QLineEdit,
     QPlainTextEdit,
 )
+from reading import painted
 from support import GLASS, hand_made_result, write_tiff
 
 from napari_ufcmil.base.files import file_sha256
@@ -48,6 +51,8 @@ from napari_ufcmil.plugin.key_sheet import SHEET
 from napari_ufcmil.reports.wording.maps import Band, MapKind
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import write_result
+from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind
+from ufcmil_train.process.messages import CorrectedResult
 
 NODE, MPP, PATCH = (125, 85, 150), 2, 64
 # The centres of the three places, from the heaviest on, and of some doubt
@@ -221,6 +226,63 @@ def test_teaching_leaves_the_list_still_and_an_undo_takes_it_back(qtbot, panel, 
     assert teach(SECOND) == expected
     keys(qtbot, panel, "Ctrl+Z")
     assert (bar(panel)[0], messages(panel)) == ("Place 1 of 3", "Your decision is taken back.")
+
+
+def test_nothing_is_called_done_while_teaching_may_add_a_place_or_has(qtbot, panel, view):
+    controllers, answers = panel.controllers, SimpleQueue()
+    canvas, tour, teaching = controllers.canvas, controllers.tour, controllers.teaching
+    keys(qtbot, panel, "N", "Y", "Y")
+    controllers.editor.set_patient([controllers.worklist.current], "P")
+    click(diagnosis_card(panel).verdicts["tumour"])
+    keys(qtbot, panel, "Escape")
+    teaching._process.get = lambda: SimpleNamespace(stream=lambda *_: [answers.get(timeout=60)])
+    teaching._wanted_request = lambda: SimpleNamespace(
+        inputs=SimpleNamespace(model=None), marks=controllers.worklist.review.regions
+    )
+
+    def badges():
+        controllers.worklist.regroup()
+        return [each.split(", ")[1] for each in rows(panel) if each.startswith(("P ", "a,"))]
+
+    def teach(*lesion):
+        assert (bar(panel)[0], "done" in messages(panel)) == ("Seeking more places…", False)
+        result = canvas.model_result
+        inside = [result.tree[-1].touching((x, y, x + 1, y + 1)) for x, y in lesion]
+        logits = np.where(np.any(inside, 0)[:, None], [0.0, 5.0], [5.0, 0.0])
+        taught = replace(result, patch_logits=(*result.patch_logits[:-1], logits))
+        answers.put(CorrectedResult(taught, "", []))
+        settle(qtbot, panel)
+
+    press(panel, "X")
+    teach(FIRST, SECOND, DOUBT)
+    assert (bar(panel)[0], badges()) == ("1 place to check", ["1 place to check"] * 2)
+    assert "done" not in messages(panel)
+    keys(qtbot, panel, "N")
+    press(panel, "X")
+    teach(FIRST, SECOND)
+    assert (bar(panel)[0], badges()) == ("All places done", ["To sign out", "Diagnosed"])
+    assert (messages(panel).startswith("All places are done."), tour.left) == (True, [])
+
+
+def test_a_reopened_slide_is_not_called_done_before_its_places_are_listed(qtbot, panel, view):
+    keys(qtbot, panel, "N", "Y", "J")
+    titles = set()
+    for signal in (panel.controllers.tour.changed, panel.controllers.canvas.result_changed):
+        signal.connect(lambda: titles.add(bar(panel)[0]))
+    keys(qtbot, panel, "K")
+    assert (len(panel.controllers.tour.left), "All places done" in titles) == (2, False)
+
+
+def test_no_line_is_drawn_over_the_scale_bar(qtbot, panel, view):
+    overlay = panel.ui.tools.overlay
+    bar_of = lambda: painted(overlay)[-37:-11, -60:-11].copy()  # noqa: E731
+    view.move_to(FIRST, 1)
+    clean, corner = bar_of(), QPoint(overlay.width() - 30, overlay.height() - 24)
+    x, y = view.point_at((corner.x(), corner.y()))
+    stroke = Stroke.around(StrokeKind.LESION, shapely.box(x - 200, y, x, y + 200))
+    panel.controllers.editor.edit(lambda review: review.drawing([stroke]))
+    assert painted(overlay)[corner.y(), corner.x() - 150, 3] == 255
+    assert (clean[..., 3].min(), np.array_equal(bar_of(), clean)) == (255, True)
 
 
 def test_a_negative_diagnosis_beside_a_confirmed_place_is_questioned(qtbot, panel, view):

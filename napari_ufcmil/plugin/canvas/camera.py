@@ -58,7 +58,7 @@ class CameraController:
 
     def fly_to(self, box: Box) -> None:
         if viewport := self._canvas.viewport:
-            self._canvas.flight.start(viewport, [self.stop_at(box)])
+            self._canvas.flight.start(viewport, self.stop_at(box))
 
     def turn_to(self, angle: float) -> None:
         """Rotate the slide to so many degrees clockwise, about the centre of the view."""

@@ -1,14 +1,14 @@
-"""An animated move of the camera through several stops."""
+"""An animated move of the camera."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from qtpy.QtCore import QObject, QVariantAnimation
 
 from .viewport import Point, Viewport
 
-_MOVE_MS, _PAUSE_MS = 400, 700
+_MOVE_MS = 400
 
 
 class FlightStop(NamedTuple):
@@ -19,35 +19,33 @@ class FlightStop(NamedTuple):
 
 
 class Flight:
-    """Moves the camera from stop to stop, and pauses at each. `on_halt` is called whenever it does.
+    """Moves the camera to a stop. `on_halt` is called when it arrives or is stopped.
 
     Attributes:
-        moving: Whether it is between two stops.
+        moving: Whether it has moved the camera, and has yet to halt.
     """
 
     def __init__(self, parent: QObject, on_halt: Callable[[], object]) -> None:
         self._on_halt, self.moving = on_halt, False
         self._viewport: Viewport | None = None
-        self._stops: list[FlightStop] = []
-        self._animation = QVariantAnimation(parent, startValue=0.0)
+        self._ends: tuple[FlightStop, ...] = ()
+        self._animation = QVariantAnimation(parent, startValue=0.0, endValue=1.0, duration=_MOVE_MS)
         self._animation.valueChanged.connect(self._move)
 
     @property
     def active(self) -> bool:
         return self._animation.state() == QVariantAnimation.State.Running
 
-    @property
-    def approaching(self) -> bool:
-        """Whether it has yet to reach its first stop."""
-        return self.active and self._animation.currentTime() < _MOVE_MS
+    def is_at(self, viewport: Viewport, stop: FlightStop) -> bool:
+        """Whether the camera is at a stop, or on its way there."""
+        centre, zoom = self._ends[1] if self.active else (viewport.centre, viewport.zoom)
+        is_centred = math.dist(centre, stop.centre) * zoom < 1
+        return is_centred and math.isclose(zoom, stop.zoom, rel_tol=0.01)
 
-    def start(self, viewport: Viewport, stops: Sequence[FlightStop]) -> None:
+    def start(self, viewport: Viewport, stop: FlightStop) -> None:
         self.stop()
-        duration = len(stops) * (_MOVE_MS + _PAUSE_MS) - _PAUSE_MS
-        self._animation.setEndValue(float(duration))
-        self._animation.setDuration(duration)
         self._viewport = viewport
-        self._stops = [FlightStop(viewport.centre, viewport.zoom), *stops]
+        self._ends = FlightStop(viewport.centre, viewport.zoom), stop
         self._animation.start()
 
     def stop(self) -> None:
@@ -61,12 +59,11 @@ class Flight:
             self.moving = False
             self._on_halt()
 
-    def _move(self, elapsed_ms: float) -> None:
+    def _move(self, elapsed: float) -> None:
         if self._viewport is None:
             return
-        leg, within = divmod(elapsed_ms, _MOVE_MS + _PAUSE_MS)
-        start, end = self._stops[int(leg) : int(leg) + 2]
-        eased = (1 - math.cos(math.pi * min(within / _MOVE_MS, 1))) / 2
+        start, end = self._ends
+        eased = (1 - math.cos(math.pi * elapsed)) / 2
         zoom = start.zoom * (end.zoom / start.zoom) ** eased
         # Most of the way is covered at the lower power, so that tissue does not race past.
         zooms = abs(end.zoom / start.zoom - 1) > 1e-6
@@ -75,7 +72,7 @@ class Flight:
         # Between two high powers, it rises until both ends are in view.
         apart = math.dist(start.centre, end.centre) / min(self._viewport.pane_size)
         rise = max(apart - 1 / min(start.zoom, end.zoom), 0) * 4 * share * (1 - share)
-        self.moving |= within < _MOVE_MS
+        self.moving |= elapsed < 1
         self._viewport.move_to((x, y), 1 / (1 / zoom + rise) if rise else zoom)
-        if within >= _MOVE_MS:
+        if elapsed >= 1:
             self._halt()

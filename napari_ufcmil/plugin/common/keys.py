@@ -13,6 +13,7 @@ KEYS: dict[str, tuple[str, ...]] = {
     "previous_slide": ("K", "PgUp"),
     "next_place": ("N",),
     "previous_place": ("Shift+N",),
+    "closer": ("Z",),
     "confirm": ("Y", "Shift+Y"),
     "confirm_outside": ("O",),
     "reject": ("X", "Shift+X"),

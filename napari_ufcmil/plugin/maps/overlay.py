@@ -3,10 +3,11 @@
 These are not napari layers, which would be slow to add, and whose lines would widen with the zoom.
 """
 
-from qtpy.QtCore import QPointF, Qt
+from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPaintEvent, QTransform
 from qtpy.QtWidgets import QWidget
 
+from ...base import units
 from ...reports.combined_map import CombinedMap
 from ...results.result import Result
 from ...reviews.marks.rulers import Ruler
@@ -34,6 +35,8 @@ from .marks import MapMarks, hatches_glass
 from .panes import Pane, own_area, paint_map, panes_of
 from .partner_pane import PartnerPane
 from .tissue_picture import TissuePicture
+
+_LONGEST_BAR_PX = 110
 
 
 class Overlay(QWidget):
@@ -104,6 +107,9 @@ class Overlay(QWidget):
                 self._paint_pane(painter, viewport, pane, to_screen * shift)
             own = to_screen * QTransform.fromTranslate(own_area(viewport).x(), 0)
             self._badges += self.partner_pane.paint(painter, viewport, own, self.mouse)
+            if viewport.viewed.slide.scale.mpp and not viewport.side_by_side:
+                painter.setClipping(False)
+                _paint_scale_bar(painter, QRectF(self.rect()), viewport.screen_mpp)
 
     def _drop_picture(self) -> None:
         if self._picture:
@@ -188,3 +194,15 @@ class Overlay(QWidget):
         outlined = {each.mark for each in (*confirmed, proposed) if each}
         labels = [box for box, _ in self._tags]
         self._badges += paint_places(*where, tour.stops, tour.current, mpp, outlined, labels)
+
+
+def _paint_scale_bar(painter: QPainter, area: QRectF, screen_mpp: float) -> None:
+    """Paint it last, since napari's own would lie beneath every line and pane."""
+    length_um = units.round_length(_LONGEST_BAR_PX * screen_mpp)
+    text = f"{length_um:g} µm" if length_um < 1000 else f"{length_um / 1000:g} mm"
+    width = length_um / screen_mpp
+    box = QRectF(area.right() - width - 22, area.bottom() - 38, width + 12, 28)
+    painter.fillRect(box, QColor("white"))
+    painter.fillRect(QRectF(box.left() + 6, box.bottom() - 7, width, 3), QColor(GROUND))
+    painter.setPen(QColor(GROUND))
+    painter.drawText(box.adjusted(0, 0, 0, -8), Qt.AlignmentFlag.AlignCenter, text)

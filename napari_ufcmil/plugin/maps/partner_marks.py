@@ -10,10 +10,9 @@ from functools import lru_cache
 import numpy as np
 import shapely
 from qtpy.QtCore import QLineF, QPoint, QPointF, QRectF, Qt
-from qtpy.QtGui import QColor, QPainter, QTransform
+from qtpy.QtGui import QPainter, QTransform
 from shapely.geometry.base import BaseGeometry
 
-from ...base import units
 from ...results.outlines import rings
 from ...results.regions import Region
 from ...reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR, Deposit, SlideNode
@@ -27,7 +26,7 @@ from ..common.style import GROUND
 from ..common.widgets import ACCENT_COLOUR
 
 _DASHES = (6, 6)
-_LONGEST_BAR_PX, _CROSS_PX, _TITLE_CORNER = 110, 9, QPoint(8, 54)
+_CROSS_PX, _TITLE_CORNER = 9, QPoint(8, 54)
 
 
 def paint_others_marks(
@@ -76,18 +75,6 @@ def paint_title(painter: QPainter, area: QRectF, text: str, colour: str) -> QRec
     room = int(area.width()) - 2 * _TITLE_CORNER.x() - 12
     text = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, room)
     return paint_tag(painter, area.topLeft() + QPointF(_TITLE_CORNER), text, colour)
-
-
-def paint_scale_bar(painter: QPainter, area: QRectF, screen_mpp: float) -> None:
-    """Paint a scale bar where the partner covers napari's."""
-    length_um = units.round_length(_LONGEST_BAR_PX * screen_mpp)
-    text = f"{length_um:g} µm" if length_um < 1000 else f"{length_um / 1000:g} mm"
-    width = length_um / screen_mpp
-    box = QRectF(area.right() - width - 22, area.bottom() - 38, width + 12, 28)
-    painter.fillRect(box, QColor("white"))
-    painter.fillRect(QRectF(box.left() + 6, box.bottom() - 7, width, 3), QColor(GROUND))
-    painter.setPen(QColor(GROUND))
-    painter.drawText(box.adjusted(0, 0, 0, -8), Qt.AlignmentFlag.AlignCenter, text)
 
 
 @lru_cache(maxsize=64)

@@ -107,8 +107,6 @@ class PartnerPane:
         problem = self._problem(viewport)
         text = f"{partner.slide.name}: {problem or 'click here to read it'}"
         self.title = marks.paint_title(painter, area, text, _WARNING_COLOUR if problem else GROUND)
-        if viewport.viewed.slide.scale.mpp and viewport.half != 1:
-            marks.paint_scale_bar(painter, area, viewport.screen_mpp)
         if viewport.is_halved:
             painter.setPen(thin_pen(GROUND, 4))
             x = viewport.pane_size[0]

@@ -118,6 +118,8 @@ class PlacesBar(QWidget):
         if left:
             title = f"{count_with_noun(left, 'stained cluster')} to check"
             return title if stained else describe_places(left), done or "Click a number, or press N"
+        if not tour.is_final:
+            return "Seeking more places…", done
         if tour.stops:
             return "All places done", done
         is_negative = result and ruling.outcome(result) == ruling.Outcome.NEGATIVE

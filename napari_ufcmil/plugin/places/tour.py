@@ -24,6 +24,8 @@ from ...worklist.checklist import Place, PlaceState, deciding, make_checklist, r
 from ..canvas.camera import CameraController
 from ..canvas.controller import CanvasController
 from ..canvas.flight import FlightStop
+from ..canvas.viewport import Viewport
+from ..common.keys import with_key
 from ..common.messages import Messages
 from ..common.tasks import TaskManager
 from ..review.drawing import DrawingController
@@ -38,8 +40,8 @@ _SETTLE_MS, _PROPOSED_AHEAD = 150, 24
 # From this many µm per screen pixel on, the place in the middle of the view is the current one.
 _FOLLOWING_MPP = 5
 _MIDDLE_SHARE = 0.5
-# A place is shown with room around it, and so still fits at a somewhat higher power.
-_NEARLY_FITS = 0.75
+# A place is large if all of it fits only below this share of the power of a close look.
+_LARGE_BELOW = 0.75
 
 
 class Route(StrEnum):
@@ -79,7 +81,7 @@ class TourController:
 
     changed = Signal()
     visiting = Signal()
-    finished = Signal()  # the last place that was left has been decided on
+    finished = Signal()  # the last place has been decided on, and teaching has added none
     taught = Signal(list, list)  # with the places that teaching has just cleared, and added
 
     def __init__(
@@ -97,9 +99,10 @@ class TourController:
         self._worklist, self._editor, self._drawing = worklist, editor, drawing
         self._canvas, self._camera, self._messages = canvas, camera, messages
         self._nodes, self._clusters = nodes, clusters
-        self._runner = tasks.runner(self.changed.emit)
+        self._runner = tasks.runner(self._announce)
         self._settling = tasks.timer(self._follow_camera, _SETTLE_MS)
         self.current: Place | None = None
+        self._awaits_teaching = False
         self._memories: defaultdict[object, _Memory] = defaultdict(_Memory)
         self._clear()
         canvas.result_changed.connect(self._follow_result)
@@ -116,6 +119,19 @@ class TourController:
         return self._runner.busy or self._clusters.busy
 
     @property
+    def is_listed(self) -> bool:
+        """Whether `places` are those of the complete result on screen, or the stained clusters."""
+        result, stained = self._canvas.result, self._clusters.of(self._worklist.current)
+        is_new = self._found_in[:2] == (self._canvas.model_result, stained or ())
+        has_source = stained is not None or bool(result and result.complete)
+        return has_source and is_new and not self.busy
+
+    @property
+    def is_final(self) -> bool:
+        """Whether no more places are to come from the marks that the reader has made so far."""
+        return self.is_listed and not self._awaits_teaching
+
+    @property
     def left(self) -> list[Place]:
         """The stops that are still to be decided on."""
         return [each for each in self.stops if each.is_open]
@@ -127,6 +143,12 @@ class TourController:
         if place is None or place.state in (PlaceState.REJECTED, PlaceState.REDRAWN):
             return None
         return None if self._confirmed_at(place) else self._proposal_for(place)
+
+    def await_teaching(self, is_due: bool) -> None:
+        """Say whether teaching, which may add places, has yet to catch up with the marks."""
+        if is_due != self._awaits_teaching:
+            self._awaits_teaching = is_due
+            self._announce()
 
     def propose(self, deposit: Deposit) -> None:
         """Keep a proposal as the reader has changed it, until its place is decided on."""
@@ -171,23 +193,28 @@ class TourController:
             self._messages.mention("This is the first one.")
 
     def visit(self, place: Place) -> None:
+        """Fly to all of a stop, with the ruler that confirming it would record."""
         if viewport := self._canvas.viewport:
-            self._canvas.flight.start(viewport, self.flight_stops(place.region))
+            whole, close = self._views_of(place, viewport)
+            self._canvas.flight.start(viewport, whole)
             self.visiting.emit()
             self._set_current(place)
+            if whole.zoom < _LARGE_BELOW * close.zoom:
+                closer = (with_key("Look closer", "closer"), self.look_closer)
+                self._messages.mention(f"This is all of number {place.number}.", closer)
+
+    def look_closer(self) -> None:
+        """Fly from all of the current stop to its top patch, and from anywhere else back."""
+        if (place := self.current) and (viewport := self._canvas.viewport):
+            whole, close = self._views_of(place, viewport)
+            flight = self._canvas.flight
+            self._messages.let_pass()
+            flight.start(viewport, close if flight.is_at(viewport, whole) else whole)
 
     def visit_number(self, number: int) -> None:
         """Visit one of the places, if it is still listed."""
         if place := next((each for each in self.places if each.number == number), None):
             self.visit(place)
-
-    def flight_stops(self, region: Region) -> list[FlightStop]:
-        """All of a region; and if that takes a low power, its top patch at the model's highest."""
-        whole, result = self._camera.stop_at(region.outline.bounds), self._canvas.result
-        finest = result.slide.mpp / result.tree[-1].mpp if result else 0
-        if whole.zoom >= _NEARLY_FITS * finest:
-            return [whole._replace(zoom=max(whole.zoom, finest))]
-        return [whole, FlightStop(region.peak, finest)]
 
     def decide(self, confirmed: bool, outside: bool = False) -> Deposit | None:
         """Confirm or reject the current stop, and go on.
@@ -199,7 +226,7 @@ class TourController:
         if self.current not in (named, None):  # the view has only just come to it
             return None
         # A key that is pressed twice must not decide on a place that is not yet on screen.
-        if (place := self.current) is None or self._canvas.flight.approaching:
+        if (place := self.current) is None or self._canvas.flight.active:
             if self.left and place is None:
                 self._messages.mention("Go to a place first: click its number, or press N.")
             return None
@@ -215,8 +242,8 @@ class TourController:
         elif place.is_open:
             self._camera.zoom_to(None)
             self._set_current(None)
-            if self.route == Route.PLACES:
-                self.finished.emit()
+            self._is_finishing = self.route == Route.PLACES
+            self._announce()
         return deposit
 
     def reopen(self) -> None:
@@ -230,6 +257,15 @@ class TourController:
             self._canvas.flight.stop()
             viewport.move_to(*self._camera.stop_at(place.region.outline.bounds))
             self._drawing.redraw(place.region)
+
+    def _views_of(self, place: Place, viewport: Viewport) -> tuple[FlightStop, FlightStop]:
+        """All of a stop with its ruler, and its top patch at the model's highest power."""
+        shapes, result = [place.region.outline], self._canvas.result
+        if deposit := self._confirmed_at(place) or self._proposal_for(place):
+            shapes.append(shapely.MultiPoint([deposit.ruler[:2], deposit.ruler[2:]]))
+        whole = self._camera.stop_at(shapely.GeometryCollection(shapes).bounds)
+        finest = (viewport.viewed.slide.scale.mpp or 1) / (result.tree[-1].mpp if result else 1)
+        return whole, FlightStop(place.region.peak, max(finest, whole.zoom))
 
     def _confirmed_at(self, place: Place) -> Deposit | None:
         """The largest deposit that came from a stop, or from the marks that have settled it."""
@@ -259,8 +295,16 @@ class TourController:
         self._last_number = place.number if place else self._last_number
         self.changed.emit()
 
+    def _announce(self) -> None:
+        self.changed.emit()
+        if self._is_finishing and self.is_final:
+            self._is_finishing = False
+            if self.places and not any(each.is_open for each in self.places):
+                self.finished.emit()
+
     def _clear(self) -> None:
         self._runner.cancel()
+        self._is_finishing = False
         self._found_in: tuple[object, ...] = ()
         self._listed_for: tuple[dict[str, bool], tuple[Stroke, ...]] | None = None
         self._regions, self._last_number, self.route = _Regions(), 0, Route.PLACES
@@ -289,6 +333,7 @@ class TourController:
 
         if own or stained or taught:
             self._runner.start(work, self._take)
+            self.changed.emit()
         else:
             self._runner.cancel()
             self._take(_Regions())
@@ -348,6 +393,9 @@ class TourController:
         """Make the stop in the middle of the view the current one, and drop one out of view."""
         viewport, place = self._canvas.viewport, self.current
         if not (viewport and viewport.is_2d and self.stops) or self._canvas.flight.active:
+            return
+        # Another stop may lie in the middle of a scattered one.
+        if place and self._canvas.flight.is_at(viewport, self._views_of(place, viewport)[0]):
             return
         field, near = viewport.field(), []
         if viewport.screen_mpp <= _FOLLOWING_MPP and not viewport.is_fitted:

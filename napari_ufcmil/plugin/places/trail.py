@@ -107,7 +107,7 @@ class TrailController:
     def show_unseen(self) -> None:
         """Fly to the next field that has something left to look at, or say that there is none."""
         viewport = self._canvas.viewport
-        if viewport is None or self.busy or self._canvas.flight.approaching:
+        if viewport is None or self.busy or self._canvas.flight.active:
             return
         if self._was_sent and not self._canvas.is_sharp:
             return
@@ -123,7 +123,7 @@ class TrailController:
             width, height = np.multiply(viewport.pane_size, _CLEAR_SHARE / zoom)
             x, y = (next_field(target.points @ turn.T, (width, height)) @ turn).tolist()
             stop = FlightStop((x, y), zoom)
-        self._canvas.flight.start(viewport, [stop])
+        self._canvas.flight.start(viewport, stop)
         self._was_sent = True
         self._messages.mention(
             describe_unseen(targets), (with_key("Next", "next_unseen"), self.show_unseen)
@@ -163,7 +163,7 @@ class TrailController:
 
     def _glance(self) -> None:
         viewport, slide = self._canvas.viewport, self._worklist.current
-        if not (viewport and viewport.is_2d and slide) or self._canvas.flight.approaching:
+        if not (viewport and viewport.is_2d and slide) or self._canvas.flight.active:
             self._last = None
             return
         last, field, mpp = self._last, viewport.field(), viewport.viewed.slide.scale.mpp

@@ -63,7 +63,7 @@ class TeachingController:
         self._worklist, self._analysis, self._drawing = worklist, analysis, drawing
         self._editor, self._tour, self._canvas, self._messages = editor, tour, canvas, messages
         self._updates = tasks.runner(self.changed.emit)
-        self._saves = tasks.runner(self.changed.emit, writes_files=True)
+        self._saves = tasks.runner(self._after_saving, writes_files=True)
         self._process = tasks.process(TrainingProcess)
         self._update_timer = tasks.timer(self._update, _UPDATE_MS)
         self._request: TeachRequest | None = None
@@ -72,6 +72,8 @@ class TeachingController:
         self.lacking = self.figures = self.problem = ""
         worklist.list_changed.connect(self._update_soon)
         worklist.slide_changed.connect(self._update_soon)
+        for signal in (worklist.slide_changed, self.changed):
+            signal.connect(self._tell_tour)
         worklist.slide_closing.connect(self._cancel)
         drawing.changed.connect(self._update_soon)
         tour.taught.connect(self._say_what_changed)
@@ -119,8 +121,14 @@ class TeachingController:
 
     def _on_saved(self, path: Path) -> None:
         self._messages.show(f"Saved {path}. It promises nothing until it is calibrated.")
+
+    def _after_saving(self) -> None:
         self._request = None  # saving may have cancelled it
-        self._update_soon()
+        self._update()
+
+    def _tell_tour(self) -> None:
+        is_due = self._update_timer.pending and self._wanted_request() not in (None, self._request)
+        self._tour.await_teaching(self.updating or is_due)
 
     def _say_what_changed(self, cleared: list[Place], added: list[Place]) -> None:
         changes = (("cleared", cleared), ("found", added))

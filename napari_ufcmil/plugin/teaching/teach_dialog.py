@@ -76,11 +76,9 @@ class TeachDialog(Dialog):
             return "Your marks apply once this slide is analysed."
         if teaching.lacking:
             return f"Outline {teaching.lacking}, and a map appears."
-        if self._canvas.taught is None:
+        if (taught := self._canvas.taught) is None:
             return "" if teaching.updating else "Confirm or reject a place, or draw an outline."
-        slides = count_with_noun(
-            sum(bool(e.review.all_strokes) for e in disclosure.slides), "slide"
-        )
+        slides = count_with_noun(taught.card.taught[-1].slides, "slide")
         text = f"Taught on {slides}. What your marks change promises nothing."
         if self._canvas.model_result:
             text += " The verdict, and what is suspicious or ruled out, stay the untaught model's."

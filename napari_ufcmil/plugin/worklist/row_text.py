@@ -65,25 +65,29 @@ def slide_text(
         badge = badge_without_result(slide, analysis)
     elif row.scores and (summary := row.summary):
         badge = Badge(slide_headline(row.scores), OUTCOME_COLOURS[summary.outcome])
-        if (evidence := row.scores.evidence) and slide.review.answer:
-            badge = Badge("Done", _DONE_COLOURS)
-        elif evidence and places_left is not None and (places_left or evidence.places):
-            badge = badge._replace(
-                text=describe_places(places_left) if places_left else "To diagnose"
-            )
+        if (evidence := row.scores.evidence) and places_left:
+            badge = badge._replace(text=describe_places(places_left))
+        elif evidence and slide.review.answer:  # not "Done": later teaching may add a place
+            badge = Badge("Diagnosed", _DONE_COLOURS)
+        elif evidence and evidence.places and places_left == 0:
+            badge = badge._replace(text="To diagnose")
         if summary.confidence is not None:
             # Without a verdict, a bare percentage would not say of what.
             named = f" {summary.likeliest}" if summary.outcome in WITHOUT_VERDICT else ""
             detail = f"{percent(summary.confidence)}{named}"
     else:
         badge = Badge("Hidden") if slide.has_result else badge_without_result(slide, analysis)
+        if slide.is_unscored_stain and places_left is not None:
+            clusters = count_with_noun(places_left, "cluster") if places_left else "No cluster"
+            detail = f"{clusters} to check"
     return RowText(slide.name, badge, detail, _slide_remarks(slide, row, classes, blind))
 
 
 def case_text(case: CaseView, analysis: AnalysisQueue, places_left: int | None = None) -> RowText:
-    """A case's row. `places_left` are the undecided places on its slides without a diagnosis."""
+    """A case's row. `places_left` is the sum of the places that its slides' rows count."""
     shown, own = case.reveal_answer(), case.own
-    if shown and all(own.answers) and shown.outcome == Outcome.NOT_CALIBRATED:
+    is_read = all(own.answers) and (own.signed or not places_left)
+    if shown and is_read and shown.outcome == Outcome.NOT_CALIBRATED:
         badge = Badge("Signed out" if own.signed else "To sign out", _DONE_COLOURS)
     elif shown and shown.outcome:
         badge = Badge(case_headline(shown.answer), OUTCOME_COLOURS[shown.outcome])

@@ -57,7 +57,7 @@ class SlideList(QListView):
     def set_places_left(self, count: int) -> None:
         """Say how many of the open slide's places are left. Its row keeps that for this result."""
         if (slide := self._worklist.current) and count != self._left_on(slide):
-            self._places_left[slide] = (slide.result_id, slide.review_id), count
+            self._places_left[slide] = _counted_for(slide), count
             self._fill_visible_rows()
             if slide.patient:  # the count of its case is also shown elsewhere
                 self._worklist.refresh_list()
@@ -130,16 +130,16 @@ class SlideList(QListView):
 
     def _left_on(self, slide: SlideView) -> int | None:
         counted_for, count = self._places_left.get(slide, (None, 0))
-        return count if counted_for == (slide.result_id, slide.review_id) else None
+        return count if counted_for == _counted_for(slide) else None
 
     def _left_in(self, case: CaseView) -> int:
         """The sum of the places that the rows of a case's slides count."""
         total = 0
         for slide in filter(None, map(self._worklist.disclosure.slide, case.slide_ids)):
             scores = slide.reveal_scores()
-            if scores and scores.evidence and not slide.is_diagnosed:
+            if scores and scores.evidence:
                 left = self._left_on(slide)
-                total += scores.evidence.places if left is None else left
+                total += scores.evidence.places * (not slide.is_diagnosed) if left is None else left
         return total
 
     def _slides_in(self, row: Row) -> list[SlideView]:
@@ -156,6 +156,11 @@ class SlideList(QListView):
         self.viewport().update()
         ahead = rows[first : 2 * end - first]
         self._analysis.request_thumbnails([row.id for row in ahead if isinstance(row, SlideView)])
+
+
+def _counted_for(slide: SlideView) -> object:
+    """What a count of places, or of stained clusters, holds for."""
+    return slide.result_id, slide.review_id, slide.is_other_stain
 
 
 class _RowDelegate(QStyledItemDelegate):
