@@ -5,6 +5,7 @@ answer or a `UfcmilError`. Requests are served concurrently. A child also report
 reads have stalled. Messages are pickled, and are never stored.
 """
 
+import ctypes
 import os
 import pickle
 import re
@@ -214,6 +215,12 @@ def allowed_cores() -> int:
     """Count the cores that this process may run on, which in a cluster's job are not all."""
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def give_back_memory() -> None:
+    """Return what is free to the system. glibc keeps it for the thread that used it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def give_way(niceness: int) -> None:

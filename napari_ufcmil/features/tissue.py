@@ -9,6 +9,7 @@ from itertools import product
 import numpy as np
 
 from ..base import limits
+from ..base.child_process import give_back_memory
 from ..base.errors import ScaleError, SlideError
 from ..base.progress import Progress, map_in_threads, no_progress
 from ..base.settings import Tiling
@@ -86,6 +87,7 @@ def rough_tree(slide: WholeSlide, tiling: Tiling, progress: Progress = no_progre
 def _classify_slide(slide: WholeSlide, tiling: Tiling, progress: Progress) -> PatchClasses:
     slide = slide.as_read_for(tiling)
     tissue, obscured = _classify_thumbnail(slide, tiling, _MAX_THUMBNAIL_PIXELS, progress)
+    give_back_memory()
     mpp = max(focus.MPP, tiling.mpps[-1])
     # A coarse scan lacks fine detail however well it is focused.
     if tiling.detection > 1 and slide.mpp <= 0.6 * mpp:
@@ -98,9 +100,17 @@ def _classify_thumbnail(
     slide: WholeSlide, tiling: Tiling, most_pixels: int, progress: Progress
 ) -> PatchClasses:
     """Read a thumbnail of at most `most_pixels`, aligned to the finest grid, and classify it."""
+    cells = math.prod(grid_shape(slide, tiling))
+    cell_px = max(1, min(_CELL_PX, math.isqrt(most_pixels // cells)))
+    classify = first_release.classify_patches if tiling.detection == 1 else classify_patches
+    return classify(_read_thumbnail(slide, tiling, cell_px, progress), cell_px, tiling)
+
+
+def _read_thumbnail(
+    slide: WholeSlide, tiling: Tiling, cell_px: int, progress: Progress
+) -> np.ndarray:
     patch_base_px = tiling.patch_um / slide.mpp
     rows, columns = grid_shape(slide, tiling)
-    cell_px = max(1, min(_CELL_PX, math.isqrt(most_pixels // (rows * columns))))
     mpp = tiling.patch_um / cell_px
     band_rows = max(1, int(_BAND_PX / patch_base_px))
     thumbnail = np.empty((rows * cell_px, columns * cell_px, 3), np.uint8)
@@ -110,8 +120,7 @@ def _classify_thumbnail(
         band[:] = slide.read_region(0, row * patch_base_px, mpp, (band.shape[1], len(band)))
 
     map_in_threads(read_band, range(0, rows, band_rows), _READERS, progress, "Finding tissue")
-    classify = first_release.classify_patches if tiling.detection == 1 else classify_patches
-    return classify(thumbnail, cell_px, tiling)
+    return thumbnail
 
 
 def _read_sharpness(

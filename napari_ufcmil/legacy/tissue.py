@@ -9,9 +9,9 @@ from scipy import ndimage
 from skimage.filters import threshold_otsu
 
 from ..base.settings import Tiling
-from ..slide.tissue.filters import brightest_channel, darkest_channel
+from ..slide.tissue.filters import bands_of, brightest_channel, darkest_channel
 from ..slide.tissue.patches import PatchClasses, patch_means
-from ..slide.tissue.stain import bands_of, between, stain_of, stained, without_specks
+from ..slide.tissue.stain import between, stain_of, stained, without_specks
 
 _STAINS = np.arange(-255, 256)
 _SCANNED = np.arange(21, 254)  # brightnesses; a scanner fills what it skips with black or white

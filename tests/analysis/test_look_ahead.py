@@ -19,7 +19,7 @@ from napari_ufcmil.base.settings import Tiling
 from napari_ufcmil.features import extractor, tissue
 from napari_ufcmil.features.bag import Bag
 from napari_ufcmil.results.storage import load_result
-from napari_ufcmil.slide.process import pool
+from napari_ufcmil.slide.process import pool, server
 from napari_ufcmil.slide.process.remote import RemoteDecoder
 from napari_ufcmil.slide.resampling import GREEN
 from napari_ufcmil.slide.slide import open_slide
@@ -71,6 +71,14 @@ def test_a_slides_features_are_freed_without_waiting_for_a_collection(
             assert [each() is None for each in features] == [True] * (1 + previews)
         finally:
             gc.enable()
+
+
+def test_a_closed_slides_decoder_is_freed(tmp_path):
+    path = write_tiff(tmp_path / "a.tiff", slide_pixels("tumour", 100))
+    server._work(print, -1, path, ())
+    decoder = weakref.ref(server._decoders[-1][0])
+    server._work(print, -1, None, ())
+    assert decoder() is None
 
 
 def test_work_in_the_background_passes_on_its_progress_and_its_error():

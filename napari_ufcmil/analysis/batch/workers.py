@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from ...base.child_process import give_back_memory
 from ...base.errors import CrashError, SlideError, UfcmilError
 from ...base.progress import Progress, batch_progress
 from .look_ahead import LookAhead, Opener
@@ -59,6 +60,7 @@ class Workers:
                 yield index, error
             except MemoryError:
                 yield index, CrashError(f"{item.path}: memory ran out. Run it with more.")
+            give_back_memory()
 
 
 def require_shared(written: Path, option: str) -> None:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from pathlib import Path
 
-from ...base.child_process import SendNote, give_way, serve
+from ...base.child_process import SendNote, give_back_memory, give_way, serve
 from ...base.files import change_stamp
 from ...base.settings import Zoom
 from ...slide.decoder import Box
@@ -30,6 +30,7 @@ def _analyse(send: SendNote, request: AnalysisRequest) -> None:
             return
         for result in analyser.stream(slide, progress, lambda: in_view):
             send(result)
+    give_back_memory()
 
 
 @lru_cache(maxsize=1)

@@ -1,11 +1,12 @@
 """The decoding process, in which every slide is opened and read."""
 
+import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ...base import limits
-from ...base.child_process import SendNote, serve
+from ...base.child_process import SendNote, give_back_memory, serve
 from ...base.errors import DecodeError, SlideError, as_installation_error
 from ..decoder import Decoder
 from ..formats import DECODERS
@@ -53,11 +54,18 @@ def _work(send_note: SendNote, handle: int, task: Path | Callable | None, argume
             return source.info
         if task:
             return task(_decoders[handle][-1], *arguments)
-        for source in _decoders.pop(handle):
-            source.close()
+        _close(handle)
         return None
     except Exception as error:  # each decoder has exceptions of its own
         raise _as_slide_error(error, opening=isinstance(task, Path)) from None
+
+
+def _close(handle: int) -> None:
+    sources = _decoders.pop(handle)
+    while sources:
+        sources.pop().close()
+    gc.collect()  # a decoder's tables of tiles lie in cycles, and little else here starts this
+    give_back_memory()
 
 
 def _as_slide_error(error: Exception, opening: bool) -> SlideError:
@@ -78,4 +86,5 @@ def _as_slide_error(error: Exception, opening: bool) -> SlideError:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # so that collections pass over the libraries
     serve(_work, _MOST_THREADS)

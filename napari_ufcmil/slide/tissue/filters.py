@@ -1,8 +1,11 @@
 """Filters of small windows, made of shifted slices. SciPy's take several times as long."""
 
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
+
+_PIXELS_AT_ONCE = 2**20
 
 
 def local_maximum(picture: np.ndarray, side: int) -> np.ndarray:
@@ -27,3 +30,13 @@ def _over_squares(join: np.ufunc, picture: np.ndarray, side: int) -> np.ndarray:
     (height, width), wide = picture.shape, np.pad(picture, side // 2, "edge")
     down = reduce(join, (wide[n : n + height] for n in range(side)))
     return reduce(join, (down[:, n : n + width] for n in range(side)))
+
+
+def bands_of(picture: np.ndarray) -> list[np.ndarray]:
+    """Split a picture into horizontal bands, to bound the memory of work on it."""
+    return np.array_split(picture, -(-len(picture) * picture.shape[1] // _PIXELS_AT_ONCE))
+
+
+def by_bands(of_pixels: Callable[[np.ndarray], np.ndarray], picture: np.ndarray) -> np.ndarray:
+    """Apply a function that treats each pixel separately, to one band at a time."""
+    return np.concatenate([of_pixels(band) for band in bands_of(picture)])

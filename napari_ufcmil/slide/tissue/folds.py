@@ -27,6 +27,7 @@ def find_folds(picture: np.ndarray, tissue: np.ndarray, mpp: float) -> np.ndarra
         weight = ndimage.uniform_filter(around.astype(np.float32), side)
         usual = ndimage.uniform_filter(green * around, side) / weight.clip(1e-3)
         dense = stained & (weight > 0.1) & (green > np.maximum(ratio * usual, _LEAST_DENSITY))
+    del weight, usual
     folds, labels = np.zeros_like(dense), ndimage.label(dense, np.ones((3, 3)))[0]
     least_px = _LEAST_LENGTH_UM * _LEAST_WIDTH_UM / mpp**2
     labels[np.bincount(labels.ravel())[labels] < least_px] = 0

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from .filters import darkest_channel, local_range
+from .filters import by_bands, darkest_channel, local_range
 
 WHITE = 243
 _SAMPLED_PIXELS = 2**19
@@ -21,7 +21,8 @@ def on_white_glass(picture: np.ndarray) -> np.ndarray:
         return picture
     # What the scanner filled with white must stay neutral, so nothing may exceed the glass by much.
     table = np.minimum(np.arange(256) * WHITE / glass[:, None], WHITE).round().astype(int)
-    return np.asarray(Image.fromarray(picture).point(table.ravel().tolist()))
+    values = table.ravel().tolist()
+    return by_bands(lambda band: np.asarray(Image.fromarray(band).point(values)), picture)
 
 
 def glass_colour(picture: np.ndarray) -> np.ndarray | None:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from .filters import brightest_channel, local_maximum, local_range
+from .filters import brightest_channel, by_bands, local_maximum, local_range
 from .glass import optical_density
 
 _LEAST_UM2 = 150.0**2
@@ -16,34 +16,40 @@ _REDDER_THAN_BLOOD, _PALE_RED = 145, 30
 
 def find_ink(picture: np.ndarray, mpp: float) -> np.ndarray:
     """True for strokes: solid areas of a colour that H&E does not have, with their paler fringe."""
-    red, green, blue = density = optical_density(picture)
-    least, most = density.min(0), density.max(0)
-    # Both stains absorb green most. Blue and green ink absorb red, and black ink absorbs all.
-    cool, black = red - green, (least > 0.7 * most) & (least > 0.85)
-    deep_blue = (red > 0.85 * green) & (red - blue > 0.75)
-    coloured = (cool > 0.06) | deep_blue | black | _is_red(picture, _REDDER_THAN_BLOOD)
-    coloured &= brightest_channel(picture) > _UNSCANNED
-    strokes = _strokes_among(
-        ndimage.binary_opening(coloured, np.ones((3, 3))), picture, density, mpp
-    )
+    coloured = by_bands(_has_inks_colour, picture)
+    strokes = _strokes_among(ndimage.binary_opening(coloured, np.ones((3, 3))), picture, mpp)
     if not strokes.any():
         return strokes
-    tinted = (most > 0.08) & ((red > 0.9 * green) | (least > 0.7 * most) | (least > 1.2))
-    tinted |= (red > 0.78 * green) & (red - blue > 0.55)  # blue ink over dark tissue
-    tinted |= _is_red(picture, _PALE_RED)
-    steps = max(1, round(_FRINGE_UM / mpp))
+    steps, tinted = max(1, round(_FRINGE_UM / mpp)), by_bands(_has_inks_tint, picture)
     grown = ndimage.binary_dilation(strokes, iterations=steps, mask=tinted | coloured)
     # At the very rim, ink and glass mix to the colour of pale tissue.
     return local_maximum(grown, 3)
 
 
-def _strokes_among(
-    coloured: np.ndarray, picture: np.ndarray, density: np.ndarray, mpp: float
-) -> np.ndarray:
+def _has_inks_colour(picture: np.ndarray) -> np.ndarray:
+    """Both stains absorb green most. Blue and green ink absorb red, and black ink absorbs all."""
+    red, green, blue = density = optical_density(picture)
+    least, most = density.min(0), density.max(0)
+    cool, black = red - green > 0.06, (least > 0.7 * most) & (least > 0.85)
+    deep_blue = (red > 0.85 * green) & (red - blue > 0.75)
+    coloured = cool | deep_blue | black | _is_red(picture, _REDDER_THAN_BLOOD)
+    return coloured & (brightest_channel(picture) > _UNSCANNED)
+
+
+def _has_inks_tint(picture: np.ndarray) -> np.ndarray:
+    red, green, blue = density = optical_density(picture)
+    least, most = density.min(0), density.max(0)
+    tinted = (most > 0.08) & ((red > 0.9 * green) | (least > 0.7 * most) | (least > 1.2))
+    tinted |= (red > 0.78 * green) & (red - blue > 0.55)  # blue ink over dark tissue
+    return tinted | _is_red(picture, _PALE_RED)
+
+
+def _strokes_among(coloured: np.ndarray, picture: np.ndarray, mpp: float) -> np.ndarray:
     """The areas that are large, and too dark or too smooth to be counterstained cells."""
     labels, green = ndimage.label(coloured)[0][coloured], picture[..., 1]
     roughness = local_range(green, 3)[coloured]
-    inky = (roughness <= _MOST_ROUGHNESS * (255 - green[coloured])) | (density[0][coloured] > 1.2)
+    dark = optical_density(picture[coloured])[0] > 1.2
+    inky = (roughness <= _MOST_ROUGHNESS * (255 - green[coloured])) | dark
     sizes = np.bincount(labels)
     kept = (np.bincount(labels, inky) >= 0.35 * sizes) & (sizes * mpp**2 >= _LEAST_UM2)
     strokes = np.zeros_like(coloured)

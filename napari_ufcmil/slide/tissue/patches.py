@@ -39,8 +39,12 @@ def classify_patches(thumbnail: np.ndarray, cell_px: int, tiling: Tiling) -> Pat
     mpp = tiling.patch_um / cell_px
     thumbnail = on_white_glass(thumbnail)
     clear, faint = stained(thumbnail, tiling)
-    ink, folds = _ink_and_folds(thumbnail, clear, mpp, tiling.drop_ink)
-    tissue_share = patch_means(without_specks(clear & ~ink, faint & ~ink, mpp), cell_px)
+    step = max(1, round(_MARKS_MPP / mpp))
+    small = np.asarray(Image.fromarray(thumbnail).reduce(step))
+    del thumbnail  # on a large slide, what follows takes the most memory of an analysis
+    ink, folds = _ink_and_folds(small, step, clear, mpp, tiling.drop_ink)
+    clear[ink] = faint[ink] = False
+    tissue_share = patch_means(without_specks(clear, faint, mpp), cell_px)
     tissue = tissue_share >= tiling.min_tissue_share
     inked = patch_means(ink, cell_px) >= _INKED_SHARE
     obscured = np.zeros(tissue.shape, np.uint8)
@@ -53,11 +57,13 @@ def classify_patches(thumbnail: np.ndarray, cell_px: int, tiling: Tiling) -> Pat
 
 
 def _ink_and_folds(
-    thumbnail: np.ndarray, tissue: np.ndarray, mpp: float, drop_ink: bool
+    small: np.ndarray, step: int, tissue: np.ndarray, mpp: float, drop_ink: bool
 ) -> tuple[np.ndarray, ...]:
-    """Ink and folds, found at one scale whatever the patches' size, as masks of the thumbnail."""
-    step, (height, width) = max(1, round(_MARKS_MPP / mpp)), tissue.shape
-    small = np.asarray(Image.fromarray(thumbnail).reduce(step))
+    """Ink and folds in a picture `step` times smaller than the thumbnail, as masks of that.
+
+    So they are found at one scale, whatever the patches' size.
+    """
+    height, width = tissue.shape
     ink = find_ink(small, mpp * step) if drop_ink else np.zeros(small.shape[:2], bool)
     folds = find_folds(small, tissue[::step, ::step] & ~ink, mpp * step)
     return tuple(mask.repeat(step, 0).repeat(step, 1)[:height, :width] for mask in (ink, folds))

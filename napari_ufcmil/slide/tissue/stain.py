@@ -4,21 +4,15 @@ import numpy as np
 from scipy import ndimage
 
 from ...base.settings import Tiling
-from .filters import local_maximum
+from .filters import bands_of, local_maximum
 
 _SPECK_UM2 = 40.0**2
-_PIXELS_AT_ONCE = 2**20
 
 
 def stain_of(pixels: np.ndarray) -> np.ndarray:
     """How far green lies below red or blue. Both stains absorb it, while shadows are neutral."""
     red, green, blue = np.moveaxis(pixels, -1, 0)
     return np.maximum(red, blue).astype(np.int16) - green
-
-
-def bands_of(thumbnail: np.ndarray) -> list[np.ndarray]:
-    """Split a thumbnail into horizontal bands, to bound the memory of work on it."""
-    return np.array_split(thumbnail, -(-thumbnail[..., 0].size // _PIXELS_AT_ONCE))
 
 
 def stained(
@@ -34,10 +28,15 @@ def stained(
 
 def without_specks(clear: np.ndarray, faint: np.ndarray, mpp: float) -> np.ndarray:
     """The faintly stained areas that hold more than a speck of clear stain."""
-    mask, components = np.zeros_like(faint), ndimage.label(faint, np.ones((3, 3)))[0][faint]
-    mask[faint] = (np.bincount(components, clear[faint]) * mpp**2 >= _SPECK_UM2)[components]
     # What is faint right beside what is clear is only the blur of its edge.
-    return mask & (clear | ~local_maximum(clear, 3))
+    return _with_enough_stain(clear & faint, faint, mpp) & (clear | ~local_maximum(clear, 3))
+
+
+def _with_enough_stain(clear: np.ndarray, faint: np.ndarray, mpp: float) -> np.ndarray:
+    labels, count = ndimage.label(faint, np.ones((3, 3)))
+    bands = zip(bands_of(labels), bands_of(clear), strict=True)
+    clear_px = sum(np.bincount(own[mask], minlength=count + 1) for own, mask in bands)
+    return np.greater_equal(clear_px * mpp**2, _SPECK_UM2)[labels]
 
 
 def between(mask: np.ndarray, reach: int) -> np.ndarray:
