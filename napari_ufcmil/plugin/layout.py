@@ -131,8 +131,8 @@ class WindowLayout:
         hint = "Confirm it, and put its outline on the H&E, where it teaches the model"
         self.carry = icon_button("transfer_left", hint, controllers.carrier.carry_place, "Carry  C")
         self.carry.hide()
-        clusters, tasks = controllers.clusters, controllers.tasks
-        self.places = PlacesBar(tour, worklist, canvas, clusters, tasks, self.carry)
+        clusters, nodes, tasks = controllers.clusters, controllers.nodes, controllers.tasks
+        self.places = PlacesBar(tour, worklist, canvas, clusters, nodes, tasks, self.carry)
         layout = QHBoxLayout(bar, spacing=GAP)
         layout.setContentsMargins(GAP // 2, 0, GAP, 0)
         layout.addWidget(self.card.opener)

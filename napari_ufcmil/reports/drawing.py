@@ -11,7 +11,7 @@ from ..reviews.marks.findings import (
     NODE_COLOUR,
     slide_nodes,
 )
-from ..reviews.marks.rulers import RULER_COLOUR, Ruler, ruler_length, ruler_px
+from ..reviews.marks.rulers import RULER_COLOUR, Ruler, ruler_length, ruler_line, ruler_px
 from ..reviews.marks.strokes import COLOURS
 from ..reviews.review import Review
 from ..slide.decoder import Box
@@ -76,6 +76,9 @@ def with_outlines(
         sketch.outline(outline, "black")
     for deposit in review.deposits:
         sketch.outline(deposit.outline, colours[deposit])
+    if mpp:
+        sketch.scale_bar(mpp)
+    sketch.keep_clear([*(each.shape for each in review.deposits), *map(ruler_line, review.rulers)])
     for node in nodes:
         sketch.label_above(node.shape, f"Node {node.number}", NODE_COLOUR)
     for number, outline in enumerate(regions if numbered else (), 1):
@@ -84,8 +87,6 @@ def with_outlines(
         sketch.ruler(deposit.ruler, deposit.describe_size(mpp), colours[deposit])
     for ruler in review.rulers:
         sketch.ruler(ruler, ruler_length(ruler, mpp), RULER_COLOUR)
-    if mpp:
-        sketch.scale_bar(mpp)
     return np.asarray(sketch.image)
 
 

@@ -9,9 +9,10 @@ from ..results.regions import Region, ranked_regions
 from ..results.result import Result
 from ..results.ruling import outcome
 from ..reviews.cases.counting import count_on_slide
+from ..reviews.diagnosis import diagnosis_label
 from ..reviews.marks.rulers import ruler_length, ruler_px
 from ..reviews.marks.strokes import COLOURS
-from ..reviews.review import Review
+from ..reviews.review import CLASSES_WITHOUT_MODEL, Review
 from ..slide.discovery import slide_id
 from ..slide.renderer import SlideRenderer
 from ..slide.slide import WholeSlide
@@ -39,14 +40,19 @@ _REGIONS = 6
 
 
 def write_report(
-    path: Path, slide: WholeSlide, result: Result | None, review: Review | None = None
+    path: Path,
+    slide: WholeSlide,
+    result: Result | None,
+    review: Review | None = None,
+    of_nodes: bool = False,
 ) -> None:
     """Write a slide's report. Either the result or the review may be absent."""
     page = Page(slide_id(slide.path.name))
     pictures, review = SlideRenderer(slide), review or Review()
     if review.has_findings or not result:
-        answer = review.verdict_among(result.card.classes) if result else review.verdict
-        _add_diagnosis(page, pictures, slide.scale.mpp, review, answer or review.answer)
+        classes = result.card.classes if result else review.classes or CLASSES_WITHOUT_MODEL
+        answer = diagnosis_label(review.answer_among(classes), classes, of_nodes)
+        _add_diagnosis(page, pictures, slide.scale.mpp, review, answer)
     if result is None:
         _add_findings(page, pictures, slide, review, [], None)
         page.blocks.append(Block("fine", NO_OPINION))
@@ -62,7 +68,7 @@ def write_report(
 
 
 def _add_diagnosis(
-    page: Page, pictures: SlideRenderer, mpp: float | None, review: Review, answer: str | None
+    page: Page, pictures: SlideRenderer, mpp: float | None, review: Review, answer: str
 ) -> None:
     by = f" by {review.reader}" if review.reader else ""
     date = f", {review.saved[:10]}" if review.saved else ""

@@ -74,6 +74,7 @@ class Entry:
     candidates: tuple[Path, ...] = ()  # other folders that may hold its result
     stored: LazyResult | None = None  # its result, even if that does not count
     for_h_and_e: bool = False  # whether the chosen model scores no other stain
+    for_nodes: bool = False  # whether the chosen model is one of lymph nodes
     error: SlideError | None = None
     notice: str = ""  # why a stored result was passed over, or why some work on it failed
     to_explore: tuple[Box, ...] = ()  # boxes of a guided result that wait for full resolution
@@ -179,6 +180,11 @@ class Entry:
         """The name of its stain, or an empty string for H&E."""
         return self.labelled(self.review).stain
 
+    @property
+    def is_of_nodes(self) -> bool:
+        """Whether the chosen model, or that of its result, is one of lymph nodes."""
+        return self.for_nodes or bool(self.scores and self.scores.card.lymph_nodes)
+
     def labelled(self, review: Review) -> Review:
         """A review with the block and the stain that apply to it. The stain is empty for H&E.
 
@@ -213,6 +219,8 @@ class Entry:
     def use_model(self, card: ModelCard | None) -> None:
         if bool(card and card.h_and_e) != self.for_h_and_e:
             self.for_h_and_e = not self.for_h_and_e
+        if bool(card and card.lymph_nodes) != self.for_nodes:
+            self.for_nodes = not self.for_nodes
 
     def read_by(self, reader: str, store: ReviewStore) -> None:
         """Switch to a reader and a store. The review is then opened again."""

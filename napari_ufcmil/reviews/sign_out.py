@@ -8,12 +8,12 @@ from ..base.settings import Classes
 from ..base.text import normalise_name
 from ..slide.decoder import Box
 from ..slide.stains.names import HAEMATOXYLIN_EOSIN
+from .diagnosis import diagnosis_label
 from .marks.findings import Deposit, Section
 from .marks.strokes import Stroke
 from .node_count import EXTENSION, NodeCount
 
 _COMPARED = {
-    "answer": "diagnosis",
     "measured": "measurements",
     "note": "note",
     "block": "block",
@@ -43,22 +43,26 @@ class SlideFindings:
 
 @dataclass(frozen=True)
 class ReportFindings:
-    """The reader's part of a report. `absent` names the slides that the case lacks."""
+    """The reader's part of a report. Its fields are those of the `CaseRead` that was signed."""
 
     patient: str
     classes: Classes
     diagnosis: str
-    counts: str
+    counts: tuple[str, ...]
     blind: bool
     slides: tuple[SlideFindings, ...]
     absent: tuple[str, ...] = ()
     count: NodeCount = field(default_factory=NodeCount)
+    of_nodes: bool = False
 
     def __post_init__(self) -> None:
         count = self.count
         named = [e.slide for e in count.deposits] + [e.slide for n in count.nodes for e in n.names]
         if not all(each.names for each in count.nodes) or {*named} - {*range(len(self.slides))}:
             raise ValueError("its nodes are on other slides")
+
+    def label(self, answer: str) -> str:
+        return diagnosis_label(answer, self.classes, self.of_nodes)
 
     def changes_since(self, earlier: "ReportFindings") -> list[str]:
         """Each difference in words. Renaming or moving a slide is not one."""
@@ -111,6 +115,10 @@ def _changes(old: ReportFindings, new: ReportFindings) -> Iterator[str]:
             yield f"{was.name} is no longer in the case"
             continue
         now = new.slides[after[scan]]
+        if was.answer != now.answer:
+            yield _changed(
+                f"the diagnosis of {now.name}", *map(old.label, (was.answer, now.answer))
+            )
         for name, what in _COMPARED.items():
             if getattr(was, name) != getattr(now, name):
                 yield _changed(f"the {what} of {now.name}", getattr(was, name), getattr(now, name))
@@ -138,7 +146,9 @@ def _changes(old: ReportFindings, new: ReportFindings) -> Iterator[str]:
 def _deposits_on(findings: ReportFindings, slide: int) -> Counter[tuple[str, str]]:
     """Each deposit of a slide in words, with the digest of the slide that shows its node."""
     count = findings.count
-    found = Counter((e.size, "") for e in (*count.outside, *count.unassigned) if e.slide == slide)
+    outside = " outside nodes" * bool(count.nodes)
+    found = Counter((e.size + outside, "") for e in count.outside if e.slide == slide)
+    found.update((e.size, "") for e in count.unassigned if e.slide == slide)
     for node in count.nodes:
         name = min(node.names, key=lambda e: (e.slide != slide, findings.slides[e.slide].digest))
         where = f"node {name.number}" + " of another slide" * (name.slide != slide)

@@ -147,8 +147,7 @@ class SlideView:
     @property
     def is_of_nodes(self) -> bool:
         """Whether the chosen model, or that of its result, is one of lymph nodes."""
-        sources = (self._worklist.model, self._entry.scores)
-        return any(each and each.card.lymph_nodes for each in sources)
+        return self._entry.is_of_nodes
 
     @property
     def stain(self) -> str:

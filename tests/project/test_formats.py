@@ -430,8 +430,8 @@ def test_a_version_4_review_keeps_its_amended_report():
     assert amended.opinion.said == "The model gave no verdict."
     assert amended.findings.count == case.own.count
     assert amended.findings.counts == (
-        "1 of 1 lymph node positive; largest deposit 0.22 mm (micrometastasis); "
-        "extranodal extension present; 1 slide missing"
+        *("1 of 1 lymph node positive", "largest deposit 0.22 mm (micrometastasis)"),
+        *("extranodal extension present", "1 slide missing"),
     )
 
 

@@ -112,14 +112,14 @@ def test_outlines_settle_the_places_that_they_cover():
 
 
 def test_an_example_or_a_carried_outline_leaves_a_larger_place_to_be_measured():
-    def state(kind, width, carried=False, review=None):
+    def state(kind, width, carried="", review=None):
         stroke = Stroke(StrokeKind.LESION, shapely.box(0, 0, width, 10).wkt, carried=carried)
         return make_checklist([Region(outline, kind)], (review or Review()).drawing([stroke]))[
             0
         ].state
 
     outline, redrawn = shapely.box(0, 0, 100, 10), PlaceState.REDRAWN
-    assert (state("place", 10), state("place", 100, carried=True)) == (redrawn, OPEN)
+    assert (state("place", 10), state("place", 100, carried="a cluster")) == (redrawn, OPEN)
     assert (state("stained", 10), state("stained", 90)) == (OPEN, OPEN)
     rejected = deciding(Review(), Region(outline, "stained"), False)
     assert state("stained", 10, review=rejected) == redrawn

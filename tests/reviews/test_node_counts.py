@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import shapely
-from PIL import Image
+from PIL import Image, ImageColor
+from scipy import ndimage
 from support import CLASSES, read_csv, review_of, ufcmil, write_with_result
 
 from napari_ufcmil.base import units
@@ -16,14 +17,22 @@ from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import no_progress
 from napari_ufcmil.reports.cases import signing
 from napari_ufcmil.reports.cases.pictures import report_pictures
+from napari_ufcmil.reports.drawing import with_outlines
 from napari_ufcmil.reports.geojson import write_findings
 from napari_ufcmil.reports.sketch import Sketch
+from napari_ufcmil.reports.wording.findings import describe_deposit
 from napari_ufcmil.results.regions import Region
 from napari_ufcmil.reviews import node_edits
 from napari_ufcmil.reviews.cases.agreement import agreements, differences
 from napari_ufcmil.reviews.cases.counting import NodeCounter, ReadSlide, has_only_isolated_cells
 from napari_ufcmil.reviews.events import as_change
-from napari_ufcmil.reviews.marks.findings import OUTSIDE, Deposit, Section, slide_nodes
+from napari_ufcmil.reviews.marks.findings import (
+    DEPOSIT_COLOUR,
+    OUTSIDE,
+    Deposit,
+    Section,
+    slide_nodes,
+)
 from napari_ufcmil.reviews.marks.strokes import Stroke, StrokeKind
 from napari_ufcmil.reviews.review import Review
 from napari_ufcmil.reviews.storage.log_format import read_review_file
@@ -113,8 +122,8 @@ def test_a_report_leads_with_nodes_and_ends_with_two_lines_of_the_model(folder, 
     assert html.partition("s opinion</h2>")[2].count("<p") == 2
     assert not re.search("not ruled out|to check|Calibrate…|needs review", html, re.IGNORECASE)
     (row,) = read_csv(out / "case_reviews.csv")
-    assert [row[name] for name in ("largest_focus_mm", *list(row)[-7:])] == [
-        *("4.6", "6", "2", "1", "0", "macrometastasis", "absent", "0")
+    assert [row[name] for name in ("largest_focus_mm", *list(row)[-8:])] == [
+        *("4.6", "6", "2", "1", "0", "macrometastasis", "absent", "0", "d")
     ]
     wanted = ("slide_id", "node", "node_state", "length_mm", "size_class")
     assert [tuple(each[name] for name in wanted) for each in read_csv(out / "findings.csv")] == [
@@ -218,7 +227,7 @@ MARK = Stroke.around(StrokeKind.LESION, shapely.box(0, STEP, 900, STEP + 900))
 )
 def test_a_count_that_contradicts_the_review_cannot_be_signed(folder, review, headline, cause):
     case = store(folder, "Ana", review)
-    assert case.own.counts.startswith(headline)
+    assert case.own.counts[0].startswith(headline)
     with pytest.raises(UfcmilError, match=cause):
         sign(case)
 
@@ -286,6 +295,7 @@ def test_a_ruler_is_a_size_only_once_the_reader_says_so():
         (slide("a", 3, deposit(1, 1)), "“1 of 2 lymph nodes positive” to “1 of 3 lymph nodes"),
         (slide("a", 2, deposit(1, 2.5)), "“1.00 mm in node 1” to “2.5 mm in node 1”"),
         (slide("a", 2, deposit(2, 1)), "“1.00 mm in node 1” to “1.00 mm in node 2”"),
+        (slide("a", 2, deposit(1, 1), deposit(0, 1)), "none to “1.00 mm outside nodes”"),
         (slide("a", 2, deposit(1, 1, extension=True)), "node 1, extension present”"),
     ],
 )
@@ -421,6 +431,40 @@ def test_a_picture_shows_tumour_as_outside_the_nodes_where_the_count_does(folder
     }
 
 
+@pytest.mark.parametrize(
+    "ruler", [(200, 400, 800, 300), (500, 200, 500, 790), (450, 400, 550, 400)]
+)
+def test_no_label_in_a_picture_covers_a_deposit(ruler):
+    line, tumour = shapely.LineString(np.reshape(ruler, (2, 2))), (200, 0, 200)
+    # The second is where the node's label would be.
+    shapes = line.buffer(60, cap_style="flat"), shapely.box(60, 60, 130, 90)
+    own = Deposit(ruler, shapes[0].wkt), Deposit((60, 75, 130, 75), shapes[1].wkt)
+    node = Section.around(shapely.Polygon([(100, 100), (990, 150), (990, 790), (50, 790)]), "")
+    picture = np.full((800, 1000, 3), tumour, np.uint8)
+    review = Review(sections=(node,), deposits=own)
+    drawn = with_outlines(picture, (0, 0, 1000, 800), 0.5, review=review)
+    rows, columns = np.indices(drawn.shape[:2])
+    for each in own:
+        lines = shapely.union_all(
+            [e.buffer(14) for e in (each.shape.geoms[1], node.shape.boundary)]
+        )
+        inside = shapely.contains_xy(each.outline.buffer(-5) - lines, columns, rows)
+        assert (drawn[inside] == tumour).all()
+    labelled = ndimage.binary_erosion((drawn == ImageColor.getrgb(DEPOSIT_COLOUR)).all(-1), None, 3)
+    assert labelled[150:].any()
+
+
+def test_a_proposal_says_when_it_would_make_its_node_positive():
+    case = counter(slide("a", 2, deposit(1, 1)))
+    proposed = deposit(2, 0.3), deposit(2, 0.1), deposit(1, 0.3), deposit(2, 0.3, node=OUTSIDE)
+    assert [describe_deposit(case, 0, each) for each in proposed] == [
+        "0.30 mm, makes node 2 positive",
+        "0.10 mm, node 2, isolated tumour cells",
+        "0.30 mm, node 1, micrometastasis",
+        "0.30 mm, outside nodes",
+    ]
+
+
 def test_a_scale_bar_has_its_stated_length():
     sketch = Sketch(np.asarray(Image.new("RGB", (1000, 500), "grey")), (0, 0, 8000, 4000))
     sketch.scale_bar(0.5)  # the picture is 4 mm wide, so its bar is 1 mm
@@ -428,7 +472,7 @@ def test_a_scale_bar_has_its_stated_length():
 
 
 def test_an_outline_carried_from_a_stain_needs_no_second_measurement():
-    def outlined(node, mm, carried=True):
+    def outlined(node, mm, carried="a cluster"):
         x, y, right, _ = deposit(node, mm).ruler
         return (Stroke(StrokeKind.LESION, shapely.box(x, y, right, y + 50).wkt, carried=carried),)
 
@@ -441,7 +485,7 @@ def test_an_outline_carried_from_a_stain_needs_no_second_measurement():
     assert questions(outlined(1, 1), 1) == questions(outlined(0, 1), 0) == ""
     assert "a is called positive, and has no deposit" in questions((), 1)
     assert "a is called positive, and has no deposit" in questions(outlined(1, 1), 1, "B1")
-    assert "outside the nodes of a" in questions(outlined(0, 1, carried=False), 0)
+    assert "outside the nodes of a" in questions(outlined(0, 1, carried=""), 0)
     assert "marked in node 2 of a" in questions(outlined(2, 1), 1)
     assert "marked in node 1 of a" in questions(outlined(1, 3), 1)
     assert "outside the nodes of a" in questions(outlined(0, 1), 1)

@@ -9,10 +9,12 @@ from support import CLASSES, read_csv, review_of, ufcmil, write_with_result
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import no_progress
+from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.reports.cases import signing
 from napari_ufcmil.reviews.marks.findings import Deposit
 from napari_ufcmil.worklist.reviewed_folder import load_reviewed_folder
 
+REVERSED = "from “Positive for tumour” to “Negative for tumour”"
 LATER = "<h2>Not part of the signed report"
 
 
@@ -66,7 +68,7 @@ def test_nothing_that_a_colleague_or_a_model_does_changes_a_signed_report(folder
     edit(folder, "a", "Bo", mpp=0.125, verdict="normal", classes=CLASSES)
     write_with_result(folder / "b.tiff", 0.9)
     assert signed_part(after := report(folder)) == before
-    assert "a is “normal”; a is read at 0.125 µm/px" in after.partition(LATER)[2]
+    assert "a is “Negative for tumour”; a is read at 0.125 µm/px" in after.partition(LATER)[2]
     assert (case_of(folder).own.sign_out_state, case_of(folder).entries[0].scale) == (
         "signed out",
         0.5,
@@ -86,7 +88,7 @@ def test_renaming_or_moving_a_slide_changes_no_signed_report(folder):
 @pytest.mark.parametrize(
     ("said", "change"),
     [
-        ({"verdict": "normal"}, "the diagnosis of a changed from “tumour” to “normal”"),
+        ({"verdict": "normal"}, f"the diagnosis of a changed {REVERSED}"),
         ({"mpp": 0.25}, "the measurements of a changed from “900 µm” to “450 µm”"),
         ({"deposits": ()}, "a deposit of a changed from “0.77 mm” to none"),
         ({"stain": "Cytokeratin"}, "the stain of a changed from “H&amp;E” to “Cytokeratin”"),
@@ -104,8 +106,37 @@ def test_a_later_change_is_reported_only_once_an_amendment_is_signed(folder, sai
     sign(folder, "First")
     html = report(folder)
     assert ("Amended" in html, change in html, "not yet signed" in html) == (True, True, False)
-    assert f"(tumour; {signed}; “First”)" in html
+    assert f"(Positive for tumour; {signed}; “First”)" in html
     assert read_csv(folder.with_name("out") / "case_reviews.csv")[0]["amendments"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("on_he", "counted", "positive"),
+    [
+        ("tumour", "1 of 1 H&amp;E slide positive; also seen on 1 slide of another stain", "1"),
+        ("normal", "0 of 1 H&amp;E slide positive; seen only on 1 slide of another stain", "0"),
+    ],
+)
+def test_another_stain_is_not_counted_among_the_slides(folder, on_he, counted, positive):
+    edit(folder, "a", stain="Cytokeratin")
+    edit(folder, "b", verdict=on_he)
+    sign(folder)
+    assert f"{counted}; largest focus 0.77 mm" in report(folder)
+    (row,) = read_csv(folder.with_name("out") / "case_reviews.csv")
+    wanted = ("verdict", "slides", "positive_slides", "slide_ids", "other_stains")
+    assert [row[name] for name in wanted] == ["tumour", "1", positive, "b", "a"]
+    edit(folder, "b", stain="PAS")
+    assert case_of(folder).own.counts[0].endswith("of 2 slides positive")
+
+
+def test_a_report_without_nodes_keeps_the_words_of_the_button_that_was_pressed(folder):
+    assert "carcinoma" not in report(folder)
+    given = (folder, None, None, model_path(Path(LYMPH_NODE)), "Ana", no_progress)
+    (case,) = load_reviewed_folder(*given).worklist.cases()
+    signing.sign_out(case, "")
+    case.entries[0].store.saver.flush()
+    html = report(folder)
+    assert (html.count("Positive for carcinoma"), "for tumour" in html) == (2, False)
 
 
 def test_a_slide_that_leaves_its_case_takes_no_report_with_it(folder):
@@ -130,4 +161,4 @@ def test_a_released_sign_out_is_frozen_too(folder, tmp_path):
     log.update(lambda review: replace(review, verdict="normal", rulers=()))
     html = report(old, "007")
     assert ("<td>50 µm</td>" in html, "largest focus" in html) == (True, False)
-    assert "not yet signed: the diagnosis of slide changed from “tumour” to “normal”" in html
+    assert f"not yet signed: the diagnosis of slide changed {REVERSED}" in html

@@ -4,7 +4,29 @@ import numpy as np
 from driving import click, press, settle
 from qtpy.QtCore import QPoint
 from qtpy.QtGui import QImage, QRegion
-from qtpy.QtWidgets import QWidget
+from qtpy.QtWidgets import (
+    QAbstractButton,
+    QAbstractItemView,
+    QAbstractSlider,
+    QComboBox,
+    QLineEdit,
+    QPlainTextEdit,
+    QWidget,
+)
+
+
+def controls(panel):
+    window = panel.window()
+    kinds = (
+        QAbstractButton,
+        QAbstractItemView,
+        QAbstractSlider,
+        QComboBox,
+        QLineEdit,
+        QPlainTextEdit,
+    )
+    found = [each for kind in kinds for each in window.findChildren(kind) if each.isVisible()]
+    return [*found, panel.ui.tools.overview, *window.menuBar().actions()]
 
 
 def open_folder(qtbot, panel, folder, model=None):

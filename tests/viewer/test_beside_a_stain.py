@@ -169,6 +169,15 @@ def test_clusters_become_deposits_and_reach_the_he_only_when_carried(qtbot, pane
     assert stroke.shape.hausdorff_distance(disc) * MPP < 30
     assert controllers.nodes.counter.count.summary[0] == "1 of 1 lymph node positive"
     assert [each.path.stem for each in controllers.teaching.inputs().outlined] == [HE]
+
+    # Rejecting a cluster takes its outline off the H&E, in one step with it.
+    tour.visit_number(2)
+    settle(qtbot, panel)
+    press(panel, "X")
+    for key, carried in (("Ctrl+Z", (stroke,)), ("Ctrl+Shift+Z", ()), ("Ctrl+Z", (stroke,))):
+        assert he.review.strokes != carried
+        press(panel, key)
+        assert (he.review.strokes, len(worklist.review.deposits)) == (carried, 1 + len(carried))
     press(panel, "Ctrl+Z")
     assert (worklist.current.name, he.review.strokes) == (CK, ())
     assert len(worklist.review.deposits) == 2
@@ -188,7 +197,7 @@ def test_clusters_become_deposits_and_reach_the_he_only_when_carried(qtbot, pane
     press(panel, "Escape")
     press(panel, "C")
     (stroke,) = he.review.strokes
-    assert (stroke.kind, stroke.carried) == (StrokeKind.NOT_LESION, True)
+    assert (stroke.kind, bool(stroke.carried)) == (StrokeKind.NOT_LESION, True)
     assert stroke.shape.hausdorff_distance(box) * MPP < 50
 
     # A wrong match takes the deposits off the node, and without it they return.

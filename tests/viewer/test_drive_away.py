@@ -54,7 +54,7 @@ def test_a_signed_case_stays_as_it_is_while_its_drive_is_away(
         return str(panel.ui.slide_list.text_of(case)), case.own.findings, case.own.sign_out_state
 
     before = state()
-    assert ("0.77 mm" in before[1].counts, before[1].absent) == (True, ("gone.tiff",))
+    assert ("0.77 mm" in before[1].counts[1], before[1].absent) == (True, ("gone.tiff",))
     assert before[2] == "signed out"
     drive.rename(tmp_path / "away")
     if leaves_mount_point:

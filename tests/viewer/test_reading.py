@@ -1,5 +1,7 @@
 """Reading a slide in the window: its frame, the places, the trail and the view."""
 
+import os
+import shutil
 import threading
 from dataclasses import replace
 from functools import partial
@@ -30,16 +32,11 @@ from qtpy.QtCore import QPoint, QPointF
 from qtpy.QtGui import QImage
 from qtpy.QtWidgets import (
     QAbstractButton,
-    QAbstractItemView,
-    QAbstractSlider,
-    QComboBox,
     QDialog,
     QDockWidget,
     QLabel,
-    QLineEdit,
-    QPlainTextEdit,
 )
-from reading import painted
+from reading import controls, painted
 from support import GLASS, hand_made_result, write_tiff
 
 from napari_ufcmil.base.files import file_sha256
@@ -100,20 +97,6 @@ def keys(qtbot, panel, *pressed):
 
 def bar(panel):
     return panel.ui.places.title.text(), panel.ui.places.details.text()
-
-
-def controls(panel):
-    window = panel.window()
-    kinds = (
-        QAbstractButton,
-        QAbstractItemView,
-        QAbstractSlider,
-        QComboBox,
-        QLineEdit,
-        QPlainTextEdit,
-    )
-    found = [each for kind in kinds for each in window.findChildren(kind) if each.isVisible()]
-    return [*found, panel.ui.tools.overview, *window.menuBar().actions()]
 
 
 def test_the_window_is_mostly_tissue_with_few_controls_and_no_paragraph(qtbot, panel, view):
@@ -500,9 +483,9 @@ def test_a_slide_that_was_read_ahead_is_opened_anew_once_its_file_is_replaced(
     qtbot, panel, view, tmp_path
 ):
     qtbot.waitUntil(lambda: bool(panel.controllers.canvas.read_ahead._ready), timeout=PATIENCE_MS)
-    write_tiff(tmp_path / "new.tiff", np.full((512, 512, 3), 90, np.uint8), MPP).replace(
-        tmp_path / "b.tiff"
-    )
+    new = write_tiff(tmp_path / "new.tiff", np.full((512, 512, 3), 90, np.uint8), MPP)
+    # Windows lets a file that is open be copied over, but not renamed over.
+    (shutil.copy2 if os.name == "nt" else os.replace)(new, tmp_path / "b.tiff")
     keys(qtbot, panel, "J")
     assert panel.controllers.canvas.viewed.slide.size == (512, 512)
 

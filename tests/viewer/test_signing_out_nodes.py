@@ -14,6 +14,7 @@ from driving import (
     encircle,
     errors,
     export,
+    messages,
     on_screen,
     press,
     run,
@@ -24,7 +25,7 @@ from driving import (
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
-from reading import call_negative, close, open_folder, set_reader
+from reading import call_negative, close, controls, open_folder, set_reader
 from support import read_csv
 
 from napari_ufcmil.model.included import LYMPH_NODE
@@ -102,7 +103,11 @@ def test_two_real_nodes_are_signed_out_as_one_of_two(qtbot, panel, folder, answe
     drag(canvas, on_screen(panel, x1, y1), on_screen(panel, *middle))
     choose_in_menu(qtbot, panel, (x0, y0), "This deposit lies in", "No node")
     assert "outside nodes" in panel.ui.places.details.text()
+    assert not panel.ui.places.outside.isVisible()
     choose_in_menu(qtbot, panel, (x0, y0), "This deposit lies in", "Node 1")
+    assert "makes node 1 positive" in panel.ui.places.details.text()
+    assert panel.ui.places.outside in controls(panel)
+    assert len(controls(panel)) <= 20
     assert not worklist.review.deposits  # changing a proposal confirms nothing
     press(panel, "Y")
     (deposit,) = worklist.review.deposits
@@ -112,27 +117,41 @@ def test_two_real_nodes_are_signed_out_as_one_of_two(qtbot, panel, folder, answe
     assert ruler_px(worklist.review.deposits[0].ruler) == pytest.approx(ruler_px(proposed), 0.05)
     press(panel, "Ctrl+Z")
     assert worklist.review.deposits == (deposit,)
-    tour.visit_number(1)
-    settle(qtbot, panel)
-    press(panel, "O")
-    assert [each.ruler for each in controllers.nodes.counter.count.outside] == [deposit.ruler]
-    press(panel, "Ctrl+Z")
-    go_to(qtbot, panel, POSITIVE)
+    for choose in (lambda: press(panel, "O"), lambda: click(panel.ui.places.outside)):
+        tour.visit_number(1)
+        settle(qtbot, panel)
+        choose()
+        assert [each.ruler for each in controllers.nodes.counter.count.outside] == [deposit.ruler]
+        press(panel, "Ctrl+Z")
+    go_to(qtbot, panel, BENIGN)
 
+    close(qtbot, panel, sign_out_dialog(qtbot, panel).unseen.show_me)
+    qtbot.waitUntil(lambda: messages(panel).startswith("Not looked at"))
+    settle(qtbot, panel)
+    assert (controllers.canvas.viewport.is_fitted, worklist.review.sign_outs) == (False, ())
+    go_to(qtbot, panel, POSITIVE)
     dialog = sign_out_dialog(qtbot, panel)
+    table = dialog.nodes
+    assert (table.horizontalScrollBar().maximum(), table.verticalScrollBar().maximum()) == (0, 0)
+    assert table.columnViewportPosition(3) + table.horizontalHeader().sectionSizeHint(3) < (
+        table.width()
+    )
     assert dialog.headline.text() == "1 of 2 lymph nodes positive"
     assert dialog.details.text().endswith("Extranodal extension not stated, and so not excluded.")
     click(dialog.no_extension, QPoint(8, dialog.no_extension.height() // 2))
     close(qtbot, panel, dialog.ok)
     answer(report := folder.with_name("report.pdf"))
     panel.ui.exports.case_pdf.setEnabled(False)  # as the menu leaves it if opened while loading
+    controllers.messages.let_pass()  # as after some seconds
     take_offer(panel, "Save the report…")
     qtbot.waitUntil(lambda: not panel.ui.exports.busy, timeout=60_000)
     assert report.read_bytes().startswith(b"%PDF")
-    assert worklist.disclosure.open_case.own.signed.findings.counts.endswith("extension absent")
+    assert worklist.disclosure.open_case.own.signed.findings.counts[-1].endswith("extension absent")
+    assert not panel.ui.case.save.isHidden()
 
     choose_in_menu(qtbot, panel, (x0, y0), "Extranodal extension", "Present")
     settle(qtbot, panel)
+    assert panel.ui.case.save.isHidden()
     assert worklist.disclosure.open_case.own.sign_out_state == "changed since sign-out"
     exports = panel.ui.exports
     rows = read_csv(export(qtbot, exports, exports.findings, answer, folder.with_name("f.csv")))

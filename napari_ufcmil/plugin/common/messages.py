@@ -22,8 +22,8 @@ class Messages:
         self.passing = False
         self.error: UfcmilError | None = None
 
-    def show(self, text: str) -> None:
-        self._set(text, None)
+    def show(self, text: str, *offers: Offer) -> None:
+        self._set(text, None, offers)
 
     def mention(self, text: str, *offers: Offer) -> None:
         """Show a message that goes away by itself. An error stays beside it."""

@@ -7,6 +7,7 @@ from shapely.geometry.base import BaseGeometry
 
 from ...reviews.marks.findings import Deposit
 from ...reviews.marks.strokes import Stroke, StrokeKind
+from ...reviews.review import Review
 from ...worklist.pairs import carried
 from ..common.keys import with_key
 from ..common.messages import Messages
@@ -24,6 +25,7 @@ class Carrier:
     """Carries one outline at a time, when the reader asks for it.
 
     On the H&E it teaches the model like any outline, but is no deposit and settles no place.
+    The outline of a deposit stays there only as long as the deposit does.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Carrier:
         self._drawing, self._tour, self._messages = drawing, tour, messages
         self._drawn: Stroke | None = None
         drawing.drawn.connect(self._offer)
+        editor.edited.connect(self._take_back)
         worklist.slide_closing.connect(self._forget)
         tour.visiting.connect(self._forget)
 
@@ -65,15 +68,15 @@ class Carrier:
 
     def carry_deposit(self, deposit: Deposit) -> None:
         drawn = (each.shape for each in self._worklist.review.strokes if each.id == deposit.mark)
-        self._add(StrokeKind.LESION, next(drawn, deposit.outline))
+        self._add(StrokeKind.LESION, next(drawn, deposit.outline), deposit.mark)
 
     def carry_stroke(self, stroke: Stroke) -> None:
         if stroke in self._worklist.review.strokes:
-            self._add(stroke.kind, stroke.shape)
+            self._add(stroke.kind, stroke.shape, stroke.id)
         else:
             self._messages.mention("That outline has changed. Right-click one to carry it.")
 
-    def _add(self, kind: StrokeKind, shape: BaseGeometry) -> None:
+    def _add(self, kind: StrokeKind, shape: BaseGeometry, mark: str) -> None:
         target, alignment = self._partner.slide, self._partner.alignment
         if not (self.can_carry and target and alignment):
             return
@@ -81,12 +84,19 @@ class Carrier:
         if (stroke := Stroke.around(kind, there)) is None:
             self._messages.show(_UNMATCHED)
         elif self._editor.edit(
-            lambda review: review.drawing([replace(stroke, carried=True)]), target
+            lambda review: review.drawing([replace(stroke, carried=mark)]), target
         ):
             undo = ("Undo", self._editor.undo)
             self._messages.mention(f"The outline is now on {target.name} too.", undo)
         else:
             self._messages.mention(f"{target.name} has this outline already.")
+
+    def _take_back(self, before: Review, after: Review) -> None:
+        lost = {e.mark for e in before.deposits} - {"", *(e.mark for e in after.deposits)}
+        for slide in self._worklist.disclosure.slides if lost else ():
+            if strokes := [each for each in slide.review.strokes if each.carried in lost]:
+                removing = partial(Review.drawing, added=(), removed=strokes)
+                self._editor.edit(removing, slide, follows=True)
 
     def _offer(self, stroke: Stroke) -> None:
         self._drawn = stroke

@@ -6,15 +6,18 @@ from functools import partial
 from qtpy.QtWidgets import QHBoxLayout, QWidget
 
 from ...base.errors import count_with_noun
+from ...reports.wording.findings import makes_positive
 from ...reports.wording.verdicts import describe_places
 from ...results import ruling
+from ...reviews.marks.findings import OUTSIDE
 from ...reviews.marks.strokes import COLOURS, StrokeKind
 from ...worklist.checklist import PlaceState
 from ..canvas.controller import CanvasController
 from ..common.keys import with_key
-from ..common.style import icon_button, set_primary
+from ..common.style import WARNING_INK, icon_button, set_primary
 from ..common.tasks import TaskManager
 from ..common.widgets import BOLD, GAP, ElidedLabel, checked_style, column, muted, tooltip
+from ..review.nodes import NodeController
 from ..worklist.controller import WorklistController
 from .clusters import ClusterSearch
 from .strip import PlaceStrip, describe_place
@@ -33,12 +36,13 @@ class PlacesBar(QWidget):
         worklist: WorklistController,
         canvas: CanvasController,
         clusters: ClusterSearch,
+        nodes: NodeController,
         tasks: TaskManager,
         carry: QWidget,
     ) -> None:
         super().__init__()
         self._tour, self._worklist, self._canvas = tour, worklist, canvas
-        self._clusters = clusters
+        self._clusters, self._nodes = clusters, nodes
         self.strip = PlaceStrip(tour, canvas, tasks)
         self.title, self.details = ElidedLabel(BOLD), muted(ElidedLabel())
         text = QWidget(minimumWidth=_TEXT_PX // 2, maximumWidth=_TEXT_PX)
@@ -53,6 +57,12 @@ class PlacesBar(QWidget):
         for each, colour in ((self.confirm, COLOURS[StrokeKind.LESION]), (self.reject, "#6b7280")):
             each.setCheckable(True)
             each.setStyleSheet(checked_style(colour))
+        self.outside = icon_button(
+            "check",
+            with_key("It is tumour outside any node, as in a vessel. Go on", "confirm_outside"),
+            partial(tour.decide, True, outside=True),
+            "Outside node  O",
+        )
         self.next = icon_button(
             "arrow_right", with_key("Go to the next one", "next_place"), tour.next, "N"
         )
@@ -61,7 +71,8 @@ class PlacesBar(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.strip, 1)
         layout.addWidget(text, 100)
-        for each in (self.confirm, carry, self.reject, self.next):
+        # The button that comes and goes is first, so that the others stay under the pointer.
+        for each in (self.outside, self.confirm, carry, self.reject, self.next):
             layout.addWidget(each)
         tour.changed.connect(self._refresh)
         canvas.result_changed.connect(self._refresh)
@@ -93,10 +104,21 @@ class PlacesBar(QWidget):
         for yes, each in ((True, self.confirm), (False, self.reject)):
             each.setVisible(place is not None)
             each.setChecked(place is not None and place.state == _DECISIONS[yes])
+        self._show_node()
         started = len(left) < len(tour.stops)
         self.next.setText("N" if place else "Continue  N" if started else "Start  N")
-        self.next.setVisible(bool(left or place))
+        # Among nodes, `outside` needs its room.
+        self.next.setVisible(not self._nodes.counter.count.nodes if place else bool(left))
         set_primary(self.next, place is None)
+
+    def _show_node(self) -> None:
+        """A node's outline can take in a vessel, so tumour in it may yet be outside the node."""
+        counter, index, place = self._nodes.counter, self._nodes.index, self._tour.current
+        deposit = self._tour.deposit_at(place) if place and counter.count.nodes else None
+        self.outside.setVisible(bool(deposit and counter.home_of(index, deposit) != OUTSIDE))
+        is_decisive = deposit and makes_positive(counter, index, deposit)
+        if (style := f"color: {WARNING_INK};" if is_decisive else "") != self.details.styleSheet():
+            self.details.setStyleSheet(style)
 
     def _summary(self) -> tuple[str, str]:
         tour, result = self._tour, self._canvas.result

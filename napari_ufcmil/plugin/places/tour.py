@@ -155,10 +155,13 @@ class TourController:
         self._proposals[deposit.mark] = deposit
         self.changed.emit()
 
+    def deposit_at(self, place: Place) -> Deposit | None:
+        """A stop's deposit, confirmed or proposed."""
+        return self._confirmed_at(place) or self._proposal_for(place)
+
     def describe_size(self, place: Place) -> str:
         """The size of a stop's deposit, confirmed or proposed, with its node if there are nodes."""
-        counter = self._nodes.counter
-        deposit = self._confirmed_at(place) or self._proposal_for(place)
+        counter, deposit = self._nodes.counter, self.deposit_at(place)
         if deposit and counter.slides:
             return describe_deposit(counter, self._nodes.index, deposit)
         return ""
@@ -261,7 +264,7 @@ class TourController:
     def _views_of(self, place: Place, viewport: Viewport) -> tuple[FlightStop, FlightStop]:
         """All of a stop with its ruler, and its top patch at the model's highest power."""
         shapes, result = [place.region.outline], self._canvas.result
-        if deposit := self._confirmed_at(place) or self._proposal_for(place):
+        if deposit := self.deposit_at(place):
             shapes.append(shapely.MultiPoint([deposit.ruler[:2], deposit.ruler[2:]]))
         whole = self._camera.stop_at(shapely.GeometryCollection(shapes).bounds)
         finest = (viewport.viewed.slide.scale.mpp or 1) / (result.tree[-1].mpp if result else 1)

@@ -129,6 +129,11 @@ class TrailController:
             describe_unseen(targets), (with_key("Next", "next_unseen"), self.show_unseen)
         )
 
+    def show_unseen_on(self, slide: SlideView) -> None:
+        """Open a slide, and `show_unseen` once that is known."""
+        self._worklist.select(slide.id)
+        self._is_asked = True
+
     def _say_what_is_left(self) -> None:
         left = describe_unseen(self.unseen())
         offers = [(with_key("Show me", "next_unseen"), self.show_unseen)] * bool(left)
@@ -141,7 +146,7 @@ class TrailController:
         self._unassessed: list[Target] = []
         self._last: Field | None = None
         self._judged: Field | None = None
-        self._was_sent = False
+        self._was_sent = self._is_asked = False
 
     def _find_targets(self) -> None:
         viewed, result = self._canvas.viewed, self._canvas.model_result
@@ -166,6 +171,9 @@ class TrailController:
         if not (viewport and viewport.is_2d and slide) or self._canvas.flight.active:
             self._last = None
             return
+        if self._is_asked and not self.busy:
+            self._is_asked = False
+            self.show_unseen()
         last, field, mpp = self._last, viewport.field(), viewport.viewed.slide.scale.mpp
         self._last = field
         if not (mpp and last) or field == self._judged or last.power(mpp) < field.power(mpp):

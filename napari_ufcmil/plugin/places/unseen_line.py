@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QWidget
 from ...base.errors import UfcmilError, short_list
 from ...base.progress import Progress
 from ...worklist.unseen import LOOKED_AT_POWER, Target, describe_unseen, unseen_on_file
-from ...worklist.views import CaseView
+from ...worklist.views import CaseView, SlideView
 from ..common.tasks import TaskManager
 from ..common.widgets import WARNING_STYLE, Paragraph, button, column, muted, row
 from ..worklist.controller import WorklistController
@@ -47,8 +47,8 @@ class UnseenLine(QWidget):
         return bool(text)
 
 
-class CaseUnseenLine(Paragraph):
-    """What is left on all slides of a case. The other slides are read in the background."""
+class CaseUnseenLine(QWidget):
+    """What is left in a case, for a dialog. The other slides are read in the background."""
 
     def __init__(
         self,
@@ -58,30 +58,43 @@ class CaseUnseenLine(Paragraph):
         case: CaseView,
         on_ready: Callable[[], object],
     ) -> None:
-        super().__init__(WARNING_STYLE, _CHECKING)
-        self._on_ready = on_ready
-        found: dict[str, list[Target]] = {}
+        super().__init__()
+        self._trail, self._on_ready = trail, on_ready
+        self._left: list[SlideView] = []
+        self.text = Paragraph(WARNING_STYLE, _CHECKING)
+        self.show_me = button("Show me", self._show_first, "Go there, without signing")
+        self.show_me.setEnabled(False)
+        self.show_me.setAutoDefault(False)
+        column(self, row(self.text, self.show_me, stretch=self.text))
+        found: dict[SlideView, list[Target]] = {}
         jobs = {}
         for slide in filter(None, map(worklist.disclosure.slide, case.slide_ids)):
             if slide is worklist.current and not trail.busy:
-                found[slide.name] = trail.unseen()
+                found[slide] = trail.unseen()
             else:
                 known = (slide.path, slide.given_mpp, slide.review, slide.trail)
-                jobs[slide.name] = partial(unseen_on_file, *known, slide.reveal_loader())
+                jobs[slide] = partial(unseen_on_file, *known, slide.reveal_loader())
 
-        def work(progress: Progress) -> Iterator[dict[str, list[Target]]]:
-            yield found | {name: job(progress) for name, job in jobs.items()}
+        def work(progress: Progress) -> Iterator[dict[SlideView, list[Target]]]:
+            yield found | {slide: job(progress) for slide, job in jobs.items()}
 
         self._runner = runner = tasks.runner()
         self.destroyed.connect(lambda: runner.cancel())
         runner.start(work, self._show, self._show_error)
 
-    def _show(self, found: dict[str, list[Target]]) -> None:
+    def _show(self, found: dict[SlideView, list[Target]]) -> None:
         text = describe_unseen([each for own in found.values() for each in own])
-        where = short_list([name for name, own in found.items() if own])
-        self.show_text(f"{text[:-1]}, on {where}." if text and len(found) > 1 else text, _HINT)
+        self._left = [slide for slide, own in found.items() if own]
+        where = short_list([each.name for each in self._left])
+        self.text.show_text(f"{text[:-1]}, on {where}." if text and len(found) > 1 else text, _HINT)
+        self.show_me.setEnabled(bool(text))
+        self.setVisible(bool(text))
         self._on_ready()
 
+    def _show_first(self) -> None:
+        self.window().close()
+        self._trail.show_unseen_on(self._left[0])
+
     def _show_error(self, error: UfcmilError) -> None:
-        self.show_text(f"What you have not looked at is unknown. {error}")
+        self.text.show_text(f"What you have not looked at is unknown. {error}")
         self._on_ready()

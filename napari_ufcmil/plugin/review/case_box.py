@@ -33,7 +33,7 @@ from .sign_out_dialog import SignOutDialog
 
 
 class CaseBox(QWidget):
-    """A summary of the case, if the slide has a patient. Cards place `sign` and `promise`.
+    """The case in short, if the slide has a patient. Cards place the buttons and `promise`.
 
     `row_of` words the case as the worklist does.
     `unseen_in` makes the line about what was not looked at in a case, and calls back once it knows.
@@ -59,7 +59,9 @@ class CaseBox(QWidget):
         self._described: CaseView | None = None
         self.verdict, self.absent = Paragraph(), Paragraph(WARNING_STYLE + SMALL_PRINT)
         self.opinion, self.own, self.promise = Paragraph(SMALL_PRINT), Paragraph(), Paragraph()
+        self._offer = "Save the report…", self.report_wanted.emit
         self.sign = button("Sign out…", self.ask_to_sign, "Sign out this slide's whole case")
+        self.save = button(*self._offer, "Save the signed report as a PDF")
         column(self, self.verdict, self.opinion, self.absent, self.own)
         worklist.regrouped.connect(self._refresh)
         self._refresh()
@@ -71,6 +73,9 @@ class CaseBox(QWidget):
             self.sign.setText("Signed out ✓" if case.own.signed else "Amend…")
         else:
             self.sign.setText("Sign out…")
+        self.save.setVisible(is_signed := bool(case and case.own.signed))
+        if self._offer in self._messages.offers and not is_signed:
+            self._messages.show("")
         if not (case and case.patient):
             self._described = None
             self.promise.show_text("")
@@ -120,18 +125,16 @@ class CaseBox(QWidget):
             case, reader = self._editor.case_to_sign(), self._worklist.disclosure.reader
             dialog = SignOutDialog(self.window(), case, reader, self._unseen_in)
             dialog.accepted.connect(lambda: self._sign(case, dialog))
-            dialog.open_once(760 if case.own.count.nodes else 480)
+            dialog.grow()
+            dialog.open_once(dialog.width())
 
     def _sign(self, case: CaseView, dialog: SignOutDialog) -> None:
         self._editor.sign_out(case, dialog.comment.toPlainText(), dialog.no_extension.isChecked())
         if not self._messages.error:
-            offer = ("Save the report…", self.report_wanted.emit)
-            self._messages.mention(f"{case.name} is signed out.", offer)
+            self._messages.show(f"{case.name} is signed out.", self._offer)
 
 
 def _own_summary(case: CaseView) -> str:
     own = case.own
-    if own.count.nodes:
-        return own.counts
-    diagnosis = f"“{own.diagnosis}”" if own.diagnosis else "no diagnosis yet"
-    return f"{diagnosis}; {own.counts or 'all read'}"
+    diagnosis = () if own.count.nodes else (own.label(own.diagnosis) or "no diagnosis yet",)
+    return "; ".join((*diagnosis, *own.counts))

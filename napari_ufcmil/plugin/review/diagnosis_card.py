@@ -2,8 +2,8 @@
 
 from qtpy.QtWidgets import QWidget
 
-from ...reports.wording.verdicts import diagnosis_label
 from ...reports.wording.vocabulary import capitalised
+from ...reviews.diagnosis import diagnosis_label
 from ..common.cards import Card
 from ..common.keys import with_key
 from ..common.style import icon, icon_button, set_primary
@@ -50,7 +50,9 @@ class DiagnosisCard(Card):
             lambda: worklist.step(1),
             "Next slide",
         )
-        buttons = row(self.picture, room := QWidget(), case.sign, self.next, stretch=room)
+        buttons = row(
+            self.picture, room := QWidget(), case.sign, case.save, self.next, stretch=room
+        )
         self.add(unseen, findings, review, others, case, buttons)
         self._icons = {False: self.opener.icon(), True: icon("check_circle")}
         self._is_due = False

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from psygnal import Signal
 
 from ...base.errors import UfcmilError
-from ...reports.wording.verdicts import diagnosis_label
+from ...reviews.diagnosis import diagnosis_label
 from ...reviews.events import as_change
 from ...reviews.review import Change
 from ...worklist.views import CaseView, SlideView
@@ -37,6 +37,7 @@ class _UndoStep(NamedTuple):
     undo: Change
     what: str
     made_on: SlideView  # the open slide, which may have been the partner of the one that changed
+    follows: bool  # from the step before it, with which it is undone and redone
 
     @property
     def marks_tissue(self) -> bool:
@@ -48,6 +49,7 @@ class ReviewEditor:
 
     mark_undone = Signal()  # a decision or an outline
     editing = Signal(object)  # with the slide, before a change that can be undone
+    edited = Signal(object, object)  # with the review before and after such a change
 
     def __init__(
         self, worklist: WorklistController, messages: Messages, tasks: TaskManager
@@ -67,7 +69,8 @@ class ReviewEditor:
     @property
     def can_undo_mark(self) -> bool:
         """Whether the last step was a decision or an outline on the open slide."""
-        last = self._done[-1] if self.can_undo else None
+        steps = reversed(self._done if self.can_undo else ())
+        last = next((each for each in steps if not each.follows), None)
         return bool(last and last.marks_tissue and last.slide is self._worklist.current)
 
     @property
@@ -81,10 +84,10 @@ class ReviewEditor:
         given = self._worklist.review.verdict_among(classes)
         return tuple(dict.fromkeys((*classes.names, *([given] if given else []))))
 
-    def edit(self, change: Change, other: SlideView | None = None) -> bool:
+    def edit(self, change: Change, other: SlideView | None = None, follows: bool = False) -> bool:
         """Change the open slide's review, or an `other`'s, in a step that can be undone.
 
-        Returns whether it changed.
+        One that `follows` from the last step is a part of it. Returns whether it changed.
         """
         if (current := self._worklist.current) is None:
             return False
@@ -97,10 +100,11 @@ class ReviewEditor:
                 w for name, w in _NOUNS.items() if getattr(after, name) != getattr(before, name)
             )
             what = next(changed, "change")
-            self._done.append(_UndoStep(slide, slide.review_id, *changes, what, current))
+            self._done.append(_UndoStep(slide, slide.review_id, *changes, what, current, follows))
             self._undone.clear()
         # A change that makes new ids must not run again, or its undo would miss them.
         self._apply(slide, lambda review: after if review == before else change(review))
+        self.edited.emit(before, after)
         return after != before
 
     def undo(self) -> None:
@@ -109,6 +113,9 @@ class ReviewEditor:
             self._undone.append(step := self._done.pop())
             self._worklist.select(step.made_on.id)
             self._apply(step.slide, step.undo)
+            if step.follows:
+                self.undo()
+                return
             if step.marks_tissue:
                 self.mark_undone.emit()
             self._messages.mention(f"Your {step.what} is taken back.", ("Redo", self.redo))
@@ -118,6 +125,8 @@ class ReviewEditor:
             self._done.append(step := self._undone.pop())
             self._worklist.select(step.made_on.id)
             self._apply(step.slide, step.redo)
+            if self._undone and self._undone[-1].follows:
+                self.redo()
 
     def set_verdict(self, verdict: str | None) -> None:
         classes = self._worklist.classes

@@ -6,8 +6,8 @@ from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QGridLayout, QLineEdit, QPushButton, QWidget
 
 from ...base.locations import REVIEWS
-from ...reports.wording.verdicts import diagnosis_label
 from ...reports.wording.vocabulary import capitalised
+from ...reviews.diagnosis import diagnosis_label
 from ...reviews.review import UNSURE
 from ..common.keys import DIAGNOSIS_KEYS
 from ..common.widgets import (

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QWidget
+from qtpy.QtCore import QSize, Qt
+from qtpy.QtWidgets import QCheckBox, QLayout, QWidget
 
 from ...base.errors import short_list
 from ...reports.wording.findings import lead_of, node_table
 from ...reviews.node_count import NodeState
 from ...worklist.views import CaseView
 from ..common.dialogs import Dialog, TextTable
-from ..common.widgets import BOLD, WARNING_STYLE, Paragraph, text_field
+from ..common.widgets import BOLD, GAP, WARNING_STYLE, Paragraph, text_field
 
-_MOST_ROWS = 9
+_LEAST_ROWS, _LEAST_WIDTH_PX = 3, 480
 
 
 class SignOutDialog(Dialog):
@@ -36,9 +36,10 @@ class SignOutDialog(Dialog):
             "There is no extranodal &extension where I have not marked it"
         )
         title = "Sign amendment" if last else "Sign out"
+        self.unseen = unseen_in(case, self._on_ready)
         parts = (
             *(Paragraph(text=f"{case.name}, by {reader}"), self.headline, self.details, self.nodes),
-            *(self.no_extension, unseen_in(case, self._on_ready)),
+            *(self.no_extension, self.unseen),
             *(Paragraph(WARNING_STYLE, _warnings(case)), self.comment),
         )
         super().__init__(parent, title, *parts, accept=title)
@@ -48,8 +49,25 @@ class SignOutDialog(Dialog):
         self.nodes.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.nodes.setVisible(bool(count.nodes))
         self._show_findings()
-        rows = min(self.nodes.rowCount(), _MOST_ROWS) + 1
-        self.nodes.setFixedHeight(rows * self.nodes.verticalHeader().defaultSectionSize() + 8)
+
+    def grow(self) -> None:
+        """Show the whole table. Where the window is too low for that, the table scrolls."""
+        self.ensurePolished()
+        for each in reversed(self.unseen.findChildren(QLayout)):  # they remember the earlier text
+            each.activate()
+        table, room = self.nodes, self.parentWidget().size() - QSize(4 * GAP, 4 * GAP)
+        header, row_px = table.horizontalHeader(), table.verticalHeader().defaultSectionSize()
+        header.setStretchLastSection(False)
+        table.resizeColumnsToContents()
+        width = max(_LEAST_WIDTH_PX, (header.length() + 8 * GAP) * bool(self._case.own.count.nodes))
+        header.setStretchLastSection(True)
+        width, edge = min(width, room.width()), header.sizeHint().height() + GAP
+        for rows in range(table.rowCount(), min(table.rowCount(), _LEAST_ROWS) - 1, -1):
+            table.setFixedHeight(rows * row_px + edge)
+            self.layout().invalidate()
+            if self.heightForWidth(width) <= room.height():
+                break
+        self.resize(width, self.heightForWidth(width))
 
     def _show_findings(self) -> None:
         own = self._case.own

@@ -97,7 +97,8 @@ class ExportMenu(QMenu):
             opened = viewed.slide
             review = replace(slide.labelled(slide.review), patient=slide.patient)
             name = f"{slide_id(slide.path.name)}-report.html"
-            self._save_file(name, lambda path: write_report(path, opened, result, review))
+            said = (result, review, slide.is_of_nodes)
+            self._save_file(name, lambda path: write_report(path, opened, *said))
 
     def _regions(self) -> None:
         viewed, result, slide = self._canvas.viewed, self._complete_result(), self._worklist.current

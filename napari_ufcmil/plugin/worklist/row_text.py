@@ -105,7 +105,8 @@ def case_text(case: CaseView, analysis: AnalysisQueue, places_left: int | None =
         badge = Badge("Needs review", OUTCOME_COLOURS[Outcome.NEEDS_REVIEW])
     read = sum(map(bool, own.answers))
     nodes = own.count.nodes
-    found = f"{len(own.count.positive)} of {len(nodes)} nodes" if nodes else own.diagnosis
+    found = _in_short(own.diagnosis, own.classes, own.of_nodes)
+    found = f"{len(own.count.positive)} of {len(nodes)} nodes" if nodes else found
     found += ", undetermined" * bool(own.count.with_state(NodeState.UNDETERMINED))
     found += ", tumour outside" * bool(nodes and own.count.outside)
     progress = f"✓ {found}" if own.diagnosis and all(own.answers) else f"{read} read"
@@ -130,11 +131,15 @@ def _waiting(analysis: AnalysisQueue, is_loading: bool) -> Badge:
     return Badge("Waiting" if will_run else "Not analysed")
 
 
+def _in_short(answer: str, classes: Classes, of_nodes: bool) -> str:
+    if of_nodes and answer in classes.names and len(classes.names) == 2:
+        return "negative" if answer == classes.negative_name else "positive"
+    return answer
+
+
 def _slide_remarks(slide: SlideView, row: SlideRow, classes: Classes, blind: bool) -> str:
     review, scores = slide.review, row.scores
-    answer = review.verdict_among(classes) or UNSURE
-    if slide.is_of_nodes and answer in classes.names and len(classes.names) == 2:
-        answer = "negative" if answer == classes.negative_name else "positive"
+    answer = _in_short(review.verdict_among(classes) or UNSURE, classes, slide.is_of_nodes)
     alpha = scores.calibration.alpha if scores and scores.calibration else None
     misfit = scores and ruling.size_mismatch(scores)
     remarks = {

@@ -14,7 +14,7 @@ from ...reviews.cases.case_read import CaseRead
 from ...reviews.sign_out import Opinion, ReportFindings, SignOut
 from ..page import Block, Page
 from ..wording.findings import SIZE_RULES, lead_of, node_table, slide_diagnosis
-from ..wording.verdicts import NO_OPINION, diagnosis_label
+from ..wording.verdicts import NO_OPINION
 from . import audit_wording
 from .pictures import report_pictures
 from .signing import opinion_of
@@ -92,7 +92,7 @@ def _amended(earlier: SignOut, amendment: SignOut) -> str:
     old, new = earlier.findings, amendment.findings
     changes = new.changes_since(old) if old and new else []
     changes += ["the comment changed"] * (earlier.comment != amendment.comment)
-    said = [old.diagnosis, old.counts] if old else []
+    said = [old.label(old.diagnosis), *old.counts] if old else []
     said += [f"“{earlier.comment}”"] * bool(earlier.comment)
     replaced = f"It replaces the report of {local_time(earlier.at)}"
     replaced += f" ({'; '.join(filter(None, said))})" * bool(said)
@@ -105,8 +105,8 @@ def _two_lines(opinion: Opinion) -> list[Block]:
 
 def _slides(findings: ReportFindings) -> Iterator[Block]:
     """A row for each slide. In a large case, the plainly negative ones are only counted."""
-    classes, large = findings.classes, len(findings.slides) > _MOST_NEGATIVE_ROWS
-    negative = diagnosis_label(classes.negative_name or "", classes, bool(findings.count.nodes))
+    large = len(findings.slides) > _MOST_NEGATIVE_ROWS
+    negative = findings.label(findings.classes.negative_name or "")
     rows, plain = [["Slide", "Block", "Stain", "Diagnosis", "Other measurements", "Note"]], 0
     for n, slide in enumerate(findings.slides):
         answer = slide_diagnosis(findings, n)
@@ -138,17 +138,18 @@ def _unsigned_context(
 
 
 def _summary(other: CaseRead, read: CaseRead) -> str:
-    counts = f" ({other.counts})" if other.counts else ""
+    counts = f" ({'; '.join(other.counts)})" if other.counts else ""
     pairs = list(zip(other.slides, other.answers, read.slides, read.answers, strict=True))
     differing = [
-        f"{slide.name} is “{said}”" for slide, said, _, own in pairs if said not in (own, "")
+        f"{slide.name} is “{other.label(said)}”"
+        for slide, said, _, own in pairs
+        if said not in (own, "")
     ]
     differing += (
         f"{slide.name} is read at {slide.mpp:g} µm/px"
         for slide, _, own, _ in pairs
         if slide.mpp and slide.mpp != own.mpp
     )
-    summary = (
-        f"{other.diagnosis or 'no diagnosis yet'}{counts}{', read blind' * other.counted_blind}."
-    )
+    diagnosis = other.label(other.diagnosis) or "no diagnosis yet"
+    summary = f"{diagnosis}{counts}{', read blind' * other.counted_blind}."
     return summary + f" In this read {'; '.join(differing)}." * bool(differing)

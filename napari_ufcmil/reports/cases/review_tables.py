@@ -68,19 +68,10 @@ def cases_table(cases: Sequence[Case], reports: dict[Case, str]) -> Table:
         *("largest_focus_mm", "signed_out", "comment", "model_verdict", "slide_ids", "report"),
         *("amendments", "nodes_examined", "nodes_positive", "nodes_isolated_cells"),
         *("nodes_undetermined", "size_class", "extranodal_extension", "deposits_outside"),
+        "other_stains",
     )
     rows = (
-        (
-            *(case.patient, read.title, read.diagnosis, read.blind, case.slide_count),
-            "" if case.classes.negative is None else len(read.positives),
-            _millimetres(read.count.largest),
-            *((read.signed.at, read.signed.comment) if read.signed else ("", "")),
-            case.answer.verdict_name if case.answer else "",
-            ";".join([*(entry.name for entry in case.entries), *case.absent]),
-            reports.get(case, ""),
-            read.last_sign_out.amendment if read.last_sign_out else "",
-            *_node_cells(read.count),
-        )
+        _case_row(case, read, reports.get(case, ""))
         for case in cases
         for read in filter(None, (*case.reads, case.consensus))
     )
@@ -133,6 +124,21 @@ def audit_table(audits: AuditSummary) -> Table:
         for rate in audit.rates
     )
     return header, rows
+
+
+def _case_row(case: Case, read: CaseRead, report: str) -> Sequence[object]:
+    counted = [each.name for n, each in enumerate(read.slides) if n not in read.other_stains]
+    counted += case.absent
+    return (
+        *(case.patient, read.title, read.diagnosis, read.blind, len(counted)),
+        "" if case.classes.negative is None else read.positive_slides,
+        _millimetres(read.count.largest),
+        *((read.signed.at, read.signed.comment) if read.signed else ("", "")),
+        *(case.answer.verdict_name if case.answer else "", ";".join(counted), report),
+        read.last_sign_out.amendment if read.last_sign_out else "",
+        *_node_cells(read.count),
+        ";".join(read.slides[n].name for n in read.other_stains),
+    )
 
 
 def _millimetres(deposit: CountedDeposit | None) -> float | str:

@@ -15,7 +15,6 @@ from ...reviews.node_count import (
 )
 from ...reviews.review import UNSURE
 from ...reviews.sign_out import ReportFindings
-from .verdicts import diagnosis_label
 from .vocabulary import capitalised
 
 SIZE_RULES = (
@@ -35,12 +34,12 @@ _FINDINGS = {
 
 def lead_of(findings: ReportFindings) -> tuple[str, str]:
     """Return a report's headline, and the lines below it."""
-    count, rest = findings.count, findings.counts
-    diagnosis = diagnosis_label(findings.diagnosis, findings.classes, bool(count.nodes))
-    if not count.nodes:
-        return diagnosis or "No diagnosis yet", rest and f"{capitalised(rest)}."
-    lines = rest.split("; ")[1:] or [diagnosis] * bool(diagnosis)
-    return count.headline, "\n".join(f"{capitalised(each)}." for each in lines)
+    diagnosis, counts = findings.label(findings.diagnosis), findings.counts
+    if findings.count.nodes:
+        headline, lines = findings.count.headline, counts[1:] or (diagnosis,)
+    else:
+        headline, lines = diagnosis or "No diagnosis yet", ("; ".join(counts),)
+    return headline, "\n".join(f"{capitalised(each)}." for each in lines if each)
 
 
 def node_names(node: CountedNode, slides: Sequence[str]) -> str:
@@ -90,7 +89,15 @@ def slide_diagnosis(findings: ReportFindings, slide: int) -> str:
     others = any(each.slide == slide for each in (*count.outside, *count.unassigned))
     if states == {NodeState.ISOLATED_CELLS} and not others and answer not in ("", UNSURE):
         return _FINDINGS[NodeState.ISOLATED_CELLS]
-    return diagnosis_label(answer, findings.classes, bool(count.nodes)) or "not read"
+    return findings.label(answer) or "not read"
+
+
+def makes_positive(counter: NodeCounter, slide: int, deposit: Deposit) -> bool:
+    """Whether confirming a proposed deposit would add a positive node to the count."""
+    home, size_um = counter.home_of(slide, deposit), deposit.size_um(counter.slides[slide].mpp)
+    node = counter.count.node_named(home) if isinstance(home, NodeName) else None
+    is_metastasis = NodeState.of_size(size_um) >= NodeState.MICROMETASTASIS
+    return bool(node and is_metastasis and not node.is_positive)
 
 
 def describe_deposit(counter: NodeCounter, slide: int, deposit: Deposit) -> str:
@@ -98,7 +105,9 @@ def describe_deposit(counter: NodeCounter, slide: int, deposit: Deposit) -> str:
     mpp, home = counter.slides[slide].mpp, counter.home_of(slide, deposit)
     parts = [deposit.describe_size(mpp)]
     if isinstance(home, NodeName):
-        parts += [name_on(counter, slide, home), NodeState.of_size(deposit.size_um(mpp)).label]
+        node, state = name_on(counter, slide, home), NodeState.of_size(deposit.size_um(mpp))
+        is_decisive = makes_positive(counter, slide, deposit)
+        parts += [f"makes {node} positive"] if is_decisive else [node, state.label]
         parts += ["extranodal extension"] * bool(deposit.extension)
     elif counter.count.nodes:
         parts.append("outside nodes" if home == OUTSIDE else "in which node?")

@@ -2,14 +2,12 @@
 
 from enum import StrEnum
 
-from ...base.settings import Classes
-from ...base.text import normalise_name
 from ...base.units import format_magnification, format_score
 from ...model.card import ModelCard
 from ...results import ruling
-from ...results.outlines import LESION_NAMES
 from ...results.regions import RegionKind
 from ...results.result import Result
+from ...reviews.diagnosis import lesion_name
 from ...slide.tree import Obscured
 from ...uncertainty.conformal import PatchRule
 from ...uncertainty.probability import entropy, softmax
@@ -70,13 +68,6 @@ def band_label(band: Band, result: Result) -> str:
     if band == Band.LESION:
         return f"Looks like {lesion_name(result.card.classes)}"
     return capitalised(inherited_name(result) if band == Band.PASSED_OVER else band)
-
-
-def lesion_name(classes: Classes) -> str:
-    """Return the one class that is not negative, if it is a word for lesion; or else "lesion"."""
-    others = [name for n, name in enumerate(classes.names) if n != classes.negative]
-    is_usual = len(others) == 1 and normalise_name(others[0]) in LESION_NAMES
-    return others[0].lower() if is_usual else "lesion"
 
 
 def region_label(kind: str) -> str:

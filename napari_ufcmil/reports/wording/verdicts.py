@@ -4,7 +4,6 @@ import numpy as np
 
 from ...base import units
 from ...base.errors import count_with_noun
-from ...base.settings import Classes
 from ...model.card import ModelCard
 from ...results import ruling
 from ...results.case_verdict import CaseVerdict
@@ -12,7 +11,6 @@ from ...results.result import SlideScores
 from ...results.ruling import Outcome
 from ...slide.stains.names import OTHER_STAIN
 from .guarantees import NO_WHOLE_SLIDE, case_promise, joined_promise, not_calibrated, slide_promise
-from .maps import lesion_name
 from .vocabulary import TECHNICAL, Vocabulary, percent
 from .warnings import why_review
 
@@ -79,18 +77,6 @@ def describe_places(count: int | None) -> str:
     if count is None:
         return "Not calibrated"
     return f"{count_with_noun(count, 'place') if count else 'No place'} to check"
-
-
-def diagnosis_label(name: str, classes: Classes, of_nodes: bool = False) -> str:
-    """Return the words for a reader's diagnosis, such as "Negative for tumour" for "normal"."""
-    lesion = lesion_name(classes)
-    plain = (
-        classes.negative_name == "normal" and classes.names[1 - (classes.negative or 0)] == lesion
-    )
-    if not (plain and len(classes.names) == 2 and name in classes.names):
-        return name
-    sought = "carcinoma" if of_nodes and lesion in ("tumour", "tumor") else lesion
-    return f"{'Positive' if name == lesion else 'Negative'} for {sought}"
 
 
 def case_headline(case: CaseVerdict) -> str:

@@ -161,7 +161,12 @@ class Case:
             for review, entry in zip(reviews, self.entries, strict=True)
             for log in [entry.review_log]
         )
-        facts = (self.patient, self.absent, self.unsettled)
+        facts = (
+            self.patient,
+            self.absent,
+            self.unsettled,
+            any(e.is_of_nodes for e in self.entries),
+        )
         labelled = tuple(map(Entry.labelled, self.entries, reviews))
         return CaseRead(owner, title, labelled, self.classes, tuple(slides), *facts)
 

@@ -1,5 +1,6 @@
 """One reader's reviews of a case's slides, and the diagnosis that they add up to."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from ...base.errors import count_with_noun
 from ...base.settings import Classes
 from ...base.text import normalise_name
 from ...legacy.review_format import sign_out_digest
+from ..diagnosis import diagnosis_label
 from ..marks.findings import Deposit
 from ..marks.rulers import ruler_length, ruler_px
 from ..node_count import NodeCount
@@ -31,6 +33,7 @@ class CaseRead:
     """One reader's reviews of a case, one for each slide. An unread slide has an empty one.
 
     The reviews are `Entry.labelled`. `absent` and `unsettled` are those of the `Case`.
+    It is `of_nodes` under a model of lymph nodes, whether or not it has any.
     """
 
     owner: str
@@ -41,6 +44,7 @@ class CaseRead:
     patient: str
     absent: tuple[str, ...]
     unsettled: bool
+    of_nodes: bool
 
     @cached_property
     def answers(self) -> tuple[str, ...]:
@@ -52,6 +56,16 @@ class CaseRead:
         return positive_answers(self.answers, self.classes)
 
     @cached_property
+    def other_stains(self) -> tuple[int, ...]:
+        """The indices of the slides that are not counted, since they only add to the H&E."""
+        others = tuple(n for n, review in enumerate(self.reviews) if review.stain)
+        return others if len(others) < len(self.reviews) else ()
+
+    @property
+    def positive_slides(self) -> int:
+        return len({*self.positives} - {*self.other_stains})
+
+    @cached_property
     def diagnosis(self) -> str:
         """The classes of lesion found; otherwise negative or unsure, once all slides are read."""
         if found := sorted({self.answers[n] for n in self.positives}):
@@ -59,6 +73,9 @@ class CaseRead:
         if not all(self.answers) or self.absent or self.unsettled:
             return ""
         return UNSURE if UNSURE in self.answers else self.answers[0]
+
+    def label(self, answer: str) -> str:
+        return diagnosis_label(answer, self.classes, self.of_nodes)
 
     @property
     def blind(self) -> bool:
@@ -128,7 +145,7 @@ class CaseRead:
         )
 
     @cached_property
-    def counts(self) -> str:
+    def counts(self) -> tuple[str, ...]:
         """What was found, in words: in nodes if the case has any, and else in slides."""
         slides, count = len(self.reviews), self.count
         unsure, unread = self.answers.count(UNSURE), self.answers.count("")
@@ -141,14 +158,23 @@ class CaseRead:
             ):
                 found.append(f"nodes not counted on {count_with_noun(unlisted, 'slide')}")
         elif self.classes.negative is not None and unread < slides:
-            found.insert(0, f"{len(self.positives)} of {count_with_noun(slides, 'slide')} positive")
+            found = [*self._slide_counts, *found]
         lacking = {
             "unsure": unsure,
             "not settled" if self.owner == CONSENSUS else "not read": unread,
             "missing": len(self.absent),
         }
         found += (f"{count_with_noun(n, 'slide')} {why}" for why, n in lacking.items() if n)
-        return "; ".join(found)
+        return tuple(found)
+
+    @property
+    def _slide_counts(self) -> Iterator[str]:
+        others, positive = len(self.other_stains), self.positive_slides
+        slides = count_with_noun(len(self.reviews) - others, "H&E slide" if others else "slide")
+        yield f"{positive} of {slides} positive"
+        if on_stain := len(self.positives) - positive:
+            seen = "also seen" if positive else "seen only"
+            yield f"{seen} on {count_with_noun(on_stain, 'slide')} of another stain"
 
     @property
     def _positive_reviews(self) -> list[Review]:
@@ -168,7 +194,7 @@ class CaseRead:
         )
         said = (self.diagnosis, self.counts, self.counted_blind)
         return ReportFindings(
-            self.patient, self.classes, *said, tuple(slides), self.absent, self.count
+            self.patient, self.classes, *said, tuple(slides), self.absent, self.count, self.of_nodes
         )
 
     @cached_property

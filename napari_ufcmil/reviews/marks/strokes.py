@@ -56,13 +56,13 @@ COLOURS = {
 class Stroke:
     """One outline, as WKT in base pixels. `name` is its class in the file that it came from.
 
-    One that was `carried` from another stain was drawn and measured there.
+    One that was `carried` from another stain names its mark there, where it was measured.
     """
 
     kind: StrokeKind
     wkt: str
     name: str = ""
-    carried: bool = False
+    carried: str = ""
 
     @classmethod
     def around(cls, kind: StrokeKind, shape: BaseGeometry, name: str = "") -> "Stroke | None":
