@@ -40,6 +40,7 @@ from napari_ufcmil.model.model import load_model
 from napari_ufcmil.reports.wording.maps import Band, MapKind
 from napari_ufcmil.results.result import SlideRecord
 from napari_ufcmil.results.storage import write_result
+from napari_ufcmil.reviews.marks.findings import OUTSIDE
 
 pytestmark = pytest.mark.one_binding
 PATIENTS = 10
@@ -125,7 +126,28 @@ def test_no_part_of_a_redrawn_region_is_exported_as_rejected_or_normal(
     assert (areas["Lesion"] > 0, "Normal" in areas) == (True, False)
 
 
-@pytest.mark.one_binding
+def test_confirming_a_redrawn_place_keeps_the_size_that_was_drawn(qtbot, opened):
+    worklist, tour = opened.controllers.worklist, opened.controllers.tour
+    run(opened, "learn")
+    press(opened, "N")
+    place = tour.current
+    run(opened, "redraw")
+    left, top, right, bottom = place.region.outline.bounds
+    encircle(opened, (left + 4, top + 4, (left + right) / 2, (top + bottom) / 2))
+    press(opened, "Escape")
+    settle(qtbot, opened)
+    (drawn,) = worklist.review.deposits
+    for key, node in (("Y", ""), ("O", OUTSIDE)):
+        tour.visit_number(place.number)
+        settle(qtbot, opened)
+        press(opened, key)
+        assert (worklist.review.deposits, worklist.review.regions) == (
+            (replace(drawn, node=node),),
+            {},
+        )
+        assert tour.current is None or tour.current.number != place.number
+
+
 def test_undo_takes_back_the_last_step_of_any_kind_on_any_slide(qtbot, panel, tmp_path):
     def state():
         review = first.review

@@ -19,6 +19,7 @@ from ...results.taught import adopt_teaching
 from ...reviews.marks.findings import OUTSIDE, Deposit
 from ...reviews.marks.rulers import ruler_px
 from ...reviews.marks.strokes import Stroke
+from ...reviews.node_edits import changing_deposits
 from ...reviews.trail import CORNERS
 from ...worklist.checklist import Place, PlaceState, deciding, make_checklist, regions_to_visit
 from ..canvas.camera import CameraController
@@ -233,16 +234,14 @@ class TourController:
             if self.left and place is None:
                 self._messages.mention("Go to a place first: click its number, or press N.")
             return None
-        deposit = self._proposal_for(place) if confirmed else None
-        if deposit:
-            deposit = next(
-                (e for e in self._worklist.review.deposits if e.id == deposit.id), deposit
-            )
-            deposit = replace(deposit, node=OUTSIDE) if outside else deposit
-        self._editor.edit(lambda review: deciding(review, place.region, confirmed, deposit))
+        deposit = None
+        if confirmed:
+            deposit = self._confirm(place, outside)
+        else:
+            self._editor.edit(lambda review: deciding(review, place.region, False))
         if self.left:
             self.next()
-        elif place.is_open:
+        elif place.is_open or (confirmed and place.state == PlaceState.REDRAWN):
             self._camera.zoom_to(None)
             self._set_current(None)
             self._is_finishing = self.route == Route.PLACES
@@ -260,6 +259,24 @@ class TourController:
             self._canvas.flight.stop()
             viewport.move_to(*self._camera.stop_at(place.region.outline.bounds))
             self._drawing.redraw(place.region)
+
+    def _confirm(self, place: Place, outside: bool) -> Deposit | None:
+        """Confirm a stop as it is shown, and return its largest deposit."""
+        review, outline = self._worklist.review, place.region.outline
+        strokes = {each.id for each in review.strokes if place.state == PlaceState.REDRAWN}
+        # The proposal would outmeasure an outline that has corrected it.
+        if drawn := [
+            e for e in review.deposits if e.mark in strokes and e.outline.intersects(outline)
+        ]:
+            if outside:
+                moved = [replace(each, node=OUTSIDE) for each in drawn]
+                self._editor.edit(lambda own: changing_deposits(own, [], *moved))
+            return max(drawn, key=lambda each: ruler_px(each.ruler))
+        if deposit := self._proposal_for(place):
+            deposit = {each.id: each for each in review.deposits}.get(deposit.id, deposit)
+            deposit = replace(deposit, node=OUTSIDE) if outside else deposit
+        self._editor.edit(lambda own: deciding(own, place.region, True, deposit))
+        return deposit
 
     def _views_of(self, place: Place, viewport: Viewport) -> tuple[FlightStop, FlightStop]:
         """All of a stop with its ruler, and its top patch at the model's highest power."""
