@@ -9,9 +9,13 @@ from support import CLASSES, read_csv, review_of, ufcmil, write_with_result
 
 from napari_ufcmil.base.errors import UfcmilError
 from napari_ufcmil.base.progress import no_progress
+from napari_ufcmil.legacy.review_format import sign_out_digest
 from napari_ufcmil.model.included import LYMPH_NODE, model_path
 from napari_ufcmil.reports.cases import signing
+from napari_ufcmil.reports.wording.findings import lead_of
 from napari_ufcmil.reviews.marks.findings import Deposit
+from napari_ufcmil.reviews.review import Review
+from napari_ufcmil.reviews.sign_out import SignOut
 from napari_ufcmil.worklist.reviewed_folder import load_reviewed_folder
 
 REVERSED = "from “Positive for tumour” to “Negative for tumour”"
@@ -129,6 +133,14 @@ def test_another_stain_is_not_counted_among_the_slides(folder, on_he, counted, p
     assert case_of(folder).own.counts[0].endswith("of 2 slides positive")
 
 
+def test_a_missing_stain_is_not_counted_among_the_slides_either(folder):
+    table, out = folder.with_name("t.csv"), folder.with_name("out")
+    table.write_text("slide,patient,stain\na,p,\nb,p,\nc,p,\nck,p,CK7")
+    assert ufcmil("reviews", folder, "--cases", table, "--out", out) == 0
+    (row,) = read_csv(out / "case_reviews.csv")
+    assert (row["slides"], row["slide_ids"], row["other_stains"]) == ("3", "a;b;c", "ck")
+
+
 def test_a_report_without_nodes_keeps_the_words_of_the_button_that_was_pressed(folder):
     assert "carcinoma" not in report(folder)
     given = (folder, None, None, model_path(Path(LYMPH_NODE)), "Ana", no_progress)
@@ -137,6 +149,14 @@ def test_a_report_without_nodes_keeps_the_words_of_the_button_that_was_pressed(f
     case.entries[0].store.saver.flush()
     html = report(folder)
     assert (html.count("Positive for carcinoma"), "for tumour" in html) == (2, False)
+
+
+def test_a_report_of_an_earlier_release_keeps_its_words_under_any_model_or_stain(folder):
+    own, then = case_of(folder).own, Review("tumour", CLASSES)
+    covers = sign_out_digest("p", [(each.digest, "tumour", "", []) for each in own.slides])
+    now = replace(then, legacy=then, sign_outs=(SignOut("2026-01-01T12:00:00+00:00", covers),))
+    signed = replace(own, reviews=(now, replace(now, stain="CK7")), of_nodes=True).signed
+    assert lead_of(signed.findings) == ("Positive for tumour", "2 of 2 slides positive.")
 
 
 def test_a_slide_that_leaves_its_case_takes_no_report_with_it(folder):

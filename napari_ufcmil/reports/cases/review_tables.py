@@ -128,7 +128,7 @@ def audit_table(audits: AuditSummary) -> Table:
 
 def _case_row(case: Case, read: CaseRead, report: str) -> Sequence[object]:
     counted = [each.name for n, each in enumerate(read.slides) if n not in read.other_stains]
-    counted += case.absent
+    counted += (name for name in case.absent if name not in case.absent_stains)
     return (
         *(case.patient, read.title, read.diagnosis, read.blind, len(counted)),
         "" if case.classes.negative is None else read.positive_slides,
@@ -137,7 +137,7 @@ def _case_row(case: Case, read: CaseRead, report: str) -> Sequence[object]:
         *(case.answer.verdict_name if case.answer else "", ";".join(counted), report),
         read.last_sign_out.amendment if read.last_sign_out else "",
         *_node_cells(read.count),
-        ";".join(read.slides[n].name for n in read.other_stains),
+        ";".join([*(read.slides[n].name for n in read.other_stains), *case.absent_stains]),
     )
 
 

@@ -43,6 +43,12 @@ class Case:
         return len(self.entries) + len(self.absent)
 
     @cached_property
+    def absent_stains(self) -> list[str]:
+        """The `absent` slides that a table says are not H&E."""
+        others = {name for e in self.entries if e.assigned for name in e.assigned.missing_stains}
+        return [name for name in self.absent if name in others]
+
+    @cached_property
     def scored(self) -> "Case":
         """The case as the model sees it. One of H&E sees no other stain, and so maybe no slide."""
         cards = (entry.stored.scores.card for entry in self.entries if entry.stored)
@@ -52,8 +58,7 @@ class Case:
         if not of_h_and_e:
             return self
         entries = tuple(entry for entry in self.entries if entry.result or not entry.stain)
-        others = {name for e in self.entries if e.assigned for name in e.assigned.missing_stains}
-        absent = tuple(name for name in self.absent if name not in others)
+        absent = tuple(name for name in self.absent if name not in self.absent_stains)
         same = (entries, absent) == (self.entries, self.absent)
         return self if same else replace(self, entries=entries, absent=absent)
 

@@ -242,15 +242,18 @@ class CaseRead:
         """Restore the findings of a version 3 sign-out, if the legacy reviews match it."""
         if signed.findings:
             return signed
-        # That version knew no blocks or stains, so learning them changes nothing that was signed.
-        legacy = (replace(e.legacy or Review(), block=e.block, stain=e.stain) for e in self.reviews)
-        then = replace(self, reviews=tuple(legacy))
+        legacy = tuple(each.legacy or Review() for each in self.reviews)
+        then = replace(self, reviews=legacy, of_nodes=False)
         slides = (
             (slide.digest, each.answer, each.note, [*map(ruler_px, each.rulers)])
             for slide, each in zip(self.slides, then.reviews, strict=True)
         )
-        covered = sign_out_digest(self.patient, slides) == signed.covers
-        return replace(signed, findings=then.findings) if covered else signed
+        if sign_out_digest(self.patient, slides) != signed.covers:
+            return signed
+        # That version knew no blocks or stains, so learning them changes nothing that was signed.
+        pairs = zip(then.findings.slides, self.findings.slides, strict=True)
+        labelled = tuple(replace(old, block=now.block, stain=now.stain) for old, now in pairs)
+        return replace(signed, findings=replace(then.findings, slides=labelled))
 
 
 def _tally(count: NodeCount, nodes_listed: bool) -> str:
