@@ -113,6 +113,12 @@ def all_text(panel):
     return "\n".join([*texts, *(layer.name for layer in panel.controllers.canvas.viewer.layers)])
 
 
+def marks_anything(panel):
+    overlay = painted(panel.ui.tools.overlay).copy()
+    overlay[-38:-10, -133:-9] = 0  # the scale bar
+    return overlay.any()
+
+
 def test_a_blind_read_shows_no_answer_anywhere(qtbot, viewer, panel, folder):
     as_ana(folder / "b.tiff", verdict="tumour", note="secret", rulers=(RULER,))
     answers = ("Positive", "Negative", "d, Needs review", "probability", "Suspicion and doubt")
@@ -155,7 +161,7 @@ def test_a_blind_read_shows_no_answer_anywhere(qtbot, viewer, panel, folder):
     for keys in ("N", "Y", "X", "L", "U", "P", "G", "J", "K"):
         press(panel, keys)
         settle(qtbot, panel)
-        assert not painted(tools.overlay).any()
+        assert not marks_anything(panel)
     assert answers_shown() == ()
     assert (images(viewer), ui.places.strip.count()) == (["b"], 0)
     assert not any(each.isVisible() for each in (tools.legend, tools.maps, ui.places.next))
@@ -245,18 +251,18 @@ def test_a_colleagues_marks_are_painted_only_once_the_read_is_not_blind(qtbot, p
 
     as_ana(folder / "a.tiff", verdict="tumour", rulers=(RULER,), strokes=lesion_in(OUTLINE))
     open_folder(qtbot, panel, folder)
-    assert not painted(panel.ui.tools.overlay).any()  # while the reader has yet to choose
+    assert not marks_anything(panel)  # while the reader has yet to choose
     take_offer(panel, "Read blind")
     for _ in range(2):
         run(panel, "colleagues")
-        assert not painted(panel.ui.tools.overlay).any()
+        assert not marks_anything(panel)
     set_reader(qtbot, panel, blind=False)
     assert marks_painted() == [True, True]
     run(panel, "colleagues")
     assert marks_painted() == [False, False]
     run(panel, "colleagues")
     set_reader(qtbot, panel, blind=True)
-    assert not painted(panel.ui.tools.overlay).any()
+    assert not marks_anything(panel)
 
 
 @pytest.mark.parametrize(
