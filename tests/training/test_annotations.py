@@ -495,6 +495,19 @@ def test_several_files_that_fit_only_upside_down_stop_the_run(tmp_path):
         run(GLASS_BOX, GLASS_BOX, upright, shapely.box(0, 160, 64, 224))
 
 
+def test_files_that_fit_only_upside_down_teach_no_model(tmp_path, capsys):
+    slides, masks, out = tmp_path / "slides", tmp_path / "masks", tmp_path / "out"
+    slides.mkdir()
+    masks.mkdir()
+    for name in "ab":
+        write_tiff(slides / f"{name}.tiff", slide_pixels())
+        (masks / f"{name}.json").write_text(geojson(("Tumor", GLASS_BOX)))
+    given = ("--slides", slides, "--masks", masks, "--mpps", 1, "--patch-size", TILING.patch_px)
+    assert ufcmil_train("teach", *given, "--out", out, "--device", "cpu") == 2
+    assert "applies to 2 files: a.json, b.json" in " ".join(capsys.readouterr().err.split())
+    assert not (out / "model.ufcmil").exists()
+
+
 def test_a_label_image_whose_lesion_is_black_on_white_is_asked_about(read):
     files = {"a.png": pixels(0, 255)}
     with pytest.raises(UfcmilError, match="covers nearly all the glass"):

@@ -55,8 +55,7 @@ def teach(
     annotations = AnnotationLoader(
         options.annotations, classes, files, start.pipeline.tiling, progress
     )
-    grids = {slide: annotations.read(slide, options.exhaustive) for slide in annotations.geometries}
-    annotations.warnings.warn()
+    grids = {each: annotations.read(each, options.exhaustive) for each in annotations.each_slide()}
     _log.info(f"{options.annotations.folder}: {annotations.meaning}.")
 
     examples, left_out = {}, []

@@ -89,7 +89,7 @@ class AnnotationLoader:
     """Reads the annotation files of a cohort, in any format.
 
     The constructor scans all `files` to infer which values and names are lesion, and the origin of
-    their coordinates. `geometries` has the geometry of each slide that can be opened.
+    their coordinates. A slide that cannot be opened is passed over.
     """
 
     def __init__(
@@ -100,11 +100,11 @@ class AnnotationLoader:
         tiling: Tiling,
         progress: Progress,
     ) -> None:
-        self._masks, self._files, self.warnings = masks, files, ProblemGroups()
+        self._masks, self._files, self._warnings = masks, files, ProblemGroups()
         self._tiling, self._progress = tiling, progress
         self._overlaps: dict[Path, TissueOverlap] = {}
         self._extents: dict[LabelledSlide, list[Origin]] = {}
-        self.geometries: dict[LabelledSlide, SlideGeometry] = {}
+        self._geometries: dict[LabelledSlide, SlideGeometry] = {}
         self._infos: dict[LabelledSlide, SlideMetadata] = {}
         pixels: Counter[int] = Counter()
         found: dict[str, Path] = {}
@@ -114,8 +114,8 @@ class AnnotationLoader:
             with errors.catching(slide.slide_id, path):
                 if _is_image(path):
                     pixels += count_values(path, values := read_values(path))
-                    if slide in self.geometries:
-                        geometry = self.geometries[slide]
+                    if slide in self._geometries:
+                        geometry = self._geometries[slide]
                         self._extents[slide] = possible_extents(path, values.shape, geometry)
                     continue
                 drawn = self._named_outlines(path)
@@ -124,7 +124,7 @@ class AnnotationLoader:
                 if skipped := len(drawn) - len(with_area):
                     self._warn(slide, f"{skipped} points or lines have no area, and are skipped.")
         errors.require_none()
-        self._numbers = {slide: number for number, slide in enumerate(self.geometries)}
+        self._numbers = {slide: number for number, slide in enumerate(self._geometries)}
         self._coding = choose_coding(masks, pixels) if pixels else None
         self._roles = roles_of(found, masks, classes)
         self._origin = masks.mask_origin or self._infer_origin()
@@ -141,9 +141,9 @@ class AnnotationLoader:
 
     def each_slide(self) -> Iterator[LabelledSlide]:
         """Yield the slides to `read`. Afterwards, check their axes together and log warnings."""
-        yield from with_progress(self.geometries, self._progress, _READING)
+        yield from with_progress(self._geometries, self._progress, _READING)
         require_standard_axes(self._overlaps)
-        self.warnings.warn()
+        self._warnings.warn()
 
     def read(self, slide: LabelledSlide, exhaustive: bool) -> LesionGrid:
         """Read a slide's annotation. Unless `exhaustive`, tissue without an outline is unknown."""
@@ -155,9 +155,9 @@ class AnnotationLoader:
         return grid
 
     def _checked_against_tissue(self, slide: LabelledSlide, grid: LesionGrid) -> LesionGrid:
-        path, geometry = self._files[slide], self.geometries[slide]
+        path, geometry = self._files[slide], self._geometries[slide]
         progress = batch_progress(
-            self._progress, _READING, self._numbers[slide], len(self.geometries)
+            self._progress, _READING, self._numbers[slide], len(self._geometries)
         )
         overlap = measure_overlap(grid.lesion, slide, geometry, self._tiling, progress)
         self._overlaps[path] = overlap
@@ -179,7 +179,7 @@ class AnnotationLoader:
 
     def _read_image(self, slide: LabelledSlide) -> LesionGrid:
         assert self._coding
-        path, geometry, extents = self._files[slide], self.geometries[slide], self._extents[slide]
+        path, geometry, extents = self._files[slide], self._geometries[slide], self._extents[slide]
         covers = self._extent if self._extent in extents else extents[0]
         grid = image_grid(path, self._coding, geometry, covers)
         if grid.lesion[scanned_patches(geometry)].sum() < MISSES * grid.lesion.sum():
@@ -190,7 +190,7 @@ class AnnotationLoader:
         return grid
 
     def _read_drawn(self, slide: LabelledSlide, exhaustive: bool) -> LesionGrid:
-        path, geometry = self._files[slide], self.geometries[slide]
+        path, geometry = self._files[slide], self._geometries[slide]
         outlines = self._areas(path)
         if is_ndpa(path):
             info = self._infos[slide]
@@ -213,22 +213,22 @@ class AnnotationLoader:
 
     def _warn(self, slide: LabelledSlide, text: str) -> None:
         path = self._files[slide]
-        self.warnings.add(slide.slide_id, path, f"{path}: {text}")
+        self._warnings.add(slide.slide_id, path, f"{path}: {text}")
 
     def _read_geometry(self, slide: LabelledSlide) -> None:
         # Extraction reports a slide that cannot be used, and goes on without it.
         with suppress(SlideError), open_slide(slide.path, slide.given_mpp) as opened:
             grid_shape(opened, self._tiling)
             side, info = self._tiling.patch_um / opened.mpp, opened.source.info
-            self.geometries[slide] = SlideGeometry(
+            self._geometries[slide] = SlideGeometry(
                 opened.size, side, info.bounds_origin, info.bounds_size
             )
             self._infos[slide] = replace(info, icc_profile=None)
 
     def _infer_origin(self) -> Origin:
         evidence = []
-        for slide in with_progress(self.geometries, self._progress, "Placing annotations"):
-            path, geometry = self._files[slide], self.geometries[slide]
+        for slide in with_progress(self._geometries, self._progress, "Placing annotations"):
+            path, geometry = self._files[slide], self._geometries[slide]
             if _is_geojson(path) and geometry.bounds_origin != (0, 0):
                 lesion = lesion_of(self._areas(path), self._roles)
                 if lesion.area:
@@ -238,7 +238,7 @@ class AnnotationLoader:
     def _infer_extent(self) -> Origin:
         evidence, shown = [], set()
         for slide in with_progress(self._extents, self._progress, "Placing annotations"):
-            path, geometry = self._files[slide], self.geometries[slide]
+            path, geometry = self._files[slide], self._geometries[slide]
             first, *others = self._extents[slide]
             if others and self._coding:
                 evidence.append(OriginCandidates.of_image(path, slide, geometry, self._coding))

@@ -163,7 +163,7 @@ def _find_evidence(
     shares = {each.path: each.shares_in(scanned_patches(each.geometry)) for each in files}
     if evidence := _deciding_file(shares, "in what was scanned"):
         return evidence, []
-    # Problem tissue is slow, so only the files whose shares differ most are tried.
+    # Finding tissue is slow, so only the files whose shares differ most are tried.
     by_difference = sorted(files, key=lambda each: -abs(_preference_for_slide(shares[each.path])))
     on_tissue = {}
     for each in by_difference[:_SEARCHED_FOR_TISSUE]:
