@@ -265,8 +265,11 @@ def test_fusing_the_small_net_keeps_its_features():
 def test_held_out_patches_are_of_every_class_and_of_whole_stains():
     stains = np.random.default_rng(0).integers(40, 200, (20, 3))
     pixels = np.repeat(stains, 10, 0)[:, None, None].astype(np.uint8)
-    held_out = LabelledPatches(pixels, np.arange(200) % 2).held_out(0.15, 0)
+    patches = LabelledPatches(pixels, np.arange(200) % 2)
+    held_out = patches.held_out(0.15, 0)
     assert sorted(held_out.reshape(20, 10).sum(1)) == [0] * 17 + [10] * 3
+    part = patches.only(held_out)
+    np.testing.assert_array_equal(part.stains, LabelledPatches(part.pixels, part.labels).stains)
 
 
 def test_more_patches_than_fit_in_memory_are_sampled_by_class(tmp_path, monkeypatch):

@@ -23,7 +23,9 @@ class LabelledPatches:
         return np.array(list(map(stain_of, self.pixels)))
 
     def only(self, chosen: np.ndarray) -> "LabelledPatches":
-        return LabelledPatches(self.pixels[chosen], self.labels[chosen])
+        part = LabelledPatches(self.pixels[chosen], self.labels[chosen])
+        vars(part)["stains"] = self.stains[chosen]  # which are slow to measure again
+        return part
 
     def held_out(self, share: float, seed: int) -> np.ndarray:
         """Mask about `share` of each class, in clusters of stain that stand in for slides."""
@@ -47,5 +49,6 @@ def capacity(side_px: int) -> int:
 def stain_of(pixels: np.ndarray) -> np.ndarray:
     """The mean optical density of the stained pixels, scaled to sum to 1."""
     density = -np.log((pixels.reshape(-1, 3) + 1.0) / 257)
-    stained = density[density.mean(1) >= min(_STAINED_DENSITY, density.mean(1).max())].mean(0)
+    grey = density.mean(1)
+    stained = density[grey >= min(_STAINED_DENSITY, grey.max())].mean(0)
     return stained / stained.sum()

@@ -6,7 +6,7 @@ import os
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path, PurePosixPath
@@ -173,19 +173,19 @@ class PatchFolder:
             ) from error
 
     @contextmanager
-    def _opened(self) -> Iterator[tuple[list[PurePosixPath], _Reader]]:
-        """The names of all files, and a way to read each."""
+    def _opened(self) -> Iterator[tuple[Iterable[PurePosixPath], _Reader]]:
+        """The names of all files, and a way to read each. A folder is walked only for its names."""
         try:
             if self.path.is_dir():
                 paths = (path.relative_to(self.path) for path in _walk(self.path))
-                names = [PurePosixPath(path.as_posix()) for path in paths]
+                names = (PurePosixPath(path.as_posix()) for path in paths)
                 yield names, lambda name: _read_capped((self.path / name).open("rb"))
                 return
             with zipfile.ZipFile(self.path) as archive:
                 # Some zip programs of Windows write its own separator.
                 listed = archive.infolist()
                 members = {PurePosixPath(each.filename.replace("\\", "/")): each for each in listed}
-                yield list(members), lambda name: _read_capped(archive.open(members[name]))
+                yield members, lambda name: _read_capped(archive.open(members[name]))
         except (OSError, zipfile.BadZipFile) as error:
             cause = getattr(error, "strerror", None) or "it is no folder or zip file"
             raise UfcmilError(f"{self.path}: cannot be read ({cause}). {LAYOUT}") from error
