@@ -18,7 +18,7 @@ from .views import NO_PATIENT, UNFAMILIAR, TuningView
 BATCH = 64
 _FINEST_SHARE = 0.7
 # Weights of a folder's patches and of the coarser views tiled from them; a slide's have 1.
-_FOLDER_WEIGHT, _TILED_WEIGHT = 0.9, 0.3
+_FOLDER_WEIGHT, _TILED_WEIGHT = 1.35, 0.45
 # A lesion class has weight 1. Slides hold far more kinds of clean tissue than of lesion.
 _CLEAN_WEIGHT, _UNFAMILIAR_WEIGHT = 1.6, 0.5
 # A clean view that was last taken for lesion is drawn so many times more often.
@@ -90,7 +90,7 @@ class ViewSampler:
     ) -> np.ndarray:
         """The share of the draws for each combination of level, source and class."""
         finest = levels == len(self._tiling.mpps) - 1
-        weights = np.where(from_folder, np.where(finest, _FOLDER_WEIGHT, _TILED_WEIGHT) * 1.5, 1.0)
+        weights = np.where(from_folder, np.where(finest, _FOLDER_WEIGHT, _TILED_WEIGHT), 1.0)
         weights[(labels == self._negative) & (from_folder == 0)] = _CLEAN_WEIGHT
         weights[labels == UNFAMILIAR] = _UNFAMILIAR_WEIGHT
         of_level = np.where(finest, _FINEST_SHARE, (1 - _FINEST_SHARE) / max(levels.max(), 1))

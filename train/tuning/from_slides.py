@@ -48,8 +48,7 @@ def pseudo_label_grids(fit: FitInputs) -> dict[str, LesionGrid]:
     model, negative, grids = fit_network(fit), fit.cohort.classes.negative, {}
     assert negative is not None
     for slide in fit.train:
-        annotated = slide.annotation and fit.settings.train_on_masks
-        if slide.label != negative and not annotated:
+        if slide.label != negative and not slide.annotation:
             bag = fit.cohort.bag(slide)
             lesion = model.score(bag).lesion_probability(negative)
             surest = lesion >= min(_SURELY_LESION, lesion.max())  # the slide has some lesion

@@ -19,12 +19,8 @@ from napari_ufcmil.base.file_format import Arrays, Format, add_defaults, read_if
 from napari_ufcmil.base.files import text_digest
 from napari_ufcmil.base.progress import Progress
 from napari_ufcmil.base.settings import SMALL_NET, Classes, EncoderSpec, Precision, Tiling
-from napari_ufcmil.features.encoders.encoder import Encoder, load_encoder
-from napari_ufcmil.features.encoders.tuned import (
-    TUNED_PREFIX,
-    read_tuned_weights,
-    tuned_weights_sha256,
-)
+from napari_ufcmil.features.encoders.encoder import Encoder, load_encoder, tuned_state_dict
+from napari_ufcmil.features.encoders.tuned import TUNED_PREFIX, tuned_weights_sha256
 
 from ..fitting.checkpoints import CheckpointFolder, TrainingStage
 from ..fitting.optimiser import Optimiser
@@ -161,9 +157,7 @@ class EncoderTuner:
         else:
             encoder = Encoder(self.start)
             if self.start_weights:
-                stored = read_tuned_weights(self.start_weights, self.start).items()
-                weights = {key.removeprefix(TUNED_PREFIX): torch.tensor(v) for key, v in stored}
-                encoder.backbone.load_state_dict(weights)
+                encoder.backbone.load_state_dict(tuned_state_dict(self.start_weights, self.start))
             if not self.start_weights or could_be_tied(encoder):
                 tie_filters(encoder, layout)
         return encoder.to(self.device, memory_format=layout)  # type: ignore[call-overload]

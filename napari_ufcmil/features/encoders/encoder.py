@@ -66,10 +66,7 @@ def load_encoder(
     """Load an encoder. A tuned one needs the `weights_file` that holds it."""
     if spec.tuned:
         assert weights_file
-        path, arrays = weights_file, read_tuned_weights(weights_file, spec)
-        weights = {
-            name.removeprefix(TUNED_PREFIX): torch.tensor(each) for name, each in arrays.items()
-        }
+        path, weights = weights_file, tuned_state_dict(weights_file, spec)
     else:
         path = locate_weights(spec, weights_file)
         weights = read_weights(path)
@@ -87,6 +84,11 @@ def load_encoder(
     except (RuntimeError, KeyError, ValueError, AttributeError) as error:
         raise mismatch from error
     return encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def tuned_state_dict(path: Path, spec: EncoderSpec) -> StateDict:
+    arrays = read_tuned_weights(path, spec).items()
+    return {name.removeprefix(TUNED_PREFIX): torch.tensor(each) for name, each in arrays}
 
 
 @contextmanager
