@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from ..networks.layers.heads import AttentionPooling, shared_head
-from ..networks.layers.uncertainty_mask import patch_entropy, uncertainty_mask
+from ..networks.layers.uncertainty_mask import ParentTokens, patch_entropy, uncertainty_mask
 from ..networks.lazy_features import Features
 from ..networks.network import LevelInput, LevelOutput, Network
-from ..networks.paper.network import CoarserLevel, LevelBlock
+from ..networks.paper.network import LevelBlock
 from .settings import LocalHeadSettings
 
 _BLOCK = 256
@@ -41,7 +41,7 @@ class LocalHeadMil(Network):
             logits = self.map_scale[n] * logits + self.map_shift[n]
             slide = (self.head(tokens[0]) + votes * pooled) / (1 + votes)
             outputs.append(LevelOutput(slide, logits))
-            coarser = CoarserLevel(tokens[1:], uncertainty_mask(patch_entropy(logits), False))
+            coarser = ParentTokens(tokens[1:], uncertainty_mask(patch_entropy(logits), False))
         return outputs
 
 

@@ -16,6 +16,7 @@ from .position import rotated
 
 # The side of a window, in patches of its own level.
 WINDOW = 16
+_INVERSE_ITERATIONS = 6
 
 
 def segment_means(sequence: Tensor, segments: int) -> Tensor:
@@ -27,7 +28,7 @@ def segment_means(sequence: Tensor, segments: int) -> Tensor:
     return torch.cat([head.mean(-2), tail.mean(-2)], -2)
 
 
-def pseudo_inverse(matrix: Tensor, iterations: int = 6) -> Tensor:
+def pseudo_inverse(matrix: Tensor) -> Tensor:
     """The Moore-Penrose inverse of `[..., m, m]` by a cubic iteration.
 
     Stopping early leaves tiny singular values uninverted, which keeps gradients tame.
@@ -36,7 +37,7 @@ def pseudo_inverse(matrix: Tensor, iterations: int = 6) -> Tensor:
     bound = magnitude.sum(-1).amax(-1) * magnitude.sum(-2).amax(-1)
     inverse = matrix.mT / bound[..., None, None]
     identity = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
-    for _ in range(iterations):
+    for _ in range(_INVERSE_ITERATIONS):
         product = matrix @ inverse
         series = 13 * identity - product @ (15 * identity - product @ (7 * identity - product))
         inverse = inverse @ series / 4

@@ -1,6 +1,7 @@
 """The uncertainty mask (Eq. 7 and 8), and the fusion of two levels that it steers."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,6 +10,16 @@ from ...base.settings import IN_DOUBT
 
 _TINY = 1e-7
 _NOISE_SCALE = 0.2
+
+
+class ParentTokens(NamedTuple):
+    """The coarser level's `[N, d]` tokens and `[N]` uncertainty mask."""
+
+    tokens: Tensor
+    mask: Tensor
+
+    def select(self, index: Tensor) -> "ParentTokens":
+        return ParentTokens(self.tokens[index], self.mask[index])
 
 
 def patch_entropy(logits: Tensor) -> Tensor:

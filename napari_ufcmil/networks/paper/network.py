@@ -1,7 +1,6 @@
 """UFC-MIL as in Hong et al.: each level cross-attends to the uncertain patches above it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +10,7 @@ from ..layers.attention import Attention
 from ..layers.heads import shared_head
 from ..layers.position import LearnedPosition, Ppeg, SinusoidalPosition
 from ..layers.tnam import NeighbourAttention
-from ..layers.uncertainty_mask import fuse, patch_entropy, uncertainty_mask
+from ..layers.uncertainty_mask import ParentTokens, fuse, patch_entropy, uncertainty_mask
 from ..lazy_features import Features, map_in_chunks
 from ..losses import SlideTarget, patch_wise_loss
 from ..network import LevelInput, LevelOutput, Network, random_parameter
@@ -19,13 +18,6 @@ from ..shape import AttentionShape
 from .settings import PaperSettings, Position
 
 _ADDED = (Position.SINUSOIDAL, Position.LEARNED)
-
-
-class CoarserLevel(NamedTuple):
-    """The previous level's `[N, d]` patch tokens and `[N]` uncertainty mask."""
-
-    patches: Tensor
-    mask: Tensor
 
 
 class LevelBlock(nn.Module):
@@ -51,7 +43,7 @@ class LevelBlock(nn.Module):
         self.cross_attention = None if coarsest else Attention(*sizes)
 
     def forward(
-        self, features: Features, level: LevelInput, coarser: CoarserLevel | None
+        self, features: Features, level: LevelInput, coarser: ParentTokens | None
     ) -> Tensor:
         """`[N, D]` to `[1 + N, d]`, the class token first."""
         tokens = map_in_chunks(self.project, features)
@@ -84,7 +76,7 @@ class PaperMil(Network):
             logits = self.head(tokens)
             outputs.append(LevelOutput(logits[0], logits[1:]))
             mask = uncertainty_mask(patch_entropy(logits[1:]), self.training)
-            coarser = CoarserLevel(tokens[1:], mask)
+            coarser = ParentTokens(tokens[1:], mask)
         return outputs
 
     def level_loss(self, output: LevelOutput, target: SlideTarget, epsilon: float) -> Tensor:

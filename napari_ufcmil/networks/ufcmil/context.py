@@ -16,20 +16,11 @@ from torch.nn.functional import elu, pad
 
 from ..layers.attention import WindowAttention, Windows
 from ..layers.tnam import NeighbourAttention
+from ..layers.uncertainty_mask import ParentTokens
 from .settings import Part, UfcMilSettings
 
 _TNAM_LAYERS, _USUAL_LOGIT = 2, 2.0
 _MOST_LOWERED = 0.5  # of a coarse patch's log-odds
-
-
-class ParentTokens(NamedTuple):
-    """The coarser level's `[N, d]` tokens and `[N]` uncertainty mask."""
-
-    tokens: Tensor
-    mask: Tensor
-
-    def select(self, index: Tensor) -> "ParentTokens":
-        return ParentTokens(self.tokens[index], self.mask[index])
 
 
 class ContextOutput(NamedTuple):

@@ -14,9 +14,9 @@ from torch.nn.functional import pad
 
 from ..layers.attention import Windows
 from ..layers.heads import AttentionPooling
-from ..layers.uncertainty_mask import patch_entropy, uncertainty_mask
+from ..layers.uncertainty_mask import ParentTokens, patch_entropy, uncertainty_mask
 from ..network import LevelInput, LevelOutput, Network
-from .context import Context, ParentTokens
+from .context import Context
 from .ensemble import MlpEnsemble
 from .settings import UfcMilSettings
 from .stain_offset import StainOffset

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from napari_ufcmil.model.model import TrainedModel
-from napari_ufcmil.networks.ufcmil.context import ParentTokens
+from napari_ufcmil.networks.layers.uncertainty_mask import ParentTokens
 from napari_ufcmil.networks.ufcmil.network import Readout, UfcMil, as_parents
 from napari_ufcmil.networks.ufcmil.settings import UfcMilSettings
 from napari_ufcmil.slide.tree import highest_below, tissue_parents

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from napari_ufcmil.networks.layers.attention import Windows
 from napari_ufcmil.networks.layers.tnam import neighbour_mean
-from napari_ufcmil.networks.ufcmil.context import ParentTokens
+from napari_ufcmil.networks.layers.uncertainty_mask import ParentTokens
 
 _PATCHES_PER_STEP, _MOST_WINDOWS = 1024, 32
 _TINY = 1e-12
