@@ -42,7 +42,9 @@ def test_an_old_file_that_is_cut_short_is_refused(save):
             read_feature_file(path)
 
 
-def test_no_code_in_an_old_file_is_run(save, tmp_path):
+def test_no_code_in_an_old_file_is_run(save, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # as other tools advise
+
     class Code:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
