@@ -21,7 +21,7 @@ def test_it_is_scored_and_teaches_only_while_it_is_called_h_and_e(
     write_tiff(tmp_path / "he.tiff", slide_pixels("normal", 77))
     controllers, card = panel.controllers, panel.ui.card
     open_folder(qtbot, panel, tmp_path)
-    assert rows(panel)[0] == "ck, Not H&E"
+    assert rows(panel)[0] == "ck, Not H&E, 1 cluster to check"
 
     open_folder(qtbot, panel, tmp_path, model_file)
     stained, plain = sorted(controllers.worklist.disclosure.slides, key=lambda each: each.name)
