@@ -1,7 +1,7 @@
 """The plugin's entry point: the dock widget that napari creates for "Analyse slide".
 
-It builds the window, opens dropped files and the first folder, and
-saves the reviews and stops the background work when the window closes.
+It builds the window, and opens dropped files and the first folder. When the window closes, it
+saves the reviews and stops the background work.
 """
 
 from functools import partial

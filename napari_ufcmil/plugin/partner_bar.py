@@ -21,7 +21,7 @@ class PartnerBar(QWidget):
         super().__init__()
         self._worklist, self._partner = controllers.worklist, controllers.partner
         self._drawing, self._messages = controllers.drawing, controllers.messages
-        self._tour, self._canvas = controllers.tour, controllers.canvas
+        self._canvas = controllers.canvas
         self.beside = icon_button("compare", with_key(_BESIDE, "beside"), self.toggle)
         self.flip = icon_button(
             "swap_horizontal", with_key("Flip between the two, in one pane", "flip"), self.flip_over

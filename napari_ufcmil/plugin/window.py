@@ -35,7 +35,7 @@ class NapariWindow(QObject):
     def __init__(self, viewer: Viewer) -> None:
         super().__init__()
         self._viewer, self.main = viewer, viewer.window._qt_window
-        self._qt_viewer = qt_viewer = viewer.window._qt_viewer
+        qt_viewer = viewer.window._qt_viewer
         self.canvas = qt_viewer.canvas.native
         self.shows_napari = True
         self._dock: QDockWidget | None = None

@@ -6,11 +6,7 @@ import numpy as np
 from shapely.geometry.base import BaseGeometry
 
 from ..results.result import Result
-from ..reviews.marks.findings import (
-    DEPOSIT_COLOUR,
-    NODE_COLOUR,
-    slide_nodes,
-)
+from ..reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR, slide_nodes
 from ..reviews.marks.rulers import RULER_COLOUR, Ruler, ruler_length, ruler_line, ruler_px
 from ..reviews.marks.strokes import COLOURS
 from ..reviews.review import Review

@@ -64,7 +64,7 @@ def tag_box(painter: QPainter, corner: QPointF, text: str) -> QRectF:
     )
 
 
-def paint_tag(painter: QPainter, corner: QPointF, text: str, background: str = "#202020") -> QRectF:
+def paint_tag(painter: QPainter, corner: QPointF, text: str, background: str) -> QRectF:
     """Paint a short white text on a filled box, and return the box."""
     box = tag_box(painter, corner, text)
     painter.setPen(Qt.PenStyle.NoPen)

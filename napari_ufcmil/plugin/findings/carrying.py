@@ -101,10 +101,7 @@ class Carrier:
     def _offer(self, stroke: Stroke) -> None:
         self._drawn = stroke
         if self.can_carry:
-            offer = (
-                with_key(CARRY, "carry"),
-                partial(self.carry_stroke, stroke),
-            )
+            offer = (with_key(CARRY, "carry"), partial(self.carry_stroke, stroke))
             self._messages.mention("Is the same tissue inside the dashes on the H&E?", offer)
 
     def _forget(self) -> None:

@@ -1,1 +1,1 @@
-"""What the model says of the open slide: the verdict, the maps and the tour of regions."""
+"""What the model says of the open slide: the verdict, the maps and their panes."""

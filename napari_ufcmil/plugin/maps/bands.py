@@ -40,7 +40,7 @@ def paint_bands(
     to_screen: QTransform,
     shown: CombinedMap,
     high_power: bool,
-    deposits: Sequence[BaseGeometry] = (),
+    deposits: Sequence[BaseGeometry],
 ) -> None:
     """Paint the outlines. That of lesion gives way to the finer one of any of the `deposits`."""
     patch_base_px = shown.grid.cell_base_px * shown.grid.per_patch

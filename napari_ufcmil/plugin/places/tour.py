@@ -265,9 +265,8 @@ class TourController:
         review, outline = self._worklist.review, place.region.outline
         strokes = {each.id for each in review.strokes if place.state == PlaceState.REDRAWN}
         # The proposal would outmeasure an outline that has corrected it.
-        if drawn := [
-            e for e in review.deposits if e.mark in strokes and e.outline.intersects(outline)
-        ]:
+        drawn = [e for e in review.deposits if e.mark in strokes and e.outline.intersects(outline)]
+        if drawn:
             if outside:
                 moved = [replace(each, node=OUTSIDE) for each in drawn]
                 self._editor.edit(lambda own: changing_deposits(own, [], *moved))

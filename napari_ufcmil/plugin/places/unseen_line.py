@@ -78,7 +78,7 @@ class CaseUnseenLine(QWidget):
         def work(progress: Progress) -> Iterator[dict[SlideView, list[Target]]]:
             yield found | {slide: job(progress) for slide, job in jobs.items()}
 
-        self._runner = runner = tasks.runner()
+        runner = tasks.runner()
         self.destroyed.connect(lambda: runner.cancel())
         runner.start(work, self._show, self._show_error)
 

@@ -9,13 +9,7 @@ from ...base.errors import count_with_noun
 from ..canvas.controller import CanvasController
 from ..common import recent
 from ..common.dialogs import Dialog
-from ..common.widgets import (
-    WARNING_STYLE,
-    Paragraph,
-    ProgressView,
-    button,
-    tooltip,
-)
+from ..common.widgets import WARNING_STYLE, Paragraph, ProgressView, button, tooltip
 from ..review.editor import ReviewEditor
 from ..worklist.controller import WorklistController
 from .controller import TeachingController

@@ -49,6 +49,6 @@ class FolderWait:
             self._on_reached()
 
     def _say_so(self) -> None:
-        if not self._has_said:  # or she could not close it
+        if not self._has_said:  # or the reader could not close it
             self._has_said = True
             self._messages.show_error(self._error)

@@ -109,7 +109,7 @@ class SlideOpener:
         self._controller.replace_slides(entries, folder)
         self._messages.show(" ".join(problems[:3]))
         recent.remember("folder", folder)
-        last = recent.recall_path("slide")
+        last = Path(recent.recall("slide") or "")
         return next((entry for entry in entries if entry.path.absolute() == last), entries[0])
 
     def _add_result(self, folder: Path, slide: Path) -> Entry:

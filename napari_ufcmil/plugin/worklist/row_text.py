@@ -54,7 +54,7 @@ def slide_text(
     analysis: AnalysisQueue,
     classes: Classes,
     blind: bool,
-    places_left: int | None = None,
+    places_left: int | None,
 ) -> RowText:
     """A slide's row. In a `blind` read, it warns if an answer has already been seen.
 
@@ -83,7 +83,7 @@ def slide_text(
     return RowText(slide.name, badge, detail, _slide_remarks(slide, row, classes, blind))
 
 
-def case_text(case: CaseView, analysis: AnalysisQueue, places_left: int | None = None) -> RowText:
+def case_text(case: CaseView, analysis: AnalysisQueue, places_left: int) -> RowText:
     """A case's row. `places_left` is the sum of the places that its slides' rows count."""
     shown, own = case.reveal_answer(), case.own
     is_read = all(own.answers) and (own.signed or not places_left)
@@ -92,7 +92,7 @@ def case_text(case: CaseView, analysis: AnalysisQueue, places_left: int | None =
     elif shown and shown.outcome:
         badge = Badge(case_headline(shown.answer), OUTCOME_COLOURS[shown.outcome])
         counts_places = shown.answer.places is not None and not shown.answer.card.calibration
-        if counts_places and places_left is not None and (places_left or shown.answer.places):
+        if counts_places and (places_left or shown.answer.places):
             done = "Not all analysed" if shown.answer.slides_without_result else "To diagnose"
             badge = badge._replace(text=describe_places(places_left) if places_left else done)
     elif case.has_answer and not shown:

@@ -166,12 +166,8 @@ class Case:
             for review, entry in zip(reviews, self.entries, strict=True)
             for log in [entry.review_log]
         )
-        facts = (
-            self.patient,
-            self.absent,
-            self.unsettled,
-            any(e.is_of_nodes for e in self.entries),
-        )
+        of_nodes = any(entry.is_of_nodes for entry in self.entries)
+        facts = (self.patient, self.absent, self.unsettled, of_nodes)
         labelled = tuple(map(Entry.labelled, self.entries, reviews))
         return CaseRead(owner, title, labelled, self.classes, tuple(slides), *facts)
 
