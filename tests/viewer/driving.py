@@ -19,10 +19,15 @@ LEFT, NO_BUTTON, PLAIN = (
 )
 
 
-def open_panel(qtbot, viewer):
-    _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
+def focus_window(qtbot, panel):
+    """Hand the keys to the window, as a window manager would."""
     panel.window().activateWindow()
     qtbot.waitUntil(panel.window().isActiveWindow)
+
+
+def open_panel(qtbot, viewer):
+    _, panel = viewer.window.add_plugin_dock_widget("napari-ufcmil", "Analyse slide")
+    focus_window(qtbot, panel)
     qtbot.wait(50)
     return panel
 
@@ -97,11 +102,9 @@ def opened_card(card, opener=None):
 
 
 def leave_dialog(qtbot, panel, dialog):
-    """Close a dialog, and hand the keys back to the window as a window manager would."""
     if dialog.isVisible():
         click(dialog.cancel)
-    panel.window().activateWindow()
-    qtbot.waitUntil(panel.window().isActiveWindow)
+    focus_window(qtbot, panel)
 
 
 def arrange(panel, label):

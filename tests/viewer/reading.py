@@ -1,7 +1,7 @@
 """Steps of a reader that take several clicks or keys."""
 
 import numpy as np
-from driving import click, press, settle
+from driving import click, focus_window, press, settle
 from qtpy.QtCore import QPoint
 from qtpy.QtGui import QImage, QRegion
 from qtpy.QtWidgets import (
@@ -38,10 +38,9 @@ def open_folder(qtbot, panel, folder, model=None):
 
 
 def close(qtbot, panel, button):
-    """Click a button that closes a dialog. With no window manager, the focus needs a hand."""
+    """Click a button that closes a dialog."""
     click(button)
-    panel.window().activateWindow()
-    qtbot.waitUntil(panel.window().isActiveWindow)
+    focus_window(qtbot, panel)
     settle(qtbot, panel)
 
 

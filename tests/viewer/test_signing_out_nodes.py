@@ -14,6 +14,7 @@ from driving import (
     encircle,
     errors,
     export,
+    focus_window,
     messages,
     on_screen,
     press,
@@ -69,8 +70,7 @@ def choose_in_menu(qtbot, panel, point, *labels):
         menu = action.menu()
     top.close()
     action.trigger()
-    panel.window().activateWindow()
-    qtbot.waitUntil(panel.window().isActiveWindow)
+    focus_window(qtbot, panel)
 
 
 def sign_out_dialog(qtbot, panel):
