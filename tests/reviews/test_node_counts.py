@@ -458,7 +458,7 @@ def test_a_proposal_says_when_it_would_make_its_node_positive():
     case = counter(slide("a", 2, deposit(1, 1)))
     proposed = deposit(2, 0.3), deposit(2, 0.1), deposit(1, 0.3), deposit(2, 0.3, node=OUTSIDE)
     assert [describe_deposit(case, 0, each) for each in proposed] == [
-        "0.30 mm, makes node 2 positive",
+        "0.30 mm, would make node 2 positive",
         "0.10 mm, node 2, isolated tumour cells",
         "0.30 mm, node 1, micrometastasis",
         "0.30 mm, outside nodes",

@@ -318,7 +318,8 @@ def test_diagnosing_measuring_and_reporting_need_no_model(qtbot, drawing, answer
     click(diagnosis_card(drawing).verdicts["lesion"])
     menu = drawing.ui.exports
     report = export(qtbot, menu, menu.report, answer, tmp_path / "a.html").read_text("utf-8")
-    assert all(text in report for text in ("<b>lesion</b>", "Measured: 40", "No model"))
+    for text in ("<b>Positive for lesion</b>", "Measured: 40", "No model"):
+        assert text in report
 
     exported = export(qtbot, menu, menu.regions, answer, tmp_path / "a.geojson")
     press(drawing, "J")

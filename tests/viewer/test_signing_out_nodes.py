@@ -105,7 +105,7 @@ def test_two_real_nodes_are_signed_out_as_one_of_two(qtbot, panel, folder, answe
     assert "outside nodes" in panel.ui.places.details.text()
     assert not panel.ui.places.outside.isVisible()
     choose_in_menu(qtbot, panel, (x0, y0), "This deposit lies in", "Node 1")
-    assert "makes node 1 positive" in panel.ui.places.details.text()
+    assert "would make node 1 positive" in panel.ui.places.details.text()
     assert panel.ui.places.outside in controls(panel)
     controllers.messages.let_pass()  # the offer to look closer goes by itself
     assert len(controls(panel)) <= 20

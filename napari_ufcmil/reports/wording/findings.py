@@ -107,7 +107,7 @@ def describe_deposit(counter: NodeCounter, slide: int, deposit: Deposit) -> str:
     if isinstance(home, NodeName):
         node, state = name_on(counter, slide, home), NodeState.of_size(deposit.size_um(mpp))
         is_decisive = makes_positive(counter, slide, deposit)
-        parts += [f"makes {node} positive"] if is_decisive else [node, state.label]
+        parts += [f"would make {node} positive"] if is_decisive else [node, state.label]
         parts += ["extranodal extension"] * bool(deposit.extension)
     elif counter.count.nodes:
         parts.append("outside nodes" if home == OUTSIDE else "in which node?")
