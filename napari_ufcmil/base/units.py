@@ -10,11 +10,13 @@ ISOLATED_CELLS_UM, MICROMETASTASIS_UM = 200, 2000
 SIZE_CLASSES = ("up to 0.2 mm", "0.2 to 2 mm", "over 2 mm")
 # Pixels times a scale can exceed a limit by floating point's error alone.
 _NOISE_UM = 1e-9
+_OBJECTIVES = (2.5, 5, 10, 20, 40)  # scanners' pixels miss these by a few percent
 
 
 def format_magnification(mpp: float) -> str:
     """Format a µm/px as an objective's magnification, such as "20x"."""
     value = POWER_AT_1_MPP / mpp
+    value = next((each for each in _OBJECTIVES if abs(value / each - 1) < 0.04), value)
     return f"{value:.2g}x" if value < 10 else f"{value:.0f}x"
 
 

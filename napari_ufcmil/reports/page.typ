@@ -15,7 +15,7 @@
 #set block(spacing: 0.7em)
 // A long id has no space to break at. Scripts without spaces have their own rules for breaks.
 #show regex("[!-\u{52f}]{30,}"): it => it.text.clusters().map(box).join()
-#show regex("\\d mm"): box
+#show regex("[\\d.]{1,9} [mµ]m"): box
 
 #let shown(part) = if part.kind == "heading" {
   block(width: 100%, sticky: true, above: 1.3em, inset: (bottom: 3pt), stroke: (bottom: 0.5pt + gray), strong(part.text))

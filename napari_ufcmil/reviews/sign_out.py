@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ..base.errors import count_with_noun
 from ..base.settings import Classes
 from ..base.text import normalise_name
 from ..slide.decoder import Box
 from ..slide.stains.names import HAEMATOXYLIN_EOSIN
 from .diagnosis import diagnosis_label
 from .marks.findings import Deposit, Section
+from .marks.rulers import Ruler
 from .marks.strokes import Stroke
 from .node_count import EXTENSION, NodeCount
 
@@ -122,7 +124,16 @@ def _changes(old: ReportFindings, new: ReportFindings) -> Iterator[str]:
         for name, what in _COMPARED.items():
             if getattr(was, name) != getattr(now, name):
                 yield _changed(f"the {what} of {now.name}", getattr(was, name), getattr(now, name))
-        found, finds = _deposits_on(old, n), _deposits_on(new, after[scan])
+        had, has = _rulers_by_node(old, n), _rulers_by_node(new, after[scan])
+        renumbered = {}
+        if len(had) != len(has):
+            yield f"{now.name} has {count_with_noun(len(has), 'node')} instead of {len(had)}"
+            numbers = {rulers: number for number, rulers in has.items() if rulers}
+            renumbered = {k: numbers[e] for k, e in had.items() if numbers.get(e, k) != k}
+        yield from (
+            f"the deposits of its node {a} are now under node {b}" for a, b in renumbered.items()
+        )
+        found, finds = _deposits_on(old, n, renumbered), _deposits_on(new, after[scan], {})
         if found != finds:
             lost, gained = (
                 "; ".join(text for text, _ in each.elements())
@@ -143,7 +154,19 @@ def _changes(old: ReportFindings, new: ReportFindings) -> Iterator[str]:
         yield "other nodes are counted or joined"
 
 
-def _deposits_on(findings: ReportFindings, slide: int) -> Counter[tuple[str, str]]:
+def _rulers_by_node(findings: ReportFindings, slide: int) -> dict[int, frozenset[Ruler]]:
+    """Each of a slide's nodes by its number, with the rulers of its deposits on that slide."""
+    return {
+        name.number: frozenset(each.ruler for each in node.deposits if each.slide == slide)
+        for node in findings.count.nodes
+        for name in node.names
+        if name.slide == slide
+    }
+
+
+def _deposits_on(
+    findings: ReportFindings, slide: int, renumbered: dict[int, int]
+) -> Counter[tuple[str, str]]:
     """Each deposit of a slide in words, with the digest of the slide that shows its node."""
     count = findings.count
     outside = " outside nodes" * bool(count.nodes)
@@ -151,7 +174,8 @@ def _deposits_on(findings: ReportFindings, slide: int) -> Counter[tuple[str, str
     found.update((e.size, "") for e in count.unassigned if e.slide == slide)
     for node in count.nodes:
         name = min(node.names, key=lambda e: (e.slide != slide, findings.slides[e.slide].digest))
-        where = f"node {name.number}" + " of another slide" * (name.slide != slide)
+        where = f"node {renumbered.get(name.number, name.number)}"
+        where = where if name.slide == slide else f"node {name.number} of another slide"
         for each in (each for each in node.deposits if each.slide == slide):
             stated = f", extension {EXTENSION[each.extension]}" * (each.extension is not None)
             found[f"{each.size} in {where}{stated}", findings.slides[name.slide].digest] += 1

@@ -275,17 +275,20 @@ def test_text_stays_text_in_names_tables_and_reports(folder, out):
     assert columns(out / "reviews.csv", "reader", "note", "patient_id") == [(f"'{MARKUP}",) * 3]
 
 
-def test_a_report_has_the_chosen_view_and_not_the_slides_label(folder, out):
+def test_a_report_has_the_slide_and_the_chosen_view_but_not_the_slides_label(folder, out):
     slide = write_aperio(folder / "a.svs", slide_pixels("tumour"))
     label = np.full((99, 99, 3), (0, 255, 0), np.uint8)
     tifffile.imwrite(slide, label, append=True, description="Aperio\nlabel 99x99", subfiletype=1)
     said(slide, "Ana", "tumour", pictures=(LESION_BOX,))
     assert ufcmil("reviews", folder, "--out", out) == 0
-    (shown,) = re.findall('base64,([^"]+)', (out / "reports" / "a.html").read_text("utf-8"))
-    pixels = np.asarray(Image.open(io.BytesIO(jpeg := base64.b64decode(shown))))
-    assert pixels.mean((0, 1)) == pytest.approx(LESION_COLOURS["tumour"], abs=3)
+    shown = re.findall('base64,([^"]+)', (out / "reports" / "a.html").read_text("utf-8"))
+    jpegs = [*map(base64.b64decode, shown)]
+    whole, chosen = (np.asarray(Image.open(io.BytesIO(each))).astype(int) for each in jpegs)
+    assert chosen.mean((0, 1)) == pytest.approx(LESION_COLOURS["tumour"], abs=3)
+    assert (whole[..., 1] - whole[..., 0]).max() < 100  # nothing is green
     pdf = (out / "reports" / "a.pdf").read_bytes()
-    assert (jpeg in pdf, len(re.findall(rb"/Subtype\s*/Image", pdf))) == (True, 1)
+    assert [each in pdf for each in jpegs] == [True, True]
+    assert len(re.findall(rb"/Subtype\s*/Image", pdf)) == 2
 
 
 def test_released_reviews_and_those_of_slides_that_are_gone_are_listed(folder, out):

@@ -93,6 +93,15 @@ def test_a_slanted_edge_is_a_line_and_no_staircase():
     assert np.ptp((x - y)[edge]) < 0.2 * PATCH
 
 
+def test_a_clean_patch_under_a_smooth_band_is_said_to_lie_beside_the_lesion():
+    result = scored({(2, 2): 0.99, (3, 3): 0.99})
+    points = np.array([(2.5, 2.5), (3.05, 2.95)]) * PATCH
+    assert [describe_band(Band.LESION, result, None, 2, *each) for each in points] == [
+        "Looks like tumour · 20x patch · tumour 0.99",
+        "Beside what looks like tumour · 20x patch · tumour 0.01",
+    ]
+
+
 def test_the_dots_lie_inside_the_lesion_also_around_a_hole():
     ring = {
         (r, c): 0.99 for r in range(2, 9) for c in range(2, 9) if not (4 <= r <= 6 and 4 <= c <= 6)

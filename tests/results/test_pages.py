@@ -44,6 +44,14 @@ def test_a_long_report_runs_over_pages_in_legible_letters(tmp_path):
         assert f"Page {number} of {len(sheets)}" in sheet
 
 
+def test_no_line_ends_inside_a_size(tmp_path):
+    text = " ".join(f"{'i' * (n % 7)} 10.35 mm and 204 µm" for n in range(150))
+    (sheet,), _ = written(Page("Case", [Block("text", text)]), tmp_path)
+    lines = [each.replace(" ", "") for each in sheet.splitlines()]
+    assert len(lines) > 15
+    assert [sum(e.count(size) for e in lines) for size in ("10.35mm", "204µm")] == [150, 150]
+
+
 @pytest.mark.parametrize("name", ["สมชาย", "Ελένη", "Müller", "Иванов", "გიორგი", "כהן", "कमल"])
 def test_alphabets_print_on_a_computer_without_fonts(tmp_path, no_system_fonts, name):
     (sheet,), _ = written(Page("Case", [Block("text", name)]), tmp_path)

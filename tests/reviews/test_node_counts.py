@@ -20,7 +20,7 @@ from napari_ufcmil.reports.cases.pictures import report_pictures
 from napari_ufcmil.reports.drawing import with_outlines
 from napari_ufcmil.reports.geojson import write_findings
 from napari_ufcmil.reports.sketch import Sketch
-from napari_ufcmil.reports.wording.findings import describe_deposit
+from napari_ufcmil.reports.wording.findings import describe_deposit, describe_span
 from napari_ufcmil.results.regions import Region
 from napari_ufcmil.reviews import node_edits
 from napari_ufcmil.reviews.cases.agreement import agreements, differences
@@ -292,7 +292,6 @@ def test_a_ruler_is_a_size_only_once_the_reader_says_so():
 @pytest.mark.parametrize(
     ("review", "change"),
     [
-        (slide("a", 3, deposit(1, 1)), "“1 of 2 lymph nodes positive” to “1 of 3 lymph nodes"),
         (slide("a", 2, deposit(1, 2.5)), "“1.00 mm in node 1” to “2.5 mm in node 1”"),
         (slide("a", 2, deposit(2, 1)), "“1.00 mm in node 1” to “1.00 mm in node 2”"),
         (slide("a", 2, deposit(1, 1), deposit(0, 1)), "none to “1.00 mm outside nodes”"),
@@ -463,6 +462,33 @@ def test_a_proposal_says_when_it_would_make_its_node_positive():
         "0.30 mm, node 1, micrometastasis",
         "0.30 mm, outside nodes",
     ]
+
+
+def test_an_outline_that_reaches_far_beyond_its_ruler_gives_its_span():
+    foci = [shapely.box(0, 0, 2000, 1), shapely.box(3000, 0, 4800, 1)]
+    parted, single = (Deposit.within(shapely.union_all(each), "") for each in (foci, foci[:1]))
+    assert parted.describe_size(0.5) == single.describe_size(0.5) == "1.00 mm"
+    assert describe_span(parted, 0.5).endswith("spans 2.4 mm")
+    assert describe_span(single, 0.5) == describe_span(parted, None) == ""
+
+
+def test_an_amendment_tells_a_further_node_from_changed_deposits(folder):
+    whole = slide("a", 4, deposit(2, 2.1), deposit(3, 0.15), deposit(4, 3.9))
+    sign(store(folder, "Ana", replace(whole, sections=whole.sections[:1] + whole.sections[2:])))
+    assert store(folder, "Ana", whole).own.unsigned_changes == [
+        "a has 4 nodes instead of 3",
+        "the deposits of its node 2 are now under node 3",
+        "the deposits of its node 3 are now under node 4",
+        "a deposit of a changed from “2.1 mm outside nodes” to “2.1 mm in node 2”",
+        "the count changed from “1 of 3 lymph nodes positive” to “2 of 4 lymph nodes positive”",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mpp", "said"), [(3.89, "2.5x"), (1.94, "5x"), (0.486, "20x"), (0.3, "33x"), (16, "0.62x")]
+)
+def test_a_scale_near_an_objectives_takes_its_name(mpp, said):
+    assert units.format_magnification(mpp) == said
 
 
 def test_a_scale_bar_has_its_stated_length():

@@ -29,7 +29,7 @@ def test_it_is_scored_and_teaches_only_while_it_is_called_h_and_e(
     settle(qtbot, panel)
     assert (stained.has_result, plain.has_result, errors(panel)) == (False, True, "")
     assert "does not score this slide" in opened_card(card).confidence.text()
-    assert panel.findChild(AnalysisBar).counts.text() == "1 of 1 analysed, 0 read"
+    assert panel.findChild(AnalysisBar).counts.text() == "1 of 1 analysed, 0 of 2 read"
 
     click(card.correct_stain)
     settle(qtbot, panel)

@@ -256,6 +256,14 @@ def test_a_reopened_slide_is_not_called_done_before_its_places_are_listed(qtbot,
     assert (len(panel.controllers.tour.left), "All places done" in titles) == (2, False)
 
 
+def test_after_a_restart_a_diagnosed_row_says_how_few_places_were_decided(qtbot, panel, view):
+    keys(qtbot, panel, "N", "Y", "Ctrl+2")
+    panel.ui.slide_list._places_left.clear()
+    panel.controllers.worklist.refresh_list()
+    settle(qtbot, panel)
+    assert next(e for e in rows(panel) if e[:2] == "a,").startswith("a, Diagnosed, 1 of 3 decided")
+
+
 def test_no_line_is_drawn_over_the_scale_bar(qtbot, panel, view):
     overlay = panel.ui.tools.overlay
     bar_of = lambda: painted(overlay)[-37:-11, -60:-11].copy()  # noqa: E731

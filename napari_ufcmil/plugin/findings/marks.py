@@ -9,7 +9,7 @@ from qtpy.QtCore import QLineF, QPointF, QRectF
 from qtpy.QtGui import QPainter, QTransform
 from shapely.geometry.base import BaseGeometry
 
-from ...reports.wording.findings import describe_deposit, describe_node
+from ...reports.wording.findings import describe_deposit, describe_node, describe_span
 from ...results.outlines import rings
 from ...reviews.cases.counting import NodeCounter
 from ...reviews.marks.findings import DEPOSIT_COLOUR, NODE_COLOUR, Deposit, SlideNode
@@ -93,7 +93,7 @@ def paint_deposits(
         paint_ruler_line(painter, line, colour, handles=True)
         text = deposit.describe_size(mpp) + ", extranodal extension" * bool(deposit.extension)
         if deposit is proposed:  # what confirming it would mean must be in plain sight
-            text = describe_deposit(counter, slide, deposit)
+            text = describe_deposit(counter, slide, deposit) + describe_span(deposit, mpp)
         box = tag_box(painter, QPointF(), text)
         left, right = sorted((line.p1(), line.p2()), key=QPointF.x)
         # Beyond an end, it hides nothing that is measured.

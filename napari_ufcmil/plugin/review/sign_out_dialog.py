@@ -84,6 +84,7 @@ class SignOutDialog(Dialog):
 
 def _warnings(case: CaseView) -> str:
     own = case.own
+    where = "lies outside the nodes" if own.count.nodes else "is confirmed, and no node outlined"
     warnings = {
         f"This amends your signed report: {'; '.join(own.unsigned_changes)}.": own.unsigned_changes,
         f"Slides of this case are missing: {short_list(own.absent)}.": own.absent,
@@ -95,7 +96,7 @@ def _warnings(case: CaseView) -> str:
         "A slide that you call negative has lesion outlined.": (
             not own.count.nodes and any(review.contradicts_itself for review in own.reviews)
         ),
-        "A large focus lies outside the nodes. If it has replaced one, draw that node first.": any(
+        f"A large focus {where}. If it has replaced a node, draw that first.": any(
             own.reviews[each.slide].nodes_listed and each.state == NodeState.MACROMETASTASIS
             for each in own.count.outside
         ),

@@ -68,7 +68,9 @@ def slide_text(
         if (evidence := row.scores.evidence) and places_left:
             badge = badge._replace(text=describe_places(places_left))
         elif evidence and slide.review.answer:  # not "Done": later teaching may add a place
-            badge = Badge("Diagnosed", _DONE_COLOURS)
+            badge, decided = Badge("Diagnosed", _DONE_COLOURS), len(slide.review.regions)
+            if places_left is None and decided < evidence.places:
+                detail = f"{decided} of {evidence.places} decided"
         elif evidence and evidence.places and places_left == 0:
             badge = badge._replace(text="To diagnose")
         if summary.confidence is not None:

@@ -79,7 +79,8 @@ class AnalysisBar(QWidget):
         reviewed = sum(slide.review.state == ReviewState.REVIEWED for slide in slides)
         to_score = sum(not slide.is_set_aside for slide in slides)
         self._all_analysed = analysed == to_score
-        counts = f"{analysed} of {to_score} analysed, {reviewed} read"
+        of_all = f" of {len(slides)}" * (to_score != len(slides))
+        counts = f"{analysed} of {to_score} analysed, {reviewed}{of_all} read"
         self.counts.show_text(counts if slides else "")
         self._refresh()
 

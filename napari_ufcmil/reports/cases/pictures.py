@@ -61,7 +61,7 @@ def views_of(findings: ReportFindings) -> list[ReportView]:
         (each, f"Slide “{names[each.slide]}”: {kind}, {each.size}") for each in count.outside[:1]
     )
     return [
-        *(overviews if count.nodes or not chosen else ()),
+        *overviews,
         *(
             ReportView(each.slide, _field_around(each, slides[each.slide].mpp), caption)
             for each, caption in deposits

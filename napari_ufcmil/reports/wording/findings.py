@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from ...base import units
 from ...reviews.cases.counting import NodeCounter
 from ...reviews.marks.findings import OUTSIDE, Deposit, SlideNode
+from ...reviews.marks.rulers import ruler_px
 from ...reviews.node_count import (
     EXTENSION,
     CountedDeposit,
@@ -17,6 +19,7 @@ from ...reviews.review import UNSURE
 from ...reviews.sign_out import ReportFindings
 from .vocabulary import capitalised
 
+_MUCH_FURTHER = 1.25
 SIZE_RULES = (
     "A size is the greatest extent of one deposit, across any narrow gaps in it. Separate deposits "
     "are not added up. Up to 0.2 mm are isolated tumour cells, which do not make a node positive. "
@@ -98,6 +101,13 @@ def makes_positive(counter: NodeCounter, slide: int, deposit: Deposit) -> bool:
     node = counter.count.node_named(home) if isinstance(home, NodeName) else None
     is_metastasis = NodeState.of_size(size_um) >= NodeState.MICROMETASTASIS
     return bool(node and is_metastasis and not node.is_positive)
+
+
+def describe_span(deposit: Deposit, mpp: float | None) -> str:
+    """What to add to a size if the outline reaches much further, as one of several foci does."""
+    if mpp and deposit.span_px > _MUCH_FURTHER * ruler_px(deposit.ruler):
+        return f"; the whole outline spans {units.format_size(deposit.span_px * mpp)}"
+    return ""
 
 
 def describe_deposit(counter: NodeCounter, slide: int, deposit: Deposit) -> str:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from ...base.units import format_magnification, format_score
 from ...model.card import ModelCard
 from ...results import ruling
+from ...results.places import PLACE_THRESHOLD
 from ...results.regions import RegionKind
 from ...results.result import Result
 from ...reviews.diagnosis import lesion_name
@@ -209,14 +210,18 @@ def describe_band(
 ) -> str:
     """Name the band of level `index`'s combined map at (x, y), and give the finest scores."""
     parts = [describe_patch(result, len(result.patch_logits) - 1, x, y, with_entropy=False)]
+    scored, last = taught or result, len((taught or result).patch_logits) - 1
+    side = scored.tree[last].size_base_px
+    row = scored.tree[last].shown_at(y // side, x // side)
+    score = None if row is None else scored.patch_scores(last)[row]
     if band == Band.UNSURE:
         parts.insert(0, f"Model unsure at {format_magnification(result.tree[index].mpp)}")
     elif band == Band.LESION:  # the scores' text names the other bands
-        parts.insert(0, band_label(band, result))
-    if taught and taught is not result:
-        side = taught.tree[-1].size_base_px
-        if (row := taught.tree[-1].shown_at(y // side, x // side)) is not None:
-            parts.append(f"with your marks {format_score(taught.patch_scores(-1)[row])}")
+        # A smooth band overlaps the corners of other patches.
+        label, is_own = band_label(band, result), (score or 0) > PLACE_THRESHOLD
+        parts.insert(0, label if is_own else f"Beside what {label[0].lower()}{label[1:]}")
+    if scored is not result and score is not None:
+        parts.append(f"with your marks {format_score(score)}")
     return " · ".join(parts)
 
 

@@ -75,6 +75,11 @@ class Deposit:
         return shapely.from_wkt(self.wkt) if self.wkt else shapely.Polygon()
 
     @cached_property
+    def span_px(self) -> float:
+        """The greatest extent of its outline, across any gaps."""
+        return greatest_extent(self.outline)
+
+    @cached_property
     def shape(self) -> BaseGeometry:
         """Its outline and its ruler together."""
         return shapely.GeometryCollection([self.outline, ruler_line(self.ruler)])
