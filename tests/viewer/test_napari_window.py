@@ -131,7 +131,7 @@ def test_a_large_place_opens_whole_with_its_ruler_and_a_key_looks_closer(qtbot, 
         ends = (on_screen(panel, *each) for each in np.reshape(tour.proposed.ruler, (2, 2)))
         return tour.current.number, all(map(panel.ui.tools.overlay.rect().contains, ends))
 
-    assert (after("N"), messages(panel)) == ((1, True), "This is all of number 1.")
+    assert (after("N"), messages(panel)) == ((1, True), "The view holds all of place 1.")
     assert after("Z") == (1, False)
     assert (*viewport.centre, viewport.zoom) == pytest.approx((976, 80, 1))
     assert after("Z") == (1, True)

@@ -205,7 +205,7 @@ class TourController:
             self._set_current(place)
             if whole.zoom < _LARGE_BELOW * close.zoom:
                 closer = (with_key("Look closer", "closer"), self.look_closer)
-                self._messages.mention(f"This is all of number {place.number}.", closer)
+                self._messages.mention(f"The view holds all of place {place.number}.", closer)
 
     def look_closer(self) -> None:
         """Fly from all of the current stop to its top patch, and from anywhere else back."""
