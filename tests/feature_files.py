@@ -47,9 +47,8 @@ def write_trident(folder, name, seed=0, positive=False, origin=(0, 0), encoder="
 
 def write_table(path, names, labels, **columns):
     table = {"slide_id": names, "patient_id": [f"p-{n}" for n in names], "label": labels} | columns
-    path.write_text(
-        "\n".join(",".join(map(str, r)) for r in [table, *zip(*table.values(), strict=True)])
-    )
+    rows = [table, *zip(*table.values(), strict=True)]
+    path.write_text("\n".join(",".join(map(str, each)) for each in rows), "utf-8")
     return path
 
 

@@ -175,7 +175,8 @@ def test_weighting_a_rare_class_leaves_the_best_probability_at_its_true_share():
 
 def test_help_needs_no_torch():
     script = (
-        "import sys; from ufcmil_train.cli import app; "
-        "app(['compare', '--help'], standalone_mode=False); sys.exit('torch' in sys.modules)"
+        "import sys; from ufcmil_train.cli import main\n"
+        "try: main(['compare', '--help'])\n"
+        "except SystemExit as stop: sys.exit(stop.code or 'torch' in sys.modules)"
     )
     assert b"--studies" in subprocess.check_output([sys.executable, "-c", script])

@@ -153,7 +153,7 @@ def test_an_alpha_beyond_the_cohort_abstains(run_copy, capsys):
 
 def test_calibrating_on_training_slides_is_refused(run_copy, capsys):
     splits = run_copy / "splits.csv"
-    splits.write_text(splits.read_text("utf-8").replace(",train", ",calibration", 1))
+    splits.write_bytes(splits.read_bytes().replace(b",train", b",calibration", 1))
     assert ufcmil_train("calibrate", "--out", run_copy) == 2
     assert "fitted on other slides" in capsys.readouterr().err
 
