@@ -21,8 +21,9 @@ LEFT, NO_BUTTON, PLAIN = (
 
 def focus_window(qtbot, panel):
     """Hand the keys to the window, as a window manager would."""
+    QApplication.processEvents()  # on Windows, a dialog's own activation may still be queued
     panel.window().activateWindow()
-    qtbot.waitUntil(panel.window().isActiveWindow)
+    qtbot.waitUntil(lambda: QApplication.activeWindow() is panel.window())
 
 
 def open_panel(qtbot, viewer):
