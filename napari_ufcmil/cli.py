@@ -158,8 +158,10 @@ def predict(
     machine: ComputeOptions,
 ) -> None:
     """Write a verdict, patch scores, flagged regions and a report for each slide."""
+    from .base.child_process import share_freed_memory
     from .slide.process.remote import shared_process
 
+    share_freed_memory()
     gc.set_threshold(*gc.get_threshold()[:2], 100)  # full collections take a fifth of the imports
     if slides and not machine.scheduler and machine.workers == 1:
         shared_process()  # it starts while the rest is imported

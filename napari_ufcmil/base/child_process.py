@@ -38,6 +38,7 @@ _GREETING = b"ufcmil: messages follow\n"  # before it comes what libraries print
 _TICK_SECONDS, _DYING_SECONDS = 0.5, 5
 _PIPE_BYTES = 2**20
 _LAST_LINE_OF_TRACEBACK = re.compile(r"[\w.]*(Error|Exception)(: .*)?")
+_M_ARENA_MAX = -8  # from malloc.h
 _NOT_CRASHES = (0, 1, -2, -9, -15, 15)  # on Windows, a process that is killed ends with 1 or 15
 
 
@@ -219,8 +220,17 @@ def allowed_cores() -> int:
 
 def give_back_memory() -> None:
     """Return what is free to the system. glibc keeps it for the thread that used it."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    _call_glibc("malloc_trim", 0)
+
+
+def share_freed_memory() -> None:
+    """Let new threads use what the others have freed. glibc would give each its own arena."""
+    _call_glibc("mallopt", _M_ARENA_MAX, 1)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)
 
 
 def give_way(niceness: int) -> None:

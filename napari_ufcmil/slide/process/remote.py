@@ -32,9 +32,7 @@ def patience_seconds() -> float:
 
 
 def _new_process() -> ChildProcess:
-    # glibc would give each thread an arena of its own, which no other thread's tiles can use.
-    variables = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
-    return ChildProcess(_SERVER, variables, quiet=True)
+    return ChildProcess(_SERVER, {"OPENBLAS_NUM_THREADS": "1"}, quiet=True)
 
 
 def shared_process(number: int = 0) -> ChildProcess:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...base import limits
-from ...base.child_process import SendNote, give_back_memory, serve
+from ...base.child_process import SendNote, give_back_memory, serve, share_freed_memory
 from ...base.errors import DecodeError, SlideError, as_installation_error
 from ..decoder import Decoder
 from ..formats import DECODERS
@@ -87,4 +87,5 @@ def _as_slide_error(error: Exception, opening: bool) -> SlideError:
 
 if __name__ == "__main__":
     gc.freeze()  # so that collections pass over the libraries
+    share_freed_memory()
     serve(_work, _MOST_THREADS)
