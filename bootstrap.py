@@ -98,7 +98,7 @@ def test(options: list[str]) -> None:
         run(BIN / "mypy")
         run_pytest("pyqt5", 100, *options)
         return
-    first = ("tests/viewer", "tests/training", "tests/uncertainty")  # about half of the work
+    first = ("tests/viewer", "tests/training")  # about half of the work
     parts = [
         ("pyqt5", *first),
         ("pyqt5", *(f"--ignore={folder}" for folder in first)),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from driving import errors, open_panel, press, settle
+from qtpy.QtCore import Qt
 from reading import open_folder
 from support import CLASSES, review_of, write_with_result
 
@@ -126,7 +127,8 @@ def test_the_window_closes_while_the_drive_hangs_and_nothing_is_lost(
         controllers.worklist.set_alpha(alpha)
     qtbot.waitUntil(lambda: controllers.watcher.poll() or len(held) == 3)
     reader = controllers.worklist.disclosure.reader
-    viewer.window._qt_window.close()
+    panel.window().setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose, False)  # the fixture's job
+    panel.window().close()
     kept = ReviewLog(ReviewStore(), slide, reader).review.note
     is_back.set()
     assert (controllers.tasks.closed, gave_up, kept) == (True, [], "typed last")
