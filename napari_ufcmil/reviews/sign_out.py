@@ -174,8 +174,10 @@ def _deposits_on(
     found.update((e.size, "") for e in count.unassigned if e.slide == slide)
     for node in count.nodes:
         name = min(node.names, key=lambda e: (e.slide != slide, findings.slides[e.slide].digest))
-        where = f"node {renumbered.get(name.number, name.number)}"
-        where = where if name.slide == slide else f"node {name.number} of another slide"
+        if name.slide == slide:
+            where = f"node {renumbered.get(name.number, name.number)}"
+        else:
+            where = f"node {name.number} of another slide"
         for each in (each for each in node.deposits if each.slide == slide):
             stated = f", extension {EXTENSION[each.extension]}" * (each.extension is not None)
             found[f"{each.size} in {where}{stated}", findings.slides[name.slide].digest] += 1

@@ -210,7 +210,8 @@ def describe_band(
 ) -> str:
     """Name the band of level `index`'s combined map at (x, y), and give the finest scores."""
     parts = [describe_patch(result, len(result.patch_logits) - 1, x, y, with_entropy=False)]
-    scored, last = taught or result, len((taught or result).patch_logits) - 1
+    scored = taught or result
+    last = len(scored.patch_logits) - 1
     side = scored.tree[last].size_base_px
     row = scored.tree[last].shown_at(y // side, x // side)
     score = None if row is None else scored.patch_scores(last)[row]
